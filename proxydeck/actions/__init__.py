@@ -1,0 +1,1 @@
+"""Plans, their guards, and the executor that carries them out."""

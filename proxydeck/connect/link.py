@@ -1,0 +1,39 @@
+"""What the rest of the program asks of a connection. Real servers and the sandbox both provide it."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from proxydeck.model.address import Address
+from proxydeck.model.frame import Table
+
+
+class Link(Protocol):
+    """One server. It connects on first use and again after a failure, and never repeats a statement.
+
+    Calls raise `StatementError` when the server refuses a statement, and `LinkError` for everything else.
+    """
+
+    async def query(self, sql: str) -> Table: ...
+
+    async def execute(self, sql: str) -> int:
+        """Run a statement and return the number of rows that it matched."""
+
+
+class Network(Protocol):
+    """One set of connections: asking twice for the same server gives the same link."""
+
+    @property
+    def proxies(self) -> Sequence[Address]: ...
+
+    def proxy(self, address: Address) -> Link: ...
+
+    def node(self, address: Address) -> Link | None:
+        """None without a node login."""
+
+    async def try_login(self, address: Address, user: str, password: str) -> str | None:
+        """Log in to a node once with another account. Returns why that failed, or None."""
+
+    def fork(self) -> "Network":
+        """The same servers on connections of their own, so that an action never queues behind the poller."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,1 @@
+"""Checks that take a snapshot and return findings."""

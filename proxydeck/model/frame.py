@@ -1,0 +1,65 @@
+"""Raw readings: what the servers answered, before any interpretation. Recordings store these."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar, cast
+
+from proxydeck.model.address import Address
+
+T = TypeVar("T")
+
+# Cells are text, numbers included. Bytes that are not UTF-8 are kept with `surrogateescape`.
+Cell = str | None
+Row = tuple[Cell, ...]
+Record = Mapping[str, Cell]
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: tuple[str, ...] = ()
+    rows: tuple[Row, ...] = ()
+    _parsed: dict[object, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    def records(self) -> list[Record]:
+        return [dict(zip(self.columns, row, strict=True)) for row in self.rows]
+
+    def parse(self, reader: Callable[["Table"], T]) -> T:
+        """`reader(self)`, computed once. Unchanged tables are shared between frames, so they are parsed once too."""
+        if reader not in self._parsed:
+            self._parsed[reader] = reader(self)
+        return cast(T, self._parsed[reader])
+
+
+@dataclass(frozen=True)
+class ProxyFrame:
+    """One proxy. While `error` is set, the tables are those of the last good reading, made at `at`."""
+
+    address: Address
+    at: float = 0.0
+    error: str | None = None
+    version: str = ""
+    # The proxy's wall clock minus ours, in seconds.
+    skew: float = 0.0
+    # By SQL name: `mysql_users`, `runtime_mysql_users`, `disk.mysql_users`. Secrets are already replaced.
+    tables: Mapping[str, Table] = field(default_factory=dict)
+    # Tables that were asked for and could not be read, each with the reason.
+    unavailable: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class NodeFrame:
+    """One Galera node: its global status and variables, by lower-case name. Empty while `error` is set."""
+
+    address: Address
+    at: float = 0.0
+    error: str | None = None
+    values: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Everything known at `at`, in seconds since the epoch. Without a node login there are no nodes."""
+
+    at: float
+    proxies: tuple[ProxyFrame, ...]
+    nodes: tuple[NodeFrame, ...] = ()

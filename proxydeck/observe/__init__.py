@@ -1,0 +1,1 @@
+"""Reading proxies and nodes into snapshots."""

@@ -1,0 +1,1 @@
+"""Recordings, their player, and the sandbox."""
