@@ -1,0 +1,84 @@
+"""ProxySQL's configuration modules, their layers, and the names of the tables that frames hold."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+
+class Layer(Enum):
+    """The value is the prefix that names a table in that layer."""
+
+    DISK = "disk."
+    MEMORY = ""
+    RUNTIME = "runtime_"
+
+    def __str__(self) -> str:
+        return self.name.lower()
+
+
+@dataclass(frozen=True)
+class Module:
+    """What one LOAD or SAVE statement copies."""
+
+    name: str
+    keyword: str
+    tables: tuple[str, ...]
+    # Rows of runtime_checksums_values that move when the module's runtime changes.
+    checksums: tuple[str, ...] = ()
+    # The variable modules share one table and split it by this prefix.
+    prefix: str = ""
+
+
+SERVERS = Module(
+    "servers",
+    "MYSQL SERVERS",
+    (
+        "mysql_servers",
+        "mysql_galera_hostgroups",
+        "mysql_replication_hostgroups",
+        "mysql_group_replication_hostgroups",
+        "mysql_aws_aurora_hostgroups",
+        "mysql_hostgroup_attributes",
+        "mysql_servers_ssl_params",
+    ),
+    ("mysql_servers", "mysql_servers_v2"),
+)
+USERS = Module("users", "MYSQL USERS", ("mysql_users",), ("mysql_users",))
+RULES = Module(
+    "rules", "MYSQL QUERY RULES", ("mysql_query_rules", "mysql_query_rules_fast_routing"), ("mysql_query_rules",)
+)
+VARIABLES = Module("variables", "MYSQL VARIABLES", ("global_variables",), ("mysql_variables",), "mysql-")
+ADMIN_VARIABLES = Module("admin-variables", "ADMIN VARIABLES", ("global_variables",), ("admin_variables",), "admin-")
+SCHEDULER = Module("scheduler", "SCHEDULER", ("scheduler",))
+MODULES = {module.name: module for module in (SERVERS, USERS, RULES, VARIABLES, ADMIN_VARIABLES, SCHEDULER)}
+
+# The columns that identify a row of each configuration table.
+KEYS = {
+    "mysql_servers": ("hostgroup_id", "hostname", "port"),
+    "mysql_galera_hostgroups": ("writer_hostgroup",),
+    "mysql_replication_hostgroups": ("writer_hostgroup",),
+    "mysql_group_replication_hostgroups": ("writer_hostgroup",),
+    "mysql_aws_aurora_hostgroups": ("writer_hostgroup",),
+    "mysql_hostgroup_attributes": ("hostgroup_id",),
+    "mysql_servers_ssl_params": ("hostname", "port", "username"),
+    "mysql_users": ("username", "frontend", "backend"),
+    "mysql_query_rules": ("rule_id",),
+    "mysql_query_rules_fast_routing": ("username", "schemaname", "flagIN"),
+    "global_variables": ("variable_name",),
+    "scheduler": ("id",),
+}
+
+# A frame holds every table of KEYS in all three layers, where the proxy has it, and these:
+POOL = "stats_mysql_connection_pool"
+CHECKS = "mysql_server_galera_log"
+CHECKSUMS = "runtime_checksums_values"
+MEMBERS = "runtime_proxysql_servers"
+MEMBER_CHECKSUMS = "stats_proxysql_servers_checksums"
+# The newest row of each node only.
+PINGS = "mysql_server_ping_log"
+CONNECTS = "mysql_server_connect_log"
+
+# These cost the proxy more, so a frame holds them only while something asks for them.
+SESSIONS = "stats_mysql_processlist"
+RULE_HITS = "stats_mysql_query_rules"
+DIGESTS = "stats_mysql_query_digest"
+ERRORS = "stats_mysql_errors"

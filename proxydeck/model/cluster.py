@@ -1,0 +1,179 @@
+"""A Galera cluster as one proxy routes it: one entry per node, with its true role."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
+
+from proxydeck.model.address import Address
+from proxydeck.model.config import OFFLINE_SOFT, Definition, Server
+from proxydeck.model.health import Check, Verdict
+from proxydeck.model.node import NodeState
+from proxydeck.model.stats import PoolRow
+from proxydeck.model.text import plural
+
+
+class Role(str, Enum):
+    WRITER = "writer"
+    STANDBY = "standby"
+    READER = "reader"
+    OFFLINE = "offline"
+    FAILING = "failing"
+    MISSING = "missing"
+
+    def __str__(self) -> str:
+        return self.value
+
+    @property
+    def present(self) -> bool:
+        return self in (Role.WRITER, Role.STANDBY, Role.READER)
+
+
+def role_of(definition: Definition, rows: Iterable[Server]) -> Role:
+    """ProxySQL shows a healthy standby as SHUNNED and a dead node as ONLINE; this reads through that."""
+    own = {row.hostgroup: row for row in rows}
+    if not own:
+        return Role.MISSING
+    if definition.writer in own and own[definition.writer].online:
+        return Role.WRITER
+    if definition.offline in own:
+        return Role.OFFLINE
+    if definition.backup in own and own[definition.backup].online:
+        return Role.STANDBY
+    if any(row.status.upper() == OFFLINE_SOFT for row in own.values()):
+        return Role.OFFLINE
+    if set(own) == {definition.reader} and own[definition.reader].online:
+        return Role.READER
+    return Role.FAILING
+
+
+@dataclass(frozen=True)
+class Member:
+    address: Address
+    role: Role
+    reason: str
+    weight: int
+    serves_reads: bool
+    drained: bool
+    # The standby that would be elected if a writer failed now.
+    next_in_line: bool
+    # An absent node that will become the writer as soon as it is healthy again.
+    takes_writer_back: bool
+    # Its runtime rows; for a missing node, those in memory.
+    rows: Sequence[Server]
+    pool: Sequence[PoolRow]
+    checks: Sequence[Check]
+    checks_stale: bool
+    # What the monitor holds of it. None if it is not being checked and is not where a verdict would have put it.
+    verdict: Verdict | None
+    # None without a node login.
+    state: NodeState | None
+    # Transactions behind the furthest node of the same cluster UUID, as of readings made a moment apart.
+    lag: int | None
+
+    @property
+    def name(self) -> str | None:
+        return self.state.name if self.state else None
+
+    @property
+    def used(self) -> int:
+        return sum(row.used for row in self.pool)
+
+    @property
+    def latency_us(self) -> int | None:
+        """ProxySQL keeps the last good ping of a node that has since died, so that is not reported."""
+        answering = not self.checks or self.checks[-1].facts is not None
+        return (max((row.latency_us for row in self.pool), default=0) or None) if answering else None
+
+    @property
+    def label(self) -> str:
+        return role_label(self.role, reads=self.serves_reads, drained=self.drained)
+
+    @property
+    def galera(self) -> str:
+        """The node's state in a word or two: its own word if it answers us, else the last check's."""
+        facts = self.state.facts if self.state else None
+        if facts is None and self.checks and not self.checks_stale:
+            facts = self.checks[-1].facts
+        if facts is None:
+            if self.state and not self.state.error:
+                return "not Galera"
+            return "no reply" if self.checks and self.checks[-1].error else "unknown"
+        flags = (
+            (not facts.primary, "non-Primary"),
+            (facts.rejects, "rejecting"),
+            (facts.desync, "desynced"),
+            (facts.maintenance, "maintenance"),
+        )
+        return next((word for raised, word in flags if raised), facts.state_name)
+
+
+def role_label(role: Role, *, reads: bool, drained: bool) -> str:
+    if drained:
+        return f"{role}, drained"
+    return f"{role}, reads" if reads and role is not Role.READER else str(role)
+
+
+class Condition(str, Enum):
+    """Worst first."""
+
+    NO_WRITER = "NO WRITER"
+    SPLIT = "TOO MANY WRITERS"
+    DEGRADED = "DEGRADED"
+    UNMONITORED = "UNMONITORED"
+    HEALTHY = "HEALTHY"
+
+    def __str__(self) -> str:
+        return self.value
+
+    @property
+    def order(self) -> int:
+        return list(Condition).index(self)
+
+
+@dataclass(frozen=True)
+class Cluster:
+    definition: Definition
+    # Writers first, then by role and rank.
+    members: tuple[Member, ...]
+
+    @cached_property
+    def by_address(self) -> Mapping[Address, Member]:
+        return {member.address: member for member in self.members}
+
+    @property
+    def writers(self) -> tuple[Address, ...]:
+        return tuple(member.address for member in self.members if member.role is Role.WRITER)
+
+    @property
+    def readers(self) -> tuple[Address, ...]:
+        return tuple(member.address for member in self.members if member.serves_reads)
+
+    @property
+    def health(self) -> dict[Address, Verdict]:
+        return {member.address: member.verdict for member in self.members if member.verdict}
+
+    @cached_property
+    def serving(self) -> tuple[Member, ...]:
+        """Nodes that are placed to take traffic and whose latest check did not fail."""
+        return tuple(
+            member
+            for member in self.members
+            if member.role.present and not member.drained and not (member.checks and member.checks[-1].error)
+        )
+
+    @property
+    def condition(self) -> Condition:
+        if not any(member.role is Role.WRITER for member in self.serving):
+            return Condition.NO_WRITER
+        if len(self.writers) > max(1, self.definition.max_writers):
+            return Condition.SPLIT
+        if len(self.serving) < len(self.members):
+            return Condition.DEGRADED
+        if not self.definition.active or any(member.checks_stale for member in self.members):
+            return Condition.UNMONITORED
+        return Condition.HEALTHY
+
+    @property
+    def summary(self) -> str:
+        return f"{len(self.serving)} of {plural(len(self.members), 'node')} serving"

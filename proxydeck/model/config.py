@@ -1,0 +1,143 @@
+"""Typed rows of `mysql_servers` and `mysql_galera_hostgroups`."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from proxydeck.model.address import Address
+from proxydeck.model.frame import Cell, Record, Table
+from proxydeck.model.text import number
+
+ONLINE = "ONLINE"
+SHUNNED = "SHUNNED"
+OFFLINE_SOFT = "OFFLINE_SOFT"
+OFFLINE_HARD = "OFFLINE_HARD"
+MAX_WEIGHT = 10_000_000
+
+_OWN_COLUMNS = frozenset({"hostgroup_id", "hostname", "port", "status", "weight", "comment"})
+
+
+class Server(NamedTuple):
+    hostgroup: int
+    address: Address
+    status: str = ONLINE
+    weight: int = 1
+    comment: str = ""
+    # Every other column, as read, so that a row can be written back whole on any version.
+    extra: tuple[tuple[str, Cell], ...] = ()
+
+    @property
+    def key(self) -> tuple[int, Address]:
+        return self.hostgroup, self.address
+
+    @property
+    def rank(self) -> tuple[int, bytes, int]:
+        """Higher wins an election. Host names compare as bytes, so db9 beats db10."""
+        return self.weight, self.address.host.encode(errors="surrogateescape"), self.address.port
+
+    @property
+    def online(self) -> bool:
+        return self.status.upper() == ONLINE
+
+    @property
+    def removed(self) -> bool:
+        return self.status.upper() == OFFLINE_HARD
+
+    @property
+    def serving(self) -> bool:
+        """ProxySQL sends nothing to a row of weight 0, even the only one in its hostgroup."""
+        return self.online and self.weight > 0
+
+    def at(self, hostgroup: int, status: str = ONLINE) -> "Server":
+        return self._replace(hostgroup=hostgroup, status=status)
+
+    def record(self) -> dict[str, Cell]:
+        return {
+            "hostgroup_id": str(self.hostgroup),
+            "hostname": self.address.host,
+            "port": str(self.address.port),
+            "status": self.status,
+            "weight": str(self.weight),
+            **dict(self.extra),
+            "comment": self.comment,
+        }
+
+
+class Definition(NamedTuple):
+    """One Galera cluster, as ProxySQL knows it."""
+
+    writer: int
+    backup: int
+    reader: int
+    offline: int
+    active: bool = True
+    max_writers: int = 1
+    # writer_is_also_reader: 0 only read-only nodes read, 1 every node reads, 2 standbys and read-only nodes read.
+    reader_mode: int = 0
+    max_behind: int = 0
+    comment: str = ""
+
+    @property
+    def hostgroups(self) -> tuple[int, int, int, int]:
+        return self.writer, self.backup, self.reader, self.offline
+
+    @property
+    def name(self) -> str:
+        return self.comment or f"cluster {self.writer}"
+
+    def role_of(self, hostgroup: int) -> str:
+        return ("writer", "backup", "reader", "offline")[self.hostgroups.index(hostgroup)]
+
+    def rows(self, servers: Iterable[Server]) -> dict[Address, list[Server]]:
+        """Each node's rows here. The first is the one whose weight and limits the monitor copies to the others."""
+        order = self.hostgroups
+        nodes: dict[Address, list[Server]] = {}
+        own = (server for server in servers if server.hostgroup in order and not server.removed)
+        for server in sorted(own, key=lambda server: order.index(server.hostgroup)):
+            nodes.setdefault(server.address, []).append(server)
+        return nodes
+
+    def writers(self, servers: Iterable[Server]) -> tuple[Address, ...]:
+        rows = (server for server in servers if server.hostgroup == self.writer and server.online)
+        return tuple(server.address for server in by_rank(rows))
+
+    def readers(self, servers: Iterable[Server]) -> tuple[Address, ...]:
+        rows = (server for server in servers if server.hostgroup == self.reader and server.serving)
+        return tuple(server.address for server in by_rank(rows))
+
+
+def by_rank(servers: Iterable[Server]) -> list[Server]:
+    return sorted(servers, key=lambda server: server.rank, reverse=True)
+
+
+def read_server(row: Record) -> Server:
+    return Server(
+        number(row.get("hostgroup_id")),
+        Address(row.get("hostname") or "", number(row.get("port"))),
+        row.get("status") or ONLINE,
+        number(row.get("weight")),
+        row.get("comment") or "",
+        tuple(item for item in row.items() if item[0] not in _OWN_COLUMNS),
+    )
+
+
+def read_servers(table: Table) -> tuple[Server, ...]:
+    return tuple(map(read_server, table.records()))
+
+
+def read_definitions(table: Table) -> tuple[Definition, ...]:
+    return tuple(
+        sorted(
+            Definition(
+                number(row.get("writer_hostgroup")),
+                number(row.get("backup_writer_hostgroup")),
+                number(row.get("reader_hostgroup")),
+                number(row.get("offline_hostgroup")),
+                row.get("active") != "0",
+                number(row.get("max_writers"), 1),
+                number(row.get("writer_is_also_reader")),
+                number(row.get("max_transactions_behind")),
+                row.get("comment") or "",
+            )
+            for row in table.records()
+        )
+    )

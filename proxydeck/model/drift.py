@@ -1,0 +1,174 @@
+"""Differences between disk, memory and runtime, leaving out those that ProxySQL makes by design."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+from proxydeck.model import catalog
+from proxydeck.model.address import Address
+from proxydeck.model.catalog import Layer, Module
+from proxydeck.model.config import ONLINE, SHUNNED, Server, read_servers
+from proxydeck.model.frame import Cell, Record, Table
+from proxydeck.model.normalise import Key, keyed
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.secrets import hide
+from proxydeck.model.text import number
+
+_GROUP_COLUMNS = ("writer_hostgroup", "backup_writer_hostgroup", "reader_hostgroup", "offline_hostgroup")
+_MONITORED = (
+    "mysql_galera_hostgroups",
+    "mysql_replication_hostgroups",
+    "mysql_group_replication_hostgroups",
+    "mysql_aws_aurora_hostgroups",
+)
+
+
+class Change(NamedTuple):
+    column: str
+    old: Cell
+    new: Cell
+
+
+class Difference(NamedTuple):
+    """What copying one layer over another would do to one row."""
+
+    table: str
+    # added, removed or changed
+    kind: str
+    subject: str
+    changes: tuple[Change, ...] = ()
+    node: Address | None = None
+    hostgroup: int | None = None
+
+    @property
+    def detail(self) -> str:
+        """Safe to show: secrets are starred out."""
+        if self.kind != "changed":
+            return self.kind
+        return hide(", ".join(f"{_label(c.column)}{_shown(c.old)} -> {_shown(c.new)}" for c in self.changes))
+
+    def __str__(self) -> str:
+        return f"{self.table} {self.subject}: {self.detail}"
+
+
+def compare(proxy: Proxy, module: Module, source: Layer, target: Layer) -> tuple[Difference, ...]:
+    """What `source` holds that `target` does not. Tables that either layer lacks are passed over."""
+    runtime = Layer.RUNTIME in (source, target)
+    found: list[Difference] = []
+    for name in module.tables:
+        if proxy.why_not(name, source) or proxy.why_not(name, target):
+            continue
+        new, old = proxy.table(name, source), proxy.table(name, target)
+        if name == "mysql_servers":
+            found += _compare_servers(new, old, monitored_groups(proxy) if runtime else None, source is Layer.RUNTIME)
+        else:
+            found += _compare_rows(name, new, old, module.prefix, runtime)
+    return tuple(found)
+
+
+def not_loaded(proxy: Proxy) -> list[str]:
+    """Names of the modules whose memory holds edits that runtime lacks."""
+    return [name for name, module in catalog.MODULES.items() if compare(proxy, module, Layer.MEMORY, Layer.RUNTIME)]
+
+
+def unsaved(proxy: Proxy) -> list[str]:
+    """Names of the modules that a restart would change, memory being unlike disk."""
+    return [name for name, module in catalog.MODULES.items() if compare(proxy, module, Layer.MEMORY, Layer.DISK)]
+
+
+def monitored_groups(proxy: Proxy) -> tuple[tuple[int, ...], ...]:
+    """Each set of hostgroups between which some monitor moves servers at runtime, writer first."""
+    return tuple(
+        tuple(number(row[column]) for column in _GROUP_COLUMNS if column in row)
+        for table in _MONITORED
+        for row in proxy.records(table, Layer.RUNTIME)
+        if row.get("active") != "0"
+    )
+
+
+def compare_rows(new: Iterable[Server], old: Iterable[Server]) -> tuple[Difference, ...]:
+    """Row for row, with no allowance for the monitor."""
+    after, before = ({row.key: row for row in rows} for rows in (new, old))
+    found = (_server_difference(after.get(key), before.get(key)) for key in sorted({*after, *before}))
+    return tuple(filter(None, found))
+
+
+@lru_cache(maxsize=64)
+def _compare_rows(name: str, new: Table, old: Table, prefix: str, runtime: bool) -> tuple[Difference, ...]:
+    after, before = keyed(name, new, prefix, runtime), keyed(name, old, prefix, runtime)
+    found = []
+    for key in dict.fromkeys([*after, *before]):
+        if key not in before or key not in after:
+            found.append(Difference(name, "added" if key in after else "removed", _subject(name, key)))
+        elif changes := _changes(after[key], before[key]):
+            found.append(Difference(name, "changed", _subject(name, key), changes))
+    # A user is two rows at runtime, and would be reported twice.
+    return tuple(dict.fromkeys(found))
+
+
+@lru_cache(maxsize=8)
+def _compare_servers(
+    new: Table, old: Table, groups: tuple[tuple[int, ...], ...] | None, from_runtime: bool
+) -> tuple[Difference, ...]:
+    if groups is None:
+        return compare_rows(new.parse(read_servers), old.parse(read_servers))
+    group_of = {hostgroup: group for group in groups for hostgroup in group}
+    after, before = _by_node(new, group_of), _by_node(old, group_of)
+    runtime, configured = (after, before) if from_runtime else (before, after)
+    found = []
+    for key in sorted({*after, *before}):
+        live, stored = _counterparts(key[0], runtime.get(key, []), configured.get(key, []))
+        found.append(_server_difference(live, stored) if from_runtime else _server_difference(stored, live))
+    return tuple(filter(None, found))
+
+
+def _by_node(table: Table, group_of: Mapping[int, tuple[int, ...]]) -> dict[tuple[int, Address], list[Server]]:
+    """A monitored node's rows together, leading row first, and with no status: the monitor sets that."""
+    nodes: dict[tuple[int, Address], list[Server]] = {}
+    rows = (row for row in table.parse(read_servers) if not row.removed)
+    for row in sorted(rows, key=lambda row: group_of.get(row.hostgroup, (row.hostgroup,)).index(row.hostgroup)):
+        group = group_of.get(row.hostgroup)
+        status = ONLINE if group or row.status.upper() == SHUNNED else row.status.upper()
+        nodes.setdefault((group[0] if group else row.hostgroup, row.address), []).append(row._replace(status=status))
+    return nodes
+
+
+def _counterparts(writer: int, live: list[Server], stored: list[Server]) -> tuple[Server | None, Server | None]:
+    """The runtime row that stands for a node, and the configured row that it should be a copy of."""
+    if not live or not stored:
+        return (live[0].at(writer, live[0].status) if live else None), (stored[0] if stored else None)
+    row = live[0]
+    # Outside the writer hostgroup the monitor may have carried over any one of the node's rows.
+    sources = stored[:1] if row.hostgroup == writer else stored
+    source = next((other for other in sources if other.at(row.hostgroup, other.status) == row), stored[0])
+    return row.at(source.hostgroup, row.status), source
+
+
+def _server_difference(new: Server | None, old: Server | None) -> Difference | None:
+    row = new or old
+    if row is None or new == old:
+        return None
+    changes = _changes(new.record(), old.record()) if new and old else ()
+    if new and old and not changes:
+        return None
+    kind = "changed" if changes else "added" if new else "removed"
+    return Difference("mysql_servers", kind, f"{row.address} in {row.hostgroup}", changes, row.address, row.hostgroup)
+
+
+def _changes(new: Record, old: Record) -> tuple[Change, ...]:
+    return tuple(Change(name, old[name], value) for name, value in new.items() if name in old and old[name] != value)
+
+
+def _subject(table: str, key: Key) -> str:
+    parts: Iterator[str] = (part or "" for part in (key[:1] if table == "mysql_users" else key))
+    return "/".join(parts)
+
+
+def _label(column: str) -> str:
+    return "" if column == "variable_value" else f"{column} "
+
+
+def _shown(cell: Cell) -> str:
+    if cell is None:
+        return "NULL"
+    return cell if cell and " " not in cell else f"'{cell}'"

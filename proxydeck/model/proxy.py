@@ -1,0 +1,142 @@
+"""One ProxySQL's tables, typed. Each is parsed on first use."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from proxydeck.model import catalog
+from proxydeck.model.address import Address
+from proxydeck.model.catalog import Layer
+from proxydeck.model.config import Definition, Server, read_definitions, read_servers
+from proxydeck.model.frame import ProxyFrame, Record, Table
+from proxydeck.model.health import Check, read_checks
+from proxydeck.model.stats import PoolRow, Session, read_pool, read_sessions
+from proxydeck.model.text import number
+
+_EMPTY = Table()
+
+
+@dataclass(frozen=True)
+class Proxy:
+    """A table that is absent reads as empty. Ask `why_not` before concluding anything from that."""
+
+    frame: ProxyFrame
+
+    @property
+    def address(self) -> Address:
+        return self.frame.address
+
+    @property
+    def error(self) -> str | None:
+        return self.frame.error
+
+    @property
+    def version(self) -> str:
+        return self.frame.version.partition("-")[0]
+
+    def at_least(self, *version: int) -> bool:
+        return tuple(number(part) for part in self.version.split(".")) >= version
+
+    @property
+    def now(self) -> float:
+        """The proxy's own clock at the last good reading."""
+        return self.frame.at + self.frame.skew
+
+    def table(self, name: str, layer: Layer = Layer.MEMORY) -> Table:
+        return self.frame.tables.get(layer.value + name, _EMPTY)
+
+    def records(self, name: str, layer: Layer = Layer.MEMORY) -> Sequence[Record]:
+        return self.table(name, layer).parse(Table.records)
+
+    def why_not(self, name: str, layer: Layer = Layer.MEMORY) -> str | None:
+        """Why the table is not here, or None if it is."""
+        name = layer.value + name
+        if name in self.frame.tables:
+            return None
+        return self.frame.unavailable.get(name) or self.error or f"{name} has not been read"
+
+    def servers(self, layer: Layer = Layer.RUNTIME) -> tuple[Server, ...]:
+        return self.table("mysql_servers", layer).parse(read_servers)
+
+    def servers_in(self, hostgroups: Iterable[int], layer: Layer = Layer.RUNTIME) -> list[Server]:
+        index = self.table("mysql_servers", layer).parse(_by_hostgroup)
+        return [server for hostgroup in hostgroups for server in index.get(hostgroup, ())]
+
+    def definitions(self, layer: Layer = Layer.RUNTIME) -> tuple[Definition, ...]:
+        return self.table("mysql_galera_hostgroups", layer).parse(read_definitions)
+
+    def variables(self, layer: Layer = Layer.RUNTIME) -> Mapping[str, str]:
+        return self.table("global_variables", layer).parse(_variables)
+
+    @property
+    def pool(self) -> tuple[PoolRow, ...]:
+        return self.table(catalog.POOL).parse(read_pool)
+
+    @cached_property
+    def pool_by_key(self) -> Mapping[tuple[int, Address], PoolRow]:
+        return {row.key: row for row in self.pool}
+
+    @property
+    def checks(self) -> Mapping[Address, Sequence[Check]]:
+        return self.table(catalog.CHECKS).parse(read_checks)
+
+    @property
+    def sessions(self) -> tuple[Session, ...]:
+        return self.table(catalog.SESSIONS).parse(read_sessions)
+
+    @property
+    def members(self) -> tuple[Address, ...]:
+        """The proxies that this one syncs with, usually itself among them. Empty when it is not clustered."""
+        if not self.variables().get("admin-cluster_username"):
+            return ()
+        rows = self.records(catalog.MEMBERS)
+        return tuple(Address(row.get("hostname") or "", number(row.get("port"))) for row in rows)
+
+    def seconds(self, variable: str, default_ms: int) -> float:
+        return number(self.variables().get(variable), default_ms) / 1000
+
+    @property
+    def check_interval(self) -> float:
+        return self.seconds("mysql-monitor_galera_healthcheck_interval", 5000)
+
+    @property
+    def check_timeout(self) -> float:
+        return self.seconds("mysql-monitor_galera_healthcheck_timeout", 800)
+
+    @property
+    def max_timeouts(self) -> int:
+        return number(self.variables().get("mysql-monitor_galera_healthcheck_max_timeout_count"), 3)
+
+    @property
+    def client_patience(self) -> float:
+        """How long a client's statement may wait for a usable node before ProxySQL fails it."""
+        return self.seconds("mysql-connect_timeout_server_max", 10_000)
+
+    def is_stale(self, check: Check) -> bool:
+        return self.now - check.at > 3 * self.check_interval + self.check_timeout + 1
+
+    def routed_to(self, hostgroup: int) -> list[str]:
+        """The runtime users and rules that send traffic to a hostgroup, by name."""
+        sources = (
+            ("mysql_users", "default_hostgroup", "user {}", "username"),
+            ("mysql_query_rules", "destination_hostgroup", "rule {}", "rule_id"),
+            ("mysql_query_rules_fast_routing", "destination_hostgroup", "fast routing for {}", "username"),
+        )
+        names = (
+            label.format(row.get(key))
+            for table, column, label, key in sources
+            for row in self.records(table, Layer.RUNTIME)
+            if row.get(column) == str(hostgroup) and row.get("active") != "0"
+        )
+        return list(dict.fromkeys(names))
+
+
+def _by_hostgroup(table: Table) -> dict[int, list[Server]]:
+    index: dict[int, list[Server]] = {}
+    for server in table.parse(read_servers):
+        index.setdefault(server.hostgroup, []).append(server)
+    return index
+
+
+def _variables(table: Table) -> dict[str, str]:
+    return {row.get("variable_name") or "": row.get("variable_value") or "" for row in table.records()}

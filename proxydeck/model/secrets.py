@@ -1,0 +1,104 @@
+"""Passwords are replaced as tables are read, so no snapshot, recording or journal entry can hold one.
+
+A token is equal to another exactly when the passwords are, within one run. That is enough to compare layers.
+"""
+
+import hashlib
+import hmac
+import os
+import re
+from collections.abc import Callable
+
+from proxydeck.model import catalog
+from proxydeck.model.frame import Cell, Record, Table
+
+_KEY = os.urandom(16)
+_PREFIX = "secret:"
+# Stands for `admin-admin_credentials` while they include the pair that ProxySQL ships with.
+STOCK_CREDENTIALS = _PREFIX + "stock-"
+HIDDEN = "********"
+
+_SECRET_VARIABLE = re.compile(r"(password|credentials)$")
+_TOKEN = re.compile(_PREFIX + r"(stock-)?[0-9a-f]{10}")
+_IN_ARGUMENTS = re.compile(
+    r"""((?:^|\s)-p[= ]?|(?:pass|pwd|secret|token)\w*["']?\s*[=: ]\s*|://[^:/\s]*:)("[^"]*"|'[^']*'|[^\s@]\S*)""",
+    re.IGNORECASE,
+)
+_IN_SQL = re.compile(r"(identified|password|passwd|credentials|sst_auth)([^'\"]*)['\"].*", re.IGNORECASE | re.DOTALL)
+
+
+def is_secret_variable(name: str) -> bool:
+    return _SECRET_VARIABLE.search(name) is not None
+
+
+def token(secret: str) -> str:
+    """Tokens pass through, since a sandbox forked from a recording holds them in place of passwords."""
+    if not secret or _TOKEN.fullmatch(secret):
+        return secret
+    raw = secret.encode(errors="surrogateescape")
+    if not re.fullmatch(r"\*[0-9A-Fa-f]{40}", secret):
+        # Up to 2.5 runtime holds this hash of the password that memory holds in clear.
+        raw = b"*" + hashlib.sha1(hashlib.sha1(raw).digest()).hexdigest().encode()
+    return _PREFIX + hmac.new(_KEY, raw.upper(), "sha256").hexdigest()[:10]
+
+
+def hide(text: str) -> str:
+    """`text` for display, with every token starred out."""
+    return _TOKEN.sub(HIDDEN, text)
+
+
+def _in_arguments(text: Cell) -> Cell:
+    return text and _IN_ARGUMENTS.sub(lambda found: found[1] + token(found[2]), text)
+
+
+def _user(row: Record) -> Record:
+    password = row.get("password")
+    return {"password": password and token(password), "attributes": _in_arguments(row.get("attributes"))}
+
+
+def _variable(row: Record) -> Record:
+    name, value = row.get("variable_name") or "", row.get("variable_value") or ""
+    if not is_secret_variable(name):
+        return {}
+    if name == "admin-admin_credentials" and "admin:admin" in value.split(";"):
+        return {"variable_value": token(value).replace(_PREFIX, STOCK_CREDENTIALS)}
+    return {"variable_value": token(value)}
+
+
+def _job(row: Record) -> Record:
+    masked: dict[str, Cell] = {}
+    after_flag = False
+    for name in ("arg1", "arg2", "arg3", "arg4", "arg5"):
+        value = row.get(name)
+        masked[name] = token(value) if value and after_flag else _in_arguments(value)
+        after_flag = value in ("-p", "--password")
+    return masked
+
+
+def _session(row: Record) -> Record:
+    info = row.get("info")
+    return {"info": info and _IN_SQL.sub(rf"\1\2{HIDDEN}", info), "extended_info": None}
+
+
+def _backend_error(row: Record) -> Record:
+    # A syntax error quotes the statement, which may have been one that sets a password.
+    error = row.get("last_error")
+    return {"last_error": error and _IN_SQL.sub(rf"\1\2{HIDDEN}", error)}
+
+
+_MASKS: dict[str, Callable[[Record], Record]] = {
+    "mysql_users": _user,
+    "global_variables": _variable,
+    "scheduler": _job,
+    catalog.SESSIONS: _session,
+    catalog.ERRORS: _backend_error,
+}
+
+
+def mask(name: str, table: Table) -> Table:
+    """The table called `name`, in any layer, without its secrets."""
+    replace = _MASKS.get(name.removeprefix("disk.").removeprefix("runtime_"))
+    if replace is None:
+        return table
+    rows = ({**row, **replace(row)} for row in table.records())
+    return Table(table.columns, tuple(tuple(row[column] for column in table.columns) for row in rows))

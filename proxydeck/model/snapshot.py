@@ -1,0 +1,125 @@
+"""Everything that views and plans work from: one frame, interpreted."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from proxydeck.errors import InputError, LinkError, Refused
+from proxydeck.model.address import Address, split_address
+from proxydeck.model.catalog import Layer
+from proxydeck.model.cluster import Cluster, Member
+from proxydeck.model.frame import Frame
+from proxydeck.model.node import NodeState
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.roles import read_cluster
+from proxydeck.model.text import listing
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    frame: Frame
+
+    @property
+    def at(self) -> float:
+        return self.frame.at
+
+    @cached_property
+    def proxies(self) -> tuple[Proxy, ...]:
+        return tuple(map(Proxy, self.frame.proxies))
+
+    @property
+    def answering(self) -> tuple[Proxy, ...]:
+        return tuple(proxy for proxy in self.proxies if proxy.error is None)
+
+    @property
+    def proxy(self) -> Proxy:
+        """The proxy that views show: the first that answers, or else the one heard from last."""
+        return next(iter(self.answering), None) or max(self.proxies, key=lambda proxy: proxy.frame.at)
+
+    @cached_property
+    def nodes(self) -> Mapping[Address, NodeState]:
+        return {node.address: NodeState(node) for node in self.frame.nodes}
+
+    @cached_property
+    def _clusters(self) -> dict[Address, tuple[Cluster, ...]]:
+        return {}
+
+    def clusters_of(self, proxy: Proxy) -> tuple[Cluster, ...]:
+        if proxy.address not in self._clusters:
+            found = (read_cluster(proxy, definition, self.nodes) for definition in proxy.definitions())
+            self._clusters[proxy.address] = tuple(found)
+        return self._clusters[proxy.address]
+
+    @property
+    def clusters(self) -> tuple[Cluster, ...]:
+        return self.clusters_of(self.proxy)
+
+    def cluster_on(self, proxy: Proxy, writer_hostgroup: int) -> Cluster | None:
+        return next((c for c in self.clusters_of(proxy) if c.definition.writer == writer_hostgroup), None)
+
+    def writers_by_proxy(self, cluster: Cluster) -> dict[Address, tuple[Address, ...]]:
+        """The cluster's writers on each proxy that answers and has its definition."""
+        twins = ((proxy, self.cluster_on(proxy, cluster.definition.writer)) for proxy in self.answering)
+        return {proxy.address: twin.writers for proxy, twin in twins if twin}
+
+    def disagree(self, cluster: Cluster) -> bool:
+        return len({frozenset(writers) for writers in self.writers_by_proxy(cluster).values()}) > 1
+
+    def require_proxy(self) -> "Snapshot":
+        """Itself, if any proxy answers."""
+        if not self.answering:
+            raise LinkError(" ".join(proxy.error or "" for proxy in self.proxies))
+        return self
+
+    def select(self, name: str | None) -> tuple[Cluster, ...]:
+        """All clusters, or the one named by its writer hostgroup or its comment."""
+        if name is None:
+            return self.clusters
+        found = tuple(c for c in self.clusters if name in (str(c.definition.writer), c.definition.comment))
+        if len(found) != 1:
+            problem = "Several clusters are" if found else "No cluster is"
+            raise InputError(f"{problem} called {name!r}. Give --cluster one of: {_choices(found or self.clusters)}.")
+        return found
+
+    def one_cluster(self, name: str | None) -> Cluster:
+        found = self._managed(name)
+        if len(found) > 1:
+            raise InputError(f"There are several clusters. Give --cluster one of: {_choices(found)}.")
+        return found[0]
+
+    def find(self, node: str, cluster: str | None = None) -> tuple[Cluster, Member]:
+        """The node that `host`, `host:port`, `[v6]:port` or a wsrep name stands for."""
+        everyone = [(c, member) for c in self._managed(cluster) for member in c.members]
+        found = [pair for pair in everyone if pair[1].name == node or _answers_to(pair[1].address, node)]
+        found = [pair for pair in found if str(pair[1].address) == node] or found
+        if len(found) == 1:
+            return found[0]
+        if found:
+            matches = listing(f"{member.address} in {c.definition.writer}" for c, member in found)
+            raise InputError(f"{node!r} matches {matches}. Give host:port, and --cluster if that is not enough.")
+        known = listing(f"{m.address} ({m.name})" if m.name else m.address for _, m in everyone[:20])
+        hint = "" if self.nodes else " A wsrep name works only with a node login (--node-user)."
+        raise InputError(f"No node is called {node!r}. The nodes are: {known}.{hint}")
+
+    def _managed(self, name: str | None) -> tuple[Cluster, ...]:
+        if reason := self.proxy.why_not("mysql_galera_hostgroups", Layer.RUNTIME):
+            raise Refused(f"The Galera definitions cannot be read: {reason}.")
+        if not self.clusters:
+            raise Refused(
+                "This proxy has no Galera definition at runtime, so a scheduler script or a person places its nodes. "
+                "`proxydeck setup` creates a definition."
+            )
+        return self.select(name)
+
+
+def _answers_to(address: Address, text: str) -> bool:
+    try:
+        host, port = split_address(text)
+    except InputError:
+        return False
+    return address.host.lower() == host.lower() and port in (None, address.port)
+
+
+def _choices(clusters: tuple[Cluster, ...]) -> str:
+    definitions = (cluster.definition for cluster in clusters)
+    return listing(f"{d.writer} ({d.comment})" if d.comment else d.writer for d in definitions)
