@@ -1,0 +1,80 @@
+"""Isolation for every test, and the lab's fixtures. tests/lab/__init__.py describes them."""
+
+import os
+from contextlib import closing
+
+import pytest
+
+from tests.lab import Lab
+from tests.lab import galera as galera_lab
+from tests.lab.host import Site
+from tests.lab.proxy import proxysql_binary
+
+NO_PROXYSQL = "needs a real ProxySQL: set PROXYSQL_BIN or put proxysql on PATH"
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "lab(**options): how the lab and real_lab fixtures configure the proxy")
+    config.addinivalue_line("markers", "servers: starts Galera nodes (set automatically)")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "galera_session" in getattr(item, "fixturenames", ()):
+            item.add_marker("servers")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch):
+    """An empty home folder, and none of the developer's settings."""
+    for name in list(os.environ):
+        if name.startswith(("PROXYDECK_", "MYSQL_", "MARIADB_", "XDG_")):
+            monkeypatch.delenv(name)
+    folder = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("HOME", str(folder))
+    places = {"CONFIG": ".config", "STATE": ".local/state", "DATA": ".local/share", "CACHE": ".cache"}
+    for kind, place in places.items():
+        monkeypatch.setenv(f"XDG_{kind}_HOME", str(folder / place))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def galera_session():
+    """The nodes start when a test first resets them."""
+    if reason := galera_lab.missing():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    with closing(Site()) as site, closing(galera_lab.Galera(site)) as nodes:
+        yield nodes
+
+
+@pytest.fixture(scope="session")
+def labs(galera_session):
+    binary = proxysql_binary()
+    with closing(Lab(galera_session)) as sandbox, closing(Lab(galera_session, binary)) as real:
+        yield {"sandbox": sandbox, "real": real if binary else None}
+
+
+def _lend(lab, request):
+    if lab is None:
+        pytest.skip(NO_PROXYSQL)
+    marker = request.node.get_closest_marker("lab")
+    lab.reset(**(marker.kwargs if marker else {}))
+    yield lab
+    lab.release()
+
+
+@pytest.fixture
+def galera(galera_session):
+    galera_session.reset()
+    return galera_session
+
+
+@pytest.fixture(params=["sandbox", "real"])
+def lab(request, labs):
+    yield from _lend(labs[request.param], request)
+
+
+@pytest.fixture
+def real_lab(request, labs):
+    yield from _lend(labs["real"], request)
