@@ -190,7 +190,7 @@ class Proxy(Server):
             [(since,)] = client.sql("SELECT CAST((julianday('now') - 2440587.5) * 86400e6 AS INT)")
 
             def settled():
-                log = f"mysql_server_galera_log WHERE time_start_us > {since - 100_000}"
+                log = f"mysql_server_galera_log WHERE time_start_us > {int(since) - 100_000}"
                 checks = [int(count) for (count,) in client.sql(f"SELECT COUNT(*) FROM {log} GROUP BY hostname")]
                 rows = client.sql(
                     "SELECT hostgroup_id, hostname, port FROM runtime_mysql_servers WHERE status='ONLINE'"
