@@ -4,13 +4,16 @@ import difflib
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from proxydeck.connect.settings import SslMode
 from proxydeck.connect.sources.passwords import Command, Prompt
 from proxydeck.errors import InputError
 from proxydeck.model.address import split_address
 
+T = TypeVar("T")
+
+DEFAULT = "default"
 TRUTH = {"1": True, "true": True, "on": True, "yes": True, "0": False, "false": False, "off": False, "no": False}
 
 
@@ -24,16 +27,24 @@ class Layer(dict[str, Value]):
     """Keys are the long options with `_` for `-`. A password command is stored as the password that it stands for."""
 
     def put(self, key: str, raw: object, origin: str) -> None:
-        try:
-            self[key.removesuffix("_command")] = Value(PARSERS[key](raw), origin)
-        except InputError as error:
-            raise InputError(f"{origin}: {error}") from None
+        self[key.removesuffix("_command")] = Value(checked(origin, PARSERS[key], raw), origin)
 
     def value(self, key: str, default: Any = None) -> Any:
         return self[key].value if key in self else default
 
+    def is_default(self, key: str) -> bool:
+        return key not in self or self[key].origin == DEFAULT
+
     def only(self, *keys: str) -> "Layer":
         return Layer({key: self[key] for key in keys if key in self})
+
+
+def checked(origin: str, read: Callable[..., T], *raw: object) -> T:
+    """Call `read`, and put the origin in front of its complaint."""
+    try:
+        return read(*raw)
+    except InputError as error:
+        raise InputError(f"{origin}: {error}") from None
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
@@ -48,7 +59,7 @@ def text(raw: object) -> str:
     if not raw.strip():
         raise InputError("the value is empty. Give one, or leave the setting out.")
     if not raw.strip().isprintable():
-        raise InputError("the value holds a control character or an invisible one. Type it again.")
+        raise InputError("the value holds an invisible character, or is not UTF-8. Type it again, and save as UTF-8.")
     return raw.strip()
 
 
@@ -132,5 +143,5 @@ PARSERS: dict[str, Callable[[object], object]] = {
     "label": text,
     "theme": text,
     "refresh": seconds,
-    "silence": words,
+    "silence": lambda raw: frozenset(code.lower() for code in words(raw)),
 }

@@ -1,16 +1,17 @@
 """From layers, strongest first, to the values in force and to `Settings`."""
 
+import functools
 import ipaddress
+import operator
 import os
 from collections.abc import Iterable, Sequence
 
 from proxydeck.connect.settings import ADMIN_PORT, Login, Settings, SslMode, Tls
 from proxydeck.connect.sources.given import flag
-from proxydeck.connect.sources.layer import Layer, Value
+from proxydeck.connect.sources.layer import DEFAULT, Layer, Value
 from proxydeck.errors import InputError
 from proxydeck.model.address import Address
 
-DEFAULT = "default"
 STOCK = Login("admin", "admin")
 ADDRESS_KEYS = ("host", "port", "socket")
 PLAIN_KEYS = ("members", "connect_timeout", "read_only", "profile", "label", "theme", "refresh")
@@ -66,6 +67,7 @@ def merge(layers: Sequence[Layer]) -> Layer:
     for layer in reversed(layers):
         if layer.value("read_only"):
             values["read_only"] = layer["read_only"]
+    _add_up_collections(layers, values)
     _add_stock_password(values)
     _add_tls_defaults(values)
     for key in PLAIN_KEYS:
@@ -79,6 +81,13 @@ def _password(layers: Sequence[Layer], prefix: str, user: str | None) -> Layer:
         if f"{prefix}password" in layer and layer.value(f"{prefix}user", user) == user:
             return layer.only(f"{prefix}password")
     return Layer()
+
+
+def _add_up_collections(layers: Sequence[Layer], values: Layer) -> None:
+    for key in values.only("node_map", "keys", "silence"):
+        parts = [layer[key] for layer in reversed(layers) if key in layer]
+        whole = functools.reduce(operator.or_, (part.value for part in parts))
+        values[key] = Value(whole, ", ".join(part.origin for part in parts))
 
 
 def _add_stock_password(values: Layer) -> None:
@@ -136,15 +145,14 @@ def to_settings(values: Layer, *, secrets: bool) -> Settings:
     """Without `secrets` the passwords are empty, and nothing is asked or run."""
     if secrets and (found := problems(values)):
         raise InputError(found[0])
-    named = values.only("proxies", "user", "password").values()
     return Settings(
         proxies=values.value("proxies"),
         login=_login(values, "", "ProxySQL", secrets),
         node_login=_login(values, "node_", "node", secrets) if "node_user" in values else None,
         node_map=values.value("node_map", {}),
         keys=values.value("keys", {}),
-        silence=frozenset(values.value("silence", ())),
-        configured=any(found.origin != DEFAULT for found in named),
+        silence=values.value("silence", frozenset()),
+        configured=not all(map(values.is_default, ("proxies", "user", "password"))),
         **{key: values.value(key) for key in PLAIN_KEYS},
     )
 
