@@ -82,3 +82,4 @@ SESSIONS = "stats_mysql_processlist"
 RULE_HITS = "stats_mysql_query_rules"
 DIGESTS = "stats_mysql_query_digest"
 ERRORS = "stats_mysql_errors"
+ON_REQUEST = (SESSIONS, RULE_HITS, DIGESTS, ERRORS)

@@ -1,0 +1,71 @@
+"""One blocking mysql-connector connection, with the driver's unsafe defaults turned off."""
+
+import ssl
+from functools import cache
+from typing import Any
+
+from mysql.connector.connection import MySQLConnection
+from mysql.connector.constants import ClientFlag
+
+from proxydeck.connect.settings import Login, SslMode, Tls
+from proxydeck.model.address import Address
+from proxydeck.model.frame import Table
+
+
+class Connection(MySQLConnection):
+    def __init__(self, address: Address, login: Login) -> None:
+        super().__init__()
+        self._target = address
+        self._login = login
+
+    def open(self, timeout: float) -> None:
+        host, port = self._target
+        mode = self._login.tls.mode
+        where: dict[str, Any] = {"host": host, "port": port} if port else {"unix_socket": host}
+        self.connect(
+            **where,
+            user=self._login.user,
+            password=self._login.password,
+            connection_timeout=timeout,
+            charset="utf8mb4",
+            collation="utf8mb4_general_ci",
+            client_flags=[-ClientFlag.MULTI_STATEMENTS],
+            # The mysql client, too, counts a Unix socket as secure.
+            ssl_disabled=mode is SslMode.DISABLED or not port,
+            # The one option that stops the driver from falling back to plain text. What is verified is up to _context.
+            ssl_verify_cert=bool(port) and mode not in (SslMode.DISABLED, SslMode.PREFERRED),
+        )
+
+    def run(self, sql: str) -> tuple[Table, int]:
+        """The result, and the number of rows matched. Bytes that are not UTF-8 survive a round trip."""
+        answer: Any = self.cmd_query(sql.encode(errors="surrogateescape"))
+        if "columns" not in answer:
+            return Table(), answer.get("affected_rows", 0)
+        raw: Any = self.get_rows(raw=True)[0]
+        rows = tuple(tuple([None if c is None else c.decode(errors="surrogateescape") for c in row]) for row in raw)
+        return Table(tuple(column[0] for column in answer["columns"]), rows), len(rows)
+
+    def _post_connection(self) -> None:
+        """Send nothing: ProxySQL 3.0.6 is reported to refuse the driver's `SET @@session.autocommit`."""
+
+    def _get_connection(self) -> Any:
+        # The driver's own context always trusts the system's CAs besides the one given, and reloads them each time.
+        socket: Any = super()._get_connection()
+        socket.build_ssl_context = lambda **_: _context(self._login.tls)
+        return socket
+
+
+@cache
+def _context(tls: Tls) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname = tls.mode is SslMode.VERIFY_IDENTITY
+    if tls.mode not in (SslMode.VERIFY_CA, SslMode.VERIFY_IDENTITY):
+        context.verify_mode = ssl.CERT_NONE
+    elif tls.ca:
+        context.load_verify_locations(tls.ca)
+    else:
+        context.load_default_certs()
+    if tls.cert:
+        # An encrypted key must fail, not prompt from a background thread.
+        context.load_cert_chain(tls.cert, tls.key, password="")
+    return context

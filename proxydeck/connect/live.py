@@ -1,0 +1,105 @@
+"""The real proxies and nodes that the settings name."""
+
+import asyncio
+import ipaddress
+from collections.abc import Sequence
+from dataclasses import replace
+
+from proxydeck.connect.link import Link
+from proxydeck.connect.server import ServerLink
+from proxydeck.connect.settings import Login, Settings
+from proxydeck.errors import DeckError, LinkError
+from proxydeck.model import catalog
+from proxydeck.model.address import Address
+from proxydeck.model.frame import Table
+from proxydeck.model.text import number
+
+
+class LiveNetwork:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._proxies: dict[Address, ServerLink] = {}
+        self._nodes: dict[Address, ServerLink] = {}
+
+    @property
+    def proxies(self) -> Sequence[Address]:
+        return self._settings.proxies
+
+    def proxy(self, address: Address) -> Link:
+        if address not in self._proxies:
+            settings = self._settings
+            self._proxies[address] = ServerLink(address, settings.login, settings.connect_timeout, admin=True)
+        return self._proxies[address]
+
+    def node(self, address: Address) -> Link | None:
+        if self._settings.node_login is None:
+            return None
+        if self._is_out_of_reach(address):
+            return _ProxyLocalNode(address)
+        if address not in self._nodes:
+            self._nodes[address] = self._node_link(address, self._settings.node_login)
+        return self._nodes[address]
+
+    async def try_login(self, address: Address, user: str, password: str) -> str | None:
+        if self._is_out_of_reach(address):
+            return _ProxyLocalNode(address).problem
+        tls = (self._settings.node_login or self._settings.login).tls
+        link = self._node_link(address, Login(user, password, tls))
+        try:
+            await link.query("SHOW GLOBAL STATUS LIKE 'wsrep_local_state'")
+        except DeckError as error:
+            return str(error)
+        finally:
+            link.close()
+        return None
+
+    def fork(self) -> "LiveNetwork":
+        return LiveNetwork(self._settings)
+
+    def close(self) -> None:
+        for link in (*self._proxies.values(), *self._nodes.values()):
+            link.close()
+
+    def _node_link(self, address: Address, login: Login) -> ServerLink:
+        settings = self._settings
+        return ServerLink(settings.node_map.get(address, address), login, settings.connect_timeout, admin=False)
+
+    def _is_out_of_reach(self, node: Address) -> bool:
+        """A remote proxy's 127.0.0.1 is not ours, and whatever listens on ours is not its node."""
+        return _is_local(node) and node not in self._settings.node_map and not any(map(_is_local, self.proxies))
+
+
+class _ProxyLocalNode:
+    def __init__(self, address: Address) -> None:
+        self.problem = f"{address} is local to the proxy's host. Map it to an address that reaches it from here."
+
+    async def query(self, sql: str) -> Table:
+        raise LinkError(self.problem)
+
+    async def execute(self, sql: str) -> int:
+        raise LinkError(self.problem)
+
+
+def _is_local(address: Address) -> bool:
+    try:
+        return ipaddress.ip_address(address.host).is_loopback
+    except ValueError:
+        return address.port == 0 or address.host.lower() == "localhost"
+
+
+async def open_network(settings: Settings) -> LiveNetwork:
+    """With `settings.members`, this first asks the given proxies for the others."""
+    if not settings.members:
+        return LiveNetwork(settings)
+    seeds = LiveNetwork(settings)
+    sql = f"SELECT hostname, port FROM {catalog.MEMBERS}"
+    try:
+        answers = await asyncio.gather(
+            *(seeds.proxy(seed).query(sql) for seed in seeds.proxies), return_exceptions=True
+        )
+    finally:
+        seeds.close()
+    # A proxy that does not answer stays in the list, where it is reported like any other.
+    rows = (row for answer in answers if isinstance(answer, Table) for row in answer.rows)
+    members = (Address(host or "", number(port)) for host, port in rows)
+    return LiveNetwork(replace(settings, proxies=tuple(dict.fromkeys([*settings.proxies, *members]))))

@@ -1,0 +1,52 @@
+"""Values as SQL text for the admin port, which speaks SQLite and takes no bound parameters."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+from proxydeck.errors import InputError
+
+_PLAIN = re.compile(r"[A-Za-z0-9 _.,:=/@()\[\]^$*+-]*")
+# ProxySQL acts on these words wherever they stand in a statement, literals included.
+_TRIGGERS = re.compile(r"stats_|runtime_|mysql_server|global_variables|processlist|show |  |/\*|--", re.IGNORECASE)
+_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+Value = str | int | None
+
+
+def literal(value: Value) -> str:
+    if value is None:
+        return "NULL"
+    if isinstance(value, int):
+        return str(int(value))
+    if "\0" in value:
+        raise InputError("ProxySQL cuts text short at a NUL character. Remove it from the value.")
+    if _PLAIN.fullmatch(value) and not _TRIGGERS.search(value):
+        return f"'{value}'"
+    return f"CAST(X'{value.encode(errors='surrogateescape').hex()}' AS TEXT)"
+
+
+def identifier(name: str) -> str:
+    if not _NAME.fullmatch(name):
+        raise InputError(f"{name!r} is not a column name.")
+    return name
+
+
+def row(values: Iterable[Value]) -> str:
+    return f"({', '.join(map(literal, values))})"
+
+
+def insert(table: str, rows: Iterable[Mapping[str, Value]], verb: str = "REPLACE") -> str:
+    """One statement, and so one atomic change, for rows that have the same columns."""
+    rows = list(rows)
+    columns = list(rows[0])
+    values = ", ".join(row(record[column] for column in columns) for record in rows)
+    return f"{verb} INTO {table} ({', '.join(map(identifier, columns))}) VALUES {values}"
+
+
+def matching(key: Mapping[str, Value]) -> str:
+    return " AND ".join(f"{identifier(column)}={literal(value)}" for column, value in key.items())
+
+
+def update(table: str, values: Mapping[str, Value], key: Mapping[str, Value]) -> str:
+    assignments = ", ".join(f"{identifier(column)}={literal(value)}" for column, value in values.items())
+    return f"UPDATE {table} SET {assignments} WHERE {matching(key)}"

@@ -1,0 +1,161 @@
+"""A link to a real server: the blocking driver on a daemon thread, behind a deadline.
+
+After a timeout the driver's connection stays open and one answer behind, so any call that does not end in an
+answer from the server discards the connection. A daemon thread, unlike an executor's, never holds up the exit.
+"""
+
+import asyncio
+import contextlib
+import queue
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from mysql.connector import Error as DriverError
+
+from proxydeck.connect import wording
+from proxydeck.connect.driver import Connection
+from proxydeck.connect.settings import Login
+from proxydeck.errors import LinkError, StatementError
+from proxydeck.model.address import Address
+from proxydeck.model.frame import Table
+
+T = TypeVar("T")
+IDLE_SECONDS = 120
+# The server is shutting down, or has killed this connection.
+_FATAL_CODES = (1053, 1927)
+
+
+class _Lost(LinkError):
+    pass
+
+
+class _Worker:
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], asyncio.Future[Any]] | None] = queue.SimpleQueue()
+        threading.Thread(target=self._work, name="proxydeck-link", daemon=True).start()
+
+    def submit(self, job: Callable[[], T]) -> "asyncio.Future[T]":
+        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._jobs.put((job, future))
+        return future
+
+    def stop(self, *, politely: bool) -> None:
+        if politely:
+            # Without a goodbye, a node logs an aborted connection. These five bytes cannot block.
+            with contextlib.suppress(Exception):
+                self.connection.cmd_quit()
+        self.connection.shutdown()
+        self._jobs.put(None)
+
+    def _work(self) -> None:
+        while item := self._jobs.get():
+            job, future = item
+            try:
+                result, error = job(), None
+            except Exception as raised:
+                result, error = None, raised
+            with contextlib.suppress(RuntimeError):  # The loop has closed.
+                future.get_loop().call_soon_threadsafe(_finish, future, result, error)
+        # A connection attempt that outlived its deadline may have succeeded since.
+        self.connection.shutdown()
+
+
+def _finish(future: "asyncio.Future[Any]", result: Any, error: Exception | None) -> None:
+    if future.done():
+        return
+    if error:
+        future.set_exception(error)
+    else:
+        future.set_result(result)
+
+
+class ServerLink:
+    def __init__(self, address: Address, login: Login, deadline: float, *, admin: bool) -> None:
+        self._address = address
+        self._login = login
+        self._deadline = deadline
+        self._admin = admin
+        self._worker: _Worker | None = None
+        self._turn = asyncio.Lock()
+        self._idle: asyncio.TimerHandle | None = None
+
+    async def query(self, sql: str) -> Table:
+        reused = self._worker is not None
+        try:
+            return (await self._run(sql))[0]
+        except _Lost:
+            if not reused:
+                raise
+        # The server may have restarted since the last call. Reading again is harmless.
+        return (await self._run(sql))[0]
+
+    async def execute(self, sql: str) -> int:
+        return (await self._run(sql))[1]
+
+    def close(self) -> None:
+        self._discard(politely=not self._turn.locked())
+
+    async def _run(self, sql: str) -> tuple[Table, int]:
+        async with self._turn:
+            if self._idle:
+                self._idle.cancel()
+            try:
+                worker = self._worker or await self._connect()
+                return await self._send(worker, sql)
+            except asyncio.TimeoutError:
+                self._discard()
+                raise LinkError(wording.no_answer(self._address, self._deadline)) from None
+            except (LinkError, asyncio.CancelledError):
+                self._discard()
+                raise
+            finally:
+                if self._worker:
+                    self._idle = asyncio.get_running_loop().call_later(IDLE_SECONDS, self.close)
+
+    async def _connect(self) -> _Worker:
+        worker = self._worker = _Worker(Connection(self._address, self._login))
+        opened = worker.submit(lambda: worker.connection.open(self._deadline + 1))
+        await self._wait(opened)
+        if error := opened.exception():
+            assert isinstance(error, Exception)
+            raise LinkError(wording.cannot_connect(self._address, self._login, error, admin=self._admin))
+        if self._admin:
+            try:
+                # The one statement that the application port answers by itself.
+                table, _ = await self._send(worker, "select @@version_comment limit 1")
+            except StatementError as refusal:
+                raise LinkError(wording.wrong_server(self._address, "") or str(refusal)) from None
+            if problem := wording.wrong_server(self._address, str(table.rows)):
+                raise LinkError(problem)
+        return worker
+
+    async def _send(self, worker: _Worker, sql: str) -> tuple[Table, int]:
+        answer = worker.submit(lambda: worker.connection.run(sql))
+        await self._wait(answer)
+        error = answer.exception()
+        if error is None:
+            return answer.result()
+        if isinstance(error, DriverError) and _from_server(error.errno or 0):
+            raise StatementError(wording.statement_failed(error.msg or ""), error.errno or 0)
+        raise _Lost(wording.lost(self._address))
+
+    async def _wait(self, future: "asyncio.Future[Any]") -> None:
+        try:
+            if not (await asyncio.wait([future], timeout=self._deadline))[0]:
+                raise asyncio.TimeoutError
+        finally:
+            future.cancel()
+
+    def _discard(self, *, politely: bool = False) -> None:
+        if self._idle:
+            self._idle.cancel()
+        if self._worker:
+            self._worker.stop(politely=politely)
+            self._worker = None
+
+
+def _from_server(code: int) -> bool:
+    """The 2000s are the client's own codes, and so are 3024 and 4031, which it uses for timeouts."""
+    return code >= 1000 and not 2000 <= code < 3000 and code not in (*_FATAL_CODES, 3024, 4031)

@@ -1,0 +1,98 @@
+"""What only a run of snapshots can tell: events, how long a role has lasted, and checks beyond ProxySQL's 100."""
+
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Iterator
+
+from proxydeck.model import catalog, events
+from proxydeck.model.address import Address
+from proxydeck.model.cluster import Cluster, Role
+from proxydeck.model.events import Event
+from proxydeck.model.health import Check
+from proxydeck.model.snapshot import Snapshot
+from proxydeck.observe.proxy import RING
+from proxydeck.observe.rates import Rates
+
+MAX_EVENTS = 2000
+# Shared between the nodes: over five hours of three nodes at the default interval.
+MAX_CHECKS = 12_000
+
+
+class History:
+    """Feed it snapshots in order. Its memory is bounded."""
+
+    def __init__(self) -> None:
+        self.events: deque[Event] = deque(maxlen=MAX_EVENTS)
+        self.checks: dict[Address, deque[Check]] = {}
+        # The checks that the latest update brought, oldest first.
+        self.new_checks: list[Check] = []
+        self.rates = Rates()
+        self.latest: Snapshot | None = None
+        self._since: dict[tuple[int, Address], tuple[Role, float, bool]] = {}
+        self._vacant: dict[int, float] = {}
+
+    def update(self, snapshot: Snapshot) -> list[Event]:
+        """Returns the new events, oldest first."""
+        before, self.latest = self.latest, snapshot
+        found = list(self._take_checks(snapshot, before))
+        if before:
+            found += events.proxy_changes(before, snapshot)
+        for cluster in snapshot.clusters:
+            found += self._take_cluster(cluster, snapshot, before)
+        self.rates.update(snapshot)
+        found.sort(key=lambda event: event.at)
+        self.events.extend(found)
+        return found
+
+    def role_since(self, cluster: Cluster, node: Address) -> tuple[float, bool]:
+        """When the node took its role, and whether that was seen. If not, it has had it at least since then."""
+        return self._since[cluster.definition.writer, node][1:]
+
+    def vacant_since(self, cluster: Cluster) -> float | None:
+        """Since when the cluster has had no usable writer, if it has none."""
+        return self._vacant.get(cluster.definition.writer)
+
+    def _take_checks(self, snapshot: Snapshot, before: Snapshot | None) -> Iterator[Event]:
+        proxy = snapshot.proxy
+        self.new_checks = []
+        if before and before.proxy.table(catalog.CHECKS) is proxy.table(catalog.CHECKS):
+            return
+        homes = {member.address: cluster.definition for cluster in snapshot.clusters for member in cluster.members}
+        for address, checks in proxy.checks.items():
+            kept = self.checks.setdefault(address, deque(maxlen=max(RING, MAX_CHECKS // len(proxy.checks))))
+            last = [kept[-1]] if kept else []
+            fresh = checks[bisect_right(checks, last[0].at, key=lambda check: check.at) :] if last else checks
+            home = homes.get(address)
+            # Without the definition, as for the stats user, the limit on a read-only node's queue is unknown.
+            limit, group = (home.max_behind, home.writer) if home else (2**63, None)
+            yield from events.check_changes([*last, *fresh], limit, proxy.frame.skew, group)
+            kept.extend(fresh)
+            self.new_checks += fresh
+        self.new_checks.sort(key=lambda check: check.at)
+
+    def _take_cluster(self, cluster: Cluster, snapshot: Snapshot, before: Snapshot | None) -> Iterator[Event]:
+        group, at = cluster.definition.writer, snapshot.proxy.frame.at
+        old = before.cluster_on(before.proxy, group) if before else None
+        for member in cluster.members:
+            known = self._since.get((group, member.address))
+            if known is None or known[0] is not member.role:
+                self._since[group, member.address] = member.role, at, old is not None
+
+        # The writers to blame for a gap are those that were in place while it lasted.
+        sitting = [cluster.by_address[a] for a in (old or cluster).writers if a in cluster.by_address]
+        failing = [since for since in map(events.unusable_since, sitting) if since is not None]
+        if sitting and len(failing) == len(sitting):
+            self._vacant.setdefault(group, max(failing) - snapshot.proxy.frame.skew)
+        elif not cluster.writers:
+            self._vacant.setdefault(group, at)
+
+        change = None
+        if old:
+            yield from events.member_changes(old, cluster, at)
+            if change := events.writer_change(old, cluster, at, self._vacant.get(group)):
+                yield change
+        if group in self._vacant and any(events.unusable_since(cluster.by_address[a]) is None for a in cluster.writers):
+            gap = at - self._vacant.pop(group)
+            if change is None:
+                what = f"writer {cluster.writers[0]} is usable again"
+                yield Event(at, "writer", what, f"no usable writer for {gap:.1f} s", group, cluster.writers[0], gap=gap)

@@ -1,0 +1,30 @@
+"""Reading one Galera node."""
+
+from proxydeck.connect.link import Link
+from proxydeck.connect.quoting import row
+from proxydeck.errors import LinkError, StatementError
+from proxydeck.model import node
+from proxydeck.model.address import Address
+from proxydeck.model.frame import NodeFrame
+from proxydeck.model.text import number
+
+# SHOW, because selecting a variable that this kind of server lacks is an error.
+_STATEMENTS = (
+    "SHOW GLOBAL STATUS LIKE 'wsrep%'",
+    f"SHOW GLOBAL VARIABLES WHERE Variable_name IN {row(node.VARIABLES)}",
+)
+_KEPT = frozenset(node.STATUS + node.VARIABLES)
+
+
+async def read_node(link: Link, address: Address, at: float) -> NodeFrame:
+    try:
+        rows = [row for sql in _STATEMENTS for row in (await link.query(sql)).rows]
+    except (LinkError, StatementError) as error:
+        return NodeFrame(address, at, str(error))
+    values = (((row[0] or "").lower(), row[-1] or "") for row in rows)
+    return NodeFrame(address, at, None, {name: value for name, value in values if name in _KEPT})
+
+
+async def last_committed(link: Link) -> int:
+    table = await link.query("SHOW GLOBAL STATUS LIKE 'wsrep_last_committed'")
+    return max((number(row[-1]) for row in table.rows), default=0)

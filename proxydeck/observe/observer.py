@@ -1,0 +1,129 @@
+"""Snapshots of a network of proxies and nodes, one at a time or as a stream."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncGenerator, Callable, Collection, Coroutine, Iterable
+from dataclasses import replace
+from typing import Any
+
+from proxydeck.connect.link import Network
+from proxydeck.connect.wording import LOGIN_REFUSED
+from proxydeck.model.address import Address
+from proxydeck.model.catalog import Layer
+from proxydeck.model.frame import Frame, NodeFrame
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.snapshot import Snapshot
+from proxydeck.observe.node import read_node
+from proxydeck.observe.proxy import ProxyReader
+from proxydeck.observe.readings import Reading
+
+# Seconds before a node that refused the login is asked again. Repeated failures can lock an account.
+_LOGIN_BACKOFF = 30
+# How long a stream waits for the slower servers once a proxy has answered.
+_GRACE = 0.25
+
+
+class Observer:
+    def __init__(self, network: Network, clock: Callable[[], float] = time.time) -> None:
+        self.network = network
+        self.clock = clock
+        # Costly tables to read as well.
+        self.wanted: Collection[Reading] = ()
+        # The writer hostgroups of the clusters whose nodes are read. None is all of them.
+        self.focus: Collection[int] | None = None
+        # Seconds between the snapshots of `watch`.
+        self.interval = 1.0
+        self._readers = [ProxyReader(network.proxy(address), address, clock) for address in network.proxies]
+        self._nodes: dict[Address, NodeFrame] = {}
+        self._running: dict[object, asyncio.Task[object]] = {}
+        self._nudged = asyncio.Event()
+
+    async def read(self, *, whole: bool = True, also: Iterable[Address] = ()) -> Snapshot:
+        """Wait for every server, each to its own deadline. `also` names nodes that no proxy routes to yet."""
+        await self.read_proxies(whole=whole)
+        nodes = list(dict.fromkeys([*self._node_addresses(), *also]))
+        await asyncio.gather(*map(self._read_node, nodes))
+        return self._snapshot(nodes)
+
+    async def read_proxies(self, *, whole: bool = True) -> Snapshot:
+        """Like `read`, but the nodes are as last read."""
+        if whole:
+            self._expire()
+        await asyncio.gather(*(reader.read(self.wanted) for reader in self._readers))
+        return self._snapshot(self._node_addresses())
+
+    def nudge(self, *, whole: bool = False) -> None:
+        """Have `watch` refresh now."""
+        if whole:
+            self._expire()
+        self._nudged.set()
+
+    async def watch(self) -> AsyncGenerator[Snapshot, None]:
+        """A snapshot every interval. A server that is slow to answer is shown as last read, and holds up nothing."""
+        try:
+            if not self._snapshot(()).proxy.frame.at:
+                # The first picture does not wait for the nodes.
+                await self._poll(nodes=())
+                yield self._snapshot(())
+            while True:
+                self._nudged.clear()
+                started, used = time.monotonic(), time.process_time()
+                nodes = self._node_addresses()
+                await self._poll(nodes)
+                yield self._snapshot(nodes)
+                # A fleet too large for the interval is polled less often, and keeps most of a core free.
+                busy = time.process_time() - used
+                pause = max(self.interval - (time.monotonic() - started), 3 * busy if busy > self.interval / 3 else 0)
+                with contextlib.suppress(asyncio.TimeoutError):
+                    await asyncio.wait_for(self._nudged.wait(), pause)
+        finally:
+            for task in self._running.values():
+                task.cancel()
+
+    async def _poll(self, nodes: Iterable[Address]) -> None:
+        """Ask every server that is not still busy with the last question."""
+        for task in [self._running.pop(key) for key, task in list(self._running.items()) if task.done()]:
+            if not task.cancelled():
+                task.result()
+        late = set(self._running.values())
+        proxies = [self._start(reader, lambda r=reader: r.read(self.wanted)) for reader in self._readers]
+        for address in nodes:
+            self._start(address, lambda a=address: self._read_node(a))
+        first = not any(reader.frame.at or reader.frame.error for reader in self._readers)
+        await asyncio.wait(proxies, timeout=None if first else self.interval, return_when=asyncio.FIRST_COMPLETED)
+        if pending := {task for task in self._running.values() if not task.done()} - late:
+            await asyncio.wait(pending, timeout=min(_GRACE, self.interval / 2))
+
+    def _start(self, key: object, read: Callable[..., Coroutine[Any, Any, object]]) -> "asyncio.Task[object]":
+        if key not in self._running:
+            self._running[key] = asyncio.create_task(read())
+        return self._running[key]
+
+    async def _read_node(self, address: Address) -> None:
+        last = self._nodes.get(address)
+        if last and LOGIN_REFUSED in (last.error or "") and self.clock() < last.at + _LOGIN_BACKOFF:
+            return
+        if link := self.network.node(address):
+            self._nodes[address] = await read_node(link, address, self.clock())
+
+    def _expire(self) -> None:
+        for reader in self._readers:
+            reader.expire()
+
+    def _node_addresses(self) -> list[Address]:
+        addresses: dict[Address, None] = {}
+        for proxy in (Proxy(reader.frame) for reader in self._readers):
+            for definition in proxy.definitions():
+                if self.focus is None or definition.writer in self.focus:
+                    for layer in (Layer.RUNTIME, Layer.MEMORY):
+                        addresses.update((row.address, None) for row in proxy.servers_in(definition.hostgroups, layer))
+        return list(addresses)
+
+    def _snapshot(self, nodes: Iterable[Address]) -> Snapshot:
+        known = {address: self._nodes[address] for address in nodes if address in self._nodes}
+        proxies = (
+            frame if frame.at or frame.error else replace(frame, error=f"{frame.address} has not answered yet.")
+            for frame in (reader.frame for reader in self._readers)
+        )
+        return Snapshot(Frame(self.clock(), tuple(proxies), tuple(known.values())))

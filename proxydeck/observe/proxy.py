@@ -1,0 +1,145 @@
+"""Reading one proxy: the fast tables every time, the others when they change or fall due."""
+
+import time
+from collections.abc import Callable, Collection
+from dataclasses import replace
+
+from proxydeck.connect.link import Link
+from proxydeck.errors import LinkError, StatementError
+from proxydeck.model import catalog
+from proxydeck.model.address import Address
+from proxydeck.model.config import OFFLINE_HARD, SHUNNED
+from proxydeck.model.frame import ProxyFrame, Row, Table
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.text import number
+from proxydeck.observe import readings
+from proxydeck.observe.readings import Reading
+from proxydeck.observe.tables import TableStore
+
+# ProxySQL keeps this many checks of each node.
+RING = 100
+# No table on a timer gets more than this share of the proxy's time.
+_DUTY = 1 / 20
+_CLOCK_EVERY = 60
+
+
+class ProxyReader:
+    def __init__(self, link: Link, address: Address, clock: Callable[[], float]) -> None:
+        self._link = link
+        self._clock = clock
+        self._store = TableStore(link)
+        self._due: dict[Reading, float] = {}
+        self._checks = Table()
+        self._checks_read = self._checks_due = self._clock_due = 0.0
+        self.frame = ProxyFrame(address)
+
+    def expire(self) -> None:
+        """Make the next read a whole one."""
+        self._due.clear()
+        self._checks_due = 0.0
+
+    async def read(self, wanted: Collection[Reading] = ()) -> ProxyFrame:
+        try:
+            await self._read(wanted)
+        except (LinkError, StatementError) as error:
+            # It may come back restarted or upgraded.
+            self.expire()
+            self._store.forget_errors()
+            self._clock_due = 0.0
+            self.frame = replace(self.frame, error=str(error))
+        return self.frame
+
+    async def _read(self, wanted: Collection[Reading]) -> None:
+        store = self._store
+        if not self._clock_due:
+            version = await self._link.query("SELECT @@version")
+            self.frame = replace(self.frame, version=next((row[0] or "" for row in version.rows), ""))
+        spare = await self._read_clock()
+        await store.read(readings.POOL)
+        at = self._clock()
+
+        before = set(store.tables.get(catalog.CHECKSUMS, Table()).rows)
+        await store.read(readings.CHECKSUMS)
+        moved = {row[0] for row in store.tables.get(catalog.CHECKSUMS, Table()).rows if row not in before}
+        urgent = [r for r in (*readings.CONFIGURATION, *wanted) if r not in self._due or moved.intersection(r.triggers)]
+        if readings.RUNTIME_SERVERS not in urgent and self._layout_changed():
+            urgent.append(readings.RUNTIME_SERVERS)
+        # With the pool, the checksums and the checks, that makes five statements in a steady refresh.
+        routine = self._most_overdue(readings.CONFIGURATION) if spare else []
+        for reading in dict.fromkeys([*urgent, *routine, *self._most_overdue(wanted)]):
+            self._due[reading] = await self._timed(reading)
+        # Read last, so that the check behind a move is in the same frame as the move.
+        if urgent or at >= self._checks_due:
+            await self._read_checks()
+
+        for reading in set(self._due).difference(readings.CONFIGURATION, wanted):
+            del self._due[reading]
+        unwanted = set(catalog.ON_REQUEST).difference(name for reading in wanted for name, _ in reading.selects)
+        for name in unwanted:
+            store.tables.pop(name, None)
+        tables = dict(store.tables)
+        if catalog.CHECKS in tables:
+            tables[catalog.CHECKS] = self._checks
+        self.frame = replace(self.frame, at=at, error=None, tables=tables, unavailable=store.unavailable)
+
+    async def _read_clock(self) -> bool:
+        """True if it was not due."""
+        sent = self._clock()
+        if sent < self._clock_due:
+            return True
+        answer = await self._link.query(readings.CLOCK)
+        skew = float(answer.rows[0][0] or sent) - (sent + self._clock()) / 2
+        self.frame = replace(self.frame, skew=round(skew, 3))
+        self._clock_due = sent + _CLOCK_EVERY
+        return False
+
+    def _most_overdue(self, candidates: Collection[Reading]) -> list[Reading]:
+        now = self._clock()
+        due = [reading for reading in candidates if self._due.get(reading, 0.0) <= now]
+        return sorted(due, key=lambda reading: self._due.get(reading, 0.0))[:1]
+
+    async def _timed(self, reading: Reading) -> float:
+        """Read, and return when to do so again."""
+        started = time.monotonic()
+        await self._store.read(reading)
+        return self._clock() + max(reading.every, (time.monotonic() - started) / _DUTY)
+
+    def _layout_changed(self) -> bool:
+        """No checksum tells ONLINE from SHUNNED, but the pool does."""
+        proxy = Proxy(replace(self.frame, tables=self._store.tables))
+        if proxy.why_not(catalog.POOL) or proxy.why_not("runtime_mysql_servers"):
+            return False
+        live = {row.key: SHUNNED if row.status.startswith(SHUNNED) else row.status for row in proxy.pool}
+        known = {row.key: row.status for row in proxy.servers() if not row.removed}
+        return known != {key: status for key, status in live.items() if status != OFFLINE_HARD}
+
+    async def _read_checks(self) -> None:
+        proxy = Proxy(replace(self.frame, tables=self._store.tables))
+        now = self._clock() + self.frame.skew
+        # A check is logged when it ends, under the time when it began.
+        since = min(self._checks_read, now) - 2 * proxy.check_timeout - 2 if self._checks_read else 0
+        due = await self._timed(readings.checks(since))
+        self._checks_due = min(due, self._clock() + proxy.check_interval)
+        if fresh := self._store.tables.get(catalog.CHECKS):
+            self._checks = _merged(self._checks, fresh)
+            self._checks_read = now
+
+
+def _merged(old: Table, fresh: Table) -> Table:
+    """The latest RING checks of each node. The same object as `old` if nothing is new."""
+    if old.columns != fresh.columns:
+        old = Table(fresh.columns)
+    if not {"hostname", "port", "time_start_us"}.issubset(fresh.columns):
+        return fresh
+    new = set(fresh.rows).difference(old.rows)
+    if not new:
+        return old
+    host, port, start = map(fresh.columns.index, ("hostname", "port", "time_start_us"))
+    counts: dict[Row, int] = {}
+    kept = []
+    for row in reversed([*old.rows, *sorted(new, key=lambda row: number(row[start]))]):
+        node = row[host], row[port]
+        counts[node] = counts.get(node, 0) + 1
+        if counts[node] <= RING:
+            kept.append(row)
+    return Table(fresh.columns, tuple(reversed(kept)))

@@ -1,0 +1,67 @@
+"""A proxy's tables as last read. One that cannot be read is set aside with the reason, and the rest go on."""
+
+from proxydeck.connect.link import Link
+from proxydeck.errors import StatementError
+from proxydeck.model.frame import Row, Table
+from proxydeck.model.secrets import mask
+from proxydeck.observe.readings import Reading
+
+_ABSENT = "no such table"
+
+
+class TableStore:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self.tables: dict[str, Table] = {}
+        self._errors: dict[str, str] = {}
+
+    @property
+    def unavailable(self) -> dict[str, str]:
+        stats_only = _ABSENT in self._errors.get("runtime_mysql_servers", "")
+        reason = "it needs an admin login, and this one sees only statistics" if stats_only else None
+        return {
+            name: (reason or f"this ProxySQL has no table {name}") if _ABSENT in error else error
+            for name, error in self._errors.items()
+        }
+
+    def forget_errors(self) -> None:
+        self._errors.clear()
+
+    async def read(self, reading: Reading) -> None:
+        selects = {name: sql for name, sql in reading.selects if _ABSENT not in self._errors.get(name, "")}
+        known = {name: sql for name, sql in selects.items() if name in self.tables}
+        if len(known) > 1 and await self._read_together(known):
+            selects = {name: sql for name, sql in selects.items() if name not in known}
+        for name, sql in selects.items():
+            try:
+                self._keep(name, await self._link.query(sql))
+            except StatementError as error:
+                self.tables.pop(name, None)
+                self._errors[name] = str(error)
+
+    async def _read_together(self, selects: dict[str, str]) -> bool:
+        """False if that fails, as it does when an upgrade has changed a table."""
+        columns = [self.tables[name].columns for name in selects]
+        width = max(map(len, columns))
+        parts = (
+            f"SELECT {index}, *{', NULL' * (width - len(columns[index]))} FROM ({sql})"
+            for index, sql in enumerate(selects.values())
+        )
+        try:
+            answer = await self._link.query(" UNION ALL ".join(parts))
+        except StatementError:
+            return False
+        rows: list[list[Row]] = [[] for _ in selects]
+        for row in answer.rows:
+            index = int(row[0] or 0)
+            rows[index].append(row[1 : 1 + len(columns[index])])
+        for name, names, own in zip(selects, columns, rows, strict=True):
+            self._keep(name, Table(names, tuple(own)))
+        return True
+
+    def _keep(self, name: str, table: Table) -> None:
+        table = mask(name, table)
+        self._errors.pop(name, None)
+        # An unchanged table stays the same object, along with all that was parsed from it.
+        if self.tables.get(name) != table:
+            self.tables[name] = table
