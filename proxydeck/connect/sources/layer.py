@@ -1,6 +1,5 @@
 """What one source says: checked values, each with its origin."""
 
-import difflib
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -48,6 +47,8 @@ def checked(origin: str, read: Callable[..., T], *raw: object) -> T:
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
+    import difflib
+
     choices = sorted(known)
     close = difflib.get_close_matches(word, choices, n=1)
     return f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(choices)}."
@@ -61,6 +62,11 @@ def text(raw: object) -> str:
     if not raw.strip().isprintable():
         raise InputError("the value holds an invisible character, or is not UTF-8. Type it again, and save as UTF-8.")
     return raw.strip()
+
+
+def label(raw: object) -> str:
+    """Emoji are joined by an invisible character, which terminals measure differently. Their parts are kept."""
+    return text(raw.replace("\u200d", "") if isinstance(raw, str) else raw)
 
 
 def words(raw: object) -> tuple[str, ...]:
@@ -140,7 +146,7 @@ PARSERS: dict[str, Callable[[object], object]] = {
     "connect_timeout": seconds,
     "members": switch,
     "read_only": switch,
-    "label": text,
+    "label": label,
     "theme": text,
     "refresh": seconds,
     "silence": lambda raw: frozenset(code.lower() for code in words(raw)),

@@ -18,7 +18,7 @@ def read_login_path(path: Path, name: str, remarks: Remarks) -> list[Layer]:
         text = _decrypt(read_bytes(path))
     except ValueError:
         raise InputError(f"{path} is damaged or is not a login file. Make it again with mysql_config_editor.") from None
-    entries = list(parse(text, path))
+    entries = list(parse(text, path, comments=False))
     names = {entry.group for entry in entries}
     group = name.strip().lower()
     if group not in names:

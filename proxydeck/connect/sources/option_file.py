@@ -49,8 +49,8 @@ class Entry:
         return re.sub(r"\\(.)", lambda match: ESCAPES.get(match[1], match[0]), text)
 
 
-def parse(text: str, path: Path, parents: tuple[str, ...] = ()) -> Iterator[Entry]:
-    """Every option in order, with those of included files in their place."""
+def parse(text: str, path: Path, parents: tuple[str, ...] = (), *, comments: bool = True) -> Iterator[Entry]:
+    """Every option in order, with those of included files in their place. A login file has no `comments`."""
     group = None
     for number, line in enumerate(map(str.strip, text.split("\n")), 1):
         where = f"{path}:{number}"
@@ -65,11 +65,11 @@ def parse(text: str, path: Path, parents: tuple[str, ...] = ()) -> Iterator[Entr
         elif group is None:
             raise InputError(f"{where}: this line comes before any group. Put [client] or [proxydeck] above it.")
         else:
-            yield _entry(line, path, number, group)
+            yield _entry(line, path, number, group, comments)
 
 
-def _entry(line: str, path: Path, number: int, group: str) -> Entry:
-    kept = next(BEFORE_COMMENT.finditer(line))[0]
+def _entry(line: str, path: Path, number: int, group: str, comments: bool) -> Entry:
+    kept = next(BEFORE_COMMENT.finditer(line))[0] if comments else line
     name, equals, written = kept.partition("=")
     name = name.strip().lower().removeprefix("--").replace("-", "_")
     cut = kept != line and not kept[-1].isspace() and kept[-1] not in "'\""

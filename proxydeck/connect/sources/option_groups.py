@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from proxydeck.connect.settings import NODE_PORT, SslMode
 from proxydeck.connect.sources.files import Remarks
 from proxydeck.connect.sources.layer import LOGIN_KEYS, PARSERS, Layer, Value, checked, suggest, switch
-from proxydeck.connect.sources.merge import ADDRESS_KEYS, canonical, merge
+from proxydeck.connect.sources.merge import ADDRESS_KEYS, canonical, merge, problems
 from proxydeck.connect.sources.option_file import Entry
 from proxydeck.connect.sources.passwords import Prompt
 from proxydeck.errors import InputError
@@ -117,15 +117,21 @@ def borrow_login(client: Layer, stronger: Sequence[Layer], remarks: Remarks) -> 
     values, login = merge(stronger), client.only(*LOGIN_KEYS)
     if _suits_proxy(client, values):
         return login
-    anywhere = not client.only("host", "socket") and client.value("port", NODE_PORT) == NODE_PORT
-    unasked = anywhere and client.value("user") != "root" and isinstance(client.value("password"), str)
-    if values.value("node_user") == client.value("user") or (unasked and not values.only("node_user", "node_password")):
+    if values.value("node_user") == client.value("user") or _suits_nodes(client, values):
         return Layer({f"node_{key}": found for key, found in login.items()})
     remarks.notes.append(
         f"{client['user'].origin} is not used: it looks like a login for the database. "
         f"To use it on the nodes, add --node-user {client.value('user')}."
     )
     return Layer()
+
+
+def _suits_nodes(client: Layer, values: Layer) -> bool:
+    """Nobody asked for this login, so it must be one that works anywhere, with no question and no error."""
+    if values.only("node_user", "node_password") or client.only("host", "socket") or problems(merge([client])):
+        return False
+    written = isinstance(client.value("password"), str)
+    return written and client.value("user") != "root" and client.value("port", NODE_PORT) == NODE_PORT
 
 
 def _suits_proxy(client: Layer, values: Layer) -> bool:

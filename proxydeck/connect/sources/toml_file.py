@@ -8,20 +8,19 @@ from typing import Any
 from proxydeck.connect.sources.files import CURLY_QUOTES, read_text
 from proxydeck.errors import InputError
 
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
-
 NAME = r"""(?:[\w-]+|"[^"]*"|'[^']*')"""
 DOTTED = rf"{NAME}(?:\s*\.\s*{NAME})*"
 
 
 class TomlFile:
     def __init__(self, path: Path) -> None:
+        if sys.version_info >= (3, 11):
+            import tomllib
+        else:
+            import tomli as tomllib
+
         self.path = path
-        # Indentation copied from a web page is often made of no-break spaces.
-        self._lines = [re.sub(r"^[\xa0 \t]+", " ", line) for line in read_text(path).split("\n")]
+        self._lines = [_plain_spaces(line) for line in read_text(path).split("\n")]
         try:
             self.table: dict[str, Any] = tomllib.loads("\n".join(self._lines))
         except tomllib.TOMLDecodeError as error:
@@ -60,6 +59,11 @@ class TomlFile:
         elif "\\" in self._lines[number - 1]:
             hint = "Put text with a backslash in single quotes."
         return InputError(f"{self.path}:{number}: not valid TOML ({cause or message}). {hint}")
+
+
+def _plain_spaces(line: str) -> str:
+    """Text copied from a web page has no-break spaces. Outside quotes they are meant as spaces."""
+    return re.sub(r"""('[^']*'|"(?:\\.|[^"\\])*")|\xa0""", lambda found: found[1] or " ", line)
 
 
 def _split(dotted: str) -> tuple[str, ...]:
