@@ -1,5 +1,7 @@
 """Real servers for the tests: three Galera nodes, and in front of them ProxySQL or the sandbox over the wire.
 
+Most tests need none of this: `simulate()` builds the same cluster in process (see simulated.py).
+
 Fixtures (tests/conftest.py); each test gets healthy nodes and a settled proxy, whatever the last one did:
 
     lab        runs the test twice: on the sandbox over the wire, and on a real ProxySQL if there is one
@@ -48,12 +50,13 @@ MONITOR, APP and DBA on the nodes, and ADMIN, LOCAL_ADMIN and STATS on the proxi
 
 from tests.lab.accounts import ADMIN, APP, DBA, LOCAL_ADMIN, MONITOR, PASSWORDS, STATS
 from tests.lab.client import Client, SqlError
+from tests.lab.config import BACKUP, OFFLINE, READER, WRITER
 from tests.lab.lab import Lab, run
-from tests.lab.proxy import BACKUP, OFFLINE, READER, WRITER
 from tests.lab.relay import Relay
+from tests.lab.simulated import Clock, Simulation, simulate
 from tests.lab.waiting import async_wait_until, wait_until
 
 __all__ = [
     "ADMIN", "APP", "BACKUP", "DBA", "LOCAL_ADMIN", "MONITOR", "OFFLINE", "PASSWORDS", "READER", "STATS", "WRITER",
-    "Client", "Lab", "Relay", "SqlError", "async_wait_until", "run", "wait_until",
+    "Client", "Clock", "Lab", "Relay", "Simulation", "SqlError", "async_wait_until", "run", "simulate", "wait_until",
 ]  # fmt: skip

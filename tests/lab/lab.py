@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from proxydeck.connect.settings import Settings
+from tests.lab import config
 from tests.lab.accounts import ADMIN, APP, DBA
 from tests.lab.client import Client
 from tests.lab.proxy import Proxy
@@ -109,7 +110,7 @@ class Lab:
         self._second.configure(self.nodes, **self._options)
         if clustered:
             for proxy in self.proxies:
-                proxy.join(self.proxies)
+                proxy.sql(*config.members(self.proxies))
             wait_until(self._in_sync, what="the proxies to agree")
         return self._second
 

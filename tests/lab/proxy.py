@@ -6,20 +6,19 @@ import shutil
 import sys
 
 from proxydeck.model.address import Address
-from tests.lab.accounts import ADMIN, APP, LOCAL_ADMIN, MONITOR, STATS
+from tests.lab import config
+from tests.lab.accounts import ADMIN
 from tests.lab.client import Client, SqlError, listens
+from tests.lab.config import BACKUP, MODULES, READER, WRITER, default_weights, load_and_save, set_variables
 from tests.lab.host import ROOT, Child, Server, find_program
 from tests.lab.waiting import wait_until
 
 ADMIN_PORT, CLIENT_PORT = 16032, 16033
-WRITER, READER, BACKUP, OFFLINE = 100, 101, 102, 9101
-WEIGHTS = (1000, 900, 800)
 TABLES = (
     *("mysql_servers", "mysql_galera_hostgroups", "mysql_replication_hostgroups", "mysql_hostgroup_attributes"),
     *("mysql_group_replication_hostgroups", "mysql_users", "mysql_query_rules", "mysql_query_rules_fast_routing"),
     *("scheduler", "proxysql_servers"),
 )
-MODULES = ("PROXYSQL SERVERS", "SCHEDULER", "MYSQL USERS", "MYSQL QUERY RULES", "MYSQL SERVERS", "MYSQL VARIABLES")
 VARIABLES = "SELECT * FROM global_variables UNION SELECT * FROM runtime_global_variables"
 BAD_CHECKS = """SELECT 1 FROM mysql_server_galera_log WHERE error IS NOT NULL OR wsrep_local_state <> 4
     OR primary_partition = 'NO' OR 'YES' IN (read_only, wsrep_desync, wsrep_reject_queries) LIMIT 1"""
@@ -32,14 +31,6 @@ def proxysql_binary():
         raise RuntimeError(f"PROXYSQL_BIN is {named}, which is not a program.")
     found = find_program(named or "proxysql")
     return found and os.path.abspath(found)
-
-
-def _set(variables):
-    return [f"UPDATE global_variables SET variable_value='{v}' WHERE variable_name='{k}'" for k, v in variables.items()]
-
-
-def _load_and_save(modules):
-    return [f"{verb} {module} TO {to}" for module in modules for verb, to in (("LOAD", "RUNTIME"), ("SAVE", "DISK"))]
 
 
 class Proxy(Server):
@@ -72,19 +63,17 @@ class Proxy(Server):
 
     def layout(self):
         """The runtime rows as (hostgroup, "host:port", status, weight), in order."""
-        rows = self.sql("SELECT hostgroup_id, hostname, port, status, weight FROM runtime_mysql_servers")
-        return sorted((int(group), f"{host}:{port}", status, int(weight)) for group, host, port, status, weight in rows)
+        return config.layout(self)
 
     def online(self, hostgroup):
-        return [node for group, node, status, _ in self.layout() if (group, status) == (hostgroup, "ONLINE")]
+        return config.online(self, hostgroup)
 
     def writers(self):
         return self.online(WRITER)
 
     def _command(self):
         admin = {
-            "admin_credentials": ";".join(f"{login.user}:{login.password}" for login in (LOCAL_ADMIN, ADMIN)),
-            "stats_credentials": f"{STATS.user}:{STATS.password}",
+            **{name.removeprefix("admin-"): value for name, value in config.CREDENTIALS.items()},
             "cluster_username": ADMIN.user,
             "cluster_password": ADMIN.password,
             "mysql_ifaces": f"{self.address};{self.socket}",
@@ -94,15 +83,15 @@ class Proxy(Server):
             variables = {f"admin-{name}": value for name, value in admin.items()}
             traffic = ["--traffic"] if self._simulate_traffic else []
             return [sys.executable, "-m", "tests.lab.wire", self.folder, json.dumps(variables), *traffic]
-        config = self.folder / "proxysql.cnf"
+        path = self.folder / "proxysql.cnf"
         sections = {"admin_variables": admin, "mysql_variables": mysql}
-        config.write_text(
+        path.write_text(
             "".join(
                 f"{section}={{ {' '.join(f'{name}={json.dumps(value)}' for name, value in values.items())} }}\n"
                 for section, values in sections.items()
             )
         )
-        return [self._binary, "--foreground", "--no-version-check", "-c", config, "-D", self.folder]
+        return [self._binary, "--foreground", "--no-version-check", "-c", path, "-D", self.folder]
 
     def start(self):
         """Start from what is saved on the proxy's disk."""
@@ -138,8 +127,8 @@ class Proxy(Server):
         self.sql(
             "DROP TABLE IF EXISTS proxydeck_claim",
             *(f"DELETE FROM {table}" for table in TABLES),
-            *_set({name: self._usual[name] for name in self._changed()}),
-            *_load_and_save(MODULES),
+            *set_variables({name: self._usual[name] for name in self._changed()}),
+            *load_and_save(MODULES),
             "SAVE ADMIN VARIABLES TO DISK",
             # Reading this table purges the removed rows, whose old weights could otherwise come back.
             "SELECT 1 FROM runtime_mysql_servers",
@@ -151,38 +140,24 @@ class Proxy(Server):
     def _changed(self):
         return [name for name, value in self.sql(VARIABLES) if value != self._usual[name]]
 
-    def configure(self, nodes, weights=WEIGHTS, reader_mode=2, max_writers=1, interval_ms=500, variables=None):
+    def configure(self, nodes, weights=None, reader_mode=2, max_writers=1, interval_ms=500, variables=None):
         """A sound set-up with every node in the writer hostgroup, loaded, saved and settled."""
         self.clear()
-        servers = [f"({WRITER}, '{n.host}', {n.port}, {weight})" for n, weight in zip(nodes, weights, strict=True)]
-        variables = {
-            "mysql-monitor_username": MONITOR.user,
-            "mysql-monitor_password": MONITOR.password,
-            "mysql-monitor_galera_healthcheck_interval": interval_ms,
-            # Three failed pings stop the Galera checks, so pings must stay the slower of the two.
-            "mysql-monitor_ping_interval": min(8000, 4 * interval_ms),
-            "mysql-server_version": _version(nodes),
-            **(variables or {}),
-        }
+        weights = weights or default_weights(len(nodes))
+        variables = config.monitoring(interval_ms, _version(nodes)) | (variables or {})
         admin = ["ADMIN VARIABLES"] if any(name.startswith("admin-") for name in variables) else []
         self.sql(
-            *_set(variables),
-            *_load_and_save(["MYSQL VARIABLES"]),
-            f"INSERT INTO mysql_servers (hostgroup_id, hostname, port, weight) VALUES {', '.join(servers)}",
-            "INSERT INTO mysql_galera_hostgroups VALUES "
-            f"({WRITER}, {BACKUP}, {READER}, {OFFLINE}, 1, {max_writers}, {reader_mode}, 100, '')",
-            "INSERT INTO mysql_users (username, password, default_hostgroup) VALUES "
-            f"('{APP.user}', '{APP.password}', {WRITER})",
-            "INSERT INTO mysql_query_rules (rule_id, active, match_digest, destination_hostgroup, apply) VALUES "
-            f"(1, 1, '^SELECT.*FOR UPDATE', {WRITER}, 1), (2, 1, '^SELECT', {READER if reader_mode else WRITER}, 1)",
-            *_load_and_save([*MODULES, *admin]),
+            *set_variables(variables),
+            "LOAD MYSQL VARIABLES TO RUNTIME",
+            *config.cluster(nodes, 0, weights, reader_mode, max_writers),
+            *load_and_save([*MODULES, *admin]),
         )
         self._configured = self.sql(VARIABLES)
         self._settle(nodes, weights, reader_mode, max_writers)
 
     def _settle(self, nodes, weights, reader_mode, max_writers):
         """Wait for the layout of healthy nodes or, if some are not, for enough checks to have placed them."""
-        ranked = [str(node) for _, _, node in sorted(zip(weights, map(str, nodes), nodes, strict=True), reverse=True)]
+        ranked = [node for _, node in sorted(zip(weights, map(str, nodes), strict=True), reverse=True)]
         writers, standbys = ranked[:max_writers], ranked[max_writers:]
         groups = {WRITER: writers, BACKUP: standbys, READER: ([], ranked, standbys)[reader_mode]}
         expected = {(group, node) for group, members in groups.items() for node in members}
@@ -199,11 +174,6 @@ class Proxy(Server):
                 return (len(checks) == len(nodes) and placed == expected) or max(checks, default=0) > 4
 
             wait_until(settled, 60, "the monitor to place the nodes")
-
-    def join(self, members):
-        """Become a member of a ProxySQL Cluster."""
-        values = ", ".join(f"('{member.host}', {member.port})" for member in members)
-        self.sql(f"REPLACE INTO proxysql_servers (hostname, port) VALUES {values}", *_load_and_save(MODULES[:1]))
 
     def close(self):
         self.kill()

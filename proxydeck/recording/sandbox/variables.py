@@ -1,0 +1,83 @@
+"""ProxySQL's variables: the defaults of those that matter to a Galera set-up, and which values a LOAD takes."""
+
+import re
+
+_WEEK_MS = 7 * 24 * 3600 * 1000
+
+# The default, the lowest and the highest value.
+_NUMBERS = {
+    "admin-cluster_check_interval_ms": (1000, 10, 300_000),
+    "admin-cluster_mysql_servers_diffs_before_sync": (3, 0, 1000),
+    "admin-cluster_mysql_servers_sync_algorithm": (1, 1, 3),
+    "admin-refresh_interval": (2000, 101, 99_999),
+    "mysql-connect_retries_on_failure": (10, 0, 1000),
+    "mysql-connect_timeout_server": (1000, 10, 120_000),
+    "mysql-connect_timeout_server_max": (10_000, 10, 3_600_000),
+    "mysql-default_query_timeout": (86_400_000, 1000, 1_728_000_000),
+    "mysql-free_connections_pct": (10, 0, 100),
+    "mysql-max_allowed_packet": (67_108_864, 8192, 1_073_741_824),
+    "mysql-max_connections": (10_000, 1, 1_000_000),
+    "mysql-max_transaction_time": (14_400_000, 1000, 1_728_000_000),
+    "mysql-monitor_connect_interval": (120_000, 100, _WEEK_MS),
+    "mysql-monitor_connect_timeout": (600, 100, 600_000),
+    "mysql-monitor_galera_healthcheck_interval": (5000, 50, _WEEK_MS),
+    "mysql-monitor_galera_healthcheck_max_timeout_count": (3, 1, 10),
+    "mysql-monitor_galera_healthcheck_timeout": (800, 50, 600_000),
+    "mysql-monitor_history": (7_200_000, 1000, _WEEK_MS),
+    "mysql-monitor_ping_interval": (8000, 100, _WEEK_MS),
+    "mysql-monitor_ping_max_failures": (3, 1, 1_000_000),
+    "mysql-monitor_ping_timeout": (1000, 100, 600_000),
+    "mysql-query_retries_on_failure": (1, 0, 1000),
+    "mysql-shun_on_failures": (5, 0, 10_000_000),
+    "mysql-shun_recovery_time_sec": (10, 0, 31_536_000),
+    "mysql-wait_timeout": (28_800_000, 0, 1_728_000_000),
+}
+DEFAULTS = {
+    **{name: str(default) for name, (default, _, _) in _NUMBERS.items()},
+    "admin-admin_credentials": "admin:admin",
+    "admin-checksum_mysql_servers": "true",
+    "admin-cluster_mysql_servers_save_to_disk": "true",
+    "admin-cluster_password": "",
+    "admin-cluster_username": "",
+    "admin-mysql_ifaces": "0.0.0.0:6032",
+    "admin-read_only": "false",
+    "admin-stats_credentials": "stats:stats",
+    "mysql-default_charset": "utf8",
+    "mysql-default_collation_connection": "utf8_general_ci",
+    "mysql-have_ssl": "true",
+    "mysql-monitor_enabled": "true",
+    "mysql-monitor_password": "monitor",
+    "mysql-monitor_username": "monitor",
+    "mysql-monitor_writer_is_also_reader": "true",
+    "mysql-multiplexing": "true",
+    "mysql-query_digests": "true",
+    "mysql-server_version": "8.0.11",
+}
+_BOOLEANS = {"true": "true", "1": "true", "false": "false", "0": "false"}
+_FIXED = ("admin-version", "mysql-interfaces", "mysql-threads")
+_NEVER_EMPTY = ("admin-admin_credentials", "mysql-monitor_username", "mysql-server_version")
+_TEXT = re.compile(r"(username|password|credentials|version)$")
+
+
+def loaded(name: str, value: str, current: str) -> str:
+    """What runtime holds after a LOAD of `value`. ProxySQL keeps `current` in place of a bad one, and says nothing."""
+    if name in _FIXED or (name in _NEVER_EMPTY and not value):
+        return current
+    if _TEXT.search(name):
+        return value
+    if current in ("true", "false"):
+        return _BOOLEANS.get(value.lower(), current)
+    if name in _NUMBERS:
+        # Like C's atoi: "12abc" is 12 and "abc" is 0.
+        digits = re.match(r"\s*[-+]?[0-9]{1,18}", value)
+        wanted = int(digits[0]) if digits else 0
+        _, low, high = _NUMBERS[name]
+        return str(wanted) if low <= wanted <= high else current
+    if re.fullmatch(r"[0-9]+", current):
+        return str(int(value)) if re.fullmatch(r"[0-9]{1,18}", value) else current
+    return value
+
+
+def setting(variables: dict[str, str], name: str) -> int:
+    """A numeric variable. A recording may lack it, or hold what no ProxySQL would."""
+    return int(loaded(name, variables.get(name, DEFAULTS[name]), DEFAULTS[name]))
