@@ -1,4 +1,4 @@
-"""A healthy cluster in the in-process sandbox: no server, no socket, and a few milliseconds to build.
+"""A healthy cluster in the in-process sandbox: no server and no socket.
 
     sim = simulate()                        # a Sandbox, and so a Network
     db1, db2, db3 = sim.nodes               # SimNode: db1:3306 and so on, named db1 and so on

@@ -44,27 +44,31 @@ class Layers:
 
     def copy(self, module: Module, source: Layer, target: Layer) -> None:
         if module.prefix:
-            self._copy_variables(module.prefix, source, target)
+            values = {name: value for name, value in self._variables(source).items() if name.startswith(module.prefix)}
+            self._put_variables(target, self._take_variables(values) if target is Layer.RUNTIME else values)
+        elif module is catalog.USERS and source is Layer.RUNTIME:
+            # Users that runtime lacks are not deleted but switched off.
+            self._store.fill("mysql_users", ({**row, "active": 0} for row in self._store.read("mysql_users").records()))
+            self._store.put("mysql_users", self._store.read("runtime_mysql_users").records())
         else:
             if module is catalog.SERVERS and source is Layer.RUNTIME:
                 self.write_servers()
             for table in module.tables:
-                rows = self._store.read(source.value + table).records()
                 change = _CHANGES.get((table, source, target), iter)
-                self._store.fill(target.value + table, change(rows))
+                self._store.fill(target.value + table, change(self._store.read(source.value + table).records()))
         if target is Layer.RUNTIME:
             self._loaded(module)
 
-    def _copy_variables(self, prefix: str, source: Layer, target: Layer) -> None:
-        values = {name: value for name, value in self._variables(source).items() if name.startswith(prefix)}
-        if target is Layer.RUNTIME:
-            for name in values.keys() - self.variables.keys():
+    def _take_variables(self, values: dict[str, str]) -> dict[str, str]:
+        """An unknown name is deleted from memory, and a bad value is reset there. Neither is an error."""
+        for name, value in values.items():
+            if name not in self.variables:
                 self._store.delete("global_variables", "variable_name = ?", name)
-            known = {name: value for name, value in values.items() if name in self.variables}
-            values = {name: variables.loaded(name, value, self.variables[name]) for name, value in known.items()}
-            self._put_variables(Layer.MEMORY, values)
-            self.variables.update(values)
-        self._put_variables(target, values)
+            elif (taken := variables.loaded(name, value, self.variables[name])) is None:
+                self._put_variables(Layer.MEMORY, {name: self.variables[name]})
+            else:
+                self.variables[name] = taken
+        return {name: self.variables[name] for name in values if name in self.variables}
 
     def _loaded(self, module: Module) -> None:
         if module is catalog.SERVERS:
@@ -133,7 +137,7 @@ def _rules_loaded(rows: Iterable[Record]) -> Iterator[Record]:
     for row in rows:
         if row["active"] == "1":
             words = (row["re_modifiers"] or "").upper().split(",")
-            yield {**row, "re_modifiers": ",".join(word for word in ("CASELESS", "GLOBAL") if word in words) or None}
+            yield {**row, "re_modifiers": ",".join(word for word in ("CASELESS", "GLOBAL") if word in words)}
 
 
 _CHANGES: dict[tuple[str, Layer, Layer], Callable[[list[Record]], Iterator[Record]]] = {

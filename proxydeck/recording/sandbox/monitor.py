@@ -31,7 +31,6 @@ class Monitor:
         self._layers = layers
         self._probe = probe
         self._checks = read_checks(store.read(catalog.CHECKS))
-        self._failed_pings: dict[Address, int] = {}
         self._seen = {definition.writer for definition in layers.definitions}
         self._ping_due = self._connect_due = now
         # Nodes that this proxy alone cannot check, each with the error. At first, those that the recording shows so.
@@ -40,6 +39,9 @@ class Monitor:
         # The rounds go on in the phase that the recording shows.
         last = min(now, max((checks[-1].at for checks in self._checks.values()), default=now))
         self.due = now + self.interval - (now - last) % self.interval
+        # A failing node whose checks have stopped is one that has failed its pings.
+        given_up = (node for node in self.cut_off if self._checks[node][-1].at < last - 2 * self.interval)
+        self._failed_pings = dict.fromkeys(given_up, self._setting("ping_max_failures"))
 
     @property
     def interval(self) -> float:

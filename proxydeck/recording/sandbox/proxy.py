@@ -41,7 +41,7 @@ class SimProxy:
         for name in TABLES:
             if name in frame.tables:
                 self.store.adopt(name, _shifted(frame.tables[name], shift))
-            elif "no such table" in frame.unavailable.get(name, ""):
+            elif name in frame.unavailable:
                 self.store.drop(name)
         self._begin()
         if not frame.tables:

@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 from proxydeck.errors import StatementError
 from proxydeck.model.frame import Cell, Table
-from proxydeck.recording.sandbox.schema import TABLES
+from proxydeck.recording.sandbox.schema import STATS, TABLES
 
 Values = Mapping[str, str | int | None]
 _COLUMN = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
+_DDL = re.compile(r"(CREATE|ALTER|DROP)\s", re.IGNORECASE)
 
 
 class Answer(NamedTuple):
@@ -35,6 +36,7 @@ class Store:
 
     def __init__(self, disk: str = ":memory:") -> None:
         self._shared = f"file:sandbox-{uuid.uuid4().hex}-{{}}?mode=memory&cache=shared"
+        self._columns: dict[str, list[str]] = {}
         self._admin = self._open(":memory:", "stats", "monitor")
         self._admin.execute("ATTACH ? AS disk", (disk,))
         self._admin.execute("PRAGMA disk.synchronous = OFF")
@@ -70,6 +72,8 @@ class Store:
         """A client's statement."""
         connection = self._stats if stats_user else self._admin
         locked = read_only or stats_user
+        if _DDL.search(sql):
+            self._columns.clear()
         try:
             if locked:
                 connection.execute("PRAGMA query_only = ON")
@@ -81,8 +85,11 @@ class Store:
                 connection.execute("PRAGMA query_only = OFF")
 
     def columns(self, name: str) -> list[str]:
-        database, table = TABLES[name][0].split(".")
-        return [row[1].decode() for row in self._admin.execute(f"PRAGMA {database}.table_info({table})")]
+        if name not in self._columns:
+            database, table = TABLES[name][0].split(".")
+            described = self._admin.execute(f"PRAGMA {database}.table_info({table})")
+            self._columns[name] = [row[1].decode() for row in described]
+        return self._columns[name]
 
     def read(self, name: str, clause: str = "") -> Table:
         if not self.columns(name):
@@ -110,15 +117,17 @@ class Store:
         self.put(name, rows)
 
     def adopt(self, name: str, table: Table) -> None:
-        """Take a recorded table, with any columns that its version of ProxySQL adds."""
+        """Take a recorded table, with any configuration columns that its version of ProxySQL adds."""
         known = {column.lower() for column in self.columns(name)}
-        for column in table.columns:
+        for column in table.columns if name not in STATS else ():
             if column.lower() not in known and _COLUMN.fullmatch(column):
                 self._admin.execute(f'ALTER TABLE {TABLES[name][0]} ADD COLUMN "{column}" VARCHAR')
+                self._columns.pop(name, None)
         self.fill(name, table.records())
 
     def drop(self, name: str) -> None:
         self._admin.execute(f"DROP TABLE {TABLES[name][0]}")
+        self._columns.pop(name, None)
 
     def drop_clients_tables(self) -> None:
         """Tables that clients created in memory do not outlive the process."""

@@ -59,25 +59,25 @@ _NEVER_EMPTY = ("admin-admin_credentials", "mysql-monitor_username", "mysql-serv
 _TEXT = re.compile(r"(username|password|credentials|version)$")
 
 
-def loaded(name: str, value: str, current: str) -> str:
-    """What runtime holds after a LOAD of `value`. ProxySQL keeps `current` in place of a bad one, and says nothing."""
+def loaded(name: str, value: str, current: str) -> str | None:
+    """What runtime holds after a LOAD of `value`, or None if it is refused. `current` tells the variable's type."""
     if name in _FIXED or (name in _NEVER_EMPTY and not value):
-        return current
+        return None
     if _TEXT.search(name):
         return value
     if current in ("true", "false"):
-        return _BOOLEANS.get(value.lower(), current)
+        return _BOOLEANS.get(value.lower())
     if name in _NUMBERS:
         # Like C's atoi: "12abc" is 12 and "abc" is 0.
         digits = re.match(r"\s*[-+]?[0-9]{1,18}", value)
         wanted = int(digits[0]) if digits else 0
         _, low, high = _NUMBERS[name]
-        return str(wanted) if low <= wanted <= high else current
+        return str(wanted) if low <= wanted <= high else None
     if re.fullmatch(r"[0-9]+", current):
-        return str(int(value)) if re.fullmatch(r"[0-9]{1,18}", value) else current
+        return str(int(value)) if re.fullmatch(r"[0-9]{1,18}", value) else None
     return value
 
 
 def setting(variables: dict[str, str], name: str) -> int:
     """A numeric variable. A recording may lack it, or hold what no ProxySQL would."""
-    return int(loaded(name, variables.get(name, DEFAULTS[name]), DEFAULTS[name]))
+    return int(loaded(name, variables.get(name, DEFAULTS[name]), DEFAULTS[name]) or DEFAULTS[name])
