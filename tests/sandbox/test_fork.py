@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from proxydeck.connect.live import _ProxyLocalNode
+from proxydeck.connect.live import LiveNetwork
 from proxydeck.errors import InputError, StatementError
 from proxydeck.model import catalog
 from proxydeck.model.address import Address
@@ -76,7 +76,7 @@ def test_a_real_capture_stays_still_and_carries_traffic_with_no_node_readings(ve
 @pytest.mark.lab(reader_mode=1)
 async def test_a_rehearsal_ends_where_the_real_proxy_does(real_lab):
     db1, _, db3 = real_lab.nodes
-    with real_lab.traffic(), closing(_ProxyLocalNode(real_lab.settings)) as network:
+    with real_lab.traffic(), closing(LiveNetwork(real_lab.settings)) as network:
         sim = Simulation((await Observer(network).read()).frame, Clock())
     assert sim.layout() == real_lab.proxy.layout()
 
