@@ -1,0 +1,71 @@
+"""`proxydeck config`: the settings in force, and where each came from."""
+
+from collections.abc import Mapping
+
+from proxydeck.connect.settings import SslMode
+from proxydeck.connect.sources.layer import DEFAULT, LOGIN_KEYS, Layer
+from proxydeck.connect.sources.merge import problems
+from proxydeck.connect.sources.passwords import Command, Prompt
+from proxydeck.errors import InputError
+
+from .options import Resolver, connected
+from .output import Format, FormatOption, Record, note, print_records
+
+ORDER = (
+    "profile",
+    "proxies",
+    *LOGIN_KEYS,
+    *(f"node_{key}" for key in LOGIN_KEYS),
+    "node_map",
+    "members",
+    "connect_timeout",
+    "read_only",
+    "label",
+    "theme",
+    "refresh",
+    "keys",
+    "silence",
+)
+MASK = "********"
+
+
+@connected
+def config(resolve: Resolver, form: FormatOption = Format.TABLE) -> None:
+    """Show the settings in force and where each came from. Connects to nothing."""
+    values, remarks = resolve.values, resolve.remarks
+    records = [_record(values, name, form) for name in ORDER]
+    if form is Format.TABLE:
+        records = [row for row in records if row["value"] is not None or row["name"] in ("password", "node_user")]
+    more = {"file": str(resolve.profiles.path), "notes": remarks.notes, "warnings": remarks.warnings}
+    print_records(form, "settings", records, ("name", "value", "origin"), **more)
+    if form is not Format.JSON:
+        for kind, lines in (("Note", remarks.notes), ("Warning", remarks.warnings)):
+            for line in lines:
+                note(f"{kind}: {line}")
+    if found := problems(values):
+        raise InputError(" ".join(found))
+
+
+def _record(values: Layer, name: str, form: Format) -> Record:
+    value = values.value(name)
+    shown = _masked(value) if name.endswith("password") else _plain(value, form)
+    return {"name": name, "value": shown, "origin": values[name].origin if name in values else DEFAULT}
+
+
+def _masked(password: str | Prompt | Command | None) -> str | None:
+    if isinstance(password, Command):
+        return f"(printed by {password.words[0]})"
+    if isinstance(password, Prompt):
+        return "(asked at the terminal)"
+    return None if password is None else MASK
+
+
+def _plain(value: object, form: Format) -> object:
+    if isinstance(value, SslMode):
+        return value.value
+    if isinstance(value, frozenset):
+        return sorted(value)
+    if form is not Format.JSON and isinstance(value, Mapping):
+        return " ".join(f"{key}={item}" for key, item in value.items())
+    # As text, since a table aligns a column of numbers to the right.
+    return f"{value:g}" if form is not Format.JSON and isinstance(value, float) else value
