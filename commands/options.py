@@ -130,6 +130,9 @@ class ConnectedGroup(TyperGroup):
             if word in PASSWORD_FLAGS:
                 word += f"={ASK}"
                 private += [after for after in words[:1] if after and not after.startswith("-")]
+            elif word.partition("=")[0] not in options and re.match(r"--[\w-]*pas[\w-]*=", word):
+                # A command that takes negative numbers would repeat a misspelt option as a bad argument.
+                private.append(word)
             done.append(word)
             if command is self and word in self.commands:
                 command = self.commands[word]
@@ -149,7 +152,7 @@ class ConnectedGroup(TyperGroup):
             message = error.format_message() if hasattr(error, "format_message") else ""
             if any(_mentions(message, word) for word in self._private):
                 raise InputError(
-                    "The word after the password option is not understood. "
+                    "The password option, or the word after it, is not understood. "
                     "A password is written without a space: -pSECRET or --password=SECRET. A bare -p asks for it."
                 ) from None
             raise
