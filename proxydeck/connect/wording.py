@@ -37,7 +37,7 @@ def cannot_connect(address: Address, login: Login, error: Exception, *, admin: b
             "Run this on the proxy's host, or add another user to admin-admin_credentials and give it with -u."
         )
     if code == 2026:
-        return f"{address} does not offer TLS, which {login.tls.mode.value} demands. Turn TLS on there, or lower --ssl-mode."
+        return f"{address} offers no TLS, which {login.tls.mode.value} demands. Turn it on there, or lower --ssl-mode."
     cause = error.__cause__ or error
     if isinstance(cause, ssl.SSLCertVerificationError):
         return (

@@ -97,7 +97,8 @@ def compare_rows(new: Iterable[Server], old: Iterable[Server]) -> tuple[Differen
 def _compare_rows(name: str, new: Table, old: Table, prefix: str, runtime: bool) -> tuple[Difference, ...]:
     after, before = keyed(name, new, prefix, runtime), keyed(name, old, prefix, runtime)
     found = []
-    for key in dict.fromkeys([*after, *before]):
+    # Variables are only ever added or overwritten by a copy.
+    for key in after if prefix else dict.fromkeys([*after, *before]):
         if key not in before or key not in after:
             found.append(Difference(name, "added" if key in after else "removed", _subject(name, key)))
         elif changes := _changes(after[key], before[key]):

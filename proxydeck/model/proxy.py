@@ -7,7 +7,7 @@ from functools import cached_property
 from proxydeck.model import catalog
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
-from proxydeck.model.config import Definition, Server, read_definitions, read_servers
+from proxydeck.model.config import OFFLINE_HARD, SHUNNED, Definition, Server, read_definitions, read_servers
 from proxydeck.model.frame import ProxyFrame, Record, Table
 from proxydeck.model.health import Check, read_checks
 from proxydeck.model.stats import PoolRow, Session, read_pool, read_sessions
@@ -75,6 +75,15 @@ class Proxy:
     @cached_property
     def pool_by_key(self) -> Mapping[tuple[int, Address], PoolRow]:
         return {row.key: row for row in self.pool}
+
+    @property
+    def pool_disagrees(self) -> bool:
+        """Whether rows have moved since runtime was read. No checksum tells ONLINE from SHUNNED, but the pool does."""
+        if self.why_not(catalog.POOL) or self.why_not("mysql_servers", Layer.RUNTIME):
+            return False
+        live = {row.key: SHUNNED if row.status.startswith(SHUNNED) else row.status for row in self.pool}
+        known = {row.key: row.status for row in self.servers() if not row.removed}
+        return known != {key: status for key, status in live.items() if status != OFFLINE_HARD}
 
     @property
     def checks(self) -> Mapping[Address, Sequence[Check]]:

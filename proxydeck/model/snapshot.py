@@ -65,6 +65,15 @@ class Snapshot:
     def disagree(self, cluster: Cluster) -> bool:
         return len({frozenset(writers) for writers in self.writers_by_proxy(cluster).values()}) > 1
 
+    @property
+    def unlisted_members(self) -> tuple[Address, ...]:
+        """Members of the proxies' ProxySQL Cluster that are not among the proxies."""
+        given = {proxy.address for proxy in self.proxies}
+        members = dict.fromkeys(member for proxy in self.answering for member in proxy.members)
+        unmatched = tuple(member for member in members if member not in given)
+        # A proxy reached by socket, tunnel or another name is listed under an address that we cannot match.
+        return unmatched if len(unmatched) > len(given.difference(members)) else ()
+
     def require_proxy(self) -> "Snapshot":
         """Itself, if any proxy answers."""
         if not self.answering:

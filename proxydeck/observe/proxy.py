@@ -8,7 +8,6 @@ from proxydeck.connect.link import Link
 from proxydeck.errors import LinkError, StatementError
 from proxydeck.model import catalog
 from proxydeck.model.address import Address
-from proxydeck.model.config import OFFLINE_HARD, SHUNNED
 from proxydeck.model.frame import ProxyFrame, Row, Table
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.text import number
@@ -62,7 +61,7 @@ class ProxyReader:
         await store.read(readings.CHECKSUMS)
         moved = {row[0] for row in store.tables.get(catalog.CHECKSUMS, Table()).rows if row not in before}
         urgent = [r for r in (*readings.CONFIGURATION, *wanted) if r not in self._due or moved.intersection(r.triggers)]
-        if readings.RUNTIME_SERVERS not in urgent and self._layout_changed():
+        if readings.RUNTIME_SERVERS not in urgent and self._so_far().pool_disagrees:
             urgent.append(readings.RUNTIME_SERVERS)
         # With the pool, the checksums and the checks, that makes five statements in a steady refresh.
         routine = self._most_overdue(readings.CONFIGURATION) if spare else []
@@ -87,7 +86,7 @@ class ProxyReader:
         sent = self._clock()
         if sent < self._clock_due:
             return True
-        answer = await self._link.query(readings.CLOCK)
+        answer = await self._link.query(f"SELECT {readings.NOW}")
         skew = float(answer.rows[0][0] or sent) - (sent + self._clock()) / 2
         self.frame = replace(self.frame, skew=round(skew, 3))
         self._clock_due = sent + _CLOCK_EVERY
@@ -104,17 +103,11 @@ class ProxyReader:
         await self._store.read(reading)
         return self._clock() + max(reading.every, (time.monotonic() - started) / _DUTY)
 
-    def _layout_changed(self) -> bool:
-        """No checksum tells ONLINE from SHUNNED, but the pool does."""
-        proxy = Proxy(replace(self.frame, tables=self._store.tables))
-        if proxy.why_not(catalog.POOL) or proxy.why_not("runtime_mysql_servers"):
-            return False
-        live = {row.key: SHUNNED if row.status.startswith(SHUNNED) else row.status for row in proxy.pool}
-        known = {row.key: row.status for row in proxy.servers() if not row.removed}
-        return known != {key: status for key, status in live.items() if status != OFFLINE_HARD}
+    def _so_far(self) -> Proxy:
+        return Proxy(replace(self.frame, tables=self._store.tables))
 
     async def _read_checks(self) -> None:
-        proxy = Proxy(replace(self.frame, tables=self._store.tables))
+        proxy = self._so_far()
         now = self._clock() + self.frame.skew
         # A check is logged when it ends, under the time when it began.
         since = min(self._checks_read, now) - 2 * proxy.check_timeout - 2 if self._checks_read else 0

@@ -9,7 +9,8 @@ from proxydeck.model.catalog import Layer, Module
 
 SESSION_LIMIT = 1000
 TOP_LIMIT = 200
-CLOCK = "SELECT (julianday('now') - 2440587.5) * 86400.0"
+# The proxy's wall clock, in seconds since the epoch.
+NOW = "(julianday('now') - 2440587.5) * 86400.0"
 
 
 @dataclass(frozen=True)
@@ -65,13 +66,20 @@ ERRORS = Reading(((catalog.ERRORS, f"SELECT * FROM {catalog.ERRORS} ORDER BY las
 
 
 def sessions(
-    node: Address | None = None, user: str | None = None, session: int | None = None, limit: int = SESSION_LIMIT
+    node: Address | None = None,
+    user: str | None = None,
+    session: int | None = None,
+    limit: int = SESSION_LIMIT,
+    *,
+    holding: bool = False,
 ) -> Reading:
     """Those that hold a backend connection first, then the oldest. The column `total` counts all that match."""
     key: dict[str, Value] = {"user": user, "SessionID": session}
     if node:
         key |= {"srv_host": node.host, "srv_port": node.port}
     where = matching({column: value for column, value in key.items() if value is not None}) or "1"
+    if holding:
+        where += " AND srv_host IS NOT NULL"
     source = f"FROM {catalog.SESSIONS} WHERE {where}"
     order = f"ORDER BY srv_host IS NULL, time_ms DESC LIMIT {limit}"
     return Reading(((catalog.SESSIONS, f"SELECT *, (SELECT COUNT(*) {source}) AS total {source} {order}"),), 0)

@@ -1,5 +1,7 @@
 """A proxy's tables as last read. One that cannot be read is set aside with the reason, and the rest go on."""
 
+from collections.abc import Mapping
+
 from proxydeck.connect.link import Link
 from proxydeck.errors import StatementError
 from proxydeck.model.frame import Row, Table
@@ -10,9 +12,9 @@ _ABSENT = "no such table"
 
 
 class TableStore:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Link, known: Mapping[str, Table] | None = None) -> None:
         self._link = link
-        self.tables: dict[str, Table] = {}
+        self.tables = dict(known or {})
         self._errors: dict[str, str] = {}
 
     @property

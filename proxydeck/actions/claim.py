@@ -1,0 +1,47 @@
+"""One action at a time on a proxy, whichever machine it comes from.
+
+The claim is a row in a table of the admin's in-memory database, which no LOAD, SAVE or cluster sync carries and a
+restart drops. It runs out by the proxy's own clock unless its holder renews it.
+"""
+
+from typing import NamedTuple
+
+from proxydeck.connect.link import Link
+from proxydeck.connect.quoting import literal, row
+from proxydeck.errors import StatementError
+from proxydeck.observe.readings import NOW
+
+LIFETIME = 15
+_TABLE = "proxydeck_claim"
+
+
+class Claim(NamedTuple):
+    # The id of the holder's journal entry.
+    token: str
+    holder: str
+    seconds_left: float
+
+
+async def read(link: Link) -> Claim | None:
+    try:
+        table = await link.query(f"SELECT token, holder, expires - {NOW} FROM {_TABLE}")
+    except StatementError:
+        # Nobody has acted since the proxy started.
+        return None
+    return next((Claim(token or "", holder or "", float(left or 0)) for token, holder, left in table.rows), None)
+
+
+async def take(link: Link, token: str, holder: str, dead: list[str]) -> bool:
+    """`dead` are the tokens of actions known to have ended, whose claims need not be waited out."""
+    await link.execute(f"CREATE TABLE IF NOT EXISTS {_TABLE} (id INT PRIMARY KEY, token, holder, expires)")
+    rivals = f"SELECT 1 FROM {_TABLE} WHERE expires > {NOW} AND token NOT IN {row([token, *dead])}"
+    claim = f"1, {literal(token)}, {literal(holder)}, {NOW} + {LIFETIME}"
+    return await link.execute(f"REPLACE INTO {_TABLE} SELECT {claim} WHERE NOT EXISTS ({rivals})") > 0
+
+
+async def renew(link: Link, token: str) -> bool:
+    return await link.execute(f"UPDATE {_TABLE} SET expires={NOW} + {LIFETIME} WHERE token={literal(token)}") > 0
+
+
+async def release(link: Link, token: str) -> None:
+    await link.execute(f"DELETE FROM {_TABLE} WHERE token={literal(token)}")

@@ -1,0 +1,59 @@
+"""A LOAD of servers in words: the roles before and after, and what the application will feel."""
+
+from collections.abc import Iterator, Sequence
+
+from proxydeck.actions.fence import Reload, hold_limit
+from proxydeck.actions.plan import Context, RoleChange
+from proxydeck.actions.staging import Move
+from proxydeck.model.cluster import role_label, role_of
+from proxydeck.model.config import Definition, Server, by_rank
+from proxydeck.model.text import listing
+
+
+def roles(move: Move) -> tuple[RoleChange, ...]:
+    definition = move.definition
+    before, after = definition.rows(move.now), definition.rows(move.final)
+    return tuple(
+        RoleChange(
+            node,
+            _label(definition, before.get(node)),
+            "once checked" if node in move.unchecked else _label(definition, after.get(node)),
+            before[node][0].weight if node in before else None,
+            after[node][0].weight if node in after else None,
+        )
+        for node in (row.address for row in by_rank(rows[0] for rows in {**after, **before}.values()))
+    )
+
+
+def _label(definition: Definition, rows: Sequence[Server] | None) -> str:
+    if not rows:
+        return ""
+    drained = all(row.weight == 0 for row in rows)
+    return role_label(role_of(definition, rows), reads=bool(definition.readers(rows)), drained=drained)
+
+
+def effects(context: Context, reload: Reload) -> Iterator[str]:
+    snapshot, options = context.snapshot, context.options
+    switches = [move for move in reload.moves if move.switches]
+    limit = hold_limit(snapshot, options)
+    for move in switches:
+        yield f"The writer changes from {listing(move.writers)} to {listing(move.new_writers)}."
+    if switches:
+        yield f"New transactions wait until the open ones end, {limit:g} s at most. None is cut off."
+        involved = [node for move in switches for node in (*move.writers, *move.new_writers)]
+        if not all(node in snapshot.nodes and snapshot.nodes[node].is_galera for node in involved):
+            lack = "a node does not answer" if snapshot.nodes else "there is no node login"
+            yield f"The wait for the new writer to catch up is skipped, because {lack}."
+    elif reload.holds:
+        yield f"The writer stays. Reads move away, and open ones get {limit:g} s to end."
+    else:
+        yield "No connection is cut, and no transaction waits."
+    if reload.holds and options.kill_after is None:
+        yield "If a client does not let go in time, everything goes back to how it is now."
+    elif reload.holds:
+        yield f"Sessions that have not let go after {options.kill_after:g} s are ended, and their transactions fail."
+    for move in reload.moves:
+        if move.unchecked:
+            yield f"ProxySQL has not checked {listing(move.unchecked)}: loaded as offline, for its monitor to bring in."
+    if any(proxy.members for proxy in snapshot.answering) and snapshot.unlisted_members:
+        yield "Members that only sync will also write this to their disks."

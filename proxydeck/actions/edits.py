@@ -1,0 +1,151 @@
+"""Changes as data. Every verb comes down to these, which is what lets `undo` and `recover` work for all of them."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+from proxydeck.connect import quoting
+from proxydeck.errors import InputError, LinkError
+from proxydeck.model import catalog
+from proxydeck.model.address import Address
+from proxydeck.model.catalog import Module
+from proxydeck.model.config import Server
+from proxydeck.model.drift import Change, Difference
+from proxydeck.model.frame import Cell, Record, Table
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.secrets import HIDDEN
+from proxydeck.model.snapshot import Snapshot
+
+SERVERS_TABLE = "mysql_servers"
+
+
+@dataclass(frozen=True)
+class Statement:
+    """A statement for one server. Only `shown` may be displayed or stored."""
+
+    server: Address
+    sql: str = field(repr=False)
+    shown: str
+
+    @classmethod
+    def plain(cls, server: Address, sql: str) -> "Statement":
+        return cls(server, sql, sql)
+
+
+@dataclass(frozen=True)
+class Edit:
+    """One row of a proxy's memory layer. None is a row that does not exist."""
+
+    proxy: Address
+    table: str
+    key: Record
+    before: Record | None
+    after: Record | None
+    # The real values of the columns for which `after` holds a token. Never stored.
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+    @classmethod
+    def of(
+        cls,
+        proxy: Address,
+        table: str,
+        before: Record | None,
+        after: Record | None,
+        secrets: Mapping[str, str] | None = None,
+    ) -> "Edit":
+        row = after or before or {}
+        return cls(proxy, table, {name: row[name] for name in catalog.KEYS[table]}, before, after, secrets or {})
+
+    @property
+    def module(self) -> Module:
+        name = self.key.get("variable_name") or ""
+        return next(m for m in catalog.MODULES.values() if self.table in m.tables and name.startswith(m.prefix))
+
+    @property
+    def changes(self) -> dict[str, Cell]:
+        before = self.before or {}
+        return {name: cell for name, cell in (self.after or {}).items() if name not in before or before[name] != cell}
+
+    def reversed(self) -> "Edit":
+        return replace(self, before=self.after, after=self.before, secrets={})
+
+    def current(self, proxy: Proxy) -> Record | None:
+        return next((row for row in proxy.records(self.table) if self.matches(row)), None)
+
+    def matches(self, row: Record) -> bool:
+        return all(row.get(name) == cell for name, cell in self.key.items())
+
+    def statement(self) -> Statement:
+        return Statement(self.proxy, self._sql(self.secrets), self._sql(dict.fromkeys(self.secrets, HIDDEN)))
+
+    def difference(self) -> Difference:
+        subject = "/".join(cell or "" for cell in self.key.values())
+        if self.table == SERVERS_TABLE:
+            subject = f"{self.node} in {self.key['hostgroup_id']}"
+        if self.before is None or self.after is None:
+            return Difference(self.table, "added" if self.after else "removed", subject)
+        changes = tuple(Change(name, self.before.get(name), cell) for name, cell in self.changes.items())
+        return Difference(self.table, "changed", subject, changes)
+
+    @property
+    def node(self) -> Address:
+        return Address(self.key.get("hostname") or "", int(self.key.get("port") or 0))
+
+    def _sql(self, secrets: Mapping[str, str]) -> str:
+        if self.after is None:
+            return f"DELETE FROM {self.table} WHERE {quoting.matching(self.key)}"
+        values = {**self.changes, **secrets}
+        if self.before is None:
+            return quoting.insert(self.table, [values], "INSERT OR IGNORE")
+        return quoting.update(self.table, values, self.key)
+
+
+@dataclass(frozen=True)
+class NodeEdit:
+    """A global variable of a Galera node. Values are words such as ON or ALL_KILL."""
+
+    node: Address
+    variable: str
+    before: str
+    after: str
+
+    def reversed(self) -> "NodeEdit":
+        return replace(self, before=self.after, after=self.before)
+
+    def statement(self) -> Statement:
+        assignment = f"{quoting.identifier(self.variable)}={quoting.identifier(self.after)}"
+        return Statement.plain(self.node, f"SET GLOBAL {assignment}")
+
+    def __str__(self) -> str:
+        return f"{self.node}: {self.variable} {self.before} -> {self.after}"
+
+
+def node_edit(snapshot: Snapshot, node: Address, variable: str, value: str) -> list[NodeEdit]:
+    """The edit that gives a node's variable that value, or none if it has it."""
+    state = snapshot.nodes.get(node)
+    if state is None:
+        raise InputError(f"This sets {variable} on {node} itself, which takes a node login. Give --node-user.")
+    if state.error:
+        raise LinkError(state.error)
+    if variable not in state.values:
+        kind = "Percona XtraDB Cluster" if variable.startswith("pxc_") else "a Galera node"
+        raise InputError(f"{node} has no variable {variable}. Only {kind} does.")
+    before = state.values[variable].upper()
+    return [] if before == value else [NodeEdit(node, variable, before, value)]
+
+
+def server_edits(proxy: Address, before: Iterable[Server], after: Iterable[Server]) -> list[Edit]:
+    """The edits that turn one set of rows into another."""
+    old, new = ({row.key: row.record() for row in rows} for rows in (before, after))
+    keys = (key for key in sorted({*old, *new}) if old.get(key) != new.get(key))
+    return [Edit.of(proxy, SERVERS_TABLE, old.get(key), new.get(key)) for key in keys]
+
+
+def edited(proxy: Proxy, edits: Iterable[Edit]) -> Proxy:
+    """The proxy as it would be with its own edits made in memory."""
+    tables = dict(proxy.frame.tables)
+    for edit in edits:
+        if edit.proxy == proxy.address and edit.table in tables:
+            table = tables[edit.table]
+            rows = [row for row in table.records() if not edit.matches(row)] + ([edit.after] if edit.after else [])
+            tables[edit.table] = Table(table.columns, tuple(tuple(map(row.get, table.columns)) for row in rows))
+    return Proxy(replace(proxy.frame, tables=tables))

@@ -1,0 +1,190 @@
+"""Reasons not to act. Each function yields the guards that object; `plan.GUARDS` lists their names."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+
+from proxydeck.actions.edits import SERVERS_TABLE
+from proxydeck.actions.journal import Entry
+from proxydeck.actions.outcome import Status
+from proxydeck.actions.plan import Context, Guard
+from proxydeck.actions.staging import Move, Staging
+from proxydeck.model import catalog, drift
+from proxydeck.model.address import Address
+from proxydeck.model.catalog import Layer, Module
+from proxydeck.model.cluster import Cluster, Member, Role
+from proxydeck.model.config import read_server
+from proxydeck.model.health import SYNCED, Facts, Health, failure, judge_facts
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.scheduler import managers
+from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.text import listing
+
+Guards = Iterator[Guard]
+
+
+def permission(context: Context) -> Guards:
+    """Those that apply to every action."""
+    if context.read_only:
+        yield Guard("read-only", "This console is read-only. Start it without --read-only, or use another profile.")
+    dead = {entry.id for entry in context.entries if entry.status is not Status.RUNNING}
+    for proxy in context.snapshot.proxies:
+        if proxy.error:
+            yield Guard("unreachable-proxy", f"{proxy.error} It would be left as it is, and may disagree afterwards.")
+        elif reason := proxy.why_not(SERVERS_TABLE):
+            yield Guard("read-only", f"The configuration of {proxy.address} cannot be read: {reason}.")
+        elif proxy.variables().get("admin-read_only") == "true":
+            yield Guard("read-only", f"{proxy.address} has admin-read_only on.")
+        claim = context.claims.get(proxy.address)
+        if claim and claim.seconds_left > 0 and claim.token not in dead:
+            yield claimed(proxy.address, claim.holder)
+
+
+def claimed(proxy: Address, holder: str) -> Guard:
+    return Guard("claimed", f"Another action is under way on {proxy}: {holder}. Try again when it has ended.")
+
+
+def unfinished(context: Context) -> Guards:
+    for entry in context.entries:
+        if entry.status is Status.UNFINISHED and left_staged(entry, context.snapshot):
+            yield Guard(
+                "unfinished-action",
+                f"`{entry.title}` was cut off and left its staged rows in memory. Run `proxydeck recover` first.",
+            )
+
+
+def left_staged(entry: Entry, snapshot: Snapshot) -> bool:
+    """Whether memory, on some proxy, is neither as the entry found it nor as it meant to leave it."""
+    for proxy in snapshot.answering:
+        memory = {row.key: row.record() for row in proxy.servers(Layer.MEMORY)}
+        own = [edit for edit in entry.rows if edit.proxy == proxy.address and edit.table == SERVERS_TABLE]
+        now = [memory.get(read_server(edit.key).key) for edit in own]
+        if now not in ([edit.before for edit in own], [edit.after for edit in own]):
+            return True
+    return False
+
+
+def unloaded_edits(proxy: Proxy, module: Module, expected: Collection[object] = ()) -> Guards:
+    """`expected` holds the nodes, and the names of other rows, whose differences this action is meant to settle."""
+    found = drift.compare(proxy, module, Layer.MEMORY, Layer.RUNTIME)
+    if found := tuple(d for d in found if (d.node or d.subject) not in expected):
+        more = f"; and {len(found) - 3} more" if len(found) > 3 else ""
+        yield Guard(
+            "unloaded-edits",
+            f"This LOAD would also ship edits that wait in memory on {proxy.address} "
+            f"({'; '.join(map(str, found[:3]))}{more}). See `proxydeck diff`, then load or undo them.",
+        )
+
+
+def management(snapshot: Snapshot, proxy: Proxy, cluster: int | None, wanted: Proxy) -> Guards:
+    """Whether ProxySQL's own monitor is in charge of the cluster, as every plan assumes."""
+    reactivated = {definition.writer for definition in wanted.definitions(Layer.MEMORY) if definition.active}
+    for each in snapshot.clusters_of(proxy):
+        definition = each.definition
+        if cluster not in (None, definition.writer):
+            continue
+        if not definition.active and cluster is not None and cluster not in reactivated:
+            yield Guard(
+                "inactive-definition",
+                f"{definition.name} has active=0 on {proxy.address}: nothing elects a writer there.",
+            )
+        for script in managers(proxy, definition):
+            yield Guard("scheduler-managed", f"The scheduler runs {script} on {proxy.address}, which may undo this.")
+        # ProxySQL stops checking a node that is down, so only the silence of a serving node says anything.
+        stale = [member.address for member in each.members if member.checks_stale and member.role.present]
+        if definition.active and stale:
+            yield Guard(
+                "stale-checks",
+                f"{proxy.address} has no recent check of {listing(stale)}. See `proxydeck doctor`.",
+            )
+
+
+def members(snapshot: Snapshot) -> Guards:
+    if unlisted := snapshot.unlisted_members:
+        yield Guard(
+            "unlisted-members",
+            f"This is a ProxySQL Cluster with {listing(unlisted)}. A member that only syncs runs several writers for "
+            "a moment. Add --members, or list them all with -h.",
+        )
+
+
+def agreement(stagings: Sequence[Staging], cluster: int | None) -> Guards:
+    groups = {move.definition.writer for staging in stagings for move in staging.moves}
+    for group in sorted(groups if cluster is None else groups & {cluster}):
+        moves = {staging.proxy: staging.move(group) for staging in stagings}
+        if len({frozenset(move.new_writers) if move else None for move in moves.values()}) > 1:
+            outlook = "; ".join(
+                f"{listing(m.new_writers) if m else 'no such cluster'} on {p}" for p, m in moves.items()
+            )
+            yield Guard("proxies-differ", f"The writers would be {outlook}. `proxydeck promote` makes proxies agree.")
+
+
+def routing(move: Move, proxy: Proxy, unfit: Collection[Address]) -> Guards:
+    """`unfit` are the nodes that would be the writer only as a last resort."""
+    definition = move.definition
+    before, after = (
+        [row.address for row in rows if row.serving and row.hostgroup == definition.writer]
+        for rows in (move.now, move.final)
+    )
+    if before and all(node in unfit for node in after):
+        yield Guard("last-writer", f"No other node of {definition.name} can take writes, so they would all fail.")
+    users = proxy.routed_to(definition.reader)
+    if users and definition.readers(move.now) and not definition.readers(move.final):
+        yield Guard(
+            "last-reader",
+            f"Reader hostgroup {definition.reader} would be empty, failing the reads of {listing(users[:5])}.",
+        )
+
+
+def destinations(proxy: Proxy, module: Module, serving: Collection[int]) -> Guards:
+    """For a load of users or rules: hostgroups that they newly point at, and that cannot take traffic."""
+    column = {catalog.USERS: "default_hostgroup", catalog.RULES: "destination_hostgroup"}.get(module)
+
+    def targets(layer: Layer) -> set[str | None]:
+        rows = (row for table in module.tables for row in proxy.records(table, layer) if row.get("active") != "0")
+        return {row.get(column or "") for row in rows}
+
+    if empty := sorted(filter(None, targets(Layer.MEMORY) - targets(Layer.RUNTIME) - set(map(str, serving)))):
+        yield Guard(
+            "empty-hostgroup", f"Hostgroup {listing(empty)} has no usable server, so queries sent there would fail."
+        )
+
+
+def fitness(cluster: Cluster, member: Member, weight: int, *, edited: bool) -> Guards:
+    """Whether a node is fit to become the writer. `edited`: the plan changes the node, outdating its checks."""
+    node, state = member.address, member.state
+    last = member.checks[-1] if member.checks and not member.checks_stale else None
+    reports = [state.facts if state else None, last.facts if last and not edited else None]
+    facts = [each for each in reports if each]
+    problems = [problem for problem in map(_unfit, facts) if problem]
+    if last and last.error:
+        problems.append(f"its last check failed ({failure(last)})")
+    if state and state.error:
+        problems.append(f"we cannot ask it ({state.error.rstrip('.')})")
+    elif state and not state.is_galera:
+        problems.append("it is not a Galera node")
+    if not problems and not edited and member.role in (Role.OFFLINE, Role.FAILING):
+        problems.append(f"ProxySQL has it as {member.role}")
+    if problems:
+        yield Guard("target-unhealthy", f"{node} is not fit to write: {problems[0]}.")
+    if any(each.read_only for each in facts):
+        yield Guard("target-read-only", f"{node} has read_only on, so ProxySQL will not elect it.")
+    if weight == 0:
+        yield Guard("target-drained", f"{node} has weight 0, so it would get no writes. Undrain it first.")
+    if state and state.uuid and (home := _home_uuid(cluster)) and state.uuid != home:
+        yield Guard(
+            "target-foreign", f"{node} belongs to another Galera cluster: its UUID is {state.uuid}, not {home}."
+        )
+
+
+def _unfit(facts: Facts) -> str | None:
+    verdict = judge_facts(facts._replace(read_only=False), 0)
+    if verdict.health is not Health.WRITABLE:
+        return verdict.reason
+    return None if facts.state == SYNCED else f"{facts.state_name}, not Synced"
+
+
+def _home_uuid(cluster: Cluster) -> str | None:
+    """The writer's, or failing that the commonest."""
+    known = [(member.role, member.state.uuid) for member in cluster.members if member.state and member.state.uuid]
+    uuids = [uuid for role, uuid in known if role is Role.WRITER] or [uuid for _, uuid in known]
+    return Counter(uuids).most_common(1)[0][0] if uuids else None

@@ -1,0 +1,57 @@
+"""Statements for the Galera nodes themselves."""
+
+import asyncio
+import contextlib
+from collections.abc import Collection
+
+from proxydeck.actions.edits import NodeEdit
+from proxydeck.actions.run import Run
+from proxydeck.errors import DeckError, LinkError, StatementError
+from proxydeck.model.address import Address
+from proxydeck.observe.node import last_committed, read_node
+
+_DENIED = 1227
+# Percona XtraDB Cluster applies pxc_maint_mode at once, then sleeps for pxc_maint_transition_period before it answers.
+_MAINTENANCE_PATIENCE = 0.5
+
+
+async def set_variable(run: Run, edit: NodeEdit) -> None:
+    """Raises LinkError or StatementError, in words for the operator, unless the value was set."""
+    link = run.network.node(edit.node)
+    if link is None:
+        raise LinkError(f"Changing {edit.node} needs a node login. Give --node-user.")
+    try:
+        sent = link.execute(edit.statement().sql)
+        await asyncio.wait_for(sent, _MAINTENANCE_PATIENCE if edit.variable == "pxc_maint_mode" else None)
+    except StatementError as error:
+        advice = " Give --node-user an account with that privilege." if error.code == _DENIED else ""
+        raise StatementError(f"{edit.node} refused to set {edit.variable}: {error}.{advice}", error.code) from None
+    except (LinkError, asyncio.TimeoutError):
+        # Whether it arrived is unknown. It is read back, never sent again.
+        if not await holds(run, edit):
+            raise LinkError(f"{edit.node} did not confirm {edit.variable}={edit.after}.") from None
+
+
+async def holds(run: Run, edit: NodeEdit) -> bool:
+    link = run.network.node(edit.node)
+    frame = await read_node(link, edit.node, 0) if link else None
+    return frame is not None and frame.values.get(edit.variable, "").upper() == edit.after.upper()
+
+
+async def behind(run: Run, old: Collection[Address], new: Collection[Address]) -> int:
+    """How many of the old writers' transactions the new ones have yet to apply, in one round trip.
+
+    Only nodes that answered when the plan was made, and belong to one cluster, are asked.
+    """
+    states = run.snapshot.nodes
+    known = [node for node in (*old, *new) if node in states and states[node].is_galera]
+    seqnos: dict[Address, int] = {}
+
+    async def ask(node: Address) -> None:
+        if link := run.network.node(node):
+            with contextlib.suppress(DeckError) if node in old else contextlib.nullcontext():
+                seqnos[node] = await last_committed(link)
+
+    await asyncio.gather(*map(ask, known))
+    pairs = ((a, b) for a in old for b in new if a in seqnos and b in seqnos and states[a].uuid == states[b].uuid)
+    return max((seqnos[a] - seqnos[b] for a, b in pairs), default=0)

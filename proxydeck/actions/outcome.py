@@ -1,0 +1,76 @@
+"""How an action ended."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+
+from proxydeck.actions.plan import Guard
+from proxydeck.errors import Exit
+from proxydeck.model.address import Address
+from proxydeck.model.stats import Session
+
+
+class Status(str, Enum):
+    DONE = "done"
+    UNCHANGED = "unchanged"
+    REFUSED = "refused"
+    # Begun, then taken back.
+    ROLLED_BACK = "rolled back"
+    # Carried out, but what was read back is not what was planned.
+    DIVERGED = "diverged"
+    # Cut off between two statements: `recover` deals with it.
+    UNFINISHED = "unfinished"
+    # Only in the journal.
+    RUNNING = "running"
+    RECOVERED = "recovered"
+
+    def __str__(self) -> str:
+        return self.value
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Status
+    exit: Exit
+    # What holds now and, unless all is well, what to do.
+    message: str
+    # Whether anything is left different from before.
+    changed: bool = False
+    # As read back from the first proxy that answers.
+    writers: tuple[Address, ...] = ()
+    # Each proxy's state in a few words.
+    proxies: Mapping[Address, str] = field(default_factory=dict)
+    # The longest time for which new transactions were held.
+    held: float | None = None
+    entry: str | None = None
+    # Guards that objected only once the action had started.
+    guards: tuple[Guard, ...] = ()
+    # The sessions that were in the way.
+    clients: tuple[Session, ...] = ()
+
+
+class Halt(Exception):
+    """Raised by a step to end the action."""
+
+    def __init__(
+        self,
+        status: Status,
+        message: str,
+        exit: Exit = Exit.DIVERGED,
+        *,
+        guard: str | None = None,
+        clients: tuple[Session, ...] = (),
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.exit = exit
+        self.guards = (Guard(guard, message),) if guard else ()
+        self.clients = clients
+
+    @classmethod
+    def refusal(cls, guard: str, message: str) -> "Halt":
+        return cls(Status.REFUSED, message, Exit.REFUSED, guard=guard)
+
+    @classmethod
+    def stale_plan(cls, what: str) -> "Halt":
+        return cls.refusal("state-changed", f"Since the plan was made, {what} Look at a new plan.")

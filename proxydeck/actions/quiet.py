@@ -1,0 +1,144 @@
+"""Finding a moment when no Galera check is due. A check undoes OFFLINE_SOFT, and would end a hold early."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import NamedTuple
+
+from proxydeck.actions.edits import SERVERS_TABLE
+from proxydeck.actions.outcome import Halt
+from proxydeck.actions.run import Run
+from proxydeck.connect.link import Link
+from proxydeck.model.address import Address
+from proxydeck.model.catalog import Layer
+from proxydeck.model.health import judge
+from proxydeck.model.proxy import Proxy
+from proxydeck.observe import readings
+from proxydeck.observe.tables import TableStore
+
+# Round trips from seeing a round end to the release: stage, LOAD, poll, stage, LOAD, and one to spare.
+ROUND_TRIPS = 6
+_POLL = 0.02
+
+
+class Window(NamedTuple):
+    # When the next check starts, on the monotonic clock.
+    closes: float
+    round_trip: float
+
+
+class Phase(NamedTuple):
+    """Where a proxy's monitor is in its cycle, in seconds from now."""
+
+    next_round: float
+    interval: float
+    # Whether every check of the last round has been logged and acted on.
+    settled: bool
+
+
+def phase(proxy: Proxy) -> Phase | None:
+    """None if the proxy is not checking anything."""
+    interval = proxy.check_interval
+    monitored = {row.address for d in proxy.definitions() if d.active for row in proxy.servers_in(d.hostgroups)}
+    latest = [
+        checks[-1] for node, checks in proxy.checks.items() if node in monitored and not proxy.is_stale(checks[-1])
+    ]
+    if not latest:
+        return None
+    newest = max(check.at for check in latest)
+    this_round = [check for check in latest if check.at > newest - interval / 2]
+    started = min(check.at for check in this_round)
+    # A node that was checked in the round before and not yet in this one is timing out, or no longer checked.
+    awaited = any(started - 1.5 * interval < check.at < started for check in latest)
+    busy_until = max(check.at + (check.took or 0) for check in this_round)
+    if awaited:
+        busy_until = started + proxy.check_timeout + proxy.seconds("mysql-monitor_connect_timeout", 600)
+    # The monitor logs a check first, and moves rows after.
+    settled = proxy.now > busy_until + min(0.1, interval / 10)
+    return Phase(started + interval - proxy.now, interval, settled)
+
+
+def longest_gap(phases: Sequence[Phase]) -> float:
+    """The longest stretch in which none of the proxies starts a round."""
+    horizon = 2 * max(each.interval for each in phases)
+    rounds = sorted(
+        each.next_round % each.interval + turn * each.interval
+        for each in phases
+        for turn in range(math.ceil(horizon / each.interval))
+    )
+    return max(later - earlier for earlier, later in pairwise(rounds))
+
+
+class Lookout:
+    """Watches the checks, and with the same statement that memory and runtime are still as planned."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._planned = {proxy.address: proxy for proxy in run.snapshot.answering}
+        self._stores = {
+            address: TableStore(run.network.proxy(address), proxy.frame.tables)
+            for address, proxy in self._planned.items()
+        }
+
+    async def wait(self, wanted: float, *, memory_untouched: bool) -> Window:
+        """Return once `wanted` seconds are free of checks, or the best that the intervals allow."""
+        run = self._run
+        give_up = time.monotonic() + 4 * max(proxy.check_interval for proxy in self._planned.values()) + 3
+        round_trip, announced = math.inf, False
+        while True:
+            await run.renew(within=3)
+            sent = time.monotonic()
+            seen = await run.each(self._glance)
+            now = time.monotonic()
+            round_trip = min(round_trip, now - sent)
+            run.check()
+            for proxy in seen.values():
+                self._compare(proxy, memory_untouched)
+            phases = [found for found in map(phase, seen.values()) if found]
+            if not phases:
+                return Window(math.inf, round_trip)
+            free, gap = min(each.next_round for each in phases), longest_gap(phases)
+            least = (ROUND_TRIPS - 1) * round_trip
+            enough = max(least, min(wanted + least, 0.7 * gap - 2 * round_trip))
+            if free >= enough and all(each.settled for each in phases):
+                return Window(now + free, round_trip)
+            if now > give_up or (wanted and announced and gap < ROUND_TRIPS * round_trip):
+                return self._no_moment(wanted, gap, round_trip)
+            if not wanted and gap < ROUND_TRIPS * round_trip:
+                return Window(math.inf, round_trip)
+            if not announced:
+                run.say("Waiting for ProxySQL's next check to pass.")
+                announced = True
+            await run.pause(max(_POLL, free - round_trip / 2) if free < enough else _POLL)
+
+    def _no_moment(self, wanted: float, gap: float, round_trip: float) -> Window:
+        if wanted and not self._run.options.waives("no-quiet-moment"):
+            raise Halt.refusal(
+                "no-quiet-moment",
+                f"The switch does not fit between two checks, which are {gap:.2f} s apart while a round trip takes "
+                f"{round_trip * 1000:.0f} ms. Run it closer to the proxy, or raise "
+                "mysql-monitor_galera_healthcheck_interval.",
+            )
+        return Window(math.inf, round_trip)
+
+    async def _glance(self, address: Address, link: Link) -> Proxy:
+        planned, store = self._planned[address], self._stores[address]
+        clock = self._run.observer.clock
+        recent = readings.checks(clock() + planned.frame.skew - (planned.max_timeouts + 4) * planned.check_interval - 2)
+        memory = (SERVERS_TABLE, f"SELECT * FROM {SERVERS_TABLE}")
+        await store.read(readings.Reading((*recent.selects, *readings.POOL.selects, memory), 0))
+        return Proxy(replace(planned.frame, at=clock(), tables=dict(store.tables)))
+
+    def _compare(self, proxy: Proxy, memory_untouched: bool) -> None:
+        planned = self._planned[proxy.address]
+        if memory_untouched and set(proxy.servers(Layer.MEMORY)) != set(planned.servers(Layer.MEMORY)):
+            raise Halt.stale_plan(f"somebody has edited {SERVERS_TABLE} on {proxy.address}.")
+        if proxy.pool_disagrees:
+            raise Halt.stale_plan(f"{proxy.address} has moved a node.")
+        for cluster in self._run.snapshot.clusters_of(planned):
+            for member in cluster.members:
+                verdict = judge(proxy.checks.get(member.address, ()), cluster.definition.max_behind, proxy.max_timeouts)
+                if verdict and member.verdict and verdict.health is not member.verdict.health:
+                    raise Halt.stale_plan(f"a check of {member.address} has come out differently: {verdict.reason}.")

@@ -1,0 +1,23 @@
+from dataclasses import dataclass
+
+from proxydeck.actions.change import Change, plan_change
+from proxydeck.actions.plan import Context, Guard, Intent, Plan
+from proxydeck.actions.ranking import edit_nodes, keep_writers
+from proxydeck.model.text import listing
+
+
+@dataclass(frozen=True)
+class Hold(Intent):
+    """Rank the present writer first, so that a node that returns does not take its place."""
+
+    def plan(self, context: Context) -> Plan:
+        cluster = context.snapshot.one_cluster(context.options.cluster)
+        writers = listing(cluster.writers)
+        guards = [] if cluster.writers else [Guard("last-writer", "There is no writer to hold.")]
+        if len(cluster.writers) > cluster.definition.max_writers:
+            guards.append(Guard("stale-checks", f"{writers} all write. Wait for ProxySQL's next check."))
+        edits = edit_nodes(context.snapshot, cluster, keep_writers)
+        already = f"No node would displace {writers}."
+        return plan_change(
+            context, Change("hold", cluster.definition.writer, edits=edits, guards=guards, already=already)
+        )

@@ -1,0 +1,137 @@
+"""`load` and `save`: copying a module between disk, memory and runtime."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from proxydeck.actions import guards
+from proxydeck.actions.change import Change, finish, listed, plan_change
+from proxydeck.actions.edits import SERVERS_TABLE, Edit, server_edits
+from proxydeck.actions.plan import Context, Intent, Plan
+from proxydeck.actions.steps import Copy
+from proxydeck.errors import InputError, Refused
+from proxydeck.model import catalog, drift
+from proxydeck.model.catalog import Layer, Module
+from proxydeck.model.config import ONLINE, SHUNNED
+from proxydeck.model.drift import Difference
+from proxydeck.model.normalise import keyed
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.text import listing
+
+
+def find_module(name: str) -> Module:
+    if module := catalog.MODULES.get(name.strip().lower().replace("_", "-")):
+        return module
+    raise InputError(f"There is no module {name!r}. Choose from: {listing(catalog.MODULES)}.")
+
+
+@dataclass(frozen=True)
+class Load(Intent):
+    """Memory to runtime or, with `from_disk`, disk to memory."""
+
+    module: str
+    from_disk: bool = False
+
+    def plan(self, context: Context) -> Plan:
+        module = _readable(context, self.module)
+        if self.from_disk:
+            return _copy(context, f"load {module.name} --from-disk", module, Layer.DISK, Layer.MEMORY)
+        change = Change(f"load {module.name}", ship=[module], already="Runtime already has what memory holds.")
+        reverse = (edit for proxy in context.snapshot.answering for edit in _back_to_runtime(proxy, module))
+        return replace(plan_change(context, change), reverse=tuple(reverse))
+
+
+@dataclass(frozen=True)
+class Save(Intent):
+    """Memory to disk or, with `from_runtime`, runtime to memory."""
+
+    module: str
+    from_runtime: bool = False
+
+    def plan(self, context: Context) -> Plan:
+        module = _readable(context, self.module)
+        if self.from_runtime:
+            return _copy(context, f"save {module.name} --from-runtime", module, Layer.RUNTIME, Layer.MEMORY)
+        return _copy(context, f"save {module.name}", module, Layer.MEMORY, Layer.DISK)
+
+
+def _readable(context: Context, name: str) -> Module:
+    module = find_module(name)
+    for proxy in context.snapshot.answering:
+        for layer in Layer:
+            if reason := proxy.why_not(module.tables[0], layer):
+                raise Refused(f"The {module.name} of {proxy.address} cannot be read: {reason}.")
+    return module
+
+
+def _copy(context: Context, title: str, module: Module, source: Layer, target: Layer) -> Plan:
+    proxies = context.snapshot.answering
+    found = {proxy.address: _overwritten(proxy, module, source, target) for proxy in proxies}
+    behind = tuple(address for address, differences in found.items() if differences)
+    cluster = next(iter(context.snapshot.clusters), None)
+    writers = cluster.writers if cluster else ()
+    plan = Plan(
+        title, cluster=cluster.definition.writer if cluster else None, writers=writers, predicted_writers=writers
+    )
+    if not behind:
+        return finish(context, replace(plan, notes=(f"{str(target).capitalize()} already has what {source} holds.",)))
+
+    notes = [f"This overwrites {target}. Runtime, and so the application, is not affected."]
+    if any(drift.compare(proxy, module, Layer.MEMORY, Layer.RUNTIME) for proxy in proxies):
+        fate = "They go to disk too, and take effect at the next restart" if target is Layer.DISK else "They are lost"
+        notes.append(f"Memory holds edits that were never loaded. {fate}.")
+    if module is catalog.SERVERS and source is Layer.RUNTIME:
+        notes.append("The monitor's own rows become configuration, with SHUNNED turned into ONLINE.")
+    steps = [Copy(module, source, target, behind)]
+    if context.options.save and source is Layer.RUNTIME:
+        steps.append(Copy(module, Layer.MEMORY, Layer.DISK, behind))
+    changes = listed(context, ((address, f"{target} {each}") for address in behind for each in found[address]))
+    objections = tuple(guards.unfinished(context)) if module is catalog.SERVERS and target is Layer.DISK else ()
+    return finish(context, replace(plan, steps=tuple(steps), notes=tuple(notes), changes=changes, guards=objections))
+
+
+def _overwritten(proxy: Proxy, module: Module, source: Layer, target: Layer) -> Sequence[Difference]:
+    found = list(drift.compare(proxy, module, source, target))
+    if source is Layer.RUNTIME and module is catalog.SERVERS:
+        live = (row.at(row.hostgroup, ONLINE if row.status == SHUNNED else row.status) for row in proxy.servers())
+        exact = drift.compare_rows((row for row in live if not row.removed), proxy.servers(Layer.MEMORY))
+        return [*exact, *(difference for difference in found if difference.table != SERVERS_TABLE)]
+    if source is Layer.RUNTIME and module is catalog.RULES:
+        # Runtime has no inactive rules, and the copy starts by emptying the table.
+        table = module.tables[0]
+        live_ids = {row["rule_id"] for row in proxy.records(table, source)}
+        inactive = (row for row in proxy.records(table) if row.get("active") != "1" and row["rule_id"] not in live_ids)
+        found += (Difference(table, "removed", row["rule_id"] or "") for row in inactive)
+    return found
+
+
+def _back_to_runtime(proxy: Proxy, module: Module) -> Iterator[Edit]:
+    """The edits to memory that would make it what runtime is now, which is how a load is undone."""
+    if module is catalog.USERS:
+        # Their passwords are not kept.
+        return
+    changed = {difference.table for difference in drift.compare(proxy, module, Layer.MEMORY, Layer.RUNTIME)}
+    for table in (name for name in module.tables if name in changed and name != SERVERS_TABLE):
+        layers = (Layer.MEMORY, Layer.RUNTIME)
+        memory, runtime = (keyed(table, proxy.table(table, layer), module.prefix, False) for layer in layers)
+        loaded, running = (keyed(table, proxy.table(table, layer), module.prefix, True) for layer in layers)
+        for key in dict.fromkeys([*loaded, *running]):
+            if loaded.get(key) != running.get(key):
+                yield Edit.of(proxy.address, table, memory.get(key), runtime.get(key))
+    if SERVERS_TABLE in changed:
+        yield from _servers_back(proxy)
+
+
+def _servers_back(proxy: Proxy) -> Iterator[Edit]:
+    groups = {hostgroup: group for group in drift.monitored_groups(proxy) for hostgroup in group}
+    for difference in drift.compare(proxy, catalog.SERVERS, Layer.MEMORY, Layer.RUNTIME):
+        if difference.hostgroup is None:
+            continue
+        group = groups.get(difference.hostgroup, (difference.hostgroup,))
+        stored, live = (
+            [row for row in proxy.servers_in(group, layer) if row.address == difference.node]
+            for layer in (Layer.MEMORY, Layer.RUNTIME)
+        )
+        homes = [row.hostgroup for row in stored] or group[:1]
+        former = [row for row in live if not row.removed][:1]
+        rows = [row.at(home, ONLINE if len(group) > 1 else row.status) for row in former for home in homes]
+        yield from server_edits(proxy.address, stored, rows)

@@ -1,0 +1,58 @@
+from dataclasses import dataclass
+
+from proxydeck.actions.change import Change, plan_change
+from proxydeck.actions.plan import Context, Guard, Intent, Plan
+from proxydeck.actions.ranking import Nodes, edit_nodes, rank_first
+from proxydeck.model.cluster import Cluster, Role
+from proxydeck.model.text import listing
+
+
+@dataclass(frozen=True)
+class Promote(Intent):
+    """Make a node the writer, by ranking it first."""
+
+    node: str
+    expect_writer: str | None = None
+
+    def plan(self, context: Context) -> Plan:
+        snapshot = context.snapshot
+        cluster, member = snapshot.find(self.node, context.options.cluster)
+        target, group = member.address, cluster.definition.writer
+
+        def elect(own: Cluster, nodes: Nodes) -> Nodes:
+            # Raising a drained node would undrain it by the way; the target-drained guard refuses instead.
+            if target not in nodes or not (nodes[target][0].weight or context.options.waives("target-drained")):
+                return nodes
+            rivals = [nodes[m.address][0] for m in own.members if m.role is Role.STANDBY and m.address in nodes]
+            seated = target in own.writers and len(own.writers) <= own.definition.max_writers
+            if seated and all(rival.rank < nodes[target][0].rank for rival in rivals):
+                return nodes
+            others = [node for node in own.writers if node != target][: own.definition.max_writers - 1]
+            return rank_first(own, nodes, [target, *others])
+
+        edits = edit_nodes(snapshot, cluster, elect)
+        guards, notes = [], []
+        writers = {node for own in snapshot.writers_by_proxy(cluster).values() for node in own}
+        if self.expect_writer is not None:
+            expected = snapshot.find(self.expect_writer, str(group))[1].address
+            # Repeating a promotion that has already happened is no surprise.
+            if expected not in writers and (edits or target not in writers):
+                guards.append(Guard("expect-writer", f"The writer is {listing(sorted(writers))}, not {expected}."))
+        if member.role is Role.MISSING:
+            guards.append(Guard("target-unhealthy", f"{target} is absent from runtime. Run `proxydeck load servers`."))
+        if cluster.definition.max_writers == 0:
+            guards.append(Guard("last-writer", "max_writers is 0, so ProxySQL elects nobody."))
+        if not edits and (returning := [m.address for m in cluster.members if m.takes_writer_back]):
+            notes.append(f"{listing(returning)} takes the writer back on its return. `proxydeck hold` prevents that.")
+        change = Change(
+            f"promote {target}",
+            group,
+            target,
+            edits,
+            promotes=True,
+            settles=target not in writers or not cluster.definition.active,
+            guards=guards,
+            notes=notes,
+            already=f"{target} is already the writer.",
+        )
+        return plan_change(context, change)

@@ -1,0 +1,157 @@
+"""Success is what is read back. The OK of a statement proves nothing: ProxySQL gives it whatever happened."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from proxydeck.actions import clients, nodes
+from proxydeck.actions.edits import NodeEdit
+from proxydeck.actions.outcome import Halt, Status
+from proxydeck.actions.plan import Step
+from proxydeck.actions.quiet import phase
+from proxydeck.actions.run import Run
+from proxydeck.actions.staging import Move, Staging
+from proxydeck.model import catalog, drift
+from proxydeck.model.catalog import Layer
+from proxydeck.model.cluster import role_of
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.stats import Session
+from proxydeck.model.text import listing, number
+
+_POLL = 0.05
+
+
+@dataclass(frozen=True)
+class Verify(Step):
+    """The planned layout, still standing after a check that began once the change was made."""
+
+    stagings: tuple[Staging, ...]
+    # The writer hostgroup of the one cluster to look at, or None for all.
+    cluster: int | None
+    node_edits: tuple[NodeEdit, ...] = ()
+    loaded: bool = True
+
+    @property
+    def title(self) -> str:
+        return "Verify after ProxySQL's next check"
+
+    async def run(self, run: Run) -> None:
+        await self._hold_true(run)
+        if delay := max((_sync_delay(proxy) for proxy in run.snapshot.answering), default=0):
+            run.say(f"Verifying again in {delay:.0f} s, once the proxies have had time to sync.")
+            await run.pause(delay)
+            await self._hold_true(run)
+        for edit in self.node_edits:
+            if not await nodes.holds(run, edit):
+                raise Halt(
+                    Status.DIVERGED, f"{edit.node} does not show {edit.variable}={edit.after}. Look at the node."
+                )
+
+    async def _hold_true(self, run: Run) -> None:
+        since = run.observer.clock()
+        slowest = max(proxy.check_interval + proxy.check_timeout for proxy in run.snapshot.answering)
+        deadline = time.monotonic() + 3 * slowest + 1
+        while True:
+            snapshot = await run.read(whole=False)
+            for proxy in snapshot.proxies:
+                if proxy.error:
+                    run.drop(proxy.address, proxy.error)
+            run.check()
+            waits = [self._wait_for_check(proxy, since) for proxy in snapshot.answering if proxy.address in run.proxies]
+            problems = [] if any(waits) else await self._problems(run)
+            if not any(waits) and not problems:
+                return
+            if time.monotonic() >= deadline:
+                problem = " ".join(problems) or "ProxySQL made no check that could confirm the change."
+                raise Halt(Status.DIVERGED, f"{problem} Look at `proxydeck status` and `proxydeck log --changes`.")
+            await run.pause(min(max(*waits, 0.2 if problems else 0), 1))
+
+    def _wait_for_check(self, proxy: Proxy, since: float) -> float:
+        """Seconds until it is worth looking again, or 0 if a whole round has begun and ended after `since`."""
+        current = phase(proxy)
+        if current is None:
+            # A definition that has only just been loaded has had no check yet.
+            fresh = any(move.final and not move.now for staging in self.stagings for move in staging.moves)
+            return 0.2 if fresh else 0
+        if proxy.now + current.next_round - current.interval < since + proxy.frame.skew:
+            return max(_POLL, current.next_round)
+        return 0 if current.settled else _POLL
+
+    async def _problems(self, run: Run) -> list[str]:
+        snapshot = await run.read()
+        proxies = {proxy.address: proxy for proxy in snapshot.proxies if proxy.address in run.proxies}
+        problems = []
+        for staging in self.stagings:
+            if proxy := proxies.get(staging.proxy):
+                prefix = f"On {proxy.address}: " if len(self.stagings) > 1 else ""
+                found = [proxy.error] if proxy.error else self._mismatches(staging, proxy)
+                problems += [prefix + problem for problem in found]
+        return problems
+
+    def _mismatches(self, staging: Staging, proxy: Proxy) -> Iterator[str]:
+        for move in staging.moves:
+            if self.cluster in (None, move.definition.writer):
+                yield from _layout_mismatches(move, proxy)
+        if not self.loaded:
+            return
+        # A member of a ProxySQL Cluster may have its memory rewritten by a sync.
+        memory = {row.key: row for row in proxy.servers(Layer.MEMORY)}
+        if not proxy.members and any(memory.get(key) != staging.after.get(key) for key in staging.touched):
+            yield "Memory does not hold the planned rows."
+        for difference in drift.compare(proxy, catalog.SERVERS, Layer.MEMORY, Layer.RUNTIME)[:3]:
+            yield f"Not at runtime: {difference}."
+
+
+def _layout_mismatches(move: Move, proxy: Proxy) -> Iterator[str]:
+    definition = move.definition
+    rows = proxy.servers_in(definition.hostgroups)
+    writers = definition.writers(rows)
+    if set(writers) - set(move.unchecked) != set(move.new_writers):
+        yield f"The writer is {listing(writers)}, not {listing(move.new_writers)}."
+        return
+    found, planned = definition.rows(rows), definition.rows(move.final)
+    for node in dict.fromkeys([*planned, *found]):
+        role, wanted = (role_of(definition, nodes.get(node, ())) for nodes in (found, planned))
+        # A node that was failing may since have gone offline or recovered, which is none of the action's doing.
+        was = role_of(definition, definition.rows(move.now).get(node, ()))
+        if role is not wanted and node not in move.unchecked and (was is not wanted or node not in planned):
+            yield f"{node} is {role}, not {wanted}."
+
+
+def _sync_delay(proxy: Proxy) -> float:
+    if not proxy.members:
+        return 0
+    polls = number(proxy.variables().get("admin-cluster_mysql_servers_diffs_before_sync"), 3)
+    return (polls + 1) * proxy.seconds("admin-cluster_check_interval_ms", 1000) + 0.5
+
+
+@dataclass(frozen=True)
+class AwaitIdle(Step):
+    """No client left on some rows: those of a drained node, or the old writer's."""
+
+    what: str
+    rows: clients.Rows
+
+    @property
+    def title(self) -> str:
+        return f"Wait until no client uses {self.what}"
+
+    async def run(self, run: Run) -> None:
+        started, last = time.monotonic(), 0
+        kill_after = run.options.kill_after
+        limit = run.options.timeout if kill_after is None else max(run.options.timeout, kill_after + 2)
+        while count := clients.in_use(await clients.pools(run), self.rows):
+            waited = time.monotonic() - started
+            if waited >= limit:
+                stuck: tuple[Session, ...] = sum(map(tuple, (await clients.find(run, self.rows)).values()), ())
+                advice = "Repeat the action to wait longer, or add --kill-after SECONDS to end them."
+                message = f"{self.what} gets no new traffic, but {clients.report(count, stuck)} {advice}"
+                raise Halt(Status.DIVERGED, message, clients=stuck)
+            if kill_after is not None and waited >= kill_after:
+                for session in await clients.kill(run, self.rows):
+                    run.changed = True
+                    run.say(f"Ended {session}.")
+            if count != last and waited > 0.5:
+                run.say(f"{count} still in use.")
+                last = count
+            await run.pause(min(0.5, max(0.01, waited / 5)))

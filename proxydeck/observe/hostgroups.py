@@ -1,0 +1,65 @@
+"""ProxySQL's rows as they are, joined with their counters and the names of their hostgroups."""
+
+from typing import Any, NamedTuple
+
+from proxydeck.model.address import Address
+from proxydeck.model.proxy import Proxy
+from proxydeck.observe.rates import Rates
+
+_TEXT = ("hostgroup", "cluster", "role", "address", "status", "comment")
+
+
+class HostgroupRow(NamedTuple):
+    """None is what this login, or a single reading, cannot tell."""
+
+    hostgroup: int
+    # The writer hostgroup of its Galera definition, and its part in it. None outside any definition.
+    cluster: int | None
+    role: str | None
+    address: Address
+    status: str
+    weight: int | None = None
+    used: int | None = None
+    free: int | None = None
+    queries: int | None = None
+    queries_per_s: float | None = None
+    errors: int | None = None
+    errors_per_s: float | None = None
+    latency_ms: float | None = None
+    comment: str | None = None
+
+
+def hostgroup_rows(proxy: Proxy, rates: Rates, sort: str = "hostgroup", match: str = "") -> list[HostgroupRow]:
+    """Sorted by a field, figures largest first; and only those whose text contains `match`, in any case."""
+    homes = {hostgroup: definition for definition in proxy.definitions() for hostgroup in definition.hostgroups}
+    servers = {server.key: server for server in proxy.servers()}
+    pool = proxy.pool_by_key
+    rows = []
+    for key in sorted({*servers, *pool}):
+        server, counters, rate, home = servers.get(key), pool.get(key), rates.pool.get(key), homes.get(key[0])
+        rows.append(
+            HostgroupRow(
+                key[0],
+                home.writer if home else None,
+                home.role_of(key[0]) if home else None,
+                key[1],
+                counters.status if counters else servers[key].status,
+                server.weight if server else None,
+                counters.used if counters else None,
+                counters.free if counters else None,
+                counters.queries if counters else None,
+                round(rate.queries, 1) if rate else None,
+                counters.errors if counters else None,
+                round(rate.errors, 1) if rate else None,
+                round(counters.latency_us / 1000, 2) if counters and counters.latency_us else None,
+                server.comment if server else None,
+            )
+        )
+    if match:
+        rows = [row for row in rows if match.lower() in " ".join(str(getattr(row, f) or "") for f in _TEXT).lower()]
+
+    def order(row: HostgroupRow) -> tuple[bool, Any]:
+        value = getattr(row, sort)
+        return value is None, 0 if value is None else value if sort in _TEXT else -value
+
+    return sorted(rows, key=order)
