@@ -1,0 +1,157 @@
+"""What every action does on the command line: plan, show, ask, apply, report."""
+
+import asyncio
+import functools
+import inspect
+import math
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from proxydeck.errors import Exit, InputError
+
+from . import source
+from .options import Resolver, connected
+from .output import ClusterOption, Format, FormatOption, note, waiting
+
+if TYPE_CHECKING:
+    from proxydeck.actions.outcome import Outcome
+    from proxydeck.actions.plan import Intent, Options, Plan
+
+NodeArgument = Annotated[str, typer.Argument(metavar="NODE", help="host, host:port, \\[v6]:port or wsrep name.")]
+OverrideOption = Annotated[
+    list[str] | None, typer.Option("--override", metavar="GUARD", help="Go ahead despite this guard. May be repeated.")
+]
+
+
+def action(make: Callable[..., "Intent"]) -> Callable[..., None]:
+    """Make a subcommand of a function that turns its own arguments into an intent."""
+    own = inspect.signature(make).parameters
+    shared = [p for p in inspect.signature(act).parameters.values() if p.name != "intent"]
+
+    @functools.wraps(make)
+    def command(**arguments: Any) -> None:
+        act(make(**{name: arguments.pop(name) for name in own}), **arguments)
+
+    parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*own.values(), *shared)]
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return connected(command)
+
+
+def act(
+    intent: "Intent",
+    resolve: Resolver,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan and stop.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Skip the question, never a guard.")] = False,
+    save: Annotated[bool, typer.Option("--save", help="Save to disk afterwards.")] = False,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="For the journal and ProxySQL's log.")] = "",
+    timeout: Annotated[float, typer.Option(metavar="SECONDS", help="How long to wait for clients.")] = 30,
+    kill_after: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="End the sessions still in the way after this long.")
+    ] = None,
+    override: OverrideOption = None,
+    cluster: ClusterOption = None,
+    recording: source.FromOption = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    from proxydeck.actions.plan import Options
+
+    from . import plans
+
+    if kill_after is not None:
+        seconds("--kill-after", kill_after, zero=True)
+    options = Options(cluster, seconds("--timeout", timeout), save, reason, overrides(override), kill_after)
+    if recording:
+        plan, outcome = _plan_recorded(intent, options, recording, dry_run), None
+    else:
+        plan, outcome = asyncio.run(_act_live(intent, options, resolve, dry_run, yes))
+    code = outcome.exit if outcome else Exit.REFUSED if plan.obstacles(options) else Exit.OK
+    # The exit code must get out even when the terminal has gone.
+    with suppress(OSError):
+        plans.print_result(plan, options, outcome, form)
+    raise typer.Exit(code)
+
+
+def seconds(flag: str, value: float, *, zero: bool = False) -> float:
+    if not math.isfinite(value) or value < 0 or (value == 0 and not zero):
+        raise InputError(f"{flag} must be a number of seconds{'' if zero else ' above 0'}, not {value:g}.")
+    return value
+
+
+def overrides(names: list[str] | None) -> frozenset[str]:
+    from proxydeck.actions.plan import FINAL, GUARDS
+
+    chosen = frozenset(name.strip() for given in names or () for name in given.split(","))
+    if unknown := sorted(chosen.difference(GUARDS)):
+        known = ", ".join(name for name in GUARDS if name not in FINAL)
+        raise InputError(f"There is no guard {unknown[0]!r}. Those that can be overridden are: {known}.")
+    return chosen
+
+
+@contextmanager
+def stopping() -> Iterator[asyncio.Event]:
+    """Within this, Ctrl+C, SIGTERM and a hang-up set the event rather than end the process."""
+    loop, stop = asyncio.get_running_loop(), asyncio.Event()
+    signals = [s for s in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(s) is not signal.SIG_IGN]
+    for each in signals:
+        loop.add_signal_handler(each, stop.set)
+    try:
+        yield stop
+    finally:
+        for each in signals:
+            loop.remove_signal_handler(each)
+
+
+def _plan_recorded(intent: "Intent", options: "Options", recording: Path, dry_run: bool) -> "Plan":
+    from proxydeck.actions.plan import Context
+
+    if not dry_run:
+        raise InputError("A recording cannot be changed. Add --dry-run, or rehearse in `proxydeck replay`.")
+    return intent.plan(Context(source.recorded(recording, last=1)[0], options))
+
+
+async def _act_live(
+    intent: "Intent", options: "Options", resolve: Resolver, dry_run: bool, yes: bool
+) -> tuple["Plan", "Outcome | None"]:
+    from proxydeck.actions.executor import Executor
+    from proxydeck.actions.journal import Journal
+
+    from . import plans
+
+    settings = resolve()
+    async with source.observing(settings) as observer:
+        executor = Executor(observer.network, Journal(), read_only=settings.read_only)
+        with waiting("Reading the cluster"):
+            proposal = await executor.propose(intent, options)
+        plan = proposal.plan
+        if dry_run:
+            return plan, None
+        asks = bool(plan.steps) and not plan.obstacles(options) and not yes
+        for line in plans.plan_lines(plan, options, with_sql=asks):
+            note(line)
+        if asks and (refusal := _ask(plan)):
+            return plan, plans.declined(plan, refusal)
+        with stopping() as stop:
+            return plan, await executor.apply(proposal, note, stop)
+
+
+def _ask(plan: "Plan") -> str | None:
+    """Why not to go ahead, or None."""
+    if not (sys.stdin and sys.stdin.isatty()):
+        return "There is no terminal to ask on. Add --yes to go ahead."
+    names = plan.confirm_names
+    print(f"Type {names[0]} to go ahead: " if names else "Go ahead? [y/N] ", end="", file=sys.stderr, flush=True)
+    # asyncio's own handler would only take note of Ctrl+C, and leave the question waiting.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        answer = sys.stdin.readline().strip()
+    except KeyboardInterrupt:
+        answer = ""
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    return None if (answer in names if names else answer.lower() in ("y", "yes")) else "Cancelled."

@@ -1,0 +1,142 @@
+"""`log`: ProxySQL's Galera checks, or only what changed."""
+
+import asyncio
+import sys
+from collections.abc import Iterable
+from typing import Annotated
+
+import typer
+
+from proxydeck.errors import InputError, Refused
+from proxydeck.model import catalog
+from proxydeck.model.address import Address
+from proxydeck.model.events import Event
+from proxydeck.model.health import Check, Facts, outcome
+from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.text import clock
+from proxydeck.observe.history import History
+
+from . import source
+from .options import Resolver, connected
+from .output import ClusterOption, Format, FormatOption, Record, note, out, print_json, print_tsv, timestamp
+
+_CHECK_COLUMNS = ("at", "node", "result", "took_ms", *Facts._fields, "error")
+_CHANGE_COLUMNS = ("at", "kind", "node", "what", "why", "seconds_without_writer")
+
+
+@connected
+def log(
+    resolve: Resolver,
+    changes: Annotated[bool, typer.Option("--changes", help="Only what changed, and why.")] = False,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing. JSON is then a line each.")] = False,
+    node: Annotated[str | None, typer.Option("--node", metavar="NODE", help="Only this node.")] = None,
+    cluster: ClusterOption = None,
+    recording: source.FromOption = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Show ProxySQL's Galera checks. It logs no moves, so those show only with --follow or --from."""
+    if follow and recording:
+        raise InputError("A recording cannot be followed. Drop --follow, or use `proxydeck replay`.")
+    printer = _Printer(form, changes, follow, node, cluster)
+    if recording:
+        printer.take_all(source.all_recorded(recording))
+    elif not follow:
+        printer.take_all([source.read(resolve, None)])
+    else:
+        settings = resolve()
+
+        async def keep_printing() -> None:
+            async with source.observing(settings) as observer:
+                printer.take((await observer.read()).require_proxy())
+                observer.focus = ()
+                async for snapshot in observer.watch():
+                    printer.take(snapshot)
+
+        asyncio.run(keep_printing())
+
+
+class _Printer:
+    def __init__(self, form: Format, changes: bool, follow: bool, node: str | None, cluster: str | None) -> None:
+        self._form, self._changes, self._follow = form, changes, follow
+        self._node, self._cluster = node, cluster
+        self._history = History()
+        self._started = False
+        self._nodes: set[Address] | None = None
+        self._kept: list[Record] = []
+
+    def take_all(self, snapshots: Iterable[Snapshot]) -> None:
+        for snapshot in snapshots:
+            self.take(snapshot)
+        if self._form is Format.JSON:
+            print_json({"changes" if self._changes else "checks": self._kept})
+        last = self._history.latest
+        for cluster in last.select(self._cluster) if last and self._changes else ():
+            if last and (since := self._history.vacant_since(cluster)) is not None:
+                note(f"{cluster.definition.name} ends with no usable writer, for {last.at - since:.1f} s by then.")
+
+    def take(self, snapshot: Snapshot) -> None:
+        if not self._started and snapshot.answering:
+            self._start(snapshot)
+        events = self._history.update(snapshot)
+        if self._changes:
+            for event in events:
+                if self._wanted(event.node):
+                    self._emit(_change(event), f"{clock(event.at, date=True)}  {event.what}  {_because(event)}")
+        else:
+            for event in events:
+                if event.kind == "proxy":
+                    note(f"{clock(event.at)} {event.what}. {event.why}")
+            limits = {m.address: c.definition.max_behind for c in snapshot.clusters for m in c.members}
+            for check in self._history.new_checks:
+                if self._wanted(check.address):
+                    record = _check(check, snapshot.proxy.frame.skew, limits.get(check.address, sys.maxsize))
+                    self._emit(record, _line(check, record, snapshot.proxy.frame.skew))
+        sys.stdout.flush()
+
+    def _start(self, snapshot: Snapshot) -> None:
+        self._started = True
+        if reason := snapshot.proxy.why_not(catalog.CHECKS):
+            raise Refused(f"The Galera log cannot be read: {reason}.")
+        if self._node is not None and snapshot.clusters:
+            self._nodes = {snapshot.find(self._node, self._cluster)[1].address}
+        elif self._node is not None:
+            self._nodes = {address for address in snapshot.proxy.checks if self._node in (address.host, str(address))}
+        elif self._cluster is not None:
+            self._nodes = set(snapshot.select(self._cluster)[0].by_address)
+        if self._form is Format.TSV:
+            print_tsv(_CHANGE_COLUMNS if self._changes else _CHECK_COLUMNS, ())
+
+    def _wanted(self, node: Address | None) -> bool:
+        return node is None or self._nodes is None or node in self._nodes
+
+    def _emit(self, record: Record, line: str) -> None:
+        if self._form is Format.TABLE:
+            out(line.rstrip())
+        elif self._form is Format.TSV:
+            print_tsv((), [list(record.values())])
+        elif self._follow:
+            print_json(record, one_line=True)
+        else:
+            self._kept.append(record)
+
+
+def _because(event: Event) -> str:
+    return f"({event.why})" if event.why else ""
+
+
+def _change(event: Event) -> Record:
+    gap = None if event.gap is None else round(event.gap, 1)
+    values = (timestamp(event.at), event.kind, event.node, event.what, event.why, gap)
+    return dict(zip(_CHANGE_COLUMNS, values, strict=True))
+
+
+def _check(check: Check, skew: float, max_behind: int) -> Record:
+    took = None if check.took is None else round(check.took * 1000, 1)
+    facts = check.facts or [None] * len(Facts._fields)
+    values = (timestamp(check.at - skew), check.address, outcome(check, max_behind), took, *facts, check.error)
+    return dict(zip(_CHECK_COLUMNS, values, strict=True))
+
+
+def _line(check: Check, record: Record, skew: float) -> str:
+    detail = check.error if check.facts is None else f"queue {check.facts.queue}, {record['took_ms']} ms"
+    return f"{clock(check.at - skew, date=True)}  {check.address}  {record['result']}  ({detail})"

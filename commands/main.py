@@ -1,0 +1,99 @@
+"""The `proxydeck` command: its subcommands, and how errors end."""
+
+import io
+import os
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Annotated, Any
+
+import typer
+
+from proxydeck import __version__
+from proxydeck.errors import DeckError
+
+from . import config, history, hostgroups, log, status, verbs
+from .options import ConnectedGroup, Resolver, connected
+from .output import note
+
+# By help panel: each subcommand's function, then examples of what follows its name.
+COMMANDS: dict[str, list[tuple[Callable[..., Any], list[str]]]] = {
+    "Look": [
+        (status.status, ["-h proxy1 -u radmin -p --node-user dba --node-password", "--check --format json"]),
+        (hostgroups.hostgroups, ["--sort queries_per_s", "--filter db2 --format tsv"]),
+        (log.log, ["--follow --changes", "--node db2", "--changes --from incident.rec"]),
+        (history.history, ["--limit 5"]),
+        (config.config, ["--profile prod"]),
+    ],
+    "Act": [
+        (verbs.promote, ["db2 --dry-run", "db2 --expect-writer db1 --yes --reason 'kernel patch'"]),
+        (verbs.drain, ["db1", "db1 --yes --timeout 120 --kill-after 60"]),
+        (verbs.undrain, ["db1 --yes", "db1 --failback"]),
+        (verbs.reweight, ["db3 500", "db1 100 --reads"]),
+        (verbs.reject, ["db1", "db1 --kill --now"]),
+        (verbs.accept, ["db1 --yes"]),
+        (verbs.hold, ["--yes --save"]),
+        (verbs.load, ["servers --dry-run", "users --from-disk"]),
+        (verbs.save, ["servers --yes", "variables --from-runtime"]),
+        (verbs.undo, ["--dry-run", "3fa9c1"]),
+        (verbs.recover, ["--dry-run", "--revert --yes"]),
+    ],
+}
+
+
+def _examples(name: str, endings: list[str]) -> str:
+    return "\n\n".join(["Examples:", *(" ".join(filter(None, ["proxydeck", name, ending])) for ending in endings)])
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"proxydeck {__version__}")
+        raise typer.Exit
+
+
+@connected
+def console(
+    resolve: Resolver,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """A console for ProxySQL in front of Galera. With no subcommand, it opens full screen."""
+
+
+def build(only: str | None = None) -> typer.Typer:
+    """With `only` naming a subcommand, just that one: Typer takes a while over each."""
+    app = typer.Typer(cls=ConnectedGroup, pretty_exceptions_enable=False)
+    app.callback(invoke_without_command=True, epilog=_examples("", ["-h proxy1 -u radmin -p", "demo"]))(console)
+    commands = {f.__name__.rstrip("_"): (panel, f, ends) for panel, group in COMMANDS.items() for f, ends in group}
+    for name in [only] if only in commands else commands:
+        panel, function, endings = commands[name]
+        # A weight of -5 is then a bad weight, not an unknown option.
+        settings = {"ignore_unknown_options": name in ("reweight", "set")}
+        app.command(name, epilog=_examples(name, endings), rich_help_panel=panel, context_settings=settings)(function)
+    return app
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    code: Any = 0
+    try:
+        build(next(iter(sys.argv[1:]), None))(prog_name="proxydeck")
+    except SystemExit as end:
+        code = end.code
+    except DeckError as error:
+        code = error.exit
+        with suppress(OSError):
+            note(f"proxydeck: {error}")
+    except KeyboardInterrupt:
+        code = 128 + signal.SIGINT
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            # The reader or the terminal has gone. Python would complain of that again on its way out.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    sys.exit(code)

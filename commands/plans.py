@@ -1,0 +1,85 @@
+"""Plans and outcomes as text and JSON."""
+
+from collections.abc import Iterator
+
+from proxydeck.actions.outcome import Outcome, Status
+from proxydeck.actions.plan import Options, Plan
+from proxydeck.errors import Exit
+from proxydeck.model.stats import Session
+
+from .output import Format, Record, note, out, print_json, print_tsv, table_lines
+
+_TSV = ("action", "status", "changed", "writers", "predicted_writers", "message")
+
+
+def plan_lines(plan: Plan, options: Options, *, with_sql: bool) -> Iterator[str]:
+    yield f"Plan: {plan.title}"
+    if plan.roles:
+        rows = [(r.node, r.before or None, r.after or None, r.weights) for r in plan.roles]
+        yield from (f"  {line}" for line in table_lines(("NODE", "NOW", "AFTER", "WEIGHT"), rows))
+    sections = {
+        "Changes": plan.changes,
+        "What to expect": plan.notes,
+        "Sessions in the way": plan.blockers,
+        "Guards": [guard.verdict(options) for guard in plan.guards] or (["None objects."] if plan.steps else []),
+    }
+    for title, lines in sections.items():
+        if lines:
+            yield f"{title}:"
+            yield from (f"  {line}" for line in lines)
+    if with_sql and plan.steps:
+        yield "Steps:"
+        for number, step in enumerate(plan.steps, start=1):
+            yield f"  {number}. {step.title}"
+            yield from (f"     {statement.server}> {statement.shown};" for statement in step.statements)
+
+
+def declined(plan: Plan, why: str) -> Outcome:
+    return Outcome(Status.REFUSED, Exit.REFUSED, f"{why} Nothing was changed.", writers=plan.writers)
+
+
+def print_result(plan: Plan, options: Options, outcome: Outcome | None, form: Format) -> None:
+    """With no outcome, it was a dry run."""
+    document = _document(plan, options, outcome)
+    if form is Format.JSON:
+        print_json(document)
+    elif form is Format.TSV:
+        print_tsv(_TSV, [[document[column] for column in _TSV]])
+    elif outcome is None:
+        for line in plan_lines(plan, options, with_sql=True):
+            out(line)
+    elif outcome.exit is Exit.OK:
+        out(outcome.message)
+    if outcome is None:
+        for guard in plan.obstacles(options):
+            note(f"Would be refused by {guard}")
+    elif outcome.exit is not Exit.OK:
+        for line in (*(f"Guard {guard.name} objects." for guard in outcome.guards), outcome.message):
+            note(line)
+        for session in outcome.clients:
+            note(f"  {session}")
+
+
+def session_record(session: Session) -> Record:
+    fields = {name: getattr(session, name) for name in ("id", "user", "client", "hostgroup", "node")}
+    return {**fields, "age_seconds": session.age, "why": session.why}
+
+
+def _document(plan: Plan, options: Options, outcome: Outcome | None) -> Record:
+    guards = (*plan.guards, *(outcome.guards if outcome else ()))
+    return {
+        "action": plan.title,
+        "status": outcome.status if outcome else "dry run",
+        "changed": bool(outcome and outcome.changed),
+        "message": outcome.message if outcome else None,
+        "predicted_writers": plan.predicted_writers,
+        "writers": outcome.writers if outcome else plan.writers,
+        "guards": [{"name": g.name, "message": g.message, "overridden": options.waives(g.name)} for g in guards],
+        "statements": [statement.shown for statement in plan.statements],
+        "changes": plan.changes,
+        "notes": plan.notes,
+        "clients": [session_record(s) for s in (outcome.clients if outcome and outcome.clients else plan.blockers)],
+        "proxies": outcome.proxies if outcome else {},
+        "held_seconds": round(outcome.held, 3) if outcome and outcome.held else None,
+        "journal_entry": outcome.entry if outcome else None,
+    }
