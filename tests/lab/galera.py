@@ -199,7 +199,8 @@ class Galera:
         """Back to three Synced nodes with their usual variables. This takes milliseconds if none was harmed."""
         for node in self.nodes:
             node.thaw()
-        if not any(node.status().get("wsrep_cluster_status") == "Primary" for node in self.nodes):
+        # A lone survivor may still call itself Primary, but is about to lose its quorum.
+        if sum(node.status().get("wsrep_cluster_status") == "Primary" for node in self.nodes) < 2:
             self.start()
             return
         try:

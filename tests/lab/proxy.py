@@ -6,6 +6,7 @@ import shutil
 import sys
 
 from proxydeck.model.address import Address
+from proxydeck.recording.sandbox.schema import CONFIGURATION
 from tests.lab import config
 from tests.lab.accounts import ADMIN
 from tests.lab.client import Client, SqlError, listens
@@ -14,12 +15,10 @@ from tests.lab.host import ROOT, Child, Server, find_program
 from tests.lab.waiting import wait_until
 
 ADMIN_PORT, CLIENT_PORT = 16032, 16033
-TABLES = (
-    *("mysql_servers", "mysql_galera_hostgroups", "mysql_replication_hostgroups", "mysql_hostgroup_attributes"),
-    *("mysql_group_replication_hostgroups", "mysql_users", "mysql_query_rules", "mysql_query_rules_fast_routing"),
-    *("scheduler", "proxysql_servers"),
-)
+TABLES = [table for table in CONFIGURATION if table != "global_variables"]
 VARIABLES = "SELECT * FROM global_variables UNION SELECT * FROM runtime_global_variables"
+SCHEMA = """SELECT sql FROM sqlite_master WHERE tbl_name <> 'proxydeck_claim'
+    UNION SELECT 'disk: ' || sql FROM disk.sqlite_master"""
 BAD_CHECKS = """SELECT 1 FROM mysql_server_galera_log WHERE error IS NOT NULL OR wsrep_local_state <> 4
     OR primary_partition = 'NO' OR 'YES' IN (read_only, wsrep_desync, wsrep_reject_queries) LIMIT 1"""
 
@@ -108,10 +107,13 @@ class Proxy(Server):
         self.kill()
         self.start()
 
+    def _fingerprint(self):
+        return [self.sql(query) for query in (VARIABLES, SCHEMA, "SELECT @@global.read_only")]
+
     def _unharmed(self):
         """Whether SQL can undo all that happened. Nothing but a restart clears the Galera log."""
         try:
-            return self.running and self._configured == self.sql(VARIABLES) and not self.sql(BAD_CHECKS)
+            return self.running and self._configured == self._fingerprint() and not self.sql(BAD_CHECKS)
         except SqlError:
             return False
 
@@ -135,7 +137,7 @@ class Proxy(Server):
         )
         if self.real:
             self.sql("SELECT 1 FROM stats_mysql_errors_reset", "SELECT 1 FROM stats_mysql_query_digest_reset")
-        self._configured = self.sql(VARIABLES)
+        self._configured = self._fingerprint()
 
     def _changed(self):
         return [name for name, value in self.sql(VARIABLES) if value != self._usual[name]]
@@ -152,7 +154,7 @@ class Proxy(Server):
             *config.cluster(nodes, 0, weights, reader_mode, max_writers),
             *load_and_save([*MODULES, *admin]),
         )
-        self._configured = self.sql(VARIABLES)
+        self._configured = self._fingerprint()
         self._settle(nodes, weights, reader_mode, max_writers)
 
     def _settle(self, nodes, weights, reader_mode, max_writers):

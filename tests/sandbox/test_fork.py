@@ -51,6 +51,7 @@ async def test_a_fork_reads_as_its_frame_did():
     before, after = (dict(each.proxies[0].tables) for each in (frame, again))
     # The pool's connections are simulated afresh. Its counters go on.
     assert [row[9] for row in after.pop(catalog.POOL).rows] == [row[9] for row in before.pop(catalog.POOL).rows]
+    assert set(after.pop(catalog.CHECKS).rows) == set(before.pop(catalog.CHECKS).rows)
     assert after == before
     assert not any(password in repr(again) for password in PASSWORDS)
 
