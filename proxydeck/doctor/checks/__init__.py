@@ -1,0 +1,11 @@
+"""Every check, by topic. A check is a function under `@cluster_check` or `@proxy_check` in one of these modules."""
+
+from typing import Any
+
+from proxydeck.doctor.checks import writer
+from proxydeck.doctor.registry import Check, cluster_check, proxy_check
+
+_TOPICS = [module.__name__ for module in (writer,)]
+_ALL: list[Check[Any]] = [*cluster_check, *proxy_check]
+# By code. Findings of one severity are shown in this order.
+CHECKS = {check.code: check for check in sorted(_ALL, key=lambda check: _TOPICS.index(check.look.__module__))}

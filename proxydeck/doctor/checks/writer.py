@@ -1,0 +1,169 @@
+"""Who writes now, and who would after the next failure."""
+
+from collections.abc import Iterator
+
+from proxydeck.doctor.finding import Severity
+from proxydeck.doctor.registry import DEFINITIONS, ClusterScope, Evidence, ProxyScope, cluster_check, proxy_check, some
+from proxydeck.model import marks
+from proxydeck.model.cluster import Member, Role
+from proxydeck.model.health import failure, failures_in_a_row
+from proxydeck.model.scheduler import managers
+from proxydeck.model.text import plural
+
+
+@cluster_check("no-writer", Severity.CRITICAL, "Writes wait for mysql-connect_timeout_server_max, and then fail.")
+def no_writer(scope: ClusterScope) -> Iterator[Evidence]:
+    definition = scope.definition
+    look = f"{scope.command('status')} gives the reason for each node."
+    if scope.writers:
+        if all(failures_in_a_row(writer.checks) >= scope.proxy.max_timeouts for writer in scope.writers):
+            first = scope.writers[0]
+            message = f"{first.address} is still the writer, but fails every check: {failure(first.checks[-1])}."
+            yield Evidence(message, f"Bring it back, or promote another node. {look}", first.address)
+    elif not scope.members:
+        yield Evidence(f"{definition.name} has no nodes.", f"Add them with {scope.command('add NODE')}.")
+    elif definition.max_writers == 0:
+        yield Evidence("max_writers is 0, so nobody is elected.", f"Run {scope.command('set max_writers 1')}.")
+    else:
+        roles = some(f"{member.address} is {member.role} ({member.galera})" for member in scope.members)
+        message = f"No node is ONLINE in writer hostgroup {definition.writer}: {roles}."
+        yield Evidence(message, f"Make one node healthy and writable. {look}")
+
+
+@cluster_check(
+    "writer-weight-zero",
+    Severity.CRITICAL,
+    "ProxySQL sends nothing to a row of weight 0, even the only one in its hostgroup, so writes fail.",
+)
+def writer_weight_zero(scope: ClusterScope) -> Iterator[Evidence]:
+    if not any(writer.weight for writer in scope.writers):
+        for writer in scope.writers:
+            yield Evidence(
+                f"The writer {writer.address} has weight 0.", f"Run {_undrain(scope, writer)}.", writer.address
+            )
+
+
+@cluster_check(
+    "too-many-writers",
+    Severity.CRITICAL,
+    "Transactions that touch the same rows on different nodes fail at commit, as deadlocks.",
+)
+def too_many_writers(scope: ClusterScope) -> Iterator[Evidence]:
+    definition = scope.definition
+    if len(scope.writers) > max(1, definition.max_writers):
+        message = f"{some(scope.cluster.writers)} all take writes, though max_writers is {definition.max_writers}."
+        if definition.active and not any(writer.checks_stale for writer in scope.writers):
+            fix = "Otherwise the next check does. A LOAD typed by hand is the usual cause."
+            yield Evidence(message, fix, repair="loads the layout that the monitor would settle on")
+        else:
+            yield Evidence(message, "Nothing is checking these nodes. Put that right, and the monitor elects one.")
+
+
+@cluster_check(
+    "last-resort-writer",
+    Severity.WARNING,
+    "Writes go to a node that ProxySQL itself judges unfit, and it loses them as soon as another node recovers.",
+)
+def last_resort_writer(scope: ClusterScope) -> Iterator[Evidence]:
+    for writer in scope.writers if len(scope.writers) == 1 else ():
+        if writer.verdict and writer.verdict.last_resort:
+            message = f"{writer.address} writes only because no node is healthy: {writer.verdict.reason}."
+            yield Evidence(message, f"Make one node healthy. See {scope.command('status')}.", writer.address)
+
+
+@cluster_check(
+    "inactive-definition",
+    Severity.WARNING,
+    "ProxySQL neither checks these nodes nor moves them: there is no failover, and max_writers is not enforced.",
+)
+def inactive_definition(scope: ClusterScope) -> Iterator[Evidence]:
+    if scope.definition.active:
+        return
+    message = f"The Galera definition of {scope.definition.name} has active=0."
+    if scripts := managers(scope.proxy, scope.definition):
+        fix = "To hand over to ProxySQL's own monitor, stop the script first."
+        yield Evidence(f"{message} The scheduler runs {some(scripts)} instead.", fix, severity=Severity.INFO)
+    else:
+        yield Evidence(message, "", repair="sets active=1", value="1")
+
+
+@proxy_check(
+    "no-definition",
+    Severity.WARNING,
+    "ProxySQL does not follow the state of any Galera node, and the checks of a cluster have nothing to look at.",
+    DEFINITIONS,
+)
+def no_definition(scope: ProxyScope) -> Iterator[Evidence]:
+    if not scope.clusters:
+        yield Evidence("mysql_galera_hostgroups is empty at runtime.", "`proxydeck setup` creates a definition.")
+
+
+@cluster_check(
+    "failback-pending",
+    Severity.WARNING,
+    "The writer moves again, with no fence and at a moment that nobody chose, to a node with cold caches.",
+)
+def failback_pending(scope: ClusterScope) -> Iterator[Evidence]:
+    definition = scope.definition
+    if not definition.active or not scope.writers or len(scope.writers) < definition.max_writers:
+        return
+    writer = scope.writers[-1]
+    for member in scope.members:
+        node = member.address
+        ranks = f"(weight {member.weight} against {writer.weight})"
+        if member.takes_writer_back:
+            message = f"{node} is {member.role}, and takes the writer back from {writer.address} on its return {ranks}."
+            repair = f"ranks {writer.address} first, as {scope.command('hold')} does" if writer.weight else ""
+            yield Evidence(message, f"Go back later with {scope.command(f'promote {node}')}.", node, repair=repair)
+        elif member.role is Role.READER and member.rows[0].rank > writer.rows[0].rank:
+            message = f"{node} takes the writer from {writer.address} if its read_only is turned off {ranks}."
+            fix = f"If that is not wanted, lower it first with {scope.command(f'reweight {node} WEIGHT')}."
+            yield Evidence(message, fix, node, Severity.INFO)
+
+
+@cluster_check("no-standby", Severity.WARNING, "If the writer fails, writes stop until somebody steps in.")
+def no_standby(scope: ClusterScope) -> Iterator[Evidence]:
+    if scope.definition.active and len(scope.writers) == 1 and not any(m.next_in_line for m in scope.members):
+        others = some(f"{m.address} is {m.role}" for m in scope.members if m.role is not Role.WRITER)
+        message = f"No node can take over from {scope.writers[0].address}: {others or 'it is the only one'}."
+        yield Evidence(message, f"Make another node healthy and writable, or run {scope.command('add NODE')}.")
+
+
+@cluster_check(
+    "drained-next-in-line",
+    Severity.WARNING,
+    "If the writer fails, ProxySQL elects this node and then sends it nothing, so writes stop.",
+)
+def drained_next_in_line(scope: ClusterScope) -> Iterator[Evidence]:
+    serving = [writer for writer in scope.writers if writer.weight]
+    if not scope.definition.active or len(serving) != 1:
+        return
+    heir = next((m for m in scope.members if m.next_in_line or (m.role is Role.WRITER and not m.weight)), None)
+    if heir and not heir.weight:
+        message = f"{heir.address} has weight 0, and is next in line after {serving[0].address}."
+        yield Evidence(message, f"Run {_undrain(scope, heir)} as soon as it can serve.", heir.address)
+
+
+@cluster_check("node-drained", Severity.INFO, "It takes no traffic, and the other nodes carry its share.")
+def node_drained(scope: ClusterScope) -> Iterator[Evidence]:
+    for member in scope.members:
+        if member.drained and member.role.present:
+            busy = f", with {plural(member.used, 'connection')} still in use" if member.used else ""
+            fix = f"When it should serve again, run {_undrain(scope, member)}."
+            yield Evidence(f"{member.address} has weight 0{busy}.", fix, member.address)
+
+
+@cluster_check(
+    "multi-writer",
+    Severity.INFO,
+    "Transactions that touch the same rows on different nodes fail at commit, so the application must retry them.",
+)
+def multi_writer(scope: ClusterScope) -> Iterator[Evidence]:
+    if scope.definition.max_writers > 1 and len(scope.members) > 1:
+        fix = f"For a single writer, run {scope.command('set max_writers 1')}."
+        yield Evidence(f"max_writers is {scope.definition.max_writers}.", fix)
+
+
+def _undrain(scope: ClusterScope, member: Member) -> str:
+    marked = marks.weight_before_drain(member.rows[0]) is not None
+    return scope.command(f"undrain {member.address}" if marked else f"reweight {member.address} WEIGHT")

@@ -1,0 +1,127 @@
+"""Running every check on a snapshot. Nothing here connects to anything."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from proxydeck.doctor.checks import CHECKS
+from proxydeck.doctor.finding import Finding, Gap, Severity
+from proxydeck.doctor.registry import NODES, Check, ClusterScope, Evidence, ProxyScope, cluster_check, proxy_check
+from proxydeck.model.cluster import Cluster
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.text import plural
+
+__all__ = ["Finding", "Report", "Severity", "examine", "report"]
+
+
+@dataclass(frozen=True)
+class Report:
+    # Worst first.
+    findings: tuple[Finding, ...]
+    silenced: tuple[Finding, ...]
+    gaps: tuple[Gap, ...]
+    # Silenced codes that no check has.
+    unknown_codes: tuple[str, ...]
+
+    @property
+    def summary(self) -> str:
+        counts = Counter(finding.severity for finding in self.findings)
+        words = (plural(n, "warning") if s is Severity.WARNING else f"{n} {s}" for s, n in counts.items())
+        found = ", ".join(words) or ("No finding in what could be examined" if self.gaps else "No finding")
+        return f"{found}; {len(self.silenced)} silenced" if self.silenced else found
+
+
+def examine(snapshot: Snapshot, silence: frozenset[str] = frozenset()) -> list[Finding]:
+    """The findings on every proxy that answers, worst first. `report` also says what could not be examined."""
+    return [finding for finding in _findings(snapshot, None) if finding.code not in silence]
+
+
+def report(snapshot: Snapshot, silence: frozenset[str] = frozenset(), cluster: str | None = None) -> Report:
+    """With `cluster`, only what concerns that cluster or a whole proxy."""
+    group = None if cluster is None else snapshot.select(cluster)[0].definition.writer
+    findings = _findings(snapshot, group)
+    return Report(
+        tuple(finding for finding in findings if finding.code not in silence),
+        tuple(finding for finding in findings if finding.code in silence),
+        _gaps(snapshot, group),
+        tuple(sorted(silence.difference(CHECKS))),
+    )
+
+
+def _findings(snapshot: Snapshot, group: int | None) -> list[Finding]:
+    """What several proxies have in common is one finding."""
+    merged: dict[Finding, Finding] = {}
+    for proxy in snapshot.answering:
+        for finding in _on_proxy(snapshot, proxy, group):
+            seen = merged.get(finding, finding).proxies
+            if proxy.address not in seen:
+                merged[finding] = replace(finding, proxies=(*seen, proxy.address))
+    place = {code: index for index, code in enumerate(CHECKS)}
+    return sorted(merged.values(), key=lambda f: (f.severity.order, place[f.code], f.cluster or 0, f.node or ()))
+
+
+def _on_proxy(snapshot: Snapshot, proxy: Proxy, group: int | None) -> Iterator[Finding]:
+    whole = ProxyScope(snapshot, proxy)
+    for check in _possible(proxy_check, proxy):
+        for evidence in check.look(whole):
+            if group is None or evidence.cluster in (None, group):
+                yield _finding(check, evidence, evidence.cluster)
+    checks = _possible(cluster_check, proxy)
+    for cluster in _clusters(snapshot, proxy, group):
+        scope = ClusterScope(snapshot, proxy, cluster)
+        for check in checks:
+            yield from (_finding(check, evidence, cluster.definition.writer) for evidence in check.look(scope))
+
+
+def _clusters(snapshot: Snapshot, proxy: Proxy, group: int | None) -> list[Cluster]:
+    return [cluster for cluster in snapshot.clusters_of(proxy) if group in (None, cluster.definition.writer)]
+
+
+def _possible(checks: Iterable[Check[Any]], proxy: Proxy) -> list[Check[Any]]:
+    return [check for check in checks if not _lacking(check, proxy)]
+
+
+def _lacking(check: Check[Any], proxy: Proxy) -> str | None:
+    return next((reason for need in check.needs if need != NODES and (reason := proxy.why_not(need))), None)
+
+
+def _finding(check: Check[Any], evidence: Evidence, cluster: int | None) -> Finding:
+    repair = evidence.repair and f"`proxydeck doctor --fix {check.code}` {evidence.repair}."
+    return Finding(
+        code=check.code,
+        severity=evidence.severity or check.severity,
+        node=evidence.node,
+        message=evidence.message,
+        cost=check.cost,
+        fix=" ".join(filter(None, (repair, evidence.fix))),
+        cluster=cluster,
+        fixable=bool(repair),
+        value=evidence.value,
+    )
+
+
+def _gaps(snapshot: Snapshot, group: int | None) -> tuple[Gap, ...]:
+    gaps: dict[str, list[str]] = {}
+    for proxy in snapshot.proxies:
+        if proxy.error:
+            gaps[f"Proxy {proxy.address} does not answer."] = list(CHECKS)
+            continue
+        for check in CHECKS.values():
+            if reason := _lacking(check, proxy):
+                gaps.setdefault(f"A table of {proxy.address} cannot be read: {reason}.", []).append(check.code)
+        for reason in _unread_nodes(snapshot, _clusters(snapshot, proxy, group)):
+            gaps[reason] = [check.code for check in CHECKS.values() if NODES in check.needs]
+    return tuple(Gap(reason, tuple(codes)) for reason, codes in gaps.items())
+
+
+def _unread_nodes(snapshot: Snapshot, clusters: Iterable[Cluster]) -> Iterator[str]:
+    for cluster in clusters:
+        if not snapshot.nodes:
+            yield "The nodes were not asked: that takes a node login (--node-user)."
+        elif not any(member.state for member in cluster.members):
+            yield f"The nodes of {cluster.definition.name} were not asked."
+        for member in cluster.members:
+            if member.state and member.state.error:
+                yield f"Node {member.address} did not answer. {member.state.error}"

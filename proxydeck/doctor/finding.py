@@ -1,0 +1,50 @@
+"""What the doctor reports."""
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import NamedTuple
+
+from proxydeck.model.address import Address
+
+
+class Severity(str, Enum):
+    """Worst first."""
+
+    # Queries fail, data is at risk or failover is out of action, now.
+    CRITICAL = "critical"
+    # Something is out of service, or the next failure, LOAD or restart will hurt.
+    WARNING = "warning"
+    # A trade-off, or something done on purpose that should not be forgotten.
+    INFO = "info"
+
+    def __str__(self) -> str:
+        return self.value
+
+    @property
+    def order(self) -> int:
+        return list(Severity).index(self)
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: str
+    severity: Severity
+    node: Address | None
+    # The evidence.
+    message: str
+    cost: str
+    fix: str
+    # The writer hostgroup of the cluster concerned. None for a finding about a whole proxy.
+    cluster: int | None = None
+    # Where it was seen.
+    proxies: tuple[Address, ...] = ()
+    # Whether `doctor --fix` can plan the fix, and what that needs to know, such as the value to set.
+    fixable: bool = False
+    value: str = ""
+
+
+class Gap(NamedTuple):
+    """Checks that could not run, or saw only part of what they look at."""
+
+    reason: str
+    codes: tuple[str, ...]

@@ -1,0 +1,132 @@
+"""How a check is declared, and what it is given to look at."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Generic, NamedTuple, TypeVar
+
+from proxydeck.doctor.finding import Severity
+from proxydeck.model.address import Address
+from proxydeck.model.catalog import Layer
+from proxydeck.model.cluster import Cluster, Member
+from proxydeck.model.config import Definition, Server
+from proxydeck.model.health import Facts
+from proxydeck.model.node import NodeState
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.snapshot import Snapshot
+
+# What a check may need: a table by its name in the frame, or NODES for the nodes' own answers.
+NODES = "nodes"
+DEFINITIONS = "runtime_mysql_galera_hostgroups"
+SERVERS = "runtime_mysql_servers"
+VARIABLES = "runtime_global_variables"
+ROUTES = ("runtime_mysql_users", "runtime_mysql_query_rules")
+MEMORY = "mysql_servers"
+DISK = ("disk.mysql_servers", "disk.mysql_galera_hostgroups")
+
+
+class Evidence(NamedTuple):
+    """One occurrence of a check's problem."""
+
+    message: str
+    # What a person can do about it.
+    fix: str
+    node: Address | None = None
+    # In place of the check's usual one.
+    severity: Severity | None = None
+    # Where a fix is safe: the end of the sentence "`doctor --fix CODE` ...", and what the fix needs to know.
+    repair: str = ""
+    value: str = ""
+    # From a check of the whole proxy, the cluster that this is about.
+    cluster: int | None = None
+
+
+@dataclass(frozen=True)
+class ProxyScope:
+    snapshot: Snapshot
+    proxy: Proxy
+
+    @property
+    def clusters(self) -> tuple[Cluster, ...]:
+        return self.snapshot.clusters_of(self.proxy)
+
+
+@dataclass(frozen=True)
+class ClusterScope(ProxyScope):
+    """One cluster as one proxy sees it."""
+
+    cluster: Cluster
+
+    @property
+    def definition(self) -> Definition:
+        return self.cluster.definition
+
+    @property
+    def members(self) -> tuple[Member, ...]:
+        return self.cluster.members
+
+    @cached_property
+    def writers(self) -> list[Member]:
+        return [self.cluster.by_address[address] for address in self.cluster.writers]
+
+    @cached_property
+    def configured(self) -> Mapping[Address, Sequence[Server]]:
+        """Each node's rows in memory, leading row first."""
+        return self.definition.rows(self.proxy.servers_in(self.definition.hostgroups, Layer.MEMORY))
+
+    @cached_property
+    def states(self) -> list[NodeState]:
+        """The Galera nodes that answered us, in the order of their addresses."""
+        states = (member.state for member in self.members if member.state and member.state.is_galera)
+        return sorted(states, key=lambda state: state.address)
+
+    @cached_property
+    def facts(self) -> Mapping[Address, Facts]:
+        """What each node says of itself now: to us or else, in a recent check, to the proxy."""
+        logged = {m.address: m.checks[-1].facts for m in self.members if not m.checks_stale}
+        told = {m.address: m.state.facts for m in self.members if m.state and not m.state.error}
+        return {address: facts for address, facts in (logged | told).items() if facts}
+
+    def command(self, words: str) -> str:
+        """A subcommand for this cluster, as it would be typed."""
+        choice = f" --cluster {self.definition.writer}" if len(self.clusters) > 1 else ""
+        return f"`proxydeck {words}{choice}`"
+
+
+S = TypeVar("S", bound=ProxyScope)
+
+
+@dataclass(frozen=True)
+class Check(Generic[S]):
+    code: str
+    severity: Severity
+    cost: str
+    # It runs only where all of these tables can be read. Needing NODES does not stop it, but is reported.
+    needs: tuple[str, ...]
+    look: Callable[[S], Iterable[Evidence]]
+
+
+class Checks(list[Check[S]]):
+    """Called with a code, a usual severity, a cost and needs, it is a decorator that registers a check."""
+
+    def __init__(self, *needs: str) -> None:
+        self._needs = needs
+
+    def __call__(
+        self, code: str, severity: Severity, cost: str, *needs: str
+    ) -> Callable[[Callable[[S], Iterable[Evidence]]], Callable[[S], Iterable[Evidence]]]:
+        def register(look: Callable[[S], Iterable[Evidence]]) -> Callable[[S], Iterable[Evidence]]:
+            self.append(Check(code, severity, cost, (*self._needs, *needs), look))
+            return look
+
+        return register
+
+
+proxy_check: Checks[ProxyScope] = Checks()
+cluster_check: Checks[ClusterScope] = Checks(DEFINITIONS, SERVERS)
+
+
+def some(items: Iterable[object], limit: int = 5, separator: str = ", ") -> str:
+    """A list that stays one line long."""
+    names = list(map(str, items))
+    return separator.join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")
