@@ -23,7 +23,7 @@ from proxydeck.errors import InputError
 
 __all__ = ["ConnectedGroup", "Resolver", "connected"]
 
-PASSWORD_FLAGS = ("--password", "--node-password")
+PASSWORD_FLAGS = ("--password", "--node-password", "--monitor-password", "--app-password")
 # Stands for a password option without a value. No real argument can hold a NUL.
 ASK = "\0"
 # Keeps the shared parameters apart from a command's own.

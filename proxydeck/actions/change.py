@@ -51,6 +51,8 @@ class Change:
     empties: bool = False
     # Make the node edits at once, and leave the rows to the monitor.
     at_once: bool = False
+    # What --save covers even when nothing is loaded. By default, the servers.
+    saves: Collection[Module] = ()
     guards: Sequence[Guard] = ()
     notes: Sequence[str] = ()
     # What to say when there is nothing to do.
@@ -124,7 +126,7 @@ class _Builder:
         self._await_idle()
         changes = listed(context, self._changes(loaded)) + tuple(map(str, change.node_edits))
         if context.options.save:
-            changes += self._save(loaded or [catalog.SERVERS])
+            changes += self._save([m for m in _ORDER if m in loaded or m in change.saves] or [catalog.SERVERS])
         if change.promotes and change.node and (self.steps or change.node not in self._writers()):
             self._check_fitness(change.node)
         if self.steps:

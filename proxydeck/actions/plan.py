@@ -41,6 +41,9 @@ GUARDS = {
     "unfinished-action": "acting on memory rows that an interrupted action left behind",
     "no-quiet-moment": "a switch that does not fit between two of ProxySQL's checks",
     "reader-weight": "a reader weight that ProxySQL will overwrite at its next check",
+    "monitor-login": "a monitor login that a node refuses",
+    "unmonitored": "switching ProxySQL's monitor off",
+    "lock-out": "a setting that can lock administrators out of the admin port",
     "changed-since": "undoing something that has been changed again since",
 }
 FINAL = frozenset({"read-only", "claimed", "state-changed", "expect-writer"})

@@ -1,5 +1,6 @@
 """Configuration rows in the form that a LOAD gives them, so that layers can be compared."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 
 from proxydeck.model import catalog
@@ -7,12 +8,21 @@ from proxydeck.model.frame import Cell, Record, Table
 
 Key = tuple[Cell, ...]
 _BOOLEANS = {"true": "1", "false": "0"}
+_NUMBER = re.compile(r" *[-+]?[0-9]{1,30} *")
+_TEXT = re.compile(r"(username|password|credentials|server_version|default_schema|_filename|_errormsg)$")
 
 
-def variable_value(value: str) -> str:
+def is_text_variable(name: str) -> bool:
+    """Whether it is text even while it holds something that looks like a number."""
+    return _TEXT.search(name) is not None
+
+
+def variable_value(value: str, name: str = "") -> str:
     """ProxySQL takes 1, TRUE and true for a boolean and 007 for a number, and reads each back in one form."""
-    if value.isascii() and value.isdigit():
-        return value.lstrip("0") or "0"
+    if is_text_variable(name):
+        return value
+    if _NUMBER.fullmatch(value):
+        return str(int(value))
     return _BOOLEANS.get(value.lower(), value)
 
 
@@ -58,7 +68,7 @@ def _rules(rows: Iterable[Record]) -> Iterator[Record]:
 
 def _variables(rows: Iterable[Record]) -> Iterator[Record]:
     for row in rows:
-        value = variable_value(row.get("variable_value") or "")
+        value = variable_value(row.get("variable_value") or "", row.get("variable_name") or "")
         yield {**row, "variable_value": value}
 
 

@@ -42,6 +42,13 @@ def token(secret: str) -> str:
     return _PREFIX + hmac.new(_KEY, raw.upper(), "sha256").hexdigest()[:10]
 
 
+def variable_token(name: str, value: str) -> str:
+    """What a snapshot holds for a secret variable of that value."""
+    if name == "admin-admin_credentials" and "admin:admin" in value.split(";"):
+        return token(value).replace(_PREFIX, STOCK_CREDENTIALS)
+    return token(value)
+
+
 def hide(text: str) -> str:
     """`text` for display, with every token starred out."""
     return _TOKEN.sub(HIDDEN, text)
@@ -58,11 +65,7 @@ def _user(row: Record) -> Record:
 
 def _variable(row: Record) -> Record:
     name, value = row.get("variable_name") or "", row.get("variable_value") or ""
-    if not is_secret_variable(name):
-        return {}
-    if name == "admin-admin_credentials" and "admin:admin" in value.split(";"):
-        return {"variable_value": token(value).replace(_PREFIX, STOCK_CREDENTIALS)}
-    return {"variable_value": token(value)}
+    return {"variable_value": variable_token(name, value)} if is_secret_variable(name) else {}
 
 
 def _job(row: Record) -> Record:

@@ -1,0 +1,220 @@
+"""`set`: a Galera definition's field, a ProxySQL variable, or a node's read_only or wsrep_desync."""
+
+import difflib
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from proxydeck.actions import monitor_login, variables
+from proxydeck.actions.change import Change, plan_change
+from proxydeck.actions.edits import Edit, node_edit, server_edits
+from proxydeck.actions.monitor_login import Trial, read_secret
+from proxydeck.actions.plan import Context, Guard, Intent, Plan
+from proxydeck.actions.ranking import Nodes, edit_nodes, keep_writers
+from proxydeck.errors import InputError, Refused
+from proxydeck.model import catalog
+from proxydeck.model.catalog import Layer
+from proxydeck.model.cluster import Cluster
+from proxydeck.model.config import ONLINE, SHUNNED, Definition
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.secrets import HIDDEN, is_secret_variable
+from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.text import listing
+from proxydeck.observe.observer import Observer
+
+DEFINITIONS = "mysql_galera_hostgroups"
+FIELDS = ("max_writers", "writer_is_also_reader", "max_transactions_behind", "active", "comment")
+NODE_VARIABLES = ("read_only", "wsrep_desync")
+_MODULES = (catalog.VARIABLES, catalog.ADMIN_VARIABLES)
+
+
+@dataclass(frozen=True)
+class Set(Intent):
+    """`name` may also be NODE.read_only or NODE.wsrep_desync."""
+
+    name: str
+    value: str = field(repr=False)
+    node: str | None = None
+    # Changed in the same LOAD as mysql-monitor_username, so that no check runs with half a login.
+    monitor_password: str | None = field(default=None, repr=False)
+    # What `look` found: how the monitor's new login fared, and the admin logins that would go.
+    trial: Trial | None = None
+    lost_admins: tuple[str, ...] = ()
+
+    @property
+    def _key(self) -> str:
+        return self.name.strip().lower()
+
+    async def look(self, observer: Observer) -> tuple[Snapshot, Intent]:
+        snapshot = await observer.read()
+        proxy, network = snapshot.proxy, observer.network
+        if proxy.error or self._key not in proxy.variables():
+            return snapshot, self
+        link = network.proxy(proxy.address)
+        if self._key == variables.ADMINS:
+            lost = variables.logins(await read_secret(link, self._key)) - variables.logins(self.value)
+            return snapshot, replace(self, lost_admins=tuple(sorted(lost)))
+        if self._key not in (monitor_login.USER, monitor_login.PASSWORD):
+            return snapshot, self
+        values = self._values(self.value)
+        user = values.get(monitor_login.USER, proxy.variables().get(monitor_login.USER, ""))
+        password = values.get(monitor_login.PASSWORD)
+        if password is None:
+            password = await read_secret(link, monitor_login.PASSWORD)
+        nodes = dict.fromkeys(member.address for cluster in snapshot.clusters for member in cluster.members)
+        return snapshot, replace(self, trial=await Trial.of(network, snapshot, nodes, user, password))
+
+    def plan(self, context: Context) -> Plan:
+        name = self._key
+        node, dot, _ = self.name.strip().rpartition(".")
+        if "\0" in self.value:
+            raise InputError("ProxySQL cuts text short at a NUL character. Remove it from the value.")
+        if self.monitor_password is not None and name != monitor_login.USER:
+            raise InputError(f"--monitor-password goes with {monitor_login.USER} only.")
+        if dot and name.rpartition(".")[2] in NODE_VARIABLES:
+            if self.node is not None:
+                raise InputError("The node is named twice. Give either NODE.NAME or --node.")
+            return plan_change(context, _on_node(context, node, name.rpartition(".")[2], self.value))
+        if self.node is not None:
+            if name not in NODE_VARIABLES:
+                raise InputError(f"{self.name!r} cannot be set on a node. Choose from: {listing(NODE_VARIABLES)}.")
+            return plan_change(context, _on_node(context, self.node, name, self.value))
+        if name in NODE_VARIABLES:
+            raise InputError(f"{name} belongs to a node. Say which with --node.")
+        return plan_change(context, _on_definition(context, name, self.value) if name in FIELDS else self._var(context))
+
+    def _values(self, value: str) -> dict[str, str]:
+        password = {} if self.monitor_password is None else {monitor_login.PASSWORD: self.monitor_password}
+        return {self._key: value, **password}
+
+    def _var(self, context: Context) -> Change:
+        name, proxies = self._key, context.snapshot.answering
+        for proxy in proxies:
+            _require_variable(proxy, name)
+        value = variables.checked(name, self.value, context.snapshot.proxy.variables()[name])
+        values = self._values(value)
+        edits = [edit for p in proxies for pair in values.items() for edit in variables.variable_edit(p, *pair)]
+        shown = HIDDEN if is_secret_variable(name) else value
+        change = Change(
+            f"set {name} {shown}{' --monitor-password' * (len(values) > 1)}",
+            edits=edits,
+            reconcile=set(values),
+            saves=[module for module in _MODULES if name.startswith(module.prefix)],
+            already=f"{name} already has that value.",
+        )
+        if not edits and all(p.variables()[name] == p.variables(Layer.MEMORY)[name] for p in proxies):
+            return change
+        guards = [*variables.objections(name, value), *(self.trial.guards if self.trial else ())]
+        if self.lost_admins:
+            guards.append(Guard("lock-out", f"{listing(self.lost_admins)} could no longer log in to the admin port."))
+        notes = [*variables.effects(name, value), *(self.trial.notes if self.trial else ())]
+        return replace(change, guards=guards, notes=notes)
+
+
+def _require_variable(proxy: Proxy, name: str) -> None:
+    if reason := proxy.why_not(variables.TABLE, Layer.RUNTIME):
+        raise Refused(f"The variables of {proxy.address} cannot be read: {reason}.")
+    known = [each for each in proxy.variables() if each.startswith(tuple(module.prefix for module in _MODULES))]
+    if name in known:
+        return
+    names = [*FIELDS, *NODE_VARIABLES, *known]
+    dashed = name.replace("_", "-")
+    close = [each for each in names if each.replace("_", "-").endswith(dashed) and dashed][:3]
+    close = close or difflib.get_close_matches(name, names, cutoff=0.7)
+    advice = f"Choose from {listing(FIELDS)}, a mysql- or admin- variable, or with --node {listing(NODE_VARIABLES)}."
+    raise InputError(
+        f"{proxy.address} has nothing called {name!r}. {f'Did you mean {listing(close)}?' if close else advice}"
+    )
+
+
+def _on_node(context: Context, name: str, variable: str, text: str) -> Change:
+    on = variables.parse_switch(variable, text)
+    value = "ON" if on else "OFF"
+    cluster, member = context.snapshot.find(name, context.options.cluster)
+    node = member.address
+    node_edits = node_edit(context.snapshot, node, variable, value)
+
+    def keep(own: Cluster, nodes: Nodes) -> Nodes:
+        # Left in as a reader, the node would not count as a rival.
+        others = tuple(each for each in own.members if each.address != node)
+        return nodes if node in own.writers else keep_writers(replace(own, members=others), nodes, returning=node)
+
+    edits = edit_nodes(context.snapshot, cluster, keep) if node_edits and not on else []
+    notes = [f"{node} forgets this when it restarts."] if node_edits and on else []
+    if edits:
+        notes.append(f"The writer is raised above {node}, so that it stays. `proxydeck promote` moves it.")
+    return Change(
+        f"set {variable} {value} --node {node}",
+        cluster.definition.writer,
+        node,
+        edits,
+        node_edits,
+        # ProxySQL takes a desynced node out of every hostgroup, and a read-only one goes on serving reads.
+        empties=on and variable == "wsrep_desync",
+        notes=notes,
+        already=f"{node} already has {variable}={value}.",
+    )
+
+
+def _on_definition(context: Context, name: str, text: str) -> Change:
+    value = _field_value(name, text)
+    snapshot = context.snapshot
+    cluster = snapshot.one_cluster(context.options.cluster)
+    group = str(cluster.definition.writer)
+    edits: list[Edit] = []
+    guards: list[Guard] = []
+    for proxy in snapshot.answering:
+        row = next((row for row in proxy.records(DEFINITIONS) if row["writer_hostgroup"] == group), None)
+        own = snapshot.cluster_on(proxy, cluster.definition.writer)
+        if row is None or own is None:
+            raise Refused(f"{proxy.address} lacks this definition in memory or at runtime. See `proxydeck diff`.")
+        if (row.get(name) or "") != value:
+            edits.append(Edit.of(proxy.address, DEFINITIONS, row, {**row, name: value}))
+        if (name, value) == ("active", "0") and own.definition.active:
+            edits += _freeze(proxy, own.definition)
+            if not own.writers:
+                guards.append(Guard("last-writer", "There is no writer now, and nothing would elect one."))
+    return Change(
+        f"set {name} {value} --cluster {group}",
+        cluster.definition.writer,
+        edits=edits,
+        reconcile=_own_difference(snapshot, group, name),
+        guards=guards,
+        notes=list(_field_effects(name, value)) if edits else [],
+        already=f"{name} is already {value!r}." if name == "comment" else f"{name} is already {value}.",
+    )
+
+
+def _field_value(name: str, text: str) -> str:
+    if name == "comment":
+        return text
+    if name == "active":
+        return str(int(variables.parse_switch(name, text)))
+    return str(variables.parse_number(name, text, 0, 2 if name == "writer_is_also_reader" else variables.LARGEST))
+
+
+def _own_difference(snapshot: Snapshot, group: str, name: str) -> set[str]:
+    """The definition's name, unless memory holds an unloaded edit of another field, which stays guarded."""
+
+    def rest(proxy: Proxy, layer: Layer) -> list[dict[str, str]]:
+        rows = (row for row in proxy.records(DEFINITIONS, layer) if row["writer_hostgroup"] == group)
+        return [{column: cell or "" for column, cell in row.items() if column != name} for row in rows]
+
+    alone = all(rest(proxy, Layer.MEMORY) == rest(proxy, Layer.RUNTIME) for proxy in snapshot.answering)
+    return {group} if alone else set()
+
+
+def _freeze(proxy: Proxy, definition: Definition) -> list[Edit]:
+    """With no monitor, a LOAD leaves runtime as memory has it: usually every node a writer, and no reader."""
+    rows = (row for row in proxy.servers_in(definition.hostgroups) if not row.removed)
+    # Outside the writer hostgroup a shun is one that would have lifted by itself.
+    kept = (r.at(r.hostgroup, ONLINE) if r.status == SHUNNED and r.hostgroup != definition.writer else r for r in rows)
+    return server_edits(proxy.address, proxy.servers_in(definition.hostgroups, Layer.MEMORY), kept)
+
+
+def _field_effects(name: str, value: str) -> Iterator[str]:
+    if (name, value) == ("active", "0"):
+        yield "The present layout is written to memory and stays as it is. A writer that fails is NOT replaced."
+    if name == "max_writers" and int(value) > 1:
+        yield "Transactions that change the same row on two writers conflict, and one of them fails at COMMIT."
+    if (name, value) == ("max_transactions_behind", "0"):
+        yield "0 is not 'off': a read-only node goes offline as soon as anything waits in its queue."
