@@ -44,6 +44,14 @@ class History:
         self.events.extend(found)
         return found
 
+    def forget_figures(self) -> None:
+        """After snapshots were skipped: rates and checks start again from the latest, so that they have no holes."""
+        self.rates = Rates()
+        if self.latest:
+            self.rates.update(self.latest)
+            latest = self.latest.proxy.checks
+            self.checks = {a: deque(latest.get(a, kept), kept.maxlen) for a, kept in self.checks.items()}
+
     def role_since(self, cluster: Cluster, node: Address) -> tuple[float, bool]:
         """When the node took its role, and whether that was seen. If not, it has had it at least since then."""
         return self._since[cluster.definition.writer, node][1:]

@@ -1,0 +1,200 @@
+"""A frame as JSON: only what differs from the frame before it. Decoding trusts nothing."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from proxydeck.model.address import Address
+from proxydeck.model.frame import Cell, Frame, NodeFrame, ProxyFrame, Row, Table
+from proxydeck.model.text import number
+from proxydeck.recording.format import TIME_LIMIT, Malformed, expect, moment, text
+
+T = TypeVar("T")
+Server = TypeVar("Server", ProxyFrame, NodeFrame)
+Json = dict[str, Any]
+
+NOTHING = Frame(0.0, ())
+_COLUMN_LIMIT = 500
+# Columns that are shown as dates, and how many of their units make a second.
+_DATES = {"time_start_us": 1_000_000, "epoch": 1, "changed_at": 1, "updated_at": 1, "first_seen": 1, "last_seen": 1}
+
+
+def encode(frame: Frame, before: Frame) -> Json:
+    """Times are kept to the millisecond."""
+    at = round(frame.at, 3)
+    return {
+        "at": at,
+        "proxies": [_encode_proxy(*pair, at) for pair in _paired(frame.proxies, before.proxies)],
+        "nodes": [_encode_node(*pair, at) for pair in _paired(frame.nodes, before.nodes)],
+    }
+
+
+def decode(document: Json, before: Frame) -> Frame:
+    at = moment(document.get("at"))
+    proxies = _decode_servers(document.get("proxies"), before.proxies, ProxyFrame, _decode_proxy, at)
+    if not proxies:
+        raise Malformed("a frame has no proxy")
+    return Frame(at, proxies, _decode_servers(document.get("nodes"), before.nodes, NodeFrame, _decode_node, at))
+
+
+def carried(frame: Frame, before: Frame) -> int:
+    """The bytes of references that decoding `frame` takes, which a short line can make large."""
+    count = sum(len(node.values) for node in frame.nodes) + 8 * (len(frame.nodes) + len(frame.proxies))
+    for proxy, old in _paired(frame.proxies, before.proxies):
+        known = old.tables if old else {}
+        count += len(proxy.tables) + len(proxy.unavailable)
+        count += sum(len(table.rows) for name, table in proxy.tables.items() if table is not known.get(name))
+    return 8 * count
+
+
+def sharing(frame: Frame, before: Frame) -> Frame:
+    """`frame`, with the very tables of `before` where they are equal, so that what was parsed from them is kept."""
+
+    def shared(proxy: ProxyFrame, old: ProxyFrame | None) -> ProxyFrame:
+        known = old.tables if old else {}
+        return replace(proxy, tables={n: known[n] if known.get(n) == t else t for n, t in proxy.tables.items()})
+
+    return replace(frame, proxies=tuple(shared(*pair) for pair in _paired(frame.proxies, before.proxies)))
+
+
+def _paired(servers: Sequence[Server], before: Sequence[Server]) -> Iterator[tuple[Server, Server | None]]:
+    for index, server in enumerate(servers):
+        yield server, before[index] if index < len(before) and before[index].address == server.address else None
+
+
+def _encode_server(server: Server, old: Server | None, at: float) -> Json:
+    entry: Json = {} if old else {"address": list(server.address)}
+    if server.at != (old.at if old else 0):
+        entry["age_ms"] = round((at - round(server.at, 3)) * 1000)
+    if server.error != (old.error if old else None):
+        entry["error"] = server.error
+    return entry
+
+
+def _encode_proxy(proxy: ProxyFrame, old: ProxyFrame | None, at: float) -> Json:
+    base = old or ProxyFrame(proxy.address)
+    entry = _encode_server(proxy, old, at)
+    entry |= {key: getattr(proxy, key) for key in ("version", "skew") if getattr(proxy, key) != getattr(base, key)}
+    tables = {
+        name: None if table is None else _encode_table(table, base.tables.get(name))
+        for name, table in _differences(proxy.tables, base.tables).items()
+    }
+    maps = {"tables": tables, "unavailable": _differences(proxy.unavailable, base.unavailable)}
+    return entry | {key: changes for key, changes in maps.items() if changes}
+
+
+def _encode_node(node: NodeFrame, old: NodeFrame | None, at: float) -> Json:
+    values = _differences(node.values, old.values if old else {})
+    return _encode_server(node, old, at) | ({"values": values} if values else {})
+
+
+def _differences(new: Mapping[str, T], old: Mapping[str, T]) -> dict[str, T | None]:
+    changed = {name: value for name, value in new.items() if value is not old.get(name) and value != old.get(name)}
+    return {**{name: None for name in old if name not in new}, **changed}
+
+
+def _encode_table(table: Table, old: Table | None) -> Json:
+    if old is None or old.columns != table.columns:
+        return {"columns": table.columns, "rows": table.rows}
+    places = {row: index for index, row in enumerate(old.rows)}
+    items: list[Any] = []
+    used = 0
+    for row in table.rows:
+        place = places.get(row, -1)
+        if place < used:
+            items.append(row)
+            continue
+        if place == used and items and isinstance(items[-1], dict):
+            items[-1]["keep"][1] += 1
+        else:
+            items.append({"keep": [place, place + 1]})
+        used = place + 1
+    return {"rows": items}
+
+
+def _decode_servers(
+    entries: object,
+    before: Sequence[Server],
+    blank: Callable[[Address], Server],
+    finish: Callable[[Json, Server, float, str | None], Server],
+    at: float,
+) -> tuple[Server, ...]:
+    servers = []
+    for index, item in enumerate(expect(entries, list, "a list of servers")):
+        entry = expect(item, dict, "a server")
+        old = blank(_address(entry.get("address"))) if "address" in entry or index >= len(before) else before[index]
+        read_at = old.at
+        if "age_ms" in entry:
+            age = expect(entry["age_ms"], int, "an age")
+            read_at = moment(round(at - age / 1000, 3) if abs(age) <= TIME_LIMIT * 1000 else None)
+        error = entry.get("error", old.error)
+        servers.append(finish(entry, old, read_at, None if error is None else text(error) or "No answer."))
+    if len({server.address for server in servers}) < len(servers):
+        raise Malformed("a frame has a server twice")
+    return tuple(servers)
+
+
+def _address(value: object) -> Address:
+    match value:
+        case [str(host), int(port)] if type(port) is int and abs(port) < 2**63:
+            return Address(text(host), port)
+    raise Malformed("a server has no address")
+
+
+def _decode_proxy(entry: Json, old: ProxyFrame, at: float, error: str | None) -> ProxyFrame:
+    return ProxyFrame(
+        old.address,
+        at,
+        error,
+        text(entry.get("version", old.version)),
+        moment(entry.get("skew", old.skew), -TIME_LIMIT),
+        _patched(old.tables, entry.get("tables", {}), _decode_table),
+        _patched(old.unavailable, entry.get("unavailable", {}), lambda value, _: text(value)),
+    )
+
+
+def _decode_node(entry: Json, old: NodeFrame, at: float, error: str | None) -> NodeFrame:
+    return NodeFrame(old.address, at, error, _patched(old.values, entry.get("values", {}), lambda v, _: text(v)))
+
+
+def _patched(old: Mapping[str, T], changes: object, read: Callable[[object, T | None], T]) -> Mapping[str, T]:
+    if changes == {}:
+        return old
+    new = dict(old)
+    for key, value in expect(changes, dict, "a set of changes").items():
+        name = text(key)
+        if value is None:
+            new.pop(name, None)
+        else:
+            new[name] = read(value, old.get(name))
+    return new
+
+
+def _decode_table(value: object, old: Table | None) -> Table:
+    entry = expect(value, dict, "a table")
+    if "columns" in entry or old is None:
+        old = Table(tuple(map(text, expect(entry.get("columns"), list, "a list of columns"))))
+    if len(old.columns) > _COLUMN_LIMIT:
+        raise Malformed(f"a table has over {_COLUMN_LIMIT} columns")
+    dates = [(index, _DATES[column]) for index, column in enumerate(old.columns) if column in _DATES]
+    rows: list[Row] = []
+    used = 0
+    for item in expect(entry.get("rows"), list, "a list of rows"):
+        match item:
+            case list() if item and len(item) == len(old.columns):
+                rows.append(_row(item, dates))
+            # Forwards only, so that no row is copied twice.
+            case {"keep": [int(first), int(end)]} if used <= first < end <= len(old.rows):
+                rows += old.rows[first:end]
+                used = end
+            case _:
+                raise Malformed("a row does not fit its table")
+    return Table(old.columns, tuple(rows))
+
+
+def _row(item: list[object], dates: list[tuple[int, int]]) -> Row:
+    cells: list[Cell] = [None if cell is None else text(cell) for cell in item]
+    for index, per_second in dates:
+        if not 0 <= number(cells[index]) <= TIME_LIMIT * per_second:
+            cells[index] = "0"
+    return tuple(cells)

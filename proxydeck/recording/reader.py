@@ -1,0 +1,181 @@
+"""Reading a recording: any moment of it, in memory that does not grow with its length."""
+
+import os
+import stat
+import weakref
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from proxydeck.errors import InputError
+from proxydeck.model.frame import Frame
+from proxydeck.recording import codec, format
+from proxydeck.recording.format import MIB, SEGMENT_LIMIT, Malformed, Newer
+from proxydeck.recording.segments import TOO_LARGE, Foreign, Segment, Segments
+
+# Opening checks the checksums of this much text, two days or so. Later segments are checked when they are read.
+_CHECKED_ON_OPENING = 96 * MIB
+_LEAST_CHARGE = 32 * 1024
+
+
+class _Entry(NamedTuple):
+    frame: Frame
+    # The recorder saw an event in this frame.
+    change: bool
+
+
+class Recording:
+    """Every method raises InputError on meeting damage. The file is closed when the object goes."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with self._refusing():
+            # Without O_NONBLOCK, opening a named pipe would wait for a writer.
+            descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+            weakref.finalize(self, os.close, descriptor)
+            status = os.fstat(descriptor)
+            if not stat.S_ISREG(status.st_mode):
+                raise InputError(f"{path} is not a regular file. Give the path of a recording.")
+            self._segments = Segments(descriptor, status.st_size)
+            self._first = self._segments.first()
+        self.header = self._first.header
+        self._check()
+        self.last = self._last_frame()
+        self.first = next(self.frames())
+        self.start, self.end = self.first.at, self.last.at
+        if self.start > self.end:
+            raise InputError(f"{path} is damaged: its times are out of order. Use another copy of it.")
+
+    @property
+    def cut_short(self) -> bool:
+        """Whether its recorder was killed, ran out of disk, or is still running."""
+        return self._segments.cut_short
+
+    def frames(self, since: float = 0.0) -> Iterator[Frame]:
+        """In order, starting with the one that was current at `since`."""
+        current = None
+        for frame in self._frames_from(self._segment_at(since)):
+            if current and frame.at > since:
+                yield current
+                current = None
+            if frame.at > since:
+                yield frame
+            else:
+                current = frame
+        if current:
+            yield current
+
+    def until(self, at: float, count: int = 1) -> list[Frame]:
+        """The frame that was current at `at` and those before it, `count` at most, oldest first."""
+        at = max(at, self.start)
+        found: list[Frame] = []
+        segment: Segment | None = self._segment_at(at)
+        while segment and len(found) < count:
+            kept: deque[Frame] = deque(maxlen=count - len(found))
+            for entry in self._entries(segment):
+                if entry.frame.at > at:
+                    break
+                kept.append(entry.frame)
+            found[:0] = kept
+            segment = self._earlier(segment, segment.header.start - 1e-4)
+        return found or [self.first]
+
+    def changes(self, after: float = 0.0) -> Iterator[Frame]:
+        """The later frames that brought an event. Segments that have none are skipped unread."""
+        segment = self._segment_at(after)
+        while True:
+            yield from (entry.frame for entry in self._entries(segment) if entry.change and entry.frame.at > after)
+            with self._refusing():
+                following = self._segments.after(segment)
+            if following is None:
+                return
+            segment = self._first_with_change(following)
+
+    def changes_before(self, at: float) -> Iterator[list[Frame]]:
+        """The earlier frames that brought an event, a segment at a time, latest first."""
+        segment: Segment | None = self._segment_at(at)
+        while segment:
+            yield [entry.frame for entry in self._entries(segment) if entry.change and entry.frame.at < at][::-1]
+            segment = self._earlier(segment, segment.header.last_change) if segment.header.last_change else None
+
+    def _first_with_change(self, low: Segment) -> Segment:
+        with self._refusing():
+            return self._segments.last_where(lambda header: header.last_change < low.header.start, low)
+
+    def _segment_at(self, at: float) -> Segment:
+        with self._refusing():
+            return self._segments.last_where(lambda header: header.start <= at, self._first)
+
+    def _earlier(self, segment: Segment, at: float) -> Segment | None:
+        found = self._segment_at(at)
+        return found if found.offset < segment.offset else None
+
+    def _frames_from(self, segment: Segment | None) -> Iterator[Frame]:
+        frame = codec.NOTHING
+        while segment:
+            for entry in self._entries(segment, frame):
+                frame = entry.frame
+                yield frame
+            with self._refusing(segment):
+                segment = self._segments.after(segment)
+
+    def _entries(self, segment: Segment, previous: Frame = codec.NOTHING) -> Iterator[_Entry]:
+        base, size = codec.NOTHING, 0
+        with self._refusing(segment):
+            for line in self._segments.lines(segment):
+                document = format.load(line)
+                if "format" in document:
+                    # A file that was unpacked and packed again has all of its segments in one member.
+                    format.read_header(document)
+                    base = codec.NOTHING
+                    continue
+                frame = codec.decode(document, base)
+                size += len(line) + codec.carried(frame, base)
+                if size > SEGMENT_LIMIT:
+                    raise Malformed(TOO_LARGE)
+                if frame.at <= previous.at or frame.at < segment.header.start:
+                    raise Malformed("its times are out of order")
+                base = previous = codec.sharing(frame, previous) if base is codec.NOTHING else frame
+                yield _Entry(base, document.get("change") is True)
+
+    def _check(self) -> None:
+        budget = _CHECKED_ON_OPENING
+        segment: Segment | None = self._first
+        while segment and budget > 0:
+            with self._refusing(segment):
+                budget -= max(_LEAST_CHARGE, sum(map(len, self._segments.lines(segment))))
+                segment = self._segments.after(segment)
+
+    def _last_frame(self) -> Frame:
+        # A recorder that was stopped may have begun a segment and finished no frame of it.
+        for _ in range(2):
+            segment = self._segment_at(format.TIME_LIMIT)
+            if last := deque(self._entries(segment), maxlen=1):
+                return last[0].frame
+            if not segment.offset:
+                break
+            self._segments.drop_from(segment)
+        raise InputError(f"{self.path} has no complete frame. Record again.")
+
+    @contextmanager
+    def _refusing(self, segment: Segment | None = None) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise InputError(f"Cannot read {self.path}: {error.strerror}. Give the path of a recording.") from None
+        except Foreign:
+            raise InputError(
+                f"{self.path} is not a proxydeck recording. `proxydeck record` and `proxydeck snapshot` make one."
+            ) from None
+        except Newer as version:
+            raise InputError(
+                f"{self.path} has format version {version}, and this proxydeck reads version {format.VERSION}. "
+                "Upgrade proxydeck."
+            ) from None
+        except Malformed as error:
+            advice = "Use another copy of it."
+            if segment and segment.offset:
+                advice = f"`head -c {segment.offset}` of it keeps the frames before the damage."
+            raise InputError(f"{self.path} is damaged: {error}. {advice}") from None

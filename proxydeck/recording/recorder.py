@@ -1,0 +1,150 @@
+"""Writing a recording. A frame is in the file, and readable, by the time `add` returns."""
+
+import contextlib
+import os
+import struct
+import tempfile
+import zlib
+from dataclasses import replace
+from pathlib import Path
+
+from proxydeck.errors import InputError
+from proxydeck.model.frame import Frame
+from proxydeck.model.snapshot import Snapshot
+from proxydeck.observe import readings
+from proxydeck.observe.history import History
+from proxydeck.recording import codec, format
+from proxydeck.recording.format import FRAME_LIMIT, MIB, SEGMENT_LIMIT, Header
+from proxydeck.recording.redact import Redactor
+
+# Listing sessions locks each of the proxy's worker threads, and reading digests copies the whole table.
+WANTED = (
+    replace(readings.sessions(limit=100), every=5),
+    readings.RULE_HITS,
+    replace(readings.ERRORS, every=10),
+    replace(readings.DIGESTS, every=60),
+)
+# A seek decodes up to this many frames, and each segment costs one whole frame.
+SEGMENT_FRAMES = 300
+
+
+def check_target(path: Path, overwrite: bool) -> None:
+    """Refuse early what `Recorder` would refuse."""
+    if os.path.lexists(path) and (os.path.islink(path) or not os.path.isfile(path)):
+        raise InputError(f"{path} is not a regular file. Choose another name.")
+    if os.path.lexists(path) and not overwrite:
+        raise InputError(f"{path} already exists. Choose another name, or add --overwrite.")
+    if not os.path.isdir(path.parent):
+        raise InputError(f"There is no folder {path.parent}. Create it, or choose another name.")
+
+
+class Recorder:
+    """Any failure is an InputError, after which the recorder is closed and the earlier frames still open."""
+
+    def __init__(
+        self, path: Path, redact: bool = False, overwrite: bool = False, *, title: str = "", intro: tuple[str, ...] = ()
+    ) -> None:
+        self.path = Path(path)
+        self.frames = 0
+        self.size = 0
+        self._header = Header(0.0, 0.0, redact, title, intro)
+        self._redactor = Redactor() if redact else None
+        self._history = History()
+        self._previous = codec.NOTHING
+        self._member: _Member | None = None
+        check_target(self.path, overwrite)
+        try:
+            # A file that is to be overwritten stays until there is a frame to replace it with.
+            descriptor, self._draft = (
+                tempfile.mkstemp(prefix=".proxydeck-", dir=self.path.parent)
+                if overwrite
+                else (os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), str(path))
+            )
+        except OSError as error:
+            raise InputError(f"Cannot create {path}: {error.strerror}. Choose another name.") from None
+        self._file = open(descriptor, "wb", buffering=0)  # noqa: SIM115
+
+    def add(self, frame: Frame) -> None:
+        if self._file.closed:
+            raise InputError(f"The recording to {self.path} has ended. Start another.")
+        if self._redactor:
+            frame = self._redactor.frame(frame)
+        # Seeking relies on times that only rise, whatever the clock does.
+        frame = replace(frame, at=round(max(frame.at, self._previous.at + 0.001), 3))
+        change = bool(self._history.update(Snapshot(frame)))
+        try:
+            self._append(frame, change)
+            if not self.frames:
+                os.replace(self._draft, self.path)
+        except OSError as error:
+            self._member = None
+            raise self._failure(error.strerror, "Free some space, or record to another disk.") from None
+        self.frames += 1
+        self._previous = frame
+        if change:
+            self._header = self._header._replace(last_change=frame.at)
+
+    def close(self) -> None:
+        """With no frame added, it leaves no file."""
+        if self._file.closed:
+            return
+        # The frames are already written. Without its last few bytes the file still opens.
+        with contextlib.suppress(OSError), self._file:
+            if self.frames:
+                self._end_member()
+            else:
+                os.unlink(self._draft)
+
+    def _append(self, frame: Frame, change: bool) -> None:
+        if self._member and self._member.frames < SEGMENT_FRAMES:
+            line, size = _line(frame, self._previous, change)
+            if len(line) <= FRAME_LIMIT and self._member.size + size <= SEGMENT_LIMIT // 2:
+                self._write(self._member.add(line, size))
+                return
+        line, size = _line(frame, codec.NOTHING, change)
+        if len(line) > FRAME_LIMIT or size > SEGMENT_LIMIT - format.HEADER_LIMIT:
+            raise self._failure(f"a frame is over the limit of {FRAME_LIMIT // MIB} MiB", "Record fewer proxies.")
+        self._end_member()
+        self._member = _Member()
+        self._write(format.SIGNATURE + self._member.add(self._header._replace(start=frame.at).line() + line, size))
+
+    def _end_member(self) -> None:
+        member, self._member = self._member, None
+        if member:
+            self._write(member.end())
+            os.fsync(self._file.fileno())
+
+    def _write(self, data: bytes) -> None:
+        while data:
+            written = self._file.write(data)
+            self.size += written
+            data = data[written:]
+
+    def _failure(self, cause: str | None, advice: str) -> InputError:
+        self.close()
+        kept = f" It keeps the frames so far: {self.frames}." if self.frames else ""
+        return InputError(f"Cannot write to {self.path}: {cause}.{kept} {advice}")
+
+
+def _line(frame: Frame, before: Frame, change: bool) -> tuple[bytes, int]:
+    """The line, and what it counts for against the segment's limit."""
+    line = format.dump(codec.encode(frame, before) | ({"change": True} if change else {}))
+    return line, len(line) + codec.carried(frame, before)
+
+
+class _Member:
+    """One gzip member. Each line is flushed to a byte boundary, and still compresses against those before it."""
+
+    def __init__(self) -> None:
+        self.frames = self.size = 0
+        self._deflater = zlib.compressobj(9, wbits=-zlib.MAX_WBITS)
+        self._checksum = self._length = 0
+
+    def add(self, data: bytes, size: int) -> bytes:
+        self.frames += 1
+        self.size += size
+        self._checksum, self._length = zlib.crc32(data, self._checksum), self._length + len(data)
+        return self._deflater.compress(data) + self._deflater.flush(zlib.Z_SYNC_FLUSH)
+
+    def end(self) -> bytes:
+        return self._deflater.flush() + struct.pack("<II", self._checksum, self._length)

@@ -1,0 +1,177 @@
+"""A frame fit for a bug report. A text is kept only if a rule here knows it to be harmless."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from proxydeck.model import marks, secrets
+from proxydeck.model.address import Address
+from proxydeck.model.config import Server
+from proxydeck.model.frame import Frame, Record, Table
+from proxydeck.recording import vocabulary as known
+from proxydeck.recording.aliases import Aliases
+from proxydeck.recording.rewrite import Rewriter
+
+_HOST_COLUMNS = ("hostname", "srv_host")
+_ENDPOINT = re.compile(r"\[(.+)\](:[0-9]{1,5})?|([^:]+)(:[0-9]{1,5})|(.+)", re.DOTALL)
+_WORD = re.compile(r"""[^\s'"`(),;=@]+""")
+_WILDCARDS = ("0.0.0.0", "::", "AUTO")
+
+
+class Redactor(Rewriter):
+    def __init__(self) -> None:
+        super().__init__()
+        self._aliases = aliases = Aliases()
+        rules: dict[tuple[str, ...], Callable[[str], str]] = {
+            _HOST_COLUMNS: aliases.host,
+            ("cli_host", "l_srv_host", "client_address", "client_addr", "proxy_addr"): self._client,
+            ("username", "user"): aliases.user,
+            ("schemaname", "db", "default_schema"): partial(aliases.opaque, "schema"),
+            ("comment",): self._comment,
+            ("info", "digest_text"): self._query,
+            ("match_digest", "match_pattern", "replace_pattern"): self._pattern,
+            ("digest", "checksum"): self._hash,
+            ("error", "ping_error", "connect_error", "last_error"): self.message,
+            ("password",): self._password,
+            ("filename", "arg1", "arg2", "arg3", "arg4", "arg5"): self._argument,
+            ("attributes", "ignore_session_variables", "hostgroup_settings", "servers_defaults"): self._json,
+            ("domain_name",): partial(aliases.opaque, ".domain"),
+            known.NUMBER_COLUMNS: partial(self._matching, known.NUMBER),
+            known.KEYWORD_COLUMNS: partial(self._matching, known.KEYWORD),
+            ("variable_name",): partial(self._matching, known.VARIABLE_NAME),
+        }
+        self._rules = {column: rule for columns, rule in rules.items() for column in columns}
+
+    def frame(self, frame: Frame) -> Frame:
+        proxies = tuple(
+            replace(
+                proxy,
+                tables={name: table for name, table in proxy.tables.items() if name in known.TABLES},
+                unavailable={name: why for name, why in proxy.unavailable.items() if name in known.TABLES},
+            )
+            for proxy in frame.proxies
+        )
+        # All hosts first: they are numbered together, and an error may name one before its table comes up.
+        hosts = {server.address.host for server in frame.proxies} | {server.address.host for server in frame.nodes}
+        self._aliases.meet(hosts.union(*(table.parse(_hosts) for p in proxies for table in p.tables.values())))
+        for table in (table for proxy in proxies for table in proxy.tables.values()):
+            for user in table.parse(_users):
+                self._aliases.user(user)
+        return super().frame(replace(frame, proxies=proxies))
+
+    def address(self, address: Address) -> Address:
+        return Address(self._aliases.host(address.host), address.port)
+
+    def message(self, text: str) -> str:
+        """Stock phrases stay, known hosts and users get their aliases, and every other word becomes `?`."""
+        parts = known.PHRASE.split(text)
+        parts[::2] = [_WORD.sub(lambda word: self._word(word[0]), part) for part in parts[::2]]
+        return re.sub(r"\?(?:[ ,]+\?)+", "?", "".join(parts))
+
+    def record(self, table: str, record: Record) -> Record:
+        new = {column: cell and self._rules.get(column, self._text)(cell) for column, cell in record.items()}
+        if table == "global_variables" and (value := record.get("variable_value")):
+            new["variable_value"] = self._variable(record.get("variable_name") or "", value)
+        return new
+
+    def value(self, name: str, value: str) -> str:
+        if name in ("version", "wsrep_provider_version"):
+            return self._version(value)
+        if name in ("wsrep_incoming_addresses", "wsrep_node_address"):
+            return ",".join(map(self._endpoint, value.split(",")))
+        if name in ("wsrep_node_name", "wsrep_cluster_name"):
+            return self._aliases.hosts.get(value) or self._aliases.opaque("name", value)
+        if name == "wsrep_cluster_state_uuid":
+            return self._aliases.opaque("uuid", value) if value.strip("0-") else value
+        return self._matching(known.SETTING, value) if name in known.NODE_VALUES else self._text(value)
+
+    def _variable(self, name: str, value: str) -> str:
+        if secrets.is_secret_variable(name):
+            return self._password(value)
+        if name.endswith("username"):
+            return self._aliases.user(value)
+        if name.endswith("schema"):
+            return self._aliases.opaque("schema", value)
+        if name.endswith("version"):
+            return self._version(value)
+        if name.endswith(("ifaces", "interfaces")):
+            return ";".join(map(self._listener, value.split(";")))
+        return self._matching(known.SETTING, value)
+
+    def _text(self, text: str) -> str:
+        return self._aliases.opaque("text", text)
+
+    def _matching(self, harmless: re.Pattern[str], text: str) -> str:
+        return text if harmless.fullmatch(text) else self._text(text)
+
+    def _version(self, text: str) -> str:
+        found = known.VERSION.match(text)
+        return found[0] if found else self._text(text)
+
+    def _password(self, text: str) -> str:
+        return text if secrets.hide(text) == secrets.HIDDEN else secrets.token(text)
+
+    def _client(self, host: str) -> str:
+        return self._aliases.hosts.get(host) or self._aliases.opaque("client", host)
+
+    def _endpoint(self, text: str) -> str:
+        host, port = _split(text)
+        return text if host in _WILDCARDS else self._aliases.host(host) + port
+
+    def _listener(self, text: str) -> str:
+        """Whether it listens on loopback, on every address or on a socket is all that matters of it."""
+        if text.startswith("/"):
+            return self._aliases.opaque("/socket", text)
+        return text if _split(text)[0] in ("127.0.0.1", "::1") else self._endpoint(text)
+
+    def _word(self, word: str) -> str:
+        core = word.rstrip(".:")
+        host, port = _split(core)
+        if alias := self._aliases.hosts.get(host):
+            return alias + port + word[len(core) :]
+        return (self._aliases.users.get(core) or ("?" if core else "")) + word[len(core) :]
+
+    def _comment(self, text: str) -> str:
+        row = Server(0, Address("", 0), comment=text)
+        weight = marks.weight_before_drain(row)
+        row = row._replace(comment=self._aliases.opaque("comment", marks.unmarked(row).comment), weight=weight or 0)
+        return " ".join([marks.drained(row).comment, *known.SCHEDULER_HINT.findall(text)])
+
+    def _query(self, text: str) -> str:
+        verb = known.VERB.match(text)
+        return f"{verb[1].upper() + ' ' if verb else ''}{self._aliases.opaque('query', text)}"
+
+    def _pattern(self, text: str) -> str:
+        return text if known.GENERIC_PATTERN.fullmatch(text) else self._aliases.opaque("pattern", text)
+
+    def _hash(self, text: str) -> str:
+        """A digest or a checksum would confirm a guess at the text behind it."""
+        digits = text.upper().removeprefix("0X").lstrip("0")
+        return f"0x{self._aliases.digits(digits, 16).upper()}" if digits else text
+
+    def _argument(self, text: str) -> str:
+        if re.fullmatch("[0-9]{1,5}", text):
+            return text
+        return " ".join([self._text(text), *known.SCHEDULER_HINT.findall(text)])
+
+    def _json(self, text: str) -> str:
+        return f'{{"redacted": "{self._aliases.digits(text)}"}}'
+
+
+def _split(endpoint: str) -> tuple[str, str]:
+    """The host, and the port with its colon."""
+    found = _ENDPOINT.fullmatch(endpoint)
+    return (found[1] or found[3] or found[5], found[2] or found[4] or "") if found else ("", "")
+
+
+def _hosts(table: Table) -> set[str]:
+    places = [index for index, column in enumerate(table.columns) if column in _HOST_COLUMNS]
+    return {row[index] or "" for index in places for row in table.rows}
+
+
+def _users(table: Table) -> list[str]:
+    if "variable_name" in table.columns:
+        named = (row for row in table.records() if (row["variable_name"] or "").endswith("username"))
+        return [row.get("variable_value") or "" for row in named]
+    return [row["username"] or "" for row in table.records()] if "username" in table.columns else []
