@@ -79,6 +79,7 @@ def _document(plan: Plan, options: Options, outcome: Outcome | None) -> Record:
         "changes": plan.changes,
         "notes": plan.notes,
         "clients": [session_record(s) for s in (outcome.clients if outcome and outcome.clients else plan.blockers)],
+        "ended_sessions": [session_record(session) for session in (outcome.ended if outcome else ())],
         "proxies": outcome.proxies if outcome else {},
         "held_seconds": round(outcome.held, 3) if outcome and outcome.held else None,
         "journal_entry": outcome.entry if outcome else None,

@@ -1,6 +1,9 @@
 """The sessions that hold a backend connection which an action is waiting for."""
 
-from collections.abc import Collection, Iterable, Mapping
+import contextlib
+import math
+import time
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from proxydeck.actions.run import Run
 from proxydeck.actions.staging import Key
@@ -15,7 +18,9 @@ from proxydeck.observe.tables import TableStore
 
 # A session that has held a connection this long without being pinned is worth a line in a plan.
 _LONG = 1.0
+# Both are by proxy.
 Rows = Mapping[Address, Collection[Key]]
+Found = Mapping[Address, Sequence[Session]]
 
 
 def on_rows(sessions: Iterable[Session], rows: Collection[Key]) -> list[Session]:
@@ -37,34 +42,74 @@ def in_use(pools: Mapping[Address, Iterable[PoolRow]], rows: Rows) -> int:
     return sum(row.used for proxy, pool in pools.items() for row in pool if row.key in rows.get(proxy, ()))
 
 
-async def find(run: Run, rows: Rows) -> dict[Address, list[Session]]:
+async def find(run: Run, rows: Rows, *, pinned: bool = False) -> Found:
     async def read(address: Address, link: Link) -> list[Session]:
         store = TableStore(link)
         await store.read(readings.sessions(limit=20_000, holding=True))
         table = store.tables.get(catalog.SESSIONS)
-        return on_rows(read_sessions(table), rows.get(address, ())) if table else []
+        sessions = on_rows(read_sessions(table), rows.get(address, ())) if table else []
+        return [session for session in sessions if session.pins or not pinned]
 
     return await run.each(read)
 
 
-async def kill(run: Run, rows: Rows) -> list[Session]:
-    """End the sessions that hold those rows right now, and no others."""
-    found = await find(run, rows)
-
-    async def end(address: Address, link: Link) -> list[Session]:
-        ended = []
-        for session in found.get(address, ()):
-            try:
-                await link.execute(f"KILL CONNECTION {session.id}")
-            except StatementError:
-                # It left by itself.
-                continue
-            ended.append(session)
-        return ended
-
-    return [session for ended in (await run.each(end)).values() for session in ended]
+def flat(found: Found) -> tuple[Session, ...]:
+    return tuple(session for sessions in found.values() for session in sessions)
 
 
-def report(count: int, sessions: Collection[Session]) -> str:
-    unseen = " ProxySQL's process list does not show whose." if not sessions else ""
-    return f"{plural(count, 'connection')} stayed in use.{unseen}"
+class Patience:
+    """--timeout and --kill-after, both counted from now."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        now, kill_after = time.monotonic(), run.options.kill_after
+        self._kill_at = math.inf if kill_after is None else now + kill_after
+        self._deadline = now + run.options.timeout if kill_after is None else self._kill_at + run.options.timeout
+        self.killed: dict[tuple[Address, int], Session] = {}
+
+    @property
+    def over(self) -> bool:
+        return time.monotonic() >= self._deadline
+
+    @property
+    def will_kill(self) -> bool:
+        return self._kill_at < math.inf and not self.killed
+
+    async def outwait(self, stuck: Found, rows: Rows) -> Found:
+        """Wait until those sessions have let go, or may be ended. Returns any that are left at the timeout."""
+        if any(stuck.values()) and time.monotonic() < self._kill_at:
+            self._run.say(f"Waiting for {plural(len(flat(stuck)), 'session')}, with traffic running as before.")
+        while any(stuck.values()) and time.monotonic() < self._kill_at:
+            if self.over:
+                return stuck
+            await self._run.pause(min(0.25, self._kill_at - time.monotonic()))
+            ids = {(proxy, session.id) for proxy, sessions in stuck.items() for session in sessions}
+            found = await find(self._run, rows)
+            stuck = {proxy: [s for s in sessions if (proxy, s.id) in ids] for proxy, sessions in found.items()}
+        return {}
+
+    async def kill_if_due(self, rows: Rows) -> None:
+        """End the sessions that hold those rows right now, and no others."""
+        if time.monotonic() < self._kill_at:
+            return
+        found = await find(self._run, rows)
+
+        async def end(address: Address, link: Link) -> None:
+            for session in found.get(address, ()):
+                # An error means that it has left by itself.
+                with contextlib.suppress(StatementError):
+                    await link.execute(f"KILL CONNECTION {session.id}")
+                    self.killed[address, session.id] = session
+                    self._run.changed = True
+
+        await self._run.each(end)
+
+    def report_kills(self) -> None:
+        for session in self.killed.values():
+            self._run.say(f"Ended {session}.")
+        self._run.ended += self.killed.values()
+
+    def advice(self, stuck: Found) -> str:
+        if not any(stuck.values()):
+            return "ProxySQL's process list does not show whose they are."
+        return "Try again later, or end them with --kill-after SECONDS."

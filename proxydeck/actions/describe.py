@@ -49,7 +49,7 @@ def effects(context: Context, reload: Reload) -> Iterator[str]:
     else:
         yield "No connection is cut, and no transaction waits."
     if reload.holds and options.kill_after is None:
-        yield "If a client does not let go in time, everything goes back to how it is now."
+        yield f"If a client has not let go within {options.timeout:g} s, everything stays as it is now."
     elif reload.holds:
         yield f"Sessions that have not let go after {options.kill_after:g} s are ended, and their transactions fail."
     for move in reload.moves:

@@ -138,7 +138,9 @@ class Executor:
         if len(set(states.values())) > 1:
             now = "".join(f" On {address}: {state}." for address, state in states.items())
         message = f"Done, and verified in {time.time() - entry.at:.1f} s.{now}"
-        outcome = Outcome(Status.DONE, Exit.OK, message, run.changed, writers, states, run.longest_hold, entry.id)
+        outcome = Outcome(
+            Status.DONE, Exit.OK, message, run.changed, writers, states, run.longest_hold, entry.id, tuple(run.ended)
+        )
         if halt is None:
             return outcome
         message = f"{halt}{' Nothing was changed.' if halt.status is Status.REFUSED else now}"

@@ -17,14 +17,15 @@ from proxydeck.actions.plan import Options, Step
 from proxydeck.actions.quiet import Lookout, Window
 from proxydeck.actions.run import Run, on_all
 from proxydeck.actions.staging import Move, Staging
-from proxydeck.errors import DeckError, Exit
+from proxydeck.errors import DeckError, Exit, LinkError, StatementError
 from proxydeck.model.config import ONLINE
 from proxydeck.model.snapshot import Snapshot
-from proxydeck.model.stats import Session
 from proxydeck.model.text import listing, plural
 
 LOAD = "LOAD MYSQL SERVERS TO RUNTIME"
+_IN_THE_WAY = "Open transactions or pinned sessions did not let go."
 _POLL = 0.002
+_GRACE = 0.5
 # The claim cannot be renewed during a hold, so no hold is longer than this.
 _LONGEST = 5.0
 
@@ -90,68 +91,68 @@ class _Fence:
         self._lookout = Lookout(run)
         self._limit = hold_limit(run.snapshot, run.options) if step.holds else 0.0
         self._changed_before = run.changed
-        self._held_since = 0.0
-        self._kill_at: float | None = None
-        self._killed: list[Session] = []
-        self._busy = 0
+        self._patience = clients.Patience(run)
+        self._held_since = self._held_in_all = 0.0
 
     async def carry_out(self) -> None:
         step, run = self._step, self._run
-        give_up = None
+        # A pinned session is sure to outlast a hold, so nobody is held up for its sake.
+        stuck = await clients.find(run, step.awaited, pinned=True) if step.holds else {}
         while True:
-            window = await self._lookout.wait(self._limit, memory_untouched=give_up is None)
+            if stuck := await self._patience.outwait(stuck, step.awaited):
+                raise self._given_up(_IN_THE_WAY, stuck)
+            window = await self._lookout.wait(self._limit)
             await self._stage()
-            if not step.holds:
-                break
-            self._held_since = time.monotonic()
-            if give_up is None:
-                give_up = self._held_since + self._limit
-                if run.options.kill_after is not None:
-                    self._kill_at = self._held_since + run.options.kill_after
-            await run.send(step.load())
-            obstacle = await self._wait(window, give_up)
+            obstacle = await self._hold(window) if step.holds else None
             if obstacle is None:
                 break
             # Looked up first: once the hold ends, every client is on these rows again.
-            stuck = await clients.find(run, step.awaited) if self._busy else {}
+            stuck = await clients.find(run, step.awaited) if obstacle == _IN_THE_WAY else {}
             await self._go_back(loaded=True)
-            give_up = await self._try_again(obstacle, give_up, tuple(s for found in stuck.values() for s in found))
+            spent = self._held_in_all >= self._limit and not self._patience.will_kill and not any(stuck.values())
+            if run.lost or run.stop.is_set() or self._patience.over or spent or self._held_in_all >= 3 * self._limit:
+                raise self._given_up(obstacle, stuck)
+            run.say(f"{obstacle} Traffic runs as before until the next try.")
         await self._release()
 
     async def _stage(self) -> None:
         run = self._run
-        lost = len(run.lost)
         await run.send(self._step.stage_first())
-        if len(run.lost) > lost:
+        if run.lost:
             # That proxy has loaded nothing, so the others must not move either.
             await self._go_back(loaded=False)
             raise run.cut_off()
 
-    async def _wait(self, window: Window, give_up: float) -> str | None:
+    async def _hold(self, window: Window) -> str | None:
         """None once the switch can go ahead, or else what is in the way. Nothing is printed while clients wait."""
         run, step = self._run, self._step
-        # Going back takes a look at the sessions, a statement and a LOAD, all before the next check.
-        last_moment = min(self._held_since + self._limit, window.closes - 3 * window.round_trip - 0.03)
-        deadline = min(last_moment, give_up if self._kill_at is None else max(give_up, self._kill_at + 1))
+        self._held_since = time.monotonic()
+        run.straggle = max(self._limit / 2, 4 * window.round_trip)
+        await run.send(step.load())
         held = {s.proxy: {row.key for move in s.moves for row in move.held} for s in step.stagings}
+        # Going back takes a look at the sessions, a statement and a LOAD, all before the next check.
+        closes = window.closes - 3 * window.round_trip - 0.03
         while True:
             pools = await clients.pools(run)
             if not run.proxies:
                 raise run.cut_off()
-            self._busy = clients.in_use(pools, step.awaited)
+            now, deadline = time.monotonic(), min(closes, self._held_since + self._limit)
             if any(row.status == ONLINE and row.key in held[proxy] for proxy, pool in pools.items() for row in pool):
-                return "A check by ProxySQL ended the hold early."
+                # A check has elected somebody. Going either way from here unfenced would run two writers.
+                await run.send(step.load())
+                closes = max(closes, now + window.interval / 2)
+                if now < self._held_since + self._limit:
+                    continue
+            elif not clients.in_use(pools, step.awaited):
+                return await self._catch_up(deadline)
             if run.stop.is_set():
                 return "Interrupted."
-            if not self._busy:
-                return await self._catch_up(deadline)
-            if time.monotonic() >= deadline:
-                return "Open transactions or pinned sessions did not let go."
+            if now >= deadline:
+                return _IN_THE_WAY
             # A transaction that was merely in flight when the hold began gets a moment to end.
-            fair = self._held_since + min(run.options.kill_after or 0, 1, (last_moment - self._held_since) / 2)
-            if self._kill_at is not None and time.monotonic() >= max(self._kill_at, fair):
-                self._killed += await clients.kill(run, step.awaited)
-            await asyncio.sleep(max(_POLL, (time.monotonic() - self._held_since) / 20))
+            if now >= self._held_since + min(_GRACE, (deadline - self._held_since) / 2):
+                await self._patience.kill_if_due(step.awaited)
+            await asyncio.sleep(max(_POLL, (now - self._held_since) / 20))
 
     async def _catch_up(self, deadline: float) -> str | None:
         """Stages the release meanwhile: with the rows idle, it no longer matters if someone else's LOAD ships it."""
@@ -160,7 +161,7 @@ class _Fence:
         try:
             for old, new in switches:
                 while True:
-                    patience = max(deadline - time.monotonic(), 0.5)
+                    patience = max(deadline - time.monotonic(), self._run.straggle or 0)
                     if (lag := await asyncio.wait_for(nodes.behind(self._run, old, new), patience)) <= 0:
                         break
                     if time.monotonic() >= deadline or self._run.stop.is_set():
@@ -179,51 +180,44 @@ class _Fence:
         try:
             for edit in step.node_edits:
                 await nodes.set_variable(run, edit)
-        except DeckError as error:
+        except StatementError as error:
             await self._go_back(loaded=step.holds)
-            raise self._rolled_back(str(error)) from None
+            raise self._given_up(str(error), {}) from None
+        except LinkError as error:
+            await self._go_back(loaded=step.holds)
+            raise nodes.unconfirmed(run, error) from None
         await run.send(step.load())
-        self._note_hold()
+        self._end_hold()
         await run.send(step.for_each(lambda s: s.restore(s.after)))
         # This also purges removed rows, which the monitor could otherwise bring back.
         await run.read(whole=False)
         if step.holds and run.proxies:
             run.say(f"Released after {(run.longest_hold or 0) * 1000:.0f} ms.")
-        for session in dict.fromkeys(self._killed):
-            run.say(f"Ended {session}.")
+        self._patience.report_kills()
 
     async def _go_back(self, *, loaded: bool) -> None:
         step, run = self._step, self._run
         await run.send(edit.reversed().statement() for edit in step.edits)
         if loaded:
             await run.send([*step.for_each(lambda s: s.write(s.fallback)), *step.load()])
-            self._note_hold()
+            self._end_hold()
         await run.send(step.for_each(lambda s: s.restore(s.before)))
-        run.changed = self._changed_before or bool(run.lost) or bool(self._killed)
+        run.changed = self._changed_before or bool(run.lost) or bool(self._patience.killed)
 
-    async def _try_again(self, obstacle: str, give_up: float, stuck: tuple[Session, ...]) -> float:
-        """Return the time to give up at if another hold is in order, as it is when checks come too fast for one."""
-        run, now = self._run, time.monotonic()
-        kill_pending = self._kill_at is not None and not self._killed and self._busy and now < self._kill_at + _LONGEST
-        if run.lost or run.stop.is_set() or not (kill_pending or give_up - now > self._limit / 4):
-            if self._busy and not run.stop.is_set():
-                obstacle += f" {clients.report(self._busy, stuck)}"
-                obstacle += "" if self._kill_at else " Wait for them, or end them with --kill-after SECONDS."
-            raise self._rolled_back(obstacle, stuck)
-        run.say(f"{obstacle} Traffic runs as before until the next try.")
-        if self._kill_at is not None and self._kill_at > give_up:
-            await run.pause(self._kill_at - now)
-        return give_up
+    def _end_hold(self) -> None:
+        self._run.straggle = None
+        if self._step.holds:
+            held = time.monotonic() - self._held_since
+            self._held_in_all += held
+            self._run.longest_hold = max(self._run.longest_hold or 0, held)
 
-    def _rolled_back(self, why: str, stuck: tuple[Session, ...] = ()) -> Halt:
+    def _given_up(self, why: str, stuck: clients.Found) -> Halt:
         run = self._run
+        self._patience.report_kills()
         if run.lost:
             return run.cut_off()
         if run.stop.is_set() and not run.changed:
             return Halt(Status.ROLLED_BACK, "Interrupted, and taken back.", Exit.REFUSED)
-        ended = f" {plural(len(set(self._killed)), 'session')} had been ended." if self._killed else ""
-        return Halt(Status.ROLLED_BACK, f"{why} The earlier layout is back in place.{ended}", clients=stuck)
-
-    def _note_hold(self) -> None:
-        if self._step.holds:
-            self._run.longest_hold = max(self._run.longest_hold or 0, time.monotonic() - self._held_since)
+        if why == _IN_THE_WAY:
+            why += f" {self._patience.advice(stuck)}"
+        return Halt(Status.ROLLED_BACK, f"{why} The layout is as it was before.", clients=clients.flat(stuck))

@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import Collection
 
 from proxydeck.actions.edits import NodeEdit
+from proxydeck.actions.outcome import Halt, Status
 from proxydeck.actions.run import Run
 from proxydeck.errors import DeckError, LinkError, StatementError
 from proxydeck.model.address import Address
@@ -21,15 +22,22 @@ async def set_variable(run: Run, edit: NodeEdit) -> None:
     if link is None:
         raise LinkError(f"Changing {edit.node} needs a node login. Give --node-user.")
     try:
-        sent = link.execute(edit.statement().sql)
-        await asyncio.wait_for(sent, _MAINTENANCE_PATIENCE if edit.variable == "pxc_maint_mode" else None)
+        patience = _MAINTENANCE_PATIENCE if edit.variable == "pxc_maint_mode" else run.straggle
+        await asyncio.wait_for(link.execute(edit.statement().sql), patience)
     except StatementError as error:
         advice = " Give --node-user an account with that privilege." if error.code == _DENIED else ""
         raise StatementError(f"{edit.node} refused to set {edit.variable}: {error}.{advice}", error.code) from None
     except (LinkError, asyncio.TimeoutError):
         # Whether it arrived is unknown. It is read back, never sent again.
-        if not await holds(run, edit):
-            raise LinkError(f"{edit.node} did not confirm {edit.variable}={edit.after}.") from None
+        with contextlib.suppress(asyncio.TimeoutError):
+            if await asyncio.wait_for(holds(run, edit), run.straggle):
+                return
+        raise LinkError(f"{edit.node} did not confirm {edit.variable}={edit.after}.") from None
+
+
+def unconfirmed(run: Run, error: LinkError) -> Halt:
+    run.changed = True
+    return Halt(Status.UNFINISHED, f"{error} It may yet take effect. Run `proxydeck recover` once the node answers.")
 
 
 async def holds(run: Run, edit: NodeEdit) -> bool:

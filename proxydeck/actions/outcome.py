@@ -43,6 +43,8 @@ class Outcome:
     # The longest time for which new transactions were held.
     held: float | None = None
     entry: str | None = None
+    # The sessions that --kill-after ended.
+    ended: tuple[Session, ...] = ()
     # Guards that objected only once the action had started.
     guards: tuple[Guard, ...] = ()
     # The sessions that were in the way.

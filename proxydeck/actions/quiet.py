@@ -27,6 +27,8 @@ class Window(NamedTuple):
     # When the next check starts, on the monotonic clock.
     closes: float
     round_trip: float
+    # The shortest check interval.
+    interval: float = math.inf
 
 
 class Phase(NamedTuple):
@@ -82,7 +84,7 @@ class Lookout:
             for address, proxy in self._planned.items()
         }
 
-    async def wait(self, wanted: float, *, memory_untouched: bool) -> Window:
+    async def wait(self, wanted: float) -> Window:
         """Return once `wanted` seconds are free of checks, or the best that the intervals allow."""
         run = self._run
         give_up = time.monotonic() + 4 * max(proxy.check_interval for proxy in self._planned.values()) + 3
@@ -94,8 +96,10 @@ class Lookout:
             now = time.monotonic()
             round_trip = min(round_trip, now - sent)
             run.check()
+            if run.lost:
+                raise run.cut_off()
             for proxy in seen.values():
-                self._compare(proxy, memory_untouched)
+                self._compare(proxy)
             phases = [found for found in map(phase, seen.values()) if found]
             if not phases:
                 return Window(math.inf, round_trip)
@@ -103,7 +107,7 @@ class Lookout:
             least = (ROUND_TRIPS - 1) * round_trip
             enough = max(least, min(wanted + least, 0.7 * gap - 2 * round_trip))
             if free >= enough and all(each.settled for each in phases):
-                return Window(now + free, round_trip)
+                return Window(now + free, round_trip, min(each.interval for each in phases))
             if now > give_up or (wanted and announced and gap < ROUND_TRIPS * round_trip):
                 return self._no_moment(wanted, gap, round_trip)
             if not wanted and gap < ROUND_TRIPS * round_trip:
@@ -131,9 +135,9 @@ class Lookout:
         await store.read(readings.Reading((*recent.selects, *readings.POOL.selects, memory), 0))
         return Proxy(replace(planned.frame, at=clock(), tables=dict(store.tables)))
 
-    def _compare(self, proxy: Proxy, memory_untouched: bool) -> None:
+    def _compare(self, proxy: Proxy) -> None:
         planned = self._planned[proxy.address]
-        if memory_untouched and set(proxy.servers(Layer.MEMORY)) != set(planned.servers(Layer.MEMORY)):
+        if set(proxy.servers(Layer.MEMORY)) != set(planned.servers(Layer.MEMORY)):
             raise Halt.stale_plan(f"somebody has edited {SERVERS_TABLE} on {proxy.address}.")
         if proxy.pool_disagrees:
             raise Halt.stale_plan(f"{proxy.address} has moved a node.")

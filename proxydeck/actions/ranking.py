@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from proxydeck.actions.edits import Edit, server_edits
+from proxydeck.model import marks
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
 from proxydeck.model.cluster import Cluster, Role
@@ -25,6 +26,11 @@ def edit_nodes(snapshot: Snapshot, cluster: Cluster, change: Callable[[Cluster, 
 
 def map_rows(nodes: Nodes, node: Address, change: Callable[[Server], Server]) -> Nodes:
     return {**nodes, node: [change(row) for row in nodes[node]]} if node in nodes else nodes
+
+
+def without_failback(nodes: Nodes) -> Nodes:
+    """A writer chosen by hand stays, so `guard --failback` must forget the node that it was waiting for."""
+    return {node: [marks.without_failback(row) for row in rows] for node, rows in nodes.items()}
 
 
 def with_rank(nodes: Nodes, node: Address, weight: int) -> Nodes:

@@ -14,6 +14,7 @@ from proxydeck.connect.link import Link
 from proxydeck.errors import Exit, LinkError, StatementError
 from proxydeck.model.address import Address
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.stats import Session
 from proxydeck.observe.observer import Observer
 
 T = TypeVar("T")
@@ -43,6 +44,9 @@ class Run:
         # Whether a statement that changes something has been sent and not taken back.
         self.changed = False
         self.longest_hold: float | None = None
+        self.ended: list[Session] = []
+        # Set during a hold: the seconds for which proxies that have answered wait for one that has not.
+        self.straggle: float | None = None
         self._progress = progress
         self._renewed = time.monotonic()
 
@@ -61,7 +65,19 @@ class Run:
             except (LinkError, StatementError) as error:
                 self.drop(address, str(error))
 
-        await asyncio.gather(*map(ask, list(self.proxies)))
+        tasks = {asyncio.ensure_future(ask(address)): address for address in self.proxies}
+        pending = set(tasks)
+        while pending:
+            done, pending = await asyncio.wait(
+                pending, timeout=self.straggle if answers else None, return_when=asyncio.FIRST_COMPLETED
+            )
+            for task in done:
+                task.result()
+            if not done:
+                for task in pending:
+                    task.cancel()
+                    self.drop(tasks[task], "it did not answer while the others were holding transactions")
+                break
         return answers
 
     async def send(self, statements: Iterable[Statement]) -> None:

@@ -99,6 +99,5 @@ class SetOnNode(Step):
             status, code = (Status.DIVERGED, Exit.DIVERGED) if run.changed else (Status.REFUSED, Exit.REFUSED)
             raise Halt(status, str(error), code) from None
         except LinkError as error:
-            run.changed = True
-            raise Halt(Status.UNFINISHED, f"{error} Run `proxydeck recover` once it answers.") from None
+            raise nodes.unconfirmed(run, error) from None
         run.changed = True

@@ -15,8 +15,7 @@ from proxydeck.model import catalog, drift
 from proxydeck.model.catalog import Layer
 from proxydeck.model.cluster import role_of
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.stats import Session
-from proxydeck.model.text import listing, number
+from proxydeck.model.text import listing, number, plural
 
 _POLL = 0.05
 
@@ -137,21 +136,16 @@ class AwaitIdle(Step):
         return f"Wait until no client uses {self.what}"
 
     async def run(self, run: Run) -> None:
-        started, last = time.monotonic(), 0
-        kill_after = run.options.kill_after
-        limit = run.options.timeout if kill_after is None else max(run.options.timeout, kill_after + 2)
+        patience, started, shown = clients.Patience(run), time.monotonic(), 0
         while count := clients.in_use(await clients.pools(run), self.rows):
+            if patience.over:
+                stuck = await clients.find(run, self.rows)
+                message = f"No new traffic goes to {self.what}, but it has {plural(count, 'connection')} in use."
+                raise Halt(Status.DIVERGED, f"{message} {patience.advice(stuck)}", clients=clients.flat(stuck))
+            await patience.kill_if_due(self.rows)
             waited = time.monotonic() - started
-            if waited >= limit:
-                stuck: tuple[Session, ...] = sum(map(tuple, (await clients.find(run, self.rows)).values()), ())
-                advice = "Repeat the action to wait longer, or add --kill-after SECONDS to end them."
-                message = f"{self.what} gets no new traffic, but {clients.report(count, stuck)} {advice}"
-                raise Halt(Status.DIVERGED, message, clients=stuck)
-            if kill_after is not None and waited >= kill_after:
-                for session in await clients.kill(run, self.rows):
-                    run.changed = True
-                    run.say(f"Ended {session}.")
-            if count != last and waited > 0.5:
-                run.say(f"{count} still in use.")
-                last = count
+            if count != shown and waited > 0.5:
+                run.say(f"{plural(count, 'connection')} still in use.")
+                shown = count
             await run.pause(min(0.5, max(0.01, waited / 5)))
+        patience.report_kills()

@@ -59,12 +59,10 @@ class Connection(MySQLConnection):
 def _context(tls: Tls) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname = tls.mode is SslMode.VERIFY_IDENTITY
-    if tls.mode not in (SslMode.VERIFY_CA, SslMode.VERIFY_IDENTITY):
-        context.verify_mode = ssl.CERT_NONE
-    elif tls.ca:
+    if tls.mode in (SslMode.VERIFY_CA, SslMode.VERIFY_IDENTITY):
         context.load_verify_locations(tls.ca)
     else:
-        context.load_default_certs()
+        context.verify_mode = ssl.CERT_NONE
     if tls.cert:
         # An encrypted key must fail, not prompt from a background thread.
         context.load_cert_chain(tls.cert, tls.key, password="")

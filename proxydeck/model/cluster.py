@@ -7,7 +7,7 @@ from functools import cached_property
 
 from proxydeck.model.address import Address
 from proxydeck.model.config import OFFLINE_SOFT, Definition, Server
-from proxydeck.model.health import Check, Verdict
+from proxydeck.model.health import SYNCED, Check, Verdict
 from proxydeck.model.node import NodeState
 from proxydeck.model.stats import PoolRow
 from proxydeck.model.text import plural
@@ -88,6 +88,13 @@ class Member:
     @property
     def label(self) -> str:
         return role_label(self.role, reads=self.serves_reads, drained=self.drained)
+
+    @property
+    def synced(self) -> bool:
+        """Synced and Primary: by its own word if there is a node login, else by a recent check."""
+        recent = self.checks[-1].facts if self.checks and not self.checks_stale else None
+        facts = self.state.facts if self.state else recent
+        return facts is not None and facts.primary and facts.state == SYNCED
 
     @property
     def galera(self) -> str:

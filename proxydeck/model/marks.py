@@ -1,23 +1,42 @@
-"""The mark that a drain leaves in a row's comment, so that any console can undo it."""
+"""Marks in a row's comment that hold its earlier weight, so that any console can give it back."""
 
 import re
 
 from proxydeck.model.config import MAX_WEIGHT, Server
 
 _MARK = re.compile(r" ?\[proxydeck:drained weight=([0-9]{1,8})\]")
+# Left by `guard --failback` on a node that it has ranked down until its return.
+_LOWERED = re.compile(r" ?\[proxydeck:failback weight=([0-9]{1,8})\]")
 
 
 def weight_before_drain(row: Server) -> int | None:
-    found = _MARK.findall(row.comment)
-    return min(int(found[-1]), MAX_WEIGHT) if found else None
+    return _weight(_MARK, row)
 
 
 def drained(row: Server) -> Server:
-    if row.weight == 0:
-        return row
-    comment = unmarked(row).comment
-    return row._replace(weight=0, comment=f"{comment}{' ' if comment else ''}[proxydeck:drained weight={row.weight}]")
+    return _marked(unmarked(row), "drained")._replace(weight=0) if row.weight else row
 
 
 def unmarked(row: Server) -> Server:
     return row._replace(comment=_MARK.sub("", row.comment))
+
+
+def failback_weight(row: Server) -> int | None:
+    return _weight(_LOWERED, row)
+
+
+def awaiting_failback(row: Server) -> Server:
+    return row if failback_weight(row) is not None else _marked(row, "failback")
+
+
+def without_failback(row: Server) -> Server:
+    return row._replace(comment=_LOWERED.sub("", row.comment))
+
+
+def _marked(row: Server, word: str) -> Server:
+    return row._replace(comment=f"{row.comment}{' ' if row.comment else ''}[proxydeck:{word} weight={row.weight}]")
+
+
+def _weight(mark: re.Pattern[str], row: Server) -> int | None:
+    found = mark.findall(row.comment)
+    return min(int(found[-1]), MAX_WEIGHT) if found else None

@@ -2,7 +2,7 @@ from dataclasses import dataclass
 
 from proxydeck.actions.change import Change, plan_change
 from proxydeck.actions.plan import Context, Guard, Intent, Plan
-from proxydeck.actions.ranking import edit_nodes, keep_writers
+from proxydeck.actions.ranking import edit_nodes, keep_writers, without_failback
 from proxydeck.model.text import listing
 
 
@@ -16,7 +16,7 @@ class Hold(Intent):
         guards = [] if cluster.writers else [Guard("last-writer", "There is no writer to hold.")]
         if len(cluster.writers) > cluster.definition.max_writers:
             guards.append(Guard("stale-checks", f"{writers} all write. Wait for ProxySQL's next check."))
-        edits = edit_nodes(context.snapshot, cluster, keep_writers)
+        edits = edit_nodes(context.snapshot, cluster, lambda own, nodes: keep_writers(own, without_failback(nodes)))
         already = f"No node would displace {writers}."
         return plan_change(
             context, Change("hold", cluster.definition.writer, edits=edits, guards=guards, already=already)

@@ -2,7 +2,7 @@ from dataclasses import dataclass
 
 from proxydeck.actions.change import Change, plan_change
 from proxydeck.actions.plan import Context, Guard, Intent, Plan
-from proxydeck.actions.ranking import Nodes, edit_nodes, rank_first
+from proxydeck.actions.ranking import Nodes, edit_nodes, rank_first, without_failback
 from proxydeck.model.cluster import Cluster, Role
 from proxydeck.model.text import listing
 
@@ -28,7 +28,7 @@ class Promote(Intent):
             if seated and all(rival.rank < nodes[target][0].rank for rival in rivals):
                 return nodes
             others = [node for node in own.writers if node != target][: own.definition.max_writers - 1]
-            return rank_first(own, nodes, [target, *others])
+            return rank_first(own, without_failback(nodes), [target, *others])
 
         edits = edit_nodes(snapshot, cluster, elect)
         guards, notes = [], []

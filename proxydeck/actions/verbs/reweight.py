@@ -31,7 +31,9 @@ class Reweight(Intent):
         guards, notes = _reader_weight_outlook(cluster, member) if self.reads else ([], [])
 
         def weigh(row: Server) -> Server:
-            return marks.unmarked(row)._replace(weight=self.weight) if self.weight else marks.drained(row)
+            if self.weight == 0:
+                return marks.drained(row)
+            return marks.without_failback(marks.unmarked(row))._replace(weight=self.weight)
 
         def change_rows(_: Cluster, nodes: Nodes) -> Nodes:
             if not self.reads or node not in nodes:

@@ -1,0 +1,43 @@
+"""The states of a node that a runbook can wait for."""
+
+from enum import Enum
+
+from proxydeck.model.address import Address
+from proxydeck.model.cluster import Cluster, Member, Role
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.text import plural
+
+
+class Goal(str, Enum):
+    SYNCED = "synced"
+    DRAINED = "drained"
+    WRITER = "writer"
+    SERVING = "serving"
+
+
+def obstacle(goal: Goal, snapshot: Snapshot, cluster: int, node: Address, since: float) -> str | None:
+    """Why the node is not there yet on every proxy, or None. Checks made before `since` are no evidence."""
+    for proxy in snapshot.proxies:
+        own = snapshot.cluster_on(proxy, cluster)
+        if proxy.error or own is None or node not in own.by_address:
+            return proxy.error or f"{proxy.address} does not have it"
+        if why := _obstacle(goal, proxy, own, own.by_address[node], since):
+            return f"{why} on {proxy.address}" if len(snapshot.proxies) > 1 else why
+    return None
+
+
+def _obstacle(goal: Goal, proxy: Proxy, cluster: Cluster, member: Member, since: float) -> str | None:
+    if goal is Goal.SYNCED:
+        if member.state is None and not (member.checks and member.checks[-1].at > since + proxy.frame.skew):
+            return "ProxySQL has not checked it since the wait began"
+        return None if member.synced else (member.state and member.state.error) or f"it is {member.galera}"
+    if goal is Goal.DRAINED:
+        if member.role.present and not member.drained:
+            return f"it is {member.label}"
+        return f"it has {plural(member.used, 'connection')} in use" if member.used else None
+    if member not in cluster.serving or (goal is Goal.WRITER and member.role is not Role.WRITER):
+        return f"it is {member.label}"
+    if goal is Goal.WRITER and len(cluster.writers) > cluster.definition.max_writers:
+        return "it is one of too many writers"
+    return None
