@@ -8,7 +8,6 @@ import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -107,7 +106,7 @@ def stopping() -> Iterator[asyncio.Event]:
             loop.remove_signal_handler(each)
 
 
-def _plan_recorded(intent: "Intent", options: "Options", recording: Path, dry_run: bool) -> "Plan":
+def _plan_recorded(intent: "Intent", options: "Options", recording: source.Recorded, dry_run: bool) -> "Plan":
     from proxydeck.actions.plan import Context
 
     if not dry_run:

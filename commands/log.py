@@ -39,7 +39,7 @@ def log(
         raise InputError("A recording cannot be followed. Drop --follow, or use `proxydeck replay`.")
     printer = _Printer(form, changes, follow, node, cluster)
     if recording:
-        printer.take_all(source.all_recorded(recording))
+        printer.take_all(source.all_recorded(recording, only_changes=changes))
     elif not follow:
         printer.take_all([source.read(resolve, None)])
     else:

@@ -1,24 +1,77 @@
 """Where a reading command gets its snapshots: the live servers, or a recording named by --from."""
 
 import asyncio
-from collections.abc import AsyncIterator, Collection, Iterator
+import functools
+import inspect
+from collections.abc import AsyncIterator, Callable, Collection, Iterator
 from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+from itertools import chain, takewhile
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from proxydeck.connect.settings import Settings
+from proxydeck.errors import InputError, LinkError
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.text import clock
 from proxydeck.observe.observer import Observer
 from proxydeck.observe.readings import Reading
 
 from .options import Resolver
 from .output import note, waiting
 
+if TYPE_CHECKING:
+    from proxydeck.recording.reader import Recording
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """What --from and --at name."""
+
+    path: str
+    at: str | None = None
+
+    def open(self) -> tuple["Recording", float | None]:
+        from proxydeck.recording.reader import Recording
+        from proxydeck.recording.times import parse_time
+
+        recording = Recording(Path(self.path))
+        if recording.cut_short:
+            end = clock(recording.end, date=True)
+            note(f"warning: {self.path} was cut short or is still being written. Its last whole frame is of {end}.")
+        return recording, None if self.at is None else parse_time(self.at, recording.start, recording.end)
+
+
 FromOption = Annotated[
-    Path | None, typer.Option("--from", metavar="FILE", help="Read a recording, and connect to nothing.")
+    Recorded | None,
+    typer.Option("--from", metavar="FILE", parser=Recorded, help="Read a recording, and connect to nothing."),
 ]
+AtOption = Annotated[
+    str | None,
+    typer.Option("--at", metavar="TIME", help="A moment of the recording: 14:03:35, 90s into it, or -5m from its end."),
+]
+
+
+def with_at(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Give a subcommand that takes --from its companion --at. Both arrive in its parameter `recording`."""
+    signature = inspect.signature(function)
+    if "recording" not in signature.parameters:
+        return function
+
+    @functools.wraps(function)
+    def command(*, recording: Recorded | None, at: str | None, **arguments: Any) -> Any:
+        if at is not None and recording is None:
+            raise InputError("--at names a moment of a recording. Add --from FILE.")
+        return function(**arguments, recording=recording and replace(recording, at=at))
+
+    parameters = list(signature.parameters.values())
+    at = inspect.Parameter("at", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=AtOption)
+    parameters.insert(list(signature.parameters).index("recording") + 1, at)
+    command.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {p.name: p.annotation for p in parameters}
+    return command
 
 
 @asynccontextmanager
@@ -35,13 +88,13 @@ async def observing(settings: Settings, wanted: Collection[Reading] = ()) -> Asy
         network.close()
 
 
-def read(resolve: Resolver, recording: Path | None, wanted: Collection[Reading] = ()) -> Snapshot:
-    """One snapshot in which at least one proxy answers: of now, or of a recording's last frame."""
+def read(resolve: Resolver, recording: Recorded | None, wanted: Collection[Reading] = ()) -> Snapshot:
+    """One snapshot in which at least one proxy answers: of now, or of a recording at --at or else at its end."""
     return sample(resolve, recording, wanted)[-1]
 
 
 def sample(
-    resolve: Resolver, recording: Path | None, wanted: Collection[Reading] = (), again_after: float | None = None
+    resolve: Resolver, recording: Recorded | None, wanted: Collection[Reading] = (), again_after: float | None = None
 ) -> list[Snapshot]:
     """Like `read`. With `again_after`, two snapshots that many seconds apart, for rates."""
     if recording:
@@ -62,9 +115,18 @@ def sample(
     return snapshots
 
 
-def recorded(path: Path, last: int) -> list[Snapshot]:
-    """The last few snapshots of a recording."""
-    raise NotImplementedError
+def recorded(recording: Recorded, last: int) -> list[Snapshot]:
+    """The last few snapshots of a recording, up to --at."""
+    opened, at = recording.open()
+    frames = [opened.last] if at is None and last == 1 else opened.until(opened.end if at is None else at, last)
+    snapshots = list(map(Snapshot, frames))
+    try:
+        snapshots[-1].require_proxy()
+    except LinkError as error:
+        heard = snapshots[-1].proxy.frame.at
+        advice = f" For its last answer, add --at '{clock(heard, date=True)}'." if heard >= opened.start else ""
+        raise LinkError(f"At {clock(frames[-1].at)} in the recording, no proxy answered: {error}{advice}") from None
+    return snapshots
 
 
 def warn(snapshot: Snapshot) -> None:
@@ -78,5 +140,10 @@ def warn(snapshot: Snapshot) -> None:
         note(f"warning: {entry.reminder}")
 
 
-def all_recorded(path: Path) -> Iterator[Snapshot]:
-    raise NotImplementedError
+def all_recorded(recording: Recorded, *, only_changes: bool = False) -> Iterator[Snapshot]:
+    """Every snapshot up to --at. With `only_changes`, the first, the last, and those that brought an event."""
+    opened, at = recording.open()
+    last = opened.last if at is None else opened.until(at)[0]
+    frames = chain([opened.first], opened.changes(opened.start)) if only_changes else opened.frames()
+    yield from map(Snapshot, takewhile(lambda frame: frame.at < last.at, frames))
+    yield Snapshot(last)

@@ -29,7 +29,6 @@ def parse_time(text: str, start: float, end: float, position: float | None = Non
             raise InputError(
                 f"{text!r} is not a time. Write 14:03:35, 2026-03-01 14:03:35, 90s (into the recording), +5m or -30s."
             ) from None
-    # Times are shown to the second, so the second in which the recording starts is part of it.
     for at in candidates:
         if start - 1 < at < end + 1:
             return min(max(at, start), end)
@@ -38,10 +37,11 @@ def parse_time(text: str, start: float, end: float, position: float | None = Non
 
 
 def _on_the_clock(text: str, near: float) -> list[float]:
-    found = _CLOCK.fullmatch(text)
+    """A whole second stands for its end, so that what the log shows under that second has happened."""
+    found, rest = _CLOCK.fullmatch(text), 0.0 if "." in text else 0.999
     if not found:
-        return [datetime.fromisoformat(re.sub("Z$", "+00:00", text)).timestamp()]
+        return [datetime.fromisoformat(re.sub("Z$", "+00:00", text)).timestamp() + rest]
     hour = time(int(found[1]), int(found[2]), int(found[3] or 0))
     days = (date.fromtimestamp(near) + timedelta(days=shift) for shift in (-1, 0, 1))
-    moments = (datetime.combine(day, hour).timestamp() + float(found[4] or 0) for day in days)
+    moments = (datetime.combine(day, hour).timestamp() + float(found[4] or rest) for day in days)
     return sorted(moments, key=lambda at: abs(at - near))
