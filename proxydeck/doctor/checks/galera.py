@@ -1,0 +1,249 @@
+"""The Galera cluster itself: its members, their states, and quorum."""
+
+from collections.abc import Iterator
+
+from proxydeck.doctor.checks.monitor import login_refused, shunned_though_passing
+from proxydeck.doctor.finding import Severity
+from proxydeck.doctor.registry import NODES, ClusterScope, Evidence, cluster_check, some
+from proxydeck.errors import InputError
+from proxydeck.model.address import split_address
+from proxydeck.model.cluster import Member, Role
+from proxydeck.model.health import DONOR, Health
+from proxydeck.model.node import NodeState
+from proxydeck.model.text import plural
+
+# The share of time spent paused from which flow control is worth reporting.
+_PAUSED = 0.1
+
+
+def _foreign(member: Member) -> bool:
+    """MariaDB has the wsrep variables even when it runs alone. MySQL has none, which fails ProxySQL's check."""
+    if member.state and not member.state.error:
+        return not member.state.is_galera or member.state.values.get("wsrep_on") == "OFF"
+    return bool(member.checks) and "Unknown system variable 'wsrep" in (member.checks[-1].error or "")
+
+
+def _primary(scope: ClusterScope) -> list[NodeState]:
+    """The nodes that answered us from a Primary component, each once even if it has two addresses."""
+    states = (state for state in scope.states if state.values.get("wsrep_cluster_status") == "Primary")
+    return list({state.values.get("wsrep_gcomm_uuid") or state.address: state for state in states}.values())
+
+
+@cluster_check(
+    "cluster-uuids-differ",
+    Severity.CRITICAL,
+    "These nodes hold different data. ProxySQL cannot tell, and sends reads and failovers across them.",
+    NODES,
+)
+def cluster_uuids_differ(scope: ClusterScope) -> Iterator[Evidence]:
+    nodes: dict[str | None, list[object]] = {}
+    for state in _primary(scope):
+        nodes.setdefault(state.uuid, []).append(state.address)
+    if len(nodes) > 1:
+        groups = some((f"{uuid} on {some(addresses)}" for uuid, addresses in nodes.items()), separator="; ")
+        fix = f"Decide which side has the right data, and take the other out with {scope.command('remove NODE')}."
+        yield Evidence(f"The nodes have different cluster UUIDs: {groups}.", fix)
+
+
+@cluster_check(
+    "split-brain",
+    Severity.CRITICAL,
+    "Each part accepts writes that the other never sees. One side's writes are lost when they are joined again.",
+    NODES,
+)
+def split_brain(scope: ClusterScope) -> Iterator[Evidence]:
+    primary = _primary(scope)
+    sizes = {state.address: state.count("wsrep_cluster_size") for state in primary}
+    if len({state.uuid for state in primary}) == 1 and 0 < max(sizes.values()) < len(primary):
+        views = some(f"{address} counts {size}" for address, size in sizes.items())
+        yield Evidence(
+            f"{len(primary)} nodes are Primary, but no component has that many members: {views}.",
+            f"Keep the writer's side. Run {scope.command('reject NODE')} on the others, then rejoin them by a full "
+            "state transfer.",
+        )
+
+
+@cluster_check(
+    "non-primary",
+    Severity.CRITICAL,
+    "A node outside the Primary component refuses queries. If all are outside it, the cluster is down.",
+)
+def non_primary(scope: ClusterScope) -> Iterator[Evidence]:
+    if any(facts.primary for facts in scope.facts.values()):
+        fix = "Restore its network path to the other nodes, and it rejoins by itself. Do not bootstrap it."
+    else:
+        fix = (
+            "Restore the network between the nodes. If the others are gone for good, set wsrep_provider_options to "
+            "pc.bootstrap=YES on the one node with the highest wsrep_last_committed."
+        )
+    for member in scope.members:
+        facts = scope.facts.get(member.address)
+        if facts and not facts.primary and not _foreign(member):
+            yield Evidence(f"{member.address} is not in the Primary component.", fix, member.address)
+
+
+@cluster_check(
+    "not-galera",
+    Severity.WARNING,
+    "ProxySQL keeps it offline while another node is healthy. With none, it can become the writer of last resort.",
+    NODES,
+)
+def not_galera(scope: ClusterScope) -> Iterator[Evidence]:
+    for member in filter(_foreign, scope.members):
+        fix = f"Start it with Galera, or run {scope.command(f'remove {member.address}')}."
+        severity = Severity.CRITICAL if member.role.present else None
+        yield Evidence(f"{member.address} ({member.role}) does not run Galera.", fix, member.address, severity)
+
+
+@cluster_check("node-out", Severity.WARNING, "The other nodes carry its share, and there is one fewer to fail over to.")
+def node_out(scope: ClusterScope) -> Iterator[Evidence]:
+    for member in scope.members:
+        if member.role not in (Role.OFFLINE, Role.FAILING) or _has_own_finding(scope, member):
+            continue
+        node, facts, verdict = member.address, scope.facts.get(member.address), member.verdict
+        unfit = verdict is not None and verdict.health in (Health.OFFLINE, Health.MAINTENANCE)
+        if facts and (facts.rejects or facts.maintenance):
+            verb = "accept" if facts.rejects else "undrain"
+            fix = f"When it should serve again, run {scope.command(f'{verb} {node}')}."
+        else:
+            fix = f"`proxydeck log --changes --node {node}` shows what happened. It returns once it passes a check."
+        why = f": {verdict.reason}" if verdict and verdict.reason and unfit else ""
+        yield Evidence(f"{node} is {member.role}{why}.", fix, node)
+
+
+def _has_own_finding(scope: ClusterScope, member: Member) -> bool:
+    facts = scope.facts.get(member.address)
+    if facts and (not facts.primary or facts.desync or facts.state == DONOR):
+        return True
+    failed_connections = shunned_though_passing(member) and any(row.errors for row in member.pool)
+    return _foreign(member) or login_refused(member) or failed_connections
+
+
+@cluster_check(
+    "desynced",
+    Severity.WARNING,
+    "It is exempt from flow control and may fall far behind, so ProxySQL keeps it offline.",
+)
+def desynced(scope: ClusterScope) -> Iterator[Evidence]:
+    for node, facts in scope.facts.items():
+        if facts.desync:
+            fix = f"Unless a backup is running there, run {scope.command(f'set wsrep_desync OFF --node {node}')}."
+            yield Evidence(f"wsrep_desync is on at {node}.", fix, node)
+
+
+@cluster_check(
+    "donor",
+    Severity.WARNING,
+    "It is exempt from flow control, so its reads may be old, and some transfer methods block its writes.",
+)
+def donor(scope: ClusterScope) -> Iterator[Evidence]:
+    for node, facts in scope.facts.items():
+        if facts.state == DONOR and not facts.desync:
+            member = scope.cluster.by_address[node]
+            move = f" {scope.command(f'drain {node}')} moves its traffic away." if member.role.present else ""
+            message = f"{node} ({member.label}) is a donor: it is serving a state transfer or a backup."
+            yield Evidence(message, f"It is Synced again when that ends.{move}", node)
+
+
+@cluster_check(
+    "quorum-at-risk",
+    Severity.WARNING,
+    "One crash or network cut can leave no Primary component, which stops all reads and writes.",
+    NODES,
+)
+def quorum_at_risk(scope: ClusterScope) -> Iterator[Evidence]:
+    # The size counts arbitrators too.
+    size = max((state.count("wsrep_cluster_size") for state in _primary(scope)), default=0)
+    if size in (1, 2):
+        fix = "Bring it to three members, with a node or an arbitrator (garbd), before any other maintenance."
+        yield Evidence(f"The Primary component has {plural(size, 'member')}.", fix)
+
+
+@cluster_check(
+    "unknown-member",
+    Severity.WARNING,
+    "ProxySQL cannot fail over to it and shows nothing of it, yet it can hold up every write through flow control.",
+    NODES,
+)
+def unknown_member(scope: ClusterScope) -> Iterator[Evidence]:
+    witness = max(_primary(scope), key=lambda state: state.count("wsrep_cluster_size"), default=None)
+    if witness is None:
+        return
+    # An arbitrator has an empty address.
+    listed = [entry for entry in witness.values.get("wsrep_incoming_addresses", "").split(",") if entry.strip()]
+    # A node that ProxySQL knows by another name may be any of those left over.
+    unmatched = 0
+    for member in scope.members:
+        if entry := _entry_of(member, listed):
+            listed.remove(entry)
+        elif member.state is None or member.state.error or member.state.uuid == witness.uuid:
+            unmatched += 1
+    if (count := len(listed) - unmatched) > 0:
+        yield Evidence(
+            f"The cluster has {plural(count, 'member')} that ProxySQL does not know: "
+            f"{'among ' * bool(unmatched)}{some(sorted(listed))}.",
+            f"Run {scope.command('add NODE')}, or silence this if it is left out on purpose.",
+        )
+
+
+def _entry_of(member: Member, listed: list[str]) -> str | None:
+    if str(member.address) in listed:
+        return str(member.address)
+    own = member.state.values.get("wsrep_node_address", "") if member.state else ""
+    hosts = {member.address.host, _host(own)} - {""}
+    return next((entry for entry in listed if _host(entry) in hosts), None)
+
+
+def _host(address: str) -> str:
+    try:
+        # MariaDB reports port 0 when it has not been told which.
+        return split_address(address.removesuffix(":0"))[0]
+    except InputError:
+        return ""
+
+
+@cluster_check(
+    "duplicate-node",
+    Severity.WARNING,
+    "It counts twice, so there are fewer standbys than there seem to be, and draining one address leaves the other.",
+    NODES,
+)
+def duplicate_node(scope: ClusterScope) -> Iterator[Evidence]:
+    names: dict[str, list[object]] = {}
+    for state in scope.states:
+        if identity := state.values.get("wsrep_gcomm_uuid", "").strip("0-"):
+            names.setdefault(identity, []).append(state.address)
+    for addresses in names.values():
+        if len(addresses) > 1:
+            fix = f"Keep one address, and drop the rest with {scope.command('remove NODE')}."
+            yield Evidence(f"{some(addresses)} are the same Galera node.", fix)
+
+
+@cluster_check(
+    "flow-control",
+    Severity.WARNING,
+    "While replication is paused, no node can commit a write.",
+    NODES,
+)
+def flow_control(scope: ClusterScope) -> Iterator[Evidence]:
+    paused = max(map(_paused, scope.states), default=0.0)
+    active = any(state.values.get("wsrep_flow_control_active") == "true" for state in scope.states)
+    if not active and paused < _PAUSED:
+        return
+    slowest = max(scope.states, key=lambda s: (s.count("wsrep_local_recv_queue"), s.count("wsrep_flow_control_sent")))
+    queue, sent = slowest.count("wsrep_local_recv_queue"), slowest.count("wsrep_flow_control_sent")
+    when = "is paused now" if active else f"was paused {paused:.0%} of the time since the counters were last reset"
+    culprit = f" {slowest.address} has {queue} write sets queued, and asked for {plural(sent, 'pause')}."
+    yield Evidence(
+        f"Replication {when}.{culprit if queue or sent else ''}",
+        "Look for locks, slow disks or too few applier threads on the node that falls behind. "
+        f"{scope.command('drain NODE')} relieves it of reads.",
+        slowest.address if queue or sent else None,
+    )
+
+
+def _paused(state: NodeState) -> float:
+    try:
+        return float(state.values.get("wsrep_flow_control_paused", ""))
+    except ValueError:
+        return 0.0

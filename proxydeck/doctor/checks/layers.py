@@ -1,0 +1,126 @@
+"""What a restart or a LOAD would do."""
+
+from collections.abc import Iterator, Sequence
+
+from proxydeck.doctor.finding import Severity
+from proxydeck.doctor.registry import DISK, MEMORY, ClusterScope, Evidence, ProxyScope, cluster_check, proxy_check, some
+from proxydeck.model import catalog, drift
+from proxydeck.model.address import Address
+from proxydeck.model.catalog import Layer, Module
+from proxydeck.model.config import Definition, Server
+from proxydeck.model.election import settle
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.text import listing
+
+
+def _saving(proxy: Proxy, module: Module, message: str, node: Address | None = None) -> Evidence:
+    """Saving is safe only when memory is what runs."""
+    if drift.compare(proxy, module, Layer.MEMORY, Layer.RUNTIME):
+        fix = f"Memory is not what runs. Settle that first (`proxydeck diff`), then run `proxydeck save {module.name}`."
+        return Evidence(message, fix, node)
+    return Evidence(message, "", node, repair=f"saves the {module.name} to disk", value=module.name)
+
+
+def _on_disk(scope: ClusterScope) -> Definition | None:
+    return next((d for d in scope.proxy.definitions(Layer.DISK) if d.writer == scope.definition.writer), None)
+
+
+@cluster_check(
+    "restart-loses-cluster",
+    Severity.WARNING,
+    "After a restart the cluster has no nodes, or has no failover and as many writers as are listed.",
+    *DISK,
+)
+def restart_loses_cluster(scope: ClusterScope) -> Iterator[Evidence]:
+    stored, name = _on_disk(scope), scope.definition.name
+    if stored is None:
+        problem = f"The Galera definition of {name} is not on disk."
+    elif scope.definition.active and not stored.active:
+        problem = f"The Galera definition of {name} has active=0 on disk."
+    elif scope.members and not stored.rows(scope.proxy.servers_in(stored.hostgroups, Layer.DISK)):
+        problem = f"No node of {name} is on disk."
+    else:
+        return
+    yield _saving(scope.proxy, catalog.SERVERS, problem)
+
+
+@cluster_check(
+    "restart-changes-writer",
+    Severity.WARNING,
+    "A restart undoes the last promotion or drain. With several proxies, the restarted one then writes elsewhere.",
+    *DISK,
+)
+def restart_changes_writer(scope: ClusterScope) -> Iterator[Evidence]:
+    definition, stored = scope.definition, _on_disk(scope)
+    if not (definition.active and stored and stored.active):
+        return
+    nodes = stored.rows(scope.proxy.servers_in(stored.hostgroups, Layer.DISK))
+    saved = {address: rows[0].weight for address, rows in nodes.items()}
+    if not saved or (saved == {m.address: m.weight for m in scope.members} and stored == definition):
+        return
+    # Both sides are settled, so that a move that the monitor is about to make anyway does not count.
+    now = _elected(scope, definition, scope.proxy.servers_in(definition.hostgroups))
+    after = _elected(scope, stored, [row for rows in nodes.values() for row in rows])
+    if set(after) != set(now):
+        message = f"The rows on disk elect {listing(after, 'nobody')}, not {listing(now, 'nobody')}."
+        yield _saving(scope.proxy, catalog.SERVERS, message, next(iter(after), None))
+
+
+def _elected(scope: ClusterScope, definition: Definition, rows: Sequence[Server]) -> tuple[Address, ...]:
+    return definition.writers(settle(definition, rows, scope.cluster.health, first_run=True))
+
+
+@proxy_check("unsaved", Severity.WARNING, "A restart of ProxySQL loses these changes.", MEMORY, *DISK)
+def unsaved(scope: ProxyScope) -> Iterator[Evidence]:
+    for module in catalog.MODULES.values():
+        # An edit that is only in memory has changed nothing that a restart could lose.
+        if drift.compare(scope.proxy, module, Layer.MEMORY, Layer.DISK) and (
+            differences := drift.compare(scope.proxy, module, Layer.RUNTIME, Layer.DISK)
+            or _only_in_memory(scope.proxy, module)
+        ):
+            yield _saving(scope.proxy, module, f"Not saved to disk: {some(differences, 3, '; ')}.")
+
+
+def _only_in_memory(proxy: Proxy, module: Module) -> Sequence[drift.Difference]:
+    """What no LOAD would show at runtime, such as an inactive rule."""
+    if drift.compare(proxy, module, Layer.MEMORY, Layer.RUNTIME):
+        return ()
+    return drift.compare(proxy, module, Layer.MEMORY, Layer.DISK)
+
+
+@proxy_check(
+    "not-loaded",
+    Severity.WARNING,
+    "They have no effect now, and the next LOAD, by anyone and for any reason, puts them into effect.",
+    MEMORY,
+)
+def not_loaded(scope: ProxyScope) -> Iterator[Evidence]:
+    for name, module in catalog.MODULES.items():
+        if differences := drift.compare(scope.proxy, module, Layer.MEMORY, Layer.RUNTIME):
+            yield Evidence(
+                f"Edits wait in memory: {some(differences, 3, '; ')}.",
+                f"`proxydeck diff` lists them. `proxydeck load {name}` applies them, and "
+                f"`proxydeck save {name} --from-runtime` drops them.",
+            )
+
+
+@cluster_check(
+    "plain-load-unsafe",
+    Severity.INFO,
+    "Until the next check, transactions can conflict across nodes, and reads can wait or be cut.",
+    MEMORY,
+)
+def plain_load_unsafe(scope: ClusterScope) -> Iterator[Evidence]:
+    definition = scope.definition
+    rows = scope.proxy.servers_in((definition.writer, definition.reader), Layer.MEMORY)
+    effects = []
+    if (count := len(definition.writers(rows))) > max(1, definition.max_writers):
+        effects.append(f"makes {count} nodes writers")
+    if scope.cluster.readers and not definition.readers(rows):
+        effects.append(f"empties reader hostgroup {definition.reader}")
+    if effects and definition.active:
+        yield Evidence(
+            f"A plain LOAD MYSQL SERVERS TO RUNTIME {' and '.join(effects)}, "
+            f"for up to {scope.proxy.check_interval:g} s.",
+            "Use `proxydeck load servers`, which loads the layout that the monitor would settle on.",
+        )

@@ -1,0 +1,266 @@
+"""ProxySQL's checks of the nodes: whether they run, pass, and would notice a failure in time."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from statistics import median
+
+from proxydeck.doctor.finding import Severity
+from proxydeck.doctor.registry import (
+    DEFINITIONS,
+    VARIABLES,
+    ClusterScope,
+    Evidence,
+    ProxyScope,
+    cluster_check,
+    proxy_check,
+)
+from proxydeck.model import catalog
+from proxydeck.model.address import Address
+from proxydeck.model.cluster import Member, Role
+from proxydeck.model.frame import Record, Table
+from proxydeck.model.health import Check, failure
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.text import age, number, plural
+
+ENABLED = "mysql-monitor_enabled"
+INTERVAL = "mysql-monitor_galera_healthcheck_interval"
+TIMEOUT = "mysql-monitor_galera_healthcheck_timeout"
+PING_FAILURES = "mysql-monitor_ping_max_failures"
+# How many of a node's latest checks are looked at: five minutes at the default interval.
+_WINDOW = 60
+# Below this many milliseconds between checks, a writer switch no longer fits comfortably between two of them.
+_SHORTEST_INTERVAL = 1000
+
+
+def login_refused(member: Member) -> bool:
+    return bool(member.checks) and "Access denied" in (member.checks[-1].error or "")
+
+
+def _enabled(proxy: Proxy) -> bool:
+    return proxy.variables().get(ENABLED) != "false"
+
+
+def _watching(scope: ProxyScope) -> bool:
+    return any(cluster.definition.active for cluster in scope.clusters)
+
+
+@proxy_check(
+    "monitor-disabled",
+    Severity.CRITICAL,
+    "There is no failover, and after the next LOAD or restart every node in the writer hostgroup takes writes.",
+    DEFINITIONS,
+    VARIABLES,
+)
+def monitor_disabled(scope: ProxyScope) -> Iterator[Evidence]:
+    if _watching(scope) and not _enabled(scope.proxy):
+        yield Evidence(f"{ENABLED} is false.", "", repair="turns it on", value="true")
+
+
+@cluster_check(
+    "monitor-login",
+    Severity.CRITICAL,
+    "ProxySQL treats a node that it cannot check as dead, however healthy it is.",
+    catalog.CHECKS,
+)
+def monitor_login(scope: ClusterScope) -> Iterator[Evidence]:
+    for member in filter(login_refused, scope.members):
+        error = member.checks[-1].error or ""
+        yield Evidence(
+            f"{member.address} refuses the monitor: {error[error.index('Access denied') :]}.",
+            "Create that account on the nodes with USAGE and REPLICATION CLIENT, or correct mysql-monitor_username "
+            "and mysql-monitor_password with `proxydeck set`.",
+            member.address,
+        )
+
+
+@cluster_check(
+    "checks-stale",
+    Severity.WARNING,
+    "If the node fails or falls out of sync, ProxySQL goes on sending it traffic.",
+    catalog.CHECKS,
+    VARIABLES,
+)
+def checks_stale(scope: ClusterScope) -> Iterator[Evidence]:
+    proxy = scope.proxy
+    pings = proxy.table(catalog.PINGS).parse(_by_node)
+    # ProxySQL stops checking a node that is down, so only the silence of a serving node says anything.
+    for member in scope.members if scope.definition.active and _enabled(proxy) else ():
+        if member.checks_stale and member.role.present:
+            since = f"for {age(proxy.now - member.checks[-1].at)}" if member.checks else "at all"
+            message = f"{member.address} has not been checked {since}; checks are due every {proxy.check_interval:g} s."
+            if error := pings.get(member.address, {}).get("ping_error"):
+                message += f" Its last ping failed: {error}."
+            fix = "ProxySQL skips a node that fails its pings. If they pass, look for monitor errors in ProxySQL's log."
+            yield Evidence(message, fix, member.address)
+
+
+@cluster_check(
+    "checks-timing-out",
+    Severity.WARNING,
+    "A few in a row take the node offline and cut its connections, even if it is serving well.",
+    catalog.CHECKS,
+    VARIABLES,
+)
+def checks_timing_out(scope: ClusterScope) -> Iterator[Evidence]:
+    proxy = scope.proxy
+    for member in scope.members:
+        if not member.role.present or member.checks_stale or login_refused(member):
+            continue
+        recent = member.checks[-_WINDOW:]
+        failed = [check for check in recent if check.error and check.timed_out]
+        # One spell that is over was an outage, or a single hiccup.
+        if failed and (recent[-1].timed_out or _spells([check.timed_out for check in recent]) > 1):
+            yield Evidence(
+                f"{len(failed)} of the last {len(recent)} checks of {member.address} timed out "
+                f"({failure(failed[-1])}). {proxy.max_timeouts} in a row take it offline.",
+                f"Look at the node's load and the network, or allow more time with `proxydeck set {TIMEOUT} MS`.",
+                member.address,
+            )
+
+
+@cluster_check(
+    "checks-slow",
+    Severity.WARNING,
+    "A little more load turns them into timeouts, which take the node offline just when it is busiest.",
+    catalog.CHECKS,
+    VARIABLES,
+)
+def checks_slow(scope: ClusterScope) -> Iterator[Evidence]:
+    timeout = scope.proxy.check_timeout
+    for member in scope.members:
+        times = [check.took for check in member.checks[-9:] if check.took is not None]
+        if len(times) >= 3 and not member.checks_stale and (usual := median(times)) > timeout / 2:
+            yield Evidence(
+                f"Checks of {member.address} take {usual * 1000:.0f} ms, of the {timeout * 1000:.0f} ms allowed.",
+                f"Look at the node's load and the network, or allow more time with `proxydeck set {TIMEOUT} MS`.",
+                member.address,
+            )
+
+
+@cluster_check(
+    "checks-flapping",
+    Severity.WARNING,
+    "Each trip offline cuts the node's connections, and if it ranks first the writer moves twice.",
+    catalog.CHECKS,
+    VARIABLES,
+)
+def checks_flapping(scope: ClusterScope) -> Iterator[Evidence]:
+    limit, max_timeouts = scope.definition.max_behind, scope.proxy.max_timeouts
+    for member in scope.members:
+        recent = member.checks[-_WINDOW:]
+        if not member.checks_stale and (trips := _outages(recent, limit, max_timeouts)) > 1:
+            node = member.address
+            yield Evidence(
+                f"{node} dropped out {trips} times in its last {len(recent)} checks.",
+                f"`proxydeck log --changes --node {node}` shows why. "
+                f"{scope.command(f'drain {node}')} keeps traffic off it meanwhile.",
+                node,
+            )
+
+
+def _spells(flags: Sequence[bool]) -> int:
+    return sum(flag for flag, _ in groupby(flags))
+
+
+def _outages(checks: Sequence[Check], max_behind: int, max_timeouts: int) -> int:
+    """Leaving out what an operator does on purpose: rejecting queries, desyncing and maintenance."""
+    outages, timeouts, was_out = 0, 0, False
+    for check in checks:
+        if facts := check.facts:
+            timeouts, out = 0, not facts.primary or (facts.read_only and facts.queue > max_behind)
+        else:
+            timeouts += 1
+            out = was_out or timeouts >= max_timeouts or not check.timed_out
+        outages += out and not was_out
+        was_out = out
+    return outages
+
+
+def shunned_though_passing(member: Member) -> bool:
+    return member.role is Role.FAILING and not member.checks_stale and member.checks[-1].facts is not None
+
+
+@cluster_check(
+    "new-connections-failing",
+    Severity.WARNING,
+    "Checks reuse an open connection, so the node looks well until the pool must grow or that connection closes.",
+    catalog.CHECKS,
+    catalog.CONNECTS,
+)
+def new_connections_failing(scope: ClusterScope) -> Iterator[Evidence]:
+    attempts = scope.proxy.table(catalog.CONNECTS).parse(_by_node)
+    fix = "Look at the node's max_connections, its blocked hosts, the monitor's password and any firewall between."
+    for member in scope.members:
+        attempt = attempts.get(member.address, {})
+        at = number(attempt.get("time_start_us")) / 1e6
+        if (error := attempt.get("connect_error")) and not member.checks_stale and _passing_since(member.checks, at):
+            yield Evidence(
+                f"{member.address} passes its checks, but a new connection failed: {error}.", fix, member.address
+            )
+        elif shunned_though_passing(member) and (errors := sum(row.errors for row in member.pool)):
+            message = f"{member.address} passes its checks, but is shunned after {plural(errors, 'failed connection')}."
+            yield Evidence(message, fix, member.address)
+
+
+def _passing_since(checks: Sequence[Check], moment: float) -> bool:
+    """If checks were failing too, the attempt belongs to an outage that is over."""
+    for check in reversed(checks):
+        if check.error:
+            return False
+        if check.at < moment:
+            return True
+    return True
+
+
+def _by_node(table: Table) -> dict[Address, Record]:
+    return {Address(row.get("hostname") or "", number(row.get("port"))): row for row in table.records()}
+
+
+@proxy_check(
+    "pings-outrun-checks",
+    Severity.WARNING,
+    "ProxySQL stops checking a dead node before the checks have taken it offline, so failover can stall.",
+    DEFINITIONS,
+    VARIABLES,
+)
+def pings_outrun_checks(scope: ProxyScope) -> Iterator[Evidence]:
+    proxy = scope.proxy
+    every, failures = (
+        proxy.seconds("mysql-monitor_ping_interval", 8000),
+        number(proxy.variables().get(PING_FAILURES), 3),
+    )
+    needed = proxy.max_timeouts * proxy.check_interval
+    if _watching(scope) and 0 < failures * every < needed:
+        enough = math.ceil(needed / every) + 1
+        yield Evidence(
+            f"{plural(failures, 'failed ping')} take {failures * every:g} s, "
+            f"and {plural(proxy.max_timeouts, 'failed check')} take {needed:g} s.",
+            f"Or check more often, with `proxydeck set {INTERVAL} MS`.",
+            repair=f"sets {PING_FAILURES} to {enough}",
+            value=str(enough),
+        )
+
+
+@proxy_check(
+    "slow-failover",
+    Severity.INFO,
+    "When the writer dies, clients that are waiting for a connection may fail before a standby is elected.",
+    DEFINITIONS,
+    VARIABLES,
+)
+def slow_failover(scope: ProxyScope) -> Iterator[Evidence]:
+    proxy = scope.proxy
+    detection = proxy.max_timeouts * proxy.check_interval + proxy.check_timeout
+    if not _watching(scope) or detection <= proxy.client_patience:
+        return
+    # One interval to spare, for the election itself.
+    interval = int((proxy.client_patience - proxy.check_timeout) * 10 / (max(1, proxy.max_timeouts) + 1)) * 100
+    yield Evidence(
+        f"A dead node is noticed after up to {detection:g} s "
+        f"({plural(proxy.max_timeouts, 'check')}, {proxy.check_interval:g} s apart), "
+        f"and clients wait {proxy.client_patience:g} s at most.",
+        "Clients wait longer after `proxydeck set mysql-connect_timeout_server_max MS`.",
+        repair=f"sets {INTERVAL} to {interval}" if interval >= _SHORTEST_INTERVAL else "",
+        value=str(interval),
+    )

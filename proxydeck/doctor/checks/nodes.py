@@ -1,0 +1,158 @@
+"""The nodes' settings, against one another and against the proxy's."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from proxydeck.doctor.finding import Severity
+from proxydeck.doctor.registry import (
+    DEFINITIONS,
+    NODES,
+    VARIABLES,
+    ClusterScope,
+    Evidence,
+    ProxyScope,
+    cluster_check,
+    proxy_check,
+    some,
+)
+from proxydeck.model import catalog
+from proxydeck.model.cluster import Member
+from proxydeck.model.node import NodeState
+from proxydeck.model.text import number, plural
+
+SERVER_VERSION = "mysql-server_version"
+# The first version with fractional seconds. Connector/J drops them when it is told of an older one.
+_FRACTIONS = (5, 6, 4)
+_VERSION = re.compile(r"(?:5\.5\.5-(?=\d+\.\d))?((\d{1,4})\.(\d{1,4})(?:\.(\d{1,4}))?(?:-MariaDB)?)")
+_ALIGN = "Give every node the same value, in its option file too."
+# The share of a node's max_connections that pools may take, leaving the rest for monitors and administrators.
+_POOL_SHARE = 0.9
+
+
+def _differences(states: Sequence[NodeState], *variables: str) -> Iterator[str]:
+    for variable in variables:
+        nodes: dict[str, list[object]] = {}
+        for state in states:
+            if (value := _setting(state, variable)) is not None:
+                nodes.setdefault(value, []).append(state.address)
+        if len(nodes) > 1:
+            values = (f"{value or 'empty'} on {some(addresses, 3)}" for value, addresses in nodes.items())
+            yield f"{variable} is {some(values, separator='; ')}."
+
+
+def _setting(state: NodeState, variable: str) -> str | None:
+    value = state.values.get(variable)
+    return state.values.get("system_time_zone") if (variable, value) == ("time_zone", "SYSTEM") else value
+
+
+def _release(version: str) -> tuple[int, ...]:
+    found = _VERSION.match(version)
+    return tuple(number(part) for part in found.groups()[1:]) if found else ()
+
+
+@cluster_check(
+    "versions-differ",
+    Severity.WARNING,
+    "A statement may work on one node and fail on another, and a state transfer to an older series can fail.",
+    NODES,
+)
+def versions_differ(scope: ClusterScope) -> Iterator[Evidence]:
+    releases = {_release(state.values["version"]) for state in scope.states if "version" in state.values}
+    for message in _differences(scope.states, "version") if len(releases) > 1 else ():
+        one_series = len({release[:2] for release in releases}) == 1
+        yield Evidence(message, "Finish the rolling upgrade.", severity=Severity.INFO if one_series else None)
+
+
+@cluster_check(
+    "charsets-differ",
+    Severity.WARNING,
+    "A schema created without a character set gets a different one on each node, so the data can diverge.",
+    NODES,
+)
+def charsets_differ(scope: ClusterScope) -> Iterator[Evidence]:
+    if found := list(_differences(scope.states, "character_set_server", "collation_server")):
+        yield Evidence(" ".join(found), _ALIGN)
+
+
+@cluster_check(
+    "durability-differs",
+    Severity.WARNING,
+    "How fast a commit is, and what a power cut loses, change with the writer.",
+    NODES,
+)
+def durability_differs(scope: ClusterScope) -> Iterator[Evidence]:
+    if found := list(_differences(scope.states, "innodb_flush_log_at_trx_commit", "innodb_doublewrite", "sync_binlog")):
+        yield Evidence(" ".join(found), _ALIGN)
+
+
+@cluster_check(
+    "settings-differ",
+    Severity.WARNING,
+    "The same statement behaves differently on a reader, or after a failover.",
+    NODES,
+)
+def settings_differ(scope: ClusterScope) -> Iterator[Evidence]:
+    variables = ("sql_mode", "time_zone", "lower_case_table_names", "max_allowed_packet", "wsrep_osu_method")
+    if found := list(_differences(scope.states, *variables, "wait_timeout")):
+        yield Evidence(" ".join(found), _ALIGN)
+
+
+@proxy_check(
+    "server-version",
+    Severity.WARNING,
+    "Drivers choose their SQL by it. Below 5.6.4 Java drivers drop fractional seconds; too high, they use what the "
+    "nodes lack.",
+    DEFINITIONS,
+    VARIABLES,
+    NODES,
+)
+def server_version(scope: ProxyScope) -> Iterator[Evidence]:
+    announced = scope.proxy.variables().get(SERVER_VERSION)
+    if announced is None or not scope.clusters:
+        return
+    states = (member.state for cluster in scope.clusters for member in cluster.members if member.state)
+    found = (_VERSION.match(state.values.get("version", "")) for state in states if state.is_galera)
+    versions = sorted({match[1] for match in found if match}, key=_release)
+    if versions and _release(announced)[:2] not in {_release(version)[:2] for version in versions}:
+        message = f"{SERVER_VERSION} is {announced}, and the nodes run {some(versions)}."
+        yield Evidence(message, "", repair=f"sets it to {versions[0]}", value=versions[0])
+    elif not versions and _release(announced) < _FRACTIONS:
+        message = f"{SERVER_VERSION} is {announced}, from before fractional seconds."
+        yield Evidence(message, f"Give it the nodes' version, with `proxydeck set {SERVER_VERSION} VERSION`.")
+
+
+@cluster_check(
+    "pool-above-node-limit",
+    Severity.INFO,
+    'Under load the node answers "Too many connections" and is shunned, where a lower limit would queue the clients.',
+    NODES,
+    catalog.POOL,
+)
+def pool_above_node_limit(scope: ClusterScope) -> Iterator[Evidence]:
+    proxies = max(len(scope.snapshot.proxies), len(scope.proxy.members))
+    # Any node may become the writer, and with writer_is_also_reader=1 it then has a reader pool too.
+    pools = proxies * (2 if scope.definition.reader_mode == 1 else 1)
+    for member in scope.members:
+        limit = member.state.count("max_connections") if member.state else 0
+        each = max(number(dict(row.extra).get("max_connections")) for row in member.rows) if limit else 0
+        if each * pools <= limit:
+            continue
+        message = f"ProxySQL may open {each * pools} connections to {member.address}"
+        message += f" ({plural(pools, 'pool')} of {each})" if pools > 1 else ""
+        message += f", which accepts {limit}."
+        near = (opened := _open_connections(scope, member)) >= 0.8 * limit
+        share = int(limit * _POOL_SHARE) // pools
+        yield Evidence(
+            f"{message} {opened} are open." if near else message,
+            "Or raise max_connections on the node." if share else "Raise max_connections on the node.",
+            member.address,
+            Severity.WARNING if near else None,
+            repair=f"lowers max_connections on its rows to {share}" if share else "",
+            value=str(share),
+        )
+
+
+def _open_connections(scope: ClusterScope, member: Member) -> int:
+    keys = [(hostgroup, member.address) for hostgroup in scope.definition.hostgroups]
+    rows = (proxy.pool_by_key.get(key) for proxy in scope.snapshot.answering for key in keys)
+    return sum(row.used + row.free for row in rows if row)

@@ -1,0 +1,151 @@
+"""The proxies themselves, and whether they agree."""
+
+from collections.abc import Iterator
+
+from proxydeck.doctor.finding import Severity
+from proxydeck.doctor.registry import (
+    DEFINITIONS,
+    VARIABLES,
+    ClusterScope,
+    Evidence,
+    ProxyScope,
+    cluster_check,
+    proxy_check,
+    some,
+)
+from proxydeck.model import catalog
+from proxydeck.model.address import Address
+from proxydeck.model.cluster import Cluster, Role
+from proxydeck.model.config import by_rank
+from proxydeck.model.frame import Record
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.scheduler import managers
+from proxydeck.model.secrets import STOCK_CREDENTIALS
+from proxydeck.model.text import age, listing, number
+
+# The members' table is read on a slow timer, so a poll must be older than this before it counts as missed.
+_SILENT_SECONDS = 60
+
+
+@proxy_check(
+    "proxy-unreachable",
+    Severity.WARNING,
+    "Its clients may be down, or may be writing to another node. Nothing here says which.",
+)
+def proxy_unreachable(scope: ProxyScope) -> Iterator[Evidence]:
+    for proxy in scope.snapshot.proxies:
+        if proxy.error:
+            yield Evidence(f"Proxy {proxy.address} does not answer. {proxy.error}", "Look at that host.")
+
+
+@cluster_check(
+    "proxies-disagree",
+    Severity.CRITICAL,
+    "Clients write to different nodes, so transactions that touch the same rows fail at commit.",
+)
+def proxies_disagree(scope: ClusterScope) -> Iterator[Evidence]:
+    views = scope.snapshot.writers_by_proxy(scope.cluster)
+    # A proxy with no writer at all has a finding of its own.
+    if len({frozenset(writers) for writers in views.values() if writers}) > 1:
+        writers = some((f"{listing(nodes)} on {proxy}" for proxy, nodes in views.items()), separator="; ")
+        fix = f"{scope.command('promote NODE')} makes them agree, if each of them can reach that node."
+        yield Evidence(f"The writer is {writers}.", fix)
+
+
+@cluster_check(
+    "proxies-differ",
+    Severity.WARNING,
+    "They route differently now, or will elect different writers after the next failure.",
+)
+def proxies_differ(scope: ClusterScope) -> Iterator[Evidence]:
+    snapshot = scope.snapshot
+    readable = [proxy for proxy in snapshot.answering if not proxy.why_not(DEFINITIONS)]
+    if len(readable) < 2:
+        return
+    twins = {proxy.address: snapshot.cluster_on(proxy, scope.definition.writer) for proxy in readable}
+    fix = "Give them the same rows. Actions such as `proxydeck reweight`, `add` and `set` apply to every proxy."
+    if absent := [address for address, twin in twins.items() if twin is None]:
+        yield Evidence(f"{scope.definition.name} is not defined on {some(absent)}.", "Run `proxydeck setup` there.")
+        return
+    for topic, describe in (("order of election is", _order), ("definition has", _terms)):
+        views = {address: describe(twin) for address, twin in twins.items() if twin}
+        if len(set(views.values())) > 1:
+            yield Evidence(f"The {topic} {some((f'{v} on {a}' for a, v in views.items()), separator='; ')}.", fix)
+
+
+def _order(cluster: Cluster) -> str:
+    return listing(row.address for row in by_rank(m.rows[0] for m in cluster.members if m.role is not Role.MISSING))
+
+
+def _terms(cluster: Cluster) -> str:
+    d = cluster.definition
+    return (
+        f"reader_hostgroup={d.reader} active={d.active:d} max_writers={d.max_writers} "
+        f"writer_is_also_reader={d.reader_mode} max_transactions_behind={d.max_behind}"
+    )
+
+
+@proxy_check(
+    "members-out-of-sync",
+    Severity.WARNING,
+    "Changes do not spread between these proxies, or one's configuration is about to overwrite the other's.",
+    catalog.MEMBER_CHECKSUMS,
+    VARIABLES,
+)
+def members_out_of_sync(scope: ProxyScope) -> Iterator[Evidence]:
+    proxy = scope.proxy
+    rows: dict[Address, list[Record]] = {member: [] for member in proxy.members}
+    for row in proxy.records(catalog.MEMBER_CHECKSUMS):
+        rows.get(Address(row.get("hostname") or "", number(row.get("port"))), []).append(row)
+    for member, own in rows.items():
+        polled = max((number(row.get("updated_at")) for row in own), default=0)
+        if own and proxy.now - polled > _SILENT_SECONDS + 3 * proxy.seconds("admin-cluster_check_interval_ms", 1000):
+            when = f"has not reached member {member} for {age(proxy.now - polled)}"
+            yield Evidence(
+                f"{proxy.address} {when if polled else f'has never reached member {member}'}.",
+                "See that it is up, and that admin-cluster_username and its password are in its admin credentials.",
+            )
+        elif modules := [row.get("name") for row in own if _stuck(proxy, row)]:
+            yield Evidence(
+                f"{proxy.address} and member {member} have not converged on {some(modules)}.",
+                "LOAD that module on the member that is right, which makes it the newest. Compare their clocks too.",
+            )
+
+
+def _stuck(proxy: Proxy, row: Record) -> bool:
+    """Whether a checksum has differed for longer than a sync takes. A module with a threshold of 0 never syncs."""
+    name, variables = (row.get("name") or "").removesuffix("_v2"), proxy.variables()
+    threshold = number(variables.get(f"admin-cluster_{name}_diffs_before_sync"), 3)
+    # Under the other algorithms each member's monitor places the runtime rows for itself.
+    if row.get("name") == "mysql_servers" and variables.get("admin-cluster_mysql_servers_sync_algorithm", "1") != "1":
+        return False
+    return threshold > 0 and number(row.get("diff_check")) > 2 * threshold
+
+
+@cluster_check(
+    "scheduler-conflict",
+    Severity.WARNING,
+    "The script and ProxySQL's monitor undo each other's moves, and each LOAD by the script can cut connections.",
+    "runtime_scheduler",
+)
+def scheduler_conflict(scope: ClusterScope) -> Iterator[Evidence]:
+    for script in managers(scope.proxy, scope.definition) if scope.definition.active else ():
+        yield Evidence(
+            f"The scheduler runs {script}, and the Galera definition of {scope.definition.name} is active too.",
+            "Keep one. Set active=0 on the scheduler's row and run `proxydeck load scheduler`, or turn the definition "
+            "off.",
+        )
+
+
+@proxy_check(
+    "default-credentials",
+    Severity.INFO,
+    "ProxySQL takes that login only from its own host, where anyone can use it to read passwords and reroute traffic.",
+    VARIABLES,
+)
+def default_credentials(scope: ProxyScope) -> Iterator[Evidence]:
+    if scope.proxy.variables().get("admin-admin_credentials", "").startswith(STOCK_CREDENTIALS):
+        yield Evidence(
+            "admin-admin_credentials includes the login that ProxySQL ships with.",
+            "Change it with `proxydeck set admin-admin_credentials`, keeping the logins that tools and members use.",
+        )

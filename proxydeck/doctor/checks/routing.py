@@ -1,0 +1,210 @@
+"""Users and query rules, and the hostgroups that they point at."""
+
+from collections.abc import Iterator
+
+from proxydeck.doctor import routes
+from proxydeck.doctor.finding import Severity
+from proxydeck.doctor.registry import (
+    DEFINITIONS,
+    NODES,
+    ROUTES,
+    SERVERS,
+    ClusterScope,
+    Evidence,
+    ProxyScope,
+    cluster_check,
+    proxy_check,
+    some,
+)
+from proxydeck.model.catalog import Layer
+from proxydeck.model.cluster import Role
+from proxydeck.model.text import number
+
+_REPOINT = "Point it at a writer or reader hostgroup, then run `proxydeck load users` or `proxydeck load rules`."
+_WHY_EMPTY = {
+    0: "With writer_is_also_reader=0 only read-only nodes read, and none is serving.",
+    1: "No node is serving.",
+    2: "With writer_is_also_reader=2 the writer does not read, and no other node is serving.",
+}
+
+
+@cluster_check(
+    "empty-reader-hostgroup",
+    Severity.CRITICAL,
+    "Reads sent there wait for mysql-connect_timeout_server_max, and then fail.",
+    *ROUTES,
+)
+def empty_reader_hostgroup(scope: ClusterScope) -> Iterator[Evidence]:
+    definition = scope.definition
+    if scope.cluster.readers or not (senders := routes.senders(scope.proxy, definition.reader)):
+        return
+    why = _WHY_EMPTY.get(definition.reader_mode, "") if definition.active else "The definition is inactive."
+    message = f"Reader hostgroup {definition.reader} has no usable node, and is the target of {some(senders)}. {why}"
+    if definition.active and definition.reader_mode != 1 and scope.cluster.serving:
+        fix = "Or bring a reader back, or send those reads to the writer hostgroup."
+        yield Evidence(message, fix, repair="sets writer_is_also_reader=1, so that every node reads", value="1")
+    else:
+        yield Evidence(message, f"Bring a node back into service. See {scope.command('status')}.")
+
+
+@cluster_check(
+    "last-reader",
+    Severity.WARNING,
+    "The next failure empties the reader hostgroup. ProxySQL does not fall back on the writer, so reads fail.",
+    *ROUTES,
+)
+def last_reader(scope: ClusterScope) -> Iterator[Evidence]:
+    definition, readers = scope.definition, scope.cluster.readers
+    if not definition.active or definition.reader_mode == 1 or len(readers) != 1:
+        return
+    if senders := routes.senders(scope.proxy, definition.reader):
+        reader = scope.cluster.by_address[readers[0]]
+        also = ", and stops reading if it has to take over as the writer" if reader.role is Role.STANDBY else ""
+        drained = [m.address for m in scope.members if m.drained and m.role.present]
+        yield Evidence(
+            f"{reader.address} alone serves the reads of {some(senders)}{also}.",
+            f"Or undrain {some(drained)}." if drained else "Or bring another reader into service.",
+            reader.address,
+            # That is what a drain is known to cost.
+            Severity.INFO if drained else Severity.WARNING,
+            repair="sets writer_is_also_reader=1, so that the writer reads too",
+            value="1",
+        )
+
+
+@cluster_check(
+    "lag-limit-zero",
+    Severity.WARNING,
+    "0 does not turn the limit off. One queued transaction takes a read-only node offline and cuts its connections.",
+)
+def lag_limit_zero(scope: ClusterScope) -> Iterator[Evidence]:
+    read_only = sorted(address for address, facts in scope.facts.items() if facts.read_only)
+    if scope.definition.active and scope.definition.max_behind == 0 and read_only:
+        yield Evidence(
+            f"max_transactions_behind is 0, and read_only is on at {some(read_only)}.",
+            f"For another limit, run {scope.command('set max_transactions_behind N')}.",
+            repair="sets it to 100",
+            value="100",
+        )
+
+
+@proxy_check(
+    "route-to-empty",
+    Severity.CRITICAL,
+    "Queries sent there wait for mysql-connect_timeout_server_max, and then fail.",
+    DEFINITIONS,
+    SERVERS,
+    *ROUTES,
+)
+def route_to_empty(scope: ProxyScope) -> Iterator[Evidence]:
+    proxy = scope.proxy
+    galera = {group for cluster in scope.clusters for group in cluster.definition.hostgroups}
+    rules, users, outcomes = routes.rules_to(proxy), routes.users_of(proxy), routes.outcomes(proxy)
+    for group in sorted({*rules, *users} - galera):
+        rows = proxy.servers_in([group])
+        if any(row.serving for row in rows):
+            continue
+        state = "no server that is ONLINE with a weight above 0" if rows else "no server"
+        message = f"Hostgroup {group} has {state}, and is the target of {some(routes.senders(proxy, group))}."
+        # Where rules catch even the writes, the default hostgroup gets only what they miss.
+        caught = (
+            outcomes.get((user.get("username"), None), outcomes[None, None]).write for user in users.get(group, ())
+        )
+        yield Evidence(message, _REPOINT, severity=Severity.WARNING if group not in rules and all(caught) else None)
+
+
+@cluster_check(
+    "route-to-offline",
+    Severity.CRITICAL,
+    "That hostgroup holds the nodes that are unfit to serve, or none. Queries sent there fail or see old data.",
+    *ROUTES,
+)
+def route_to_offline(scope: ClusterScope) -> Iterator[Evidence]:
+    if senders := routes.senders(scope.proxy, scope.definition.offline):
+        yield Evidence(f"Offline hostgroup {scope.definition.offline} is the target of {some(senders)}.", _REPOINT)
+
+
+@cluster_check(
+    "route-to-backup",
+    Severity.WARNING,
+    "A write sent there makes a second writer. Its connections are cut at each election, and it can become empty.",
+    *ROUTES,
+)
+def route_to_backup(scope: ClusterScope) -> Iterator[Evidence]:
+    backup = scope.definition.backup
+    if senders := routes.senders(scope.proxy, backup):
+        message = f"Backup writer hostgroup {backup} is the target of {some(senders)}."
+        if any(row.serving for row in scope.proxy.servers_in([backup])):
+            yield Evidence(message, _REPOINT)
+        else:
+            yield Evidence(f"{message} It has no usable node.", _REPOINT, severity=Severity.CRITICAL)
+
+
+@proxy_check(
+    "locking-reads-on-readers",
+    Severity.WARNING,
+    "Galera does not replicate row locks, so a lock taken on a reader keeps nobody out on the writer.",
+    DEFINITIONS,
+    *ROUTES,
+)
+def locking_reads_on_readers(scope: ProxyScope) -> Iterator[Evidence]:
+    by_reader = {cluster.definition.reader: cluster.definition for cluster in scope.clusters}
+    taken = {row.get("rule_id") for row in scope.proxy.records(routes.RULES)}
+    for outcome in routes.outcomes(scope.proxy).values():
+        rule, group = outcome.locking_read, routes.destination(outcome.locking_read)
+        # Sending a user's every statement to the readers is a choice, not a slip.
+        if rule is None or group not in by_reader or routes.destination(outcome.write) == group:
+            continue
+        rule_id, writer = rule.get("rule_id") or "", by_reader[group].writer
+        # Any further ahead, a new rule would let these statements skip the rules in between.
+        room = rule_id in taken and number(rule_id) > 0 and str(number(rule_id) - 1) not in taken
+        by_hand = f"Put a rule ahead of it that sends ^SELECT.*FOR UPDATE to {writer}, then run `proxydeck load rules`."
+        yield Evidence(
+            f"Rule {rule_id} sends SELECT ... FOR UPDATE to reader hostgroup {group}.",
+            "" if room else by_hand,
+            repair=f"adds rule {number(rule_id) - 1}, which sends them to hostgroup {writer}" if room else "",
+            value=rule_id,
+            cluster=writer,
+        )
+
+
+@cluster_check(
+    "split-transactions",
+    Severity.WARNING,
+    "A SELECT inside a transaction goes to a reader, where it does not see what that transaction has written.",
+    *ROUTES,
+)
+def split_transactions(scope: ClusterScope) -> Iterator[Evidence]:
+    definition = scope.definition
+    split = {rule.get("username") or None for rule in routes.rules_to(scope.proxy).get(definition.reader, ())}
+    for user in routes.users_of(scope.proxy).get(definition.writer, ()):
+        name = user.get("username") or ""
+        if user.get("transaction_persistent") == "0" and user.get("fast_forward") != "1" and split & {name, None}:
+            message = (
+                f"User {name} has transaction_persistent=0, and rules send reads to hostgroup {definition.reader}."
+            )
+            yield Evidence(message, "", repair="sets transaction_persistent=1", value=name)
+
+
+@cluster_check(
+    "stale-reads",
+    Severity.INFO,
+    "A read just after a commit may miss it, since the reader may not have applied it yet.",
+    *ROUTES,
+    NODES,
+)
+def stale_reads(scope: ClusterScope) -> Iterator[Evidence]:
+    proxy, reader = scope.proxy, scope.definition.reader
+    others = set(scope.cluster.readers).difference(scope.cluster.writers if len(scope.writers) == 1 else ())
+    # Bit 1 is the one that covers SELECT.
+    lax = [s for s in scope.states if s.address in others and number(s.values.get("wsrep_sync_wait"), 1) % 2 == 0]
+    if not lax or not routes.senders(proxy, reader):
+        return
+    attributes = proxy.records("mysql_hostgroup_attributes", Layer.RUNTIME)
+    own = (row.get("init_connect") for row in attributes if row.get("hostgroup_id") == str(reader))
+    if "wsrep_sync_wait" not in (next(own, None) or proxy.variables().get("mysql-init_connect", "")).lower():
+        values = some(f"{state.values['wsrep_sync_wait']} on {state.address}" for state in lax)
+        yield Evidence(
+            f"Reads go to hostgroup {reader}, and wsrep_sync_wait is {values}.",
+            "Set wsrep_sync_wait=1 on the nodes, which makes reads slower, or send such reads to the writer.",
+        )

@@ -1,0 +1,123 @@
+"""Where a proxy's users and query rules send a statement."""
+
+import re
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from proxydeck.model.catalog import Layer
+from proxydeck.model.frame import Cell, Record, Table
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.text import number
+
+RULES, USERS = "mysql_query_rules", "mysql_users"
+_WRITE = "UPDATE t SET a = ?"
+_LOCKING_READ = "SELECT a FROM t WHERE id = ? FOR UPDATE"
+# A rule with one of these is for particular clients or statements, not for a sample.
+_NARROWING = ("client_addr", "proxy_addr", "proxy_port", "digest")
+# A repeated group that itself repeats or branches can take exponential time, and Python's matcher has no limit.
+_RUNAWAY = re.compile(r"\([^()]*[*+}|?][^()]*\)+[*+{]")
+
+
+class Outcome(NamedTuple):
+    """The rules that decide the hostgroup of two sample statements. None leaves it to the user's default."""
+
+    user: Cell
+    schema: Cell
+    write: Record | None
+    locking_read: Record | None
+
+
+def destination(rule: Record | None) -> int | None:
+    return number(rule["destination_hostgroup"]) if rule else None
+
+
+def rules_to(proxy: Proxy) -> Mapping[int, Sequence[Record]]:
+    """The runtime rules, fast routing included, by the hostgroup that they send to."""
+    plain, fast = (proxy.table(name, Layer.RUNTIME).parse(_by_destination) for name in (RULES, f"{RULES}_fast_routing"))
+    return {group: [*plain.get(group, ()), *fast.get(group, ())] for group in (*plain, *fast)} if fast else plain
+
+
+def users_of(proxy: Proxy) -> Mapping[int, Sequence[Record]]:
+    """The runtime users that clients log in as, by default hostgroup."""
+    return proxy.table(USERS, Layer.RUNTIME).parse(_by_default)
+
+
+def senders(proxy: Proxy, hostgroup: int) -> list[str]:
+    users = (f"user {user.get('username')}" for user in users_of(proxy).get(hostgroup, ()))
+    return [*users, *dict.fromkeys(map(rule_name, rules_to(proxy).get(hostgroup, ())))]
+
+
+def rule_name(rule: Record) -> str:
+    return f"rule {rule['rule_id']}" if "rule_id" in rule else f"fast routing for {rule.get('username')}"
+
+
+def outcomes(proxy: Proxy) -> Mapping[tuple[Cell, Cell], Outcome]:
+    """For each user and schema that the rules tell apart. None stands for all the others."""
+    return proxy.table(RULES, Layer.RUNTIME).parse(_outcomes)
+
+
+def _by_destination(table: Table) -> dict[int, list[Record]]:
+    # A rule with a message answers the client itself.
+    routing = (row for row in table.records() if row.get("error_msg") is None and row.get("OK_msg") is None)
+    return _grouped(routing, "destination_hostgroup")
+
+
+def _by_default(table: Table) -> dict[int, list[Record]]:
+    return _grouped((row for row in table.records() if row.get("frontend") != "0"), "default_hostgroup")
+
+
+def _grouped(rows: Iterable[Record], column: str) -> dict[int, list[Record]]:
+    groups: dict[int, list[Record]] = {}
+    for row in rows:
+        if row.get("active") != "0" and (group := number(row.get(column), -1)) >= 0:
+            groups.setdefault(group, []).append(row)
+    return groups
+
+
+def _outcomes(table: Table) -> dict[tuple[Cell, Cell], Outcome]:
+    general = (row for row in table.records() if row.get("active") != "0" and not any(map(row.get, _NARROWING)))
+    index: dict[tuple[Cell, Cell], list[Record]] = {(None, None): []}
+    for rule in general:
+        index.setdefault((rule.get("username") or None, rule.get("schemaname") or None), []).append(rule)
+    found = {}
+    for user, schema in index:
+        keys = {(user, schema), (user, None), (None, schema), (None, None)}
+        rules = sorted((rule for key in keys for rule in index.get(key, ())), key=lambda r: number(r.get("rule_id")))
+        found[user, schema] = Outcome(user, schema, _decider(rules, _WRITE), _decider(rules, _LOCKING_READ))
+    return found
+
+
+def _decider(rules: Sequence[Record], statement: str) -> Record | None:
+    """None also where a pattern on the way cannot be judged here."""
+    flag, decider = 0, None
+    for rule in rules:
+        if number(rule.get("flagIN")) != flag:
+            continue
+        caseless = "CASELESS" in (rule.get("re_modifiers") or "").upper()
+        patterns = filter(None, (rule.get("match_digest"), rule.get("match_pattern")))
+        results = [_matches(pattern, caseless, statement) for pattern in patterns]
+        if None in results:
+            return None
+        if any(result == (rule.get("negate_match_pattern") == "1") for result in results):
+            continue
+        if number(rule.get("destination_hostgroup"), -1) >= 0:
+            decider = rule
+        if rule.get("apply") == "1":
+            break
+        flag = number(rule.get("flagOUT"), flag)
+    return decider
+
+
+@lru_cache(maxsize=4096)
+def _matches(pattern: str, caseless: bool, statement: str) -> bool | None:
+    if _RUNAWAY.search(pattern):
+        return None
+    try:
+        # Python only warns of some syntax that it reads differently from PCRE, such as [[:space:]].
+        with warnings.catch_warnings():
+            warnings.simplefilter("error")
+            return re.search(pattern, statement, re.IGNORECASE if caseless else 0) is not None
+    except (re.error, Warning, OverflowError, RecursionError):
+        return None
