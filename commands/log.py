@@ -10,10 +10,11 @@ import typer
 from proxydeck.errors import InputError, Refused
 from proxydeck.model import catalog
 from proxydeck.model.address import Address
+from proxydeck.model.cluster import Cluster
 from proxydeck.model.events import Event
 from proxydeck.model.health import Check, Facts, outcome
 from proxydeck.model.snapshot import Snapshot
-from proxydeck.model.text import clock
+from proxydeck.model.text import clock, listing, plural
 from proxydeck.observe.history import History
 
 from . import source
@@ -39,7 +40,7 @@ def log(
         raise InputError("A recording cannot be followed. Drop --follow, or use `proxydeck replay`.")
     printer = _Printer(form, changes, follow, node, cluster)
     if recording:
-        printer.take_all(source.all_recorded(recording, only_changes=changes))
+        printer.take_recorded(recording)
     elif not follow:
         printer.take_all([source.read(resolve, None)])
     else:
@@ -63,25 +64,45 @@ class _Printer:
         self._started = False
         self._nodes: set[Address] | None = None
         self._kept: list[Record] = []
+        # A recording's changes, for a person: they open and close with the state of each cluster.
+        self._story = False
+        self._gaps: dict[int | None, list[float]] = {}
+
+    def take_recorded(self, recording: source.Recorded) -> None:
+        self._story = self._changes and self._form is Format.TABLE
+        self.take_all(source.all_recorded(recording, only_changes=self._changes))
 
     def take_all(self, snapshots: Iterable[Snapshot]) -> None:
         for snapshot in snapshots:
             self.take(snapshot)
         if self._form is Format.JSON:
             print_json({"changes" if self._changes else "checks": self._kept})
-        last = self._history.latest
-        for cluster in last.select(self._cluster) if last and self._changes else ():
-            if last and (since := self._history.vacant_since(cluster)) is not None:
-                note(f"{cluster.definition.name} ends with no usable writer, for {last.at - since:.1f} s by then.")
+        if self._changes and self._history.latest:
+            self._conclude(self._history.latest)
+
+    def _conclude(self, last: Snapshot) -> None:
+        for cluster in last.select(self._cluster) if last.clusters else ():
+            gaps = self._gaps.setdefault(cluster.definition.writer, [])
+            if (since := self._history.vacant_since(cluster)) is not None:
+                gaps.append(max(0.0, last.at - since))
+                note(f"{cluster.definition.name} ends with no usable writer, for {gaps[-1]:.1f} s by then.")
+            if self._story:
+                out(f"{clock(last.at, date=True)}  end: {_state(cluster)}; {_in_all(gaps)}")
 
     def take(self, snapshot: Snapshot) -> None:
-        if not self._started and snapshot.answering:
+        starting = not self._started and bool(snapshot.answering)
+        if starting:
             self._start(snapshot)
         events = self._history.update(snapshot)
         if self._changes:
             for event in events:
+                if event.gap is not None and self._story:
+                    self._gaps.setdefault(event.cluster, []).append(event.gap)
                 if self._wanted(event.node):
                     self._emit(_change(event), f"{clock(event.at, date=True)}  {event.what}  {_because(event)}")
+            # After the events, since those of a first snapshot are checks from before it.
+            for cluster in snapshot.select(self._cluster) if starting and self._story else ():
+                out(f"{clock(snapshot.at, date=True)}  start: {_state(cluster)}")
         else:
             for event in events:
                 if event.kind == "proxy":
@@ -118,6 +139,16 @@ class _Printer:
             print_json(record, one_line=True)
         else:
             self._kept.append(record)
+
+
+def _state(cluster: Cluster) -> str:
+    return f"{cluster.definition.name} is {cluster.condition}, writer {listing(cluster.writers)}, {cluster.summary}"
+
+
+def _in_all(gaps: list[float]) -> str:
+    if not gaps:
+        return "never seen without a usable writer"
+    return f"no usable writer for {sum(gaps):.1f} s in all, in {plural(len(gaps), 'gap')}"
 
 
 def _because(event: Event) -> str:

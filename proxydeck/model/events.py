@@ -6,15 +6,19 @@ from typing import NamedTuple
 
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster, Member, Role
+from proxydeck.model.config import OFFLINE_SOFT
 from proxydeck.model.health import Check, Health, failure, failures_in_a_row, judge_facts, outcome
+from proxydeck.model.node import NodeState
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing
+
+_RETRY = "ProxySQL lifted its shun to try again"
 
 
 class Event(NamedTuple):
     # On our clock.
     at: float
-    # check, move, weight, writer or proxy
+    # check, node, move, weight, writer or proxy
     kind: str
     what: str
     why: str = ""
@@ -27,6 +31,24 @@ class Event(NamedTuple):
     gap: float | None = None
 
 
+class Gap(NamedTuple):
+    """A time without a usable writer."""
+
+    seconds: float
+    # Throughout it, ProxySQL was queueing writes for a switch.
+    held: bool = False
+
+    @property
+    def measured(self) -> float | None:
+        """A hold that one reading happened to catch may have lasted milliseconds."""
+        return None if self.held and self.seconds < 1.5 else self.seconds
+
+    def __str__(self) -> str:
+        if self.held:
+            return "writes were held " + ("briefly" if self.measured is None else f"for {self.seconds:.1f} s")
+        return f"no usable writer for {self.seconds:.1f} s"
+
+
 def check_changes(checks: Iterable[Check], max_behind: int, skew: float, cluster: int | None) -> Iterator[Event]:
     """An event for each of one node's checks that came out unlike the one before."""
     for before, after in pairwise(checks):
@@ -35,10 +57,9 @@ def check_changes(checks: Iterable[Check], max_behind: int, skew: float, cluster
         ):
             continue
         fit = after.facts is not None and judge_facts(after.facts, max_behind).health is Health.WRITABLE
-        what = f"{after.address} check: {outcome(after, max_behind)}"
-        yield Event(
-            after.at - skew, "check", what, f"was: {outcome(before, max_behind)}", cluster, after.address, not fit
-        )
+        what = f"{after.address} check: {outcome(after, max_behind).removeprefix('check failed: ')}"
+        why = f"was: {outcome(before, max_behind).removeprefix('check failed: ')}"
+        yield Event(after.at - skew, "check", what, why, cluster, after.address, not fit)
 
 
 def _gist(check: Check, max_behind: int) -> str:
@@ -55,8 +76,31 @@ def proxy_changes(before: Snapshot, after: Snapshot) -> Iterator[Event]:
             yield Event(after.at, "proxy", f"proxy {proxy.address} answers")
 
 
+def node_changes(before: Cluster, after: Cluster) -> Iterator[Event]:
+    """What the nodes tell our own login, which is often seconds ahead of ProxySQL's checks."""
+    for member in after.members:
+        known = before.by_address.get(member.address)
+        old, new = known.state if known else None, member.state
+        if old is None or new is None or _standing(old) == _standing(new):
+            continue
+        if new.error:
+            what, why = "stopped answering", new.error.removeprefix(f"Cannot connect to {new.address}: ").rstrip(".")
+        elif old.error:
+            what, why = "answers again", _standing(new)
+        else:
+            what, why = f"is {_standing(new)}", f"was: {_standing(old)}"
+        group, bad = after.definition.writer, _standing(new) != "Synced" and not old.error
+        yield Event(new.frame.at, "node", f"{new.address} {what}", why, group, new.address, bad)
+
+
+def _standing(state: NodeState) -> str:
+    if facts := state.facts:
+        return facts.state_name if facts.primary else "non-Primary"
+    return "" if state.error else "not a Galera node"
+
+
 def member_changes(before: Cluster, after: Cluster, at: float) -> Iterator[Event]:
-    group = after.definition.writer
+    group, holding = after.definition.writer, held(before) or held(after)
     for address in dict.fromkeys([*after.by_address, *before.by_address]):
         old, new = before.by_address.get(address), after.by_address.get(address)
         if old is None or new is None:
@@ -67,20 +111,32 @@ def member_changes(before: Cluster, after: Cluster, at: float) -> Iterator[Event
             yield Event(at, "weight", f"{address} weight {old.weight} -> {new.weight}", why, group, address)
         if old.role is not new.role:
             what = f"{address} {old.role} -> {new.role}, hostgroups {_hostgroups(old)} -> {_hostgroups(new)}"
-            yield Event(at, "move", what, _why_moved(old, new), group, address, not new.role.present)
+            yield Event(at, "move", what, _why_moved(old, new), group, address, not (new.role.present or holding))
 
 
-def writer_change(before: Cluster, after: Cluster, at: float, vacant_since: float | None) -> Event | None:
-    if set(before.writers) == set(after.writers):
+def writer_change(before: Cluster, after: Cluster, at: float, gap: Gap | None) -> Event | None:
+    """`gap` is the time without a usable writer that ends with `after`, if one does."""
+    if set(before.writers) != set(after.writers):
+        what = f"writer {listing(before.writers)} -> {listing(after.writers)}"
+        why = "; ".join(filter(None, [_why_writer_changed(before, after), gap and str(gap)]))
+    elif gap:
+        what, why = f"writer {listing(after.writers)} is usable", str(gap)
+    else:
         return None
-    gap = at - vacant_since if vacant_since is not None and after.writers else None
-    why = _why_writer_changed(before, after)
-    if gap is not None:
-        why += f"; no usable writer for {gap:.1f} s"
-    what = f"writer {listing(before.writers)} -> {listing(after.writers)}"
+    lost = (after.by_address.get(address) for address in before.writers)
+    bad = not held(after) and (
+        not after.writers
+        or len(after.writers) > after.definition.max_writers
+        or any(member and not member.role.present for member in lost)
+    )
     node = next(iter(after.writers or before.writers))
-    unplanned = not after.writers or gap is not None or len(after.writers) > after.definition.max_writers
-    return Event(at, "writer", what, why, after.definition.writer, node, unplanned, gap)
+    return Event(at, "writer", what, why, after.definition.writer, node, bad, gap.measured if gap else None)
+
+
+def held(cluster: Cluster) -> bool:
+    """Whether writes are queueing behind OFFLINE_SOFT rows, as they do in the middle of a fenced switch."""
+    rows = (row for member in cluster.members for row in member.rows if row.hostgroup == cluster.definition.writer)
+    return not cluster.writers and any(row.status.upper() == OFFLINE_SOFT for row in rows)
 
 
 def unusable_since(writer: Member) -> float | None:
@@ -101,17 +157,21 @@ def _hostgroups(member: Member) -> str:
 
 def _trouble(member: Member) -> str:
     if failures_in_a_row(member.checks):
-        return failure(member.checks[-1])
+        return failure(member.checks[-1]).removeprefix("check failed: ")
     if member.role is Role.MISSING:
         return "absent from runtime"
     if member.verdict and member.verdict.health is not Health.WRITABLE and member.verdict.reason:
         return member.verdict.reason
-    return "shunned by ProxySQL" if member.role is Role.FAILING else "taken out by a LOAD"
+    if any(row.status.upper() == OFFLINE_SOFT for row in member.rows):
+        return "set OFFLINE_SOFT by a LOAD"
+    return "shunned after failed connections" if member.role is Role.FAILING else "taken out by a LOAD"
 
 
 def _why_moved(old: Member, new: Member) -> str:
     if new.role not in (Role.WRITER, Role.STANDBY):
         return _trouble(new)
+    if old.role is Role.FAILING:
+        return _RETRY
     if old.role not in (Role.WRITER, Role.STANDBY):
         return new.verdict.reason if new.verdict else ""
     return "elected" if new.role is Role.WRITER else "outranked"
@@ -120,14 +180,22 @@ def _why_moved(old: Member, new: Member) -> str:
 def _why_writer_changed(before: Cluster, after: Cluster) -> str:
     if len(after.writers) > after.definition.max_writers:
         return "a LOAD put more nodes online than max_writers allows"
+    if held(after):
+        return "writes are held for a switch"
+    if held(before):
+        return "the hold ended"
     for address in before.writers:
         member = after.by_address.get(address)
         if member is None:
             return f"{address} was removed"
         if member.role not in (Role.WRITER, Role.STANDBY):
             return f"{address}: {_trouble(member)}"
+        if member.drained and address not in after.writers:
+            return f"{address} was drained"
     for address in after.writers:
         old = before.by_address.get(address)
+        if old and old.role is Role.FAILING:
+            return _RETRY
         if old and old.role not in (Role.WRITER, Role.STANDBY):
             return f"{address} is back{' and outranks the writer' if before.writers else ''}"
     reweighted = any(

@@ -12,6 +12,7 @@ from proxydeck.model.health import Check
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe.proxy import RING
 from proxydeck.observe.rates import Rates
+from proxydeck.observe.vacancy import Vacancy
 
 MAX_EVENTS = 2000
 # Shared between the nodes: over five hours of three nodes at the default interval.
@@ -29,7 +30,7 @@ class History:
         self.rates = Rates()
         self.latest: Snapshot | None = None
         self._since: dict[tuple[int, Address], tuple[Role, float, bool]] = {}
-        self._vacant: dict[int, float] = {}
+        self._vacancies: dict[int, Vacancy] = {}
 
     def update(self, snapshot: Snapshot) -> list[Event]:
         """Returns the new events, oldest first."""
@@ -58,7 +59,8 @@ class History:
 
     def vacant_since(self, cluster: Cluster) -> float | None:
         """Since when the cluster has had no usable writer, if it has none."""
-        return self._vacant.get(cluster.definition.writer)
+        vacancy = self._vacancies.get(cluster.definition.writer)
+        return vacancy.since if vacancy else None
 
     def _take_checks(self, snapshot: Snapshot, before: Snapshot | None) -> Iterator[Event]:
         proxy = snapshot.proxy
@@ -86,21 +88,10 @@ class History:
             if known is None or known[0] is not member.role:
                 self._since[group, member.address] = member.role, at, old is not None
 
-        # The writers to blame for a gap are those that were in place while it lasted.
-        sitting = [cluster.by_address[a] for a in (old or cluster).writers if a in cluster.by_address]
-        failing = [since for since in map(events.unusable_since, sitting) if since is not None]
-        if sitting and len(failing) == len(sitting):
-            self._vacant.setdefault(group, max(failing) - snapshot.proxy.frame.skew)
-        elif not cluster.writers:
-            self._vacant.setdefault(group, at)
-
-        change = None
+        vacancy = self._vacancies.setdefault(group, Vacancy())
+        gap = vacancy.update(old, cluster, snapshot)
         if old:
+            yield from events.node_changes(old, cluster)
             yield from events.member_changes(old, cluster, at)
-            if change := events.writer_change(old, cluster, at, self._vacant.get(group)):
-                yield change
-        if group in self._vacant and any(events.unusable_since(cluster.by_address[a]) is None for a in cluster.writers):
-            gap = at - self._vacant.pop(group)
-            if change is None:
-                what = f"writer {cluster.writers[0]} is usable again"
-                yield Event(at, "writer", what, f"no usable writer for {gap:.1f} s", group, cluster.writers[0], gap=gap)
+        if change := events.writer_change(old or cluster, cluster, at, gap):
+            yield change
