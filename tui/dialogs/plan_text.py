@@ -1,0 +1,70 @@
+"""A plan and its outcome, laid out for reading. What could stop the operator comes first."""
+
+from collections.abc import Iterable, Sequence
+
+from proxydeck.actions.outcome import Outcome
+from proxydeck.actions.plan import FINAL, Guard, Options, Plan, RoleChange
+
+from ..text import Line, Text, badge, paragraphs, styled, wrap
+from ..widgets.changes import STATUS_STYLES
+from ..widgets.table import Column, grid
+
+
+def _after_style(change: RoleChange) -> str:
+    if change.after == change.before:
+        return "muted"
+    return "writer" if change.after.startswith("writer") else "warning bold"
+
+
+_ROLES: Sequence[Column[RoleChange]] = (
+    Column("NODE", lambda change: change.node, shrink=21),
+    Column("NOW", lambda change: change.before or None),
+    Column("AFTER", lambda change: change.after or None, style=_after_style),
+    Column("WEIGHT", lambda change: change.weights),
+)
+
+
+def plan_lines(plan: Plan, options: Options, width: int) -> list[Line]:
+    lines = paragraphs((_guard(guard, options) for guard in plan.guards), width, indent=1, hang=1)
+    if plan.roles:
+        lines += grid(_ROLES, plan.roles, width)
+    lines += _section("Sessions in the way", (styled(session, "warning") for session in plan.blockers), width)
+    lines += _section("What to expect" if plan.steps else "Nothing to do", plan.notes, width)
+    lines += _section("Changes", plan.changes, width)
+    if plan.steps and not plan.guards:
+        lines.append([(" Guards", "heading"), ("  None objects.", "good")])
+    if plan.steps:
+        lines.append(styled(" Steps and SQL", "heading"))
+    for number, step in enumerate(plan.steps, start=1):
+        lines += wrap(f"{number}. {step.title}", width, hang=3)
+        server = None
+        for statement in step.statements:
+            if statement.server != server:
+                server = statement.server
+                lines.append(styled(f"     on {server}", "muted"))
+            lines += wrap(styled(f"{statement.shown};", "sql"), width, indent=5, hang=2)
+    return lines
+
+
+def outcome_lines(outcome: Outcome, width: int) -> list[Line]:
+    status = badge(str(outcome.status).upper(), STATUS_STYLES[outcome.status])
+    lines = [[(" ", ""), status], *wrap(styled(outcome.message, "bold"), width)]
+    if outcome.held is not None:
+        lines += wrap(f"New transactions were held for {outcome.held * 1000:.0f} ms.", width)
+    lines += paragraphs((styled(f"Guard {guard.name} objects.", "warning") for guard in outcome.guards), width)
+    lines += _section("Sessions in the way", (styled(session, "warning") for session in outcome.clients), width)
+    if len(outcome.proxies) > 1:
+        lines += _section("Proxies", (f"{address}: {state}" for address, state in outcome.proxies.items()), width)
+    return lines
+
+
+def _guard(guard: Guard, options: Options) -> Line:
+    if options.waives(guard.name):
+        return [badge("OVERRIDDEN", "warning"), (f" {guard}", "warning")]
+    final = " This cannot be overridden." if guard.name in FINAL else ""
+    return [badge("REFUSED", "critical"), (f" {guard}{final}", "critical")]
+
+
+def _section(title: str, texts: Iterable[Text], width: int) -> list[Line]:
+    lines = paragraphs(texts, width, hang=2)
+    return [styled(f" {title}", "heading"), *lines] if lines else []

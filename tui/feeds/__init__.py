@@ -1,0 +1,1 @@
+"""Where the console gets its snapshots, and where its actions run."""

@@ -1,0 +1,131 @@
+"""The Textual application: it gives the console the terminal's keys and size, and paints what the console draws."""
+
+import asyncio
+import contextlib
+import os
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from textual import events
+from textual.app import App as TextualApp
+from textual.app import ComposeResult
+from textual.drivers.linux_driver import LinuxDriver
+
+from .abilities import Abilities
+from .app import App
+from .layout import too_small
+from .widgets.canvas import Canvas
+
+# Seconds until the screen is drawn again if nothing happens. A little over the usual refresh, which then does it.
+_IDLE, _WAITING = 1.1, 0.25
+
+
+class _Output:
+    """Standard output for Textual's writer thread, which an error would end, leaving the rest waiting for it."""
+
+    def __init__(self) -> None:
+        self._writing_since: float | None = None
+
+    @property
+    def stalled(self) -> bool:
+        since = self._writing_since
+        return since is not None and time.monotonic() - since > _WAITING
+
+    def write(self, text: str) -> None:
+        data = text.encode(errors="replace")
+        self._writing_since = time.monotonic()
+        with contextlib.suppress(OSError):
+            while data:
+                data = data[os.write(self.fileno(), data) :]
+        self._writing_since = None
+
+    def flush(self) -> None:
+        """Nothing is buffered."""
+
+    def fileno(self) -> int:
+        return 1
+
+
+class _Driver(LinuxDriver):
+    def __init__(self, app: "Terminal", **options: Any) -> None:
+        super().__init__(app, **options)
+        self._file = app.output  # type: ignore[assignment]
+        self._console = app.deck
+
+    def run_input_thread(self) -> None:
+        """A terminal that has gone away, or that sends a byte that is not UTF-8, is no reason for a traceback."""
+        while not self.exit_event.is_set():
+            try:
+                return super().run_input_thread()
+            except UnicodeDecodeError:
+                continue
+            except OSError:
+                self._loop.call_soon_threadsafe(self._console.action_quit)
+                return
+
+
+class Terminal(TextualApp[None], inherit_bindings=False):
+    ENABLE_COMMAND_PALETTE = False
+
+    def __init__(self, deck: App, abilities: Abilities) -> None:
+        super().__init__(driver_class=_Driver, ansi_color=True)
+        self.deck = deck
+        self.output = _Output()
+        self._canvas = Canvas(abilities)
+        self._next_paint: asyncio.Handle | None = None
+
+    def compose(self) -> ComposeResult:
+        yield self._canvas
+
+    def on_mount(self) -> None:
+        self.deck.redraw, self.deck.to_clipboard = self._paint_in, self.copy_to_clipboard
+        self.run_worker(self._exit_when_done())
+        self._paint()
+
+    def on_unmount(self) -> None:
+        self.deck.redraw = lambda: None
+        if self._next_paint:
+            self._next_paint.cancel()
+
+    def on_resize(self) -> None:
+        self._paint_in()
+
+    async def on_event(self, event: events.Event) -> None:
+        if isinstance(event, events.Key):
+            key = event.character if event.is_printable and event.character not in (None, " ") else event.key
+            # Nothing can be confirmed on a screen too small to show it.
+            if not too_small(*self.size) or key == "ctrl+c" or key == self.deck.keymap.first("quit"):
+                with self._guarded():
+                    self.deck.press(key or "")
+        elif isinstance(event, events.Paste):
+            with self._guarded():
+                self.deck.paste(event.text)
+        else:
+            await super().on_event(event)
+
+    async def _exit_when_done(self) -> None:
+        await self.deck.done.wait()
+        self.exit()
+
+    def _paint_in(self, seconds: float = 0) -> None:
+        if self._next_paint:
+            self._next_paint.cancel()
+        self._next_paint = asyncio.get_running_loop().call_later(seconds, self._paint)
+
+    def _paint(self) -> None:
+        """A terminal that is not reading gets no backlog of old screens."""
+        stalled = self.output.stalled
+        if not stalled:
+            with self._guarded(), self._context():
+                width, height = self.size
+                self._canvas.show(self.deck.draw(width, height), width, self.deck.theme)
+        self._paint_in(_WAITING if stalled or self.deck.is_waiting else _IDLE)
+
+    @contextlib.contextmanager
+    def _guarded(self) -> Iterator[None]:
+        """Textual would print every local variable, and would not wait for an action under way."""
+        try:
+            yield
+        except Exception as error:
+            self.deck.fail(error)

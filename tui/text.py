@@ -1,0 +1,134 @@
+"""Styled lines, which are all that the console draws. Text in them is never markup, and `fit` makes it printable.
+
+A style is a name from the theme (see docs/themes.md), `bold` or `reverse`, or several of these with spaces between.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+from itertools import zip_longest
+
+from rich.cells import cell_len, chop_cells, set_cell_size
+
+from proxydeck.model.text import printable
+
+# Text and style.
+Span = tuple[str, str]
+Line = Sequence[Span]
+Text = str | Line
+
+BARS = "▁▂▃▄▅▆▇█"
+_WORDS = re.compile(r" +|[^ ]+")
+
+
+def spans(text: Text) -> Line:
+    return [(text, "")] if isinstance(text, str) else text
+
+
+def styled(text: object, style: str) -> Line:
+    return [(str(text), style)]
+
+
+def badge(text: object, style: str) -> Span:
+    """Stands out even without colour."""
+    return f" {text} ", f"{style} bold reverse"
+
+
+def plain(text: Text) -> str:
+    return "".join(printable(part) for part, _ in spans(text))
+
+
+def width_of(text: str) -> int:
+    return len(text) if text.isascii() else cell_len(text)
+
+
+def length(line: Line) -> int:
+    return width_of(plain(line))
+
+
+def cut(text: str, width: int) -> str:
+    """Printable `text` in at most `width` cells, with a mark if some is left out."""
+    if width_of(text) <= width:
+        return text
+    return set_cell_size(text, width - 1) + "…" if width > 0 else ""
+
+
+def fit(line: Line, width: int, base: str = "") -> list[Span]:
+    """Printable, and exactly `width` cells wide. `base` goes under the style of each span."""
+    fitted = []
+    for text, style in line:
+        if width <= 0:
+            break
+        text = cut(printable(text), width)
+        fitted.append((text, f"{base} {style}" if base else style))
+        width -= width_of(text)
+    if width > 0:
+        fitted.append((" " * width, base))
+    return fitted
+
+
+def wrap(text: Text, width: int, indent: int = 2, hang: int = 0) -> list[Line]:
+    """Broken at spaces where there are any. Lines after the first are indented by `hang` more."""
+    room = max(1, width - indent - hang - 1)
+    lines: list[list[Span]] = [[(" " * indent, "")]]
+    left = room + hang
+    for part, style in spans(text):
+        for word in _WORDS.findall(printable(part)):
+            for piece in [word] if width_of(word) <= room else chop_cells(word, room):
+                if width_of(piece) > left:
+                    lines.append([(" " * (indent + hang), "")])
+                    left = room
+                    if piece == " ":
+                        continue
+                last, last_style = lines[-1][-1]
+                lines[-1][-1:] = [(last + piece, style)] if style == last_style else [lines[-1][-1], (piece, style)]
+                left -= width_of(piece)
+    return list(lines)
+
+
+def paragraphs(texts: Iterable[Text], width: int, indent: int = 2, hang: int = 0) -> list[Line]:
+    return [line for text in texts for line in wrap(text, width, indent, hang)]
+
+
+def join(items: Iterable[Line], gap: str = "  ") -> list[Span]:
+    return [span for item in items if item for span in ((gap, ""), *item)][1:]
+
+
+def flow(items: Iterable[Line], width: int, indent: int = 2, gap: int = 3) -> list[Line]:
+    """As many whole items on each line as fit."""
+    rows: list[list[Line]] = []
+    left = 0
+    for item in items:
+        if (size := length(item)) > left or not rows:
+            rows.append([])
+            left = width - indent - 1
+        rows[-1].append(item)
+        left -= size + gap
+    return [[(" " * indent, ""), *join(row, " " * gap)] for row in rows]
+
+
+def spread(left: Line, right: Line, width: int) -> Line:
+    """`right` against the right edge. It is `left` that gives way."""
+    return [*fit(left, width - length(right)), *right]
+
+
+def rule(title: Text, width: int, note: str = "") -> Line:
+    end = [(f" {note} ", "muted"), ("──", "rule")] if note else []
+    heading = styled(title, "heading") if isinstance(title, str) else title
+    start = [("── ", "rule"), *heading, (" ", "")]
+    return spread([*start, ("─" * (width - length(start) - length(end)), "rule")], end, width)
+
+
+def beside(left: Sequence[Line], right: Sequence[Line], width: int) -> list[Line]:
+    """Two panes, of which the left is `width` wide."""
+    return [[*fit(one, width), *other] for one, other in zip_longest(left, right, fillvalue=())]
+
+
+def padded(lines: Sequence[Line], height: int) -> list[Line]:
+    return [*lines[:height], *[()] * (height - len(lines))]
+
+
+def sparkline(values: Iterable[float], width: int) -> str:
+    """The latest values, scaled from zero to the largest of them."""
+    shown = list(values)[-width:]
+    top = max(shown, default=0) or 1
+    return "".join(BARS[round(value / top * (len(BARS) - 1))] for value in shown).rjust(width)

@@ -1,0 +1,78 @@
+"""ProxySQL's rows as they are, with their counters."""
+
+from collections.abc import Hashable, Sequence
+
+from proxydeck.model import catalog
+from proxydeck.model.catalog import Layer
+from proxydeck.model.config import ONLINE, SHUNNED
+from proxydeck.observe.hostgroups import HostgroupRow, hostgroup_rows
+
+from ..text import Text, styled
+from ..widgets.table import Column, milliseconds, rate
+from .base import View
+
+
+def _status_style(row: HostgroupRow) -> str:
+    if row.role == "offline":
+        return "offline"
+    if row.status == ONLINE:
+        return "good"
+    return "muted" if (row.role, row.status) == ("writer", SHUNNED) else "warning"
+
+
+_COLUMNS: Sequence[Column[HostgroupRow]] = (
+    Column("HG", lambda r: r.hostgroup, "{:>4}".format),
+    Column("GROUP", lambda r: r.role, style=lambda r: "standby" if r.role == "backup" else r.role or ""),
+    Column("SERVER", lambda r: r.address, shrink=21),
+    Column("STATUS", lambda r: r.status, style=_status_style),
+    Column("WEIGHT", lambda r: r.weight, number=True),
+    Column("USED", lambda r: r.used, number=True, measured=True),
+    Column("FREE", lambda r: r.free, number=True, spare=4, measured=True),
+    Column("QPS", lambda r: r.queries_per_s, rate, number=True, spare=1, measured=True),
+    Column("ERR/S", lambda r: r.errors_per_s, rate, lambda r: "critical" * bool(r.errors_per_s), True, 2, None, True),
+    Column("LATENCY", lambda r: r.latency_ms, milliseconds, number=True, spare=3, measured=True),
+    Column("QUERIES", lambda r: r.queries, number=True, spare=7, measured=True),
+    Column("ERRORS", lambda r: r.errors, number=True, spare=6, measured=True),
+    Column("COMMENT", lambda r: r.comment, spare=5, shrink=12),
+)
+
+
+class HostgroupsView(View[HostgroupRow]):
+    name, title = "hostgroups", "Hostgroups"
+    detail_height = 3
+
+    def unavailable(self) -> str | None:
+        proxy = self.app.snapshot.proxy
+        return proxy.why_not("mysql_servers", Layer.RUNTIME) and proxy.why_not(catalog.POOL)
+
+    def empty(self) -> str:
+        return "This proxy has no servers at runtime. `proxydeck setup` adds a cluster."
+
+    def columns(self) -> Sequence[Column[HostgroupRow]]:
+        return _COLUMNS
+
+    def rows(self) -> Sequence[HostgroupRow]:
+        return hostgroup_rows(self.app.snapshot.proxy, self.app.history.rates)
+
+    def identity(self, row: HostgroupRow) -> Hashable:
+        return row.hostgroup, row.address
+
+    def detail_title(self, row: HostgroupRow) -> str:
+        return f"{row.address} in {row.hostgroup}"
+
+    def detail(self, row: HostgroupRow) -> Sequence[Text]:
+        texts: list[Text] = []
+        cluster = (
+            self.app.snapshot.cluster_on(self.app.snapshot.proxy, row.cluster)
+            if row.role and row.cluster is not None
+            else None
+        )
+        if cluster and (member := cluster.by_address.get(row.address)):
+            texts.append([(member.label, str(member.role)), (f" in {cluster.definition.name}. {member.reason}", "")])
+        if row.comment:
+            texts.append([("Comment: ", "muted"), (row.comment, "")])
+        if row.queries is not None:
+            mark = "~" * self.app.simulated
+            totals = f"{mark}{row.queries} queries, {mark}{row.errors} connection errors"
+            texts.append(styled(f"{totals}, {mark}{row.free} connections free", "muted"))
+        return texts

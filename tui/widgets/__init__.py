@@ -1,0 +1,1 @@
+"""Parts of the screen. Each draws lines of styled text."""

@@ -1,0 +1,58 @@
+"""What has happened, newest first: the events seen in snapshots, merged with the journal."""
+
+import heapq
+from typing import TYPE_CHECKING
+
+from proxydeck.actions.journal import Entry
+from proxydeck.actions.outcome import Status
+from proxydeck.model.cluster import Cluster
+from proxydeck.model.events import Event
+from proxydeck.model.text import clock
+
+from ..text import Line, styled, wrap
+
+if TYPE_CHECKING:
+    from ..app import App
+
+STATUS_STYLES = {
+    Status.DONE: "good",
+    Status.UNCHANGED: "good",
+    Status.RECOVERED: "good",
+    Status.RUNNING: "info",
+    Status.REFUSED: "warning",
+    Status.ROLLED_BACK: "warning",
+    Status.DIVERGED: "critical",
+    Status.UNFINISHED: "critical",
+}
+_DAY = 86400
+
+
+def change_lines(app: "App", width: int, limit: int, cluster: Cluster | None = None) -> list[Line]:
+    """The latest `limit` changes: of one cluster, or of all."""
+    changes: list[Event | Entry] = [*app.feed.entries, *app.history.events]
+    if cluster:
+        changes = [change for change in changes if change.cluster in (None, cluster.definition.writer)]
+    lines: list[Line] = []
+    # Of the changes of one moment, the last to be noted is the conclusion, and goes on top.
+    for change in heapq.nlargest(limit, reversed(changes), key=lambda change: change.at):
+        when = clock(change.at, date=app.snapshot.at - change.at > _DAY / 2)
+        text = _event(change) if isinstance(change, Event) else _entry(change)
+        lines += wrap([(f"{when}  ", "muted"), *text], width, hang=10)
+    return lines or wrap(styled("None so far.", "muted"), width)
+
+
+def _event(event: Event) -> Line:
+    style = "critical" if event.bad else "bold" if event.kind == "writer" else ""
+    return [(event.what, style), (f"  {event.why}" if event.why else "", "muted")]
+
+
+def _entry(entry: Entry) -> Line:
+    reason = f' "{entry.reason}"' if entry.reason else ""
+    took = f" in {entry.seconds:.1f} s" if entry.status is Status.DONE and entry.seconds is not None else ""
+    trouble = f" {entry.message}" if entry.status is not Status.DONE and entry.message else ""
+    return [
+        (entry.title, "accent"),
+        (f"{reason}  ", ""),
+        (f"{entry.status}{took}", STATUS_STYLES[entry.status]),
+        (f", by {entry.who}.{trouble}", "muted"),
+    ]

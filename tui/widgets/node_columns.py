@@ -1,0 +1,99 @@
+"""The columns of the Cluster view."""
+
+from collections.abc import Callable
+
+from proxydeck.model.cluster import Cluster, Member, Role
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.text import age
+from proxydeck.observe.history import History
+
+from ..text import sparkline
+from .header import is_silent
+from .table import Column, milliseconds, rate
+
+_TREND = 20
+
+
+def role_text(member: Member) -> str:
+    """Roles that call for attention are in capitals, so that they stand out without colour."""
+    if member.role in (Role.STANDBY, Role.READER):
+        return member.label
+    return member.label.replace(str(member.role), str(member.role).upper())
+
+
+def node_columns(snapshot: Snapshot, history: History, cluster: Cluster) -> list[Column[Member]]:
+    rates = history.rates
+
+    def held_for(member: Member) -> float:
+        return snapshot.proxy.frame.at - history.role_since(cluster, member.address)[0]
+
+    def lasted(member: Member) -> str:
+        return ("" if history.role_since(cluster, member.address)[1] else ">") + age(held_for(member))
+
+    def paused(member: Member) -> float | None:
+        return rates.nodes[member.address].paused if member.address in rates.nodes else None
+
+    def conflicts(member: Member) -> float | None:
+        return rates.nodes[member.address].cert_failures if member.address in rates.nodes else None
+
+    def trend(member: Member) -> str:
+        return sparkline(rates.trends.get(member.address, ()), _TREND)
+
+    named = any(member.name and member.name != member.address.host for member in cluster.members)
+    others = [proxy for proxy in snapshot.proxies if proxy is not snapshot.proxy]
+    columns: list[Column[Member] | None] = [
+        Column("NODE", lambda m: m.address, style=lambda m: "bold", shrink=21),
+        Column("NAME", lambda m: m.name, spare=2, shrink=12) if named else None,
+        Column("ROLE", role_text, style=lambda m: "warning" if m.drained else str(m.role)),
+        *(_role_on(snapshot, proxy, cluster) for proxy in others),
+        Column("NEXT", _next, style=lambda m: "warning" if m.takes_writer_back else "muted", spare=1),
+        Column("GALERA", lambda m: m.galera, style=lambda m: "" if m.galera == "Synced" else "warning"),
+        Column("WEIGHT", lambda m: m.weight, number=True),
+        Column("USED", lambda m: m.used, number=True, spare=1, measured=True),
+        Column("QPS", rates.queries, rate, number=True, spare=3, measured=True),
+        Column("QPS TREND", trend, style=lambda m: "info", spare=9, measured=True),
+        Column("QUEUE", _queue, number=True, spare=5, measured=True),
+        Column("LATENCY", lambda m: m.latency_us and m.latency_us / 1000, milliseconds, None, True, 6, None, True),
+        Column("FOR", lasted, spare=4, measured=False),
+    ]
+    if any(member.state for member in cluster.members):
+        columns += [
+            Column("LAG", lambda m: m.lag, number=True, spare=7, measured=True),
+            Column("FLOW", paused, "{:.0%}".format, number=True, spare=8, measured=True),
+            Column("CERT/S", conflicts, rate, number=True, spare=10, measured=True),
+            Column("SEND", _own("wsrep_local_send_queue"), number=True, spare=11, measured=True),
+            Column("SIZE", _own("wsrep_cluster_size"), number=True, spare=12),
+            Column("VERSION", lambda m: m.state and m.state.values.get("version"), spare=13, shrink=16),
+        ]
+    columns.append(Column("REASON", lambda m: m.reason, style=lambda m: "muted", spare=14, shrink=30))
+    return [column for column in columns if column]
+
+
+def _next(member: Member) -> str:
+    return "on return" if member.takes_writer_back else "next" if member.next_in_line else ""
+
+
+def _own(name: str) -> Callable[[Member], int | None]:
+    return lambda member: member.state.count(name) if member.state and name in member.state.values else None
+
+
+def _queue(member: Member) -> int | None:
+    facts = member.state.facts if member.state else None
+    if facts is None and member.checks and not member.checks_stale:
+        facts = member.checks[-1].facts
+    return facts.queue if facts else None
+
+
+def _role_on(snapshot: Snapshot, proxy: Proxy, cluster: Cluster) -> Column[Member]:
+    """The node's role on another proxy."""
+    twin = None if is_silent(snapshot, proxy) else snapshot.cluster_on(proxy, cluster.definition.writer)
+    members = twin.by_address if twin else {}
+
+    def role(member: Member) -> str | None:
+        return role_text(members[member.address]) if member.address in members else None
+
+    def style(member: Member) -> str:
+        return "muted" if role(member) in (None, role_text(member)) else "critical"
+
+    return Column(f"ON {proxy.address}", role, style=style, spare=1 if snapshot.disagree(cluster) else 7)

@@ -1,0 +1,39 @@
+"""One cluster as each of several proxies routes it."""
+
+from proxydeck.model.cluster import Cluster
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.text import listing
+
+from ..text import Line, Text, rule
+from .header import CONDITION_STYLES, is_silent
+from .table import Column, grid
+
+
+def proxy_lines(snapshot: Snapshot, cluster: Cluster, width: int) -> list[Line]:
+    """Nothing for a single proxy."""
+    if len(snapshot.proxies) < 2:
+        return []
+    disputed = snapshot.disagree(cluster)
+
+    def twin(proxy: Proxy) -> Cluster | None:
+        return None if is_silent(snapshot, proxy) else snapshot.cluster_on(proxy, cluster.definition.writer)
+
+    def state(proxy: Proxy) -> str:
+        own = twin(proxy)
+        return str(own.condition) if own else "NO ANSWER" if is_silent(snapshot, proxy) else "NO DEFINITION"
+
+    def style(proxy: Proxy) -> str:
+        own = twin(proxy)
+        return CONDITION_STYLES[own.condition] if own else "critical"
+
+    writer_style = "critical" if disputed else "writer"
+    columns: list[Column[Proxy]] = [
+        Column("PROXY", lambda p: p.address),
+        Column("CONDITION", state, style=style),
+        Column("WRITER", lambda p: listing(own.writers) if (own := twin(p)) else None, style=lambda p: writer_style),
+        Column("READERS", lambda p: listing(own.readers) if (own := twin(p)) else None, spare=1, shrink=18),
+        Column("VERSION", lambda p: p.version or None, spare=2),
+    ]
+    title: Text = [("Proxies DISAGREE on the writer", "critical")] if disputed else "Proxies"
+    return [rule(title, width), *grid(columns, snapshot.proxies, width)]
