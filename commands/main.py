@@ -6,15 +6,15 @@ import signal
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 
-from proxydeck import __version__
 from proxydeck.errors import DeckError
 
-from . import config, history, hostgroups, log, status, verbs
-from .options import ConnectedGroup, Resolver, connected
+from . import config, diff, history, hostgroups, log, recordings, rules, runbook, sessions, setup, source, status, verbs
+from .console import console
+from .options import ConnectedGroup
 from .output import note
 
 # By help panel: each subcommand's function, then examples of what follows its name.
@@ -23,6 +23,9 @@ COMMANDS: dict[str, list[tuple[Callable[..., Any], list[str]]]] = {
         (status.status, ["-h proxy1 -u radmin -p --node-user dba --node-password", "--check --format json"]),
         (hostgroups.hostgroups, ["--sort queries_per_s", "--filter db2 --format tsv"]),
         (log.log, ["--follow --changes", "--node db2", "--changes --from incident.rec"]),
+        (sessions.sessions, ["--node db1", "--client-user shop --limit 20"]),
+        (rules.rules, ["--format json", "--digests --errors"]),
+        (diff.diff, ["servers", "--exit-code"]),
         (history.history, ["--limit 5"]),
         (config.config, ["--profile prod"]),
     ],
@@ -36,30 +39,27 @@ COMMANDS: dict[str, list[tuple[Callable[..., Any], list[str]]]] = {
         (verbs.hold, ["--yes --save"]),
         (verbs.load, ["servers --dry-run", "users --from-disk"]),
         (verbs.save, ["servers --yes", "variables --from-runtime"]),
+        (sessions.kill, ["4711", "4711 --proxy proxy2 --client 10.0.0.9:51234 --yes"]),
+        (setup.setup, ["db1 --node-user dba --node-password --monitor-password --app-user shop --split --save"]),
+        (setup.add, ["db4", "10.0.0.14:3306 --weight 500 --save"]),
+        (setup.remove, ["db3", "db3 --yes --timeout 120 --save"]),
+        (setup.set_, ["max_writers 2", "mysql-monitor_galera_healthcheck_interval 2000", "read_only on --node db3"]),
+        (runbook.guard, ["--yes", "--yes --failback --after 300"]),
+        (runbook.wait, ["db1 --until synced --timeout 600", "db2 --until writer"]),
         (verbs.undo, ["--dry-run", "3fa9c1"]),
         (verbs.recover, ["--dry-run", "--revert --yes"]),
+    ],
+    "Record": [
+        (recordings.demo, ["", "--list", "maintenance"]),
+        (recordings.snapshot, ["now.rec", "report.rec --redact"]),
+        (recordings.record, ["incident.rec", "night.rec --duration 28800", "report.rec --from incident.rec --redact"]),
+        (recordings.replay, ["incident.rec", "incident.rec --at 14:03:35"]),
     ],
 }
 
 
 def _examples(name: str, endings: list[str]) -> str:
     return "\n\n".join(["Examples:", *(" ".join(filter(None, ["proxydeck", name, ending])) for ending in endings)])
-
-
-def _version(asked: bool) -> None:
-    if asked:
-        print(f"proxydeck {__version__}")
-        raise typer.Exit
-
-
-@connected
-def console(
-    resolve: Resolver,
-    version: Annotated[
-        bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
-    ] = False,
-) -> None:
-    """A console for ProxySQL in front of Galera. With no subcommand, it opens full screen."""
 
 
 def build(only: str | None = None) -> typer.Typer:
@@ -69,6 +69,7 @@ def build(only: str | None = None) -> typer.Typer:
     commands = {f.__name__.rstrip("_"): (panel, f, ends) for panel, group in COMMANDS.items() for f, ends in group}
     for name in [only] if only in commands else commands:
         panel, function, endings = commands[name]
+        function = source.with_at(function)
         # A weight of -5 is then a bad weight, not an unknown option.
         settings = {"ignore_unknown_options": name in ("reweight", "set")}
         app.command(name, epilog=_examples(name, endings), rich_help_panel=panel, context_settings=settings)(function)

@@ -1,7 +1,9 @@
 """`setup`, `add`, `remove` and `set`: the subcommands that build a configuration."""
 
+import os
 import sys
-from typing import TYPE_CHECKING, Annotated
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -9,11 +11,92 @@ from proxydeck.connect.sources.passwords import Prompt
 from proxydeck.errors import InputError
 from proxydeck.model.secrets import is_secret_variable
 
-from .acting import action
+from .acting import NodeArgument, action
 from .options import ASK
 
 if TYPE_CHECKING:
     from proxydeck.actions.plan import Intent
+
+
+def _field(text: str) -> Any:
+    return typer.Option(metavar="N", help=text, rich_help_panel="Galera definition")
+
+
+def _account(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text, rich_help_panel="Accounts")
+
+
+@action
+def setup(
+    nodes: Annotated[
+        list[str], typer.Argument(metavar="NODE...", help="One node's address is enough. The first becomes the writer.")
+    ],
+    split: Annotated[bool, typer.Option("--split", help="Add rules that send reads to the readers.")] = False,
+    writer_hostgroup: Annotated[str | None, _field("Default: 100, or the next free hundred.")] = None,
+    reader_hostgroup: Annotated[str | None, _field("Default: the writer's + 1.")] = None,
+    backup_hostgroup: Annotated[str | None, _field("Default: the writer's + 2.")] = None,
+    offline_hostgroup: Annotated[str | None, _field("Default: the writer's + 9001.")] = None,
+    max_writers: Annotated[str | None, _field("Default: 1.")] = None,
+    writer_is_also_reader: Annotated[
+        str | None, _field("Who reads: 0 read-only nodes, 1 all, 2 standbys. Default: 2, or 1 in a small cluster.")
+    ] = None,
+    max_transactions_behind: Annotated[str | None, _field("For read-only nodes. Default: 100.")] = None,
+    monitor_user: Annotated[str | None, _account("USER", "For ProxySQL's checks. Default: what it has.")] = None,
+    monitor_password: Annotated[str | None, _account("", "Alone, asks. Or PROXYDECK_MONITOR_PASSWORD.")] = None,
+    app_user: Annotated[str | None, _account("USER", "An account on the nodes that applications will use.")] = None,
+    app_password: Annotated[str | None, _account("", "Alone, asks. Or PROXYDECK_APP_PASSWORD.")] = None,
+) -> "Intent":
+    """Find a cluster's members from one node, and add to ProxySQL whatever it lacks."""
+    from proxydeck.actions.verbs.setup import Setup
+
+    if app_password is not None and app_user is None:
+        raise InputError("--app-password goes with --app-user. Give both.")
+    fields = {
+        "writer": writer_hostgroup,
+        "reader": reader_hostgroup,
+        "backup": backup_hostgroup,
+        "offline": offline_hostgroup,
+        "max_writers": max_writers,
+        "reader_mode": writer_is_also_reader,
+        "max_behind": max_transactions_behind,
+    }
+    given = {key: text for key, text in fields.items() if text is not None}
+    # Built first, so that a mistake is reported before any password is asked for.
+    intent = Setup(tuple(nodes), given, split, monitor_user, app_user=app_user)
+    return replace(
+        intent,
+        monitor_password=_password(monitor_password, "PROXYDECK_MONITOR_PASSWORD", monitor_user, "the monitor"),
+        app_password=_password(app_password, "PROXYDECK_APP_PASSWORD", app_user, "the application"),
+    )
+
+
+def _password(given: str | None, variable: str, user: str | None, role: str) -> str | None:
+    password = given if given is not None else os.environ.get(variable) or None
+    if password == ASK or (password is None and user and sys.stdin and sys.stdin.isatty()):
+        return Prompt().fetch(f"{role}'s account {user or ''}".rstrip())
+    return password
+
+
+@action
+def add(
+    node: NodeArgument,
+    weight: Annotated[
+        str | None, typer.Option("--weight", metavar="WEIGHT", help="Default: one that ranks it below the writer.")
+    ] = None,
+) -> "Intent":
+    """Add a member of the Galera cluster to ProxySQL."""
+    from proxydeck.actions.verbs.add import Add
+    from proxydeck.actions.verbs.reweight import parse_weight
+
+    return Add(node, None if weight is None else parse_weight(weight))
+
+
+@action
+def remove(node: NodeArgument) -> "Intent":
+    """Drain a node, then delete it from ProxySQL."""
+    from proxydeck.actions.verbs.remove import Remove
+
+    return Remove(node)
 
 
 @action

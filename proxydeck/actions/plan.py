@@ -42,6 +42,7 @@ GUARDS = {
     "no-quiet-moment": "a switch that does not fit between two of ProxySQL's checks",
     "reader-weight": "a reader weight that ProxySQL will overwrite at its next check",
     "monitor-login": "a monitor login that a node refuses",
+    "app-login": "an application login that a node refuses",
     "unmonitored": "switching ProxySQL's monitor off",
     "lock-out": "a setting that can lock administrators out of the admin port",
     "changed-since": "undoing something that has been changed again since",

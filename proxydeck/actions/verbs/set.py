@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from proxydeck.actions import monitor_login, variables
+from proxydeck.actions.blueprint import DEFINITIONS
 from proxydeck.actions.change import Change, plan_change
 from proxydeck.actions.edits import Edit, node_edit, server_edits
 from proxydeck.actions.monitor_login import Trial, read_secret
@@ -21,7 +22,6 @@ from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing
 from proxydeck.observe.observer import Observer
 
-DEFINITIONS = "mysql_galera_hostgroups"
 FIELDS = ("max_writers", "writer_is_also_reader", "max_transactions_behind", "active", "comment")
 NODE_VARIABLES = ("read_only", "wsrep_desync")
 _MODULES = (catalog.VARIABLES, catalog.ADMIN_VARIABLES)

@@ -1,0 +1,65 @@
+"""`diff`: where disk, memory and runtime differ."""
+
+from typing import Annotated
+
+import typer
+
+from proxydeck.errors import Exit, Refused
+from proxydeck.model import catalog, layers
+from proxydeck.model.catalog import Module
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.text import listing
+
+from . import source
+from .options import Resolver, connected
+from .output import Format, FormatOption, Record, note, out, print_records
+
+_COLUMNS = ("module", "state", "table", "row", "column", "disk", "memory", "runtime")
+
+
+@connected
+def diff(
+    resolve: Resolver,
+    module: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[MODULE]",
+            help=f"One of: {listing(catalog.MODULES)}. Default: all.",
+            autocompletion=lambda: list(catalog.MODULES),
+        ),
+    ] = None,
+    exit_code: Annotated[bool, typer.Option("--exit-code", help="Exit with 1 if anything differs.")] = False,
+    recording: source.FromOption = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Show what is not loaded and what is unsaved, leaving out what ProxySQL changes by itself."""
+    from proxydeck.actions.verbs.layers import find_module
+
+    modules = list(catalog.MODULES.values()) if module is None else [find_module(module)]
+    snapshot = source.read(resolve, recording)
+    records = [record for proxy in snapshot.answering for each in modules for record in _records(proxy, each)]
+    not_loaded, unsaved = (
+        list(dict.fromkeys(record["module"] for record in records if record[state]))
+        for state in ("not_loaded", "unsaved")
+    )
+    if records or form is not Format.TABLE:
+        columns = _COLUMNS if len(snapshot.proxies) == 1 else ("proxy", *_COLUMNS)
+        print_records(form, "differences", records, columns, not_loaded=not_loaded, unsaved=unsaved)
+    else:
+        out("Disk, memory and runtime agree.")
+    for verb, names, effect in (("load", not_loaded, "memory to runtime"), ("save", unsaved, "memory to disk")):
+        if names and form is Format.TABLE:
+            note(f"`proxydeck {verb} MODULE` copies {effect}: {listing(names)}.")
+    if exit_code and records:
+        raise typer.Exit(Exit.FOUND)
+    if exit_code and len(snapshot.answering) < len(snapshot.proxies):
+        raise typer.Exit(Exit.UNREACHABLE)
+
+
+def _records(proxy: Proxy, module: Module) -> list[Record]:
+    if reason := layers.why_not(proxy, module):
+        raise Refused(f"The {module.name} of {proxy.address} cannot be compared: {reason}.")
+    return [
+        {"proxy": proxy.address, "module": module.name, "state": line.state, **line._asdict()}
+        for line in layers.side_by_side(proxy, module)
+    ]

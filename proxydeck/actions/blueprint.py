@@ -1,0 +1,243 @@
+"""The rows of a sound Galera set-up. Each function adds what a proxy lacks, and says what it left alone."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from proxydeck.actions import monitor_login
+from proxydeck.actions.edits import SERVERS_TABLE, Edit, server_edits
+from proxydeck.actions.variables import variable_edit
+from proxydeck.errors import InputError
+from proxydeck.model import drift
+from proxydeck.model.address import Address
+from proxydeck.model.catalog import Layer
+from proxydeck.model.config import Definition, Server, read_server
+from proxydeck.model.frame import Record
+from proxydeck.model.node import NodeState
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.secrets import token
+from proxydeck.model.text import listing, number
+
+DEFINITIONS = "mysql_galera_hostgroups"
+RULES = "mysql_query_rules"
+USERS = "mysql_users"
+VERSION = "mysql-server_version"
+# Matched against the whole statement, because a digest is cut short and the clause comes last.
+LOCKING = r"\b(FOR\s+(UPDATE|SHARE)|LOCK\s+IN\s+SHARE\s+MODE|GET_LOCK|RELEASE_LOCK|NEXTVAL|NEXT\s+VALUE\s+FOR)\b"
+
+_STOCK_MONITOR = "monitor"
+_STOCK_VERSIONS = ("5.5.30", "8.0.11")
+_STOCK_POOL = 1000
+_COLUMNS = {
+    "writer": "writer_hostgroup",
+    "backup": "backup_writer_hostgroup",
+    "reader": "reader_hostgroup",
+    "offline": "offline_hostgroup",
+    "active": "active",
+    "max_writers": "max_writers",
+    "reader_mode": "writer_is_also_reader",
+    "max_behind": "max_transactions_behind",
+}
+
+
+def weight_below(weights: Collection[int], ceiling: int | None = None) -> int | None:
+    """A weight of its own for a new node: the last rank if there is room, and always under `ceiling`."""
+    used = {weight for weight in weights if weight}
+    if not used:
+        return 1000
+    if (usual := min(used) - max(1, max(used) // 10)) > 0:
+        return usual
+    below = range(min(used) - 1, 0, -1) or range((ceiling or min(used)) - 1, 0, -1)
+    return next((weight for weight in below if weight not in used), None)
+
+
+@dataclass
+class Blueprint:
+    """One proxy's part in a set-up. `members` are in the order in which new ones are to rank."""
+
+    proxy: Proxy
+    members: Mapping[Address, NodeState]
+    edits: list[Edit] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def shared(self) -> bool:
+        """Whether the proxy also serves other databases, which its variables affect too."""
+        own = self.existing()
+        rows = (row for layer in (Layer.MEMORY, Layer.RUNTIME) for row in self.proxy.servers(layer))
+        return any(row.address not in self.members and not (own and row.hostgroup in own.hostgroups) for row in rows)
+
+    def existing(self) -> Definition | None:
+        for definition in self.proxy.definitions(Layer.MEMORY):
+            if any(row.address in self.members for row in self.proxy.servers_in(definition.hostgroups, Layer.MEMORY)):
+                return definition
+        return None
+
+    def definition(self, given: Mapping[str, int], name: str) -> Definition:
+        """`given` holds the fields of a Definition that were asked for."""
+        vacant = (
+            each
+            for each in self.proxy.definitions(Layer.MEMORY)
+            if not self.proxy.servers_in(each.hostgroups, Layer.MEMORY) and given.get("writer") in (None, each.writer)
+        )
+        if found := self.existing() or next(vacant, None):
+            for key, value in given.items():
+                if (held := getattr(found, key)) != value:
+                    self.notes.append(f"Left alone: the definition's {_COLUMNS[key]} is {held}, not {value}.")
+            return found
+        writers = given.get("max_writers", 1)
+        # With fewer than two standbys, one failure would leave nothing to read from.
+        mode = given.get("reader_mode", 2 if len(self.members) - writers >= 2 else 1)
+        new = Definition(*self._hostgroups(given), True, writers, mode, given.get("max_behind", 100), name)
+        row = {column: str(int(getattr(new, key))) for key, column in _COLUMNS.items()}
+        self._insert(DEFINITIONS, {**row, "comment": name})
+        self.notes.append(
+            f"Hostgroups: write {new.writer}, read {new.reader}, backup {new.backup}, offline {new.offline}. "
+            f"max_writers {writers}, writer_is_also_reader {mode}, max_transactions_behind {new.max_behind}."
+        )
+        return new
+
+    def _hostgroups(self, given: Mapping[str, int]) -> tuple[int, int, int, int]:
+        proxy = self.proxy
+        taken = {hostgroup for group in drift.monitored_groups(proxy) for hostgroup in group}
+        for layer in (Layer.MEMORY, Layer.RUNTIME):
+            taken.update(hostgroup for each in proxy.definitions(layer) for hostgroup in each.hostgroups)
+            taken.update(r.hostgroup for r in proxy.servers(layer) if r.address not in self.members and not r.removed)
+
+        def around(writer: int) -> tuple[int, int, int, int]:
+            get = given.get
+            return writer, get("backup", writer + 2), get("reader", writer + 1), get("offline", writer + 9001)
+
+        bases = [given["writer"]] if "writer" in given else range(100, 100 * (len(taken) + 6), 100)
+        candidates = [around(base) for base in bases]
+        if free := next((each for each in candidates if len(set(each)) == 4 and taken.isdisjoint(each)), None):
+            return free
+        if clash := taken.intersection(candidates[-1]):
+            raise InputError(f"Hostgroup {listing(sorted(clash))} is in use on {proxy.address}. Choose another.")
+        raise InputError(f"The four hostgroups must differ, and would be {listing(candidates[0])}. Choose others.")
+
+    def servers(self, definition: Definition, proxies: int) -> None:
+        nodes = definition.rows(self.proxy.servers_in(definition.hostgroups, Layer.MEMORY))
+        leads = [rows[0] for rows in nodes.values()]
+        new = [address for address in self.members if address not in nodes]
+        weights = [row.weight for row in leads]
+        for address in new:
+            weight = weight_below(weights) if weights else max(1000, 100 * len(new))
+            if weight is None:
+                self.notes.append(f"Left out: {address}, as no weight is free below the others. Use `proxydeck add`.")
+                continue
+            weights.append(weight)
+            # The writer has two pools when it reads too, and a tenth of the node is left to others.
+            pools = proxies * (2 if definition.reader_mode == 1 else 1)
+            limit = max(1, self.members[address].count("max_connections") * 9 // 10 // pools)
+            row = new_row(self.proxy, definition, address, weight, leads, min(limit, _STOCK_POOL))
+            self.edits += server_edits(self.proxy.address, [], [row])
+
+    def replaces_monitor(self, user: str | None) -> bool:
+        """Whether the monitor's login is still ProxySQL's own, with no other database relying on it."""
+        held = self.proxy.variables(Layer.MEMORY)
+        stock_user = held.get(monitor_login.USER) in (_STOCK_MONITOR, user) or user is None
+        return stock_user and held.get(monitor_login.PASSWORD) == token(_STOCK_MONITOR) and not self.shared
+
+    def monitor(self, user: str | None, password: str | None) -> None:
+        wanted = {monitor_login.USER: user, monitor_login.PASSWORD: password}
+        edits = [e for name, new in wanted.items() if new is not None for e in variable_edit(self.proxy, name, new)]
+        if self.replaces_monitor(user):
+            self.edits += edits
+        elif edits:
+            self.notes.append("Left alone: the monitor's login, which is in use. `proxydeck set` changes it.")
+
+    def server_version(self) -> None:
+        """The oldest node's, so that no driver counts on something that one of them lacks."""
+        versions = (_short(node.values.get("version", "")) for node in self.members.values())
+        version = min(versions, key=lambda text: [number(part) for part in text.partition("-")[0].split(".")])
+        held = self.proxy.variables(Layer.MEMORY).get(VERSION)
+        if version and held in _STOCK_VERSIONS and not self.shared:
+            self.edits += variable_edit(self.proxy, VERSION, version)
+        elif version and version.partition("-")[0] not in (held or ""):
+            self.notes.append(f"Left alone: {VERSION} is {held}, and the nodes run {version}.")
+
+    def has_user(self, name: str) -> bool:
+        return any(row["username"] == name for row in self.proxy.records(USERS))
+
+    def user(self, name: str, password: str | None, definition: Definition) -> None:
+        if self.has_user(name):
+            rows = [row for row in self.proxy.records(USERS) if row["username"] == name]
+            routed = all(row["default_hostgroup"] == str(definition.writer) and row["active"] == "1" for row in rows)
+            if not routed or (password is not None and any((row["password"] or "") != token(password) for row in rows)):
+                self.notes.append(f"Left alone: the user {name}, which exists with other settings.")
+            return
+        if password is None:
+            raise InputError(f"Give the password of {name} with --app-password or PROXYDECK_APP_PASSWORD.")
+        row = {"username": name, "password": token(password), "default_hostgroup": str(definition.writer)}
+        # Without transaction_persistent, a SELECT inside a transaction would go to a reader.
+        flags = dict.fromkeys(("active", "frontend", "backend", "transaction_persistent"), "1")
+        self._insert(USERS, {**row, **flags}, {"password": password})
+
+    def split(self, definition: Definition) -> None:
+        """Two rules for each of the cluster's users, so that those of another cluster are never caught."""
+        if self.proxy.variables().get("mysql-query_digests") == "false":
+            raise InputError("--split needs query digests. First run: proxydeck set mysql-query_digests on")
+        rules = self.proxy.records(RULES)
+        last = max((number(rule["rule_id"]) for rule in rules), default=0)
+        ids = iter(range(last // 10 * 10 + 10, last + 10**6, 10))
+        reading = [r for r in rules if r["active"] == "1" and r["destination_hostgroup"] == str(definition.reader)]
+        for user in self._split_users(definition):
+            whose = f"{user}'s" if user else "everybody's"
+            if found := [rule["rule_id"] for rule in reading if rule["username"] in (None, user)]:
+                self.notes.append(f"Left alone: rule {listing(found)} already sends {whose} reads to the readers.")
+                continue
+            first, second = next(ids), next(ids)
+            self._rule(first, user, definition.writer, "locking reads stay on the writer", match_pattern=LOCKING)
+            self._rule(second, user, definition.reader, "other reads go to the readers")
+            self.notes.append(
+                f"Rule {first} keeps {whose} locking reads on the writer. "
+                f"Rule {second} sends every other SELECT outside a transaction to the readers."
+            )
+
+    def _split_users(self, definition: Definition) -> Sequence[str | None]:
+        rows = [*self.proxy.records(USERS), *self._added(USERS)]
+        if own := [row for row in rows if row["default_hostgroup"] == str(definition.writer)]:
+            if loose := {row["username"] for row in own if row["transaction_persistent"] != "1"}:
+                self.notes.append(f"Not split: {listing(loose)}, as transaction_persistent=0 would split transactions.")
+            return [name for name in dict.fromkeys(row["username"] for row in own) if name not in loose]
+        if rows or self.shared:
+            raise InputError(f"--split needs a user of hostgroup {definition.writer} to apply to. Give --app-user.")
+        return [None]
+
+    def _rule(self, rule_id: int, user: str | None, hostgroup: int, comment: str, **match: str) -> None:
+        row = {"rule_id": str(rule_id), "active": "1", "username": user, "match_digest": "^SELECT", **match}
+        self._insert(RULES, {**row, "destination_hostgroup": str(hostgroup), "apply": "1", "comment": comment})
+
+    def routing_outlook(self, definition: Definition) -> None:
+        rows = [*self.proxy.records(USERS), *self._added(USERS)]
+        if not any(row["default_hostgroup"] == str(definition.writer) for row in rows):
+            self.notes.append(f"No user has hostgroup {definition.writer} as its default. --app-user adds one.")
+        if strays := list(self._catch_all_rules(definition)):
+            self.notes.append(f"Rule {listing(strays)} applies to every user, and sends queries to ANOTHER hostgroup.")
+
+    def _catch_all_rules(self, definition: Definition) -> Iterator[str | None]:
+        for rule in self.proxy.records(RULES):
+            scoped = any(rule.get(column) for column in ("username", "schemaname", "client_addr", "proxy_port"))
+            elsewhere = number(rule["destination_hostgroup"], definition.writer) not in definition.hostgroups
+            if rule["active"] == "1" and rule["flagIN"] == "0" and elsewhere and not scoped:
+                yield rule["rule_id"]
+
+    def _added(self, table: str) -> list[Record]:
+        return [edit.after for edit in self.edits if edit.table == table and edit.after]
+
+    def _insert(self, table: str, row: Record, secrets: Mapping[str, str] | None = None) -> None:
+        self.edits.append(Edit.of(self.proxy.address, table, None, row, secrets))
+
+
+def new_row(
+    proxy: Proxy, definition: Definition, node: Address, weight: int, peers: Iterable[Server], pool: int = _STOCK_POOL
+) -> Server:
+    """A row in the writer hostgroup, with the limits and TLS setting of the other nodes if there are any."""
+    blank = read_server({**dict.fromkeys(proxy.table(SERVERS_TABLE).columns, "0"), "max_connections": str(pool)})
+    extra = next(iter(peers), blank).extra
+    return Server(definition.writer, node, weight=weight, extra=extra)
+
+
+def _short(version: str) -> str:
+    """10.11.9-MariaDB or 8.0.36: drivers look for the word MariaDB, and for nothing else after the number."""
+    return version.partition("-")[0] + "-MariaDB" * ("MariaDB" in version)

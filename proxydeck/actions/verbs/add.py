@@ -1,0 +1,119 @@
+"""`add`: one more node for a cluster that ProxySQL already has."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from proxydeck.actions.blueprint import new_row, weight_below
+from proxydeck.actions.change import Change, plan_change
+from proxydeck.actions.plan import Context, Guard, Intent, Plan
+from proxydeck.actions.ranking import Nodes, edit_nodes, keep_writers
+from proxydeck.actions.verbs.reweight import parse_weight
+from proxydeck.actions.verbs.setup import NODE_PORT
+from proxydeck.errors import InputError
+from proxydeck.model.address import Address, parse_address, split_address
+from proxydeck.model.cluster import Cluster, Role
+from proxydeck.model.snapshot import Snapshot
+from proxydeck.observe.discovery import discover
+from proxydeck.observe.observer import Observer
+
+
+@dataclass(frozen=True)
+class Add(Intent):
+    """Unless it is given a weight, the node ranks below the writer."""
+
+    node: str
+    weight: int | None = None
+    # What `look` took `node` to be.
+    address: Address | None = None
+
+    async def look(self, observer: Observer) -> tuple[Snapshot, Intent]:
+        snapshot = await observer.read()
+        if not snapshot.clusters:
+            return snapshot, self
+        address = await find_unrouted(observer, snapshot, self.node) or _address(snapshot, self.node)
+        snapshot, found = await discover(observer, [address], search=False)
+        return snapshot, replace(self, address=found.spelling.get(address, address))
+
+    def plan(self, context: Context) -> Plan:
+        snapshot = context.snapshot
+        node = self.address or _address(snapshot, self.node)
+        cluster = _home(snapshot, node, context.options.cluster)
+        if self.weight is not None:
+            parse_weight(str(self.weight))
+
+        def join(own: Cluster, nodes: Nodes) -> Nodes:
+            if node in nodes:
+                return nodes
+            leads = [rows[0] for rows in nodes.values()]
+            ceiling = min((nodes[writer][0].weight for writer in own.writers if writer in nodes), default=None)
+            weight = weight_below([row.weight for row in leads], ceiling) if self.weight is None else self.weight
+            joined = {**nodes, node: [new_row(snapshot.proxy, own.definition, node, weight or 0, leads)]}
+            if weight is not None:
+                return joined
+            # With no free weight under the writer's, the writer rises.
+            return keep_writers(own, {**joined, node: [joined[node][0]._replace(weight=1)]}, returning=node)
+
+        edits = edit_nodes(snapshot, cluster, join)
+        member = cluster.by_address.get(node)
+        missing = member is not None and member.role is Role.MISSING
+        already = f"{node} is already a node of {cluster.definition.name}."
+        if member and self.weight not in (None, member.weight):
+            already += f" Its weight stays {member.weight}: `proxydeck reweight` changes it."
+        change = Change(
+            f"add {node}{'' if self.weight is None else f' --weight {self.weight}'}",
+            cluster.definition.writer,
+            node,
+            edits,
+            reconcile={node} if missing else (),
+            guards=list(_objections(snapshot, cluster, node)) if edits or missing else [],
+            already=already,
+        )
+        return plan_change(context, change)
+
+
+async def find_unrouted(observer: Observer, snapshot: Snapshot, name: str) -> Address | None:
+    """The member that has this wsrep name or host, whether or not ProxySQL routes to it."""
+    host, port = split_address(name)
+    seeds = {state.uuid: address for address, state in snapshot.nodes.items() if state.uuid and port is None}
+    matches = []
+    for seed in seeds.values():
+        seen, found = await discover(observer, [seed])
+        matches += [address for address in found.members if host in (seen.nodes[address].name, address.host)]
+    if len(matches) > 1:
+        raise InputError(f"{name!r} matches {', '.join(map(str, matches))}. Give host:port.")
+    return matches[0] if matches else None
+
+
+def _address(snapshot: Snapshot, text: str) -> Address:
+    """With no port, the one that the other nodes use."""
+    ports = Counter(member.address.port for cluster in snapshot.clusters for member in cluster.members)
+    return parse_address(text, next((port for port, _ in ports.most_common() if port), NODE_PORT))
+
+
+def _uuids(cluster: Cluster, node: Address) -> set[str]:
+    """The writers' or, if none of them answers, those of the other nodes."""
+    known = [(m.role, m.state.uuid) for m in cluster.members if m.state and m.state.uuid and m.address != node]
+    return {uuid for role, uuid in known if role is Role.WRITER} or {uuid for _, uuid in known}
+
+
+def _home(snapshot: Snapshot, node: Address, name: str | None) -> Cluster:
+    state = snapshot.nodes.get(node)
+    own = [c for c in snapshot.clusters if node in c.by_address or (state and state.uuid in _uuids(c, node))]
+    return own[0] if name is None and len(own) == 1 else snapshot.one_cluster(name)
+
+
+def _objections(snapshot: Snapshot, cluster: Cluster, node: Address) -> Iterator[Guard]:
+    """ProxySQL never compares UUIDs, and would serve reads from a node with other data."""
+    state, uuids = snapshot.nodes.get(node), _uuids(cluster, node)
+    if state is None:
+        yield Guard("target-foreign", f"Nothing shows that {node} belongs to this cluster. Give --node-user.")
+    elif state.error:
+        yield Guard("target-foreign", f"{state.error} So nothing shows that it belongs to this cluster.")
+    elif not state.uuid:
+        yield Guard("target-foreign", f"{node} is not a Galera node.")
+    elif not uuids and set(cluster.by_address) - {node}:
+        yield Guard("target-foreign", f"No other node answers, so nothing shows that {node} belongs to this cluster.")
+    elif uuids and state.uuid not in uuids:
+        message = f"{node} belongs to another Galera cluster: its UUID is {state.uuid}, not {min(uuids)}."
+        yield Guard("target-foreign", message)

@@ -1,0 +1,124 @@
+"""`kill`: end one client's session."""
+
+import contextlib
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from proxydeck.actions.change import finish
+from proxydeck.actions.edits import Statement
+from proxydeck.actions.outcome import Halt, Status
+from proxydeck.actions.plan import Context, Intent, Plan, Step
+from proxydeck.actions.run import Run
+from proxydeck.connect.link import Link
+from proxydeck.errors import InputError, LinkError, Refused, StatementError
+from proxydeck.model import catalog
+from proxydeck.model.address import Address, split_address
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.stats import Session, read_sessions
+from proxydeck.model.text import listing
+from proxydeck.observe import readings
+from proxydeck.observe.observer import Observer
+
+_LARGEST_ID = 2**32 - 1
+
+
+def parse_id(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) <= 10 and int(text) <= _LARGEST_ID):
+        raise InputError(f"{text!r} is not a session id. Take one from `proxydeck sessions`.")
+    return int(text)
+
+
+@dataclass(frozen=True)
+class Kill(Intent):
+    """Each proxy numbers its own sessions, and starts again from 1 when it restarts."""
+
+    id: int
+    proxy: str | None = None
+    # The client's host:port as it was listed. The session is left alone if the id is now another's.
+    client: str | None = None
+
+    async def look(self, observer: Observer) -> tuple[Snapshot, Intent]:
+        others, observer.wanted = observer.wanted, [readings.sessions(session=self.id)]
+        try:
+            return await observer.read_proxies(), self
+        finally:
+            observer.wanted = others
+
+    def plan(self, context: Context) -> Plan:
+        proxy = self._proxy(context.snapshot)
+        if proxy.error:
+            raise LinkError(proxy.error)
+        if reason := proxy.why_not(catalog.SESSIONS):
+            raise Refused(f"The sessions of {proxy.address} cannot be read: {reason}.")
+        title = f"kill {self.id} --proxy {proxy.address}"
+        session = next((session for session in proxy.sessions if session.id == self.id), None)
+        if session is None:
+            if not any(entry.title == title for entry in context.entries):
+                raise InputError(
+                    f"{proxy.address} has no session {self.id}: it may have ended. See `proxydeck sessions`."
+                )
+            return finish(context, Plan(title, notes=(f"Session {self.id} has already been ended.",)))
+        if self.client not in (None, session.client):
+            raise Refused(f"Session {self.id} is {_who(session)}, not {self.client}. Nothing was changed.")
+        notes = ["The client loses its connection. An open transaction is rolled back, and this cannot be undone."]
+        if session.node:
+            notes.append(f"It holds {session.node} in hostgroup {session.hostgroup}: {session.why}.")
+        if session.query:
+            notes.append(f"For {session.age:.1f} s it has been running: {session.query[:200]}")
+        change = f"session {self.id} ends: {_who(session)}"
+        return finish(context, Plan(title, (_End(proxy.address, session),), notes=tuple(notes), changes=(change,)))
+
+    def _proxy(self, snapshot: Snapshot) -> Proxy:
+        found = list(snapshot.proxies)
+        if self.proxy is not None:
+            host, port = split_address(self.proxy)
+            found = [proxy for proxy in found if proxy.address.host == host and port in (None, proxy.address.port)]
+        if len(found) != 1:
+            choices = listing(proxy.address for proxy in snapshot.proxies)
+            raise InputError(f"Each proxy numbers its own sessions. Give --proxy one of: {choices}.")
+        return found[0]
+
+
+@dataclass(frozen=True)
+class _End(Step):
+    proxy: Address
+    session: Session
+
+    @property
+    def title(self) -> str:
+        return f"End session {self.session.id}, and see that it has gone"
+
+    @property
+    def statements(self) -> Sequence[Statement]:
+        return [Statement.plain(self.proxy, f"KILL CONNECTION {self.session.id}")]
+
+    async def run(self, run: Run) -> None:
+        link = run.network.proxy(self.proxy)
+        deadline = time.monotonic() + run.options.timeout
+        try:
+            if not await self._is_there(link):
+                raise Halt.stale_plan(f"session {self.session.id} has ended.")
+            run.changed = True
+            # An error means that it has just left by itself.
+            with contextlib.suppress(StatementError):
+                await link.execute(self.statements[0].sql)
+            while await self._is_there(link):
+                if time.monotonic() >= deadline:
+                    raise Halt(Status.DIVERGED, f"ProxySQL still lists session {self.session.id}. Repeat the action.")
+                await run.pause(0.1)
+        except (LinkError, StatementError) as error:
+            if run.changed:
+                raise Halt(Status.DIVERGED, f"{error} See `proxydeck sessions` for whether it has ended.") from None
+            run.drop(self.proxy, str(error))
+            raise run.cut_off() from None
+        run.ended.append(self.session)
+
+    async def _is_there(self, link: Link) -> bool:
+        found = read_sessions(await link.query(readings.sessions(session=self.session.id).selects[0][1]))
+        return any(_who(session) == _who(self.session) for session in found)
+
+
+def _who(session: Session) -> str:
+    return f"{session.user} from {session.client}"

@@ -1,0 +1,162 @@
+"""`remove`: drain a node, then delete its rows. Deleting a row at runtime cuts whatever still uses it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from proxydeck.actions.change import Change, listed, plan_change
+from proxydeck.actions.edits import SERVERS_TABLE, Edit, Statement
+from proxydeck.actions.fence import Reload
+from proxydeck.actions.outcome import Halt
+from proxydeck.actions.plan import Context, Intent, Plan, Step
+from proxydeck.actions.ranking import edit_nodes, map_rows
+from proxydeck.actions.run import Run
+from proxydeck.actions.staging import Layout
+from proxydeck.actions.verbs.add import find_unrouted
+from proxydeck.errors import DeckError, InputError
+from proxydeck.model import marks
+from proxydeck.model.address import Address, split_address
+from proxydeck.model.catalog import Layer
+from proxydeck.model.cluster import Cluster
+from proxydeck.model.frame import Table
+from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.text import listing
+from proxydeck.observe.observer import Observer
+
+
+@dataclass(frozen=True)
+class Remove(Intent):
+    node: str
+    # Set by `look` for a member of the cluster that ProxySQL does not have.
+    unrouted: Address | None = None
+
+    async def look(self, observer: Observer) -> tuple[Snapshot, Intent]:
+        snapshot = await observer.read()
+        if any(self.node in (m.name, m.address.host) for cluster in snapshot.clusters for m in cluster.members):
+            return snapshot, self
+        return snapshot, replace(self, unrouted=await find_unrouted(observer, snapshot, self.node))
+
+    def plan(self, context: Context) -> Plan:
+        snapshot = context.snapshot
+        if gone := self._gone(context):
+            return plan_change(context, Change(f"remove {gone}", already=f"ProxySQL no longer has {gone}."))
+        cluster, member = snapshot.find(self.node, context.options.cluster)
+        node, group = member.address, cluster.definition.writer
+        whole = _deletion(snapshot, cluster, node)
+        edits = edit_nodes(snapshot, cluster, lambda _, nodes: map_rows(nodes, node, marks.drained))
+        unsaved = replace(context, options=replace(context.options, save=False))
+        drain = Change(whole.title, group, node, edits if member.role.present else (), empties=True, already="")
+        first = plan_change(unsaved, drain)
+        drained = _after(snapshot, first)
+        second = plan_change(replace(context, snapshot=drained), _deletion(drained, cluster, node))
+        before = {role.node: role for role in reversed((*first.roles, *second.roles))}
+        return replace(
+            second,
+            steps=(*first.steps, _Delete(node, group, second.steps)) if first.steps else second.steps,
+            guards=tuple(dict.fromkeys([*first.guards, *second.guards])),
+            notes=(*filter(None, (first if first.steps else second).notes), *_outlook(snapshot, cluster, node)),
+            changes=(
+                *listed(context, ((edit.proxy, edit.difference()) for edit in whole.edits)),
+                *(line for line in second.changes if line.startswith(("disk ", "runtime "))),
+            ),
+            roles=tuple(
+                before[role.node]._replace(after=role.after, weight_after=role.weight_after) for role in second.roles
+            ),
+            blockers=first.blockers,
+            writers=first.writers,
+            confirm_names=tuple(filter(None, (member.name, node.host, str(node)))),
+            rows=_joined(first.rows, second.rows),
+            reverse=tuple(edit.reversed() for edit in whole.edits),
+        )
+
+    def _gone(self, context: Context) -> Address | None:
+        """The node, if no cluster has it and it is known to have been one: anything else is a typing mistake."""
+        snapshot = context.snapshot
+        try:
+            snapshot.find(self.node, context.options.cluster)
+        except InputError:
+            host, port = split_address(self.node)
+            removed = (edit.node for entry in context.entries for edit in entry.rows if edit.table == SERVERS_TABLE)
+            former = [a for a in (*snapshot.proxy.checks, *removed) if a.host == host and port in (None, a.port)]
+            found = [self.unrouted] if self.unrouted else former
+            routed = {m.address for p in snapshot.answering for c in snapshot.clusters_of(p) for m in c.members}
+            if not found or routed.intersection(found):
+                raise
+            return found[0]
+        return None
+
+
+@dataclass(frozen=True)
+class _Delete(Step):
+    """Planned again once the drain is over, since the fence holds a plan to the reading that it was made from."""
+
+    node: Address
+    cluster: int
+    foreseen: Sequence[Step]
+
+    @property
+    def title(self) -> str:
+        return f"Delete the rows of {self.node}, and verify that they stay away"
+
+    @property
+    def statements(self) -> Sequence[Statement]:
+        return [statement for step in self.foreseen for statement in step.statements]
+
+    async def run(self, run: Run) -> None:
+        snapshot = await run.observer.read()
+        if run.lost or {proxy.address for proxy in snapshot.answering} != set(run.proxies):
+            raise run.cut_off() if run.lost else self._stale("another set of proxies answers.")
+        try:
+            cluster = snapshot.one_cluster(str(self.cluster))
+            plan = plan_change(Context(snapshot, run.options), _deletion(snapshot, cluster, self.node))
+        except DeckError as error:
+            raise self._stale(str(error)) from None
+        if obstacles := plan.obstacles(run.options):
+            raise self._stale(str(obstacles[0]))
+        if plan.statements != self.statements:
+            raise self._stale("the configuration or the nodes' roles have changed.")
+        run.snapshot = snapshot
+        for step in plan.steps:
+            await step.run(run)
+
+    def _stale(self, why: str) -> Halt:
+        return Halt.refusal("state-changed", f"{self.node} is drained but not removed: {why} Repeat the action.")
+
+
+def _deletion(snapshot: Snapshot, cluster: Cluster, node: Address) -> Change:
+    edits = edit_nodes(snapshot, cluster, lambda _, nodes: {key: rows for key, rows in nodes.items() if key != node})
+    return Change(f"remove {node}", cluster.definition.writer, node, edits, reconcile={node})
+
+
+def _after(snapshot: Snapshot, plan: Plan) -> Snapshot:
+    """The snapshot as it will be once the plan's LOAD of servers is done."""
+    stagings = {s.proxy: s for step in plan.steps if isinstance(step, Reload) for s in step.stagings}
+    frames = []
+    for frame in snapshot.frame.proxies:
+        tables = dict(frame.tables)
+        if staging := stagings.get(frame.address):
+            for layer, layout in ((Layer.MEMORY, staging.after), (Layer.RUNTIME, staging.final)):
+                tables[layer.value + SERVERS_TABLE] = _table(tables[SERVERS_TABLE].columns, layout)
+        frames.append(replace(frame, tables=tables))
+    return Snapshot(replace(snapshot.frame, proxies=tuple(frames)))
+
+
+def _table(columns: tuple[str, ...], layout: Layout) -> Table:
+    return Table(columns, tuple(tuple(map(row.record().get, columns)) for row in layout.values()))
+
+
+def _joined(first: Iterable[Edit], second: Iterable[Edit]) -> tuple[Edit, ...]:
+    """Each row from how the first plan finds it to how the second leaves it."""
+    rows: dict[object, Edit] = {}
+    for edit in (*first, *second):
+        key = (edit.proxy, edit.table, *edit.key.values())
+        rows[key] = replace(rows.get(key, edit), after=edit.after)
+    return tuple(rows.values())
+
+
+def _outlook(snapshot: Snapshot, cluster: Cluster, node: Address) -> list[str]:
+    notes = [f"{node} is deleted from ProxySQL once no client uses it. It stays a member of the Galera cluster."]
+    own = cluster.definition.hostgroups
+    rows = (row for proxy in snapshot.answering for row in proxy.servers(Layer.MEMORY))
+    if others := sorted({row.hostgroup for row in rows if row.address == node and row.hostgroup not in own}):
+        notes.append(f"Left alone: its row in hostgroup {listing(others)}, which is outside this cluster.")
+    return notes

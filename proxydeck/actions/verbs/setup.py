@@ -1,0 +1,195 @@
+"""`setup`: from one node's address to a monitored cluster that takes traffic."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from proxydeck.actions import monitor_login
+from proxydeck.actions.blueprint import Blueprint
+from proxydeck.actions.change import Change, listed, plan_change
+from proxydeck.actions.monitor_login import Trial, read_secret
+from proxydeck.actions.plan import Context, Guard, Intent, Plan
+from proxydeck.actions.variables import parse_number
+from proxydeck.connect.link import Network
+from proxydeck.errors import InputError, LinkError, Refused
+from proxydeck.model import catalog
+from proxydeck.model.address import Address, parse_address
+from proxydeck.model.catalog import Layer
+from proxydeck.model.config import Definition
+from proxydeck.model.health import Health, judge_facts
+from proxydeck.model.node import NodeState
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.text import listing
+from proxydeck.observe.discovery import Discovery, discover
+from proxydeck.observe.observer import Observer
+
+NODE_PORT = 3306
+# The fields of a Definition that can be given: the option's name, and the lowest and highest value.
+FIELDS = {
+    "writer": ("--writer-hostgroup", 0, 10**9),
+    "reader": ("--reader-hostgroup", 1, 10**9),
+    "backup": ("--backup-hostgroup", 0, 10**9),
+    "offline": ("--offline-hostgroup", 0, 10**9),
+    "max_writers": ("--max-writers", 1, 10**9),
+    "reader_mode": ("--writer-is-also-reader", 0, 2),
+    "max_behind": ("--max-transactions-behind", 0, 10**9),
+}
+
+
+@dataclass(frozen=True)
+class Setup(Intent):
+    """Adds what is missing and overwrites nothing. The first of `nodes` becomes the writer of a new cluster."""
+
+    nodes: tuple[str, ...]
+    # By the keys of FIELDS, as typed.
+    given: Mapping[str, str] = field(default_factory=dict)
+    split: bool = False
+    monitor_user: str | None = None
+    monitor_password: str | None = field(default=None, repr=False)
+    app_user: str | None = None
+    app_password: str | None = field(default=None, repr=False)
+    # What `look` found.
+    found: Discovery | None = None
+    monitor_trials: tuple[Trial, ...] = ()
+    app_trial: Trial | None = None
+
+    def __post_init__(self) -> None:
+        if not self._seeds:
+            raise InputError("Give the address of one node, as host or host:port.")
+        if "" in (self.monitor_user, self.app_user):
+            raise InputError("A user name is empty. Give one, or leave the option out.")
+        self._fields()
+
+    @property
+    def _seeds(self) -> list[Address]:
+        return list(dict.fromkeys(parse_address(node, NODE_PORT) for node in self.nodes))
+
+    def _fields(self) -> dict[str, int]:
+        return {key: parse_number(FIELDS[key][0], text, *FIELDS[key][1:]) for key, text in self.given.items()}
+
+    async def look(self, observer: Observer) -> tuple[Snapshot, Intent]:
+        snapshot, found = await discover(observer, self._seeds)
+        members = {address: snapshot.nodes[address] for address in found.members}
+        blueprints = [Blueprint(p, members) for p in snapshot.answering if _why_unreadable(p) is None and members]
+        trials = [await self._try_monitor(observer.network, snapshot, blueprint) for blueprint in blueprints]
+        app_trial = None
+        user, password = self.app_user, self.app_password
+        if user and password is not None and not all(blueprint.has_user(user) for blueprint in blueprints):
+            app_trial = await Trial.of(observer.network, snapshot, members, user, password)
+        return snapshot, replace(self, found=found, monitor_trials=tuple(trials), app_trial=app_trial)
+
+    async def _try_monitor(self, network: Network, snapshot: Snapshot, blueprint: Blueprint) -> Trial:
+        """The login that this proxy will have, on the nodes where its own checks have not already proved it."""
+        proxy = blueprint.proxy
+        replaces = blueprint.replaces_monitor(self.monitor_user)
+        user = (self.monitor_user if replaces else None) or proxy.variables().get(monitor_login.USER, "")
+        password = self.monitor_password if replaces else None
+        if password is None:
+            password = await read_secret(network.proxy(proxy.address), monitor_login.PASSWORD)
+        blueprint.monitor(self.monitor_user, self.monitor_password)
+        latest = {node: checks[-1] for node, checks in proxy.checks.items() if not blueprint.edits}
+        proven = {node for node, check in latest.items() if not check.error and not proxy.is_stale(check)}
+        return await Trial.of(network, snapshot, [n for n in blueprint.members if n not in proven], user, password)
+
+    def plan(self, context: Context) -> Plan:
+        snapshot = context.snapshot
+        found = self._checked(snapshot)
+        # A node that cannot write now ranks last, so that it does not take the writer when it recovers.
+        ranked = sorted(found.members, key=lambda address: not _is_writable(snapshot.nodes[address]))
+        members = {address: snapshot.nodes[address] for address in ranked}
+        name = context.options.cluster or members[ranked[0]].values.get("wsrep_cluster_name", "")
+        blueprints = [Blueprint(proxy, members) for proxy in snapshot.answering]
+        # A proxy that lacks the definition gets the one that another has.
+        known = next(filter(None, (blueprint.existing() for blueprint in blueprints)), None)
+        definitions = []
+        for blueprint in blueprints:
+            given = {key: getattr(known, key) for key in FIELDS} if known and not blueprint.existing() else None
+            definitions.append(self._draw(blueprint, given or self._fields(), name, len(blueprints)))
+            known = known or definitions[0]
+        edits = [edit for blueprint in blueprints for edit in blueprint.edits]
+        notes = [*_shortfall(found), *listed(context, ((b.proxy.address, n) for b in blueprints for n in b.notes))]
+        notes += (note for trial in self.monitor_trials for note in trial.notes)
+        if edits and not context.options.save:
+            notes.append("None of this survives a restart of ProxySQL without --save, which a repeat can add.")
+        routing = [*([catalog.USERS] if self.app_user else []), *([catalog.RULES] if self.split else [])]
+        change = Change(
+            f"setup {' '.join(map(str, self._seeds))}{' --split' * self.split}",
+            definitions[0].writer,
+            edits=edits,
+            reconcile={each for b, d in zip(blueprints, definitions, strict=True) for each in _never_loaded(b, d)},
+            saves=[catalog.VARIABLES, catalog.SERVERS, *routing],
+            guards=list(self._guards()),
+            notes=notes,
+            already="Everything is already set up.",
+        )
+        return plan_change(context, change)
+
+    def _draw(self, blueprint: Blueprint, given: Mapping[str, int], name: str, proxies: int) -> Definition:
+        blueprint.monitor(self.monitor_user, self.monitor_password)
+        blueprint.server_version()
+        definition = blueprint.definition(given, name)
+        blueprint.servers(definition, proxies)
+        if self.app_user:
+            blueprint.user(self.app_user, self.app_password, definition)
+        if self.split:
+            blueprint.split(definition)
+        blueprint.routing_outlook(definition)
+        return definition
+
+    def _checked(self, snapshot: Snapshot) -> Discovery:
+        if self.found is None:
+            raise InputError("`setup` asks the nodes themselves, so it cannot be planned from a recording.")
+        for proxy in snapshot.answering:
+            if reason := _why_unreadable(proxy):
+                raise Refused(f"The configuration of {proxy.address} cannot be read: {reason}.")
+        for seed in self._seeds:
+            state = snapshot.nodes.get(seed)
+            if state is None:
+                raise InputError("`setup` asks the nodes for their cluster. Give --node-user: any account will do.")
+            if state.error:
+                raise LinkError(state.error)
+            if not state.uuid:
+                raise InputError(f"{seed} is not a Galera node. Give the address of one, not a proxy's.")
+            if seed not in self.found.spelling:
+                raise InputError(f"{seed} is in another cluster than {self._seeds[0]}. Set up one cluster at a time.")
+        return self.found
+
+    def _guards(self) -> Iterator[Guard]:
+        for trial in self.monitor_trials:
+            yield from trial.guards
+        if self.app_trial and self.app_trial.refused:
+            yield Guard(
+                "app-login",
+                f"The login {self.app_user!r} is refused from this machine by {listing(self.app_trial.refused)}. "
+                "Correct the password, or create the account on one node. "
+                "Override this if the account admits only the proxy's host.",
+            )
+
+
+def _why_unreadable(proxy: Proxy) -> str | None:
+    tables = ("mysql_servers", "mysql_galera_hostgroups", "global_variables", "mysql_users", "mysql_query_rules")
+    return next(
+        filter(None, (proxy.why_not(t, layer) for t in tables for layer in (Layer.MEMORY, Layer.RUNTIME))), None
+    )
+
+
+def _is_writable(node: NodeState) -> bool:
+    return node.facts is not None and judge_facts(node.facts, 0).health is Health.WRITABLE
+
+
+def _shortfall(found: Discovery) -> Iterator[str]:
+    if len(found.members) < found.size:
+        yield (
+            f"Only {len(found.members)} of the cluster's {found.size} members were found. "
+            "Unless the others are arbitrators, give their addresses too."
+        )
+        yield from found.passed_over
+
+
+def _never_loaded(blueprint: Blueprint, definition: Definition) -> Iterator[object]:
+    """What an earlier set-up put in memory and did not get to load."""
+    proxy = blueprint.proxy
+    if all(each.writer != definition.writer for each in proxy.definitions()):
+        yield str(definition.writer)
+    running = definition.rows(proxy.servers_in(definition.hostgroups))
+    yield from (address for address in blueprint.members if address not in running)

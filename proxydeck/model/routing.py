@@ -1,0 +1,168 @@
+"""Where traffic goes, as lists to show: sessions, query rules, digests and backend errors."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from proxydeck.model import catalog
+from proxydeck.model.address import Address
+from proxydeck.model.catalog import Layer
+from proxydeck.model.frame import Record
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.stats import Session
+from proxydeck.model.text import number
+
+_MATCHES = {
+    "username": "user",
+    "schemaname": "schema",
+    "client_addr": "client",
+    "proxy_addr": "via",
+    "proxy_port": "port",
+    "digest": "digest",
+}
+_EFFECTS = {
+    "error_msg": "error",
+    "OK_msg": "answer",
+    "replace_pattern": "rewrite",
+    "cache_ttl": "cache ms",
+    "timeout": "timeout ms",
+    "delay": "delay ms",
+    "mirror_hostgroup": "mirror",
+    "multiplex": "multiplex",
+    "flagOUT": "flag",
+}
+
+
+class Listed(NamedTuple):
+    proxy: Address
+    session: Session
+    role: str | None
+
+
+class Rule(NamedTuple):
+    id: int
+    hits: int | None
+    hostgroup: int | None
+    role: str | None
+    # The nodes that take its queries now.
+    nodes: tuple[Address, ...]
+    # Whether a match ends the search through the rules.
+    apply: bool
+    match: str
+    effects: str
+    comment: str
+
+
+class Digest(NamedTuple):
+    hostgroup: int
+    role: str | None
+    user: str
+    schema: str
+    times: int
+    total_seconds: float
+    mean_ms: float
+    digest: str
+    text: str
+
+
+class BackendError(NamedTuple):
+    hostgroup: int
+    role: str | None
+    node: Address
+    user: str
+    errno: int
+    times: int
+    # By our clock, in seconds since the epoch.
+    last_seen: float
+    message: str
+
+
+def roles(proxy: Proxy) -> Mapping[int, str]:
+    """What each hostgroup of a Galera definition is for."""
+    return {hostgroup: each.role_of(hostgroup) for each in proxy.definitions() for hostgroup in each.hostgroups}
+
+
+def sessions(proxies: Iterable[Proxy]) -> list[Listed]:
+    """Those that hold a backend connection first, then the oldest."""
+    found = []
+    for proxy in proxies:
+        role = roles(proxy)
+        found += [Listed(proxy.address, session, role.get(session.hostgroup)) for session in proxy.sessions]
+    return sorted(found, key=lambda each: (each.session.node is None, -each.session.age, each.session.id))
+
+
+def session_total(proxy: Proxy) -> int:
+    """How many sessions matched, of which only some may have been read."""
+    table = proxy.table(catalog.SESSIONS)
+    if table.rows and "total" in table.columns:
+        return max(len(table.rows), number(table.rows[0][table.columns.index("total")]))
+    return len(table.rows)
+
+
+def rules(proxy: Proxy) -> list[Rule]:
+    """The rules at runtime, in the order in which they are tried."""
+    hits = {row.get("rule_id"): number(row.get("hits")) for row in proxy.records(catalog.RULE_HITS)}
+    role, found = roles(proxy), []
+    for row in proxy.records("mysql_query_rules", Layer.RUNTIME):
+        hostgroup = None if row.get("destination_hostgroup") is None else number(row["destination_hostgroup"])
+        servers = [] if hostgroup is None else proxy.servers_in([hostgroup])
+        found.append(
+            Rule(
+                number(row.get("rule_id")),
+                hits.get(row.get("rule_id")),
+                hostgroup,
+                None if hostgroup is None else role.get(hostgroup),
+                tuple(server.address for server in servers if server.serving),
+                row.get("apply") == "1",
+                _match(row),
+                ", ".join(f"{label} {row[name]}" for name, label in _EFFECTS.items() if row.get(name) is not None),
+                row.get("comment") or "",
+            )
+        )
+    return sorted(found, key=lambda rule: rule.id)
+
+
+def _match(row: Record) -> str:
+    parts = [f"flag {row['flagIN']}"] if number(row.get("flagIN")) else []
+    parts += (f"{label} {row[name]}" for name, label in _MATCHES.items() if row.get(name))
+    negated = "not " if row.get("negate_match_pattern") == "1" else ""
+    parts += (f"{negated}{row[name]}" for name in ("match_digest", "match_pattern") if row.get(name))
+    return ", ".join(parts) or "everything"
+
+
+def digests(proxy: Proxy) -> list[Digest]:
+    """By hostgroup, the most time first."""
+    role = roles(proxy)
+    found = (
+        Digest(
+            hostgroup := number(row.get("hostgroup")),
+            role.get(hostgroup),
+            row.get("username") or "",
+            row.get("schemaname") or "",
+            count := number(row.get("count_star")),
+            round(number(row.get("sum_time")) / 1e6, 3),
+            round(number(row.get("sum_time")) / 1e3 / max(1, count), 2),
+            row.get("digest") or "",
+            row.get("digest_text") or "",
+        )
+        for row in proxy.records(catalog.DIGESTS)
+    )
+    return sorted(found, key=lambda each: (each.hostgroup, -each.total_seconds))
+
+
+def errors(proxy: Proxy) -> list[BackendError]:
+    """By hostgroup, the latest first."""
+    role = roles(proxy)
+    found = (
+        BackendError(
+            hostgroup := number(row.get("hostgroup")),
+            role.get(hostgroup),
+            Address(row.get("hostname") or "", number(row.get("port"))),
+            row.get("username") or "",
+            number(row.get("errno")),
+            number(row.get("count_star")),
+            number(row.get("last_seen")) - proxy.frame.skew,
+            row.get("last_error") or "",
+        )
+        for row in proxy.records(catalog.ERRORS)
+    )
+    return sorted(found, key=lambda each: (each.hostgroup, -each.last_seen))
