@@ -12,7 +12,22 @@ import typer
 
 from proxydeck.errors import DeckError
 
-from . import config, diff, history, hostgroups, log, recordings, rules, runbook, sessions, setup, source, status, verbs
+from . import (
+    config,
+    diff,
+    doctor,
+    history,
+    hostgroups,
+    log,
+    recordings,
+    rules,
+    runbook,
+    sessions,
+    setup,
+    source,
+    status,
+    verbs,
+)
 from .console import console
 from .options import ConnectedGroup
 from .output import note
@@ -26,6 +41,7 @@ COMMANDS: dict[str, list[tuple[Callable[..., Any], list[str]]]] = {
         (sessions.sessions, ["--node db1", "--client-user shop --limit 20"]),
         (rules.rules, ["--format json", "--digests --errors"]),
         (diff.diff, ["servers", "--exit-code"]),
+        (doctor.doctor, ["--node-user dba --node-password", "--from incident.rec", "--fix weight-tie --dry-run"]),
         (history.history, ["--limit 5"]),
         (config.config, ["--profile prod"]),
     ],

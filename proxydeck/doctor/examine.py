@@ -1,5 +1,6 @@
 """Running every check on a snapshot. Nothing here connects to anything."""
 
+import difflib
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -11,9 +12,9 @@ from proxydeck.doctor.registry import NODES, Check, ClusterScope, Evidence, Prox
 from proxydeck.model.cluster import Cluster
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
-from proxydeck.model.text import plural
+from proxydeck.model.text import listing, plural
 
-__all__ = ["Finding", "Report", "Severity", "examine", "report"]
+__all__ = ["Finding", "Report", "Severity", "examine", "report", "suggestion"]
 
 
 @dataclass(frozen=True)
@@ -22,8 +23,8 @@ class Report:
     findings: tuple[Finding, ...]
     silenced: tuple[Finding, ...]
     gaps: tuple[Gap, ...]
-    # Silenced codes that no check has.
-    unknown_codes: tuple[str, ...]
+    # About silenced codes that no check has.
+    warnings: tuple[str, ...]
 
     @property
     def summary(self) -> str:
@@ -38,16 +39,23 @@ def examine(snapshot: Snapshot, silence: frozenset[str] = frozenset()) -> list[F
     return [finding for finding in _findings(snapshot, None) if finding.code not in silence]
 
 
-def report(snapshot: Snapshot, silence: frozenset[str] = frozenset(), cluster: str | None = None) -> Report:
-    """With `cluster`, only what concerns that cluster or a whole proxy."""
-    group = None if cluster is None else snapshot.select(cluster)[0].definition.writer
+def report(snapshot: Snapshot, silence: frozenset[str] = frozenset(), cluster: str | int | None = None) -> Report:
+    """With `cluster`, a name or a writer hostgroup, only what concerns that cluster or a whole proxy."""
+    group = snapshot.select(cluster)[0].definition.writer if isinstance(cluster, str) else cluster
+    unknown = sorted(silence.difference(CHECKS))
     findings = _findings(snapshot, group)
     return Report(
         tuple(finding for finding in findings if finding.code not in silence),
         tuple(finding for finding in findings if finding.code in silence),
         _gaps(snapshot, group),
-        tuple(sorted(silence.difference(CHECKS))),
+        tuple(f"The settings silence {code!r}, which is not a finding. {suggestion(code)}" for code in unknown),
     )
+
+
+def suggestion(code: str) -> str:
+    """For a code that no check has."""
+    close = difflib.get_close_matches(code, CHECKS)
+    return f"Did you mean {listing(close)}?" if close else "`proxydeck doctor` shows each finding's code."
 
 
 def _findings(snapshot: Snapshot, group: int | None) -> list[Finding]:
@@ -67,12 +75,12 @@ def _on_proxy(snapshot: Snapshot, proxy: Proxy, group: int | None) -> Iterator[F
     for check in _possible(proxy_check, proxy):
         for evidence in check.look(whole):
             if group is None or evidence.cluster in (None, group):
-                yield _finding(check, evidence, evidence.cluster)
+                yield _finding(check, evidence, whole, evidence.cluster)
     checks = _possible(cluster_check, proxy)
     for cluster in _clusters(snapshot, proxy, group):
         scope = ClusterScope(snapshot, proxy, cluster)
         for check in checks:
-            yield from (_finding(check, evidence, cluster.definition.writer) for evidence in check.look(scope))
+            yield from (_finding(check, evidence, scope, cluster.definition.writer) for evidence in check.look(scope))
 
 
 def _clusters(snapshot: Snapshot, proxy: Proxy, group: int | None) -> list[Cluster]:
@@ -87,8 +95,8 @@ def _lacking(check: Check[Any], proxy: Proxy) -> str | None:
     return next((reason for need in check.needs if need != NODES and (reason := proxy.why_not(need))), None)
 
 
-def _finding(check: Check[Any], evidence: Evidence, cluster: int | None) -> Finding:
-    repair = evidence.repair and f"`proxydeck doctor --fix {check.code}` {evidence.repair}."
+def _finding(check: Check[Any], evidence: Evidence, scope: ProxyScope, cluster: int | None) -> Finding:
+    repair = evidence.repair and f"{scope.command_in(cluster, f'doctor --fix {check.code}')} {evidence.repair}."
     return Finding(
         code=check.code,
         severity=evidence.severity or check.severity,
@@ -103,25 +111,31 @@ def _finding(check: Check[Any], evidence: Evidence, cluster: int | None) -> Find
 
 
 def _gaps(snapshot: Snapshot, group: int | None) -> tuple[Gap, ...]:
-    gaps: dict[str, list[str]] = {}
+    gaps: list[Gap] = []
     for proxy in snapshot.proxies:
         if proxy.error:
-            gaps[f"Proxy {proxy.address} does not answer."] = list(CHECKS)
-            continue
-        for check in CHECKS.values():
-            if reason := _lacking(check, proxy):
-                gaps.setdefault(f"A table of {proxy.address} cannot be read: {reason}.", []).append(check.code)
-        for reason in _unread_nodes(snapshot, _clusters(snapshot, proxy, group)):
-            gaps[reason] = [check.code for check in CHECKS.values() if NODES in check.needs]
-    return tuple(Gap(reason, tuple(codes)) for reason, codes in gaps.items())
+            gaps.append(Gap(f"Proxy {proxy.address} does not answer.", tuple(CHECKS), partial=True))
+        else:
+            gaps += [*_unread_tables(proxy), *_unread_nodes(snapshot, _clusters(snapshot, proxy, group))]
+    return tuple(dict.fromkeys(gaps))
 
 
-def _unread_nodes(snapshot: Snapshot, clusters: Iterable[Cluster]) -> Iterator[str]:
-    for cluster in clusters:
+def _unread_tables(proxy: Proxy) -> Iterator[Gap]:
+    codes: dict[str, list[str]] = {}
+    for check in CHECKS.values():
+        if reason := _lacking(check, proxy):
+            codes.setdefault(reason, []).append(check.code)
+    for reason, own in codes.items():
+        yield Gap(f"Part of {proxy.address} cannot be read: {reason}.", tuple(own))
+
+
+def _unread_nodes(snapshot: Snapshot, clusters: Iterable[Cluster]) -> Iterator[Gap]:
+    codes = tuple(check.code for check in CHECKS.values() if NODES in check.needs)
+    for cluster in (cluster for cluster in clusters if cluster.members):
+        states = [member.state for member in cluster.members if member.state]
         if not snapshot.nodes:
-            yield "The nodes were not asked: that takes a node login (--node-user)."
-        elif not any(member.state for member in cluster.members):
-            yield f"The nodes of {cluster.definition.name} were not asked."
-        for member in cluster.members:
-            if member.state and member.state.error:
-                yield f"Node {member.address} did not answer. {member.state.error}"
+            yield Gap("The nodes were not asked: that takes a node login (--node-user).", codes)
+        elif not states:
+            yield Gap(f"The nodes of {cluster.definition.name} were not asked.", codes)
+        some_answered = any(not state.error for state in states)
+        yield from (Gap(state.error, codes, some_answered) for state in states if state.error)

@@ -5,6 +5,8 @@ from enum import Enum
 from typing import NamedTuple
 
 from proxydeck.model.address import Address
+from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.text import listing, plural
 
 
 class Severity(str, Enum):
@@ -42,9 +44,22 @@ class Finding:
     fixable: bool = False
     value: str = ""
 
+    def place(self, snapshot: Snapshot) -> str:
+        """The cluster and the proxies, where there is more than one that it could be."""
+        cluster = next((c for c in snapshot.clusters if c.definition.writer == self.cluster), None)
+        words = [f"in {cluster.definition.name}"] if cluster and len(snapshot.clusters) > 1 else []
+        if len(self.proxies) < len(snapshot.answering):
+            words.append(f"on {listing(self.proxies)}")
+        return " ".join(words)
+
 
 class Gap(NamedTuple):
     """Checks that could not run, or saw only part of what they look at."""
 
     reason: str
     codes: tuple[str, ...]
+    # They did run, on the servers that answered.
+    partial: bool = False
+
+    def __str__(self) -> str:
+        return f"NOT EXAMINED  {self.reason} This affects {plural(len(self.codes), 'check')}."

@@ -50,6 +50,11 @@ class ProxyScope:
     def clusters(self) -> tuple[Cluster, ...]:
         return self.snapshot.clusters_of(self.proxy)
 
+    def command_in(self, cluster: int | None, words: str) -> str:
+        """A subcommand as it would be typed, given the writer hostgroup of its cluster."""
+        choice = f" --cluster {cluster}" if cluster is not None and len(self.clusters) > 1 else ""
+        return f"`proxydeck {words}{choice}`"
+
 
 @dataclass(frozen=True)
 class ClusterScope(ProxyScope):
@@ -88,9 +93,7 @@ class ClusterScope(ProxyScope):
         return {address: facts for address, facts in (logged | told).items() if facts}
 
     def command(self, words: str) -> str:
-        """A subcommand for this cluster, as it would be typed."""
-        choice = f" --cluster {self.definition.writer}" if len(self.clusters) > 1 else ""
-        return f"`proxydeck {words}{choice}`"
+        return self.command_in(self.definition.writer, words)
 
 
 S = TypeVar("S", bound=ProxyScope)

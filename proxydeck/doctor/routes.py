@@ -12,6 +12,7 @@ from proxydeck.model.proxy import Proxy
 from proxydeck.model.text import number
 
 RULES, USERS = "mysql_query_rules", "mysql_users"
+LOCKING_PATTERN = "^SELECT.*FOR UPDATE"
 _WRITE = "UPDATE t SET a = ?"
 _LOCKING_READ = "SELECT a FROM t WHERE id = ? FOR UPDATE"
 # A rule with one of these is for particular clients or statements, not for a sample.

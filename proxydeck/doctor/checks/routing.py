@@ -158,7 +158,9 @@ def locking_reads_on_readers(scope: ProxyScope) -> Iterator[Evidence]:
         rule_id, writer = rule.get("rule_id") or "", by_reader[group].writer
         # Any further ahead, a new rule would let these statements skip the rules in between.
         room = rule_id in taken and number(rule_id) > 0 and str(number(rule_id) - 1) not in taken
-        by_hand = f"Put a rule ahead of it that sends ^SELECT.*FOR UPDATE to {writer}, then run `proxydeck load rules`."
+        # A rule that rewrites or hands on does more than route, and a copy ahead of it would lose that.
+        room = room and not (rule.get("replace_pattern") or rule.get("flagOUT"))
+        by_hand = f"Put a rule for {routes.LOCKING_PATTERN} ahead of it, then run `proxydeck load rules`."
         yield Evidence(
             f"Rule {rule_id} sends SELECT ... FOR UPDATE to reader hostgroup {group}.",
             "" if room else by_hand,

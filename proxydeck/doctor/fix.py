@@ -1,0 +1,57 @@
+"""`doctor --fix`: the plan that removes a finding, where there is a safe one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from proxydeck.actions.change import finish
+from proxydeck.actions.plan import Context, Intent, Plan
+from proxydeck.doctor.checks import CHECKS
+from proxydeck.doctor.examine import report, suggestion
+from proxydeck.doctor.finding import Finding, Gap
+from proxydeck.doctor.repairs import REPAIRS
+from proxydeck.errors import InputError, Refused
+from proxydeck.model.text import listing
+
+
+def known_code(text: str) -> str:
+    code = text.strip().lower()
+    if code not in CHECKS:
+        raise InputError(f"There is no finding {text!r}. {suggestion(code)}")
+    return code
+
+
+@dataclass(frozen=True)
+class Fix(Intent):
+    """Fix every finding with this code, silenced or not, in one cluster."""
+
+    code: str
+    # The writer hostgroup of the finding's cluster, in place of the one in the options.
+    cluster: int | None = None
+
+    def plan(self, context: Context) -> Plan:
+        code = known_code(self.code)
+        title = f"doctor --fix {code}"
+        examined = report(context.snapshot, cluster=context.options.cluster if self.cluster is None else self.cluster)
+        findings = [finding for finding in examined.findings if finding.code == code]
+        if not findings:
+            return finish(context, _nothing(title, code, [gap for gap in examined.gaps if code in gap.codes]))
+        fixable = [finding for finding in findings if finding.fixable]
+        if not fixable:
+            raise InputError(f"{code} has no fix that is safe to plan. {findings[0].message} {findings[0].fix}")
+        groups = sorted({finding.cluster for finding in fixable if finding.cluster is not None})
+        if len(groups) > 1:
+            raise InputError(f"{code} concerns several clusters. Give --cluster one of: {listing(groups)}.")
+        if groups:
+            context = replace(context, options=replace(context.options, cluster=str(groups[0])))
+        plan = REPAIRS[code](context, fixable)
+        return replace(plan, title=title, notes=(*map(_note, findings), *plan.notes))
+
+
+def _nothing(title: str, code: str, gaps: Sequence[Gap]) -> Plan:
+    if blind := [gap.reason for gap in gaps if not gap.partial]:
+        raise Refused(f"{code} cannot be examined. {blind[0]}")
+    return Plan(title, notes=(f"Nothing to do: there is no finding {code}.", *(gap.reason for gap in gaps)))
+
+
+def _note(finding: Finding) -> str:
+    return f"This fixes: {finding.message}" if finding.fixable else f"This leaves: {finding.message} {finding.fix}"

@@ -1,0 +1,165 @@
+"""The safe fixes, by code. Each turns findings of one cluster into a plan, through the verbs where one fits."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from proxydeck.actions.change import Change, plan_change
+from proxydeck.actions.edits import Edit
+from proxydeck.actions.plan import Context, Plan
+from proxydeck.actions.ranking import Nodes, edit_nodes, map_rows, with_rank
+from proxydeck.actions.verbs.hold import Hold
+from proxydeck.actions.verbs.layers import Save
+from proxydeck.actions.verbs.set import Set
+from proxydeck.doctor import routes
+from proxydeck.doctor.checks import monitor, nodes
+from proxydeck.doctor.finding import Finding
+from proxydeck.model.cluster import Cluster, Role
+from proxydeck.model.config import MAX_WEIGHT, OFFLINE_SOFT, ONLINE, Server, by_rank
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.text import number
+
+Repair = Callable[[Context, Sequence[Finding]], Plan]
+# Gives the new form of one of a node's rows, from the row, the node's leading row, and the finding.
+RowChange = Callable[[Server, Server, Finding], Server]
+
+
+def _setting(name: str, note: str = "") -> Repair:
+    def repair(context: Context, findings: Sequence[Finding]) -> Plan:
+        plan = Set(name, findings[0].value).plan(context)
+        return replace(plan, notes=(*plan.notes, note)) if note else plan
+
+    return repair
+
+
+def _hold(context: Context, _: Sequence[Finding]) -> Plan:
+    return Hold().plan(context)
+
+
+def _save(context: Context, findings: Sequence[Finding]) -> Plan:
+    plans = [Save(module).plan(context) for module in dict.fromkeys(finding.value for finding in findings)]
+    return replace(
+        plans[0],
+        steps=tuple(step for plan in plans for step in plan.steps),
+        changes=tuple(change for plan in plans for change in plan.changes),
+        guards=tuple(dict.fromkeys(guard for plan in plans for guard in plan.guards)),
+        notes=tuple(dict.fromkeys(note for plan in plans for note in plan.notes)),
+    )
+
+
+def _settle(context: Context, findings: Sequence[Finding]) -> Plan:
+    return plan_change(context, Change("", findings[0].cluster, settles=True))
+
+
+def _load_nodes(context: Context, findings: Sequence[Finding]) -> Plan:
+    return plan_change(context, Change("", findings[0].cluster, reconcile={finding.node for finding in findings}))
+
+
+def _rewrite(context: Context, findings: Sequence[Finding], change: Callable[[Cluster, Nodes], Nodes]) -> Plan:
+    cluster = context.snapshot.one_cluster(context.options.cluster)
+    edits = edit_nodes(context.snapshot, cluster, change)
+    return plan_change(context, Change("", findings[0].cluster, edits=edits, settles=True))
+
+
+def _rows(change: RowChange) -> Repair:
+    def repair(context: Context, findings: Sequence[Finding]) -> Plan:
+        def each(_: Cluster, rows: Nodes) -> Nodes:
+            for finding in findings:
+                if finding.node and finding.node in rows:
+                    own = rows[finding.node]
+                    rows = {**rows, finding.node: [change(row, own[0], finding) for row in own]}
+            return rows
+
+        return _rewrite(context, findings, each)
+
+    return repair
+
+
+def _even(row: Server, lead: Server, _: Finding) -> Server:
+    return row._replace(weight=lead.weight)
+
+
+def _online(row: Server, _: Server, __: Finding) -> Server:
+    return row._replace(status=ONLINE) if row.status.upper() == OFFLINE_SOFT else row
+
+
+def _limited(row: Server, _: Server, finding: Finding) -> Server:
+    extra = dict(row.extra)
+    extra["max_connections"] = str(min(number(extra.get("max_connections")), int(finding.value)))
+    return row._replace(extra=tuple(extra.items()))
+
+
+def untie(cluster: Cluster, rows: Nodes) -> Nodes:
+    """Distinct weights in the same order of election."""
+    weights = [row.weight for own in rows.values() for row in own]
+    # Between 1 and 2 a read share doubles. A drained node would come back with its old, small weight.
+    if all(0 < weight < 100 for weight in weights):
+        for node in rows:
+            rows = map_rows(rows, node, lambda row: row._replace(weight=row.weight * 100))
+    readers = {member.address for member in cluster.members if member.role is Role.READER}
+    ranked = by_rank(own[0] for node, own in rows.items() if node not in readers and own[0].weight)
+    below = 0
+    for place, row in reversed(list(enumerate(ranked))):
+        below = min(max(row.weight, below + 1), MAX_WEIGHT - place)
+        rows = with_rank(rows, row.address, below)
+    return rows
+
+
+def _seen_on(context: Context, findings: Sequence[Finding]) -> Iterator[tuple[Proxy, Finding]]:
+    return ((proxy, f) for proxy in context.snapshot.answering for f in findings if proxy.address in f.proxies)
+
+
+def _persist(context: Context, findings: Sequence[Finding]) -> Plan:
+    edits = [
+        Edit.of(proxy.address, routes.USERS, row, {**row, "transaction_persistent": "1"})
+        for proxy, finding in _seen_on(context, findings)
+        for row in proxy.records(routes.USERS)
+        if row.get("username") == finding.value and row.get("transaction_persistent") != "1"
+    ]
+    note = "Clients that are connected keep the old setting until they reconnect."
+    names = {finding.value for finding in findings}
+    return plan_change(context, Change("", findings[0].cluster, edits=edits, reconcile=names, notes=[note]))
+
+
+def _lock_on_writer(context: Context, findings: Sequence[Finding]) -> Plan:
+    """The new rule is the offending one, narrowed to locking reads, so it keeps that rule's other conditions."""
+    edits = []
+    for proxy, finding in _seen_on(context, findings):
+        rule = next(row for row in proxy.records(routes.RULES) if row.get("rule_id") == finding.value)
+        new = {
+            **rule,
+            "rule_id": str(int(finding.value) - 1),
+            "match_digest": routes.LOCKING_PATTERN,
+            "match_pattern": None,
+            "negate_match_pattern": "0",
+            "re_modifiers": "CASELESS",
+            "cache_ttl": None,
+            "destination_hostgroup": str(finding.cluster),
+            "apply": "1",
+            "comment": "locking reads go to the writer",
+        }
+        edits.append(Edit.of(proxy.address, routes.RULES, None, new))
+    return plan_change(context, Change("", findings[0].cluster, edits=edits))
+
+
+REPAIRS: dict[str, Repair] = {
+    "too-many-writers": _settle,
+    "inactive-definition": _setting("active"),
+    "failback-pending": _hold,
+    "monitor-disabled": _setting(monitor.ENABLED, "Its first checks may move the writer, and that is not fenced."),
+    "pings-outrun-checks": _setting(monitor.PING_FAILURES),
+    "slow-failover": _setting(monitor.INTERVAL),
+    "empty-reader-hostgroup": _setting("writer_is_also_reader"),
+    "last-reader": _setting("writer_is_also_reader"),
+    "lag-limit-zero": _setting("max_transactions_behind"),
+    "locking-reads-on-readers": _lock_on_writer,
+    "split-transactions": _persist,
+    "weight-tie": lambda context, findings: _rewrite(context, findings, untie),
+    "uneven-weights": _rows(_even),
+    "node-missing": _load_nodes,
+    "offline-soft-ignored": _rows(_online),
+    "restart-loses-cluster": _save,
+    "restart-changes-writer": _save,
+    "unsaved": _save,
+    "server-version": _setting(nodes.SERVER_VERSION),
+    "pool-above-node-limit": _rows(_limited),
+}
