@@ -1,7 +1,7 @@
 """The console: keys in, lines of styled text out. terminal.py connects it to a terminal through Textual."""
 
 import asyncio
-import copy
+import math
 import time
 from collections.abc import Callable, Coroutine, Sequence
 from typing import TYPE_CHECKING, Any
@@ -18,6 +18,7 @@ from .actions import Actions
 from .dialogs.base import Dialog
 from .feeds.base import Feed
 from .feeds.live import LiveFeed
+from .feeds.replay import ReplayFeed
 from .keys import Key, Keymap
 from .text import Line
 from .views import VIEWS
@@ -40,7 +41,8 @@ class App:
 
     def __init__(self, settings: Settings, feed: Feed, theme: loader.Theme) -> None:
         self.settings, self.feed, self.theme = settings, feed, theme
-        self.replay = None
+        # The recording, also while `feed` is a rehearsal of it.
+        self.replay: ReplayFeed | None = None
         self.views: list[View[Any]] = [view(self) for view in VIEWS]
         self.tab = self.views[0]
         self.view_keys = [Key(f"view_{v.name}", str(n), f"Show the {v.title} view") for n, v in enumerate(VIEWS, 1)]
@@ -55,9 +57,12 @@ class App:
         # The terminal sets these two.
         self.redraw: Callable[[], None] = lambda: None
         self.to_clipboard: Callable[[str], None] = lambda text: None
+        # Called if the first attempt to connect fails.
+        self.on_unreachable: Callable[[], None] | None = None
         # Whether the last drawing showed a wait, and so goes out of date sooner.
         self.is_waiting = False
         self._actions = Actions(self)
+        self._rehearsed = False
         self._message: tuple[Line, float] = (), 0.0
         self._paused: tuple[Snapshot, History] | None = None
         self._cluster: int | None = None
@@ -102,7 +107,9 @@ class App:
         if not self.has_snapshot:
             return [key for key in keys.GENERAL if key.action in ("help", "quit")]
         own = keys.REPLAY if self.replay else keys.LIVE
-        return [*self.view.keys, *keys.CHANGING, *keys.TABLE, *self.view_keys, *own, *keys.GENERAL, *keys.MOVING]
+        acts = any(key.changes for key in self.view.keys)
+        shared = (*keys.CHANGING, *keys.TABLE) if acts else (*keys.TABLE, *keys.CHANGING)
+        return [*self.view.keys, *shared, *self.view_keys, *own, *keys.GENERAL, *keys.MOVING]
 
     @property
     def message(self) -> Line:
@@ -134,6 +141,8 @@ class App:
     def close_dialog(self, dialog: Dialog) -> None:
         if self.dialog is dialog:
             self.dialog = None
+            if self.simulated and not self._rehearsed:
+                self.leave_rehearsal()
 
     def propose(
         self,
@@ -149,12 +158,20 @@ class App:
         if self.feed.read_only:
             raise Refused(self.why_read_only)
         self.pause(False)
+        if isinstance(self.feed, ReplayFeed):
+            self._rehearsed = False
+            self.use_feed(self.feed.rehearsal())
         assert isinstance(self.feed, LiveFeed)
         make = intent if callable(intent) else lambda: intent
         group = str(cluster.definition.writer) if cluster else None
         self.open(ActionDialog(self, self.feed.actor, make, fields, title, group))
 
+    def leave_rehearsal(self) -> None:
+        if self.replay and self.simulated:
+            self.use_feed(self.replay)
+
     def acted(self) -> None:
+        self._rehearsed = True
         if isinstance(self.feed, LiveFeed):
             self.feed.refresh(whole=True)
 
@@ -168,7 +185,7 @@ class App:
 
     def pause(self, paused: bool) -> None:
         """Hold the views still. Polling goes on, so that no change is missed."""
-        self._paused = (self.snapshot, _frozen(self.history)) if paused else None
+        self._paused = (self.snapshot, self.history.copy()) if paused else None
         self._expire()
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
@@ -228,14 +245,16 @@ class App:
     # Life
 
     def start(self) -> None:
-        self.use_feed(self.feed)
+        if isinstance(self.feed, ReplayFeed):
+            self.replay = self.feed
+        self.feed.on_change, self.feed.on_error = self._changed, self._feed_failed
+        self.feed.start()
 
     def use_feed(self, feed: Feed) -> None:
-        """The caller closes the feed that this replaces."""
-        self.feed, self._paused = feed, None
-        feed.on_change, feed.on_error = self._changed, self.fail
-        self._expire()
-        feed.start()
+        self.feed.close()
+        self.feed = feed
+        self.pause(False)
+        self.start()
 
     def fail(self, error: BaseException) -> None:
         self.failure = self.failure or error
@@ -254,7 +273,18 @@ class App:
             self.fail(error)
         self.redraw()
 
+    def _feed_failed(self, error: BaseException) -> None:
+        if isinstance(error, DeckError):
+            self._message = [(str(error), "critical")], math.inf
+            self.redraw()
+        else:
+            self.fail(error)
+
     def _changed(self) -> None:
+        if self.dialog:
+            self.dialog.on_snapshot()
+        elif self.on_unreachable and not self.snapshot.proxy.frame.at:
+            self.on_unreachable()
         if not self._paused:
             self._expire()
         self._direct_feed()
@@ -268,12 +298,3 @@ class App:
         if self.has_snapshot:
             focus = [self.cluster.definition.writer] if self.cluster else []
             self.feed.want(self.view.wanted(), None if len(self.snapshot.clusters) <= _FEW_CLUSTERS else focus)
-
-
-def _frozen(history: History) -> History:
-    frozen = copy.copy(history)
-    frozen.events = history.events.copy()
-    frozen.checks = {node: checks.copy() for node, checks in history.checks.items()}
-    frozen.rates = copy.copy(history.rates)
-    frozen.rates.trends = {node: trend.copy() for node, trend in history.rates.trends.items()}
-    return frozen

@@ -11,6 +11,8 @@ import termios
 import threading
 import time
 from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
 
 from proxydeck.actions.journal import Journal
 from proxydeck.connect.settings import Settings
@@ -20,8 +22,13 @@ from proxydeck.themes import loader
 
 from . import abilities
 from .app import App
+from .dialogs.connect import ConnectForm, Resolve
 from .feeds.base import Feed
 from .feeds.live import LiveFeed
+from .feeds.replay import ReplayFeed
+
+if TYPE_CHECKING:
+    from proxydeck.recording.player import Player
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 # Seconds that a terminal gets to take the last output after a signal.
@@ -36,9 +43,23 @@ def require_terminal() -> None:
         )
 
 
-def open_live(settings: Settings) -> int:
-    """Returns the exit code."""
-    return _run(_app(settings, LiveFeed(settings, Journal())))
+def open_live(settings: Settings, resolve: Resolve, record: Path | None = None) -> NoReturn:
+    """`resolve` makes settings of what is typed into the connection form."""
+    app = _app(settings, LiveFeed(settings, Journal()))
+    if record:
+        from .feeds.tape import Tape
+
+        if os.path.lexists(record):
+            raise InputError(f"{record} already exists. Choose another name.")
+        app.feed.tape = Tape(record)
+    elif not settings.configured:
+        app.on_unreachable = lambda: app.open(ConnectForm(app, resolve))
+    sys.exit(_run(app))
+
+
+def open_replay(player: "Player", settings: Settings, *, demo: bool) -> NoReturn:
+    require_terminal()
+    sys.exit(_run(_app(settings, ReplayFeed(player, settings, demo))))
 
 
 def _app(settings: Settings, feed: Feed) -> App:
@@ -46,7 +67,6 @@ def _app(settings: Settings, feed: Feed) -> App:
 
 
 def _run(app: App) -> int:
-    require_terminal()
     # Polling and actions have threads of their own, and must not wait long for the one that draws, nor it for them.
     sys.setswitchinterval(0.001)
     os.environ.setdefault("ESCDELAY", "50")

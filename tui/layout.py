@@ -7,6 +7,7 @@ from proxydeck.model.text import listing
 from .text import Line, fit, padded, paragraphs, styled, wrap
 from .widgets.footer import Hint, footer
 from .widgets.header import header, is_silent, tabs
+from .widgets.timeline import timeline
 
 if TYPE_CHECKING:
     from .app import App
@@ -24,6 +25,8 @@ def screen(app: "App", width: int, height: int) -> list[Line]:
         return padded(paragraphs([text, "Enlarge it, or quit with Ctrl+C."], width, indent=0), height)
     top = header(app, width)
     bottom = [*(wrap(app.message, width, indent=1)[:3] if app.message else ()), _footer(app, width)]
+    if app.replay and not app.dialog:
+        bottom[:0] = timeline(app, app.replay, width)
     room = height - len(top) - len(bottom)
     body = app.dialog.draw(width, room) if app.dialog else view(app, width, room)
     return [*top, *padded(body, room), *bottom]

@@ -1,5 +1,6 @@
 """What only a run of snapshots can tell: events, how long a role has lasted, and checks beyond ProxySQL's 100."""
 
+import copy
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterator
@@ -42,8 +43,18 @@ class History:
             found += self._take_cluster(cluster, snapshot, before)
         self.rates.update(snapshot)
         found.sort(key=lambda event: event.at)
-        self.events.extend(found)
+        self._file(found)
         return found
+
+    def copy(self) -> "History":
+        """One that goes its own way from here."""
+        other = copy.copy(self)
+        other.events, other._since = self.events.copy(), self._since.copy()
+        other.checks = {address: checks.copy() for address, checks in self.checks.items()}
+        other._vacancies = {group: copy.copy(vacancy) for group, vacancy in self._vacancies.items()}
+        other.rates = copy.copy(self.rates)
+        other.rates.trends = {address: trend.copy() for address, trend in self.rates.trends.items()}
+        return other
 
     def forget_figures(self) -> None:
         """After snapshots were skipped: rates and checks start again from the latest, so that they have no holes."""
@@ -61,6 +72,13 @@ class History:
         """Since when the cluster has had no usable writer, if it has none."""
         vacancy = self._vacancies.get(cluster.definition.writer)
         return vacancy.since if vacancy else None
+
+    def _file(self, found: list[Event]) -> None:
+        """A check that times out is logged late, under the time when it began."""
+        later = []
+        while found and self.events and self.events[-1].at > found[0].at:
+            later.append(self.events.pop())
+        self.events.extend(sorted([*reversed(later), *found], key=lambda event: event.at))
 
     def _take_checks(self, snapshot: Snapshot, before: Snapshot | None) -> Iterator[Event]:
         proxy = snapshot.proxy

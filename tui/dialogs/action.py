@@ -176,7 +176,6 @@ class ActionDialog(Form):
             raise InputError(hindrance)
         assert self._proposal
         context = replace(self._proposal.context, options=self._options())
-        self.close()
         self.app.open(Running(self.app, self._actor, replace(self._proposal, context=context)))
 
     def _copy_sql(self) -> None:

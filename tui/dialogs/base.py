@@ -32,6 +32,9 @@ class Dialog(ABC):
     def paste(self, text: str) -> None:  # noqa: B027
         """Pasted text goes into a field or nowhere. It never counts as keys."""
 
+    def on_snapshot(self) -> None:  # noqa: B027
+        """The feed has a new one."""
+
     def close(self) -> None:
         self.app.close_dialog(self)
 

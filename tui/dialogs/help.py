@@ -16,6 +16,7 @@ _READING = (
     ("FAILING", "failing", "shunned after real errors"),
     ("MISSING", "missing", "configured, but absent from runtime"),
     ("NEXT", "heading", "who writes if the writer fails, or takes the writer back on return"),
+    ("Synced?", "warning", "as of ProxySQL's last check; the node does not answer the console"),
     ("FOR", "heading", "time in this role; > means at least, since the console did not see it start"),
     ("NOT LOADED", "warning", "memory holds edits that runtime lacks"),
     ("UNSAVED", "warning", "a restart of ProxySQL would change its configuration"),

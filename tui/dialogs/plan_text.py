@@ -53,6 +53,7 @@ def outcome_lines(outcome: Outcome, width: int) -> list[Line]:
         lines += wrap(f"New transactions were held for {outcome.held * 1000:.0f} ms.", width)
     lines += paragraphs((styled(f"Guard {guard.name} objects.", "warning") for guard in outcome.guards), width)
     lines += _section("Sessions in the way", (styled(session, "warning") for session in outcome.clients), width)
+    lines += _section("Sessions that were ended", map(str, outcome.ended), width)
     if len(outcome.proxies) > 1:
         lines += _section("Proxies", (f"{address}: {state}" for address, state in outcome.proxies.items()), width)
     return lines

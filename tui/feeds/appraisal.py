@@ -1,26 +1,38 @@
 """What the header says beyond a snapshot's own facts. It is costly, so it is worked out again only when due."""
 
-from typing import NamedTuple
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 from proxydeck.model import catalog, drift
 from proxydeck.model.catalog import Layer
 from proxydeck.model.frame import Table
 from proxydeck.model.snapshot import Snapshot
 
+if TYPE_CHECKING:
+    from proxydeck.doctor.finding import Finding
+
 _CONFIGURATION = tuple(layer.value + table for table in catalog.KEYS for layer in Layer)
+# Seconds after which the doctor looks again although no role and no table has changed.
+_ROUTINE = 10
+# An examination that takes longer than this is given no more than a share of the time.
+_COSTLY, _SHARE = 0.05, 0.02
 
 
 class Appraisal(NamedTuple):
     # Names of modules, on any of the proxies.
     unsaved: tuple[str, ...] = ()
     not_loaded: tuple[str, ...] = ()
+    findings: Sequence["Finding"] = ()
 
 
 class Appraiser:
     def __init__(self, silence: frozenset[str]) -> None:
         self._silence = silence
-        self._tables: list[Table | None] = []
         self._last = Appraisal()
+        self._tables: list[Table | None] = []
+        self._examined: object = None
+        self._rest_until = 0.0
 
     def __call__(self, snapshot: Snapshot) -> Appraisal:
         proxies = snapshot.answering or (snapshot.proxy,)
@@ -31,4 +43,18 @@ class Appraiser:
                 unsaved=tuple(dict.fromkeys(name for proxy in proxies for name in drift.unsaved(proxy))),
                 not_loaded=tuple(dict.fromkeys(name for proxy in proxies for name in drift.not_loaded(proxy))),
             )
+        if time.monotonic() >= self._rest_until:
+            states = [member.galera for cluster in snapshot.clusters for member in cluster.members]
+            situation = tables, states, len(snapshot.answering), len(snapshot.nodes), snapshot.at // _ROUTINE
+            if situation != self._examined:
+                self._examined = situation
+                self._examine(snapshot)
         return self._last
+
+    def _examine(self, snapshot: Snapshot) -> None:
+        from proxydeck.doctor.examine import examine
+
+        started = time.thread_time()
+        self._last = self._last._replace(findings=examine(snapshot, self._silence))
+        if (cost := time.thread_time() - started) > _COSTLY:
+            self._rest_until = time.monotonic() + cost / _SHARE

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 from proxydeck.actions.journal import Entry
 from proxydeck.model.snapshot import Snapshot
@@ -11,13 +11,16 @@ from proxydeck.observe.readings import Reading
 
 from .appraisal import Appraisal
 
+if TYPE_CHECKING:
+    from .tape import Tape
+
 
 class Feed(ABC):
     # DEMO, REPLAY or REHEARSAL. Empty for real servers.
     mode = ""
     read_only = False
-    # The file that snapshots are going to.
-    recording: Path | None = None
+    # Where snapshots are being recorded.
+    tape: "Tape | None" = None
     # The journal's latest entries for these proxies, oldest first.
     entries: Sequence[Entry] = ()
 

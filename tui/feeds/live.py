@@ -11,6 +11,7 @@ from proxydeck.actions.journal import Entry, Journal
 from proxydeck.actions.outcome import Status
 from proxydeck.connect.link import Network
 from proxydeck.connect.settings import Settings
+from proxydeck.errors import DeckError
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe.observer import Observer
 from proxydeck.observe.readings import Reading
@@ -21,6 +22,7 @@ from .worker import Worker
 
 if TYPE_CHECKING:
     from .actor import Actor
+    from .tape import Tape
 
 _INTERVALS = (0.25, 0.5, 1, 2, 5, 10, 30, 60)
 
@@ -81,7 +83,14 @@ class LiveFeed(Feed):
     def refresh(self, *, whole: bool = False) -> None:
         self._worker.call(partial(self._direct, whole))
 
+    def record(self, tape: "Tape | None") -> int:
+        """Returns the number of frames in the recording that this ends."""
+        ended, self.tape = self.tape, tape
+        self.refresh()
+        return ended.close() if ended else 0
+
     def close(self) -> None:
+        self.record(None)
         self._watching.cancel()
         self._worker.close()
         if self._actor:
@@ -90,7 +99,8 @@ class LiveFeed(Feed):
     def _direct(self, whole: bool = False) -> None:
         if observer := self._observer:
             observer.interval = self.interval
-            observer.wanted, observer.focus = self._wanted
+            tape = self.tape
+            observer.wanted, observer.focus = (tape.readings(self._wanted[0]), None) if tape else self._wanted
             observer.nudge(whole=whole)
 
     async def _watch(self) -> None:
@@ -106,9 +116,22 @@ class LiveFeed(Feed):
                 async for snapshot in snapshots:
                     for proxy in snapshot.proxies:
                         snapshot.clusters_of(proxy)
+                    if self.snapshot is None:
+                        # The first picture does not wait for the doctor.
+                        self._worker.reply(partial(self._take, snapshot, self.appraisal, None))
                     self._worker.reply(partial(self._take, snapshot, appraise(snapshot), self._read_journal(snapshot)))
+                    self._add_to_tape(snapshot)
         finally:
             self._network.close()
+
+    def _add_to_tape(self, snapshot: Snapshot) -> None:
+        nodes_to_come = self._settings.node_login and snapshot.clusters and not snapshot.nodes
+        if (tape := self.tape) and snapshot.proxy.frame.at and not nodes_to_come:
+            try:
+                tape.add(snapshot.frame)
+            except DeckError as error:
+                self.record(None)
+                self._worker.reply(partial(self.on_error, error))
 
     def _read_journal(self, snapshot: Snapshot) -> Sequence[Entry] | None:
         """None if it cannot have changed: an entry begins as a new file, and changes only while it runs."""
@@ -125,10 +148,13 @@ class LiveFeed(Feed):
         return entries
 
     def _take(self, snapshot: Snapshot, appraisal: Appraisal, entries: Sequence[Entry] | None) -> None:
+        if self._watching.cancelled():
+            return
+        if snapshot is not self.snapshot:
+            self.history.update(snapshot)
         self.snapshot, self.appraisal = snapshot, appraisal
         if entries is not None:
             self.entries = entries
-        self.history.update(snapshot)
         self.on_change()
 
     def _ended(self, watching: "Future[None]") -> None:

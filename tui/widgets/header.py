@@ -1,6 +1,7 @@
 """The lines above every view and dialog: where we are, how fresh the data is, and what needs attention."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from proxydeck.actions.outcome import Status
@@ -12,6 +13,8 @@ from proxydeck.model.text import age, clock, listing, plural
 from ..text import Line, badge, fit, flow, join, length, spread, styled, wrap
 
 if TYPE_CHECKING:
+    from proxydeck.doctor.finding import Finding
+
     from ..app import App
 
 CONDITION_STYLES = {
@@ -30,7 +33,7 @@ def is_silent(snapshot: Snapshot, proxy: Proxy) -> bool:
 
 
 def header(app: "App", width: int) -> list[Line]:
-    lines = [fit(_identity(app, width), width, "bar")]
+    lines: list[Line] = [fit(_identity(app, width), width, "bar")]
     if snapshot := app.feed.snapshot:
         lines += _banner(app, snapshot, width)
         lines += flow(_flags(app, snapshot), width, indent=1, gap=2)[:3]
@@ -52,7 +55,7 @@ def _identity(app: "App", width: int) -> Line:
         (feed.mode, "info"),
         (not feed.mode and settings.label, "warning"),
         (feed.read_only and "READ-ONLY", "info"),
-        (feed.recording and "REC", "critical"),
+        (feed.tape and "REC", "critical"),
         (app.paused and "PAUSED", "warning"),
     )
     left: list[Line] = [[(" proxydeck", "accent")], *([badge(text, style)] for text, style in marks if text)]
@@ -73,7 +76,7 @@ def _identity(app: "App", width: int) -> Line:
 
 def _banner(app: "App", snapshot: Snapshot, width: int) -> list[Line]:
     silent = [proxy for proxy in snapshot.proxies if is_silent(snapshot, proxy)]
-    if not silent:
+    if not silent or (app.dialog and not snapshot.proxy.frame.at):
         return []
     first = silent[0]
     since = f" for {age(app.feed.now() - first.frame.at)}" if first.frame.at else ""
@@ -97,8 +100,16 @@ def _flags(app: "App", snapshot: Snapshot) -> Iterator[Line]:
     for flag, modules in (("NOT LOADED", appraisal.not_loaded), ("UNSAVED", appraisal.unsaved)):
         if modules:
             yield [(flag, "warning bold"), (f" {listing(modules)}", "warning")]
+    yield from _doctor(appraisal.findings)
     if not app.feed.mode and (members := snapshot.unlisted_members):
         yield styled(f"{plural(len(members), 'more member')}: {key('members')} adds", "warning")
+
+
+def _doctor(findings: Sequence["Finding"]) -> Iterator[Line]:
+    counts = Counter(str(finding.severity) for finding in findings)
+    words = {"critical": f"{counts['critical']} critical", "warning": plural(counts["warning"], "warning")}
+    if found := [styled(text, severity) for severity, text in words.items() if counts[severity]]:
+        yield [("Doctor: ", ""), *join(found, ", ")]
 
 
 def _condition(snapshot: Snapshot) -> Line:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 # Seconds after which a node's own figures are called old.
 _OLD = 3
+_LEGEND = {"!": "unfit", "x": "failed"}
 _SWITCHES = (
     ("read_only", "read_only"),
     ("desync", "wsrep_desync"),
@@ -40,9 +41,9 @@ def node_detail(app: "App", member: Member, width: int) -> list[Line]:
         lines += flow(_facts(app, member, state), width, gap=2)
     if member.checks:
         limit = app.cluster.definition.max_behind if app.cluster else 0
-        legend = "  . fit  ! unfit  x failed"
-        checks = member.checks[-min(60, width - len(legend) - 11) :]
-        lines.append([("  checks ", "muted"), *(_mark(check, limit) for check in checks), (legend, "muted")])
+        marks = [_mark(check, limit) for check in member.checks[-40:]]
+        legend = ", ".join(f"{mark} {_LEGEND[mark]}" for mark in sorted({mark for mark, _ in marks} - {"."}))
+        lines.append([("  checks ", "muted"), *marks, (f"  ({legend or 'all passed'})", "muted")])
     return lines
 
 

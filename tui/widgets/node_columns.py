@@ -48,14 +48,14 @@ def node_columns(snapshot: Snapshot, history: History, cluster: Cluster) -> list
         Column("ROLE", role_text, style=lambda m: "warning" if m.drained else str(m.role)),
         *(_role_on(snapshot, proxy, cluster) for proxy in others),
         Column("NEXT", _next, style=lambda m: "warning" if m.takes_writer_back else "muted", spare=1),
-        Column("GALERA", lambda m: m.galera, style=lambda m: "" if m.galera == "Synced" else "warning"),
+        Column("GALERA", _galera, style=lambda m: "" if _galera(m) == "Synced" else "warning"),
         Column("WEIGHT", lambda m: m.weight, number=True),
         Column("USED", lambda m: m.used, number=True, spare=1, measured=True),
         Column("QPS", rates.queries, rate, number=True, spare=3, measured=True),
         Column("QPS TREND", trend, style=lambda m: "info", spare=9, measured=True),
         Column("QUEUE", _queue, number=True, spare=5, measured=True),
         Column("LATENCY", lambda m: m.latency_us and m.latency_us / 1000, milliseconds, None, True, 6, None, True),
-        Column("FOR", lasted, spare=4, measured=False),
+        Column("FOR", lasted, spare=4),
     ]
     if any(member.state for member in cluster.members):
         columns += [
@@ -68,6 +68,14 @@ def node_columns(snapshot: Snapshot, history: History, cluster: Cluster) -> list
         ]
     columns.append(Column("REASON", lambda m: m.reason, style=lambda m: "muted", spare=14, shrink=30))
     return [column for column in columns if column]
+
+
+def _galera(member: Member) -> str:
+    """Our own reading and ProxySQL's last check are made at different moments, and either may have failed."""
+    checked = member.checks[-1] if member.checks else None
+    if member.state and member.state.error and checked and checked.facts and not member.checks_stale:
+        return f"{member.galera}?"
+    return "check failed" if member.galera == "Synced" and checked and checked.error else member.galera
 
 
 def _next(member: Member) -> str:
