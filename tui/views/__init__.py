@@ -4,6 +4,7 @@ from typing import Any
 
 from .base import View
 from .cluster import ClusterView
+from .doctor import DoctorView
 from .galera_log import GaleraLogView
 from .hostgroups import HostgroupsView
 
@@ -11,4 +12,5 @@ VIEWS: list[type[View[Any]]] = [
     ClusterView,
     HostgroupsView,
     GaleraLogView,
+    DoctorView,
 ]

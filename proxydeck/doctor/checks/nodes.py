@@ -23,7 +23,8 @@ from proxydeck.model.text import number, plural
 SERVER_VERSION = "mysql-server_version"
 # The first version with fractional seconds. Connector/J drops them when it is told of an older one.
 _FRACTIONS = (5, 6, 4)
-_VERSION = re.compile(r"(?:5\.5\.5-(?=\d+\.\d))?((\d{1,4})\.(\d{1,4})(?:\.(\d{1,4}))?(?:-MariaDB)?)")
+# MariaDB before 11 puts 5.5.5 in front of its version in the handshake.
+_VERSION = re.compile(r"(?:5\.5\.5-(?=\d+\.\d))?(\d{1,4})\.(\d{1,4})(?:\.(\d{1,4}))?")
 _ALIGN = "Give every node the same value, in its option file too."
 # The share of a node's max_connections that pools may take, leaving the rest for monitors and administrators.
 _POOL_SHARE = 0.9
@@ -47,7 +48,13 @@ def _setting(state: NodeState, variable: str) -> str | None:
 
 def _release(version: str) -> tuple[int, ...]:
     found = _VERSION.match(version)
-    return tuple(number(part) for part in found.groups()[1:]) if found else ()
+    return tuple(number(part) for part in found.groups()) if found else ()
+
+
+def _short(state: NodeState) -> str:
+    """Drivers look for the word MariaDB, and would take version 10 without it for a very new MySQL."""
+    version = state.values.get("version", "") if state.is_galera else ""
+    return ".".join(map(str, _release(version))) + "-MariaDB" * ("MariaDB" in version)
 
 
 @cluster_check(
@@ -110,9 +117,9 @@ def server_version(scope: ProxyScope) -> Iterator[Evidence]:
     announced = scope.proxy.variables().get(SERVER_VERSION)
     if announced is None or not scope.clusters:
         return
-    states = (member.state for cluster in scope.clusters for member in cluster.members if member.state)
-    found = (_VERSION.match(state.values.get("version", "")) for state in states if state.is_galera)
-    versions = sorted({match[1] for match in found if match}, key=_release)
+    known = [{_short(m.state) for m in cluster.members if m.state} - {""} for cluster in scope.clusters]
+    # One value serves every cluster, and it may be right for the one that has not answered.
+    versions = sorted({version for own in known for version in own}, key=_release) if all(known) else []
     if versions and _release(announced)[:2] not in {_release(version)[:2] for version in versions}:
         message = f"{SERVER_VERSION} is {announced}, and the nodes run {some(versions)}."
         yield Evidence(message, "", repair=f"sets it to {versions[0]}", value=versions[0])
