@@ -50,11 +50,8 @@ def sessions(
     for proxy in snapshot.answering:
         if reason := proxy.why_not(catalog.SESSIONS):
             raise Refused(f"The sessions of {proxy.address} cannot be shown: {reason}.")
-    address = _address(snapshot, node, cluster)
-    read = routing.sessions(snapshot.answering)
-    found = [e for e in read if address in (None, e.session.node) and client_user in (None, e.session.user)]
-    # A recording was filtered here rather than by the proxy, so only its own rows can be counted.
-    total = sum(map(routing.session_total, snapshot.answering)) if len(found) == len(read) else len(found)
+    found = routing.sessions(snapshot.answering, _address(snapshot, node, cluster), client_user)
+    total = routing.session_total(snapshot.answering, len(found))
     columns: Sequence[str] = _COLUMNS if len(snapshot.proxies) == 1 else ("proxy", *_COLUMNS)
     print_records(form, "sessions", [_record(each) for each in found[:limit]], columns, total=total)
     if form is Format.TABLE or (form is Format.TSV and total > limit):
@@ -83,7 +80,7 @@ def _record(listed: routing.Listed) -> Record:
         "proxy": listed.proxy,
         "id": session.id,
         "user": session.user,
-        "database": session.schema,
+        "schema": session.schema,
         "client": session.client,
         "hostgroup": session.hostgroup if session.hostgroup >= 0 else None,
         "role": listed.role,

@@ -7,9 +7,10 @@ from proxydeck.actions.edits import Edit
 from proxydeck.actions.plan import Guard
 from proxydeck.errors import InputError
 from proxydeck.model.catalog import Layer
-from proxydeck.model.normalise import is_text_variable, variable_value
+from proxydeck.model.normalise import STATS_INTERVALS, is_stats_interval, is_text_variable, variable_value
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.secrets import is_secret_variable, variable_token
+from proxydeck.model.text import listing
 
 TABLE = "global_variables"
 ADMINS = "admin-admin_credentials"
@@ -55,6 +56,8 @@ def checked(name: str, text: str, current: str) -> str:
         value = str(parse_switch(name, text)).lower()
     elif not is_text_variable(name) and re.fullmatch(r"-?[0-9]+", current):
         value = str(parse_number(name, text, -LARGEST, _UNSIGNED.get(name, LARGEST)))
+    if is_stats_interval(name) and variable_value(value, name) != value:
+        raise InputError(f"ProxySQL would round {name}. Give one of: {listing(STATS_INTERVALS)}.")
     if name in _START_UP_ONLY and value != current:
         raise InputError(
             f"ProxySQL reads {name} only when it starts, so it cannot be set while it runs. "

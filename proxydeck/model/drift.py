@@ -9,7 +9,7 @@ from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.config import ONLINE, SHUNNED, Server, read_servers
 from proxydeck.model.frame import Cell, Record, Table
-from proxydeck.model.normalise import Key, keyed
+from proxydeck.model.normalise import Key, canonical, keyed
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.secrets import hide
 from proxydeck.model.text import number
@@ -95,14 +95,16 @@ def compare_rows(new: Iterable[Server], old: Iterable[Server]) -> tuple[Differen
 
 @lru_cache(maxsize=64)
 def _compare_rows(name: str, new: Table, old: Table, prefix: str, runtime: bool) -> tuple[Difference, ...]:
-    after, before = keyed(name, new, prefix, runtime), keyed(name, old, prefix, runtime)
+    after, before = (keyed(name, t, prefix, True) if runtime else canonical(name, t, prefix) for t in (new, old))
+    # A variable is shown as it is written, not in the form in which it is compared.
+    shown = [keyed(name, table, prefix, False) for table in (new, old)] if prefix else [after, before]
     found = []
     # Variables are only ever added or overwritten by a copy.
     for key in after if prefix else dict.fromkeys([*after, *before]):
         if key not in before or key not in after:
-            found.append(Difference(name, "added" if key in after else "removed", _subject(name, key)))
-        elif changes := _changes(after[key], before[key]):
-            found.append(Difference(name, "changed", _subject(name, key), changes))
+            found.append(Difference(name, "added" if key in after else "removed", subject(name, key)))
+        elif after[key] != before[key] and (changes := _changes(shown[0][key], shown[1][key])):
+            found.append(Difference(name, "changed", subject(name, key), changes))
     # A user is two rows at runtime, and would be reported twice.
     return tuple(dict.fromkeys(found))
 
@@ -118,20 +120,33 @@ def _compare_servers(
     runtime, configured = (after, before) if from_runtime else (before, after)
     found = []
     for key in sorted({*after, *before}):
-        live, stored = _counterparts(key[0], runtime.get(key, []), configured.get(key, []))
-        found.append(_server_difference(live, stored) if from_runtime else _server_difference(stored, live))
+        for live, stored in _pairs(group_of.get(key[0], key[:1]), runtime.get(key, []), configured.get(key, [])):
+            found.append(_server_difference(live, stored) if from_runtime else _server_difference(stored, live))
     return tuple(filter(None, found))
 
 
 def _by_node(table: Table, group_of: Mapping[int, tuple[int, ...]]) -> dict[tuple[int, Address], list[Server]]:
-    """A monitored node's rows together, leading row first, and with no status: the monitor sets that."""
+    """A monitored node's rows together, leading row first, and without any status that the monitor sets."""
     nodes: dict[tuple[int, Address], list[Server]] = {}
     rows = (row for row in table.parse(read_servers) if not row.removed)
     for row in sorted(rows, key=lambda row: group_of.get(row.hostgroup, (row.hostgroup,)).index(row.hostgroup)):
         group = group_of.get(row.hostgroup)
-        status = ONLINE if group or row.status.upper() == SHUNNED else row.status.upper()
+        status = ONLINE if _elects(group or ()) or row.status.upper() == SHUNNED else row.status.upper()
         nodes.setdefault((group[0] if group else row.hostgroup, row.address), []).append(row._replace(status=status))
     return nodes
+
+
+def _elects(group: tuple[int, ...]) -> bool:
+    """Whether its monitor rebuilds rows at every check, as Galera's does. The read_only monitor only moves them."""
+    return len(group) == len(_GROUP_COLUMNS)
+
+
+def _pairs(
+    group: tuple[int, ...], live: list[Server], stored: list[Server]
+) -> list[tuple[Server | None, Server | None]]:
+    if not _elects(group) and [row.hostgroup for row in live] == [row.hostgroup for row in stored]:
+        return list(zip(live, stored, strict=True))
+    return [_counterparts(group[0], live, stored)]
 
 
 def _counterparts(writer: int, live: list[Server], stored: list[Server]) -> tuple[Server | None, Server | None]:
@@ -160,7 +175,7 @@ def _changes(new: Record, old: Record) -> tuple[Change, ...]:
     return tuple(Change(name, old[name], value) for name, value in new.items() if name in old and old[name] != value)
 
 
-def _subject(table: str, key: Key) -> str:
+def subject(table: str, key: Key) -> str:
     parts: Iterator[str] = (part or "" for part in (key[:1] if table == "mysql_users" else key))
     return "/".join(parts)
 

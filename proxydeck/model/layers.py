@@ -3,13 +3,18 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from proxydeck.model import drift
+from proxydeck.model import catalog, drift
 from proxydeck.model.catalog import Layer, Module
-from proxydeck.model.frame import Cell
+from proxydeck.model.config import read_server
+from proxydeck.model.frame import Cell, Record
+from proxydeck.model.normalise import keyed
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.secrets import hide
 
-PRESENT, ABSENT = "present", "absent"
+PRESENT, ABSENT, INACTIVE = "present", "absent", "inactive"
+_DEFINITIONS = "mysql_galera_hostgroups"
+# The one column that says most about a row.
+_GIST = ("variable_value", "weight", "default_hostgroup", "destination_hostgroup", "filename")
 
 
 class Line(NamedTuple):
@@ -47,14 +52,23 @@ def side_by_side(proxy: Proxy, module: Module) -> list[Line]:
         }
         for layer in (Layer.RUNTIME, Layer.DISK)
     )
-    lines = []
+    lines, dormant = [], _dormant(proxy, module)
     for key in dict.fromkeys([*runtime, *disk]):
         table, row, column = key
         memory = (disk.get(key) or runtime[key])[0]
         # A layer that lacks the whole row has no value for one of its columns.
         old = [(each.get(key) or each.get((table, row, None)) or (memory, memory))[1] for each in (disk, runtime)]
+        if column is None and key not in disk and (table, row) in dormant:
+            memory, old[0] = INACTIVE, PRESENT if (table, row, "active") in disk else INACTIVE
         lines.append(Line(table, row, column, old[0], memory, old[1], key in runtime, key in disk))
     return lines
+
+
+def _dormant(proxy: Proxy, module: Module) -> set[tuple[str, str]]:
+    """The users or rules that memory holds switched off."""
+    table = module.tables[0]
+    rows = proxy.records(table) if module in (catalog.USERS, catalog.RULES) else ()
+    return {(table, row.get(catalog.KEYS[table][0]) or "") for row in rows if row.get("active") == "0"}
 
 
 def _values(difference: drift.Difference) -> Iterator[tuple[str | None, tuple[str, str]]]:
@@ -62,9 +76,51 @@ def _values(difference: drift.Difference) -> Iterator[tuple[str | None, tuple[st
     if not difference.changes:
         yield None, (PRESENT, ABSENT) if difference.kind == "added" else (ABSENT, PRESENT)
     for change in difference.changes:
-        column = "value" if change.column == "variable_value" else change.column
-        yield column, (_shown(change.new), _shown(change.old))
+        yield _label(change.column), (_shown(change.new), _shown(change.old))
 
 
 def _shown(cell: Cell) -> str:
     return "NULL" if cell is None else hide(cell) or "''"
+
+
+def agreeing(proxy: Proxy, module: Module) -> list[Line]:
+    """What `side_by_side` leaves out: each other variable and definition field, and a line for each other row."""
+    differing = {line[:3] for line in side_by_side(proxy, module)}
+    rows = {key[:2] for key in differing if key[0] != _DEFINITIONS or key[2] is None}
+    lines = []
+    for table in module.tables:
+        for row in keyed(table, proxy.table(table), module.prefix, False).values():
+            name = _name(table, row)
+            for column, value in () if (table, name) in rows else _gist(table, row):
+                if (table, name, column) not in differing:
+                    lines.append(Line(table, name, column, value, value, value, False, False))
+    return list(dict.fromkeys(lines))
+
+
+def size(proxy: Proxy, module: Module, layer: Layer) -> int:
+    """How many servers, users, rules, variables or jobs a layer has, however many rows each takes."""
+    table = module.tables[0]
+    if module is catalog.SERVERS:
+        return len({row.address for row in proxy.servers(layer) if not row.removed})
+    column = catalog.KEYS[table][0]
+    return len({name for row in proxy.records(table, layer) if (name := row[column] or "").startswith(module.prefix)})
+
+
+def _name(table: str, row: Record) -> str:
+    if table == "mysql_servers":
+        server = read_server(row)
+        return f"{server.address} in {server.hostgroup}"
+    return drift.subject(table, tuple(row.get(column) for column in catalog.KEYS[table]))
+
+
+def _gist(table: str, row: Record) -> list[tuple[str | None, str]]:
+    if table == _DEFINITIONS:
+        return [(column, _shown(cell)) for column, cell in row.items() if column not in catalog.KEYS[table]]
+    if row.get("active") == "0":
+        return [(None, INACTIVE)]
+    column = next((column for column in _GIST if column in row), None)
+    return [(None, PRESENT) if column is None else (_label(column), _shown(row[column]))]
+
+
+def _label(column: str) -> str:
+    return "value" if column == "variable_value" else column

@@ -7,9 +7,18 @@ from proxydeck.model import catalog
 from proxydeck.model.frame import Cell, Record, Table
 
 Key = tuple[Cell, ...]
+# ProxySQL rounds the admin-stats_ variables up to one of these.
+STATS_INTERVALS = (0, 1, 5, 10, 30, 60, 120, 300, 600)
+
 _BOOLEANS = {"true": "1", "false": "0"}
 _NUMBER = re.compile(r" *[-+]?[0-9]{1,30} *")
+# As C's atoi reads "30s". A version, an address or a list is not a number with a unit.
+_WITH_UNIT = re.compile(r" *([0-9]{1,30}) ?[A-Za-z]{1,8}")
 _TEXT = re.compile(r"(username|password|credentials|server_version|default_schema|_filename|_errormsg)$")
+# CLIENT_COMPRESS and CLIENT_SSL, which follow mysql-have_compress and mysql-have_ssl.
+_DERIVED_CAPABILITIES = 0x20 | 0x800
+_RULE_NUMBERS = ("destination_hostgroup", "next_query_flagIN", "mirror_flagOUT", "mirror_hostgroup", "flagOUT")
+_ARGUMENTS = ("arg1", "arg2", "arg3", "arg4", "arg5")
 
 
 def is_text_variable(name: str) -> bool:
@@ -17,21 +26,49 @@ def is_text_variable(name: str) -> bool:
     return _TEXT.search(name) is not None
 
 
+def is_stats_interval(name: str) -> bool:
+    return name.startswith(("admin-stats_mysql_", "admin-stats_system_")) and not name.endswith("_to_disk")
+
+
 def variable_value(value: str, name: str = "") -> str:
     """ProxySQL takes 1, TRUE and true for a boolean and 007 for a number, and reads each back in one form."""
+    if name == "mysql-server_version" and value == "5.1.30":
+        return "5.5.30"
     if is_text_variable(name):
         return value
-    if _NUMBER.fullmatch(value):
-        return str(int(value))
-    return _BOOLEANS.get(value.lower(), value)
+    if name == "mysql-default_session_track_gtids":
+        return value.upper()
+    if with_unit := _WITH_UNIT.fullmatch(value):
+        value = with_unit[1]
+    if not _NUMBER.fullmatch(value):
+        return "" if value == "(null)" else _BOOLEANS.get(value.lower(), value)
+    whole = int(value)
+    if name == "mysql-server_capabilities":
+        whole &= ~_DERIVED_CAPABILITIES
+    elif is_stats_interval(name):
+        whole = next((step for step in STATS_INTERVALS if step >= whole >= 0), whole)
+    return str(whole)
 
 
 def keyed(name: str, table: Table, prefix: str, as_loaded: bool) -> dict[Key, Record]:
-    rows: Iterable[Record] = table.records()
-    if prefix:
-        rows = (row for row in rows if _belongs(row.get("variable_name") or "", prefix))
+    """The rows as they are or, with `as_loaded`, as runtime would hold them."""
+    rows = _own(table, prefix)
     if as_loaded:
-        rows = _AS_LOADED.get(name, _without_nulls)(rows)
+        rows = filter(_LOADS.get(name, lambda _: True), _CANONICAL.get(name, _without_nulls)(rows))
+    return _by_key(name, rows)
+
+
+def canonical(name: str, table: Table, prefix: str) -> dict[Key, Record]:
+    """The rows in one spelling, with those that a LOAD passes over."""
+    return _by_key(name, _CANONICAL.get(name, _without_nulls)(_own(table, prefix)))
+
+
+def _own(table: Table, prefix: str) -> Iterable[Record]:
+    rows = table.records()
+    return (row for row in rows if _belongs(row.get("variable_name") or "", prefix)) if prefix else rows
+
+
+def _by_key(name: str, rows: Iterable[Record]) -> dict[Key, Record]:
     return {tuple(row.get(column) for column in catalog.KEYS[name]): row for row in rows}
 
 
@@ -45,35 +82,64 @@ def _without_nulls(rows: Iterable[Record]) -> Iterator[Record]:
 
 def _users(rows: Iterable[Record]) -> Iterator[Record]:
     for row in _without_nulls(rows):
-        if row.get("active") == "1" and not (row.get("default_hostgroup") or "").startswith("-"):
-            if row.get("frontend") == "1":
-                yield {**row, "frontend": "1", "backend": "0"}
-            if row.get("backend") == "1":
-                yield {**row, "frontend": "0", "backend": "1"}
+        if row.get("frontend") == "1":
+            yield {**row, "frontend": "1", "backend": "0"}
+        if row.get("backend") == "1":
+            yield {**row, "frontend": "0", "backend": "1"}
 
 
 def _rules(rows: Iterable[Record]) -> Iterator[Record]:
     for row in rows:
-        if row.get("active") == "1":
-            modifiers = {word.strip() for word in (row.get("re_modifiers") or "").upper().split(",")}
-            digest = row.get("digest")
-            yield {
-                **row,
-                "re_modifiers": ",".join(sorted(modifiers & {"CASELESS", "GLOBAL"})),
-                "digest": digest and digest.upper().removeprefix("0X").lstrip("0"),
-                "attributes": row.get("attributes") or "",
-                "comment": row.get("comment") or "",
-            }
+        # ProxySQL splits at the commas alone, so " GLOBAL" with its space means nothing.
+        modifiers = (row.get("re_modifiers") or "").upper().split(",")
+        yield {
+            **row,
+            **{column: None for column in _RULE_NUMBERS if row.get(column) == "-1"},
+            "re_modifiers": ",".join(word for word in ("CASELESS", "GLOBAL") if word in modifiers),
+            "digest": _digest(row.get("digest") or ""),
+            "attributes": row.get("attributes") or "",
+            "comment": row.get("comment") or "",
+        }
+
+
+def _digest(text: str) -> Cell:
+    """As C's strtoull reads it: hexadecimal after 0x, octal after 0, and up to the first stray character."""
+    found = re.match(r"\s*(?:0[xX]([0-9A-Fa-f]+)|(0[0-7]*)|([0-9]{1,30}))", text)
+    value = int(found[1], 16) if found and found[1] else int(found[0], 8 if found[2] else 10) if found else 0
+    return f"0x{min(value, 2**64 - 1):016X}" if value else None
 
 
 def _variables(rows: Iterable[Record]) -> Iterator[Record]:
+    values = {
+        (name := row.get("variable_name") or ""): variable_value(row.get("variable_value") or "", name) for row in rows
+    }
+    for name, value in values.items():
+        # A module with no checksum is never synced, whatever this says.
+        synced = re.fullmatch(r"admin-cluster_(\w+)_diffs_before_sync", name)
+        off = synced and values.get(f"admin-checksum_{synced[1]}") == "0"
+        yield {"variable_name": name, "variable_value": "0" if off else value}
+
+
+def _jobs(rows: Iterable[Record]) -> Iterator[Record]:
     for row in rows:
-        value = variable_value(row.get("variable_value") or "", row.get("variable_name") or "")
-        yield {**row, "variable_value": value}
+        given = next((place for place, name in enumerate(_ARGUMENTS) if row.get(name) is None), len(_ARGUMENTS))
+        # The arguments end at the first NULL.
+        yield {**row, **dict.fromkeys(_ARGUMENTS[given:]), "comment": row.get("comment") or ""}
 
 
-_AS_LOADED: dict[str, Callable[[Iterable[Record]], Iterator[Record]]] = {
+def _is_listed(job: Record) -> bool:
+    """A job with a double quote in it runs, but ProxySQL fails to list it in runtime_scheduler."""
+    return not any('"' in (job.get(column) or "") for column in ("filename", *_ARGUMENTS))
+
+
+_CANONICAL: dict[str, Callable[[Iterable[Record]], Iterator[Record]]] = {
     "mysql_users": _users,
     "mysql_query_rules": _rules,
     "global_variables": _variables,
+    "scheduler": _jobs,
+}
+_LOADS: dict[str, Callable[[Record], bool]] = {
+    "mysql_users": lambda row: row.get("active") == "1" and not (row.get("default_hostgroup") or "").startswith("-"),
+    "mysql_query_rules": lambda row: row.get("active") == "1",
+    "scheduler": _is_listed,
 }

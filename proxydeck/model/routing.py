@@ -1,6 +1,6 @@
 """Where traffic goes, as lists to show: sessions, query rules, digests and backend errors."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from proxydeck.model import catalog
@@ -69,6 +69,8 @@ class BackendError(NamedTuple):
     role: str | None
     node: Address
     user: str
+    client: str
+    schema: str
     errno: int
     times: int
     # By our clock, in seconds since the epoch.
@@ -81,17 +83,22 @@ def roles(proxy: Proxy) -> Mapping[int, str]:
     return {hostgroup: each.role_of(hostgroup) for each in proxy.definitions() for hostgroup in each.hostgroups}
 
 
-def sessions(proxies: Iterable[Proxy]) -> list[Listed]:
+def sessions(proxies: Iterable[Proxy], node: Address | None = None, user: str | None = None) -> list[Listed]:
     """Those that hold a backend connection first, then the oldest."""
     found = []
     for proxy in proxies:
         role = roles(proxy)
-        found += [Listed(proxy.address, session, role.get(session.hostgroup)) for session in proxy.sessions]
+        own = (session for session in proxy.sessions if node in (None, session.node) and user in (None, session.user))
+        found += [Listed(proxy.address, session, role.get(session.hostgroup)) for session in own]
     return sorted(found, key=lambda each: (each.session.node is None, -each.session.age, each.session.id))
 
 
-def session_total(proxy: Proxy) -> int:
-    """How many sessions matched, of which only some may have been read."""
+def session_total(proxies: Sequence[Proxy], listed: int) -> int:
+    """How many sessions match, of which `listed` were read. Only the proxy's own filtering reaches the others."""
+    return sum(map(_matched, proxies)) if listed == sum(len(proxy.sessions) for proxy in proxies) else listed
+
+
+def _matched(proxy: Proxy) -> int:
     table = proxy.table(catalog.SESSIONS)
     if table.rows and "total" in table.columns:
         return max(len(table.rows), number(table.rows[0][table.columns.index("total")]))
@@ -158,6 +165,8 @@ def errors(proxy: Proxy) -> list[BackendError]:
             role.get(hostgroup),
             Address(row.get("hostname") or "", number(row.get("port"))),
             row.get("username") or "",
+            row.get("client_address") or "",
+            row.get("schemaname") or "",
             number(row.get("errno")),
             number(row.get("count_star")),
             number(row.get("last_seen")) - proxy.frame.skew,

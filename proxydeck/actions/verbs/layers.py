@@ -10,6 +10,7 @@ from proxydeck.actions.plan import Context, Intent, Plan
 from proxydeck.actions.steps import Copy
 from proxydeck.errors import InputError, Refused
 from proxydeck.model import catalog, drift
+from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.config import ONLINE, SHUNNED
 from proxydeck.model.drift import Difference
@@ -35,7 +36,9 @@ class Load(Intent):
         module = _readable(context, self.module)
         if self.from_disk:
             return _copy(context, f"load {module.name} --from-disk", module, Layer.DISK, Layer.MEMORY)
-        change = Change(f"load {module.name}", ship=[module], already="Runtime already has what memory holds.")
+        change = Change(
+            f"load {module.name}", ship=[module], saves=[module], already="Runtime already has what memory holds."
+        )
         reverse = (edit for proxy in context.snapshot.answering for edit in _back_to_runtime(proxy, module))
         return replace(plan_change(context, change), reverse=tuple(reverse))
 
@@ -67,12 +70,14 @@ def _copy(context: Context, title: str, module: Module, source: Layer, target: L
     proxies = context.snapshot.answering
     found = {proxy.address: _overwritten(proxy, module, source, target) for proxy in proxies}
     behind = tuple(address for address, differences in found.items() if differences)
-    cluster = next(iter(context.snapshot.clusters), None)
+    clusters = context.snapshot.clusters
+    cluster = clusters[0] if len(clusters) == 1 else None
     writers = cluster.writers if cluster else ()
     plan = Plan(
         title, cluster=cluster.definition.writer if cluster else None, writers=writers, predicted_writers=writers
     )
-    if not behind:
+    saving = _saved_after(context, module, behind) if context.options.save and source is Layer.RUNTIME else {}
+    if not behind and not saving:
         return finish(context, replace(plan, notes=(f"{str(target).capitalize()} already has what {source} holds.",)))
 
     notes = [f"This overwrites {target}. Runtime, and so the application, is not affected."]
@@ -81,26 +86,37 @@ def _copy(context: Context, title: str, module: Module, source: Layer, target: L
         notes.append(f"Memory holds edits that were never loaded. {fate}.")
     if module is catalog.SERVERS and source is Layer.RUNTIME:
         notes.append("The monitor's own rows become configuration, with SHUNNED turned into ONLINE.")
-    steps = [Copy(module, source, target, behind)]
-    if context.options.save and source is Layer.RUNTIME:
-        steps.append(Copy(module, Layer.MEMORY, Layer.DISK, behind))
+    copies = (Copy(module, source, target, behind), Copy(module, Layer.MEMORY, Layer.DISK, tuple(saving)))
+    steps = [copy for copy in copies if copy.proxies]
     changes = listed(context, ((address, f"{target} {each}") for address in behind for each in found[address]))
+    changes += listed(context, ((address, f"disk {each}") for address in saving for each in saving[address]))
     objections = tuple(guards.unfinished(context)) if module is catalog.SERVERS and target is Layer.DISK else ()
     return finish(context, replace(plan, steps=tuple(steps), notes=tuple(notes), changes=changes, guards=objections))
+
+
+def _saved_after(context: Context, module: Module, copied: Sequence[Address]) -> dict[Address, Sequence[Difference]]:
+    """What --save overwrites on disk once runtime has been copied to memory."""
+    sources = ((p, Layer.RUNTIME if p.address in copied else Layer.MEMORY) for p in context.snapshot.answering)
+    found = {proxy.address: _overwritten(proxy, module, source, Layer.DISK) for proxy, source in sources}
+    return {address: differences for address, differences in found.items() if differences}
 
 
 def _overwritten(proxy: Proxy, module: Module, source: Layer, target: Layer) -> Sequence[Difference]:
     found = list(drift.compare(proxy, module, source, target))
     if source is Layer.RUNTIME and module is catalog.SERVERS:
         live = (row.at(row.hostgroup, ONLINE if row.status == SHUNNED else row.status) for row in proxy.servers())
-        exact = drift.compare_rows((row for row in live if not row.removed), proxy.servers(Layer.MEMORY))
+        exact = drift.compare_rows((row for row in live if not row.removed), proxy.servers(target))
         return [*exact, *(difference for difference in found if difference.table != SERVERS_TABLE)]
-    if source is Layer.RUNTIME and module is catalog.RULES:
-        # Runtime has no inactive rules, and the copy starts by emptying the table.
+    if source is Layer.RUNTIME and module in (catalog.RULES, catalog.SCHEDULER):
+        # The copy starts by emptying the table, and runtime lists neither inactive rules nor every job.
         table = module.tables[0]
-        live_ids = {row["rule_id"] for row in proxy.records(table, source)}
-        inactive = (row for row in proxy.records(table) if row.get("active") != "1" and row["rule_id"] not in live_ids)
-        found += (Difference(table, "removed", row["rule_id"] or "") for row in inactive)
+        stored, loadable = (keyed(table, proxy.table(table, target), "", as_loaded) for as_loaded in (False, True))
+        kept = {*loadable, *keyed(table, proxy.table(table, source), "", False)}
+        found += (Difference(table, "removed", drift.subject(table, key)) for key in stored if key not in kept)
+    if source is Layer.RUNTIME and module is catalog.USERS:
+        # A user that runtime lacks is not deleted but switched off.
+        off = (drift.Change("active", "1", "0"),)
+        return [d._replace(kind="changed", changes=off) if d.kind == "removed" else d for d in found]
     return found
 
 

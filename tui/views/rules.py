@@ -1,0 +1,207 @@
+"""The query rules with their hits. On request, the top digests or the backend errors take their place."""
+
+from collections.abc import Collection, Hashable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from proxydeck.model import catalog, routing
+from proxydeck.model.catalog import Layer
+from proxydeck.model.routing import BackendError, Digest, Rule
+from proxydeck.model.text import clock, listing
+from proxydeck.observe import readings
+from proxydeck.observe.readings import Reading
+
+from ..keys import Key
+from ..text import Text, styled
+from ..widgets.table import Column, milliseconds
+from .base import View
+from .requested import is_pending, role_style, why_absent
+
+if TYPE_CHECKING:
+    from ..app import App
+
+T = TypeVar("T")
+_KEYS = (
+    Key("digests", "d", "Show the queries that took the most time, or the rules again", "digests"),
+    Key("errors", "e", "Show the latest errors from the nodes, or the rules again", "errors"),
+)
+_WHERE: Sequence[Column[Any]] = (
+    Column("HG", lambda r: r.hostgroup, number=True),
+    Column("GROUP", lambda r: r.role, style=lambda r: role_style(r.role)),
+)
+
+
+def _is_dead_end(rule: Rule) -> bool:
+    return rule.hostgroup is not None and not rule.nodes
+
+
+def _heading(app: "App", title: str) -> str:
+    return f"{title} on {app.snapshot.proxy.address}" if len(app.snapshot.proxies) > 1 else title
+
+
+class RulesView(View[Rule]):
+    name, title = "rules", "Rules"
+    keys = _KEYS
+    detail_height = 4
+
+    def __init__(self, app: "App") -> None:
+        super().__init__(app)
+        self._digests, self._errors = _Digests(app, self), _Errors(app, self)
+        self.instead: View[Any] | None = None
+
+    @property
+    def current(self) -> View[Any]:
+        return self.instead or self
+
+    def expire(self) -> None:
+        super().expire()
+        self._digests.expire()
+        self._errors.expire()
+
+    def wanted(self) -> Collection[Reading]:
+        return [readings.RULE_HITS]
+
+    def unavailable(self) -> str | None:
+        return self.app.snapshot.proxy.why_not("mysql_query_rules", Layer.RUNTIME)
+
+    def heading(self) -> Text:
+        return _heading(self.app, "Rules at runtime")
+
+    def empty(self) -> str:
+        return "No rule is active, so each user's queries go to its default hostgroup."
+
+    def columns(self) -> Sequence[Column[Rule]]:
+        effects = any(rule.effects for rule in self.rows())
+        return [
+            Column("ID", lambda r: r.id, "{:>4}".format),
+            Column("HITS", lambda r: r.hits, number=True, measured=True),
+            *_WHERE,
+            Column(
+                "NODES",
+                lambda r: None if r.hostgroup is None else len(r.nodes),
+                lambda count: str(count or "NONE"),
+                lambda r: "critical bold" * _is_dead_end(r),
+                number=True,
+            ),
+            Column("APPLY", lambda r: "yes" if r.apply else "no", spare=1),
+            Column("MATCH", lambda r: r.match, shrink=30),
+            *([Column[Rule]("EFFECTS", lambda r: r.effects or None, spare=2, shrink=16)] if effects else []),
+            Column("COMMENT", lambda r: r.comment, spare=3, shrink=30),
+        ]
+
+    def rows(self) -> Sequence[Rule]:
+        return routing.rules(self.app.snapshot.proxy)
+
+    def identity(self, row: Rule) -> Hashable:
+        return row.id
+
+    def detail_title(self, row: Rule) -> str:
+        return f"Rule {row.id}"
+
+    def detail(self, row: Rule) -> Sequence[Text]:
+        goes: Text = f"Goes to hostgroup {row.hostgroup}: {listing(row.nodes)}."
+        if _is_dead_end(row):
+            goes = styled(f"Hostgroup {row.hostgroup} has no usable server, so these queries fail.", "critical")
+        labelled = (("Matches", row.match), ("Also", row.effects), ("Comment", row.comment))
+        texts: list[Text] = [[(f"{label}: ", "muted"), (text, "")] for label, text in labelled if text]
+        texts.insert(1, "It chooses no hostgroup." if row.hostgroup is None else goes)
+        return texts if row.apply else [*texts, "Later rules are tried too, and may overrule it."]
+
+    def action_digests(self) -> None:
+        self.instead = None if self.instead is self._digests else self._digests
+
+    def action_errors(self) -> None:
+        self.instead = None if self.instead is self._errors else self._errors
+
+
+class _Requested(View[T]):
+    name, title = RulesView.name, RulesView.title
+    keys = _KEYS
+    detail_height = 4
+    source: str
+    reading: Reading
+
+    def __init__(self, app: "App", rules: RulesView) -> None:
+        super().__init__(app)
+        self._rules = rules
+
+    def wanted(self) -> Collection[Reading]:
+        return [self.reading]
+
+    def unavailable(self) -> str | None:
+        return why_absent(self.app, self.source)
+
+    def empty(self) -> str:
+        return "Reading." if is_pending(self.app, self.source) else "ProxySQL has counted none."
+
+    def action_digests(self) -> None:
+        self._rules.action_digests()
+
+    def action_errors(self) -> None:
+        self._rules.action_errors()
+
+    def action_back(self) -> None:
+        if not self.table.filter:
+            self._rules.instead = None
+        super().action_back()
+
+
+class _Digests(_Requested[Digest]):
+    source, reading = catalog.DIGESTS, readings.DIGESTS
+
+    def heading(self) -> Text:
+        return _heading(self.app, f"The top {readings.TOP_LIMIT} digests by time")
+
+    def columns(self) -> Sequence[Column[Digest]]:
+        return [
+            *_WHERE,
+            Column("USER", lambda r: r.user, spare=2, shrink=10),
+            Column("TIMES", lambda r: r.times, number=True),
+            Column("TOTAL", lambda r: r.total_seconds, "{:.1f} s".format, number=True),
+            Column("MEAN", lambda r: r.mean_ms, milliseconds, number=True, spare=1),
+            Column("QUERY", lambda r: r.text, shrink=30),
+        ]
+
+    def rows(self) -> Sequence[Digest]:
+        return routing.digests(self.app.snapshot.proxy)
+
+    def identity(self, row: Digest) -> Hashable:
+        return row.hostgroup, row.user, row.schema, row.digest
+
+    def detail_title(self, row: Digest) -> str:
+        return f"{row.digest}, {row.user} in {row.schema}"
+
+    def detail(self, row: Digest) -> Sequence[Text]:
+        return [row.text]
+
+
+class _Errors(_Requested[BackendError]):
+    source, reading = catalog.ERRORS, readings.ERRORS
+
+    def heading(self) -> Text:
+        return _heading(self.app, f"The latest {readings.TOP_LIMIT} errors from the nodes")
+
+    def columns(self) -> Sequence[Column[BackendError]]:
+        return [
+            *_WHERE,
+            Column("NODE", lambda r: r.node, shrink=21),
+            Column("USER", lambda r: r.user, spare=2, shrink=10),
+            Column("ERRNO", lambda r: r.errno, number=True),
+            Column("TIMES", lambda r: r.times, number=True),
+            Column("LAST", lambda r: r.last_seen, clock, number=True, spare=1),
+            Column("MESSAGE", lambda r: r.message, shrink=18),
+        ]
+
+    def rows(self) -> Sequence[BackendError]:
+        return routing.errors(self.app.snapshot.proxy)
+
+    def identity(self, row: BackendError) -> Hashable:
+        return row.hostgroup, row.node, row.user, row.errno, row.client, row.schema
+
+    def detail_title(self, row: BackendError) -> str:
+        return f"Error {row.errno} from {row.node}"
+
+    def detail(self, row: BackendError) -> Sequence[Text]:
+        return [
+            row.message,
+            styled(f"{row.user} from {row.client}, last at {clock(row.last_seen, date=True)}", "muted"),
+        ]
