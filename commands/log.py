@@ -64,6 +64,8 @@ class _Printer:
         self._started = False
         self._nodes: set[Address] | None = None
         self._kept: list[Record] = []
+        # Changes wait here to be put in order, since a check that timed out is logged after what followed it.
+        self._pending: list[tuple[float, Record, str]] = []
         # A recording's changes, for a person: they open and close with the state of each cluster.
         self._story = False
         self._gaps: dict[int | None, list[float]] = {}
@@ -75,6 +77,7 @@ class _Printer:
     def take_all(self, snapshots: Iterable[Snapshot]) -> None:
         for snapshot in snapshots:
             self.take(snapshot)
+        self._print_pending()
         if self._form is Format.JSON:
             print_json({"changes" if self._changes else "checks": self._kept})
         if self._changes and self._history.latest:
@@ -99,10 +102,11 @@ class _Printer:
                 if event.gap is not None and self._story:
                     self._gaps.setdefault(event.cluster, []).append(event.gap)
                 if self._wanted(event.node):
-                    self._emit(_change(event), f"{clock(event.at, date=True)}  {event.what}  {_because(event)}")
-            # After the events, since those of a first snapshot are checks from before it.
+                    self._pending.append((event.at, _change(event), f"{event.what}  {_because(event)}"))
             for cluster in snapshot.select(self._cluster) if starting and self._story else ():
-                out(f"{clock(snapshot.at, date=True)}  start: {_state(cluster)}")
+                self._pending.append((snapshot.at, {}, f"start: {_state(cluster)}"))
+            if self._follow:
+                self._print_pending()
         else:
             for event in events:
                 if event.kind == "proxy":
@@ -113,6 +117,11 @@ class _Printer:
                     record = _check(check, snapshot.proxy.frame.skew, limits.get(check.address, sys.maxsize))
                     self._emit(record, _line(check, record, snapshot.proxy.frame.skew))
         sys.stdout.flush()
+
+    def _print_pending(self) -> None:
+        for at, record, line in sorted(self._pending, key=lambda change: change[0]):
+            self._emit(record, f"{clock(at, date=True)}  {line}")
+        self._pending.clear()
 
     def _start(self, snapshot: Snapshot) -> None:
         self._started = True

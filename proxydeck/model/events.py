@@ -152,7 +152,8 @@ def unusable_since(writer: Member) -> float | None:
 def _hostgroups(member: Member) -> str:
     if member.role is Role.MISSING:
         return "none"
-    return "+".join(str(row.hostgroup) for row in member.rows if row.online) or "none online"
+    online = "+".join(str(row.hostgroup) for row in member.rows if row.online)
+    return online or "+".join(f"{row.hostgroup} {row.status}" for row in member.rows)
 
 
 def _trouble(member: Member) -> str:

@@ -5,9 +5,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from proxydeck.model import marks, secrets
+from proxydeck.model import secrets
 from proxydeck.model.address import Address
-from proxydeck.model.config import Server
 from proxydeck.model.frame import Frame, Record, Table
 from proxydeck.recording import vocabulary as known
 from proxydeck.recording.aliases import Aliases
@@ -133,10 +132,9 @@ class Redactor(Rewriter):
         return (self._aliases.users.get(core) or ("?" if core else "")) + word[len(core) :]
 
     def _comment(self, text: str) -> str:
-        row = Server(0, Address("", 0), comment=text)
-        weight = marks.weight_before_drain(row)
-        row = row._replace(comment=self._aliases.opaque("comment", marks.unmarked(row).comment), weight=weight or 0)
-        return " ".join([marks.drained(row).comment, *known.SCHEDULER_HINT.findall(text)])
+        own = known.MARK.sub("", text)
+        parts = [self._aliases.opaque("comment", own), *known.SCHEDULER_HINT.findall(own), *known.MARK.findall(text)]
+        return " ".join(filter(None, parts))
 
     def _query(self, text: str) -> str:
         verb = known.VERB.match(text)

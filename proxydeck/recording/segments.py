@@ -71,13 +71,10 @@ class Segments:
         """The complete lines after the header. A closed member has passed its checksum."""
         end = self._find(segment.offset + 1, self._size)
         packed = self._read(segment.offset, (end or self._size) - segment.offset)
-        try:
-            data, closed, rest = _inflate(packed, SEGMENT_LIMIT + 1)
-        except Malformed:
-            # After a power cut, a file can end in zeros that were never written.
-            if end or not packed.endswith(bytes(8)):
-                raise
-            data, closed, rest = _inflate(packed.rstrip(b"\0"), SEGMENT_LIMIT + 1)
+        # After a power cut, a file can end in zeros that were never written.
+        if packed.endswith(bytes(8)) and not end and not _closes(packed):
+            packed = packed.rstrip(b"\0")
+        data, closed, rest = _inflate(packed, SEGMENT_LIMIT + 1)
         if len(data) > SEGMENT_LIMIT:
             raise Malformed(TOO_LARGE)
         if (end and (rest or not closed)) or not SIGNATURE.startswith(rest.rstrip(b"\0")):
@@ -123,6 +120,13 @@ class Segments:
 
     def _read(self, offset: int, count: int) -> bytes:
         return os.pread(self._descriptor, min(count, self._size - offset), offset)
+
+
+def _closes(packed: bytes) -> bool:
+    try:
+        return _inflate(packed, SEGMENT_LIMIT + 1)[1]
+    except Malformed:
+        return False
 
 
 def _inflate(packed: bytes, limit: int) -> tuple[bytes, bool, bytes]:

@@ -33,6 +33,9 @@ SETTING = re.compile(
 )
 VERSION = re.compile(r"[0-9]{1,4}(\.[0-9]{1,4}){1,2}(?![.0-9])(-[0-9.]{1,8}(?![^-]))?(-MariaDB)?")
 
+# What proxydeck notes in a server's comment.
+MARK = re.compile(r" ?(\[proxydeck:(?:drained|failback) weight=[0-9]{1,8}\])")
+
 _VERBS = "SELECT|INSERT|UPDATE|DELETE|REPLACE|BEGIN|START|COMMIT|ROLLBACK|SET|SHOW|CALL|CREATE|ALTER|DROP|LOCK"
 VERB = re.compile(rf"\s*({_VERBS})\b", re.IGNORECASE)
 # The usual read/write split rules, which name nothing.
@@ -65,9 +68,16 @@ _PHRASES = (
     r"(?<=\()[0-9]{1,4}(?=\))",
     # Our own.
     r"Cannot connect to",
+    r"Check that ProxySQL is running, and -h, -P or -S",
+    r"The connection to",
+    r"was lost",
+    r"timed out",
+    r"no route to host",
+    r"name or service not known",
+    r"wrong user or password",
     r"connection refused",
     r"has not answered yet",
-    r"did not answer",
+    r"did not answer(?: within [0-9.]{1,6} s\. It may be frozen, overloaded or behind a firewall)?",
     r"refused the login",
     r"it needs an admin login, and this one sees only statistics",
     r"this ProxySQL has no table",
