@@ -46,10 +46,6 @@ def _save(context: Context, findings: Sequence[Finding]) -> Plan:
     )
 
 
-def _settle(context: Context, findings: Sequence[Finding]) -> Plan:
-    return plan_change(context, Change("", findings[0].cluster, settles=True))
-
-
 def _load_nodes(context: Context, findings: Sequence[Finding]) -> Plan:
     return plan_change(context, Change("", findings[0].cluster, reconcile={finding.node for finding in findings}))
 
@@ -142,7 +138,6 @@ def _lock_on_writer(context: Context, findings: Sequence[Finding]) -> Plan:
 
 
 REPAIRS: dict[str, Repair] = {
-    "too-many-writers": _settle,
     "inactive-definition": _setting("active"),
     "failback-pending": _hold,
     "monitor-disabled": _setting(monitor.ENABLED, "Its first checks may move the writer, and that is not fenced."),

@@ -92,6 +92,8 @@ def checks_stale(scope: ClusterScope) -> Iterator[Evidence]:
             if error := pings.get(member.address, {}).get("ping_error"):
                 message += f" Its last ping failed: {error}."
             fix = "ProxySQL skips a node that fails its pings. If they pass, look for monitor errors in ProxySQL's log."
+            if scope.configured and member.address not in scope.configured:
+                fix = "It is not in memory, so a check may have undone its removal. Run `proxydeck load servers`."
             yield Evidence(message, fix, member.address)
 
 

@@ -53,8 +53,7 @@ def too_many_writers(scope: ClusterScope) -> Iterator[Evidence]:
     if len(scope.writers) > max(1, definition.max_writers):
         message = f"{some(scope.cluster.writers)} all take writes, though max_writers is {definition.max_writers}."
         if definition.active and not any(writer.checks_stale for writer in scope.writers):
-            fix = "Otherwise the next check does. A LOAD typed by hand is the usual cause."
-            yield Evidence(message, fix, repair="loads the layout that the monitor would settle on")
+            yield Evidence(message, "The next check elects one. A plain LOAD is the usual cause: use `proxydeck load`.")
         else:
             yield Evidence(message, "Nothing is checking these nodes. Put that right, and the monitor elects one.")
 

@@ -1,0 +1,68 @@
+"""The doctor pointed at the lab, in process."""
+
+import asyncio
+
+from proxydeck.actions.executor import Executor
+from proxydeck.actions.journal import Journal
+from proxydeck.actions.plan import Options
+from proxydeck.connect.live import open_network
+from proxydeck.doctor.examine import examine
+from proxydeck.doctor.fix import Fix
+from proxydeck.observe.observer import Observer
+from tests.lab import config, wait_until
+
+
+class Doctor:
+    def __init__(self, lab):
+        self.lab = lab
+        self.findings = []
+        self._loop = asyncio.new_event_loop()
+        self._run = self._loop.run_until_complete
+        self._observer = None
+
+    def close(self):
+        if self._observer:
+            self._observer.network.close()
+        self._loop.close()
+
+    def codes(self):
+        self._observer = self._observer or Observer(self._run(open_network(self.lab.settings)))
+        self.findings = examine(self._run(self._observer.read()))
+        return {finding.code for finding in self.findings}
+
+    def finds(self, *codes, but_not=()):
+        """Wait until all of `codes` fire at once, and none of the others."""
+        try:
+            wait_until(lambda: (now := self.codes()).issuperset(codes) and now.isdisjoint(but_not), 30)
+        except AssertionError:
+            found = "\n".join(f"{finding.code}: {finding.message}" for finding in self.findings)
+            raise AssertionError(f"Expected {codes} without {but_not}, and found:\n{found}") from None
+
+    def about(self, code):
+        return {str(finding.node) for finding in self.findings if finding.code == code}
+
+    def is_content(self):
+        self.codes()
+        assert [(f.code, f.message) for f in self.findings if f.severity != "info"] == []
+
+    def fix(self, code):
+        self.finds(code)
+        executor = Executor(self._observer.network, Journal())
+        outcome = self._run(executor.apply(self._run(executor.propose(Fix(code), Options())), lambda line: None))
+        assert outcome.exit == 0 and outcome.changed, outcome.message
+        assert code not in self.codes()
+
+    def load(self, *statements, save=True, **variables):
+        values = config.set_variables({f"mysql-{name}": value for name, value in variables.items()})
+        copies = [sql for sql in config.load_and_save(config.MODULES) if save or sql.startswith("LOAD")]
+        self.lab.sql(*statements, *values, *copies)
+
+    def drop(self, node):
+        """A check that is under way during the LOAD brings the removed row back, so this loads until it is gone."""
+
+        def gone():
+            self.load(f"DELETE FROM mysql_servers WHERE hostname = '{node.host}' AND port = {node.port}")
+            self.codes()
+            return all(address != str(node) for _, address, _, _ in self.lab.proxy.layout())
+
+        wait_until(gone)

@@ -1,0 +1,122 @@
+"""Every check against built states, and what must never be a warning."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from proxydeck.doctor.checks import CHECKS
+from proxydeck.doctor.examine import examine, report
+from proxydeck.doctor.repairs import REPAIRS
+from tests.doctor import cases_health, cases_proxies, cases_routing  # noqa: F401
+from tests.doctor.world import CASES, World
+
+PAGE = Path(__file__).parents[2] / "docs" / "doctor.md"
+
+
+async def found(world, code=None):
+    return [finding for finding in examine(await world.snapshot()) if code in (None, finding.code)]
+
+
+async def alarms(world):
+    return [(finding.code, finding.message) for finding in await found(world) if finding.severity != "info"]
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+async def test_fires_and_stays_quiet(case):
+    findings = await found(case.world(bad=True), case.code)
+    assert any(case.says in f.message and f.severity == case.severity for f in findings), findings
+    for finding in findings:
+        assert finding.fix and finding.cost
+        assert not finding.fixable or case.code in REPAIRS
+    assert await found(case.world(bad=False), case.code) == []
+
+
+def test_every_code_has_a_case():
+    assert {case.code for case in CASES} == set(CHECKS)
+
+
+def test_the_page_lists_every_code_with_its_severity_and_fix():
+    rows = re.findall(r"^\| `([a-z-]+)` \| (critical|warning|info)\b.*\|(.*)\|$", PAGE.read_text(), re.MULTILINE)
+    assert sorted(row[:2] for row in rows) == sorted((check.code, check.severity) for check in CHECKS.values())
+    assert {code for code, _, fix in rows if fix.strip().startswith("`--fix`")} == set(REPAIRS)
+
+
+@pytest.mark.parametrize("reader_mode", [1, 2])
+@pytest.mark.parametrize("options", [{}, {"proxies": 2, "clustered": True}, {"clusters": 2}, {"interval_ms": 5000}])
+async def test_a_sound_cluster_has_no_warning(reader_mode, options):
+    world = World(reader_mode=reader_mode, **options)
+    world.set(world.nodes, wsrep_sync_wait=0, max_connections=151)
+    assert await alarms(world) == []
+    assert report(await world.snapshot()).gaps == ()
+
+
+async def test_an_outage_that_is_over_leaves_no_warning():
+    world = World()
+    world.kill(world.db1)
+    assert {code for code, _ in await alarms(world)} == {"node-out", "failback-pending", "last-reader"}
+    world.db1.start()
+    world.check()
+    assert await alarms(world) == []
+
+
+async def test_findings_come_worst_first_and_silence_removes_only_its_codes():
+    world = World(weights=(5, 5, 5))
+    world.define("writer_is_also_reader = 0")
+    snapshot = await world.snapshot()
+    assert [f.severity for f in examine(snapshot)] == ["critical", "warning", "info"]
+    assert [f.code for f in examine(snapshot, frozenset({"weight-tie"}))] == [
+        "empty-reader-hostgroup",
+        "plain-load-unsafe",
+    ]
+
+
+async def test_a_finding_names_the_proxies_that_it_was_seen_on():
+    world = World(proxies=2, weights=(5, 5, 5))
+    world.define("max_transactions_behind = 7", save=False, on=world.sim.admins[1])
+    seen = {finding.code: [proxy.host for proxy in finding.proxies] for finding in await found(world)}
+    assert (seen["weight-tie"], seen["unsaved"]) == (["proxy1", "proxy2"], ["proxy2"])
+
+
+async def test_one_cluster_is_examined_apart_from_the_others():
+    world = World(clusters=2, weights=(5, 5, 5), variables={"mysql-server_version": "8.0.11"})
+    findings = report(await world.snapshot(), cluster="200").findings
+    assert {(f.code, f.cluster) for f in findings if f.severity == "warning"} == {
+        ("weight-tie", 200),
+        ("server-version", None),
+    }
+    assert "`proxydeck doctor --fix weight-tie --cluster 200`" in findings[0].fix
+
+
+async def test_what_cannot_be_seen_is_a_gap_and_not_a_finding():
+    world = World()
+    world.sim.node_login = False
+    [gap] = report(await world.snapshot()).gaps
+    assert "--node-user" in gap.reason and "cluster-uuids-differ" in gap.codes and "no-writer" not in gap.codes
+    world.sim.stats_user = True
+    result = report(await world.snapshot())
+    assert result.findings == () and result.summary == "No finding in what could be examined"
+    assert "needs an admin login" in result.gaps[0].reason and "no-writer" in result.gaps[0].codes
+
+
+@pytest.mark.parametrize(
+    ("rules", "offender"),
+    [
+        (["1, '^SELECT', 101, 1, 0, NULL", "2, '^SELECT.*FOR UPDATE', 100, 1, 0, NULL"], "1"),
+        (["1, '^SELECT.*FOR UPDATE', 100, 0, 0, NULL", "2, '^SELECT', 101, 1, 0, NULL"], "2"),
+        (["1, '^SELECT', 101, 0, 0, NULL", "2, 'for update$', 100, 1, 0, NULL"], None),
+        (["1, '^SELECT', NULL, 0, 0, 5", "2, '.', 101, 1, 5, NULL"], "2"),
+        (["1, '^SELECT', 101, 1, 5, NULL"], None),
+        (["1, '.', 101, 1, 0, NULL"], None),
+        # Patterns that Python cannot judge, or only in exponential time.
+        (["1, 'FOR[[:space:]]UPDATE', 100, 1, 0, NULL", "2, '^SELECT', 101, 1, 0, NULL"], None),
+        (["1, '(', 100, 1, 0, NULL", "2, '^SELECT', 101, 1, 0, NULL"], None),
+        (["1, '^(.*)*!$', 100, 1, 0, NULL", "2, '^SELECT', 101, 1, 0, NULL"], None),
+    ],
+)
+async def test_locking_reads_follow_the_chain_of_rules(rules, offender):
+    world = World()
+    columns = "active, rule_id, match_digest, destination_hostgroup, apply, flagIN, flagOUT"
+    values = ", ".join(f"(1, {rule})" for rule in rules)
+    world.load("DELETE FROM mysql_query_rules", f"INSERT INTO mysql_query_rules ({columns}) VALUES {values}")
+    assert [finding.value for finding in await found(world, "locking-reads-on-readers")] == [offender] * bool(offender)
