@@ -28,7 +28,7 @@ def silence(w, bad):
 
 @case("checks-timing-out", "warning", "checks of db2:3306 timed out")
 def now_and_then(w, bad):
-    w.history(w.db2, ".t..t.." if bad else ".tttt..")
+    w.history(w.db2, ".t..t.t." if bad else ".t..ttt..")
 
 
 @case("checks-timing-out", "warning", "3 in a row take it offline")
@@ -60,6 +60,12 @@ def connect_log(w, bad):
     w.patch(catalog.CONNECTS, {"hostname": "db2"}, connect_error="Too many connections")
 
 
+@case("new-connections-failing", "warning", "a new connection failed: Access denied")
+def login_loaded_since(w, bad):
+    w.patch(catalog.CONNECTS, {"hostname": "db2"}, connect_error="Access denied")
+    w.patch(catalog.CHECKSUMS, {"name": "mysql_variables"}, epoch=int(w.clock()) - 60 * bad)
+
+
 @case("new-connections-failing", "warning", "is shunned after 7 failed connections")
 def shunned(w, bad):
     w.patch(catalog.POOL, {"srv_host": "db1"}, ConnERR=7)
@@ -67,9 +73,9 @@ def shunned(w, bad):
         w.patch("runtime_mysql_servers", {"hostname": "db1"}, status="SHUNNED")
 
 
-@case("pings-outrun-checks", "warning", "3 failed pings take 3 s, and 3 failed checks take 6 s", interval_ms=2000)
+@case("pings-outrun-checks", "warning", "3 pings can fail within 4 s, and it takes up to 6 s", interval_ms=2000)
 def quick_pings(w, bad):
-    w.variables(monitor_ping_interval=1000 if bad else 3000)
+    w.variables(monitor_ping_interval=2000 if bad else 3000)
 
 
 @case("slow-failover", "info", "noticed after up to 15.8 s", interval_ms=5000)
@@ -110,6 +116,11 @@ def plain_mysql(w, bad):
 @case("node-out", "warning", "db3:3306 is offline: cannot connect")
 def down(w, bad):
     w.kill(w.db3) if bad else w.set(w.db3, read_only="ON")
+
+
+@case("node-out", "info", "db3:3306 is offline: pxc_maint_mode is on", pxc=True)
+def maintenance(w, bad):
+    w.set(w.db3, pxc_maint_mode="MAINTENANCE" if bad else "DISABLED")
 
 
 @case("desynced", "warning", "wsrep_desync is on at db3:3306")

@@ -84,7 +84,7 @@ def two_seats(w, bad):
     w.define(f"max_writers = {2 if bad else 1}")
 
 
-@case("weight-tie", "warning", "Of these db2:3306 writes", nodes=["db1", "db10", "db2"], weights=(1, 1, 1))
+@case("weight-tie", "warning", "Of these db2:3306 ranks first", nodes=["db1", "db10", "db2"], weights=(1, 1, 1))
 def names_decide(w, bad):
     w.define(f"max_writers = {1 if bad else 3}")
 

@@ -8,10 +8,13 @@ import pytest
 from proxydeck.doctor.checks import CHECKS
 from proxydeck.doctor.examine import examine, report
 from proxydeck.doctor.repairs import REPAIRS
+from proxydeck.model.snapshot import Snapshot
+from proxydeck.recording.reader import Recording
 from tests.doctor import cases_health, cases_proxies, cases_routing  # noqa: F401
 from tests.doctor.world import CASES, World
 
 PAGE = Path(__file__).parents[2] / "docs" / "doctor.md"
+SCENARIOS = Path(__file__).parents[2] / "proxydeck" / "recording" / "scenarios"
 
 
 async def found(world, code=None):
@@ -120,3 +123,9 @@ async def test_locking_reads_follow_the_chain_of_rules(rules, offender):
     values = ", ".join(f"(1, {rule})" for rule in rules)
     world.load("DELETE FROM mysql_query_rules", f"INSERT INTO mysql_query_rules ({columns}) VALUES {values}")
     assert [finding.value for finding in await found(world, "locking-reads-on-readers")] == [offender] * bool(offender)
+
+
+@pytest.mark.parametrize("name", ["healthy", "crash", "donor", "maintenance"])
+def test_recordings_of_real_incidents_end_with_no_warning(name):
+    findings = examine(Snapshot(Recording(SCENARIOS / f"{name}.rec.gz").last))
+    assert [finding.message for finding in findings if finding.severity != "info"] == []

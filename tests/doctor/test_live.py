@@ -111,7 +111,7 @@ def test_monitor(real_lab, doctor):
     assert doctor.about("checks-slow") == {via}
     relay.round_trip = 0
 
-    for _ in range(2):
+    for _ in range(3):
         relay.freeze()
         lab.wait_until(lambda: via in lab.proxy.online(config.OFFLINE))
         relay.restore()

@@ -12,15 +12,15 @@ async def test_the_selected_finding_is_explained_and_fixed(console):  # noqa: F8
     sim = simulate(weights=(5, 5, 5), interval_ms=200)
     deck = await console(sim)
     deck.press(DIGIT)
-    await deck.sees("Doctor 1 warning, 1 info", "Of these db3:3306 writes", "Cost: The order of election", "F fix")
-    assert deck.selected.startswith("warning weight-tie auto")
+    await deck.sees("Doctor 1 warning, 1 info", "Of these db3:3306 ranks first", "Cost: The order of election", "F fix")
+    assert deck.selected.startswith("warning weight-tie ready")
 
     deck.press("F")
     await deck.sees("Plan: doctor --fix weight-tie")
     assert sim.changes == []
     assert (await deck.apply()).exit == 0
     deck.press("escape")
-    await deck.until(lambda: "unsaved" in deck.text and "weight-tie auto" not in deck.text)
+    await deck.until(lambda: "unsaved" in deck.text and "weight-tie ready" not in deck.text)
 
 
 async def test_a_finding_without_a_safe_fix_opens_no_dialog(console):  # noqa: F811

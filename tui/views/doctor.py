@@ -38,7 +38,7 @@ def _fixable(row: Row | None) -> bool:
 class DoctorView(View[Row]):
     name, title = "doctor", "Doctor"
     keys = (Key("fix", "F", "Plan the fix of the selected finding", "fix", changes=True),)
-    detail_height = 9
+    detail_height = 7
     follows_top = True
     _examined: tuple[Snapshot, Report] | None = None
 
@@ -63,7 +63,7 @@ class DoctorView(View[Row]):
             Column("SEVERITY", _level, _LEVELS.__getitem__, _style),
             Column("CODE", _code),
             *places,
-            Column("FIX", lambda row: "auto" if _fixable(row) else None, spare=1),
+            Column("FIX", lambda row: "ready" if _fixable(row) else None, spare=1),
             Column("FINDING", lambda row: row.message if isinstance(row, Finding) else row.reason, shrink=24),
         ]
 

@@ -108,7 +108,8 @@ def node_out(scope: ClusterScope) -> Iterator[Evidence]:
         else:
             fix = f"`proxydeck log --changes --node {node}` shows what happened. It returns once it passes a check."
         why = f": {verdict.reason}" if verdict and verdict.reason and unfit else ""
-        yield Evidence(f"{node} is {member.role}{why}.", fix, node)
+        on_purpose = verdict is not None and verdict.health is Health.MAINTENANCE
+        yield Evidence(f"{node} is {member.role}{why}.", fix, node, Severity.INFO if on_purpose else None)
 
 
 def _has_own_finding(scope: ClusterScope, member: Member) -> bool:

@@ -111,8 +111,8 @@ def checks_timing_out(scope: ClusterScope) -> Iterator[Evidence]:
             continue
         recent = member.checks[-_WINDOW:]
         failed = [check for check in recent if check.error and check.timed_out]
-        # One spell that is over was an outage, or a single hiccup.
-        if failed and (recent[-1].timed_out or _spells([check.timed_out for check in recent]) > 1):
+        # A rolling restart leaves two spells: the node's own, and a hiccup when another joins.
+        if failed and (recent[-1].timed_out or _spells([check.timed_out for check in recent]) > 2):
             yield Evidence(
                 f"{len(failed)} of the last {len(recent)} checks of {member.address} timed out "
                 f"({failure(failed[-1])}). {proxy.max_timeouts} in a row take it offline.",
@@ -191,28 +191,35 @@ def shunned_though_passing(member: Member) -> bool:
     catalog.CONNECTS,
 )
 def new_connections_failing(scope: ClusterScope) -> Iterator[Evidence]:
-    attempts = scope.proxy.table(catalog.CONNECTS).parse(_by_node)
     fix = "Look at the node's max_connections, its blocked hosts, the monitor's password and any firewall between."
     for member in scope.members:
-        attempt = attempts.get(member.address, {})
-        at = number(attempt.get("time_start_us")) / 1e6
-        if (error := attempt.get("connect_error")) and not member.checks_stale and _passing_since(member.checks, at):
-            yield Evidence(
-                f"{member.address} passes its checks, but a new connection failed: {error}.", fix, member.address
-            )
+        node = member.address
+        if error := _connect_error(scope.proxy, member):
+            yield Evidence(f"{node} passes its checks, but a new connection failed: {error}.", fix, node)
         elif shunned_though_passing(member) and (errors := sum(row.errors for row in member.pool)):
-            message = f"{member.address} passes its checks, but is shunned after {plural(errors, 'failed connection')}."
-            yield Evidence(message, fix, member.address)
+            message = f"{node} passes its checks, but is shunned after {plural(errors, 'failed connection')}."
+            yield Evidence(message, fix, node)
 
 
-def _passing_since(checks: Sequence[Check], moment: float) -> bool:
-    """If checks were failing too, the attempt belongs to an outage that is over."""
-    for check in reversed(checks):
+def _connect_error(proxy: Proxy, member: Member) -> str | None:
+    """ProxySQL tries a new connection only every minute or two, so its last failure may be past history."""
+    attempt = proxy.table(catalog.CONNECTS).parse(_by_node).get(member.address, {})
+    error, at = attempt.get("connect_error"), number(attempt.get("time_start_us")) / 1e6
+    if not error or member.checks_stale:
+        return None
+    loads = (
+        number(row.get("epoch")) for row in proxy.records(catalog.CHECKSUMS) if row.get("name") == "mysql_variables"
+    )
+    # The login may have been corrected since. An epoch is in whole seconds, and the monitor takes a moment to follow.
+    if "Access denied" in error and at < max(loads, default=0) + 2:
+        return None
+    # If checks were failing too, the attempt belongs to an outage that is over.
+    for check in reversed(member.checks):
         if check.error:
-            return False
-        if check.at < moment:
-            return True
-    return True
+            return None
+        if check.at <= at:
+            break
+    return error
 
 
 def _by_node(table: Table) -> dict[Address, Record]:
@@ -222,22 +229,21 @@ def _by_node(table: Table) -> dict[Address, Record]:
 @proxy_check(
     "pings-outrun-checks",
     Severity.WARNING,
-    "ProxySQL stops checking a dead node before the checks have taken it offline, so failover can stall.",
+    "ProxySQL stops checking a dead node before the checks have taken it offline, and then no standby is elected.",
     DEFINITIONS,
     VARIABLES,
 )
 def pings_outrun_checks(scope: ProxyScope) -> Iterator[Evidence]:
     proxy = scope.proxy
-    every, failures = (
-        proxy.seconds("mysql-monitor_ping_interval", 8000),
-        number(proxy.variables().get(PING_FAILURES), 3),
-    )
-    needed = proxy.max_timeouts * proxy.check_interval
-    if _watching(scope) and 0 < failures * every < needed:
+    every = proxy.seconds("mysql-monitor_ping_interval", 8000)
+    failures = number(proxy.variables().get(PING_FAILURES), 3)
+    # A node can die just before a ping and just after a check.
+    soonest, needed = (failures - 1) * every, proxy.max_timeouts * proxy.check_interval
+    if _watching(scope) and every > 0 and soonest < needed:
         enough = math.ceil(needed / every) + 1
         yield Evidence(
-            f"{plural(failures, 'failed ping')} take {failures * every:g} s, "
-            f"and {plural(proxy.max_timeouts, 'failed check')} take {needed:g} s.",
+            f"{plural(failures, 'ping')} can fail within {soonest:g} s, "
+            f"and it takes up to {needed:g} s for {plural(proxy.max_timeouts, 'check')} to fail.",
             f"Or check more often, with `proxydeck set {INTERVAL} MS`.",
             repair=f"sets {PING_FAILURES} to {enough}",
             value=str(enough),

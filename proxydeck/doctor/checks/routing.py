@@ -17,7 +17,8 @@ from proxydeck.doctor.registry import (
     some,
 )
 from proxydeck.model.catalog import Layer
-from proxydeck.model.cluster import Role
+from proxydeck.model.cluster import Member, Role
+from proxydeck.model.health import Health
 from proxydeck.model.text import number
 
 _REPOINT = "Point it at a writer or reader hostgroup, then run `proxydeck load users` or `proxydeck load rules`."
@@ -60,7 +61,7 @@ def last_reader(scope: ClusterScope) -> Iterator[Evidence]:
     if senders := routes.senders(scope.proxy, definition.reader):
         reader = scope.cluster.by_address[readers[0]]
         also = ", and stops reading if it has to take over as the writer" if reader.role is Role.STANDBY else ""
-        drained = [m.address for m in scope.members if m.drained and m.role.present]
+        drained = [m.address for m in scope.members if _drained(m)]
         yield Evidence(
             f"{reader.address} alone serves the reads of {some(senders)}{also}.",
             f"Or undrain {some(drained)}." if drained else "Or bring another reader into service.",
@@ -70,6 +71,11 @@ def last_reader(scope: ClusterScope) -> Iterator[Evidence]:
             repair="sets writer_is_also_reader=1, so that the writer reads too",
             value="1",
         )
+
+
+def _drained(member: Member) -> bool:
+    maintenance = member.verdict is not None and member.verdict.health is Health.MAINTENANCE
+    return maintenance or (member.drained and member.role.present)
 
 
 @cluster_check(

@@ -33,7 +33,9 @@ def weight_tie(scope: ClusterScope) -> Iterator[Evidence]:
         tied = [row.address for row in group]
         # Among nodes that all write, equal weights are an even share and decide nothing.
         if len(tied) > 1 and ahead + len(tied) > seats:
-            severity, prize = (Severity.WARNING, "writes") if ahead < seats else (Severity.INFO, "takes over first")
+            severity, prize = (
+                (Severity.WARNING, "ranks first") if ahead < seats else (Severity.INFO, "takes over first")
+            )
             yield Evidence(
                 f"{some(tied)} have the same weight, {weight}. Of these {tied[0]} {prize}, by its address alone.",
                 f"For another order, use {scope.command('reweight NODE WEIGHT')}.",
