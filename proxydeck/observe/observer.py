@@ -1,7 +1,6 @@
 """Snapshots of a network of proxies and nodes, one at a time or as a stream."""
 
 import asyncio
-import contextlib
 import time
 from collections.abc import AsyncGenerator, Callable, Collection, Coroutine, Iterable
 from dataclasses import replace
@@ -75,8 +74,10 @@ class Observer:
                 # A fleet too large for the interval is polled less often, and keeps most of a core free.
                 busy = time.process_time() - used
                 pause = max(self.interval - (time.monotonic() - started), 3 * busy if busy > self.interval / 3 else 0)
-                with contextlib.suppress(asyncio.TimeoutError):
-                    await asyncio.wait_for(self._nudged.wait(), pause)
+                # Not wait_for, which before Python 3.12 swallows a cancellation that comes with a nudge.
+                timer = asyncio.get_running_loop().call_later(pause, self._nudged.set)
+                await self._nudged.wait()
+                timer.cancel()
         finally:
             for task in self._running.values():
                 task.cancel()
