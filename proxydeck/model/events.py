@@ -37,13 +37,17 @@ class Gap(NamedTuple):
     seconds: float
     # Throughout it, ProxySQL was queueing writes for a switch.
     held: bool = False
+    # All that is known is that the checks of a writer that stayed in place were slow.
+    doubtful: bool = False
 
     @property
     def measured(self) -> float | None:
         """A hold that one reading happened to catch may have lasted milliseconds."""
-        return None if self.held and self.seconds < 1.5 else self.seconds
+        return None if self.doubtful or (self.held and self.seconds < 1.5) else self.seconds
 
     def __str__(self) -> str:
+        if self.doubtful:
+            return f"its checks timed out for {self.seconds:.1f} s, so writes may have stalled"
         if self.held:
             return "writes were held " + ("briefly" if self.measured is None else f"for {self.seconds:.1f} s")
         return f"no usable writer for {self.seconds:.1f} s"

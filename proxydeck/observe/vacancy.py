@@ -11,7 +11,7 @@ class Vacancy:
 
     def __init__(self) -> None:
         self.since: float | None = None
-        self._held = False
+        self._held = self._doubtful = False
         # Since when each node has not answered our own login.
         self._silent: dict[Address, float] = {}
         # Writers that ProxySQL shunned: when, and how many connections it had made to them by then.
@@ -26,10 +26,10 @@ class Vacancy:
             if member.state and member.state.error
         }
         sitting = [cluster.by_address[a] for a in (old or cluster).writers if a in cluster.by_address]
-        self._shunned.update((m.address, (at, _connections(m))) for m in sitting if m.role is Role.FAILING)
+        shunned = {member.address: (at, _connections(member)) for member in sitting if member.role is Role.FAILING}
         self._shunned = {
             address: shun
-            for address, shun in self._shunned.items()
+            for address, shun in (self._shunned | shunned).items()
             if address in cluster.by_address and not _proved(cluster.by_address[address], shun, skew)
         }
         usable = [m for m in cluster.members if m.role is Role.WRITER and self._usable(m)]
@@ -38,11 +38,12 @@ class Vacancy:
             # A writer can fail and be replaced between two snapshots, so those that sat before are looked at too.
             failed = [since for member in sitting if (since := self._failed_at(member, at, skew)) is not None]
             if sitting and len(failed) == len(sitting):
-                self.since, self._held = max(failed), False
+                self.since, self._held, self._doubtful = max(failed), False, True
             elif not usable:
-                self.since, self._held = at, held(cluster)
+                self.since, self._held, self._doubtful = at, held(cluster), False
         if self.since is None:
             return None
+        self._doubtful = self._doubtful and all(m in usable or _only_slow(m) for m in sitting)
         if not usable:
             self._held = self._held and held(cluster)
             return None
@@ -50,7 +51,7 @@ class Vacancy:
         passed = [m.checks[-1].at - skew for m in usable if m.checks and old and m.address in old.writers]
         end = min((moment for moment in passed if self.since < moment < at), default=at)
         since, self.since = self.since, None
-        return Gap(max(0.0, end - since), self._held)
+        return Gap(max(0.0, end - since), self._held, self._doubtful)
 
     def _usable(self, writer: Member) -> bool:
         return writer.weight > 0 and unusable_since(writer) is None and writer.address not in self._shunned
@@ -64,6 +65,12 @@ class Vacancy:
         # We ask more often than ProxySQL does. Our silence counts only if no good check came after it.
         silent = self._silent.get(writer.address, failed)
         return silent if good < silent < failed else failed
+
+
+def _only_slow(writer: Member) -> bool:
+    silent = writer.state is not None and writer.state.error is not None
+    slow = bool(writer.checks) and writer.checks[-1].timed_out and "connection" not in (writer.checks[-1].error or "")
+    return writer.role is Role.WRITER and slow and not silent
 
 
 def _connections(member: Member) -> int:

@@ -1,0 +1,75 @@
+"""The scenarios that ship: what they hold, and that every action can be tried on them."""
+
+import gzip
+import re
+
+import pytest
+
+from proxydeck.actions.executor import Executor
+from proxydeck.actions.plan import Options
+from proxydeck.actions.verbs.drain import Drain
+from proxydeck.actions.verbs.promote import Promote
+from proxydeck.actions.verbs.reject import Reject
+from proxydeck.doctor.examine import Severity, examine
+from proxydeck.model.snapshot import Snapshot
+from proxydeck.observe.observer import Observer
+from proxydeck.recording import demos
+from proxydeck.recording.player import Player
+from tests.lab import PASSWORDS
+from tests.lab.scenarios import SCENARIOS
+from tests.recording.helpers import invoke
+from tests.virtual_time import VirtualTime
+
+VERBS = [
+    *(["promote", "db3"], ["drain", "db1"], ["undrain", "db1"], ["reweight", "db3", "5"], ["reject", "db2"]),
+    *(["accept", "db2"], ["hold"], ["load", "servers"], ["save", "servers"], ["set", "max_writers", "2"]),
+    ["remove", "db3"],
+]
+each_scenario = pytest.mark.parametrize("name", demos.NAMES)
+
+
+@each_scenario
+def test_it_is_small_introduced_and_free_of_the_lab(name):
+    recording = demos.open_demo(name)
+    assert (recording.header.title, recording.header.intro) == SCENARIOS[name][:2]
+    assert all(len(line) <= 78 for line in recording.header.intro)
+    assert recording.path.stat().st_size < 60_000 and not recording.cut_short
+    text = gzip.decompress(recording.path.read_bytes()).decode()
+    assert re.findall("|".join([*PASSWORDS, r"127\.0\.", "/tmp", "/home", "/opt", "proxydeck-lab"]), text) == []
+
+
+def test_the_default_loses_its_writer_within_ten_seconds():
+    player = Player(demos.open_demo())
+    assert not player.history.events
+    player.advance(10)
+    assert any(event.kind == "writer" for event in player.history.events)
+
+
+def test_the_doctor_finds_nothing_in_the_healthy_one_and_plenty_in_the_misconfigured_one():
+    assert [f.code for frame in demos.open_demo("healthy").frames() for f in examine(Snapshot(frame))] == []
+    findings = examine(Snapshot(demos.open_demo("misconfigured").first))
+    assert len({finding.code for finding in findings if finding.severity is not Severity.INFO}) >= 6
+
+
+@each_scenario
+def test_every_verb_can_be_planned_in_the_thick_of_it(name, capsys):
+    for verb in VERBS:
+        assert invoke(*verb, "--dry-run", "--from", demos.path_of(name), "--at", "15s") in (0, 3)
+        assert verb[0] in capsys.readouterr().out
+
+
+@each_scenario
+@pytest.mark.parametrize("verb", [Promote, Drain, Reject])
+async def test_a_rehearsal_comes_to_a_verified_end(name, verb, monkeypatch):
+    VirtualTime(monkeypatch)
+    player = Player(demos.open_demo(name))
+    player.seek(player.end)
+    [writer] = player.snapshot.clusters[0].writers
+    sandbox, clock = player.fork()
+    executor = Executor(sandbox, None, clock=clock)
+    proposal = await executor.propose(verb("db3" if verb is Promote else writer.host), Options())
+    outcome = await executor.apply(proposal, lambda line: None)
+    assert (outcome.exit, outcome.changed) == (0, True), outcome.message
+    after = (await Observer(sandbox, clock).read()).clusters[0].writers
+    assert after == proposal.plan.predicted_writers != (writer,)
+    assert player.snapshot.clusters[0].writers == (writer,)
