@@ -11,7 +11,7 @@ from proxydeck.model.cluster import Cluster, Role
 from proxydeck.model.events import Event
 from proxydeck.model.health import Check
 from proxydeck.model.snapshot import Snapshot
-from proxydeck.observe.proxy import RING
+from proxydeck.observe.proxy import FEWEST_CHECKS
 from proxydeck.observe.rates import Rates
 from proxydeck.observe.vacancy import Vacancy
 
@@ -87,7 +87,7 @@ class History:
             return
         homes = {member.address: cluster.definition for cluster in snapshot.clusters for member in cluster.members}
         for address, checks in proxy.checks.items():
-            kept = self.checks.setdefault(address, deque(maxlen=max(RING, MAX_CHECKS // len(proxy.checks))))
+            kept = self.checks.setdefault(address, deque(maxlen=max(FEWEST_CHECKS, MAX_CHECKS // len(proxy.checks))))
             last = [kept[-1]] if kept else []
             fresh = checks[bisect_right(checks, last[0].at, key=lambda check: check.at) :] if last else checks
             home = homes.get(address)

@@ -17,6 +17,8 @@ from proxydeck.observe.tables import TableStore
 
 # ProxySQL keeps this many checks of each node.
 RING = 100
+# In a large fleet the nodes share this many, down to the few each that a verdict needs.
+_CHECKS_KEPT, FEWEST_CHECKS = 6000, 8
 # No table on a timer gets more than this share of the proxy's time.
 _DUTY = 1 / 20
 _CLOCK_EVERY = 60
@@ -109,17 +111,21 @@ class ProxyReader:
     async def _read_checks(self) -> None:
         proxy = self._so_far()
         now = self._clock() + self.frame.skew
-        # A check is logged when it ends, under the time when it began.
-        since = min(self._checks_read, now) - 2 * proxy.check_timeout - 2 if self._checks_read else 0
-        due = await self._timed(readings.checks(since))
+        depth = max(FEWEST_CHECKS, min(RING, _CHECKS_KEPT // (len({row.address for row in proxy.pool}) or 1)))
+        if self._checks_read:
+            # A check is logged when it ends, under the time when it began.
+            reading = readings.checks(min(self._checks_read, now) - 2 * proxy.check_timeout - 2)
+        else:
+            reading = readings.checks(0) if depth == RING else readings.last_checks(now - depth * proxy.check_interval)
+        due = await self._timed(reading)
         self._checks_due = min(due, self._clock() + proxy.check_interval)
         if fresh := self._store.tables.get(catalog.CHECKS):
-            self._checks = _merged(self._checks, fresh)
+            self._checks = _merged(self._checks, fresh, depth)
             self._checks_read = now
 
 
-def _merged(old: Table, fresh: Table) -> Table:
-    """The latest RING checks of each node. The same object as `old` if nothing is new."""
+def _merged(old: Table, fresh: Table, depth: int) -> Table:
+    """The latest `depth` checks of each node. The same object as `old` if nothing is new."""
     if old.columns != fresh.columns:
         old = Table(fresh.columns)
     if not {"hostname", "port", "time_start_us"}.issubset(fresh.columns):
@@ -133,6 +139,6 @@ def _merged(old: Table, fresh: Table) -> Table:
     for row in reversed([*old.rows, *sorted(new, key=lambda row: number(row[start]))]):
         node = row[host], row[port]
         counts[node] = counts.get(node, 0) + 1
-        if counts[node] <= RING:
+        if counts[node] <= depth:
             kept.append(row)
     return Table(fresh.columns, tuple(reversed(kept)))

@@ -88,3 +88,11 @@ def sessions(
 def checks(since: float) -> Reading:
     select = f"SELECT * FROM monitor.{catalog.CHECKS} WHERE time_start_us > {int(since * 1e6)}"
     return Reading(((catalog.CHECKS, select),), 0)
+
+
+def last_checks(since: float) -> Reading:
+    """Like `checks`, and also the older ones of any node that has not been checked since."""
+    [(name, select)] = checks(since).selects
+    node = "hostname || ':' || port"
+    forgotten = f"SELECT {node} FROM monitor.{name} GROUP BY 1 HAVING MAX(time_start_us) <= {int(since * 1e6)}"
+    return Reading(((name, f"{select} OR {node} IN ({forgotten})"),), 0)
