@@ -12,7 +12,7 @@ from proxydeck.connect.link import Link, Network
 from proxydeck.errors import InputError, LinkError
 from proxydeck.model.address import Address
 from proxydeck.model.frame import Frame, NodeFrame, Table
-from proxydeck.model.health import SYNCED, Facts
+from proxydeck.model.health import SYNCED, Facts, failures_in_a_row
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
 from proxydeck.recording.sandbox import admin
@@ -58,6 +58,9 @@ class Sandbox:
             raise InputError(f"This frame cannot be rehearsed: its tables are not ProxySQL's ({error}).") from None
         for proxy in self.sim_proxies.values():
             proxy.peers = self.sim_proxies
+        for recorded in map(Proxy, frame.proxies):
+            for address in _hiccups(recorded, frame.nodes):
+                self.sim_proxies[recorded.address].monitor.cut_off.pop(address, None)
 
     def _probe(self, address: Address, user: str, password: str) -> Facts | str:
         node = self.sim_nodes.get(address)
@@ -132,6 +135,13 @@ async def _run(hooks: list[Hook], statement: Statement) -> None:
     for hook in tuple(hooks):
         if inspect.isawaitable(result := hook(statement)):
             await result
+
+
+def _hiccups(proxy: Proxy, nodes: Sequence[NodeFrame]) -> list[Address]:
+    """Nodes that answer us, and whose checks have timed out too few times to count, as when a peer has just died."""
+    answering = ((node.address, proxy.checks.get(node.address, ())) for node in nodes if not node.error)
+    late = ((address, checks) for address, checks in answering if checks and checks[-1].timed_out)
+    return [address for address, checks in late if failures_in_a_row(checks) < proxy.max_timeouts]
 
 
 def _absent(address: Address) -> str:
