@@ -32,8 +32,6 @@ _CHANGES_SHOWN = 500
 class Actions:
     def __init__(self, app: "App") -> None:
         self.app = app
-        # The theme last tried, so that a broken file does not end the round.
-        self._theme = app.theme.name
 
     def action_help(self) -> None:
         self.app.open(Pager(self.app, "Help", partial(help_lines, self.app)))
@@ -64,9 +62,17 @@ class Actions:
         self.app.say(self.app.feed.change_pace(faster=False))
 
     def action_theme(self) -> None:
-        names = loader.available()
-        self._theme = names[(names.index(self._theme) + 1) % len(names)] if self._theme in names else names[0]
-        self.app.use_theme(self._theme)
+        """A file that is broken is passed over, and its error shown."""
+        names, problem = loader.available(), None
+        start = names.index(self.app.theme.name) + 1 if self.app.theme.name in names else 0
+        for name in names[start:] + names[:start]:
+            try:
+                self.app.use_theme(name)
+                break
+            except InputError as error:
+                problem = error
+        if problem:
+            raise problem
 
     def action_load(self) -> None:
         from .dialogs import verbs

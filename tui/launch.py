@@ -69,7 +69,7 @@ def _app(settings: Settings, feed: Feed) -> App:
 def _run(app: App) -> int:
     # Polling and actions have threads of their own, and must not wait long for the one that draws, nor it for them.
     sys.setswitchinterval(0.001)
-    os.environ.setdefault("ESCDELAY", "50")
+    os.environ.setdefault("ESCDELAY", "30")
     received: list[int] = []
     asyncio.run(_serve(app, received))
     outcome = app.action.outcome if app.action else None

@@ -1,13 +1,16 @@
 """The Textual application: it gives the console the terminal's keys and size, and paints what the console draws."""
 
 import asyncio
+import codecs
 import contextlib
 import os
+import select
 import time
 from collections.abc import Iterator
 from typing import Any
 
 from textual import events
+from textual._xterm_parser import XTermParser
 from textual.app import App as TextualApp
 from textual.app import ComposeResult
 from textual.drivers.linux_driver import LinuxDriver
@@ -54,15 +57,22 @@ class _Driver(LinuxDriver):
         self._console = app.deck
 
     def run_input_thread(self) -> None:
-        """A terminal that has gone away, or that sends a byte that is not UTF-8, is no reason for a traceback."""
-        while not self.exit_event.is_set():
-            try:
-                return super().run_input_thread()
-            except UnicodeDecodeError:
-                continue
-            except OSError:
-                self._loop.call_soon_threadsafe(self._console.action_quit)
-                return
+        """Unlike Textual's own, it reports Esc promptly, drops bytes that are not UTF-8, and survives a hang-up."""
+        parser, decode = XTermParser(), codecs.getincrementaldecoder("utf-8")("ignore").decode
+        typed = 0.0
+        with contextlib.suppress(OSError):
+            while not self.exit_event.is_set():
+                # Only time tells Esc from the start of another key's sequence.
+                if select.select([self.fileno], [], [], 0.01 if time.monotonic() - typed < 0.2 else 0.2)[0]:
+                    typed, data = time.monotonic(), os.read(self.fileno, 4096)
+                    if not data:
+                        break
+                    for message in parser.feed(text) if (text := decode(data)) else ():
+                        self.process_message(message)
+                for message in parser.tick():
+                    self.process_message(message)
+        if not self.exit_event.is_set():
+            self._loop.call_soon_threadsafe(self._console.action_quit)
 
 
 class Terminal(TextualApp[None], inherit_bindings=False):

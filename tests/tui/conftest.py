@@ -13,13 +13,14 @@ from tests.tui.driver import Driver
 
 @pytest.fixture
 async def console():
-    """Opens the console on a sandbox, or on the servers of `settings`, and waits until the nodes have been read."""
+    """Opens the console on a sandbox, a feed or the servers of `settings`, and waits until the nodes have been read."""
     apps = []
 
-    async def open_console(sim=None, settings=None, size=(80, 24), **changes):
+    async def open_console(sim=None, settings=None, size=(80, 24), feed=None, **changes):
+        settings = settings or (Settings() if feed else None)
         settings = settings or Settings(proxies=tuple(sim.proxies), node_login=DBA if sim.node_login else None)
         settings = replace(settings, **{"refresh": 0.05, **changes})
-        feed = LiveFeed(settings, Journal(), sim, sim.clock) if sim else LiveFeed(settings, Journal())
+        feed = feed or LiveFeed(settings, Journal(), *((sim, sim.clock) if sim else ()))
         app = App(settings, feed, loader.load("dark"))
         apps.append(app)
         app.start()

@@ -1,0 +1,101 @@
+"""Replay and rehearsal, which must reach no network."""
+
+import socket
+from contextlib import closing
+
+import pytest
+
+from proxydeck.actions.journal import Journal
+from proxydeck.actions.outcome import Status
+from proxydeck.connect.settings import Settings
+from proxydeck.observe.observer import Observer
+from proxydeck.recording import demos
+from proxydeck.recording.player import Player
+from proxydeck.recording.reader import Recording
+from proxydeck.recording.recorder import Recorder
+from proxydeck.tui.feeds.replay import ReplayFeed
+from tests.lab import Clock, simulate
+
+
+@pytest.fixture(autouse=True)
+async def no_network(monkeypatch):
+    attempts = []
+
+    def refuse(*arguments, **_):
+        attempts.append(arguments)
+        raise OSError("no network")
+
+    for owner, name in ((socket.socket, "connect"), (socket.socket, "connect_ex"), (socket, "getaddrinfo")):
+        monkeypatch.setattr(owner, name, refuse)
+    yield
+    assert attempts == []
+
+
+@pytest.fixture
+async def player(tmp_path):
+    """Twenty seconds. db1 is read-only from the tenth on."""
+    sim = simulate(clock=Clock())
+    observer = Observer(sim, sim.clock)
+    with closing(Recorder(tmp_path / "r.rec")) as recorder:
+        for second in range(21):
+            if second == 10:
+                sim.nodes[0].set(read_only="ON")
+                sim.check()
+            recorder.add((await observer.read()).frame)
+            sim.clock.advance(1)
+    player = Player(Recording(tmp_path / "r.rec"))
+    player.playing = False
+    return player
+
+
+async def test_the_timeline(console, player):
+    deck = await console(feed=ReplayFeed(player, Settings(), demo=False))
+    assert "REPLAY" in deck.lines[0] and "PAUSED 0:00" in deck.text
+    deck.press("]")
+    assert "PAUSED 0:10" in deck.text and deck.row("db2:3306")[1] == "WRITER"
+    deck.press("left")
+    assert "PAUSED 0:09" in deck.text and deck.row("db1:3306")[1] == "WRITER"
+    deck.press("right", "right", "[")
+    assert "PAUSED 0:10" in deck.text
+    deck.press("@", "x", "enter")
+    assert deck.app.dialog and deck.app.message
+    deck.press("backspace", *"15s", "enter", "]")
+    assert "PAUSED 0:15" in deck.text and "Nothing changes after this" in deck.text
+    deck.press(*"++++", "space")
+    assert "16x" in deck.text
+    await deck.sees("END 0:20")
+    deck.press("p")
+    assert "16x 0:00" in deck.text
+
+
+async def test_an_action_is_rehearsed_and_one_key_returns(console, player):
+    deck = await console(feed=ReplayFeed(player, Settings(read_only=True), demo=False))
+    deck.press("G", "P")
+    assert "REHEARSAL" in deck.lines[0]
+    assert (await deck.apply()).status is Status.DONE
+    deck.press("enter")
+    await deck.until(lambda: deck.row("db3:3306")[1] == "WRITER")
+    assert "REHEARSAL" in deck.lines[0] and "~QPS" in deck.text and "~ marks made-up figures" in deck.text
+    deck.press("b")
+    assert "REPLAY" in deck.lines[0] and deck.row("db1:3306")[1] == "WRITER"
+    assert "~" not in deck.text and "->" not in deck.text
+    assert not Journal().folder.exists()
+
+
+async def test_cancelling_returns_to_the_recording(console, player):
+    deck = await console(feed=ReplayFeed(player, Settings(), demo=True))
+    deck.press("D")
+    await deck.planned()
+    deck.press("enter")
+    assert "DEMO" in deck.lines[0]
+
+
+@pytest.mark.parametrize("name", demos.NAMES)
+async def test_every_demo_draws_in_every_view_at_every_change(console, name):
+    player = Player(demos.open_demo(name))
+    deck = await console(feed=ReplayFeed(player, Settings(), demo=True))
+    assert all(line in deck.text for line in player.intro)
+    deck.press("p")
+    while "Nothing changes after" not in deck.text:
+        deck.press(*["tab"] * len(deck.app.views), "]")
+        assert "DEMO" in deck.lines[0]

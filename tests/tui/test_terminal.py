@@ -1,0 +1,203 @@
+"""The installed command on a pseudo-terminal, and the console on real connections."""
+
+import base64
+import os
+import re
+import signal
+import socket
+import termios
+from contextlib import contextmanager
+
+import pytest
+
+from bench.ttybench import Terminal
+from proxydeck.actions.journal import Journal
+from proxydeck.actions.outcome import Status
+from proxydeck.connect.settings import Login, Settings
+from proxydeck.connect.sources.precedence import Resolver
+from proxydeck.model.address import Address
+from proxydeck.tui.dialogs.connect import ConnectForm
+from tests.lab import ADMIN, run, wait_until
+from tests.lab.lab import COMMAND
+
+LEAVES_THE_SCREEN = b"\x1b[?1049l"
+
+
+class Session(Terminal):
+    output = b""
+
+    def sees(self, text, timeout=30):
+        start = len(self.output)
+        wait_until(lambda: text.encode() in self._more(start) or self.closed, timeout=timeout)
+        assert text.encode() in self._more(start), self.output[-3000:]
+
+    def send(self, keys):
+        os.write(self.fd, keys)
+
+    def exit_code(self):
+        wait_until(lambda: self._more(0) is None or self.closed)
+        return self.wait()
+
+    def wait(self):
+        ended = wait_until(lambda: os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT))
+        return ended.si_status if ended.si_code == os.CLD_EXITED else -ended.si_status
+
+    def _more(self, start):
+        os.set_blocking(self.fd, False)
+        try:
+            while data := os.read(self.fd, 65536):
+                self.output += data
+        except BlockingIOError:
+            pass
+        except OSError:
+            self.closed = True
+        return re.sub(rb"\x1b\[[0-9;]*m", b"", self.output[start:])
+
+
+@pytest.fixture
+def terminal(monkeypatch):
+    @contextmanager
+    def start(*arguments, term="xterm-256color", **env):
+        for name in ("LC_ALL", "LC_CTYPE", "NO_COLOR", "COLORTERM"):
+            monkeypatch.delenv(name, raising=False)
+        for name, value in {"LANG": "C.UTF-8", **env}.items():
+            monkeypatch.setenv(name, value)
+        session = Session([str(COMMAND), *map(str, arguments)], 80, 24, term)
+        try:
+            yield session
+        finally:
+            session.stop()
+
+    return start
+
+
+def test_no_terminal_is_a_clear_error():
+    result = run("demo")
+    assert (result.returncode, result.stdout) == (2, "")
+    assert "needs a terminal" in result.stderr
+
+
+def test_a_bare_terminal_gets_ascii_and_no_colour(terminal):
+    with terminal("demo", LANG="C", NO_COLOR="1") as session:
+        session.sees("WRITER")
+        session.send(b"\xff2s")
+        session.sees("HG^")
+        session.send(b"y?")
+        session.sees("Lower-case")
+        session.send(b"\x03")
+        assert session.exit_code() == 0
+    assert session.output.isascii()
+    codes = {code for found in re.findall(rb"\x1b\[([0-9;]*)m", session.output) for code in found.split(b";")}
+    assert codes <= {b"0", b"1", b"7", b"39", b"49"}
+    assert b"db1:3306" in base64.b64decode(re.search(rb"\x1b\]52;c;(.*?)\x07", session.output)[1])
+
+
+def test_a_linux_console_gets_16_colours_and_a_signal_restores_it(terminal):
+    with terminal("demo", term="linux") as session:
+        session.sees("WRITER")
+        assert not termios.tcgetattr(session.fd)[3] & termios.ECHO
+        os.kill(session.pid, signal.SIGTERM)
+        assert session.exit_code() == 128 + signal.SIGTERM
+        assert termios.tcgetattr(session.fd)[3] & termios.ECHO
+    assert LEAVES_THE_SCREEN in session.output and session.output.isascii()
+    assert b"32m" in session.output and b"38;" not in session.output
+
+
+async def test_a_promotion_from_the_dialog(console, lab):
+    deck = await console(settings=lab.settings)
+    deck.press("j", "P")
+    assert (await deck.apply()).status is Status.DONE
+    assert lab.writers() == [str(lab.nodes[1])]
+
+
+async def test_a_promotion_from_the_dialog_fails_no_transaction(console, real_lab):
+    deck = await console(settings=real_lab.settings, refresh=0.25)
+    with real_lab.traffic() as traffic:
+        deck.press("j", "P")
+        assert (await deck.apply()).status is Status.DONE
+    result = traffic.result
+    assert (result.failed_writes, result.failed_reads, result.writers) == ([], [], ["db1", "db2"])
+
+
+def test_a_frozen_proxy_freezes_neither_keys_nor_the_exit(terminal, lab, tmp_path):
+    with terminal("--record", tmp_path / "r.rec", "--connect-timeout", 600, **lab.env) as session:
+        session.sees("state Synced")
+        lab.proxy.freeze()
+        session.sees("NO ANSWER")
+        session.send(b"P")
+        session.sees("Reading the cluster")
+        session.send(b"\rq")
+        assert session.exit_code() == 0
+        lab.proxy.thaw()
+    assert str(lab.nodes[0]) in run("status", "--from", tmp_path / "r.rec", "--at", "0s").stdout
+
+
+@pytest.mark.parametrize("ending", ["signal", "hang-up"])
+def test_an_action_is_brought_to_a_safe_end(terminal, real_lab, ending):
+    client = real_lab.client()
+    client.sql("BEGIN", "UPDATE app.ledger SET id = id WHERE 0")
+    with terminal(**real_lab.env) as session:
+        session.sees("state Synced")
+        session.send(b"jP")
+        session.sees("Type db2")
+        session.send(b"db2\r\r")
+        session.sees("[1/")
+        if ending == "signal":
+            os.kill(session.pid, signal.SIGTERM)
+            code = session.exit_code()
+            assert b"promote " in session.output.partition(LEAVES_THE_SCREEN)[2]
+        else:
+            # The number is kept in use, so that `stop` has something to close.
+            with open(os.devnull) as nothing:
+                os.dup2(nothing.fileno(), session.fd)
+            code = session.wait()
+    [entry] = Journal().entries()
+    assert (entry.status, code) in ((Status.REFUSED, 3), (Status.ROLLED_BACK, 5))
+    assert real_lab.writers() == [str(real_lab.nodes[0])]
+    assert real_lab.sql("SELECT DISTINCT hostgroup_id, status FROM mysql_servers") == [("100", "ONLINE")]
+
+
+@pytest.fixture
+async def first_run(console):
+    """The connection form, over a port of ours that refuses connections."""
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        deck = await console(settings=Settings(proxies=(Address(*closed.getsockname()),), login=Login("admin")))
+        deck.app.open(ConnectForm(deck.app, lambda typed: Resolver({"no_defaults": True, **typed})()))
+        yield deck
+
+
+async def test_the_connection_form_offers_the_demo(first_run):
+    assert "connection refused" in first_run.text
+    first_run.type("a b")
+    first_run.focus("Connect")
+    first_run.press("enter")
+    assert "is not a host name" in first_run.text
+    first_run.press("tab", "enter")
+    assert "DEMO" in first_run.lines[0] and first_run.row("db1:3306")[1] == "WRITER"
+
+
+async def test_the_connection_form_connects(first_run, lab):
+    deck = first_run
+    for text in (str(lab.proxy), ADMIN.user, "wrong"):
+        deck.type(text)
+        deck.press("enter")
+    deck.press("enter", "enter", "enter")
+    await deck.sees("wrong user or password")
+    deck.focus("Password")
+    deck.press("ctrl+u")
+    deck.type(ADMIN.password)
+    assert ADMIN.password not in deck.text
+    deck.focus("Connect")
+    deck.press("enter")
+    await deck.sees("HEALTHY", "WRITER")
+
+
+async def test_the_other_members_are_offered(console, real_lab):
+    alone = real_lab.settings
+    second = real_lab.add_proxy(clustered=True)
+    deck = await console(settings=alone)
+    await deck.sees("1 more member: M adds")
+    deck.press("M", "left", "enter")
+    await deck.sees(f"{second} HEALTHY")
+    assert "more member" not in deck.text

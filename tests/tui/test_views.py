@@ -1,0 +1,233 @@
+"""What the views show, read as text."""
+
+import asyncio
+
+import pytest
+
+from proxydeck.errors import InputError
+from proxydeck.model.text import printable
+from proxydeck.tui.text import length, plain
+from tests.lab import Clock, simulate
+
+HOSTILE = "[bold]x[/] \x1b[2J\x1b]0;t\x07 it's \udcff\u202e 日本"
+
+
+def crash(sim, node):
+    node.kill()
+    sim.check(3)
+
+
+async def test_the_cluster_view_says_who_writes_and_why(console):
+    deck = await console(simulate())
+    assert "HEALTHY 3 of 3 nodes serving" in deck.text
+    assert deck.row("db1:3306")[1:4] == ["WRITER", "Synced", "1000"]
+    assert deck.row("db2:3306")[1:4] == ["standby,", "reads", "next"]
+    for fact in ("Ranks above db2:3306 (weight 1000 > 900)", "cluster Primary, size 3", "UUID 5e1f0c3a", "lag 0"):
+        assert fact in deck.text
+    assert "SHUNNED" not in deck.text
+
+
+async def test_a_crash_is_told_and_the_cursor_stays_on_its_node(console):
+    sim = simulate()
+    deck = await console(sim)
+    crash(sim, sim.nodes[0])
+    await deck.sees("DEGRADED 2 of 3", "writer db1:3306 -> db2:3306", "TAKES THE WRITER BACK", "H hold", "Doctor: ")
+    assert deck.selected.startswith("db1:3306 OFFLINE on return")
+    assert deck.row("db2:3306")[1] == "WRITER"
+
+
+async def test_the_header_flags_drift(console):
+    sim = simulate()
+    deck = await console(sim, label="PROD", profile="shop")
+    assert deck.lines[0].split()[:4] == ["proxydeck", "PROD", "shop", "proxy1:6032"]
+    assert "UNSAVED" not in deck.text
+    sim.sql("UPDATE mysql_query_rules SET comment = 'x'")
+    deck.app.feed.refresh(whole=True)
+    await deck.sees("NOT LOADED rules", "UNSAVED rules")
+
+
+async def test_a_dead_proxy_gets_a_banner_and_no_claim_of_health(console):
+    sim = simulate()
+    deck = await console(sim)
+    sim.admin.kill()
+    await deck.sees("NO ANSWER from proxy1:6032", "connection refused", "Last known: HEALTHY", "db1:3306 WRITER")
+    sim.admin.restart()
+    await deck.until(lambda: "NO ANSWER" not in deck.text)
+
+
+async def test_a_frozen_proxy_gets_the_banner_before_any_error_and_keys_still_work(console):
+    sim = simulate(clock=Clock())
+    deck = await console(sim)
+    sim.before.append(lambda _: asyncio.Event().wait())
+    await asyncio.sleep(0.1)
+    sim.clock.advance(2)
+    await deck.sees("NO ANSWER from proxy1:6032 for 2s")
+    deck.press("j", "P")
+    await deck.sees("Reading the cluster")
+    deck.press("escape", "2")
+    assert "STATUS" in deck.text
+    deck.press("q")
+    assert deck.app.done.is_set()
+
+
+async def test_without_a_node_login_roles_still_show(console):
+    sim = simulate()
+    sim.node_login = False
+    deck = await console(sim)
+    assert deck.row("db1:3306")[1:3] == ["WRITER", "Synced"]
+    assert "--node-user" in deck.text
+
+
+async def test_the_stats_user_loses_one_pane_with_a_reason(console):
+    sim = simulate()
+    sim.stats_user = True
+    deck = await console(sim)
+    assert "Not available: it needs an admin login" in deck.text
+    deck.press("2")
+    assert "db1:3306 ONLINE" in deck.text
+
+
+async def test_hostgroups_sort_filter_and_copy(console):
+    deck = await console(simulate(weights=(1000, 90, 800)))
+    deck.press("2", *"sssss")
+    assert "WEIGHT▼" in deck.text and " db1:3306 " in deck.selected
+    deck.press("r")
+    assert " db2:3306 " in deck.selected
+    deck.press("/")
+    deck.type("DB3 read")
+    deck.press("enter", "y")
+    assert "1 of 7" in deck.text
+    assert deck.clipboard[0].split("\t")[1:5] == ["reader", "db3:3306", "ONLINE", "800"]
+    deck.press("/", "x", "enter")
+    assert "No row matches" in deck.text
+    deck.press("escape")
+    assert "filter '" not in deck.text and "db1:3306" in deck.text
+
+
+async def test_the_log_shows_no_placeholder_for_a_failed_check(console):
+    sim = simulate()
+    deck = await console(sim, size=(140, 24))
+    crash(sim, sim.nodes[1])
+    deck.press("3", "n", "n")
+    await deck.until(lambda: "cannot connect" in deck.selected)
+    assert deck.selected.split()[1:12] == ["db2:3306", "cannot", "connect", *"-" * 8]
+    assert "db1:3306" not in deck.text
+    deck.press("c")
+    await deck.sees("db2:3306 standby -> offline", "db2:3306 check: cannot connect")
+
+
+async def test_pause_holds_the_view_and_misses_nothing(console):
+    sim = simulate()
+    deck = await console(sim)
+    deck.press("p")
+    crash(sim, sim.nodes[0])
+    await deck.sees("PAUSED", "DEGRADED")
+    assert deck.row("db1:3306")[1] == "WRITER" and "->" not in deck.text
+    deck.press("p")
+    assert "writer db1:3306 -> db2:3306" in deck.text
+
+
+async def test_proxies_that_disagree_are_flagged(console):
+    sim = simulate(proxies=2)
+    deck = await console(sim)
+    assert deck.row("proxy2:6032")[1:3] == ["HEALTHY", "db1:3306"] and "DISAGREE" not in deck.text
+    sim.admins[1].monitor.cut_off[sim.nodes[0].address] = "timeout check"
+    sim.check(3)
+    await deck.sees("PROXIES DISAGREE", "ON proxy2:6032")
+    assert deck.row("proxy2:6032")[1:3] == ["DEGRADED", "db2:3306"]
+
+
+async def test_a_fleet_puts_trouble_first_and_asks_only_the_open_clusters_nodes(console):
+    sim = simulate(clusters=5)
+    crash(sim, sim.nodes[7])
+    deck = await console(sim)
+    assert deck.selected.startswith("cluster 300 300 DEGRADED db7:3306 2/3")
+    deck.press("P")
+    assert "Open a cluster first" in deck.text
+    deck.press("enter")
+    await deck.sees("state Synced")
+    assert {each.address.host for each in sim.statements} == {"proxy1", "db7", "db8", "db9"}
+    deck.press("escape")
+    assert "5 clusters" in deck.text
+
+
+@pytest.mark.parametrize("size", [(80, 24), (119, 31), (250, 70)])
+async def test_hostile_text_is_shown_as_text_and_every_screen_fits(console, size):
+    sim = simulate()
+    tables = ("mysql_servers", "mysql_galera_hostgroups")
+    sim.sql(
+        *(
+            f"UPDATE {table} SET comment = CAST(x'{HOSTILE.encode(errors='surrogateescape').hex()}' AS TEXT)"
+            for table in tables
+        )
+    )
+    sim.sql("LOAD MYSQL SERVERS TO RUNTIME")
+    sim.check()
+    sim.nodes[0].values["wsrep_node_name"] = HOSTILE
+    deck = await console(sim, size=size)
+    for keys in ("1", "2", "3", "c", "4", "5", "6", "7", "1", "h", "q", "?", "q", ":"):
+        deck.press(keys)
+        assert len(deck.lines) == size[1] and all(line.isprintable() for line in deck.lines)
+    deck.press("escape", "2", "enter")
+    assert printable(HOSTILE) in deck.text
+    deck.press("escape", "1", "D")
+    await deck.planned()
+    assert all(length(line) <= size[0] for line in deck.app.dialog.draw(*size))
+    deck.focus("Copy SQL")
+    deck.press("enter")
+    assert deck.clipboard[0].replace("\n", "").isprintable()
+
+
+async def test_a_small_terminal_gets_a_plain_message(console):
+    deck = await console(simulate(), size=(60, 20))
+    assert deck.text == "proxydeck needs 80x24, and this terminal is 60x20. Enlarge it, or quit with Ctrl+C."
+    assert [plain(line) for line in deck.app.draw(1, 1)] == ["p"]
+
+
+async def test_the_palette_runs_commands_and_the_pace_changes(console):
+    deck = await console(simulate(), refresh=1)
+    deck.press(":")
+    deck.type("theme li")
+    deck.press("enter")
+    assert deck.app.theme.name == "light"
+    deck.press("t", "-")
+    assert deck.app.theme.name == "high-contrast" and "every 2 s" in deck.text
+    deck.press("ctrl+p")
+    deck.type("drain")
+    deck.press("enter")
+    await deck.sees("Plan: drain db1:3306")
+
+
+async def test_keys_can_be_remapped(console):
+    deck = await console(simulate(), keys={"help": "F1,x", "promote": "X"})
+    assert "X promote" in deck.lines[-1] and "F1 help" in deck.lines[-1]
+    deck.press("P", "?")
+    assert deck.app.dialog is None
+    deck.press("x")
+    assert "X Make the selected node the writer" in deck.text
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"promot": "X"}, "no action 'promot'. Did you mean promote"),
+        ({"promote": "q"}, "'q' is the key of both quit and promote"),
+        ({"drain": "P"}, "'P' is the key of both promote and drain"),
+        ({"help": "ctrl+c"}, "cannot be the key of help"),
+        ({"help": "banana"}, "cannot be the key of help"),
+    ],
+)
+async def test_bad_key_settings_are_refused(console, keys, message):
+    with pytest.raises(InputError, match=message):
+        await console(simulate(), keys=keys)
+
+
+async def test_a_fleet_keeps_fewer_checks_and_still_knows_a_node_that_is_no_longer_checked(console, monkeypatch):
+    monkeypatch.setattr("proxydeck.observe.proxy._CHECKS_KEPT", 30)
+    sim = simulate(clock=Clock())
+    sim.nodes[2].kill()
+    sim.clock.advance(40)
+    deck = await console(sim)
+    assert [len(deck.app.snapshot.proxy.checks[node.address]) for node in sim.nodes] == [10, 10, 10]
+    deck.press("G")
+    assert "cannot connect" in deck.text and "Not checked for" in deck.text
