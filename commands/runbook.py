@@ -115,8 +115,7 @@ def guard(
                 if not first.answering and LOGIN_REFUSED in (first.proxy.error or ""):
                     raise LinkError(first.proxy.error)
                 journal, network = Journal(), observer.network.fork()
-                watchdog = Watchdog(policy, Executor(network, journal), journal, options, _log)
-                watchdog.dry_run = dry_run
+                watchdog = Watchdog(policy, Executor(network, journal), journal, options, _log, dry_run=dry_run)
                 mode = f"failing back after {after:g} s" if failback else "preventing failback"
                 _log(f"watching {listing(network.proxies)}, {mode}")
                 try:

@@ -65,6 +65,7 @@ class Executor:
         found = await asyncio.gather(*(claim.read(network.proxy(address)) for address in addresses))
         claims = {address: held for address, held in zip(addresses, found, strict=True) if held}
         entries = self._journal.entries(network.proxies) if self._journal else []
+        entries = [entry for entry in entries if entry.concerns(snapshot)]
         return Proposal.of(intent, Context(snapshot, options, self._read_only, entries, claims))
 
     async def apply(self, proposal: Proposal, progress: Progress, stop: asyncio.Event | None = None) -> Outcome:

@@ -103,7 +103,14 @@ class Watchdog:
     """Carries out a policy's decisions through the same executor as any action, and logs each."""
 
     def __init__(
-        self, policy: Policy, executor: Executor, journal: Journal, options: Options, log: Callable[[str], None]
+        self,
+        policy: Policy,
+        executor: Executor,
+        journal: Journal,
+        options: Options,
+        log: Callable[[str], None],
+        *,
+        dry_run: bool,
     ) -> None:
         self._policy = policy
         self._executor = executor
@@ -112,7 +119,7 @@ class Watchdog:
         self._log = log
         self._not_before: dict[Intent, float] = {}
         self._last_said: dict[Intent, str] = {}
-        self.dry_run = False
+        self._dry_run = dry_run
 
     async def run(self, observer: Observer, stop: asyncio.Event) -> None:
         history, waiting = History(), False
@@ -158,7 +165,7 @@ class Watchdog:
         if not plan.steps:
             return "already dealt with", False
         what = f"{plan.title.removeprefix(PREFIX)} ({listing(plan.changes, 'memory is right, runtime is not')})"
-        if self.dry_run:
+        if self._dry_run:
             return f"would {what}", False
         outcome = await self._executor.apply(proposal, lambda _: None, stop)
         if outcome.status is Status.ROLLED_BACK:

@@ -152,7 +152,7 @@ class _Fence:
             # A transaction that was merely in flight when the hold began gets a moment to end.
             if now >= self._held_since + min(_GRACE, (deadline - self._held_since) / 2):
                 await self._patience.kill_if_due(step.awaited)
-            await asyncio.sleep(max(_POLL, (now - self._held_since) / 20))
+            await self._breathe(deadline)
 
     async def _catch_up(self, deadline: float) -> str | None:
         """Stages the release meanwhile: with the rows idle, it no longer matters if someone else's LOAD ships it."""
@@ -166,12 +166,17 @@ class _Fence:
                         break
                     if time.monotonic() >= deadline or self._run.stop.is_set():
                         return f"{listing(new)} is still {plural(lag, 'transaction')} behind."
-                    await asyncio.sleep(_POLL)
+                    await self._breathe(deadline)
         except (DeckError, asyncio.TimeoutError):
             return "A node stopped answering before the new writer was seen to have caught up."
         finally:
             await staged
         return None
+
+    async def _breathe(self, deadline: float) -> None:
+        """Polls come less often as a hold goes on, adding a twentieth to it at most."""
+        now = time.monotonic()
+        await asyncio.sleep(max(_POLL, min((now - self._held_since) / 20, deadline - now)))
 
     async def _release(self) -> None:
         step, run = self._step, self._run

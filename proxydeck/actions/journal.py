@@ -12,12 +12,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
-from proxydeck.actions.edits import Edit, NodeEdit
+from proxydeck.actions.edits import SERVERS_TABLE, Edit, NodeEdit
 from proxydeck.actions.outcome import Status
 from proxydeck.actions.plan import Plan
 from proxydeck.errors import InputError
 from proxydeck.model import catalog
 from proxydeck.model.address import Address
+from proxydeck.model.catalog import Layer
+from proxydeck.model.snapshot import Snapshot
 
 VERSION = 1
 
@@ -42,6 +44,12 @@ class Entry:
     @property
     def reminder(self) -> str:
         return f"`{self.title}` ({self.id}) is unfinished. `proxydeck recover` completes or reverts it."
+
+    def concerns(self, snapshot: Snapshot) -> bool:
+        """False if the servers that it found are all unknown here: the address, a tunnel's perhaps, led elsewhere."""
+        found = {edit.node for edit in self.rows if edit.table == SERVERS_TABLE and edit.before and edit.after}
+        known = {row.address for proxy in snapshot.proxies for layer in Layer for row in proxy.servers(layer)}
+        return not found or not found.isdisjoint(known)
 
     @classmethod
     def of(cls, plan: Plan, reason: str, proxies: Collection[Address]) -> "Entry":

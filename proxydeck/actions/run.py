@@ -67,17 +67,18 @@ class Run:
 
         tasks = {asyncio.ensure_future(ask(address)): address for address in self.proxies}
         pending = set(tasks)
-        while pending:
-            done, pending = await asyncio.wait(
-                pending, timeout=self.straggle if answers else None, return_when=asyncio.FIRST_COMPLETED
-            )
-            for task in done:
-                task.result()
-            if not done:
-                for task in pending:
-                    task.cancel()
-                    self.drop(tasks[task], "it did not answer while the others were holding transactions")
-                break
+        try:
+            while pending:
+                patience = self.straggle if answers else None
+                done, pending = await asyncio.wait(pending, timeout=patience, return_when=asyncio.FIRST_COMPLETED)
+                for task in done:
+                    task.result()
+                if not done:
+                    break
+        finally:
+            for task in pending:
+                task.cancel()
+                self.drop(tasks[task], "it did not answer while the others were holding transactions")
         return answers
 
     async def send(self, statements: Iterable[Statement]) -> None:

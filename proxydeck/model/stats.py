@@ -6,6 +6,7 @@ from proxydeck.model.address import Address
 from proxydeck.model.frame import Table
 from proxydeck.model.text import number
 
+_NO_MULTIPLEX = 0x80
 # Bits of `status_flags` that tie a client to one backend connection.
 _PINS = {
     0x4: "user variable",
@@ -13,7 +14,7 @@ _PINS = {
     0x10: "LOCK TABLES",
     0x20: "temporary table",
     0x40: "GET_LOCK",
-    0x80: "multiplexing off",
+    _NO_MULTIPLEX: "multiplexing off",
     0x100: "sql_log_bin=0",
     0x200: "SQL_CALC_FOUND_ROWS",
     0x400: "multiplexing off for the hostgroup",
@@ -82,6 +83,12 @@ def read_pool(table: Table) -> tuple[PoolRow, ...]:
     )
 
 
+def _pins(flags: int) -> tuple[str, ...]:
+    """ProxySQL turns multiplexing off for most of the other reasons, so that is named only when it stands alone."""
+    named = flags & sum(_PINS)
+    return tuple(why for bit, why in _PINS.items() if (named & ~_NO_MULTIPLEX or named) & bit)
+
+
 def read_sessions(table: Table) -> tuple[Session, ...]:
     return tuple(
         Session(
@@ -94,7 +101,7 @@ def read_sessions(table: Table) -> tuple[Session, ...]:
             row.get("command") or "",
             number(row.get("time_ms")) / 1000,
             row.get("info") or "",
-            tuple(why for bit, why in _PINS.items() if number(row.get("status_flags")) & bit),
+            _pins(number(row.get("status_flags"))),
         )
         for row in table.records()
     )

@@ -130,9 +130,9 @@ class Lab:
         """An application's connection through a proxy, closed at the end of the test."""
         return self._borrowed.enter_context(Client(self._client_addresses()[proxy], APP, "app"))
 
-    def relay(self, target=None, round_trip=0.0):
+    def relay(self, target=None, round_trip=0.0, source=None):
         """A relay to `target`, by default the first proxy's admin port, closed at the end of the test."""
-        return self._borrowed.enter_context(Relay(target or self.proxy.address, round_trip))
+        return self._borrowed.enter_context(Relay(target or self.proxy.address, round_trip, source))
 
     def ledger(self, node=0):
         """The ids of all writes that a node holds, once it has caught up."""

@@ -11,7 +11,9 @@ from proxydeck.model.address import Address
 class Relay:
     """Listens at `address` and passes bytes to `target`. `round_trip`, in seconds, may be changed at any time."""
 
-    def __init__(self, target, round_trip=0.0):
+    def __init__(self, target, round_trip=0.0, source=None):
+        """`source` is the loopback address that the target sees as its client."""
+        self._source = source and (source, 0)
         self.round_trip = round_trip
         self._target = target
         self._refusing = False
@@ -34,7 +36,7 @@ class Relay:
         try:
             with suppress(OSError, asyncio.CancelledError):
                 if not self._refusing:
-                    far_reader, far_writer = await asyncio.open_connection(*self._target)
+                    far_reader, far_writer = await asyncio.open_connection(*self._target, local_addr=self._source)
                     writers.append(far_writer)
                     await asyncio.gather(self._pass(reader, far_writer), self._pass(far_reader, writer))
         finally:

@@ -90,6 +90,13 @@ class AdminConnection(Connection):
         await super().authenticate(username=username, auth_response=auth_response, **options)
         self._denied = None
 
+    async def connection_phase(self):
+        # A TLS hello that arrives with the 36 bytes that announce it would be lost in the plain-text buffer.
+        transport = self.stream.writer.transport
+        usual, transport.max_size = transport.max_size, 36
+        await super().connection_phase()
+        transport.max_size = usual
+
     async def command_phase(self):
         if self.session.username:
             await super().command_phase()

@@ -1,0 +1,190 @@
+"""The hold: its timing, the clients that will not let go, and several proxies."""
+
+import asyncio
+from dataclasses import replace
+
+import pytest
+
+from proxydeck.actions.outcome import Status
+from proxydeck.actions.plan import Context
+from proxydeck.actions.verbs.drain import Drain
+from proxydeck.actions.verbs.promote import Promote
+from proxydeck.errors import LinkError
+from proxydeck.model.snapshot import Snapshot
+
+LOAD = "LOAD MYSQL SERVERS TO RUNTIME"
+
+
+def holds(desk):
+    """Fills with the (start, end) of each stretch with no writer."""
+    spans = []
+
+    def note():
+        if not desk.sim.writers():
+            spans.append([desk.clock(), None])
+        elif spans:
+            spans[-1][1] = spans[-1][1] or desk.clock()
+
+    desk.after_each_load(note)
+    return spans
+
+
+def end_later(desk, seconds, session):
+    asyncio.get_running_loop().call_later(seconds, desk.sim.admin.pool.end, session)
+
+
+@pytest.mark.parametrize("lead", [0.01, 0.3, 2.0, 4.99])
+async def test_no_check_falls_in_the_hold_whenever_the_action_starts(desk, lead):
+    desk.sim.before.append(lambda _: asyncio.sleep(0.02))
+    proposal = await desk.propose(Promote("db2"))
+    await asyncio.sleep((desk.sim.admin.monitor.due - desk.clock() - lead) % 5)
+    spans = holds(desk)
+    assert (await desk.executor().apply(proposal, print)).status is Status.DONE
+    ((start, end),) = spans
+    checks = [int(at) / 1e6 for (at,) in desk.sim.sql("SELECT time_start_us FROM mysql_server_galera_log")]
+    assert not any(start <= at <= end for at in checks)
+    assert max(checks) > end
+
+
+async def test_a_hold_takes_three_round_trips(desk):
+    desk.sim.before.append(lambda _: asyncio.sleep(0.2))
+    spans = holds(desk)
+    await desk.do(Promote("db2"))
+    assert [round(end - start, 2) for start, end in spans] == [0.6]
+
+
+async def test_an_open_transaction_is_waited_for(desk):
+    end_later(desk, 2, desk.sim.pin(desk.sim.nodes[0], flags=0))
+    assert 1 < (await desk.do(Promote("db2"))).held < 2.2
+
+
+async def test_the_new_writer_catches_up_before_the_release(desk):
+    db1, db2, _ = desk.sim.nodes
+    db1.set(wsrep_last_committed=10**9)
+    asyncio.get_running_loop().call_later(1.5, lambda: db2.set(wsrep_last_committed=10**9))
+    assert 1 < (await desk.do(Promote("db2"))).held < 1.6
+
+
+async def test_a_new_writer_that_never_catches_up_is_not_released_to(desk):
+    desk.sim.nodes[0].set(wsrep_last_committed=10**9)
+    outcome = await desk.act(Promote("db2"))
+    assert (outcome.exit, desk.sim.writers()) == (5, ["db1:3306"])
+    assert "behind" in outcome.message
+
+
+async def test_a_pinned_client_is_listed_and_nobody_is_held_up_for_it(desk):
+    desk.sim.pin(desk.sim.nodes[0], user="batch", age=42)
+    before, spans = (desk.memory(), desk.sim.layout()), holds(desk)
+    (blocker,) = (await desk.plan(Promote("db2"))).blockers
+    assert (blocker.user, round(blocker.age), blocker.why) == ("batch", 42, "pinned by user variable")
+    outcome = await desk.act(Promote("db2"))
+    assert (outcome.exit, outcome.changed, [client.id for client in outcome.clients]) == (5, False, [blocker.id])
+    assert (desk.memory(), desk.sim.layout(), spans) == (*before, [])
+
+
+@pytest.mark.parametrize("patience_ms", [10_000, 2000])
+async def test_a_stuck_transaction_sends_the_writer_back_before_the_proxy_gives_up(desk_at, patience_ms):
+    desk = desk_at(interval_ms=60_000, variables={"mysql-connect_timeout_server_max": patience_ms})
+    desk.sim.pin(desk.sim.nodes[0], flags=0)
+    before, spans = (desk.memory(), desk.sim.layout()), holds(desk)
+    outcome = await desk.act(Promote("db2"))
+    assert (outcome.status, outcome.exit, len(outcome.clients)) == (Status.ROLLED_BACK, 5, 1)
+    assert (desk.memory(), desk.sim.layout()) == before
+    assert [end - start < 0.6 * patience_ms / 1000 for start, end in spans] == [True]
+
+
+async def test_a_transaction_longer_than_the_hold_is_waited_out_with_traffic_running(desk):
+    end_later(desk, 20, desk.sim.pin(desk.sim.nodes[0], flags=0))
+    spans = holds(desk)
+    await desk.do(Promote("db2"))
+    assert len(spans) == 2
+
+
+@pytest.mark.parametrize("flags", [0, 4])
+@pytest.mark.parametrize("seconds", [0, 1, 60])
+async def test_kill_after_ends_only_those_in_the_way_and_no_sooner(desk, seconds, flags):
+    db1, _, db3 = desk.sim.nodes
+    desk.sim.pin(db1, user="batch", flags=flags)
+    desk.sim.pin(db3, hostgroup=101, user="report")
+    started, killed_at = desk.clock(), []
+    desk.sim.before.append(lambda s: killed_at.append(desk.clock()) if s.sql.startswith("KILL") else None)
+    outcome = await desk.do(Promote("db2"), kill_after=seconds)
+    assert [session.user for session in outcome.ended] == ["batch"]
+    assert len(killed_at) == 1 and seconds <= killed_at[0] - started < seconds + 7
+    assert desk.sim.writers() == ["db2:3306"]
+
+
+async def test_a_drained_reader_that_is_still_in_use_is_reported_and_can_be_waited_for_again(desk):
+    session = desk.sim.pin(desk.sim.nodes[2], hostgroup=101, user="report")
+    outcome = await desk.act(Drain("db3"), timeout=3)
+    assert (outcome.exit, outcome.changed, [c.user for c in outcome.clients]) == (5, True, ["report"])
+    assert (await desk.act(Drain("db3"), timeout=3)).exit == 5
+    end_later(desk, 2, session)
+    assert not (await desk.do(Drain("db3"))).changed
+
+
+async def test_a_hold_that_a_check_ends_is_taken_up_again(desk):
+    end_later(desk, 2, desk.sim.pin(desk.sim.nodes[0], flags=0))
+    asyncio.get_running_loop().call_later(1, desk.sim.check)
+    seen = []
+    desk.after_each_load(lambda: seen.append(desk.sim.writers()))
+    await desk.do(Promote("db2"))
+    assert seen == [[], [], ["db2:3306"]]
+
+
+@pytest.mark.parametrize("clustered", [False, True])
+async def test_every_proxy_holds_before_any_releases(desk_at, clustered):
+    desk, seen = desk_at(proxies=2, clustered=clustered), []
+    desk.after_each_load(lambda: seen.append({*desk.sim.writers(0), *desk.sim.writers(1)}))
+    await desk.do(Promote("db2"))
+    assert seen == [{"db1:3306"}, set(), {"db2:3306"}, {"db2:3306"}]
+    assert desk.memory(0) == desk.memory(1)
+    assert any("sync" in line for line in desk.said) == clustered
+
+
+async def test_proxies_that_disagree_are_flagged_guarded_and_brought_together(desk_at):
+    desk = desk_at(proxies=2)
+    assert await desk.guards(Drain("db2")) == set()
+    desk.sim.admins[1].sql("UPDATE mysql_servers SET weight=5000 WHERE hostname='db3'", LOAD)
+    await desk.settle()
+    snapshot = await desk.snapshot()
+    assert snapshot.disagree(snapshot.clusters[0])
+    assert await desk.guards(Drain("db2")) == {"proxies-differ"}
+    await desk.do(Promote("db1"))
+    assert desk.sim.writers(0) == desk.sim.writers(1) == ["db1:3306"]
+
+
+async def test_an_unreachable_proxy_is_a_guard(desk_at):
+    desk = desk_at(proxies=2)
+    desk.sim.admins[1].kill()
+    assert await desk.guards(Promote("db2")) == {"unreachable-proxy"}
+    await desk.do(Promote("db2"), "unreachable-proxy")
+    assert desk.sim.writers() == ["db2:3306"]
+
+
+@pytest.mark.parametrize("clustered", [False, True])
+async def test_a_member_that_was_not_given_is_a_guard(desk_at, clustered):
+    frame = (await desk_at(proxies=2, clustered=clustered).snapshot()).frame
+    plan = Promote("db2").plan(Context(Snapshot(replace(frame, proxies=frame.proxies[:1]))))
+    assert [guard.name for guard in plan.guards] == ["unlisted-members"] * clustered
+
+
+@pytest.mark.parametrize(("fails_after", "writer"), [("REPLACE INTO mysql_servers", "db1:3306"), (LOAD, "db2:3306")])
+@pytest.mark.parametrize("frozen", [False, True])
+async def test_when_one_proxy_fails_midway_the_rest_go_the_way_it_will(desk_at, fails_after, writer, frozen):
+    desk = desk_at(proxies=3)
+    victim, down = desk.sim.proxies[1], []
+
+    async def fail(statement):
+        if statement.address == victim and (down or statement.sql.startswith(fails_after)):
+            down.append(True)
+            await asyncio.sleep(3 * frozen)
+            raise LinkError(f"The connection to {victim} was lost.")
+
+    desk.sim.after.append(fail)
+    outcome = await desk.act(Promote("db2"))
+    assert (outcome.exit, outcome.status) == (5, Status.UNFINISHED)
+    assert list(outcome.proxies.values()) == [f"writer {writer}", "no answer, state unknown", f"writer {writer}"]
+    assert (outcome.held or 0) < 3
+    await desk.settle()
+    assert [desk.sim.writers(n) for n in range(3)] == [[writer]] * 3

@@ -1,0 +1,216 @@
+"""A fault at every statement of every verb, and two consoles at once."""
+
+import asyncio
+import itertools
+import shutil
+
+import pytest
+
+from proxydeck.actions import claim
+from proxydeck.actions.outcome import Status
+from proxydeck.actions.plan import Options
+from proxydeck.actions.verbs.accept import Accept
+from proxydeck.actions.verbs.drain import Drain
+from proxydeck.actions.verbs.hold import Hold
+from proxydeck.actions.verbs.journalled import Recover, Undo
+from proxydeck.actions.verbs.layers import Load, Save
+from proxydeck.actions.verbs.promote import Promote
+from proxydeck.actions.verbs.reject import Reject
+from proxydeck.actions.verbs.reweight import Reweight
+from proxydeck.actions.verbs.undrain import Undrain
+from proxydeck.errors import LinkError
+from tests.lab.simulated import Simulation
+
+EDIT = "UPDATE mysql_servers SET weight=2000 WHERE hostname='db3'"
+
+
+async def lose_the_writer(desk):
+    desk.sim.nodes[0].set(wsrep_desync="ON")
+    await desk.settle()
+
+
+async def edit_memory(desk):
+    desk.sim.sql(EDIT)
+
+
+# Each verb, and what has to happen first for it to have work to do.
+VERBS = {
+    "promote": (Promote("db2"), None),
+    "drain": (Drain("db1"), None),
+    "undrain": (Undrain("db1", failback=True), lambda desk: desk.do(Drain("db1"))),
+    "reweight": (Reweight("db3", 950), None),
+    "reject": (Reject("db1"), None),
+    "accept": (Accept("db1"), lambda desk: desk.do(Reject("db1"))),
+    "hold": (Hold(), lose_the_writer),
+    "load": (Load("servers"), edit_memory),
+    "save": (Save("servers"), edit_memory),
+    "undo": (Undo(), lambda desk: desk.do(Promote("db2"))),
+}
+
+
+class Killed(BaseException):
+    """Nothing catches this, as nothing catches SIGKILL."""
+
+
+def die():
+    raise Killed
+
+
+def state(desk):
+    return desk.memory(), desk.sim.layout(), [node.values["wsrep_reject_queries"] for node in desk.sim.nodes]
+
+
+class Trial:
+    """One verb, run again and again from the same starting point."""
+
+    async def prepare(self, desk_at, verb):
+        self.intent, first = VERBS[verb]
+        self.origin = desk_at()
+        if first:
+            await first(self.origin)
+        self._desk_at, self._frame = desk_at, (await self.origin.snapshot()).frame
+        self.before = state(self.origin)
+        desk, proposal = await self.begin()
+        assert (await desk.console.apply(proposal, print)).status is Status.DONE
+        self.after, self.statements = state(desk), list(desk.sim.statements)
+        return self
+
+    def moments(self, *, every_read=False):
+        """The numbers of the statements that change something, and of the first in each run of reads."""
+        reads = [statement.reads_only for statement in self.statements]
+        return [number for number, read in enumerate(reads) if every_read or not (read and reads[number - 1])]
+
+    async def begin(self):
+        desk = self._desk_at(sim=Simulation(self._frame, self.origin.clock))
+        # `undo` needs the origin's journal.
+        for entry in self.origin.journal.folder.iterdir():
+            shutil.copy(entry, desk.journal.folder)
+        desk.console = desk.executor()
+        proposal = await desk.console.propose(self.intent, Options())
+        desk.sim.statements.clear()
+        return desk, proposal
+
+
+def at_statement(hooks, number, fault):
+    """From that statement on, for as long as the hook is in place."""
+    count = itertools.count()
+    hooks.append(lambda _: fault() if next(count) >= number else None)
+
+
+async def check_recovery(trial, desk, number):
+    desk.sim.before.clear()
+    desk.sim.after.clear()
+    await desk.settle()
+    assert len(desk.sim.writers()) == 1
+    if desk.journal.unfinished(desk.sim.proxies):
+        assert any("proxydeck recover" in note for note in (await desk.plan(Reweight("db3", 1))).notes)
+        complete = (None, True, False)[number % 3]
+        await desk.do(Recover(complete=complete))
+        assert desk.journal.unfinished(desk.sim.proxies) == []
+    assert state(desk) in (trial.before, trial.after)
+
+
+@pytest.mark.parametrize("verb", VERBS)
+async def test_sigkill_after_every_statement_that_changes_anything(desk_at, verb):
+    trial = await Trial().prepare(desk_at, verb)
+    changing = [number for number, statement in enumerate(trial.statements) if not statement.reads_only]
+    for number in changing:
+        desk, proposal = await trial.begin()
+        at_statement(desk.sim.after, number, die)
+        at_statement(desk.sim.before, number + 1, die)
+        with pytest.raises(Killed):
+            await desk.console.apply(proposal, print)
+        assert desk.journal.entries()[-1].title == proposal.plan.title
+        await check_recovery(trial, desk, number)
+
+
+@pytest.mark.parametrize("verb", VERBS)
+async def test_a_lost_connection_at_every_statement(desk_at, verb):
+    def cut():
+        raise LinkError("The connection was lost.")
+
+    trial = await Trial().prepare(desk_at, verb)
+    for number in trial.moments(every_read=verb == "promote"):
+        desk, proposal = await trial.begin()
+        # The statement itself may or may not have arrived, and none after it does.
+        if number % 2:
+            at_statement(desk.sim.after, number, cut)
+        at_statement(desk.sim.before, number + number % 2, cut)
+        outcome = await desk.console.apply(proposal, print)
+        if not outcome.changed:
+            assert state(desk) == trial.before
+        await check_recovery(trial, desk, number)
+        if outcome.exit == 0:
+            assert state(desk) == trial.after
+
+
+@pytest.mark.parametrize("verb", ["reject", "reweight"])
+async def test_a_signal_at_every_statement_finishes_or_takes_back_the_step(desk_at, verb):
+    trial, endings = await Trial().prepare(desk_at, verb), set()
+    for number in trial.moments():
+        desk, proposal = await trial.begin()
+        stop = asyncio.Event()
+        at_statement(desk.sim.before, number, stop.set)
+        outcome = await desk.console.apply(proposal, print, stop)
+        assert state(desk) == (trial.after if outcome.changed else trial.before)
+        assert desk.journal.unfinished(desk.sim.proxies) == []
+        endings.add((outcome.exit, outcome.changed))
+    assert endings == {(3, False), (5, True), (0, True)}
+
+
+async def test_a_signal_in_a_long_hold_takes_it_back_at_once(desk):
+    desk.sim.pin(desk.sim.nodes[0], flags=0)
+    before, stop = state(desk), asyncio.Event()
+    asyncio.get_running_loop().call_later(1, stop.set)
+    outcome = await desk.act(Promote("db2"), stop=stop)
+    assert (outcome.status, state(desk)) == (Status.ROLLED_BACK, before)
+    assert outcome.held < 1.1
+
+
+async def die_in_the_hold(desk):
+    desk.after_each_load(die)
+    with pytest.raises(Killed):
+        await desk.act(Promote("db2"))
+    desk.sim.after.clear()
+
+
+@pytest.mark.parametrize(
+    ("complete", "writer", "weight"), [(None, "db2", 1001), (True, "db2", 1001), (False, "db1", 900)]
+)
+async def test_recover_straight_after_a_death_in_the_hold(desk, complete, writer, weight):
+    await die_in_the_hold(desk)
+    assert "unfinished-action" in await desk.guards(Reweight("db3", 5))
+    await desk.do(Recover(complete=complete))
+    assert (desk.sim.writers(), len(desk.memory()), desk.weights()["db2"]) == ([f"{writer}:3306"], 3, weight)
+    assert [entry.status for entry in desk.journal.entries()] == [Status.RECOVERED, Status.DONE]
+    assert await desk.guards(Reweight("db3", 5)) == set()
+    assert (await desk.do(Recover())).status is Status.UNCHANGED
+
+
+async def test_a_dead_consoles_claim_expires(desk, desk_at):
+    await die_in_the_hold(desk)
+    other = desk_at(sim=desk.sim)
+    await asyncio.sleep(claim.LIFETIME - 2)
+    assert await other.guards(Promote("db3")) == {"claimed"}
+    await asyncio.sleep(3)
+    assert any("never ended" in note for note in (await other.plan(Promote("db3"))).notes)
+    await other.do(Promote("db3"))
+
+
+async def test_a_live_consoles_claim_does_not(desk, desk_at):
+    desk.sim.pin(desk.sim.nodes[2], hostgroup=101)
+    waiting = asyncio.ensure_future(desk.act(Drain("db3"), timeout=100))
+    await asyncio.sleep(60)
+    assert await desk_at(sim=desk.sim).guards(Promote("db2")) == {"claimed"}
+    assert [entry.status for entry in desk.journal.entries()] == [Status.RUNNING]
+    await waiting
+
+
+@pytest.mark.parametrize("proxies", [1, 2])
+async def test_of_two_consoles_at_once_one_wins(desk_at, proxies):
+    first = desk_at(proxies=proxies)
+    second = desk_at(sim=first.sim)
+    outcomes = await asyncio.gather(first.act(Promote("db2")), second.act(Promote("db3")))
+    winner, loser = sorted(outcomes, key=lambda outcome: outcome.exit)
+    assert (winner.exit, loser.exit, [guard.name for guard in loser.guards]) == (0, 3, ["claimed"])
+    assert first.sim.writers() == [str(winner.writers[0])]

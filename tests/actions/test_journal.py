@@ -1,0 +1,86 @@
+import json
+import shutil
+import stat
+from pathlib import Path
+
+import pytest
+
+from proxydeck.actions.outcome import Status
+from proxydeck.actions.verbs.journalled import Undo
+from proxydeck.actions.verbs.layers import Save
+from proxydeck.actions.verbs.promote import Promote
+from proxydeck.errors import InputError
+
+SAMPLE = Path(__file__).parents[1] / "samples" / "journal-v1"
+
+
+async def test_the_entry_is_on_disk_before_the_first_statement(desk):
+    seen = []
+    desk.sim.before.append(lambda s: None if s.reads_only or seen else seen.extend(desk.journal.entries()))
+    await desk.do(Promote("db2"), reason="kernel patch")
+    (begun,), (ended,) = seen, desk.journal.entries()
+    assert (begun.status, begun.title, begun.reason) == (Status.RUNNING, "promote db2:3306", "kernel patch")
+    assert [row.before["weight"] for row in begun.rows if row.before] == ["1000", "900", "800"]
+    assert "proxy1:6032: LOAD MYSQL SERVERS TO RUNTIME" in begun.statements
+    assert ended.status is Status.DONE
+    assert stat.S_IMODE(next(desk.journal.folder.iterdir()).stat().st_mode) == 0o600
+
+
+async def test_it_is_noted_in_the_proxys_log_in_plain_characters(desk):
+    await desk.do(Promote("db2"), reason="it's\nstats_mysql_query_digest_reset")
+    first, last = (sql for sql in desk.sim.changes if sql.startswith("LOGENTRY"))
+    assert "starts promote db2:3306" in first and first.endswith("it?s?stats?mysql?query?digest?reset")
+    assert last.endswith("ends: done")
+
+
+async def test_nothing_is_sent_when_the_journal_cannot_be_written(desk):
+    desk.journal.folder.rmdir()
+    desk.journal.folder.write_text("in the way")
+    with pytest.raises(InputError, match="journal"):
+        await desk.act(Promote("db2"))
+    assert desk.sim.changes == []
+
+
+async def test_a_version_1_entry_opens_and_can_be_undone(desk):
+    shutil.copytree(SAMPLE, desk.journal.folder, dirs_exist_ok=True)
+    (entry,) = desk.journal.entries()
+    assert (entry.title, entry.reason, entry.status) == ("promote db2:3306", "kernel patch", Status.DONE)
+    desk.sim.sql("UPDATE mysql_servers SET weight=1001 WHERE hostname='db2'", "LOAD MYSQL SERVERS TO RUNTIME")
+    await desk.settle()
+    await desk.do(Undo(entry.id[-6:]))
+    assert (desk.sim.writers(), desk.weights()["db2"]) == (["db1:3306"], 900)
+
+
+@pytest.mark.parametrize("content", ["", "not json", "[]", '{"version": 1}', '{"version": 2}', "\udcff"])
+async def test_a_damaged_or_newer_file_is_passed_over(desk, content):
+    await desk.do(Promote("db2"))
+    (desk.journal.folder / "other.jsonl").write_text(content, errors="surrogateescape")
+    assert [entry.title for entry in desk.journal.entries()] == ["promote db2:3306"]
+    assert ["newer" in why for why in desk.journal.unreadable.values()] == ["2" in content]
+
+
+async def test_an_outcome_cut_short_leaves_the_entry_unfinished(desk):
+    await desk.do(Promote("db2"))
+    (path,) = desk.journal.folder.iterdir()
+    path.write_text(path.read_text()[:-20])
+    assert json.loads(path.read_text().splitlines()[0])["version"] == 1
+    assert len(desk.journal.unfinished(desk.sim.proxies)) == 1
+
+
+async def test_an_entry_is_not_applied_to_another_cluster_behind_the_same_address(desk, desk_at):
+    await desk.do(Promote("db2"))
+    elsewhere = desk_at(nodes=["x1", "x2"])
+    elsewhere.journal = desk.journal
+    with pytest.raises(InputError, match="no finished action"):
+        await elsewhere.plan(Undo())
+
+
+async def test_undo_says_what_it_cannot_do(desk):
+    with pytest.raises(InputError, match="no finished action"):
+        await desk.plan(Undo())
+    await desk.do(Promote("db2"))
+    await desk.do(Save("servers"))
+    with pytest.raises(InputError, match="cannot be undone"):
+        await desk.plan(Undo())
+    with pytest.raises(InputError, match="No journal entry"):
+        await desk.plan(Undo("zzz"))

@@ -1,0 +1,177 @@
+"""The promise itself, which only a real ProxySQL can show. How long a stall lasts is measured in bench/."""
+
+import contextlib
+import itertools
+import json
+import signal
+
+import pytest
+
+from proxydeck.actions.executor import Executor
+from proxydeck.actions.journal import Journal
+from proxydeck.actions.plan import Options
+from proxydeck.actions.verbs.journalled import Recover
+from proxydeck.actions.verbs.promote import Promote
+from proxydeck.connect.live import LiveNetwork
+from proxydeck.connect.server import ServerLink
+from tests.lab.runbook import rolling_restart
+
+
+def act(lab, *args, code=0, **options):
+    result = lab.run(*args, "--yes", "--format", "json", **options)
+    assert result.returncode == code, result.stderr
+    return json.loads(result.stdout)
+
+
+def assert_unharmed(lab, result, writers):
+    assert (result.failed_writes, result.failed_reads, result.writers) == ([], [], writers)
+    lab.wait_until(lambda: set(result.acknowledged) <= set(lab.ledger()))
+
+
+def open_transaction(lab):
+    client = lab.client()
+    client.sql("BEGIN", "INSERT INTO ledger (id) VALUES (-1)")
+    return client
+
+
+def in_hold(lab):
+    return lab.sql("SELECT 1 FROM stats_mysql_connection_pool WHERE status='OFFLINE_SOFT'")
+
+
+@pytest.mark.parametrize("reader_mode", [0, 1, 2])
+def test_no_verb_fails_a_transaction(real_lab, reader_mode):
+    real_lab.configure(reader_mode=reader_mode, interval_ms=1000)
+    with real_lab.traffic() as traffic:
+        act(real_lab, "promote", "db2")
+        act(real_lab, "drain", "db2")
+        act(real_lab, "undrain", "db2", "--failback")
+        act(real_lab, "reject", "db2")
+        act(real_lab, "accept", "db2")
+        real_lab.sql("UPDATE mysql_servers SET max_connections=99")
+        act(real_lab, "load", "servers")
+    assert_unharmed(real_lab, traffic.result, ["db1", "db2", "db1", "db2", "db1"])
+
+
+@pytest.mark.lab(interval_ms=2000)
+@pytest.mark.parametrize("clustered", [False, True])
+def test_two_proxies_switch_together(real_lab, clustered):
+    first, second = real_lab.proxy, real_lab.add_proxy(clustered=clustered)
+    only_first = {"PROXYDECK_HOST": first.host}
+    with real_lab.traffic() as traffic:
+        if clustered:
+            refused = act(real_lab, "promote", "db2", code=3, env=only_first)
+            assert [guard["name"] for guard in refused["guards"]] == ["unlisted-members"]
+        done = act(real_lab, "promote", "db2", *["--members"] * clustered, env=only_first if clustered else {})
+    assert len(done["proxies"]) == 2 and first.writers() == second.writers() == [str(real_lab.nodes[1])]
+    assert_unharmed(real_lab, traffic.result, ["db1", "db2"])
+
+
+@pytest.mark.lab(interval_ms=2000)
+def test_pinned_clients_and_long_transactions(real_lab):
+    pinned, bystander = real_lab.client(), real_lab.client()
+    pinned.sql("SET @x=1", "UPDATE hot SET n=n+1")
+    with real_lab.traffic() as traffic:
+        long = open_transaction(real_lab)
+        stuck = act(real_lab, "promote", "db2", "--timeout", "1", code=5)
+        assert [client["why"] for client in stuck["clients"]] == ["pinned by user variable"]
+        pinned.close()
+        stuck = act(real_lab, "promote", "db2", "--timeout", "1", code=5)
+        assert (stuck["status"], len(stuck["clients"])) == ("rolled back", 1)
+        assert real_lab.writers() == [str(real_lab.nodes[0])]
+        long.sql("SELECT 1 FOR UPDATE")
+        assert len(act(real_lab, "promote", "db2", "--kill-after", "0.5")["ended_sessions"]) == 1
+    bystander.sql("SELECT 1")
+    assert -1 not in real_lab.ledger()
+    assert_unharmed(real_lab, traffic.result, ["db1", "db2"])
+
+
+@pytest.mark.lab(interval_ms=3000)
+@pytest.mark.parametrize("sent", [signal.SIGHUP, signal.SIGTERM, signal.SIGINT], ids=lambda each: each.name)
+def test_a_signal_in_the_hold_takes_it_back(real_lab, sent):
+    before = sorted(real_lab.sql("SELECT * FROM mysql_servers"))
+    with real_lab.traffic() as traffic:
+        long = open_transaction(real_lab)
+        process = real_lab.spawn("promote", "db2", "--yes")
+        real_lab.wait_until(lambda: in_hold(real_lab))
+        if sent is signal.SIGHUP:
+            process.stdout.close()
+            process.stderr.close()
+        process.send_signal(sent)
+        assert process.wait() == 3
+        long.sql("ROLLBACK")
+    assert sorted(real_lab.sql("SELECT * FROM mysql_servers")) == before
+    assert_unharmed(real_lab, traffic.result, ["db1"])
+
+
+@pytest.mark.lab(interval_ms=2000)
+def test_after_sigkill_in_the_hold_the_monitor_settles_and_recover_tidies_up(real_lab):
+    long = open_transaction(real_lab)
+    process = real_lab.spawn("promote", "db2", "--yes")
+    real_lab.wait_until(lambda: in_hold(real_lab))
+    process.kill()
+    process.wait()
+    long.sql("ROLLBACK")
+    real_lab.wait_until(lambda: real_lab.writers() == [str(real_lab.nodes[1])])
+    assert "unfinished" in real_lab.run("status").stderr
+    act(real_lab, "recover", "--revert")
+    assert real_lab.sql("SELECT hostgroup_id, status, weight FROM mysql_servers ORDER BY hostname") == [
+        ("100", "ONLINE", weight) for weight in ("1000", "900", "800")
+    ]
+    assert (real_lab.writers(), real_lab.run("status").stderr) == ([str(real_lab.nodes[0])], "")
+
+
+class Killed(BaseException):
+    pass
+
+
+async def test_a_death_after_each_statement_of_a_promotion(real_lab, monkeypatch):
+    before, execute = sorted(real_lab.sql("SELECT * FROM mysql_servers")), ServerLink.execute
+
+    async def apply(intent):
+        network = LiveNetwork(real_lab.settings)
+        try:
+            executor = Executor(network, Journal())
+            return await executor.apply(await executor.propose(intent, Options()), print)
+        finally:
+            network.close()
+
+    for last in itertools.count():
+        count = itertools.count()
+
+        async def mortal(link, sql, count=count, last=last):
+            matched = await execute(link, sql)
+            if next(count) == last and "ends:" not in sql:
+                raise Killed
+            return matched
+
+        with monkeypatch.context() as patch:
+            patch.setattr(ServerLink, "execute", mortal)
+            try:
+                assert (await apply(Promote("db2"))).exit == 0
+                break
+            except Killed:
+                pass
+        await real_lab.async_wait_until(lambda: len(real_lab.writers()) == 1 and not in_hold(real_lab))
+        assert (await apply(Recover(complete=False))).exit == 0
+        assert sorted(real_lab.sql("SELECT * FROM mysql_servers")) == before
+        assert real_lab.writers() == [str(real_lab.nodes[0])]
+    assert last >= 9
+
+
+def test_of_two_scripts_at_once_one_is_refused(real_lab):
+    long = open_transaction(real_lab)
+    rivals = [real_lab.spawn("promote", node, "--yes") for node in ("db2", "db3")]
+    real_lab.wait_until(lambda: any(rival.poll() is not None for rival in rivals))
+    long.sql("ROLLBACK")
+    assert sorted(rival.wait() for rival in rivals) == [0, 3]
+
+
+@pytest.mark.timeout(300)
+@pytest.mark.lab(interval_ms=1000)
+def test_the_manuals_rolling_restart(lab):
+    with lab.traffic() if lab.real else contextlib.nullcontext() as traffic:
+        restarted = rolling_restart(lab)
+    assert restarted == ["db3", "db2", "db1"]
+    assert lab.run("status", "--check").returncode == 0
+    if lab.real:
+        assert_unharmed(lab, traffic.result, ["db1", "db2"])
