@@ -81,9 +81,10 @@ def lengthen(idle: list[Frame], length: int, path: Path) -> None:
 
 
 def timed(work) -> float:
-    started = time.perf_counter()
+    """Processor time, which other work on the machine hardly changes. The file is in the page cache."""
+    started = time.process_time()
     work()
-    return time.perf_counter() - started
+    return time.process_time() - started
 
 
 def measure(path: Path) -> None:

@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from proxydeck.model import catalog
 from proxydeck.model.address import Address
+from proxydeck.model.catalog import Layer
 from proxydeck.model.frame import Cell, Frame, NodeFrame, ProxyFrame, Row, Table
 from proxydeck.model.text import number
 from proxydeck.recording.format import TIME_LIMIT, Malformed, expect, moment, text
@@ -142,7 +144,7 @@ def _address(value: object) -> Address:
 
 
 def _decode_proxy(entry: Json, old: ProxyFrame, at: float, error: str | None) -> ProxyFrame:
-    return ProxyFrame(
+    proxy = ProxyFrame(
         old.address,
         at,
         error,
@@ -151,6 +153,20 @@ def _decode_proxy(entry: Json, old: ProxyFrame, at: float, error: str | None) ->
         _patched(old.tables, entry.get("tables", {}), _decode_table),
         _patched(old.unavailable, entry.get("unavailable", {}), lambda value, _: text(value)),
     )
+    if any(table and "columns" in table for table in entry.get("tables", {}).values()):
+        _check_columns(proxy.tables)
+    return proxy
+
+
+def _check_columns(tables: Mapping[str, Table]) -> None:
+    """What plans take for granted of any ProxySQL."""
+    for name, keys in catalog.KEYS.items():
+        layers = {layer: set(t.columns) for layer in Layer if (t := tables.get(layer.value + name)) and t.columns}
+        if not all(columns.issuperset(keys) for columns in layers.values()):
+            raise Malformed(f"{name} lacks a column of its key")
+        layers.pop(Layer.DISK, None)
+        if name == "mysql_servers" and len(set(map(frozenset, layers.values()))) > 1:
+            raise Malformed(f"{name} has other columns at runtime than in memory")
 
 
 def _decode_node(entry: Json, old: NodeFrame, at: float, error: str | None) -> NodeFrame:

@@ -6,6 +6,7 @@ import weakref
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -86,7 +87,7 @@ class Recording:
         """The later frames that brought an event. Segments that have none are skipped unread."""
         segment = self._segment_at(after)
         while True:
-            yield from (entry.frame for entry in self._entries(segment) if entry.change and entry.frame.at > after)
+            yield from (frame for frame in self._changes_in(segment) if frame.at > after)
             with self._refusing():
                 following = self._segments.after(segment)
             if following is None:
@@ -97,8 +98,15 @@ class Recording:
         """The earlier frames that brought an event, a segment at a time, latest first."""
         segment: Segment | None = self._segment_at(at)
         while segment:
-            yield [entry.frame for entry in self._entries(segment) if entry.change and entry.frame.at < at][::-1]
+            yield list(takewhile(lambda frame: frame.at < at, self._changes_in(segment)))[::-1]
             segment = self._earlier(segment, segment.header.last_change) if segment.header.last_change else None
+
+    def _changes_in(self, segment: Segment) -> Iterator[Frame]:
+        with self._refusing(segment):
+            lines = self._segments.lines(segment)
+        while lines and b'"change"' not in lines[-1]:
+            lines.pop()
+        return (entry.frame for entry in self._decode(segment, lines) if entry.change)
 
     def _first_with_change(self, low: Segment) -> Segment:
         with self._refusing():
@@ -122,9 +130,13 @@ class Recording:
                 segment = self._segments.after(segment)
 
     def _entries(self, segment: Segment, previous: Frame = codec.NOTHING) -> Iterator[_Entry]:
+        with self._refusing(segment):
+            return self._decode(segment, self._segments.lines(segment), previous)
+
+    def _decode(self, segment: Segment, lines: list[bytes], previous: Frame = codec.NOTHING) -> Iterator[_Entry]:
         base, size = codec.NOTHING, 0
         with self._refusing(segment):
-            for line in self._segments.lines(segment):
+            for line in lines:
                 document = format.load(line)
                 if "format" in document:
                     # A file that was unpacked and packed again has all of its segments in one member.

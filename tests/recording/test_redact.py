@@ -78,7 +78,7 @@ def test_no_cell_value_or_error_of_a_real_frame_lets_a_private_text_through(path
     )
     write(path, [replace(frame, proxies=(proxy,), nodes=nodes)], redact=True)
     text = gzip.decompress(path.read_bytes()).decode()
-    assert re.findall(rf".{{0,40}}(?:{PRIVATE}|10\.20|41111111|db[123]\W|proxy1|shop|reports)", text) == []
+    assert re.findall(rf".{{0,40}}(?:{PRIVATE}|10\.20|41111111|\bdb[123]\b|proxy1|shop|reports)", text) == []
 
 
 @pytest.mark.parametrize("name", demos.NAMES)

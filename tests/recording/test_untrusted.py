@@ -23,6 +23,8 @@ ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "8"))
 HEADER = {"format": format.NAME, "version": 1}
 PROXY = {"address": ["p", 6032], "tables": {"t": {"columns": ["c"], "rows": [["1"], ["2"]]}}}
 FRAME = {"at": 10, "proxies": [PROXY], "nodes": []}
+SERVERS = {"columns": ["hostgroup_id", "hostname", "port"], "rows": []}
+WIDER = {"columns": [*SERVERS["columns"], "compression"], "rows": []}
 CELLS = [
     *(None, "", "0", "-1", "1e999", "nan", "9" * 19, "9" * 60, "-" + "9" * 60, "9" * 5000, "²", "٣", "100", "db2"),
     *("\x1b[2J", "[/b]", "a\0b", "'\"`;--", "\ud800", "\udcff", "OFFLINE_HARD", "YES", "{"),
@@ -57,6 +59,8 @@ def second(**proxy):
         (second(tables={"t": {"rows": [[1]]}}), "wrong type"),
         (second(tables={"t": {"rows": [{"keep": [0, 2]}, {"keep": [0, 2]}]}}), "does not fit"),
         (second(tables={"new": {"rows": []}}), "columns has the wrong type"),
+        (second(tables={"mysql_users": {"columns": ["username"], "rows": []}}), "lacks a column of its key"),
+        (second(tables={"mysql_servers": SERVERS, "runtime_mysql_servers": WIDER}), "other columns at runtime"),
         ([HEADER, *[{}] * 10_001], "over 10000 frames"),
     ],
 )
@@ -154,7 +158,7 @@ def spoil_contents(lines, chance):
     for name in chance.sample(sorted({name for name, table in tables if table["rows"]}), 5):
         versions = [table for other, table in tables if other == name]
         columns, cell = versions[0]["columns"], chance.choice(CELLS)
-        column, share = chance.randrange(len(columns)), chance.choice([0, 0.3, 1])
+        column, share = chance.randrange(len(columns)), chance.choice([0, 0.3, 0.3, 1, 1])
         if not share:
             columns[column] = chance.choice(["odd", "a b", columns[0]])
         for row in (row for table in versions for row in table["rows"] if isinstance(row, list)):
@@ -181,8 +185,8 @@ def test_no_content_ends_in_a_traceback_or_reaches_the_terminal(path, capsys, sp
     spoil(lines, chance)
     try:
         player = Player(Recording(pack(path, lines)))
-    except InputError:
-        assert spoil is spoil_shapes
+    except InputError as error:
+        assert spoil is spoil_shapes or "column" in str(error)
         return
     player.seek(player.end)
     player.previous_change()
