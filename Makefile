@@ -4,7 +4,9 @@ BIN := $(VENV)/bin
 
 .PHONY: test lint demo lab
 
+# The tests start the command many times, so it is compiled even where PYTHONDONTWRITEBYTECODE is set.
 test: lint
+	$(BIN)/python -m compileall -q proxydeck commands themes tui tests
 	$(BIN)/pytest $(ARGS)
 
 lint: $(VENV)/.test-installed

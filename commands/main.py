@@ -4,72 +4,61 @@ import io
 import os
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextlib import suppress
+from importlib import import_module
 from typing import Any
 
 import typer
 
 from proxydeck.errors import DeckError
 
-from . import (
-    config,
-    diff,
-    doctor,
-    history,
-    hostgroups,
-    log,
-    recordings,
-    rules,
-    runbook,
-    sessions,
-    setup,
-    source,
-    status,
-    verbs,
-)
+from . import source
 from .console import console
 from .options import ConnectedGroup
 from .output import note
 
-# By help panel: each subcommand's function, then examples of what follows its name.
-COMMANDS: dict[str, list[tuple[Callable[..., Any], list[str]]]] = {
+# By help panel: each subcommand's module.function, then examples of what follows its name.
+COMMANDS: dict[str, list[tuple[str, list[str]]]] = {
     "Look": [
-        (status.status, ["-h proxy1 -u radmin -p --node-user dba --node-password", "--check --format json"]),
-        (hostgroups.hostgroups, ["--sort queries_per_s", "--filter db2 --format tsv"]),
-        (log.log, ["--follow --changes", "--node db2", "--changes --from incident.rec"]),
-        (sessions.sessions, ["--node db1", "--client-user shop --limit 20"]),
-        (rules.rules, ["--format json", "--digests --errors"]),
-        (diff.diff, ["servers", "--exit-code"]),
-        (doctor.doctor, ["--node-user dba --node-password", "--from incident.rec", "--fix weight-tie --dry-run"]),
-        (history.history, ["--limit 5"]),
-        (config.config, ["--profile prod"]),
+        ("status.status", ["-h proxy1 -u radmin -p --node-user dba --node-password", "--check --format json"]),
+        ("hostgroups.hostgroups", ["--sort queries_per_s", "--filter db2 --format tsv"]),
+        ("log.log", ["--follow --changes", "--node db2", "--changes --from incident.rec"]),
+        ("sessions.sessions", ["--node db1", "--client-user shop --limit 20"]),
+        ("rules.rules", ["--format json", "--digests --errors"]),
+        ("diff.diff", ["servers", "--exit-code"]),
+        ("doctor.doctor", ["--node-user dba --node-password", "--from incident.rec", "--fix weight-tie --dry-run"]),
+        ("history.history", ["--limit 5"]),
+        ("config.config", ["--profile prod"]),
     ],
     "Act": [
-        (verbs.promote, ["db2 --dry-run", "db2 --expect-writer db1 --yes --reason 'kernel patch'"]),
-        (verbs.drain, ["db1", "db1 --yes --timeout 120 --kill-after 60"]),
-        (verbs.undrain, ["db1 --yes", "db1 --failback"]),
-        (verbs.reweight, ["db3 500", "db1 100 --reads"]),
-        (verbs.reject, ["db1", "db1 --kill --now"]),
-        (verbs.accept, ["db1 --yes"]),
-        (verbs.hold, ["--yes --save"]),
-        (verbs.load, ["servers --dry-run", "users --from-disk"]),
-        (verbs.save, ["servers --yes", "variables --from-runtime"]),
-        (sessions.kill, ["4711", "4711 --proxy proxy2 --client 10.0.0.9:51234 --yes"]),
-        (setup.setup, ["db1 --node-user dba --node-password --monitor-password --app-user shop --split --save"]),
-        (setup.add, ["db4", "10.0.0.14:3306 --weight 500 --save"]),
-        (setup.remove, ["db3", "db3 --yes --timeout 120 --save"]),
-        (setup.set_, ["max_writers 2", "mysql-monitor_galera_healthcheck_interval 2000", "read_only on --node db3"]),
-        (runbook.guard, ["--yes", "--yes --failback --after 300"]),
-        (runbook.wait, ["db1 --until synced --timeout 600", "db2 --until writer"]),
-        (verbs.undo, ["--dry-run", "3fa9c1"]),
-        (verbs.recover, ["--dry-run", "--revert --yes"]),
+        ("verbs.promote", ["db2 --dry-run", "db2 --expect-writer db1 --yes --reason 'kernel patch'"]),
+        ("verbs.drain", ["db1", "db1 --yes --timeout 120 --kill-after 60"]),
+        ("verbs.undrain", ["db1 --yes", "db1 --failback"]),
+        ("verbs.reweight", ["db3 500", "db1 100 --reads"]),
+        ("verbs.reject", ["db1", "db1 --kill --now"]),
+        ("verbs.accept", ["db1 --yes"]),
+        ("verbs.hold", ["--yes --save"]),
+        ("verbs.load", ["servers --dry-run", "users --from-disk"]),
+        ("verbs.save", ["servers --yes", "variables --from-runtime"]),
+        ("sessions.kill", ["4711", "4711 --proxy proxy2 --client 10.0.0.9:51234 --yes"]),
+        ("setup.setup", ["db1 --node-user dba --node-password --monitor-password --app-user shop --split --save"]),
+        ("setup.add", ["db4", "10.0.0.14:3306 --weight 500 --save"]),
+        ("setup.remove", ["db3", "db3 --yes --timeout 120 --save"]),
+        ("setup.set_", ["max_writers 2", "mysql-monitor_galera_healthcheck_interval 2000", "read_only on --node db3"]),
+        ("runbook.guard", ["--yes", "--yes --failback --after 300"]),
+        ("runbook.wait", ["db1 --until synced --timeout 600", "db2 --until writer"]),
+        ("verbs.undo", ["--dry-run", "3fa9c1"]),
+        ("verbs.recover", ["--dry-run", "--revert --yes"]),
     ],
     "Record": [
-        (recordings.demo, ["", "--list", "maintenance"]),
-        (recordings.snapshot, ["now.rec", "report.rec --redact"]),
-        (recordings.record, ["incident.rec", "night.rec --duration 28800", "report.rec --from incident.rec --redact"]),
-        (recordings.replay, ["incident.rec", "incident.rec --at 14:03:35"]),
+        ("recordings.demo", ["", "--list", "maintenance"]),
+        ("recordings.snapshot", ["now.rec", "report.rec --redact"]),
+        (
+            "recordings.record",
+            ["incident.rec", "night.rec --duration 28800", "report.rec --from incident.rec --redact"],
+        ),
+        ("recordings.replay", ["incident.rec", "incident.rec --at 14:03:35"]),
     ],
 }
 
@@ -78,14 +67,22 @@ def _examples(name: str, endings: list[str]) -> str:
     return "\n\n".join(["Examples:", *(" ".join(filter(None, ["proxydeck", name, ending])) for ending in endings)])
 
 
-def build(only: str | None = None) -> typer.Typer:
-    """With `only` naming a subcommand, just that one: Typer takes a while over each."""
+def build(arguments: Sequence[str] = ("--help",)) -> typer.Typer:
+    """The command, with only the subcommands that `arguments` can reach: each takes a while to import and set up."""
     app = typer.Typer(cls=ConnectedGroup, pretty_exceptions_enable=False)
     app.callback(invoke_without_command=True, epilog=_examples("", ["-h proxy1 -u radmin -p", "demo"]))(console)
-    commands = {f.__name__.rstrip("_"): (panel, f, ends) for panel, group in COMMANDS.items() for f, ends in group}
-    for name in [only] if only in commands else commands:
-        panel, function, endings = commands[name]
-        function = source.with_at(function)
+    commands = {
+        path.partition(".")[2].rstrip("_"): (panel, path, endings)
+        for panel, group in COMMANDS.items()
+        for path, endings in group
+    }
+    named = [name for name in commands if name in arguments]
+    mistyped = not named and any(not word.startswith("-") for word in arguments[:1])
+    lists_all = mistyped or "_PROXYDECK_COMPLETE" in os.environ or ("--help" in arguments and not named)
+    for name in commands if lists_all else named:
+        panel, path, endings = commands[name]
+        module, _, attribute = path.partition(".")
+        function = source.with_at(getattr(import_module(f".{module}", __package__), attribute))
         # A weight of -5 is then a bad weight, not an unknown option.
         settings = {"ignore_unknown_options": name in ("reweight", "set")}
         app.command(name, epilog=_examples(name, endings), rich_help_panel=panel, context_settings=settings)(function)
@@ -98,7 +95,7 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")
     code: Any = 0
     try:
-        build(next(iter(sys.argv[1:]), None))(prog_name="proxydeck")
+        build(sys.argv[1:])(prog_name="proxydeck")
     except SystemExit as end:
         code = end.code
     except DeckError as error:
