@@ -238,6 +238,7 @@ class _Builder:
             self.notes += describe.effects(self.context, reload)
             self._guard_unloaded(catalog.SERVERS)
             self.guards += guards.members(self.snapshot)
+            self.guards += guards.abandoned(self.snapshot, self.stagings)
             self._note_blockers(reload.awaited)
         else:
             self.steps += map(SetOnNode, node_edits)

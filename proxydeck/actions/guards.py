@@ -135,6 +135,18 @@ def routing(move: Move, proxy: Proxy, unfit: Collection[Address]) -> Guards:
         )
 
 
+def abandoned(snapshot: Snapshot, stagings: Sequence[Staging]) -> Guards:
+    """Clusters in use that would lose their definition and their writers together, which no move describes."""
+    for proxy, staging in zip(snapshot.answering, stagings, strict=True):
+        serving = {row.hostgroup for row in staging.final.values() if row.serving}
+        homes = {row.get("default_hostgroup") for row in proxy.records("mysql_users", Layer.RUNTIME)}
+        for cluster in snapshot.clusters_of(proxy):
+            group = cluster.definition.writer
+            in_use = str(group) in homes or any(member.used for member in cluster.members)
+            if in_use and cluster.writers and group not in serving and staging.move(group) is None:
+                yield Guard("last-writer", f"{cluster.definition.name} would have no writer, cutting off its clients.")
+
+
 def destinations(proxy: Proxy, module: Module, serving: Collection[int]) -> Guards:
     """For a load of users or rules: hostgroups that they newly point at, and that cannot take traffic."""
     column = {catalog.USERS: "default_hostgroup", catalog.RULES: "destination_hostgroup"}.get(module)

@@ -30,6 +30,11 @@ class Undo(Intent):
 
     entry: str | None = None
 
+    async def look(self, observer: Observer) -> tuple[Snapshot, Intent]:
+        """Nodes that were removed are read too, since this may bring one back. The Galera log still names them."""
+        former = (await observer.read_proxies()).proxy.checks
+        return await observer.read(whole=False, also=former), self
+
     def plan(self, context: Context) -> Plan:
         entry = _choose(context.entries, self.entry, _TOOK_EFFECT)
         if entry is None:
