@@ -28,6 +28,10 @@ PASSWORD_FLAGS = ("--password", "--node-password", "--monitor-password", "--app-
 ASK = "\0"
 # Keeps the shared parameters apart from a command's own.
 PREFIX = "connection_"
+_UNCLEAR = (
+    "The password option, or the word after it, is not understood. "
+    "A password is written without a space: -pSECRET or --password=SECRET. A bare -p asks for it."
+)
 
 
 def _option(flags: str, metavar: str | None, help: str, kind: Any = str | None) -> inspect.Parameter:
@@ -129,7 +133,11 @@ class ConnectedGroup(TyperGroup):
                 word = f"--password={word[2:]}" if word[2:] else "--password"
             if word in PASSWORD_FLAGS:
                 word += f"={ASK}"
-                private += [after for after in words[:1] if after and not after.startswith("-")]
+                following = [after for after in words[:1] if after and not after.startswith("-")]
+                private += following
+                # A list of arguments would take a password in as one more of them, and raise no error.
+                if following and any(p.nargs == -1 and p.required for p in command.params):
+                    raise InputError(f"{_UNCLEAR} Put the arguments before the options.")
             elif word.partition("=")[0] not in options and re.match(r"--[\w-]*pas[\w-]*=", word):
                 # A command that takes negative numbers would repeat a misspelt option as a bad argument.
                 private.append(word)
@@ -151,10 +159,7 @@ class ConnectedGroup(TyperGroup):
             # The class of usage errors differs between versions of Typer.
             message = error.format_message() if hasattr(error, "format_message") else ""
             if any(_mentions(message, word) for word in self._private):
-                raise InputError(
-                    "The password option, or the word after it, is not understood. "
-                    "A password is written without a space: -pSECRET or --password=SECRET. A bare -p asks for it."
-                ) from None
+                raise InputError(_UNCLEAR) from None
             raise
 
 
