@@ -94,7 +94,7 @@ def agreeing(proxy: Proxy, module: Module) -> list[Line]:
             for column, value in () if (table, name) in rows else _gist(table, row):
                 if (table, name, column) not in differing:
                     lines.append(Line(table, name, column, value, value, value, False, False))
-    return list(dict.fromkeys(lines))
+    return sorted(lines, key=lambda line: line.row) if module.prefix else list(dict.fromkeys(lines))
 
 
 def size(proxy: Proxy, module: Module, layer: Layer) -> int:

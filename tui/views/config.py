@@ -50,11 +50,11 @@ def _what(line: layers.Line) -> str:
 
 
 _VALUES: Sequence[Column[layers.Line]] = (
-    Column("WHAT", _what, shrink=40),
-    Column("DISK", lambda x: x.disk, style=lambda x: "warning" * x.unsaved, shrink=10),
-    Column("MEMORY", lambda x: x.memory, shrink=10),
-    Column("RUNTIME", lambda x: x.runtime, style=lambda x: "warning" * x.not_loaded, shrink=10),
-    Column("STATE", lambda x: x.state, style=lambda _: "warning", spare=1),
+    Column("WHAT", _what, shrink=35),
+    Column("DISK", lambda x: x.disk, style=lambda x: "warning" * x.unsaved, shrink=8),
+    Column("MEMORY", lambda x: x.memory, shrink=8),
+    Column("RUNTIME", lambda x: x.runtime, style=lambda x: "warning" * x.not_loaded, shrink=8),
+    Column("NEEDS", lambda x: ", ".join(["load"] * x.not_loaded + ["save"] * x.unsaved), style=lambda _: "warning"),
 )
 
 
