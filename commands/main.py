@@ -10,6 +10,7 @@ from importlib import import_module
 from typing import Any
 
 import typer
+from typer.core import TyperCommand
 
 from proxydeck.errors import DeckError
 
@@ -63,13 +64,32 @@ COMMANDS: dict[str, list[tuple[str, list[str]]]] = {
 }
 
 
+class _BareFlags:
+    """Typer's help shows a flag as `--yes <bool>`, as if it took a value."""
+
+    def get_params(self, ctx: Any) -> Any:
+        parameters = super().get_params(ctx)  # type: ignore[misc]
+        for parameter in parameters:
+            if getattr(parameter, "is_flag", False):
+                parameter.metavar = ""
+        return parameters
+
+
+class _Group(_BareFlags, ConnectedGroup):
+    pass
+
+
+class _Command(_BareFlags, TyperCommand):
+    pass
+
+
 def _examples(name: str, endings: list[str]) -> str:
     return "\n\n".join(["Examples:", *(" ".join(filter(None, ["proxydeck", name, ending])) for ending in endings)])
 
 
 def build(arguments: Sequence[str] = ("--help",)) -> typer.Typer:
     """The command, with only the subcommands that `arguments` can reach: each takes a while to import and set up."""
-    app = typer.Typer(cls=ConnectedGroup, pretty_exceptions_enable=False)
+    app = typer.Typer(cls=_Group, pretty_exceptions_enable=False)
     app.callback(invoke_without_command=True, epilog=_examples("", ["-h proxy1 -u radmin -p", "demo"]))(console)
     commands = {
         path.partition(".")[2].rstrip("_"): (panel, path, endings)
@@ -85,7 +105,8 @@ def build(arguments: Sequence[str] = ("--help",)) -> typer.Typer:
         function = source.with_at(getattr(import_module(f".{module}", __package__), attribute))
         # A weight of -5 is then a bad weight, not an unknown option.
         settings = {"ignore_unknown_options": name in ("reweight", "set")}
-        app.command(name, epilog=_examples(name, endings), rich_help_panel=panel, context_settings=settings)(function)
+        epilog = _examples(name, endings)
+        app.command(name, cls=_Command, epilog=epilog, rich_help_panel=panel, context_settings=settings)(function)
     return app
 
 

@@ -51,5 +51,5 @@ def invoke(*arguments):
     """A subcommand in this process, which is far quicker than starting one. Returns its exit code or raises."""
     name = arguments[0]
     if name not in _COMMANDS:
-        _COMMANDS[name] = typer.main.get_command(build(name))
+        _COMMANDS[name] = typer.main.get_command(build([name]))
     return _COMMANDS[name].main(list(map(str, arguments)), "proxydeck", standalone_mode=False) or 0
