@@ -120,6 +120,8 @@ async def test_the_monitor_login_changes_in_one_load_and_its_password_is_never_k
     seen = journal + repr(proposal.plan) + repr(proposal.intent) + "".join([*desk.said, *desk.sim.admin.log])
     assert "checker" in journal
     assert not any(secret in seen for secret in ("lynx", b"lynx".hex(), MONITOR.password))
+    with pytest.raises(InputError, match="cannot be undone"):
+        await desk.plan(Undo())
 
 
 @pytest.mark.parametrize(("name", "reads"), [("read_only", True), ("wsrep_desync", False)])

@@ -42,7 +42,7 @@ class Undo(Intent):
         if entry.status not in _TOOK_EFFECT:
             advice = " Use `proxydeck recover --revert`." if entry.status is Status.UNFINISHED else ""
             raise InputError(f"`{entry.title}` ({entry.id}) is {entry.status}, so there is nothing to undo.{advice}")
-        usable = [edit for edit in entry.reverse if not _has_secret(edit.after)]
+        usable = _without_logins(entry.reverse)
         if not usable and not entry.node_edits:
             raise InputError(
                 f"`{entry.title}` ({entry.id}) cannot be undone: the journal keeps no passwords, no ended sessions "
@@ -144,6 +144,13 @@ def _still_as_left(reverse: Edit, now: Record | None) -> bool:
     if reverse.before is None or reverse.after is None:
         return _is(reverse.before, now)
     return _is({column: reverse.before.get(column) for column in reverse.changes}, now)
+
+
+def _without_logins(edits: Sequence[Edit]) -> list[Edit]:
+    """A user name stays with its password: the old name would not log in with the new one."""
+    kept = {edit.key.get("variable_name") for edit in edits if _has_secret(edit.after)}
+    names = {name.replace("_password", "_username") for name in kept if name}
+    return [edit for edit in edits if not _has_secret(edit.after) and edit.key.get("variable_name") not in names]
 
 
 def _has_secret(row: Record | None) -> bool:
