@@ -52,6 +52,10 @@ class Observer:
         await asyncio.gather(*(reader.read(self.wanted) for reader in self._readers))
         return self._snapshot(self._node_addresses())
 
+    def waited(self, proxy: Address) -> float:
+        """Seconds for which a proxy has left a statement unanswered. Safe from any thread."""
+        return max((reader.waited for reader in self._readers if reader.frame.address == proxy), default=0.0)
+
     def nudge(self, *, whole: bool = False) -> None:
         """Have `watch` refresh now."""
         if whole:

@@ -24,15 +24,40 @@ _DUTY = 1 / 20
 _CLOCK_EVERY = 60
 
 
-class ProxyReader:
-    def __init__(self, link: Link, address: Address, clock: Callable[[], float]) -> None:
+class _Watched:
+    """A link that knows since when it has been waiting for an answer."""
+
+    def __init__(self, link: Link, clock: Callable[[], float]) -> None:
+        self.since: float | None = None
         self._link = link
         self._clock = clock
-        self._store = TableStore(link)
+
+    async def query(self, sql: str) -> Table:
+        self.since = self._clock()
+        try:
+            return await self._link.query(sql)
+        finally:
+            self.since = None
+
+    async def execute(self, sql: str) -> int:
+        return await self._link.execute(sql)
+
+
+class ProxyReader:
+    def __init__(self, link: Link, address: Address, clock: Callable[[], float]) -> None:
+        self._link = _Watched(link, clock)
+        self._clock = clock
+        self._store = TableStore(self._link)
         self._due: dict[Reading, float] = {}
         self._checks = Table()
         self._checks_read = self._checks_due = self._clock_due = 0.0
         self.frame = ProxyFrame(address)
+
+    @property
+    def waited(self) -> float:
+        """Seconds for which the statement under way has had no answer."""
+        since = self._link.since
+        return 0.0 if since is None else self._clock() - since
 
     def expire(self) -> None:
         """Make the next read a whole one."""
