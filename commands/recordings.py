@@ -3,6 +3,7 @@
 import asyncio
 import math
 from contextlib import aclosing, closing, suppress
+from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -18,6 +19,7 @@ from proxydeck.observe.observer import Observer
 
 from . import source
 from .acting import seconds, stopping
+from .console import ThemeOption
 from .options import Resolver, connected
 from .output import Format, FormatOption, note, print_records, waiting
 
@@ -79,6 +81,7 @@ def replay(
     resolve: Resolver,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A recording or a snapshot.")],
     at: source.AtOption = None,
+    theme: ThemeOption = None,
 ) -> None:
     """Open the console on a recording. Actions are rehearsed in a sandbox, and nothing is connected to."""
     from proxydeck.recording.player import Player
@@ -89,7 +92,7 @@ def replay(
     if at is not None:
         player.seek(parse_time(at, player.start, player.end))
         player.playing = False
-    _open(player, resolve, demo=False)
+    _open(player, resolve, theme, demo=False)
 
 
 @connected
@@ -97,6 +100,7 @@ def demo(
     resolve: Resolver,
     scenario: Annotated[str | None, typer.Argument(metavar="[SCENARIO]", help="Default: crash.")] = None,
     list_: Annotated[bool, typer.Option("--list", help="List the scenarios.")] = False,
+    theme: ThemeOption = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Open the console on a recorded incident, where every action can be tried. It needs no server."""
@@ -104,7 +108,9 @@ def demo(
     from proxydeck.recording.player import Player
 
     if not list_:
-        return _open(Player(demos.open_demo(demos.DEFAULT if scenario is None else scenario)), resolve, demo=True)
+        return _open(
+            Player(demos.open_demo(demos.DEFAULT if scenario is None else scenario)), resolve, theme, demo=True
+        )
     opened = {name: demos.open_demo(name) for name in demos.NAMES}
     records = [
         {"name": name, "seconds": round(each.end - each.start), "title": each.header.title, "file": str(each.path)}
@@ -113,10 +119,11 @@ def demo(
     print_records(form, "scenarios", records, ("name", "seconds", "title"))
 
 
-def _open(player: "Player", resolve: Resolver, demo: bool) -> None:
+def _open(player: "Player", resolve: Resolver, theme: str | None, demo: bool) -> None:
     from proxydeck.tui.launch import open_replay
 
-    open_replay(player, resolve.without_secrets(), demo=demo)
+    settings = resolve.without_secrets()
+    open_replay(player, replace(settings, theme=theme or settings.theme), demo=demo)
 
 
 def _check_target(file: Path, overwrite: bool, recording: source.Recorded | None) -> None:

@@ -70,6 +70,8 @@ def _run(app: App) -> int:
     # Polling and actions have threads of their own, and must not wait long for the one that draws, nor it for them.
     sys.setswitchinterval(0.001)
     os.environ.setdefault("ESCDELAY", "30")
+    # Every key of ours is one that all terminals send the same way.
+    os.environ.setdefault("TEXTUAL_DISABLE_KITTY_KEY", "1")
     received: list[int] = []
     asyncio.run(_serve(app, received))
     outcome = app.action.outcome if app.action else None

@@ -6,7 +6,7 @@ from proxydeck.model.text import listing
 
 from .text import Line, fit, padded, paragraphs, styled, wrap
 from .widgets.footer import Hint, footer
-from .widgets.header import header, is_silent, tabs
+from .widgets.header import header, tabs
 from .widgets.timeline import timeline
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ def view(app: "App", width: int, height: int) -> list[Line]:
         errors = (styled(proxy.error, "critical") for proxy in snapshot.proxies if proxy.error)
         return padded(paragraphs(["", *errors, "", "It is tried again at every refresh."], width), height)
     lines = app.view.draw(width, height - 1)
-    if is_silent(snapshot, snapshot.proxy):
+    if app.feed.is_silent(snapshot.proxy):
         # Old data looks old.
         lines = [[(text, "muted") for text, _ in fit(line, width)] for line in lines]
     return padded([tabs(app, width), *lines], height)

@@ -16,7 +16,8 @@ Span = tuple[str, str]
 Line = Sequence[Span]
 Text = str | Line
 
-BARS = "▁▂▃▄▅▆▇█"
+# No full block, which would run into the line above.
+BARS = "▁▂▃▄▅▆▇"
 _WORDS = re.compile(r" +|[^ ]+")
 
 

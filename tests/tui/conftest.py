@@ -19,7 +19,7 @@ async def console():
     async def open_console(sim=None, settings=None, size=(80, 24), feed=None, **changes):
         settings = settings or (Settings() if feed else None)
         settings = settings or Settings(proxies=tuple(sim.proxies), node_login=DBA if sim.node_login else None)
-        settings = replace(settings, **{"refresh": 0.05, **changes})
+        settings = replace(settings, **{"refresh": 0.05 if sim else 0.25, "connect_timeout": 20, **changes})
         feed = feed or LiveFeed(settings, Journal(), *((sim, sim.clock) if sim else ()))
         app = App(settings, feed, loader.load("dark"))
         apps.append(app)

@@ -101,6 +101,17 @@ async def test_the_target_stays_and_a_stale_plan_is_refused(console, sim):
     assert "state-changed" in deck.text and weights(sim) == [1000, 900, 800]
 
 
+async def test_a_reading_that_failed_can_be_tried_again(console, sim):
+    deck = await console(sim)
+    sim.admin.kill()
+    deck.press("j", "P")
+    await deck.sees("[ Try again ]")
+    sim.admin.error = None
+    deck.press("left", "enter")
+    await deck.sees("Type db2 to go ahead", "( Apply )")
+    assert sim.changes == []
+
+
 async def test_drain_undrain_with_failback(console, sim):
     deck = await console(sim)
     deck.press("D")

@@ -100,7 +100,7 @@ def test_a_linux_console_gets_16_colours_and_a_signal_restores_it(terminal):
         assert session.exit_code() == 128 + signal.SIGTERM
         assert termios.tcgetattr(session.fd)[3] & termios.ECHO
     assert LEAVES_THE_SCREEN in session.output and session.output.isascii()
-    assert b"32m" in session.output and b"38;" not in session.output
+    assert b";32;" in session.output and b"38;" not in session.output
 
 
 async def test_a_promotion_from_the_dialog(console, lab):
@@ -155,6 +155,27 @@ def test_an_action_is_brought_to_a_safe_end(terminal, real_lab, ending):
     assert (entry.status, code) in ((Status.REFUSED, 3), (Status.ROLLED_BACK, 5))
     assert real_lab.writers() == [str(real_lab.nodes[0])]
     assert real_lab.sql("SELECT DISTINCT hostgroup_id, status FROM mysql_servers") == [("100", "ONLINE")]
+
+
+def test_a_stalled_terminal_holds_up_neither_an_action_nor_a_signal(terminal, real_lab):
+    with terminal(**real_lab.env) as session:
+        session.sees("state Synced")
+        session.send(b"jP")
+        session.sees("Type db2")
+        far_end = os.open(f"/proc/{session.pid}/fd/1", os.O_WRONLY | os.O_NOCTTY)
+        termios.tcflow(far_end, termios.TCOOFF)
+        os.close(far_end)
+        session.send(b"db2\r\r")
+        wait_until(lambda: [entry.status for entry in Journal().entries()] == [Status.DONE])
+        os.kill(session.pid, signal.SIGTERM)
+        assert session.wait() == 128 + signal.SIGTERM
+        assert termios.tcgetattr(session.fd)[3] & termios.ECHO
+
+
+async def test_a_large_fleets_first_reading_of_checks_works_on_the_server(console, lab, monkeypatch):
+    monkeypatch.setattr("proxydeck.observe.proxy._CHECKS_KEPT", 30)
+    deck = await console(settings=lab.settings, refresh=3600)
+    assert [0 < len(checks) <= 10 for checks in deck.app.snapshot.proxy.checks.values()] == [True] * 3
 
 
 @pytest.fixture

@@ -58,8 +58,9 @@ async def test_a_dead_proxy_gets_a_banner_and_no_claim_of_health(console):
 async def test_a_frozen_proxy_gets_the_banner_before_any_error_and_keys_still_work(console):
     sim = simulate(clock=Clock())
     deck = await console(sim)
-    sim.before.append(lambda _: asyncio.Event().wait())
-    await asyncio.sleep(0.1)
+    asked = asyncio.Event()
+    sim.before.append(lambda each: (asked.set() or asyncio.Event().wait()) if each.address in sim.proxies else None)
+    await asked.wait()
     sim.clock.advance(2)
     await deck.sees("NO ANSWER from proxy1:6032 for 2s")
     deck.press("j", "P")
@@ -68,6 +69,22 @@ async def test_a_frozen_proxy_gets_the_banner_before_any_error_and_keys_still_wo
     assert "STATUS" in deck.text
     deck.press("q")
     assert deck.app.done.is_set()
+
+
+async def test_a_proxy_that_is_merely_slow_gets_no_banner(console):
+    sim = simulate(clock=Clock())
+    deck = await console(sim)
+    screens = []
+
+    async def slow(statement):
+        if statement.address in sim.proxies:
+            sim.clock.advance(0.9)
+            await asyncio.sleep(0.03)
+            screens.append(deck.text)
+
+    sim.before.append(slow)
+    await deck.until(lambda: len(screens) > 10)
+    assert not any("NO ANSWER" in screen for screen in screens)
 
 
 async def test_without_a_node_login_roles_still_show(console):

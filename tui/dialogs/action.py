@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from proxydeck.actions.executor import Proposal
 from proxydeck.actions.plan import DEFAULT_TIMEOUT, FINAL, Context, Intent, Options
-from proxydeck.errors import DeckError, InputError
+from proxydeck.errors import DeckError, InputError, LinkError
 from proxydeck.model.text import listing, plural, printable
 
 from ..feeds.actor import Actor
@@ -40,7 +40,7 @@ class ActionDialog(Form):
         self._save = Checkbox("Save to disk")
         self._timeout = Input("Wait for clients (s)", f"{DEFAULT_TIMEOUT:g}", 5)
         self._kill_after = Input("Kill them after (s)", width=5)
-        self._name = Input("")
+        self._name = Input("Type the name")
         self._waivers: dict[str, Checkbox] = {}
         self._apply = Button("Apply", self._go)
         self._cancel = Button("Cancel", self.close)
@@ -48,6 +48,8 @@ class ActionDialog(Form):
         self.focus = self._cancel
         self._proposal: Proposal | None = None
         self._problem = ""
+        # Whether the problem is that no proxy answered, which may pass.
+        self._unread = False
         # The last reading, and the intent that it was made for, as asked and as completed by the reading.
         self._read: tuple[Context, Intent, Intent] | None = None
         self._reading: asyncio.Task[None] | None = None
@@ -65,7 +67,8 @@ class ActionDialog(Form):
             self._name.label = f"Type {plan.confirm_names[0]} to go ahead"
             self._name.width = max(8, min(24, 72 - len(self._name.label)))
         named = [self._name] if self._must_name or self.focus is self._name else []
-        self._apply.enabled = self._hindrance() is None
+        retry = self._unread
+        self._apply.label, self._apply.enabled = "Try again" if retry else "Apply", retry or not self._hindrance()
         options = [self._save, self._timeout, self._kill_after]
         return [self._fields, waivers, [self._reason], options, named, [self._copy, self._apply, self._cancel]]
 
@@ -115,7 +118,8 @@ class ActionDialog(Form):
     def _focus_for_typing(self) -> None:
         """Text typed while a button has the focus is meant for the field that the dialog asks for."""
         if isinstance(self.focus, Button):
-            self.focus = next((field for field in self._fields if isinstance(field, Input)), None) or self._name
+            name = [self._name] if self._must_name or self._proposal is None else []
+            self.focus = next((field for field in (*self._fields, *name) if isinstance(field, Input)), self.focus)
 
     def _options(self) -> Options:
         timeout = _seconds(self._timeout)
@@ -128,7 +132,7 @@ class ActionDialog(Form):
     def _plan(self) -> None:
         """From the last reading if that will do, so that typing sends nothing."""
         self._stop_reading()
-        self._proposal, self._problem = None, ""
+        self._proposal, self._problem, self._unread = None, "", False
         try:
             intent, options = self._make(), self._options()
             if self._read is None or (self._read[1] is not self._read[2] and intent != self._read[1]):
@@ -144,7 +148,7 @@ class ActionDialog(Form):
             self._proposal = await self._actor.propose(intent, options)
             self._read = self._proposal.context, intent, self._proposal.intent
         except DeckError as error:
-            self._problem = str(error)
+            self._problem, self._unread = str(error), isinstance(error, LinkError)
 
     def _stop_reading(self) -> None:
         if self._reading:
@@ -170,6 +174,9 @@ class ActionDialog(Form):
         return f"Type {plan.confirm_names[0]} first." if self._must_name and not self._named else None
 
     def _go(self) -> None:
+        if self._unread:
+            self._plan()
+            return
         if hindrance := self._hindrance():
             if self._must_name and not self._named:
                 self.focus = self._name

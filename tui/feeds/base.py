@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING
 
 from proxydeck.actions.journal import Entry
+from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe.history import History
 from proxydeck.observe.readings import Reading
@@ -31,6 +32,9 @@ class Feed(ABC):
         self.on_change: Callable[[], None] = lambda: None
         # For an error that ends the feed or its recording.
         self.on_error: Callable[[BaseException], None] = lambda error: None
+
+    def is_silent(self, proxy: Proxy) -> bool:
+        return bool(proxy.error)
 
     @abstractmethod
     def start(self) -> None: ...

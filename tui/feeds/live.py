@@ -12,6 +12,7 @@ from proxydeck.actions.outcome import Status
 from proxydeck.connect.link import Network
 from proxydeck.connect.settings import Settings
 from proxydeck.errors import DeckError
+from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe.observer import Observer
 from proxydeck.observe.readings import Reading
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
     from .actor import Actor
     from .tape import Tape
 
+# Seconds without an answer after which a proxy is called silent, ahead of its deadline.
+_LATE = 1.0
 _INTERVALS = (0.25, 0.5, 1, 2, 5, 10, 30, 60)
 
 
@@ -59,6 +62,9 @@ class LiveFeed(Feed):
 
     def now(self) -> float:
         return self._clock()
+
+    def is_silent(self, proxy: Proxy) -> bool:
+        return bool(proxy.error or (self._observer and self._observer.waited(proxy.address) > _LATE))
 
     @property
     def actor(self) -> "Actor":

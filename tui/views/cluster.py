@@ -100,7 +100,7 @@ class ClusterView(View[Member]):
         if member is None or cluster is None:
             top = [*self.draw_table(width, height), ()]
             return [*top, *self._changes(width, height - len(top))]
-        proxies = proxy_lines(self.app.snapshot, cluster, width)[: height // 3]
+        proxies = proxy_lines(self.app.snapshot, cluster, self.app.feed.is_silent, width)[: height // 3]
         top = [*self.draw_table(width, min(len(self.table.rows) + 2, max(5, height - len(proxies) - 10))), *proxies]
         left = height - len(top)
         if width >= _WIDE:

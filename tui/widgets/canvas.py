@@ -14,7 +14,7 @@ from proxydeck.themes.loader import Theme
 from ..abilities import Abilities
 from ..text import BARS, Line, Span, fit, width_of
 
-_ASCII = str.maketrans(f"─━●…▲▼{BARS}", "-=O~^v_.-~=+*#")
+_ASCII = str.maketrans(f"─━●…▲▼{BARS}", "-=O~^v_.-=+*#")
 
 
 class Canvas(Widget):

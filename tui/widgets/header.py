@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from proxydeck.actions.outcome import Status
 from proxydeck.model.cluster import Condition
-from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import age, clock, listing, plural
 
@@ -24,12 +23,6 @@ CONDITION_STYLES = {
     Condition.UNMONITORED: "warning",
     Condition.HEALTHY: "good",
 }
-# Seconds without an answer after which a proxy is called silent, ahead of its deadline.
-_LATE = 1.5
-
-
-def is_silent(snapshot: Snapshot, proxy: Proxy) -> bool:
-    return bool(proxy.error) or snapshot.at - proxy.frame.at > _LATE
 
 
 def header(app: "App", width: int) -> list[Line]:
@@ -66,7 +59,7 @@ def _identity(app: "App", width: int) -> Line:
         proxy, others = feed.snapshot.proxy, len(feed.snapshot.proxies) - 1
         left.append(styled(f"{proxy.address}{f' +{others}' if others else ''}", ""))
         if proxy.frame.at and not feed.mode:
-            old = app.paused or is_silent(feed.snapshot, proxy)
+            old = app.paused or feed.is_silent(proxy)
             right.append((f" {age(feed.now() - app.snapshot.proxy.frame.at)} ago ", "warning" if old else "muted"))
         version = styled(f"ProxySQL {proxy.version}", "muted")
         if proxy.version and length(join([*left, version])) + length(right) <= width:
@@ -75,7 +68,7 @@ def _identity(app: "App", width: int) -> Line:
 
 
 def _banner(app: "App", snapshot: Snapshot, width: int) -> list[Line]:
-    silent = [proxy for proxy in snapshot.proxies if is_silent(snapshot, proxy)]
+    silent = [proxy for proxy in snapshot.proxies if app.feed.is_silent(proxy)]
     if not silent or (app.dialog and not snapshot.proxy.frame.at):
         return []
     first = silent[0]
@@ -91,7 +84,7 @@ def _banner(app: "App", snapshot: Snapshot, width: int) -> list[Line]:
 def _flags(app: "App", snapshot: Snapshot) -> Iterator[Line]:
     if not snapshot.proxy.frame.at:
         return
-    yield _condition(snapshot)
+    yield _condition(snapshot, app.feed.is_silent(snapshot.proxy))
     appraisal, key = app.feed.appraisal, app.keymap.first
     if len(snapshot.proxies) > 1 and any(map(snapshot.disagree, snapshot.clusters)):
         yield [badge("PROXIES DISAGREE", "critical")]
@@ -112,7 +105,7 @@ def _doctor(findings: Sequence["Finding"]) -> Iterator[Line]:
         yield [("Doctor: ", ""), *join(found, ", ")]
 
 
-def _condition(snapshot: Snapshot) -> Line:
+def _condition(snapshot: Snapshot, old: bool) -> Line:
     clusters = snapshot.clusters
     if not clusters:
         return styled("No Galera cluster to show", "muted")
@@ -121,6 +114,6 @@ def _condition(snapshot: Snapshot) -> Line:
     if len(clusters) > 1:
         healthy = sum(cluster.condition is Condition.HEALTHY for cluster in clusters)
         summary = f"{healthy} of {len(clusters)} clusters healthy"
-    if is_silent(snapshot, snapshot.proxy):
+    if old:
         return styled(f"Last known: {worst.condition}, {summary}", "muted")
     return [badge(worst.condition, CONDITION_STYLES[worst.condition]), (f" {summary}", "")]

@@ -9,7 +9,6 @@ from proxydeck.model.text import age
 from proxydeck.observe.history import History
 
 from ..text import sparkline
-from .header import is_silent
 from .table import Column, milliseconds, rate
 
 _TREND = 20
@@ -95,7 +94,7 @@ def _queue(member: Member) -> int | None:
 
 def _role_on(snapshot: Snapshot, proxy: Proxy, cluster: Cluster) -> Column[Member]:
     """The node's role on another proxy."""
-    twin = None if is_silent(snapshot, proxy) else snapshot.cluster_on(proxy, cluster.definition.writer)
+    twin = None if proxy.error else snapshot.cluster_on(proxy, cluster.definition.writer)
     members = twin.by_address if twin else {}
 
     def role(member: Member) -> str | None:

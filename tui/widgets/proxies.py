@@ -1,27 +1,29 @@
 """One cluster as each of several proxies routes it."""
 
+from collections.abc import Callable
+
 from proxydeck.model.cluster import Cluster
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing
 
 from ..text import Line, Text, rule
-from .header import CONDITION_STYLES, is_silent
+from .header import CONDITION_STYLES
 from .table import Column, grid
 
 
-def proxy_lines(snapshot: Snapshot, cluster: Cluster, width: int) -> list[Line]:
+def proxy_lines(snapshot: Snapshot, cluster: Cluster, is_silent: Callable[[Proxy], bool], width: int) -> list[Line]:
     """Nothing for a single proxy."""
     if len(snapshot.proxies) < 2:
         return []
     disputed = snapshot.disagree(cluster)
 
     def twin(proxy: Proxy) -> Cluster | None:
-        return None if is_silent(snapshot, proxy) else snapshot.cluster_on(proxy, cluster.definition.writer)
+        return None if is_silent(proxy) else snapshot.cluster_on(proxy, cluster.definition.writer)
 
     def state(proxy: Proxy) -> str:
         own = twin(proxy)
-        return str(own.condition) if own else "NO ANSWER" if is_silent(snapshot, proxy) else "NO DEFINITION"
+        return str(own.condition) if own else "NO ANSWER" if is_silent(proxy) else "NO DEFINITION"
 
     def style(proxy: Proxy) -> str:
         own = twin(proxy)

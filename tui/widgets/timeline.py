@@ -11,6 +11,8 @@ from .footer import hint_line
 if TYPE_CHECKING:
     from ..app import App
 
+_INTRO_SECONDS = 20
+
 
 def timeline(app: "App", replay: ReplayFeed, width: int) -> list[Line]:
     player, key = replay.player, app.keymap.first
@@ -36,7 +38,7 @@ def timeline(app: "App", replay: ReplayFeed, width: int) -> list[Line]:
     room = max(1, width - length(left) - length(right))
     done = round((room - 1) * (player.position - player.start) / ((player.end - player.start) or 1))
     bar = [("━" * done + "●", "accent"), ("─" * (room - done - 1), "rule")]
-    intro = player.intro if app.tab is app.views[0] else ()
+    intro = player.intro if app.tab is app.views[0] and player.position - player.start < _INTRO_SECONDS else ()
     return [*paragraphs((styled(text, "info") for text in intro), width, indent=1)[:4], [*left, *bar, *right]]
 
 
