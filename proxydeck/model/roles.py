@@ -134,12 +134,16 @@ def _caveats(member: Member, proxy: Proxy, definition: Definition, writers: Sequ
             notes.append(f"{plural(member.used, 'connection')} still in use.")
     if failed := failures_in_a_row(member.checks):
         cause = failure(member.checks[-1])
+        # An offline node's placement has already given the cause.
+        told = member.role is Role.OFFLINE and member.verdict is not None and member.verdict.reason == cause
+        because = "" if told else f": {cause}"
         if failed < len(member.checks):
             good = clock(member.checks[-failed - 1].at - proxy.frame.skew)
-            notes.append(f"Last good check {good}; {failed} failed since: {cause}.")
+            notes.append(f"Last good check {good}; {failed} failed since{because}.")
         else:
-            notes.append(f"{plural(failed, 'check')} failed: {cause}.")
-    if definition.active and member.checks_stale and member.role is not Role.MISSING:
+            notes.append(f"{plural(failed, 'check')} failed{because}.")
+    # ProxySQL pauses the checks of a node that fails its pings, which is no news.
+    elif definition.active and member.checks_stale and member.role is not Role.MISSING:
         since = f"for {age(proxy.now - member.checks[-1].at)}" if member.checks else "yet"
         notes.append(f"Not checked {since}.")
     if member.takes_writer_back:
