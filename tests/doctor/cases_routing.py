@@ -89,7 +89,7 @@ def names_decide(w, bad):
     w.define(f"max_writers = {1 if bad else 3}")
 
 
-@case("weight-tie", "info", "Of these db3:3306 takes over first", weights=(1000, 900, 900))
+@case("weight-tie", "info", "Of these db3:3306 ranks first", weights=(1000, 900, 900))
 def standbys_tie(w, bad):
     w.set(w.db3, read_only="OFF" if bad else "ON")
 

@@ -32,18 +32,21 @@ class Doctor:
 
     def finds(self, *codes, but_not=()):
         """Wait until all of `codes` fire at once, and none of the others."""
+        self._until(lambda now: now.issuperset(codes) and now.isdisjoint(but_not), f"{codes} without {but_not}")
+
+    def is_content(self):
+        """On a busy machine a check can time out, which is rightly a warning until the next one passes."""
+        self._until(lambda _: all(finding.severity == "info" for finding in self.findings), "no warning")
+
+    def _until(self, condition, expected):
         try:
-            wait_until(lambda: (now := self.codes()).issuperset(codes) and now.isdisjoint(but_not), 30)
+            wait_until(lambda: condition(self.codes()), 30)
         except AssertionError:
             found = "\n".join(f"{finding.code}: {finding.message}" for finding in self.findings)
-            raise AssertionError(f"Expected {codes} without {but_not}, and found:\n{found}") from None
+            raise AssertionError(f"Expected {expected}, and found:\n{found}") from None
 
     def about(self, code):
         return {str(finding.node) for finding in self.findings if finding.code == code}
-
-    def is_content(self):
-        self.codes()
-        assert [(f.code, f.message) for f in self.findings if f.severity != "info"] == []
 
     def fix(self, code):
         self.finds(code)

@@ -33,13 +33,10 @@ def weight_tie(scope: ClusterScope) -> Iterator[Evidence]:
         tied = [row.address for row in group]
         # Among nodes that all write, equal weights are an even share and decide nothing.
         if len(tied) > 1 and ahead + len(tied) > seats:
-            severity, prize = (
-                (Severity.WARNING, "ranks first") if ahead < seats else (Severity.INFO, "takes over first")
-            )
             yield Evidence(
-                f"{some(tied)} have the same weight, {weight}. Of these {tied[0]} {prize}, by its address alone.",
+                f"{some(tied)} have the same weight, {weight}. Of these {tied[0]} ranks first, by its address alone.",
                 f"For another order, use {scope.command('reweight NODE WEIGHT')}.",
-                severity=severity,
+                severity=Severity.WARNING if ahead < seats else Severity.INFO,
                 repair="makes the weights distinct, keeping the order and nearly the same read shares",
             )
         ahead += len(tied)
