@@ -142,8 +142,7 @@ def _caveats(member: Member, proxy: Proxy, definition: Definition, writers: Sequ
             notes.append(f"Last good check {good}; {failed} failed since{because}.")
         else:
             notes.append(f"{plural(failed, 'check')} failed{because}.")
-    # ProxySQL pauses the checks of a node that fails its pings, which is no news.
-    elif definition.active and member.checks_stale and member.role is not Role.MISSING:
+    if definition.active and member.checks_stale and member.role is not Role.MISSING:
         since = f"for {age(proxy.now - member.checks[-1].at)}" if member.checks else "yet"
         notes.append(f"Not checked {since}.")
     if member.takes_writer_back:
