@@ -126,9 +126,11 @@ class Proxy(Server):
                 database.unlink()
             self.start()
             self._usual = dict(self.sql(VARIABLES))
+        # Older versions lack some of the tables.
+        present = {name for (name,) in self.sql("SELECT name FROM sqlite_master")}
         self.sql(
             "DROP TABLE IF EXISTS proxydeck_claim",
-            *(f"DELETE FROM {table}" for table in TABLES),
+            *(f"DELETE FROM {table}" for table in TABLES if table in present),
             *set_variables({name: self._usual[name] for name in self._changed()}),
             *load_and_save(MODULES),
             "SAVE ADMIN VARIABLES TO DISK",
