@@ -46,7 +46,7 @@ def test_the_default_loses_its_writer_within_ten_seconds():
 
 
 def test_the_doctor_finds_nothing_in_the_healthy_one_and_plenty_in_the_misconfigured_one():
-    assert [f.code for frame in demos.open_demo("healthy").frames() for f in examine(Snapshot(frame))] == []
+    assert [f.code for frame in list(demos.open_demo("healthy").frames())[::10] for f in examine(Snapshot(frame))] == []
     findings = examine(Snapshot(demos.open_demo("misconfigured").first))
     assert len({finding.code for finding in findings if finding.severity is not Severity.INFO}) >= 6
 

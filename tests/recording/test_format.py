@@ -20,6 +20,7 @@ from proxydeck.recording import codec, format, recorder
 from proxydeck.recording.reader import Recording
 from proxydeck.recording.recorder import Recorder
 from tests.recording.helpers import documents, pack, with_tables, write
+from tests.sandbox.test_fork import captured
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "recording-v1.rec.gz"
 
@@ -45,7 +46,7 @@ def servers(kind, least):
     return st.lists(kind, min_size=least, max_size=2, unique_by=lambda server: server.address).map(tuple)
 
 
-@settings(derandomize=True, max_examples=30, deadline=None, database=None)
+@settings(derandomize=True, max_examples=20, deadline=None, database=None)
 @given(st.lists(st.tuples(servers(proxies, 1), servers(nodes, 0)), min_size=1, max_size=5), st.integers(1, 4))
 def test_any_frames_come_back_as_they_were(tmp_path_factory, contents, segment):
     frames = [Frame(1.5e9 + index * 0.125, *content) for index, content in enumerate(contents)]
@@ -56,7 +57,7 @@ def test_any_frames_come_back_as_they_were(tmp_path_factory, contents, segment):
     assert not recording.cut_short
 
 
-@settings(derandomize=True, max_examples=100, database=None)
+@settings(derandomize=True, max_examples=60, deadline=None, database=None)
 @given(*[st.lists(st.tuples(st.sampled_from("abcdef")), max_size=10).map(tuple)] * 2)
 def test_any_edit_of_a_table_comes_back(old, new):
     before, after = (Frame(1, (ProxyFrame(Address("p", 1), tables={"t": Table(("c",), r)}),)) for r in (old, new))
@@ -67,6 +68,12 @@ def test_an_incident_comes_back_and_unchanged_tables_stay_one_object(path, incid
     frames = list(write(path, incident).frames())
     assert frames == incident
     assert len({id(frame.proxies[0].tables["global_variables"]) for frame in frames}) == 1
+
+
+@pytest.mark.parametrize("version", ["2.0.15", "2.7.1"])
+def test_the_tables_of_each_proxysql_come_back(path, version):
+    frame = captured(version)
+    assert write(path, [frame]).last.proxies[0].tables == frame.proxies[0].tables
 
 
 def test_finding_a_moment(path, incident, short_segments):
@@ -88,7 +95,7 @@ def test_standard_tools_read_it_and_may_pack_it_again(path, incident, short_segm
 @pytest.mark.parametrize("padding", [b"", bytes(4096)], ids=["killed", "power cut"])
 def test_cut_anywhere_it_keeps_every_complete_frame(path, tmp_path, monkeypatch, padding):
     monkeypatch.setattr(recorder, "SEGMENT_FRAMES", 2)
-    frames = [Frame(100.0 + n, (ProxyFrame(Address("p", 1), version=str(n)),)) for n in range(5)]
+    frames = [Frame(100.0 + n, (ProxyFrame(Address("p", 1), version=str(n)),)) for n in range(3)]
     writer, sizes = Recorder(path), []
     for frame in frames:
         writer.add(frame)

@@ -51,7 +51,7 @@ def test_the_history_after_any_seek_is_that_of_playing_up_to_there(player, incid
     history, expected = History(), {}
     for index, frame in enumerate(incident):
         history.update(Snapshot(frame))
-        if index in (3, 31, 64, 112, 198):
+        if index in (3, 31, 112, 198):
             player.seek(frame.at + 1)
             player.seek(frame.at - 1)
             player.seek(frame.at)

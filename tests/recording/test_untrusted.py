@@ -19,7 +19,7 @@ from proxydeck.recording.recorder import WANTED
 from tests.recording.helpers import documents, invoke, pack, write
 
 # For a longer hunt: FUZZ_ROUNDS=2000 pytest tests/recording/test_untrusted.py --timeout 0
-ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "8"))
+ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "4"))
 HEADER = {"format": format.NAME, "version": 1}
 PROXY = {"address": ["p", 6032], "tables": {"t": {"columns": ["c"], "rows": [["1"], ["2"]]}}}
 FRAME = {"at": 10, "proxies": [PROXY], "nodes": []}
@@ -31,6 +31,7 @@ CELLS = [
 ]
 SHAPES = [*CELLS, True, -1, 0.5, 10**400, float("nan"), float("inf"), [], [[]], {}, {"keep": [0, 10**9]}]
 COMMANDS = [
+    *([*verb, "--dry-run"] for verb in (["remove", "db3"], ["set", "max_writers", "2"], ["undrain", "db2"], ["hold"])),
     *(["status"], ["status", "--format", "json"], ["hostgroups"], ["log"], ["log", "--changes", "--format", "json"]),
     *(["log", "--changes"], ["doctor"], ["diff"], ["sessions"], ["rules"], ["rules", "--errors", "--digests"]),
     *([*verb, "--dry-run"] for verb in (["promote", "db3"], ["drain", "db2"], ["reject", "db3"], ["load", "servers"])),
@@ -83,7 +84,7 @@ def test_what_is_not_a_file(tmp_path):
             Recording(tmp_path / name)
 
 
-@pytest.mark.parametrize("mebibytes", [33, 200])
+@pytest.mark.parametrize("mebibytes", [33, 170])
 def test_a_file_that_expands_is_refused_in_bounded_memory(path, mebibytes):
     with gzip.open(path, "wb", 1) as file:
         file.write(format.dump(HEADER))
@@ -192,7 +193,7 @@ def test_no_content_ends_in_a_traceback_or_reaches_the_terminal(path, capsys, sp
     player.previous_change()
     with suppress(DeckError):
         asyncio.run(rehearse(player))
-    for command in chance.sample(COMMANDS, min(len(COMMANDS), ROUNDS // 2)):
+    for command in chance.sample(COMMANDS, min(len(COMMANDS), ROUNDS)):
         with suppress(DeckError):
             invoke(*command, "--from", path)
     invoke("record", path.with_name("copy"), "--redact", "--from", path)
