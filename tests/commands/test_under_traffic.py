@@ -9,6 +9,7 @@ import pytest
 
 from proxydeck.actions.executor import Executor
 from proxydeck.actions.journal import Journal
+from proxydeck.actions.outcome import Status
 from proxydeck.actions.plan import Options
 from proxydeck.actions.verbs.journalled import Recover
 from proxydeck.actions.verbs.promote import Promote
@@ -140,7 +141,8 @@ async def test_a_death_after_each_statement_of_a_promotion(real_lab, monkeypatch
 
         async def mortal(link, sql, count=count, last=last):
             matched = await execute(link, sql)
-            if next(count) == last and "ends:" not in sql:
+            # Once the outcome is in the journal, there is nothing left to recover.
+            if next(count) == last and Journal().entries()[-1].status is Status.RUNNING:
                 raise Killed
             return matched
 
@@ -155,7 +157,7 @@ async def test_a_death_after_each_statement_of_a_promotion(real_lab, monkeypatch
         assert (await apply(Recover(complete=False))).exit == 0
         assert sorted(real_lab.sql("SELECT * FROM mysql_servers")) == before
         assert real_lab.writers() == [str(real_lab.nodes[0])]
-    assert last >= 9
+    assert last >= 8
 
 
 def test_of_two_scripts_at_once_one_is_refused(real_lab):
