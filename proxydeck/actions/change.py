@@ -1,25 +1,20 @@
 """From edits to a plan: the steps, the guards and the words. Every verb that changes configuration ends here."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from proxydeck.actions import clients, describe, guards
-from proxydeck.actions.edits import SERVERS_TABLE, Edit, NodeEdit, edited
+from proxydeck.actions.edits import SERVERS_TABLE, Edit, NodeEdit
 from proxydeck.actions.fence import Reload
+from proxydeck.actions.forecast import Forecast
 from proxydeck.actions.outcome import Status
 from proxydeck.actions.plan import Context, Guard, Plan, Step
-from proxydeck.actions.staging import Move, Staging, stage
 from proxydeck.actions.steps import Copy, SetOnNode
 from proxydeck.actions.verify import AwaitIdle, Verify
 from proxydeck.model import catalog, drift
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer, Module
-from proxydeck.model.config import by_rank
-from proxydeck.model.health import Health, Verdict, judge_facts
-from proxydeck.model.node import NodeState
-from proxydeck.model.proxy import Proxy
-from proxydeck.model.roles import read_cluster
 from proxydeck.model.stats import Session
 from proxydeck.model.text import printable
 
@@ -47,6 +42,8 @@ class Change:
     settles: bool = False
     # `node` must be fit to write, even if the election would not pick it.
     promotes: bool = False
+    # If `node` ranks first, it must be fit to take the writer now, fenced, rather than later by itself.
+    failback: bool = False
     # Wait until no client uses `node`.
     empties: bool = False
     # Make the node edits at once, and leave the rows to the monitor.
@@ -107,32 +104,29 @@ class _Builder:
 
     def __post_init__(self) -> None:
         self.snapshot = self.context.snapshot
-        self.wanted = {proxy.address: edited(proxy, self.change.edits) for proxy in self.snapshot.answering}
-        self.nodes = dict(self.snapshot.nodes)
-        for edit in self.change.node_edits:
-            frame = self.nodes[edit.node].frame
-            self.nodes[edit.node] = NodeState(replace(frame, values={**frame.values, edit.variable: edit.after}))
-        self.health = {proxy.address: self._health(proxy) for proxy in self.snapshot.answering}
-        self.stagings = tuple(stage(p, self.wanted[p.address], self.health[p.address]) for p in self.snapshot.answering)
+        self.forecast = Forecast(self.snapshot, self.change.cluster, self.change.edits, self.change.node_edits)
+        self.wanted, self.stagings = self.forecast.wanted, self.forecast.stagings
 
     def build(self) -> Plan:
         change, context = self.change, self.context
         loaded = [module for module in _ORDER if self._touches(module)]
         for module in _ORDER:
             if module is catalog.SERVERS and (module in loaded or change.node_edits):
-                self._servers(loads=module in loaded or (not change.at_once and self._moves_rows()))
+                self._servers(loads=module in loaded or (not change.at_once and self.forecast.moves_rows))
             elif module in loaded:
                 self._load(module)
         self._await_idle()
         changes = listed(context, self._changes(loaded)) + tuple(map(str, change.node_edits))
         if context.options.save:
             changes += self._save([m for m in _ORDER if m in loaded or m in change.saves] or [catalog.SERVERS])
-        if change.promotes and change.node and (self.steps or change.node not in self._writers()):
-            self._check_fitness(change.node)
+        awaits_seat = change.failback and any(change.node in move.usurpers for _, move in self.forecast.moves)
+        promoted = change.promotes and (self.steps or change.node not in self.forecast.writers_now)
+        if change.node and (promoted or (awaits_seat and self.steps)):
+            self.guards += self.forecast.fitness(change.node, change.cluster)
         if self.steps:
             self.guards += guards.unfinished(context)
 
-        move = self._main_move()
+        move = self.forecast.main_move
         verified = any(isinstance(step, Verify) for step in self.steps)
         disruptive = verified and any(m.switches for s in self.stagings for m in s.moves)
         disruptive = disruptive or bool(self.steps and (change.empties or change.at_once))
@@ -145,8 +139,8 @@ class _Builder:
             roles=describe.roles(move) if move and verified else (),
             blockers=_unique(self.blockers),
             cluster=move.definition.writer if move else change.cluster,
-            writers=self._writers(),
-            predicted_writers=move.new_writers if move and verified else self._writers(),
+            writers=self.forecast.writers_now,
+            predicted_writers=move.new_writers if move and verified else self.forecast.writers_now,
             confirm_names=self._names(change.node or next(iter(move.new_writers), None)) if move and disruptive else (),
             rows=tuple(self.rows),
             node_edits=tuple(change.node_edits),
@@ -157,29 +151,13 @@ class _Builder:
     def _names(self, node: Address | None) -> tuple[str, ...]:
         if node is None:
             return ()
-        name = self.nodes[node].name if node in self.nodes else None
+        name = self.snapshot.nodes[node].name if node in self.snapshot.nodes else None
         return tuple(printable(each) for each in (name, node.host, str(node)) if each)
-
-    def _health(self, proxy: Proxy) -> Mapping[int, Mapping[Address, Verdict]]:
-        """The monitor's verdicts, or what it will conclude about a node that the plan changes or it has not seen."""
-        health = {}
-        changed = {edit.node for edit in self.change.node_edits}
-        for definition in self.wanted[proxy.address].definitions(Layer.MEMORY):
-            running = self.snapshot.cluster_on(proxy, definition.writer)
-            cluster = read_cluster(self.wanted[proxy.address], definition, self.nodes)
-            verdicts = cluster.health if running and running.definition.active else {}
-            for member in cluster.members:
-                facts = member.state.facts if member.state else None
-                unreachable = member.checks and member.checks[-1].error and not member.checks_stale
-                if facts and not unreachable and (member.address in changed or member.address not in verdicts):
-                    verdicts[member.address] = judge_facts(facts, definition.max_behind)
-            health[definition.writer] = verdicts
-        return health
 
     def _touches(self, module: Module) -> bool:
         if any(edit.module is module for edit in self.change.edits):
             return True
-        if module is catalog.SERVERS and self.change.settles and (self._moves_rows() or not self._moves()):
+        if module is catalog.SERVERS and self.change.settles and (self.forecast.moves_rows or not self.forecast.moves):
             return True
         found = (
             d for proxy in self.snapshot.answering for d in drift.compare(proxy, module, Layer.MEMORY, Layer.RUNTIME)
@@ -187,23 +165,6 @@ class _Builder:
         if module in self.change.ship:
             return any(found)
         return bool(self.change.reconcile) and any((d.node or d.subject) in self.change.reconcile for d in found)
-
-    def _moves(self) -> list[tuple[Staging, Move]]:
-        moves = ((staging, move) for staging in self.stagings for move in staging.moves)
-        return [(staging, move) for staging, move in moves if self.change.cluster in (None, move.definition.writer)]
-
-    def _moves_rows(self) -> bool:
-        return any(set(move.now) != set(move.final) for _, move in self._moves())
-
-    def _main_move(self) -> Move | None:
-        moves = [move for _, move in self._moves()]
-        return next((move for move in moves if move.switches), moves[0] if moves else None)
-
-    def _writers(self) -> tuple[Address, ...]:
-        if move := self._main_move():
-            return move.writers
-        cluster = self.snapshot.cluster_on(self.snapshot.proxy, self.change.cluster or 0)
-        return cluster.writers if cluster else ()
 
     def _own_edits(self, module: Module) -> tuple[Edit, ...]:
         return tuple(edit for edit in self.change.edits if edit.module is module)
@@ -235,7 +196,7 @@ class _Builder:
             reload = Reload(self.stagings, others, node_edits)
             self.steps.append(reload)
             self.rows += [*others, *(row for staging in self.stagings for row in staging.journal_rows())]
-            self.notes += describe.effects(self.context, reload)
+            self.notes += describe.effects(self.context, reload, change.cluster)
             self._guard_unloaded(catalog.SERVERS)
             self.guards += guards.members(self.snapshot)
             self.guards += guards.abandoned(self.snapshot, self.stagings)
@@ -243,42 +204,10 @@ class _Builder:
         else:
             self.steps += map(SetOnNode, node_edits)
         self.steps.append(Verify(self.stagings, change.cluster, node_edits, loaded=loads))
-        self.guards += guards.agreement(self.stagings, change.cluster)
-        for proxy in self.snapshot.answering:
-            self.guards += guards.management(self.snapshot, proxy, change.cluster, self.wanted[proxy.address])
-        for staging, move in self._moves():
-            self._check_move(staging.proxy, move)
-
-    def _check_move(self, proxy: Address, move: Move) -> None:
-        health = self.health[proxy][move.definition.writer]
-        running = self.snapshot.cluster_on(self.wanted[proxy], move.definition.writer)
-        # A writer that is already a last resort is no worse for the change.
-        unfit = {node for node, verdict in health.items() if verdict.health is not Health.WRITABLE}
-        unfit -= {node for node in move.writers if running and running.health.get(node) == health.get(node)}
-        routing = list(guards.routing(move, self.wanted[proxy], unfit))
-        self.guards += routing
-        if all(guard.name != "last-writer" for guard in routing):
-            for node in set(move.new_writers).difference(move.writers):
-                self._check_fitness(node, move.definition.writer)
-        ranked = by_rank(rows[0] for rows in move.definition.rows(move.final).values())
-        if move.writers and ranked and ranked[0].address in move.unchecked:
-            message = f"{ranked[0].address} outranks the writer, and once checked would take over without a fence."
-            self.guards.append(
-                Guard("target-unhealthy", f"{message} Give a node login, or add it with a lower weight.")
-            )
-
-    def _check_fitness(self, node: Address, group: int | None = None) -> None:
-        changed = any(edit.node == node for edit in self.change.node_edits)
-        for wanted in self.wanted.values():
-            for definition in wanted.definitions(Layer.MEMORY):
-                if definition.writer == (self.change.cluster if group is None else group):
-                    cluster = read_cluster(wanted, definition, self.nodes)
-                    rows = definition.rows(wanted.servers_in(definition.hostgroups, Layer.MEMORY)).get(node)
-                    if rows and node in cluster.by_address:
-                        self.guards += guards.fitness(cluster, cluster.by_address[node], rows[0].weight, edited=changed)
+        self.guards += self.forecast.objections()
 
     def _await_idle(self) -> None:
-        node, moves = self.change.node, self._moves()
+        node, moves = self.change.node, self.forecast.moves
         rows: dict[Address, set[tuple[int, Address]]] = {staging.proxy: set() for staging in self.stagings}
         for staging, move in moves:
             if self.change.empties and node:

@@ -32,7 +32,7 @@ def _label(definition: Definition, rows: Sequence[Server] | None) -> str:
     return role_label(role_of(definition, rows), reads=bool(definition.readers(rows)), drained=drained)
 
 
-def effects(context: Context, reload: Reload) -> Iterator[str]:
+def effects(context: Context, reload: Reload, cluster: int | None) -> Iterator[str]:
     snapshot, options = context.snapshot, context.options
     switches = [move for move in reload.moves if move.switches]
     limit = hold_limit(snapshot, options)
@@ -52,7 +52,9 @@ def effects(context: Context, reload: Reload) -> Iterator[str]:
         yield f"If a client has not let go within {options.timeout:g} s, everything stays as it is now."
     elif reload.holds:
         yield f"Sessions that have not let go after {options.kill_after:g} s are ended, and their transactions fail."
-    for move in reload.moves:
+    for move in (move for move in reload.moves if cluster in (None, move.definition.writer)):
+        for node in (node for node in move.usurpers if node not in move.unchecked):
+            yield f"{node} will outrank the writer. If it returns by itself, it takes over unfenced."
         if move.unchecked:
             yield f"ProxySQL has not checked {listing(move.unchecked)}: loaded as offline, for its monitor to bring in."
     if any(proxy.members for proxy in snapshot.answering) and snapshot.unlisted_members:

@@ -45,6 +45,15 @@ class Move:
     def switches(self) -> bool:
         return bool(self.writers) and set(self.writers) != set(self.new_writers)
 
+    @property
+    def usurpers(self) -> list[Address]:
+        """Nodes that will be offline but outrank a writer, and so take its place, unfenced, when they return."""
+        seats = [row.rank for row in self.final if row.hostgroup == self.definition.writer and row.online]
+        offline = (row for row in self.final if row.hostgroup == self.definition.offline)
+        return [
+            row.address for row in offline if len(seats) >= self.definition.max_writers > 0 and row.rank > min(seats)
+        ]
+
     @cached_property
     def held(self) -> tuple[Server, ...]:
         """The rows that must be idle before the final layout is loaded, as they are during the hold."""

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from proxydeck.model.address import Address
 from proxydeck.model.config import OFFLINE_SOFT, Definition, Server
-from proxydeck.model.health import SYNCED, Check, Verdict
+from proxydeck.model.health import SYNCED, Check, Health, Verdict
 from proxydeck.model.node import NodeState
 from proxydeck.model.stats import PoolRow
 from proxydeck.model.text import plural
@@ -80,10 +80,13 @@ class Member:
         return sum(row.used for row in self.pool)
 
     @property
+    def failed_check(self) -> bool:
+        return bool(self.checks) and self.checks[-1].facts is None
+
+    @property
     def latency_us(self) -> int | None:
         """ProxySQL keeps the last good ping of a node that has since died, so that is not reported."""
-        answering = not self.checks or self.checks[-1].facts is not None
-        return (max((row.latency_us for row in self.pool), default=0) or None) if answering else None
+        return None if self.failed_check else max((row.latency_us for row in self.pool), default=0) or None
 
     @property
     def label(self) -> str:
@@ -105,7 +108,7 @@ class Member:
         if facts is None:
             if self.state and not self.state.error:
                 return "not Galera"
-            return "no reply" if self.checks and self.checks[-1].error else "unknown"
+            return "no reply" if self.failed_check else "unknown"
         flags = (
             (not facts.primary, "non-Primary"),
             (facts.rejects, "rejecting"),
@@ -164,14 +167,14 @@ class Cluster:
     def serving(self) -> tuple[Member, ...]:
         """Nodes that are placed to take traffic and whose latest check did not fail."""
         return tuple(
-            member
-            for member in self.members
-            if member.role.present and not member.drained and not (member.checks and member.checks[-1].error)
+            member for member in self.members if member.role.present and not member.drained and not member.failed_check
         )
 
     @property
     def condition(self) -> Condition:
-        if not any(member.role is Role.WRITER for member in self.serving):
+        # One slow check does not unseat a writer, for ProxySQL or here.
+        seated = (member for member in self.members if member.role is Role.WRITER and not member.drained)
+        if all(member.failed_check and member.verdict and member.verdict.health is Health.OFFLINE for member in seated):
             return Condition.NO_WRITER
         if len(self.writers) > max(1, self.definition.max_writers):
             return Condition.SPLIT

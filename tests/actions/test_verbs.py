@@ -78,6 +78,21 @@ async def test_a_returning_node_takes_the_writer_only_when_asked(desk, away, bac
     assert desk.weights() == {"db1": 1000, "db2": 900 if failback else 1001, "db3": 800}
 
 
+async def test_a_failback_is_refused_while_the_node_is_offline_since_it_could_not_be_fenced(desk):
+    await desk.do(Drain("db1"))
+    desk.sim.nodes[0].kill()
+    await desk.settle()
+    desk.sim.nodes[0].start()
+    assert await desk.guards(Undrain("db1", failback=True)) == {"target-unhealthy"}
+    assert await desk.guards(Undrain("db1")) == set()
+    assert any("unfenced" in note for note in (await desk.plan(Reweight("db1", 5000))).notes)
+
+
+async def test_load_says_that_offline_soft_does_not_drain(desk):
+    desk.sim.sql("UPDATE mysql_servers SET status='offline_soft' WHERE hostname='db2'")
+    assert any("proxydeck drain" in note for note in (await desk.plan(Load("servers"))).notes)
+
+
 async def test_another_console_can_undrain(desk, desk_at):
     await desk.do(Drain("db3"))
     await desk_at(sim=desk.sim).do(Undrain("db3"))

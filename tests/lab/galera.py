@@ -162,7 +162,12 @@ class Galera:
     def _make_template(self, template):
         first = self.nodes[0]
         options = ["--no-defaults", f"--datadir={first.data}", "--skip-test-db", "--skip-name-resolve", *STORAGE]
-        command = [find_program("mariadb-install-db"), *options, "--auth-root-authentication-method=normal"]
+        command = [
+            find_program("mariadb-install-db"),
+            *options,
+            f"--tmpdir={self.folder}",
+            "--auth-root-authentication-method=normal",
+        ]
         install = Child(command, self.folder / "install.log", self.user, cwd=self.folder)
         if install.process.wait(120):
             raise install.failure("mariadb-install-db failed")

@@ -112,6 +112,16 @@ async def test_history_outlives_the_proxys_hundred_checks_and_a_restart_gives_no
     assert min(map(min, rates)) >= 0 < max(rate.queries for rate in rates)
 
 
+async def test_a_writer_is_not_given_up_for_one_slow_check(clock):
+    sim = simulate(1, clock=clock, interval_ms=5000)
+    sim.admin.monitor.cut_off[sim.nodes[0].address] = "timeout check"
+    conditions = []
+    for _ in range(3):
+        sim.check()
+        conditions.append((await Observer(sim, clock).read()).clusters[0].condition)
+    assert conditions == ["DEGRADED", "DEGRADED", "NO WRITER"]
+
+
 async def test_names_must_be_unambiguous(clock):
     sim = simulate(clock=clock, clusters=2)
     sim.sql("INSERT INTO mysql_servers (hostgroup_id, hostname, port) VALUES (100, 'db1', 3307), (200, '::1', 3306)")

@@ -12,7 +12,7 @@ from proxydeck.errors import InputError, Refused
 from proxydeck.model import catalog, drift
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer, Module
-from proxydeck.model.config import ONLINE, SHUNNED
+from proxydeck.model.config import OFFLINE_SOFT, ONLINE, SHUNNED
 from proxydeck.model.drift import Difference
 from proxydeck.model.normalise import keyed
 from proxydeck.model.proxy import Proxy
@@ -37,7 +37,11 @@ class Load(Intent):
         if self.from_disk:
             return _copy(context, f"load {module.name} --from-disk", module, Layer.DISK, Layer.MEMORY)
         change = Change(
-            f"load {module.name}", ship=[module], saves=[module], already="Runtime already has what memory holds."
+            f"load {module.name}",
+            ship=[module],
+            saves=[module],
+            notes=list(_ignored_statuses(context, module)),
+            already="Runtime already has what memory holds.",
         )
         reverse = (edit for proxy in context.snapshot.answering for edit in _back_to_runtime(proxy, module))
         return replace(plan_change(context, change), reverse=tuple(reverse))
@@ -64,6 +68,14 @@ def _readable(context: Context, name: str) -> Module:
             if reason := proxy.why_not(module.tables[0], layer):
                 raise Refused(f"The {module.name} of {proxy.address} cannot be read: {reason}.")
     return module
+
+
+def _ignored_statuses(context: Context, module: Module) -> Iterator[str]:
+    for proxy in context.snapshot.answering if module is catalog.SERVERS else ():
+        hostgroups = (group for each in proxy.definitions(Layer.MEMORY) if each.active for group in each.hostgroups)
+        for row in proxy.servers_in(hostgroups, Layer.MEMORY):
+            if row.status.upper() == OFFLINE_SOFT:
+                yield f"{OFFLINE_SOFT} on {row.address} is not loaded, as a check undoes it. Use `proxydeck drain`."
 
 
 def _copy(context: Context, title: str, module: Module, source: Layer, target: Layer) -> Plan:

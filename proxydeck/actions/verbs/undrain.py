@@ -37,7 +37,15 @@ class Undrain(Intent):
 
         edits = edit_nodes(context.snapshot, cluster, restore)
         title = f"undrain {node}{' --failback' * self.failback}"
-        change = Change(title, cluster.definition.writer, node, edits, node_edits, already=f"{node} is not drained.")
+        change = Change(
+            title,
+            cluster.definition.writer,
+            node,
+            edits,
+            node_edits,
+            failback=self.failback,
+            already=f"{node} is not drained.",
+        )
         return plan_change(context, change)
 
 
