@@ -55,16 +55,16 @@ class Executor:
 
     async def propose(self, intent: Intent, options: Options) -> Proposal:
         """Only reads."""
+        network = self._observer.network
+        entries = self._journal.entries(network.proxies) if self._journal else []
         self._observer.wanted = [readings.sessions(holding=True)]
         try:
-            snapshot, intent = await intent.look(self._observer)
+            snapshot, intent = await intent.given(entries).look(self._observer)
         finally:
             self._observer.wanted = ()
-        network = self._observer.network
         addresses = [proxy.address for proxy in snapshot.require_proxy().answering]
         found = await asyncio.gather(*(claim.read(network.proxy(address)) for address in addresses))
         claims = {address: held for address, held in zip(addresses, found, strict=True) if held}
-        entries = self._journal.entries(network.proxies) if self._journal else []
         entries = [entry for entry in entries if entry.concerns(snapshot)]
         return Proposal.of(intent, Context(snapshot, options, self._read_only, entries, claims))
 

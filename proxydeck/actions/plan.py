@@ -174,6 +174,10 @@ class Intent(ABC):
     def plan(self, context: Context) -> Plan:
         """Pure. Raises InputError for a request that makes no sense; anything unsafe is a guard on the plan."""
 
+    def given(self, entries: Sequence["Entry"]) -> "Intent":
+        """A verb whose reading depends on the journal returns a copy that holds it."""
+        return self
+
     async def look(self, observer: "Observer") -> tuple[Snapshot, "Intent"]:
         """Read what planning needs. A verb that learns more than a snapshot holds returns a completed copy."""
         return await observer.read(), self

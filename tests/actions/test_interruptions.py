@@ -10,15 +10,20 @@ from proxydeck.actions import claim
 from proxydeck.actions.outcome import Status
 from proxydeck.actions.plan import Options
 from proxydeck.actions.verbs.accept import Accept
+from proxydeck.actions.verbs.add import Add
 from proxydeck.actions.verbs.drain import Drain
 from proxydeck.actions.verbs.hold import Hold
 from proxydeck.actions.verbs.journalled import Recover, Undo
 from proxydeck.actions.verbs.layers import Load, Save
 from proxydeck.actions.verbs.promote import Promote
 from proxydeck.actions.verbs.reject import Reject
+from proxydeck.actions.verbs.remove import Remove
 from proxydeck.actions.verbs.reweight import Reweight
+from proxydeck.actions.verbs.set import Set
+from proxydeck.actions.verbs.setup import Setup
 from proxydeck.actions.verbs.undrain import Undrain
 from proxydeck.errors import LinkError
+from proxydeck.observe.observer import Observer
 from tests.lab.simulated import Simulation
 
 EDIT = "UPDATE mysql_servers SET weight=2000 WHERE hostname='db3'"
@@ -33,6 +38,12 @@ async def edit_memory(desk):
     desk.sim.sql(EDIT)
 
 
+async def forget_the_cluster(desk):
+    tables = ("mysql_servers", "mysql_galera_hostgroups", "mysql_query_rules")
+    desk.sim.sql(*(f"DELETE FROM {table}" for table in tables))
+    desk.sim.sql("LOAD MYSQL SERVERS TO RUNTIME", "LOAD MYSQL QUERY RULES TO RUNTIME")
+
+
 # Each verb, and what has to happen first for it to have work to do.
 VERBS = {
     "promote": (Promote("db2"), None),
@@ -44,6 +55,12 @@ VERBS = {
     "hold": (Hold(), lose_the_writer),
     "load": (Load("servers"), edit_memory),
     "save": (Save("servers"), edit_memory),
+    "add": (Add("db3:3306"), lambda desk: desk.do(Remove("db3"))),
+    "remove": (Remove("db1"), None),
+    "set-definition": (Set("writer_is_also_reader", "1"), None),
+    "set-variable": (Set("mysql-max_connections", "77"), None),
+    "set-node": (Set("read_only", "on", "db1"), None),
+    "setup": (Setup(("db1",), split=True), forget_the_cluster),
     "undo": (Undo(), lambda desk: desk.do(Promote("db2"))),
 }
 
@@ -57,7 +74,10 @@ def die():
 
 
 def state(desk):
-    return desk.memory(), desk.sim.layout(), [node.values["wsrep_reject_queries"] for node in desk.sim.nodes]
+    tables = ("mysql_galera_hostgroups", "mysql_query_rules", "global_variables WHERE variable_name LIKE '%max_conn%'")
+    others = [sorted(desk.sim.sql(f"SELECT * FROM {layer}{table}")) for table in tables for layer in ("", "runtime_")]
+    nodes = [(node.values["wsrep_reject_queries"], node.values["read_only"]) for node in desk.sim.nodes]
+    return desk.memory(), desk.sim.layout(), others, nodes
 
 
 class Trial:
@@ -68,7 +88,8 @@ class Trial:
         self.origin = desk_at()
         if first:
             await first(self.origin)
-        self._desk_at, self._frame = desk_at, (await self.origin.snapshot()).frame
+        observer, nodes = Observer(self.origin.sim, self.origin.clock), self.origin.sim.sim_nodes
+        self._desk_at, self._frame = desk_at, (await observer.read(also=nodes)).frame
         self.before = state(self.origin)
         desk, proposal = await self.begin()
         assert (await desk.console.apply(proposal, print)).status is Status.DONE
@@ -101,9 +122,9 @@ async def check_recovery(trial, desk, number):
     desk.sim.before.clear()
     desk.sim.after.clear()
     await desk.settle()
-    assert len(desk.sim.writers()) == 1
+    assert len(desk.sim.writers()) == (1 if desk.sim.layout() else 0)
     if desk.journal.unfinished(desk.sim.proxies):
-        assert any("proxydeck recover" in note for note in (await desk.plan(Reweight("db3", 1))).notes)
+        assert any("proxydeck recover" in note for note in (await desk.plan(Save("users"))).notes)
         complete = (None, True, False)[number % 3]
         await desk.do(Recover(complete=complete))
         assert desk.journal.unfinished(desk.sim.proxies) == []

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from proxydeck.actions.change import Change, plan_change
 from proxydeck.actions.edits import SERVERS_TABLE, Edit, NodeEdit, edited, node_edit
@@ -22,18 +22,32 @@ from proxydeck.model.text import listing
 from proxydeck.observe.observer import Observer
 
 _TOOK_EFFECT = (Status.DONE, Status.DIVERGED)
+_NO_PASSWORDS = "Passwords stay as they are: the journal keeps none."
 
 
 @dataclass(frozen=True)
-class Undo(Intent):
+class _FromJournal(Intent):
+    # An id, or its start or end.
+    entry: str | None = None
+    journal: Sequence[Entry] = field(default=(), repr=False, kw_only=True)
+
+    def given(self, entries: Sequence[Entry]) -> Intent:
+        return replace(self, journal=entries)
+
+    async def _read(self, observer: Observer, statuses: Sequence[Status]) -> Snapshot:
+        """With the entry's nodes, which ProxySQL may not have now."""
+        proxies = (await observer.read_proxies()).require_proxy()
+        entry = _choose([each for each in self.journal if each.concerns(proxies)], self.entry, statuses)
+        rows = entry.rows if entry and entry.cluster is not None else ()
+        return await observer.read(whole=False, also=(edit.node for edit in rows if edit.table == SERVERS_TABLE))
+
+
+@dataclass(frozen=True)
+class Undo(_FromJournal):
     """The reverse of a journal entry: by default the latest one that changed something."""
 
-    entry: str | None = None
-
     async def look(self, observer: Observer) -> tuple[Snapshot, Intent]:
-        """Nodes that were removed are read too, since this may bring one back. The Galera log still names them."""
-        former = (await observer.read_proxies()).proxy.checks
-        return await observer.read(whole=False, also=former), self
+        return await self._read(observer, _TOOK_EFFECT), self
 
     def plan(self, context: Context) -> Plan:
         entry = _choose(context.entries, self.entry, _TOOK_EFFECT)
@@ -56,7 +70,7 @@ class Undo(Intent):
                 if not _still_as_left(edit, now):
                     conflicts.append(edit.difference().subject)
         guards = [Guard("changed-since", f"{listing(conflicts)} has been changed again since.")] if conflicts else []
-        notes = ["Passwords stay as they are: the journal keeps none."] if len(usable) < len(entry.reverse) else []
+        notes = [_NO_PASSWORDS] if len(usable) < len(entry.reverse) else []
         node_edits = _node_edits(context.snapshot, (edit.reversed() for edit in entry.node_edits))
         title, already = f"undo {entry.title}", f"`{entry.title}` is already undone."
         change = Change(title, entry.cluster, None, edits, node_edits, guards=guards, notes=notes, already=already)
@@ -64,21 +78,20 @@ class Undo(Intent):
 
 
 @dataclass(frozen=True)
-class Recover(Intent):
+class Recover(_FromJournal):
     """Complete or revert an action that was cut off. By default, whichever runtime has already gone with."""
 
-    entry: str | None = None
     complete: bool | None = None
 
     async def look(self, observer: Observer) -> tuple[Snapshot, Intent]:
         """A hold that was abandoned a moment ago is the monitor's to end. Planning waits for that."""
-        snapshot = await observer.read()
+        snapshot = await observer.read_proxies()
         for _ in range(int(10 * max(proxy.check_interval for proxy in snapshot.proxies)) + 10):
             if not any(map(_in_hold, snapshot.answering)):
                 break
             await asyncio.sleep(0.1)
-            snapshot = await observer.read(whole=False)
-        return snapshot, self
+            snapshot = await observer.read_proxies(whole=False)
+        return await self._read(observer, [Status.UNFINISHED]), self
 
     def plan(self, context: Context) -> Plan:
         snapshot = context.snapshot
@@ -86,8 +99,7 @@ class Recover(Intent):
         if entry is None or entry.status is not Status.UNFINISHED:
             return plan_change(context, Change("recover", already="No action on these proxies is unfinished."))
         complete = _took_effect(entry, snapshot) if self.complete is None else self.complete
-        rows = [edit if complete else edit.reversed() for edit in entry.rows]
-        rows = [edit for edit in rows if not _has_secret(edit.after)]
+        rows = _without_logins([edit if complete else edit.reversed() for edit in entry.rows])
         edits = [replace(edit, before=now) for edit, now in _current(snapshot, rows) if not _is(edit.after, now)]
         missing = set(entry.proxies).difference(proxy.address for proxy in snapshot.proxies)
         guards = [Guard("unreachable-proxy", f"The action also ran on {listing(missing)}. Give it with -h.")]
@@ -98,6 +110,7 @@ class Recover(Intent):
             node_edits=_node_edits(snapshot, (edit if complete else edit.reversed() for edit in entry.node_edits)),
             reconcile={edit.node if edit.table == SERVERS_TABLE else edit.difference().subject for edit in rows},
             guards=guards if missing else [],
+            notes=[_NO_PASSWORDS] if len(rows) < len(entry.rows) else [],
             already="Everything is already in place.",
         )
         # To this plan the entry is dealt with: neither its staged rows nor its claim stand in the way.
