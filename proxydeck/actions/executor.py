@@ -59,7 +59,7 @@ class Executor:
         entries = self._journal.entries(network.proxies) if self._journal else []
         self._observer.wanted = [readings.sessions(holding=True)]
         try:
-            snapshot, intent = await intent.given(entries).look(self._observer)
+            snapshot, intent = await intent.with_journal(entries).look(self._observer)
         finally:
             self._observer.wanted = ()
         addresses = [proxy.address for proxy in snapshot.require_proxy().answering]

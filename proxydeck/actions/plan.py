@@ -174,7 +174,7 @@ class Intent(ABC):
     def plan(self, context: Context) -> Plan:
         """Pure. Raises InputError for a request that makes no sense; anything unsafe is a guard on the plan."""
 
-    def given(self, entries: Sequence["Entry"]) -> "Intent":
+    def with_journal(self, entries: Sequence["Entry"]) -> "Intent":
         """A verb whose reading depends on the journal returns a copy that holds it."""
         return self
 

@@ -31,7 +31,7 @@ class _FromJournal(Intent):
     entry: str | None = None
     journal: Sequence[Entry] = field(default=(), repr=False, kw_only=True)
 
-    def given(self, entries: Sequence[Entry]) -> Intent:
+    def with_journal(self, entries: Sequence[Entry]) -> Intent:
         return replace(self, journal=entries)
 
     async def _read(self, observer: Observer, statuses: Sequence[Status]) -> Snapshot:
