@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 # The tests start the command many times, so it is compiled even where PYTHONDONTWRITEBYTECODE is set.
 test: lint
 	$(BIN)/python -m compileall -q proxydeck commands themes tui tests
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
 
 lint: $(VENV)/.test-installed
 	$(BIN)/ruff check .

@@ -23,6 +23,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "galera_session" in getattr(item, "fixturenames", ()):
             item.add_marker("servers")
+            # `make test` gives these one worker, and so one cluster, and the rest another.
+            item.add_marker(pytest.mark.xdist_group("servers"))
 
 
 @pytest.fixture(autouse=True)

@@ -126,7 +126,8 @@ async def check_recovery(trial, desk, number):
     if desk.journal.unfinished(desk.sim.proxies):
         assert any("proxydeck recover" in note for note in (await desk.plan(Save("users"))).notes)
         complete = (None, True, False)[number % 3]
-        await desk.do(Recover(complete=complete))
+        # Reverting a set-up takes away the only writer there ever was.
+        await desk.do(Recover(complete=complete), *([] if trial.before[1] else ["last-writer"]))
         assert desk.journal.unfinished(desk.sim.proxies) == []
     assert state(desk) in (trial.before, trial.after)
 
