@@ -198,6 +198,8 @@ class App:
 
     def press(self, key: str) -> None:
         """`key` is a character, or a name such as `enter`."""
+        if self.done.is_set():
+            return
         self._message = (), 0.0
         try:
             if key == "ctrl+c":
@@ -262,7 +264,8 @@ class App:
 
     async def close(self) -> None:
         self.action_quit()
-        await self.done.wait()
+        if self.action:
+            await asyncio.wait([self.action.ended])
         for task in self._tasks:
             task.cancel()
         self.feed.close()

@@ -76,8 +76,9 @@ def _run(app: App) -> int:
     asyncio.run(_serve(app, received))
     outcome = app.action.outcome if app.action else None
     if app.action and outcome:
+        title = f"{'Rehearsal of ' * app.simulated}{app.action.title}"
         with contextlib.suppress(OSError):
-            for line in (f"{app.action.title}: {outcome.status}. {outcome.message}", *map(str, outcome.clients)):
+            for line in (f"{title}: {outcome.status}. {outcome.message}", *map(str, outcome.clients)):
                 print(printable(line), flush=True)
     if app.failure:
         raise app.failure

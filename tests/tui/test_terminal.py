@@ -184,7 +184,9 @@ async def first_run(console):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         deck = await console(settings=Settings(proxies=(Address(*closed.getsockname()),), login=Login("admin")))
-        deck.app.open(ConnectForm(deck.app, lambda typed: Resolver({"no_defaults": True, **typed})()))
+        form = ConnectForm(deck.app, lambda typed: Resolver({"no_defaults": True, **typed})())
+        deck.app.on_unreachable = lambda: deck.app.open(form)
+        await deck.sees("Open the demo")
         yield deck
 
 
