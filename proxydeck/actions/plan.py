@@ -181,3 +181,19 @@ class Intent(ABC):
     async def look(self, observer: "Observer") -> tuple[Snapshot, "Intent"]:
         """Read what planning needs. A verb that learns more than a snapshot holds returns a completed copy."""
         return await observer.read(), self
+
+
+@dataclass(frozen=True)
+class NodeIntent(Intent):
+    """A verb about one node. Of a fleet, it connects only to the nodes of that one's cluster."""
+
+    node: str
+
+    async def look(self, observer: "Observer") -> tuple[Snapshot, Intent]:
+        snapshot = await observer.read_proxies()
+        # A wsrep name can only be found by asking every node.
+        observer.focus = snapshot.homes_of(self.node) or None
+        try:
+            return await observer.read_nodes(), self
+        finally:
+            observer.focus = None

@@ -110,6 +110,10 @@ class Snapshot:
         hint = "" if self.nodes else " A wsrep name works only with a node login (--node-user)."
         raise InputError(f"No node is called {node!r}. The nodes are: {known}.{hint}")
 
+    def homes_of(self, node: str) -> set[int]:
+        """The writer hostgroups of the clusters that have a node of this address."""
+        return {c.definition.writer for c in self.clusters if any(_answers_to(a, node) for a in c.by_address)}
+
     def _managed(self, name: str | None) -> tuple[Cluster, ...]:
         if reason := self.proxy.why_not("mysql_galera_hostgroups", Layer.RUNTIME):
             raise Refused(f"The Galera definitions cannot be read: {reason}.")

@@ -41,6 +41,10 @@ class Observer:
     async def read(self, *, whole: bool = True, also: Iterable[Address] = ()) -> Snapshot:
         """Wait for every server, each to its own deadline. `also` names nodes that no proxy routes to yet."""
         await self.read_proxies(whole=whole)
+        return await self.read_nodes(also)
+
+    async def read_nodes(self, also: Iterable[Address] = ()) -> Snapshot:
+        """Like `read`, but the proxies are as last read."""
         nodes = list(dict.fromkeys([*self._node_addresses(), *also]))
         await asyncio.gather(*map(self._read_node, nodes))
         return self._snapshot(nodes)

@@ -76,7 +76,7 @@ def die():
 def state(desk):
     tables = ("mysql_galera_hostgroups", "mysql_query_rules", "global_variables WHERE variable_name LIKE '%max_conn%'")
     others = [sorted(desk.sim.sql(f"SELECT * FROM {layer}{table}")) for table in tables for layer in ("", "runtime_")]
-    nodes = [(node.values["wsrep_reject_queries"], node.values["read_only"]) for node in desk.sim.nodes]
+    nodes = {str(node): (node.values["wsrep_reject_queries"], node.values["read_only"]) for node in desk.sim.nodes}
     return desk.memory(), desk.sim.layout(), others, nodes
 
 

@@ -207,6 +207,12 @@ async def test_a_load_leaves_other_clusters_and_hostgroups_as_they_stand(desk_at
     assert desk.memory()[3:] == memory
 
 
+async def test_planning_asks_only_the_nodes_of_the_cluster_concerned(desk_at):
+    desk = desk_at(clusters=2)
+    await desk.plan(Promote("db5"))
+    assert {statement.address.host for statement in desk.sim.statements} == {"proxy1", "db4", "db5", "db6"}
+
+
 async def test_load_servers_is_staged_and_fenced_and_can_be_undone(desk):
     desk.sim.sql("UPDATE mysql_servers SET weight=2000 WHERE hostname='db3'")
     memory, seen = desk.memory(), []

@@ -34,11 +34,16 @@ def change_lines(app: "App", width: int, limit: int, cluster: Cluster | None = N
         changes = [change for change in changes if change.cluster in (None, cluster.definition.writer)]
     lines: list[Line] = []
     # Of the changes of one moment, the last to be noted is the conclusion, and goes on top.
-    for change in heapq.nlargest(limit, reversed(changes), key=lambda change: change.at):
-        when = clock(change.at, date=app.snapshot.at - change.at > _DAY / 2)
+    for change in heapq.nlargest(limit, reversed(changes), key=_when):
+        when = clock(_when(change), date=app.snapshot.at - change.at > _DAY / 2)
         text = _event(change) if isinstance(change, Event) else _entry(change)
         lines += wrap([(f"{when}  ", "muted"), *text], width, hang=10)
     return lines or wrap(styled("None so far.", "muted"), width)
+
+
+def _when(change: Event | Entry) -> float:
+    """An action stands at its end, above the moves that it made."""
+    return change.at + (change.seconds or 0) if isinstance(change, Entry) else change.at
 
 
 def _event(event: Event) -> Line:

@@ -2,15 +2,14 @@ from dataclasses import dataclass
 
 from proxydeck.actions.change import Change, plan_change
 from proxydeck.actions.edits import node_edit
-from proxydeck.actions.plan import Context, Intent, Plan
+from proxydeck.actions.plan import Context, NodeIntent, Plan
 from proxydeck.actions.ranking import edit_nodes, keep_writers
 
 
 @dataclass(frozen=True)
-class Accept(Intent):
+class Accept(NodeIntent):
     """Let a rejecting node take queries again. Unless `failback`, the writer is raised above it."""
 
-    node: str
     failback: bool = False
 
     def plan(self, context: Context) -> Plan:

@@ -2,16 +2,15 @@ from dataclasses import dataclass
 
 from proxydeck.actions.change import Change, plan_change
 from proxydeck.actions.edits import node_edit
-from proxydeck.actions.plan import Context, Intent, Plan
+from proxydeck.actions.plan import Context, NodeIntent, Plan
 from proxydeck.actions.ranking import edit_nodes, map_rows
 from proxydeck.model import marks
 
 
 @dataclass(frozen=True)
-class Drain(Intent):
+class Drain(NodeIntent):
     """Take all traffic off a node. Weight 0 does that, and unlike OFFLINE_SOFT the monitor leaves it alone."""
 
-    node: str
     # Percona XtraDB Cluster only: use pxc_maint_mode, which every proxy sees, and leave the weights alone.
     maint_mode: bool = False
 

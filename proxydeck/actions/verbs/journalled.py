@@ -39,7 +39,7 @@ class _FromJournal(Intent):
         proxies = (await observer.read_proxies()).require_proxy()
         entry = _choose([each for each in self.journal if each.concerns(proxies)], self.entry, statuses)
         rows = entry.rows if entry and entry.cluster is not None else ()
-        return await observer.read(whole=False, also=(edit.node for edit in rows if edit.table == SERVERS_TABLE))
+        return await observer.read_nodes(edit.node for edit in rows if edit.table == SERVERS_TABLE)
 
 
 @dataclass(frozen=True)

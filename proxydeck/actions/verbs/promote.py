@@ -1,17 +1,16 @@
 from dataclasses import dataclass
 
 from proxydeck.actions.change import Change, plan_change
-from proxydeck.actions.plan import Context, Guard, Intent, Plan
+from proxydeck.actions.plan import Context, Guard, NodeIntent, Plan
 from proxydeck.actions.ranking import Nodes, edit_nodes, rank_first, without_failback
 from proxydeck.model.cluster import Cluster, Role
 from proxydeck.model.text import listing
 
 
 @dataclass(frozen=True)
-class Promote(Intent):
+class Promote(NodeIntent):
     """Make a node the writer, by ranking it first."""
 
-    node: str
     expect_writer: str | None = None
 
     def plan(self, context: Context) -> Plan:

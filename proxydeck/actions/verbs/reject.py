@@ -2,14 +2,13 @@ from dataclasses import dataclass
 
 from proxydeck.actions.change import Change, plan_change
 from proxydeck.actions.edits import node_edit
-from proxydeck.actions.plan import Context, Intent, Plan
+from proxydeck.actions.plan import Context, NodeIntent, Plan
 
 
 @dataclass(frozen=True)
-class Reject(Intent):
+class Reject(NodeIntent):
     """Set wsrep_reject_queries on a node, after moving its traffic away unless `now`."""
 
-    node: str
     # ALL_KILL, which also drops the node's connections, rather than ALL.
     kill: bool = False
     now: bool = False

@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 
 from proxydeck.actions.change import Change, plan_change
-from proxydeck.actions.plan import Context, Guard, Intent, Plan
+from proxydeck.actions.plan import Context, Guard, NodeIntent, Plan
 from proxydeck.actions.ranking import Nodes, edit_nodes, map_rows
 from proxydeck.errors import InputError
 from proxydeck.model import marks
@@ -17,10 +17,9 @@ def parse_weight(text: str) -> int:
 
 
 @dataclass(frozen=True)
-class Reweight(Intent):
+class Reweight(NodeIntent):
     """Set the weight on all of a node's rows or, with `reads`, on its reader row alone."""
 
-    node: str
     weight: int
     reads: bool = False
 

@@ -2,7 +2,7 @@ from dataclasses import dataclass
 
 from proxydeck.actions.change import Change, plan_change
 from proxydeck.actions.edits import node_edit
-from proxydeck.actions.plan import Context, Intent, Plan
+from proxydeck.actions.plan import Context, NodeIntent, Plan
 from proxydeck.actions.ranking import Nodes, edit_nodes, keep_writers, map_rows
 from proxydeck.errors import InputError
 from proxydeck.model import marks
@@ -11,10 +11,9 @@ from proxydeck.model.config import Server
 
 
 @dataclass(frozen=True)
-class Undrain(Intent):
+class Undrain(NodeIntent):
     """Give a drained node its weight back. Unless `failback`, the writer is raised above it."""
 
-    node: str
     failback: bool = False
 
     def plan(self, context: Context) -> Plan:
