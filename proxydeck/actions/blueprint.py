@@ -148,7 +148,7 @@ class Blueprint:
 
     def server_version(self) -> None:
         """The oldest node's, so that no driver counts on something that one of them lacks."""
-        versions = (_short(node.values.get("version", "")) for node in self.members.values())
+        versions = (node.short_version for node in self.members.values())
         version = min(versions, key=lambda text: [number(part) for part in text.partition("-")[0].split(".")])
         held = self.proxy.variables(Layer.MEMORY).get(VERSION)
         if version and held in _STOCK_VERSIONS and not self.shared:
@@ -236,8 +236,3 @@ def new_row(
     blank = read_server({**dict.fromkeys(proxy.table(SERVERS_TABLE).columns, "0"), "max_connections": str(pool)})
     extra = next(iter(peers), blank).extra
     return Server(definition.writer, node, weight=weight, extra=extra)
-
-
-def _short(version: str) -> str:
-    """10.11.9-MariaDB or 8.0.36: drivers look for the word MariaDB, and for nothing else after the number."""
-    return version.partition("-")[0] + "-MariaDB" * ("MariaDB" in version)

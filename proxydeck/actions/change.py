@@ -16,7 +16,7 @@ from proxydeck.model import catalog, drift
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.stats import Session
-from proxydeck.model.text import printable
+from proxydeck.model.text import listing, printable
 
 T = TypeVar("T")
 # The monitor's login comes before the servers that it checks, and those before whatever is routed to them.
@@ -115,12 +115,20 @@ class _Builder:
                 self._servers(loads=module in loaded or (not change.at_once and self.forecast.moves_rows))
             elif module in loaded:
                 self._load(module)
+        if change.node and not (self.steps or change.promotes) and self._weight_waits(change.node):
+            # Memory alone would say that there is nothing to do.
+            self._guard_unloaded(catalog.SERVERS)
         self._await_idle()
+        if change.node and (change.empties or change.at_once):
+            self._note_other_hostgroups(change.node)
         changes = listed(context, self._changes(loaded)) + tuple(map(str, change.node_edits))
         if context.options.save:
-            changes += self._save([m for m in _ORDER if m in loaded or m in change.saves] or [catalog.SERVERS])
+            saved = [module for module in _ORDER if module in loaded or module in change.saves] or [catalog.SERVERS]
+            changes += self._save(saved)
+            for module in saved:
+                self._guard_unloaded(module)
         awaits_seat = change.failback and any(change.node in move.usurpers for _, move in self.forecast.moves)
-        promoted = change.promotes and (self.steps or change.node not in self.forecast.writers_now)
+        promoted = change.promotes and (self.steps or change.settles)
         if change.node and (promoted or (awaits_seat and self.steps)):
             self.guards += self.forecast.fitness(change.node, change.cluster)
         if self.steps:
@@ -195,6 +203,8 @@ class _Builder:
             others = tuple(edit for edit in self._own_edits(catalog.SERVERS) if edit.table != SERVERS_TABLE)
             reload = Reload(self.stagings, others, node_edits)
             self.steps.append(reload)
+            shipped = (e for s in self.stagings for e in s.redefinitions if all(e.key != own.key for own in others))
+            self.rows += (replace(edit, after=edit.before) for edit in shipped)
             self.rows += [*others, *(row for staging in self.stagings for row in staging.journal_rows())]
             self.notes += describe.effects(self.context, reload, change.cluster)
             self._guard_unloaded(catalog.SERVERS)
@@ -220,6 +230,21 @@ class _Builder:
         if any(rows.values()) and (self.steps or busy):
             self.steps.append(AwaitIdle(str(node) if self.change.empties else "the old writer", rows))
             self._note_blockers(rows)
+
+    def _weight_waits(self, node: Address) -> bool:
+        found = (
+            d for p in self.snapshot.answering for d in drift.compare(p, catalog.SERVERS, Layer.MEMORY, Layer.RUNTIME)
+        )
+        return any(d.node == node and any(change.column == "weight" for change in d.changes) for d in found)
+
+    def _note_other_hostgroups(self, node: Address) -> None:
+        for proxy, hostgroup in self.forecast.serves_elsewhere(node):
+            users = proxy.routed_to(hostgroup)
+            still = f"{node} is also in hostgroup {hostgroup}, which this leaves alone"
+            if users and self.change.node_edits:
+                self.guards.append(Guard("other-hostgroups", f"{still}. Queries of {listing(users[:5])} go there."))
+            else:
+                self.notes.append(f"{still}. It goes on taking any traffic that is sent there.")
 
     def _note_blockers(self, rows: clients.Rows) -> None:
         for proxy in self.snapshot.answering:

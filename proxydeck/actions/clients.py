@@ -18,8 +18,9 @@ from proxydeck.observe.tables import TableStore
 
 # A session that has held a connection this long without being pinned is worth a line in a plan.
 _LONG = 1.0
-# Both are by proxy.
+# These are by proxy.
 Rows = Mapping[Address, Collection[Key]]
+Pools = Mapping[Address, Iterable[PoolRow]]
 Found = Mapping[Address, Sequence[Session]]
 
 
@@ -38,7 +39,7 @@ async def pools(run: Run) -> dict[Address, tuple[PoolRow, ...]]:
     return await run.each(read)
 
 
-def in_use(pools: Mapping[Address, Iterable[PoolRow]], rows: Rows) -> int:
+def in_use(pools: Pools, rows: Rows) -> int:
     return sum(row.used for proxy, pool in pools.items() for row in pool if row.key in rows.get(proxy, ()))
 
 

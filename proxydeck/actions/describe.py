@@ -35,6 +35,7 @@ def _label(definition: Definition, rows: Sequence[Server] | None) -> str:
 def effects(context: Context, reload: Reload, cluster: int | None) -> Iterator[str]:
     snapshot, options = context.snapshot, context.options
     switches = [move for move in reload.moves if move.switches]
+    cut = dict.fromkeys(f"{row.address} in {row.hostgroup}" for staging in reload.stagings for row in staging.cut)
     limit = hold_limit(snapshot, options)
     for move in switches:
         yield f"The writer changes from {listing(move.writers)} to {listing(move.new_writers)}."
@@ -46,8 +47,10 @@ def effects(context: Context, reload: Reload, cluster: int | None) -> Iterator[s
             yield f"The wait for the new writer to catch up is skipped, because {lack}."
     elif reload.holds:
         yield f"The writer stays. Reads move away, and open ones get {limit:g} s to end."
-    else:
+    elif not cut:
         yield "No connection is cut, and no transaction waits."
+    if cut:
+        yield f"ProxySQL CUTS the connections of the rows that go: {listing(cut)}."
     if reload.holds and options.kill_after is None:
         yield f"If a client has not let go within {options.timeout:g} s, everything stays as it is now."
     elif reload.holds:

@@ -1,16 +1,17 @@
 """Changes as data. Every verb comes down to these, which is what lets `undo` and `recover` work for all of them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from proxydeck.connect import quoting
 from proxydeck.errors import InputError, LinkError
 from proxydeck.model import catalog
 from proxydeck.model.address import Address
-from proxydeck.model.catalog import Module
+from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.config import Server
 from proxydeck.model.drift import Change, Difference
 from proxydeck.model.frame import Cell, Record, Table
+from proxydeck.model.normalise import keyed
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.secrets import HIDDEN
 from proxydeck.model.snapshot import Snapshot
@@ -138,6 +139,16 @@ def server_edits(proxy: Address, before: Iterable[Server], after: Iterable[Serve
     old, new = ({row.key: row.record() for row in rows} for rows in (before, after))
     keys = (key for key in sorted({*old, *new}) if old.get(key) != new.get(key))
     return [Edit.of(proxy, SERVERS_TABLE, old.get(key), new.get(key)) for key in keys]
+
+
+def back_to_runtime(proxy: Proxy, table: str, prefix: str = "") -> Iterator[Edit]:
+    """The edits that would make a table in memory what it is at runtime."""
+    layers = (Layer.MEMORY, Layer.RUNTIME)
+    memory, runtime = (keyed(table, proxy.table(table, layer), prefix, False) for layer in layers)
+    loaded, running = (keyed(table, proxy.table(table, layer), prefix, True) for layer in layers)
+    for key in dict.fromkeys([*loaded, *running]):
+        if loaded.get(key) != running.get(key):
+            yield Edit.of(proxy.address, table, memory.get(key), runtime.get(key))
 
 
 def edited(proxy: Proxy, edits: Iterable[Edit]) -> Proxy:

@@ -88,7 +88,7 @@ class _Fence:
     def __init__(self, step: Reload, run: Run) -> None:
         self._step = step
         self._run = run
-        self._lookout = Lookout(run)
+        self._lookout = Lookout(run, {node for m in step.moves for node in m.new_writers if node not in m.writers})
         self._limit = hold_limit(run.snapshot, run.options) if step.holds else 0.0
         self._changed_before = run.changed
         self._patience = clients.Patience(run)
@@ -129,22 +129,21 @@ class _Fence:
         self._held_since = time.monotonic()
         run.straggle = max(self._limit / 2, 4 * window.round_trip)
         await run.send(step.load())
-        held = {s.proxy: {row.key for move in s.moves for row in move.held} for s in step.stagings}
-        # Going back takes a look at the sessions, a statement and a LOAD, all before the next check.
-        closes = window.closes - 3 * window.round_trip - 0.03
+        # Going back takes a look at the sessions and the pool, a statement and a LOAD, all before the next check.
+        closes = window.closes - 4 * window.round_trip - 0.03
         while True:
             pools = await clients.pools(run)
             if not run.proxies:
                 raise run.cut_off()
             now, deadline = time.monotonic(), min(closes, self._held_since + self._limit)
-            if any(row.status == ONLINE and row.key in held[proxy] for proxy, pool in pools.items() for row in pool):
+            if self._ended_by_a_check(pools):
                 # A check has elected somebody. Going either way from here unfenced would run two writers.
                 await run.send(step.load())
                 closes = max(closes, now + window.interval / 2)
                 if now < self._held_since + self._limit:
                     continue
             elif not clients.in_use(pools, step.awaited):
-                return await self._catch_up(deadline)
+                return await self._catch_up(max(deadline, now + 2 * window.round_trip + 0.02))
             if run.stop.is_set():
                 return "Interrupted."
             if now >= deadline:
@@ -154,21 +153,26 @@ class _Fence:
                 await self._patience.kill_if_due(step.awaited)
             await self._breathe(deadline)
 
+    def _ended_by_a_check(self, pools: clients.Pools) -> bool:
+        held = {(s.proxy, row.key) for s in self._step.stagings for move in s.moves for row in move.held}
+        return any(row.status == ONLINE and (proxy, row.key) in held for proxy, pool in pools.items() for row in pool)
+
     async def _catch_up(self, deadline: float) -> str | None:
         """Stages the release meanwhile: with the rows idle, it no longer matters if someone else's LOAD ships it."""
-        staged = asyncio.ensure_future(self._run.send(self._step.stage_release()))
-        switches = {(move.writers, move.new_writers) for move in self._step.moves if move.switches}
+        run = self._run
+        staged = asyncio.ensure_future(run.send(self._step.stage_release()))
         try:
-            for old, new in switches:
-                while True:
-                    patience = max(deadline - time.monotonic(), self._run.straggle or 0)
-                    if (lag := await asyncio.wait_for(nodes.behind(self._run, old, new), patience)) <= 0:
-                        break
-                    if time.monotonic() >= deadline or self._run.stop.is_set():
-                        return f"{listing(new)} is still {plural(lag, 'transaction')} behind."
-                    await self._breathe(deadline)
-        except (DeckError, asyncio.TimeoutError):
-            return "A node stopped answering before the new writer was seen to have caught up."
+            for old, new in {(move.writers, move.new_writers) for move in self._step.moves if move.switches}:
+                race = nodes.Race(run, old, new)
+                try:
+                    while await asyncio.wait_for(race.behind(), deadline - time.monotonic()) > 0:
+                        if run.stop.is_set():
+                            return "Interrupted."
+                        await self._breathe(deadline)
+                except (DeckError, asyncio.TimeoutError):
+                    if race.lag is None:
+                        return "A node did not answer in time, so the new writer was not seen to have caught up."
+                    return f"{listing(new)} is still {plural(race.lag, 'transaction')} behind."
         finally:
             await staged
         return None
@@ -202,12 +206,31 @@ class _Fence:
 
     async def _go_back(self, *, loaded: bool) -> None:
         step, run = self._step, self._run
-        await run.send(edit.reversed().statement() for edit in step.edits)
         if loaded:
-            await run.send([*step.for_each(lambda s: s.write(s.fallback)), *step.load()])
+            await self._hold_again()
+            # Memory may hold definitions that the hold has shipped, and that must leave runtime again.
+            former = [edit for staging in step.stagings for edit in staging.redefinitions]
+            layout = step.for_each(lambda s: s.write(s.fallback))
+            await run.send([*(edit.statement() for edit in former), *layout, *step.load()])
             self._end_hold()
+            await run.send(edit.reversed().statement() for edit in former)
+        await run.send(edit.reversed().statement() for edit in step.edits)
         await run.send(step.for_each(lambda s: s.restore(s.before)))
         run.changed = self._changed_before or bool(run.lost) or bool(self._patience.killed)
+
+    async def _hold_again(self) -> None:
+        """If a check has elected the new writer meanwhile, going back is a switch too, and is fenced as one."""
+        step, run = self._step, self._run
+        if not self._ended_by_a_check(await clients.pools(run)):
+            return
+        await run.send([*step.for_each(lambda s: s.write(s.hold)), *step.load()])
+        elected = {
+            s.proxy: {(m.definition.writer, node) for m in s.moves if m.switches for node in m.new_writers}
+            for s in step.stagings
+        }
+        deadline = time.monotonic() + _GRACE
+        while clients.in_use(await clients.pools(run), elected) and time.monotonic() < deadline:
+            await asyncio.sleep(_POLL)
 
     def _end_hold(self) -> None:
         self._run.straggle = None

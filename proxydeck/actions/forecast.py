@@ -60,8 +60,20 @@ class Forecast:
         yield from guards.agreement(self.stagings, self._cluster)
         for proxy in self._snapshot.answering:
             yield from guards.management(self._snapshot, proxy, self._cluster, self.wanted[proxy.address])
-        for staging, move in self.moves:
+        # A change to a node is felt in every cluster that has it.
+        everywhere = [(staging, move) for staging in self.stagings for move in staging.moves]
+        for staging, move in everywhere if self._changed_nodes else self.moves:
             yield from self._objections_to(staging.proxy, move)
+
+    def serves_elsewhere(self, node: Address) -> Iterator[tuple[Proxy, int]]:
+        """The hostgroups outside the cluster that will still send the node traffic."""
+        for staging in self.stagings:
+            idle = {group for move in staging.moves for group in (move.definition.backup, move.definition.offline)}
+            own = staging.move(self._cluster)
+            known = idle.union(own.definition.hostgroups) if own else None
+            for row in staging.final.values():
+                if known and row.address == node and row.serving and row.hostgroup not in known:
+                    yield self.wanted[staging.proxy], row.hostgroup
 
     def fitness(self, node: Address, cluster: int | None) -> Iterator[Guard]:
         """Whether the node is fit to write, on every proxy."""

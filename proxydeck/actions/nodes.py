@@ -46,20 +46,30 @@ async def holds(run: Run, edit: NodeEdit) -> bool:
     return frame is not None and frame.values.get(edit.variable, "").upper() == edit.after.upper()
 
 
-async def behind(run: Run, old: Collection[Address], new: Collection[Address]) -> int:
-    """How many of the old writers' transactions the new ones have yet to apply, in one round trip.
+class Race:
+    """The new writers against where the old ones stood when first asked. Those may go on applying others' writes.
 
-    Only nodes that answered when the plan was made, and belong to one cluster, are asked.
+    Only nodes that answered when the plan was made, and belong to one cluster, are compared.
     """
-    states = run.snapshot.nodes
-    known = [node for node in (*old, *new) if node in states and states[node].is_galera]
-    seqnos: dict[Address, int] = {}
 
-    async def ask(node: Address) -> None:
-        if link := run.network.node(node):
-            with contextlib.suppress(DeckError) if node in old else contextlib.nullcontext():
-                seqnos[node] = await last_committed(link)
+    def __init__(self, run: Run, old: Collection[Address], new: Collection[Address]) -> None:
+        self._run = run
+        self._states = {node: state for node, state in run.snapshot.nodes.items() if state.is_galera}
+        self._old = [node for node in old if node in self._states]
+        self._new = [node for node in new if node in self._states and node not in old]
+        self._positions: dict[Address, int] = {}
+        self.lag: int | None = None
 
-    await asyncio.gather(*map(ask, known))
-    pairs = ((a, b) for a in old for b in new if a in seqnos and b in seqnos and states[a].uuid == states[b].uuid)
-    return max((seqnos[a] - seqnos[b] for a, b in pairs), default=0)
+    async def behind(self) -> int:
+        """How many transactions the new writers have yet to apply, in one round trip."""
+        await asyncio.gather(*map(self._ask, self._new if self.lag is not None else [*self._old, *self._new]))
+        at, states = self._positions, self._states
+        pairs = ((a, b) for a in self._old for b in self._new if a in at and states[a].uuid == states[b].uuid)
+        self.lag = max((at[a] - at[b] for a, b in pairs), default=0)
+        return self.lag
+
+    async def _ask(self, node: Address) -> None:
+        # An old writer that has died has nothing more to hand over.
+        with contextlib.suppress(DeckError) if node in self._old else contextlib.nullcontext():
+            if link := self._run.network.node(node):
+                self._positions[node] = await last_committed(link)

@@ -26,6 +26,7 @@ GUARDS = {
     "expect-writer": "a promotion when the writer is not the one named in --expect-writer",
     "last-writer": "leaving the cluster without a usable writer",
     "last-reader": "emptying a reader hostgroup that users or rules point at",
+    "other-hostgroups": "making a node refuse queries that a hostgroup outside the cluster still sends it",
     "empty-hostgroup": "loading users or rules that point at a hostgroup with no usable server",
     "target-unhealthy": "a new writer that is not Synced and Primary, or does not answer",
     "target-read-only": "a new writer that is read-only",

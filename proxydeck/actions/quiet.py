@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from proxydeck.actions.run import Run
 from proxydeck.connect.link import Link
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
-from proxydeck.model.health import judge
+from proxydeck.model.health import failure, judge
 from proxydeck.model.proxy import Proxy
 from proxydeck.observe import readings
 from proxydeck.observe.tables import TableStore
@@ -38,6 +38,8 @@ class Phase(NamedTuple):
     interval: float
     # Whether every check of the last round has been logged and acted on.
     settled: bool
+    # How long a round keeps the monitor busy.
+    length: float
 
 
 def phase(proxy: Proxy) -> Phase | None:
@@ -55,29 +57,31 @@ def phase(proxy: Proxy) -> Phase | None:
     # A node that was checked in the round before and not yet in this one is timing out, or no longer checked.
     awaited = any(started - 1.5 * interval < check.at < started for check in latest)
     busy_until = max(check.at + (check.took or 0) for check in this_round)
+    # The monitor logs a check first, and moves rows after.
+    margin = min(0.1, interval / 10)
+    length = busy_until + margin - started
     if awaited:
         busy_until = started + proxy.check_timeout + proxy.seconds("mysql-monitor_connect_timeout", 600)
-    # The monitor logs a check first, and moves rows after.
-    settled = proxy.now > busy_until + min(0.1, interval / 10)
-    return Phase(started + interval - proxy.now, interval, settled)
+    return Phase(started + interval - proxy.now, interval, proxy.now > busy_until + margin, length)
 
 
 def longest_gap(phases: Sequence[Phase]) -> float:
-    """The longest stretch in which none of the proxies starts a round."""
+    """The longest stretch in which none of the proxies is checking."""
     horizon = 2 * max(each.interval for each in phases)
     rounds = sorted(
         each.next_round % each.interval + turn * each.interval
         for each in phases
         for turn in range(math.ceil(horizon / each.interval))
     )
-    return max(later - earlier for earlier, later in pairwise(rounds))
+    return max(later - earlier for earlier, later in pairwise(rounds)) - max(each.length for each in phases)
 
 
 class Lookout:
     """Watches the checks, and with the same statement that memory and runtime are still as planned."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, incoming: Collection[Address]) -> None:
         self._run = run
+        self._incoming = incoming
         self._planned = {proxy.address: proxy for proxy in run.snapshot.answering}
         self._stores = {
             address: TableStore(run.network.proxy(address), proxy.frame.tables)
@@ -121,7 +125,7 @@ class Lookout:
         if wanted and not self._run.options.waives("no-quiet-moment"):
             raise Halt.refusal(
                 "no-quiet-moment",
-                f"The switch does not fit between two checks, which are {gap:.2f} s apart while a round trip takes "
+                f"The switch does not fit between two checks: {max(gap, 0):.2f} s are free, and a round trip takes "
                 f"{round_trip * 1000:.0f} ms. Run it closer to the proxy, or raise "
                 "mysql-monitor_galera_healthcheck_interval.",
             )
@@ -139,10 +143,14 @@ class Lookout:
         planned = self._planned[proxy.address]
         if set(proxy.servers(Layer.MEMORY)) != set(planned.servers(Layer.MEMORY)):
             raise Halt.stale_plan(f"somebody has edited {SERVERS_TABLE} on {proxy.address}.")
-        if proxy.pool_disagrees:
+        if proxy.pool_disagrees({group for definition in proxy.definitions() for group in definition.hostgroups}):
             raise Halt.stale_plan(f"{proxy.address} has moved a node.")
         for cluster in self._run.snapshot.clusters_of(planned):
             for member in cluster.members:
-                verdict = judge(proxy.checks.get(member.address, ()), cluster.definition.max_behind, proxy.max_timeouts)
+                # The monitor would forgive this check, but nobody should be made the writer on it.
+                checks = proxy.checks.get(member.address, ())
+                if member.address in self._incoming and checks and checks[-1].error and not member.failed_check:
+                    raise Halt.stale_plan(f"a check of {member.address} has failed: {failure(checks[-1])}.")
+                verdict = judge(checks, cluster.definition.max_behind, proxy.max_timeouts)
                 if verdict and member.verdict and verdict.health is not member.verdict.health:
                     raise Halt.stale_plan(f"a check of {member.address} has come out differently: {verdict.reason}.")

@@ -39,9 +39,9 @@ def with_rank(nodes: Nodes, node: Address, weight: int) -> Nodes:
     return map_rows(nodes, node, lambda row: row._replace(weight=weight) if row.weight == old else row)
 
 
-def rank_first(cluster: Cluster, nodes: Nodes, chosen: Collection[Address]) -> Nodes:
-    """Make `chosen` outrank every other node that could ever write, absent ones included."""
-    readers = {member.address for member in cluster.members if member.role is Role.READER}
+def rank_first(cluster: Cluster, nodes: Nodes, chosen: Collection[Address], rivals: Collection[Address] = ()) -> Nodes:
+    """Make `chosen` outrank every other node, absent ones included, and read-only ones if among `rivals`."""
+    readers = {member.address for member in cluster.members if member.role is Role.READER}.difference(rivals)
     leads = by_rank(rows[0] for rows in nodes.values())
     others = [row for row in leads if row.address not in chosen and row.address not in readers]
     behind = [row for row in reversed(leads) if row.address in chosen and others and row.rank < others[0].rank]
@@ -69,7 +69,7 @@ def keep_writers(cluster: Cluster, nodes: Nodes, returning: Address | None = Non
         returning in cluster.writers or returning not in nodes or nodes[returning][0].rank < sitting[-1].rank
     ):
         return nodes
-    return rank_first(cluster, nodes, [row.address for row in sitting])
+    return rank_first(cluster, nodes, [row.address for row in sitting], [returning] if returning else nodes)
 
 
 def rank_below_writers(cluster: Cluster, nodes: Nodes, node: Address) -> Nodes:

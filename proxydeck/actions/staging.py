@@ -5,11 +5,11 @@ and no readers, so loading it as it stands means several writers and no reads fo
 memory is given the layout that the monitor would settle on, loaded, and then put back.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from proxydeck.actions.edits import SERVERS_TABLE, Edit, Statement
+from proxydeck.actions.edits import SERVERS_TABLE, Edit, Statement, back_to_runtime
 from proxydeck.connect import quoting
 from proxydeck.model import catalog, drift
 from proxydeck.model.address import Address
@@ -64,6 +64,10 @@ class Move:
         held = {key: row for key, row in held.items() if row.online or self.switches}
         if self.switches:
             held |= {key: row for key, row in final.items() if row.hostgroup == writer}
+        if held:
+            # A new reader row waits for the release, or going back would cut the reads that it had taken.
+            present = {row.key for row in self.now}
+            held |= {key: row for key, row in final.items() if row.hostgroup == reader and key not in present}
         return tuple(row.at(row.hostgroup, OFFLINE_SOFT) for row in held.values())
 
     @property
@@ -85,10 +89,24 @@ class Staging:
     # What is loaded in the end, and what is loaded to go back.
     final: Layout
     fallback: Layout
+    # From the module's other tables as they are to be, to those tables as runtime has them now.
+    redefinitions: tuple[Edit, ...]
 
     @cached_property
     def hold(self) -> Layout:
-        return {**self.final, **{row.key: row for move in self.moves for row in move.held}}
+        """Hostgroups outside the clusters change only with the release."""
+        if not self.holds:
+            return self.final
+        ours = {hostgroup for move in self.moves for hostgroup in move.definition.hostgroups}
+        rest = (row for row in self.fallback.values() if row.hostgroup not in ours)
+        return _layout([*rest, *(row for move in self.moves for row in (*move.final, *move.held))])
+
+    @property
+    def cut(self) -> list[Server]:
+        """Rows that leave runtime without being emptied first."""
+        ours = {hostgroup for move in self.moves for hostgroup in move.definition.hostgroups}
+        others = (row for row in self.fallback.values() if row.hostgroup not in ours and not row.removed)
+        return [row for row in others if row.key not in self.final or self.final[row.key].removed]
 
     @property
     def holds(self) -> bool:
@@ -151,22 +169,24 @@ def stage(proxy: Proxy, wanted: Proxy, health: Mapping[int, Mapping[Address, Ver
         if definition.active
     ]
     galera = {hostgroup for move in moves for hostgroup in move.definition.hostgroups}
-    foreign = _undisturbed_groups(wanted) - galera
-    # A shun that ProxySQL lifts by itself would be for good once loaded.
-    kept = {
-        key: row.at(row.hostgroup, ONLINE if row.status == SHUNNED else row.status)
-        for key, row in runtime.items()
-        if row.hostgroup in foreign
-    }
+    untouched = {hostgroup for group in drift.monitored_groups(proxy) for hostgroup in group} - _edited_groups(wanted)
+    final = _overlaid(after, runtime, untouched - galera)
+    final = {key: row for key, row in final.items() if key[0] not in galera} | _layout(
+        r for m in moves for r in m.final
+    )
     before = _layout(proxy.servers(Layer.MEMORY))
+    fallback = _overlaid(before, runtime, galera | untouched | _edited_groups(wanted) | _edited_groups(proxy))
+    # Here SHUNNED marks a standby, and stays.
+    fallback |= _layout(row for d in proxy.definitions() for row in proxy.servers_in(d.hostgroups) if not row.removed)
+    redefinitions = tuple(edit for table in catalog.SERVERS.tables[1:] for edit in back_to_runtime(wanted, table))
+    return Staging(proxy.address, tuple(moves), before, after, final, fallback, redefinitions)
 
-    def with_rest(rows: Iterable[Server], memory: Layout) -> Layout:
-        rest = {key: row for key, row in memory.items() if key[0] not in galera and key[0] not in foreign}
-        return {**rest, **kept, **_layout(rows)}
 
-    final = with_rest((row for move in moves for row in move.final), after)
-    fallback = with_rest((row for move in moves for row in move.now), before)
-    return Staging(proxy.address, tuple(moves), before, after, final, fallback)
+def _overlaid(memory: Layout, runtime: Layout, hostgroups: Collection[int]) -> dict[Key, Server]:
+    """Memory, with some hostgroups as runtime has them. A shun that lifts by itself would be for good once loaded."""
+    live = (row.at(row.hostgroup, ONLINE if row.status == SHUNNED else row.status) for row in runtime.values())
+    stored = (row for row in memory.values() if row.hostgroup not in hostgroups)
+    return _layout([*stored, *(row for row in live if row.hostgroup in hostgroups)])
 
 
 def _move(proxy: Proxy, wanted: Proxy, definition: Definition, health: Mapping[Address, Verdict]) -> Move:
@@ -189,14 +209,13 @@ def _move(proxy: Proxy, wanted: Proxy, definition: Definition, health: Mapping[A
     return Move(definition, tuple(row for rows in now.values() for row in rows), tuple(final.values()), unchecked)
 
 
-def _undisturbed_groups(wanted: Proxy) -> set[int]:
-    """Hostgroups that a monitor arranges and that memory has no news for. They are loaded just as they stand."""
-    differences = drift.compare(wanted, catalog.SERVERS, Layer.MEMORY, Layer.RUNTIME)
-    edited = {difference.hostgroup for difference in differences}
-    # A definition that is being changed or dropped takes its rows from memory.
-    redefined = {difference.subject for difference in differences if difference.table != SERVERS_TABLE}
-    groups = drift.monitored_groups(wanted)
-    return {hg for group in groups if edited.isdisjoint(group) and str(group[0]) not in redefined for hg in group}
+def _edited_groups(proxy: Proxy) -> set[int]:
+    """Hostgroups for which memory has news, with those that a monitor moves their servers to."""
+    differences = drift.compare(proxy, catalog.SERVERS, Layer.MEMORY, Layer.RUNTIME)
+    edited = {difference.hostgroup for difference in differences if difference.hostgroup is not None}
+    redefined = {d.subject for d in differences if d.table.endswith("_hostgroups")}
+    groups = (g for g in drift.monitored_groups(proxy) if not edited.isdisjoint(g) or str(g[0]) in redefined)
+    return edited.union(*groups)
 
 
 def _layout(rows: Iterable[Server]) -> dict[Key, Server]:

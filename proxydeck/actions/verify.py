@@ -14,6 +14,7 @@ from proxydeck.actions.staging import Move, Staging
 from proxydeck.model import catalog, drift
 from proxydeck.model.catalog import Layer
 from proxydeck.model.cluster import role_of
+from proxydeck.model.health import failure
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.text import listing, number, plural
 
@@ -108,6 +109,9 @@ def _layout_mismatches(move: Move, proxy: Proxy) -> Iterator[str]:
     if set(writers) - set(move.unchecked) != set(move.new_writers):
         yield f"The writer is {listing(writers)}, not {listing(move.new_writers)}."
         return
+    for node in (node for node in move.new_writers if node not in move.writers):
+        if (checks := proxy.checks.get(node)) and checks[-1].error:
+            yield f"{node} is the writer, but its last check failed: {failure(checks[-1])}."
     found, planned = definition.rows(rows), definition.rows(move.final)
     for node in dict.fromkeys([*planned, *found]):
         role, wanted = (role_of(definition, nodes.get(node, ())) for nodes in (found, planned))

@@ -93,6 +93,12 @@ class NodeState:
         return self.values.get("wsrep_cluster_state_uuid") or None
 
     @property
+    def short_version(self) -> str:
+        """10.11.9-MariaDB or 8.0.36. Drivers look for the word MariaDB, and for nothing else after the number."""
+        version = self.values.get("version", "")
+        return version.partition("-")[0] + "-MariaDB" * ("MariaDB" in version)
+
+    @property
     def is_galera(self) -> bool:
         return "wsrep_local_state" in self.values
 

@@ -1,6 +1,6 @@
 """One ProxySQL's tables, typed. Each is parsed on first use."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -76,14 +76,14 @@ class Proxy:
     def pool_by_key(self) -> Mapping[tuple[int, Address], PoolRow]:
         return {row.key: row for row in self.pool}
 
-    @property
-    def pool_disagrees(self) -> bool:
+    def pool_disagrees(self, hostgroups: Collection[int] | None = None) -> bool:
         """Whether rows have moved since runtime was read. No checksum tells ONLINE from SHUNNED, but the pool does."""
         if self.why_not(catalog.POOL) or self.why_not("mysql_servers", Layer.RUNTIME):
             return False
         live = {row.key: SHUNNED if row.status.startswith(SHUNNED) else row.status for row in self.pool}
         known = {row.key: row.status for row in self.servers() if not row.removed}
-        return known != {key: status for key, status in live.items() if status != OFFLINE_HARD}
+        moved = known.items() ^ {(key, status) for key, status in live.items() if status != OFFLINE_HARD}
+        return any(hostgroups is None or hostgroup in hostgroups for (hostgroup, _), _ in moved)
 
     @property
     def checks(self) -> Mapping[Address, Sequence[Check]]:

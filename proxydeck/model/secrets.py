@@ -24,6 +24,7 @@ _IN_ARGUMENTS = re.compile(
     r"""((?:^|\s)-p[= ]?|(?:pass|pwd|secret|token)\w*["']?\s*[=: ]\s*|://[^:/\s]*:)("[^"]*"|'[^']*'|[^\s@]\S*)""",
     re.IGNORECASE,
 )
+_SECRET_FLAG = re.compile(r"-p|--?[\w-]*(pass|pwd|secret|token)\w*", re.IGNORECASE)
 _IN_SQL = re.compile(r"(identified|password|passwd|credentials|sst_auth)([^'\"]*)['\"].*", re.IGNORECASE | re.DOTALL)
 
 
@@ -74,7 +75,7 @@ def _job(row: Record) -> Record:
     for name in ("arg1", "arg2", "arg3", "arg4", "arg5"):
         value = row.get(name)
         masked[name] = token(value) if value and after_flag else _in_arguments(value)
-        after_flag = value in ("-p", "--password")
+        after_flag = _SECRET_FLAG.fullmatch(value or "") is not None
     return masked
 
 

@@ -88,7 +88,7 @@ class ProxyReader:
         await store.read(readings.CHECKSUMS)
         moved = {row[0] for row in store.tables.get(catalog.CHECKSUMS, Table()).rows if row not in before}
         urgent = [r for r in (*readings.CONFIGURATION, *wanted) if r not in self._due or moved.intersection(r.triggers)]
-        if readings.RUNTIME_SERVERS not in urgent and self._so_far().pool_disagrees:
+        if readings.RUNTIME_SERVERS not in urgent and self._so_far().pool_disagrees():
             urgent.append(readings.RUNTIME_SERVERS)
         # With the pool, the checksums and the checks, that makes five statements in a steady refresh.
         routine = self._most_overdue(readings.CONFIGURATION) if spare else []

@@ -1,6 +1,7 @@
 """The hold: its timing, the clients that will not let go, and several proxies."""
 
 import asyncio
+import itertools
 from dataclasses import replace
 
 import pytest
@@ -8,6 +9,8 @@ import pytest
 from proxydeck.actions.outcome import Status
 from proxydeck.actions.plan import Context
 from proxydeck.actions.verbs.drain import Drain
+from proxydeck.actions.verbs.journalled import Undo
+from proxydeck.actions.verbs.layers import Load
 from proxydeck.actions.verbs.promote import Promote
 from proxydeck.errors import LinkError
 from proxydeck.model.snapshot import Snapshot
@@ -188,3 +191,78 @@ async def test_when_one_proxy_fails_midway_the_rest_go_the_way_it_will(desk_at, 
     assert (outcome.held or 0) < 3
     await desk.settle()
     assert [desk.sim.writers(n) for n in range(3)] == [[writer]] * 3
+
+
+async def test_a_target_that_dies_while_the_check_is_awaited_is_not_promoted(desk):
+    desk.sim.node_login = False
+    await asyncio.sleep(desk.sim.admin.monitor.due - desk.clock() - 2)
+    desk.sim.nodes[1].kill()
+    assert ((await desk.act(Promote("db2"))).exit, desk.sim.writers()) == (3, ["db1:3306"])
+
+
+async def test_a_new_writer_that_dies_at_once_is_not_called_verified(desk):
+    desk.after_each_load(lambda: desk.sim.writers() and desk.sim.nodes[1].kill())
+    assert (await desk.act(Promote("db2"))).exit == 5
+
+
+async def test_a_load_that_is_taken_back_ships_nothing(desk):
+    desk.sim.sql("INSERT INTO mysql_servers (hostgroup_id, hostname) VALUES (5, 'old')", LOAD)
+    await desk.settle()
+    desk.sim.sql(
+        "UPDATE mysql_galera_hostgroups SET max_writers=2",
+        "UPDATE mysql_servers SET hostname='new' WHERE hostgroup_id=5",
+    )
+    desk.sim.pin(desk.sim.nodes[1], hostgroup=101, flags=0)
+    before, plain = (desk.memory(), desk.sim.layout()), []
+    desk.after_each_load(lambda: plain.append(desk.sim.online(5)))
+    assert any("CUTS" in note and "old:3306 in 5" in note for note in (await desk.plan(Load("servers"))).notes)
+    assert (await desk.act(Load("servers"))).status is Status.ROLLED_BACK
+    await desk.settle()
+    assert (desk.memory(), desk.sim.layout()) == before and plain == [["old:3306"]] * 2
+    limits = [desk.sim.sql(f"SELECT max_writers FROM {layer}mysql_galera_hostgroups") for layer in ("", "runtime_")]
+    assert limits == [[("2",)], [("1",)]]
+
+
+async def test_a_hold_opens_no_reader_row_that_going_back_would_cut(desk):
+    desk.sim.pin(desk.sim.nodes[0], flags=0)
+    readers = []
+    desk.after_each_load(lambda: readers.append(desk.sim.online(101)))
+    await desk.act(Promote("db2"))
+    assert readers == [["db3:3306"], ["db2:3306", "db3:3306"]]
+
+
+async def test_a_slow_node_does_not_carry_the_hold_past_a_check(desk_at):
+    desk, seen = desk_at(interval_ms=1000), set()
+
+    async def slow(statement):
+        seen.update(desk.sim.writers())
+        await asyncio.sleep(2 * ("wsrep_last_committed" in statement.sql))
+
+    desk.sim.before.append(slow)
+    assert ((await desk.act(Promote("db2"))).status, seen) == (Status.ROLLED_BACK, {"db1:3306"})
+
+
+async def test_writes_from_elsewhere_are_not_chased(desk):
+    (db1, db2, _), position = desk.sim.nodes, itertools.count(10**9, 5)
+
+    def commit(_):
+        db1.set(wsrep_last_committed=(now := next(position)))
+        db2.set(wsrep_last_committed=now - 20)
+
+    desk.sim.before.append(commit)
+    assert (await desk.do(Promote("db2"))).held < 0.1
+
+
+async def test_one_proxy_with_the_right_writer_is_not_enough(desk_at):
+    desk = desk_at(proxies=2)
+    desk.sim.admins[1].monitor.cut_off[desk.sim.nodes[0].address] = "timeout check"
+    await desk.settle()
+    assert await desk.guards(Promote("db1")) == {"target-unhealthy"}
+    assert "expect-writer" in await desk.guards(Promote("db3", "db1"))
+
+
+async def test_undo_needs_every_proxy_that_the_action_ran_on(desk_at):
+    desk = desk_at(proxies=2)
+    await desk.do(Promote("db2"))
+    del desk.sim.sim_proxies[desk.sim.proxies[1]]
+    assert await desk.guards(Undo()) == {"unreachable-proxy"}

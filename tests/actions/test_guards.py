@@ -56,6 +56,7 @@ def nothing(sim):
 REJECTING = {"wsrep_reject_queries": "ALL"}
 NO_RULES = sql("DELETE FROM mysql_query_rules", "LOAD MYSQL QUERY RULES TO RUNTIME")
 READING_USER = sql("UPDATE mysql_users SET default_hostgroup=101", "LOAD MYSQL USERS TO RUNTIME")
+ALSO_IN_5 = sql("INSERT INTO mysql_servers (hostgroup_id, hostname) VALUES (5, 'db3')", LOAD)
 INACTIVE = sql("UPDATE mysql_galera_hostgroups SET active=0", LOAD)
 
 # The guard, the action, what makes it object, and something close to that which must not.
@@ -70,6 +71,8 @@ CASES = [
     ("last-writer", Reject("db1"), both(node(1, wsrep_desync="ON"), node(2, read_only="ON")), node(2, read_only="ON")),
     ("last-reader", Drain("db2"), weight("db3", 0), both(NO_RULES, weight("db3", 0))),
     ("last-reader", Reject("db2"), both(NO_RULES, READING_USER, node(2, **REJECTING)), both(NO_RULES, READING_USER)),
+    ("other-hostgroups", Reject("db3"), both(ALSO_IN_5, rule(5), sql("LOAD MYSQL QUERY RULES TO RUNTIME")), ALSO_IN_5),
+    ("unloaded-edits", Drain("db1"), weight("db1", 0, load=False), weight("db1", 0)),
     ("empty-hostgroup", Load("rules"), rule(55), rule(101)),
     ("target-unhealthy", Promote("db2"), node(1, wsrep_cluster_status="non-Primary"), node(2, wsrep_local_state=1)),
     ("target-unhealthy", Promote("db2"), node(1, wsrep_local_state=2), node(2, wsrep_local_state=2)),
@@ -122,6 +125,25 @@ async def test_an_override_waives_only_the_guard_that_it_names(desk):
     assert (await desk.act(Drain("db2"), "last-reader")).exit == 3
     await desk.do(Drain("db2"), "last-reader", "scheduler-managed")
     assert desk.weights()["db2"] == 0
+
+
+async def test_a_node_that_another_cluster_depends_on(desk):
+    desk.sim.sql(
+        "INSERT INTO mysql_servers (hostgroup_id, hostname) VALUES (200, 'db3')",
+        "INSERT INTO mysql_galera_hostgroups VALUES (200, 202, 201, 9201, 1, 1, 0, 0, '')",
+        LOAD,
+    )
+    await desk.settle()
+    assert await desk.guards(Reject("db3"), cluster="100") == {"last-writer"}
+    assert any("hostgroup 200" in note for note in (await desk.plan(Drain("db3"), cluster="100")).notes)
+
+
+async def test_save_does_not_slip_somebodys_edits_onto_disk(desk):
+    weight("db3", 5, load=False)(desk.sim)
+    assert (await desk.guards(Promote("db1"), save=True), await desk.guards(Promote("db1"))) == (
+        {"unloaded-edits"},
+        set(),
+    )
 
 
 async def test_read_only_cannot_be_overridden(desk):

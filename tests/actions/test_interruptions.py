@@ -118,6 +118,17 @@ def at_statement(hooks, number, fault):
     hooks.append(lambda _: fault() if next(count) >= number else None)
 
 
+def die_after_change(sim, number):
+    count = itertools.count()
+
+    def watch(statement):
+        if not statement.reads_only and next(count) == number:
+            sim.before.append(lambda _: die())
+            die()
+
+    sim.after.append(watch)
+
+
 async def check_recovery(trial, desk, number):
     desk.sim.before.clear()
     desk.sim.after.clear()
@@ -135,11 +146,9 @@ async def check_recovery(trial, desk, number):
 @pytest.mark.parametrize("verb", VERBS)
 async def test_sigkill_after_every_statement_that_changes_anything(desk_at, verb):
     trial = await Trial().prepare(desk_at, verb)
-    changing = [number for number, statement in enumerate(trial.statements) if not statement.reads_only]
-    for number in changing:
+    for number in range(sum(not statement.reads_only for statement in trial.statements)):
         desk, proposal = await trial.begin()
-        at_statement(desk.sim.after, number, die)
-        at_statement(desk.sim.before, number + 1, die)
+        die_after_change(desk.sim, number)
         with pytest.raises(Killed):
             await desk.console.apply(proposal, print)
         assert desk.journal.entries()[-1].title == proposal.plan.title

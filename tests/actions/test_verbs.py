@@ -185,6 +185,21 @@ async def test_hold_stops_a_failback(desk):
     assert (desk.sim.writers(), desk.sim.online(101)) == (["db2:3306"], ["db1:3306", "db3:3306"])
 
 
+async def test_hold_also_stops_a_writer_that_went_read_only(desk):
+    desk.sim.nodes[0].set(read_only="ON")
+    await desk.settle()
+    await desk.do(Hold())
+    desk.sim.nodes[0].set(read_only="OFF")
+    await desk.settle()
+    assert desk.sim.writers() == ["db2:3306"]
+
+
+async def test_accept_cannot_fail_back_to_a_node_that_is_not_synced(desk):
+    await desk.do(Reject("db1"))
+    desk.sim.nodes[0].set(wsrep_local_state=3)
+    assert await desk.guards(Accept("db1", failback=True)) == {"target-unhealthy"}
+
+
 async def test_promote_with_two_writers_displaces_the_lower_one(desk_at):
     desk = desk_at(max_writers=2)
     await desk.do(Promote("db3"))

@@ -95,7 +95,10 @@ async def test_a_missing_table_takes_nothing_else_with_it(clock):
 
 
 async def test_a_snapshot_holds_no_password(clock):
-    frame = (await Observer(simulate(clock=clock, clustered=True), clock).read()).frame
+    sim, secret = simulate(clock=clock, clustered=True), next(iter(PASSWORDS))
+    job = f"1, 3000, 'check', '--proxysql-password', '{secret}', '-p={secret}'"
+    sim.sql(f"INSERT INTO scheduler (id, interval_ms, filename, arg1, arg2, arg3) VALUES ({job})")
+    frame = (await Observer(sim, clock).read()).frame
     assert "mysql-monitor_password" in repr(frame)
     assert not any(password in repr(frame) for password in PASSWORDS)
 

@@ -87,14 +87,8 @@ class ActionDialog(Form):
     def press(self, key: str) -> None:
         if key in ("up", "down", "pageup", "pagedown"):
             self.scroll(key)
-            return
-        if len(key) == 1:
-            self._focus_for_typing()
-        super().press(key)
-
-    def paste(self, text: str) -> None:
-        self._focus_for_typing()
-        super().paste(text)
+        else:
+            super().press(key)
 
     def after_enter(self) -> Control:
         return self._name if self._must_name and not self._named and self.focus is not self._name else self._apply
@@ -115,11 +109,9 @@ class ActionDialog(Form):
     def _named(self) -> bool:
         return self._proposal is not None and self._name.value.strip() in self._proposal.plan.confirm_names
 
-    def _focus_for_typing(self) -> None:
-        """Text typed while a button has the focus is meant for the field that the dialog asks for."""
-        if isinstance(self.focus, Button):
-            name = [self._name] if self._must_name or self._proposal is None else []
-            self.focus = next((field for field in (*self._fields, *name) if isinstance(field, Input)), self.focus)
+    def field_for_typing(self) -> Input | None:
+        name = [self._name] if self._must_name or self._proposal is None else []
+        return next((field for field in (*self._fields, *name) if isinstance(field, Input)), None)
 
     def _options(self) -> Options:
         timeout = _seconds(self._timeout)

@@ -66,6 +66,10 @@ class Form(Dialog):
     def edited(self, control: Control) -> None:
         """A key or a paste has gone to a field."""
 
+    def field_for_typing(self) -> Input | None:
+        """Where text goes that is typed while a button has the focus."""
+        return None
+
     def after_enter(self) -> Control:
         """Where Enter in a field leads."""
         return self._neighbour(1)
@@ -79,6 +83,8 @@ class Form(Dialog):
         return [line for group in groups for line in flow(group, width, indent=1, gap=1)]
 
     def press(self, key: str) -> None:
+        if len(key) == 1:
+            self._focus_for_typing()
         focus = self.focus
         if key == "escape":
             self.close()
@@ -91,9 +97,14 @@ class Form(Dialog):
             self.focus = self._neighbour(1 if key in ("tab", "right", "down") else -1)
 
     def paste(self, text: str) -> None:
+        self._focus_for_typing()
         if isinstance(self.focus, Input):
             self.focus.insert(text)
             self.edited(self.focus)
+
+    def _focus_for_typing(self) -> None:
+        if isinstance(self.focus, Button) and (field := self.field_for_typing()):
+            self.focus = field
 
     def _neighbour(self, step: int) -> Control:
         order = [control for group in self.controls() for control in group]

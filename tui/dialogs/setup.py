@@ -18,7 +18,7 @@ from proxydeck.model.cluster import Cluster
 from proxydeck.model.secrets import is_secret_variable
 from proxydeck.model.text import listing
 
-from ..widgets.fields import Button, Checkbox, Choice, Control, Input
+from ..widgets.fields import Checkbox, Choice, Control, Input
 from .question import Question
 
 if TYPE_CHECKING:
@@ -43,21 +43,11 @@ class _Before(Question):
         self.on_edit: Callable[[], None] = lambda: None
         self.typed_into = next((field for field in fields if isinstance(field, Input)), None)
 
-    def press(self, key: str) -> None:
-        if len(key) == 1:
-            self._focus_for_typing()
-        super().press(key)
-
-    def paste(self, text: str) -> None:
-        self._focus_for_typing()
-        super().paste(text)
-
     def edited(self, control: Control) -> None:
         self.on_edit()
 
-    def _focus_for_typing(self) -> None:
-        if isinstance(self.focus, Button) and self.typed_into:
-            self.focus = self.typed_into
+    def field_for_typing(self) -> Input | None:
+        return self.typed_into
 
 
 def _cluster(app: "App", writer: str = "") -> tuple[Callable[[], Cluster | None], list[Control]]:

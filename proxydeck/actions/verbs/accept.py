@@ -21,4 +21,7 @@ class Accept(NodeIntent):
             edits = edit_nodes(context.snapshot, cluster, lambda own, nodes: keep_writers(own, nodes, returning=node))
         title = f"accept {node}{' --failback' * self.failback}"
         already = f"{node} already accepts queries."
-        return plan_change(context, Change(title, cluster.definition.writer, node, edits, node_edits, already=already))
+        return plan_change(
+            context,
+            Change(title, cluster.definition.writer, node, edits, node_edits, failback=self.failback, already=already),
+        )

@@ -1,8 +1,10 @@
 from dataclasses import dataclass
 
 from proxydeck.actions.change import Change, plan_change
+from proxydeck.actions.guards import unloaded_edits
 from proxydeck.actions.plan import Context, Guard, Intent, Plan
 from proxydeck.actions.ranking import edit_nodes, keep_writers, without_failback
+from proxydeck.model import catalog
 from proxydeck.model.text import listing
 
 
@@ -17,6 +19,9 @@ class Hold(Intent):
         if len(cluster.writers) > cluster.definition.max_writers:
             guards.append(Guard("stale-checks", f"{writers} all write. Wait for ProxySQL's next check."))
         edits = edit_nodes(context.snapshot, cluster, lambda own, nodes: keep_writers(own, without_failback(nodes)))
+        if not edits and any(member.takes_writer_back for member in cluster.members):
+            # Memory has the right ranks, and runtime does not.
+            guards += unloaded_edits(context.snapshot.proxy, catalog.SERVERS)
         already = f"No node would displace {writers}."
         return plan_change(
             context, Change("hold", cluster.definition.writer, edits=edits, guards=guards, already=already)

@@ -70,6 +70,7 @@ class Undo(_FromJournal):
                 if not _still_as_left(edit, now):
                     conflicts.append(edit.difference().subject)
         guards = [Guard("changed-since", f"{listing(conflicts)} has been changed again since.")] if conflicts else []
+        guards += _absent_proxies(entry, context.snapshot)
         notes = [_NO_PASSWORDS] if len(usable) < len(entry.reverse) else []
         node_edits = _node_edits(context.snapshot, (edit.reversed() for edit in entry.node_edits))
         title, already = f"undo {entry.title}", f"`{entry.title}` is already undone."
@@ -101,15 +102,13 @@ class Recover(_FromJournal):
         complete = _took_effect(entry, snapshot) if self.complete is None else self.complete
         rows = _without_logins([edit if complete else edit.reversed() for edit in entry.rows])
         edits = [replace(edit, before=now) for edit, now in _current(snapshot, rows) if not _is(edit.after, now)]
-        missing = set(entry.proxies).difference(proxy.address for proxy in snapshot.proxies)
-        guards = [Guard("unreachable-proxy", f"The action also ran on {listing(missing)}. Give it with -h.")]
         change = Change(
             f"recover --{'complete' if complete else 'revert'} {entry.title}",
             entry.cluster,
             edits=edits,
             node_edits=_node_edits(snapshot, (edit if complete else edit.reversed() for edit in entry.node_edits)),
             reconcile={edit.node if edit.table == SERVERS_TABLE else edit.difference().subject for edit in rows},
-            guards=guards if missing else [],
+            guards=_absent_proxies(entry, snapshot),
             notes=[_NO_PASSWORDS] if len(rows) < len(entry.rows) else [],
             already="Everything is already in place.",
         )
@@ -141,6 +140,13 @@ def _choose(entries: Sequence[Entry], name: str | None, statuses: Sequence[Statu
         )
         raise InputError(f"{problem} {name!r}. See `proxydeck history`.")
     return found[0]
+
+
+def _absent_proxies(entry: Entry, snapshot: Snapshot) -> list[Guard]:
+    missing = sorted(set(entry.proxies).difference(proxy.address for proxy in snapshot.proxies))
+    return (
+        [Guard("unreachable-proxy", f"The action also ran on {listing(missing)}. Give it with -h.")] if missing else []
+    )
 
 
 def _current(snapshot: Snapshot, edits: Iterable[Edit]) -> list[tuple[Edit, Record | None]]:

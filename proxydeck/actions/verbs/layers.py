@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from proxydeck.actions import guards
 from proxydeck.actions.change import Change, finish, listed, plan_change
-from proxydeck.actions.edits import SERVERS_TABLE, Edit, server_edits
+from proxydeck.actions.edits import SERVERS_TABLE, Edit, back_to_runtime, server_edits
 from proxydeck.actions.plan import Context, Intent, Plan
 from proxydeck.actions.steps import Copy
 from proxydeck.errors import InputError, Refused
@@ -139,12 +139,7 @@ def _back_to_runtime(proxy: Proxy, module: Module) -> Iterator[Edit]:
         return
     changed = {difference.table for difference in drift.compare(proxy, module, Layer.MEMORY, Layer.RUNTIME)}
     for table in (name for name in module.tables if name in changed and name != SERVERS_TABLE):
-        layers = (Layer.MEMORY, Layer.RUNTIME)
-        memory, runtime = (keyed(table, proxy.table(table, layer), module.prefix, False) for layer in layers)
-        loaded, running = (keyed(table, proxy.table(table, layer), module.prefix, True) for layer in layers)
-        for key in dict.fromkeys([*loaded, *running]):
-            if loaded.get(key) != running.get(key):
-                yield Edit.of(proxy.address, table, memory.get(key), runtime.get(key))
+        yield from back_to_runtime(proxy, table, module.prefix)
     if SERVERS_TABLE in changed:
         yield from _servers_back(proxy)
 

@@ -31,12 +31,16 @@ class Promote(NodeIntent):
 
         edits = edit_nodes(snapshot, cluster, elect)
         guards, notes = [], []
-        writers = {node for own in snapshot.writers_by_proxy(cluster).values() for node in own}
+        views = [set(own) for own in snapshot.writers_by_proxy(cluster).values()]
+        # Those that write on every proxy.
+        writers = set.intersection(*views)
         if self.expect_writer is not None:
             expected = snapshot.find(self.expect_writer, str(group))[1].address
             # Repeating a promotion that has already happened is no surprise.
             if expected not in writers and (edits or target not in writers):
-                guards.append(Guard("expect-writer", f"The writer is {listing(sorted(writers))}, not {expected}."))
+                guards.append(
+                    Guard("expect-writer", f"The writer is {listing(sorted(set.union(*views)))}, not {expected} alone.")
+                )
         if member.role is Role.MISSING:
             guards.append(Guard("target-unhealthy", f"{target} is absent from runtime. Run `proxydeck load servers`."))
         if cluster.definition.max_writers == 0:

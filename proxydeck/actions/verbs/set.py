@@ -134,9 +134,7 @@ def _on_node(context: Context, name: str, variable: str, text: str) -> Change:
     node_edits = node_edit(context.snapshot, node, variable, value)
 
     def keep(own: Cluster, nodes: Nodes) -> Nodes:
-        # Left in as a reader, the node would not count as a rival.
-        others = tuple(each for each in own.members if each.address != node)
-        return nodes if node in own.writers else keep_writers(replace(own, members=others), nodes, returning=node)
+        return keep_writers(own, nodes, returning=node)
 
     edits = edit_nodes(context.snapshot, cluster, keep) if node_edits and not on else []
     notes = [f"{node} forgets this when it restarts."] if node_edits and on else []

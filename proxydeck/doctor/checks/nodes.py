@@ -51,12 +51,6 @@ def _release(version: str) -> tuple[int, ...]:
     return tuple(number(part) for part in found.groups()) if found else ()
 
 
-def _short(state: NodeState) -> str:
-    """Drivers look for the word MariaDB, and would take version 10 without it for a very new MySQL."""
-    version = state.values.get("version", "") if state.is_galera else ""
-    return ".".join(map(str, _release(version))) + "-MariaDB" * ("MariaDB" in version)
-
-
 @cluster_check(
     "versions-differ",
     Severity.WARNING,
@@ -117,7 +111,10 @@ def server_version(scope: ProxyScope) -> Iterator[Evidence]:
     announced = scope.proxy.variables().get(SERVER_VERSION)
     if announced is None or not scope.clusters:
         return
-    known = [{_short(m.state) for m in cluster.members if m.state} - {""} for cluster in scope.clusters]
+    known = [
+        {m.state.short_version for m in cluster.members if m.state and m.state.is_galera} - {""}
+        for cluster in scope.clusters
+    ]
     # One value serves every cluster, and it may be right for the one that has not answered.
     versions = sorted({version for own in known for version in own}, key=_release) if all(known) else []
     if versions and _release(announced)[:2] not in {_release(version)[:2] for version in versions}:
