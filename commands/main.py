@@ -10,12 +10,10 @@ from importlib import import_module
 from typing import Any
 
 import typer
-from typer.core import TyperCommand
 
 from proxydeck.errors import DeckError
 
 from . import source
-from .console import console
 from .options import ConnectedGroup
 from .output import note
 
@@ -64,39 +62,25 @@ COMMANDS: dict[str, list[tuple[str, list[str]]]] = {
 }
 
 
-class _BareFlags:
-    """Typer's help shows a flag as `--yes <bool>`, as if it took a value."""
-
-    def get_params(self, ctx: Any) -> Any:
-        parameters = super().get_params(ctx)  # type: ignore[misc]
-        for parameter in parameters:
-            if getattr(parameter, "is_flag", False):
-                parameter.metavar = ""
-        return parameters
-
-
-class _Group(_BareFlags, ConnectedGroup):
-    pass
-
-
-class _Command(_BareFlags, TyperCommand):
-    pass
-
-
 def _examples(name: str, endings: list[str]) -> str:
     return "\n\n".join(["Examples:", *(" ".join(filter(None, ["proxydeck", name, ending])) for ending in endings)])
 
 
 def build(arguments: Sequence[str] = ("--help",)) -> typer.Typer:
     """The command, with only the subcommands that `arguments` can reach: each takes a while to import and set up."""
-    app = typer.Typer(cls=_Group, pretty_exceptions_enable=False)
-    app.callback(invoke_without_command=True, epilog=_examples("", ["-h proxy1 -u radmin -p", "demo"]))(console)
+    app = typer.Typer(cls=ConnectedGroup, pretty_exceptions_enable=False)
     commands = {
         path.partition(".")[2].rstrip("_"): (panel, path, endings)
         for panel, group in COMMANDS.items()
         for path, endings in group
     }
     named = [name for name in commands if name in arguments]
+    if arguments and arguments[0] in named:
+        app.callback()(lambda: None)
+    else:
+        from .console import console
+
+        app.callback(invoke_without_command=True, epilog=_examples("", ["-h proxy1 -u radmin -p", "demo"]))(console)
     mistyped = not named and any(not word.startswith("-") for word in arguments[:1])
     lists_all = mistyped or "_PROXYDECK_COMPLETE" in os.environ or ("--help" in arguments and not named)
     for name in commands if lists_all else named:
@@ -106,7 +90,7 @@ def build(arguments: Sequence[str] = ("--help",)) -> typer.Typer:
         # A weight of -5 is then a bad weight, not an unknown option.
         settings = {"ignore_unknown_options": name in ("reweight", "set")}
         epilog = _examples(name, endings)
-        app.command(name, cls=_Command, epilog=epilog, rich_help_panel=panel, context_settings=settings)(function)
+        app.command(name, epilog=epilog, rich_help_panel=panel, context_settings=settings)(function)
     return app
 
 

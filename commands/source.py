@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import inspect
-from collections.abc import AsyncIterator, Callable, Collection, Iterator
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from itertools import chain, takewhile
@@ -14,6 +14,7 @@ import typer
 
 from proxydeck.connect.settings import Settings
 from proxydeck.errors import InputError, LinkError
+from proxydeck.model.address import Address
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import clock
 from proxydeck.observe.observer import Observer
@@ -103,7 +104,11 @@ def sample(
 
     async def live() -> list[Snapshot]:
         async with observing(settings, wanted) as observer:
-            snapshots = [(await observer.read()).require_proxy()]
+            reading = asyncio.ensure_future(observer.read())
+            # The journal is looked at while the proxy is busy accepting the connection.
+            await asyncio.sleep(0.003)
+            _remind(observer.network.proxies)
+            snapshots = [(await reading).require_proxy()]
             if again_after:
                 await asyncio.sleep(again_after)
                 snapshots.append((await observer.read_proxies(whole=False)).require_proxy())
@@ -111,7 +116,7 @@ def sample(
 
     with waiting("Waiting for the servers"):
         snapshots = asyncio.run(live())
-    warn(snapshots[-1])
+    _name_the_silent(snapshots[-1])
     return snapshots
 
 
@@ -130,13 +135,22 @@ def recorded(recording: Recorded, last: int) -> list[Snapshot]:
 
 
 def warn(snapshot: Snapshot) -> None:
-    """What makes a live reading incomplete, or needs somebody's attention whatever was asked."""
-    from proxydeck.actions.journal import Journal
+    """What `read` says on the side, for a command that reads by itself."""
+    _remind([proxy.address for proxy in snapshot.proxies])
+    _name_the_silent(snapshot)
 
+
+def _name_the_silent(snapshot: Snapshot) -> None:
     for proxy in snapshot.proxies:
         if proxy.error:
             note(f"warning: {proxy.error}")
-    for entry in Journal().unfinished([proxy.address for proxy in snapshot.proxies]):
+
+
+def _remind(proxies: Sequence[Address]) -> None:
+    """An action that was cut off needs somebody's attention, whatever was asked."""
+    from proxydeck.actions.journal import Journal
+
+    for entry in Journal().unfinished(proxies):
         note(f"warning: {entry.reminder}")
 
 

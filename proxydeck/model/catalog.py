@@ -15,6 +15,11 @@ class Layer(Enum):
         return self.name.lower()
 
 
+def in_memory(table: str) -> str:
+    """A table's name without its layer."""
+    return table.removeprefix(Layer.DISK.value).removeprefix(Layer.RUNTIME.value)
+
+
 @dataclass(frozen=True)
 class Module:
     """What one LOAD or SAVE statement copies."""

@@ -95,6 +95,8 @@ def compare_rows(new: Iterable[Server], old: Iterable[Server]) -> tuple[Differen
 
 @lru_cache(maxsize=64)
 def _compare_rows(name: str, new: Table, old: Table, prefix: str, runtime: bool) -> tuple[Difference, ...]:
+    if prefix and set(new.rows) == set(old.rows):
+        return ()
     after, before = (keyed(name, t, prefix, True) if runtime else canonical(name, t, prefix) for t in (new, old))
     # A variable is shown as it is written, not in the form in which it is compared.
     shown = [keyed(name, table, prefix, False) for table in (new, old)] if prefix else [after, before]

@@ -101,8 +101,8 @@ _MASKS: dict[str, Callable[[Record], Record]] = {
 
 def mask(name: str, table: Table) -> Table:
     """The table called `name`, in any layer, without its secrets."""
-    replace = _MASKS.get(name.removeprefix("disk.").removeprefix("runtime_"))
+    replace = _MASKS.get(catalog.in_memory(name))
     if replace is None:
         return table
-    rows = ({**row, **replace(row)} for row in table.records())
-    return Table(table.columns, tuple(tuple(row[column] for column in table.columns) for row in rows))
+    rows = zip(table.rows, map(replace, table.records()), strict=True)
+    return Table(table.columns, tuple(tuple(map(new.get, table.columns, row)) if new else row for row, new in rows))

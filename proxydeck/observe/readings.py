@@ -57,7 +57,7 @@ MONITOR = Reading(
     ),
     10,
 )
-CONFIGURATION = (RUNTIME_SERVERS, STORED_SERVERS, VARIABLES, ROUTING, MONITOR)
+CONFIGURATION = (STORED_SERVERS, RUNTIME_SERVERS, VARIABLES, ROUTING, MONITOR)
 
 # The rest are read only for whoever asks for them.
 RULE_HITS = Reading(_whole(catalog.RULE_HITS), 0)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from proxydeck.connect.link import Link
 from proxydeck.errors import StatementError
+from proxydeck.model.catalog import in_memory
 from proxydeck.model.frame import Row, Table
 from proxydeck.model.secrets import mask
 from proxydeck.observe.readings import Reading
@@ -31,19 +32,29 @@ class TableStore:
 
     async def read(self, reading: Reading) -> None:
         selects = {name: sql for name, sql in reading.selects if _ABSENT not in self._errors.get(name, "")}
-        known = {name: sql for name, sql in selects.items() if name in self.tables}
+        # A table's other layers have its columns, so only one of the three is ever read on its own.
+        for name in [name for name in selects if name == in_memory(name) and name not in self.tables]:
+            await self._read_alone(name, selects.pop(name))
+        known = {name: sql for name, sql in selects.items() if self._columns(name)}
         if len(known) > 1 and await self._read_together(known):
             selects = {name: sql for name, sql in selects.items() if name not in known}
         for name, sql in selects.items():
-            try:
-                self._keep(name, await self._link.query(sql))
-            except StatementError as error:
-                self.tables.pop(name, None)
-                self._errors[name] = str(error)
+            await self._read_alone(name, sql)
+
+    def _columns(self, name: str) -> tuple[str, ...]:
+        table = self.tables.get(name) or self.tables.get(in_memory(name))
+        return table.columns if table else ()
+
+    async def _read_alone(self, name: str, sql: str) -> None:
+        try:
+            self._keep(name, await self._link.query(sql))
+        except StatementError as error:
+            self.tables.pop(name, None)
+            self._errors[name] = str(error)
 
     async def _read_together(self, selects: dict[str, str]) -> bool:
         """False if that fails, as it does when an upgrade has changed a table."""
-        columns = [self.tables[name].columns for name in selects]
+        columns = list(map(self._columns, selects))
         width = max(map(len, columns))
         parts = (
             f"SELECT {index}, *{', NULL' * (width - len(columns[index]))} FROM ({sql})"
@@ -52,6 +63,8 @@ class TableStore:
         try:
             answer = await self._link.query(" UNION ALL ".join(parts))
         except StatementError:
+            return False
+        if len(answer.columns) != width + 1:
             return False
         rows: list[list[Row]] = [[] for _ in selects]
         for row in answer.rows:
