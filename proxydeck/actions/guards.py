@@ -30,8 +30,8 @@ def permission(context: Context) -> Guards:
     for proxy in context.snapshot.proxies:
         if proxy.error:
             yield Guard("unreachable-proxy", f"{proxy.error} It would be left as it is, and may disagree afterwards.")
-        elif reason := proxy.why_not(SERVERS_TABLE):
-            yield Guard("read-only", f"The configuration of {proxy.address} cannot be read: {reason}.")
+        elif reason := proxy.why_not(SERVERS_TABLE) or proxy.why_not(catalog.POOL):
+            yield Guard("read-only", f"Too little of {proxy.address} can be read to act on it: {reason}.")
         elif proxy.variables().get("admin-read_only") == "true":
             yield Guard("read-only", f"{proxy.address} has admin-read_only on.")
         claim = context.claims.get(proxy.address)

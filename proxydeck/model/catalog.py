@@ -88,3 +88,13 @@ RULE_HITS = "stats_mysql_query_rules"
 DIGESTS = "stats_mysql_query_digest"
 ERRORS = "stats_mysql_errors"
 ON_REQUEST = (SESSIONS, RULE_HITS, DIGESTS, ERRORS)
+
+# Columns without which a table would read as zeros and so mislead. Any other column may be absent.
+NEEDED = {
+    **KEYS,
+    "mysql_servers": (*KEYS["mysql_servers"], "status", "weight"),
+    "mysql_galera_hostgroups": ("writer_hostgroup", "backup_writer_hostgroup", "reader_hostgroup", "offline_hostgroup"),
+    POOL: ("hostgroup", "srv_host", "srv_port", "status", "ConnUsed"),
+    CHECKS: ("hostname", "port", "time_start_us", "primary_partition", "wsrep_local_state", "error"),
+    SESSIONS: ("SessionID", "hostgroup", "srv_host", "srv_port"),
+}

@@ -153,8 +153,6 @@ def _merged(old: Table, fresh: Table, depth: int) -> Table:
     """The latest `depth` checks of each node. The same object as `old` if nothing is new."""
     if old.columns != fresh.columns:
         old = Table(fresh.columns)
-    if not {"hostname", "port", "time_start_us"}.issubset(fresh.columns):
-        return fresh
     new = set(fresh.rows).difference(old.rows)
     if not new:
         return old

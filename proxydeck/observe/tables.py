@@ -4,9 +4,10 @@ from collections.abc import Mapping
 
 from proxydeck.connect.link import Link
 from proxydeck.errors import StatementError
-from proxydeck.model.catalog import in_memory
+from proxydeck.model.catalog import NEEDED, in_memory
 from proxydeck.model.frame import Row, Table
 from proxydeck.model.secrets import mask
+from proxydeck.model.text import listing
 from proxydeck.observe.readings import Reading
 
 _ABSENT = "no such table"
@@ -49,8 +50,11 @@ class TableStore:
         try:
             self._keep(name, await self._link.query(sql))
         except StatementError as error:
-            self.tables.pop(name, None)
-            self._errors[name] = str(error)
+            self._set_aside(name, str(error))
+
+    def _set_aside(self, name: str, reason: str) -> None:
+        self.tables.pop(name, None)
+        self._errors[name] = reason
 
     async def _read_together(self, selects: dict[str, str]) -> bool:
         """False if that fails, as it does when an upgrade has changed a table."""
@@ -75,6 +79,8 @@ class TableStore:
         return True
 
     def _keep(self, name: str, table: Table) -> None:
+        if lacking := [column for column in NEEDED.get(in_memory(name), ()) if column not in table.columns]:
+            return self._set_aside(name, f"{name} has no column {listing(lacking)}")
         table = mask(name, table)
         self._errors.pop(name, None)
         # An unchanged table stays the same object, along with all that was parsed from it.

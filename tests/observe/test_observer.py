@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from proxydeck.actions.plan import Context
+from proxydeck.actions.verbs.promote import Promote
 from proxydeck.errors import InputError
 from proxydeck.model import catalog
 from proxydeck.model.address import Address
@@ -92,6 +94,22 @@ async def test_a_missing_table_takes_nothing_else_with_it(clock):
     snapshot = await observer.read()
     assert "no table" in snapshot.proxy.why_not("disk.mysql_query_rules_fast_routing")
     assert snapshot.proxy.records("runtime_mysql_query_rules") and roles(snapshot)["db1"] == "writer"
+
+
+async def test_a_missing_column_is_named_and_not_read_as_zero(clock):
+    sim = simulate(clock=clock)
+    link = sim.proxy(sim.proxies[0])
+
+    class WithoutConnUsed:
+        async def query(self, sql):
+            table = await link.query(sql)
+            return Table(tuple(name.replace("ConnUsed", "renamed") for name in table.columns), table.rows)
+
+    sim.proxy = lambda _: WithoutConnUsed()
+    snapshot = await Observer(sim, clock).read()
+    assert snapshot.proxy.why_not(catalog.POOL) == "stats_mysql_connection_pool has no column ConnUsed"
+    assert roles(snapshot)["db1"] == "writer"
+    assert [guard.name for guard in Promote("db2").plan(Context(snapshot)).guards] == ["read-only"]
 
 
 async def test_a_snapshot_holds_no_password(clock):
