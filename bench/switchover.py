@@ -97,6 +97,9 @@ def trials(lab: Lab, method: Method, runs: int, reader_mode: int = 2, second: st
             method(lab)
         if lost := set(traffic.result.acknowledged) - set.intersection(*map(lab.ledger, _serving(lab))):
             sys.exit(f"{len(lost)} acknowledged writes are missing")
+        if method not in (raise_weight_by_hand, reject_by_hand):
+            for failure in {*traffic.result.failed_writes, *traffic.result.failed_reads}:
+                print(failure, file=sys.stderr)
         yield traffic.result
 
 
@@ -136,7 +139,7 @@ def main() -> None:
         ),
         ("`drain` of the writer", trials, drain, 3),
         (f"`promote` over a slow link ({SLOW_LINK * 1000:.0f} ms)", trials, promote_from_afar, 3),
-        ("Rolling restart of all three nodes", trials, rolling_restart, 1),
+        ("Rolling restart of all three nodes", trials, rolling_restart, 3),
         ("By hand: raise the weight, LOAD", trials, raise_weight_by_hand, 5),
         ("By hand: `wsrep_reject_queries=ALL`", trials, reject_by_hand, 5),
         ("Nothing, as a control", trials, nothing, 3),

@@ -58,19 +58,20 @@ async def _wait(
         async with aclosing(observer.watch()) as snapshots:
             snapshot = first
             while True:
+                patient = time.monotonic() < deadline
                 try:
                     if target is None:
                         home, member = snapshot.find(node, cluster)
                         target = home.definition.writer, member.address
                         observer.focus = target[:1]
-                    why = obstacle(goal, snapshot, *target, first.at)
+                    why = obstacle(goal, snapshot, *target, first.at, patient=patient)
                 except InputError:
                     # A node that is down cannot tell its wsrep name.
                     silent = [state.address for state in snapshot.nodes.values() if state.error]
                     if not silent:
                         raise
                     why = f"no node that answers has that name, and {listing(silent)} does not answer"
-                if why is None or time.monotonic() >= deadline:
+                if why is None or not patient:
                     return target[1] if target else None, why
                 if why != shown:
                     note(f"Waiting: {why}")

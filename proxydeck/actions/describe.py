@@ -45,15 +45,15 @@ def effects(context: Context, reload: Reload, cluster: int | None) -> Iterator[s
         if not all(node in snapshot.nodes and snapshot.nodes[node].is_galera for node in involved):
             lack = "a node does not answer" if snapshot.nodes else "there is no node login"
             yield f"The wait for the new writer to catch up is skipped, because {lack}."
-    elif reload.holds:
+    elif reload.waits:
         yield f"The writer stays. Reads move away, and open ones get {limit:g} s to end."
     elif not cut:
         yield "No connection is cut, and no transaction waits."
     if cut:
         yield f"ProxySQL CUTS the connections of the rows that go: {listing(cut)}."
-    if reload.holds and options.kill_after is None:
+    if reload.waits and options.kill_after is None:
         yield f"If a client has not let go within {options.timeout:g} s, everything stays as it is now."
-    elif reload.holds:
+    elif reload.waits:
         yield f"Sessions that have not let go after {options.kill_after:g} s are ended, and their transactions fail."
     for move in (move for move in reload.moves if cluster in (None, move.definition.writer)):
         for node in (node for node in move.usurpers if node not in move.unchecked):

@@ -52,6 +52,11 @@ class Reload(Step):
         return any(staging.holds for staging in self.stagings)
 
     @property
+    def waits(self) -> bool:
+        """Whether any client has to let go of something."""
+        return any(move.emptied for move in self.moves)
+
+    @property
     def awaited(self) -> clients.Rows:
         return {s.proxy: {key for move in s.moves for key in move.awaited} for s in self.stagings}
 
@@ -59,7 +64,7 @@ class Reload(Step):
     def title(self) -> str:
         if any(move.switches for move in self.moves):
             return "Hold new transactions, wait for open ones, switch the writer"
-        return "Empty the rows that will go, then load the layout" if self.holds else "Load the settled layout"
+        return "Empty the rows that will go, then load the layout" if self.waits else "Load the settled layout"
 
     @property
     def statements(self) -> Sequence[Statement]:
@@ -97,11 +102,11 @@ class _Fence:
     async def carry_out(self) -> None:
         step, run = self._step, self._run
         # A pinned session is sure to outlast a hold, so nobody is held up for its sake.
-        stuck = await clients.find(run, step.awaited, pinned=True) if step.holds else {}
+        stuck = await clients.find(run, step.awaited, pinned=True) if step.waits else {}
         while True:
             if stuck := await self._patience.outwait(stuck, step.awaited):
                 raise self._given_up(_IN_THE_WAY, stuck)
-            window = await self._lookout.wait(self._limit)
+            window = await self._lookout.wait(self._limit if step.waits else 0)
             await self._stage()
             obstacle = await self._hold(window) if step.holds else None
             if obstacle is None:
@@ -200,7 +205,7 @@ class _Fence:
         await run.send(step.for_each(lambda s: s.restore(s.after)))
         # This also purges removed rows, which the monitor could otherwise bring back.
         await run.read(whole=False)
-        if step.holds and run.proxies:
+        if step.waits and run.proxies:
             run.say(f"Released after {(run.longest_hold or 0) * 1000:.0f} ms.")
         self._patience.report_kills()
 
@@ -234,7 +239,7 @@ class _Fence:
 
     def _end_hold(self) -> None:
         self._run.straggle = None
-        if self._step.holds:
+        if self._step.waits:
             held = time.monotonic() - self._held_since
             self._held_in_all += held
             self._run.longest_hold = max(self._run.longest_hold or 0, held)

@@ -54,9 +54,25 @@ class Move:
             row.address for row in offline if len(seats) >= self.definition.max_writers > 0 and row.rank > min(seats)
         ]
 
-    @cached_property
+    @property
     def held(self) -> tuple[Server, ...]:
-        """The rows that must be idle before the final layout is loaded, as they are during the hold."""
+        """The rows that take no new work during the hold, as they are then."""
+        return (*self.emptied, *self.flushed)
+
+    @cached_property
+    def flushed(self) -> tuple[Server, ...]:
+        """Reader rows that get a weight again. Their idle connections are dead if the node was restarted meanwhile.
+
+        ProxySQL would hand those to clients, and retries a query only once. It closes them while a row is not ONLINE.
+        """
+        drained = {
+            row.key for row in self.now if row.hostgroup == self.definition.reader and row.online and not row.weight
+        }
+        return tuple(row.at(row.hostgroup, OFFLINE_SOFT) for row in self.final if row.key in drained and row.serving)
+
+    @cached_property
+    def emptied(self) -> tuple[Server, ...]:
+        """The rows that must be idle before the final layout is loaded."""
         writer, reader = self.definition.writer, self.definition.reader
         final = {row.key: row for row in self.final}
         # A row that leaves runtime has its connections cut, so it is emptied first.
@@ -72,9 +88,9 @@ class Move:
 
     @property
     def awaited(self) -> set[Key]:
-        """The held rows, bar those of a node that writes both before and after."""
+        """The emptied rows, bar those of a node that writes both before and after."""
         staying = {(self.definition.writer, node) for node in self.writers if node in self.new_writers}
-        return {row.key for row in self.held} - staying
+        return {row.key for row in self.emptied} - staying
 
 
 @dataclass(frozen=True)

@@ -16,22 +16,29 @@ class Goal(str, Enum):
     SERVING = "serving"
 
 
-def obstacle(goal: Goal, snapshot: Snapshot, cluster: int, node: Address, since: float) -> str | None:
-    """Why the node is not there yet on every proxy, or None. Checks made before `since` are no evidence."""
+def obstacle(goal: Goal, snapshot: Snapshot, cluster: int, node: Address, since: float, *, patient: bool) -> str | None:
+    """Why the node is not there yet on every proxy, or None. Checks made before `since` are no evidence.
+
+    While `patient`, a node's own word that it is Synced counts only once ProxySQL has checked it too.
+    """
     for proxy in snapshot.proxies:
         own = snapshot.cluster_on(proxy, cluster)
         if proxy.error or own is None or node not in own.by_address:
             return proxy.error or f"{proxy.address} does not have it"
-        if why := _obstacle(goal, proxy, own, own.by_address[node], since):
+        if why := _obstacle(goal, proxy, own, own.by_address[node], since, patient):
             return f"{why} on {proxy.address}" if len(snapshot.proxies) > 1 else why
     return None
 
 
-def _obstacle(goal: Goal, proxy: Proxy, cluster: Cluster, member: Member, since: float) -> str | None:
+def _obstacle(goal: Goal, proxy: Proxy, cluster: Cluster, member: Member, since: float, patient: bool) -> str | None:
     if goal is Goal.SYNCED:
-        if member.state is None and not (member.checks and member.checks[-1].at > since + proxy.frame.skew):
+        if member.state and not member.synced:
+            return member.state.error or f"it is {member.galera}"
+        # After a quick restart the monitor has yet to trip over its old connection, and to cut the node off for it.
+        awaits_check = member.state is None or (patient and not member.checks_stale)
+        if awaits_check and not (member.checks and member.checks[-1].at > since + proxy.frame.skew):
             return "ProxySQL has not checked it since the wait began"
-        return None if member.synced else (member.state and member.state.error) or f"it is {member.galera}"
+        return None if member.synced else f"it is {member.galera}"
     if goal is Goal.DRAINED:
         if member.role.present and not member.drained:
             return f"it is {member.label}"

@@ -53,6 +53,17 @@ def test_no_verb_fails_a_transaction(real_lab, reader_mode):
     assert_unharmed(real_lab, traffic.result, ["db1", "db2", "db1", "db2", "db1"])
 
 
+def test_undrain_hands_out_no_connection_from_before_a_restart(real_lab):
+    db3 = real_lab.nodes[2]
+    pool = f"SELECT ConnFree FROM stats_mysql_connection_pool WHERE hostgroup=101 AND srv_host='{db3.host}'"
+    with real_lab.traffic():
+        real_lab.wait_until(lambda: real_lab.sql(pool) != [("0",)])
+        act(real_lab, "drain", "db3")
+    assert real_lab.sql(pool) != [("0",)]
+    act(real_lab, "undrain", "db3")
+    assert real_lab.sql(pool) == [("0",)]
+
+
 @pytest.mark.lab(interval_ms=2000)
 @pytest.mark.parametrize("clustered", [False, True])
 def test_two_proxies_switch_together(real_lab, clustered):
