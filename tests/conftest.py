@@ -1,6 +1,7 @@
 """Isolation for every test, and the lab's fixtures. tests/lab/__init__.py describes them."""
 
 import os
+import signal
 from contextlib import closing
 
 import pytest
@@ -14,6 +15,10 @@ NO_PROXYSQL = "needs a real ProxySQL: set PROXYSQL_BIN or put proxysql on PATH"
 
 
 def pytest_configure(config):
+    # Under nohup or in the background these are ignored, which the commands that tests signal would inherit.
+    for number in (signal.SIGINT, signal.SIGHUP):
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
     config.addinivalue_line("markers", "lab(**options): how the lab and real_lab fixtures configure the proxy")
     config.addinivalue_line("markers", "servers: starts Galera nodes (set automatically)")
 

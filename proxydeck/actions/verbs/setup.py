@@ -87,8 +87,9 @@ class Setup(Intent):
         if password is None:
             password = await read_secret(network.proxy(proxy.address), monitor_login.PASSWORD)
         blueprint.monitor(self.monitor_user, self.monitor_password)
-        latest = {node: checks[-1] for node, checks in proxy.checks.items() if not blueprint.edits}
-        proven = {node for node, check in latest.items() if not check.error and not proxy.is_stale(check)}
+        # The log also keeps the checks of nodes that have gone, made with whatever login there was then.
+        routed = (m for cluster in snapshot.clusters_of(proxy) for m in cluster.members if m.role.present)
+        proven = {m.address for m in routed if not (blueprint.edits or m.failed_check or m.checks_stale)}
         return await Trial.of(network, snapshot, [n for n in blueprint.members if n not in proven], user, password)
 
     def plan(self, context: Context) -> Plan:
