@@ -161,7 +161,7 @@ def main() -> None:
                 promotions += results if method is promote else []
                 print(row(name, results), flush=True)
     if promotions:
-        print(row("**All of the first nine rows**", promotions))
+        print(row("**All local promotions**", promotions))
 
 
 if __name__ == "__main__":
