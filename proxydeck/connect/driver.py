@@ -1,5 +1,7 @@
 """One blocking mysql-connector connection, with the driver's unsafe defaults turned off."""
 
+import contextlib
+import socket
 import ssl
 from functools import cache
 from typing import Any
@@ -45,14 +47,23 @@ class Connection(MySQLConnection):
         rows = tuple(tuple([None if c is None else c.decode(errors="surrogateescape") for c in row]) for row in raw)
         return Table(tuple(column[0] for column in answer["columns"]), rows), len(rows)
 
+    def interrupt(self) -> None:
+        """Free a call that is blocked on another thread, which must then do the closing.
+
+        Closed from here, the descriptor could go to the next connection while that thread is still using it.
+        """
+        if sock := getattr(self._socket, "sock", None):
+            with contextlib.suppress(OSError):
+                socket.socket.shutdown(sock, socket.SHUT_RDWR)
+
     def _post_connection(self) -> None:
         """Send nothing: ProxySQL 3.0.6 is reported to refuse the driver's `SET @@session.autocommit`."""
 
     def _get_connection(self) -> Any:
         # The driver's own context always trusts the system's CAs besides the one given, and reloads them each time.
-        socket: Any = super()._get_connection()
-        socket.build_ssl_context = lambda **_: _context(self._login.tls)
-        return socket
+        transport: Any = super()._get_connection()
+        transport.build_ssl_context = lambda **_: _context(self._login.tls)
+        return transport
 
 
 @cache

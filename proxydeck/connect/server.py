@@ -46,7 +46,7 @@ class _Worker:
             # Without a goodbye, a node logs an aborted connection. These five bytes cannot block.
             with contextlib.suppress(Exception):
                 self.connection.cmd_quit()
-        self.connection.shutdown()
+        self.connection.interrupt()
         self._jobs.put(None)
 
     def _work(self) -> None:
@@ -58,7 +58,6 @@ class _Worker:
                 result, error = None, raised
             with contextlib.suppress(RuntimeError):  # The loop has closed.
                 future.get_loop().call_soon_threadsafe(_finish, future, result, error)
-        # A connection attempt that outlived its deadline may have succeeded since.
         self.connection.shutdown()
 
 
