@@ -152,7 +152,7 @@ def test_an_action_is_brought_to_a_safe_end(terminal, real_lab, ending):
                 os.dup2(nothing.fileno(), session.fd)
             code = session.wait()
     [entry] = Journal().entries()
-    assert (entry.status, code) in ((Status.REFUSED, 3), (Status.ROLLED_BACK, 5))
+    assert (entry.status, code) in ((Status.REFUSED, 3), (Status.ROLLED_BACK, 3))
     assert real_lab.writers() == [str(real_lab.nodes[0])]
     assert real_lab.sql("SELECT DISTINCT hostgroup_id, status FROM mysql_servers") == [("100", "ONLINE")]
 
