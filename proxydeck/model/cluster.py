@@ -84,6 +84,13 @@ class Member:
         return bool(self.checks) and self.checks[-1].facts is None
 
     @property
+    def returning(self) -> bool:
+        """Out of service although its last check passed, so the monitor is about to bring it back."""
+        passed = not (self.failed_check or self.checks_stale)
+        fit = self.verdict is not None and self.verdict.health in (Health.WRITABLE, Health.READ_ONLY)
+        return self.role in (Role.OFFLINE, Role.FAILING) and passed and fit
+
+    @property
     def latency_us(self) -> int | None:
         """ProxySQL keeps the last good ping of a node that has since died, so that is not reported."""
         return None if self.failed_check else max((row.latency_us for row in self.pool), default=0) or None

@@ -4,6 +4,7 @@ from enum import Enum
 
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster, Member, Role
+from proxydeck.model.health import SYNCED, failure
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import plural
@@ -19,7 +20,7 @@ class Goal(str, Enum):
 def obstacle(goal: Goal, snapshot: Snapshot, cluster: int, node: Address, since: float, *, patient: bool) -> str | None:
     """Why the node is not there yet on every proxy, or None. Checks made before `since` are no evidence.
 
-    While `patient`, a node's own word that it is Synced counts only once ProxySQL has checked it too.
+    While `patient`, a node's own word that it is Synced counts only once ProxySQL has seen that too.
     """
     for proxy in snapshot.proxies:
         own = snapshot.cluster_on(proxy, cluster)
@@ -34,11 +35,10 @@ def _obstacle(goal: Goal, proxy: Proxy, cluster: Cluster, member: Member, since:
     if goal is Goal.SYNCED:
         if member.state and not member.synced:
             return member.state.error or f"it is {member.galera}"
-        # After a quick restart the monitor has yet to trip over its old connection, and to cut the node off for it.
-        awaits_check = member.state is None or (patient and not member.checks_stale)
-        if awaits_check and not (member.checks and member.checks[-1].at > since + proxy.frame.skew):
-            return "ProxySQL has not checked it since the wait began"
-        return None if member.synced else f"it is {member.galera}"
+        monitored = not all(each.checks_stale for each in cluster.members)
+        if member.state and not (patient and monitored):
+            return None
+        return _unseen(member, since + proxy.frame.skew, patient)
     if goal is Goal.DRAINED:
         if member.role.present and not member.drained:
             return f"it is {member.label}"
@@ -48,3 +48,18 @@ def _obstacle(goal: Goal, proxy: Proxy, cluster: Cluster, member: Member, since:
     if goal is Goal.WRITER and len(cluster.writers) > cluster.definition.max_writers:
         return "it is one of too many writers"
     return None
+
+
+def _unseen(member: Member, since: float, patient: bool) -> str | None:
+    """Why the monitor has not yet seen a node Synced and placed it. Until it has, the next action races with it.
+
+    After a quick restart it first trips over its old connection, and cuts the node off for that.
+    """
+    if not member.checks or member.checks_stale or member.checks[-1].at <= since:
+        return "ProxySQL has not checked it since the wait began"
+    facts = member.checks[-1].facts
+    if facts is None:
+        return f"ProxySQL's last check of it failed: {failure(member.checks[-1])}"
+    if not facts.primary or facts.state != SYNCED:
+        return f"ProxySQL last saw it {facts.state_name if facts.primary else 'non-Primary'}"
+    return "ProxySQL has yet to bring it back" if patient and member.returning else None

@@ -104,6 +104,8 @@ def _placement(member: Member, definition: Definition, writers: Sequence[Member]
         if member.verdict and member.verdict.health is Health.WRITABLE:
             return "Only in the reader hostgroup, until the next check makes it a candidate."
         return "read_only is on, so it cannot be elected."
+    if member.role is Role.FAILING and member.returning:
+        return "Shunned although its last check passed: after failed connections, or between two moves of the monitor."
     if member.role is Role.FAILING:
         return "Shunned by ProxySQL after failed connections or pings."
     if all(row.hostgroup != definition.offline for row in member.rows):

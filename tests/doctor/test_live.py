@@ -196,7 +196,7 @@ def test_definitions_and_their_fixes(real_lab, doctor):
     assert lab.client().sql("SELECT 1") == [("1",)]
 
     db3.sql("SET GLOBAL read_only = ON")
-    doctor.finds("lag-limit-zero")
+    lab.wait_until(lambda: str(db3) not in lab.proxy.online(config.BACKUP))
     doctor.fix("lag-limit-zero")
     doctor.load("UPDATE mysql_galera_hostgroups SET writer_is_also_reader = 0")
     doctor.finds("last-reader", but_not=["too-many-writers"])
