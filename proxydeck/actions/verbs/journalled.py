@@ -13,9 +13,9 @@ from proxydeck.actions.run import Run
 from proxydeck.errors import InputError
 from proxydeck.model import drift
 from proxydeck.model.catalog import Layer
+from proxydeck.model.cluster import Role
 from proxydeck.model.config import OFFLINE_SOFT
 from proxydeck.model.frame import Record
-from proxydeck.model.proxy import Proxy
 from proxydeck.model.secrets import hide
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing
@@ -85,10 +85,10 @@ class Recover(_FromJournal):
     complete: bool | None = None
 
     async def look(self, observer: Observer) -> tuple[Snapshot, Intent]:
-        """A hold that was abandoned a moment ago is the monitor's to end. Planning waits for that."""
+        """A hold that was just abandoned is the monitor's to end, in up to two rounds. Planning waits for that."""
         snapshot = await observer.read_proxies()
-        for _ in range(int(10 * max(proxy.check_interval for proxy in snapshot.proxies)) + 10):
-            if not any(map(_in_hold, snapshot.answering)):
+        for _ in range(int(20 * max(proxy.check_interval for proxy in snapshot.proxies)) + 10):
+            if not _in_hold(snapshot):
                 break
             await asyncio.sleep(0.1)
             snapshot = await observer.read_proxies(whole=False)
@@ -180,9 +180,15 @@ def _node_edits(snapshot: Snapshot, edits: Iterable[NodeEdit]) -> list[NodeEdit]
     return [new for edit in edits for new in node_edit(snapshot, edit.node, edit.variable, edit.after)]
 
 
-def _in_hold(proxy: Proxy) -> bool:
-    rows = (row for d in proxy.definitions() if d.active for row in proxy.servers_in([d.writer]))
-    return any(row.status == OFFLINE_SOFT for row in rows)
+def _in_hold(snapshot: Snapshot) -> bool:
+    """The round that ends a hold can leave a healthy node shunned and without its backup row, until the next."""
+    clusters = (c for proxy in snapshot.answering for c in snapshot.clusters_of(proxy) if c.definition.active)
+    return any(
+        member.returning or (member.rows[0].hostgroup, member.rows[0].status) == (c.definition.writer, OFFLINE_SOFT)
+        for c in clusters
+        for member in c.members
+        if member.role is not Role.MISSING
+    )
 
 
 def _took_effect(entry: Entry, snapshot: Snapshot) -> bool:
