@@ -21,7 +21,7 @@ def plan_lines(plan: Plan, options: Options, *, with_sql: bool) -> Iterator[str]
         "Changes": plan.changes,
         "What to expect": plan.notes,
         "Sessions in the way": plan.blockers,
-        "Guards": [guard.verdict(options) for guard in plan.guards] or (["None objects."] if plan.steps else []),
+        "Guards": [guard.verdict(options) for guard in plan.guards] or (["All passed."] if plan.steps else []),
     }
     for title, lines in sections.items():
         if lines:
@@ -54,7 +54,7 @@ def print_result(plan: Plan, options: Options, outcome: Outcome | None, form: Fo
         for guard in plan.obstacles(options):
             note(f"Would be refused by {guard}")
     elif outcome.exit is not Exit.OK:
-        for line in (*(f"Guard {guard.name} objects." for guard in outcome.guards), outcome.message):
+        for line in (*(f"Stopped by the guard {guard.name}." for guard in outcome.guards), outcome.message):
             note(line)
         for session in outcome.clients:
             note(f"  {session}")

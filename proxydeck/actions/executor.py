@@ -109,6 +109,7 @@ class Executor:
             await run.pause(0)
             run.say(f"[{number}/{len(fresh.steps)}] {step.title}")
             await step.run(run)
+            run.steps_done = number
         if run.lost:
             raise run.cut_off()
 
@@ -130,8 +131,8 @@ class Executor:
         if halt and run.lost and run.changed:
             halt = halt if halt.status is Status.UNFINISHED else run.cut_off()
         elif halt and halt.status is Status.REFUSED and run.changed:
-            halt = Halt(Status.DIVERGED, f"{halt} The steps before this one were carried out.")
-        snapshot = await run.read(whole=False)
+            halt = Halt(Status.DIVERGED, str(halt))
+        snapshot = await self._observer.read_proxies(whole=False)
         states = _states(snapshot, plan, run)
         cluster = snapshot.cluster_on(snapshot.proxy, plan.cluster) if plan.cluster is not None else None
         writers = cluster.writers if cluster and snapshot.answering else ()
@@ -145,6 +146,8 @@ class Executor:
         if halt is None:
             return outcome
         message = f"{halt}{' Nothing was changed.' if halt.status is Status.REFUSED else now}"
+        if halt.status is Status.DIVERGED:
+            message += f" Not finished: {'; '.join(step.title for step in plan.steps[run.steps_done :])}."
         return replace(
             outcome, status=halt.status, exit=halt.exit, message=message, guards=halt.guards, clients=halt.clients
         )

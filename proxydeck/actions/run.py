@@ -45,6 +45,7 @@ class Run:
         self.changed = False
         self.longest_hold: float | None = None
         self.ended: list[Session] = []
+        self.steps_done = 0
         # Set during a hold: the seconds for which proxies that have answered wait for one that has not.
         self.straggle: float | None = None
         self._progress = progress
@@ -104,7 +105,12 @@ class Run:
             self.lost[address] = reason
 
     async def read(self, *, whole: bool = True) -> Snapshot:
-        return await self.observer.read_proxies(whole=whole)
+        """A proxy that does not answer drops out of the action."""
+        snapshot = await self.observer.read_proxies(whole=whole)
+        for proxy in snapshot.proxies:
+            if proxy.error:
+                self.drop(proxy.address, proxy.error)
+        return snapshot
 
     async def pause(self, seconds: float) -> None:
         """Wait, keeping the claim. Ends the action if it was interrupted or has no proxy left."""
@@ -121,7 +127,7 @@ class Run:
         if not self.proxies:
             raise self.cut_off()
         if self.stop.is_set() and self.changed:
-            raise Halt(Status.DIVERGED, "Interrupted after the change was made, before it was verified.")
+            raise Halt(Status.DIVERGED, "Interrupted after a change was made.")
         if self.stop.is_set():
             raise Halt(Status.REFUSED, "Interrupted.", Exit.REFUSED)
 

@@ -46,9 +46,6 @@ class Copy(Step):
         changed_before = run.changed
         await run.send(self.statements)
         after = await run.read()
-        for proxy in after.proxies:
-            if proxy.error:
-                run.drop(proxy.address, proxy.error)
         planned = {proxy.address: proxy for proxy in run.snapshot.proxies}
         pairs = [
             (planned[p.address], p) for p in after.proxies if p.address in self.proxies and p.address in run.proxies

@@ -53,9 +53,6 @@ class Verify(Step):
         deadline = time.monotonic() + 3 * slowest + 1
         while True:
             snapshot = await run.read(whole=False)
-            for proxy in snapshot.proxies:
-                if proxy.error:
-                    run.drop(proxy.address, proxy.error)
             run.check()
             waits = [self._wait_for_check(proxy, since) for proxy in snapshot.answering if proxy.address in run.proxies]
             problems = [] if any(waits) else await self._problems(run)
@@ -84,8 +81,7 @@ class Verify(Step):
         for staging in self.stagings:
             if proxy := proxies.get(staging.proxy):
                 prefix = f"On {proxy.address}: " if len(self.stagings) > 1 else ""
-                found = [proxy.error] if proxy.error else self._mismatches(staging, proxy)
-                problems += [prefix + problem for problem in found]
+                problems += [prefix + problem for problem in self._mismatches(staging, proxy)]
         return problems
 
     def _mismatches(self, staging: Staging, proxy: Proxy) -> Iterator[str]:

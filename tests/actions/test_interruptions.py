@@ -14,6 +14,7 @@ from proxydeck.actions.verbs.add import Add
 from proxydeck.actions.verbs.drain import Drain
 from proxydeck.actions.verbs.hold import Hold
 from proxydeck.actions.verbs.journalled import Recover, Undo
+from proxydeck.actions.verbs.kill import Kill
 from proxydeck.actions.verbs.layers import Load, Save
 from proxydeck.actions.verbs.promote import Promote
 from proxydeck.actions.verbs.reject import Reject
@@ -96,10 +97,10 @@ class Trial:
         self.after, self.statements = state(desk), list(desk.sim.statements)
         return self
 
-    def moments(self, *, every_read=False):
+    def moments(self):
         """The numbers of the statements that change something, and of the first in each run of reads."""
         reads = [statement.reads_only for statement in self.statements]
-        return [number for number, read in enumerate(reads) if every_read or not (read and reads[number - 1])]
+        return [number for number, read in enumerate(reads) if not (read and reads[number - 1])]
 
     async def begin(self):
         desk = self._desk_at(sim=Simulation(self._frame, self.origin.clock))
@@ -161,7 +162,7 @@ async def test_a_lost_connection_at_every_statement(desk_at, verb):
         raise LinkError("The connection was lost.")
 
     trial = await Trial().prepare(desk_at, verb)
-    for number in trial.moments(every_read=verb == "promote"):
+    for number in range(len(trial.statements)):
         desk, proposal = await trial.begin()
         # The statement itself may or may not have arrived, and none after it does.
         if number % 2:
@@ -175,7 +176,7 @@ async def test_a_lost_connection_at_every_statement(desk_at, verb):
             assert state(desk) == trial.after
 
 
-@pytest.mark.parametrize("verb", ["reject", "reweight"])
+@pytest.mark.parametrize("verb", VERBS)
 async def test_a_signal_at_every_statement_finishes_or_takes_back_the_step(desk_at, verb):
     trial, endings = await Trial().prepare(desk_at, verb), set()
     for number in trial.moments():
@@ -183,10 +184,55 @@ async def test_a_signal_at_every_statement_finishes_or_takes_back_the_step(desk_
         stop = asyncio.Event()
         at_statement(desk.sim.before, number, stop.set)
         outcome = await desk.console.apply(proposal, print, stop)
-        assert state(desk) == (trial.after if outcome.changed else trial.before)
         assert desk.journal.unfinished(desk.sim.proxies) == []
         endings.add((outcome.exit, outcome.changed))
-    assert endings == {(3, False), (5, True), (0, True)}
+        if outcome.exit == 5:
+            assert proposal.plan.steps[-1].title in outcome.message.partition("Not finished: ")[2]
+            # These two make one change after another. Repeating them makes the rest.
+            if verb in ("remove", "setup"):
+                await desk.do(trial.intent)
+        assert state(desk) == (trial.after if outcome.changed else trial.before)
+    unverified = {(5, True)} if len(proposal.plan.steps) > 1 else set()
+    assert endings == {(3, False), (0, True), *unverified}
+
+
+async def test_a_signal_before_the_save_says_that_it_was_not_made(desk):
+    stop = asyncio.Event()
+    desk.after_each_load(stop.set)
+    outcome = await desk.act(Reweight("db3", 5), stop=stop, save=True)
+    assert outcome.exit == 5 and "Copy servers from memory to disk" in outcome.message
+    assert desk.sim.sql("SELECT weight FROM disk.mysql_servers WHERE hostname='db3'") == [("800",)]
+
+
+@pytest.mark.parametrize("arrives", [False, True])
+@pytest.mark.parametrize("fault", [Killed, LinkError])
+async def test_a_fault_at_every_statement_of_kill(desk_at, fault, arrives):
+    def strike():
+        raise fault("The connection was lost.")
+
+    for number in itertools.count():
+        desk = desk_at()
+        session, bystander = (str(desk.sim.pin(desk.sim.nodes[0])) for _ in range(2))
+        before, console = state(desk), desk.executor()
+        proposal = await console.propose(Kill(int(session)), Options())
+        desk.sim.statements.clear()
+        if arrives:
+            at_statement(desk.sim.after, number, strike)
+        at_statement(desk.sim.before, number + arrives, strike)
+        try:
+            outcome = await console.apply(proposal, print)
+        except Killed:
+            outcome = None
+        desk.sim.before.clear()
+        desk.sim.after.clear()
+        left = {row[0] for row in desk.sim.sql("SELECT SessionID FROM stats_mysql_processlist")}
+        assert bystander in left and state(desk) == before
+        if outcome and outcome.exit == 0:
+            assert session not in left and number > 10
+            break
+        assert session in left or outcome is None or outcome.changed
+        await desk.do(Recover())
+        assert desk.journal.unfinished(desk.sim.proxies) == []
 
 
 async def test_a_signal_in_a_long_hold_takes_it_back_at_once(desk):

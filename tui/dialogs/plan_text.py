@@ -32,7 +32,7 @@ def plan_lines(plan: Plan, options: Options, width: int) -> list[Line]:
     lines += _section("What to expect" if plan.steps else "Nothing to do", plan.notes, width)
     lines += _section("Changes", plan.changes, width)
     if plan.steps and not plan.guards:
-        lines.append([(" Guards", "heading"), ("  None objects.", "good")])
+        lines.append([(" Guards", "heading"), ("  All passed.", "good")])
     if plan.steps:
         lines.append(styled(" Steps and SQL", "heading"))
     for number, step in enumerate(plan.steps, start=1):
@@ -51,7 +51,7 @@ def outcome_lines(outcome: Outcome, width: int) -> list[Line]:
     lines = [[(" ", ""), status], *wrap(styled(outcome.message, "bold"), width)]
     if outcome.held is not None:
         lines += wrap(f"New transactions were held for {outcome.held * 1000:.0f} ms.", width)
-    lines += paragraphs((styled(f"Guard {guard.name} objects.", "warning") for guard in outcome.guards), width)
+    lines += paragraphs((styled(f"Stopped by the guard {guard.name}.", "warning") for guard in outcome.guards), width)
     lines += _section("Sessions in the way", (styled(session, "warning") for session in outcome.clients), width)
     lines += _section("Sessions that were ended", map(str, outcome.ended), width)
     if len(outcome.proxies) > 1:

@@ -102,7 +102,8 @@ class _Delete(Step):
         return [statement for step in self.foreseen for statement in step.statements]
 
     async def run(self, run: Run) -> None:
-        snapshot = await run.observer.read()
+        await run.read()
+        snapshot = await run.observer.read_nodes()
         if run.lost or {proxy.address for proxy in snapshot.answering} != set(run.proxies):
             raise run.cut_off() if run.lost else self._stale("another set of proxies answers.")
         try:
