@@ -12,13 +12,16 @@ from proxydeck.actions.quiet import phase
 from proxydeck.actions.run import Run
 from proxydeck.actions.staging import Move, Staging
 from proxydeck.model import catalog, drift
+from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
 from proxydeck.model.cluster import role_of
 from proxydeck.model.health import failure
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.text import listing, number, plural
 
-_POLL = 0.05
+_POLL, _POLL_CHECKS = 0.05, 0.2
+# More connections than the monitor has been seen to keep to one node.
+_MONITOR_POOL = 4
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,8 @@ class Verify(Step):
                 raise Halt(
                     Status.DIVERGED, f"{edit.node} does not show {edit.variable}={edit.after}. Look at the node."
                 )
+            if edit.after == "ALL_KILL":
+                await _outwait_dead_connections(run, edit.node)
 
     async def _hold_true(self, run: Run) -> None:
         since = run.observer.clock()
@@ -96,6 +101,21 @@ class Verify(Step):
             yield "Memory does not hold the planned rows."
         for difference in drift.compare(proxy, catalog.SERVERS, Layer.MEMORY, Layer.RUNTIME)[:3]:
             yield f"Not at runtime: {difference}."
+
+
+async def _outwait_dead_connections(run: Run, node: Address) -> None:
+    """ALL_KILL ends the monitor's pooled connections too, and each of them fails one check.
+
+    Until they are used up the monitor cannot tell what the node says, and an `accept` could not predict the layout.
+    """
+    interval = max(proxy.check_interval for proxy in run.snapshot.answering)
+    for turn in range(int(_MONITOR_POOL * interval / _POLL_CHECKS)):
+        checks = (proxy.checks.get(node) for proxy in (await run.read(whole=False)).answering)
+        if not any(own[-1].error and not own[-1].timed_out for own in checks if own):
+            return
+        if not turn:
+            run.say(f"Waiting for ProxySQL's monitor to connect to {node} again.")
+        await run.pause(_POLL_CHECKS)
 
 
 def _layout_mismatches(move: Move, proxy: Proxy) -> Iterator[str]:

@@ -15,6 +15,7 @@ from proxydeck.actions.verbs.journalled import Recover
 from proxydeck.actions.verbs.promote import Promote
 from proxydeck.connect.live import LiveNetwork
 from proxydeck.connect.server import ServerLink
+from tests.lab import config
 from tests.lab.runbook import rolling_restart
 
 
@@ -62,6 +63,17 @@ def test_undrain_hands_out_no_connection_from_before_a_restart(real_lab):
     assert real_lab.sql(pool) != [("0",)]
     act(real_lab, "undrain", "db3")
     assert real_lab.sql(pool) == [("0",)]
+
+
+@pytest.mark.lab(interval_ms=1000)
+def test_after_all_kill_an_accept_brings_the_node_straight_back(real_lab):
+    db3 = real_lab.nodes[2]
+    act(real_lab, "reject", "db3", "--kill")
+    log = f"SELECT error FROM mysql_server_galera_log WHERE hostname='{db3.host}' ORDER BY time_start_us"
+    errors = [error for (error,) in real_lab.sql(log)]
+    assert any(errors) and not errors[-1]
+    act(real_lab, "accept", "db3")
+    assert str(db3) in real_lab.proxy.online(config.BACKUP)
 
 
 @pytest.mark.lab(interval_ms=2000)
