@@ -4,6 +4,7 @@ import asyncio
 import codecs
 import contextlib
 import os
+import re
 import select
 import time
 from collections.abc import Iterator
@@ -22,6 +23,9 @@ from .widgets.canvas import Canvas
 
 # Seconds until the screen is drawn again if nothing happens. A little over the usual refresh, which then does it.
 _IDLE, _WAITING = 1.1, 0.25
+# A slow link delivers Esc together with the key after it. Textual reads that as Alt and drops the Esc, so Enter would
+# reach a dialog that had been cancelled. A sequence that Textual ignores keeps the two apart.
+_AFTER_ESCAPE, _IGNORED = re.compile(r"(?<=\x1b)(?=[^\[O\x1b])"), "\x1b[E"
 
 
 class _Output:
@@ -59,7 +63,7 @@ class _Driver(LinuxDriver):
     def run_input_thread(self) -> None:
         """Unlike Textual's own, it reports Esc promptly, drops bytes that are not UTF-8, and survives a hang-up."""
         parser, decode = XTermParser(), codecs.getincrementaldecoder("utf-8")("ignore").decode
-        typed = 0.0
+        typed, last = 0.0, ""
         with contextlib.suppress(OSError):
             while not self.exit_event.is_set():
                 # Only time tells Esc from the start of another key's sequence.
@@ -67,7 +71,9 @@ class _Driver(LinuxDriver):
                     typed, data = time.monotonic(), os.read(self.fileno, 4096)
                     if not data:
                         break
-                    for message in parser.feed(text) if (text := decode(data)) else ():
+                    text = _AFTER_ESCAPE.sub(_IGNORED, last + decode(data))[len(last) :]
+                    last = text[-1:] or last
+                    for message in parser.feed(text) if text else ():
                         self.process_message(message)
                 for message in parser.tick():
                     self.process_message(message)

@@ -92,6 +92,17 @@ def test_a_bare_terminal_gets_ascii_and_no_colour(terminal):
     assert b"db1:3306" in base64.b64decode(re.search(rb"\x1b\]52;c;(.*?)\x07", session.output)[1])
 
 
+def test_esc_cancels_a_dialog_even_when_it_arrives_with_the_next_key(terminal):
+    with terminal("demo", "healthy") as session:
+        session.sees("WRITER")
+        session.send(b"jP")
+        session.sees("Type db2 to go ahead")
+        # With the focus on Apply: Esc, Enter to open the node's details, Esc to close them, and quit.
+        session.send(b"db2\r\x1b\r\x1bq")
+        assert session.exit_code() == 0
+    assert b"Rehearsal of" not in session.output and b"[1/3]" not in session.output
+
+
 def test_a_linux_console_gets_16_colours_and_a_signal_restores_it(terminal):
     with terminal("demo", term="linux") as session:
         session.sees("WRITER")
