@@ -94,6 +94,11 @@ def test_a_frozen_node_is_reported_and_its_failed_checks_carry_no_facts(lab):
     assert failed and {(c["read_only"], c["primary"], c["state"], c["took_ms"]) for c in failed} == {(None,) * 4}
 
 
+def test_a_log_without_changes_says_so(lab):
+    result = lab.run("log", "--changes", "--node", "db3")
+    assert result.returncode == 0 and bool(result.stdout) != ("No change in the checks" in result.stderr)
+
+
 def test_status_imports_no_screen_library(lab):
     result = lab.run("status", env={"PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
