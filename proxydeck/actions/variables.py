@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from proxydeck.actions.edits import Edit
 from proxydeck.actions.plan import Guard
 from proxydeck.errors import InputError
 from proxydeck.model.catalog import Layer
+from proxydeck.model.frame import Table
 from proxydeck.model.normalise import STATS_INTERVALS, is_stats_interval, is_text_variable, variable_value
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.secrets import is_secret_variable, variable_token
@@ -87,6 +89,18 @@ def objections(name: str, value: str) -> Iterator[Guard]:
         yield Guard("lock-out", _LOCKS_OUT[name])
     if name == "mysql-monitor_enabled" and value == "false":
         yield Guard("unmonitored", "No node is checked afterwards, so a writer that fails is never replaced.")
+
+
+def failover_effects(proxy: Proxy, name: str, value: str) -> Iterator[str]:
+    """For a timing of the monitor's that could stop a failover, where the present one does not."""
+    running = Layer.RUNTIME.value + TABLE
+    table = Table(("variable_name", "variable_value"), tuple({**proxy.variables(), name: value}.items()))
+    figures = Proxy(replace(proxy.frame, tables={running: table})).pings_outrun_checks
+    if figures and not proxy.pings_outrun_checks and any(definition.active for definition in proxy.definitions()):
+        yield (
+            "A dead writer MAY NOT BE REPLACED afterwards, as ProxySQL stops checking a node that fails its pings: "
+            f"{figures} `proxydeck doctor --fix pings-outrun-checks` mends that."
+        )
 
 
 def effects(name: str, value: str) -> Iterator[str]:

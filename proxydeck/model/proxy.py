@@ -11,7 +11,7 @@ from proxydeck.model.config import OFFLINE_HARD, SHUNNED, Definition, Server, re
 from proxydeck.model.frame import ProxyFrame, Record, Table
 from proxydeck.model.health import Check, read_checks
 from proxydeck.model.stats import PoolRow, Session, read_pool, read_sessions
-from proxydeck.model.text import number
+from proxydeck.model.text import number, plural
 
 _EMPTY = Table()
 
@@ -115,6 +115,23 @@ class Proxy:
     @property
     def max_timeouts(self) -> int:
         return number(self.variables().get("mysql-monitor_galera_healthcheck_max_timeout_count"), 3)
+
+    @property
+    def ping_interval(self) -> float:
+        return self.seconds("mysql-monitor_ping_interval", 8000)
+
+    @property
+    def pings_outrun_checks(self) -> str | None:
+        """The figures, if failed pings can stop the checks of a dead node before those have taken it offline."""
+        failures = number(self.variables().get("mysql-monitor_ping_max_failures"), 3)
+        # A node can die just before a ping and just after a check.
+        soonest, needed = (failures - 1) * self.ping_interval, self.max_timeouts * self.check_interval
+        if self.ping_interval <= 0 or soonest >= needed:
+            return None
+        return (
+            f"{plural(failures, 'ping')} can fail within {soonest:g} s, "
+            f"and it takes up to {needed:g} s for {plural(self.max_timeouts, 'check')} to fail."
+        )
 
     @property
     def client_patience(self) -> float:

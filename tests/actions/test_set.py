@@ -132,3 +132,17 @@ async def test_the_writer_moves_before_a_node_is_set_and_stays_when_it_returns(d
     await desk.do(Set(f"db1.{name}", "0"))
     await desk.settle()
     assert (desk.sim.writers(), desk.sim.online(102)) == (["db2:3306"], ["db1:3306", "db3:3306"])
+
+
+async def test_the_plan_warns_of_a_timing_that_could_stop_a_failover(desk):
+    async def warns(name, value):
+        return any("MAY NOT BE REPLACED" in note for note in (await desk.plan(Set(name, value))).notes)
+
+    interval, failures = "mysql-monitor_galera_healthcheck_interval", "mysql-monitor_ping_max_failures"
+    assert not await warns(interval, "2000")
+    assert await warns(interval, "10000") and await warns(failures, "2")
+    await desk.do(Set(failures, "5"))
+    assert not await warns(interval, "10000")
+    # It is this change that is judged, not what is already so.
+    await desk.do(Set("mysql-monitor_ping_interval", "1000"))
+    assert not await warns("mysql-max_connections", "77")

@@ -107,6 +107,7 @@ class Set(Intent):
         if self.lost_admins:
             guards.append(Guard("lock-out", f"{listing(self.lost_admins)} could no longer log in to the admin port."))
         notes = [*variables.effects(name, value), *(self.trial.notes if self.trial else ())]
+        notes += (note for proxy in proxies for note in variables.failover_effects(proxy, name, value))
         return replace(change, guards=guards, notes=notes)
 
 

@@ -235,15 +235,10 @@ def _by_node(table: Table) -> dict[Address, Record]:
 )
 def pings_outrun_checks(scope: ProxyScope) -> Iterator[Evidence]:
     proxy = scope.proxy
-    every = proxy.seconds("mysql-monitor_ping_interval", 8000)
-    failures = number(proxy.variables().get(PING_FAILURES), 3)
-    # A node can die just before a ping and just after a check.
-    soonest, needed = (failures - 1) * every, proxy.max_timeouts * proxy.check_interval
-    if _watching(scope) and every > 0 and soonest < needed:
-        enough = math.ceil(needed / every) + 1
+    if _watching(scope) and (figures := proxy.pings_outrun_checks):
+        enough = math.ceil(proxy.max_timeouts * proxy.check_interval / proxy.ping_interval) + 1
         yield Evidence(
-            f"{plural(failures, 'ping')} can fail within {soonest:g} s, "
-            f"and it takes up to {needed:g} s for {plural(proxy.max_timeouts, 'check')} to fail.",
+            figures,
             f"Or check more often, with `proxydeck set {INTERVAL} MS`.",
             repair=f"sets {PING_FAILURES} to {enough}",
             value=str(enough),
