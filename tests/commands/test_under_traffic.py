@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import json
 import signal
 
 import pytest
@@ -15,29 +14,9 @@ from proxydeck.actions.verbs.journalled import Recover
 from proxydeck.actions.verbs.promote import Promote
 from proxydeck.connect.live import LiveNetwork
 from proxydeck.connect.server import ServerLink
+from tests.commands.switching import act, assert_unharmed, in_hold, open_transaction
 from tests.lab import config
 from tests.lab.runbook import rolling_restart
-
-
-def act(lab, *args, code=0, **options):
-    result = lab.run(*args, "--yes", "--format", "json", **options)
-    assert result.returncode == code, result.stderr
-    return json.loads(result.stdout)
-
-
-def assert_unharmed(lab, result, writers):
-    assert (result.failed_writes, result.failed_reads, result.writers) == ([], [], writers)
-    lab.wait_until(lambda: set(result.acknowledged) <= set(lab.ledger()))
-
-
-def open_transaction(lab):
-    client = lab.client()
-    client.sql("BEGIN", "INSERT INTO ledger (id) VALUES (-1)")
-    return client
-
-
-def in_hold(lab):
-    return lab.sql("SELECT 1 FROM stats_mysql_connection_pool WHERE status='OFFLINE_SOFT'")
 
 
 @pytest.mark.parametrize("reader_mode", [0, 1, 2])
@@ -52,6 +31,25 @@ def test_no_verb_fails_a_transaction(real_lab, reader_mode):
         real_lab.sql("UPDATE mysql_servers SET max_connections=99")
         act(real_lab, "load", "servers")
     assert_unharmed(real_lab, traffic.result, ["db1", "db2", "db1", "db2", "db1"])
+
+
+@pytest.mark.lab(interval_ms=2000)
+def test_a_switch_in_one_of_thirty_clusters_disturbs_no_other(real_lab):
+    """They share the three nodes. Hostgroups of no cluster bring the proxy to over a thousand rows."""
+    plain = ", ".join(f"({group}, '{n.host}', {n.port})" for group in range(20_000, 20_270) for n in real_lab.nodes)
+    real_lab.sql(
+        *(statement for index in range(1, 30) for statement in config.cluster(real_lab.nodes, index)),
+        f"INSERT INTO mysql_servers (hostgroup_id, hostname, port) VALUES {plain}",
+        "LOAD MYSQL SERVERS TO RUNTIME",
+    )
+    real_lab.wait_until(lambda: len(real_lab.proxy.layout()) == 30 * 7 + 810)
+    before = real_lab.proxy.layout()
+    with real_lab.traffic() as traffic:
+        act(real_lab, "promote", "db3", "--cluster", "200")
+        moved = {row[0] for row in set(before) ^ set(real_lab.proxy.layout())}
+        act(real_lab, "promote", "db2", "--cluster", "100")
+    assert moved == {200, 201, 202}
+    assert_unharmed(real_lab, traffic.result, ["db1", "db2"])
 
 
 def test_undrain_hands_out_no_connection_from_before_a_restart(real_lab):
