@@ -38,7 +38,7 @@ ON_THE_LAB = ("beside", "keys", "status", "statements")
 PARTS = (*ON_THE_LAB, "fleet", "day")
 SIZE = (240, 40)
 # Each key, and text that is on screen only once it has been answered.
-KEYS = ("?=>Lower-case", "\\e=>CONDITION", "2=>STATUS", "3=>RESULT", "1=>CONDITION")
+KEYS = ("?=>Lower-case", "\\e=>CONDITION", "2=>STATUS", "3=>RESULT", "7=>SEVERITY", "1=>CONDITION")
 missed = []
 
 
