@@ -13,7 +13,7 @@ from proxydeck.actions.run import Run
 from proxydeck.connect.link import Link
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
-from proxydeck.model.health import failure, judge
+from proxydeck.model.health import failure
 from proxydeck.model.proxy import Proxy
 from proxydeck.observe import readings
 from proxydeck.observe.tables import TableStore
@@ -46,22 +46,25 @@ def phase(proxy: Proxy) -> Phase | None:
     """None if the proxy is not checking anything."""
     interval = proxy.check_interval
     monitored = {row.address for d in proxy.definitions() if d.active for row in proxy.servers_in(d.hostgroups)}
-    latest = [
-        checks[-1] for node, checks in proxy.checks.items() if node in monitored and not proxy.is_stale(checks[-1])
-    ]
-    if not latest:
+    logs = [checks for node, checks in proxy.checks.items() if node in monitored and not proxy.is_stale(checks[-1])]
+    if not logs:
         return None
-    newest = max(check.at for check in latest)
-    this_round = [check for check in latest if check.at > newest - interval / 2]
+    newest = max(checks[-1].at for checks in logs)
+    # A node is checked once a round for each definition that has it.
+    rounds = [[check for check in checks if check.at > newest - interval / 2] for checks in logs]
+    this_round = [check for checks in rounds for check in checks]
     started = min(check.at for check in this_round)
-    # A node that was checked in the round before and not yet in this one is timing out, or no longer checked.
-    awaited = any(started - 1.5 * interval < check.at < started for check in latest)
+    # A check that the round before had and this one has not is yet to come, is timing out, or is no longer made.
+    awaited = any(
+        len(now) < sum(started - 1.5 * interval < check.at < started for check in checks)
+        for now, checks in zip(rounds, logs, strict=True)
+    )
     busy_until = max(check.at + (check.took or 0) for check in this_round)
     # The monitor logs a check first, and moves rows after.
     margin = min(0.1, interval / 10)
     length = busy_until + margin - started
     if awaited:
-        busy_until = started + proxy.check_timeout + proxy.seconds("mysql-monitor_connect_timeout", 600)
+        busy_until = newest + proxy.check_timeout + proxy.seconds("mysql-monitor_connect_timeout", 600)
     return Phase(started + interval - proxy.now, interval, proxy.now > busy_until + margin, length)
 
 
@@ -151,6 +154,6 @@ class Lookout:
                 checks = proxy.checks.get(member.address, ())
                 if member.address in self._incoming and checks and checks[-1].error and not member.failed_check:
                     raise Halt.stale_plan(f"a check of {member.address} has failed: {failure(checks[-1])}.")
-                verdict = judge(checks, cluster.definition.max_behind, proxy.max_timeouts)
+                verdict = proxy.verdict(checks, cluster.definition)
                 if verdict and member.verdict and verdict.health is not member.verdict.health:
                     raise Halt.stale_plan(f"a check of {member.address} has come out differently: {verdict.reason}.")

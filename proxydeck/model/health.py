@@ -77,7 +77,7 @@ def judge_facts(facts: Facts, max_behind: int) -> Verdict:
         return Verdict(Health.OFFLINE, f"read-only and {facts.queue} transactions behind (limit {max_behind})")
     if facts.read_only:
         return Verdict(Health.READ_ONLY, "read_only is on")
-    return Verdict(Health.WRITABLE, "Donor, still serving" if facts.state == DONOR else "Synced")
+    return Verdict(Health.WRITABLE, facts.state_name)
 
 
 def judge(checks: Sequence[Check], max_behind: int, max_timeouts: int) -> Verdict | None:

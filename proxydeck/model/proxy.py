@@ -9,7 +9,7 @@ from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
 from proxydeck.model.config import OFFLINE_HARD, SHUNNED, Definition, Server, read_definitions, read_servers
 from proxydeck.model.frame import ProxyFrame, Record, Table
-from proxydeck.model.health import Check, read_checks
+from proxydeck.model.health import DONOR, Check, Health, Verdict, judge, read_checks
 from proxydeck.model.stats import PoolRow, Session, read_pool, read_sessions
 from proxydeck.model.text import number, plural
 
@@ -137,6 +137,14 @@ class Proxy:
     def client_patience(self) -> float:
         """How long a client's statement may wait for a usable node before ProxySQL fails it."""
         return self.seconds("mysql-connect_timeout_server_max", 10_000)
+
+    def verdict(self, checks: Sequence[Check], definition: Definition) -> Verdict | None:
+        """What this proxy's monitor concludes from a node's checks."""
+        verdict = judge(checks, definition.max_behind, self.max_timeouts)
+        donor = bool(checks) and checks[-1].facts is not None and checks[-1].facts.state == DONOR
+        if donor and verdict and verdict.health is not Health.OFFLINE and not self.at_least(2, 0, 18):
+            return Verdict(Health.OFFLINE, f"a donor, which ProxySQL {self.version} does not use")
+        return verdict
 
     def is_stale(self, check: Check) -> bool:
         return self.now - check.at > 3 * self.check_interval + self.check_timeout + 1

@@ -7,7 +7,7 @@ from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
 from proxydeck.model.cluster import Cluster, Member, Role, role_of
 from proxydeck.model.config import OFFLINE_SOFT, Definition, Server
-from proxydeck.model.health import Health, Verdict, failure, failures_in_a_row, judge
+from proxydeck.model.health import Health, Verdict, failure, failures_in_a_row
 from proxydeck.model.marks import weight_before_drain
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
@@ -57,7 +57,7 @@ def _member(proxy: Proxy, definition: Definition, rows: list[Server], role: Role
     address = rows[0].address
     checks = proxy.checks.get(address, ()) if definition.active else ()
     stale = not checks or proxy.is_stale(checks[-1])
-    verdict = judge(checks, definition.max_behind, proxy.max_timeouts)
+    verdict = proxy.verdict(checks, definition)
     placed = _PLACED.get(role)
     # ProxySQL stops checking a node that fails its pings, so an old verdict counts only where the rows agree.
     if verdict is None or (stale and (placed is None or placed.health is not verdict.health)):
