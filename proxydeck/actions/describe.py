@@ -38,7 +38,9 @@ def effects(context: Context, reload: Reload, cluster: int | None) -> Iterator[s
     cut = dict.fromkeys(f"{row.address} in {row.hostgroup}" for staging in reload.stagings for row in staging.cut)
     limit = hold_limit(snapshot, options)
     for move in switches:
-        yield f"The writer changes from {listing(move.writers)} to {listing(move.new_writers)}."
+        own = move.definition.writer == cluster or len({each.definition.writer for each in reload.moves}) == 1
+        which = "" if own else f" of {move.definition.name}"
+        yield f"The writer{which} changes from {listing(move.writers)} to {listing(move.new_writers)}."
     if switches:
         yield f"New transactions wait until the open ones end, {limit:g} s at most. None is cut off."
         involved = [node for move in switches for node in (*move.writers, *move.new_writers)]

@@ -271,3 +271,11 @@ def test_ranking_a_node_first_keeps_the_order_of_the_rest(weights, index):
     assert all(0 < rows[0].weight <= MAX_WEIGHT for rows in ranked.values())
     if max(weights) < MAX_WEIGHT:
         assert all(ranked[node] == nodes[node] for node in nodes if node != target)
+
+
+async def test_a_switch_that_the_load_brings_about_in_another_cluster_is_named_as_such(desk_at):
+    desk = desk_at(clusters=2)
+    desk.sim.sql("UPDATE mysql_servers SET weight=2000 WHERE hostname='db6'")
+    notes = (await desk.plan(Promote("db2"))).notes
+    assert "The writer changes from db1:3306 to db2:3306." in notes
+    assert "The writer of cluster 200 changes from db4:3306 to db6:3306." in notes

@@ -33,7 +33,8 @@ def test_no_verb_fails_a_transaction(real_lab, reader_mode):
     assert_unharmed(real_lab, traffic.result, ["db1", "db2", "db1", "db2", "db1"])
 
 
-@pytest.mark.lab(interval_ms=2000)
+# On a small machine, ninety checks at once can outlast the default timeout.
+@pytest.mark.lab(interval_ms=5000, variables={"mysql-monitor_galera_healthcheck_timeout": 2500})
 def test_a_switch_in_one_of_thirty_clusters_disturbs_no_other(real_lab):
     """They share the three nodes. Hostgroups of no cluster bring the proxy to over a thousand rows."""
     plain = ", ".join(f"({group}, '{n.host}', {n.port})" for group in range(20_000, 20_270) for n in real_lab.nodes)
@@ -42,8 +43,9 @@ def test_a_switch_in_one_of_thirty_clusters_disturbs_no_other(real_lab):
         f"INSERT INTO mysql_servers (hostgroup_id, hostname, port) VALUES {plain}",
         "LOAD MYSQL SERVERS TO RUNTIME",
     )
-    real_lab.wait_until(lambda: len(real_lab.proxy.layout()) == 30 * 7 + 810)
+    real_lab.wait_until(lambda: real_lab.run("status", "--check").returncode == 0)
     before = real_lab.proxy.layout()
+    assert len(before) == 30 * 7 + 810
     with real_lab.traffic() as traffic:
         act(real_lab, "promote", "db3", "--cluster", "200")
         moved = {row[0] for row in set(before) ^ set(real_lab.proxy.layout())}

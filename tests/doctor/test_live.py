@@ -133,7 +133,7 @@ def test_monitor(real_lab, doctor):
 @pytest.mark.lab(interval_ms=300)
 def test_monitor_settings_and_their_fixes(real_lab, doctor):
     doctor.load(server_version="5.5.30", monitor_galera_healthcheck_interval=5000, monitor_ping_interval=1000)
-    doctor.finds("server-version", "slow-failover", "pings-outrun-checks")
+    doctor.finds("server-version", "slow-failover", "pings-outrun-checks", but_not=["too-many-writers"])
     doctor.fix("server-version")
     doctor.fix("pings-outrun-checks")
     doctor.fix("slow-failover")
