@@ -77,7 +77,8 @@ def test_a_reader_weight_comes_back_after_a_trip_offline(real_lab):
     done(guard, f"lower {db1}")
     db1.sql("SET GLOBAL wsrep_reject_queries=NONE")
     real_lab.wait_until(lambda: weights(real_lab, db1) == {config.WRITER: 1000, config.READER: 10})
-    assert real_lab.writers() == [str(db1)]
+    # The weights arrive with the hold, in which nobody is the writer.
+    assert real_lab.wait_until(real_lab.writers) == [str(db1)]
 
 
 @pytest.mark.lab(interval_ms=4000)

@@ -146,7 +146,12 @@ def test_monitor_settings_and_their_fixes(real_lab, doctor):
     doctor.finds("too-many-writers", "checks-stale")
     doctor.drop(unchecked)
 
-    doctor.load(monitor_galera_healthcheck_interval=300, monitor_enabled="false")
+    doctor.load(monitor_galera_healthcheck_interval=300)
+    doctor.finds(but_not=["too-many-writers"])
+    # Without a LOAD of servers, which the monitor's last round might or might not undo.
+    real_lab.sql(
+        "SET mysql-monitor_enabled = 'false'", "LOAD MYSQL VARIABLES TO RUNTIME", "SAVE MYSQL VARIABLES TO DISK"
+    )
     doctor.finds("monitor-disabled", but_not=["checks-stale"])
     doctor.fix("monitor-disabled")
     doctor.fix("unsaved")
