@@ -77,7 +77,7 @@ class _Printer:
     def take_all(self, snapshots: Iterable[Snapshot]) -> None:
         for snapshot in snapshots:
             self.take(snapshot)
-        if self._changes and self._form is Format.TABLE and not self._pending:
+        if self._changes and self._form is Format.TABLE and not (self._pending or self._story):
             note("No change in the checks that ProxySQL still has. Add --follow to see moves as they happen.")
         self._print_pending()
         if self._form is Format.JSON:

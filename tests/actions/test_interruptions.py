@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import os
 import shutil
 
 import pytest
@@ -24,6 +25,7 @@ from proxydeck.actions.verbs.set import Set
 from proxydeck.actions.verbs.setup import Setup
 from proxydeck.actions.verbs.undrain import Undrain
 from proxydeck.errors import LinkError
+from proxydeck.model import catalog
 from proxydeck.observe.observer import Observer
 from tests.lab.simulated import Simulation
 
@@ -97,10 +99,10 @@ class Trial:
         self.after, self.statements = state(desk), list(desk.sim.statements)
         return self
 
-    def moments(self):
+    def moments(self, also=lambda statement: False):
         """The numbers of the statements that change something, and of the first in each run of reads."""
         reads = [statement.reads_only for statement in self.statements]
-        return [number for number, read in enumerate(reads) if not (read and reads[number - 1])]
+        return [n for n, each in enumerate(self.statements) if also(each) or not (reads[n] and reads[n - 1])]
 
     async def begin(self):
         desk = self._desk_at(sim=Simulation(self._frame, self.origin.clock))
@@ -162,7 +164,9 @@ async def test_a_lost_connection_at_every_statement(desk_at, verb):
         raise LinkError("The connection was lost.")
 
     trial = await Trial().prepare(desk_at, verb)
-    for number in range(len(trial.statements)):
+    # To keep within its time, CI cuts each reading of a proxy only at its first table, the pool.
+    every_read = verb == "promote" or not os.environ.get("CI")
+    for number in trial.moments(also=lambda statement: every_read or statement.sql.endswith(catalog.POOL)):
         desk, proposal = await trial.begin()
         # The statement itself may or may not have arrived, and none after it does.
         if number % 2:
