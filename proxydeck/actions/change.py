@@ -167,12 +167,14 @@ class _Builder:
             return True
         if module is catalog.SERVERS and self.change.settles and (self.forecast.moves_rows or not self.forecast.moves):
             return True
-        found = (
-            d for proxy in self.snapshot.answering for d in drift.compare(proxy, module, Layer.MEMORY, Layer.RUNTIME)
-        )
+        found = self._unloaded(module)
         if module in self.change.ship:
             return any(found)
         return bool(self.change.reconcile) and any((d.node or d.subject) in self.change.reconcile for d in found)
+
+    def _unloaded(self, module: Module) -> Iterable[drift.Difference]:
+        for proxy in self.snapshot.answering:
+            yield from drift.compare(proxy, module, Layer.MEMORY, Layer.RUNTIME)
 
     def _own_edits(self, module: Module) -> tuple[Edit, ...]:
         return tuple(edit for edit in self.change.edits if edit.module is module)
@@ -232,9 +234,7 @@ class _Builder:
             self._note_blockers(rows)
 
     def _weight_waits(self, node: Address) -> bool:
-        found = (
-            d for p in self.snapshot.answering for d in drift.compare(p, catalog.SERVERS, Layer.MEMORY, Layer.RUNTIME)
-        )
+        found = self._unloaded(catalog.SERVERS)
         return any(d.node == node and any(change.column == "weight" for change in d.changes) for d in found)
 
     def _note_other_hostgroups(self, node: Address) -> None:

@@ -108,20 +108,23 @@ class Staging:
     # From the module's other tables as they are to be, to those tables as runtime has them now.
     redefinitions: tuple[Edit, ...]
 
+    @property
+    def _outsiders(self) -> list[Server]:
+        """The rows of hostgroups outside the clusters, as they are before the LOAD."""
+        ours = {hostgroup for move in self.moves for hostgroup in move.definition.hostgroups}
+        return [row for row in self.fallback.values() if row.hostgroup not in ours]
+
     @cached_property
     def hold(self) -> Layout:
         """Hostgroups outside the clusters change only with the release."""
         if not self.holds:
             return self.final
-        ours = {hostgroup for move in self.moves for hostgroup in move.definition.hostgroups}
-        rest = (row for row in self.fallback.values() if row.hostgroup not in ours)
-        return _layout([*rest, *(row for move in self.moves for row in (*move.final, *move.held))])
+        return _layout([*self._outsiders, *(row for move in self.moves for row in (*move.final, *move.held))])
 
     @property
     def cut(self) -> list[Server]:
         """Rows that leave runtime without being emptied first."""
-        ours = {hostgroup for move in self.moves for hostgroup in move.definition.hostgroups}
-        others = (row for row in self.fallback.values() if row.hostgroup not in ours and not row.removed)
+        others = (row for row in self._outsiders if not row.removed)
         return [row for row in others if row.key not in self.final or self.final[row.key].removed]
 
     @property
