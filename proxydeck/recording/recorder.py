@@ -115,10 +115,16 @@ class Recorder:
             os.fsync(self._file.fileno())
 
     def _write(self, data: bytes) -> None:
-        while data:
-            written = self._file.write(data)
-            self.size += written
-            data = data[written:]
+        """All of it or none: a frame that lacked only its last bytes would be read, though not counted."""
+        try:
+            rest = data
+            while rest:
+                rest = rest[self._file.write(rest) :]
+        except OSError:
+            with contextlib.suppress(OSError):
+                self._file.truncate(self.size)
+            raise
+        self.size += len(data)
 
     def _failure(self, cause: str | None, advice: str) -> InputError:
         self.close()
