@@ -33,6 +33,10 @@ class Client:
             read_timeout=timeout,
         )
 
+    @property
+    def handshake_version(self):
+        return self._connection.server_info
+
     def sql(self, *statements):
         """Run each statement, and return the rows of the last as tuples of text and None."""
         rows = []

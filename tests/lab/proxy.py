@@ -2,19 +2,23 @@
 
 import json
 import os
+import re
 import shutil
+import subprocess
 import sys
+from functools import cache
 
 from proxydeck.model.address import Address
 from proxydeck.recording.sandbox.schema import CONFIGURATION
 from tests.lab import config
-from tests.lab.accounts import ADMIN
+from tests.lab.accounts import ADMIN, DBA
 from tests.lab.client import Client, SqlError, listens
 from tests.lab.config import BACKUP, MODULES, READER, WRITER, default_weights, load_and_save, set_variables
 from tests.lab.host import ROOT, Child, Server, find_program
 from tests.lab.waiting import wait_until
 
 ADMIN_PORT, CLIENT_PORT = 16032, 16033
+PGSQL_ADMIN_PORT, PGSQL_CLIENT_PORT = 16132, 16133
 TABLES = [table for table in CONFIGURATION if table != "global_variables"]
 VARIABLES = "SELECT * FROM global_variables UNION SELECT * FROM runtime_global_variables"
 SCHEMA = """SELECT sql FROM sqlite_master WHERE tbl_name <> 'proxydeck_claim'
@@ -30,6 +34,12 @@ def proxysql_binary():
         raise RuntimeError(f"PROXYSQL_BIN is {named}, which is not a program.")
     found = find_program(named or "proxysql")
     return found and os.path.abspath(found)
+
+
+@cache
+def version_of(binary):
+    printed = subprocess.run([binary, "--version"], capture_output=True, text=True, check=True).stdout
+    return re.search(r"version (\S+?),", printed)[1]
 
 
 class Proxy(Server):
@@ -84,6 +94,10 @@ class Proxy(Server):
             return [sys.executable, "-m", "tests.lab.wire", self.folder, json.dumps(variables), *traffic]
         path = self.folder / "proxysql.cnf"
         sections = {"admin_variables": admin, "mysql_variables": mysql}
+        if not version_of(self._binary).startswith("2."):
+            # From 3.0 on there are two PostgreSQL ports, which listen on every interface unless they are bound.
+            admin["pgsql_ifaces"] = f"{self.host}:{PGSQL_ADMIN_PORT}"
+            sections["pgsql_variables"] = {"threads": 1, "interfaces": f"{self.host}:{PGSQL_CLIENT_PORT}"}
         path.write_text(
             "".join(
                 f"{section}={{ {' '.join(f'{name}={json.dumps(value)}' for name, value in values.items())} }}\n"
@@ -186,4 +200,5 @@ class Proxy(Server):
 
 def _version(nodes):
     answering = next(node for node in nodes if node.running)
-    return answering.sql("SELECT SUBSTRING_INDEX(@@version, '-', 2)")[0][0]
+    with Client(answering.address, DBA) as client:
+        return client.handshake_version
