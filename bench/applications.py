@@ -187,7 +187,8 @@ def application(lab: Lab, name: str, command: Command, actions: int) -> Iterator
 
 def measure(lab: Lab, name: str, command: Command, promotions: int, split: bool) -> tuple[Run, Run]:
     """The unprepared run and the prepared one."""
-    lab.reset(interval_ms=INTERVAL * 1000)
+    # The lab shortens this timeout for its tests, and prepares the proxy for drivers. Here both are as ProxySQL ships.
+    lab.reset(interval_ms=INTERVAL * 1000, variables={f"{DELAY}_timeout_ms": 10_000}, driver_rule=False)
     if not split:
         lab.sql("DELETE FROM mysql_query_rules", *load_and_save(["MYSQL QUERY RULES"]))
     create_table(lab, name, command)

@@ -26,6 +26,12 @@ NodeArgument = Annotated[str, typer.Argument(metavar="NODE", help="host, host:po
 OverrideOption = Annotated[
     list[str] | None, typer.Option("--override", metavar="GUARD", help="Go ahead despite this guard. May be repeated.")
 ]
+KillAfterOption = Annotated[
+    float | None, typer.Option(metavar="SECONDS", help="End the sessions still in the way after this long.")
+]
+LeavePinnedOption = Annotated[
+    bool, typer.Option("--leave-pinned", help="Switch now, and let pinned sessions finish on the old writer.")
+]
 
 
 def action(make: Callable[..., "Intent"]) -> Callable[..., None]:
@@ -50,21 +56,16 @@ def act(
     save: Annotated[bool, typer.Option("--save", help="Save to disk afterwards.")] = False,
     reason: Annotated[str, typer.Option(metavar="TEXT", help="For the journal and ProxySQL's log.")] = "",
     timeout: Annotated[float, typer.Option(metavar="SECONDS", help="How long to wait for clients.")] = 30,
-    kill_after: Annotated[
-        float | None, typer.Option(metavar="SECONDS", help="End the sessions still in the way after this long.")
-    ] = None,
+    kill_after: KillAfterOption = None,
+    leave_pinned: LeavePinnedOption = False,
     override: OverrideOption = None,
     cluster: ClusterOption = None,
     recording: source.FromOption = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
-    from proxydeck.actions.plan import Options
-
     from . import plans
 
-    if kill_after is not None:
-        seconds("--kill-after", kill_after, zero=True)
-    options = Options(cluster, seconds("--timeout", timeout), save, reason, overrides(override), kill_after)
+    options = action_options(cluster, timeout, save, reason, override, kill_after, leave_pinned)
     if recording:
         plan, outcome = _plan_recorded(intent, options, recording, dry_run), None
     else:
@@ -74,6 +75,22 @@ def act(
     with suppress(OSError):
         plans.print_result(plan, options, outcome, form)
     raise typer.Exit(code)
+
+
+def action_options(
+    cluster: str | None,
+    timeout: float,
+    save: bool,
+    reason: str,
+    override: list[str] | None,
+    kill_after: float | None,
+    leave_pinned: bool,
+) -> "Options":
+    from proxydeck.actions.plan import Options
+
+    if kill_after is not None:
+        seconds("--kill-after", kill_after, zero=True)
+    return Options(cluster, seconds("--timeout", timeout), save, reason, overrides(override), kill_after, leave_pinned)
 
 
 def seconds(flag: str, value: float, *, zero: bool = False) -> float:

@@ -54,7 +54,7 @@ doctor = connected(_doctor)
 def _examine(resolve: Resolver, cluster: str | None, recording: source.Recorded | None, form: Format) -> None:
     from proxydeck.doctor.examine import report
 
-    snapshot = source.read(resolve, recording)
+    snapshot = source.read_with_traffic(resolve, recording)
     result = report(snapshot, resolve.without_secrets().silence, cluster)
     for warning in result.warnings:
         note(f"warning: {warning}")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from proxydeck.actions.outcome import Outcome, Status
 from proxydeck.actions.plan import Options, Plan
 from proxydeck.errors import Exit
-from proxydeck.model.stats import Session
+from proxydeck.model.sessions import Session, lines_about
 
 from .output import Format, Record, note, out, print_json, print_tsv, table_lines
 
@@ -20,7 +20,7 @@ def plan_lines(plan: Plan, options: Options, *, with_sql: bool) -> Iterator[str]
     sections = {
         "Changes": plan.changes,
         "What to expect": plan.notes,
-        "Sessions in the way": plan.blockers,
+        "Sessions in the way": lines_about(plan.blockers),
         "Guards": [guard.verdict(options) for guard in plan.guards] or (["All passed."] if plan.steps else []),
     }
     for title, lines in sections.items():
@@ -56,13 +56,24 @@ def print_result(plan: Plan, options: Options, outcome: Outcome | None, form: Fo
     elif outcome.exit is not Exit.OK:
         for line in (*(f"Stopped by the guard {guard.name}." for guard in outcome.guards), outcome.message):
             note(line)
-        for session in outcome.clients:
-            note(f"  {session}")
+        for line in lines_about(outcome.clients):
+            note(f"  {line}")
 
 
 def session_record(session: Session) -> Record:
     fields = {name: getattr(session, name) for name in ("id", "user", "client", "hostgroup", "node")}
-    return {**fields, "age_seconds": session.age, "why": session.why}
+    return {**fields, "age_seconds": session.age, **hold_record(session)}
+
+
+def hold_record(session: Session) -> Record:
+    """Why the session holds its connection."""
+    return {
+        "why": session.why or None,
+        "kind": session.kind,
+        "pinned": session.pinned,
+        "pinned_by": (session.hold.statement.strip("`") or None) if session.hold else None,
+        "transaction_seconds": None if session.transaction_age is None else round(session.transaction_age, 3),
+    }
 
 
 def _document(plan: Plan, options: Options, outcome: Outcome | None) -> Record:
@@ -80,6 +91,7 @@ def _document(plan: Plan, options: Options, outcome: Outcome | None) -> Record:
         "notes": plan.notes,
         "clients": [session_record(s) for s in (outcome.clients if outcome and outcome.clients else plan.blockers)],
         "ended_sessions": [session_record(session) for session in (outcome.ended if outcome else ())],
+        "left_sessions": [session_record(session) for session in (outcome.left if outcome else ())],
         "proxies": outcome.proxies if outcome else {},
         "held_seconds": round(outcome.held, 3) if outcome and outcome.held else None,
         "journal_entry": outcome.entry if outcome else None,

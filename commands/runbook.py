@@ -16,7 +16,7 @@ from proxydeck.model.goals import Goal, obstacle
 from proxydeck.model.text import listing
 
 from . import source
-from .acting import NodeArgument, OverrideOption, overrides, seconds, stopping
+from .acting import KillAfterOption, LeavePinnedOption, NodeArgument, OverrideOption, action_options, seconds, stopping
 from .options import connected
 from .output import ClusterOption, Format, FormatOption, note, out, print_json, print_tsv, timestamp
 
@@ -92,6 +92,8 @@ def guard(
     save: Annotated[bool, typer.Option("--save", help="Save each change to disk.")] = False,
     reason: Annotated[str, typer.Option(metavar="TEXT", help="For the journal, in place of its own reasons.")] = "",
     timeout: Annotated[float, typer.Option(metavar="SECONDS", help="How long a failback waits for clients.")] = 30,
+    kill_after: KillAfterOption = None,
+    leave_pinned: LeavePinnedOption = False,
     override: OverrideOption = None,
     cluster: ClusterOption = None,
 ) -> None:
@@ -99,9 +101,8 @@ def guard(
     from proxydeck.actions.executor import Executor
     from proxydeck.actions.failback import Policy, Watchdog
     from proxydeck.actions.journal import Journal
-    from proxydeck.actions.plan import Options
 
-    options = Options(cluster, seconds("--timeout", timeout), save, reason, overrides(override))
+    options = action_options(cluster, timeout, save, reason, override, kill_after, leave_pinned)
     policy = Policy(seconds("--after", after, zero=True) if failback else None, cluster)
     if not (yes or dry_run):
         raise Refused("guard changes weights without asking. Add --yes, or --dry-run to see what it would do.")

@@ -10,6 +10,7 @@ from proxydeck.connect.settings import Settings
 from proxydeck.errors import InputError, Refused
 from proxydeck.model import catalog, routing
 from proxydeck.model.address import Address
+from proxydeck.model.holds import MORE_DETAILS
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe import readings
 
@@ -17,6 +18,7 @@ from . import source
 from .acting import action
 from .options import Resolver, connected
 from .output import ClusterOption, Format, FormatOption, Record, note, print_records, waiting
+from .plans import hold_record
 
 if TYPE_CHECKING:
     from proxydeck.actions.plan import Intent
@@ -56,12 +58,14 @@ def sessions(
     print_records(form, "sessions", [_record(each) for each in found[:limit]], columns, total=total)
     if form is Format.TABLE or (form is Format.TSV and total > limit):
         note(f"{len(found[:limit])} of {total} sessions.")
+    if form is Format.TABLE and any(proxy.holds.would_tell_more for proxy in snapshot.answering):
+        note(MORE_DETAILS)
 
 
 async def _read(settings: Settings, node: str | None, cluster: str | None, user: str | None, limit: int) -> Snapshot:
     async with source.observing(settings) as observer:
         address = None if node is None else _address((await observer.read()).require_proxy(), node, cluster)
-        observer.wanted = [readings.sessions(address, user, limit=limit)]
+        observer.wanted = [readings.sessions(address, user, limit=limit), readings.SEEN_STATEMENTS]
         return (await observer.read_proxies(whole=False)).require_proxy()
 
 
@@ -87,7 +91,7 @@ def _record(listed: routing.Listed) -> Record:
         "node": session.node,
         "command": session.command,
         "age_seconds": session.age,
-        "why": session.why or None,
+        **hold_record(session),
         "query": session.query or None,
     }
 

@@ -32,6 +32,9 @@ def setup(
         list[str], typer.Argument(metavar="NODE...", help="One node's address is enough. The first becomes the writer.")
     ],
     split: Annotated[bool, typer.Option("--split", help="Add rules that send reads to the readers.")] = False,
+    no_driver_rule: Annotated[
+        bool, typer.Option("--no-driver-rule", help="Leave out the rule that stops drivers from pinning sessions.")
+    ] = False,
     writer_hostgroup: Annotated[str | None, _field("Default: 100, or the next free hundred.")] = None,
     reader_hostgroup: Annotated[str | None, _field("Default: the writer's + 1.")] = None,
     backup_hostgroup: Annotated[str | None, _field("Default: the writer's + 2.")] = None,
@@ -62,7 +65,7 @@ def setup(
     }
     given = {key: text for key, text in fields.items() if text is not None}
     # Built first, so that a mistake is reported before any password is asked for.
-    intent = Setup(tuple(nodes), given, split, monitor_user, app_user=app_user)
+    intent = Setup(tuple(nodes), given, split, monitor_user, app_user=app_user, driver_rule=not no_driver_rule)
     return replace(
         intent,
         monitor_password=_password(monitor_password, "PROXYDECK_MONITOR_PASSWORD", monitor_user, "the monitor"),

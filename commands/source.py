@@ -19,6 +19,7 @@ from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import clock
 from proxydeck.observe.observer import Observer
 from proxydeck.observe.readings import Reading
+from proxydeck.observe.traffic import read_traffic
 
 from .options import Resolver
 from .output import note, waiting
@@ -92,6 +93,23 @@ async def observing(settings: Settings, wanted: Collection[Reading] = ()) -> Asy
 def read(resolve: Resolver, recording: Recorded | None, wanted: Collection[Reading] = ()) -> Snapshot:
     """One snapshot in which at least one proxy answers: of now, or of a recording at --at or else at its end."""
     return sample(resolve, recording, wanted)[-1]
+
+
+def read_with_traffic(resolve: Resolver, recording: Recorded | None) -> Snapshot:
+    """Like `read`, with the sessions and statements that could block a switch."""
+    if recording:
+        return read(resolve, recording)
+    settings = resolve()
+
+    async def live() -> Snapshot:
+        async with observing(settings) as observer:
+            (await observer.read()).require_proxy()
+            return (await read_traffic(observer)).require_proxy()
+
+    with waiting("Waiting for the servers"):
+        snapshot = asyncio.run(live())
+    warn(snapshot)
+    return snapshot
 
 
 def sample(

@@ -10,7 +10,7 @@ from proxydeck.model.catalog import Layer
 from proxydeck.model.cluster import Cluster, Condition, Member
 from proxydeck.model.node import NodeState
 from proxydeck.model.snapshot import Snapshot
-from proxydeck.model.text import listing
+from proxydeck.model.text import listing, plural
 
 from . import source
 from .options import Resolver, connected
@@ -97,6 +97,7 @@ def _cluster(snapshot: Snapshot, cluster: Cluster) -> Record:
         "writers": cluster.writers,
         "writers_by_proxy": snapshot.writers_by_proxy(cluster),
         "proxies_disagree": snapshot.disagree(cluster),
+        "sessions_left_behind": sum(member.left_behind for _, member in snapshot.left_behind(cluster)),
         "nodes": [_node(member) for member in cluster.members],
     }
 
@@ -113,6 +114,7 @@ def _node(member: Member) -> Record:
         "next_in_line": member.next_in_line,
         "takes_writer_back": member.takes_writer_back,
         "connections_used": member.used,
+        "sessions_left_behind": member.left_behind,
         "galera": member.galera,
         "state": member.state and _state(member.state, member.lag),
     }
@@ -143,5 +145,8 @@ def _print(snapshot: Snapshot, clusters: tuple[Cluster, ...]) -> None:
             ("NODE", "NAME", "ROLE", "GALERA", "WEIGHT", "USED", "LAG", "REASON"),
             [(m.address, m.name, m.label, m.galera, m.weight, m.used, m.lag, m.reason) for m in cluster.members],
         )
+        for address, member in snapshot.left_behind(cluster):
+            where = f" through {address}" if len(snapshot.proxies) > 1 else ""
+            out(f"Still on the old writer {member.address}{where}: {plural(member.left_behind, 'session')}.")
         for error in (member.state.error for member in cluster.members if member.state and member.state.error):
             out(error)

@@ -22,5 +22,8 @@ class VirtualTime:
         monkeypatch.setattr(selector, "select", skip_ahead)
         monkeypatch.setattr(time, "monotonic", lambda: self.elapsed)
 
+    def advance(self, seconds):
+        self.elapsed += seconds
+
     def __call__(self):
         return EPOCH + self.elapsed

@@ -10,6 +10,7 @@ from proxydeck.connect.settings import Settings
 from proxydeck.errors import DeckError, InputError, Refused
 from proxydeck.model.cluster import Cluster
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.observe import readings
 from proxydeck.observe.history import History
 from proxydeck.themes import loader
 
@@ -300,4 +301,5 @@ class App:
     def _direct_feed(self) -> None:
         if self.has_snapshot:
             focus = [self.cluster.definition.writer] if self.cluster else []
-            self.feed.want(self.view.wanted(), None if len(self.snapshot.clusters) <= _FEW_CLUSTERS else focus)
+            wanted = readings.together(self.view.wanted(), readings.TRAFFIC)
+            self.feed.want(wanted, None if len(self.snapshot.clusters) <= _FEW_CLUSTERS else focus)

@@ -3,8 +3,9 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from proxydeck.actions import monitor_login
+from proxydeck.actions import driver_rules, monitor_login
 from proxydeck.actions.edits import SERVERS_TABLE, Edit, server_edits
+from proxydeck.actions.first_rules import RULES, insert_first
 from proxydeck.actions.variables import variable_edit
 from proxydeck.errors import InputError
 from proxydeck.model import drift
@@ -16,9 +17,9 @@ from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.secrets import token
 from proxydeck.model.text import listing, number
+from proxydeck.model.versions import as_announced, release
 
 DEFINITIONS = "mysql_galera_hostgroups"
-RULES = "mysql_query_rules"
 USERS = "mysql_users"
 VERSION = "mysql-server_version"
 # Matched against the whole statement, because a digest is cut short and the clause comes last.
@@ -148,13 +149,27 @@ class Blueprint:
 
     def server_version(self) -> None:
         """The oldest node's, so that no driver counts on something that one of them lacks."""
-        versions = (node.short_version for node in self.members.values())
-        version = min(versions, key=lambda text: [number(part) for part in text.partition("-")[0].split(".")])
-        held = self.proxy.variables(Layer.MEMORY).get(VERSION)
+        version = min((node.handshake_version for node in self.members.values()), key=release)
+        held = self.proxy.variables(Layer.MEMORY).get(VERSION) or ""
         if version and held in _STOCK_VERSIONS and not self.shared:
             self.edits += variable_edit(self.proxy, VERSION, version)
-        elif version and version.partition("-")[0] not in (held or ""):
-            self.notes.append(f"Left alone: {VERSION} is {held}, and the nodes run {version}.")
+        elif version and (release(version) != release(held) or as_announced(held) != held):
+            advice = "`proxydeck doctor` says whether that matters."
+            self.notes.append(f"Left alone: {VERSION} is {held}, and the nodes announce {version}. {advice}")
+
+    def driver_rule(self, definition: Definition, proxies: Sequence[Proxy]) -> None:
+        """On a proxy that serves other databases too, it is for this cluster's users alone."""
+        rows = [*self.proxy.records(USERS), *self._added(USERS)]
+        users = [row["username"] for row in rows if row["default_hostgroup"] == str(definition.writer)]
+        covered = {rule["username"] for rule in self.proxy.records(RULES) if driver_rules.is_general(rule)}
+        wanted = [user for user in dict.fromkeys(users if self.shared else [None]) if covered.isdisjoint({None, user})]
+        rules = [{**driver_rules.GENERAL_RULE, "username": user} for user in wanted]
+        if edits := [edit for edit in insert_first(proxies, rules) if edit.proxy == self.proxy.address]:
+            self.edits += edits
+            self.notes.append(
+                f"Rule {listing(edit.key['rule_id'] for edit in edits)} stops a driver's start-up query from pinning "
+                f"its session, which would block every switch. {driver_rules.WHAT_CHANGES}"
+            )
 
     def has_user(self, name: str) -> bool:
         return any(row["username"] == name for row in self.proxy.records(USERS))
@@ -179,7 +194,7 @@ class Blueprint:
             raise InputError("--split needs query digests. First run: proxydeck set mysql-query_digests on")
         rules = self.proxy.records(RULES)
         last = max((number(rule["rule_id"]) for rule in rules), default=0)
-        ids = iter(range(last // 10 * 10 + 10, last + 10**6, 10))
+        ids = iter(range(max(0, last) // 10 * 10 + 10, last + 10**6, 10))
         reading = [r for r in rules if r["active"] == "1" and r["destination_hostgroup"] == str(definition.reader)]
         for user in self._split_users(definition):
             whose = f"{user}'s" if user else "everybody's"

@@ -8,14 +8,17 @@ from proxydeck.actions import clients, describe, guards
 from proxydeck.actions.edits import SERVERS_TABLE, Edit, NodeEdit
 from proxydeck.actions.fence import Reload
 from proxydeck.actions.forecast import Forecast
+from proxydeck.actions.freeing import RestoreDelays, RestoreRest
 from proxydeck.actions.outcome import Status
+from proxydeck.actions.pin_guards import SwitchRows
 from proxydeck.actions.plan import Context, Guard, Plan, Step
+from proxydeck.actions.session_plan import SessionPlan
 from proxydeck.actions.steps import Copy, SetOnNode
 from proxydeck.actions.verify import AwaitIdle, Verify
 from proxydeck.model import catalog, drift
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer, Module
-from proxydeck.model.stats import Session
+from proxydeck.model.sessions import Session
 from proxydeck.model.text import listing, printable
 
 T = TypeVar("T")
@@ -100,7 +103,8 @@ class _Builder:
     guards: list[Guard] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     rows: list[Edit] = field(default_factory=list)
-    blockers: list[Session] = field(default_factory=list)
+    blockers: tuple[Session, ...] = ()
+    temporary: tuple[Edit, ...] = ()
 
     def __post_init__(self) -> None:
         self.snapshot = self.context.snapshot
@@ -119,6 +123,7 @@ class _Builder:
             # Memory alone would say that there is nothing to do.
             self._guard_unloaded(catalog.SERVERS)
         self._await_idle()
+        self._deal_with_sessions()
         if change.node and (change.empties or change.at_once):
             self._note_other_hostgroups(change.node)
         changes = listed(context, self._changes(loaded)) + tuple(map(str, change.node_edits))
@@ -145,7 +150,7 @@ class _Builder:
             notes=(*(self.notes if self.steps or self.guards or change.guards else [change.already]), *change.notes),
             changes=changes,
             roles=describe.roles(move) if move and verified else (),
-            blockers=_unique(self.blockers),
+            blockers=self.blockers,
             cluster=move.definition.writer if move else change.cluster,
             writers=self.forecast.writers_now,
             predicted_writers=move.new_writers if move and verified else self.forecast.writers_now,
@@ -153,6 +158,7 @@ class _Builder:
             rows=tuple(self.rows),
             node_edits=tuple(change.node_edits),
             reverse=tuple(edit.reversed() for edit in change.edits),
+            temporary=self.temporary,
         )
         return finish(context, plan)
 
@@ -186,6 +192,8 @@ class _Builder:
 
     def _load(self, module: Module) -> None:
         self._guard_unloaded(module)
+        for proxy in self.snapshot.answering:
+            self.guards += guards.temporary_settings(proxy, module)
         edits = self._own_edits(module)
         self.rows += edits
         behind = [
@@ -212,7 +220,6 @@ class _Builder:
             self._guard_unloaded(catalog.SERVERS)
             self.guards += guards.members(self.snapshot)
             self.guards += guards.abandoned(self.snapshot, self.stagings)
-            self._note_blockers(reload.awaited)
         else:
             self.steps += map(SetOnNode, node_edits)
         self.steps.append(Verify(self.stagings, change.cluster, node_edits, loaded=loads))
@@ -230,8 +237,30 @@ class _Builder:
                 }
         busy = clients.in_use({proxy.address: proxy.pool for proxy in self.snapshot.answering}, rows)
         if any(rows.values()) and (self.steps or busy):
-            self.steps.append(AwaitIdle(str(node) if self.change.empties else "the old writer", rows))
-            self._note_blockers(rows)
+            empties = self.change.empties
+            self.steps.append(AwaitIdle(str(node) if empties else "the old writer", rows, entirely=empties))
+
+    def _deal_with_sessions(self) -> None:
+        """Wrap the steps that wait for clients in those that free them, and that undo it afterwards."""
+        reload = next((step for step in self.steps if isinstance(step, Reload)), None)
+        idle = next((step for step in self.steps if isinstance(step, AwaitIdle)), None)
+        switch = reload.switch_rows if reload else SwitchRows({}, {})
+        rows = {p: {*switch.awaited.get(p, ()), *(idle.rows[p] if idle else ())} for p in self.wanted}
+        if not any(rows.values()):
+            return
+        sessions = SessionPlan(self.context, rows, switch)
+        self.blockers = sessions.blockers
+        self.guards += sessions.guards()
+        self.notes += sessions.notes()
+        if (freeing := sessions.step) is None:
+            return
+        self.temporary = freeing.edits
+        # The delay goes back straight after the LOAD, so that it is off for no longer than it must be.
+        first = next(i for i, step in enumerate(self.steps) if isinstance(step, Reload | SetOnNode | AwaitIdle))
+        switching = [replace(reload, freeing=freeing)] if reload else []
+        restoring = [RestoreDelays(freeing.edits)] if freeing.delays else []
+        self.steps[first : first + len(switching)] = [freeing, *switching, *restoring]
+        self.steps += [RestoreRest(freeing.edits)] if freeing.edits else []
 
     def _weight_waits(self, node: Address) -> bool:
         found = self._unloaded(catalog.SERVERS)
@@ -245,10 +274,6 @@ class _Builder:
                 self.guards.append(Guard("other-hostgroups", f"{still}. Queries of {listing(users[:5])} go there."))
             else:
                 self.notes.append(f"{still}. It goes on taking any traffic that is sent there.")
-
-    def _note_blockers(self, rows: clients.Rows) -> None:
-        for proxy in self.snapshot.answering:
-            self.blockers += clients.likely_to_stay(proxy.sessions, rows.get(proxy.address, ()))
 
     def _changes(self, loaded: Sequence[Module]) -> Iterable[tuple[Address, object]]:
         yield from ((edit.proxy, edit.difference()) for edit in self.change.edits)

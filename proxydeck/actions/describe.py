@@ -56,7 +56,10 @@ def effects(context: Context, reload: Reload, cluster: int | None) -> Iterator[s
     if reload.waits and options.kill_after is None:
         yield f"If a client has not let go within {options.timeout:g} s, everything stays as it is now."
     elif reload.waits:
-        yield f"Sessions that have not let go after {options.kill_after:g} s are ended, and their transactions fail."
+        yield (
+            f"Sessions that have not let go after {options.kill_after:g} s are ended: first those that have been idle "
+            "for a while, then those between transactions, and last those whose transactions will fail."
+        )
     for move in (move for move in reload.moves if cluster in (None, move.definition.writer)):
         for node in (node for node in move.usurpers if node not in move.unchecked):
             yield f"{node} will outrank the writer. If it returns by itself, it takes over unfenced."

@@ -7,18 +7,20 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from proxydeck.actions import claim, guards
+from proxydeck.actions import claim, guards, temporary
 from proxydeck.actions.journal import Entry, Journal
 from proxydeck.actions.outcome import Halt, Outcome, Status
 from proxydeck.actions.plan import Context, Intent, Options, Plan
 from proxydeck.actions.run import Progress, Run
 from proxydeck.connect.link import Link, Network
 from proxydeck.errors import DeckError, Exit, StatementError
+from proxydeck.model import catalog
 from proxydeck.model.address import Address
+from proxydeck.model.sessions import whose
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing
-from proxydeck.observe import readings
 from proxydeck.observe.observer import Observer
+from proxydeck.observe.traffic import read_traffic
 
 
 @dataclass(frozen=True)
@@ -57,12 +59,10 @@ class Executor:
         """Only reads."""
         network = self._observer.network
         entries = self._journal.entries(network.proxies) if self._journal else []
-        self._observer.wanted = [readings.sessions(holding=True)]
-        try:
-            snapshot, intent = await intent.with_journal(entries).look(self._observer)
-        finally:
-            self._observer.wanted = ()
-        addresses = [proxy.address for proxy in snapshot.require_proxy().answering]
+        snapshot, intent = await intent.with_journal(entries).look(self._observer)
+        if _lacks_traffic(snapshot.require_proxy()):
+            snapshot = snapshot.with_traffic_of(await read_traffic(self._observer))
+        addresses = [proxy.address for proxy in snapshot.answering]
         found = await asyncio.gather(*(claim.read(network.proxy(address)) for address in addresses))
         claims = {address: held for address, held in zip(addresses, found, strict=True) if held}
         entries = [entry for entry in entries if entry.concerns(snapshot)]
@@ -97,6 +97,9 @@ class Executor:
         try:
             run.snapshot, intent = await proposal.intent.look(self._observer)
             context = proposal.context
+            # Sessions come and go, so the confirmed ones are planned with. The steps look at them afresh.
+            if _lacks_traffic(run.snapshot):
+                run.snapshot = run.snapshot.with_traffic_of(context.snapshot)
             fresh = intent.plan(Context(run.snapshot.require_proxy(), context.options, False, context.entries))
         except DeckError as error:
             raise Halt.stale_plan(f"something has changed: {error}") from None
@@ -105,11 +108,16 @@ class Executor:
         await _log(run, f"{entry.who} starts {entry.title} ({entry.id}) {entry.reason}")
         if run.lost:
             raise run.cut_off()
-        for number, step in enumerate(fresh.steps, start=1):
-            await run.pause(0)
-            run.say(f"[{number}/{len(fresh.steps)}] {step.title}")
-            await step.run(run)
-            run.steps_done = number
+        temporary.adopt(run, fresh.leftovers)
+        try:
+            for number, step in enumerate(fresh.steps, start=1):
+                if not step.restores:
+                    await run.pause(0)
+                run.say(f"[{number}/{len(fresh.steps)}] {step.title}")
+                await step.run(run)
+                run.steps_done = number
+        finally:
+            await temporary.restore_all(run)
         if run.lost:
             raise run.cut_off()
 
@@ -128,7 +136,10 @@ class Executor:
                 raise run.cut_off() from None
 
     async def _conclude(self, plan: Plan, run: Run, entry: Entry, halt: Halt | None) -> Outcome:
-        if halt and run.lost and run.changed:
+        if run.temporary:
+            run.changed = True
+            halt = temporary.unfinished(run)
+        elif halt and run.lost and run.changed:
             halt = halt if halt.status is Status.UNFINISHED else run.cut_off()
         elif halt and halt.status is Status.REFUSED and run.changed:
             halt = Halt(Status.DIVERGED, str(halt))
@@ -140,14 +151,18 @@ class Executor:
         if len(set(states.values())) > 1:
             now = "".join(f" On {address}: {state}." for address, state in states.items())
         message = f"Done, and verified in {time.time() - entry.at:.1f} s.{now}"
+        if run.left:
+            message += f" Still on the old writer: {whose(run.left)}. `proxydeck status` shows when they have gone."
         outcome = Outcome(
-            Status.DONE, Exit.OK, message, run.changed, writers, states, run.longest_hold, entry.id, tuple(run.ended)
-        )
+            Status.DONE, Exit.OK, message, run.changed, writers, states, run.longest_hold, entry.id, tuple(run.ended),
+            left=run.left,
+        )  # fmt: skip
         if halt is None:
             return outcome
         message = f"{halt}{' Nothing was changed.' if halt.status is Status.REFUSED else now}"
         if halt.status is Status.DIVERGED:
-            message += f" Not finished: {'; '.join(step.title for step in plan.steps[run.steps_done :])}."
+            undone = (step.title for step in plan.steps[run.steps_done :] if not step.restores)
+            message += f" Not finished: {'; '.join(undone)}."
         return replace(
             outcome, status=halt.status, exit=halt.exit, message=message, guards=halt.guards, clients=halt.clients
         )
@@ -166,6 +181,11 @@ class Executor:
         if outcome.status is not Status.REFUSED:
             await _log(run, f"{entry.title} ({entry.id}) ends: {outcome.status}")
         await run.each(lambda _, link: claim.release(link, entry.id))
+
+
+def _lacks_traffic(snapshot: Snapshot) -> bool:
+    """A verb that is about one session reads that for itself."""
+    return all(catalog.SESSIONS not in proxy.frame.tables for proxy in snapshot.answering)
 
 
 def _states(snapshot: Snapshot, plan: Plan, run: Run) -> dict[Address, str]:

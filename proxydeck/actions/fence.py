@@ -10,22 +10,28 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from proxydeck.actions import clients, nodes
+from proxydeck.actions import blockers, clients, nodes
 from proxydeck.actions.edits import Edit, NodeEdit, Statement
+from proxydeck.actions.freeing import FreeSessions
 from proxydeck.actions.outcome import Halt, Status
+from proxydeck.actions.pin_guards import SwitchRows
 from proxydeck.actions.plan import Options, Step
 from proxydeck.actions.quiet import Lookout, Window
 from proxydeck.actions.run import Run, on_all
 from proxydeck.actions.staging import Move, Staging
 from proxydeck.errors import DeckError, Exit, LinkError, StatementError
+from proxydeck.model.address import Address
 from proxydeck.model.config import ONLINE
+from proxydeck.model.sessions import Session
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing, plural
 
 LOAD = "LOAD MYSQL SERVERS TO RUNTIME"
-_IN_THE_WAY = "Open transactions or pinned sessions did not let go."
+_IN_THE_WAY = "Some sessions did not let go of their connections."
 _POLL = 0.002
 _GRACE = 0.5
+# Most holds are over by then, and need no look at the sessions.
+_FIRST_LOOK = 0.05
 # The claim cannot be renewed during a hold, so no hold is longer than this.
 _LONGEST = 5.0
 
@@ -42,6 +48,8 @@ class Reload(Step):
     edits: tuple[Edit, ...] = ()
     # Made while the node is idle and no check can see the change before the layout that goes with it.
     node_edits: tuple[NodeEdit, ...] = ()
+    # The plan's earlier step, for sessions that turn up after it has run.
+    freeing: FreeSessions | None = None
 
     @property
     def moves(self) -> list[Move]:
@@ -59,6 +67,13 @@ class Reload(Step):
     @property
     def awaited(self) -> clients.Rows:
         return {s.proxy: {key for move in s.moves for key in move.awaited} for s in self.stagings}
+
+    @property
+    def switch_rows(self) -> SwitchRows:
+        awaited = self.awaited
+        return SwitchRows(
+            awaited, {s.proxy: [key for key in awaited[s.proxy] if key in s.final] for s in self.stagings}
+        )
 
     @property
     def title(self) -> str:
@@ -96,29 +111,48 @@ class _Fence:
         self._lookout = Lookout(run, {node for m in step.moves for node in m.new_writers if node not in m.writers})
         self._limit = hold_limit(run.snapshot, run.options) if step.holds else 0.0
         self._changed_before = run.changed
-        self._patience = clients.Patience(run)
+        self._wait = blockers.BlockerWait(run, run.started)
+        self._rows = step.switch_rows
+        # Whether the last look found sessions that a hold does not wait for.
+        self._excusing = False
         self._held_since = self._held_in_all = 0.0
 
     async def carry_out(self) -> None:
         step, run = self._step, self._run
-        # A pinned session is sure to outlast a hold, so nobody is held up for its sake.
-        stuck = await clients.find(run, step.awaited, pinned=True) if step.waits else {}
+        # These are sure to outlast a hold, so nobody is held up for their sake.
+        stuck = await self._in_the_way(lambda session: session.outlasts_its_work) if step.waits else {}
         while True:
-            if stuck := await self._patience.outwait(stuck, step.awaited):
+            if step.freeing and step.freeing.can_free(run, clients.only(stuck, lambda _, session: session.lasting)):
+                await step.freeing.run(run)
+                stuck = await self._in_the_way(lambda session: session.outlasts_its_work)
+            if stuck := await self._wait.outwait(stuck, step.awaited):
                 raise self._given_up(_IN_THE_WAY, stuck)
             window = await self._lookout.wait(self._limit if step.waits else 0)
+            if step.freeing and step.waits and self._wait.overdue < 0:
+                # Others may have turned up during the waits.
+                stuck = await self._in_the_way(lambda session: session.outlasts_its_work and session.lasting)
+                if clients.flat(stuck):
+                    continue
             await self._stage()
             obstacle = await self._hold(window) if step.holds else None
             if obstacle is None:
                 break
             # Looked up first: once the hold ends, every client is on these rows again.
-            stuck = await clients.find(run, step.awaited) if obstacle == _IN_THE_WAY else {}
+            stuck = await self._in_the_way() if obstacle == _IN_THE_WAY else {}
             await self._go_back(loaded=True)
-            spent = self._held_in_all >= self._limit and not self._patience.will_kill and not any(stuck.values())
-            if run.lost or run.stop.is_set() or self._patience.over or spent or self._held_in_all >= 3 * self._limit:
+            spent = self._held_in_all >= self._limit and not self._wait.will_kill and not any(stuck.values())
+            if run.lost or run.stop.is_set() or self._wait.over or spent or self._held_in_all >= 3 * self._limit:
                 raise self._given_up(obstacle, stuck)
             run.say(f"{obstacle} Traffic runs as before until the next try.")
         await self._release()
+
+    def _excused(self, proxy: Address, session: Session) -> bool:
+        return blockers.excused(session, self._run.options.leave_pinned and self._rows.can_leave(proxy, session))
+
+    async def _in_the_way(self, chosen: Callable[[Session], bool] = lambda _: True) -> clients.Found:
+        found = await clients.find(self._run, self._step.awaited)
+        self._excusing = bool(clients.flat(clients.only(found, self._excused)))
+        return clients.only(found, lambda proxy, session: chosen(session) and not self._excused(proxy, session))
 
     async def _stage(self) -> None:
         run = self._run
@@ -136,6 +170,8 @@ class _Fence:
         await run.send(step.load())
         # Going back takes a look at the sessions and the pool, a statement and a LOAD, all before the next check.
         closes = window.closes - 4 * window.round_trip - 0.03
+        at_once = self._excusing or self._wait.overdue >= 0
+        next_look = self._held_since + (0 if at_once else max(_FIRST_LOOK, 4 * window.round_trip))
         while True:
             pools = await clients.pools(run)
             if not run.proxies:
@@ -147,16 +183,30 @@ class _Fence:
                 closes = max(closes, now + window.interval / 2)
                 if now < self._held_since + self._limit:
                     continue
-            elif not clients.in_use(pools, step.awaited):
-                return await self._catch_up(max(deadline, now + 2 * window.round_trip + 0.02))
+            else:
+                busy = clients.in_use(pools, step.awaited)
+                if busy and next_look <= now < deadline:
+                    busy = await self._look(pools, deadline)
+                    next_look = time.monotonic() + min(run.listing_pause, 0.25)
+                if not busy:
+                    return await self._catch_up(max(deadline, time.monotonic() + 2 * window.round_trip + 0.02))
             if run.stop.is_set():
                 return "Interrupted."
             if now >= deadline:
                 return _IN_THE_WAY
-            # A transaction that was merely in flight when the hold began gets a moment to end.
-            if now >= self._held_since + min(_GRACE, (deadline - self._held_since) / 2):
-                await self._patience.kill_if_due(step.awaited)
             await self._breathe(deadline)
+
+    async def _look(self, pools: clients.Pools, deadline: float) -> int:
+        """How many connections the hold still has to wait for. Ends their sessions if --kill-after is due.
+
+        No connection is handed out in a hold, so the sessions read now are among those that `pools` counted.
+        """
+        found = await clients.find(self._run, self._step.awaited)
+        if (overdue := self._wait.overdue) >= 0:
+            elapsed = min(overdue, time.monotonic() - self._held_since)
+            stuck = clients.only(found, lambda proxy, session: not self._excused(proxy, session))
+            await self._wait.kill(stuck, elapsed, elapsed + deadline - time.monotonic())
+        return clients.in_use(pools, self._step.awaited, but=clients.only(found, self._excused))
 
     def _ended_by_a_check(self, pools: clients.Pools) -> bool:
         held = {(s.proxy, row.key) for s in self._step.stagings for move in s.moves for row in move.held}
@@ -207,7 +257,7 @@ class _Fence:
         await run.read(whole=False)
         if step.waits and run.proxies:
             run.say(f"Released after {(run.longest_hold or 0) * 1000:.0f} ms.")
-        self._patience.report_kills()
+        self._wait.report_kills()
 
     async def _go_back(self, *, loaded: bool) -> None:
         step, run = self._step, self._run
@@ -221,7 +271,7 @@ class _Fence:
             await run.send(edit.reversed().statement() for edit in former)
         await run.send(edit.reversed().statement() for edit in step.edits)
         await run.send(step.for_each(lambda s: s.restore(s.before)))
-        run.changed = self._changed_before or bool(run.lost) or bool(self._patience.killed)
+        run.changed = self._changed_before or bool(run.lost) or bool(self._wait.killed)
 
     async def _hold_again(self) -> None:
         """If a check has elected the new writer meanwhile, going back is a switch too, and is fenced as one."""
@@ -246,11 +296,11 @@ class _Fence:
 
     def _given_up(self, why: str, stuck: clients.Found) -> Halt:
         run = self._run
-        self._patience.report_kills()
+        self._wait.report_kills()
         if run.lost:
             return run.cut_off()
         if run.stop.is_set() and not run.changed:
             return Halt(Status.ROLLED_BACK, "Interrupted, and taken back.", Exit.REFUSED)
         if why == _IN_THE_WAY:
-            why += f" {self._patience.advice(stuck)}"
+            why += f" {blockers.advice(stuck)}"
         return Halt(Status.ROLLED_BACK, f"{why} The layout is as it was before.", clients=clients.flat(stuck))

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
+from proxydeck.actions import temporary
 from proxydeck.actions.edits import SERVERS_TABLE
 from proxydeck.actions.journal import Entry
 from proxydeck.actions.outcome import Status
@@ -16,6 +17,7 @@ from proxydeck.model.config import read_server
 from proxydeck.model.health import SYNCED, Facts, Health, failure, judge_facts
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.scheduler import managers
+from proxydeck.model.secrets import is_secret_variable
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing
 
@@ -72,6 +74,20 @@ def unloaded_edits(proxy: Proxy, module: Module, expected: Collection[object] = 
             "unloaded-edits",
             f"This LOAD would also ship edits that wait in memory on {proxy.address} "
             f"({'; '.join(map(str, found[:3]))}{more}). See `proxydeck diff`, then load or undo them.",
+        )
+
+
+def unloaded_passwords(proxy: Proxy) -> Guards:
+    """A temporary LOAD of variables sets other unloaded edits aside, which it cannot do with a password."""
+    found = drift.compare(proxy, catalog.VARIABLES, Layer.MEMORY, Layer.RUNTIME)
+    yield from unloaded_edits(proxy, catalog.VARIABLES, [d.subject for d in found if not is_secret_variable(d.subject)])
+
+
+def temporary_settings(proxy: Proxy, module: Module) -> Guards:
+    if module in (catalog.RULES, catalog.VARIABLES) and temporary.left_on(proxy):
+        yield Guard(
+            "unfinished-action",
+            f"A switch left temporary settings on {proxy.address}. Run `proxydeck recover` first.",
         )
 
 

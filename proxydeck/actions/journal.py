@@ -40,6 +40,7 @@ class Entry:
     status: Status = Status.UNFINISHED
     message: str = ""
     seconds: float | None = None
+    temporary: tuple[Edit, ...] = ()
 
     @property
     def reminder(self) -> str:
@@ -58,7 +59,7 @@ class Entry:
         statements = tuple(f"{statement.server}: {statement.shown}" for statement in plan.statements)
         return cls(
             name, at, _who(), plan.title, reason, tuple(proxies), plan.cluster, statements,
-            plan.rows, plan.node_edits, plan.reverse,
+            plan.rows, plan.node_edits, plan.reverse, temporary=(*plan.leftovers, *plan.temporary),
         )  # fmt: skip
 
 
@@ -152,6 +153,7 @@ def _encode(entry: Entry) -> dict[str, Any]:
             {"node": e.node, "variable": e.variable, "before": e.before, "after": e.after} for e in entry.node_edits
         ],
         "reverse": edits(entry.reverse),
+        "temporary": edits(entry.temporary),
     }
 
 
@@ -185,6 +187,7 @@ def _read(path: Path) -> Entry:
         tuple(NodeEdit(Address(*e["node"]), e["variable"], e["before"], e["after"]) for e in raw["nodes"]),
         tuple(map(_edit, raw["reverse"])),
         status,
+        temporary=tuple(map(_edit, raw.get("temporary", ()))),
     )
     for line in rest:
         try:

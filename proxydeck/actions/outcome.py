@@ -7,7 +7,7 @@ from enum import Enum
 from proxydeck.actions.plan import Guard
 from proxydeck.errors import Exit
 from proxydeck.model.address import Address
-from proxydeck.model.stats import Session
+from proxydeck.model.sessions import Session
 
 
 class Status(str, Enum):
@@ -49,6 +49,8 @@ class Outcome:
     guards: tuple[Guard, ...] = ()
     # The sessions that were in the way.
     clients: tuple[Session, ...] = ()
+    # The sessions that --leave-pinned left on the old writer.
+    left: tuple[Session, ...] = ()
 
 
 class Halt(Exception):
@@ -70,8 +72,8 @@ class Halt(Exception):
         self.clients = clients
 
     @classmethod
-    def refusal(cls, guard: str, message: str) -> "Halt":
-        return cls(Status.REFUSED, message, Exit.REFUSED, guard=guard)
+    def refusal(cls, guard: str, message: str, *, clients: tuple[Session, ...] = ()) -> "Halt":
+        return cls(Status.REFUSED, message, Exit.REFUSED, guard=guard, clients=clients)
 
     @classmethod
     def stale_plan(cls, what: str) -> "Halt":

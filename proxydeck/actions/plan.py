@@ -3,12 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from proxydeck.actions.edits import Edit, NodeEdit, Statement
 from proxydeck.model.address import Address
+from proxydeck.model.sessions import Session
 from proxydeck.model.snapshot import Snapshot
-from proxydeck.model.stats import Session
 
 if TYPE_CHECKING:
     from proxydeck.actions.claim import Claim
@@ -41,6 +41,9 @@ GUARDS = {
     "proxies-differ": "leaving the proxies with different writers",
     "unfinished-action": "acting on memory rows that an interrupted action left behind",
     "no-quiet-moment": "a switch that does not fit between two of ProxySQL's checks",
+    "pinned-sessions": "a switch that sessions would block, because ProxySQL has pinned them to the old writer",
+    "multiplexing-off": "a switch that sessions would block, because ProxySQL is set not to share connections",
+    "last-insert-id": "turning the auto-increment delay off where an application could then store a wrong id",
     "reader-weight": "a reader weight that ProxySQL will overwrite at its next check",
     "monitor-login": "a monitor login that a node refuses",
     "app-login": "an application login that a node refuses",
@@ -76,6 +79,7 @@ class Options:
     reason: str = ""
     overrides: frozenset[str] = frozenset()
     kill_after: float | None = None
+    leave_pinned: bool = False
 
     def waives(self, guard: str) -> bool:
         return guard in self.overrides and guard not in FINAL
@@ -95,6 +99,9 @@ class Context:
 
 
 class Step(ABC):
+    # Whether it undoes temporary settings, which is done even when the action fails or is interrupted.
+    restores: ClassVar[bool] = False
+
     @property
     @abstractmethod
     def title(self) -> str: ...
@@ -146,6 +153,9 @@ class Plan:
     rows: tuple[Edit, ...] = ()
     node_edits: tuple[NodeEdit, ...] = ()
     reverse: tuple[Edit, ...] = ()
+    # Settings that a step may change for as long as the action runs, and those that an earlier action left in force.
+    temporary: tuple[Edit, ...] = ()
+    leftovers: tuple[Edit, ...] = ()
     # The unfinished journal entry that this plan closes.
     closes: str | None = None
 

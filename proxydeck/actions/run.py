@@ -7,14 +7,15 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import TypeVar
 
 from proxydeck.actions import claim
-from proxydeck.actions.edits import Statement
+from proxydeck.actions.edits import Edit, Statement
 from proxydeck.actions.outcome import Halt, Status
 from proxydeck.actions.plan import Options
 from proxydeck.connect.link import Link
 from proxydeck.errors import Exit, LinkError, StatementError
 from proxydeck.model.address import Address
+from proxydeck.model.sessions import Session
 from proxydeck.model.snapshot import Snapshot
-from proxydeck.model.stats import Session
+from proxydeck.observe.held_time import HeldTime
 from proxydeck.observe.observer import Observer
 
 T = TypeVar("T")
@@ -45,7 +46,15 @@ class Run:
         self.changed = False
         self.longest_hold: float | None = None
         self.ended: list[Session] = []
+        self.left: tuple[Session, ...] = ()
         self.steps_done = 0
+        self.started = time.monotonic()
+        # The temporary settings that may be in force, and until when the rules among them must stay.
+        self.temporary: list[Edit] = []
+        self.rules_needed_until = 0.0
+        self.held_times = {address: HeldTime() for address in self.proxies}
+        # Seconds to leave between two readings of the process list, going by what the last one cost.
+        self.listing_pause = 0.0
         # Set during a hold: the seconds for which proxies that have answered wait for one that has not.
         self.straggle: float | None = None
         self._progress = progress

@@ -88,9 +88,8 @@ class Move:
 
     @property
     def awaited(self) -> set[Key]:
-        """The emptied rows, bar those of a node that writes both before and after."""
-        staying = {(self.definition.writer, node) for node in self.writers if node in self.new_writers}
-        return {row.key for row in self.emptied} - staying
+        """The emptied rows, bar those that take writes afterwards."""
+        return {row.key for row in self.emptied} - {(self.definition.writer, node) for node in self.new_writers}
 
 
 @dataclass(frozen=True)

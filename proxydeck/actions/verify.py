@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from proxydeck.actions import clients, nodes
+from proxydeck.actions import blockers, clients, nodes
 from proxydeck.actions.edits import NodeEdit
 from proxydeck.actions.outcome import Halt, Status
 from proxydeck.actions.plan import Step
@@ -17,6 +17,7 @@ from proxydeck.model.catalog import Layer
 from proxydeck.model.cluster import role_of
 from proxydeck.model.health import failure
 from proxydeck.model.proxy import Proxy
+from proxydeck.model.sessions import Session
 from proxydeck.model.text import listing, number, plural
 
 _POLL, _POLL_CHECKS = 0.05, 0.2
@@ -150,22 +151,34 @@ class AwaitIdle(Step):
 
     what: str
     rows: clients.Rows
+    # A node that is to be restarted must have no connection at all. An old writer may keep those that the fence left.
+    entirely: bool = True
 
     @property
     def title(self) -> str:
         return f"Wait until no client uses {self.what}"
 
     async def run(self, run: Run) -> None:
-        patience, started, shown = clients.Patience(run), time.monotonic(), 0
-        while count := clients.in_use(await clients.pools(run), self.rows):
-            if patience.over:
-                stuck = await clients.find(run, self.rows)
+        started, shown = time.monotonic(), 0
+        wait = blockers.BlockerWait(run, started)
+        while clients.in_use(pools := await clients.pools(run), self.rows):
+            found = await clients.find(run, self.rows)
+            staying = clients.only(found, lambda _, session: self._may_stay(session, run))
+            run.left = tuple(session for session in clients.flat(staying) if session.outlasts_its_work)
+            if not (count := clients.in_use(pools, self.rows, but=staying)):
+                break
+            stuck = clients.only(found, lambda _, session: not self._may_stay(session, run))
+            if wait.over:
                 message = f"No new traffic goes to {self.what}, but it has {plural(count, 'connection')} in use."
-                raise Halt(Status.DIVERGED, f"{message} {patience.advice(stuck)}", clients=clients.flat(stuck))
-            await patience.kill_if_due(self.rows)
+                raise Halt(Status.DIVERGED, f"{message} {blockers.advice(stuck)}", clients=clients.flat(stuck))
+            if wait.overdue >= 0:
+                await wait.kill(stuck, wait.overdue)
             waited = time.monotonic() - started
             if count != shown and waited > 0.5:
                 run.say(f"{plural(count, 'connection')} still in use.")
                 shown = count
-            await run.pause(min(0.5, max(0.01, waited / 5)))
-        patience.report_kills()
+            await run.pause(max(run.listing_pause, min(0.1 if wait.overdue > -0.5 else 0.5, max(0.01, waited / 5))))
+        wait.report_kills()
+
+    def _may_stay(self, session: Session, run: Run) -> bool:
+        return not self.entirely and blockers.excused(session, run.options.leave_pinned)

@@ -19,6 +19,12 @@ class Link(Protocol):
         """Run a statement and return the number of rows that it matched."""
 
 
+class NodeLink(Link, Protocol):
+    @property
+    def handshake_version(self) -> str:
+        """What the node announced when the link last connected. It can differ from the variable `version`."""
+
+
 class Network(Protocol):
     """One set of connections: asking twice for the same server gives the same link."""
 
@@ -27,7 +33,7 @@ class Network(Protocol):
 
     def proxy(self, address: Address) -> Link: ...
 
-    def node(self, address: Address) -> Link | None:
+    def node(self, address: Address) -> NodeLink | None:
         """None without a node login."""
 
     async def try_login(self, address: Address, user: str, password: str) -> str | None:

@@ -5,7 +5,7 @@ import ipaddress
 from collections.abc import Sequence
 from dataclasses import replace
 
-from proxydeck.connect.link import Link
+from proxydeck.connect.link import Link, NodeLink
 from proxydeck.connect.server import ServerLink
 from proxydeck.connect.settings import Login, Settings
 from proxydeck.errors import DeckError, LinkError
@@ -31,7 +31,7 @@ class LiveNetwork:
             self._proxies[address] = ServerLink(address, settings.login, settings.connect_timeout, admin=True)
         return self._proxies[address]
 
-    def node(self, address: Address) -> Link | None:
+    def node(self, address: Address) -> NodeLink | None:
         if self._settings.node_login is None:
             return None
         if self._is_out_of_reach(address):
@@ -70,6 +70,8 @@ class LiveNetwork:
 
 
 class _ProxyLocalNode:
+    handshake_version = ""
+
     def __init__(self, address: Address) -> None:
         self.problem = f"{address} is local to the proxy's host. Map it to an address that reaches it from here."
 

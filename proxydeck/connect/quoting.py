@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping
 
 from proxydeck.errors import InputError
 
-_PLAIN = re.compile(r"[A-Za-z0-9 _.,:=/@()\[\]^$*+-]*")
+# A backslash is literal here. At the end it would hide the closing quote if the SQL were pasted into mysql.
+_PLAIN = re.compile(r"[A-Za-z0-9 _.,:;=/@()\[\]^$*+?!|\\-]*(?<!\\)")
 # ProxySQL acts on these words wherever they stand in a statement, literals included.
 _TRIGGERS = re.compile(r"stats_|runtime_|mysql_server|global_variables|processlist|show |  |/\*|--", re.IGNORECASE)
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")

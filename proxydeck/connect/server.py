@@ -76,6 +76,7 @@ class ServerLink:
         self._login = login
         self._deadline = deadline
         self._admin = admin
+        self.handshake_version = ""
         self._worker: _Worker | None = None
         self._turn = asyncio.Lock()
         self._idle: asyncio.TimerHandle | None = None
@@ -120,6 +121,7 @@ class ServerLink:
         if error := opened.exception():
             assert isinstance(error, Exception)
             raise LinkError(wording.cannot_connect(self._address, self._login, error, admin=self._admin))
+        self.handshake_version = worker.connection.server_info or ""
         if self._admin:
             try:
                 # The one statement that the application port answers by itself.

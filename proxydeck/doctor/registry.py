@@ -127,9 +127,3 @@ class Checks(list[Check[S]]):
 
 proxy_check: Checks[ProxyScope] = Checks()
 cluster_check: Checks[ClusterScope] = Checks(DEFINITIONS, SERVERS)
-
-
-def some(items: Iterable[object], limit: int = 5, separator: str = ", ") -> str:
-    """A list that stays one line long."""
-    names = list(map(str, items))
-    return separator.join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")

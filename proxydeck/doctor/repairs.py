@@ -3,8 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from proxydeck.actions import driver_rules
 from proxydeck.actions.change import Change, plan_change
 from proxydeck.actions.edits import Edit
+from proxydeck.actions.first_rules import insert_first
+from proxydeck.actions.leftovers import with_leftovers
 from proxydeck.actions.plan import Context, Plan
 from proxydeck.actions.ranking import Nodes, edit_nodes, map_rows, with_rank
 from proxydeck.actions.verbs.hold import Hold
@@ -13,10 +16,14 @@ from proxydeck.actions.verbs.set import Set
 from proxydeck.doctor import routes
 from proxydeck.doctor.checks import monitor, nodes
 from proxydeck.doctor.finding import Finding
+from proxydeck.doctor.pinning import needless_pins
+from proxydeck.model import catalog, insert_ids
 from proxydeck.model.cluster import Cluster, Role
 from proxydeck.model.config import MAX_WEIGHT, OFFLINE_SOFT, ONLINE, Server, by_rank
+from proxydeck.model.digests import Effect
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.text import number
+from proxydeck.model.sessions import BY_DRIVER, whose
+from proxydeck.model.text import listing, number
 
 Repair = Callable[[Context, Sequence[Finding]], Plan]
 # Gives the new form of one of a node's rows, from the row, the node's leading row, and the finding.
@@ -137,6 +144,28 @@ def _lock_on_writer(context: Context, findings: Sequence[Finding]) -> Plan:
     return plan_change(context, Change("", findings[0].cluster, edits=edits))
 
 
+def _driver_rules(context: Context, _: Sequence[Finding]) -> Plan:
+    """Every proxy gets the rules that any of them needs, since a client may connect to either."""
+    proxies = context.snapshot.answering
+    pins = [pin for proxy in proxies for pin in needless_pins(proxy) if not pin.covered_by]
+    rules = list({tuple(rule.items()): rule for pin in pins for rule in pin.rules}.values())
+    edits = insert_first(proxies, rules)
+    ids = listing(dict.fromkeys(edit.key["rule_id"] for edit in edits))
+    notes = [f"Rule {ids} goes ahead of yours, with no destination and apply=0. No query is routed differently."]
+    notes.append(driver_rules.WHAT_CHANGES)
+    if any(pin.effect is Effect.UNPARSED_SET for pin in pins):
+        notes.append(
+            "A SET loses its request for session tracking, which ProxySQL never passed on, and keeps its other "
+            "settings. The session is then no longer locked to one hostgroup, so your routing rules apply to it."
+        )
+    notes += (f"CHECK THIS FIRST: {danger}" for danger in dict.fromkeys(map(insert_ids.danger, proxies)) if danger)
+    older = [s for proxy in proxies for s in proxy.holders if s.pinned and s.kind in BY_DRIVER]
+    notes.append("It helps only sessions that connect afterwards. `proxydeck doctor` counts the older ones.")
+    if older:
+        notes.append(f"Pinned until their pools replace them: {whose(older)}.")
+    return plan_change(context, Change("", edits=edits, saves=[catalog.RULES], notes=notes))
+
+
 REPAIRS: dict[str, Repair] = {
     "inactive-definition": _setting("active"),
     "failback-pending": _hold,
@@ -148,6 +177,8 @@ REPAIRS: dict[str, Repair] = {
     "lag-limit-zero": _setting("max_transactions_behind"),
     "locking-reads-on-readers": _lock_on_writer,
     "split-transactions": _persist,
+    "driver-pins": _driver_rules,
+    "switch-leftovers": lambda context, _: with_leftovers(context, Plan("")),
     "weight-tie": lambda context, findings: _rewrite(context, findings, untie),
     "uneven-weights": _rows(_even),
     "node-missing": _load_nodes,

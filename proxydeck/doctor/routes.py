@@ -6,7 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from proxydeck.actions.driver_rules import READS_SYSTEM_VARIABLES
+from proxydeck.actions.temporary import is_temporary
 from proxydeck.model.catalog import Layer
+from proxydeck.model.digests import SeenStatement
 from proxydeck.model.frame import Cell, Record, Table
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.text import number
@@ -62,7 +65,7 @@ def outcomes(proxy: Proxy) -> Mapping[tuple[Cell, Cell], Outcome]:
 def _by_destination(table: Table) -> dict[int, list[Record]]:
     # A rule with a message answers the client itself.
     routing = (row for row in table.records() if row.get("error_msg") is None and row.get("OK_msg") is None)
-    return _grouped(routing, "destination_hostgroup")
+    return _grouped((row for row in routing if not is_temporary(row)), "destination_hostgroup")
 
 
 def _by_default(table: Table) -> dict[int, list[Record]]:
@@ -91,29 +94,46 @@ def _outcomes(table: Table) -> dict[tuple[Cell, Cell], Outcome]:
 
 
 def _decider(rules: Sequence[Record], statement: str) -> Record | None:
-    """None also where a pattern on the way cannot be judged here."""
-    flag, decider = 0, None
+    routing = (rule for rule in reversed(_met(rules, statement)) if number(rule.get("destination_hostgroup"), -1) >= 0)
+    return next(routing, None)
+
+
+def rules_met(proxy: Proxy, seen: SeenStatement) -> list[Record]:
+    """The runtime rules that a statement of the digests is sure to match, whatever its schema and client."""
+
+    def is_for(rule: Record) -> bool:
+        narrowed = any(rule.get(column) for column in ("schemaname", "client_addr", "proxy_addr", "proxy_port"))
+        same = (rule.get("digest") or seen.digest).upper() == seen.digest.upper()
+        return same and not narrowed and (rule.get("username") or seen.user) == seen.user
+
+    rules = sorted(filter(is_for, proxy.records(RULES, Layer.RUNTIME)), key=lambda rule: number(rule.get("rule_id")))
+    # A digest has no values for match_pattern to go by, but a rule that names the digest was written for it.
+    return _met([{**rule, "match_pattern": None} if rule.get("digest") else rule for rule in rules], seen.text)
+
+
+def _met(rules: Sequence[Record], statement: str) -> list[Record]:
+    """The rules that match, in order. Empty also where a pattern on the way cannot be judged here."""
+    flag, met = 0, []
     for rule in rules:
-        if number(rule.get("flagIN")) != flag:
+        if number(rule.get("flagIN")) != flag or is_temporary(rule):
             continue
         caseless = "CASELESS" in (rule.get("re_modifiers") or "").upper()
         patterns = filter(None, (rule.get("match_digest"), rule.get("match_pattern")))
         results = [_matches(pattern, caseless, statement) for pattern in patterns]
         if None in results:
-            return None
+            return []
         if any(result == (rule.get("negate_match_pattern") == "1") for result in results):
             continue
-        if number(rule.get("destination_hostgroup"), -1) >= 0:
-            decider = rule
+        met.append(rule)
         if rule.get("apply") == "1":
             break
         flag = number(rule.get("flagOUT"), flag)
-    return decider
+    return met
 
 
 @lru_cache(maxsize=4096)
 def _matches(pattern: str, caseless: bool, statement: str) -> bool | None:
-    if _RUNAWAY.search(pattern):
+    if _RUNAWAY.search(pattern) and pattern != READS_SYSTEM_VARIABLES:
         return None
     try:
         # Python only warns of some syntax that it reads differently from PCRE, such as [[:space:]].

@@ -87,7 +87,10 @@ SESSIONS = "stats_mysql_processlist"
 RULE_HITS = "stats_mysql_query_rules"
 DIGESTS = "stats_mysql_query_digest"
 ERRORS = "stats_mysql_errors"
-ON_REQUEST = (SESSIONS, RULE_HITS, DIGESTS, ERRORS)
+PREPARED = "stats_mysql_prepared_statements_info"
+# Not one of ProxySQL's tables: those rows of DIGESTS that bear on moving a session.
+SEEN_STATEMENTS = "seen_statements"
+ON_REQUEST = (SESSIONS, RULE_HITS, DIGESTS, ERRORS, SEEN_STATEMENTS)
 
 # Columns without which a table would read as zeros and so mislead. Any other column may be absent.
 NEEDED = {

@@ -70,6 +70,8 @@ class Member:
     state: NodeState | None
     # Transactions behind the furthest node of the same cluster UUID, as of readings made a moment apart.
     lag: int | None
+    # Connections still in use in the writer hostgroup although the node is no longer a writer.
+    left_behind: int = 0
 
     @property
     def name(self) -> str | None:

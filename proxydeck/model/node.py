@@ -7,6 +7,7 @@ from proxydeck.model.address import Address
 from proxydeck.model.frame import NodeFrame
 from proxydeck.model.health import Facts
 from proxydeck.model.text import number
+from proxydeck.model.versions import as_announced
 
 # The only values that are kept. A whitelist, because wsrep_sst_auth and its like hold passwords.
 STATUS = (
@@ -58,6 +59,8 @@ VARIABLES = (
     "wsrep_sst_donor_rejects_queries",
     "wsrep_sync_wait",
 )
+# Kept beside those: the version in the handshake, by which drivers choose their SQL.
+HANDSHAKE_VERSION = "handshake_version"
 
 
 @dataclass(frozen=True)
@@ -93,10 +96,9 @@ class NodeState:
         return self.values.get("wsrep_cluster_state_uuid") or None
 
     @property
-    def short_version(self) -> str:
-        """10.11.9-MariaDB or 8.0.36. Drivers look for the word MariaDB, and for nothing else after the number."""
-        version = self.values.get("version", "")
-        return version.partition("-")[0] + "-MariaDB" * ("MariaDB" in version)
+    def handshake_version(self) -> str:
+        """Older recordings lack it, and then it is what a server of that version announces."""
+        return self.values.get(HANDSHAKE_VERSION) or as_announced(self.values.get("version", ""))
 
     @property
     def is_galera(self) -> bool:

@@ -1,16 +1,19 @@
 """One ProxySQL's tables, typed. Each is parsed on first use."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from proxydeck.model import catalog
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
 from proxydeck.model.config import OFFLINE_HARD, SHUNNED, Definition, Server, read_definitions, read_servers
+from proxydeck.model.digests import SeenStatement, read_seen_statements
 from proxydeck.model.frame import ProxyFrame, Record, Table
 from proxydeck.model.health import DONOR, Check, Health, Verdict, judge, read_checks
-from proxydeck.model.stats import PoolRow, Session, read_pool, read_sessions
+from proxydeck.model.holds import Holds
+from proxydeck.model.sessions import Session
+from proxydeck.model.stats import PoolRow, read_pool
 from proxydeck.model.text import number, plural
 
 _EMPTY = Table()
@@ -90,8 +93,25 @@ class Proxy:
         return self.table(catalog.CHECKS).parse(read_checks)
 
     @property
-    def sessions(self) -> tuple[Session, ...]:
-        return self.table(catalog.SESSIONS).parse(read_sessions)
+    def seen_statements(self) -> tuple[SeenStatement, ...]:
+        return self.table(catalog.SEEN_STATEMENTS).parse(read_seen_statements)
+
+    @cached_property
+    def holds(self) -> Holds:
+        return Holds(self.table(catalog.SESSIONS), self.variables(), self.seen_statements, self.pool)
+
+    @property
+    def sessions(self) -> list[Session]:
+        """Each session once. One that holds several connections comes with the one that is hardest to free."""
+        return [own[0] for own in self.holds.by_session]
+
+    @property
+    def holders(self) -> list[Session]:
+        """Each session once for every connection that it holds."""
+        return [session for own in self.holds.by_session for session in own if session.node]
+
+    def with_tables(self, tables: Mapping[str, Table]) -> "Proxy":
+        return Proxy(replace(self.frame, tables={**self.frame.tables, **tables}))
 
     @property
     def members(self) -> tuple[Address, ...]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
 from proxydeck.model.cluster import Cluster, Member, Role, role_of
-from proxydeck.model.config import OFFLINE_SOFT, Definition, Server
+from proxydeck.model.config import OFFLINE_SOFT, SHUNNED, Definition, Server
 from proxydeck.model.health import Health, Verdict, failure, failures_in_a_row
 from proxydeck.model.marks import weight_before_drain
 from proxydeck.model.node import NodeState
@@ -63,6 +63,7 @@ def _member(proxy: Proxy, definition: Definition, rows: list[Server], role: Role
     if verdict is None or (stale and (placed is None or placed.health is not verdict.health)):
         verdict = placed
     pool = (proxy.pool_by_key.get((hostgroup, address)) for hostgroup in definition.hostgroups)
+    as_writer = proxy.pool_by_key.get((definition.writer, address))
     return Member(
         address=address,
         role=role,
@@ -79,6 +80,7 @@ def _member(proxy: Proxy, definition: Definition, rows: list[Server], role: Role
         verdict=verdict,
         state=state,
         lag=None,
+        left_behind=as_writer.used if as_writer and as_writer.status == SHUNNED and role is not Role.FAILING else 0,
     )
 
 
@@ -134,6 +136,8 @@ def _caveats(member: Member, proxy: Proxy, definition: Definition, writers: Sequ
         notes.append("Weight 0, so it gets no traffic." if before is None else f"Drained (weight was {before}).")
         if member.used:
             notes.append(f"{plural(member.used, 'connection')} still in use.")
+    if member.left_behind:
+        notes.append(f"{plural(member.left_behind, 'session')} from before the switch can still WRITE here.")
     if failed := failures_in_a_row(member.checks):
         cause = failure(member.checks[-1])
         # An offline node's placement has already given the cause.

@@ -8,7 +8,7 @@ from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.stats import Session
+from proxydeck.model.sessions import Session
 from proxydeck.model.text import number
 
 _MATCHES = {
@@ -88,14 +88,19 @@ def sessions(proxies: Iterable[Proxy], node: Address | None = None, user: str | 
     found = []
     for proxy in proxies:
         role = roles(proxy)
-        own = (session for session in proxy.sessions if node in (None, session.node) and user in (None, session.user))
+        on_node = {session.id: session for session in reversed(proxy.holders) if session.node == node}
+        own = (s for s in (on_node.values() if node else proxy.sessions) if user in (None, s.user))
         found += [Listed(proxy.address, session, role.get(session.hostgroup)) for session in own]
     return sorted(found, key=lambda each: (each.session.node is None, -each.session.age, each.session.id))
 
 
 def session_total(proxies: Sequence[Proxy], listed: int) -> int:
     """How many sessions match, of which `listed` were read. Only the proxy's own filtering reaches the others."""
-    return sum(map(_matched, proxies)) if listed == sum(len(proxy.sessions) for proxy in proxies) else listed
+    return (
+        sum(map(_matched, proxies))
+        if listed == sum(len(proxy.table(catalog.SESSIONS).rows) for proxy in proxies)
+        else listed
+    )
 
 
 def _matched(proxy: Proxy) -> int:

@@ -81,7 +81,7 @@ def _job(row: Record) -> Record:
 
 def _session(row: Record) -> Record:
     info = row.get("info")
-    return {"info": info and _IN_SQL.sub(rf"\1\2{HIDDEN}", info), "extended_info": None}
+    return {"info": info and _IN_SQL.sub(rf"\1\2{HIDDEN}", info)}
 
 
 def _backend_error(row: Record) -> Record:

@@ -1,18 +1,22 @@
 """Everything that views and plans work from: one frame, interpreted."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeVar
 
 from proxydeck.errors import InputError, LinkError, Refused
 from proxydeck.model.address import Address, split_address
-from proxydeck.model.catalog import Layer
+from proxydeck.model.catalog import SEEN_STATEMENTS, SESSIONS, Layer
 from proxydeck.model.cluster import Cluster, Member
-from proxydeck.model.frame import Frame
+from proxydeck.model.frame import Frame, ProxyFrame
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.roles import read_cluster
 from proxydeck.model.text import listing
+
+T = TypeVar("T")
+_TRAFFIC = (SESSIONS, SEEN_STATEMENTS)
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,11 @@ class Snapshot:
         twins = ((proxy, self.cluster_on(proxy, cluster.definition.writer)) for proxy in self.answering)
         return {proxy.address: twin.writers for proxy, twin in twins if twin}
 
+    def left_behind(self, cluster: Cluster) -> list[tuple[Address, Member]]:
+        """The cluster's former writers that sessions still use as one, each with the proxy where that is so."""
+        twins = ((proxy, self.cluster_on(proxy, cluster.definition.writer)) for proxy in self.answering)
+        return [(proxy.address, m) for proxy, twin in twins if twin for m in twin.members if m.left_behind]
+
     def disagree(self, cluster: Cluster) -> bool:
         return len({frozenset(writers) for writers in self.writers_by_proxy(cluster).values()}) > 1
 
@@ -73,6 +82,21 @@ class Snapshot:
         unmatched = tuple(member for member in members if member not in given)
         # A proxy reached by socket, tunnel or another name is listed under an address that we cannot match.
         return unmatched if len(unmatched) > len(given.difference(members)) else ()
+
+    def with_traffic_of(self, other: "Snapshot | None") -> "Snapshot":
+        """This snapshot with the sessions and statements of another, or with none."""
+        theirs = {frame.address: frame for frame in other.frame.proxies} if other else {}
+
+        def mixed(own: Mapping[str, T], new: Mapping[str, T]) -> dict[str, T]:
+            kept = {name: value for name, value in own.items() if name not in _TRAFFIC}
+            return kept | {name: value for name, value in new.items() if name in _TRAFFIC}
+
+        pairs = ((own, theirs.get(own.address) or ProxyFrame(own.address)) for own in self.frame.proxies)
+        frames = (
+            replace(own, tables=mixed(own.tables, new.tables), unavailable=mixed(own.unavailable, new.unavailable))
+            for own, new in pairs
+        )
+        return Snapshot(replace(self.frame, proxies=tuple(frames)))
 
     def require_proxy(self) -> "Snapshot":
         """Itself, if any proxy answers."""

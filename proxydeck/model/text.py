@@ -39,6 +39,12 @@ def listing(items: Iterable[object], empty: str = "none") -> str:
     return ", ".join(map(str, items)) or empty
 
 
+def some(items: Iterable[object], limit: int = 5, separator: str = ", ") -> str:
+    """A list that stays one line long."""
+    names = list(map(str, items))
+    return separator.join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 

@@ -6,7 +6,7 @@ import ipaddress
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from proxydeck.connect.link import Link
+from proxydeck.connect.link import NodeLink
 from proxydeck.errors import DeckError, InputError
 from proxydeck.model.address import Address, split_address
 from proxydeck.model.node import NodeState
@@ -101,7 +101,7 @@ class _Finder:
             identity = own_id or (node.name, node.values.get("wsrep_node_address"), node.values.get("port"))
             self.spelling[node.address] = self._identities.setdefault(identity, node.address)
 
-    def _links(self, addresses: Iterable[Address]) -> list[tuple[Address, Link]]:
+    def _links(self, addresses: Iterable[Address]) -> list[tuple[Address, NodeLink]]:
         return [(address, link) for address in addresses if (link := self._observer.network.node(address))]
 
     async def _cells(self, node: Address, sql: str) -> list[str]:

@@ -1,6 +1,6 @@
 """Reading one Galera node."""
 
-from proxydeck.connect.link import Link
+from proxydeck.connect.link import Link, NodeLink
 from proxydeck.connect.quoting import row
 from proxydeck.errors import LinkError, StatementError
 from proxydeck.model import node
@@ -16,13 +16,14 @@ _STATEMENTS = (
 _KEPT = frozenset(node.STATUS + node.VARIABLES)
 
 
-async def read_node(link: Link, address: Address, at: float) -> NodeFrame:
+async def read_node(link: NodeLink, address: Address, at: float) -> NodeFrame:
     try:
         rows = [row for sql in _STATEMENTS for row in (await link.query(sql)).rows]
     except (LinkError, StatementError) as error:
         return NodeFrame(address, at, str(error))
     values = (((row[0] or "").lower(), row[-1] or "") for row in rows)
-    return NodeFrame(address, at, None, {name: value for name, value in values if name in _KEPT})
+    kept = {name: value for name, value in values if name in _KEPT}
+    return NodeFrame(address, at, None, {**kept, node.HANDSHAKE_VERSION: link.handshake_version})
 
 
 async def last_committed(link: Link) -> int:

@@ -12,6 +12,7 @@ from proxydeck.model.frame import ProxyFrame, Row, Table
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.text import number
 from proxydeck.observe import readings
+from proxydeck.observe.held_time import HeldTime
 from proxydeck.observe.readings import Reading
 from proxydeck.observe.tables import TableStore
 
@@ -50,6 +51,7 @@ class ProxyReader:
         self._store = TableStore(self._link)
         self._due: dict[Reading, float] = {}
         self._checks = Table()
+        self._held_time = HeldTime()
         self._checks_read = self._checks_due = self._clock_due = 0.0
         self.frame = ProxyFrame(address)
 
@@ -128,6 +130,9 @@ class ProxyReader:
         """Read, and return when to do so again."""
         started = time.monotonic()
         await self._store.read(reading)
+        tables = self._store.tables
+        if catalog.SESSIONS in dict(reading.selects) and catalog.SESSIONS in tables:
+            tables[catalog.SESSIONS] = self._held_time.stamp(tables[catalog.SESSIONS], self._clock())
         return self._clock() + max(reading.every, (time.monotonic() - started) / _DUTY)
 
     def _so_far(self) -> Proxy:

@@ -1,11 +1,14 @@
 """What is read from a proxy, and how often."""
 
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
 
 from proxydeck.connect.quoting import Value, matching
 from proxydeck.model import catalog
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer, Module
+from proxydeck.model.connections import Flag
+from proxydeck.model.holds import STATE_WORDS
 
 SESSION_LIMIT = 1000
 TOP_LIMIT = 200
@@ -23,6 +26,8 @@ class Reading:
     every: float
     # Checksums that call for a read at once when they move.
     triggers: tuple[str, ...] = ()
+    # A cheap SELECT that returns a reason if the reading would be too much for the proxy now.
+    too_costly: str | None = None
 
 
 def _whole(*names: str) -> tuple[tuple[str, str], ...]:
@@ -31,6 +36,10 @@ def _whole(*names: str) -> tuple[tuple[str, str], ...]:
 
 def _layers(modules: tuple[Module, ...], layers: tuple[Layer, ...] = tuple(Layer)) -> tuple[tuple[str, str], ...]:
     return _whole(*(layer.value + table for module in modules for table in module.tables for layer in layers))
+
+
+def whole_module(module: Module) -> Reading:
+    return Reading(_layers((module,)), 0)
 
 
 def _newest(log: str, columns: str) -> tuple[str, str]:
@@ -65,6 +74,32 @@ DIGESTS = Reading(((catalog.DIGESTS, f"SELECT * FROM {catalog.DIGESTS} ORDER BY 
 ERRORS = Reading(((catalog.ERRORS, f"SELECT * FROM {catalog.ERRORS} ORDER BY last_seen DESC LIMIT {TOP_LIMIT}"),), 5)
 
 
+def _details() -> str:
+    """The few values of `extended_info` that matter, in place of 3 kB for each session."""
+
+    def value(path: str) -> str:
+        return f"json_extract(value, '$.{path}')"
+
+    flags = " + ".join(f"{flag.value} * IFNULL({value(f'conn.status.{flag.detail_name}')}, 0)" for flag in Flag)
+    host = value("conn.mysql.host")
+    connection = (
+        f"{value('hostgroup_id')}, {host} || ':' || {value('conn.mysql.port')}, {flags}, "
+        f"{value('conn.auto_increment_delay_token')}, {value('conn.mysql.server_status')}"
+    )
+    connections = (
+        f"SELECT json_group_array(json_array({connection})) "
+        f"FROM json_each(extended_info, '$.backends') WHERE {host} IS NOT NULL"
+    )
+    # Despite its name, transaction_time_ms is in microseconds.
+    ages = "json_extract(extended_info, '$.age_ms'), json_extract(extended_info, '$.transaction_time_ms')"
+    return f"CASE WHEN json_valid(extended_info) THEN json_array({ages}, json(({connections}))) END"
+
+
+_SESSION_COLUMNS = "SessionID, user, db, cli_host, cli_port, hostgroup, srv_host, srv_port, command, time_ms, info"
+# The columns show only the connection of a session's last statement. The details show the others.
+_HOLDS_OTHERS = "IFNULL(instr(extended_info, 'MultiplexDisabled'), 0)"
+
+
 def sessions(
     node: Address | None = None,
     user: str | None = None,
@@ -73,16 +108,71 @@ def sessions(
     *,
     holding: bool = False,
 ) -> Reading:
-    """Those that hold a backend connection first, then the oldest. The column `total` counts all that match."""
+    """Those that hold a backend connection first, then the oldest.
+
+    The column `total` counts all that match, and `connected` all that there are.
+    """
     key: dict[str, Value] = {"user": user, "SessionID": session}
-    if node:
-        key |= {"srv_host": node.host, "srv_port": node.port}
     where = matching({column: value for column, value in key.items() if value is not None}) or "1"
+    holds = f"(srv_host IS NOT NULL OR {_HOLDS_OTHERS})"
+    if node:
+        where += f" AND ({matching({'srv_host': node.host, 'srv_port': node.port})} OR {_HOLDS_OTHERS})"
     if holding:
-        where += " AND srv_host IS NOT NULL"
+        # One more is listed in any case, to carry the counts.
+        where += f" AND ({holds} OR SessionID = (SELECT MIN(SessionID) FROM {catalog.SESSIONS}))"
     source = f"FROM {catalog.SESSIONS} WHERE {where}"
-    order = f"ORDER BY srv_host IS NULL, time_ms DESC LIMIT {limit}"
-    return Reading(((catalog.SESSIONS, f"SELECT *, (SELECT COUNT(*) {source}) AS total {source} {order}"),), 0)
+    counts = f"(SELECT COUNT(*) {source}) AS total, (SELECT COUNT(*) FROM {catalog.SESSIONS}) AS connected"
+    columns = f"{_SESSION_COLUMNS}, status_flags, {_details()} AS details, {counts}"
+    return Reading(
+        ((catalog.SESSIONS, f"SELECT {columns} {source} ORDER BY NOT {holds}, time_ms DESC LIMIT {limit}"),), 0
+    )
+
+
+def _seen_statements() -> str:
+    def like(*patterns: str) -> str:
+        return " OR ".join(f"digest_text LIKE '{pattern}'" for pattern in patterns)
+
+    each = "GROUP BY username, digest"
+    longest = "ORDER BY length(CAST(digest_text AS BLOB)) DESC"
+    pinning = like("%@%", "SET %", *(f"%{word}%" for word in STATE_WORDS))
+    habits = like("INSERT%", "REPLACE%", "LOAD%", "CALL%", "BEGIN%", "START%", "COMMIT%", "ROLLBACK%", "XA %")
+    choices = (
+        # The longest first, so that the limit never hides one that has the function inside another statement.
+        f"WHERE {like('%last_insert_id%', '%@@%identity%')} {each} {longest} LIMIT {TOP_LIMIT}",
+        f"WHERE {pinning} {each} ORDER BY 4 DESC LIMIT {TOP_LIMIT}",
+        # One example of each verb for each user.
+        f"WHERE {habits} GROUP BY username, upper(substr(digest_text, 1, 4))",
+        # The one most likely to have been cut short, and the one that shows how far back the digests go.
+        f"WHERE rowid = (SELECT rowid FROM {catalog.DIGESTS} {longest} LIMIT 1) {each}",
+        f"WHERE rowid = (SELECT rowid FROM {catalog.DIGESTS} ORDER BY first_seen LIMIT 1) {each}",
+    )
+    columns = (
+        "username, digest, digest_text, SUM(count_star) AS count_star, SUM(sum_time) AS sum_time, "
+        f"MIN(first_seen) AS first_seen, digest IN (SELECT digest FROM {catalog.PREPARED}) AS prepared"
+    )
+    return " UNION ".join(f"SELECT * FROM (SELECT {columns} FROM {catalog.DIGESTS} {choice})" for choice in choices)
+
+
+# ProxySQL copies its whole digest table for any SELECT of it, and answers no other administrator meanwhile.
+_MOST_DIGEST_MB = 64
+SEEN_STATEMENTS = Reading(
+    ((catalog.SEEN_STATEMENTS, _seen_statements()),),
+    60,
+    too_costly=(
+        f"SELECT 'the query digests take over {_MOST_DIGEST_MB} MB, and reading them would stall the admin port' "
+        "FROM stats_memory_metrics WHERE Variable_Name = 'query_digest_memory' "
+        f"AND Variable_Value + 0 > {_MOST_DIGEST_MB << 20}"
+    ),
+)
+HOLDERS = replace(sessions(holding=True), every=10)
+# What it takes to say whether a switch would go through.
+TRAFFIC = (HOLDERS, SEEN_STATEMENTS)
+
+
+def together(first: Collection[Reading], others: Iterable[Reading]) -> list[Reading]:
+    """`first`, and those of `others` that fill other tables. Two readings of one table would take turns in it."""
+    tables = {name for reading in first for name, _ in reading.selects}
+    return [*first, *(reading for reading in others if tables.isdisjoint(dict(reading.selects)))]
 
 
 def checks(since: float) -> Reading:

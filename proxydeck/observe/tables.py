@@ -33,6 +33,10 @@ class TableStore:
 
     async def read(self, reading: Reading) -> None:
         selects = {name: sql for name, sql in reading.selects if _ABSENT not in self._errors.get(name, "")}
+        if reason := await self._too_costly(reading):
+            for name in selects:
+                self._set_aside(name, reason)
+            return
         # A table's other layers have its columns, so only one of the three is ever read on its own.
         for name in [name for name in selects if name == in_memory(name) and name not in self.tables]:
             await self._read_alone(name, selects.pop(name))
@@ -41,6 +45,14 @@ class TableStore:
             selects = {name: sql for name, sql in selects.items() if name not in known}
         for name, sql in selects.items():
             await self._read_alone(name, sql)
+
+    async def _too_costly(self, reading: Reading) -> str | None:
+        if reading.too_costly is None:
+            return None
+        try:
+            return next((row[0] for row in (await self._link.query(reading.too_costly)).rows), None)
+        except StatementError as error:
+            return str(error)
 
     def _columns(self, name: str) -> tuple[str, ...]:
         table = self.tables.get(name) or self.tables.get(in_memory(name))

@@ -23,6 +23,7 @@ WANTED = (
     readings.RULE_HITS,
     replace(readings.ERRORS, every=10),
     replace(readings.DIGESTS, every=60),
+    readings.SEEN_STATEMENTS,
 )
 # A seek decodes up to this many frames, and each segment costs one whole frame.
 SEGMENT_FRAMES = 300

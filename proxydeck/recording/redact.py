@@ -8,6 +8,7 @@ from functools import partial
 from proxydeck.model import secrets
 from proxydeck.model.address import Address
 from proxydeck.model.frame import Frame, Record, Table
+from proxydeck.model.node import HANDSHAKE_VERSION
 from proxydeck.recording import vocabulary as known
 from proxydeck.recording.aliases import Aliases
 from proxydeck.recording.rewrite import Rewriter
@@ -75,7 +76,7 @@ class Redactor(Rewriter):
         return new
 
     def value(self, name: str, value: str) -> str:
-        if name in ("version", "wsrep_provider_version"):
+        if name in ("version", HANDSHAKE_VERSION, "wsrep_provider_version"):
             return self._version(value)
         if name in ("wsrep_incoming_addresses", "wsrep_node_address"):
             return ",".join(map(self._endpoint, value.split(",")))

@@ -9,7 +9,7 @@ TABLES = frozenset(schema.TABLES)
 NODE_VALUES = frozenset(node.STATUS + node.VARIABLES)
 
 _DECLARED = (column.split() for _, columns in schema.TABLES.values() for column in columns)
-NUMBER_COLUMNS = ("total", *{name for name, kind, *_ in _DECLARED if kind.startswith("INT")})
+NUMBER_COLUMNS = ("total", "connected", "held_ms", *{name for name, kind, *_ in _DECLARED if kind.startswith("INT")})
 NUMBER = re.compile(r"-?[0-9]{1,20}(\.[0-9]{1,20})?(e[-+]?[0-9]{1,3})?")
 
 KEYWORD_COLUMNS = (

@@ -33,7 +33,7 @@ def holds(desk):
 
 
 def end_later(desk, seconds, session):
-    asyncio.get_running_loop().call_later(seconds, desk.sim.admin.pool.end, session)
+    asyncio.get_running_loop().call_later(seconds, desk.sim.admin.sessions.end, session)
 
 
 @pytest.mark.parametrize("lead", [0.01, 0.3, 2.0, 4.99])
@@ -80,7 +80,8 @@ async def test_a_pinned_client_is_listed_and_nobody_is_held_up_for_it(desk):
     before, spans = (desk.memory(), desk.sim.layout()), holds(desk)
     (blocker,) = (await desk.plan(Promote("db2"))).blockers
     assert (blocker.user, round(blocker.age), blocker.why) == ("batch", 42, "pinned by user variable")
-    outcome = await desk.act(Promote("db2"))
+    assert await desk.guards(Promote("db2")) == {"pinned-sessions"}
+    outcome = await desk.act(Promote("db2"), "pinned-sessions")
     assert (outcome.exit, outcome.changed, [client.id for client in outcome.clients]) == (5, False, [blocker.id])
     assert (desk.memory(), desk.sim.layout(), spans) == (*before, [])
 

@@ -33,7 +33,7 @@ async def test_an_id_that_is_now_another_clients_is_left_alone(desk):
     with pytest.raises(Refused, match="not 192"):
         await desk.plan(Kill(session, client="192.0.2.1:5"))
     proposal = await desk.propose(Kill(session))
-    desk.sim.admin.pool.end(session)
+    desk.sim.admin.sessions.end(session)
     assert desk.sim.pin(desk.sim.nodes[0], user="billing") == session
     outcome = await desk.executor().apply(proposal, desk.said.append)
     assert (outcome.exit, ids(desk)) == (Exit.REFUSED, [[session]])
@@ -52,7 +52,7 @@ def test_what_is_not_an_id(text):
 
 async def test_of_100_000_sessions_only_the_top_ones_are_read(desk, monkeypatch):
     # The simulated pool would write its own few sessions over these.
-    monkeypatch.setattr(desk.sim.admin.pool, "write_sessions", lambda: None)
+    monkeypatch.setattr(desk.sim.admin.sessions, "write", lambda now: None)
     desk.sim.sql(
         "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 100000) "
         f"INSERT INTO {catalog.SESSIONS} (SessionID, user, time_ms, srv_host, srv_port) "

@@ -1,5 +1,7 @@
 """`setup`, `add` and `remove`, on the sandbox. tests/commands/test_configuring.py runs them on real servers."""
 
+from dataclasses import replace
+
 import pytest
 
 from proxydeck.actions.blueprint import weight_below
@@ -59,11 +61,26 @@ async def test_a_node_that_cannot_write_ranks_last(bare):
 async def test_setup_overwrites_nothing_and_says_what_it_left(desk):
     before = everything(desk)
     intent = setup(given={"max_writers": "2"}, monitor_password="other", app_user="app", app_password="x", split=True)
+    intent = replace(intent, driver_rule=False)
     notes = [note for note in (await desk.plan(intent)).notes if note.startswith("Left alone")]
     for word, note in zip(("monitor", "max_writers", "app", "rule 2"), notes, strict=True):
         assert word in note
     assert (await desk.do(intent)).status is Status.UNCHANGED
     assert everything(desk) == before
+
+
+async def test_setup_keeps_drivers_from_pinning_and_announces_the_nodes_own_version(bare):
+    await bare.do(with_app("db1"))
+    bare.sim.client().sql("/* driver */ SELECT @@session.auto_increment_increment, @@sql_mode")
+    assert bare.sim.sql("SELECT srv_host FROM stats_mysql_processlist") == [(None,)]
+    assert bare.sim.sql("SELECT @@mysql-server_version") == [("5.5.5-10.11.19-MariaDB",)]
+
+
+async def test_on_a_shared_proxy_the_driver_rule_is_for_the_clusters_own_users(desk_at):
+    desk = desk_at(clusters=2)
+    await desk.do(setup("db4"))
+    assert desk.sim.sql("SELECT rule_id, username FROM runtime_mysql_query_rules WHERE multiplex=2") == [("0", "app2")]
+    assert (await desk.do(setup("db4"))).status is Status.UNCHANGED
 
 
 async def test_setup_adds_a_missing_member_below_the_rest(desk):
@@ -83,7 +100,7 @@ async def test_a_second_cluster_gets_hostgroups_and_rules_of_its_own(desk_at):
         await desk.plan(setup("db1", "db4"))
     await desk.do(with_app("db4", user="shop"))
     rules = desk.sim.sql("SELECT username, destination_hostgroup FROM runtime_mysql_query_rules ORDER BY rule_id")
-    assert rules == [("app", "100"), ("app", "101"), ("shop", "200"), ("shop", "201")]
+    assert rules == [(None, None), ("app", "100"), ("app", "101"), ("shop", "200"), ("shop", "201")]
     assert desk.sim.online(200) == ["db4:3306"]
 
 
@@ -168,7 +185,7 @@ async def test_remove_leaves_a_node_in_use_drained_and_finishes_when_repeated(de
     outcome = await desk.act(Remove("db3"), timeout=2)
     assert (outcome.exit, [client.id for client in outcome.clients]) == (Exit.DIVERGED, [session])
     assert desk.weights()["db3"] == 0
-    desk.sim.admin.pool.end(session)
+    desk.sim.admin.sessions.end(session)
     await desk.do(Remove("db3"), save=True)
     assert desk.sim.sql("SELECT hostname FROM disk.mysql_servers ORDER BY 1") == [("db1",), ("db2",)]
 

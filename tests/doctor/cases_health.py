@@ -186,9 +186,20 @@ def time_zone(w, bad):
     w.set(w.db3, system_time_zone="CET", time_zone="SYSTEM" if bad else "UTC")
 
 
-@case("server-version", "warning", "is 8.0.11, and the nodes run 10.11.19-MariaDB")
+@case("server-version", "warning", "is 8.0.11, and the nodes run 5.5.5-10.11.19-MariaDB")
 def unlike(w, bad):
     w.variables(server_version="8.0.11" if bad else "5.5.5-10.11.2-MariaDB")
+
+
+@case("server-version", "warning", "MySQL Connector/J takes that for MySQL 8, and cannot connect")
+def as_the_first_release_wrote_it(w, bad):
+    w.variables(server_version="10.11.19-MariaDB" if bad else "5.5.5-10.11.19-MariaDB")
+
+
+@case("server-version", "warning", "is 10.6.4-MariaDB, without the 5.5.5-")
+def as_the_first_release_wrote_it_without_nodes(w, bad):
+    w.sim.node_login = False
+    w.variables(server_version="10.6.4-MariaDB" if bad else "11.4.2-MariaDB")
 
 
 @case("server-version", "warning", "is 5.5.30, from before fractional seconds")

@@ -9,6 +9,7 @@ from proxydeck.connect.live import open_network
 from proxydeck.doctor.examine import examine
 from proxydeck.doctor.fix import Fix
 from proxydeck.observe.observer import Observer
+from proxydeck.observe.traffic import read_traffic
 from tests.lab import config, wait_until
 
 
@@ -27,7 +28,8 @@ class Doctor:
 
     def codes(self):
         self._observer = self._observer or Observer(self._run(open_network(self.lab.settings)))
-        self.findings = examine(self._run(self._observer.read()))
+        self._run(self._observer.read())
+        self.findings = examine(self._run(read_traffic(self._observer)))
         return {finding.code for finding in self.findings}
 
     def finds(self, *codes, but_not=()):

@@ -10,7 +10,7 @@ from proxydeck.doctor.examine import examine, report
 from proxydeck.doctor.repairs import REPAIRS
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.recording.reader import Recording
-from tests.doctor import cases_health, cases_proxies, cases_routing  # noqa: F401
+from tests.doctor import cases_health, cases_proxies, cases_routing, cases_sessions  # noqa: F401
 from tests.doctor.world import CASES, World
 
 PAGE = Path(__file__).parents[2] / "docs" / "doctor.md"

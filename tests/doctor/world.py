@@ -6,6 +6,7 @@ from typing import NamedTuple
 from proxydeck.model import catalog
 from proxydeck.model.frame import Table
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.observe import readings
 from proxydeck.observe.observer import Observer
 from tests.lab import Clock, config, simulate
 
@@ -95,7 +96,9 @@ class World:
         self.patch(catalog.CHECKS, {"hostname": node.host}, **cells)
 
     async def snapshot(self):
-        frame = (await Observer(self.sim, self.clock).read()).frame
+        observer = Observer(self.sim, self.clock)
+        observer.wanted = readings.TRAFFIC
+        frame = (await observer.read()).frame
         first, *others = frame.proxies
         tables = dict(first.tables)
         for name, where, cells in self._patches:

@@ -25,8 +25,9 @@ Lab
     spawn(*args, env={})        the same as a Popen, for signals
     sql(*statements)            on the first proxy: the last statement's rows, as tuples of text; raises SqlError
     writers()                   ["host:port", ...] that are ONLINE in the writer hostgroup
-    configure(weights=(1000, 900, 800), reader_mode=2, max_writers=1, interval_ms=500, variables={})
-                                hostgroups WRITER 100, READER 101, BACKUP 102, OFFLINE 9101; user `app`; two split rules
+    configure(weights=(1000, 900, 800), reader_mode=2, max_writers=1, interval_ms=500, variables={}, driver_rule=True)
+                                hostgroups WRITER 100, READER 101, BACKUP 102, OFFLINE 9101; user `app`; two split
+                                rules, behind rule 0 for drivers
     empty()                     no server, user or rule, and no monitor login
     add_proxy(clustered=False)  a second proxy
     traffic()                   a context manager; its `result` is a `traffic.Result`

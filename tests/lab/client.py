@@ -20,7 +20,7 @@ class Client:
     def __init__(self, address, login, database=None, timeout=20):
         host, port = address
         self.columns = []
-        self.affected = 0
+        self.affected = self.insert_id = 0
         self._connection = _Connection(
             **({"host": host, "port": port} if port else {"unix_socket": host}),
             **({"database": database} if database else {}),
@@ -43,7 +43,7 @@ class Client:
         for statement in statements:
             result = self._connection.cmd_query(statement)
             self.columns = [column[0] for column in result.get("columns", ())]
-            self.affected = result.get("affected_rows", 0)
+            self.affected, self.insert_id = result.get("affected_rows", 0), result.get("insert_id", 0)
             rows = self._connection.get_rows(raw=True)[0] if self.columns else []
         return [tuple(None if c is None else bytes(c).decode(errors="surrogateescape") for c in row) for row in rows]
 

@@ -1,5 +1,7 @@
 """The lab's standard set-up as admin SQL, the same for real proxies and simulated ones."""
 
+from proxydeck.actions.driver_rules import GENERAL_RULE
+from proxydeck.connect import quoting
 from tests.lab.accounts import ADMIN, APP, LOCAL_ADMIN, MONITOR, STATS
 
 WRITER, READER, BACKUP, OFFLINE = 100, 101, 102, 9101
@@ -53,6 +55,11 @@ def cluster(nodes, index=0, weights=None, reader_mode=2, max_writers=1):
         f"({2 * index + 1}, 1, '{user}', '^SELECT.*FOR UPDATE', {writer}, 1), "
         f"({2 * index + 2}, 1, '{user}', '^SELECT', {reads}, 1)",
     ]
+
+
+def driver_rule():
+    """What `setup` installs. Without it the start-up query of the lab's load pins every one of its sessions."""
+    return quoting.insert("mysql_query_rules", [{"rule_id": 0, "active": 1, **GENERAL_RULE}])
 
 
 def members(addresses):

@@ -23,7 +23,7 @@ SCHEMA = [
     "GRANT USAGE, REPLICATION CLIENT ON *.* TO monitor",
     "GRANT ALL ON app.* TO app",
     "GRANT ALL ON *.* TO dba",
-    "CREATE TABLE app.ledger (id BIGINT PRIMARY KEY, node VARCHAR(20))",
+    "CREATE TABLE app.ledger (id BIGINT AUTO_INCREMENT PRIMARY KEY, node VARCHAR(20))",
     "CREATE TABLE app.hot (id INT PRIMARY KEY, n BIGINT)",
     "INSERT INTO app.hot VALUES (1, 0)",
     # ProxySQL stops multiplexing a connection that mentions a @variable, and this hides the mention.

@@ -2,6 +2,7 @@
 
 Six clients run 10 ms transactions that update one hot row and insert into a ledger; two clients read. Nothing is
 retried. Two nodes that write at once conflict on the hot row, so a careless switchover shows as failed writes.
+Like a real application, each client begins with a driver's query and keeps the ids of an AUTO_INCREMENT key.
 """
 
 import itertools
@@ -18,19 +19,25 @@ from tests.lab.traffic import Result
 
 WRITERS, READERS = 6, 2
 TRANSACTION, PAUSE = 0.01, 0.02
+START_UP_QUERY = "/* lab */ SELECT @@session.auto_increment_increment, @@sql_mode"
+
+
+def connect(address):
+    client = Client(address, APP, "app")
+    client.sql(START_UP_QUERY)
+    return client
 
 
 class Load:
     def __init__(self):
         self.stopping = threading.Event()
-        self.ids = itertools.count(time.time_ns())
         self.writes = []
         self.reads = []
         self.result = Result()
 
     def write(self, client):
-        key = next(self.ids)
-        client.sql("BEGIN", f"INSERT INTO ledger VALUES ({key}, whoami())")
+        client.sql("BEGIN", "INSERT INTO ledger (node) VALUES (whoami())")
+        key = client.insert_id
         [(turn, node)] = client.sql("UPDATE hot SET n = n + 1 WHERE id = 1", "SELECT n, whoami() FROM hot FOR UPDATE")
         time.sleep(TRANSACTION)
         client.sql("COMMIT")
@@ -45,7 +52,7 @@ class Load:
         while not last:
             last = self.stopping.is_set()
             try:
-                client = client or Client(address, APP, "app")
+                client = client or connect(address)
                 operation(client)
                 working.set()
             except (SqlError, OSError) as error:

@@ -23,6 +23,8 @@ TABLES = [table for table in CONFIGURATION if table != "global_variables"]
 VARIABLES = "SELECT * FROM global_variables UNION SELECT * FROM runtime_global_variables"
 SCHEMA = """SELECT sql FROM sqlite_master WHERE tbl_name <> 'proxydeck_claim'
     UNION SELECT 'disk: ' || sql FROM disk.sqlite_master"""
+# A switch under traffic waits for this twice over. ProxySQL's own default is ten times as long.
+QUICK_INSERT_IDS = {"mysql-auto_increment_delay_multiplex_timeout_ms": 1000}
 BAD_CHECKS = """SELECT 1 FROM mysql_server_galera_log WHERE error IS NOT NULL OR wsrep_local_state <> 4
     OR primary_partition = 'NO' OR 'YES' IN (read_only, wsrep_desync, wsrep_reject_queries) LIMIT 1"""
 
@@ -158,16 +160,19 @@ class Proxy(Server):
     def _changed(self):
         return [name for name, value in self.sql(VARIABLES) if value != self._usual[name]]
 
-    def configure(self, nodes, weights=None, reader_mode=2, max_writers=1, interval_ms=500, variables=None):
+    def configure(
+        self, nodes, weights=None, reader_mode=2, max_writers=1, interval_ms=500, variables=None, driver_rule=True
+    ):
         """A sound set-up with every node in the writer hostgroup, loaded, saved and settled."""
         self.clear()
         weights = weights or default_weights(len(nodes))
-        variables = config.monitoring(interval_ms, _version(nodes)) | (variables or {})
+        variables = config.monitoring(interval_ms, _version(nodes)) | QUICK_INSERT_IDS | (variables or {})
         admin = ["ADMIN VARIABLES"] if any(name.startswith("admin-") for name in variables) else []
         self.sql(
             *set_variables(variables),
             "LOAD MYSQL VARIABLES TO RUNTIME",
             *config.cluster(nodes, 0, weights, reader_mode, max_writers),
+            *[config.driver_rule()] * driver_rule,
             *load_and_save([*MODULES, *admin]),
         )
         self._configured = self._fingerprint()

@@ -9,7 +9,8 @@
     sim.sql("UPDATE ...", "LOAD ...")       # as another administrator, on every proxy; not in `statements`
     sim.admin                               # the first SimProxy (all: sim.admins): sql(), kill(), restart(), log, skew
     sim.admin.monitor.cut_off[db1.address] = "timeout check"     # this proxy alone cannot check the node
-    session = sim.pin(db1)                  # a client that holds a connection until KILL or sim.admin.pool.end(session)
+    session = sim.pin(db1)                  # holds a connection until KILL or sim.admin.sessions.end(session)
+    sim.client().sql("SELECT @@sql_mode")   # its statements meet the rules, and pin it as on ProxySQL
     sim.statements, sim.changes             # what links were sent: (address, sql); and the SQL of all but the reads
     sim.before.append(hook)                 # hook(statement) may raise or wait; `after` runs once it is applied
     sim.stats_user = True                   # the links log in as the stats-only user
@@ -22,9 +23,10 @@ on a recorded frame.
 import time
 
 from proxydeck.model.address import Address
+from proxydeck.model.connections import Flag
 from proxydeck.model.frame import Frame, NodeFrame, ProxyFrame
 from proxydeck.recording.sandbox import Sandbox
-from proxydeck.recording.sandbox.pool import USER_VARIABLE, Demand
+from proxydeck.recording.sandbox.pool import Demand
 from tests.lab import config
 from tests.lab.accounts import ADMIN, APP, DBA, MONITOR
 
@@ -83,9 +85,31 @@ class Simulation(Sandbox):
     def writers(self, proxy=0):
         return self.online(config.WRITER, proxy)
 
-    def pin(self, node, hostgroup=config.WRITER, proxy=0, user=APP.user, age=0.0, flags=USER_VARIABLE):
+    def pin(self, node, hostgroup=config.WRITER, proxy=0, user=APP.user, age=0.0, flags=Flag.USER_VARIABLE):
         self.catch_up()
-        return self.admins[proxy].pool.pin(hostgroup, node.address, user, age, flags)
+        admin = self.admins[proxy]
+        return admin.sessions.pin(hostgroup, node.address, user, admin.now() - age, flags)
+
+    def client(self, proxy=0, user=APP.user):
+        return SimulatedClient(self.admins[proxy], user)
+
+
+class SimulatedClient:
+    """An application's connection, with the methods of the lab's real one. Its statements return no rows."""
+
+    def __init__(self, admin, user):
+        self._admin = admin
+        self._client = admin.sessions.connect(user, admin.now())
+        self.id = self._client.id
+
+    def sql(self, *statements):
+        for statement in statements:
+            self._admin.catch_up()
+            self._admin.sessions.run(self._client, statement, self._admin.now())
+        return self
+
+    def close(self):
+        self._admin.sessions.end(self.id)
 
 
 def node_values(address, members, cluster=0):
@@ -165,7 +189,7 @@ def simulate(
     if empty:
         return sim
     sim.sql(
-        *config.set_variables(config.monitoring(interval_ms, NODE_VERSION) | (variables or {})),
+        *config.set_variables(config.monitoring(interval_ms, f"5.5.5-{NODE_VERSION}") | (variables or {})),
         *(statement for index, group in enumerate(groups) for statement in config.cluster(group, index, **options)),
         *config.load_and_save([*config.MODULES, "ADMIN VARIABLES"]),
     )

@@ -40,6 +40,7 @@ class ActionDialog(Form):
         self._save = Checkbox("Save to disk")
         self._timeout = Input("Wait for clients (s)", f"{DEFAULT_TIMEOUT:g}", 5)
         self._kill_after = Input("Kill them after (s)", width=5)
+        self._leave_pinned = Checkbox("Leave pinned sessions on the old writer", style="warning")
         self._name = Input("Type the name")
         self._waivers: dict[str, Checkbox] = {}
         self._apply = Button("Apply", self._go)
@@ -63,6 +64,9 @@ class ActionDialog(Form):
             self._waivers.setdefault(name, Checkbox(f"Override {name}", style="warning"))
         # A waiver stays in sight for as long as it counts or has the focus.
         waivers = [box for name, box in self._waivers.items() if name in guards or box.value or box is self.focus]
+        blocked = plan and plan.predicted_writers != plan.writers and any(s.outlasts_its_work for s in plan.blockers)
+        if blocked or "last-insert-id" in guards or self._leave_pinned.value or self.focus is self._leave_pinned:
+            waivers.append(self._leave_pinned)
         if plan and plan.confirm_names:
             self._name.label = f"Type {plan.confirm_names[0]} to go ahead"
             self._name.width = max(8, min(24, 72 - len(self._name.label)))
@@ -119,7 +123,8 @@ class ActionDialog(Form):
             raise InputError("Give a time to wait for clients, in seconds above 0.")
         waived = frozenset(name for name, box in self._waivers.items() if box.value)
         reason = self._reason.value.strip()
-        return Options(self._cluster, timeout, self._save.value, reason, waived, _seconds(self._kill_after))
+        kill_after, leave_pinned = _seconds(self._kill_after), self._leave_pinned.value
+        return Options(self._cluster, timeout, self._save.value, reason, waived, kill_after, leave_pinned)
 
     def _plan(self) -> None:
         """From the last reading if that will do, so that typing sends nothing."""

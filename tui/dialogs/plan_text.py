@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from proxydeck.actions.outcome import Outcome
 from proxydeck.actions.plan import FINAL, Guard, Options, Plan, RoleChange
+from proxydeck.model.sessions import Session, lines_about
 
 from ..text import Line, Text, badge, paragraphs, styled, wrap
 from ..widgets.changes import STATUS_STYLES
@@ -28,7 +29,7 @@ def plan_lines(plan: Plan, options: Options, width: int) -> list[Line]:
     lines = paragraphs((_guard(guard, options) for guard in plan.guards), width, indent=1, hang=1)
     if plan.roles:
         lines += grid(_ROLES, plan.roles, width)
-    lines += _section("Sessions in the way", (styled(session, "warning") for session in plan.blockers), width)
+    lines += _section("Sessions in the way", _sessions(plan.blockers), width)
     lines += _section("What to expect" if plan.steps else "Nothing to do", plan.notes, width)
     lines += _section("Changes", plan.changes, width)
     if plan.steps and not plan.guards:
@@ -52,11 +53,16 @@ def outcome_lines(outcome: Outcome, width: int) -> list[Line]:
     if outcome.held is not None:
         lines += wrap(f"New transactions were held for {outcome.held * 1000:.0f} ms.", width)
     lines += paragraphs((styled(f"Stopped by the guard {guard.name}.", "warning") for guard in outcome.guards), width)
-    lines += _section("Sessions in the way", (styled(session, "warning") for session in outcome.clients), width)
-    lines += _section("Sessions that were ended", map(str, outcome.ended), width)
+    lines += _section("Sessions in the way", _sessions(outcome.clients), width)
+    lines += _section("Sessions that were ended", lines_about(outcome.ended), width)
+    lines += _section("Sessions left on the old writer", _sessions(outcome.left), width)
     if len(outcome.proxies) > 1:
         lines += _section("Proxies", (f"{address}: {state}" for address, state in outcome.proxies.items()), width)
     return lines
+
+
+def _sessions(sessions: Sequence[Session]) -> list[Text]:
+    return [styled(line, "warning") for line in lines_about(sessions)]
 
 
 def _guard(guard: Guard, options: Options) -> Line:

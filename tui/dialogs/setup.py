@@ -113,6 +113,7 @@ def remove_form(app: "App") -> Question:
 
 def setup_form(app: "App") -> Question:
     nodes, split = Input("Node", width=50), Checkbox("Add rules that send reads to the readers")
+    no_driver_rule = Checkbox("Leave out the rule that stops drivers from pinning sessions")
     monitor, monitor_password = Input("Monitor user"), Input("Its password", secret=True)
     user, password = Input("Application user"), Input("Its password", secret=True)
     numbers = {"writer": Input("Writer hostgroup", width=9), "max_writers": Input("max_writers", width=9)}
@@ -128,9 +129,10 @@ def setup_form(app: "App") -> Question:
             monitor_password.value or None,
             user.value.strip() or None,
             password.value or None,
+            not no_driver_rule.value,
         )
         return intent, None
 
-    fields = [nodes, monitor, monitor_password, user, password, *numbers.values(), split]
+    fields = [nodes, monitor, monitor_password, user, password, *numbers.values(), split, no_driver_rule]
     text = "One node's host:port is enough, and the rest may stay empty. Nothing that exists is overwritten."
     return _Before(app, "setup", text, fields, request)

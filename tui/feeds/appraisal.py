@@ -1,7 +1,7 @@
 """What the header says beyond a snapshot's own facts. It is costly, so it is worked out again only when due."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from proxydeck.model import catalog, drift
@@ -11,6 +11,7 @@ from proxydeck.model.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from proxydeck.doctor.finding import Finding
+    from proxydeck.doctor.readiness import Readiness
 
 _CONFIGURATION = tuple(layer.value + table for table in catalog.KEYS for layer in Layer)
 # Seconds after which the doctor looks again although no role and no table has changed.
@@ -24,6 +25,8 @@ class Appraisal(NamedTuple):
     unsaved: tuple[str, ...] = ()
     not_loaded: tuple[str, ...] = ()
     findings: Sequence["Finding"] = ()
+    # Whether a switch would go through, by writer hostgroup, for the clusters on screen.
+    readiness: Mapping[int, "Readiness | None"] = {}
 
 
 class Appraiser:
@@ -34,7 +37,8 @@ class Appraiser:
         self._examined: object = None
         self._rest_until = 0.0
 
-    def __call__(self, snapshot: Snapshot) -> Appraisal:
+    def __call__(self, snapshot: Snapshot, focus: Collection[int] | None) -> Appraisal:
+        """`focus` holds the writer hostgroups of the clusters on screen. None is all of them."""
         proxies = snapshot.answering or (snapshot.proxy,)
         tables = [proxy.frame.tables.get(name) for proxy in proxies for name in _CONFIGURATION]
         if tables != self._tables:
@@ -45,16 +49,31 @@ class Appraiser:
             )
         if time.monotonic() >= self._rest_until:
             states = [member.galera for cluster in snapshot.clusters for member in cluster.members]
-            situation = tables, states, len(snapshot.answering), len(snapshot.nodes), snapshot.at // _ROUTINE
+            traffic = [
+                p.frame.tables.get(name) for p in proxies for name in (catalog.SESSIONS, catalog.SEEN_STATEMENTS)
+            ]
+            situation = (
+                tables,
+                states,
+                traffic,
+                focus,
+                len(snapshot.answering),
+                len(snapshot.nodes),
+                snapshot.at // _ROUTINE,
+            )
             if situation != self._examined:
                 self._examined = situation
-                self._examine(snapshot)
+                self._examine(snapshot, focus)
         return self._last
 
-    def _examine(self, snapshot: Snapshot) -> None:
+    def _examine(self, snapshot: Snapshot, focus: Collection[int] | None) -> None:
         from proxydeck.doctor.examine import examine
+        from proxydeck.doctor.readiness import readiness
 
         started = time.thread_time()
-        self._last = self._last._replace(findings=examine(snapshot, self._silence))
+        findings = examine(snapshot, self._silence)
+        shown = (cluster for cluster in snapshot.clusters if focus is None or cluster.definition.writer in focus)
+        outlooks = {cluster.definition.writer: readiness(snapshot, cluster, findings) for cluster in shown}
+        self._last = self._last._replace(findings=findings, readiness=outlooks)
         if (cost := time.thread_time() - started) > _COSTLY:
             self._rest_until = time.monotonic() + cost / _SHARE

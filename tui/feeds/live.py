@@ -125,7 +125,8 @@ class LiveFeed(Feed):
                     if self.snapshot is None:
                         # The first picture does not wait for the doctor.
                         self._worker.reply(partial(self._take, snapshot, self.appraisal, None))
-                    self._worker.reply(partial(self._take, snapshot, appraise(snapshot), self._read_journal(snapshot)))
+                    appraisal = appraise(snapshot, self._wanted[1])
+                    self._worker.reply(partial(self._take, snapshot, appraisal, self._read_journal(snapshot)))
                     self._add_to_tape(snapshot)
         finally:
             self._network.close()

@@ -28,6 +28,7 @@ class ReplayFeed(Feed):
         self.player = player
         self._settings = settings
         self._appraise = Appraiser(settings.silence)
+        self._focus: Collection[int] | None = ()
         self._timer: asyncio.TimerHandle | None = None
 
     def start(self) -> None:
@@ -39,6 +40,9 @@ class ReplayFeed(Feed):
 
     def want(self, readings: Collection[Reading], focus: Collection[int] | None) -> None:
         """A recording holds what it holds."""
+        if focus != self._focus:
+            self._focus = focus
+            self.appraisal = self._appraise(self.player.snapshot, focus)
 
     def change_pace(self, faster: bool) -> str:
         self.player.speed = next_step(_SPEEDS, self.player.speed, faster)
@@ -72,7 +76,7 @@ class ReplayFeed(Feed):
 
     def _show(self) -> None:
         self.snapshot, self.history = self.player.snapshot, self.player.history
-        self.appraisal = self._appraise(self.snapshot)
+        self.appraisal = self._appraise(self.snapshot, self._focus)
         self.on_change()
 
     def _wait(self) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from proxydeck.model.frame import Frame
-from proxydeck.observe.readings import Reading
+from proxydeck.observe.readings import Reading, together
 from proxydeck.recording.recorder import WANTED, Recorder
 
 
@@ -17,9 +17,8 @@ class Tape:
         self._open = True
 
     def readings(self, shown: Collection[Reading]) -> list[Reading]:
-        """What a recording needs beside `shown`. Two readings of one table would take turns in it."""
-        tables = {name for reading in shown for name, _ in reading.selects}
-        return [*shown, *(reading for reading in WANTED if tables.isdisjoint(dict(reading.selects)))]
+        """What a recording needs beside `shown`."""
+        return together(shown, WANTED)
 
     def add(self, frame: Frame) -> None:
         with self._lock:

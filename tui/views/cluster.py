@@ -13,6 +13,7 @@ from ..widgets.changes import change_lines
 from ..widgets.node import node_detail
 from ..widgets.node_columns import node_columns
 from ..widgets.proxies import proxy_lines
+from ..widgets.switch import switch_lines
 from ..widgets.table import Column
 from .base import View
 from .fleet import FleetView
@@ -101,7 +102,8 @@ class ClusterView(View[Member]):
             top = [*self.draw_table(width, height), ()]
             return [*top, *self._changes(width, height - len(top))]
         proxies = proxy_lines(self.app.snapshot, cluster, self.app.feed.is_silent, width)[: height // 3]
-        top = [*self.draw_table(width, min(len(self.table.rows) + 2, max(5, height - len(proxies) - 10))), *proxies]
+        below = [*switch_lines(self.app.snapshot, cluster, self.app.feed.appraisal.readiness, width), *proxies]
+        top = [*self.draw_table(width, min(len(self.table.rows) + 2, max(5, height - len(below) - 10))), *below]
         left = height - len(top)
         if width >= _WIDE:
             half = width // 2

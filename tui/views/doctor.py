@@ -75,7 +75,11 @@ class DoctorView(View[Row]):
 
     def identity(self, row: Row) -> Hashable:
         # A message about a node holds figures that change. Without a node, it is all that tells findings apart.
-        return (row.code, row.cluster, row.proxies, row.node or row.message) if isinstance(row, Finding) else row
+        return (
+            (row.code, row.cluster, row.proxies, row.node or row.value or row.message)
+            if isinstance(row, Finding)
+            else row
+        )
 
     def detail_title(self, row: Row) -> str:
         return f"{_code(row)} {self._place(row) or ''}".rstrip()

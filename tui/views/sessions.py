@@ -1,4 +1,4 @@
-"""ProxySQL's clients. The process list is costly, so it is read only while this is shown, and only its top."""
+"""ProxySQL's clients. The process list is costly, so only its top is read, and at every refresh only while shown."""
 
 from collections.abc import Collection, Hashable, Sequence
 from typing import TYPE_CHECKING
@@ -6,14 +6,16 @@ from typing import TYPE_CHECKING
 from proxydeck.errors import InputError
 from proxydeck.model import catalog, routing
 from proxydeck.model.address import Address
+from proxydeck.model.holds import MORE_DETAILS
 from proxydeck.model.routing import Listed
+from proxydeck.model.sessions import Until
 from proxydeck.model.text import age
 from proxydeck.observe import readings
 from proxydeck.observe.readings import Reading
 
 from ..dialogs.prompt import Prompt
 from ..keys import Key
-from ..text import Text
+from ..text import Text, styled
 from ..widgets.table import Column
 from .base import View
 from .requested import is_pending, role_style, why_absent
@@ -27,20 +29,21 @@ def _age(seconds: float) -> str:
 
 
 def _doing(row: Listed) -> str:
-    return row.session.query or row.session.why or "idle"
+    session = row.session
+    return session.why if session.outlasts_its_work else session.query or session.why or "idle"
 
 
 _COLUMNS: Sequence[Column[Listed]] = (
     Column("ID", lambda r: r.session.id, number=True),
     Column("USER", lambda r: r.session.user, shrink=10),
-    Column("CLIENT", lambda r: r.session.client, spare=2, shrink=21),
+    Column("CLIENT", lambda r: str(r.session.client), spare=2, shrink=21),
     Column("SCHEMA", lambda r: r.session.schema or None, spare=4, shrink=10),
     Column("NODE", lambda r: r.session.node, shrink=21),
     Column("GROUP", lambda r: r.role, style=lambda r: role_style(r.role), spare=1),
     Column("COMMAND", lambda r: r.session.command, spare=3),
     Column("AGE", lambda r: r.session.age, _age, number=True, measured=True),
     Column(
-        "DOING", _doing, style=lambda r: "warning" if r.session.pins else "" if r.session.node else "muted", shrink=20
+        "DOING", _doing, style=lambda r: "warning" if r.session.pinned else "" if r.session.node else "muted", shrink=20
     ),
 )
 
@@ -52,7 +55,7 @@ class SessionsView(View[Listed]):
         Key("by_node", "n", "Only the sessions that hold one node, each in turn", "node"),
         Key("by_user", "u", "Only the sessions of one user", "user"),
     )
-    detail_height = 3
+    detail_height = 5
 
     def __init__(self, app: "App") -> None:
         super().__init__(app)
@@ -94,10 +97,11 @@ class SessionsView(View[Listed]):
 
     def detail(self, row: Listed) -> Sequence[Text]:
         session = row.session
-        holds = f"Holds {session.node} in hostgroup {session.hostgroup}: {session.why}." if session.node else ""
+        holds = f"Holds {session.node} in hostgroup {session.hostgroup}: {session.why_in_full}." if session.node else ""
         using = f", schema {session.schema}" if session.schema else ""
         who = f"{session.user} from {session.client}{using}. {holds or 'Holds no node.'}"
-        return [who, [(f"{session.command} for {_age(session.age)}  ", "muted"), (session.query, "")]]
+        doing: Text = [(f"{session.command} for {_age(session.age)}  ", "muted"), (session.query, "")]
+        return [who, doing, *([styled(MORE_DETAILS, "muted")] if session.until is Until.UNSURE else [])]
 
     def offers(self, key: Key) -> bool:
         return key.action != "kill" or self.selected is not None
@@ -107,7 +111,7 @@ class SessionsView(View[Listed]):
 
         if (row := self.selected) is None:
             raise InputError("Select a session to end.")
-        self.app.propose(Kill(row.session.id, str(row.proxy), row.session.client), title=f"kill {row.session.id}")
+        self.app.propose(Kill(row.session.id, str(row.proxy), str(row.session.client)), title=f"kill {row.session.id}")
 
     def action_by_node(self) -> None:
         nodes = [None, *sorted({row.address for proxy in self.app.snapshot.answering for row in proxy.pool})]

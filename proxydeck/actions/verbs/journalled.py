@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from proxydeck.actions.change import Change, plan_change
 from proxydeck.actions.edits import SERVERS_TABLE, Edit, NodeEdit, edited, node_edit
 from proxydeck.actions.journal import Entry
+from proxydeck.actions.leftovers import with_leftovers
 from proxydeck.actions.outcome import Status
 from proxydeck.actions.plan import Context, Guard, Intent, Plan, Step
 from proxydeck.actions.run import Run
@@ -98,7 +99,9 @@ class Recover(_FromJournal):
         snapshot = context.snapshot
         entry = _choose(context.entries, self.entry, [Status.UNFINISHED])
         if entry is None or entry.status is not Status.UNFINISHED:
-            return plan_change(context, Change("recover", already="No action on these proxies is unfinished."))
+            plan = plan_change(context, Change("recover", already="No action on these proxies is unfinished."))
+            # Those of an action that another machine began.
+            return with_leftovers(context, plan)
         complete = _took_effect(entry, snapshot) if self.complete is None else self.complete
         rows = _without_logins([edit if complete else edit.reversed() for edit in entry.rows])
         edits = [replace(edit, before=now) for edit, now in _current(snapshot, rows) if not _is(edit.after, now)]
@@ -114,7 +117,8 @@ class Recover(_FromJournal):
         )
         # To this plan the entry is dealt with: neither its staged rows nor its claim stand in the way.
         closed = [replace(each, status=Status.RECOVERED) if each is entry else each for each in context.entries]
-        plan = plan_change(replace(context, entries=closed), change)
+        context = replace(context, entries=closed)
+        plan = with_leftovers(context, plan_change(context, change), entry.temporary)
         return replace(plan, steps=(*plan.steps, _Close(entry.id)), closes=entry.id, reverse=())
 
 

@@ -14,9 +14,10 @@ from proxydeck.connect.link import Link
 from proxydeck.errors import InputError, LinkError, Refused, StatementError
 from proxydeck.model import catalog
 from proxydeck.model.address import Address, split_address
+from proxydeck.model.holds import Holds
 from proxydeck.model.proxy import Proxy
+from proxydeck.model.sessions import Session
 from proxydeck.model.snapshot import Snapshot
-from proxydeck.model.stats import Session, read_sessions
 from proxydeck.model.text import listing
 from proxydeck.observe import readings
 from proxydeck.observe.observer import Observer
@@ -40,7 +41,7 @@ class Kill(Intent):
     client: str | None = None
 
     async def look(self, observer: Observer) -> tuple[Snapshot, Intent]:
-        others, observer.wanted = observer.wanted, [readings.sessions(session=self.id)]
+        others, observer.wanted = observer.wanted, [readings.sessions(session=self.id), readings.SEEN_STATEMENTS]
         try:
             return await observer.read_proxies(), self
         finally:
@@ -60,11 +61,11 @@ class Kill(Intent):
                     f"{proxy.address} has no session {self.id}: it may have ended. See `proxydeck sessions`."
                 )
             return finish(context, Plan(title, notes=(f"Session {self.id} has already been ended.",)))
-        if self.client not in (None, session.client):
+        if self.client not in (None, str(session.client)):
             raise Refused(f"Session {self.id} is {_who(session)}, not {self.client}. Nothing was changed.")
         notes = ["The client loses its connection. An open transaction is rolled back, and this cannot be undone."]
         if session.node:
-            notes.append(f"It holds {session.node} in hostgroup {session.hostgroup}: {session.why}.")
+            notes.append(f"It holds {session.node} in hostgroup {session.hostgroup}: {session.why_in_full}.")
         if session.query:
             notes.append(f"For {session.age:.1f} s it has been running: {session.query[:200]}")
         change = f"session {self.id} ends: {_who(session)}"
@@ -116,8 +117,8 @@ class _End(Step):
         run.ended.append(self.session)
 
     async def _is_there(self, link: Link) -> bool:
-        found = read_sessions(await link.query(readings.sessions(session=self.session.id).selects[0][1]))
-        return any(_who(session) == _who(self.session) for session in found)
+        table = await link.query(readings.sessions(session=self.session.id).selects[0][1])
+        return any(_who(own[0]) == _who(self.session) for own in Holds(table, {}, (), ()).by_session)
 
 
 def _who(session: Session) -> str:

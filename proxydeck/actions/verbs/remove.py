@@ -46,7 +46,8 @@ class Remove(Intent):
         unsaved = replace(context, options=replace(context.options, save=False))
         drain = Change(whole.title, group, node, edits if member.role.present else (), empties=True, already="")
         first = plan_change(unsaved, drain)
-        drained = _after(snapshot, first)
+        # By then no session is left on the node.
+        drained = _after(snapshot, first).with_traffic_of(None)
         second = plan_change(replace(context, snapshot=drained), _deletion(drained, cluster, node))
         before = {role.node: role for role in reversed((*first.roles, *second.roles))}
         return replace(
@@ -62,6 +63,7 @@ class Remove(Intent):
                 before[role.node]._replace(after=role.after, weight_after=role.weight_after) for role in second.roles
             ),
             blockers=first.blockers,
+            temporary=first.temporary,
             writers=first.writers,
             confirm_names=tuple(filter(None, (member.name, node.host, str(node)))),
             rows=_joined(first.rows, second.rows),

@@ -1,6 +1,6 @@
 """`setup`: from one node's address to a monitored cluster that takes traffic."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from proxydeck.actions import monitor_login
@@ -48,6 +48,8 @@ class Setup(Intent):
     monitor_password: str | None = field(default=None, repr=False)
     app_user: str | None = None
     app_password: str | None = field(default=None, repr=False)
+    # Whether to add the rule that stops drivers from pinning their sessions.
+    driver_rule: bool = True
     # What `look` found.
     found: Discovery | None = None
     monitor_trials: tuple[Trial, ...] = ()
@@ -105,14 +107,17 @@ class Setup(Intent):
         definitions = []
         for blueprint in blueprints:
             given = {key: getattr(known, key) for key in FIELDS} if known and not blueprint.existing() else None
-            definitions.append(self._draw(blueprint, given or self._fields(), name, len(blueprints)))
+            definitions.append(self._draw(blueprint, given or self._fields(), name, snapshot.answering))
             known = known or definitions[0]
         edits = [edit for blueprint in blueprints for edit in blueprint.edits]
         notes = [*_shortfall(found), *listed(context, ((b.proxy.address, n) for b in blueprints for n in b.notes))]
         notes += (note for trial in self.monitor_trials for note in trial.notes)
         if edits and not context.options.save:
             notes.append("None of this survives a restart of ProxySQL without --save, which a repeat can add.")
-        routing = [*([catalog.USERS] if self.app_user else []), *([catalog.RULES] if self.split else [])]
+        routing = [
+            *([catalog.USERS] if self.app_user else []),
+            *([catalog.RULES] if self.split or self.driver_rule else []),
+        ]
         change = Change(
             f"setup {' '.join(map(str, self._seeds))}{' --split' * self.split}",
             definitions[0].writer,
@@ -125,13 +130,15 @@ class Setup(Intent):
         )
         return plan_change(context, change)
 
-    def _draw(self, blueprint: Blueprint, given: Mapping[str, int], name: str, proxies: int) -> Definition:
+    def _draw(self, blueprint: Blueprint, given: Mapping[str, int], name: str, proxies: Sequence[Proxy]) -> Definition:
         blueprint.monitor(self.monitor_user, self.monitor_password)
         blueprint.server_version()
         definition = blueprint.definition(given, name)
-        blueprint.servers(definition, proxies)
+        blueprint.servers(definition, len(proxies))
         if self.app_user:
             blueprint.user(self.app_user, self.app_password, definition)
+        if self.driver_rule:
+            blueprint.driver_rule(definition, proxies)
         if self.split:
             blueprint.split(definition)
         blueprint.routing_outlook(definition)

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from proxydeck.doctor.checks.monitor import login_refused, shunned_though_passing
 from proxydeck.doctor.finding import Severity
-from proxydeck.doctor.registry import NODES, ClusterScope, Evidence, cluster_check, some
+from proxydeck.doctor.registry import NODES, ClusterScope, Evidence, cluster_check
 from proxydeck.errors import InputError
 from proxydeck.model.address import split_address
 from proxydeck.model.cluster import Member, Role
 from proxydeck.model.health import DONOR, Health
 from proxydeck.model.node import NodeState
-from proxydeck.model.text import plural
+from proxydeck.model.text import plural, some
 
 # The share of time spent paused from which flow control is worth reporting.
 _PAUSED = 0.1

@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 
 from proxydeck.doctor.finding import Severity
-from proxydeck.doctor.registry import DISK, MEMORY, ClusterScope, Evidence, ProxyScope, cluster_check, proxy_check, some
+from proxydeck.doctor.registry import DISK, MEMORY, ClusterScope, Evidence, ProxyScope, cluster_check, proxy_check
 from proxydeck.model import catalog, drift
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.config import Definition, Server
 from proxydeck.model.election import settle
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.text import listing
+from proxydeck.model.text import listing, some
 
 
 def _saving(proxy: Proxy, module: Module, message: str, node: Address | None = None) -> Evidence:

@@ -1,6 +1,5 @@
 """The nodes' settings, against one another and against the proxy's."""
 
-import re
 from collections.abc import Iterator, Sequence
 
 from proxydeck.doctor.finding import Severity
@@ -13,18 +12,16 @@ from proxydeck.doctor.registry import (
     ProxyScope,
     cluster_check,
     proxy_check,
-    some,
 )
 from proxydeck.model import catalog
 from proxydeck.model.cluster import Member
 from proxydeck.model.node import NodeState
-from proxydeck.model.text import number, plural
+from proxydeck.model.text import number, plural, some
+from proxydeck.model.versions import as_announced, release
 
 SERVER_VERSION = "mysql-server_version"
 # The first version with fractional seconds. Connector/J drops them when it is told of an older one.
 _FRACTIONS = (5, 6, 4)
-# MariaDB before 11 puts 5.5.5 in front of its version in the handshake.
-_VERSION = re.compile(r"(?:5\.5\.5-(?=\d+\.\d))?(\d{1,4})\.(\d{1,4})(?:\.(\d{1,4}))?")
 _ALIGN = "Give every node the same value, in its option file too."
 # The share of a node's max_connections that pools may take, leaving the rest for monitors and administrators.
 _POOL_SHARE = 0.9
@@ -46,11 +43,6 @@ def _setting(state: NodeState, variable: str) -> str | None:
     return state.values.get("system_time_zone") if (variable, value) == ("time_zone", "SYSTEM") else value
 
 
-def _release(version: str) -> tuple[int, ...]:
-    found = _VERSION.match(version)
-    return tuple(number(part) for part in found.groups()) if found else ()
-
-
 @cluster_check(
     "versions-differ",
     Severity.WARNING,
@@ -58,9 +50,9 @@ def _release(version: str) -> tuple[int, ...]:
     NODES,
 )
 def versions_differ(scope: ClusterScope) -> Iterator[Evidence]:
-    releases = {_release(state.values["version"]) for state in scope.states if "version" in state.values}
+    releases = {release(state.values["version"]) for state in scope.states if "version" in state.values}
     for message in _differences(scope.states, "version") if len(releases) > 1 else ():
-        one_series = len({release[:2] for release in releases}) == 1
+        one_series = len({each[:2] for each in releases}) == 1
         yield Evidence(message, "Finish the rolling upgrade.", severity=Severity.INFO if one_series else None)
 
 
@@ -112,15 +104,22 @@ def server_version(scope: ProxyScope) -> Iterator[Evidence]:
     if announced is None or not scope.clusters:
         return
     known = [
-        {m.state.short_version for m in cluster.members if m.state and m.state.is_galera} - {""}
+        {m.state.handshake_version for m in cluster.members if m.state and m.state.is_galera} - {""}
         for cluster in scope.clusters
     ]
     # One value serves every cluster, and it may be right for the one that has not answered.
-    versions = sorted({version for own in known for version in own}, key=_release) if all(known) else []
-    if versions and _release(announced)[:2] not in {_release(version)[:2] for version in versions}:
+    versions = sorted({version for own in known for version in own}, key=release) if all(known) else []
+    if versions and release(announced)[:2] not in {release(version)[:2] for version in versions}:
         message = f"{SERVER_VERSION} is {announced}, and the nodes run {some(versions)}."
         yield Evidence(message, "", repair=f"sets it to {versions[0]}", value=versions[0])
-    elif not versions and _release(announced) < _FRACTIONS:
+    elif as_announced(announced) != announced:
+        value = versions[0] if versions else as_announced(announced)
+        message = (
+            f"{SERVER_VERSION} is {announced}, without the 5.5.5- that MariaDB 10 puts in front. "
+            "MySQL Connector/J takes that for MySQL 8, and cannot connect."
+        )
+        yield Evidence(message, "", repair=f"sets it to {value}", value=value)
+    elif not versions and release(announced) < _FRACTIONS:
         message = f"{SERVER_VERSION} is {announced}, from before fractional seconds."
         yield Evidence(message, f"Give it the nodes' version, with `proxydeck set {SERVER_VERSION} VERSION`.")
 

@@ -11,7 +11,6 @@ from proxydeck.doctor.registry import (
     ProxyScope,
     cluster_check,
     proxy_check,
-    some,
 )
 from proxydeck.model import catalog
 from proxydeck.model.address import Address
@@ -21,7 +20,7 @@ from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.scheduler import managers
 from proxydeck.model.secrets import STOCK_CREDENTIALS
-from proxydeck.model.text import age, listing, number
+from proxydeck.model.text import age, listing, number, some
 
 # The members' table is read on a slow timer, so a poll must be older than this before it counts as missed.
 _SILENT_SECONDS = 60

@@ -14,12 +14,11 @@ from proxydeck.doctor.registry import (
     ProxyScope,
     cluster_check,
     proxy_check,
-    some,
 )
 from proxydeck.model.catalog import Layer
 from proxydeck.model.cluster import Member, Role
 from proxydeck.model.health import Health
-from proxydeck.model.text import number
+from proxydeck.model.text import number, some
 
 _REPOINT = "Point it at a writer or reader hostgroup, then run `proxydeck load users` or `proxydeck load rules`."
 _WHY_EMPTY = {

@@ -12,13 +12,12 @@ from proxydeck.doctor.registry import (
     ProxyScope,
     cluster_check,
     proxy_check,
-    some,
 )
 from proxydeck.model import drift
 from proxydeck.model.catalog import Layer
 from proxydeck.model.cluster import Member, Role
 from proxydeck.model.config import OFFLINE_SOFT, SHUNNED, Server, by_rank
-from proxydeck.model.text import number
+from proxydeck.model.text import number, some
 
 
 @cluster_check(

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from proxydeck.doctor.finding import Severity
-from proxydeck.doctor.registry import DEFINITIONS, ClusterScope, Evidence, ProxyScope, cluster_check, proxy_check, some
+from proxydeck.doctor.registry import DEFINITIONS, ClusterScope, Evidence, ProxyScope, cluster_check, proxy_check
 from proxydeck.model import marks
 from proxydeck.model.cluster import Member, Role
 from proxydeck.model.health import failure, failures_in_a_row
 from proxydeck.model.scheduler import managers
-from proxydeck.model.text import plural
+from proxydeck.model.text import plural, some
 
 
 @cluster_check("no-writer", Severity.CRITICAL, "Writes wait for mysql-connect_timeout_server_max, and then fail.")

@@ -87,7 +87,7 @@ def _checksum(proxy: "SimProxy", found: re.Match[str]) -> Answer:
 
 
 def _kill(proxy: "SimProxy", found: re.Match[str]) -> Answer:
-    if not proxy.pool.end(int(found[1])):
+    if not proxy.sessions.end(int(found[1])):
         raise refusal(f"Unknown thread id: {found[1]}")
     return Answer()
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from proxydeck.connect.link import Link, Network
+from proxydeck.connect.link import Link, Network, NodeLink
 from proxydeck.errors import InputError, LinkError
 from proxydeck.model.address import Address
 from proxydeck.model.frame import Frame, NodeFrame, Table
@@ -77,7 +77,7 @@ class Sandbox:
     def proxy(self, address: Address) -> Link:
         return self._links.setdefault((True, address), _Link(self, address, self._ask_proxy))
 
-    def node(self, address: Address) -> Link | None:
+    def node(self, address: Address) -> NodeLink | None:
         if not self.node_login:
             return None
         return self._links.setdefault((False, address), _Link(self, address, self._ask_node))
@@ -112,6 +112,10 @@ class _Link:
     sandbox: Sandbox
     address: Address
     ask: Callable[[Address, str], Answer]
+
+    @property
+    def handshake_version(self) -> str:
+        return NodeState(NodeFrame(self.address, values=self.sandbox.sim_nodes[self.address].values)).handshake_version
 
     async def query(self, sql: str) -> Table:
         return (await self._send(sql)).table

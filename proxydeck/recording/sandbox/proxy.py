@@ -12,6 +12,7 @@ from proxydeck.recording.sandbox.layers import MODULES, Layers, checksum
 from proxydeck.recording.sandbox.monitor import RING, Monitor, Probe
 from proxydeck.recording.sandbox.pool import Pool
 from proxydeck.recording.sandbox.schema import MONITOR, STATS, TABLES
+from proxydeck.recording.sandbox.sessions import Sessions
 from proxydeck.recording.sandbox.store import Store, Values
 from proxydeck.recording.sandbox.variables import DEFAULTS
 
@@ -44,6 +45,7 @@ class SimProxy:
             elif name in frame.unavailable:
                 self.store.drop(name)
         self._begin()
+        self.sessions.adopt(frame, self._started)
         if not frame.tables:
             self.layers.install({**DEFAULTS, "admin-version": self.version})
             self.restart()
@@ -54,7 +56,8 @@ class SimProxy:
         self.layers = Layers(self.store, self.now)
         self.read_only = self.layers.variables.get("admin-read_only") == "true"
         self.monitor = Monitor(self.store, self.layers, self._probe, self._started)
-        self.pool = Pool(self.store, self.layers, self._started)
+        self.sessions = Sessions(self.store, self.layers)
+        self.pool = Pool(self.store, self.layers, self.sessions, self._started)
 
     def now(self) -> float:
         """The proxy's own clock."""
@@ -117,7 +120,7 @@ class SimProxy:
         if catalog.POOL in sql:
             self.pool.write_pool(self.monitor.latency_us)
         if "processlist" in sql.lower():
-            self.pool.write_sessions()
+            self.sessions.write(self.now())
         if "stats_mysql_global" in sql:
             totals = {"ProxySQL_Uptime": int(self.now() - self._started), **self.pool.totals()}
             self.store.put("stats_mysql_global", ({"Variable_Name": k, "Variable_Value": v} for k, v in totals.items()))

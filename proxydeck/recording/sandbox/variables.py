@@ -1,6 +1,7 @@
 """ProxySQL's variables: the defaults of those that matter to a Galera set-up, and which values a LOAD takes."""
 
 import re
+from collections.abc import Mapping
 
 _WEEK_MS = 7 * 24 * 3600 * 1000
 
@@ -10,9 +11,12 @@ _NUMBERS = {
     "admin-cluster_mysql_servers_diffs_before_sync": (3, 0, 1000),
     "admin-cluster_mysql_servers_sync_algorithm": (1, 1, 3),
     "admin-refresh_interval": (2000, 101, 99_999),
+    "mysql-auto_increment_delay_multiplex": (5, 0, 1_000_000),
+    "mysql-auto_increment_delay_multiplex_timeout_ms": (10_000, 0, 3_600_000),
     "mysql-connect_retries_on_failure": (10, 0, 1000),
     "mysql-connect_timeout_server": (1000, 10, 120_000),
     "mysql-connect_timeout_server_max": (10_000, 10, 3_600_000),
+    "mysql-connection_delay_multiplex_ms": (0, 0, 300_000),
     "mysql-default_query_timeout": (86_400_000, 1000, 1_728_000_000),
     "mysql-free_connections_pct": (10, 0, 100),
     "mysql-max_allowed_packet": (67_108_864, 8192, 1_073_741_824),
@@ -27,7 +31,9 @@ _NUMBERS = {
     "mysql-monitor_ping_interval": (8000, 100, _WEEK_MS),
     "mysql-monitor_ping_max_failures": (3, 1, 1_000_000),
     "mysql-monitor_ping_timeout": (1000, 100, 600_000),
+    "mysql-query_digests_max_digest_length": (2048, 16, 1_048_576),
     "mysql-query_retries_on_failure": (1, 0, 1000),
+    "mysql-show_processlist_extended": (0, 0, 2),
     "mysql-shun_on_failures": (5, 0, 10_000_000),
     "mysql-shun_recovery_time_sec": (10, 0, 31_536_000),
     "mysql-wait_timeout": (28_800_000, 0, 1_728_000_000),
@@ -78,6 +84,6 @@ def loaded(name: str, value: str, current: str) -> str | None:
     return value
 
 
-def setting(variables: dict[str, str], name: str) -> int:
+def setting(variables: Mapping[str, str], name: str) -> int:
     """A numeric variable. A recording may lack it, or hold what no ProxySQL would."""
     return int(loaded(name, variables.get(name, DEFAULTS[name]), DEFAULTS[name]) or DEFAULTS[name])

@@ -1,0 +1,50 @@
+"""Query rules that stop drivers from pinning sessions which have no state.
+
+None has a destination, a flag or apply=1, so every query goes on to the same rules and hostgroup as before.
+"""
+
+from proxydeck.model.digests import Effect, SeenStatement
+from proxydeck.model.frame import Record
+
+# A SELECT in which every @ belongs to an @@. Digests keep their comments only if ProxySQL is set to.
+READS_SYSTEM_VARIABLES = r"^\s*(/\*[^@]*\*/)?[\s(]*SELECT[^@]*(@@[^@]+)+$"
+# multiplex=2 means that this statement's variables do not pin the session.
+GENERAL_RULE: Record = {
+    "match_digest": READS_SYSTEM_VARIABLES,
+    "multiplex": "2",
+    "apply": "0",
+    "comment": "proxydeck: reading a system variable does not pin the session",
+}
+WHAT_CHANGES = (
+    "Sessions that only read system variables then share backend connections, as all others do. They lose what "
+    "their own connection gave them by accident: LAST_INSERT_ID() beyond ProxySQL's auto-increment delay, "
+    "ROW_COUNT(), and state that a stored routine leaves behind."
+)
+# These only ask a server to report changes to the driver, and ProxySQL passes no such report on.
+_REPORTING = {f"session_track_{name}" for name in ("system_variables", "state_change", "transaction_info")}
+_VALUE = r"(?:CONCAT\s*\([^()]*\)|\x27[^\x27]*\x27|[\w.@]+)"
+
+
+def is_general(rule: Record) -> bool:
+    return rule.get("match_digest") == READS_SYSTEM_VARIABLES
+
+
+def rules_for(seen: SeenStatement, effect: Effect) -> list[Record]:
+    """Rules for this statement alone, or none if no rule is safe."""
+    if effect is Effect.SYSTEM_VARIABLE:
+        return [{"digest": seen.digest, "multiplex": "2", "apply": "0", "comment": GENERAL_RULE["comment"]}]
+    # multiplex=2 would free the session of a SET too, but its other settings would stay behind on one connection.
+    if effect is not Effect.UNPARSED_SET or not _REPORTING.issuperset(seen.unparsed.values()):
+        return []
+    comment = "proxydeck: a request for session tracking does not pin the session"
+    base = {"digest": seen.digest, "apply": "0", "comment": comment}
+    if len(seen.unparsed) == len(seen.assignments):
+        return [{**base, "OK_msg": "ProxySQL passes on no session tracking"}]
+    # From the back, so that the first assignment is cut only once one that stays comes after it.
+    return [{**base, **_cut(name, first=place == 0)} for place, name in reversed(seen.unparsed.items())]
+
+
+def _cut(name: str, *, first: bool) -> Record:
+    assignment = rf"(?:SESSION\s+|@@(?:SESSION\.)?)?{name}\s*=\s*{_VALUE}"
+    pattern = rf"(SET\s+){assignment}\s*," if first else rf"(\S)\s*,\s*{assignment}"
+    return {"match_pattern": pattern, "replace_pattern": r"\1"}

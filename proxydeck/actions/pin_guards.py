@@ -1,0 +1,111 @@
+"""The guards that refuse a switch which sessions are sure to block. Each names the choices, with their cost."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from proxydeck.actions.plan import Guard, Options
+from proxydeck.actions.staging import Key
+from proxydeck.model import insert_ids
+from proxydeck.model.address import Address
+from proxydeck.model.sessions import BY_DRIVER, Session, Until, summary, whose
+from proxydeck.model.snapshot import Snapshot
+
+_LEAVE = (
+    "--leave-pinned switches now and leaves them on the old writer, where their writes can conflict with the new one's"
+)
+_KILL = "--kill-after 0 ends them, between transactions where it can, and a client may see one error"
+
+
+class SwitchRows(NamedTuple):
+    """By proxy: the rows that must be idle before the new layout is loaded, and those of them that stay in it."""
+
+    awaited: Mapping[Address, Collection[Key]]
+    staying: Mapping[Address, Collection[Key]]
+
+    def awaits(self, proxy: Address, session: Session) -> bool:
+        return session.row in self.awaited.get(proxy, ())
+
+    def can_leave(self, proxy: Address, session: Session) -> bool:
+        """ProxySQL cuts the connections of a row that goes, so a session cannot be left on one."""
+        return session.row in self.staying.get(proxy, ())
+
+
+def objections(
+    snapshot: Snapshot,
+    lasting: Mapping[Address, Sequence[Session]],
+    rows: SwitchRows,
+    options: Options,
+    delay_off: bool,
+) -> Iterator[tuple[Guard, tuple[Session, ...]]]:
+    """Each guard with the sessions that it is about. `delay_off`: the plan may turn the auto-increment delay off."""
+    if options.kill_after is not None:
+        return
+    blocking = [
+        (session, rows.can_leave(proxy, session))
+        for proxy, sessions in lasting.items()
+        for session in sessions
+        if rows.awaits(proxy, session) and not (options.leave_pinned and rows.can_leave(proxy, session))
+    ]
+
+    def held_until(*ends: Until) -> tuple[tuple[Session, ...], bool]:
+        own = [(session, can_leave) for session, can_leave in blocking if session.until in ends]
+        return tuple(session for session, _ in own), all(can_leave for _, can_leave in own)
+
+    pinned, can_leave = held_until(Until.DISCONNECT)
+    if pinned:
+        yield _pinned(pinned, can_leave), pinned
+    unshared, can_leave = held_until(Until.MULTIPLEXING)
+    if unshared:
+        yield _multiplexing_off(unshared, can_leave), unshared
+    delayed, can_leave = held_until(Until.INSERT_ID_EXPIRES, Until.UNSURE)
+    delayed += unshared if options.waives("multiplexing-off") else ()
+    objection = insert_id_objection(snapshot)
+    if delayed and objection and (options.waives("last-insert-id") or not delay_off):
+        yield last_insert_id(objection, delayed, can_leave), delayed
+
+
+def insert_id_objection(snapshot: Snapshot) -> str | None:
+    """The delay is turned off on all proxies or on none, so that a ProxySQL Cluster has nothing to sync."""
+    return next(filter(None, map(insert_ids.objection, snapshot.answering)), None)
+
+
+def _choices(*choices: str | None) -> str:
+    return f"Choices: {'; '.join(filter(None, choices))}."
+
+
+def _pinned(sessions: Sequence[Session], can_leave: bool) -> Guard:
+    by_driver = any(session.kind in BY_DRIVER for session in sessions)
+    cut = "" if can_leave else " --leave-pinned cannot keep them, as ProxySQL cuts the row that they hold."
+    choices = _choices(
+        "`proxydeck doctor` shows how to stop drivers from pinning, at no risk once the pools have reconnected"
+        if by_driver
+        else None,
+        _LEAVE if can_leave else None,
+        _KILL,
+        "--override pinned-sessions waits up to --timeout for them to disconnect",
+    )
+    return Guard("pinned-sessions", f"These cannot be moved: {summary(sessions)}.{cut} {choices}")
+
+
+def _multiplexing_off(sessions: Sequence[Session], can_leave: bool) -> Guard:
+    choices = _choices(
+        "--override multiplexing-off turns multiplexing on for the switch, which moves each session that runs a "
+        "statement meanwhile, and loses any state that ProxySQL does not see",
+        _LEAVE if can_leave else None,
+        _KILL,
+    )
+    return Guard("multiplexing-off", f"These never give their connections up: {summary(sessions)}. {choices}")
+
+
+def last_insert_id(objection: str, sessions: Sequence[Session], can_leave: bool = True) -> Guard:
+    choices = _choices(
+        "--override last-insert-id goes ahead, and for about 20 s statements that have the function inside them fail "
+        "(any other use is then your call)",
+        _LEAVE if can_leave else None,
+        _KILL,
+    )
+    return Guard(
+        "last-insert-id",
+        f"To move {whose(sessions)}, the auto-increment delay must go off, and wrong ids could then be stored. "
+        f"{objection} {choices}",
+    )

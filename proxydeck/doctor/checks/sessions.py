@@ -1,0 +1,143 @@
+"""The sessions and statements that would stand in the way of a switch."""
+
+from collections.abc import Iterator, Sequence
+
+from proxydeck.actions import temporary
+from proxydeck.doctor.finding import Severity
+from proxydeck.doctor.pinning import needless_pins
+from proxydeck.doctor.registry import (
+    DEFINITIONS,
+    ROUTES,
+    VARIABLES,
+    ClusterScope,
+    Evidence,
+    ProxyScope,
+    cluster_check,
+    proxy_check,
+)
+from proxydeck.model import catalog, insert_ids
+from proxydeck.model.connections import DETAILS_VARIABLE
+from proxydeck.model.digests import Effect
+from proxydeck.model.holds import INSERT_DELAY
+from proxydeck.model.sessions import BY_DRIVER, Hold, Kind, Session, Until, by_reason, count, whose
+from proxydeck.model.text import listing, plural
+
+_OTHERWISE = "Until then a switch needs --leave-pinned or --kill-after."
+_FIXES = {
+    Kind.UNPARSED_SET: "Make that setting in the nodes' own configuration, and not in the client.",
+    Kind.FAST_FORWARD: "Set fast_forward=0 for that user, and have its clients reconnect.",
+    Kind.MULTIPLEXING_OFF: "Turn multiplexing on for them, if the application keeps no state on its connections.",
+    Kind.STATE: "Only the client can end that state. Stop it, or have it reconnect, before the switch.",
+}
+_WHAT_IT_DOES = {
+    Effect.SYSTEM_VARIABLE: "It only reads system variables, but ProxySQL pins the session for it.",
+    Effect.UNPARSED_SET: "It asks for session tracking, which ProxySQL cannot parse, and so pins the session.",
+}
+
+
+@cluster_check(
+    "pinned-sessions",
+    Severity.WARNING,
+    "ProxySQL cannot move them, so a promotion or a drain that needs their node is refused or cannot finish.",
+    catalog.SESSIONS,
+)
+def pinned_sessions(scope: ClusterScope) -> Iterator[Evidence]:
+    in_use = {row.key for member in scope.members for row in member.rows if row.online}
+    pinned = [s for s in scope.proxy.holders if s.pinned and s.lasting and s.row in in_use]
+    for hold, sessions in by_reason(pinned).items():
+        nodes = listing(sorted({session.node for session in sessions if session.node}))
+        through = f", through {hold.statement}" if hold.statement else ""
+        message = f"{whose(sessions)} on {nodes}: {hold.why}{through}."
+        yield Evidence(message, _fix(scope, hold, sessions), value=f"{hold.why} {hold.statement}")
+
+
+def _fix(scope: ClusterScope, hold: Hold, sessions: Sequence[Session]) -> str:
+    pins = [pin for pin in needless_pins(scope.proxy) if pin.statement.short in hold.statement]
+    if pins and hold.kind is not Kind.UNKNOWN and (rule := pins[0].covered_by):
+        older = plural(count(sessions), "older session")
+        return (
+            f"Rule {rule} keeps new sessions free. {older} to go: wait for the pools to replace them, or restart them."
+        )
+    if any(not pin.covered_by for pin in pins):
+        return f"`proxydeck doctor --fix driver-pins` keeps new sessions free. {_OTHERWISE}"
+    if hold.until is Until.MULTIPLEXING:
+        return f"{_FIXES[hold.kind]} A switch can do so for its own duration, with --override multiplexing-off."
+    return f"{_FIXES.get(hold.kind, 'Have those clients reconnect, and look again.')} {_OTHERWISE}"
+
+
+@proxy_check(
+    "driver-pins",
+    Severity.WARNING,
+    "A pooled session that has run it holds its node until it disconnects, and blocks every switch.",
+    catalog.SEEN_STATEMENTS,
+    *ROUTES,
+)
+def driver_pins(scope: ProxyScope) -> Iterator[Evidence]:
+    proxy = scope.proxy
+    for seen, effect, _, _ in (pin for pin in needless_pins(proxy) if not pin.covered_by):
+        pinned = [s for s in proxy.holders if s.user == seen.user and s.pinned and s.kind in BY_DRIVER]
+        now = f" Pinned now: {whose(pinned)}." if pinned else ""
+        if proxy.holds.has_unlisted and not pinned:
+            now = f" Some connections are in use by sessions that ProxySQL lists only with {DETAILS_VARIABLE}=1."
+        yield Evidence(
+            f"{seen.user} runs {seen.short}. {_WHAT_IT_DOES[effect]}{now}",
+            "",
+            severity=None if now else Severity.INFO,
+            repair="adds query rules that keep new sessions free",
+            value=f"{seen.user} {seen.digest}",
+        )
+
+
+@proxy_check(
+    "last-insert-id",
+    Severity.WARNING,
+    "A switch is refused if sessions keep an insert id and it is unsafe to turn the auto-increment delay off.",
+    catalog.SEEN_STATEMENTS,
+    DEFINITIONS,
+    VARIABLES,
+)
+def last_insert_id(scope: ProxyScope) -> Iterator[Evidence]:
+    proxy = scope.proxy
+    danger = insert_ids.danger(proxy)
+    fix = "Have the application take the id from its driver, which reads it from the answer to the INSERT."
+    if danger and not proxy.holds.insert_delay and not temporary.left_on(proxy):
+        message = f"{danger} {INSERT_DELAY} is 0, so outside a transaction it gets another session's id."
+        yield Evidence(message, f"Set {INSERT_DELAY} to 5. {fix}", severity=Severity.CRITICAL)
+    elif not (scope.clusters and proxy.holds.may_keep_insert_ids):
+        return
+    elif danger:
+        yield Evidence(danger, fix)
+    elif (proxy.seen_statements or proxy.variables().get("mysql-query_digests") == "false") and (
+        doubt := insert_ids.doubt(proxy)
+    ):
+        yield Evidence(doubt, "Check the application, then give --override last-insert-id.", severity=Severity.INFO)
+
+
+@cluster_check(
+    "old-writer-in-use",
+    Severity.WARNING,
+    "Two nodes may be taking writes, and transactions that touch the same rows then fail at commit.",
+)
+def old_writer_in_use(scope: ClusterScope) -> Iterator[Evidence]:
+    for member in (member for member in scope.members if member.left_behind):
+        yield Evidence(
+            f"{member.address} is no longer the writer, but is still that for {plural(member.left_behind, 'session')}.",
+            f"Have those clients reconnect. `proxydeck sessions --node {member.address}` lists them.",
+            member.address,
+        )
+
+
+@proxy_check(
+    "switch-leftovers",
+    Severity.WARNING,
+    "Statements with LAST_INSERT_ID() inside them fail for as long as the temporary rules are there.",
+    *ROUTES,
+    VARIABLES,
+)
+def switch_leftovers(scope: ProxyScope) -> Iterator[Evidence]:
+    if left := temporary.left_on(scope.proxy):
+        yield Evidence(
+            f"A switch is under way, or was cut off and left these: {listing(map(temporary.describe, left))}.",
+            "A switch that is still running does that itself.",
+            repair="puts everything back",
+        )

@@ -1,0 +1,35 @@
+"""The statements that pin sessions needlessly, and the rules that would stop that."""
+
+import re
+from typing import NamedTuple
+
+from proxydeck.actions import driver_rules
+from proxydeck.doctor import routes
+from proxydeck.model.digests import Effect, SeenStatement
+from proxydeck.model.frame import Record
+from proxydeck.model.proxy import Proxy
+
+
+class NeedlessPin(NamedTuple):
+    statement: SeenStatement
+    effect: Effect
+    # The rules that it takes, and the id of the runtime rule that already deals with it.
+    rules: list[Record]
+    covered_by: str | None
+
+
+def needless_pins(proxy: Proxy) -> list[NeedlessPin]:
+    """The digests keep a statement after a rule has dealt with it, so each is followed through the rules."""
+    found = []
+    for seen, effect in proxy.holds.effects.items():
+        general = effect is Effect.SYSTEM_VARIABLE and re.search(driver_rules.READS_SYSTEM_VARIABLES, seen.text, re.I)
+        if rules := [driver_rules.GENERAL_RULE] if general else driver_rules.rules_for(seen, effect):
+            covering = (rule["rule_id"] for rule in routes.rules_met(proxy, seen) if _decides_pinning(rule))
+            found.append(NeedlessPin(seen, effect, rules, next(covering, None)))
+    return found
+
+
+def _decides_pinning(rule: Record) -> bool:
+    """With multiplex=0 the DBA pins such sessions on purpose, and a rule of ours in front would change nothing."""
+    replaces = any(rule.get(column) is not None for column in ("replace_pattern", "OK_msg", "error_msg"))
+    return replaces or rule.get("multiplex") in ("0", "2")

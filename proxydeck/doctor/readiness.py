@@ -1,0 +1,57 @@
+"""Whether a switch would go through now. It is the verdict of a real plan, for the standby that is next in line."""
+
+from collections.abc import Sequence
+from enum import Enum
+from typing import NamedTuple
+
+from proxydeck.actions import temporary
+from proxydeck.actions.plan import Context, Options, Plan
+from proxydeck.actions.verbs.promote import Promote
+from proxydeck.doctor.finding import Finding, Severity
+from proxydeck.errors import DeckError
+from proxydeck.model import catalog
+from proxydeck.model.cluster import Cluster
+from proxydeck.model.sessions import count
+from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.text import plural
+
+
+class Outlook(Enum):
+    READY = "ready"
+    UNCERTAIN = "uncertain"
+    BLOCKED = "blocked"
+
+
+class Readiness(NamedTuple):
+    outlook: Outlook
+    # A sentence that fits on one line.
+    text: str
+
+
+def readiness(snapshot: Snapshot, cluster: Cluster, findings: Sequence[Finding]) -> Readiness | None:
+    """None if there is nothing to go by: the sessions have not been read, or the login sees too little."""
+    if not snapshot.answering or any(proxy.why_not(catalog.SESSIONS) for proxy in snapshot.answering):
+        return None
+    heir = next((member for member in cluster.members if member.next_in_line), None)
+    if heir is None:
+        return Readiness(Outlook.UNCERTAIN, "There is no standby to switch to.")
+    try:
+        plan = Promote(str(heir.address)).plan(Context(snapshot, Options(str(cluster.definition.writer))))
+    except DeckError:
+        return None
+    switch = f"A switch to {heir.name or heir.address}"
+    if guards := [guard.name for guard in plan.guards if guard.name != "read-only"]:
+        return Readiness(Outlook.BLOCKED, f"{switch} would be refused: {_refusal(plan, guards[0])}.")
+    if any(finding.code == "driver-pins" and finding.severity is Severity.WARNING for finding in findings):
+        return Readiness(Outlook.UNCERTAIN, f"{switch} may be refused: a driver pins its sessions.")
+    if busy := [session for session in plan.blockers if not session.may_keep_insert_id and not session.moves_by_itself]:
+        return Readiness(Outlook.UNCERTAIN, f"{switch} would wait for {plural(count(busy), 'session')} to let go.")
+    if temporary.delays_of(plan.temporary):
+        return Readiness(Outlook.READY, f"{switch} would go through, after any insert ids are released.")
+    return Readiness(Outlook.READY, f"{switch} would go through now.")
+
+
+def _refusal(plan: Plan, guard: str) -> str:
+    if guard in ("pinned-sessions", "multiplexing-off"):
+        return plural(count(session for session in plan.blockers if session.pinned), "pinned session")
+    return f"guard {guard}"

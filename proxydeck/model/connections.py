@@ -1,0 +1,104 @@
+"""The backend connections that sessions hold, as ProxySQL's process list reports them."""
+
+import json
+from collections.abc import Iterable, Mapping
+from enum import IntFlag
+from typing import NamedTuple
+
+from proxydeck.model.address import Address
+from proxydeck.model.frame import Record, Table
+from proxydeck.model.text import number
+
+DETAILS_VARIABLE = "mysql-show_processlist_extended"
+_SERVER_IN_TRANSACTION = 0x1
+
+
+class Flag(IntFlag):
+    """The bits of `status_flags`."""
+
+    USER_VARIABLE = 0x4
+    PREPARED_STATEMENT = 0x8
+    LOCK_TABLES = 0x10
+    TEMPORARY_TABLE = 0x20
+    GET_LOCK = 0x40
+    NO_MULTIPLEX = 0x80
+    SQL_LOG_BIN = 0x100
+    FOUND_ROWS = 0x200
+    NO_MULTIPLEX_HG = 0x400
+    HAS_SAVEPOINT = 0x800
+    HAS_WARNINGS = 0x1000
+
+    @property
+    def detail_name(self) -> str:
+        """Its name in `extended_info`."""
+        return str(self.name).lower().replace("_hg", "_HG")
+
+
+# The flags that stay for as long as the session does, or until the client gives its state up.
+PINNING = sum(Flag) & ~(Flag.HAS_SAVEPOINT | Flag.HAS_WARNINGS).value
+
+
+class Details(NamedTuple):
+    """What ProxySQL tells of a connection only while mysql-show_processlist_extended is on."""
+
+    # Seconds since the transaction began, or None if none is open.
+    transaction_age: float | None
+    # For how many more statements the connection is kept because an INSERT returned an id.
+    insert_id_statements: int
+    # Seconds since the client connected.
+    session_age: float
+
+
+class Connection(NamedTuple):
+    hostgroup: int
+    node: Address
+    flags: int
+    # Whether the session's present or last statement went here. Without details, no other connection is listed.
+    current: bool
+    details: Details | None
+
+
+def read_connections(table: Table) -> Mapping[int, tuple[Connection, ...]]:
+    """By session id."""
+    return {number(row.get("SessionID")): _connections(row) for row in table.records()}
+
+
+def node_names(table: Table) -> Mapping[Address, Address]:
+    """Details give a node's IP address. This has its name in mysql_servers, wherever one session shows both."""
+    pairs = ((_current(row), _detailed(row)) for row in table.records())
+    return {
+        each.node: own.node for own, detailed in pairs if own for each in detailed if each.hostgroup == own.hostgroup
+    }
+
+
+def _connections(row: Record) -> tuple[Connection, ...]:
+    current, others = _current(row), {each.hostgroup: each for each in _detailed(row)}
+    if current is None:
+        return tuple(others.values())
+    twin = others.pop(current.hostgroup, None)
+    return current._replace(details=twin and twin.details), *others.values()
+
+
+def _current(row: Record) -> Connection | None:
+    if not (host := row.get("srv_host")):
+        return None
+    node = Address(host, number(row.get("srv_port")))
+    return Connection(number(row.get("hostgroup"), -1), node, number(row.get("status_flags")), True, None)
+
+
+def _detailed(row: Record) -> Iterable[Connection]:
+    """The column is as `readings.sessions` condenses it. In a redacted recording it cannot be read."""
+    try:
+        age_ms, transaction_us, connections = json.loads(row.get("details") or "")
+        return [
+            Connection(
+                int(hostgroup),
+                Address(node.rpartition(":")[0], int(node.rpartition(":")[2])),
+                int(flags),
+                False,
+                Details(transaction_us / 1e6 if status & _SERVER_IN_TRANSACTION else None, int(kept), age_ms / 1000),
+            )
+            for hostgroup, node, flags, kept, status in connections
+        ]
+    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
+        return ()

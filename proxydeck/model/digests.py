@@ -1,0 +1,134 @@
+"""The statements in ProxySQL's query digests that decide whether a session can be moved to another node."""
+
+import re
+from collections.abc import Iterator, Sequence
+from enum import Enum
+from typing import NamedTuple
+
+from proxydeck.model.frame import Table
+from proxydeck.model.text import number
+
+
+class Effect(Enum):
+    """How a statement makes ProxySQL pin the session that runs it."""
+
+    # It mentions a system variable, as drivers do when they connect. The session has no state.
+    SYSTEM_VARIABLE = "system variable"
+    USER_VARIABLE = "user variable"
+    UNPARSED_SET = "unparsed SET"
+
+
+_USER_VARIABLE = re.compile(r"(?<!@)@(?!@)")
+_SET = re.compile(r"\s*SET\s+(.*)", re.IGNORECASE | re.DOTALL)
+_ASSIGNMENT = re.compile(r"(?:(?:SESSION|LOCAL)\s+|@@(?:SESSION\.|LOCAL\.)?)?`?(\w+)`?\s*:?=(.*)", re.I | re.DOTALL)
+_CLAUSE = re.compile(r"(SESSION\s+)?(NAMES|CHARACTER\s+SET|CHARSET|TRANSACTION|READ|ISOLATION)\b", re.IGNORECASE)
+# The settings that drivers commonly make, and that ProxySQL either repeats on every connection or ignores.
+_UNDERSTOOD = re.compile(
+    r"autocommit|character_set_\w+|collation_connection|sql_(mode|auto_is_null|safe_updates|select_limit|big_selects)"
+    r"|time_zone|(tx|transaction)_(isolation|read_only)|(wait|interactive|net_read|net_write)_timeout"
+    r"|(innodb_)?lock_wait_timeout|max_(execution|statement)_time|(foreign_key|unique)_checks|group_concat_max_len"
+    r"|wsrep_sync_wait|session_track_(schema|gtids)"
+)
+_SCOPE = re.compile(r"@@(session\.|local\.)?")
+_INSERT = re.compile(r"\s*(INSERT|REPLACE|LOAD)\b", re.IGNORECASE)
+_TRANSACTION = re.compile(r"\s*(BEGIN|START\s+TRANSACTION|COMMIT|ROLLBACK|XA)\b", re.IGNORECASE)
+_SHOWN = 70
+
+
+class SeenStatement(NamedTuple):
+    """One user's runs of one statement. `text` has ? in place of every value."""
+
+    user: str
+    digest: str
+    text: str
+    times: int
+    # Whether its runs took any time. A SET that ProxySQL understands is answered at once, without a node.
+    reached_node: bool
+    # By the proxy's clock.
+    first_seen: int
+    # Whether a client has prepared it through the binary protocol.
+    prepared: bool
+
+    @property
+    def short(self) -> str:
+        """The statement in backquotes, cut to fit in a sentence."""
+        return f"`{self.text}`" if len(self.text) <= _SHOWN else f"`{self.text[: _SHOWN - 4]} ...`"
+
+    @property
+    def is_set(self) -> bool:
+        return _SET.match(self.text) is not None
+
+    @property
+    def is_insert(self) -> bool:
+        return _INSERT.match(self.text) is not None
+
+    @property
+    def begins_or_ends_transaction(self) -> bool:
+        return _TRANSACTION.match(self.text) is not None
+
+    @property
+    def assignments(self) -> list[str]:
+        """The parts of a SET, as written. Any other statement has none."""
+        found = _SET.match(self.text)
+        return [part.strip() for part in _split_at_commas(found[1])] if found else []
+
+    @property
+    def unparsed(self) -> dict[int, str]:
+        """The parts of a SET that ProxySQL does not follow: the variable's name, by position."""
+        found = ((place, _unknown_name(part)) for place, part in enumerate(self.assignments))
+        return {place: name for place, name in found if name}
+
+    def effect(self, harmless_variables: Sequence[str]) -> Effect | None:
+        """`harmless_variables` are the names in mysql-keep_multiplexing_variables."""
+        if _USER_VARIABLE.search(self.text):
+            return Effect.USER_VARIABLE
+        if self.is_set:
+            return Effect.UNPARSED_SET if self.unparsed and self.reached_node else None
+        if "@@" in self.text and not _selects_only(self.text, harmless_variables):
+            return Effect.SYSTEM_VARIABLE
+        return None
+
+
+def read_seen_statements(table: Table) -> tuple[SeenStatement, ...]:
+    """The most frequent first."""
+    found = (
+        SeenStatement(
+            row.get("username") or "",
+            row.get("digest") or "",
+            (row.get("digest_text") or "").strip(),
+            number(row.get("count_star")),
+            number(row.get("sum_time")) > 0,
+            number(row.get("first_seen")),
+            row.get("prepared") == "1",
+        )
+        for row in table.records()
+    )
+    unique = {(seen.user, seen.digest, seen.text): seen for seen in sorted(found, key=lambda seen: seen.times)}
+    return tuple(sorted(unique.values(), key=lambda seen: (-seen.times, seen.text)))
+
+
+def _split_at_commas(text: str) -> Iterator[str]:
+    """Commas inside brackets do not count. A digest has no string in which one could hide."""
+    depth = start = 0
+    for place, char in enumerate(text):
+        depth += (char == "(") - (char == ")")
+        if char == "," and depth == 0:
+            yield text[start:place]
+            start = place + 1
+    yield text[start:]
+
+
+def _unknown_name(part: str) -> str | None:
+    found = _ASSIGNMENT.match(part)
+    if found is None:
+        return None if _CLAUSE.match(part) else part
+    name, value = found[1].lower(), found[2].lower()
+    # The one expression that ProxySQL follows is sql_mode in terms of itself.
+    computed = "@" in (value.replace("@@sql_mode", "") if name == "sql_mode" else value)
+    return name if computed or not _UNDERSTOOD.fullmatch(name) else None
+
+
+def _selects_only(text: str, variables: Sequence[str]) -> bool:
+    """ProxySQL's own test, which takes any name that begins with a listed one."""
+    verb, _, items = _SCOPE.sub("", text.lower()).partition(" ")
+    return verb == "select" and all(item.strip().startswith(tuple(variables)) for item in items.split(","))

@@ -1,0 +1,62 @@
+"""Whether applications would still get the right LAST_INSERT_ID() with ProxySQL's auto-increment delay off.
+
+The delay keeps a session on the connection of its last INSERT. Without it the function runs on any connection of the
+pool, and returns another session's id with no error.
+"""
+
+import re
+
+from proxydeck.model import catalog
+from proxydeck.model.digests import SeenStatement
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.text import number
+
+# These two go into query rules, so they keep to what PCRE and RE2 both read.
+MENTION = r"LAST_INSERT_ID|@@(SESSION\.|LOCAL\.)?IDENTITY"
+_COMMENTS = r"\s*(?:/\*[^!*][^*]*\*/\s*)*"
+# A statement that asks for the id and nothing else. ProxySQL can answer that from its own memory.
+PLAIN = rf"^{_COMMENTS}(SELECT)\s+(LAST_INSERT_ID\(\)|@@IDENTITY)(?:\s+FROM\s+DUAL|\s+LIMIT\s+[1?])?{_COMMENTS};?\s*$"
+_LONGEST_DIGEST = "mysql-query_digests_max_digest_length"
+
+
+def danger(proxy: Proxy) -> str | None:
+    """A sentence on a statement that needs the delay, if the digests show one."""
+    for seen in _mentions(proxy):
+        if not re.match(PLAIN, seen.text, re.IGNORECASE):
+            return f"{seen.user} uses the last insert id inside another statement: {seen.short}."
+        if seen.prepared:
+            return f"{seen.user} runs {seen.short} as a prepared statement, which ProxySQL does not answer itself."
+    return None
+
+
+def doubt(proxy: Proxy) -> str | None:
+    """A sentence on why the digests cannot show that it is safe, or None if they can."""
+    statements = proxy.seen_statements
+    if proxy.variables().get("mysql-query_digests") == "false":
+        return "mysql-query_digests is off, so nothing shows whether LAST_INSERT_ID() is used."
+    if reason := proxy.why_not(catalog.SEEN_STATEMENTS):
+        return f"Nothing shows whether LAST_INSERT_ID() is used: {reason}."
+    if not statements:
+        return "The query digests have just been reset, so nothing shows whether LAST_INSERT_ID() is used."
+    longest = number(proxy.variables().get(_LONGEST_DIGEST), 2048)
+    transacting = {seen.user for seen in statements if seen.begins_or_ends_transaction}
+    for seen in statements:
+        if len(seen.text.encode(errors="surrogateescape")) >= longest - 1:
+            return f"{_LONGEST_DIGEST} cuts {seen.short} short, and LAST_INSERT_ID() may be in the rest."
+        if seen.text.upper().startswith("CALL"):
+            return f"{seen.user} runs {seen.short}, and the procedure may read LAST_INSERT_ID() of its caller."
+    for seen in _mentions(proxy):
+        if seen.user in transacting:
+            return (
+                f"{seen.user} runs {seen.short} and uses transactions. That is right straight after the INSERT, "
+                "and wrong in a transaction that began after it; the digests do not show which."
+            )
+    return None
+
+
+def objection(proxy: Proxy) -> str | None:
+    return danger(proxy) or doubt(proxy)
+
+
+def _mentions(proxy: Proxy) -> list[SeenStatement]:
+    return [seen for seen in proxy.seen_statements if re.search(MENTION, seen.text, re.IGNORECASE)]

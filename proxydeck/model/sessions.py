@@ -1,0 +1,163 @@
+"""A client's session, with the reason why it holds a backend connection."""
+
+from collections.abc import Iterable, Sequence
+from enum import Enum
+from typing import NamedTuple
+
+from proxydeck.model.address import Address
+from proxydeck.model.text import plural, some
+
+# A session that has held a connection for this many seconds is more than a request in passing.
+LASTING = 1.0
+
+
+class Kind(str, Enum):
+    """Why a session holds its connection. The values are the `kind` in JSON, and never change."""
+
+    STATEMENT = "statement"
+    TRANSACTION = "transaction"
+    INSERT_ID = "insert-id"
+    DRIVER_QUERY = "driver-query"
+    UNPARSED_SET = "unparsed-set"
+    WARNING = "warning"
+    MULTIPLEXING_OFF = "multiplexing-off"
+    FAST_FORWARD = "fast-forward"
+    STATE = "state"
+    UNKNOWN = "unknown"
+
+    def __str__(self) -> str:
+        return self.value
+
+
+# The kinds of pin that a driver may have caused without the application's knowledge.
+BY_DRIVER = (Kind.DRIVER_QUERY, Kind.UNPARSED_SET, Kind.UNKNOWN)
+
+
+class Until(Enum):
+    """What it takes for a session to let go of its connection. The hardest to bring about comes first."""
+
+    DISCONNECT = "the client disconnects, or gives up its state"
+    MULTIPLEXING = "multiplexing is turned on"
+    INSERT_ID_EXPIRES = "the auto-increment delay runs out"
+    NEXT_STATEMENT = "its next statement has run on that connection"
+    # ProxySQL does not tell whether it is WORK_ENDS or INSERT_ID_EXPIRES.
+    UNSURE = "its work ends, or the auto-increment delay runs out"
+    WORK_ENDS = "its statement or transaction ends"
+    # ProxySQL gives the connection up before it runs the next statement, so no switch has to wait for it.
+    NOTHING = "nothing"
+
+
+class Hold(NamedTuple):
+    """Why a session holds one connection."""
+
+    kind: Kind
+    until: Until
+    why: str
+    # The statement that did it, in backquotes, where the digests show one.
+    statement: str = ""
+
+
+class Session(NamedTuple):
+    id: int
+    user: str
+    schema: str
+    client: Address
+    hostgroup: int
+    # The node whose connection the session holds right now, if any.
+    node: Address | None
+    command: str
+    # Seconds in the present command, which for an idle session is since its last one.
+    age: float
+    query: str
+    hold: Hold | None = None
+    # None where ProxySQL does not tell.
+    in_transaction: bool | None = None
+    transaction_age: float | None = None
+    # Whether it is known to have held the connection for LASTING seconds.
+    lasting: bool = False
+
+    @property
+    def row(self) -> tuple[int, Address | None]:
+        return self.hostgroup, self.node
+
+    @property
+    def idle(self) -> bool:
+        return self.command == "Sleep"
+
+    @property
+    def kind(self) -> Kind | None:
+        return self.hold.kind if self.hold else None
+
+    @property
+    def until(self) -> Until:
+        return self.hold.until if self.hold else Until.NOTHING
+
+    @property
+    def pinned(self) -> bool:
+        """Whether it keeps the connection for as long as it stays connected."""
+        return self.until in (Until.DISCONNECT, Until.MULTIPLEXING)
+
+    @property
+    def moves_by_itself(self) -> bool:
+        return self.until is Until.NOTHING
+
+    @property
+    def may_keep_insert_id(self) -> bool:
+        return self.until in (Until.INSERT_ID_EXPIRES, Until.UNSURE)
+
+    @property
+    def outlasts_its_work(self) -> bool:
+        """Whether it is sure to keep the connection when its statement or transaction has ended."""
+        return self.pinned or self.until in (Until.INSERT_ID_EXPIRES, Until.NEXT_STATEMENT)
+
+    @property
+    def why(self) -> str:
+        if self.hold is None:
+            return ""
+        if self.transaction_age is None:
+            return self.hold.why
+        transaction = f"in a transaction for {self.transaction_age:.1f} s"
+        return transaction if self.hold.kind is Kind.TRANSACTION else f"{self.hold.why}, and {transaction}"
+
+    @property
+    def why_in_full(self) -> str:
+        return f"{self.why}: {self.hold.statement}" if self.hold and self.hold.statement else self.why
+
+    def __str__(self) -> str:
+        return f"session {self.id}: {self.user} from {self.client}, {self.age:.1f} s, {self.why_in_full}"
+
+
+def count(sessions: Iterable[Session]) -> int:
+    """A session is listed once for each connection that it holds."""
+    return len({(session.id, session.client) for session in sessions})
+
+
+def whose(sessions: Sequence[Session]) -> str:
+    """For example "8 sessions of app from 10.0.0.9, 10.0.0.10"."""
+    users, hosts = sorted({s.user for s in sessions}), sorted({s.client.host for s in sessions})
+    return f"{plural(count(sessions), 'session')} of {some(users, 3)} from {some(hosts, 3)}"
+
+
+def lines_about(sessions: Sequence[Session], limit: int = 8) -> list[str]:
+    """A line for each session or, where that would flood a plan, for each reason."""
+    if len(sessions) <= limit:
+        return list(map(str, sessions))
+    return [summary(group) for group in by_reason(sessions).values()]
+
+
+def by_reason(sessions: Iterable[Session]) -> dict[Hold, list[Session]]:
+    """The largest group first."""
+    groups: dict[Hold, list[Session]] = {}
+    for session in sessions:
+        if session.hold:
+            groups.setdefault(session.hold, []).append(session)
+    return dict(sorted(groups.items(), key=lambda group: -len(group[1])))
+
+
+def summary(sessions: Iterable[Session]) -> str:
+    """Who holds on and why, in one sentence without its full stop."""
+    parts = (
+        f"{whose(group)}, {hold.why}{f' ({hold.statement})' if hold.statement else ''}"
+        for hold, group in by_reason(sessions).items()
+    )
+    return some(parts, 3, "; ")

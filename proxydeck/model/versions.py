@@ -1,0 +1,19 @@
+"""Server versions, as a handshake announces them. Drivers choose their start-up queries by that text."""
+
+import re
+
+from proxydeck.model.text import number
+
+_PREFIX = "5.5.5-"
+_VERSION = re.compile(r"(?:5\.5\.5-(?=\d+\.\d))?(\d{1,4})\.(\d{1,4})(?:\.(\d{1,4}))?")
+
+
+def release(version: str) -> tuple[int, ...]:
+    """The numbers of a version, or () if it has none."""
+    found = _VERSION.match(version)
+    return tuple(number(part) for part in found.groups()) if found else ()
+
+
+def as_announced(version: str) -> str:
+    """MariaDB 10 puts 5.5.5- in front. Without that, MySQL's drivers take it for a MySQL newer than 8."""
+    return _PREFIX + version if version.startswith("10.") else version

@@ -1,0 +1,83 @@
+"""Findings about the sessions and statements that would block a switch."""
+
+from proxydeck.actions.driver_rules import READS_SYSTEM_VARIABLES
+from tests.doctor.world import case
+
+MARIADB_JAVA = (
+    "set sql_mode=CONCAT(@@sql_mode,',STRICT_TRANS_TABLES'),session_track_system_variables = "
+    "CONCAT(@@global.session_track_system_variables,',tx_isolation'),time_zone='+00:00',NAMES utf8mb4"
+)
+INSERT = "INSERT INTO orders (node) VALUES ('x')"
+EMBEDDED = "INSERT INTO lines VALUES (LAST_INSERT_ID())"
+GENERAL_RULE = (
+    "INSERT INTO mysql_query_rules (rule_id, active, match_digest, multiplex) "
+    f"VALUES (0, 1, '{READS_SYSTEM_VARIABLES}', 2)"
+)
+
+
+def idle_after(w, *statements, clients=1):
+    for _ in range(clients):
+        w.sim.client().sql(*statements)
+    w.clock.advance(2)
+
+
+@case("driver-pins", "warning", "app runs `SELECT @@sql_mode`. It only reads system variables")
+def start_up_query(w, bad):
+    idle_after(w, "SELECT @@sql_mode" if bad else "SELECT @@version")
+
+
+@case("driver-pins", "warning", "Pinned now: 2 sessions of app from 192.0.2.7")
+def session_tracking(w, bad):
+    idle_after(w, MARIADB_JAVA if bad else "SET sql_notes = 0", clients=2)
+
+
+@case("driver-pins", "info", "app runs `DO @@hostname`")
+def a_driver_that_nobody_listed_and_that_has_left(w, bad):
+    w.sim.admin.pool.demand.clear()
+    w.sim.client().sql("DO @@hostname" if bad else "DO @mine").close()
+
+
+@case("driver-pins", "warning", "SELECT @@sql_mode")
+def a_rule_that_is_never_reached(w, bad):
+    w.load(GENERAL_RULE.replace("(0,", "(9,") if bad else GENERAL_RULE)
+    idle_after(w, "SELECT @@sql_mode")
+
+
+@case("pinned-sessions", "warning", "3 sessions of app from 192.0.2.7 on db1:3306: pinned by temporary table, through")
+def real_state(w, bad):
+    idle_after(w, "CREATE TEMPORARY TABLE t (n INT)" if bad else "BEGIN", clients=3)
+
+
+@case("pinned-sessions", "warning", "pinned because mysql-multiplexing is off")
+def no_multiplexing(w, bad):
+    w.variables(multiplexing="false" if bad else "true")
+    idle_after(w, "UPDATE t SET n = 1")
+
+
+@case("last-insert-id", "warning", "inside another statement: `INSERT INTO lines VALUES (LAST_INSERT_ID())`")
+def embedded(w, bad):
+    idle_after(w, INSERT, EMBEDDED if bad else "SELECT LAST_INSERT_ID()")
+
+
+@case("last-insert-id", "critical", "gets another session's id")
+def embedded_with_the_delay_off(w, bad):
+    w.variables(auto_increment_delay_multiplex=0)
+    idle_after(w, INSERT, EMBEDDED if bad else "SELECT LAST_INSERT_ID()")
+
+
+@case("last-insert-id", "info", "the procedure may read LAST_INSERT_ID()")
+def procedure(w, bad):
+    idle_after(w, INSERT, "CALL add_lines()" if bad else "DO 1")
+
+
+@case("old-writer-in-use", "warning", "db2:3306 is no longer the writer, but is still that for 1 session")
+def left_behind(w, bad):
+    w.sim.pin(w.db2 if bad else w.db1)
+
+
+@case("switch-leftovers", "warning", "mysql-auto_increment_delay_multiplex=0 (usually 5), rule -1")
+def cut_off(w, bad):
+    mark = "[proxydeck:temporary mysql-auto_increment_delay_multiplex=5/0]" if bad else "ours"
+    columns = "rule_id, active, match_pattern, error_msg, comment"
+    w.load(f"INSERT INTO mysql_query_rules ({columns}) VALUES (-1, 1, 'LAST_INSERT_ID', 'no', '{mark}')")
+    w.variables(auto_increment_delay_multiplex=0)
