@@ -187,6 +187,8 @@ def application(lab: Lab, name: str, command: Command, actions: int) -> Iterator
 
 def measure(lab: Lab, name: str, command: Command, promotions: int, split: bool) -> tuple[Run, Run]:
     """The unprepared run and the prepared one."""
+    # A new process, since its monitor would otherwise keep connections that were made under other intervals.
+    lab.proxy.kill()
     # The lab shortens this timeout for its tests, and prepares the proxy for drivers. Here both are as ProxySQL ships.
     lab.reset(interval_ms=INTERVAL * 1000, variables={f"{DELAY}_timeout_ms": 10_000}, driver_rule=False)
     if not split:
@@ -228,7 +230,7 @@ def misses(unprepared: Run, prepared: Run) -> Iterator[str]:
             if action.late_writes:
                 yield f"{subject} left {action.late_writes} writes on the old writer."
             if action.seconds >= ACTION_TARGET:
-                yield f"{subject} took {action.seconds:.1f} s."
+                yield f"{subject} took {action.seconds:.1f} s: {action.message}"
             if action.delay != USUAL_DELAY:
                 yield f"{subject} left {DELAY} at {action.delay}."
     if not pauses(prepared):

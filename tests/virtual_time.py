@@ -16,7 +16,8 @@ class VirtualTime:
 
         def skip_ahead(timeout):
             assert timeout is not None, "every task is waiting for something that will never happen"
-            self.elapsed += timeout
+            # asyncio runs a timer that is due within a nanosecond, so a clock that stood still could miss it for ever.
+            self.elapsed += max(timeout, 1e-11)
             return select(0)
 
         monkeypatch.setattr(selector, "select", skip_ahead)

@@ -67,7 +67,7 @@ class FreeSessions(Step):
 
     async def _watch(self, run: Run) -> Found:
         """A pin that belongs to one short request is gone within a moment."""
-        found, end = await clients.find(run, self.rows), time.monotonic() + LASTING
+        found, end = await clients.find(run, self.rows), time.monotonic() + 2 * LASTING
         first = {(proxy, session.id) for proxy, sessions in found.items() for session in sessions}
 
         def undecided(proxy: Address, session: Session) -> bool:

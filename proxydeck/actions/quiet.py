@@ -94,6 +94,8 @@ class Lookout:
     async def wait(self, wanted: float) -> Window:
         """Return once `wanted` seconds are free of checks, or the best that the intervals allow."""
         run = self._run
+        if (early := run.extra_check_by - time.monotonic()) > 0:
+            await run.pause(early)
         give_up = time.monotonic() + 4 * max(proxy.check_interval for proxy in self._planned.values()) + 3
         round_trip, announced = math.inf, False
         while True:

@@ -52,6 +52,8 @@ class Run:
         # The temporary settings that may be in force, and until when the rules among them must stay.
         self.temporary: list[Edit] = []
         self.rules_needed_until = 0.0
+        # A check that is out of turn may come until then, and the log cannot foretell it.
+        self.extra_check_by = 0.0
         self.held_times = {address: HeldTime() for address in self.proxies}
         # Seconds to leave between two readings of the process list, going by what the last one cost.
         self.listing_pause = 0.0

@@ -35,6 +35,8 @@ _MARK = re.compile(r"\[proxydeck:temporary((?: mysql-\w+=\w+/\w+)*)\]")
 _REFUSAL = "LAST_INSERT_ID() is refused for a few seconds, while proxydeck moves the writer. Repeat the INSERT too."
 # A hostgroup with no server. A statement that is really sent there fails.
 NOWHERE = 999_999_999
+# A LOAD of variables brings the next Galera check forward, to when the monitor next wakes: every half second.
+_MONITOR_WAKES_WITHIN = 0.6
 _USUAL_TIMEOUT, _LONGEST_TIMEOUT = 10.0, 60.0
 
 
@@ -82,7 +84,7 @@ def left_on(proxy: Proxy, journalled: Iterable[Edit] = ()) -> list[Edit]:
     words = (word for row in rules.values() for word in (row.get("comment") or "").strip("[]").split()[1:])
     marked = [_variable_edit(proxy.address, *re.split("[=/]", word)) for word in words]
     own = (edit for edit in (*marked, *journalled) if edit.proxy == proxy.address and edit.table == _VARIABLES)
-    in_force = {_name(edit): edit for edit in own if proxy.variables().get(_name(edit)) == _value(edit.after)}
+    in_force = {_name(edit): edit for edit in own if _is_ours(edit, proxy)}
     return [*in_force.values(), *(Edit.of(proxy.address, RULES, None, row) for row in rules.values())]
 
 
@@ -226,6 +228,8 @@ async def _send(run: Run, link: Link, proxy: Proxy, edits: Sequence[Edit], *, un
                 afterwards.append(replace(change, before=change.after, after=stored))
     for statement in _load(proxy.address, module, [*aside, *changes], afterwards):
         await link.execute(statement.sql)
+    if module is catalog.VARIABLES:
+        run.extra_check_by = time.monotonic() + _MONITOR_WAKES_WITHIN
     now = await _read(run, proxy.address, link, module)
     if missed := [edit.difference().subject for edit in changes if not _is_in(edit, now, Layer.RUNTIME)]:
         raise StatementError(f"runtime did not take the change of {listing(missed)}")

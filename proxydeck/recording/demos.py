@@ -7,7 +7,7 @@ from proxydeck.model.text import listing
 from proxydeck.recording.reader import Recording
 
 FOLDER = Path(__file__).with_name("scenarios")
-NAMES = ("crash", "healthy", "maintenance", "donor", "misconfigured")
+NAMES = ("crash", "healthy", "maintenance", "donor", "misconfigured", "pinned")
 DEFAULT = NAMES[0]
 
 

@@ -33,7 +33,8 @@ async def test_an_id_that_is_now_another_clients_is_left_alone(desk):
     with pytest.raises(Refused, match="not 192"):
         await desk.plan(Kill(session, client="192.0.2.1:5"))
     proposal = await desk.propose(Kill(session))
-    desk.sim.admin.sessions.end(session)
+    # A restart ends every session, and numbers the next from 1 again.
+    desk.sim.admin.restart()
     assert desk.sim.pin(desk.sim.nodes[0], user="billing") == session
     outcome = await desk.executor().apply(proposal, desk.said.append)
     assert (outcome.exit, ids(desk)) == (Exit.REFUSED, [[session]])

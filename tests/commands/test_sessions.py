@@ -43,9 +43,10 @@ def test_rules_digests_and_errors(real_lab, tmp_path):
     client.sql("SELECT n FROM hot", "SELECT n FROM hot", "SELECT n FROM hot FOR UPDATE")
     with pytest.raises(SqlError):
         client.sql("SELECT * FROM absent")
-    lab.wait_until(lambda: lab.sql("SELECT hits FROM stats_mysql_query_rules") == [("1",), ("3",)])
+    lab.wait_until(lambda: lab.sql("SELECT hits FROM stats_mysql_query_rules") == [("0",), ("1",), ("3",)])
     rules = listed(lab, "rules")["rules"]
     assert [(r["id"], r["hits"], r["role"], len(r["nodes"])) for r in rules] == [
+        (0, 0, None, 0),
         (1, 1, "writer", 1),
         (2, 3, "reader", 2),
     ]
@@ -54,4 +55,4 @@ def test_rules_digests_and_errors(real_lab, tmp_path):
     assert [(error["role"], error["errno"]) for error in found["errors"]] == [("reader", 1146)]
     assert lab.run("snapshot", tmp_path / "now.rec").returncode == 0
     recorded = lab.run("rules", "--from", tmp_path / "now.rec", "--format", "tsv").stdout
-    assert recorded.splitlines()[2].split("\t")[:4] == ["2", "3", "101", "reader"]
+    assert recorded.splitlines()[3].split("\t")[:4] == ["2", "3", "101", "reader"]

@@ -96,7 +96,8 @@ def test_pinned_clients_and_long_transactions(real_lab):
     pinned.sql("SET @x=1", "UPDATE hot SET n=n+1")
     with real_lab.traffic() as traffic:
         long = open_transaction(real_lab)
-        stuck = act(real_lab, "promote", "db2", "--timeout", "1", code=5)
+        assert act(real_lab, "promote", "db2", code=3)["guards"][0]["name"] == "pinned-sessions"
+        stuck = act(real_lab, "promote", "db2", "--timeout", "1", "--override", "pinned-sessions", code=5)
         assert [client["why"] for client in stuck["clients"]] == ["pinned by user variable"]
         pinned.close()
         stuck = act(real_lab, "promote", "db2", "--timeout", "1", code=5)

@@ -130,6 +130,21 @@ def test_monitor(real_lab, doctor):
         db1.sql(f"ALTER USER {MONITOR.user} IDENTIFIED BY '{MONITOR.password}'")
 
 
+@pytest.mark.lab(driver_rule=False)
+def test_pinned_sessions_and_leftovers(real_lab, doctor):
+    client = real_lab.client()
+    client.sql("SELECT @@sql_mode FOR UPDATE")
+    doctor.fix("driver-pins")
+    doctor.finds("pinned-sessions")
+    client.close()
+    with real_lab.traffic():
+        switch = real_lab.spawn("promote", "db2", "--yes")
+        real_lab.wait_until(lambda: real_lab.sql("SELECT 1 FROM runtime_mysql_query_rules WHERE error_msg > ''"))
+        switch.kill()
+        switch.wait()
+    doctor.fix("switch-leftovers")
+
+
 @pytest.mark.lab(interval_ms=300)
 def test_monitor_settings_and_their_fixes(real_lab, doctor):
     doctor.load(server_version="5.5.30", monitor_galera_healthcheck_interval=5000, monitor_ping_interval=1000)

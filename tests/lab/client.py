@@ -47,6 +47,12 @@ class Client:
             rows = self._connection.get_rows(raw=True)[0] if self.columns else []
         return [tuple(None if c is None else bytes(c).decode(errors="surrogateescape") for c in row) for row in rows]
 
+    def prepared(self, statement):
+        """Run a statement through the binary protocol, and return its rows."""
+        cursor = self._connection.cursor(prepared=True)
+        cursor.execute(statement)
+        return cursor.fetchall()
+
     def close(self):
         with suppress(SqlError, OSError):
             self._connection.close()

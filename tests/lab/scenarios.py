@@ -115,6 +115,11 @@ def misconfigure(lab):
     wait_for_writer(lab, max(db1, db2, key=str))
 
 
+def forget_the_driver_rule(lab):
+    """The split goes too, so that the sessions are pinned to the writer."""
+    lab.sql("DELETE FROM mysql_query_rules", *config.load_and_save(["MYSQL QUERY RULES"]))
+
+
 SCENARIOS = {
     "crash": Scenario(
         "The writer crashes, and takes its place back",
@@ -158,6 +163,15 @@ SCENARIOS = {
         ),
         lambda lab: time.sleep(30),
         misconfigure,
+    ),
+    "pinned": Scenario(
+        "A driver pins its sessions, and blocks a switch",
+        (
+            "Each client began with SELECT @@sql_mode, so ProxySQL cannot move it.",
+            "See Sessions (4) and Doctor (7). Press P on db2 to see your choices.",
+        ),
+        lambda lab: time.sleep(30),
+        forget_the_driver_rule,
     ),
 }
 

@@ -51,6 +51,11 @@ def test_the_doctor_finds_nothing_in_the_healthy_one_and_plenty_in_the_misconfig
     assert len({finding.code for finding in findings if finding.severity is not Severity.INFO}) >= 6
 
 
+def test_the_pinned_one_names_the_drivers_statement():
+    findings = {finding.code: finding for finding in examine(Snapshot(demos.open_demo("pinned").first))}
+    assert findings["driver-pins"].fixable and "8 sessions of app from app1" in findings["driver-pins"].message
+
+
 @each_scenario
 def test_every_verb_can_be_planned_in_the_thick_of_it(name, capsys):
     for verb in VERBS:
@@ -67,7 +72,11 @@ async def test_a_rehearsal_comes_to_a_verified_end(name, verb, monkeypatch):
     [writer] = player.snapshot.clusters[0].writers
     sandbox, clock = player.fork()
     executor = Executor(sandbox, None, clock=clock)
-    proposal = await executor.propose(verb("db3" if verb is Promote else writer.host), Options())
+    intent, options = verb("db3" if verb is Promote else writer.host), Options()
+    if name == "pinned":
+        assert [guard.name for guard in (await executor.propose(intent, options)).plan.guards] == ["pinned-sessions"]
+        options = Options(kill_after=0)
+    proposal = await executor.propose(intent, options)
     outcome = await executor.apply(proposal, lambda line: None)
     assert (outcome.exit, outcome.changed) == (0, True), outcome.message
     after = (await Observer(sandbox, clock).read()).clusters[0].writers

@@ -23,13 +23,14 @@ async def carry_out(deck):
     deck.press("escape")
 
 
-async def test_sessions_are_polled_only_while_shown_and_one_is_killed(console):
+async def test_sessions_are_polled_at_every_refresh_only_while_shown_and_one_is_killed(console):
     sim = simulate()
     sim.pin(sim.nodes[0], age=90)
     sim.pin(sim.nodes[1], hostgroup=101, user="[b]report", age=5)
     deck = await console(sim)
     await refreshed(deck)
-    assert asked_for(sim, catalog.SESSIONS) == 0
+    await deck.sees("A switch to db2 would be refused: 2 pinned sessions.")
+    assert asked_for(sim, catalog.SESSIONS) == 1
     deck.press("4")
     await deck.sees("2 of 2", "pinned by user variable")
     deck.press("j", "K")

@@ -24,7 +24,8 @@ _STATE = {
     r"GET_LOCK\(": Flag.GET_LOCK,
     "SQL_CALC_FOUND_ROWS": Flag.FOUND_ROWS,
 }
-_TRACKED_SET = r"SET (NAMES \w+|(autocommit|time_zone|sql_mode) ?= ?\?)(,(NAMES \w+|(time_zone|sql_mode) ?= ?\?))*$"
+_TRACKED = r"(NAMES \w+|(autocommit|time_zone|sql_mode) ?= ?\?|sql_mode=CONCAT\(@@sql_mode,\?\))"
+_TRACKED_SET = rf"SET {_TRACKED}(,{_TRACKED})*$"
 _HARMLESS_SELECT = r"SELECT @@(session\.)?(version|tx_isolation|transaction_isolation)\w*$"
 _IN_TRANSACTION, _AUTOCOMMIT = 1, 2
 

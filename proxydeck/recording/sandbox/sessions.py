@@ -23,6 +23,7 @@ class Sessions:
         self._store = store
         self._layers = layers
         self.clients: dict[int, Client] = {}
+        self.last_id = 0
 
     def adopt(self, frame: ProxyFrame, now: float) -> None:
         """Take over a recording's sessions. They run no more statements, and keep or lose their connections as told."""
@@ -38,13 +39,14 @@ class Sessions:
                 client.backends[session.hostgroup] = _recorded(session, flags[session.hostgroup], now, timeout)
             client.passing = first.until in (Until.WORK_ENDS, Until.UNSURE)
             self.clients[client.id] = client
+        self.last_id = max(self.clients, default=0)
         known = {(row["username"], row["digest"]) for row in self._store.read(catalog.DIGESTS).records()}
         seen = {(row.get("username"), row.get("digest")): row for row in proxy.records(catalog.SEEN_STATEMENTS)}
         self._store.put(catalog.DIGESTS, (row for key, row in seen.items() if key not in known))
         self._store.put(catalog.PREPARED, ({"digest": s.digest} for s in proxy.seen_statements if s.prepared))
 
     def connect(self, user: str, now: float) -> Client:
-        session = max(self.clients, default=0) + 1
+        session = self.last_id = self.last_id + 1
         client = Client(session, user, Address(_CLIENT_HOST, 40_000 + session % 20_000), now, now)
         self.clients[client.id] = client
         return client
