@@ -187,7 +187,7 @@ def application(lab: Lab, name: str, command: Command, actions: int) -> Iterator
 
 def measure(lab: Lab, name: str, command: Command, promotions: int, split: bool) -> tuple[Run, Run]:
     """The unprepared run and the prepared one."""
-    # A new process, since its monitor would otherwise keep connections that were made under other intervals.
+    # A new process, so that nothing of the last application is left in it.
     lab.proxy.kill()
     # The lab shortens this timeout for its tests, and prepares the proxy for drivers. Here both are as ProxySQL ships.
     lab.reset(interval_ms=INTERVAL * 1000, variables={f"{DELAY}_timeout_ms": 10_000}, driver_rule=False)

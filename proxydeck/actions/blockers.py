@@ -21,11 +21,6 @@ _IDLE_AFTER, _ANY_AFTER = 0.6, 1.5
 _POLL = 0.25
 
 
-def excused(session: Session, leavable: bool) -> bool:
-    """Whether a switch goes ahead without waiting for the session. `leavable`: --leave-pinned covers its row."""
-    return session.moves_by_itself or (leavable and session.outlasts_its_work)
-
-
 def advice(stuck: Found) -> str:
     """Who is in the way, and what can be done."""
     sessions = clients.flat(stuck)

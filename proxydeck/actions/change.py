@@ -244,7 +244,7 @@ class _Builder:
         """Wrap the steps that wait for clients in those that free them, and that undo it afterwards."""
         reload = next((step for step in self.steps if isinstance(step, Reload)), None)
         idle = next((step for step in self.steps if isinstance(step, AwaitIdle)), None)
-        switch = reload.switch_rows if reload else SwitchRows({}, {})
+        switch = reload.switch_rows(self.snapshot) if reload else SwitchRows({}, {}, {})
         rows = {p: {*switch.awaited.get(p, ()), *(idle.rows[p] if idle else ())} for p in self.wanted}
         if not any(rows.values()):
             return

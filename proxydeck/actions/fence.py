@@ -68,12 +68,15 @@ class Reload(Step):
     def awaited(self) -> clients.Rows:
         return {s.proxy: {key for move in s.moves for key in move.awaited} for s in self.stagings}
 
-    @property
-    def switch_rows(self) -> SwitchRows:
+    def switch_rows(self, snapshot: Snapshot) -> SwitchRows:
         awaited = self.awaited
-        return SwitchRows(
-            awaited, {s.proxy: [key for key in awaited[s.proxy] if key in s.final] for s in self.stagings}
-        )
+        retrying = {p.address for p in snapshot.answering if p.variables().get("mysql-query_retries_on_failure") != "0"}
+        staying, retried = {}, {}
+        for staging in self.stagings:
+            readers = {move.definition.reader for move in staging.moves if staging.proxy in retrying}
+            staying[staging.proxy] = [key for key in awaited[staging.proxy] if key in staging.final]
+            retried[staging.proxy] = [k for k in awaited[staging.proxy] if k[0] in readers and k not in staging.final]
+        return SwitchRows(awaited, staying, retried)
 
     @property
     def title(self) -> str:
@@ -112,7 +115,7 @@ class _Fence:
         self._limit = hold_limit(run.snapshot, run.options) if step.holds else 0.0
         self._changed_before = run.changed
         self._wait = blockers.BlockerWait(run, run.started)
-        self._rows = step.switch_rows
+        self._rows = step.switch_rows(run.snapshot)
         # Whether the last look found sessions that a hold does not wait for.
         self._excusing = False
         self._held_since = self._held_in_all = 0.0
@@ -147,7 +150,7 @@ class _Fence:
         await self._release()
 
     def _excused(self, proxy: Address, session: Session) -> bool:
-        return blockers.excused(session, self._run.options.leave_pinned and self._rows.can_leave(proxy, session))
+        return self._rows.excuses(proxy, session, self._run.options)
 
     async def _in_the_way(self, chosen: Callable[[Session], bool] = lambda _: True) -> clients.Found:
         found = await clients.find(self._run, self._step.awaited)

@@ -7,7 +7,7 @@ from proxydeck.actions.plan import Guard, Options
 from proxydeck.actions.staging import Key
 from proxydeck.model import insert_ids
 from proxydeck.model.address import Address
-from proxydeck.model.sessions import BY_DRIVER, Session, Until, summary, whose
+from proxydeck.model.sessions import BY_DRIVER, Kind, Session, Until, summary, whose
 from proxydeck.model.snapshot import Snapshot
 
 _LEAVE = (
@@ -17,10 +17,21 @@ _KILL = "--kill-after 0 ends them, between transactions where it can, and a clie
 
 
 class SwitchRows(NamedTuple):
-    """By proxy: the rows that must be idle before the new layout is loaded, and those of them that stay in it."""
+    """Each field has rows by proxy."""
 
+    # They must be idle before the new layout is loaded.
     awaited: Mapping[Address, Collection[Key]]
+    # Those of them that stay in that layout.
     staying: Mapping[Address, Collection[Key]]
+    # The reader rows that go, if ProxySQL repeats a statement elsewhere when it finds its row gone.
+    retried: Mapping[Address, Collection[Key]]
+
+    def excuses(self, proxy: Address, session: Session, options: Options) -> bool:
+        """Whether the switch goes ahead without waiting for the session."""
+        # Such a session has no flag, no transaction and no insert id, which is when ProxySQL does repeat.
+        stateless = (session.kind, session.until) == (Kind.UNKNOWN, Until.NEXT_STATEMENT)
+        left = options.leave_pinned and session.outlasts_its_work and self.can_leave(proxy, session)
+        return session.moves_by_itself or left or (stateless and session.row in self.retried.get(proxy, ()))
 
     def awaits(self, proxy: Address, session: Session) -> bool:
         return session.row in self.awaited.get(proxy, ())

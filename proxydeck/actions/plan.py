@@ -39,7 +39,7 @@ GUARDS = {
     "unreachable-proxy": "acting while one of the proxies does not answer",
     "unlisted-members": "acting on only some members of a ProxySQL Cluster",
     "proxies-differ": "leaving the proxies with different writers",
-    "unfinished-action": "acting on memory rows that an interrupted action left behind",
+    "unfinished-action": "acting on memory rows or temporary settings that an interrupted action left behind",
     "no-quiet-moment": "a switch that does not fit between two of ProxySQL's checks",
     "pinned-sessions": "a switch that sessions would block, because ProxySQL has pinned them to the old writer",
     "multiplexing-off": "a switch that sessions would block, because ProxySQL is set not to share connections",

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from proxydeck.actions import clients, guards, pin_guards, temporary
-from proxydeck.actions.blockers import excused
 from proxydeck.actions.clients import Found, Rows
 from proxydeck.actions.edits import Edit
 from proxydeck.actions.freeing import FreeSessions
@@ -100,7 +99,7 @@ class SessionPlan:
         freed = (Until.INSERT_ID_EXPIRES,) if self._delays else ()
         stuck = clients.only(lasting, lambda _, session: session.until not in freed)
         if self._options.leave_pinned:
-            left = clients.flat(clients.only(stuck, lambda p, s: excused(s, self.switch.can_leave(p, s))))
+            left = clients.flat(clients.only(stuck, self.switch.can_leave))
             who = whose(left) if left else "Any pinned sessions"
             yield f"{who} STAY on the old writer. Until they disconnect two nodes take writes, and these can conflict."
         waited = clients.flat(clients.only(stuck, lambda proxy, session: not self.switch.awaits(proxy, session)))

@@ -181,4 +181,5 @@ class AwaitIdle(Step):
         wait.report_kills()
 
     def _may_stay(self, session: Session, run: Run) -> bool:
-        return not self.entirely and blockers.excused(session, run.options.leave_pinned)
+        left = run.options.leave_pinned and session.outlasts_its_work
+        return not self.entirely and (session.moves_by_itself or left)

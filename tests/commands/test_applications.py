@@ -122,8 +122,8 @@ def test_a_prepared_request_for_the_id_fails_loudly_and_is_then_refused(real_lab
     with repeating(real_lab, insert):
         process = switch_with_the_delay_off(real_lab)
         client = real_lab.client()
-        with pytest.raises(SqlError, match="9001"):
-            client.sql(INSERT)
+        client.sql(INSERT)
+        with pytest.raises(SqlError):
             client.prepared("SELECT LAST_INSERT_ID()")
         assert process.wait() == 0
         client.sql(INSERT)

@@ -39,7 +39,7 @@ def shop():
 def open_shop(lab, interval_ms):
     """Healthy nodes behind a sound configuration, loaded and saved."""
     lab.proxy.kill()
-    lab.reset(interval_ms=interval_ms)
+    lab.reset(interval_ms=interval_ms, variables={"mysql-auto_increment_delay_multiplex_timeout_ms": 10_000})
     lab.sql(
         "UPDATE mysql_galera_hostgroups SET comment = 'shop'",
         "UPDATE mysql_servers SET max_connections = 200",

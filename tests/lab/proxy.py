@@ -95,6 +95,8 @@ class Proxy(Server):
             traffic = ["--traffic"] if self._simulate_traffic else []
             return [sys.executable, "-m", "tests.lab.wire", self.folder, json.dumps(variables), *traffic]
         path = self.folder / "proxysql.cnf"
+        # The monitor's connections would otherwise expire by a ping interval that a later test has raised.
+        mysql["monitor_wait_timeout"] = False
         sections = {"admin_variables": admin, "mysql_variables": mysql}
         if not version_of(self._binary).startswith("2."):
             # From 3.0 on there are two PostgreSQL ports, which listen on every interface unless they are bound.

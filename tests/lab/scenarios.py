@@ -46,6 +46,13 @@ def store_layout(lab):
     )
 
 
+def forget_insert_ids(lab):
+    """The load never pauses, so its insert ids would keep it on db2 for good after ProxySQL's own failback."""
+    lab.sql(
+        *config.set_variables({"mysql-auto_increment_delay_multiplex": 0}), *config.load_and_save(["MYSQL VARIABLES"])
+    )
+
+
 def crash(lab):
     db1, db2, _ = lab.nodes
     time.sleep(4)
@@ -128,6 +135,7 @@ SCENARIOS = {
             "db1 will return and take the writer back. Meanwhile, try H to keep db2.",
         ),
         crash,
+        forget_insert_ids,
     ),
     "healthy": Scenario(
         "A healthy cluster under traffic",

@@ -122,7 +122,8 @@ def old_writer_in_use(scope: ClusterScope) -> Iterator[Evidence]:
     for member in (member for member in scope.members if member.left_behind):
         yield Evidence(
             f"{member.address} is no longer the writer, but is still that for {plural(member.left_behind, 'session')}.",
-            f"Have those clients reconnect. `proxydeck sessions --node {member.address}` lists them.",
+            f"{scope.command(f'drain {member.address}')} frees those that only keep an insert id, "
+            "and names the others. Undrain it afterwards.",
             member.address,
         )
 
