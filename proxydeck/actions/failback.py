@@ -2,14 +2,15 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from proxydeck.actions import pin_guards
 from proxydeck.actions.executor import Executor
 from proxydeck.actions.journal import Journal
 from proxydeck.actions.outcome import Status
-from proxydeck.actions.plan import Intent, Options
+from proxydeck.actions.plan import Guard, Intent, Options
 from proxydeck.actions.verbs.journalled import Recover
 from proxydeck.actions.verbs.tend import PREFIX, Care, Tend
 from proxydeck.errors import DeckError
@@ -161,6 +162,7 @@ class Watchdog:
         proposal = await self._executor.propose(intent, replace(self._options, reason=self._options.reason or why))
         plan = proposal.plan
         if obstacles := plan.obstacles(self._options):
+            self._back_off(intent, obstacles, proposal.context.snapshot)
             return f"refused by {' '.join(map(str, obstacles))}", False
         if not plan.steps:
             return "already dealt with", False
@@ -170,4 +172,10 @@ class Watchdog:
         outcome = await self._executor.apply(proposal, lambda _: None, stop)
         if outcome.status is Status.ROLLED_BACK:
             self._not_before[intent] = proposal.context.snapshot.at + _RETRY_SWITCH
+        self._back_off(intent, outcome.guards, proposal.context.snapshot)
         return f"{what}: {outcome.message}", True
+
+    def _back_off(self, intent: Intent, guards: Iterable[Guard], snapshot: Snapshot) -> None:
+        """Sessions stay pinned for a long time, and each look at them costs the proxy a copy of its digests."""
+        if any(guard.name in pin_guards.NAMES for guard in guards):
+            self._not_before[intent] = snapshot.at + _RETRY_SWITCH

@@ -10,6 +10,7 @@ from proxydeck.model.address import Address
 from proxydeck.model.sessions import BY_DRIVER, Kind, Session, Until, summary, whose
 from proxydeck.model.snapshot import Snapshot
 
+NAMES = ("pinned-sessions", "multiplexing-off", "last-insert-id")
 _LEAVE = (
     "--leave-pinned switches now and leaves them on the old writer, where their writes can conflict with the new one's"
 )

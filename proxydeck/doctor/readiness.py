@@ -44,6 +44,8 @@ def readiness(snapshot: Snapshot, cluster: Cluster, findings: Sequence[Finding])
         return Readiness(Outlook.BLOCKED, f"{switch} would be refused: {_refusal(plan, guards[0])}.")
     if any(finding.code == "driver-pins" and finding.severity is Severity.WARNING for finding in findings):
         return Readiness(Outlook.UNCERTAIN, f"{switch} may be refused: a driver pins its sessions.")
+    if any(finding.code == "pinned-sessions" and finding.severity is Severity.INFO for finding in findings):
+        return Readiness(Outlook.UNCERTAIN, f"{switch} would go through, unless unlisted sessions are pinned.")
     if busy := [session for session in plan.blockers if not session.may_keep_insert_id and not session.moves_by_itself]:
         return Readiness(Outlook.UNCERTAIN, f"{switch} would wait for {plural(count(busy), 'session')} to let go.")
     if temporary.delays_of(plan.temporary):

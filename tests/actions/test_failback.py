@@ -17,9 +17,11 @@ LOAD = "LOAD MYSQL SERVERS TO RUNTIME"
 
 
 @asynccontextmanager
-async def guarding(desk, failback_after=None, dry_run=False):
+async def guarding(desk, failback_after=None, dry_run=False, **options):
     log, stop = [], asyncio.Event()
-    watchdog = Watchdog(Policy(failback_after), desk.executor(), desk.journal, Options(), log.append, dry_run=dry_run)
+    watchdog = Watchdog(
+        Policy(failback_after), desk.executor(), desk.journal, Options(**options), log.append, dry_run=dry_run
+    )
     observer = Observer(desk.sim, desk.clock)
     observer.interval = 2
     task = asyncio.ensure_future(watchdog.run(observer, stop))
@@ -146,3 +148,15 @@ async def test_it_does_not_ship_somebodys_edits_and_says_so_once(desk):
         await outage(desk)
     assert desk.sim.changes == []
     assert sum("unloaded-edits" in line for line in log) == 1
+
+
+@pytest.mark.parametrize("leave_pinned", [False, True])
+async def test_a_failback_deals_with_sessions_as_a_promotion_does(desk, leave_pinned):
+    async with guarding(desk, failback_after=20, leave_pinned=leave_pinned) as log:
+        await outage(desk)
+        desk.sim.pin(desk.sim.nodes[1])
+        desk.sim.statements.clear()
+        await asyncio.sleep(100)
+    assert desk.sim.writers() == ["db1:3306" if leave_pinned else "db2:3306"]
+    assert sum("refused by pinned-sessions" in line for line in log) == (not leave_pinned)
+    assert sum("digest_text" in statement.sql for statement in desk.sim.statements) == 1

@@ -54,6 +54,20 @@ def no_multiplexing(w, bad):
     idle_after(w, "UPDATE t SET n = 1")
 
 
+@case("pinned-sessions", "info", "does not list the sessions behind 1 connection to the readers")
+def older_and_unlisted(w, bad):
+    w.sim.admin.pool.demand.clear()
+    idle_after(w, "SELECT @@sql_mode" if bad else "SELECT 1", "UPDATE t SET n = 1")
+    w.load(GENERAL_RULE)
+
+
+@case(
+    "long-transactions", "warning", "for up to 1m: 1 session of batch from 192.0.2.7, idle, probably in a transaction"
+)
+def forgotten_transaction(w, bad):
+    w.sim.pin(w.db1, user="batch", age=90 if bad else 3, flags=0)
+
+
 @case("last-insert-id", "warning", "inside another statement: `INSERT INTO lines VALUES (LAST_INSERT_ID())`")
 def embedded(w, bad):
     idle_after(w, INSERT, EMBEDDED if bad else "SELECT LAST_INSERT_ID()")

@@ -74,7 +74,7 @@ async def test_rules_show_their_destination_and_digests_come_only_on_request(con
     deck.press("5", "G")
     await deck.until(lambda: deck.row("2")[:5] == ["2", "0", "101", "reader", "2"])
     assert "Hostgroup 55 has no usable server" in deck.text
-    assert asked_for(sim, catalog.DIGESTS) == asked_for(sim, catalog.ERRORS) == 0
+    assert asked_for(sim, "ORDER BY sum_time") == asked_for(sim, catalog.ERRORS) == 0
     deck.press("d")
     await deck.sees("2.0 s 500.0 ms SELECT * FROM orders")
     deck.press("e")
@@ -138,7 +138,7 @@ async def test_an_empty_proxy_is_set_up(console):
     deck.press("space")
     assert "pw-" not in deck.screen
     await carry_out(deck)
-    assert (sim.writers(), len(sim.sql("SELECT 1 FROM runtime_mysql_query_rules"))) == (["db1:3306"], 2)
+    assert (sim.writers(), len(sim.sql("SELECT 1 FROM runtime_mysql_query_rules"))) == (["db1:3306"], 3)
 
 
 async def test_read_only_mode_opens_no_form(console):

@@ -299,3 +299,18 @@ async def test_recording_on_a_key_overwrites_nothing(console, sim, tmp_path):
     deck.press("C", "left", "enter")
     assert " REC " not in deck.lines[0] and taken.read_text() == "mine"
     assert len(Recording(path).last.nodes) == 3
+
+
+async def test_pinned_sessions_are_foreseen_can_be_left_and_are_shown_until_they_go(console, sim):
+    deck = await console(sim)
+    await deck.sees("A switch to db2 would go through now.")
+    session = sim.pin(sim.nodes[0], age=60)
+    deck.press("j", "P")
+    await deck.sees("REFUSED", "pinned-sessions")
+    deck.focus("Leave pinned")
+    deck.press("space")
+    assert "REFUSED" not in deck.text and "STAY on the old writer" in deck.text
+    await done(deck)
+    await deck.sees("Still on the old writer db1: 1 session")
+    sim.admin.sessions.end(session)
+    await deck.until(lambda: "Still on the old writer" not in deck.text)

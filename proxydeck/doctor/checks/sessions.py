@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from proxydeck.actions import temporary
+from proxydeck.actions.plan import DEFAULT_TIMEOUT
 from proxydeck.doctor.finding import Severity
 from proxydeck.doctor.pinning import needless_pins
 from proxydeck.doctor.registry import (
@@ -18,9 +19,9 @@ from proxydeck.doctor.registry import (
 from proxydeck.model import catalog, insert_ids
 from proxydeck.model.connections import DETAILS_VARIABLE
 from proxydeck.model.digests import Effect
-from proxydeck.model.holds import INSERT_DELAY
-from proxydeck.model.sessions import BY_DRIVER, Hold, Kind, Session, Until, by_reason, count, whose
-from proxydeck.model.text import listing, plural
+from proxydeck.model.holds import INSERT_DELAY, MORE_DETAILS
+from proxydeck.model.sessions import BY_DRIVER, Hold, Kind, Session, Until, by_reason, count, summary, whose
+from proxydeck.model.text import age, listing, number, plural
 
 _OTHERWISE = "Until then a switch needs --leave-pinned or --kill-after."
 _FIXES = {
@@ -49,6 +50,26 @@ def pinned_sessions(scope: ClusterScope) -> Iterator[Evidence]:
         through = f", through {hold.statement}" if hold.statement else ""
         message = f"{whose(sessions)} on {nodes}: {hold.why}{through}."
         yield Evidence(message, _fix(scope, hold, sessions), value=f"{hold.why} {hold.statement}")
+    yield from _unlisted(scope)
+
+
+def _unlisted(scope: ClusterScope) -> Iterator[Evidence]:
+    """A session that was pinned to a reader is not listed there once it has gone on to the writer."""
+    proxy, reader = scope.proxy, scope.definition.reader
+    used = sum(row.used for row in proxy.pool if row.hostgroup == reader)
+    unlisted = used - sum(session.hostgroup == reader for session in proxy.holders)
+    if unlisted <= 0 or not proxy.holds.has_unlisted:
+        return
+    loads = (row for row in proxy.records(catalog.CHECKSUMS) if row.get("name") in catalog.RULES.checksums)
+    loaded = max((number(row.get("epoch")) for row in loads), default=0)
+    if older := [pin.statement for pin in needless_pins(proxy) if pin.covered_by and pin.statement.first_seen < loaded]:
+        yield Evidence(
+            f"ProxySQL does not list the sessions behind {plural(unlisted, 'connection')} to the readers. "
+            f"They may be older sessions that {older[0].short} has pinned.",
+            MORE_DETAILS,
+            severity=Severity.INFO,
+            value="unlisted",
+        )
 
 
 def _fix(scope: ClusterScope, hold: Hold, sessions: Sequence[Session]) -> str:
@@ -63,6 +84,26 @@ def _fix(scope: ClusterScope, hold: Hold, sessions: Sequence[Session]) -> str:
     if hold.until is Until.MULTIPLEXING:
         return f"{_FIXES[hold.kind]} A switch can do so for its own duration, with --override multiplexing-off."
     return f"{_FIXES.get(hold.kind, 'Have those clients reconnect, and look again.')} {_OTHERWISE}"
+
+
+@cluster_check(
+    "long-transactions",
+    Severity.WARNING,
+    "A switch waits for them, and gives up after its --timeout.",
+    catalog.SESSIONS,
+)
+def long_transactions(scope: ClusterScope) -> Iterator[Evidence]:
+    def held(session: Session) -> float:
+        return max(session.age, session.transaction_age or 0)
+
+    writing = (s for s in scope.proxy.holders if s.hostgroup == scope.definition.writer and not s.pinned)
+    if long := [s for s in writing if held(s) >= DEFAULT_TIMEOUT and not s.moves_by_itself]:
+        oldest = max(long, key=held)
+        yield Evidence(
+            f"Holding the writer for up to {age(held(oldest))}: {summary(long)}.",
+            f"Wait for them, or end them: the oldest with `proxydeck kill {oldest.id}`.",
+            oldest.node,
+        )
 
 
 @proxy_check(
