@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from proxydeck.actions.outcome import Outcome, Status
-from proxydeck.actions.plan import Options, Plan
+from proxydeck.actions.plan import Options, Plan, choices
 from proxydeck.errors import Exit
 from proxydeck.model.sessions import Session, lines_about
 
@@ -22,6 +22,7 @@ def plan_lines(plan: Plan, options: Options, *, with_sql: bool) -> Iterator[str]
         "What to expect": plan.notes,
         "Sessions in the way": lines_about(plan.blockers),
         "Guards": [guard.verdict(options) for guard in plan.guards] or (["All passed."] if plan.steps else []),
+        "Your choices": choices(plan.obstacles(options)),
     }
     for title, lines in sections.items():
         if lines:
@@ -58,6 +59,9 @@ def print_result(plan: Plan, options: Options, outcome: Outcome | None, form: Fo
             note(line)
         for line in lines_about(outcome.clients):
             note(f"  {line}")
+        if offered := choices(outcome.guards):
+            for line in ("Your choices:", *(f"  {choice}" for choice in offered)):
+                note(line)
 
 
 def session_record(session: Session) -> Record:
@@ -85,7 +89,10 @@ def _document(plan: Plan, options: Options, outcome: Outcome | None) -> Record:
         "message": outcome.message if outcome else None,
         "predicted_writers": plan.predicted_writers,
         "writers": outcome.writers if outcome else plan.writers,
-        "guards": [{"name": g.name, "message": g.message, "overridden": options.waives(g.name)} for g in guards],
+        "guards": [
+            {"name": g.name, "message": g.message, "overridden": options.waives(g.name), "choices": g.choices}
+            for g in guards
+        ],
         "statements": [statement.shown for statement in plan.statements],
         "changes": plan.changes,
         "notes": plan.notes,

@@ -130,7 +130,7 @@ class Executor:
             try:
                 if not await claim.take(link, entry.id, f"{entry.who}: {entry.title}", dead):
                     rival = await claim.read(link)
-                    raise Halt.refusal(*guards.claimed(address, rival.holder if rival else "it has just ended"))
+                    raise Halt.refusal(guards.claimed(address, rival.holder if rival else "it has just ended"))
             except DeckError as error:
                 run.drop(address, str(error))
                 raise run.cut_off() from None

@@ -56,7 +56,7 @@ class FreeSessions(Step):
         found = clients.only(await self._watch(run), lambda _, session: session.lasting)
         for guard, sessions in pin_guards.objections(run.snapshot, found, self.switch, run.options, bool(self.delays)):
             if not run.options.waives(guard.name):
-                raise Halt.refusal(*guard, clients=sessions)
+                raise Halt.refusal(guard, sessions)
         if self.can_free(run, found):
             await self._turn_delays_off(run, found)
 
@@ -81,7 +81,7 @@ class FreeSessions(Step):
     async def _turn_delays_off(self, run: Run, found: Found) -> None:
         if not run.options.waives("last-insert-id"):
             for objection in filter(None, (await run.each(lambda *where: _fresh_objection(run, *where))).values()):
-                raise Halt.refusal(*pin_guards.last_insert_id(objection, clients.flat(found)))
+                raise Halt.refusal(pin_guards.last_insert_id(objection, clients.flat(found)), clients.flat(found))
         await temporary.make(run, self.rules)
         await temporary.make(run, self.delays)
         longest = max(proxy.holds.insert_timeout for proxy in run.snapshot.answering) + EXPIRY_LAG

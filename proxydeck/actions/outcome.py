@@ -62,19 +62,19 @@ class Halt(Exception):
         message: str,
         exit: Exit = Exit.DIVERGED,
         *,
-        guard: str | None = None,
+        guard: Guard | None = None,
         clients: tuple[Session, ...] = (),
     ) -> None:
         super().__init__(message)
         self.status = status
         self.exit = exit
-        self.guards = (Guard(guard, message),) if guard else ()
+        self.guards = (guard,) if guard else ()
         self.clients = clients
 
     @classmethod
-    def refusal(cls, guard: str, message: str, *, clients: tuple[Session, ...] = ()) -> "Halt":
-        return cls(Status.REFUSED, message, Exit.REFUSED, guard=guard, clients=clients)
+    def refusal(cls, guard: Guard, clients: tuple[Session, ...] = ()) -> "Halt":
+        return cls(Status.REFUSED, guard.message, Exit.REFUSED, guard=guard, clients=clients)
 
     @classmethod
     def stale_plan(cls, what: str) -> "Halt":
-        return cls.refusal("state-changed", f"Since the plan was made, {what} Look at a new plan.")
+        return cls.refusal(Guard("state-changed", f"Since the plan was made, {what} Look at a new plan."))

@@ -11,10 +11,18 @@ from proxydeck.model.sessions import BY_DRIVER, Kind, Session, Until, summary, w
 from proxydeck.model.snapshot import Snapshot
 
 NAMES = ("pinned-sessions", "multiplexing-off", "last-insert-id")
-_LEAVE = (
-    "--leave-pinned switches now and leaves them on the old writer, where their writes can conflict with the new one's"
+_PREPARE = "`proxydeck doctor` shows how to stop drivers from pinning. That helps once the pools have reconnected."
+_LEAVE = "--leave-pinned switches now. They stay on the old writer, where their writes can conflict."
+_KILL = "--kill-after 0 ends them, between transactions where it can. Each client may see one error."
+_WAIT = "--override pinned-sessions waits up to --timeout for them to disconnect."
+_SHARE = (
+    "--override multiplexing-off turns multiplexing on for the switch. Each session that runs a statement meanwhile "
+    "is moved, and loses any state that ProxySQL does not see."
 )
-_KILL = "--kill-after 0 ends them, between transactions where it can, and a client may see one error"
+_RISK = (
+    "--override last-insert-id goes ahead. For about 20 s, statements with LAST_INSERT_ID() inside them fail. "
+    "Check any other use first: it is not protected."
+)
 
 
 class SwitchRows(NamedTuple):
@@ -81,43 +89,18 @@ def insert_id_objection(snapshot: Snapshot) -> str | None:
     return next(filter(None, map(insert_ids.objection, snapshot.answering)), None)
 
 
-def _choices(*choices: str | None) -> str:
-    return f"Choices: {'; '.join(filter(None, choices))}."
-
-
 def _pinned(sessions: Sequence[Session], can_leave: bool) -> Guard:
     by_driver = any(session.kind in BY_DRIVER for session in sessions)
-    cut = "" if can_leave else " --leave-pinned cannot keep them, as ProxySQL cuts the row that they hold."
-    choices = _choices(
-        "`proxydeck doctor` shows how to stop drivers from pinning, at no risk once the pools have reconnected"
-        if by_driver
-        else None,
-        _LEAVE if can_leave else None,
-        _KILL,
-        "--override pinned-sessions waits up to --timeout for them to disconnect",
-    )
-    return Guard("pinned-sessions", f"These cannot be moved: {summary(sessions)}.{cut} {choices}")
+    cut = "" if can_leave else " --leave-pinned cannot keep them, as this removes the row that they hold."
+    choices = (*[_PREPARE] * by_driver, *[_LEAVE] * can_leave, _KILL, _WAIT)
+    return Guard("pinned-sessions", f"These cannot be moved: {summary(sessions)}.{cut}", choices)
 
 
 def _multiplexing_off(sessions: Sequence[Session], can_leave: bool) -> Guard:
-    choices = _choices(
-        "--override multiplexing-off turns multiplexing on for the switch, which moves each session that runs a "
-        "statement meanwhile, and loses any state that ProxySQL does not see",
-        _LEAVE if can_leave else None,
-        _KILL,
-    )
-    return Guard("multiplexing-off", f"These never give their connections up: {summary(sessions)}. {choices}")
+    message = f"These never give their connections up: {summary(sessions)}."
+    return Guard("multiplexing-off", message, (_SHARE, *[_LEAVE] * can_leave, _KILL))
 
 
 def last_insert_id(objection: str, sessions: Sequence[Session], can_leave: bool = True) -> Guard:
-    choices = _choices(
-        "--override last-insert-id goes ahead, and for about 20 s statements that have the function inside them fail "
-        "(any other use is then your call)",
-        _LEAVE if can_leave else None,
-        _KILL,
-    )
-    return Guard(
-        "last-insert-id",
-        f"To move {whose(sessions)}, the auto-increment delay must go off, and wrong ids could then be stored. "
-        f"{objection} {choices}",
-    )
+    message = f"To move {whose(sessions)}, the auto-increment delay must go off, and wrong ids could then be stored."
+    return Guard("last-insert-id", f"{message} {objection}", (_RISK, *[_LEAVE] * can_leave, _KILL))

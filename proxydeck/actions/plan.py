@@ -1,7 +1,7 @@
 """What an action will do, worked out from one snapshot before anything is sent."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
@@ -59,6 +59,8 @@ class Guard(NamedTuple):
 
     name: str
     message: str
+    # The ways forward, each a sentence with its cost.
+    choices: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         return f"{self.name}: {self.message}"
@@ -67,6 +69,10 @@ class Guard(NamedTuple):
         if options.waives(self.name):
             return f"OVERRIDDEN {self}"
         return f"REFUSED by {self}"
+
+
+def choices(guards: Iterable[Guard]) -> list[str]:
+    return list(dict.fromkeys(choice for guard in guards for choice in guard.choices))
 
 
 @dataclass(frozen=True)

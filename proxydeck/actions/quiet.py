@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from proxydeck.actions.edits import SERVERS_TABLE
 from proxydeck.actions.outcome import Halt
+from proxydeck.actions.plan import Guard
 from proxydeck.actions.run import Run
 from proxydeck.connect.link import Link
 from proxydeck.model.address import Address
@@ -128,12 +129,12 @@ class Lookout:
 
     def _no_moment(self, wanted: float, gap: float, round_trip: float) -> Window:
         if wanted and not self._run.options.waives("no-quiet-moment"):
-            raise Halt.refusal(
-                "no-quiet-moment",
+            message = (
                 f"The switch does not fit between two checks: {max(gap, 0):.2f} s are free, and a round trip takes "
                 f"{round_trip * 1000:.0f} ms. Run it closer to the proxy, or raise "
-                "mysql-monitor_galera_healthcheck_interval.",
+                "mysql-monitor_galera_healthcheck_interval."
             )
+            raise Halt.refusal(Guard("no-quiet-moment", message))
         return Window(math.inf, round_trip)
 
     async def _glance(self, address: Address, link: Link) -> Proxy:

@@ -8,7 +8,9 @@ from proxydeck.errors import InputError
 # A backslash is literal here. At the end it would hide the closing quote if the SQL were pasted into mysql.
 _PLAIN = re.compile(r"[A-Za-z0-9 _.,:;=/@()\[\]^$*+?!|\\-]*(?<!\\)")
 # ProxySQL acts on these words wherever they stand in a statement, literals included.
-_TRIGGERS = re.compile(r"stats_|runtime_|mysql_server|global_variables|processlist|show |  |/\*|--", re.IGNORECASE)
+_TRIGGERS = re.compile(
+    r"stats_|runtime_|mysql_server|global_variables|(?<!show_)processlist|show |  |/\*|--", re.IGNORECASE
+)
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 Value = str | int | None

@@ -322,8 +322,9 @@ async def test_a_pinned_session_is_refused_at_once_with_the_choices(desk, verb):
     started, changes = desk.clock(), desk.sim.changes
     [guard] = (await desk.plan(verb)).guards
     assert guard.name == "pinned-sessions" and "1 session of app from 192.0.2.7" in guard.message
-    assert "`SET @x = ?`" in guard.message and "--kill-after" in guard.message
-    assert ("--leave-pinned switches" in guard.message) != isinstance(verb, Reject)
+    assert "`SET @x = ?`" in guard.message
+    leave = [] if isinstance(verb, Reject) else ["--leave-pinned"]
+    assert [choice.split()[0] for choice in guard.choices] == [*leave, "--kill-after", "--override"]
     assert ((await desk.act(verb)).exit, desk.sim.changes, desk.clock()) == (3, changes, started)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from proxydeck.actions.outcome import Outcome
-from proxydeck.actions.plan import FINAL, Guard, Options, Plan, RoleChange
+from proxydeck.actions.plan import FINAL, Guard, Options, Plan, RoleChange, choices
 from proxydeck.model.sessions import Session, lines_about
 
 from ..text import Line, Text, badge, paragraphs, styled, wrap
@@ -27,6 +27,7 @@ _ROLES: Sequence[Column[RoleChange]] = (
 
 def plan_lines(plan: Plan, options: Options, width: int) -> list[Line]:
     lines = paragraphs((_guard(guard, options) for guard in plan.guards), width, indent=1, hang=1)
+    lines += _section("Your choices", choices(plan.obstacles(options)), width)
     if plan.roles:
         lines += grid(_ROLES, plan.roles, width)
     lines += _section("Sessions in the way", _sessions(plan.blockers), width)
@@ -53,6 +54,7 @@ def outcome_lines(outcome: Outcome, width: int) -> list[Line]:
     if outcome.held is not None:
         lines += wrap(f"New transactions were held for {outcome.held * 1000:.0f} ms.", width)
     lines += paragraphs((styled(f"Stopped by the guard {guard.name}.", "warning") for guard in outcome.guards), width)
+    lines += _section("Your choices", choices(outcome.guards), width)
     lines += _section("Sessions in the way", _sessions(outcome.clients), width)
     lines += _section("Sessions that were ended", lines_about(outcome.ended), width)
     lines += _section("Sessions left on the old writer", _sessions(outcome.left), width)

@@ -7,7 +7,7 @@ from proxydeck.actions.change import Change, listed, plan_change
 from proxydeck.actions.edits import SERVERS_TABLE, Edit, Statement
 from proxydeck.actions.fence import Reload
 from proxydeck.actions.outcome import Halt
-from proxydeck.actions.plan import Context, Intent, Plan, Step
+from proxydeck.actions.plan import Context, Guard, Intent, Plan, Step
 from proxydeck.actions.ranking import edit_nodes, map_rows
 from proxydeck.actions.run import Run
 from proxydeck.actions.staging import Layout
@@ -122,7 +122,8 @@ class _Delete(Step):
             await step.run(run)
 
     def _stale(self, why: str) -> Halt:
-        return Halt.refusal("state-changed", f"{self.node} is drained but not removed: {why} Repeat the action.")
+        message = f"{self.node} is drained but not removed: {why} Repeat the action."
+        return Halt.refusal(Guard("state-changed", message))
 
 
 def _deletion(snapshot: Snapshot, cluster: Cluster, node: Address) -> Change:
