@@ -132,4 +132,4 @@ def test_clustered_proxies_pull_from_each_other(real_lab):
     # A change is pulled only if it is from a later second than the puller's own last one.
     wait_until(lambda: second.sql("SELECT MAX(epoch) < strftime('%s') + 0 FROM runtime_checksums_values") == [("1",)])
     real_lab.sql("UPDATE mysql_query_rules SET comment = 'x'", "LOAD MYSQL QUERY RULES TO RUNTIME")
-    wait_until(lambda: second.sql("SELECT comment FROM runtime_mysql_query_rules") == [("x",), ("x",)])
+    wait_until(lambda: second.sql("SELECT comment FROM runtime_mysql_query_rules") == [("x",)] * 3)

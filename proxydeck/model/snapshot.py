@@ -7,16 +7,28 @@ from typing import TypeVar
 
 from proxydeck.errors import InputError, LinkError, Refused
 from proxydeck.model.address import Address, split_address
-from proxydeck.model.catalog import SEEN_STATEMENTS, SESSIONS, Layer
+from proxydeck.model.catalog import POOL, SEEN_STATEMENTS, SESSIONS, Layer
 from proxydeck.model.cluster import Cluster, Member
 from proxydeck.model.frame import Frame, ProxyFrame
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.roles import read_cluster
+from proxydeck.model.stats import with_use_of
 from proxydeck.model.text import listing
 
 T = TypeVar("T")
 _TRAFFIC = (SESSIONS, SEEN_STATEMENTS)
+
+
+def _with_traffic(own: ProxyFrame, other: ProxyFrame) -> ProxyFrame:
+    def mixed(old: Mapping[str, T], new: Mapping[str, T]) -> dict[str, T]:
+        kept = {name: value for name, value in old.items() if name not in _TRAFFIC}
+        return kept | {name: value for name, value in new.items() if name in _TRAFFIC}
+
+    tables = mixed(own.tables, other.tables)
+    if POOL in own.tables and POOL in other.tables:
+        tables[POOL] = with_use_of(own.tables[POOL], other.tables[POOL])
+    return replace(own, tables=tables, unavailable=mixed(own.unavailable, other.unavailable))
 
 
 @dataclass(frozen=True)
@@ -84,18 +96,9 @@ class Snapshot:
         return unmatched if len(unmatched) > len(given.difference(members)) else ()
 
     def with_traffic_of(self, other: "Snapshot | None") -> "Snapshot":
-        """This snapshot with the sessions and statements of another, or with none."""
+        """This snapshot with the sessions, statements and connections in use of another, or with no sessions."""
         theirs = {frame.address: frame for frame in other.frame.proxies} if other else {}
-
-        def mixed(own: Mapping[str, T], new: Mapping[str, T]) -> dict[str, T]:
-            kept = {name: value for name, value in own.items() if name not in _TRAFFIC}
-            return kept | {name: value for name, value in new.items() if name in _TRAFFIC}
-
-        pairs = ((own, theirs.get(own.address) or ProxyFrame(own.address)) for own in self.frame.proxies)
-        frames = (
-            replace(own, tables=mixed(own.tables, new.tables), unavailable=mixed(own.unavailable, new.unavailable))
-            for own, new in pairs
-        )
+        frames = (_with_traffic(own, theirs.get(own.address) or ProxyFrame(own.address)) for own in self.frame.proxies)
         return Snapshot(replace(self.frame, proxies=tuple(frames)))
 
     def require_proxy(self) -> "Snapshot":

@@ -40,3 +40,11 @@ def read_pool(table: Table) -> tuple[PoolRow, ...]:
         )
         for row in table.records()
     )
+
+
+def with_use_of(pool: Table, other: Table) -> Table:
+    """The pool, with as many connections in use on each row as another reading of it has."""
+    used = {row.key: str(row.used) for row in other.parse(read_pool)}
+    pairs = zip(pool.parse(read_pool), pool.records(), strict=True)
+    records = ({**record, "ConnUsed": used.get(row.key, "0")} for row, record in pairs)
+    return Table(pool.columns, tuple(tuple(record.values()) for record in records))

@@ -437,3 +437,12 @@ async def test_the_doctors_fix_frees_new_sessions_and_counts_the_older_ones(desk
     await idle_after(desk, statement)
     assert desk.sim.sql("SELECT srv_host FROM stats_mysql_processlist") == [(None,)]
     assert (await desk.do(Fix("driver-pins"))).status is Status.UNCHANGED
+
+
+async def test_a_session_that_leaves_before_the_confirmation_does_not_spoil_the_plan(desk):
+    client = desk.sim.client().sql(PIN, INSERT)
+    assert (await desk.act(Drain("db1"), leave_pinned=True, timeout=1)).status is Status.DIVERGED
+    executor = desk.executor()
+    proposal = await executor.propose(Drain("db1"), Options())
+    client.close()
+    assert (await executor.apply(proposal, print)).status is Status.DONE

@@ -15,8 +15,10 @@ def assert_unharmed(lab, result, writers):
 
 
 def open_transaction(lab):
+    """It writes the row -1. The UPDATE returns no insert id, which would be waited for before a hold, not in one."""
     client = lab.client()
-    client.sql("BEGIN", "INSERT INTO ledger (id) VALUES (-1)")
+    lab.nodes[0].sql("REPLACE INTO app.ledger (id) VALUES (-2)")
+    client.sql("BEGIN", "UPDATE ledger SET id = -1 WHERE id = -2")
     return client
 
 

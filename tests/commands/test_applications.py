@@ -126,6 +126,8 @@ def test_a_prepared_request_for_the_id_fails_loudly_and_is_then_refused(real_lab
         with pytest.raises(SqlError):
             client.prepared("SELECT LAST_INSERT_ID()")
         assert process.wait() == 0
+        # The connector loses its place in the protocol after a failed prepare.
+        client = real_lab.client()
         client.sql(INSERT)
         assert client.prepared("SELECT LAST_INSERT_ID()") == [(client.insert_id,)]
         assert "prepared statement" in act(real_lab, "promote", "db1", code=3)["guards"][0]["message"]

@@ -169,6 +169,7 @@ async def test_every_module_is_copied_in_all_four_directions(lab, connect):
         assert [lab.sql(query) for query in held] == [[("1002",)], [("1002",)], [("1001",)]]
 
 
+@pytest.mark.lab(driver_rule=False)
 async def test_saving_from_runtime_says_what_memory_and_disk_lose(lab, connect):
     lab.sql(
         "INSERT INTO mysql_query_rules (rule_id, active) VALUES (9, 0)",

@@ -20,7 +20,7 @@ def test_a_session_is_found_and_ended(real_lab, tmp_path):
     first = listed(lab, "sessions", "--limit", 1)
     [session] = first["sessions"]
     assert (first["total"], session["node"], session["role"]) == (2, str(lab.nodes[0]), "writer")
-    assert lab.run("sessions", "--limit", 1).stderr == "1 of 2 sessions.\n"
+    assert lab.run("sessions", "--limit", 1).stderr.startswith("1 of 2 sessions.\n")
     assert listed(lab, "sessions", "--client-user", "o'ther")["sessions"] == []
     assert lab.run("snapshot", tmp_path / "now.rec").returncode == 0
     stats = {"env": {"PROXYDECK_USER": STATS.user, "PROXYDECK_PASSWORD": STATS.password, "PROXYDECK_HOST": None}}

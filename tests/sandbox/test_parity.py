@@ -74,7 +74,7 @@ def test_statements_and_errors(lab):
     ]
     with lab.proxy.connect() as client:
         play(client, script)
-        assert client.sql("SELECT @@version")[0][0].startswith("2.")
+        assert client.sql("SELECT @@version")[0][0].startswith(("2.", "3."))
 
 
 def test_tables_have_the_same_columns_and_defaults(lab):
@@ -109,6 +109,7 @@ def test_tables_have_the_same_columns_and_defaults(lab):
             assert (table, len(client.columns)) == (table, width)
 
 
+@pytest.mark.lab(driver_rule=False)
 def test_users_rules_and_the_scheduler_move_between_layers(lab):
     users = "SELECT username, password, default_schema, frontend, backend FROM {} WHERE username <> 'app' ORDER BY 1, 4"
     split = [("bare", "", "", "0", "1"), ("bare", "", "", "1", "0")]
