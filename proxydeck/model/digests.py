@@ -46,7 +46,7 @@ class SeenStatement(NamedTuple):
     reached_node: bool
     # By the proxy's clock.
     first_seen: int
-    # Whether a client has prepared it through the binary protocol.
+    # Whether it reads the last insert id, and its user has prepared such a statement through the binary protocol.
     prepared: bool
 
     @property

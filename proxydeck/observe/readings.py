@@ -129,16 +129,17 @@ def sessions(
 
 
 def _seen_statements() -> str:
-    def like(*patterns: str) -> str:
-        return " OR ".join(f"digest_text LIKE '{pattern}'" for pattern in patterns)
+    def like(*patterns: str, column: str = "digest_text") -> str:
+        return " OR ".join(f"{column} LIKE '{pattern}'" for pattern in patterns)
 
+    last_id = ("%last_insert_id%", "%@@%identity%")
     each = "GROUP BY username, digest"
     longest = "ORDER BY length(CAST(digest_text AS BLOB)) DESC"
     pinning = like("%@%", "SET %", *(f"%{word}%" for word in STATE_WORDS))
     habits = like("INSERT%", "REPLACE%", "LOAD%", "CALL%", "BEGIN%", "START%", "COMMIT%", "ROLLBACK%", "XA %")
     choices = (
         # The longest first, so that the limit never hides one that has the function inside another statement.
-        f"WHERE {like('%last_insert_id%', '%@@%identity%')} {each} {longest} LIMIT {TOP_LIMIT}",
+        f"WHERE {like(*last_id)} {each} {longest} LIMIT {TOP_LIMIT}",
         f"WHERE {pinning} {each} ORDER BY 4 DESC LIMIT {TOP_LIMIT}",
         # One example of each verb for each user.
         f"WHERE {habits} GROUP BY username, upper(substr(digest_text, 1, 4))",
@@ -146,9 +147,11 @@ def _seen_statements() -> str:
         f"WHERE rowid = (SELECT rowid FROM {catalog.DIGESTS} {longest} LIMIT 1) {each}",
         f"WHERE rowid = (SELECT rowid FROM {catalog.DIGESTS} ORDER BY first_seen LIMIT 1) {each}",
     )
+    # The digest that ProxySQL lists for a prepared statement is not the query's, so these are matched by their text.
+    preparing = f"SELECT username FROM {catalog.PREPARED} WHERE {like(*last_id, column='query')}"
     columns = (
         "username, digest, digest_text, SUM(count_star) AS count_star, SUM(sum_time) AS sum_time, "
-        f"MIN(first_seen) AS first_seen, digest IN (SELECT digest FROM {catalog.PREPARED}) AS prepared"
+        f"MIN(first_seen) AS first_seen, ({like(*last_id)}) AND username IN ({preparing}) AS prepared"
     )
     return " UNION ".join(f"SELECT * FROM (SELECT {columns} FROM {catalog.DIGESTS} {choice})" for choice in choices)
 

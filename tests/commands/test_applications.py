@@ -117,8 +117,9 @@ def test_the_id_inside_a_statement_is_refused_or_fails_loudly_and_is_never_wrong
     assert "wrong" not in results
 
 
-@pytest.mark.lab(variables=LONGER | {"mysql-connect_timeout_server_max": 1000})
+@pytest.mark.lab(reader_mode=0, variables=LONGER | {"mysql-connect_timeout_server_max": 1000})
 def test_a_prepared_request_for_the_id_fails_loudly_and_is_then_refused(real_lab):
+    """Reads go to the writer here. With a read/write split, ProxySQL gives this statement a wrong id at any time."""
     with repeating(real_lab, insert):
         process = switch_with_the_delay_off(real_lab)
         client = real_lab.client()

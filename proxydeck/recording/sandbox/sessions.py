@@ -43,7 +43,8 @@ class Sessions:
         known = {(row["username"], row["digest"]) for row in self._store.read(catalog.DIGESTS).records()}
         seen = {(row.get("username"), row.get("digest")): row for row in proxy.records(catalog.SEEN_STATEMENTS)}
         self._store.put(catalog.DIGESTS, (row for key, row in seen.items() if key not in known))
-        self._store.put(catalog.PREPARED, ({"digest": s.digest} for s in proxy.seen_statements if s.prepared))
+        prepared = (each for each in proxy.seen_statements if each.prepared)
+        self._store.put(catalog.PREPARED, ({"username": each.user, "query": each.text} for each in prepared))
 
     def connect(self, user: str, now: float) -> Client:
         session = self.last_id = self.last_id + 1
