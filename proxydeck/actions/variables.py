@@ -13,6 +13,7 @@ from proxydeck.model.normalise import STATS_INTERVALS, is_stats_interval, is_tex
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.secrets import is_secret_variable, variable_token
 from proxydeck.model.text import listing
+from proxydeck.model.versions import is_readable
 
 TABLE = "global_variables"
 ADMINS = "admin-admin_credentials"
@@ -53,6 +54,11 @@ def checked(name: str, text: str, current: str) -> str:
         raise InputError("admin-version is ProxySQL's own version, and cannot be set.")
     if name.endswith("_credentials") and not re.fullmatch(r"[^:;]+:[^;]*(;[^:;]+:[^;]*)*", text):
         raise InputError(f"{name} is a list of logins. Write user:password, with a ; before each further one.")
+    if name == "mysql-server_version" and not is_readable(text):
+        raise InputError(
+            f"{text!r} as {name} would lock out proxydeck and other clients, whose drivers cannot read it. "
+            "Give the nodes' version with three numbers, such as 8.0.36 or 5.5.5-10.11.6-MariaDB."
+        )
     value = text
     if not is_text_variable(name) and current in ("true", "false"):
         value = str(parse_switch(name, text)).lower()

@@ -34,6 +34,18 @@ async def test_a_field_is_set_once_and_undone(desk, name, value, stored):
     assert (desk.memory(), desk.sim.layout(), desk.sim.sql("SELECT * FROM runtime_mysql_galera_hostgroups")) == before
 
 
+@pytest.mark.parametrize("version", ["8.0", "8", "", "MariaDB", " 8.0.36", "4.0.30", "100.1.1", "8.0.36\udcff"])
+async def test_a_server_version_that_would_lock_drivers_out_is_an_error(desk, version):
+    with pytest.raises(InputError, match="three numbers"):
+        await desk.plan(Set("mysql-server_version", version))
+
+
+@pytest.mark.parametrize("version", ["8.0.36", "5.5.5-10.11.6-MariaDB-log", "11.4.2-MariaDB"])
+async def test_a_whole_server_version_is_set(desk, version):
+    await desk.do(Set("mysql-server_version", version))
+    assert variable(desk, "mysql-server_version") == version
+
+
 async def test_switching_a_definition_off_and_on_keeps_its_layout(desk):
     layouts, before = [], desk.sim.layout()
     desk.after_each_load(lambda: layouts.append(desk.sim.layout()))
