@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.lab import Lab
+from tests.lab import Lab, single
 from tests.lab import galera as galera_lab
 from tests.lab.host import Site
 from tests.lab.proxy import proxysql_binary
@@ -20,13 +20,13 @@ def pytest_configure(config):
         if signal.getsignal(number) is signal.SIG_IGN:
             signal.signal(number, lambda *_: None)
     config.addinivalue_line("markers", "lab(**options): how the lab and real_lab fixtures configure the proxy")
-    config.addinivalue_line("markers", "servers: starts Galera nodes (set automatically)")
+    config.addinivalue_line("markers", "servers: starts database servers (set automatically)")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "galera_session" in getattr(item, "fixturenames", ()):
+        if {"galera_session", "mysql8", "mariadb"}.intersection(getattr(item, "fixturenames", ())):
             item.add_marker("servers")
             # `make test` gives these one worker, and so one cluster, and the rest another.
             item.add_marker(pytest.mark.xdist_group("servers"))
@@ -53,6 +53,22 @@ def galera_session():
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
     with closing(Site()) as site, closing(galera_lab.Galera(site)) as nodes:
         yield nodes
+
+
+@pytest.fixture(scope="session")
+def mysql8():
+    if not (binary := os.environ.get("MYSQLD_BIN")):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs a MySQL 8 server: set MYSQLD_BIN")
+    with closing(Site()) as site, closing(single.MySql(site, binary)) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def mariadb():
+    if reason := galera_lab.missing():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    with closing(Site()) as site, closing(single.MariaDb(site)) as server:
+        yield server
 
 
 @pytest.fixture(scope="session")

@@ -6,12 +6,52 @@ import ssl
 from functools import cache
 from typing import Any
 
+from mysql.connector import Error as DriverError
+from mysql.connector import __version__ as driver_version
+from mysql.connector.authentication import MySQLAuthenticator
 from mysql.connector.connection import MySQLConnection
 from mysql.connector.constants import ClientFlag
+from mysql.connector.network import MySQLSocket
 
+from proxydeck.connect.authentication import Authenticator
+from proxydeck.connect.failures import UnreadableVersion
 from proxydeck.connect.settings import Login, SslMode, Tls
+from proxydeck.errors import InputError
 from proxydeck.model.address import Address
 from proxydeck.model.frame import Table
+
+# Certificates are checked, and passwords are kept off the wire, only as long as the driver has these.
+_HOOKS = (
+    (MySQLConnection, "_get_connection"),
+    (MySQLSocket, "build_ssl_context"),
+    (MySQLAuthenticator, "_handle_server_response"),
+    (MySQLAuthenticator, "_switch_auth_strategy"),
+)
+
+
+def require_hooks() -> None:
+    """Stop before any connection is made if the installed driver lacks something that is overridden here."""
+    for owner, name in _HOOKS:
+        if not hasattr(owner, name):
+            raise _unsafe_driver(name)
+    if not hasattr(MySQLConnection(), "_authenticator"):
+        raise _unsafe_driver("_authenticator")
+
+
+def _unsafe_driver(hook: str) -> InputError:
+    return InputError(
+        f"mysql-connector-python {driver_version} does not use {hook}, which proxydeck needs to check certificates "
+        "and protect passwords. No password was sent. Install proxydeck again, to get a version that it supports."
+    )
+
+
+class _CheckedAuthenticator(Authenticator):
+    """Sends no login over TLS that the driver set up by its own rules, as it would if it stopped calling a hook."""
+
+    def authenticate(self, sock: Any, handshake: Any, *args: Any, **options: Any) -> bytes:
+        if self.ssl_enabled and not isinstance(sock.sock.context, _OwnContext):
+            raise _unsafe_driver("build_ssl_context")
+        return super().authenticate(sock, handshake, *args, **options)
 
 
 class Connection(MySQLConnection):
@@ -19,6 +59,7 @@ class Connection(MySQLConnection):
         super().__init__()
         self._target = address
         self._login = login
+        self._authenticator = _CheckedAuthenticator(unix_socket=not address.port)
 
     def open(self, timeout: float) -> None:
         host, port = self._target
@@ -56,6 +97,18 @@ class Connection(MySQLConnection):
             with contextlib.suppress(OSError):
                 socket.socket.shutdown(sock, socket.SHUT_RDWR)
 
+    def release(self) -> None:
+        """Close the descriptor. The driver's `shutdown` leaves it open if the server has reset the connection."""
+        if self._socket:
+            self._socket.close_connection()
+
+    @staticmethod
+    def _check_server_version(server_version: Any) -> tuple[int, ...]:
+        try:
+            return MySQLConnection._check_server_version(server_version)
+        except DriverError:
+            raise UnreadableVersion(server_version) from None
+
     def _post_connection(self) -> None:
         """Send nothing: ProxySQL 3.0.6 is reported to refuse the driver's `SET @@session.autocommit`."""
 
@@ -66,9 +119,13 @@ class Connection(MySQLConnection):
         return transport
 
 
+class _OwnContext(ssl.SSLContext):
+    """A TLS context that was built from proxydeck's settings."""
+
+
 @cache
 def _context(tls: Tls) -> ssl.SSLContext:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context = _OwnContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname = tls.mode is SslMode.VERIFY_IDENTITY
     if tls.mode in (SslMode.VERIFY_CA, SslMode.VERIFY_IDENTITY):
         context.load_verify_locations(tls.ca)

@@ -5,6 +5,7 @@ import ipaddress
 from collections.abc import Sequence
 from dataclasses import replace
 
+from proxydeck.connect.driver import require_hooks
 from proxydeck.connect.link import Link, NodeLink
 from proxydeck.connect.server import ServerLink
 from proxydeck.connect.settings import Login, Settings
@@ -17,6 +18,7 @@ from proxydeck.model.text import number
 
 class LiveNetwork:
     def __init__(self, settings: Settings) -> None:
+        require_hooks()
         self._settings = settings
         self._proxies: dict[Address, ServerLink] = {}
         self._nodes: dict[Address, ServerLink] = {}

@@ -16,7 +16,7 @@ from mysql.connector import Error as DriverError
 from proxydeck.connect import wording
 from proxydeck.connect.driver import Connection
 from proxydeck.connect.settings import Login
-from proxydeck.errors import LinkError, StatementError
+from proxydeck.errors import InputError, LinkError, StatementError
 from proxydeck.model.address import Address
 from proxydeck.model.frame import Table
 
@@ -58,7 +58,7 @@ class _Worker:
                 result, error = None, raised
             with contextlib.suppress(RuntimeError):  # The loop has closed.
                 future.get_loop().call_soon_threadsafe(_finish, future, result, error)
-        self.connection.shutdown()
+        self.connection.release()
 
 
 def _finish(future: "asyncio.Future[Any]", result: Any, error: Exception | None) -> None:
@@ -120,6 +120,8 @@ class ServerLink:
         await self._wait(opened)
         if error := opened.exception():
             assert isinstance(error, Exception)
+            if isinstance(error, InputError):
+                raise LinkError(str(error))
             raise LinkError(wording.cannot_connect(self._address, self._login, error, admin=self._admin))
         self.handshake_version = worker.connection.server_info or ""
         if self._admin:
@@ -138,7 +140,7 @@ class ServerLink:
         error = answer.exception()
         if error is None:
             return answer.result()
-        if isinstance(error, DriverError) and _from_server(error.errno or 0):
+        if isinstance(error, DriverError) and _is_refusal(error.errno or 0):
             raise StatementError(wording.statement_failed(error.msg or ""), error.errno or 0)
         raise _Lost(wording.lost(self._address))
 
@@ -157,6 +159,6 @@ class ServerLink:
             self._worker = None
 
 
-def _from_server(code: int) -> bool:
-    """The 2000s are the client's own codes, and so are 3024 and 4031, which it uses for timeouts."""
-    return code >= 1000 and not 2000 <= code < 3000 and code not in (*_FATAL_CODES, 3024, 4031)
+def _is_refusal(code: int) -> bool:
+    """Whether the server refused one statement, and the connection is still good."""
+    return wording.is_from_server(code) and code not in _FATAL_CODES

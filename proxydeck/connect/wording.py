@@ -3,11 +3,19 @@
 import re
 import ssl
 
-from proxydeck.connect.settings import ADMIN_PORT, Login
+from proxydeck.connect.failures import ClearPasswordWanted, UnreadableVersion, UnsupportedMethod
+from proxydeck.connect.settings import ADMIN_PORT, Login, SslMode
 from proxydeck.model.address import Address
 
 LOGIN_REFUSED = "refused the login"
 _USE_ADMIN_PORT = f"Give ProxySQL's admin port, usually {ADMIN_PORT}, with -h and -P."
+# A server asks for a method by the name of its client side, which is not the name in CREATE USER.
+_METHODS = {"client_ed25519": "ed25519", "dialog": "PAM", "auth_gssapi_client": "GSSAPI"}
+
+
+def is_from_server(code: int) -> bool:
+    """The 2000s are the client's own codes, and so are 3024 and 4031, which it uses for timeouts."""
+    return code >= 1000 and not 2000 <= code < 3000 and code not in (3024, 4031)
 
 
 def wrong_server(address: Address, version_comment: str) -> str | None:
@@ -29,6 +37,21 @@ def lost(address: Address) -> str:
 
 def cannot_connect(address: Address, login: Login, error: Exception, *, admin: bool) -> str:
     code, text = getattr(error, "errno", None), getattr(error, "msg", None) or str(error)
+    refused = f"{address} {LOGIN_REFUSED} of {login.user!r}"
+    if isinstance(error, UnsupportedMethod):
+        return (
+            f"{refused}: the account uses {_METHODS.get(text, text)} authentication, which proxydeck's driver lacks. "
+            "Use an account with mysql_native_password or caching_sha2_password."
+        )
+    if isinstance(error, ClearPasswordWanted):
+        return (
+            f"{refused}: it asks for the password in clear ({text}), which proxydeck sends only over TLS. "
+            f"{_use_tls(login, admin)}"
+        )
+    if isinstance(error, UnreadableVersion):
+        return _unreadable_version(address, text, admin)
+    if code == 3159:
+        return f"{refused}: it takes only TLS connections (require_secure_transport). {_use_tls(login, admin)}"
     if code == 1045:
         return _denied(address, login, text, admin)
     if code == 1040 and "locally" in text:
@@ -51,8 +74,8 @@ def cannot_connect(address: Address, login: Login, error: Exception, *, admin: b
     if isinstance(cause, OSError):
         advice = "Check that ProxySQL is running, and -h, -P or -S." if admin else ""
         return f"Cannot connect to {address}: {(cause.strerror or 'timed out').lower()}. {advice}".rstrip()
-    if isinstance(code, int) and 1000 <= code < 2000:
-        return f"{address} turned the connection down: {text} (error {code})."
+    if isinstance(code, int) and is_from_server(code):
+        return f"{address} turned the connection down: {text.rstrip('.')} (error {code})."
     return f"{address} closed the connection or does not speak the MySQL protocol. {_USE_ADMIN_PORT * admin}".rstrip()
 
 
@@ -60,10 +83,28 @@ def statement_failed(text: str) -> str:
     return re.sub(r"^ProxySQL Admin Error: ", "", text).strip()
 
 
+def _use_tls(login: Login, admin: bool) -> str:
+    if login.tls.mode is SslMode.DISABLED:
+        return f"Give --{'' if admin else 'node-'}ssl-mode REQUIRED."
+    return f"Turn on TLS there{', with mysql-have_ssl' if admin else ''}."
+
+
+def _unreadable_version(address: Address, version: str, admin: bool) -> str:
+    cause = f"{address} announces the version {version!r}, and the driver needs three numbers, from 4.1.0 up."
+    if not admin:
+        return f"{cause} Correct the `version` option of that server."
+    return (
+        f"{cause} Log in to it with the mariadb or mysql client, and run, with your nodes' version: "
+        "SET mysql-server_version='8.0.36'; LOAD MYSQL VARIABLES TO RUNTIME;"
+    )
+
+
 def _denied(address: Address, login: Login, text: str, admin: bool) -> str:
     refused = f"{address} {LOGIN_REFUSED} of {login.user!r}"
     if not admin:
-        return f"{refused}: wrong user or password. Check --node-user and --node-password."
+        # An account with REQUIRE SSL gets the very same answer, as does require_secure_transport on MariaDB 10.
+        plain = ", or the node requires TLS for it" if login.tls.mode is SslMode.DISABLED and address.port else ""
+        return f"{refused}: wrong user or password{plain}. Check --node-user and --node-password."
     if "ProxySQL" not in text:
         return f"{refused}, and it is a database node, not ProxySQL. {_USE_ADMIN_PORT}"
     if address.port == ADMIN_PORT + 1:

@@ -7,6 +7,8 @@ Fixtures (tests/conftest.py); each test gets healthy nodes and a settled proxy, 
     lab        runs the test twice: on the sandbox over the wire, and on a real ProxySQL if there is one
     real_lab   only the real one: traffic, the client port, ProxySQL Cluster
     galera     only the nodes
+    mysql8     one MySQL 8 server that offers TLS (single.py), shared by all tests
+    mariadb    the same for MariaDB. It is a Galera cluster of one node
 
 `@pytest.mark.lab(reader_mode=1)` passes options to the fixture's `configure`, which is quicker than a second call.
 
@@ -33,7 +35,8 @@ Lab
     traffic()                   a context manager; its `result` is a `traffic.Result`
     ledger(node=0)              the ids that a node holds, to compare with `result.acknowledged`
     client()                    an application's connection, with `sql` and `close`: to pin a session
-    relay(target, round_trip)   `address`, `freeze()`, `cut(stay_down=False)`, `restore()`, `round_trip`
+    relay(target, round_trip)   `address`, `freeze()`, `cut(stay_down=False)`, `reset()`, `restore()`, `round_trip`,
+                                and `sent`, the bytes from its clients
 
 Node (`str(node)` is "host:port")
     name, address, host, port, sql(), status(), synced()

@@ -192,6 +192,12 @@ class Galera:
             node.launch()
         self._wait_healthy()
 
+    def start_alone(self, *options):
+        """Start only the first node, as a cluster of one, with further options for the server."""
+        self._make_template(self.folder / "template")
+        self.nodes[0].launch("--wsrep-new-cluster", *options)
+        self.nodes[0].wait_synced()
+
     def _wait_healthy(self):
         for node in self.nodes:
             node.wait_synced()

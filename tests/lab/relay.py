@@ -1,11 +1,16 @@
 """A loopback TCP relay that stands for a bad network: slow, frozen or cut."""
 
 import asyncio
+import socket
+import struct
 import threading
 import time
 from contextlib import suppress
 
 from proxydeck.model.address import Address
+
+# Closing a socket with this option sends a TCP reset.
+_NO_LINGER = struct.pack("ii", 1, 0)
 
 
 class Relay:
@@ -16,7 +21,10 @@ class Relay:
         self._source = source and (source, 0)
         self.round_trip = round_trip
         self._target = target
+        # Every byte that clients have sent through the relay.
+        self.sent = bytearray()
         self._refusing = False
+        self._resetting = False
         self._connections = set()
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="lab-relay", daemon=True)
@@ -38,19 +46,23 @@ class Relay:
                 if not self._refusing:
                     far_reader, far_writer = await asyncio.open_connection(*self._target, local_addr=self._source)
                     writers.append(far_writer)
-                    await asyncio.gather(self._pass(reader, far_writer), self._pass(far_reader, writer))
+                    await asyncio.gather(self._pass(reader, far_writer, self.sent), self._pass(far_reader, writer))
         finally:
             self._connections.discard(task)
             for each in writers:
+                if self._resetting and not each.is_closing():
+                    each.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _NO_LINGER)
                 each.transport.abort()
 
-    async def _pass(self, reader, writer):
+    async def _pass(self, reader, writer, copy=None):
         """Each chunk is late by half a round trip, however many are under way."""
         queue = asyncio.Queue()
 
         async def take():
             with suppress(OSError):
                 while chunk := await reader.read(65536):
+                    if copy is not None:
+                        copy.extend(chunk)
                     queue.put_nowait((time.monotonic() + self.round_trip / 2, chunk))
             queue.put_nowait((0, b""))
 
@@ -83,6 +95,12 @@ class Relay:
         """Drop every connection, and with `stay_down` each new one too, until `restore`."""
         self._refusing = stay_down
         self._call(self._drop())
+
+    def reset(self):
+        """Drop every connection with a TCP reset, as a firewall or a load balancer does."""
+        self._resetting = True
+        self.cut()
+        self._resetting = False
 
     def restore(self):
         self._refusing = False
