@@ -18,7 +18,10 @@ _PREFIX = "secret:"
 STOCK_CREDENTIALS = _PREFIX + "stock-"
 HIDDEN = "********"
 
-_SECRET_VARIABLE = re.compile(r"(password|credentials)$")
+# Newer versions have bearer tokens (mcp-*_endpoint_auth), API keys, and URLs that may hold either.
+# A TLS key, such as mysql-ssl_p2s_key, is only the path of a file.
+_SECRET_VARIABLE = re.compile(r"(password|passphrase|credentials|secret|apikey|[-_](token|key|auth|url|uri|dsn))$")
+_KEY_FILE = re.compile(r"ssl_(p2s_)?key$")
 _TOKEN = re.compile(_PREFIX + r"(stock-)?[0-9a-f]{10}")
 _IN_ARGUMENTS = re.compile(
     r"""((?:^|\s)-p[= ]?|(?:pass|pwd|secret|token)\w*["']?\s*[=: ]\s*|://[^:/\s]*:)("[^"]*"|'[^']*'|[^\s@]\S*)""",
@@ -26,10 +29,23 @@ _IN_ARGUMENTS = re.compile(
 )
 _SECRET_FLAG = re.compile(r"-p|--?[\w-]*(pass|pwd|secret|token)\w*", re.IGNORECASE)
 _IN_SQL = re.compile(r"(identified|password|passwd|credentials|sst_auth)([^'\"]*)['\"].*", re.IGNORECASE | re.DOTALL)
+# A mistyped statement has no keyword or quote to go by, so one that manages accounts is cut after its first words.
+_ACCOUNT_STATEMENT = re.compile(
+    r"\b((?:(?:create|alter)\s+(?:or\s+replace\s+)?user|set\s+password|change\s+(?:master|replication))\b"
+    r"|grant(?=\s[^;]{1,500}?\sto\s)).*",
+    re.IGNORECASE | re.DOTALL,
+)
+_IN_URL = re.compile(r"(://[^:/\s]*:)[^@\s]+(?=@)")
+# Where an error repeats a piece of the statement or one of its values. ProxySQL may have cut off the end.
+_QUOTED_IN_ERROR = re.compile(
+    r"""(\b(?:near|entry|string|value(?: of|:)?) ['"])"""
+    r"""(?:.*(?=['"] (?:at line \d|for key |for column |for function |is too long))|.*)""",
+    re.IGNORECASE | re.DOTALL,
+)
 
 
 def is_secret_variable(name: str) -> bool:
-    return _SECRET_VARIABLE.search(name) is not None
+    return _SECRET_VARIABLE.search(name) is not None and _KEY_FILE.search(name) is None
 
 
 def token(secret: str) -> str:
@@ -81,13 +97,22 @@ def _job(row: Record) -> Record:
 
 def _session(row: Record) -> Record:
     info = row.get("info")
-    return {"info": info and _IN_SQL.sub(rf"\1\2{HIDDEN}", info)}
+    if not info:
+        return {}
+    info = _IN_SQL.sub(rf"\1\2{HIDDEN}", _ACCOUNT_STATEMENT.sub(rf"\1 {HIDDEN}", info))
+    return {"info": _IN_URL.sub(rf"\1{HIDDEN}", info)}
+
+
+def _digest(row: Record) -> Record:
+    # A digest has no literals, but it keeps a password that was typed without quotes.
+    text = row.get("digest_text")
+    return {"digest_text": text and _ACCOUNT_STATEMENT.sub(rf"\1 {HIDDEN}", text)}
 
 
 def _backend_error(row: Record) -> Record:
-    # A syntax error quotes the statement, which may have been one that sets a password.
+    # The quoted piece may start anywhere, even inside a password, so nothing in it shows whether it is secret.
     error = row.get("last_error")
-    return {"last_error": error and _IN_SQL.sub(rf"\1\2{HIDDEN}", error)}
+    return {"last_error": error and _IN_SQL.sub(rf"\1\2{HIDDEN}", _QUOTED_IN_ERROR.sub(rf"\1{HIDDEN}", error))}
 
 
 _MASKS: dict[str, Callable[[Record], Record]] = {
@@ -95,6 +120,8 @@ _MASKS: dict[str, Callable[[Record], Record]] = {
     "global_variables": _variable,
     "scheduler": _job,
     catalog.SESSIONS: _session,
+    catalog.DIGESTS: _digest,
+    catalog.SEEN_STATEMENTS: _digest,
     catalog.ERRORS: _backend_error,
 }
 
