@@ -1,6 +1,7 @@
 """Option files, login paths and Percona's file. mylogin.cnf was written by mysql_config_editor 8.4.2."""
 
 import os
+import re
 import shutil
 
 import pytest
@@ -160,6 +161,24 @@ def test_percona_file(system_file):
     assert summary(host="127.0.0.1")[1:] == expected[1:]
     assert summary(host="px9") == ("px9:6032", "admin:", None)
     assert summary(port="7000") == ("127.0.0.1:7000", "admin:admin", None)
+
+
+def test_the_placeholder_in_a_stock_percona_file_is_no_node_login(system_file, my_cnf):
+    system_file.write_text(re.sub("cadmin|cluster-secret", "admin", sample("proxysql-admin.cnf")))
+    assert summary()[1:] == summary(defaults_file=str(system_file))[1:] == ("padmin:percona-secret", None)
+    assert "placeholder" in " ".join(remarks().notes)
+    my_cnf.write_text("[client]\nuser=dba\npassword=real\n")
+    assert summary()[2] == "dba:real"
+    system_file.write_text(sample("proxysql-admin.cnf").replace("cadmin", "admin"))
+    assert summary()[2] == "admin:cluster-secret"
+
+
+@pytest.mark.parametrize("group", ["client-mariadb", "client-server", "mariadb-client", "Client-MariaDB"])
+def test_the_mariadb_clients_groups_count_in_the_order_of_the_file(my_cnf, group):
+    client, own = "[client]\nuser=first\npassword=one\n", f"[{group}]\nport=16032\npassword=two\n"
+    for text, login in ((client + own, "first:two"), (own + client, "first:one")):
+        my_cnf.write_text(f"{text}[mariadb]\nport=3306\n")
+        assert summary()[:2] == summary(defaults_file=str(my_cnf))[:2] == ("127.0.0.1:16032", login)
 
 
 def test_unreadable_percona_file_is_passed_over(system_file, monkeypatch):

@@ -15,7 +15,8 @@ from proxydeck.model.address import Address
 OWN_GROUP = "proxydeck"
 # The last four are what `mysql --defaults-group-suffix` reads.
 PROXYSQL_GROUPS = ("proxysql", "client_proxysql", "clientproxysql", "mysql_proxysql", "mysqlproxysql")
-CLIENT_GROUPS = ("client", "mysql")
+# What the mariadb client reads. The mysql client reads the first two.
+CLIENT_GROUPS = ("client", "mysql", "client-server", "client-mariadb", "mariadb-client")
 CLIENT_KEYS = (*ADDRESS_KEYS, *LOGIN_KEYS, "connect_timeout")
 OWN_KEYS = (*CLIENT_KEYS, *(f"node_{key}" for key in LOGIN_KEYS), "members", "read_only")
 # Older and MariaDB spellings, and the option that turns the socket off.

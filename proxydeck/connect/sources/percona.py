@@ -16,6 +16,8 @@ VARIABLES = {
     "CLUSTER_USERNAME": "node_user",
     "CLUSTER_PASSWORD": "node_password",
 }
+# CLUSTER_USERNAME and CLUSTER_PASSWORD as Percona ships them. No node has this account by default.
+PLACEHOLDER = ("admin", "admin")
 ASSIGNMENT = re.compile(r"(?:(?:export|readonly|declare(?:\s+-\w+)*)\s+)?(\w+)\s*=(?:\s+(?=[^\s#]))?", re.IGNORECASE)
 MENTION = re.compile(rf"\b({'|'.join(VARIABLES)})\+?=", re.IGNORECASE)
 # The parts of a word that need no expansion: in single quotes, in double quotes, escaped, and plain.
@@ -47,6 +49,12 @@ def read_percona(text: str, path: Path, remarks: Remarks) -> Layer:
             remarks.warn(f"{where}: the file named here is not read. Give its logins another way.")
         elif not match:
             depth = max(0, depth + _nesting(line))
+    if (layer.value("node_user"), layer.value("node_password")) == PLACEHOLDER:
+        remarks.notes.append(
+            f"The node login at {layer['node_user'].origin} is not used: it is the placeholder that the file comes "
+            "with. If the nodes do have that account, give --node-user and --node-password."
+        )
+        del layer["node_user"], layer["node_password"]
     return layer
 
 
