@@ -12,7 +12,7 @@ from proxydeck.model.text import listing
 
 from . import source
 from .options import Resolver, connected
-from .output import Format, FormatOption, Record, note, out, print_records
+from .output import Format, FormatOption, Record, error_record, note, out, print_records
 
 _COLUMNS = ("module", "state", "table", "row", "column", "disk", "memory", "runtime")
 
@@ -42,9 +42,12 @@ def diff(
         list(dict.fromkeys(record["module"] for record in records if record[state]))
         for state in ("not_loaded", "unsaved")
     )
+    silent = [proxy.error for proxy in snapshot.proxies if proxy.error]
+    inconclusive = exit_code and silent and not records
     if records or form is not Format.TABLE:
+        more = error_record(" ".join(silent), Exit.UNREACHABLE) if inconclusive else {}
         columns = _COLUMNS if len(snapshot.proxies) == 1 else ("proxy", *_COLUMNS)
-        print_records(form, "differences", records, columns, not_loaded=not_loaded, unsaved=unsaved)
+        print_records(form, "differences", records, columns, not_loaded=not_loaded, unsaved=unsaved, **more)
     else:
         out("Disk, memory and runtime agree.")
     for verb, names, effect in (("load", not_loaded, "memory to runtime"), ("save", unsaved, "memory to disk")):
@@ -52,7 +55,7 @@ def diff(
             note(f"`proxydeck {verb} MODULE` copies {effect}: {listing(names)}.")
     if exit_code and records:
         raise typer.Exit(Exit.FOUND)
-    if exit_code and len(snapshot.answering) < len(snapshot.proxies):
+    if inconclusive:
         raise typer.Exit(Exit.UNREACHABLE)
 
 

@@ -7,15 +7,16 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
+from itertools import pairwise, takewhile
 from typing import Any
 
 import typer
 
-from proxydeck.errors import DeckError
+from proxydeck.errors import DeckError, Exit
 
 from . import source
 from .options import ConnectedGroup
-from .output import note
+from .output import error_record, note, print_json
 
 # By help panel: each subcommand's module.function, then examples of what follows its name.
 COMMANDS: dict[str, list[tuple[str, list[str]]]] = {
@@ -66,9 +67,15 @@ def _examples(name: str, endings: list[str]) -> str:
     return "\n\n".join(["Examples:", *(" ".join(filter(None, ["proxydeck", name, ending])) for ending in endings)])
 
 
+def _flush_result(*_: Any, **__: Any) -> None:
+    """A result that cannot be written must fail the command. A reader that has seen enough, like `head`, must not."""
+    with suppress(BrokenPipeError):
+        print(end="", flush=True)
+
+
 def build(arguments: Sequence[str] = ("--help",)) -> typer.Typer:
     """The command, with only the subcommands that `arguments` can reach: each takes a while to import and set up."""
-    app = typer.Typer(cls=ConnectedGroup, pretty_exceptions_enable=False)
+    app = typer.Typer(cls=ConnectedGroup, pretty_exceptions_enable=False, result_callback=_flush_result)
     commands = {
         path.partition(".")[2].rstrip("_"): (panel, path, endings)
         for panel, group in COMMANDS.items()
@@ -99,20 +106,56 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     code: Any = 0
+    reported = False
     try:
         build(sys.argv[1:])(prog_name="proxydeck")
     except SystemExit as end:
         code = end.code
+        # Typer prints a usage error itself, and exits while it is handling it.
+        if usage_message := getattr(end.__context__, "format_message", None):
+            _print_error_object(usage_message(), code)
     except DeckError as error:
         code = error.exit
-        with suppress(OSError):
-            note(f"proxydeck: {error}")
+        _complain(str(error))
+        _print_error_object(str(error), code)
+    except OSError as error:
+        code, reported = Exit.BAD_INPUT, True
+        _complain(_io_failure(error))
+        _print_error_object(_io_failure(error), code)
     except KeyboardInterrupt:
         code = 128 + signal.SIGINT
-    for stream in (sys.stdout, sys.stderr):
+    for stream in filter(None, (sys.stdout, sys.stderr)):
         try:
             stream.flush()
-        except OSError:
-            # The reader or the terminal has gone. Python would complain of that again on its way out.
+        except OSError as error:
+            # The exit code stays, since it says what an action or a check came to.
+            if not reported and not isinstance(error, BrokenPipeError):
+                _complain(_io_failure(error))
+            # Python would try the stream again on its way out, and complain with a traceback.
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
     sys.exit(code)
+
+
+def _complain(message: str) -> None:
+    with suppress(OSError):
+        note(f"proxydeck: {message}")
+
+
+def _io_failure(error: OSError) -> str:
+    if error.filename:
+        return f"Cannot use {error.filename}: {error.strerror}. Check the path and its permissions."
+    return f"Cannot write the output: {error.strerror or error}. Check where it goes, and the free space there."
+
+
+def _print_error_object(message: str, code: int) -> None:
+    """It is one line, so that it also fits at the end of `log --follow`."""
+    if _asks_for_json(sys.argv[1:]):
+        with suppress(OSError):
+            print_json(error_record(message, code), one_line=True)
+
+
+def _asks_for_json(arguments: Sequence[str]) -> bool:
+    """Read from the words themselves, because after a usage error there are no parsed options."""
+    words = [part for word in takewhile("--".__ne__, arguments) for part in word.split("=", 1)]
+    formats = [value.lower() for flag, value in pairwise(words) if flag == "--format"]
+    return formats[-1:] == ["json"]

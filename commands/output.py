@@ -42,6 +42,10 @@ def print_json(document: Record, *, one_line: bool = False) -> None:
     print(json.dumps(_plain({"schema": SCHEMA, **document}), indent=None if one_line else 2))
 
 
+def error_record(message: str, exit_code: int) -> Record:
+    return {"error": {"message": message, "exit_code": int(exit_code)}}
+
+
 def print_records(form: Format, key: str, records: Sequence[Record], columns: Sequence[str], **more: Any) -> None:
     """JSON gets every field, as a list under `key` beside `more`. A table and TSV get `columns`."""
     if form is Format.JSON:
