@@ -116,7 +116,16 @@ class Blueprint:
             raise InputError(f"Hostgroup {listing(sorted(clash))} is in use on {proxy.address}. Choose another.")
         raise InputError(f"The four hostgroups must differ, and would be {listing(candidates[0])}. Choose others.")
 
-    def servers(self, definition: Definition, proxies: int) -> None:
+    def tls(self) -> dict[Address, bool | None]:
+        """Each member's `row_tls` on this proxy."""
+        found = self.existing()
+        rows = found.rows(self.proxy.servers_in(found.hostgroups, Layer.MEMORY)) if found else {}
+        return {node: monitor_login.row_tls(rows, node, state) for node, state in self.members.items()}
+
+    def servers(self, definition: Definition, proxies: int, needs_tls: Collection[Address]) -> None:
+        """`needs_tls` holds the nodes on which a login worked only over TLS."""
+        secured = {*needs_tls, *(node for node, tls in self.tls().items() if tls)}
+        with_tls = []
         nodes = definition.rows(self.proxy.servers_in(definition.hostgroups, Layer.MEMORY))
         leads = [rows[0] for rows in nodes.values()]
         new = [address for address in self.members if address not in nodes]
@@ -130,8 +139,13 @@ class Blueprint:
             # The writer has two pools when it reads too, and a tenth of the node is left to others.
             pools = proxies * (2 if definition.reader_mode == 1 else 1)
             limit = max(1, self.members[address].count("max_connections") * 9 // 10 // pools)
-            row = new_row(self.proxy, definition, address, weight, leads, min(limit, _STOCK_POOL))
+            row = new_row(
+                self.proxy, definition, address, weight, leads, min(limit, _STOCK_POOL), tls=address in secured
+            )
             self.edits += server_edits(self.proxy.address, [], [row])
+            with_tls += [address] if row.uses_tls else []
+        if with_tls:
+            self.notes.append(tls_note(with_tls))
 
     def replaces_monitor(self, user: str | None) -> bool:
         """Whether the monitor's login is still ProxySQL's own, with no other database relying on it."""
@@ -244,10 +258,22 @@ class Blueprint:
         self.edits.append(Edit.of(self.proxy.address, table, None, row, secrets))
 
 
+def tls_note(nodes: Iterable[Address]) -> str:
+    return f"ProxySQL will connect to {listing(nodes)} over TLS (use_ssl=1)."
+
+
 def new_row(
-    proxy: Proxy, definition: Definition, node: Address, weight: int, peers: Iterable[Server], pool: int = _STOCK_POOL
+    proxy: Proxy,
+    definition: Definition,
+    node: Address,
+    weight: int,
+    peers: Iterable[Server],
+    pool: int = _STOCK_POOL,
+    *,
+    tls: bool,
 ) -> Server:
-    """A row in the writer hostgroup, with the limits and TLS setting of the other nodes if there are any."""
+    """A row in the writer hostgroup, with the limits of the other nodes. It has TLS if they do, or with `tls`."""
     blank = read_server({**dict.fromkeys(proxy.table(SERVERS_TABLE).columns, "0"), "max_connections": str(pool)})
-    extra = next(iter(peers), blank).extra
+    model = next(iter(peers), blank)
+    extra = tuple((column, "1" if tls and column == "use_ssl" else cell) for column, cell in model.extra)
     return Server(definition.writer, node, weight=weight, extra=extra)

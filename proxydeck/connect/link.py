@@ -36,8 +36,11 @@ class Network(Protocol):
     def node(self, address: Address) -> NodeLink | None:
         """None without a node login."""
 
-    async def try_login(self, address: Address, user: str, password: str) -> str | None:
-        """Log in to a node once with another account. Returns why that failed, or None."""
+    async def try_login(self, address: Address, user: str, password: str, *, tls: bool = False) -> str | None:
+        """Log in to a node once, as ProxySQL would for a row whose use_ssl is `tls`. Returns why that failed, or None.
+
+        If the settings demand TLS and `tls` is off, nothing is sent and the answer is `wording.PLAIN_FORBIDDEN`.
+        """
 
     def fork(self) -> "Network":
         """The same servers on connections of their own, so that an action never queues behind the poller."""

@@ -5,10 +5,11 @@ import ipaddress
 from collections.abc import Sequence
 from dataclasses import replace
 
+from proxydeck.connect import wording
 from proxydeck.connect.driver import require_hooks
 from proxydeck.connect.link import Link, NodeLink
 from proxydeck.connect.server import ServerLink
-from proxydeck.connect.settings import Login, Settings
+from proxydeck.connect.settings import Login, Settings, SslMode
 from proxydeck.errors import DeckError, LinkError
 from proxydeck.model import catalog
 from proxydeck.model.address import Address
@@ -42,11 +43,16 @@ class LiveNetwork:
             self._nodes[address] = self._node_link(address, self._settings.node_login)
         return self._nodes[address]
 
-    async def try_login(self, address: Address, user: str, password: str) -> str | None:
+    async def try_login(self, address: Address, user: str, password: str, *, tls: bool = False) -> str | None:
         if self._is_out_of_reach(address):
             return _ProxyLocalNode(address).problem
-        tls = (self._settings.node_login or self._settings.login).tls
-        link = self._node_link(address, Login(user, password, tls))
+        own = (self._settings.node_login or self._settings.login).tls
+        if own.mode in (SslMode.DISABLED, SslMode.PREFERRED):
+            # With use_ssl=1, ProxySQL still connects to a node that offers no TLS.
+            own = replace(own, mode=SslMode.PREFERRED if tls else SslMode.DISABLED)
+        elif address.port and not tls:
+            return wording.PLAIN_FORBIDDEN
+        link = self._node_link(address, Login(user, password, own))
         try:
             await link.query("SHOW GLOBAL STATUS LIKE 'wsrep_local_state'")
         except DeckError as error:

@@ -8,6 +8,7 @@ from proxydeck.connect.settings import ADMIN_PORT, Login, SslMode
 from proxydeck.model.address import Address
 
 LOGIN_REFUSED = "refused the login"
+PLAIN_FORBIDDEN = "The nodes' TLS mode allows no connection without TLS."
 _USE_ADMIN_PORT = f"Give ProxySQL's admin port, usually {ADMIN_PORT}, with -h and -P."
 # A server asks for a method by the name of its client side, which is not the name in CREATE USER.
 _METHODS = {"client_ed25519": "ed25519", "dialog": "PAM", "auth_gssapi_client": "GSSAPI"}
@@ -77,6 +78,11 @@ def cannot_connect(address: Address, login: Login, error: Exception, *, admin: b
     if isinstance(code, int) and is_from_server(code):
         return f"{address} turned the connection down: {text.rstrip('.')} (error {code})."
     return f"{address} closed the connection or does not speak the MySQL protocol. {_USE_ADMIN_PORT * admin}".rstrip()
+
+
+def cause_of(message: str) -> str:
+    """The first sentence of a message from this module. The rest is advice about proxydeck's own options."""
+    return message.partition(". ")[0].rstrip(".") + "."
 
 
 def statement_failed(text: str) -> str:

@@ -47,6 +47,10 @@ class Server(NamedTuple):
         """ProxySQL sends nothing to a row of weight 0, even the only one in its hostgroup."""
         return self.online and self.weight > 0
 
+    @property
+    def uses_tls(self) -> bool:
+        return ("use_ssl", "1") in self.extra
+
     def at(self, hostgroup: int, status: str = ONLINE) -> "Server":
         return self._replace(hostgroup=hostgroup, status=status)
 

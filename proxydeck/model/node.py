@@ -43,6 +43,7 @@ VARIABLES = (
     "port",
     "pxc_maint_mode",
     "read_only",
+    "require_secure_transport",
     "sql_mode",
     "sync_binlog",
     "system_time_zone",

@@ -10,6 +10,7 @@ from proxydeck.actions.verbs.add import Add
 from proxydeck.actions.verbs.journalled import Recover, Undo
 from proxydeck.actions.verbs.remove import Remove
 from proxydeck.actions.verbs.setup import Setup
+from proxydeck.connect.wording import LOGIN_REFUSED
 from proxydeck.errors import Exit, InputError, LinkError
 from proxydeck.observe.discovery import reported_addresses
 from tests.lab import APP, MONITOR
@@ -251,3 +252,26 @@ async def test_add_refuses_a_node_that_is_not_shown_to_be_a_member(desk_at):
     assert (await desk.plan(Add("db6"))).cluster == 200
     desk.sim.node_login = False
     assert await desk.guards(Add("db6"), cluster="200") == {"target-foreign"}
+
+
+@pytest.mark.parametrize("demand", ["node", "account", "nobody"])
+async def test_add_gives_tls_to_a_node_that_requires_it_where_the_others_do_not(desk, monkeypatch, demand):
+    async def try_login(address, user, password, tls):
+        assert (user, password) == (MONITOR.user, MONITOR.password)
+        return None if tls or demand == "nobody" else f"{address} {LOGIN_REFUSED}."
+
+    await desk.do(Remove("db3"))
+    if demand == "node":
+        desk.sim.nodes[2].set(require_secure_transport="ON")
+    monkeypatch.setattr(desk.sim, "try_login", try_login)
+    assert any("use_ssl=1" in note for note in (await desk.plan(Add("db3"))).notes) == (demand != "nobody")
+    await desk.do(Add("db3"))
+    secured = desk.sim.sql("SELECT DISTINCT hostname FROM runtime_mysql_servers WHERE use_ssl = 1")
+    assert secured == ([] if demand == "nobody" else [("db3",)])
+
+
+async def test_add_warns_of_a_node_that_refuses_the_monitor(desk):
+    await desk.do(Remove("db3"))
+    desk.sim.nodes[2].accounts = {}
+    plan = await desk.plan(Add("db3"))
+    assert not plan.guards and "'monitor' is refused from this machine by db3:3306" in " ".join(plan.notes)

@@ -70,16 +70,17 @@ class MariaDb(_Single):
     """A Galera cluster of one node, with the lab's usual accounts and the plugins for ed25519 and PAM."""
 
     def __init__(self, site):
-        self._galera = Galera(site)
-        self._node = self._galera[0]
+        self.galera = Galera(site)
+        self._node = self.galera[0]
         self.address, self.sql = self._node.address, self._node.sql
         certificate, key = site.folder / "certificate.pem", site.folder / "key.pem"
+        self.ca = certificate
         request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=lab"]
         subprocess.run([*request, "-keyout", key, "-out", certificate], check=True, capture_output=True)
         key.chmod(0o644)
-        self._galera.start_alone(
+        self.galera.start_alone(
             f"--ssl-cert={certificate}", f"--ssl-key={key}", "--plugin-load-add=auth_ed25519;auth_pam_v1"
         )
 
     def close(self):
-        self._galera.close()
+        self.galera.close()

@@ -4,14 +4,16 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from proxydeck.actions.blueprint import new_row, weight_below
+from proxydeck.actions.blueprint import new_row, tls_note, weight_below
 from proxydeck.actions.change import Change, plan_change
+from proxydeck.actions.monitor_login import Trial, row_tls, running_login
 from proxydeck.actions.plan import Context, Guard, Intent, Plan
 from proxydeck.actions.ranking import Nodes, edit_nodes, keep_writers
 from proxydeck.actions.verbs.reweight import parse_weight
 from proxydeck.actions.verbs.setup import NODE_PORT
 from proxydeck.errors import InputError
 from proxydeck.model.address import Address, parse_address, split_address
+from proxydeck.model.catalog import Layer
 from proxydeck.model.cluster import Cluster, Role
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe.discovery import discover
@@ -26,6 +28,8 @@ class Add(Intent):
     weight: int | None = None
     # What `look` took `node` to be.
     address: Address | None = None
+    # How the monitor's login fared on that node.
+    trial: Trial | None = None
 
     async def look(self, observer: Observer) -> tuple[Snapshot, Intent]:
         snapshot = await observer.read()
@@ -33,7 +37,8 @@ class Add(Intent):
             return snapshot, self
         address = await find_unrouted(observer, snapshot, self.node) or _address(snapshot, self.node)
         snapshot, found = await discover(observer, [address], search=False)
-        return snapshot, replace(self, address=found.spelling.get(address, address))
+        address = found.spelling.get(address, address)
+        return snapshot, replace(self, address=address, trial=await _try_monitor(observer, snapshot, address))
 
     def plan(self, context: Context) -> Plan:
         snapshot = context.snapshot
@@ -42,13 +47,17 @@ class Add(Intent):
         if self.weight is not None:
             parse_weight(str(self.weight))
 
+        state = snapshot.nodes.get(node)
+        needs_tls = bool(self.trial and self.trial.needs_tls)
+
         def join(own: Cluster, nodes: Nodes) -> Nodes:
             if node in nodes:
                 return nodes
             leads = [rows[0] for rows in nodes.values()]
             ceiling = min((nodes[writer][0].weight for writer in own.writers if writer in nodes), default=None)
             weight = weight_below([row.weight for row in leads], ceiling) if self.weight is None else self.weight
-            joined = {**nodes, node: [new_row(snapshot.proxy, own.definition, node, weight or 0, leads)]}
+            tls = needs_tls or bool(row_tls(nodes, node, state))
+            joined = {**nodes, node: [new_row(snapshot.proxy, own.definition, node, weight or 0, leads, tls=tls)]}
             if weight is not None:
                 return joined
             # With no free weight under the writer's, the writer rises.
@@ -60,6 +69,13 @@ class Add(Intent):
         already = f"{node} is already a node of {cluster.definition.name}."
         if member and self.weight not in (None, member.weight):
             already += f" Its weight stays {member.weight}: `proxydeck reweight` changes it."
+        secured = any(edit.before is None and edit.after and edit.after.get("use_ssl") == "1" for edit in edits)
+        notes = [tls_note([node])] if secured else []
+        if self.trial and self.trial.refused:
+            # Not a guard, because the account may admit only the proxy's host, and the other nodes go on serving.
+            notes.append(
+                f"The monitor's login {self.trial.refusal} If ProxySQL is refused too, the node stays offline."
+            )
         change = Change(
             f"add {node}{'' if self.weight is None else f' --weight {self.weight}'}",
             cluster.definition.writer,
@@ -67,9 +83,21 @@ class Add(Intent):
             edits,
             reconcile={node} if missing else (),
             guards=list(_objections(snapshot, cluster, node)) if edits or missing else [],
+            notes=notes,
             already=already,
         )
         return plan_change(context, change)
+
+
+async def _try_monitor(observer: Observer, snapshot: Snapshot, node: Address) -> Trial | None:
+    """The monitor's login goes only to a new node that has shown itself to be a member of a known cluster."""
+    state, proxy = snapshot.nodes.get(node), snapshot.proxy
+    home = next((c for c in snapshot.clusters if state and state.uuid in _uuids(c, node)), None)
+    if home is None or node in home.by_address:
+        return None
+    rows = home.definition.rows(proxy.servers_in(home.definition.hostgroups, Layer.MEMORY))
+    login = await running_login(observer.network, proxy)
+    return await Trial.of(observer.network, snapshot, {node: row_tls(rows, node, state)}, *login)
 
 
 async def find_unrouted(observer: Observer, snapshot: Snapshot, name: str) -> Address | None:

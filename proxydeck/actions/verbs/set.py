@@ -8,11 +8,12 @@ from proxydeck.actions import monitor_login, variables
 from proxydeck.actions.blueprint import DEFINITIONS
 from proxydeck.actions.change import Change, plan_change
 from proxydeck.actions.edits import Edit, node_edit, server_edits
-from proxydeck.actions.monitor_login import Trial, read_secret
+from proxydeck.actions.monitor_login import Trial, on_all_proxies, read_secret
 from proxydeck.actions.plan import Context, Guard, Intent, Plan
 from proxydeck.actions.ranking import Nodes, edit_nodes, keep_writers
 from proxydeck.errors import InputError, Refused
 from proxydeck.model import catalog
+from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
 from proxydeck.model.cluster import Cluster
 from proxydeck.model.config import ONLINE, SHUNNED, Definition
@@ -60,7 +61,9 @@ class Set(Intent):
         password = values.get(monitor_login.PASSWORD)
         if password is None:
             password = await read_secret(link, monitor_login.PASSWORD)
-        nodes = dict.fromkeys(member.address for cluster in snapshot.clusters for member in cluster.members)
+        nodes = on_all_proxies(
+            _member_tls(each, cluster) for each in snapshot.answering for cluster in snapshot.clusters_of(each)
+        )
         return snapshot, replace(self, trial=await Trial.of(network, snapshot, nodes, user, password))
 
     def plan(self, context: Context) -> Plan:
@@ -109,6 +112,16 @@ class Set(Intent):
         notes = [*variables.effects(name, value), *(self.trial.notes if self.trial else ())]
         notes += (note for proxy in proxies for note in variables.failover_effects(proxy, name, value))
         return replace(change, guards=guards, notes=notes)
+
+
+def _member_tls(proxy: Proxy, cluster: Cluster) -> dict[Address, bool]:
+    """Whether the monitor uses TLS to each member, by the runtime rows or, where a member has none, by memory's."""
+    definition = cluster.definition
+    memory, runtime = (
+        definition.rows(proxy.servers_in(definition.hostgroups, each)) for each in (Layer.MEMORY, Layer.RUNTIME)
+    )
+    rows = memory | runtime
+    return {node: any(row.uses_tls for row in rows.get(node, ())) for node in cluster.by_address}
 
 
 def _require_variable(proxy: Proxy, name: str) -> None:

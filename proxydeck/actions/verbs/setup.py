@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from proxydeck.actions import monitor_login
 from proxydeck.actions.blueprint import Blueprint
 from proxydeck.actions.change import Change, listed, plan_change
-from proxydeck.actions.monitor_login import Trial, read_secret
+from proxydeck.actions.monitor_login import Trial, on_all_proxies, read_secret
 from proxydeck.actions.plan import Context, Guard, Intent, Plan
 from proxydeck.actions.variables import parse_number
 from proxydeck.connect.link import Network
@@ -19,7 +19,6 @@ from proxydeck.model.health import Health, judge_facts
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
-from proxydeck.model.text import listing
 from proxydeck.observe.discovery import Discovery, discover
 from proxydeck.observe.observer import Observer
 
@@ -77,7 +76,8 @@ class Setup(Intent):
         app_trial = None
         user, password = self.app_user, self.app_password
         if user and password is not None and not all(blueprint.has_user(user) for blueprint in blueprints):
-            app_trial = await Trial.of(observer.network, snapshot, members, user, password)
+            nodes = on_all_proxies(blueprint.tls() for blueprint in blueprints)
+            app_trial = await Trial.of(observer.network, snapshot, nodes, user, password)
         return snapshot, replace(self, found=found, monitor_trials=tuple(trials), app_trial=app_trial)
 
     async def _try_monitor(self, network: Network, snapshot: Snapshot, blueprint: Blueprint) -> Trial:
@@ -92,7 +92,8 @@ class Setup(Intent):
         # The log also keeps the checks of nodes that have gone, made with whatever login there was then.
         routed = (m for cluster in snapshot.clusters_of(proxy) for m in cluster.members if m.role.present)
         proven = {m.address for m in routed if not (blueprint.edits or m.failed_check or m.checks_stale)}
-        return await Trial.of(network, snapshot, [n for n in blueprint.members if n not in proven], user, password)
+        nodes = {node: tls for node, tls in blueprint.tls().items() if node not in proven}
+        return await Trial.of(network, snapshot, nodes, user, password)
 
     def plan(self, context: Context) -> Plan:
         snapshot = context.snapshot
@@ -134,7 +135,8 @@ class Setup(Intent):
         blueprint.monitor(self.monitor_user, self.monitor_password)
         blueprint.server_version()
         definition = blueprint.definition(given, name)
-        blueprint.servers(definition, len(proxies))
+        trials = filter(None, [*self.monitor_trials, self.app_trial])
+        blueprint.servers(definition, len(proxies), {node for trial in trials for node in trial.needs_tls})
         if self.app_user:
             blueprint.user(self.app_user, self.app_password, definition)
         if self.driver_rule:
@@ -165,10 +167,12 @@ class Setup(Intent):
     def _guards(self) -> Iterator[Guard]:
         for trial in self.monitor_trials:
             yield from trial.guards
+        if self.app_trial:
+            yield from self.app_trial.tls_guards("app-login")
         if self.app_trial and self.app_trial.refused:
             yield Guard(
                 "app-login",
-                f"The login {self.app_user!r} is refused from this machine by {listing(self.app_trial.refused)}. "
+                f"The login {self.app_trial.refusal} "
                 "Correct the password, or create the account on one node. "
                 "Override this if the account admits only the proxy's host.",
             )

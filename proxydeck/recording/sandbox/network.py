@@ -82,7 +82,7 @@ class Sandbox:
             return None
         return self._links.setdefault((False, address), _Link(self, address, self._ask_node))
 
-    async def try_login(self, address: Address, user: str, password: str) -> str | None:
+    async def try_login(self, address: Address, user: str, password: str, *, tls: bool = False) -> str | None:
         node = self.sim_nodes.get(address)
         return (node.error or node.refuses(user, password)) if node else _absent(address)
 
