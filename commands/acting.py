@@ -6,7 +6,7 @@ import inspect
 import math
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -110,12 +110,31 @@ def overrides(names: list[str] | None) -> frozenset[str]:
 
 
 @contextmanager
-def stopping() -> Iterator[asyncio.Event]:
-    """Within this, Ctrl+C, SIGTERM and a hang-up set the event rather than end the process."""
+def stopping(at_rest: Callable[[], Awaitable[None]] | None = None) -> Iterator[asyncio.Event]:
+    """Within this, Ctrl+C, SIGTERM and a hang-up set the event rather than end the process.
+
+    Ctrl+Z waits for `at_rest`, so that it never suspends the process in a hold.
+    """
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
-    signals = [s for s in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(s) is not signal.SIG_IGN]
+    waiting: set[asyncio.Task[None]] = set()
+
+    async def suspend() -> None:
+        if at_rest:
+            await at_rest()
+        signal.raise_signal(signal.SIGSTOP)
+
+    def suspend_later() -> None:
+        if not waiting:
+            waiting.add(task := loop.create_task(suspend()))
+            task.add_done_callback(waiting.discard)
+
+    handlers = {
+        **dict.fromkeys((signal.SIGINT, signal.SIGTERM, signal.SIGHUP), stop.set),
+        signal.SIGTSTP: suspend_later,
+    }
+    signals = [each for each in handlers if signal.getsignal(each) is not signal.SIG_IGN]
     for each in signals:
-        loop.add_signal_handler(each, stop.set)
+        loop.add_signal_handler(each, handlers[each])
     try:
         yield stop
     finally:
@@ -152,7 +171,7 @@ async def _act_live(
             note(line)
         if asks and (refusal := _ask(plan)):
             return plan, plans.declined(plan, refusal)
-        with stopping() as stop:
+        with stopping(executor.at_rest) as stop:
             return plan, await executor.apply(proposal, note, stop)
 
 

@@ -162,7 +162,7 @@ async def _follow(observer: Observer, recorder: "Recorder", duration: float | No
     recorder.add(before.frame)
     if duration:
         asyncio.get_running_loop().call_later(duration, stop.set)
-    source.warn(before)
+    await source.warned_of(observer, before)
     _say(f"Recording to {recorder.path}. Ctrl+C ends it.")
     await asyncio.sleep(observer.interval)
     async with aclosing(observer.watch()) as snapshots:

@@ -3,7 +3,7 @@
 import asyncio
 import sys
 import time
-from contextlib import aclosing, suppress
+from contextlib import aclosing, closing, suppress
 from typing import Annotated
 
 import typer
@@ -110,20 +110,17 @@ def guard(
         raise Refused("guard cannot run read-only. Drop --read-only, or add --dry-run.")
 
     async def keep_watch() -> None:
-        with stopping() as stop:
-            async with source.observing(settings) as observer:
+        async with source.observing(settings) as observer:
+            journal, network = Journal(), observer.network.fork()
+            executor = Executor(network, journal)
+            with stopping(executor.at_rest) as stop, closing(network):
                 first = await observer.read()
                 # A proxy that is down will come back, but a wrong password will not mend itself.
                 if not first.answering and LOGIN_REFUSED in (first.proxy.error or ""):
                     raise LinkError(first.proxy.error)
-                journal, network = Journal(), observer.network.fork()
-                watchdog = Watchdog(policy, Executor(network, journal), journal, options, _log, dry_run=dry_run)
                 mode = f"failing back after {after:g} s" if failback else "preventing failback"
                 _log(f"watching {listing(network.proxies)}, {mode}")
-                try:
-                    await watchdog.run(observer, stop)
-                finally:
-                    network.close()
+                await Watchdog(policy, executor, journal, options, _log, dry_run=dry_run).run(observer, stop)
         _log("stopped")
 
     asyncio.run(keep_watch())

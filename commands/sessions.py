@@ -48,7 +48,6 @@ def sessions(
         settings = resolve()
         with waiting("Waiting for the servers"):
             snapshot = asyncio.run(_read(settings, node, cluster, client_user, limit))
-        source.warn(snapshot)
     for proxy in snapshot.answering:
         if reason := proxy.why_not(catalog.SESSIONS):
             raise Refused(f"The sessions of {proxy.address} cannot be shown: {reason}.")
@@ -66,7 +65,7 @@ async def _read(settings: Settings, node: str | None, cluster: str | None, user:
     async with source.observing(settings) as observer:
         address = None if node is None else _address((await observer.read()).require_proxy(), node, cluster)
         observer.wanted = [readings.sessions(address, user, limit=limit), readings.SEEN_STATEMENTS]
-        return (await observer.read_proxies(whole=False)).require_proxy()
+        return await source.warned_of(observer, await observer.read_proxies(whole=False))
 
 
 def _address(snapshot: Snapshot, node: str | None, cluster: str | None) -> Address | None:

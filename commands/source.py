@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import inspect
-from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from itertools import chain, takewhile
@@ -14,7 +14,6 @@ import typer
 
 from proxydeck.connect.settings import Settings
 from proxydeck.errors import InputError, LinkError
-from proxydeck.model.address import Address
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import clock
 from proxydeck.observe.observer import Observer
@@ -104,12 +103,10 @@ def read_with_traffic(resolve: Resolver, recording: Recorded | None) -> Snapshot
     async def live() -> Snapshot:
         async with observing(settings) as observer:
             (await observer.read()).require_proxy()
-            return (await read_traffic(observer)).require_proxy()
+            return await warned_of(observer, await read_traffic(observer))
 
     with waiting("Waiting for the servers"):
-        snapshot = asyncio.run(live())
-    warn(snapshot)
-    return snapshot
+        return asyncio.run(live())
 
 
 def sample(
@@ -122,20 +119,14 @@ def sample(
 
     async def live() -> list[Snapshot]:
         async with observing(settings, wanted) as observer:
-            reading = asyncio.ensure_future(observer.read())
-            # The journal is looked at while the proxy is busy accepting the connection.
-            await asyncio.sleep(0.003)
-            _remind(observer.network.proxies)
-            snapshots = [(await reading).require_proxy()]
+            snapshots = [await warned_of(observer, await observer.read())]
             if again_after:
                 await asyncio.sleep(again_after)
                 snapshots.append((await observer.read_proxies(whole=False)).require_proxy())
             return snapshots
 
     with waiting("Waiting for the servers"):
-        snapshots = asyncio.run(live())
-    _name_the_silent(snapshots[-1])
-    return snapshots
+        return asyncio.run(live())
 
 
 def recorded(recording: Recorded, last: int) -> list[Snapshot]:
@@ -152,24 +143,20 @@ def recorded(recording: Recorded, last: int) -> list[Snapshot]:
     return snapshots
 
 
-def warn(snapshot: Snapshot) -> None:
-    """What `read` says on the side, for a command that reads by itself."""
-    _remind([proxy.address for proxy in snapshot.proxies])
-    _name_the_silent(snapshot)
+async def warned_of(observer: Observer, snapshot: Snapshot) -> Snapshot:
+    """The snapshot, once what needs attention has been said, whatever was asked. At least one proxy must answer."""
+    from proxydeck.actions.journal import Journal
+    from proxydeck.actions.known import known_actions
+    from proxydeck.actions.outcome import Status
 
-
-def _name_the_silent(snapshot: Snapshot) -> None:
-    for proxy in snapshot.proxies:
+    entries, _ = await known_actions(observer.network, Journal(), [p.address for p in snapshot.answering], limit=50)
+    for entry in entries:
+        if entry.status in (Status.UNFINISHED, Status.RUNNING):
+            note(f"warning: {entry.reminder}")
+    for proxy in snapshot.require_proxy().proxies:
         if proxy.error:
             note(f"warning: {proxy.error}")
-
-
-def _remind(proxies: Sequence[Address]) -> None:
-    """An action that was cut off needs somebody's attention, whatever was asked."""
-    from proxydeck.actions.journal import Journal
-
-    for entry in Journal().unfinished(proxies):
-        note(f"warning: {entry.reminder}")
+    return snapshot
 
 
 def all_recorded(recording: Recorded, *, only_changes: bool = False) -> Iterator[Snapshot]:

@@ -131,10 +131,11 @@ def recover(
     entry: EntryArgument = None,
     complete: Annotated[bool, typer.Option("--complete", help="Carry the action through.")] = False,
     revert: Annotated[bool, typer.Option("--revert", help="Take it back.")] = False,
+    keep: Annotated[bool, typer.Option("--keep", help="Leave alone what has been changed again since.")] = False,
 ) -> "Intent":
     """Tidy up after an action that was cut off. By default it goes the way that runtime has gone."""
     from proxydeck.actions.verbs.journalled import Recover
 
     if complete and revert:
         raise InputError("Give either --complete or --revert.")
-    return Recover(entry, complete if complete or revert else None)
+    return Recover(entry, complete if complete or revert else None, keep)

@@ -1,14 +1,12 @@
 """Waiting for the sessions that are in an action's way, and ending them when --kill-after says so."""
 
-import contextlib
 import math
 import time
 
 from proxydeck.actions import clients
+from proxydeck.actions.claimed import ClaimedProxy
 from proxydeck.actions.clients import Found, Rows
 from proxydeck.actions.run import Run
-from proxydeck.connect.link import Link
-from proxydeck.errors import StatementError
 from proxydeck.model.address import Address
 from proxydeck.model.connections import DETAILS_VARIABLE
 from proxydeck.model.sessions import Session, Until, count, summary
@@ -88,22 +86,18 @@ class BlockerWait:
 
         chosen = clients.only(found, due)
 
-        async def end(address: Address, link: Link) -> None:
+        async def end(address: Address, proxy: ClaimedProxy) -> None:
             for session in sorted(chosen.get(address, ()), key=lambda session: session.age, reverse=True):
-                # An error means that it has left by itself.
-                with contextlib.suppress(StatementError):
-                    if (address, session.id) not in self.killed:
-                        await link.execute(f"KILL CONNECTION {session.id}")
-                        self.killed[address, session.id] = session
-                        self._run.changed = True
+                if (address, session.id) not in self.killed and await proxy.kill(session.id):
+                    self.killed[address, session.id] = session
+                    self._run.ended.append(session)
 
         if clients.flat(chosen):
-            await self._run.each(end)
+            await self._run.all(end)
 
     def report_kills(self) -> None:
         for session in self.killed.values():
             self._run.say(f"Ended {session}.")
-        self._run.ended += self.killed.values()
 
 
 def _still_holds(session: Session, waited: float) -> bool:

@@ -5,15 +5,17 @@ from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from proxydeck.actions import clients, describe, guards
-from proxydeck.actions.edits import SERVERS_TABLE, Edit, NodeEdit
-from proxydeck.actions.fence import Reload
+from proxydeck.actions.edits import SERVERS_TABLE, Edit, NodeEdit, edited, joined
 from proxydeck.actions.forecast import Forecast
 from proxydeck.actions.freeing import RestoreDelays, RestoreRest
 from proxydeck.actions.outcome import Status
 from proxydeck.actions.pin_guards import SwitchRows
 from proxydeck.actions.plan import Context, Guard, Plan, Step
+from proxydeck.actions.reload import Reload
 from proxydeck.actions.session_plan import SessionPlan
+from proxydeck.actions.staging import as_layout
 from proxydeck.actions.steps import Copy, SetOnNode
+from proxydeck.actions.usurpers import secure_new_writers
 from proxydeck.actions.verify import AwaitIdle, Verify
 from proxydeck.model import catalog, drift
 from proxydeck.model.address import Address
@@ -37,6 +39,12 @@ class Change:
     node: Address | None = None
     edits: Sequence[Edit] = ()
     node_edits: Sequence[NodeEdit] = ()
+    # Made in memory once the rest has been loaded: the edits of others, which are to go on waiting there.
+    unloaded: Sequence[Edit] = ()
+    # Nodes that have just failed as the writer, whatever the monitor's last check says.
+    failed: Collection[Address] = ()
+    # Leave the weights as the edits have them, even if an absent node then outranks a new writer.
+    keeps_ranks: bool = False
     # Modules whose unloaded edits are to be loaded, rather than guarded against.
     ship: Collection[Module] = ()
     # Nodes, or the names of other rows, whose memory is known to differ from runtime, and is to win.
@@ -60,12 +68,16 @@ class Change:
 
 
 def plan_change(context: Context, change: Change) -> Plan:
-    return _Builder(context, change).build()
+    builder = _Builder(context, change)
+    secures = not (change.keeps_ranks or change.at_once) and (change.node_edits or builder.touches(catalog.SERVERS))
+    if secures and (more := secure_new_writers(builder.forecast, change.node, change.node_edits)):
+        builder = _Builder(context, replace(change, edits=joined(change.edits, more)))
+    return builder.build()
 
 
 def finish(context: Context, plan: Plan) -> Plan:
     """Add what every plan gets. Only a plan that would do something can be refused."""
-    notes = [entry.reminder for entry in context.entries if entry.status is Status.UNFINISHED]
+    notes = [entry.reminder for entry in context.entries if entry.status is Status.UNFINISHED and not entry.closes]
     known = {entry.id for entry in context.entries}
     notes += (
         f"An action on {proxy} never ended ({claim.holder}). `proxydeck recover` on that machine tidies up."
@@ -108,12 +120,21 @@ class _Builder:
 
     def __post_init__(self) -> None:
         self.snapshot = self.context.snapshot
-        self.forecast = Forecast(self.snapshot, self.change.cluster, self.change.edits, self.change.node_edits)
-        self.wanted, self.stagings = self.forecast.wanted, self.forecast.stagings
+        change = self.change
+        self.forecast = Forecast(self.snapshot, change.cluster, change.edits, change.node_edits, change.failed)
+        self.wanted = self.forecast.wanted
+        # Each proxy with the memory that it is left with.
+        self.left = {address: edited(proxy, change.unloaded) for address, proxy in self.wanted.items()}
+        self.stagings = tuple(
+            replace(staging, after=as_layout(self.left[staging.proxy].servers(Layer.MEMORY)))
+            if change.unloaded
+            else staging
+            for staging in self.forecast.stagings
+        )
 
     def build(self) -> Plan:
         change, context = self.change, self.context
-        loaded = [module for module in _ORDER if self._touches(module)]
+        loaded = [module for module in _ORDER if self.touches(module)]
         for module in _ORDER:
             if module is catalog.SERVERS and (module in loaded or change.node_edits):
                 self._servers(loads=module in loaded or (not change.at_once and self.forecast.moves_rows))
@@ -168,7 +189,7 @@ class _Builder:
         name = self.snapshot.nodes[node].name if node in self.snapshot.nodes else None
         return tuple(printable(each) for each in (name, node.host, str(node)) if each)
 
-    def _touches(self, module: Module) -> bool:
+    def touches(self, module: Module) -> bool:
         if any(edit.module is module for edit in self.change.edits):
             return True
         if module is catalog.SERVERS and self.change.settles and (self.forecast.moves_rows or not self.forecast.moves):
@@ -202,27 +223,39 @@ class _Builder:
             if any(edit.proxy == address for edit in edits)
             or drift.compare(wanted, module, Layer.MEMORY, Layer.RUNTIME)
         ]
-        self.steps.append(Copy(module, Layer.MEMORY, Layer.RUNTIME, tuple(behind), edits))
-        for staging in self.stagings:
-            serving = {row.hostgroup for row in staging.final.values() if row.serving}
+        afterwards = tuple(edit for edit in self.change.unloaded if edit.module is module)
+        proxies = tuple(self.wanted[address] for address in behind)
+        self.steps.append(Copy(module, Layer.MEMORY, Layer.RUNTIME, proxies, edits, afterwards, self._added))
+        reloaded = any(isinstance(step, Reload) for step in self.steps)
+        for proxy, staging in zip(self.snapshot.answering, self.stagings, strict=True):
+            serving = {
+                row.hostgroup for row in (staging.final.values() if reloaded else proxy.servers()) if row.serving
+            }
             self.guards += guards.destinations(self.wanted[staging.proxy], module, serving)
+
+    @property
+    def _added(self) -> frozenset[str]:
+        new = (edit for edit in self.change.edits if edit.before is None and edit.table != SERVERS_TABLE)
+        return frozenset(drift.subject(edit.table, tuple(edit.key.values())) for edit in new)
 
     def _servers(self, *, loads: bool) -> None:
         change, node_edits = self.change, tuple(self.change.node_edits)
         if loads:
             others = tuple(edit for edit in self._own_edits(catalog.SERVERS) if edit.table != SERVERS_TABLE)
-            reload = Reload(self.stagings, others, node_edits)
+            afterwards = tuple(e for e in change.unloaded if e.module is catalog.SERVERS and e.table != SERVERS_TABLE)
+            reload = Reload(self.stagings, others, node_edits, afterwards)
             self.steps.append(reload)
             shipped = (e for s in self.stagings for e in s.redefinitions if all(e.key != own.key for own in others))
             self.rows += (replace(edit, after=edit.before) for edit in shipped)
             self.rows += [*others, *(row for staging in self.stagings for row in staging.journal_rows())]
             self.notes += describe.effects(self.context, reload, change.cluster)
             self._guard_unloaded(catalog.SERVERS)
-            self.guards += guards.members(self.snapshot)
+            self.guards += guards.members(self.context)
             self.guards += guards.abandoned(self.snapshot, self.stagings)
         else:
             self.steps += map(SetOnNode, node_edits)
-        self.steps.append(Verify(self.stagings, change.cluster, node_edits, loaded=loads))
+        waiting = frozenset(e.node if e.table == SERVERS_TABLE else e.difference().subject for e in change.unloaded)
+        self.steps.append(Verify(self.stagings, change.cluster, node_edits, loaded=loads, unloaded=waiting))
         self.guards += self.forecast.objections()
 
     def _await_idle(self) -> None:
@@ -287,8 +320,9 @@ class _Builder:
     def _save(self, modules: Sequence[Module]) -> tuple[str, ...]:
         lines = []
         for module in modules:
-            found = {a: drift.compare(wanted, module, Layer.MEMORY, Layer.DISK) for a, wanted in self.wanted.items()}
+            found = {a: drift.compare(wanted, module, Layer.MEMORY, Layer.DISK) for a, wanted in self.left.items()}
             if behind := tuple(address for address, differences in found.items() if differences):
-                self.steps.append(Copy(module, Layer.MEMORY, Layer.DISK, behind))
+                proxies = tuple(self.left[address] for address in behind)
+                self.steps.append(Copy(module, Layer.MEMORY, Layer.DISK, proxies, added=self._added))
                 lines += [(address, f"disk {difference}") for address in behind for difference in found[address]]
         return listed(self.context, lines)

@@ -4,6 +4,7 @@ The claim is a row in a table of the admin's in-memory database, which no LOAD, 
 restart drops. It runs out by the proxy's own clock unless its holder renews it.
 """
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from proxydeck.connect.link import Link
@@ -12,6 +13,10 @@ from proxydeck.errors import StatementError
 from proxydeck.observe.readings import NOW
 
 LIFETIME = 15
+# A holder renews its claim more often than this, and sends no write on an older one.
+RENEWED_WITHIN = 7
+# After this many seconds without a renewal, `recover` may take the claim in order to end a hold.
+ABANDONED_AFTER = 9
 _TABLE = "proxydeck_claim"
 
 
@@ -20,6 +25,11 @@ class Claim(NamedTuple):
     token: str
     holder: str
     seconds_left: float
+
+    @property
+    def idle(self) -> float:
+        """Seconds since it was last renewed."""
+        return LIFETIME - self.seconds_left
 
 
 async def read(link: Link) -> Claim | None:
@@ -31,12 +41,18 @@ async def read(link: Link) -> Claim | None:
     return next((Claim(token or "", holder or "", float(left or 0)) for token, holder, left in table.rows), None)
 
 
-async def take(link: Link, token: str, holder: str, dead: list[str]) -> bool:
-    """`dead` are the tokens of actions known to have ended, whose claims need not be waited out."""
+async def take(link: Link, token: str, holder: str, dead: Collection[str], patience: float = LIFETIME) -> bool:
+    """Take the claim unless another has been renewed in the last `patience` seconds and is not among the `dead`."""
     await link.execute(f"CREATE TABLE IF NOT EXISTS {_TABLE} (id INT PRIMARY KEY, token, holder, expires)")
-    rivals = f"SELECT 1 FROM {_TABLE} WHERE expires > {NOW} AND token NOT IN {row([token, *dead])}"
+    renewed = f"expires > {NOW} + {LIFETIME - patience}"
+    rivals = f"SELECT 1 FROM {_TABLE} WHERE {renewed} AND token NOT IN {row([token, *dead])}"
     claim = f"1, {literal(token)}, {literal(holder)}, {NOW} + {LIFETIME}"
     return await link.execute(f"REPLACE INTO {_TABLE} SELECT {claim} WHERE NOT EXISTS ({rivals})") > 0
+
+
+def is_held(token: str) -> str:
+    """An SQL condition, which makes a write that carries it do nothing once the claim is another's."""
+    return f"EXISTS (SELECT 1 FROM {_TABLE} WHERE token={literal(token)})"
 
 
 async def renew(link: Link, token: str) -> bool:

@@ -32,7 +32,7 @@ async def pools(run: Run) -> dict[Address, tuple[PoolRow, ...]]:
     async def read(_: Address, link: Link) -> tuple[PoolRow, ...]:
         return read_pool(await link.query(readings.POOL.selects[0][1]))
 
-    return await run.each(read)
+    return await run.all(read)
 
 
 def in_use(pools: Pools, rows: Rows, but: Found | None = None) -> int:
@@ -54,7 +54,7 @@ async def find(run: Run, rows: Rows) -> Found:
         return [session for own in holds.by_session for session in own if session.row in rows.get(address, ())]
 
     started = time.monotonic()
-    found = await run.each(read)
+    found = await run.all(read)
     run.listing_pause = (time.monotonic() - started) * (1 / _DUTY - 1)
     return found
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from proxydeck.actions.fence import Reload, hold_limit
+from proxydeck.actions.fence import hold_limit
 from proxydeck.actions.plan import Context, RoleChange
+from proxydeck.actions.reload import Reload
 from proxydeck.actions.staging import Move
 from proxydeck.model.cluster import role_label, role_of
 from proxydeck.model.config import Definition, Server, by_rank
@@ -51,6 +52,13 @@ def effects(context: Context, reload: Reload, cluster: int | None) -> Iterator[s
         yield f"The writer stays. Reads move away, and open ones get {limit:g} s to end."
     elif not cut:
         yield "No connection is cut, and no transaction waits."
+    slow = [proxy for proxy in snapshot.answering if proxy.check_interval >= proxy.client_patience]
+    if slow and reload.holds:
+        yield (
+            f"If proxydeck is killed during the hold, it lasts until ProxySQL's next check, up to "
+            f"{slow[0].check_interval:g} s away, and clients FAIL after {slow[0].client_patience:g} s. "
+            "`proxydeck recover` would end it."
+        )
     if cut:
         yield f"ProxySQL CUTS the connections of the rows that go: {listing(cut)}."
     if reload.waits and options.kill_after is None:

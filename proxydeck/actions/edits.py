@@ -1,19 +1,20 @@
 """Changes as data. Every verb comes down to these, which is what lets `undo` and `recover` work for all of them."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 from proxydeck.connect import quoting
 from proxydeck.errors import InputError, LinkError
-from proxydeck.model import catalog
+from proxydeck.model import catalog, drift
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer, Module
-from proxydeck.model.config import Server
+from proxydeck.model.config import ONLINE, Server
 from proxydeck.model.drift import Change, Difference
 from proxydeck.model.frame import Cell, Record, Table
 from proxydeck.model.normalise import keyed
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.secrets import HIDDEN
+from proxydeck.model.secrets import HIDDEN, hide
 from proxydeck.model.snapshot import Snapshot
 
 SERVERS_TABLE = "mysql_servers"
@@ -69,11 +70,34 @@ class Edit:
     def reversed(self) -> "Edit":
         return replace(self, before=self.after, after=self.before, secrets={})
 
-    def current(self, proxy: Proxy) -> Record | None:
-        return next((row for row in proxy.records(self.table) if self.matches(row)), None)
+    @property
+    def row_id(self) -> tuple[object, ...]:
+        """The same for all edits of one row."""
+        return self.proxy, self.table, *(self.key[column] for column in catalog.KEYS[self.table])
+
+    def current(self, proxy: Proxy, layer: Layer = Layer.MEMORY) -> Record | None:
+        index = proxy.table(self.table, layer).parse(_indexer(self.table))
+        return index.get(self.row_id[2:])
 
     def matches(self, row: Record) -> bool:
         return all(row.get(name) == cell for name, cell in self.key.items())
+
+    @property
+    def is_due(self) -> str:
+        """The SQL condition that the cells which this edit changes are still as it found them."""
+        return self._is(self.before)
+
+    @property
+    def is_made(self) -> str:
+        return self._is(self.after)
+
+    def _is(self, row: Record | None) -> str:
+        if row is None:
+            return f"NOT {quoting.has_row(self.table, self.key, {})}"
+        columns = self.changes if self.before and self.after else row
+        # A password is known only by a token, which the proxy cannot compare.
+        cells = {name: cell for name, cell in row.items() if name in columns and (not cell or hide(cell) == cell)}
+        return quoting.has_row(self.table, self.key, cells)
 
     def statement(self) -> Statement:
         return Statement(self.proxy, self._sql(self.secrets), self._sql(dict.fromkeys(self.secrets, HIDDEN)))
@@ -100,6 +124,12 @@ class Edit:
         return quoting.update(self.table, values, self.key)
 
 
+@cache
+def _indexer(table: str) -> Callable[[Table], Mapping[tuple[object, ...], Record]]:
+    """The same function for a table every time, so that `Table.parse` keeps its result."""
+    return lambda rows: {tuple(map(row.get, catalog.KEYS[table])): row for row in rows.records()}
+
+
 @dataclass(frozen=True)
 class NodeEdit:
     """A global variable of a Galera node. Values are words such as ON or ALL_KILL."""
@@ -108,6 +138,10 @@ class NodeEdit:
     variable: str
     before: str
     after: str
+
+    @property
+    def subject(self) -> str:
+        return f"{self.variable} on {self.node}"
 
     def reversed(self) -> "NodeEdit":
         return replace(self, before=self.after, after=self.before)
@@ -141,6 +175,14 @@ def server_edits(proxy: Address, before: Iterable[Server], after: Iterable[Serve
     return [Edit.of(proxy, SERVERS_TABLE, old.get(key), new.get(key)) for key in keys]
 
 
+def joined(first: Iterable[Edit], second: Iterable[Edit]) -> list[Edit]:
+    """Each row from how the first edits find it to how the second leave it."""
+    rows: dict[object, Edit] = {}
+    for edit in (*first, *second):
+        rows[edit.row_id] = replace(rows.get(edit.row_id, edit), after=edit.after)
+    return list(rows.values())
+
+
 def back_to_runtime(proxy: Proxy, table: str, prefix: str = "") -> Iterator[Edit]:
     """The edits that would make a table in memory what it is at runtime."""
     layers = (Layer.MEMORY, Layer.RUNTIME)
@@ -151,12 +193,32 @@ def back_to_runtime(proxy: Proxy, table: str, prefix: str = "") -> Iterator[Edit
             yield Edit.of(proxy.address, table, memory.get(key), runtime.get(key))
 
 
+def servers_as_running(proxy: Proxy) -> Iterator[Edit]:
+    """The edits that would take out of mysql_servers in memory whatever has not been loaded."""
+    groups = {hostgroup: group for group in drift.monitored_groups(proxy) for hostgroup in group}
+    for difference in drift.compare(proxy, catalog.SERVERS, Layer.MEMORY, Layer.RUNTIME):
+        if difference.hostgroup is None:
+            continue
+        group = groups.get(difference.hostgroup, (difference.hostgroup,))
+        stored, live = (
+            [row for row in proxy.servers_in(group, layer) if row.address == difference.node]
+            for layer in (Layer.MEMORY, Layer.RUNTIME)
+        )
+        homes = [row.hostgroup for row in stored] or group[:1]
+        former = [row for row in live if not row.removed][:1]
+        rows = [row.at(home, ONLINE if len(group) > 1 else row.status) for row in former for home in homes]
+        yield from server_edits(proxy.address, stored, rows)
+
+
 def edited(proxy: Proxy, edits: Iterable[Edit]) -> Proxy:
     """The proxy as it would be with its own edits made in memory."""
     tables = dict(proxy.frame.tables)
-    for edit in edits:
-        if edit.proxy == proxy.address and edit.table in tables:
-            table = tables[edit.table]
-            rows = [row for row in table.records() if not edit.matches(row)] + ([edit.after] if edit.after else [])
-            tables[edit.table] = Table(table.columns, tuple(tuple(map(row.get, table.columns)) for row in rows))
+    own = [edit for edit in edits if edit.proxy == proxy.address and edit.table in tables]
+    for name in {edit.table for edit in own}:
+        columns, rows = tables[name].columns, dict(tables[name].parse(_indexer(name)))
+        for edit in (edit for edit in own if edit.table == name):
+            rows.pop(edit.row_id[2:], None)
+            if edit.after:
+                rows[edit.row_id[2:]] = edit.after
+        tables[name] = Table(columns, tuple(tuple(map(row.get, columns)) for row in rows.values()))
     return Proxy(replace(proxy.frame, tables=tables))

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from proxydeck.actions import pin_guards
 from proxydeck.actions.executor import Executor
 from proxydeck.actions.journal import Journal
+from proxydeck.actions.lowered import LoweredNodes
 from proxydeck.actions.outcome import Status
 from proxydeck.actions.plan import Guard, Intent, Options
 from proxydeck.actions.verbs.journalled import Recover
@@ -43,6 +44,7 @@ class Policy:
         self._cluster = cluster
         self._synced_since: dict[Address, float] = {}
         self._seen_as: set[tuple[Address, Role]] = set()
+        self.lowered = LoweredNodes()
 
     def decide(self, snapshot: Snapshot) -> list[Decision]:
         """What is called for now, most urgent first."""
@@ -67,12 +69,16 @@ class Policy:
         members = [(member, stored[member.address]) for member in cluster.members if member.address in stored]
         lowest = cluster.by_address[cluster.writers[-1]].rows[0]
 
-        def tend(care: Care, member: Member, why: str) -> Decision:
-            return Decision(Tend(care, definition.writer, member.address, self._after is not None), why)
+        def tend(care: Care, member: Member, why: str, below: tuple[Address, ...] = ()) -> Decision:
+            return Decision(Tend(care, definition.writer, member.address, self._after is not None, below), why)
 
+        for node, writers in self.lowered.lost(proxy, cluster, now):
+            why = f"a restart of {proxy.address} has given the writer back to {node}"
+            yield tend(Care.LOWER, cluster.by_address[node], why, writers)
         for member, rows in members:
             demoted = member.role is Role.READER and (member.address, Role.WRITER) in self._seen_as
             if (member.role in (Role.OFFLINE, Role.FAILING) or demoted) and rows[0].rank > lowest.rank:
+                self.lowered.add(proxy.address, definition.writer, member.address)
                 yield tend(
                     Care.LOWER, member, f"{member.address} is out and would take the writer from {lowest.address}"
                 )
@@ -132,6 +138,7 @@ class Watchdog:
                 if not snapshot.clusters and not waiting:
                     self._log(f"waiting: {snapshot.proxy.error or 'no Galera definition can be read'}")
                 waiting = not snapshot.clusters
+                await self._policy.lowered.read_start_times(observer.network, snapshot)
                 if snapshot.answering and not waiting and await self._step(snapshot, stop):
                     observer.nudge(whole=True)
                 if stop.is_set():

@@ -1,6 +1,6 @@
 """The proxies and nodes as they will be once some edits are made, and the guards that object to that."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from proxydeck.actions import guards
@@ -20,8 +20,15 @@ class Forecast:
     """`cluster` is the writer hostgroup of the one cluster concerned, or None for all."""
 
     def __init__(
-        self, snapshot: Snapshot, cluster: int | None, edits: Sequence[Edit], node_edits: Sequence[NodeEdit]
+        self,
+        snapshot: Snapshot,
+        cluster: int | None,
+        edits: Sequence[Edit],
+        node_edits: Sequence[NodeEdit],
+        failed: Collection[Address] = (),
     ) -> None:
+        """The `failed` nodes are taken at their own word, which is newer than the monitor's last check."""
+        self._failed = failed
         self._snapshot = snapshot
         self._cluster = cluster
         self._changed_nodes = {edit.node for edit in node_edits}
@@ -83,7 +90,7 @@ class Forecast:
                 if definition.writer == cluster and rows:
                     own = read_cluster(wanted, definition, self._nodes)
                     yield from guards.fitness(
-                        own, own.by_address[node], rows[0].weight, edited=node in self._changed_nodes
+                        wanted, own, own.by_address[node], rows[0], edited=node in self._changed_nodes
                     )
 
     def _objections_to(self, proxy: Address, move: Move) -> Iterator[Guard]:
@@ -111,11 +118,10 @@ class Forecast:
             for member in cluster.members:
                 facts = member.state.facts if member.state else None
                 unreachable = member.checks and member.checks[-1].error and not member.checks_stale
-                if (
-                    facts
-                    and not unreachable
-                    and (member.address in self._changed_nodes or member.address not in verdicts)
-                ):
+                outdated = member.address in (*self._changed_nodes, *self._failed) or member.address not in verdicts
+                if facts and not unreachable and outdated:
                     verdicts[member.address] = judge_facts(facts, definition.max_behind)
+                elif member.address in self._failed and unreachable:
+                    verdicts[member.address] = Verdict(Health.OFFLINE, "does not answer")
             health[definition.writer] = verdicts
         return health

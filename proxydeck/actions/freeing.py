@@ -62,7 +62,7 @@ class FreeSessions(Step):
 
     def can_free(self, run: Run, found: Found) -> bool:
         """Whether turning the delays off is still to come, and would free any of those sessions."""
-        untouched = bool(self.delays) and not temporary.delays_of(run.temporary)
+        untouched = any(edit not in run.temporary for edit in self.delays)
         return untouched and any(_is_delayed(run, session) for session in clients.flat(found))
 
     async def _watch(self, run: Run) -> Found:
@@ -80,7 +80,7 @@ class FreeSessions(Step):
 
     async def _turn_delays_off(self, run: Run, found: Found) -> None:
         if not run.options.waives("last-insert-id"):
-            for objection in filter(None, (await run.each(lambda *where: _fresh_objection(run, *where))).values()):
+            for objection in filter(None, (await run.all(lambda *where: _fresh_objection(run, *where))).values()):
                 raise Halt.refusal(pin_guards.last_insert_id(objection, clients.flat(found)), clients.flat(found))
         await temporary.make(run, self.rules)
         await temporary.make(run, self.delays)
@@ -115,7 +115,7 @@ async def _fresh_objection(run: Run, address: Address, link: Link) -> str | None
     """The plan may be minutes old. A statement that first appears after this look meets the rules."""
     store = TableStore(link)
     await store.read(readings.SEEN_STATEMENTS)
-    planned = next(proxy for proxy in run.snapshot.proxies if proxy.address == address)
+    planned = run.planned(address)
     return next(iter(store.unavailable.values()), None) or insert_ids.objection(planned.with_tables(store.tables))
 
 

@@ -9,26 +9,29 @@ from proxydeck.actions.journal import Entry
 from proxydeck.actions.outcome import Status
 from proxydeck.actions.plan import Context, Guard
 from proxydeck.actions.staging import Move, Staging
+from proxydeck.actions.tidying import Tidying
 from proxydeck.model import catalog, drift
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.cluster import Cluster, Member, Role
-from proxydeck.model.config import read_server
-from proxydeck.model.health import SYNCED, Facts, Health, failure, judge_facts
+from proxydeck.model.config import Server
+from proxydeck.model.health import failure
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.scheduler import managers
 from proxydeck.model.secrets import is_secret_variable
 from proxydeck.model.snapshot import Snapshot
-from proxydeck.model.text import listing
+from proxydeck.model.text import listing, number
 
 Guards = Iterator[Guard]
+# A node that keeps up has no more transactions than this in its receive queue.
+LONGEST_QUEUE = 5
 
 
 def permission(context: Context) -> Guards:
     """Those that apply to every action."""
     if context.read_only:
         yield Guard("read-only", "This console is read-only. Start it without --read-only, or use another profile.")
-    dead = {entry.id for entry in context.entries if entry.status is not Status.RUNNING}
+    dead = dead_claims(context)
     for proxy in context.snapshot.proxies:
         if proxy.error:
             yield Guard("unreachable-proxy", f"{proxy.error} It would be left as it is, and may disagree afterwards.")
@@ -41,28 +44,31 @@ def permission(context: Context) -> Guards:
             yield claimed(proxy.address, claim.holder)
 
 
+def dead_claims(context: Context) -> set[str]:
+    """The tokens of claims whose actions are known to have ended, so that they need not be waited out."""
+    ended = {entry.id for entry in context.entries if entry.status is not Status.RUNNING}
+    return {claim.token for claim in context.claims.values()} & ended
+
+
 def claimed(proxy: Address, holder: str) -> Guard:
     return Guard("claimed", f"Another action is under way on {proxy}: {holder}. Try again when it has ended.")
 
 
 def unfinished(context: Context) -> Guards:
+    """An action that is running without a claim has been suspended."""
+    live = {claim.token for claim in context.claims.values() if claim.seconds_left > 0}
     for entry in context.entries:
-        if entry.status is Status.UNFINISHED and left_staged(entry, context.snapshot):
+        cut_off = entry.status is Status.UNFINISHED or (entry.status is Status.RUNNING and not live)
+        if cut_off and not entry.closes and _left_staged(entry, context.snapshot):
             yield Guard(
                 "unfinished-action",
-                f"`{entry.title}` was cut off and left its staged rows in memory. Run `proxydeck recover` first.",
+                f"`{entry.title}` by {entry.who} was cut off and left its staged rows in memory. "
+                "Run `proxydeck recover` first.",
             )
 
 
-def left_staged(entry: Entry, snapshot: Snapshot) -> bool:
-    """Whether memory, on some proxy, is neither as the entry found it nor as it meant to leave it."""
-    for proxy in snapshot.answering:
-        memory = {row.key: row.record() for row in proxy.servers(Layer.MEMORY)}
-        own = [edit for edit in entry.rows if edit.proxy == proxy.address and edit.table == SERVERS_TABLE]
-        now = [memory.get(read_server(edit.key).key) for edit in own]
-        if now not in ([edit.before for edit in own], [edit.after for edit in own]):
-            return True
-    return False
+def _left_staged(entry: Entry, snapshot: Snapshot) -> bool:
+    return any(Tidying(entry, proxy, True).has_staged_rows() for proxy in snapshot.answering)
 
 
 def unloaded_edits(proxy: Proxy, module: Module, expected: Collection[object] = ()) -> Guards:
@@ -114,12 +120,13 @@ def management(snapshot: Snapshot, proxy: Proxy, cluster: int | None, wanted: Pr
             )
 
 
-def members(snapshot: Snapshot) -> Guards:
-    if unlisted := snapshot.unlisted_members:
+def members(context: Context) -> Guards:
+    listed = context.snapshot.unlisted_members
+    if unlisted := list(dict.fromkeys([*listed, *context.satellites])):
         yield Guard(
             "unlisted-members",
-            f"This is a ProxySQL Cluster with {listing(unlisted)}. A member that only syncs runs several writers for "
-            "a moment. Add --members, or list them all with -h.",
+            f"This is a ProxySQL Cluster with {listing(unlisted)}. A proxy that only syncs switches without a fence, "
+            "and runs several writers for a moment. Add --members, or list them all with -h.",
         )
 
 
@@ -177,13 +184,13 @@ def destinations(proxy: Proxy, module: Module, serving: Collection[int]) -> Guar
         )
 
 
-def fitness(cluster: Cluster, member: Member, weight: int, *, edited: bool) -> Guards:
+def fitness(proxy: Proxy, cluster: Cluster, member: Member, row: Server, *, edited: bool) -> Guards:
     """Whether a node is fit to become the writer. `edited`: the plan changes the node, outdating its checks."""
     node, state = member.address, member.state
     last = member.checks[-1] if member.checks and not member.checks_stale else None
     reports = [state.facts if state else None, last.facts if last and not edited else None]
     facts = [each for each in reports if each]
-    problems = [problem for problem in map(_unfit, facts) if problem]
+    problems = [problem for problem in (each._replace(read_only=False).unfit_to_write for each in facts) if problem]
     if last and last.error:
         problems.append(f"its last check failed ({failure(last)})")
     if state and state.error:
@@ -196,7 +203,10 @@ def fitness(cluster: Cluster, member: Member, weight: int, *, edited: bool) -> G
         yield Guard("target-unhealthy", f"{node} is not fit to write: {problems[0]}.")
     if any(each.read_only for each in facts):
         yield Guard("target-read-only", f"{node} has read_only on, so ProxySQL will not elect it.")
-    if weight == 0:
+    yield from _capacity(proxy, member, row)
+    if not state and last and last.facts and last.facts.queue > LONGEST_QUEUE:
+        yield behind(node, last.facts.queue)
+    if row.weight == 0:
         yield Guard("target-drained", f"{node} has weight 0, so it would get no writes. Undrain it first.")
     if state and state.uuid and (home := _home_uuid(cluster)) and state.uuid != home:
         yield Guard(
@@ -204,11 +214,25 @@ def fitness(cluster: Cluster, member: Member, weight: int, *, edited: bool) -> G
         )
 
 
-def _unfit(facts: Facts) -> str | None:
-    verdict = judge_facts(facts._replace(read_only=False), 0)
-    if verdict.health is not Health.WRITABLE:
-        return verdict.reason
-    return None if facts.state == SYNCED else f"{facts.state_name}, not Synced"
+def behind(node: Address, queue: int) -> Guard:
+    return Guard(
+        "target-behind",
+        f"{node} had {queue} transactions still to apply at its last check, and new writes would conflict with them. "
+        "Try again, or give a node login, with which a switch waits for them.",
+    )
+
+
+def _capacity(proxy: Proxy, member: Member, row: Server) -> Guards:
+    cells, node = row.record(), member.address
+    slowest = number(cells.get("max_latency_ms")) or number(proxy.variables().get("mysql-default_max_latency_ms"), 1000)
+    if cells.get("max_connections") == "0":
+        yield Guard("target-full", f"{node} has max_connections=0 in {SERVERS_TABLE}, so it would get no connection.")
+    elif member.state and member.state.is_full:
+        yield Guard(
+            "target-full", f"{node} already has all {member.state.count('max_connections')} connections that it allows."
+        )
+    elif member.latency_us and member.latency_us >= 1000 * slowest:
+        yield Guard("target-full", f"ProxySQL sends nothing to {node}: its latency is over the limit of {slowest} ms.")
 
 
 def _home_uuid(cluster: Cluster) -> str | None:

@@ -6,7 +6,7 @@ import json
 import os
 import socket
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -22,6 +22,9 @@ from proxydeck.model.catalog import Layer
 from proxydeck.model.snapshot import Snapshot
 
 VERSION = 1
+# What reading an entry raises when it is not what the journal wrote.
+DAMAGE = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
+_YEAR_9000 = 221_845_392_000
 
 
 @dataclass(frozen=True)
@@ -41,10 +44,40 @@ class Entry:
     message: str = ""
     seconds: float | None = None
     temporary: tuple[Edit, ...] = ()
+    # Those of `rows` that disk had in another form, which is the `after` of each: a restart brings that form back.
+    disk: tuple[Edit, ...] = ()
+    # For a `recover`, the entry that it deals with.
+    closes: str | None = None
+    # The rest is known only from the proxies: every form in which the action has staged a row, and the edits that it
+    # has seen others make; the proxies that keep this entry, and those that have done so since the action began.
+    staged: tuple[Edit, ...] = ()
+    kept: tuple[Edit, ...] = ()
+    kept_on: frozenset[Address] = frozenset()
+    followed_on: frozenset[Address] = frozenset()
+
+    def readdressed(self, addresses: Mapping[Address, Address]) -> "Entry":
+        def moved(edits: tuple[Edit, ...]) -> tuple[Edit, ...]:
+            return tuple(replace(edit, proxy=addresses.get(edit.proxy, edit.proxy)) for edit in edits)
+
+        proxies = tuple(addresses.get(proxy, proxy) for proxy in self.proxies)
+        rows, reverse, temporary, disk = map(moved, (self.rows, self.reverse, self.temporary, self.disk))
+        return replace(self, proxies=proxies, rows=rows, reverse=reverse, temporary=temporary, disk=disk)
+
+    @property
+    def nodes(self) -> list[Address]:
+        """The nodes that it has rows of, which ProxySQL may not have now."""
+        return [edit.node for edit in self.rows if edit.table == SERVERS_TABLE and self.cluster is not None]
+
+    @property
+    def lingers(self) -> bool:
+        """Whether it has ended, but a proxy could not be told and shows it to other consoles as unfinished."""
+        return bool(self.kept_on) and self.status not in (Status.UNFINISHED, Status.RUNNING)
 
     @property
     def reminder(self) -> str:
-        return f"`{self.title}` ({self.id}) is unfinished. `proxydeck recover` completes or reverts it."
+        if self.status is Status.RUNNING:
+            return f"`{self.title}` by {self.who} is under way, or has only just been cut off."
+        return f"`{self.title}` ({self.id}) by {self.who} is unfinished. `proxydeck recover` completes or reverts it."
 
     def concerns(self, snapshot: Snapshot) -> bool:
         """False if the servers that it found are all unknown here: the address, a tunnel's perhaps, led elsewhere."""
@@ -53,13 +86,17 @@ class Entry:
         return not found or not found.isdisjoint(known)
 
     @classmethod
-    def of(cls, plan: Plan, reason: str, proxies: Collection[Address]) -> "Entry":
+    def of(cls, plan: Plan, reason: str, snapshot: Snapshot) -> "Entry":
         at = time.time()
         name = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime(at))}-{os.urandom(3).hex()}"
         statements = tuple(f"{statement.server}: {statement.shown}" for statement in plan.statements)
+        proxies = {proxy.address: proxy for proxy in snapshot.proxies}
+        stored = (replace(edit, after=edit.current(proxies[edit.proxy], Layer.DISK)) for edit in plan.rows)
         return cls(
             name, at, _who(), plan.title, reason, tuple(proxies), plan.cluster, statements,
             plan.rows, plan.node_edits, plan.reverse, temporary=(*plan.leftovers, *plan.temporary),
+            disk=tuple(edit for edit in stored if edit.before != edit.after),
+            closes=plan.recovery.entry.id if plan.recovery else None,
         )  # fmt: skip
 
 
@@ -76,7 +113,7 @@ class Journal:
         for path in sorted(self.folder.glob("*.jsonl"))[-limit:]:
             try:
                 found.append(_read(path))
-            except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+            except (OSError, *DAMAGE) as error:
                 self.unreadable[path] = str(error) if isinstance(error, OSError | _Newer) else "it is damaged"
         found.sort(key=lambda entry: entry.at)
         return [entry for entry in found if proxies is None or not set(proxies).isdisjoint(entry.proxies)]
@@ -93,7 +130,7 @@ class Journal:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             file = open(draft, "x", opener=lambda name, flags: os.open(name, flags, 0o600))  # noqa: SIM115
             fcntl.flock(file, fcntl.LOCK_EX)
-            _append(file, _encode(entry))
+            _append(file, encode(entry))
             draft.rename(path)
             folder = os.open(self.folder, os.O_RDONLY)
             os.fsync(folder)
@@ -107,6 +144,9 @@ class Journal:
             yield
 
     def close(self, entry_id: str, status: Status, message: str, seconds: float | None = None) -> None:
+        """An entry that another account began is not in this journal, and is left out of it."""
+        if not self._path(entry_id).exists():
+            return
         with self._path(entry_id).open("a") as file:
             # On a line of its own even if the last write was cut short.
             file.write("\n")
@@ -135,10 +175,11 @@ def _append(file: IO[str], line: dict[str, Any]) -> None:
     os.fsync(file.fileno())
 
 
-def _encode(entry: Entry) -> dict[str, Any]:
-    def edits(rows: tuple[Edit, ...]) -> list[dict[str, Any]]:
-        return [{"proxy": e.proxy, "table": e.table, "key": e.key, "before": e.before, "after": e.after} for e in rows]
+def encode_edits(edits: Iterable[Edit]) -> list[dict[str, Any]]:
+    return [{"proxy": e.proxy, "table": e.table, "key": e.key, "before": e.before, "after": e.after} for e in edits]
 
+
+def encode(entry: Entry) -> dict[str, Any]:
     return {
         "version": VERSION,
         "at": entry.at,
@@ -148,19 +189,61 @@ def _encode(entry: Entry) -> dict[str, Any]:
         "proxies": entry.proxies,
         "cluster": entry.cluster,
         "statements": entry.statements,
-        "rows": edits(entry.rows),
+        "rows": encode_edits(entry.rows),
         "nodes": [
             {"node": e.node, "variable": e.variable, "before": e.before, "after": e.after} for e in entry.node_edits
         ],
-        "reverse": edits(entry.reverse),
-        "temporary": edits(entry.temporary),
+        "reverse": encode_edits(entry.reverse),
+        "temporary": encode_edits(entry.temporary),
+        "disk": encode_edits(entry.disk),
+        "closes": entry.closes,
     }
 
 
+def decode_edits(rows: Iterable[dict[str, Any]]) -> tuple[Edit, ...]:
+    return tuple(map(_edit, rows))
+
+
 def _edit(raw: dict[str, Any]) -> Edit:
-    if set(raw["key"]) != set(catalog.KEYS[raw["table"]]):
+    key, before, after = (raw[name] and _record(raw[name]) for name in ("key", "before", "after"))
+    if set(key) != set(catalog.KEYS[raw["table"]]):
         raise ValueError("not a key")
-    return Edit(Address(*raw["proxy"]), raw["table"], raw["key"], raw["before"], raw["after"])
+    return Edit(_address(raw["proxy"]), raw["table"], key, before, after)
+
+
+def _record(raw: dict[str, Any]) -> dict[str, str | None]:
+    return {column: None if cell is None else str(cell) for column, cell in raw.items()}
+
+
+def _address(raw: list[Any]) -> Address:
+    host, port = raw
+    return Address(str(host), int(port))
+
+
+def decode(entry_id: str, raw: dict[str, Any], status: Status) -> Entry:
+    """Raises one of DAMAGE for anything but an entry."""
+    if raw["version"] > VERSION:
+        raise _Newer("a newer proxydeck wrote it")
+    if not 0 <= raw["at"] < _YEAR_9000:
+        raise ValueError("not a time")
+    nodes = ((_address(e["node"]), str(e["variable"]), str(e["before"]), str(e["after"])) for e in raw["nodes"])
+    return Entry(
+        entry_id,
+        float(raw["at"]),
+        str(raw["who"]),
+        str(raw["title"]),
+        str(raw["reason"]),
+        tuple(map(_address, raw["proxies"])),
+        None if raw["cluster"] is None else int(raw["cluster"]),
+        tuple(map(str, raw["statements"])),
+        decode_edits(raw["rows"]),
+        tuple(NodeEdit(*values) for values in nodes),
+        decode_edits(raw["reverse"]),
+        status,
+        temporary=decode_edits(raw.get("temporary", ())),
+        disk=decode_edits(raw.get("disk", ())),
+        closes=str(raw["closes"]) if raw.get("closes") else None,
+    )
 
 
 def _read(path: Path) -> Entry:
@@ -171,28 +254,12 @@ def _read(path: Path) -> Entry:
         except BlockingIOError:
             status = Status.RUNNING
         first, *rest = file.read().splitlines()
-    raw = json.loads(first)
-    if raw["version"] > VERSION:
-        raise _Newer("a newer proxydeck wrote it")
-    entry = Entry(
-        path.stem,
-        float(raw["at"]),
-        str(raw["who"]),
-        str(raw["title"]),
-        str(raw["reason"]),
-        tuple(Address(*proxy) for proxy in raw["proxies"]),
-        raw["cluster"],
-        tuple(raw["statements"]),
-        tuple(map(_edit, raw["rows"])),
-        tuple(NodeEdit(Address(*e["node"]), e["variable"], e["before"], e["after"]) for e in raw["nodes"]),
-        tuple(map(_edit, raw["reverse"])),
-        status,
-        temporary=tuple(map(_edit, raw.get("temporary", ()))),
-    )
+    entry = decode(path.stem, json.loads(first), status)
     for line in rest:
         try:
             end = json.loads(line)
         except ValueError:
             continue
-        entry = replace(entry, status=Status(end["status"]), message=str(end["message"]), seconds=end["seconds"])
+        seconds = end["seconds"] if 0 <= (end["seconds"] or 0) < _YEAR_9000 - entry.at else None
+        entry = replace(entry, status=Status(end["status"]), message=str(end["message"]), seconds=seconds)
     return entry

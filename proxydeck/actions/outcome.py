@@ -78,3 +78,18 @@ class Halt(Exception):
     @classmethod
     def stale_plan(cls, what: str) -> "Halt":
         return cls.refusal(Guard("state-changed", f"Since the plan was made, {what} Look at a new plan."))
+
+
+class CutOff(Halt):
+    """A proxy has dropped out of the action."""
+
+    def __init__(self, message: str, exit: Exit) -> None:
+        super().__init__(Status.REFUSED, message, exit)
+
+
+class WriterFailed(Halt):
+    """The writer that the action chose takes no writes."""
+
+    def __init__(self, node: Address, why: str) -> None:
+        super().__init__(Status.DIVERGED, f"The new writer, {node}, takes no writes: {why}.")
+        self.node = node

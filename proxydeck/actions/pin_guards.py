@@ -20,9 +20,10 @@ _SHARE = (
     "is moved, and loses any state that ProxySQL does not see."
 )
 _RISK = (
-    "--override last-insert-id goes ahead. For about 20 s, statements with LAST_INSERT_ID() inside them fail. "
-    "Check any other use first: it is not protected."
+    "--override last-insert-id goes ahead. For about 20 s, statements with LAST_INSERT_ID() inside them fail, and in "
+    "autocommit the INSERT before them stays committed. A use inside a trigger or a procedure can get a wrong id."
 )
+_FORGET = "If that statement is no longer in use, reset the query digests, let traffic fill them again, and repeat."
 
 
 class SwitchRows(NamedTuple):
@@ -103,4 +104,4 @@ def _multiplexing_off(sessions: Sequence[Session], can_leave: bool) -> Guard:
 
 def last_insert_id(objection: str, sessions: Sequence[Session], can_leave: bool = True) -> Guard:
     message = f"To move {whose(sessions)}, the auto-increment delay must go off, and wrong ids could then be stored."
-    return Guard("last-insert-id", f"{message} {objection}", (_RISK, *[_LEAVE] * can_leave, _KILL))
+    return Guard("last-insert-id", f"{message} {objection}", (_RISK, *[_LEAVE] * can_leave, _KILL, _FORGET))

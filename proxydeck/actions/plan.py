@@ -1,7 +1,7 @@
 """What an action will do, worked out from one snapshot before anything is sent."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
@@ -13,10 +13,13 @@ from proxydeck.model.snapshot import Snapshot
 if TYPE_CHECKING:
     from proxydeck.actions.claim import Claim
     from proxydeck.actions.journal import Entry
+    from proxydeck.actions.recovery import Recovery
     from proxydeck.actions.run import Run
     from proxydeck.observe.observer import Observer
 
 DEFAULT_TIMEOUT = 30.0
+# Reads the journal entries and the claims that concern some proxies.
+Known = Callable[[Sequence[Address]], Awaitable[tuple[list["Entry"], Mapping[Address, "Claim"]]]]
 
 # Every guard, with what it stops. Those in FINAL cannot be overridden.
 GUARDS = {
@@ -31,13 +34,15 @@ GUARDS = {
     "target-unhealthy": "a new writer that is not Synced and Primary, or does not answer",
     "target-read-only": "a new writer that is read-only",
     "target-drained": "a new writer of weight 0",
+    "target-behind": "a new writer with a long receive queue, when there is no node login to wait for it with",
+    "target-full": "a new writer that can take no connection",
     "target-foreign": "a new writer with another cluster UUID",
     "stale-checks": "acting while ProxySQL is not checking the nodes",
     "unloaded-edits": "shipping somebody's unloaded edits with this LOAD",
     "inactive-definition": "acting on a Galera definition with active=0",
     "scheduler-managed": "acting on hostgroups that a scheduler script manages",
     "unreachable-proxy": "acting while one of the proxies does not answer",
-    "unlisted-members": "acting on only some members of a ProxySQL Cluster",
+    "unlisted-members": "acting on only some members or satellites of a ProxySQL Cluster",
     "proxies-differ": "leaving the proxies with different writers",
     "unfinished-action": "acting on memory rows or temporary settings that an interrupted action left behind",
     "no-quiet-moment": "a switch that does not fit between two of ProxySQL's checks",
@@ -49,7 +54,7 @@ GUARDS = {
     "app-login": "an application login that a node refuses",
     "unmonitored": "switching ProxySQL's monitor off",
     "lock-out": "a setting that can lock administrators out of the admin port",
-    "changed-since": "undoing something that has been changed again since",
+    "changed-since": "undoing or recovering something that has been changed again since",
 }
 FINAL = frozenset({"read-only", "claimed", "state-changed", "expect-writer"})
 
@@ -98,15 +103,28 @@ class Context:
     snapshot: Snapshot
     options: Options = Options()
     read_only: bool = False
-    # This machine's journal entries for these proxies, oldest first.
+    # This account's journal entries for these proxies, and the unfinished ones of others, oldest first.
     entries: Sequence["Entry"] = ()
     # Other consoles' claims, by proxy.
     claims: Mapping[Address, "Claim"] = field(default_factory=dict)
+    # Proxies that pull their configuration from these, and are not among them.
+    satellites: Sequence[Address] = ()
 
 
 class Step(ABC):
     # Whether it undoes temporary settings, which is done even when the action fails or is interrupted.
     restores: ClassVar[bool] = False
+    # Whether a plan with no other step has nothing to do.
+    optional: ClassVar[bool] = False
+
+    @property
+    def resumes(self) -> bool:
+        """Whether it is still to be done once a repair has made all of the plan's changes."""
+        return self.restores
+
+    def after_repair(self) -> "Step | None":
+        """What is left of this step once a repair has brought the proxies to the action's result."""
+        return self if self.resumes else None
 
     @property
     @abstractmethod
@@ -162,8 +180,8 @@ class Plan:
     # Settings that a step may change for as long as the action runs, and those that an earlier action left in force.
     temporary: tuple[Edit, ...] = ()
     leftovers: tuple[Edit, ...] = ()
-    # The unfinished journal entry that this plan closes.
-    closes: str | None = None
+    # For `recover`: the unfinished journal entry that this plan closes, and which way.
+    recovery: "Recovery | None" = None
 
     @property
     def statements(self) -> list[Statement]:
@@ -191,9 +209,9 @@ class Intent(ABC):
     def plan(self, context: Context) -> Plan:
         """Pure. Raises InputError for a request that makes no sense; anything unsafe is a guard on the plan."""
 
-    def with_journal(self, entries: Sequence["Entry"]) -> "Intent":
-        """A verb whose reading depends on the journal returns a copy that holds it."""
-        return self
+    async def look_with_journal(self, observer: "Observer", known: "Known") -> tuple[Snapshot, "Intent"]:
+        """The first look. A verb whose reading depends on the journal returns a copy that holds it."""
+        return await self.look(observer)
 
     async def look(self, observer: "Observer") -> tuple[Snapshot, "Intent"]:
         """Read what planning needs. A verb that learns more than a snapshot holds returns a completed copy."""

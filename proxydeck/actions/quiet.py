@@ -2,26 +2,33 @@
 
 import math
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
+from proxydeck.actions import guards
+from proxydeck.actions.claimed import ClaimedProxy, Moment
 from proxydeck.actions.edits import SERVERS_TABLE
 from proxydeck.actions.outcome import Halt
 from proxydeck.actions.plan import Guard
 from proxydeck.actions.run import Run
-from proxydeck.connect.link import Link
+from proxydeck.errors import StatementError
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
 from proxydeck.model.health import failure
 from proxydeck.model.proxy import Proxy
+from proxydeck.model.stats import PoolRow
 from proxydeck.observe import readings
 from proxydeck.observe.tables import TableStore
 
-# Round trips from seeing a round end to the release: stage, LOAD, poll, stage, LOAD, and one to spare.
-ROUND_TRIPS = 6
+# Round trips from seeing a round end to the release: stage, LOAD, poll, two for the new writer, LOAD, and a spare.
+ROUND_TRIPS = 7
+# A claim that is no older than this lasts through the longest hold.
+_RENEWED_BEFORE_HOLD = 1.0
 _POLL = 0.02
+# With a writer that is failing, a quiet moment is worth no longer a wait than this.
+_URGENT_WAIT = 0.6
 
 
 class Window(NamedTuple):
@@ -87,6 +94,8 @@ class Lookout:
         self._run = run
         self._incoming = incoming
         self._planned = {proxy.address: proxy for proxy in run.snapshot.answering}
+        # Each proxy's pool at the last look, and when that was.
+        self.pools: dict[Address, tuple[Sequence[PoolRow], Moment]] = {}
         self._stores = {
             address: TableStore(run.network.proxy(address), proxy.frame.tables)
             for address, proxy in self._planned.items()
@@ -97,28 +106,36 @@ class Lookout:
         run = self._run
         if (early := run.extra_check_by - time.monotonic()) > 0:
             await run.pause(early)
-        give_up = time.monotonic() + 4 * max(proxy.check_interval for proxy in self._planned.values()) + 3
+        began = time.monotonic()
+        give_up = began + 4 * max(proxy.check_interval for proxy in self._planned.values()) + 3
         round_trip, announced = math.inf, False
         while True:
-            await run.renew(within=3)
+            await run.renew(within=_RENEWED_BEFORE_HOLD)
             sent = time.monotonic()
-            seen = await run.each(self._glance)
+            seen = await run.all(self._glance)
             now = time.monotonic()
             round_trip = min(round_trip, now - sent)
             run.check()
-            if run.lost:
-                raise run.cut_off()
-            for proxy in seen.values():
-                self._compare(proxy)
+            try:
+                for proxy in seen.values():
+                    self._compare(proxy)
+            except Halt:
+                # A restart is the likeliest cause, and the claim tells.
+                await run.renew(within=0)
+                run.check_proxies()
+                raise
             phases = [found for found in map(phase, seen.values()) if found]
-            if not phases:
+            if not phases or (run.urgent and now > began + _URGENT_WAIT):
                 return Window(math.inf, round_trip)
             free, gap = min(each.next_round for each in phases), longest_gap(phases)
             least = (ROUND_TRIPS - 1) * round_trip
             enough = max(least, min(wanted + least, 0.7 * gap - 2 * round_trip))
-            if free >= enough and all(each.settled for each in phases):
+            behind = None if run.urgent else self._behind(seen.values())
+            if behind and now > give_up:
+                raise Halt.refusal(behind)
+            if free >= enough and all(each.settled for each in phases) and not behind:
                 return Window(now + free, round_trip, min(each.interval for each in phases))
-            if now > give_up or (wanted and announced and gap < ROUND_TRIPS * round_trip):
+            if now > give_up or (wanted and announced and not run.urgent and gap < ROUND_TRIPS * round_trip):
                 return self._no_moment(wanted, gap, round_trip)
             if not wanted and gap < ROUND_TRIPS * round_trip:
                 return Window(math.inf, round_trip)
@@ -126,6 +143,14 @@ class Lookout:
                 run.say("Waiting for ProxySQL's next check to pass.")
                 announced = True
             await run.pause(max(_POLL, free - round_trip / 2) if free < enough else _POLL)
+
+    def _behind(self, proxies: Iterable[Proxy]) -> Guard | None:
+        """Without a node login, the receive queue in the log is all that tells whether a new writer keeps up."""
+        blind = [node for node in self._incoming if node not in self._run.snapshot.nodes]
+        last = (checks[-1] for proxy in proxies for node in blind if (checks := proxy.checks.get(node)))
+        late = (check for check in last if check.facts and check.facts.queue > guards.LONGEST_QUEUE)
+        found = (guards.behind(check.address, check.facts.queue) for check in late if check.facts)
+        return None if self._run.options.waives("target-behind") else next(found, None)
 
     def _no_moment(self, wanted: float, gap: float, round_trip: float) -> Window:
         if wanted and not self._run.options.waives("no-quiet-moment"):
@@ -137,13 +162,17 @@ class Lookout:
             raise Halt.refusal(Guard("no-quiet-moment", message))
         return Window(math.inf, round_trip)
 
-    async def _glance(self, address: Address, link: Link) -> Proxy:
-        planned, store = self._planned[address], self._stores[address]
+    async def _glance(self, address: Address, link: ClaimedProxy) -> Proxy:
+        planned, store, sent = self._planned[address], self._stores[address], link.now()
         clock = self._run.observer.clock
         recent = readings.checks(clock() + planned.frame.skew - (planned.max_timeouts + 4) * planned.check_interval - 2)
         memory = (SERVERS_TABLE, f"SELECT * FROM {SERVERS_TABLE}")
         await store.read(readings.Reading((*recent.selects, *readings.POOL.selects, memory), 0))
-        return Proxy(replace(planned.frame, at=clock(), tables=dict(store.tables)))
+        if reason := next(iter(store.unavailable.values()), None):
+            raise StatementError(reason)
+        proxy = Proxy(replace(planned.frame, at=clock(), tables=dict(store.tables)))
+        self.pools[address] = proxy.pool, sent
+        return proxy
 
     def _compare(self, proxy: Proxy) -> None:
         planned = self._planned[proxy.address]

@@ -72,14 +72,25 @@ def keep_writers(cluster: Cluster, nodes: Nodes, returning: Address | None = Non
     return rank_first(cluster, nodes, [row.address for row in sitting], [returning] if returning else nodes)
 
 
-def rank_below_writers(cluster: Cluster, nodes: Nodes, node: Address) -> Nodes:
-    """Lower one node to just under the writers. Where that would mean weight 0, the writers rise instead."""
-    writers = by_rank(nodes[address][0] for address in cluster.writers if address in nodes)
-    if node not in nodes or not writers or nodes[node][0].rank < writers[-1].rank:
+def readmit(cluster: Cluster, nodes: Nodes, node: Address, failback: bool) -> Nodes:
+    """For a node that returns. With `failback` it is ranked first again, if an action raised the writer above it."""
+    passed = node in nodes and marks.failback_weight(nodes[node][0]) == nodes[node][0].weight
+    nodes = map_rows(nodes, node, marks.without_failback) if passed else nodes
+    if failback:
+        return rank_first(cluster, nodes, [node]) if passed else nodes
+    return keep_writers(cluster, nodes, returning=node)
+
+
+def rank_below(cluster: Cluster, nodes: Nodes, node: Address, writers: Collection[Address]) -> Nodes:
+    """Lower one node to just under those writers. Where that would mean weight 0, the writers rise instead."""
+    rows = by_rank(nodes[address][0] for address in writers if address in nodes and nodes[address][0].weight)
+    if node not in nodes or not rows or nodes[node][0].rank < rows[-1].rank:
         return nodes
-    taken = {rows[0].weight for rows in nodes.values()}
-    weight = next((weight for weight in range(writers[-1].weight - 1, 0, -1) if weight not in taken), None)
-    return with_rank(nodes, node, weight) if weight else keep_writers(cluster, nodes)
+    taken = {own[0].weight for own in nodes.values()}
+    weight = next((weight for weight in range(rows[-1].weight - 1, 0, -1) if weight not in taken), None)
+    return (
+        with_rank(nodes, node, weight) if weight else rank_first(cluster, nodes, [row.address for row in rows], nodes)
+    )
 
 
 def _rows(nodes: Nodes) -> Iterable[Server]:

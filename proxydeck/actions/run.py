@@ -1,25 +1,29 @@
-"""An action under way: its connections, its claim, and what it has done so far."""
+"""An action under way: the proxies that it has claimed, and what it has done so far."""
 
 import asyncio
 import contextlib
 import time
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import TypeVar
 
-from proxydeck.actions import claim
-from proxydeck.actions.edits import Edit, Statement
-from proxydeck.actions.outcome import Halt, Status
+from proxydeck.actions.claimed import Changed, ClaimedProxy, ClaimLost
+from proxydeck.actions.edits import SERVERS_TABLE, Edit, Statement
+from proxydeck.actions.outcome import CutOff, Halt, Status
 from proxydeck.actions.plan import Options
-from proxydeck.connect.link import Link
-from proxydeck.errors import Exit, LinkError, StatementError
+from proxydeck.errors import DeckError, Exit, LinkError
+from proxydeck.model import catalog
 from proxydeck.model.address import Address
+from proxydeck.model.catalog import Layer
+from proxydeck.model.proxy import Proxy
 from proxydeck.model.sessions import Session
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.text import listing
 from proxydeck.observe.held_time import HeldTime
 from proxydeck.observe.observer import Observer
 
 T = TypeVar("T")
 Progress = Callable[[str], None]
+_RENEW_EVERY = 2.0
 
 
 class Run:
@@ -38,12 +42,35 @@ class Run:
         self.snapshot = snapshot
         self.options = options
         self.token = token
+        # The journal entry under which the proxies keep the staged rows. For `recover` it is the one being recovered.
+        self.recorded_as = token
+        # The proxies that do not have that entry yet.
+        self.unrecorded: set[Address] = set()
         self.stop = stop
-        # The proxies still taking part, and those that dropped out, with the reason.
-        self.proxies = [proxy.address for proxy in snapshot.answering]
-        self.lost: dict[Address, str] = {}
-        # Whether a statement that changes something has been sent and not taken back.
-        self.changed = False
+        self.claimed = {
+            proxy.address: ClaimedProxy(proxy.address, self.network.proxy(proxy.address), token, observer.clock)
+            for proxy in snapshot.answering
+        }
+        # Every row that has been staged on each.
+        self.staged: dict[Address, list[Edit]] = {address: [] for address in self.claimed}
+        # The proxies that have dropped out, with the reason, and whether one has since the steps began.
+        self.lost: dict[Address, DeckError] = {}
+        self.disturbed = False
+        self.restarted: set[Address] = set()
+        # Whether something has been sent that is meant to last. From then on a fault is repaired by going forward.
+        self.committed = False
+        # The writer is failing, so a switch away from it waits for nothing that it can do without.
+        self.urgent = False
+        # Clear while memory holds staged rows.
+        self.at_rest = asyncio.Event()
+        self.at_rest.set()
+        # Sentences for the outcome's message.
+        self.remarks: list[str] = []
+        # Whether a step has seen the predicted writers, and what was seen of a new one's writes.
+        self.verified = False
+        self.trial_verdict = ""
+        # The nodes whose rows somebody else has edited meanwhile.
+        self.edited_by_others: set[Address] = set()
         self.longest_hold: float | None = None
         self.ended: list[Session] = []
         self.left: tuple[Session, ...] = ()
@@ -54,109 +81,134 @@ class Run:
         self.rules_needed_until = 0.0
         # A check that is out of turn may come until then, and the log cannot foretell it.
         self.extra_check_by = 0.0
-        self.held_times = {address: HeldTime() for address in self.proxies}
+        self.held_times = {address: HeldTime() for address in self.claimed}
         # Seconds to leave between two readings of the process list, going by what the last one cost.
         self.listing_pause = 0.0
-        # Set during a hold: the seconds for which proxies that have answered wait for one that has not.
-        self.straggle: float | None = None
         self._progress = progress
-        self._renewed = time.monotonic()
+
+    @property
+    def proxies(self) -> list[Address]:
+        """Those that still take part."""
+        return [address for address in self.claimed if address not in self.lost]
+
+    @property
+    def wrote(self) -> bool:
+        """Whether anything has been sent that changes something, even for a moment."""
+        return self.committed or any(proxy.wrote for proxy in self.claimed.values())
+
+    @property
+    def changed(self) -> bool:
+        return self.committed or bool(self.ended)
+
+    def commit(self) -> None:
+        self.committed = True
+
+    def planned(self, address: Address) -> Proxy:
+        return next(proxy for proxy in self.snapshot.proxies if proxy.address == address)
 
     def say(self, text: str) -> None:
         """A terminal that has gone away must not break the action."""
         with contextlib.suppress(OSError, ValueError):
             self._progress(text)
 
-    async def each(self, call: Callable[[Address, Link], Awaitable[T]]) -> dict[Address, T]:
+    def remark(self, text: str) -> None:
+        if text not in self.remarks:
+            self.remarks.append(text)
+
+    @contextlib.contextmanager
+    def staging(self) -> Iterator[None]:
+        self.at_rest.clear()
+        try:
+            yield
+        finally:
+            self.at_rest.set()
+
+    async def each(self, call: Callable[[Address, ClaimedProxy], Awaitable[T]]) -> dict[Address, T]:
         """Call all remaining proxies at once, and wait for them all. One that fails drops out of the action."""
         answers: dict[Address, T] = {}
 
         async def ask(address: Address) -> None:
             try:
-                answers[address] = await call(address, self.network.proxy(address))
-            except (LinkError, StatementError) as error:
-                self.drop(address, str(error))
+                answers[address] = await call(address, self.claimed[address])
+            except DeckError as error:
+                self.drop(address, error)
 
-        tasks = {asyncio.ensure_future(ask(address)): address for address in self.proxies}
-        pending = set(tasks)
-        try:
-            while pending:
-                patience = self.straggle if answers else None
-                done, pending = await asyncio.wait(pending, timeout=patience, return_when=asyncio.FIRST_COMPLETED)
-                for task in done:
-                    task.result()
-                if not done:
-                    break
-        finally:
-            for task in pending:
-                task.cancel()
-                self.drop(tasks[task], "it did not answer while the others were holding transactions")
+        for failure in await asyncio.gather(*map(ask, self.proxies), return_exceptions=True):
+            if failure:
+                raise failure
         return answers
 
-    async def send(self, statements: Iterable[Statement]) -> None:
-        """Each proxy gets its own statements in order. None of them is ever sent twice."""
-        statements = list(statements)
+    async def all(self, call: Callable[[Address, ClaimedProxy], Awaitable[T]]) -> dict[Address, T]:
+        """Like `each`, but the step ends if a proxy has dropped out."""
+        answers = await self.each(call)
+        self.check_proxies()
+        return answers
 
-        async def send_own(address: Address, link: Link) -> None:
-            for statement in statements:
-                if statement.server == address:
-                    try:
-                        await link.execute(statement.sql)
-                    except LinkError:
-                        # It may have arrived.
-                        self.changed = True
-                        raise
-                    self.changed = True
+    async def edit(self, edits: Sequence[Edit]) -> None:
+        """Each proxy gets its own edits, in order."""
 
-        await self.each(send_own)
+        async def make(address: Address, proxy: ClaimedProxy) -> None:
+            for edit in (edit for edit in edits if edit.proxy == address):
+                await proxy.edit(edit)
 
-    def drop(self, address: Address, reason: str) -> None:
+        await self.all(make)
+
+    def drop(self, address: Address, reason: DeckError) -> None:
         if address in self.proxies:
-            self.proxies.remove(address)
             self.lost[address] = reason
+            self.disturbed = True
 
     async def read(self, *, whole: bool = True) -> Snapshot:
-        """A proxy that does not answer drops out of the action."""
-        snapshot = await self.observer.read_proxies(whole=whole)
+        """The proxies that take part. The step ends if one of them cannot be read, or has restarted."""
+        snapshot = await self.observer.read_proxies(whole=whole, only=self.proxies)
         for proxy in snapshot.proxies:
-            if proxy.error:
-                self.drop(proxy.address, proxy.error)
+            if reason := why_unreadable(proxy):
+                self.drop(proxy.address, LinkError(reason))
+        await self.renew(within=0)
+        self.check_proxies()
         return snapshot
 
     async def pause(self, seconds: float) -> None:
-        """Wait, keeping the claim. Ends the action if it was interrupted or has no proxy left."""
+        """Wait, keeping the claim. Ends the step if the action was interrupted or a proxy has dropped out."""
         end = time.monotonic() + seconds
         while True:
-            self.check()
             await self.renew()
+            self.check()
             if (left := end - time.monotonic()) <= 0:
                 return
             with contextlib.suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(self.stop.wait(), min(left, 1))
 
     def check(self) -> None:
-        if not self.proxies:
-            raise self.cut_off()
+        self.check_proxies()
         if self.stop.is_set() and self.changed:
             raise Halt(Status.DIVERGED, "Interrupted after a change was made.")
         if self.stop.is_set():
             raise Halt(Status.REFUSED, "Interrupted.", Exit.REFUSED)
 
-    def cut_off(self) -> Halt:
-        reasons = " ".join(reason if str(a) in reason else f"{a}: {reason}." for a, reason in self.lost.items())
-        if not self.changed:
-            return Halt(Status.REFUSED, reasons, Exit.UNREACHABLE)
-        advice = "ProxySQL's monitor settles on one writer by itself. Run `proxydeck recover` once the proxy answers."
-        return Halt(Status.UNFINISHED, f"{reasons} {advice}")
+    def check_proxies(self) -> None:
+        if self.disturbed:
+            refused = all(isinstance(reason, Changed | ClaimLost) for reason in self.lost.values())
+            raise CutOff(self.losses, Exit.REFUSED if refused else Exit.UNREACHABLE)
 
-    async def renew(self, within: float = claim.LIFETIME / 3) -> None:
+    @property
+    def losses(self) -> str:
+        """Why proxies have dropped out, in sentences. An error's advice is left out: it is for a first connection."""
+        taken = [address for address, reason in self.lost.items() if isinstance(reason, ClaimLost)]
+        reasons = ((a, str(reason).partition(". ")[0].rstrip(".")) for a, reason in self.lost.items() if a not in taken)
+        sentences = [f"{why}." if str(address) in why else f"{address}: {why}." for address, why in reasons]
+        return " ".join(sentences + [f"This action has lost its claim on {listing(taken)}."] * bool(taken))
+
+    async def renew(self, within: float = _RENEW_EVERY) -> None:
         """Renew the claim, unless that was done in the last `within` seconds."""
-        if time.monotonic() - self._renewed < within:
-            return
-        self._renewed = time.monotonic()
-        for address, kept in (await self.each(lambda _, link: claim.renew(link, self.token))).items():
-            if not kept:
-                self.drop(address, "its claim ran out and another console has taken over")
+        await self.each(lambda _, proxy: proxy.confirm(within))
+
+
+def why_unreadable(proxy: Proxy) -> str | None:
+    """A table that could not be read looks empty, so nothing may be concluded from such a reading."""
+    tables = ((name, layer) for name in (SERVERS_TABLE, "mysql_galera_hostgroups") for layer in Layer)
+    missing = (proxy.why_not(*table) for table in (*tables, (catalog.POOL, Layer.MEMORY)))
+    return proxy.error or next(filter(None, missing), None)
 
 
 def on_all(proxies: Sequence[Address], sql: str) -> list[Statement]:

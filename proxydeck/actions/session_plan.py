@@ -117,8 +117,8 @@ class SessionPlan:
         clean = spans and not pin_guards.insert_id_objection(self.context.snapshot)
         seen = f" The digests, which go back {age(min(spans))}, show none." if clean else ""
         yield (
-            f"Until {timeout:g} s after that, two rules make any statement with LAST_INSERT_ID() inside it fail, so "
-            f"that it cannot store a wrong id.{seen} Uses inside triggers and stored functions cannot be seen."
+            f"Until then and for {timeout:g} s more, two rules make any statement with LAST_INSERT_ID() inside it "
+            f"fail, so that it cannot store a wrong id.{seen} Uses inside triggers and stored functions cannot be seen."
         )
 
 

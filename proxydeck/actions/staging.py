@@ -5,20 +5,22 @@ and no readers, so loading it as it stands means several writers and no reads fo
 memory is given the layout that the monitor would settle on, loaded, and then put back.
 """
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from proxydeck.actions.edits import SERVERS_TABLE, Edit, Statement, back_to_runtime
+from proxydeck.actions.edits import SERVERS_TABLE, Edit, back_to_runtime
 from proxydeck.connect import quoting
 from proxydeck.model import catalog, drift
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
-from proxydeck.model.config import OFFLINE_HARD, OFFLINE_SOFT, ONLINE, SHUNNED, Definition, Server
+from proxydeck.model.config import OFFLINE_HARD, OFFLINE_SOFT, ONLINE, SHUNNED, Definition, Server, by_rank
 from proxydeck.model.election import settle
+from proxydeck.model.frame import Table
 from proxydeck.model.health import Verdict
 from proxydeck.model.proxy import Proxy
 
+LOAD = "LOAD MYSQL SERVERS TO RUNTIME"
 Key = tuple[int, Address]
 Layout = Mapping[Key, Server]
 
@@ -55,12 +57,12 @@ class Move:
         ]
 
     @property
-    def held(self) -> tuple[Server, ...]:
-        """The rows that take no new work during the hold, as they are then."""
-        return (*self.emptied, *self.flushed)
+    def held(self) -> set[Key]:
+        """The rows that take no new work during the hold."""
+        return self.emptied | self.flushed
 
     @cached_property
-    def flushed(self) -> tuple[Server, ...]:
+    def flushed(self) -> set[Key]:
         """Reader rows that get a weight again. Their idle connections are dead if the node was restarted meanwhile.
 
         ProxySQL would hand those to clients, and retries a query only once. It closes them while a row is not ONLINE.
@@ -68,28 +70,23 @@ class Move:
         drained = {
             row.key for row in self.now if row.hostgroup == self.definition.reader and row.online and not row.weight
         }
-        return tuple(row.at(row.hostgroup, OFFLINE_SOFT) for row in self.final if row.key in drained and row.serving)
+        return {row.key for row in self.final if row.key in drained and row.serving}
 
     @cached_property
-    def emptied(self) -> tuple[Server, ...]:
+    def emptied(self) -> set[Key]:
         """The rows that must be idle before the final layout is loaded."""
         writer, reader = self.definition.writer, self.definition.reader
-        final = {row.key: row for row in self.final}
+        final = {row.key for row in self.final}
         # A row that leaves runtime has its connections cut, so it is emptied first.
-        held = {row.key: row for row in self.now if row.hostgroup in (writer, reader) and row.key not in final}
-        held = {key: row for key, row in held.items() if row.online or self.switches}
+        leaving = (row for row in self.now if row.hostgroup in (writer, reader) and row.key not in final)
         if self.switches:
-            held |= {key: row for key, row in final.items() if row.hostgroup == writer}
-        if held:
-            # A new reader row waits for the release, or going back would cut the reads that it had taken.
-            present = {row.key for row in self.now}
-            held |= {key: row for key, row in final.items() if row.hostgroup == reader and key not in present}
-        return tuple(row.at(row.hostgroup, OFFLINE_SOFT) for row in held.values())
+            return {row.key for row in leaving} | {row.key for row in self.now if row.hostgroup == writer}
+        return {row.key for row in leaving if row.online}
 
     @property
     def awaited(self) -> set[Key]:
         """The emptied rows, bar those that take writes afterwards."""
-        return {row.key for row in self.emptied} - {(self.definition.writer, node) for node in self.new_writers}
+        return self.emptied - {(self.definition.writer, node) for node in self.new_writers}
 
 
 @dataclass(frozen=True)
@@ -101,86 +98,119 @@ class Staging:
     # Memory as it was read, and as it is to be left.
     before: Layout
     after: Layout
-    # What is loaded in the end, and what is loaded to go back.
+    # What is loaded in the end, and runtime as it is now.
     final: Layout
     fallback: Layout
     # From the module's other tables as they are to be, to those tables as runtime has them now.
     redefinitions: tuple[Edit, ...]
-
-    @property
-    def _outsiders(self) -> list[Server]:
-        """The rows of hostgroups outside the clusters, as they are before the LOAD."""
-        ours = {hostgroup for move in self.moves for hostgroup in move.definition.hostgroups}
-        return [row for row in self.fallback.values() if row.hostgroup not in ours]
+    # The hostgroups in which another monitor than Galera's moves servers, and which every LOAD must leave as they are.
+    followed: frozenset[int]
+    # The rows of the clusters that a restart would change, memory being unlike disk.
+    unsaved: frozenset[Key]
 
     @cached_property
-    def hold(self) -> Layout:
-        """Hostgroups outside the clusters change only with the release."""
-        if not self.holds:
-            return self.final
-        return _layout([*self._outsiders, *(row for move in self.moves for row in (*move.final, *move.held))])
+    def held(self) -> set[Key]:
+        return {key for move in self.moves for key in move.held if key in self.fallback}
+
+    @property
+    def held_readers(self) -> set[Key]:
+        readers = {move.definition.reader for move in self.moves}
+        return {key for key in self.held if key[0] in readers}
+
+    def hold(self, keys: Collection[Key]) -> Layout:
+        """Runtime as it is now, with those rows closed to new work."""
+        return {key: row.at(row.hostgroup, OFFLINE_SOFT) if key in keys else row for key, row in self.fallback.items()}
 
     @property
     def cut(self) -> list[Server]:
-        """Rows that leave runtime without being emptied first."""
-        others = (row for row in self._outsiders if not row.removed)
+        """Rows of hostgroups outside the clusters that leave runtime. They are not emptied first."""
+        ours = {hostgroup for move in self.moves for hostgroup in move.definition.hostgroups}
+        others = (row for row in self.fallback.values() if row.hostgroup not in ours and not row.removed)
         return [row for row in others if row.key not in self.final or self.final[row.key].removed]
 
-    @property
-    def holds(self) -> bool:
-        return any(move.held for move in self.moves)
-
     @cached_property
-    def touched(self) -> dict[Key, Server]:
-        """The rows that differ between any two of the layouts, each with one of its forms."""
-        layouts = (self.before, self.fallback, self.after, self.final, self.hold)
-        forms = {key: row for layout in layouts for key, row in layout.items()}
-        return {key: forms[key] for key in sorted(forms) if len({layout.get(key) for layout in layouts}) > 1}
+    def touched(self) -> list[Key]:
+        """The rows that differ between any two of the layouts, or from disk."""
+        layouts = (self.before, self.fallback, self.after, self.final)
+        keys = {key for layout in layouts for key in layout}
+        return sorted(self.held | self.unsaved | {key for key in keys if len({each.get(key) for each in layouts}) > 1})
 
     def move(self, cluster: int | None) -> Move | None:
         return next((move for move in self.moves if move.definition.writer == cluster), None)
-
-    def write(self, layout: Layout, over: Layout | None = None) -> list[Statement]:
-        """Put `layout` in memory in one statement, so that anyone's LOAD ships all of it or none of it.
-
-        A row that the layout lacks is marked OFFLINE_HARD, which a LOAD treats as absent. Without `over`, what
-        memory is known to hold, every touched row is written.
-        """
-        rows = [
-            layout.get(key) or form._replace(status=OFFLINE_HARD)
-            for key, form in self.touched.items()
-            if over is None or layout.get(key) != over.get(key)
-        ]
-        return self._replace(rows)
-
-    def restore(self, layout: Layout) -> list[Statement]:
-        """Put the DBA's own rows back, then delete the staged ones."""
-        statements = self._replace([layout[key] for key in self.touched if key in layout])
-        if extra := [
-            (hostgroup, *address) for hostgroup, address in self.touched if (hostgroup, address) not in layout
-        ]:
-            keys = ", ".join(map(quoting.row, extra))
-            sql = f"DELETE FROM {SERVERS_TABLE} WHERE (hostgroup_id, hostname, port) IN (VALUES {keys})"
-            statements.append(Statement.plain(self.proxy, sql))
-        return statements
 
     def journal_rows(self) -> list[Edit]:
         def record(layout: Layout, key: Key) -> dict[str, str | None] | None:
             return layout[key].record() if key in layout else None
 
         return [
-            Edit(self.proxy, SERVERS_TABLE, _key(form), record(self.before, key), record(self.after, key))
-            for key, form in self.touched.items()
+            Edit(self.proxy, SERVERS_TABLE, _key(Server(*key)), record(self.before, key), record(self.after, key))
+            for key in self.touched
         ]
 
-    def _replace(self, rows: Sequence[Server]) -> list[Statement]:
-        return [Statement.plain(self.proxy, quoting.insert(SERVERS_TABLE, map(_values, rows)))] if rows else []
+
+def over(memory: Layout, layout: Layout) -> dict[Key, Server]:
+    """Memory once a layout is staged in it. Other rows are marked OFFLINE_HARD, which a LOAD treats as absent.
+
+    That takes one statement, so anybody's LOAD ships all of the layout or none of it.
+    """
+    return {key: row if row.removed else row._replace(status=OFFLINE_HARD) for key, row in memory.items()} | {**layout}
+
+
+def with_servers(proxy: Proxy, layer: Layer, layout: Layout) -> Proxy:
+    """The proxy as it will be when one layer of mysql_servers has that layout."""
+    columns = proxy.table(SERVERS_TABLE).columns
+    rows = tuple(tuple(map(row.record().get, columns)) for row in layout.values())
+    return proxy.with_tables({layer.value + SERVERS_TABLE: Table(columns, rows)})
+
+
+def replacement(memory: Layout, wanted: Layout) -> str | None:
+    """The statement that writes the wanted rows which memory lacks, or has in another form."""
+    rows = [wanted[key] for key in sorted(wanted) if wanted[key] != memory.get(key)]
+    return quoting.insert(SERVERS_TABLE, map(_values, rows)) if rows else None
+
+
+def deletion(memory: Layout, wanted: Layout) -> str | None:
+    """The statement that deletes the rows which are not wanted."""
+    keys = ", ".join(quoting.row((key[0], *key[1])) for key in sorted(memory) if key not in wanted)
+    return f"DELETE FROM {SERVERS_TABLE} WHERE (hostgroup_id, hostname, port) IN (VALUES {keys})" if keys else None
+
+
+def as_running(runtime: Layout, definitions: Iterable[Definition]) -> dict[Key, Server]:
+    """The rows that leave runtime as it is when they are loaded.
+
+    A shun that lifts by itself would be for good once loaded. In a Galera cluster SHUNNED marks a standby, and stays.
+    """
+    galera = {hostgroup for definition in definitions for hostgroup in definition.hostgroups}
+    rows = (row for row in runtime.values() if not row.removed)
+    return as_layout(r.at(r.hostgroup) if r.status == SHUNNED and r.hostgroup not in galera else r for r in rows)
+
+
+def with_hostgroups_of(layout: Layout, other: Layout, hostgroups: Collection[int]) -> dict[Key, Server]:
+    own = (row for row in layout.values() if row.hostgroup not in hostgroups)
+    return as_layout([*own, *(row for row in other.values() if row.hostgroup in hostgroups)])
+
+
+def reopened(runtime: Layout, definitions: Iterable[Definition], held: Mapping[Key, str | None]) -> dict[Key, Server]:
+    """Runtime with a hold taken off. `held` has the status that each held row had before, where that is known."""
+    layout = dict(runtime)
+    for definition in definitions:
+        seats = definition.max_writers - len(definition.writers(runtime.values()))
+        closed = (runtime[key] for key in held if key in runtime and key[0] in definition.hostgroups)
+        for row in by_rank(row for row in closed if row.status == OFFLINE_SOFT):
+            writes = row.hostgroup == definition.writer
+            elsewhere = (definition.backup, definition.offline) if writes else (definition.offline,)
+            status = held[row.key] or ONLINE
+            if any((group, row.address) in runtime for group in elsewhere) or (writes and seats <= 0):
+                status = SHUNNED
+            seats -= writes and status == ONLINE
+            layout[row.key] = row.at(row.hostgroup, status)
+    return layout
 
 
 def stage(proxy: Proxy, wanted: Proxy, health: Mapping[int, Mapping[Address, Verdict]]) -> Staging:
     """Stage the memory of `wanted` over the runtime of `proxy`. `health` is by writer hostgroup."""
-    after = _layout(wanted.servers(Layer.MEMORY))
-    runtime = _layout(row for row in proxy.servers() if not row.removed)
+    after = as_layout(wanted.servers(Layer.MEMORY))
+    runtime = as_layout(row for row in proxy.servers() if not row.removed)
     moves = [
         _move(proxy, wanted, definition, health.get(definition.writer, {}))
         for definition in wanted.definitions(Layer.MEMORY)
@@ -188,23 +218,17 @@ def stage(proxy: Proxy, wanted: Proxy, health: Mapping[int, Mapping[Address, Ver
     ]
     galera = {hostgroup for move in moves for hostgroup in move.definition.hostgroups}
     untouched = {hostgroup for group in drift.monitored_groups(proxy) for hostgroup in group} - _edited_groups(wanted)
-    final = _overlaid(after, runtime, untouched - galera)
-    final = {key: row for key, row in final.items() if key[0] not in galera} | _layout(
-        r for m in moves for r in m.final
-    )
-    before = _layout(proxy.servers(Layer.MEMORY))
-    fallback = _overlaid(before, runtime, galera | untouched | _edited_groups(wanted) | _edited_groups(proxy))
-    # Here SHUNNED marks a standby, and stays.
-    fallback |= _layout(row for d in proxy.definitions() for row in proxy.servers_in(d.hostgroups) if not row.removed)
+    followed = frozenset(untouched - galera)
+    running = as_running(runtime, proxy.definitions())
+    final = with_hostgroups_of(after, running, followed)
+    final = with_hostgroups_of(final, as_layout(row for move in moves for row in move.final), galera)
+    before, disk = as_layout(proxy.servers(Layer.MEMORY)), as_layout(proxy.servers(Layer.DISK))
+    defined = {hostgroup for definition in proxy.definitions() for hostgroup in definition.hostgroups}
+    edited = _edited_groups(wanted) | _edited_groups(proxy)
+    fallback = with_hostgroups_of(before, running, galera | defined | untouched | edited)
     redefinitions = tuple(edit for table in catalog.SERVERS.tables[1:] for edit in back_to_runtime(wanted, table))
-    return Staging(proxy.address, tuple(moves), before, after, final, fallback, redefinitions)
-
-
-def _overlaid(memory: Layout, runtime: Layout, hostgroups: Collection[int]) -> dict[Key, Server]:
-    """Memory, with some hostgroups as runtime has them. A shun that lifts by itself would be for good once loaded."""
-    live = (row.at(row.hostgroup, ONLINE if row.status == SHUNNED else row.status) for row in runtime.values())
-    stored = (row for row in memory.values() if row.hostgroup not in hostgroups)
-    return _layout([*stored, *(row for row in live if row.hostgroup in hostgroups)])
+    unsaved = frozenset(key for key in {*before, *disk} if key[0] in galera and before.get(key) != disk.get(key))
+    return Staging(proxy.address, tuple(moves), before, after, final, fallback, redefinitions, followed, unsaved)
 
 
 def _move(proxy: Proxy, wanted: Proxy, definition: Definition, health: Mapping[Address, Verdict]) -> Move:
@@ -218,11 +242,13 @@ def _move(proxy: Proxy, wanted: Proxy, definition: Definition, health: Mapping[A
             start += (rows[0].at(row.hostgroup, row.status) for row in now[address])
         else:
             start.append(rows[0].at(definition.offline))
-    final = _layout(settle(definition, start, health))
+    final = as_layout(settle(definition, start, health))
     if definition.reader_mode == 1:
         # A writer that is loaded in place keeps a reader weight of its own.
         for address in definition.writers(final.values()):
-            final |= _layout(row.at(row.hostgroup) for row in configured[address] if row.hostgroup == definition.reader)
+            final |= as_layout(
+                row.at(row.hostgroup) for row in configured[address] if row.hostgroup == definition.reader
+            )
     unchecked = tuple(address for address in configured if address not in health and address not in now)
     return Move(definition, tuple(row for rows in now.values() for row in rows), tuple(final.values()), unchecked)
 
@@ -236,7 +262,7 @@ def _edited_groups(proxy: Proxy) -> set[int]:
     return edited.union(*groups)
 
 
-def _layout(rows: Iterable[Server]) -> dict[Key, Server]:
+def as_layout(rows: Iterable[Server]) -> dict[Key, Server]:
     return {row.key: row for row in rows}
 
 

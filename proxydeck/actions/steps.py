@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from proxydeck.actions import nodes
+from proxydeck.actions.claimed import ClaimedProxy, check_memory
 from proxydeck.actions.edits import Edit, NodeEdit, Statement, edited
 from proxydeck.actions.outcome import Halt, Status
 from proxydeck.actions.plan import Step
@@ -30,26 +31,56 @@ class Copy(Step):
     module: Module
     source: Layer
     target: Layer
-    proxies: tuple[Address, ...]
+    # Each with the memory that it is to have when the copy is made.
+    proxies: tuple[Proxy, ...]
     edits: tuple[Edit, ...] = ()
+    # Made after the copy has been read back.
+    afterwards: tuple[Edit, ...] = ()
+    # The rows that the plan adds, by name.
+    added: frozenset[str] = frozenset()
+    # False if what memory holds cannot be foreseen, because the step before has replaced it.
+    checks: bool = True
 
     @property
     def title(self) -> str:
         return f"Copy {self.module.name} from {self.source} to {self.target}, and read them back"
 
     @property
+    def resumes(self) -> bool:
+        return not self.edits
+
+    @property
+    def _sql(self) -> str:
+        return _COPIES[self.source, self.target].format(self.module.keyword)
+
+    @property
     def statements(self) -> Sequence[Statement]:
-        copy = _COPIES[self.source, self.target].format(self.module.keyword)
-        return [*(edit.statement() for edit in self.edits), *on_all(self.proxies, copy)]
+        copies = on_all([proxy.address for proxy in self.proxies], self._sql)
+        return [*(edit.statement() for edit in self.edits), *copies, *(edit.statement() for edit in self.afterwards)]
 
     async def run(self, run: Run) -> None:
-        changed_before = run.changed
-        await run.send(self.statements)
+        committed_before, expected = run.committed, {proxy.address: proxy for proxy in self.proxies}
+
+        async def look(address: Address, proxy: ClaimedProxy) -> None:
+            await proxy.confirm()
+            if address in expected and self.checks:
+                await check_memory(proxy, expected[address], self.module, self.added, saving=self.target is Layer.DISK)
+
+        async def copy(address: Address, proxy: ClaimedProxy) -> None:
+            if address in expected:
+                await proxy.command(self._sql, lambda: look(address, proxy), looked[address], run.commit)
+
+        await run.edit(self.edits)
+        looked = {address: run.claimed[address].now() for address in expected}
+        await run.all(look)
+        await run.all(copy)
+        await self._read_back(run, committed_before)
+        await run.edit(self.afterwards)
+
+    async def _read_back(self, run: Run, committed_before: bool) -> None:
         after = await run.read()
-        planned = {proxy.address: proxy for proxy in run.snapshot.proxies}
-        pairs = [
-            (planned[p.address], p) for p in after.proxies if p.address in self.proxies and p.address in run.proxies
-        ]
+        copied = {proxy.address for proxy in self.proxies}
+        pairs = [(run.planned(proxy.address), proxy) for proxy in after.proxies if proxy.address in copied]
         missed = [difference for old, new in pairs for difference in self._not_taken(old, new)]
         if not missed:
             return
@@ -57,8 +88,8 @@ class Copy(Step):
         if self.module.prefix and self.target is Layer.RUNTIME:
             message += " It drops a name or value that it does not accept, from memory too. Its log gives the reason."
         unchanged = all(self._tables(old) == self._tables(new) for old, new in pairs)
-        if unchanged and not changed_before:
-            run.changed = False
+        if unchanged and not committed_before:
+            run.committed = False
             raise Halt(Status.REFUSED, message, Exit.BAD_INPUT)
         raise Halt(Status.DIVERGED, message)
 
@@ -95,6 +126,5 @@ class SetOnNode(Step):
         except StatementError as error:
             status, code = (Status.DIVERGED, Exit.DIVERGED) if run.changed else (Status.REFUSED, Exit.REFUSED)
             raise Halt(status, str(error), code) from None
-        except LinkError as error:
-            raise nodes.unconfirmed(run, error) from None
-        run.changed = True
+        except LinkError:
+            await nodes.await_variable(run, self.edit)

@@ -11,11 +11,11 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from proxydeck.actions.edits import Edit, Statement, back_to_runtime
+from proxydeck.actions.claimed import ClaimedProxy, check_memory
+from proxydeck.actions.edits import Edit, Statement, back_to_runtime, edited
 from proxydeck.actions.first_rules import RULES, insert_first
-from proxydeck.actions.outcome import Halt, Status
+from proxydeck.actions.outcome import Halt
 from proxydeck.actions.run import Run
-from proxydeck.connect.link import Link
 from proxydeck.errors import StatementError
 from proxydeck.model import catalog, insert_ids
 from proxydeck.model.address import Address
@@ -26,13 +26,12 @@ from proxydeck.model.holds import INSERT_TIMEOUT
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.secrets import is_secret_variable
 from proxydeck.model.text import listing, number
-from proxydeck.observe import readings
-from proxydeck.observe.tables import TableStore
+from proxydeck.observe.tables import read_module
 
 _VARIABLES = "global_variables"
 # The comment of a temporary rule. It lists the values to put back, so that any console can.
 _MARK = re.compile(r"\[proxydeck:temporary((?: mysql-\w+=\w+/\w+)*)\]")
-_REFUSAL = "LAST_INSERT_ID() is refused for a few seconds, while proxydeck moves the writer. Repeat the INSERT too."
+_REFUSAL = "LAST_INSERT_ID() is refused for a few seconds, while proxydeck moves the writer. Repeat the transaction."
 # A hostgroup with no server. A statement that is really sent there fails.
 NOWHERE = 999_999_999
 # A LOAD of variables brings the next Galera check forward, to when the monitor next wakes: every half second.
@@ -131,7 +130,7 @@ def adopt(run: Run, leftovers: Sequence[Edit]) -> None:
     """Take over an earlier action's temporary settings. Its delay may have been put back only a moment ago."""
     if leftovers:
         run.temporary += leftovers
-        run.changed = True
+        run.committed = True
         run.rules_needed_until = time.monotonic() + rule_wait(run.snapshot.answering, leftovers)
 
 
@@ -140,15 +139,11 @@ async def make(run: Run, edits: Sequence[Edit]) -> None:
     if not (edits := [edit for edit in edits if edit not in run.temporary]):
         return
     module = edits[0].module
-    proxies = await run.each(lambda address, link: _read(run, address, link, module))
-    if run.lost:
-        raise run.cut_off()
+    proxies = await run.all(lambda address, link: read_module(link, run.planned(address), module))
     if taken := [edit for edit in edits if not _is_free(edit, proxies[edit.proxy])]:
         raise Halt.stale_plan(f"somebody has changed {listing(edit.difference().subject for edit in taken)}.")
     run.temporary += edits
-    await run.each(lambda address, link: _send(run, link, proxies[address], edits, undo=False))
-    if run.lost:
-        raise run.cut_off()
+    await run.all(lambda address, link: _send(run, link, proxies[address], edits, undo=False))
 
 
 async def put_back(run: Run, edits: Sequence[Edit]) -> None:
@@ -156,8 +151,8 @@ async def put_back(run: Run, edits: Sequence[Edit]) -> None:
     if not (edits := [edit for edit in edits if edit in run.temporary]):
         return
 
-    async def undo(address: Address, link: Link) -> None:
-        await _send(run, link, await _read(run, address, link, edits[0].module), edits, undo=True)
+    async def undo(address: Address, link: ClaimedProxy) -> None:
+        await _send(run, link, await read_module(link, run.planned(address), edits[0].module), edits, undo=True)
         run.temporary = [edit for edit in run.temporary if edit.proxy != address or edit not in edits]
 
     await run.each(undo)
@@ -183,15 +178,6 @@ async def restore_all(run: Run) -> None:
     await put_back(run, rules)
 
 
-async def _read(run: Run, address: Address, link: Link, module: Module) -> Proxy:
-    planned = next(proxy for proxy in run.snapshot.proxies if proxy.address == address)
-    store = TableStore(link, planned.frame.tables)
-    await store.read(readings.whole_module(module))
-    if reason := next(iter(store.unavailable.values()), None):
-        raise StatementError(reason)
-    return planned.with_tables(store.tables)
-
-
 def _is_in(edit: Edit, proxy: Proxy, layer: Layer) -> bool:
     """Whether a layer is as the edit would leave it."""
     if edit.table == _VARIABLES:
@@ -206,7 +192,7 @@ def _is_free(edit: Edit, proxy: Proxy) -> bool:
     return all(_is_in(edit.reversed(), proxy, layer) for layer in layers)
 
 
-async def _send(run: Run, link: Link, proxy: Proxy, edits: Sequence[Edit], *, undo: bool) -> None:
+async def _send(run: Run, link: ClaimedProxy, proxy: Proxy, edits: Sequence[Edit], *, undo: bool) -> None:
     """Load this proxy's share of the edits, or their reverse. Unloaded edits of others are set aside for the LOAD."""
     module = edits[0].module
     own = [edit for edit in edits if edit.proxy == proxy.address]
@@ -226,25 +212,28 @@ async def _send(run: Run, link: Link, proxy: Proxy, edits: Sequence[Edit], *, un
             stored = edit.before if edit.current(proxy) == edit.after else edit.current(proxy)
             if stored != change.after:
                 afterwards.append(replace(change, before=change.after, after=stored))
-    for statement in _load(proxy.address, module, [*aside, *changes], afterwards):
-        await link.execute(statement.sql)
+    loading = [*aside, *(replace(change, before=change.current(proxy)) for change in changes)]
+
+    async def look() -> None:
+        await check_memory(link, edited(proxy, loading), module, [edit.difference().subject for edit in own])
+
+    looked = link.now()
+    for edit in loading:
+        await link.edit(edit)
+    await link.command(f"LOAD {module.keyword} TO RUNTIME", look, looked)
+    for edit in afterwards:
+        await link.edit(edit)
     if module is catalog.VARIABLES:
         run.extra_check_by = time.monotonic() + _MONITOR_WAKES_WITHIN
-    now = await _read(run, proxy.address, link, module)
+    now = await read_module(link, proxy, module)
     if missed := [edit.difference().subject for edit in changes if not _is_in(edit, now, Layer.RUNTIME)]:
         raise StatementError(f"runtime did not take the change of {listing(missed)}")
     # Somebody may have saved meanwhile, and a restart would then bring the settings back.
     for edit in (edit for edit in own if undo and _is_in(edit, now, Layer.DISK)):
-        await link.execute(replace(edit.reversed(), table=Layer.DISK.value + edit.table).statement().sql)
+        await link.write(replace(edit.reversed(), table=Layer.DISK.value + edit.table).statement().sql)
 
 
 def _is_ours(edit: Edit, proxy: Proxy) -> bool:
     """Whether the setting is still as the edit left it. If not, somebody else has decided since."""
     replaced = edit.table == RULES and not is_temporary(edit.current(proxy) or edit.after or {})
     return not replaced and any(_is_in(edit, proxy, layer) for layer in (Layer.RUNTIME, Layer.MEMORY))
-
-
-def unfinished(run: Run) -> Halt:
-    """For an action that ends with temporary settings still on a proxy."""
-    left = listing(dict.fromkeys(f"{describe(edit)} on {edit.proxy}" for edit in run.temporary))
-    return Halt(Status.UNFINISHED, f"{run.cut_off()} That also puts back what may still be in force: {left}.")

@@ -1,7 +1,7 @@
 """Success is what is read back. The OK of a statement proves nothing: ProxySQL gives it whatever happened."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from proxydeck.actions import blockers, clients, nodes
@@ -11,6 +11,7 @@ from proxydeck.actions.plan import Step
 from proxydeck.actions.quiet import phase
 from proxydeck.actions.run import Run
 from proxydeck.actions.staging import Move, Staging
+from proxydeck.actions.trial import WriterTrial
 from proxydeck.model import catalog, drift
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
@@ -20,7 +21,7 @@ from proxydeck.model.proxy import Proxy
 from proxydeck.model.sessions import Session
 from proxydeck.model.text import listing, number, plural
 
-_POLL, _POLL_CHECKS = 0.05, 0.2
+_POLL, _POLL_CHECKS, _POLL_WRITER = 0.05, 0.2, 0.5
 # More connections than the monitor has been seen to keep to one node.
 _MONITOR_POOL = 4
 
@@ -34,17 +35,28 @@ class Verify(Step):
     cluster: int | None
     node_edits: tuple[NodeEdit, ...] = ()
     loaded: bool = True
+    # The nodes, and the names of other rows, whose memory is meant to differ from runtime.
+    unloaded: Collection[object] = ()
+    # Further new writers to watch, each with its hostgroup.
+    watched: tuple[tuple[int, Address], ...] = ()
 
     @property
     def title(self) -> str:
         return "Verify after ProxySQL's next check"
 
+    def after_repair(self) -> Step | None:
+        """The repair has read the layout back, but may not have seen the new writer take writes."""
+        seats = tuple(self._new_writers())
+        return Verify((), self.cluster, watched=seats) if seats else None
+
     async def run(self, run: Run) -> None:
-        await self._hold_true(run)
+        trials = [WriterTrial(run, *seat) for seat in self._new_writers() if not run.urgent]
+        await self._hold_true(run, trials)
         if delay := max((_sync_delay(proxy) for proxy in run.snapshot.answering), default=0):
             run.say(f"Verifying again in {delay:.0f} s, once the proxies have had time to sync.")
             await run.pause(delay)
-            await self._hold_true(run)
+            await self._hold_true(run, trials)
+        run.verified, run.trial_verdict = True, " ".join(trial.verdict for trial in trials)
         for edit in self.node_edits:
             if not await nodes.holds(run, edit):
                 raise Halt(
@@ -53,21 +65,29 @@ class Verify(Step):
             if edit.after == "ALL_KILL":
                 await _outwait_dead_connections(run, edit.node)
 
-    async def _hold_true(self, run: Run) -> None:
+    def _new_writers(self) -> list[tuple[int, Address]]:
+        moves = (move for staging in self.stagings for move in staging.moves if move.switches and self.loaded)
+        seats = ((m.definition.writer, node) for m in moves for node in m.new_writers if node not in m.writers)
+        return sorted({*seats, *self.watched})
+
+    async def _hold_true(self, run: Run, trials: Sequence[WriterTrial]) -> None:
         since = run.observer.clock()
         slowest = max(proxy.check_interval + proxy.check_timeout for proxy in run.snapshot.answering)
         deadline = time.monotonic() + 3 * slowest + 1
         while True:
             snapshot = await run.read(whole=False)
             run.check()
-            waits = [self._wait_for_check(proxy, since) for proxy in snapshot.answering if proxy.address in run.proxies]
+            for trial in trials:
+                await trial.look(snapshot)
+            waits = [self._wait_for_check(proxy, since) for proxy in snapshot.answering]
+            waits += (_POLL_CHECKS for trial in trials if trial.undecided)
             problems = [] if any(waits) else await self._problems(run)
             if not any(waits) and not problems:
                 return
             if time.monotonic() >= deadline:
                 problem = " ".join(problems) or "ProxySQL made no check that could confirm the change."
                 raise Halt(Status.DIVERGED, f"{problem} Look at `proxydeck status` and `proxydeck log --changes`.")
-            await run.pause(min(max(*waits, 0.2 if problems else 0), 1))
+            await run.pause(min(max(*waits, 0.2 if problems else 0), _POLL_WRITER if trials else 1))
 
     def _wait_for_check(self, proxy: Proxy, since: float) -> float:
         """Seconds until it is worth looking again, or 0 if a whole round has begun and ended after `since`."""
@@ -87,10 +107,10 @@ class Verify(Step):
         for staging in self.stagings:
             if proxy := proxies.get(staging.proxy):
                 prefix = f"On {proxy.address}: " if len(self.stagings) > 1 else ""
-                problems += [prefix + problem for problem in self._mismatches(staging, proxy)]
+                problems += [prefix + problem for problem in self._mismatches(staging, proxy, run.edited_by_others)]
         return problems
 
-    def _mismatches(self, staging: Staging, proxy: Proxy) -> Iterator[str]:
+    def _mismatches(self, staging: Staging, proxy: Proxy, others: Collection[Address]) -> Iterator[str]:
         for move in staging.moves:
             if self.cluster in (None, move.definition.writer):
                 yield from _layout_mismatches(move, proxy)
@@ -98,9 +118,16 @@ class Verify(Step):
             return
         # A member of a ProxySQL Cluster may have its memory rewritten by a sync.
         memory = {row.key: row for row in proxy.servers(Layer.MEMORY)}
-        if not proxy.members and any(memory.get(key) != staging.after.get(key) for key in staging.touched):
+        own = (key for key in staging.touched if key[1] not in others)
+        if not proxy.members and any(memory.get(key) != staging.after.get(key) for key in own):
             yield "Memory does not hold the planned rows."
-        for difference in drift.compare(proxy, catalog.SERVERS, Layer.MEMORY, Layer.RUNTIME)[:3]:
+        for row in (row for row in proxy.servers() if row.address in others and not row.removed):
+            before, wanted = staging.fallback.get(row.key), staging.final.get(row.key)
+            if wanted and row.weight != wanted.weight and not (before and before.weight == wanted.weight):
+                yield f"Somebody else has loaded the weight {row.weight} for {row.address}, not {wanted.weight}."
+                break
+        found = drift.compare(proxy, catalog.SERVERS, Layer.MEMORY, Layer.RUNTIME)
+        for difference in [d for d in found if (d.node or d.subject) not in (*self.unloaded, *others)][:3]:
             yield f"Not at runtime: {difference}."
 
 
@@ -158,10 +185,14 @@ class AwaitIdle(Step):
     def title(self) -> str:
         return f"Wait until no client uses {self.what}"
 
+    @property
+    def resumes(self) -> bool:
+        return True
+
     async def run(self, run: Run) -> None:
         started, shown = time.monotonic(), 0
         wait = blockers.BlockerWait(run, started)
-        while clients.in_use(pools := await clients.pools(run), self.rows):
+        while not run.urgent and clients.in_use(pools := await clients.pools(run), self.rows):
             found = await clients.find(run, self.rows)
             staying = clients.only(found, lambda _, session: self._may_stay(session, run))
             run.left = tuple(session for session in clients.flat(staying) if session.outlasts_its_work)

@@ -1,6 +1,5 @@
 """The real proxies and nodes that the settings name."""
 
-import asyncio
 import ipaddress
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,13 +7,12 @@ from dataclasses import replace
 from proxydeck.connect import wording
 from proxydeck.connect.driver import require_hooks
 from proxydeck.connect.link import Link, NodeLink
+from proxydeck.connect.members import listed_members, unlisted_followers
 from proxydeck.connect.server import ServerLink
 from proxydeck.connect.settings import Login, Settings, SslMode
 from proxydeck.errors import DeckError, LinkError
-from proxydeck.model import catalog
 from proxydeck.model.address import Address
 from proxydeck.model.frame import Table
-from proxydeck.model.text import number
 
 
 class LiveNetwork:
@@ -101,15 +99,11 @@ async def open_network(settings: Settings) -> LiveNetwork:
     """With `settings.members`, this first asks the given proxies for the others."""
     if not settings.members:
         return LiveNetwork(settings)
-    seeds = LiveNetwork(settings)
-    sql = f"SELECT hostname, port FROM {catalog.MEMBERS}"
-    try:
-        answers = await asyncio.gather(
-            *(seeds.proxy(seed).query(sql) for seed in seeds.proxies), return_exceptions=True
-        )
-    finally:
-        seeds.close()
-    # A proxy that does not answer stays in the list, where it is reported like any other.
-    rows = (row for answer in answers if isinstance(answer, Table) for row in answer.rows)
-    members = (Address(host or "", number(port)) for host, port in rows)
-    return LiveNetwork(replace(settings, proxies=tuple(dict.fromkeys([*settings.proxies, *members]))))
+    for find in (listed_members, lambda network: unlisted_followers(network, network.proxies)):
+        known = LiveNetwork(settings)
+        try:
+            # A proxy that does not answer stays in the list, where it is reported like any other.
+            settings = replace(settings, proxies=tuple(dict.fromkeys([*settings.proxies, *await find(known)])))
+        finally:
+            known.close()
+    return LiveNetwork(settings)

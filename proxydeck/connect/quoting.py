@@ -1,7 +1,7 @@
 """Values as SQL text for the admin port, which speaks SQLite and takes no bound parameters."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from proxydeck.errors import InputError
 
@@ -53,3 +53,28 @@ def matching(key: Mapping[str, Value]) -> str:
 def update(table: str, values: Mapping[str, Value], key: Mapping[str, Value]) -> str:
     assignments = ", ".join(f"{identifier(column)}={literal(value)}" for column, value in values.items())
     return f"UPDATE {table} SET {assignments} WHERE {matching(key)}"
+
+
+def only_if(sql: str, condition: str) -> str:
+    """A statement from `insert`, or an UPDATE or DELETE with a WHERE, made to do nothing unless `condition` is true."""
+    if sql.startswith(("UPDATE", "DELETE")):
+        return f"{sql} AND {condition}"
+    target, _, values = sql.partition(") VALUES ")
+    return f"{target}) SELECT * FROM (VALUES {values}) WHERE {condition}"
+
+
+def has_row(table: str, key: Mapping[str, Value], cells: Mapping[str, str | None]) -> str:
+    """The condition that a row exists, with those cells as they are read: as text."""
+    same = (f"CAST({identifier(column)} AS TEXT) IS {literal(cell)}" for column, cell in cells.items())
+    return f"EXISTS (SELECT 1 FROM {table} WHERE {' AND '.join([matching(key), *same])})"
+
+
+def table_is(table: str, rows: Sequence[Mapping[str, str | None]]) -> str:
+    """The condition that a table has those rows and no other."""
+    counted = f"(SELECT COUNT(*) FROM {table}) = {len(rows)}"
+    if not rows:
+        return counted
+    columns = list(rows[0])
+    values = ", ".join(row(record.get(column) for column in columns) for record in rows)
+    as_text = ", ".join(f"CAST({identifier(column)} AS TEXT)" for column in columns)
+    return f"{counted} AND NOT EXISTS (SELECT * FROM (VALUES {values}) EXCEPT SELECT {as_text} FROM {table})"

@@ -32,6 +32,8 @@ def readiness(snapshot: Snapshot, cluster: Cluster, findings: Sequence[Finding])
     """None if there is nothing to go by: the sessions have not been read, or the login sees too little."""
     if not snapshot.answering or any(proxy.why_not(catalog.SESSIONS) for proxy in snapshot.answering):
         return None
+    if any(finding.code in ("staged-rows", "switch-leftovers") for finding in findings):
+        return Readiness(Outlook.BLOCKED, "A switch would be refused: an action is under way, or needs `recover`.")
     heir = next((member for member in cluster.members if member.next_in_line), None)
     if heir is None:
         return Readiness(Outlook.UNCERTAIN, "There is no standby to switch to.")

@@ -28,6 +28,14 @@ class Facts(NamedTuple):
     def state_name(self) -> str:
         return _STATES.get(self.state, f"state {self.state}")
 
+    @property
+    def unfit_to_write(self) -> str | None:
+        """Why the node should not be made the writer. This is stricter than ProxySQL, which would elect a donor."""
+        verdict = judge_facts(self._replace(queue=0), 0)
+        if verdict.health is not Health.WRITABLE:
+            return verdict.reason
+        return None if self.state == SYNCED else f"{self.state_name}, not Synced"
+
 
 class Check(NamedTuple):
     """A failed check has no facts: the values that ProxySQL logs for it are placeholders."""

@@ -11,6 +11,7 @@ from proxydeck.model.versions import as_announced
 
 # The only values that are kept. A whitelist, because wsrep_sst_auth and its like hold passwords.
 STATUS = (
+    "threads_connected",
     "wsrep_cert_deps_distance",
     "wsrep_cluster_size",
     "wsrep_cluster_state_uuid",
@@ -104,6 +105,17 @@ class NodeState:
     @property
     def is_galera(self) -> bool:
         return "wsrep_local_state" in self.values
+
+    @property
+    def is_full(self) -> bool:
+        """Whether it has as many connections as it allows. An administrator can still make one more."""
+        return 0 < self.count("max_connections") <= self.count("threads_connected")
+
+    @property
+    def unfit_to_write(self) -> str | None:
+        """Why it should not be made the writer now. None also if it does not answer."""
+        full = f"it has all {self.count('max_connections')} connections that it allows" if self.is_full else None
+        return (self.facts and self.facts.unfit_to_write) or full
 
     @property
     def facts(self) -> Facts | None:

@@ -1,6 +1,6 @@
 """Everything that views and plans work from: one frame, interpreted."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeVar
@@ -100,6 +100,15 @@ class Snapshot:
         theirs = {frame.address: frame for frame in other.frame.proxies} if other else {}
         frames = (_with_traffic(own, theirs.get(own.address) or ProxyFrame(own.address)) for own in self.frame.proxies)
         return Snapshot(replace(self.frame, proxies=tuple(frames)))
+
+    def with_proxies(self, proxies: Iterable[Proxy]) -> "Snapshot":
+        """This snapshot with those proxies in place of its own of the same addresses."""
+        frames = {proxy.address: proxy.frame for proxy in proxies}
+        return Snapshot(replace(self.frame, proxies=tuple(frames.get(own.address, own) for own in self.frame.proxies)))
+
+    def of_proxies(self, addresses: Collection[Address]) -> "Snapshot":
+        """This snapshot without the other proxies."""
+        return Snapshot(replace(self.frame, proxies=tuple(p for p in self.frame.proxies if p.address in addresses)))
 
     def require_proxy(self) -> "Snapshot":
         """Itself, if any proxy answers."""

@@ -10,7 +10,7 @@ from proxydeck.model.text import number
 
 # SHOW, because selecting a variable that this kind of server lacks is an error.
 _STATEMENTS = (
-    "SHOW GLOBAL STATUS LIKE 'wsrep%'",
+    f"SHOW GLOBAL STATUS WHERE Variable_name IN {row(node.STATUS)}",
     f"SHOW GLOBAL VARIABLES WHERE Variable_name IN {row(node.VARIABLES)}",
 )
 _KEPT = frozenset(node.STATUS + node.VARIABLES)
@@ -26,6 +26,6 @@ async def read_node(link: NodeLink, address: Address, at: float) -> NodeFrame:
     return NodeFrame(address, at, None, {**kept, node.HANDSHAKE_VERSION: link.handshake_version})
 
 
-async def last_committed(link: Link) -> int:
-    table = await link.query("SHOW GLOBAL STATUS LIKE 'wsrep_last_committed'")
+async def status_count(link: Link, name: str) -> int:
+    table = await link.query(f"SHOW GLOBAL STATUS LIKE '{name}'")
     return max((number(row[-1]) for row in table.rows), default=0)

@@ -49,12 +49,14 @@ class Observer:
         await asyncio.gather(*map(self._read_node, nodes))
         return self._snapshot(nodes)
 
-    async def read_proxies(self, *, whole: bool = True) -> Snapshot:
-        """Like `read`, but the nodes are as last read."""
+    async def read_proxies(self, *, whole: bool = True, only: Collection[Address] | None = None) -> Snapshot:
+        """Like `read`, but the nodes are as last read. With `only`, the other proxies are left out."""
         if whole:
             self._expire()
-        await asyncio.gather(*(reader.read(self.wanted) for reader in self._readers))
-        return self._snapshot(self._node_addresses())
+        readers = (reader for reader in self._readers if only is None or reader.frame.address in only)
+        await asyncio.gather(*(reader.read(self.wanted) for reader in readers))
+        snapshot = self._snapshot(self._node_addresses())
+        return snapshot if only is None else snapshot.of_proxies(only)
 
     def waited(self, proxy: Address) -> float:
         """Seconds for which a proxy has left a statement unanswered. Safe from any thread."""

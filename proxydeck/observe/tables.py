@@ -4,11 +4,12 @@ from collections.abc import Mapping
 
 from proxydeck.connect.link import Link
 from proxydeck.errors import StatementError
-from proxydeck.model.catalog import NEEDED, in_memory
+from proxydeck.model.catalog import NEEDED, Module, in_memory
 from proxydeck.model.frame import Row, Table
+from proxydeck.model.proxy import Proxy
 from proxydeck.model.secrets import mask
 from proxydeck.model.text import listing
-from proxydeck.observe.readings import Reading
+from proxydeck.observe.readings import Reading, whole_module
 
 _ABSENT = "no such table"
 
@@ -98,3 +99,12 @@ class TableStore:
         # An unchanged table stays the same object, along with all that was parsed from it.
         if self.tables.get(name) != table:
             self.tables[name] = table
+
+
+async def read_module(link: Link, proxy: Proxy, module: Module) -> Proxy:
+    """The proxy with all layers of one module read afresh. Raises StatementError if a table that it had is not."""
+    store = TableStore(link, proxy.frame.tables)
+    await store.read(whole_module(module))
+    if reason := next((why for name, why in store.unavailable.items() if name in proxy.frame.tables), None):
+        raise StatementError(reason)
+    return proxy.with_tables(store.tables)

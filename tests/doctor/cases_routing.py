@@ -133,6 +133,12 @@ def left_holding(w, bad):
     w.sim.sql(f"UPDATE mysql_servers SET status = 'OFFLINE_SOFT' WHERE weight > {0 if bad else 800}")
 
 
+@case("staged-rows-saved", "warning", "db1:3306 OFFLINE_SOFT in 100")
+def saved_in_a_hold(w, bad):
+    w.sim.sql("UPDATE mysql_servers SET status = 'OFFLINE_SOFT'", *["SAVE MYSQL SERVERS TO DISK"] * bad)
+    w.sim.sql("UPDATE mysql_servers SET status = 'ONLINE'")
+
+
 def _limit(w, hostgroup, limit):
     w.load(
         f"INSERT INTO mysql_hostgroup_attributes (hostgroup_id, max_num_online_servers) VALUES ({hostgroup}, {limit})"

@@ -21,12 +21,13 @@ ADMIN_PORT, CLIENT_PORT = 16032, 16033
 PGSQL_ADMIN_PORT, PGSQL_CLIENT_PORT = 16132, 16133
 TABLES = [table for table in CONFIGURATION if table != "global_variables"]
 VARIABLES = "SELECT * FROM global_variables UNION SELECT * FROM runtime_global_variables"
-SCHEMA = """SELECT sql FROM sqlite_master WHERE tbl_name <> 'proxydeck_claim'
+SCHEMA = """SELECT sql FROM sqlite_master WHERE tbl_name NOT LIKE 'proxydeck%'
     UNION SELECT 'disk: ' || sql FROM disk.sqlite_master"""
 # A switch under traffic waits for this twice over. ProxySQL's own default is ten times as long.
 QUICK_INSERT_IDS = {"mysql-auto_increment_delay_multiplex_timeout_ms": 1000}
 BAD_CHECKS = """SELECT 1 FROM mysql_server_galera_log WHERE error IS NOT NULL OR wsrep_local_state <> 4
     OR primary_partition = 'NO' OR 'YES' IN (read_only, wsrep_desync, wsrep_reject_queries) LIMIT 1"""
+FOLLOWERS = "SELECT 1 FROM stats_proxysql_servers_clients_status"
 
 
 def proxysql_binary():
@@ -129,9 +130,10 @@ class Proxy(Server):
         return [self.sql(query) for query in (VARIABLES, SCHEMA, "SELECT @@global.read_only")]
 
     def _unharmed(self):
-        """Whether SQL can undo all that happened. Nothing but a restart clears the Galera log."""
+        """Whether SQL can undo all that happened. Nothing but a restart clears the Galera log, or the followers."""
         try:
-            return self.running and self._configured == self._fingerprint() and not self.sql(BAD_CHECKS)
+            unchanged = self.running and self._configured == self._fingerprint()
+            return unchanged and not self.sql(BAD_CHECKS) and not (self.real and self.sql(FOLLOWERS))
         except SqlError:
             return False
 
@@ -148,6 +150,7 @@ class Proxy(Server):
         present = {name for (name,) in self.sql("SELECT name FROM sqlite_master")}
         self.sql(
             "DROP TABLE IF EXISTS proxydeck_claim",
+            "DROP TABLE IF EXISTS proxydeck_journal",
             *(f"DELETE FROM {table}" for table in TABLES if table in present),
             *set_variables({name: self._usual[name] for name in self._changed()}),
             *load_and_save(MODULES),

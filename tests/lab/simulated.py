@@ -20,6 +20,7 @@ Time is real unless you pass `clock=Clock()`, which moves only by `advance`. `Si
 on a recorded frame.
 """
 
+import re
 import time
 
 from proxydeck.model.address import Address
@@ -61,6 +62,13 @@ class Simulation(Sandbox):
     @property
     def changes(self):
         return [statement.sql for statement in self.statements if not statement.reads_only]
+
+    @property
+    def planned_changes(self):
+        """The changes as a plan shows them: without the claim, the journal, and the condition that each carries."""
+        bare = (re.split(r"(?: AND|\) WHERE) EXISTS \(SELECT 1 FROM proxydeck_claim", sql)[0] for sql in self.changes)
+        own = (sql for sql in bare if not re.search("proxydeck_|^LOGENTRY", sql))
+        return [sql.replace(" SELECT * FROM (VALUES ", " VALUES ") for sql in own]
 
     def sql(self, *statements):
         """Returns the first proxy's rows."""

@@ -92,4 +92,5 @@ def undo(entries: Sequence[Entry]) -> Request:
 def recover(entries: Sequence[Entry]) -> Request:
     entry, fields = _entry(entries, Status.UNFINISHED)
     way = Choice("Way", ["as runtime has gone", "complete it", "revert it"])
-    return lambda: Recover(entry(), (None, True, False)[way.index]), [*fields, way]
+    later = Choice("Later changes by others", ["refuse", "keep them"])
+    return lambda: Recover(entry(), (None, True, False)[way.index], bool(later.index)), [*fields, way, later]

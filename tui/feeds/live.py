@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from proxydeck.actions.journal import Entry, Journal
+from proxydeck.actions.known import known_actions
 from proxydeck.actions.outcome import Status
 from proxydeck.connect.link import Network
 from proxydeck.connect.settings import Settings
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
 
 # Seconds without an answer after which a proxy is called silent, ahead of its deadline.
 _LATE = 1.0
+# Seconds between two looks for actions that other consoles have begun.
+_OTHERS_ACTIONS_EVERY = 10.0
 _INTERVALS = (0.25, 0.5, 1, 2, 5, 10, 30, 60)
 
 
@@ -48,6 +51,7 @@ class LiveFeed(Feed):
         self._settings = settings
         self._journal = journal
         self._journal_stamp: int | None = None
+        self._journal_due = 0.0
         self._network = sandbox
         self._threaded = sandbox is None
         self._clock = clock
@@ -126,7 +130,7 @@ class LiveFeed(Feed):
                         # The first picture does not wait for the doctor.
                         self._worker.reply(partial(self._take, snapshot, self.appraisal, None))
                     appraisal = appraise(snapshot, self._wanted[1])
-                    self._worker.reply(partial(self._take, snapshot, appraisal, self._read_journal(snapshot)))
+                    self._worker.reply(partial(self._take, snapshot, appraisal, await self._read_journal(snapshot)))
                     self._add_to_tape(snapshot)
         finally:
             self._network.close()
@@ -140,18 +144,20 @@ class LiveFeed(Feed):
                 self.record(None)
                 self._worker.reply(partial(self.on_error, error))
 
-    def _read_journal(self, snapshot: Snapshot) -> Sequence[Entry] | None:
-        """None if it cannot have changed: an entry begins as a new file, and changes only while it runs."""
-        if self._journal is None:
+    async def _read_journal(self, snapshot: Snapshot) -> Sequence[Entry] | None:
+        """None if it is not due. An entry of this account's begins as a new file, and changes only while it runs."""
+        if self._journal is None or self._network is None:
             return None
         try:
             stamp = self._journal.folder.stat().st_mtime_ns
         except OSError:
+            stamp = 0
+        if stamp == self._journal_stamp and snapshot.at < self._journal_due:
             return None
-        if stamp == self._journal_stamp:
-            return None
-        entries = self._journal.entries([proxy.address for proxy in snapshot.proxies], limit=100)
+        answering = [proxy.address for proxy in snapshot.answering if not self.is_silent(proxy)]
+        entries, _ = await known_actions(self._network, self._journal, answering, limit=100)
         self._journal_stamp = None if any(entry.status is Status.RUNNING for entry in entries) else stamp
+        self._journal_due = snapshot.at + _OTHERS_ACTIONS_EVERY
         return entries
 
     def _take(self, snapshot: Snapshot, appraisal: Appraisal, entries: Sequence[Entry] | None) -> None:

@@ -3,7 +3,7 @@ from dataclasses import dataclass
 from proxydeck.actions.change import Change, plan_change
 from proxydeck.actions.edits import node_edit
 from proxydeck.actions.plan import Context, NodeIntent, Plan
-from proxydeck.actions.ranking import edit_nodes, keep_writers
+from proxydeck.actions.ranking import edit_nodes, readmit
 
 
 @dataclass(frozen=True)
@@ -17,8 +17,8 @@ class Accept(NodeIntent):
         node = member.address
         node_edits = node_edit(context.snapshot, node, "wsrep_reject_queries", "NONE")
         edits = []
-        if node_edits and not self.failback:
-            edits = edit_nodes(context.snapshot, cluster, lambda own, nodes: keep_writers(own, nodes, returning=node))
+        if node_edits:
+            edits = edit_nodes(context.snapshot, cluster, lambda own, nodes: readmit(own, nodes, node, self.failback))
         title = f"accept {node}{' --failback' * self.failback}"
         already = f"{node} already accepts queries."
         return plan_change(

@@ -24,5 +24,14 @@ class Drain(NodeIntent):
             edits = edit_nodes(context.snapshot, cluster, lambda _, nodes: map_rows(nodes, node, marks.drained))
         title = f"drain {node}{' --maint-mode' * self.maint_mode}"
         already = f"{node} is already drained."
-        change = Change(title, cluster.definition.writer, node, edits, node_edits, empties=True, already=already)
+        change = Change(
+            title,
+            cluster.definition.writer,
+            node,
+            edits,
+            node_edits,
+            empties=True,
+            already=already,
+            keeps_ranks=self.maint_mode,
+        )
         return plan_change(context, change)

@@ -1,46 +1,51 @@
 """`undo` and `recover`: plans made from what the journal recorded."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from proxydeck.actions import claim, recovery
 from proxydeck.actions.change import Change, plan_change
-from proxydeck.actions.edits import SERVERS_TABLE, Edit, NodeEdit, edited, node_edit
+from proxydeck.actions.claim import Claim
+from proxydeck.actions.edits import Edit
 from proxydeck.actions.journal import Entry
 from proxydeck.actions.leftovers import with_leftovers
 from proxydeck.actions.outcome import Status
-from proxydeck.actions.plan import Context, Guard, Intent, Plan, Step
+from proxydeck.actions.plan import Context, Guard, Intent, Known, Plan, Step
+from proxydeck.actions.recovery import Recovery
 from proxydeck.actions.run import Run
+from proxydeck.actions.tidying import Tidying, applied, is_in_place, without_logins
 from proxydeck.errors import InputError
-from proxydeck.model import drift
-from proxydeck.model.catalog import Layer
+from proxydeck.model.address import Address
 from proxydeck.model.cluster import Role
 from proxydeck.model.config import OFFLINE_SOFT
 from proxydeck.model.frame import Record
-from proxydeck.model.secrets import hide
 from proxydeck.model.snapshot import Snapshot
-from proxydeck.model.text import listing
+from proxydeck.model.text import listing, number
 from proxydeck.observe.observer import Observer
 
 _TOOK_EFFECT = (Status.DONE, Status.DIVERGED)
 _NO_PASSWORDS = "Passwords stay as they are: the journal keeps none."
+_POLL = 0.1
 
 
 @dataclass(frozen=True)
 class _FromJournal(Intent):
     # An id, or its start or end.
     entry: str | None = None
-    journal: Sequence[Entry] = field(default=(), repr=False, kw_only=True)
+    journal: Sequence[Entry] = field(default=(), repr=False, compare=False, kw_only=True)
 
-    def with_journal(self, entries: Sequence[Entry]) -> Intent:
-        return replace(self, journal=entries)
+    async def look_with_journal(self, observer: Observer, known: Known) -> tuple[Snapshot, Intent]:
+        snapshot = (await observer.read_proxies()).require_proxy()
+        entries, _ = await known([proxy.address for proxy in snapshot.answering])
+        return await replace(self, journal=entries).look(observer)
 
     async def _read(self, observer: Observer, statuses: Sequence[Status]) -> Snapshot:
         """With the entry's nodes, which ProxySQL may not have now."""
         proxies = (await observer.read_proxies()).require_proxy()
         entry = _choose([each for each in self.journal if each.concerns(proxies)], self.entry, statuses)
-        rows = entry.rows if entry and entry.cluster is not None else ()
-        return await observer.read_nodes(edit.node for edit in rows if edit.table == SERVERS_TABLE)
+        return await observer.read_nodes(entry.nodes if entry else ())
 
 
 @dataclass(frozen=True)
@@ -57,7 +62,7 @@ class Undo(_FromJournal):
         if entry.status not in _TOOK_EFFECT:
             advice = " Use `proxydeck recover --revert`." if entry.status is Status.UNFINISHED else ""
             raise InputError(f"`{entry.title}` ({entry.id}) is {entry.status}, so there is nothing to undo.{advice}")
-        usable = _without_logins(entry.reverse)
+        usable = without_logins(entry.reverse)
         if not usable and not entry.node_edits:
             raise InputError(
                 f"`{entry.title}` ({entry.id}) cannot be undone: the journal keeps no passwords, no ended sessions "
@@ -65,15 +70,15 @@ class Undo(_FromJournal):
             )
         edits, conflicts = [], []
         for edit, now in _current(context.snapshot, usable):
-            goal = {**now, **edit.changes} if now and edit.after else edit.after
-            if goal != now:
+            if (goal := applied(edit, now)) != now:
                 edits.append(replace(edit, before=now, after=goal))
-                if not _still_as_left(edit, now):
+                if not is_in_place(edit.reversed(), now):
                     conflicts.append(edit.difference().subject)
-        guards = [Guard("changed-since", f"{listing(conflicts)} has been changed again since.")] if conflicts else []
+        node_edits, changed = recovery.node_edits_now(context.snapshot, (edit.reversed() for edit in entry.node_edits))
+        conflicts += (edit.subject for edit in changed)
+        guards = [recovery.changed_since(conflicts)] if conflicts else []
         guards += _absent_proxies(entry, context.snapshot)
         notes = [_NO_PASSWORDS] if len(usable) < len(entry.reverse) else []
-        node_edits = _node_edits(context.snapshot, (edit.reversed() for edit in entry.node_edits))
         title, already = f"undo {entry.title}", f"`{entry.title}` is already undone."
         change = Change(title, entry.cluster, None, edits, node_edits, guards=guards, notes=notes, already=already)
         return plan_change(context, change)
@@ -84,47 +89,98 @@ class Recover(_FromJournal):
     """Complete or revert an action that was cut off. By default, whichever runtime has already gone with."""
 
     complete: bool | None = None
+    # Leave alone what somebody has changed again since.
+    keep: bool = False
+
+    async def look_with_journal(self, observer: Observer, known: Known) -> tuple[Snapshot, Intent]:
+        """Only time tells whether a claim's console is dead: a living one renews it every few seconds."""
+        proxies = [proxy.address for proxy in (await observer.read_proxies()).require_proxy().answering]
+        entries, claims = await known(proxies)
+        first = _in_doubt(entries, claims)
+        while (now := _in_doubt(entries, claims)) and all(now[a].idle >= first[a].idle for a in now if a in first):
+            first = now
+            await asyncio.sleep(5 * _POLL)
+            entries, claims = await known(proxies)
+        return await replace(self, journal=_without_abandoned(entries, claims)).look(observer)
 
     async def look(self, observer: Observer) -> tuple[Snapshot, Intent]:
-        """A hold that was just abandoned is the monitor's to end, in up to two rounds. Planning waits for that."""
+        """The round of checks that ends a hold can leave the layout half made. Planning waits for the next."""
         snapshot = await observer.read_proxies()
-        for _ in range(int(20 * max(proxy.check_interval for proxy in snapshot.proxies)) + 10):
-            if not _in_hold(snapshot):
-                break
-            await asyncio.sleep(0.1)
+        end = time.monotonic() + 2 * max(proxy.check_interval for proxy in snapshot.proxies) + 1
+        while _is_half_made(snapshot) and time.monotonic() < end:
+            await asyncio.sleep(_POLL)
             snapshot = await observer.read_proxies(whole=False)
         return await self._read(observer, [Status.UNFINISHED]), self
 
     def plan(self, context: Context) -> Plan:
         snapshot = context.snapshot
+        live = {address: held for address, held in context.claims.items() if held.idle < claim.ABANDONED_AFTER}
+        context = replace(context, entries=_without_abandoned(context.entries, context.claims), claims=live)
         entry = _choose(context.entries, self.entry, [Status.UNFINISHED])
+        if entry and entry.closes:
+            # A recovery that was cut off is made good by recovering the same action again.
+            entry = next((e for e in context.entries if e.id == entry.closes and e.status is Status.UNFINISHED), entry)
         if entry is None or entry.status is not Status.UNFINISHED:
-            plan = plan_change(context, Change("recover", already="No action on these proxies is unfinished."))
-            # Those of an action that another machine began.
-            return with_leftovers(context, plan)
-        complete = _took_effect(entry, snapshot) if self.complete is None else self.complete
-        rows = _without_logins([edit if complete else edit.reversed() for edit in entry.rows])
-        edits = [replace(edit, before=now) for edit, now in _current(snapshot, rows) if not _is(edit.after, now)]
-        change = Change(
-            f"recover --{'complete' if complete else 'revert'} {entry.title}",
-            entry.cluster,
-            edits=edits,
-            node_edits=_node_edits(snapshot, (edit if complete else edit.reversed() for edit in entry.node_edits)),
-            reconcile={edit.node if edit.table == SERVERS_TABLE else edit.difference().subject for edit in rows},
-            guards=_absent_proxies(entry, snapshot),
-            notes=[_NO_PASSWORDS] if len(rows) < len(entry.rows) else [],
-            already="Everything is already in place.",
+            plan = plan_change(context, Change("recover", already=_nothing_unfinished(context.entries)))
+            # Those of an action that an older release began on another machine.
+            plan = with_leftovers(context, plan)
+            return replace(plan, steps=(*plan.steps, *(_Close(each.id) for each in context.entries if each.lingers)))
+        complete = recovery.took_effect(entry, snapshot) if self.complete is None else self.complete
+        way = Recovery(entry, complete, self.keep)
+        plan = way.plan(context)
+        rows = [edit if complete else edit.reversed() for edit in entry.rows]
+        notes = [_NO_PASSWORDS] if len(without_logins(rows)) < len(rows) else []
+        related = (each for each in context.entries if entry.id in (each.id, each.closes))
+        plan = with_leftovers(way.context(context), plan, [edit for each in related for edit in each.temporary])
+        return replace(
+            plan,
+            steps=(*plan.steps, _Close(entry.id)),
+            guards=(*_absent_proxies(entry, snapshot), *_displaced(way, plan, snapshot), *plan.guards),
+            notes=(*plan.notes, *notes),
+            recovery=way,
+            # If this is cut off too, and the proxy forgets the action, neither way may lead back to staged rows.
+            rows=tuple(rows),
+            reverse=entry.reverse if complete else (),
         )
-        # To this plan the entry is dealt with: neither its staged rows nor its claim stand in the way.
-        closed = [replace(each, status=Status.RECOVERED) if each is entry else each for each in context.entries]
-        context = replace(context, entries=closed)
-        plan = with_leftovers(context, plan_change(context, change), entry.temporary)
-        return replace(plan, steps=(*plan.steps, _Close(entry.id)), closes=entry.id, reverse=())
+
+
+def _displaced(way: Recovery, plan: Plan, snapshot: Snapshot) -> list[Guard]:
+    """For a writer that somebody has promoted since, and that the recovery would replace."""
+    edits = (edit for proxy in snapshot.answering for edit in Tidying(way.entry, proxy, way.complete).others_edits)
+    raised = {e.node for e in edits if e.before and e.after and number(e.after["weight"]) > number(e.before["weight"])}
+    displaced = sorted(raised.intersection(plan.writers).difference(plan.predicted_writers), key=str)
+    other_way = (f"--{'revert' if way.complete else 'complete'} may leave it as the writer.",)
+    return [recovery.changed_since([f"The writer, {listing(displaced)},"], other_way)] if displaced else []
+
+
+def _in_doubt(entries: Sequence[Entry], claims: Mapping[Address, Claim]) -> dict[Address, Claim]:
+    """The claims whose console may be alive."""
+    dead = {entry.id for entry in entries if entry.status is not Status.RUNNING}
+    return {a: held for a, held in claims.items() if held.token not in dead and held.idle < claim.ABANDONED_AFTER}
+
+
+def _without_abandoned(entries: Sequence[Entry], claims: Mapping[Address, Claim]) -> list[Entry]:
+    """An action that has stopped renewing its claim is unfinished, even if its console is only suspended."""
+    live = {held.token for held in claims.values() if held.idle < claim.ABANDONED_AFTER}
+    abandoned = (e.id for e in entries if e.status is Status.RUNNING and e.kept_on and not live)
+    ids = set(abandoned)
+    return [replace(entry, status=Status.UNFINISHED) if entry.id in ids else entry for entry in entries]
+
+
+def _nothing_unfinished(entries: Sequence[Entry]) -> str:
+    last = entries[-1] if entries and entries[-1].status is Status.RECOVERED else None
+    return "No action on these proxies is unfinished." + (
+        f" `{last.title}` was recovered. {last.message}" if last else ""
+    )
 
 
 @dataclass(frozen=True)
 class _Close(Step):
     entry: str
+
+    @property
+    def resumes(self) -> bool:
+        return True
 
     @property
     def title(self) -> str:
@@ -158,47 +214,12 @@ def _current(snapshot: Snapshot, edits: Iterable[Edit]) -> list[tuple[Edit, Reco
     return [(edit, edit.current(proxies[edit.proxy])) for edit in edits if edit.proxy in proxies]
 
 
-def _is(wanted: Record | None, now: Record | None) -> bool:
-    """`wanted` may name only some columns."""
-    return wanted is now if wanted is None or now is None else wanted.items() <= now.items()
-
-
-def _still_as_left(reverse: Edit, now: Record | None) -> bool:
-    if reverse.before is None or reverse.after is None:
-        return _is(reverse.before, now)
-    return _is({column: reverse.before.get(column) for column in reverse.changes}, now)
-
-
-def _without_logins(edits: Sequence[Edit]) -> list[Edit]:
-    """A user name stays with its password: the old name would not log in with the new one."""
-    kept = {edit.key.get("variable_name") for edit in edits if _has_secret(edit.after)}
-    names = {name.replace("_password", "_username") for name in kept if name}
-    return [edit for edit in edits if not _has_secret(edit.after) and edit.key.get("variable_name") not in names]
-
-
-def _has_secret(row: Record | None) -> bool:
-    return any(cell and hide(cell) != cell for cell in (row or {}).values())
-
-
-def _node_edits(snapshot: Snapshot, edits: Iterable[NodeEdit]) -> list[NodeEdit]:
-    return [new for edit in edits for new in node_edit(snapshot, edit.node, edit.variable, edit.after)]
-
-
-def _in_hold(snapshot: Snapshot) -> bool:
-    """The round that ends a hold can leave a healthy node shunned and without its backup row, until the next."""
+def _is_half_made(snapshot: Snapshot) -> bool:
+    """Whether a healthy node is shunned and has no backup row, in a cluster whose hold has ended."""
     clusters = (c for proxy in snapshot.answering for c in snapshot.clusters_of(proxy) if c.definition.active)
     return any(
         member.returning or (member.rows[0].hostgroup, member.rows[0].status) == (c.definition.writer, OFFLINE_SOFT)
         for c in clusters
         for member in c.members
-        if member.role is not Role.MISSING
+        if member.role is not Role.MISSING and c.writers
     )
-
-
-def _took_effect(entry: Entry, snapshot: Snapshot) -> bool:
-    """Whether any of the action has reached a node or a proxy's runtime."""
-    if entry.node_edits:
-        return not _node_edits(snapshot, entry.node_edits)
-    modules = {edit.module for edit in entry.rows}
-    found = [edited(proxy, (edit.reversed() for edit in entry.rows)) for proxy in snapshot.answering]
-    return any(drift.compare(proxy, module, Layer.MEMORY, Layer.RUNTIME) for proxy in found for module in modules)

@@ -1,6 +1,5 @@
 """`kill`: end one client's session."""
 
-import contextlib
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from proxydeck.actions.outcome import Halt, Status
 from proxydeck.actions.plan import Context, Intent, Plan, Step
 from proxydeck.actions.run import Run
 from proxydeck.connect.link import Link
-from proxydeck.errors import InputError, LinkError, Refused, StatementError
+from proxydeck.errors import DeckError, InputError, LinkError, Refused
 from proxydeck.model import catalog
 from proxydeck.model.address import Address, split_address
 from proxydeck.model.holds import Holds
@@ -92,28 +91,32 @@ class _End(Step):
         return f"End session {self.session.id}, and see that it has gone"
 
     @property
+    def resumes(self) -> bool:
+        return True
+
+    @property
     def statements(self) -> Sequence[Statement]:
         return [Statement.plain(self.proxy, f"KILL CONNECTION {self.session.id}")]
 
     async def run(self, run: Run) -> None:
-        link = run.network.proxy(self.proxy)
+        proxy, sent = run.claimed[self.proxy], False
         deadline = time.monotonic() + run.options.timeout
         try:
-            if not await self._is_there(link):
+            if await self._is_there(proxy):
+                await proxy.ensure_fresh(looked=proxy.last_seen)
+                sent = run.committed = True
+                await proxy.kill(self.session.id)
+            elif not run.committed:
                 raise Halt.stale_plan(f"session {self.session.id} has ended.")
-            run.changed = True
-            # An error means that it has just left by itself.
-            with contextlib.suppress(StatementError):
-                await link.execute(self.statements[0].sql)
-            while await self._is_there(link):
+            while await self._is_there(proxy):
                 if time.monotonic() >= deadline:
                     raise Halt(Status.DIVERGED, f"ProxySQL still lists session {self.session.id}. Repeat the action.")
                 await run.pause(0.1)
-        except (LinkError, StatementError) as error:
-            if run.changed:
+        except DeckError as error:
+            if sent:
                 raise Halt(Status.DIVERGED, f"{error} See `proxydeck sessions` for whether it has ended.") from None
-            run.drop(self.proxy, str(error))
-            raise run.cut_off() from None
+            run.drop(self.proxy, error)
+            run.check_proxies()
         run.ended.append(self.session)
 
     async def _is_there(self, link: Link) -> bool:

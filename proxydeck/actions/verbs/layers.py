@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from proxydeck.actions import guards
 from proxydeck.actions.change import Change, finish, listed, plan_change
-from proxydeck.actions.edits import SERVERS_TABLE, Edit, back_to_runtime, server_edits
-from proxydeck.actions.plan import Context, Intent, Plan
+from proxydeck.actions.edits import SERVERS_TABLE, Edit, back_to_runtime, servers_as_running
+from proxydeck.actions.plan import Context, Guard, Intent, Plan
 from proxydeck.actions.steps import Copy
 from proxydeck.errors import InputError, Refused
 from proxydeck.model import catalog, drift
@@ -17,6 +17,7 @@ from proxydeck.model.drift import Difference
 from proxydeck.model.normalise import keyed
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.text import listing
+from proxydeck.model.versions import is_readable
 
 
 def find_module(name: str) -> Module:
@@ -40,6 +41,7 @@ class Load(Intent):
             f"load {module.name}",
             ship=[module],
             saves=[module],
+            guards=list(_lock_outs(context, module)),
             notes=list(_ignored_statuses(context, module)),
             already="Runtime already has what memory holds.",
         )
@@ -70,6 +72,17 @@ def _readable(context: Context, name: str) -> Module:
     return module
 
 
+def _lock_outs(context: Context, module: Module) -> Iterator[Guard]:
+    for proxy in context.snapshot.answering if module is catalog.VARIABLES else ():
+        version = proxy.variables(Layer.MEMORY).get("mysql-server_version")
+        if version and not is_readable(version):
+            yield Guard(
+                "lock-out",
+                f"mysql-server_version is {version!r} in the memory of {proxy.address}. Drivers cannot read that, so "
+                "it would lock out proxydeck and other clients. Give it three numbers, such as 8.0.36.",
+            )
+
+
 def _ignored_statuses(context: Context, module: Module) -> Iterator[str]:
     for proxy in context.snapshot.answering if module is catalog.SERVERS else ():
         hostgroups = (group for each in proxy.definitions(Layer.MEMORY) if each.active for group in each.hostgroups)
@@ -98,8 +111,10 @@ def _copy(context: Context, title: str, module: Module, source: Layer, target: L
         notes.append(f"Memory holds edits that were never loaded. {fate}.")
     if module is catalog.SERVERS and source is Layer.RUNTIME:
         notes.append("The monitor's own rows become configuration, with SHUNNED turned into ONLINE.")
-    copies = (Copy(module, source, target, behind), Copy(module, Layer.MEMORY, Layer.DISK, tuple(saving)))
-    steps = [copy for copy in copies if copy.proxies]
+    steps = [Copy(module, source, target, tuple(p for p in proxies if p.address in behind))] * bool(behind)
+    steps += [
+        Copy(module, Layer.MEMORY, Layer.DISK, tuple(p for p in proxies if p.address in saving), checks=not behind)
+    ] * bool(saving)
     changes = listed(context, ((address, f"{target} {each}") for address in behind for each in found[address]))
     changes += listed(context, ((address, f"disk {each}") for address in saving for each in saving[address]))
     objections = tuple(guards.unfinished(context)) if module is catalog.SERVERS and target is Layer.DISK else ()
@@ -141,20 +156,4 @@ def _back_to_runtime(proxy: Proxy, module: Module) -> Iterator[Edit]:
     for table in (name for name in module.tables if name in changed and name != SERVERS_TABLE):
         yield from back_to_runtime(proxy, table, module.prefix)
     if SERVERS_TABLE in changed:
-        yield from _servers_back(proxy)
-
-
-def _servers_back(proxy: Proxy) -> Iterator[Edit]:
-    groups = {hostgroup: group for group in drift.monitored_groups(proxy) for hostgroup in group}
-    for difference in drift.compare(proxy, catalog.SERVERS, Layer.MEMORY, Layer.RUNTIME):
-        if difference.hostgroup is None:
-            continue
-        group = groups.get(difference.hostgroup, (difference.hostgroup,))
-        stored, live = (
-            [row for row in proxy.servers_in(group, layer) if row.address == difference.node]
-            for layer in (Layer.MEMORY, Layer.RUNTIME)
-        )
-        homes = [row.hostgroup for row in stored] or group[:1]
-        former = [row for row in live if not row.removed][:1]
-        rows = [row.at(home, ONLINE if len(group) > 1 else row.status) for row in former for home in homes]
-        yield from server_edits(proxy.address, stored, rows)
+        yield from servers_as_running(proxy)

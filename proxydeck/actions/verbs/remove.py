@@ -1,23 +1,24 @@
 """`remove`: drain a node, then delete its rows. Deleting a row at runtime cuts whatever still uses it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from proxydeck.actions.change import Change, listed, plan_change
-from proxydeck.actions.edits import SERVERS_TABLE, Edit, Statement
-from proxydeck.actions.fence import Reload
+from proxydeck.actions.edits import SERVERS_TABLE, Statement, joined
 from proxydeck.actions.outcome import Halt
 from proxydeck.actions.plan import Context, Guard, Intent, Plan, Step
 from proxydeck.actions.ranking import edit_nodes, map_rows
+from proxydeck.actions.reload import Reload
 from proxydeck.actions.run import Run
-from proxydeck.actions.staging import Layout
+from proxydeck.actions.staging import with_servers
+from proxydeck.actions.steps import Copy
 from proxydeck.actions.verbs.add import find_unrouted
 from proxydeck.errors import DeckError, InputError
 from proxydeck.model import marks
 from proxydeck.model.address import Address, split_address
 from proxydeck.model.catalog import Layer
 from proxydeck.model.cluster import Cluster
-from proxydeck.model.frame import Table
+from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing
 from proxydeck.observe.observer import Observer
@@ -49,10 +50,12 @@ class Remove(Intent):
         # By then no session is left on the node.
         drained = _after(snapshot, first).with_traffic_of(None)
         second = plan_change(replace(context, snapshot=drained), _deletion(drained, cluster, node))
+        saving = [step for step in second.steps if isinstance(step, Copy)]
+        deleting = _Delete(node, group, [step for step in second.steps if step not in saving])
         before = {role.node: role for role in reversed((*first.roles, *second.roles))}
         return replace(
             second,
-            steps=(*first.steps, _Delete(node, group, second.steps)) if first.steps else second.steps,
+            steps=(*first.steps, deleting, *saving) if first.steps else second.steps,
             guards=tuple(dict.fromkeys([*first.guards, *second.guards])),
             notes=(*filter(None, (first if first.steps else second).notes), *_outlook(snapshot, cluster, node)),
             changes=(
@@ -66,8 +69,8 @@ class Remove(Intent):
             temporary=first.temporary,
             writers=first.writers,
             confirm_names=tuple(filter(None, (member.name, node.host, str(node)))),
-            rows=_joined(first.rows, second.rows),
-            reverse=tuple(edit.reversed() for edit in whole.edits),
+            rows=tuple(joined(first.rows, second.rows)),
+            reverse=tuple(e for e in joined(second.reverse, first.reverse) if e.before != e.after),
         )
 
     def _gone(self, context: Context) -> Address | None:
@@ -105,12 +108,12 @@ class _Delete(Step):
 
     async def run(self, run: Run) -> None:
         await run.read()
-        snapshot = await run.observer.read_nodes()
-        if run.lost or {proxy.address for proxy in snapshot.answering} != set(run.proxies):
-            raise run.cut_off() if run.lost else self._stale("another set of proxies answers.")
+        snapshot = (await run.observer.read_nodes()).of_proxies(run.proxies)
         try:
             cluster = snapshot.one_cluster(str(self.cluster))
-            plan = plan_change(Context(snapshot, run.options), _deletion(snapshot, cluster, self.node))
+            plan = plan_change(
+                Context(snapshot, replace(run.options, save=False)), _deletion(snapshot, cluster, self.node)
+            )
         except DeckError as error:
             raise self._stale(str(error)) from None
         if obstacles := plan.obstacles(run.options):
@@ -134,27 +137,12 @@ def _deletion(snapshot: Snapshot, cluster: Cluster, node: Address) -> Change:
 def _after(snapshot: Snapshot, plan: Plan) -> Snapshot:
     """The snapshot as it will be once the plan's LOAD of servers is done."""
     stagings = {s.proxy: s for step in plan.steps if isinstance(step, Reload) for s in step.stagings}
-    frames = []
-    for frame in snapshot.frame.proxies:
-        tables = dict(frame.tables)
-        if staging := stagings.get(frame.address):
-            for layer, layout in ((Layer.MEMORY, staging.after), (Layer.RUNTIME, staging.final)):
-                tables[layer.value + SERVERS_TABLE] = _table(tables[SERVERS_TABLE].columns, layout)
-        frames.append(replace(frame, tables=tables))
-    return Snapshot(replace(snapshot.frame, proxies=tuple(frames)))
 
+    def loaded(proxy: Proxy) -> Proxy:
+        staging = stagings[proxy.address]
+        return with_servers(with_servers(proxy, Layer.MEMORY, staging.after), Layer.RUNTIME, staging.final)
 
-def _table(columns: tuple[str, ...], layout: Layout) -> Table:
-    return Table(columns, tuple(tuple(map(row.record().get, columns)) for row in layout.values()))
-
-
-def _joined(first: Iterable[Edit], second: Iterable[Edit]) -> tuple[Edit, ...]:
-    """Each row from how the first plan finds it to how the second leaves it."""
-    rows: dict[object, Edit] = {}
-    for edit in (*first, *second):
-        key = (edit.proxy, edit.table, *edit.key.values())
-        rows[key] = replace(rows.get(key, edit), after=edit.after)
-    return tuple(rows.values())
+    return snapshot.with_proxies(loaded(proxy) for proxy in snapshot.answering if proxy.address in stagings)
 
 
 def _outlook(snapshot: Snapshot, cluster: Cluster, node: Address) -> list[str]:

@@ -5,7 +5,7 @@ from enum import Enum
 
 from proxydeck.actions.change import Change, plan_change
 from proxydeck.actions.plan import Context, Intent, Plan
-from proxydeck.actions.ranking import Nodes, edit_nodes, map_rows, rank_below_writers, rank_first, with_rank
+from proxydeck.actions.ranking import Nodes, edit_nodes, map_rows, rank_below, rank_first, with_rank
 from proxydeck.model import marks
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster
@@ -26,6 +26,8 @@ class Tend(Intent):
     node: Address
     # Note a lowered node's weight in its comment, for a failback.
     remember: bool = False
+    # The writers to lower it below, where it has taken their place.
+    below: tuple[Address, ...] = ()
 
     def plan(self, context: Context) -> Plan:
         cluster, _ = context.snapshot.find(str(self.node), str(self.cluster))
@@ -41,10 +43,11 @@ class Tend(Intent):
 
     def _lower(self, cluster: Cluster, nodes: Nodes) -> Nodes:
         """A repair comes here too: giving a standby its rank back must not move the writer."""
-        if self.node in cluster.writers or rank_below_writers(cluster, nodes, self.node) == nodes:
+        writers = self.below or cluster.writers
+        if self.node in writers or rank_below(cluster, nodes, self.node, writers) == nodes:
             return nodes
         marked = map_rows(nodes, self.node, marks.awaiting_failback) if self.remember else nodes
-        return rank_below_writers(cluster, marked, self.node)
+        return rank_below(cluster, marked, self.node, writers)
 
     def _fail_back(self, cluster: Cluster, nodes: Nodes) -> Nodes:
         weight = marks.failback_weight(nodes[self.node][0]) if self.node in nodes else None

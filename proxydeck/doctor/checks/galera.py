@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from proxydeck.doctor.checks.monitor import login_refused, shunned_though_passing
 from proxydeck.doctor.finding import Severity
 from proxydeck.doctor.registry import NODES, ClusterScope, Evidence, cluster_check
+from proxydeck.doctor.staged import staged_rows
 from proxydeck.errors import InputError
 from proxydeck.model.address import split_address
 from proxydeck.model.cluster import Member, Role
@@ -97,7 +98,8 @@ def not_galera(scope: ClusterScope) -> Iterator[Evidence]:
 
 @cluster_check("node-out", Severity.WARNING, "The other nodes carry its share, and there is one fewer to fail over to.")
 def node_out(scope: ClusterScope) -> Iterator[Evidence]:
-    for member in scope.members:
+    in_a_hold = not scope.writers and staged_rows(scope.proxy, scope.definition)
+    for member in () if in_a_hold else scope.members:
         if member.role not in (Role.OFFLINE, Role.FAILING) or _has_own_finding(scope, member):
             continue
         node, facts, verdict = member.address, scope.facts.get(member.address), member.verdict

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from proxydeck.doctor.finding import Severity
 from proxydeck.doctor.registry import DISK, MEMORY, ClusterScope, Evidence, ProxyScope, cluster_check, proxy_check
+from proxydeck.doctor.staged import is_mid_action
 from proxydeck.model import catalog, drift
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer, Module
@@ -72,7 +73,7 @@ def _elected(scope: ClusterScope, definition: Definition, rows: Sequence[Server]
 
 @proxy_check("unsaved", Severity.WARNING, "A restart of ProxySQL loses these changes.", MEMORY, *DISK)
 def unsaved(scope: ProxyScope) -> Iterator[Evidence]:
-    for module in catalog.MODULES.values():
+    for module in (each for each in catalog.MODULES.values() if not is_mid_action(scope.proxy, each)):
         # An edit that is only in memory has changed nothing that a restart could lose.
         if drift.compare(scope.proxy, module, Layer.MEMORY, Layer.DISK) and (
             differences := drift.compare(scope.proxy, module, Layer.RUNTIME, Layer.DISK)
@@ -96,7 +97,8 @@ def _only_in_memory(proxy: Proxy, module: Module) -> Sequence[drift.Difference]:
 )
 def not_loaded(scope: ProxyScope) -> Iterator[Evidence]:
     for name, module in catalog.MODULES.items():
-        if differences := drift.compare(scope.proxy, module, Layer.MEMORY, Layer.RUNTIME):
+        differences = drift.compare(scope.proxy, module, Layer.MEMORY, Layer.RUNTIME)
+        if differences and not is_mid_action(scope.proxy, module):
             yield Evidence(
                 f"Edits wait in memory: {some(differences, 3, '; ')}.",
                 f"`proxydeck diff` lists them. `proxydeck load {name}` applies them, and "

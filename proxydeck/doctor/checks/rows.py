@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
+from proxydeck.doctor import staged
 from proxydeck.doctor.finding import Severity
 from proxydeck.doctor.registry import (
     DEFINITIONS,
+    DISK,
     MEMORY,
     ClusterScope,
     Evidence,
@@ -16,7 +18,7 @@ from proxydeck.doctor.registry import (
 from proxydeck.model import drift
 from proxydeck.model.catalog import Layer
 from proxydeck.model.cluster import Member, Role
-from proxydeck.model.config import OFFLINE_SOFT, SHUNNED, Server, by_rank
+from proxydeck.model.config import OFFLINE_SOFT, Server, by_rank
 from proxydeck.model.text import number, some
 
 
@@ -113,7 +115,7 @@ def node_missing(scope: ClusterScope) -> Iterator[Evidence]:
     MEMORY,
 )
 def offline_soft_ignored(scope: ClusterScope) -> Iterator[Evidence]:
-    if not scope.definition.active or _staged(scope):
+    if not scope.definition.active or staged.staged_rows(scope.proxy, scope.definition):
         return
     for member in scope.members:
         held = {row.key for row in member.rows if row.hostgroup == scope.definition.reader and not row.online}
@@ -135,21 +137,32 @@ def offline_soft_ignored(scope: ClusterScope) -> Iterator[Evidence]:
     MEMORY,
 )
 def staged_rows(scope: ClusterScope) -> Iterator[Evidence]:
-    if rows := _staged(scope):
-        statuses = some(f"{row.address} {row.status} in {row.hostgroup}" for row in rows)
+    if rows := staged.staged_rows(scope.proxy, scope.definition):
         yield Evidence(
-            f"Memory holds rows as an action leaves them when it is cut off: {statuses}.",
-            "Unless an action is running now, run `proxydeck recover` on the machine that started it. "
-            "Failing that, `proxydeck load servers --from-disk` puts the saved rows back.",
+            f"Memory holds rows as an action leaves them when it is cut off: {_statuses(rows)}.",
+            "Unless an action is running now, run `proxydeck recover`. If that finds nothing to do, "
+            "`proxydeck diff` shows the rows to put right.",
         )
 
 
-def _staged(scope: ClusterScope) -> list[Server]:
-    """SAVE FROM RUNTIME writes no SHUNNED, and nobody means to have every writer row OFFLINE_SOFT."""
-    rows = [row for row in scope.proxy.servers_in([scope.definition.writer], Layer.MEMORY) if not row.removed]
-    if len(rows) > 1 and not any(row.online for row in rows):
-        return rows
-    return [row for row in rows if row.status.upper() == SHUNNED]
+@cluster_check(
+    "staged-rows-saved",
+    Severity.WARNING,
+    "A restart of ProxySQL loads them, and may have no writer or the wrong one until its first check.",
+    MEMORY,
+    *DISK,
+)
+def staged_rows_saved(scope: ClusterScope) -> Iterator[Evidence]:
+    rows = staged.staged_rows(scope.proxy, scope.definition, Layer.DISK)
+    if rows and not staged.staged_rows(scope.proxy, scope.definition):
+        yield Evidence(
+            f"Somebody saved the servers in the middle of an action, so disk has: {_statuses(rows)}.",
+            "`proxydeck save servers` replaces them with what memory holds.",
+        )
+
+
+def _statuses(rows: list[Server]) -> str:
+    return some(f"{row.address} {row.status} in {row.hostgroup}" for row in rows)
 
 
 @cluster_check(

@@ -180,6 +180,6 @@ def switch_leftovers(scope: ProxyScope) -> Iterator[Evidence]:
     if left := temporary.left_on(scope.proxy):
         yield Evidence(
             f"A switch is under way, or was cut off and left these: {listing(map(temporary.describe, left))}.",
-            "A switch that is still running does that itself.",
+            "So does `proxydeck recover`. A switch that is still running does that itself.",
             repair="puts everything back",
         )

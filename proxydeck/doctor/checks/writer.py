@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from proxydeck.doctor.finding import Severity
 from proxydeck.doctor.registry import DEFINITIONS, ClusterScope, Evidence, ProxyScope, cluster_check, proxy_check
+from proxydeck.doctor.staged import staged_rows
 from proxydeck.model import marks
 from proxydeck.model.cluster import Member, Role
 from proxydeck.model.health import failure, failures_in_a_row
@@ -24,6 +25,11 @@ def no_writer(scope: ClusterScope) -> Iterator[Evidence]:
         yield Evidence(f"{definition.name} has no nodes.", f"Add them with {scope.command('add NODE')}.")
     elif definition.max_writers == 0:
         yield Evidence("max_writers is 0, so nobody is elected.", f"Run {scope.command('set max_writers 1')}.")
+    elif staged_rows(scope.proxy, definition):
+        yield Evidence(
+            f"An action holds new transactions in writer hostgroup {definition.writer}, or was cut off in its hold.",
+            "ProxySQL's next check ends the hold. `proxydeck recover` ends it too, and tidies up.",
+        )
     else:
         roles = some(f"{member.address} is {member.role} ({member.galera})" for member in scope.members)
         message = f"No node is ONLINE in writer hostgroup {definition.writer}: {roles}."

@@ -53,7 +53,9 @@ class Sandbox:
         self._links: dict[tuple[bool, Address], _Link] = {}
         shift = clock() - frame.at
         try:
-            self.sim_proxies = {p.address: SimProxy(p, clock, self._probe, shift) for p in frame.proxies}
+            self.sim_proxies = {
+                p.address: SimProxy(p, clock, self._probe, shift, serve=self._serve) for p in frame.proxies
+            }
         except (sqlite3.Error, ValueError, OverflowError) as error:
             raise InputError(f"This frame cannot be rehearsed: its tables are not ProxySQL's ({error}).") from None
         for proxy in self.sim_proxies.values():
@@ -65,6 +67,9 @@ class Sandbox:
     def _probe(self, address: Address, user: str, password: str) -> Facts | str:
         node = self.sim_nodes.get(address)
         return node.probe(user, password) if node else refused(address)
+
+    def _serve(self, address: Address, writes: float) -> bool:
+        return address not in self.sim_nodes or self.sim_nodes[address].serve(writes)
 
     def catch_up(self) -> None:
         for proxy in self.sim_proxies.values():

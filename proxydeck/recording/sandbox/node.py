@@ -35,6 +35,9 @@ class SimNode:
         self.accounts: dict[str, str] | None = None
         # Whether the console's account may SET GLOBAL.
         self.privileged = True
+        # False stands for any limit that turns the application away and lets the monitor in.
+        self.admits_clients = True
+        self._written = 0.0
         self._catch_up = catch_up
 
     def __str__(self) -> str:
@@ -67,6 +70,13 @@ class SimNode:
             return CANNOT_CONNECT + denied
         return NodeState(NodeFrame(self.address, values=self.values)).facts or Facts(primary=False, state=0)
 
+    def serve(self, writes: float) -> bool:
+        """Take the application's traffic, or turn it away."""
+        ready = self.values.get("wsrep_reject_queries", "NONE") == "NONE"
+        takes = self.alive and self.admits_clients and ready and not (writes and self.values.get("read_only") == "ON")
+        self._written += writes * takes
+        return takes
+
     def answer(self, sql: str) -> Answer:
         sql = " ".join(sql.rstrip("; \n").split())
         if found := _SHOW.fullmatch(sql):
@@ -77,13 +87,17 @@ class SimNode:
         raise StatementError(f"You have an error in your SQL syntax near '{sql[:80]}'", 1064)
 
     def _show(self, status: bool, like: str | None, listed: str | None) -> Table:
-        patterns = re.findall(r"'(\w+)'", listed) if listed else [(like or "%").replace("\\_", "_").replace("%", "*")]
-        rows = (
-            (name, value)
-            for name, value in sorted(self.values.items())
-            if name not in (VARIABLES if status else STATUS) and any(fnmatch.fnmatch(name, p.lower()) for p in patterns)
-        )
-        return Table(("Variable_name", "Value"), tuple(rows))
+        counters = {}
+        if like == "wsrep_replicated":
+            self._catch_up()
+            counters[like] = str(int(self._written))
+        values = {**self.values, **counters}
+        if listed:
+            names = values.keys() & re.findall(r"'(\w+)'", listed.lower())
+        else:
+            names = set(fnmatch.filter(values, (like or "%").lower().replace("\\_", "_").replace("%", "*")))
+        shown = sorted(names.difference(VARIABLES if status else STATUS))
+        return Table(("Variable_name", "Value"), tuple((name, values[name]) for name in shown))
 
     def _set_global(self, name: str, text: str) -> None:
         if name not in _SETTABLE or name not in self.values:

@@ -1,5 +1,6 @@
 """Simulated traffic: the connection pool's counters."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from proxydeck.model import catalog
@@ -23,7 +24,12 @@ class Demand(NamedTuple):
 
 
 class Pool:
-    def __init__(self, store: Store, layers: Layers, sessions: Sessions, now: float) -> None:
+    def __init__(
+        self, store: Store, layers: Layers, sessions: Sessions, now: float, serve: Callable[[Address, float], bool]
+    ) -> None:
+        """`serve` offers a node so many writes, and says whether it takes clients."""
+        self._serve = serve
+        self._refused: dict[Key, float] = {}
         self._store = store
         self._layers = layers
         self._at = now
@@ -47,15 +53,23 @@ class Pool:
 
     def advance(self, now: float) -> None:
         """Let the present layout carry the traffic up to `now`."""
-        elapsed, self._at = max(0.0, now - self._at), max(now, self._at)
+        if now <= self._at:
+            return
+        elapsed, self._at = now - self._at, now
+        writers = {definition.writer for definition in self._layers.definitions}
         for key, share in self._shares().items():
-            self._served[key] = self._served.get(key, 0) + elapsed * share * self.demand[key[0]].queries_per_second
+            queries = elapsed * share * self.demand[key[0]].queries_per_second
+            allowed = self._layers.servers[key].record().get("max_connections") != "0"
+            taken = allowed and self._serve(key[1], queries if key[0] in writers else 0)
+            counts = self._served if taken else self._refused
+            counts[key] = counts.get(key, 0) + queries
 
     def purge(self) -> None:
         """Forget removed rows that no client holds. Their counters start again if they return."""
         self._layers.purge(self._sessions.held(self._at))
         self._recorded = {key: row for key, row in self._recorded.items() if key in self._layers.servers}
         self._served = {key: count for key, count in self._served.items() if key in self._layers.servers}
+        self._refused = {key: count for key, count in self._refused.items() if key in self._layers.servers}
 
     def write_pool(self, latency_us: dict[Address, int]) -> None:
         shares, pinned = self._shares(), self._sessions.held(self._at)
@@ -72,6 +86,7 @@ class Pool:
         used = (connections + 1) // 2 + pinned
         grown = {
             "Queries": served,
+            "ConnERR": int(self._refused.get(row.key, 0)),
             "Bytes_data_sent": served * _BYTES_SENT,
             "Bytes_data_recv": served * _BYTES_RECEIVED,
         }

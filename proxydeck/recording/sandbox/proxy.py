@@ -25,7 +25,13 @@ class SimProxy:
     read_only: bool
 
     def __init__(
-        self, frame: ProxyFrame, clock: Callable[[], float], probe: Probe, shift: float = 0.0, disk: str = ":memory:"
+        self,
+        frame: ProxyFrame,
+        clock: Callable[[], float],
+        probe: Probe,
+        shift: float = 0.0,
+        disk: str = ":memory:",
+        serve: Callable[[Address, float], bool] = lambda node, writes: True,
     ) -> None:
         """`shift` seconds are added to every recorded moment. A frame with no tables gives a new installation."""
         self.address = frame.address
@@ -38,6 +44,7 @@ class SimProxy:
         self.peers: Mapping[Address, SimProxy] = {}
         self._clock = clock
         self._probe = probe
+        self._serve = serve
         self.store = Store(disk)
         for name in TABLES:
             if name in frame.tables:
@@ -57,7 +64,7 @@ class SimProxy:
         self.read_only = self.layers.variables.get("admin-read_only") == "true"
         self.monitor = Monitor(self.store, self.layers, self._probe, self._started)
         self.sessions = Sessions(self.store, self.layers)
-        self.pool = Pool(self.store, self.layers, self.sessions, self._started)
+        self.pool = Pool(self.store, self.layers, self.sessions, self._started, self._serve)
 
     def now(self) -> float:
         """The proxy's own clock."""
@@ -74,7 +81,8 @@ class SimProxy:
     def catch_up(self) -> None:
         """Run the rounds of checks that have fallen due. More than the log holds would leave no trace."""
         now, monitor = self.now(), self.monitor
-        monitor.due += max(0, (now - monitor.due) // monitor.interval - RING) * monitor.interval
+        if monitor.due < now:
+            monitor.due += max(0, (now - monitor.due) // monitor.interval - RING) * monitor.interval
         while monitor.due <= now:
             self.check(monitor.due)
         self.pool.advance(now)

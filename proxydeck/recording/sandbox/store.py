@@ -1,10 +1,12 @@
 """The SQLite databases behind one simulated admin port."""
 
+import itertools
 import re
 import sqlite3
 import uuid
 import weakref
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 from proxydeck.errors import StatementError
@@ -52,20 +54,23 @@ class Store:
     def _open(self, main: str, *attached: str) -> sqlite3.Connection:
         connection = sqlite3.connect(main, uri=True, isolation_level=None, check_same_thread=False)
         weakref.finalize(self, connection.close)
-        connection.text_factory = bytes
+        connection.text_factory = partial(str, encoding="utf-8", errors="surrogateescape")
         for name in attached:
             connection.execute(f"ATTACH ? AS {name}", (self._shared.format(name),))
         return connection
 
     def _cell(self, value: object) -> Cell:
-        if isinstance(value, float):
-            [value] = self._admin.execute("SELECT CAST(? AS TEXT)", (value,)).fetchone()
         if isinstance(value, bytes):
             return value.decode(errors="surrogateescape")
+        if isinstance(value, float):
+            return self._cell(self._admin.execute("SELECT CAST(? AS TEXT)", (value,)).fetchone()[0])
         return None if value is None else str(value)
 
     def _answer(self, cursor: sqlite3.Cursor) -> Answer:
-        rows = tuple(tuple(map(self._cell, row)) for row in cursor.fetchall())
+        rows = tuple(
+            tuple([cell if cell is None or type(cell) is str else self._cell(cell) for cell in row])
+            for row in cursor.fetchall()
+        )
         return Answer(Table(tuple(column[0] for column in cursor.description or ()), rows), max(0, cursor.rowcount))
 
     def run(self, sql: str, *, read_only: bool, stats_user: bool) -> Answer:
@@ -88,7 +93,7 @@ class Store:
         if name not in self._columns:
             database, table = TABLES[name][0].split(".")
             described = self._admin.execute(f"PRAGMA {database}.table_info({table})")
-            self._columns[name] = [row[1].decode() for row in described]
+            self._columns[name] = [row[1] for row in described]
         return self._columns[name]
 
     def read(self, name: str, clause: str = "") -> Table:
@@ -105,11 +110,11 @@ class Store:
     def put(self, name: str, rows: Iterable[Values]) -> None:
         """Insert or replace rows. Values for columns that the table lacks are left out."""
         known = self.columns(name)
-        for row in rows if known else ():
-            columns = [column for column in known if column in row]
+        for given, alike in itertools.groupby(rows if known else (), key=tuple):
+            columns = [column for column in known if column in given]
             names, places = ", ".join(f'"{c}"' for c in columns), ", ".join(["CAST(? AS TEXT)"] * len(columns))
-            values = [_bind(row[column]) for column in columns]
-            self._admin.execute(f"REPLACE INTO {TABLES[name][0]} ({names}) VALUES ({places})", values)
+            values = ([_bind(row[column]) for column in columns] for row in alike)
+            self._admin.executemany(f"REPLACE INTO {TABLES[name][0]} ({names}) VALUES ({places})", list(values))
 
     def fill(self, name: str, rows: Iterable[Values]) -> None:
         rows = list(rows)
@@ -132,6 +137,6 @@ class Store:
     def drop_clients_tables(self) -> None:
         """Tables that clients created in memory do not outlive the process."""
         listed = self._admin.execute("SELECT name FROM main.sqlite_master WHERE type = 'table'").fetchall()
-        for name in (name.decode() for (name,) in listed):
+        for (name,) in listed:
             if name not in TABLES and not name.startswith("sqlite_"):
                 self._admin.execute('DROP TABLE main."{}"'.format(name.replace('"', '""')))

@@ -1,0 +1,78 @@
+"""Reads that outlast a one-off error. Everything that an action reads goes through these links."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from proxydeck.connect.link import Link, Network, NodeLink
+from proxydeck.connect.wording import LOGIN_REFUSED
+from proxydeck.errors import DeckError, LinkError, StatementError
+from proxydeck.model.address import Address
+from proxydeck.model.frame import Table
+
+T = TypeVar("T")
+L = TypeVar("L", bound=Link)
+TRIES = 3
+_PAUSE = 0.01
+# A server that took this many seconds to fail is frozen or out of reach, and asking again would only add to the wait.
+_QUICK = 0.5
+# These answers will not change, and repeated logins can lock an account.
+_LASTING = ("no such ", LOGIN_REFUSED)
+
+
+def is_passing(error: DeckError, seconds: float) -> bool:
+    """Whether an error that took so long to come is worth another try."""
+    return seconds < _QUICK and not any(words in str(error) for words in _LASTING)
+
+
+async def retried(call: Callable[[], Awaitable[T]]) -> T:
+    """Only for a call that does no harm when it is made twice."""
+    for _ in range(TRIES - 1):
+        started = time.monotonic()
+        try:
+            return await call()
+        except (LinkError, StatementError) as error:
+            if not is_passing(error, time.monotonic() - started):
+                raise
+        await asyncio.sleep(_PAUSE)
+    return await call()
+
+
+@dataclass(frozen=True)
+class _RetryingLink(Generic[L]):
+    link: L
+
+    async def query(self, sql: str) -> Table:
+        return await retried(lambda: self.link.query(sql))
+
+    async def execute(self, sql: str) -> int:
+        return await self.link.execute(sql)
+
+
+class _RetryingNode(_RetryingLink[NodeLink]):
+    @property
+    def handshake_version(self) -> str:
+        return self.link.handshake_version
+
+
+class RetryingNetwork:
+    """A network whose links repeat a read that fails. They never repeat a write."""
+
+    def __init__(self, network: Network) -> None:
+        self._network = network
+        self.try_login = network.try_login
+        self.fork = network.fork
+        self.close = network.close
+
+    @property
+    def proxies(self) -> Sequence[Address]:
+        return self._network.proxies
+
+    def proxy(self, address: Address) -> Link:
+        return _RetryingLink(self._network.proxy(address))
+
+    def node(self, address: Address) -> NodeLink | None:
+        link = self._network.node(address)
+        return link and _RetryingNode(link)

@@ -1,0 +1,22 @@
+"""The signs that an action leaves on a proxy while it runs, and when it is cut off."""
+
+from proxydeck.actions import temporary
+from proxydeck.model import catalog
+from proxydeck.model.catalog import Layer, Module
+from proxydeck.model.config import SHUNNED, Definition, Server
+from proxydeck.model.proxy import Proxy
+
+
+def staged_rows(proxy: Proxy, definition: Definition, layer: Layer = Layer.MEMORY) -> list[Server]:
+    """SAVE FROM RUNTIME writes no SHUNNED, and nobody means to have every writer row OFFLINE_SOFT."""
+    rows = [row for row in proxy.servers_in([definition.writer], layer) if not row.removed]
+    if len(rows) > 1 and not any(row.online for row in rows):
+        return rows
+    return [row for row in rows if row.status.upper() == SHUNNED]
+
+
+def is_mid_action(proxy: Proxy, module: Module) -> bool:
+    """Whether an action explains why the layers of a module differ, so that the cure is `recover`."""
+    if module is catalog.SERVERS:
+        return any(staged_rows(proxy, definition) for definition in proxy.definitions())
+    return module in (catalog.RULES, catalog.VARIABLES) and bool(temporary.left_on(proxy))
