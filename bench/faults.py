@@ -1,0 +1,62 @@
+"""Run the fault simulation of tests/faults over many seeds, on this checkout or on the code of an older commit."""
+
+import argparse
+import io
+import multiprocessing
+import shutil
+import subprocess
+import sys
+import tarfile
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+from tests.faults.scenario import play
+
+ROOT = Path(__file__).parent.parent
+
+
+def on_commit(commit, arguments):
+    """Run this program with that commit's package and sandbox, and today's simulation."""
+    archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True, check=True).stdout
+    with tempfile.TemporaryDirectory() as folder, tarfile.open(fileobj=io.BytesIO(archive)) as tree:
+        tree.extractall(folder)
+        shutil.copytree(ROOT / "tests/faults", Path(folder, "tests/faults"), dirs_exist_ok=True)
+        shutil.copy(__file__, Path(folder, "bench"))
+        command = [sys.executable, "-m", "bench.faults", *arguments]
+        return subprocess.run(command, cwd=folder, capture_output=True, text=True)
+
+
+def without_trace(seed):
+    return play(seed)._replace(trace=[])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--first", type=int, default=0, help="the first seed (0)")
+    parser.add_argument("--seeds", type=int, default=20_000, help="how many (20000)")
+    parser.add_argument("--jobs", type=int, help="processes (one for each core)")
+    parser.add_argument("--commit", help="run the executor and the sandbox of this commit")
+    options = parser.parse_args()
+    if options.commit:
+        result = on_commit(options.commit, ["--first", str(options.first), "--seeds", str(options.seeds)])
+        print(result.stdout + result.stderr, end="")
+        return result.returncode
+    started, faults, endings, rules, failed = time.monotonic(), Counter(), Counter(), Counter(), 0
+    with multiprocessing.Pool(options.jobs) as pool:
+        for report in pool.imap(without_trace, range(options.first, options.first + options.seeds), 10):
+            faults.update(report.faults)
+            endings[report.ending] += 1
+            rules.update({violation.rule for violation in report.violations})
+            if report.violations:
+                failed += 1
+                print(report, flush=True)
+    print(f"{failed} of {options.seeds} seeds broke a rule, in {time.monotonic() - started:.0f} s.")
+    for title, counts in (("By rule", rules), ("Faults", faults), ("Endings", endings)):
+        print(f"{title}: {', '.join(f'{name} {count}' for name, count in sorted(counts.items())) or 'none'}")
+    return bool(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

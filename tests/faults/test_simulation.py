@@ -1,0 +1,36 @@
+"""The fault simulation keeps the seven rules, and finds the faults of the executor that was released before them."""
+
+import subprocess
+
+import pytest
+
+from bench.faults import ROOT, on_commit
+from tests.faults.scenario import play
+
+FIRST_RELEASE = "31d33c6"
+SEEDS, BATCH = 200, 25
+
+
+@pytest.mark.parametrize("first", range(0, SEEDS, BATCH))
+def test_no_seed_breaks_a_rule(first):
+    broken = [str(report) for report in map(play, range(first, first + BATCH)) if report.violations]
+    assert not broken, "\n".join([*broken, "`python -m tests.faults SEED` shows every statement of one."])
+
+
+def test_a_seed_plays_the_same_way_every_time():
+    first, second = play(3), play(3)
+    assert first._replace(trace=len(first.trace)) == second._replace(trace=len(second.trace))
+    assert [line[:9] for line in first.trace] == [line[:9] for line in second.trace]
+
+
+@pytest.mark.parametrize(
+    ("seed", "finding"),
+    [(1025, "rule 1: A colleague's promotion was undone"), (66, "rule 3: The proxies had different")],
+    ids=["suspended console", "two writers"],
+)
+def test_it_finds_the_faults_of_the_first_release(seed, finding):
+    if subprocess.run(["git", "cat-file", "-e", FIRST_RELEASE], cwd=ROOT, capture_output=True).returncode:
+        pytest.skip("this checkout lacks the history")
+    result = on_commit(FIRST_RELEASE, ["--first", str(seed), "--seeds", "1"])
+    assert finding in result.stdout, result.stderr
+    assert not play(seed).violations
