@@ -8,12 +8,11 @@ import pytest
 from proxydeck.actions.failback import Policy, Watchdog
 from proxydeck.actions.outcome import Status
 from proxydeck.actions.plan import Options
+from proxydeck.actions.verbs.journalled import Undo
 from proxydeck.actions.verbs.promote import Promote
 from proxydeck.actions.verbs.reweight import Reweight
-from proxydeck.errors import LinkError
 from proxydeck.observe.observer import Observer
-
-LOAD = "LOAD MYSQL SERVERS TO RUNTIME"
+from tests.actions.staged_faults import cut_off, in_the_hold
 
 
 @asynccontextmanager
@@ -118,14 +117,32 @@ async def test_it_lowers_again_after_a_proxy_restart_loses_the_change(desk):
     assert any("stopped answering" in line for line in log)
 
 
-async def test_it_recovers_its_own_interrupted_action(desk):
-    def cut_once(statement):
-        if statement.sql == LOAD:
-            desk.sim.after.clear()
-            raise LinkError("The connection was lost.")
-
-    desk.sim.after.append(cut_once)
+@pytest.mark.parametrize("weights", [(1000, 900, 800), (2, 1, 1)])
+@pytest.mark.parametrize("proxies", [1, 2])
+async def test_it_lowers_again_after_a_restart_has_made_the_returned_node_the_writer(desk_at, proxies, weights):
+    desk = desk_at(proxies=proxies, weights=weights)
     async with guarding(desk):
+        await outage(desk)
+        kept = desk.sim.writers()
+        desk.sim.admin.restart()
+        await asyncio.sleep(40)
+    assert done(desk) == ["guard: lower db1:3306"] * 2
+    assert [desk.sim.writers(n) for n in range(proxies)] == [kept] * proxies != [["db1:3306"]] * proxies
+
+
+async def test_a_lowering_that_was_undone_by_hand_is_not_made_again(desk):
+    async with guarding(desk):
+        await outage(desk)
+        await desk.do(Undo())
+        await asyncio.sleep(10)
+        desk.sim.admin.restart()
+        await asyncio.sleep(40)
+    assert (done(desk), desk.sim.writers()) == (["guard: lower db1:3306", "undo guard: lower db1:3306"], ["db1:3306"])
+
+
+async def test_it_recovers_its_own_interrupted_action(desk):
+    in_the_hold(desk, lambda: cut_off(desk, desk.sim.proxies[0], seconds=10))
+    async with guarding(desk, timeout=4):
         await outage(desk)
     assert [entry.status for entry in desk.journal.entries()] == [Status.RECOVERED, Status.DONE]
     assert (desk.sim.writers(), len(desk.memory())) == (["db2:3306"], 3)

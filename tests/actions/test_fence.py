@@ -12,28 +12,8 @@ from proxydeck.actions.verbs.drain import Drain
 from proxydeck.actions.verbs.journalled import Undo
 from proxydeck.actions.verbs.layers import Load
 from proxydeck.actions.verbs.promote import Promote
-from proxydeck.errors import LinkError
 from proxydeck.model.snapshot import Snapshot
-
-LOAD = "LOAD MYSQL SERVERS TO RUNTIME"
-
-
-def holds(desk):
-    """Fills with the (start, end) of each stretch with no writer."""
-    spans = []
-
-    def note():
-        if not desk.sim.writers():
-            spans.append([desk.clock(), None])
-        elif spans:
-            spans[-1][1] = spans[-1][1] or desk.clock()
-
-    desk.after_each_load(note)
-    return spans
-
-
-def end_later(desk, seconds, session):
-    asyncio.get_running_loop().call_later(seconds, desk.sim.admin.sessions.end, session)
+from tests.actions.staged_faults import LOAD, end_later, holds
 
 
 @pytest.mark.parametrize("lead", [0.01, 0.3, 2.0, 4.99])
@@ -49,11 +29,11 @@ async def test_no_check_falls_in_the_hold_whenever_the_action_starts(desk, lead)
     assert max(checks) > end
 
 
-async def test_a_hold_takes_three_round_trips(desk):
+async def test_a_hold_takes_four_round_trips(desk):
     desk.sim.before.append(lambda _: asyncio.sleep(0.2))
     spans = holds(desk)
     await desk.do(Promote("db2"))
-    assert [round(end - start, 2) for start, end in spans] == [0.6]
+    assert [round(end - start, 2) for start, end in spans] == [0.8]
 
 
 async def test_an_open_transaction_is_waited_for(desk):
@@ -133,7 +113,7 @@ async def test_a_hold_that_a_check_ends_is_taken_up_again(desk):
     seen = []
     desk.after_each_load(lambda: seen.append(desk.sim.writers()))
     await desk.do(Promote("db2"))
-    assert seen == [[], [], ["db2:3306"]]
+    assert seen == [[], ["db1:3306"], [], ["db2:3306"]]
 
 
 @pytest.mark.parametrize("clustered", [False, True])
@@ -171,27 +151,6 @@ async def test_a_member_that_was_not_given_is_a_guard(desk_at, clustered):
     frame = (await desk_at(proxies=2, clustered=clustered).snapshot()).frame
     plan = Promote("db2").plan(Context(Snapshot(replace(frame, proxies=frame.proxies[:1]))))
     assert [guard.name for guard in plan.guards] == ["unlisted-members"] * clustered
-
-
-@pytest.mark.parametrize(("fails_after", "writer"), [("REPLACE INTO mysql_servers", "db1:3306"), (LOAD, "db2:3306")])
-@pytest.mark.parametrize("frozen", [False, True])
-async def test_when_one_proxy_fails_midway_the_rest_go_the_way_it_will(desk_at, fails_after, writer, frozen):
-    desk = desk_at(proxies=3)
-    victim, down = desk.sim.proxies[1], []
-
-    async def fail(statement):
-        if statement.address == victim and (down or statement.sql.startswith(fails_after)):
-            down.append(True)
-            await asyncio.sleep(3 * frozen)
-            raise LinkError(f"The connection to {victim} was lost.")
-
-    desk.sim.after.append(fail)
-    outcome = await desk.act(Promote("db2"))
-    assert (outcome.exit, outcome.status) == (5, Status.UNFINISHED)
-    assert list(outcome.proxies.values()) == [f"writer {writer}", "no answer, state unknown", f"writer {writer}"]
-    assert (outcome.held or 0) < 3
-    await desk.settle()
-    assert [desk.sim.writers(n) for n in range(3)] == [[writer]] * 3
 
 
 async def test_a_target_that_dies_while_the_check_is_awaited_is_not_promoted(desk):

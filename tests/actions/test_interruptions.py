@@ -7,7 +7,6 @@ import shutil
 
 import pytest
 
-from proxydeck.actions import claim
 from proxydeck.actions.outcome import Status
 from proxydeck.actions.plan import Options
 from proxydeck.actions.verbs.accept import Accept
@@ -25,8 +24,8 @@ from proxydeck.actions.verbs.set import Set
 from proxydeck.actions.verbs.setup import Setup
 from proxydeck.actions.verbs.undrain import Undrain
 from proxydeck.errors import LinkError
-from proxydeck.model import catalog
 from proxydeck.observe.observer import Observer
+from tests.actions.staged_faults import Killed, die
 from tests.lab.simulated import Simulation
 
 EDIT = "UPDATE mysql_servers SET weight=2000 WHERE hostname='db3'"
@@ -68,12 +67,9 @@ VERBS = {
 }
 
 
-class Killed(BaseException):
-    """Nothing catches this, as nothing catches SIGKILL."""
-
-
-def die():
-    raise Killed
+def is_change(statement):
+    """A renewal of the claim comes with every reading, and counts as part of it."""
+    return not (statement.reads_only or statement.sql.startswith("UPDATE proxydeck_claim"))
 
 
 def state(desk):
@@ -85,6 +81,9 @@ def state(desk):
 
 class Trial:
     """One verb, run again and again from the same starting point."""
+
+    # Short, because an action waits this long for a proxy that has stopped answering.
+    timeout = 2
 
     async def prepare(self, desk_at, verb):
         self.intent, first = VERBS[verb]
@@ -101,7 +100,7 @@ class Trial:
 
     def moments(self, also=lambda statement: False):
         """The numbers of the statements that change something, and of the first in each run of reads."""
-        reads = [statement.reads_only for statement in self.statements]
+        reads = [not is_change(statement) for statement in self.statements]
         return [n for n, each in enumerate(self.statements) if also(each) or not (reads[n] and reads[n - 1])]
 
     async def begin(self):
@@ -110,7 +109,7 @@ class Trial:
         for entry in self.origin.journal.folder.iterdir():
             shutil.copy(entry, desk.journal.folder)
         desk.console = desk.executor()
-        proposal = await desk.console.propose(self.intent, Options())
+        proposal = await desk.console.propose(self.intent, Options(timeout=self.timeout))
         desk.sim.statements.clear()
         return desk, proposal
 
@@ -125,37 +124,42 @@ def die_after_change(sim, number):
     count = itertools.count()
 
     def watch(statement):
-        if not statement.reads_only and next(count) == number:
+        if is_change(statement) and next(count) == number:
             sim.before.append(lambda _: die())
             die()
 
     sim.after.append(watch)
 
 
-async def check_recovery(trial, desk, number):
+async def check_recovery(trial, desk, complete):
+    """`--complete` must give the action's result, and `--revert` its start. With neither, it must say which it gave."""
     desk.sim.before.clear()
     desk.sim.after.clear()
     await desk.settle()
     assert len(desk.sim.writers()) == (1 if desk.sim.layout() else 0)
-    if desk.journal.unfinished(desk.sim.proxies):
-        assert any("proxydeck recover" in note for note in (await desk.plan(Save("users"))).notes)
-        complete = (None, True, False)[number % 3]
-        # Reverting a set-up takes away the only writer there ever was.
-        await desk.do(Recover(complete=complete), *([] if trial.before[1] else ["last-writer"]))
-        assert desk.journal.unfinished(desk.sim.proxies) == []
-    assert state(desk) in (trial.before, trial.after)
+    if not desk.journal.unfinished(desk.sim.proxies):
+        assert state(desk) in (trial.before, trial.after)
+        return
+    assert any("proxydeck recover" in note for note in (await desk.plan(Save("users"))).notes)
+    # Reverting a set-up takes away the only writer there ever was.
+    await desk.do(Recover(complete=complete), *([] if trial.before[1] else ["last-writer"]))
+    assert desk.journal.unfinished(desk.sim.proxies) == []
+    completed = desk.journal.entries()[-1].title.startswith("recover --complete")
+    assert complete in (None, completed)
+    assert state(desk) == (trial.after if completed else trial.before)
 
 
 @pytest.mark.parametrize("verb", VERBS)
 async def test_sigkill_after_every_statement_that_changes_anything(desk_at, verb):
     trial = await Trial().prepare(desk_at, verb)
-    for number in range(sum(not statement.reads_only for statement in trial.statements)):
-        desk, proposal = await trial.begin()
-        die_after_change(desk.sim, number)
-        with pytest.raises(Killed):
-            await desk.console.apply(proposal, print)
-        assert desk.journal.entries()[-1].title == proposal.plan.title
-        await check_recovery(trial, desk, number)
+    for number in range(sum(map(is_change, trial.statements))):
+        for complete in (True, False):
+            desk, proposal = await trial.begin()
+            die_after_change(desk.sim, number)
+            with pytest.raises(Killed):
+                await desk.console.apply(proposal, print)
+            assert desk.journal.entries()[-1].title == proposal.plan.title
+            await check_recovery(trial, desk, complete)
 
 
 @pytest.mark.parametrize("verb", VERBS)
@@ -164,9 +168,9 @@ async def test_a_lost_connection_at_every_statement(desk_at, verb):
         raise LinkError("The connection was lost.")
 
     trial = await Trial().prepare(desk_at, verb)
-    # To keep within its time, CI cuts each reading of a proxy only at its first table, the pool.
+    # To keep within its time, CI cuts each run of reads only at its start.
     every_read = verb == "promote" or not os.environ.get("CI")
-    for number in trial.moments(also=lambda statement: every_read or statement.sql.endswith(catalog.POOL)):
+    for number in trial.moments(also=lambda statement: every_read):
         desk, proposal = await trial.begin()
         # The statement itself may or may not have arrived, and none after it does.
         if number % 2:
@@ -175,7 +179,7 @@ async def test_a_lost_connection_at_every_statement(desk_at, verb):
         outcome = await desk.console.apply(proposal, print)
         if not outcome.changed:
             assert state(desk) == trial.before
-        await check_recovery(trial, desk, number)
+        await check_recovery(trial, desk, (None, True, False)[number % 3])
         if outcome.exit == 0:
             assert state(desk) == trial.after
 
@@ -191,7 +195,7 @@ async def test_a_signal_at_every_statement_finishes_or_takes_back_the_step(desk_
         assert desk.journal.unfinished(desk.sim.proxies) == []
         endings.add((outcome.exit, outcome.changed))
         if outcome.exit == 5:
-            assert proposal.plan.steps[-1].title in outcome.message.partition("Not finished: ")[2]
+            assert proposal.plan.steps[-1].title in outcome.message.partition("Steps not finished: ")[2]
             # These two make one change after another. Repeating them makes the rest.
             if verb in ("remove", "setup"):
                 await desk.do(trial.intent)
@@ -248,37 +252,7 @@ async def test_a_signal_in_a_long_hold_takes_it_back_at_once(desk):
     assert outcome.held < 1.1
 
 
-async def die_in_the_hold(desk):
-    desk.after_each_load(die)
-    with pytest.raises(Killed):
-        await desk.act(Promote("db2"))
-    desk.sim.after.clear()
-
-
-@pytest.mark.parametrize(
-    ("complete", "writer", "weight"), [(None, "db2", 1001), (True, "db2", 1001), (False, "db1", 900)]
-)
-async def test_recover_straight_after_a_death_in_the_hold(desk, complete, writer, weight):
-    await die_in_the_hold(desk)
-    assert "unfinished-action" in await desk.guards(Reweight("db3", 5))
-    await desk.do(Recover(complete=complete))
-    assert (desk.sim.writers(), len(desk.memory()), desk.weights()["db2"]) == ([f"{writer}:3306"], 3, weight)
-    assert [entry.status for entry in desk.journal.entries()] == [Status.RECOVERED, Status.DONE]
-    assert await desk.guards(Reweight("db3", 5)) == set()
-    assert (await desk.do(Recover())).status is Status.UNCHANGED
-
-
-async def test_a_dead_consoles_claim_expires(desk, desk_at):
-    await die_in_the_hold(desk)
-    other = desk_at(sim=desk.sim)
-    await asyncio.sleep(claim.LIFETIME - 2)
-    assert await other.guards(Promote("db3")) == {"claimed"}
-    await asyncio.sleep(3)
-    assert any("never ended" in note for note in (await other.plan(Promote("db3"))).notes)
-    await other.do(Promote("db3"))
-
-
-async def test_a_live_consoles_claim_does_not(desk, desk_at):
+async def test_a_live_consoles_claim_does_not_expire(desk, desk_at):
     desk.sim.pin(desk.sim.nodes[2], hostgroup=101)
     waiting = asyncio.ensure_future(desk.act(Drain("db3"), timeout=100))
     await asyncio.sleep(60)

@@ -6,10 +6,11 @@ from pathlib import Path
 import pytest
 
 from proxydeck.actions.outcome import Status
-from proxydeck.actions.verbs.journalled import Undo
+from proxydeck.actions.verbs.journalled import Recover, Undo
 from proxydeck.actions.verbs.layers import Save
 from proxydeck.actions.verbs.promote import Promote
 from proxydeck.errors import InputError
+from tests.lab import run
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "journal-v1"
 
@@ -49,6 +50,34 @@ async def test_a_version_1_entry_opens_and_can_be_undone(desk):
     await desk.settle()
     await desk.do(Undo(entry.id[-6:]))
     assert (desk.sim.writers(), desk.weights()["db2"]) == (["db1:3306"], 900)
+
+
+@pytest.mark.parametrize("complete", [True, False])
+@pytest.mark.parametrize("sent", range(1, 6))
+async def test_a_version_1_entry_that_was_cut_off_recovers(desk, sent, complete):
+    """The first release held with the new ranks, and left nothing on the proxy but its staged rows."""
+    (sample,) = SAMPLE.iterdir()
+    entry = sample.read_text().splitlines()[0]
+    (desk.journal.folder / sample.name).write_text(entry)
+    before = desk.weights()
+    desk.sim.sql(*(each.removeprefix("proxy1:6032: ") for each in json.loads(entry)["statements"][:sent]))
+    await desk.settle()
+    await desk.do(Recover(complete=complete))
+    assert (desk.sim.writers(), desk.weights()) == (
+        (["db2:3306"], before | {"db2": 1001}) if complete else (["db1:3306"], before)
+    )
+    assert len(desk.memory()) == 3 and desk.journal.unfinished(desk.sim.proxies) == []
+
+
+@pytest.mark.parametrize("at", [float("nan"), -1, 1e300, "noon"])
+def test_an_entry_with_an_impossible_time_is_skipped_with_a_warning(tmp_path, at):
+    (sample,) = SAMPLE.iterdir()
+    folder = tmp_path / "proxydeck" / "journal"
+    shutil.copytree(SAMPLE, folder)
+    (folder / "odd.jsonl").write_text(json.dumps(json.loads(sample.read_text().splitlines()[0]) | {"at": at}))
+    result = run("history", "--format", "json", env={"XDG_STATE_HOME": str(tmp_path)})
+    assert (result.returncode, len(json.loads(result.stdout)["entries"])) == (0, 1)
+    assert "odd.jsonl" in result.stderr and "Traceback" not in result.stderr
 
 
 @pytest.mark.parametrize("content", ["", "not json", "[]", '{"version": 1}', '{"version": 2}', "\udcff"])

@@ -173,7 +173,7 @@ async def test_remove_then_undo(desk_at, node):
     before = desk.memory(), desk.sim.layout()
     shown = [statement.shown for statement in (await desk.plan(Remove(node))).statements]
     await desk.do(Remove(node))
-    assert sorted(sql for sql in desk.sim.changes if "mysql_servers" in sql or "LOAD" in sql) == sorted(shown)
+    assert sorted(desk.sim.planned_changes) == sorted(shown)
     await desk.settle()
     assert all(node not in row[1] for proxy in (0, 1) for row in desk.sim.layout(proxy))
     assert (await desk.do(Remove(node))).status is Status.UNCHANGED

@@ -43,7 +43,7 @@ async def test_the_statements_sent_are_the_ones_shown(desk):
     shown = [statement.shown for statement in (await desk.plan(Reject("db1"))).statements]
     assert desk.sim.changes == []
     await desk.do(Reject("db1"))
-    assert [sql for sql in desk.sim.changes if "proxydeck_claim" not in sql and "LOGENTRY" not in sql] == shown
+    assert desk.sim.planned_changes == shown
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,9 @@ async def test_a_returning_node_takes_the_writer_only_when_asked(desk, away, bac
     await desk.do(back("db1", failback))
     await desk.settle()
     assert desk.sim.writers() == [writer]
-    assert desk.weights() == {"db1": 1000, "db2": 900 if failback else 1001, "db3": 800}
+    # A node that rejects keeps its weight, so the writer that replaces it is raised above it at once.
+    weights = (1000, 1001) if not failback else (1002, 1001) if away is Reject else (1000, 900)
+    assert desk.weights() == {"db1": weights[0], "db2": weights[1], "db3": 800}
 
 
 async def test_a_failback_is_refused_while_the_node_is_offline_since_it_could_not_be_fenced(desk):

@@ -129,16 +129,20 @@ def test_a_signal_in_the_hold_takes_it_back(real_lab, sent):
 
 
 @pytest.mark.lab(interval_ms=2000)
-def test_after_sigkill_in_the_hold_the_monitor_settles_and_recover_tidies_up(real_lab):
+def test_after_sigkill_in_the_hold_the_monitor_settles_and_anybody_can_recover(real_lab, tmp_path):
     long = open_transaction(real_lab)
     process = real_lab.spawn("promote", "db2", "--yes")
     real_lab.wait_until(lambda: in_hold(real_lab))
     process.kill()
     process.wait()
     long.sql("ROLLBACK")
-    real_lab.wait_until(lambda: real_lab.writers() == [str(real_lab.nodes[1])])
+    real_lab.wait_until(lambda: real_lab.writers() == [str(real_lab.nodes[0])])
     assert "unfinished" in real_lab.run("status").stderr
-    act(real_lab, "recover", "--revert")
+    colleague = {"XDG_STATE_HOME": str(tmp_path)}
+    assert "`promote " in real_lab.run("status", env=colleague).stderr
+    act(real_lab, "promote", "db3", "--save", code=3, env=colleague)
+    act(real_lab, "recover", env=colleague)
+    assert act(real_lab, "recover")["status"] == "unchanged"
     assert real_lab.sql("SELECT hostgroup_id, status, weight FROM mysql_servers ORDER BY hostname") == [
         ("100", "ONLINE", weight) for weight in ("1000", "900", "800")
     ]

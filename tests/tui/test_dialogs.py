@@ -4,10 +4,13 @@ import asyncio
 
 import pytest
 
+from proxydeck.actions.executor import Executor
 from proxydeck.actions.journal import Journal
 from proxydeck.actions.outcome import Status
-from proxydeck.errors import LinkError
+from proxydeck.actions.plan import Options
+from proxydeck.actions.verbs.reweight import Reweight
 from proxydeck.recording.reader import Recording
+from tests.actions.staged_faults import Killed, die
 from tests.lab import PASSWORDS, simulate
 
 DB1, DB2, DB3 = "db1:3306", "db2:3306", "db3:3306"
@@ -70,7 +73,7 @@ async def test_the_sql_that_is_shown_and_copied_is_what_is_sent(console, sim):
     copied = [line.removesuffix(";") for line in deck.clipboard[0].splitlines() if not line.startswith("--")]
     assert copied and all(sql in deck.text for sql in copied)
     await done(deck)
-    assert [sql for sql in sim.changes if sql in copied] == copied
+    assert sim.planned_changes == copied
     assert weights(sim) == [1000, 900, 700]
 
 
@@ -247,11 +250,11 @@ async def test_stopping_in_the_hold_waits_for_one_writer(console, sim, keys):
 async def test_an_unfinished_action_is_flagged_and_recovered(console, sim):
     deck = await console(sim)
 
-    def drop(statement):
-        if statement.sql.startswith("LOAD"):
-            raise LinkError("The connection was lost.")
+    def fail(statement):
+        if "proxydeck_" in statement.sql and any(sql.startswith("LOAD") for sql in sim.changes):
+            raise ZeroDivisionError
 
-    sim.after.append(drop)
+    sim.after.append(fail)
     deck.press("j", "P")
     assert (await deck.apply()).status is Status.UNFINISHED
     sim.after.clear()
@@ -314,3 +317,15 @@ async def test_pinned_sessions_are_foreseen_can_be_left_and_are_shown_until_they
     await deck.sees("Still on the old writer db1: 1 session")
     sim.admin.sessions.end(session)
     await deck.until(lambda: "Still on the old writer" not in deck.text)
+
+
+async def test_an_action_that_was_cut_off_on_another_account_is_flagged(console, sim, tmp_path):
+    executor = Executor(sim, Journal(tmp_path / "colleague"))
+    proposal = await executor.propose(Reweight("db3", 5), Options())
+    sim.after.append(lambda statement: die() if statement.sql.startswith("LOAD") else None)
+    with pytest.raises(Killed):
+        await executor.apply(proposal, print)
+    sim.after.clear()
+    sim.sql("UPDATE proxydeck_claim SET expires = 0")
+    deck = await console(sim)
+    await deck.sees("UNFINISHED reweight db3:3306 5: V recovers")
