@@ -52,7 +52,7 @@ class Conclusion:
         sentences = [str(halt)] if halt else [f"Done, and verified in {time.time() - self.entry.at:.1f} s."]
         refused = halt is not None and halt.status is Status.REFUSED
         if refused:
-            sentences += ["Nothing was changed."] * (not self._changed)
+            sentences.append("Nothing was changed.")
         elif halt and halt.status is Status.ROLLED_BACK and not self._changed:
             sentences += ["The action was taken back."] * ("taken back" not in str(halt))
             as_before = all(set(own) == set(plan.writers) for own in self._writers.values())

@@ -59,7 +59,9 @@ class Execution:
     async def _conclude(self, halt: Halt | None) -> Outcome:
         run = self._run
         await self._end_temporary_settings()
-        if run.temporary and not (halt and halt.status is Status.UNFINISHED):
+        status = halt and halt.status
+        half_recovered = self._plan.recovery and run.wrote and status is Status.REFUSED
+        if half_recovered or (run.temporary and status is not Status.UNFINISHED):
             halt = conclusion.unfinished(run, str(halt or ""), None)
         parts = await run.each(lambda _, proxy: proxy_journal.read(proxy)) if run.wrote else {}
         known = proxy_journal.combined([self._recorded], parts, {})

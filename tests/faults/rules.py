@@ -219,11 +219,12 @@ class Referee(Watcher):
         if outcome is None:
             return
         self._check_message(outcome)
+        recovers = console.plan.title.startswith("recover")
         if outcome.status == "unfinished":
-            if not self._world.had(*STALLS, "node", "edit", "second", "exception"):
+            if not self._world.had(*STALLS, "node", "edit", "second", "exception", *["interrupt"] * recovers):
                 self._breaks(2, "It left its work to `recover`, though nothing kept it from finishing.")
             return
-        if self._world.had("second") or (console.plan.title.startswith("recover") and not outcome.changed):
+        if self._world.had("second") or (recovers and not outcome.changed):
             return
         for admin in (admin for admin in self._sim.admins if not admin.error):
             if is_held(admin) or temporary_settings(admin):
