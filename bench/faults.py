@@ -1,12 +1,10 @@
 """Run the fault simulation of tests/faults over many seeds, on this checkout or on the code of an older commit."""
 
 import argparse
-import io
 import multiprocessing
 import shutil
 import subprocess
 import sys
-import tarfile
 import tempfile
 import time
 from collections import Counter
@@ -20,8 +18,8 @@ ROOT = Path(__file__).parent.parent
 def on_commit(commit, arguments):
     """Run this program with that commit's package and sandbox, and today's simulation."""
     archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True, check=True).stdout
-    with tempfile.TemporaryDirectory() as folder, tarfile.open(fileobj=io.BytesIO(archive)) as tree:
-        tree.extractall(folder)
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
         shutil.copytree(ROOT / "tests/faults", Path(folder, "tests/faults"), dirs_exist_ok=True)
         shutil.copy(__file__, Path(folder, "bench"))
         command = [sys.executable, "-m", "bench.faults", *arguments]

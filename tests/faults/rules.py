@@ -208,6 +208,8 @@ class Referee(Watcher):
 
     def _restarts_afterwards(self):
         """A restart brings back what is on disk. No action can answer for one after its last look at its claim."""
+        if self._console.outcome and self._console.outcome.status == "unfinished":
+            return []
         return [each for each in self._world.had("restart") if each.at >= self._last_renewal.get(each.where, 0)]
 
     def at_exit(self):

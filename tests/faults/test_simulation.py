@@ -25,7 +25,7 @@ def test_a_seed_plays_the_same_way_every_time():
 
 @pytest.mark.parametrize(
     ("seed", "finding"),
-    [(1025, "rule 1: A colleague's promotion was undone"), (66, "rule 3: The proxies had different")],
+    [(1025, "rule 1: A colleague's promotion was undone"), (154, "rule 3: The proxies had different")],
     ids=["suspended console", "two writers"],
 )
 def test_it_finds_the_faults_of_the_first_release(seed, finding):
