@@ -9,7 +9,7 @@ from proxydeck.actions import claim, conclusion, guards, proxy_journal, repair, 
 from proxydeck.actions.claimed import ClaimedProxy, ClaimLost
 from proxydeck.actions.conclusion import Conclusion
 from proxydeck.actions.journal import Entry
-from proxydeck.actions.outcome import CutOff, Halt, Outcome, Status, WriterFailed
+from proxydeck.actions.outcome import Bug, CutOff, Failure, Halt, Outcome, Status, WriterFailed
 from proxydeck.actions.plan import Context, Intent, Plan, Step
 from proxydeck.actions.repair import Repair
 from proxydeck.actions.run import Run
@@ -49,7 +49,7 @@ class Execution:
                 late = await self._repaired(CutOff(why, Exit.UNREACHABLE))
                 halt = late if halt is None or (late and late.status is Status.UNFINISHED) else halt
             except Exception as error:
-                why = str(_Bug(error))
+                why = str(Bug(error))
         return conclusion.unread(run, self._entry, why)
 
     async def _begin(self) -> None:
@@ -169,7 +169,7 @@ class Execution:
     async def _repaired(self, halt: Halt) -> Halt | None:
         """Bring every proxy to the action's result or back to its start. None if the other steps may go on."""
         run, recovery = self._run, self._plan.recovery
-        cut_short = run.disturbed or isinstance(halt, CutOff | _Failure)
+        cut_short = run.disturbed or isinstance(halt, CutOff | Failure)
         failed = [halt.node] if isinstance(halt, WriterFailed) else []
         orderly_refusal = halt.status is Status.REFUSED and not (cut_short or run.changed)
         if orderly_refusal or halt.status is Status.UNFINISHED:
@@ -189,7 +189,7 @@ class Execution:
             if mending.conflicts:
                 kept = f"{listing(mending.conflicts)} has been changed again meanwhile, and is left as it is now."
                 return Halt(Status.DIVERGED, f"{halt} {kept}")
-            if isinstance(halt, CutOff | _Failure):
+            if isinstance(halt, CutOff | Failure):
                 run.remark(str(halt))
                 return None
             return Halt(Status.DIVERGED, str(halt), clients=halt.clients)
@@ -201,18 +201,6 @@ class Execution:
         return Halt(Status.ROLLED_BACK, f"{halt} The action was taken back.", clients=halt.clients)
 
 
-class _Failure(Halt):
-    """An error that no step has dealt with, so that it may have left anything half done."""
-
-    def __init__(self, message: str) -> None:
-        super().__init__(Status.DIVERGED, message)
-
-
-class _Bug(_Failure):
-    def __init__(self, error: Exception) -> None:
-        super().__init__(f"proxydeck has met a fault of its own ({error!r}). Please report it.")
-
-
 async def _halt_of(work: Awaitable[None]) -> Halt | None:
     """Whatever ended the work early."""
     try:
@@ -220,9 +208,9 @@ async def _halt_of(work: Awaitable[None]) -> Halt | None:
     except Halt as halt:
         return halt
     except DeckError as error:
-        return _Failure(str(error))
+        return Failure(str(error))
     except Exception as error:
-        return _Bug(error)
+        return Bug(error)
     return None
 
 

@@ -93,3 +93,15 @@ class WriterFailed(Halt):
     def __init__(self, node: Address, why: str) -> None:
         super().__init__(Status.DIVERGED, f"The new writer, {node}, takes no writes: {why}.")
         self.node = node
+
+
+class Failure(Halt):
+    """An error that no step has dealt with, so that it may have left anything half done."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(Status.DIVERGED, message)
+
+
+class Bug(Failure):
+    def __init__(self, error: Exception) -> None:
+        super().__init__(f"proxydeck has met a fault of its own ({error!r}). Please report it.")

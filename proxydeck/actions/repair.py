@@ -8,7 +8,7 @@ from dataclasses import replace
 from proxydeck.actions import proxy_journal
 from proxydeck.actions.claimed import ClaimedProxy, ClaimLost, Restarted
 from proxydeck.actions.journal import Entry
-from proxydeck.actions.outcome import CutOff, Halt
+from proxydeck.actions.outcome import Bug, CutOff, Halt
 from proxydeck.actions.plan import Context, Plan
 from proxydeck.actions.recovery import Recovery
 from proxydeck.actions.reload import Reload
@@ -86,6 +86,8 @@ class Repair:
                 await step.run(run)
         except Halt as halt:
             self.problem = str(halt)
+        except Exception as error:
+            self.problem = str(Bug(error))
         return True
 
     async def _plan(self) -> Plan:

@@ -96,6 +96,8 @@ class Referee(Watcher):
         self._held_since = {}
         self._before_load = {}
         self._last_read = {}
+        # By proxy, the writers before a hold. A LOAD that gives them back is no release.
+        self._last_writers = {}
         self._last_renewal = {}
         self._released_at = None
 
@@ -181,6 +183,8 @@ class Referee(Watcher):
             self._breaks(6, f"{sent.wire.name} put the replication pair's old primary back on {admin.address}.")
         if hostgroup(admin, PLAIN) != plain and not any(self._is_recent(each.at) for each in world.had("edit")):
             self._breaks(6, f"{sent.wire.name} shipped somebody's unloaded server on {admin.address}.")
+        if old:
+            self._last_writers[admin] = old
         if new and new != old:
             self._check_release(sent, admin, new[0])
 
@@ -193,7 +197,7 @@ class Referee(Watcher):
             others |= {str(node) for group, node in held if group == config.WRITER} - {writer}
             if others:
                 self._breaks(3, f"{writer} was made the writer on {admin.address} while {min(others)} took writes.")
-        if [writer] == self._first_writers:
+        if [writer] in (self._first_writers, self._last_writers.get(admin)):
             return
         if sent.wire is self._console.wire:
             self._released_at = self._released_at or world.now

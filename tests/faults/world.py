@@ -72,6 +72,7 @@ class World:
             self.remedies.append(entry := (timer, remedy))
 
     def mend(self):
+        self.incidents = [each._replace(until=min(each.until, self.now)) for each in self.incidents]
         while self.remedies:
             timer, remedy = self.remedies.pop()
             timer.cancel()
