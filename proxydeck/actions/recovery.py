@@ -118,8 +118,9 @@ class Recovery:
     def to_load(self, share: Tidying, left: Proxy) -> Proxy:
         """Memory as it is to be loaded: with the action's own changes, and no edit of others that waits unloaded."""
         entry, address = self.entry, left.address
-        # After a restart, all that memory had before is to be loaded again.
-        proxy = edited(left, servers_as_running(left)) if address in entry.followed_on else left
+        # After a restart, all that memory had of the action's nodes is to be loaded again.
+        reloaded = () if address in entry.followed_on else {edit.node for edit in share.rows.values()}
+        proxy = edited(left, (edit for edit in servers_as_running(left) if edit.node not in reloaded))
         changes = [edit for edit in share.rows.values() if edit.before != edit.after]
         # A `load` changes no row. It ships rows that somebody had edited.
         shipped = [e for e in entry.reverse if e.proxy == address and e.row_id not in {c.row_id for c in changes}]

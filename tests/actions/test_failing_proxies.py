@@ -59,6 +59,19 @@ async def test_a_proxy_that_restarts_is_brought_to_the_same_writer(desk_at, load
     assert "proxy2:6032 has restarted" in outcome.message and f"The writer is {writer}" in outcome.message
 
 
+async def test_an_unloaded_edit_on_a_restarted_proxy_stays_unloaded_and_is_no_obstacle(desk_at):
+    desk = desk_at(proxies=2)
+    second = desk.sim.admins[1]
+
+    def restart_and_edit():
+        second.restart()
+        second.sql("INSERT INTO mysql_servers (hostgroup_id, hostname) VALUES (500, 'db4')")
+
+    after_load(desk, 4, lambda: later(0.01, restart_and_edit))
+    await desk.do(Promote("db2"))
+    assert (all_writers(desk), desk.sim.online(500, 1), len(desk.memory(1))) == ([["db2:3306"]] * 2, [], 4)
+
+
 @pytest.mark.parametrize("frozen", [False, True])
 async def test_a_proxy_that_is_lost_in_the_hold_returns_to_the_old_writer_like_the_rest(desk_at, frozen):
     desk = desk_at(proxies=3)
