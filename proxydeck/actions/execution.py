@@ -171,8 +171,8 @@ class Execution:
         run, recovery = self._run, self._plan.recovery
         cut_short = run.disturbed or isinstance(halt, CutOff | Failure)
         failed = [halt.node] if isinstance(halt, WriterFailed) else []
-        orderly_refusal = halt.status is Status.REFUSED and not (cut_short or run.changed)
-        if orderly_refusal or halt.status is Status.UNFINISHED:
+        untouched = halt.status is Status.REFUSED or (halt.status is Status.ROLLED_BACK and not run.has_staged)
+        if (untouched and not (cut_short or run.changed)) or halt.status is Status.UNFINISHED:
             return halt
         if run.committed and not (cut_short or failed):
             return Halt(Status.DIVERGED, str(halt), clients=halt.clients) if halt.status is Status.REFUSED else halt

@@ -30,15 +30,16 @@ def merged(goal: Record | None, forms: Forms, found: Record | None) -> Record | 
 def merged_servers(goal: Layout, forms: Mapping[Key, Forms], found: Layout) -> dict[Key, Server]:
     """The same for mysql_servers. Rows that `forms` does not name stay as `goal` has them."""
     result = dict(goal)
-    edited = [key for key in forms if not is_own(record(found, key), forms[key])]
+    edited = [key for key in sorted(forms) if not is_own(record(found, key), forms[key])]
     for key in edited:
         result.pop(key, None)
         if row := merged(record(goal, key), forms[key], record(found, key)):
             result[key] = read_server(row)
     for key in (key for key in edited if key in result and key not in goal and any(forms[key])):
         # This row was only staged. An edit of all of a node's rows has reached the DBA's own row too.
+        # If the node has none, its first row carries the edit.
         cells = foreign_cells(found[key].record(), forms[key])
-        own = (row.record() for other, row in result.items() if other in goal and row.address == key[1])
+        own = (row.record() for other, row in result.items() if (other in goal or other < key) and other[1] == key[1])
         if any(cells.items() <= row.items() for row in own):
             del result[key]
         elif "status" not in cells and not result[key].removed:

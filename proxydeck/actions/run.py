@@ -64,6 +64,7 @@ class Run:
         # Clear while memory holds staged rows.
         self.at_rest = asyncio.Event()
         self.at_rest.set()
+        self.has_staged = False
         # Sentences for the outcome's message.
         self.remarks: list[str] = []
         # Whether a step has seen the predicted writers, and what was seen of a new one's writes.
@@ -118,6 +119,7 @@ class Run:
     @contextlib.contextmanager
     def staging(self) -> Iterator[None]:
         self.at_rest.clear()
+        self.has_staged = True
         try:
             yield
         finally:
