@@ -10,7 +10,8 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from tests.faults.scenario import play
+from tests.faults.rules import Violation
+from tests.faults.scenario import Report, play
 
 ROOT = Path(__file__).parent.parent
 
@@ -27,7 +28,10 @@ def on_commit(commit, arguments):
 
 
 def without_trace(seed):
-    return play(seed)._replace(trace=[])
+    try:
+        return play(seed)._replace(trace=[])
+    except Exception as error:
+        return Report(seed, "?", 0, [], "not played", [Violation(0, f"The simulation itself failed: {error!r}")], [])
 
 
 def main():

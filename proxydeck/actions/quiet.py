@@ -135,7 +135,9 @@ class Lookout:
                 raise Halt.refusal(behind)
             if free >= enough and all(each.settled for each in phases) and not behind:
                 return Window(now + free, round_trip, min(each.interval for each in phases))
-            if now > give_up or (wanted and announced and not run.urgent and gap < ROUND_TRIPS * round_trip):
+            # A check that came out of turn makes one round look long, so a whole interval is watched first.
+            watched = now > began + max(each.interval for each in phases)
+            if now > give_up or (wanted and watched and gap < ROUND_TRIPS * round_trip):
                 return self._no_moment(wanted, gap, round_trip)
             if not wanted and gap < ROUND_TRIPS * round_trip:
                 return Window(math.inf, round_trip)
