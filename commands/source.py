@@ -146,10 +146,10 @@ def recorded(recording: Recorded, last: int) -> list[Snapshot]:
 async def warned_of(observer: Observer, snapshot: Snapshot) -> Snapshot:
     """The snapshot, once what needs attention has been said, whatever was asked. At least one proxy must answer."""
     from proxydeck.actions.journal import Journal
-    from proxydeck.actions.known import known_actions
+    from proxydeck.actions.known import entries_to_show
     from proxydeck.actions.outcome import Status
 
-    entries, _ = await known_actions(observer.network, Journal(), [p.address for p in snapshot.answering], limit=50)
+    entries = await entries_to_show(observer.network, Journal(), [p.address for p in snapshot.answering], limit=50)
     for entry in entries:
         if entry.status in (Status.UNFINISHED, Status.RUNNING):
             note(f"warning: {entry.reminder}")

@@ -35,6 +35,22 @@ async def known_actions(
     return entries, claims
 
 
+async def entries_to_show(
+    network: Network, journal: Journal | None, answering: Sequence[Address], limit: int
+) -> list[Entry]:
+    """The entries alone. That takes one statement on a proxy with no action under way, unfinished or recovered."""
+
+    async def knows_any(address: Address) -> bool:
+        try:
+            return bool(await proxy_journal.read(network.proxy(address)))
+        except DeckError:
+            return False
+
+    knowing = await asyncio.gather(*map(knows_any, answering))
+    entries, _ = await known_actions(network, journal, answering if any(knowing) else (), limit)
+    return entries
+
+
 def _close_recovered(journal: Journal, local: Sequence[Entry], known: Sequence[Entry]) -> None:
     """Another console may have recovered an action that this account began."""
     recovered = {entry.id: entry.message for entry in known if entry.status is Status.RECOVERED}

@@ -251,7 +251,8 @@ async def test_an_unfinished_action_is_flagged_and_recovered(console, sim):
     deck = await console(sim)
 
     def fail(statement):
-        if "proxydeck_" in statement.sql and any(sql.startswith("LOAD") for sql in sim.changes):
+        """The action's own statements carry its token. The console's polling goes on."""
+        if "WHERE token=" in statement.sql and any(sql.startswith("LOAD") for sql in sim.changes):
             raise ZeroDivisionError
 
     sim.after.append(fail)

@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from proxydeck.actions.journal import Entry, Journal
-from proxydeck.actions.known import known_actions
+from proxydeck.actions.known import entries_to_show
 from proxydeck.actions.outcome import Status
 from proxydeck.connect.link import Network
 from proxydeck.connect.settings import Settings
@@ -155,7 +155,7 @@ class LiveFeed(Feed):
         if stamp == self._journal_stamp and snapshot.at < self._journal_due:
             return None
         answering = [proxy.address for proxy in snapshot.answering if not self.is_silent(proxy)]
-        entries, _ = await known_actions(self._network, self._journal, answering, limit=100)
+        entries = await entries_to_show(self._network, self._journal, answering, limit=100)
         self._journal_stamp = None if any(entry.status is Status.RUNNING for entry in entries) else stamp
         self._journal_due = snapshot.at + _OTHERS_ACTIONS_EVERY
         return entries
