@@ -61,7 +61,7 @@ def soak(lab: Lab, actions: int, endings: Counter[str]) -> list[str]:
         while len(done) < actions:
             action = random_action(lab)
             result = lab.run(*action, "--yes", "--format", "json")
-            report = json.loads(result.stdout) if result.stdout else {"status": "bad input", "guards": []}
+            report = {"status": "bad input", "guards": [], **json.loads(result.stdout)}
             endings[report["status"]] += 1
             guards = {guard["name"] for guard in report["guards"]}
             if result.returncode not in (0, 2) and not (result.returncode == 3 and guards and guards <= FITTING):
