@@ -3,9 +3,9 @@
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from proxydeck.actions import temporary
-from proxydeck.actions.claimed import ClaimLost
 from proxydeck.actions.journal import Entry
 from proxydeck.actions.outcome import Halt, Outcome, Status
 from proxydeck.actions.plan import Plan
@@ -32,7 +32,7 @@ class Conclusion:
     # The entry whose rows were staged, with all that the proxies know of it.
     recorded: Entry
 
-    @property
+    @cached_property
     def _writers(self) -> dict[Address, tuple[Address, ...]]:
         """By proxy, for those that could be read and have the cluster."""
         readable = (proxy for proxy in self.snapshot.proxies if not why_unreadable(proxy))
@@ -54,9 +54,11 @@ class Conclusion:
         if refused:
             sentences.append("Nothing was changed.")
         elif halt and halt.status is Status.ROLLED_BACK and not self._changed:
-            sentences += ["The action was taken back."] * ("taken back" not in str(halt))
+            if "taken back" not in str(halt):
+                sentences.append("The action was taken back.")
             as_before = all(set(own) == set(plan.writers) for own in self._writers.values())
-            sentences += ["The layout is as it was before."] * (as_before and not run.edited_by_others)
+            if as_before and not run.edited_by_others:
+                sentences.append("The layout is as it was before.")
         if not refused or self._differ:
             sentences += self._standing()
         if run.trial_verdict and not halt:
@@ -74,7 +76,8 @@ class Conclusion:
             )
         if halt and halt.status is Status.DIVERGED:
             undone = [step.title for step in plan.steps[run.steps_done :] if not step.restores]
-            sentences += [f"Steps not finished: {'; '.join(undone)}."] * bool(undone)
+            if undone:
+                sentences.append(f"Steps not finished: {'; '.join(undone)}.")
         unfinished = halt is not None and halt.status is Status.UNFINISHED
         outcome = Outcome(
             Status.DONE, Exit.OK, " ".join(sentences), self._changed or unfinished, writers, self._states(),
@@ -124,7 +127,7 @@ class Conclusion:
 def unfinished(run: Run, first: str, problem: str | None) -> Halt:
     """For an action that has to leave something for `recover`."""
     sentences = [first, run.losses if run.losses not in first else ""]
-    if run.lost and all(isinstance(reason, ClaimLost) for reason in run.lost.values()) and not run.proxies:
+    if run.lost and not run.may_return and not run.proxies:
         sentences.append("It has written nothing since. Look at `proxydeck status` before you act again.")
         return Halt(Status.UNFINISHED, " ".join(filter(None, sentences)))
     if problem and run.proxies and problem not in first:

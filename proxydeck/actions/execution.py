@@ -64,8 +64,7 @@ class Execution:
         if half_recovered or (run.temporary and status is not Status.UNFINISHED):
             halt = conclusion.unfinished(run, str(halt or ""), None)
         parts = await run.each(lambda _, proxy: proxy_journal.read(proxy)) if run.wrote else {}
-        known = proxy_journal.combined([self._recorded], parts, {})
-        recorded = next(each for each in known if each.id == self._recorded.id)
+        recorded = proxy_journal.with_parts(self._recorded, parts)
         snapshot = await run.observer.read_proxies()
         return Conclusion(self._plan, run, self._entry, snapshot, recorded).outcome(halt)
 

@@ -99,6 +99,11 @@ def combined(
     return sorted(entries.values(), key=lambda entry: entry.at)
 
 
+def with_parts(entry: Entry, parts: Mapping[Address, Sequence[Part]]) -> Entry:
+    """One entry, with all that the proxies know of it."""
+    return next(each for each in combined([entry], parts, {}) if each.id == entry.id)
+
+
 def _entry(action: str, parts: Sequence[tuple[Address, Part]], local: Entry | None, *, running: bool) -> Entry | None:
     def of_kind(kind: str) -> list[tuple[Address, dict[str, Any]]]:
         return [(proxy, part.body) for proxy, part in parts if part.kind == kind]

@@ -51,7 +51,7 @@ class Repair:
                     attempts += began
                     if began and not run.disturbed:
                         continue
-                awaited = [address for address, reason in run.lost.items() if not isinstance(reason, ClaimLost)]
+                awaited = run.may_return
                 hopeful = awaited or (self.problem and run.proxies and attempts < _ATTEMPTS)
                 if not hopeful or stop.is_set() or time.monotonic() >= deadline:
                     return
@@ -94,7 +94,7 @@ class Repair:
         run = self._run
         await record(run, self._entry, from_start=False)
         parts = await run.all(lambda _, proxy: proxy_journal.read(proxy))
-        entry = next(each for each in proxy_journal.combined([self._entry], parts, {}) if each.id == self._entry.id)
+        entry = proxy_journal.with_parts(self._entry, parts)
         await run.read()
         run.snapshot = snapshot = (await run.observer.read_nodes(entry.nodes)).of_proxies(run.proxies)
         shares = (Tidying(entry, proxy, self.complete) for proxy in snapshot.answering)
@@ -112,7 +112,7 @@ class Repair:
 async def rejoin(run: Run, entry: Entry) -> bool:
     """Try the proxies that have dropped out again. True if one of them is back in the action."""
     await run.renew()
-    awaited = [address for address, reason in run.lost.items() if not isinstance(reason, ClaimLost)]
+    awaited = run.may_return
     await asyncio.gather(*(_reconnect(run, run.claimed[address], entry) for address in awaited))
     run.disturbed = False
     return any(address in run.proxies for address in awaited)

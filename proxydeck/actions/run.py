@@ -93,6 +93,11 @@ class Run:
         return [address for address in self.claimed if address not in self.lost]
 
     @property
+    def may_return(self) -> list[Address]:
+        """Those that have dropped out, except where another console has taken the claim."""
+        return [address for address, reason in self.lost.items() if not isinstance(reason, ClaimLost)]
+
+    @property
     def wrote(self) -> bool:
         """Whether anything has been sent that changes something, even for a moment."""
         return self.committed or any(proxy.wrote for proxy in self.claimed.values())

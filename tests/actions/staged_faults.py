@@ -8,12 +8,9 @@ import pytest
 
 from proxydeck.actions.verbs.promote import Promote
 from proxydeck.errors import LinkError
+from tests.faults.wire import Killed
 
 LOAD = "LOAD MYSQL SERVERS TO RUNTIME"
-
-
-class Killed(BaseException):
-    """Nothing catches this, as nothing catches SIGKILL."""
 
 
 def die():

@@ -15,6 +15,7 @@ from proxydeck.actions.verbs.promote import Promote
 from proxydeck.connect.live import LiveNetwork
 from proxydeck.connect.server import ServerLink
 from tests.commands.switching import act, assert_unharmed, in_hold, open_transaction
+from tests.faults.wire import Killed
 from tests.lab import config
 from tests.lab.runbook import rolling_restart
 
@@ -147,10 +148,6 @@ def test_after_sigkill_in_the_hold_the_monitor_settles_and_anybody_can_recover(r
         ("100", "ONLINE", weight) for weight in ("1000", "900", "800")
     ]
     assert (real_lab.writers(), real_lab.run("status").stderr) == ([str(real_lab.nodes[0])], "")
-
-
-class Killed(BaseException):
-    pass
 
 
 async def test_a_death_after_each_statement_of_a_promotion(real_lab, monkeypatch):
