@@ -4,7 +4,7 @@ import asyncio
 import os
 from pathlib import Path
 
-from proxydeck.connect.settings import Settings
+from proxydeck.settings.values import Settings
 from proxydeck.themes import loader
 from proxydeck.tui.abilities import Abilities
 from proxydeck.tui.app import App

@@ -12,9 +12,10 @@ from mysql_mimic import MysqlServer, server
 from proxydeck.model import catalog
 from proxydeck.model.address import Address
 from proxydeck.model.frame import ProxyFrame
-from proxydeck.model.health import Facts
-from proxydeck.recording.sandbox import SimProxy
-from proxydeck.recording.sandbox.pool import Demand
+from proxydeck.sandbox import SimProxy
+from proxydeck.sandbox.pool import Demand
+from proxydeck.topology.galera.facts import GaleraFacts
+from proxydeck.topology.galera.monitor import CHECKS
 from tests.lab import Clock, config, wire
 from tests.lab.simulated import NODE_VERSION, VERSION
 
@@ -26,9 +27,9 @@ CHECK_INTERVAL = 5
 def settled_proxy(clusters, clock):
     """One node is read-only and one rejects queries, so that there is some trouble to put first."""
     groups = [[Address(f"db{index}-{n}", 3306) for n in range(NODES)] for index in range(clusters)]
-    unusual = {groups[-1][-1]: Facts(rejects=True), groups[0][-1]: Facts(read_only=True)}
+    unusual = {groups[-1][-1]: GaleraFacts(rejects=True), groups[0][-1]: GaleraFacts(read_only=True)}
     frame = ProxyFrame(Address("proxy1", 6032), version=VERSION)
-    proxy = SimProxy(frame, clock, lambda node, *_: unusual.get(node, Facts()))
+    proxy = SimProxy(frame, clock, lambda node, *_: unusual.get(node, GaleraFacts()))
     proxy.sql(
         *config.set_variables(config.CREDENTIALS | config.monitoring(CHECK_INTERVAL * 1000, NODE_VERSION)),
         *(statement for index, group in enumerate(groups) for statement in cluster_sql(group, index)),
@@ -50,8 +51,8 @@ def cluster_sql(nodes, index):
 
 def log_checks(proxy, at):
     """Repeat each node's first check. The sandbox's own monitor is too slow for so many nodes."""
-    rest = ", ".join(proxy.store.columns(catalog.CHECKS)[3:])
-    proxy.sql(f"INSERT INTO monitor.{catalog.CHECKS} SELECT hostname, port, {int(at * 1e6)}, {rest} FROM first_checks")
+    rest = ", ".join(proxy.store.columns(CHECKS)[3:])
+    proxy.sql(f"INSERT INTO monitor.{CHECKS} SELECT hostname, port, {int(at * 1e6)}, {rest} FROM first_checks")
 
 
 async def serve(clusters, port, refreshes):
@@ -59,8 +60,8 @@ async def serve(clusters, port, refreshes):
     proxy = settled_proxy(clusters, clock)
     proxy.monitor.due += 10**6
     proxy.sql(
-        f"CREATE TABLE first_checks AS SELECT * FROM monitor.{catalog.CHECKS} GROUP BY hostname",
-        f"DELETE FROM monitor.{catalog.CHECKS}",
+        f"CREATE TABLE first_checks AS SELECT * FROM monitor.{CHECKS} GROUP BY hostname",
+        f"DELETE FROM monitor.{CHECKS}",
     )
     # ProxySQL keeps each node's last 100 checks, and a console that connects finds them all there.
     rounds = count(time.time() - 100 * CHECK_INTERVAL, CHECK_INTERVAL)

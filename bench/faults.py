@@ -14,6 +14,17 @@ from tests.faults.rules import Violation
 from tests.faults.scenario import Report, play
 
 ROOT = Path(__file__).parent.parent
+# The first release has the modules that the simulation imports under other names.
+FIRST_RELEASE_NAMES = {
+    "proxydeck.sandbox": "proxydeck.recording.sandbox",
+    "actions.execution.": "actions.",
+    "actions.planning.": "actions.",
+    "verbs.recover": "verbs.journalled",
+    "verbs.undo": "verbs.journalled",
+    "verbs.load": "verbs.layers",
+    "verbs.save": "verbs.layers",
+    "verbs.keep_writer import KeepWriter": "verbs.hold import Hold as KeepWriter",
+}
 
 
 def on_commit(commit, arguments):
@@ -22,6 +33,12 @@ def on_commit(commit, arguments):
     with tempfile.TemporaryDirectory() as folder:
         subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
         shutil.copytree(ROOT / "tests/faults", Path(folder, "tests/faults"), dirs_exist_ok=True)
+        if not Path(folder, "proxydeck/sandbox").exists():
+            for file in Path(folder, "tests/faults").glob("*.py"):
+                text = file.read_text()
+                for name, old_name in FIRST_RELEASE_NAMES.items():
+                    text = text.replace(name, old_name)
+                file.write_text(text)
         shutil.copy(__file__, Path(folder, "bench"))
         command = [sys.executable, "-m", "bench.faults", *arguments]
         return subprocess.run(command, cwd=folder, capture_output=True, text=True)

@@ -19,12 +19,12 @@ from dataclasses import replace
 from itertools import count, islice
 from pathlib import Path
 
-from proxydeck.model import catalog
 from proxydeck.model.frame import Frame, Table
 from proxydeck.recording import demos
 from proxydeck.recording.player import Player
 from proxydeck.recording.reader import Recording
 from proxydeck.recording.recorder import SEGMENT_FRAMES, Recorder
+from proxydeck.topology.galera.monitor import CHECKS
 
 DAY = 86400
 
@@ -38,7 +38,7 @@ def record_idle(path: Path) -> None:
         # Quick checks first, to fill the Galera log as it is on a proxy that has been up for a while.
         for interval, checks in ((50, 300), (5000, 0)):
             lab.sql(*config.set_variables({INTERVAL: interval}), "LOAD MYSQL VARIABLES TO RUNTIME")
-            lab.wait_until(lambda checks=checks: len(lab.sql(f"SELECT 1 FROM {catalog.CHECKS}")) >= checks, 120)
+            lab.wait_until(lambda checks=checks: len(lab.sql(f"SELECT 1 FROM {CHECKS}")) >= checks, 120)
 
         def take(frame: Frame) -> None:
             if recorder.frames < SEGMENT_FRAMES:
@@ -60,8 +60,7 @@ def moved(frames: list[Frame], start: float) -> list[Frame]:
 
     def move(frame: Frame) -> Frame:
         proxies = (
-            replace(p, at=p.at + shift, tables={**p.tables, catalog.CHECKS: log(p.tables[catalog.CHECKS])})
-            for p in frame.proxies
+            replace(p, at=p.at + shift, tables={**p.tables, CHECKS: log(p.tables[CHECKS])}) for p in frame.proxies
         )
         return Frame(frame.at + shift, tuple(proxies), tuple(replace(n, at=n.at + shift) for n in frame.nodes))
 

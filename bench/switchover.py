@@ -20,8 +20,8 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
-from proxydeck.actions.executor import Executor
-from proxydeck.actions.plan import Options
+from proxydeck.actions.execution.executor import Executor
+from proxydeck.actions.planning.plan import Options
 from proxydeck.actions.verbs.promote import Promote
 from proxydeck.connect.live import LiveNetwork
 from tests.lab import Lab

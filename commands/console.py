@@ -7,15 +7,26 @@ from typing import Annotated
 import typer
 
 from proxydeck import __version__
-from proxydeck.connect.settings import Settings
-from proxydeck.connect.sources import layer
-
-from .options import Resolver, connected
+from proxydeck.commands.support.options import ConnectionOptions, refuse_early_options
+from proxydeck.settings import parsing
+from proxydeck.settings.precedence import Resolver
+from proxydeck.settings.values import Settings
 
 ThemeOption = Annotated[
     str | None,
     typer.Option(metavar="NAME", help="dark, light, high-contrast, colour-blind, 16-colour, or a theme of your own."),
 ]
+MouseOption = Annotated[
+    bool | None,
+    typer.Option(
+        "--mouse/--no-mouse", help="Click and scroll in the console. By default the terminal keeps the mouse."
+    ),
+]
+
+
+def with_looks(settings: Settings, theme: str | None, mouse: bool | None) -> Settings:
+    """The settings with --theme and --mouse applied."""
+    return replace(settings, theme=theme or settings.theme, mouse=settings.mouse if mouse is None else mouse)
 
 
 def _version(asked: bool) -> None:
@@ -24,10 +35,11 @@ def _version(asked: bool) -> None:
         raise typer.Exit
 
 
-@connected
 def console(
-    resolve: Resolver,
+    context: typer.Context,
+    resolve: ConnectionOptions,
     theme: ThemeOption = None,
+    mouse: MouseOption = None,
     refresh: Annotated[str | None, typer.Option(metavar="SECONDS", help="Between refreshes. Default: 1.")] = None,
     record: Annotated[Path | None, typer.Option(metavar="FILE", help="Also record to this new file.")] = None,
     version: Annotated[
@@ -35,12 +47,14 @@ def console(
     ] = False,
 ) -> None:
     """A console for ProxySQL in front of Galera. With no subcommand, it opens full screen."""
+    if context.invoked_subcommand:
+        return refuse_early_options(context)
     from proxydeck.tui import launch
 
-    interval = None if refresh is None else layer.checked("--refresh", layer.seconds, refresh)
+    interval = None if refresh is None else parsing.checked("--refresh", parsing.seconds, refresh)
     launch.require_terminal()
 
     def adjusted(settings: Settings) -> Settings:
-        return replace(settings, theme=theme or settings.theme, refresh=interval or settings.refresh)
+        return replace(with_looks(settings, theme, mouse), refresh=interval or settings.refresh)
 
     launch.open_live(adjusted(resolve()), lambda typed: adjusted(Resolver({**resolve.options, **typed})()), record)

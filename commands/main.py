@@ -12,55 +12,62 @@ from typing import Any
 
 import typer
 
+from proxydeck.commands.support.output import error_record, note, print_json
+from proxydeck.commands.support.password_flags import PasswordSafeGroup
+from proxydeck.commands.support.shared import with_shared_options
 from proxydeck.errors import DeckError, Exit
-
-from . import source
-from .options import ConnectedGroup
-from .output import error_record, note, print_json
 
 # By help panel: each subcommand's module.function, then examples of what follows its name.
 COMMANDS: dict[str, list[tuple[str, list[str]]]] = {
     "Look": [
-        ("status.status", ["-h proxy1 -u radmin -p --node-user dba --node-password", "--check --format json"]),
-        ("hostgroups.hostgroups", ["--sort queries_per_s", "--filter db2 --format tsv"]),
-        ("log.log", ["--follow --changes", "--node db2", "--changes --from incident.rec"]),
-        ("sessions.sessions", ["--node db1", "--client-user shop --limit 20"]),
-        ("rules.rules", ["--format json", "--digests --errors"]),
-        ("diff.diff", ["servers", "--exit-code"]),
-        ("doctor.doctor", ["--node-user dba --node-password", "--from incident.rec", "--fix weight-tie --dry-run"]),
-        ("history.history", ["--limit 5"]),
-        ("config.config", ["--profile prod"]),
+        ("look.status.status", ["-h proxy1 -u radmin -p --node-user dba --node-password", "--check --format json"]),
+        ("look.hostgroups.hostgroups", ["--sort queries_per_s", "--filter db2 --format tsv"]),
+        ("look.log.log", ["--follow --changes", "--node db2", "--changes --from incident.rec"]),
+        ("look.sessions.sessions", ["--node db1", "--client-user shop --limit 20"]),
+        ("look.rules.rules", ["--format json", "--digests --errors"]),
+        ("look.diff.diff", ["servers", "--exit-code"]),
+        (
+            "look.doctor.doctor",
+            ["--node-user dba --node-password", "--from incident.rec", "--fix weight-tie --dry-run"],
+        ),
+        ("look.history.history", ["--limit 5"]),
+        ("look.config.config", ["--profile prod"]),
     ],
     "Act": [
-        ("verbs.promote", ["db2 --dry-run", "db2 --expect-writer db1 --yes --reason 'kernel patch'"]),
-        ("verbs.drain", ["db1", "db1 --yes --timeout 120 --kill-after 60"]),
-        ("verbs.undrain", ["db1 --yes", "db1 --failback"]),
-        ("verbs.reweight", ["db3 500", "db1 100 --reads"]),
-        ("verbs.reject", ["db1", "db1 --kill --now"]),
-        ("verbs.accept", ["db1 --yes"]),
-        ("verbs.hold", ["--yes --save"]),
-        ("verbs.load", ["servers --dry-run", "users --from-disk"]),
-        ("verbs.save", ["servers --yes", "variables --from-runtime"]),
-        ("sessions.kill", ["4711", "4711 --proxy proxy2 --client 10.0.0.9:51234 --yes"]),
-        ("setup.setup", ["db1 --node-user dba --node-password --monitor-password --app-user shop --split --save"]),
-        ("setup.add", ["db4", "10.0.0.14:3306 --weight 500 --save"]),
-        ("setup.remove", ["db3", "db3 --yes --timeout 120 --save"]),
-        ("setup.set_", ["max_writers 2", "mysql-monitor_galera_healthcheck_interval 2000", "read_only on --node db3"]),
-        ("runbook.guard", ["--yes", "--yes --failback --after 300"]),
-        ("runbook.wait", ["db1 --until synced --timeout 600", "db2 --until writer"]),
-        ("verbs.undo", ["--dry-run", "3fa9c1"]),
-        ("verbs.recover", ["--dry-run", "--revert --yes"]),
+        ("act.verbs.promote", ["db2 --dry-run", "db2 --expect-writer db1 --yes --reason 'kernel patch'"]),
+        ("act.verbs.drain", ["db1", "db1 --yes --timeout 120 --kill-after 60"]),
+        ("act.verbs.undrain", ["db1 --yes", "db1 --failback"]),
+        ("act.verbs.reweight", ["db3 500", "db1 100 --reads"]),
+        ("act.verbs.reject", ["db1", "db1 --kill --now"]),
+        ("act.verbs.accept", ["db1 --yes"]),
+        ("act.verbs.keep_writer", ["--yes --save"]),
+        ("act.verbs.load", ["servers --dry-run", "users --from-disk"]),
+        ("act.verbs.save", ["servers --yes", "variables --from-runtime"]),
+        ("act.verbs.kill", ["4711", "4711 --proxy proxy2 --client 10.0.0.9:51234 --yes"]),
+        ("act.setup.setup", ["db1 --node-user dba --node-password --monitor-password --app-user shop --split --save"]),
+        ("act.setup.add", ["db4", "10.0.0.14:3306 --weight 500 --save"]),
+        ("act.setup.remove", ["db3", "db3 --yes --timeout 120 --save"]),
+        (
+            "act.setup.set_",
+            ["max_writers 2", "mysql-monitor_galera_healthcheck_interval 2000", "read_only on --node db3"],
+        ),
+        ("act.guard.guard", ["--yes", "--yes --failback --after 300"]),
+        ("act.wait.wait", ["db1 --until synced --timeout 600", "db2 --until writer"]),
+        ("act.verbs.undo", ["--dry-run", "3fa9c1"]),
+        ("act.verbs.recover", ["--dry-run", "--revert --yes"]),
     ],
     "Record": [
-        ("recordings.demo", ["", "--list", "maintenance"]),
-        ("recordings.snapshot", ["now.rec", "report.rec --redact"]),
+        ("record.recordings.demo", ["", "--list", "maintenance"]),
+        ("record.recordings.snapshot", ["now.rec", "report.rec --redact"]),
         (
-            "recordings.record",
+            "record.recordings.record",
             ["incident.rec", "night.rec --duration 28800", "report.rec --from incident.rec --redact"],
         ),
-        ("recordings.replay", ["incident.rec", "incident.rec --at 14:03:35"]),
+        ("record.recordings.replay", ["incident.rec", "incident.rec --at 14:03:35"]),
     ],
 }
+# Older names that scripts may still use. They work, and --help does not list them.
+ALIASES = {"hold": "keep-writer"}
 
 
 def _examples(name: str, endings: list[str]) -> str:
@@ -75,29 +82,33 @@ def _flush_result(*_: Any, **__: Any) -> None:
 
 def build(arguments: Sequence[str] = ("--help",)) -> typer.Typer:
     """The command, with only the subcommands that `arguments` can reach: each takes a while to import and set up."""
-    app = typer.Typer(cls=ConnectedGroup, pretty_exceptions_enable=False, result_callback=_flush_result)
+    app = typer.Typer(cls=PasswordSafeGroup, pretty_exceptions_enable=False, result_callback=_flush_result)
     commands = {
-        path.partition(".")[2].rstrip("_"): (panel, path, endings)
+        path.rpartition(".")[2].rstrip("_").replace("_", "-"): (panel, path, endings)
         for panel, group in COMMANDS.items()
         for path, endings in group
     }
+    commands |= {alias: commands[name] for alias, name in ALIASES.items()}
     named = [name for name in commands if name in arguments]
     if arguments and arguments[0] in named:
         app.callback()(lambda: None)
     else:
-        from .console import console
+        from proxydeck.commands.console import console
 
-        app.callback(invoke_without_command=True, epilog=_examples("", ["-h proxy1 -u radmin -p", "demo"]))(console)
+        epilog = _examples("", ["-h proxy1 -u radmin -p", "demo"])
+        app.callback(invoke_without_command=True, epilog=epilog)(with_shared_options(console))
     mistyped = not named and any(not word.startswith("-") for word in arguments[:1])
     lists_all = mistyped or "_PROXYDECK_COMPLETE" in os.environ or ("--help" in arguments and not named)
     for name in commands if lists_all else named:
         panel, path, endings = commands[name]
-        module, _, attribute = path.partition(".")
-        function = source.with_at(getattr(import_module(f".{module}", __package__), attribute))
+        module, _, attribute = path.rpartition(".")
+        function = with_shared_options(getattr(import_module(f".{module}", __package__), attribute))
         # A weight of -5 is then a bad weight, not an unknown option.
         settings = {"ignore_unknown_options": name in ("reweight", "set")}
         epilog = _examples(name, endings)
-        app.command(name, epilog=epilog, rich_help_panel=panel, context_settings=settings)(function)
+        app.command(name, epilog=epilog, rich_help_panel=panel, context_settings=settings, hidden=name in ALIASES)(
+            function
+        )
     return app
 
 

@@ -9,7 +9,7 @@ def main() -> None:
     gc.set_threshold(50_000)
     # Only the pure-Python driver is used. This spares it the loading of its C extension.
     sys.modules.setdefault("_mysql_connector", None)  # type: ignore[arg-type]
-    from . import main as command
+    from proxydeck.commands import main as command
 
     try:
         command.main()

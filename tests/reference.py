@@ -22,7 +22,7 @@ This page is written by `python -m tests.reference`.
 @cache
 def commands():
     group = typer.main.get_command(build())
-    return {"": group, **group.commands}
+    return {"": group, **{name: command for name, command in group.commands.items() if not command.hidden}}
 
 
 def _row(parameter):
@@ -47,7 +47,7 @@ def _table(rows):
 def page():
     rows = {name: [_row(p) for p in c.params if "completion" not in p.name] for name, c in commands().items()}
     connection = [_row(p) for p in commands()["status"].params if getattr(p, "rich_help_panel", "") == "Connection"]
-    acting = [row for row in rows["hold"] if row not in connection]
+    acting = [row for row in rows["keep-writer"] if row not in connection]
     lines = [HEAD, "## Connection options", "", "See [Connecting](connecting.md).", "", *_table(connection)]
     lines += ["## Action options", "", *_table(acting)]
     for name, command in commands().items():

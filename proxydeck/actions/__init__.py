@@ -1,1 +1,1 @@
-"""Plans, their guards, and the executor that carries them out."""
+"""Changing a cluster. `verbs` say what to change, `planning` works out how, and `execution` does it."""

@@ -1,1 +1,1 @@
-"""Settings, connections and SQL quoting."""
+"""Connections to real servers, SQL quoting, and the wording of connection errors."""

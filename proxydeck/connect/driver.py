@@ -15,10 +15,10 @@ from mysql.connector.network import MySQLSocket
 
 from proxydeck.connect.authentication import Authenticator
 from proxydeck.connect.failures import UnreadableVersion
-from proxydeck.connect.settings import Login, SslMode, Tls
 from proxydeck.errors import InputError
 from proxydeck.model.address import Address
 from proxydeck.model.frame import Table
+from proxydeck.settings.values import Login, SslMode, Tls
 
 # Certificates are checked, and passwords are kept off the wire, only as long as the driver has these.
 _HOOKS = (

@@ -9,10 +9,10 @@ from proxydeck.connect.driver import require_hooks
 from proxydeck.connect.link import Link, NodeLink
 from proxydeck.connect.members import listed_members, unlisted_followers
 from proxydeck.connect.server import ServerLink
-from proxydeck.connect.settings import Login, Settings, SslMode
 from proxydeck.errors import DeckError, LinkError
 from proxydeck.model.address import Address
 from proxydeck.model.frame import Table
+from proxydeck.settings.values import Login, Settings, SslMode
 
 
 class LiveNetwork:
@@ -52,7 +52,7 @@ class LiveNetwork:
             return wording.PLAIN_FORBIDDEN
         link = self._node_link(address, Login(user, password, own))
         try:
-            await link.query("SHOW GLOBAL STATUS LIKE 'wsrep_local_state'")
+            await link.query("SHOW GLOBAL STATUS LIKE 'Uptime'")
         except DeckError as error:
             return str(error)
         finally:

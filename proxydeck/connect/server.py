@@ -15,10 +15,10 @@ from mysql.connector import Error as DriverError
 
 from proxydeck.connect import wording
 from proxydeck.connect.driver import Connection
-from proxydeck.connect.settings import Login
 from proxydeck.errors import InputError, LinkError, StatementError
 from proxydeck.model.address import Address
 from proxydeck.model.frame import Table
+from proxydeck.settings.values import Login
 
 T = TypeVar("T")
 IDLE_SECONDS = 120

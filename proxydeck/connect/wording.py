@@ -4,8 +4,8 @@ import re
 import ssl
 
 from proxydeck.connect.failures import ClearPasswordWanted, UnreadableVersion, UnsupportedMethod
-from proxydeck.connect.settings import ADMIN_PORT, Login, SslMode
 from proxydeck.model.address import Address
+from proxydeck.settings.values import ADMIN_PORT, Login, SslMode
 
 LOGIN_REFUSED = "refused the login"
 PLAIN_FORBIDDEN = "The nodes' TLS mode allows no connection without TLS."

@@ -8,7 +8,7 @@ from typing import Any
 
 from proxydeck.doctor.checks import CHECKS
 from proxydeck.doctor.finding import Finding, Gap, Severity
-from proxydeck.doctor.registry import NODES, Check, ClusterScope, Evidence, ProxyScope, cluster_check, proxy_check
+from proxydeck.doctor.registry import NODES, ClusterScope, DoctorCheck, Evidence, ProxyScope, cluster_check, proxy_check
 from proxydeck.model.cluster import Cluster
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
@@ -87,15 +87,15 @@ def _clusters(snapshot: Snapshot, proxy: Proxy, group: int | None) -> list[Clust
     return [cluster for cluster in snapshot.clusters_of(proxy) if group in (None, cluster.definition.writer)]
 
 
-def _possible(checks: Iterable[Check[Any]], proxy: Proxy) -> list[Check[Any]]:
+def _possible(checks: Iterable[DoctorCheck[Any]], proxy: Proxy) -> list[DoctorCheck[Any]]:
     return [check for check in checks if not _lacking(check, proxy)]
 
 
-def _lacking(check: Check[Any], proxy: Proxy) -> str | None:
+def _lacking(check: DoctorCheck[Any], proxy: Proxy) -> str | None:
     return next((reason for need in check.needs if need != NODES and (reason := proxy.why_not(need))), None)
 
 
-def _finding(check: Check[Any], evidence: Evidence, scope: ProxyScope, cluster: int | None) -> Finding:
+def _finding(check: DoctorCheck[Any], evidence: Evidence, scope: ProxyScope, cluster: int | None) -> Finding:
     repair = evidence.repair and f"{scope.command_in(cluster, f'doctor --fix {check.code}')} {evidence.repair}."
     return Finding(
         code=check.code,

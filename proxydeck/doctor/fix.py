@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from proxydeck.actions.change import finish
-from proxydeck.actions.plan import Context, Intent, Plan
+from proxydeck.actions.intent import Intent
+from proxydeck.actions.planning.finishing import finish
+from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.doctor.checks import CHECKS
 from proxydeck.doctor.examine import report, suggestion
 from proxydeck.doctor.finding import Finding, Gap

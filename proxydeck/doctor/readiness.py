@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from enum import Enum
 from typing import NamedTuple
 
-from proxydeck.actions import temporary
-from proxydeck.actions.plan import Context, Options, Plan
+from proxydeck.actions.planning import temporary_settings
+from proxydeck.actions.planning.plan import Context, Options, Plan
 from proxydeck.actions.verbs.promote import Promote
 from proxydeck.doctor.finding import Finding, Severity
 from proxydeck.errors import DeckError
@@ -50,7 +50,7 @@ def readiness(snapshot: Snapshot, cluster: Cluster, findings: Sequence[Finding])
         return Readiness(Outlook.UNCERTAIN, f"{switch} would go through, unless unlisted sessions are pinned.")
     if busy := [session for session in plan.blockers if not session.may_keep_insert_id and not session.moves_by_itself]:
         return Readiness(Outlook.UNCERTAIN, f"{switch} would wait for {plural(count(busy), 'session')} to let go.")
-    if temporary.delays_of(plan.temporary):
+    if temporary_settings.delays_of(plan.temporary):
         return Readiness(Outlook.READY, f"{switch} would go through, after any insert ids are released.")
     return Readiness(Outlook.READY, f"{switch} would go through now.")
 

@@ -10,10 +10,10 @@ from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
 from proxydeck.model.cluster import Cluster, Member
 from proxydeck.model.config import Definition, Server
-from proxydeck.model.health import Facts
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.topology.galera.facts import GaleraFacts
 
 # What a check may need: a table by its name in the frame, or NODES for the nodes' own answers.
 NODES = "nodes"
@@ -82,15 +82,15 @@ class ClusterScope(ProxyScope):
     @cached_property
     def states(self) -> list[NodeState]:
         """The Galera nodes that answered us, in the order of their addresses."""
-        states = (member.state for member in self.members if member.state and member.state.is_galera)
+        states = (member.state for member in self.members if member.state and member.state.is_member)
         return sorted(states, key=lambda state: state.address)
 
     @cached_property
-    def facts(self) -> Mapping[Address, Facts]:
+    def facts(self) -> Mapping[Address, GaleraFacts]:
         """What each node says of itself now: to us or else, in a recent check, to the proxy."""
         logged = {m.address: m.checks[-1].facts for m in self.members if not m.checks_stale}
         told = {m.address: m.state.facts for m in self.members if m.state and not m.state.error}
-        return {address: facts for address, facts in (logged | told).items() if facts}
+        return {address: facts for address, facts in (logged | told).items() if isinstance(facts, GaleraFacts)}
 
     def command(self, words: str) -> str:
         return self.command_in(self.definition.writer, words)
@@ -100,7 +100,7 @@ S = TypeVar("S", bound=ProxyScope)
 
 
 @dataclass(frozen=True)
-class Check(Generic[S]):
+class DoctorCheck(Generic[S]):
     code: str
     severity: Severity
     cost: str
@@ -109,7 +109,7 @@ class Check(Generic[S]):
     look: Callable[[S], Iterable[Evidence]]
 
 
-class Checks(list[Check[S]]):
+class Checks(list[DoctorCheck[S]]):
     """Called with a code, a usual severity, a cost and needs, it is a decorator that registers a check."""
 
     def __init__(self, *needs: str) -> None:
@@ -119,7 +119,7 @@ class Checks(list[Check[S]]):
         self, code: str, severity: Severity, cost: str, *needs: str
     ) -> Callable[[Callable[[S], Iterable[Evidence]]], Callable[[S], Iterable[Evidence]]]:
         def register(look: Callable[[S], Iterable[Evidence]]) -> Callable[[S], Iterable[Evidence]]:
-            self.append(Check(code, severity, cost, (*self._needs, *needs), look))
+            self.append(DoctorCheck(code, severity, cost, (*self._needs, *needs), look))
             return look
 
         return register

@@ -3,15 +3,16 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from proxydeck.actions import driver_rules
-from proxydeck.actions.change import Change, plan_change
-from proxydeck.actions.edits import Edit
-from proxydeck.actions.first_rules import insert_first
-from proxydeck.actions.leftovers import with_leftovers
-from proxydeck.actions.plan import Context, Plan
-from proxydeck.actions.ranking import Nodes, edit_nodes, map_rows, with_rank
-from proxydeck.actions.verbs.hold import Hold
-from proxydeck.actions.verbs.layers import Save
+from proxydeck.actions.planning import driver_rules
+from proxydeck.actions.planning.change import Change
+from proxydeck.actions.planning.draft import Draft, plan_change
+from proxydeck.actions.planning.edits import Edit
+from proxydeck.actions.planning.first_rules import insert_first
+from proxydeck.actions.planning.leftovers import with_leftovers
+from proxydeck.actions.planning.plan import Context, Plan
+from proxydeck.actions.planning.ranking import Nodes, edit_nodes, map_rows, with_rank
+from proxydeck.actions.verbs.keep_writer import KeepWriter
+from proxydeck.actions.verbs.save import Save
 from proxydeck.actions.verbs.set import Set
 from proxydeck.doctor import routes
 from proxydeck.doctor.checks import monitor, nodes
@@ -25,12 +26,12 @@ from proxydeck.model.proxy import Proxy
 from proxydeck.model.sessions import BY_DRIVER, whose
 from proxydeck.model.text import listing, number
 
-Repair = Callable[[Context, Sequence[Finding]], Plan]
+FixPlanner = Callable[[Context, Sequence[Finding]], Plan]
 # Gives the new form of one of a node's rows, from the row, the node's leading row, and the finding.
 RowChange = Callable[[Server, Server, Finding], Server]
 
 
-def _setting(name: str, note: str = "") -> Repair:
+def _setting(name: str, note: str = "") -> FixPlanner:
     def repair(context: Context, findings: Sequence[Finding]) -> Plan:
         plan = Set(name, findings[0].value).plan(context)
         return replace(plan, notes=(*plan.notes, note)) if note else plan
@@ -39,7 +40,7 @@ def _setting(name: str, note: str = "") -> Repair:
 
 
 def _hold(context: Context, _: Sequence[Finding]) -> Plan:
-    return Hold().plan(context)
+    return KeepWriter().plan(context)
 
 
 def _save(context: Context, findings: Sequence[Finding]) -> Plan:
@@ -60,10 +61,13 @@ def _load_nodes(context: Context, findings: Sequence[Finding]) -> Plan:
 def _rewrite(context: Context, findings: Sequence[Finding], change: Callable[[Cluster, Nodes], Nodes]) -> Plan:
     cluster = context.snapshot.one_cluster(context.options.cluster)
     edits = edit_nodes(context.snapshot, cluster, change)
-    return plan_change(context, Change("", findings[0].cluster, edits=edits, settles=True))
+    draft = Draft(context, Change("", findings[0].cluster, edits=edits))
+    draft.correct_runtime()
+    draft.add_usual_steps()
+    return draft.plan()
 
 
-def _rows(change: RowChange) -> Repair:
+def _rows(change: RowChange) -> FixPlanner:
     def repair(context: Context, findings: Sequence[Finding]) -> Plan:
         def each(_: Cluster, rows: Nodes) -> Nodes:
             for finding in findings:
@@ -166,7 +170,7 @@ def _driver_rules(context: Context, _: Sequence[Finding]) -> Plan:
     return plan_change(context, Change("", edits=edits, saves=[catalog.RULES], notes=notes))
 
 
-REPAIRS: dict[str, Repair] = {
+REPAIRS: dict[str, FixPlanner] = {
     "inactive-definition": _setting("active"),
     "failback-pending": _hold,
     "monitor-disabled": _setting(monitor.ENABLED, "Its first checks may move the writer, and that is not fenced."),

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from proxydeck.actions.driver_rules import READS_SYSTEM_VARIABLES
-from proxydeck.actions.temporary import is_temporary
+from proxydeck.actions.planning.driver_rules import READS_SYSTEM_VARIABLES
+from proxydeck.actions.planning.temporary_settings import is_temporary
 from proxydeck.model.catalog import Layer
 from proxydeck.model.digests import SeenStatement
 from proxydeck.model.frame import Cell, Record, Table
@@ -24,7 +24,7 @@ _NARROWING = ("client_addr", "proxy_addr", "proxy_port", "digest")
 _RUNAWAY = re.compile(r"\([^()]*[*+}|?][^()]*\)+[*+{]")
 
 
-class Outcome(NamedTuple):
+class Destination(NamedTuple):
     """The rules that decide the hostgroup of two sample statements. None leaves it to the user's default."""
 
     user: Cell
@@ -57,7 +57,7 @@ def rule_name(rule: Record) -> str:
     return f"rule {rule['rule_id']}" if "rule_id" in rule else f"fast routing for {rule.get('username')}"
 
 
-def outcomes(proxy: Proxy) -> Mapping[tuple[Cell, Cell], Outcome]:
+def outcomes(proxy: Proxy) -> Mapping[tuple[Cell, Cell], Destination]:
     """For each user and schema that the rules tell apart. None stands for all the others."""
     return proxy.table(RULES, Layer.RUNTIME).parse(_outcomes)
 
@@ -80,7 +80,7 @@ def _grouped(rows: Iterable[Record], column: str) -> dict[int, list[Record]]:
     return groups
 
 
-def _outcomes(table: Table) -> dict[tuple[Cell, Cell], Outcome]:
+def _outcomes(table: Table) -> dict[tuple[Cell, Cell], Destination]:
     general = (row for row in table.records() if row.get("active") != "0" and not any(map(row.get, _NARROWING)))
     index: dict[tuple[Cell, Cell], list[Record]] = {(None, None): []}
     for rule in general:
@@ -89,7 +89,7 @@ def _outcomes(table: Table) -> dict[tuple[Cell, Cell], Outcome]:
     for user, schema in index:
         keys = {(user, schema), (user, None), (None, schema), (None, None)}
         rules = sorted((rule for key in keys for rule in index.get(key, ())), key=lambda r: number(r.get("rule_id")))
-        found[user, schema] = Outcome(user, schema, _decider(rules, _WRITE), _decider(rules, _LOCKING_READ))
+        found[user, schema] = Destination(user, schema, _decider(rules, _WRITE), _decider(rules, _LOCKING_READ))
     return found
 
 

@@ -1,6 +1,6 @@
 """The signs that an action leaves on a proxy while it runs, and when it is cut off."""
 
-from proxydeck.actions import temporary
+from proxydeck.actions.planning import temporary_settings
 from proxydeck.model import catalog
 from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.config import SHUNNED, Definition, Server
@@ -19,4 +19,4 @@ def is_mid_action(proxy: Proxy, module: Module) -> bool:
     """Whether an action explains why the layers of a module differ, so that the cure is `recover`."""
     if module is catalog.SERVERS:
         return any(staged_rows(proxy, definition) for definition in proxy.definitions())
-    return module in (catalog.RULES, catalog.VARIABLES) and bool(temporary.left_on(proxy))
+    return module in (catalog.RULES, catalog.VARIABLES) and bool(temporary_settings.left_on(proxy))

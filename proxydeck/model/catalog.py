@@ -72,9 +72,8 @@ KEYS = {
     "scheduler": ("id",),
 }
 
-# A frame holds every table of KEYS in all three layers, where the proxy has it, and these:
+# A frame holds every table of KEYS in all three layers, where the proxy has it, the monitor's log, and these:
 POOL = "stats_mysql_connection_pool"
-CHECKS = "mysql_server_galera_log"
 CHECKSUMS = "runtime_checksums_values"
 MEMBERS = "runtime_proxysql_servers"
 MEMBER_CHECKSUMS = "stats_proxysql_servers_checksums"
@@ -98,6 +97,5 @@ NEEDED = {
     "mysql_servers": (*KEYS["mysql_servers"], "status", "weight"),
     "mysql_galera_hostgroups": ("writer_hostgroup", "backup_writer_hostgroup", "reader_hostgroup", "offline_hostgroup"),
     POOL: ("hostgroup", "srv_host", "srv_port", "status", "ConnUsed"),
-    CHECKS: ("hostname", "port", "time_start_us", "primary_partition", "wsrep_local_state", "error"),
     SESSIONS: ("SessionID", "hostgroup", "srv_host", "srv_port"),
 }

@@ -1,4 +1,4 @@
-"""A Galera cluster as one proxy routes it: one entry per node, with its true role."""
+"""A cluster as one proxy routes it: one entry per node, with its true role."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from functools import cached_property
 
 from proxydeck.model.address import Address
 from proxydeck.model.config import OFFLINE_SOFT, Definition, Server
-from proxydeck.model.health import SYNCED, Check, Health, Verdict
+from proxydeck.model.health import Check, Facts, Health, Verdict
 from proxydeck.model.node import NodeState
 from proxydeck.model.stats import PoolRow
 from proxydeck.model.text import plural
@@ -102,29 +102,29 @@ class Member:
         return role_label(self.role, reads=self.serves_reads, drained=self.drained)
 
     @property
-    def synced(self) -> bool:
-        """Synced and Primary: by its own word if there is a node login, else by a recent check."""
-        recent = self.checks[-1].facts if self.checks and not self.checks_stale else None
-        facts = self.state.facts if self.state else recent
-        return facts is not None and facts.primary and facts.state == SYNCED
+    def last_facts(self) -> Facts | None:
+        """What ProxySQL's last check found, if that is recent."""
+        return self.checks[-1].facts if self.checks and not self.checks_stale else None
 
     @property
-    def galera(self) -> str:
-        """The node's state in a word or two: its own word if it answers us, else the last check's."""
-        facts = self.state.facts if self.state else None
-        if facts is None and self.checks and not self.checks_stale:
-            facts = self.checks[-1].facts
-        if facts is None:
-            if self.state and not self.state.error:
-                return "not Galera"
-            return "no reply" if self.failed_check else "unknown"
-        flags = (
-            (not facts.primary, "non-Primary"),
-            (facts.rejects, "rejecting"),
-            (facts.desync, "desynced"),
-            (facts.maintenance, "maintenance"),
-        )
-        return next((word for raised, word in flags if raised), facts.state_name)
+    def facts(self) -> Facts | None:
+        """The node's own word if it answers us, and otherwise the last check's."""
+        return (self.state.facts if self.state else None) or self.last_facts
+
+    @property
+    def synced(self) -> bool:
+        """Whether it is a full member: by its own word if there is a node login, and otherwise by a recent check."""
+        facts = self.state.facts if self.state else self.last_facts
+        return facts is not None and facts.in_sync
+
+    @property
+    def state_word(self) -> str:
+        """The node's state in a word or two."""
+        if self.facts:
+            return self.facts.summary
+        if self.state and not self.state.error:
+            return self.state.not_a_member
+        return "no reply" if self.failed_check else "unknown"
 
 
 def role_label(role: Role, *, reads: bool, drained: bool) -> str:

@@ -1,4 +1,4 @@
-"""Typed rows of `mysql_servers` and `mysql_galera_hostgroups`."""
+"""Typed rows of `mysql_servers`, and the definitions that group hostgroups into clusters."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -67,7 +67,7 @@ class Server(NamedTuple):
 
 
 class Definition(NamedTuple):
-    """One Galera cluster, as ProxySQL knows it."""
+    """One cluster, as ProxySQL knows it: four hostgroups, and the rules for moving servers between them."""
 
     writer: int
     backup: int
@@ -126,22 +126,3 @@ def read_server(row: Record) -> Server:
 
 def read_servers(table: Table) -> tuple[Server, ...]:
     return tuple(map(read_server, table.records()))
-
-
-def read_definitions(table: Table) -> tuple[Definition, ...]:
-    return tuple(
-        sorted(
-            Definition(
-                number(row.get("writer_hostgroup")),
-                number(row.get("backup_writer_hostgroup")),
-                number(row.get("reader_hostgroup")),
-                number(row.get("offline_hostgroup")),
-                row.get("active") != "0",
-                number(row.get("max_writers"), 1),
-                number(row.get("writer_is_also_reader")),
-                number(row.get("max_transactions_behind")),
-                row.get("comment") or "",
-            )
-            for row in table.records()
-        )
-    )

@@ -49,7 +49,7 @@ class Details(NamedTuple):
     session_age: float
 
 
-class Connection(NamedTuple):
+class BackendConnection(NamedTuple):
     hostgroup: int
     node: Address
     flags: int
@@ -58,7 +58,7 @@ class Connection(NamedTuple):
     details: Details | None
 
 
-def read_connections(table: Table) -> Mapping[int, tuple[Connection, ...]]:
+def read_connections(table: Table) -> Mapping[int, tuple[BackendConnection, ...]]:
     """By session id."""
     return {number(row.get("SessionID")): _connections(row) for row in table.records()}
 
@@ -71,7 +71,7 @@ def node_names(table: Table) -> Mapping[Address, Address]:
     }
 
 
-def _connections(row: Record) -> tuple[Connection, ...]:
+def _connections(row: Record) -> tuple[BackendConnection, ...]:
     current, others = _current(row), {each.hostgroup: each for each in _detailed(row)}
     if current is None:
         return tuple(others.values())
@@ -79,19 +79,19 @@ def _connections(row: Record) -> tuple[Connection, ...]:
     return current._replace(details=twin and twin.details), *others.values()
 
 
-def _current(row: Record) -> Connection | None:
+def _current(row: Record) -> BackendConnection | None:
     if not (host := row.get("srv_host")):
         return None
     node = Address(host, number(row.get("srv_port")))
-    return Connection(number(row.get("hostgroup"), -1), node, number(row.get("status_flags")), True, None)
+    return BackendConnection(number(row.get("hostgroup"), -1), node, number(row.get("status_flags")), True, None)
 
 
-def _detailed(row: Record) -> Iterable[Connection]:
+def _detailed(row: Record) -> Iterable[BackendConnection]:
     """The column is as `readings.sessions` condenses it. In a redacted recording it cannot be read."""
     try:
         age_ms, transaction_us, connections = json.loads(row.get("details") or "")
         return [
-            Connection(
+            BackendConnection(
                 int(hostgroup),
                 Address(node.rpartition(":")[0], int(node.rpartition(":")[2])),
                 int(flags),

@@ -9,7 +9,7 @@ from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.config import ONLINE, SHUNNED, Server, read_servers
 from proxydeck.model.frame import Cell, Record, Table
-from proxydeck.model.normalise import Key, canonical, keyed
+from proxydeck.model.normalise import PrimaryKey, canonical, keyed
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.secrets import hide
 from proxydeck.model.text import number
@@ -23,7 +23,7 @@ _MONITORED = (
 )
 
 
-class Change(NamedTuple):
+class ColumnChange(NamedTuple):
     column: str
     old: Cell
     new: Cell
@@ -36,7 +36,7 @@ class Difference(NamedTuple):
     # added, removed or changed
     kind: str
     subject: str
-    changes: tuple[Change, ...] = ()
+    changes: tuple[ColumnChange, ...] = ()
     node: Address | None = None
     hostgroup: int | None = None
 
@@ -173,11 +173,13 @@ def _server_difference(new: Server | None, old: Server | None) -> Difference | N
     return Difference("mysql_servers", kind, f"{row.address} in {row.hostgroup}", changes, row.address, row.hostgroup)
 
 
-def _changes(new: Record, old: Record) -> tuple[Change, ...]:
-    return tuple(Change(name, old[name], value) for name, value in new.items() if name in old and old[name] != value)
+def _changes(new: Record, old: Record) -> tuple[ColumnChange, ...]:
+    return tuple(
+        ColumnChange(name, old[name], value) for name, value in new.items() if name in old and old[name] != value
+    )
 
 
-def subject(table: str, key: Key) -> str:
+def subject(table: str, key: PrimaryKey) -> str:
     parts: Iterator[str] = (part or "" for part in (key[:1] if table == "mysql_users" else key))
     return "/".join(parts)
 

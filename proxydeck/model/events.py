@@ -7,7 +7,7 @@ from typing import NamedTuple
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster, Member, Role
 from proxydeck.model.config import OFFLINE_SOFT
-from proxydeck.model.health import Check, Health, failure, failures_in_a_row, judge_facts, outcome
+from proxydeck.model.health import Check, Health, failure, failures_in_a_row, outcome
 from proxydeck.model.node import NodeState
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing
@@ -31,7 +31,7 @@ class Event(NamedTuple):
     gap: float | None = None
 
 
-class Gap(NamedTuple):
+class Outage(NamedTuple):
     """A time without a usable writer."""
 
     seconds: float
@@ -60,7 +60,7 @@ def check_changes(checks: Iterable[Check], max_behind: int, skew: float, cluster
             after, max_behind
         ):
             continue
-        fit = after.facts is not None and judge_facts(after.facts, max_behind).health is Health.WRITABLE
+        fit = after.facts is not None and after.facts.verdict(max_behind).health is Health.WRITABLE
         what = f"{after.address} check: {outcome(after, max_behind).removeprefix('check failed: ')}"
         why = f"was: {outcome(before, max_behind).removeprefix('check failed: ')}"
         yield Event(after.at - skew, "check", what, why, cluster, after.address, not fit)
@@ -93,14 +93,14 @@ def node_changes(before: Cluster, after: Cluster) -> Iterator[Event]:
             what, why = "answers again", _standing(new)
         else:
             what, why = f"is {_standing(new)}", f"was: {_standing(old)}"
-        group, bad = after.definition.writer, _standing(new) != "Synced" and not old.error
+        group, bad = after.definition.writer, not (new.facts and new.facts.in_sync) and not old.error
         yield Event(new.frame.at, "node", f"{new.address} {what}", why, group, new.address, bad)
 
 
 def _standing(state: NodeState) -> str:
     if facts := state.facts:
-        return facts.state_name if facts.primary else "non-Primary"
-    return "" if state.error else "not a Galera node"
+        return facts.membership
+    return "" if state.error else state.not_a_member
 
 
 def member_changes(before: Cluster, after: Cluster, at: float) -> Iterator[Event]:
@@ -118,7 +118,7 @@ def member_changes(before: Cluster, after: Cluster, at: float) -> Iterator[Event
             yield Event(at, "move", what, _why_moved(old, new), group, address, not (new.role.present or holding))
 
 
-def writer_change(before: Cluster, after: Cluster, at: float, gap: Gap | None) -> Event | None:
+def writer_change(before: Cluster, after: Cluster, at: float, gap: Outage | None) -> Event | None:
     """`gap` is the time without a usable writer that ends with `after`, if one does."""
     if set(before.writers) != set(after.writers):
         what = f"writer {listing(before.writers)} -> {listing(after.writers)}"
@@ -147,7 +147,7 @@ def unusable_since(writer: Member) -> float | None:
     """When the run of checks began that show a writer unable to take writes, on the proxy's clock."""
     since = None
     for check in reversed(writer.checks):
-        if check.facts and check.facts.primary and not check.facts.rejects and not check.facts.read_only:
+        if check.facts and check.facts.takes_writes:
             break
         since = check.at
     return since

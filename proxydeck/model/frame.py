@@ -48,7 +48,7 @@ class ProxyFrame:
 
 @dataclass(frozen=True)
 class NodeFrame:
-    """One Galera node: its global status and variables, by lower-case name. Empty while `error` is set."""
+    """One database node: its global status and variables, by lower-case name. Empty while `error` is set."""
 
     address: Address
     at: float = 0.0

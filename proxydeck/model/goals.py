@@ -4,7 +4,7 @@ from enum import Enum
 
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster, Member, Role
-from proxydeck.model.health import SYNCED, failure
+from proxydeck.model.health import failure
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import plural
@@ -34,7 +34,7 @@ def obstacle(goal: Goal, snapshot: Snapshot, cluster: int, node: Address, since:
 def _obstacle(goal: Goal, proxy: Proxy, cluster: Cluster, member: Member, since: float, patient: bool) -> str | None:
     if goal is Goal.SYNCED:
         if member.state and not member.synced:
-            return member.state.error or f"it is {member.galera}"
+            return member.state.error or f"it is {member.state_word}"
         monitored = not all(each.checks_stale for each in cluster.members)
         if member.state and not (patient and monitored):
             return None
@@ -60,6 +60,6 @@ def _unseen(member: Member, since: float, patient: bool) -> str | None:
     facts = member.checks[-1].facts
     if facts is None:
         return f"ProxySQL's last check of it failed: {failure(member.checks[-1])}"
-    if not facts.primary or facts.state != SYNCED:
-        return f"ProxySQL last saw it {facts.state_name if facts.primary else 'non-Primary'}"
+    if not facts.in_sync:
+        return f"ProxySQL last saw it {facts.membership}"
     return "ProxySQL has yet to bring it back" if patient and member.returning else None

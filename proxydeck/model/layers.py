@@ -12,12 +12,11 @@ from proxydeck.model.proxy import Proxy
 from proxydeck.model.secrets import hide
 
 PRESENT, ABSENT, INACTIVE = "present", "absent", "inactive"
-_DEFINITIONS = "mysql_galera_hostgroups"
 # The one column that says most about a row.
 _GIST = ("variable_value", "weight", "default_hostgroup", "destination_hostgroup", "filename")
 
 
-class Line(NamedTuple):
+class Comparison(NamedTuple):
     """One value or, with no column, whether a row is there at all. Secrets are starred out."""
 
     table: str
@@ -43,7 +42,7 @@ def why_not(proxy: Proxy, module: Module) -> str | None:
     return next(filter(None, (proxy.why_not(module.tables[0], layer) for layer in Layer)), None)
 
 
-def side_by_side(proxy: Proxy, module: Module) -> list[Line]:
+def side_by_side(proxy: Proxy, module: Module) -> list[Comparison]:
     runtime, disk = (
         {
             (difference.table, difference.subject, column): pair
@@ -60,7 +59,7 @@ def side_by_side(proxy: Proxy, module: Module) -> list[Line]:
         old = [(each.get(key) or each.get((table, row, None)) or (memory, memory))[1] for each in (disk, runtime)]
         if column is None and key not in disk and (table, row) in dormant:
             memory, old[0] = INACTIVE, PRESENT if (table, row, "active") in disk else INACTIVE
-        lines.append(Line(table, row, column, old[0], memory, old[1], key in runtime, key in disk))
+        lines.append(Comparison(table, row, column, old[0], memory, old[1], key in runtime, key in disk))
     return lines
 
 
@@ -83,17 +82,18 @@ def _shown(cell: Cell) -> str:
     return "NULL" if cell is None else hide(cell) or "''"
 
 
-def agreeing(proxy: Proxy, module: Module) -> list[Line]:
+def agreeing(proxy: Proxy, module: Module) -> list[Comparison]:
     """What `side_by_side` leaves out: each other variable and definition field, and a line for each other row."""
+    definitions = proxy.monitor.definitions_table
     differing = {line[:3] for line in side_by_side(proxy, module)}
-    rows = {key[:2] for key in differing if key[0] != _DEFINITIONS or key[2] is None}
+    rows = {key[:2] for key in differing if key[0] != definitions or key[2] is None}
     lines = []
     for table in module.tables:
         for row in keyed(table, proxy.table(table), module.prefix, False).values():
             name = _name(table, row)
-            for column, value in () if (table, name) in rows else _gist(table, row):
+            for column, value in () if (table, name) in rows else _gist(table, row, whole=table == definitions):
                 if (table, name, column) not in differing:
-                    lines.append(Line(table, name, column, value, value, value, False, False))
+                    lines.append(Comparison(table, name, column, value, value, value, False, False))
     return sorted(lines, key=lambda line: line.row) if module.prefix else list(dict.fromkeys(lines))
 
 
@@ -113,8 +113,8 @@ def _name(table: str, row: Record) -> str:
     return drift.subject(table, tuple(row.get(column) for column in catalog.KEYS[table]))
 
 
-def _gist(table: str, row: Record) -> list[tuple[str | None, str]]:
-    if table == _DEFINITIONS:
+def _gist(table: str, row: Record, *, whole: bool) -> list[tuple[str | None, str]]:
+    if whole:
         return [(column, _shown(cell)) for column, cell in row.items() if column not in catalog.KEYS[table]]
     if row.get("active") == "0":
         return [(None, INACTIVE)]

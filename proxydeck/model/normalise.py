@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from proxydeck.model import catalog
 from proxydeck.model.frame import Cell, Record, Table
 
-Key = tuple[Cell, ...]
+PrimaryKey = tuple[Cell, ...]
 # ProxySQL rounds the admin-stats_ variables up to one of these.
 STATS_INTERVALS = (0, 1, 5, 10, 30, 60, 120, 300, 600)
 
@@ -50,7 +50,7 @@ def variable_value(value: str, name: str = "") -> str:
     return str(whole)
 
 
-def keyed(name: str, table: Table, prefix: str, as_loaded: bool) -> dict[Key, Record]:
+def keyed(name: str, table: Table, prefix: str, as_loaded: bool) -> dict[PrimaryKey, Record]:
     """The rows as they are or, with `as_loaded`, as runtime would hold them."""
     rows = _own(table, prefix)
     if as_loaded:
@@ -58,7 +58,7 @@ def keyed(name: str, table: Table, prefix: str, as_loaded: bool) -> dict[Key, Re
     return _by_key(name, rows)
 
 
-def canonical(name: str, table: Table, prefix: str) -> dict[Key, Record]:
+def canonical(name: str, table: Table, prefix: str) -> dict[PrimaryKey, Record]:
     """The rows in one spelling, with those that a LOAD passes over."""
     return _by_key(name, _CANONICAL.get(name, _without_nulls)(_own(table, prefix)))
 
@@ -68,7 +68,7 @@ def _own(table: Table, prefix: str) -> Iterable[Record]:
     return (row for row in rows if _belongs(row.get("variable_name") or "", prefix)) if prefix else rows
 
 
-def _by_key(name: str, rows: Iterable[Record]) -> dict[Key, Record]:
+def _by_key(name: str, rows: Iterable[Record]) -> dict[PrimaryKey, Record]:
     return {tuple(row.get(column) for column in catalog.KEYS[name]): row for row in rows}
 
 

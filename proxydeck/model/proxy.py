@@ -7,11 +7,12 @@ from functools import cached_property
 from proxydeck.model import catalog
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
-from proxydeck.model.config import OFFLINE_HARD, SHUNNED, Definition, Server, read_definitions, read_servers
+from proxydeck.model.config import OFFLINE_HARD, SHUNNED, Definition, Server, read_servers
 from proxydeck.model.digests import SeenStatement, read_seen_statements
 from proxydeck.model.frame import ProxyFrame, Record, Table
-from proxydeck.model.health import DONOR, Check, Health, Verdict, judge, read_checks
-from proxydeck.model.holds import Holds
+from proxydeck.model.health import Check, Verdict
+from proxydeck.model.monitor import Monitor, Timing
+from proxydeck.model.session_reasons import SessionReasons
 from proxydeck.model.sessions import Session
 from proxydeck.model.stats import PoolRow, read_pool
 from proxydeck.model.text import number, plural
@@ -21,9 +22,10 @@ _EMPTY = Table()
 
 @dataclass(frozen=True)
 class Proxy:
-    """A table that is absent reads as empty. Ask `why_not` before concluding anything from that."""
+    """One proxy's tables. One that is absent reads as empty, so ask `why_not` before concluding anything from that."""
 
     frame: ProxyFrame
+    monitor: Monitor
 
     @property
     def address(self) -> Address:
@@ -58,6 +60,14 @@ class Proxy:
             return None
         return self.frame.unavailable.get(name) or self.error or f"{name} has not been read"
 
+    @property
+    def why_no_definitions(self) -> str | None:
+        return self.why_not(self.monitor.definitions_table, Layer.RUNTIME)
+
+    @property
+    def why_no_checks(self) -> str | None:
+        return self.why_not(self.monitor.log_table)
+
     def servers(self, layer: Layer = Layer.RUNTIME) -> tuple[Server, ...]:
         return self.table("mysql_servers", layer).parse(read_servers)
 
@@ -66,7 +76,7 @@ class Proxy:
         return [server for hostgroup in hostgroups for server in index.get(hostgroup, ())]
 
     def definitions(self, layer: Layer = Layer.RUNTIME) -> tuple[Definition, ...]:
-        return self.table("mysql_galera_hostgroups", layer).parse(read_definitions)
+        return self.monitor.read_definitions(self.table(self.monitor.definitions_table, layer))
 
     def variables(self, layer: Layer = Layer.RUNTIME) -> Mapping[str, str]:
         return self.table("global_variables", layer).parse(_variables)
@@ -90,15 +100,15 @@ class Proxy:
 
     @property
     def checks(self) -> Mapping[Address, Sequence[Check]]:
-        return self.table(catalog.CHECKS).parse(read_checks)
+        return self.monitor.read_checks(self.table(self.monitor.log_table))
 
     @property
     def seen_statements(self) -> tuple[SeenStatement, ...]:
         return self.table(catalog.SEEN_STATEMENTS).parse(read_seen_statements)
 
     @cached_property
-    def holds(self) -> Holds:
-        return Holds(self.table(catalog.SESSIONS), self.variables(), self.seen_statements, self.pool)
+    def holds(self) -> SessionReasons:
+        return SessionReasons(self.table(catalog.SESSIONS), self.variables(), self.seen_statements, self.pool)
 
     @property
     def sessions(self) -> list[Session]:
@@ -111,7 +121,7 @@ class Proxy:
         return [session for own in self.holds.by_session for session in own if session.node]
 
     def with_tables(self, tables: Mapping[str, Table]) -> "Proxy":
-        return Proxy(replace(self.frame, tables={**self.frame.tables, **tables}))
+        return replace(self, frame=replace(self.frame, tables={**self.frame.tables, **tables}))
 
     @property
     def members(self) -> tuple[Address, ...]:
@@ -124,17 +134,21 @@ class Proxy:
     def seconds(self, variable: str, default_ms: int) -> float:
         return number(self.variables().get(variable), default_ms) / 1000
 
+    @cached_property
+    def _timing(self) -> Timing:
+        return self.monitor.timing(self.variables())
+
     @property
     def check_interval(self) -> float:
-        return self.seconds("mysql-monitor_galera_healthcheck_interval", 5000)
+        return self._timing.interval
 
     @property
     def check_timeout(self) -> float:
-        return self.seconds("mysql-monitor_galera_healthcheck_timeout", 800)
+        return self._timing.timeout
 
     @property
     def max_timeouts(self) -> int:
-        return number(self.variables().get("mysql-monitor_galera_healthcheck_max_timeout_count"), 3)
+        return self._timing.max_timeouts
 
     @property
     def ping_interval(self) -> float:
@@ -154,17 +168,13 @@ class Proxy:
         )
 
     @property
-    def client_patience(self) -> float:
+    def client_timeout(self) -> float:
         """How long a client's statement may wait for a usable node before ProxySQL fails it."""
         return self.seconds("mysql-connect_timeout_server_max", 10_000)
 
     def verdict(self, checks: Sequence[Check], definition: Definition) -> Verdict | None:
         """What this proxy's monitor concludes from a node's checks."""
-        verdict = judge(checks, definition.max_behind, self.max_timeouts)
-        donor = bool(checks) and checks[-1].facts is not None and checks[-1].facts.state == DONOR
-        if donor and verdict and verdict.health is not Health.OFFLINE and not self.at_least(2, 0, 18):
-            return Verdict(Health.OFFLINE, f"a donor, which ProxySQL {self.version} does not use")
-        return verdict
+        return self.monitor.verdict(checks, definition, self._timing, self.version)
 
     def is_stale(self, check: Check) -> bool:
         return self.now - check.at > 3 * self.check_interval + self.check_timeout + 1

@@ -79,7 +79,7 @@ class BackendError(NamedTuple):
 
 
 def roles(proxy: Proxy) -> Mapping[int, str]:
-    """What each hostgroup of a Galera definition is for."""
+    """What each hostgroup of a definition is for."""
     return {hostgroup: each.role_of(hostgroup) for each in proxy.definitions() for hostgroup in each.hostgroups}
 
 

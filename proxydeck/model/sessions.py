@@ -47,7 +47,7 @@ class Until(Enum):
     NOTHING = "nothing"
 
 
-class Hold(NamedTuple):
+class KeepReason(NamedTuple):
     """Why a session holds one connection."""
 
     kind: Kind
@@ -69,7 +69,7 @@ class Session(NamedTuple):
     # Seconds in the present command, which for an idle session is since its last one.
     age: float
     query: str
-    hold: Hold | None = None
+    hold: KeepReason | None = None
     # None where ProxySQL does not tell.
     in_transaction: bool | None = None
     transaction_age: float | None = None
@@ -145,9 +145,9 @@ def lines_about(sessions: Sequence[Session], limit: int = 8) -> list[str]:
     return [summary(group) for group in by_reason(sessions).values()]
 
 
-def by_reason(sessions: Iterable[Session]) -> dict[Hold, list[Session]]:
+def by_reason(sessions: Iterable[Session]) -> dict[KeepReason, list[Session]]:
     """The largest group first."""
-    groups: dict[Hold, list[Session]] = {}
+    groups: dict[KeepReason, list[Session]] = {}
     for session in sessions:
         if session.hold:
             groups.setdefault(session.hold, []).append(session)

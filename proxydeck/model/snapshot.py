@@ -7,14 +7,14 @@ from typing import TypeVar
 
 from proxydeck.errors import InputError, LinkError, Refused
 from proxydeck.model.address import Address, split_address
-from proxydeck.model.catalog import POOL, SEEN_STATEMENTS, SESSIONS, Layer
+from proxydeck.model.catalog import POOL, SEEN_STATEMENTS, SESSIONS
 from proxydeck.model.cluster import Cluster, Member
 from proxydeck.model.frame import Frame, ProxyFrame
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.roles import read_cluster
 from proxydeck.model.stats import with_use_of
 from proxydeck.model.text import listing
+from proxydeck.model.topology import Topology
 
 T = TypeVar("T")
 _TRAFFIC = (SESSIONS, SEEN_STATEMENTS)
@@ -34,6 +34,7 @@ def _with_traffic(own: ProxyFrame, other: ProxyFrame) -> ProxyFrame:
 @dataclass(frozen=True)
 class Snapshot:
     frame: Frame
+    topology: Topology
 
     @property
     def at(self) -> float:
@@ -41,7 +42,7 @@ class Snapshot:
 
     @cached_property
     def proxies(self) -> tuple[Proxy, ...]:
-        return tuple(map(Proxy, self.frame.proxies))
+        return tuple(Proxy(frame, self.topology.monitor) for frame in self.frame.proxies)
 
     @property
     def answering(self) -> tuple[Proxy, ...]:
@@ -54,7 +55,7 @@ class Snapshot:
 
     @cached_property
     def nodes(self) -> Mapping[Address, NodeState]:
-        return {node.address: NodeState(node) for node in self.frame.nodes}
+        return {node.address: self.topology.node(node) for node in self.frame.nodes}
 
     @cached_property
     def _clusters(self) -> dict[Address, tuple[Cluster, ...]]:
@@ -62,7 +63,7 @@ class Snapshot:
 
     def clusters_of(self, proxy: Proxy) -> tuple[Cluster, ...]:
         if proxy.address not in self._clusters:
-            found = (read_cluster(proxy, definition, self.nodes) for definition in proxy.definitions())
+            found = (self.topology.read_cluster(proxy, definition, self.nodes) for definition in proxy.definitions())
             self._clusters[proxy.address] = tuple(found)
         return self._clusters[proxy.address]
 
@@ -99,16 +100,20 @@ class Snapshot:
         """This snapshot with the sessions, statements and connections in use of another, or with no sessions."""
         theirs = {frame.address: frame for frame in other.frame.proxies} if other else {}
         frames = (_with_traffic(own, theirs.get(own.address) or ProxyFrame(own.address)) for own in self.frame.proxies)
-        return Snapshot(replace(self.frame, proxies=tuple(frames)))
+        return replace(self, frame=replace(self.frame, proxies=tuple(frames)))
 
     def with_proxies(self, proxies: Iterable[Proxy]) -> "Snapshot":
         """This snapshot with those proxies in place of its own of the same addresses."""
         frames = {proxy.address: proxy.frame for proxy in proxies}
-        return Snapshot(replace(self.frame, proxies=tuple(frames.get(own.address, own) for own in self.frame.proxies)))
+        return replace(
+            self, frame=replace(self.frame, proxies=tuple(frames.get(own.address, own) for own in self.frame.proxies))
+        )
 
     def of_proxies(self, addresses: Collection[Address]) -> "Snapshot":
         """This snapshot without the other proxies."""
-        return Snapshot(replace(self.frame, proxies=tuple(p for p in self.frame.proxies if p.address in addresses)))
+        return replace(
+            self, frame=replace(self.frame, proxies=tuple(p for p in self.frame.proxies if p.address in addresses))
+        )
 
     def require_proxy(self) -> "Snapshot":
         """Itself, if any proxy answers."""
@@ -133,7 +138,7 @@ class Snapshot:
         return found[0]
 
     def find(self, node: str, cluster: str | None = None) -> tuple[Cluster, Member]:
-        """The node that `host`, `host:port`, `[v6]:port` or a wsrep name stands for."""
+        """The node that `host`, `host:port`, `[v6]:port` or its name in the cluster stands for."""
         everyone = [(c, member) for c in self._managed(cluster) for member in c.members]
         found = [pair for pair in everyone if pair[1].name == node or _answers_to(pair[1].address, node)]
         found = [pair for pair in found if str(pair[1].address) == node] or found
@@ -143,7 +148,7 @@ class Snapshot:
             matches = listing(f"{member.address} in {c.definition.writer}" for c, member in found)
             raise InputError(f"{node!r} matches {matches}. Give host:port, and --cluster if that is not enough.")
         known = listing(f"{m.address} ({m.name})" if m.name else m.address for _, m in everyone[:20])
-        hint = "" if self.nodes else " A wsrep name works only with a node login (--node-user)."
+        hint = "" if self.nodes else " A node's own name works only with a node login (--node-user)."
         raise InputError(f"No node is called {node!r}. The nodes are: {known}.{hint}")
 
     def homes_of(self, node: str) -> set[int]:
@@ -151,12 +156,12 @@ class Snapshot:
         return {c.definition.writer for c in self.clusters if any(_answers_to(a, node) for a in c.by_address)}
 
     def _managed(self, name: str | None) -> tuple[Cluster, ...]:
-        if reason := self.proxy.why_not("mysql_galera_hostgroups", Layer.RUNTIME):
-            raise Refused(f"The Galera definitions cannot be read: {reason}.")
+        if reason := self.proxy.why_no_definitions:
+            raise Refused(f"The {self.topology.name} definitions cannot be read: {reason}.")
         if not self.clusters:
             raise Refused(
-                "This proxy has no Galera definition at runtime, so a scheduler script or a person places its nodes. "
-                "`proxydeck setup` creates a definition."
+                f"This proxy has no {self.topology.name} definition at runtime, so a scheduler script or a person "
+                "places its nodes. `proxydeck setup` creates a definition."
             )
         return self.select(name)
 

@@ -1,4 +1,4 @@
-"""Finding a Galera cluster's members from some of them. An address counts only once a node has answered there."""
+"""Finding a cluster's members from some of them. An address counts only once a node has answered there."""
 
 import asyncio
 import contextlib
@@ -7,21 +7,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from proxydeck.connect.link import NodeLink
-from proxydeck.errors import DeckError, InputError
-from proxydeck.model.address import Address, split_address
+from proxydeck.errors import DeckError
+from proxydeck.model.address import Address
 from proxydeck.model.node import NodeState
 from proxydeck.model.snapshot import Snapshot
-from proxydeck.observe.node import read_node
+from proxydeck.model.topology import Topology
+from proxydeck.observe.node import read_state
 from proxydeck.observe.observer import Observer
-
-# Where a node lists its peers, best first, and whether the ports there are the ones for clients.
-_SOURCES = (
-    ("SHOW GLOBAL STATUS LIKE 'wsrep_incoming_addresses'", True),
-    ("SELECT node_incoming_address FROM mysql.wsrep_cluster_members", True),
-    ("SHOW GLOBAL VARIABLES LIKE 'wsrep_cluster_address'", False),
-    ("SELECT node_name FROM mysql.wsrep_cluster_members", False),
-)
-_UNKNOWN = ("auto", "unspecified", "0.0.0.0", "::")
 
 
 @dataclass(frozen=True)
@@ -42,7 +34,7 @@ async def discover(observer: Observer, seeds: Sequence[Address], *, search: bool
     first = next((snapshot.nodes[s] for s in seeds if s in snapshot.nodes and snapshot.nodes[s].uuid), None)
     if first is None:
         return snapshot, Discovery()
-    finder = _Finder(observer, first)
+    finder = _Finder(observer, snapshot.topology, first)
     routed = [address for address in snapshot.nodes if _is_routed(snapshot, address)]
     for address in dict.fromkeys([*routed, *seeds]):
         await finder.consider(snapshot.nodes[address])
@@ -56,39 +48,29 @@ async def discover(observer: Observer, seeds: Sequence[Address], *, search: bool
     return snapshot, Discovery(members, finder.spelling, tuple(finder.passed_over), finder.size)
 
 
-def reported_addresses(text: str, port: int, *, client_ports: bool) -> list[Address]:
-    """The addresses in a list as Galera writes it. `port` stands in where it gives none, 0, or its own."""
-    found = []
-    for item in text.partition("?")[0].removeprefix("gcomm://").split(","):
-        with contextlib.suppress(InputError):
-            host, own = split_address(item.strip().removesuffix(":0"))
-            if host.lower() not in _UNKNOWN and own != 0:
-                found.append(Address(host, own if own and client_ports else port))
-    return found
-
-
 class _Finder:
-    def __init__(self, observer: Observer, seed: NodeState) -> None:
+    def __init__(self, observer: Observer, topology: Topology, seed: NodeState) -> None:
+        self._topology = topology
         self._observer = observer
         self._seed = seed
         self._identities: dict[object, Address] = {}
-        self.size = seed.count("wsrep_cluster_size")
+        self.size = seed.cluster_size
         self.spelling: dict[Address, Address] = {}
         self.passed_over: list[str] = []
 
     async def search(self, tried: set[Address]) -> None:
         seed = self._seed.address
-        for sql, client_ports in _SOURCES:
+        for sql, client_ports in self._topology.peer_lists:
             if len(self._identities) >= self.size:
                 return
             text = ",".join(await self._cells(seed, sql))
-            reported = dict.fromkeys(reported_addresses(text, seed.port, client_ports=client_ports))
+            reported = dict.fromkeys(self._topology.peer_addresses(text, seed.port, has_client_ports=client_ports))
             # A remote node's loopback address is not ours.
             fresh = [a for a in reported if a not in tried and (_is_loopback(seed) or not _is_loopback(a))]
             tried.update(fresh)
-            reads = (read_node(link, address, 0) for address, link in self._links(fresh))
-            for frame in await asyncio.gather(*reads):
-                await self.consider(NodeState(frame))
+            reads = (read_state(link, address, self._topology) for address, link in self._links(fresh))
+            for state in await asyncio.gather(*reads):
+                await self.consider(state)
 
     async def consider(self, node: NodeState) -> None:
         if node.error:
@@ -97,8 +79,8 @@ class _Finder:
             self.passed_over.append(f"{node.address} is not a member of this cluster.")
         else:
             # Names need not be unique, so they serve only where the node gives no id.
-            own_id = tuple(await self._cells(node.address, "SHOW GLOBAL STATUS LIKE 'wsrep_gcomm_uuid'"))
-            identity = own_id or (node.name, node.values.get("wsrep_node_address"), node.values.get("port"))
+            own_id = tuple(await self._cells(node.address, self._topology.identity_sql))
+            identity = own_id or node.identity
             self.spelling[node.address] = self._identities.setdefault(identity, node.address)
 
     def _links(self, addresses: Iterable[Address]) -> list[tuple[Address, NodeLink]]:

@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterator
 
-from proxydeck.model import catalog, events
+from proxydeck.model import events
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster, Role
 from proxydeck.model.events import Event
@@ -13,7 +13,7 @@ from proxydeck.model.health import Check
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe.proxy import FEWEST_CHECKS
 from proxydeck.observe.rates import Rates
-from proxydeck.observe.vacancy import Vacancy
+from proxydeck.observe.writer_outage import WriterOutage
 
 MAX_EVENTS = 2000
 # Shared between the nodes: over five hours of three nodes at the default interval.
@@ -31,7 +31,7 @@ class History:
         self.rates = Rates()
         self.latest: Snapshot | None = None
         self._since: dict[tuple[int, Address], tuple[Role, float, bool]] = {}
-        self._vacancies: dict[int, Vacancy] = {}
+        self._outages: dict[int, WriterOutage] = {}
 
     def update(self, snapshot: Snapshot) -> list[Event]:
         """Returns the new events, oldest first."""
@@ -51,7 +51,7 @@ class History:
         other = copy.copy(self)
         other.events, other._since = self.events.copy(), self._since.copy()
         other.checks = {address: checks.copy() for address, checks in self.checks.items()}
-        other._vacancies = {group: copy.copy(vacancy) for group, vacancy in self._vacancies.items()}
+        other._outages = {group: copy.copy(outage) for group, outage in self._outages.items()}
         other.rates = copy.copy(self.rates)
         other.rates.trends = {address: trend.copy() for address, trend in self.rates.trends.items()}
         return other
@@ -68,10 +68,10 @@ class History:
         """When the node took its role, and whether that was seen. If not, it has had it at least since then."""
         return self._since[cluster.definition.writer, node][1:]
 
-    def vacant_since(self, cluster: Cluster) -> float | None:
+    def without_writer_since(self, cluster: Cluster) -> float | None:
         """Since when the cluster has had no usable writer, if it has none."""
-        vacancy = self._vacancies.get(cluster.definition.writer)
-        return vacancy.since if vacancy else None
+        outage = self._outages.get(cluster.definition.writer)
+        return outage.since if outage else None
 
     def _file(self, found: list[Event]) -> None:
         """A check that times out is logged late, under the time when it began."""
@@ -83,7 +83,7 @@ class History:
     def _take_checks(self, snapshot: Snapshot, before: Snapshot | None) -> Iterator[Event]:
         proxy = snapshot.proxy
         self.new_checks = []
-        if before and before.proxy.table(catalog.CHECKS) is proxy.table(catalog.CHECKS):
+        if before and before.proxy.checks is proxy.checks:
             return
         homes = {member.address: cluster.definition for cluster in snapshot.clusters for member in cluster.members}
         for address, checks in proxy.checks.items():
@@ -106,8 +106,8 @@ class History:
             if known is None or known[0] is not member.role:
                 self._since[group, member.address] = member.role, at, old is not None
 
-        vacancy = self._vacancies.setdefault(group, Vacancy())
-        gap = vacancy.update(old, cluster, snapshot)
+        outage = self._outages.setdefault(group, WriterOutage())
+        gap = outage.update(old, cluster, snapshot)
         if old:
             yield from events.node_changes(old, cluster)
             yield from events.member_changes(old, cluster, at)

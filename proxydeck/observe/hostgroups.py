@@ -13,7 +13,7 @@ class HostgroupRow(NamedTuple):
     """None is what this login, or a single reading, cannot tell."""
 
     hostgroup: int
-    # The writer hostgroup of its Galera definition, and its part in it. None outside any definition.
+    # The writer hostgroup of its definition, and its part in it. None outside any definition.
     cluster: int | None
     role: str | None
     address: Address

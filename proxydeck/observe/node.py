@@ -1,4 +1,4 @@
-"""Reading one Galera node."""
+"""Reading one database node."""
 
 from proxydeck.connect.link import Link, NodeLink
 from proxydeck.connect.quoting import row
@@ -6,24 +6,28 @@ from proxydeck.errors import LinkError, StatementError
 from proxydeck.model import node
 from proxydeck.model.address import Address
 from proxydeck.model.frame import NodeFrame
+from proxydeck.model.node import NodeState
 from proxydeck.model.text import number
-
-# SHOW, because selecting a variable that this kind of server lacks is an error.
-_STATEMENTS = (
-    f"SHOW GLOBAL STATUS WHERE Variable_name IN {row(node.STATUS)}",
-    f"SHOW GLOBAL VARIABLES WHERE Variable_name IN {row(node.VARIABLES)}",
-)
-_KEPT = frozenset(node.STATUS + node.VARIABLES)
+from proxydeck.model.topology import Topology
 
 
-async def read_node(link: NodeLink, address: Address, at: float) -> NodeFrame:
+async def read_node(link: NodeLink, address: Address, topology: Topology, at: float = 0) -> NodeFrame:
+    # This uses SHOW, because selecting a variable that this kind of server lacks is an error.
+    statements = (
+        f"SHOW GLOBAL STATUS WHERE Variable_name IN {row(topology.node_status)}",
+        f"SHOW GLOBAL VARIABLES WHERE Variable_name IN {row(topology.node_variables)}",
+    )
     try:
-        rows = [row for sql in _STATEMENTS for row in (await link.query(sql)).rows]
+        rows = [found for sql in statements for found in (await link.query(sql)).rows]
     except (LinkError, StatementError) as error:
         return NodeFrame(address, at, str(error))
     values = (((row[0] or "").lower(), row[-1] or "") for row in rows)
-    kept = {name: value for name, value in values if name in _KEPT}
+    kept = {name: value for name, value in values if name in topology.node_status or name in topology.node_variables}
     return NodeFrame(address, at, None, {**kept, node.HANDSHAKE_VERSION: link.handshake_version})
+
+
+async def read_state(link: NodeLink, address: Address, topology: Topology) -> NodeState:
+    return topology.node(await read_node(link, address, topology))
 
 
 async def status_count(link: Link, name: str) -> int:

@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator, Callable, Collection, Coroutine, Ite
 from dataclasses import replace
 from typing import Any
 
+from proxydeck import topology
 from proxydeck.connect.link import Network
 from proxydeck.connect.wording import LOGIN_REFUSED
 from proxydeck.model.address import Address
@@ -13,6 +14,7 @@ from proxydeck.model.catalog import Layer
 from proxydeck.model.frame import Frame, NodeFrame
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.topology import Topology
 from proxydeck.observe.node import read_node
 from proxydeck.observe.proxy import ProxyReader
 from proxydeck.observe.readings import Reading
@@ -116,7 +118,11 @@ class Observer:
         if last and LOGIN_REFUSED in (last.error or "") and self.clock() < last.at + _LOGIN_BACKOFF:
             return
         if link := self.network.node(address):
-            self._nodes[address] = await read_node(link, address, self.clock())
+            self._nodes[address] = await read_node(link, address, self._topology, self.clock())
+
+    @property
+    def _topology(self) -> Topology:
+        return topology.of([reader.frame for reader in self._readers])
 
     def _expire(self) -> None:
         for reader in self._readers:
@@ -124,7 +130,7 @@ class Observer:
 
     def _node_addresses(self) -> list[Address]:
         addresses: dict[Address, None] = {}
-        for proxy in (Proxy(reader.frame) for reader in self._readers):
+        for proxy in (Proxy(reader.frame, self._topology.monitor) for reader in self._readers):
             for definition in proxy.definitions():
                 if self.focus is None or definition.writer in self.focus:
                     for layer in (Layer.RUNTIME, Layer.MEMORY):
@@ -137,4 +143,4 @@ class Observer:
             frame if frame.at or frame.error else replace(frame, error=f"{frame.address} has not answered yet.")
             for frame in (reader.frame for reader in self._readers)
         )
-        return Snapshot(Frame(self.clock(), tuple(proxies), tuple(known.values())))
+        return topology.interpret(Frame(self.clock(), tuple(proxies), tuple(known.values())))

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Collection
 from dataclasses import replace
 
+from proxydeck import topology
 from proxydeck.connect.link import Link
 from proxydeck.errors import LinkError, StatementError
 from proxydeck.model import catalog
@@ -106,8 +107,8 @@ class ProxyReader:
         for name in unwanted:
             store.tables.pop(name, None)
         tables = dict(store.tables)
-        if catalog.CHECKS in tables:
-            tables[catalog.CHECKS] = self._checks
+        if (log := self._so_far().monitor.log_table) in tables:
+            tables[log] = self._checks
         self.frame = replace(self.frame, at=at, error=None, tables=tables, unavailable=store.unavailable)
 
     async def _read_clock(self) -> bool:
@@ -136,20 +137,22 @@ class ProxyReader:
         return self._clock() + max(reading.every, (time.monotonic() - started) / _DUTY)
 
     def _so_far(self) -> Proxy:
-        return Proxy(replace(self.frame, tables=self._store.tables))
+        frame = replace(self.frame, tables=self._store.tables)
+        return Proxy(frame, topology.of([frame]).monitor)
 
     async def _read_checks(self) -> None:
         proxy = self._so_far()
-        now = self._clock() + self.frame.skew
+        now, log = self._clock() + self.frame.skew, proxy.monitor.log_table
         depth = max(FEWEST_CHECKS, min(RING, _CHECKS_KEPT // (len({row.address for row in proxy.pool}) or 1)))
         if self._checks_read:
             # A check is logged when it ends, under the time when it began.
-            reading = readings.checks(min(self._checks_read, now) - 2 * proxy.check_timeout - 2)
+            reading = readings.checks(log, min(self._checks_read, now) - 2 * proxy.check_timeout - 2)
         else:
-            reading = readings.checks(0) if depth == RING else readings.last_checks(now - depth * proxy.check_interval)
+            since = now - depth * proxy.check_interval
+            reading = readings.checks(log, 0) if depth == RING else readings.last_checks(log, since)
         due = await self._timed(reading)
         self._checks_due = min(due, self._clock() + proxy.check_interval)
-        if fresh := self._store.tables.get(catalog.CHECKS):
+        if fresh := self._store.tables.get(log):
             self._checks = _merged(self._checks, fresh, depth)
             self._checks_read = now
 

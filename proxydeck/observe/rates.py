@@ -71,10 +71,8 @@ class Rates:
         for address, state in self._states.items():
             old = before.get(address)
             if old and (seconds := state.frame.at - old.frame.at) > 0:
-                paused, failures = (
-                    per_second(old.count(name), state.count(name), seconds)
-                    for name in ("wsrep_flow_control_paused_ns", "wsrep_local_cert_failures")
-                )
+                paused = per_second(old.paused_ns, state.paused_ns, seconds)
+                failures = per_second(old.conflicts, state.conflicts, seconds)
                 rates[address] = NodeRate(min(1.0, paused / 1e9), failures)
             elif address in self.nodes:
                 rates[address] = self.nodes[address]

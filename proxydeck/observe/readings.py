@@ -8,7 +8,7 @@ from proxydeck.model import catalog
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.connections import Flag
-from proxydeck.model.holds import STATE_WORDS
+from proxydeck.model.session_reasons import STATE_WORDS
 
 SESSION_LIMIT = 1000
 TOP_LIMIT = 200
@@ -178,14 +178,14 @@ def together(first: Collection[Reading], others: Iterable[Reading]) -> list[Read
     return [*first, *(reading for reading in others if tables.isdisjoint(dict(reading.selects)))]
 
 
-def checks(since: float) -> Reading:
-    select = f"SELECT * FROM monitor.{catalog.CHECKS} WHERE time_start_us > {int(since * 1e6)}"
-    return Reading(((catalog.CHECKS, select),), 0)
+def checks(log: str, since: float) -> Reading:
+    select = f"SELECT * FROM monitor.{log} WHERE time_start_us > {int(since * 1e6)}"
+    return Reading(((log, select),), 0)
 
 
-def last_checks(since: float) -> Reading:
+def last_checks(log: str, since: float) -> Reading:
     """Like `checks`, and also the older ones of any node that has not been checked since."""
-    [(name, select)] = checks(since).selects
+    [(name, select)] = checks(log, since).selects
     node = "hostname || ':' || port"
     forgotten = f"SELECT {node} FROM monitor.{name} GROUP BY 1 HAVING MAX(time_start_us) <= {int(since * 1e6)}"
     return Reading(((name, f"{select} OR {node} IN ({forgotten})"),), 0)

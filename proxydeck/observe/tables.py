@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 
+from proxydeck import topology
 from proxydeck.connect.link import Link
 from proxydeck.errors import StatementError
-from proxydeck.model.catalog import NEEDED, Module, in_memory
+from proxydeck.model.catalog import Module, in_memory
 from proxydeck.model.frame import Row, Table
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.secrets import mask
@@ -92,7 +93,7 @@ class TableStore:
         return True
 
     def _keep(self, name: str, table: Table) -> None:
-        if lacking := [column for column in NEEDED.get(in_memory(name), ()) if column not in table.columns]:
+        if lacking := [column for column in topology.needed_columns(name) if column not in table.columns]:
             return self._set_aside(name, f"{name} has no column {listing(lacking)}")
         table = mask(name, table)
         self._errors.pop(name, None)

@@ -1,1 +1,1 @@
-"""Recordings, their player, and the sandbox."""
+"""Recordings: their format, writing, redacting and playing."""

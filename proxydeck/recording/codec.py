@@ -12,7 +12,7 @@ from proxydeck.model.text import number
 from proxydeck.recording.format import TIME_LIMIT, Malformed, expect, moment, text
 
 T = TypeVar("T")
-Server = TypeVar("Server", ProxyFrame, NodeFrame)
+ServerFrame = TypeVar("ServerFrame", ProxyFrame, NodeFrame)
 Json = dict[str, Any]
 
 NOTHING = Frame(0.0, ())
@@ -59,12 +59,14 @@ def sharing(frame: Frame, before: Frame) -> Frame:
     return replace(frame, proxies=tuple(shared(*pair) for pair in _paired(frame.proxies, before.proxies)))
 
 
-def _paired(servers: Sequence[Server], before: Sequence[Server]) -> Iterator[tuple[Server, Server | None]]:
+def _paired(
+    servers: Sequence[ServerFrame], before: Sequence[ServerFrame]
+) -> Iterator[tuple[ServerFrame, ServerFrame | None]]:
     for index, server in enumerate(servers):
         yield server, before[index] if index < len(before) and before[index].address == server.address else None
 
 
-def _encode_server(server: Server, old: Server | None, at: float) -> Json:
+def _encode_server(server: ServerFrame, old: ServerFrame | None, at: float) -> Json:
     entry: Json = {} if old else {"address": list(server.address)}
     if server.at != (old.at if old else 0):
         entry["age_ms"] = round((at - round(server.at, 3)) * 1000)
@@ -116,11 +118,11 @@ def _encode_table(table: Table, old: Table | None) -> Json:
 
 def _decode_servers(
     entries: object,
-    before: Sequence[Server],
-    blank: Callable[[Address], Server],
-    finish: Callable[[Json, Server, float, str | None], Server],
+    before: Sequence[ServerFrame],
+    blank: Callable[[Address], ServerFrame],
+    finish: Callable[[Json, ServerFrame, float, str | None], ServerFrame],
     at: float,
-) -> tuple[Server, ...]:
+) -> tuple[ServerFrame, ...]:
     servers = []
     for index, item in enumerate(expect(entries, list, "a list of servers")):
         entry = expect(item, dict, "a server")

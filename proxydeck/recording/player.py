@@ -10,14 +10,27 @@ from proxydeck.observe.history import History
 from proxydeck.observe.rates import TREND_POINTS
 from proxydeck.recording.reader import Recording
 from proxydeck.recording.times import parse_time
+from proxydeck.topology import interpret
 
 if TYPE_CHECKING:
-    from proxydeck.recording.sandbox import Sandbox
+    from proxydeck.sandbox import Sandbox
 
 # A seek rebuilds the history from the frames that fill a trend, and before those from the frames that brought events.
 _RECENT = TREND_POINTS + 1
 _CHANGES = 100
 _CHANGED_SEGMENTS = 12
+
+
+def fork(frame: Frame) -> tuple["Sandbox", Callable[[], float]]:
+    """A sandbox that starts from the frame, and its clock, which goes on from the frame's time at real speed."""
+    from proxydeck.sandbox import Sandbox
+
+    forked = time.monotonic()
+
+    def clock() -> float:
+        return frame.at + time.monotonic() - forked
+
+    return Sandbox(frame, clock), clock
 
 
 class Player:
@@ -84,15 +97,7 @@ class Player:
         return parse_time(text, self.start, self.end, self.position)
 
     def fork(self) -> tuple["Sandbox", Callable[[], float]]:
-        """The shown frame, alive in a sandbox, and its clock, which goes on from the frame's time at real speed."""
-        from proxydeck.recording.sandbox import Sandbox
-
-        frame, forked = self.snapshot.frame, time.monotonic()
-
-        def clock() -> float:
-            return frame.at + time.monotonic() - forked
-
-        return Sandbox(frame, clock), clock
+        return fork(self.snapshot.frame)
 
     def _go(self, frame: Frame | None) -> bool:
         if frame:
@@ -101,7 +106,7 @@ class Player:
 
     def _take(self, frame: Frame) -> None:
         self._next = None
-        self.snapshot = Snapshot(frame)
+        self.snapshot = interpret(frame)
         self.history.update(self.snapshot)
         self._next = next(self._upcoming, None)
 
@@ -109,13 +114,13 @@ class Player:
         oldest = self.recording.until(at, _RECENT)[0].at
         history = History()
         for frame in self._story(oldest):
-            history.update(Snapshot(frame))
+            history.update(interpret(frame))
         upcoming = self.recording.frames(oldest)
-        snapshot = Snapshot(next(upcoming, self.recording.last))
+        snapshot = interpret(next(upcoming, self.recording.last))
         history.update(snapshot)
         history.forget_figures()
         while (following := next(upcoming, None)) and following.at <= at:
-            history.update(snapshot := Snapshot(following))
+            history.update(snapshot := interpret(following))
         self.history, self.snapshot = history, snapshot
         self._upcoming, self._next = upcoming, following
 

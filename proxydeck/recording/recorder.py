@@ -10,12 +10,12 @@ from pathlib import Path
 
 from proxydeck.errors import InputError
 from proxydeck.model.frame import Frame
-from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe import readings
 from proxydeck.observe.history import History
 from proxydeck.recording import codec, format
 from proxydeck.recording.format import FRAME_LIMIT, MIB, SEGMENT_LIMIT, Header
 from proxydeck.recording.redact import Redactor
+from proxydeck.topology import interpret
 
 # Listing sessions locks each of the proxy's worker threads, and reading digests copies the whole table.
 WANTED = (
@@ -72,7 +72,7 @@ class Recorder:
             frame = self._redactor.frame(frame)
         # Seeking relies on times that only rise, whatever the clock does.
         frame = replace(frame, at=round(max(frame.at, self._previous.at + 0.001), 3))
-        change = bool(self._history.update(Snapshot(frame)))
+        change = bool(self._history.update(interpret(frame)))
         try:
             self._append(frame, change)
             if not self.frames:

@@ -2,11 +2,11 @@
 
 import re
 
-from proxydeck.model import node
-from proxydeck.recording.sandbox import schema
+from proxydeck.sandbox import schema
+from proxydeck.topology import TOPOLOGIES
 
 TABLES = frozenset(schema.TABLES)
-NODE_VALUES = frozenset(node.STATUS + node.VARIABLES)
+NODE_VALUES = frozenset(name for each in TOPOLOGIES for name in (*each.node_status, *each.node_variables))
 
 _DECLARED = (column.split() for _, columns in schema.TABLES.values() for column in columns)
 NUMBER_COLUMNS = ("total", "connected", "held_ms", *{name for name, kind, *_ in _DECLARED if kind.startswith("INT")})

@@ -2,9 +2,9 @@ import asyncio
 
 import pytest
 
-from proxydeck.actions.executor import Executor
-from proxydeck.actions.journal import Journal
-from proxydeck.actions.plan import Options
+from proxydeck.actions.execution.executor import Executor
+from proxydeck.actions.execution.journal import Journal
+from proxydeck.actions.planning.plan import Options
 from proxydeck.observe.observer import Observer
 from tests.lab.simulated import simulate
 from tests.virtual_time import VirtualTime

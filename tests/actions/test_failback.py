@@ -5,13 +5,13 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from proxydeck.actions.failback import Policy, Watchdog
-from proxydeck.actions.outcome import Status
-from proxydeck.actions.plan import Options
-from proxydeck.actions.verbs.journalled import Undo
+from proxydeck.actions.planning.journal_entry import Status
+from proxydeck.actions.planning.plan import Options
 from proxydeck.actions.verbs.promote import Promote
 from proxydeck.actions.verbs.reweight import Reweight
+from proxydeck.actions.verbs.undo import Undo
 from proxydeck.observe.observer import Observer
+from proxydeck.watch.guard import Policy, Watchdog
 from tests.actions.staged_faults import cut_off, in_the_hold
 
 

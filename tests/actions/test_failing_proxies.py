@@ -4,9 +4,9 @@ import asyncio
 
 import pytest
 
-from proxydeck.actions.outcome import Status
-from proxydeck.actions.verbs.journalled import Recover
+from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.verbs.promote import Promote
+from proxydeck.actions.verbs.recover import Recover
 from proxydeck.actions.verbs.reject import Reject
 from proxydeck.actions.verbs.reweight import Reweight
 from proxydeck.errors import LinkError, StatementError

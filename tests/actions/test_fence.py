@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import pytest
 
-from proxydeck.actions.outcome import Status
-from proxydeck.actions.plan import Context
+from proxydeck.actions.planning.journal_entry import Status
+from proxydeck.actions.planning.plan import Context
 from proxydeck.actions.verbs.drain import Drain
-from proxydeck.actions.verbs.journalled import Undo
-from proxydeck.actions.verbs.layers import Load
+from proxydeck.actions.verbs.load import Load
 from proxydeck.actions.verbs.promote import Promote
-from proxydeck.model.snapshot import Snapshot
+from proxydeck.actions.verbs.undo import Undo
+from proxydeck.topology import interpret
 from tests.actions.staged_faults import LOAD, end_later, holds
 
 
@@ -38,14 +38,14 @@ async def test_a_hold_takes_four_round_trips(desk):
 
 async def test_an_open_transaction_is_waited_for(desk):
     end_later(desk, 2, desk.sim.pin(desk.sim.nodes[0], flags=0))
-    assert 1 < (await desk.do(Promote("db2"))).held < 2.2
+    assert 1 < (await desk.do(Promote("db2"))).paused_for < 2.2
 
 
 async def test_the_new_writer_catches_up_before_the_release(desk):
     db1, db2, _ = desk.sim.nodes
     db1.set(wsrep_last_committed=10**9)
     asyncio.get_running_loop().call_later(1.5, lambda: db2.set(wsrep_last_committed=10**9))
-    assert 1 < (await desk.do(Promote("db2"))).held < 1.6
+    assert 1 < (await desk.do(Promote("db2"))).paused_for < 1.6
 
 
 async def test_a_new_writer_that_never_catches_up_is_not_released_to(desk):
@@ -149,7 +149,7 @@ async def test_an_unreachable_proxy_is_a_guard(desk_at):
 @pytest.mark.parametrize("clustered", [False, True])
 async def test_a_member_that_was_not_given_is_a_guard(desk_at, clustered):
     frame = (await desk_at(proxies=2, clustered=clustered).snapshot()).frame
-    plan = Promote("db2").plan(Context(Snapshot(replace(frame, proxies=frame.proxies[:1]))))
+    plan = Promote("db2").plan(Context(interpret(replace(frame, proxies=frame.proxies[:1]))))
     assert [guard.name for guard in plan.guards] == ["unlisted-members"] * clustered
 
 
@@ -210,7 +210,7 @@ async def test_writes_from_elsewhere_are_not_chased(desk):
         db2.set(wsrep_last_committed=now - 20)
 
     desk.sim.before.append(commit)
-    assert (await desk.do(Promote("db2"))).held < 0.1
+    assert (await desk.do(Promote("db2"))).paused_for < 0.1
 
 
 async def test_one_proxy_with_the_right_writer_is_not_enough(desk_at):

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import pytest
 
-from proxydeck.actions.outcome import Status
-from proxydeck.actions.plan import FINAL, GUARDS
+from proxydeck.actions.planning.journal_entry import Status
+from proxydeck.actions.planning.plan import FINAL, GUARDS
 from proxydeck.actions.verbs.drain import Drain
-from proxydeck.actions.verbs.journalled import Undo
-from proxydeck.actions.verbs.layers import Load
+from proxydeck.actions.verbs.load import Load
 from proxydeck.actions.verbs.promote import Promote
 from proxydeck.actions.verbs.reject import Reject
 from proxydeck.actions.verbs.reweight import Reweight
+from proxydeck.actions.verbs.undo import Undo
 from proxydeck.errors import Refused
 
 LOAD = "LOAD MYSQL SERVERS TO RUNTIME"

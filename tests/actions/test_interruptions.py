@@ -7,21 +7,23 @@ import shutil
 
 import pytest
 
-from proxydeck.actions.outcome import Status
-from proxydeck.actions.plan import Options
+from proxydeck.actions.planning.journal_entry import Status
+from proxydeck.actions.planning.plan import Options
 from proxydeck.actions.verbs.accept import Accept
 from proxydeck.actions.verbs.add import Add
 from proxydeck.actions.verbs.drain import Drain
-from proxydeck.actions.verbs.hold import Hold
-from proxydeck.actions.verbs.journalled import Recover, Undo
+from proxydeck.actions.verbs.keep_writer import KeepWriter
 from proxydeck.actions.verbs.kill import Kill
-from proxydeck.actions.verbs.layers import Load, Save
+from proxydeck.actions.verbs.load import Load
 from proxydeck.actions.verbs.promote import Promote
+from proxydeck.actions.verbs.recover import Recover
 from proxydeck.actions.verbs.reject import Reject
 from proxydeck.actions.verbs.remove import Remove
 from proxydeck.actions.verbs.reweight import Reweight
+from proxydeck.actions.verbs.save import Save
 from proxydeck.actions.verbs.set import Set
 from proxydeck.actions.verbs.setup import Setup
+from proxydeck.actions.verbs.undo import Undo
 from proxydeck.actions.verbs.undrain import Undrain
 from proxydeck.errors import LinkError
 from proxydeck.observe.observer import Observer
@@ -54,7 +56,7 @@ VERBS = {
     "reweight": (Reweight("db3", 950), None),
     "reject": (Reject("db1"), None),
     "accept": (Accept("db1"), lambda desk: desk.do(Reject("db1"))),
-    "hold": (Hold(), lose_the_writer),
+    "hold": (KeepWriter(), lose_the_writer),
     "load": (Load("servers"), edit_memory),
     "save": (Save("servers"), edit_memory),
     "add": (Add("db3:3306"), lambda desk: desk.do(Remove("db3"))),
@@ -249,7 +251,7 @@ async def test_a_signal_in_a_long_hold_takes_it_back_at_once(desk):
     asyncio.get_running_loop().call_later(1, stop.set)
     outcome = await desk.act(Promote("db2"), stop=stop)
     assert (outcome.status, state(desk)) == (Status.ROLLED_BACK, before)
-    assert outcome.held < 1.1
+    assert outcome.paused_for < 1.1
 
 
 async def test_a_live_consoles_claim_does_not_expire(desk, desk_at):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from proxydeck.actions.outcome import Status
+from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.verbs.kill import Kill, parse_id
 from proxydeck.errors import Exit, InputError, Refused
 from proxydeck.model import catalog, routing

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from proxydeck.actions.outcome import Status
+from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.verbs.drain import Drain
 from proxydeck.actions.verbs.promote import Promote
 from proxydeck.actions.verbs.reject import Reject

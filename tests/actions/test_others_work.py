@@ -5,11 +5,12 @@ import random
 
 import pytest
 
-from proxydeck.actions.outcome import Status
+from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.verbs.drain import Drain
-from proxydeck.actions.verbs.journalled import Recover
-from proxydeck.actions.verbs.layers import Load, Save
+from proxydeck.actions.verbs.load import Load
 from proxydeck.actions.verbs.promote import Promote
+from proxydeck.actions.verbs.recover import Recover
+from proxydeck.actions.verbs.save import Save
 from tests.actions.staged_faults import LOAD, after_load, holds, in_the_hold, keep_the_hold_open, later
 from tests.faults.faults import replication_failover
 from tests.faults.rules import hostgroup, settings, staged_rows

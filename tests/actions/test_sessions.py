@@ -6,12 +6,12 @@ import os
 
 import pytest
 
-from proxydeck.actions.outcome import Status
-from proxydeck.actions.plan import Options
+from proxydeck.actions.planning.journal_entry import Status
+from proxydeck.actions.planning.plan import Options
 from proxydeck.actions.verbs.drain import Drain
-from proxydeck.actions.verbs.journalled import Recover
-from proxydeck.actions.verbs.layers import Load
+from proxydeck.actions.verbs.load import Load
 from proxydeck.actions.verbs.promote import Promote
+from proxydeck.actions.verbs.recover import Recover
 from proxydeck.actions.verbs.reject import Reject
 from proxydeck.actions.verbs.remove import Remove
 from proxydeck.doctor.fix import Fix
@@ -102,7 +102,7 @@ async def test_sessions_that_keep_insert_ids_are_moved_and_every_setting_goes_ba
     assert any(DELAY in statement.shown for statement in (await desk.plan(verb)).statements)
     outcome = await desk.do(verb)
     assert (desk.sim.writers(), settings(desk), app.errors) == (["db2:3306"], before, [])
-    assert len(spans) == 1 and outcome.held < 0.1
+    assert len(spans) == 1 and outcome.paused_for < 0.1
     assert desk.clock() - started < (40 if isinstance(verb, Remove) else 25)
     assert {edit.table for edit in desk.journal.entries()[-1].temporary} == {"global_variables", "mysql_query_rules"}
 
@@ -355,7 +355,11 @@ async def test_a_session_that_is_pinned_while_the_switch_waits_starts_no_hold(de
 async def test_leave_pinned_switches_and_shows_who_stayed_until_they_are_gone(desk):
     client = await idle_after(desk, PIN)
     outcome = await desk.do(Promote("db2"), leave_pinned=True)
-    assert (desk.sim.writers(), [s.id for s in outcome.left], outcome.held < 0.1) == (["db2:3306"], [client.id], True)
+    assert (desk.sim.writers(), [s.id for s in outcome.left], outcome.paused_for < 0.1) == (
+        ["db2:3306"],
+        [client.id],
+        True,
+    )
     snapshot = await desk.snapshot()
     assert [(str(m.address), m.left_behind) for _, m in snapshot.left_behind(snapshot.clusters[0])] == [("db1:3306", 1)]
     # Going back to the node that it is on needs no flag.
@@ -370,7 +374,7 @@ async def test_leave_pinned_still_waits_for_other_sessions_transactions(desk):
     await idle_after(desk, PIN)
     busy = await idle_after(desk, "BEGIN")
     asyncio.get_running_loop().call_later(2.5, busy.sql, "COMMIT")
-    assert (await desk.do(Promote("db2"), leave_pinned=True)).held > 1
+    assert (await desk.do(Promote("db2"), leave_pinned=True)).paused_for > 1
 
 
 async def test_a_drain_with_leave_pinned_switches_and_then_waits(desk):
@@ -401,7 +405,7 @@ async def test_kill_after_ends_the_long_idle_first_and_a_transaction_last(desk, 
 async def test_an_idle_session_with_a_warning_holds_up_no_switch_but_a_drain_waits_for_it(desk):
     client = await idle_after(desk, "DO 1/0")
     outcome = await desk.do(Promote("db2"))
-    assert (outcome.held < 0.1, outcome.left, outcome.ended) == (True, (), ())
+    assert (outcome.paused_for < 0.1, outcome.left, outcome.ended) == (True, (), ())
     assert [str(s.kind) for s in (await desk.act(Drain("db1"), timeout=2)).clients] == ["warning"]
     client.sql("BEGIN")
     assert desk.sim.sql("SELECT srv_host FROM stats_mysql_processlist") == [("db2",)]

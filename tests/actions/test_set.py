@@ -2,9 +2,9 @@
 
 import pytest
 
-from proxydeck.actions.outcome import Status
-from proxydeck.actions.verbs.journalled import Undo
+from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.verbs.set import Set
+from proxydeck.actions.verbs.undo import Undo
 from proxydeck.errors import Exit, InputError
 from tests.lab import MONITOR
 

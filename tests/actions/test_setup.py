@@ -4,15 +4,16 @@ from dataclasses import replace
 
 import pytest
 
-from proxydeck.actions.blueprint import weight_below
-from proxydeck.actions.outcome import Status
+from proxydeck.actions.planning.journal_entry import Status
+from proxydeck.actions.planning.setup_rows import weight_below
 from proxydeck.actions.verbs.add import Add
-from proxydeck.actions.verbs.journalled import Recover, Undo
+from proxydeck.actions.verbs.recover import Recover
 from proxydeck.actions.verbs.remove import Remove
 from proxydeck.actions.verbs.setup import Setup
+from proxydeck.actions.verbs.undo import Undo
 from proxydeck.connect.wording import LOGIN_REFUSED
 from proxydeck.errors import Exit, InputError, LinkError
-from proxydeck.observe.discovery import reported_addresses
+from proxydeck.topology.galera.peers import reported_addresses
 from tests.lab import APP, MONITOR
 
 

@@ -6,16 +6,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proxydeck.actions.outcome import Status
-from proxydeck.actions.ranking import rank_first
+from proxydeck.actions.planning.journal_entry import Status
+from proxydeck.actions.planning.ranking import rank_first
 from proxydeck.actions.verbs.accept import Accept
 from proxydeck.actions.verbs.drain import Drain
-from proxydeck.actions.verbs.hold import Hold
-from proxydeck.actions.verbs.journalled import Undo
-from proxydeck.actions.verbs.layers import Load
+from proxydeck.actions.verbs.keep_writer import KeepWriter
+from proxydeck.actions.verbs.load import Load
 from proxydeck.actions.verbs.promote import Promote
 from proxydeck.actions.verbs.reject import Reject
 from proxydeck.actions.verbs.reweight import Reweight
+from proxydeck.actions.verbs.undo import Undo
 from proxydeck.actions.verbs.undrain import Undrain
 from proxydeck.errors import InputError
 from proxydeck.model.address import Address
@@ -154,7 +154,7 @@ async def test_drain_through_pxc_maint_mode(desk_at):
 async def test_pxc_maint_mode_is_read_back_when_the_node_sleeps_before_it_answers(desk_at):
     desk = desk_at(pxc=True)
     desk.sim.after.append(lambda s: asyncio.sleep(10) if s.sql.startswith("SET GLOBAL") else None)
-    assert (await desk.do(Drain("db1", maint_mode=True))).held < 1
+    assert (await desk.do(Drain("db1", maint_mode=True))).paused_for < 1
 
 
 async def test_mariadb_has_no_maint_mode(desk):
@@ -181,7 +181,7 @@ async def test_hold_stops_a_failback(desk):
     db1 = desk.sim.nodes[0]
     db1.kill()
     await desk.settle()
-    await desk.do(Hold())
+    await desk.do(KeepWriter())
     db1.start()
     await desk.settle()
     assert (desk.sim.writers(), desk.sim.online(101)) == (["db2:3306"], ["db1:3306", "db3:3306"])
@@ -190,7 +190,7 @@ async def test_hold_stops_a_failback(desk):
 async def test_hold_also_stops_a_writer_that_went_read_only(desk):
     desk.sim.nodes[0].set(read_only="ON")
     await desk.settle()
-    await desk.do(Hold())
+    await desk.do(KeepWriter())
     desk.sim.nodes[0].set(read_only="OFF")
     await desk.settle()
     assert desk.sim.writers() == ["db2:3306"]

@@ -8,9 +8,9 @@ import pytest
 
 from proxydeck.connect.live import LiveNetwork
 from proxydeck.connect.quoting import literal
-from proxydeck.connect.settings import Login, Settings, SslMode, Tls
 from proxydeck.errors import InputError, LinkError, StatementError
 from proxydeck.model.address import Address
+from proxydeck.settings.values import Login, Settings, SslMode, Tls
 from tests.lab import ADMIN, APP, DBA, LOCAL_ADMIN, PASSWORDS, STATS, run
 
 

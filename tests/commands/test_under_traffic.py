@@ -6,12 +6,12 @@ import signal
 
 import pytest
 
-from proxydeck.actions.executor import Executor
-from proxydeck.actions.journal import Journal
-from proxydeck.actions.outcome import Status
-from proxydeck.actions.plan import Options
-from proxydeck.actions.verbs.journalled import Recover
+from proxydeck.actions.execution.executor import Executor
+from proxydeck.actions.execution.journal import Journal
+from proxydeck.actions.planning.journal_entry import Status
+from proxydeck.actions.planning.plan import Options
 from proxydeck.actions.verbs.promote import Promote
+from proxydeck.actions.verbs.recover import Recover
 from proxydeck.connect.live import LiveNetwork
 from proxydeck.connect.server import ServerLink
 from tests.commands.switching import act, assert_unharmed, in_hold, open_transaction

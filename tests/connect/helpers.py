@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 
 from proxydeck.connect.server import ServerLink
-from proxydeck.connect.settings import SslMode, Tls
 from proxydeck.errors import LinkError
+from proxydeck.settings.values import SslMode, Tls
 
 
 def link_to(address, login, mode=SslMode.DISABLED, admin=False):

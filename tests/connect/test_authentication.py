@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import pytest
 
-from proxydeck.connect.settings import Login, SslMode
 from proxydeck.model.address import Address
+from proxydeck.settings.values import Login, SslMode
 from tests.connect.helpers import failure, log_in
 from tests.lab import ADMIN, Relay
 

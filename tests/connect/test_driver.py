@@ -11,8 +11,8 @@ from mysql.connector.network import MySQLSocket
 
 from proxydeck.connect.driver import Connection
 from proxydeck.connect.live import LiveNetwork
-from proxydeck.connect.settings import Settings, SslMode
 from proxydeck.errors import InputError, LinkError
+from proxydeck.settings.values import Settings, SslMode
 from tests.connect.helpers import failure, link_to
 from tests.lab import DBA, Relay, async_wait_until
 

@@ -2,9 +2,9 @@
 
 import asyncio
 
-from proxydeck.actions.executor import Executor
-from proxydeck.actions.journal import Journal
-from proxydeck.actions.plan import Options
+from proxydeck.actions.execution.executor import Executor
+from proxydeck.actions.execution.journal import Journal
+from proxydeck.actions.planning.plan import Options
 from proxydeck.connect.live import open_network
 from proxydeck.doctor.examine import examine
 from proxydeck.doctor.fix import Fix

@@ -8,8 +8,8 @@ import pytest
 from proxydeck.doctor.checks import CHECKS
 from proxydeck.doctor.examine import examine, report
 from proxydeck.doctor.repairs import REPAIRS
-from proxydeck.model.snapshot import Snapshot
 from proxydeck.recording.reader import Recording
+from proxydeck.topology import interpret
 from tests.doctor import cases_health, cases_proxies, cases_routing, cases_sessions  # noqa: F401
 from tests.doctor.world import CASES, World
 
@@ -127,5 +127,5 @@ async def test_locking_reads_follow_the_chain_of_rules(rules, offender):
 
 @pytest.mark.parametrize("name", ["healthy", "crash", "donor", "maintenance"])
 def test_recordings_of_real_incidents_end_with_no_warning(name):
-    findings = examine(Snapshot(Recording(SCENARIOS / f"{name}.rec.gz").last))
+    findings = examine(interpret(Recording(SCENARIOS / f"{name}.rec.gz").last))
     assert [finding.message for finding in findings if finding.severity != "info"] == []

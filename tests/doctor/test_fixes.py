@@ -4,13 +4,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proxydeck.actions.executor import Executor
-from proxydeck.actions.journal import Journal
-from proxydeck.actions.plan import Context, Options
+from proxydeck.actions.execution.executor import Executor
+from proxydeck.actions.execution.journal import Journal
+from proxydeck.actions.planning.plan import Context, Options
 from proxydeck.actions.verbs.drain import Drain
-from proxydeck.actions.verbs.journalled import Undo
 from proxydeck.actions.verbs.promote import Promote
 from proxydeck.actions.verbs.reweight import Reweight
+from proxydeck.actions.verbs.undo import Undo
 from proxydeck.doctor.fix import Fix
 from proxydeck.doctor.repairs import REPAIRS, untie
 from proxydeck.errors import InputError, Refused

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from proxydeck.model import catalog
 from proxydeck.model.frame import Table
-from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe import readings
 from proxydeck.observe.observer import Observer
+from proxydeck.topology import interpret
+from proxydeck.topology.galera.monitor import CHECKS
 from tests.lab import Clock, config, simulate
 
 TIMEOUT = "timeout check"
@@ -93,7 +93,7 @@ class World:
         self._patches.append((table, where, {name: str(value) for name, value in cells.items()}))
 
     def patch_checks(self, node, **cells):
-        self.patch(catalog.CHECKS, {"hostname": node.host}, **cells)
+        self.patch(CHECKS, {"hostname": node.host}, **cells)
 
     async def snapshot(self):
         observer = Observer(self.sim, self.clock)
@@ -106,4 +106,4 @@ class World:
             assert any(where.items() <= row.items() for row in records), f"no row of {name} has {where}"
             rows = (row | cells if where.items() <= row.items() else row for row in records)
             tables[name] = Table(tables[name].columns, tuple(tuple(row.values()) for row in rows))
-        return Snapshot(replace(frame, proxies=(replace(first, tables=tables), *others)))
+        return interpret(replace(frame, proxies=(replace(first, tables=tables), *others)))

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from proxydeck.actions.verbs.drain import Drain
-from proxydeck.actions.verbs.journalled import Recover
 from proxydeck.actions.verbs.promote import Promote
+from proxydeck.actions.verbs.recover import Recover
 from proxydeck.actions.verbs.reweight import Reweight
 from proxydeck.errors import LinkError, StatementError
 from tests.faults import first_release

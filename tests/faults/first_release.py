@@ -1,6 +1,6 @@
 """What the simulation needs of a sandbox, for that of the first release, whose pool also kept the sessions."""
 
-from proxydeck.recording.sandbox.proxy import SimProxy
+from proxydeck.sandbox.proxy import SimProxy
 from tests.lab.simulated import Simulation
 
 IS_RUNNING = not hasattr(Simulation, "client")

@@ -1,6 +1,6 @@
 """A sandbox database that remembers its answers. Most of a run's statements read tables that have not changed."""
 
-from proxydeck.recording.sandbox.store import Store
+from proxydeck.sandbox.store import Store
 
 
 class QuickStore(Store):

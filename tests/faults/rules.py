@@ -6,7 +6,7 @@ Where a rule has a limit, the check names it. Each is also stated in the manual.
 import re
 from typing import NamedTuple
 
-from proxydeck.actions.journal import Journal
+from proxydeck.actions.execution.journal import Journal
 from proxydeck.errors import StatementError
 from tests.faults.verbs import weight
 from tests.faults.wire import Watcher

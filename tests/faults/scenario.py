@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
-from proxydeck.actions.verbs.journalled import Recover
+from proxydeck.actions.verbs.recover import Recover
 from tests.faults import first_release
 from tests.faults.faults import Saboteur
 from tests.faults.loop import Loop
@@ -53,7 +53,7 @@ def in_virtual_time(work):
         mock.patch("time.monotonic", loop.time),
         mock.patch("time.time", lambda: EPOCH + loop.time()),
         mock.patch("os.fsync", lambda _: None),
-        mock.patch("proxydeck.recording.sandbox.proxy.Store", QuickStore),
+        mock.patch("proxydeck.sandbox.proxy.Store", QuickStore),
     ):
         try:
             return loop.run_until_complete(work(loop, Path(folder)))

@@ -7,16 +7,18 @@ from typing import NamedTuple
 from proxydeck.actions.verbs.accept import Accept
 from proxydeck.actions.verbs.add import Add
 from proxydeck.actions.verbs.drain import Drain
-from proxydeck.actions.verbs.hold import Hold
-from proxydeck.actions.verbs.journalled import Recover, Undo
+from proxydeck.actions.verbs.keep_writer import KeepWriter
 from proxydeck.actions.verbs.kill import Kill
-from proxydeck.actions.verbs.layers import Load, Save
+from proxydeck.actions.verbs.load import Load
 from proxydeck.actions.verbs.promote import Promote
+from proxydeck.actions.verbs.recover import Recover
 from proxydeck.actions.verbs.reject import Reject
 from proxydeck.actions.verbs.remove import Remove
 from proxydeck.actions.verbs.reweight import Reweight
+from proxydeck.actions.verbs.save import Save
 from proxydeck.actions.verbs.set import Set
 from proxydeck.actions.verbs.setup import Setup
+from proxydeck.actions.verbs.undo import Undo
 from proxydeck.actions.verbs.undrain import Undrain
 from tests.faults.wire import Watcher
 from tests.lab import config
@@ -108,7 +110,7 @@ VERBS = {
     "reweight": Verb(Reweight("db3", 950), weighs("db3", 950)),
     "reject": Verb(Reject("db1"), node_has("wsrep_reject_queries", "ALL"), share=2),
     "accept": Verb(Accept("db1", failback=True), node_has("wsrep_reject_queries", "NONE"), after(Reject("db1"))),
-    "hold": Verb(Hold(), ranks_first("db2"), lose_the_writer),
+    "hold": Verb(KeepWriter(), ranks_first("db2"), lose_the_writer),
     "load": Verb(Load("servers"), weighs("db3", 2000), edit_memory),
     "save": Verb(Save("servers"), saved_weight, load_an_edit),
     "add": Verb(Add("db3:3306"), lambda _, admin: weight(admin, "db3") is not None, after(Remove("db3"))),

@@ -6,9 +6,9 @@ from collections import Counter
 from random import Random
 from typing import NamedTuple
 
-from proxydeck.actions.executor import Executor
-from proxydeck.actions.journal import Journal
-from proxydeck.actions.plan import Options
+from proxydeck.actions.execution.executor import Executor
+from proxydeck.actions.execution.journal import Journal
+from proxydeck.actions.planning.plan import Options
 from proxydeck.errors import DeckError
 from tests.faults.loop import OWNER
 from tests.faults.wire import Killed, Wire

@@ -1,6 +1,6 @@
 """The lab's logins. Each password is distinctive, so that a test can look for it in any output."""
 
-from proxydeck.connect.settings import Login
+from proxydeck.settings.values import Login
 
 # On the nodes.
 MONITOR = Login("monitor", "pw-heron-4417")

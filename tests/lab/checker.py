@@ -3,12 +3,12 @@
 import asyncio
 import math
 
-from proxydeck.connect.settings import Login
 from proxydeck.model.frame import NodeFrame
-from proxydeck.model.health import Facts
-from proxydeck.model.node import NodeState
-from proxydeck.recording.sandbox.monitor import CANNOT_CONNECT, refused
-from proxydeck.recording.sandbox.variables import setting
+from proxydeck.sandbox.monitor import CANNOT_CONNECT, refused
+from proxydeck.sandbox.variables import setting
+from proxydeck.settings.values import Login
+from proxydeck.topology.galera.facts import GaleraFacts
+from proxydeck.topology.galera.node import GaleraNode
 from tests.lab.client import Client, SqlError
 
 CHECK = """SELECT LOWER(variable_name), variable_value FROM information_schema.global_status
@@ -26,7 +26,7 @@ def _ask(address, login, timeout):
         return CANNOT_CONNECT + error.msg if error.errno == 1045 else refused(address)
     except OSError:
         return refused(address)
-    return NodeState(NodeFrame(address, values=values)).facts or Facts(primary=False, state=0)
+    return GaleraNode(NodeFrame(address, values=values)).facts or GaleraFacts(primary=False, state=0)
 
 
 class Checker:

@@ -1,6 +1,6 @@
 """The lab's standard set-up as admin SQL, the same for real proxies and simulated ones."""
 
-from proxydeck.actions.driver_rules import GENERAL_RULE
+from proxydeck.actions.planning.driver_rules import GENERAL_RULE
 from proxydeck.connect import quoting
 from tests.lab.accounts import ADMIN, APP, LOCAL_ADMIN, MONITOR, STATS
 

@@ -7,8 +7,8 @@ import shutil
 import signal
 from pathlib import Path
 
-from proxydeck.connect.settings import Login
 from proxydeck.model.address import Address
+from proxydeck.settings.values import Login
 from tests.lab.accounts import APP, DBA, MONITOR
 from tests.lab.client import Client, SqlError
 from tests.lab.host import Child, Server, find_program

@@ -6,7 +6,7 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
-from proxydeck.connect.settings import Settings
+from proxydeck.settings.values import Settings
 from tests.lab import config
 from tests.lab.accounts import ADMIN, APP, DBA
 from tests.lab.client import Client

@@ -9,7 +9,7 @@ import sys
 from functools import cache
 
 from proxydeck.model.address import Address
-from proxydeck.recording.sandbox.schema import CONFIGURATION
+from proxydeck.sandbox.schema import CONFIGURATION
 from tests.lab import config
 from tests.lab.accounts import ADMIN, DBA
 from tests.lab.client import Client, SqlError, listens

@@ -26,8 +26,8 @@ import time
 from proxydeck.model.address import Address
 from proxydeck.model.connections import Flag
 from proxydeck.model.frame import Frame, NodeFrame, ProxyFrame
-from proxydeck.recording.sandbox import Sandbox
-from proxydeck.recording.sandbox.pool import Demand
+from proxydeck.sandbox import Sandbox
+from proxydeck.sandbox.pool import Demand
 from tests.lab import config
 from tests.lab.accounts import ADMIN, APP, DBA, MONITOR
 

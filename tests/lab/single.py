@@ -4,8 +4,8 @@ import itertools
 import subprocess
 from contextlib import contextmanager
 
-from proxydeck.connect.settings import Login
 from proxydeck.model.address import Address
+from proxydeck.settings.values import Login
 from tests.lab.client import Client, SqlError
 from tests.lab.galera import PORT, STORAGE, Galera
 from tests.lab.host import Child, Server

@@ -22,8 +22,8 @@ from mysql_mimic.variables import GlobalVariables, SessionVariables
 from proxydeck.errors import StatementError
 from proxydeck.model.address import parse_address
 from proxydeck.model.frame import ProxyFrame
-from proxydeck.recording.sandbox import SimProxy, admin
-from proxydeck.recording.sandbox.pool import Demand
+from proxydeck.sandbox import SimProxy, admin
+from proxydeck.sandbox.pool import Demand
 from tests.lab import config
 from tests.lab.checker import Checker
 from tests.lab.simulated import VERSION

@@ -8,13 +8,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from proxydeck.model.address import Address
-from proxydeck.model.config import Definition, Server, read_definitions, read_servers
-from proxydeck.model.election import settle
+from proxydeck.model.config import Definition, Server, read_servers
 from proxydeck.model.frame import Table
-from proxydeck.model.health import Facts, Health, Verdict, judge, judge_facts, read_checks
+from proxydeck.model.health import Health, Verdict
+from proxydeck.topology.galera.election import settle
+from proxydeck.topology.galera.facts import GaleraFacts
+from proxydeck.topology.galera.monitor import judge, read_checks, read_definitions
 
 TRACES = Path(__file__).parent.parent / "samples" / "traces"
-WELL, REJECTING = judge_facts(Facts(), 0), judge_facts(Facts(rejects=True), 0)
+WELL, REJECTING = GaleraFacts().verdict(0), GaleraFacts(rejects=True).verdict(0)
 DEFINITION = Definition(100, 102, 101, 9101, reader_mode=1)
 
 
@@ -79,7 +81,7 @@ def test_host_names_rank_as_text():
 def test_a_desynced_node_is_the_last_resort_but_a_rejecting_one_is_not():
     a, b = Address("a", 3306), Address("b", 3306)
     rows = [Server(100, a, weight=9), Server(100, b, weight=1)]
-    desynced = judge_facts(Facts(desync=True), 0)
+    desynced = GaleraFacts(desync=True).verdict(0)
     assert DEFINITION.writers(settle(DEFINITION, rows, {a: REJECTING, b: desynced})) == (b,)
     assert DEFINITION.writers(settle(DEFINITION, rows, {a: REJECTING, b: REJECTING})) == ()
 

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pytest
 
-from proxydeck.actions.quiet import phase
-from proxydeck.model import catalog
+from proxydeck.actions.execution.check_window import phase
 from proxydeck.model.frame import Table
-from proxydeck.model.health import DONOR, Check, Facts, Health
-from proxydeck.model.proxy import Proxy
+from proxydeck.model.health import Check, Health
 from proxydeck.observe.observer import Observer
+from proxydeck.topology.galera.facts import DONOR, GaleraFacts
+from proxydeck.topology.galera.monitor import CHECKS
 from tests.lab.simulated import Clock, simulate
 
 
@@ -27,13 +27,18 @@ def with_checks(proxy, ages):
         for node in proxy.checks
         for age in ages
     )
-    return Proxy(replace(proxy.frame, tables={**proxy.frame.tables, catalog.CHECKS: Table(columns, tuple(rows))}))
+    return replace(
+        proxy, frame=replace(proxy.frame, tables={**proxy.frame.tables, CHECKS: Table(columns, tuple(rows))})
+    )
 
 
 @pytest.mark.parametrize(("version", "health"), [("2.0.15-1", Health.OFFLINE), ("2.7.1-1", Health.WRITABLE)])
 def test_only_old_versions_take_every_donor_offline(proxy, version, health):
-    checks = [Check(next(iter(proxy.checks)), proxy.now, 0.001, Facts(state=DONOR))]
-    assert Proxy(replace(proxy.frame, version=version)).verdict(checks, proxy.definitions()[0]).health is health
+    checks = [Check(next(iter(proxy.checks)), proxy.now, 0.001, GaleraFacts(state=DONOR))]
+    assert (
+        replace(proxy, frame=replace(proxy.frame, version=version)).verdict(checks, proxy.definitions()[0]).health
+        is health
+    )
 
 
 def test_a_round_over_shared_nodes_is_over_only_when_every_definition_has_had_its_check(proxy):

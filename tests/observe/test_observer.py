@@ -5,16 +5,17 @@ from pathlib import Path
 
 import pytest
 
-from proxydeck.actions.plan import Context
+from proxydeck.actions.planning.plan import Context
 from proxydeck.actions.verbs.promote import Promote
 from proxydeck.errors import InputError
 from proxydeck.model import catalog
 from proxydeck.model.address import Address
 from proxydeck.model.frame import Frame, ProxyFrame, Table
-from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe import readings
 from proxydeck.observe.history import History
 from proxydeck.observe.observer import Observer
+from proxydeck.topology import interpret
+from proxydeck.topology.galera.monitor import CHECKS
 from tests.lab import PASSWORDS
 from tests.lab.simulated import simulate
 from tests.virtual_time import VirtualTime
@@ -158,8 +159,8 @@ async def test_names_must_be_unambiguous(clock):
 def captured(version, **replaced):
     raw = {**json.loads((TRACES / version / "tables.json").read_text()), **replaced}
     tables = {n: Table(tuple(t["columns"]), tuple(map(tuple, t["rows"]))) for n, t in raw.items() if "columns" in t}
-    newest = max(int(row[2]) for row in tables[catalog.CHECKS].rows) / 1e6
-    return Snapshot(Frame(newest, (ProxyFrame(Address("proxy", 6032), newest, version=version, tables=tables),)))
+    newest = max(int(row[2]) for row in tables[CHECKS].rows) / 1e6
+    return interpret(Frame(newest, (ProxyFrame(Address("proxy", 6032), newest, version=version, tables=tables),)))
 
 
 @pytest.mark.parametrize("version", ["2.0.15", "2.7.1"])

@@ -5,16 +5,16 @@ import re
 
 import pytest
 
-from proxydeck.actions.executor import Executor
-from proxydeck.actions.plan import Options
+from proxydeck.actions.execution.executor import Executor
+from proxydeck.actions.planning.plan import Options
 from proxydeck.actions.verbs.drain import Drain
 from proxydeck.actions.verbs.promote import Promote
 from proxydeck.actions.verbs.reject import Reject
 from proxydeck.doctor.examine import Severity, examine
-from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe.observer import Observer
 from proxydeck.recording import demos
 from proxydeck.recording.player import Player
+from proxydeck.topology import interpret
 from tests.lab import PASSWORDS
 from tests.lab.scenarios import SCENARIOS
 from tests.recording.helpers import invoke
@@ -46,13 +46,15 @@ def test_the_default_loses_its_writer_within_ten_seconds():
 
 
 def test_the_doctor_finds_nothing_in_the_healthy_one_and_plenty_in_the_misconfigured_one():
-    assert [f.code for frame in list(demos.open_demo("healthy").frames())[::10] for f in examine(Snapshot(frame))] == []
-    findings = examine(Snapshot(demos.open_demo("misconfigured").first))
+    assert [
+        f.code for frame in list(demos.open_demo("healthy").frames())[::10] for f in examine(interpret(frame))
+    ] == []
+    findings = examine(interpret(demos.open_demo("misconfigured").first))
     assert len({finding.code for finding in findings if finding.severity is not Severity.INFO}) >= 6
 
 
 def test_the_pinned_one_names_the_drivers_statement():
-    findings = {finding.code: finding for finding in examine(Snapshot(demos.open_demo("pinned").first))}
+    findings = {finding.code: finding for finding in examine(interpret(demos.open_demo("pinned").first))}
     assert findings["driver-pins"].fixable and "8 sessions of app from app1" in findings["driver-pins"].message
 
 

@@ -15,10 +15,10 @@ from proxydeck.errors import InputError
 from proxydeck.model import catalog
 from proxydeck.model.address import Address
 from proxydeck.model.frame import Frame, NodeFrame, ProxyFrame, Table
-from proxydeck.model.snapshot import Snapshot
 from proxydeck.recording import codec, format, recorder
 from proxydeck.recording.reader import Recording
 from proxydeck.recording.recorder import Recorder
+from proxydeck.topology import interpret
 from tests.recording.helpers import documents, pack, with_tables, write
 from tests.sandbox.test_fork import captured
 
@@ -167,6 +167,6 @@ def test_unusable_text_and_dates_are_made_harmless(path):
 
 def test_the_sample_of_version_1_still_opens():
     recording = Recording(SAMPLE)
-    writers = [Snapshot(frame).clusters[0].writers for frame in (recording.first, recording.last)]
+    writers = [interpret(frame).clusters[0].writers for frame in (recording.first, recording.last)]
     assert writers == [(Address("db1", 3306),), (Address("db2", 3306),)]
     assert [line["version"] for line in documents(SAMPLE) if "format" in line] == [1, 1]

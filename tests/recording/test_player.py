@@ -5,12 +5,12 @@ import time
 import pytest
 
 from proxydeck.errors import InputError
-from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe.history import History
 from proxydeck.recording import player as player_module
 from proxydeck.recording.player import Player
 from proxydeck.recording.segments import Segments
 from proxydeck.recording.times import parse_time
+from proxydeck.topology import interpret
 from tests.recording.helpers import write
 
 
@@ -24,7 +24,7 @@ def told(history):
     return {
         "events": list(history.events),
         "since": {member.address: history.role_since(cluster, member.address) for member in cluster.members},
-        "vacant": history.vacant_since(cluster),
+        "vacant": history.without_writer_since(cluster),
         "rates": (history.rates.pool, history.rates.trends),
         "checks": history.checks,
     }
@@ -50,7 +50,7 @@ def test_stepping_pauses_and_stops_at_both_ends(player, incident):
 def test_the_history_after_any_seek_is_that_of_playing_up_to_there(player, incident):
     history, expected = History(), {}
     for index, frame in enumerate(incident):
-        history.update(Snapshot(frame))
+        history.update(interpret(frame))
         if index in (3, 31, 112, 198):
             player.seek(frame.at + 1)
             player.seek(frame.at - 1)
@@ -72,7 +72,7 @@ def test_with_too_many_changes_to_replay_a_role_is_known_only_to_have_lasted(pla
 
 def test_jumping_between_changes(player, incident):
     history = History()
-    eventful = [frame.at for frame in incident if history.update(Snapshot(frame))]
+    eventful = [frame.at for frame in incident if history.update(interpret(frame))]
     forwards = [player.position for _ in iter(player.next_change, False)]
     backwards = [player.position for _ in iter(player.previous_change, False)]
     assert len(eventful) > 4

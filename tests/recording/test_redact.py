@@ -9,16 +9,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from proxydeck.doctor.examine import examine
-from proxydeck.model import catalog, drift, marks
+from proxydeck.model import catalog, drift, weight_tags
 from proxydeck.model.address import Address
 from proxydeck.model.config import Server
 from proxydeck.model.frame import Table
-from proxydeck.model.scheduler import managers
-from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe.history import History
 from proxydeck.recording import demos
 from proxydeck.recording.aliases import Aliases
 from proxydeck.recording.redact import Redactor
+from proxydeck.topology import interpret
+from proxydeck.topology.galera.monitor import CHECKS
+from proxydeck.topology.galera.scheduler import managers
 from tests.lab import Clock, simulate
 from tests.recording.helpers import film, with_tables, write
 
@@ -27,11 +28,11 @@ PRIVATE = "acme"
 
 def story(frames):
     history = History()
-    return [(e.at, e.kind, e.bad, e.gap) for frame in frames for e in history.update(Snapshot(frame))]
+    return [(e.at, e.kind, e.bad, e.gap) for frame in frames for e in history.update(interpret(frame))]
 
 
 def roles(frame):
-    return [(m.label, m.weight, m.galera, m.takes_writer_back) for m in Snapshot(frame).clusters[0].members]
+    return [(m.label, m.weight, m.state_word, m.takes_writer_back) for m in interpret(frame).clusters[0].members]
 
 
 @settings(derandomize=True, database=None, max_examples=50, deadline=None)
@@ -92,7 +93,7 @@ def test_a_scenario_tells_the_same_story_without_its_names(path, name):
     assert story(redacted) == story(frames)
     for before, after in list(zip(frames, redacted, strict=True))[::20]:
         assert roles(after) == roles(before)
-        old, new = Snapshot(before), Snapshot(after)
+        old, new = interpret(before), interpret(after)
         assert sorted(f.code for f in examine(new)) == sorted(f.code for f in examine(old))
         assert (drift.unsaved(new.proxy), drift.not_loaded(new.proxy)) == (
             drift.unsaved(old.proxy),
@@ -105,15 +106,13 @@ async def test_a_tie_is_won_by_the_same_node_though_it_joins_later():
     sim.sql("DELETE FROM mysql_servers WHERE hostname = 'db2'", "LOAD MYSQL SERVERS TO RUNTIME")
     redactor = Redactor()
     [first] = await film(sim, 1)
-    redactor.frame(
-        with_tables(first, **{name: Table() for name in (catalog.CHECKS, catalog.POOL, "disk.mysql_servers")})
-    )
+    redactor.frame(with_tables(first, **{name: Table() for name in (CHECKS, catalog.POOL, "disk.mysql_servers")}))
     sim.sql(
         "INSERT INTO mysql_servers (hostgroup_id, hostname, weight) VALUES (100, 'db5', 5)",
         "LOAD MYSQL SERVERS TO RUNTIME",
     )
     last = (await film(sim, 3))[-1]
-    ranks = [sorted(Snapshot(f).proxy.servers(), key=lambda row: row.rank) for f in (last, redactor.frame(last))]
+    ranks = [sorted(interpret(f).proxy.servers(), key=lambda row: row.rank) for f in (last, redactor.frame(last))]
     assert [redactor.address(row.address) for row in ranks[0]] == [row.address for row in ranks[1]]
     assert {row.address.host for row in ranks[0]} == {"db10", "db5", "db9"}
 
@@ -125,16 +124,16 @@ def test_marks_in_comments_survive(comment):
     def redacted(row):
         return row._replace(comment=redactor.record("mysql_servers", row.record())["comment"])
 
-    assert "rack" not in redacted(marks.drained(plain)).comment
-    assert redacted(marks.drained(plain)) == marks.drained(redacted(plain))
-    assert redacted(marks.awaiting_failback(plain)) == marks.awaiting_failback(redacted(plain))
+    assert "rack" not in redacted(weight_tags.drained(plain)).comment
+    assert redacted(weight_tags.drained(plain)) == weight_tags.drained(redacted(plain))
+    assert redacted(weight_tags.awaiting_failback(plain)) == weight_tags.awaiting_failback(redacted(plain))
 
 
 @pytest.mark.parametrize(("group", "count"), [(100, 1), (7, 0)])
 def test_a_scheduler_script_still_manages_the_same_hostgroups(incident, group, count):
     job = ("1", "/home/acme/proxysql_galera_checker", f"--config-file=/etc/acme.cnf --write-hg={group}")
     frame = with_tables(incident[0], runtime_scheduler=Table(("active", "filename", "arg1"), (job,)))
-    snapshot = Snapshot(Redactor().frame(frame))
+    snapshot = interpret(Redactor().frame(frame))
     assert len(managers(snapshot.proxy, snapshot.clusters[0].definition)) == count
     assert PRIVATE not in str(snapshot.frame)
 

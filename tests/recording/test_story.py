@@ -2,9 +2,9 @@
 
 from itertools import pairwise
 
-from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe.history import History
 from proxydeck.recording import demos
+from proxydeck.topology import interpret
 from tests.lab import Clock, simulate
 from tests.recording.helpers import film
 
@@ -13,7 +13,7 @@ LOAD = "LOAD MYSQL SERVERS TO RUNTIME"
 
 def writer_events(frames):
     history = History()
-    return [event for frame in frames for event in history.update(Snapshot(frame)) if event.kind == "writer"]
+    return [event for frame in frames for event in history.update(interpret(frame)) if event.kind == "writer"]
 
 
 def test_a_real_crash_is_one_gap_as_long_as_the_pause_in_commits():

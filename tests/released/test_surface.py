@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from proxydeck.actions.plan import GUARDS
-from proxydeck.connect.sources.given import VARIABLES
-from proxydeck.connect.sources.layer import PARSERS
+from proxydeck.actions.planning.plan import GUARDS
 from proxydeck.doctor.checks import CHECKS
 from proxydeck.errors import Exit
+from proxydeck.settings.given import VARIABLES
+from proxydeck.settings.parsing import PARSERS
 from proxydeck.themes import loader
 from tests.lab.lab import COMMAND
 from tests.released import runs

@@ -14,6 +14,7 @@ from proxydeck.model.address import Address
 from proxydeck.model.frame import Frame, ProxyFrame, Table
 from proxydeck.observe import readings
 from proxydeck.observe.observer import Observer
+from proxydeck.topology.galera.monitor import CHECKS
 from tests.lab import OFFLINE, PASSWORDS, Clock, Simulation, simulate
 
 TRACES = Path(__file__).parents[1] / "samples" / "traces"
@@ -35,7 +36,7 @@ def captured(version):
     """Tables that a real ProxySQL gave under traffic."""
     raw = json.loads((TRACES / version / "tables.json").read_text())
     tables = {name: Table(tuple(t["columns"]), tuple(map(tuple, t["rows"]))) for name, t in raw.items() if "rows" in t}
-    at = max(int(row["time_start_us"]) for row in tables[catalog.CHECKS].records()) / 1e6 + 0.5
+    at = max(int(row["time_start_us"]) for row in tables[CHECKS].records()) / 1e6 + 0.5
     return Frame(at, (ProxyFrame(Address("proxy", 6032), at, version=version, tables=tables),))
 
 
@@ -51,7 +52,7 @@ async def test_a_fork_reads_as_its_frame_did():
     before, after = (dict(each.proxies[0].tables) for each in (frame, again))
     # The pool's connections are simulated afresh. Its counters go on.
     assert [row[9] for row in after.pop(catalog.POOL).rows] == [row[9] for row in before.pop(catalog.POOL).rows]
-    assert set(after.pop(catalog.CHECKS).rows) == set(before.pop(catalog.CHECKS).rows)
+    assert set(after.pop(CHECKS).rows) == set(before.pop(CHECKS).rows)
     assert after == before
     assert not any(password in repr(again) for password in PASSWORDS)
 

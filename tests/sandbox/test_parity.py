@@ -6,8 +6,8 @@ The real half is what makes these results facts. Where it is skipped, the sandbo
 import pytest
 from mysql.connector.connection import MySQLConnection
 
-from proxydeck.connect.settings import Login
 from proxydeck.model.address import Address
+from proxydeck.settings.values import Login
 from tests.lab import ADMIN, BACKUP, LOCAL_ADMIN, OFFLINE, READER, STATS, WRITER, Client, SqlError, wait_until
 
 ERROR = "1045 ProxySQL Admin Error: "

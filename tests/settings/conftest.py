@@ -1,6 +1,6 @@
 import pytest
 
-from proxydeck.connect.sources import percona
+from proxydeck.settings import percona
 
 
 @pytest.fixture(autouse=True)

@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from proxydeck.connect.sources.precedence import Resolver
 from proxydeck.errors import InputError
+from proxydeck.settings.precedence import Resolver
 
 SAMPLES = Path(__file__).parent.parent / "samples" / "settings"
 

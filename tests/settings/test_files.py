@@ -6,9 +6,9 @@ import shutil
 
 import pytest
 
-from proxydeck.connect.settings import SslMode
-from proxydeck.connect.sources.passwords import Prompt
-from proxydeck.connect.sources.precedence import Resolver
+from proxydeck.settings.passwords import Prompt
+from proxydeck.settings.precedence import Resolver
+from proxydeck.settings.values import SslMode
 from tests.settings.helpers import SAMPLES, complaint, remarks, resolve, sample, summary
 
 SAVED = {

@@ -7,32 +7,35 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from proxydeck.commands.options import ConnectedGroup, Resolver, connected
-from proxydeck.connect.settings import Settings
-from proxydeck.connect.sources.passwords import Prompt
+from proxydeck.commands.support.options import ConnectionOptions, refuse_early_options
+from proxydeck.commands.support.password_flags import PasswordSafeGroup
+from proxydeck.commands.support.shared import with_shared_options
 from proxydeck.errors import InputError
+from proxydeck.settings.passwords import Prompt
 from tests.settings.helpers import pair, proxies
 
 
 @pytest.fixture
 def cli(monkeypatch):
-    app, calls = typer.Typer(cls=ConnectedGroup), []
+    app, calls = typer.Typer(cls=PasswordSafeGroup), []
     monkeypatch.setattr(Prompt, "fetch", lambda self, whose: f"typed for {whose}")
 
     @app.callback(invoke_without_command=True)
-    @connected
-    def console(settings: Settings, theme: str = ""):
-        calls.append(("console", settings))
+    @with_shared_options
+    def console(context: typer.Context, resolve: ConnectionOptions, theme: str = ""):
+        if context.invoked_subcommand:
+            return refuse_early_options(context)
+        calls.append(("console", resolve()))
 
     @app.command()
-    @connected
-    def drain(node: str, settings: Settings, yes: Annotated[bool, typer.Option("--yes", "-y")] = False):
-        calls.append(((node, yes), settings))
+    @with_shared_options
+    def drain(node: str, resolve: ConnectionOptions, yes: Annotated[bool, typer.Option("--yes", "-y")] = False):
+        calls.append(((node, yes), resolve()))
 
     @app.command()
-    @connected
-    def replay(ctx: typer.Context, resolve: Resolver):
-        calls.append((ctx.info_name, resolve))
+    @with_shared_options
+    def replay(context: typer.Context, resolve: ConnectionOptions):
+        calls.append((context.info_name, resolve))
 
     def run(line):
         result = CliRunner().invoke(app, shlex.split(line))

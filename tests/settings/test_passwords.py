@@ -4,10 +4,10 @@ import sys
 
 import pytest
 
-from proxydeck.connect.sources import passwords
+from proxydeck.settings import passwords
 from tests.settings.helpers import complaint, resolve
 
-ASK = "from proxydeck.connect.sources.passwords import Prompt; print(Prompt().fetch('ops')[::-1])"
+ASK = "from proxydeck.settings.passwords import Prompt; print(Prompt().fetch('ops')[::-1])"
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,8 @@ import shutil
 
 import pytest
 
-from proxydeck.connect.settings import SslMode, Tls
-from proxydeck.connect.sources.passwords import Prompt
+from proxydeck.settings.passwords import Prompt
+from proxydeck.settings.values import SslMode, Tls
 from tests.settings.helpers import SAMPLES, complaint, pair, proxies, remarks, resolve, sample, summary
 
 LOCAL = "127.0.0.1:6032"

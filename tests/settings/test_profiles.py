@@ -1,8 +1,8 @@
 import pytest
 
-from proxydeck.connect.settings import Login, Settings, SslMode, Tls
-from proxydeck.connect.sources.precedence import Resolver
 from proxydeck.model.address import Address
+from proxydeck.settings.precedence import Resolver
+from proxydeck.settings.values import Login, Settings, SslMode, Tls
 from tests.settings.helpers import complaint, resolve, sample, summary
 
 

@@ -1,1 +1,1 @@
-"""One file per verb. Each turns a request into a `Change`, and that into a plan."""
+"""One file for each command. A verb turns a request into edits, and chooses the steps and guards of its plan."""

@@ -4,11 +4,14 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from proxydeck.actions.blueprint import new_row, tls_note, weight_below
-from proxydeck.actions.change import Change, plan_change
-from proxydeck.actions.monitor_login import Trial, row_tls, running_login
-from proxydeck.actions.plan import Context, Guard, Intent, Plan
-from proxydeck.actions.ranking import Nodes, edit_nodes, keep_writers
+from proxydeck.actions.execution.monitor_login import LoginTrial, running_login
+from proxydeck.actions.intent import Intent
+from proxydeck.actions.planning.change import Change
+from proxydeck.actions.planning.draft import plan_change
+from proxydeck.actions.planning.monitor_account import row_tls
+from proxydeck.actions.planning.plan import Context, Guard, Plan
+from proxydeck.actions.planning.ranking import Nodes, edit_nodes, keep_writers
+from proxydeck.actions.planning.setup_rows import new_row, tls_note, weight_below
 from proxydeck.actions.verbs.reweight import parse_weight
 from proxydeck.actions.verbs.setup import NODE_PORT
 from proxydeck.errors import InputError
@@ -24,12 +27,13 @@ from proxydeck.observe.observer import Observer
 class Add(Intent):
     """Unless it is given a weight, the node ranks below the writer."""
 
+    verb = "add"
     node: str
     weight: int | None = None
     # What `look` took `node` to be.
     address: Address | None = None
     # How the monitor's login fared on that node.
-    trial: Trial | None = None
+    trial: LoginTrial | None = None
 
     async def look(self, observer: Observer) -> tuple[Snapshot, Intent]:
         snapshot = await observer.read()
@@ -89,7 +93,7 @@ class Add(Intent):
         return plan_change(context, change)
 
 
-async def _try_monitor(observer: Observer, snapshot: Snapshot, node: Address) -> Trial | None:
+async def _try_monitor(observer: Observer, snapshot: Snapshot, node: Address) -> LoginTrial | None:
     """The monitor's login goes only to a new node that has shown itself to be a member of a known cluster."""
     state, proxy = snapshot.nodes.get(node), snapshot.proxy
     home = next((c for c in snapshot.clusters if state and state.uuid in _uuids(c, node)), None)
@@ -97,11 +101,11 @@ async def _try_monitor(observer: Observer, snapshot: Snapshot, node: Address) ->
         return None
     rows = home.definition.rows(proxy.servers_in(home.definition.hostgroups, Layer.MEMORY))
     login = await running_login(observer.network, proxy)
-    return await Trial.of(observer.network, snapshot, {node: row_tls(rows, node, state)}, *login)
+    return await LoginTrial.of(observer.network, snapshot, {node: row_tls(rows, node, state)}, *login)
 
 
 async def find_unrouted(observer: Observer, snapshot: Snapshot, name: str) -> Address | None:
-    """The member that has this wsrep name or host, whether or not ProxySQL routes to it."""
+    """The member that has this name or host, whether or not ProxySQL routes to it."""
     host, port = split_address(name)
     seeds = {state.uuid: address for address, state in snapshot.nodes.items() if state.uuid and port is None}
     matches = []
@@ -139,9 +143,11 @@ def _objections(snapshot: Snapshot, cluster: Cluster, node: Address) -> Iterator
     elif state.error:
         yield Guard("target-foreign", f"{state.error} So nothing shows that it belongs to this cluster.")
     elif not state.uuid:
-        yield Guard("target-foreign", f"{node} is not a Galera node.")
+        yield Guard("target-foreign", f"{node} is not a {snapshot.topology.name} node.")
     elif not uuids and set(cluster.by_address) - {node}:
         yield Guard("target-foreign", f"No other node answers, so nothing shows that {node} belongs to this cluster.")
     elif uuids and state.uuid not in uuids:
-        message = f"{node} belongs to another Galera cluster: its UUID is {state.uuid}, not {min(uuids)}."
+        message = (
+            f"{node} belongs to another {snapshot.topology.name} cluster: its UUID is {state.uuid}, not {min(uuids)}."
+        )
         yield Guard("target-foreign", message)

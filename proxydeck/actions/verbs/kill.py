@@ -4,17 +4,20 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from proxydeck.actions.change import finish
-from proxydeck.actions.edits import Statement
-from proxydeck.actions.outcome import Halt, Status
-from proxydeck.actions.plan import Context, Intent, Plan, Step
-from proxydeck.actions.run import Run
+from proxydeck.actions.execution.halt import Halt
+from proxydeck.actions.execution.run import Run
+from proxydeck.actions.execution.steps import carry_out
+from proxydeck.actions.intent import Intent
+from proxydeck.actions.planning.edits import Statement
+from proxydeck.actions.planning.finishing import finish
+from proxydeck.actions.planning.journal_entry import Status
+from proxydeck.actions.planning.plan import Context, Plan, Step
 from proxydeck.connect.link import Link
 from proxydeck.errors import DeckError, InputError, LinkError, Refused
 from proxydeck.model import catalog
 from proxydeck.model.address import Address, split_address
-from proxydeck.model.holds import Holds
 from proxydeck.model.proxy import Proxy
+from proxydeck.model.session_reasons import SessionReasons
 from proxydeck.model.sessions import Session
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing
@@ -68,7 +71,9 @@ class Kill(Intent):
         if session.query:
             notes.append(f"For {session.age:.1f} s it has been running: {session.query[:200]}")
         change = f"session {self.id} ends: {_who(session)}"
-        return finish(context, Plan(title, (_End(proxy.address, session),), notes=tuple(notes), changes=(change,)))
+        return finish(
+            context, Plan(title, (_EndSession(proxy.address, session),), notes=tuple(notes), changes=(change,))
+        )
 
     def _proxy(self, snapshot: Snapshot) -> Proxy:
         found = list(snapshot.proxies)
@@ -82,7 +87,7 @@ class Kill(Intent):
 
 
 @dataclass(frozen=True)
-class _End(Step):
+class _EndSession(Step):
     proxy: Address
     session: Session
 
@@ -98,30 +103,33 @@ class _End(Step):
     def statements(self) -> Sequence[Statement]:
         return [Statement.plain(self.proxy, f"KILL CONNECTION {self.session.id}")]
 
-    async def run(self, run: Run) -> None:
-        proxy, sent = run.claimed[self.proxy], False
-        deadline = time.monotonic() + run.options.timeout
-        try:
-            if await self._is_there(proxy):
-                await proxy.ensure_fresh(looked=proxy.last_seen)
-                sent = run.committed = True
-                await proxy.kill(self.session.id)
-            elif not run.committed:
-                raise Halt.stale_plan(f"session {self.session.id} has ended.")
-            while await self._is_there(proxy):
-                if time.monotonic() >= deadline:
-                    raise Halt(Status.DIVERGED, f"ProxySQL still lists session {self.session.id}. Repeat the action.")
-                await run.pause(0.1)
-        except DeckError as error:
-            if sent:
-                raise Halt(Status.DIVERGED, f"{error} See `proxydeck sessions` for whether it has ended.") from None
-            run.drop(self.proxy, error)
-            run.check_proxies()
-        run.ended.append(self.session)
 
-    async def _is_there(self, link: Link) -> bool:
-        table = await link.query(readings.sessions(session=self.session.id).selects[0][1])
-        return any(_who(own[0]) == _who(self.session) for own in Holds(table, {}, (), ()).by_session)
+@carry_out.register
+async def _end(step: _EndSession, run: Run) -> None:
+    proxy, sent = run.claimed[step.proxy], False
+    deadline = time.monotonic() + run.options.timeout
+    try:
+        if await _is_there(step, proxy):
+            await proxy.ensure_fresh(looked=proxy.last_seen)
+            sent = run.committed = True
+            await proxy.kill(step.session.id)
+        elif not run.committed:
+            raise Halt.stale_plan(f"session {step.session.id} has ended.")
+        while await _is_there(step, proxy):
+            if time.monotonic() >= deadline:
+                raise Halt(Status.DIVERGED, f"ProxySQL still lists session {step.session.id}. Repeat the action.")
+            await run.pause(0.1)
+    except DeckError as error:
+        if sent:
+            raise Halt(Status.DIVERGED, f"{error} See `proxydeck sessions` for whether it has ended.") from None
+        run.drop(step.proxy, error)
+        run.check_proxies()
+    run.ended.append(step.session)
+
+
+async def _is_there(step: _EndSession, link: Link) -> bool:
+    table = await link.query(readings.sessions(session=step.session.id).selects[0][1])
+    return any(_who(own[0]) == _who(step.session) for own in SessionReasons(table, {}, (), ()).by_session)
 
 
 def _who(session: Session) -> str:

@@ -1,8 +1,12 @@
+"""`promote`: making a node the writer."""
+
 from dataclasses import dataclass
 
-from proxydeck.actions.change import Change, plan_change
-from proxydeck.actions.plan import Context, Guard, NodeIntent, Plan
-from proxydeck.actions.ranking import Nodes, edit_nodes, rank_first, without_failback
+from proxydeck.actions.intent import NodeIntent
+from proxydeck.actions.planning.change import Change
+from proxydeck.actions.planning.draft import Draft
+from proxydeck.actions.planning.plan import Context, Guard, Plan
+from proxydeck.actions.planning.ranking import Nodes, edit_nodes, rank_first, without_failback
 from proxydeck.model.cluster import Cluster, Role
 from proxydeck.model.text import listing
 
@@ -11,6 +15,7 @@ from proxydeck.model.text import listing
 class Promote(NodeIntent):
     """Make a node the writer, by ranking it first."""
 
+    verb = "promote"
     expect_writer: str | None = None
 
     def plan(self, context: Context) -> Plan:
@@ -47,15 +52,18 @@ class Promote(NodeIntent):
             guards.append(Guard("last-writer", "max_writers is 0, so ProxySQL elects nobody."))
         if not edits and (returning := [m.address for m in cluster.members if m.takes_writer_back]):
             notes.append(f"{listing(returning)} takes the writer back on its return. `proxydeck hold` prevents that.")
-        change = Change(
-            f"promote {target}",
-            group,
-            target,
-            edits,
-            promotes=True,
-            settles=target not in writers or not cluster.definition.active,
-            guards=guards,
-            notes=notes,
-            already=f"{target} is already the writer.",
-        )
-        return plan_change(context, change)
+        already = f"{target} is already the writer."
+        change = Change(f"promote {target}", group, target, edits, guards=guards, notes=notes, already=already)
+        draft = Draft(context, change)
+        must_be_seated = target not in writers or not cluster.definition.active
+        if must_be_seated:
+            draft.correct_runtime()
+        draft.rank_new_writers_first()
+        draft.add_loads()
+        # The election passes over a node that is not fit, so the plan could otherwise have nothing to say of it.
+        fitness = draft.forecast.fitness(target, group)
+        if must_be_seated:
+            draft.guards += fitness
+        else:
+            draft.guards_if_acting += fitness
+        return draft.plan()

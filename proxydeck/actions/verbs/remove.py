@@ -3,18 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from proxydeck.actions.change import Change, listed, plan_change
-from proxydeck.actions.edits import SERVERS_TABLE, Statement, joined
-from proxydeck.actions.outcome import Halt
-from proxydeck.actions.plan import Context, Guard, Intent, Plan, Step
-from proxydeck.actions.ranking import edit_nodes, map_rows
-from proxydeck.actions.reload import Reload
-from proxydeck.actions.run import Run
-from proxydeck.actions.staging import with_servers
-from proxydeck.actions.steps import Copy
+from proxydeck.actions.execution.halt import Halt
+from proxydeck.actions.execution.run import Run
+from proxydeck.actions.execution.steps import carry_out
+from proxydeck.actions.intent import Intent
+from proxydeck.actions.planning.change import Change
+from proxydeck.actions.planning.draft import Draft, plan_change
+from proxydeck.actions.planning.edits import SERVERS_TABLE, Statement, joined
+from proxydeck.actions.planning.finishing import listed
+from proxydeck.actions.planning.plan import Context, Guard, Plan, Step
+from proxydeck.actions.planning.ranking import edit_nodes, map_rows
+from proxydeck.actions.planning.staging import with_servers
+from proxydeck.actions.planning.steps.servers import Reload
+from proxydeck.actions.planning.steps.simple import Copy
 from proxydeck.actions.verbs.add import find_unrouted
 from proxydeck.errors import DeckError, InputError
-from proxydeck.model import marks
 from proxydeck.model.address import Address, split_address
 from proxydeck.model.catalog import Layer
 from proxydeck.model.cluster import Cluster
@@ -26,6 +29,7 @@ from proxydeck.observe.observer import Observer
 
 @dataclass(frozen=True)
 class Remove(Intent):
+    verb = "remove"
     node: str
     # Set by `look` for a member of the cluster that ProxySQL does not have.
     unrouted: Address | None = None
@@ -43,15 +47,18 @@ class Remove(Intent):
         cluster, member = snapshot.find(self.node, context.options.cluster)
         node, group = member.address, cluster.definition.writer
         whole = _deletion(snapshot, cluster, node)
-        edits = edit_nodes(snapshot, cluster, lambda _, nodes: map_rows(nodes, node, marks.drained))
+        edits = edit_nodes(snapshot, cluster, lambda _, nodes: map_rows(nodes, node, snapshot.topology.drained))
         unsaved = replace(context, options=replace(context.options, save=False))
-        drain = Change(whole.title, group, node, edits if member.role.present else (), empties=True, already="")
-        first = plan_change(unsaved, drain)
+        drain = Change(whole.title, group, node, edits if member.role.present else (), already="")
+        draft = Draft(unsaved, drain)
+        draft.add_usual_steps()
+        draft.add_wait_until_unused(node)
+        first = draft.plan()
         # By then no session is left on the node.
         drained = _after(snapshot, first).with_traffic_of(None)
         second = plan_change(replace(context, snapshot=drained), _deletion(drained, cluster, node))
         saving = [step for step in second.steps if isinstance(step, Copy)]
-        deleting = _Delete(node, group, [step for step in second.steps if step not in saving])
+        deleting = _DeleteRows(node, group, [step for step in second.steps if step not in saving])
         before = {role.node: role for role in reversed((*first.roles, *second.roles))}
         return replace(
             second,
@@ -91,7 +98,7 @@ class Remove(Intent):
 
 
 @dataclass(frozen=True)
-class _Delete(Step):
+class _DeleteRows(Step):
     """Planned again once the drain is over, since the fence holds a plan to the reading that it was made from."""
 
     node: Address
@@ -106,27 +113,28 @@ class _Delete(Step):
     def statements(self) -> Sequence[Statement]:
         return [statement for step in self.foreseen for statement in step.statements]
 
-    async def run(self, run: Run) -> None:
-        await run.read()
-        snapshot = (await run.observer.read_nodes()).of_proxies(run.proxies)
-        try:
-            cluster = snapshot.one_cluster(str(self.cluster))
-            plan = plan_change(
-                Context(snapshot, replace(run.options, save=False)), _deletion(snapshot, cluster, self.node)
-            )
-        except DeckError as error:
-            raise self._stale(str(error)) from None
-        if obstacles := plan.obstacles(run.options):
-            raise self._stale(str(obstacles[0]))
-        if plan.statements != self.statements:
-            raise self._stale("the configuration or the nodes' roles have changed.")
-        run.snapshot = snapshot
-        for step in plan.steps:
-            await step.run(run)
 
-    def _stale(self, why: str) -> Halt:
-        message = f"{self.node} is drained but not removed: {why} Repeat the action."
-        return Halt.refusal(Guard("state-changed", message))
+@carry_out.register
+async def _delete(step: _DeleteRows, run: Run) -> None:
+    await run.read()
+    snapshot = (await run.observer.read_nodes()).of_proxies(run.proxies)
+    try:
+        cluster = snapshot.one_cluster(str(step.cluster))
+        plan = plan_change(Context(snapshot, replace(run.options, save=False)), _deletion(snapshot, cluster, step.node))
+    except DeckError as error:
+        raise _stale(step, str(error)) from None
+    if obstacles := plan.obstacles(run.options):
+        raise _stale(step, str(obstacles[0]))
+    if plan.statements != step.statements:
+        raise _stale(step, "the configuration or the nodes' roles have changed.")
+    run.snapshot = snapshot
+    for each in plan.steps:
+        await carry_out(each, run)
+
+
+def _stale(step: _DeleteRows, why: str) -> Halt:
+    message = f"{step.node} is drained but not removed: {why} Repeat the action."
+    return Halt.refusal(Guard("state-changed", message))
 
 
 def _deletion(snapshot: Snapshot, cluster: Cluster, node: Address) -> Change:
@@ -146,7 +154,7 @@ def _after(snapshot: Snapshot, plan: Plan) -> Snapshot:
 
 
 def _outlook(snapshot: Snapshot, cluster: Cluster, node: Address) -> list[str]:
-    notes = [f"{node} is deleted from ProxySQL once no client uses it. It stays a member of the Galera cluster."]
+    notes = [f"{node} is deleted from ProxySQL once no client uses it. It stays a member of its cluster."]
     own = cluster.definition.hostgroups
     rows = (row for proxy in snapshot.answering for row in proxy.servers(Layer.MEMORY))
     if others := sorted({row.hostgroup for row in rows if row.address == node and row.hostgroup not in own}):

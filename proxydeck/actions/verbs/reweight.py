@@ -1,10 +1,14 @@
+"""`reweight`: setting a node's weight."""
+
 from dataclasses import dataclass
 
-from proxydeck.actions.change import Change, plan_change
-from proxydeck.actions.plan import Context, Guard, NodeIntent, Plan
-from proxydeck.actions.ranking import Nodes, edit_nodes, map_rows
+from proxydeck.actions.intent import NodeIntent
+from proxydeck.actions.planning.change import Change
+from proxydeck.actions.planning.draft import Draft
+from proxydeck.actions.planning.plan import Context, Guard, Plan
+from proxydeck.actions.planning.ranking import Nodes, edit_nodes, map_rows
 from proxydeck.errors import InputError
-from proxydeck.model import marks
+from proxydeck.model import weight_tags
 from proxydeck.model.cluster import Cluster, Member, Role
 from proxydeck.model.config import MAX_WEIGHT, Server
 
@@ -20,6 +24,7 @@ def parse_weight(text: str) -> int:
 class Reweight(NodeIntent):
     """Set the weight on all of a node's rows or, with `reads`, on its reader row alone."""
 
+    verb = "reweight"
     weight: int
     reads: bool = False
 
@@ -31,8 +36,8 @@ class Reweight(NodeIntent):
 
         def weigh(row: Server) -> Server:
             if self.weight == 0:
-                return marks.drained(row)
-            return marks.without_failback(marks.unmarked(row))._replace(weight=self.weight)
+                return weight_tags.drained(row)
+            return weight_tags.without_failback(weight_tags.unmarked(row))._replace(weight=self.weight)
 
         def change_rows(_: Cluster, nodes: Nodes) -> Nodes:
             if not self.reads or node not in nodes:
@@ -53,12 +58,15 @@ class Reweight(NodeIntent):
             cluster.definition.writer,
             node,
             edits,
-            settles=lost,
             guards=guards,
             notes=notes,
             already=f"{node} already has that weight.",
         )
-        return plan_change(context, change)
+        draft = Draft(context, change)
+        if lost:
+            draft.correct_runtime()
+        draft.add_usual_steps()
+        return draft.plan()
 
 
 def _reader_weight_outlook(cluster: Cluster, member: Member) -> tuple[list[Guard], list[str]]:

@@ -1,16 +1,17 @@
-"""`set`: a Galera definition's field, a ProxySQL variable, or a node's read_only or wsrep_desync."""
+"""`set`: a field of a definition, a ProxySQL variable, or a switch on a node such as read_only."""
 
 import difflib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from proxydeck.actions import monitor_login, variables
-from proxydeck.actions.blueprint import DEFINITIONS
-from proxydeck.actions.change import Change, plan_change
-from proxydeck.actions.edits import Edit, node_edit, server_edits
-from proxydeck.actions.monitor_login import Trial, on_all_proxies, read_secret
-from proxydeck.actions.plan import Context, Guard, Intent, Plan
-from proxydeck.actions.ranking import Nodes, edit_nodes, keep_writers
+from proxydeck.actions.execution.monitor_login import LoginTrial, on_all_proxies, read_secret
+from proxydeck.actions.intent import Intent
+from proxydeck.actions.planning import monitor_account, variables
+from proxydeck.actions.planning.change import Change
+from proxydeck.actions.planning.draft import Draft, plan_change
+from proxydeck.actions.planning.edits import Edit, node_edit, server_edits
+from proxydeck.actions.planning.plan import Context, Guard, Plan
+from proxydeck.actions.planning.ranking import Nodes, edit_nodes, keep_writers
 from proxydeck.errors import InputError, Refused
 from proxydeck.model import catalog
 from proxydeck.model.address import Address
@@ -24,13 +25,12 @@ from proxydeck.model.text import listing
 from proxydeck.observe.observer import Observer
 
 FIELDS = ("max_writers", "writer_is_also_reader", "max_transactions_behind", "active", "comment")
-NODE_VARIABLES = ("read_only", "wsrep_desync")
 _MODULES = (catalog.VARIABLES, catalog.ADMIN_VARIABLES)
 
 
 @dataclass(frozen=True)
 class Set(Intent):
-    """`name` may also be NODE.read_only or NODE.wsrep_desync."""
+    """Set one value. For a node's switch, `name` may also be written as NODE.read_only."""
 
     name: str
     value: str = field(repr=False)
@@ -38,7 +38,7 @@ class Set(Intent):
     # Changed in the same LOAD as mysql-monitor_username, so that no check runs with half a login.
     monitor_password: str | None = field(default=None, repr=False)
     # What `look` found: how the monitor's new login fared, and the admin logins that would go.
-    trial: Trial | None = None
+    trial: LoginTrial | None = None
     lost_admins: tuple[str, ...] = ()
 
     @property
@@ -54,45 +54,45 @@ class Set(Intent):
         if self._key == variables.ADMINS:
             lost = variables.logins(await read_secret(link, self._key)) - variables.logins(self.value)
             return snapshot, replace(self, lost_admins=tuple(sorted(lost)))
-        if self._key not in (monitor_login.USER, monitor_login.PASSWORD):
+        if self._key not in (monitor_account.USER, monitor_account.PASSWORD):
             return snapshot, self
         values = self._values(self.value)
-        user = values.get(monitor_login.USER, proxy.variables().get(monitor_login.USER, ""))
-        password = values.get(monitor_login.PASSWORD)
+        user = values.get(monitor_account.USER, proxy.variables().get(monitor_account.USER, ""))
+        password = values.get(monitor_account.PASSWORD)
         if password is None:
-            password = await read_secret(link, monitor_login.PASSWORD)
+            password = await read_secret(link, monitor_account.PASSWORD)
         nodes = on_all_proxies(
             _member_tls(each, cluster) for each in snapshot.answering for cluster in snapshot.clusters_of(each)
         )
-        return snapshot, replace(self, trial=await Trial.of(network, snapshot, nodes, user, password))
+        return snapshot, replace(self, trial=await LoginTrial.of(network, snapshot, nodes, user, password))
 
     def plan(self, context: Context) -> Plan:
-        name = self._key
+        name, switches = self._key, context.snapshot.topology.controls.switches
         node, dot, _ = self.name.strip().rpartition(".")
         if "\0" in self.value:
             raise InputError("ProxySQL cuts text short at a NUL character. Remove it from the value.")
-        if self.monitor_password is not None and name != monitor_login.USER:
-            raise InputError(f"--monitor-password goes with {monitor_login.USER} only.")
-        if dot and name.rpartition(".")[2] in NODE_VARIABLES:
+        if self.monitor_password is not None and name != monitor_account.USER:
+            raise InputError(f"--monitor-password goes with {monitor_account.USER} only.")
+        if dot and name.rpartition(".")[2] in switches:
             if self.node is not None:
                 raise InputError("The node is named twice. Give either NODE.NAME or --node.")
-            return plan_change(context, _on_node(context, node, name.rpartition(".")[2], self.value))
+            return _on_node(context, node, name.rpartition(".")[2], self.value)
         if self.node is not None:
-            if name not in NODE_VARIABLES:
-                raise InputError(f"{self.name!r} cannot be set on a node. Choose from: {listing(NODE_VARIABLES)}.")
-            return plan_change(context, _on_node(context, self.node, name, self.value))
-        if name in NODE_VARIABLES:
+            if name not in switches:
+                raise InputError(f"{self.name!r} cannot be set on a node. Choose from: {listing(switches)}.")
+            return _on_node(context, self.node, name, self.value)
+        if name in switches:
             raise InputError(f"{name} belongs to a node. Say which with --node.")
         return plan_change(context, _on_definition(context, name, self.value) if name in FIELDS else self._var(context))
 
     def _values(self, value: str) -> dict[str, str]:
-        password = {} if self.monitor_password is None else {monitor_login.PASSWORD: self.monitor_password}
+        password = {} if self.monitor_password is None else {monitor_account.PASSWORD: self.monitor_password}
         return {self._key: value, **password}
 
     def _var(self, context: Context) -> Change:
         name, proxies = self._key, context.snapshot.answering
         for proxy in proxies:
-            _require_variable(proxy, name)
+            _require_variable(proxy, name, context.snapshot.topology.controls.switches)
         value = variables.checked(name, self.value, context.snapshot.proxy.variables()[name])
         values = self._values(value)
         edits = [edit for p in proxies for pair in values.items() for edit in variables.variable_edit(p, *pair)]
@@ -124,23 +124,23 @@ def _member_tls(proxy: Proxy, cluster: Cluster) -> dict[Address, bool]:
     return {node: any(row.uses_tls for row in rows.get(node, ())) for node in cluster.by_address}
 
 
-def _require_variable(proxy: Proxy, name: str) -> None:
+def _require_variable(proxy: Proxy, name: str, switches: Sequence[str]) -> None:
     if reason := proxy.why_not(variables.TABLE, Layer.RUNTIME):
         raise Refused(f"The variables of {proxy.address} cannot be read: {reason}.")
     known = [each for each in proxy.variables() if each.startswith(tuple(module.prefix for module in _MODULES))]
     if name in known:
         return
-    names = [*FIELDS, *NODE_VARIABLES, *known]
+    names = [*FIELDS, *switches, *known]
     dashed = name.replace("_", "-")
     close = [each for each in names if each.replace("_", "-").endswith(dashed) and dashed][:3]
     close = close or difflib.get_close_matches(name, names, cutoff=0.7)
-    advice = f"Choose from {listing(FIELDS)}, a mysql- or admin- variable, or with --node {listing(NODE_VARIABLES)}."
+    advice = f"Choose from {listing(FIELDS)}, a mysql- or admin- variable, or with --node {listing(switches)}."
     raise InputError(
         f"{proxy.address} has nothing called {name!r}. {f'Did you mean {listing(close)}?' if close else advice}"
     )
 
 
-def _on_node(context: Context, name: str, variable: str, text: str) -> Change:
+def _on_node(context: Context, name: str, variable: str, text: str) -> Plan:
     on = variables.parse_switch(variable, text)
     value = "ON" if on else "OFF"
     cluster, member = context.snapshot.find(name, context.options.cluster)
@@ -154,17 +154,20 @@ def _on_node(context: Context, name: str, variable: str, text: str) -> Change:
     notes = [f"{node} forgets this when it restarts."] if node_edits and on else []
     if edits:
         notes.append(f"The writer is raised above {node}, so that it stays. `proxydeck promote` moves it.")
-    return Change(
+    change = Change(
         f"set {variable} {value} --node {node}",
         cluster.definition.writer,
         node,
         edits,
         node_edits,
-        # ProxySQL takes a desynced node out of every hostgroup, and a read-only one goes on serving reads.
-        empties=on and variable == "wsrep_desync",
         notes=notes,
         already=f"{node} already has {variable}={value}.",
     )
+    draft = Draft(context, change)
+    draft.add_usual_steps()
+    if on and variable in context.snapshot.topology.controls.switches_that_empty:
+        draft.add_wait_until_unused(node)
+    return draft.plan()
 
 
 def _on_definition(context: Context, name: str, text: str) -> Change:
@@ -175,12 +178,14 @@ def _on_definition(context: Context, name: str, text: str) -> Change:
     edits: list[Edit] = []
     guards: list[Guard] = []
     for proxy in snapshot.answering:
-        row = next((row for row in proxy.records(DEFINITIONS) if row["writer_hostgroup"] == group), None)
+        row = next(
+            (row for row in proxy.records(proxy.monitor.definitions_table) if row["writer_hostgroup"] == group), None
+        )
         own = snapshot.cluster_on(proxy, cluster.definition.writer)
         if row is None or own is None:
             raise Refused(f"{proxy.address} lacks this definition in memory or at runtime. See `proxydeck diff`.")
         if (row.get(name) or "") != value:
-            edits.append(Edit.of(proxy.address, DEFINITIONS, row, {**row, name: value}))
+            edits.append(Edit.of(proxy.address, proxy.monitor.definitions_table, row, {**row, name: value}))
         if (name, value) == ("active", "0") and own.definition.active:
             edits += _freeze(proxy, own.definition)
             if not own.writers:
@@ -208,7 +213,9 @@ def _own_difference(snapshot: Snapshot, group: str, name: str) -> set[str]:
     """The definition's name, unless memory holds an unloaded edit of another field, which stays guarded."""
 
     def rest(proxy: Proxy, layer: Layer) -> list[dict[str, str]]:
-        rows = (row for row in proxy.records(DEFINITIONS, layer) if row["writer_hostgroup"] == group)
+        rows = (
+            row for row in proxy.records(proxy.monitor.definitions_table, layer) if row["writer_hostgroup"] == group
+        )
         return [{column: cell or "" for column, cell in row.items() if column != name} for row in rows]
 
     alone = all(rest(proxy, Layer.MEMORY) == rest(proxy, Layer.RUNTIME) for proxy in snapshot.answering)

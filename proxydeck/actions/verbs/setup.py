@@ -3,19 +3,22 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from proxydeck.actions import monitor_login
-from proxydeck.actions.blueprint import Blueprint
-from proxydeck.actions.change import Change, listed, plan_change
-from proxydeck.actions.monitor_login import Trial, on_all_proxies, read_secret
-from proxydeck.actions.plan import Context, Guard, Intent, Plan
-from proxydeck.actions.variables import parse_number
+from proxydeck.actions.execution.monitor_login import LoginTrial, on_all_proxies, read_secret
+from proxydeck.actions.intent import Intent
+from proxydeck.actions.planning import monitor_account
+from proxydeck.actions.planning.change import Change
+from proxydeck.actions.planning.draft import plan_change
+from proxydeck.actions.planning.finishing import listed
+from proxydeck.actions.planning.plan import Context, Guard, Plan
+from proxydeck.actions.planning.setup_rows import SetupRows
+from proxydeck.actions.planning.variables import parse_number
 from proxydeck.connect.link import Network
 from proxydeck.errors import InputError, LinkError, Refused
 from proxydeck.model import catalog
 from proxydeck.model.address import Address, parse_address
 from proxydeck.model.catalog import Layer
 from proxydeck.model.config import Definition
-from proxydeck.model.health import Health, judge_facts
+from proxydeck.model.health import Health
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
@@ -51,8 +54,8 @@ class Setup(Intent):
     driver_rule: bool = True
     # What `look` found.
     found: Discovery | None = None
-    monitor_trials: tuple[Trial, ...] = ()
-    app_trial: Trial | None = None
+    monitor_trials: tuple[LoginTrial, ...] = ()
+    app_trial: LoginTrial | None = None
 
     def __post_init__(self) -> None:
         if not self._seeds:
@@ -71,29 +74,29 @@ class Setup(Intent):
     async def look(self, observer: Observer) -> tuple[Snapshot, Intent]:
         snapshot, found = await discover(observer, self._seeds)
         members = {address: snapshot.nodes[address] for address in found.members}
-        blueprints = [Blueprint(p, members) for p in snapshot.answering if _why_unreadable(p) is None and members]
-        trials = [await self._try_monitor(observer.network, snapshot, blueprint) for blueprint in blueprints]
+        setups = [SetupRows(p, members) for p in snapshot.answering if _why_unreadable(p) is None and members]
+        trials = [await self._try_monitor(observer.network, snapshot, setup) for setup in setups]
         app_trial = None
         user, password = self.app_user, self.app_password
-        if user and password is not None and not all(blueprint.has_user(user) for blueprint in blueprints):
-            nodes = on_all_proxies(blueprint.tls() for blueprint in blueprints)
-            app_trial = await Trial.of(observer.network, snapshot, nodes, user, password)
+        if user and password is not None and not all(setup.has_user(user) for setup in setups):
+            nodes = on_all_proxies(setup.tls() for setup in setups)
+            app_trial = await LoginTrial.of(observer.network, snapshot, nodes, user, password)
         return snapshot, replace(self, found=found, monitor_trials=tuple(trials), app_trial=app_trial)
 
-    async def _try_monitor(self, network: Network, snapshot: Snapshot, blueprint: Blueprint) -> Trial:
+    async def _try_monitor(self, network: Network, snapshot: Snapshot, setup: SetupRows) -> LoginTrial:
         """The login that this proxy will have, on the nodes where its own checks have not already proved it."""
-        proxy = blueprint.proxy
-        replaces = blueprint.replaces_monitor(self.monitor_user)
-        user = (self.monitor_user if replaces else None) or proxy.variables().get(monitor_login.USER, "")
+        proxy = setup.proxy
+        replaces = setup.replaces_monitor(self.monitor_user)
+        user = (self.monitor_user if replaces else None) or proxy.variables().get(monitor_account.USER, "")
         password = self.monitor_password if replaces else None
         if password is None:
-            password = await read_secret(network.proxy(proxy.address), monitor_login.PASSWORD)
-        blueprint.monitor(self.monitor_user, self.monitor_password)
+            password = await read_secret(network.proxy(proxy.address), monitor_account.PASSWORD)
+        setup.monitor(self.monitor_user, self.monitor_password)
         # The log also keeps the checks of nodes that have gone, made with whatever login there was then.
         routed = (m for cluster in snapshot.clusters_of(proxy) for m in cluster.members if m.role.present)
-        proven = {m.address for m in routed if not (blueprint.edits or m.failed_check or m.checks_stale)}
-        nodes = {node: tls for node, tls in blueprint.tls().items() if node not in proven}
-        return await Trial.of(network, snapshot, nodes, user, password)
+        proven = {m.address for m in routed if not (setup.edits or m.failed_check or m.checks_stale)}
+        nodes = {node: tls for node, tls in setup.tls().items() if node not in proven}
+        return await LoginTrial.of(network, snapshot, nodes, user, password)
 
     def plan(self, context: Context) -> Plan:
         snapshot = context.snapshot
@@ -102,16 +105,16 @@ class Setup(Intent):
         ranked = sorted(found.members, key=lambda address: not _is_writable(snapshot.nodes[address]))
         members = {address: snapshot.nodes[address] for address in ranked}
         name = context.options.cluster or members[ranked[0]].values.get("wsrep_cluster_name", "")
-        blueprints = [Blueprint(proxy, members) for proxy in snapshot.answering]
+        setups = [SetupRows(proxy, members) for proxy in snapshot.answering]
         # A proxy that lacks the definition gets the one that another has.
-        known = next(filter(None, (blueprint.existing() for blueprint in blueprints)), None)
+        known = next(filter(None, (setup.existing() for setup in setups)), None)
         definitions = []
-        for blueprint in blueprints:
-            given = {key: getattr(known, key) for key in FIELDS} if known and not blueprint.existing() else None
-            definitions.append(self._draw(blueprint, given or self._fields(), name, snapshot.answering))
+        for setup in setups:
+            given = {key: getattr(known, key) for key in FIELDS} if known and not setup.existing() else None
+            definitions.append(self._draw(setup, given or self._fields(), name, snapshot.answering))
             known = known or definitions[0]
-        edits = [edit for blueprint in blueprints for edit in blueprint.edits]
-        notes = [*_shortfall(found), *listed(context, ((b.proxy.address, n) for b in blueprints for n in b.notes))]
+        edits = [edit for setup in setups for edit in setup.edits]
+        notes = [*_shortfall(found), *listed(context, ((b.proxy.address, n) for b in setups for n in b.notes))]
         notes += (note for trial in self.monitor_trials for note in trial.notes)
         if edits and not context.options.save:
             notes.append("None of this survives a restart of ProxySQL without --save, which a repeat can add.")
@@ -123,7 +126,7 @@ class Setup(Intent):
             f"setup {' '.join(map(str, self._seeds))}{' --split' * self.split}",
             definitions[0].writer,
             edits=edits,
-            reconcile={each for b, d in zip(blueprints, definitions, strict=True) for each in _never_loaded(b, d)},
+            reconcile={each for b, d in zip(setups, definitions, strict=True) for each in _never_loaded(b, d)},
             saves=[catalog.VARIABLES, catalog.SERVERS, *routing],
             guards=list(self._guards()),
             notes=notes,
@@ -131,19 +134,19 @@ class Setup(Intent):
         )
         return plan_change(context, change)
 
-    def _draw(self, blueprint: Blueprint, given: Mapping[str, int], name: str, proxies: Sequence[Proxy]) -> Definition:
-        blueprint.monitor(self.monitor_user, self.monitor_password)
-        blueprint.server_version()
-        definition = blueprint.definition(given, name)
+    def _draw(self, setup: SetupRows, given: Mapping[str, int], name: str, proxies: Sequence[Proxy]) -> Definition:
+        setup.monitor(self.monitor_user, self.monitor_password)
+        setup.server_version()
+        definition = setup.definition(given, name)
         trials = filter(None, [*self.monitor_trials, self.app_trial])
-        blueprint.servers(definition, len(proxies), {node for trial in trials for node in trial.needs_tls})
+        setup.servers(definition, len(proxies), {node for trial in trials for node in trial.needs_tls})
         if self.app_user:
-            blueprint.user(self.app_user, self.app_password, definition)
+            setup.user(self.app_user, self.app_password, definition)
         if self.driver_rule:
-            blueprint.driver_rule(definition, proxies)
+            setup.driver_rule(definition, proxies)
         if self.split:
-            blueprint.split(definition)
-        blueprint.routing_outlook(definition)
+            setup.split(definition)
+        setup.routing_outlook(definition)
         return definition
 
     def _checked(self, snapshot: Snapshot) -> Discovery:
@@ -186,7 +189,7 @@ def _why_unreadable(proxy: Proxy) -> str | None:
 
 
 def _is_writable(node: NodeState) -> bool:
-    return node.facts is not None and judge_facts(node.facts, 0).health is Health.WRITABLE
+    return node.facts is not None and node.facts.verdict(0).health is Health.WRITABLE
 
 
 def _shortfall(found: Discovery) -> Iterator[str]:
@@ -198,10 +201,10 @@ def _shortfall(found: Discovery) -> Iterator[str]:
         yield from found.passed_over
 
 
-def _never_loaded(blueprint: Blueprint, definition: Definition) -> Iterator[object]:
+def _never_loaded(setup: SetupRows, definition: Definition) -> Iterator[object]:
     """What an earlier set-up put in memory and did not get to load."""
-    proxy = blueprint.proxy
+    proxy = setup.proxy
     if all(each.writer != definition.writer for each in proxy.definitions()):
         yield str(definition.writer)
     running = definition.rows(proxy.servers_in(definition.hostgroups))
-    yield from (address for address in blueprint.members if address not in running)
+    yield from (address for address in setup.members if address not in running)

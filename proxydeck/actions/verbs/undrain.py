@@ -1,11 +1,15 @@
+"""`undrain`: giving a drained node its traffic back."""
+
 from dataclasses import dataclass
 
-from proxydeck.actions.change import Change, plan_change
-from proxydeck.actions.edits import node_edit
-from proxydeck.actions.plan import Context, NodeIntent, Plan
-from proxydeck.actions.ranking import Nodes, edit_nodes, keep_writers, map_rows
+from proxydeck.actions.intent import NodeIntent
+from proxydeck.actions.planning.change import Change
+from proxydeck.actions.planning.draft import Draft
+from proxydeck.actions.planning.edits import node_edit
+from proxydeck.actions.planning.plan import Context, Plan
+from proxydeck.actions.planning.ranking import Nodes, edit_nodes, keep_writers, map_rows
 from proxydeck.errors import InputError
-from proxydeck.model import marks
+from proxydeck.model import weight_tags
 from proxydeck.model.cluster import Cluster
 from proxydeck.model.config import Server
 
@@ -14,15 +18,15 @@ from proxydeck.model.config import Server
 class Undrain(NodeIntent):
     """Give a drained node its weight back. Unless `failback`, the writer is raised above it."""
 
+    verb = "undrain"
     failback: bool = False
 
     def plan(self, context: Context) -> Plan:
         cluster, member = context.snapshot.find(self.node, context.options.cluster)
         node = member.address
         facts = member.state.facts if member.state else member.checks[-1].facts if member.checks else None
-        node_edits = (
-            node_edit(context.snapshot, node, "pxc_maint_mode", "DISABLED") if facts and facts.maintenance else []
-        )
+        leave = context.snapshot.topology.controls.leave_maintenance
+        node_edits = node_edit(context.snapshot, node, *leave) if facts and facts.maintenance else []
 
         def restore(own: Cluster, nodes: Nodes) -> Nodes:
             restored = map_rows(nodes, node, _restored)
@@ -36,18 +40,14 @@ class Undrain(NodeIntent):
 
         edits = edit_nodes(context.snapshot, cluster, restore)
         title = f"undrain {node}{' --failback' * self.failback}"
-        change = Change(
-            title,
-            cluster.definition.writer,
-            node,
-            edits,
-            node_edits,
-            failback=self.failback,
-            already=f"{node} is not drained.",
-        )
-        return plan_change(context, change)
+        already = f"{node} is not drained."
+        draft = Draft(context, Change(title, cluster.definition.writer, node, edits, node_edits, already=already))
+        draft.add_usual_steps()
+        if self.failback:
+            draft.guard_failback(node)
+        return draft.plan()
 
 
 def _restored(row: Server) -> Server:
     """A weight that somebody has set by hand since the drain stays."""
-    return marks.unmarked(row)._replace(weight=row.weight or marks.weight_before_drain(row) or 0)
+    return weight_tags.unmarked(row)._replace(weight=row.weight or weight_tags.weight_before_drain(row) or 0)

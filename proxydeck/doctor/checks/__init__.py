@@ -3,9 +3,9 @@
 from typing import Any
 
 from proxydeck.doctor.checks import galera, layers, monitor, nodes, proxies, routing, rows, sessions, writer
-from proxydeck.doctor.registry import Check, cluster_check, proxy_check
+from proxydeck.doctor.registry import DoctorCheck, cluster_check, proxy_check
 
 _TOPICS = [module.__name__ for module in (writer, galera, monitor, routing, sessions, rows, proxies, layers, nodes)]
-_ALL: list[Check[Any]] = [*cluster_check, *proxy_check]
+_ALL: list[DoctorCheck[Any]] = [*cluster_check, *proxy_check]
 # By code. Findings of one severity are shown in this order.
 CHECKS = {check.code: check for check in sorted(_ALL, key=lambda check: _TOPICS.index(check.look.__module__))}

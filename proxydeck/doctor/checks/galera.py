@@ -9,9 +9,10 @@ from proxydeck.doctor.staged import staged_rows
 from proxydeck.errors import InputError
 from proxydeck.model.address import split_address
 from proxydeck.model.cluster import Member, Role
-from proxydeck.model.health import DONOR, Health
+from proxydeck.model.health import Health
 from proxydeck.model.node import NodeState
 from proxydeck.model.text import plural, some
+from proxydeck.topology.galera.facts import DONOR
 
 # The share of time spent paused from which flow control is worth reporting.
 _PAUSED = 0.1
@@ -20,7 +21,7 @@ _PAUSED = 0.1
 def _foreign(member: Member) -> bool:
     """MariaDB has the wsrep variables even when it runs alone. MySQL has none, which fails ProxySQL's check."""
     if member.state and not member.state.error:
-        return not member.state.is_galera or member.state.values.get("wsrep_on") == "OFF"
+        return not member.state.is_member or member.state.values.get("wsrep_on") == "OFF"
     return bool(member.checks) and "Unknown system variable 'wsrep" in (member.checks[-1].error or "")
 
 

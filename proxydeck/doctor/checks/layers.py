@@ -9,7 +9,6 @@ from proxydeck.model import catalog, drift
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.config import Definition, Server
-from proxydeck.model.election import settle
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.text import listing, some
 
@@ -68,7 +67,7 @@ def restart_changes_writer(scope: ClusterScope) -> Iterator[Evidence]:
 
 
 def _elected(scope: ClusterScope, definition: Definition, rows: Sequence[Server]) -> tuple[Address, ...]:
-    return definition.writers(settle(definition, rows, scope.cluster.health, first_run=True))
+    return definition.writers(scope.proxy.monitor.settle(definition, rows, scope.cluster.health, first_run=True))
 
 
 @proxy_check("unsaved", Severity.WARNING, "A restart of ProxySQL loses these changes.", MEMORY, *DISK)

@@ -22,6 +22,8 @@ from proxydeck.model.frame import Record, Table
 from proxydeck.model.health import Check, failure
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.text import age, number, plural
+from proxydeck.topology.galera.facts import GaleraFacts
+from proxydeck.topology.galera.monitor import CHECKS
 
 ENABLED = "mysql-monitor_enabled"
 INTERVAL = "mysql-monitor_galera_healthcheck_interval"
@@ -61,7 +63,7 @@ def monitor_disabled(scope: ProxyScope) -> Iterator[Evidence]:
     "monitor-login",
     Severity.CRITICAL,
     "ProxySQL treats a node that it cannot check as dead, however healthy it is.",
-    catalog.CHECKS,
+    CHECKS,
 )
 def monitor_login(scope: ClusterScope) -> Iterator[Evidence]:
     for member in filter(login_refused, scope.members):
@@ -78,7 +80,7 @@ def monitor_login(scope: ClusterScope) -> Iterator[Evidence]:
     "checks-stale",
     Severity.WARNING,
     "If the node fails or falls out of sync, ProxySQL goes on sending it traffic.",
-    catalog.CHECKS,
+    CHECKS,
     VARIABLES,
 )
 def checks_stale(scope: ClusterScope) -> Iterator[Evidence]:
@@ -101,7 +103,7 @@ def checks_stale(scope: ClusterScope) -> Iterator[Evidence]:
     "checks-timing-out",
     Severity.WARNING,
     "A few in a row take the node offline and cut its connections, even if it is serving well.",
-    catalog.CHECKS,
+    CHECKS,
     VARIABLES,
 )
 def checks_timing_out(scope: ClusterScope) -> Iterator[Evidence]:
@@ -125,7 +127,7 @@ def checks_timing_out(scope: ClusterScope) -> Iterator[Evidence]:
     "checks-slow",
     Severity.WARNING,
     "A little more load turns them into timeouts, which take the node offline just when it is busiest.",
-    catalog.CHECKS,
+    CHECKS,
     VARIABLES,
 )
 def checks_slow(scope: ClusterScope) -> Iterator[Evidence]:
@@ -144,7 +146,7 @@ def checks_slow(scope: ClusterScope) -> Iterator[Evidence]:
     "checks-flapping",
     Severity.WARNING,
     "Each trip offline cuts the node's connections, and if it ranks first the writer moves twice.",
-    catalog.CHECKS,
+    CHECKS,
     VARIABLES,
 )
 def checks_flapping(scope: ClusterScope) -> Iterator[Evidence]:
@@ -169,7 +171,7 @@ def _outages(checks: Sequence[Check], max_behind: int, max_timeouts: int) -> int
     """Leaving out what an operator does on purpose: rejecting queries, desyncing and maintenance."""
     outages, timeouts, was_out = 0, 0, False
     for check in checks:
-        if facts := check.facts:
+        if isinstance(facts := check.facts, GaleraFacts):
             timeouts, out = 0, not facts.primary or (facts.read_only and facts.queue > max_behind)
         else:
             timeouts += 1
@@ -187,7 +189,7 @@ def shunned_though_passing(member: Member) -> bool:
     "new-connections-failing",
     Severity.WARNING,
     "Checks reuse an open connection, so the node looks well until the pool must grow or that connection closes.",
-    catalog.CHECKS,
+    CHECKS,
     catalog.CONNECTS,
 )
 def new_connections_failing(scope: ClusterScope) -> Iterator[Evidence]:
@@ -255,14 +257,14 @@ def pings_outrun_checks(scope: ProxyScope) -> Iterator[Evidence]:
 def slow_failover(scope: ProxyScope) -> Iterator[Evidence]:
     proxy = scope.proxy
     detection = proxy.max_timeouts * proxy.check_interval + proxy.check_timeout
-    if not _watching(scope) or detection <= proxy.client_patience:
+    if not _watching(scope) or detection <= proxy.client_timeout:
         return
     # One interval to spare, for the election itself.
-    interval = int((proxy.client_patience - proxy.check_timeout) * 10 / (max(1, proxy.max_timeouts) + 1)) * 100
+    interval = int((proxy.client_timeout - proxy.check_timeout) * 10 / (max(1, proxy.max_timeouts) + 1)) * 100
     yield Evidence(
         f"A dead node is noticed after up to {detection:g} s "
         f"({plural(proxy.max_timeouts, 'check')}, {proxy.check_interval:g} s apart), "
-        f"and clients wait {proxy.client_patience:g} s at most.",
+        f"and clients wait {proxy.client_timeout:g} s at most.",
         "Clients wait longer after `proxydeck set mysql-connect_timeout_server_max MS`.",
         repair=f"sets {INTERVAL} to {interval}" if interval >= _SHORTEST_INTERVAL else "",
         value=str(interval),

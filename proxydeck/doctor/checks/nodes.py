@@ -104,7 +104,7 @@ def server_version(scope: ProxyScope) -> Iterator[Evidence]:
     if announced is None or not scope.clusters:
         return
     known = [
-        {m.state.handshake_version for m in cluster.members if m.state and m.state.is_galera} - {""}
+        {m.state.handshake_version for m in cluster.members if m.state and m.state.is_member} - {""}
         for cluster in scope.clusters
     ]
     # One value serves every cluster, and it may be right for the one that has not answered.

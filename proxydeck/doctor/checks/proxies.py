@@ -18,7 +18,6 @@ from proxydeck.model.cluster import Cluster, Role
 from proxydeck.model.config import by_rank
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.scheduler import managers
 from proxydeck.model.secrets import STOCK_CREDENTIALS
 from proxydeck.model.text import age, listing, number, some
 
@@ -128,7 +127,7 @@ def _stuck(proxy: Proxy, row: Record) -> bool:
     "runtime_scheduler",
 )
 def scheduler_conflict(scope: ClusterScope) -> Iterator[Evidence]:
-    for script in managers(scope.proxy, scope.definition) if scope.definition.active else ():
+    for script in scope.snapshot.topology.managers(scope.proxy, scope.definition) if scope.definition.active else ():
         yield Evidence(
             f"The scheduler runs {script}, and the Galera definition of {scope.definition.name} is active too.",
             "Keep one. Set active=0 on the scheduler's row and run `proxydeck load scheduler`, or turn the definition "

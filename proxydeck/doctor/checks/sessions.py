@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from proxydeck.actions import temporary
-from proxydeck.actions.plan import DEFAULT_TIMEOUT
+from proxydeck.actions.planning import temporary_settings
+from proxydeck.actions.planning.plan import DEFAULT_TIMEOUT
 from proxydeck.doctor.finding import Severity
 from proxydeck.doctor.pinning import needless_pins
 from proxydeck.doctor.registry import (
@@ -19,8 +19,8 @@ from proxydeck.doctor.registry import (
 from proxydeck.model import catalog, insert_ids
 from proxydeck.model.connections import DETAILS_VARIABLE
 from proxydeck.model.digests import Effect
-from proxydeck.model.holds import INSERT_DELAY, MORE_DETAILS
-from proxydeck.model.sessions import BY_DRIVER, Hold, Kind, Session, Until, by_reason, count, summary, whose
+from proxydeck.model.session_reasons import INSERT_DELAY, MORE_DETAILS
+from proxydeck.model.sessions import BY_DRIVER, KeepReason, Kind, Session, Until, by_reason, count, summary, whose
 from proxydeck.model.text import age, listing, number, plural
 
 _OTHERWISE = "Until then a switch needs --leave-pinned or --kill-after."
@@ -72,7 +72,7 @@ def _unlisted(scope: ClusterScope) -> Iterator[Evidence]:
         )
 
 
-def _fix(scope: ClusterScope, hold: Hold, sessions: Sequence[Session]) -> str:
+def _fix(scope: ClusterScope, hold: KeepReason, sessions: Sequence[Session]) -> str:
     pins = [pin for pin in needless_pins(scope.proxy) if pin.statement.short in hold.statement]
     if pins and hold.kind is not Kind.UNKNOWN and (rule := pins[0].covered_by):
         older = plural(count(sessions), "older session")
@@ -141,7 +141,7 @@ def last_insert_id(scope: ProxyScope) -> Iterator[Evidence]:
     proxy = scope.proxy
     danger = insert_ids.danger(proxy)
     fix = "Have the application take the id from its driver, which reads it from the answer to the INSERT."
-    if danger and not proxy.holds.insert_delay and not temporary.left_on(proxy):
+    if danger and not proxy.holds.insert_delay and not temporary_settings.left_on(proxy):
         message = f"{danger} {INSERT_DELAY} is 0, so outside a transaction it gets another session's id."
         yield Evidence(message, f"Set {INSERT_DELAY} to 5. {fix}", severity=Severity.CRITICAL)
     elif not (scope.clusters and proxy.holds.may_keep_insert_ids):
@@ -177,9 +177,9 @@ def old_writer_in_use(scope: ClusterScope) -> Iterator[Evidence]:
     VARIABLES,
 )
 def switch_leftovers(scope: ProxyScope) -> Iterator[Evidence]:
-    if left := temporary.left_on(scope.proxy):
+    if left := temporary_settings.left_on(scope.proxy):
         yield Evidence(
-            f"A switch is under way, or was cut off and left these: {listing(map(temporary.describe, left))}.",
+            f"A switch is under way, or was cut off and left these: {listing(map(temporary_settings.describe, left))}.",
             "So does `proxydeck recover`. A switch that is still running does that itself.",
             repair="puts everything back",
         )

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from proxydeck.doctor.finding import Severity
 from proxydeck.doctor.registry import DEFINITIONS, ClusterScope, Evidence, ProxyScope, cluster_check, proxy_check
 from proxydeck.doctor.staged import staged_rows
-from proxydeck.model import marks
+from proxydeck.model import weight_tags
 from proxydeck.model.cluster import Member, Role
 from proxydeck.model.health import failure, failures_in_a_row
-from proxydeck.model.scheduler import managers
 from proxydeck.model.text import plural, some
 
 
@@ -31,7 +30,7 @@ def no_writer(scope: ClusterScope) -> Iterator[Evidence]:
             "ProxySQL's next check ends the hold. `proxydeck recover` ends it too, and tidies up.",
         )
     else:
-        roles = some(f"{member.address} is {member.role} ({member.galera})" for member in scope.members)
+        roles = some(f"{member.address} is {member.role} ({member.state_word})" for member in scope.members)
         message = f"No node is ONLINE in writer hostgroup {definition.writer}: {roles}."
         yield Evidence(message, f"Make one node healthy and writable. {look}")
 
@@ -85,7 +84,7 @@ def inactive_definition(scope: ClusterScope) -> Iterator[Evidence]:
     if scope.definition.active:
         return
     message = f"The Galera definition of {scope.definition.name} has active=0."
-    if scripts := managers(scope.proxy, scope.definition):
+    if scripts := scope.snapshot.topology.managers(scope.proxy, scope.definition):
         fix = "To hand over to ProxySQL's own monitor, stop the script first."
         yield Evidence(f"{message} The scheduler runs {some(scripts)} instead.", fix, severity=Severity.INFO)
     else:
@@ -170,5 +169,5 @@ def multi_writer(scope: ClusterScope) -> Iterator[Evidence]:
 
 
 def _undrain(scope: ClusterScope, member: Member) -> str:
-    marked = marks.weight_before_drain(member.rows[0]) is not None
+    marked = weight_tags.weight_before_drain(member.rows[0]) is not None
     return scope.command(f"undrain {member.address}" if marked else f"reweight {member.address} WEIGHT")

@@ -1,0 +1,1 @@
+"""The subcommands that change a cluster, or wait for it."""

@@ -1,0 +1,141 @@
+"""`setup`, `add`, `remove` and `set`: the subcommands that build a configuration."""
+
+import os
+import sys
+from dataclasses import replace
+from typing import Annotated, Any
+
+import typer
+
+from proxydeck.commands.support.acting import ActionOptions, NodeArgument
+from proxydeck.commands.support.password_flags import ASK
+from proxydeck.errors import InputError
+from proxydeck.model.secrets import is_secret_variable
+from proxydeck.settings.passwords import Prompt
+
+
+def _field(text: str) -> Any:
+    return typer.Option(metavar="N", help=text, rich_help_panel="Galera definition")
+
+
+def _account(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text, rich_help_panel="Accounts")
+
+
+def setup(
+    action: ActionOptions,
+    nodes: Annotated[
+        list[str], typer.Argument(metavar="NODE...", help="One node's address is enough. The first becomes the writer.")
+    ],
+    split: Annotated[bool, typer.Option("--split", help="Add rules that send reads to the readers.")] = False,
+    no_driver_rule: Annotated[
+        bool, typer.Option("--no-driver-rule", help="Leave out the rule that stops drivers from pinning sessions.")
+    ] = False,
+    writer_hostgroup: Annotated[str | None, _field("Default: 100, or the next free hundred.")] = None,
+    reader_hostgroup: Annotated[str | None, _field("Default: the writer's + 1.")] = None,
+    backup_hostgroup: Annotated[str | None, _field("Default: the writer's + 2.")] = None,
+    offline_hostgroup: Annotated[str | None, _field("Default: the writer's + 9001.")] = None,
+    max_writers: Annotated[str | None, _field("Default: 1.")] = None,
+    writer_is_also_reader: Annotated[
+        str | None, _field("Who reads: 0 read-only nodes, 1 all, 2 standbys. Default: 2, or 1 in a small cluster.")
+    ] = None,
+    max_transactions_behind: Annotated[str | None, _field("For read-only nodes. Default: 100.")] = None,
+    monitor_user: Annotated[str | None, _account("USER", "For ProxySQL's checks. Default: what it has.")] = None,
+    monitor_password: Annotated[str | None, _account("", "Alone, asks. Or PROXYDECK_MONITOR_PASSWORD.")] = None,
+    app_user: Annotated[str | None, _account("USER", "An account on the nodes that applications will use.")] = None,
+    app_password: Annotated[str | None, _account("", "Alone, asks. Or PROXYDECK_APP_PASSWORD.")] = None,
+) -> None:
+    """Find a cluster's members from one node, and add to ProxySQL whatever it lacks."""
+    from proxydeck.actions.verbs.setup import Setup
+
+    if app_password is not None and app_user is None:
+        raise InputError("--app-password goes with --app-user. Give both.")
+    fields = {
+        "writer": writer_hostgroup,
+        "reader": reader_hostgroup,
+        "backup": backup_hostgroup,
+        "offline": offline_hostgroup,
+        "max_writers": max_writers,
+        "reader_mode": writer_is_also_reader,
+        "max_behind": max_transactions_behind,
+    }
+    given = {key: text for key, text in fields.items() if text is not None}
+    # Built first, so that a mistake is reported before any password is asked for.
+    intent = Setup(tuple(nodes), given, split, monitor_user, app_user=app_user, driver_rule=not no_driver_rule)
+    action.run(
+        replace(
+            intent,
+            monitor_password=_password(monitor_password, "PROXYDECK_MONITOR_PASSWORD", monitor_user, "the monitor"),
+            app_password=_password(app_password, "PROXYDECK_APP_PASSWORD", app_user, "the application"),
+        )
+    )
+
+
+def _password(given: str | None, variable: str, user: str | None, role: str) -> str | None:
+    password = given if given is not None else os.environ.get(variable) or None
+    if password == ASK or (password is None and user and sys.stdin and sys.stdin.isatty()):
+        return Prompt().fetch(f"{role}'s account {user or ''}".rstrip())
+    return password
+
+
+def add(
+    action: ActionOptions,
+    node: NodeArgument,
+    weight: Annotated[
+        str | None, typer.Option("--weight", metavar="WEIGHT", help="Default: one that ranks it below the writer.")
+    ] = None,
+) -> None:
+    """Add a member of the Galera cluster to ProxySQL."""
+    from proxydeck.actions.verbs.add import Add
+    from proxydeck.actions.verbs.reweight import parse_weight
+
+    action.run(Add(node, None if weight is None else parse_weight(weight)))
+
+
+def remove(action: ActionOptions, node: NodeArgument) -> None:
+    """Drain a node, then delete it from ProxySQL."""
+    from proxydeck.actions.verbs.remove import Remove
+
+    action.run(Remove(node))
+
+
+def set_(
+    action: ActionOptions,
+    name: Annotated[
+        str,
+        typer.Argument(
+            metavar="NAME",
+            help="max_writers, writer_is_also_reader, max_transactions_behind, active or comment; "
+            "a mysql- or admin- variable; or with --node, read_only or wsrep_desync.",
+        ),
+    ],
+    words: Annotated[
+        list[str] | None, typer.Argument(metavar="VALUE", help="Leave a password out to be asked for it.")
+    ] = None,
+    node: Annotated[str | None, typer.Option("--node", metavar="NODE", help="The node to set it on.")] = None,
+    monitor_password: Annotated[
+        str | None, typer.Option(metavar="", help="With mysql-monitor_username: change both at once. Alone, asks.")
+    ] = None,
+) -> None:
+    """Set a Galera definition's field, a ProxySQL variable, or a node's read_only or wsrep_desync."""
+    from proxydeck.actions.verbs.set import Set
+
+    name, equals, attached = name.partition("=")
+    values = [*([attached] if equals else []), *(words or ())]
+    secret = is_secret_variable(name.strip().lower())
+    if len(values) > 1 or any(word.startswith("--") for word in words or ()):
+        # The words are not repeated, since they may be a password.
+        raise InputError("Give one VALUE, in quotes if it has spaces, and check the options against `set --help`.")
+    if not values and not secret:
+        raise InputError(f"Give a value: proxydeck set {name} VALUE.")
+    if monitor_password == ASK:
+        monitor_password = Prompt().fetch("the monitor")
+    action.run(Set(name, values[0] if values else _secret_value(name), node, monitor_password))
+
+
+def _secret_value(name: str) -> str:
+    piped = sys.stdin and not sys.stdin.isatty()
+    value = sys.stdin.readline().rstrip("\r\n") if piped else Prompt().fetch(name)
+    if not value:
+        raise InputError(f"No value was given for {name}. Type it at the prompt, or pipe it in. '' is an empty one.")
+    return value

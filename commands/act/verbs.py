@@ -1,0 +1,151 @@
+"""The subcommands that change a cluster. Each builds its intent, and `support/acting.py` does the rest."""
+
+from typing import Annotated
+
+import typer
+
+from proxydeck.commands.support.acting import ActionOptions, NodeArgument
+from proxydeck.errors import InputError
+from proxydeck.model.catalog import MODULES
+
+Failback = Annotated[bool, typer.Option("--failback", help="Let it take the writer back, fenced, if it outranks it.")]
+ModuleArgument = Annotated[
+    str, typer.Argument(metavar="MODULE", help=f"One of: {', '.join(MODULES)}.", autocompletion=lambda: list(MODULES))
+]
+EntryArgument = Annotated[
+    str | None,
+    typer.Argument(metavar="[ENTRY]", help="An id from `history`, or its start or end. Default: the latest."),
+]
+
+
+def promote(
+    action: ActionOptions,
+    node: NodeArgument,
+    expect_writer: Annotated[
+        str | None, typer.Option(metavar="NODE", help="Refuse unless this node writes now.")
+    ] = None,
+) -> None:
+    """Make a node the writer, without failing a transaction."""
+    from proxydeck.actions.verbs.promote import Promote
+
+    action.run(Promote(node, expect_writer))
+
+
+def drain(
+    action: ActionOptions,
+    node: NodeArgument,
+    maint_mode: Annotated[
+        bool, typer.Option("--maint-mode", help="Use pxc_maint_mode (Percona), not weight 0.")
+    ] = False,
+) -> None:
+    """Move all traffic off a node, and wait until no client uses it."""
+    from proxydeck.actions.verbs.drain import Drain
+
+    action.run(Drain(node, maint_mode))
+
+
+def undrain(action: ActionOptions, node: NodeArgument, failback: Failback = False) -> None:
+    """Give a drained node its weight back. The writer stays where it is."""
+    from proxydeck.actions.verbs.undrain import Undrain
+
+    action.run(Undrain(node, failback))
+
+
+def reweight(
+    action: ActionOptions,
+    node: NodeArgument,
+    weight: Annotated[str, typer.Argument(metavar="WEIGHT", help="0 to 10000000.")],
+    reads: Annotated[bool, typer.Option("--reads", help="Set only its weight in the reader hostgroup.")] = False,
+) -> None:
+    """Set a node's weight, which is both its rank and its share of reads."""
+    from proxydeck.actions.verbs.reweight import Reweight, parse_weight
+
+    action.run(Reweight(node, parse_weight(weight), reads))
+
+
+def reject(
+    action: ActionOptions,
+    node: NodeArgument,
+    kill: Annotated[bool, typer.Option("--kill", help="ALL_KILL, not ALL: drop its connections too.")] = False,
+    now: Annotated[bool, typer.Option("--now", help="Do not move traffic away first. Queries will fail.")] = False,
+) -> None:
+    """Move traffic off a node, then set wsrep_reject_queries on it."""
+    from proxydeck.actions.verbs.reject import Reject
+
+    action.run(Reject(node, kill, now))
+
+
+def accept(action: ActionOptions, node: NodeArgument, failback: Failback = False) -> None:
+    """Let a rejecting node take queries again. The writer stays where it is."""
+    from proxydeck.actions.verbs.accept import Accept
+
+    action.run(Accept(node, failback))
+
+
+def keep_writer(action: ActionOptions, context: typer.Context) -> None:
+    """Rank the present writer first, so that no returning node takes its place."""
+    from proxydeck.actions.verbs.keep_writer import KeepWriter
+
+    action.run(KeepWriter(context.info_name or "keep-writer"))
+
+
+def load(
+    action: ActionOptions,
+    module: ModuleArgument,
+    from_disk: Annotated[bool, typer.Option("--from-disk", help="Copy disk to memory instead.")] = False,
+) -> None:
+    """Copy a module from memory to runtime, showing what will change."""
+    from proxydeck.actions.planning.layer_copy import find_module
+    from proxydeck.actions.verbs.load import Load
+
+    action.run(Load(find_module(module).name, from_disk))
+
+
+def save(
+    action: ActionOptions,
+    module: ModuleArgument,
+    from_runtime: Annotated[bool, typer.Option("--from-runtime", help="Copy runtime to memory instead.")] = False,
+) -> None:
+    """Copy a module from memory to disk, showing what will be overwritten."""
+    from proxydeck.actions.planning.layer_copy import find_module
+    from proxydeck.actions.verbs.save import Save
+
+    action.run(Save(find_module(module).name, from_runtime))
+
+
+def undo(action: ActionOptions, entry: EntryArgument = None) -> None:
+    """Plan the reverse of a journal entry, through the same guards."""
+    from proxydeck.actions.verbs.undo import Undo
+
+    action.run(Undo(entry))
+
+
+def recover(
+    action: ActionOptions,
+    entry: EntryArgument = None,
+    complete: Annotated[bool, typer.Option("--complete", help="Carry the action through.")] = False,
+    revert: Annotated[bool, typer.Option("--revert", help="Take it back.")] = False,
+    keep: Annotated[bool, typer.Option("--keep", help="Leave alone what has been changed again since.")] = False,
+) -> None:
+    """Tidy up after an action that was cut off. By default it goes the way that runtime has gone."""
+    from proxydeck.actions.verbs.recover import Recover
+
+    if complete and revert:
+        raise InputError("Give either --complete or --revert.")
+    action.run(Recover(entry, complete if complete or revert else None, keep))
+
+
+def kill(
+    action: ActionOptions,
+    session: Annotated[str, typer.Argument(metavar="ID", help="From `sessions`.")],
+    proxy: Annotated[
+        str | None, typer.Option("--proxy", metavar="HOST", help="Whose id it is, when there are several proxies.")
+    ] = None,
+    client: Annotated[
+        str | None, typer.Option("--client", metavar="HOST:PORT", help="Refuse unless the session is this client's.")
+    ] = None,
+) -> None:
+    """End one client's session. Its open transaction is rolled back."""
+    from proxydeck.actions.verbs.kill import Kill, parse_id
+
+    action.run(Kill(parse_id(session), proxy, client))

@@ -1,0 +1,85 @@
+"""`wait`: keep watching until a node reaches a state."""
+
+import asyncio
+import time
+from contextlib import aclosing
+from typing import Annotated
+
+import typer
+
+from proxydeck.commands.support import source
+from proxydeck.commands.support.acting import (
+    NodeArgument,
+    seconds,
+)
+from proxydeck.commands.support.options import ConnectionOptions
+from proxydeck.commands.support.output import (
+    ClusterOption,
+    Format,
+    FormatOption,
+    note,
+    out,
+    print_json,
+    print_tsv,
+)
+from proxydeck.errors import Exit, InputError
+from proxydeck.model.address import Address
+from proxydeck.model.goals import Goal, obstacle
+from proxydeck.model.text import listing
+from proxydeck.settings.values import Settings
+
+
+def wait(
+    resolve: ConnectionOptions,
+    node: NodeArgument,
+    until: Annotated[Goal, typer.Option(case_sensitive=False, help="The state to wait for, on every proxy.")],
+    timeout: Annotated[float, typer.Option(metavar="SECONDS", help="Exit 1 after this long.")] = 300,
+    cluster: ClusterOption = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Wait until a node is synced, drained, the writer, or serving."""
+    started = time.monotonic()
+    address, why = asyncio.run(
+        _wait(resolve(), node, until, cluster, started + seconds("--timeout", timeout, zero=True))
+    )
+    result = {"node": address or node, "until": until.value, "reached": why is None, "reason": why}
+    if form is Format.JSON:
+        print_json(result)
+    elif form is Format.TSV:
+        print_tsv(list(result), [list(result.values())])
+    elif why is None:
+        out(f"{address} is {'the ' * (until is Goal.WRITER)}{until.value}.")
+    if why:
+        note(f"{address or node} is not {until.value} after {time.monotonic() - started:.0f} s: {why}")
+        raise typer.Exit(Exit.FOUND)
+
+
+async def _wait(
+    settings: Settings, node: str, goal: Goal, cluster: str | None, deadline: float
+) -> tuple[Address | None, str | None]:
+    async with source.observing(settings) as observer:
+        observer.interval = min(observer.interval, 0.25)
+        first = (await observer.read()).require_proxy()
+        target: tuple[int, Address] | None = None
+        shown = None
+        async with aclosing(observer.watch()) as snapshots:
+            snapshot = first
+            while True:
+                patient = time.monotonic() < deadline
+                try:
+                    if target is None:
+                        home, member = snapshot.find(node, cluster)
+                        target = home.definition.writer, member.address
+                        observer.focus = target[:1]
+                    why = obstacle(goal, snapshot, *target, first.at, patient=patient)
+                except InputError:
+                    # A node that is down cannot tell its wsrep name.
+                    silent = [state.address for state in snapshot.nodes.values() if state.error]
+                    if not silent:
+                        raise
+                    why = f"no node that answers has that name, and {listing(silent)} does not answer"
+                if why is None or not patient:
+                    return target[1] if target else None, why
+                if why != shown:
+                    note(f"Waiting: {why}")
+                shown, snapshot = why, await anext(snapshots)

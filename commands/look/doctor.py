@@ -1,0 +1,90 @@
+"""`doctor`: what is wrong, what it will cost, and how to put it right."""
+
+import shutil
+import sys
+import textwrap
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from proxydeck.commands.support import source
+from proxydeck.commands.support.acting import Action, ActionOptions
+from proxydeck.commands.support.output import Document, Format, note, out, print_records, timestamp
+from proxydeck.doctor.finding import Finding, Severity
+from proxydeck.errors import Exit, InputError
+from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.text import listing, printable
+from proxydeck.settings.precedence import Resolver
+
+if TYPE_CHECKING:
+    from proxydeck.doctor.examine import Report
+
+_TSV = ("code", "severity", "writer_hostgroup", "node", "proxies", "fixable", "message", "cost", "fix")
+FixOption = Annotated[
+    str | None, typer.Option("--fix", metavar="CODE", help="Plan the fix for this finding, where one is safe.")
+]
+
+
+def doctor(action: ActionOptions, fix: FixOption = None) -> None:
+    """Find what is wrong with the set-up, and fix it."""
+    if fix is not None:
+        from proxydeck.doctor.fix import Fix, known_code
+
+        return action.run(Fix(known_code(fix)))
+    only_looking = Action(action.recording, action.resolve, cluster=action.cluster, form=action.form)
+    for name, value in vars(action).items():
+        if value != getattr(only_looking, name):
+            raise InputError(f"--{name.replace('_', '-')} goes with --fix CODE. Without that, doctor only looks.")
+    return _examine(action.resolve, action.cluster, action.recording, action.form)
+
+
+def _examine(resolve: Resolver, cluster: str | None, recording: source.Recorded | None, form: Format) -> None:
+    from proxydeck.doctor.examine import report
+
+    snapshot = source.read_with_traffic(resolve, recording)
+    result = report(snapshot, resolve.without_secrets().silence, cluster)
+    for warning in result.warnings:
+        note(f"warning: {warning}")
+    if form is Format.TABLE:
+        _print(snapshot, result)
+    else:
+        more = {
+            "at": timestamp(snapshot.at),
+            "silenced": [_record(finding) for finding in result.silenced],
+            "not_examined": [{"reason": gap.reason, "codes": gap.codes} for gap in result.gaps],
+        }
+        print_records(form, "findings", [_record(finding) for finding in result.findings], _TSV, **more)
+    if form is Format.TSV and (result.gaps or result.silenced):
+        for line in (*map(str, result.gaps), f"{result.summary}."):
+            note(line)
+    if any(finding.severity is Severity.CRITICAL for finding in result.findings):
+        raise typer.Exit(Exit.FOUND)
+
+
+def _record(finding: Finding) -> Document:
+    fields = ("code", "severity", "node", "message", "cost", "fix", "fixable", "proxies")
+    return {**{name: getattr(finding, name) for name in fields}, "writer_hostgroup": finding.cluster}
+
+
+def _print(snapshot: Snapshot, result: "Report") -> None:
+    """Findings that share a code, a place and a fix are one paragraph."""
+    groups: dict[tuple[str, str, str], list[str]] = {}
+    for finding in result.findings:
+        heading = f"{finding.severity.upper():8}  {finding.code}  {finding.place(snapshot)}".rstrip()
+        groups.setdefault((heading, finding.cost, finding.fix), []).append(finding.message)
+    for (heading, cost, fix), messages in groups.items():
+        out(heading)
+        for text in (*messages, f"Cost: {cost}", f"Fix: {fix}"):
+            _paragraph(text, "  ")
+        out()
+    for gap in result.gaps:
+        _paragraph(str(gap), "")
+    silenced = listing(dict.fromkeys(finding.code for finding in result.silenced), "")
+    _paragraph(f"{result.summary} ({silenced})." if silenced else f"{result.summary}.", "")
+
+
+def _paragraph(text: str, indent: str) -> None:
+    """Wrapped for a person, and left whole for grep."""
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
+    wrapper = textwrap.TextWrapper(width, indent, indent + "  ", break_long_words=False, break_on_hyphens=False)
+    print(wrapper.fill(printable(text)))

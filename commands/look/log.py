@@ -1,0 +1,196 @@
+"""`log`: ProxySQL's Galera checks, or only what changed."""
+
+import asyncio
+import sys
+from collections.abc import Iterable
+from typing import Annotated
+
+import typer
+
+from proxydeck.commands.support import source
+from proxydeck.commands.support.options import ConnectionOptions
+from proxydeck.commands.support.output import (
+    ClusterOption,
+    Document,
+    Format,
+    FormatOption,
+    note,
+    out,
+    print_json,
+    print_tsv,
+    timestamp,
+)
+from proxydeck.errors import InputError, Refused
+from proxydeck.model.address import Address
+from proxydeck.model.cluster import Cluster
+from proxydeck.model.events import Event
+from proxydeck.model.health import Check, outcome
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.text import clock, listing, plural
+from proxydeck.observe.history import History
+
+_CHANGE_COLUMNS = ("at", "kind", "node", "what", "why", "seconds_without_writer")
+
+
+def log(
+    resolve: ConnectionOptions,
+    recording: source.RecordingOptions,
+    changes: Annotated[bool, typer.Option("--changes", help="Only what changed, and why.")] = False,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing. JSON is then a line each.")] = False,
+    node: Annotated[str | None, typer.Option("--node", metavar="NODE", help="Only this node.")] = None,
+    cluster: ClusterOption = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Show ProxySQL's Galera checks. It logs no moves, so those show only with --follow or --from."""
+    if follow and recording:
+        raise InputError("A recording cannot be followed. Drop --follow, or use `proxydeck replay`.")
+    printer = _Printer(form, changes, follow, node, cluster)
+    if recording:
+        printer.take_recorded(recording)
+    elif not follow:
+        printer.take_all([source.read(resolve, None)])
+    else:
+        settings = resolve()
+
+        async def keep_printing() -> None:
+            async with source.observing(settings) as observer:
+                printer.take((await observer.read()).require_proxy())
+                observer.focus = ()
+                async for snapshot in observer.watch():
+                    printer.take(snapshot)
+
+        asyncio.run(keep_printing())
+
+
+class _Printer:
+    def __init__(self, form: Format, changes: bool, follow: bool, node: str | None, cluster: str | None) -> None:
+        self._form, self._changes, self._follow = form, changes, follow
+        self._node, self._cluster = node, cluster
+        self._history = History()
+        self._started = False
+        self._nodes: set[Address] | None = None
+        self._kept: list[Document] = []
+        # Changes wait here to be put in order, since a check that timed out is logged after what followed it.
+        self._pending: list[tuple[float, Document, str]] = []
+        # A recording's changes, for a person: they open and close with the state of each cluster.
+        self._story = False
+        self._gaps: dict[int | None, list[float]] = {}
+
+    def take_recorded(self, recording: source.Recorded) -> None:
+        self._story = self._changes and self._form is Format.TABLE
+        self.take_all(source.all_recorded(recording, only_changes=self._changes))
+
+    def take_all(self, snapshots: Iterable[Snapshot]) -> None:
+        for snapshot in snapshots:
+            self.take(snapshot)
+        if self._changes and self._form is Format.TABLE and not (self._pending or self._story):
+            note("No change in the checks that ProxySQL still has. Add --follow to see moves as they happen.")
+        self._print_pending()
+        if self._form is Format.JSON:
+            print_json({"changes" if self._changes else "checks": self._kept})
+        if self._changes and self._history.latest:
+            self._conclude(self._history.latest)
+
+    def _conclude(self, last: Snapshot) -> None:
+        for cluster in last.select(self._cluster) if last.clusters else ():
+            gaps = self._gaps.setdefault(cluster.definition.writer, [])
+            if (since := self._history.without_writer_since(cluster)) is not None:
+                gaps.append(max(0.0, last.at - since))
+                note(f"{cluster.definition.name} ends with no usable writer, for {gaps[-1]:.1f} s by then.")
+            if self._story:
+                out(f"{clock(last.at, date=True)}  end: {_state(cluster)}; {_in_all(gaps)}")
+
+    def take(self, snapshot: Snapshot) -> None:
+        starting = not self._started and bool(snapshot.answering)
+        if starting:
+            self._start(snapshot)
+        events = self._history.update(snapshot)
+        if self._changes:
+            for event in events:
+                if event.gap is not None and self._story:
+                    self._gaps.setdefault(event.cluster, []).append(event.gap)
+                if self._wanted(event.node):
+                    self._pending.append((event.at, _change(event), f"{event.what}  {_because(event)}"))
+            for cluster in snapshot.select(self._cluster) if starting and self._story else ():
+                self._pending.append((snapshot.at, {}, f"start: {_state(cluster)}"))
+            if self._follow:
+                self._print_pending()
+        else:
+            for event in events:
+                if event.kind == "proxy":
+                    note(f"{clock(event.at)} {event.what}. {event.why}")
+            limits = {m.address: c.definition.max_behind for c in snapshot.clusters for m in c.members}
+            for check in self._history.new_checks:
+                if self._wanted(check.address):
+                    record = _check(check, snapshot.proxy, limits.get(check.address, sys.maxsize))
+                    self._emit(record, _line(check, record, snapshot.proxy.frame.skew))
+        sys.stdout.flush()
+
+    def _print_pending(self) -> None:
+        for at, record, line in sorted(self._pending, key=lambda change: change[0]):
+            self._emit(record, f"{clock(at, date=True)}  {line}")
+        self._pending.clear()
+
+    def _start(self, snapshot: Snapshot) -> None:
+        self._started = True
+        if reason := snapshot.proxy.why_no_checks:
+            raise Refused(f"The {snapshot.topology.name} log cannot be read: {reason}.")
+        if self._node is not None and snapshot.clusters:
+            self._nodes = {snapshot.find(self._node, self._cluster)[1].address}
+        elif self._node is not None:
+            self._nodes = {address for address in snapshot.proxy.checks if self._node in (address.host, str(address))}
+        elif self._cluster is not None:
+            self._nodes = set(snapshot.select(self._cluster)[0].by_address)
+        if self._form is Format.TSV:
+            print_tsv(_CHANGE_COLUMNS if self._changes else _check_columns(snapshot.proxy), ())
+
+    def _wanted(self, node: Address | None) -> bool:
+        return node is None or self._nodes is None or node in self._nodes
+
+    def _emit(self, record: Document, line: str) -> None:
+        if self._form is Format.TABLE:
+            out(line.rstrip())
+        elif self._form is Format.TSV:
+            print_tsv((), [list(record.values())])
+        elif self._follow:
+            print_json(record, one_line=True)
+        else:
+            self._kept.append(record)
+
+
+def _state(cluster: Cluster) -> str:
+    return f"{cluster.definition.name} is {cluster.condition}, writer {listing(cluster.writers)}, {cluster.summary}"
+
+
+def _in_all(gaps: list[float]) -> str:
+    if not gaps:
+        return "never seen without a usable writer"
+    return f"no usable writer for {sum(gaps):.1f} s in all, in {plural(len(gaps), 'gap')}"
+
+
+def _because(event: Event) -> str:
+    return f"({event.why})" if event.why else ""
+
+
+def _change(event: Event) -> Document:
+    gap = None if event.gap is None else round(event.gap, 1)
+    values = (timestamp(event.at), event.kind, event.node, event.what, event.why, gap)
+    return dict(zip(_CHANGE_COLUMNS, values, strict=True))
+
+
+def _check_columns(proxy: Proxy) -> tuple[str, ...]:
+    return "at", "node", "result", "took_ms", *proxy.monitor.fact_names, "error"
+
+
+def _check(check: Check, proxy: Proxy, max_behind: int) -> Document:
+    took = None if check.took is None else round(check.took * 1000, 1)
+    facts = (check.facts.values[name] if check.facts else None for name in proxy.monitor.fact_names)
+    at = timestamp(check.at - proxy.frame.skew)
+    values = (at, check.address, outcome(check, max_behind), took, *facts, check.error)
+    return dict(zip(_check_columns(proxy), values, strict=True))
+
+
+def _line(check: Check, record: Document, skew: float) -> str:
+    detail = check.error if check.facts is None else f"queue {check.facts.queue}, {record['took_ms']} ms"
+    return f"{clock(check.at - skew, date=True)}  {check.address}  {record['result']}  ({detail})"

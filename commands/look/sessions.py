@@ -1,0 +1,100 @@
+"""`sessions` and `kill`: ProxySQL's clients."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from proxydeck.commands.support import source
+from proxydeck.commands.support.options import ConnectionOptions
+from proxydeck.commands.support.output import (
+    ClusterOption,
+    Document,
+    Format,
+    FormatOption,
+    note,
+    print_records,
+    waiting,
+)
+from proxydeck.commands.support.plans import hold_record
+from proxydeck.errors import InputError, Refused
+from proxydeck.model import catalog, routing
+from proxydeck.model.address import Address
+from proxydeck.model.session_reasons import MORE_DETAILS
+from proxydeck.model.snapshot import Snapshot
+from proxydeck.observe import readings
+from proxydeck.settings.values import Settings
+
+if TYPE_CHECKING:
+    pass
+
+_COLUMNS = ("id", "user", "client", "hostgroup", "role", "node", "command", "age_seconds", "why", "query")
+_MOST = 100_000
+
+
+def sessions(
+    resolve: ConnectionOptions,
+    recording: source.RecordingOptions,
+    node: Annotated[str | None, typer.Option("--node", metavar="NODE", help="Only those that hold this node.")] = None,
+    client_user: Annotated[str | None, typer.Option(metavar="USER", help="Only this application user's.")] = None,
+    limit: Annotated[int, typer.Option(metavar="N", help="Show at most this many.")] = readings.SESSION_LIMIT,
+    cluster: ClusterOption = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """List client sessions: those that hold a node first, then the oldest."""
+    if not 1 <= limit <= _MOST:
+        raise InputError(f"--limit must be from 1 to {_MOST}, not {limit}.")
+    if cluster is not None and node is None:
+        raise InputError("--cluster only says whose --node is meant. Give --node too.")
+    if recording:
+        snapshot = source.read(resolve, recording)
+    else:
+        settings = resolve()
+        with waiting("Waiting for the servers"):
+            snapshot = asyncio.run(_read(settings, node, cluster, client_user, limit))
+    for proxy in snapshot.answering:
+        if reason := proxy.why_not(catalog.SESSIONS):
+            raise Refused(f"The sessions of {proxy.address} cannot be shown: {reason}.")
+    found = routing.sessions(snapshot.answering, _address(snapshot, node, cluster), client_user)
+    total = routing.session_total(snapshot.answering, len(found))
+    columns: Sequence[str] = _COLUMNS if len(snapshot.proxies) == 1 else ("proxy", *_COLUMNS)
+    print_records(form, "sessions", [_record(each) for each in found[:limit]], columns, total=total)
+    if form is Format.TABLE or (form is Format.TSV and total > limit):
+        note(f"{len(found[:limit])} of {total} sessions.")
+    if form is Format.TABLE and any(proxy.holds.would_tell_more for proxy in snapshot.answering):
+        note(MORE_DETAILS)
+
+
+async def _read(settings: Settings, node: str | None, cluster: str | None, user: str | None, limit: int) -> Snapshot:
+    async with source.observing(settings) as observer:
+        address = None if node is None else _address((await observer.read()).require_proxy(), node, cluster)
+        observer.wanted = [readings.sessions(address, user, limit=limit), readings.SEEN_STATEMENTS]
+        return await source.warned_of(observer, await observer.read_proxies(whole=False))
+
+
+def _address(snapshot: Snapshot, node: str | None, cluster: str | None) -> Address | None:
+    """Any server of the pool will do, since a stats login sees no definition and a server need not be in one."""
+    if node is None:
+        return None
+    pooled = {row.address for proxy in snapshot.answering for row in proxy.pool}
+    named = [address for address in pooled if node in (str(address), address.host)]
+    return named[0] if len(named) == 1 else snapshot.find(node, cluster)[1].address
+
+
+def _record(listed: routing.Listed) -> Document:
+    session = listed.session
+    return {
+        "proxy": listed.proxy,
+        "id": session.id,
+        "user": session.user,
+        "schema": session.schema,
+        "client": session.client,
+        "hostgroup": session.hostgroup if session.hostgroup >= 0 else None,
+        "role": listed.role,
+        "node": session.node,
+        "command": session.command,
+        "age_seconds": session.age,
+        **hold_record(session),
+        "query": session.query or None,
+    }

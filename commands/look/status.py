@@ -1,0 +1,149 @@
+"""`status`: who writes, and why."""
+
+from typing import Annotated, Any
+
+import typer
+
+from proxydeck.commands.support import source
+from proxydeck.commands.support.options import ConnectionOptions
+from proxydeck.commands.support.output import (
+    ClusterOption,
+    Document,
+    Format,
+    FormatOption,
+    note,
+    out,
+    print_json,
+    print_table,
+    print_tsv,
+    timestamp,
+)
+from proxydeck.errors import Exit
+from proxydeck.model import drift
+from proxydeck.model.cluster import Cluster, Condition, Member
+from proxydeck.model.node import NodeState
+from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.text import listing, plural
+
+_TSV = ("address", "role", "weight", "serves_reads", "drained", "galera", "connections_used", "name", "reason")
+
+
+def status(
+    resolve: ConnectionOptions,
+    recording: source.RecordingOptions,
+    check: Annotated[bool, typer.Option("--check", help="Exit 1 unless every cluster is healthy.")] = False,
+    cluster: ClusterOption = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Show each node's role and the reason for it."""
+    snapshot = source.read(resolve, recording)
+    clusters = snapshot.select(cluster)
+    problems = _problems(snapshot, clusters)
+    if form is Format.JSON:
+        print_json({**_document(snapshot, clusters), "problems": problems})
+    elif form is Format.TSV:
+        nodes = ((each.definition.writer, _node(member)) for each in clusters for member in each.members)
+        print_tsv(("writer_hostgroup", *_TSV), ([group, *(node[column] for column in _TSV)] for group, node in nodes))
+    else:
+        _print(snapshot, clusters)
+    if not clusters or check:
+        for problem in problems:
+            note(problem)
+    if check and problems:
+        raise typer.Exit(Exit.FOUND)
+
+
+def _problems(snapshot: Snapshot, clusters: tuple[Cluster, ...]) -> list[str]:
+    problems = [f"Proxy {proxy.address} does not answer." for proxy in snapshot.proxies if proxy.error]
+    if reason := snapshot.proxy.why_no_definitions:
+        problems.append(f"Roles cannot be shown: {reason}. `proxydeck hostgroups` shows the rows.")
+    elif not clusters:
+        problems.append("This proxy has no Galera definition. See `proxydeck hostgroups`, or `proxydeck setup`.")
+    for each in clusters:
+        twins = (snapshot.cluster_on(proxy, each.definition.writer) for proxy in snapshot.answering)
+        troubled = (twin for twin in twins if twin and twin.condition is not Condition.HEALTHY)
+        problems += dict.fromkeys(f"{twin.definition.name}: {twin.condition}, {twin.summary}." for twin in troubled)
+        if snapshot.disagree(each):
+            problems.append(f"{each.definition.name}: the proxies disagree on the writer.")
+    return problems
+
+
+def _document(snapshot: Snapshot, clusters: tuple[Cluster, ...]) -> Document:
+    proxies = [
+        {
+            "address": proxy.address,
+            "version": proxy.version or None,
+            "error": proxy.error,
+            "unsaved": drift.unsaved(proxy),
+            "not_loaded": drift.not_loaded(proxy),
+        }
+        for proxy in snapshot.proxies
+    ]
+    return {"at": timestamp(snapshot.at), "proxies": proxies, "clusters": [_cluster(snapshot, c) for c in clusters]}
+
+
+def _cluster(snapshot: Snapshot, cluster: Cluster) -> Document:
+    definition = cluster.definition
+    return {
+        "writer_hostgroup": definition.writer,
+        "backup_writer_hostgroup": definition.backup,
+        "reader_hostgroup": definition.reader,
+        "offline_hostgroup": definition.offline,
+        "name": definition.name,
+        "condition": cluster.condition.name.lower(),
+        "writers": cluster.writers,
+        "writers_by_proxy": snapshot.writers_by_proxy(cluster),
+        "proxies_disagree": snapshot.disagree(cluster),
+        "sessions_left_behind": sum(member.left_behind for _, member in snapshot.left_behind(cluster)),
+        "nodes": [_node(member) for member in cluster.members],
+    }
+
+
+def _node(member: Member) -> Document:
+    return {
+        "address": member.address,
+        "name": member.name,
+        "role": member.role,
+        "reason": member.reason,
+        "weight": member.weight,
+        "serves_reads": member.serves_reads,
+        "drained": member.drained,
+        "next_in_line": member.next_in_line,
+        "takes_writer_back": member.takes_writer_back,
+        "connections_used": member.used,
+        "sessions_left_behind": member.left_behind,
+        "galera": member.state_word,
+        "state": member.state and _state(member.state, member.lag),
+    }
+
+
+def _state(state: NodeState, lag: int | None) -> Document:
+    """Under the server's own names, numbers as numbers."""
+    values: dict[str, Any] = {name: int(v) if v.isascii() and v.isdigit() else v for name, v in state.values.items()}
+    return {"error": state.error, "lag": lag, **values}
+
+
+def _print(snapshot: Snapshot, clusters: tuple[Cluster, ...]) -> None:
+    for proxy in snapshot.proxies:
+        flags = [("UNSAVED", drift.unsaved(proxy)), ("NOT LOADED", drift.not_loaded(proxy))]
+        state = "NO ANSWER" if proxy.error else "  ".join(f"{flag} {listing(names)}" for flag, names in flags if names)
+        out(f"ProxySQL {proxy.version or '?'} at {proxy.address}  {state}".rstrip())
+    if unlisted := snapshot.unlisted_members:
+        out(f"Clustered with {listing(unlisted)}. Add --members to include them.")
+    for cluster in clusters:
+        d = cluster.definition
+        out()
+        out(f"{d.name}: {cluster.condition}, {cluster.summary}")
+        out(f"write {d.writer}  read {d.reader}  backup {d.backup}  offline {d.offline}  max_writers {d.max_writers}")
+        if len(snapshot.proxies) > 1:
+            views = "; ".join(f"{listing(w)} on {proxy}" for proxy, w in snapshot.writers_by_proxy(cluster).items())
+            out(f"{'PROXIES DISAGREE' if snapshot.disagree(cluster) else 'Writer'}: {views}")
+        print_table(
+            ("NODE", "NAME", "ROLE", snapshot.topology.name.upper(), "WEIGHT", "USED", "LAG", "REASON"),
+            [(m.address, m.name, m.label, m.state_word, m.weight, m.used, m.lag, m.reason) for m in cluster.members],
+        )
+        for address, member in snapshot.left_behind(cluster):
+            where = f" through {address}" if len(snapshot.proxies) > 1 else ""
+            out(f"Still on the old writer {member.address}{where}: {plural(member.left_behind, 'session')}.")
+        for error in (member.state.error for member in cluster.members if member.state and member.state.error):
+            out(error)

@@ -1,0 +1,1 @@
+"""What the subcommands share: options, output, and where snapshots come from."""

@@ -1,0 +1,187 @@
+"""What every action does on the command line: plan, show, ask, apply, report."""
+
+import asyncio
+import math
+import signal
+import sys
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from proxydeck.commands.support import source
+from proxydeck.commands.support.options import ConnectionOptions
+from proxydeck.commands.support.output import ClusterOption, Format, FormatOption, note, waiting
+from proxydeck.commands.support.shared import Shared
+from proxydeck.errors import Exit, InputError
+from proxydeck.settings.precedence import Resolver
+
+if TYPE_CHECKING:
+    from proxydeck.actions.intent import Intent
+    from proxydeck.actions.planning.outcome import Outcome
+    from proxydeck.actions.planning.plan import Options, Plan
+
+NodeArgument = Annotated[str, typer.Argument(metavar="NODE", help="host, host:port, \\[v6]:port or wsrep name.")]
+OverrideOption = Annotated[
+    list[str] | None, typer.Option("--override", metavar="GUARD", help="Go ahead despite this guard. May be repeated.")
+]
+KillAfterOption = Annotated[
+    float | None, typer.Option(metavar="SECONDS", help="End the sessions still in the way after this long.")
+]
+LeavePinnedOption = Annotated[
+    bool, typer.Option("--leave-pinned", help="Switch now, and let pinned sessions finish on the old writer.")
+]
+
+
+@dataclass(frozen=True)
+class Action:
+    """The options that every action takes."""
+
+    recording: source.RecordingOptions
+    resolve: ConnectionOptions
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan and stop.")] = False
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask. Guards still apply.")] = False
+    save: Annotated[bool, typer.Option("--save", help="Save to disk afterwards.")] = False
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="For the journal and ProxySQL's log.")] = ""
+    timeout: Annotated[float, typer.Option(metavar="SECONDS", help="How long to wait for clients.")] = 30
+    kill_after: KillAfterOption = None
+    leave_pinned: LeavePinnedOption = False
+    override: OverrideOption = None
+    cluster: ClusterOption = None
+    form: FormatOption = Format.TABLE
+
+    def run(self, intent: "Intent") -> None:
+        """Plan, ask, apply and report. It ends the command with the action's exit code."""
+        from proxydeck.commands.support import plans
+
+        options = action_options(
+            self.cluster, self.timeout, self.save, self.reason, self.override, self.kill_after, self.leave_pinned
+        )
+        if self.recording:
+            plan, outcome = _plan_recorded(intent, options, self.recording, self.dry_run), None
+        else:
+            plan, outcome = asyncio.run(_act_live(intent, options, self.resolve, self.dry_run, self.yes))
+        code = outcome.exit if outcome else Exit.REFUSED if plan.obstacles(options) else Exit.OK
+        # The exit code must get out even when the terminal has gone.
+        with suppress(OSError):
+            plans.print_result(plan, options, outcome, self.form)
+        raise typer.Exit(code)
+
+
+ActionOptions = Annotated[Action, Shared(Action)]
+
+
+def action_options(
+    cluster: str | None,
+    timeout: float,
+    save: bool,
+    reason: str,
+    override: list[str] | None,
+    kill_after: float | None,
+    leave_pinned: bool,
+) -> "Options":
+    from proxydeck.actions.planning.plan import Options
+
+    if kill_after is not None:
+        seconds("--kill-after", kill_after, zero=True)
+    return Options(cluster, seconds("--timeout", timeout), save, reason, overrides(override), kill_after, leave_pinned)
+
+
+def seconds(flag: str, value: float, *, zero: bool = False) -> float:
+    if not math.isfinite(value) or value < 0 or (value == 0 and not zero):
+        raise InputError(f"{flag} must be a number of seconds{'' if zero else ' above 0'}, not {value:g}.")
+    return value
+
+
+def overrides(names: list[str] | None) -> frozenset[str]:
+    from proxydeck.actions.planning.plan import FINAL, GUARDS
+
+    chosen = frozenset(name.strip() for given in names or () for name in given.split(","))
+    if unknown := sorted(chosen.difference(GUARDS)):
+        known = ", ".join(name for name in GUARDS if name not in FINAL)
+        raise InputError(f"There is no guard {unknown[0]!r}. Those that can be overridden are: {known}.")
+    return chosen
+
+
+@contextmanager
+def stopping(at_rest: Callable[[], Awaitable[None]] | None = None) -> Iterator[asyncio.Event]:
+    """Within this, Ctrl+C, SIGTERM and a hang-up set the event rather than end the process.
+
+    Ctrl+Z waits for `at_rest`, so that it never suspends the process in a hold.
+    """
+    loop, stop = asyncio.get_running_loop(), asyncio.Event()
+    waiting: set[asyncio.Task[None]] = set()
+
+    async def suspend() -> None:
+        if at_rest:
+            await at_rest()
+        signal.raise_signal(signal.SIGSTOP)
+
+    def suspend_later() -> None:
+        if not waiting:
+            waiting.add(task := loop.create_task(suspend()))
+            task.add_done_callback(waiting.discard)
+
+    handlers = {
+        **dict.fromkeys((signal.SIGINT, signal.SIGTERM, signal.SIGHUP), stop.set),
+        signal.SIGTSTP: suspend_later,
+    }
+    signals = [each for each in handlers if signal.getsignal(each) is not signal.SIG_IGN]
+    for each in signals:
+        loop.add_signal_handler(each, handlers[each])
+    try:
+        yield stop
+    finally:
+        for each in signals:
+            loop.remove_signal_handler(each)
+
+
+def _plan_recorded(intent: "Intent", options: "Options", recording: source.Recorded, dry_run: bool) -> "Plan":
+    from proxydeck.actions.planning.plan import Context
+
+    if not dry_run:
+        raise InputError("A recording cannot be changed. Add --dry-run, or rehearse in `proxydeck replay`.")
+    return intent.checked_plan(Context(source.recorded(recording, last=1)[0], options))
+
+
+async def _act_live(
+    intent: "Intent", options: "Options", resolve: Resolver, dry_run: bool, yes: bool
+) -> tuple["Plan", "Outcome | None"]:
+    from proxydeck.actions.execution.executor import Executor
+    from proxydeck.actions.execution.journal import Journal
+    from proxydeck.commands.support import plans
+
+    settings = resolve()
+    async with source.observing(settings) as observer:
+        executor = Executor(observer.network, Journal(), read_only=settings.read_only)
+        with waiting("Reading the cluster"):
+            proposal = await executor.propose(intent, options)
+        plan = proposal.plan
+        if dry_run:
+            return plan, None
+        asks = bool(plan.steps) and not plan.obstacles(options) and not yes
+        for line in plans.plan_lines(plan, options, with_sql=asks):
+            note(line)
+        if asks and (refusal := _ask(plan)):
+            return plan, plans.declined(plan, refusal)
+        with stopping(executor.at_rest) as stop:
+            return plan, await executor.apply(proposal, note, stop)
+
+
+def _ask(plan: "Plan") -> str | None:
+    """Why not to go ahead, or None."""
+    if not (sys.stdin and sys.stdin.isatty()):
+        return "There is no terminal to ask on. Add --yes to go ahead."
+    names = plan.confirm_names
+    print(f"Type {names[0]} to go ahead: " if names else "Go ahead? [y/N] ", end="", file=sys.stderr, flush=True)
+    # asyncio's own handler would only take note of Ctrl+C, and leave the question waiting.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        answer = sys.stdin.readline().strip()
+    except KeyboardInterrupt:
+        answer = ""
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    return None if (answer in names if names else answer.lower() in ("y", "yes")) else "Cancelled."

@@ -1,0 +1,74 @@
+"""The connection options, which the console and every subcommand take."""
+
+from typing import Annotated, Any
+
+import typer
+
+from proxydeck.commands.support.password_flags import ASK
+from proxydeck.commands.support.shared import Shared
+from proxydeck.errors import InputError
+from proxydeck.settings.passwords import Prompt
+from proxydeck.settings.precedence import Resolver
+
+
+def _option(flags: str, metavar: str | None, help: str) -> Any:
+    return typer.Option(*flags.split(), metavar=metavar, help=help, show_default=False, rich_help_panel="Connection")
+
+
+def _connection_options(
+    host: Annotated[
+        list[str] | None, _option("--host -h", "HOST", "The proxy, as host or host:port. Several: commas, or repeat.")
+    ] = None,
+    port: Annotated[str | None, _option("--port -P", "PORT", "The admin port. Default: 6032.")] = None,
+    socket: Annotated[str | None, _option("--socket -S", "PATH", "The admin socket.")] = None,
+    user: Annotated[str | None, _option("--user -u", "USER", "The admin user. Default: admin.")] = None,
+    password: Annotated[
+        str | None, _option("--password -p", "", "Alone, asks. -pSECRET or --password=SECRET gives it.")
+    ] = None,
+    password_command: Annotated[
+        str | None, _option("--password-command", "CMD", "A command that prints the password.")
+    ] = None,
+    ssl_mode: Annotated[
+        str | None,
+        _option("--ssl-mode", "MODE", "DISABLED, PREFERRED (default), REQUIRED, VERIFY_CA or VERIFY_IDENTITY."),
+    ] = None,
+    ssl_ca: Annotated[str | None, _option("--ssl-ca", "FILE", "The CA to trust. Implies VERIFY_CA.")] = None,
+    ssl_cert: Annotated[str | None, _option("--ssl-cert", "FILE", "A client certificate.")] = None,
+    ssl_key: Annotated[str | None, _option("--ssl-key", "FILE", "Its key.")] = None,
+    node_user: Annotated[str | None, _option("--node-user", "USER", "The account on the Galera nodes.")] = None,
+    node_password: Annotated[
+        str | None, _option("--node-password", "", "Alone, asks. --node-password=SECRET gives it.")
+    ] = None,
+    node_ssl_mode: Annotated[
+        str | None, _option("--node-ssl-mode", "MODE", "For the nodes. Default: as --ssl-mode.")
+    ] = None,
+    node_ssl_ca: Annotated[str | None, _option("--node-ssl-ca", "FILE", "For the nodes. Default: as --ssl-ca.")] = None,
+    profile: Annotated[str | None, _option("--profile", "NAME", "A profile from config.toml.")] = None,
+    login_path: Annotated[str | None, _option("--login-path", "NAME", "A login stored by mysql_config_editor.")] = None,
+    defaults_file: Annotated[str | None, _option("--defaults-file", "FILE", "The only option file to read.")] = None,
+    no_defaults: Annotated[
+        bool, _option("--no-defaults", None, "Read neither ~/.my.cnf nor /etc/proxysql-admin.cnf.")
+    ] = False,
+    connect_timeout: Annotated[
+        str | None, _option("--connect-timeout", "SECONDS", "How long to wait for a server. Default: 3.")
+    ] = None,
+    members: Annotated[
+        bool, _option("--members", None, "Also connect to the proxies listed in proxysql_servers.")
+    ] = False,
+    read_only: Annotated[bool, _option("--read-only", None, "Refuse every change.")] = False,
+) -> Resolver:
+    given = {name: value for name, value in locals().items() if value or value == ""}
+    return Resolver({name: Prompt() if value == ASK else value for name, value in given.items()})
+
+
+# The subcommand gets a Resolver. Calling that reads the settings files, and may ask for a password.
+ConnectionOptions = Annotated[Resolver, Shared(_connection_options)]
+
+
+def refuse_early_options(context: typer.Context) -> None:
+    """Options in front of a subcommand belong to the console, and would otherwise be ignored without a word."""
+    for parameter in context.command.params:
+        source = context.get_parameter_source(parameter.name or "")
+        if source and source.name == "COMMANDLINE":
+            example = f"proxydeck {context.invoked_subcommand} {parameter.opts[0]} ..."
+            raise InputError(f"Options go after the subcommand. Write: {example}")

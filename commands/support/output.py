@@ -1,0 +1,132 @@
+"""Results on stdout as a table, JSON or TSV, and everything else on stderr. Text from servers stays text."""
+
+import contextlib
+import json
+import sys
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
+from enum import Enum
+from typing import Annotated, Any
+
+import typer
+
+from proxydeck.model.address import Address
+from proxydeck.model.text import printable
+
+SCHEMA = 1
+Document = Mapping[str, Any]
+
+
+class Format(str, Enum):
+    TABLE = "table"
+    JSON = "json"
+    TSV = "tsv"
+
+
+FormatOption = Annotated[Format, typer.Option("--format", case_sensitive=False, help="How to print the result.")]
+ClusterOption = Annotated[
+    str | None, typer.Option("--cluster", metavar="NAME", help="A Galera definition, by writer hostgroup or comment.")
+]
+
+
+def out(line: str = "") -> None:
+    print(printable(line))
+
+
+def note(line: str) -> None:
+    print(printable(line), file=sys.stderr, flush=True)
+
+
+def print_json(document: Document, *, one_line: bool = False) -> None:
+    print(json.dumps(_plain({"schema": SCHEMA, **document}), indent=None if one_line else 2))
+
+
+def error_record(message: str, exit_code: int) -> Document:
+    return {"error": {"message": message, "exit_code": int(exit_code)}}
+
+
+def print_records(form: Format, key: str, records: Sequence[Document], columns: Sequence[str], **more: Any) -> None:
+    """JSON gets every field, as a list under `key` beside `more`. A table and TSV get `columns`."""
+    if form is Format.JSON:
+        print_json({key: records, **more})
+    elif form is Format.TSV:
+        print_tsv(columns, ([record[column] for column in columns] for record in records))
+    else:
+        print_table([heading(column) for column in columns], [[record[c] for c in columns] for record in records])
+
+
+def print_tsv(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """With no columns, no header."""
+    for row in ([columns] if columns else []), rows:
+        for cells in row:
+            print("\t".join(_cell(value, "", ("true", "false")) for value in cells))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    for line in table_lines(headings, rows):
+        print(line)
+
+
+def table_lines(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
+    """Columns of numbers are aligned right. Nothing is cut short, so that a script can rely on every cell."""
+    rows = list(rows)
+    numeric = [any(type(row[index]) in (int, float) for row in rows) for index in range(len(headings))]
+    cells = [list(headings), *([_cell(value, "-", ("yes", "no")) for value in row] for row in rows)]
+    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+
+    def pad(cell: str, width: int, right: bool) -> str:
+        space = " " * (width - _width(cell))
+        return space + cell if right else cell + space
+
+    return ["  ".join(map(pad, row, widths, numeric)).rstrip() for row in cells]
+
+
+def heading(column: str) -> str:
+    return column.upper().replace("_", " ")
+
+
+def timestamp(at: float) -> str:
+    return datetime.fromtimestamp(at).astimezone().isoformat(timespec="milliseconds")
+
+
+@contextlib.contextmanager
+def waiting(what: str) -> Iterator[None]:
+    """Say what is being waited for, if a person is watching and it takes a while."""
+    timer = threading.Timer(0.7, note, [f"{what} ..."])
+    timer.daemon = True
+    if sys.stderr.isatty():
+        timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
+def _cell(value: object, empty: str, truth: tuple[str, str]) -> str:
+    if value is None:
+        return empty
+    if isinstance(value, bool):
+        return truth[not value]
+    if isinstance(value, list | tuple) and not isinstance(value, Address):
+        return printable(",".join(map(str, value))) or empty
+    return printable(str(value))
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Address | Enum):
+        return _plain(str(value))
+    if isinstance(value, str):
+        # Bytes that were not UTF-8 become \xNN, which every JSON parser accepts.
+        return value if value.isascii() else "".join(printable(c) if "\ud800" <= c <= "\udfff" else c for c in value)
+    if isinstance(value, Mapping):
+        return {_plain(key): _plain(item) for key, item in value.items()}
+    return list(map(_plain, value)) if isinstance(value, list | tuple) else value

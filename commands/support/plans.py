@@ -1,0 +1,105 @@
+"""Plans and outcomes as text and JSON."""
+
+from collections.abc import Iterator
+
+from proxydeck.actions.planning.journal_entry import Status
+from proxydeck.actions.planning.outcome import Outcome
+from proxydeck.actions.planning.plan import Options, Plan, choices
+from proxydeck.commands.support.output import Document, Format, note, out, print_json, print_tsv, table_lines
+from proxydeck.errors import Exit
+from proxydeck.model.sessions import Session, lines_about
+
+_TSV = ("action", "status", "changed", "writers", "predicted_writers", "message")
+
+
+def plan_lines(plan: Plan, options: Options, *, with_sql: bool) -> Iterator[str]:
+    yield f"Plan: {plan.title}"
+    if plan.roles:
+        rows = [(r.node, r.before or None, r.after or None, r.weights) for r in plan.roles]
+        yield from (f"  {line}" for line in table_lines(("NODE", "NOW", "AFTER", "WEIGHT"), rows))
+    sections = {
+        "Changes": plan.changes,
+        "What to expect": plan.notes,
+        "Sessions in the way": lines_about(plan.blockers),
+        "Guards": [guard.verdict(options) for guard in plan.guards] or (["All passed."] if plan.steps else []),
+        "Your choices": choices(plan.obstacles(options)),
+    }
+    for title, lines in sections.items():
+        if lines:
+            yield f"{title}:"
+            yield from (f"  {line}" for line in lines)
+    if with_sql and plan.steps:
+        yield "Steps:"
+        for number, step in enumerate(plan.steps, start=1):
+            yield f"  {number}. {step.title}"
+            yield from (f"     {statement.server}> {statement.shown};" for statement in step.statements)
+
+
+def declined(plan: Plan, why: str) -> Outcome:
+    return Outcome(Status.REFUSED, Exit.REFUSED, f"{why} Nothing was changed.", writers=plan.writers)
+
+
+def print_result(plan: Plan, options: Options, outcome: Outcome | None, form: Format) -> None:
+    """With no outcome, it was a dry run."""
+    document = _document(plan, options, outcome)
+    if form is Format.JSON:
+        print_json(document)
+    elif form is Format.TSV:
+        print_tsv(_TSV, [[document[column] for column in _TSV]])
+    elif outcome is None:
+        for line in plan_lines(plan, options, with_sql=True):
+            out(line)
+    elif outcome.exit is Exit.OK:
+        out(outcome.message)
+    if outcome is None:
+        for guard in plan.obstacles(options):
+            note(f"Would be refused by {guard}")
+    elif outcome.exit is not Exit.OK:
+        for line in (*(f"Stopped by the guard {guard.name}." for guard in outcome.guards), outcome.message):
+            note(line)
+        for line in lines_about(outcome.clients):
+            note(f"  {line}")
+        if offered := choices(outcome.guards):
+            for line in ("Your choices:", *(f"  {choice}" for choice in offered)):
+                note(line)
+
+
+def session_record(session: Session) -> Document:
+    fields = {name: getattr(session, name) for name in ("id", "user", "client", "hostgroup", "node")}
+    return {**fields, "age_seconds": session.age, **hold_record(session)}
+
+
+def hold_record(session: Session) -> Document:
+    """Why the session holds its connection."""
+    return {
+        "why": session.why or None,
+        "kind": session.kind,
+        "pinned": session.pinned,
+        "pinned_by": (session.hold.statement.strip("`") or None) if session.hold else None,
+        "transaction_seconds": None if session.transaction_age is None else round(session.transaction_age, 3),
+    }
+
+
+def _document(plan: Plan, options: Options, outcome: Outcome | None) -> Document:
+    guards = (*plan.guards, *(outcome.guards if outcome else ()))
+    return {
+        "action": plan.title,
+        "status": outcome.status if outcome else "dry run",
+        "changed": bool(outcome and outcome.changed),
+        "message": outcome.message if outcome else None,
+        "predicted_writers": plan.predicted_writers,
+        "writers": outcome.writers if outcome else plan.writers,
+        "guards": [
+            {"name": g.name, "message": g.message, "overridden": options.waives(g.name), "choices": g.choices}
+            for g in guards
+        ],
+        "statements": [statement.shown for statement in plan.statements],
+        "changes": plan.changes,
+        "notes": plan.notes,
+        "clients": [session_record(s) for s in (outcome.clients if outcome and outcome.clients else plan.blockers)],
+        "ended_sessions": [session_record(session) for session in (outcome.ended if outcome else ())],
+        "left_sessions": [session_record(session) for session in (outcome.left if outcome else ())],
+        "proxies": outcome.proxies if outcome else {},
+        "held_seconds": round(outcome.paused_for, 3) if outcome and outcome.paused_for else None,
+        "journal_entry": outcome.entry if outcome else None,
+    }

@@ -1,0 +1,157 @@
+"""Where a reading command gets its snapshots: the live servers, or a recording named by --from."""
+
+import asyncio
+from collections.abc import AsyncIterator, Collection, Iterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from itertools import chain, takewhile
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from proxydeck.commands.support.output import note, waiting
+from proxydeck.commands.support.shared import Shared
+from proxydeck.errors import InputError, LinkError
+from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.text import clock
+from proxydeck.observe.observer import Observer
+from proxydeck.observe.readings import Reading
+from proxydeck.observe.traffic import read_traffic
+from proxydeck.settings.precedence import Resolver
+from proxydeck.settings.values import Settings
+from proxydeck.topology import interpret
+
+if TYPE_CHECKING:
+    from proxydeck.recording.reader import Recording
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """What --from and --at name."""
+
+    path: str
+    at: str | None = None
+
+    def open(self) -> tuple["Recording", float | None]:
+        from proxydeck.recording.reader import Recording
+        from proxydeck.recording.times import parse_time
+
+        recording = Recording(Path(self.path))
+        if recording.cut_short:
+            end = clock(recording.end, date=True)
+            note(f"warning: {self.path} was cut short or is still being written. Its last whole frame is of {end}.")
+        return recording, None if self.at is None else parse_time(self.at, recording.start, recording.end)
+
+
+AtOption = Annotated[
+    str | None,
+    typer.Option("--at", metavar="TIME", help="A moment of the recording: 14:03:35, 90s into it, or -5m from its end."),
+]
+
+
+def _recording_options(
+    path: Annotated[
+        str | None, typer.Option("--from", metavar="FILE", help="Read a recording, and connect to nothing.")
+    ] = None,
+    at: AtOption = None,
+) -> Recorded | None:
+    if at is not None and path is None:
+        raise InputError("--at names a moment of a recording. Add --from FILE.")
+    return None if path is None else Recorded(path, at)
+
+
+RecordingOptions = Annotated[Recorded | None, Shared(_recording_options)]
+
+
+@asynccontextmanager
+async def observing(settings: Settings, wanted: Collection[Reading] = ()) -> AsyncIterator[Observer]:
+    # The driver takes a while to import, and --help and --from do without it.
+    from proxydeck.connect.live import open_network
+
+    network = await open_network(settings)
+    observer = Observer(network)
+    observer.wanted, observer.interval = wanted, settings.refresh
+    try:
+        yield observer
+    finally:
+        network.close()
+
+
+def read(resolve: Resolver, recording: Recorded | None, wanted: Collection[Reading] = ()) -> Snapshot:
+    """One snapshot in which at least one proxy answers: of now, or of a recording at --at or else at its end."""
+    return sample(resolve, recording, wanted)[-1]
+
+
+def read_with_traffic(resolve: Resolver, recording: Recorded | None) -> Snapshot:
+    """Like `read`, with the sessions and statements that could block a switch."""
+    if recording:
+        return read(resolve, recording)
+    settings = resolve()
+
+    async def live() -> Snapshot:
+        async with observing(settings) as observer:
+            (await observer.read()).require_proxy()
+            return await warned_of(observer, await read_traffic(observer))
+
+    with waiting("Waiting for the servers"):
+        return asyncio.run(live())
+
+
+def sample(
+    resolve: Resolver, recording: Recorded | None, wanted: Collection[Reading] = (), again_after: float | None = None
+) -> list[Snapshot]:
+    """Like `read`. With `again_after`, two snapshots that many seconds apart, for rates."""
+    if recording:
+        return recorded(recording, last=2 if again_after else 1)
+    settings = resolve()
+
+    async def live() -> list[Snapshot]:
+        async with observing(settings, wanted) as observer:
+            snapshots = [await warned_of(observer, await observer.read())]
+            if again_after:
+                await asyncio.sleep(again_after)
+                snapshots.append((await observer.read_proxies(whole=False)).require_proxy())
+            return snapshots
+
+    with waiting("Waiting for the servers"):
+        return asyncio.run(live())
+
+
+def recorded(recording: Recorded, last: int) -> list[Snapshot]:
+    """The last few snapshots of a recording, up to --at."""
+    opened, at = recording.open()
+    frames = [opened.last] if at is None and last == 1 else opened.until(opened.end if at is None else at, last)
+    snapshots = list(map(interpret, frames))
+    try:
+        snapshots[-1].require_proxy()
+    except LinkError as error:
+        heard = snapshots[-1].proxy.frame.at
+        advice = f" For its last answer, add --at '{clock(heard, date=True)}'." if heard >= opened.start else ""
+        raise LinkError(f"At {clock(frames[-1].at)} in the recording, no proxy answered: {error}{advice}") from None
+    return snapshots
+
+
+async def warned_of(observer: Observer, snapshot: Snapshot) -> Snapshot:
+    """The snapshot, once what needs attention has been said, whatever was asked. At least one proxy must answer."""
+    from proxydeck.actions.execution.journal import Journal
+    from proxydeck.actions.execution.known_actions import entries_to_show
+    from proxydeck.actions.planning.journal_entry import Status
+
+    entries = await entries_to_show(observer.network, Journal(), [p.address for p in snapshot.answering], limit=50)
+    for entry in entries:
+        if entry.status in (Status.UNFINISHED, Status.RUNNING):
+            note(f"warning: {entry.reminder}")
+    for proxy in snapshot.require_proxy().proxies:
+        if proxy.error:
+            note(f"warning: {proxy.error}")
+    return snapshot
+
+
+def all_recorded(recording: Recorded, *, only_changes: bool = False) -> Iterator[Snapshot]:
+    """Every snapshot up to --at. With `only_changes`, the first, the last, and those that brought an event."""
+    opened, at = recording.open()
+    last = opened.last if at is None else opened.until(at)[0]
+    frames = chain([opened.first], opened.changes(opened.start)) if only_changes else opened.frames()
+    yield from map(interpret, takewhile(lambda frame: frame.at < last.at, frames))
+    yield interpret(last)

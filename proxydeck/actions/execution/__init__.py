@@ -1,0 +1,1 @@
+"""Carrying out a plan: the claim, the journal, the fence and the steps."""

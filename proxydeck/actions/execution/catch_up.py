@@ -1,0 +1,79 @@
+"""The new writer at the moment of release: whether it is fit, and has applied all that the old one committed."""
+
+import asyncio
+from collections.abc import Sequence
+
+from proxydeck.actions.execution.run import Run
+from proxydeck.actions.planning.edits import NodeEdit
+from proxydeck.actions.planning.staging import Move
+from proxydeck.errors import DeckError
+from proxydeck.model.address import Address
+from proxydeck.model.node import NodeState
+from proxydeck.model.text import plural
+from proxydeck.observe.node import read_state, status_count
+
+
+class CatchUp:
+    """Only nodes that answered when the plan was made are asked, and only those of one cluster are compared."""
+
+    def __init__(self, run: Run, moves: Sequence[Move], node_edits: Sequence[NodeEdit]) -> None:
+        self._run = run
+        self._node_edits = node_edits
+        self._planned = {node: state for node, state in run.snapshot.nodes.items() if state.is_member}
+        incoming = [(move, node) for move in moves for node in move.new_writers if node not in move.writers]
+        self.nodes = {node for _, node in incoming}
+        pairs = {(old, new) for move, new in incoming for old in move.writers if {old, new} <= self._planned.keys()}
+        self._pairs = sorted((old, new) for old, new in pairs if self._planned[old].uuid == self._planned[new].uuid)
+        # Where each old writer stood when it first answered in this hold. It may go on applying others' writes.
+        self._positions: dict[Address, int] = {}
+        # After `ask`, each is a sentence or None: why the switch must not be made, and why it cannot be made yet.
+        self.unfit: str | None = None
+        self.waiting_for: str | None = None
+
+    def begin(self) -> None:
+        """Call this once the old writers are idle."""
+        self._positions.clear()
+
+    async def ask(self) -> None:
+        asked = sorted(self.nodes.intersection(self._planned))
+        self.waiting_for = "A node did not answer in time, so the new writer was not seen to be ready."
+        old = {old for old, _ in self._pairs if old not in self._positions}
+        found, _ = await asyncio.gather(
+            asyncio.gather(*map(self._read, asked)), asyncio.gather(*map(self._note_position, old))
+        )
+        states = dict(zip(asked, found, strict=True))
+        problems = ((node, state.why_not_writer()) for node, state in states.items() if self._must_be_fit(node))
+        self.unfit = next((f"{node} is no longer fit to write: {why}." for node, why in problems if why), None)
+        silent = (f"The new writer does not answer: {state.error}" for state in states.values() if state.error)
+        lags = (self._lag(old, states[new]) for old, new in self._pairs)
+        self.waiting_for = next(silent, None) or next(filter(None, lags), None)
+
+    def _must_be_fit(self, node: Address) -> bool:
+        """A guard has been overridden for a node that was unfit in the plan."""
+        return not self._as_edited(self._planned[node]).why_not_writer()
+
+    def _lag(self, old: Address, new: NodeState) -> str | None:
+        if old in self._positions:
+            behind = self._positions[old] - new.position
+            return f"{new.address} is still {plural(behind, 'transaction')} behind." if behind > 0 else None
+        # A node that has left the cluster has nothing more to hand over, once the others have applied what they got.
+        gone = new.cluster_size < self._planned[new.address].cluster_size and not (new.facts and new.facts.queue)
+        unknown = f"{old} does not answer, so {new.address} was not seen to have caught up with it."
+        return None if gone or self._run.urgent else unknown
+
+    async def _read(self, node: Address) -> NodeState:
+        link = self._run.network.node(node)
+        assert link
+        return self._as_edited(await read_state(link, node, self._run.snapshot.topology))
+
+    def _as_edited(self, state: NodeState) -> NodeState:
+        edits = {edit.variable: edit.after for edit in self._node_edits if edit.node == state.address}
+        return state if state.error else state.with_values(edits)
+
+    async def _note_position(self, node: Address) -> None:
+        link = self._run.network.node(node)
+        assert link
+        try:
+            self._positions[node] = await status_count(link, self._run.snapshot.topology.position_counter)
+        except DeckError:
+            return

@@ -1,0 +1,194 @@
+"""Finding a moment when no check is due. A check undoes OFFLINE_SOFT, and would end a hold early."""
+
+import math
+import time
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import NamedTuple
+
+from proxydeck.actions.execution.claimed import ClaimedProxy, Moment
+from proxydeck.actions.execution.halt import Halt
+from proxydeck.actions.execution.run import Run
+from proxydeck.actions.planning import guards
+from proxydeck.actions.planning.edits import SERVERS_TABLE
+from proxydeck.actions.planning.plan import Guard
+from proxydeck.errors import StatementError
+from proxydeck.model.address import Address
+from proxydeck.model.catalog import Layer
+from proxydeck.model.health import failure
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.stats import PoolRow
+from proxydeck.observe import readings
+from proxydeck.observe.tables import TableStore
+
+# Round trips from seeing a round end to the release: stage, LOAD, poll, two for the new writer, LOAD, and a spare.
+ROUND_TRIPS = 7
+# A claim that is no older than this lasts through the longest hold.
+_RENEWED_BEFORE_HOLD = 1.0
+_POLL = 0.02
+# With a writer that is failing, a quiet moment is worth no longer a wait than this.
+_URGENT_WAIT = 0.6
+
+
+class FreeTime(NamedTuple):
+    # When the next check starts, on the monotonic clock.
+    closes: float
+    round_trip: float
+    # The shortest check interval.
+    interval: float = math.inf
+
+
+class Phase(NamedTuple):
+    """Where a proxy's monitor is in its cycle, in seconds from now."""
+
+    next_round: float
+    interval: float
+    # Whether every check of the last round has been logged and acted on.
+    settled: bool
+    # How long a round keeps the monitor busy.
+    length: float
+
+
+def phase(proxy: Proxy) -> Phase | None:
+    """None if the proxy is not checking anything."""
+    interval = proxy.check_interval
+    monitored = {row.address for d in proxy.definitions() if d.active for row in proxy.servers_in(d.hostgroups)}
+    logs = [checks for node, checks in proxy.checks.items() if node in monitored and not proxy.is_stale(checks[-1])]
+    if not logs:
+        return None
+    newest = max(checks[-1].at for checks in logs)
+    # A node is checked once a round for each definition that has it.
+    rounds = [[check for check in checks if check.at > newest - interval / 2] for checks in logs]
+    this_round = [check for checks in rounds for check in checks]
+    started = min(check.at for check in this_round)
+    # A check that the round before had and this one has not is yet to come, is timing out, or is no longer made.
+    awaited = any(
+        len(now) < sum(started - 1.5 * interval < check.at < started for check in checks)
+        for now, checks in zip(rounds, logs, strict=True)
+    )
+    busy_until = max(check.at + (check.took or 0) for check in this_round)
+    # The monitor logs a check first, and moves rows after.
+    margin = min(0.1, interval / 10)
+    length = busy_until + margin - started
+    if awaited:
+        busy_until = newest + proxy.check_timeout + proxy.seconds("mysql-monitor_connect_timeout", 600)
+    return Phase(started + interval - proxy.now, interval, proxy.now > busy_until + margin, length)
+
+
+def longest_gap(phases: Sequence[Phase]) -> float:
+    """The longest stretch in which none of the proxies is checking."""
+    horizon = 2 * max(each.interval for each in phases)
+    rounds = sorted(
+        each.next_round % each.interval + turn * each.interval
+        for each in phases
+        for turn in range(math.ceil(horizon / each.interval))
+    )
+    return max(later - earlier for earlier, later in pairwise(rounds)) - max(each.length for each in phases)
+
+
+class CheckWindow:
+    """Watches the checks, and with the same statement that memory and runtime are still as planned."""
+
+    def __init__(self, run: Run, incoming: Collection[Address]) -> None:
+        self._run = run
+        self._incoming = incoming
+        self._planned = {proxy.address: proxy for proxy in run.snapshot.answering}
+        # Each proxy's pool at the last look, and when that was.
+        self.pools: dict[Address, tuple[Sequence[PoolRow], Moment]] = {}
+        self._stores = {
+            address: TableStore(run.network.proxy(address), proxy.frame.tables)
+            for address, proxy in self._planned.items()
+        }
+
+    async def wait(self, wanted: float) -> FreeTime:
+        """Return once `wanted` seconds are free of checks, or the best that the intervals allow."""
+        run = self._run
+        if (early := run.extra_check_by - time.monotonic()) > 0:
+            await run.pause(early)
+        began = time.monotonic()
+        give_up = began + 4 * max(proxy.check_interval for proxy in self._planned.values()) + 3
+        round_trip, announced = math.inf, False
+        while True:
+            await run.renew(within=_RENEWED_BEFORE_HOLD)
+            sent = time.monotonic()
+            seen = await run.all(self._glance)
+            now = time.monotonic()
+            round_trip = min(round_trip, now - sent)
+            run.check()
+            try:
+                for proxy in seen.values():
+                    self._compare(proxy)
+            except Halt:
+                # A restart is the likeliest cause, and the claim tells.
+                await run.renew(within=0)
+                run.check_proxies()
+                raise
+            phases = [found for found in map(phase, seen.values()) if found]
+            if not phases or (run.urgent and now > began + _URGENT_WAIT):
+                return FreeTime(math.inf, round_trip)
+            free, gap = min(each.next_round for each in phases), longest_gap(phases)
+            least = (ROUND_TRIPS - 1) * round_trip
+            enough = max(least, min(wanted + least, 0.7 * gap - 2 * round_trip))
+            behind = None if run.urgent else self._behind(seen.values())
+            if behind and now > give_up:
+                raise Halt.refusal(behind)
+            if free >= enough and all(each.settled for each in phases) and not behind:
+                return FreeTime(now + free, round_trip, min(each.interval for each in phases))
+            # A check that came out of turn makes one round look long, so a whole interval is watched first.
+            watched = now > began + max(each.interval for each in phases)
+            if now > give_up or (wanted and watched and gap < ROUND_TRIPS * round_trip):
+                return self._no_moment(wanted, gap, round_trip)
+            if not wanted and gap < ROUND_TRIPS * round_trip:
+                return FreeTime(math.inf, round_trip)
+            if not announced:
+                run.say("Waiting for ProxySQL's next check to pass.")
+                announced = True
+            await run.pause(max(_POLL, free - round_trip / 2) if free < enough else _POLL)
+
+    def _behind(self, proxies: Iterable[Proxy]) -> Guard | None:
+        """Without a node login, the receive queue in the log is all that tells whether a new writer keeps up."""
+        blind = [node for node in self._incoming if node not in self._run.snapshot.nodes]
+        last = (checks[-1] for proxy in proxies for node in blind if (checks := proxy.checks.get(node)))
+        late = (check for check in last if check.facts and check.facts.queue > guards.LONGEST_QUEUE)
+        found = (guards.behind(check.address, check.facts.queue) for check in late if check.facts)
+        return None if self._run.options.waives("target-behind") else next(found, None)
+
+    def _no_moment(self, wanted: float, gap: float, round_trip: float) -> FreeTime:
+        if wanted and not self._run.options.waives("no-quiet-moment"):
+            message = (
+                f"The switch does not fit between two checks: {max(gap, 0):.2f} s are free, and a round trip takes "
+                f"{round_trip * 1000:.0f} ms. Run it closer to the proxy, or raise "
+                f"{self._run.snapshot.topology.monitor.interval_variable}."
+            )
+            raise Halt.refusal(Guard("no-quiet-moment", message))
+        return FreeTime(math.inf, round_trip)
+
+    async def _glance(self, address: Address, link: ClaimedProxy) -> Proxy:
+        planned, store, sent = self._planned[address], self._stores[address], link.now()
+        clock = self._run.observer.clock
+        since = clock() + planned.frame.skew - (planned.max_timeouts + 4) * planned.check_interval - 2
+        recent = readings.checks(planned.monitor.log_table, since)
+        memory = (SERVERS_TABLE, f"SELECT * FROM {SERVERS_TABLE}")
+        await store.read(readings.Reading((*recent.selects, *readings.POOL.selects, memory), 0))
+        if reason := next(iter(store.unavailable.values()), None):
+            raise StatementError(reason)
+        proxy = replace(planned, frame=replace(planned.frame, at=clock(), tables=dict(store.tables)))
+        self.pools[address] = proxy.pool, sent
+        return proxy
+
+    def _compare(self, proxy: Proxy) -> None:
+        planned = self._planned[proxy.address]
+        if set(proxy.servers(Layer.MEMORY)) != set(planned.servers(Layer.MEMORY)):
+            raise Halt.stale_plan(f"somebody has edited {SERVERS_TABLE} on {proxy.address}.")
+        if proxy.pool_disagrees({group for definition in proxy.definitions() for group in definition.hostgroups}):
+            raise Halt.stale_plan(f"{proxy.address} has moved a node.")
+        for cluster in self._run.snapshot.clusters_of(planned):
+            for member in cluster.members:
+                # The monitor would forgive this check, but nobody should be made the writer on it.
+                checks = proxy.checks.get(member.address, ())
+                if member.address in self._incoming and checks and checks[-1].error and not member.failed_check:
+                    raise Halt.stale_plan(f"a check of {member.address} has failed: {failure(checks[-1])}.")
+                verdict = proxy.verdict(checks, cluster.definition)
+                if verdict and member.verdict and verdict.health is not member.verdict.health:
+                    raise Halt.stale_plan(f"a check of {member.address} has come out differently: {verdict.reason}.")

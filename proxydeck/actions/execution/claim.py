@@ -1,0 +1,50 @@
+"""One action at a time on a proxy, whichever machine it comes from.
+
+The claim is a row in a table of the admin's in-memory database, which no LOAD, SAVE or cluster sync carries and a
+restart drops. It runs out by the proxy's own clock unless its holder renews it.
+"""
+
+from collections.abc import Collection
+
+from proxydeck.actions.planning.journal_entry import LIFETIME, Claim
+from proxydeck.connect.link import Link
+from proxydeck.connect.quoting import literal, row
+from proxydeck.errors import StatementError
+from proxydeck.observe.readings import NOW
+
+# A holder renews its claim more often than this, and sends no write on an older one.
+RENEWED_WITHIN = 7
+# After this many seconds without a renewal, `recover` may take the claim in order to end a hold.
+ABANDONED_AFTER = 9
+_TABLE = "proxydeck_claim"
+
+
+async def read(link: Link) -> Claim | None:
+    try:
+        table = await link.query(f"SELECT token, holder, expires - {NOW} FROM {_TABLE}")
+    except StatementError:
+        # Nobody has acted since the proxy started.
+        return None
+    return next((Claim(token or "", holder or "", float(left or 0)) for token, holder, left in table.rows), None)
+
+
+async def take(link: Link, token: str, holder: str, dead: Collection[str], patience: float = LIFETIME) -> bool:
+    """Take the claim unless another has been renewed in the last `patience` seconds and is not among the `dead`."""
+    await link.execute(f"CREATE TABLE IF NOT EXISTS {_TABLE} (id INT PRIMARY KEY, token, holder, expires)")
+    renewed = f"expires > {NOW} + {LIFETIME - patience}"
+    rivals = f"SELECT 1 FROM {_TABLE} WHERE {renewed} AND token NOT IN {row([token, *dead])}"
+    claim = f"1, {literal(token)}, {literal(holder)}, {NOW} + {LIFETIME}"
+    return await link.execute(f"REPLACE INTO {_TABLE} SELECT {claim} WHERE NOT EXISTS ({rivals})") > 0
+
+
+def is_held(token: str) -> str:
+    """An SQL condition, which makes a write that carries it do nothing once the claim is another's."""
+    return f"EXISTS (SELECT 1 FROM {_TABLE} WHERE token={literal(token)})"
+
+
+async def renew(link: Link, token: str) -> bool:
+    return await link.execute(f"UPDATE {_TABLE} SET expires={NOW} + {LIFETIME} WHERE token={literal(token)}") > 0
+
+
+async def release(link: Link, token: str) -> None:
+    await link.execute(f"DELETE FROM {_TABLE} WHERE token={literal(token)}")

@@ -1,0 +1,235 @@
+"""A proxy that an action has claimed. Every write of an action goes through this, which is what keeps it safe.
+
+A write to a table carries its own condition: the claim is ours, and the rows are as we last saw them. The proxy tests
+that in the same statement, so it holds however long the console was suspended. LOAD, SAVE and KILL can carry no
+condition. They are sent only straight after a look at the claim and the rows.
+"""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Collection
+from typing import NamedTuple
+
+from proxydeck.actions.execution import claim, retries
+from proxydeck.actions.planning.edits import Edit
+from proxydeck.actions.planning.journal_entry import LIFETIME
+from proxydeck.connect import quoting
+from proxydeck.connect.link import Link
+from proxydeck.errors import DeckError, Exit, LinkError, StatementError
+from proxydeck.model import catalog, drift
+from proxydeck.model.address import Address
+from proxydeck.model.catalog import Layer, Module
+from proxydeck.model.frame import Table
+from proxydeck.model.proxy import Proxy
+from proxydeck.observe.tables import read_module
+
+# Seconds for which a look at the rows is good enough to send a LOAD on, besides the round trips that it takes.
+_FRESH = 0.25
+# Looks at the rows, and raises if they are not as expected.
+Look = Callable[[], Awaitable[None]]
+
+
+class Restarted(LinkError):
+    """The claim's table is gone, as is everything else that was not on disk."""
+
+
+class ClaimLost(LinkError):
+    """Another console has taken the claim."""
+
+
+class Changed(DeckError):
+    """Something that the action relies on is no longer as it was read."""
+
+    exit = Exit.REFUSED
+
+
+class Moment(NamedTuple):
+    """A time on both clocks, because the monotonic one stands still while a laptop sleeps."""
+
+    monotonic: float
+    wall: float
+
+
+class ClaimedProxy:
+    def __init__(self, address: Address, link: Link, token: str, clock: Callable[[], float]) -> None:
+        self.address = address
+        # Whether a statement that changes something has been sent, and may have arrived.
+        self.wrote = False
+        # Whether the console has been suspended for long enough that another may have acted meanwhile.
+        self.was_away = False
+        self._link = link
+        self._token = token
+        self._clock = clock
+        self._round_trip = 0.0
+        # When the claim was last renewed, when that was last tried, and when it was last seen to be ours.
+        self._renewed = self._tried = self.last_seen = self.now()
+        self._sending: asyncio.Future[int] | None = None
+
+    def now(self) -> Moment:
+        return Moment(time.monotonic(), self._clock())
+
+    def since(self, moment: Moment) -> float:
+        return max(time.monotonic() - moment.monotonic, self._clock() - moment.wall)
+
+    async def query(self, sql: str) -> Table:
+        await self._after_last_write()
+        return await self._link.query(sql)
+
+    async def execute(self, sql: str) -> int:
+        """For statements that touch no configuration, such as a line in the log."""
+        await self._after_last_write()
+        return await self._link.execute(sql)
+
+    async def take(self, holder: str, dead: Collection[str] = (), patience: float = LIFETIME) -> bool:
+        sent = self.now()
+        taken = await retries.retried(lambda: claim.take(self, self._token, holder, dead, patience))
+        self._renewed = self._tried = sent
+        self._round_trip = min(self.since(sent) / 2, 1.0)
+        return taken
+
+    async def confirm(self, within: float = 0.0) -> None:
+        """Renew the claim, unless that was done in the last `within` seconds."""
+        if self.since(self._renewed) < within:
+            return
+        self.was_away = self.was_away or self.since(self._tried) > claim.ABANDONED_AFTER
+        sent = self._tried = self.now()
+        try:
+            kept = await retries.retried(lambda: claim.renew(self, self._token))
+        except StatementError as error:
+            if "no such table" in str(error):
+                raise Restarted(f"{self.address} has restarted, with the configuration on its disk.") from None
+            raise
+        if not kept:
+            raise ClaimLost(f"This action has lost its claim on {self.address} to another console.")
+        self._renewed = self.last_seen = sent
+        self.was_away = False
+
+    async def release(self) -> None:
+        await retries.retried(lambda: claim.release(self, self._token))
+
+    async def holds(self, condition: str) -> bool:
+        """Whether the claim is ours and an SQL condition is true."""
+        try:
+            return bool((await self.query(f"SELECT 1 WHERE {claim.is_held(self._token)} AND {condition}")).rows)
+        except StatementError:
+            await self.confirm()
+            raise
+
+    async def write(self, sql: str, condition: str = "1") -> int:
+        """Send an INSERT, REPLACE, UPDATE or DELETE that does nothing unless the claim is ours and `condition` is true.
+
+        Returns the number of rows that it matched. After an error it may or may not have been applied.
+        """
+        await self.confirm(within=claim.RENEWED_WITHIN)
+        sent = self.now()
+        matched = await self._send(quoting.only_if(sql, f"{claim.is_held(self._token)} AND {condition}"))
+        if matched:
+            self.last_seen = sent
+        return matched
+
+    async def write_until(self, sql: str, condition: str, is_settled: Callable[[], Awaitable[bool]]) -> bool:
+        """Write, and read back if that fails or matches nothing. True if it is known to have been applied at once.
+
+        `is_settled` reads the rows, and says whether there is no point in sending the statement again.
+        """
+        problem: DeckError = StatementError(f"{self.address} does not take a change to rows that look unchanged.")
+        for _ in range(retries.TRIES):
+            try:
+                if await self.write(sql, condition):
+                    return True
+            except (LinkError, StatementError) as error:
+                problem = error
+            await self.confirm()
+            if await is_settled():
+                return False
+        raise problem
+
+    async def edit(self, edit: Edit) -> None:
+        """Make an edit unless it is already made. Raises Changed if somebody else has edited the same cells."""
+
+        async def is_made() -> bool:
+            if await self.holds(edit.is_made):
+                return not edit.secrets
+            if not await self.holds(edit.is_due):
+                raise Changed(f"Somebody has edited {edit.table} {edit.difference().subject} on {self.address}.")
+            return False
+
+        if edit.before != edit.after:
+            self.wrote = True
+            await self.write_until(edit.statement().sql, edit.is_due, is_made)
+
+    async def command(
+        self, sql: str, look: Look, looked: Moment | None = None, on_send: Callable[[], None] | None = None
+    ) -> None:
+        """Send a LOAD or SAVE, which does the same when it is sent twice. `looked` is when `look` was last done."""
+        for tries_left in reversed(range(retries.TRIES)):
+            await self.ensure_fresh(look, looked)
+            self.wrote, looked = True, None
+            if on_send:
+                on_send()
+            try:
+                await self._send(sql)
+                return
+            except (LinkError, StatementError):
+                if not tries_left:
+                    raise
+
+    async def kill(self, session: int) -> bool:
+        """False if the session has left by itself. The claim shows that no restart has given its id to another."""
+        await self.ensure_fresh(looked=self.last_seen)
+        self.wrote = True
+        try:
+            await self._send(f"KILL CONNECTION {session}")
+        except StatementError:
+            return False
+        return True
+
+    async def ensure_fresh(self, look: Look | None = None, looked: Moment | None = None) -> None:
+        """Return only straight after a look at the claim and the rows, which `looked` may stand for."""
+        await self._after_last_write()
+        allowed = _FRESH + 4 * self._round_trip
+        for _ in range(retries.TRIES + 1):
+            if looked and self.since(looked) < allowed and self.since(self._renewed) < claim.RENEWED_WITHIN:
+                return
+            looked = self.now()
+            await self.confirm()
+            if look:
+                await look()
+            if self.since(looked) < allowed:
+                return
+            # If the next look takes as long as this one did, the proxy is slow and the console was not suspended.
+            allowed = min(max(allowed, 1.5 * self.since(looked)), claim.RENEWED_WITHIN)
+        raise LinkError(f"{self.address} answers too slowly for a change to be safe.")
+
+    async def _send(self, sql: str) -> int:
+        """A deadline may end the wait for a write but not the write, lest it arrive after a later one."""
+        await self._after_last_write()
+        self._sending = asyncio.ensure_future(self._link.execute(sql))
+        self._sending.add_done_callback(lambda sent: sent.cancelled() or sent.exception())
+        await asyncio.wait([sending := self._sending])
+        return sending.result()
+
+    async def _after_last_write(self) -> None:
+        if self._sending and not self._sending.done():
+            await asyncio.wait([self._sending])
+
+
+async def check_memory(
+    proxy: ClaimedProxy, expected: Proxy, module: Module, ignored: Collection[str], *, saving: bool = False
+) -> None:
+    """Raises Changed if a module's memory has an edit that a copy would ship or overwrite unawares.
+
+    `ignored` names the rows that the action adds, whose other columns get ProxySQL's defaults.
+    """
+    if expected.members and module is catalog.SERVERS:
+        # The members of a ProxySQL Cluster rewrite each other's servers.
+        return
+    names = [name for name in module.tables if not expected.why_not(name)]
+    found = await read_module(proxy, expected, module)
+    both = found.with_tables({Layer.DISK.value + name: expected.table(name) for name in names})
+    unloaded = {difference.subject for difference in drift.compare(found, module, Layer.MEMORY, Layer.RUNTIME)}
+    for difference in drift.compare(both, module, Layer.MEMORY, Layer.DISK):
+        # A LOAD of one variable can change another, as that of a character set changes the collation.
+        follows = saving and module.prefix and difference.subject not in unloaded
+        if difference.subject not in ignored and not follows:
+            raise Changed(f"Somebody has edited {difference.table} {difference.subject} on {proxy.address}.")

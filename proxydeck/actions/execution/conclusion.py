@@ -1,0 +1,147 @@
+"""An action's outcome. Whatever it says of the proxies has been read back from them after the last write."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from proxydeck.actions.execution.halt import Halt
+from proxydeck.actions.execution.run import Run, why_unreadable
+from proxydeck.actions.planning import temporary_settings
+from proxydeck.actions.planning.journal_entry import Entry, Status
+from proxydeck.actions.planning.outcome import Outcome
+from proxydeck.actions.planning.plan import Plan
+from proxydeck.actions.planning.recovered_rows import RecoveredRows
+from proxydeck.actions.planning.recovery import staged_on_disk
+from proxydeck.errors import Exit
+from proxydeck.model.address import Address
+from proxydeck.model.catalog import Layer
+from proxydeck.model.sessions import whose
+from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.text import listing
+
+NO_ANSWER = "no answer, state unknown"
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    plan: Plan
+    run: Run
+    entry: Entry
+    # Read after the last write.
+    snapshot: Snapshot
+    # The entry whose rows were staged, with all that the proxies know of it.
+    recorded: Entry
+
+    @cached_property
+    def _writers(self) -> dict[Address, tuple[Address, ...]]:
+        """By proxy, for those that could be read and have the cluster."""
+        readable = (proxy for proxy in self.snapshot.proxies if not why_unreadable(proxy))
+        group = self.plan.cluster
+        clusters = ((p, self.snapshot.cluster_on(p, group)) for p in readable if group is not None)
+        return {proxy.address: cluster.writers for proxy, cluster in clusters if cluster}
+
+    @property
+    def _changed(self) -> bool:
+        """A recovery that has gone back has still taken the staged rows out."""
+        return self.run.changed or (self.plan.recovery is not None and self.run.wrote)
+
+    def outcome(self, halt: Halt | None) -> Outcome:
+        run, plan = self.run, self.plan
+        halt = halt or self._contradiction()
+        writers = next(iter(self._writers.values()), ())
+        sentences = [str(halt)] if halt else [f"Done, and verified in {time.time() - self.entry.at:.1f} s."]
+        refused = halt is not None and halt.status is Status.REFUSED
+        if refused:
+            sentences.append("Nothing was changed.")
+        elif halt and halt.status is Status.ROLLED_BACK and not self._changed:
+            if "taken back" not in str(halt):
+                sentences.append("The action was taken back.")
+            as_before = all(set(own) == set(plan.writers) for own in self._writers.values())
+            if as_before and not run.edited_by_others:
+                sentences.append("The layout is as it was before.")
+        if not refused or self._differ:
+            sentences += self._standing()
+        if run.trial_verdict and not halt:
+            sentences.append(run.trial_verdict)
+        sentences += (remark for remark in run.remarks if remark not in sentences[0])
+        in_line = not (halt and halt.status is Status.UNFINISHED)
+        for address in sorted(run.restarted):
+            fate = "and has been brought into line" if in_line else "with the configuration on its disk"
+            sentences.append(f"{address} has restarted, {fate}.")
+        if on_disk := self._staged_on_disk():
+            sentences.append(staged_on_disk(on_disk))
+        if run.left and not halt:
+            sentences.append(
+                f"Still on the old writer: {whose(run.left)}. `proxydeck status` shows when they have gone."
+            )
+        if halt and halt.status is Status.DIVERGED:
+            undone = [step.title for step in plan.steps[run.steps_done :] if not step.restores]
+            if undone:
+                sentences.append(f"Steps not finished: {'; '.join(undone)}.")
+        unfinished = halt is not None and halt.status is Status.UNFINISHED
+        outcome = Outcome(
+            Status.DONE, Exit.OK, " ".join(sentences), self._changed or unfinished, writers, self._states(),
+            run.longest_hold, self.entry.id, tuple(run.ended), left=run.left,
+        )  # fmt: skip
+        if halt is None:
+            return outcome
+        return replace(outcome, status=halt.status, exit=halt.exit, guards=halt.guards, clients=halt.clients)
+
+    def _contradiction(self) -> Halt | None:
+        """The steps have verified their work, but a fault may have come since."""
+        unread = [p for p in self.snapshot.proxies if p.address in self.run.claimed and why_unreadable(p)]
+        if unread:
+            return Halt(Status.DIVERGED, f"It was done, but {unread[0].address} cannot be read now.")
+        own = (writers for address, writers in self._writers.items() if address in self.run.claimed)
+        if self.run.verified and any(set(writers) != set(self.plan.predicted_writers) for writers in own):
+            return Halt(Status.DIVERGED, "It was done, but the writer has changed again since.")
+        return None
+
+    @property
+    def _differ(self) -> bool:
+        return len({frozenset(writers) for writers in self._writers.values() if writers}) > 1
+
+    def _standing(self) -> Iterator[str]:
+        states = self._states()
+        if self._differ:
+            yield "The proxies have DIFFERENT WRITERS."
+        if len(set(states.values())) > 1:
+            yield from (f"On {address}: {state}." for address, state in states.items())
+        elif self._writers:
+            yield f"The writer is {listing(next(iter(self._writers.values())))}."
+
+    def _states(self) -> dict[Address, str]:
+        states, writers = {}, self._writers
+        for proxy in self.snapshot.proxies:
+            state = f"writer {listing(writers[proxy.address])}" if proxy.address in writers else "answers"
+            if proxy.address in self.run.lost:
+                state += ", but dropped out midway"
+            states[proxy.address] = NO_ANSWER if why_unreadable(proxy) else state
+        return states
+
+    def _staged_on_disk(self) -> list[Address]:
+        proxies = (proxy for proxy in self.snapshot.answering if proxy.address in self.recorded.followed_on)
+        return [p.address for p in proxies if RecoveredRows(self.recorded, p, True).has_staged_rows(Layer.DISK)]
+
+
+def unfinished(run: Run, first: str, problem: str | None) -> Halt:
+    """For an action that has to leave something for `recover`."""
+    sentences = [first, run.losses if run.losses not in first else ""]
+    if run.lost and not run.may_return and not run.proxies:
+        sentences.append("It has written nothing since. Look at `proxydeck status` before you act again.")
+        return Halt(Status.UNFINISHED, " ".join(filter(None, sentences)))
+    if problem and run.proxies and problem not in first:
+        sentences.append(f"That could not be put right: {problem}")
+    sentences.append(f"Run `proxydeck recover`{' once every proxy answers' if run.lost else ''}.")
+    if run.temporary:
+        left = listing(dict.fromkeys(f"{temporary_settings.describe(edit)} on {edit.proxy}" for edit in run.temporary))
+        sentences.append(f"That also puts back what may still be in force: {left}.")
+    return Halt(Status.UNFINISHED, " ".join(filter(None, sentences)))
+
+
+def unread(run: Run, entry: Entry, why: str) -> Outcome:
+    """For an action whose result could not be read back at all."""
+    message = f"{why} The result has not been read back. Look at `proxydeck status`, and run `proxydeck recover`."
+    states = dict.fromkeys(run.claimed, "state unknown")
+    return Outcome(Status.UNFINISHED, Exit.DIVERGED, message, True, proxies=states, entry=entry.id)

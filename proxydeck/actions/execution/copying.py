@@ -1,0 +1,67 @@
+"""Copying a module between layers, and reading the result back."""
+
+from collections.abc import Sequence
+
+from proxydeck.actions.execution.claimed import ClaimedProxy, check_memory
+from proxydeck.actions.execution.halt import Halt
+from proxydeck.actions.execution.run import Run
+from proxydeck.actions.planning.edits import edited
+from proxydeck.actions.planning.journal_entry import Status
+from proxydeck.actions.planning.steps.simple import Copy
+from proxydeck.errors import Exit
+from proxydeck.model import catalog, drift
+from proxydeck.model.address import Address
+from proxydeck.model.catalog import Layer
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.text import listing
+
+
+async def copy_module(step: Copy, run: Run) -> None:
+    committed_before, expected = run.committed, {proxy.address: proxy for proxy in step.proxies}
+
+    async def look(address: Address, proxy: ClaimedProxy) -> None:
+        await proxy.confirm()
+        if address in expected and step.checks:
+            await check_memory(proxy, expected[address], step.module, step.added, saving=step.target is Layer.DISK)
+
+    async def copy(address: Address, proxy: ClaimedProxy) -> None:
+        if address in expected:
+            await proxy.command(step.sql, lambda: look(address, proxy), looked[address], run.commit)
+
+    await run.edit(step.edits)
+    looked = {address: run.claimed[address].now() for address in expected}
+    await run.all(look)
+    await run.all(copy)
+    await _read_back(step, run, committed_before)
+    await run.edit(step.afterwards)
+
+
+async def _read_back(step: Copy, run: Run, committed_before: bool) -> None:
+    after = await run.read()
+    copied = {proxy.address for proxy in step.proxies}
+    pairs = [(run.planned(proxy.address), proxy) for proxy in after.proxies if proxy.address in copied]
+    missed = [difference for old, new in pairs for difference in _not_taken(step, old, new)]
+    if not missed:
+        return
+    message = f"ProxySQL answered OK, but {step.target} did not take: {listing(dict.fromkeys(missed))}."
+    if step.module.prefix and step.target is Layer.RUNTIME:
+        message += " It drops a name or value that it does not accept, from memory too. Its log gives the reason."
+    unchanged = all(_tables(step, old) == _tables(step, new) for old, new in pairs)
+    if unchanged and not committed_before:
+        run.committed = False
+        raise Halt(Status.REFUSED, message, Exit.BAD_INPUT)
+    raise Halt(Status.DIVERGED, message)
+
+
+def _not_taken(step: Copy, planned: Proxy, now: Proxy) -> Sequence[drift.Difference]:
+    if step.module.prefix and step.target is Layer.RUNTIME:
+        # ProxySQL resets a refused value in memory as well, so the two layers agree whatever happened.
+        wanted = edited(planned, step.edits).table(catalog.VARIABLES.tables[0])
+        now = now.with_tables({catalog.VARIABLES.tables[0]: wanted})
+        asked = {d.subject for d in drift.compare(edited(planned, step.edits), step.module, step.source, step.target)}
+        return [d for d in drift.compare(now, step.module, step.source, step.target) if d.subject in asked]
+    return drift.compare(now, step.module, step.source, step.target)
+
+
+def _tables(step: Copy, proxy: Proxy) -> list[set[object]]:
+    return [set(proxy.table(name, layer).rows) for name in step.module.tables for layer in Layer]

@@ -1,0 +1,113 @@
+"""The one path that every action takes, from the console and from a script: plan, confirm, apply, verify."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from proxydeck.actions.execution.journal import Journal, new_entry
+from proxydeck.actions.execution.known_actions import known_actions
+from proxydeck.actions.execution.lifecycle import Execution
+from proxydeck.actions.execution.retries import RetryingNetwork
+from proxydeck.actions.execution.run import Progress, Run
+from proxydeck.actions.intent import Intent
+from proxydeck.actions.planning.journal_entry import Claim, Entry, Status
+from proxydeck.actions.planning.outcome import Outcome
+from proxydeck.actions.planning.plan import Context, Options, Plan
+from proxydeck.connect import members
+from proxydeck.connect.link import Network
+from proxydeck.errors import Exit
+from proxydeck.model.address import Address
+from proxydeck.model.text import listing
+from proxydeck.observe.observer import Observer
+from proxydeck.observe.traffic import lacks_traffic, read_traffic
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """A plan to show, with what it takes to make it again before acting."""
+
+    intent: Intent
+    context: Context
+    plan: Plan
+
+    @classmethod
+    def of(cls, intent: Intent, context: Context) -> "Proposal":
+        return cls(intent, context, intent.checked_plan(context))
+
+    @property
+    def options(self) -> Options:
+        return self.context.options
+
+
+class Executor:
+    """Plans an action and applies it. It needs its own connections, so that polling cannot delay a switch.
+
+    A rehearsal has no journal.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        journal: Journal | None,
+        *,
+        read_only: bool = False,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self._observer = Observer(RetryingNetwork(network), clock)
+        self._journal = journal
+        self._read_only = read_only
+        self._run: Run | None = None
+
+    async def propose(self, intent: Intent, options: Options) -> Proposal:
+        """Only reads."""
+        network = self._observer.network
+        snapshot, intent = await intent.look_with_journal(self._observer, self._known)
+        if lacks_traffic(snapshot.require_proxy()):
+            snapshot = snapshot.with_traffic_of(await read_traffic(self._observer))
+        answering = [proxy.address for proxy in snapshot.answering]
+        entries, claims = await self._known(answering)
+        satellites = await members.unlisted_followers(network, answering)
+        entries = [entry for entry in entries if entry.concerns(snapshot)]
+        return Proposal.of(intent, Context(snapshot, options, self._read_only, entries, claims, satellites))
+
+    async def _known(self, proxies: Sequence[Address]) -> tuple[list[Entry], Mapping[Address, Claim]]:
+        return await known_actions(self._observer.network, self._journal, proxies)
+
+    async def apply(self, proposal: Proposal, progress: Progress, stop: asyncio.Event | None = None) -> Outcome:
+        """Do not cancel this. Setting `stop` finishes or takes back the step under way, and then returns."""
+        plan, options, snapshot = proposal.plan, proposal.options, proposal.context.snapshot
+        if obstacles := plan.obstacles(options):
+            names = listing(dict.fromkeys(guard.name for guard in obstacles))
+            return Outcome(
+                Status.REFUSED, Exit.REFUSED, f"Refused by {names}. Nothing was changed.", writers=plan.writers
+            )
+        if not plan.steps:
+            return Outcome(Status.UNCHANGED, Exit.OK, "Nothing to do.", writers=plan.writers)
+
+        entry = new_entry(plan, options.reason, snapshot)
+        run = self._run = Run(self._observer, snapshot, options, entry.id, progress, stop or asyncio.Event())
+        execution = Execution(proposal.intent, proposal.context, plan, entry, run)
+        with self._journal.running(entry) if self._journal else contextlib.nullcontext():
+            outcome = await execution.carry_out()
+            self._record(proposal, entry, outcome, run)
+        await execution.sign_off(outcome)
+        return outcome
+
+    async def at_rest(self) -> None:
+        """Wait until no action has staged rows in memory, or transactions held."""
+        while self._run and not self._run.at_rest.is_set():
+            await self._run.at_rest.wait()
+
+    def _record(self, proposal: Proposal, entry: Entry, outcome: Outcome, run: Run) -> None:
+        if self._journal is None:
+            return
+        try:
+            self._journal.close(entry.id, outcome.status, outcome.message, time.time() - entry.at)
+            if entry.closes and outcome.status is Status.DONE:
+                for other in proposal.context.entries:
+                    if other.status in (Status.UNFINISHED, Status.RUNNING) and entry.closes in (other.id, other.closes):
+                        self._journal.close(other.id, Status.RECOVERED, f"By `{entry.title}` ({entry.id}).")
+        except OSError as error:
+            run.say(f"The outcome could not be added to the journal: {error.strerror}.")

@@ -1,0 +1,105 @@
+"""Freeing sessions that would not let go of their connections by themselves, and undoing that afterwards."""
+
+import time
+
+from proxydeck.actions.execution import clients, temporary
+from proxydeck.actions.execution.halt import Halt
+from proxydeck.actions.execution.run import Run
+from proxydeck.actions.planning import session_guards, session_rows
+from proxydeck.actions.planning.session_rows import Found
+from proxydeck.actions.planning.steps.sessions import FreeSessions, RestoreDelays, RestoreRest
+from proxydeck.connect.link import Link
+from proxydeck.model import insert_ids
+from proxydeck.model.address import Address
+from proxydeck.model.session_reasons import EXPIRY_LAG
+from proxydeck.model.sessions import LASTING, Session, Until, count
+from proxydeck.model.text import plural
+from proxydeck.observe import readings
+from proxydeck.observe.tables import TableStore
+
+_POLL = 0.2
+
+
+async def free_sessions(step: FreeSessions, run: Run) -> None:
+    """Traffic runs as before throughout. The fence calls this again when sessions turn up later."""
+    if not session_rows.in_use(await clients.pools(run), step.rows):
+        return
+    await temporary.make(run, step.details)
+    found = session_rows.only(await _watch(step, run), lambda _, session: session.lasting)
+    for guard, sessions in session_guards.objections(run.snapshot, found, step.switch, run.options, bool(step.delays)):
+        if not run.options.waives(guard.name):
+            raise Halt.refusal(guard, sessions)
+    if can_free(step, run, found):
+        await _turn_delays_off(step, run, found)
+
+
+def can_free(step: FreeSessions, run: Run, found: Found) -> bool:
+    """Whether turning the delays off is still to come, and would free any of those sessions."""
+    untouched = any(edit not in run.temporary for edit in step.delays)
+    return untouched and any(_is_delayed(run, session) for session in session_rows.flat(found))
+
+
+async def _watch(step: FreeSessions, run: Run) -> Found:
+    """A pin that belongs to one short request is gone within a moment."""
+    found, end = await clients.find(run, step.rows), time.monotonic() + 2 * LASTING
+    first = {(proxy, session.id) for proxy, sessions in found.items() for session in sessions}
+
+    def undecided(proxy: Address, session: Session) -> bool:
+        return (proxy, session.id) in first and not session.lasting and session.until not in _PASSING
+
+    while session_rows.flat(session_rows.only(found, undecided)) and time.monotonic() < end:
+        await run.pause(max(_POLL, run.listing_pause))
+        found = await clients.find(run, step.rows)
+    return found
+
+
+async def _turn_delays_off(step: FreeSessions, run: Run, found: Found) -> None:
+    if not run.options.waives("last-insert-id"):
+        for objection in filter(None, (await run.all(lambda *where: _fresh_objection(run, *where))).values()):
+            raise Halt.refusal(
+                session_guards.last_insert_id(objection, session_rows.flat(found)), session_rows.flat(found)
+            )
+    await temporary.make(run, step.rules)
+    await temporary.make(run, step.delays)
+    longest = max(proxy.holds.insert_timeout for proxy in run.snapshot.answering) + EXPIRY_LAG
+    longest = min(max(longest, EXPIRY_LAG + _POLL), run.options.timeout)
+    waiting = plural(count(s for s in session_rows.flat(found) if _is_delayed(run, s)), "session")
+    run.say(f"The delay is off. Waiting up to {longest:.0f} s for {waiting} to let go, with traffic running.")
+    end = time.monotonic() + longest
+    while time.monotonic() < end:
+        await run.pause(max(_POLL, run.listing_pause))
+        if not session_rows.in_use(await clients.pools(run), step.rows):
+            return
+        sessions = session_rows.flat(await clients.find(run, step.rows))
+        # Without details, an insert id cannot be seen to have run out, so the whole time is waited.
+        told = all(session.in_transaction is not None for session in sessions) and _has_details(step, run)
+        if told and not any(s.until in (Until.INSERT_ID_EXPIRES, Until.NEXT_STATEMENT) for s in sessions):
+            return
+
+
+def _has_details(step: FreeSessions, run: Run) -> bool:
+    return bool(step.details) or all(proxy.holds.has_details for proxy in run.snapshot.answering)
+
+
+_PASSING = (Until.WORK_ENDS, Until.NOTHING)
+
+
+def _is_delayed(run: Run, session: Session) -> bool:
+    multiplexing = session.until is Until.MULTIPLEXING and run.options.waives("multiplexing-off")
+    return session.may_keep_insert_id or multiplexing
+
+
+async def _fresh_objection(run: Run, address: Address, link: Link) -> str | None:
+    """The plan may be minutes old. A statement that first appears after this look meets the rules."""
+    store = TableStore(link)
+    await store.read(readings.SEEN_STATEMENTS)
+    planned = run.planned(address)
+    return next(iter(store.unavailable.values()), None) or insert_ids.objection(planned.with_tables(store.tables))
+
+
+async def restore_delays(step: RestoreDelays, run: Run) -> None:
+    await temporary.restore_delays(run)
+
+
+async def restore_rest(step: RestoreRest, run: Run) -> None:
+    await temporary.restore_all(run)

@@ -1,0 +1,207 @@
+"""The record of actions on this machine: one file each, written before the first statement. See docs/journal.md."""
+
+import fcntl
+import getpass
+import json
+import os
+import socket
+import time
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import IO, Any
+
+from proxydeck.actions.planning.edits import Edit, NodeEdit
+from proxydeck.actions.planning.journal_entry import Entry, Status
+from proxydeck.actions.planning.plan import Plan
+from proxydeck.errors import InputError
+from proxydeck.model import catalog
+from proxydeck.model.address import Address
+from proxydeck.model.catalog import Layer
+from proxydeck.model.snapshot import Snapshot
+
+VERSION = 1
+# What reading an entry raises when it is not what the journal wrote.
+DAMAGE = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
+_YEAR_9000 = 221_845_392_000
+
+
+def new_entry(plan: Plan, reason: str, snapshot: Snapshot) -> Entry:
+    """The entry for a plan that is about to be carried out."""
+    at = time.time()
+    name = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime(at))}-{os.urandom(3).hex()}"
+    statements = tuple(f"{statement.server}: {statement.shown}" for statement in plan.statements)
+    proxies = {proxy.address: proxy for proxy in snapshot.proxies}
+    stored = (replace(edit, after=edit.current(proxies[edit.proxy], Layer.DISK)) for edit in plan.rows)
+    return Entry(
+        name, at, _who(), plan.title, reason, tuple(proxies), plan.cluster, statements,
+        plan.rows, plan.node_edits, plan.reverse, temporary=(*plan.leftovers, *plan.temporary),
+        disk=tuple(edit for edit in stored if edit.before != edit.after),
+        closes=plan.recovery.entry.id if plan.recovery else None,
+    )  # fmt: skip
+
+
+class Journal:
+    def __init__(self, folder: Path | None = None) -> None:
+        state = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state"
+        self.folder = folder or Path(state) / "proxydeck" / "journal"
+        # Files that `entries` had to pass over, with the reason.
+        self.unreadable: dict[Path, str] = {}
+
+    def entries(self, proxies: Collection[Address] | None = None, limit: int = 500) -> list[Entry]:
+        """The latest entries, oldest first; with `proxies`, those that concern any of them."""
+        found = []
+        for path in sorted(self.folder.glob("*.jsonl"))[-limit:]:
+            try:
+                found.append(_read(path))
+            except (OSError, *DAMAGE) as error:
+                self.unreadable[path] = str(error) if isinstance(error, OSError | _Newer) else "it is damaged"
+        found.sort(key=lambda entry: entry.at)
+        return [entry for entry in found if proxies is None or not set(proxies).isdisjoint(entry.proxies)]
+
+    def unfinished(self, proxies: Collection[Address]) -> list[Entry]:
+        return [entry for entry in self.entries(proxies, limit=50) if entry.status is Status.UNFINISHED]
+
+    @contextmanager
+    def running(self, entry: Entry) -> Iterator[None]:
+        """Put the entry on disk, and lock it while the action runs: an open entry that is not locked has died."""
+        path = self._path(entry.id)
+        draft = path.with_suffix(".new")
+        try:
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            file = open(draft, "x", opener=lambda name, flags: os.open(name, flags, 0o600))  # noqa: SIM115
+            fcntl.flock(file, fcntl.LOCK_EX)
+            _append(file, encode(entry))
+            draft.rename(path)
+            folder = os.open(self.folder, os.O_RDONLY)
+            os.fsync(folder)
+            os.close(folder)
+        except OSError as error:
+            raise InputError(
+                f"Nothing was changed, because the journal in {self.folder} cannot be written: {error.strerror}. "
+                "Free some space or fix its permissions, or set XDG_STATE_HOME to another folder."
+            ) from None
+        with file:
+            yield
+
+    def close(self, entry_id: str, status: Status, message: str, seconds: float | None = None) -> None:
+        """An entry that another account began is not in this journal, and is left out of it."""
+        if not self._path(entry_id).exists():
+            return
+        with self._path(entry_id).open("a") as file:
+            # On a line of its own even if the last write was cut short.
+            file.write("\n")
+            _append(file, {"at": time.time(), "status": status.value, "message": message, "seconds": seconds})
+
+    def _path(self, entry_id: str) -> Path:
+        return self.folder / f"{entry_id}.jsonl"
+
+
+class _Newer(ValueError):
+    pass
+
+
+def _who() -> str:
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):
+        user = str(os.getuid())
+    sudo = os.environ.get("SUDO_USER")
+    return f"{f'{sudo} as ' if sudo and sudo != user else ''}{user}@{socket.gethostname()}"
+
+
+def _append(file: IO[str], line: dict[str, Any]) -> None:
+    file.write(json.dumps(line) + "\n")
+    file.flush()
+    os.fsync(file.fileno())
+
+
+def encode_edits(edits: Iterable[Edit]) -> list[dict[str, Any]]:
+    return [{"proxy": e.proxy, "table": e.table, "key": e.key, "before": e.before, "after": e.after} for e in edits]
+
+
+def encode(entry: Entry) -> dict[str, Any]:
+    return {
+        "version": VERSION,
+        "at": entry.at,
+        "who": entry.who,
+        "title": entry.title,
+        "reason": entry.reason,
+        "proxies": entry.proxies,
+        "cluster": entry.cluster,
+        "statements": entry.statements,
+        "rows": encode_edits(entry.rows),
+        "nodes": [
+            {"node": e.node, "variable": e.variable, "before": e.before, "after": e.after} for e in entry.node_edits
+        ],
+        "reverse": encode_edits(entry.reverse),
+        "temporary": encode_edits(entry.temporary),
+        "disk": encode_edits(entry.disk),
+        "closes": entry.closes,
+    }
+
+
+def decode_edits(rows: Iterable[dict[str, Any]]) -> tuple[Edit, ...]:
+    return tuple(map(_edit, rows))
+
+
+def _edit(raw: dict[str, Any]) -> Edit:
+    key, before, after = (raw[name] and _record(raw[name]) for name in ("key", "before", "after"))
+    if set(key) != set(catalog.KEYS[raw["table"]]):
+        raise ValueError("not a key")
+    return Edit(_address(raw["proxy"]), raw["table"], key, before, after)
+
+
+def _record(raw: dict[str, Any]) -> dict[str, str | None]:
+    return {column: None if cell is None else str(cell) for column, cell in raw.items()}
+
+
+def _address(raw: list[Any]) -> Address:
+    host, port = raw
+    return Address(str(host), int(port))
+
+
+def decode(entry_id: str, raw: dict[str, Any], status: Status) -> Entry:
+    """Raises one of DAMAGE for anything but an entry."""
+    if raw["version"] > VERSION:
+        raise _Newer("a newer proxydeck wrote it")
+    if not 0 <= raw["at"] < _YEAR_9000:
+        raise ValueError("not a time")
+    nodes = ((_address(e["node"]), str(e["variable"]), str(e["before"]), str(e["after"])) for e in raw["nodes"])
+    return Entry(
+        entry_id,
+        float(raw["at"]),
+        str(raw["who"]),
+        str(raw["title"]),
+        str(raw["reason"]),
+        tuple(map(_address, raw["proxies"])),
+        None if raw["cluster"] is None else int(raw["cluster"]),
+        tuple(map(str, raw["statements"])),
+        decode_edits(raw["rows"]),
+        tuple(NodeEdit(*values) for values in nodes),
+        decode_edits(raw["reverse"]),
+        status,
+        temporary=decode_edits(raw.get("temporary", ())),
+        disk=decode_edits(raw.get("disk", ())),
+        closes=str(raw["closes"]) if raw.get("closes") else None,
+    )
+
+
+def _read(path: Path) -> Entry:
+    with path.open() as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            status = Status.UNFINISHED
+        except BlockingIOError:
+            status = Status.RUNNING
+        first, *rest = file.read().splitlines()
+    entry = decode(path.stem, json.loads(first), status)
+    for line in rest:
+        try:
+            end = json.loads(line)
+        except ValueError:
+            continue
+        seconds = end["seconds"] if 0 <= (end["seconds"] or 0) < _YEAR_9000 - entry.at else None
+        entry = replace(entry, status=Status(end["status"]), message=str(end["message"]), seconds=seconds)
+    return entry

@@ -1,0 +1,225 @@
+"""One action from its claim to its outcome. docs/actions.md states the rules that this keeps."""
+
+import asyncio
+import contextlib
+import re
+from collections.abc import Awaitable, Sequence
+
+from proxydeck.actions.execution import claim, conclusion, proxy_journal, repair, temporary
+from proxydeck.actions.execution.claimed import ClaimedProxy, ClaimLost
+from proxydeck.actions.execution.conclusion import Conclusion
+from proxydeck.actions.execution.halt import Bug, CutOff, Failure, Halt, WriterFailed
+from proxydeck.actions.execution.repair import Repair
+from proxydeck.actions.execution.run import Run
+from proxydeck.actions.execution.steps import carry_out
+from proxydeck.actions.intent import Intent
+from proxydeck.actions.planning import guards
+from proxydeck.actions.planning.journal_entry import LIFETIME, Entry, Status
+from proxydeck.actions.planning.outcome import Outcome
+from proxydeck.actions.planning.plan import Context, Plan, Step
+from proxydeck.errors import DeckError, Exit, LinkError
+from proxydeck.model.address import Address
+from proxydeck.model.text import listing
+from proxydeck.observe.traffic import lacks_traffic
+
+# How often the steps are taken up again after a proxy has dropped out and been brought into line.
+_RESUMPTIONS = 3
+
+
+class Execution:
+    def __init__(self, intent: Intent, context: Context, plan: Plan, entry: Entry, run: Run) -> None:
+        self._intent = intent
+        self._context = context
+        self._plan = plan
+        self._entry = entry
+        self._run = run
+        # The entry that a fault is repaired from. For `recover` it is the one being recovered.
+        self._recorded = plan.recovery.entry if plan.recovery else entry
+        run.recorded_as = self._recorded.id
+        run.unrecorded = set(run.proxies) - self._recorded.kept_on
+
+    async def carry_out(self) -> Outcome:
+        """No exception comes out of this: a fault in proxydeck itself is an outcome too."""
+        run = self._run
+        halt = await _halt_of(self._begin()) or await self._run_steps()
+        for _ in range(_RESUMPTIONS + 1):
+            try:
+                outcome = await self._conclude(halt)
+                # The claim shows whether a proxy has restarted since the last step, and so lost the change.
+                await run.renew(within=0)
+                if not (run.disturbed and run.wrote) or outcome.status is Status.UNFINISHED:
+                    return outcome
+                why = run.losses
+                late = await self._repaired(CutOff(why, Exit.UNREACHABLE))
+                halt = late if halt is None or (late and late.status is Status.UNFINISHED) else halt
+            except Exception as error:
+                why = str(Bug(error))
+        return conclusion.unread(run, self._entry, why)
+
+    async def _begin(self) -> None:
+        await self._claim()
+        await self._plan_again()
+
+    async def _conclude(self, halt: Halt | None) -> Outcome:
+        run = self._run
+        await self._end_temporary_settings()
+        status = halt and halt.status
+        half_recovered = self._plan.recovery and run.wrote and status is Status.REFUSED
+        if half_recovered or (run.temporary and status is not Status.UNFINISHED):
+            halt = conclusion.unfinished(run, str(halt or ""), None)
+        parts = await run.each(lambda _, proxy: proxy_journal.read(proxy)) if run.wrote else {}
+        recorded = proxy_journal.with_parts(self._recorded, parts)
+        snapshot = await run.observer.read_proxies()
+        return Conclusion(self._plan, run, self._entry, snapshot, recorded).outcome(halt)
+
+    async def sign_off(self, outcome: Outcome) -> None:
+        """Take the entry off the proxies unless `recover` will need it, and give up the claim."""
+        run, entry, recovery = self._run, self._entry, self._plan.recovery
+        closes = outcome.status is Status.DONE if recovery else outcome.status is not Status.UNFINISHED
+
+        async def leave(proxy: ClaimedProxy) -> None:
+            if outcome.status is not Status.REFUSED:
+                await _halt_of(_log(run, proxy, f"{entry.title} ({entry.id}) ends: {outcome.status}"))
+            if closes and proxy.address not in run.unrecorded:
+                by = f"By `{entry.title}` ({entry.id}), as {entry.who}." if recovery else None
+                if await _halt_of(proxy_journal.remove(proxy, self._recorded.id, by)):
+                    run.say(f"{proxy.address} could not be told that this has ended. `proxydeck recover` tells it.")
+            for ended in self._context.entries:
+                if ended.lingers and proxy.address in ended.kept_on:
+                    await _halt_of(proxy_journal.remove(proxy, ended.id))
+            # A claim that cannot be given up runs out.
+            await _halt_of(proxy.release())
+
+        await asyncio.gather(
+            *(leave(run.claimed[a]) for a, state in outcome.proxies.items() if self._may_hold(a, state))
+        )
+
+    def _may_hold(self, address: Address, state: str) -> bool:
+        lost_claim = isinstance(self._run.lost.get(address), ClaimLost)
+        return address in self._run.claimed and state != conclusion.NO_ANSWER and not lost_claim
+
+    async def _end_temporary_settings(self) -> None:
+        run = self._run
+        for _ in range(_RESUMPTIONS):
+            await temporary.restore_all(run)
+            if not (run.temporary and await repair.rejoin(run, self._recorded)):
+                return
+
+    async def _claim(self) -> None:
+        context, entry, run = self._context, self._entry, self._run
+        dead = guards.dead_claims(context)
+        patience = claim.ABANDONED_AFTER if self._plan.recovery else LIFETIME
+        # In one order everywhere, so that of two consoles exactly one gets the first proxy.
+        for address in sorted(run.proxies):
+            proxy = run.claimed[address]
+            try:
+                if not await proxy.take(f"{entry.who}: {entry.title}", dead, patience):
+                    rival = await claim.read(proxy)
+                    raise Halt.refusal(guards.claimed(address, rival.holder if rival else "it has just ended"))
+            except DeckError as error:
+                run.drop(address, error)
+                run.check_proxies()
+
+    async def _plan_again(self) -> None:
+        """With the claim held, nothing that is read now can be changed by another console."""
+        run, context, entry = self._run, self._context, self._entry
+        try:
+            run.snapshot, intent = await self._intent.look(run.observer)
+            # Sessions come and go, so the confirmed ones are planned with. The steps look at them afresh.
+            if lacks_traffic(run.snapshot):
+                run.snapshot = run.snapshot.with_traffic_of(context.snapshot)
+            parts = await run.all(lambda _, proxy: proxy_journal.read(proxy))
+            entries = proxy_journal.combined(context.entries, parts, {})
+            fresh = intent.plan(Context(run.snapshot.require_proxy(), context.options, False, entries))
+        except DeckError as error:
+            raise Halt.stale_plan(f"something has changed: {error}") from None
+        if {proxy.address for proxy in run.snapshot.answering} != set(run.proxies):
+            raise Halt.stale_plan("another set of proxies has come to answer.")
+        if difference := fresh.differs_from(self._plan):
+            raise Halt.stale_plan(difference)
+        self._plan = fresh
+        await run.each(
+            lambda _, proxy: _log(run, proxy, f"{entry.who} starts {entry.title} ({entry.id}) {entry.reason}")
+        )
+        await repair.record(run, self._recorded, from_start=not fresh.recovery)
+        temporary.adopt(run, fresh.leftovers)
+
+    async def _run_steps(self) -> Halt | None:
+        """None if the action was carried through."""
+        steps = list(enumerate(self._plan.steps, start=1))
+        for _ in range(_RESUMPTIONS):
+            halt = await _halt_of(self._take(steps))
+            if halt is None or not self._run.wrote:
+                return halt
+            if (halt := await self._repaired(halt)) is not None:
+                return halt
+            left = ((number, step.after_repair()) for number, step in steps if number > self._run.steps_done)
+            steps = [(number, step) for number, step in left if step]
+        return Halt(Status.DIVERGED, "The action was cut short again and again.")
+
+    async def _take(self, steps: Sequence[tuple[int, Step]]) -> None:
+        run = self._run
+        for number, step in steps:
+            if not step.restores:
+                await run.pause(0)
+            run.say(f"[{number}/{len(self._plan.steps)}] {step.title}")
+            await carry_out(step, run)
+            run.check_proxies()
+            run.steps_done = number
+        await run.renew(within=0)
+        run.check_proxies()
+
+    async def _repaired(self, halt: Halt) -> Halt | None:
+        """Bring every proxy to the action's result or back to its start. None if the other steps may go on."""
+        run, recovery = self._run, self._plan.recovery
+        cut_short = run.disturbed or isinstance(halt, CutOff | Failure)
+        failed = [halt.node] if isinstance(halt, WriterFailed) else []
+        untouched = halt.status is Status.REFUSED or (halt.status is Status.ROLLED_BACK and not run.has_staged)
+        if (untouched and not (cut_short or run.changed)) or halt.status is Status.UNFINISHED:
+            return halt
+        if run.committed and not (cut_short or failed):
+            return Halt(Status.DIVERGED, str(halt), clients=halt.clients) if halt.status is Status.REFUSED else halt
+        silent = [address for address, reason in run.lost.items() if isinstance(reason, LinkError)]
+        wanted = recovery.complete if recovery else run.committed
+        mending = Repair(run, self._recorded, complete=not wanted if failed else wanted, failed=failed)
+        if failure := await _halt_of(mending.carry_out()):
+            mending.problem = str(failure)
+        if mending.problem or run.lost:
+            return conclusion.unfinished(run, str(halt), mending.problem)
+        if isinstance(halt, CutOff) and silent:
+            halt = CutOff(f"{listing(silent)} dropped out for a while.", halt.exit)
+        if mending.complete == wanted and (recovery or wanted):
+            if mending.conflicts:
+                kept = f"{listing(mending.conflicts)} has been changed again meanwhile, and is left as it is now."
+                return Halt(Status.DIVERGED, f"{halt} {kept}")
+            if isinstance(halt, CutOff | Failure):
+                run.remark(str(halt))
+                return None
+            return Halt(Status.DIVERGED, str(halt), clients=halt.clients)
+        run.committed = False
+        if not (cut_short or failed or run.changed):
+            return halt
+        if isinstance(halt, CutOff):
+            return Halt(Status.ROLLED_BACK, f"{halt} The action was taken back, and can be repeated.")
+        return Halt(Status.ROLLED_BACK, f"{halt} The action was taken back.", clients=halt.clients)
+
+
+async def _halt_of(work: Awaitable[None]) -> Halt | None:
+    """Whatever ended the work early."""
+    try:
+        await work
+    except Halt as halt:
+        return halt
+    except DeckError as error:
+        return Failure(str(error))
+    except Exception as error:
+        return Bug(error)
+    return None
+
+
+async def _log(run: Run, proxy: ClaimedProxy, text: str) -> None:
+    """A line in ProxySQL's own log. It takes no quoting, so only plain characters go in."""
+    plain = re.sub(r"[^A-Za-z0-9 .,:@()\[\]=-]", "?", text)[:400].strip()
+    if any(each.address == proxy.address and each.at_least(2, 5, 1) for each in run.snapshot.proxies):
+        with contextlib.suppress(DeckError):
+            await proxy.execute(f"LOGENTRY proxydeck: {plain}")

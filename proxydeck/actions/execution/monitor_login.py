@@ -1,0 +1,119 @@
+"""The account with which ProxySQL checks the nodes. A wrong one takes every node offline, so it is tried first."""
+
+import asyncio
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from proxydeck.actions.planning.monitor_account import PASSWORD, USER
+from proxydeck.actions.planning.plan import Guard
+from proxydeck.connect import quoting
+from proxydeck.connect.link import Link, Network
+from proxydeck.connect.wording import LOGIN_REFUSED, PLAIN_FORBIDDEN, cause_of
+from proxydeck.model.address import Address
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.text import listing
+
+
+async def read_secret(link: Link, variable: str) -> str:
+    """A variable's runtime value in clear, which no snapshot holds. It must not be shown or kept."""
+    where = quoting.matching({"variable_name": variable})
+    table = await link.query(f"SELECT variable_value FROM runtime_global_variables WHERE {where}")
+    return next((row[0] or "" for row in table.rows), "")
+
+
+def on_all_proxies(settings: Iterable[Mapping[Address, bool | None]]) -> dict[Address, bool | None]:
+    """Each node's `row_tls` over several proxies. The weakest counts, as a login must work from every one."""
+    merged: dict[Address, bool | None] = {}
+    for own in settings:
+        for node, tls in own.items():
+            merged[node] = min(tls, merged.get(node, True), key=[False, None, True].index)
+    return merged
+
+
+async def running_login(network: Network, proxy: Proxy) -> tuple[str, str]:
+    """The user and the password with which this proxy checks the nodes now."""
+    return proxy.variables().get(USER, ""), await read_secret(network.proxy(proxy.address), PASSWORD)
+
+
+@dataclass(frozen=True)
+class LoginTrial:
+    """How logging in to the nodes as `user` went, with TLS where ProxySQL will use it and without where it will not."""
+
+    user: str
+    refused: tuple[Address, ...] = ()
+    # Why they refused, a sentence for each.
+    causes: tuple[str, ...] = ()
+    unreachable: tuple[Address, ...] = ()
+    # New nodes that took the login only over TLS. Their rows must get it.
+    needs_tls: tuple[Address, ...] = ()
+    # Nodes that took it only over TLS, and whose rows have use_ssl=0.
+    lacks_tls: tuple[Address, ...] = ()
+    # Nodes whose rows have use_ssl=0, and to which proxydeck's own settings allow only TLS.
+    untried_plain: tuple[Address, ...] = ()
+
+    @classmethod
+    async def of(
+        cls, network: Network, snapshot: Snapshot, nodes: Mapping[Address, bool | None], user: str, password: str
+    ) -> "LoginTrial":
+        """`nodes` holds each node's `row_tls`."""
+
+        async def failures(which: Mapping[Address, bool | None]) -> dict[Address, str]:
+            logins = (network.try_login(node, user, password, tls=bool(tls)) for node, tls in which.items())
+            return {node: why for node, why in zip(which, await asyncio.gather(*logins), strict=True) if why}
+
+        first = await failures(nodes)
+        again = [n for n, why in first.items() if not nodes[n] and (LOGIN_REFUSED in why or why == PLAIN_FORBIDDEN)]
+        problems = {n: why for n, why in first.items() if n not in again} | await failures(dict.fromkeys(again, True))
+        only_tls = [node for node in again if node not in problems]
+        answering = {node for node, state in snapshot.nodes.items() if not state.error}
+        refused = tuple(node for node, why in problems.items() if node in answering or LOGIN_REFUSED in why)
+        return cls(
+            user,
+            refused,
+            tuple(cause_of(problems[node]) for node in refused),
+            unreachable=tuple(node for node in problems if node not in refused),
+            needs_tls=tuple(node for node in only_tls if nodes[node] is None),
+            lacks_tls=tuple(node for node in only_tls if nodes[node] is False and first[node] != PLAIN_FORBIDDEN),
+            untried_plain=tuple(node for node in only_tls if nodes[node] is False and first[node] == PLAIN_FORBIDDEN),
+        )
+
+    @property
+    def refusal(self) -> str:
+        """Which nodes refused the login, and the first one's reason."""
+        return f"{self.user!r} is refused from this machine by {listing(self.refused)}. {self.causes[0]}"
+
+    def tls_guards(self, name: str) -> list[Guard]:
+        if not self.lacks_tls:
+            return []
+        message = (
+            f"The login {self.user!r} works on {listing(self.lacks_tls)} only over TLS, and ProxySQL connects there "
+            "without it. Set use_ssl=1 on those rows of mysql_servers, then run `proxydeck load servers`."
+        )
+        return [Guard(name, message)]
+
+    @property
+    def guards(self) -> list[Guard]:
+        """The objections to this login as the monitor's."""
+        guards = self.tls_guards("monitor-login")
+        if not self.refused:
+            return guards
+        account = "'{}'@'%'".format(self.user.replace("\\", "\\\\").replace("'", "''"))
+        message = (
+            f"The monitor's login {self.refusal} ProxySQL takes a node offline when it cannot check it. "
+            "Correct the password or, if the account is missing, run on "
+            f"one node: CREATE USER {account} IDENTIFIED BY '<password>'; "
+            f"GRANT USAGE, REPLICATION CLIENT ON *.* TO {account}; "
+            "Override this if the account admits only the proxy's host."
+        )
+        return [Guard("monitor-login", message), *guards]
+
+    @property
+    def notes(self) -> Iterator[str]:
+        if self.unreachable:
+            yield f"The monitor's login could not be tried on {listing(self.unreachable)}: no answer from here."
+        if self.untried_plain:
+            yield (
+                f"The monitor's login was tried on {listing(self.untried_plain)} over TLS, as the nodes' TLS mode "
+                "demands. ProxySQL connects there without TLS, which was not tried."
+            )

@@ -1,0 +1,74 @@
+"""Setting a variable on a node. It is sent once, and then read back for as long as it takes."""
+
+import asyncio
+import contextlib
+import time
+
+from proxydeck.actions.execution.halt import Halt
+from proxydeck.actions.execution.run import Run
+from proxydeck.actions.planning.edits import NodeEdit
+from proxydeck.actions.planning.journal_entry import Status
+from proxydeck.actions.planning.steps.simple import SetOnNode
+from proxydeck.errors import Exit, LinkError, StatementError
+from proxydeck.observe.node import read_node
+
+_DENIED = 1227
+# Percona XtraDB Cluster enters maintenance at once, and then waits out its transition period before it answers.
+_MAINTENANCE_PATIENCE = 0.5
+# Seconds for which a node is asked again about a statement that it has not answered.
+_LATE = 10.0
+
+
+async def set_variable(run: Run, edit: NodeEdit, patience: float | None = None) -> None:
+    """Raises StatementError if the node refused, and LinkError if it is unknown whether the value was set."""
+    link = run.network.node(edit.node)
+    if link is None:
+        raise StatementError(f"Changing {edit.node} needs a node login. Give --node-user.")
+    await run.all(lambda _, proxy: proxy.ensure_fresh(looked=proxy.last_seen))
+    committed, run.committed = run.committed, True
+    try:
+        if edit.variable == run.snapshot.topology.controls.enter_maintenance.variable:
+            patience = _MAINTENANCE_PATIENCE
+        await asyncio.wait_for(link.execute(edit.statement().sql), patience)
+    except StatementError as error:
+        run.committed = committed
+        advice = " Give --node-user an account with that privilege." if error.code == _DENIED else ""
+        raise StatementError(f"{edit.node} refused to set {edit.variable}: {error}.{advice}", error.code) from None
+    except (LinkError, asyncio.TimeoutError):
+        with contextlib.suppress(asyncio.TimeoutError):
+            if await asyncio.wait_for(holds(run, edit), patience and min(patience, _MAINTENANCE_PATIENCE)):
+                return
+        raise _not_confirmed(edit) from None
+
+
+async def await_variable(run: Run, edit: NodeEdit) -> None:
+    """Wait until the node shows the value. A statement that got no answer may still be on its way."""
+    end = time.monotonic() + _LATE
+    while not await holds(run, edit):
+        if time.monotonic() > end:
+            raise unconfirmed(_not_confirmed(edit))
+        await run.pause(0.1)
+
+
+def _not_confirmed(edit: NodeEdit) -> LinkError:
+    return LinkError(f"{edit.node} did not confirm {edit.variable}={edit.after}.")
+
+
+def unconfirmed(error: LinkError) -> Halt:
+    return Halt(Status.UNFINISHED, f"{error} It may yet take effect. Run `proxydeck recover` once the node answers.")
+
+
+async def holds(run: Run, edit: NodeEdit) -> bool:
+    link = run.network.node(edit.node)
+    frame = await read_node(link, edit.node, run.snapshot.topology) if link else None
+    return frame is not None and frame.values.get(edit.variable, "").upper() == edit.after.upper()
+
+
+async def set_on_node(step: SetOnNode, run: Run) -> None:
+    try:
+        await set_variable(run, step.edit)
+    except StatementError as error:
+        status, code = (Status.DIVERGED, Exit.DIVERGED) if run.changed else (Status.REFUSED, Exit.REFUSED)
+        raise Halt(status, str(error), code) from None
+    except LinkError:
+        await await_variable(run, step.edit)

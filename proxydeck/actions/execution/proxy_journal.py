@@ -1,0 +1,125 @@
+"""What `recover` needs, kept on each proxy while an action is under way, so that any console can use it.
+
+It is a table in the admin's in-memory database, like the claim. A restart drops it, along with the staged rows.
+"""
+
+import base64
+import contextlib
+import json
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from proxydeck.actions.execution import journal, retries
+from proxydeck.actions.execution.claimed import ClaimedProxy
+from proxydeck.actions.planning.edits import Edit
+from proxydeck.actions.planning.journal_entry import Claim, Entry, Status
+from proxydeck.connect import quoting
+from proxydeck.connect.link import Link
+from proxydeck.errors import StatementError
+from proxydeck.model.address import Address
+
+_TABLE = "proxydeck_journal"
+# How many recovered actions are remembered, for the consoles that began them and have not yet heard.
+_REMEMBERED = 50
+
+
+class Part(NamedTuple):
+    """One row of the table."""
+
+    action: str
+    # "entry", "staged", "kept" or "recovered".
+    kind: str
+    body: dict[str, Any]
+
+
+async def add_entry(proxy: ClaimedProxy, entry: Entry, *, from_start: bool) -> None:
+    """`from_start` is false on a proxy that has restarted since the action began, or that an older release acted on."""
+    create = f"CREATE TABLE IF NOT EXISTS {_TABLE} (action, kind, body)"
+    await retries.retried(lambda: proxy.execute(create))
+    body = {**journal.encode(replace(entry, statements=())), "here": proxy.address, "from_start": from_start}
+    await _add(proxy, Part(entry.id, "entry", body))
+
+
+async def add_rows(proxy: ClaimedProxy, action: str, kind: str, edits: Sequence[Edit]) -> None:
+    """Rows that the action is about to stage ("staged"), or that it has seen somebody else edit ("kept")."""
+    if edits:
+        await _add(proxy, Part(action, kind, {"version": journal.VERSION, "rows": journal.encode_edits(edits)}))
+
+
+async def remove(proxy: ClaimedProxy, action: str, recovered_by: str | None = None) -> None:
+    if recovered_by:
+        await _add(proxy, Part(action, "recovered", {"version": journal.VERSION, "message": recovered_by}))
+    recent = f"SELECT rowid FROM {_TABLE} WHERE kind = 'recovered' ORDER BY rowid DESC LIMIT {_REMEMBERED}"
+    where = f"(action = {quoting.literal(action)} OR kind = 'recovered') AND rowid NOT IN ({recent})"
+    await retries.retried(lambda: proxy.write(f"DELETE FROM {_TABLE} WHERE {where}"))
+
+
+async def _add(proxy: ClaimedProxy, part: Part) -> None:
+    async def never() -> bool:
+        """A part that is there twice does no harm, so it is sent again without a look."""
+        return False
+
+    body = base64.b64encode(zlib.compress(json.dumps(part.body).encode())).decode()
+    sql = quoting.insert(_TABLE, [{"action": part.action, "kind": part.kind, "body": body}], "INSERT")
+    await proxy.write_until(sql, "1", never)
+
+
+async def read(link: Link) -> list[Part]:
+    """Oldest first. Parts that are damaged, or that a newer release wrote, are passed over."""
+    try:
+        table = await link.query(f"SELECT action, kind, body FROM {_TABLE} ORDER BY rowid")
+    except StatementError as error:
+        if "no such table" in str(error):
+            return []
+        raise
+    parts = []
+    for action, kind, packed in table.rows:
+        with contextlib.suppress(zlib.error, *journal.DAMAGE):
+            body = json.loads(zlib.decompress(base64.b64decode(packed or "")))
+            if body["version"] <= journal.VERSION:
+                parts.append(Part(action or "", kind or "", body))
+    return parts
+
+
+def combined(
+    local: Iterable[Entry], parts: Mapping[Address, Sequence[Part]], claims: Mapping[Address, Claim]
+) -> list[Entry]:
+    """This account's entries and those on the proxies, oldest first, with all that the proxies know of each."""
+    entries = {entry.id: entry for entry in local}
+    running = {claim.token for claim in claims.values() if claim.seconds_left > 0}
+    for action in dict.fromkeys(part.action for own in parts.values() for part in own):
+        own = [(proxy, part) for proxy, found in parts.items() for part in found if part.action == action]
+        with contextlib.suppress(*journal.DAMAGE):
+            if entry := _entry(action, own, entries.get(action), running=action in running):
+                entries[action] = entry
+    return sorted(entries.values(), key=lambda entry: entry.at)
+
+
+def with_parts(entry: Entry, parts: Mapping[Address, Sequence[Part]]) -> Entry:
+    """One entry, with all that the proxies know of it."""
+    return next(each for each in combined([entry], parts, {}) if each.id == entry.id)
+
+
+def _entry(action: str, parts: Sequence[tuple[Address, Part]], local: Entry | None, *, running: bool) -> Entry | None:
+    def of_kind(kind: str) -> list[tuple[Address, dict[str, Any]]]:
+        return [(proxy, part.body) for proxy, part in parts if part.kind == kind]
+
+    def rows(kind: str) -> tuple[Edit, ...]:
+        found = ((proxy, edit) for proxy, body in of_kind(kind) for edit in journal.decode_edits(body["rows"]))
+        return tuple(replace(edit, proxy=proxy) for proxy, edit in found)
+
+    copies = of_kind("entry")
+    kept_on = frozenset(proxy for proxy, _ in copies)
+    if local and local.status not in (Status.UNFINISHED, Status.RUNNING):
+        return replace(local, kept_on=kept_on)
+    if not copies:
+        messages = [str(body["message"]) for _, body in of_kind("recovered")]
+        return replace(local, status=Status.RECOVERED, message=messages[0]) if local and messages else None
+    status = local.status if local else Status.RUNNING if running else Status.UNFINISHED
+    # The console that began it may know the proxies by other addresses than this one does.
+    entry = local or journal.decode(action, copies[0][1], status)
+    entry = entry.readdressed({Address(*body["here"]): proxy for proxy, body in copies})
+    followed = frozenset(proxy for proxy, body in copies if body["from_start"])
+    return replace(entry, staged=rows("staged"), kept=rows("kept"), followed_on=followed, kept_on=kept_on)

@@ -1,0 +1,41 @@
+"""Carrying out the steps that only a recovery has."""
+
+from proxydeck.actions.execution import proxy_journal
+from proxydeck.actions.execution.claimed import ClaimedProxy
+from proxydeck.actions.execution.proxy_pause import reopen
+from proxydeck.actions.execution.run import Run
+from proxydeck.actions.execution.staged_memory import StagedMemory
+from proxydeck.actions.planning.staging import as_layout
+from proxydeck.actions.planning.steps.recovery import EndPause, KeepEdits, RestoreRows
+from proxydeck.model.address import Address
+from proxydeck.model.catalog import Layer
+
+
+async def keep_edits(step: KeepEdits, run: Run) -> None:
+    async def note(address: Address, proxy: ClaimedProxy) -> None:
+        await proxy_journal.add_rows(proxy, run.recorded_as, "kept", [e for e in step.edits if e.proxy == address])
+
+    await run.all(note)
+
+
+async def end_pause(step: EndPause, run: Run) -> None:
+    async def end(address: Address, proxy: ClaimedProxy) -> None:
+        if address in step.held:
+            found = as_layout(run.planned(address).servers(Layer.MEMORY))
+            memory = StagedMemory(run, proxy, found)
+            await reopen(run, proxy, memory, step.held[address])
+            await memory.restore(found)
+
+    with run.staging():
+        await run.all(end)
+    # The steps that follow compare runtime with this reading.
+    run.snapshot = (await run.read()).with_traffic_of(run.snapshot)
+
+
+async def restore_rows(step: RestoreRows, run: Run) -> None:
+    async def restore(address: Address, proxy: ClaimedProxy) -> None:
+        await StagedMemory(run, proxy, step.found[address]).restore(step.goals[address])
+
+    await run.all(restore)
+    await run.edit(step.edits)
+    run.committed = True

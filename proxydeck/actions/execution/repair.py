@@ -1,0 +1,148 @@
+"""What an action does when its steps have been cut short: it recovers itself, on every proxy that it can reach."""
+
+import asyncio
+import time
+from collections.abc import Collection
+from dataclasses import replace
+
+from proxydeck.actions.execution import proxy_journal
+from proxydeck.actions.execution.claimed import ClaimedProxy, ClaimLost, Restarted
+from proxydeck.actions.execution.halt import Bug, CutOff, Halt
+from proxydeck.actions.execution.run import Run
+from proxydeck.actions.execution.steps import carry_out
+from proxydeck.actions.planning.journal_entry import Entry
+from proxydeck.actions.planning.plan import Context, Plan
+from proxydeck.actions.planning.recovered_rows import RecoveredRows
+from proxydeck.actions.planning.recovery import RecoveryPlanner
+from proxydeck.actions.planning.steps.servers import Reload
+from proxydeck.errors import DeckError
+from proxydeck.model.address import Address
+from proxydeck.model.text import listing
+from proxydeck.observe.traffic import read_traffic
+
+_POLL = 0.25
+# Plans that may be begun and fail, before the rest is left to a person.
+_ATTEMPTS = 4
+# With these guards against going forward, going back is the way to a writer that works.
+_UNFIT = frozenset({"target-unhealthy", "target-read-only", "target-behind", "target-full", "last-writer"})
+
+
+class Repair:
+    def __init__(self, run: Run, entry: Entry, *, complete: bool, failed: Collection[Address] = ()) -> None:
+        self._run = run
+        self._entry = entry
+        self._failed = failed
+        self.complete = complete
+        # Why the proxies that answer are not yet as they should be. None once a fresh reading has shown that they are.
+        self.problem: str | None = "They have not been read."
+        # The rows that cannot be as the action wants them, because somebody has changed them again.
+        self.conflicts: list[str] = []
+
+    async def carry_out(self) -> None:
+        """Waits up to --timeout for the proxies that have dropped out. An interruption ends that wait, and no more."""
+        run, attempts, announced = self._run, 0, False
+        deadline, stop = time.monotonic() + run.options.timeout, run.stop
+        run.stop, run.urgent = asyncio.Event(), bool(self._failed)
+        try:
+            while True:
+                if await rejoin(run, self._entry):
+                    self.problem = "A proxy has only just answered again."
+                if self.problem and run.proxies and attempts < _ATTEMPTS:
+                    began = await self._attempt()
+                    attempts += began
+                    if began and not run.disturbed:
+                        continue
+                awaited = run.may_return
+                hopeful = awaited or (self.problem and run.proxies and attempts < _ATTEMPTS)
+                if not hopeful or stop.is_set() or time.monotonic() >= deadline:
+                    return
+                if awaited and not announced:
+                    run.say(f"{run.losses} Waiting up to {run.options.timeout:g} s for {listing(awaited)} to answer.")
+                    announced = True
+                await asyncio.sleep(_POLL)
+        finally:
+            run.stop, run.urgent = stop, False
+
+    async def _attempt(self) -> bool:
+        """Plan from a fresh reading, and do what the plan has left to do. True if there was something."""
+        run = self._run
+        try:
+            plan = await self._plan()
+        except (CutOff, DeckError) as error:
+            self.problem = str(error)
+            return False
+        if obstacles := plan.obstacles(run.options):
+            self.problem = obstacles[0].message
+            if self.complete and any(guard.name in _UNFIT for guard in obstacles):
+                run.remark(self.problem)
+                self.complete = False
+            return False
+        if all(step.optional for step in plan.steps):
+            self.problem = None
+            return False
+        self.problem = "The result has not been read back."
+        try:
+            for step in plan.steps:
+                run.say(f"[{'completing' if self.complete else 'going back'}] {step.title}")
+                await carry_out(step, run)
+        except Halt as halt:
+            self.problem = str(halt)
+        except Exception as error:
+            self.problem = str(Bug(error))
+        return True
+
+    async def _plan(self) -> Plan:
+        run = self._run
+        await record(run, self._entry, from_start=False)
+        parts = await run.all(lambda _, proxy: proxy_journal.read(proxy))
+        entry = proxy_journal.with_parts(self._entry, parts)
+        await run.read()
+        run.snapshot = snapshot = (await run.observer.read_nodes(entry.nodes)).of_proxies(run.proxies)
+        shares = (RecoveredRows(entry, proxy, self.complete) for proxy in snapshot.answering)
+        self.conflicts = sorted({edit.difference().subject for share in shares for edit in share.conflicts})
+        recovery = RecoveryPlanner(entry, self.complete, keep=True, failed=self._failed)
+        # The members that have dropped out are not in this reading, and nothing can be done for them.
+        options = replace(run.options, save=False, overrides=run.options.overrides | {"unlisted-members"})
+        plan = recovery.plan(Context(snapshot, options))
+        if any(isinstance(step, Reload) and step.waits for step in plan.steps) and not run.urgent:
+            run.snapshot = snapshot.with_traffic_of(await read_traffic(run.observer, only=run.proxies))
+            plan = recovery.plan(Context(run.snapshot, options))
+        return replace(plan, guards=tuple(guard for guard in plan.guards if not options.waives(guard.name)))
+
+
+async def rejoin(run: Run, entry: Entry) -> bool:
+    """Try the proxies that have dropped out again. True if one of them is back in the action."""
+    await run.renew()
+    awaited = run.may_return
+    await asyncio.gather(*(_reconnect(run, run.claimed[address], entry) for address in awaited))
+    run.disturbed = False
+    return any(address in run.proxies for address in awaited)
+
+
+async def _reconnect(run: Run, proxy: ClaimedProxy, entry: Entry) -> None:
+    try:
+        try:
+            await proxy.confirm()
+        except Restarted:
+            # With no other proxy to vouch for the claim, somebody may have acted while this console was suspended.
+            if (proxy.was_away and not run.proxies) or not await proxy.take(f"{entry.who}: {entry.title}"):
+                raise ClaimLost(f"{proxy.address} has restarted, and this action has lost its claim on it.") from None
+            run.restarted.add(proxy.address)
+            run.temporary = [edit for edit in run.temporary if edit.proxy != proxy.address]
+            run.unrecorded.add(proxy.address)
+        del run.lost[proxy.address]
+    except DeckError as error:
+        run.lost[proxy.address] = error
+
+
+async def record(run: Run, entry: Entry, *, from_start: bool) -> None:
+    """Put the entry on those of the remaining proxies that lack it."""
+
+    async def add(address: Address, proxy: ClaimedProxy) -> None:
+        if address in run.unrecorded:
+            await proxy_journal.add_entry(proxy, entry, from_start=from_start)
+            # Somebody may have saved them, and a restart would then have brought them back.
+            await proxy_journal.add_rows(proxy, entry.id, "staged", run.staged[address])
+            run.unrecorded.discard(address)
+
+    await run.all(add)

@@ -1,0 +1,137 @@
+"""Settings that an action changes only while it runs, and how they are put back.
+
+They fail safe. A variable is changed at runtime alone, so anybody's LOAD or SAVE restores it. The rules that protect
+insert ids are in memory too, so nobody's LOAD drops them. They go in before the delay goes off, and come out only
+once every INSERT made without the delay is older than the delay's own timeout.
+"""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from proxydeck.actions.execution.claimed import ClaimedProxy, check_memory
+from proxydeck.actions.execution.halt import Halt
+from proxydeck.actions.execution.run import Run
+from proxydeck.actions.planning.edits import Edit, back_to_runtime, edited
+from proxydeck.actions.planning.first_rules import RULES
+from proxydeck.actions.planning.temporary_settings import (
+    VARIABLES_TABLE,
+    delays_of,
+    is_in,
+    is_ours,
+    name_of,
+    rule_wait,
+    value_of,
+)
+from proxydeck.errors import StatementError
+from proxydeck.model import catalog
+from proxydeck.model.address import Address
+from proxydeck.model.catalog import Layer
+from proxydeck.model.connections import DETAILS_VARIABLE
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.secrets import is_secret_variable
+from proxydeck.model.text import listing
+from proxydeck.observe.tables import read_module
+
+# A LOAD of variables brings the next Galera check forward, to when the monitor next wakes: every half second.
+_MONITOR_WAKES_WITHIN = 0.6
+
+
+def adopt(run: Run, leftovers: Sequence[Edit]) -> None:
+    """Take over an earlier action's temporary settings. Its delay may have been put back only a moment ago."""
+    if leftovers:
+        run.temporary += leftovers
+        run.committed = True
+        run.rules_needed_until = time.monotonic() + rule_wait(run.snapshot.answering, leftovers)
+
+
+async def make(run: Run, edits: Sequence[Edit]) -> None:
+    """Put edits of one module in force, and read them back."""
+    if not (edits := [edit for edit in edits if edit not in run.temporary]):
+        return
+    module = edits[0].module
+    proxies = await run.all(lambda address, link: read_module(link, run.planned(address), module))
+    if taken := [edit for edit in edits if not _is_free(edit, proxies[edit.proxy])]:
+        raise Halt.stale_plan(f"somebody has changed {listing(edit.difference().subject for edit in taken)}.")
+    run.temporary += edits
+    await run.all(lambda address, link: _send(run, link, proxies[address], edits, undo=False))
+
+
+async def put_back(run: Run, edits: Sequence[Edit]) -> None:
+    """Undo edits of one module. A proxy that cannot be seen to have done so drops out, and keeps them listed."""
+    if not (edits := [edit for edit in edits if edit in run.temporary]):
+        return
+
+    async def undo(address: Address, link: ClaimedProxy) -> None:
+        await _send(run, link, await read_module(link, run.planned(address), edits[0].module), edits, undo=True)
+        run.temporary = [edit for edit in run.temporary if edit.proxy != address or edit not in edits]
+
+    await run.each(undo)
+
+
+async def restore_delays(run: Run) -> None:
+    if delays := [edit for edit in delays_of(run.temporary) if edit.proxy in run.proxies]:
+        await put_back(run, delays)
+        run.rules_needed_until = time.monotonic() + rule_wait(run.snapshot.answering, delays)
+        run.say(f"Put back: {listing(dict.fromkeys(f'{name_of(edit)}={value_of(edit.before)}' for edit in delays))}.")
+
+
+async def restore_all(run: Run) -> None:
+    """Neither an interruption nor a failed step cuts this short."""
+    await restore_delays(run)
+    await put_back(run, [edit for edit in run.temporary if name_of(edit) == DETAILS_VARIABLE])
+    rules = [edit for edit in run.temporary if edit.table == RULES and edit.proxy in run.proxies]
+    if rules and (left := run.rules_needed_until - time.monotonic()) > 0:
+        run.say(f"The rules that protect insert ids stay for another {left:.0f} s. Traffic is not held.")
+        while run.proxies and (left := run.rules_needed_until - time.monotonic()) > 0:
+            await run.renew()
+            await asyncio.sleep(min(left, 1))
+    await put_back(run, rules)
+
+
+def _is_free(edit: Edit, proxy: Proxy) -> bool:
+    """Whether the edit would still change what it was planned to. A rule's id must be free in memory too."""
+    layers = (Layer.RUNTIME,) if edit.table == VARIABLES_TABLE else (Layer.RUNTIME, Layer.MEMORY)
+    return all(is_in(edit.reversed(), proxy, layer) for layer in layers)
+
+
+async def _send(run: Run, link: ClaimedProxy, proxy: Proxy, edits: Sequence[Edit], *, undo: bool) -> None:
+    """Load this proxy's share of the edits, or their reverse. Unloaded edits of others are set aside for the LOAD."""
+    module = edits[0].module
+    own = [edit for edit in edits if edit.proxy == proxy.address]
+    if undo:
+        own = [edit for edit in own if is_ours(edit, proxy)]
+    if not own:
+        return
+    keys = [edit.key for edit in own]
+    pending = (edit for table in module.tables for edit in back_to_runtime(proxy, table, module.prefix))
+    # We do not know a password, so it cannot be set aside. The plan is refused if one is waiting.
+    aside = [edit for edit in pending if edit.key not in keys and not is_secret_variable(name_of(edit))]
+    changes = [edit.reversed() if undo else edit for edit in own]
+    afterwards = [edit.reversed() for edit in aside]
+    if module is catalog.VARIABLES:
+        for edit, change in zip(own, changes, strict=True):
+            # Memory keeps what it had, unless a SAVE FROM RUNTIME has put our value there.
+            stored = edit.before if edit.current(proxy) == edit.after else edit.current(proxy)
+            if stored != change.after:
+                afterwards.append(replace(change, before=change.after, after=stored))
+    loading = [*aside, *(replace(change, before=change.current(proxy)) for change in changes)]
+
+    async def look() -> None:
+        await check_memory(link, edited(proxy, loading), module, [edit.difference().subject for edit in own])
+
+    looked = link.now()
+    for edit in loading:
+        await link.edit(edit)
+    await link.command(f"LOAD {module.keyword} TO RUNTIME", look, looked)
+    for edit in afterwards:
+        await link.edit(edit)
+    if module is catalog.VARIABLES:
+        run.extra_check_by = time.monotonic() + _MONITOR_WAKES_WITHIN
+    now = await read_module(link, proxy, module)
+    if missed := [edit.difference().subject for edit in changes if not is_in(edit, now, Layer.RUNTIME)]:
+        raise StatementError(f"runtime did not take the change of {listing(missed)}")
+    # Somebody may have saved meanwhile, and a restart would then bring the settings back.
+    for edit in (edit for edit in own if undo and is_in(edit, now, Layer.DISK)):
+        await link.write(replace(edit.reversed(), table=Layer.DISK.value + edit.table).statement().sql)

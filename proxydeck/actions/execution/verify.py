@@ -1,0 +1,144 @@
+"""Success is what is read back. The OK of a statement proves nothing: ProxySQL gives it whatever happened."""
+
+import time
+from collections.abc import Collection, Iterator, Sequence
+
+from proxydeck.actions.execution import node_variables
+from proxydeck.actions.execution.check_window import phase
+from proxydeck.actions.execution.halt import Halt
+from proxydeck.actions.execution.run import Run
+from proxydeck.actions.execution.writer_trial import WriterTrial
+from proxydeck.actions.planning.journal_entry import Status
+from proxydeck.actions.planning.staging import Move, Staging
+from proxydeck.actions.planning.steps.servers import Verify
+from proxydeck.model import catalog, drift
+from proxydeck.model.address import Address
+from proxydeck.model.catalog import Layer
+from proxydeck.model.cluster import role_of
+from proxydeck.model.health import failure
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.text import listing, number
+
+_POLL, _POLL_CHECKS, _POLL_WRITER = 0.05, 0.2, 0.5
+# More connections than the monitor has been seen to keep to one node.
+_MONITOR_POOL = 4
+
+
+async def verify(step: Verify, run: Run) -> None:
+    trials = [WriterTrial(run, *seat) for seat in step.new_writers() if not run.urgent]
+    await _until_confirmed(step, run, trials)
+    if delay := max((_sync_delay(proxy) for proxy in run.snapshot.answering), default=0):
+        run.say(f"Verifying again in {delay:.0f} s, once the proxies have had time to sync.")
+        await run.pause(delay)
+        await _until_confirmed(step, run, trials)
+    run.verified, run.trial_verdict = True, " ".join(trial.verdict for trial in trials)
+    for edit in step.node_edits:
+        if not await node_variables.holds(run, edit):
+            raise Halt(Status.DIVERGED, f"{edit.node} does not show {edit.variable}={edit.after}. Look at the node.")
+        if (edit.variable, edit.after) == run.snapshot.topology.controls.reject_and_kill:
+            await _outwait_dead_connections(run, edit.node)
+
+
+async def _until_confirmed(step: Verify, run: Run, trials: Sequence[WriterTrial]) -> None:
+    since = run.observer.clock()
+    slowest = max(proxy.check_interval + proxy.check_timeout for proxy in run.snapshot.answering)
+    deadline = time.monotonic() + 3 * slowest + 1
+    while True:
+        snapshot = await run.read(whole=False)
+        run.check()
+        for trial in trials:
+            await trial.look(snapshot)
+        waits = [_wait_for_check(step, proxy, since) for proxy in snapshot.answering]
+        waits += (_POLL_CHECKS for trial in trials if trial.undecided)
+        problems = [] if any(waits) else await _problems(step, run)
+        if not any(waits) and not problems:
+            return
+        if time.monotonic() >= deadline:
+            problem = " ".join(problems) or "ProxySQL made no check that could confirm the change."
+            raise Halt(Status.DIVERGED, f"{problem} Look at `proxydeck status` and `proxydeck log --changes`.")
+        await run.pause(min(max(*waits, 0.2 if problems else 0), _POLL_WRITER if trials else 1))
+
+
+def _wait_for_check(step: Verify, proxy: Proxy, since: float) -> float:
+    """Seconds until it is worth looking again, or 0 if a whole round has begun and ended after `since`."""
+    current = phase(proxy)
+    if current is None:
+        # A definition that has only just been loaded has had no check yet.
+        fresh = any(move.final and not move.now for staging in step.stagings for move in staging.moves)
+        return 0.2 if fresh else 0
+    if proxy.now + current.next_round - current.interval < since + proxy.frame.skew:
+        return max(_POLL, current.next_round)
+    return 0 if current.settled else _POLL
+
+
+async def _problems(step: Verify, run: Run) -> list[str]:
+    snapshot = await run.read()
+    proxies = {proxy.address: proxy for proxy in snapshot.proxies if proxy.address in run.proxies}
+    problems = []
+    for staging in step.stagings:
+        if proxy := proxies.get(staging.proxy):
+            prefix = f"On {proxy.address}: " if len(step.stagings) > 1 else ""
+            problems += [prefix + problem for problem in _mismatches(step, staging, proxy, run.edited_by_others)]
+    return problems
+
+
+def _mismatches(step: Verify, staging: Staging, proxy: Proxy, others: Collection[Address]) -> Iterator[str]:
+    for move in staging.moves:
+        if step.cluster in (None, move.definition.writer):
+            yield from _layout_mismatches(move, proxy)
+    if not step.loaded:
+        return
+    # A member of a ProxySQL Cluster may have its memory rewritten by a sync.
+    memory = {row.key: row for row in proxy.servers(Layer.MEMORY)}
+    own = (key for key in staging.touched if key[1] not in others)
+    if not proxy.members and any(memory.get(key) != staging.after.get(key) for key in own):
+        yield "Memory does not hold the planned rows."
+    for row in (row for row in proxy.servers() if row.address in others and not row.removed):
+        before, wanted = staging.fallback.get(row.key), staging.final.get(row.key)
+        if wanted and row.weight != wanted.weight and not (before and before.weight == wanted.weight):
+            yield f"Somebody else has loaded the weight {row.weight} for {row.address}, not {wanted.weight}."
+            break
+    found = drift.compare(proxy, catalog.SERVERS, Layer.MEMORY, Layer.RUNTIME)
+    for difference in [d for d in found if (d.node or d.subject) not in (*step.unloaded, *others)][:3]:
+        yield f"Not at runtime: {difference}."
+
+
+async def _outwait_dead_connections(run: Run, node: Address) -> None:
+    """ALL_KILL ends the monitor's pooled connections too, and each of them fails one check.
+
+    Until they are used up the monitor cannot tell what the node says, and an `accept` could not predict the layout.
+    """
+    interval = max(proxy.check_interval for proxy in run.snapshot.answering)
+    for turn in range(int(_MONITOR_POOL * interval / _POLL_CHECKS)):
+        checks = (proxy.checks.get(node) for proxy in (await run.read(whole=False)).answering)
+        if not any(own[-1].error and not own[-1].timed_out for own in checks if own):
+            return
+        if not turn:
+            run.say(f"Waiting for ProxySQL's monitor to connect to {node} again.")
+        await run.pause(_POLL_CHECKS)
+
+
+def _layout_mismatches(move: Move, proxy: Proxy) -> Iterator[str]:
+    definition = move.definition
+    rows = proxy.servers_in(definition.hostgroups)
+    writers = definition.writers(rows)
+    if set(writers) - set(move.unchecked) != set(move.new_writers):
+        yield f"The writer is {listing(writers)}, not {listing(move.new_writers)}."
+        return
+    for node in (node for node in move.new_writers if node not in move.writers):
+        if (checks := proxy.checks.get(node)) and checks[-1].error:
+            yield f"{node} is the writer, but its last check failed: {failure(checks[-1])}."
+    found, planned = definition.rows(rows), definition.rows(move.final)
+    for node in dict.fromkeys([*planned, *found]):
+        role, wanted = (role_of(definition, nodes.get(node, ())) for nodes in (found, planned))
+        # A node that was failing may since have gone offline or recovered, which is none of the action's doing.
+        was = role_of(definition, definition.rows(move.now).get(node, ()))
+        if role is not wanted and node not in move.unchecked and (was is not wanted or node not in planned):
+            yield f"{node} is {role}, not {wanted}."
+
+
+def _sync_delay(proxy: Proxy) -> float:
+    if not proxy.members:
+        return 0
+    polls = number(proxy.variables().get("admin-cluster_mysql_servers_diffs_before_sync"), 3)
+    return (polls + 1) * proxy.seconds("admin-cluster_check_interval_ms", 1000) + 0.5

@@ -1,0 +1,51 @@
+"""What `undo` and `recover` share: finding the journal entry that they are about."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from proxydeck.actions.intent import Intent, Known
+from proxydeck.actions.planning.journal_entry import Entry, Status
+from proxydeck.actions.planning.plan import Guard
+from proxydeck.errors import InputError
+from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.text import listing
+from proxydeck.observe.observer import Observer
+
+NO_PASSWORDS = "Passwords stay as they are: the journal keeps none."
+
+
+@dataclass(frozen=True)
+class JournalIntent(Intent):
+    # An id, or its start or end.
+    entry: str | None = None
+    journal: Sequence[Entry] = field(default=(), repr=False, compare=False, kw_only=True)
+
+    async def look_with_journal(self, observer: Observer, known: Known) -> tuple[Snapshot, Intent]:
+        snapshot = (await observer.read_proxies()).require_proxy()
+        entries, _ = await known([proxy.address for proxy in snapshot.answering])
+        return await replace(self, journal=entries).look(observer)
+
+    async def _read(self, observer: Observer, statuses: Sequence[Status]) -> Snapshot:
+        """With the entry's nodes, which ProxySQL may not have now."""
+        proxies = (await observer.read_proxies()).require_proxy()
+        entry = find_entry([each for each in self.journal if each.concerns(proxies)], self.entry, statuses)
+        return await observer.read_nodes(entry.nodes if entry else ())
+
+
+def find_entry(entries: Sequence[Entry], name: str | None, statuses: Sequence[Status]) -> Entry | None:
+    if name is None:
+        return next((entry for entry in reversed(entries) if entry.status in statuses), None)
+    found = [entry for entry in entries if name and (entry.id.startswith(name) or entry.id.endswith(name))]
+    if len(found) != 1:
+        problem = (
+            "Several journal entries for these proxies match" if found else "No journal entry for these proxies matches"
+        )
+        raise InputError(f"{problem} {name!r}. See `proxydeck history`.")
+    return found[0]
+
+
+def absent_proxies(entry: Entry, snapshot: Snapshot) -> list[Guard]:
+    missing = sorted(set(entry.proxies).difference(proxy.address for proxy in snapshot.proxies))
+    return (
+        [Guard("unreachable-proxy", f"The action also ran on {listing(missing)}. Give it with -h.")] if missing else []
+    )

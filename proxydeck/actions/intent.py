@@ -1,0 +1,57 @@
+"""What the operator asked for: the base class of every verb."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from proxydeck.actions.planning.journal_entry import Claim, Entry
+from proxydeck.actions.planning.plan import Context, Plan
+from proxydeck.errors import Refused
+from proxydeck.model.address import Address
+from proxydeck.model.snapshot import Snapshot
+from proxydeck.observe.observer import Observer
+
+# Reads the journal entries and the claims that concern some proxies.
+Known = Callable[[Sequence[Address]], Awaitable[tuple[list[Entry], Mapping[Address, Claim]]]]
+
+
+class Intent(ABC):
+    """What the operator asked for. A verb is a frozen dataclass that derives from this."""
+
+    # The command's name, if it works only on the topologies that list it among their verbs.
+    verb: ClassVar[str | None] = None
+
+    def checked_plan(self, context: Context) -> Plan:
+        topology = context.snapshot.topology
+        if self.verb and self.verb not in topology.verbs:
+            raise Refused(f"`{self.verb}` does not work on {topology.name} clusters. Nothing was changed.")
+        return self.plan(context)
+
+    @abstractmethod
+    def plan(self, context: Context) -> Plan:
+        """Pure. Raises InputError for a request that makes no sense; anything unsafe is a guard on the plan."""
+
+    async def look_with_journal(self, observer: Observer, known: Known) -> tuple[Snapshot, "Intent"]:
+        """The first look. A verb whose reading depends on the journal returns a copy that holds it."""
+        return await self.look(observer)
+
+    async def look(self, observer: Observer) -> tuple[Snapshot, "Intent"]:
+        """Read what planning needs. A verb that learns more than a snapshot holds returns a completed copy."""
+        return await observer.read(), self
+
+
+@dataclass(frozen=True)
+class NodeIntent(Intent):
+    """A verb about one node. Of a fleet, it connects only to the nodes of that one's cluster."""
+
+    node: str
+
+    async def look(self, observer: Observer) -> tuple[Snapshot, Intent]:
+        snapshot = await observer.read_proxies()
+        # A node's own name can only be found by asking every node.
+        observer.focus = snapshot.homes_of(self.node) or None
+        try:
+            return await observer.read_nodes(), self
+        finally:
+            observer.focus = None

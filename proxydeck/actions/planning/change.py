@@ -1,0 +1,36 @@
+"""What a verb wants changed. `draft.py` turns it into a plan."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from proxydeck.actions.planning.edits import Edit, NodeEdit
+from proxydeck.actions.planning.plan import Guard
+from proxydeck.model.address import Address
+from proxydeck.model.catalog import Module
+
+
+@dataclass(frozen=True)
+class Change:
+    """The edits that a verb wants made, and what it has to say about them."""
+
+    title: str
+    # The writer hostgroup of the cluster concerned.
+    cluster: int | None = None
+    # The node that the action is about.
+    node: Address | None = None
+    edits: Sequence[Edit] = ()
+    node_edits: Sequence[NodeEdit] = ()
+    # Made in memory once the rest has been loaded: the edits of others, which are to go on waiting there.
+    unloaded: Sequence[Edit] = ()
+    # Nodes that have just failed as the writer, whatever the monitor's last check says.
+    failed: Collection[Address] = ()
+    # Modules whose unloaded edits are to be loaded, rather than guarded against.
+    ship: Collection[Module] = ()
+    # Nodes, or the names of other rows, whose memory is known to differ from runtime, and is to win.
+    reconcile: Collection[object] = ()
+    # What --save covers even when nothing is loaded. By default, the servers.
+    saves: Collection[Module] = ()
+    guards: Sequence[Guard] = ()
+    notes: Sequence[str] = ()
+    # What to say when there is nothing to do.
+    already: str = "Nothing to change."

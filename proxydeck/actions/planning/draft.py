@@ -1,0 +1,299 @@
+"""From a change to a plan. A verb adds the steps and guards that it needs to a draft, and the draft does the rest.
+
+draft = Draft(context, change)
+draft.add_usual_steps()
+draft.add_wait_until_unused(node)
+return draft.plan()
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from proxydeck.actions.planning import describe, guards, session_rows
+from proxydeck.actions.planning.change import Change
+from proxydeck.actions.planning.edits import SERVERS_TABLE, Edit, edited, joined
+from proxydeck.actions.planning.finishing import finish, listed
+from proxydeck.actions.planning.forecast import Forecast
+from proxydeck.actions.planning.plan import Context, Guard, Plan, Step
+from proxydeck.actions.planning.session_guards import SwitchRows
+from proxydeck.actions.planning.session_plan import SessionPlan
+from proxydeck.actions.planning.staging import RowKey, as_layout
+from proxydeck.actions.planning.steps.servers import Reload, Verify
+from proxydeck.actions.planning.steps.sessions import AwaitIdle, RestoreDelays, RestoreRest
+from proxydeck.actions.planning.steps.simple import Copy, SetOnNode
+from proxydeck.actions.planning.writer_rank import raise_new_writers
+from proxydeck.model import catalog, drift
+from proxydeck.model.address import Address
+from proxydeck.model.catalog import Layer, Module
+from proxydeck.model.sessions import Session
+from proxydeck.model.text import listing, printable
+
+# The monitor's login comes before the servers that it checks, and those before whatever is routed to them.
+_ORDER = (catalog.VARIABLES, catalog.ADMIN_VARIABLES, catalog.SERVERS, catalog.USERS, catalog.RULES, catalog.SCHEDULER)
+
+
+def plan_change(context: Context, change: Change) -> Plan:
+    """The plan of a verb that needs only the usual steps."""
+    draft = Draft(context, change)
+    draft.add_usual_steps()
+    return draft.plan()
+
+
+class Draft:
+    """A plan in the making. Call its methods in the order in which they stand here."""
+
+    def __init__(self, context: Context, change: Change) -> None:
+        self.context = context
+        self.snapshot = context.snapshot
+        self.steps: list[Step] = []
+        self.guards: list[Guard] = []
+        # These count only if the plan turns out to have a step.
+        self.guards_if_acting: list[Guard] = []
+        self.notes: list[str] = []
+        self._rows: list[Edit] = []
+        self._blockers: tuple[Session, ...] = ()
+        self._temporary: tuple[Edit, ...] = ()
+        self._disrupts_node = False
+        self._foresee(change)
+        self._loaded = {module for module in _ORDER if self._touches(module)}
+
+    def _foresee(self, change: Change) -> None:
+        self.change = change
+        self.forecast = Forecast(self.snapshot, change.cluster, change.edits, change.node_edits, change.failed)
+        self.wanted = self.forecast.wanted
+        # Each proxy with the memory that it is left with.
+        self.left = {address: edited(proxy, change.unloaded) for address, proxy in self.wanted.items()}
+        self.stagings = tuple(
+            replace(staging, after=as_layout(self.left[staging.proxy].servers(Layer.MEMORY)))
+            if change.unloaded
+            else staging
+            for staging in self.forecast.stagings
+        )
+
+    def correct_runtime(self) -> None:
+        """Have the servers loaded even with no edit, if runtime does not have the roles that the election gives."""
+        if self.forecast.moves_rows or not self.forecast.moves:
+            self._loaded.add(catalog.SERVERS)
+
+    def add_usual_steps(self) -> None:
+        self.rank_new_writers_first()
+        self.add_loads()
+        self.guard_unloaded_weight()
+
+    def rank_new_writers_first(self) -> None:
+        """Add edits of weight, so that no absent node takes over from a new writer when it comes back."""
+        change = self.change
+        if not (change.node_edits or catalog.SERVERS in self._loaded):
+            return
+        if more := raise_new_writers(self.forecast, change.node, change.node_edits):
+            self._foresee(replace(change, edits=joined(change.edits, more)))
+            self._loaded.add(catalog.SERVERS)
+
+    def add_loads(self) -> None:
+        """Add the steps that make the edits and load them, fenced where clients must let go first."""
+        for module in _ORDER:
+            if module is catalog.SERVERS and (module in self._loaded or self.change.node_edits):
+                self._servers(loads=module in self._loaded or self.forecast.moves_rows)
+            elif module in self._loaded:
+                self._load(module)
+
+    def add_node_edits_at_once(self, node: Address) -> None:
+        """In place of `add_loads`: change the node with its traffic still on it, and leave the rows to the monitor."""
+        if self.change.node_edits:
+            self._servers(loads=False)
+        self._disrupt(node)
+
+    def guard_unloaded_weight(self) -> None:
+        """Refuse where there seems to be nothing to do only because the node's weight is edited and not loaded."""
+        own = (d for d in self._unloaded(catalog.SERVERS) if d.node and d.node == self.change.node)
+        if not self.steps and any(change.column == "weight" for d in own for change in d.changes):
+            self._guard_unloaded(catalog.SERVERS)
+
+    def add_wait_until_unused(self, node: Address) -> None:
+        rows: dict[Address, set[RowKey]] = {staging.proxy: set() for staging in self.stagings}
+        for staging, move in self.forecast.moves:
+            rows[staging.proxy] |= {(group, node) for group in move.definition.hostgroups}
+        busy = session_rows.in_use({proxy.address: proxy.pool for proxy in self.snapshot.answering}, rows)
+        if any(rows.values()) and (self.steps or busy):
+            self.steps.append(AwaitIdle(str(node), rows))
+        self._disrupt(node)
+
+    def guard_failback(self, node: Address) -> None:
+        """A node that ranks first must be fit to write now. Otherwise it would take over later, with no fence."""
+        if any(node in move.will_take_over for _, move in self.forecast.moves):
+            self.guards_if_acting += self.forecast.fitness(node, self.change.cluster)
+
+    def plan(self) -> Plan:
+        """Add what follows from the steps so far: dealing with sessions, saving, and the general guards."""
+        change, context = self.change, self.context
+        self._await_old_writers()
+        self._deal_with_sessions()
+        loaded = [module for module in _ORDER if module in self._loaded]
+        changes = listed(context, self._changes(loaded)) + tuple(map(str, change.node_edits))
+        if context.options.save:
+            saved = [module for module in _ORDER if module in loaded or module in change.saves] or [catalog.SERVERS]
+            changes += self._save(saved)
+            for module in saved:
+                self._guard_unloaded(module)
+        if self.steps:
+            self.guards += [*self.guards_if_acting, *guards.unfinished(context)]
+        move = self.forecast.main_move
+        verified = self._has(Verify)
+        disruptive = verified and any(m.switches for s in self.stagings for m in s.moves)
+        disruptive = disruptive or bool(self.steps and self._disrupts_node)
+        plan = Plan(
+            title=change.title,
+            steps=tuple(self.steps),
+            guards=(*change.guards, *self.guards),
+            notes=(*(self.notes if self.steps or self.guards or change.guards else [change.already]), *change.notes),
+            changes=changes,
+            roles=describe.roles(move) if move and verified else (),
+            blockers=self._blockers,
+            cluster=move.definition.writer if move else change.cluster,
+            writers=self.forecast.writers_now,
+            predicted_writers=move.new_writers if move and verified else self.forecast.writers_now,
+            confirm_names=self._names(change.node or next(iter(move.new_writers), None)) if move and disruptive else (),
+            rows=tuple(self._rows),
+            node_edits=tuple(change.node_edits),
+            reverse=tuple(edit.reversed() for edit in change.edits),
+            temporary=self._temporary,
+        )
+        return finish(context, plan)
+
+    def _names(self, node: Address | None) -> tuple[str, ...]:
+        if node is None:
+            return ()
+        name = self.snapshot.nodes[node].name if node in self.snapshot.nodes else None
+        return tuple(printable(each) for each in (name, node.host, str(node)) if each)
+
+    def _touches(self, module: Module) -> bool:
+        if any(edit.module is module for edit in self.change.edits):
+            return True
+        found = self._unloaded(module)
+        if module in self.change.ship:
+            return any(found)
+        return bool(self.change.reconcile) and any((d.node or d.subject) in self.change.reconcile for d in found)
+
+    def _unloaded(self, module: Module) -> Iterable[drift.Difference]:
+        for proxy in self.snapshot.answering:
+            yield from drift.compare(proxy, module, Layer.MEMORY, Layer.RUNTIME)
+
+    def _own_edits(self, module: Module) -> tuple[Edit, ...]:
+        return tuple(edit for edit in self.change.edits if edit.module is module)
+
+    def _guard_unloaded(self, module: Module) -> None:
+        if module not in self.change.ship:
+            for proxy in self.snapshot.answering:
+                self.guards += guards.unloaded_edits(proxy, module, self.change.reconcile)
+
+    def _load(self, module: Module) -> None:
+        self._guard_unloaded(module)
+        for proxy in self.snapshot.answering:
+            self.guards += guards.left_settings(proxy, module)
+        edits = self._own_edits(module)
+        self._rows += edits
+        behind = [
+            address
+            for address, wanted in self.wanted.items()
+            if any(edit.proxy == address for edit in edits)
+            or drift.compare(wanted, module, Layer.MEMORY, Layer.RUNTIME)
+        ]
+        afterwards = tuple(edit for edit in self.change.unloaded if edit.module is module)
+        proxies = tuple(self.wanted[address] for address in behind)
+        self.steps.append(Copy(module, Layer.MEMORY, Layer.RUNTIME, proxies, edits, afterwards, self._added))
+        reloaded = self._has(Reload)
+        for proxy, staging in zip(self.snapshot.answering, self.stagings, strict=True):
+            serving = {
+                row.hostgroup for row in (staging.final.values() if reloaded else proxy.servers()) if row.serving
+            }
+            self.guards += guards.destinations(self.wanted[staging.proxy], module, serving)
+
+    @property
+    def _added(self) -> frozenset[str]:
+        new = (edit for edit in self.change.edits if edit.before is None and edit.table != SERVERS_TABLE)
+        return frozenset(drift.subject(edit.table, tuple(edit.key.values())) for edit in new)
+
+    def _servers(self, *, loads: bool) -> None:
+        change, node_edits = self.change, tuple(self.change.node_edits)
+        if loads:
+            others = tuple(edit for edit in self._own_edits(catalog.SERVERS) if edit.table != SERVERS_TABLE)
+            afterwards = tuple(e for e in change.unloaded if e.module is catalog.SERVERS and e.table != SERVERS_TABLE)
+            reload = Reload(self.stagings, others, node_edits, afterwards)
+            self.steps.append(reload)
+            shipped = (e for s in self.stagings for e in s.redefinitions if all(e.key != own.key for own in others))
+            self._rows += (replace(edit, after=edit.before) for edit in shipped)
+            self._rows += [*others, *(row for staging in self.stagings for row in staging.journal_rows())]
+            self.notes += describe.effects(self.context, reload, change.cluster)
+            self._guard_unloaded(catalog.SERVERS)
+            self.guards += guards.members(self.context)
+            self.guards += guards.abandoned(self.snapshot, self.stagings)
+        else:
+            self.steps += map(SetOnNode, node_edits)
+        waiting = frozenset(e.node if e.table == SERVERS_TABLE else e.difference().subject for e in change.unloaded)
+        self.steps.append(Verify(self.stagings, change.cluster, node_edits, loaded=loads, unloaded=waiting))
+        self.guards += self.forecast.objections()
+
+    def _await_old_writers(self) -> None:
+        if not self._has(Reload) or self._has(AwaitIdle):
+            return
+        rows: dict[Address, set[RowKey]] = {staging.proxy: set() for staging in self.stagings}
+        for staging, move in self.forecast.moves:
+            leaving = (old for old in move.writers if move.switches and old not in move.new_writers)
+            rows[staging.proxy] |= {(move.definition.writer, old) for old in leaving}
+        if any(rows.values()):
+            self.steps.append(AwaitIdle("the old writer", rows, entirely=False))
+
+    def _has(self, kind: type[Step]) -> bool:
+        return any(isinstance(step, kind) for step in self.steps)
+
+    def _deal_with_sessions(self) -> None:
+        """Wrap the steps that wait for clients in those that free them, and that undo it afterwards."""
+        reload = next((step for step in self.steps if isinstance(step, Reload)), None)
+        idle = next((step for step in self.steps if isinstance(step, AwaitIdle)), None)
+        switch = reload.switch_rows(self.snapshot) if reload else SwitchRows({}, {}, {})
+        rows = {p: {*switch.awaited.get(p, ()), *(idle.rows[p] if idle else ())} for p in self.wanted}
+        if not any(rows.values()):
+            return
+        sessions = SessionPlan(self.context, rows, switch)
+        self._blockers = sessions.blockers
+        self.guards += sessions.guards()
+        self.notes += sessions.notes()
+        if (freeing := sessions.step) is None:
+            return
+        self._temporary = freeing.edits
+        # The delay goes back straight after the LOAD, so that it is off for no longer than it must be.
+        first = next(i for i, step in enumerate(self.steps) if isinstance(step, Reload | SetOnNode | AwaitIdle))
+        switching = [replace(reload, freeing=freeing)] if reload else []
+        restoring = [RestoreDelays(freeing.edits)] if freeing.delays else []
+        self.steps[first : first + len(switching)] = [freeing, *switching, *restoring]
+        self.steps += [RestoreRest(freeing.edits)] if freeing.edits else []
+
+    def _disrupt(self, node: Address) -> None:
+        """The operator must type the node's name, and is told of hostgroups that go on sending it traffic."""
+        self._disrupts_node = True
+        for proxy, hostgroup in self.forecast.serves_elsewhere(node):
+            users = proxy.routed_to(hostgroup)
+            still = f"{node} is also in hostgroup {hostgroup}, which this leaves alone"
+            if users and self.change.node_edits:
+                self.guards.append(Guard("other-hostgroups", f"{still}. Queries of {listing(users[:5])} go there."))
+            else:
+                self.notes.append(f"{still}. It goes on taking any traffic that is sent there.")
+
+    def _changes(self, loaded: Sequence[Module]) -> Iterable[tuple[Address, object]]:
+        yield from ((edit.proxy, edit.difference()) for edit in self.change.edits)
+        edited_nodes = {edit.node for edit in self.change.edits if edit.table == SERVERS_TABLE}
+        for module in loaded:
+            for proxy in self.snapshot.answering:
+                for difference in drift.compare(proxy, module, Layer.MEMORY, Layer.RUNTIME):
+                    if module in self.change.ship or difference.node not in edited_nodes:
+                        yield proxy.address, f"runtime {difference}"
+
+    def _save(self, modules: Sequence[Module]) -> tuple[str, ...]:
+        lines = []
+        for module in modules:
+            found = {a: drift.compare(wanted, module, Layer.MEMORY, Layer.DISK) for a, wanted in self.left.items()}
+            if behind := tuple(address for address, differences in found.items() if differences):
+                proxies = tuple(self.left[address] for address in behind)
+                self.steps.append(Copy(module, Layer.MEMORY, Layer.DISK, proxies, added=self._added))
+                lines += [(address, f"disk {difference}") for address in behind for difference in found[address]]
+        return listed(self.context, lines)

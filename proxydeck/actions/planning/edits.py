@@ -1,0 +1,228 @@
+"""Changes as data. Every verb comes down to these, which is what lets `undo` and `recover` work for all of them."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+
+from proxydeck.connect import quoting
+from proxydeck.errors import InputError, LinkError
+from proxydeck.model import catalog, drift
+from proxydeck.model.address import Address
+from proxydeck.model.catalog import Layer, Module
+from proxydeck.model.config import ONLINE, Server
+from proxydeck.model.drift import ColumnChange, Difference
+from proxydeck.model.frame import Cell, Record, Table
+from proxydeck.model.normalise import keyed
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.secrets import HIDDEN, hide
+from proxydeck.model.snapshot import Snapshot
+
+SERVERS_TABLE = "mysql_servers"
+
+
+@dataclass(frozen=True)
+class Statement:
+    """A statement for one server. Only `shown` may be displayed or stored."""
+
+    server: Address
+    sql: str = field(repr=False)
+    shown: str
+
+    @classmethod
+    def plain(cls, server: Address, sql: str) -> "Statement":
+        return cls(server, sql, sql)
+
+
+@dataclass(frozen=True)
+class Edit:
+    """One row of a proxy's memory layer. None is a row that does not exist."""
+
+    proxy: Address
+    table: str
+    key: Record
+    before: Record | None
+    after: Record | None
+    # The real values of the columns for which `after` holds a token. Never stored.
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+    @classmethod
+    def of(
+        cls,
+        proxy: Address,
+        table: str,
+        before: Record | None,
+        after: Record | None,
+        secrets: Mapping[str, str] | None = None,
+    ) -> "Edit":
+        row = after or before or {}
+        return cls(proxy, table, {name: row[name] for name in catalog.KEYS[table]}, before, after, secrets or {})
+
+    @property
+    def module(self) -> Module:
+        name = self.key.get("variable_name") or ""
+        return next(m for m in catalog.MODULES.values() if self.table in m.tables and name.startswith(m.prefix))
+
+    @property
+    def changes(self) -> dict[str, Cell]:
+        before = self.before or {}
+        return {name: cell for name, cell in (self.after or {}).items() if name not in before or before[name] != cell}
+
+    def reversed(self) -> "Edit":
+        return replace(self, before=self.after, after=self.before, secrets={})
+
+    @property
+    def row_id(self) -> tuple[object, ...]:
+        """The same for all edits of one row."""
+        return self.proxy, self.table, *(self.key[column] for column in catalog.KEYS[self.table])
+
+    def current(self, proxy: Proxy, layer: Layer = Layer.MEMORY) -> Record | None:
+        index = proxy.table(self.table, layer).parse(_indexer(self.table))
+        return index.get(self.row_id[2:])
+
+    def matches(self, row: Record) -> bool:
+        return all(row.get(name) == cell for name, cell in self.key.items())
+
+    @property
+    def is_due(self) -> str:
+        """The SQL condition that the cells which this edit changes are still as it found them."""
+        return self._is(self.before)
+
+    @property
+    def is_made(self) -> str:
+        return self._is(self.after)
+
+    def _is(self, row: Record | None) -> str:
+        if row is None:
+            return f"NOT {quoting.has_row(self.table, self.key, {})}"
+        columns = self.changes if self.before and self.after else row
+        # A password is known only by a token, which the proxy cannot compare.
+        cells = {name: cell for name, cell in row.items() if name in columns and (not cell or hide(cell) == cell)}
+        return quoting.has_row(self.table, self.key, cells)
+
+    def statement(self) -> Statement:
+        return Statement(self.proxy, self._sql(self.secrets), self._sql(dict.fromkeys(self.secrets, HIDDEN)))
+
+    def difference(self) -> Difference:
+        subject = "/".join(cell or "" for cell in self.key.values())
+        if self.table == SERVERS_TABLE:
+            subject = f"{self.node} in {self.key['hostgroup_id']}"
+        if self.before is None or self.after is None:
+            return Difference(self.table, "added" if self.after else "removed", subject)
+        changes = tuple(ColumnChange(name, self.before.get(name), cell) for name, cell in self.changes.items())
+        return Difference(self.table, "changed", subject, changes)
+
+    @property
+    def node(self) -> Address:
+        return Address(self.key.get("hostname") or "", int(self.key.get("port") or 0))
+
+    def _sql(self, secrets: Mapping[str, str]) -> str:
+        if self.after is None:
+            return f"DELETE FROM {self.table} WHERE {quoting.matching(self.key)}"
+        values = {**self.changes, **secrets}
+        if self.before is None:
+            return quoting.insert(self.table, [values], "INSERT OR IGNORE")
+        return quoting.update(self.table, values, self.key)
+
+
+@cache
+def _indexer(table: str) -> Callable[[Table], Mapping[tuple[object, ...], Record]]:
+    """The same function for a table every time, so that `Table.parse` keeps its result."""
+    return lambda rows: {tuple(map(row.get, catalog.KEYS[table])): row for row in rows.records()}
+
+
+@dataclass(frozen=True)
+class NodeEdit:
+    """A global variable of a node. Values are words such as ON or ALL_KILL."""
+
+    node: Address
+    variable: str
+    before: str
+    after: str
+
+    @property
+    def subject(self) -> str:
+        return f"{self.variable} on {self.node}"
+
+    def reversed(self) -> "NodeEdit":
+        return replace(self, before=self.after, after=self.before)
+
+    def statement(self) -> Statement:
+        assignment = f"{quoting.identifier(self.variable)}={quoting.identifier(self.after)}"
+        return Statement.plain(self.node, f"SET GLOBAL {assignment}")
+
+    def __str__(self) -> str:
+        return f"{self.node}: {self.variable} {self.before} -> {self.after}"
+
+
+def node_edit(snapshot: Snapshot, node: Address, variable: str, value: str) -> list[NodeEdit]:
+    """The edit that gives a node's variable that value, or none if it has it."""
+    state = snapshot.nodes.get(node)
+    if state is None:
+        raise InputError(f"This sets {variable} on {node} itself, which takes a node login. Give --node-user.")
+    if state.error:
+        raise LinkError(state.error)
+    if variable not in state.values:
+        kind = snapshot.topology.kind_with(variable)
+        raise InputError(f"{node} has no variable {variable}. Only {kind} does.")
+    before = state.values[variable].upper()
+    return [] if before == value else [NodeEdit(node, variable, before, value)]
+
+
+def server_edits(proxy: Address, before: Iterable[Server], after: Iterable[Server]) -> list[Edit]:
+    """The edits that turn one set of rows into another."""
+    old, new = ({row.key: row.record() for row in rows} for rows in (before, after))
+    keys = (key for key in sorted({*old, *new}) if old.get(key) != new.get(key))
+    return [Edit.of(proxy, SERVERS_TABLE, old.get(key), new.get(key)) for key in keys]
+
+
+def joined(first: Iterable[Edit], second: Iterable[Edit]) -> list[Edit]:
+    """Each row from how the first edits find it to how the second leave it."""
+    rows: dict[object, Edit] = {}
+    for edit in (*first, *second):
+        rows[edit.row_id] = replace(rows.get(edit.row_id, edit), after=edit.after)
+    return list(rows.values())
+
+
+def back_to_runtime(proxy: Proxy, table: str, prefix: str = "") -> Iterator[Edit]:
+    """The edits that would make a table in memory what it is at runtime."""
+    layers = (Layer.MEMORY, Layer.RUNTIME)
+    memory, runtime = (keyed(table, proxy.table(table, layer), prefix, False) for layer in layers)
+    loaded, running = (keyed(table, proxy.table(table, layer), prefix, True) for layer in layers)
+    for key in dict.fromkeys([*loaded, *running]):
+        if loaded.get(key) != running.get(key):
+            yield Edit.of(proxy.address, table, memory.get(key), runtime.get(key))
+
+
+def servers_as_running(proxy: Proxy) -> Iterator[Edit]:
+    """The edits that would take out of mysql_servers in memory whatever has not been loaded."""
+    groups = {hostgroup: group for group in drift.monitored_groups(proxy) for hostgroup in group}
+    for difference in drift.compare(proxy, catalog.SERVERS, Layer.MEMORY, Layer.RUNTIME):
+        if difference.hostgroup is None:
+            continue
+        group = groups.get(difference.hostgroup, (difference.hostgroup,))
+        stored, live = (
+            [row for row in proxy.servers_in(group, layer) if row.address == difference.node]
+            for layer in (Layer.MEMORY, Layer.RUNTIME)
+        )
+        homes = [row.hostgroup for row in stored] or group[:1]
+        former = [row for row in live if not row.removed][:1]
+        rows = [row.at(home, ONLINE if len(group) > 1 else row.status) for row in former for home in homes]
+        yield from server_edits(proxy.address, stored, rows)
+
+
+def edited(proxy: Proxy, edits: Iterable[Edit]) -> Proxy:
+    """The proxy as it would be with its own edits made in memory."""
+    tables = dict(proxy.frame.tables)
+    own = [edit for edit in edits if edit.proxy == proxy.address and edit.table in tables]
+    for name in {edit.table for edit in own}:
+        columns, rows = tables[name].columns, dict(tables[name].parse(_indexer(name)))
+        for edit in (edit for edit in own if edit.table == name):
+            rows.pop(edit.row_id[2:], None)
+            if edit.after:
+                rows[edit.row_id[2:]] = edit.after
+        tables[name] = Table(columns, tuple(tuple(map(row.get, columns)) for row in rows.values()))
+    return proxy.with_tables(tables)
+
+
+def on_all(proxies: Sequence[Address], sql: str) -> list[Statement]:
+    return [Statement.plain(address, sql) for address in proxies]

@@ -1,0 +1,44 @@
+"""The guards and notes that every plan gets, and its list of changes."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import TypeVar
+
+from proxydeck.actions.planning import guards
+from proxydeck.actions.planning.journal_entry import Status
+from proxydeck.actions.planning.plan import Context, Plan
+from proxydeck.model.address import Address
+
+T = TypeVar("T")
+
+
+def finish(context: Context, plan: Plan) -> Plan:
+    """Add what every plan gets. Only a plan that would do something can be refused."""
+    notes = [entry.reminder for entry in context.entries if entry.status is Status.UNFINISHED and not entry.closes]
+    known = {entry.id for entry in context.entries}
+    notes += (
+        f"An action on {proxy} never ended ({claim.holder}). `proxydeck recover` on that machine tidies up."
+        for proxy, claim in context.claims.items()
+        if claim.seconds_left <= 0 and claim.token not in known
+    )
+    general = list(guards.permission(context))
+    if not plan.steps:
+        # Nobody can say that there is nothing to do on a proxy that is silent or in mid-change.
+        general = [guard for guard in general if guard.name != "read-only"]
+    return replace(plan, guards=_unique([*general, *plan.guards]), notes=_unique([*plan.notes, *notes]))
+
+
+def listed(context: Context, lines: Iterable[tuple[Address, object]]) -> tuple[str, ...]:
+    """Lines about proxies, naming the proxy only where they do not all share the line."""
+    proxies: dict[str, list[Address]] = {}
+    for proxy, line in lines:
+        proxies.setdefault(str(line), []).append(proxy)
+    everywhere = len(context.snapshot.answering)
+    return tuple(
+        line if len(set(own)) == everywhere else f"{line} (on {', '.join(map(str, own))})"
+        for line, own in proxies.items()
+    )
+
+
+def _unique(items: Iterable[T]) -> tuple[T, ...]:
+    return tuple(dict.fromkeys(items))

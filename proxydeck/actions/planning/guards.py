@@ -1,0 +1,242 @@
+"""Reasons not to act. Each function yields the guards that object; `plan.GUARDS` lists their names."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+
+from proxydeck.actions.planning import temporary_settings
+from proxydeck.actions.planning.edits import SERVERS_TABLE
+from proxydeck.actions.planning.journal_entry import Entry, Status
+from proxydeck.actions.planning.plan import Context, Guard
+from proxydeck.actions.planning.recovered_rows import RecoveredRows
+from proxydeck.actions.planning.staging import Move, Staging
+from proxydeck.model import catalog, drift
+from proxydeck.model.address import Address
+from proxydeck.model.catalog import Layer, Module
+from proxydeck.model.cluster import Cluster, Member, Role
+from proxydeck.model.config import Server
+from proxydeck.model.health import failure
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.secrets import is_secret_variable
+from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.text import listing, number
+from proxydeck.model.topology import Topology
+
+Guards = Iterator[Guard]
+# A node that keeps up has no more transactions than this in its receive queue.
+LONGEST_QUEUE = 5
+
+
+def permission(context: Context) -> Guards:
+    """Those that apply to every action."""
+    if context.read_only:
+        yield Guard("read-only", "This console is read-only. Start it without --read-only, or use another profile.")
+    dead = dead_claims(context)
+    for proxy in context.snapshot.proxies:
+        if proxy.error:
+            yield Guard("unreachable-proxy", f"{proxy.error} It would be left as it is, and may disagree afterwards.")
+        elif reason := proxy.why_not(SERVERS_TABLE) or proxy.why_not(catalog.POOL):
+            yield Guard("read-only", f"Too little of {proxy.address} can be read to act on it: {reason}.")
+        elif proxy.variables().get("admin-read_only") == "true":
+            yield Guard("read-only", f"{proxy.address} has admin-read_only on.")
+        claim = context.claims.get(proxy.address)
+        if claim and claim.seconds_left > 0 and claim.token not in dead:
+            yield claimed(proxy.address, claim.holder)
+
+
+def dead_claims(context: Context) -> set[str]:
+    """The tokens of claims whose actions are known to have ended, so that they need not be waited out."""
+    ended = {entry.id for entry in context.entries if entry.status is not Status.RUNNING}
+    return {claim.token for claim in context.claims.values()} & ended
+
+
+def claimed(proxy: Address, holder: str) -> Guard:
+    return Guard("claimed", f"Another action is under way on {proxy}: {holder}. Try again when it has ended.")
+
+
+def unfinished(context: Context) -> Guards:
+    """An action that is running without a claim has been suspended."""
+    live = {claim.token for claim in context.claims.values() if claim.seconds_left > 0}
+    for entry in context.entries:
+        cut_off = entry.status is Status.UNFINISHED or (entry.status is Status.RUNNING and not live)
+        if cut_off and not entry.closes and _left_staged(entry, context.snapshot):
+            yield Guard(
+                "unfinished-action",
+                f"`{entry.title}` by {entry.who} was cut off and left its staged rows in memory. "
+                "Run `proxydeck recover` first.",
+            )
+
+
+def _left_staged(entry: Entry, snapshot: Snapshot) -> bool:
+    return any(RecoveredRows(entry, proxy, True).has_staged_rows() for proxy in snapshot.answering)
+
+
+def unloaded_edits(proxy: Proxy, module: Module, expected: Collection[object] = ()) -> Guards:
+    """`expected` holds the nodes, and the names of other rows, whose differences this action is meant to settle."""
+    found = drift.compare(proxy, module, Layer.MEMORY, Layer.RUNTIME)
+    if found := tuple(d for d in found if (d.node or d.subject) not in expected):
+        more = f"; and {len(found) - 3} more" if len(found) > 3 else ""
+        yield Guard(
+            "unloaded-edits",
+            f"This LOAD would also ship edits that wait in memory on {proxy.address} "
+            f"({'; '.join(map(str, found[:3]))}{more}). See `proxydeck diff`, then load or undo them.",
+        )
+
+
+def unloaded_passwords(proxy: Proxy) -> Guards:
+    """A temporary LOAD of variables sets other unloaded edits aside, which it cannot do with a password."""
+    found = drift.compare(proxy, catalog.VARIABLES, Layer.MEMORY, Layer.RUNTIME)
+    yield from unloaded_edits(proxy, catalog.VARIABLES, [d.subject for d in found if not is_secret_variable(d.subject)])
+
+
+def left_settings(proxy: Proxy, module: Module) -> Guards:
+    if module in (catalog.RULES, catalog.VARIABLES) and temporary_settings.left_on(proxy):
+        yield Guard(
+            "unfinished-action",
+            f"A switch left temporary settings on {proxy.address}. Run `proxydeck recover` first.",
+        )
+
+
+def management(snapshot: Snapshot, proxy: Proxy, cluster: int | None, wanted: Proxy) -> Guards:
+    """Whether ProxySQL's own monitor is in charge of the cluster, as every plan assumes."""
+    reactivated = {definition.writer for definition in wanted.definitions(Layer.MEMORY) if definition.active}
+    for each in snapshot.clusters_of(proxy):
+        definition = each.definition
+        if cluster not in (None, definition.writer):
+            continue
+        if not definition.active and cluster is not None and cluster not in reactivated:
+            yield Guard(
+                "inactive-definition",
+                f"{definition.name} has active=0 on {proxy.address}: nothing elects a writer there.",
+            )
+        for script in snapshot.topology.managers(proxy, definition):
+            yield Guard("scheduler-managed", f"The scheduler runs {script} on {proxy.address}, which may undo this.")
+        # ProxySQL stops checking a node that is down, so only the silence of a serving node says anything.
+        stale = [member.address for member in each.members if member.checks_stale and member.role.present]
+        if definition.active and stale:
+            yield Guard(
+                "stale-checks",
+                f"{proxy.address} has no recent check of {listing(stale)}. See `proxydeck doctor`.",
+            )
+
+
+def members(context: Context) -> Guards:
+    listed = context.snapshot.unlisted_members
+    if unlisted := list(dict.fromkeys([*listed, *context.satellites])):
+        yield Guard(
+            "unlisted-members",
+            f"This is a ProxySQL Cluster with {listing(unlisted)}. A proxy that only syncs switches without a fence, "
+            "and runs several writers for a moment. Add --members, or list them all with -h.",
+        )
+
+
+def agreement(stagings: Sequence[Staging], cluster: int | None) -> Guards:
+    groups = {move.definition.writer for staging in stagings for move in staging.moves}
+    for group in sorted(groups if cluster is None else groups & {cluster}):
+        moves = {staging.proxy: staging.move(group) for staging in stagings}
+        if len({frozenset(move.new_writers) if move else None for move in moves.values()}) > 1:
+            outlook = "; ".join(
+                f"{listing(m.new_writers) if m else 'no such cluster'} on {p}" for p, m in moves.items()
+            )
+            yield Guard("proxies-differ", f"The writers would be {outlook}. `proxydeck promote` makes proxies agree.")
+
+
+def routing(move: Move, proxy: Proxy, unfit: Collection[Address]) -> Guards:
+    """`unfit` are the nodes that would be the writer only as a last resort."""
+    definition = move.definition
+    before, after = (
+        [row.address for row in rows if row.serving and row.hostgroup == definition.writer]
+        for rows in (move.now, move.final)
+    )
+    if before and all(node in unfit for node in after):
+        yield Guard("last-writer", f"No other node of {definition.name} can take writes, so they would all fail.")
+    users = proxy.routed_to(definition.reader)
+    if users and definition.readers(move.now) and not definition.readers(move.final):
+        yield Guard(
+            "last-reader",
+            f"Reader hostgroup {definition.reader} would be empty, failing the reads of {listing(users[:5])}.",
+        )
+
+
+def abandoned(snapshot: Snapshot, stagings: Sequence[Staging]) -> Guards:
+    """Clusters in use that would lose their definition and their writers together, which no move describes."""
+    for proxy, staging in zip(snapshot.answering, stagings, strict=True):
+        serving = {row.hostgroup for row in staging.final.values() if row.serving}
+        homes = {row.get("default_hostgroup") for row in proxy.records("mysql_users", Layer.RUNTIME)}
+        for cluster in snapshot.clusters_of(proxy):
+            group = cluster.definition.writer
+            in_use = str(group) in homes or any(member.used for member in cluster.members)
+            if in_use and cluster.writers and group not in serving and staging.move(group) is None:
+                yield Guard("last-writer", f"{cluster.definition.name} would have no writer, cutting off its clients.")
+
+
+def destinations(proxy: Proxy, module: Module, serving: Collection[int]) -> Guards:
+    """For a load of users or rules: hostgroups that they newly point at, and that cannot take traffic."""
+    column = {catalog.USERS: "default_hostgroup", catalog.RULES: "destination_hostgroup"}.get(module)
+
+    def targets(layer: Layer) -> set[str | None]:
+        rows = (row for table in module.tables for row in proxy.records(table, layer) if row.get("active") != "0")
+        return {row.get(column or "") for row in rows}
+
+    if empty := sorted(filter(None, targets(Layer.MEMORY) - targets(Layer.RUNTIME) - set(map(str, serving)))):
+        yield Guard(
+            "empty-hostgroup", f"Hostgroup {listing(empty)} has no usable server, so queries sent there would fail."
+        )
+
+
+def fitness(topology: Topology, proxy: Proxy, cluster: Cluster, member: Member, row: Server, *, edited: bool) -> Guards:
+    """Whether a node is fit to become the writer. `edited`: the plan changes the node, outdating its checks."""
+    node, state = member.address, member.state
+    last = member.checks[-1] if member.checks and not member.checks_stale else None
+    reports = [state.facts if state else None, last.facts if last and not edited else None]
+    facts = [each for each in reports if each]
+    problems = [problem for problem in (each.why_not_writer(ignore_read_only=True) for each in facts) if problem]
+    if last and last.error:
+        problems.append(f"its last check failed ({failure(last)})")
+    if state and state.error:
+        problems.append(f"we cannot ask it ({state.error.rstrip('.')})")
+    elif state and not state.is_member:
+        problems.append(f"it is not a {topology.name} node")
+    if not problems and not edited and member.role in (Role.OFFLINE, Role.FAILING):
+        problems.append(f"ProxySQL has it as {member.role}")
+    if problems:
+        yield Guard("target-unhealthy", f"{node} is not fit to write: {problems[0]}.")
+    if any(each.read_only for each in facts):
+        yield Guard("target-read-only", f"{node} has read_only on, so ProxySQL will not elect it.")
+    yield from _capacity(proxy, member, row)
+    if not state and last and last.facts and last.facts.queue > LONGEST_QUEUE:
+        yield behind(node, last.facts.queue)
+    if row.weight == 0:
+        yield Guard("target-drained", f"{node} has weight 0, so it would get no writes. Undrain it first.")
+    if state and state.uuid and (home := _home_uuid(cluster)) and state.uuid != home:
+        yield Guard(
+            "target-foreign",
+            f"{node} belongs to another {topology.name} cluster: its UUID is {state.uuid}, not {home}.",
+        )
+
+
+def behind(node: Address, queue: int) -> Guard:
+    return Guard(
+        "target-behind",
+        f"{node} had {queue} transactions still to apply at its last check, and new writes would conflict with them. "
+        "Try again, or give a node login, with which a switch waits for them.",
+    )
+
+
+def _capacity(proxy: Proxy, member: Member, row: Server) -> Guards:
+    cells, node = row.record(), member.address
+    slowest = number(cells.get("max_latency_ms")) or number(proxy.variables().get("mysql-default_max_latency_ms"), 1000)
+    if cells.get("max_connections") == "0":
+        yield Guard("target-full", f"{node} has max_connections=0 in {SERVERS_TABLE}, so it would get no connection.")
+    elif member.state and member.state.is_full:
+        yield Guard(
+            "target-full", f"{node} already has all {member.state.count('max_connections')} connections that it allows."
+        )
+    elif member.latency_us and member.latency_us >= 1000 * slowest:
+        yield Guard("target-full", f"ProxySQL sends nothing to {node}: its latency is over the limit of {slowest} ms.")
+
+
+def _home_uuid(cluster: Cluster) -> str | None:
+    """The writer's, or failing that the commonest."""
+    known = [(member.role, member.state.uuid) for member in cluster.members if member.state and member.state.uuid]
+    uuids = [uuid for role, uuid in known if role is Role.WRITER] or [uuid for _, uuid in known]
+    return Counter(uuids).most_common(1)[0][0] if uuids else None

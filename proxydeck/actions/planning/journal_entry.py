@@ -1,0 +1,115 @@
+"""What the journal knows of one action, and the claim that a running action has on a proxy."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from enum import Enum
+from typing import NamedTuple
+
+from proxydeck.actions.planning.edits import SERVERS_TABLE, Edit, NodeEdit
+from proxydeck.model.address import Address
+from proxydeck.model.catalog import Layer
+from proxydeck.model.snapshot import Snapshot
+
+
+class Status(str, Enum):
+    DONE = "done"
+    UNCHANGED = "unchanged"
+    REFUSED = "refused"
+    # Begun, then taken back.
+    ROLLED_BACK = "rolled back"
+    # Carried out, but what was read back is not what was planned.
+    DIVERGED = "diverged"
+    # Cut off between two statements: `recover` deals with it.
+    UNFINISHED = "unfinished"
+    # Only in the journal.
+    RUNNING = "running"
+    RECOVERED = "recovered"
+
+    def __str__(self) -> str:
+        return self.value
+
+
+@dataclass(frozen=True)
+class Entry:
+    id: str
+    at: float
+    who: str
+    title: str
+    reason: str
+    proxies: tuple[Address, ...]
+    cluster: int | None
+    statements: tuple[str, ...]
+    rows: tuple[Edit, ...]
+    node_edits: tuple[NodeEdit, ...]
+    reverse: tuple[Edit, ...]
+    status: Status = Status.UNFINISHED
+    message: str = ""
+    seconds: float | None = None
+    temporary: tuple[Edit, ...] = ()
+    # Those of `rows` that disk had in another form, which is the `after` of each: a restart brings that form back.
+    disk: tuple[Edit, ...] = ()
+    # For a `recover`, the entry that it deals with.
+    closes: str | None = None
+    # The rest is known only from the proxies: every form in which the action has staged a row, and the edits that it
+    # has seen others make; the proxies that keep this entry, and those that have done so since the action began.
+    staged: tuple[Edit, ...] = ()
+    kept: tuple[Edit, ...] = ()
+    kept_on: frozenset[Address] = frozenset()
+    followed_on: frozenset[Address] = frozenset()
+
+    def readdressed(self, addresses: Mapping[Address, Address]) -> "Entry":
+        def moved(edits: tuple[Edit, ...]) -> tuple[Edit, ...]:
+            return tuple(replace(edit, proxy=addresses.get(edit.proxy, edit.proxy)) for edit in edits)
+
+        proxies = tuple(addresses.get(proxy, proxy) for proxy in self.proxies)
+        rows, reverse, temporary, disk = map(moved, (self.rows, self.reverse, self.temporary, self.disk))
+        return replace(self, proxies=proxies, rows=rows, reverse=reverse, temporary=temporary, disk=disk)
+
+    @property
+    def nodes(self) -> list[Address]:
+        """The nodes that it has rows of, which ProxySQL may not have now."""
+        return [edit.node for edit in self.rows if edit.table == SERVERS_TABLE and self.cluster is not None]
+
+    @property
+    def lingers(self) -> bool:
+        """Whether it has ended, but a proxy could not be told and shows it to other consoles as unfinished."""
+        return bool(self.kept_on) and self.status not in (Status.UNFINISHED, Status.RUNNING)
+
+    @property
+    def reminder(self) -> str:
+        if self.status is Status.RUNNING:
+            return f"`{self.title}` by {self.who} is under way, or has only just been cut off."
+        return f"`{self.title}` ({self.id}) by {self.who} is unfinished. `proxydeck recover` completes or reverts it."
+
+    def concerns(self, snapshot: Snapshot) -> bool:
+        """False if the servers that it found are all unknown here: the address, a tunnel's perhaps, led elsewhere."""
+        found = {edit.node for edit in self.rows if edit.table == SERVERS_TABLE and edit.before and edit.after}
+        known = {row.address for proxy in snapshot.proxies for layer in Layer for row in proxy.servers(layer)}
+        return not found or not found.isdisjoint(known)
+
+
+LIFETIME = 15
+
+
+class Claim(NamedTuple):
+    # The id of the holder's journal entry.
+    token: str
+    holder: str
+    seconds_left: float
+
+    @property
+    def idle(self) -> float:
+        """Seconds since it was last renewed."""
+        return LIFETIME - self.seconds_left
+
+
+@dataclass(frozen=True)
+class Recovery:
+    """An action that was cut off, and whether it is to be completed or reverted."""
+
+    entry: Entry
+    complete: bool
+    # Leave alone what somebody has changed again since, rather than refuse.
+    keep: bool = False
+    # Nodes that have just failed as the writer, whatever the monitor's last check says.
+    failed: Collection[Address] = ()

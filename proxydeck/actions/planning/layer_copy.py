@@ -1,0 +1,90 @@
+"""The plan that copies a module between disk, memory and runtime without changing what runs."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from proxydeck.actions.planning import guards
+from proxydeck.actions.planning.edits import SERVERS_TABLE
+from proxydeck.actions.planning.finishing import finish, listed
+from proxydeck.actions.planning.plan import Context, Plan
+from proxydeck.actions.planning.steps.simple import Copy
+from proxydeck.errors import InputError, Refused
+from proxydeck.model import catalog, drift
+from proxydeck.model.address import Address
+from proxydeck.model.catalog import Layer, Module
+from proxydeck.model.config import ONLINE, SHUNNED
+from proxydeck.model.drift import Difference
+from proxydeck.model.normalise import keyed
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.text import listing
+
+
+def find_module(name: str) -> Module:
+    if module := catalog.MODULES.get(name.strip().lower().replace("_", "-")):
+        return module
+    raise InputError(f"There is no module {name!r}. Choose from: {listing(catalog.MODULES)}.")
+
+
+def readable_module(context: Context, name: str) -> Module:
+    module = find_module(name)
+    for proxy in context.snapshot.answering:
+        for layer in Layer:
+            if reason := proxy.why_not(module.tables[0], layer):
+                raise Refused(f"The {module.name} of {proxy.address} cannot be read: {reason}.")
+    return module
+
+
+def plan_copy(context: Context, title: str, module: Module, source: Layer, target: Layer) -> Plan:
+    proxies = context.snapshot.answering
+    found = {proxy.address: _overwritten(proxy, module, source, target) for proxy in proxies}
+    behind = tuple(address for address, differences in found.items() if differences)
+    clusters = context.snapshot.clusters
+    cluster = clusters[0] if len(clusters) == 1 else None
+    writers = cluster.writers if cluster else ()
+    plan = Plan(
+        title, cluster=cluster.definition.writer if cluster else None, writers=writers, predicted_writers=writers
+    )
+    saving = _saved_after(context, module, behind) if context.options.save and source is Layer.RUNTIME else {}
+    if not behind and not saving:
+        return finish(context, replace(plan, notes=(f"{str(target).capitalize()} already has what {source} holds.",)))
+
+    notes = [f"This overwrites {target}. Runtime, and so the application, is not affected."]
+    if any(drift.compare(proxy, module, Layer.MEMORY, Layer.RUNTIME) for proxy in proxies):
+        fate = "They go to disk too, and take effect at the next restart" if target is Layer.DISK else "They are lost"
+        notes.append(f"Memory holds edits that were never loaded. {fate}.")
+    if module is catalog.SERVERS and source is Layer.RUNTIME:
+        notes.append("The monitor's own rows become configuration, with SHUNNED turned into ONLINE.")
+    steps = [Copy(module, source, target, tuple(p for p in proxies if p.address in behind))] * bool(behind)
+    steps += [
+        Copy(module, Layer.MEMORY, Layer.DISK, tuple(p for p in proxies if p.address in saving), checks=not behind)
+    ] * bool(saving)
+    changes = listed(context, ((address, f"{target} {each}") for address in behind for each in found[address]))
+    changes += listed(context, ((address, f"disk {each}") for address in saving for each in saving[address]))
+    objections = tuple(guards.unfinished(context)) if module is catalog.SERVERS and target is Layer.DISK else ()
+    return finish(context, replace(plan, steps=tuple(steps), notes=tuple(notes), changes=changes, guards=objections))
+
+
+def _saved_after(context: Context, module: Module, copied: Sequence[Address]) -> dict[Address, Sequence[Difference]]:
+    """What --save overwrites on disk once runtime has been copied to memory."""
+    sources = ((p, Layer.RUNTIME if p.address in copied else Layer.MEMORY) for p in context.snapshot.answering)
+    found = {proxy.address: _overwritten(proxy, module, source, Layer.DISK) for proxy, source in sources}
+    return {address: differences for address, differences in found.items() if differences}
+
+
+def _overwritten(proxy: Proxy, module: Module, source: Layer, target: Layer) -> Sequence[Difference]:
+    found = list(drift.compare(proxy, module, source, target))
+    if source is Layer.RUNTIME and module is catalog.SERVERS:
+        live = (row.at(row.hostgroup, ONLINE if row.status == SHUNNED else row.status) for row in proxy.servers())
+        exact = drift.compare_rows((row for row in live if not row.removed), proxy.servers(target))
+        return [*exact, *(difference for difference in found if difference.table != SERVERS_TABLE)]
+    if source is Layer.RUNTIME and module in (catalog.RULES, catalog.SCHEDULER):
+        # The copy starts by emptying the table, and runtime lists neither inactive rules nor every job.
+        table = module.tables[0]
+        stored, loadable = (keyed(table, proxy.table(table, target), "", as_loaded) for as_loaded in (False, True))
+        kept = {*loadable, *keyed(table, proxy.table(table, source), "", False)}
+        found += (Difference(table, "removed", drift.subject(table, key)) for key in stored if key not in kept)
+    if source is Layer.RUNTIME and module is catalog.USERS:
+        # A user that runtime lacks is not deleted but switched off.
+        off = (drift.ColumnChange("active", "1", "0"),)
+        return [d._replace(kind="changed", changes=off) if d.kind == "removed" else d for d in found]
+    return found

@@ -1,0 +1,193 @@
+"""What an action will do, worked out from one snapshot before anything is sent."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, NamedTuple
+
+from proxydeck.actions.planning.edits import Edit, NodeEdit, Statement
+from proxydeck.actions.planning.journal_entry import Claim, Entry, Recovery
+from proxydeck.model.address import Address
+from proxydeck.model.sessions import Session
+from proxydeck.model.snapshot import Snapshot
+
+DEFAULT_TIMEOUT = 30.0
+
+# Every guard, with what it stops. Those in FINAL cannot be overridden.
+GUARDS = {
+    "read-only": "any change under --read-only, admin-read_only or a stats login",
+    "claimed": "acting while another console does",
+    "state-changed": "acting on a plan that no longer fits the cluster",
+    "expect-writer": "a promotion when the writer is not the one named in --expect-writer",
+    "last-writer": "leaving the cluster without a usable writer",
+    "last-reader": "emptying a reader hostgroup that users or rules point at",
+    "other-hostgroups": "making a node refuse queries that a hostgroup outside the cluster still sends it",
+    "empty-hostgroup": "loading users or rules that point at a hostgroup with no usable server",
+    "target-unhealthy": "a new writer that is not Synced and Primary, or does not answer",
+    "target-read-only": "a new writer that is read-only",
+    "target-drained": "a new writer of weight 0",
+    "target-behind": "a new writer with a long receive queue, when there is no node login to wait for it with",
+    "target-full": "a new writer that can take no connection",
+    "target-foreign": "a new writer with another cluster UUID",
+    "stale-checks": "acting while ProxySQL is not checking the nodes",
+    "unloaded-edits": "shipping somebody's unloaded edits with this LOAD",
+    "inactive-definition": "acting on a Galera definition with active=0",
+    "scheduler-managed": "acting on hostgroups that a scheduler script manages",
+    "unreachable-proxy": "acting while one of the proxies does not answer",
+    "unlisted-members": "acting on only some members or satellites of a ProxySQL Cluster",
+    "proxies-differ": "leaving the proxies with different writers",
+    "unfinished-action": "acting on memory rows or temporary settings that an interrupted action left behind",
+    "no-quiet-moment": "a switch that does not fit between two of ProxySQL's checks",
+    "pinned-sessions": "a switch that sessions would block, because ProxySQL has pinned them to the old writer",
+    "multiplexing-off": "a switch that sessions would block, because ProxySQL is set not to share connections",
+    "last-insert-id": "turning the auto-increment delay off where an application could then store a wrong id",
+    "reader-weight": "a reader weight that ProxySQL will overwrite at its next check",
+    "monitor-login": "a monitor login that a node refuses",
+    "app-login": "an application login that a node refuses",
+    "unmonitored": "switching ProxySQL's monitor off",
+    "lock-out": "a setting that can lock administrators out of the admin port",
+    "changed-since": "undoing or recovering something that has been changed again since",
+}
+FINAL = frozenset({"read-only", "claimed", "state-changed", "expect-writer"})
+
+
+class Guard(NamedTuple):
+    """A guard that objects."""
+
+    name: str
+    message: str
+    # The ways forward, each a sentence with its cost.
+    choices: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.message}"
+
+    def verdict(self, options: "Options") -> str:
+        if options.waives(self.name):
+            return f"OVERRIDDEN {self}"
+        return f"REFUSED by {self}"
+
+
+def choices(guards: Iterable[Guard]) -> list[str]:
+    return list(dict.fromkeys(choice for guard in guards for choice in guard.choices))
+
+
+@dataclass(frozen=True)
+class Options:
+    """What every action takes."""
+
+    cluster: str | None = None
+    timeout: float = DEFAULT_TIMEOUT
+    save: bool = False
+    reason: str = ""
+    overrides: frozenset[str] = frozenset()
+    kill_after: float | None = None
+    leave_pinned: bool = False
+
+    def waives(self, guard: str) -> bool:
+        return guard in self.overrides and guard not in FINAL
+
+
+@dataclass(frozen=True)
+class Context:
+    """All that planning may look at."""
+
+    snapshot: Snapshot
+    options: Options = Options()
+    read_only: bool = False
+    # This account's journal entries for these proxies, and the unfinished ones of others, oldest first.
+    entries: Sequence[Entry] = ()
+    # Other consoles' claims, by proxy.
+    claims: Mapping[Address, Claim] = field(default_factory=dict)
+    # Proxies that pull their configuration from these, and are not among them.
+    satellites: Sequence[Address] = ()
+
+
+class Step(ABC):
+    """One step of a plan, as data. `execution/steps.py` says which function carries it out."""
+
+    # Whether it undoes temporary settings, which is done even when the action fails or is interrupted.
+    restores: ClassVar[bool] = False
+    # Whether a plan with no other step has nothing to do.
+    optional: ClassVar[bool] = False
+
+    @property
+    def resumes(self) -> bool:
+        """Whether it is still to be done once a repair has made all of the plan's changes."""
+        return self.restores
+
+    def after_repair(self) -> "Step | None":
+        """What is left of this step once a repair has brought the proxies to the action's result."""
+        return self if self.resumes else None
+
+    @property
+    @abstractmethod
+    def title(self) -> str: ...
+
+    @property
+    def statements(self) -> Sequence[Statement]:
+        return ()
+
+
+class RoleChange(NamedTuple):
+    node: Address
+    # Labels such as "standby, reads". Empty for a node that is not there.
+    before: str
+    after: str
+    weight_before: int | None
+    weight_after: int | None
+
+    @property
+    def weights(self) -> str:
+        known = (weight for weight in (self.weight_before, self.weight_after) if weight is not None)
+        return " -> ".join(map(str, dict.fromkeys(known)))
+
+
+@dataclass(frozen=True)
+class Plan:
+    """With no steps there is nothing to do."""
+
+    # As it would be typed: "promote db2:3306".
+    title: str
+    steps: tuple[Step, ...] = ()
+    guards: tuple[Guard, ...] = ()
+    # What the application will feel, and anything else worth knowing first.
+    notes: tuple[str, ...] = ()
+    # What will change, a line each.
+    changes: tuple[str, ...] = ()
+    roles: tuple[RoleChange, ...] = ()
+    # Sessions that will hold up a switch or stay on a drained node.
+    blockers: tuple[Session, ...] = ()
+    # The writer hostgroup of the cluster concerned.
+    cluster: int | None = None
+    writers: tuple[Address, ...] = ()
+    predicted_writers: tuple[Address, ...] = ()
+    # For a disruptive action, the names of its node: the operator must type one, and is asked for the first.
+    confirm_names: tuple[str, ...] = ()
+    # For the journal: every memory row that a step writes, even in passing; the nodes' variables; the edits of an undo.
+    rows: tuple[Edit, ...] = ()
+    node_edits: tuple[NodeEdit, ...] = ()
+    reverse: tuple[Edit, ...] = ()
+    # Settings that a step may change for as long as the action runs, and those that an earlier action left in force.
+    temporary: tuple[Edit, ...] = ()
+    leftovers: tuple[Edit, ...] = ()
+    # For `recover`: the unfinished journal entry that this plan closes, and which way.
+    recovery: Recovery | None = None
+
+    @property
+    def statements(self) -> list[Statement]:
+        return [statement for step in self.steps for statement in step.statements]
+
+    def obstacles(self, options: Options) -> list[Guard]:
+        return [guard for guard in self.guards if not options.waives(guard.name)]
+
+    def differs_from(self, shown: "Plan") -> str | None:
+        """How this plan, made from a fresh reading, is not the one that was confirmed."""
+        known = {guard.name for guard in shown.guards}
+        if new := [guard for guard in self.guards if guard.name not in known]:
+            return str(new[0])
+        if (self.writers, self.predicted_writers) != (shown.writers, shown.predicted_writers):
+            return "the writer, or the writer to be, is another node now."
+        if (self.statements, self.changes, self.rows) != (shown.statements, shown.changes, shown.rows):
+            return "the configuration or the nodes' roles are different now."
+        return None

@@ -1,0 +1,97 @@
+"""The smallest changes of weight that give a wanted election. Weights are read shares too, so they move little."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+
+from proxydeck.actions.planning.edits import Edit, server_edits
+from proxydeck.model import weight_tags
+from proxydeck.model.address import Address
+from proxydeck.model.catalog import Layer
+from proxydeck.model.cluster import Cluster, Role
+from proxydeck.model.config import MAX_WEIGHT, Server, by_rank
+from proxydeck.model.snapshot import Snapshot
+
+# One cluster's memory rows on one proxy, by node, leading row first.
+Nodes = Mapping[Address, Sequence[Server]]
+
+
+def edit_nodes(snapshot: Snapshot, cluster: Cluster, change: Callable[[Cluster, Nodes], Nodes]) -> list[Edit]:
+    """Apply `change` to the cluster's memory rows on every proxy that has the cluster."""
+    edits = []
+    for proxy in snapshot.answering:
+        if own := snapshot.cluster_on(proxy, cluster.definition.writer):
+            nodes = own.definition.rows(proxy.servers_in(own.definition.hostgroups, Layer.MEMORY))
+            edits += server_edits(proxy.address, _rows(nodes), _rows(change(own, nodes)))
+    return edits
+
+
+def map_rows(nodes: Nodes, node: Address, change: Callable[[Server], Server]) -> Nodes:
+    return {**nodes, node: [change(row) for row in nodes[node]]} if node in nodes else nodes
+
+
+def without_failback(nodes: Nodes) -> Nodes:
+    """A writer chosen by hand stays, so `guard --failback` must forget the node that it was waiting for."""
+    return {node: [weight_tags.without_failback(row) for row in rows] for node, rows in nodes.items()}
+
+
+def with_rank(nodes: Nodes, node: Address, weight: int) -> Nodes:
+    """A separate reader weight stays as it is."""
+    old = nodes[node][0].weight
+    return map_rows(nodes, node, lambda row: row._replace(weight=weight) if row.weight == old else row)
+
+
+def rank_first(cluster: Cluster, nodes: Nodes, chosen: Collection[Address], rivals: Collection[Address] = ()) -> Nodes:
+    """Make `chosen` outrank every other node, absent ones included, and read-only ones if among `rivals`."""
+    readers = {member.address for member in cluster.members if member.role is Role.READER}.difference(rivals)
+    leads = by_rank(rows[0] for rows in nodes.values())
+    others = [row for row in leads if row.address not in chosen and row.address not in readers]
+    behind = [row for row in reversed(leads) if row.address in chosen and others and row.rank < others[0].rank]
+    if not behind:
+        return nodes
+    floor = min(others[0].weight, MAX_WEIGHT - len(behind))
+    for step, row in enumerate(behind, start=1):
+        nodes = with_rank(nodes, row.address, floor + step)
+    # With no room above them, the others step down, in their order.
+    for row in others:
+        if row.weight <= floor:
+            break
+        nodes = with_rank(nodes, row.address, floor)
+        floor -= 1
+    return nodes
+
+
+def keep_writers(cluster: Cluster, nodes: Nodes, returning: Address | None = None) -> Nodes:
+    """Make the present writers outrank the rest. With `returning`, only if that node would displace one."""
+    sitting = by_rank(nodes[node][0] for node in cluster.writers if node in nodes and nodes[node][0].weight)
+    # With a seat free, nobody is displaced.
+    if not sitting or len(sitting) != cluster.definition.max_writers:
+        return nodes
+    if returning and (
+        returning in cluster.writers or returning not in nodes or nodes[returning][0].rank < sitting[-1].rank
+    ):
+        return nodes
+    return rank_first(cluster, nodes, [row.address for row in sitting], [returning] if returning else nodes)
+
+
+def readmit(cluster: Cluster, nodes: Nodes, node: Address, failback: bool) -> Nodes:
+    """For a node that returns. With `failback` it is ranked first again, if an action raised the writer above it."""
+    passed = node in nodes and weight_tags.failback_weight(nodes[node][0]) == nodes[node][0].weight
+    nodes = map_rows(nodes, node, weight_tags.without_failback) if passed else nodes
+    if failback:
+        return rank_first(cluster, nodes, [node]) if passed else nodes
+    return keep_writers(cluster, nodes, returning=node)
+
+
+def rank_below(cluster: Cluster, nodes: Nodes, node: Address, writers: Collection[Address]) -> Nodes:
+    """Lower one node to just under those writers. Where that would mean weight 0, the writers rise instead."""
+    rows = by_rank(nodes[address][0] for address in writers if address in nodes and nodes[address][0].weight)
+    if node not in nodes or not rows or nodes[node][0].rank < rows[-1].rank:
+        return nodes
+    taken = {own[0].weight for own in nodes.values()}
+    weight = next((weight for weight in range(rows[-1].weight - 1, 0, -1) if weight not in taken), None)
+    return (
+        with_rank(nodes, node, weight) if weight else rank_first(cluster, nodes, [row.address for row in rows], nodes)
+    )
+
+
+def _rows(nodes: Nodes) -> Iterable[Server]:
+    return (row for rows in nodes.values() for row in rows)

@@ -1,0 +1,140 @@
+"""Which rows an action that was cut off should leave, given what others have done to them since."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from proxydeck.actions.planning import merge
+from proxydeck.actions.planning.edits import SERVERS_TABLE, Edit, edited, server_edits
+from proxydeck.actions.planning.journal_entry import Entry
+from proxydeck.actions.planning.staging import RowKey, as_layout
+from proxydeck.model.catalog import Layer
+from proxydeck.model.config import OFFLINE_HARD, OFFLINE_SOFT, ONLINE, SHUNNED, read_server
+from proxydeck.model.frame import Record
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.secrets import hide
+
+RowId = tuple[object, ...]
+
+
+@dataclass(frozen=True)
+class RecoveredRows:
+    """One proxy's share of an entry, to be completed or reverted."""
+
+    entry: Entry
+    proxy: Proxy
+    complete: bool
+
+    @cached_property
+    def rows(self) -> dict[RowId, Edit]:
+        """Each row that the action may have written, from its form in the other direction to its form in this one."""
+        own = self._own(self.entry.rows)
+        # A row that only a later step has staged is to be as that step found it.
+        passing = (replace(edit, after=edit.before) for edit in reversed(self._own(self.entry.staged)))
+        return {edit.row_id: edit if self.complete else edit.reversed() for edit in (*passing, *own)}
+
+    def _own(self, edits: Iterable[Edit]) -> list[Edit]:
+        return without_logins([edit for edit in edits if edit.proxy == self.proxy.address])
+
+    @cached_property
+    def _forms(self) -> dict[RowId, list[Record | None]]:
+        entry, address = self.entry, self.proxy.address
+        forms: dict[RowId, list[Record | None]] = {row_id: [e.before, e.after] for row_id, e in self.rows.items()}
+        restarted = () if address in entry.followed_on else entry.disk
+        for edit in self._own((*entry.staged, *entry.reverse, *restarted)):
+            if edit.row_id in forms:
+                forms[edit.row_id].append(edit.after)
+        if address not in entry.followed_on:
+            self._guess_staged(forms)
+        return forms
+
+    def _guess_staged(self, forms: dict[RowId, list[Record | None]]) -> None:
+        """The proxy does not know what was staged. It was the node's rows, in any hostgroup and with any status."""
+        servers = {row_id: edit for row_id, edit in self.rows.items() if edit.table == SERVERS_TABLE}
+        known: dict[object, list[Record]] = {}
+        for row_id, edit in servers.items():
+            known.setdefault(edit.node, []).extend(filter(None, forms[row_id]))
+        for row_id, edit in servers.items():
+            statuses = (ONLINE, SHUNNED, OFFLINE_SOFT, OFFLINE_HARD)
+            forms[row_id] += ({**row, **edit.key, "status": status} for row in known[edit.node] for status in statuses)
+
+    @cached_property
+    def _wanted(self) -> list[Edit]:
+        """From memory as it is to the goal with every edit that others have made."""
+        found = [replace(edit, before=edit.current(self.proxy)) for edit in self.rows.values()]
+        others = [edit for edit in found if edit.table != SERVERS_TABLE]
+        edits = [replace(e, after=merge.merged(e.after, self._forms[e.row_id], e.before)) for e in others]
+        memory = as_layout(self.proxy.servers(Layer.MEMORY))
+        servers = {_key(edit): edit for edit in found if edit.table == SERVERS_TABLE}
+        goal = {key: row for key, row in memory.items() if key not in servers}
+        goal |= {key: read_server(edit.after) for key, edit in servers.items() if edit.after}
+        for edit in self._own(self.entry.kept):
+            seen = as_layout([read_server(edit.after)] if edit.after else [])
+            goal = merge.merged_servers(goal, {_key(edit): [edit.before]}, seen)
+        goal = merge.merged_servers(goal, {key: self._forms[edit.row_id] for key, edit in servers.items()}, memory)
+        return [*edits, *server_edits(self.proxy.address, memory.values(), goal.values())]
+
+    @cached_property
+    def conflicts(self) -> list[Edit]:
+        """The action's changes to cells that somebody else has changed again."""
+        wanted = edited(self.proxy, self._wanted)
+        changes = (edit for edit in self.rows.values() if edit.before != edit.after)
+        return [edit for edit in changes if not is_in_place(edit, edit.current(wanted))]
+
+    def memory(self, *, overwrite: bool) -> Proxy:
+        """The proxy with the memory that it should be left with."""
+        wanted = edited(self.proxy, (edit for edit in self._wanted if not is_same(edit.after, edit.before)))
+        forced = self.conflicts if overwrite else ()
+        return edited(wanted, (replace(edit, after=applied(edit, edit.current(wanted))) for edit in forced))
+
+    @property
+    def others_edits(self) -> list[Edit]:
+        """What others have done to the servers that the action is about, from the goal to how it will be left."""
+        wanted = self.memory(overwrite=False)
+        servers = (edit for edit in self.rows.values() if edit.table == SERVERS_TABLE)
+        found = (replace(edit, before=edit.after, after=edit.current(wanted)) for edit in servers)
+        return [edit for edit in found if edit.before != edit.after]
+
+    def has_staged_rows(self, layer: Layer = Layer.MEMORY) -> bool:
+        """Whether a layer has a row of mysql_servers in a form that only the staging gives it."""
+        stored = {edit.row_id: edit.after for edit in self._own(self.entry.disk)}
+        for row_id, edit in self.rows.items():
+            found = edit.current(self.proxy, layer) if edit.table == SERVERS_TABLE else None
+            if found and found not in (edit.before, edit.after, stored.get(row_id)):
+                forms = self._forms[row_id]
+                cells = merge.foreign_cells(found, forms)
+                # Somebody may have edited a staged row, which leaves it a staged row.
+                own = [{**form, **cells} for form in (edit.before, edit.after) if form]
+                if any(forms) and found not in own and (own or "status" not in cells):
+                    return True
+        return False
+
+
+def _key(edit: Edit) -> RowKey:
+    return read_server(edit.key).key
+
+
+def is_same(wanted: Record | None, found: Record | None) -> bool:
+    """`wanted` may name only some columns."""
+    return wanted is found if wanted is None or found is None else wanted.items() <= found.items()
+
+
+def is_in_place(edit: Edit, found: Record | None) -> bool:
+    """Whether a row has what an edit changes."""
+    return is_same(edit.after and edit.changes, found)
+
+
+def applied(edit: Edit, found: Record | None) -> Record | None:
+    """A row with what an edit changes."""
+    return {**found, **edit.changes} if found and edit.after else edit.after
+
+
+def without_logins(edits: Sequence[Edit]) -> list[Edit]:
+    """The journal keeps no password. A user name stays with its password: the old one would not log in with the new."""
+    kept = {edit.key.get("variable_name") for edit in edits if _has_secret(edit.after)}
+    names = {name.replace("_password", "_username") for name in kept if name}
+    return [edit for edit in edits if not _has_secret(edit.after) and edit.key.get("variable_name") not in names]
+
+
+def _has_secret(row: Record | None) -> bool:
+    return any(cell and hide(cell) != cell for cell in (row or {}).values())

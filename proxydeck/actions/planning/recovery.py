@@ -1,0 +1,243 @@
+"""The plan that completes or reverts an action that was cut off.
+
+`recover` shows this plan, and an action that has lost a proxy makes the same plan for itself.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from proxydeck.actions.planning.change import Change
+from proxydeck.actions.planning.draft import Draft, plan_change
+from proxydeck.actions.planning.edits import (
+    SERVERS_TABLE,
+    Edit,
+    NodeEdit,
+    edited,
+    node_edit,
+    server_edits,
+    servers_as_running,
+)
+from proxydeck.actions.planning.finishing import finish, listed
+from proxydeck.actions.planning.journal_entry import Entry, Recovery, Status
+from proxydeck.actions.planning.plan import Context, Guard, Plan, Step
+from proxydeck.actions.planning.recovered_rows import RecoveredRows, applied, is_in_place, is_same
+from proxydeck.actions.planning.staging import RowKey, as_layout, as_running, reopened, with_servers
+from proxydeck.actions.planning.steps.recovery import EndPause, KeepEdits, RestoreRows
+from proxydeck.model import catalog, drift
+from proxydeck.model.address import Address
+from proxydeck.model.catalog import Layer
+from proxydeck.model.config import OFFLINE_SOFT
+from proxydeck.model.frame import Record
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.text import listing
+
+_CHOICES = (
+    "--keep leaves the later changes as they are, and takes only the staged rows out.",
+    "--override changed-since overwrites them.",
+)
+
+
+@dataclass(frozen=True)
+class RecoveryPlanner(Recovery):
+    """Makes the plan for a recovery."""
+
+    def context(self, context: Context) -> Context:
+        """To this plan the entry is dealt with: neither its staged rows nor its claim stand in the way."""
+        entries = (
+            replace(e, status=Status.RECOVERED) if self.entry.id in (e.id, e.closes) else e for e in context.entries
+        )
+        return replace(context, entries=list(entries))
+
+    def plan(self, context: Context) -> Plan:
+        entry = self.entry
+        title = f"recover --{'complete' if self.complete else 'revert'} {entry.title}"
+        held = {proxy.address: keys for proxy in context.snapshot.answering if (keys := held_rows(entry, proxy))}
+        context = replace(self.context(context), snapshot=_without_hold(context.snapshot, held))
+        shares = [RecoveredRows(entry, proxy, self.complete) for proxy in context.snapshot.answering]
+        node_edits, conflicts = self._node_edits(context)
+        conflicts += (edit.difference().subject for share in shares for edit in share.conflicts)
+        guards = [] if self.keep or not conflicts else [changed_since(conflicts, _CHOICES)]
+        overwrite = context.options.waives("changed-since") and not self.keep
+        left = [share.memory(overwrite=overwrite) for share in shares]
+        loaded = [self.to_load(share, memory) for share, memory in zip(shares, left, strict=True)]
+        guards += self._undefined(loaded)
+
+        if node_edits or any(own_differences(self.entry, proxy) for proxy in loaded):
+            # The weights are to be exactly those of the entry, so no writer is raised here.
+            draft = Draft(context, self._change(title, shares, loaded, left, node_edits))
+            draft.add_loads()
+            plan = draft.plan()
+        else:
+            plan = self._memory_only(context, title, shares, left)
+        first: list[Step] = [EndPause(held)] if held else []
+        if plan.steps and (kept := tuple(edit for share in shares for edit in share.others_edits)):
+            first.insert(0, KeepEdits(kept))
+        notes = ["A hold is still in force. It is ended first."] * bool(held)
+        if on_disk := [share.proxy.address for share in shares if share.has_staged_rows(Layer.DISK)]:
+            notes += [] if context.options.save else [staged_on_disk(on_disk)]
+        whole = replace(plan, steps=(*first, *plan.steps), guards=(*guards, *plan.guards), notes=(*notes, *plan.notes))
+        return finish(context, whole)
+
+    def _change(
+        self,
+        title: str,
+        shares: Sequence[RecoveredRows],
+        loaded: Sequence[Proxy],
+        left: Sequence[Proxy],
+        node_edits: Sequence[NodeEdit],
+    ) -> Change:
+        edits = [
+            edit for share, proxy in zip(shares, loaded, strict=True) for edit in self._between(share.proxy, proxy)
+        ]
+        unloaded = [edit for one, other in zip(loaded, left, strict=True) for edit in self._between(one, other)]
+        named = (*edits, *unloaded, *self.entry.rows, *self.entry.reverse)
+        return Change(
+            title,
+            self.entry.cluster,
+            edits=edits,
+            unloaded=unloaded,
+            node_edits=node_edits,
+            reconcile={edit.node if edit.table == SERVERS_TABLE else edit.difference().subject for edit in named},
+            failed=self.failed,
+            already="Everything is already in place.",
+        )
+
+    def _memory_only(
+        self, context: Context, title: str, shares: Sequence[RecoveredRows], left: Sequence[Proxy]
+    ) -> Plan:
+        """Runtime is as it should be, so nothing is loaded."""
+        edits = [edit for share, proxy in zip(shares, left, strict=True) for edit in self._between(share.proxy, proxy)]
+        tidy = context.snapshot.with_proxies(left)
+        change = Change(title, self.entry.cluster, already="" if edits else "Everything is already in place.")
+        plan = plan_change(replace(context, snapshot=tidy), change)
+        if not edits:
+            return plan
+        found = {share.proxy.address: as_layout(share.proxy.servers(Layer.MEMORY)) for share in shares}
+        goals = {proxy.address: as_layout(proxy.servers(Layer.MEMORY)) for proxy in left}
+        restore = RestoreRows(found, goals, tuple(edit for edit in edits if edit.table != SERVERS_TABLE))
+        return replace(
+            plan,
+            steps=(restore, *plan.steps),
+            changes=(*listed(context, ((edit.proxy, edit.difference()) for edit in edits)), *plan.changes),
+            notes=("The servers at runtime are as they should be, so no server is loaded.", *filter(None, plan.notes)),
+        )
+
+    def to_load(self, share: RecoveredRows, left: Proxy) -> Proxy:
+        """Memory as it is to be loaded: with the action's own changes, and no edit of others that waits unloaded."""
+        entry, address = self.entry, left.address
+        # After a restart, all that memory had of the action's nodes is to be loaded again.
+        reloaded = () if address in entry.followed_on else {edit.node for edit in share.rows.values()}
+        proxy = edited(left, (edit for edit in servers_as_running(left) if edit.node not in reloaded))
+        changes = [edit for edit in share.rows.values() if edit.before != edit.after]
+        # A `load` changes no row. It ships rows that somebody had edited.
+        shipped = [e for e in entry.reverse if e.proxy == address and e.row_id not in {c.row_id for c in changes}]
+        for edit in (*changes, *(edit.reversed() for edit in shipped if self.complete)):
+            proxy = edited(proxy, [replace(edit, after=_row_to_load(edit, edit.current(left), edit.current(proxy)))])
+        for edit in () if self.complete else shipped:
+            proxy = edited(proxy, [replace(edit, after=applied(edit, edit.current(proxy)))])
+        return proxy
+
+    def _between(self, old: Proxy, new: Proxy) -> list[Edit]:
+        others = (e for e in (*self.entry.rows, *self.entry.reverse) if e.proxy == old.address)
+        rows = {edit.row_id: edit for edit in others if edit.table != SERVERS_TABLE}.values()
+        # A new row names only some columns, and the rest get ProxySQL's defaults.
+        edits = (replace(edit, before=edit.current(old), after=_named(edit, new)) for edit in rows)
+        servers = server_edits(old.address, old.servers(Layer.MEMORY), new.servers(Layer.MEMORY))
+        return [*(edit for edit in edits if not is_same(edit.after, edit.before)), *servers]
+
+    def _node_edits(self, context: Context) -> tuple[list[NodeEdit], list[str]]:
+        wanted = [edit if self.complete else edit.reversed() for edit in self.entry.node_edits]
+        edits, conflicts = node_edits_now(context.snapshot, wanted)
+        return [edit for edit in edits if not (self.keep and edit in conflicts)], [edit.subject for edit in conflicts]
+
+    def _undefined(self, proxies: Iterable[Proxy]) -> Iterator[Guard]:
+        """Without its definition nothing would elect one writer among a cluster's rows."""
+        entry = self.entry
+        for proxy in proxies if entry.cluster is not None else ():
+            if any(edit.table == proxy.monitor.definitions_table for edit in entry.rows):
+                continue
+            if own_differences(self.entry, proxy) and all(
+                d.writer != entry.cluster for d in proxy.definitions(Layer.MEMORY)
+            ):
+                yield changed_since([f"The definition {entry.cluster} on {proxy.address}"])
+
+
+def own_differences(entry: Entry, proxy: Proxy) -> list[drift.Difference]:
+    """What a LOAD would change in the rows that an entry is about."""
+    named = [edit for edit in (*entry.rows, *entry.reverse) if edit.proxy == proxy.address]
+    subjects = {edit.node if edit.table == SERVERS_TABLE else edit.difference().subject for edit in named}
+    modules = {edit.module for edit in named}
+    found = (d for module in modules for d in drift.compare(proxy, module, Layer.MEMORY, Layer.RUNTIME))
+    return [difference for difference in found if (difference.node or difference.subject) in subjects]
+
+
+def took_effect(entry: Entry, snapshot: Snapshot) -> bool:
+    """Whether any of the action has reached a node or a proxy's runtime."""
+    if entry.node_edits:
+        return not node_edits_now(snapshot, entry.node_edits)[0]
+
+    def distance(proxy: Proxy, complete: bool) -> int:
+        share = RecoveredRows(entry, proxy, complete)
+        wanted = RecoveryPlanner(entry, complete).to_load(share, share.memory(overwrite=False))
+        return sum(len(difference.changes) or 1 for difference in own_differences(entry, wanted))
+
+    def changes_show(proxy: Proxy) -> bool:
+        if proxy.address not in entry.followed_on:
+            return distance(proxy, True) < distance(proxy, False)
+        return distance(proxy, False) > 0
+
+    return any(map(changes_show, snapshot.answering))
+
+
+def held_rows(entry: Entry, proxy: Proxy) -> dict[RowKey, str | None]:
+    """The rows that the action's hold still keeps closed."""
+    hostgroups = [group for definition in proxy.definitions() if definition.active for group in definition.hostgroups]
+    closed = [row for row in proxy.servers_in(hostgroups) if row.status == OFFLINE_SOFT]
+    if not closed:
+        return {}
+    rows = (edit for edit in RecoveredRows(entry, proxy, False).rows.values() if edit.table == SERVERS_TABLE)
+    own = {(e.key["hostgroup_id"], e.node) for e in rows if (e.after or {}).get("status") != OFFLINE_SOFT}
+    return {row.key: None for row in closed if (str(row.hostgroup), row.address) in own}
+
+
+def node_edits_now(snapshot: Snapshot, edits: Iterable[NodeEdit]) -> tuple[list[NodeEdit], list[NodeEdit]]:
+    """Those still to be made, from the values that the nodes have now; and those of them that somebody has changed."""
+    pairs = [(edit, now) for edit in edits for now in node_edit(snapshot, edit.node, edit.variable, edit.after)]
+    return [now for _, now in pairs], [now for edit, now in pairs if now.before != edit.before]
+
+
+def changed_since(subjects: Iterable[str], choices: tuple[str, ...] = ()) -> Guard:
+    return Guard("changed-since", f"{listing(dict.fromkeys(subjects))} has been changed again since.", choices)
+
+
+def staged_on_disk(proxies: Iterable[Address]) -> str:
+    return (
+        f"Staged rows have been saved to disk on {listing(proxies)}, and a restart would load them. "
+        f"`proxydeck save {catalog.SERVERS.name}` replaces them."
+    )
+
+
+def _row_to_load(edit: Edit, kept: Record | None, running: Record | None) -> Record | None:
+    """A row that the action changes, given what memory is left with and what runtime has."""
+    if is_in_place(edit, kept):
+        return kept and {**(running or kept), **(edit.changes if edit.before else kept)}
+    # Somebody has changed it again. Their change counts only if they have loaded it.
+    untouched = is_in_place(edit, running) or is_in_place(edit.reversed(), running)
+    return applied(edit, running) if untouched else running
+
+
+def _named(edit: Edit, proxy: Proxy) -> dict[str, str | None] | None:
+    row = edit.current(proxy)
+    named = {**(edit.before or {}), **(edit.after or {})}
+    return None if row is None else {column: cell for column, cell in row.items() if column in named}
+
+
+def _without_hold(snapshot: Snapshot, held: dict[Address, dict[RowKey, str | None]]) -> Snapshot:
+    """The snapshot as it will be once the hold is ended."""
+
+    def opened(proxy: Proxy) -> Proxy:
+        runtime = as_running(as_layout(proxy.servers()), proxy.definitions())
+        return with_servers(proxy, Layer.RUNTIME, reopened(runtime, proxy.definitions(), held[proxy.address]))
+
+    return snapshot.with_proxies(opened(proxy) for proxy in snapshot.answering if proxy.address in held)

@@ -1,0 +1,139 @@
+"""The part of a plan that deals with sessions: who is in the way, what will free them, and what refuses."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from proxydeck.actions.planning import guards, session_guards, session_rows, temporary_settings
+from proxydeck.actions.planning.edits import Edit
+from proxydeck.actions.planning.plan import Context, Guard
+from proxydeck.actions.planning.session_guards import SwitchRows
+from proxydeck.actions.planning.session_rows import Found, Rows
+from proxydeck.actions.planning.steps.sessions import FreeSessions
+from proxydeck.model.connections import DETAILS_VARIABLE
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.session_reasons import CONNECTION_DELAY, EXPIRY_LAG, INSERT_DELAY, INSERT_TIMEOUT, MULTIPLEXING
+from proxydeck.model.sessions import LASTING, Session, Until, whose
+from proxydeck.model.text import age, listing, number
+
+# ProxySQL builds the details of every session at each look, with its threads stopped one at a time.
+MOST_SESSIONS_FOR_DETAILS = 5000
+# With the delay at 0, counts that are already running would still keep a slow session for five more statements.
+_SHORT_TIMEOUT_MS = "100"
+
+
+@dataclass
+class SessionPlan:
+    context: Context
+    # Every row that the action waits for, and the part of them that the switch itself does.
+    rows: Rows
+    switch: SwitchRows
+
+    def __post_init__(self) -> None:
+        self._proxies = self.context.snapshot.answering
+        self._options = self.context.options
+
+    @cached_property
+    def _found(self) -> Found:
+        return {p.address: [s for s in p.holders if s.row in self.rows.get(p.address, ())] for p in self._proxies}
+
+    @property
+    def blockers(self) -> tuple[Session, ...]:
+        """Those worth a line in a plan: not the statements and transactions that are merely under way."""
+
+        def notable(session: Session) -> bool:
+            long = max(session.age, session.transaction_age or 0) >= LASTING
+            return session.outlasts_its_work or long or (session.lasting and session.idle)
+
+        return tuple(filter(notable, session_rows.flat(self._found)))
+
+    def _has_unlisted(self, proxy: Proxy) -> bool:
+        """Whether connections may be in use that the process list does not show."""
+        if proxy.holds.has_details or not proxy.holds.connected:
+            return False
+        return session_rows.in_use({proxy.address: proxy.pool}, self.rows, but=self._found) > 0
+
+    @cached_property
+    def _details(self) -> list[Edit]:
+        unclear = (
+            p for p in self._proxies if self._has_unlisted(p) or (self._found[p.address] and not p.holds.has_details)
+        )
+        if not any(unclear) or any(proxy.holds.connected > MOST_SESSIONS_FOR_DETAILS for proxy in self._proxies):
+            return []
+        return [
+            e
+            for p in self._proxies
+            if not p.holds.has_details
+            for e in temporary_settings.variable(p, DETAILS_VARIABLE, "1")
+        ]
+
+    @cached_property
+    def _delays(self) -> list[Edit]:
+        sessions = session_rows.flat(self._found)
+        shares = self._options.waives("multiplexing-off") and any(s.until is Until.MULTIPLEXING for s in sessions)
+        hidden = any(self._has_unlisted(proxy) and proxy.holds.may_keep_insert_ids for proxy in self._proxies)
+        if not (shares or hidden or any(session.may_keep_insert_id for session in sessions)):
+            return []
+        if session_guards.insert_id_objection(self.context.snapshot) and not self._options.waives("last-insert-id"):
+            return []
+        return [edit for proxy in self._proxies for edit in _without_delays(proxy, shares)]
+
+    @cached_property
+    def step(self) -> FreeSessions | None:
+        """None if no session is on those rows."""
+        if not (self._details or self._delays or session_rows.flat(self._found)):
+            return None
+        rules = temporary_settings.protecting_rules(self._proxies, self._delays) if self._delays else []
+        return FreeSessions(self.rows, self.switch, tuple(self._details), tuple(rules), tuple(self._delays))
+
+    def guards(self) -> Iterator[Guard]:
+        lasting = session_rows.only(self._found, lambda _, session: session.lasting)
+        found = session_guards.objections(
+            self.context.snapshot, lasting, self.switch, self._options, bool(self._delays)
+        )
+        yield from (guard for guard, _ in found)
+        for proxy in self._proxies if self._details or self._delays else ():
+            yield from guards.unloaded_passwords(proxy)
+
+    def notes(self) -> Iterator[str]:
+        if self._delays:
+            yield from self._delay_notes()
+        if self._details:
+            yield f"{DETAILS_VARIABLE} is on while the action runs, so that ProxySQL tells why each session holds on."
+        lasting = session_rows.only(self._found, lambda _, session: session.lasting and session.outlasts_its_work)
+        freed = (Until.INSERT_ID_EXPIRES,) if self._delays else ()
+        stuck = session_rows.only(lasting, lambda _, session: session.until not in freed)
+        if self._options.leave_pinned:
+            left = session_rows.flat(session_rows.only(stuck, self.switch.can_leave))
+            who = whose(left) if left else "Any pinned sessions"
+            yield f"{who} STAY on the old writer. Until they disconnect two nodes take writes, and these can conflict."
+        waited = session_rows.flat(
+            session_rows.only(stuck, lambda proxy, session: not self.switch.awaits(proxy, session))
+        )
+        if waited and self._options.kill_after is None:
+            yield f"It waits up to {self._options.timeout:g} s for {whose(waited)} to leave the node."
+
+    def _delay_notes(self) -> Iterator[str]:
+        timeout = temporary_settings.rule_wait(self._proxies, self._delays)
+        settings = listing(dict.fromkeys(map(temporary_settings.describe, self._delays)))
+        yield (
+            f"If sessions keep their connections between transactions, this sets {settings} at runtime, and waits up "
+            f"to {timeout + EXPIRY_LAG:.0f} s for them with traffic running. The values go back after the switch."
+        )
+        spans = [p.now - min(s.first_seen for s in p.seen_statements) for p in self._proxies if p.seen_statements]
+        clean = spans and not session_guards.insert_id_objection(self.context.snapshot)
+        seen = f" The digests, which go back {age(min(spans))}, show none." if clean else ""
+        yield (
+            f"Until then and for {timeout:g} s more, two rules make any statement with LAST_INSERT_ID() inside it "
+            f"fail, so that it cannot store a wrong id.{seen} Uses inside triggers and stored functions cannot be seen."
+        )
+
+
+def _without_delays(proxy: Proxy, shares: bool) -> list[Edit]:
+    values = {INSERT_DELAY: "0", INSERT_TIMEOUT: _SHORT_TIMEOUT_MS}
+    if shares:
+        values[MULTIPLEXING] = "true"
+    if shares and number(proxy.variables().get(CONNECTION_DELAY)) > 1:
+        # At 0 ProxySQL would stop looking at the connections that are already kept.
+        values[CONNECTION_DELAY] = "1"
+    return [edit for name, value in values.items() for edit in temporary_settings.variable(proxy, name, value)]

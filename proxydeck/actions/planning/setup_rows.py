@@ -1,0 +1,279 @@
+"""The rows of a sound Galera set-up. Each function adds what a proxy lacks, and says what it left alone."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from proxydeck.actions.planning import driver_rules, monitor_account
+from proxydeck.actions.planning.edits import SERVERS_TABLE, Edit, server_edits
+from proxydeck.actions.planning.first_rules import RULES, insert_first
+from proxydeck.actions.planning.variables import variable_edit
+from proxydeck.errors import InputError
+from proxydeck.model import drift
+from proxydeck.model.address import Address
+from proxydeck.model.catalog import Layer
+from proxydeck.model.config import Definition, Server, read_server
+from proxydeck.model.frame import Record
+from proxydeck.model.node import NodeState
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.secrets import token
+from proxydeck.model.text import listing, number
+from proxydeck.model.versions import as_announced, release
+
+DEFINITIONS = "mysql_galera_hostgroups"
+USERS = "mysql_users"
+VERSION = "mysql-server_version"
+# Matched against the whole statement, because a digest is cut short and the clause comes last.
+LOCKING = r"\b(FOR\s+(UPDATE|SHARE)|LOCK\s+IN\s+SHARE\s+MODE|GET_LOCK|RELEASE_LOCK|NEXTVAL|NEXT\s+VALUE\s+FOR)\b"
+
+_STOCK_MONITOR = "monitor"
+_STOCK_VERSIONS = ("5.5.30", "8.0.11")
+_STOCK_POOL = 1000
+_COLUMNS = {
+    "writer": "writer_hostgroup",
+    "backup": "backup_writer_hostgroup",
+    "reader": "reader_hostgroup",
+    "offline": "offline_hostgroup",
+    "active": "active",
+    "max_writers": "max_writers",
+    "reader_mode": "writer_is_also_reader",
+    "max_behind": "max_transactions_behind",
+}
+
+
+def weight_below(weights: Collection[int], ceiling: int | None = None) -> int | None:
+    """A weight of its own for a new node: the last rank if there is room, and always under `ceiling`."""
+    used = {weight for weight in weights if weight}
+    if not used:
+        return 1000
+    if (usual := min(used) - max(1, max(used) // 10)) > 0:
+        return usual
+    below = range(min(used) - 1, 0, -1) or range((ceiling or min(used)) - 1, 0, -1)
+    return next((weight for weight in below if weight not in used), None)
+
+
+@dataclass
+class SetupRows:
+    """One proxy's part in a set-up. `members` are in the order in which new ones are to rank."""
+
+    proxy: Proxy
+    members: Mapping[Address, NodeState]
+    edits: list[Edit] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def shared(self) -> bool:
+        """Whether the proxy also serves other databases, which its variables affect too."""
+        own = self.existing()
+        rows = (row for layer in (Layer.MEMORY, Layer.RUNTIME) for row in self.proxy.servers(layer))
+        return any(row.address not in self.members and not (own and row.hostgroup in own.hostgroups) for row in rows)
+
+    def existing(self) -> Definition | None:
+        for definition in self.proxy.definitions(Layer.MEMORY):
+            if any(row.address in self.members for row in self.proxy.servers_in(definition.hostgroups, Layer.MEMORY)):
+                return definition
+        return None
+
+    def definition(self, given: Mapping[str, int], name: str) -> Definition:
+        """`given` holds the fields of a Definition that were asked for."""
+        vacant = (
+            each
+            for each in self.proxy.definitions(Layer.MEMORY)
+            if not self.proxy.servers_in(each.hostgroups, Layer.MEMORY) and given.get("writer") in (None, each.writer)
+        )
+        if found := self.existing() or next(vacant, None):
+            for key, value in given.items():
+                if (held := getattr(found, key)) != value:
+                    self.notes.append(f"Left alone: the definition's {_COLUMNS[key]} is {held}, not {value}.")
+            return found
+        writers = given.get("max_writers", 1)
+        # With fewer than two standbys, one failure would leave nothing to read from.
+        mode = given.get("reader_mode", 2 if len(self.members) - writers >= 2 else 1)
+        new = Definition(*self._hostgroups(given), True, writers, mode, given.get("max_behind", 100), name)
+        row = {column: str(int(getattr(new, key))) for key, column in _COLUMNS.items()}
+        self._insert(DEFINITIONS, {**row, "comment": name})
+        self.notes.append(
+            f"Hostgroups: write {new.writer}, read {new.reader}, backup {new.backup}, offline {new.offline}. "
+            f"max_writers {writers}, writer_is_also_reader {mode}, max_transactions_behind {new.max_behind}."
+        )
+        return new
+
+    def _hostgroups(self, given: Mapping[str, int]) -> tuple[int, int, int, int]:
+        proxy = self.proxy
+        taken = {hostgroup for group in drift.monitored_groups(proxy) for hostgroup in group}
+        for layer in (Layer.MEMORY, Layer.RUNTIME):
+            taken.update(hostgroup for each in proxy.definitions(layer) for hostgroup in each.hostgroups)
+            taken.update(r.hostgroup for r in proxy.servers(layer) if r.address not in self.members and not r.removed)
+
+        def around(writer: int) -> tuple[int, int, int, int]:
+            get = given.get
+            return writer, get("backup", writer + 2), get("reader", writer + 1), get("offline", writer + 9001)
+
+        bases = [given["writer"]] if "writer" in given else range(100, 100 * (len(taken) + 6), 100)
+        candidates = [around(base) for base in bases]
+        if free := next((each for each in candidates if len(set(each)) == 4 and taken.isdisjoint(each)), None):
+            return free
+        if clash := taken.intersection(candidates[-1]):
+            raise InputError(f"Hostgroup {listing(sorted(clash))} is in use on {proxy.address}. Choose another.")
+        raise InputError(f"The four hostgroups must differ, and would be {listing(candidates[0])}. Choose others.")
+
+    def tls(self) -> dict[Address, bool | None]:
+        """Each member's `row_tls` on this proxy."""
+        found = self.existing()
+        rows = found.rows(self.proxy.servers_in(found.hostgroups, Layer.MEMORY)) if found else {}
+        return {node: monitor_account.row_tls(rows, node, state) for node, state in self.members.items()}
+
+    def servers(self, definition: Definition, proxies: int, needs_tls: Collection[Address]) -> None:
+        """`needs_tls` holds the nodes on which a login worked only over TLS."""
+        secured = {*needs_tls, *(node for node, tls in self.tls().items() if tls)}
+        with_tls = []
+        nodes = definition.rows(self.proxy.servers_in(definition.hostgroups, Layer.MEMORY))
+        leads = [rows[0] for rows in nodes.values()]
+        new = [address for address in self.members if address not in nodes]
+        weights = [row.weight for row in leads]
+        for address in new:
+            weight = weight_below(weights) if weights else max(1000, 100 * len(new))
+            if weight is None:
+                self.notes.append(f"Left out: {address}, as no weight is free below the others. Use `proxydeck add`.")
+                continue
+            weights.append(weight)
+            # The writer has two pools when it reads too, and a tenth of the node is left to others.
+            pools = proxies * (2 if definition.reader_mode == 1 else 1)
+            limit = max(1, self.members[address].count("max_connections") * 9 // 10 // pools)
+            row = new_row(
+                self.proxy, definition, address, weight, leads, min(limit, _STOCK_POOL), tls=address in secured
+            )
+            self.edits += server_edits(self.proxy.address, [], [row])
+            with_tls += [address] if row.uses_tls else []
+        if with_tls:
+            self.notes.append(tls_note(with_tls))
+
+    def replaces_monitor(self, user: str | None) -> bool:
+        """Whether the monitor's login is still ProxySQL's own, with no other database relying on it."""
+        held = self.proxy.variables(Layer.MEMORY)
+        stock_user = held.get(monitor_account.USER) in (_STOCK_MONITOR, user) or user is None
+        return stock_user and held.get(monitor_account.PASSWORD) == token(_STOCK_MONITOR) and not self.shared
+
+    def monitor(self, user: str | None, password: str | None) -> None:
+        wanted = {monitor_account.USER: user, monitor_account.PASSWORD: password}
+        edits = [e for name, new in wanted.items() if new is not None for e in variable_edit(self.proxy, name, new)]
+        if self.replaces_monitor(user):
+            self.edits += edits
+        elif edits:
+            self.notes.append("Left alone: the monitor's login, which is in use. `proxydeck set` changes it.")
+
+    def server_version(self) -> None:
+        """The oldest node's, so that no driver counts on something that one of them lacks."""
+        version = min((node.handshake_version for node in self.members.values()), key=release)
+        held = self.proxy.variables(Layer.MEMORY).get(VERSION) or ""
+        if version and held in _STOCK_VERSIONS and not self.shared:
+            self.edits += variable_edit(self.proxy, VERSION, version)
+        elif version and (release(version) != release(held) or as_announced(held) != held):
+            advice = "`proxydeck doctor` says whether that matters."
+            self.notes.append(f"Left alone: {VERSION} is {held}, and the nodes announce {version}. {advice}")
+
+    def driver_rule(self, definition: Definition, proxies: Sequence[Proxy]) -> None:
+        """On a proxy that serves other databases too, it is for this cluster's users alone."""
+        rows = [*self.proxy.records(USERS), *self._added(USERS)]
+        users = [row["username"] for row in rows if row["default_hostgroup"] == str(definition.writer)]
+        covered = {rule["username"] for rule in self.proxy.records(RULES) if driver_rules.is_general(rule)}
+        wanted = [user for user in dict.fromkeys(users if self.shared else [None]) if covered.isdisjoint({None, user})]
+        rules = [{**driver_rules.GENERAL_RULE, "username": user} for user in wanted]
+        if edits := [edit for edit in insert_first(proxies, rules) if edit.proxy == self.proxy.address]:
+            self.edits += edits
+            self.notes.append(
+                f"Rule {listing(edit.key['rule_id'] for edit in edits)} stops a driver's start-up query from pinning "
+                f"its session, which would block every switch. {driver_rules.WHAT_CHANGES}"
+            )
+
+    def has_user(self, name: str) -> bool:
+        return any(row["username"] == name for row in self.proxy.records(USERS))
+
+    def user(self, name: str, password: str | None, definition: Definition) -> None:
+        if self.has_user(name):
+            rows = [row for row in self.proxy.records(USERS) if row["username"] == name]
+            routed = all(row["default_hostgroup"] == str(definition.writer) and row["active"] == "1" for row in rows)
+            if not routed or (password is not None and any((row["password"] or "") != token(password) for row in rows)):
+                self.notes.append(f"Left alone: the user {name}, which exists with other settings.")
+            return
+        if password is None:
+            raise InputError(f"Give the password of {name} with --app-password or PROXYDECK_APP_PASSWORD.")
+        row = {"username": name, "password": token(password), "default_hostgroup": str(definition.writer)}
+        # Without transaction_persistent, a SELECT inside a transaction would go to a reader.
+        flags = dict.fromkeys(("active", "frontend", "backend", "transaction_persistent"), "1")
+        self._insert(USERS, {**row, **flags}, {"password": password})
+
+    def split(self, definition: Definition) -> None:
+        """Two rules for each of the cluster's users, so that those of another cluster are never caught."""
+        if self.proxy.variables().get("mysql-query_digests") == "false":
+            raise InputError("--split needs query digests. First run: proxydeck set mysql-query_digests on")
+        rules = self.proxy.records(RULES)
+        last = max((number(rule["rule_id"]) for rule in rules), default=0)
+        ids = iter(range(max(0, last) // 10 * 10 + 10, last + 10**6, 10))
+        reading = [r for r in rules if r["active"] == "1" and r["destination_hostgroup"] == str(definition.reader)]
+        for user in self._split_users(definition):
+            whose = f"{user}'s" if user else "everybody's"
+            if found := [rule["rule_id"] for rule in reading if rule["username"] in (None, user)]:
+                self.notes.append(f"Left alone: rule {listing(found)} already sends {whose} reads to the readers.")
+                continue
+            first, second = next(ids), next(ids)
+            self._rule(first, user, definition.writer, "locking reads stay on the writer", match_pattern=LOCKING)
+            self._rule(second, user, definition.reader, "other reads go to the readers")
+            self.notes.append(
+                f"Rule {first} keeps {whose} locking reads on the writer. "
+                f"Rule {second} sends every other SELECT outside a transaction to the readers."
+            )
+
+    def _split_users(self, definition: Definition) -> Sequence[str | None]:
+        rows = [*self.proxy.records(USERS), *self._added(USERS)]
+        if own := [row for row in rows if row["default_hostgroup"] == str(definition.writer)]:
+            if loose := {row["username"] for row in own if row["transaction_persistent"] != "1"}:
+                self.notes.append(f"Not split: {listing(loose)}, as transaction_persistent=0 would split transactions.")
+            return [name for name in dict.fromkeys(row["username"] for row in own) if name not in loose]
+        if rows or self.shared:
+            raise InputError(f"--split needs a user of hostgroup {definition.writer} to apply to. Give --app-user.")
+        return [None]
+
+    def _rule(self, rule_id: int, user: str | None, hostgroup: int, comment: str, **match: str) -> None:
+        row = {"rule_id": str(rule_id), "active": "1", "username": user, "match_digest": "^SELECT", **match}
+        self._insert(RULES, {**row, "destination_hostgroup": str(hostgroup), "apply": "1", "comment": comment})
+
+    def routing_outlook(self, definition: Definition) -> None:
+        rows = [*self.proxy.records(USERS), *self._added(USERS)]
+        if not any(row["default_hostgroup"] == str(definition.writer) for row in rows):
+            self.notes.append(f"No user has hostgroup {definition.writer} as its default. --app-user adds one.")
+        if strays := list(self._catch_all_rules(definition)):
+            self.notes.append(f"Rule {listing(strays)} applies to every user, and sends queries to ANOTHER hostgroup.")
+
+    def _catch_all_rules(self, definition: Definition) -> Iterator[str | None]:
+        for rule in self.proxy.records(RULES):
+            scoped = any(rule.get(column) for column in ("username", "schemaname", "client_addr", "proxy_port"))
+            elsewhere = number(rule["destination_hostgroup"], definition.writer) not in definition.hostgroups
+            if rule["active"] == "1" and rule["flagIN"] == "0" and elsewhere and not scoped:
+                yield rule["rule_id"]
+
+    def _added(self, table: str) -> list[Record]:
+        return [edit.after for edit in self.edits if edit.table == table and edit.after]
+
+    def _insert(self, table: str, row: Record, secrets: Mapping[str, str] | None = None) -> None:
+        self.edits.append(Edit.of(self.proxy.address, table, None, row, secrets))
+
+
+def tls_note(nodes: Iterable[Address]) -> str:
+    return f"ProxySQL will connect to {listing(nodes)} over TLS (use_ssl=1)."
+
+
+def new_row(
+    proxy: Proxy,
+    definition: Definition,
+    node: Address,
+    weight: int,
+    peers: Iterable[Server],
+    pool: int = _STOCK_POOL,
+    *,
+    tls: bool,
+) -> Server:
+    """A row in the writer hostgroup, with the limits of the other nodes. It has TLS if they do, or with `tls`."""
+    blank = read_server({**dict.fromkeys(proxy.table(SERVERS_TABLE).columns, "0"), "max_connections": str(pool)})
+    model = next(iter(peers), blank)
+    extra = tuple((column, "1" if tls and column == "use_ssl" else cell) for column, cell in model.extra)
+    return Server(definition.writer, node, weight=weight, extra=extra)

@@ -1,0 +1,53 @@
+"""The steps that only a recovery has."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from proxydeck.actions.planning.edits import Edit, Statement
+from proxydeck.actions.planning.plan import Step
+from proxydeck.actions.planning.staging import Layout, RowKey, deletion, replacement
+from proxydeck.model.address import Address
+
+
+@dataclass(frozen=True)
+class KeepEdits(Step):
+    """A recovery sets other people's edits aside for its LOAD, and may itself be cut off."""
+
+    optional = True
+    edits: tuple[Edit, ...]
+
+    @property
+    def title(self) -> str:
+        return "Note the edits that others have made since, so that they are kept"
+
+
+@dataclass(frozen=True)
+class EndPause(Step):
+    """Its statements follow from runtime as it is at that moment, so a plan does not list them."""
+
+    held: Mapping[Address, dict[RowKey, str | None]]
+
+    @property
+    def title(self) -> str:
+        return "End the hold"
+
+
+@dataclass(frozen=True)
+class RestoreRows(Step):
+    """Changes memory alone."""
+
+    found: Mapping[Address, Layout]
+    goals: Mapping[Address, Layout]
+    # To other tables than mysql_servers.
+    edits: tuple[Edit, ...]
+
+    @property
+    def title(self) -> str:
+        return "Replace the staged rows in memory with the configured ones"
+
+    @property
+    def statements(self) -> Sequence[Statement]:
+        changes = (
+            (a, change(self.found[a], goal)) for a, goal in self.goals.items() for change in (replacement, deletion)
+        )
+        return [*(Statement.plain(a, sql) for a, sql in changes if sql), *(edit.statement() for edit in self.edits)]

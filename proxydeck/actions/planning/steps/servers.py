@@ -1,0 +1,114 @@
+"""The steps that load servers and verify the result. A LOAD is fenced wherever clients must first let go of a row."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+from proxydeck.actions.planning import session_rows
+from proxydeck.actions.planning.edits import Edit, NodeEdit, Statement, on_all
+from proxydeck.actions.planning.plan import Step
+from proxydeck.actions.planning.session_guards import SwitchRows
+from proxydeck.actions.planning.staging import LOAD, Move, Staging, deletion, over, replacement
+from proxydeck.actions.planning.steps.sessions import FreeSessions
+from proxydeck.model.address import Address
+from proxydeck.model.snapshot import Snapshot
+
+
+@dataclass(frozen=True)
+class Reload(Step):
+    stagings: tuple[Staging, ...]
+    # Edits to the module's other tables, such as the Galera definitions.
+    edits: tuple[Edit, ...] = ()
+    # Made while the node is idle and no check can see the change before the layout that goes with it.
+    node_edits: tuple[NodeEdit, ...] = ()
+    # Edits to those tables that are made after the LOAD, and stay unloaded.
+    afterwards: tuple[Edit, ...] = ()
+    # The plan's earlier step, for sessions that turn up after it has run.
+    freeing: FreeSessions | None = None
+
+    @property
+    def moves(self) -> list[Move]:
+        return [move for staging in self.stagings for move in staging.moves]
+
+    @property
+    def holds(self) -> bool:
+        return any(staging.held for staging in self.stagings)
+
+    @property
+    def waits(self) -> bool:
+        """Whether any client has to let go of something."""
+        return any(move.emptied for move in self.moves)
+
+    @property
+    def awaited(self) -> session_rows.Rows:
+        return {s.proxy: {key for move in s.moves for key in move.awaited} for s in self.stagings}
+
+    def switch_rows(self, snapshot: Snapshot) -> SwitchRows:
+        awaited = self.awaited
+        retrying = {p.address for p in snapshot.answering if p.variables().get("mysql-query_retries_on_failure") != "0"}
+        staying, retried = {}, {}
+        for staging in self.stagings:
+            readers = {move.definition.reader for move in staging.moves if staging.proxy in retrying}
+            staying[staging.proxy] = [key for key in awaited[staging.proxy] if key in staging.final]
+            retried[staging.proxy] = [k for k in awaited[staging.proxy] if k[0] in readers and k not in staging.final]
+        return SwitchRows(awaited, staying, retried)
+
+    @property
+    def title(self) -> str:
+        if any(move.switches for move in self.moves):
+            return "Hold new transactions, wait for open ones, switch the writer"
+        return (
+            "Wait for clients to leave the rows being removed, then load the layout"
+            if self.waits
+            else "Load the settled layout"
+        )
+
+    @property
+    def statements(self) -> Sequence[Statement]:
+        """What is sent when nothing goes wrong, less the conditions that each write carries."""
+        memory = {staging.proxy: staging.before for staging in self.stagings}
+        load = on_all(list(memory), LOAD)
+
+        def written(*, final: bool) -> Iterator[Statement]:
+            for staging in self.stagings:
+                old = memory[staging.proxy]
+                memory[staging.proxy] = over(old, staging.final if final else staging.hold(staging.held))
+                if sql := replacement(old, memory[staging.proxy]):
+                    yield Statement.plain(staging.proxy, sql)
+
+        found = [*written(final=not self.holds), *(edit.statement() for edit in self.edits)]
+        if self.holds:
+            found += [*load, *written(final=True)]
+        found += [*(edit.statement() for edit in self.node_edits), *load]
+        for staging in self.stagings:
+            restoring = (change(memory[staging.proxy], staging.after) for change in (replacement, deletion))
+            found += (Statement.plain(staging.proxy, sql) for sql in restoring if sql)
+        return [*found, *(edit.statement() for edit in self.afterwards)]
+
+
+@dataclass(frozen=True)
+class Verify(Step):
+    """The planned layout, still standing after a check that began once the change was made."""
+
+    stagings: tuple[Staging, ...]
+    # The writer hostgroup of the one cluster to look at, or None for all.
+    cluster: int | None
+    node_edits: tuple[NodeEdit, ...] = ()
+    loaded: bool = True
+    # The nodes, and the names of other rows, whose memory is meant to differ from runtime.
+    unloaded: Collection[object] = ()
+    # Further new writers to watch, each with its hostgroup.
+    watched: tuple[tuple[int, Address], ...] = ()
+
+    @property
+    def title(self) -> str:
+        return "Verify after ProxySQL's next check"
+
+    def after_repair(self) -> Step | None:
+        """The repair has read the layout back, but may not have seen the new writer take writes."""
+        seats = tuple(self.new_writers())
+        return Verify((), self.cluster, watched=seats) if seats else None
+
+    def new_writers(self) -> list[tuple[int, Address]]:
+        moves = (move for staging in self.stagings for move in staging.moves if move.switches and self.loaded)
+        seats = ((m.definition.writer, node) for m in moves for node in m.new_writers if node not in m.writers)
+        return sorted({*seats, *self.watched})

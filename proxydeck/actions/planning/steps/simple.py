@@ -1,0 +1,64 @@
+"""The steps that need no fence: copying a module between layers, and setting a variable on a node."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from proxydeck.actions.planning.edits import Edit, NodeEdit, Statement, on_all
+from proxydeck.actions.planning.plan import Step
+from proxydeck.model.catalog import Layer, Module
+from proxydeck.model.proxy import Proxy
+
+_COPIES = {
+    (Layer.MEMORY, Layer.RUNTIME): "LOAD {} TO RUNTIME",
+    (Layer.DISK, Layer.MEMORY): "LOAD {} FROM DISK",
+    (Layer.MEMORY, Layer.DISK): "SAVE {} TO DISK",
+    (Layer.RUNTIME, Layer.MEMORY): "SAVE {} FROM RUNTIME",
+}
+
+
+@dataclass(frozen=True)
+class Copy(Step):
+    """One LOAD or SAVE, after any edits to memory. Servers go to runtime through `Reload`, never through this."""
+
+    module: Module
+    source: Layer
+    target: Layer
+    # Each with the memory that it is to have when the copy is made.
+    proxies: tuple[Proxy, ...]
+    edits: tuple[Edit, ...] = ()
+    # Made after the copy has been read back.
+    afterwards: tuple[Edit, ...] = ()
+    # The rows that the plan adds, by name.
+    added: frozenset[str] = frozenset()
+    # False if what memory holds cannot be foreseen, because the step before has replaced it.
+    checks: bool = True
+
+    @property
+    def title(self) -> str:
+        return f"Copy {self.module.name} from {self.source} to {self.target}, and read them back"
+
+    @property
+    def resumes(self) -> bool:
+        return not self.edits
+
+    @property
+    def sql(self) -> str:
+        return _COPIES[self.source, self.target].format(self.module.keyword)
+
+    @property
+    def statements(self) -> Sequence[Statement]:
+        copies = on_all([proxy.address for proxy in self.proxies], self.sql)
+        return [*(edit.statement() for edit in self.edits), *copies, *(edit.statement() for edit in self.afterwards)]
+
+
+@dataclass(frozen=True)
+class SetOnNode(Step):
+    edit: NodeEdit
+
+    @property
+    def title(self) -> str:
+        return f"Set {self.edit.variable} on {self.edit.node}"
+
+    @property
+    def statements(self) -> Sequence[Statement]:
+        return [self.edit.statement()]

@@ -1,0 +1,124 @@
+"""The settings that an action changes only while it runs, as edits. `execution/temporary.py` makes and undoes them."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from proxydeck.actions.planning.edits import Edit, Statement
+from proxydeck.actions.planning.first_rules import RULES, insert_first
+from proxydeck.model import catalog, insert_ids
+from proxydeck.model.address import Address
+from proxydeck.model.catalog import Layer, Module
+from proxydeck.model.connections import DETAILS_VARIABLE
+from proxydeck.model.frame import Record
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.session_reasons import INSERT_TIMEOUT
+from proxydeck.model.text import number
+
+VARIABLES_TABLE = "global_variables"
+# The comment of a temporary rule. It lists the values to put back, so that any console can.
+_MARK = re.compile(r"\[proxydeck:temporary((?: mysql-\w+=\w+/\w+)*)\]")
+_REFUSAL = "LAST_INSERT_ID() is refused for a few seconds, while proxydeck moves the writer. Repeat the transaction."
+# A hostgroup with no server. A statement that is really sent there fails.
+NOWHERE = 999_999_999
+_USUAL_TIMEOUT, _LONGEST_TIMEOUT = 10.0, 60.0
+
+
+def variable(proxy: Proxy, name: str, value: str) -> list[Edit]:
+    """The edit that gives a variable that value at runtime. None if it has it, or this ProxySQL lacks it."""
+    now = proxy.variables().get(name)
+    return [] if now in (None, value) else [variable_edit(proxy.address, name, now, value)]
+
+
+def variable_edit(proxy: Address, name: str, before: str | None, after: str) -> Edit:
+    key = {"variable_name": name}
+    return Edit(proxy, VARIABLES_TABLE, key, {**key, "variable_value": before}, {**key, "variable_value": after})
+
+
+def name_of(edit: Edit) -> str:
+    return edit.key.get("variable_name") or ""
+
+
+def value_of(row: Record | None) -> str:
+    return (row or {}).get("variable_value") or ""
+
+
+def protecting_rules(proxies: Sequence[Proxy], delays: Sequence[Edit]) -> list[Edit]:
+    """While these are loaded, a statement that asks for the last insert id gets the right one or fails."""
+    values = {name_of(edit): f"{value_of(edit.before)}/{value_of(edit.after)}" for edit in delays}
+    mark = f"[proxydeck:temporary{''.join(f' {name}={pair}' for name, pair in values.items())}]"
+    # A rule can have a session's next statement enter the rules at another flag.
+    entries = (row.get("next_query_flagIN") for proxy in proxies for row in proxy.records(RULES, Layer.RUNTIME))
+    # ProxySQL answers the plain form itself, but only as exact text. Prepared, it would run on any connection.
+    plain = {"match_pattern": insert_ids.PLAIN, "replace_pattern": r"\1 \2", "destination_hostgroup": str(NOWHERE)}
+    # Fast routing is skipped when the last of all rules has apply=1, so the last of these has not.
+    rules = ({**plain, "apply": "1"}, {"match_pattern": insert_ids.MENTION, "error_msg": _REFUSAL, "apply": "0"})
+    flags = sorted({0, *(number(flag) for flag in entries)})
+    return insert_first(proxies, [{"flagIN": str(flag), **rule, "comment": mark} for flag in flags for rule in rules])
+
+
+def is_temporary(rule: Record) -> bool:
+    return _MARK.fullmatch(rule.get("comment") or "") is not None
+
+
+def left_on(proxy: Proxy, journalled: Iterable[Edit] = ()) -> list[Edit]:
+    """The temporary settings that are in force on a proxy: by its own rules, and by what a journal entry lists."""
+    layers = (Layer.MEMORY, Layer.RUNTIME)
+    rules = {row["rule_id"]: row for layer in layers for row in proxy.records(RULES, layer) if is_temporary(row)}
+    words = (word for row in rules.values() for word in (row.get("comment") or "").strip("[]").split()[1:])
+    marked = [variable_edit(proxy.address, *re.split("[=/]", word)) for word in words]
+    own = (edit for edit in (*marked, *journalled) if edit.proxy == proxy.address and edit.table == VARIABLES_TABLE)
+    in_force = {name_of(edit): edit for edit in own if is_ours(edit, proxy)}
+    return [*in_force.values(), *(Edit.of(proxy.address, RULES, None, row) for row in rules.values())]
+
+
+def delays_of(edits: Iterable[Edit]) -> list[Edit]:
+    return [edit for edit in edits if edit.table == VARIABLES_TABLE and name_of(edit) != DETAILS_VARIABLE]
+
+
+def as_running(proxy: Proxy, edits: Iterable[Edit]) -> dict[str, str]:
+    """The proxy's variables while those edits are in force."""
+    own = (edit for edit in edits if edit.proxy == proxy.address and edit.table == VARIABLES_TABLE)
+    return {**proxy.variables(), **{name_of(edit): value_of(edit.after) for edit in own}}
+
+
+def describe(edit: Edit) -> str:
+    if edit.table == RULES:
+        return f"rule {edit.key['rule_id']}"
+    return f"{name_of(edit)}={value_of(edit.after)} (usually {value_of(edit.before)})"
+
+
+def rule_wait(proxies: Iterable[Proxy], edits: Iterable[Edit]) -> float:
+    """Seconds for which the rules outlive the change of the delay."""
+    former = [number(value_of(edit.before)) / 1000 for edit in edits if name_of(edit) == INSERT_TIMEOUT]
+    return min(max(former or [proxy.holds.insert_timeout for proxy in proxies]) or _USUAL_TIMEOUT, _LONGEST_TIMEOUT)
+
+
+def statements(edits: Sequence[Edit], *, undo: bool = False) -> list[Statement]:
+    """What `make` or `put_back` sends when nobody has unloaded edits."""
+    found: list[Statement] = []
+    for module in (catalog.RULES, catalog.VARIABLES):
+        for proxy in dict.fromkeys(edit.proxy for edit in edits):
+            own = [edit for edit in edits if edit.module is module and edit.proxy == proxy]
+            changes = [edit.reversed() if undo else edit for edit in own]
+            afterwards = [] if undo or module is catalog.RULES else [edit.reversed() for edit in own]
+            found += _load(proxy, module, changes, afterwards) if own else []
+    return found
+
+
+def _load(proxy: Address, module: Module, changes: Sequence[Edit], afterwards: Sequence[Edit]) -> list[Statement]:
+    load = Statement.plain(proxy, f"LOAD {module.keyword} TO RUNTIME")
+    return [*(edit.statement() for edit in changes), load, *(edit.statement() for edit in afterwards)]
+
+
+def is_ours(edit: Edit, proxy: Proxy) -> bool:
+    """Whether the setting is still as the edit left it. If not, somebody else has decided since."""
+    replaced = edit.table == RULES and not is_temporary(edit.current(proxy) or edit.after or {})
+    return not replaced and any(is_in(edit, proxy, layer) for layer in (Layer.RUNTIME, Layer.MEMORY))
+
+
+def is_in(edit: Edit, proxy: Proxy, layer: Layer) -> bool:
+    """Whether a layer is as the edit would leave it."""
+    if edit.table == VARIABLES_TABLE:
+        return proxy.variables(layer).get(name_of(edit)) == value_of(edit.after)
+    rows = [row for row in proxy.records(RULES, layer) if edit.matches(row)]
+    return any(map(is_temporary, rows)) if edit.after else not rows

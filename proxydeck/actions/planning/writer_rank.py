@@ -1,0 +1,40 @@
+"""Keeping a new writer in its place. An absent node that outranks it would take over on its return, with no fence."""
+
+from collections.abc import Iterator, Sequence
+
+from proxydeck.actions.planning.edits import Edit, NodeEdit, server_edits
+from proxydeck.actions.planning.forecast import Forecast
+from proxydeck.actions.planning.ranking import Nodes, map_rows, rank_first, with_rank
+from proxydeck.actions.planning.staging import Move
+from proxydeck.model import weight_tags
+from proxydeck.model.address import Address
+from proxydeck.model.catalog import Layer
+from proxydeck.model.cluster import Cluster
+
+
+def raise_new_writers(forecast: Forecast, node: Address | None, node_edits: Sequence[NodeEdit]) -> list[Edit]:
+    """The further edits that rank each new writer above every absent node. The action is about `node`."""
+
+    def edits() -> Iterator[Edit]:
+        for staging, move in forecast.moves:
+            if move.switches and (absent := [each for each in move.will_take_over if each not in move.unchecked]):
+                proxy, definition = forecast.wanted[staging.proxy], move.definition
+                nodes = definition.rows(proxy.servers_in(definition.hostgroups, Layer.MEMORY))
+                ranked = _ranked(forecast.topology.read_cluster(proxy, definition, {}), nodes, move, absent, node)
+                # The mark lets `accept --failback` tell that this node was the writer.
+                for leaving in {edit.node for edit in node_edits}.intersection(absent):
+                    ranked = map_rows(ranked, leaving, weight_tags.awaiting_failback)
+                before, after = ([row for rows in each.values() for row in rows] for each in (nodes, ranked))
+                yield from server_edits(proxy.address, before, after)
+
+    return list(edits())
+
+
+def _ranked(cluster: Cluster, nodes: Nodes, move: Move, absent: Sequence[Address], node: Address | None) -> Nodes:
+    """A writer is raised, unless the action has just given it its weight. Then the absent nodes are lowered."""
+    lowest = min(nodes[writer][0].weight for writer in move.new_writers)
+    if node in move.new_writers and lowest > 1:
+        for each in absent:
+            nodes = with_rank(nodes, each, lowest - 1)
+        return nodes
+    return rank_first(cluster, nodes, move.new_writers) if lowest else nodes

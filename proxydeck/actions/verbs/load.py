@@ -1,0 +1,70 @@
+"""`load`: copying a module from memory to runtime, or from disk to memory."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from proxydeck.actions.intent import Intent
+from proxydeck.actions.planning.change import Change
+from proxydeck.actions.planning.draft import plan_change
+from proxydeck.actions.planning.edits import SERVERS_TABLE, Edit, back_to_runtime, servers_as_running
+from proxydeck.actions.planning.layer_copy import plan_copy, readable_module
+from proxydeck.actions.planning.plan import Context, Guard, Plan
+from proxydeck.model import catalog, drift
+from proxydeck.model.catalog import Layer, Module
+from proxydeck.model.config import OFFLINE_SOFT
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.versions import is_readable
+
+
+@dataclass(frozen=True)
+class Load(Intent):
+    """Memory to runtime or, with `from_disk`, disk to memory."""
+
+    module: str
+    from_disk: bool = False
+
+    def plan(self, context: Context) -> Plan:
+        module = readable_module(context, self.module)
+        if self.from_disk:
+            return plan_copy(context, f"load {module.name} --from-disk", module, Layer.DISK, Layer.MEMORY)
+        change = Change(
+            f"load {module.name}",
+            ship=[module],
+            saves=[module],
+            guards=list(_lock_outs(context, module)),
+            notes=list(_ignored_statuses(context, module)),
+            already="Runtime already has what memory holds.",
+        )
+        reverse = (edit for proxy in context.snapshot.answering for edit in _back_to_runtime(proxy, module))
+        return replace(plan_change(context, change), reverse=tuple(reverse))
+
+
+def _lock_outs(context: Context, module: Module) -> Iterator[Guard]:
+    for proxy in context.snapshot.answering if module is catalog.VARIABLES else ():
+        version = proxy.variables(Layer.MEMORY).get("mysql-server_version")
+        if version and not is_readable(version):
+            yield Guard(
+                "lock-out",
+                f"mysql-server_version is {version!r} in the memory of {proxy.address}. Drivers cannot read that, so "
+                "it would lock out proxydeck and other clients. Give it three numbers, such as 8.0.36.",
+            )
+
+
+def _ignored_statuses(context: Context, module: Module) -> Iterator[str]:
+    for proxy in context.snapshot.answering if module is catalog.SERVERS else ():
+        hostgroups = (group for each in proxy.definitions(Layer.MEMORY) if each.active for group in each.hostgroups)
+        for row in proxy.servers_in(hostgroups, Layer.MEMORY):
+            if row.status.upper() == OFFLINE_SOFT:
+                yield f"{OFFLINE_SOFT} on {row.address} is not loaded, as a check undoes it. Use `proxydeck drain`."
+
+
+def _back_to_runtime(proxy: Proxy, module: Module) -> Iterator[Edit]:
+    """The edits to memory that would make it what runtime is now, which is how a load is undone."""
+    if module is catalog.USERS:
+        # Their passwords are not kept.
+        return
+    changed = {difference.table for difference in drift.compare(proxy, module, Layer.MEMORY, Layer.RUNTIME)}
+    for table in (name for name in module.tables if name in changed and name != SERVERS_TABLE):
+        yield from back_to_runtime(proxy, table, module.prefix)
+    if SERVERS_TABLE in changed:
+        yield from servers_as_running(proxy)

@@ -1,0 +1,151 @@
+"""`recover`: completing or reverting an action that was cut off."""
+
+import asyncio
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from proxydeck.actions.execution import claim
+from proxydeck.actions.execution.run import Run
+from proxydeck.actions.execution.steps import carry_out
+from proxydeck.actions.from_journal import NO_PASSWORDS, JournalIntent, absent_proxies, find_entry
+from proxydeck.actions.intent import Intent, Known
+from proxydeck.actions.planning import recovery
+from proxydeck.actions.planning.change import Change
+from proxydeck.actions.planning.draft import plan_change
+from proxydeck.actions.planning.journal_entry import Claim, Entry, Recovery, Status
+from proxydeck.actions.planning.leftovers import with_leftovers
+from proxydeck.actions.planning.plan import Context, Guard, Plan, Step
+from proxydeck.actions.planning.recovered_rows import RecoveredRows, without_logins
+from proxydeck.actions.planning.recovery import RecoveryPlanner
+from proxydeck.model.address import Address
+from proxydeck.model.cluster import Role
+from proxydeck.model.config import OFFLINE_SOFT
+from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.text import listing, number
+from proxydeck.observe.observer import Observer
+
+_POLL = 0.1
+
+
+@dataclass(frozen=True)
+class Recover(JournalIntent):
+    """Complete or revert an action that was cut off. By default, whichever runtime has already gone with."""
+
+    complete: bool | None = None
+    # Leave alone what somebody has changed again since.
+    keep: bool = False
+
+    async def look_with_journal(self, observer: Observer, known: Known) -> tuple[Snapshot, Intent]:
+        """Only time tells whether a claim's console is dead: a living one renews it every few seconds."""
+        proxies = [proxy.address for proxy in (await observer.read_proxies()).require_proxy().answering]
+        entries, claims = await known(proxies)
+        first = _in_doubt(entries, claims)
+        while (now := _in_doubt(entries, claims)) and all(now[a].idle >= first[a].idle for a in now if a in first):
+            first = now
+            await asyncio.sleep(5 * _POLL)
+            entries, claims = await known(proxies)
+        return await replace(self, journal=_without_abandoned(entries, claims)).look(observer)
+
+    async def look(self, observer: Observer) -> tuple[Snapshot, Intent]:
+        """The round of checks that ends a hold can leave the layout half made. Planning waits for the next."""
+        snapshot = await observer.read_proxies()
+        end = time.monotonic() + 2 * max(proxy.check_interval for proxy in snapshot.proxies) + 1
+        while _is_half_made(snapshot) and time.monotonic() < end:
+            await asyncio.sleep(_POLL)
+            snapshot = await observer.read_proxies(whole=False)
+        return await self._read(observer, [Status.UNFINISHED]), self
+
+    def plan(self, context: Context) -> Plan:
+        snapshot = context.snapshot
+        live = {address: held for address, held in context.claims.items() if held.idle < claim.ABANDONED_AFTER}
+        context = replace(context, entries=_without_abandoned(context.entries, context.claims), claims=live)
+        entry = find_entry(context.entries, self.entry, [Status.UNFINISHED])
+        if entry and entry.closes:
+            # A recovery that was cut off is made good by recovering the same action again.
+            entry = next((e for e in context.entries if e.id == entry.closes and e.status is Status.UNFINISHED), entry)
+        if entry is None or entry.status is not Status.UNFINISHED:
+            plan = plan_change(context, Change("recover", already=_nothing_unfinished(context.entries)))
+            # Those of an action that an older release began on another machine.
+            plan = with_leftovers(context, plan)
+            return replace(
+                plan, steps=(*plan.steps, *(_CloseEntry(each.id) for each in context.entries if each.lingers))
+            )
+        complete = recovery.took_effect(entry, snapshot) if self.complete is None else self.complete
+        way = RecoveryPlanner(entry, complete, self.keep)
+        plan = way.plan(context)
+        rows = [edit if complete else edit.reversed() for edit in entry.rows]
+        notes = [NO_PASSWORDS] if len(without_logins(rows)) < len(rows) else []
+        related = (each for each in context.entries if entry.id in (each.id, each.closes))
+        plan = with_leftovers(way.context(context), plan, [edit for each in related for edit in each.temporary])
+        return replace(
+            plan,
+            steps=(*plan.steps, _CloseEntry(entry.id)),
+            guards=(*absent_proxies(entry, snapshot), *_displaced(way, plan, snapshot), *plan.guards),
+            notes=(*plan.notes, *notes),
+            recovery=way,
+            # If this is cut off too, and the proxy forgets the action, neither way may lead back to staged rows.
+            rows=tuple(rows),
+            reverse=entry.reverse if complete else (),
+        )
+
+
+def _displaced(way: Recovery, plan: Plan, snapshot: Snapshot) -> list[Guard]:
+    """For a writer that somebody has promoted since, and that the recovery would replace."""
+    edits = (
+        edit for proxy in snapshot.answering for edit in RecoveredRows(way.entry, proxy, way.complete).others_edits
+    )
+    raised = {e.node for e in edits if e.before and e.after and number(e.after["weight"]) > number(e.before["weight"])}
+    displaced = sorted(raised.intersection(plan.writers).difference(plan.predicted_writers), key=str)
+    other_way = (f"--{'revert' if way.complete else 'complete'} may leave it as the writer.",)
+    return [recovery.changed_since([f"The writer, {listing(displaced)},"], other_way)] if displaced else []
+
+
+def _in_doubt(entries: Sequence[Entry], claims: Mapping[Address, Claim]) -> dict[Address, Claim]:
+    """The claims whose console may be alive."""
+    dead = {entry.id for entry in entries if entry.status is not Status.RUNNING}
+    return {a: held for a, held in claims.items() if held.token not in dead and held.idle < claim.ABANDONED_AFTER}
+
+
+def _without_abandoned(entries: Sequence[Entry], claims: Mapping[Address, Claim]) -> list[Entry]:
+    """An action that has stopped renewing its claim is unfinished, even if its console is only suspended."""
+    live = {held.token for held in claims.values() if held.idle < claim.ABANDONED_AFTER}
+    abandoned = (e.id for e in entries if e.status is Status.RUNNING and e.kept_on and not live)
+    ids = set(abandoned)
+    return [replace(entry, status=Status.UNFINISHED) if entry.id in ids else entry for entry in entries]
+
+
+def _nothing_unfinished(entries: Sequence[Entry]) -> str:
+    last = entries[-1] if entries and entries[-1].status is Status.RECOVERED else None
+    return "No action on these proxies is unfinished." + (
+        f" `{last.title}` was recovered. {last.message}" if last else ""
+    )
+
+
+@dataclass(frozen=True)
+class _CloseEntry(Step):
+    entry: str
+
+    @property
+    def resumes(self) -> bool:
+        return True
+
+    @property
+    def title(self) -> str:
+        return f"Close journal entry {self.entry}"
+
+
+@carry_out.register
+async def _close(step: _CloseEntry, run: Run) -> None:
+    """The executor closes it with the outcome. As a step, it gets a plan that changes nothing to that point."""
+
+
+def _is_half_made(snapshot: Snapshot) -> bool:
+    """Whether a healthy node is shunned and has no backup row, in a cluster whose hold has ended."""
+    clusters = (c for proxy in snapshot.answering for c in snapshot.clusters_of(proxy) if c.definition.active)
+    return any(
+        member.returning or (member.rows[0].hostgroup, member.rows[0].status) == (c.definition.writer, OFFLINE_SOFT)
+        for c in clusters
+        for member in c.members
+        if member.role is not Role.MISSING and c.writers
+    )

@@ -1,1 +1,0 @@
-"""Where settings come from: one module for each source, and `precedence` to put them in order."""

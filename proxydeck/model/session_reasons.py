@@ -1,0 +1,244 @@
+"""Working out why each session holds its connection, from the process list, the variables and the digests."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from proxydeck.model.address import Address
+from proxydeck.model.connections import DETAILS_VARIABLE, BackendConnection, Details, Flag, node_names, read_connections
+from proxydeck.model.digests import Effect, SeenStatement
+from proxydeck.model.frame import Record, Table
+from proxydeck.model.sessions import LASTING, KeepReason, Kind, Session, Until
+from proxydeck.model.stats import PoolRow
+from proxydeck.model.text import number
+
+MULTIPLEXING = "mysql-multiplexing"
+CONNECTION_DELAY = "mysql-connection_delay_multiplex_ms"
+INSERT_DELAY = "mysql-auto_increment_delay_multiplex"
+INSERT_TIMEOUT = "mysql-auto_increment_delay_multiplex_timeout_ms"
+MORE_DETAILS = (
+    f"After `proxydeck set {DETAILS_VARIABLE} 1`, ProxySQL tells transactions from insert ids, "
+    "and lists every connection that a session holds."
+)
+# ProxySQL looks for connections whose delay has run out about once a second.
+EXPIRY_LAG = 1.5
+
+# State on the node's connection, with a word of the statement that creates it.
+_STATE = {
+    Flag.PREPARED_STATEMENT: ("PREPARE statement", "PREPARE "),
+    Flag.LOCK_TABLES: ("LOCK TABLES", "LOCK TABLE"),
+    Flag.TEMPORARY_TABLE: ("temporary table", "CREATE TEMPORARY"),
+    Flag.GET_LOCK: ("GET_LOCK", "GET_LOCK("),
+    Flag.SQL_LOG_BIN: ("sql_log_bin=0", "SQL_LOG_BIN"),
+    Flag.FOUND_ROWS: ("SQL_CALC_FOUND_ROWS", "SQL_CALC_FOUND_ROWS"),
+}
+STATE_WORDS = tuple(word for _, word in _STATE.values())
+_PINNED_BY = {
+    Effect.SYSTEM_VARIABLE: (Kind.DRIVER_QUERY, "a driver's start-up query"),
+    Effect.UNPARSED_SET: (Kind.UNPARSED_SET, "a SET that ProxySQL cannot parse"),
+    Effect.USER_VARIABLE: (Kind.STATE, "user variable"),
+}
+_TRANSACTION = KeepReason(Kind.TRANSACTION, Until.WORK_ENDS, "in a transaction")
+_RUNNING = KeepReason(Kind.STATEMENT, Until.WORK_ENDS, "running a statement")
+_INSERT_ID = KeepReason(Kind.INSERT_ID, Until.INSERT_ID_EXPIRES, "keeping an insert id")
+_WARNING = "kept after a warning, until its next statement"
+
+
+@dataclass(frozen=True)
+class SessionReasons:
+    """One proxy's sessions, explained."""
+
+    table: Table
+    variables: Mapping[str, str]
+    # Empty if the digests were not read, or have just been reset.
+    statements: Sequence[SeenStatement]
+    pool: Sequence[PoolRow]
+
+    @property
+    def insert_delay(self) -> int:
+        return number(self.variables.get(INSERT_DELAY), 5)
+
+    @property
+    def insert_timeout(self) -> float:
+        """In seconds. At 0 the delay never runs out by time."""
+        return number(self.variables.get(INSERT_TIMEOUT), 10_000) / 1000
+
+    @property
+    def has_details(self) -> bool:
+        return number(self.variables.get(DETAILS_VARIABLE)) > 0
+
+    @property
+    def has_unlisted(self) -> bool:
+        """Whether more connections are in use than the process list shows, as happens without details."""
+        listed = sum(map(len, self.table.parse(read_connections).values()))
+        return not self.has_details and self.connected > 0 and sum(row.used for row in self.pool) > listed
+
+    @property
+    def would_tell_more(self) -> bool:
+        """Whether a session is unexplained, or a connection unlisted, for want of details."""
+        return self.has_unlisted or any(own[0].until is Until.UNSURE and own[0].idle for own in self.by_session)
+
+    @property
+    def connected(self) -> int:
+        """How many sessions the proxy has. 0 if none of them was read."""
+        first = Table(self.table.columns, self.table.rows[:1]).records()
+        return max(len(self.table.rows), number(first[0].get("connected"))) if first else 0
+
+    @cached_property
+    def effects(self) -> Mapping[SeenStatement, Effect]:
+        """The statements that pin a session through a variable, unless a rule prevents it."""
+        listed = self.variables.get("mysql-keep_multiplexing_variables", "tx_isolation,transaction_isolation,version")
+        harmless = listed.lower().replace(",", " ").split()
+        return {seen: effect for seen in self.statements if (effect := seen.effect(harmless))}
+
+    @cached_property
+    def by_session(self) -> Sequence[Sequence[Session]]:
+        """Each session once for every connection that it holds, the hardest to free first; or once with none."""
+        connections = self.table.parse(read_connections)
+        return [
+            sorted(self._sessions(row, connections[number(row.get("SessionID"))]), key=_hardest_first)
+            for row in self.table.records()
+        ]
+
+    def _sessions(self, row: Record, connections: Sequence[BackendConnection]) -> Iterator[Session]:
+        session = Session(
+            number(row.get("SessionID")),
+            row.get("user") or "",
+            row.get("db") or "",
+            Address(row.get("cli_host") or "", number(row.get("cli_port"))),
+            number(row.get("hostgroup"), -1),
+            None,
+            row.get("command") or "",
+            number(row.get("time_ms")) / 1000,
+            row.get("info") or "",
+        )
+        if not connections:
+            yield session
+        held = max(session.age, number(row.get("held_ms")) / 1000)
+        in_transaction = any(each.details and each.details.transaction_age is not None for each in connections)
+        for connection in connections:
+            hold, details = self._hold(session, connection), connection.details
+            # A session that stays connected takes a new insert id as often as it gives one up.
+            inserts_on = details is not None and hold.kind is Kind.INSERT_ID and details.session_age >= LASTING
+            yield session._replace(
+                hostgroup=connection.hostgroup,
+                node=connection.node if connection.current else self._named(connection),
+                hold=hold,
+                in_transaction=in_transaction if details else None,
+                transaction_age=details.transaction_age if details else None,
+                lasting=held >= LASTING or inserts_on,
+            )
+
+    def _named(self, connection: BackendConnection) -> Address:
+        """The node as mysql_servers names it, or by its IP address where that cannot be told."""
+        if known := self.table.parse(node_names).get(connection.node):
+            return known
+        rows = [row for row in self.pool if row.hostgroup == connection.hostgroup]
+        used = [row.address for row in rows if row.used and row.address.port == connection.node.port]
+        listed = any(row.address == connection.node for row in rows)
+        return used[0] if len(used) == 1 and not listed else connection.node
+
+    def _hold(self, session: Session, connection: BackendConnection) -> KeepReason:
+        if session.command == "Fast forward":
+            return KeepReason(Kind.FAST_FORWARD, Until.DISCONNECT, "pinned by fast_forward")
+        key = session.user, connection.flags
+        if key not in self._pins:
+            self._pins[key] = self._pin(*key)
+        if pin := self._pins[key]:
+            return pin
+        running = connection.current and not session.idle
+        if connection.details:
+            return _told(connection.details, connection.flags, running)
+        return self._inferred(session, connection.flags, running)
+
+    @cached_property
+    def _pins(self) -> dict[tuple[str, int], KeepReason | None]:
+        """Thousands of sessions share a few users and flags."""
+        return {}
+
+    def _pin(self, user: str, flags: int) -> KeepReason | None:
+        if state := [words for flag, words in _STATE.items() if flags & flag]:
+            own = (s.short for s in self.statements if s.user == user and state[0][1] in s.text.upper())
+            return KeepReason(
+                Kind.STATE, Until.DISCONNECT, f"pinned by {', '.join(n for n, _ in state)}", next(own, "")
+            )
+        if flags & Flag.USER_VARIABLE:
+            return self._pin_by_variable(user, by_set=bool(flags & Flag.NO_MULTIPLEX))
+        if flags & (Flag.NO_MULTIPLEX | Flag.NO_MULTIPLEX_HG):
+            source = "its hostgroup" if flags & Flag.NO_MULTIPLEX_HG else "a query rule"
+            return KeepReason(
+                Kind.MULTIPLEXING_OFF, Until.DISCONNECT, f"pinned because {source} turns multiplexing off"
+            )
+        if self.variables.get(MULTIPLEXING) == "false":
+            return KeepReason(Kind.MULTIPLEXING_OFF, Until.MULTIPLEXING, f"pinned because {MULTIPLEXING} is off")
+        if number(self.variables.get(CONNECTION_DELAY)) > 1:
+            return KeepReason(
+                Kind.MULTIPLEXING_OFF, Until.MULTIPLEXING, f"kept between statements by {CONNECTION_DELAY}"
+            )
+        return None
+
+    def _pin_by_variable(self, user: str, *, by_set: bool) -> KeepReason:
+        """One flag stands for three causes. A SET also turns multiplexing off, and the digests narrow it further."""
+        found: dict[Effect, SeenStatement] = {}
+        for seen, effect in self.effects.items():
+            if seen.user == user and seen.is_set == by_set:
+                found.setdefault(effect, seen)
+        if len(found) == 1:
+            [(effect, seen)] = found.items()
+            kind, cause = _PINNED_BY[effect]
+            return KeepReason(kind, Until.DISCONNECT, f"pinned by {cause}", seen.short)
+        _, cause = _PINNED_BY[Effect.UNPARSED_SET if by_set else Effect.SYSTEM_VARIABLE]
+        why = f"pinned by {cause} or a user variable; ProxySQL does not tell which"
+        return KeepReason(Kind.UNKNOWN, Until.DISCONNECT, why, " or ".join(seen.short for seen in found.values()))
+
+    def _inferred(self, session: Session, flags: int, running: bool) -> KeepReason:
+        """Without details, a transaction and an insert id look alike. What the user's sessions have run narrows it."""
+        inserting, transacting = self._habits
+        expired = not running and 0 < self.insert_timeout < session.age - EXPIRY_LAG
+        may_keep_id = self.insert_delay > 0 and not expired and (session.user in inserting or not self.statements)
+        until = Until.UNSURE if may_keep_id else Until.WORK_ENDS
+        if running:
+            return _RUNNING._replace(until=until)
+        if flags & Flag.HAS_SAVEPOINT:
+            return _TRANSACTION._replace(until=until)
+        if flags & Flag.HAS_WARNINGS:
+            return KeepReason(Kind.WARNING, until, _WARNING)
+        if not may_keep_id:
+            return KeepReason(Kind.TRANSACTION, until, "idle, probably in a transaction")
+        if self.statements and session.user not in transacting:
+            return KeepReason(Kind.INSERT_ID, until, "idle, probably keeping an insert id")
+        return KeepReason(Kind.UNKNOWN, until, "in a transaction or keeping an insert id; ProxySQL does not tell which")
+
+    @cached_property
+    def _habits(self) -> tuple[set[str], set[str]]:
+        """The users that insert, and those that use transactions."""
+        return (
+            {seen.user for seen in self.statements if seen.is_insert or seen.text.upper().startswith("CALL")},
+            {seen.user for seen in self.statements if seen.begins_or_ends_transaction},
+        )
+
+    @property
+    def may_keep_insert_ids(self) -> bool:
+        """Whether any session at all could be keeping one."""
+        return self.insert_delay > 0 and (bool(self._habits[0]) or not self.statements)
+
+
+def _told(details: Details, flags: int, running: bool) -> KeepReason:
+    """For a connection that is not pinned, from ProxySQL's own details."""
+    warned = flags & Flag.HAS_WARNINGS and not running and details.transaction_age is None
+    if warned:
+        # The insert id cannot run out while the warning is kept, and it sends the next statement to this connection.
+        return KeepReason(
+            Kind.WARNING, Until.NEXT_STATEMENT if details.insert_id_statements else Until.NOTHING, _WARNING
+        )
+    if details.insert_id_statements:
+        return _INSERT_ID
+    if details.transaction_age is not None:
+        return _TRANSACTION
+    if running:
+        return _RUNNING
+    return KeepReason(Kind.UNKNOWN, Until.NEXT_STATEMENT, "kept until its next statement; ProxySQL does not tell why")
+
+
+def _hardest_first(session: Session) -> int:
+    return list(Until).index(session.until)

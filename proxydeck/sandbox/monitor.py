@@ -1,0 +1,154 @@
+"""The simulated monitor: it pings and checks the nodes, logs what it found, and moves rows by the model's election."""
+
+import zlib
+from collections.abc import Callable
+
+from proxydeck.model import catalog
+from proxydeck.model.address import Address
+from proxydeck.model.config import SHUNNED, Definition
+from proxydeck.model.health import Check, Health, Verdict
+from proxydeck.sandbox.layers import Layers
+from proxydeck.sandbox.store import Store, Values
+from proxydeck.sandbox.variables import setting
+from proxydeck.topology.galera.election import settle
+from proxydeck.topology.galera.facts import GaleraFacts
+from proxydeck.topology.galera.monitor import CHECKS, judge, read_checks
+
+# Given a node, a user and a password: what the node answers to a check, or the error as ProxySQL logs it.
+Probe = Callable[[Address, str, str], GaleraFacts | str]
+
+CANNOT_CONNECT = "timeout or error in creating new connection: "
+RING = 100
+# What ProxySQL logs in place of the facts when a check fails.
+_PLACEHOLDERS = GaleraFacts(primary=False, read_only=True, state=0, desync=True, rejects=True, donor_rejects=True)
+
+
+def refused(address: Address) -> str:
+    return f"{CANNOT_CONNECT}Can't connect to server on '{address.host}' (115)"
+
+
+class SimMonitor:
+    def __init__(self, store: Store, layers: Layers, probe: Probe, now: float) -> None:
+        self._store = store
+        self._layers = layers
+        self._probe = probe
+        self._checks = read_checks(store.read(CHECKS))
+        self._seen = {definition.writer for definition in layers.definitions}
+        self._ping_due = self._connect_due = now
+        # Nodes that this proxy alone cannot check, each with the error. At first, those that the recording shows so.
+        self.cut_off = {node: error for node, checks in self._checks.items() if (error := checks[-1].error)}
+        self.latency_us: dict[Address, int] = {}
+        # The rounds go on in the phase that the recording shows.
+        last = min(now, max((checks[-1].at for checks in self._checks.values()), default=now))
+        self.due = now + self.interval - (now - last) % self.interval
+        # A failing node whose checks have stopped is one that has failed its pings.
+        given_up = (node for node in self.cut_off if self._checks[node][-1].at < last - 2 * self.interval)
+        self._failed_pings = dict.fromkeys(given_up, self._setting("ping_max_failures"))
+
+    @property
+    def interval(self) -> float:
+        return self._setting("galera_healthcheck_interval") / 1000
+
+    def _setting(self, name: str) -> int:
+        return setting(self._layers.variables, f"mysql-monitor_{name}")
+
+    def nodes(self) -> list[Address]:
+        """Those with a row in an active definition."""
+        groups = {group for d in self._layers.definitions if d.active for group in d.hostgroups}
+        return sorted({r.address for r in self._layers.servers.values() if r.hostgroup in groups and not r.removed})
+
+    def login(self) -> tuple[str, str]:
+        variables = self._layers.variables
+        return variables.get("mysql-monitor_username", ""), variables.get("mysql-monitor_password", "")
+
+    def wake(self, now: float) -> None:
+        """A LOAD of the variables, unlike one of the servers, brings the next round forward to now."""
+        self.due = self._ping_due = self._connect_due = now
+
+    def round(self, at: float) -> None:
+        self.due = at + self.interval
+        if self._layers.variables.get("mysql-monitor_enabled") == "false":
+            return
+        answers = {node: self.cut_off.get(node) or self._probe(node, *self.login()) for node in self.nodes()}
+        if answers and at >= self._ping_due:
+            self._ping_due = at + self._setting("ping_interval") / 1000
+            self._ping(answers, at)
+        if answers and at >= self._connect_due:
+            self._connect_due = at + self._setting("connect_interval") / 1000
+            self._log_attempts(catalog.CONNECTS, "connect", answers, at)
+        checked = [node for node in answers if self._answers_pings(node)]
+        for node in checked:
+            self._log_check(node, answers[node], at)
+        for definition in self._layers.definitions:
+            if definition.active:
+                self._move(definition, self._verdicts(definition, checked))
+
+    def _answers_pings(self, node: Address) -> bool:
+        """A node that does not is not checked at all."""
+        return self._failed_pings.get(node, 0) < self._setting("ping_max_failures")
+
+    def _ping(self, answers: dict[Address, GaleraFacts | str], at: float) -> None:
+        self._log_attempts(catalog.PINGS, "ping", answers, at)
+        for node, answer in answers.items():
+            failed = isinstance(answer, str) and "Access denied" not in answer
+            self._failed_pings[node] = self._failed_pings.get(node, 0) + 1 if failed else 0
+            if isinstance(answer, GaleraFacts):
+                self.latency_us.setdefault(node, _latency_us(node))
+        dead = [r for r in self._layers.servers.values() if r.online and not self._answers_pings(r.address)]
+        self._layers.place((row.at(row.hostgroup, SHUNNED) for row in dead), lambda row: False)
+
+    def _log_attempts(self, table: str, kind: str, answers: dict[Address, GaleraFacts | str], at: float) -> None:
+        for node, answer in answers.items():
+            error = answer.removeprefix(CANNOT_CONNECT) if isinstance(answer, str) else None
+            took = 0 if error else self.latency_us.get(node) or _latency_us(node)
+            self._log(table, node, at, {f"{kind}_success_time_us": took, f"{kind}_error": error})
+
+    def _log_check(self, node: Address, answer: GaleraFacts | str, at: float) -> None:
+        facts, error = (None, answer) if isinstance(answer, str) else (answer, None)
+        took = 0 if error else 1500 + _latency_us(node)
+        self._checks[node] = [*self._checks.get(node, [])[1 - RING :], Check(node, at, took / 1e6, facts, error)]
+        shown = facts or _PLACEHOLDERS
+        flags = {
+            "primary_partition": shown.primary,
+            "read_only": shown.read_only,
+            "wsrep_desync": shown.desync,
+            "wsrep_reject_queries": shown.rejects,
+            "wsrep_sst_donor_rejects_queries": shown.donor_rejects,
+            "pxc_maint_mode": shown.maintenance,
+        }
+        row = {name: "YES" if flag else "NO" for name, flag in flags.items()}
+        numbers = {"success_time_us": took, "wsrep_local_recv_queue": shown.queue, "wsrep_local_state": shown.state}
+        self._log(CHECKS, node, at, {**row, **numbers, "error": error})
+
+    def _log(self, table: str, node: Address, at: float, values: Values) -> None:
+        self._store.put(table, [{"hostname": node.host, "port": node.port, "time_start_us": round(at * 1e6), **values}])
+        own = f"SELECT rowid FROM {table} WHERE hostname = ? AND port = ?"
+        self._store.delete(table, f"rowid IN ({own} ORDER BY time_start_us DESC LIMIT -1 OFFSET {RING})", *node)
+
+    def _verdicts(self, definition: Definition, checked: list[Address]) -> dict[Address, Verdict]:
+        limit = self._setting("galera_healthcheck_max_timeout_count")
+        verdicts = ((node, judge(self._checks[node], definition.max_behind, limit)) for node in checked)
+        return {node: verdict for node, verdict in verdicts if verdict}
+
+    def _move(self, definition: Definition, health: dict[Address, Verdict]) -> None:
+        own = [row for row in self._layers.servers.values() if row.hostgroup in definition.hostgroups]
+        live = [row for row in own if not row.removed]
+        writable = {
+            row.address for row in live if row.address in health and health[row.address].health is Health.WRITABLE
+        }
+        # A removed writer row that nobody has purged comes back, old weight and all.
+        revived = [
+            row.at(row.hostgroup, SHUNNED)
+            for row in own
+            if row.removed and row.hostgroup == definition.writer and row.address in writable
+        ]
+        layout = settle(definition, live + revived, health, first_run=definition.writer not in self._seen)
+        self._seen.add(definition.writer)
+        if set(layout) != set(live):
+            self._layers.place(layout, lambda row: row.hostgroup in definition.hostgroups)
+            self._layers.moved()
+
+
+def _latency_us(node: Address) -> int:
+    """Made up, but the same for a node every time."""
+    return 150 + zlib.crc32(ascii(node).encode()) % 300

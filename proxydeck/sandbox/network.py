@@ -1,0 +1,179 @@
+"""The sandbox as the rest of the program sees it: a network of links."""
+
+import asyncio
+import inspect
+import sqlite3
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from proxydeck.connect.link import Link, Network, NodeLink
+from proxydeck.errors import InputError, LinkError
+from proxydeck.model.address import Address
+from proxydeck.model.frame import Frame, NodeFrame, Table
+from proxydeck.model.health import failures_in_a_row
+from proxydeck.model.proxy import Proxy
+from proxydeck.sandbox import admin
+from proxydeck.sandbox.monitor import refused
+from proxydeck.sandbox.node import SimNode, values_of
+from proxydeck.sandbox.proxy import SimProxy
+from proxydeck.sandbox.store import Answer
+from proxydeck.topology import interpret
+from proxydeck.topology.galera.facts import SYNCED, GaleraFacts
+from proxydeck.topology.galera.node import GaleraNode
+
+_STATEMENTS_KEPT = 20_000
+
+
+class SentStatement(NamedTuple):
+    address: Address
+    sql: str
+
+    @property
+    def reads_only(self) -> bool:
+        return self.sql.lstrip().upper().startswith(("SELECT", "SHOW", "CHECKSUM", "PRAGMA"))
+
+
+# It may raise, to fail the statement, and it may be a coroutine function, to hold the statement up.
+Hook = Callable[[SentStatement], object]
+
+
+class Sandbox:
+    """The servers of `frame`, living on from that moment. Recorded times are moved so that the moment is `clock()`."""
+
+    def __init__(self, frame: Frame, clock: Callable[[], float] = time.time) -> None:
+        self.clock = clock
+        # The latest statements that links were given, oldest first.
+        self.statements: list[SentStatement] = []
+        # An error from a `before` hook means that the statement did not run, and from an `after` hook that it did.
+        self.before: list[Hook] = []
+        self.after: list[Hook] = []
+        self.node_login = bool(frame.nodes)
+        self.stats_user = False
+        self.sim_nodes = {node.address: SimNode(node, self.catch_up) for node in _nodes(frame)}
+        self._links: dict[tuple[bool, Address], _Link] = {}
+        shift = clock() - frame.at
+        try:
+            self.sim_proxies = {
+                p.address: SimProxy(p, clock, self._probe, shift, serve=self._serve) for p in frame.proxies
+            }
+        except (sqlite3.Error, ValueError, OverflowError) as error:
+            raise InputError(f"This frame cannot be rehearsed: its tables are not ProxySQL's ({error}).") from None
+        for proxy in self.sim_proxies.values():
+            proxy.peers = self.sim_proxies
+        for recorded in interpret(frame).proxies:
+            for address in _hiccups(recorded, frame.nodes):
+                self.sim_proxies[recorded.address].monitor.cut_off.pop(address, None)
+
+    def _probe(self, address: Address, user: str, password: str) -> GaleraFacts | str:
+        node = self.sim_nodes.get(address)
+        return node.probe(user, password) if node else refused(address)
+
+    def _serve(self, address: Address, writes: float) -> bool:
+        return address not in self.sim_nodes or self.sim_nodes[address].serve(writes)
+
+    def catch_up(self) -> None:
+        for proxy in self.sim_proxies.values():
+            proxy.catch_up()
+
+    @property
+    def proxies(self) -> Sequence[Address]:
+        return tuple(self.sim_proxies)
+
+    def proxy(self, address: Address) -> Link:
+        return self._links.setdefault((True, address), _Link(self, address, self._ask_proxy))
+
+    def node(self, address: Address) -> NodeLink | None:
+        if not self.node_login:
+            return None
+        return self._links.setdefault((False, address), _Link(self, address, self._ask_node))
+
+    async def try_login(self, address: Address, user: str, password: str, *, tls: bool = False) -> str | None:
+        node = self.sim_nodes.get(address)
+        return (node.error or node.refuses(user, password)) if node else _absent(address)
+
+    def fork(self) -> Network:
+        """Nothing queues here, so the same links serve."""
+        return self
+
+    def close(self) -> None:
+        """There is no connection to close, and the simulated servers outlive their clients as real ones do."""
+
+    def _ask_proxy(self, address: Address, sql: str) -> Answer:
+        proxy = self.sim_proxies.get(address)
+        if proxy is None or proxy.error:
+            raise LinkError(proxy.error if proxy else _absent(address))
+        proxy.catch_up()
+        return admin.answer(proxy, sql, stats_user=self.stats_user)
+
+    def _ask_node(self, address: Address, sql: str) -> Answer:
+        node = self.sim_nodes.get(address)
+        if node is None or node.error:
+            raise LinkError(node.error if node else _absent(address))
+        return node.answer(sql)
+
+
+@dataclass(frozen=True)
+class _Link:
+    sandbox: Sandbox
+    address: Address
+    ask: Callable[[Address, str], Answer]
+
+    @property
+    def handshake_version(self) -> str:
+        return GaleraNode(NodeFrame(self.address, values=self.sandbox.sim_nodes[self.address].values)).handshake_version
+
+    async def query(self, sql: str) -> Table:
+        return (await self._send(sql)).table
+
+    async def execute(self, sql: str) -> int:
+        return (await self._send(sql)).matched
+
+    async def _send(self, sql: str) -> Answer:
+        # As with a real server, other tasks get their turn at every statement.
+        await asyncio.sleep(0)
+        statement = SentStatement(self.address, sql)
+        await _run(self.sandbox.before, statement)
+        self.sandbox.statements.append(statement)
+        del self.sandbox.statements[:-_STATEMENTS_KEPT]
+        answer = self.ask(self.address, sql)
+        await _run(self.sandbox.after, statement)
+        return answer
+
+
+async def _run(hooks: list[Hook], statement: SentStatement) -> None:
+    for hook in tuple(hooks):
+        if inspect.isawaitable(result := hook(statement)):
+            await result
+
+
+def _hiccups(proxy: Proxy, nodes: Sequence[NodeFrame]) -> list[Address]:
+    """Nodes that answer us, and whose checks have timed out too few times to count, as when a peer has just died."""
+    answering = ((node.address, proxy.checks.get(node.address, ())) for node in nodes if not node.error)
+    late = ((address, checks) for address, checks in answering if checks and checks[-1].timed_out)
+    return [address for address, checks in late if failures_in_a_row(checks) < proxy.max_timeouts]
+
+
+def _absent(address: Address) -> str:
+    return f"Cannot connect to {address}: the sandbox has no such server."
+
+
+def _nodes(frame: Frame) -> list[NodeFrame]:
+    """The frame's nodes, and for those that it has no reading of, what the Galera log last saw."""
+    nodes = {node.address: _caught_up(node, frame.nodes) for node in frame.nodes}
+    for proxy in interpret(frame).proxies:
+        for address, checks in proxy.checks.items():
+            node = nodes.get(address, NodeFrame(address, error=_absent(address)))
+            facts = next((c.facts for c in reversed(checks) if isinstance(c.facts, GaleraFacts)), GaleraFacts())
+            nodes[address] = replace(node, values=node.values or values_of(facts))
+    return list(nodes.values())
+
+
+def _caught_up(frame: NodeFrame, others: Sequence[NodeFrame]) -> NodeFrame:
+    """A Synced node that was read a few writes behind would have applied them a moment later."""
+    node, position = GaleraNode(frame), "wsrep_last_committed"
+    if node.count("wsrep_local_state") != SYNCED or position not in node.values:
+        return frame
+    furthest = max(other.count(position) for other in map(GaleraNode, others) if other.uuid == node.uuid)
+    return replace(frame, values={**frame.values, position: str(furthest)})

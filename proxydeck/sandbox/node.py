@@ -1,0 +1,138 @@
+"""One simulated Galera node."""
+
+import fnmatch
+import re
+from collections.abc import Callable
+
+from proxydeck.errors import StatementError
+from proxydeck.model.frame import NodeFrame, Table
+from proxydeck.sandbox.monitor import CANNOT_CONNECT, refused
+from proxydeck.sandbox.store import Answer
+from proxydeck.topology.galera.facts import DONOR, SYNCED, GaleraFacts
+from proxydeck.topology.galera.node import STATUS, VARIABLES, GaleraNode
+
+_SWITCH = {"ON": "ON", "1": "ON", "TRUE": "ON", "OFF": "OFF", "0": "OFF", "FALSE": "OFF"}
+_SETTABLE = {
+    "read_only": _SWITCH,
+    "wsrep_desync": _SWITCH,
+    "wsrep_reject_queries": {value: value for value in ("NONE", "ALL", "ALL_KILL")},
+    "pxc_maint_mode": {value: value for value in ("DISABLED", "MAINTENANCE", "SHUTDOWN")},
+}
+_SHOW = re.compile(r"SHOW GLOBAL (STATUS|VARIABLES)(?: LIKE '(.*)'| WHERE Variable_name IN \((.*)\))?", re.IGNORECASE)
+_SET = re.compile(r"SET GLOBAL (\w+) ?= ?'?(\w*)'?", re.IGNORECASE)
+
+
+class SimNode:
+    def __init__(self, frame: NodeFrame, catch_up: Callable[[], None]) -> None:
+        """`catch_up` runs before each change, so that checks already due see the node as it was."""
+        self.address = frame.address
+        self.host, self.port = frame.address
+        self.values = dict(frame.values)
+        # While this is set the console cannot reach the node, for this reason. The proxies may still reach it.
+        self.error = frame.error
+        self.alive = True
+        # Passwords by user. None accepts every login.
+        self.accounts: dict[str, str] | None = None
+        # Whether the console's account may SET GLOBAL.
+        self.privileged = True
+        # False stands for any limit that turns the application away and lets the monitor in.
+        self.admits_clients = True
+        self._written = 0.0
+        self._catch_up = catch_up
+
+    def __str__(self) -> str:
+        return str(self.address)
+
+    def set(self, **values: object) -> None:
+        """Change status or variables, with no side effect. None removes one."""
+        self._catch_up()
+        merged = {**self.values, **values}
+        self.values = {name: str(value) for name, value in merged.items() if value is not None}
+
+    def kill(self) -> None:
+        self._catch_up()
+        self.alive, self.error = False, f"Cannot connect to {self.address}: connection refused."
+
+    def start(self) -> None:
+        self._catch_up()
+        self.alive, self.error = True, None
+
+    def refuses(self, user: str, password: str) -> str | None:
+        if self.accounts is None or self.accounts.get(user) == password:
+            return None
+        return f"Access denied for user '{user}'@'localhost' (using password: {'YES' if password else 'NO'})"
+
+    def probe(self, user: str, password: str) -> GaleraFacts | str:
+        """The answer to a proxy's check."""
+        if not self.alive:
+            return refused(self.address)
+        if denied := self.refuses(user, password):
+            return CANNOT_CONNECT + denied
+        return GaleraNode(NodeFrame(self.address, values=self.values)).facts or GaleraFacts(primary=False, state=0)
+
+    def serve(self, writes: float) -> bool:
+        """Take the application's traffic, or turn it away."""
+        ready = self.values.get("wsrep_reject_queries", "NONE") == "NONE"
+        takes = self.alive and self.admits_clients and ready and not (writes and self.values.get("read_only") == "ON")
+        self._written += writes * takes
+        return takes
+
+    def answer(self, sql: str) -> Answer:
+        sql = " ".join(sql.rstrip("; \n").split())
+        if found := _SHOW.fullmatch(sql):
+            return Answer(self._show(found[1].upper() == "STATUS", found[2], found[3]))
+        if found := _SET.fullmatch(sql):
+            self._set_global(found[1].lower(), found[2])
+            return Answer()
+        raise StatementError(f"You have an error in your SQL syntax near '{sql[:80]}'", 1064)
+
+    def _show(self, status: bool, like: str | None, listed: str | None) -> Table:
+        counters = {}
+        if like == "wsrep_replicated":
+            self._catch_up()
+            counters[like] = str(int(self._written))
+        values = {**self.values, **counters}
+        if listed:
+            names = values.keys() & re.findall(r"'(\w+)'", listed.lower())
+        else:
+            names = set(fnmatch.filter(values, (like or "%").lower().replace("\\_", "_").replace("%", "*")))
+        shown = sorted(names.difference(VARIABLES if status else STATUS))
+        return Table(("Variable_name", "Value"), tuple((name, values[name]) for name in shown))
+
+    def _set_global(self, name: str, text: str) -> None:
+        if name not in _SETTABLE or name not in self.values:
+            raise StatementError(f"Unknown system variable '{name}'", 1193)
+        if not self.privileged:
+            needed = "READ_ONLY ADMIN" if name == "read_only" else "SUPER"
+            message = f"Access denied; you need (at least one of) the {needed} privilege(s) for this operation"
+            raise StatementError(message, 1227)
+        value = _SETTABLE[name].get(text.upper())
+        if value is None:
+            raise StatementError(f"Variable '{name}' can't be set to the value of '{text}'", 1231)
+        if name == "wsrep_desync" and value != self.values[name]:
+            self._desync(value == "ON")
+        self.set(**{name: value})
+
+    def _desync(self, on: bool) -> None:
+        if self.values.get("wsrep_cluster_status") == "Primary":
+            state, comment = (DONOR, "Donor/Desynced") if on else (SYNCED, "Synced")
+            self.set(wsrep_local_state=state, wsrep_local_state_comment=comment)
+        elif on:
+            raise StatementError("Operation 'desync' failed for SET GLOBAL wsrep_desync=ON", 1396)
+
+
+def values_of(facts: GaleraFacts) -> dict[str, str]:
+    """The values of a node that would answer a check with `facts`."""
+    switches = {
+        "read_only": facts.read_only,
+        "wsrep_desync": facts.desync,
+        "wsrep_sst_donor_rejects_queries": facts.donor_rejects,
+    }
+    return {
+        **{name: "ON" if on else "OFF" for name, on in switches.items()},
+        **({"pxc_maint_mode": "MAINTENANCE"} if facts.maintenance else {}),
+        "wsrep_cluster_status": "Primary" if facts.primary else "non-Primary",
+        "wsrep_local_recv_queue": str(facts.queue),
+        "wsrep_local_state": str(facts.state),
+        "wsrep_reject_queries": "ALL" if facts.rejects else "NONE",
+    }

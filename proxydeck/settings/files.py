@@ -1,0 +1,67 @@
+"""Reading settings files, and the notes and warnings about them that `proxydeck config` shows."""
+
+import json
+import os
+import stat
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from proxydeck.errors import InputError
+
+LARGEST = 1 << 20
+CURLY_QUOTES = "\u2018\u2019\u201c\u201d\u201e"
+
+
+@dataclass
+class Remarks:
+    """For `proxydeck config`: notes say why something was not used, and warnings ask for a fix."""
+
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def warn(self, message: str) -> None:
+        if message not in self.warnings:
+            self.warnings.append(message)
+
+    def holds_password(self, path: Path) -> None:
+        mode = path.stat().st_mode
+        if stat.S_ISREG(mode) and mode & stat.S_IROTH:
+            self.warn(f"{path} holds a password and every user can read it. Run: chmod 600 {path}")
+        elif stat.S_ISREG(mode) and mode & stat.S_IRGRP:
+            self.warn(f"{path} holds a password and its group can read it. Unless that is meant, run: chmod 600 {path}")
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            data = file.read(LARGEST + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from None
+    if len(data) > LARGEST:
+        raise InputError(f"{path} is over 1 MB, too large for a settings file. Check the path.")
+    return data
+
+
+def read_text(path: Path) -> str:
+    """Lines end in LF. Bytes that are not UTF-8 become surrogates: harmless in a comment, refused in a value."""
+    data = read_bytes(path)
+    try:
+        # The standard library's detection covers UTF-8, UTF-16 and UTF-32, with a byte order mark or without.
+        text = data.decode(json.detect_encoding(data), "surrogateescape")
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
+        raise InputError(f"{path} is not a text file, or is cut short. Check the path, and save the file as UTF-8.")
+    # Files that were joined with cat have a mark at the start of each part.
+    lines = text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a").split("\n")
+    return "\n".join(line.lstrip("\ufeff") for line in lines)
+
+
+def is_readable(path: Path, remarks: Remarks) -> bool:
+    """For files that are looked for rather than named: one that is not ours to read is no error."""
+    if not os.path.isfile(path):
+        return False
+    if not os.access(path, os.R_OK):
+        remarks.notes.append(f"{path} is not used: this user may not read it.")
+        return False
+    return True

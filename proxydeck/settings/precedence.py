@@ -1,0 +1,152 @@
+"""Which sources are read, and in which order they win. What was typed beats what was lying around."""
+
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from proxydeck.errors import InputError
+from proxydeck.model.address import Address
+from proxydeck.settings import option_groups, percona
+from proxydeck.settings.files import Remarks, is_readable, read_text
+from proxydeck.settings.given import from_environment, from_options
+from proxydeck.settings.login_path import read_login_path
+from proxydeck.settings.merge import ADDRESS_KEYS, merge, overlap, proxies_of, to_settings
+from proxydeck.settings.option_file import parse
+from proxydeck.settings.parsing import Setting, Source, checked, path
+from proxydeck.settings.profiles import Profiles, read_profiles
+from proxydeck.settings.values import Settings
+
+# What remains of a profile when another proxy is asked for.
+KEPT_ANYWHERE = ("read_only", "theme", "mouse", "refresh", "keys")
+
+
+class Resolver:
+    """Settings on demand. `options` holds the connection options that were given, by name: `ssl_ca` for --ssl-ca."""
+
+    def __init__(self, options: Mapping[str, Any], environ: Mapping[str, str] = os.environ) -> None:
+        self.options = options
+        # Complete once `values` has been read.
+        self.remarks = Remarks()
+        self._environ = environ
+        self._home = Path(environ.get("HOME") or os.path.expanduser("~"))
+
+    def __call__(self) -> Settings:
+        """The whole settings. The first call may ask for a password or run a password command."""
+        return self._settings
+
+    def without_secrets(self) -> Settings:
+        """The settings with empty passwords, for work that connects to nothing."""
+        return to_settings(self.values, secrets=False)
+
+    @cached_property
+    def _settings(self) -> Settings:
+        return to_settings(self.values, secrets=True)
+
+    @cached_property
+    def profiles(self) -> Profiles:
+        folder = Path(self._environ.get("XDG_CONFIG_HOME", ""))
+        folder = folder if folder.is_absolute() else self._home / ".config"
+        return read_profiles(folder / "proxydeck" / "config.toml", self.remarks)
+
+    @cached_property
+    def values(self) -> Source:
+        layers = [from_options(self.options), *self._named_sources(), from_environment(self._environ)]
+        self._add_standing_profile(layers)
+        layers.append(self._for_its_own_proxy(self.profiles.shared, layers))
+        if "defaults_file" not in self.options and "no_defaults" not in self.options:
+            self._add_usual_files(layers)
+        values = merge([*layers, self._read_only_proxies(layers)])
+        self._note_other_users(layers, values)
+        return values
+
+    def _named_sources(self) -> list[Source]:
+        layers = []
+        if "login_path" in self.options:
+            file = Path(self._environ.get("MYSQL_TEST_LOGIN_FILE") or self._home / ".mylogin.cnf")
+            layers += read_login_path(file, self.options["login_path"], self.remarks)
+        if "defaults_file" in self.options:
+            layers += self._defaults_file(Path(checked("--defaults-file", path, self.options["defaults_file"])))
+        if "profile" in self.options:
+            layers.append(self.profiles.pick(Setting(self.options["profile"], "--profile")))
+        return layers
+
+    def _defaults_file(self, file: Path) -> list[Source]:
+        text = read_text(file)
+        if percona.is_percona(text):
+            layers = [percona.read_percona(text, file, self.remarks)]
+        else:
+            entries = list(parse(text, file))
+            layers = option_groups.with_client(option_groups.proxy_groups(entries, self.remarks), entries, self.remarks)
+        if not any(layers):
+            raise InputError(f"{file} has no connection options. Put them under [client] or [proxydeck].")
+        return layers
+
+    def _add_standing_profile(self, layers: list[Source]) -> None:
+        if "profile" in self.options:
+            return
+        variable = self._environ.get("PROXYDECK_PROFILE")
+        name = Setting(variable, "PROXYDECK_PROFILE") if variable else self.profiles.default
+        if name:
+            layers.append(self._for_its_own_proxy(self.profiles.pick(name), layers))
+        elif self.profiles.named:
+            self.remarks.notes.append(f"No profile is in use. --profile takes: {', '.join(self.profiles.named)}.")
+
+    def _for_its_own_proxy(self, layer: Source, stronger: list[Source]) -> Source:
+        """A source that nobody asked for gives neither its login nor its label to a proxy that it does not name."""
+        own = proxies_of([layer])
+        if not layer.only(*ADDRESS_KEYS) or overlap(own.value, proxies_of([*stronger, layer]).value):
+            return layer
+        self.remarks.notes.append(f"The settings around {own.origin} are not used: they are for another proxy.")
+        return layer.only(*KEPT_ANYWHERE)
+
+    def _add_usual_files(self, layers: list[Source]) -> None:
+        file = self._home / ".my.cnf"
+        try:
+            entries = list(parse(read_text(file), file)) if is_readable(file, self.remarks) else []
+            layers += option_groups.proxy_groups(entries, self.remarks)
+            client = option_groups.read_groups(entries, option_groups.CLIENT_GROUPS, self.remarks)
+            if option_groups.is_for_proxy(client):
+                layers += [client, self._system_file([*layers, client])]
+            else:
+                layers.append(self._system_file(layers))
+                layers.append(option_groups.borrow_login(client, layers, self.remarks))
+        except InputError as error:
+            raise InputError(f"{error} --no-defaults skips this file.") from None
+
+    def _system_file(self, stronger: list[Source]) -> Source:
+        file = percona.SYSTEM_FILE
+        if not is_readable(file, self.remarks):
+            return Source()
+        try:
+            return self._for_its_own_proxy(percona.read_percona(read_text(file), file, self.remarks), stronger)
+        except InputError as error:
+            # The file is root's and may suit Percona's scripts well. It stops only those who rely on it.
+            values = merge(stronger)
+            if values.is_default("proxies") or values.is_default("password"):
+                raise
+            self.remarks.warn(f"{error} The file is not used.")
+            return Source()
+
+    def _read_only_proxies(self, layers: list[Source]) -> Source:
+        """A read-only profile's proxy stays read-only however it is reached, but for another profile that lists it."""
+        values = merge(layers)
+        chosen = self.profiles.named.get(values.value("profile"), Source())
+        others = [proxy for proxy in values.value("proxies") if not _lists(chosen, proxy)]
+        for name, profile in self.profiles.named.items():
+            if profile.value("read_only") and any(_lists(profile, proxy) for proxy in others):
+                return Source(read_only=Setting(True, f"{profile['read_only'].origin} (profile {name} has this proxy)"))
+        return Source()
+
+    def _note_other_users(self, layers: list[Source], values: Source) -> None:
+        for layer in layers:
+            for user, password in (("user", "password"), ("node_user", "node_password")):
+                if password in layer and user in layer and values.is_default(password):
+                    self.remarks.notes.append(
+                        f"The password at {layer[password].origin} is not used: it belongs to {layer.value(user)}."
+                    )
+
+
+def _lists(profile: Source, proxy: Address) -> bool:
+    return "host" in profile and overlap([proxy], proxies_of([profile]).value)

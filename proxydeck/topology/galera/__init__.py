@@ -1,0 +1,1 @@
+"""Galera clusters that ProxySQL's own monitor places, by mysql_galera_hostgroups."""

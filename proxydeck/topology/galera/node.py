@@ -1,0 +1,127 @@
+"""What a Galera node says of itself."""
+
+from collections.abc import Hashable, Sequence
+
+from proxydeck.model.node import Detail, NodeState
+from proxydeck.topology.galera.facts import GaleraFacts
+
+# Only these values are read, because wsrep_sst_auth and its like hold passwords.
+STATUS = (
+    "threads_connected",
+    "wsrep_cert_deps_distance",
+    "wsrep_cluster_size",
+    "wsrep_cluster_state_uuid",
+    "wsrep_cluster_status",
+    "wsrep_cluster_weight",
+    "wsrep_flow_control_active",
+    "wsrep_flow_control_paused",
+    "wsrep_flow_control_paused_ns",
+    "wsrep_flow_control_sent",
+    "wsrep_gcomm_uuid",
+    "wsrep_incoming_addresses",
+    "wsrep_last_committed",
+    "wsrep_local_bf_aborts",
+    "wsrep_local_cert_failures",
+    "wsrep_local_recv_queue",
+    "wsrep_local_send_queue",
+    "wsrep_local_state",
+    "wsrep_local_state_comment",
+    "wsrep_provider_version",
+    "wsrep_ready",
+)
+VARIABLES = (
+    "character_set_server",
+    "collation_server",
+    "innodb_doublewrite",
+    "innodb_flush_log_at_trx_commit",
+    "lower_case_table_names",
+    "max_allowed_packet",
+    "max_connections",
+    "port",
+    "pxc_maint_mode",
+    "read_only",
+    "require_secure_transport",
+    "sql_mode",
+    "sync_binlog",
+    "system_time_zone",
+    "time_zone",
+    "version",
+    "wait_timeout",
+    "wsrep_cluster_name",
+    "wsrep_desync",
+    "wsrep_node_address",
+    "wsrep_node_name",
+    "wsrep_on",
+    "wsrep_osu_method",
+    "wsrep_reject_queries",
+    "wsrep_sst_donor_rejects_queries",
+    "wsrep_sync_wait",
+)
+# The variables that take a node out of service, each with its label.
+_SWITCHES = {
+    "read_only": "read_only",
+    "wsrep_desync": "desync",
+    "wsrep_reject_queries": "reject",
+    "pxc_maint_mode": "pxc_maint_mode",
+}
+
+
+class GaleraNode(NodeState):
+    not_a_member = "not Galera"
+
+    @property
+    def facts(self) -> GaleraFacts | None:
+        if "wsrep_local_state" not in self.values:
+            return None
+        return GaleraFacts(
+            self.values.get("wsrep_cluster_status") == "Primary",
+            self.flag("read_only"),
+            self.count("wsrep_local_recv_queue"),
+            self.count("wsrep_local_state"),
+            self.flag("wsrep_desync"),
+            self.flag("wsrep_reject_queries"),
+            self.flag("wsrep_sst_donor_rejects_queries"),
+            self.flag("pxc_maint_mode"),
+        )
+
+    @property
+    def name(self) -> str | None:
+        return self.values.get("wsrep_node_name") or None
+
+    @property
+    def uuid(self) -> str | None:
+        return self.values.get("wsrep_cluster_state_uuid") or None
+
+    @property
+    def identity(self) -> Hashable:
+        return self.name, self.values.get("wsrep_node_address"), self.values.get("port")
+
+    @property
+    def cluster_size(self) -> int:
+        return self.count("wsrep_cluster_size")
+
+    @property
+    def position(self) -> int:
+        return self.count("wsrep_last_committed")
+
+    @property
+    def send_queue(self) -> int:
+        return self.count("wsrep_local_send_queue")
+
+    @property
+    def paused_ns(self) -> int:
+        return self.count("wsrep_flow_control_paused_ns")
+
+    @property
+    def conflicts(self) -> int:
+        return self.count("wsrep_local_cert_failures")
+
+    @property
+    def details(self) -> Sequence[Detail]:
+        word, status = self.values.get("wsrep_local_state_comment", "?"), self.values.get("wsrep_cluster_status", "?")
+        switches = ((name, label) for name, label in _SWITCHES.items() if name in self.values)
+        return [
+            Detail("state", word, word != "Synced"),
+            Detail("cluster", f"{status}, size {self.values.get('wsrep_cluster_size', '?')}", status != "Primary"),
+            *(Detail(label, self.values[name], self.flag(name)) for name, label in switches),
+        ]

@@ -1,0 +1,156 @@
+"""Working out each node's role from a proxy's rows, and saying why it has it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from proxydeck.model.address import Address
+from proxydeck.model.catalog import Layer
+from proxydeck.model.cluster import Cluster, Member, Role, role_of
+from proxydeck.model.config import OFFLINE_SOFT, SHUNNED, Definition, Server
+from proxydeck.model.health import Health, Verdict, failure, failures_in_a_row
+from proxydeck.model.node import NodeState
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.text import age, clock, plural
+from proxydeck.model.weight_tags import weight_before_drain
+
+_PLACED = {
+    Role.WRITER: Verdict(Health.WRITABLE),
+    Role.STANDBY: Verdict(Health.WRITABLE),
+    Role.READER: Verdict(Health.READ_ONLY),
+    Role.OFFLINE: Verdict(Health.OFFLINE),
+}
+
+
+def read_cluster(proxy: Proxy, definition: Definition, nodes: Mapping[Address, NodeState]) -> Cluster:
+    live = definition.rows(proxy.servers_in(definition.hostgroups))
+    configured = definition.rows(proxy.servers_in(definition.hostgroups, Layer.MEMORY))
+    members = [
+        _member(proxy, definition, rows, role_of(definition, live.get(address, ())), nodes.get(address))
+        for address, rows in {**configured, **live}.items()
+    ]
+    members.sort(key=lambda member: member.rows[0].rank, reverse=True)
+    members.sort(key=lambda member: list(Role).index(member.role))
+
+    writers = [member for member in members if member.role is Role.WRITER]
+    heir = next((member for member in members if member.role is Role.STANDBY), None)
+    furthest: dict[str | None, int] = {}
+    for state in (member.state for member in members if member.state and member.state.is_member):
+        furthest[state.uuid] = max(furthest.get(state.uuid, 0), state.position)
+
+    def complete(member: Member) -> Member:
+        state = member.state
+        absent = member.role in (Role.OFFLINE, Role.FAILING)
+        outranks = bool(writers) and member.rows[0].rank > writers[-1].rows[0].rank
+        member = replace(
+            member,
+            next_in_line=member is heir,
+            takes_writer_back=definition.active and absent and outranks and len(writers) >= definition.max_writers,
+            lag=furthest[state.uuid] - state.position if state and state.is_member else None,
+        )
+        sentences = [_placement(member, definition, writers, heir), *_caveats(member, proxy, definition, writers)]
+        return replace(member, reason=" ".join(sentences))
+
+    return Cluster(definition, tuple(map(complete, members)))
+
+
+def _member(proxy: Proxy, definition: Definition, rows: list[Server], role: Role, state: NodeState | None) -> Member:
+    address = rows[0].address
+    checks = proxy.checks.get(address, ()) if definition.active else ()
+    stale = not checks or proxy.is_stale(checks[-1])
+    verdict = proxy.verdict(checks, definition)
+    placed = _PLACED.get(role)
+    # ProxySQL stops checking a node that fails its pings, so an old verdict counts only where the rows agree.
+    if verdict is None or (stale and (placed is None or placed.health is not verdict.health)):
+        verdict = placed
+    pool = (proxy.pool_by_key.get((hostgroup, address)) for hostgroup in definition.hostgroups)
+    as_writer = proxy.pool_by_key.get((definition.writer, address))
+    return Member(
+        address=address,
+        role=role,
+        reason="",
+        weight=rows[0].weight,
+        serves_reads=role is not Role.MISSING and bool(definition.readers(rows)),
+        drained=all(row.weight == 0 for row in rows),
+        next_in_line=False,
+        takes_writer_back=False,
+        rows=rows,
+        pool=[row for row in pool if row],
+        checks=checks,
+        checks_stale=stale,
+        verdict=verdict,
+        state=state,
+        lag=None,
+        left_behind=as_writer.used if as_writer and as_writer.status == SHUNNED and role is not Role.FAILING else 0,
+    )
+
+
+def _versus(high: Member, low: Member) -> str:
+    if high.weight == low.weight:
+        return f"equal weight {high.weight}; the address that sorts last wins"
+    return f"weight {high.weight} > {low.weight}"
+
+
+def _placement(member: Member, definition: Definition, writers: Sequence[Member], heir: Member | None) -> str:
+    if member.role is Role.MISSING:
+        return "Configured in memory but absent from runtime."
+    if not definition.active:
+        return "The definition is inactive, so the node stays where it was loaded, healthy or not."
+    if member.role is Role.WRITER:
+        return _why_writer(member, definition, writers, heir)
+    if member.role is Role.STANDBY:
+        if writers and member.rows[0].rank < writers[-1].rows[0].rank:
+            ahead = f"Outranked by {writers[-1].address} ({_versus(writers[-1], member)})."
+            return f"{ahead} Next in line." if member.next_in_line else ahead
+        return "Outranks the writer, and takes over at the next check." if writers else "Waiting to be elected."
+    if member.role is Role.READER:
+        if member.verdict and member.verdict.health is Health.WRITABLE:
+            return "Only in the reader hostgroup, until the next check makes it a candidate."
+        return "read_only is on, so it cannot be elected."
+    if member.role is Role.FAILING and member.returning:
+        return "Shunned although its last check passed: after failed connections, or between two moves of the monitor."
+    if member.role is Role.FAILING:
+        return "Shunned by ProxySQL after failed connections or pings."
+    if all(row.hostgroup != definition.offline for row in member.rows):
+        return f"{OFFLINE_SOFT}: it takes no new transactions until the next check undoes that."
+    if member.verdict and member.verdict.health in (Health.WRITABLE, Health.READ_ONLY):
+        return "Passed its last check, and returns at the next one."
+    return f"Offline: {(member.verdict and member.verdict.reason) or 'no check says why'}."
+
+
+def _why_writer(member: Member, definition: Definition, writers: Sequence[Member], heir: Member | None) -> str:
+    if len(writers) > definition.max_writers:
+        return f"One of {len(writers)} writers where max_writers is {definition.max_writers}, until the next check."
+    if member.verdict and member.verdict.last_resort:
+        return f"Kept as the last resort although unhealthy: {member.verdict.reason}."
+    if heir is None:
+        return "No other node can take writes." if len(writers) == 1 else "Every writable node is a writer."
+    if heir.rows[0].rank > member.rows[0].rank:
+        return f"Outranked by {heir.address}, which takes over at the next check."
+    return f"Ranks above {heir.address} ({_versus(member, heir)})."
+
+
+def _caveats(member: Member, proxy: Proxy, definition: Definition, writers: Sequence[Member]) -> list[str]:
+    notes = []
+    if member.drained:
+        before = weight_before_drain(member.rows[0])
+        notes.append("Weight 0, so it gets no traffic." if before is None else f"Drained (weight was {before}).")
+        if member.used:
+            notes.append(f"{plural(member.used, 'connection')} still in use.")
+    if member.left_behind:
+        notes.append(f"{plural(member.left_behind, 'session')} from before the switch can still WRITE here.")
+    if failed := failures_in_a_row(member.checks):
+        cause = failure(member.checks[-1])
+        # An offline node's placement has already given the cause.
+        told = member.role is Role.OFFLINE and member.verdict is not None and member.verdict.reason == cause
+        because = "" if told else f": {cause}"
+        if failed < len(member.checks):
+            good = clock(member.checks[-failed - 1].at - proxy.frame.skew)
+            notes.append(f"Last good check {good}; {failed} failed since{because}.")
+        else:
+            notes.append(f"{plural(failed, 'check')} failed{because}.")
+    if definition.active and member.checks_stale and member.role is not Role.MISSING:
+        since = f"for {age(proxy.now - member.checks[-1].at)}" if member.checks else "yet"
+        notes.append(f"Not checked {since}.")
+    if member.takes_writer_back:
+        notes.append(f"When it returns it TAKES THE WRITER BACK ({_versus(member, writers[-1])}).")
+    return notes

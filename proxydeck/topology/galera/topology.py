@@ -1,0 +1,57 @@
+"""Galera's answers to the questions of `model/topology.py`."""
+
+from collections.abc import Mapping
+
+from proxydeck.model import weight_tags
+from proxydeck.model.address import Address
+from proxydeck.model.cluster import Cluster
+from proxydeck.model.config import Definition, Server
+from proxydeck.model.frame import NodeFrame
+from proxydeck.model.node import NodeState
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.topology import NodeControls, NodeSetting, Topology
+from proxydeck.topology.galera import peers, roles, scheduler
+from proxydeck.topology.galera.monitor import GaleraMonitor
+from proxydeck.topology.galera.node import STATUS, VARIABLES, GaleraNode
+
+
+class Galera(Topology):
+    name = "Galera"
+    healthy_word = "Synced"
+    monitor = GaleraMonitor()
+    verbs = ("promote", "drain", "undrain", "reweight", "reject", "accept", "keep-writer", "add", "remove")
+    controls = NodeControls(
+        reject=NodeSetting("wsrep_reject_queries", "ALL"),
+        reject_and_kill=NodeSetting("wsrep_reject_queries", "ALL_KILL"),
+        accept=NodeSetting("wsrep_reject_queries", "NONE"),
+        enter_maintenance=NodeSetting("pxc_maint_mode", "MAINTENANCE"),
+        leave_maintenance=NodeSetting("pxc_maint_mode", "DISABLED"),
+        switches=("read_only", "wsrep_desync"),
+        # A read-only node goes on serving reads.
+        switches_that_empty=("wsrep_desync",),
+    )
+    node_status = STATUS
+    node_variables = VARIABLES
+    position_counter = "wsrep_last_committed"
+    commit_counter = "wsrep_replicated"
+    peer_lists = peers.LISTS
+    identity_sql = "SHOW GLOBAL STATUS LIKE 'wsrep_gcomm_uuid'"
+
+    def node(self, frame: NodeFrame) -> NodeState:
+        return GaleraNode(frame)
+
+    def read_cluster(self, proxy: Proxy, definition: Definition, nodes: Mapping[Address, NodeState]) -> Cluster:
+        return roles.read_cluster(proxy, definition, nodes)
+
+    def drained(self, row: Server) -> Server:
+        """The row gets weight 0. OFFLINE_SOFT would last only until the next check."""
+        return weight_tags.drained(row)
+
+    def managers(self, proxy: Proxy, definition: Definition) -> list[str]:
+        return scheduler.managers(proxy, definition)
+
+    def peer_addresses(self, text: str, port: int, *, has_client_ports: bool) -> list[Address]:
+        return peers.reported_addresses(text, port, client_ports=has_client_ports)
+
+    def kind_with(self, variable: str) -> str:
+        return "Percona XtraDB Cluster" if variable.startswith("pxc_") else "a Galera node"

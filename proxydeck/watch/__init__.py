@@ -1,0 +1,1 @@
+"""Watching a cluster with nobody at the console."""

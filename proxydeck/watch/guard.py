@@ -1,0 +1,191 @@
+"""Failback control, which ProxySQL lacks: left alone, a node that returns takes the writer back, unfenced."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from proxydeck.actions.execution.executor import Executor
+from proxydeck.actions.execution.journal import Journal
+from proxydeck.actions.intent import Intent
+from proxydeck.actions.planning import session_guards
+from proxydeck.actions.planning.journal_entry import Status
+from proxydeck.actions.planning.plan import Guard, Options
+from proxydeck.actions.verbs.failback import PREFIX, GuardAction, GuardTask
+from proxydeck.actions.verbs.recover import Recover
+from proxydeck.errors import DeckError
+from proxydeck.model import weight_tags
+from proxydeck.model.address import Address
+from proxydeck.model.catalog import Layer
+from proxydeck.model.cluster import Cluster, Member, Role
+from proxydeck.model.config import Server
+from proxydeck.model.health import Health
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.text import listing
+from proxydeck.observe.history import History
+from proxydeck.observe.observer import Observer
+from proxydeck.watch.lowered import LoweredNodes
+
+# Seconds before another try: after a refusal, and after a switch that held transactions in vain.
+_RETRY, _RETRY_SWITCH = 2.0, 300.0
+
+
+class Decision(NamedTuple):
+    intent: Intent
+    why: str
+
+
+class Policy:
+    """Decides from a run of snapshots. `failback_after` is how long a returned node must stay Synced, or None."""
+
+    def __init__(self, failback_after: float | None, cluster: str | None = None) -> None:
+        self._after = failback_after
+        self._cluster = cluster
+        self._synced_since: dict[Address, float] = {}
+        self._seen_as: set[tuple[Address, Role]] = set()
+        self.lowered = LoweredNodes()
+
+    def decide(self, snapshot: Snapshot) -> list[Decision]:
+        """What is called for now, most urgent first."""
+        chosen = {cluster.definition.writer for cluster in snapshot.select(self._cluster)}
+        pairs = [(p, c) for p in snapshot.answering for c in snapshot.clusters_of(p) if c.definition.writer in chosen]
+        members = [member for _, cluster in pairs for member in cluster.members]
+        self._seen_as.update((member.address, member.role) for member in members)
+        unsteady = {member.address for member in members if not (member.role.present and member.synced)}
+        steady = (member.address for member in members if member.address not in unsteady)
+        self._synced_since = {node: self._synced_since.get(node, snapshot.at) for node in steady}
+        found = {
+            decision.intent: decision
+            for proxy, cluster in pairs
+            if cluster.definition.active and len(cluster.writers) == cluster.definition.max_writers > 0
+            for decision in self._for_cluster(proxy, cluster, snapshot.at)
+        }
+        return list(found.values())
+
+    def _for_cluster(self, proxy: Proxy, cluster: Cluster, now: float) -> Iterator[Decision]:
+        definition = cluster.definition
+        stored = definition.rows(proxy.servers_in(definition.hostgroups, Layer.MEMORY))
+        members = [(member, stored[member.address]) for member in cluster.members if member.address in stored]
+        lowest = cluster.by_address[cluster.writers[-1]].rows[0]
+
+        def tend(care: GuardTask, member: Member, why: str, below: tuple[Address, ...] = ()) -> Decision:
+            return Decision(GuardAction(care, definition.writer, member.address, self._after is not None, below), why)
+
+        for node, writers in self.lowered.lost(proxy, cluster, now):
+            why = f"a restart of {proxy.address} has given the writer back to {node}"
+            yield tend(GuardTask.LOWER, cluster.by_address[node], why, writers)
+        for member, rows in members:
+            demoted = member.role is Role.READER and (member.address, Role.WRITER) in self._seen_as
+            if (member.role in (Role.OFFLINE, Role.FAILING) or demoted) and rows[0].rank > lowest.rank:
+                self.lowered.add(proxy.address, definition.writer, member.address)
+                yield tend(
+                    GuardTask.LOWER, member, f"{member.address} is out and would take the writer from {lowest.address}"
+                )
+        for member, rows in members:
+            if self._lost_weight(cluster, member, rows):
+                yield tend(
+                    GuardTask.REPAIR, member, f"ProxySQL has mixed up the rank and reader weight of {member.address}"
+                )
+            waited = now - self._synced_since.get(member.address, now + 1)
+            ready = member.role in (Role.WRITER, Role.STANDBY) and not member.drained
+            if self._after is not None and waited >= self._after and ready and weight_tags.failback_weight(rows[0]):
+                yield tend(GuardTask.FAIL_BACK, member, f"{member.address} has been Synced for {self._after:g} s")
+
+    def _lost_weight(self, cluster: Cluster, member: Member, stored: list[Server]) -> bool:
+        definition = cluster.definition
+        reads = next((row.weight for row in stored if row.hostgroup == definition.reader), stored[0].weight)
+        if reads == stored[0].weight or member.role not in (Role.WRITER, Role.STANDBY):
+            return False
+        if member.weight == stored[0].weight:
+            live = [row.weight for row in member.rows if row.hostgroup == definition.reader]
+            return member.role is Role.WRITER and definition.reader_mode == 1 and live != [reads]
+        # Without a trip to explain it, the difference is somebody's unloaded edit.
+        tripped = (member.address, Role.OFFLINE) in self._seen_as or any(
+            check.facts is None or check.facts.verdict(definition.max_behind).health is not Health.WRITABLE
+            for check in member.checks
+        )
+        return member.weight == reads and tripped
+
+
+class Watchdog:
+    """Carries out a policy's decisions through the same executor as any action, and logs each."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        executor: Executor,
+        journal: Journal,
+        options: Options,
+        log: Callable[[str], None],
+        *,
+        dry_run: bool,
+    ) -> None:
+        self._policy = policy
+        self._executor = executor
+        self._journal = journal
+        self._options = options
+        self._log = log
+        self._not_before: dict[Intent, float] = {}
+        self._last_said: dict[Intent, str] = {}
+        self._dry_run = dry_run
+
+    async def run(self, observer: Observer, stop: asyncio.Event) -> None:
+        history, waiting = History(), False
+        async with contextlib.aclosing(observer.watch()) as snapshots:
+            async for snapshot in snapshots:
+                for event in history.update(snapshot):
+                    if event.kind in ("writer", "proxy"):
+                        self._log(f"saw: {event.what}{f' ({event.why})' if event.why else ''}")
+                if not snapshot.clusters and not waiting:
+                    self._log(f"waiting: {snapshot.proxy.error or 'no Galera definition can be read'}")
+                waiting = not snapshot.clusters
+                await self._policy.lowered.read_start_times(observer.network, snapshot)
+                if snapshot.answering and not waiting and await self._step(snapshot, stop):
+                    observer.nudge(whole=True)
+                if stop.is_set():
+                    return
+
+    async def _step(self, snapshot: Snapshot, stop: asyncio.Event) -> bool:
+        """True if it acted, which outdates the snapshot."""
+        unfinished = self._journal.unfinished([proxy.address for proxy in snapshot.proxies])
+        own = [Decision(Recover(e.id), f"`{e.title}` was cut off") for e in unfinished if e.title.startswith(PREFIX)]
+        decisions = [*own, *self._policy.decide(snapshot)]
+        self._last_said = {d.intent: self._last_said[d.intent] for d in decisions if d.intent in self._last_said}
+        for intent, why in decisions:
+            if snapshot.at < self._not_before.get(intent, 0):
+                continue
+            self._not_before[intent] = snapshot.at + _RETRY
+            try:
+                result, acted = await self._attempt(intent, why, stop)
+            except DeckError as error:
+                result, acted = f"cannot act: {error}", False
+            if acted or self._last_said.get(intent) != result:
+                self._log(f"{why}: {result}")
+            self._last_said[intent] = result
+            if acted:
+                return True
+        return False
+
+    async def _attempt(self, intent: Intent, why: str, stop: asyncio.Event) -> tuple[str, bool]:
+        proposal = await self._executor.propose(intent, replace(self._options, reason=self._options.reason or why))
+        plan = proposal.plan
+        if obstacles := plan.obstacles(self._options):
+            self._back_off(intent, obstacles, proposal.context.snapshot)
+            return f"refused by {' '.join(map(str, obstacles))}", False
+        if not plan.steps:
+            return "already dealt with", False
+        what = f"{plan.title.removeprefix(PREFIX)} ({listing(plan.changes, 'memory is right, runtime is not')})"
+        if self._dry_run:
+            return f"would {what}", False
+        outcome = await self._executor.apply(proposal, lambda _: None, stop)
+        if outcome.status is Status.ROLLED_BACK:
+            self._not_before[intent] = proposal.context.snapshot.at + _RETRY_SWITCH
+        self._back_off(intent, outcome.guards, proposal.context.snapshot)
+        return f"{what}: {outcome.message}", True
+
+    def _back_off(self, intent: Intent, guards: Iterable[Guard], snapshot: Snapshot) -> None:
+        """Sessions stay pinned for a long time, and each look at them costs the proxy a copy of its digests."""
+        if any(guard.name in session_guards.NAMES for guard in guards):
+            self._not_before[intent] = snapshot.at + _RETRY_SWITCH
