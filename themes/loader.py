@@ -8,9 +8,9 @@ from pathlib import Path
 from rich.errors import StyleSyntaxError
 from rich.style import Style
 
-from proxydeck.connect.sources.layer import suggest
-from proxydeck.connect.sources.toml_file import TomlFile
 from proxydeck.errors import InputError
+from proxydeck.settings.parsing import suggest
+from proxydeck.settings.toml_file import TomlFile
 
 VERSION = 1
 BUILT_IN = ("dark", "light", "high-contrast", "colour-blind", "16-colour")
@@ -22,7 +22,7 @@ _KEYS = ("version", "extends", "styles")
 
 
 @dataclass(frozen=True)
-class Theme:
+class ThemeFile:
     name: str
     # One for each of NAMES.
     styles: Mapping[str, Style]
@@ -37,15 +37,28 @@ def available() -> list[str]:
     return list(dict.fromkeys([*BUILT_IN, *_user_files()]))
 
 
-def load(name: str) -> Theme:
+def load(name: str) -> ThemeFile:
     """A user's file wins over the built-in theme of the same name."""
     name = name.strip().lower()
     if path := _user_files().get(name):
-        return Theme(name, _read(path, "dark"))
+        return ThemeFile(name, _read(path, "dark"))
     name = name.replace("color", "colour")
     if name not in BUILT_IN:
         raise InputError(f"There is no theme {name!r}. {suggest(name, available())} Your own go in {user_folder()}.")
-    return Theme(name, _built_in(name))
+    return ThemeFile(name, _built_in(name))
+
+
+def next_after(name: str) -> tuple[ThemeFile, InputError | None]:
+    """The next theme that can be read, and the error of a broken one that was passed over."""
+    names, problem = available(), None
+    start = names.index(name) + 1 if name in names else 0
+    for candidate in names[start:] + names[:start]:
+        try:
+            return load(candidate), problem
+        except InputError as error:
+            problem = error
+    assert problem
+    raise problem
 
 
 def _user_files() -> dict[str, Path]:

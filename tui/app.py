@@ -1,305 +1,315 @@
-"""The console: keys in, lines of styled text out. terminal.py connects it to a terminal through Textual."""
+"""The Textual application. It hands each State to the screens, and passes their messages on to the controller."""
 
-import asyncio
-import math
-import time
-from collections.abc import Callable, Coroutine, Sequence
-from typing import TYPE_CHECKING, Any
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, ClassVar
 
-from proxydeck.connect.settings import Settings
+from textual import events
+from textual.actions import ActionParseResult
+from textual.app import SystemCommand
+from textual.binding import Binding
+from textual.dom import DOMNode
+from textual.filter import LineFilter
+from textual.notifications import SeverityLevel
+from textual.screen import Screen
+from textual.timer import Timer
+
 from proxydeck.errors import DeckError, InputError, Refused
-from proxydeck.model.cluster import Cluster
-from proxydeck.model.snapshot import Snapshot
-from proxydeck.observe import readings
-from proxydeck.observe.history import History
+from proxydeck.model.text import printable
+from proxydeck.settings.values import Settings
 from proxydeck.themes import loader
+from proxydeck.tui import keys, messages, palette
+from proxydeck.tui.abilities import Abilities
+from proxydeck.tui.controller import Controller
+from proxydeck.tui.dialogs.help import help_lines
+from proxydeck.tui.dialogs.pager import Pager
+from proxydeck.tui.feeds.replay import ReplayFeed
+from proxydeck.tui.filters import filters_for
+from proxydeck.tui.screens.catalog import CHANGING_ACTIONS, TAB_SCREENS, screen_name
+from proxydeck.tui.screens.view import View
+from proxydeck.tui.state import WHY_READ_ONLY
+from proxydeck.tui.state_screen import StateScreen
+from proxydeck.tui.terminal import TerminalApp
+from proxydeck.tui.theme import textual_theme
+from proxydeck.tui.type_ahead import TypeAhead, Typed
+from proxydeck.tui.widgets.changes import change_lines
+from proxydeck.tui.widgets.too_small import is_too_small
 
-from . import keys, layout
-from .actions import Actions
-from .dialogs.base import Dialog
-from .feeds.base import Feed
-from .feeds.live import LiveFeed
-from .feeds.replay import ReplayFeed
-from .keys import Key, Keymap
-from .text import Line
-from .views import VIEWS
-from .views.base import View
-from .widgets.fields import Control
-
-if TYPE_CHECKING:
-    from proxydeck.actions.plan import Intent
-
-    from .dialogs.running import Running
-
-_MESSAGE_SECONDS = 8
-# With more clusters than this, only the nodes of the open one are connected to.
-_FEW_CLUSTERS = 3
-_SPINNER = "|/-\\"
+# From connection options, named as on the command line, to the settings that they give.
+Resolve = Callable[[Mapping[str, object]], Settings]
+# The clock moves on after this many seconds without a snapshot. It is a little over the usual refresh interval.
+_IDLE_SECONDS = 1.1
+_UNTIL_THE_NEXT_KEY = 86400
+# The stack holds Textual's default screen, then the open tab's, then those that were opened from it.
+_TAB_DEPTH = 2
+_CHANGES_SHOWN = 500
 
 
-class App:
-    why_read_only = "Read-only mode (--read-only, or read_only in the settings): no key changes a server."
+class DeckApp(TerminalApp):
+    CSS_PATH = "app.tcss"
+    SCREENS: ClassVar = dict(TAB_SCREENS)
+    BINDINGS: ClassVar = [*keys.SHOWING_TABS, *keys.LIVE, *keys.REPLAY, *keys.GENERAL]
+    NOTIFICATION_TIMEOUT = 6
+    ALLOW_SELECT = False
 
-    def __init__(self, settings: Settings, feed: Feed, theme: loader.Theme) -> None:
-        self.settings, self.feed, self.theme = settings, feed, theme
-        # The recording, also while `feed` is a rehearsal of it.
-        self.replay: ReplayFeed | None = None
-        self.views: list[View[Any]] = [view(self) for view in VIEWS]
-        self.tab = self.views[0]
-        self.view_keys = [Key(f"view_{v.name}", str(n), f"Show the {v.title} view") for n, v in enumerate(VIEWS, 1)]
-        shared = [*keys.MOVING, *keys.TABLE, *keys.CHANGING, *keys.GENERAL, *keys.LIVE, *keys.REPLAY, *self.view_keys]
-        self.keymap = Keymap(shared, (view.keys for view in VIEWS), settings.keys)
-        self.dialog: Dialog | None = None
-        # The action under way, or whose outcome is on screen.
-        self.action: Running | None = None
-        # An error that is ours and not the operator's. It ends the console.
-        self.failure: BaseException | None = None
-        self.done = asyncio.Event()
-        # The terminal sets these two.
-        self.redraw: Callable[[], None] = lambda: None
-        self.to_clipboard: Callable[[str], None] = lambda text: None
-        # Called if the first attempt to connect fails.
-        self.on_unreachable: Callable[[], None] | None = None
-        # Whether the last drawing showed a wait, and so goes out of date sooner.
-        self.is_waiting = False
-        self._actions = Actions(self)
-        self._rehearsed = False
-        self._message: tuple[Line, float] = (), 0.0
-        self._paused: tuple[Snapshot, History] | None = None
-        self._cluster: int | None = None
-        self._tasks: set[asyncio.Task[None]] = set()
-
-    # What there is to show
-
-    @property
-    def has_snapshot(self) -> bool:
-        return self.feed.snapshot is not None
-
-    @property
-    def snapshot(self) -> Snapshot:
-        assert self.feed.snapshot
-        return self._paused[0] if self._paused else self.feed.snapshot
-
-    @property
-    def history(self) -> History:
-        return self._paused[1] if self._paused else self.feed.history
-
-    @property
-    def paused(self) -> bool:
-        return self._paused is not None
-
-    @property
-    def simulated(self) -> bool:
-        return self.feed.mode == "REHEARSAL"
-
-    @property
-    def cluster(self) -> Cluster | None:
-        """The only cluster, or the one that was opened from the fleet."""
-        clusters = self.snapshot.clusters
-        return next((c for c in clusters if len(clusters) == 1 or c.definition.writer == self._cluster), None)
-
-    @property
-    def view(self) -> View[Any]:
-        return self.tab.current if self.has_snapshot else self.tab
-
-    @property
-    def keys(self) -> list[Key]:
-        """Those that do something here."""
-        if not self.has_snapshot:
-            return [key for key in keys.GENERAL if key.action in ("help", "quit")]
-        own = keys.REPLAY if self.replay else keys.LIVE
-        acts = any(key.changes for key in self.view.keys)
-        shared = (*keys.CHANGING, *keys.TABLE) if acts else (*keys.TABLE, *keys.CHANGING)
-        return [*self.view.keys, *shared, *self.view_keys, *own, *keys.GENERAL, *keys.MOVING]
-
-    @property
-    def message(self) -> Line:
-        return self._message[0] if time.monotonic() < self._message[1] else ()
-
-    def draw(self, width: int, height: int) -> list[Line]:
-        self.is_waiting = False
-        return layout.screen(self, width, height)
-
-    def draw_view(self, width: int, height: int) -> list[Line]:
-        return layout.view(self, width, height)
-
-    def waiting(self, what: str) -> Line:
-        self.is_waiting = True
-        return [(f"{what} ", "info"), (_SPINNER[int(time.monotonic() * 4) % len(_SPINNER)], "accent")]
-
-    # For views and dialogs
-
-    def say(self, text: str, style: str = "info") -> None:
-        self._message = [(text, style)], time.monotonic() + _MESSAGE_SECONDS
-
-    def copy(self, text: str, what: str) -> None:
-        self.to_clipboard(text)
-        self.say(f"Sent {what} to the terminal's clipboard (OSC 52).")
-
-    def open(self, dialog: Dialog) -> None:
-        self.dialog = dialog
-
-    def close_dialog(self, dialog: Dialog) -> None:
-        if self.dialog is dialog:
-            self.dialog = None
-            if self.simulated and not self._rehearsed:
-                self.leave_rehearsal()
-
-    def propose(
-        self,
-        intent: "Intent | Callable[[], Intent]",
-        fields: Sequence[Control] = (),
-        *,
-        title: str = "",
-        cluster: Cluster | None = None,
+    def __init__(
+        self, controller: Controller, theme: loader.ThemeFile, abilities: Abilities, resolve: Resolve | None = None
     ) -> None:
-        """Open the plan dialog. Given `fields`, `intent` is a function that builds one from their values."""
-        from .dialogs.action import ActionDialog
+        """With `resolve`, a form asks for the connection options if no proxy answers."""
+        super().__init__()
+        self.controller = controller
+        self.keys = keys.Keys((view.OWN_BINDINGS for view in TAB_SCREENS.values()), controller.settings.keys)
+        self.state = controller.state(self.keys)
+        self.type_ahead = TypeAhead(self, self._deliver)
+        self.animation_level = "none"
+        self._resolve = resolve
+        self._tab = "cluster"
+        self._is_quitting = False
+        self._abilities = abilities
+        self._own_filters = filters_for(abilities)
+        self._clock: Timer | None = None
+        self._theme_file = theme
+        self._use_theme(theme)
 
-        if self.feed.read_only:
-            raise Refused(self.why_read_only)
-        self.pause(False)
-        if isinstance(self.feed, ReplayFeed):
-            self._rehearsed = False
-            self.use_feed(self.feed.rehearsal())
-        assert isinstance(self.feed, LiveFeed)
-        make = intent if callable(intent) else lambda: intent
-        group = str(cluster.definition.writer) if cluster else None
-        self.open(ActionDialog(self, self.feed.actor, make, fields, title, group))
+    def on_mount(self) -> None:
+        self.set_keymap(self.keys.keymap)
+        self.run_worker(self.type_ahead.run())
+        self.controller.on_change = partial(self.call_next, self.publish)
+        self.controller.on_notice, self.controller.on_error = self._say, self._report
+        for error in self.controller.early_errors:
+            self._report(error)
+        self.screen_change_signal.subscribe(self, lambda _: self.publish(), immediate=True)
+        self.state = self.controller.state(self.keys)
+        self.push_screen(screen_name(self._tab, self.state))
 
-    def leave_rehearsal(self) -> None:
-        if self.replay and self.simulated:
-            self.use_feed(self.replay)
+    # Showing the state
 
-    def acted(self) -> None:
-        self._rehearsed = True
-        if isinstance(self.feed, LiveFeed):
-            self.feed.refresh(whole=True)
+    def publish(self) -> None:
+        """Make a new State, and give it to the screens that can be seen."""
+        state = self.state = self.controller.state(self.keys)
+        if self._is_quitting and not self.controller.is_acting:
+            self.exit()
+        for screen in self.screen_stack:
+            if isinstance(screen, StateScreen) and screen.is_current:
+                screen.show(state)
+        if state.has_data and (views := [screen for screen in self.screen_stack if isinstance(screen, View)]):
+            self.controller.provide(state, views[-1].readings(), views[-1].SHOWS_FINDINGS)
+        if self._clock:
+            self._clock.stop()
+        self._clock = self.set_timer(_IDLE_SECONDS, self.publish)
+        if len(self.screen_stack) == _TAB_DEPTH:
+            self._choose_screen()
 
-    def choose_cluster(self, cluster: Cluster | None) -> None:
-        self._cluster = cluster.definition.writer if cluster else None
-        self._expire()
+    def _choose_screen(self) -> None:
+        name = screen_name(self._tab, self.state)
+        if type(self.screen) is not TAB_SCREENS[name]:
+            self.switch_screen(name)
+        elif self._resolve and self.state.latest and not self.state.has_data:
+            from proxydeck.tui.dialogs.connect import ConnectDialog
 
-    def use_theme(self, name: str) -> None:
-        self.theme = loader.load(name)
-        self.say(f"Theme: {self.theme.name}")
+            self.push_screen(ConnectDialog(self.state.settings))
 
-    def pause(self, paused: bool) -> None:
-        """Hold the views still. Polling goes on, so that no change is missed."""
-        self._paused = (self.snapshot, self.history.copy()) if paused else None
-        self._expire()
+    def get_line_filters(self) -> Sequence[LineFilter]:
+        return [*super().get_line_filters(), *self._own_filters]
 
-    def spawn(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._reap)
-        return task
+    def get_key_display(self, binding: Binding) -> str:
+        return binding.key_display or keys.display(binding.key)
+
+    def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
+        return palette.commands(screen, self.keys, self.action_use_theme)
 
     # Input
 
-    def press(self, key: str) -> None:
-        """`key` is a character, or a name such as `enter`."""
-        if self.done.is_set():
+    async def on_event(self, event: events.Event) -> None:
+        if isinstance(event, events.Key | events.Paste) and not event.is_forwarded:
+            if isinstance(event, events.Key) and event.key == "ctrl+c":
+                await self.action_quit()
+            else:
+                self.type_ahead.add(event)
+        elif not isinstance(event, events.AppBlur):
+            # When the terminal loses the focus, a dialog must still show which button Enter will press.
+            await super().on_event(event)
+
+    async def _deliver(self, event: Typed) -> None:
+        if self._is_quitting:
             return
-        self._message = (), 0.0
-        try:
-            if key == "ctrl+c":
-                self.action_quit()
-            elif self.dialog:
-                self.dialog.press(key)
-            elif found := self.keymap.find(key, self.keys):
-                self.call(found)
-            elif self.has_snapshot and self.keymap.find(key, self.tab.keys):
-                raise InputError(f"Open a cluster first, with {self.keymap.first('open')}.")
-        except DeckError as error:
-            self.say(str(error), "warning")
-        self._direct_feed()
-        self.redraw()
-
-    def paste(self, text: str) -> None:
-        if self.dialog:
-            self.dialog.paste(text)
-            self.redraw()
-
-    def allows(self, key: Key) -> bool:
-        return not (key.changes and self.feed.read_only)
-
-    def call(self, key: Key) -> None:
-        if not self.allows(key):
-            raise Refused(self.why_read_only)
-        if key in self.view_keys:
-            self.tab = self.views[self.view_keys.index(key)]
+        if is_too_small(self.size):
+            # Nothing may be confirmed on a screen that is too small to show it.
+            if isinstance(event, events.Key) and keys.display(event.key) in self.keys.all("quit"):
+                await self.action_quit()
             return
-        view, name = self.view, f"action_{key.action}"
-        if self.has_snapshot:
-            view.update()
-        next(getattr(owner, name) for owner in (view, self._actions, self) if hasattr(owner, name))()
-        if key in view.keys:
-            view.expire()
+        self.clear_notifications()
+        if isinstance(event, events.Paste):
+            event = events.Paste("".join(filter(str.isprintable, event.text)))
+        await super().on_event(event)
 
-    def action_quit(self) -> None:
-        """An action under way is first brought to a safe end."""
-        if self.action and not self.action.ended.done():
-            self.action.stop()
-            self.action.ended.add_done_callback(lambda _: self.done.set())
-        else:
-            self.done.set()
+    async def run_action(
+        self,
+        action: "str | ActionParseResult",
+        default_namespace: DOMNode | None = None,
+        namespaces: Mapping[str, DOMNode] | None = None,
+    ) -> bool:
+        with self._reporting():
+            if self.state.read_only and action in CHANGING_ACTIONS:
+                raise Refused(WHY_READ_ONLY)
+            return await super().run_action(action, default_namespace, namespaces)
+        return True
 
-    # Life
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        unusable = keys.LIVE if self.state.playback else keys.REPLAY
+        usable = self.state.has_data and all(action != binding.action for binding in unusable)
+        return usable or action in ("help", "quit", "focus_next", "focus_previous")
 
-    def start(self) -> None:
-        if isinstance(self.feed, ReplayFeed):
-            self.replay = self.feed
-        self.feed.on_change, self.feed.on_error = self._changed, self._feed_failed
-        self.feed.start()
+    # Notices
 
-    def use_feed(self, feed: Feed) -> None:
-        self.feed.close()
-        self.feed = feed
-        self.pause(False)
-        self.start()
+    def _say(self, text: str, severity: SeverityLevel = "information", seconds: float | None = None) -> None:
+        self.clear_notifications()
+        self.notify(printable(text), severity=severity, timeout=seconds, markup=False)
 
-    def fail(self, error: BaseException) -> None:
-        self.failure = self.failure or error
-        self.action_quit()
-
-    async def close(self) -> None:
-        self.action_quit()
-        if self.action:
-            await asyncio.wait([self.action.ended])
-        for task in self._tasks:
-            task.cancel()
-        self.feed.close()
-
-    def _reap(self, task: "asyncio.Task[None]") -> None:
-        self._tasks.discard(task)
-        if not task.cancelled() and (error := task.exception()):
-            self.fail(error)
-        self.redraw()
-
-    def _feed_failed(self, error: BaseException) -> None:
+    def _report(self, error: BaseException) -> None:
         if isinstance(error, DeckError):
-            self._message = [(str(error), "critical")], math.inf
-            self.redraw()
-        else:
+            self._say(str(error), "error", _UNTIL_THE_NEXT_KEY)
+        elif isinstance(error, Exception):
             self.fail(error)
 
-    def _changed(self) -> None:
-        if self.dialog:
-            self.dialog.on_snapshot()
-        elif self.on_unreachable and not self.snapshot.proxy.frame.at:
-            self.on_unreachable()
-        if not self._paused:
-            self._expire()
-        self._direct_feed()
-        self.redraw()
+    @contextlib.contextmanager
+    def _reporting(self) -> Iterator[None]:
+        """Show an error that is meant for the operator, and go on."""
+        try:
+            yield
+        except DeckError as error:
+            self._say(str(error), "warning")
 
-    def _expire(self) -> None:
-        for view in self.views:
-            view.expire()
+    # Messages from the screens
 
-    def _direct_feed(self) -> None:
-        if self.has_snapshot:
-            focus = [self.cluster.definition.writer] if self.cluster else []
-            wanted = readings.together(self.view.wanted(), readings.TRAFFIC)
-            self.feed.want(wanted, None if len(self.snapshot.clusters) <= _FEW_CLUSTERS else focus)
+    def on_show_tab(self, message: messages.ShowTab) -> None:
+        self.action_show_tab(message.tab)
+
+    def on_open_cluster(self, message: messages.OpenCluster) -> None:
+        self.controller.open_cluster(message.cluster)
+
+    def on_needs_changed(self) -> None:
+        self.publish()
+
+    def on_copy_text(self, message: messages.CopyText) -> None:
+        self.copy_to_clipboard(message.text)
+        self._say(f"Sent {message.what} to the terminal's clipboard (OSC 52).")
+
+    def on_propose(self, message: messages.Propose) -> None:
+        from proxydeck.tui.dialogs.plan import PlanDialog
+
+        with self._reporting():
+            dialog = PlanDialog(message, self.controller.begin_planning())
+            self.push_screen(dialog, lambda _: self.controller.cancel_planning())
+
+    def on_apply(self, message: messages.Apply) -> None:
+        from proxydeck.tui.dialogs.running import RunningDialog
+
+        # A double click on Apply sends the message twice.
+        if self.controller.action is None and not self._is_quitting:
+            self.controller.apply(message.proposal)
+            self.pop_screen()
+            self.push_screen(RunningDialog(), lambda _: self.controller.forget_action())
+
+    def on_stop_action(self) -> None:
+        self.controller.stop_action()
+
+    def on_connect(self, message: messages.Connect) -> None:
+        assert self._resolve
+        with self._reporting():
+            self.controller.connect(self._resolve(message.options))
+
+    def on_open_demo(self) -> None:
+        self.controller.open_demo()
+
+    # Actions
+
+    async def action_quit(self) -> None:
+        """An action under way is first brought to a safe end."""
+        self._is_quitting = True
+        self.controller.stop_action()
+        self.publish()
+
+    def action_show_tab(self, tab: str) -> None:
+        self._tab = tab
+        while isinstance(self.screen, View) and len(self.screen_stack) > _TAB_DEPTH:
+            self.pop_screen()
+        self._choose_screen()
+
+    def action_next_view(self, step: int = 1) -> None:
+        tabs = list(keys.TABS)
+        self.action_show_tab(tabs[(tabs.index(self._tab) + step) % len(tabs)])
+
+    def action_previous_view(self) -> None:
+        self.action_next_view(-1)
+
+    def action_help(self) -> None:
+        assert isinstance(self.screen, View)
+        self.push_screen(Pager("Help", partial(help_lines, self.state, self.screen.TAB, self.screen.OWN_BINDINGS)))
+
+    def action_changes(self) -> None:
+        self.push_screen(Pager("Changes", partial(change_lines, self.state, None, _CHANGES_SHOWN)))
+
+    def action_pause(self) -> None:
+        self.controller.pause_or_resume()
+
+    def action_faster(self) -> None:
+        self.controller.feed.change_pace(faster=True)
+
+    def action_slower(self) -> None:
+        self.controller.feed.change_pace(faster=False)
+
+    def action_next_theme(self) -> None:
+        theme, problem = loader.next_after(self._theme_file.name)
+        self._use_theme(theme)
+        self._say(str(problem or f"Theme: {theme.name}"), "warning" if problem else "information")
+
+    def action_use_theme(self, name: str) -> None:
+        with self._reporting():
+            self._use_theme(loader.load(name))
+
+    def _use_theme(self, file: loader.ThemeFile) -> None:
+        self._theme_file = file
+        theme = textual_theme(file, colour=self._abilities.colour)
+        self.register_theme(theme)
+        self.theme = theme.name
+
+    def action_record(self) -> None:
+        from proxydeck.tui.dialogs import console_forms
+
+        if self.state.recording_to:
+            self.push_screen(console_forms.stop_recording(self.state.recording_to, self.controller.stop_recording))
+        else:
+            self.push_screen(console_forms.start_recording(self.controller.start_recording))
+
+    def action_members(self) -> None:
+        from proxydeck.tui.dialogs import console_forms
+
+        self.push_screen(console_forms.add_members(self.state, self.controller.add_members))
+
+    def action_step(self) -> None:
+        self._replay.step(1)
+
+    def action_step_back(self) -> None:
+        self._replay.step(-1)
+
+    def action_next_change(self) -> None:
+        self._replay.next_change()
+
+    def action_previous_change(self) -> None:
+        self._replay.previous_change()
+
+    def action_go_to(self) -> None:
+        from proxydeck.tui.dialogs.prompt import PromptDialog
+
+        self.push_screen(PromptDialog("Go to (14:03:35, 90s, +5m or -30s)", "", self._replay.go_to))
+
+    def action_leave_rehearsal(self) -> None:
+        self.controller.leave_rehearsal()
+
+    @property
+    def _replay(self) -> ReplayFeed:
+        if not isinstance(self.controller.feed, ReplayFeed):
+            raise InputError(f"This is a rehearsal. {self.keys.first('leave_rehearsal')} returns to the recording.")
+        return self.controller.feed

@@ -1,118 +1,150 @@
-"""Actions and the keys that call them. Lower-case keys only look; capitals open a dialog."""
+"""The bindings that several screens share, and the operator's own choice of keys.
+
+A binding's id is its name under `[keys]` in config.toml, its description goes in the footer, and its tooltip goes in
+the help and the palette. Lower-case keys only look, and capitals open a dialog.
+"""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
 
-from proxydeck.connect.sources.layer import suggest
+from textual.binding import Binding
+from textual.keys import key_to_character
+
 from proxydeck.errors import InputError
+from proxydeck.settings.parsing import suggest
+
+# The group of every binding that can lead to a change on a server. Read-only mode takes these away.
+CHANGES_SERVERS = Binding.Group("Changes a server")
+# The name and the title of each tab. Its place here is its digit.
+TABS = {
+    "cluster": "Cluster",
+    "hostgroups": "Hostgroups",
+    "log": "Galera log",
+    "sessions": "Sessions",
+    "rules": "Rules",
+    "config": "Config",
+    "doctor": "Doctor",
+}
 
 
-class Key(NamedTuple):
-    """Calls the method `action_<action>` of the view, or else of the app."""
-
-    action: str
-    # Characters or key names, with spaces between.
-    keys: str
-    # For the help and the palette.
-    help: str
-    # For the footer. Without one, the key is not shown there.
-    label: str = ""
-    # Whether it can change a server. Read-only mode takes such keys away.
-    changes: bool = False
+def hidden(keys: str, action: str, tooltip: str) -> Binding:
+    """A binding that the footer does not show, and whose id is the name of its action."""
+    return Binding(keys, action, show=False, id=action, tooltip=tooltip)
 
 
-MOVING = (
-    Key("down", "j down", "Next row"),
-    Key("up", "k up", "Previous row"),
-    Key("page_down", "pagedown ctrl+f", "Next page"),
-    Key("page_up", "pageup ctrl+b", "Previous page"),
-    Key("top", "g home", "First row"),
-    Key("bottom", "G end", "Last row"),
-)
-TABLE = (
-    Key("open", "enter", "Show all of the selected row"),
-    Key("back", "escape", "Clear the filter, or go back"),
-    Key("filter", "/", "Show only the rows that contain some text", "filter"),
-    Key("sort", "s", "Sort by the next column", "sort"),
-    Key("reverse", "r", "Reverse the order"),
-    Key("copy", "y", "Copy the selected row to the clipboard", "copy"),
-)
-CHANGING = (
-    Key("load", "L", "Load a module: memory to runtime, or disk to memory", "load", changes=True),
-    Key("save", "S", "Save a module: memory to disk, or runtime to memory", "save", changes=True),
-    Key("undo", "Z", "Undo an action in the journal", changes=True),
-    Key("recover", "V", "Complete or revert an action that was cut off", changes=True),
-)
-GENERAL = (
-    Key("next_view", "tab", "Next view"),
-    Key("previous_view", "shift+tab", "Previous view"),
-    Key("changes", "h", "Show every change and journal entry"),
-    Key("pause", "p space", "Pause or resume"),
-    Key("faster", "+ =", "Refresh more often, or replay faster"),
-    Key("slower", "-", "Refresh less often, or replay slower"),
-    Key("theme", "t", "Switch to the next theme"),
-    Key("palette", ": ctrl+p", "Find a command by name"),
-    Key("help", "?", "Show the keys", "help"),
-    Key("quit", "q", "Quit", "quit"),
-)
-LIVE = (
-    Key("record", "C", "Start or stop recording to a file"),
-    Key("members", "M", "Add the other members of the ProxySQL Cluster"),
-)
-REPLAY = (
-    Key("step_back", "left", "One frame back"),
-    Key("step", "right", "One frame on"),
-    Key("previous_change", "[", "Jump to the previous change"),
-    Key("next_change", "]", "Jump to the next change"),
-    Key("go_to", "@", "Go to a time"),
-    Key("leave_rehearsal", "b", "Leave the rehearsal and return to the recording"),
-)
+def changing(keys: str, action: str, description: str, tooltip: str, id: str | None = None) -> Binding:
+    """A binding that opens the plan of an action. Without a description, the footer does not show it."""
+    return Binding(
+        keys, action, description, bool(description), id=id or action, tooltip=tooltip, group=CHANGES_SERVERS
+    )
 
-_NAMED = re.compile(
+
+MOVING = [
+    hidden("j,down", "down", "Next row"),
+    hidden("k,up", "up", "Previous row"),
+    hidden("pagedown,ctrl+f", "page_down", "Next page"),
+    hidden("pageup,ctrl+b", "page_up", "Previous page"),
+    hidden("g,home", "top", "First row"),
+    hidden("G,end", "bottom", "Last row"),
+]
+TABLE = [
+    hidden("enter", "open", "Show all of the selected row"),
+    hidden("escape", "back", "Clear the filter, or go back"),
+    Binding("/", "filter", "filter", id="filter", tooltip="Show only the rows that contain some text"),
+    Binding("s", "sort", "sort", id="sort", tooltip="Sort by the next column"),
+    hidden("r", "reverse", "Reverse the order"),
+    Binding("y", "copy", "copy", id="copy", tooltip="Copy the selected row to the clipboard"),
+]
+CONFIGURATION = [
+    changing("L", "load", "load", "Load a module: memory to runtime, or disk to memory"),
+    changing("S", "save", "save", "Save a module: memory to disk, or runtime to memory"),
+    changing("Z", "undo", "", "Undo an action in the journal"),
+    changing("V", "recover", "", "Complete or revert an action that was interrupted"),
+]
+SHOWING_TABS = [
+    Binding(str(digit), f"show_tab('{name}')", show=False, id=f"view_{name}", tooltip=f"Show the {title} view")
+    for digit, (name, title) in enumerate(TABS.items(), start=1)
+]
+GENERAL = [
+    hidden("tab", "next_view", "Next view"),
+    hidden("shift+tab", "previous_view", "Previous view"),
+    hidden("h", "changes", "Show every change and journal entry"),
+    hidden("p,space", "pause", "Pause or resume the display"),
+    hidden("+,=", "faster", "Refresh more often, or replay faster"),
+    hidden("-", "slower", "Refresh less often, or replay slower"),
+    Binding("t", "next_theme", show=False, id="theme", tooltip="Switch to the next theme"),
+    Binding(":,ctrl+p", "command_palette", show=False, id="palette", tooltip="Find a command by name"),
+    Binding("?", "help", "help", id="help", tooltip="Show the keys"),
+    Binding("q", "quit", "quit", id="quit", tooltip="Quit"),
+]
+LIVE = [
+    hidden("C", "record", "Start or stop recording to a file"),
+    hidden("M", "members", "Add the other members of the ProxySQL Cluster"),
+]
+REPLAY = [
+    hidden("left", "step_back", "One frame back"),
+    hidden("right", "step", "One frame forward"),
+    hidden("[", "previous_change", "Jump to the previous change"),
+    hidden("]", "next_change", "Jump to the next change"),
+    hidden("@", "go_to", "Go to a time"),
+    hidden("b", "leave_rehearsal", "Leave the rehearsal and return to the recording"),
+]
+SHARED = [*MOVING, *TABLE, *CONFIGURATION, *GENERAL, *LIVE, *REPLAY, *SHOWING_TABS]
+
+_KEY_NAME = re.compile(
     r"(ctrl\+|shift\+)?(up|down|left|right|home|end|pageup|pagedown|insert|delete|f[1-9]|f1[0-2])"
-    r"|enter|escape|space|tab|shift\+tab|backspace|ctrl\+[abd-gk-ln-z]"
+    r"|enter|escape|space|comma|tab|shift\+tab|backspace|ctrl\+[abd-gk-ln-z]"
 )
-_SHOWN = {"escape": "Esc", "pageup": "PgUp", "pagedown": "PgDn"}
+_SPELLINGS = {" ": "space", "esc": "escape"}
+_SHORT_NAMES = {"escape": "Esc", "pageup": "PgUp", "pagedown": "PgDn", "space": "Space"}
 
 
-class Keymap:
-    def __init__(self, shared: Sequence[Key], views: Iterable[Sequence[Key]], chosen: Mapping[str, str]) -> None:
-        """`chosen` replaces the keys of some actions. Two views may use one key for different things."""
-        scopes = [[*shared, *own] for own in views]
-        self._keys = {key.action: tuple(key.keys.split()) for scope in scopes for key in scope}
-        for action, keys in chosen.items():
-            if action not in self._keys:
-                raise InputError(f"[keys] in config.toml: there is no action {action!r}. {suggest(action, self._keys)}")
-            self._keys[action] = tuple(_checked(action, key) for key in keys.split(","))
-        for scope in scopes:
-            self._refuse_clashes(scope)
+def display(key: str) -> str:
+    """A key as the screen shows it."""
+    character = key_to_character(key)
+    is_visible = character is not None and character.isprintable() and key not in _SHORT_NAMES
+    return character if character and is_visible else _SHORT_NAMES.get(key, key.title())
 
-    def find(self, pressed: str, among: Iterable[Key]) -> Key | None:
-        return next((key for key in among if pressed in self._keys[key.action]), None)
 
-    def first(self, action: str) -> str:
-        return self.shown(action)[0]
+class Keys:
+    """The keys in force: the defaults, with the operator's choices in place of some."""
 
-    def shown(self, action: str) -> list[str]:
-        return [key if len(key) == 1 else _SHOWN.get(key, key.title()) for key in self._keys[action]]
+    def __init__(self, own_bindings: Iterable[Sequence[Binding]], chosen: Mapping[str, str]) -> None:
+        """Check the choices against each view's own bindings. Two views may use one key for different things."""
+        views = [[*SHARED, *own] for own in own_bindings]
+        self._keys = {binding.id or "": binding.key.split(",") for view in views for binding in view}
+        for name, keys in chosen.items():
+            if name not in self._keys:
+                raise InputError(f"[keys] in config.toml: there is no action {name!r}. {suggest(name, self._keys)}")
+            self._keys[name] = [_checked(name, key) for key in keys.split(",")]
+        for view in views:
+            self._refuse_clashes(view)
+        # For `App.set_keymap`.
+        self.keymap = {name: ",".join(self._keys[name]) for name in chosen}
 
-    def _refuse_clashes(self, scope: Sequence[Key]) -> None:
+    def all(self, name: str) -> list[str]:
+        return [display(key) for key in self._keys[name]]
+
+    def first(self, name: str) -> str:
+        return self.all(name)[0]
+
+    def _refuse_clashes(self, bindings: Sequence[Binding]) -> None:
         taken: dict[str, str] = {}
-        for action in (key.action for key in scope):
-            for pressed in self._keys[action]:
-                if taken.setdefault(pressed, action) != action:
+        for name in (binding.id or "" for binding in bindings):
+            for key in self._keys[name]:
+                if taken.setdefault(key, name) != name:
                     raise InputError(
-                        f"[keys] in config.toml: {pressed!r} is the key of both {taken[pressed]} and {action}. "
+                        f"[keys] in config.toml: {key!r} is the key of both {taken[key]} and {name}. "
                         "Give one of them another key."
                     )
 
 
-def _checked(action: str, key: str) -> str:
-    name = key if len(key) == 1 else {"comma": ",", "esc": "escape"}.get(key.lower(), key.lower())
-    if len(name) != 1 and not _NAMED.fullmatch(name):
+def _checked(name: str, typed: str) -> str:
+    key = typed if len(typed) == 1 else typed.lower()
+    key = _SPELLINGS.get(key, key)
+    if len(key) != 1 and not _KEY_NAME.fullmatch(key):
         raise InputError(
-            f"[keys] in config.toml: {key!r} cannot be the key of {action}. Write one character, or a name such as "
+            f"[keys] in config.toml: {typed!r} cannot be the key of {name}. Write one character, or a name such as "
             "f5, ctrl+x, space or comma. Ctrl+C always quits."
         )
-    return name
+    return key

@@ -10,29 +10,28 @@ import sys
 import termios
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
-from proxydeck.actions.journal import Journal
-from proxydeck.connect.settings import Settings
+from proxydeck.actions.execution.journal import Journal
 from proxydeck.errors import Exit, InputError
 from proxydeck.model.text import printable
+from proxydeck.settings.values import Settings
 from proxydeck.themes import loader
-
-from . import abilities
-from .app import App
-from .dialogs.connect import ConnectForm, Resolve
-from .feeds.base import Feed
-from .feeds.live import LiveFeed
-from .feeds.replay import ReplayFeed
+from proxydeck.tui import abilities
+from proxydeck.tui.controller import Controller, new_recording
+from proxydeck.tui.feeds.base import Mode
+from proxydeck.tui.feeds.live import LiveFeed
+from proxydeck.tui.feeds.replay import ReplayFeed
 
 if TYPE_CHECKING:
     from proxydeck.recording.player import Player
+    from proxydeck.tui.app import Resolve
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
-# Seconds that a terminal gets to take the last output after a signal.
-_LAST_WORDS = 3
+# The seconds that a terminal gets to take the last output after a signal.
+_GRACE_SECONDS = 3
 
 
 def require_terminal() -> None:
@@ -43,72 +42,73 @@ def require_terminal() -> None:
         )
 
 
-def open_live(settings: Settings, resolve: Resolve, record: Path | None = None) -> NoReturn:
-    """`resolve` makes settings of what is typed into the connection form."""
-    app = _app(settings, LiveFeed(settings, Journal()))
+def open_live(settings: Settings, resolve: "Resolve", record: Path | None = None) -> NoReturn:
+    """`resolve` turns what is typed into the connection form into settings."""
+    theme, feed = _theme(settings), LiveFeed(settings, Journal())
     if record:
-        from .feeds.tape import Tape
-
-        if os.path.lexists(record):
-            raise InputError(f"{record} already exists. Choose another name.")
-        app.feed.tape = Tape(record)
-    elif not settings.configured:
-        app.on_unreachable = lambda: app.open(ConnectForm(app, resolve))
-    sys.exit(_run(app))
+        feed.recording = new_recording(record)
+    sys.exit(_run(Controller(settings, feed), theme, None if record or settings.configured else resolve))
 
 
 def open_replay(player: "Player", settings: Settings, *, demo: bool) -> NoReturn:
     require_terminal()
-    sys.exit(_run(_app(settings, ReplayFeed(player, settings, demo))))
+    sys.exit(_run(Controller(settings, ReplayFeed(player, settings, demo)), _theme(settings), None))
 
 
-def _app(settings: Settings, feed: Feed) -> App:
-    return App(settings, feed, loader.load(settings.theme or abilities.detect().default_theme))
+def _theme(settings: Settings) -> loader.ThemeFile:
+    return loader.load(settings.theme or abilities.detect().default_theme)
 
 
-def _run(app: App) -> int:
+def _run(controller: Controller, theme: loader.ThemeFile, resolve: "Resolve | None") -> int:
     # Polling and actions have threads of their own, and must not wait long for the one that draws, nor it for them.
     sys.setswitchinterval(0.001)
     os.environ.setdefault("ESCDELAY", "30")
     # Every key of ours is one that all terminals send the same way.
     os.environ.setdefault("TEXTUAL_DISABLE_KITTY_KEY", "1")
-    received: list[int] = []
-    asyncio.run(_serve(app, received))
-    outcome = app.action.outcome if app.action else None
-    if app.action and outcome:
-        title = f"{'Rehearsal of ' * app.simulated}{app.action.title}"
+    if not os.environ.get("NO_COLOR"):
+        # Textual would obey an empty value too.
+        os.environ.pop("NO_COLOR", None)
+    signals: list[int] = []
+    failure = asyncio.run(_serve(controller, theme, resolve, signals))
+    action = controller.action
+    outcome = action.outcome if action else None
+    if action and outcome:
+        title = f"Rehearsal of {action.title}" if controller.feed.mode is Mode.REHEARSAL else action.title
         with contextlib.suppress(OSError):
             for line in (f"{title}: {outcome.status}. {outcome.message}", *map(str, outcome.clients)):
                 print(printable(line), flush=True)
-    if app.failure:
-        raise app.failure
+    if failure:
+        raise failure
     if outcome and outcome.exit is not Exit.OK:
         return outcome.exit
-    return 128 + received[0] if received else Exit.OK
+    return 128 + signals[0] if signals else Exit.OK
 
 
-async def _serve(app: App, received: list[int]) -> None:
-    loop = asyncio.get_running_loop()
-    loop.set_exception_handler(lambda _, context: app.fail(context["exception"]) if "exception" in context else None)
-    with _ending_on_signals(app, received):
-        gc.disable()
-        app.start()
-        try:
-            # The feed connects meanwhile.
-            from .terminal import Terminal
+async def _serve(
+    controller: Controller, theme: loader.ThemeFile, resolve: "Resolve | None", signals: list[int]
+) -> Exception | None:
+    """Run the application. Returns the bug that ended it, if one did."""
+    gc.disable()
+    controller.start()
+    try:
+        # The feed connects while Textual is being imported.
+        from proxydeck.tui.app import DeckApp
 
-            terminal = Terminal(app, abilities.detect())
-            # What has been imported stays for good, so the collector need never look at it.
-            gc.freeze()
-            gc.enable()
-            await terminal.run_async(mouse=False)
-        finally:
-            await app.close()
+        app = DeckApp(controller, theme, abilities.detect(), resolve)
+        # What has been imported stays for good, so the collector need never look at it.
+        gc.freeze()
+        gc.enable()
+        with _ending_on_signals(controller, lambda: app.call_later(app.action_quit), signals):
+            await app.run_async(mouse=controller.settings.mouse)
+            await controller.end_action()
+        return app.failure
+    finally:
+        await controller.close()
 
 
 @contextlib.contextmanager
-def _ending_on_signals(app: App, received: list[int]) -> Iterator[None]:
-    """The handler itself stops an action, since the console's loop may be stuck behind the terminal."""
+def _ending_on_signals(controller: Controller, quit_: Callable[[], object], signals: list[int]) -> Iterator[None]:
+    """The handler stops an action itself, since the console's loop may be waiting for a stalled terminal."""
     loop, modes = asyncio.get_running_loop(), termios.tcgetattr(0)
 
     def restore() -> None:
@@ -116,18 +116,18 @@ def _ending_on_signals(app: App, received: list[int]) -> Iterator[None]:
             termios.tcsetattr(0, termios.TCSANOW, modes)
 
     def give_up() -> None:
-        if app.action:
-            concurrent.futures.wait([app.action.future])
-        time.sleep(_LAST_WORDS)
+        if controller.action:
+            concurrent.futures.wait([controller.action.future])
+        time.sleep(_GRACE_SECONDS)
         restore()
-        os._exit(128 + received[0])
+        os._exit(128 + signals[0])
 
     def handle(number: int, _frame: object) -> None:
-        if app.action:
-            app.action.stop()
-        if not received:
-            received.append(number)
-            loop.call_soon_threadsafe(app.action_quit)
+        if controller.action:
+            controller.action.stop()
+        if not signals:
+            signals.append(number)
+            loop.call_soon_threadsafe(quit_)
             threading.Thread(target=give_up, daemon=True).start()
 
     previous = {each: signal.signal(each, handle) for each in _SIGNALS}
@@ -136,4 +136,4 @@ def _ending_on_signals(app: App, received: list[int]) -> Iterator[None]:
     finally:
         restore()
         for each, handler in previous.items():
-            signal.signal(each, signal.SIG_IGN if received else handler)
+            signal.signal(each, signal.SIG_IGN if signals else handler)

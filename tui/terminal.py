@@ -1,51 +1,38 @@
-"""The Textual application: it gives the console the terminal's keys and size, and paints what the console draws."""
+"""What Textual needs to be safe over SSH. This is the only file that uses private parts of Textual.
 
-import asyncio
+pyproject.toml sets a ceiling on its version, and tests/tui/test_textual_internals.py fails if those parts move.
+"""
+
 import codecs
 import contextlib
 import os
 import re
 import select
 import time
-from collections.abc import Iterator
 from typing import Any
 
-from textual import events
+from rich.console import RenderableType
 from textual._xterm_parser import XTermParser
-from textual.app import App as TextualApp
-from textual.app import ComposeResult
+from textual.app import App
 from textual.drivers.linux_driver import LinuxDriver
+from textual.screen import Screen
 
-from .abilities import Abilities
-from .app import App
-from .layout import too_small
-from .widgets.canvas import Canvas
-
-# Seconds until the screen is drawn again if nothing happens. A little over the usual refresh, which then does it.
-_IDLE, _WAITING = 1.1, 0.25
 # A slow link delivers Esc together with the key after it. Textual reads that as Alt and drops the Esc, so Enter would
 # reach a dialog that had been cancelled. A sequence that Textual ignores keeps the two apart.
 _AFTER_ESCAPE, _IGNORED = re.compile(r"(?<=\x1b)(?=[^\[O\x1b])"), "\x1b[E"
+# Textual's loop blocks once 30 writes are waiting for the terminal. Drawing stops well before that.
+_LONGEST_BACKLOG = 10
+_RETRY_SECONDS = 0.25
 
 
 class _Output:
-    """Standard output for Textual's writer thread, which an error would end, leaving the rest waiting for it."""
-
-    def __init__(self) -> None:
-        self._writing_since: float | None = None
-
-    @property
-    def stalled(self) -> bool:
-        since = self._writing_since
-        return since is not None and time.monotonic() - since > _WAITING
+    """Standard output that ignores errors. One would end Textual's writer thread, and the exit would hang."""
 
     def write(self, text: str) -> None:
         data = text.encode(errors="replace")
-        self._writing_since = time.monotonic()
         with contextlib.suppress(OSError):
             while data:
                 data = data[os.write(self.fileno(), data) :]
-        self._writing_since = None
 
     def flush(self) -> None:
         """Nothing is buffered."""
@@ -54,14 +41,17 @@ class _Output:
         return 1
 
 
-class _Driver(LinuxDriver):
-    def __init__(self, app: "Terminal", **options: Any) -> None:
+class TerminalDriver(LinuxDriver):
+    def __init__(self, app: App[Any], **options: Any) -> None:
         super().__init__(app, **options)
-        self._file = app.output  # type: ignore[assignment]
-        self._console = app.deck
+        self._file = _Output()  # type: ignore[assignment]
+
+    @property
+    def is_stalled(self) -> bool:
+        return self._writer_thread is not None and self._writer_thread._queue.qsize() >= _LONGEST_BACKLOG
 
     def run_input_thread(self) -> None:
-        """Unlike Textual's own, it reports Esc promptly, drops bytes that are not UTF-8, and survives a hang-up."""
+        """Unlike Textual's own, this reports Esc promptly, drops bytes that are not UTF-8, and quits on a hang-up."""
         parser, decode = XTermParser(), codecs.getincrementaldecoder("utf-8")("ignore").decode
         typed, last = 0.0, ""
         with contextlib.suppress(OSError):
@@ -78,70 +68,34 @@ class _Driver(LinuxDriver):
                 for message in parser.tick():
                     self.process_message(message)
         if not self.exit_event.is_set():
-            self._loop.call_soon_threadsafe(self._console.action_quit)
+            self._app.call_later(self._app.action_quit)
 
 
-class Terminal(TextualApp[None], inherit_bindings=False):
-    ENABLE_COMMAND_PALETTE = False
+class TerminalApp(App[None], inherit_bindings=False):
+    def __init__(self) -> None:
+        super().__init__(driver_class=TerminalDriver, ansi_color=True)
+        self._has_skipped_drawing = False
 
-    def __init__(self, deck: App, abilities: Abilities) -> None:
-        super().__init__(driver_class=_Driver, ansi_color=True)
-        self.deck = deck
-        self.output = _Output()
-        self._canvas = Canvas(abilities)
-        self._next_paint: asyncio.Handle | None = None
+    @property
+    def failure(self) -> Exception | None:
+        """The bug that ended the application, if one did."""
+        return self._exception
 
-    def compose(self) -> ComposeResult:
-        yield self._canvas
+    def fail(self, error: Exception) -> None:
+        self._handle_exception(error)
 
-    def on_mount(self) -> None:
-        self.deck.redraw, self.deck.to_clipboard = self._paint_in, self.copy_to_clipboard
-        self.run_worker(self._exit_when_done())
-        self._paint()
+    def _fatal_error(self) -> None:
+        """End without Textual's traceback, which prints every local variable, and so would print passwords."""
+        self.panic()
 
-    def on_unmount(self) -> None:
-        self.deck.redraw = lambda: None
-        if self._next_paint:
-            self._next_paint.cancel()
+    def _display(self, screen: Screen[Any], renderable: RenderableType | None) -> None:
+        """Draw nothing while the terminal is not reading, and draw everything once it reads again."""
+        if not (isinstance(self._driver, TerminalDriver) and self._driver.is_stalled):
+            super()._display(screen, renderable)
+        elif not self._has_skipped_drawing:
+            self._has_skipped_drawing = True
+            self.set_timer(_RETRY_SECONDS, self._draw_everything)
 
-    def on_resize(self) -> None:
-        self._paint_in()
-
-    async def on_event(self, event: events.Event) -> None:
-        if isinstance(event, events.Key):
-            key = event.character if event.is_printable and event.character not in (None, " ") else event.key
-            # Nothing can be confirmed on a screen too small to show it.
-            if not too_small(*self.size) or key == "ctrl+c" or key == self.deck.keymap.first("quit"):
-                with self._guarded():
-                    self.deck.press(key or "")
-        elif isinstance(event, events.Paste):
-            with self._guarded():
-                self.deck.paste(event.text)
-        else:
-            await super().on_event(event)
-
-    async def _exit_when_done(self) -> None:
-        await self.deck.done.wait()
-        self.exit()
-
-    def _paint_in(self, seconds: float = 0) -> None:
-        if self._next_paint:
-            self._next_paint.cancel()
-        self._next_paint = asyncio.get_running_loop().call_later(seconds, self._paint)
-
-    def _paint(self) -> None:
-        """A terminal that is not reading gets no backlog of old screens."""
-        stalled = self.output.stalled
-        if not stalled:
-            with self._guarded(), self._context():
-                width, height = self.size
-                self._canvas.show(self.deck.draw(width, height), width, self.deck.theme)
-        self._paint_in(_WAITING if stalled or self.deck.is_waiting else _IDLE)
-
-    @contextlib.contextmanager
-    def _guarded(self) -> Iterator[None]:
-        """Textual would print every local variable, and would not wait for an action under way."""
-        try:
-            yield
-        except Exception as error:
-            self.deck.fail(error)
+    def _draw_everything(self) -> None:
+        self._has_skipped_drawing = False
+        self.screen.refresh()

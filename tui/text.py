@@ -1,11 +1,10 @@
-"""Styled lines, which are all that the console draws. Text in them is never markup, and `fit` makes it printable.
+"""Styled text for the widgets on the line API. It is never read as markup, and `fit` makes it printable.
 
-A style is a name from the theme (see docs/themes.md), `bold` or `reverse`, or several of these with spaces between.
+A span's style is a name from the theme (see docs/themes.md), `bold` or `reverse`, or several with spaces between.
 """
 
 import re
 from collections.abc import Iterable, Sequence
-from itertools import zip_longest
 
 from rich.cells import cell_len, chop_cells, set_cell_size
 
@@ -14,14 +13,14 @@ from proxydeck.model.text import printable
 # Text and style.
 Span = tuple[str, str]
 Line = Sequence[Span]
-Text = str | Line
+Paragraph = str | Line
 
-# No full block, which would run into the line above.
+# The full block is left out, because it would touch the line above.
 BARS = "▁▂▃▄▅▆▇"
 _WORDS = re.compile(r" +|[^ ]+")
 
 
-def spans(text: Text) -> Line:
+def spans(text: Paragraph) -> Line:
     return [(text, "")] if isinstance(text, str) else text
 
 
@@ -30,11 +29,16 @@ def styled(text: object, style: str) -> Line:
 
 
 def badge(text: object, style: str) -> Span:
-    """Stands out even without colour."""
+    """A word that stands out even without colour."""
     return f" {text} ", f"{style} bold reverse"
 
 
-def plain(text: Text) -> str:
+def role_style(role: str | None) -> str:
+    """The style of a hostgroup's part in its definition."""
+    return "standby" if role == "backup" else role or ""
+
+
+def plain(text: Paragraph) -> str:
     return "".join(printable(part) for part, _ in spans(text))
 
 
@@ -54,7 +58,7 @@ def cut(text: str, width: int) -> str:
 
 
 def fit(line: Line, width: int, base: str = "") -> list[Span]:
-    """Printable, and exactly `width` cells wide. `base` goes under the style of each span."""
+    """The line made printable, and exactly `width` cells wide. `base` goes under the style of each span."""
     fitted = []
     for text, style in line:
         if width <= 0:
@@ -67,8 +71,8 @@ def fit(line: Line, width: int, base: str = "") -> list[Span]:
     return fitted
 
 
-def wrap(text: Text, width: int, indent: int = 2, hang: int = 0) -> list[Line]:
-    """Broken at spaces where there are any. Lines after the first are indented by `hang` more."""
+def wrap(text: Paragraph, width: int, indent: int = 2, hang: int = 0) -> list[Line]:
+    """The text in lines, broken at spaces where there are any. Lines after the first are indented by `hang` more."""
     room = max(1, width - indent - hang - 1)
     lines: list[list[Span]] = [[(" " * indent, "")]]
     left = room + hang
@@ -86,7 +90,7 @@ def wrap(text: Text, width: int, indent: int = 2, hang: int = 0) -> list[Line]:
     return list(lines)
 
 
-def paragraphs(texts: Iterable[Text], width: int, indent: int = 2, hang: int = 0) -> list[Line]:
+def paragraphs(texts: Iterable[Paragraph], width: int, indent: int = 2, hang: int = 0) -> list[Line]:
     return [line for text in texts for line in wrap(text, width, indent, hang)]
 
 
@@ -108,24 +112,15 @@ def flow(items: Iterable[Line], width: int, indent: int = 2, gap: int = 3) -> li
 
 
 def spread(left: Line, right: Line, width: int) -> Line:
-    """`right` against the right edge. It is `left` that gives way."""
+    """One line with `right` against its right edge. If both do not fit, `left` is cut."""
     return [*fit(left, width - length(right)), *right]
 
 
-def rule(title: Text, width: int, note: str = "") -> Line:
+def rule(title: Paragraph, width: int, note: str = "") -> Line:
     end = [(f" {note} ", "muted"), ("──", "rule")] if note else []
     heading = styled(title, "heading") if isinstance(title, str) else title
     start = [("── ", "rule"), *heading, (" ", "")]
     return spread([*start, ("─" * (width - length(start) - length(end)), "rule")], end, width)
-
-
-def beside(left: Sequence[Line], right: Sequence[Line], width: int) -> list[Line]:
-    """Two panes, of which the left is `width` wide."""
-    return [[*fit(one, width), *other] for one, other in zip_longest(left, right, fillvalue=())]
-
-
-def padded(lines: Sequence[Line], height: int) -> list[Line]:
-    return [*lines[:height], *[()] * (height - len(lines))]
 
 
 def sparkline(values: Iterable[float], width: int) -> str:

@@ -1,4 +1,4 @@
-"""Make the screenshots here from the console itself, on the demo's recordings: python docs/images/make.py
+"""Make the screenshots here from the console itself, on the demo's recordings: python -m docs.images.make
 
 It needs rsvg-convert and the DejaVu Sans Mono font.
 """
@@ -10,35 +10,36 @@ import time
 from html import escape
 from pathlib import Path
 
-from proxydeck.connect.settings import Settings
+from rich.terminal_theme import MONOKAI
+
 from proxydeck.recording.demos import open_demo
 from proxydeck.recording.player import Player
+from proxydeck.settings.values import Settings
 from proxydeck.themes import loader
 from proxydeck.tui.abilities import Abilities
-from proxydeck.tui.app import App
+from proxydeck.tui.app import DeckApp
+from proxydeck.tui.controller import Controller
 from proxydeck.tui.feeds.replay import ReplayFeed
-from proxydeck.tui.terminal import Terminal
-from proxydeck.tui.widgets.canvas import Canvas
+from tests.tui.driver import Driver, strips_of
 
 FOLDER = Path(__file__).parent
 # In pixels: the font, a cell and the margin.
 FONT, WIDE, HIGH, MARGIN = 15, 9, 19, 10
 
 
-def after_failover(app):
-    cluster = app.cluster
-    settled = app.replay.player.position - app.replay.player.start > 21
-    return (
-        settled and len(cluster.serving) == 2 and cluster.writers and any(m.takes_writer_back for m in cluster.members)
-    )
+def after_failover(player):
+    [cluster] = player.snapshot.clusters
+    is_past_the_intro = player.position - player.start > 21
+    returns = any(member.takes_writer_back for member in cluster.members)
+    return is_past_the_intro and len(cluster.serving) == 2 and cluster.writers and returns
 
 
-def after_failback(app):
-    return any(event.kind == "writer" and "is back" in event.why for event in app.history.events)
+def after_failback(player):
+    return any(event.kind == "writer" and "is back" in event.why for event in player.history.events)
 
 
-def at_the_end(app):
-    return app.replay.player.snapshot.at >= app.replay.player.end
+def at_the_end(player):
+    return player.snapshot.at >= player.end
 
 
 # File, scenario, moment, size, theme and keys.
@@ -51,18 +52,21 @@ SHOTS = (
 )
 
 
-def svg(strips, size, theme):
+def svg(app):
     """Each character is placed in its own cell, as a terminal does."""
-    width, height = size[0] * WIDE + 2 * MARGIN, size[1] * HIGH + 2 * MARGIN
-    ground = theme.styles["text"].bgcolor.get_truecolor().hex
+    width, height = app.size.width * WIDE + 2 * MARGIN, app.size.height * HIGH + 2 * MARGIN
+    ground = app.current_theme.styles["text"].bgcolor.get_truecolor(MONOKAI, foreground=False).hex
     boxes, letters = [f'<rect width="{width}" height="{height}" rx="8" fill="{ground}"/>'], []
-    for row, strip in enumerate(strips):
+    for row, strip in enumerate(strips_of(app)):
         x, y = MARGIN, MARGIN + row * HIGH
         for text, style, _ in strip:
-            colours = [colour.get_truecolor().hex for colour in (style.color, style.bgcolor)]
+            style = app.current_theme.styles["text"] + style
+            colours = [style.color.get_truecolor(MONOKAI).hex, style.bgcolor.get_truecolor(MONOKAI, False).hex]
             ink, paper = reversed(colours) if style.reverse else colours
             if paper != ground:
                 boxes.append(f'<rect x="{x}" y="{y}" width="{len(text) * WIDE}" height="{HIGH}" fill="{paper}"/>')
+            if style.underline:
+                boxes.append(f'<rect x="{x}" y="{y + HIGH - 2}" width="{len(text) * WIDE}" height="1" fill="{ink}"/>')
             look = f'y="{y + FONT - 1}" fill="{ink}" font-weight="{"bold" if style.bold else "normal"}"'
             letters += (f'<text x="{x + i * WIDE}" {look}>{escape(c)}</text>' for i, c in enumerate(text) if c != " ")
             x += len(text) * WIDE
@@ -73,23 +77,22 @@ def svg(strips, size, theme):
 async def shoot(name, scenario, moment, size, theme, keys):
     player = Player(open_demo(scenario))
     player.playing = False
-    app = App(Settings(), ReplayFeed(player, Settings(), demo=True), loader.load(theme))
-    app.start()
-    while not moment(app):
-        if at_the_end(app):
+    while not moment(player):
+        if at_the_end(player):
             raise RuntimeError(f"The scenario {scenario} has no such moment as {moment.__name__}.")
-        app.press("right")
-    terminal = Terminal(app, Abilities())
-    async with terminal.run_test(size=size) as pilot:
-        for key in keys:
-            await pilot.press(key)
-            await pilot.pause(0.1)
-            while app.is_waiting:
-                await pilot.pause(0.1)
-        await pilot.pause(0.1)
-        canvas = terminal.query_one(Canvas)
-        picture = svg(canvas.render_lines(canvas.size.region), size, app.theme)
-    await app.close()
+        player.step(1)
+    controller = Controller(Settings(), ReplayFeed(player, Settings(), demo=True))
+    deck = Driver(DeckApp(controller, loader.load(theme), Abilities()))
+    controller.start()
+    await deck.open(size)
+    await deck.until(lambda: deck.app.state.has_data)
+    for key in keys:
+        await deck.press(key)
+        if deck.dialog:
+            await deck.planned()
+    await deck.sees("quit" if deck.dialog is None else "cancel")
+    picture = svg(deck.app)
+    await deck.close()
     subprocess.run(["rsvg-convert", "--zoom", "1.5", "-o", FOLDER / f"{name}.png"], input=picture.encode(), check=True)
 
 

@@ -4,12 +4,13 @@ import random
 
 import pytest
 
-from proxydeck.connect.settings import Settings
 from proxydeck.errors import InputError
 from proxydeck.recording import demos
 from proxydeck.recording.player import Player
 from proxydeck.recording.reader import Recording
+from proxydeck.settings.values import Settings
 from proxydeck.tui.feeds.replay import ReplayFeed
+from proxydeck.tui.keys import TABS
 from tests.recording.helpers import documents, pack
 from tests.recording.test_untrusted import ROUNDS, spoil_contents
 from tests.tui.conftest import console  # noqa: F401
@@ -26,6 +27,6 @@ async def test_every_view_draws(console, path, seed):  # noqa: F811
         return
     player.seek(player.end)
     deck = await console(feed=ReplayFeed(player, Settings(), demo=False), size=(150, 40))
-    for _ in deck.app.views:
-        deck.press("tab", "j")
+    for _ in TABS:
+        await deck.press("tab", "j")
         assert "REPLAY" in deck.lines[0] and "\x1b" not in deck.text

@@ -2,11 +2,14 @@ from dataclasses import replace
 
 import pytest
 
-from proxydeck.actions.journal import Journal
-from proxydeck.connect.settings import Settings
+from proxydeck.actions.execution.journal import Journal
+from proxydeck.settings.values import Settings
 from proxydeck.themes import loader
-from proxydeck.tui.app import App
-from proxydeck.tui.feeds.live import LiveFeed
+from proxydeck.tui.abilities import Abilities
+from proxydeck.tui.app import DeckApp
+from proxydeck.tui.controller import Controller
+from proxydeck.tui.feeds.live import LiveFeed, Simulated
+from proxydeck.tui.feeds.worker import Worker
 from tests.lab import DBA
 from tests.tui.driver import Driver
 
@@ -14,23 +17,24 @@ from tests.tui.driver import Driver
 @pytest.fixture
 async def console():
     """Opens the console on a sandbox, a feed or the servers of `settings`, and waits until the nodes have been read."""
-    apps = []
+    drivers = []
 
-    async def open_console(sim=None, settings=None, size=(80, 24), feed=None, **changes):
+    async def open_console(sim=None, settings=None, size=(80, 24), feed=None, resolve=None, **changes):
         settings = settings or (Settings() if feed else None)
         settings = settings or Settings(proxies=tuple(sim.proxies), node_login=DBA if sim.node_login else None)
-        settings = replace(settings, **{"refresh": 0.05 if sim else 0.25, "connect_timeout": 20, **changes})
-        feed = feed or LiveFeed(settings, Journal(), *((sim, sim.clock) if sim else ()))
-        app = App(settings, feed, loader.load("dark"))
-        apps.append(app)
-        app.start()
-        driver = Driver(app, size)
-        await driver.until(lambda: app.has_snapshot)
-        if settings.node_login and app.cluster:
-            await driver.until(lambda: app.snapshot.nodes)
-        return driver
+        settings = replace(settings, **{"refresh": 0.25, "connect_timeout": 20, **changes})
+        feed = feed or LiveFeed(settings, Journal(), sim and Simulated(sim, sim.clock, Worker(threaded=False)))
+        controller = Controller(settings, feed)
+        deck = Driver(DeckApp(controller, loader.load(settings.theme or "dark"), Abilities(), resolve))
+        controller.start()
+        drivers.append(deck)
+        await deck.open(size)
+        await deck.until(lambda: deck.app.state.latest and deck.app.state.latest.status.report)
+        if settings.node_login and deck.app.state.cluster:
+            await deck.until(lambda: deck.app.state.snapshot.nodes)
+        await deck.settle()
+        return deck
 
     yield open_console
-    for app in apps:
-        await app.close()
-        assert app.failure is None
+    for deck in reversed(drivers):
+        await deck.close()

@@ -11,16 +11,16 @@ def asked_for(sim, table):
 
 async def refreshed(deck, times=3):
     for _ in range(times):
-        seen = deck.app.snapshot
-        await deck.until(lambda seen=seen: deck.app.snapshot is not seen)
+        seen = deck.app.state.snapshot
+        await deck.until(lambda seen=seen: deck.app.state.snapshot is not seen)
 
 
 async def carry_out(deck):
-    deck.focus("Show the plan")
-    deck.press("enter")
+    await deck.focus("Show the plan")
+    await deck.press("enter")
     outcome = await deck.apply()
     assert outcome.exit == 0, outcome.message
-    deck.press("escape")
+    await deck.press("escape")
 
 
 async def test_sessions_are_polled_at_every_refresh_only_while_shown_and_one_is_killed(console):
@@ -31,14 +31,14 @@ async def test_sessions_are_polled_at_every_refresh_only_while_shown_and_one_is_
     await refreshed(deck)
     await deck.sees("A switch to db2 would be refused: 2 pinned sessions.")
     assert asked_for(sim, catalog.SESSIONS) == 1
-    deck.press("4")
+    await deck.press("4")
     await deck.sees("2 of 2", "pinned by user variable")
-    deck.press("j", "K")
+    await deck.press("j", "K")
     await deck.sees("session 2 ends: [b]report from 192.0.2.7:40002")
     assert (await deck.apply()).exit == 0
-    deck.press("escape")
+    await deck.press("escape")
     await deck.sees("1 of 1")
-    deck.press("1")
+    await deck.press("1")
     await refreshed(deck)
     before = asked_for(sim, catalog.SESSIONS)
     await refreshed(deck)
@@ -52,11 +52,11 @@ async def test_user_and_node_reach_sessions_beyond_the_limit(console, monkeypatc
         sim.pin(sim.nodes[0], age=age)
     sim.pin(sim.nodes[1], hostgroup=101, user="rare")
     deck = await console(sim)
-    deck.press("4")
+    await deck.press("4")
     await deck.sees("Sessions 2 of 3")
-    deck.press("u", *"rare", "enter")
+    await deck.press("u", *"rare", "enter")
     await deck.sees("Sessions of rare 1 of 1")
-    deck.press("escape", "n", "n")
+    await deck.press("escape", "n", "n")
     await deck.sees("Sessions on db2:3306 1 of 1", "rare")
 
 
@@ -71,15 +71,15 @@ async def test_rules_show_their_destination_and_digests_come_only_on_request(con
         "VALUES (100, 'db1', 3306, 1213, 'Deadlock found')",
     )
     deck = await console(sim)
-    deck.press("5", "G")
+    await deck.press("5", "G")
     await deck.until(lambda: deck.row("2")[:5] == ["2", "0", "101", "reader", "2"])
     assert "Hostgroup 55 has no usable server" in deck.text
     assert asked_for(sim, "ORDER BY sum_time") == asked_for(sim, catalog.ERRORS) == 0
-    deck.press("d")
+    await deck.press("d")
     await deck.sees("2.0 s 500.0 ms SELECT * FROM orders")
-    deck.press("e")
+    await deck.press("e")
     await deck.sees("Error 1213 from db1:3306", "Deadlock found")
-    deck.press("escape")
+    await deck.press("escape")
     await deck.sees("Rules at runtime")
 
 
@@ -87,14 +87,14 @@ async def test_the_selected_module_is_loaded_and_saved(console):
     sim = simulate()
     sim.sql("UPDATE mysql_servers SET comment = 'x'", "UPDATE mysql_users SET max_connections = 9, password = 'pw-1'")
     deck = await console(sim)
-    deck.press("6", "j")
+    await deck.press("6", "j")
     assert deck.selected == "users 1 1 1 NOT LOADED, UNSAVED 2"
     assert "app max_connections 10000 9 10000 load, save" in deck.text
     assert "app password ******** ******** ********" in deck.text
-    for key, state in (("L", "UNSAVED 2"), ("S", "in step -")):
-        deck.press(key)
+    for key, state in (("L", "UNSAVED 2"), ("S", "same -")):
+        await deck.press(key)
         assert (await deck.apply()).exit == 0
-        deck.press("escape")
+        await deck.press("escape")
         await deck.until(lambda state=state: deck.selected == f"users 1 1 1 {state}")
     assert " ".join(deck.row("servers")) == "servers 3 3 3 NOT LOADED, UNSAVED 3"
 
@@ -107,8 +107,8 @@ async def test_the_selected_variable_is_set_and_a_password_is_tried_only_when_it
 
     monkeypatch.setattr(sim, "try_login", try_login)
     deck = await console(sim)
-    deck.press("6", "j", "j", "j", "enter", "/", *"monitor_password", "enter", "E", *"pw-new")
-    assert "Value ******_" in deck.text
+    await deck.press("6", "j", "j", "j", "enter", "/", *"monitor_password", "enter", "E", *"pw-new")
+    assert "Value ••••••" in deck.text
     await carry_out(deck)
     assert (sim.sql("SELECT @@mysql-monitor_password"), set(tried)) == ([("pw-new",)], {"pw-new"})
 
@@ -116,13 +116,13 @@ async def test_the_selected_variable_is_set_and_a_password_is_tried_only_when_it
 async def test_set_remove_and_add_through_their_forms(console):
     sim = simulate(interval_ms=200)
     deck = await console(sim)
-    deck.press("6", "E", *"comment", "enter", *"shop")
+    await deck.press("6", "E", *"comment", "enter", *"shop")
     await carry_out(deck)
     assert sim.sql("SELECT comment FROM runtime_mysql_galera_hostgroups") == [("shop",)]
-    deck.press("X")
+    await deck.press("X")
     await carry_out(deck)
     assert sim.online(101) == ["db2:3306"]
-    deck.press("A", *"db3", "enter", *"950")
+    await deck.press("A", *"db3", "enter", *"950")
     await carry_out(deck)
     assert (101, "db3:3306", "ONLINE", 950) in sim.layout()
 
@@ -131,11 +131,11 @@ async def test_an_empty_proxy_is_set_up(console):
     sim = simulate(empty=True)
     sim.sql("SET mysql-monitor_galera_healthcheck_interval = 200", "LOAD MYSQL VARIABLES TO RUNTIME")
     deck = await console(sim)
-    deck.press("6")
+    await deck.press("6")
     assert "N setup" in deck.text and "X remove" not in deck.text
-    deck.press("N", *"db1", "enter", "enter", *MONITOR.password, "enter", *APP.user, "enter", *APP.password)
-    deck.focus("Add rules")
-    deck.press("space")
+    await deck.press("N", *"db1", "enter", "enter", *MONITOR.password, "enter", *APP.user, "enter", *APP.password)
+    await deck.focus("Add rules")
+    await deck.press("space")
     assert "pw-" not in deck.screen
     await carry_out(deck)
     assert (sim.writers(), len(sim.sql("SELECT 1 FROM runtime_mysql_query_rules"))) == (["db1:3306"], 3)
@@ -144,5 +144,5 @@ async def test_an_empty_proxy_is_set_up(console):
 async def test_read_only_mode_opens_no_form(console):
     deck = await console(simulate(), read_only=True)
     for keys in ("4K", "6E", "6A", "6X", "6N", "6L", "6S"):
-        deck.press(*keys)
-        assert deck.app.dialog is None and "no key changes a server" in deck.text
+        await deck.press(*keys)
+        assert deck.dialog is None and "no key changes a server" in deck.text

@@ -5,15 +5,16 @@ from contextlib import closing
 
 import pytest
 
-from proxydeck.actions.journal import Journal
-from proxydeck.actions.outcome import Status
-from proxydeck.connect.settings import Settings
+from proxydeck.actions.execution.journal import Journal
+from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.observe.observer import Observer
 from proxydeck.recording import demos
 from proxydeck.recording.player import Player
 from proxydeck.recording.reader import Recording
 from proxydeck.recording.recorder import Recorder
+from proxydeck.settings.values import Settings
 from proxydeck.tui.feeds.replay import ReplayFeed
+from proxydeck.tui.keys import TABS
 from tests.lab import Clock, simulate
 
 
@@ -51,32 +52,34 @@ async def player(tmp_path):
 async def test_the_timeline(console, player):
     deck = await console(feed=ReplayFeed(player, Settings(), demo=False))
     assert "REPLAY" in deck.lines[0] and "PAUSED 0:00" in deck.text
-    deck.press("]")
-    assert "PAUSED 0:10" in deck.text and deck.row("db2:3306")[1] == "WRITER"
-    deck.press("left")
-    assert "PAUSED 0:09" in deck.text and deck.row("db1:3306")[1] == "WRITER"
-    deck.press("right", "right", "[")
-    assert "PAUSED 0:10" in deck.text
-    deck.press("@", "x", "enter")
-    assert deck.app.dialog and deck.app.message
-    deck.press("backspace", *"15s", "enter", "]")
-    assert "PAUSED 0:15" in deck.text and "Nothing changes after this" in deck.text
-    deck.press(*"++++", "space")
-    assert "16x" in deck.text
+    await deck.press("]")
+    await deck.sees("PAUSED 0:10")
+    assert deck.row("db2:3306")[1] == "WRITER"
+    await deck.press("left")
+    await deck.sees("PAUSED 0:09")
+    assert deck.row("db1:3306")[1] == "WRITER"
+    await deck.press("right", "right", "[")
+    await deck.sees("PAUSED 0:10")
+    await deck.press("@", "x", "enter")
+    assert deck.dialog and "'x'" in deck.text
+    await deck.press("backspace", *"15s", "enter", "]")
+    await deck.sees("PAUSED 0:15", "Nothing changes after this")
+    await deck.press(*"++++", "space")
+    await deck.sees("16x")
     await deck.sees("END 0:20")
-    deck.press("p")
-    assert "16x 0:00" in deck.text
+    await deck.press("p")
+    await deck.sees("16x 0:00")
 
 
 async def test_an_action_is_rehearsed_and_one_key_returns(console, player):
     deck = await console(feed=ReplayFeed(player, Settings(read_only=True), demo=False))
-    deck.press("G", "P")
+    await deck.press("G", "P")
     assert "REHEARSAL" in deck.lines[0]
     assert (await deck.apply()).status is Status.DONE
-    deck.press("enter")
+    await deck.press("enter")
     await deck.until(lambda: deck.row("db3:3306")[1] == "WRITER")
     assert "REHEARSAL" in deck.lines[0] and "~QPS" in deck.text and "~ marks made-up figures" in deck.text
-    deck.press("b")
+    await deck.press("b")
     assert "REPLAY" in deck.lines[0] and deck.row("db1:3306")[1] == "WRITER"
     assert "~" not in deck.text and "->" not in deck.text
     assert not Journal().folder.exists()
@@ -84,9 +87,9 @@ async def test_an_action_is_rehearsed_and_one_key_returns(console, player):
 
 async def test_cancelling_returns_to_the_recording(console, player):
     deck = await console(feed=ReplayFeed(player, Settings(), demo=True))
-    deck.press("D")
+    await deck.press("D")
     await deck.planned()
-    deck.press("enter")
+    await deck.press("enter")
     assert "DEMO" in deck.lines[0]
 
 
@@ -95,7 +98,10 @@ async def test_every_demo_draws_in_every_view_at_every_change(console, name):
     player = Player(demos.open_demo(name))
     deck = await console(feed=ReplayFeed(player, Settings(), demo=True))
     assert all(line in deck.text for line in player.intro)
-    deck.press("p")
+    await deck.press("p")
     while "Nothing changes after" not in deck.text:
-        deck.press(*["tab"] * len(deck.app.views), "]")
+        before = deck.app.state.snapshot
+        await deck.type("\t" * len(TABS))
+        await deck.press("]")
+        await deck.until(lambda before=before: deck.app.state.snapshot is not before or "Nothing changes" in deck.text)
         assert "DEMO" in deck.lines[0]

@@ -11,12 +11,11 @@ from contextlib import contextmanager
 import pytest
 
 from bench.ttybench import Terminal
-from proxydeck.actions.journal import Journal
-from proxydeck.actions.outcome import Status
-from proxydeck.connect.settings import Login, Settings
-from proxydeck.connect.sources.precedence import Resolver
+from proxydeck.actions.execution.journal import Journal
+from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.model.address import Address
-from proxydeck.tui.dialogs.connect import ConnectForm
+from proxydeck.settings.precedence import Resolver
+from proxydeck.settings.values import Login, Settings
 from tests.lab import ADMIN, run, wait_until
 from tests.lab.lab import COMMAND
 
@@ -88,7 +87,7 @@ def test_a_bare_terminal_gets_ascii_and_no_colour(terminal):
         assert session.exit_code() == 0
     assert session.output.isascii()
     codes = {code for found in re.findall(rb"\x1b\[([0-9;]*)m", session.output) for code in found.split(b";")}
-    assert codes <= {b"0", b"1", b"7", b"39", b"49"}
+    assert codes <= {b"0", b"1", b"4", b"7", b"39", b"49"}
     assert b"db1:3306" in base64.b64decode(re.search(rb"\x1b\]52;c;(.*?)\x07", session.output)[1])
 
 
@@ -116,7 +115,7 @@ def test_a_linux_console_gets_16_colours_and_a_signal_restores_it(terminal):
 
 async def test_a_promotion_from_the_dialog(console, lab):
     deck = await console(settings=lab.settings)
-    deck.press("j", "P")
+    await deck.press("j", "P")
     assert (await deck.apply()).status is Status.DONE
     assert lab.writers() == [str(lab.nodes[1])]
 
@@ -124,7 +123,7 @@ async def test_a_promotion_from_the_dialog(console, lab):
 async def test_a_promotion_from_the_dialog_fails_no_transaction(console, real_lab):
     deck = await console(settings=real_lab.settings, refresh=0.25)
     with real_lab.traffic() as traffic:
-        deck.press("j", "P")
+        await deck.press("j", "P")
         assert (await deck.apply()).status is Status.DONE
     result = traffic.result
     assert (result.failed_writes, result.failed_reads, result.writers) == ([], [], ["db1", "db2"])
@@ -186,7 +185,7 @@ def test_a_stalled_terminal_holds_up_neither_an_action_nor_a_signal(terminal, re
 async def test_a_large_fleets_first_reading_of_checks_works_on_the_server(console, lab, monkeypatch):
     monkeypatch.setattr("proxydeck.observe.proxy._CHECKS_KEPT", 30)
     deck = await console(settings=lab.settings, refresh=3600)
-    assert [0 < len(checks) <= 10 for checks in deck.app.snapshot.proxy.checks.values()] == [True] * 3
+    assert [0 < len(checks) <= 10 for checks in deck.app.state.snapshot.proxy.checks.values()] == [True] * 3
 
 
 @pytest.fixture
@@ -194,36 +193,35 @@ async def first_run(console):
     """The connection form, over a port of ours that refuses connections."""
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        deck = await console(settings=Settings(proxies=(Address(*closed.getsockname()),), login=Login("admin")))
-        form = ConnectForm(deck.app, lambda typed: Resolver({"no_defaults": True, **typed})())
-        deck.app.on_unreachable = lambda: deck.app.open(form)
+        settings = Settings(proxies=(Address(*closed.getsockname()),), login=Login("admin"))
+        deck = await console(settings=settings, resolve=lambda typed: Resolver({"no_defaults": True, **typed})())
         await deck.sees("Open the demo")
         yield deck
 
 
 async def test_the_connection_form_offers_the_demo(first_run):
     assert "connection refused" in first_run.text
-    first_run.type("a b")
-    first_run.focus("Connect")
-    first_run.press("enter")
+    await first_run.type("a b")
+    await first_run.focus("Connect")
+    await first_run.press("enter")
     assert "is not a host name" in first_run.text
-    first_run.press("tab", "enter")
-    assert "DEMO" in first_run.lines[0] and first_run.row("db1:3306")[1] == "WRITER"
+    await first_run.press("tab", "enter")
+    await first_run.sees("DEMO", "db1:3306 WRITER")
 
 
 async def test_the_connection_form_connects(first_run, lab):
     deck = first_run
     for text in (str(lab.proxy), ADMIN.user, "wrong"):
-        deck.type(text)
-        deck.press("enter")
-    deck.press("enter", "enter", "enter")
+        await deck.type(text)
+        await deck.press("enter")
+    await deck.press("enter", "enter", "enter")
     await deck.sees("wrong user or password")
-    deck.focus("Password")
-    deck.press("ctrl+u")
-    deck.type(ADMIN.password)
+    await deck.focus("Password")
+    await deck.press("ctrl+u")
+    await deck.type(ADMIN.password)
     assert ADMIN.password not in deck.text
-    deck.focus("Connect")
-    deck.press("enter")
+    await deck.focus("Connect")
+    await deck.press("enter")
     await deck.sees("HEALTHY", "WRITER")
 
 
@@ -232,6 +230,6 @@ async def test_the_other_members_are_offered(console, real_lab):
     second = real_lab.add_proxy(clustered=True)
     deck = await console(settings=alone)
     await deck.sees("1 more member: M adds")
-    deck.press("M", "left", "enter")
+    await deck.press("M", "left", "enter")
     await deck.sees(f"{second} HEALTHY")
     assert "more member" not in deck.text

@@ -6,7 +6,7 @@ import pytest
 
 from proxydeck.errors import InputError
 from proxydeck.model.text import printable
-from proxydeck.tui.text import length, plain
+from proxydeck.themes import loader
 from tests.lab import Clock, simulate
 
 HOSTILE = "[bold]x[/] \x1b[2J\x1b]0;t\x07 it's \udcff\u202e 日本"
@@ -31,8 +31,10 @@ async def test_a_crash_is_told_and_the_cursor_stays_on_its_node(console):
     sim = simulate()
     deck = await console(sim)
     crash(sim, sim.nodes[0])
-    await deck.sees("DEGRADED 2 of 3", "writer db1:3306 -> db2:3306", "TAKES THE WRITER BACK", "H hold", "Doctor: ")
-    assert deck.selected.startswith("db1:3306 OFFLINE on return")
+    await deck.sees(
+        "DEGRADED 2 of 3", "writer db1:3306 -> db2:3306", "TAKES THE WRITER BACK", "H keep writer", "Doctor: "
+    )
+    assert deck.selected.startswith("db1:3306 OFFLINE takes over")
     assert deck.row("db2:3306")[1] == "WRITER"
 
 
@@ -42,7 +44,7 @@ async def test_the_header_flags_drift(console):
     assert deck.lines[0].split()[:4] == ["proxydeck", "PROD", "shop", "proxy1:6032"]
     assert "UNSAVED" not in deck.text
     sim.sql("UPDATE mysql_query_rules SET comment = 'x'")
-    deck.app.feed.refresh(whole=True)
+    deck.controller.feed.refresh(whole=True)
     await deck.sees("NOT LOADED rules", "UNSAVED rules")
 
 
@@ -63,12 +65,12 @@ async def test_a_frozen_proxy_gets_the_banner_before_any_error_and_keys_still_wo
     await asked.wait()
     sim.clock.advance(2)
     await deck.sees("NO ANSWER from proxy1:6032 for 2s")
-    deck.press("j", "P")
+    await deck.press("j", "P")
     await deck.sees("Reading the cluster")
-    deck.press("escape", "2")
+    await deck.press("escape", "2")
     assert "STATUS" in deck.text
-    deck.press("q")
-    assert deck.app.done.is_set()
+    await deck.press("q")
+    assert deck.has_quit
 
 
 async def test_a_proxy_that_is_merely_slow_gets_no_banner(console):
@@ -100,24 +102,24 @@ async def test_the_stats_user_loses_one_pane_with_a_reason(console):
     sim.stats_user = True
     deck = await console(sim)
     assert "Not available: it needs an admin login" in deck.text
-    deck.press("2")
+    await deck.press("2")
     assert "db1:3306 ONLINE" in deck.text
 
 
 async def test_hostgroups_sort_filter_and_copy(console):
     deck = await console(simulate(weights=(1000, 90, 800)))
-    deck.press("2", *"sssss")
+    await deck.press("2", *"sssss")
     assert "WEIGHT▼" in deck.text and " db1:3306 " in deck.selected
-    deck.press("r")
+    await deck.press("r")
     assert " db2:3306 " in deck.selected
-    deck.press("/")
-    deck.type("DB3 read")
-    deck.press("enter", "y")
+    await deck.press("/")
+    await deck.type("DB3 read")
+    await deck.press("enter", "y")
     assert "1 of 7" in deck.text
-    assert deck.clipboard[0].split("\t")[1:5] == ["reader", "db3:3306", "ONLINE", "800"]
-    deck.press("/", "x", "enter")
+    assert deck.app.clipboard.split("\t")[1:5] == ["reader", "db3:3306", "ONLINE", "800"]
+    await deck.press("/", "x", "enter")
     assert "No row matches" in deck.text
-    deck.press("escape")
+    await deck.press("escape")
     assert "filter '" not in deck.text and "db1:3306" in deck.text
 
 
@@ -125,22 +127,22 @@ async def test_the_log_shows_no_placeholder_for_a_failed_check(console):
     sim = simulate()
     deck = await console(sim, size=(140, 24))
     crash(sim, sim.nodes[1])
-    deck.press("3", "n", "n")
+    await deck.press("3", "n", "n")
     await deck.until(lambda: "cannot connect" in deck.selected)
     assert deck.selected.split()[1:12] == ["db2:3306", "cannot", "connect", *"-" * 8]
     assert "db1:3306" not in deck.text
-    deck.press("c")
+    await deck.press("c")
     await deck.sees("db2:3306 standby -> offline", "db2:3306 check: cannot connect")
 
 
 async def test_pause_holds_the_view_and_misses_nothing(console):
     sim = simulate()
     deck = await console(sim)
-    deck.press("p")
+    await deck.press("p")
     crash(sim, sim.nodes[0])
     await deck.sees("PAUSED", "DEGRADED")
     assert deck.row("db1:3306")[1] == "WRITER" and "->" not in deck.text
-    deck.press("p")
+    await deck.press("p")
     assert "writer db1:3306 -> db2:3306" in deck.text
 
 
@@ -159,12 +161,12 @@ async def test_a_fleet_puts_trouble_first_and_asks_only_the_open_clusters_nodes(
     crash(sim, sim.nodes[7])
     deck = await console(sim)
     assert deck.selected.startswith("cluster 300 300 DEGRADED db7:3306 2/3")
-    deck.press("P")
+    await deck.press("P")
     assert "Open a cluster first" in deck.text
-    deck.press("enter")
+    await deck.press("enter")
     await deck.sees("state Synced")
     assert {each.address.host for each in sim.statements} == {"proxy1", "db7", "db8", "db9"}
-    deck.press("escape")
+    await deck.press("escape")
     assert "5 clusters" in deck.text
 
 
@@ -183,44 +185,57 @@ async def test_hostile_text_is_shown_as_text_and_every_screen_fits(console, size
     sim.nodes[0].values["wsrep_node_name"] = HOSTILE
     deck = await console(sim, size=size)
     for keys in ("1", "2", "3", "c", "4", "5", "6", "7", "1", "h", "q", "?", "q", ":"):
-        deck.press(keys)
+        await deck.press(keys)
         assert len(deck.lines) == size[1] and all(line.isprintable() for line in deck.lines)
-    deck.press("escape", "2", "enter")
+    await deck.press("escape", "2", "enter")
     assert printable(HOSTILE) in deck.text
-    deck.press("escape", "1", "D")
+    await deck.press("escape", "1", "D")
     await deck.planned()
-    assert all(length(line) <= size[0] for line in deck.app.dialog.draw(*size))
-    deck.focus("Copy SQL")
-    deck.press("enter")
-    assert deck.clipboard[0].replace("\n", "").isprintable()
+    await deck.focus("Copy SQL")
+    await deck.press("enter")
+    assert deck.app.clipboard.replace("\n", "").isprintable()
 
 
 async def test_a_small_terminal_gets_a_plain_message(console):
     deck = await console(simulate(), size=(60, 20))
     assert deck.text == "proxydeck needs 80x24, and this terminal is 60x20. Enlarge it, or quit with Ctrl+C."
-    assert [plain(line) for line in deck.app.draw(1, 1)] == ["p"]
+    await deck.press("j", "P")
+    assert deck.dialog is None
+    await deck.pilot.resize_terminal(1, 1)
+    await deck.until(lambda: deck.lines == ["p"])
+    await deck.pilot.resize_terminal(80, 24)
+    await deck.sees("db1:3306 WRITER")
+
+
+async def test_a_view_that_was_hidden_takes_the_new_size(console):
+    deck = await console(simulate())
+    await deck.press("2")
+    await deck.pilot.resize_terminal(170, 30)
+    await deck.press("1")
+    await deck.until(lambda: any("db1:3306 ─" in line and "Changes ─" in line for line in deck.lines))
 
 
 async def test_the_palette_runs_commands_and_the_pace_changes(console):
     deck = await console(simulate(), refresh=1)
-    deck.press(":")
-    deck.type("theme li")
-    deck.press("enter")
-    assert deck.app.theme.name == "light"
-    deck.press("t", "-")
-    assert deck.app.theme.name == "high-contrast" and "every 2 s" in deck.text
-    deck.press("ctrl+p")
-    deck.type("drain")
-    deck.press("enter")
+    await deck.press(":")
+    await deck.type("theme li")
+    await deck.press("enter")
+    assert deck.app.current_theme.styles == loader.load("light").styles
+    await deck.press("t", "-")
+    assert deck.app.current_theme.styles == loader.load("high-contrast").styles
+    assert "every 2 s" in deck.text
+    await deck.press("ctrl+p")
+    await deck.type("drain")
+    await deck.press("enter")
     await deck.sees("Plan: drain db1:3306")
 
 
 async def test_keys_can_be_remapped(console):
     deck = await console(simulate(), keys={"help": "F1,x", "promote": "X"})
     assert "X promote" in deck.lines[-1] and "F1 help" in deck.lines[-1]
-    deck.press("P", "?")
-    assert deck.app.dialog is None
-    deck.press("x")
+    await deck.press("P", "?")
+    assert deck.dialog is None
+    await deck.press("x")
     assert "X Make the selected node the writer" in deck.text
 
 
@@ -245,6 +260,6 @@ async def test_a_fleet_keeps_fewer_checks_and_still_knows_a_node_that_is_no_long
     sim.nodes[2].kill()
     sim.clock.advance(40)
     deck = await console(sim)
-    assert [len(deck.app.snapshot.proxy.checks[node.address]) for node in sim.nodes] == [10, 10, 10]
-    deck.press("G")
+    assert [len(deck.app.state.snapshot.proxy.checks[node.address]) for node in sim.nodes] == [10, 10, 10]
+    await deck.press("G")
     assert "cannot connect" in deck.text and "Not checked for" in deck.text

@@ -1,111 +1,70 @@
-"""What dialogs share: text that scrolls, and controls with one focus."""
+"""What dialogs share. A dialog covers the view, but keeps the header with the cluster's condition."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import ClassVar
 
-from ..keys import MOVING
-from ..text import Line, Text, flow, padded, rule
-from ..widgets.fields import Button, Control, Input
-from ..widgets.footer import Hint
+from textual import events
+from textual.binding import Binding
+from textual.screen import ModalScreen
+from textual.widget import Widget
+from textual.widgets import Button, Input, OptionList
 
-if TYPE_CHECKING:
-    from ..app import App
-
-
-class Dialog(ABC):
-    def __init__(self, app: "App") -> None:
-        self.app = app
-        self._top = 0
-        self._page = 1
-
-    @abstractmethod
-    def draw(self, width: int, height: int) -> list[Line]:
-        """All between the header and the footer."""
-
-    @abstractmethod
-    def hints(self) -> Sequence[Hint]: ...
-
-    @abstractmethod
-    def press(self, key: str) -> None: ...
-
-    def paste(self, text: str) -> None:  # noqa: B027
-        """Pasted text goes into a field or nowhere. It never counts as keys."""
-
-    def on_snapshot(self) -> None:  # noqa: B027
-        """The feed has a new one."""
-
-    def close(self) -> None:
-        self.app.close_dialog(self)
-
-    def window(self, title: Text, lines: Sequence[Line], width: int, height: int) -> list[Line]:
-        """A title, and the part of `lines` that has been scrolled to."""
-        self._page = max(1, height - 1)
-        self._top = max(0, min(self._top, len(lines) - self._page))
-        end = min(len(lines), self._top + self._page)
-        note = f"lines {self._top + 1}-{end} of {len(lines)}" if len(lines) > self._page else ""
-        return [rule(title, width, note), *padded(lines[self._top : end], self._page)]
-
-    def scroll(self, key: str) -> bool:
-        found = self.app.keymap.find(key, MOVING)
-        if found:
-            steps = {"down": 1, "up": -1, "page_down": self._page, "page_up": -self._page, "bottom": 10**9}
-            self._top = max(0, self._top + steps.get(found.action, -self._top))
-        return found is not None
+from proxydeck.tui.state_screen import StateScreen
+from proxydeck.tui.widgets.controls import TextField
 
 
-class Form(Dialog):
-    """Tab moves through the controls, Esc closes, and Enter acts only on a button."""
+class Dialog(StateScreen[None], ModalScreen[None], inherit_bindings=False):
+    BINDINGS: ClassVar = []
 
-    focus: Control
 
-    @abstractmethod
-    def controls(self) -> Sequence[Sequence[Control]]:
-        """In groups, each of which starts a line."""
+class ControlsDialog(Dialog):
+    """A dialog with controls. Tab moves through them, and Enter acts only on a button."""
 
-    def edited(self, control: Control) -> None:
-        """A key or a paste has gone to a field."""
+    BINDINGS: ClassVar = [
+        Binding("tab", "app.focus_next", "next"),
+        Binding("shift+tab", "app.focus_previous", "previous"),
+        Binding("right,down", "app.focus_next", show=False),
+        Binding("left,up", "app.focus_previous", show=False),
+        Binding("enter", "leave_field", "done", priority=True),
+        Binding("escape", "cancel", "cancel"),
+    ]
 
-    def field_for_typing(self) -> Input | None:
+    def field_for_typing(self) -> TextField | None:
         """Where text goes that is typed while a button has the focus."""
         return None
 
-    def after_enter(self) -> Control:
-        """Where Enter in a field leads."""
-        return self._neighbour(1)
+    def after_enter(self) -> Widget | None:
+        """Where Enter in a field leads, if not to the next control."""
+        return None
 
-    def hints(self) -> Sequence[Hint]:
-        verb = [("Enter", "press")] if isinstance(self.focus, Button) else [("Space", "change")]
-        return [("Tab", "next"), *([("Enter", "done")] if isinstance(self.focus, Input) else verb), ("Esc", "cancel")]
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if isinstance(self.focused, OptionList):
+            # The open list of a Select has keys of its own.
+            return False
+        return not (action == "leave_field" and isinstance(self.focused, Button))
 
-    def draw_controls(self, width: int) -> list[Line]:
-        groups = ([control.draw(control is self.focus) for control in group] for group in self.controls())
-        return [line for group in groups for line in flow(group, width, indent=1, gap=1)]
+    def action_leave_field(self) -> None:
+        if target := self.after_enter():
+            self.set_focus(target)
+        else:
+            self.focus_next()
 
-    def press(self, key: str) -> None:
-        if len(key) == 1:
-            self._focus_for_typing()
-        focus = self.focus
-        if key == "escape":
-            self.close()
-        elif focus.press(key):
-            if not isinstance(focus, Button):
-                self.edited(focus)
-        elif key == "enter":
-            self.focus = self.after_enter()
-        elif key in ("tab", "right", "down", "shift+tab", "left", "up"):
-            self.focus = self._neighbour(1 if key in ("tab", "right", "down") else -1)
+    def action_cancel(self) -> None:
+        if self.is_active:
+            self.dismiss()
 
-    def paste(self, text: str) -> None:
-        self._focus_for_typing()
-        if isinstance(self.focus, Input):
-            self.focus.insert(text)
-            self.edited(self.focus)
+    def on_key(self, event: events.Key) -> None:
+        if event.is_printable and event.key != "space" and (field := self._focus_for_typing()):
+            event.stop()
+            field.post_message(events.Key(event.key, event.character))
 
-    def _focus_for_typing(self) -> None:
-        if isinstance(self.focus, Button) and (field := self.field_for_typing()):
-            self.focus = field
+    def on_paste(self, event: events.Paste) -> None:
+        if field := self._focus_for_typing():
+            event.stop()
+            field.post_message(events.Paste(event.text))
 
-    def _neighbour(self, step: int) -> Control:
-        order = [control for group in self.controls() for control in group]
-        return order[(order.index(self.focus) + step) % len(order)]
+    def _focus_for_typing(self) -> Input | None:
+        field = self.field_for_typing() if isinstance(self.focused, Button) else None
+        if field is None:
+            return None
+        self.set_focus(field.control)
+        return field.control

@@ -1,88 +1,70 @@
-"""For a first run: nothing is configured, and nothing answers at the default address."""
+"""The form of a first run, when nothing is configured and nothing answers at the default address."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from functools import partial
 
-from proxydeck.actions.journal import Journal
-from proxydeck.connect.settings import Settings
+from textual.app import ComposeResult
+from textual.containers import HorizontalGroup
+
 from proxydeck.model.text import listing
+from proxydeck.settings.values import Settings
+from proxydeck.tui.dialogs.base import ControlsDialog
+from proxydeck.tui.messages import Connect, OpenDemo
+from proxydeck.tui.state import State
+from proxydeck.tui.text import paragraphs, styled
+from proxydeck.tui.widgets.controls import PushButton, TextField, align_labels
+from proxydeck.tui.widgets.pane import Pane
 
-from ..feeds.live import LiveFeed
-from ..feeds.replay import ReplayFeed
-from ..text import Line, Text, paragraphs, rule, styled
-from ..widgets.fields import Button, Control, Input
-from ..widgets.footer import Hint
-from .base import Form
-
-if TYPE_CHECKING:
-    from ..app import App
-
-# From connection options, named as on the command line, to the settings that they give.
-Resolve = Callable[[Mapping[str, object]], Settings]
-_AFTERWORD = (
+_ABOVE = "Give ProxySQL's admin port as host:port. The node login is optional: it shows each node's own state."
+_BELOW = (
     "The demo needs no server. "
     "Nothing typed here is saved: to keep it, put a profile in ~/.config/proxydeck/config.toml."
 )
 
 
-class ConnectForm(Form):
-    def __init__(self, app: "App", resolve: Resolve) -> None:
-        super().__init__(app)
-        self._resolve = resolve
+class ConnectDialog(ControlsDialog):
+    """It closes itself once a proxy answers."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
         self._fields = {
-            "host": Input("Proxy        ", listing(app.settings.proxies), 40),
-            "user": Input("User         ", app.settings.login.user, 40),
-            "password": Input("Password     ", width=40, secret=True),
-            "node_user": Input("Node user    ", width=40),
-            "node_password": Input("Node password", width=40, secret=True),
+            "host": TextField("Proxy", listing(settings.proxies), width=40),
+            "user": TextField("User", settings.login.user, width=40),
+            "password": TextField("Password", width=40, secret=True),
+            "node_user": TextField("Node user", width=40),
+            "node_password": TextField("Node password", width=40, secret=True),
         }
-        self._buttons = [
-            Button("Connect", self._connect),
-            Button("Open the demo", self._demo),
-            Button("Quit", app.action_quit),
-        ]
-        self.focus = self._fields["host"]
+        align_labels(list(self._fields.values()))
+        self._above, self._below = Pane(), Pane()
+        self._above.show(partial(paragraphs, [_ABOVE, ""]), "Connect")
 
-    def controls(self) -> Sequence[Sequence[Control]]:
-        return [*([field] for field in self._fields.values()), self._buttons]
+    def compose_body(self) -> ComposeResult:
+        yield self._above
+        yield from self._fields.values()
+        with HorizontalGroup(classes="buttons"):
+            yield PushButton("Connect", "connect")
+            yield PushButton("Open the demo", "demo")
+            yield PushButton("Quit", "quit")
+        yield self._below
 
-    def hints(self) -> Sequence[Hint]:
-        return [*super().hints()[:-1], ("Ctrl+C", "quit")]
+    def show(self, state: State) -> None:
+        super().show(state)
+        if state.has_data and self.is_active:
+            self.dismiss()
+        error = state.problem or (state.latest and state.latest.snapshot.proxy.error)
+        status = styled(error, "warning") if error else styled("Connecting...", "info")
+        self._below.show(partial(paragraphs, ["", status, "", styled(_BELOW, "muted")]))
 
-    def press(self, key: str) -> None:
-        if key != "escape":
-            super().press(key)
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action != "cancel" and super().check_action(action, parameters)
 
-    def on_snapshot(self) -> None:
-        if self.app.snapshot.answering:
-            self.close()
-
-    def draw(self, width: int, height: int) -> list[Line]:
-        app = self.app
-        state: Text = styled(app.snapshot.proxy.error, "warning") if app.has_snapshot else app.waiting("Connecting")
-        above = [
-            "Give ProxySQL's admin port as host:port. The node login is optional: it shows Galera's own state.",
-            "",
-        ]
-        below = ["", state, "", styled(_AFTERWORD, "muted")]
-        return [
-            rule("Connect", width),
-            *paragraphs(above, width),
-            *self.draw_controls(width),
-            *paragraphs(below, width),
-        ]
-
-    def _connect(self) -> None:
+    def action_connect(self) -> None:
         options = {name: field.value for name, field in self._fields.items()}
         if not options["node_user"].strip():
             del options["node_user"], options["node_password"]
-        self.app.settings = self._resolve(options)
-        self.app.use_feed(LiveFeed(self.app.settings, Journal()))
+        self.post_message(Connect(options))
 
-    def _demo(self) -> None:
-        from proxydeck.recording.demos import open_demo
-        from proxydeck.recording.player import Player
+    def action_demo(self) -> None:
+        self.post_message(OpenDemo())
 
-        feed = ReplayFeed(Player(open_demo()), self.app.settings, demo=True)
-        self.close()
-        self.app.use_feed(feed)
+    async def action_quit(self) -> None:
+        await self.app.action_quit()

@@ -1,12 +1,12 @@
 """The keys in force, and how to read the screen."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
-from .. import keys
-from ..text import Line, styled, wrap
+from textual.binding import Binding
 
-if TYPE_CHECKING:
-    from ..app import App
+from proxydeck.tui import keys
+from proxydeck.tui.state import WHY_READ_ONLY, State
+from proxydeck.tui.text import Line, styled, wrap
 
 _READING = (
     ("WRITER", "writer", "takes the writes"),
@@ -15,7 +15,7 @@ _READING = (
     ("OFFLINE", "offline", "taken out by the monitor; ProxySQL's own tables call it ONLINE"),
     ("FAILING", "failing", "shunned after real errors"),
     ("MISSING", "missing", "configured, but absent from runtime"),
-    ("NEXT", "heading", "who writes if the writer fails, or takes the writer back on return"),
+    ("NEXT", "heading", "who writes if the writer fails, and who takes over when it is back"),
     ("Synced?", "warning", "as of ProxySQL's last check; the node does not answer the console"),
     ("FOR", "heading", "time in this role; > means at least, since the console did not see it start"),
     ("NOT LOADED", "warning", "memory holds edits that runtime lacks"),
@@ -25,24 +25,23 @@ _READING = (
 _MARGIN = 16
 
 
-def help_lines(app: "App", width: int) -> list[Line]:
+def help_lines(state: State, tab: str, own: Sequence[Binding], width: int) -> list[Line]:
     def entry(term: str, style: str, text: str) -> list[Line]:
         return wrap([(f"{term:<{_MARGIN - 1}} ", style), (text, "")], width, hang=_MARGIN)
 
     groups = {
-        app.tab.title: app.tab.keys,
-        "Configuration and journal": keys.CHANGING,
-        "Replay": keys.REPLAY if app.replay else (),
+        keys.TABS[tab]: own,
+        "Configuration and journal": keys.CONFIGURATION,
+        "Replay": keys.REPLAY if state.playback else (),
         "Tables": (*keys.TABLE, *keys.MOVING),
-        "Everywhere": (*keys.GENERAL, *(() if app.replay else keys.LIVE), *app.view_keys),
+        "Everywhere": (*keys.GENERAL, *(() if state.playback else keys.LIVE), *keys.SHOWING_TABS),
     }
     lines = wrap("Lower-case keys only look. Capitals open a dialog, which starts on Cancel.", width)
-    if app.feed.read_only:
-        lines += wrap(styled(app.why_read_only, "warning"), width)
-    for title, group in groups.items():
-        if shown := [key for key in group if app.allows(key)]:
+    if state.read_only:
+        lines += wrap(styled(WHY_READ_ONLY, "warning"), width)
+    for title, bindings in groups.items():
+        if shown := [binding for binding in bindings if not (state.read_only and binding.group)]:
             lines += [(), styled(f" {title}", "heading")]
-            lines += (
-                line for key in shown for line in entry(" ".join(app.keymap.shown(key.action)), "accent", key.help)
-            )
+            for binding in shown:
+                lines += entry(" ".join(state.keys.all(binding.id or "")), "accent", binding.tooltip)
     return [*lines, (), styled(" Reading the screen", "heading"), *(line for each in _READING for line in entry(*each))]

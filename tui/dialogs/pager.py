@@ -1,42 +1,67 @@
-"""Text to read and scroll."""
+"""Text to read, scroll and copy."""
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from typing import ClassVar
 
-from ..keys import GENERAL, TABLE
-from ..text import Line, plain
-from ..widgets.footer import Hint
-from .base import Dialog
+from textual.app import ComposeResult
+from textual.binding import Binding
 
-if TYPE_CHECKING:
-    from ..app import App
+from proxydeck.tui import keys
+from proxydeck.tui.dialogs.base import Dialog
+from proxydeck.tui.messages import CopyText
+from proxydeck.tui.text import plain
+from proxydeck.tui.widgets.lines import LinesFor
+from proxydeck.tui.widgets.pane import ScrollingPane
 
-# Wide enough that copied text has no line breaks of our making.
+# This is wide enough that copied text has no line breaks of our making.
 _UNWRAPPED = 100_000
 
 
-class Pager(Dialog):
-    def __init__(self, app: "App", title: str, lines: Callable[[int], Sequence[Line]]) -> None:
-        """`lines` gives the text for a width."""
-        super().__init__(app)
-        self._title = title
-        self._lines = lines
-        self._laid_out: tuple[int, Sequence[Line]] = 0, ()
+class ScrollingDialog(Dialog):
+    """A dialog that holds one pane, which scrolls with the keys that move in a table."""
 
-    def draw(self, width: int, height: int) -> list[Line]:
-        if self._laid_out[0] != width:
-            self._laid_out = width, self._lines(width)
-        return self.window(self._title, self._laid_out[1], width, height)
+    BINDINGS: ClassVar = [*keys.MOVING]
 
-    def hints(self) -> Sequence[Hint]:
-        return [("Up/Down", "scroll"), (self.app.keymap.first("copy"), "copy"), ("Esc", "close")]
+    def __init__(self) -> None:
+        super().__init__()
+        self.pane = ScrollingPane()
 
-    def press(self, key: str) -> None:
-        found = self.app.keymap.find(key, (*TABLE, *GENERAL))
-        action = found.action if found else None
-        if key == "escape" or action in ("open", "back", "quit", "help", "changes"):
-            self.close()
-        elif action == "copy":
-            self.app.copy("\n".join(plain(line).strip() for line in self._lines(_UNWRAPPED)), "the text")
-        else:
-            self.scroll(key)
+    def compose_body(self) -> ComposeResult:
+        yield self.pane
+
+    def action_down(self) -> None:
+        self.pane.scroll_by(1)
+
+    def action_up(self) -> None:
+        self.pane.scroll_by(-1)
+
+    def action_page_down(self) -> None:
+        self.pane.scroll_by(self.pane.page)
+
+    def action_page_up(self) -> None:
+        self.pane.scroll_by(-self.pane.page)
+
+    def action_top(self) -> None:
+        self.pane.scroll_to_top()
+
+    def action_bottom(self) -> None:
+        self.pane.scroll_to_bottom()
+
+
+class Pager(ScrollingDialog):
+    BINDINGS: ClassVar = [
+        Binding("escape", "dismiss", "close"),
+        Binding("y", "copy", "copy", id="copy"),
+        # The keys that open a pager also close it.
+        Binding("enter", "dismiss", show=False, id="open"),
+        Binding("?", "dismiss", show=False, id="help"),
+        Binding("h", "dismiss", show=False, id="changes"),
+        Binding("q", "dismiss", show=False, id="quit"),
+    ]
+
+    def __init__(self, title: str, text: LinesFor) -> None:
+        super().__init__()
+        self._text = text
+        self.pane.show(text, title)
+
+    def action_copy_text(self) -> None:
+        self.post_message(CopyText("\n".join(plain(line).strip() for line in self._text(_UNWRAPPED)), "the text"))

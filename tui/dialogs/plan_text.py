@@ -1,14 +1,23 @@
 """A plan and its outcome, laid out for reading. What could stop the operator comes first."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 
-from proxydeck.actions.outcome import Outcome
-from proxydeck.actions.plan import FINAL, Guard, Options, Plan, RoleChange, choices
+from proxydeck.actions.planning.outcome import Outcome
+from proxydeck.actions.planning.plan import FINAL, Guard, Options, Plan, RoleChange, choices
 from proxydeck.model.sessions import Session, lines_about
+from proxydeck.tui.text import Line, Paragraph, badge, paragraphs, styled, wrap
+from proxydeck.tui.widgets.changes import STATUS_STYLES
+from proxydeck.tui.widgets.columns import Column, grid
 
-from ..text import Line, Text, badge, paragraphs, styled, wrap
-from ..widgets.changes import STATUS_STYLES
-from ..widgets.table import Column, grid
+# The guards name their choices by the flags of the command line. These are the same options in the dialog.
+_CONTROLS = {
+    "--leave-pinned": '"Leave pinned sessions"',
+    "--kill-after": '"Kill them after"',
+    r"--override ([\w-]+)": r'"Override \1"',
+    "--timeout": 'the time in "Wait for clients"',
+}
 
 
 def _after_style(change: RoleChange) -> str:
@@ -27,14 +36,14 @@ _ROLES: Sequence[Column[RoleChange]] = (
 
 def plan_lines(plan: Plan, options: Options, width: int) -> list[Line]:
     lines = paragraphs((_guard(guard, options) for guard in plan.guards), width, indent=1, hang=1)
-    lines += _section("Your choices", choices(plan.obstacles(options)), width)
+    if plan.steps and not plan.guards:
+        lines.append(styled("  No guard objects.", "good"))
+    lines += _section("Your choices", map(_naming_controls, choices(plan.obstacles(options))), width)
     if plan.roles:
         lines += grid(_ROLES, plan.roles, width)
     lines += _section("Sessions in the way", _sessions(plan.blockers), width)
     lines += _section("What to expect" if plan.steps else "Nothing to do", plan.notes, width)
     lines += _section("Changes", plan.changes, width)
-    if plan.steps and not plan.guards:
-        lines.append([(" Guards", "heading"), ("  All passed.", "good")])
     if plan.steps:
         lines.append(styled(" Steps and SQL", "heading"))
     for number, step in enumerate(plan.steps, start=1):
@@ -48,13 +57,20 @@ def plan_lines(plan: Plan, options: Options, width: int) -> list[Line]:
     return lines
 
 
+def plan_sql(plan: Plan) -> Iterator[str]:
+    """The lines of a script that holds the plan's statements."""
+    for server, statements in groupby(plan.statements, key=lambda statement: statement.server):
+        yield f"-- on {server}"
+        yield from (f"{statement.shown};" for statement in statements)
+
+
 def outcome_lines(outcome: Outcome, width: int) -> list[Line]:
     status = badge(str(outcome.status).upper(), STATUS_STYLES[outcome.status])
     lines = [[(" ", ""), status], *wrap(styled(outcome.message, "bold"), width)]
-    if outcome.held is not None:
-        lines += wrap(f"New transactions were held for {outcome.held * 1000:.0f} ms.", width)
+    if outcome.paused_for is not None:
+        lines += wrap(f"New transactions were paused for {outcome.paused_for * 1000:.0f} ms.", width)
     lines += paragraphs((styled(f"Stopped by the guard {guard.name}.", "warning") for guard in outcome.guards), width)
-    lines += _section("Your choices", choices(outcome.guards), width)
+    lines += _section("Your choices", map(_naming_controls, choices(outcome.guards)), width)
     lines += _section("Sessions in the way", _sessions(outcome.clients), width)
     lines += _section("Sessions that were ended", lines_about(outcome.ended), width)
     lines += _section("Sessions left on the old writer", _sessions(outcome.left), width)
@@ -63,7 +79,13 @@ def outcome_lines(outcome: Outcome, width: int) -> list[Line]:
     return lines
 
 
-def _sessions(sessions: Sequence[Session]) -> list[Text]:
+def _naming_controls(choice: str) -> str:
+    for flag, control in _CONTROLS.items():
+        choice = re.sub(flag, control, choice)
+    return choice
+
+
+def _sessions(sessions: Sequence[Session]) -> list[Paragraph]:
     return [styled(line, "warning") for line in lines_about(sessions)]
 
 
@@ -74,6 +96,6 @@ def _guard(guard: Guard, options: Options) -> Line:
     return [badge("REFUSED", "critical"), (f" {guard}{final}", "critical")]
 
 
-def _section(title: str, texts: Iterable[Text], width: int) -> list[Line]:
+def _section(title: str, texts: Iterable[Paragraph], width: int) -> list[Line]:
     lines = paragraphs(texts, width, hang=2)
     return [styled(f" {title}", "heading"), *lines] if lines else []

@@ -1,44 +1,39 @@
-"""One line of input under the view, which stays in sight."""
+"""One line of input at the bottom of the screen. The view stays in sight above it."""
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import ClassVar
 
-from ..text import Line
-from ..widgets.fields import Input
-from ..widgets.footer import Hint
-from .base import Dialog
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.screen import ModalScreen
 
-if TYPE_CHECKING:
-    from ..app import App
+from proxydeck.tui.widgets.controls import TextField
+from proxydeck.tui.widgets.footer import KeyFooter
 
 
-class Prompt(Dialog):
-    def __init__(
-        self, app: "App", label: str, value: str, take: Callable[[str], None], *, as_typed: bool = False
-    ) -> None:
-        """`take` may raise, to keep the prompt open. With `as_typed` it gets every edit, and Esc gives it nothing."""
-        super().__init__(app)
-        self._input = Input(label, value, 72 - len(label))
+class PromptDialog(ModalScreen[None], inherit_bindings=False):
+    BINDINGS: ClassVar = [Binding("enter", "done", "done", priority=True), Binding("escape", "cancel", "cancel")]
+
+    def __init__(self, label: str, value: str, take: Callable[[str], None], *, as_typed: bool = False) -> None:
+        """`take` may raise, which keeps the prompt open. With `as_typed` it gets every edit, and "" on Esc."""
+        super().__init__()
+        self._field = TextField(label, value)
         self._take = take
         self._as_typed = as_typed
 
-    def draw(self, width: int, height: int) -> list[Line]:
-        return [*self.app.draw_view(width, height - 1), self._input.draw(True)]
+    def compose(self) -> ComposeResult:
+        yield self._field
+        yield KeyFooter()
 
-    def hints(self) -> Sequence[Hint]:
-        return [("Enter", "done"), ("Esc", "clear" if self._as_typed else "cancel")]
-
-    def press(self, key: str) -> None:
-        if key == "enter":
-            self._take(self._input.value)
-        elif self._as_typed and (key == "escape" or self._input.press(key)):
-            self._take("" if key == "escape" else self._input.value)
-        else:
-            self._input.press(key)
-        if key in ("enter", "escape"):
-            self.close()
-
-    def paste(self, text: str) -> None:
-        self._input.insert(text)
+    def on_input_changed(self) -> None:
         if self._as_typed:
-            self._take(self._input.value)
+            self._take(self._field.value)
+
+    def action_done(self) -> None:
+        self._take(self._field.value)
+        self.dismiss()
+
+    def action_cancel(self) -> None:
+        if self._as_typed:
+            self._take("")
+        self.dismiss()

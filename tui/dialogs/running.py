@@ -1,84 +1,71 @@
-"""An action under way, and then how it ended. It cannot be closed before that."""
+"""An action under way, and then its outcome. The dialog cannot be closed before that."""
 
-import asyncio
-import time
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import ClassVar
 
-from proxydeck.actions.executor import Proposal
-from proxydeck.actions.outcome import Outcome, Status
-from proxydeck.errors import DeckError
+from textual import events
+from textual.binding import Binding
 
-from ..feeds.actor import Actor
-from ..text import Line, styled, wrap
-from ..widgets.footer import Hint
-from .base import Dialog
-from .plan_text import outcome_lines
-
-if TYPE_CHECKING:
-    from ..app import App
+from proxydeck.tui.dialogs.pager import ScrollingDialog
+from proxydeck.tui.dialogs.plan_text import outcome_lines
+from proxydeck.tui.feeds.running_action import ActionProgress
+from proxydeck.tui.messages import StopAction
+from proxydeck.tui.state import State
+from proxydeck.tui.text import Line, styled, wrap
 
 
-class Running(Dialog):
-    def __init__(self, app: "App", actor: Actor, proposal: Proposal) -> None:
-        super().__init__(app)
-        self.title = proposal.plan.title
-        self.outcome: Outcome | None = None
-        self._actor = actor
-        self._started = time.monotonic()
-        self._steps: list[tuple[float, str]] = []
-        self._asked_to_stop = self._stopping = False
-        self.future = actor.apply(proposal, self._progress)
-        app.action = self
-        self.ended = app.spawn(self._finish())
+class RunningDialog(ScrollingDialog):
+    BINDINGS: ClassVar = [
+        Binding("enter", "close", "close"),
+        Binding("escape", "close", show=False),
+        Binding("q", "close", show=False, id="quit"),
+        Binding("escape", "stop", "stop safely", key_display="Esc Esc"),
+        Binding("q", "stop_and_quit", "stop safely and quit", id="quit"),
+    ]
 
-    def stop(self) -> None:
-        """Safe from a signal handler."""
-        self._stopping = True
-        self._actor.stop()
+    def __init__(self) -> None:
+        super().__init__()
+        self._has_ended = False
+        self._escape_was_pressed = False
 
-    def draw(self, width: int, height: int) -> list[Line]:
-        steps = [
-            line for at, text in self._steps for line in wrap([(f"{at:5.1f} s  ", "muted"), (text, "")], width, hang=9)
-        ]
-        if self.outcome:
-            lines = [*outcome_lines(self.outcome, width), (), *steps]
-        else:
-            doing = "Stopping: the step under way is finished or taken back" if self._stopping else "Running"
-            lines = [*steps, (), *wrap(self.app.waiting(doing), width)]
-            if self._asked_to_stop and not self._stopping:
-                lines += wrap(styled("Press Esc again to stop it.", "warning"), width)
-            self._top = len(lines)
-        return self.window([(self.title, "accent")], lines, width, height)
+    def show(self, state: State) -> None:
+        super().show(state)
+        if action := state.action:
+            self.pane.show(partial(self._lines, action), styled(action.title, "accent"))
+            if action.outcome is None:
+                self.pane.scroll_to_bottom()
+            elif not self._has_ended:
+                self._has_ended = True
+                self.pane.scroll_to_top()
+                self.refresh_bindings()
 
-    def hints(self) -> Sequence[Hint]:
-        if self.outcome:
-            return [("Enter", "close"), ("Up/Down", "scroll")]
-        return [("Esc Esc", "stop safely"), ("Ctrl+C", "stop safely and quit")]
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action not in (("stop", "stop_and_quit") if self._has_ended else ("close",))
 
-    def press(self, key: str) -> None:
-        quits = self.app.keymap.first("quit") == key
-        if self.outcome:
-            if key in ("enter", "escape") or quits:
-                self.app.action = None
-                self.close()
-            self.scroll(key)
-        elif quits:
-            self.app.action_quit()
-        elif key == "escape" and self._asked_to_stop:
-            self.stop()
-        else:
-            self._asked_to_stop = key == "escape"
+    def on_key(self, event: events.Key) -> None:
+        if event.key != "escape":
+            self._escape_was_pressed = False
 
-    def _progress(self, text: str) -> None:
-        self._steps.append((time.monotonic() - self._started, text))
-        self.app.redraw()
+    def action_close(self) -> None:
+        self.dismiss()
 
-    async def _finish(self) -> None:
-        try:
-            self.outcome = await asyncio.shield(asyncio.wrap_future(self.future))
-        except DeckError as error:
-            # The journal could not be written, which is found out before the first statement.
-            self.outcome = Outcome(Status.REFUSED, error.exit, str(error))
-        self._top = 0
-        self.app.acted()
+    def action_stop(self) -> None:
+        if self._escape_was_pressed:
+            self.post_message(StopAction())
+        self._escape_was_pressed = True
+        self.show(self.state)
+
+    async def action_stop_and_quit(self) -> None:
+        await self.app.action_quit()
+
+    def _lines(self, action: ActionProgress, width: int) -> list[Line]:
+        reports: list[Line] = []
+        for seconds, text in action.reports:
+            reports += wrap([(f"{seconds:5.1f} s  ", "muted"), (text, "")], width, hang=9)
+        if action.outcome:
+            return [*outcome_lines(action.outcome, width), (), *reports]
+        doing = "Stopping: the step under way is finished or taken back" if action.is_stopping else "Running"
+        lines = [*reports, (), *wrap(styled(f"{doing}... {action.seconds:.0f} s", "info"), width)]
+        if self._escape_was_pressed and not action.is_stopping:
+            lines += wrap(styled("Press Esc again to stop it.", "warning"), width)
+        return lines

@@ -1,96 +1,99 @@
-"""The options of each verb in its dialog: a function that builds the intent, and the fields that it reads."""
+"""For each verb, the fields that its plan dialog has beside the usual options, and how they make an intent."""
 
 from collections.abc import Callable, Sequence
 
-from proxydeck.actions.journal import Entry
-from proxydeck.actions.outcome import Status
-from proxydeck.actions.plan import Intent
+from textual.widget import Widget
+
+from proxydeck.actions.intent import Intent
+from proxydeck.actions.planning.journal_entry import Entry, Status
 from proxydeck.actions.verbs.accept import Accept
 from proxydeck.actions.verbs.drain import Drain
-from proxydeck.actions.verbs.journalled import Recover, Undo
-from proxydeck.actions.verbs.layers import Load, Save
+from proxydeck.actions.verbs.keep_writer import KeepWriter
+from proxydeck.actions.verbs.load import Load
 from proxydeck.actions.verbs.promote import Promote
+from proxydeck.actions.verbs.recover import Recover
 from proxydeck.actions.verbs.reject import Reject
 from proxydeck.actions.verbs.reweight import Reweight, parse_weight
+from proxydeck.actions.verbs.save import Save
+from proxydeck.actions.verbs.undo import Undo
 from proxydeck.actions.verbs.undrain import Undrain
 from proxydeck.model.catalog import MODULES
-from proxydeck.model.cluster import Member
+from proxydeck.model.cluster import Cluster, Member
 from proxydeck.model.text import clock
+from proxydeck.model.topology import Topology
+from proxydeck.tui.messages import Propose
+from proxydeck.tui.widgets.controls import ChoiceField, TextField, TickBox
 
-from ..widgets.fields import Checkbox, Choice, Control, Input
-
-Request = tuple[Callable[[], Intent], Sequence[Control]]
-_FAILBACK = "Fail back: let it take the writer if it outranks it"
-
-
-def _promote(member: Member) -> Request:
-    return lambda: Promote(str(member.address)), ()
+_FAILBACK = "Fail back: let it become the writer if it ranks above the present one"
 
 
-def _drain(member: Member) -> Request:
-    maintenance = Checkbox("Use pxc_maint_mode, not weight 0")
-    percona = member.state is not None and "pxc_maint_mode" in member.state.values
-    return lambda: Drain(str(member.address), maintenance.value), [maintenance] * percona
+def for_node(verb: str, member: Member, cluster: Cluster, topology: Topology) -> Propose:
+    node, controls = str(member.address), topology.controls
+
+    def propose(intent: Callable[[], Intent], *fields: Widget) -> Propose:
+        return Propose(f"{verb} {node}", intent, fields, cluster)
+
+    match verb:
+        case "promote":
+            return propose(lambda: Promote(node))
+        case "drain":
+            variable = controls.enter_maintenance.variable
+            if member.state is None or variable not in member.state.values:
+                return propose(lambda: Drain(node))
+            maintenance = TickBox(f"Use {variable}, not weight 0")
+            return propose(lambda: Drain(node, maintenance.value), maintenance)
+        case "undrain":
+            failback = TickBox(_FAILBACK)
+            return propose(lambda: Undrain(node, failback.value), failback)
+        case "reweight":
+            weight, reads = TextField("Weight", str(member.weight), width=10), TickBox("Only its weight as a reader")
+            return propose(lambda: Reweight(node, parse_weight(weight.value), reads.value), weight, reads)
+        case "reject":
+            kill = TickBox(f"{controls.reject_and_kill.value}: drop connections too")
+            now = TickBox("Now, without moving traffic first")
+            return propose(lambda: Reject(node, kill.value, now.value), kill, now)
+        case "accept":
+            failback = TickBox(_FAILBACK)
+            return propose(lambda: Accept(node, failback.value), failback)
+        case "keep-writer":
+            return Propose(verb, KeepWriter, cluster=cluster)
+    raise ValueError(verb)
 
 
-def _undrain(member: Member) -> Request:
-    failback = Checkbox(_FAILBACK)
-    return lambda: Undrain(str(member.address), failback.value), [failback]
+def load(likely_module: str | None) -> Propose:
+    module, way = _module_field(likely_module), ChoiceField("Copy", ["memory to runtime", "disk to memory"])
+    return Propose("load", lambda: Load(module.value, from_disk=bool(way.index)), [module, way])
 
 
-def _reweight(member: Member) -> Request:
-    weight, reads = Input("Weight", str(member.weight), 9), Checkbox("Only its weight as a reader")
-    return lambda: Reweight(str(member.address), parse_weight(weight.value), reads.value), [weight, reads]
+def save(likely_module: str | None) -> Propose:
+    module, way = _module_field(likely_module), ChoiceField("Copy", ["memory to disk", "runtime to memory"])
+    return Propose("save", lambda: Save(module.value, from_runtime=bool(way.index)), [module, way])
 
 
-def _reject(member: Member) -> Request:
-    kill, now = Checkbox("ALL_KILL: drop connections too"), Checkbox("Now, without moving traffic first")
-    return lambda: Reject(str(member.address), kill.value, now.value), [kill, now]
+def undo(entries: Sequence[Entry]) -> Propose:
+    entry_id, fields = _entry_field(entries, Status.DONE, Status.DIVERGED)
+    return Propose("undo", lambda: Undo(entry_id()), fields)
 
 
-def _accept(member: Member) -> Request:
-    failback = Checkbox(_FAILBACK)
-    return lambda: Accept(str(member.address), failback.value), [failback]
+def recover(entries: Sequence[Entry]) -> Propose:
+    entry_id, fields = _entry_field(entries, Status.UNFINISHED)
+    way = ChoiceField("Way", ["follow what runtime has", "complete it", "revert it"])
+    later = ChoiceField("Others' changes", ["refuse if there are any", "keep them"])
+
+    def intent() -> Recover:
+        return Recover(entry_id(), (None, True, False)[way.index], bool(later.index))
+
+    return Propose("recover", intent, [*fields, way, later])
 
 
-NODE_VERBS: dict[str, Callable[[Member], Request]] = {
-    "promote": _promote,
-    "drain": _drain,
-    "undrain": _undrain,
-    "reweight": _reweight,
-    "reject": _reject,
-    "accept": _accept,
-}
+def _module_field(likely: str | None) -> ChoiceField:
+    return ChoiceField("Module", list(MODULES), list(MODULES).index(likely) if likely else 0)
 
 
-def _module(first: Sequence[str]) -> Choice:
-    return Choice("Module", list(MODULES), list(MODULES).index(first[0]) if first else 0)
-
-
-def load(likely: Sequence[str]) -> Request:
-    """It starts on the first of the `likely` modules."""
-    module, way = _module(likely), Choice("Copy", ["memory to runtime", "disk to memory"])
-    return lambda: Load(module.value, from_disk=bool(way.index)), [module, way]
-
-
-def save(likely: Sequence[str]) -> Request:
-    module, way = _module(likely), Choice("Copy", ["memory to disk", "runtime to memory"])
-    return lambda: Save(module.value, from_runtime=bool(way.index)), [module, way]
-
-
-def _entry(entries: Sequence[Entry], *statuses: Status) -> tuple[Callable[[], str | None], list[Control]]:
+def _entry_field(entries: Sequence[Entry], *statuses: Status) -> tuple[Callable[[], str | None], list[Widget]]:
+    """A function that gives the id of the chosen entry, and the field for choosing it, if there is any to choose."""
     found = [entry for entry in reversed(entries) if entry.status in statuses]
-    choice = Choice("Entry", [f"{clock(entry.at, date=True)} {entry.title}" for entry in found])
-    return lambda: found[choice.index].id if found else None, [choice] if found else []
-
-
-def undo(entries: Sequence[Entry]) -> Request:
-    entry, fields = _entry(entries, Status.DONE, Status.DIVERGED)
-    return lambda: Undo(entry()), fields
-
-
-def recover(entries: Sequence[Entry]) -> Request:
-    entry, fields = _entry(entries, Status.UNFINISHED)
-    way = Choice("Way", ["as runtime has gone", "complete it", "revert it"])
-    later = Choice("Later changes by others", ["refuse", "keep them"])
-    return lambda: Recover(entry(), (None, True, False)[way.index], bool(later.index)), [*fields, way, later]
+    if not found:
+        return lambda: None, []
+    field = ChoiceField("Entry", [f"{clock(entry.at, date=True)} {entry.title}" for entry in found])
+    return lambda: found[field.index].id, [field]

@@ -1,32 +1,32 @@
-"""The executor, on connections of its own and out of the screen's reach."""
+"""Plans and applies the console's actions, on a worker and with connections of its own."""
 
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
 
-from proxydeck.actions.executor import Executor, Proposal
-from proxydeck.actions.journal import Journal
-from proxydeck.actions.outcome import Outcome
-from proxydeck.actions.plan import Intent, Options
+from proxydeck.actions.execution.executor import Executor, Proposal
+from proxydeck.actions.execution.journal import Journal
+from proxydeck.actions.intent import Intent
+from proxydeck.actions.planning.outcome import Outcome
+from proxydeck.actions.planning.plan import Context, Options
 from proxydeck.connect.link import Network
-
-from .worker import Worker
+from proxydeck.tui.feeds.worker import Worker
 
 
 class Actor:
     def __init__(
-        self, network: Network, journal: Journal | None, read_only: bool, clock: Callable[[], float], threaded: bool
+        self, network: Network, journal: Journal | None, read_only: bool, clock: Callable[[], float], worker: Worker
     ) -> None:
         self._network = network
         self._executor = Executor(network, journal, read_only=read_only, clock=clock)
-        self._worker = Worker(threaded)
-        # A proposal that was cancelled must be out of the executor before the next goes in.
+        self._worker = worker
+        # A proposal that was cancelled must have left the executor before the next one enters it.
         self._turn = asyncio.Lock()
         self._stop = asyncio.Event()
 
     async def propose(self, intent: Intent, options: Options) -> Proposal:
-        """Only reads, and may be cancelled."""
+        """Read the cluster and make a plan. This changes nothing, and may be cancelled."""
 
         async def work() -> Proposal:
             async with self._turn:
@@ -34,8 +34,19 @@ class Actor:
 
         return await asyncio.wrap_future(self._worker.submit(work()))
 
+    async def plan_again(self, intent: Intent, context: Context) -> Proposal:
+        """Make a plan from an earlier reading. This sends nothing."""
+
+        async def work() -> Proposal:
+            return Proposal.of(intent, context)
+
+        return await asyncio.wrap_future(self._worker.submit(work()))
+
     def apply(self, proposal: Proposal, progress: Callable[[str], None]) -> "Future[Outcome]":
-        """Never cancel the result: call `stop`, and wait for it. `progress` is called on the console's loop."""
+        """Start the action. `progress` is called on the console's loop.
+
+        Never cancel the result: call `stop`, and wait for it.
+        """
         stop = self._stop = asyncio.Event()
 
         async def work() -> Outcome:
@@ -47,7 +58,7 @@ class Actor:
         return self._worker.submit(work())
 
     def stop(self) -> None:
-        """Finish or take back the step under way. Safe from a signal handler."""
+        """Finish or take back the step under way. This is safe from a signal handler."""
         self._worker.call(self._stop.set)
 
     def close(self) -> None:

@@ -1,36 +1,69 @@
-"""What the console asks of a source of snapshots."""
+"""A feed is a source of snapshots: real servers, a recording, or a rehearsal in the sandbox."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
+from enum import Enum
+from typing import NamedTuple
 
-from proxydeck.actions.journal import Entry
+from proxydeck.actions.planning.journal_entry import Entry
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe.history import History
+from proxydeck.observe.hostgroups import HostgroupRow, hostgroup_rows
 from proxydeck.observe.readings import Reading
-
-from .appraisal import Appraisal
-
-if TYPE_CHECKING:
-    from .tape import Tape
+from proxydeck.tui.feeds.header_status import HeaderStatus
 
 
-class Feed(ABC):
-    # DEMO, REPLAY or REHEARSAL. Empty for real servers.
-    mode = ""
-    read_only = False
-    # Where snapshots are being recorded.
-    tape: "Tape | None" = None
+class Mode(Enum):
+    LIVE = "LIVE"
+    DEMO = "DEMO"
+    REPLAY = "REPLAY"
+    REHEARSAL = "REHEARSAL"
+
+
+class Needs(NamedTuple):
+    """What is on screen, as far as it costs a feed extra work."""
+
+    # Costly tables to poll.
+    readings: Collection[Reading] = ()
+    # The writer hostgroups of the clusters whose nodes are shown. None is all of them.
+    focus: Collection[int] | None = ()
+    findings: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Observation:
+    """A snapshot, and all that a feed has worked out from it. Nothing in it is changed afterwards."""
+
+    snapshot: Snapshot
+    history: History
+    hostgroups: Sequence[HostgroupRow]
+    status: HeaderStatus
     # The journal's latest entries for these proxies, oldest first.
     entries: Sequence[Entry] = ()
 
+    @classmethod
+    def of(cls, snapshot: Snapshot, history: History, status: HeaderStatus) -> "Observation":
+        """Make one on a feed's worker, so that the screens find their rows ready."""
+        for proxy in snapshot.proxies:
+            # A snapshot keeps the roles once they have been asked for.
+            snapshot.clusters_of(proxy)
+        return cls(snapshot, history.copy(), hostgroup_rows(snapshot.proxy, history.rates), status)
+
+
+class Feed(ABC):
+    """Its methods and callbacks all run on the console's loop. The work itself runs on a `Worker`."""
+
+    mode: Mode
+    read_only = False
+
     def __init__(self) -> None:
-        self.snapshot: Snapshot | None = None
-        self.history = History()
-        self.appraisal = Appraisal()
+        self.latest: Observation | None = None
+        # Why the feed has ended, if it has.
+        self.problem = ""
         self.on_change: Callable[[], None] = lambda: None
-        # For an error that ends the feed or its recording.
+        self.on_notice: Callable[[str], None] = lambda text: None
         self.on_error: Callable[[BaseException], None] = lambda error: None
 
     def is_silent(self, proxy: Proxy) -> bool:
@@ -43,12 +76,10 @@ class Feed(ABC):
     def now(self) -> float: ...
 
     @abstractmethod
-    def want(self, readings: Collection[Reading], focus: Collection[int] | None) -> None:
-        """The costly tables that are on screen, and the clusters whose nodes are."""
+    def provide(self, needs: Needs) -> None: ...
 
     @abstractmethod
-    def change_pace(self, faster: bool) -> str:
-        """Returns the new pace in words."""
+    def change_pace(self, faster: bool) -> None: ...
 
     @abstractmethod
     def close(self) -> None: ...

@@ -1,66 +1,78 @@
-"""Snapshots of servers as they are now: real ones, or a rehearsal's sandbox."""
+"""Snapshots of servers as they are now: real ones, or those of a sandbox."""
 
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import aclosing
+from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from proxydeck.actions.journal import Entry, Journal
-from proxydeck.actions.known import entries_to_show
-from proxydeck.actions.outcome import Status
+from proxydeck.actions.execution.journal import Journal
+from proxydeck.actions.execution.known_actions import entries_to_show
+from proxydeck.actions.planning.journal_entry import Entry, Status
 from proxydeck.connect.link import Network
-from proxydeck.connect.settings import Settings
 from proxydeck.errors import DeckError
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.observe.history import History
 from proxydeck.observe.observer import Observer
-from proxydeck.observe.readings import Reading
-
-from .appraisal import Appraisal, Appraiser
-from .base import Feed, next_step
-from .worker import Worker
+from proxydeck.settings.values import Settings
+from proxydeck.tui.feeds.base import Feed, Mode, Needs, Observation, next_step
+from proxydeck.tui.feeds.header_status import HeaderStatusCache
+from proxydeck.tui.feeds.worker import Worker
 
 if TYPE_CHECKING:
-    from .actor import Actor
-    from .tape import Tape
+    from proxydeck.tui.feeds.actor import Actor
+    from proxydeck.tui.feeds.live_recording import LiveRecording
 
-# Seconds without an answer after which a proxy is called silent, ahead of its deadline.
-_LATE = 1.0
-# Seconds between two looks for actions that other consoles have begun.
+# A proxy is called silent after this many seconds without an answer, well before its connection times out.
+_SILENT_AFTER = 1.0
+# The seconds between two looks for actions that other consoles have begun.
 _OTHERS_ACTIONS_EVERY = 10.0
 _INTERVALS = (0.25, 0.5, 1, 2, 5, 10, 30, 60)
 
 
-class LiveFeed(Feed):
-    """Real servers are read on a thread, where each snapshot is also interpreted, so that keys never wait for that."""
+class Simulated(NamedTuple):
+    """A sandbox to read in place of real servers. It serves one thread, so actions share the feed's worker."""
 
+    network: Network
+    clock: Callable[[], float]
+    worker: Worker
+
+
+class LiveFeed(Feed):
     def __init__(
         self,
         settings: Settings,
         journal: Journal | None,
-        sandbox: Network | None = None,
-        clock: Callable[[], float] = time.time,
-        mode: str = "",
+        simulated: Simulated | None = None,
+        *,
+        mode: Mode = Mode.LIVE,
+        earlier: Observation | None = None,
     ) -> None:
+        """`earlier` is shown until the first snapshot arrives, and its history is continued."""
         super().__init__()
         self.mode = mode
+        self.latest = earlier
         self.read_only = settings.read_only
-        self.interval = settings.refresh
+        self.recording: LiveRecording | None = None
+        self._interval = settings.refresh
         self._settings = settings
+        self._simulated = simulated
+        self._network = simulated.network if simulated else None
+        self._clock = simulated.clock if simulated else time.time
+        self._history = earlier.history.copy() if earlier else History()
+        self._needs = Needs()
         self._journal = journal
+        self._entries: Sequence[Entry] = ()
         self._journal_stamp: int | None = None
         self._journal_due = 0.0
-        self._network = sandbox
-        self._threaded = sandbox is None
-        self._clock = clock
-        self._wanted: tuple[Collection[Reading], Collection[int] | None] = (), ()
         self._observer: Observer | None = None
         self._actor: Actor | None = None
 
     def start(self) -> None:
-        self._worker = Worker(self._threaded)
+        self._worker = self._simulated.worker if self._simulated else Worker()
         self._watching = self._worker.submit(self._watch())
         self._watching.add_done_callback(self._ended)
 
@@ -68,49 +80,54 @@ class LiveFeed(Feed):
         return self._clock()
 
     def is_silent(self, proxy: Proxy) -> bool:
-        return bool(proxy.error or (self._observer and self._observer.waited(proxy.address) > _LATE))
+        return bool(proxy.error or (self._observer and self._observer.waited(proxy.address) > _SILENT_AFTER))
 
-    @property
     def actor(self) -> "Actor":
-        """There is one from the first snapshot on."""
-        from .actor import Actor
+        from proxydeck.tui.feeds.actor import Actor
 
-        assert self._network
+        if self._network is None:
+            raise DeckError("The console is still connecting. Try again in a moment.")
         if self._actor is None:
-            self._actor = Actor(self._network.fork(), self._journal, self.read_only, self._clock, self._threaded)
+            worker = self._worker if self._simulated else Worker()
+            self._actor = Actor(self._network.fork(), self._journal, self.read_only, self._clock, worker)
         return self._actor
 
-    def want(self, readings: Collection[Reading], focus: Collection[int] | None) -> None:
-        if (readings, focus) != self._wanted:
-            self._wanted = readings, focus
+    def provide(self, needs: Needs) -> None:
+        if needs != self._needs:
+            self._needs = needs
             self.refresh()
 
-    def change_pace(self, faster: bool) -> str:
-        self.interval = next_step(_INTERVALS, self.interval, not faster)
+    def change_pace(self, faster: bool) -> None:
+        self._interval = next_step(_INTERVALS, self._interval, not faster)
         self.refresh()
-        return f"Refreshing every {self.interval:g} s."
+        self.on_notice(f"Refreshing every {self._interval:g} s.")
 
     def refresh(self, *, whole: bool = False) -> None:
-        self._worker.call(partial(self._direct, whole))
+        """Poll now. With `whole`, also read the tables that are otherwise read only now and then."""
+        self._worker.call(partial(self._instruct_observer, whole))
 
-    def record(self, tape: "Tape | None") -> int:
-        """Returns the number of frames in the recording that this ends."""
-        ended, self.tape = self.tape, tape
+    def record(self, recording: "LiveRecording | None") -> int:
+        """End the present recording, and go on with the one given. Returns the number of frames in the old one."""
+        ended, self.recording = self.recording, recording
         self.refresh()
         return ended.close() if ended else 0
 
     def close(self) -> None:
         self.record(None)
         self._watching.cancel()
-        self._worker.close()
         if self._actor:
             self._actor.close()
+        if not (self._actor and self._simulated):
+            self._worker.close()
 
-    def _direct(self, whole: bool = False) -> None:
+    # The methods below run on the worker.
+
+    def _instruct_observer(self, whole: bool = False) -> None:
         if observer := self._observer:
-            observer.interval = self.interval
-            tape = self.tape
-            observer.wanted, observer.focus = (tape.readings(self._wanted[0]), None) if tape else self._wanted
+            needs, recording = self._needs, self.recording
+            observer.interval = self._interval
+            observer.wanted = recording.readings(needs.readings) if recording else needs.readings
+            observer.focus = None if recording else needs.focus
             observer.nudge(whole=whole)
 
     async def _watch(self) -> None:
@@ -119,57 +136,56 @@ class LiveFeed(Feed):
 
             self._network = await open_network(self._settings)
         self._observer = Observer(self._network, self._clock)
-        self._direct()
-        appraise = Appraiser(self._settings.silence)
+        self._instruct_observer()
+        cache = HeaderStatusCache(self._settings.silence)
         try:
             async with aclosing(self._observer.watch()) as snapshots:
                 async for snapshot in snapshots:
-                    for proxy in snapshot.proxies:
-                        snapshot.clusters_of(proxy)
-                    if self.snapshot is None:
+                    self._history.update(snapshot)
+                    observation = Observation.of(snapshot, self._history, cache.status)
+                    if self.latest is None:
                         # The first picture does not wait for the doctor.
-                        self._worker.reply(partial(self._take, snapshot, self.appraisal, None))
-                    appraisal = appraise(snapshot, self._wanted[1])
-                    self._worker.reply(partial(self._take, snapshot, appraisal, await self._read_journal(snapshot)))
-                    self._add_to_tape(snapshot)
+                        self._publish(observation)
+                    status = cache.update(snapshot, self._needs.focus, self._needs.findings)
+                    await self._read_journal(snapshot)
+                    self._publish(replace(observation, status=status, entries=self._entries))
+                    self._record(snapshot)
         finally:
             self._network.close()
 
-    def _add_to_tape(self, snapshot: Snapshot) -> None:
+    def _publish(self, observation: Observation) -> None:
+        def take() -> None:
+            if not self._watching.cancelled():
+                self.latest = observation
+                self.on_change()
+
+        self._worker.reply(take)
+
+    def _record(self, snapshot: Snapshot) -> None:
         nodes_to_come = self._settings.node_login and snapshot.clusters and not snapshot.nodes
-        if (tape := self.tape) and snapshot.proxy.frame.at and not nodes_to_come:
+        if (recording := self.recording) and snapshot.proxy.frame.at and not nodes_to_come:
             try:
-                tape.add(snapshot.frame)
+                recording.add(snapshot.frame)
             except DeckError as error:
                 self.record(None)
                 self._worker.reply(partial(self.on_error, error))
 
-    async def _read_journal(self, snapshot: Snapshot) -> Sequence[Entry] | None:
-        """None if it is not due. An entry of this account's begins as a new file, and changes only while it runs."""
+    async def _read_journal(self, snapshot: Snapshot) -> None:
+        """Read it if that is due. An entry of this account's begins as a new file, and changes only while it runs."""
         if self._journal is None or self._network is None:
-            return None
+            return
         try:
             stamp = self._journal.folder.stat().st_mtime_ns
         except OSError:
             stamp = 0
         if stamp == self._journal_stamp and snapshot.at < self._journal_due:
-            return None
-        answering = [proxy.address for proxy in snapshot.answering if not self.is_silent(proxy)]
-        entries = await entries_to_show(self._network, self._journal, answering, limit=100)
-        self._journal_stamp = None if any(entry.status is Status.RUNNING for entry in entries) else stamp
-        self._journal_due = snapshot.at + _OTHERS_ACTIONS_EVERY
-        return entries
-
-    def _take(self, snapshot: Snapshot, appraisal: Appraisal, entries: Sequence[Entry] | None) -> None:
-        if self._watching.cancelled():
             return
-        if snapshot is not self.snapshot:
-            self.history.update(snapshot)
-        self.snapshot, self.appraisal = snapshot, appraisal
-        if entries is not None:
-            self.entries = entries
-        self.on_change()
+        answering = [proxy.address for proxy in snapshot.answering if not self.is_silent(proxy)]
+        self._entries = await entries_to_show(self._network, self._journal, answering, limit=100)
+        self._journal_stamp = None if any(entry.status is Status.RUNNING for entry in self._entries) else stamp
+        self._journal_due = snapshot.at + _OTHERS_ACTIONS_EVERY
 
     def _ended(self, watching: "Future[None]") -> None:
         if not watching.cancelled() and (error := watching.exception()):
-            self._worker.reply(partial(self.on_error, error))
+            self.problem = str(error)
+            self._worker.reply(self.on_change if isinstance(error, DeckError) else partial(self.on_error, error))

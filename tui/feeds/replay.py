@@ -2,90 +2,157 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
-from proxydeck.connect.settings import Settings
-from proxydeck.errors import DeckError
-from proxydeck.observe.readings import Reading
-
-from .appraisal import Appraiser
-from .base import Feed, next_step
-from .live import LiveFeed
+from proxydeck.settings.values import Settings
+from proxydeck.tui.feeds.base import Feed, Mode, Needs, Observation, next_step
+from proxydeck.tui.feeds.header_status import HeaderStatusCache
+from proxydeck.tui.feeds.live import LiveFeed, Simulated
+from proxydeck.tui.feeds.worker import Worker
 
 if TYPE_CHECKING:
     from proxydeck.recording.player import Player
 
 _SPEEDS = (0.25, 0.5, 1, 2, 4, 8, 16, 60, 300)
-_TICK = 0.2
+_TICK_SECONDS = 0.2
+
+
+class Playback(NamedTuple):
+    """Where a replay is. The times are those of the recording."""
+
+    start: float
+    end: float
+    position: float
+    speed: float
+    playing: bool
+    # A demo's opening words.
+    intro: Sequence[str]
+
+    @classmethod
+    def of(cls, player: "Player") -> "Playback":
+        return cls(player.start, player.end, player.position, player.speed, player.playing, player.intro)
 
 
 class ReplayFeed(Feed):
+    """Only its worker touches the player, since a jump in a long recording takes a while."""
+
     def __init__(self, player: "Player", settings: Settings, demo: bool) -> None:
         super().__init__()
-        self.mode = "DEMO" if demo else "REPLAY"
-        self.player = player
+        self.mode = Mode.DEMO if demo else Mode.REPLAY
+        self.playback = Playback.of(player)
+        # While a rehearsal is on screen, time stands still in the recording.
+        self.is_suspended = False
+        self._player = player
         self._settings = settings
-        self._appraise = Appraiser(settings.silence)
-        self._focus: Collection[int] | None = ()
-        self._timer: asyncio.TimerHandle | None = None
+        self._cache = HeaderStatusCache(settings.silence)
+        self._needs = Needs()
+        self._published: tuple[Observation, Playback] | None = None
 
     def start(self) -> None:
-        self._show()
-        self._wait()
+        self._worker = Worker()
+        self._worker.submit(self._play())
 
     def now(self) -> float:
-        return self.player.position
+        return self.playback.position
 
-    def want(self, readings: Collection[Reading], focus: Collection[int] | None) -> None:
-        """A recording holds what it holds."""
-        if focus != self._focus:
-            self._focus = focus
-            self.appraisal = self._appraise(self.player.snapshot, focus)
+    def provide(self, needs: Needs) -> None:
+        """A recording cannot be asked for more tables, but the doctor can look at other clusters."""
+        if needs != self._needs:
+            self._needs = needs
+            self._ask(lambda player: None)
 
-    def change_pace(self, faster: bool) -> str:
-        self.player.speed = next_step(_SPEEDS, self.player.speed, faster)
-        return f"Playing at {self.player.speed:g}x."
+    def change_pace(self, faster: bool) -> None:
+        def change(player: "Player") -> str:
+            player.speed = next_step(_SPEEDS, player.speed, faster)
+            return f"Playing at {player.speed:g}x."
+
+        self._ask(change)
 
     def close(self) -> None:
-        """`start` takes it up again where it was."""
-        if self._timer:
-            self._timer.cancel()
+        self._worker.close()
 
-    def move(self, how: Callable[["Player"], object]) -> object:
-        """Move the playhead, and show wherever it ends up, even if that is short of damage in the file."""
-        try:
-            return how(self.player)
-        finally:
-            if self.player.snapshot is not self.snapshot:
-                self._show()
+    def play_or_pause(self) -> None:
+        """At the end of the recording, playing starts again from the beginning."""
 
-    def toggle(self) -> None:
-        """At the end, play starts over."""
-        if not self.player.playing and self.player.position >= self.player.end:
-            self.move(lambda player: player.seek(player.start))
-        self.player.playing = not self.player.playing
+        def toggle(player: "Player") -> None:
+            if not player.playing and player.position >= player.end:
+                player.seek(player.start)
+            player.playing = not player.playing
+
+        self._ask(toggle)
+
+    def step(self, frames: int) -> None:
+        self._ask(lambda player: player.step(frames))
+
+    def go_to(self, text: str) -> None:
+        """Raises InputError if the text is not a time in the recording."""
+        from proxydeck.recording.times import parse_time
+
+        at = parse_time(text, self.playback.start, self.playback.end, self.playback.position)
+        self._ask(lambda player: player.seek(at))
+
+    def next_change(self) -> None:
+        self._ask(lambda player: None if player.next_change() else "Nothing changes after this.")
+
+    def previous_change(self) -> None:
+        self._ask(lambda player: None if player.previous_change() else "Nothing changed before this.")
 
     def rehearsal(self) -> LiveFeed:
-        """The frame on screen, alive in the sandbox."""
-        sandbox, clock = self.player.fork()
-        feed = LiveFeed(replace(self._settings, read_only=False), None, sandbox, clock, "REHEARSAL")
-        feed.snapshot, feed.history, feed.appraisal = self.snapshot, self.history.copy(), self.appraisal
-        return feed
+        """A feed of the frame on screen, brought to life in the sandbox."""
+        from proxydeck.recording.player import fork
 
-    def _show(self) -> None:
-        self.snapshot, self.history = self.player.snapshot, self.player.history
-        self.appraisal = self._appraise(self.snapshot, self._focus)
+        assert self.latest
+        simulated = Simulated(*fork(self.latest.snapshot.frame), Worker())
+        settings = replace(self._settings, read_only=False)
+        return LiveFeed(settings, None, simulated, mode=Mode.REHEARSAL, earlier=self.latest)
+
+    def _ask(self, move: Callable[["Player"], str | None]) -> None:
+        """Have the worker call `move`, which may return a notice for the operator."""
+        self._worker.call(partial(self._move, move))
+
+    # The methods below run on the worker.
+
+    async def _play(self) -> None:
+        self._move(lambda player: None)
+        while True:
+            since = time.monotonic()
+            await asyncio.sleep(_TICK_SECONDS)
+            if self._player.playing and not self.is_suspended:
+                self._move(partial(_advance, since))
+
+    def _move(self, move: Callable[["Player"], str | None]) -> None:
+        try:
+            try:
+                notice = move(self._player)
+            finally:
+                # A move that meets damage in the file stops short of it, and that place is shown.
+                self._publish()
+        except Exception as error:
+            self._worker.reply(partial(self.on_error, error))
+        else:
+            if notice:
+                self._worker.reply(partial(self.on_notice, notice))
+
+    def _publish(self) -> None:
+        player, playback = self._player, Playback.of(self._player)
+        status = self._cache.update(player.snapshot, self._needs.focus, self._needs.findings)
+        observation = self._published[0] if self._published else None
+        if observation is None or observation.snapshot is not player.snapshot or observation.status is not status:
+            observation = Observation.of(player.snapshot, player.history, status)
+        # The screen shows whole seconds.
+        shown = observation, playback._replace(position=int(playback.position))
+        if shown != self._published:
+            self._published = shown
+            self._worker.reply(partial(self._take, observation, playback))
+
+    def _take(self, observation: Observation, playback: Playback) -> None:
+        self.latest, self.playback = observation, playback
         self.on_change()
 
-    def _wait(self) -> None:
-        self._timer = asyncio.get_running_loop().call_later(_TICK, self._tick, time.monotonic())
 
-    def _tick(self, since: float) -> None:
-        self._wait()
-        try:
-            # Time for which the console was suspended or busy does not count.
-            self.move(lambda player: player.advance(min(1.0, time.monotonic() - since)))
-        except DeckError as error:
-            self.on_error(error)
+def _advance(since: float, player: "Player") -> None:
+    # Time for which the console was suspended or busy does not count.
+    player.advance(min(1.0, time.monotonic() - since))

@@ -1,4 +1,4 @@
-"""An event loop on a thread of its own, which neither drawing nor a stalled terminal can hold up."""
+"""An event loop on a thread of its own, which neither drawing nor a stalled terminal can delay."""
 
 import asyncio
 import contextlib
@@ -11,11 +11,14 @@ T = TypeVar("T")
 
 
 class Worker:
-    """Create it on the console's loop. Without `threaded` the work runs there too, as the sandbox requires."""
+    """Runs work away from the console's loop, on which it must be created.
 
-    def __init__(self, threaded: bool) -> None:
-        self._home = asyncio.get_running_loop()
-        self._loop = asyncio.new_event_loop() if threaded else self._home
+    Tests that change a sandbox while the console reads it pass `threaded=False`, so that both use one thread.
+    """
+
+    def __init__(self, threaded: bool = True) -> None:
+        self._console_loop = asyncio.get_running_loop()
+        self._loop = asyncio.new_event_loop() if threaded else self._console_loop
         if threaded:
             threading.Thread(target=self._serve, name="proxydeck-worker", daemon=True).start()
 
@@ -23,17 +26,17 @@ class Worker:
         return asyncio.run_coroutine_threadsafe(work, self._loop)
 
     def call(self, function: Callable[[], object]) -> None:
-        """On the worker's loop. Safe from any thread, and from a signal handler."""
+        """Call a function on the worker's loop. This is safe from any thread, and from a signal handler."""
         with contextlib.suppress(RuntimeError):  # The loop has closed.
             self._loop.call_soon_threadsafe(function)
 
     def reply(self, function: Callable[[], object]) -> None:
-        """On the console's loop, without waiting for it."""
+        """Call a function on the console's loop, without waiting for it."""
         with contextlib.suppress(RuntimeError):
-            self._home.call_soon_threadsafe(function)
+            self._console_loop.call_soon_threadsafe(function)
 
     def close(self) -> None:
-        if self._loop is not self._home:
+        if self._loop is not self._console_loop:
             self.call(self._loop.stop)
 
     def _serve(self) -> None:

@@ -1,18 +1,14 @@
 """What has happened, newest first: the events seen in snapshots, merged with the journal."""
 
 import heapq
-from typing import TYPE_CHECKING
 
-from proxydeck.actions.journal import Entry
-from proxydeck.actions.outcome import Status
+from proxydeck.actions.planning.journal_entry import Entry, Status
 from proxydeck.model.cluster import Cluster
 from proxydeck.model.events import Event
 from proxydeck.model.text import clock
-
-from ..text import Line, styled, wrap
-
-if TYPE_CHECKING:
-    from ..app import App
+from proxydeck.tui.state import State
+from proxydeck.tui.text import Line, styled, wrap
+from proxydeck.tui.widgets.pane import Pane
 
 STATUS_STYLES = {
     Status.DONE: "good",
@@ -27,15 +23,25 @@ STATUS_STYLES = {
 _DAY = 86400
 
 
-def change_lines(app: "App", width: int, limit: int, cluster: Cluster | None = None) -> list[Line]:
-    """The latest `limit` changes: of one cluster, or of all."""
-    changes: list[Event | Entry] = [*app.feed.entries, *app.history.events]
+class ChangesPane(Pane):
+    def show_changes(self, state: State) -> None:
+        """Show those of the open cluster, or of all."""
+        self.show(
+            lambda width: change_lines(state, state.cluster, max(1, self.screen.size.height), width),
+            "Changes",
+            f"{state.keys.first('changes')} shows all",
+        )
+
+
+def change_lines(state: State, cluster: Cluster | None, limit: int, width: int) -> list[Line]:
+    """The latest `limit` changes of one cluster, or of all."""
+    changes: list[Event | Entry] = [*state.shown.entries, *state.history.events]
     if cluster:
         changes = [change for change in changes if change.cluster in (None, cluster.definition.writer)]
     lines: list[Line] = []
     # Of the changes of one moment, the last to be noted is the conclusion, and goes on top.
     for change in heapq.nlargest(limit, reversed(changes), key=_when):
-        when = clock(_when(change), date=app.snapshot.at - change.at > _DAY / 2)
+        when = clock(_when(change), date=state.snapshot.at - change.at > _DAY / 2)
         text = _event(change) if isinstance(change, Event) else _entry(change)
         lines += wrap([(f"{when}  ", "muted"), *text], width, hang=10)
     return lines or wrap(styled("None so far.", "muted"), width)

@@ -1,21 +1,18 @@
-"""The last line: the keys that matter here."""
+"""Textual's footer, which here is rebuilt only when its keys have changed."""
 
-from collections.abc import Sequence
+from typing import Any
 
-from ..text import Line, fit, join, length, spread
-
-# A key as it is shown, and what it does.
-Hint = tuple[str, str]
+from textual.screen import Screen
+from textual.widgets import Footer
 
 
-def hint_line(hints: Sequence[Hint]) -> Line:
-    return join([(key, "accent"), (f" {label}", "")] for key, label in hints)
+class KeyFooter(Footer):
+    def __init__(self) -> None:
+        super().__init__(compact=True, show_command_palette=False)
+        self._shown: object = None
 
-
-def footer(hints: Sequence[Hint], always: Sequence[Hint], width: int) -> Line:
-    """As many of `hints` as fit beside `always`."""
-    right = [("  ", ""), *hint_line(always), (" ", "")]
-    shown = list(hints)
-    while shown and 1 + length(hint_line(shown)) + length(right) > width:
-        shown.pop()
-    return fit(spread([(" ", ""), *hint_line(shown)], right, width), width, "bar")
+    def bindings_changed(self, screen: Screen[Any]) -> None:
+        shown = [active.binding for active in screen.active_bindings.values() if active.binding.show]
+        if shown != self._shown:
+            self._shown = shown
+            super().bindings_changed(screen)

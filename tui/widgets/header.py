@@ -4,17 +4,17 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from proxydeck.actions.outcome import Status
+from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.model.cluster import Condition
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import age, clock, listing, plural
-
-from ..text import Line, badge, fit, flow, join, length, spread, styled, wrap
+from proxydeck.tui.feeds.base import Observation
+from proxydeck.tui.state import State
+from proxydeck.tui.text import Line, badge, fit, flow, join, length, spread, styled, wrap
+from proxydeck.tui.widgets.lines import StateLines
 
 if TYPE_CHECKING:
     from proxydeck.doctor.finding import Finding
-
-    from ..app import App
 
 CONDITION_STYLES = {
     Condition.NO_WRITER: "critical",
@@ -25,76 +25,70 @@ CONDITION_STYLES = {
 }
 
 
-def header(app: "App", width: int) -> list[Line]:
-    lines: list[Line] = [fit(_identity(app, width), width, "bar")]
-    if snapshot := app.feed.snapshot:
-        lines += _banner(app, snapshot, width)
-        lines += flow(_flags(app, snapshot), width, indent=1, gap=2)[:3]
-    return lines
+class StatusHeader(StateLines):
+    """It shows the latest data, also while the view below it is paused."""
+
+    def lines_of(self, state: State, width: int) -> Sequence[Line]:
+        lines: list[Line] = [fit(_identity(state, width), width, "bar")]
+        if state.problem:
+            lines += _banner(state.problem, width)
+        if state.latest and state.has_data:
+            lines += _banner(_silence(state, state.latest.snapshot), width)
+            lines += flow(_flags(state, state.latest), width, indent=1, gap=2)[:3]
+        return lines
 
 
-def tabs(app: "App", width: int) -> Line:
-    items = [
-        [(f" {app.keymap.first(f'view_{view.name}')} {view.title} ", "accent reverse" if view is app.tab else "muted")]
-        for view in app.views
-    ]
-    roomy = join(items, " ")
-    return [(" ", ""), *roomy] if length(roomy) < width else join(items, "")
-
-
-def _identity(app: "App", width: int) -> Line:
-    feed, settings = app.feed, app.settings
+def _identity(state: State, width: int) -> Line:
+    settings = state.settings
     marks = (
-        (feed.mode, "info"),
-        (not feed.mode and settings.label, "warning"),
-        (feed.read_only and "READ-ONLY", "info"),
-        (feed.tape and "REC", "critical"),
-        (app.paused and "PAUSED", "warning"),
+        (settings.label, "warning") if state.is_live else (state.mode.value, "info"),
+        (state.read_only and "READ-ONLY", "info"),
+        (state.recording_to and "REC", "critical"),
+        (state.paused_on and "PAUSED", "warning"),
     )
     left: list[Line] = [[(" proxydeck", "accent")], *([badge(text, style)] for text, style in marks if text)]
-    if settings.profile and not feed.mode:
+    if settings.profile and state.is_live:
         left.append(styled(settings.profile, "bold"))
-    right = [(f" {clock(feed.now(), date=bool(feed.mode) and width >= 100)} ", "")]
-    if app.has_snapshot and feed.snapshot:
-        proxy, others = feed.snapshot.proxy, len(feed.snapshot.proxies) - 1
+    right = [(f" {clock(state.now, date=not state.is_live and width >= 100)} ", "")]
+    if state.latest:
+        proxy, others = state.latest.snapshot.proxy, len(state.latest.snapshot.proxies) - 1
         left.append(styled(f"{proxy.address}{f' +{others}' if others else ''}", ""))
-        if proxy.frame.at and not feed.mode:
-            old = app.paused or feed.is_silent(proxy)
-            right.append((f" {age(feed.now() - app.snapshot.proxy.frame.at)} ago ", "warning" if old else "muted"))
+        if state.has_data and state.is_live:
+            is_old = state.paused_on or state.is_silent(proxy)
+            right.append((f" {age(state.now - state.snapshot.proxy.frame.at)} ago ", "warning" if is_old else "muted"))
         version = styled(f"ProxySQL {proxy.version}", "muted")
         if proxy.version and length(join([*left, version])) + length(right) <= width:
             left.append(version)
     return spread(join(left), right, width)
 
 
-def _banner(app: "App", snapshot: Snapshot, width: int) -> list[Line]:
-    silent = [proxy for proxy in snapshot.proxies if app.feed.is_silent(proxy)]
-    if not silent or (app.dialog and not snapshot.proxy.frame.at):
-        return []
+def _banner(text: str, width: int) -> list[Line]:
+    return [fit(line, width, "critical reverse") for line in wrap(text, width, indent=1)[:2]] if text else []
+
+
+def _silence(state: State, snapshot: Snapshot) -> str:
+    """Which proxies do not answer, since when, and why."""
+    silent = [proxy for proxy in snapshot.proxies if state.is_silent(proxy)]
+    if not silent:
+        return ""
     first = silent[0]
-    since = f" for {age(app.feed.now() - first.frame.at)}" if first.frame.at else ""
-    text = f"NO ANSWER from {listing(proxy.address for proxy in silent)}{since}."
-    if snapshot.proxy in silent and snapshot.proxy.frame.at:
-        text += f" Showing {clock(snapshot.proxy.frame.at)}."
-    # With nothing to show, the view has the room for the whole error.
-    lines = wrap(f"{text} {first.error or ''}" if snapshot.proxy.frame.at else text, width, indent=1)
-    return [fit(line, width, "critical reverse") for line in lines[:2]]
+    since = f" for {age(state.now - first.frame.at)}" if first.frame.at else ""
+    showing = f" Showing {clock(snapshot.proxy.frame.at)}." if state.is_silent(snapshot.proxy) else ""
+    return f"NO ANSWER from {listing(proxy.address for proxy in silent)}{since}.{showing} {first.error or ''}"
 
 
-def _flags(app: "App", snapshot: Snapshot) -> Iterator[Line]:
-    if not snapshot.proxy.frame.at:
-        return
-    yield _condition(snapshot, app.feed.is_silent(snapshot.proxy))
-    appraisal, key = app.feed.appraisal, app.keymap.first
+def _flags(state: State, latest: Observation) -> Iterator[Line]:
+    snapshot, status, key = latest.snapshot, latest.status, state.keys.first
+    yield _condition(snapshot, state.is_silent(snapshot.proxy))
     if len(snapshot.proxies) > 1 and any(map(snapshot.disagree, snapshot.clusters)):
         yield [badge("PROXIES DISAGREE", "critical")]
-    if unfinished := [entry for entry in app.feed.entries if entry.status is Status.UNFINISHED]:
+    if unfinished := [entry for entry in latest.entries if entry.status is Status.UNFINISHED]:
         yield [badge("UNFINISHED", "critical"), (f" {unfinished[-1].title}: {key('recover')} recovers", "critical")]
-    for flag, modules in (("NOT LOADED", appraisal.not_loaded), ("UNSAVED", appraisal.unsaved)):
+    for flag, modules in (("NOT LOADED", status.not_loaded), ("UNSAVED", status.unsaved)):
         if modules:
             yield [(flag, "warning bold"), (f" {listing(modules)}", "warning")]
-    yield from _doctor(appraisal.findings)
-    if not app.feed.mode and (members := snapshot.unlisted_members):
+    yield from _doctor(status.report.findings if status.report else ())
+    if state.is_live and (members := snapshot.unlisted_members):
         yield styled(f"{plural(len(members), 'more member')}: {key('members')} adds", "warning")
 
 
@@ -105,15 +99,15 @@ def _doctor(findings: Sequence["Finding"]) -> Iterator[Line]:
         yield [("Doctor: ", ""), *join(found, ", ")]
 
 
-def _condition(snapshot: Snapshot, old: bool) -> Line:
+def _condition(snapshot: Snapshot, is_old: bool) -> Line:
     clusters = snapshot.clusters
     if not clusters:
-        return styled("No Galera cluster to show", "muted")
+        return styled(f"No {snapshot.topology.name} cluster to show", "muted")
     worst = min(clusters, key=lambda cluster: cluster.condition.order)
     summary = worst.summary
     if len(clusters) > 1:
         healthy = sum(cluster.condition is Condition.HEALTHY for cluster in clusters)
         summary = f"{healthy} of {len(clusters)} clusters healthy"
-    if old:
+    if is_old:
         return styled(f"Last known: {worst.condition}, {summary}", "muted")
     return [badge(worst.condition, CONDITION_STYLES[worst.condition]), (f" {summary}", "")]

@@ -1,56 +1,47 @@
 """All that is known of one node: why it has its role, and what it says of itself."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from proxydeck.model.cluster import Member
-from proxydeck.model.health import Check, Health, judge_facts
+from proxydeck.model.health import Check, Health
 from proxydeck.model.node import NodeState
 from proxydeck.model.text import age
+from proxydeck.tui.state import State
+from proxydeck.tui.text import Line, Span, flow, styled, wrap
+from proxydeck.tui.widgets.columns import rate
 
-from ..text import Line, Span, flow, styled, wrap
-from .table import rate
-
-if TYPE_CHECKING:
-    from ..app import App
-
-# Seconds after which a node's own figures are called old.
-_OLD = 3
-_LEGEND = {"!": "unfit", "x": "failed"}
-_SWITCHES = (
-    ("read_only", "read_only"),
-    ("desync", "wsrep_desync"),
-    ("reject", "wsrep_reject_queries"),
-    ("pxc_maint_mode", "pxc_maint_mode"),
-)
+# A node's own figures are called old after this many seconds.
+_OLD_SECONDS = 3
+_CHECKS_SHOWN = 40
+_LEGEND = {"!": "cannot serve", "x": "check failed"}
 
 
-def node_detail(app: "App", member: Member, width: int) -> list[Line]:
+def node_lines(state: State, member: Member, width: int) -> list[Line]:
     reason = [(member.reason, "warning" if member.takes_writer_back else "")]
-    if member.takes_writer_back and not app.feed.read_only:
-        reason.append((f" {app.keymap.first('hold')} keeps the present writer.", "accent"))
+    if member.takes_writer_back and not state.read_only:
+        reason.append((f" {state.keys.first('hold')} keeps the present writer.", "accent"))
     lines = wrap(reason, width)
-    state = member.state
-    if state is None:
-        lines += wrap(styled(_why_no_state(app), "muted"), width)
-    elif state.error:
-        lines += wrap(styled(state.error, "warning"), width)
-    elif not state.is_galera:
-        lines += wrap(styled("It answers, but it is not a Galera node.", "warning"), width)
+    node = member.state
+    if node is None:
+        lines += wrap(styled(_why_no_state(state), "muted"), width)
+    elif node.error:
+        lines += wrap(styled(node.error, "warning"), width)
+    elif not node.is_member:
+        lines += wrap(styled(f"It answers, but it is not a {state.snapshot.topology.name} node.", "warning"), width)
     else:
-        lines += flow(_facts(app, member, state), width, gap=2)
+        lines += flow(_facts(state, member, node), width, gap=2)
     if member.checks:
-        limit = app.cluster.definition.max_behind if app.cluster else 0
-        marks = [_mark(check, limit) for check in member.checks[-40:]]
+        limit = state.cluster.definition.max_behind if state.cluster else 0
+        marks = [_mark(check, limit) for check in member.checks[-_CHECKS_SHOWN:]]
         legend = ", ".join(f"{mark} {_LEGEND[mark]}" for mark in sorted({mark for mark, _ in marks} - {"."}))
         lines.append([("  checks ", "muted"), *marks, (f"  ({legend or 'all passed'})", "muted")])
     return lines
 
 
-def _why_no_state(app: "App") -> str:
-    if app.feed.mode:
+def _why_no_state(state: State) -> str:
+    if not state.is_live:
         return "The recording does not hold this node's own state."
-    if app.settings.node_login:
+    if state.settings.node_login:
         return "Asking the node for its own state..."
     return "Give a node login (--node-user) to see the node's own state."
 
@@ -58,32 +49,26 @@ def _why_no_state(app: "App") -> str:
 def _mark(check: Check, max_behind: int) -> Span:
     if check.facts is None:
         return "x", "critical"
-    fit = judge_facts(check.facts, max_behind).health in (Health.WRITABLE, Health.READ_ONLY)
-    return (".", "good") if fit else ("!", "warning")
+    can_serve = check.facts.verdict(max_behind).health in (Health.WRITABLE, Health.READ_ONLY)
+    return (".", "good") if can_serve else ("!", "warning")
 
 
-def _facts(app: "App", member: Member, state: NodeState) -> Iterator[Line]:
-    values, mark = state.values, "~" * app.simulated
+def _facts(state: State, member: Member, node: NodeState) -> Iterator[Line]:
+    mark = "~" if state.is_rehearsal else ""
 
-    def fact(label: str, value: object, bad: bool = False) -> Line:
-        return [(f"{label} ", "muted"), (str(value), "warning bold" if bad else "")]
+    def fact(label: str, value: object, is_bad: bool = False) -> Line:
+        return [(f"{label} ", "muted"), (str(value), "warning bold" if is_bad else "")]
 
-    if (old := app.snapshot.at - state.frame.at) > _OLD:
-        yield styled(f"As of {age(old)} ago:", "warning bold")
-    word, status = values.get("wsrep_local_state_comment", "?"), values.get("wsrep_cluster_status", "?")
-    peers = [other.state for other in app.cluster.members if other.state] if app.cluster else []
-    foreign = any(peer.uuid and peer.uuid != state.uuid for peer in peers)
-    yield fact("state", word, word != "Synced")
-    yield fact("cluster", f"{status}, size {values.get('wsrep_cluster_size', '?')}", status != "Primary")
-    yield fact("UUID", (state.uuid or "?") if foreign else (state.uuid or "?")[:8], foreign)
-    for label, name in _SWITCHES:
-        if name in values:
-            yield fact(label, values[name], state.flag(name))
+    if (seconds := state.snapshot.at - node.frame.at) > _OLD_SECONDS:
+        yield styled(f"As of {age(seconds)} ago:", "warning bold")
+    yield from (fact(*detail) for detail in node.details)
+    peers = [other.state for other in state.cluster.members if other.state] if state.cluster else []
+    is_foreign = any(peer.uuid and peer.uuid != node.uuid for peer in peers)
+    yield fact("UUID", (node.uuid or "?") if is_foreign else (node.uuid or "?")[:8], is_foreign)
     yield fact("lag", f"{mark}{member.lag}")
-    queues = state.count("wsrep_local_recv_queue"), state.count("wsrep_local_send_queue")
-    yield fact("queues", f"{mark}{queues[0]} in, {mark}{queues[1]} out")
-    rates = app.history.rates.nodes.get(member.address)
+    yield fact("queues", f"{mark}{node.facts.queue if node.facts else 0} in, {mark}{node.send_queue} out")
+    rates = state.history.rates.nodes.get(member.address)
     yield fact("flow control", f"{mark}{rates.paused:.0%}" if rates else "-", bool(rates and rates.paused >= 0.01))
     lately = f" ({rate(rates.cert_failures)}/s)" if rates and rates.cert_failures else ""
-    yield fact("cert failures", f"{mark}{state.count('wsrep_local_cert_failures')}{lately}", bool(lately))
-    yield fact("version", values.get("version", "?"))
+    yield fact("cert failures", f"{mark}{node.conflicts}{lately}", bool(lately))
+    yield fact("version", node.values.get("version", "?"))

@@ -6,14 +6,13 @@ from proxydeck.model.cluster import Cluster
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing
-
-from ..text import Line, Text, rule
-from .header import CONDITION_STYLES
-from .table import Column, grid
+from proxydeck.tui.text import Line, Paragraph, rule
+from proxydeck.tui.widgets.columns import Column, grid
+from proxydeck.tui.widgets.header import CONDITION_STYLES
 
 
 def proxy_lines(snapshot: Snapshot, cluster: Cluster, is_silent: Callable[[Proxy], bool], width: int) -> list[Line]:
-    """Nothing for a single proxy."""
+    """A title and a line for each proxy, or nothing if there is only one."""
     if len(snapshot.proxies) < 2:
         return []
     disputed = snapshot.disagree(cluster)
@@ -37,5 +36,5 @@ def proxy_lines(snapshot: Snapshot, cluster: Cluster, is_silent: Callable[[Proxy
         Column("READERS", lambda p: listing(own.readers) if (own := twin(p)) else None, spare=1, shrink=18),
         Column("VERSION", lambda p: p.version or None, spare=2),
     ]
-    title: Text = [("Proxies DISAGREE on the writer", "critical")] if disputed else "Proxies"
+    title: Paragraph = [("Proxies DISAGREE on the writer", "critical")] if disputed else "Proxies"
     return [rule(title, width), *grid(columns, snapshot.proxies, width)]

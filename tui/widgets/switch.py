@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING
 from proxydeck.model.cluster import Cluster
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing, plural
-
-from ..text import Line, styled, wrap
+from proxydeck.tui.text import Line, styled, wrap
 
 if TYPE_CHECKING:
     from proxydeck.doctor.readiness import Readiness

@@ -1,174 +1,181 @@
-"""A table that formats only the rows in sight, and fits any width by leaving out its least needed columns."""
+"""A table with a cursor, a filter and a sort order. It formats only the rows in sight, unlike Textual's DataTable."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import ClassVar, Generic, TypeVar
 
-from proxydeck.model.text import printable
+from textual import events
+from textual.message import Message
 
-from ..text import Line, cut, fit, width_of
+from proxydeck.tui import keys
+from proxydeck.tui.text import Line, Paragraph, paragraphs, rule
+from proxydeck.tui.widgets.columns import Column, ColumnLayout
+from proxydeck.tui.widgets.lines import Lines
+from proxydeck.tui.widgets.pane import WHEEL_LINES
 
 T = TypeVar("T")
-_GAP = 2
-_MARGIN = 3
+# The title and the headings.
+_LINES_ABOVE_ROWS = 2
 
 
-@dataclass(frozen=True)
-class Column(Generic[T]):
-    title: str
-    # What is sorted by. None is shown as "-" and sorts last.
-    value: Callable[[T], Any]
-    # From a value to its text.
-    show: Callable[[Any], str] = str
-    style: Callable[[T], str] | None = None
-    # A figure: aligned right, and sorted largest first.
-    number: bool = False
-    # When columns do not fit, those with the highest figure go first. 0 never goes.
-    spare: int = 0
-    # Long text: it may be cut down to this many cells before any column is left out.
-    shrink: int | None = None
-    # A figure that a rehearsal makes up, and so marks with "~".
-    measured: bool = False
+class RowTable(Lines, Generic[T], can_focus=True):
+    """The cursor stays on its row when rows move. With `follows_top`, a cursor on the first row stays at the top."""
 
-    def text(self, row: T) -> str:
-        value = self.value(row)
-        return "-" if value is None else printable(self.show(value))
+    BINDINGS: ClassVar = [*keys.MOVING]
 
+    class Highlighted(Message):
+        """The cursor is on another row."""
 
-class Table(Generic[T]):
-    """The cursor stays on its row when rows move. Until it is first moved, `follows_top` keeps it on the first."""
+    class Opened(Message):
+        """The selected row was double-clicked."""
 
     def __init__(self, identity: Callable[[T], Hashable], *, follows_top: bool = False) -> None:
-        self.columns: Sequence[Column[T]] = ()
+        super().__init__()
+        self.column_layout: ColumnLayout[T] = ColumnLayout()
+        # The rows that pass the filter, in the order shown.
         self.rows: Sequence[T] = ()
-        self.total = 0
         self.cursor = 0
         self.filter = ""
-        self.sort: str | None = None
-        self.reverse = False
-        self.page = 1
         self._identity = identity
         self._follows_top = follows_top
+        self.all_rows: Sequence[T] = ()
+        self._searched: list[str] | None = None
+        self._sorted_by: str | None = None
+        self._is_reversed = False
         self._top = 0
-        self._shown: list[Column[T]] = []
-        # Columns only widen, so that a changing figure does not shift its neighbours.
-        self._widths: dict[str, int] = {}
+        self._title: Paragraph = ""
+        self._when_empty: Sequence[Paragraph] = ()
+
+    @property
+    def columns(self) -> Sequence[Column[T]]:
+        return self.column_layout.columns
 
     @property
     def selected(self) -> T | None:
         return self.rows[self.cursor] if self.rows else None
 
     @property
-    def position(self) -> str:
-        """Where the cursor is and what hides rows, if there is anything to say."""
-        parts = [f"filter {self.filter!r}: {len(self.rows)} of {self.total}"] if self.filter else []
+    def page(self) -> int:
+        return max(1, self.size.height - _LINES_ABOVE_ROWS)
+
+    def fill(self, columns: Sequence[Column[T]], rows: Sequence[T]) -> None:
+        self.column_layout.use(columns)
+        self.all_rows, self._searched = rows, None
+        self._arrange()
+
+    def label(self, title: Paragraph, when_empty: Sequence[Paragraph]) -> None:
+        """Set the title, and the text that stands in place of the rows while there are none."""
+        self._title, self._when_empty = title, when_empty
+        self.redraw()
+
+    def set_filter(self, text: str) -> None:
+        self.filter = text.strip()
+        self._arrange()
+
+    def sort_by_next_column(self) -> None:
+        """Go through the columns in sight, and then back to the order in which the rows were given."""
+        titles = [None, *(column.title for column in self.column_layout.shown or self.columns)]
+        place = titles.index(self._sorted_by) + 1 if self._sorted_by in titles else 0
+        self._sorted_by, self._is_reversed = titles[place % len(titles)], False
+        self._arrange(keep_selection=False)
+
+    def reverse(self) -> None:
+        self._is_reversed = not self._is_reversed
+        self._arrange(keep_selection=False)
+
+    def move_to(self, index: int) -> None:
+        self.cursor = max(0, min(len(self.rows) - 1, index))
+        self.repaint_changes()
+        self.post_message(self.Highlighted())
+
+    def action_down(self) -> None:
+        self.move_to(self.cursor + 1)
+
+    def action_up(self) -> None:
+        self.move_to(self.cursor - 1)
+
+    def action_page_down(self) -> None:
+        self.move_to(self.cursor + self.page)
+
+    def action_page_up(self) -> None:
+        self.move_to(self.cursor - self.page)
+
+    def action_top(self) -> None:
+        self.move_to(0)
+
+    def action_bottom(self) -> None:
+        self.move_to(len(self.rows))
+
+    def on_click(self, event: events.Click) -> None:
+        index = self._top + event.y - _LINES_ABOVE_ROWS
+        if self._top <= index < len(self.rows):
+            self.move_to(index)
+            if event.chain == 2:
+                self.post_message(self.Opened())
+
+    def on_mouse_scroll_down(self) -> None:
+        self.move_to(self.cursor + WHEEL_LINES)
+
+    def on_mouse_scroll_up(self) -> None:
+        self.move_to(self.cursor - WHEEL_LINES)
+
+    def lines(self, width: int) -> Sequence[Line]:
+        return paragraphs(["", *self._when_empty, ""], width)
+
+    def full_height(self, width: int) -> int:
+        return _LINES_ABOVE_ROWS + len(self.rows) if self.rows else 1 + len(self.content(width))
+
+    def visible_lines(self, width: int, height: int) -> Sequence[Line]:
+        title = [rule(self._title, width, self._position())] if self._title else []
+        if not self.rows:
+            return [*title, *self.content(width)]
+        self._top = max(0, self.cursor - self.page + 1, min(self._top, self.cursor, len(self.rows) - self.page))
+        column = self._sort_column
+        arrow = (column.title, "▼" if column.number != self._is_reversed else "▲") if column else None
+        rows = self.rows[self._top : self._top + self.page]
+        return [*title, *self.column_layout.draw(rows, width, self.cursor - self._top, arrow)]
+
+    def _position(self) -> str:
+        """Where the cursor is, and what hides rows."""
+        parts = [f"filter {self.filter!r}: {len(self.rows)} of {len(self.all_rows)}"] if self.filter else []
         if len(self.rows) > self.page:
             parts.append(f"row {self.cursor + 1} of {len(self.rows)}")
         return ", ".join(parts)
 
-    def fill(self, columns: Sequence[Column[T]], rows: Sequence[T]) -> None:
-        held = None if self._follows_top and not self.cursor else self.selected
-        if [column.title for column in columns] != [column.title for column in self.columns]:
-            self._widths.clear()
-        self.columns, self.total = columns, len(rows)
-        self.rows = self._sorted(self._matching(rows))
-        self.move(0)
-        if held is not None:
-            before = self.cursor
-            self.select(self._identity(held))
-            self._top += self.cursor - before if self._top else 0
+    @property
+    def _sort_column(self) -> Column[T] | None:
+        return next((column for column in self.columns if column.title == self._sorted_by), None)
 
-    def select(self, identity: Hashable) -> None:
-        if self.selected is None or self._identity(self.selected) != identity:
-            self.cursor = next((i for i, row in enumerate(self.rows) if self._identity(row) == identity), self.cursor)
+    def _arrange(self, keep_selection: bool = True) -> None:
+        kept = self.selected if keep_selection and (self.cursor or not self._follows_top) else None
+        self.rows = self._sorted(self._matching())
+        before, self.cursor = self.cursor, 0 if kept is None else self._index_of(self._identity(kept))
+        if self._top:
+            self._top += self.cursor - before
 
-    def move(self, by: int) -> None:
-        self.cursor = max(0, min(len(self.rows) - 1, self.cursor + by))
+    def _index_of(self, identity: Hashable) -> int:
+        """If that row has gone, the cursor keeps its place."""
+        place = max(0, min(self.cursor, len(self.rows) - 1))
+        if self.rows and self._identity(self.rows[place]) == identity:
+            return place
+        return next((index for index, row in enumerate(self.rows) if self._identity(row) == identity), place)
 
-    def sort_by_next(self) -> None:
-        """Through the columns in sight, and then back to the view's own order."""
-        titles = [None, *(column.title for column in self._shown or self.columns)]
-        self.sort = titles[(titles.index(self.sort) + 1) % len(titles)] if self.sort in titles else None
-        self.reverse = False
-
-    def draw(self, width: int, height: int, *, simulated: bool = False, cursor: bool = True) -> list[Line]:
-        """The headings, and as many rows as fit under them."""
-        self.page = max(1, height - 1)
-        self._top = max(0, self.cursor - self.page + 1, min(self._top, self.cursor, len(self.rows) - self.page))
-        rows = self.rows[self._top : self._top + self.page]
-        cells = {column.title: self._cells(column, rows, simulated) for column in self.columns}
-        for title, texts in cells.items():
-            self._widths[title] = max(self._widths.get(title, 0), *map(width_of, texts))
-        widths = self._layout(width)
-        lines: list[Line] = []
-        for index in range(len(rows) + 1):
-            chosen = cursor and index > 0 and self._top + index - 1 == self.cursor
-            line = [(">" if chosen else " ", "accent")]
-            for column in self._shown:
-                text = cut(cells[column.title][index], widths[column.title])
-                space = " " * (widths[column.title] - width_of(text))
-                style = "heading" if not index else column.style(rows[index - 1]) if column.style else ""
-                line.append((f" {space}{text} " if column.number else f" {text}{space} ", style))
-            lines.append(fit(line, width, "selected") if chosen else line)
-        return lines
-
-    def _cells(self, column: Column[T], rows: Sequence[T], simulated: bool) -> list[str]:
-        title = printable(column.title)
-        if column.title == self.sort:
-            title += "▼" if column.number != self.reverse else "▲"
-        texts = [title, *map(column.text, rows)]
-        if simulated and column.measured:
-            return [text if text == "-" else f"~{text}" for text in texts]
-        return texts
-
-    def _layout(self, width: int) -> dict[str, int]:
-        def least(column: Column[T]) -> int:
-            return min(self._widths[column.title], column.shrink or width)
-
-        room = width - _MARGIN + _GAP
-        widths: dict[str, int] = {}
-        for column in sorted(self.columns, key=lambda column: column.spare):
-            if column.spare and least(column) + _GAP > room:
-                break
-            widths[column.title] = least(column)
-            room -= least(column) + _GAP
-        self._shown = [column for column in self.columns if column.title in widths]
-        for column in self._shown:
-            more = max(0, min(room, self._widths[column.title] - widths[column.title]))
-            widths[column.title] += more
-            room -= more
-        for _ in range(-room):
-            widths[max(widths, key=widths.__getitem__)] -= 1
-        return widths
-
-    def _matching(self, rows: Sequence[T]) -> Sequence[T]:
-        """Figures are not searched: a row would come and go as they changed."""
+    def _matching(self) -> Sequence[T]:
+        """Measured figures are not searched, because a row would come and go as they changed."""
         words = self.filter.lower().split()
         if not words:
-            return rows
-        searched = [column for column in self.columns if not column.measured]
-        texts = (" ".join([column.text(row) for column in searched]).lower() for row in rows)
-        return [row for row, text in zip(rows, texts, strict=True) if all(word in text for word in words)]
+            return self.all_rows
+        if self._searched is None:
+            texts = [map(column.text, self.all_rows) for column in self.columns if not column.measured]
+            self._searched = [" ".join(cells).lower() for cells in zip(*texts, strict=True)]
+        found = list(zip(self.all_rows, self._searched, strict=True))
+        for word in words:
+            found = [(row, text) for row, text in found if word in text]
+        return [row for row, _ in found]
 
     def _sorted(self, rows: Sequence[T]) -> Sequence[T]:
-        column = next((column for column in self.columns if column.title == self.sort), None)
+        column = self._sort_column
         if column is None:
-            return rows[::-1] if self.reverse else rows
+            return rows[::-1] if self._is_reversed else rows
         known = [row for row in rows if column.value(row) is not None]
-        known.sort(key=column.value, reverse=column.number != self.reverse)
+        known.sort(key=column.value, reverse=column.number != self._is_reversed)
         return known + [row for row in rows if column.value(row) is None]
-
-
-def grid(columns: Sequence[Column[T]], rows: Sequence[T], width: int) -> list[Line]:
-    """All of a few rows, with no cursor."""
-    table: Table[T] = Table(id)
-    table.fill(columns, rows)
-    return table.draw(width, len(rows) + 1, cursor=False)
-
-
-def rate(value: float) -> str:
-    return f"{value:.1f}" if 0 < value < 10 else f"{value:.0f}"
-
-
-def milliseconds(value: float) -> str:
-    return f"{value:.1f} ms"

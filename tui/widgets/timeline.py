@@ -1,47 +1,58 @@
-"""Where a replay is, and how to move in it."""
+"""Where a replay is, and the keys that move in it."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 from proxydeck.model.text import clock
-
-from ..feeds.replay import ReplayFeed
-from ..text import Line, length, paragraphs, spread, styled
-from .footer import hint_line
-
-if TYPE_CHECKING:
-    from ..app import App
+from proxydeck.tui.feeds.replay import Playback
+from proxydeck.tui.state import State
+from proxydeck.tui.text import Line, join, length, paragraphs, spread, styled
+from proxydeck.tui.widgets.lines import StateLines
 
 _INTRO_SECONDS = 20
 
 
-def timeline(app: "App", replay: ReplayFeed, width: int) -> list[Line]:
-    player, key = replay.player, app.keymap.first
-    if app.simulated:
-        text = f" Simulated from {clock(player.snapshot.at)} on; ~ marks made-up figures."
-        return [
-            spread(
-                styled(text, "info"),
-                [*hint_line([(key("leave_rehearsal"), "back to the recording")]), (" ", "")],
-                width,
-            )
-        ]
-    state = f"{player.speed:g}x" if player.playing else "END" if player.position >= player.end else "PAUSED"
-    left = [(f" {state:<6} ", "info bold"), (f"{_span(player.position - player.start)} ", "")]
+class Timeline(StateLines):
+    """It takes no room while the console is connected to servers."""
+
+    def __init__(self, shows_intro: bool) -> None:
+        super().__init__()
+        self._shows_intro = shows_intro
+
+    def lines_of(self, state: State, width: int) -> Sequence[Line]:
+        playback = state.playback
+        if playback is None:
+            return ()
+        if state.is_rehearsal:
+            text = f" Simulated from {clock(playback.position)} on; ~ marks made-up figures."
+            back = _hints([(state.keys.first("leave_rehearsal"), "back to the recording")])
+            return [spread(styled(text, "info"), back, width)]
+        is_early = playback.position - playback.start < _INTRO_SECONDS
+        intro = (styled(text, "info") for text in playback.intro if self._shows_intro and is_early)
+        return [*paragraphs(intro, width, indent=1)[:4], _bar(state, playback, width)]
+
+
+def _bar(state: State, playback: Playback, width: int) -> Line:
+    key, elapsed, total = state.keys.first, playback.position - playback.start, playback.end - playback.start
+    word = f"{playback.speed:g}x" if playback.playing else "END" if elapsed >= total else "PAUSED"
+    left = [(f" {word:<6} ", "info bold"), (f"{_duration(elapsed)} ", "")]
     hints = [
-        (key("pause"), "pause" if player.playing else "play "),
+        (key("pause"), "pause" if playback.playing else "play "),
         (f"{key('previous_change')} {key('next_change')}", "change"),
         (f"{key('slower')} {key('faster')}", "speed"),
         (key("go_to"), "go to"),
-        *[(f"{key('step_back')} {key('step')}", "step")] * (width >= 100),
     ]
-    right = [(f" {_span(player.end - player.start)}  ", "muted"), *hint_line(hints), (" ", "")]
+    if width >= 100:
+        hints.append((f"{key('step_back')} {key('step')}", "step"))
+    right = [(f" {_duration(total)}  ", "muted"), *_hints(hints)]
     room = max(1, width - length(left) - length(right))
-    done = round((room - 1) * (player.position - player.start) / ((player.end - player.start) or 1))
-    bar = [("━" * done + "●", "accent"), ("─" * (room - done - 1), "rule")]
-    intro = player.intro if app.tab is app.views[0] and player.position - player.start < _INTRO_SECONDS else ()
-    return [*paragraphs((styled(text, "info") for text in intro), width, indent=1)[:4], [*left, *bar, *right]]
+    done = round((room - 1) * elapsed / (total or 1))
+    return [*left, ("━" * done + "●", "accent"), ("─" * (room - done - 1), "rule"), *right]
 
 
-def _span(seconds: float) -> str:
+def _hints(hints: Sequence[tuple[str, str]]) -> Line:
+    return [*join([(key, "accent"), (f" {label}", "")] for key, label in hints), (" ", "")]
+
+
+def _duration(seconds: float) -> str:
     minutes, second = divmod(int(seconds), 60)
     return f"{minutes // 60}:{minutes % 60:02}:{second:02}" if minutes >= 60 else f"{minutes}:{second:02}"

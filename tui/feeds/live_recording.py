@@ -9,7 +9,7 @@ from proxydeck.observe.readings import Reading, together
 from proxydeck.recording.recorder import WANTED, Recorder
 
 
-class Tape:
+class LiveRecording:
     def __init__(self, path: Path, redact: bool = False) -> None:
         self.path = path
         self._recorder = Recorder(path, redact)
@@ -17,7 +17,7 @@ class Tape:
         self._open = True
 
     def readings(self, shown: Collection[Reading]) -> list[Reading]:
-        """What a recording needs beside `shown`."""
+        """The tables to poll: those that are shown, and those that every recording holds."""
         return together(shown, WANTED)
 
     def add(self, frame: Frame) -> None:

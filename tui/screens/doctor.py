@@ -1,19 +1,18 @@
 """The doctor's findings, with the cost and the fix of the selected one."""
 
 from collections.abc import Hashable, Sequence
+from typing import ClassVar
 
-from proxydeck.doctor.examine import Report, report
 from proxydeck.doctor.finding import Finding, Gap, Severity
 from proxydeck.errors import InputError
-from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing
+from proxydeck.tui.keys import changing
+from proxydeck.tui.messages import Propose
+from proxydeck.tui.screens.view import View
+from proxydeck.tui.text import Paragraph, styled
+from proxydeck.tui.widgets.columns import Column
 
-from ..keys import Key
-from ..text import Text, styled
-from ..widgets.table import Column
-from .base import View
-
-# What could not be examined is listed too, so that a short list is not taken for a clean bill.
+# What could not be examined is listed too, so that a short list is not taken to mean that all is well.
 Row = Finding | Gap
 _STYLES = {Severity.CRITICAL: "critical bold", Severity.WARNING: "warning", Severity.INFO: "muted"}
 _LEVELS = [*map(str, Severity), "unknown"]
@@ -35,32 +34,34 @@ def _fixable(row: Row | None) -> bool:
     return isinstance(row, Finding) and row.fixable
 
 
+_BINDINGS = [changing("F", "fix", "fix", "Plan the fix of the selected finding")]
+
+
 class DoctorView(View[Row]):
-    name, title = "doctor", "Doctor"
-    keys = (Key("fix", "F", "Plan the fix of the selected finding", "fix", changes=True),)
-    detail_height = 7
-    follows_top = True
-    _examined: tuple[Snapshot, Report] | None = None
+    TAB = "doctor"
+    BINDINGS: ClassVar = [*_BINDINGS]
+    OWN_BINDINGS = _BINDINGS
+    FOLLOWS_TOP = True
+    SHOWS_FINDINGS = True
 
-    @property
-    def _report(self) -> Report:
-        snapshot = self.app.snapshot
-        if self._examined is None or self._examined[0] is not snapshot:
-            self._examined = snapshot, report(snapshot, self.app.settings.silence)
-        return self._examined[1]
-
-    def heading(self) -> Text:
-        unknown = [(f"  {warning}", "warning") for warning in self._report.warnings[:1]]
-        return [("Doctor", "heading"), (f"  {self._report.summary}", ""), *unknown]
+    def heading(self) -> Paragraph:
+        report = self.state.shown.status.report
+        if report is None:
+            return super().heading()
+        unknown = [(f"  {warning}", "warning") for warning in report.warnings[:1]]
+        return [("Doctor", "heading"), (f"  {report.summary}", ""), *unknown]
 
     def empty(self) -> str:
-        silenced = listing(dict.fromkeys(finding.code for finding in self._report.silenced), "")
+        report = self.state.shown.status.report
+        if report is None:
+            return "Examining..."
+        silenced = listing(dict.fromkeys(finding.code for finding in report.silenced), "")
         return f"Every check ran. All that they found is silenced: {silenced}." if silenced else "Every check passed."
 
     def columns(self) -> Sequence[Column[Row]]:
         places = [Column("WHERE", self._place, shrink=12, spare=2)] if any(map(self._place, self.rows())) else []
         return [
-            Column("SEVERITY", _level, _LEVELS.__getitem__, _style),
+            Column("SEVERITY", _level, _LEVELS.__getitem__, style=_style),
             Column("CODE", _code),
             *places,
             Column("FIX", lambda row: "ready" if _fixable(row) else None, spare=1),
@@ -68,10 +69,11 @@ class DoctorView(View[Row]):
         ]
 
     def _place(self, row: Row) -> str | None:
-        return row.place(self.app.snapshot) or None if isinstance(row, Finding) else None
+        return row.place(self.state.snapshot) or None if isinstance(row, Finding) else None
 
     def rows(self) -> Sequence[Row]:
-        return [*self._report.findings, *self._report.gaps]
+        report = self.state.shown.status.report
+        return [*report.findings, *report.gaps] if report else ()
 
     def identity(self, row: Row) -> Hashable:
         # A message about a node holds figures that change. Without a node, it is all that tells findings apart.
@@ -84,23 +86,28 @@ class DoctorView(View[Row]):
     def detail_title(self, row: Row) -> str:
         return f"{_code(row)} {self._place(row) or ''}".rstrip()
 
-    def detail(self, row: Row) -> Sequence[Text]:
+    def detail(self, row: Row) -> Sequence[Paragraph]:
         if isinstance(row, Gap):
             return [row.reason, [("Checks affected: ", "muted"), (listing(row.codes), "")]]
-        texts: list[Text] = [row.message, [("Cost: ", "muted"), (row.cost, "")], [("Fix: ", "muted"), (row.fix, "")]]
-        if row.fixable and not self.app.feed.read_only:
-            texts.append(styled(f"{self.app.keymap.first('fix')} shows the plan.", "accent"))
+        texts: list[Paragraph] = [
+            row.message,
+            [("Cost: ", "muted"), (row.cost, "")],
+            [("Fix: ", "muted"), (row.fix, "")],
+        ]
+        if row.fixable and not self.state.read_only:
+            texts.append(styled(f"{self.key('fix')} shows the plan.", "accent"))
         return texts
 
-    def offers(self, key: Key) -> bool:
-        return key.action != "fix" or _fixable(self.selected)
+    def offers(self, name: str) -> bool:
+        return name != "fix" or _fixable(self.table.selected)
 
     def action_fix(self) -> None:
         from proxydeck.doctor.fix import Fix
 
-        row = self.selected
+        row = self.table.selected
         if not isinstance(row, Finding):
             raise InputError("Select a finding to fix.")
         if not row.fixable:
             raise InputError(f"This has no fix that is safe to plan. {row.fix}")
-        self.app.propose(Fix(row.code, row.cluster), title=f"doctor --fix {row.code}")
+        fix = Fix(row.code, row.cluster)
+        self.post_message(Propose(f"doctor --fix {row.code}", lambda: fix))

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 
 from proxydeck.model.cluster import Cluster, Member, Role
+from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import age
 from proxydeck.observe.history import History
-
-from ..text import sparkline
-from .table import Column, milliseconds, rate
+from proxydeck.tui.text import sparkline
+from proxydeck.tui.widgets.columns import Column, milliseconds, rate
 
 _TREND = 20
 
@@ -22,13 +22,16 @@ def role_text(member: Member) -> str:
 
 
 def node_columns(snapshot: Snapshot, history: History, cluster: Cluster) -> list[Column[Member]]:
-    rates = history.rates
+    rates, topology = history.rates, snapshot.topology
 
-    def held_for(member: Member) -> float:
+    def word(member: Member) -> str:
+        return _state_word(member, topology.healthy_word)
+
+    def seconds_in_role(member: Member) -> float:
         return snapshot.proxy.frame.at - history.role_since(cluster, member.address)[0]
 
     def lasted(member: Member) -> str:
-        return ("" if history.role_since(cluster, member.address)[1] else ">") + age(held_for(member))
+        return ("" if history.role_since(cluster, member.address)[1] else ">") + age(seconds_in_role(member))
 
     def paused(member: Member) -> float | None:
         return rates.nodes[member.address].paused if member.address in rates.nodes else None
@@ -46,14 +49,16 @@ def node_columns(snapshot: Snapshot, history: History, cluster: Cluster) -> list
         Column("NAME", lambda m: m.name, spare=2, shrink=12) if named else None,
         Column("ROLE", role_text, style=lambda m: "warning" if m.drained else str(m.role)),
         *(_role_on(snapshot, proxy, cluster) for proxy in others),
-        Column("NEXT", _next, style=lambda m: "warning" if m.takes_writer_back else "muted", spare=1),
-        Column("GALERA", _galera, style=lambda m: "" if _galera(m) == "Synced" else "warning"),
+        Column("NEXT", _next, style=lambda m: "warning" if m.takes_writer_back else "muted", spare=1, shrink=11),
+        Column(topology.name.upper(), word, style=lambda m: "" if word(m) == topology.healthy_word else "warning"),
         Column("WEIGHT", lambda m: m.weight, number=True),
         Column("USED", lambda m: m.used, number=True, spare=1, measured=True),
         Column("QPS", rates.queries, rate, number=True, spare=3, measured=True),
         Column("QPS TREND", trend, style=lambda m: "info", spare=9, measured=True),
         Column("QUEUE", _queue, number=True, spare=5, measured=True),
-        Column("LATENCY", lambda m: m.latency_us and m.latency_us / 1000, milliseconds, None, True, 6, None, True),
+        Column(
+            "LATENCY", lambda m: m.latency_us and m.latency_us / 1000, milliseconds, number=True, spare=6, measured=True
+        ),
         Column("FOR", lasted, spare=4),
     ]
     if any(member.state for member in cluster.members):
@@ -61,28 +66,28 @@ def node_columns(snapshot: Snapshot, history: History, cluster: Cluster) -> list
             Column("LAG", lambda m: m.lag, number=True, spare=7, measured=True),
             Column("FLOW", paused, "{:.0%}".format, number=True, spare=8, measured=True),
             Column("CERT/S", conflicts, rate, number=True, spare=10, measured=True),
-            Column("SEND", _own("wsrep_local_send_queue"), number=True, spare=11, measured=True),
-            Column("SIZE", _own("wsrep_cluster_size"), number=True, spare=12),
+            Column("SEND", _own(lambda node: node.send_queue), number=True, spare=11, measured=True),
+            Column("SIZE", _own(lambda node: node.cluster_size), number=True, spare=12),
             Column("VERSION", lambda m: m.state and m.state.values.get("version"), spare=13, shrink=16),
         ]
     columns.append(Column("REASON", lambda m: m.reason, style=lambda m: "muted", spare=14, shrink=30))
     return [column for column in columns if column]
 
 
-def _galera(member: Member) -> str:
+def _state_word(member: Member, healthy: str) -> str:
     """Our own reading and ProxySQL's last check are made at different moments, and either may have failed."""
     checked = member.checks[-1] if member.checks else None
     if member.state and member.state.error and checked and checked.facts and not member.checks_stale:
-        return f"{member.galera}?"
-    return "check failed" if member.galera == "Synced" and checked and checked.error else member.galera
+        return f"{member.state_word}?"
+    return "check failed" if member.state_word == healthy and checked and checked.error else member.state_word
 
 
 def _next(member: Member) -> str:
-    return "on return" if member.takes_writer_back else "next" if member.next_in_line else ""
+    return "takes over when back" if member.takes_writer_back else "next" if member.next_in_line else ""
 
 
-def _own(name: str) -> Callable[[Member], int | None]:
-    return lambda member: member.state.count(name) if member.state and name in member.state.values else None
+def _own(read: Callable[[NodeState], int]) -> Callable[[Member], int | None]:
+    return lambda member: read(member.state) if member.state and member.state.is_member else None
 
 
 def _queue(member: Member) -> int | None:

@@ -5,11 +5,10 @@ from collections.abc import Hashable, Sequence
 from proxydeck.model import catalog
 from proxydeck.model.catalog import Layer
 from proxydeck.model.config import ONLINE, SHUNNED
-from proxydeck.observe.hostgroups import HostgroupRow, hostgroup_rows
-
-from ..text import Text, styled
-from ..widgets.table import Column, milliseconds, rate
-from .base import View
+from proxydeck.observe.hostgroups import HostgroupRow
+from proxydeck.tui.screens.view import View
+from proxydeck.tui.text import Paragraph, role_style, styled
+from proxydeck.tui.widgets.columns import Column, milliseconds, rate
 
 
 def _status_style(row: HostgroupRow) -> str:
@@ -20,16 +19,20 @@ def _status_style(row: HostgroupRow) -> str:
     return "muted" if (row.role, row.status) == ("writer", SHUNNED) else "warning"
 
 
+def _error_style(row: HostgroupRow) -> str:
+    return "critical" if row.errors_per_s else ""
+
+
 _COLUMNS: Sequence[Column[HostgroupRow]] = (
     Column("HG", lambda r: r.hostgroup, "{:>4}".format),
-    Column("GROUP", lambda r: r.role, style=lambda r: "standby" if r.role == "backup" else r.role or ""),
+    Column("GROUP", lambda r: r.role, style=lambda r: role_style(r.role)),
     Column("SERVER", lambda r: r.address, shrink=21),
     Column("STATUS", lambda r: r.status, style=_status_style),
     Column("WEIGHT", lambda r: r.weight, number=True),
     Column("USED", lambda r: r.used, number=True, measured=True),
     Column("FREE", lambda r: r.free, number=True, spare=4, measured=True),
     Column("QPS", lambda r: r.queries_per_s, rate, number=True, spare=1, measured=True),
-    Column("ERR/S", lambda r: r.errors_per_s, rate, lambda r: "critical" * bool(r.errors_per_s), True, 2, None, True),
+    Column("ERR/S", lambda r: r.errors_per_s, rate, style=_error_style, number=True, spare=2, measured=True),
     Column("LATENCY", lambda r: r.latency_ms, milliseconds, number=True, spare=3, measured=True),
     Column("QUERIES", lambda r: r.queries, number=True, spare=7, measured=True),
     Column("ERRORS", lambda r: r.errors, number=True, spare=6, measured=True),
@@ -38,11 +41,10 @@ _COLUMNS: Sequence[Column[HostgroupRow]] = (
 
 
 class HostgroupsView(View[HostgroupRow]):
-    name, title = "hostgroups", "Hostgroups"
-    detail_height = 3
+    TAB = "hostgroups"
 
     def unavailable(self) -> str | None:
-        proxy = self.app.snapshot.proxy
+        proxy = self.state.snapshot.proxy
         return proxy.why_not("mysql_servers", Layer.RUNTIME) and proxy.why_not(catalog.POOL)
 
     def empty(self) -> str:
@@ -52,7 +54,7 @@ class HostgroupsView(View[HostgroupRow]):
         return _COLUMNS
 
     def rows(self) -> Sequence[HostgroupRow]:
-        return hostgroup_rows(self.app.snapshot.proxy, self.app.history.rates)
+        return self.state.shown.hostgroups
 
     def identity(self, row: HostgroupRow) -> Hashable:
         return row.hostgroup, row.address
@@ -60,10 +62,10 @@ class HostgroupsView(View[HostgroupRow]):
     def detail_title(self, row: HostgroupRow) -> str:
         return f"{row.address} in {row.hostgroup}"
 
-    def detail(self, row: HostgroupRow) -> Sequence[Text]:
-        texts: list[Text] = []
+    def detail(self, row: HostgroupRow) -> Sequence[Paragraph]:
+        texts: list[Paragraph] = []
         cluster = (
-            self.app.snapshot.cluster_on(self.app.snapshot.proxy, row.cluster)
+            self.state.snapshot.cluster_on(self.state.snapshot.proxy, row.cluster)
             if row.role and row.cluster is not None
             else None
         )
@@ -72,7 +74,7 @@ class HostgroupsView(View[HostgroupRow]):
         if row.comment:
             texts.append([("Comment: ", "muted"), (row.comment, "")])
         if row.queries is not None:
-            mark = "~" * self.app.simulated
+            mark = "~" * self.state.is_rehearsal
             totals = f"{mark}{row.queries} queries, {mark}{row.errors} connection errors"
             texts.append(styled(f"{totals}, {mark}{row.free} connections free", "muted"))
         return texts

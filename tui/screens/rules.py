@@ -1,7 +1,9 @@
 """The query rules with their hits. On request, the top digests or the backend errors take their place."""
 
 from collections.abc import Collection, Hashable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, ClassVar, TypeVar
+
+from textual.binding import Binding
 
 from proxydeck.model import catalog, routing
 from proxydeck.model.catalog import Layer
@@ -9,21 +11,19 @@ from proxydeck.model.routing import BackendError, Digest, Rule
 from proxydeck.model.text import clock, listing
 from proxydeck.observe import readings
 from proxydeck.observe.readings import Reading
-
-from ..keys import Key
-from ..text import Text, styled
-from ..widgets.table import Column, milliseconds
-from .base import View
-from .requested import is_pending, role_style, why_absent
-
-if TYPE_CHECKING:
-    from ..app import App
+from proxydeck.tui.screens.requested import is_pending, why_absent
+from proxydeck.tui.screens.view import View
+from proxydeck.tui.state import State
+from proxydeck.tui.text import Paragraph, role_style, styled
+from proxydeck.tui.widgets.columns import Column, milliseconds
 
 T = TypeVar("T")
-_KEYS = (
-    Key("digests", "d", "Show the queries that took the most time, or the rules again", "digests"),
-    Key("errors", "e", "Show the latest errors from the nodes, or the rules again", "errors"),
-)
+_BINDINGS = [
+    Binding(
+        "d", "digests", "digests", id="digests", tooltip="Show the queries that took the most time, or the rules again"
+    ),
+    Binding("e", "errors", "errors", id="errors", tooltip="Show the latest errors from the nodes, or the rules again"),
+]
 _WHERE: Sequence[Column[Any]] = (
     Column("HG", lambda r: r.hostgroup, number=True),
     Column("GROUP", lambda r: r.role, style=lambda r: role_style(r.role)),
@@ -34,37 +34,23 @@ def _is_dead_end(rule: Rule) -> bool:
     return rule.hostgroup is not None and not rule.nodes
 
 
-def _heading(app: "App", title: str) -> str:
-    return f"{title} on {app.snapshot.proxy.address}" if len(app.snapshot.proxies) > 1 else title
+def _heading(state: State, title: str) -> str:
+    return f"{title} on {state.snapshot.proxy.address}" if len(state.snapshot.proxies) > 1 else title
 
 
 class RulesView(View[Rule]):
-    name, title = "rules", "Rules"
-    keys = _KEYS
-    detail_height = 4
+    TAB = "rules"
+    BINDINGS: ClassVar = [*_BINDINGS]
+    OWN_BINDINGS = _BINDINGS
 
-    def __init__(self, app: "App") -> None:
-        super().__init__(app)
-        self._digests, self._errors = _Digests(app, self), _Errors(app, self)
-        self.instead: View[Any] | None = None
-
-    @property
-    def current(self) -> View[Any]:
-        return self.instead or self
-
-    def expire(self) -> None:
-        super().expire()
-        self._digests.expire()
-        self._errors.expire()
-
-    def wanted(self) -> Collection[Reading]:
+    def readings(self) -> Collection[Reading]:
         return [readings.RULE_HITS]
 
     def unavailable(self) -> str | None:
-        return self.app.snapshot.proxy.why_not("mysql_query_rules", Layer.RUNTIME)
+        return self.state.snapshot.proxy.why_not("mysql_query_rules", Layer.RUNTIME)
 
-    def heading(self) -> Text:
-        return _heading(self.app, "Rules at runtime")
+    def heading(self) -> Paragraph:
+        return _heading(self.state, "Rules at runtime")
 
     def empty(self) -> str:
         return "No rule is active, so each user's queries go to its default hostgroup."
@@ -79,7 +65,7 @@ class RulesView(View[Rule]):
                 "NODES",
                 lambda r: None if r.hostgroup is None else len(r.nodes),
                 lambda count: str(count or "NONE"),
-                lambda r: "critical bold" * _is_dead_end(r),
+                style=lambda r: "critical bold" * _is_dead_end(r),
                 number=True,
             ),
             Column("APPLY", lambda r: "yes" if r.apply else "no", spare=1),
@@ -89,7 +75,7 @@ class RulesView(View[Rule]):
         ]
 
     def rows(self) -> Sequence[Rule]:
-        return routing.rules(self.app.snapshot.proxy)
+        return routing.rules(self.state.snapshot.proxy)
 
     def identity(self, row: Rule) -> Hashable:
         return row.id
@@ -97,59 +83,58 @@ class RulesView(View[Rule]):
     def detail_title(self, row: Rule) -> str:
         return f"Rule {row.id}"
 
-    def detail(self, row: Rule) -> Sequence[Text]:
-        goes: Text = f"Goes to hostgroup {row.hostgroup}: {listing(row.nodes)}."
+    def detail(self, row: Rule) -> Sequence[Paragraph]:
+        goes: Paragraph = f"Goes to hostgroup {row.hostgroup}: {listing(row.nodes)}."
         if _is_dead_end(row):
             goes = styled(f"Hostgroup {row.hostgroup} has no usable server, so these queries fail.", "critical")
         labelled = (("Matches", row.match), ("Also", row.effects), ("Comment", row.comment))
-        texts: list[Text] = [[(f"{label}: ", "muted"), (text, "")] for label, text in labelled if text]
+        texts: list[Paragraph] = [[(f"{label}: ", "muted"), (text, "")] for label, text in labelled if text]
         texts.insert(1, "It chooses no hostgroup." if row.hostgroup is None else goes)
         return texts if row.apply else [*texts, "Later rules are tried too, and may overrule it."]
 
     def action_digests(self) -> None:
-        self.instead = None if self.instead is self._digests else self._digests
+        self.app.push_screen(DigestsView())
 
     def action_errors(self) -> None:
-        self.instead = None if self.instead is self._errors else self._errors
+        self.app.push_screen(ErrorsView())
 
 
-class _Requested(View[T]):
-    name, title = RulesView.name, RulesView.title
-    keys = _KEYS
-    detail_height = 4
+class _RequestedView(View[T]):
+    """A view that opens on top of the rules, of a table that is read only while it is shown."""
+
+    TAB = "rules"
+    BINDINGS: ClassVar = [*_BINDINGS]
+    OWN_BINDINGS = _BINDINGS
     source: str
     reading: Reading
 
-    def __init__(self, app: "App", rules: RulesView) -> None:
-        super().__init__(app)
-        self._rules = rules
-
-    def wanted(self) -> Collection[Reading]:
+    def readings(self) -> Collection[Reading]:
         return [self.reading]
 
     def unavailable(self) -> str | None:
-        return why_absent(self.app, self.source)
+        return why_absent(self.state, self.source)
 
     def empty(self) -> str:
-        return "Reading." if is_pending(self.app, self.source) else "ProxySQL has counted none."
+        return "Reading." if is_pending(self.state, self.source) else "ProxySQL has counted none."
 
     def action_digests(self) -> None:
-        self._rules.action_digests()
+        self._toggle(DigestsView)
 
     def action_errors(self) -> None:
-        self._rules.action_errors()
+        self._toggle(ErrorsView)
 
-    def action_back(self) -> None:
-        if not self.table.filter:
-            self._rules.instead = None
-        super().action_back()
+    def _toggle(self, view: type[View[Any]]) -> None:
+        if type(self) is view:
+            self.dismiss()
+        else:
+            self.app.switch_screen(view())
 
 
-class _Digests(_Requested[Digest]):
+class DigestsView(_RequestedView[Digest]):
     source, reading = catalog.DIGESTS, readings.DIGESTS
 
-    def heading(self) -> Text:
-        return _heading(self.app, f"The top {readings.TOP_LIMIT} digests by time")
+    def heading(self) -> Paragraph:
+        return _heading(self.state, f"The top {readings.TOP_LIMIT} digests by time")
 
     def columns(self) -> Sequence[Column[Digest]]:
         return [
@@ -162,7 +147,7 @@ class _Digests(_Requested[Digest]):
         ]
 
     def rows(self) -> Sequence[Digest]:
-        return routing.digests(self.app.snapshot.proxy)
+        return routing.digests(self.state.snapshot.proxy)
 
     def identity(self, row: Digest) -> Hashable:
         return row.hostgroup, row.user, row.schema, row.digest
@@ -170,15 +155,15 @@ class _Digests(_Requested[Digest]):
     def detail_title(self, row: Digest) -> str:
         return f"{row.digest}, {row.user} in {row.schema}"
 
-    def detail(self, row: Digest) -> Sequence[Text]:
+    def detail(self, row: Digest) -> Sequence[Paragraph]:
         return [row.text]
 
 
-class _Errors(_Requested[BackendError]):
+class ErrorsView(_RequestedView[BackendError]):
     source, reading = catalog.ERRORS, readings.ERRORS
 
-    def heading(self) -> Text:
-        return _heading(self.app, f"The latest {readings.TOP_LIMIT} errors from the nodes")
+    def heading(self) -> Paragraph:
+        return _heading(self.state, f"The latest {readings.TOP_LIMIT} errors from the nodes")
 
     def columns(self) -> Sequence[Column[BackendError]]:
         return [
@@ -192,7 +177,7 @@ class _Errors(_Requested[BackendError]):
         ]
 
     def rows(self) -> Sequence[BackendError]:
-        return routing.errors(self.app.snapshot.proxy)
+        return routing.errors(self.state.snapshot.proxy)
 
     def identity(self, row: BackendError) -> Hashable:
         return row.hostgroup, row.node, row.user, row.errno, row.client, row.schema
@@ -200,7 +185,7 @@ class _Errors(_Requested[BackendError]):
     def detail_title(self, row: BackendError) -> str:
         return f"Error {row.errno} from {row.node}"
 
-    def detail(self, row: BackendError) -> Sequence[Text]:
+    def detail(self, row: BackendError) -> Sequence[Paragraph]:
         return [
             row.message,
             styled(f"{row.user} from {row.client}, last at {clock(row.last_seen, date=True)}", "muted"),

@@ -1,0 +1,192 @@
+"""The plan of an action, with its options. Nothing but reads is sent until Apply is pressed."""
+
+from dataclasses import replace
+from functools import partial
+from typing import ClassVar, NamedTuple
+
+from textual import on, work
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.containers import HorizontalGroup, VerticalGroup
+from textual.widget import Widget
+from textual.widgets import Checkbox, Input, Select
+
+from proxydeck.actions.execution.executor import Proposal
+from proxydeck.actions.intent import Intent
+from proxydeck.actions.planning.plan import Options
+from proxydeck.errors import DeckError, InputError, LinkError
+from proxydeck.model.text import listing, plural, printable
+from proxydeck.tui.dialogs.base import ControlsDialog
+from proxydeck.tui.dialogs.plan_options import PlanOptions
+from proxydeck.tui.dialogs.plan_text import plan_lines, plan_sql
+from proxydeck.tui.feeds.actor import Actor
+from proxydeck.tui.messages import Apply, CopyText, Propose
+from proxydeck.tui.text import styled, wrap
+from proxydeck.tui.widgets.controls import PushButton, TextField, align_labels
+from proxydeck.tui.widgets.lines import LinesFor
+from proxydeck.tui.widgets.pane import ScrollingPane
+
+
+class _FirstPlan(NamedTuple):
+    """The plan for which the cluster was read. Later edits are planned from the same reading, and send nothing."""
+
+    asked: Intent
+    proposal: Proposal
+
+    def serves(self, intent: Intent) -> bool:
+        """An intent that the reading completed, as it does that of `undo`, needs a reading of its own."""
+        return intent == self.asked or self.asked is self.proposal.intent
+
+
+class PlanDialog(ControlsDialog):
+    AUTO_FOCUS = "PushButton:last-of-type"
+    BINDINGS: ClassVar = [
+        Binding("down", "scroll_plan(1)", "scroll", key_display="Up/Down", priority=True),
+        Binding("up", "scroll_plan(-1)", show=False, priority=True),
+        Binding("pagedown", "scroll_pages(1)", show=False, priority=True),
+        Binding("pageup", "scroll_pages(-1)", show=False, priority=True),
+    ]
+
+    def __init__(self, request: Propose, actor: Actor) -> None:
+        super().__init__()
+        self._request, self._actor = request, actor
+        self._pane = ScrollingPane()
+        self._options = PlanOptions(str(request.cluster.definition.writer) if request.cluster else None)
+        self._confirmation = TextField("Type the name", width=24)
+        self._confirmation.display = False
+        self._apply = PushButton("Apply", "apply")
+        # None while there is no plan for what the controls hold now.
+        self._proposal: Proposal | None = None
+        self._planned_for: tuple[Intent, Options] | None = None
+        self._first: _FirstPlan | None = None
+        self._can_try_again = False
+        align_labels(request.fields)
+
+    def compose_body(self) -> ComposeResult:
+        yield self._pane
+        with VerticalGroup(id="controls") as controls:
+            controls.border_title = "─ Options "
+            yield from self._request.fields
+            yield self._options
+            yield self._confirmation
+            yield HorizontalGroup(PushButton("Copy SQL", "copy_sql"), self._apply, PushButton("Cancel", "cancel"))
+
+    @property
+    def is_planning(self) -> bool:
+        return any(worker.node is self and not worker.is_finished for worker in self.workers)
+
+    def on_mount(self) -> None:
+        self._edited()
+
+    @on(Input.Changed)
+    @on(Checkbox.Changed)
+    @on(Select.Changed)
+    def _edited(self) -> None:
+        try:
+            # The reason is no part of the plan, so typing it does not make a new one.
+            wanted = self._request.intent(), replace(self._options.read(), reason="")
+        except DeckError as error:
+            self.workers.cancel_node(self)
+            self._planned_for = None
+            self._show_no_plan(str(error), "critical")
+            return
+        if wanted != self._planned_for:
+            self._planned_for, self._proposal = wanted, None
+            self._plan(*wanted)
+        self._update_apply_button()
+
+    @work(exclusive=True)
+    async def _plan(self, intent: Intent, options: Options) -> None:
+        first = self._first
+        try:
+            if first and first.serves(intent):
+                intent = first.proposal.intent if intent == first.asked else intent
+                proposal = await self._actor.plan_again(intent, replace(first.proposal.context, options=options))
+            else:
+                self._show_no_plan("Reading the cluster...", "info")
+                proposal = await self._actor.propose(intent, options)
+                self._first = _FirstPlan(intent, proposal)
+        except DeckError as error:
+            self._show_no_plan(str(error), "critical", can_try_again=isinstance(error, LinkError))
+        else:
+            self._show_plan(proposal)
+
+    def _show_plan(self, proposal: Proposal) -> None:
+        self._proposal, self._can_try_again, plan = proposal, False, proposal.plan
+        self._show_text(plan.title, partial(plan_lines, plan, proposal.options))
+        self._options.offer_for(plan)
+        if self._names:
+            self._confirmation.relabel(f"Type {self._names[0]} to go ahead")
+        self._confirmation.display = bool(self._names) or self._confirmation.control.has_focus
+        self._update_apply_button()
+
+    def _show_no_plan(self, text: str, style: str, can_try_again: bool = False) -> None:
+        self._proposal, self._can_try_again = None, can_try_again
+        self._show_text(self._request.title, partial(wrap, styled(text, style)))
+        self._update_apply_button()
+
+    def _show_text(self, title: str, text: LinesFor) -> None:
+        self._pane.show(text, [("Plan: ", "heading"), (title, "accent")])
+
+    def _update_apply_button(self) -> None:
+        if self._can_try_again:
+            self._apply.relabel("Try again", is_blocked=False)
+        else:
+            self._apply.relabel("Apply", is_blocked=self._why_not_apply() is not None)
+
+    @property
+    def _names(self) -> tuple[str, ...]:
+        """The names of the node, of which the operator must type one. A harmless plan has none."""
+        return self._proposal.plan.confirm_names if self._proposal and self._proposal.plan.steps else ()
+
+    @property
+    def _needs_name(self) -> bool:
+        return bool(self._names) and self._confirmation.value.strip() not in self._names
+
+    def _why_not_apply(self) -> str | None:
+        if self._proposal is None:
+            return "The plan is still being made." if self.is_planning else "There is no plan to apply."
+        if obstacles := self._proposal.plan.obstacles(self._proposal.options):
+            return f"Refused by {listing(dict.fromkeys(guard.name for guard in obstacles))}."
+        if not self._proposal.plan.steps:
+            return "There is nothing to do."
+        return f"Type {self._names[0]} first." if self._needs_name else None
+
+    def field_for_typing(self) -> TextField | None:
+        field = next((field for field in self._request.fields if isinstance(field, TextField)), None)
+        if field is None and (self._names or self.is_planning):
+            # An operator who knows that the name will be asked for may type it before the plan has arrived.
+            self._confirmation.display = True
+            return self._confirmation
+        return field
+
+    def after_enter(self) -> Widget:
+        name = self._confirmation.control
+        return name if self._needs_name and not name.has_focus else self._apply
+
+    def action_scroll_plan(self, lines: int) -> None:
+        self._pane.scroll_by(lines)
+
+    def action_scroll_pages(self, pages: int) -> None:
+        self._pane.scroll_by(pages * self._pane.page)
+
+    def action_apply(self) -> None:
+        if self._can_try_again:
+            self._planned_for = None
+            self._edited()
+            return
+        if reason := self._why_not_apply():
+            if self._needs_name:
+                self.set_focus(self._confirmation.control)
+            raise InputError(reason)
+        assert self._proposal
+        context = replace(self._proposal.context, options=self._options.read())
+        self.post_message(Apply(replace(self._proposal, context=context)))
+
+    def action_copy_sql(self) -> None:
+        if not (self._proposal and self._proposal.plan.statements):
+            raise InputError("This plan has no SQL.")
+        plan = self._proposal.plan
+        self.post_message(
+            CopyText("\n".join(map(printable, plan_sql(plan))), plural(len(plan.statements), "statement"))
+        )

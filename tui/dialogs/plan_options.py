@@ -1,0 +1,68 @@
+"""The controls of the options that every action takes."""
+
+import math
+
+from textual.app import ComposeResult
+from textual.containers import HorizontalGroup, VerticalGroup
+
+from proxydeck.actions.planning.plan import DEFAULT_TIMEOUT, FINAL, Options, Plan
+from proxydeck.errors import InputError
+from proxydeck.tui.widgets.controls import TextField, TickBox
+
+
+class PlanOptions(VerticalGroup):
+    def __init__(self, cluster: str | None) -> None:
+        super().__init__()
+        self.reason = TextField("Reason")
+        self._cluster = cluster
+        self._save = TickBox("Save to disk")
+        self._timeout = TextField("Wait for clients (s)", f"{DEFAULT_TIMEOUT:g}", width=6)
+        self._kill_after = TextField("Kill them after (s)", width=6)
+        self._leave_pinned = TickBox("Leave pinned sessions on the old writer", risky=True)
+        self._leave_pinned.display = False
+        self._overrides: dict[str, TickBox] = {}
+
+    def compose(self) -> ComposeResult:
+        yield self._leave_pinned
+        yield self.reason
+        yield HorizontalGroup(self._save, self._timeout, self._kill_after)
+
+    def read(self) -> Options:
+        """Raises InputError if a time is not valid."""
+        timeout = _seconds(self._timeout)
+        if not timeout:
+            raise InputError("Give a time to wait for clients, in seconds above 0.")
+        return Options(
+            cluster=self._cluster,
+            timeout=timeout,
+            save=self._save.value,
+            reason=self.reason.value.strip(),
+            overrides=frozenset(name for name, box in self._overrides.items() if box.value),
+            kill_after=_seconds(self._kill_after),
+            leave_pinned=self._leave_pinned.value,
+        )
+
+    def offer_for(self, plan: Plan) -> None:
+        """Show a box for each guard that can be overridden. A box stays while it is ticked or has the focus."""
+        guards = [guard.name for guard in plan.guards if guard.name not in FINAL] if plan.steps else []
+        for name in guards:
+            if name not in self._overrides:
+                self._overrides[name] = TickBox(f"Override {name}", risky=True)
+                self.mount(self._overrides[name], before=self._leave_pinned)
+        switches = plan.predicted_writers != plan.writers
+        is_pinned = "last-insert-id" in guards or (switches and any(s.outlasts_its_work for s in plan.blockers))
+        needed = {self._leave_pinned: is_pinned} | {box: name in guards for name, box in self._overrides.items()}
+        for box, is_needed in needed.items():
+            box.display = is_needed or box.value or box.has_focus
+
+
+def _seconds(field: TextField) -> float | None:
+    if not field.value.strip():
+        return None
+    try:
+        value = float(field.value)
+    except ValueError:
+        value = -1
+    if not math.isfinite(value) or value < 0:
+        raise InputError(f"{field.value!r} is not a number of seconds.")
+    return value

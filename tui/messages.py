@@ -1,0 +1,73 @@
+"""What screens, dialogs and widgets ask of the application. They post these, and never call it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from textual.message import Message
+from textual.widget import Widget
+
+from proxydeck.model.cluster import Cluster
+
+if TYPE_CHECKING:
+    from proxydeck.actions.execution.executor import Proposal
+    from proxydeck.actions.intent import Intent
+
+
+@dataclass
+class ShowTab(Message):
+    tab: str
+
+
+@dataclass
+class OpenCluster(Message):
+    """Show one cluster's nodes, or with None the list of clusters."""
+
+    cluster: Cluster | None
+
+
+class NeedsChanged(Message):
+    """The view on screen now needs other tables than before."""
+
+
+@dataclass
+class CopyText(Message):
+    text: str
+    # For the notice, such as "the row".
+    what: str
+
+
+@dataclass
+class Propose(Message):
+    """Open the plan of an action."""
+
+    # Shown until the plan has a title of its own.
+    title: str
+    # Builds the intent from the values of `fields`. It is called again whenever one of them is edited.
+    intent: Callable[[], "Intent"]
+    fields: Sequence[Widget] = ()
+    cluster: Cluster | None = None
+
+
+@dataclass
+class Apply(Message):
+    """The operator has confirmed a plan."""
+
+    proposal: "Proposal"
+
+
+class StopAction(Message):
+    """Finish or take back the step under way."""
+
+
+@dataclass
+class Connect(Message):
+    # Connection options, named as on the command line. They hold passwords.
+    options: Mapping[str, str]
+
+    def __repr__(self) -> str:
+        return "Connect()"
+
+
+class OpenDemo(Message):
+    """Leave the servers, and play the demo."""

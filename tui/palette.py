@@ -1,0 +1,26 @@
+"""The commands in Textual's command palette: every binding that works on the screen below it, and the themes."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+from textual.app import SystemCommand
+from textual.markup import escape
+from textual.screen import Screen
+
+from proxydeck.model.text import printable
+from proxydeck.themes import loader
+from proxydeck.tui.keys import MOVING, Keys
+
+_LEFT_OUT = {None, "palette", *(binding.id for binding in MOVING)}
+
+
+def commands(screen: Screen[Any], keys: Keys, use_theme: Callable[[str], None]) -> Iterator[SystemCommand]:
+    """The palette reads titles and help as markup, so both are escaped."""
+    by_id = {active.binding.id: active for active in screen.active_bindings.values()}
+    for name, active in by_id.items():
+        if name and name not in _LEFT_OUT:
+            run = partial(screen.app.run_action, active.binding.action, active.node)
+            yield SystemCommand(name.replace("_", " "), escape(f"  {active.tooltip} ({keys.first(name)})"), run)
+    for name in loader.available():
+        yield SystemCommand(escape(f"theme {printable(name)}"), "  Use this theme", partial(use_theme, name))

@@ -1,0 +1,1 @@
+"""The views. view.py says how to add one."""

@@ -1,0 +1,122 @@
+"""Who writes and why: a row for each node, what the selected one says of itself, and what has just happened."""
+
+from collections.abc import Hashable, Sequence
+from functools import partial
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.containers import Container
+
+from proxydeck.errors import InputError
+from proxydeck.model.cluster import Member
+from proxydeck.tui.keys import changing
+from proxydeck.tui.messages import OpenCluster
+from proxydeck.tui.screens.node_columns import node_columns
+from proxydeck.tui.screens.view import View
+from proxydeck.tui.text import Line, Paragraph
+from proxydeck.tui.widgets.changes import ChangesPane
+from proxydeck.tui.widgets.columns import Column
+from proxydeck.tui.widgets.node import node_lines
+from proxydeck.tui.widgets.pane import Pane
+from proxydeck.tui.widgets.proxies import proxy_lines
+from proxydeck.tui.widgets.switch import switch_lines
+
+NODE_BINDINGS = [
+    changing("P", "node('promote')", "promote", "Make the selected node the writer", id="promote"),
+    changing("D", "node('drain')", "drain", "Move all traffic off the selected node", id="drain"),
+    changing("U", "node('undrain')", "undrain", "Give a drained node its weight back", id="undrain"),
+    changing("W", "node('reweight')", "weight", "Set the selected node's weight", id="reweight"),
+    changing("R", "node('reject')", "reject", "Have the selected node reject queries", id="reject"),
+    changing("A", "node('accept')", "accept", "Have a rejecting node take queries again", id="accept"),
+    # Released settings files name this key `hold`.
+    changing(
+        "H", "node('keep-writer')", "keep writer", "Keep the present writer when an absent node returns", id="hold"
+    ),
+]
+
+
+class ClusterView(View[Member]):
+    TAB = "cluster"
+    BINDINGS: ClassVar = [*NODE_BINDINGS]
+    OWN_BINDINGS = NODE_BINDINGS
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._switch, self._proxies, self._changes = Pane("switch"), Pane("proxies"), ChangesPane()
+        self.panes += [self._switch, self._proxies, self._changes]
+
+    def unavailable(self) -> str | None:
+        return self.state.snapshot.proxy.why_no_definitions
+
+    def empty(self) -> str:
+        if self.state.cluster:
+            return "This definition has no servers. `proxydeck add` adds one."
+        kind, key = self.state.snapshot.topology.name, self.key("view_hostgroups")
+        return f"This proxy has no {kind} definition. {key} shows its rows, and `proxydeck setup` creates one."
+
+    def heading(self) -> Paragraph:
+        if self.state.cluster is None:
+            return super().heading()
+        d = self.state.cluster.definition
+        groups = f"  write {d.writer}  read {d.reader}  backup {d.backup}  offline {d.offline}"
+        inactive = "" if d.active else "  INACTIVE"
+        return [(d.name, "heading"), (inactive, "warning"), (f"{groups}  max_writers {d.max_writers}", "muted")]
+
+    def columns(self) -> Sequence[Column[Member]]:
+        return node_columns(self.state.snapshot, self.state.history, self.state.cluster) if self.state.cluster else ()
+
+    def rows(self) -> Sequence[Member]:
+        return self.state.cluster.members if self.state.cluster else ()
+
+    def identity(self, row: Member) -> Hashable:
+        return row.address
+
+    def offers(self, name: str) -> bool:
+        member = self.table.selected
+        if member is None:
+            return all(name != binding.id for binding in NODE_BINDINGS)
+        facts = member.state.facts if member.state else member.checks[-1].facts if member.checks else None
+        drained, rejects = member.drained or bool(facts and facts.maintenance), bool(facts and facts.rejects)
+        offered = {
+            "drain": not drained,
+            "undrain": drained,
+            "reject": not rejects,
+            "accept": rejects,
+            "hold": any(each.takes_writer_back for each in self.table.rows),
+        }
+        return offered.get(name, True)
+
+    def detail_title(self, row: Member) -> str:
+        return f"{row.address} ({row.name})" if row.name and row.name != row.address.host else str(row.address)
+
+    def detail_lines(self, row: Member, width: int) -> list[Line]:
+        return node_lines(self.state, row, width)
+
+    def compose_panes(self) -> ComposeResult:
+        yield self._switch
+        yield self._proxies
+        with Container(id="panes"):
+            yield self.detail_pane
+            yield self._changes
+
+    def show_panes(self) -> None:
+        super().show_panes()
+        state, cluster = self.state, self.state.cluster
+        self._changes.show_changes(state)
+        if cluster is None:
+            self._switch.clear()
+            self._proxies.clear()
+        else:
+            self._switch.show(partial(switch_lines, state.snapshot, cluster, state.shown.status.readiness))
+            self._proxies.show(partial(proxy_lines, state.snapshot, cluster, state.is_silent))
+
+    def go_back(self) -> None:
+        self.post_message(OpenCluster(None))
+
+    def action_node(self, verb: str) -> None:
+        from proxydeck.tui.dialogs import verbs
+
+        cluster, member = self.state.cluster, self.table.selected
+        if cluster is None or member is None:
+            raise InputError("No node is selected.")
+        self.post_message(verbs.for_node(verb, member, cluster, self.state.snapshot.topology))

@@ -1,0 +1,208 @@
+"""Disk, memory and runtime: the modules, and within one of them every value, those that differ first."""
+
+import asyncio
+from collections.abc import Hashable, Sequence
+from typing import ClassVar, TypeVar
+
+from textual import work
+
+from proxydeck.errors import InputError
+from proxydeck.model import catalog, layers
+from proxydeck.model.address import Address
+from proxydeck.model.catalog import Layer, Module
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.text import plural
+from proxydeck.tui.feeds.header_status import ModuleStatus
+from proxydeck.tui.keys import changing
+from proxydeck.tui.screens.view import View
+from proxydeck.tui.text import Line, Paragraph, paragraphs, styled
+from proxydeck.tui.widgets.columns import Column, grid
+
+T = TypeVar("T")
+_BINDINGS = [
+    changing("E", "set", "set", "Set a variable, a field of the cluster's definition, or a node's read_only"),
+    changing("A", "add", "add", "Add a node to a cluster"),
+    changing("X", "remove", "remove", "Drain a node, then remove it"),
+    changing("N", "setup", "setup", "Set up a new cluster from one node's address"),
+]
+_DIFFERENCES_SHOWN = 50
+
+
+def _state_of(row: ModuleStatus) -> str:
+    lines = row.differences
+    return layers.state(not_loaded=any(x.not_loaded for x in lines), unsaved=any(x.unsaved for x in lines)) or "same"
+
+
+def _what(line: layers.Comparison) -> str:
+    if line.table == "global_variables":
+        return line.row
+    kind = "" if line.table in ("mysql_servers", "mysql_users") else line.table.removeprefix("mysql_") + " "
+    kind = kind.replace("query_rules", "rule").replace("_hostgroups", "")
+    return f"{kind}{line.row} {line.column or ''}".rstrip()
+
+
+_VALUES: Sequence[Column[layers.Comparison]] = (
+    Column("WHAT", _what, shrink=35),
+    Column("DISK", lambda x: x.disk, style=lambda x: "warning" * x.unsaved, shrink=8),
+    Column("MEMORY", lambda x: x.memory, shrink=8),
+    Column("RUNTIME", lambda x: x.runtime, style=lambda x: "warning" * x.not_loaded, shrink=8),
+    Column("NEEDS", lambda x: ", ".join(["load"] * x.not_loaded + ["save"] * x.unsaved), style=lambda _: "warning"),
+)
+
+
+class _ConfigurationView(View[T]):
+    """The keys that the list of modules and a module's own view share."""
+
+    TAB = "config"
+    BINDINGS: ClassVar = [*_BINDINGS]
+    OWN_BINDINGS = _BINDINGS
+
+    def offers(self, name: str) -> bool:
+        has_cluster = bool(self.state.snapshot.clusters)
+        return {"add": has_cluster, "remove": has_cluster, "setup": not has_cluster}.get(name, True)
+
+    def action_set(self) -> None:
+        from proxydeck.tui.dialogs import config_forms
+
+        self.app.push_screen(config_forms.set_form(self.state))
+
+    def action_add(self) -> None:
+        from proxydeck.tui.dialogs import config_forms
+
+        self._require_cluster()
+        self.app.push_screen(config_forms.add_form(self.state))
+
+    def action_remove(self) -> None:
+        from proxydeck.tui.dialogs import config_forms
+
+        self._require_cluster()
+        self.app.push_screen(config_forms.remove_form(self.state))
+
+    def action_setup(self) -> None:
+        from proxydeck.tui.dialogs import config_forms
+
+        self.app.push_screen(config_forms.setup_form())
+
+    def _require_cluster(self) -> None:
+        if not self.state.snapshot.clusters:
+            raise InputError(self._no_cluster)
+
+    @property
+    def _no_cluster(self) -> str:
+        return f"This proxy has no {self.state.snapshot.topology.name} cluster. {self.key('setup')} sets one up."
+
+
+class ConfigView(_ConfigurationView[ModuleStatus]):
+    def likely_module(self) -> str | None:
+        return row.module.name if (row := self.table.selected) else None
+
+    def unavailable(self) -> str | None:
+        return layers.why_not(self.state.snapshot.proxy, catalog.SERVERS)
+
+    def heading(self) -> Paragraph:
+        return "Configuration: how many entries each layer has"
+
+    def empty(self) -> str:
+        return "Comparing the layers..."
+
+    def columns(self) -> Sequence[Column[ModuleStatus]]:
+        def count(layer: Layer) -> Column[ModuleStatus]:
+            return Column(layer.name, lambda r: r.sizes[layer], number=True)
+
+        columns: list[Column[ModuleStatus]] = [
+            Column("PROXY", lambda r: r.proxy, shrink=15),
+            Column("MODULE", lambda r: r.module.name),
+            *map(count, Layer),
+            Column("STATE", _state_of, style=lambda r: "warning" if r.differences else "good"),
+            Column("DIFFERENCES", lambda r: len(r.differences) or None, number=True, spare=1),
+        ]
+        return columns if len(self.state.snapshot.proxies) > 1 else columns[1:]
+
+    def rows(self) -> Sequence[ModuleStatus]:
+        return self.state.shown.status.modules
+
+    def identity(self, row: ModuleStatus) -> Hashable:
+        return row.proxy, row.module.name
+
+    def detail_title(self, row: ModuleStatus) -> str:
+        return f"{row.module.name}: {plural(len(row.differences), 'difference')}"
+
+    def detail_lines(self, row: ModuleStatus, width: int) -> list[Line]:
+        if row.differences:
+            return grid(_VALUES, row.differences[:_DIFFERENCES_SHOWN], width)
+        texts = [f"Disk, memory and runtime agree. {self.key('open')} lists what they hold."]
+        if not self.state.snapshot.clusters and not self.state.read_only:
+            texts.append(self._no_cluster)
+        return paragraphs(texts, width)
+
+    def action_open(self) -> None:
+        if row := self.table.selected:
+            self.app.push_screen(ModuleView(row.proxy, row.module))
+
+
+class ModuleView(_ConfigurationView[layers.Comparison]):
+    """Every value of one module, those that differ first."""
+
+    def __init__(self, proxy: Address, module: Module) -> None:
+        super().__init__()
+        self._address, self._module = proxy, module
+        self._values: Sequence[layers.Comparison] = ()
+        self._listed_for: object = None
+        self._is_listed = False
+
+    @property
+    def _proxy(self) -> Proxy:
+        return next((p for p in self.state.snapshot.proxies if p.address == self._address), self.state.snapshot.proxy)
+
+    def likely_module(self) -> str:
+        return self._module.name
+
+    def unavailable(self) -> str | None:
+        return layers.why_not(self._proxy, self._module)
+
+    def heading(self) -> Paragraph:
+        back = f"  {self.key('back')} goes back"
+        return [(f"{self._module.name} on {self._proxy.address}", "heading"), (back, "muted")]
+
+    def empty(self) -> str:
+        return "No layer holds anything." if self._is_listed else "Listing..."
+
+    def columns(self) -> Sequence[Column[layers.Comparison]]:
+        return _VALUES
+
+    def rows(self) -> Sequence[layers.Comparison]:
+        # The feed makes a new list of modules whenever a configuration table has changed.
+        if self._listed_for is not self.state.shown.status.modules:
+            self._listed_for = self.state.shown.status.modules
+            self._list_values(self._proxy)
+        return self._values
+
+    @work(exclusive=True)
+    async def _list_values(self, proxy: Proxy) -> None:
+        """A module may have ten thousand rows, so they are listed on a thread."""
+        self._values = await asyncio.to_thread(
+            lambda: [*layers.side_by_side(proxy, self._module), *layers.agreeing(proxy, self._module)]
+        )
+        self._is_listed = True
+        self.reload()
+
+    def identity(self, row: layers.Comparison) -> Hashable:
+        return row[:3]
+
+    def detail_title(self, row: layers.Comparison) -> str:
+        return _what(row)
+
+    def detail(self, row: layers.Comparison) -> Sequence[Paragraph]:
+        values = (("disk     ", row.disk), ("memory   ", row.memory), ("runtime  ", row.runtime))
+        return [*([(label, "muted"), (value, "")] for label, value in values), styled(row.state, "warning")]
+
+    def action_set(self) -> None:
+        from proxydeck.tui.dialogs import config_forms
+
+        row = self.table.selected
+        if row and self._module.prefix:
+            self.app.push_screen(config_forms.set_form(self.state, row.row, row.memory))
+        elif row and row.table == self.state.snapshot.topology.monitor.definitions_table and row.column:
+            self.app.push_screen(config_forms.set_form(self.state, row.column, row.memory, row.row))
+        else:
+            super().action_set()

@@ -1,0 +1,87 @@
+"""Every cluster of the proxy on a line, the troubled ones first."""
+
+from collections.abc import Hashable, Sequence
+from typing import ClassVar
+
+from textual.app import ComposeResult
+
+from proxydeck.errors import InputError
+from proxydeck.model.cluster import Cluster, Condition
+from proxydeck.model.text import listing, plural
+from proxydeck.tui.messages import OpenCluster
+from proxydeck.tui.screens.cluster import NODE_BINDINGS
+from proxydeck.tui.screens.view import View
+from proxydeck.tui.text import Paragraph
+from proxydeck.tui.widgets.changes import ChangesPane
+from proxydeck.tui.widgets.columns import Column, rate
+from proxydeck.tui.widgets.header import CONDITION_STYLES
+
+
+class FleetView(View[Cluster]):
+    TAB = "cluster"
+    BINDINGS: ClassVar = [*NODE_BINDINGS]
+    OWN_BINDINGS = NODE_BINDINGS
+    FOLLOWS_TOP = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._changes = ChangesPane()
+        self.panes.append(self._changes)
+
+    def heading(self) -> Paragraph:
+        opens, back = self.key("open"), self.key("back")
+        count = plural(len(self.state.snapshot.clusters), "cluster")
+        return [(count, "heading"), (f"  {opens} opens one, {back} comes back", "muted")]
+
+    def columns(self) -> Sequence[Column[Cluster]]:
+        return [
+            Column("CLUSTER", lambda c: c.definition.name, shrink=12),
+            Column("HG", lambda c: c.definition.writer, number=True, spare=3),
+            Column("CONDITION", self._condition, style=self._style),
+            Column("WRITER", lambda c: listing(c.writers), shrink=21),
+            Column("SERVING", lambda c: f"{len(c.serving)}/{len(c.members)}"),
+            Column("USED", lambda c: sum(m.used for m in c.members), number=True, spare=2, measured=True),
+            Column("QPS", self._queries, rate, number=True, spare=1, measured=True),
+            Column("TROUBLE", _trouble, spare=4, shrink=16),
+        ]
+
+    def rows(self) -> Sequence[Cluster]:
+        return sorted(self.state.snapshot.clusters, key=lambda c: (not self._disputed(c), c.condition.order))
+
+    def identity(self, row: Cluster) -> Hashable:
+        return row.definition.writer
+
+    def offers(self, name: str) -> bool:
+        return all(name != binding.id for binding in NODE_BINDINGS)
+
+    def compose_panes(self) -> ComposeResult:
+        yield self._changes
+
+    def show_panes(self) -> None:
+        self._changes.show_changes(self.state)
+
+    def action_open(self) -> None:
+        self.post_message(OpenCluster(self.table.selected))
+
+    def action_node(self, verb: str) -> None:
+        raise InputError(f"Open a cluster first, with {self.key('open')}.")
+
+    def _disputed(self, cluster: Cluster) -> bool:
+        return len(self.state.snapshot.proxies) > 1 and self.state.snapshot.disagree(cluster)
+
+    def _condition(self, cluster: Cluster) -> str:
+        return "PROXIES DISAGREE" if self._disputed(cluster) else str(cluster.condition)
+
+    def _style(self, cluster: Cluster) -> str:
+        return "critical" if self._disputed(cluster) else CONDITION_STYLES[cluster.condition]
+
+    def _queries(self, cluster: Cluster) -> float | None:
+        rates = [each for each in map(self.state.history.rates.queries, cluster.members) if each is not None]
+        return sum(rates) if rates else None
+
+
+def _trouble(cluster: Cluster) -> str:
+    if cluster.condition is Condition.HEALTHY:
+        return ""
+    serving = {member.address for member in cluster.serving}
+    return "; ".join(f"{m.address} {m.label} ({m.state_word})" for m in cluster.members if m.address not in serving)

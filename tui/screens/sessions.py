@@ -1,0 +1,138 @@
+"""ProxySQL's clients. The process list is costly, so only its top is read, and at every refresh only while shown."""
+
+from collections.abc import Collection, Hashable, Sequence
+from typing import ClassVar
+
+from textual.binding import Binding
+
+from proxydeck.errors import InputError
+from proxydeck.model import catalog, routing
+from proxydeck.model.address import Address
+from proxydeck.model.routing import Listed
+from proxydeck.model.session_reasons import MORE_DETAILS
+from proxydeck.model.sessions import Until
+from proxydeck.model.text import age
+from proxydeck.observe import readings
+from proxydeck.observe.readings import Reading
+from proxydeck.tui.keys import changing
+from proxydeck.tui.messages import NeedsChanged, Propose
+from proxydeck.tui.screens.requested import is_pending, why_absent
+from proxydeck.tui.screens.view import View
+from proxydeck.tui.text import Paragraph, role_style, styled
+from proxydeck.tui.widgets.columns import Column
+
+
+def _age(seconds: float) -> str:
+    return f"{seconds:.1f}s" if seconds < 10 else age(seconds)
+
+
+def _doing(row: Listed) -> str:
+    session = row.session
+    return session.why if session.outlasts_its_work else session.query or session.why or "idle"
+
+
+_COLUMNS: Sequence[Column[Listed]] = (
+    Column("ID", lambda r: r.session.id, number=True),
+    Column("USER", lambda r: r.session.user, shrink=10),
+    Column("CLIENT", lambda r: str(r.session.client), spare=2, shrink=21),
+    Column("SCHEMA", lambda r: r.session.schema or None, spare=4, shrink=10),
+    Column("NODE", lambda r: r.session.node, shrink=21),
+    Column("GROUP", lambda r: r.role, style=lambda r: role_style(r.role), spare=1),
+    Column("COMMAND", lambda r: r.session.command, spare=3),
+    Column("AGE", lambda r: r.session.age, _age, number=True, measured=True),
+    Column(
+        "DOING", _doing, style=lambda r: "warning" if r.session.pinned else "" if r.session.node else "muted", shrink=30
+    ),
+)
+
+
+_BINDINGS = [
+    changing("K", "kill", "kill", "End the selected session"),
+    Binding("n", "by_node", "node", id="by_node", tooltip="Show only the sessions on one node, each in turn"),
+    Binding("u", "by_user", "user", id="by_user", tooltip="Show only the sessions of one user"),
+]
+
+
+class SessionsView(View[Listed]):
+    TAB = "sessions"
+    BINDINGS: ClassVar = [*_BINDINGS]
+    OWN_BINDINGS = _BINDINGS
+
+    def __init__(self) -> None:
+        super().__init__()
+        # The proxy applies these, so they reach sessions that are not among the top ones.
+        self._node: Address | None = None
+        self._user: str | None = None
+
+    def readings(self) -> Collection[Reading]:
+        return [readings.sessions(self._node, self._user)]
+
+    def unavailable(self) -> str | None:
+        return why_absent(self.state, catalog.SESSIONS)
+
+    def heading(self) -> Paragraph:
+        shown = len(self.table.all_rows)
+        total = routing.session_total(self.state.snapshot.answering, shown)
+        scope = f"{f' of {self._user}' if self._user else ''}{f' on {self._node}' if self._node else ''}"
+        return [(f"Sessions{scope}", "heading"), (f"  {shown} of {total}", "warning" if shown < total else "")]
+
+    def empty(self) -> str:
+        if is_pending(self.state, catalog.SESSIONS):
+            return "Reading the process list."
+        if self._node or self._user:
+            return f"No session matches. {self.key('back')} shows all."
+        return "No client is connected."
+
+    def columns(self) -> Sequence[Column[Listed]]:
+        several = len(self.state.snapshot.proxies) > 1
+        return [Column("PROXY", lambda r: r.proxy, shrink=12), *_COLUMNS] if several else _COLUMNS
+
+    def rows(self) -> Sequence[Listed]:
+        return routing.sessions(self.state.snapshot.answering, self._node, self._user)
+
+    def identity(self, row: Listed) -> Hashable:
+        return row.proxy, row.session.id
+
+    def detail_title(self, row: Listed) -> str:
+        return f"Session {row.session.id} on {row.proxy}"
+
+    def detail(self, row: Listed) -> Sequence[Paragraph]:
+        session = row.session
+        holds = (
+            f"It has a connection to {session.node} in hostgroup {session.hostgroup}: {session.why_in_full}."
+            if session.node
+            else ""
+        )
+        using = f", schema {session.schema}" if session.schema else ""
+        who = f"{session.user} from {session.client}{using}. {holds or 'It has no connection to a node.'}"
+        doing: Paragraph = [(f"{session.command} for {_age(session.age)}  ", "muted"), (session.query, "")]
+        return [who, doing, *([styled(MORE_DETAILS, "muted")] if session.until is Until.UNSURE else [])]
+
+    def offers(self, name: str) -> bool:
+        return name != "kill" or self.table.selected is not None
+
+    def action_kill(self) -> None:
+        from proxydeck.actions.verbs.kill import Kill
+
+        if (row := self.table.selected) is None:
+            raise InputError("Select a session to end.")
+        kill = Kill(row.session.id, str(row.proxy), str(row.session.client))
+        self.post_message(Propose(f"kill {row.session.id}", lambda: kill))
+
+    def action_by_node(self) -> None:
+        nodes = [None, *sorted({row.address for proxy in self.state.snapshot.answering for row in proxy.pool})]
+        self._narrow(nodes[(nodes.index(self._node) + 1) % len(nodes)] if self._node in nodes else None, self._user)
+
+    def action_by_user(self) -> None:
+        from proxydeck.tui.dialogs.prompt import PromptDialog
+
+        likely = self._user or (row.session.user if (row := self.table.selected) else "")
+        self.app.push_screen(PromptDialog("User", likely, lambda text: self._narrow(self._node, text.strip() or None)))
+
+    def go_back(self) -> None:
+        self._narrow(None, None)
+
+    def _narrow(self, node: Address | None, user: str | None) -> None:
+        self._node, self._user = node, user
+        self.reload()
+        self.post_message(NeedsChanged())

@@ -1,0 +1,78 @@
+"""The one object from which every screen and widget draws. The controller makes a new one when anything changes."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from proxydeck.model.address import Address
+from proxydeck.model.cluster import Cluster
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.snapshot import Snapshot
+from proxydeck.observe.history import History
+from proxydeck.settings.values import Settings
+from proxydeck.tui.feeds.base import Mode, Observation
+from proxydeck.tui.feeds.replay import Playback
+from proxydeck.tui.feeds.running_action import ActionProgress
+
+if TYPE_CHECKING:
+    from proxydeck.tui.keys import Keys
+
+WHY_READ_ONLY = "Read-only mode (--read-only, or read_only in the settings): no key changes a server."
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    settings: Settings
+    keys: "Keys"
+    mode: Mode
+    read_only: bool
+    now: float
+    # The header always shows the latest observation. The views show `paused_on`, if there is one.
+    latest: Observation | None
+    paused_on: Observation | None
+    # The proxies that have failed, or are late with an answer.
+    silent: frozenset[Address]
+    # The writer hostgroup of the cluster that was opened from the list of clusters.
+    opened_cluster: int | None
+    recording_to: Path | None
+    # Where the replay is, also during a rehearsal of it.
+    playback: Playback | None
+    # The action that is under way, or whose outcome is on screen.
+    action: ActionProgress | None
+    # Why no more snapshots will come, if that is so.
+    problem: str
+
+    @property
+    def has_data(self) -> bool:
+        """Whether a proxy has answered at least once. `shown` and the properties below it need that."""
+        return self.latest is not None and bool(self.latest.snapshot.proxy.frame.at)
+
+    @property
+    def is_live(self) -> bool:
+        return self.mode is Mode.LIVE
+
+    @property
+    def is_rehearsal(self) -> bool:
+        return self.mode is Mode.REHEARSAL
+
+    def is_silent(self, proxy: Proxy) -> bool:
+        return proxy.address in self.silent
+
+    @property
+    def shown(self) -> Observation:
+        assert self.latest
+        return self.paused_on or self.latest
+
+    @property
+    def snapshot(self) -> Snapshot:
+        return self.shown.snapshot
+
+    @property
+    def history(self) -> History:
+        return self.shown.history
+
+    @property
+    def cluster(self) -> Cluster | None:
+        """The only cluster, or the one that was opened."""
+        clusters = self.snapshot.clusters
+        return next((c for c in clusters if len(clusters) == 1 or c.definition.writer == self.opened_cluster), None)

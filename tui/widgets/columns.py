@@ -1,0 +1,111 @@
+"""A table's columns, and how they are fitted to a width by leaving out those that are needed least."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Generic, TypeVar
+
+from proxydeck.model.text import printable
+from proxydeck.tui.text import Line, cut, fit, width_of
+
+T = TypeVar("T")
+_GAP = 2
+_MARGIN = 3
+
+
+@dataclass(frozen=True)
+class Column(Generic[T]):
+    title: str
+    # The value to show and to sort by. None is shown as "-", and sorts last.
+    value: Callable[[T], Any]
+    # Turns a value into its text.
+    show: Callable[[Any], str] = str
+    _: KW_ONLY
+    style: Callable[[T], str] | None = None
+    # A number is aligned right, and sorted largest first.
+    number: bool = False
+    # When the columns do not fit, those with the highest figure are left out first. With 0, it is always shown.
+    spare: int = 0
+    # Long text may be cut down to this many cells before any column is left out.
+    shrink: int | None = None
+    # A figure that is measured on real servers. A rehearsal makes it up, and so marks it with "~".
+    measured: bool = False
+
+    def text(self, row: T) -> str:
+        value = self.value(row)
+        return "-" if value is None else printable(self.show(value))
+
+
+class ColumnLayout(Generic[T]):
+    """Draws rows. It remembers the widths, which only grow, so that a changing figure does not move its neighbours."""
+
+    def __init__(self, columns: Sequence[Column[T]] = ()) -> None:
+        self.columns = columns
+        # The columns that fitted when the rows were last drawn.
+        self.shown: Sequence[Column[T]] = ()
+        self.marks_measured = False
+        self._widest: dict[str, int] = {}
+
+    def use(self, columns: Sequence[Column[T]]) -> None:
+        if [column.title for column in columns] != [column.title for column in self.columns]:
+            self._widest.clear()
+        self.columns = columns
+
+    def draw(
+        self, rows: Sequence[T], width: int, cursor: int | None = None, arrow: tuple[str, str] | None = None
+    ) -> list[Line]:
+        """The headings and the rows. `arrow` is the title of the column that they are sorted by, and its mark."""
+        cells = {column.title: self._cells(column, rows, arrow) for column in self.columns}
+        for title, texts in cells.items():
+            self._widest[title] = max(self._widest.get(title, 0), *map(width_of, texts))
+        widths = self._widths(width)
+        lines: list[Line] = []
+        for index in range(len(rows) + 1):
+            is_selected = index - 1 == cursor
+            line = [(">" if is_selected else " ", "accent")]
+            for column in self.shown:
+                text = cut(cells[column.title][index], widths[column.title])
+                space = " " * (widths[column.title] - width_of(text))
+                style = "heading" if not index else column.style(rows[index - 1]) if column.style else ""
+                line.append((f" {space}{text} " if column.number else f" {text}{space} ", style))
+            lines.append(fit(line, width, "selected") if is_selected else line)
+        return lines
+
+    def _cells(self, column: Column[T], rows: Sequence[T], arrow: tuple[str, str] | None) -> list[str]:
+        mark = arrow[1] if arrow and arrow[0] == column.title else ""
+        texts = [printable(column.title) + mark, *map(column.text, rows)]
+        if self.marks_measured and column.measured:
+            return [text if text == "-" else f"~{text}" for text in texts]
+        return texts
+
+    def _widths(self, width: int) -> dict[str, int]:
+        def least(column: Column[T]) -> int:
+            return min(self._widest[column.title], column.shrink or width)
+
+        room = width - _MARGIN + _GAP
+        widths: dict[str, int] = {}
+        for column in sorted(self.columns, key=lambda column: column.spare):
+            if column.spare and least(column) + _GAP > room:
+                break
+            widths[column.title] = least(column)
+            room -= least(column) + _GAP
+        self.shown = [column for column in self.columns if column.title in widths]
+        for column in self.shown:
+            more = max(0, min(room, self._widest[column.title] - widths[column.title]))
+            widths[column.title] += more
+            room -= more
+        for _ in range(-room if widths else 0):
+            widths[max(widths, key=widths.__getitem__)] -= 1
+        return widths
+
+
+def grid(columns: Sequence[Column[T]], rows: Sequence[T], width: int) -> list[Line]:
+    """A few rows as plain lines, with no cursor."""
+    return ColumnLayout(columns).draw(rows, width)
+
+
+def rate(value: float) -> str:
+    return f"{value:.1f}" if 0 < value < 10 else f"{value:.0f}"
+
+
+def milliseconds(value: float) -> str:
+    return f"{value:.1f} ms"

@@ -1,0 +1,110 @@
+"""The base of the widgets that show live text. They repaint only what has changed, which keeps the output small."""
+
+from collections.abc import Callable, Sequence
+from itertools import zip_longest
+
+from rich.segment import Segment
+from textual.geometry import Region, Size
+from textual.strip import Strip
+from textual.widget import Widget
+
+from proxydeck.tui.state import State
+from proxydeck.tui.text import Line, Span, fit, width_of
+from proxydeck.tui.theme import DeckTheme
+
+# Gives some text's lines for a width.
+LinesFor = Callable[[int], Sequence[Line]]
+
+
+class Lines(Widget):
+    """A widget on Textual's line API. A subclass writes `lines`, and calls `redraw` when they may have changed."""
+
+    def __init__(self, id: str | None = None) -> None:
+        super().__init__(id=id)
+        # Whether all is drawn in grey, as data is that has stopped coming.
+        self.is_faded = False
+        self._content: dict[int, Sequence[Line]] = {}
+        self._drawn: list[list[Span]] = []
+        self._drawn_size: Size | None = None
+        self._asked_for_height: int | None = None
+
+    def lines(self, width: int) -> Sequence[Line]:
+        """All of the content."""
+        raise NotImplementedError
+
+    def content(self, width: int) -> Sequence[Line]:
+        """`lines`, kept until the next `redraw`."""
+        if width not in self._content:
+            self._content = {width: self.lines(width)}
+        return self._content[width]
+
+    def visible_lines(self, width: int, height: int) -> Sequence[Line]:
+        return self.content(width)[:height]
+
+    def full_height(self, width: int) -> int:
+        return len(self.content(width))
+
+    def redraw(self) -> None:
+        self._content = {}
+        self.repaint_changes()
+        if self._asked_for_height is not None and self._asked_for_height != self.full_height(self.size.width):
+            self.clear_cached_dimensions()
+            self.refresh(repaint=False, layout=True)
+
+    def repaint_changes(self) -> None:
+        if self._drawn_size != self.size:
+            self._drawn_size = None
+            self.refresh()
+            return
+        before = self._drawn
+        self._draw()
+        ends = map(_end_of_change, before, self._drawn)
+        if changed := [Region(0, y, end, 1) for y, end in enumerate(ends) if end]:
+            self.refresh(*changed)
+
+    def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
+        self._asked_for_height = self.full_height(width)
+        return self._asked_for_height
+
+    def render_line(self, y: int) -> Strip:
+        if self._drawn_size != self.size:
+            self._draw()
+        theme = self.app.current_theme
+        assert isinstance(theme, DeckTheme)
+        spans = self._drawn[y] if y < len(self._drawn) else ()
+        return Strip([Segment(text, theme.style(names)) for text, names in spans if text]).simplify()
+
+    def _draw(self) -> None:
+        width, height = self._drawn_size = self.size
+        lines = self.visible_lines(width, height)[:height]
+        self._drawn = [fit(line, width) for line in (*lines, *[()] * (height - len(lines)))]
+        if self.is_faded:
+            self._drawn = [[(text, "muted") for text, _ in line] for line in self._drawn]
+
+
+class StateLines(Lines):
+    """Lines that depend on the state alone."""
+
+    state: State | None = None
+
+    def show(self, state: State) -> None:
+        self.state = state
+        self.redraw()
+
+    def lines(self, width: int) -> Sequence[Line]:
+        return self.lines_of(self.state, width) if self.state else ()
+
+    def lines_of(self, state: State, width: int) -> Sequence[Line]:
+        raise NotImplementedError
+
+
+def _end_of_change(old: Line, new: Line) -> int:
+    """The cell after the last one that differs, or 0. Textual repaints a line from its start to there."""
+    end = sum(width_of(text) for text, _ in new)
+    for before, after in zip_longest(reversed(old), reversed(new), fillvalue=("", "")):
+        if before != after:
+            if before[1] == after[1] and not before[0].strip() and not after[0].strip():
+                end -= min(len(before[0]), len(after[0]))
+            return end
+        end -= width_of(after[0])
+    return 0
