@@ -24,7 +24,7 @@ MouseOption = Annotated[
 ]
 
 
-def with_looks(settings: Settings, theme: str | None, mouse: bool | None) -> Settings:
+def with_display_options(settings: Settings, theme: str | None, mouse: bool | None) -> Settings:
     """The settings with --theme and --mouse applied."""
     return replace(settings, theme=theme or settings.theme, mouse=settings.mouse if mouse is None else mouse)
 
@@ -40,7 +40,7 @@ def console(
     resolve: ConnectionOptions,
     theme: ThemeOption = None,
     mouse: MouseOption = None,
-    refresh: Annotated[str | None, typer.Option(metavar="SECONDS", help="Between refreshes. Default: 1.")] = None,
+    refresh: Annotated[str | None, typer.Option(metavar="SECONDS", help="Time between refreshes. Default: 1.")] = None,
     record: Annotated[Path | None, typer.Option(metavar="FILE", help="Also record to this new file.")] = None,
     version: Annotated[
         bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
@@ -55,6 +55,6 @@ def console(
     launch.require_terminal()
 
     def adjusted(settings: Settings) -> Settings:
-        return replace(with_looks(settings, theme, mouse), refresh=interval or settings.refresh)
+        return replace(with_display_options(settings, theme, mouse), refresh=interval or settings.refresh)
 
     launch.open_live(adjusted(resolve()), lambda typed: adjusted(Resolver({**resolve.options, **typed})()), record)

@@ -1,4 +1,4 @@
-"""The `proxydeck` command: its subcommands, and how errors end."""
+"""The `proxydeck` command: its subcommands, and how errors become messages and exit codes."""
 
 import io
 import os
@@ -75,13 +75,13 @@ def _examples(name: str, endings: list[str]) -> str:
 
 
 def _flush_result(*_: Any, **__: Any) -> None:
-    """A result that cannot be written must fail the command. A reader that has seen enough, like `head`, must not."""
+    """Flush stdout, so that a failed write fails the command. A pipe closed by `head` or the like is no failure."""
     with suppress(BrokenPipeError):
         print(end="", flush=True)
 
 
 def build(arguments: Sequence[str] = ("--help",)) -> typer.Typer:
-    """The command, with only the subcommands that `arguments` can reach: each takes a while to import and set up."""
+    """Build the command with only the subcommands that `arguments` can reach, because each is slow to import."""
     app = typer.Typer(cls=PasswordSafeGroup, pretty_exceptions_enable=False, result_callback=_flush_result)
     commands = {
         path.rpartition(".")[2].rstrip("_").replace("_", "-"): (panel, path, endings)
@@ -139,7 +139,7 @@ def main() -> None:
         try:
             stream.flush()
         except OSError as error:
-            # The exit code stays, since it says what an action or a check came to.
+            # The exit code is not changed, because it reports the result of the action or check.
             if not reported and not isinstance(error, BrokenPipeError):
                 _complain(_io_failure(error))
             # Python would try the stream again on its way out, and complain with a traceback.
@@ -159,14 +159,14 @@ def _io_failure(error: OSError) -> str:
 
 
 def _print_error_object(message: str, code: int) -> None:
-    """It is one line, so that it also fits at the end of `log --follow`."""
+    """With --format json, print the error as JSON. It is one line, so that it also fits `log --follow`."""
     if _asks_for_json(sys.argv[1:]):
         with suppress(OSError):
             print_json(error_record(message, code), one_line=True)
 
 
 def _asks_for_json(arguments: Sequence[str]) -> bool:
-    """Read from the words themselves, because after a usage error there are no parsed options."""
+    """Whether --format json was given. It reads the raw arguments, because a usage error leaves no parsed ones."""
     words = [part for word in takewhile("--".__ne__, arguments) for part in word.split("=", 1)]
     formats = [value.lower() for flag, value in pairwise(words) if flag == "--format"]
     return formats[-1:] == ["json"]

@@ -7,12 +7,12 @@ import sys
 def main() -> None:
     # Importing makes many objects and no garbage, so collecting after every 700 only costs time.
     gc.set_threshold(50_000)
-    # Only the pure-Python driver is used. This spares it the loading of its C extension.
+    # Only the pure-Python driver is used, so this stops the driver from loading its C extension.
     sys.modules.setdefault("_mysql_connector", None)  # type: ignore[arg-type]
     from proxydeck.commands import main as command
 
     try:
         command.main()
     finally:
-        # Nor is there anything to gain from a last collection at exit.
+        # This skips the last garbage collection at exit, which would only cost time.
         gc.freeze()

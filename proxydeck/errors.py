@@ -13,7 +13,7 @@ class Exit(IntEnum):
 
 
 class DeckError(Exception):
-    """The message names the cause and the next step, and never holds a password."""
+    """An error for the operator. Its message names the cause and the next step, and never contains a password."""
 
     exit: Exit
 
@@ -25,7 +25,7 @@ class InputError(DeckError):
 
 
 class Refused(DeckError):
-    """Stopped before anything changed."""
+    """The action was stopped before anything changed."""
 
     exit = Exit.REFUSED
 

@@ -31,15 +31,17 @@ from proxydeck.model.text import listing
 def guard(
     resolve: ConnectionOptions,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Act without asking. Required, unless --dry-run.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Log what it would do.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only log what it would do.")] = False,
     failback: Annotated[
-        bool, typer.Option("--failback", help="Move the writer back, fenced, once it is safe.")
+        bool, typer.Option("--failback", help="Switch back to a returned node once it is safe, as promote does.")
     ] = False,
     after: Annotated[
         float, typer.Option(metavar="SECONDS", help="How long a node must be Synced for --failback.")
     ] = 60,
     save: Annotated[bool, typer.Option("--save", help="Save each change to disk.")] = False,
-    reason: Annotated[str, typer.Option(metavar="TEXT", help="For the journal, in place of its own reasons.")] = "",
+    reason: Annotated[
+        str, typer.Option(metavar="TEXT", help="A reason for the journal, in place of guard's own.")
+    ] = "",
     timeout: Annotated[float, typer.Option(metavar="SECONDS", help="How long a failback waits for clients.")] = 30,
     kill_after: KillAfterOption = None,
     leave_pinned: LeavePinnedOption = False,
@@ -65,7 +67,7 @@ def guard(
             executor = Executor(network, journal)
             with stopping(executor.at_rest) as stop, closing(network):
                 first = await observer.read()
-                # A proxy that is down will come back, but a wrong password will not mend itself.
+                # A proxy that is down will come back, but a wrong password stays wrong.
                 if not first.answering and LOGIN_REFUSED in (first.proxy.error or ""):
                     raise LinkError(first.proxy.error)
                 mode = f"failing back after {after:g} s" if failback else "preventing failback"

@@ -32,18 +32,26 @@ def setup(
         bool, typer.Option("--no-driver-rule", help="Leave out the rule that stops drivers from pinning sessions.")
     ] = False,
     writer_hostgroup: Annotated[str | None, _field("Default: 100, or the next free hundred.")] = None,
-    reader_hostgroup: Annotated[str | None, _field("Default: the writer's + 1.")] = None,
-    backup_hostgroup: Annotated[str | None, _field("Default: the writer's + 2.")] = None,
-    offline_hostgroup: Annotated[str | None, _field("Default: the writer's + 9001.")] = None,
+    reader_hostgroup: Annotated[str | None, _field("Default: the writer hostgroup + 1.")] = None,
+    backup_hostgroup: Annotated[str | None, _field("Default: the writer hostgroup + 2.")] = None,
+    offline_hostgroup: Annotated[str | None, _field("Default: the writer hostgroup + 9001.")] = None,
     max_writers: Annotated[str | None, _field("Default: 1.")] = None,
     writer_is_also_reader: Annotated[
         str | None, _field("Who reads: 0 read-only nodes, 1 all, 2 standbys. Default: 2, or 1 in a small cluster.")
     ] = None,
-    max_transactions_behind: Annotated[str | None, _field("For read-only nodes. Default: 100.")] = None,
-    monitor_user: Annotated[str | None, _account("USER", "For ProxySQL's checks. Default: what it has.")] = None,
-    monitor_password: Annotated[str | None, _account("", "Alone, asks. Or PROXYDECK_MONITOR_PASSWORD.")] = None,
+    max_transactions_behind: Annotated[
+        str | None, _field("How far a read-only node may fall behind. Default: 100.")
+    ] = None,
+    monitor_user: Annotated[
+        str | None, _account("USER", "The account for ProxySQL's checks. Default: the current one.")
+    ] = None,
+    monitor_password: Annotated[
+        str | None, _account("", "With no value, asks for it. Or set PROXYDECK_MONITOR_PASSWORD.")
+    ] = None,
     app_user: Annotated[str | None, _account("USER", "An account on the nodes that applications will use.")] = None,
-    app_password: Annotated[str | None, _account("", "Alone, asks. Or PROXYDECK_APP_PASSWORD.")] = None,
+    app_password: Annotated[
+        str | None, _account("", "With no value, asks for it. Or set PROXYDECK_APP_PASSWORD.")
+    ] = None,
 ) -> None:
     """Find a cluster's members from one node, and add to ProxySQL whatever it lacks."""
     from proxydeck.actions.verbs.setup import Setup
@@ -60,7 +68,7 @@ def setup(
         "max_behind": max_transactions_behind,
     }
     given = {key: text for key, text in fields.items() if text is not None}
-    # Built first, so that a mistake is reported before any password is asked for.
+    # The intent is built first, so that a mistake is reported before any password is asked for.
     intent = Setup(tuple(nodes), given, split, monitor_user, app_user=app_user, driver_rule=not no_driver_rule)
     action.run(
         replace(
@@ -110,11 +118,12 @@ def set_(
         ),
     ],
     words: Annotated[
-        list[str] | None, typer.Argument(metavar="VALUE", help="Leave a password out to be asked for it.")
+        list[str] | None, typer.Argument(metavar="VALUE", help="For a password, leave this out, and it is asked for.")
     ] = None,
     node: Annotated[str | None, typer.Option("--node", metavar="NODE", help="The node to set it on.")] = None,
     monitor_password: Annotated[
-        str | None, typer.Option(metavar="", help="With mysql-monitor_username: change both at once. Alone, asks.")
+        str | None,
+        typer.Option(metavar="", help="Change it together with mysql-monitor_username. With no value, asks for it."),
     ] = None,
 ) -> None:
     """Set a Galera definition's field, a ProxySQL variable, or a node's read_only or wsrep_desync."""
@@ -137,5 +146,7 @@ def _secret_value(name: str) -> str:
     piped = sys.stdin and not sys.stdin.isatty()
     value = sys.stdin.readline().rstrip("\r\n") if piped else Prompt().fetch(name)
     if not value:
-        raise InputError(f"No value was given for {name}. Type it at the prompt, or pipe it in. '' is an empty one.")
+        raise InputError(
+            f"No value was given for {name}. Type it at the prompt, or pipe it in. For an empty value, write ''."
+        )
     return value

@@ -8,7 +8,7 @@ from proxydeck.commands.support.acting import ActionOptions, NodeArgument
 from proxydeck.errors import InputError
 from proxydeck.model.catalog import MODULES
 
-Failback = Annotated[bool, typer.Option("--failback", help="Let it take the writer back, fenced, if it outranks it.")]
+Failback = Annotated[bool, typer.Option("--failback", help="If it outranks the writer, switch to it, as promote does.")]
 ModuleArgument = Annotated[
     str, typer.Argument(metavar="MODULE", help=f"One of: {', '.join(MODULES)}.", autocompletion=lambda: list(MODULES))
 ]
@@ -22,7 +22,7 @@ def promote(
     action: ActionOptions,
     node: NodeArgument,
     expect_writer: Annotated[
-        str | None, typer.Option(metavar="NODE", help="Refuse unless this node writes now.")
+        str | None, typer.Option(metavar="NODE", help="Refuse unless this node is the current writer.")
     ] = None,
 ) -> None:
     """Make a node the writer, without failing a transaction."""
@@ -66,7 +66,7 @@ def reweight(
 def reject(
     action: ActionOptions,
     node: NodeArgument,
-    kill: Annotated[bool, typer.Option("--kill", help="ALL_KILL, not ALL: drop its connections too.")] = False,
+    kill: Annotated[bool, typer.Option("--kill", help="Also drop its connections (ALL_KILL in place of ALL).")] = False,
     now: Annotated[bool, typer.Option("--now", help="Do not move traffic away first. Queries will fail.")] = False,
 ) -> None:
     """Move traffic off a node, then set wsrep_reject_queries on it."""
@@ -83,7 +83,7 @@ def accept(action: ActionOptions, node: NodeArgument, failback: Failback = False
 
 
 def keep_writer(action: ActionOptions, context: typer.Context) -> None:
-    """Rank the present writer first, so that no returning node takes its place."""
+    """Rank the current writer first, so that no returning node takes its place."""
     from proxydeck.actions.verbs.keep_writer import KeepWriter
 
     action.run(KeepWriter(context.info_name or "keep-writer"))
@@ -114,7 +114,7 @@ def save(
 
 
 def undo(action: ActionOptions, entry: EntryArgument = None) -> None:
-    """Plan the reverse of a journal entry, through the same guards."""
+    """Reverse an action from the journal. The same guards apply."""
     from proxydeck.actions.verbs.undo import Undo
 
     action.run(Undo(entry))
@@ -123,11 +123,13 @@ def undo(action: ActionOptions, entry: EntryArgument = None) -> None:
 def recover(
     action: ActionOptions,
     entry: EntryArgument = None,
-    complete: Annotated[bool, typer.Option("--complete", help="Carry the action through.")] = False,
-    revert: Annotated[bool, typer.Option("--revert", help="Take it back.")] = False,
-    keep: Annotated[bool, typer.Option("--keep", help="Leave alone what has been changed again since.")] = False,
+    complete: Annotated[bool, typer.Option("--complete", help="Finish the action.")] = False,
+    revert: Annotated[bool, typer.Option("--revert", help="Undo the action.")] = False,
+    keep: Annotated[
+        bool, typer.Option("--keep", help="Keep anything that was changed again after the action.")
+    ] = False,
 ) -> None:
-    """Tidy up after an action that was cut off. By default it goes the way that runtime has gone."""
+    """Clean up after an action that was cut off. By default it finishes or undoes the action to match runtime."""
     from proxydeck.actions.verbs.recover import Recover
 
     if complete and revert:
@@ -137,9 +139,9 @@ def recover(
 
 def kill(
     action: ActionOptions,
-    session: Annotated[str, typer.Argument(metavar="ID", help="From `sessions`.")],
+    session: Annotated[str, typer.Argument(metavar="ID", help="A session id from `sessions`.")],
     proxy: Annotated[
-        str | None, typer.Option("--proxy", metavar="HOST", help="Whose id it is, when there are several proxies.")
+        str | None, typer.Option("--proxy", metavar="HOST", help="The session's proxy, if there are several.")
     ] = None,
     client: Annotated[
         str | None, typer.Option("--client", metavar="HOST:PORT", help="Refuse unless the session is this client's.")

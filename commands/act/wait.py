@@ -73,7 +73,7 @@ async def _wait(
                         observer.focus = target[:1]
                     why = obstacle(goal, snapshot, *target, first.at, patient=patient)
                 except InputError:
-                    # A node that is down cannot tell its wsrep name.
+                    # A node that is down cannot report its wsrep name, so the name may still turn out to be right.
                     silent = [state.address for state in snapshot.nodes.values() if state.error]
                     if not silent:
                         raise

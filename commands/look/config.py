@@ -66,5 +66,5 @@ def _plain(value: object, form: Format) -> object:
         return sorted(value)
     if form is not Format.JSON and isinstance(value, Mapping):
         return " ".join(f"{key}={item}" for key, item in value.items())
-    # As text, since a table aligns a column of numbers to the right.
+    # A number is returned as text, because a table would right-align the whole column for it.
     return f"{value:g}" if form is not Format.JSON and isinstance(value, float) else value

@@ -1,4 +1,4 @@
-"""`doctor`: what is wrong, what it will cost, and how to put it right."""
+"""`doctor`: what is wrong, what it will cost, and how to fix it."""
 
 import shutil
 import sys
@@ -67,7 +67,7 @@ def _record(finding: Finding) -> Document:
 
 
 def _print(snapshot: Snapshot, result: "Report") -> None:
-    """Findings that share a code, a place and a fix are one paragraph."""
+    """Print the report. Findings with the same code, place and fix form one paragraph."""
     groups: dict[tuple[str, str, str], list[str]] = {}
     for finding in result.findings:
         heading = f"{finding.severity.upper():8}  {finding.code}  {finding.place(snapshot)}".rstrip()
@@ -84,7 +84,7 @@ def _print(snapshot: Snapshot, result: "Report") -> None:
 
 
 def _paragraph(text: str, indent: str) -> None:
-    """Wrapped for a person, and left whole for grep."""
+    """Print text, wrapped on a terminal and on one line otherwise, so that grep can match it."""
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
     wrapper = textwrap.TextWrapper(width, indent, indent + "  ", break_long_words=False, break_on_hyphens=False)
     print(wrapper.fill(printable(text)))

@@ -13,7 +13,7 @@ _COLUMNS = ("id", "at", "who", "action", "status", "proxies", "reason", "message
 
 def history(
     resolve: ConnectionOptions,
-    limit: Annotated[int, typer.Option(metavar="COUNT", min=1, help="How many of the latest entries.")] = 50,
+    limit: Annotated[int, typer.Option(metavar="COUNT", min=1, help="Show this many of the latest entries.")] = 50,
     form: FormatOption = Format.TABLE,
 ) -> None:
     """List the actions taken from this machine, oldest first. Connects to nothing."""
@@ -36,4 +36,4 @@ def history(
     ]
     print_records(form, "entries", records, _COLUMNS)
     for path, why in journal.unreadable.items():
-        note(f"warning: {path} was passed over: {why}.")
+        note(f"warning: {path} was skipped: {why}.")

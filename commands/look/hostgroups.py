@@ -23,7 +23,7 @@ def hostgroups(
     resolve: ConnectionOptions,
     recording: source.RecordingOptions,
     sort: Annotated[
-        str, typer.Option(metavar="COLUMN", help="Sort by a column. Figures go largest first.")
+        str, typer.Option(metavar="COLUMN", help="Sort by a column. Numbers go largest first.")
     ] = "hostgroup",
     match: Annotated[str, typer.Option("--filter", metavar="TEXT", help="Only rows that contain this.")] = "",
     cluster: ClusterOption = None,

@@ -37,12 +37,14 @@ def log(
     resolve: ConnectionOptions,
     recording: source.RecordingOptions,
     changes: Annotated[bool, typer.Option("--changes", help="Only what changed, and why.")] = False,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing. JSON is then a line each.")] = False,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Keep printing. JSON has one object per line.")
+    ] = False,
     node: Annotated[str | None, typer.Option("--node", metavar="NODE", help="Only this node.")] = None,
     cluster: ClusterOption = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
-    """Show ProxySQL's Galera checks. It logs no moves, so those show only with --follow or --from."""
+    """Show ProxySQL's Galera checks. ProxySQL does not log moves, so they show only with --follow or --from."""
     if follow and recording:
         raise InputError("A recording cannot be followed. Drop --follow, or use `proxydeck replay`.")
     printer = _Printer(form, changes, follow, node, cluster)
@@ -73,18 +75,18 @@ class _Printer:
         self._kept: list[Document] = []
         # Changes wait here to be put in order, since a check that timed out is logged after what followed it.
         self._pending: list[tuple[float, Document, str]] = []
-        # A recording's changes, for a person: they open and close with the state of each cluster.
-        self._story = False
+        # True for a recording's changes as a table. The list then starts and ends with the state of each cluster.
+        self._with_summary = False
         self._gaps: dict[int | None, list[float]] = {}
 
     def take_recorded(self, recording: source.Recorded) -> None:
-        self._story = self._changes and self._form is Format.TABLE
+        self._with_summary = self._changes and self._form is Format.TABLE
         self.take_all(source.all_recorded(recording, only_changes=self._changes))
 
     def take_all(self, snapshots: Iterable[Snapshot]) -> None:
         for snapshot in snapshots:
             self.take(snapshot)
-        if self._changes and self._form is Format.TABLE and not (self._pending or self._story):
+        if self._changes and self._form is Format.TABLE and not (self._pending or self._with_summary):
             note("No change in the checks that ProxySQL still has. Add --follow to see moves as they happen.")
         self._print_pending()
         if self._form is Format.JSON:
@@ -98,8 +100,8 @@ class _Printer:
             if (since := self._history.without_writer_since(cluster)) is not None:
                 gaps.append(max(0.0, last.at - since))
                 note(f"{cluster.definition.name} ends with no usable writer, for {gaps[-1]:.1f} s by then.")
-            if self._story:
-                out(f"{clock(last.at, date=True)}  end: {_state(cluster)}; {_in_all(gaps)}")
+            if self._with_summary:
+                out(f"{clock(last.at, date=True)}  end: {_state(cluster)}; {_total_outage(gaps)}")
 
     def take(self, snapshot: Snapshot) -> None:
         starting = not self._started and bool(snapshot.answering)
@@ -108,11 +110,11 @@ class _Printer:
         events = self._history.update(snapshot)
         if self._changes:
             for event in events:
-                if event.gap is not None and self._story:
+                if event.gap is not None and self._with_summary:
                     self._gaps.setdefault(event.cluster, []).append(event.gap)
                 if self._wanted(event.node):
                     self._pending.append((event.at, _change(event), f"{event.what}  {_because(event)}"))
-            for cluster in snapshot.select(self._cluster) if starting and self._story else ():
+            for cluster in snapshot.select(self._cluster) if starting and self._with_summary else ():
                 self._pending.append((snapshot.at, {}, f"start: {_state(cluster)}"))
             if self._follow:
                 self._print_pending()
@@ -163,7 +165,7 @@ def _state(cluster: Cluster) -> str:
     return f"{cluster.definition.name} is {cluster.condition}, writer {listing(cluster.writers)}, {cluster.summary}"
 
 
-def _in_all(gaps: list[float]) -> str:
+def _total_outage(gaps: list[float]) -> str:
     if not gaps:
         return "never seen without a usable writer"
     return f"no usable writer for {sum(gaps):.1f} s in all, in {plural(len(gaps), 'gap')}"

@@ -1,8 +1,8 @@
-"""`sessions` and `kill`: ProxySQL's clients."""
+"""`sessions`: ProxySQL's clients."""
 
 import asyncio
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -17,7 +17,7 @@ from proxydeck.commands.support.output import (
     print_records,
     waiting,
 )
-from proxydeck.commands.support.plans import hold_record
+from proxydeck.commands.support.plans import keep_reason_record
 from proxydeck.errors import InputError, Refused
 from proxydeck.model import catalog, routing
 from proxydeck.model.address import Address
@@ -26,9 +26,6 @@ from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe import readings
 from proxydeck.settings.values import Settings
 
-if TYPE_CHECKING:
-    pass
-
 _COLUMNS = ("id", "user", "client", "hostgroup", "role", "node", "command", "age_seconds", "why", "query")
 _MOST = 100_000
 
@@ -36,17 +33,21 @@ _MOST = 100_000
 def sessions(
     resolve: ConnectionOptions,
     recording: source.RecordingOptions,
-    node: Annotated[str | None, typer.Option("--node", metavar="NODE", help="Only those that hold this node.")] = None,
-    client_user: Annotated[str | None, typer.Option(metavar="USER", help="Only this application user's.")] = None,
+    node: Annotated[
+        str | None, typer.Option("--node", metavar="NODE", help="Only sessions with a connection to this node.")
+    ] = None,
+    client_user: Annotated[
+        str | None, typer.Option(metavar="USER", help="Only sessions of this application user.")
+    ] = None,
     limit: Annotated[int, typer.Option(metavar="N", help="Show at most this many.")] = readings.SESSION_LIMIT,
     cluster: ClusterOption = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
-    """List client sessions: those that hold a node first, then the oldest."""
+    """List client sessions: first those that keep a connection to a node, then the oldest."""
     if not 1 <= limit <= _MOST:
         raise InputError(f"--limit must be from 1 to {_MOST}, not {limit}.")
     if cluster is not None and node is None:
-        raise InputError("--cluster only says whose --node is meant. Give --node too.")
+        raise InputError("--cluster only says which cluster --node is in. Give --node too.")
     if recording:
         snapshot = source.read(resolve, recording)
     else:
@@ -62,7 +63,7 @@ def sessions(
     print_records(form, "sessions", [_record(each) for each in found[:limit]], columns, total=total)
     if form is Format.TABLE or (form is Format.TSV and total > limit):
         note(f"{len(found[:limit])} of {total} sessions.")
-    if form is Format.TABLE and any(proxy.holds.would_tell_more for proxy in snapshot.answering):
+    if form is Format.TABLE and any(proxy.holds.details_would_help for proxy in snapshot.answering):
         note(MORE_DETAILS)
 
 
@@ -70,11 +71,14 @@ async def _read(settings: Settings, node: str | None, cluster: str | None, user:
     async with source.observing(settings) as observer:
         address = None if node is None else _address((await observer.read()).require_proxy(), node, cluster)
         observer.wanted = [readings.sessions(address, user, limit=limit), readings.SEEN_STATEMENTS]
-        return await source.warned_of(observer, await observer.read_proxies(whole=False))
+        return await source.print_warnings(observer, await observer.read_proxies(whole=False))
 
 
 def _address(snapshot: Snapshot, node: str | None, cluster: str | None) -> Address | None:
-    """Any server of the pool will do, since a stats login sees no definition and a server need not be in one."""
+    """The address that --node names.
+
+    Any server of the pool is accepted, since a stats login sees no definition and a server need not be in one.
+    """
     if node is None:
         return None
     pooled = {row.address for proxy in snapshot.answering for row in proxy.pool}
@@ -95,6 +99,6 @@ def _record(listed: routing.Listed) -> Document:
         "node": session.node,
         "command": session.command,
         "age_seconds": session.age,
-        **hold_record(session),
+        **keep_reason_record(session),
         "query": session.query or None,
     }

@@ -60,9 +60,9 @@ def _problems(snapshot: Snapshot, clusters: tuple[Cluster, ...]) -> list[str]:
     elif not clusters:
         problems.append("This proxy has no Galera definition. See `proxydeck hostgroups`, or `proxydeck setup`.")
     for each in clusters:
-        twins = (snapshot.cluster_on(proxy, each.definition.writer) for proxy in snapshot.answering)
-        troubled = (twin for twin in twins if twin and twin.condition is not Condition.HEALTHY)
-        problems += dict.fromkeys(f"{twin.definition.name}: {twin.condition}, {twin.summary}." for twin in troubled)
+        views = (snapshot.cluster_on(proxy, each.definition.writer) for proxy in snapshot.answering)
+        troubled = (view for view in views if view and view.condition is not Condition.HEALTHY)
+        problems += dict.fromkeys(f"{view.definition.name}: {view.condition}, {view.summary}." for view in troubled)
         if snapshot.disagree(each):
             problems.append(f"{each.definition.name}: the proxies disagree on the writer.")
     return problems
@@ -118,7 +118,7 @@ def _node(member: Member) -> Document:
 
 
 def _state(state: NodeState, lag: int | None) -> Document:
-    """Under the server's own names, numbers as numbers."""
+    """The node's values under the server's own names. Whole numbers become JSON numbers."""
     values: dict[str, Any] = {name: int(v) if v.isascii() and v.isdigit() else v for name, v in state.values.items()}
     return {"error": state.error, "lag": lag, **values}
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from proxydeck.commands.console import MouseOption, ThemeOption, with_looks
+from proxydeck.commands.console import MouseOption, ThemeOption, with_display_options
 from proxydeck.commands.support import source
 from proxydeck.commands.support.acting import seconds, stopping
 from proxydeck.commands.support.options import ConnectionOptions
@@ -80,7 +80,7 @@ def replay(
     theme: ThemeOption = None,
     mouse: MouseOption = None,
 ) -> None:
-    """Open the console on a recording. Actions are rehearsed in a sandbox, and nothing is connected to."""
+    """Open the console on a recording. Actions are rehearsed in a sandbox, and no server is contacted."""
     from proxydeck.recording.player import Player
     from proxydeck.recording.reader import Recording
     from proxydeck.recording.times import parse_time
@@ -120,7 +120,7 @@ def _open(player: "Player", resolve: Resolver, theme: str | None, mouse: bool | 
     from proxydeck.tui.launch import open_replay
 
     settings = resolve.without_secrets()
-    open_replay(player, with_looks(settings, theme, mouse), demo=demo)
+    open_replay(player, with_display_options(settings, theme, mouse), demo=demo)
 
 
 def _check_target(file: Path, overwrite: bool, recording: source.Recorded | None) -> None:
@@ -159,7 +159,7 @@ async def _follow(observer: Observer, recorder: "Recorder", duration: float | No
     recorder.add(before.frame)
     if duration:
         asyncio.get_running_loop().call_later(duration, stop.set)
-    await source.warned_of(observer, before)
+    await source.print_warnings(observer, before)
     _say(f"Recording to {recorder.path}. Ctrl+C ends it.")
     await asyncio.sleep(observer.interval)
     async with aclosing(observer.watch()) as snapshots:
@@ -182,6 +182,6 @@ def _report(recorder: "Recorder") -> None:
 
 
 def _say(line: str) -> None:
-    """A recording outlives its terminal."""
+    """Print a line to stderr. Errors are ignored, because recording must go on after the terminal has closed."""
     with suppress(OSError):
         note(line)

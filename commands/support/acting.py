@@ -28,7 +28,7 @@ OverrideOption = Annotated[
     list[str] | None, typer.Option("--override", metavar="GUARD", help="Go ahead despite this guard. May be repeated.")
 ]
 KillAfterOption = Annotated[
-    float | None, typer.Option(metavar="SECONDS", help="End the sessions still in the way after this long.")
+    float | None, typer.Option(metavar="SECONDS", help="End the sessions that still block the action after this long.")
 ]
 LeavePinnedOption = Annotated[
     bool, typer.Option("--leave-pinned", help="Switch now, and let pinned sessions finish on the old writer.")
@@ -44,7 +44,7 @@ class Action:
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan and stop.")] = False
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask. Guards still apply.")] = False
     save: Annotated[bool, typer.Option("--save", help="Save to disk afterwards.")] = False
-    reason: Annotated[str, typer.Option(metavar="TEXT", help="For the journal and ProxySQL's log.")] = ""
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="A reason for the journal and ProxySQL's log.")] = ""
     timeout: Annotated[float, typer.Option(metavar="SECONDS", help="How long to wait for clients.")] = 30
     kill_after: KillAfterOption = None
     leave_pinned: LeavePinnedOption = False
@@ -64,7 +64,7 @@ class Action:
         else:
             plan, outcome = asyncio.run(_act_live(intent, options, self.resolve, self.dry_run, self.yes))
         code = outcome.exit if outcome else Exit.REFUSED if plan.obstacles(options) else Exit.OK
-        # The exit code must get out even when the terminal has gone.
+        # The exit code must be returned even if the terminal has closed.
         with suppress(OSError):
             plans.print_result(plan, options, outcome, self.form)
         raise typer.Exit(code)
@@ -107,9 +107,9 @@ def overrides(names: list[str] | None) -> frozenset[str]:
 
 @contextmanager
 def stopping(at_rest: Callable[[], Awaitable[None]] | None = None) -> Iterator[asyncio.Event]:
-    """Within this, Ctrl+C, SIGTERM and a hang-up set the event rather than end the process.
+    """Inside this block, Ctrl+C, SIGTERM and SIGHUP set the event and do not end the process.
 
-    Ctrl+Z waits for `at_rest`, so that it never suspends the process in a hold.
+    Ctrl+Z waits for `at_rest`, so that it never suspends the process during the pause in a switch.
     """
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
     waiting: set[asyncio.Task[None]] = set()
@@ -171,7 +171,7 @@ async def _act_live(
 
 
 def _ask(plan: "Plan") -> str | None:
-    """Why not to go ahead, or None."""
+    """Ask the operator to confirm. Returns the reason not to go ahead, or None."""
     if not (sys.stdin and sys.stdin.isatty()):
         return "There is no terminal to ask on. Add --yes to go ahead."
     names = plan.confirm_names

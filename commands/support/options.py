@@ -17,13 +17,14 @@ def _option(flags: str, metavar: str | None, help: str) -> Any:
 
 def _connection_options(
     host: Annotated[
-        list[str] | None, _option("--host -h", "HOST", "The proxy, as host or host:port. Several: commas, or repeat.")
+        list[str] | None,
+        _option("--host -h", "HOST", "The proxy, as host or host:port. For several, use commas or repeat it."),
     ] = None,
     port: Annotated[str | None, _option("--port -P", "PORT", "The admin port. Default: 6032.")] = None,
     socket: Annotated[str | None, _option("--socket -S", "PATH", "The admin socket.")] = None,
     user: Annotated[str | None, _option("--user -u", "USER", "The admin user. Default: admin.")] = None,
     password: Annotated[
-        str | None, _option("--password -p", "", "Alone, asks. -pSECRET or --password=SECRET gives it.")
+        str | None, _option("--password -p", "", "With no value, asks for it. Or write -pSECRET or --password=SECRET.")
     ] = None,
     password_command: Annotated[
         str | None, _option("--password-command", "CMD", "A command that prints the password.")
@@ -34,10 +35,10 @@ def _connection_options(
     ] = None,
     ssl_ca: Annotated[str | None, _option("--ssl-ca", "FILE", "The CA to trust. Implies VERIFY_CA.")] = None,
     ssl_cert: Annotated[str | None, _option("--ssl-cert", "FILE", "A client certificate.")] = None,
-    ssl_key: Annotated[str | None, _option("--ssl-key", "FILE", "Its key.")] = None,
+    ssl_key: Annotated[str | None, _option("--ssl-key", "FILE", "The key of the client certificate.")] = None,
     node_user: Annotated[str | None, _option("--node-user", "USER", "The account on the Galera nodes.")] = None,
     node_password: Annotated[
-        str | None, _option("--node-password", "", "Alone, asks. --node-password=SECRET gives it.")
+        str | None, _option("--node-password", "", "With no value, asks for it. Or write --node-password=SECRET.")
     ] = None,
     node_ssl_mode: Annotated[
         str | None, _option("--node-ssl-mode", "MODE", "For the nodes. Default: as --ssl-mode.")
@@ -66,7 +67,7 @@ ConnectionOptions = Annotated[Resolver, Shared(_connection_options)]
 
 
 def refuse_early_options(context: typer.Context) -> None:
-    """Options in front of a subcommand belong to the console, and would otherwise be ignored without a word."""
+    """Refuse options in front of a subcommand. They belong to the console, and would be ignored silently."""
     for parameter in context.command.params:
         source = context.get_parameter_source(parameter.name or "")
         if source and source.name == "COMMANDLINE":

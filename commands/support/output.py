@@ -1,4 +1,4 @@
-"""Results on stdout as a table, JSON or TSV, and everything else on stderr. Text from servers stays text."""
+"""Results on stdout as a table, JSON or TSV, and everything else on stderr. Text from servers is escaped."""
 
 import contextlib
 import json
@@ -47,7 +47,7 @@ def error_record(message: str, exit_code: int) -> Document:
 
 
 def print_records(form: Format, key: str, records: Sequence[Document], columns: Sequence[str], **more: Any) -> None:
-    """JSON gets every field, as a list under `key` beside `more`. A table and TSV get `columns`."""
+    """Print records. JSON has every field, in a list under `key`, plus `more`. A table and TSV have only `columns`."""
     if form is Format.JSON:
         print_json({key: records, **more})
     elif form is Format.TSV:
@@ -57,7 +57,7 @@ def print_records(form: Format, key: str, records: Sequence[Document], columns: 
 
 
 def print_tsv(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """With no columns, no header."""
+    """Print rows as TSV, with a header line unless `columns` is empty."""
     for row in ([columns] if columns else []), rows:
         for cells in row:
             print("\t".join(_cell(value, "", ("true", "false")) for value in cells))
@@ -69,7 +69,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 
 
 def table_lines(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
-    """Columns of numbers are aligned right. Nothing is cut short, so that a script can rely on every cell."""
+    """The lines of a table. Numbers are aligned right. No cell is cut short, so that a script can rely on it."""
     rows = list(rows)
     numeric = [any(type(row[index]) in (int, float) for row in rows) for index in range(len(headings))]
     cells = [list(headings), *([_cell(value, "-", ("yes", "no")) for value in row] for row in rows)]

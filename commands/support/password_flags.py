@@ -25,11 +25,11 @@ class PasswordSafeGroup(TyperGroup):
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         args, self._private = self._attach_passwords(args)
-        with self._discreet():
+        with self._hiding_passwords():
             return super().parse_args(ctx, args)
 
     def invoke(self, ctx: Any) -> Any:
-        with self._discreet():
+        with self._hiding_passwords():
             return super().invoke(ctx)
 
     def _attach_passwords(self, args: list[str]) -> tuple[list[str], tuple[str, ...]]:
@@ -47,7 +47,7 @@ class PasswordSafeGroup(TyperGroup):
                 word += f"={ASK}"
                 following = [after for after in words[:1] if after and not after.startswith("-")]
                 private += following
-                # A list of arguments would take a password in as one more of them, and raise no error.
+                # A command that takes a list of arguments would accept the password as one more, with no error.
                 if following and any(p.nargs == -1 and p.required for p in command.params):
                     raise InputError(f"{_UNCLEAR} Put the arguments before the options.")
             elif word.partition("=")[0] not in options and re.match(r"--[\w-]*pas[\w-]*=", word):
@@ -59,12 +59,12 @@ class PasswordSafeGroup(TyperGroup):
             elif word in options and not options[word].is_flag and words and not _gives_password(words[0]):
                 done.append(words.pop(0))
             elif word in options and not options[word].is_flag:
-                # Left last, it is reported as lacking its value.
+                # The option is left as the last word, so that Typer reports its missing value.
                 return done, tuple(private)
         return done + words, (*private, *filter(_gives_password, words))
 
     @contextmanager
-    def _discreet(self) -> Iterator[None]:
+    def _hiding_passwords(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:

@@ -40,7 +40,7 @@ def declined(plan: Plan, why: str) -> Outcome:
 
 
 def print_result(plan: Plan, options: Options, outcome: Outcome | None, form: Format) -> None:
-    """With no outcome, it was a dry run."""
+    """Print the result of an action. `outcome` is None for a dry run."""
     document = _document(plan, options, outcome)
     if form is Format.JSON:
         print_json(document)
@@ -66,16 +66,16 @@ def print_result(plan: Plan, options: Options, outcome: Outcome | None, form: Fo
 
 def session_record(session: Session) -> Document:
     fields = {name: getattr(session, name) for name in ("id", "user", "client", "hostgroup", "node")}
-    return {**fields, "age_seconds": session.age, **hold_record(session)}
+    return {**fields, "age_seconds": session.age, **keep_reason_record(session)}
 
 
-def hold_record(session: Session) -> Document:
-    """Why the session holds its connection."""
+def keep_reason_record(session: Session) -> Document:
+    """The JSON fields that say why the session keeps its connection."""
     return {
         "why": session.why or None,
         "kind": session.kind,
         "pinned": session.pinned,
-        "pinned_by": (session.hold.statement.strip("`") or None) if session.hold else None,
+        "pinned_by": (session.keep_reason.statement.strip("`") or None) if session.keep_reason else None,
         "transaction_seconds": None if session.transaction_age is None else round(session.transaction_age, 3),
     }
 

@@ -40,7 +40,9 @@ class Recorded:
         recording = Recording(Path(self.path))
         if recording.cut_short:
             end = clock(recording.end, date=True)
-            note(f"warning: {self.path} was cut short or is still being written. Its last whole frame is of {end}.")
+            note(
+                f"warning: {self.path} was cut short or is still being written. Its last complete frame is from {end}."
+            )
         return recording, None if self.at is None else parse_time(self.at, recording.start, recording.end)
 
 
@@ -66,7 +68,7 @@ RecordingOptions = Annotated[Recorded | None, Shared(_recording_options)]
 
 @asynccontextmanager
 async def observing(settings: Settings, wanted: Collection[Reading] = ()) -> AsyncIterator[Observer]:
-    # The driver takes a while to import, and --help and --from do without it.
+    # The driver takes a while to import, and --help and --from do not need it.
     from proxydeck.connect.live import open_network
 
     network = await open_network(settings)
@@ -79,7 +81,7 @@ async def observing(settings: Settings, wanted: Collection[Reading] = ()) -> Asy
 
 
 def read(resolve: Resolver, recording: Recorded | None, wanted: Collection[Reading] = ()) -> Snapshot:
-    """One snapshot in which at least one proxy answers: of now, or of a recording at --at or else at its end."""
+    """One snapshot in which at least one proxy answers. It is live, or from a recording at --at or at its end."""
     return sample(resolve, recording, wanted)[-1]
 
 
@@ -92,7 +94,7 @@ def read_with_traffic(resolve: Resolver, recording: Recorded | None) -> Snapshot
     async def live() -> Snapshot:
         async with observing(settings) as observer:
             (await observer.read()).require_proxy()
-            return await warned_of(observer, await read_traffic(observer))
+            return await print_warnings(observer, await read_traffic(observer))
 
     with waiting("Waiting for the servers"):
         return asyncio.run(live())
@@ -108,7 +110,7 @@ def sample(
 
     async def live() -> list[Snapshot]:
         async with observing(settings, wanted) as observer:
-            snapshots = [await warned_of(observer, await observer.read())]
+            snapshots = [await print_warnings(observer, await observer.read())]
             if again_after:
                 await asyncio.sleep(again_after)
                 snapshots.append((await observer.read_proxies(whole=False)).require_proxy())
@@ -132,8 +134,11 @@ def recorded(recording: Recorded, last: int) -> list[Snapshot]:
     return snapshots
 
 
-async def warned_of(observer: Observer, snapshot: Snapshot) -> Snapshot:
-    """The snapshot, once what needs attention has been said, whatever was asked. At least one proxy must answer."""
+async def print_warnings(observer: Observer, snapshot: Snapshot) -> Snapshot:
+    """Warn about unfinished actions and proxies that do not answer, and return the snapshot.
+
+    Raises LinkError if no proxy answers.
+    """
     from proxydeck.actions.execution.journal import Journal
     from proxydeck.actions.execution.known_actions import entries_to_show
     from proxydeck.actions.planning.journal_entry import Status

@@ -1,4 +1,4 @@
-"""The login exchange. Over TCP without TLS, a password is sent as a hash or under the server's RSA key, or not at all.
+"""The login exchange. Over TCP without TLS, a password is sent as a hash or encrypted with RSA, or not at all.
 
 The driver's own `caching_sha2_password` sends the password in clear whenever the server has not cached it.
 """
@@ -50,7 +50,7 @@ class Authenticator(MySQLAuthenticator):
         if name == "caching_sha2_password":
             self._auth_strategy = _CachingSha2(*login, private, self._greeting_nonce)
         elif name == "sha256_password":
-            # For this method alone, the server wants RSA on a Unix socket too.
+            # This is the only method for which the server wants RSA on a Unix socket too.
             self._auth_strategy = _Sha256(*login, self.ssl_enabled)
         elif name == "mysql_clear_password":
             if not private:
@@ -95,13 +95,13 @@ def _exchange(sock: MySQLSocket, payload: bytes) -> bytes:
 
 
 def _send_encrypted(sock: MySQLSocket, method: str, key_request: bytes, password: str, nonce: bytes) -> bytes:
-    """Ask for the server's public key, send the password under it, and return the server's answer."""
+    """Ask for the server's public key, send the password encrypted with it, and return the server's answer."""
     from cryptography.hazmat.primitives.asymmetric import padding, rsa
     from cryptography.hazmat.primitives.hashes import SHA1
     from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
     answer = _exchange(sock, key_request)
-    # A server without a key takes the request for a wrong password. Any other error is a cause of its own.
+    # A server without a key treats the request as a wrong password (1045). Any other error is reported as it is.
     if answer[_KIND] == _ERROR and int.from_bytes(answer[_KIND + 1 : _KIND + 3], "little") != 1045:
         raise get_exception(answer)
     mixed = bytes(a ^ b for a, b in zip(password.encode() + b"\0", cycle(nonce)))

@@ -20,7 +20,7 @@ from proxydeck.model.address import Address
 from proxydeck.model.frame import Table
 from proxydeck.settings.values import Login, SslMode, Tls
 
-# Certificates are checked, and passwords are kept off the wire, only as long as the driver has these.
+# proxydeck overrides these methods to check certificates and to avoid sending passwords in clear.
 _HOOKS = (
     (MySQLConnection, "_get_connection"),
     (MySQLSocket, "build_ssl_context"),
@@ -46,7 +46,7 @@ def _unsafe_driver(hook: str) -> InputError:
 
 
 class _CheckedAuthenticator(Authenticator):
-    """Sends no login over TLS that the driver set up by its own rules, as it would if it stopped calling a hook."""
+    """Refuses to log in if the driver set up TLS with its own settings, as it would if it skipped our override."""
 
     def authenticate(self, sock: Any, handshake: Any, *args: Any, **options: Any) -> bytes:
         if self.ssl_enabled and not isinstance(sock.sock.context, _OwnContext):
@@ -75,7 +75,8 @@ class Connection(MySQLConnection):
             client_flags=[-ClientFlag.MULTI_STATEMENTS],
             # The mysql client, too, counts a Unix socket as secure.
             ssl_disabled=mode is SslMode.DISABLED or not port,
-            # The one option that stops the driver from falling back to plain text. What is verified is up to _context.
+            # This is the only option that stops the driver from falling back to plain text. _context decides what is
+            # verified.
             ssl_verify_cert=bool(port) and mode not in (SslMode.DISABLED, SslMode.PREFERRED),
         )
 
@@ -89,9 +90,9 @@ class Connection(MySQLConnection):
         return Table(tuple(column[0] for column in answer["columns"]), rows), len(rows)
 
     def interrupt(self) -> None:
-        """Free a call that is blocked on another thread, which must then do the closing.
+        """Wake a call that is blocked on another thread. That thread must then close the connection.
 
-        Closed from here, the descriptor could go to the next connection while that thread is still using it.
+        If it were closed here, the next connection could get the descriptor while that thread is still using it.
         """
         if sock := getattr(self._socket, "sock", None):
             with contextlib.suppress(OSError):

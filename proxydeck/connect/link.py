@@ -43,6 +43,6 @@ class Network(Protocol):
         """
 
     def fork(self) -> "Network":
-        """The same servers on connections of their own, so that an action never queues behind the poller."""
+        """The same servers on connections of their own, so that an action never waits behind the poller."""
 
     def close(self) -> None: ...

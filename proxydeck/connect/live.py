@@ -71,7 +71,7 @@ class LiveNetwork:
         return ServerLink(settings.node_map.get(address, address), login, settings.connect_timeout, admin=False)
 
     def _is_out_of_reach(self, node: Address) -> bool:
-        """A remote proxy's 127.0.0.1 is not ours, and whatever listens on ours is not its node."""
+        """Whether the node has a local address on a remote proxy. On this machine that address is some other server."""
         return _is_local(node) and node not in self._settings.node_map and not any(map(_is_local, self.proxies))
 
 
@@ -96,7 +96,7 @@ def _is_local(address: Address) -> bool:
 
 
 async def open_network(settings: Settings) -> LiveNetwork:
-    """With `settings.members`, this first asks the given proxies for the others."""
+    """Open the network. With `settings.members`, this first asks the given proxies for the other members."""
     if not settings.members:
         return LiveNetwork(settings)
     for find in (listed_members, lambda network: unlisted_followers(network, network.proxies)):

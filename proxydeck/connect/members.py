@@ -1,4 +1,7 @@
-"""Finding the proxies of a ProxySQL Cluster. Its satellites are in nobody's proxysql_servers, but they call."""
+"""Finds the proxies of a ProxySQL Cluster.
+
+Satellites are not listed in proxysql_servers. They are found because they connect to the proxies that they follow.
+"""
 
 import asyncio
 import contextlib
@@ -21,13 +24,13 @@ _ANY_ADDRESS = ("0.0.0.0", "::", "")
 
 
 async def listed_members(network: Network) -> list[Address]:
-    """Those in the proxies' proxysql_servers. A proxy that does not answer names none."""
+    """The members listed in the proxies' proxysql_servers. A proxy that does not answer adds none."""
     answers = await _ask_all(network, network.proxies, f"SELECT hostname, port FROM {catalog.MEMBERS}")
     return [Address(host or "", number(port)) for host, port in answers]
 
 
 async def unlisted_followers(network: Network, proxies: Iterable[Address]) -> list[Address]:
-    """The admin ports of the proxies that pull their configuration from those, and are not among them."""
+    """The admin addresses of other proxies that pull their configuration from `proxies`."""
     proxies = list(proxies)
     followers = {
         uuid: address
@@ -49,7 +52,7 @@ async def _ask_all(network: Network, proxies: Iterable[Address], sql: str) -> li
 
 
 def _admin_ports(caller: str, interfaces: str) -> Iterator[Address]:
-    """From a proxy's admin-mysql_ifaces, and the address that it calls from."""
+    """A proxy's admin addresses, from its admin-mysql_ifaces and the address that it connects from."""
     for interface in interfaces.split(";"):
         with contextlib.suppress(InputError):
             host, port = split_address(interface)

@@ -39,7 +39,7 @@ def row(values: Iterable[Value]) -> str:
 
 
 def insert(table: str, rows: Iterable[Mapping[str, Value]], verb: str = "REPLACE") -> str:
-    """One statement, and so one atomic change, for rows that have the same columns."""
+    """One statement that writes all the rows, so the change is atomic. The rows must have the same columns."""
     rows = list(rows)
     columns = list(rows[0])
     values = ", ".join(row(record[column] for column in columns) for record in rows)
@@ -64,7 +64,7 @@ def only_if(sql: str, condition: str) -> str:
 
 
 def has_row(table: str, key: Mapping[str, Value], cells: Mapping[str, str | None]) -> str:
-    """The condition that a row exists, with those cells as they are read: as text."""
+    """An SQL condition: the row exists and has those cells, compared as text."""
     same = (f"CAST({identifier(column)} AS TEXT) IS {literal(cell)}" for column, cell in cells.items())
     return f"EXISTS (SELECT 1 FROM {table} WHERE {' AND '.join([matching(key), *same])})"
 

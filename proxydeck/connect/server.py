@@ -1,7 +1,7 @@
 """A link to a real server: the blocking driver on a daemon thread, behind a deadline.
 
-After a timeout the driver's connection stays open and one answer behind, so any call that does not end in an
-answer from the server discards the connection. A daemon thread, unlike an executor's, never holds up the exit.
+After a timeout the driver's connection stays open, and the next statement would get the late answer. So the connection
+is discarded whenever a call ends without an answer. A daemon thread is used because it never delays the exit.
 """
 
 import asyncio
@@ -26,7 +26,7 @@ IDLE_SECONDS = 120
 _FATAL_CODES = (1053, 1927)
 
 
-class _Lost(LinkError):
+class _ConnectionLost(LinkError):
     pass
 
 
@@ -41,9 +41,9 @@ class _Worker:
         self._jobs.put((job, future))
         return future
 
-    def stop(self, *, politely: bool) -> None:
-        if politely:
-            # Without a goodbye, a node logs an aborted connection. These five bytes cannot block.
+    def stop(self, *, send_quit: bool) -> None:
+        if send_quit:
+            # Without COM_QUIT, a node logs an aborted connection. Sending these five bytes cannot block.
             with contextlib.suppress(Exception):
                 self.connection.cmd_quit()
         self.connection.interrupt()
@@ -78,14 +78,14 @@ class ServerLink:
         self._admin = admin
         self.handshake_version = ""
         self._worker: _Worker | None = None
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._idle: asyncio.TimerHandle | None = None
 
     async def query(self, sql: str) -> Table:
         reused = self._worker is not None
         try:
             return (await self._run(sql))[0]
-        except _Lost:
+        except _ConnectionLost:
             if not reused:
                 raise
         # The server may have restarted since the last call. Reading again is harmless.
@@ -95,10 +95,10 @@ class ServerLink:
         return (await self._run(sql))[1]
 
     def close(self) -> None:
-        self._discard(politely=not self._turn.locked())
+        self._discard(send_quit=not self._lock.locked())
 
     async def _run(self, sql: str) -> tuple[Table, int]:
-        async with self._turn:
+        async with self._lock:
             if self._idle:
                 self._idle.cancel()
             try:
@@ -126,7 +126,7 @@ class ServerLink:
         self.handshake_version = worker.connection.server_info or ""
         if self._admin:
             try:
-                # The one statement that the application port answers by itself.
+                # This is the only statement that ProxySQL's application port answers without a node.
                 table, _ = await self._send(worker, "select @@version_comment limit 1")
             except StatementError as refusal:
                 raise LinkError(wording.wrong_server(self._address, "") or str(refusal)) from None
@@ -142,7 +142,7 @@ class ServerLink:
             return answer.result()
         if isinstance(error, DriverError) and _is_refusal(error.errno or 0):
             raise StatementError(wording.statement_failed(error.msg or ""), error.errno or 0)
-        raise _Lost(wording.lost(self._address))
+        raise _ConnectionLost(wording.lost(self._address))
 
     async def _wait(self, future: "asyncio.Future[Any]") -> None:
         try:
@@ -151,11 +151,11 @@ class ServerLink:
         finally:
             future.cancel()
 
-    def _discard(self, *, politely: bool = False) -> None:
+    def _discard(self, *, send_quit: bool = False) -> None:
         if self._idle:
             self._idle.cancel()
         if self._worker:
-            self._worker.stop(politely=politely)
+            self._worker.stop(send_quit=send_quit)
             self._worker = None
 
 

@@ -81,7 +81,7 @@ def cannot_connect(address: Address, login: Login, error: Exception, *, admin: b
 
 
 def cause_of(message: str) -> str:
-    """The first sentence of a message from this module. The rest is advice about proxydeck's own options."""
+    """The cause in a message from this module, without the advice about proxydeck's options that follows it."""
     return message.partition(". ")[0].rstrip(".") + "."
 
 

@@ -23,7 +23,7 @@ class Report:
     findings: tuple[Finding, ...]
     silenced: tuple[Finding, ...]
     gaps: tuple[Gap, ...]
-    # About silenced codes that no check has.
+    # Warnings about silenced codes that do not belong to any check.
     warnings: tuple[str, ...]
 
     @property
@@ -40,7 +40,10 @@ def examine(snapshot: Snapshot, silence: frozenset[str] = frozenset()) -> list[F
 
 
 def report(snapshot: Snapshot, silence: frozenset[str] = frozenset(), cluster: str | int | None = None) -> Report:
-    """With `cluster`, a name or a writer hostgroup, only what concerns that cluster or a whole proxy."""
+    """The findings, and what could not be examined.
+
+    With `cluster` (a name or a writer hostgroup), it covers only that cluster and what concerns a whole proxy.
+    """
     group = snapshot.select(cluster)[0].definition.writer if isinstance(cluster, str) else cluster
     unknown = sorted(silence.difference(CHECKS))
     findings = _findings(snapshot, group)
@@ -53,13 +56,13 @@ def report(snapshot: Snapshot, silence: frozenset[str] = frozenset(), cluster: s
 
 
 def suggestion(code: str) -> str:
-    """For a code that no check has."""
+    """A hint for somebody who gave an unknown code."""
     close = difflib.get_close_matches(code, CHECKS)
     return f"Did you mean {listing(close)}?" if close else "`proxydeck doctor` shows each finding's code."
 
 
 def _findings(snapshot: Snapshot, group: int | None) -> list[Finding]:
-    """What several proxies have in common is one finding."""
+    """The sorted findings of all proxies. A finding that several proxies share is listed once."""
     merged: dict[Finding, Finding] = {}
     for proxy in snapshot.answering:
         for finding in _on_proxy(snapshot, proxy, group):

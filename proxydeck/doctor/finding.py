@@ -10,9 +10,9 @@ from proxydeck.model.text import listing, plural
 
 
 class Severity(str, Enum):
-    """Worst first."""
+    """How serious a finding is. The worst comes first."""
 
-    # Queries fail, data is at risk or failover is out of action, now.
+    # Queries are failing, data is at risk, or failover does not work.
     CRITICAL = "critical"
     # Something is out of service, or the next failure, LOAD or restart will hurt.
     WARNING = "warning"
@@ -32,20 +32,20 @@ class Finding:
     code: str
     severity: Severity
     node: Address | None
-    # The evidence.
+    # What was found.
     message: str
     cost: str
     fix: str
     # The writer hostgroup of the cluster concerned. None for a finding about a whole proxy.
     cluster: int | None = None
-    # Where it was seen.
+    # The proxies on which it was seen.
     proxies: tuple[Address, ...] = ()
     # Whether `doctor --fix` can plan the fix, and what that needs to know, such as the value to set.
     fixable: bool = False
     value: str = ""
 
     def place(self, snapshot: Snapshot) -> str:
-        """The cluster and the proxies, where there is more than one that it could be."""
+        """Words that name the finding's cluster and proxies. Each is left out if there is no other possibility."""
         cluster = next((c for c in snapshot.clusters if c.definition.writer == self.cluster), None)
         words = [f"in {cluster.definition.name}"] if cluster and len(snapshot.clusters) > 1 else []
         if len(self.proxies) < len(snapshot.answering):
@@ -58,7 +58,7 @@ class Gap(NamedTuple):
 
     reason: str
     codes: tuple[str, ...]
-    # They did run, on the servers that answered.
+    # True if the checks did run, but only on the servers that answered.
     partial: bool = False
 
     def __str__(self) -> str:

@@ -49,8 +49,8 @@ class Fix(Intent):
 
 
 def _nothing(title: str, code: str, gaps: Sequence[Gap]) -> Plan:
-    if blind := [gap.reason for gap in gaps if not gap.partial]:
-        raise Refused(f"{code} cannot be examined. {blind[0]}")
+    if reasons := [gap.reason for gap in gaps if not gap.partial]:
+        raise Refused(f"{code} cannot be examined. {reasons[0]}")
     return Plan(title, notes=(f"Nothing to do: there is no finding {code}.", *(gap.reason for gap in gaps)))
 
 

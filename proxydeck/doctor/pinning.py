@@ -13,13 +13,16 @@ from proxydeck.model.proxy import Proxy
 class NeedlessPin(NamedTuple):
     statement: SeenStatement
     effect: Effect
-    # The rules that it takes, and the id of the runtime rule that already deals with it.
+    # The rules that would prevent the pin, and the id of a runtime rule that already does.
     rules: list[Record]
     covered_by: str | None
 
 
 def needless_pins(proxy: Proxy) -> list[NeedlessPin]:
-    """The digests keep a statement after a rule has dealt with it, so each is followed through the rules."""
+    """The statements that pin sessions needlessly.
+
+    A statement stays in the digests after a rule has fixed it, so each one is matched against the rules.
+    """
     found = []
     for seen, effect in proxy.holds.effects.items():
         general = effect is Effect.SYSTEM_VARIABLE and re.search(driver_rules.READS_SYSTEM_VARIABLES, seen.text, re.I)
@@ -30,6 +33,9 @@ def needless_pins(proxy: Proxy) -> list[NeedlessPin]:
 
 
 def _decides_pinning(rule: Record) -> bool:
-    """With multiplex=0 the DBA pins such sessions on purpose, and a rule of ours in front would change nothing."""
+    """Whether the rule already decides if the statement pins its session.
+
+    With multiplex=0 the DBA pins such sessions on purpose, and a rule of ours before it would change nothing.
+    """
     replaces = any(rule.get(column) is not None for column in ("replace_pattern", "OK_msg", "error_msg"))
     return replaces or rule.get("multiplex") in ("0", "2")

@@ -1,4 +1,4 @@
-"""Whether a switch would go through now. It is the verdict of a real plan, for the standby that is next in line."""
+"""Whether a switch would succeed at this moment. The answer comes from a real plan for the next standby."""
 
 from collections.abc import Sequence
 from enum import Enum
@@ -29,19 +29,19 @@ class Readiness(NamedTuple):
 
 
 def readiness(snapshot: Snapshot, cluster: Cluster, findings: Sequence[Finding]) -> Readiness | None:
-    """None if there is nothing to go by: the sessions have not been read, or the login sees too little."""
+    """Whether a switch would succeed. None if the sessions have not been read, or the login sees too little."""
     if not snapshot.answering or any(proxy.why_not(catalog.SESSIONS) for proxy in snapshot.answering):
         return None
     if any(finding.code in ("staged-rows", "switch-leftovers") for finding in findings):
         return Readiness(Outlook.BLOCKED, "A switch would be refused: an action is under way, or needs `recover`.")
-    heir = next((member for member in cluster.members if member.next_in_line), None)
-    if heir is None:
+    next_writer = next((member for member in cluster.members if member.next_in_line), None)
+    if next_writer is None:
         return Readiness(Outlook.UNCERTAIN, "There is no standby to switch to.")
     try:
-        plan = Promote(str(heir.address)).plan(Context(snapshot, Options(str(cluster.definition.writer))))
+        plan = Promote(str(next_writer.address)).plan(Context(snapshot, Options(str(cluster.definition.writer))))
     except DeckError:
         return None
-    switch = f"A switch to {heir.name or heir.address}"
+    switch = f"A switch to {next_writer.name or next_writer.address}"
     if guards := [guard.name for guard in plan.guards if guard.name != "read-only"]:
         return Readiness(Outlook.BLOCKED, f"{switch} would be refused: {_refusal(plan, guards[0])}.")
     if any(finding.code == "driver-pins" and finding.severity is Severity.WARNING for finding in findings):

@@ -32,12 +32,13 @@ class Evidence(NamedTuple):
     # What a person can do about it.
     fix: str
     node: Address | None = None
-    # In place of the check's usual one.
+    # If set, this replaces the check's usual severity.
     severity: Severity | None = None
-    # Where a fix is safe: the end of the sentence "`doctor --fix CODE` ...", and what the fix needs to know.
+    # These are set if a fix is safe. `repair` ends the sentence "`doctor --fix CODE` ...", and `value` is passed to the
+    # fix.
     repair: str = ""
     value: str = ""
-    # From a check of the whole proxy, the cluster that this is about.
+    # A check of the whole proxy sets this to the writer hostgroup of the cluster concerned.
     cluster: int | None = None
 
 
@@ -87,7 +88,7 @@ class ClusterScope(ProxyScope):
 
     @cached_property
     def facts(self) -> Mapping[Address, GaleraFacts]:
-        """What each node says of itself now: to us or else, in a recent check, to the proxy."""
+        """Each node's current state: what it tells our login, or else what a recent check found."""
         logged = {m.address: m.checks[-1].facts for m in self.members if not m.checks_stale}
         told = {m.address: m.state.facts for m in self.members if m.state and not m.state.error}
         return {address: facts for address, facts in (logged | told).items() if isinstance(facts, GaleraFacts)}
@@ -104,13 +105,13 @@ class DoctorCheck(Generic[S]):
     code: str
     severity: Severity
     cost: str
-    # It runs only where all of these tables can be read. Needing NODES does not stop it, but is reported.
+    # The check runs only if all of these tables can be read. It does run without NODES, but the report says so.
     needs: tuple[str, ...]
     look: Callable[[S], Iterable[Evidence]]
 
 
 class Checks(list[DoctorCheck[S]]):
-    """Called with a code, a usual severity, a cost and needs, it is a decorator that registers a check."""
+    """A list of checks. Calling it gives a decorator that adds a check to the list."""
 
     def __init__(self, *needs: str) -> None:
         self._needs = needs

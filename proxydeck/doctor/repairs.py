@@ -39,7 +39,7 @@ def _setting(name: str, note: str = "") -> FixPlanner:
     return repair
 
 
-def _hold(context: Context, _: Sequence[Finding]) -> Plan:
+def _keep_writer(context: Context, _: Sequence[Finding]) -> Plan:
     return KeepWriter().plan(context)
 
 
@@ -81,7 +81,7 @@ def _rows(change: RowChange) -> FixPlanner:
     return repair
 
 
-def _even(row: Server, lead: Server, _: Finding) -> Server:
+def _with_leading_weight(row: Server, lead: Server, _: Finding) -> Server:
     return row._replace(weight=lead.weight)
 
 
@@ -98,7 +98,8 @@ def _limited(row: Server, _: Server, finding: Finding) -> Server:
 def untie(cluster: Cluster, rows: Nodes) -> Nodes:
     """Distinct weights in the same order of election."""
     weights = [row.weight for own in rows.values() for row in own]
-    # Between 1 and 2 a read share doubles. A drained node would come back with its old, small weight.
+    # Small weights are scaled up first, because going from 1 to 2 would double a node's share of reads. This is skipped
+    # if a node is drained, since it would come back with its old, small weight.
     if all(0 < weight < 100 for weight in weights):
         for node in rows:
             rows = map_rows(rows, node, lambda row: row._replace(weight=row.weight * 100))
@@ -128,7 +129,10 @@ def _persist(context: Context, findings: Sequence[Finding]) -> Plan:
 
 
 def _lock_on_writer(context: Context, findings: Sequence[Finding]) -> Plan:
-    """The new rule is the offending one, narrowed to locking reads, so it keeps that rule's other conditions."""
+    """Add a rule that sends locking reads to the writer.
+
+    It is a copy of the faulty rule, narrowed to locking reads, so it keeps that rule's other conditions.
+    """
     edits = []
     for proxy, finding in _seen_on(context, findings):
         rule = next(row for row in proxy.records(routes.RULES) if row.get("rule_id") == finding.value)
@@ -149,7 +153,7 @@ def _lock_on_writer(context: Context, findings: Sequence[Finding]) -> Plan:
 
 
 def _driver_rules(context: Context, _: Sequence[Finding]) -> Plan:
-    """Every proxy gets the rules that any of them needs, since a client may connect to either."""
+    """Add the rules against driver pins. Every proxy gets all of them, since a client may connect to any proxy."""
     proxies = context.snapshot.answering
     pins = [pin for proxy in proxies for pin in needless_pins(proxy) if not pin.covered_by]
     rules = list({tuple(rule.items()): rule for pin in pins for rule in pin.rules}.values())
@@ -172,8 +176,8 @@ def _driver_rules(context: Context, _: Sequence[Finding]) -> Plan:
 
 REPAIRS: dict[str, FixPlanner] = {
     "inactive-definition": _setting("active"),
-    "failback-pending": _hold,
-    "monitor-disabled": _setting(monitor.ENABLED, "Its first checks may move the writer, and that is not fenced."),
+    "failback-pending": _keep_writer,
+    "monitor-disabled": _setting(monitor.ENABLED, "Its first checks may move the writer, and transactions may fail."),
     "pings-outrun-checks": _setting(monitor.PING_FAILURES),
     "slow-failover": _setting(monitor.INTERVAL),
     "empty-reader-hostgroup": _setting("writer_is_also_reader"),
@@ -184,7 +188,7 @@ REPAIRS: dict[str, FixPlanner] = {
     "driver-pins": _driver_rules,
     "switch-leftovers": lambda context, _: with_leftovers(context, Plan("")),
     "weight-tie": lambda context, findings: _rewrite(context, findings, untie),
-    "uneven-weights": _rows(_even),
+    "uneven-weights": _rows(_with_leading_weight),
     "node-missing": _load_nodes,
     "offline-soft-ignored": _rows(_online),
     "restart-loses-cluster": _save,

@@ -18,7 +18,7 @@ RULES, USERS = "mysql_query_rules", "mysql_users"
 LOCKING_PATTERN = "^SELECT.*FOR UPDATE"
 _WRITE = "UPDATE t SET a = ?"
 _LOCKING_READ = "SELECT a FROM t WHERE id = ? FOR UPDATE"
-# A rule with one of these is for particular clients or statements, not for a sample.
+# A rule with one of these columns is for particular clients or statements, so the sample statements skip it.
 _NARROWING = ("client_addr", "proxy_addr", "proxy_port", "digest")
 # A repeated group that itself repeats or branches can take exponential time, and Python's matcher has no limit.
 _RUNAWAY = re.compile(r"\([^()]*[*+}|?][^()]*\)+[*+{]")
@@ -58,7 +58,7 @@ def rule_name(rule: Record) -> str:
 
 
 def outcomes(proxy: Proxy) -> Mapping[tuple[Cell, Cell], Destination]:
-    """For each user and schema that the rules tell apart. None stands for all the others."""
+    """The destinations for each user and schema that the rules name. None stands for all the others."""
     return proxy.table(RULES, Layer.RUNTIME).parse(_outcomes)
 
 
@@ -94,7 +94,11 @@ def _outcomes(table: Table) -> dict[tuple[Cell, Cell], Destination]:
 
 
 def _decider(rules: Sequence[Record], statement: str) -> Record | None:
-    routing = (rule for rule in reversed(_met(rules, statement)) if number(rule.get("destination_hostgroup"), -1) >= 0)
+    routing = (
+        rule
+        for rule in reversed(_matching_rules(rules, statement))
+        if number(rule.get("destination_hostgroup"), -1) >= 0
+    )
     return next(routing, None)
 
 
@@ -107,12 +111,14 @@ def rules_met(proxy: Proxy, seen: SeenStatement) -> list[Record]:
         return same and not narrowed and (rule.get("username") or seen.user) == seen.user
 
     rules = sorted(filter(is_for, proxy.records(RULES, Layer.RUNTIME)), key=lambda rule: number(rule.get("rule_id")))
-    # A digest has no values for match_pattern to go by, but a rule that names the digest was written for it.
-    return _met([{**rule, "match_pattern": None} if rule.get("digest") else rule for rule in rules], seen.text)
+    # A digest has no values to test match_pattern on. A rule that names the digest is taken to match anyway.
+    return _matching_rules(
+        [{**rule, "match_pattern": None} if rule.get("digest") else rule for rule in rules], seen.text
+    )
 
 
-def _met(rules: Sequence[Record], statement: str) -> list[Record]:
-    """The rules that match, in order. Empty also where a pattern on the way cannot be judged here."""
+def _matching_rules(rules: Sequence[Record], statement: str) -> list[Record]:
+    """The rules that match, in order. Empty if one of the patterns on the way cannot be evaluated here."""
     flag, met = 0, []
     for rule in rules:
         if number(rule.get("flagIN")) != flag or is_temporary(rule):

@@ -8,7 +8,11 @@ from proxydeck.model.proxy import Proxy
 
 
 def staged_rows(proxy: Proxy, definition: Definition, layer: Layer = Layer.MEMORY) -> list[Server]:
-    """SAVE FROM RUNTIME writes no SHUNNED, and nobody means to have every writer row OFFLINE_SOFT."""
+    """The writer rows that an action has staged for a switch, if there are any.
+
+    They are recognised by their status: SAVE FROM RUNTIME never writes SHUNNED, and no DBA sets every writer row to
+    OFFLINE_SOFT on purpose.
+    """
     rows = [row for row in proxy.servers_in([definition.writer], layer) if not row.removed]
     if len(rows) > 1 and not any(row.online for row in rows):
         return rows
@@ -16,7 +20,7 @@ def staged_rows(proxy: Proxy, definition: Definition, layer: Layer = Layer.MEMOR
 
 
 def is_mid_action(proxy: Proxy, module: Module) -> bool:
-    """Whether an action explains why the layers of a module differ, so that the cure is `recover`."""
+    """Whether an action explains why the layers of a module differ, so that `recover` is the fix."""
     if module is catalog.SERVERS:
         return any(staged_rows(proxy, definition) for definition in proxy.definitions())
     return module in (catalog.RULES, catalog.VARIABLES) and bool(temporary_settings.left_on(proxy))

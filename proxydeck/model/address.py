@@ -6,7 +6,7 @@ from proxydeck.errors import InputError
 
 
 class Address(NamedTuple):
-    """Port 0 means that `host` is the path of a Unix socket, as in `mysql_servers`."""
+    """A host and a port. Port 0 means that `host` is the path of a Unix socket, as in `mysql_servers`."""
 
     host: str
     port: int

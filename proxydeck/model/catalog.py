@@ -5,7 +5,7 @@ from enum import Enum
 
 
 class Layer(Enum):
-    """The value is the prefix that names a table in that layer."""
+    """One of ProxySQL's three copies of its configuration. The value is the prefix of table names in that layer."""
 
     DISK = "disk."
     MEMORY = ""
@@ -22,12 +22,12 @@ def in_memory(table: str) -> str:
 
 @dataclass(frozen=True)
 class Module:
-    """What one LOAD or SAVE statement copies."""
+    """The group of tables that one LOAD or SAVE statement copies."""
 
     name: str
     keyword: str
     tables: tuple[str, ...]
-    # Rows of runtime_checksums_values that move when the module's runtime changes.
+    # The rows of runtime_checksums_values that change when the module changes at runtime.
     checksums: tuple[str, ...] = ()
     # The variable modules share one table and split it by this prefix.
     prefix: str = ""
@@ -77,21 +77,22 @@ POOL = "stats_mysql_connection_pool"
 CHECKSUMS = "runtime_checksums_values"
 MEMBERS = "runtime_proxysql_servers"
 MEMBER_CHECKSUMS = "stats_proxysql_servers_checksums"
-# The newest row of each node only.
+# A frame has only the newest row of each node from these two logs.
 PINGS = "mysql_server_ping_log"
 CONNECTS = "mysql_server_connect_log"
 
-# These cost the proxy more, so a frame holds them only while something asks for them.
+# Reading these puts more load on the proxy, so a frame has them only while something asks for them.
 SESSIONS = "stats_mysql_processlist"
 RULE_HITS = "stats_mysql_query_rules"
 DIGESTS = "stats_mysql_query_digest"
 ERRORS = "stats_mysql_errors"
 PREPARED = "stats_mysql_prepared_statements_info"
-# Not one of ProxySQL's tables: those rows of DIGESTS that bear on moving a session.
+# This is not one of ProxySQL's tables. It has the rows of DIGESTS that decide whether a session can be moved.
 SEEN_STATEMENTS = "seen_statements"
 ON_REQUEST = (SESSIONS, RULE_HITS, DIGESTS, ERRORS, SEEN_STATEMENTS)
 
-# Columns without which a table would read as zeros and so mislead. Any other column may be absent.
+# The columns that a table must have. A missing one would be read as zeros, which would mislead. Any other column may be
+# absent.
 NEEDED = {
     **KEYS,
     "mysql_servers": (*KEYS["mysql_servers"], "status", "weight"),

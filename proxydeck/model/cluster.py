@@ -30,7 +30,10 @@ class Role(str, Enum):
 
 
 def role_of(definition: Definition, rows: Iterable[Server]) -> Role:
-    """ProxySQL shows a healthy standby as SHUNNED and a dead node as ONLINE; this reads through that."""
+    """A node's role, from all of its rows.
+
+    The status alone misleads: ProxySQL shows a healthy standby as SHUNNED and a dead node as ONLINE.
+    """
     own = {row.hostgroup: row for row in rows}
     if not own:
         return Role.MISSING
@@ -64,13 +67,15 @@ class Member:
     pool: Sequence[PoolRow]
     checks: Sequence[Check]
     checks_stale: bool
-    # What the monitor holds of it. None if it is not being checked and is not where a verdict would have put it.
+    # What the monitor has concluded about the node. None if the node is not being checked, and its rows match no
+    # verdict.
     verdict: Verdict | None
     # None without a node login.
     state: NodeState | None
-    # Transactions behind the furthest node of the same cluster UUID, as of readings made a moment apart.
+    # How many transactions it is behind the most advanced node with the same cluster UUID. The nodes are read a moment
+    # apart, so this is not exact.
     lag: int | None
-    # Connections still in use in the writer hostgroup although the node is no longer a writer.
+    # How many connections are still in use in the writer hostgroup, although the node has stopped being a writer.
     left_behind: int = 0
 
     @property
@@ -87,14 +92,14 @@ class Member:
 
     @property
     def returning(self) -> bool:
-        """Out of service although its last check passed, so the monitor is about to bring it back."""
+        """Whether it is out of service although its last check passed. The monitor is then about to bring it back."""
         passed = not (self.failed_check or self.checks_stale)
-        fit = self.verdict is not None and self.verdict.health in (Health.WRITABLE, Health.READ_ONLY)
-        return self.role in (Role.OFFLINE, Role.FAILING) and passed and fit
+        healthy = self.verdict is not None and self.verdict.health in (Health.WRITABLE, Health.READ_ONLY)
+        return self.role in (Role.OFFLINE, Role.FAILING) and passed and healthy
 
     @property
     def latency_us(self) -> int | None:
-        """ProxySQL keeps the last good ping of a node that has since died, so that is not reported."""
+        """The ping time, or None if the last check failed. ProxySQL keeps showing the last good ping of a dead node."""
         return None if self.failed_check else max((row.latency_us for row in self.pool), default=0) or None
 
     @property
@@ -108,12 +113,12 @@ class Member:
 
     @property
     def facts(self) -> Facts | None:
-        """The node's own word if it answers us, and otherwise the last check's."""
+        """What the node tells our own login, or else what ProxySQL's last check found."""
         return (self.state.facts if self.state else None) or self.last_facts
 
     @property
     def synced(self) -> bool:
-        """Whether it is a full member: by its own word if there is a node login, and otherwise by a recent check."""
+        """Whether it is a full member. With a node login the node itself is asked; otherwise a recent check counts."""
         facts = self.state.facts if self.state else self.last_facts
         return facts is not None and facts.in_sync
 
@@ -134,7 +139,7 @@ def role_label(role: Role, *, reads: bool, drained: bool) -> str:
 
 
 class Condition(str, Enum):
-    """Worst first."""
+    """The overall state of a cluster. The worst comes first."""
 
     NO_WRITER = "NO WRITER"
     SPLIT = "TOO MANY WRITERS"
@@ -181,9 +186,11 @@ class Cluster:
 
     @property
     def condition(self) -> Condition:
-        # One slow check does not unseat a writer, for ProxySQL or here.
-        seated = (member for member in self.members if member.role is Role.WRITER and not member.drained)
-        if all(member.failed_check and member.verdict and member.verdict.health is Health.OFFLINE for member in seated):
+        # ProxySQL does not replace a writer after one slow check, so that does not count as NO WRITER.
+        writers = (member for member in self.members if member.role is Role.WRITER and not member.drained)
+        if all(
+            member.failed_check and member.verdict and member.verdict.health is Health.OFFLINE for member in writers
+        ):
             return Condition.NO_WRITER
         if len(self.writers) > max(1, self.definition.max_writers):
             return Condition.SPLIT

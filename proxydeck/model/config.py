@@ -31,7 +31,7 @@ class Server(NamedTuple):
 
     @property
     def rank(self) -> tuple[int, bytes, int]:
-        """Higher wins an election. Host names compare as bytes, so db9 beats db10."""
+        """The sort key for elections: the highest wins. Host names compare as bytes, so db9 beats db10."""
         return self.weight, self.address.host.encode(errors="surrogateescape"), self.address.port
 
     @property
@@ -44,7 +44,7 @@ class Server(NamedTuple):
 
     @property
     def serving(self) -> bool:
-        """ProxySQL sends nothing to a row of weight 0, even the only one in its hostgroup."""
+        """Whether the row gets traffic. A row of weight 0 gets none, even if it is the only one in its hostgroup."""
         return self.online and self.weight > 0
 
     @property
@@ -75,7 +75,8 @@ class Definition(NamedTuple):
     offline: int
     active: bool = True
     max_writers: int = 1
-    # writer_is_also_reader: 0 only read-only nodes read, 1 every node reads, 2 standbys and read-only nodes read.
+    # The value of writer_is_also_reader, which says who serves reads: 0 only read-only nodes, 1 every node, 2 standbys
+    # and read-only nodes.
     reader_mode: int = 0
     max_behind: int = 0
     comment: str = ""
@@ -92,7 +93,7 @@ class Definition(NamedTuple):
         return ("writer", "backup", "reader", "offline")[self.hostgroups.index(hostgroup)]
 
     def rows(self, servers: Iterable[Server]) -> dict[Address, list[Server]]:
-        """Each node's rows here. The first is the one whose weight and limits the monitor copies to the others."""
+        """Each node's rows in this cluster. The monitor copies the weight and limits of the first row to the others."""
         order = self.hostgroups
         nodes: dict[Address, list[Server]] = {}
         own = (server for server in servers if server.hostgroup in order and not server.removed)

@@ -1,4 +1,4 @@
-"""The backend connections that sessions hold, as ProxySQL's process list reports them."""
+"""The backend connections that sessions keep, as ProxySQL's process list reports them."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -34,12 +34,12 @@ class Flag(IntFlag):
         return str(self.name).lower().replace("_hg", "_HG")
 
 
-# The flags that stay for as long as the session does, or until the client gives its state up.
+# The flags that stay set until the session ends, or until the client drops the state behind them.
 PINNING = sum(Flag) & ~(Flag.HAS_SAVEPOINT | Flag.HAS_WARNINGS).value
 
 
 class Details(NamedTuple):
-    """What ProxySQL tells of a connection only while mysql-show_processlist_extended is on."""
+    """The facts about a connection that ProxySQL reports only while mysql-show_processlist_extended is on."""
 
     # Seconds since the transaction began, or None if none is open.
     transaction_age: float | None
@@ -59,12 +59,15 @@ class BackendConnection(NamedTuple):
 
 
 def read_connections(table: Table) -> Mapping[int, tuple[BackendConnection, ...]]:
-    """By session id."""
+    """The connections of each session, by session id."""
     return {number(row.get("SessionID")): _connections(row) for row in table.records()}
 
 
 def node_names(table: Table) -> Mapping[Address, Address]:
-    """Details give a node's IP address. This has its name in mysql_servers, wherever one session shows both."""
+    """Map each node's IP address to its name in mysql_servers.
+
+    The details name a node only by its IP address. The pair is known wherever one session shows both.
+    """
     pairs = ((_current(row), _detailed(row)) for row in table.records())
     return {
         each.node: own.node for own, detailed in pairs if own for each in detailed if each.hostgroup == own.hostgroup
@@ -75,8 +78,8 @@ def _connections(row: Record) -> tuple[BackendConnection, ...]:
     current, others = _current(row), {each.hostgroup: each for each in _detailed(row)}
     if current is None:
         return tuple(others.values())
-    twin = others.pop(current.hostgroup, None)
-    return current._replace(details=twin and twin.details), *others.values()
+    detailed = others.pop(current.hostgroup, None)
+    return current._replace(details=detailed and detailed.details), *others.values()
 
 
 def _current(row: Record) -> BackendConnection | None:
@@ -87,7 +90,7 @@ def _current(row: Record) -> BackendConnection | None:
 
 
 def _detailed(row: Record) -> Iterable[BackendConnection]:
-    """The column is as `readings.sessions` condenses it. In a redacted recording it cannot be read."""
+    """The connections in the `details` column, which `readings.sessions` builds. A redacted recording gives none."""
     try:
         age_ms, transaction_us, connections = json.loads(row.get("details") or "")
         return [

@@ -36,7 +36,7 @@ _SHOWN = 70
 
 
 class SeenStatement(NamedTuple):
-    """One user's runs of one statement. `text` has ? in place of every value."""
+    """One statement as one user has run it. `text` has ? in place of every value."""
 
     user: str
     digest: str
@@ -44,7 +44,7 @@ class SeenStatement(NamedTuple):
     times: int
     # Whether its runs took any time. A SET that ProxySQL understands is answered at once, without a node.
     reached_node: bool
-    # By the proxy's clock.
+    # In seconds since the epoch, on the proxy's clock.
     first_seen: int
     # Whether it reads the last insert id, and its user has prepared such a statement through the binary protocol.
     prepared: bool
@@ -74,12 +74,15 @@ class SeenStatement(NamedTuple):
 
     @property
     def unparsed(self) -> dict[int, str]:
-        """The parts of a SET that ProxySQL does not follow: the variable's name, by position."""
+        """The variables in a SET that ProxySQL cannot parse, by their position in `assignments`."""
         found = ((place, _unknown_name(part)) for place, part in enumerate(self.assignments))
         return {place: name for place, name in found if name}
 
     def effect(self, harmless_variables: Sequence[str]) -> Effect | None:
-        """`harmless_variables` are the names in mysql-keep_multiplexing_variables."""
+        """How the statement pins its session, or None if it does not.
+
+        `harmless_variables` are the names in mysql-keep_multiplexing_variables.
+        """
         if _USER_VARIABLE.search(self.text):
             return Effect.USER_VARIABLE
         if self.is_set:
@@ -90,7 +93,7 @@ class SeenStatement(NamedTuple):
 
 
 def read_seen_statements(table: Table) -> tuple[SeenStatement, ...]:
-    """The most frequent first."""
+    """The statements in the table, the most frequent first."""
     found = (
         SeenStatement(
             row.get("username") or "",
@@ -108,7 +111,7 @@ def read_seen_statements(table: Table) -> tuple[SeenStatement, ...]:
 
 
 def _split_at_commas(text: str) -> Iterator[str]:
-    """Commas inside brackets do not count. A digest has no string in which one could hide."""
+    """Split at the commas outside brackets. A digest has no string literals, so quotes need no care."""
     depth = start = 0
     for place, char in enumerate(text):
         depth += (char == "(") - (char == ")")
@@ -123,12 +126,12 @@ def _unknown_name(part: str) -> str | None:
     if found is None:
         return None if _CLAUSE.match(part) else part
     name, value = found[1].lower(), found[2].lower()
-    # The one expression that ProxySQL follows is sql_mode in terms of itself.
+    # The only expression that ProxySQL understands is one that sets sql_mode from @@sql_mode.
     computed = "@" in (value.replace("@@sql_mode", "") if name == "sql_mode" else value)
     return name if computed or not _UNDERSTOOD.fullmatch(name) else None
 
 
 def _selects_only(text: str, variables: Sequence[str]) -> bool:
-    """ProxySQL's own test, which takes any name that begins with a listed one."""
+    """Whether the statement selects only those variables. Like ProxySQL, it compares only the start of a name."""
     verb, _, items = _SCOPE.sub("", text.lower()).partition(" ")
     return verb == "select" and all(item.strip().startswith(tuple(variables)) for item in items.split(","))

@@ -42,7 +42,7 @@ class Difference(NamedTuple):
 
     @property
     def detail(self) -> str:
-        """Safe to show: secrets are starred out."""
+        """What differs, as text. It is safe to show, because secrets are replaced by stars."""
         if self.kind != "changed":
             return self.kind
         return hide(", ".join(f"{_label(c.column)}{_shown(c.old)} -> {_shown(c.new)}" for c in self.changes))
@@ -52,7 +52,7 @@ class Difference(NamedTuple):
 
 
 def compare(proxy: Proxy, module: Module, source: Layer, target: Layer) -> tuple[Difference, ...]:
-    """What `source` holds that `target` does not. Tables that either layer lacks are passed over."""
+    """What copying `source` over `target` would change. Tables that either layer lacks are skipped."""
     runtime = Layer.RUNTIME in (source, target)
     found: list[Difference] = []
     for name in module.tables:
@@ -67,12 +67,12 @@ def compare(proxy: Proxy, module: Module, source: Layer, target: Layer) -> tuple
 
 
 def not_loaded(proxy: Proxy) -> list[str]:
-    """Names of the modules whose memory holds edits that runtime lacks."""
+    """Names of the modules with edits that are not loaded yet."""
     return [name for name, module in catalog.MODULES.items() if compare(proxy, module, Layer.MEMORY, Layer.RUNTIME)]
 
 
 def unsaved(proxy: Proxy) -> list[str]:
-    """Names of the modules that a restart would change, memory being unlike disk."""
+    """Names of the modules that differ between memory and disk, so that a restart would change them."""
     return [name for name, module in catalog.MODULES.items() if compare(proxy, module, Layer.MEMORY, Layer.DISK)]
 
 
@@ -87,7 +87,7 @@ def monitored_groups(proxy: Proxy) -> tuple[tuple[int, ...], ...]:
 
 
 def compare_rows(new: Iterable[Server], old: Iterable[Server]) -> tuple[Difference, ...]:
-    """Row for row, with no allowance for the monitor."""
+    """Compare server rows one by one. Moves that the monitor made count as differences too."""
     after, before = ({row.key: row for row in rows} for rows in (new, old))
     found = (_server_difference(after.get(key), before.get(key)) for key in sorted({*after, *before}))
     return tuple(filter(None, found))
@@ -101,7 +101,7 @@ def _compare_rows(name: str, new: Table, old: Table, prefix: str, runtime: bool)
     # A variable is shown as it is written, not in the form in which it is compared.
     shown = [keyed(name, table, prefix, False) for table in (new, old)] if prefix else [after, before]
     found = []
-    # Variables are only ever added or overwritten by a copy.
+    # A copy adds or overwrites variables, and never removes one.
     for key in after if prefix else dict.fromkeys([*after, *before]):
         if key not in before or key not in after:
             found.append(Difference(name, "added" if key in after else "removed", subject(name, key)))
@@ -128,7 +128,7 @@ def _compare_servers(
 
 
 def _by_node(table: Table, group_of: Mapping[int, tuple[int, ...]]) -> dict[tuple[int, Address], list[Server]]:
-    """A monitored node's rows together, leading row first, and without any status that the monitor sets."""
+    """Group the rows by node, with the leading row first. Statuses that the monitor sets are reset to ONLINE."""
     nodes: dict[tuple[int, Address], list[Server]] = {}
     rows = (row for row in table.parse(read_servers) if not row.removed)
     for row in sorted(rows, key=lambda row: group_of.get(row.hostgroup, (row.hostgroup,)).index(row.hostgroup)):
@@ -139,7 +139,10 @@ def _by_node(table: Table, group_of: Mapping[int, tuple[int, ...]]) -> dict[tupl
 
 
 def _elects(group: tuple[int, ...]) -> bool:
-    """Whether its monitor rebuilds rows at every check, as Galera's does. The read_only monitor only moves them."""
+    """Whether the group's monitor elects writers, and so rebuilds rows at every check.
+
+    The read_only monitor only moves rows.
+    """
     return len(group) == len(_GROUP_COLUMNS)
 
 
@@ -156,7 +159,7 @@ def _counterparts(writer: int, live: list[Server], stored: list[Server]) -> tupl
     if not live or not stored:
         return (live[0].at(writer, live[0].status) if live else None), (stored[0] if stored else None)
     row = live[0]
-    # Outside the writer hostgroup the monitor may have carried over any one of the node's rows.
+    # Outside the writer hostgroup, the runtime row may be the monitor's copy of any one of the node's rows.
     sources = stored[:1] if row.hostgroup == writer else stored
     source = next((other for other in sources if other.at(row.hostgroup, other.status) == row), stored[0])
     return row.at(source.hostgroup, row.status), source

@@ -12,11 +12,11 @@ from proxydeck.model.node import NodeState
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing
 
-_RETRY = "ProxySQL lifted its shun to try again"
+_RETRY = "ProxySQL tries it again"
 
 
 class Event(NamedTuple):
-    # On our clock.
+    # In seconds since the epoch, on our clock.
     at: float
     # check, node, move, weight, writer or proxy
     kind: str
@@ -25,7 +25,7 @@ class Event(NamedTuple):
     # The cluster's writer hostgroup.
     cluster: int | None = None
     node: Address | None = None
-    # Whether it is a turn for the worse.
+    # Whether things got worse.
     bad: bool = False
     # For a change of writer: seconds for which no usable writer was in place, as far as checks and polls show.
     gap: float | None = None
@@ -35,39 +35,42 @@ class Outage(NamedTuple):
     """A time without a usable writer."""
 
     seconds: float
-    # Throughout it, ProxySQL was queueing writes for a switch.
-    held: bool = False
-    # All that is known is that the checks of a writer that stayed in place were slow.
+    # True if ProxySQL was queueing writes for a switch the whole time.
+    paused: bool = False
+    # True if the writer stayed in place, and the only sign of trouble is that its checks were slow.
     doubtful: bool = False
 
     @property
     def measured(self) -> float | None:
-        """A hold that one reading happened to catch may have lasted milliseconds."""
-        return None if self.doubtful or (self.held and self.seconds < 1.5) else self.seconds
+        """The length in seconds, or None if it is not reliable.
+
+        A pause that only one reading saw may have lasted just milliseconds.
+        """
+        return None if self.doubtful or (self.paused and self.seconds < 1.5) else self.seconds
 
     def __str__(self) -> str:
         if self.doubtful:
             return f"its checks timed out for {self.seconds:.1f} s, so writes may have stalled"
-        if self.held:
-            return "writes were held " + ("briefly" if self.measured is None else f"for {self.seconds:.1f} s")
+        if self.paused:
+            return "writes were paused " + ("briefly" if self.measured is None else f"for {self.seconds:.1f} s")
         return f"no usable writer for {self.seconds:.1f} s"
 
 
 def check_changes(checks: Iterable[Check], max_behind: int, skew: float, cluster: int | None) -> Iterator[Event]:
-    """An event for each of one node's checks that came out unlike the one before."""
+    """An event for each check of one node whose result differs from the check before it."""
     for before, after in pairwise(checks):
-        if (before.facts, before.error) == (after.facts, after.error) or _gist(before, max_behind) == _gist(
-            after, max_behind
-        ):
+        if (before.facts, before.error) == (after.facts, after.error):
             continue
-        fit = after.facts is not None and after.facts.verdict(max_behind).health is Health.WRITABLE
-        what = f"{after.address} check: {outcome(after, max_behind).removeprefix('check failed: ')}"
-        why = f"was: {outcome(before, max_behind).removeprefix('check failed: ')}"
-        yield Event(after.at - skew, "check", what, why, cluster, after.address, not fit)
+        if _outcome_without_digits(before, max_behind) == _outcome_without_digits(after, max_behind):
+            continue
+        writable = after.facts is not None and after.facts.verdict(max_behind).health is Health.WRITABLE
+        old, new = (outcome(check, max_behind).removeprefix("check failed: ") for check in (before, after))
+        what = f"{after.address} check: {old} -> {new}"
+        yield Event(after.at - skew, "check", what, "", cluster, after.address, not writable)
 
 
-def _gist(check: Check, max_behind: int) -> str:
-    """The outcome without its figures, so that a queue that keeps growing is one event."""
+def _outcome_without_digits(check: Check, max_behind: int) -> str:
+    """The digits are left out so that a queue that keeps growing makes only one event."""
     return "".join(char for char in outcome(check, max_behind) if not char.isdigit())
 
 
@@ -81,30 +84,30 @@ def proxy_changes(before: Snapshot, after: Snapshot) -> Iterator[Event]:
 
 
 def node_changes(before: Cluster, after: Cluster) -> Iterator[Event]:
-    """What the nodes tell our own login, which is often seconds ahead of ProxySQL's checks."""
+    """The changes that the nodes report to our own login. These often come seconds before ProxySQL's checks."""
     for member in after.members:
         known = before.by_address.get(member.address)
         old, new = known.state if known else None, member.state
-        if old is None or new is None or _standing(old) == _standing(new):
+        if old is None or new is None or _membership(old) == _membership(new):
             continue
         if new.error:
             what, why = "stopped answering", new.error.removeprefix(f"Cannot connect to {new.address}: ").rstrip(".")
         elif old.error:
-            what, why = "answers again", _standing(new)
+            what, why = "answers again", _membership(new)
         else:
-            what, why = f"is {_standing(new)}", f"was: {_standing(old)}"
+            what, why = f"{_membership(old)} -> {_membership(new)}", ""
         group, bad = after.definition.writer, not (new.facts and new.facts.in_sync) and not old.error
         yield Event(new.frame.at, "node", f"{new.address} {what}", why, group, new.address, bad)
 
 
-def _standing(state: NodeState) -> str:
+def _membership(state: NodeState) -> str:
     if facts := state.facts:
         return facts.membership
     return "" if state.error else state.not_a_member
 
 
 def member_changes(before: Cluster, after: Cluster, at: float) -> Iterator[Event]:
-    group, holding = after.definition.writer, held(before) or held(after)
+    group, pausing = after.definition.writer, is_paused(before) or is_paused(after)
     for address in dict.fromkeys([*after.by_address, *before.by_address]):
         old, new = before.by_address.get(address), after.by_address.get(address)
         if old is None or new is None:
@@ -115,11 +118,11 @@ def member_changes(before: Cluster, after: Cluster, at: float) -> Iterator[Event
             yield Event(at, "weight", f"{address} weight {old.weight} -> {new.weight}", why, group, address)
         if old.role is not new.role:
             what = f"{address} {old.role} -> {new.role}, hostgroups {_hostgroups(old)} -> {_hostgroups(new)}"
-            yield Event(at, "move", what, _why_moved(old, new), group, address, not (new.role.present or holding))
+            yield Event(at, "move", what, _why_moved(old, new), group, address, not (new.role.present or pausing))
 
 
 def writer_change(before: Cluster, after: Cluster, at: float, gap: Outage | None) -> Event | None:
-    """`gap` is the time without a usable writer that ends with `after`, if one does."""
+    """The event for a change of writer, or None. `gap` is the outage that ends with `after`, if there is one."""
     if set(before.writers) != set(after.writers):
         what = f"writer {listing(before.writers)} -> {listing(after.writers)}"
         why = "; ".join(filter(None, [_why_writer_changed(before, after), gap and str(gap)]))
@@ -128,7 +131,7 @@ def writer_change(before: Cluster, after: Cluster, at: float, gap: Outage | None
     else:
         return None
     lost = (after.by_address.get(address) for address in before.writers)
-    bad = not held(after) and (
+    bad = not is_paused(after) and (
         not after.writers
         or len(after.writers) > after.definition.max_writers
         or any(member and not member.role.present for member in lost)
@@ -137,14 +140,14 @@ def writer_change(before: Cluster, after: Cluster, at: float, gap: Outage | None
     return Event(at, "writer", what, why, after.definition.writer, node, bad, gap.measured if gap else None)
 
 
-def held(cluster: Cluster) -> bool:
-    """Whether writes are queueing behind OFFLINE_SOFT rows, as they do in the middle of a fenced switch."""
+def is_paused(cluster: Cluster) -> bool:
+    """Whether writes are queueing behind OFFLINE_SOFT rows, as they do during the pause in a switch."""
     rows = (row for member in cluster.members for row in member.rows if row.hostgroup == cluster.definition.writer)
     return not cluster.writers and any(row.status.upper() == OFFLINE_SOFT for row in rows)
 
 
 def unusable_since(writer: Member) -> float | None:
-    """When the run of checks began that show a writer unable to take writes, on the proxy's clock."""
+    """Since when every check has shown that the writer cannot take writes, on the proxy's clock."""
     since = None
     for check in reversed(writer.checks):
         if check.facts and check.facts.takes_writes:
@@ -185,10 +188,10 @@ def _why_moved(old: Member, new: Member) -> str:
 def _why_writer_changed(before: Cluster, after: Cluster) -> str:
     if len(after.writers) > after.definition.max_writers:
         return "a LOAD put more nodes online than max_writers allows"
-    if held(after):
-        return "writes are held for a switch"
-    if held(before):
-        return "the hold ended"
+    if is_paused(after):
+        return "writes are paused for a switch"
+    if is_paused(before):
+        return "the pause ended"
     for address in before.writers:
         member = after.by_address.get(address)
         if member is None:

@@ -32,7 +32,7 @@ class Table:
 
 @dataclass(frozen=True)
 class ProxyFrame:
-    """One proxy. While `error` is set, the tables are those of the last good reading, made at `at`."""
+    """One reading of a proxy. While `error` is set, the tables are from the last good reading, made at `at`."""
 
     address: Address
     at: float = 0.0

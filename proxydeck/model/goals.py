@@ -18,9 +18,9 @@ class Goal(str, Enum):
 
 
 def obstacle(goal: Goal, snapshot: Snapshot, cluster: int, node: Address, since: float, *, patient: bool) -> str | None:
-    """Why the node is not there yet on every proxy, or None. Checks made before `since` are no evidence.
+    """Why the node has not reached the goal on every proxy, or None. Checks made before `since` do not count.
 
-    While `patient`, a node's own word that it is Synced counts only once ProxySQL has seen that too.
+    With `patient`, it is not enough that the node reports being in sync: ProxySQL must have seen that too.
     """
     for proxy in snapshot.proxies:
         own = snapshot.cluster_on(proxy, cluster)
@@ -38,7 +38,7 @@ def _obstacle(goal: Goal, proxy: Proxy, cluster: Cluster, member: Member, since:
         monitored = not all(each.checks_stale for each in cluster.members)
         if member.state and not (patient and monitored):
             return None
-        return _unseen(member, since + proxy.frame.skew, patient)
+        return _why_monitor_lags(member, since + proxy.frame.skew, patient)
     if goal is Goal.DRAINED:
         if member.role.present and not member.drained:
             return f"it is {member.label}"
@@ -50,10 +50,11 @@ def _obstacle(goal: Goal, proxy: Proxy, cluster: Cluster, member: Member, since:
     return None
 
 
-def _unseen(member: Member, since: float, patient: bool) -> str | None:
-    """Why the monitor has not yet seen a node Synced and placed it. Until it has, the next action races with it.
+def _why_monitor_lags(member: Member, since: float, patient: bool) -> str | None:
+    """Why the monitor has not yet seen the node in sync and placed it, or None if it has.
 
-    After a quick restart it first trips over its old connection, and cuts the node off for that.
+    Until then, the next action could collide with the monitor's move. After a quick restart of the node, the
+    monitor's first check fails on its old connection, and the monitor takes the node offline for that.
     """
     if not member.checks or member.checks_stale or member.checks[-1].at <= since:
         return "ProxySQL has not checked it since the wait began"
@@ -62,4 +63,4 @@ def _unseen(member: Member, since: float, patient: bool) -> str | None:
         return f"ProxySQL's last check of it failed: {failure(member.checks[-1])}"
     if not facts.in_sync:
         return f"ProxySQL last saw it {facts.membership}"
-    return "ProxySQL has yet to bring it back" if patient and member.returning else None
+    return "ProxySQL has not brought it back yet" if patient and member.returning else None

@@ -10,9 +10,9 @@ from proxydeck.model.address import Address
 class Health(Enum):
     WRITABLE = "writable"
     READ_ONLY = "read-only"
-    # Taken out at once, cutting its connections.
+    # The node is taken out at once, which cuts its connections.
     OFFLINE = "offline"
-    # Taken out softly, so that open transactions can end.
+    # The node gets no new work, and its open transactions can end.
     MAINTENANCE = "maintenance"
 
 
@@ -21,7 +21,7 @@ class Verdict(NamedTuple):
 
     health: Health
     reason: str = ""
-    # With no healthy node left, ProxySQL makes such a node the writer all the same.
+    # True if ProxySQL would still make this node the writer when no healthy node is left.
     last_resort: bool = False
 
 
@@ -56,7 +56,7 @@ class Facts(Protocol):
 
     @property
     def summary(self) -> str:
-        """The one word that says most: its membership, unless something keeps it from serving."""
+        """Its state in one word: what keeps it from serving, or else its membership."""
 
     @property
     def values(self) -> Mapping[str, object]:
@@ -64,7 +64,7 @@ class Facts(Protocol):
 
     @property
     def in_words(self) -> Mapping[str, str]:
-        """The same for people."""
+        """Every fact by its name, as text for people to read."""
 
     def verdict(self, max_behind: int) -> Verdict:
         """What the monitor concludes from these facts alone."""
@@ -85,7 +85,7 @@ class Check(NamedTuple):
 
     @property
     def timed_out(self) -> bool:
-        """Also true of every failure to connect. The monitor acts only on several of these in a row."""
+        """Whether the check timed out or could not connect. The monitor acts only after several of these in a row."""
         return self.error is not None and self.error.lower().startswith("timeout")
 
 

@@ -11,7 +11,7 @@ from proxydeck.model.digests import SeenStatement
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.text import number
 
-# These two go into query rules, so they keep to what PCRE and RE2 both read.
+# MENTION and PLAIN are used in query rules, so they use only syntax that both PCRE and RE2 accept.
 MENTION = r"LAST_INSERT_ID|@@(SESSION\.|LOCAL\.)?IDENTITY"
 _COMMENTS = r"\s*(?:/\*[^!*][^*]*\*/\s*)*"
 # A statement that asks for the id and nothing else. ProxySQL can answer that from its own memory.
@@ -20,7 +20,7 @@ _LONGEST_DIGEST = "mysql-query_digests_max_digest_length"
 
 
 def danger(proxy: Proxy) -> str | None:
-    """A sentence on a statement that needs the delay, if the digests show one."""
+    """A sentence that names a statement that needs the delay, or None if the digests show none."""
     for seen in _mentions(proxy):
         if not re.match(PLAIN, seen.text, re.IGNORECASE):
             return f"{seen.user} uses the last insert id inside another statement: {seen.short}."
@@ -30,7 +30,7 @@ def danger(proxy: Proxy) -> str | None:
 
 
 def doubt(proxy: Proxy) -> str | None:
-    """A sentence on why the digests cannot show that it is safe, or None if they can."""
+    """A sentence that says why the digests cannot prove it safe to turn the delay off, or None if they can."""
     statements = proxy.seen_statements
     if proxy.variables().get("mysql-query_digests") == "false":
         return "mysql-query_digests is off, so nothing shows whether LAST_INSERT_ID() is used."
@@ -48,8 +48,8 @@ def doubt(proxy: Proxy) -> str | None:
     for seen in _mentions(proxy):
         if seen.user in transacting:
             return (
-                f"{seen.user} runs {seen.short} and uses transactions. That is right straight after the INSERT, "
-                "and wrong in a transaction that began after it; the digests do not show which."
+                f"{seen.user} runs {seen.short} and uses transactions. The id is correct directly after the INSERT, "
+                "but wrong in a transaction that began after it. The digests do not show which of the two happens."
             )
     return None
 

@@ -12,12 +12,15 @@ from proxydeck.model.proxy import Proxy
 from proxydeck.model.secrets import hide
 
 PRESENT, ABSENT, INACTIVE = "present", "absent", "inactive"
-# The one column that says most about a row.
-_GIST = ("variable_value", "weight", "default_hostgroup", "destination_hostgroup", "filename")
+# A row is summed up by the first of these columns that it has.
+_MAIN_COLUMNS = ("variable_value", "weight", "default_hostgroup", "destination_hostgroup", "filename")
 
 
 class Comparison(NamedTuple):
-    """One value or, with no column, whether a row is there at all. Secrets are starred out."""
+    """One value in all three layers.
+
+    With no `column`, it says whether the row exists. Secrets are replaced by stars.
+    """
 
     table: str
     row: str
@@ -34,7 +37,7 @@ class Comparison(NamedTuple):
 
 
 def state(*, not_loaded: bool, unsaved: bool) -> str:
-    return ", ".join(word for word, holds in (("NOT LOADED", not_loaded), ("UNSAVED", unsaved)) if holds)
+    return ", ".join(word for word, applies in (("NOT LOADED", not_loaded), ("UNSAVED", unsaved)) if applies)
 
 
 def why_not(proxy: Proxy, module: Module) -> str | None:
@@ -51,20 +54,20 @@ def side_by_side(proxy: Proxy, module: Module) -> list[Comparison]:
         }
         for layer in (Layer.RUNTIME, Layer.DISK)
     )
-    lines, dormant = [], _dormant(proxy, module)
+    lines, inactive = [], _inactive_rows(proxy, module)
     for key in dict.fromkeys([*runtime, *disk]):
         table, row, column = key
         memory = (disk.get(key) or runtime[key])[0]
         # A layer that lacks the whole row has no value for one of its columns.
         old = [(each.get(key) or each.get((table, row, None)) or (memory, memory))[1] for each in (disk, runtime)]
-        if column is None and key not in disk and (table, row) in dormant:
+        if column is None and key not in disk and (table, row) in inactive:
             memory, old[0] = INACTIVE, PRESENT if (table, row, "active") in disk else INACTIVE
         lines.append(Comparison(table, row, column, old[0], memory, old[1], key in runtime, key in disk))
     return lines
 
 
-def _dormant(proxy: Proxy, module: Module) -> set[tuple[str, str]]:
-    """The users or rules that memory holds switched off."""
+def _inactive_rows(proxy: Proxy, module: Module) -> set[tuple[str, str]]:
+    """The users or rules that have active=0 in memory."""
     table = module.tables[0]
     rows = proxy.records(table) if module in (catalog.USERS, catalog.RULES) else ()
     return {(table, row.get(catalog.KEYS[table][0]) or "") for row in rows if row.get("active") == "0"}
@@ -83,7 +86,10 @@ def _shown(cell: Cell) -> str:
 
 
 def agreeing(proxy: Proxy, module: Module) -> list[Comparison]:
-    """What `side_by_side` leaves out: each other variable and definition field, and a line for each other row."""
+    """The values that are the same in all layers, which `side_by_side` leaves out.
+
+    There is a line for each variable, for each field of a definition, and for each other row.
+    """
     definitions = proxy.monitor.definitions_table
     differing = {line[:3] for line in side_by_side(proxy, module)}
     rows = {key[:2] for key in differing if key[0] != definitions or key[2] is None}
@@ -91,7 +97,7 @@ def agreeing(proxy: Proxy, module: Module) -> list[Comparison]:
     for table in module.tables:
         for row in keyed(table, proxy.table(table), module.prefix, False).values():
             name = _name(table, row)
-            for column, value in () if (table, name) in rows else _gist(table, row, whole=table == definitions):
+            for column, value in () if (table, name) in rows else _main_values(table, row, whole=table == definitions):
                 if (table, name, column) not in differing:
                     lines.append(Comparison(table, name, column, value, value, value, False, False))
     return sorted(lines, key=lambda line: line.row) if module.prefix else list(dict.fromkeys(lines))
@@ -113,12 +119,12 @@ def _name(table: str, row: Record) -> str:
     return drift.subject(table, tuple(row.get(column) for column in catalog.KEYS[table]))
 
 
-def _gist(table: str, row: Record, *, whole: bool) -> list[tuple[str | None, str]]:
+def _main_values(table: str, row: Record, *, whole: bool) -> list[tuple[str | None, str]]:
     if whole:
         return [(column, _shown(cell)) for column, cell in row.items() if column not in catalog.KEYS[table]]
     if row.get("active") == "0":
         return [(None, INACTIVE)]
-    column = next((column for column in _GIST if column in row), None)
+    column = next((column for column in _MAIN_COLUMNS if column in row), None)
     return [(None, PRESENT) if column is None else (_label(column), _shown(row[column]))]
 
 

@@ -16,12 +16,12 @@ class Timing(NamedTuple):
     # Seconds from one round of checks to the next, and seconds that a check may take.
     interval: float
     timeout: float
-    # A node goes offline after so many checks in a row have timed out.
+    # A node goes offline after this many checks in a row have timed out.
     max_timeouts: int
 
 
 class Monitor(ABC):
-    """The half of a topology that concerns one proxy's tables. `topology.py` has the other half."""
+    """The part of a topology that reads one proxy's tables. The rest is in `topology.py`."""
 
     definitions_table: str
     log_table: str
@@ -29,7 +29,7 @@ class Monitor(ABC):
     needed_log_columns: tuple[str, ...]
     # The variable that holds the check interval, for messages that advise changing it.
     interval_variable: str
-    # The keys of `Facts.values`, and those that the console gives a column, by the column's title.
+    # `fact_names` are the keys of `Facts.values`. `fact_columns` maps a column title in the console to one of them.
     fact_names: tuple[str, ...]
     fact_columns: Mapping[str, str]
 

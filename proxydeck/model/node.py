@@ -11,7 +11,8 @@ from proxydeck.model.health import Facts
 from proxydeck.model.text import number
 from proxydeck.model.versions import as_announced
 
-# Kept beside those: the version in the handshake, by which drivers choose their SQL.
+# This key is stored with a node's status and variables. It is the version in the handshake, by which drivers choose
+# their SQL.
 HANDSHAKE_VERSION = "handshake_version"
 
 
@@ -25,9 +26,9 @@ class Detail(NamedTuple):
 
 @dataclass(frozen=True)
 class NodeState(ABC):
-    """A node's own values, as its topology understands them. Ask `error` first: a silent node has no values."""
+    """A node's own values, as its topology understands them. Check `error` first: if it is set, there are no values."""
 
-    # The state of a server that answers and is not a node of this topology.
+    # The state to show for a server that answers but is not a node of this topology.
     not_a_member: ClassVar[str]
     frame: NodeFrame
 
@@ -51,7 +52,7 @@ class NodeState(ABC):
 
     @property
     def handshake_version(self) -> str:
-        """Older recordings lack it, and then it is what a server of that version announces."""
+        """The version in the node's handshake. Older recordings lack it, so there it is derived from `version`."""
         return self.values.get(HANDSHAKE_VERSION) or as_announced(self.values.get("version", ""))
 
     @property
@@ -60,7 +61,7 @@ class NodeState(ABC):
         return 0 < self.count("max_connections") <= self.count("threads_connected")
 
     def why_not_writer(self) -> str | None:
-        """Why it should not be made the writer now. None also if it does not answer."""
+        """Why it should not be made the writer, or None. A node that does not answer also gives None."""
         full = f"it has all {self.count('max_connections')} connections that it allows" if self.is_full else None
         return (self.facts.why_not_writer() if self.facts else None) or full
 
@@ -111,14 +112,14 @@ class NodeState(ABC):
     @property
     @abstractmethod
     def paused_ns(self) -> int:
-        """The nanoseconds for which flow control has paused replication, in all."""
+        """The total time for which flow control has paused replication, in nanoseconds."""
 
     @property
     @abstractmethod
     def conflicts(self) -> int:
-        """The number of its transactions that failed certification, in all."""
+        """The total number of its transactions that failed certification."""
 
     @property
     @abstractmethod
     def details(self) -> Sequence[Detail]:
-        """Its state and its switches, for display."""
+        """Its state and the variables that can take it out of service, for display."""

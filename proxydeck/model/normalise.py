@@ -12,7 +12,7 @@ STATS_INTERVALS = (0, 1, 5, 10, 30, 60, 120, 300, 600)
 
 _BOOLEANS = {"true": "1", "false": "0"}
 _NUMBER = re.compile(r" *[-+]?[0-9]{1,30} *")
-# As C's atoi reads "30s". A version, an address or a list is not a number with a unit.
+# This reads "30s" as 30, like C's atoi. It must not match a version, an address or a list.
 _WITH_UNIT = re.compile(r" *([0-9]{1,30}) ?[A-Za-z]{1,8}")
 _TEXT = re.compile(r"(username|password|credentials|server_version|default_schema|_filename|_errormsg)$")
 # CLIENT_COMPRESS and CLIENT_SSL, which follow mysql-have_compress and mysql-have_ssl.
@@ -22,7 +22,7 @@ _ARGUMENTS = ("arg1", "arg2", "arg3", "arg4", "arg5")
 
 
 def is_text_variable(name: str) -> bool:
-    """Whether it is text even while it holds something that looks like a number."""
+    """Whether the variable is text, even if its value looks like a number."""
     return _TEXT.search(name) is not None
 
 
@@ -31,7 +31,7 @@ def is_stats_interval(name: str) -> bool:
 
 
 def variable_value(value: str, name: str = "") -> str:
-    """ProxySQL takes 1, TRUE and true for a boolean and 007 for a number, and reads each back in one form."""
+    """The value in one standard form. ProxySQL treats 1, TRUE and true as the same, and 007 as 7."""
     if name == "mysql-server_version" and value == "5.1.30":
         return "5.5.30"
     if is_text_variable(name):
@@ -51,7 +51,7 @@ def variable_value(value: str, name: str = "") -> str:
 
 
 def keyed(name: str, table: Table, prefix: str, as_loaded: bool) -> dict[PrimaryKey, Record]:
-    """The rows as they are or, with `as_loaded`, as runtime would hold them."""
+    """The rows by primary key. With `as_loaded`, they are in the form that they would have at runtime."""
     rows = _own(table, prefix)
     if as_loaded:
         rows = filter(_LOADS.get(name, lambda _: True), _CANONICAL.get(name, _without_nulls)(rows))
@@ -59,7 +59,7 @@ def keyed(name: str, table: Table, prefix: str, as_loaded: bool) -> dict[Primary
 
 
 def canonical(name: str, table: Table, prefix: str) -> dict[PrimaryKey, Record]:
-    """The rows in one spelling, with those that a LOAD passes over."""
+    """The rows by primary key, in one standard form. This includes rows that a LOAD skips."""
     return _by_key(name, _CANONICAL.get(name, _without_nulls)(_own(table, prefix)))
 
 
@@ -103,7 +103,10 @@ def _rules(rows: Iterable[Record]) -> Iterator[Record]:
 
 
 def _digest(text: str) -> Cell:
-    """As C's strtoull reads it: hexadecimal after 0x, octal after 0, and up to the first stray character."""
+    """The digest as ProxySQL stores it.
+
+    It is read like C's strtoull: hexadecimal after 0x, octal after 0, and up to the first character that does not fit.
+    """
     found = re.match(r"\s*(?:0[xX]([0-9A-Fa-f]+)|(0[0-7]*)|([0-9]{1,30}))", text)
     value = int(found[1], 16) if found and found[1] else int(found[0], 8 if found[2] else 10) if found else 0
     return f"0x{min(value, 2**64 - 1):016X}" if value else None
@@ -114,7 +117,7 @@ def _variables(rows: Iterable[Record]) -> Iterator[Record]:
         (name := row.get("variable_name") or ""): variable_value(row.get("variable_value") or "", name) for row in rows
     }
     for name, value in values.items():
-        # A module with no checksum is never synced, whatever this says.
+        # A module with no checksum is never synced, whatever its diffs_before_sync variable says.
         synced = re.fullmatch(r"admin-cluster_(\w+)_diffs_before_sync", name)
         off = synced and values.get(f"admin-checksum_{synced[1]}") == "0"
         yield {"variable_name": name, "variable_value": "0" if off else value}
@@ -128,7 +131,7 @@ def _jobs(rows: Iterable[Record]) -> Iterator[Record]:
 
 
 def _is_listed(job: Record) -> bool:
-    """A job with a double quote in it runs, but ProxySQL fails to list it in runtime_scheduler."""
+    """Whether the job appears in runtime_scheduler. One with a double quote in it runs, but is not listed."""
     return not any('"' in (job.get(column) or "") for column in ("filename", *_ARGUMENTS))
 
 

@@ -22,7 +22,7 @@ _EMPTY = Table()
 
 @dataclass(frozen=True)
 class Proxy:
-    """One proxy's tables. One that is absent reads as empty, so ask `why_not` before concluding anything from that."""
+    """One proxy's tables. A missing table reads as empty, so call `why_not` before you rely on an empty one."""
 
     frame: ProxyFrame
     monitor: Monitor
@@ -90,7 +90,7 @@ class Proxy:
         return {row.key: row for row in self.pool}
 
     def pool_disagrees(self, hostgroups: Collection[int] | None = None) -> bool:
-        """Whether rows have moved since runtime was read. No checksum tells ONLINE from SHUNNED, but the pool does."""
+        """Whether rows have moved since runtime was read. The pool shows ONLINE and SHUNNED, which checksums ignore."""
         if self.why_not(catalog.POOL) or self.why_not("mysql_servers", Layer.RUNTIME):
             return False
         live = {row.key: SHUNNED if row.status.startswith(SHUNNED) else row.status for row in self.pool}
@@ -112,12 +112,12 @@ class Proxy:
 
     @property
     def sessions(self) -> list[Session]:
-        """Each session once. One that holds several connections comes with the one that is hardest to free."""
+        """Each session once. A session with several connections is shown with the one that is hardest to free."""
         return [own[0] for own in self.holds.by_session]
 
     @property
     def holders(self) -> list[Session]:
-        """Each session once for every connection that it holds."""
+        """Each session once for every connection that it keeps."""
         return [session for own in self.holds.by_session for session in own if session.node]
 
     def with_tables(self, tables: Mapping[str, Table]) -> "Proxy":
@@ -156,7 +156,10 @@ class Proxy:
 
     @property
     def pings_outrun_checks(self) -> str | None:
-        """The figures, if failed pings can stop the checks of a dead node before those have taken it offline."""
+        """A sentence with the timings if failed pings can stop the checks of a dead node too early, or else None.
+
+        Too early means before the checks have taken the node offline.
+        """
         failures = number(self.variables().get("mysql-monitor_ping_max_failures"), 3)
         # A node can die just before a ping and just after a check.
         soonest, needed = (failures - 1) * self.ping_interval, self.max_timeouts * self.check_interval

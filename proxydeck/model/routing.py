@@ -73,7 +73,7 @@ class BackendError(NamedTuple):
     schema: str
     errno: int
     times: int
-    # By our clock, in seconds since the epoch.
+    # In seconds since the epoch, on our clock.
     last_seen: float
     message: str
 
@@ -84,7 +84,7 @@ def roles(proxy: Proxy) -> Mapping[int, str]:
 
 
 def sessions(proxies: Iterable[Proxy], node: Address | None = None, user: str | None = None) -> list[Listed]:
-    """Those that hold a backend connection first, then the oldest."""
+    """The matching sessions: first those that keep a backend connection, then the oldest."""
     found = []
     for proxy in proxies:
         role = roles(proxy)
@@ -95,7 +95,10 @@ def sessions(proxies: Iterable[Proxy], node: Address | None = None, user: str | 
 
 
 def session_total(proxies: Sequence[Proxy], listed: int) -> int:
-    """How many sessions match, of which `listed` were read. Only the proxy's own filtering reaches the others."""
+    """How many sessions match in total, when `listed` of them were read.
+
+    The proxy's own count is used only if no row was filtered out here, since unread rows cannot be filtered.
+    """
     return (
         sum(map(_matched, proxies))
         if listed == sum(len(proxy.table(catalog.SESSIONS).rows) for proxy in proxies)
@@ -142,7 +145,7 @@ def _match(row: Record) -> str:
 
 
 def digests(proxy: Proxy) -> list[Digest]:
-    """By hostgroup, the most time first."""
+    """The query digests, sorted by hostgroup and then by total time, longest first."""
     role = roles(proxy)
     found = (
         Digest(
@@ -162,7 +165,7 @@ def digests(proxy: Proxy) -> list[Digest]:
 
 
 def errors(proxy: Proxy) -> list[BackendError]:
-    """By hostgroup, the latest first."""
+    """The backend errors, sorted by hostgroup and then by time, latest first."""
     role = roles(proxy)
     found = (
         BackendError(

@@ -1,6 +1,6 @@
 """Passwords are replaced as tables are read, so no snapshot, recording or journal entry can hold one.
 
-A token is equal to another exactly when the passwords are, within one run. That is enough to compare layers.
+Each becomes a token. Within one run, equal passwords give equal tokens, which is enough to compare layers.
 """
 
 import hashlib
@@ -14,7 +14,7 @@ from proxydeck.model.frame import Cell, Record, Table
 
 _KEY = os.urandom(16)
 _PREFIX = "secret:"
-# Stands for `admin-admin_credentials` while they include the pair that ProxySQL ships with.
+# The token of `admin-admin_credentials` starts with this while they include the login that ProxySQL ships with.
 STOCK_CREDENTIALS = _PREFIX + "stock-"
 HIDDEN = "********"
 
@@ -29,14 +29,15 @@ _IN_ARGUMENTS = re.compile(
 )
 _SECRET_FLAG = re.compile(r"-p|--?[\w-]*(pass|pwd|secret|token)\w*", re.IGNORECASE)
 _IN_SQL = re.compile(r"(identified|password|passwd|credentials|sst_auth)([^'\"]*)['\"].*", re.IGNORECASE | re.DOTALL)
-# A mistyped statement has no keyword or quote to go by, so one that manages accounts is cut after its first words.
+# A mistyped statement may lack the keyword or quote that marks its password, so any statement that manages accounts is
+# cut after its first words.
 _ACCOUNT_STATEMENT = re.compile(
     r"\b((?:(?:create|alter)\s+(?:or\s+replace\s+)?user|set\s+password|change\s+(?:master|replication))\b"
     r"|grant(?=\s[^;]{1,500}?\sto\s)).*",
     re.IGNORECASE | re.DOTALL,
 )
 _IN_URL = re.compile(r"(://[^:/\s]*:)[^@\s]+(?=@)")
-# Where an error repeats a piece of the statement or one of its values. ProxySQL may have cut off the end.
+# This finds where an error quotes part of the statement or one of its values. ProxySQL may have cut off the end.
 _QUOTED_IN_ERROR = re.compile(
     r"""(\b(?:near|entry|string|value(?: of|:)?) ['"])"""
     r"""(?:.*(?=['"] (?:at line \d|for key |for column |for function |is too long))|.*)""",
@@ -49,12 +50,15 @@ def is_secret_variable(name: str) -> bool:
 
 
 def token(secret: str) -> str:
-    """Tokens pass through, since a sandbox forked from a recording holds them in place of passwords."""
+    """The token for a secret.
+
+    A token is returned unchanged, because a sandbox made from a recording has tokens in place of passwords.
+    """
     if not secret or _TOKEN.fullmatch(secret):
         return secret
     raw = secret.encode(errors="surrogateescape")
     if not re.fullmatch(r"\*[0-9A-Fa-f]{40}", secret):
-        # Up to 2.5 runtime holds this hash of the password that memory holds in clear.
+        # Up to ProxySQL 2.5, runtime has this hash where memory has the password in clear. Both must give one token.
         raw = b"*" + hashlib.sha1(hashlib.sha1(raw).digest()).hexdigest().encode()
     return _PREFIX + hmac.new(_KEY, raw.upper(), "sha256").hexdigest()[:10]
 
@@ -67,7 +71,7 @@ def variable_token(name: str, value: str) -> str:
 
 
 def hide(text: str) -> str:
-    """`text` for display, with every token starred out."""
+    """`text` for display, with every token replaced by stars."""
     return _TOKEN.sub(HIDDEN, text)
 
 

@@ -1,4 +1,4 @@
-"""Working out why each session holds its connection, from the process list, the variables and the digests."""
+"""Works out why each session keeps its connection, from the process list, the variables and the digests."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,13 +17,14 @@ CONNECTION_DELAY = "mysql-connection_delay_multiplex_ms"
 INSERT_DELAY = "mysql-auto_increment_delay_multiplex"
 INSERT_TIMEOUT = "mysql-auto_increment_delay_multiplex_timeout_ms"
 MORE_DETAILS = (
-    f"After `proxydeck set {DETAILS_VARIABLE} 1`, ProxySQL tells transactions from insert ids, "
-    "and lists every connection that a session holds."
+    f"After `proxydeck set {DETAILS_VARIABLE} 1`, ProxySQL shows whether a session is in a transaction or keeps "
+    "an insert id, "
+    "and lists every connection that a session keeps."
 )
 # ProxySQL looks for connections whose delay has run out about once a second.
 EXPIRY_LAG = 1.5
 
-# State on the node's connection, with a word of the statement that creates it.
+# The kinds of state on a node's connection: how to name each, and a word of the statement that creates it.
 _STATE = {
     Flag.PREPARED_STATEMENT: ("PREPARE statement", "PREPARE "),
     Flag.LOCK_TABLES: ("LOCK TABLES", "LOCK TABLE"),
@@ -60,7 +61,7 @@ class SessionReasons:
 
     @property
     def insert_timeout(self) -> float:
-        """In seconds. At 0 the delay never runs out by time."""
+        """Seconds after which the auto-increment delay runs out. 0 means that it has no time limit."""
         return number(self.variables.get(INSERT_TIMEOUT), 10_000) / 1000
 
     @property
@@ -74,8 +75,8 @@ class SessionReasons:
         return not self.has_details and self.connected > 0 and sum(row.used for row in self.pool) > listed
 
     @property
-    def would_tell_more(self) -> bool:
-        """Whether a session is unexplained, or a connection unlisted, for want of details."""
+    def details_would_help(self) -> bool:
+        """Whether turning the details on would explain a session, or list a connection that is not shown."""
         return self.has_unlisted or any(own[0].until is Until.UNSURE and own[0].idle for own in self.by_session)
 
     @property
@@ -93,7 +94,10 @@ class SessionReasons:
 
     @cached_property
     def by_session(self) -> Sequence[Sequence[Session]]:
-        """Each session once for every connection that it holds, the hardest to free first; or once with none."""
+        """For each session, one entry per connection that it keeps, the hardest to free first.
+
+        A session with no connection has one entry.
+        """
         connections = self.table.parse(read_connections)
         return [
             sorted(self._sessions(row, connections[number(row.get("SessionID"))]), key=_hardest_first)
@@ -114,23 +118,23 @@ class SessionReasons:
         )
         if not connections:
             yield session
-        held = max(session.age, number(row.get("held_ms")) / 1000)
+        kept_seconds = max(session.age, number(row.get("held_ms")) / 1000)
         in_transaction = any(each.details and each.details.transaction_age is not None for each in connections)
         for connection in connections:
-            hold, details = self._hold(session, connection), connection.details
-            # A session that stays connected takes a new insert id as often as it gives one up.
-            inserts_on = details is not None and hold.kind is Kind.INSERT_ID and details.session_age >= LASTING
+            reason, details = self._keep_reason(session, connection), connection.details
+            # A session that stays connected keeps inserting, so each insert id that runs out is followed by a new one.
+            keeps_inserting = details is not None and reason.kind is Kind.INSERT_ID and details.session_age >= LASTING
             yield session._replace(
                 hostgroup=connection.hostgroup,
-                node=connection.node if connection.current else self._named(connection),
-                hold=hold,
+                node=connection.node if connection.current else self._node_name(connection),
+                keep_reason=reason,
                 in_transaction=in_transaction if details else None,
                 transaction_age=details.transaction_age if details else None,
-                lasting=held >= LASTING or inserts_on,
+                lasting=kept_seconds >= LASTING or keeps_inserting,
             )
 
-    def _named(self, connection: BackendConnection) -> Address:
-        """The node as mysql_servers names it, or by its IP address where that cannot be told."""
+    def _node_name(self, connection: BackendConnection) -> Address:
+        """The node as mysql_servers names it, or its IP address if the name cannot be found."""
         if known := self.table.parse(node_names).get(connection.node):
             return known
         rows = [row for row in self.pool if row.hostgroup == connection.hostgroup]
@@ -138,7 +142,7 @@ class SessionReasons:
         listed = any(row.address == connection.node for row in rows)
         return used[0] if len(used) == 1 and not listed else connection.node
 
-    def _hold(self, session: Session, connection: BackendConnection) -> KeepReason:
+    def _keep_reason(self, session: Session, connection: BackendConnection) -> KeepReason:
         if session.command == "Fast forward":
             return KeepReason(Kind.FAST_FORWARD, Until.DISCONNECT, "pinned by fast_forward")
         key = session.user, connection.flags
@@ -148,12 +152,12 @@ class SessionReasons:
             return pin
         running = connection.current and not session.idle
         if connection.details:
-            return _told(connection.details, connection.flags, running)
+            return _from_details(connection.details, connection.flags, running)
         return self._inferred(session, connection.flags, running)
 
     @cached_property
     def _pins(self) -> dict[tuple[str, int], KeepReason | None]:
-        """Thousands of sessions share a few users and flags."""
+        """A cache for `_pin`, because thousands of sessions share a few users and flags."""
         return {}
 
     def _pin(self, user: str, flags: int) -> KeepReason | None:
@@ -178,7 +182,10 @@ class SessionReasons:
         return None
 
     def _pin_by_variable(self, user: str, *, by_set: bool) -> KeepReason:
-        """One flag stands for three causes. A SET also turns multiplexing off, and the digests narrow it further."""
+        """Why a session with the USER_VARIABLE flag is pinned.
+
+        The flag has three possible causes. A SET also turns multiplexing off, and the digests narrow it down further.
+        """
         found: dict[Effect, SeenStatement] = {}
         for seen, effect in self.effects.items():
             if seen.user == user and seen.is_set == by_set:
@@ -192,7 +199,10 @@ class SessionReasons:
         return KeepReason(Kind.UNKNOWN, Until.DISCONNECT, why, " or ".join(seen.short for seen in found.values()))
 
     def _inferred(self, session: Session, flags: int, running: bool) -> KeepReason:
-        """Without details, a transaction and an insert id look alike. What the user's sessions have run narrows it."""
+        """The likely reason when there are no details.
+
+        A transaction and an insert id then look the same, so the statements that the user has run are used as a hint.
+        """
         inserting, transacting = self._habits
         expired = not running and 0 < self.insert_timeout < session.age - EXPIRY_LAG
         may_keep_id = self.insert_delay > 0 and not expired and (session.user in inserting or not self.statements)
@@ -219,12 +229,12 @@ class SessionReasons:
 
     @property
     def may_keep_insert_ids(self) -> bool:
-        """Whether any session at all could be keeping one."""
+        """Whether any session could be keeping an insert id."""
         return self.insert_delay > 0 and (bool(self._habits[0]) or not self.statements)
 
 
-def _told(details: Details, flags: int, running: bool) -> KeepReason:
-    """For a connection that is not pinned, from ProxySQL's own details."""
+def _from_details(details: Details, flags: int, running: bool) -> KeepReason:
+    """Why a connection that is not pinned is kept, according to ProxySQL's details."""
     warned = flags & Flag.HAS_WARNINGS and not running and details.transaction_age is None
     if warned:
         # The insert id cannot run out while the warning is kept, and it sends the next statement to this connection.

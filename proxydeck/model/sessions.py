@@ -1,4 +1,4 @@
-"""A client's session, with the reason why it holds a backend connection."""
+"""A client's session, with the reason why it keeps a backend connection."""
 
 from collections.abc import Iterable, Sequence
 from enum import Enum
@@ -7,12 +7,12 @@ from typing import NamedTuple
 from proxydeck.model.address import Address
 from proxydeck.model.text import plural, some
 
-# A session that has held a connection for this many seconds is more than a request in passing.
+# A session that has kept a connection for this many seconds is not just running one short request.
 LASTING = 1.0
 
 
 class Kind(str, Enum):
-    """Why a session holds its connection. The values are the `kind` in JSON, and never change."""
+    """Why a session keeps its connection. The values are the `kind` in JSON, and never change."""
 
     STATEMENT = "statement"
     TRANSACTION = "transaction"
@@ -34,7 +34,7 @@ BY_DRIVER = (Kind.DRIVER_QUERY, Kind.UNPARSED_SET, Kind.UNKNOWN)
 
 
 class Until(Enum):
-    """What it takes for a session to let go of its connection. The hardest to bring about comes first."""
+    """What must happen before a session releases its connection. The hardest comes first."""
 
     DISCONNECT = "the client disconnects, or gives up its state"
     MULTIPLEXING = "multiplexing is turned on"
@@ -48,12 +48,12 @@ class Until(Enum):
 
 
 class KeepReason(NamedTuple):
-    """Why a session holds one connection."""
+    """Why a session keeps one connection."""
 
     kind: Kind
     until: Until
     why: str
-    # The statement that did it, in backquotes, where the digests show one.
+    # The statement that caused it, in backquotes, if the digests show one.
     statement: str = ""
 
 
@@ -63,17 +63,17 @@ class Session(NamedTuple):
     schema: str
     client: Address
     hostgroup: int
-    # The node whose connection the session holds right now, if any.
+    # The node whose connection the session keeps at this moment, if any.
     node: Address | None
     command: str
-    # Seconds in the present command, which for an idle session is since its last one.
+    # Seconds since the current command began or, for an idle session, since its last one.
     age: float
     query: str
-    hold: KeepReason | None = None
+    keep_reason: KeepReason | None = None
     # None where ProxySQL does not tell.
     in_transaction: bool | None = None
     transaction_age: float | None = None
-    # Whether it is known to have held the connection for LASTING seconds.
+    # Whether it is known to have kept the connection for LASTING seconds.
     lasting: bool = False
 
     @property
@@ -86,11 +86,11 @@ class Session(NamedTuple):
 
     @property
     def kind(self) -> Kind | None:
-        return self.hold.kind if self.hold else None
+        return self.keep_reason.kind if self.keep_reason else None
 
     @property
     def until(self) -> Until:
-        return self.hold.until if self.hold else Until.NOTHING
+        return self.keep_reason.until if self.keep_reason else Until.NOTHING
 
     @property
     def pinned(self) -> bool:
@@ -112,23 +112,27 @@ class Session(NamedTuple):
 
     @property
     def why(self) -> str:
-        if self.hold is None:
+        if self.keep_reason is None:
             return ""
         if self.transaction_age is None:
-            return self.hold.why
+            return self.keep_reason.why
         transaction = f"in a transaction for {self.transaction_age:.1f} s"
-        return transaction if self.hold.kind is Kind.TRANSACTION else f"{self.hold.why}, and {transaction}"
+        return (
+            transaction if self.keep_reason.kind is Kind.TRANSACTION else f"{self.keep_reason.why}, and {transaction}"
+        )
 
     @property
     def why_in_full(self) -> str:
-        return f"{self.why}: {self.hold.statement}" if self.hold and self.hold.statement else self.why
+        return (
+            f"{self.why}: {self.keep_reason.statement}" if self.keep_reason and self.keep_reason.statement else self.why
+        )
 
     def __str__(self) -> str:
         return f"session {self.id}: {self.user} from {self.client}, {self.age:.1f} s, {self.why_in_full}"
 
 
 def count(sessions: Iterable[Session]) -> int:
-    """A session is listed once for each connection that it holds."""
+    """The number of distinct sessions. The input has a session once for each connection that it keeps."""
     return len({(session.id, session.client) for session in sessions})
 
 
@@ -139,25 +143,25 @@ def whose(sessions: Sequence[Session]) -> str:
 
 
 def lines_about(sessions: Sequence[Session], limit: int = 8) -> list[str]:
-    """A line for each session or, where that would flood a plan, for each reason."""
+    """A line for each session or, if there are more than `limit`, a line for each reason."""
     if len(sessions) <= limit:
         return list(map(str, sessions))
     return [summary(group) for group in by_reason(sessions).values()]
 
 
 def by_reason(sessions: Iterable[Session]) -> dict[KeepReason, list[Session]]:
-    """The largest group first."""
+    """The sessions grouped by why they keep their connection, the largest group first."""
     groups: dict[KeepReason, list[Session]] = {}
     for session in sessions:
-        if session.hold:
-            groups.setdefault(session.hold, []).append(session)
+        if session.keep_reason:
+            groups.setdefault(session.keep_reason, []).append(session)
     return dict(sorted(groups.items(), key=lambda group: -len(group[1])))
 
 
 def summary(sessions: Iterable[Session]) -> str:
-    """Who holds on and why, in one sentence without its full stop."""
+    """Which sessions keep a connection and why, as one sentence without a full stop."""
     parts = (
-        f"{whose(group)}, {hold.why}{f' ({hold.statement})' if hold.statement else ''}"
-        for hold, group in by_reason(sessions).items()
+        f"{whose(group)}, {reason.why}{f' ({reason.statement})' if reason.statement else ''}"
+        for reason, group in by_reason(sessions).items()
     )
     return some(parts, 3, "; ")

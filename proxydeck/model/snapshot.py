@@ -76,13 +76,13 @@ class Snapshot:
 
     def writers_by_proxy(self, cluster: Cluster) -> dict[Address, tuple[Address, ...]]:
         """The cluster's writers on each proxy that answers and has its definition."""
-        twins = ((proxy, self.cluster_on(proxy, cluster.definition.writer)) for proxy in self.answering)
-        return {proxy.address: twin.writers for proxy, twin in twins if twin}
+        views = ((proxy, self.cluster_on(proxy, cluster.definition.writer)) for proxy in self.answering)
+        return {proxy.address: view.writers for proxy, view in views if view}
 
     def left_behind(self, cluster: Cluster) -> list[tuple[Address, Member]]:
-        """The cluster's former writers that sessions still use as one, each with the proxy where that is so."""
-        twins = ((proxy, self.cluster_on(proxy, cluster.definition.writer)) for proxy in self.answering)
-        return [(proxy.address, m) for proxy, twin in twins if twin for m in twin.members if m.left_behind]
+        """The former writers on which sessions can still write, each with the proxy that those sessions use."""
+        views = ((proxy, self.cluster_on(proxy, cluster.definition.writer)) for proxy in self.answering)
+        return [(proxy.address, m) for proxy, view in views if view for m in view.members if m.left_behind]
 
     def disagree(self, cluster: Cluster) -> bool:
         return len({frozenset(writers) for writers in self.writers_by_proxy(cluster).values()}) > 1
@@ -97,13 +97,16 @@ class Snapshot:
         return unmatched if len(unmatched) > len(given.difference(members)) else ()
 
     def with_traffic_of(self, other: "Snapshot | None") -> "Snapshot":
-        """This snapshot with the sessions, statements and connections in use of another, or with no sessions."""
+        """This snapshot with the sessions, statements and used connections of `other`.
+
+        With None, it has no sessions.
+        """
         theirs = {frame.address: frame for frame in other.frame.proxies} if other else {}
         frames = (_with_traffic(own, theirs.get(own.address) or ProxyFrame(own.address)) for own in self.frame.proxies)
         return replace(self, frame=replace(self.frame, proxies=tuple(frames)))
 
     def with_proxies(self, proxies: Iterable[Proxy]) -> "Snapshot":
-        """This snapshot with those proxies in place of its own of the same addresses."""
+        """This snapshot, with each given proxy replacing the one that has the same address."""
         frames = {proxy.address: proxy.frame for proxy in proxies}
         return replace(
             self, frame=replace(self.frame, proxies=tuple(frames.get(own.address, own) for own in self.frame.proxies))
@@ -116,7 +119,7 @@ class Snapshot:
         )
 
     def require_proxy(self) -> "Snapshot":
-        """Itself, if any proxy answers."""
+        """Return this snapshot, or raise LinkError if no proxy answers."""
         if not self.answering:
             raise LinkError(" ".join(proxy.error or "" for proxy in self.proxies))
         return self
@@ -140,7 +143,7 @@ class Snapshot:
     def find(self, node: str, cluster: str | None = None) -> tuple[Cluster, Member]:
         """The node that `host`, `host:port`, `[v6]:port` or its name in the cluster stands for."""
         everyone = [(c, member) for c in self._managed(cluster) for member in c.members]
-        found = [pair for pair in everyone if pair[1].name == node or _answers_to(pair[1].address, node)]
+        found = [pair for pair in everyone if pair[1].name == node or _has_address(pair[1].address, node)]
         found = [pair for pair in found if str(pair[1].address) == node] or found
         if len(found) == 1:
             return found[0]
@@ -153,7 +156,7 @@ class Snapshot:
 
     def homes_of(self, node: str) -> set[int]:
         """The writer hostgroups of the clusters that have a node of this address."""
-        return {c.definition.writer for c in self.clusters if any(_answers_to(a, node) for a in c.by_address)}
+        return {c.definition.writer for c in self.clusters if any(_has_address(a, node) for a in c.by_address)}
 
     def _managed(self, name: str | None) -> tuple[Cluster, ...]:
         if reason := self.proxy.why_no_definitions:
@@ -166,7 +169,7 @@ class Snapshot:
         return self.select(name)
 
 
-def _answers_to(address: Address, text: str) -> bool:
+def _has_address(address: Address, text: str) -> bool:
     try:
         host, port = split_address(text)
     except InputError:

@@ -8,7 +8,7 @@ from proxydeck.model.text import number
 
 
 class PoolRow(NamedTuple):
-    """The counters restart whenever ProxySQL re-creates the row."""
+    """One row of the connection pool. Its counters restart whenever ProxySQL re-creates the row."""
 
     hostgroup: int
     address: Address
@@ -43,7 +43,7 @@ def read_pool(table: Table) -> tuple[PoolRow, ...]:
 
 
 def with_use_of(pool: Table, other: Table) -> Table:
-    """The pool, with as many connections in use on each row as another reading of it has."""
+    """`pool`, with each row's ConnUsed taken from `other`."""
     used = {row.key: str(row.used) for row in other.parse(read_pool)}
     pairs = zip(pool.parse(read_pool), pool.records(), strict=True)
     records = ({**record, "ConnUsed": used.get(row.key, "0")} for row, record in pairs)

@@ -10,7 +10,7 @@ _NAMED = {"\n": "\\n", "\r": "\\r", "\t": "\\t"}
 
 
 def printable(text: str) -> str:
-    """`text` on one line, with anything that a terminal would act on spelled out."""
+    """`text` on one line, with escapes in place of the characters that a terminal would act on."""
     if text.isprintable():
         return text
     return "".join(_spell(char) if unicodedata.category(char) in _UNSAFE else char for char in text)
@@ -40,7 +40,7 @@ def listing(items: Iterable[object], empty: str = "none") -> str:
 
 
 def some(items: Iterable[object], limit: int = 5, separator: str = ", ") -> str:
-    """A list that stays one line long."""
+    """The first `limit` items, followed by the number of the others."""
     names = list(map(str, items))
     return separator.join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")
 

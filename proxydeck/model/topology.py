@@ -32,7 +32,8 @@ class NodeControls(NamedTuple):
     accept: NodeSetting
     enter_maintenance: NodeSetting
     leave_maintenance: NodeSetting
-    # The variables that `set --node` turns on and off, and those of them that take the node out of every hostgroup.
+    # The variables that `set --node` turns on and off. Those in `switches_that_empty` take the node out of every
+    # hostgroup.
     switches: tuple[str, ...]
     switches_that_empty: tuple[str, ...]
 
@@ -56,17 +57,18 @@ class Topology(ABC):
     # The only values that are read from a node. Others may hold passwords.
     node_status: tuple[str, ...]
     node_variables: tuple[str, ...]
-    # Status counters: the last transaction that a node has applied, and how many have begun on it and committed.
+    # The names of two status counters: the last transaction that a node has applied, and the number of transactions
+    # that began on it and committed.
     position_counter: str
     commit_counter: str
-    # Best first.
+    # The ways to list a cluster's members, the most reliable first.
     peer_lists: Sequence[PeerList]
     # A statement whose last column tells one member from another, whatever address it is reached at.
     identity_sql: str
 
     @abstractmethod
     def node(self, frame: NodeFrame) -> NodeState:
-        """What a node's own values mean, and so whether it is fit to write."""
+        """Interpret a node's own values, which also shows whether it can be the writer."""
 
     @abstractmethod
     def read_cluster(self, proxy: Proxy, definition: Definition, nodes: Mapping[Address, NodeState]) -> Cluster:

@@ -1,11 +1,11 @@
-"""Marks in a row's comment that hold its earlier weight, so that any console can give it back."""
+"""Marks in a row's comment that store its earlier weight, so that any proxydeck can restore it."""
 
 import re
 
 from proxydeck.model.config import MAX_WEIGHT, Server
 
 _MARK = re.compile(r" ?\[proxydeck:drained weight=([0-9]{1,8})\]")
-# Left by `guard --failback` on a node that it has ranked down until its return.
+# `guard --failback` puts this mark on a node whose weight it has lowered until the node is back.
 _LOWERED = re.compile(r" ?\[proxydeck:failback weight=([0-9]{1,8})\]")
 
 

@@ -1,4 +1,4 @@
-"""Finding a cluster's members from some of them. An address counts only once a node has answered there."""
+"""Finds all members of a cluster from some of them. An address counts only if a node answers there."""
 
 import asyncio
 import contextlib
@@ -18,18 +18,22 @@ from proxydeck.observe.observer import Observer
 
 @dataclass(frozen=True)
 class Discovery:
-    # One address for each node of the first seed's cluster: a proxy's spelling, else as typed, else as reported.
+    # One address for each node of the first seed's cluster. A proxy's address for the node is preferred, then the one
+    # that was typed, then the one that the cluster reports.
     members: tuple[Address, ...] = ()
     # Every address at which a member answered, and that member's address in `members`.
     spelling: Mapping[Address, Address] = field(default_factory=dict)
     # Reported addresses that were not taken, each with the reason.
     passed_over: tuple[str, ...] = ()
-    # The cluster's size by its own account.
+    # The size that the cluster itself reports.
     size: int = 0
 
 
 async def discover(observer: Observer, seeds: Sequence[Address], *, search: bool = True) -> tuple[Snapshot, Discovery]:
-    """The snapshot includes the seeds and the members. Without `search`, only tell which seeds are the same node."""
+    """Find the members of the seeds' cluster, and return them with a snapshot that includes seeds and members.
+
+    Without `search`, it only finds out which seeds are the same node.
+    """
     snapshot = await observer.read(also=seeds)
     first = next((snapshot.nodes[s] for s in seeds if s in snapshot.nodes and snapshot.nodes[s].uuid), None)
     if first is None:
@@ -65,7 +69,7 @@ class _Finder:
                 return
             text = ",".join(await self._cells(seed, sql))
             reported = dict.fromkeys(self._topology.peer_addresses(text, seed.port, has_client_ports=client_ports))
-            # A remote node's loopback address is not ours.
+            # A loopback address that a remote node reports would lead to this machine, not to that node.
             fresh = [a for a in reported if a not in tried and (_is_loopback(seed) or not _is_loopback(a))]
             tried.update(fresh)
             reads = (read_state(link, address, self._topology) for address, link in self._links(fresh))
@@ -78,7 +82,7 @@ class _Finder:
         elif node.uuid != self._seed.uuid:
             self.passed_over.append(f"{node.address} is not a member of this cluster.")
         else:
-            # Names need not be unique, so they serve only where the node gives no id.
+            # Names need not be unique, so they are used only if the node gives no id.
             own_id = tuple(await self._cells(node.address, self._topology.identity_sql))
             identity = own_id or node.identity
             self.spelling[node.address] = self._identities.setdefault(identity, node.address)
@@ -87,7 +91,7 @@ class _Finder:
         return [(address, link) for address in addresses if (link := self._observer.network.node(address))]
 
     async def _cells(self, node: Address, sql: str) -> list[str]:
-        """The last column. Nothing if the server lacks that table or the account may not read it."""
+        """The values in the last column. Empty if the server lacks that table or the account may not read it."""
         for _, link in self._links([node]):
             with contextlib.suppress(DeckError):
                 return [cell for row in (await link.query(sql)).rows if (cell := row[-1])]

@@ -1,4 +1,4 @@
-"""How long sessions have held their connections. ProxySQL does not tell, so it is counted across readings."""
+"""How long sessions have kept their connections. ProxySQL does not report it, so it is counted across readings."""
 
 from proxydeck.model.connections import PINNING, read_connections
 from proxydeck.model.frame import Table
@@ -17,13 +17,13 @@ class HeldTime:
             return table
         keys: dict[int, object] = {}
         for session, connections in read_connections(table).items():
-            # A pinned session goes on borrowing connections of other hostgroups, which says nothing about its pin.
+            # A pinned session still borrows connections of other hostgroups. Those must not restart the count.
             kept = [each for each in connections if each.flags & PINNING] or connections
             if kept:
                 keys[session] = session, frozenset((each.hostgroup, each.flags & PINNING) for each in kept)
         self._since = {key: self._since.get(key, at) for key in keys.values()}
         ids = (number(row[table.columns.index("SessionID")]) for row in table.rows)
-        held = (round(1000 * (at - self._since.get(keys.get(session), at))) for session in ids)
+        kept_ms = (round(1000 * (at - self._since.get(keys.get(session), at))) for session in ids)
         return Table(
-            (*table.columns, "held_ms"), tuple((*row, str(ms)) for row, ms in zip(table.rows, held, strict=True))
+            (*table.columns, "held_ms"), tuple((*row, str(ms)) for row, ms in zip(table.rows, kept_ms, strict=True))
         )

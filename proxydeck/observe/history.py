@@ -1,4 +1,4 @@
-"""What only a run of snapshots can tell: events, how long a role has lasted, and checks beyond ProxySQL's 100."""
+"""What a series of snapshots shows: events, how long each role has lasted, and more checks than ProxySQL's 100."""
 
 import copy
 from bisect import bisect_right
@@ -16,12 +16,12 @@ from proxydeck.observe.rates import Rates
 from proxydeck.observe.writer_outage import WriterOutage
 
 MAX_EVENTS = 2000
-# Shared between the nodes: over five hours of three nodes at the default interval.
+# The nodes share this limit. It covers over five hours of three nodes at the default interval.
 MAX_CHECKS = 12_000
 
 
 class History:
-    """Feed it snapshots in order. Its memory is bounded."""
+    """The events, checks and rates of the snapshots given to `update`, in order. Its memory use is bounded."""
 
     def __init__(self) -> None:
         self.events: deque[Event] = deque(maxlen=MAX_EVENTS)
@@ -34,7 +34,7 @@ class History:
         self._outages: dict[int, WriterOutage] = {}
 
     def update(self, snapshot: Snapshot) -> list[Event]:
-        """Returns the new events, oldest first."""
+        """Add the next snapshot, and return the new events, oldest first."""
         before, self.latest = self.latest, snapshot
         found = list(self._take_checks(snapshot, before))
         if before:
@@ -43,11 +43,11 @@ class History:
             found += self._take_cluster(cluster, snapshot, before)
         self.rates.update(snapshot)
         found.sort(key=lambda event: event.at)
-        self._file(found)
+        self._insert_in_order(found)
         return found
 
     def copy(self) -> "History":
-        """One that goes its own way from here."""
+        """A copy that can be updated without changing this history."""
         other = copy.copy(self)
         other.events, other._since = self.events.copy(), self._since.copy()
         other.checks = {address: checks.copy() for address, checks in self.checks.items()}
@@ -56,8 +56,8 @@ class History:
         other.rates.trends = {address: trend.copy() for address, trend in self.rates.trends.items()}
         return other
 
-    def forget_figures(self) -> None:
-        """After snapshots were skipped: rates and checks start again from the latest, so that they have no holes."""
+    def restart_rates_and_checks(self) -> None:
+        """Start again from the latest snapshot. Call it after skipping snapshots, which would leave holes in both."""
         self.rates = Rates()
         if self.latest:
             self.rates.update(self.latest)
@@ -65,7 +65,7 @@ class History:
             self.checks = {a: deque(latest.get(a, kept), kept.maxlen) for a, kept in self.checks.items()}
 
     def role_since(self, cluster: Cluster, node: Address) -> tuple[float, bool]:
-        """When the node took its role, and whether that was seen. If not, it has had it at least since then."""
+        """When the node took its role, and whether that change was seen. If it was not, the role may be older."""
         return self._since[cluster.definition.writer, node][1:]
 
     def without_writer_since(self, cluster: Cluster) -> float | None:
@@ -73,8 +73,8 @@ class History:
         outage = self._outages.get(cluster.definition.writer)
         return outage.since if outage else None
 
-    def _file(self, found: list[Event]) -> None:
-        """A check that times out is logged late, under the time when it began."""
+    def _insert_in_order(self, found: list[Event]) -> None:
+        """Insert events by their time. A check that times out is logged late, under the time when it began."""
         later = []
         while found and self.events and self.events[-1].at > found[0].at:
             later.append(self.events.pop())

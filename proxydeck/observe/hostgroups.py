@@ -10,10 +10,10 @@ _TEXT = ("hostgroup", "cluster", "role", "address", "status", "comment")
 
 
 class HostgroupRow(NamedTuple):
-    """None is what this login, or a single reading, cannot tell."""
+    """One server in one hostgroup. A field is None if this login, or a single reading, cannot provide it."""
 
     hostgroup: int
-    # The writer hostgroup of its definition, and its part in it. None outside any definition.
+    # The writer hostgroup of the row's definition, and the role of this hostgroup in it. None outside any definition.
     cluster: int | None
     role: str | None
     address: Address
@@ -30,7 +30,7 @@ class HostgroupRow(NamedTuple):
 
 
 def hostgroup_rows(proxy: Proxy, rates: Rates, sort: str = "hostgroup", match: str = "") -> list[HostgroupRow]:
-    """Sorted by a field, figures largest first; and only those whose text contains `match`, in any case."""
+    """The rows whose text contains `match`, ignoring case, sorted by the field `sort`. Numbers go largest first."""
     homes = {hostgroup: definition for definition in proxy.definitions() for hostgroup in definition.hostgroups}
     servers = {server.key: server for server in proxy.servers()}
     pool = proxy.pool_by_key

@@ -41,7 +41,7 @@ class Observer:
         self._nudged = asyncio.Event()
 
     async def read(self, *, whole: bool = True, also: Iterable[Address] = ()) -> Snapshot:
-        """Wait for every server, each to its own deadline. `also` names nodes that no proxy routes to yet."""
+        """Read every server, each within its own deadline. `also` names nodes that no proxy routes to yet."""
         await self.read_proxies(whole=whole)
         return await self.read_nodes(also)
 
@@ -65,16 +65,16 @@ class Observer:
         return max((reader.waited for reader in self._readers if reader.frame.address == proxy), default=0.0)
 
     def nudge(self, *, whole: bool = False) -> None:
-        """Have `watch` refresh now."""
+        """Make `watch` refresh at once."""
         if whole:
             self._expire()
         self._nudged.set()
 
     async def watch(self) -> AsyncGenerator[Snapshot, None]:
-        """A snapshot every interval. A server that is slow to answer is shown as last read, and holds up nothing."""
+        """Yield a snapshot every interval. A slow server is shown as it was last read, and delays nothing."""
         try:
             if not self._snapshot(()).proxy.frame.at:
-                # The first picture does not wait for the nodes.
+                # The first snapshot does not wait for the nodes.
                 await self._poll(nodes=())
                 yield self._snapshot(())
             while True:
@@ -83,11 +83,12 @@ class Observer:
                 nodes = self._node_addresses()
                 await self._poll(nodes)
                 yield self._snapshot(nodes)
-                # A fleet too large for the interval is polled less often, and keeps most of a core free.
+                # A fleet that is too large for the interval is polled less often, so that most of a core stays free.
                 busy = time.process_time() - used
-                pause = max(self.interval - (time.monotonic() - started), 3 * busy if busy > self.interval / 3 else 0)
-                # Not wait_for, which before Python 3.12 swallows a cancellation that comes with a nudge.
-                timer = asyncio.get_running_loop().call_later(pause, self._nudged.set)
+                delay = max(self.interval - (time.monotonic() - started), 3 * busy if busy > self.interval / 3 else 0)
+                # This avoids wait_for, which before Python 3.12 loses a cancellation that arrives together with a
+                # nudge.
+                timer = asyncio.get_running_loop().call_later(delay, self._nudged.set)
                 await self._nudged.wait()
                 timer.cancel()
         finally:
@@ -95,7 +96,7 @@ class Observer:
                 task.cancel()
 
     async def _poll(self, nodes: Iterable[Address]) -> None:
-        """Ask every server that is not still busy with the last question."""
+        """Read every server that has finished its previous read."""
         for task in [self._running.pop(key) for key, task in list(self._running.items()) if task.done()]:
             if not task.cancelled():
                 task.result()

@@ -1,4 +1,4 @@
-"""Reading one proxy: the fast tables every time, the others when they change or fall due."""
+"""Reads one proxy: the cheap tables every time, and the others when they change or their timer runs out."""
 
 import time
 from collections.abc import Callable, Collection
@@ -19,14 +19,14 @@ from proxydeck.observe.tables import TableStore
 
 # ProxySQL keeps this many checks of each node.
 RING = 100
-# In a large fleet the nodes share this many, down to the few each that a verdict needs.
+# In a large fleet the nodes share _CHECKS_KEPT checks, but each keeps the FEWEST_CHECKS that a verdict needs.
 _CHECKS_KEPT, FEWEST_CHECKS = 6000, 8
 # No table on a timer gets more than this share of the proxy's time.
-_DUTY = 1 / 20
+_MAX_TIME_SHARE = 1 / 20
 _CLOCK_EVERY = 60
 
 
-class _Watched:
+class _TimedLink:
     """A link that knows since when it has been waiting for an answer."""
 
     def __init__(self, link: Link, clock: Callable[[], float]) -> None:
@@ -47,7 +47,7 @@ class _Watched:
 
 class ProxyReader:
     def __init__(self, link: Link, address: Address, clock: Callable[[], float]) -> None:
-        self._link = _Watched(link, clock)
+        self._link = _TimedLink(link, clock)
         self._clock = clock
         self._store = TableStore(self._link)
         self._due: dict[Reading, float] = {}
@@ -63,7 +63,7 @@ class ProxyReader:
         return 0.0 if since is None else self._clock() - since
 
     def expire(self) -> None:
-        """Make the next read a whole one."""
+        """Make the next read fetch every table."""
         self._due.clear()
         self._checks_due = 0.0
 
@@ -71,7 +71,7 @@ class ProxyReader:
         try:
             await self._read(wanted)
         except (LinkError, StatementError) as error:
-            # It may come back restarted or upgraded.
+            # The proxy may come back restarted or upgraded, so everything is read again.
             self.expire()
             self._store.forget_errors()
             self._clock_due = 0.0
@@ -83,7 +83,7 @@ class ProxyReader:
         if not self._clock_due:
             version = await self._link.query("SELECT @@version")
             self.frame = replace(self.frame, version=next((row[0] or "" for row in version.rows), ""))
-        spare = await self._read_clock()
+        has_spare_statement = await self._read_clock()
         await store.read(readings.POOL)
         at = self._clock()
 
@@ -94,10 +94,10 @@ class ProxyReader:
         if readings.RUNTIME_SERVERS not in urgent and self._so_far().pool_disagrees():
             urgent.append(readings.RUNTIME_SERVERS)
         # With the pool, the checksums and the checks, that makes five statements in a steady refresh.
-        routine = self._most_overdue(readings.CONFIGURATION) if spare else []
+        routine = self._most_overdue(readings.CONFIGURATION) if has_spare_statement else []
         for reading in dict.fromkeys([*urgent, *routine, *self._most_overdue(wanted)]):
             self._due[reading] = await self._timed(reading)
-        # Read last, so that the check behind a move is in the same frame as the move.
+        # The checks are read last, so that the check that caused a move is in the same frame as the move.
         if urgent or at >= self._checks_due:
             await self._read_checks()
 
@@ -112,7 +112,7 @@ class ProxyReader:
         self.frame = replace(self.frame, at=at, error=None, tables=tables, unavailable=store.unavailable)
 
     async def _read_clock(self) -> bool:
-        """True if it was not due."""
+        """Measure the proxy's clock skew if that is due. Returns True if it was not due, and no statement was sent."""
         sent = self._clock()
         if sent < self._clock_due:
             return True
@@ -128,13 +128,13 @@ class ProxyReader:
         return sorted(due, key=lambda reading: self._due.get(reading, 0.0))[:1]
 
     async def _timed(self, reading: Reading) -> float:
-        """Read, and return when to do so again."""
+        """Do the reading, and return the time at which it is due again."""
         started = time.monotonic()
         await self._store.read(reading)
         tables = self._store.tables
         if catalog.SESSIONS in dict(reading.selects) and catalog.SESSIONS in tables:
             tables[catalog.SESSIONS] = self._held_time.stamp(tables[catalog.SESSIONS], self._clock())
-        return self._clock() + max(reading.every, (time.monotonic() - started) / _DUTY)
+        return self._clock() + max(reading.every, (time.monotonic() - started) / _MAX_TIME_SHARE)
 
     def _so_far(self) -> Proxy:
         frame = replace(self.frame, tables=self._store.tables)

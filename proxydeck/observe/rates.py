@@ -24,12 +24,12 @@ class NodeRate(NamedTuple):
 
 
 def per_second(before: int, after: int, seconds: float) -> float:
-    """A counter that fell was reset, and has counted `after` since."""
+    """The rate of a counter. If it went down, it was reset, and has counted `after` since then."""
     return (after - before if after >= before else after) / seconds
 
 
 class Rates:
-    """A rate is absent until there have been two readings."""
+    """The rates of the pool and of the nodes. A rate is absent until there have been two readings."""
 
     def __init__(self) -> None:
         self.pool: dict[tuple[int, Address], PoolRate] = {}

@@ -22,9 +22,9 @@ class Reading:
 
     # The name of each table in the frame, and the SELECT that fills it.
     selects: tuple[tuple[str, str], ...]
-    # The fewest seconds between two reads. A reading that takes long is put off for longer.
+    # The shortest time between two reads, in seconds. A slow reading is repeated less often.
     every: float
-    # Checksums that call for a read at once when they move.
+    # A change in one of these checksums causes a read at once.
     triggers: tuple[str, ...] = ()
     # A cheap SELECT that returns a reason if the reading would be too much for the proxy now.
     too_costly: str | None = None
@@ -49,7 +49,8 @@ def _newest(log: str, columns: str) -> tuple[str, str]:
 
 POOL = Reading(_whole(catalog.POOL), 0)
 CHECKSUMS = Reading(_whole(catalog.CHECKSUMS), 0)
-# Naming any of these tables takes the lock that every connection checkout needs, so they are read on change.
+# Reading any of these tables takes the lock that every connection checkout needs, so they are read mainly when a
+# checksum changes.
 RUNTIME_SERVERS = Reading(_layers((catalog.SERVERS,), (Layer.RUNTIME,)), 30, catalog.SERVERS.checksums)
 STORED_SERVERS = Reading(_layers((catalog.SERVERS,), (Layer.MEMORY, Layer.DISK)), 4, catalog.SERVERS.checksums)
 VARIABLES = Reading(_layers((catalog.VARIABLES,)), 10, catalog.VARIABLES.checksums + catalog.ADMIN_VARIABLES.checksums)
@@ -68,14 +69,14 @@ MONITOR = Reading(
 )
 CONFIGURATION = (STORED_SERVERS, RUNTIME_SERVERS, VARIABLES, ROUTING, MONITOR)
 
-# The rest are read only for whoever asks for them.
+# The readings below are made only on request.
 RULE_HITS = Reading(_whole(catalog.RULE_HITS), 0)
 DIGESTS = Reading(((catalog.DIGESTS, f"SELECT * FROM {catalog.DIGESTS} ORDER BY sum_time DESC LIMIT {TOP_LIMIT}"),), 10)
 ERRORS = Reading(((catalog.ERRORS, f"SELECT * FROM {catalog.ERRORS} ORDER BY last_seen DESC LIMIT {TOP_LIMIT}"),), 5)
 
 
 def _details() -> str:
-    """The few values of `extended_info` that matter, in place of 3 kB for each session."""
+    """SQL for the few values of `extended_info` that are needed. The whole column has 3 kB for each session."""
 
     def value(path: str) -> str:
         return f"json_extract(value, '$.{path}')"
@@ -97,7 +98,7 @@ def _details() -> str:
 
 _SESSION_COLUMNS = "SessionID, user, db, cli_host, cli_port, hostgroup, srv_host, srv_port, command, time_ms, info"
 # The columns show only the connection of a session's last statement. The details show the others.
-_HOLDS_OTHERS = "IFNULL(instr(extended_info, 'MultiplexDisabled'), 0)"
+_KEEPS_OTHERS = "IFNULL(instr(extended_info, 'MultiplexDisabled'), 0)"
 
 
 def sessions(
@@ -108,23 +109,23 @@ def sessions(
     *,
     holding: bool = False,
 ) -> Reading:
-    """Those that hold a backend connection first, then the oldest.
+    """The reading of the process list: first the sessions that keep a backend connection, then the oldest.
 
     The column `total` counts all that match, and `connected` all that there are.
     """
     key: dict[str, Value] = {"user": user, "SessionID": session}
     where = matching({column: value for column, value in key.items() if value is not None}) or "1"
-    holds = f"(srv_host IS NOT NULL OR {_HOLDS_OTHERS})"
+    keeps = f"(srv_host IS NOT NULL OR {_KEEPS_OTHERS})"
     if node:
-        where += f" AND ({matching({'srv_host': node.host, 'srv_port': node.port})} OR {_HOLDS_OTHERS})"
+        where += f" AND ({matching({'srv_host': node.host, 'srv_port': node.port})} OR {_KEEPS_OTHERS})"
     if holding:
-        # One more is listed in any case, to carry the counts.
-        where += f" AND ({holds} OR SessionID = (SELECT MIN(SessionID) FROM {catalog.SESSIONS}))"
+        # One session is always listed, so that there is a row for the two counts.
+        where += f" AND ({keeps} OR SessionID = (SELECT MIN(SessionID) FROM {catalog.SESSIONS}))"
     source = f"FROM {catalog.SESSIONS} WHERE {where}"
     counts = f"(SELECT COUNT(*) {source}) AS total, (SELECT COUNT(*) FROM {catalog.SESSIONS}) AS connected"
     columns = f"{_SESSION_COLUMNS}, status_flags, {_details()} AS details, {counts}"
     return Reading(
-        ((catalog.SESSIONS, f"SELECT {columns} {source} ORDER BY NOT {holds}, time_ms DESC LIMIT {limit}"),), 0
+        ((catalog.SESSIONS, f"SELECT {columns} {source} ORDER BY NOT {keeps}, time_ms DESC LIMIT {limit}"),), 0
     )
 
 
@@ -138,7 +139,7 @@ def _seen_statements() -> str:
     pinning = like("%@%", "SET %", *(f"%{word}%" for word in STATE_WORDS))
     habits = like("INSERT%", "REPLACE%", "LOAD%", "CALL%", "BEGIN%", "START%", "COMMIT%", "ROLLBACK%", "XA %")
     choices = (
-        # The longest first, so that the limit never hides one that has the function inside another statement.
+        # The longest come first, so that the limit never hides a statement that has LAST_INSERT_ID() inside it.
         f"WHERE {like(*last_id)} {each} {longest} LIMIT {TOP_LIMIT}",
         f"WHERE {pinning} {each} ORDER BY 4 DESC LIMIT {TOP_LIMIT}",
         # One example of each verb for each user.
@@ -168,12 +169,12 @@ SEEN_STATEMENTS = Reading(
     ),
 )
 HOLDERS = replace(sessions(holding=True), every=10)
-# What it takes to say whether a switch would go through.
+# The readings that are needed to tell whether a switch would succeed.
 TRAFFIC = (HOLDERS, SEEN_STATEMENTS)
 
 
 def together(first: Collection[Reading], others: Iterable[Reading]) -> list[Reading]:
-    """`first`, and those of `others` that fill other tables. Two readings of one table would take turns in it."""
+    """`first`, plus those of `others` that fill other tables. Two readings of one table would overwrite each other."""
     tables = {name for reading in first for name, _ in reading.selects}
     return [*first, *(reading for reading in others if tables.isdisjoint(dict(reading.selects)))]
 

@@ -1,4 +1,4 @@
-"""A proxy's tables as last read. One that cannot be read is set aside with the reason, and the rest go on."""
+"""A proxy's tables as last read. If one cannot be read, the reason is kept, and the others are still read."""
 
 from collections.abc import Mapping
 
@@ -37,9 +37,9 @@ class TableStore:
         selects = {name: sql for name, sql in reading.selects if _ABSENT not in self._errors.get(name, "")}
         if reason := await self._too_costly(reading):
             for name in selects:
-                self._set_aside(name, reason)
+                self._mark_unavailable(name, reason)
             return
-        # A table's other layers have its columns, so only one of the three is ever read on its own.
+        # A table has the same columns in every layer, so only its memory layer must be read alone to learn them.
         for name in [name for name in selects if name == in_memory(name) and name not in self.tables]:
             await self._read_alone(name, selects.pop(name))
         known = {name: sql for name, sql in selects.items() if self._columns(name)}
@@ -64,14 +64,14 @@ class TableStore:
         try:
             self._keep(name, await self._link.query(sql))
         except StatementError as error:
-            self._set_aside(name, str(error))
+            self._mark_unavailable(name, str(error))
 
-    def _set_aside(self, name: str, reason: str) -> None:
+    def _mark_unavailable(self, name: str, reason: str) -> None:
         self.tables.pop(name, None)
         self._errors[name] = reason
 
     async def _read_together(self, selects: dict[str, str]) -> bool:
-        """False if that fails, as it does when an upgrade has changed a table."""
+        """Read several tables in one statement. False if that fails, as it does when an upgrade has changed a table."""
         columns = list(map(self._columns, selects))
         width = max(map(len, columns))
         parts = (
@@ -94,7 +94,7 @@ class TableStore:
 
     def _keep(self, name: str, table: Table) -> None:
         if lacking := [column for column in topology.needed_columns(name) if column not in table.columns]:
-            return self._set_aside(name, f"{name} has no column {listing(lacking)}")
+            return self._mark_unavailable(name, f"{name} has no column {listing(lacking)}")
         table = mask(name, table)
         self._errors.pop(name, None)
         # An unchanged table stays the same object, along with all that was parsed from it.
@@ -103,7 +103,10 @@ class TableStore:
 
 
 async def read_module(link: Link, proxy: Proxy, module: Module) -> Proxy:
-    """The proxy with all layers of one module read afresh. Raises StatementError if a table that it had is not."""
+    """The proxy, with all layers of one module read again.
+
+    Raises StatementError if a table that was readable before cannot be read.
+    """
     store = TableStore(link, proxy.frame.tables)
     await store.read(whole_module(module))
     if reason := next((why for name, why in store.unavailable.items() if name in proxy.frame.tables), None):

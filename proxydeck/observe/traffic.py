@@ -1,4 +1,4 @@
-"""Reading what it takes to say which sessions would stand in the way of a switch."""
+"""Reads the sessions and statements that show which sessions would block a switch."""
 
 import asyncio
 from collections.abc import Collection
@@ -14,13 +14,16 @@ from proxydeck.observe.observer import Observer
 
 
 async def read_traffic(observer: Observer, only: Collection[Address] | None = None) -> Snapshot:
-    """The proxies with their sessions and statements. It looks twice where a pin may be only a short request's."""
+    """The proxies with their sessions and statements.
+
+    It reads twice if a session may be pinned only for one short request.
+    """
     others, observer.wanted = observer.wanted, readings.TRAFFIC
     try:
         snapshot = await observer.read_proxies(whole=False, only=only)
-        if any(map(_undecided, snapshot.answering)):
+        if any(map(_needs_second_look, snapshot.answering)):
             await asyncio.sleep(LASTING)
-            # A reading that differs from the last one is made at once.
+            # The changed `every` makes this a different reading, and a new reading is made at once.
             observer.wanted = (replace(readings.HOLDERS, every=0), readings.SEEN_STATEMENTS)
             snapshot = await observer.read_proxies(whole=False, only=only)
         return snapshot
@@ -29,11 +32,11 @@ async def read_traffic(observer: Observer, only: Collection[Address] | None = No
 
 
 def lacks_traffic(snapshot: Snapshot) -> bool:
-    """False after a verb that is about one session has read that for itself."""
+    """Whether no sessions have been read. False if a verb such as `kill` has already read its own session."""
     return all(catalog.SESSIONS not in proxy.frame.tables for proxy in snapshot.answering)
 
 
-def _undecided(proxy: Proxy) -> bool:
+def _needs_second_look(proxy: Proxy) -> bool:
     young = [session for session in proxy.holders if not session.lasting]
     needs_delay = any(session.may_keep_insert_id for session in young) and insert_ids.objection(proxy) is not None
     return needs_delay or any(session.pinned for session in young)

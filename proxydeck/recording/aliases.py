@@ -1,4 +1,4 @@
-"""Stand-ins for names and texts. Each is the same throughout one recording, and tells nothing of the original."""
+"""Aliases for names and texts. Each is the same throughout one recording, and reveals nothing of the original."""
 
 import hmac
 import os
@@ -19,7 +19,7 @@ class Aliases:
         self._order: list[tuple[bytes, str]] = []
 
     def digits(self, text: str, count: int = 8) -> str:
-        """Keyed, so that a guess at the original cannot be checked."""
+        """A hash of the text. It uses a random key, so that nobody can check a guess at the original."""
         return hmac.new(self._key, _bytes(text), "sha256").hexdigest()[:count]
 
     def opaque(self, kind: str, text: str) -> str:
@@ -33,7 +33,7 @@ class Aliases:
         return self.hosts.get(name, "")
 
     def meet(self, hosts: Iterable[str]) -> None:
-        """Aliases compare bytewise as the hosts do, since that breaks ties in an election."""
+        """Give new hosts their aliases. These sort in the same order as the hosts, since that breaks election ties."""
         gaps: dict[int, list[str]] = {}
         for host in sorted({host for host in hosts if host and host not in self.hosts}, key=_bytes):
             gaps.setdefault(bisect_left(self._order, (_bytes(host), "")), []).append(host)

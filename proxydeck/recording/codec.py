@@ -1,4 +1,4 @@
-"""A frame as JSON: only what differs from the frame before it. Decoding trusts nothing."""
+"""A frame as JSON: only what differs from the frame before it. Decoding validates everything."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -22,7 +22,7 @@ _DATES = {"time_start_us": 1_000_000, "epoch": 1, "changed_at": 1, "updated_at":
 
 
 def encode(frame: Frame, before: Frame) -> Json:
-    """Times are kept to the millisecond."""
+    """The frame as JSON, with only what differs from `before`. Times are kept to the millisecond."""
     at = round(frame.at, 3)
     return {
         "at": at,
@@ -39,8 +39,8 @@ def decode(document: Json, before: Frame) -> Frame:
     return Frame(at, proxies, _decode_servers(document.get("nodes"), before.nodes, NodeFrame, _decode_node, at))
 
 
-def carried(frame: Frame, before: Frame) -> int:
-    """The bytes of references that decoding `frame` takes, which a short line can make large."""
+def decoded_overhead(frame: Frame, before: Frame) -> int:
+    """The bytes of memory that the decoded frame needs for references. Even a short line can need many."""
     count = sum(len(node.values) for node in frame.nodes) + 8 * (len(frame.nodes) + len(frame.proxies))
     for proxy, old in _paired(frame.proxies, before.proxies):
         known = old.tables if old else {}
@@ -49,8 +49,8 @@ def carried(frame: Frame, before: Frame) -> int:
     return 8 * count
 
 
-def sharing(frame: Frame, before: Frame) -> Frame:
-    """`frame`, with the very tables of `before` where they are equal, so that what was parsed from them is kept."""
+def reuse_tables(frame: Frame, before: Frame) -> Frame:
+    """`frame`, using the table objects of `before` where they are equal, so that they need not be parsed again."""
 
     def shared(proxy: ProxyFrame, old: ProxyFrame | None) -> ProxyFrame:
         known = old.tables if old else {}
@@ -161,7 +161,7 @@ def _decode_proxy(entry: Json, old: ProxyFrame, at: float, error: str | None) ->
 
 
 def _check_columns(tables: Mapping[str, Table]) -> None:
-    """What plans take for granted of any ProxySQL."""
+    """Raise Malformed unless the tables have the columns that plans expect of every ProxySQL."""
     for name, keys in catalog.KEYS.items():
         layers = {layer: set(t.columns) for layer in Layer if (t := tables.get(layer.value + name)) and t.columns}
         if not all(columns.issuperset(keys) for columns in layers.values()):
@@ -201,7 +201,7 @@ def _decode_table(value: object, old: Table | None) -> Table:
         match item:
             case list() if item and len(item) == len(old.columns):
                 rows.append(_row(item, dates))
-            # Forwards only, so that no row is copied twice.
+            # Ranges may only go forwards, so that no row is copied twice.
             case {"keep": [int(first), int(end)]} if used <= first < end <= len(old.rows):
                 rows += old.rows[first:end]
                 used = end

@@ -16,7 +16,7 @@ def path_of(name: str) -> Path:
 
 
 def open_demo(name: str = DEFAULT) -> Recording:
-    """Its header has the title and the two lines of introduction."""
+    """Open a shipped recording. Its header has the title and two lines of introduction."""
     if name not in NAMES:
         raise InputError(f"There is no scenario {name!r}. Choose from: {listing(NAMES)}.")
     return Recording(path_of(name))

@@ -24,11 +24,11 @@ _UNUSABLE = re.compile(r"[\ud800-\udc7f\udd00-\udfff]|(?<=[\d_]{64})[\d_]+")
 
 
 class Malformed(ValueError):
-    """The message completes "the file is damaged: ..."."""
+    """A recording is damaged. The message completes the sentence "the file is damaged: ..."."""
 
 
-class Newer(Malformed):
-    pass
+class NewerVersion(Malformed):
+    """The recording has a newer format version. The message is that version."""
 
 
 class Header(NamedTuple):
@@ -60,7 +60,7 @@ def read_header(document: dict[str, Any]) -> Header:
         raise Malformed("a segment has no header")
     version = expect(document.get("version"), int, "the version")
     if version != VERSION:
-        raise Newer(str(version)[:20]) if version > VERSION else Malformed("there is no such version")
+        raise NewerVersion(str(version)[:20]) if version > VERSION else Malformed("there is no such version")
     header = Header(
         moment(document.get("start", 0)),
         moment(document.get("last_change", 0)),

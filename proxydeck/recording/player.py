@@ -15,7 +15,8 @@ from proxydeck.topology import interpret
 if TYPE_CHECKING:
     from proxydeck.sandbox import Sandbox
 
-# A seek rebuilds the history from the frames that fill a trend, and before those from the frames that brought events.
+# A seek rebuilds the history from the last _RECENT frames, which fill a trend, and from earlier frames that have
+# events.
 _RECENT = TREND_POINTS + 1
 _CHANGES = 100
 _CHANGED_SEGMENTS = 12
@@ -34,7 +35,10 @@ def fork(frame: Frame) -> tuple["Sandbox", Callable[[], float]]:
 
 
 class Player:
-    """`history` is a new object after a jump. A move that meets damage raises InputError and stops the playing."""
+    """Plays a recording.
+
+    `history` is a new object after a jump. A move that meets damaged data raises InputError and stops the playing.
+    """
 
     snapshot: Snapshot
     history: History
@@ -113,24 +117,24 @@ class Player:
     def _rebuild(self, at: float) -> None:
         oldest = self.recording.until(at, _RECENT)[0].at
         history = History()
-        for frame in self._story(oldest):
+        for frame in self._frames_with_events(oldest):
             history.update(interpret(frame))
         upcoming = self.recording.frames(oldest)
         snapshot = interpret(next(upcoming, self.recording.last))
         history.update(snapshot)
-        history.forget_figures()
+        history.restart_rates_and_checks()
         while (following := next(upcoming, None)) and following.at <= at:
             history.update(snapshot := interpret(following))
         self.history, self.snapshot = history, snapshot
         self._upcoming, self._next = upcoming, following
 
-    def _story(self, before: float) -> list[Frame]:
-        """The frames before that moment that a history needs, oldest first. The others brought no event."""
+    def _frames_with_events(self, before: float) -> list[Frame]:
+        """The earlier frames that a history needs, oldest first. The others have no event."""
         found: list[Frame] = []
         for count, frames in enumerate(self.recording.changes_before(before), start=1):
             found += frames
             if len(found) > _CHANGES or count > _CHANGED_SEGMENTS:
-                # The story then starts midway, and roles are known only to have lasted since there.
+                # The history then starts midway, so a role may be older than it shows.
                 return found[:_CHANGES][::-1]
         if self.start < (found[-1].at if found else before):
             found.append(self.recording.first)

@@ -1,4 +1,4 @@
-"""Reading a recording: any moment of it, in memory that does not grow with its length."""
+"""Reads any moment of a recording. Memory use does not grow with the recording's length."""
 
 import os
 import stat
@@ -13,12 +13,12 @@ from typing import NamedTuple
 from proxydeck.errors import InputError
 from proxydeck.model.frame import Frame
 from proxydeck.recording import codec, format
-from proxydeck.recording.format import MIB, SEGMENT_LIMIT, Malformed, Newer
-from proxydeck.recording.segments import TOO_LARGE, Foreign, Segment, Segments
+from proxydeck.recording.format import MIB, SEGMENT_LIMIT, Malformed, NewerVersion
+from proxydeck.recording.segments import TOO_LARGE, NotARecording, Segment, Segments
 
 # Opening checks the checksums of this much text, two days or so. Later segments are checked when they are read.
 _CHECKED_ON_OPENING = 96 * MIB
-_LEAST_CHARGE = 32 * 1024
+_MIN_SEGMENT_COST = 32 * 1024
 
 
 class _Entry(NamedTuple):
@@ -28,11 +28,11 @@ class _Entry(NamedTuple):
 
 
 class Recording:
-    """Every method raises InputError on meeting damage. The file is closed when the object goes."""
+    """An open recording. Every method raises InputError on damaged data. The file closes when the object is freed."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        with self._refusing():
+        with self._as_input_error():
             # Without O_NONBLOCK, opening a named pipe would wait for a writer.
             descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
             weakref.finalize(self, os.close, descriptor)
@@ -55,7 +55,7 @@ class Recording:
         return self._segments.cut_short
 
     def frames(self, since: float = 0.0) -> Iterator[Frame]:
-        """In order, starting with the one that was current at `since`."""
+        """The frames in order, starting with the one that was current at `since`."""
         current = None
         for frame in self._frames_from(self._segment_at(since)):
             if current and frame.at > since:
@@ -88,7 +88,7 @@ class Recording:
         segment = self._segment_at(after)
         while True:
             yield from (frame for frame in self._changes_in(segment) if frame.at > after)
-            with self._refusing():
+            with self._as_input_error():
                 following = self._segments.after(segment)
             if following is None:
                 return
@@ -102,18 +102,18 @@ class Recording:
             segment = self._earlier(segment, segment.header.last_change) if segment.header.last_change else None
 
     def _changes_in(self, segment: Segment) -> Iterator[Frame]:
-        with self._refusing(segment):
+        with self._as_input_error(segment):
             lines = self._segments.lines(segment)
         while lines and b'"change"' not in lines[-1]:
             lines.pop()
         return (entry.frame for entry in self._decode(segment, lines) if entry.change)
 
     def _first_with_change(self, low: Segment) -> Segment:
-        with self._refusing():
+        with self._as_input_error():
             return self._segments.last_where(lambda header: header.last_change < low.header.start, low)
 
     def _segment_at(self, at: float) -> Segment:
-        with self._refusing():
+        with self._as_input_error():
             return self._segments.last_where(lambda header: header.start <= at, self._first)
 
     def _earlier(self, segment: Segment, at: float) -> Segment | None:
@@ -126,16 +126,16 @@ class Recording:
             for entry in self._entries(segment, frame):
                 frame = entry.frame
                 yield frame
-            with self._refusing(segment):
+            with self._as_input_error(segment):
                 segment = self._segments.after(segment)
 
     def _entries(self, segment: Segment, previous: Frame = codec.NOTHING) -> Iterator[_Entry]:
-        with self._refusing(segment):
+        with self._as_input_error(segment):
             return self._decode(segment, self._segments.lines(segment), previous)
 
     def _decode(self, segment: Segment, lines: list[bytes], previous: Frame = codec.NOTHING) -> Iterator[_Entry]:
         base, size = codec.NOTHING, 0
-        with self._refusing(segment):
+        with self._as_input_error(segment):
             for line in lines:
                 document = format.load(line)
                 if "format" in document:
@@ -144,20 +144,20 @@ class Recording:
                     base = codec.NOTHING
                     continue
                 frame = codec.decode(document, base)
-                size += len(line) + codec.carried(frame, base)
+                size += len(line) + codec.decoded_overhead(frame, base)
                 if size > SEGMENT_LIMIT:
                     raise Malformed(TOO_LARGE)
                 if frame.at <= previous.at or frame.at < segment.header.start:
                     raise Malformed("its times are out of order")
-                base = previous = codec.sharing(frame, previous) if base is codec.NOTHING else frame
+                base = previous = codec.reuse_tables(frame, previous) if base is codec.NOTHING else frame
                 yield _Entry(base, document.get("change") is True)
 
     def _check(self) -> None:
         budget = _CHECKED_ON_OPENING
         segment: Segment | None = self._first
         while segment and budget > 0:
-            with self._refusing(segment):
-                budget -= max(_LEAST_CHARGE, sum(map(len, self._segments.lines(segment))))
+            with self._as_input_error(segment):
+                budget -= max(_MIN_SEGMENT_COST, sum(map(len, self._segments.lines(segment))))
                 segment = self._segments.after(segment)
 
     def _last_frame(self) -> Frame:
@@ -172,16 +172,16 @@ class Recording:
         raise InputError(f"{self.path} has no complete frame. Record again.")
 
     @contextmanager
-    def _refusing(self, segment: Segment | None = None) -> Iterator[None]:
+    def _as_input_error(self, segment: Segment | None = None) -> Iterator[None]:
         try:
             yield
         except OSError as error:
             raise InputError(f"Cannot read {self.path}: {error.strerror}. Give the path of a recording.") from None
-        except Foreign:
+        except NotARecording:
             raise InputError(
                 f"{self.path} is not a proxydeck recording. `proxydeck record` and `proxydeck snapshot` make one."
             ) from None
-        except Newer as version:
+        except NewerVersion as version:
             raise InputError(
                 f"{self.path} has format version {version}, and this proxydeck reads version {format.VERSION}. "
                 "Upgrade proxydeck."

@@ -30,7 +30,7 @@ SEGMENT_FRAMES = 300
 
 
 def check_target(path: Path, overwrite: bool) -> None:
-    """Refuse early what `Recorder` would refuse."""
+    """Raise InputError if `Recorder` would refuse this path. This lets a command fail before it connects."""
     if os.path.lexists(path) and (os.path.islink(path) or not os.path.isfile(path)):
         raise InputError(f"{path} is not a regular file. Choose another name.")
     if os.path.lexists(path) and not overwrite:
@@ -40,7 +40,7 @@ def check_target(path: Path, overwrite: bool) -> None:
 
 
 class Recorder:
-    """Any failure is an InputError, after which the recorder is closed and the earlier frames still open."""
+    """Writes frames to a file. Any failure raises InputError and closes it; the earlier frames stay readable."""
 
     def __init__(
         self, path: Path, redact: bool = False, overwrite: bool = False, *, title: str = "", intro: tuple[str, ...] = ()
@@ -86,7 +86,7 @@ class Recorder:
             self._header = self._header._replace(last_change=frame.at)
 
     def close(self) -> None:
-        """With no frame added, it leaves no file."""
+        """Close the file. If no frame was added, the file is removed."""
         if self._file.closed:
             return
         # The frames are already written. Without its last few bytes the file still opens.
@@ -116,7 +116,7 @@ class Recorder:
             os.fsync(self._file.fileno())
 
     def _write(self, data: bytes) -> None:
-        """All of it or none: a frame that lacked only its last bytes would be read, though not counted."""
+        """Write all of the data or none of it. Otherwise a frame could be readable although it was not counted."""
         try:
             rest = data
             while rest:
@@ -134,9 +134,9 @@ class Recorder:
 
 
 def _line(frame: Frame, before: Frame, change: bool) -> tuple[bytes, int]:
-    """The line, and what it counts for against the segment's limit."""
+    """The frame's line, and the size that it adds towards the segment's limit."""
     line = format.dump(codec.encode(frame, before) | ({"change": True} if change else {}))
-    return line, len(line) + codec.carried(frame, before)
+    return line, len(line) + codec.decoded_overhead(frame, before)
 
 
 class _Member:

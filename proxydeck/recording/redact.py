@@ -1,4 +1,4 @@
-"""A frame fit for a bug report. A text is kept only if a rule here knows it to be harmless."""
+"""Redacts frames for a bug report. A text is kept only if a rule here knows that it is harmless."""
 
 import re
 from collections.abc import Callable
@@ -52,7 +52,8 @@ class Redactor(Rewriter):
             )
             for proxy in frame.proxies
         )
-        # All hosts first: they are numbered together, and an error may name one before its table comes up.
+        # All hosts get their aliases first. They are numbered together, and an error may name one before its table is
+        # reached.
         hosts = {server.address.host for server in frame.proxies} | {server.address.host for server in frame.nodes}
         self._aliases.meet(hosts.union(*(table.parse(_hosts) for p in proxies for table in p.tables.values())))
         for table in (table for proxy in proxies for table in proxy.tables.values()):
@@ -64,7 +65,7 @@ class Redactor(Rewriter):
         return Address(self._aliases.host(address.host), address.port)
 
     def message(self, text: str) -> str:
-        """Stock phrases stay, known hosts and users get their aliases, and every other word becomes `?`."""
+        """Redact an error: known phrases stay, known hosts and users get aliases, and every other word becomes `?`."""
         parts = known.PHRASE.split(text)
         parts[::2] = [_WORD.sub(lambda word: self._word(word[0]), part) for part in parts[::2]]
         return re.sub(r"\?(?:[ ,]+\?)+", "?", "".join(parts))
@@ -120,7 +121,7 @@ class Redactor(Rewriter):
         return text if host in _WILDCARDS else self._aliases.host(host) + port
 
     def _listener(self, text: str) -> str:
-        """Whether it listens on loopback, on every address or on a socket is all that matters of it."""
+        """Redact a listening address. It keeps only whether that is loopback, every address or a socket."""
         if text.startswith("/"):
             return self._aliases.opaque("/socket", text)
         return text if _split(text)[0] in ("127.0.0.1", "::1") else self._endpoint(text)
@@ -145,7 +146,7 @@ class Redactor(Rewriter):
         return text if known.GENERIC_PATTERN.fullmatch(text) else self._aliases.opaque("pattern", text)
 
     def _hash(self, text: str) -> str:
-        """A digest or a checksum would confirm a guess at the text behind it."""
+        """Replace a digest or a checksum, because it would let somebody confirm a guess at the text behind it."""
         digits = text.upper().removeprefix("0X").lstrip("0")
         return f"0x{self._aliases.digits(digits, 16).upper()}" if digits else text
 

@@ -1,14 +1,15 @@
-"""Walking every text of a frame, to replace names in it."""
+"""Visits every text of a frame, to replace the names in it."""
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
 
 from proxydeck.model.address import Address
+from proxydeck.model.catalog import in_memory
 from proxydeck.model.frame import Frame, NodeFrame, ProxyFrame, Record, Table
 
 
 class Rewriter(ABC):
-    """Give it a run of frames. A table that stays the same object is rewritten once, and stays one object."""
+    """Rewrites a series of frames. A table that several frames share is rewritten once, and stays shared."""
 
     def __init__(self) -> None:
         self._tables: dict[tuple[Address, str], tuple[Table, Table]] = {}
@@ -48,7 +49,7 @@ class Rewriter(ABC):
     def _table(self, proxy: Address, name: str, table: Table) -> Table:
         known = self._tables.get((proxy, name))
         if known is None or known[0] is not table:
-            plain = name.removeprefix("disk.").removeprefix("runtime_")
+            plain = in_memory(name)
             records = (self.record(plain, record) for record in table.records())
             rows = tuple(tuple(record[column] for column in table.columns) for record in records)
             known = self._tables[proxy, name] = table, Table(table.columns, rows)

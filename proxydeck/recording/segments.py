@@ -21,8 +21,8 @@ _GZIP = 31
 TOO_LARGE = f"it expands past the limit of {FRAME_LIMIT // MIB} MiB a frame or {SEGMENT_LIMIT // MIB} MiB a segment"
 
 
-class Foreign(Malformed):
-    pass
+class NotARecording(Malformed):
+    """The file was not written by proxydeck."""
 
 
 class Segment(NamedTuple):
@@ -31,7 +31,7 @@ class Segment(NamedTuple):
 
 
 class Segments:
-    """The file as it was when opened. What a recorder appends afterwards is not seen."""
+    """The segments of a file as it was when opened. What a recorder appends afterwards is not seen."""
 
     def __init__(self, descriptor: int, size: int) -> None:
         self._descriptor = descriptor
@@ -46,19 +46,21 @@ class Segments:
         except Malformed:
             document = {}
         if document.get("format") != format.NAME:
-            raise Malformed("it has no complete frame") if self._read(0, len(SIGNATURE)) == SIGNATURE else Foreign()
+            raise (
+                Malformed("it has no complete frame") if self._read(0, len(SIGNATURE)) == SIGNATURE else NotARecording()
+            )
         return Segment(0, format.read_header(document))
 
     def after(self, segment: Segment) -> Segment | None:
         return self._starting_in(segment.offset + 1, self._size)
 
-    def last_where(self, holds: Callable[[Header], bool], low: Segment) -> Segment:
-        """By binary search, the last segment from `low` on whose header passes. `low` is taken to pass."""
+    def last_where(self, passes: Callable[[Header], bool], low: Segment) -> Segment:
+        """The last segment from `low` on whose header passes the test, found by binary search. `low` is not tested."""
         high = self._size
         while high - low.offset > 1:
             middle = (low.offset + high + 1) // 2
             found = self._starting_in(middle, high)
-            if found and holds(found.header):
+            if found and passes(found.header):
                 low = found
             else:
                 high = middle
@@ -102,7 +104,7 @@ class Segments:
 
     def _first_line(self, offset: int) -> bytes | None:
         packed = self._read(offset, 2 * format.HEADER_LIMIT).rstrip(b"\0")
-        # Bit by bit, so that damage further on is not blamed on the header.
+        # It is inflated in small steps, so that damage further on is not reported as a bad header.
         for limit in (128, 512, format.HEADER_LIMIT):
             line, newline, _ = _inflate(packed, limit)[0].partition(b"\n")
             if newline:

@@ -12,7 +12,10 @@ _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "": 1}
 
 
 def parse_time(text: str, start: float, end: float, position: float | None = None) -> float:
-    """A signed length counts from `position`. With no position, `+` counts from the start and `-` from the end."""
+    """The moment that `text` names.
+
+    An offset with a sign counts from `position`. With no position, `+` counts from the start and `-` from the end.
+    """
     text = text.strip()
     if text in ("start", "end"):
         return start if text == "start" else end
@@ -37,7 +40,10 @@ def parse_time(text: str, start: float, end: float, position: float | None = Non
 
 
 def _on_the_clock(text: str, near: float) -> list[float]:
-    """A whole second stands for its end, so that what the log shows under that second has happened."""
+    """The moments that a time or a date could mean, the nearest first.
+
+    A whole second means the end of that second, so that everything that the log shows under it has happened.
+    """
     found, rest = _CLOCK.fullmatch(text), 0.0 if "." in text else 0.999
     if not found:
         return [datetime.fromisoformat(re.sub("Z$", "+00:00", text)).timestamp() + rest]

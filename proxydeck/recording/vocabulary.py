@@ -1,4 +1,4 @@
-"""The whitelist of redaction: texts that come from the software, and say nothing of whose servers these are."""
+"""The texts that redaction keeps. They come from the software, and do not reveal whose servers these are."""
 
 import re
 
@@ -40,7 +40,7 @@ _VERBS = "SELECT|INSERT|UPDATE|DELETE|REPLACE|BEGIN|START|COMMIT|ROLLBACK|SET|SH
 VERB = re.compile(rf"\s*({_VERBS})\b", re.IGNORECASE)
 # The usual read/write split rules, which name nothing.
 GENERIC_PATTERN = re.compile(rf"({_VERBS}|FOR|IN|SHARE|MODE|\\[sb]|[ ^$.*+?()|])*", re.IGNORECASE)
-# What tells that a scheduler script manages a cluster, and which.
+# The words that show that a scheduler script manages a cluster, and which cluster.
 SCHEDULER_HINT = re.compile(
     r"galera|pxc|percona|proxysql_node_monitor|(?:--(?:write|read)-hg=|hg[WR]:\s*)[0-9]{1,9}", re.IGNORECASE
 )

@@ -1,4 +1,4 @@
-"""The admin port's language: the statements that ProxySQL takes for itself. The rest go to SQLite."""
+"""The admin port's language: the statements that ProxySQL handles itself. The rest go to SQLite."""
 
 import re
 import sqlite3
@@ -42,7 +42,7 @@ def answer(proxy: "SimProxy", sql: str, *, stats_user: bool = False) -> Answer:
 
 
 def _first_statement(sql: str) -> str:
-    """ProxySQL drops whatever follows a NUL or the first statement."""
+    """The first statement. ProxySQL ignores whatever follows it, or follows a NUL."""
     sql = sql.partition("\0")[0]
     plain = sql.encode("ascii", "replace").decode()
     ends = (found.start() for found in re.finditer(";", sql))
@@ -63,7 +63,7 @@ def _variable(proxy: "SimProxy", found: re.Match[str]) -> str:
 
 
 def _set(proxy: "SimProxy", found: re.Match[str]) -> Answer | str:
-    """In 2.x an unknown name is answered with OK."""
+    """Handle SET. As in ProxySQL 2.x, an unknown name is answered with OK."""
     name = found[1].lower()
     if name not in proxy.layers.variables:
         return Answer()
@@ -79,7 +79,7 @@ def _copy(proxy: "SimProxy", found: re.Match[str]) -> Answer | str:
 
 
 def _checksum(proxy: "SimProxy", found: re.Match[str]) -> Answer:
-    """Of the module's first table alone."""
+    """Handle CHECKSUM. Only the module's first table is included."""
     module = MODULES[" ".join(found[2].upper().split())]
     rows = proxy.store.read(Layer[found[1].upper()].value + module.tables[0]).rows
     own = [row for row in rows if (row[0] or "").startswith(module.prefix)]

@@ -32,7 +32,7 @@ _IN_TRANSACTION, _AUTOCOMMIT = 1, 2
 
 @dataclass
 class Backend:
-    """A connection that a session holds."""
+    """A connection that a session keeps."""
 
     node: Address
     flags: int = 0
@@ -41,7 +41,7 @@ class Backend:
     # The statements for which the connection is still kept after an INSERT, and when that runs out by itself.
     token: int = 0
     expires: float | None = None
-    # It is kept whatever the flags say, until the session ends. That is how a recorded or made-up session behaves.
+    # True if it is kept until the session ends, whatever the flags say. Recorded and made-up sessions use this.
     stuck: bool = False
 
 
@@ -57,8 +57,9 @@ class Client:
     query: str | None = None
     hostgroup: int = -1
     backends: dict[int, Backend] = field(default_factory=dict)
-    # A recorded session that was merely at work. It lets go as soon as its row stops serving.
-    passing: bool = False
+    # True for a recorded session that was only doing short work. It releases its connection as soon as its row stops
+    # serving.
+    short_lived: bool = False
 
     def run(
         self,
@@ -71,7 +72,7 @@ class Client:
     ) -> bool:
         """Run a statement, given as its digest text. False if ProxySQL has answered it without a node.
 
-        `rule` is what the query rules made of it. Every INSERT returns an id, and dividing raises a warning.
+        `rule` has the settings that the query rules gave it. Every INSERT returns an id, and dividing raises a warning.
         """
 
         def has(pattern: str) -> bool:
@@ -112,7 +113,9 @@ class Client:
         """Give back every connection that nothing keeps."""
         for group, each in list(self.backends.items()):
             delayed = each.token and (each.expires is None or now < each.expires)
-            kept = each.stuck or self.passing or each.flags & (PINNING | Flag.HAS_WARNINGS) or each.began is not None
+            kept = (
+                each.stuck or self.short_lived or each.flags & (PINNING | Flag.HAS_WARNINGS) or each.began is not None
+            )
             if not (kept or delayed):
                 del self.backends[group]
 

@@ -63,7 +63,10 @@ class Layers:
             self._loaded(module)
 
     def _take_variables(self, values: dict[str, str]) -> dict[str, str]:
-        """An unknown name is deleted from memory, and a bad value is reset there. Neither is an error."""
+        """Load variables into runtime.
+
+        An unknown name is deleted from memory, and a bad value is reset there, with no error.
+        """
         for name, value in values.items():
             if name not in self.variables:
                 self._store.delete("global_variables", "variable_name = ?", name)
@@ -81,7 +84,7 @@ class Layers:
             rules = self._store.read("runtime_mysql_query_rules").records()
             self._store.fill(catalog.RULE_HITS, ({"rule_id": rule["rule_id"]} for rule in rules))
         for name in module.checksums:
-            self._sum(name, module, versions=1)
+            self._update_checksum(name, module, versions=1)
 
     def place(self, rows: Iterable[Server], replaces: Callable[[Server], bool]) -> None:
         """Make `rows` the runtime rows, in place of those that `replaces` picks."""
@@ -91,8 +94,8 @@ class Layers:
         self.servers.update({row.key: row._replace(status=row.status.upper()) for row in rows})
 
     def moved(self) -> None:
-        """The monitor's moves change one checksum and its epoch, but no version."""
-        self._sum("mysql_servers", catalog.SERVERS, versions=0)
+        """Update the checksum after the monitor has moved rows. Its epoch changes too, but not its version."""
+        self._update_checksum("mysql_servers", catalog.SERVERS, versions=0)
 
     def purge(self, in_use: Iterable[PoolKey]) -> None:
         keep = set(in_use)
@@ -101,7 +104,7 @@ class Layers:
     def write_servers(self) -> None:
         self._store.fill("runtime_mysql_servers", (self.servers[key].record() for key in sorted(self.servers)))
 
-    def _sum(self, name: str, module: Module, versions: int) -> None:
+    def _update_checksum(self, name: str, module: Module, versions: int) -> None:
         content: list[object] = []
         for table in module.tables:
             if table != "mysql_servers":
@@ -117,7 +120,7 @@ class Layers:
 
 
 def checksum(rows: Iterable[object]) -> str:
-    """Equal for equal content, but not the number that ProxySQL would compute."""
+    """A checksum that is equal for equal content. It is not the number that ProxySQL would compute."""
     lines = sorted(map(ascii, rows))
     return "0x" + (hashlib.sha256("".join(lines).encode()).hexdigest()[:16].upper() if lines else "0" * 16)
 

@@ -35,10 +35,10 @@ class SimMonitor:
         self._checks = read_checks(store.read(CHECKS))
         self._seen = {definition.writer for definition in layers.definitions}
         self._ping_due = self._connect_due = now
-        # Nodes that this proxy alone cannot check, each with the error. At first, those that the recording shows so.
+        # Nodes that this proxy alone cannot check, each with the error. At first, those that fail in the recording.
         self.cut_off = {node: error for node, checks in self._checks.items() if (error := checks[-1].error)}
         self.latency_us: dict[Address, int] = {}
-        # The rounds go on in the phase that the recording shows.
+        # The rounds of checks continue at the same times as in the recording.
         last = min(now, max((checks[-1].at for checks in self._checks.values()), default=now))
         self.due = now + self.interval - (now - last) % self.interval
         # A failing node whose checks have stopped is one that has failed its pings.
@@ -53,7 +53,7 @@ class SimMonitor:
         return setting(self._layers.variables, f"mysql-monitor_{name}")
 
     def nodes(self) -> list[Address]:
-        """Those with a row in an active definition."""
+        """The nodes that have a row in an active definition."""
         groups = {group for d in self._layers.definitions if d.active for group in d.hostgroups}
         return sorted({r.address for r in self._layers.servers.values() if r.hostgroup in groups and not r.removed})
 
@@ -62,7 +62,7 @@ class SimMonitor:
         return variables.get("mysql-monitor_username", ""), variables.get("mysql-monitor_password", "")
 
     def wake(self, now: float) -> None:
-        """A LOAD of the variables, unlike one of the servers, brings the next round forward to now."""
+        """Make the next round due at once. A LOAD of the variables does this, and a LOAD of the servers does not."""
         self.due = self._ping_due = self._connect_due = now
 
     def round(self, at: float) -> None:
@@ -84,7 +84,7 @@ class SimMonitor:
                 self._move(definition, self._verdicts(definition, checked))
 
     def _answers_pings(self, node: Address) -> bool:
-        """A node that does not is not checked at all."""
+        """Whether the node passes enough pings. If it does not, it is not checked at all."""
         return self._failed_pings.get(node, 0) < self._setting("ping_max_failures")
 
     def _ping(self, answers: dict[Address, GaleraFacts | str], at: float) -> None:
@@ -136,7 +136,7 @@ class SimMonitor:
         writable = {
             row.address for row in live if row.address in health and health[row.address].health is Health.WRITABLE
         }
-        # A removed writer row that nobody has purged comes back, old weight and all.
+        # A removed writer row that has not been purged comes back, with its old weight.
         revived = [
             row.at(row.hostgroup, SHUNNED)
             for row in own

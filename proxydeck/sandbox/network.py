@@ -35,12 +35,12 @@ class SentStatement(NamedTuple):
         return self.sql.lstrip().upper().startswith(("SELECT", "SHOW", "CHECKSUM", "PRAGMA"))
 
 
-# It may raise, to fail the statement, and it may be a coroutine function, to hold the statement up.
+# A hook may raise an error, to fail the statement. It may be a coroutine function, to delay the statement.
 Hook = Callable[[SentStatement], object]
 
 
 class Sandbox:
-    """The servers of `frame`, living on from that moment. Recorded times are moved so that the moment is `clock()`."""
+    """Simulated servers that start in the state of `frame`. Recorded times are shifted so that it is at `clock()`."""
 
     def __init__(self, frame: Frame, clock: Callable[[], float] = time.time) -> None:
         self.clock = clock
@@ -63,7 +63,7 @@ class Sandbox:
         for proxy in self.sim_proxies.values():
             proxy.peers = self.sim_proxies
         for recorded in interpret(frame).proxies:
-            for address in _hiccups(recorded, frame.nodes):
+            for address in _briefly_slow_nodes(recorded, frame.nodes):
                 self.sim_proxies[recorded.address].monitor.cut_off.pop(address, None)
 
     def _probe(self, address: Address, user: str, password: str) -> GaleraFacts | str:
@@ -94,7 +94,7 @@ class Sandbox:
         return (node.error or node.refuses(user, password)) if node else _absent(address)
 
     def fork(self) -> Network:
-        """Nothing queues here, so the same links serve."""
+        """The sandbox itself. No statement waits for another here, so the same links can be used."""
         return self
 
     def close(self) -> None:
@@ -148,7 +148,7 @@ async def _run(hooks: list[Hook], statement: SentStatement) -> None:
             await result
 
 
-def _hiccups(proxy: Proxy, nodes: Sequence[NodeFrame]) -> list[Address]:
+def _briefly_slow_nodes(proxy: Proxy, nodes: Sequence[NodeFrame]) -> list[Address]:
     """Nodes that answer us, and whose checks have timed out too few times to count, as when a peer has just died."""
     answering = ((node.address, proxy.checks.get(node.address, ())) for node in nodes if not node.error)
     late = ((address, checks) for address, checks in answering if checks and checks[-1].timed_out)
@@ -171,7 +171,10 @@ def _nodes(frame: Frame) -> list[NodeFrame]:
 
 
 def _caught_up(frame: NodeFrame, others: Sequence[NodeFrame]) -> NodeFrame:
-    """A Synced node that was read a few writes behind would have applied them a moment later."""
+    """The frame with a Synced node's position moved up to the highest in its cluster.
+
+    A node that was a few writes behind when it was read would have applied them a moment later.
+    """
     node, position = GaleraNode(frame), "wsrep_last_committed"
     if node.count("wsrep_local_state") != SYNCED or position not in node.values:
         return frame

@@ -35,7 +35,7 @@ class SimNode:
         self.accounts: dict[str, str] | None = None
         # Whether the console's account may SET GLOBAL.
         self.privileged = True
-        # False stands for any limit that turns the application away and lets the monitor in.
+        # False simulates any limit that refuses the application's connections but accepts the monitor's.
         self.admits_clients = True
         self._written = 0.0
         self._catch_up = catch_up
@@ -71,7 +71,7 @@ class SimNode:
         return GaleraNode(NodeFrame(self.address, values=self.values)).facts or GaleraFacts(primary=False, state=0)
 
     def serve(self, writes: float) -> bool:
-        """Take the application's traffic, or turn it away."""
+        """Offer the node the application's traffic. Returns False if it refuses it."""
         ready = self.values.get("wsrep_reject_queries", "NONE") == "NONE"
         takes = self.alive and self.admits_clients and ready and not (writes and self.values.get("read_only") == "ON")
         self._written += writes * takes

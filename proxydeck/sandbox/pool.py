@@ -27,7 +27,7 @@ class Pool:
     def __init__(
         self, store: Store, layers: Layers, sessions: Sessions, now: float, serve: Callable[[Address, float], bool]
     ) -> None:
-        """`serve` offers a node so many writes, and says whether it takes clients."""
+        """`serve` offers a node a number of writes, and returns whether it accepts clients."""
         self._serve = serve
         self._refused: dict[PoolKey, float] = {}
         self._store = store
@@ -52,7 +52,7 @@ class Pool:
         return {row.key: row.weight / totals[group] for group, rows in serving.items() for row in rows}
 
     def advance(self, now: float) -> None:
-        """Let the present layout carry the traffic up to `now`."""
+        """Count the traffic up to `now`, spread over the rows as they are."""
         if now <= self._at:
             return
         elapsed, self._at = now - self._at, now
@@ -65,7 +65,7 @@ class Pool:
             counts[key] = counts.get(key, 0) + queries
 
     def purge(self) -> None:
-        """Forget removed rows that no client holds. Their counters start again if they return."""
+        """Forget removed rows that no client uses. Their counters start again if they return."""
         self._layers.purge(self._sessions.held(self._at))
         self._recorded = {key: row for key, row in self._recorded.items() if key in self._layers.servers}
         self._served = {key: count for key, count in self._served.items() if key in self._layers.servers}

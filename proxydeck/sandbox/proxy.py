@@ -79,7 +79,7 @@ class SimProxy:
         return list(rows)
 
     def catch_up(self) -> None:
-        """Run the rounds of checks that have fallen due. More than the log holds would leave no trace."""
+        """Run the rounds of checks that are due. Rounds that are too old to stay in the log are skipped."""
         now, monitor = self.now(), self.monitor
         if monitor.due < now:
             monitor.due += max(0, (now - monitor.due) // monitor.interval - RING) * monitor.interval
@@ -136,7 +136,11 @@ class SimProxy:
             self.store.fill(catalog.MEMBER_CHECKSUMS, self._member_checksums())
 
     def _member_checksums(self) -> list[Values]:
-        """Nothing syncs here. A member that the sandbox does not hold is shown as if it had followed this one."""
+        """The rows of the members' checksum table.
+
+        The sandbox does not sync proxies. A member that it does not simulate is shown as if it had synced with this
+        one.
+        """
         own = {row["name"]: row["checksum"] for row in self.store.read(catalog.CHECKSUMS).records()}
         rows: list[Values] = []
         for member in self.store.read(catalog.MEMBERS).records():

@@ -27,7 +27,7 @@ class Sessions:
         self.last_id = 0
 
     def adopt(self, frame: ProxyFrame, now: float) -> None:
-        """Take over a recording's sessions. They run no more statements, and keep or lose their connections as told."""
+        """Take over a recording's sessions. Each keeps its connections for the recorded reason, and runs nothing."""
         proxy = Proxy(frame, GaleraMonitor())
         connections = proxy.table(catalog.SESSIONS).parse(read_connections)
         timeout = proxy.holds.insert_timeout
@@ -38,7 +38,7 @@ class Sessions:
             flags = {each.hostgroup: each.flags for each in connections[first.id]}
             for session in (each for each in (first, *others) if each.node):
                 client.backends[session.hostgroup] = _recorded(session, flags[session.hostgroup], now, timeout)
-            client.passing = first.until in (Until.WORK_ENDS, Until.UNSURE)
+            client.short_lived = first.until in (Until.WORK_ENDS, Until.UNSURE)
             self.clients[client.id] = client
         self.last_id = max(self.clients, default=0)
         known = {(row["username"], row["digest"]) for row in self._store.read(catalog.DIGESTS).records()}
@@ -54,7 +54,7 @@ class Sessions:
         return client
 
     def pin(self, hostgroup: int, node: Address, user: str, since: float, flags: int) -> int:
-        """A client that holds a connection of this row until `end`. With no flags it is in a transaction."""
+        """Add a client that keeps a connection of this row until `end`. With no flags it is in a transaction."""
         client = self.connect(user, since)
         client.hostgroup = hostgroup
         client.backends[hostgroup] = Backend(node, flags, None if flags else since, stuck=True)
@@ -62,7 +62,10 @@ class Sessions:
         return client.id
 
     def run(self, client: Client, sql: str, now: float) -> None:
-        """Raises StatementError where the application would get an error. No hold makes a statement wait."""
+        """Run a client's statement. Raises StatementError where the application would get an error.
+
+        The pause in a switch is not simulated: a statement never waits.
+        """
         if self.clients.get(client.id) is not client:
             raise StatementError("Lost connection to MySQL server during query", 2013)
         users = self._store.read("runtime_mysql_users").records()
@@ -96,7 +99,7 @@ class Sessions:
     def held(self, now: float) -> Counter[PoolKey]:
         """The connections in use beyond those of the made-up traffic, by row."""
         self._advance(now)
-        staying = (client for client in self.clients.values() if not client.passing)
+        staying = (client for client in self.clients.values() if not client.short_lived)
         return Counter((group, each.node) for client in staying for group, each in client.backends.items())
 
     def write(self, now: float) -> None:
@@ -107,10 +110,10 @@ class Sessions:
     def _advance(self, now: float) -> None:
         for client in self.clients.values():
             rows = (self._layers.servers.get((group, each.node)) for group, each in client.backends.items())
-            if client.passing and not all(row and row.serving for row in rows):
+            if client.short_lived and not all(row and row.serving for row in rows):
                 client.backends.clear()
-            elif client.passing:
-                # It stands for one short piece of work after another.
+            elif client.short_lived:
+                # The session simulates a series of short transactions.
                 client.last_used = max(client.last_used, now - 0.01)
                 for each in client.backends.values():
                     each.began = client.last_used

@@ -34,7 +34,7 @@ def _bind(value: str | int | None) -> bytes | None:
 
 
 class Store:
-    """Methods take a table's name as frames have it. A table that was dropped reads as empty and takes no rows."""
+    """The tables of one proxy, under the names that frames use. A dropped table reads as empty and ignores writes."""
 
     def __init__(self, disk: str = ":memory:") -> None:
         self._shared = f"file:sandbox-{uuid.uuid4().hex}-{{}}?mode=memory&cache=shared"
@@ -74,7 +74,7 @@ class Store:
         return Answer(Table(tuple(column[0] for column in cursor.description or ()), rows), max(0, cursor.rowcount))
 
     def run(self, sql: str, *, read_only: bool, stats_user: bool) -> Answer:
-        """A client's statement."""
+        """Run a client's statement."""
         connection = self._stats if stats_user else self._admin
         locked = read_only or stats_user
         if _DDL.search(sql):
@@ -135,7 +135,7 @@ class Store:
         self._columns.pop(name, None)
 
     def drop_clients_tables(self) -> None:
-        """Tables that clients created in memory do not outlive the process."""
+        """Drop the tables that clients created in memory, as a restart of ProxySQL does."""
         listed = self._admin.execute("SELECT name FROM main.sqlite_master WHERE type = 'table'").fetchall()
         for (name,) in listed:
             if name not in TABLES and not name.startswith("sqlite_"):

@@ -85,5 +85,5 @@ def loaded(name: str, value: str, current: str) -> str | None:
 
 
 def setting(variables: Mapping[str, str], name: str) -> int:
-    """A numeric variable. A recording may lack it, or hold what no ProxySQL would."""
+    """A numeric variable. It gives the default if a recording lacks the variable or has an invalid value."""
     return int(loaded(name, variables.get(name, DEFAULTS[name]), DEFAULTS[name]) or DEFAULTS[name])

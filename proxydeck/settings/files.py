@@ -23,7 +23,7 @@ class Remarks:
         if message not in self.warnings:
             self.warnings.append(message)
 
-    def holds_password(self, path: Path) -> None:
+    def check_password_file(self, path: Path) -> None:
         mode = path.stat().st_mode
         if stat.S_ISREG(mode) and mode & stat.S_IROTH:
             self.warn(f"{path} holds a password and every user can read it. Run: chmod 600 {path}")
@@ -43,7 +43,10 @@ def read_bytes(path: Path) -> bytes:
 
 
 def read_text(path: Path) -> str:
-    """Lines end in LF. Bytes that are not UTF-8 become surrogates: harmless in a comment, refused in a value."""
+    """The file's text, with LF line ends.
+
+    Bytes that are not UTF-8 become surrogates, which are harmless in a comment and refused in a value.
+    """
     data = read_bytes(path)
     try:
         # The standard library's detection covers UTF-8, UTF-16 and UTF-32, with a byte order mark or without.
@@ -52,13 +55,13 @@ def read_text(path: Path) -> str:
         text = "\0"
     if "\0" in text:
         raise InputError(f"{path} is not a text file, or is cut short. Check the path, and save the file as UTF-8.")
-    # Files that were joined with cat have a mark at the start of each part.
+    # Files that were joined with cat have a byte order mark at the start of each part.
     lines = text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a").split("\n")
     return "\n".join(line.lstrip("\ufeff") for line in lines)
 
 
 def is_readable(path: Path, remarks: Remarks) -> bool:
-    """For files that are looked for rather than named: one that is not ours to read is no error."""
+    """Whether a default file exists and can be read. Nobody named it, so an unreadable one is only noted."""
     if not os.path.isfile(path):
         return False
     if not os.access(path, os.R_OK):

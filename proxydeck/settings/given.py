@@ -17,20 +17,20 @@ def from_options(options: Mapping[str, Any]) -> Source:
     for one, other in (("password", "password_command"), ("defaults_file", "no_defaults")):
         if one in options and other in options:
             raise InputError(f"{flag(one)} and {flag(other)} contradict each other. Give one of them.")
-    layer = Source()
+    source = Source()
     for key, raw in options.items():
         if key in PARSERS:
-            layer.put(key, raw, flag(key))
-    if "socket" in layer and "host" in layer and layer.value("host") != (("localhost", None),):
+            source.put(key, raw, flag(key))
+    if "socket" in source and "host" in source and source.value("host") != (("localhost", None),):
         raise InputError("--host and --socket name different proxies. Give one, or both as --host HOST,/SOCKET.")
-    return layer
+    return source
 
 
 def from_environment(environ: Mapping[str, str]) -> Source:
-    """An empty variable counts as not set."""
-    layer = Source()
+    """The settings in the environment. An empty variable counts as not set."""
+    source = Source()
     for key in VARIABLES:
         name = f"PROXYDECK_{key.upper()}"
         if environ.get(name):
-            layer.put(key, environ[name], name)
-    return layer
+            source.put(key, environ[name], name)
+    return source

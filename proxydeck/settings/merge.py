@@ -1,4 +1,4 @@
-"""From layers, strongest first, to the values in force and to `Settings`."""
+"""Merges the sources, strongest first, into the values in force and into `Settings`."""
 
 import functools
 import ipaddress
@@ -34,12 +34,15 @@ def overlap(these: Iterable[Address], those: Iterable[Address]) -> bool:
     return not set(map(canonical, these)).isdisjoint(map(canonical, those))
 
 
-def proxies_of(layers: Sequence[Source]) -> Setting:
-    """The strongest host or socket, with the strongest port. `host:port` yields only to a stronger source's port."""
-    above = next((index for index, layer in enumerate(layers) if layer.only("host", "socket")), len(layers))
-    source = layers[above] if above < len(layers) else Source()
-    forced = any("port" in layer for layer in layers[:above])
-    port = next((layer["port"] for layer in layers if "port" in layer), Setting(ADMIN_PORT, DEFAULT))
+def proxies_of(sources: Sequence[Source]) -> Setting:
+    """The proxies: the strongest host or socket, with the strongest port.
+
+    The port in `host:port` is replaced only by the port of a stronger source.
+    """
+    above = next((index for index, each in enumerate(sources) if each.only("host", "socket")), len(sources))
+    source = sources[above] if above < len(sources) else Source()
+    forced = any("port" in each for each in sources[:above])
+    port = next((each["port"] for each in sources if "port" in each), Setting(ADMIN_PORT, DEFAULT))
     host = source.get("host", Setting((("127.0.0.1", None),), DEFAULT))
     if "socket" in source and not forced and source.value("host") in (None, (("localhost", None),)):
         return Setting((Address(source.value("socket"), 0),), source["socket"].origin)
@@ -53,21 +56,21 @@ def proxies_of(layers: Sequence[Source]) -> Setting:
     return Setting(tuple(distinct), ", ".join(origin for origin in origins if origin != DEFAULT) or DEFAULT)
 
 
-def merge(layers: Sequence[Source]) -> Source:
-    """The strongest value of each setting, but for the rules on addresses, passwords and read-only mode."""
+def merge(sources: Sequence[Source]) -> Source:
+    """The strongest value of each setting. Addresses, passwords and read-only mode have rules of their own."""
     values = Source()
-    for layer in reversed(layers):
-        values.update(layer)
+    for source in reversed(sources):
+        values.update(source)
     for key in (*ADDRESS_KEYS, "password", "node_password"):
         values.pop(key, None)
-    values["proxies"] = proxies_of(layers)
+    values["proxies"] = proxies_of(sources)
     values.setdefault("user", Setting(STOCK.user, DEFAULT))
-    values.update(_password(layers, "", values.value("user")))
-    values.update(_password(layers, "node_", values.value("node_user")))
-    for layer in reversed(layers):
-        if layer.value("read_only"):
-            values["read_only"] = layer["read_only"]
-    _add_up_collections(layers, values)
+    values.update(_password(sources, "", values.value("user")))
+    values.update(_password(sources, "node_", values.value("node_user")))
+    for source in reversed(sources):
+        if source.value("read_only"):
+            values["read_only"] = source["read_only"]
+    _add_up_collections(sources, values)
     _add_stock_password(values)
     _add_tls_defaults(values)
     for key in PLAIN_KEYS:
@@ -75,30 +78,30 @@ def merge(layers: Sequence[Source]) -> Source:
     return values
 
 
-def _password(layers: Sequence[Source], prefix: str, user: str | None) -> Source:
-    """A password that is written beside a user name belongs to that user alone."""
-    for layer in layers:
-        if f"{prefix}password" in layer and layer.value(f"{prefix}user", user) == user:
-            return layer.only(f"{prefix}password")
+def _password(sources: Sequence[Source], prefix: str, user: str | None) -> Source:
+    """The strongest password for the user. A password that is written beside a user name is for that user only."""
+    for source in sources:
+        if f"{prefix}password" in source and source.value(f"{prefix}user", user) == user:
+            return source.only(f"{prefix}password")
     return Source()
 
 
-def _add_up_collections(layers: Sequence[Source], values: Source) -> None:
+def _add_up_collections(sources: Sequence[Source], values: Source) -> None:
     for key in values.only("node_map", "keys", "silence"):
-        parts = [layer[key] for layer in reversed(layers) if key in layer]
+        parts = [source[key] for source in reversed(sources) if key in source]
         whole = functools.reduce(operator.or_, (part.value for part in parts))
         values[key] = Setting(whole, ", ".join(part.origin for part in parts))
 
 
 def _add_stock_password(values: Source) -> None:
-    # Members may be anywhere, so they rule it out as a remote proxy does.
+    # The stock password is tried only on this machine. Members may be on other machines, so they rule it out.
     local = all(is_local(proxy.host) for proxy in values.value("proxies")) and not values.value("members")
     if local and values.value("user") == STOCK.user:
         values.setdefault("password", Setting(STOCK.password, DEFAULT))
 
 
 def _add_tls_defaults(values: Source) -> None:
-    """A CA alone means VERIFY_CA, as in the mysql client. The nodes get what the proxy gets unless told otherwise."""
+    """Fill in the TLS settings. A CA alone means VERIFY_CA, as in the mysql client. Nodes inherit from the proxy."""
     if "ssl_ca" in values:
         values.setdefault("ssl_mode", Setting(SslMode.VERIFY_CA, f"implied by {values['ssl_ca'].origin}"))
     values.setdefault("ssl_mode", Setting(SslMode.PREFERRED, DEFAULT))
@@ -142,7 +145,7 @@ def _tls_problems(values: Source, prefix: str) -> list[str]:
 
 
 def to_settings(values: Source, *, secrets: bool) -> Settings:
-    """Without `secrets` the passwords are empty, and nothing is asked or run."""
+    """Build the `Settings`. Without `secrets` the passwords are empty, and nothing is asked or run."""
     if secrets and (found := problems(values)):
         raise InputError(found[0])
     return Settings(

@@ -34,7 +34,7 @@ class OptionLine:
         return f"{self.path}:{self.line} [{self.group}]"
 
     def value(self) -> str | None:
-        """Decoded only on demand, so that an oddity among other programs' options stops nothing."""
+        """The value without quotes and escapes. It is decoded on demand, so other programs' options cause no error."""
         text = self.written
         if not text:
             return text
@@ -85,7 +85,7 @@ def _include(line: str, path: Path, where: str, parents: tuple[str, ...]) -> Ite
     try:
         files = sorted(file for file in target.iterdir() if file.suffix == ".cnf") if match[1] else [target]
     except OSError as error:
-        raise InputError(f"{where}: cannot list {target}: {error.strerror}. Mend or remove the line.") from None
+        raise InputError(f"{where}: cannot list {target}: {error.strerror}. Fix or remove the line.") from None
     for file in files:
         if os.path.realpath(file) in parents or len(parents) > DEEPEST_INCLUDE:
             raise InputError(f"{where}: {file} includes itself, or is nested too deeply. Remove the line.")

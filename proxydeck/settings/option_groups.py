@@ -30,25 +30,25 @@ def read_groups(entries: Sequence[OptionLine], groups: Sequence[str], remarks: R
     latest: dict[str, OptionLine] = {}
     for entry in entries:
         if entry.name in ("password", "pass", "node_password") and entry.written:
-            remarks.holds_password(entry.path)
+            remarks.check_password_file(entry.path)
         if entry.group in groups and _is_known(entry):
             latest[{"pass": "password", "skip_ssl": "ssl", "disable_ssl": "ssl"}.get(entry.name, entry.name)] = entry
-    layer = Source()
+    source = Source()
     for key, entry in latest.items():
         if key in PARSERS:
-            _put(layer, key, entry, remarks)
+            _put(source, key, entry, remarks)
     if "protocol" in latest and (latest["protocol"].value() or "").lower() == "tcp":
-        layer.pop("socket", None)
-    if "ssl_mode" not in layer:
-        layer.update(_older_ssl_mode(latest))
-    return layer
+        source.pop("socket", None)
+    if "ssl_mode" not in source:
+        source.update(_older_ssl_mode(latest))
+    return source
 
 
 def _is_known(entry: OptionLine) -> bool:
     known = (*(OWN_KEYS if entry.group == OWN_GROUP else CLIENT_KEYS), *OTHER_KEYS)
     if entry.name in known:
         return True
-    # Neither message repeats the line, which may be a password that slipped.
+    # Neither message repeats the line, because it may be a misplaced password.
     first = re.split(r"[\s:]", entry.name)[0]
     if first in known:
         raise InputError(f"{entry.origin}: write {first} = VALUE, with an equals sign.")
@@ -59,18 +59,18 @@ def _is_known(entry: OptionLine) -> bool:
     return False
 
 
-def _put(layer: Source, key: str, entry: OptionLine, remarks: Remarks) -> None:
+def _put(source: Source, key: str, entry: OptionLine, remarks: Remarks) -> None:
     value = entry.value()
     if key.endswith("password"):
-        layer.put(key, Prompt() if value is None else value, entry.origin)
+        source.put(key, Prompt() if value is None else value, entry.origin)
         if entry.cut:
             remarks.warn(f"{entry.origin}: a # ends the password here. If it is part of it, add quotes.")
     elif PARSERS[key] is switch:
-        layer.put(key, "on" if value is None else value, entry.origin)
+        source.put(key, "on" if value is None else value, entry.origin)
     elif value is None:
         raise InputError(f"{entry.origin}: {key} needs a value. Write {key} = VALUE.")
     elif value and not (value == "0" and key in ("port", "connect_timeout")):
-        layer.put(key, value, entry.origin)
+        source.put(key, value, entry.origin)
 
 
 def _older_ssl_mode(latest: dict[str, OptionLine]) -> Source:
@@ -91,12 +91,15 @@ def proxy_groups(entries: Sequence[OptionLine], remarks: Remarks) -> list[Source
     return [read_groups(entries, groups, remarks) for groups in ([OWN_GROUP], PROXYSQL_GROUPS)]
 
 
-def with_client(layers: list[Source], entries: Sequence[OptionLine], remarks: Remarks) -> list[Source]:
-    """For a file that was named: [client] counts too, unless it is the database's and the proxy has its own group."""
+def with_client(sources: list[Source], entries: Sequence[OptionLine], remarks: Remarks) -> list[Source]:
+    """The sources of a file that the user named, followed by its [client] group.
+
+    [client] is left out if it is meant for the database and the proxy has a group of its own.
+    """
     client = read_groups(entries, CLIENT_GROUPS, remarks)
-    if any(layer.only(*ADDRESS_KEYS, "user") for layer in layers) and _is_for_database(client):
-        return layers
-    return [*layers, client]
+    if any(source.only(*ADDRESS_KEYS, "user") for source in sources) and _is_for_database(client):
+        return sources
+    return [*sources, client]
 
 
 def is_for_proxy(client: Source) -> bool:
@@ -112,7 +115,7 @@ def _is_for_database(client: Source) -> bool:
 
 
 def borrow_login(client: Source, stronger: Sequence[Source], remarks: Remarks) -> Source:
-    """From a [client] that does not point at an admin interface: the user and password together, or nothing."""
+    """The login from a [client] group that does not point at an admin port: both user and password, or nothing."""
     if "user" not in client or "password" not in client:
         return Source()
     values, login = merge(stronger), client.only(*LOGIN_KEYS)
@@ -128,7 +131,10 @@ def borrow_login(client: Source, stronger: Sequence[Source], remarks: Remarks) -
 
 
 def _suits_nodes(client: Source, values: Source) -> bool:
-    """Nobody asked for this login, so it must be one that works anywhere, with no question and no error."""
+    """Whether to use the [client] login on the nodes.
+
+    Nobody asked for it, so it must work on any node, with no prompt and no error.
+    """
     if values.only("node_user", "node_password") or client.only("host", "socket") or problems(merge([client])):
         return False
     written = isinstance(client.value("password"), str)

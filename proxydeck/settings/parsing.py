@@ -23,7 +23,10 @@ class Setting:
 
 
 class Source(dict[str, Setting]):
-    """Keys are the long options with `_` for `-`. A password command is stored as the password that it stands for."""
+    """The settings from one place, such as a file or the command line.
+
+    Keys are the long options with `_` for `-`. A password command is stored under the key of its password.
+    """
 
     def put(self, key: str, raw: object, origin: str) -> None:
         self[key.removesuffix("_command")] = Setting(checked(origin, PARSERS[key], raw), origin)
@@ -39,7 +42,7 @@ class Source(dict[str, Setting]):
 
 
 def checked(origin: str, read: Callable[..., T], *raw: object) -> T:
-    """Call `read`, and put the origin in front of its complaint."""
+    """Call `read`, and put the origin in front of any error message."""
     try:
         return read(*raw)
     except InputError as error:
@@ -65,7 +68,7 @@ def text(raw: object) -> str:
 
 
 def label(raw: object) -> str:
-    """Emoji are joined by an invisible character, which terminals measure differently. Their parts are kept."""
+    """Parse a label. The invisible character that joins emoji is removed, since terminals disagree on its width."""
     return text(raw.replace("\u200d", "") if isinstance(raw, str) else raw)
 
 

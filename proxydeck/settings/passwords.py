@@ -37,7 +37,10 @@ def _has_terminal() -> bool:
 
 @dataclass(frozen=True, repr=False)
 class Command:
-    """Runs without a shell. Messages name the program alone, since its arguments may hold a token."""
+    """A command that prints a password. It runs without a shell.
+
+    Messages name only the program, since its arguments may contain a token.
+    """
 
     words: tuple[str, ...]
 

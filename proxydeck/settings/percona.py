@@ -32,7 +32,7 @@ def is_percona(text: str) -> bool:
 
 
 def read_percona(text: str, path: Path, remarks: Remarks) -> Source:
-    layer, depth = Source(), 0
+    source, depth = Source(), 0
     for number, line in enumerate(map(str.strip, text.split("\n")), 1):
         where = f"{path}:{number}"
         if line.startswith("#"):
@@ -40,29 +40,29 @@ def read_percona(text: str, path: Path, remarks: Remarks) -> Source:
         match = ASSIGNMENT.match(line)
         name = match[1].upper() if match else ""
         if name.endswith("_PASSWORD"):
-            remarks.holds_password(path)
+            remarks.check_password_file(path)
         if match and name in VARIABLES and not depth:
-            _assign(layer, VARIABLES[name], _word(line[match.end() :], where), where)
+            _assign(source, VARIABLES[name], _word(line[match.end() :], where), where)
         elif mention := MENTION.search(line):
             raise _needs_shell(where, mention[1])
         elif name == "LOGIN_FILE" or re.match(r"(source|\.)\s", line):
             remarks.warn(f"{where}: the file named here is not read. Give its logins another way.")
         elif not match:
             depth = max(0, depth + _nesting(line))
-    if (layer.value("node_user"), layer.value("node_password")) == PLACEHOLDER:
+    if (source.value("node_user"), source.value("node_password")) == PLACEHOLDER:
         remarks.notes.append(
-            f"The node login at {layer['node_user'].origin} is not used: it is the placeholder that the file comes "
+            f"The node login at {source['node_user'].origin} is not used: it is the placeholder that the file comes "
             "with. If the nodes do have that account, give --node-user and --node-password."
         )
-        del layer["node_user"], layer["node_password"]
-    return layer
+        del source["node_user"], source["node_password"]
+    return source
 
 
-def _assign(layer: Source, key: str, value: str, where: str) -> None:
+def _assign(source: Source, key: str, value: str, where: str) -> None:
     if value:
-        layer.put(key, value, where)
+        source.put(key, value, where)
     else:
-        layer.pop(key, None)
+        source.pop(key, None)
 
 
 def _nesting(line: str) -> int:

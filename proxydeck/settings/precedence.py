@@ -1,4 +1,4 @@
-"""Which sources are read, and in which order they win. What was typed beats what was lying around."""
+"""Which sources are read, and in which order they win. What the user named beats the default files."""
 
 import os
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ from proxydeck.settings.parsing import Setting, Source, checked, path
 from proxydeck.settings.profiles import Profiles, read_profiles
 from proxydeck.settings.values import Settings
 
-# What remains of a profile when another proxy is asked for.
+# The settings of a profile that still apply when the user connects to a different proxy.
 KEPT_ANYWHERE = ("read_only", "theme", "mouse", "refresh", "keys")
 
 
@@ -52,66 +52,68 @@ class Resolver:
 
     @cached_property
     def values(self) -> Source:
-        layers = [from_options(self.options), *self._named_sources(), from_environment(self._environ)]
-        self._add_standing_profile(layers)
-        layers.append(self._for_its_own_proxy(self.profiles.shared, layers))
+        sources = [from_options(self.options), *self._named_sources(), from_environment(self._environ)]
+        self._add_default_profile(sources)
+        sources.append(self._for_its_own_proxy(self.profiles.shared, sources))
         if "defaults_file" not in self.options and "no_defaults" not in self.options:
-            self._add_usual_files(layers)
-        values = merge([*layers, self._read_only_proxies(layers)])
-        self._note_other_users(layers, values)
+            self._add_default_files(sources)
+        values = merge([*sources, self._read_only_proxies(sources)])
+        self._note_other_users(sources, values)
         return values
 
     def _named_sources(self) -> list[Source]:
-        layers = []
+        sources = []
         if "login_path" in self.options:
             file = Path(self._environ.get("MYSQL_TEST_LOGIN_FILE") or self._home / ".mylogin.cnf")
-            layers += read_login_path(file, self.options["login_path"], self.remarks)
+            sources += read_login_path(file, self.options["login_path"], self.remarks)
         if "defaults_file" in self.options:
-            layers += self._defaults_file(Path(checked("--defaults-file", path, self.options["defaults_file"])))
+            sources += self._defaults_file(Path(checked("--defaults-file", path, self.options["defaults_file"])))
         if "profile" in self.options:
-            layers.append(self.profiles.pick(Setting(self.options["profile"], "--profile")))
-        return layers
+            sources.append(self.profiles.pick(Setting(self.options["profile"], "--profile")))
+        return sources
 
     def _defaults_file(self, file: Path) -> list[Source]:
         text = read_text(file)
         if percona.is_percona(text):
-            layers = [percona.read_percona(text, file, self.remarks)]
+            sources = [percona.read_percona(text, file, self.remarks)]
         else:
             entries = list(parse(text, file))
-            layers = option_groups.with_client(option_groups.proxy_groups(entries, self.remarks), entries, self.remarks)
-        if not any(layers):
+            sources = option_groups.with_client(
+                option_groups.proxy_groups(entries, self.remarks), entries, self.remarks
+            )
+        if not any(sources):
             raise InputError(f"{file} has no connection options. Put them under [client] or [proxydeck].")
-        return layers
+        return sources
 
-    def _add_standing_profile(self, layers: list[Source]) -> None:
+    def _add_default_profile(self, sources: list[Source]) -> None:
         if "profile" in self.options:
             return
         variable = self._environ.get("PROXYDECK_PROFILE")
         name = Setting(variable, "PROXYDECK_PROFILE") if variable else self.profiles.default
         if name:
-            layers.append(self._for_its_own_proxy(self.profiles.pick(name), layers))
+            sources.append(self._for_its_own_proxy(self.profiles.pick(name), sources))
         elif self.profiles.named:
             self.remarks.notes.append(f"No profile is in use. --profile takes: {', '.join(self.profiles.named)}.")
 
-    def _for_its_own_proxy(self, layer: Source, stronger: list[Source]) -> Source:
-        """A source that nobody asked for gives neither its login nor its label to a proxy that it does not name."""
-        own = proxies_of([layer])
-        if not layer.only(*ADDRESS_KEYS) or overlap(own.value, proxies_of([*stronger, layer]).value):
-            return layer
+    def _for_its_own_proxy(self, source: Source, stronger: list[Source]) -> Source:
+        """Limit a default source to its own proxy. For any other proxy, its login and its label are dropped."""
+        own = proxies_of([source])
+        if not source.only(*ADDRESS_KEYS) or overlap(own.value, proxies_of([*stronger, source]).value):
+            return source
         self.remarks.notes.append(f"The settings around {own.origin} are not used: they are for another proxy.")
-        return layer.only(*KEPT_ANYWHERE)
+        return source.only(*KEPT_ANYWHERE)
 
-    def _add_usual_files(self, layers: list[Source]) -> None:
+    def _add_default_files(self, sources: list[Source]) -> None:
         file = self._home / ".my.cnf"
         try:
             entries = list(parse(read_text(file), file)) if is_readable(file, self.remarks) else []
-            layers += option_groups.proxy_groups(entries, self.remarks)
+            sources += option_groups.proxy_groups(entries, self.remarks)
             client = option_groups.read_groups(entries, option_groups.CLIENT_GROUPS, self.remarks)
             if option_groups.is_for_proxy(client):
-                layers += [client, self._system_file([*layers, client])]
+                sources += [client, self._system_file([*sources, client])]
             else:
-                layers.append(self._system_file(layers))
-                layers.append(option_groups.borrow_login(client, layers, self.remarks))
+                sources.append(self._system_file(sources))
+                sources.append(option_groups.borrow_login(client, sources, self.remarks))
         except InputError as error:
             raise InputError(f"{error} --no-defaults skips this file.") from None
 
@@ -122,16 +124,20 @@ class Resolver:
         try:
             return self._for_its_own_proxy(percona.read_percona(read_text(file), file, self.remarks), stronger)
         except InputError as error:
-            # The file is root's and may suit Percona's scripts well. It stops only those who rely on it.
+            # The file belongs to root and may work well for Percona's scripts, so the error is raised only if it is
+            # needed.
             values = merge(stronger)
             if values.is_default("proxies") or values.is_default("password"):
                 raise
             self.remarks.warn(f"{error} The file is not used.")
             return Source()
 
-    def _read_only_proxies(self, layers: list[Source]) -> Source:
-        """A read-only profile's proxy stays read-only however it is reached, but for another profile that lists it."""
-        values = merge(layers)
+    def _read_only_proxies(self, sources: list[Source]) -> Source:
+        """Turn on read-only mode if a read-only profile lists one of the proxies, however that proxy was named.
+
+        This does not apply to a proxy that the chosen profile also lists.
+        """
+        values = merge(sources)
         chosen = self.profiles.named.get(values.value("profile"), Source())
         others = [proxy for proxy in values.value("proxies") if not _lists(chosen, proxy)]
         for name, profile in self.profiles.named.items():
@@ -139,12 +145,12 @@ class Resolver:
                 return Source(read_only=Setting(True, f"{profile['read_only'].origin} (profile {name} has this proxy)"))
         return Source()
 
-    def _note_other_users(self, layers: list[Source], values: Source) -> None:
-        for layer in layers:
+    def _note_other_users(self, sources: list[Source], values: Source) -> None:
+        for source in sources:
             for user, password in (("user", "password"), ("node_user", "node_password")):
-                if password in layer and user in layer and values.is_default(password):
+                if password in source and user in source and values.is_default(password):
                     self.remarks.notes.append(
-                        f"The password at {layer[password].origin} is not used: it belongs to {layer.value(user)}."
+                        f"The password at {source[password].origin} is not used: it belongs to {source.value(user)}."
                     )
 
 

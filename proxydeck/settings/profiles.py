@@ -31,15 +31,15 @@ class Profiles:
     def pick(self, name: Setting) -> Source:
         """The profile, with its own name as a value."""
         wanted = name.value.strip().casefold()
-        for known, layer in self.named.items():
+        for known, source in self.named.items():
             if known.casefold() == wanted:
-                return Source(layer, profile=Setting(known, name.origin))
+                return Source(source, profile=Setting(known, name.origin))
         hint = suggest(wanted, self.named) if self.named else "Add it there as a [profiles.NAME] table."
         raise InputError(f"{name.origin}: there is no profile {name.value!r} in {self.path}. {hint}")
 
 
 def read_profiles(location: Path, remarks: Remarks) -> Profiles:
-    """A file that is there but unreadable is an error, since it may ask for read-only mode."""
+    """Read config.toml. A file that exists but cannot be read is an error, since it may ask for read-only mode."""
     try:
         location.lstat()
     except (FileNotFoundError, NotADirectoryError):
@@ -54,12 +54,12 @@ def read_profiles(location: Path, remarks: Remarks) -> Profiles:
     if "default_profile" in top:
         at, raw = top["default_profile"]
         default = Setting(checked(file.where(*at), text, raw), file.where(*at))
-    shared = _layer(file, [(key, at, raw) for key, (at, raw) in top.items() if key not in FILE_KEYS], remarks)
+    shared = _source(file, [(key, at, raw) for key, (at, raw) in top.items() if key not in FILE_KEYS], remarks)
     return Profiles(location, shared, named, default)
 
 
 def _check_version(file: TomlFile) -> None:
-    """Before any other key, since a newer file may have keys that are unknown here."""
+    """Check the version. This comes before any other key, since a newer file may have keys that are unknown here."""
     for key, version in file.table.items():
         if key.lower() != "version" or str(version) == str(VERSION):
             continue
@@ -98,32 +98,34 @@ def _named(file: TomlFile, at: Keys, raw: object, remarks: Remarks) -> dict[str,
     for name, table in _table(file, at, raw).items():
         where = file.where(*at, name)
         if checked(where, text, name).casefold() in map(str.casefold, named):
-            raise InputError(f"{where}: two profiles are called {name!r}, letter case apart. Rename one.")
-        named[name.strip()] = _layer(file, list(_items(file, (*at, name), table, PROFILE_KEYS)), remarks)
+            raise InputError(
+                f"{where}: two profiles are called {name!r}, if upper and lower case are ignored. Rename one."
+            )
+        named[name.strip()] = _source(file, list(_items(file, (*at, name), table, PROFILE_KEYS)), remarks)
     return named
 
 
-def _layer(file: TomlFile, items: list[tuple[str, Keys, Any]], remarks: Remarks) -> Source:
-    layer = Source()
+def _source(file: TomlFile, items: list[tuple[str, Keys, Any]], remarks: Remarks) -> Source:
+    source = Source()
     for key, at, raw in items:
         where = file.where(*at)
         if key == "proxies":
-            # The port is settled here, so that a weaker source's port cannot move a profile's proxies.
+            # The port is filled in here, so that a weaker source's port cannot move a profile's proxies.
             found = tuple((host, ADMIN_PORT if port is None else port) for host, port in checked(where, hosts, raw))
-            layer["host"] = Setting(found, where)
+            source["host"] = Setting(found, where)
         elif key in TABLES:
-            layer[key] = Setting(_pairs(file, at, raw, TABLES[key]), where)
+            source[key] = Setting(_pairs(file, at, raw, TABLES[key]), where)
         elif PARSERS[key] is path:
-            layer.put(key, str(file.path.parent / os.path.expanduser(checked(where, text, raw))), where)
+            source.put(key, str(file.path.parent / os.path.expanduser(checked(where, text, raw))), where)
         else:
-            layer.put(key, raw, where)
+            source.put(key, raw, where)
         _check_permissions(file.path, key, where, remarks)
-    return layer
+    return source
 
 
 def _check_permissions(location: Path, key: str, where: str, remarks: Remarks) -> None:
     if key.endswith("password"):
-        remarks.holds_password(location)
+        remarks.check_password_file(location)
     if key.endswith("_command") and location.stat().st_mode & 0o002:
         raise InputError(f"{where}: every user can change this file, and so this command. Run: chmod 600 {location}")
 

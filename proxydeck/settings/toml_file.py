@@ -62,7 +62,7 @@ class TomlFile:
 
 
 def _plain_spaces(line: str) -> str:
-    """Text copied from a web page has no-break spaces. Outside quotes they are meant as spaces."""
+    """Replace no-break spaces outside quotes with spaces. Text that was copied from a web page often has them."""
     return re.sub(r"""('[^']*'|"(?:\\.|[^"\\])*")|\xa0""", lambda found: found[1] or " ", line)
 
 

@@ -13,7 +13,7 @@ TOPOLOGIES: list[Topology] = [Galera()]
 
 
 def of(proxies: Sequence[ProxyFrame]) -> Topology:
-    """The first topology of which any of the proxies has a definition at runtime, or else the first of all."""
+    """The first topology that has a definition at runtime on any of the proxies. The default is the first one."""
     for topology in TOPOLOGIES:
         tables = (proxy.tables.get(Layer.RUNTIME.value + topology.monitor.definitions_table) for proxy in proxies)
         if any(table and table.rows for table in tables):

@@ -1,4 +1,7 @@
-"""Failback control, which ProxySQL lacks: left alone, a node that returns takes the writer back, unfenced."""
+"""Failback control, which ProxySQL lacks.
+
+Without it, a node that comes back takes over as the writer with no pause, and transactions may fail.
+"""
 
 import asyncio
 import contextlib
@@ -28,7 +31,7 @@ from proxydeck.observe.history import History
 from proxydeck.observe.observer import Observer
 from proxydeck.watch.lowered import LoweredNodes
 
-# Seconds before another try: after a refusal, and after a switch that held transactions in vain.
+# Seconds before another try: after a refusal, and after a switch that paused transactions and then gave up.
 _RETRY, _RETRY_SWITCH = 2.0, 300.0
 
 
@@ -38,7 +41,10 @@ class Decision(NamedTuple):
 
 
 class Policy:
-    """Decides from a run of snapshots. `failback_after` is how long a returned node must stay Synced, or None."""
+    """Decides from a series of snapshots what the guard should do.
+
+    `failback_after` is how many seconds a node must be Synced before it becomes the writer again. None means never.
+    """
 
     def __init__(self, failback_after: float | None, cluster: str | None = None) -> None:
         self._after = failback_after
@@ -48,7 +54,7 @@ class Policy:
         self.lowered = LoweredNodes()
 
     def decide(self, snapshot: Snapshot) -> list[Decision]:
-        """What is called for now, most urgent first."""
+        """The actions that are needed, the most urgent first."""
         chosen = {cluster.definition.writer for cluster in snapshot.select(self._cluster)}
         pairs = [(p, c) for p in snapshot.answering for c in snapshot.clusters_of(p) if c.definition.writer in chosen]
         members = [member for _, cluster in pairs for member in cluster.members]
@@ -70,28 +76,28 @@ class Policy:
         members = [(member, stored[member.address]) for member in cluster.members if member.address in stored]
         lowest = cluster.by_address[cluster.writers[-1]].rows[0]
 
-        def tend(care: GuardTask, member: Member, why: str, below: tuple[Address, ...] = ()) -> Decision:
-            return Decision(GuardAction(care, definition.writer, member.address, self._after is not None, below), why)
+        def decision(task: GuardTask, member: Member, why: str, below: tuple[Address, ...] = ()) -> Decision:
+            return Decision(GuardAction(task, definition.writer, member.address, self._after is not None, below), why)
 
         for node, writers in self.lowered.lost(proxy, cluster, now):
             why = f"a restart of {proxy.address} has given the writer back to {node}"
-            yield tend(GuardTask.LOWER, cluster.by_address[node], why, writers)
+            yield decision(GuardTask.LOWER, cluster.by_address[node], why, writers)
         for member, rows in members:
             demoted = member.role is Role.READER and (member.address, Role.WRITER) in self._seen_as
             if (member.role in (Role.OFFLINE, Role.FAILING) or demoted) and rows[0].rank > lowest.rank:
                 self.lowered.add(proxy.address, definition.writer, member.address)
-                yield tend(
+                yield decision(
                     GuardTask.LOWER, member, f"{member.address} is out and would take the writer from {lowest.address}"
                 )
         for member, rows in members:
             if self._lost_weight(cluster, member, rows):
-                yield tend(
+                yield decision(
                     GuardTask.REPAIR, member, f"ProxySQL has mixed up the rank and reader weight of {member.address}"
                 )
             waited = now - self._synced_since.get(member.address, now + 1)
             ready = member.role in (Role.WRITER, Role.STANDBY) and not member.drained
             if self._after is not None and waited >= self._after and ready and weight_tags.failback_weight(rows[0]):
-                yield tend(GuardTask.FAIL_BACK, member, f"{member.address} has been Synced for {self._after:g} s")
+                yield decision(GuardTask.FAIL_BACK, member, f"{member.address} has been Synced for {self._after:g} s")
 
     def _lost_weight(self, cluster: Cluster, member: Member, stored: list[Server]) -> bool:
         definition = cluster.definition
@@ -101,12 +107,12 @@ class Policy:
         if member.weight == stored[0].weight:
             live = [row.weight for row in member.rows if row.hostgroup == definition.reader]
             return member.role is Role.WRITER and definition.reader_mode == 1 and live != [reads]
-        # Without a trip to explain it, the difference is somebody's unloaded edit.
-        tripped = (member.address, Role.OFFLINE) in self._seen_as or any(
+        # If the node has not been out of service, the difference is somebody's edit that is not loaded yet.
+        was_out = (member.address, Role.OFFLINE) in self._seen_as or any(
             check.facts is None or check.facts.verdict(definition.max_behind).health is not Health.WRITABLE
             for check in member.checks
         )
-        return member.weight == reads and tripped
+        return member.weight == reads and was_out
 
 
 class Watchdog:
@@ -148,7 +154,7 @@ class Watchdog:
                     return
 
     async def _step(self, snapshot: Snapshot, stop: asyncio.Event) -> bool:
-        """True if it acted, which outdates the snapshot."""
+        """Try the decisions in order. Returns True if it acted, which makes the snapshot out of date."""
         unfinished = self._journal.unfinished([proxy.address for proxy in snapshot.proxies])
         own = [Decision(Recover(e.id), f"`{e.title}` was cut off") for e in unfinished if e.title.startswith(PREFIX)]
         decisions = [*own, *self._policy.decide(snapshot)]
@@ -186,6 +192,9 @@ class Watchdog:
         return f"{what}: {outcome.message}", True
 
     def _back_off(self, intent: Intent, guards: Iterable[Guard], snapshot: Snapshot) -> None:
-        """Sessions stay pinned for a long time, and each look at them costs the proxy a copy of its digests."""
+        """Wait longer before the next try if sessions block the switch.
+
+        They stay pinned for a long time, and each look at them makes the proxy copy its digests.
+        """
         if any(guard.name in session_guards.NAMES for guard in guards):
             self._not_before[intent] = snapshot.at + _RETRY_SWITCH

@@ -1,4 +1,4 @@
-"""The nodes that `guard` has lowered, remembered so that it can do so again when a restart loses the change."""
+"""The nodes whose weight `guard` has lowered. It lowers them again if a restart of ProxySQL loses the change."""
 
 import contextlib
 from collections.abc import Iterator, Mapping
@@ -33,7 +33,7 @@ class LoweredNodes:
         self._nodes.setdefault((proxy, cluster, node), None)
 
     async def read_start_times(self, network: Network, snapshot: Snapshot) -> None:
-        """Only a proxy's uptime tells a restart from a DBA who has given the node its rank back."""
+        """Read when each proxy started. Only that shows whether a restart or a DBA gave a node its rank back."""
         started = {}
         for proxy in snapshot.answering if self._nodes else ():
             with contextlib.suppress(DeckError):

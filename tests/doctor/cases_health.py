@@ -202,7 +202,7 @@ def as_the_first_release_wrote_it_without_nodes(w, bad):
     w.variables(server_version="10.6.4-MariaDB" if bad else "11.4.2-MariaDB")
 
 
-@case("server-version", "warning", "is 5.5.30, from before fractional seconds")
+@case("server-version", "warning", "is 5.5.30, a version that has no fractional seconds")
 def old_without_nodes(w, bad):
     w.sim.node_login = False
     w.variables(server_version="5.5.30" if bad else "8.0.11")

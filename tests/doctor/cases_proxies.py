@@ -59,7 +59,7 @@ def only_on_the_second(w, bad):
     w.load("DELETE FROM mysql_galera_hostgroups WHERE writer_hostgroup = 200", on=w.sim.admin if bad else None)
 
 
-@case("members-out-of-sync", "warning", "have not converged on mysql_users", proxies=2, clustered=True)
+@case("members-out-of-sync", "warning", "still disagree on mysql_users", proxies=2, clustered=True)
 def stuck(w, bad):
     w.patch(catalog.MEMBER_CHECKSUMS, {"hostname": "proxy2", "name": "mysql_users"}, diff_check=40 if bad else 2)
 

@@ -53,7 +53,7 @@ def undefined(w, bad):
     w.load(f"DELETE FROM mysql_galera_hostgroups WHERE writer_hostgroup >= {100 if bad else 200}")
 
 
-@case("failback-pending", "warning", "db1:3306 is offline, and takes the writer back from db2:3306")
+@case("failback-pending", "warning", "db1:3306 is offline, and takes over from db2:3306 when it is back")
 def first_is_down(w, bad):
     w.kill(w.db1 if bad else w.db2)
 

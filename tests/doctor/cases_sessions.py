@@ -84,7 +84,7 @@ def procedure(w, bad):
     idle_after(w, INSERT, "CALL add_lines()" if bad else "DO 1")
 
 
-@case("old-writer-in-use", "warning", "db2:3306 is no longer the writer, but is still that for 1 session")
+@case("old-writer-in-use", "warning", "db2:3306 is not the writer any more, but 1 session can still write there")
 def left_behind(w, bad):
     w.sim.pin(w.db2 if bad else w.db1)
 

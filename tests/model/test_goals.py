@@ -50,7 +50,7 @@ async def test_a_passed_check_counts_once_the_rows_have_followed(sim):
     sim.sql(
         f"UPDATE mysql_servers SET hostgroup_id={config.OFFLINE} WHERE hostname='db2'", "LOAD MYSQL SERVERS TO RUNTIME"
     )
-    assert await why_not_synced(sim, since) == "ProxySQL has yet to bring it back"
+    assert await why_not_synced(sim, since) == "ProxySQL has not brought it back yet"
     sim.clock.advance(5)
     assert await why_not_synced(sim, since) is None
 

@@ -53,8 +53,8 @@ async def test_a_hold_that_one_reading_catches_is_not_an_outage():
         3: lambda: sim.sql("UPDATE mysql_servers SET status = 'ONLINE' WHERE hostname = 'db2'", LOAD),
     }
     assert [(e.what, e.why, e.bad, e.gap) for e in writer_events(await film(sim, 5, happenings))] == [
-        ("writer db1:3306 -> none", "writes are held for a switch", False, None),
-        ("writer none -> db2:3306", "the hold ended; writes were held briefly", False, None),
+        ("writer db1:3306 -> none", "writes are paused for a switch", False, None),
+        ("writer none -> db2:3306", "the pause ended; writes were paused briefly", False, None),
     ]
 
 

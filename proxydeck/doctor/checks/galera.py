@@ -14,12 +14,15 @@ from proxydeck.model.node import NodeState
 from proxydeck.model.text import plural, some
 from proxydeck.topology.galera.facts import DONOR
 
-# The share of time spent paused from which flow control is worth reporting.
+# Flow control is reported if it pauses replication for at least this share of the time.
 _PAUSED = 0.1
 
 
-def _foreign(member: Member) -> bool:
-    """MariaDB has the wsrep variables even when it runs alone. MySQL has none, which fails ProxySQL's check."""
+def _lacks_galera(member: Member) -> bool:
+    """Whether the server runs without Galera.
+
+    MariaDB has the wsrep variables even when it runs alone. MySQL has none, which makes ProxySQL's check fail.
+    """
     if member.state and not member.state.error:
         return not member.state.is_member or member.state.values.get("wsrep_on") == "OFF"
     return bool(member.checks) and "Unknown system variable 'wsrep" in (member.checks[-1].error or "")
@@ -80,7 +83,7 @@ def non_primary(scope: ClusterScope) -> Iterator[Evidence]:
         )
     for member in scope.members:
         facts = scope.facts.get(member.address)
-        if facts and not facts.primary and not _foreign(member):
+        if facts and not facts.primary and not _lacks_galera(member):
             yield Evidence(f"{member.address} is not in the Primary component.", fix, member.address)
 
 
@@ -91,7 +94,7 @@ def non_primary(scope: ClusterScope) -> Iterator[Evidence]:
     NODES,
 )
 def not_galera(scope: ClusterScope) -> Iterator[Evidence]:
-    for member in filter(_foreign, scope.members):
+    for member in filter(_lacks_galera, scope.members):
         fix = f"Start it with Galera, or run {scope.command(f'remove {member.address}')}."
         severity = Severity.CRITICAL if member.role.present else None
         yield Evidence(f"{member.address} ({member.role}) does not run Galera.", fix, member.address, severity)
@@ -99,18 +102,18 @@ def not_galera(scope: ClusterScope) -> Iterator[Evidence]:
 
 @cluster_check("node-out", Severity.WARNING, "The other nodes carry its share, and there is one fewer to fail over to.")
 def node_out(scope: ClusterScope) -> Iterator[Evidence]:
-    in_a_hold = not scope.writers and staged_rows(scope.proxy, scope.definition)
-    for member in () if in_a_hold else scope.members:
+    in_a_pause = not scope.writers and staged_rows(scope.proxy, scope.definition)
+    for member in () if in_a_pause else scope.members:
         if member.role not in (Role.OFFLINE, Role.FAILING) or _has_own_finding(scope, member):
             continue
         node, facts, verdict = member.address, scope.facts.get(member.address), member.verdict
-        unfit = verdict is not None and verdict.health in (Health.OFFLINE, Health.MAINTENANCE)
+        cannot_serve = verdict is not None and verdict.health in (Health.OFFLINE, Health.MAINTENANCE)
         if facts and (facts.rejects or facts.maintenance):
             verb = "accept" if facts.rejects else "undrain"
             fix = f"When it should serve again, run {scope.command(f'{verb} {node}')}."
         else:
             fix = f"`proxydeck log --changes --node {node}` shows what happened. It returns once it passes a check."
-        why = f": {verdict.reason}" if verdict and verdict.reason and unfit else ""
+        why = f": {verdict.reason}" if verdict and verdict.reason and cannot_serve else ""
         on_purpose = verdict is not None and verdict.health is Health.MAINTENANCE
         yield Evidence(f"{node} is {member.role}{why}.", fix, node, Severity.INFO if on_purpose else None)
 
@@ -120,7 +123,7 @@ def _has_own_finding(scope: ClusterScope, member: Member) -> bool:
     if facts and (not facts.primary or facts.desync or facts.state == DONOR):
         return True
     failed_connections = shunned_though_passing(member) and any(row.errors for row in member.pool)
-    return _foreign(member) or login_refused(member) or failed_connections
+    return _lacks_galera(member) or login_refused(member) or failed_connections
 
 
 @cluster_check(
@@ -166,21 +169,21 @@ def quorum_at_risk(scope: ClusterScope) -> Iterator[Evidence]:
 @cluster_check(
     "unknown-member",
     Severity.WARNING,
-    "ProxySQL cannot fail over to it and shows nothing of it, yet it can hold up every write through flow control.",
+    "ProxySQL cannot fail over to it and shows nothing of it, yet it can delay every write through flow control.",
     NODES,
 )
 def unknown_member(scope: ClusterScope) -> Iterator[Evidence]:
-    witness = max(_primary(scope), key=lambda state: state.count("wsrep_cluster_size"), default=None)
-    if witness is None:
+    reporter = max(_primary(scope), key=lambda state: state.count("wsrep_cluster_size"), default=None)
+    if reporter is None:
         return
     # An arbitrator has an empty address.
-    listed = [entry for entry in witness.values.get("wsrep_incoming_addresses", "").split(",") if entry.strip()]
-    # A node that ProxySQL knows by another name may be any of those left over.
+    listed = [entry for entry in reporter.values.get("wsrep_incoming_addresses", "").split(",") if entry.strip()]
+    # A node that ProxySQL knows under another name could be any of the entries that remain.
     unmatched = 0
     for member in scope.members:
         if entry := _entry_of(member, listed):
             listed.remove(entry)
-        elif member.state is None or member.state.error or member.state.uuid == witness.uuid:
+        elif member.state is None or member.state.error or member.state.uuid == reporter.uuid:
             unmatched += 1
     if (count := len(listed) - unmatched) > 0:
         yield Evidence(
@@ -237,11 +240,11 @@ def flow_control(scope: ClusterScope) -> Iterator[Evidence]:
     slowest = max(scope.states, key=lambda s: (s.count("wsrep_local_recv_queue"), s.count("wsrep_flow_control_sent")))
     queue, sent = slowest.count("wsrep_local_recv_queue"), slowest.count("wsrep_flow_control_sent")
     when = "is paused now" if active else f"was paused {paused:.0%} of the time since the counters were last reset"
-    culprit = f" {slowest.address} has {queue} write sets queued, and asked for {plural(sent, 'pause')}."
+    slow_node = f" {slowest.address} has {queue} write sets queued, and asked for {plural(sent, 'pause')}."
     yield Evidence(
-        f"Replication {when}.{culprit if queue or sent else ''}",
+        f"Replication {when}.{slow_node if queue or sent else ''}",
         "Look for locks, slow disks or too few applier threads on the node that falls behind. "
-        f"{scope.command('drain NODE')} relieves it of reads.",
+        f"{scope.command('drain NODE')} moves its reads to other nodes.",
         slowest.address if queue or sent else None,
     )
 

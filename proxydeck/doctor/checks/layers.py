@@ -14,9 +14,9 @@ from proxydeck.model.text import listing, some
 
 
 def _saving(proxy: Proxy, module: Module, message: str, node: Address | None = None) -> Evidence:
-    """Saving is safe only when memory is what runs."""
+    """The evidence for a problem that a SAVE fixes. The fix is offered only if memory and runtime agree."""
     if drift.compare(proxy, module, Layer.MEMORY, Layer.RUNTIME):
-        fix = f"Memory is not what runs. Settle that first (`proxydeck diff`), then run `proxydeck save {module.name}`."
+        fix = f"Memory differs from runtime. Fix that (see `proxydeck diff`), then run `proxydeck save {module.name}`."
         return Evidence(message, fix, node)
     return Evidence(message, "", node, repair=f"saves the {module.name} to disk", value=module.name)
 
@@ -28,7 +28,7 @@ def _on_disk(scope: ClusterScope) -> Definition | None:
 @cluster_check(
     "restart-loses-cluster",
     Severity.WARNING,
-    "After a restart the cluster has no nodes, or has no failover and as many writers as are listed.",
+    "After a restart the cluster has no nodes, or it has no failover and every listed writer takes writes.",
     *DISK,
 )
 def restart_loses_cluster(scope: ClusterScope) -> Iterator[Evidence]:
@@ -58,7 +58,7 @@ def restart_changes_writer(scope: ClusterScope) -> Iterator[Evidence]:
     saved = {address: rows[0].weight for address, rows in nodes.items()}
     if not saved or (saved == {m.address: m.weight for m in scope.members} and stored == definition):
         return
-    # Both sides are settled, so that a move that the monitor is about to make anyway does not count.
+    # Both sides go through the election, so that a move that the monitor is about to make anyway does not count.
     now = _elected(scope, definition, scope.proxy.servers_in(definition.hostgroups))
     after = _elected(scope, stored, [row for rows in nodes.values() for row in rows])
     if set(after) != set(now):
@@ -82,7 +82,7 @@ def unsaved(scope: ProxyScope) -> Iterator[Evidence]:
 
 
 def _only_in_memory(proxy: Proxy, module: Module) -> Sequence[drift.Difference]:
-    """What no LOAD would show at runtime, such as an inactive rule."""
+    """The unsaved edits that would not appear at runtime even after a LOAD, such as an inactive rule."""
     if drift.compare(proxy, module, Layer.MEMORY, Layer.RUNTIME):
         return ()
     return drift.compare(proxy, module, Layer.MEMORY, Layer.DISK)
@@ -123,5 +123,5 @@ def plain_load_unsafe(scope: ClusterScope) -> Iterator[Evidence]:
         yield Evidence(
             f"A plain LOAD MYSQL SERVERS TO RUNTIME {' and '.join(effects)}, "
             f"for up to {scope.proxy.check_interval:g} s.",
-            "Use `proxydeck load servers`, which loads the layout that the monitor would settle on.",
+            "Use `proxydeck load servers`, which loads each node in the role that the monitor would give it.",
         )

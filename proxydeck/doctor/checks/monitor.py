@@ -31,7 +31,7 @@ TIMEOUT = "mysql-monitor_galera_healthcheck_timeout"
 PING_FAILURES = "mysql-monitor_ping_max_failures"
 # How many of a node's latest checks are looked at: five minutes at the default interval.
 _WINDOW = 60
-# Below this many milliseconds between checks, a writer switch no longer fits comfortably between two of them.
+# With fewer milliseconds than this between checks, a switch may not fit between two checks.
 _SHORTEST_INTERVAL = 1000
 
 
@@ -43,7 +43,7 @@ def _enabled(proxy: Proxy) -> bool:
     return proxy.variables().get(ENABLED) != "false"
 
 
-def _watching(scope: ProxyScope) -> bool:
+def _has_active_definition(scope: ProxyScope) -> bool:
     return any(cluster.definition.active for cluster in scope.clusters)
 
 
@@ -55,7 +55,7 @@ def _watching(scope: ProxyScope) -> bool:
     VARIABLES,
 )
 def monitor_disabled(scope: ProxyScope) -> Iterator[Evidence]:
-    if _watching(scope) and not _enabled(scope.proxy):
+    if _has_active_definition(scope) and not _enabled(scope.proxy):
         yield Evidence(f"{ENABLED} is false.", "", repair="turns it on", value="true")
 
 
@@ -86,7 +86,7 @@ def monitor_login(scope: ClusterScope) -> Iterator[Evidence]:
 def checks_stale(scope: ClusterScope) -> Iterator[Evidence]:
     proxy = scope.proxy
     pings = proxy.table(catalog.PINGS).parse(_by_node)
-    # ProxySQL stops checking a node that is down, so only the silence of a serving node says anything.
+    # ProxySQL stops checking a node that is down, so missing checks are a problem only for a node that is serving.
     for member in scope.members if scope.definition.active and _enabled(proxy) else ():
         if member.checks_stale and member.role.present:
             since = f"for {age(proxy.now - member.checks[-1].at)}" if member.checks else "at all"
@@ -113,8 +113,8 @@ def checks_timing_out(scope: ClusterScope) -> Iterator[Evidence]:
             continue
         recent = member.checks[-_WINDOW:]
         failed = [check for check in recent if check.error and check.timed_out]
-        # A rolling restart leaves two spells: the node's own, and a hiccup when another joins.
-        if failed and (recent[-1].timed_out or _spells([check.timed_out for check in recent]) > 2):
+        # A rolling restart causes two runs of timeouts: one when the node restarts, and a short one when another joins.
+        if failed and (recent[-1].timed_out or _count_runs([check.timed_out for check in recent]) > 2):
             yield Evidence(
                 f"{len(failed)} of the last {len(recent)} checks of {member.address} timed out "
                 f"({failure(failed[-1])}). {proxy.max_timeouts} in a row take it offline.",
@@ -145,7 +145,7 @@ def checks_slow(scope: ClusterScope) -> Iterator[Evidence]:
 @cluster_check(
     "checks-flapping",
     Severity.WARNING,
-    "Each trip offline cuts the node's connections, and if it ranks first the writer moves twice.",
+    "Each time the node goes offline its connections are cut. If it ranks first, the writer also moves twice.",
     CHECKS,
     VARIABLES,
 )
@@ -153,22 +153,25 @@ def checks_flapping(scope: ClusterScope) -> Iterator[Evidence]:
     limit, max_timeouts = scope.definition.max_behind, scope.proxy.max_timeouts
     for member in scope.members:
         recent = member.checks[-_WINDOW:]
-        if not member.checks_stale and (trips := _outages(recent, limit, max_timeouts)) > 1:
+        if not member.checks_stale and (outages := _outages(recent, limit, max_timeouts)) > 1:
             node = member.address
             yield Evidence(
-                f"{node} dropped out {trips} times in its last {len(recent)} checks.",
+                f"{node} dropped out {outages} times in its last {len(recent)} checks.",
                 f"`proxydeck log --changes --node {node}` shows why. "
                 f"{scope.command(f'drain {node}')} keeps traffic off it meanwhile.",
                 node,
             )
 
 
-def _spells(flags: Sequence[bool]) -> int:
+def _count_runs(flags: Sequence[bool]) -> int:
     return sum(flag for flag, _ in groupby(flags))
 
 
 def _outages(checks: Sequence[Check], max_behind: int, max_timeouts: int) -> int:
-    """Leaving out what an operator does on purpose: rejecting queries, desyncing and maintenance."""
+    """How many times the node went offline.
+
+    Rejecting queries, desync and maintenance are deliberate, and do not count.
+    """
     outages, timeouts, was_out = 0, 0, False
     for check in checks:
         if isinstance(facts := check.facts, GaleraFacts):
@@ -204,7 +207,10 @@ def new_connections_failing(scope: ClusterScope) -> Iterator[Evidence]:
 
 
 def _connect_error(proxy: Proxy, member: Member) -> str | None:
-    """ProxySQL tries a new connection only every minute or two, so its last failure may be past history."""
+    """The error of the monitor's last new connection to the node, if it still applies.
+
+    ProxySQL tries a new connection only every minute or two, so its last failure may be out of date.
+    """
     attempt = proxy.table(catalog.CONNECTS).parse(_by_node).get(member.address, {})
     error, at = attempt.get("connect_error"), number(attempt.get("time_start_us")) / 1e6
     if not error or member.checks_stale:
@@ -237,7 +243,7 @@ def _by_node(table: Table) -> dict[Address, Record]:
 )
 def pings_outrun_checks(scope: ProxyScope) -> Iterator[Evidence]:
     proxy = scope.proxy
-    if _watching(scope) and (figures := proxy.pings_outrun_checks):
+    if _has_active_definition(scope) and (figures := proxy.pings_outrun_checks):
         enough = math.ceil(proxy.max_timeouts * proxy.check_interval / proxy.ping_interval) + 1
         yield Evidence(
             figures,
@@ -257,7 +263,7 @@ def pings_outrun_checks(scope: ProxyScope) -> Iterator[Evidence]:
 def slow_failover(scope: ProxyScope) -> Iterator[Evidence]:
     proxy = scope.proxy
     detection = proxy.max_timeouts * proxy.check_interval + proxy.check_timeout
-    if not _watching(scope) or detection <= proxy.client_timeout:
+    if not _has_active_definition(scope) or detection <= proxy.client_timeout:
         return
     # One interval to spare, for the election itself.
     interval = int((proxy.client_timeout - proxy.check_timeout) * 10 / (max(1, proxy.max_timeouts) + 1)) * 100

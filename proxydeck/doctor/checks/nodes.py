@@ -1,4 +1,4 @@
-"""The nodes' settings, against one another and against the proxy's."""
+"""The nodes' settings, compared with one another and with the proxy's."""
 
 from collections.abc import Iterator, Sequence
 
@@ -93,8 +93,8 @@ def settings_differ(scope: ClusterScope) -> Iterator[Evidence]:
 @proxy_check(
     "server-version",
     Severity.WARNING,
-    "Drivers choose their SQL by it. Below 5.6.4 Java drivers drop fractional seconds; too high, they use what the "
-    "nodes lack.",
+    "Drivers choose their SQL by this version. Below 5.6.4, Java drivers drop fractional seconds. "
+    "If it is too high, drivers use features that the nodes lack.",
     DEFINITIONS,
     VARIABLES,
     NODES,
@@ -107,7 +107,7 @@ def server_version(scope: ProxyScope) -> Iterator[Evidence]:
         {m.state.handshake_version for m in cluster.members if m.state and m.state.is_member} - {""}
         for cluster in scope.clusters
     ]
-    # One value serves every cluster, and it may be right for the one that has not answered.
+    # One value serves every cluster, so nothing is concluded while the nodes of any cluster have not answered.
     versions = sorted({version for own in known for version in own}, key=release) if all(known) else []
     if versions and release(announced)[:2] not in {release(version)[:2] for version in versions}:
         message = f"{SERVER_VERSION} is {announced}, and the nodes run {some(versions)}."
@@ -120,14 +120,14 @@ def server_version(scope: ProxyScope) -> Iterator[Evidence]:
         )
         yield Evidence(message, "", repair=f"sets it to {value}", value=value)
     elif not versions and release(announced) < _FRACTIONS:
-        message = f"{SERVER_VERSION} is {announced}, from before fractional seconds."
+        message = f"{SERVER_VERSION} is {announced}, a version that has no fractional seconds."
         yield Evidence(message, f"Give it the nodes' version, with `proxydeck set {SERVER_VERSION} VERSION`.")
 
 
 @cluster_check(
     "pool-above-node-limit",
     Severity.INFO,
-    'Under load the node answers "Too many connections" and is shunned, where a lower limit would queue the clients.',
+    'Under load the node answers "Too many connections" and is shunned. With a lower limit, clients would wait.',
     NODES,
     catalog.POOL,
 )

@@ -28,7 +28,7 @@ _SILENT_SECONDS = 60
 @proxy_check(
     "proxy-unreachable",
     Severity.WARNING,
-    "Its clients may be down, or may be writing to another node. Nothing here says which.",
+    "Its clients may be down, or may be writing to another node. proxydeck cannot tell which.",
 )
 def proxy_unreachable(scope: ProxyScope) -> Iterator[Evidence]:
     for proxy in scope.snapshot.proxies:
@@ -60,13 +60,13 @@ def proxies_differ(scope: ClusterScope) -> Iterator[Evidence]:
     readable = [proxy for proxy in snapshot.answering if not proxy.why_not(DEFINITIONS)]
     if len(readable) < 2:
         return
-    twins = {proxy.address: snapshot.cluster_on(proxy, scope.definition.writer) for proxy in readable}
+    clusters = {proxy.address: snapshot.cluster_on(proxy, scope.definition.writer) for proxy in readable}
     fix = "Give them the same rows. Actions such as `proxydeck reweight`, `add` and `set` apply to every proxy."
-    if absent := [address for address, twin in twins.items() if twin is None]:
+    if absent := [address for address, cluster in clusters.items() if cluster is None]:
         yield Evidence(f"{scope.definition.name} is not defined on {some(absent)}.", "Run `proxydeck setup` there.")
         return
     for topic, describe in (("order of election is", _order), ("definition has", _terms)):
-        views = {address: describe(twin) for address, twin in twins.items() if twin}
+        views = {address: describe(cluster) for address, cluster in clusters.items() if cluster}
         if len(set(views.values())) > 1:
             yield Evidence(f"The {topic} {some((f'{v} on {a}' for a, v in views.items()), separator='; ')}.", fix)
 
@@ -86,7 +86,7 @@ def _terms(cluster: Cluster) -> str:
 @proxy_check(
     "members-out-of-sync",
     Severity.WARNING,
-    "Changes do not spread between these proxies, or one's configuration is about to overwrite the other's.",
+    "Changes do not spread between these proxies, or one is about to overwrite the configuration of the other.",
     catalog.MEMBER_CHECKSUMS,
     VARIABLES,
 )
@@ -101,11 +101,11 @@ def members_out_of_sync(scope: ProxyScope) -> Iterator[Evidence]:
             when = f"has not reached member {member} for {age(proxy.now - polled)}"
             yield Evidence(
                 f"{proxy.address} {when if polled else f'has never reached member {member}'}.",
-                "See that it is up, and that admin-cluster_username and its password are in its admin credentials.",
+                "Check that it is up, and that admin-cluster_username and its password are in its admin credentials.",
             )
         elif modules := [row.get("name") for row in own if _stuck(proxy, row)]:
             yield Evidence(
-                f"{proxy.address} and member {member} have not converged on {some(modules)}.",
+                f"{proxy.address} and member {member} still disagree on {some(modules)}.",
                 "LOAD that module on the member that is right, which makes it the newest. Compare their clocks too.",
             )
 

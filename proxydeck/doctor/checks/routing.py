@@ -65,7 +65,7 @@ def last_reader(scope: ClusterScope) -> Iterator[Evidence]:
             f"{reader.address} alone serves the reads of {some(senders)}{also}.",
             f"Or undrain {some(drained)}." if drained else "Or bring another reader into service.",
             reader.address,
-            # That is what a drain is known to cost.
+            # This is the expected result of a drain, so it is only INFO then.
             Severity.INFO if drained else Severity.WARNING,
             repair="sets writer_is_also_reader=1, so that the writer reads too",
             value="1",
@@ -111,7 +111,7 @@ def route_to_empty(scope: ProxyScope) -> Iterator[Evidence]:
             continue
         state = "no server that is ONLINE with a weight above 0" if rows else "no server"
         message = f"Hostgroup {group} has {state}, and is the target of {some(routes.senders(proxy, group))}."
-        # Where rules catch even the writes, the default hostgroup gets only what they miss.
+        # If rules route even the writes, the default hostgroup gets only the statements that no rule matches.
         caught = (
             outcomes.get((user.get("username"), None), outcomes[None, None]).write for user in users.get(group, ())
         )
@@ -121,7 +121,7 @@ def route_to_empty(scope: ProxyScope) -> Iterator[Evidence]:
 @cluster_check(
     "route-to-offline",
     Severity.CRITICAL,
-    "That hostgroup holds the nodes that are unfit to serve, or none. Queries sent there fail or see old data.",
+    "That hostgroup is empty, or has only nodes that cannot serve. Queries sent there fail or see old data.",
     *ROUTES,
 )
 def route_to_offline(scope: ClusterScope) -> Iterator[Evidence]:
@@ -148,7 +148,7 @@ def route_to_backup(scope: ClusterScope) -> Iterator[Evidence]:
 @proxy_check(
     "locking-reads-on-readers",
     Severity.WARNING,
-    "Galera does not replicate row locks, so a lock taken on a reader keeps nobody out on the writer.",
+    "Galera does not replicate row locks, so a lock taken on a reader does not block anyone on the writer.",
     DEFINITIONS,
     *ROUTES,
 )
@@ -157,13 +157,13 @@ def locking_reads_on_readers(scope: ProxyScope) -> Iterator[Evidence]:
     taken = {row.get("rule_id") for row in scope.proxy.records(routes.RULES)}
     for outcome in routes.outcomes(scope.proxy).values():
         rule, group = outcome.locking_read, routes.destination(outcome.locking_read)
-        # Sending a user's every statement to the readers is a choice, not a slip.
+        # A rule that sends all of a user's statements to the readers is deliberate.
         if rule is None or group not in by_reader or routes.destination(outcome.write) == group:
             continue
         rule_id, writer = rule.get("rule_id") or "", by_reader[group].writer
-        # Any further ahead, a new rule would let these statements skip the rules in between.
+        # The new rule must go directly before this one. Any earlier, these statements would skip the rules in between.
         room = rule_id in taken and number(rule_id) > 0 and str(number(rule_id) - 1) not in taken
-        # A rule that rewrites or hands on does more than route, and a copy ahead of it would lose that.
+        # A rule that rewrites the statement or sets flagOUT does more than route, and a copy before it would lose that.
         room = room and not (rule.get("replace_pattern") or rule.get("flagOUT"))
         by_hand = f"Put a rule for {routes.LOCKING_PATTERN} ahead of it, then run `proxydeck load rules`."
         yield Evidence(
@@ -204,13 +204,15 @@ def stale_reads(scope: ClusterScope) -> Iterator[Evidence]:
     proxy, reader = scope.proxy, scope.definition.reader
     others = set(scope.cluster.readers).difference(scope.cluster.writers if len(scope.writers) == 1 else ())
     # Bit 1 is the one that covers SELECT.
-    lax = [s for s in scope.states if s.address in others and number(s.values.get("wsrep_sync_wait"), 1) % 2 == 0]
-    if not lax or not routes.senders(proxy, reader):
+    not_waiting = [
+        s for s in scope.states if s.address in others and number(s.values.get("wsrep_sync_wait"), 1) % 2 == 0
+    ]
+    if not not_waiting or not routes.senders(proxy, reader):
         return
     attributes = proxy.records("mysql_hostgroup_attributes", Layer.RUNTIME)
     own = (row.get("init_connect") for row in attributes if row.get("hostgroup_id") == str(reader))
     if "wsrep_sync_wait" not in (next(own, None) or proxy.variables().get("mysql-init_connect", "")).lower():
-        values = some(f"{state.values['wsrep_sync_wait']} on {state.address}" for state in lax)
+        values = some(f"{state.values['wsrep_sync_wait']} on {state.address}" for state in not_waiting)
         yield Evidence(
             f"Reads go to hostgroup {reader}, and wsrep_sync_wait is {values}.",
             "Set wsrep_sync_wait=1 on the nodes, which makes reads slower, or send such reads to the writer.",

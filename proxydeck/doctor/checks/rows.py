@@ -25,19 +25,19 @@ from proxydeck.model.text import number, some
 @cluster_check(
     "weight-tie",
     Severity.WARNING,
-    "The order of election rests on how addresses sort as text, last first: db2 beats db10, and db3 beats db1.",
+    "The order of election depends on how addresses sort as text. The last wins: db2 beats db10, and db3 beats db1.",
 )
 def weight_tie(scope: ClusterScope) -> Iterator[Evidence]:
-    seats, ahead = scope.definition.max_writers, 0
+    max_writers, ahead = scope.definition.max_writers, 0
     ranked = by_rank(m.rows[0] for m in scope.members if m.role is not Role.READER and m.weight)
     for weight, group in groupby(ranked if scope.definition.active else (), lambda row: row.weight):
         tied = [row.address for row in group]
         # Among nodes that all write, equal weights are an even share and decide nothing.
-        if len(tied) > 1 and ahead + len(tied) > seats:
+        if len(tied) > 1 and ahead + len(tied) > max_writers:
             yield Evidence(
                 f"{some(tied)} have the same weight, {weight}. Of these {tied[0]} ranks first, by its address alone.",
                 f"For another order, use {scope.command('reweight NODE WEIGHT')}.",
-                severity=Severity.WARNING if ahead < seats else Severity.INFO,
+                severity=Severity.WARNING if ahead < max_writers else Severity.INFO,
                 repair="makes the weights distinct, keeping the order and nearly the same read shares",
             )
         ahead += len(tied)
@@ -63,7 +63,7 @@ def uneven_weights(scope: ClusterScope) -> Iterator[Evidence]:
 @cluster_check(
     "reader-weight",
     Severity.INFO,
-    "ProxySQL keeps it only on a sitting writer or a read-only node. After an outage it is lost, or becomes the rank.",
+    "ProxySQL keeps it only on the current writer or a read-only node. After an outage it is lost, or sets the rank.",
 )
 def reader_weight(scope: ClusterScope) -> Iterator[Evidence]:
     reader = scope.definition.reader
@@ -94,7 +94,7 @@ def _ranking_rows(scope: ClusterScope, member: Member, rows: Sequence[Server]) -
 @cluster_check(
     "node-missing",
     Severity.WARNING,
-    "It is not checked, takes no traffic and cannot be elected. The next LOAD of servers brings it in unannounced.",
+    "It is not checked, takes no traffic and cannot be elected. The next LOAD of servers adds it without warning.",
     MEMORY,
 )
 def node_missing(scope: ClusterScope) -> Iterator[Evidence]:
@@ -118,9 +118,11 @@ def offline_soft_ignored(scope: ClusterScope) -> Iterator[Evidence]:
     if not scope.definition.active or staged.staged_rows(scope.proxy, scope.definition):
         return
     for member in scope.members:
-        held = {row.key for row in member.rows if row.hostgroup == scope.definition.reader and not row.online}
+        offline_readers = {
+            row.key for row in member.rows if row.hostgroup == scope.definition.reader and not row.online
+        }
         rows = scope.configured.get(member.address, ())
-        soft = [row.hostgroup for row in rows if row.status.upper() == OFFLINE_SOFT and row.key not in held]
+        soft = [row.hostgroup for row in rows if row.status.upper() == OFFLINE_SOFT and row.key not in offline_readers]
         if soft and member.role.present and not member.drained:
             yield Evidence(
                 f"{member.address} is OFFLINE_SOFT in hostgroup {some(soft)} in memory, and yet it is {member.label}.",
@@ -133,7 +135,7 @@ def offline_soft_ignored(scope: ClusterScope) -> Iterator[Evidence]:
 @cluster_check(
     "staged-rows",
     Severity.WARNING,
-    "Any LOAD or SAVE takes them for the configuration, and may leave no writer or the wrong one until the next check.",
+    "A LOAD or SAVE treats them as configuration, and may leave no writer or the wrong one until the next check.",
     MEMORY,
 )
 def staged_rows(scope: ClusterScope) -> Iterator[Evidence]:
@@ -141,7 +143,7 @@ def staged_rows(scope: ClusterScope) -> Iterator[Evidence]:
         yield Evidence(
             f"Memory holds rows as an action leaves them when it is cut off: {_statuses(rows)}.",
             "Unless an action is running now, run `proxydeck recover`. If that finds nothing to do, "
-            "`proxydeck diff` shows the rows to put right.",
+            "`proxydeck diff` shows the rows to correct.",
         )
 
 

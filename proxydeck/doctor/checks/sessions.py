@@ -1,4 +1,4 @@
-"""The sessions and statements that would stand in the way of a switch."""
+"""The sessions and statements that would block a switch."""
 
 from collections.abc import Iterator, Sequence
 
@@ -45,16 +45,19 @@ _WHAT_IT_DOES = {
 def pinned_sessions(scope: ClusterScope) -> Iterator[Evidence]:
     in_use = {row.key for member in scope.members for row in member.rows if row.online}
     pinned = [s for s in scope.proxy.holders if s.pinned and s.lasting and s.row in in_use]
-    for hold, sessions in by_reason(pinned).items():
+    for reason, sessions in by_reason(pinned).items():
         nodes = listing(sorted({session.node for session in sessions if session.node}))
-        through = f", through {hold.statement}" if hold.statement else ""
-        message = f"{whose(sessions)} on {nodes}: {hold.why}{through}."
-        yield Evidence(message, _fix(scope, hold, sessions), value=f"{hold.why} {hold.statement}")
+        through = f", through {reason.statement}" if reason.statement else ""
+        message = f"{whose(sessions)} on {nodes}: {reason.why}{through}."
+        yield Evidence(message, _fix(scope, reason, sessions), value=f"{reason.why} {reason.statement}")
     yield from _unlisted(scope)
 
 
 def _unlisted(scope: ClusterScope) -> Iterator[Evidence]:
-    """A session that was pinned to a reader is not listed there once it has gone on to the writer."""
+    """Report connections to the readers that have no listed session.
+
+    A session that is pinned to a reader is not listed there after it has sent a statement to the writer.
+    """
     proxy, reader = scope.proxy, scope.definition.reader
     used = sum(row.used for row in proxy.pool if row.hostgroup == reader)
     unlisted = used - sum(session.hostgroup == reader for session in proxy.holders)
@@ -72,18 +75,19 @@ def _unlisted(scope: ClusterScope) -> Iterator[Evidence]:
         )
 
 
-def _fix(scope: ClusterScope, hold: KeepReason, sessions: Sequence[Session]) -> str:
-    pins = [pin for pin in needless_pins(scope.proxy) if pin.statement.short in hold.statement]
-    if pins and hold.kind is not Kind.UNKNOWN and (rule := pins[0].covered_by):
+def _fix(scope: ClusterScope, reason: KeepReason, sessions: Sequence[Session]) -> str:
+    pins = [pin for pin in needless_pins(scope.proxy) if pin.statement.short in reason.statement]
+    if pins and reason.kind is not Kind.UNKNOWN and (rule := pins[0].covered_by):
         older = plural(count(sessions), "older session")
         return (
-            f"Rule {rule} keeps new sessions free. {older} to go: wait for the pools to replace them, or restart them."
+            f"Rule {rule} keeps new sessions free. {older} still pinned: "
+            "wait for the pools to replace them, or restart them."
         )
     if any(not pin.covered_by for pin in pins):
         return f"`proxydeck doctor --fix driver-pins` keeps new sessions free. {_OTHERWISE}"
-    if hold.until is Until.MULTIPLEXING:
-        return f"{_FIXES[hold.kind]} A switch can do so for its own duration, with --override multiplexing-off."
-    return f"{_FIXES.get(hold.kind, 'Have those clients reconnect, and look again.')} {_OTHERWISE}"
+    if reason.until is Until.MULTIPLEXING:
+        return f"{_FIXES[reason.kind]} A switch can do so for its own duration, with --override multiplexing-off."
+    return f"{_FIXES.get(reason.kind, 'Have those clients reconnect, and look again.')} {_OTHERWISE}"
 
 
 @cluster_check(
@@ -93,14 +97,14 @@ def _fix(scope: ClusterScope, hold: KeepReason, sessions: Sequence[Session]) -> 
     catalog.SESSIONS,
 )
 def long_transactions(scope: ClusterScope) -> Iterator[Evidence]:
-    def held(session: Session) -> float:
+    def seconds_kept(session: Session) -> float:
         return max(session.age, session.transaction_age or 0)
 
     writing = (s for s in scope.proxy.holders if s.hostgroup == scope.definition.writer and not s.pinned)
-    if long := [s for s in writing if held(s) >= DEFAULT_TIMEOUT and not s.moves_by_itself]:
-        oldest = max(long, key=held)
+    if long := [s for s in writing if seconds_kept(s) >= DEFAULT_TIMEOUT and not s.moves_by_itself]:
+        oldest = max(long, key=seconds_kept)
         yield Evidence(
-            f"Holding the writer for up to {age(held(oldest))}: {summary(long)}.",
+            f"Keeping a connection to the writer for up to {age(seconds_kept(oldest))}: {summary(long)}.",
             f"Wait for them, or end them: the oldest with `proxydeck kill {oldest.id}`.",
             oldest.node,
         )
@@ -109,7 +113,7 @@ def long_transactions(scope: ClusterScope) -> Iterator[Evidence]:
 @proxy_check(
     "driver-pins",
     Severity.WARNING,
-    "A pooled session that has run it holds its node until it disconnects, and blocks every switch.",
+    "A pooled session that has run it keeps its connection until it disconnects, and blocks every switch.",
     catalog.SEEN_STATEMENTS,
     *ROUTES,
 )
@@ -162,7 +166,8 @@ def last_insert_id(scope: ProxyScope) -> Iterator[Evidence]:
 def old_writer_in_use(scope: ClusterScope) -> Iterator[Evidence]:
     for member in (member for member in scope.members if member.left_behind):
         yield Evidence(
-            f"{member.address} is no longer the writer, but is still that for {plural(member.left_behind, 'session')}.",
+            f"{member.address} is not the writer any more, but {plural(member.left_behind, 'session')} can still write "
+            "there.",
             f"{scope.command(f'drain {member.address}')} frees those that only keep an insert id, "
             "and names the others. Undrain it afterwards.",
             member.address,
@@ -180,6 +185,6 @@ def switch_leftovers(scope: ProxyScope) -> Iterator[Evidence]:
     if left := temporary_settings.left_on(scope.proxy):
         yield Evidence(
             f"A switch is under way, or was cut off and left these: {listing(map(temporary_settings.describe, left))}.",
-            "So does `proxydeck recover`. A switch that is still running does that itself.",
+            "`proxydeck recover` does the same. A switch that is still running puts them back itself.",
             repair="puts everything back",
         )

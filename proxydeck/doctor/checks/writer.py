@@ -26,8 +26,9 @@ def no_writer(scope: ClusterScope) -> Iterator[Evidence]:
         yield Evidence("max_writers is 0, so nobody is elected.", f"Run {scope.command('set max_writers 1')}.")
     elif staged_rows(scope.proxy, definition):
         yield Evidence(
-            f"An action holds new transactions in writer hostgroup {definition.writer}, or was cut off in its hold.",
-            "ProxySQL's next check ends the hold. `proxydeck recover` ends it too, and tidies up.",
+            f"An action has paused new transactions in writer hostgroup {definition.writer}, "
+            "or was cut off during its pause.",
+            "ProxySQL's next check ends the pause. `proxydeck recover` ends it too, and cleans up.",
         )
     else:
         roles = some(f"{member.address} is {member.role} ({member.state_word})" for member in scope.members)
@@ -60,13 +61,13 @@ def too_many_writers(scope: ClusterScope) -> Iterator[Evidence]:
         if definition.active and not any(writer.checks_stale for writer in scope.writers):
             yield Evidence(message, "The next check elects one. A plain LOAD is the usual cause: use `proxydeck load`.")
         else:
-            yield Evidence(message, "Nothing is checking these nodes. Put that right, and the monitor elects one.")
+            yield Evidence(message, "Nothing is checking these nodes. Fix that, and the monitor elects one.")
 
 
 @cluster_check(
     "last-resort-writer",
     Severity.WARNING,
-    "Writes go to a node that ProxySQL itself judges unfit, and it loses them as soon as another node recovers.",
+    "Writes go to a node that fails ProxySQL's checks. They move to another node as soon as one recovers.",
 )
 def last_resort_writer(scope: ClusterScope) -> Iterator[Evidence]:
     for writer in scope.writers if len(scope.writers) == 1 else ():
@@ -94,7 +95,7 @@ def inactive_definition(scope: ClusterScope) -> Iterator[Evidence]:
 @proxy_check(
     "no-definition",
     Severity.WARNING,
-    "ProxySQL does not follow the state of any Galera node, and the checks of a cluster have nothing to look at.",
+    "ProxySQL does not follow the state of any Galera node, and the doctor has no cluster to examine.",
     DEFINITIONS,
 )
 def no_definition(scope: ProxyScope) -> Iterator[Evidence]:
@@ -105,7 +106,7 @@ def no_definition(scope: ProxyScope) -> Iterator[Evidence]:
 @cluster_check(
     "failback-pending",
     Severity.WARNING,
-    "The writer moves again, with no fence and at a moment that nobody chose, to a node with cold caches.",
+    "The writer moves again, at a moment that nobody chose, to a node with cold caches. Transactions may fail.",
 )
 def failback_pending(scope: ClusterScope) -> Iterator[Evidence]:
     definition = scope.definition
@@ -116,8 +117,8 @@ def failback_pending(scope: ClusterScope) -> Iterator[Evidence]:
         node = member.address
         ranks = f"(weight {member.weight} against {writer.weight})"
         if member.takes_writer_back:
-            message = f"{node} is {member.role}, and takes the writer back from {writer.address} on its return {ranks}."
-            repair = f"ranks {writer.address} first, as {scope.command('hold')} does" if writer.weight else ""
+            message = f"{node} is {member.role}, and takes over from {writer.address} when it is back {ranks}."
+            repair = f"ranks {writer.address} first, as {scope.command('keep-writer')} does" if writer.weight else ""
             yield Evidence(message, f"Go back later with {scope.command(f'promote {node}')}.", node, repair=repair)
         elif member.role is Role.READER and member.rows[0].rank > writer.rows[0].rank:
             message = f"{node} takes the writer from {writer.address} if its read_only is turned off {ranks}."
@@ -142,10 +143,10 @@ def drained_next_in_line(scope: ClusterScope) -> Iterator[Evidence]:
     serving = [writer for writer in scope.writers if writer.weight]
     if not scope.definition.active or len(serving) != 1:
         return
-    heir = next((m for m in scope.members if m.next_in_line or (m.role is Role.WRITER and not m.weight)), None)
-    if heir and not heir.weight:
-        message = f"{heir.address} has weight 0, and is next in line after {serving[0].address}."
-        yield Evidence(message, f"Run {_undrain(scope, heir)} as soon as it can serve.", heir.address)
+    next_writer = next((m for m in scope.members if m.next_in_line or (m.role is Role.WRITER and not m.weight)), None)
+    if next_writer and not next_writer.weight:
+        message = f"{next_writer.address} has weight 0, and is next in line after {serving[0].address}."
+        yield Evidence(message, f"Run {_undrain(scope, next_writer)} as soon as it can serve.", next_writer.address)
 
 
 @cluster_check("node-drained", Severity.INFO, "It takes no traffic, and the other nodes carry its share.")

@@ -20,29 +20,29 @@ def settle(
         return _in_order(row for rows in nodes.values() for row in rows)
 
     writers = _elect(definition, nodes, health)
-    seated = definition.writers(rows[0] for rows in nodes.values())
-    undisturbed = not first_run and len(seated) <= definition.max_writers
+    current_writers = definition.writers(rows[0] for rows in nodes.values())
+    undisturbed = not first_run and len(current_writers) <= definition.max_writers
     layout: list[Server] = []
     for address, rows in nodes.items():
         if address not in health:
             layout += _unchecked(definition, rows, elected=address in writers)
         elif address in writers:
-            layout += _writer(definition, rows, keeps_rows=undisturbed and address in seated)
+            layout += _writer(definition, rows, keeps_rows=undisturbed and address in current_writers)
         else:
-            layout += _bystander(definition, rows, health[address].health)
+            layout += _non_writer(definition, rows, health[address].health)
     return _in_order(layout)
 
 
 def _elect(
     definition: Definition, nodes: Mapping[Address, Sequence[Server]], health: Mapping[Address, Verdict]
 ) -> list[Address]:
-    def stands(row: Server) -> bool:
+    def is_candidate(row: Server) -> bool:
         if verdict := health.get(row.address):
             return verdict.health is Health.WRITABLE
         return row.online and row.hostgroup == definition.writer
 
     ranked = by_rank(rows[0] for rows in nodes.values())
-    if candidates := [row.address for row in ranked if stands(row)]:
+    if candidates := [row.address for row in ranked if is_candidate(row)]:
         return candidates[: definition.max_writers]
     return [row.address for row in ranked if row.address in health and health[row.address].last_resort][:1]
 
@@ -50,13 +50,13 @@ def _elect(
 def _writer(definition: Definition, rows: Sequence[Server], *, keeps_rows: bool) -> list[Server]:
     placed = [rows[0].at(definition.writer)]
     if definition.reader_mode == 1:
-        # The monitor leaves a sitting writer alone, which is the one place where a separate reader weight lasts.
+        # The monitor does not touch a writer that is already in place. Only there does a separate reader weight last.
         own = [row for row in rows if row.hostgroup == definition.reader and keeps_rows]
         placed += own or [rows[0].at(definition.reader)]
     return placed
 
 
-def _bystander(definition: Definition, rows: Sequence[Server], health: Health) -> list[Server]:
+def _non_writer(definition: Definition, rows: Sequence[Server], health: Health) -> list[Server]:
     first = rows[0]
     if health is Health.WRITABLE:
         placed = [first.at(definition.writer, SHUNNED), first.at(definition.backup)]
@@ -72,8 +72,8 @@ def _bystander(definition: Definition, rows: Sequence[Server], health: Health) -
 def _unchecked(definition: Definition, rows: Sequence[Server], *, elected: bool) -> list[Server]:
     if elected or not (rows[0].online and rows[0].hostgroup == definition.writer):
         return list(rows)
-    # The checks of the other nodes still push a surplus writer out.
-    return _bystander(definition, rows, Health.WRITABLE)
+    # A writer beyond max_writers is still moved out, when the other nodes are checked.
+    return _non_writer(definition, rows, Health.WRITABLE)
 
 
 def _in_order(rows: Iterable[Server]) -> tuple[Server, ...]:

@@ -10,7 +10,7 @@ _STATES = {0: "Initialized", 1: "Joining", DONOR: "Donor", 3: "Joined", SYNCED: 
 
 
 class GaleraFacts(NamedTuple):
-    """`model.health.Facts` says what the properties mean."""
+    """The values that a Galera check reads from a node. `model.health.Facts` says what the properties mean."""
 
     primary: bool = True
     read_only: bool = False
@@ -70,7 +70,7 @@ class GaleraFacts(NamedTuple):
         return Verdict(Health.WRITABLE, self.state_name)
 
     def why_not_writer(self, *, ignore_read_only: bool = False) -> str | None:
-        """ProxySQL would elect a donor, and this does not."""
+        """This is stricter than ProxySQL, which would elect a donor."""
         verdict = self._replace(queue=0, read_only=self.read_only and not ignore_read_only).verdict(0)
         if verdict.health is not Health.WRITABLE:
             return verdict.reason

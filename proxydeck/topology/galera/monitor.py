@@ -67,7 +67,7 @@ class GaleraMonitor(Monitor):
 
 
 def judge(checks: Sequence[Check], max_behind: int, max_timeouts: int) -> Verdict | None:
-    """The monitor's standing decision on a node, from its checks, oldest first. None if it has made none."""
+    """The monitor's current verdict on a node, from its checks (oldest first). None if it has no verdict yet."""
     for timeouts, check in enumerate(reversed(checks), start=1):
         if check.facts is not None:
             return check.facts.verdict(max_behind)

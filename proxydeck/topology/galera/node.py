@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 from proxydeck.model.node import Detail, NodeState
 from proxydeck.topology.galera.facts import GaleraFacts
 
-# Only these values are read, because wsrep_sst_auth and its like hold passwords.
+# Only these values are read, because others, such as wsrep_sst_auth, contain passwords.
 STATUS = (
     "threads_connected",
     "wsrep_cert_deps_distance",

@@ -16,7 +16,10 @@ _UNKNOWN = ("auto", "unspecified", "0.0.0.0", "::")
 
 
 def reported_addresses(text: str, port: int, *, client_ports: bool) -> list[Address]:
-    """The addresses in a list as Galera writes it. `port` stands in where it gives none, 0, or its own."""
+    """The addresses in a list as Galera writes it.
+
+    `port` is used where the list has no port, port 0, or a replication port.
+    """
     found = []
     for item in text.partition("?")[0].removeprefix("gcomm://").split(","):
         with contextlib.suppress(InputError):

@@ -32,7 +32,7 @@ def read_cluster(proxy: Proxy, definition: Definition, nodes: Mapping[Address, N
     members.sort(key=lambda member: list(Role).index(member.role))
 
     writers = [member for member in members if member.role is Role.WRITER]
-    heir = next((member for member in members if member.role is Role.STANDBY), None)
+    next_writer = next((member for member in members if member.role is Role.STANDBY), None)
     furthest: dict[str | None, int] = {}
     for state in (member.state for member in members if member.state and member.state.is_member):
         furthest[state.uuid] = max(furthest.get(state.uuid, 0), state.position)
@@ -43,11 +43,14 @@ def read_cluster(proxy: Proxy, definition: Definition, nodes: Mapping[Address, N
         outranks = bool(writers) and member.rows[0].rank > writers[-1].rows[0].rank
         member = replace(
             member,
-            next_in_line=member is heir,
+            next_in_line=member is next_writer,
             takes_writer_back=definition.active and absent and outranks and len(writers) >= definition.max_writers,
             lag=furthest[state.uuid] - state.position if state and state.is_member else None,
         )
-        sentences = [_placement(member, definition, writers, heir), *_caveats(member, proxy, definition, writers)]
+        sentences = [
+            _placement(member, definition, writers, next_writer),
+            *_caveats(member, proxy, definition, writers),
+        ]
         return replace(member, reason=" ".join(sentences))
 
     return Cluster(definition, tuple(map(complete, members)))
@@ -59,7 +62,7 @@ def _member(proxy: Proxy, definition: Definition, rows: list[Server], role: Role
     stale = not checks or proxy.is_stale(checks[-1])
     verdict = proxy.verdict(checks, definition)
     placed = _PLACED.get(role)
-    # ProxySQL stops checking a node that fails its pings, so an old verdict counts only where the rows agree.
+    # ProxySQL stops checking a node that fails its pings, so an old verdict counts only if the rows agree with it.
     if verdict is None or (stale and (placed is None or placed.health is not verdict.health)):
         verdict = placed
     pool = (proxy.pool_by_key.get((hostgroup, address)) for hostgroup in definition.hostgroups)
@@ -84,22 +87,22 @@ def _member(proxy: Proxy, definition: Definition, rows: list[Server], role: Role
     )
 
 
-def _versus(high: Member, low: Member) -> str:
+def _why_outranks(high: Member, low: Member) -> str:
     if high.weight == low.weight:
         return f"equal weight {high.weight}; the address that sorts last wins"
     return f"weight {high.weight} > {low.weight}"
 
 
-def _placement(member: Member, definition: Definition, writers: Sequence[Member], heir: Member | None) -> str:
+def _placement(member: Member, definition: Definition, writers: Sequence[Member], next_writer: Member | None) -> str:
     if member.role is Role.MISSING:
         return "Configured in memory but absent from runtime."
     if not definition.active:
         return "The definition is inactive, so the node stays where it was loaded, healthy or not."
     if member.role is Role.WRITER:
-        return _why_writer(member, definition, writers, heir)
+        return _why_writer(member, definition, writers, next_writer)
     if member.role is Role.STANDBY:
         if writers and member.rows[0].rank < writers[-1].rows[0].rank:
-            ahead = f"Outranked by {writers[-1].address} ({_versus(writers[-1], member)})."
+            ahead = f"Outranked by {writers[-1].address} ({_why_outranks(writers[-1], member)})."
             return f"{ahead} Next in line." if member.next_in_line else ahead
         return "Outranks the writer, and takes over at the next check." if writers else "Waiting to be elected."
     if member.role is Role.READER:
@@ -117,16 +120,16 @@ def _placement(member: Member, definition: Definition, writers: Sequence[Member]
     return f"Offline: {(member.verdict and member.verdict.reason) or 'no check says why'}."
 
 
-def _why_writer(member: Member, definition: Definition, writers: Sequence[Member], heir: Member | None) -> str:
+def _why_writer(member: Member, definition: Definition, writers: Sequence[Member], next_writer: Member | None) -> str:
     if len(writers) > definition.max_writers:
         return f"One of {len(writers)} writers where max_writers is {definition.max_writers}, until the next check."
     if member.verdict and member.verdict.last_resort:
         return f"Kept as the last resort although unhealthy: {member.verdict.reason}."
-    if heir is None:
+    if next_writer is None:
         return "No other node can take writes." if len(writers) == 1 else "Every writable node is a writer."
-    if heir.rows[0].rank > member.rows[0].rank:
-        return f"Outranked by {heir.address}, which takes over at the next check."
-    return f"Ranks above {heir.address} ({_versus(member, heir)})."
+    if next_writer.rows[0].rank > member.rows[0].rank:
+        return f"Outranked by {next_writer.address}, which takes over at the next check."
+    return f"Ranks above {next_writer.address} ({_why_outranks(member, next_writer)})."
 
 
 def _caveats(member: Member, proxy: Proxy, definition: Definition, writers: Sequence[Member]) -> list[str]:
@@ -141,8 +144,8 @@ def _caveats(member: Member, proxy: Proxy, definition: Definition, writers: Sequ
     if failed := failures_in_a_row(member.checks):
         cause = failure(member.checks[-1])
         # An offline node's placement has already given the cause.
-        told = member.role is Role.OFFLINE and member.verdict is not None and member.verdict.reason == cause
-        because = "" if told else f": {cause}"
+        cause_given = member.role is Role.OFFLINE and member.verdict is not None and member.verdict.reason == cause
+        because = "" if cause_given else f": {cause}"
         if failed < len(member.checks):
             good = clock(member.checks[-failed - 1].at - proxy.frame.skew)
             notes.append(f"Last good check {good}; {failed} failed since{because}.")
@@ -152,5 +155,5 @@ def _caveats(member: Member, proxy: Proxy, definition: Definition, writers: Sequ
         since = f"for {age(proxy.now - member.checks[-1].at)}" if member.checks else "yet"
         notes.append(f"Not checked {since}.")
     if member.takes_writer_back:
-        notes.append(f"When it returns it TAKES THE WRITER BACK ({_versus(member, writers[-1])}).")
+        notes.append(f"When it returns it TAKES THE WRITER BACK ({_why_outranks(member, writers[-1])}).")
     return notes

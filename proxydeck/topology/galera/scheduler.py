@@ -11,7 +11,10 @@ _HOSTGROUP = re.compile(r"(?:--(?:write|read)-hg=|hg[WR]:\s*)(\d+)")
 
 
 def managers(proxy: Proxy, definition: Definition) -> list[str]:
-    """Active scripts of that kind that name this cluster's hostgroups, or keep theirs where SQL cannot see."""
+    """The active scripts that may manage this cluster.
+
+    A script counts if its arguments name the cluster's hostgroups, or name none, since they may be in its own file.
+    """
     found = []
     for job in proxy.records("scheduler", Layer.RUNTIME):
         arguments = [job.get(f"arg{n}") or "" for n in range(1, 6)]

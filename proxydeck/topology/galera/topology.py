@@ -1,4 +1,4 @@
-"""Galera's answers to the questions of `model/topology.py`."""
+"""The Galera implementation of `model/topology.py`."""
 
 from collections.abc import Mapping
 
