@@ -16,7 +16,7 @@ NO_PASSWORDS = "Passwords stay as they are: the journal keeps none."
 
 @dataclass(frozen=True)
 class JournalIntent(Intent):
-    # An id, or its start or end.
+    # The entry's id, or the start or the end of that id.
     entry: str | None = None
     journal: Sequence[Entry] = field(default=(), repr=False, compare=False, kw_only=True)
 
@@ -26,7 +26,7 @@ class JournalIntent(Intent):
         return await replace(self, journal=entries).look(observer)
 
     async def _read(self, observer: Observer, statuses: Sequence[Status]) -> Snapshot:
-        """With the entry's nodes, which ProxySQL may not have now."""
+        """Read the proxies and the nodes. This includes the entry's nodes, which ProxySQL may not have any more."""
         proxies = (await observer.read_proxies()).require_proxy()
         entry = find_entry([each for each in self.journal if each.concerns(proxies)], self.entry, statuses)
         return await observer.read_nodes(entry.nodes if entry else ())

@@ -30,20 +30,26 @@ class Intent(ABC):
 
     @abstractmethod
     def plan(self, context: Context) -> Plan:
-        """Pure. Raises InputError for a request that makes no sense; anything unsafe is a guard on the plan."""
+        """Make the plan, without reading from or writing to any server.
+
+        Raises InputError for a request that makes no sense. Anything unsafe becomes a guard on the plan.
+        """
 
     async def look_with_journal(self, observer: Observer, known: Known) -> tuple[Snapshot, "Intent"]:
-        """The first look. A verb whose reading depends on the journal returns a copy that holds it."""
+        """Do the first reading. A verb that needs the journal returns a copy of itself that contains the entries."""
         return await self.look(observer)
 
     async def look(self, observer: Observer) -> tuple[Snapshot, "Intent"]:
-        """Read what planning needs. A verb that learns more than a snapshot holds returns a completed copy."""
+        """Read what planning needs.
+
+        A verb that learns more than the snapshot contains returns a copy of itself with those facts.
+        """
         return await observer.read(), self
 
 
 @dataclass(frozen=True)
 class NodeIntent(Intent):
-    """A verb about one node. Of a fleet, it connects only to the nodes of that one's cluster."""
+    """A verb about one node. If there are several clusters, it connects only to the nodes of that node's cluster."""
 
     node: str
 

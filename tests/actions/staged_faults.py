@@ -25,7 +25,7 @@ def end_later(desk, seconds, session):
     later(seconds, desk.sim.admin.sessions.end, session)
 
 
-def holds(desk):
+def pauses(desk):
     """Fills with the (start, end) of each stretch in which the first proxy has no writer."""
     spans = []
 
@@ -45,15 +45,15 @@ def after_load(desk, number, fault):
     desk.after_each_load(lambda: fault() if next(count) == number else None)
 
 
-def in_the_hold(desk, fault):
-    """Once every proxy has loaded the hold."""
+def in_the_pause(desk, fault):
+    """Once every proxy has loaded the pause."""
     after_load(desk, len(desk.sim.proxies), fault)
 
 
-def keep_the_hold_open(desk, seconds=1):
-    """A transaction that ends so long after the hold has begun."""
+def keep_the_pause_open(desk, seconds=1):
+    """A transaction that ends so long after the pause has begun."""
     session = desk.sim.pin(desk.sim.nodes[0], flags=0)
-    in_the_hold(desk, lambda: end_later(desk, seconds, session))
+    in_the_pause(desk, lambda: end_later(desk, seconds, session))
 
 
 def cut_off(desk, server, seconds=math.inf, frozen=False):
@@ -80,8 +80,8 @@ def fail_once(desk, words, error):
     return errors
 
 
-async def die_in_the_hold(desk, load=1):
-    """`promote db2` is killed after its first LOAD, the hold, or after its second, the release."""
+async def die_in_the_pause(desk, load=1):
+    """`promote db2` is killed after its first LOAD, the pause, or after its second, the release."""
 
     def kill():
         desk.sim.before.append(lambda _: die())

@@ -12,7 +12,7 @@ from proxydeck.actions.verbs.reweight import Reweight
 from proxydeck.actions.verbs.undo import Undo
 from proxydeck.observe.observer import Observer
 from proxydeck.watch.guard import Policy, Watchdog
-from tests.actions.staged_faults import cut_off, in_the_hold
+from tests.actions.staged_faults import cut_off, in_the_pause
 
 
 @asynccontextmanager
@@ -141,7 +141,7 @@ async def test_a_lowering_that_was_undone_by_hand_is_not_made_again(desk):
 
 
 async def test_it_recovers_its_own_interrupted_action(desk):
-    in_the_hold(desk, lambda: cut_off(desk, desk.sim.proxies[0], seconds=10))
+    in_the_pause(desk, lambda: cut_off(desk, desk.sim.proxies[0], seconds=10))
     async with guarding(desk, timeout=4):
         await outage(desk)
     assert [entry.status for entry in desk.journal.entries()] == [Status.RECOVERED, Status.DONE]

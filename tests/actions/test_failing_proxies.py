@@ -1,4 +1,4 @@
-"""Every hold ends, and the proxies end on one writer, whichever statement or proxy fails."""
+"""Every pause ends, and the proxies end on one writer, whichever statement or proxy fails."""
 
 import asyncio
 
@@ -10,7 +10,7 @@ from proxydeck.actions.verbs.recover import Recover
 from proxydeck.actions.verbs.reject import Reject
 from proxydeck.actions.verbs.reweight import Reweight
 from proxydeck.errors import LinkError, StatementError
-from tests.actions.staged_faults import after_load, cut_off, fail_once, holds, in_the_hold, keep_the_hold_open, later
+from tests.actions.staged_faults import after_load, cut_off, fail_once, in_the_pause, keep_the_pause_open, later, pauses
 from tests.faults.rules import claim_token, staged_rows
 
 
@@ -20,25 +20,25 @@ def all_writers(desk):
 
 @pytest.mark.parametrize("words", ["stats_mysql_connection_pool", "REPLACE INTO mysql_servers", "LOAD MYSQL SERVERS"])
 @pytest.mark.parametrize("error", [StatementError("database is locked"), LinkError("The connection was lost.")])
-async def test_one_failed_statement_in_the_hold_does_not_stop_the_switch(desk, words, error):
+async def test_one_failed_statement_in_the_pause_does_not_stop_the_switch(desk, words, error):
     failed = []
-    in_the_hold(desk, lambda: failed.append(fail_once(desk, words, error)))
+    in_the_pause(desk, lambda: failed.append(fail_once(desk, words, error)))
     await desk.do(Promote("db2"))
     assert (failed, desk.sim.writers()) == ([[]], ["db2:3306"])
 
 
 @pytest.mark.parametrize("words", ["stats_mysql_connection_pool", "REPLACE INTO mysql_servers", "wsrep_last_committed"])
-async def test_an_unexpected_exception_in_the_hold_leaves_nothing_behind(desk, words):
-    before, spans = desk.memory(), holds(desk)
-    in_the_hold(desk, lambda: fail_once(desk, words, ZeroDivisionError()))
+async def test_an_unexpected_exception_in_the_pause_leaves_nothing_behind(desk, words):
+    before, spans = desk.memory(), pauses(desk)
+    in_the_pause(desk, lambda: fail_once(desk, words, ZeroDivisionError()))
     outcome = await desk.act(Promote("db2"))
     assert (outcome.exit, "ZeroDivisionError" in outcome.message) == (5, True)
     assert (desk.memory(), desk.sim.writers(), claim_token(desk.sim.admin)) == (before, ["db1:3306"], None)
     assert [end - start < 0.1 for start, end in spans] == [True]
 
 
-async def test_a_slow_set_global_does_not_carry_the_hold_past_its_deadline(desk):
-    spans, seen = holds(desk), []
+async def test_a_slow_set_global_does_not_carry_the_pause_past_its_deadline(desk):
+    spans, seen = pauses(desk), []
     desk.sim.before.append(lambda statement: asyncio.sleep(6.9 * statement.sql.startswith("SET GLOBAL")))
     desk.sim.before.append(lambda _: seen.extend(desk.sim.writers()) if spans else None)
     await desk.act(Reject("db1"))
@@ -50,7 +50,7 @@ async def test_a_slow_set_global_does_not_carry_the_hold_past_its_deadline(desk)
 @pytest.mark.parametrize(("load", "writer"), [(2, "db1:3306"), (4, "db2:3306")])
 async def test_a_proxy_that_restarts_is_brought_to_the_same_writer(desk_at, load, writer, down_for):
     desk = desk_at(proxies=2)
-    keep_the_hold_open(desk)
+    keep_the_pause_open(desk)
     after_load(desk, load, lambda: (desk.sim.admins[1].kill(), later(down_for, desk.sim.admins[1].restart)))
     outcome = await desk.act(Promote("db2"))
     await desk.settle()
@@ -73,10 +73,10 @@ async def test_an_unloaded_edit_on_a_restarted_proxy_stays_unloaded_and_is_no_ob
 
 
 @pytest.mark.parametrize("frozen", [False, True])
-async def test_a_proxy_that_is_lost_in_the_hold_returns_to_the_old_writer_like_the_rest(desk_at, frozen):
+async def test_a_proxy_that_is_lost_in_the_pause_returns_to_the_old_writer_like_the_rest(desk_at, frozen):
     desk = desk_at(proxies=3)
-    keep_the_hold_open(desk)
-    in_the_hold(desk, lambda: cut_off(desk, desk.sim.proxies[1], frozen=frozen))
+    keep_the_pause_open(desk)
+    in_the_pause(desk, lambda: cut_off(desk, desk.sim.proxies[1], frozen=frozen))
     outcome = await desk.act(Promote("db2"), timeout=5)
     assert (outcome.exit, outcome.status) == (5, Status.UNFINISHED)
     assert list(outcome.proxies.values()) == ["writer db1:3306", "no answer, state unknown", "writer db1:3306"]

@@ -1,4 +1,4 @@
-"""The hold: its timing, the clients that will not let go, and several proxies."""
+"""The pause: its timing, the clients that keep their connections, and several proxies."""
 
 import asyncio
 import itertools
@@ -13,15 +13,15 @@ from proxydeck.actions.verbs.load import Load
 from proxydeck.actions.verbs.promote import Promote
 from proxydeck.actions.verbs.undo import Undo
 from proxydeck.topology import interpret
-from tests.actions.staged_faults import LOAD, end_later, holds
+from tests.actions.staged_faults import LOAD, end_later, pauses
 
 
 @pytest.mark.parametrize("lead", [0.01, 0.3, 2.0, 4.99])
-async def test_no_check_falls_in_the_hold_whenever_the_action_starts(desk, lead):
+async def test_no_check_falls_in_the_pause_whenever_the_action_starts(desk, lead):
     desk.sim.before.append(lambda _: asyncio.sleep(0.02))
     proposal = await desk.propose(Promote("db2"))
     await asyncio.sleep((desk.sim.admin.monitor.due - desk.clock() - lead) % 5)
-    spans = holds(desk)
+    spans = pauses(desk)
     assert (await desk.executor().apply(proposal, print)).status is Status.DONE
     ((start, end),) = spans
     checks = [int(at) / 1e6 for (at,) in desk.sim.sql("SELECT time_start_us FROM mysql_server_galera_log")]
@@ -29,9 +29,9 @@ async def test_no_check_falls_in_the_hold_whenever_the_action_starts(desk, lead)
     assert max(checks) > end
 
 
-async def test_a_hold_takes_four_round_trips(desk):
+async def test_a_pause_takes_four_round_trips(desk):
     desk.sim.before.append(lambda _: asyncio.sleep(0.2))
-    spans = holds(desk)
+    spans = pauses(desk)
     await desk.do(Promote("db2"))
     assert [round(end - start, 2) for start, end in spans] == [0.8]
 
@@ -55,9 +55,9 @@ async def test_a_new_writer_that_never_catches_up_is_not_released_to(desk):
     assert "behind" in outcome.message
 
 
-async def test_a_pinned_client_is_listed_and_nobody_is_held_up_for_it(desk):
+async def test_a_pinned_client_is_listed_and_no_pause_begins(desk):
     desk.sim.pin(desk.sim.nodes[0], user="batch", age=42)
-    before, spans = (desk.memory(), desk.sim.layout()), holds(desk)
+    before, spans = (desk.memory(), desk.sim.layout()), pauses(desk)
     (blocker,) = (await desk.plan(Promote("db2"))).blockers
     assert (blocker.user, round(blocker.age), blocker.why) == ("batch", 42, "pinned by user variable")
     assert await desk.guards(Promote("db2")) == {"pinned-sessions"}
@@ -70,16 +70,16 @@ async def test_a_pinned_client_is_listed_and_nobody_is_held_up_for_it(desk):
 async def test_a_stuck_transaction_sends_the_writer_back_before_the_proxy_gives_up(desk_at, patience_ms):
     desk = desk_at(interval_ms=60_000, variables={"mysql-connect_timeout_server_max": patience_ms})
     desk.sim.pin(desk.sim.nodes[0], flags=0)
-    before, spans = (desk.memory(), desk.sim.layout()), holds(desk)
+    before, spans = (desk.memory(), desk.sim.layout()), pauses(desk)
     outcome = await desk.act(Promote("db2"))
     assert (outcome.status, outcome.exit, len(outcome.clients)) == (Status.ROLLED_BACK, 5, 1)
     assert (desk.memory(), desk.sim.layout()) == before
     assert [end - start < 0.6 * patience_ms / 1000 for start, end in spans] == [True]
 
 
-async def test_a_transaction_longer_than_the_hold_is_waited_out_with_traffic_running(desk):
+async def test_a_transaction_longer_than_the_pause_is_waited_out_with_traffic_running(desk):
     end_later(desk, 20, desk.sim.pin(desk.sim.nodes[0], flags=0))
-    spans = holds(desk)
+    spans = pauses(desk)
     await desk.do(Promote("db2"))
     assert len(spans) == 2
 
@@ -107,7 +107,7 @@ async def test_a_drained_reader_that_is_still_in_use_is_reported_and_can_be_wait
     assert not (await desk.do(Drain("db3"))).changed
 
 
-async def test_a_hold_that_a_check_ends_is_taken_up_again(desk):
+async def test_a_pause_that_a_check_ends_is_taken_up_again(desk):
     end_later(desk, 2, desk.sim.pin(desk.sim.nodes[0], flags=0))
     asyncio.get_running_loop().call_later(1, desk.sim.check)
     seen = []
@@ -117,7 +117,7 @@ async def test_a_hold_that_a_check_ends_is_taken_up_again(desk):
 
 
 @pytest.mark.parametrize("clustered", [False, True])
-async def test_every_proxy_holds_before_any_releases(desk_at, clustered):
+async def test_every_proxy_pauses_before_any_releases(desk_at, clustered):
     desk, seen = desk_at(proxies=2, clustered=clustered), []
     desk.after_each_load(lambda: seen.append({*desk.sim.writers(0), *desk.sim.writers(1)}))
     await desk.do(Promote("db2"))
@@ -183,7 +183,7 @@ async def test_a_load_that_is_taken_back_ships_nothing(desk):
     assert limits == [[("2",)], [("1",)]]
 
 
-async def test_a_hold_opens_no_reader_row_that_going_back_would_cut(desk):
+async def test_a_pause_opens_no_reader_row_that_going_back_would_cut(desk):
     desk.sim.pin(desk.sim.nodes[0], flags=0)
     readers = []
     desk.after_each_load(lambda: readers.append(desk.sim.online(101)))
@@ -191,7 +191,7 @@ async def test_a_hold_opens_no_reader_row_that_going_back_would_cut(desk):
     assert readers == [["db3:3306"], ["db2:3306", "db3:3306"]]
 
 
-async def test_a_slow_node_does_not_carry_the_hold_past_a_check(desk_at):
+async def test_a_slow_node_does_not_carry_the_pause_past_a_check(desk_at):
     desk, seen = desk_at(interval_ms=1000), set()
 
     async def slow(statement):

@@ -245,7 +245,7 @@ async def test_a_fault_at_every_statement_of_kill(desk_at, fault, arrives):
         assert desk.journal.unfinished(desk.sim.proxies) == []
 
 
-async def test_a_signal_in_a_long_hold_takes_it_back_at_once(desk):
+async def test_a_signal_in_a_long_pause_takes_it_back_at_once(desk):
     desk.sim.pin(desk.sim.nodes[0], flags=0)
     before, stop = state(desk), asyncio.Event()
     asyncio.get_running_loop().call_later(1, stop.set)

@@ -56,7 +56,7 @@ async def test_a_version_1_entry_opens_and_can_be_undone(desk):
 @pytest.mark.parametrize("complete", [True, False])
 @pytest.mark.parametrize("sent", range(1, 6))
 async def test_a_version_1_entry_that_was_cut_off_recovers(desk, sent, complete):
-    """The first release held with the new ranks, and left nothing on the proxy but its staged rows."""
+    """The first release paused with the new ranks, and left nothing on the proxy but its staged rows."""
     (sample,) = SAMPLE.iterdir()
     entry = sample.read_text().splitlines()[0]
     (desk.journal.folder / sample.name).write_text(entry)

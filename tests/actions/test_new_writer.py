@@ -9,7 +9,7 @@ from proxydeck.actions.verbs.drain import Drain
 from proxydeck.actions.verbs.promote import Promote
 from proxydeck.actions.verbs.reject import Reject
 from proxydeck.errors import StatementError
-from tests.actions.staged_faults import LOAD, cut_off, end_later, fail_once, holds, in_the_hold, keep_the_hold_open
+from tests.actions.staged_faults import LOAD, cut_off, end_later, fail_once, in_the_pause, keep_the_pause_open, pauses
 
 
 def writers_loaded(desk):
@@ -48,13 +48,13 @@ async def test_the_outcome_says_whether_the_new_writer_was_seen_to_write(desk_at
 
 
 @pytest.mark.parametrize("change", [{"wsrep_reject_queries": "ALL"}, {"read_only": "ON"}, {"wsrep_desync": "ON"}])
-async def test_a_target_that_turns_unfit_in_the_hold_is_never_released_to(desk, change):
-    keep_the_hold_open(desk)
-    in_the_hold(desk, lambda: desk.sim.nodes[1].set(**change))
+async def test_a_target_that_becomes_unable_to_write_in_the_pause_is_never_released_to(desk, change):
+    keep_the_pause_open(desk)
+    in_the_pause(desk, lambda: desk.sim.nodes[1].set(**change))
     seen = writers_loaded(desk)
     outcome = await desk.act(Promote("db2"))
     assert (outcome.exit, seen) == (5, [[], ["db1:3306"]])
-    assert "no longer fit" in outcome.message
+    assert "cannot write any more" in outcome.message
 
 
 async def test_without_a_node_login_the_queue_in_the_galera_log_is_a_guard(desk):
@@ -72,14 +72,14 @@ async def test_one_failed_query_to_the_old_writer_does_not_count_as_caught_up(de
 
 
 async def test_an_old_writer_that_only_we_cannot_reach_is_an_obstacle(desk):
-    in_the_hold(desk, lambda: cut_off(desk, desk.sim.nodes[0].address))
+    in_the_pause(desk, lambda: cut_off(desk, desk.sim.nodes[0].address))
     outcome = await desk.act(Promote("db2"))
     assert (outcome.exit, desk.sim.writers()) == (5, ["db1:3306"])
     assert "was not seen to have caught up" in outcome.message
 
 
 async def test_an_old_writer_that_has_left_the_cluster_is_not(desk):
-    in_the_hold(desk, lambda: (desk.sim.nodes[0].kill(), desk.sim.nodes[1].set(wsrep_cluster_size=2)))
+    in_the_pause(desk, lambda: (desk.sim.nodes[0].kill(), desk.sim.nodes[1].set(wsrep_cluster_size=2)))
     await desk.act(Promote("db2"))
     assert (desk.sim.writers(), desk.weights()["db2"]) == (["db2:3306"], 1001)
 
@@ -97,15 +97,15 @@ async def test_no_absent_node_is_left_ranked_above_the_new_writer(desk_at, inten
 
 async def test_a_long_read_on_the_target_is_waited_for_with_writes_running(desk):
     end_later(desk, 12, desk.sim.pin(desk.sim.nodes[1], hostgroup=101, flags=0, age=3))
-    spans = holds(desk)
+    spans = pauses(desk)
     await desk.do(Promote("db2"))
     assert [end - start < 0.1 for start, end in spans] == [True]
 
 
 async def test_going_back_never_leaves_a_transaction_open_on_another_writer(desk):
-    """The hold keeps the old ranks, so a check in the middle of it elects the old writer and no other."""
+    """The pause keeps the old ranks, so a check in the middle of it elects the old writer and no other."""
     desk.sim.pin(desk.sim.nodes[0], flags=0)
     seen = set()
     desk.sim.before.append(lambda _: seen.update(desk.sim.writers()))
-    in_the_hold(desk, lambda: asyncio.get_running_loop().call_later(0.5, desk.sim.check))
+    in_the_pause(desk, lambda: asyncio.get_running_loop().call_later(0.5, desk.sim.check))
     assert ((await desk.act(Promote("db2"))).status, seen) == (Status.ROLLED_BACK, {"db1:3306"})

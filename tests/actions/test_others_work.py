@@ -11,7 +11,7 @@ from proxydeck.actions.verbs.load import Load
 from proxydeck.actions.verbs.promote import Promote
 from proxydeck.actions.verbs.recover import Recover
 from proxydeck.actions.verbs.save import Save
-from tests.actions.staged_faults import LOAD, after_load, holds, in_the_hold, keep_the_hold_open, later
+from tests.actions.staged_faults import LOAD, after_load, in_the_pause, keep_the_pause_open, later, pauses
 from tests.faults.faults import replication_failover
 from tests.faults.rules import hostgroup, settings, staged_rows
 from tests.faults.scenario import in_virtual_time, set_up
@@ -28,7 +28,7 @@ class _OnceInTheHold(Watcher):
             self._faults.pop()()
 
 
-def test_a_console_that_wakes_from_a_suspension_in_its_hold_writes_nothing():
+def test_a_console_that_wakes_from_a_suspension_in_its_pause_writes_nothing():
     async def story(loop, folder):
         world = await set_up(random.Random(1), loop, folder, proxies=1, clustered=False)
         sleeper = world.console("first")
@@ -48,14 +48,14 @@ def test_a_console_that_wakes_from_a_suspension_in_its_hold_writes_nothing():
     outcome = in_virtual_time(story)
     assert outcome.exit == 5
     assert "lost its claim" in outcome.message and "The writer is db3:3306" in outcome.message
-    assert "as it was before" not in outcome.message
+    assert "as they were before" not in outcome.message
 
 
-@pytest.mark.parametrize("moment", ["waiting", "holding", "released"])
+@pytest.mark.parametrize("moment", ["waiting", "paused", "released"])
 def test_a_replication_pair_that_fails_over_meanwhile_keeps_its_new_primary(moment):
     async def story(loop, folder):
         world = await set_up(random.Random(1), loop, folder, proxies=1, clustered=False)
-        loads = {"waiting": 0, "holding": 1, "released": 2}[moment]
+        loads = {"waiting": 0, "paused": 1, "released": 2}[moment]
         seen = []
 
         class Failover(Watcher):
@@ -83,7 +83,7 @@ def test_a_replication_pair_that_fails_over_meanwhile_keeps_its_new_primary(mome
     ],
 )
 async def test_an_edit_that_is_typed_during_a_switch_is_kept_and_not_loaded(desk, load, edit, query, kept):
-    keep_the_hold_open(desk)
+    keep_the_pause_open(desk)
     after_load(desk, load, lambda: desk.sim.sql(edit))
     outcome = await desk.act(Promote("db2"))
     assert desk.sim.sql(f"SELECT {query} FROM mysql_servers WHERE hostname='db3'") == kept
@@ -94,7 +94,7 @@ async def test_an_edit_that_is_typed_during_a_switch_is_kept_and_not_loaded(desk
 
 
 async def test_staged_rows_that_somebody_saves_are_reported_with_the_fix(desk):
-    in_the_hold(desk, lambda: desk.sim.sql("SAVE MYSQL SERVERS TO DISK"))
+    in_the_pause(desk, lambda: desk.sim.sql("SAVE MYSQL SERVERS TO DISK"))
     outcome = await desk.do(Promote("db2"))
     assert "saved to disk" in outcome.message and "`proxydeck save servers`" in outcome.message
     await desk.do(Save("servers"))
@@ -102,7 +102,7 @@ async def test_staged_rows_that_somebody_saves_are_reported_with_the_fix(desk):
 
 
 async def test_an_action_that_saves_replaces_those_rows_and_reports_none(desk):
-    in_the_hold(desk, lambda: desk.sim.sql("SAVE MYSQL SERVERS TO DISK"))
+    in_the_pause(desk, lambda: desk.sim.sql("SAVE MYSQL SERVERS TO DISK"))
     assert "disk" not in (await desk.do(Promote("db2"), save=True)).message
     assert not staged_rows(desk.sim.admin, "disk.")
 
@@ -122,11 +122,11 @@ async def test_a_version_that_drivers_cannot_read_is_not_loaded(desk):
     assert await desk.guards(Load("variables")) == {"lock-out"}
 
 
-async def test_no_hold_lasts_long_enough_for_a_cluster_member_to_pull_it(desk_at):
+async def test_no_pause_lasts_long_enough_for_a_cluster_member_to_pull_it(desk_at):
     """A member pulls a checksum that it has seen at three polls in a row, one second apart."""
     desk = desk_at(proxies=2, clustered=True, interval_ms=20_000)
     later(15, desk.sim.admin.sessions.end, desk.sim.pin(desk.sim.nodes[0], flags=0))
-    spans = holds(desk)
+    spans = pauses(desk)
     await desk.do(Promote("db2"))
     lengths = [end - start for start, end in spans if end]
     assert 1 < max(lengths) < 2

@@ -16,7 +16,7 @@ from proxydeck.doctor.examine import Severity, examine
 from proxydeck.doctor.readiness import Outlook, readiness
 from proxydeck.observe.observer import Observer
 from proxydeck.observe.traffic import read_traffic
-from tests.actions.staged_faults import Killed, die, die_in_the_hold
+from tests.actions.staged_faults import Killed, die, die_in_the_pause
 from tests.faults.rules import staged_rows
 
 
@@ -25,7 +25,7 @@ from tests.faults.rules import staged_rows
     ("load", "complete", "writer"), [(1, None, "db1"), (2, None, "db2"), (1, True, "db2"), (2, False, "db1")]
 )
 async def test_any_console_completes_or_reverts(desk, desk_at, same_account, load, complete, writer):
-    await die_in_the_hold(desk, load)
+    await die_in_the_pause(desk, load)
     rescuer = desk if same_account else desk_at(sim=desk.sim)
     await rescuer.do(Recover(complete=complete))
     assert (desk.sim.writers(), len(desk.memory())) == ([f"{writer}:3306"], 3)
@@ -37,7 +37,7 @@ async def test_any_console_completes_or_reverts(desk, desk_at, same_account, loa
 
 @pytest.mark.parametrize("intent", [Promote("db3"), Load("servers"), Save("servers"), Reweight("db3", 5)])
 async def test_no_console_loads_or_saves_staged_rows(desk, desk_at, intent):
-    await die_in_the_hold(desk)
+    await die_in_the_pause(desk)
     other = desk_at(sim=desk.sim)
     await asyncio.sleep(claim.LIFETIME + 10)
     assert staged_rows(desk.sim.admin)
@@ -45,7 +45,7 @@ async def test_no_console_loads_or_saves_staged_rows(desk, desk_at, intent):
 
 
 async def test_a_dead_consoles_claim_expires(desk, desk_at):
-    await die_in_the_hold(desk)
+    await die_in_the_pause(desk)
     other = desk_at(sim=desk.sim)
     await asyncio.sleep(claim.LIFETIME - 2)
     assert "claimed" in await other.guards(Promote("db3"))
@@ -54,7 +54,7 @@ async def test_a_dead_consoles_claim_expires(desk, desk_at):
 
 
 async def test_what_a_colleague_has_done_since_is_guarded_and_can_be_kept(desk, desk_at):
-    await die_in_the_hold(desk)
+    await die_in_the_pause(desk)
     await asyncio.sleep(claim.LIFETIME + 10)
     await desk_at(sim=desk.sim).do(Drain("db2"), "unfinished-action", "unloaded-edits")
     assert "changed-since" in await desk.guards(Recover(complete=True))
@@ -77,7 +77,7 @@ async def test_a_writer_that_a_colleague_has_promoted_since_is_not_replaced(desk
 
 async def test_the_doctor_sends_a_colleague_to_recover_and_nowhere_else(desk):
     desk.sim.client().sql("INSERT INTO t VALUES (1)")
-    await die_in_the_hold(desk)
+    await die_in_the_pause(desk)
     snapshot = await read_traffic(Observer(desk.sim, desk.clock))
     findings = [finding for finding in examine(snapshot) if finding.severity is not Severity.INFO]
     assert {"no-writer", "staged-rows", "switch-leftovers"} <= {finding.code for finding in findings}
@@ -85,10 +85,10 @@ async def test_the_doctor_sends_a_colleague_to_recover_and_nowhere_else(desk):
     assert readiness(snapshot, snapshot.clusters[0], findings).outlook is Outlook.BLOCKED
 
 
-async def test_with_slow_checks_the_plan_warns_and_recover_ends_the_hold_at_once(desk_at):
+async def test_with_slow_checks_the_plan_warns_and_recover_ends_the_pause_at_once(desk_at):
     desk = desk_at(interval_ms=20_000)
     assert any("recover" in note and "20 s" in note for note in (await desk.plan(Promote("db2"))).notes)
-    await die_in_the_hold(desk)
+    await die_in_the_pause(desk)
     died, opened = desk.clock(), []
     desk.after_each_load(lambda: opened.append(desk.clock()) if desk.sim.writers() else None)
     assert desk.sim.writers() == []

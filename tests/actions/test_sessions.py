@@ -1,4 +1,4 @@
-"""Switching under sessions that do not let go by themselves: insert ids, pins, warnings and multiplexing off."""
+"""Switching under sessions that keep their connections: insert ids, pins, warnings and multiplexing off."""
 
 import asyncio
 import contextlib
@@ -17,7 +17,7 @@ from proxydeck.actions.verbs.remove import Remove
 from proxydeck.doctor.fix import Fix
 from proxydeck.errors import LinkError, StatementError
 from proxydeck.model.sessions import count
-from tests.actions.test_fence import holds
+from tests.actions.test_fence import pauses
 from tests.actions.test_interruptions import Killed, at_statement, die, die_after_change, is_change
 from tests.doctor.cases_sessions import EMBEDDED, INSERT, MARIADB_JAVA
 from tests.lab import config
@@ -98,7 +98,7 @@ async def idle_after(desk, *statements):
 @pytest.mark.parametrize("every", [0.05, 4, 9])
 async def test_sessions_that_keep_insert_ids_are_moved_and_every_setting_goes_back(desk, app, verb, every):
     await app.start(INSERT, every=every)
-    before, spans, started = settings(desk), holds(desk), desk.clock()
+    before, spans, started = settings(desk), pauses(desk), desk.clock()
     assert any(DELAY in statement.shown for statement in (await desk.plan(verb)).statements)
     outcome = await desk.do(verb)
     assert (desk.sim.writers(), settings(desk), app.errors) == (["db2:3306"], before, [])
@@ -107,10 +107,10 @@ async def test_sessions_that_keep_insert_ids_are_moved_and_every_setting_goes_ba
     assert {edit.table for edit in desk.journal.entries()[-1].temporary} == {"global_variables", "mysql_query_rules"}
 
 
-async def test_no_hold_begins_before_the_check_that_a_load_of_variables_brings_forward(desk):
+async def test_no_pause_begins_before_the_check_that_a_load_of_variables_brings_forward(desk):
     busy = await idle_after(desk, "BEGIN")
     asyncio.get_running_loop().call_later(0.3, busy.sql, "COMMIT")
-    spans, loads = holds(desk), []
+    spans, loads = pauses(desk), []
     desk.sim.after.append(lambda each: loads.append(desk.clock()) if "VARIABLES TO RUNTIME" in each.sql else None)
     await desk.do(Promote("db2"))
     assert spans[0][0] > loads[0] + 0.5
@@ -190,7 +190,7 @@ async def test_digests_that_were_just_reset_cannot_tell(desk):
 
 async def test_a_statement_that_appears_after_the_plan_still_refuses(desk, app):
     await app.start(INSERT)
-    executor, before, spans = desk.executor(), settings(desk), holds(desk)
+    executor, before, spans = desk.executor(), settings(desk), pauses(desk)
     proposal = await executor.propose(Promote("db2"), Options())
     desk.sim.client().sql(EMBEDDED).close()
     outcome = await executor.apply(proposal, print)
@@ -329,9 +329,9 @@ async def test_a_pinned_session_is_refused_at_once_with_the_choices(desk, verb):
     assert ((await desk.act(verb)).exit, desk.sim.changes, desk.clock()) == (3, changes, started)
 
 
-async def test_a_pin_that_the_process_list_hides_is_refused_without_a_hold(desk):
+async def test_a_pin_that_the_process_list_hides_is_refused_without_a_pause(desk):
     await idle_after(desk, "SELECT @@sql_mode", "UPDATE t SET n = 1")
-    before, spans, started = settings(desk), holds(desk), desk.clock()
+    before, spans, started = settings(desk), pauses(desk), desk.clock()
     for options in ({}, {"leave_pinned": True}):
         outcome = await desk.act(Promote("db2"), **options)
         assert (outcome.exit, outcome.changed, [guard.name for guard in outcome.guards]) == (
@@ -344,10 +344,10 @@ async def test_a_pin_that_the_process_list_hides_is_refused_without_a_hold(desk)
     await desk.do(Promote("db3"))
 
 
-async def test_a_session_that_is_pinned_while_the_switch_waits_starts_no_hold(desk):
+async def test_a_session_that_is_pinned_while_the_switch_waits_starts_no_pause(desk):
     await idle_after(desk, INSERT)
     asyncio.get_running_loop().call_later(3, lambda: desk.sim.client().sql(PIN))
-    spans = holds(desk)
+    spans = pauses(desk)
     outcome = await desk.act(Promote("db2"), timeout=20)
     assert (outcome.exit, spans) == (5, []) and "1 session of app from 192.0.2.7, pinned by" in outcome.message
 
@@ -402,7 +402,7 @@ async def test_kill_after_ends_the_long_idle_first_and_a_transaction_last(desk, 
     ]
 
 
-async def test_an_idle_session_with_a_warning_holds_up_no_switch_but_a_drain_waits_for_it(desk):
+async def test_an_idle_session_with_a_warning_blocks_no_switch_but_a_drain_waits_for_it(desk):
     client = await idle_after(desk, "DO 1/0")
     outcome = await desk.do(Promote("db2"))
     assert (outcome.paused_for < 0.1, outcome.left, outcome.ended) == (True, (), ())
@@ -419,7 +419,7 @@ async def test_with_multiplexing_off_sessions_at_work_can_be_moved_on_request(de
     await desk.do(Promote("db2"), "multiplexing-off")
     assert (settings(desk), app.errors) == (before, [])
     await idle_after(desk, "UPDATE t SET n = 1")
-    spans = holds(desk)
+    spans = pauses(desk)
     outcome = await desk.act(Promote("db1"), "multiplexing-off", timeout=12)
     assert (outcome.exit, spans, settings(desk)) == (5, [], before) and "next statement" in outcome.message
 

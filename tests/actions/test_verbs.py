@@ -26,7 +26,7 @@ LOAD = "LOAD MYSQL SERVERS TO RUNTIME"
 
 
 @pytest.mark.parametrize("reader_mode", [0, 1, 2])
-async def test_promote_holds_then_releases_and_never_runs_two_writers(desk_at, reader_mode):
+async def test_promote_pauses_then_releases_and_never_runs_two_writers(desk_at, reader_mode):
     desk, seen = desk_at(reader_mode=reader_mode), []
     desk.after_each_load(lambda: seen.append((desk.sim.writers(), bool(desk.sim.online(101)))))
     outcome = await desk.do(Promote("db3"))
@@ -87,7 +87,7 @@ async def test_a_failback_is_refused_while_the_node_is_offline_since_it_could_no
     desk.sim.nodes[0].start()
     assert await desk.guards(Undrain("db1", failback=True)) == {"target-unhealthy"}
     assert await desk.guards(Undrain("db1")) == set()
-    assert any("unfenced" in note for note in (await desk.plan(Reweight("db1", 5000))).notes)
+    assert any("transactions may fail" in note for note in (await desk.plan(Reweight("db1", 5000))).notes)
 
 
 async def test_load_says_that_offline_soft_does_not_drain(desk):
@@ -170,14 +170,14 @@ async def test_reweight_says_when_it_changes_the_writer(desk):
 
 async def test_a_reader_weight_is_the_writers_alone_and_survives_other_actions(desk_at):
     desk = desk_at(reader_mode=1)
-    assert any("offline hostgroup" in note for note in (await desk.plan(Reweight("db1", 10, reads=True))).notes)
+    assert any("goes offline" in note for note in (await desk.plan(Reweight("db1", 10, reads=True))).notes)
     await desk.do(Reweight("db1", 10, reads=True))
     await desk.do(Drain("db3"))
     own = [(group, weight) for group, node, _, weight in desk.sim.layout() if node == "db1:3306"]
     assert own == [(100, 1000), (101, 10)]
 
 
-async def test_hold_stops_a_failback(desk):
+async def test_keep_writer_stops_a_failback(desk):
     db1 = desk.sim.nodes[0]
     db1.kill()
     await desk.settle()
@@ -187,7 +187,7 @@ async def test_hold_stops_a_failback(desk):
     assert (desk.sim.writers(), desk.sim.online(101)) == (["db2:3306"], ["db1:3306", "db3:3306"])
 
 
-async def test_hold_also_stops_a_writer_that_went_read_only(desk):
+async def test_keep_writer_also_stops_a_writer_that_went_read_only(desk):
     desk.sim.nodes[0].set(read_only="ON")
     await desk.settle()
     await desk.do(KeepWriter())

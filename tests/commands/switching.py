@@ -15,7 +15,7 @@ def assert_unharmed(lab, result, writers):
 
 
 def open_transaction(lab):
-    """It writes the row -1. The UPDATE returns no insert id, which would be waited for before a hold, not in one."""
+    """It writes the row -1. The UPDATE returns no insert id, which would be waited for before a pause, not in one."""
     client = lab.client()
     lab.nodes[0].sql("REPLACE INTO app.ledger (id) VALUES (-2)")
     client.sql("BEGIN", "UPDATE ledger SET id = -1 WHERE id = -2")

@@ -188,7 +188,7 @@ def test_sessions_that_are_left_go_on_working_and_are_shown(real_lab):
 
 
 def test_idle_sessions_with_a_warning_move_without_an_error(real_lab):
-    """One of them holds a reader row that the switch removes."""
+    """One of them keeps a connection on a reader row that the switch removes."""
     writing, readers = real_lab.client(), [real_lab.client() for _ in range(20)]
     assert writing.sql("SELECT 1/0, whoami() FOR UPDATE") == [(None, "db1")]
     assert "db2" in [reader.sql("SELECT 1/0, whoami()")[0][1] for reader in readers]

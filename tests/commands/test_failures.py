@@ -84,7 +84,7 @@ def test_a_reader_weight_comes_back_after_a_trip_offline(real_lab):
 
 @pytest.mark.lab(interval_ms=4000)
 @pytest.mark.parametrize("fault", ["kill", "freeze"])
-def test_a_proxy_that_fails_in_the_hold(real_lab, fault):
+def test_a_proxy_that_fails_in_the_pause(real_lab, fault):
     first, second = real_lab.proxy, real_lab.add_proxy()
     long = open_transaction(real_lab)
     process = real_lab.spawn("promote", "db2", "--yes", "--format", "json", "--connect-timeout", "1", "--timeout", "6")
@@ -104,8 +104,8 @@ def test_a_proxy_that_fails_in_the_hold(real_lab, fault):
     assert real_lab.run("status", "--check").returncode == 0
 
 
-def start_holding(lab):
-    """`promote db2`, and the transaction that keeps its hold open."""
+def start_pause(lab):
+    """`promote db2`, and the transaction that keeps its pause open."""
     long = open_transaction(lab)
     process = lab.spawn("promote", "db2", "--yes", "--format", "json")
     lab.wait_until(lambda: all(map(in_hold, lab.proxies)))
@@ -113,9 +113,9 @@ def start_holding(lab):
 
 
 @pytest.mark.lab(interval_ms=2000)
-def test_a_proxy_that_restarts_in_the_hold_ends_on_the_same_writer(real_lab):
+def test_a_proxy_that_restarts_in_the_pause_ends_on_the_same_writer(real_lab):
     second = real_lab.add_proxy()
-    process, long = start_holding(real_lab)
+    process, long = start_pause(real_lab)
     second.restart()
     long.sql("ROLLBACK")
     result = json.loads(process.communicate()[0])
@@ -125,7 +125,7 @@ def test_a_proxy_that_restarts_in_the_hold_ends_on_the_same_writer(real_lab):
 
 @pytest.mark.lab(interval_ms=2000)
 def test_a_console_that_wakes_after_a_colleague_has_acted_writes_nothing(real_lab, tmp_path):
-    process, long = start_holding(real_lab)
+    process, long = start_pause(real_lab)
     process.send_signal(signal.SIGSTOP)
     long.sql("ROLLBACK")
     for action in (["recover"], ["promote", "db3"], ["drain", "db1"]):
@@ -137,8 +137,8 @@ def test_a_console_that_wakes_after_a_colleague_has_acted_writes_nothing(real_la
 
 
 @pytest.mark.lab(interval_ms=3000)
-def test_ctrl_z_waits_until_the_hold_is_over(real_lab):
-    process, long = start_holding(real_lab)
+def test_ctrl_z_waits_until_the_pause_is_over(real_lab):
+    process, long = start_pause(real_lab)
     process.send_signal(signal.SIGTSTP)
     long.sql("ROLLBACK")
     os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WNOWAIT)

@@ -113,7 +113,7 @@ def test_pinned_clients_and_long_transactions(real_lab):
 
 @pytest.mark.lab(interval_ms=3000)
 @pytest.mark.parametrize("sent", [signal.SIGHUP, signal.SIGTERM, signal.SIGINT], ids=lambda each: each.name)
-def test_a_signal_in_the_hold_takes_it_back(real_lab, sent):
+def test_a_signal_in_the_pause_takes_it_back(real_lab, sent):
     before = sorted(real_lab.sql("SELECT * FROM mysql_servers"))
     with real_lab.traffic() as traffic:
         long = open_transaction(real_lab)
@@ -130,7 +130,7 @@ def test_a_signal_in_the_hold_takes_it_back(real_lab, sent):
 
 
 @pytest.mark.lab(interval_ms=2000)
-def test_after_sigkill_in_the_hold_the_monitor_settles_and_anybody_can_recover(real_lab, tmp_path):
+def test_after_sigkill_in_the_pause_the_monitor_settles_and_anybody_can_recover(real_lab, tmp_path):
     long = open_transaction(real_lab)
     process = real_lab.spawn("promote", "db2", "--yes")
     real_lab.wait_until(lambda: in_hold(real_lab))

@@ -15,7 +15,7 @@ from tests.lab import config
 
 # Faults during which a console cannot get a statement through.
 STALLS = ("slow", "pause", "cut", "restart", "sigkill")
-LONGEST_HOLD, SYNC_DELAY = 5.0, 2.0
+LONGEST_PAUSE, SYNC_DELAY = 5.0, 2.0
 
 
 class Violation(NamedTuple):
@@ -29,7 +29,7 @@ def staged_rows(admin, layer=""):
     return admin.sql(f"SELECT * FROM {layer}mysql_servers WHERE hostname IN ('db1', 'db2', 'db3') AND NOT ({own})")
 
 
-def is_held(admin):
+def is_paused(admin):
     return any(row.status == "OFFLINE_SOFT" and row.hostgroup == config.WRITER for row in admin.layers.servers.values())
 
 
@@ -88,15 +88,15 @@ class Referee(Watcher):
         self._sim = world.sim
         self._console = console
         self._verb = verb
-        self._limit = SYNC_DELAY if clustered else LONGEST_HOLD
+        self._limit = SYNC_DELAY if clustered else LONGEST_PAUSE
         self._settings = settings(world.sim)
         self._first_writers = world.writers(world.sim.admin)
         self._owners = {}
-        # By proxy: when a hold began, how it stood before a LOAD, and how it stood when the console last read it.
-        self._held_since = {}
+        # By proxy: when a pause began, how it stood before a LOAD, and how it stood when the console last read it.
+        self._paused_since = {}
         self._before_load = {}
         self._last_read = {}
-        # By proxy, the writers before a hold. A LOAD that gives them back is no release.
+        # By proxy, the writers before a pause. A LOAD that gives them back is no release.
         self._last_writers = {}
         self._last_renewal = {}
         self._released_at = None
@@ -124,7 +124,7 @@ class Referee(Watcher):
         admin = self._sim.sim_proxies.get(sent.address)
         if admin is None or admin.error:
             return
-        self._check_hold(admin)
+        self._check_pause(admin)
         if sent.loads_servers:
             self._before_load[admin] = self._world.writers(admin), hostgroup(admin, PRIMARY), hostgroup(admin, PLAIN)
         if (
@@ -154,29 +154,29 @@ class Referee(Watcher):
         if sent.wire not in holders and in_time and (admin or any(holders)):
             self._breaks(1, f"{sent.wire.name} wrote to {sent.address} without the claim: {sent.sql[:40]}")
 
-    def _check_hold(self, admin):
-        if (since := self._held_since.get(admin)) is None:
+    def _check_pause(self, admin):
+        if (since := self._paused_since.get(admin)) is None:
             return
         stalled = self._stalled(since - 1) or self._world.had("sigkill")
-        if not is_held(admin):
-            del self._held_since[admin]
+        if not is_paused(admin):
+            del self._paused_since[admin]
             # The deadline leaves time to go back once, and not to try again after an error or an edit.
             if not (stalled or self._world.had("node", "edit", "error")):
-                self._breaks(2, f"The hold on {admin.address} lasted until a check ended it.")
+                self._breaks(2, f"The pause on {admin.address} lasted until a check ended it.")
         elif self._world.now - since > self._limit + 0.2 + 12 * self._world.round_trip + self._stalled(since):
-            del self._held_since[admin]
+            del self._paused_since[admin]
             if not self._world.had("sigkill"):
                 self._breaks(
-                    2 if self._limit == LONGEST_HOLD else 6, f"The hold on {admin.address} outlasted its limit."
+                    2 if self._limit == LONGEST_PAUSE else 6, f"The pause on {admin.address} outlasted its limit."
                 )
 
     def _check_load(self, sent, admin):
         world = self._world
         (old, primary, plain), new = self._before_load[admin], world.writers(admin)
-        if is_held(admin):
-            self._held_since.setdefault(admin, world.now)
+        if is_paused(admin):
+            self._paused_since.setdefault(admin, world.now)
         else:
-            self._held_since.pop(admin, None)
+            self._paused_since.pop(admin, None)
         if len(new) > max(1, len(old)):
             self._breaks(5, f"{sent.wire.name} loaded several writers on {admin.address}.")
         if hostgroup(admin, PRIMARY) != primary and not any(self._is_recent(e.at) for e in world.had("failover")):
@@ -233,8 +233,8 @@ class Referee(Watcher):
         if self._world.had("second") or (recovers and not outcome.changed):
             return
         for admin in (admin for admin in self._sim.admins if not admin.error):
-            if is_held(admin) or temporary_settings(admin):
-                self._breaks(2, f"It left a hold or a temporary setting on {admin.address}.")
+            if is_paused(admin) or temporary_settings(admin):
+                self._breaks(2, f"It left a pause or a temporary setting on {admin.address}.")
             if staged_rows(admin) and not self._restarted_with_staged_rows(admin):
                 self._breaks(2, f"It left staged rows on {admin.address}.")
         self._check_agreement("when it ended")
@@ -268,7 +268,7 @@ class Referee(Watcher):
         if outcome.status == "done" and not seen_done and not world.had("edit", "node"):
             self._breaks(7, "It reported success, which is not what it read.")
         others = world.had("edit", "node", "restart", "second")
-        says_unchanged = not outcome.changed or "Nothing was changed" in message or "as it was before" in message
+        says_unchanged = not outcome.changed or "Nothing was changed" in message or "as they were before" in message
         if says_unchanged and not others and settings(self._sim) != self._settings:
             self._breaks(7, "It reported that nothing had changed, but something has.")
         for save in world.had("save"):

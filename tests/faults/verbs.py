@@ -91,7 +91,7 @@ class _DeathInTheHold(Watcher):
             self._console.kill()
 
 
-async def die_in_a_hold(world):
+async def die_in_a_pause(world):
     console = world.console("earlier", world.random.choice(["first", "colleague"]))
     world.watchers.append(death := _DeathInTheHold(console))
     await console.start(Promote("db2"))
@@ -123,7 +123,7 @@ VERBS = {
     "setup": Verb(Setup(("db1",), split=True), lambda _, admin: bool(admin.layers.definitions), forget_the_cluster),
     "kill": Verb(Kill(77, "proxy1"), lambda sim, _: 77 not in sim.admin.sessions.clients, leave_a_session),
     "undo": Verb(Undo(), ranks_first("db1"), after(Promote("db2"))),
-    "recover-complete": Verb(Recover(complete=True), ranks_first("db2"), die_in_a_hold),
-    "recover-revert": Verb(Recover(complete=False), ranks_first("db1"), die_in_a_hold),
+    "recover-complete": Verb(Recover(complete=True), ranks_first("db2"), die_in_a_pause),
+    "recover-revert": Verb(Recover(complete=False), ranks_first("db1"), die_in_a_pause),
 }
 NEED_A_NODE_LOGIN = ("reject", "accept", "set-node", "setup", "add")

@@ -58,7 +58,7 @@ class World:
         return self.round_trip * self._jitter.uniform(0.4, 0.6)
 
     def queue(self, address, delay):
-        """Seconds until a statement is run. A proxy's admin runs one at a time, so a slow one holds up the rest."""
+        """Seconds until a statement is run. A proxy's admin runs one at a time, so a slow one delays the rest."""
         wait = max(0.0, self._busy_until.get(address, 0) - self.now) + delay
         if wait and address in self.sim.sim_proxies:
             self._busy_until[address] = self.now + wait + 1e-6

@@ -1,4 +1,4 @@
-"""Waiting for the sessions that are in an action's way, and ending them when --kill-after says so."""
+"""Waiting for the sessions that block an action, and ending them when --kill-after says so."""
 
 import math
 import time
@@ -18,24 +18,28 @@ from proxydeck.model.text import plural
 
 # Pools test a connection before they lend it if it has been idle for a while: half a second in HikariCP.
 _TESTED_AFTER = 0.5
-# Seconds after the first kill was due: from the first on any idle session is ended, and from the second any at all.
+# These are seconds since --kill-after was due. After _IDLE_AFTER any idle session is ended, and after _ANY_AFTER any
+# session at all.
 _IDLE_AFTER, _ANY_AFTER = 0.6, 1.5
 _POLL = 0.25
 
 
 def advice(stuck: Found) -> str:
-    """Who is in the way, and what can be done."""
+    """Says which sessions block the action, and what the operator can do."""
     sessions = session_rows.flat(stuck)
     if not sessions:
         return f"ProxySQL's process list does not show whose they are. With {DETAILS_VARIABLE}=1 it shows more."
     what = "Try again when they have ended"
     if any(session.outlasts_its_work for session in sessions):
-        what = "They do not let go when their work ends. See `proxydeck doctor`"
-    return f"In the way: {summary(sessions)}. {what}, or end them with --kill-after SECONDS."
+        what = "They keep their connections after their work ends. See `proxydeck doctor`"
+    return f"Blocked by: {summary(sessions)}. {what}, or end them with --kill-after SECONDS."
 
 
 class BlockerWait:
-    """Keeps to --timeout, counted from now, and to --kill-after, counted from `since`."""
+    """The wait for sessions that block an action.
+
+    --timeout counts from the creation of this object, and --kill-after from `since`.
+    """
 
     def __init__(self, run: Run, since: float) -> None:
         self._run = run
@@ -54,11 +58,14 @@ class BlockerWait:
 
     @property
     def overdue(self) -> float:
-        """Seconds since sessions may be ended. Negative before that."""
+        """Seconds since --kill-after was due. It is negative before that."""
         return time.monotonic() - self._kill_at
 
-    async def outwait(self, stuck: Found, rows: Rows) -> Found:
-        """Wait until those sessions have let go, or may be ended. Returns any that are left at the timeout."""
+    async def wait_for_sessions(self, stuck: Found, rows: Rows) -> Found:
+        """Wait until those sessions have freed their connections, or may be ended.
+
+        Returns those that are left at the timeout.
+        """
         began = time.monotonic()
         if session_rows.flat(stuck) and self.overdue < 0:
             self._run.say(
@@ -67,7 +74,7 @@ class BlockerWait:
         while session_rows.flat(stuck) and self.overdue < 0:
             if self.over:
                 return stuck
-            await self._run.pause(min(max(_POLL, self._run.listing_pause), -self.overdue))
+            await self._run.sleep(min(max(_POLL, self._run.listing_interval), -self.overdue))
             stuck = await self._remaining(stuck, rows, time.monotonic() - began)
         return {}
 
@@ -75,16 +82,19 @@ class BlockerWait:
         ids = {(proxy, session.id) for proxy, sessions in stuck.items() for session in sessions}
         found = await clients.find(self._run, rows)
         return session_rows.only(
-            found, lambda proxy, session: (proxy, session.id) in ids and _still_holds(session, waited)
+            found, lambda proxy, session: (proxy, session.id) in ids and _still_blocks(session, waited)
         )
 
     async def kill(self, found: Found, elapsed: float, allowed: float = math.inf) -> None:
-        """End those of the sessions that will feel it least. By `allowed` seconds, that has come to be all of them."""
+        """End the sessions that it harms least.
+
+        More are ended as `elapsed` grows, and all of them before it reaches `allowed` seconds.
+        """
 
         def due(_: Address, session: Session) -> bool:
             if elapsed >= min(_ANY_AFTER, allowed * 2 / 3):
                 return True
-            # The others are about to let go by themselves.
+            # These sessions will soon free their connections by themselves.
             if not session.idle or session.in_transaction or session.until in (Until.WORK_ENDS, Until.UNSURE):
                 return False
             unnoticed = session.in_transaction is False and session.age >= _TESTED_AFTER
@@ -106,8 +116,11 @@ class BlockerWait:
             self._run.say(f"Ended {session}.")
 
 
-def _still_holds(session: Session, waited: float) -> bool:
-    """A busy session holds some connection at every look. What counts is whether it is still the same work."""
+def _still_blocks(session: Session, waited: float) -> bool:
+    """Whether the session still blocks with the same work.
+
+    A busy session has some connection at every reading, so that alone says nothing.
+    """
     if session.until is Until.WORK_ENDS and session.in_transaction is not None:
         return max(session.age, session.transaction_age or 0) >= waited - _POLL / 2
     return not session.moves_by_itself
@@ -132,7 +145,7 @@ async def await_idle(step: AwaitIdle, run: Run) -> None:
         if count != shown and waited > 0.5:
             run.say(f"{plural(count, 'connection')} still in use.")
             shown = count
-        await run.pause(max(run.listing_pause, min(0.1 if wait.overdue > -0.5 else 0.5, max(0.01, waited / 5))))
+        await run.sleep(max(run.listing_interval, min(0.1 if wait.overdue > -0.5 else 0.5, max(0.01, waited / 5))))
     wait.report_kills()
 
 

@@ -1,4 +1,4 @@
-"""The new writer at the moment of release: whether it is fit, and has applied all that the old one committed."""
+"""Checks the new writer just before the release: it must be able to write, and have all that the old one committed."""
 
 import asyncio
 from collections.abc import Sequence
@@ -14,7 +14,10 @@ from proxydeck.observe.node import read_state, status_count
 
 
 class CatchUp:
-    """Only nodes that answered when the plan was made are asked, and only those of one cluster are compared."""
+    """Asks the old and new writers during a pause.
+
+    It asks only nodes that answered when the plan was made, and compares only nodes of the same cluster.
+    """
 
     def __init__(self, run: Run, moves: Sequence[Move], node_edits: Sequence[NodeEdit]) -> None:
         self._run = run
@@ -24,10 +27,12 @@ class CatchUp:
         self.nodes = {node for _, node in incoming}
         pairs = {(old, new) for move, new in incoming for old in move.writers if {old, new} <= self._planned.keys()}
         self._pairs = sorted((old, new) for old, new in pairs if self._planned[old].uuid == self._planned[new].uuid)
-        # Where each old writer stood when it first answered in this hold. It may go on applying others' writes.
+        # The position of each old writer when it first answered in this pause. It is not read again, because the node
+        # may go on applying other nodes' writes.
         self._positions: dict[Address, int] = {}
-        # After `ask`, each is a sentence or None: why the switch must not be made, and why it cannot be made yet.
-        self.unfit: str | None = None
+        # `ask` sets each of these to a sentence or None. `cannot_write` says why the switch must not be made, and
+        # `waiting_for` why it cannot be made yet.
+        self.cannot_write: str | None = None
         self.waiting_for: str | None = None
 
     def begin(self) -> None:
@@ -42,14 +47,17 @@ class CatchUp:
             asyncio.gather(*map(self._read, asked)), asyncio.gather(*map(self._note_position, old))
         )
         states = dict(zip(asked, found, strict=True))
-        problems = ((node, state.why_not_writer()) for node, state in states.items() if self._must_be_fit(node))
-        self.unfit = next((f"{node} is no longer fit to write: {why}." for node, why in problems if why), None)
+        problems = ((node, state.why_not_writer()) for node, state in states.items() if self._must_be_writable(node))
+        self.cannot_write = next((f"{node} cannot write any more: {why}." for node, why in problems if why), None)
         silent = (f"The new writer does not answer: {state.error}" for state in states.values() if state.error)
         lags = (self._lag(old, states[new]) for old, new in self._pairs)
         self.waiting_for = next(silent, None) or next(filter(None, lags), None)
 
-    def _must_be_fit(self, node: Address) -> bool:
-        """A guard has been overridden for a node that was unfit in the plan."""
+    def _must_be_writable(self, node: Address) -> bool:
+        """Whether the node could write when the plan was made.
+
+        If it could not, the operator has overridden the guard.
+        """
         return not self._as_edited(self._planned[node]).why_not_writer()
 
     def _lag(self, old: Address, new: NodeState) -> str | None:

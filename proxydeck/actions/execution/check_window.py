@@ -1,4 +1,4 @@
-"""Finding a moment when no check is due. A check undoes OFFLINE_SOFT, and would end a hold early."""
+"""Finding a moment when no check is due. A check undoes OFFLINE_SOFT, and would end a pause early."""
 
 import math
 import time
@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from proxydeck.actions.execution.claimed import ClaimedProxy, Moment
 from proxydeck.actions.execution.halt import Halt
+from proxydeck.actions.execution.proxy_pause import moved_nodes
 from proxydeck.actions.execution.run import Run
 from proxydeck.actions.planning import guards
 from proxydeck.actions.planning.edits import SERVERS_TABLE
@@ -19,15 +20,17 @@ from proxydeck.model.catalog import Layer
 from proxydeck.model.health import failure
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.stats import PoolRow
+from proxydeck.model.text import listing
 from proxydeck.observe import readings
 from proxydeck.observe.tables import TableStore
 
-# Round trips from seeing a round end to the release: stage, LOAD, poll, two for the new writer, LOAD, and a spare.
+# The round trips from the end of a round of checks to the release: stage, LOAD, poll, two for the new writer, LOAD, and
+# a spare.
 ROUND_TRIPS = 7
-# A claim that is no older than this lasts through the longest hold.
-_RENEWED_BEFORE_HOLD = 1.0
+# A claim that is no older than this lasts through the longest pause.
+_RENEWED_BEFORE_PAUSE = 1.0
 _POLL = 0.02
-# With a writer that is failing, a quiet moment is worth no longer a wait than this.
+# When the writer is failing, we wait at most this many seconds for a gap between checks.
 _URGENT_WAIT = 0.6
 
 
@@ -51,7 +54,7 @@ class Phase(NamedTuple):
 
 
 def phase(proxy: Proxy) -> Phase | None:
-    """None if the proxy is not checking anything."""
+    """Where the proxy's monitor is in its cycle, or None if it is not checking anything."""
     interval = proxy.check_interval
     monitored = {row.address for d in proxy.definitions() if d.active for row in proxy.servers_in(d.hostgroups)}
     logs = [checks for node, checks in proxy.checks.items() if node in monitored and not proxy.is_stale(checks[-1])]
@@ -62,7 +65,8 @@ def phase(proxy: Proxy) -> Phase | None:
     rounds = [[check for check in checks if check.at > newest - interval / 2] for checks in logs]
     this_round = [check for checks in rounds for check in checks]
     started = min(check.at for check in this_round)
-    # A check that the round before had and this one has not is yet to come, is timing out, or is no longer made.
+    # If the previous round had a check that this round lacks, that check is still to come, is timing out, or is not
+    # made any more.
     awaited = any(
         len(now) < sum(started - 1.5 * interval < check.at < started for check in checks)
         for now, checks in zip(rounds, logs, strict=True)
@@ -88,7 +92,10 @@ def longest_gap(phases: Sequence[Phase]) -> float:
 
 
 class CheckWindow:
-    """Watches the checks, and with the same statement that memory and runtime are still as planned."""
+    """Finds a gap between ProxySQL's checks.
+
+    The same reading also shows whether memory and runtime are still as planned.
+    """
 
     def __init__(self, run: Run, incoming: Collection[Address]) -> None:
         self._run = run
@@ -102,17 +109,17 @@ class CheckWindow:
         }
 
     async def wait(self, wanted: float) -> FreeTime:
-        """Return once `wanted` seconds are free of checks, or the best that the intervals allow."""
+        """Return when no check is due for `wanted` seconds, or for as long as the check intervals allow."""
         run = self._run
         if (early := run.extra_check_by - time.monotonic()) > 0:
-            await run.pause(early)
+            await run.sleep(early)
         began = time.monotonic()
         give_up = began + 4 * max(proxy.check_interval for proxy in self._planned.values()) + 3
         round_trip, announced = math.inf, False
         while True:
-            await run.renew(within=_RENEWED_BEFORE_HOLD)
+            await run.renew(within=_RENEWED_BEFORE_PAUSE)
             sent = time.monotonic()
-            seen = await run.all(self._glance)
+            seen = await run.all(self._read_proxy)
             now = time.monotonic()
             round_trip = min(round_trip, now - sent)
             run.check()
@@ -120,7 +127,7 @@ class CheckWindow:
                 for proxy in seen.values():
                     self._compare(proxy)
             except Halt:
-                # A restart is the likeliest cause, and the claim tells.
+                # The most likely cause is a restart of the proxy, and renewing the claim shows that.
                 await run.renew(within=0)
                 run.check_proxies()
                 raise
@@ -135,7 +142,7 @@ class CheckWindow:
                 raise Halt.refusal(behind)
             if free >= enough and all(each.settled for each in phases) and not behind:
                 return FreeTime(now + free, round_trip, min(each.interval for each in phases))
-            # A check that came out of turn makes one round look long, so a whole interval is watched first.
+            # An extra check makes one round look long, so we watch a whole interval before giving up.
             watched = now > began + max(each.interval for each in phases)
             if now > give_up or (wanted and watched and gap < ROUND_TRIPS * round_trip):
                 return self._no_moment(wanted, gap, round_trip)
@@ -144,10 +151,13 @@ class CheckWindow:
             if not announced:
                 run.say("Waiting for ProxySQL's next check to pass.")
                 announced = True
-            await run.pause(max(_POLL, free - round_trip / 2) if free < enough else _POLL)
+            await run.sleep(max(_POLL, free - round_trip / 2) if free < enough else _POLL)
 
     def _behind(self, proxies: Iterable[Proxy]) -> Guard | None:
-        """Without a node login, the receive queue in the log is all that tells whether a new writer keeps up."""
+        """The guard for a new writer that lags.
+
+        Without a node login, only the receive queue in the monitor's log shows that.
+        """
         blind = [node for node in self._incoming if node not in self._run.snapshot.nodes]
         last = (checks[-1] for proxy in proxies for node in blind if (checks := proxy.checks.get(node)))
         late = (check for check in last if check.facts and check.facts.queue > guards.LONGEST_QUEUE)
@@ -164,7 +174,7 @@ class CheckWindow:
             raise Halt.refusal(Guard("no-quiet-moment", message))
         return FreeTime(math.inf, round_trip)
 
-    async def _glance(self, address: Address, link: ClaimedProxy) -> Proxy:
+    async def _read_proxy(self, address: Address, link: ClaimedProxy) -> Proxy:
         planned, store, sent = self._planned[address], self._stores[address], link.now()
         clock = self._run.observer.clock
         since = clock() + planned.frame.skew - (planned.max_timeouts + 4) * planned.check_interval - 2
@@ -181,14 +191,16 @@ class CheckWindow:
         planned = self._planned[proxy.address]
         if set(proxy.servers(Layer.MEMORY)) != set(planned.servers(Layer.MEMORY)):
             raise Halt.stale_plan(f"somebody has edited {SERVERS_TABLE} on {proxy.address}.")
-        if proxy.pool_disagrees({group for definition in proxy.definitions() for group in definition.hostgroups}):
-            raise Halt.stale_plan(f"{proxy.address} has moved a node.")
+        hostgroups = {group for definition in proxy.definitions() for group in definition.hostgroups}
+        if proxy.pool_disagrees(hostgroups):
+            moved = listing(moved_nodes(proxy.pool, proxy.servers(), hostgroups))
+            raise Halt.stale_plan(f"{proxy.address} has changed the hostgroup or status of {moved}.")
         for cluster in self._run.snapshot.clusters_of(planned):
             for member in cluster.members:
-                # The monitor would forgive this check, but nobody should be made the writer on it.
+                # The monitor tolerates one failed check, but a node should not become the writer right after one.
                 checks = proxy.checks.get(member.address, ())
                 if member.address in self._incoming and checks and checks[-1].error and not member.failed_check:
                     raise Halt.stale_plan(f"a check of {member.address} has failed: {failure(checks[-1])}.")
                 verdict = proxy.verdict(checks, cluster.definition)
                 if verdict and member.verdict and verdict.health is not member.verdict.health:
-                    raise Halt.stale_plan(f"a check of {member.address} has come out differently: {verdict.reason}.")
+                    raise Halt.stale_plan(f"a check of {member.address} has given another result: {verdict.reason}.")

@@ -1,7 +1,7 @@
 """One action at a time on a proxy, whichever machine it comes from.
 
 The claim is a row in a table of the admin's in-memory database, which no LOAD, SAVE or cluster sync carries and a
-restart drops. It runs out by the proxy's own clock unless its holder renews it.
+restart drops. It runs out by the proxy's own clock unless its owner renews it.
 """
 
 from collections.abc import Collection
@@ -12,9 +12,9 @@ from proxydeck.connect.quoting import literal, row
 from proxydeck.errors import StatementError
 from proxydeck.observe.readings import NOW
 
-# A holder renews its claim more often than this, and sends no write on an older one.
+# The owner renews its claim more often than this many seconds, and sends no write if the claim is older.
 RENEWED_WITHIN = 7
-# After this many seconds without a renewal, `recover` may take the claim in order to end a hold.
+# After this many seconds without a renewal, `recover` may take the claim in order to end a pause.
 ABANDONED_AFTER = 9
 _TABLE = "proxydeck_claim"
 
@@ -29,7 +29,11 @@ async def read(link: Link) -> Claim | None:
 
 
 async def take(link: Link, token: str, holder: str, dead: Collection[str], patience: float = LIFETIME) -> bool:
-    """Take the claim unless another has been renewed in the last `patience` seconds and is not among the `dead`."""
+    """Take the claim and return True, unless another console has it.
+
+    Another console's claim counts if it was renewed in the last `patience` seconds and its token is not among the
+    `dead`.
+    """
     await link.execute(f"CREATE TABLE IF NOT EXISTS {_TABLE} (id INT PRIMARY KEY, token, holder, expires)")
     renewed = f"expires > {NOW} + {LIFETIME - patience}"
     rivals = f"SELECT 1 FROM {_TABLE} WHERE {renewed} AND token NOT IN {row([token, *dead])}"
@@ -37,8 +41,11 @@ async def take(link: Link, token: str, holder: str, dead: Collection[str], patie
     return await link.execute(f"REPLACE INTO {_TABLE} SELECT {claim} WHERE NOT EXISTS ({rivals})") > 0
 
 
-def is_held(token: str) -> str:
-    """An SQL condition, which makes a write that carries it do nothing once the claim is another's."""
+def is_ours(token: str) -> str:
+    """An SQL condition that is true while the claim is ours.
+
+    A write with it does nothing once another console has the claim.
+    """
     return f"EXISTS (SELECT 1 FROM {_TABLE} WHERE token={literal(token)})"
 
 

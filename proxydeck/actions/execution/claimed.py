@@ -1,7 +1,7 @@
 """A proxy that an action has claimed. Every write of an action goes through this, which is what keeps it safe.
 
 A write to a table carries its own condition: the claim is ours, and the rows are as we last saw them. The proxy tests
-that in the same statement, so it holds however long the console was suspended. LOAD, SAVE and KILL can carry no
+that in the same statement, so it is safe however long the console was suspended. LOAD, SAVE and KILL can carry no
 condition. They are sent only straight after a look at the claim and the rows.
 """
 
@@ -23,7 +23,7 @@ from proxydeck.model.frame import Table
 from proxydeck.model.proxy import Proxy
 from proxydeck.observe.tables import read_module
 
-# Seconds for which a look at the rows is good enough to send a LOAD on, besides the round trips that it takes.
+# A LOAD may be sent for this many seconds after the rows were checked, plus the round trips that the check takes.
 _FRESH = 0.25
 # Looks at the rows, and raises if they are not as expected.
 Look = Callable[[], Awaitable[None]]
@@ -76,7 +76,7 @@ class ClaimedProxy:
         return await self._link.query(sql)
 
     async def execute(self, sql: str) -> int:
-        """For statements that touch no configuration, such as a line in the log."""
+        """Send a statement that changes no configuration, such as a line for the log."""
         await self._after_last_write()
         return await self._link.execute(sql)
 
@@ -107,10 +107,10 @@ class ClaimedProxy:
     async def release(self) -> None:
         await retries.retried(lambda: claim.release(self, self._token))
 
-    async def holds(self, condition: str) -> bool:
+    async def is_true(self, condition: str) -> bool:
         """Whether the claim is ours and an SQL condition is true."""
         try:
-            return bool((await self.query(f"SELECT 1 WHERE {claim.is_held(self._token)} AND {condition}")).rows)
+            return bool((await self.query(f"SELECT 1 WHERE {claim.is_ours(self._token)} AND {condition}")).rows)
         except StatementError:
             await self.confirm()
             raise
@@ -122,7 +122,7 @@ class ClaimedProxy:
         """
         await self.confirm(within=claim.RENEWED_WITHIN)
         sent = self.now()
-        matched = await self._send(quoting.only_if(sql, f"{claim.is_held(self._token)} AND {condition}"))
+        matched = await self._send(quoting.only_if(sql, f"{claim.is_ours(self._token)} AND {condition}"))
         if matched:
             self.last_seen = sent
         return matched
@@ -148,9 +148,9 @@ class ClaimedProxy:
         """Make an edit unless it is already made. Raises Changed if somebody else has edited the same cells."""
 
         async def is_made() -> bool:
-            if await self.holds(edit.is_made):
+            if await self.is_true(edit.is_made):
                 return not edit.secrets
-            if not await self.holds(edit.is_due):
+            if not await self.is_true(edit.is_due):
                 raise Changed(f"Somebody has edited {edit.table} {edit.difference().subject} on {self.address}.")
             return False
 
@@ -161,7 +161,10 @@ class ClaimedProxy:
     async def command(
         self, sql: str, look: Look, looked: Moment | None = None, on_send: Callable[[], None] | None = None
     ) -> None:
-        """Send a LOAD or SAVE, which does the same when it is sent twice. `looked` is when `look` was last done."""
+        """Send a LOAD or SAVE, and send it again after an error, which is harmless.
+
+        `looked` is when `look` was last called.
+        """
         for tries_left in reversed(range(retries.TRIES)):
             await self.ensure_fresh(look, looked)
             self.wrote, looked = True, None
@@ -175,7 +178,10 @@ class ClaimedProxy:
                     raise
 
     async def kill(self, session: int) -> bool:
-        """False if the session has left by itself. The claim shows that no restart has given its id to another."""
+        """End a session. Returns False if it has already left.
+
+        The claim is checked first, because after a restart of the proxy the id could belong to another session.
+        """
         await self.ensure_fresh(looked=self.last_seen)
         self.wrote = True
         try:
@@ -185,7 +191,10 @@ class ClaimedProxy:
         return True
 
     async def ensure_fresh(self, look: Look | None = None, looked: Moment | None = None) -> None:
-        """Return only straight after a look at the claim and the rows, which `looked` may stand for."""
+        """Check the claim and the rows, unless the check at `looked` is recent enough.
+
+        On return, a statement may be sent at once.
+        """
         await self._after_last_write()
         allowed = _FRESH + 4 * self._round_trip
         for _ in range(retries.TRIES + 1):
@@ -202,7 +211,10 @@ class ClaimedProxy:
         raise LinkError(f"{self.address} answers too slowly for a change to be safe.")
 
     async def _send(self, sql: str) -> int:
-        """A deadline may end the wait for a write but not the write, lest it arrive after a later one."""
+        """Send a write that cannot be cancelled.
+
+        A deadline ends only the wait for it, because a cancelled write could still arrive after a later one.
+        """
         await self._after_last_write()
         self._sending = asyncio.ensure_future(self._link.execute(sql))
         self._sending.add_done_callback(lambda sent: sent.cancelled() or sent.exception())
@@ -217,7 +229,7 @@ class ClaimedProxy:
 async def check_memory(
     proxy: ClaimedProxy, expected: Proxy, module: Module, ignored: Collection[str], *, saving: bool = False
 ) -> None:
-    """Raises Changed if a module's memory has an edit that a copy would ship or overwrite unawares.
+    """Raises Changed if a module's memory has an edit that the plan does not know, and a copy would take or overwrite.
 
     `ignored` names the rows that the action adds, whose other columns get ProxySQL's defaults.
     """

@@ -1,4 +1,4 @@
-"""Reading the sessions that hold a backend connection which an action is waiting for."""
+"""Reading the sessions that keep a backend connection which an action is waiting for."""
 
 import time
 
@@ -15,8 +15,8 @@ from proxydeck.model.stats import PoolRow, read_pool
 from proxydeck.observe import readings
 from proxydeck.observe.tables import TableStore
 
-_HOLDERS = readings.sessions(limit=20_000, holding=True)
-# ProxySQL stops each of its threads to list the sessions, so that gets no more than this share of the time.
+_WITH_CONNECTION = readings.sessions(limit=20_000, holding=True)
+# ProxySQL stops each of its threads to list the sessions, so we spend at most this share of the time on that.
 _DUTY = 1 / 5
 
 
@@ -28,19 +28,19 @@ async def pools(run: Run) -> dict[Address, tuple[PoolRow, ...]]:
 
 
 async def find(run: Run, rows: Rows) -> Found:
-    """Each session once for every connection that it holds on those rows."""
+    """The sessions on those rows. A session is listed once for each connection that it has there."""
     planned = {proxy.address: proxy for proxy in run.snapshot.proxies}
 
     async def read(address: Address, link: Link) -> list[Session]:
         store, proxy = TableStore(link), planned[address]
-        await store.read(_HOLDERS)
+        await store.read(_WITH_CONNECTION)
         table = run.held_times[address].stamp(store.tables.get(catalog.SESSIONS, Table()), time.monotonic())
-        holds = SessionReasons(
+        reasons = SessionReasons(
             table, temporary_settings.as_running(proxy, run.temporary), proxy.seen_statements, proxy.pool
         )
-        return [session for own in holds.by_session for session in own if session.row in rows.get(address, ())]
+        return [session for own in reasons.by_session for session in own if session.row in rows.get(address, ())]
 
     started = time.monotonic()
     found = await run.all(read)
-    run.listing_pause = (time.monotonic() - started) * (1 / _DUTY - 1)
+    run.listing_interval = (time.monotonic() - started) * (1 / _DUTY - 1)
     return found

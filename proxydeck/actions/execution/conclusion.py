@@ -28,14 +28,14 @@ class Conclusion:
     plan: Plan
     run: Run
     entry: Entry
-    # Read after the last write.
+    # This reading was made after the last write.
     snapshot: Snapshot
     # The entry whose rows were staged, with all that the proxies know of it.
     recorded: Entry
 
     @cached_property
     def _writers(self) -> dict[Address, tuple[Address, ...]]:
-        """By proxy, for those that could be read and have the cluster."""
+        """The writers on each proxy that could be read and has the cluster."""
         readable = (proxy for proxy in self.snapshot.proxies if not why_unreadable(proxy))
         group = self.plan.cluster
         clusters = ((p, self.snapshot.cluster_on(p, group)) for p in readable if group is not None)
@@ -43,7 +43,10 @@ class Conclusion:
 
     @property
     def _changed(self) -> bool:
-        """A recovery that has gone back has still taken the staged rows out."""
+        """Whether anything was changed.
+
+        A recovery that has gone back counts, because it has removed the staged rows.
+        """
         return self.run.changed or (self.plan.recovery is not None and self.run.wrote)
 
     def outcome(self, halt: Halt | None) -> Outcome:
@@ -59,15 +62,15 @@ class Conclusion:
                 sentences.append("The action was taken back.")
             as_before = all(set(own) == set(plan.writers) for own in self._writers.values())
             if as_before and not run.edited_by_others:
-                sentences.append("The layout is as it was before.")
+                sentences.append("The server roles are as they were before.")
         if not refused or self._differ:
-            sentences += self._standing()
+            sentences += self._writer_sentences()
         if run.trial_verdict and not halt:
             sentences.append(run.trial_verdict)
         sentences += (remark for remark in run.remarks if remark not in sentences[0])
         in_line = not (halt and halt.status is Status.UNFINISHED)
         for address in sorted(run.restarted):
-            fate = "and has been brought into line" if in_line else "with the configuration on its disk"
+            fate = "and has been set to the right state again" if in_line else "with the configuration on its disk"
             sentences.append(f"{address} has restarted, {fate}.")
         if on_disk := self._staged_on_disk():
             sentences.append(staged_on_disk(on_disk))
@@ -82,14 +85,14 @@ class Conclusion:
         unfinished = halt is not None and halt.status is Status.UNFINISHED
         outcome = Outcome(
             Status.DONE, Exit.OK, " ".join(sentences), self._changed or unfinished, writers, self._states(),
-            run.longest_hold, self.entry.id, tuple(run.ended), left=run.left,
+            run.longest_pause, self.entry.id, tuple(run.ended), left=run.left,
         )  # fmt: skip
         if halt is None:
             return outcome
         return replace(outcome, status=halt.status, exit=halt.exit, guards=halt.guards, clients=halt.clients)
 
     def _contradiction(self) -> Halt | None:
-        """The steps have verified their work, but a fault may have come since."""
+        """The Halt for a fault that came after the steps had verified their work, or None if there was none."""
         unread = [p for p in self.snapshot.proxies if p.address in self.run.claimed and why_unreadable(p)]
         if unread:
             return Halt(Status.DIVERGED, f"It was done, but {unread[0].address} cannot be read now.")
@@ -102,7 +105,7 @@ class Conclusion:
     def _differ(self) -> bool:
         return len({frozenset(writers) for writers in self._writers.values() if writers}) > 1
 
-    def _standing(self) -> Iterator[str]:
+    def _writer_sentences(self) -> Iterator[str]:
         states = self._states()
         if self._differ:
             yield "The proxies have DIFFERENT WRITERS."
@@ -126,13 +129,13 @@ class Conclusion:
 
 
 def unfinished(run: Run, first: str, problem: str | None) -> Halt:
-    """For an action that has to leave something for `recover`."""
+    """The Halt for an action that has to leave something for `recover`."""
     sentences = [first, run.losses if run.losses not in first else ""]
     if run.lost and not run.may_return and not run.proxies:
         sentences.append("It has written nothing since. Look at `proxydeck status` before you act again.")
         return Halt(Status.UNFINISHED, " ".join(filter(None, sentences)))
     if problem and run.proxies and problem not in first:
-        sentences.append(f"That could not be put right: {problem}")
+        sentences.append(f"That could not be repaired: {problem}")
     sentences.append(f"Run `proxydeck recover`{' once every proxy answers' if run.lost else ''}.")
     if run.temporary:
         left = listing(dict.fromkeys(f"{temporary_settings.describe(edit)} on {edit.proxy}" for edit in run.temporary))
@@ -141,7 +144,7 @@ def unfinished(run: Run, first: str, problem: str | None) -> Halt:
 
 
 def unread(run: Run, entry: Entry, why: str) -> Outcome:
-    """For an action whose result could not be read back at all."""
+    """The outcome of an action whose result could not be read back at all."""
     message = f"{why} The result has not been read back. Look at `proxydeck status`, and run `proxydeck recover`."
     states = dict.fromkeys(run.claimed, "state unknown")
     return Outcome(Status.UNFINISHED, Exit.DIVERGED, message, True, proxies=states, entry=entry.id)

@@ -26,7 +26,7 @@ from proxydeck.observe.traffic import lacks_traffic, read_traffic
 
 @dataclass(frozen=True)
 class Proposal:
-    """A plan to show, with what it takes to make it again before acting."""
+    """A plan to show, with everything that is needed to make it again just before acting."""
 
     intent: Intent
     context: Context
@@ -44,7 +44,7 @@ class Proposal:
 class Executor:
     """Plans an action and applies it. It needs its own connections, so that polling cannot delay a switch.
 
-    A rehearsal has no journal.
+    `journal` is None for a rehearsal, which is not recorded.
     """
 
     def __init__(
@@ -61,7 +61,7 @@ class Executor:
         self._run: Run | None = None
 
     async def propose(self, intent: Intent, options: Options) -> Proposal:
-        """Only reads."""
+        """Read the proxies and nodes, and make a plan. This changes nothing."""
         network = self._observer.network
         snapshot, intent = await intent.look_with_journal(self._observer, self._known)
         if lacks_traffic(snapshot.require_proxy()):
@@ -76,7 +76,10 @@ class Executor:
         return await known_actions(self._observer.network, self._journal, proxies)
 
     async def apply(self, proposal: Proposal, progress: Progress, stop: asyncio.Event | None = None) -> Outcome:
-        """Do not cancel this. Setting `stop` finishes or takes back the step under way, and then returns."""
+        """Carry out a proposal, and return its outcome.
+
+        Do not cancel this. Set `stop` instead: the current step is then finished or taken back, and this returns.
+        """
         plan, options, snapshot = proposal.plan, proposal.options, proposal.context.snapshot
         if obstacles := plan.obstacles(options):
             names = listing(dict.fromkeys(guard.name for guard in obstacles))
@@ -96,7 +99,7 @@ class Executor:
         return outcome
 
     async def at_rest(self) -> None:
-        """Wait until no action has staged rows in memory, or transactions held."""
+        """Wait until no action has staged rows in memory or is in a pause."""
         while self._run and not self._run.at_rest.is_set():
             await self._run.at_rest.wait()
 

@@ -1,4 +1,4 @@
-"""Freeing sessions that would not let go of their connections by themselves, and undoing that afterwards."""
+"""Freeing sessions that would otherwise keep their connections, and undoing that afterwards."""
 
 import time
 
@@ -21,7 +21,7 @@ _POLL = 0.2
 
 
 async def free_sessions(step: FreeSessions, run: Run) -> None:
-    """Traffic runs as before throughout. The fence calls this again when sessions turn up later."""
+    """Free the sessions, while traffic runs as before. The fence calls this again for sessions that appear later."""
     if not session_rows.in_use(await clients.pools(run), step.rows):
         return
     await temporary.make(run, step.details)
@@ -34,13 +34,13 @@ async def free_sessions(step: FreeSessions, run: Run) -> None:
 
 
 def can_free(step: FreeSessions, run: Run, found: Found) -> bool:
-    """Whether turning the delays off is still to come, and would free any of those sessions."""
+    """Whether the delays are still on, and turning them off would free any of those sessions."""
     untouched = any(edit not in run.temporary for edit in step.delays)
     return untouched and any(_is_delayed(run, session) for session in session_rows.flat(found))
 
 
 async def _watch(step: FreeSessions, run: Run) -> Found:
-    """A pin that belongs to one short request is gone within a moment."""
+    """Find the sessions and watch them for a moment, because one that is pinned for a short request is soon free."""
     found, end = await clients.find(run, step.rows), time.monotonic() + 2 * LASTING
     first = {(proxy, session.id) for proxy, sessions in found.items() for session in sessions}
 
@@ -48,7 +48,7 @@ async def _watch(step: FreeSessions, run: Run) -> Found:
         return (proxy, session.id) in first and not session.lasting and session.until not in _PASSING
 
     while session_rows.flat(session_rows.only(found, undecided)) and time.monotonic() < end:
-        await run.pause(max(_POLL, run.listing_pause))
+        await run.sleep(max(_POLL, run.listing_interval))
         found = await clients.find(run, step.rows)
     return found
 
@@ -64,14 +64,14 @@ async def _turn_delays_off(step: FreeSessions, run: Run, found: Found) -> None:
     longest = max(proxy.holds.insert_timeout for proxy in run.snapshot.answering) + EXPIRY_LAG
     longest = min(max(longest, EXPIRY_LAG + _POLL), run.options.timeout)
     waiting = plural(count(s for s in session_rows.flat(found) if _is_delayed(run, s)), "session")
-    run.say(f"The delay is off. Waiting up to {longest:.0f} s for {waiting} to let go, with traffic running.")
+    run.say(f"The delay is off. Waiting up to {longest:.0f} s for {waiting} to become free, with traffic running.")
     end = time.monotonic() + longest
     while time.monotonic() < end:
-        await run.pause(max(_POLL, run.listing_pause))
+        await run.sleep(max(_POLL, run.listing_interval))
         if not session_rows.in_use(await clients.pools(run), step.rows):
             return
         sessions = session_rows.flat(await clients.find(run, step.rows))
-        # Without details, an insert id cannot be seen to have run out, so the whole time is waited.
+        # Without the details we cannot see that an insert id has expired, so we wait for the whole time.
         told = all(session.in_transaction is not None for session in sessions) and _has_details(step, run)
         if told and not any(s.until in (Until.INSERT_ID_EXPIRES, Until.NEXT_STATEMENT) for s in sessions):
             return
@@ -90,7 +90,10 @@ def _is_delayed(run: Run, session: Session) -> bool:
 
 
 async def _fresh_objection(run: Run, address: Address, link: Link) -> str | None:
-    """The plan may be minutes old. A statement that first appears after this look meets the rules."""
+    """Read the digests again, and say why the delay must stay on, if it must.
+
+    The plan may be minutes old. A statement that first appears after this reading is stopped by the protecting rules.
+    """
     store = TableStore(link)
     await store.read(readings.SEEN_STATEMENTS)
     planned = run.planned(address)

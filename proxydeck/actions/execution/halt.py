@@ -50,7 +50,7 @@ class WriterFailed(Halt):
 
 
 class Failure(Halt):
-    """An error that no step has dealt with, so that it may have left anything half done."""
+    """An error that no step has handled, so anything may be left half done."""
 
     def __init__(self, message: str) -> None:
         super().__init__(Status.DIVERGED, message)
@@ -58,4 +58,4 @@ class Failure(Halt):
 
 class Bug(Failure):
     def __init__(self, error: Exception) -> None:
-        super().__init__(f"proxydeck has met a fault of its own ({error!r}). Please report it.")
+        super().__init__(f"proxydeck has had an internal error ({error!r}). Please report it.")

@@ -46,7 +46,7 @@ class Journal:
     def __init__(self, folder: Path | None = None) -> None:
         state = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state"
         self.folder = folder or Path(state) / "proxydeck" / "journal"
-        # Files that `entries` had to pass over, with the reason.
+        # The files that `entries` could not read, with the reason.
         self.unreadable: dict[Path, str] = {}
 
     def entries(self, proxies: Collection[Address] | None = None, limit: int = 500) -> list[Entry]:
@@ -65,7 +65,10 @@ class Journal:
 
     @contextmanager
     def running(self, entry: Entry) -> Iterator[None]:
-        """Put the entry on disk, and lock it while the action runs: an open entry that is not locked has died."""
+        """Write the entry to disk, and lock it while the action runs.
+
+        If an open entry is not locked, its action has died.
+        """
         path = self._path(entry.id)
         draft = path.with_suffix(".new")
         try:
@@ -86,11 +89,11 @@ class Journal:
             yield
 
     def close(self, entry_id: str, status: Status, message: str, seconds: float | None = None) -> None:
-        """An entry that another account began is not in this journal, and is left out of it."""
+        """Add the outcome to an entry. An entry that another account began is not in this journal, and is skipped."""
         if not self._path(entry_id).exists():
             return
         with self._path(entry_id).open("a") as file:
-            # On a line of its own even if the last write was cut short.
+            # The outcome must start on a new line, even if the last write was cut short.
             file.write("\n")
             _append(file, {"at": time.time(), "status": status.value, "message": message, "seconds": seconds})
 
@@ -163,7 +166,7 @@ def _address(raw: list[Any]) -> Address:
 
 
 def decode(entry_id: str, raw: dict[str, Any], status: Status) -> Entry:
-    """Raises one of DAMAGE for anything but an entry."""
+    """Make an entry from its JSON form. Raises one of DAMAGE if `raw` is not a valid entry."""
     if raw["version"] > VERSION:
         raise _Newer("a newer proxydeck wrote it")
     if not 0 <= raw["at"] < _YEAR_9000:

@@ -20,10 +20,10 @@ async def known_actions(
     parts: dict[Address, list[proxy_journal.Part]] = {}
 
     async def read(address: Address) -> None:
-        # A proxy that has just stopped answering stops an action when it is claimed.
+        # An error is ignored here. If a proxy has stopped answering, the action stops when it tries to claim it.
         with contextlib.suppress(DeckError):
-            if held := await claim.read(network.proxy(address)):
-                claims[address] = held
+            if found := await claim.read(network.proxy(address)):
+                claims[address] = found
             parts[address] = await proxy_journal.read(network.proxy(address))
 
     await asyncio.gather(*map(read, answering))
@@ -37,7 +37,10 @@ async def known_actions(
 async def entries_to_show(
     network: Network, journal: Journal | None, answering: Sequence[Address], limit: int
 ) -> list[Entry]:
-    """The entries alone. That takes one statement on a proxy with no action under way, unfinished or recovered."""
+    """The entries, without the claims.
+
+    On a proxy that has no running, unfinished or recovered action, this takes one statement.
+    """
 
     async def knows_any(address: Address) -> bool:
         try:
@@ -51,7 +54,7 @@ async def entries_to_show(
 
 
 def _close_recovered(journal: Journal, local: Sequence[Entry], known: Sequence[Entry]) -> None:
-    """Another console may have recovered an action that this account began."""
+    """Close the entries that this account began and that another console has recovered."""
     recovered = {entry.id: entry.message for entry in known if entry.status is Status.RECOVERED}
     for entry in (entry for entry in local if entry.status is Status.UNFINISHED):
         if (message := recovered.get(entry.closes or entry.id)) is not None:

@@ -22,7 +22,7 @@ from proxydeck.model.address import Address
 from proxydeck.model.text import listing
 from proxydeck.observe.traffic import lacks_traffic
 
-# How often the steps are taken up again after a proxy has dropped out and been brought into line.
+# How many times the steps are resumed after a proxy has dropped out and been repaired.
 _RESUMPTIONS = 3
 
 
@@ -39,7 +39,7 @@ class Execution:
         run.unrecorded = set(run.proxies) - self._recorded.kept_on
 
     async def carry_out(self) -> Outcome:
-        """No exception comes out of this: a fault in proxydeck itself is an outcome too."""
+        """Run the action and return its outcome. This never raises: even a bug in proxydeck becomes an outcome."""
         run = self._run
         halt = await _halt_of(self._begin()) or await self._run_steps()
         for _ in range(_RESUMPTIONS + 1):
@@ -87,14 +87,14 @@ class Execution:
             for ended in self._context.entries:
                 if ended.lingers and proxy.address in ended.kept_on:
                     await _halt_of(proxy_journal.remove(proxy, ended.id))
-            # A claim that cannot be given up runs out.
+            # If the claim cannot be given up, it expires by itself.
             await _halt_of(proxy.release())
 
         await asyncio.gather(
-            *(leave(run.claimed[a]) for a, state in outcome.proxies.items() if self._may_hold(a, state))
+            *(leave(run.claimed[a]) for a, state in outcome.proxies.items() if self._may_have_claim(a, state))
         )
 
-    def _may_hold(self, address: Address, state: str) -> bool:
+    def _may_have_claim(self, address: Address, state: str) -> bool:
         lost_claim = isinstance(self._run.lost.get(address), ClaimLost)
         return address in self._run.claimed and state != conclusion.NO_ANSWER and not lost_claim
 
@@ -109,7 +109,7 @@ class Execution:
         context, entry, run = self._context, self._entry, self._run
         dead = guards.dead_claims(context)
         patience = claim.ABANDONED_AFTER if self._plan.recovery else LIFETIME
-        # In one order everywhere, so that of two consoles exactly one gets the first proxy.
+        # Every console claims in the same order, so that of two consoles exactly one gets the first proxy.
         for address in sorted(run.proxies):
             proxy = run.claimed[address]
             try:
@@ -121,11 +121,14 @@ class Execution:
                 run.check_proxies()
 
     async def _plan_again(self) -> None:
-        """With the claim held, nothing that is read now can be changed by another console."""
+        """Plan again from a fresh reading, and refuse if the plan has changed.
+
+        We have the claim, so no other console can change what is read.
+        """
         run, context, entry = self._run, self._context, self._entry
         try:
             run.snapshot, intent = await self._intent.look(run.observer)
-            # Sessions come and go, so the confirmed ones are planned with. The steps look at them afresh.
+            # Sessions come and go, so this plan uses those of the confirmed plan. The steps read them again.
             if lacks_traffic(run.snapshot):
                 run.snapshot = run.snapshot.with_traffic_of(context.snapshot)
             parts = await run.all(lambda _, proxy: proxy_journal.read(proxy))
@@ -134,7 +137,7 @@ class Execution:
         except DeckError as error:
             raise Halt.stale_plan(f"something has changed: {error}") from None
         if {proxy.address for proxy in run.snapshot.answering} != set(run.proxies):
-            raise Halt.stale_plan("another set of proxies has come to answer.")
+            raise Halt.stale_plan("the set of proxies that answer has changed.")
         if difference := fresh.differs_from(self._plan):
             raise Halt.stale_plan(difference)
         self._plan = fresh
@@ -145,7 +148,7 @@ class Execution:
         temporary.adopt(run, fresh.leftovers)
 
     async def _run_steps(self) -> Halt | None:
-        """None if the action was carried through."""
+        """Run the steps, with a repair after a fault. Returns the Halt that ended them, or None if all were done."""
         steps = list(enumerate(self._plan.steps, start=1))
         for _ in range(_RESUMPTIONS):
             halt = await _halt_of(self._take(steps))
@@ -161,7 +164,7 @@ class Execution:
         run = self._run
         for number, step in steps:
             if not step.restores:
-                await run.pause(0)
+                await run.sleep(0)
             run.say(f"[{number}/{len(self._plan.steps)}] {step.title}")
             await carry_out(step, run)
             run.check_proxies()
@@ -181,16 +184,16 @@ class Execution:
             return Halt(Status.DIVERGED, str(halt), clients=halt.clients) if halt.status is Status.REFUSED else halt
         silent = [address for address, reason in run.lost.items() if isinstance(reason, LinkError)]
         wanted = recovery.complete if recovery else run.committed
-        mending = Repair(run, self._recorded, complete=not wanted if failed else wanted, failed=failed)
-        if failure := await _halt_of(mending.carry_out()):
-            mending.problem = str(failure)
-        if mending.problem or run.lost:
-            return conclusion.unfinished(run, str(halt), mending.problem)
+        repairing = Repair(run, self._recorded, complete=not wanted if failed else wanted, failed=failed)
+        if failure := await _halt_of(repairing.carry_out()):
+            repairing.problem = str(failure)
+        if repairing.problem or run.lost:
+            return conclusion.unfinished(run, str(halt), repairing.problem)
         if isinstance(halt, CutOff) and silent:
             halt = CutOff(f"{listing(silent)} dropped out for a while.", halt.exit)
-        if mending.complete == wanted and (recovery or wanted):
-            if mending.conflicts:
-                kept = f"{listing(mending.conflicts)} has been changed again meanwhile, and is left as it is now."
+        if repairing.complete == wanted and (recovery or wanted):
+            if repairing.conflicts:
+                kept = f"{listing(repairing.conflicts)} has been changed again meanwhile, and is left as it is now."
                 return Halt(Status.DIVERGED, f"{halt} {kept}")
             if isinstance(halt, CutOff | Failure):
                 run.remark(str(halt))
@@ -205,7 +208,7 @@ class Execution:
 
 
 async def _halt_of(work: Awaitable[None]) -> Halt | None:
-    """Whatever ended the work early."""
+    """Await the work. Returns whatever ended it early as a Halt, or None if it finished."""
     try:
         await work
     except Halt as halt:
@@ -218,7 +221,7 @@ async def _halt_of(work: Awaitable[None]) -> Halt | None:
 
 
 async def _log(run: Run, proxy: ClaimedProxy, text: str) -> None:
-    """A line in ProxySQL's own log. It takes no quoting, so only plain characters go in."""
+    """Write a line to ProxySQL's own log. LOGENTRY has no quoting, so only plain characters are sent."""
     plain = re.sub(r"[^A-Za-z0-9 .,:@()\[\]=-]", "?", text)[:400].strip()
     if any(each.address == proxy.address and each.at_least(2, 5, 1) for each in run.snapshot.proxies):
         with contextlib.suppress(DeckError):

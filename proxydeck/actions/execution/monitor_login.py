@@ -16,14 +16,17 @@ from proxydeck.model.text import listing
 
 
 async def read_secret(link: Link, variable: str) -> str:
-    """A variable's runtime value in clear, which no snapshot holds. It must not be shown or kept."""
+    """A variable's runtime value in clear text, which no snapshot contains. It must not be shown or stored."""
     where = quoting.matching({"variable_name": variable})
     table = await link.query(f"SELECT variable_value FROM runtime_global_variables WHERE {where}")
     return next((row[0] or "" for row in table.rows), "")
 
 
 def on_all_proxies(settings: Iterable[Mapping[Address, bool | None]]) -> dict[Address, bool | None]:
-    """Each node's `row_tls` over several proxies. The weakest counts, as a login must work from every one."""
+    """Merge each node's `row_tls` over several proxies.
+
+    The weakest setting counts, as a login must work from every proxy.
+    """
     merged: dict[Address, bool | None] = {}
     for own in settings:
         for node, tls in own.items():
@@ -45,9 +48,9 @@ class LoginTrial:
     # Why they refused, a sentence for each.
     causes: tuple[str, ...] = ()
     unreachable: tuple[Address, ...] = ()
-    # New nodes that took the login only over TLS. Their rows must get it.
+    # New nodes that accepted the login only over TLS. Their rows must get use_ssl=1.
     needs_tls: tuple[Address, ...] = ()
-    # Nodes that took it only over TLS, and whose rows have use_ssl=0.
+    # Nodes that accepted the login only over TLS, and whose rows have use_ssl=0.
     lacks_tls: tuple[Address, ...] = ()
     # Nodes whose rows have use_ssl=0, and to which proxydeck's own settings allow only TLS.
     untried_plain: tuple[Address, ...] = ()
@@ -56,7 +59,7 @@ class LoginTrial:
     async def of(
         cls, network: Network, snapshot: Snapshot, nodes: Mapping[Address, bool | None], user: str, password: str
     ) -> "LoginTrial":
-        """`nodes` holds each node's `row_tls`."""
+        """Try the login on the nodes. `nodes` has each node's `row_tls`."""
 
         async def failures(which: Mapping[Address, bool | None]) -> dict[Address, str]:
             logins = (network.try_login(node, user, password, tls=bool(tls)) for node, tls in which.items())

@@ -20,7 +20,10 @@ _LATE = 10.0
 
 
 async def set_variable(run: Run, edit: NodeEdit, patience: float | None = None) -> None:
-    """Raises StatementError if the node refused, and LinkError if it is unknown whether the value was set."""
+    """Set a variable on a node.
+
+    Raises StatementError if the node refused, and LinkError if it is unknown whether the value was set.
+    """
     link = run.network.node(edit.node)
     if link is None:
         raise StatementError(f"Changing {edit.node} needs a node login. Give --node-user.")
@@ -36,7 +39,7 @@ async def set_variable(run: Run, edit: NodeEdit, patience: float | None = None) 
         raise StatementError(f"{edit.node} refused to set {edit.variable}: {error}.{advice}", error.code) from None
     except (LinkError, asyncio.TimeoutError):
         with contextlib.suppress(asyncio.TimeoutError):
-            if await asyncio.wait_for(holds(run, edit), patience and min(patience, _MAINTENANCE_PATIENCE)):
+            if await asyncio.wait_for(has_value(run, edit), patience and min(patience, _MAINTENANCE_PATIENCE)):
                 return
         raise _not_confirmed(edit) from None
 
@@ -44,10 +47,10 @@ async def set_variable(run: Run, edit: NodeEdit, patience: float | None = None) 
 async def await_variable(run: Run, edit: NodeEdit) -> None:
     """Wait until the node shows the value. A statement that got no answer may still be on its way."""
     end = time.monotonic() + _LATE
-    while not await holds(run, edit):
+    while not await has_value(run, edit):
         if time.monotonic() > end:
             raise unconfirmed(_not_confirmed(edit))
-        await run.pause(0.1)
+        await run.sleep(0.1)
 
 
 def _not_confirmed(edit: NodeEdit) -> LinkError:
@@ -55,10 +58,10 @@ def _not_confirmed(edit: NodeEdit) -> LinkError:
 
 
 def unconfirmed(error: LinkError) -> Halt:
-    return Halt(Status.UNFINISHED, f"{error} It may yet take effect. Run `proxydeck recover` once the node answers.")
+    return Halt(Status.UNFINISHED, f"{error} It may still take effect. Run `proxydeck recover` once the node answers.")
 
 
-async def holds(run: Run, edit: NodeEdit) -> bool:
+async def has_value(run: Run, edit: NodeEdit) -> bool:
     link = run.network.node(edit.node)
     frame = await read_node(link, edit.node, run.snapshot.topology) if link else None
     return frame is not None and frame.values.get(edit.variable, "").upper() == edit.after.upper()

@@ -35,7 +35,10 @@ class Part(NamedTuple):
 
 
 async def add_entry(proxy: ClaimedProxy, entry: Entry, *, from_start: bool) -> None:
-    """`from_start` is false on a proxy that has restarted since the action began, or that an older release acted on."""
+    """Store the entry on a proxy.
+
+    `from_start` is false if the proxy has restarted since the action began, or if an older release acted on it.
+    """
     create = f"CREATE TABLE IF NOT EXISTS {_TABLE} (action, kind, body)"
     await retries.retried(lambda: proxy.execute(create))
     body = {**journal.encode(replace(entry, statements=())), "here": proxy.address, "from_start": from_start}
@@ -43,7 +46,7 @@ async def add_entry(proxy: ClaimedProxy, entry: Entry, *, from_start: bool) -> N
 
 
 async def add_rows(proxy: ClaimedProxy, action: str, kind: str, edits: Sequence[Edit]) -> None:
-    """Rows that the action is about to stage ("staged"), or that it has seen somebody else edit ("kept")."""
+    """Store rows that the action is about to stage ("staged"), or that it has seen somebody else edit ("kept")."""
     if edits:
         await _add(proxy, Part(action, kind, {"version": journal.VERSION, "rows": journal.encode_edits(edits)}))
 
@@ -58,7 +61,7 @@ async def remove(proxy: ClaimedProxy, action: str, recovered_by: str | None = No
 
 async def _add(proxy: ClaimedProxy, part: Part) -> None:
     async def never() -> bool:
-        """A part that is there twice does no harm, so it is sent again without a look."""
+        """Always send the part again, without reading back: a part that is stored twice does no harm."""
         return False
 
     body = base64.b64encode(zlib.compress(json.dumps(part.body).encode())).decode()
@@ -67,7 +70,7 @@ async def _add(proxy: ClaimedProxy, part: Part) -> None:
 
 
 async def read(link: Link) -> list[Part]:
-    """Oldest first. Parts that are damaged, or that a newer release wrote, are passed over."""
+    """The parts stored on a proxy, oldest first. Those that are damaged, or that a newer release wrote, are skipped."""
     try:
         table = await link.query(f"SELECT action, kind, body FROM {_TABLE} ORDER BY rowid")
     except StatementError as error:

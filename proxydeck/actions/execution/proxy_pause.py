@@ -1,4 +1,4 @@
-"""One proxy's part in the fence: loading the hold, loading the final layout, and going back."""
+"""One proxy's part in the fence: loading the pause, loading the final layout, and going back."""
 
 import contextlib
 from collections.abc import Collection, Iterable, Sequence
@@ -8,44 +8,52 @@ from proxydeck.actions.execution.run import Run
 from proxydeck.actions.execution.staged_memory import StagedMemory
 from proxydeck.actions.planning.edits import Edit
 from proxydeck.actions.planning.staging import Layout, RowKey, Staging, as_running, over, reopened, with_hostgroups_of
+from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
 from proxydeck.model.config import OFFLINE_HARD, ONLINE, SHUNNED, Server
 from proxydeck.model.stats import PoolRow, read_pool
+from proxydeck.model.text import listing
 from proxydeck.observe import readings
 
 
 class ProxyPause:
     def __init__(self, run: Run, staging: Staging, edits: Iterable[Edit]) -> None:
-        """`edits` are to the module's other tables, such as the Galera definitions."""
+        """`edits` are the changes to the module's other tables, such as the Galera definitions."""
         self._run = run
         self.staging = staging
         self._proxy: ClaimedProxy = run.claimed[staging.proxy]
         self._memory = StagedMemory(run, self._proxy, staging.before)
         self._edits = [edit for edit in edits if edit.proxy == staging.proxy]
         self._made: list[Edit] = []
-        # Runtime as it should be now, and as it was last read for the hostgroups that other monitors look after.
+        # `_loaded` is what runtime should be at present. `_outside` is runtime as it was last read, and is used for the
+        # hostgroups that other monitors manage.
         self._loaded = self._outside = staging.fallback
         self._looked: Moment | None = None
-        self._held = False
+        self._paused = False
         self.released = False
 
     async def prepare(self) -> None:
         staging = self.staging
-        layouts = (staging.hold(staging.held), staging.hold(staging.held_readers), staging.fallback, staging.final)
+        layouts = (
+            staging.paused_layout(staging.paused),
+            staging.paused_layout(staging.paused_readers),
+            staging.fallback,
+            staging.final,
+        )
         await self._memory.record([staging.after, *(over(staging.before, layout) for layout in layouts)])
 
     async def look(self) -> tuple[PoolRow, ...]:
-        """Read the pool. Raises Changed if rows of a Galera cluster have moved, as they do when a check ends a hold."""
+        """Read the pool. Raises Changed if rows of a Galera cluster have moved, as when a check ends a pause."""
         sent = self._proxy.now()
         pool = read_pool(await self._proxy.query(readings.POOL.selects[0][1]))
         await self.follow(pool, sent)
         own = {hostgroup for move in self.staging.moves for hostgroup in move.definition.hostgroups}
-        if _statuses(pool, own) != _statuses(self._loaded.values(), own):
-            raise Changed(f"{self._proxy.address} has moved a node.")
+        if moved := moved_nodes(pool, self._loaded.values(), own):
+            raise Changed(f"{self._proxy.address} has changed the hostgroup or status of {listing(moved)}.")
         return pool
 
     async def follow(self, pool: Sequence[PoolRow], read_at: Moment) -> None:
-        """Take in what other monitors have done, so that the next LOAD does not undo it."""
+        """Note what other monitors have changed, so that the next LOAD does not undo it."""
         followed = self.staging.followed
         if _statuses(pool, followed, ONLINE) != _statuses(self._outside.values(), followed, ONLINE):
             self._outside = as_running(await self._memory.read(Layer.RUNTIME), ())
@@ -57,15 +65,15 @@ class ProxyPause:
             self._made.append(edit)
             await self._proxy.edit(edit)
 
-    async def hold(self, layout: Layout) -> None:
-        """Load a hold that has been staged."""
-        self._held = True
+    async def begin(self, layout: Layout) -> None:
+        """Load a pause that has been staged."""
+        self._paused = True
         await self._load(layout)
 
     async def release(self) -> None:
         """Load the final layout, which has been staged."""
         await self._load(self.staging.final)
-        self._held, self.released = False, True
+        self._paused, self.released = False, True
 
     async def _load(self, layout: Layout) -> None:
         before = self._loaded
@@ -83,25 +91,26 @@ class ProxyPause:
         await self._memory.load(look_again, self._looked, self._run.commit if layout is self.staging.final else None)
         self._loaded = layout
 
-    async def end_hold(self) -> None:
-        """Open the held rows again. All else stays as runtime has it now, whoever has changed it."""
-        if not self._held:
+    async def end(self) -> None:
+        """End the pause by opening the paused rows. All else stays as runtime has it, whoever has changed it."""
+        if not self._paused:
             return
         staging = self.staging
-        # Memory may hold definitions that the hold has shipped, and that must leave runtime again.
+        # The LOAD of the pause may also have loaded new definitions from memory. They must be taken out of runtime
+        # again.
         former = staging.redefinitions
         for edit in former:
             await self._proxy.edit(edit)
-        await reopen(self._run, self._proxy, self._memory, {k: staging.fallback[k].status for k in staging.held})
-        self._held, self._loaded = False, staging.fallback
+        await reopen(self._run, self._proxy, self._memory, {k: staging.fallback[k].status for k in staging.paused})
+        self._paused, self._loaded = False, staging.fallback
         for edit in former:
             await self._proxy.edit(edit.reversed())
 
     async def restore(self) -> None:
-        """Put the DBA's own rows in memory: with the action's change if it was released, and otherwise without."""
+        """Put the configured rows back in memory. They include the action's change only if it was released."""
         if self.released:
             await self._memory.restore(self.staging.after)
-            # This purges removed rows, which the monitor could otherwise bring back.
+            # Reading runtime makes ProxySQL purge the removed rows, which the monitor could otherwise bring back.
             await self._memory.read(Layer.RUNTIME)
             return
         while self._made:
@@ -112,19 +121,27 @@ class ProxyPause:
             await self._memory.restore(self.staging.before)
 
 
-async def reopen(run: Run, proxy: ClaimedProxy, memory: StagedMemory, held: dict[RowKey, str | None]) -> None:
-    """End a hold on one proxy. `held` has the status that each held row had before, where that is known."""
+async def reopen(run: Run, proxy: ClaimedProxy, memory: StagedMemory, paused: dict[RowKey, str | None]) -> None:
+    """End a pause on one proxy. `paused` has the status that each paused row had before, where that is known."""
     definitions = run.planned(proxy.address).definitions()
 
     async def stage() -> None:
         runtime = as_running(await memory.read(Layer.RUNTIME), definitions)
-        await memory.stage_anyway(reopened(runtime, definitions, held))
+        await memory.stage_anyway(reopened(runtime, definitions, paused))
 
     looked = proxy.now()
     await stage()
     await memory.load(stage, looked)
 
 
-def _statuses(rows: Iterable[PoolRow | Server], hostgroups: Collection[int], shun: str = SHUNNED) -> dict[RowKey, str]:
+def moved_nodes(pool: Iterable[PoolRow], expected: Iterable[Server], hostgroups: Collection[int]) -> list[Address]:
+    """The nodes that the pool shows in another of those hostgroups, or with another status, than expected."""
+    differing = _statuses(pool, hostgroups).items() ^ _statuses(expected, hostgroups).items()
+    return sorted({node for (_, node), _ in differing})
+
+
+def _statuses(
+    rows: Iterable[PoolRow | Server], hostgroups: Collection[int], shunned_as: str = SHUNNED
+) -> dict[RowKey, str]:
     own = ((row.key, row.status.upper()) for row in rows if row.hostgroup in hostgroups)
-    return {key: shun if status.startswith(SHUNNED) else status for key, status in own if status != OFFLINE_HARD}
+    return {key: shunned_as if status.startswith(SHUNNED) else status for key, status in own if status != OFFLINE_HARD}

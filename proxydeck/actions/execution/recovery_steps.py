@@ -20,10 +20,10 @@ async def keep_edits(step: KeepEdits, run: Run) -> None:
 
 async def end_pause(step: EndPause, run: Run) -> None:
     async def end(address: Address, proxy: ClaimedProxy) -> None:
-        if address in step.held:
+        if address in step.paused:
             found = as_layout(run.planned(address).servers(Layer.MEMORY))
             memory = StagedMemory(run, proxy, found)
-            await reopen(run, proxy, memory, step.held[address])
+            await reopen(run, proxy, memory, step.paused[address])
             await memory.restore(found)
 
     with run.staging():

@@ -1,4 +1,4 @@
-"""What an action does when its steps have been cut short: it recovers itself, on every proxy that it can reach."""
+"""The repair: an action whose steps were cut short recovers itself, on every proxy that it can reach."""
 
 import asyncio
 import time
@@ -21,10 +21,10 @@ from proxydeck.model.text import listing
 from proxydeck.observe.traffic import read_traffic
 
 _POLL = 0.25
-# Plans that may be begun and fail, before the rest is left to a person.
+# How many repair plans may fail before the rest is left to the operator.
 _ATTEMPTS = 4
-# With these guards against going forward, going back is the way to a writer that works.
-_UNFIT = frozenset({"target-unhealthy", "target-read-only", "target-behind", "target-full", "last-writer"})
+# If one of these guards refuses to complete the action, the repair goes back to get a writer that works.
+_CANNOT_WRITE = frozenset({"target-unhealthy", "target-read-only", "target-behind", "target-full", "last-writer"})
 
 
 class Repair:
@@ -39,7 +39,10 @@ class Repair:
         self.conflicts: list[str] = []
 
     async def carry_out(self) -> None:
-        """Waits up to --timeout for the proxies that have dropped out. An interruption ends that wait, and no more."""
+        """Repair the proxies, and wait up to --timeout for those that have dropped out.
+
+        An interruption ends only that wait.
+        """
         run, attempts, announced = self._run, 0, False
         deadline, stop = time.monotonic() + run.options.timeout, run.stop
         run.stop, run.urgent = asyncio.Event(), bool(self._failed)
@@ -64,7 +67,7 @@ class Repair:
             run.stop, run.urgent = stop, False
 
     async def _attempt(self) -> bool:
-        """Plan from a fresh reading, and do what the plan has left to do. True if there was something."""
+        """Plan from a fresh reading, and carry out what is left to do. Returns True if there was anything to do."""
         run = self._run
         try:
             plan = await self._plan()
@@ -73,7 +76,7 @@ class Repair:
             return False
         if obstacles := plan.obstacles(run.options):
             self.problem = obstacles[0].message
-            if self.complete and any(guard.name in _UNFIT for guard in obstacles):
+            if self.complete and any(guard.name in _CANNOT_WRITE for guard in obstacles):
                 run.remark(self.problem)
                 self.complete = False
             return False
@@ -124,7 +127,7 @@ async def _reconnect(run: Run, proxy: ClaimedProxy, entry: Entry) -> None:
         try:
             await proxy.confirm()
         except Restarted:
-            # With no other proxy to vouch for the claim, somebody may have acted while this console was suspended.
+            # If no other proxy still has our claim, somebody may have acted while this console was suspended.
             if (proxy.was_away and not run.proxies) or not await proxy.take(f"{entry.who}: {entry.title}"):
                 raise ClaimLost(f"{proxy.address} has restarted, and this action has lost its claim on it.") from None
             run.restarted.add(proxy.address)
@@ -141,7 +144,7 @@ async def record(run: Run, entry: Entry, *, from_start: bool) -> None:
     async def add(address: Address, proxy: ClaimedProxy) -> None:
         if address in run.unrecorded:
             await proxy_journal.add_entry(proxy, entry, from_start=from_start)
-            # Somebody may have saved them, and a restart would then have brought them back.
+            # Somebody may have saved the staged rows, and a restart would then have brought them back.
             await proxy_journal.add_rows(proxy, entry.id, "staged", run.staged[address])
             run.unrecorded.discard(address)
 

@@ -1,4 +1,4 @@
-"""Reads that outlast a one-off error. Everything that an action reads goes through these links."""
+"""Reads that are tried again after a short-lived error. Everything that an action reads goes through these links."""
 
 import asyncio
 import time
@@ -15,7 +15,7 @@ from proxydeck.model.frame import Table
 T = TypeVar("T")
 L = TypeVar("L", bound=Link)
 TRIES = 3
-_PAUSE = 0.01
+_RETRY_DELAY = 0.01
 # A server that took this many seconds to fail is frozen or out of reach, and asking again would only add to the wait.
 _QUICK = 0.5
 # These answers will not change, and repeated logins can lock an account.
@@ -23,12 +23,15 @@ _LASTING = ("no such ", LOGIN_REFUSED)
 
 
 def is_passing(error: DeckError, seconds: float) -> bool:
-    """Whether an error that took so long to come is worth another try."""
+    """Whether an error that came after that many seconds is worth another try."""
     return seconds < _QUICK and not any(words in str(error) for words in _LASTING)
 
 
 async def retried(call: Callable[[], Awaitable[T]]) -> T:
-    """Only for a call that does no harm when it is made twice."""
+    """Make a call, and try it again after a short-lived error.
+
+    Use it only for a call that is harmless when made twice.
+    """
     for _ in range(TRIES - 1):
         started = time.monotonic()
         try:
@@ -36,7 +39,7 @@ async def retried(call: Callable[[], Awaitable[T]]) -> T:
         except (LinkError, StatementError) as error:
             if not is_passing(error, time.monotonic() - started):
                 raise
-        await asyncio.sleep(_PAUSE)
+        await asyncio.sleep(_RETRY_DELAY)
     return await call()
 
 

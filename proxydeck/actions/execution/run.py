@@ -52,17 +52,18 @@ class Run:
             proxy.address: ClaimedProxy(proxy.address, self.network.proxy(proxy.address), token, observer.clock)
             for proxy in snapshot.answering
         }
-        # Every row that has been staged on each.
+        # Every row that has been staged, by proxy.
         self.staged: dict[Address, list[Edit]] = {address: [] for address in self.claimed}
-        # The proxies that have dropped out, with the reason, and whether one has since the steps began.
+        # `lost` has the proxies that have dropped out, with the reason. `disturbed` says whether one has dropped out
+        # since the steps began.
         self.lost: dict[Address, DeckError] = {}
         self.disturbed = False
         self.restarted: set[Address] = set()
-        # Whether something has been sent that is meant to last. From then on a fault is repaired by going forward.
+        # Whether a change has been sent that is meant to last. From then on, a repair completes the action.
         self.committed = False
-        # The writer is failing, so a switch away from it waits for nothing that it can do without.
+        # Whether the writer is failing. A switch away from it then skips every wait that is not essential.
         self.urgent = False
-        # Clear while memory holds staged rows.
+        # This event is set except while memory has staged rows.
         self.at_rest = asyncio.Event()
         self.at_rest.set()
         self.has_staged = False
@@ -73,7 +74,7 @@ class Run:
         self.trial_verdict = ""
         # The nodes whose rows somebody else has edited meanwhile.
         self.edited_by_others: set[Address] = set()
-        self.longest_hold: float | None = None
+        self.longest_pause: float | None = None
         self.ended: list[Session] = []
         self.left: tuple[Session, ...] = ()
         self.steps_done = 0
@@ -81,21 +82,21 @@ class Run:
         # The temporary settings that may be in force, and until when the rules among them must stay.
         self.temporary: list[Edit] = []
         self.rules_needed_until = 0.0
-        # A check that is out of turn may come until then, and the log cannot foretell it.
+        # Until this time ProxySQL may make an extra check, which its log cannot predict.
         self.extra_check_by = 0.0
         self.held_times = {address: HeldTime() for address in self.claimed}
         # Seconds to leave between two readings of the process list, going by what the last one cost.
-        self.listing_pause = 0.0
+        self.listing_interval = 0.0
         self._progress = progress
 
     @property
     def proxies(self) -> list[Address]:
-        """Those that still take part."""
+        """The proxies that still take part in the action."""
         return [address for address in self.claimed if address not in self.lost]
 
     @property
     def may_return(self) -> list[Address]:
-        """Those that have dropped out, except where another console has taken the claim."""
+        """The proxies that have dropped out, except those on which another console has taken the claim."""
         return [address for address, reason in self.lost.items() if not isinstance(reason, ClaimLost)]
 
     @property
@@ -114,7 +115,7 @@ class Run:
         return next(proxy for proxy in self.snapshot.proxies if proxy.address == address)
 
     def say(self, text: str) -> None:
-        """A terminal that has gone away must not break the action."""
+        """Report progress. Errors are ignored, because a terminal that has gone away must not break the action."""
         with contextlib.suppress(OSError, ValueError):
             self._progress(text)
 
@@ -153,7 +154,7 @@ class Run:
         return answers
 
     async def edit(self, edits: Sequence[Edit]) -> None:
-        """Each proxy gets its own edits, in order."""
+        """Make the edits. Each proxy gets its own, in order."""
 
         async def make(address: Address, proxy: ClaimedProxy) -> None:
             for edit in (edit for edit in edits if edit.proxy == address):
@@ -167,7 +168,7 @@ class Run:
             self.disturbed = True
 
     async def read(self, *, whole: bool = True) -> Snapshot:
-        """The proxies that take part. The step ends if one of them cannot be read, or has restarted."""
+        """Read the proxies that take part. The step ends if one of them cannot be read, or has restarted."""
         snapshot = await self.observer.read_proxies(whole=whole, only=self.proxies)
         for proxy in snapshot.proxies:
             if reason := why_unreadable(proxy):
@@ -176,7 +177,7 @@ class Run:
         self.check_proxies()
         return snapshot
 
-    async def pause(self, seconds: float) -> None:
+    async def sleep(self, seconds: float) -> None:
         """Wait, keeping the claim. Ends the step if the action was interrupted or a proxy has dropped out."""
         end = time.monotonic() + seconds
         while True:
@@ -201,7 +202,10 @@ class Run:
 
     @property
     def losses(self) -> str:
-        """Why proxies have dropped out, in sentences. An error's advice is left out: it is for a first connection."""
+        """Why proxies have dropped out, in sentences.
+
+        The advice in an error is left out, because it is meant for a first connection.
+        """
         taken = [address for address, reason in self.lost.items() if isinstance(reason, ClaimLost)]
         reasons = ((a, str(reason).partition(". ")[0].rstrip(".")) for a, reason in self.lost.items() if a not in taken)
         sentences = [f"{why}." if str(address) in why else f"{address}: {why}." for address, why in reasons]
@@ -213,7 +217,10 @@ class Run:
 
 
 def why_unreadable(proxy: Proxy) -> str | None:
-    """A table that could not be read looks empty, so nothing may be concluded from such a reading."""
+    """Why a reading of the proxy cannot be used, or None if it can.
+
+    A table that could not be read looks empty, so nothing may be concluded from it.
+    """
     tables = ((name, layer) for name in (SERVERS_TABLE, proxy.monitor.definitions_table) for layer in Layer)
     missing = (proxy.why_not(*table) for table in (*tables, (catalog.POOL, Layer.MEMORY)))
     return proxy.error or next(filter(None, missing), None)

@@ -1,7 +1,7 @@
 """One proxy's mysql_servers while an action stages layouts in it.
 
 Each write goes through only if the whole table is as we left it. If it is not, somebody else has edited it. Their
-edit is then set aside for as long as it takes to end the hold, and is back in memory when the DBA's own rows are.
+edit is then set aside for as long as it takes to end the pause, and is put back in memory with the configured rows.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -23,7 +23,7 @@ class StagedMemory:
         self._run = run
         self._proxy = proxy
         self._found = found
-        # What the table holds. After a write whose answer never came, it is either of two layouts.
+        # What the table should contain. After a write that got no answer, it is one of two layouts.
         self._expected = [found]
         self._checked: Moment | None = None
         self._recorded: set[Server] = set()
@@ -32,7 +32,7 @@ class StagedMemory:
         self.staged = False
 
     async def record(self, layouts: Iterable[Layout]) -> None:
-        """Tell the proxy's journal of rows before they are written, so that `recover` knows them for ours."""
+        """Record rows in the proxy's journal before they are written, so that `recover` can tell that they are ours."""
         new = {row for layout in layouts for row in layout.values() if row != self._found.get(row.key)}
         edits = [self._edit(self._found.get(row.key), row) for row in sorted(new - self._recorded, key=str)]
         await proxy_journal.add_rows(self._proxy, self._run.recorded_as, "staged", edits)
@@ -40,7 +40,10 @@ class StagedMemory:
         self._run.staged[self._proxy.address] += edits
 
     async def stage(self, layout: Layout) -> None:
-        """Raises Changed, having written nothing, if somebody else has edited the table since the last write."""
+        """Write a layout to memory.
+
+        If somebody else has edited the table since the last write, this writes nothing and raises Changed.
+        """
         if len(self._expected) > 1:
             await self._read_back()
         if not await self._replace(over(self._expected[0], layout)):
@@ -84,7 +87,10 @@ class StagedMemory:
         return sql is None or await self._write(sql, wanted)
 
     async def _write(self, sql: str | None, wanted: Layout) -> bool:
-        """False if somebody else has edited the table. With no statement it only looks."""
+        """Send a write, or only check the table if `sql` is None.
+
+        Returns False if somebody else has edited the table.
+        """
         known, sent = len(self._edits), self._proxy.now()
         unchanged = quoting.table_is(SERVERS_TABLE, [row.record() for row in self._expected[0].values()])
 
@@ -96,7 +102,7 @@ class StagedMemory:
             return False
 
         if sql is None:
-            if not await self._proxy.holds(unchanged):
+            if not await self._proxy.is_true(unchanged):
                 await self._proxy.confirm()
                 await self._read_back()
         else:

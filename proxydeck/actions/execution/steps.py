@@ -9,7 +9,7 @@ from proxydeck.actions.planning.plan import Step
 
 @singledispatch
 async def carry_out(step: Step, run: Run) -> None:
-    """Raises Halt if the action cannot go on."""
+    """Carry out one step. Raises Halt if the action cannot go on."""
     raise NotImplementedError(type(step))
 
 

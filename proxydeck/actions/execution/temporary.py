@@ -59,7 +59,10 @@ async def make(run: Run, edits: Sequence[Edit]) -> None:
 
 
 async def put_back(run: Run, edits: Sequence[Edit]) -> None:
-    """Undo edits of one module. A proxy that cannot be seen to have done so drops out, and keeps them listed."""
+    """Undo edits of one module.
+
+    A proxy on which that cannot be verified drops out, and its edits stay in `run.temporary`.
+    """
     if not (edits := [edit for edit in edits if edit in run.temporary]):
         return
 
@@ -78,12 +81,12 @@ async def restore_delays(run: Run) -> None:
 
 
 async def restore_all(run: Run) -> None:
-    """Neither an interruption nor a failed step cuts this short."""
+    """Undo all temporary settings. Neither an interruption nor a failed step cuts this short."""
     await restore_delays(run)
     await put_back(run, [edit for edit in run.temporary if name_of(edit) == DETAILS_VARIABLE])
     rules = [edit for edit in run.temporary if edit.table == RULES and edit.proxy in run.proxies]
     if rules and (left := run.rules_needed_until - time.monotonic()) > 0:
-        run.say(f"The rules that protect insert ids stay for another {left:.0f} s. Traffic is not held.")
+        run.say(f"The rules that protect insert ids stay for another {left:.0f} s. Traffic is not paused.")
         while run.proxies and (left := run.rules_needed_until - time.monotonic()) > 0:
             await run.renew()
             await asyncio.sleep(min(left, 1))

@@ -1,4 +1,4 @@
-"""Success is what is read back. The OK of a statement proves nothing: ProxySQL gives it whatever happened."""
+"""Verifies an action by reading the result back. ProxySQL answers OK whatever happened, so an OK proves nothing."""
 
 import time
 from collections.abc import Collection, Iterator, Sequence
@@ -25,18 +25,18 @@ _MONITOR_POOL = 4
 
 
 async def verify(step: Verify, run: Run) -> None:
-    trials = [WriterTrial(run, *seat) for seat in step.new_writers() if not run.urgent]
+    trials = [WriterTrial(run, *writer) for writer in step.new_writers() if not run.urgent]
     await _until_confirmed(step, run, trials)
     if delay := max((_sync_delay(proxy) for proxy in run.snapshot.answering), default=0):
         run.say(f"Verifying again in {delay:.0f} s, once the proxies have had time to sync.")
-        await run.pause(delay)
+        await run.sleep(delay)
         await _until_confirmed(step, run, trials)
     run.verified, run.trial_verdict = True, " ".join(trial.verdict for trial in trials)
     for edit in step.node_edits:
-        if not await node_variables.holds(run, edit):
+        if not await node_variables.has_value(run, edit):
             raise Halt(Status.DIVERGED, f"{edit.node} does not show {edit.variable}={edit.after}. Look at the node.")
         if (edit.variable, edit.after) == run.snapshot.topology.controls.reject_and_kill:
-            await _outwait_dead_connections(run, edit.node)
+            await _await_monitor_reconnect(run, edit.node)
 
 
 async def _until_confirmed(step: Verify, run: Run, trials: Sequence[WriterTrial]) -> None:
@@ -56,7 +56,7 @@ async def _until_confirmed(step: Verify, run: Run, trials: Sequence[WriterTrial]
         if time.monotonic() >= deadline:
             problem = " ".join(problems) or "ProxySQL made no check that could confirm the change."
             raise Halt(Status.DIVERGED, f"{problem} Look at `proxydeck status` and `proxydeck log --changes`.")
-        await run.pause(min(max(*waits, 0.2 if problems else 0), _POLL_WRITER if trials else 1))
+        await run.sleep(min(max(*waits, 0.2 if problems else 0), _POLL_WRITER if trials else 1))
 
 
 def _wait_for_check(step: Verify, proxy: Proxy, since: float) -> float:
@@ -92,7 +92,7 @@ def _mismatches(step: Verify, staging: Staging, proxy: Proxy, others: Collection
     memory = {row.key: row for row in proxy.servers(Layer.MEMORY)}
     own = (key for key in staging.touched if key[1] not in others)
     if not proxy.members and any(memory.get(key) != staging.after.get(key) for key in own):
-        yield "Memory does not hold the planned rows."
+        yield "Memory does not have the planned rows."
     for row in (row for row in proxy.servers() if row.address in others and not row.removed):
         before, wanted = staging.fallback.get(row.key), staging.final.get(row.key)
         if wanted and row.weight != wanted.weight and not (before and before.weight == wanted.weight):
@@ -103,10 +103,11 @@ def _mismatches(step: Verify, staging: Staging, proxy: Proxy, others: Collection
         yield f"Not at runtime: {difference}."
 
 
-async def _outwait_dead_connections(run: Run, node: Address) -> None:
-    """ALL_KILL ends the monitor's pooled connections too, and each of them fails one check.
+async def _await_monitor_reconnect(run: Run, node: Address) -> None:
+    """Wait until the monitor can reach the node again after ALL_KILL.
 
-    Until they are used up the monitor cannot tell what the node says, and an `accept` could not predict the layout.
+    ALL_KILL ends the monitor's pooled connections too, and each of them fails one check. Until they are used up the
+    monitor cannot tell what the node says, and an `accept` could not predict the layout.
     """
     interval = max(proxy.check_interval for proxy in run.snapshot.answering)
     for turn in range(int(_MONITOR_POOL * interval / _POLL_CHECKS)):
@@ -115,7 +116,7 @@ async def _outwait_dead_connections(run: Run, node: Address) -> None:
             return
         if not turn:
             run.say(f"Waiting for ProxySQL's monitor to connect to {node} again.")
-        await run.pause(_POLL_CHECKS)
+        await run.sleep(_POLL_CHECKS)
 
 
 def _layout_mismatches(move: Move, proxy: Proxy) -> Iterator[str]:
@@ -131,7 +132,7 @@ def _layout_mismatches(move: Move, proxy: Proxy) -> Iterator[str]:
     found, planned = definition.rows(rows), definition.rows(move.final)
     for node in dict.fromkeys([*planned, *found]):
         role, wanted = (role_of(definition, nodes.get(node, ())) for nodes in (found, planned))
-        # A node that was failing may since have gone offline or recovered, which is none of the action's doing.
+        # A node that was failing may since have gone offline or recovered, which the action did not cause.
         was = role_of(definition, definition.rows(move.now).get(node, ()))
         if role is not wanted and node not in move.unchecked and (was is not wanted or node not in planned):
             yield f"{node} is {role}, not {wanted}."

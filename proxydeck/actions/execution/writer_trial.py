@@ -41,14 +41,14 @@ class WriterTrial:
         self._hostgroup = hostgroup
         self._node = node
         self._planned = run.snapshot.nodes.get(node)
-        # The counts at the last sign of life.
+        # The counts from the last time that the node seemed to work.
         self._since: _Counts | None = None
         self.verdict = f"No write has reached {node} yet, so nothing shows that it accepts the application."
         # Whether clients have been turned away since then, so that the trial must go on.
         self.undecided = False
 
     async def look(self, snapshot: Snapshot) -> None:
-        """Raises WriterFailed."""
+        """Look at the new writer once more, and update the verdict. Raises WriterFailed if it takes no writes."""
         await self._check_fitness(snapshot)
         now = await self._count()
         since = self._since = self._since or now
@@ -71,7 +71,7 @@ class WriterTrial:
         state = await read_state(link, self._node, snapshot.topology) if link else None
         last = [checks[-1] for proxy in snapshot.answering if (checks := proxy.checks.get(self._node))]
         if state and not state.error:
-            # A writer that is at its limit of connections may be so because it is busy.
+            # The limit of connections is not checked here, because a writer may reach it just by being busy.
             why = state.facts.why_not_writer() if state.facts else None
         elif state and all(check.error for check in last):
             why = next(map(failure, last), state.error)
@@ -82,7 +82,10 @@ class WriterTrial:
             raise WriterFailed(self._node, why.rstrip("."))
 
     def _began(self, snapshot: Snapshot) -> float:
-        """An older check may show the node as it was before the action changed it."""
+        """When the trial began, on the proxy's clock.
+
+        An older check may show the node as it was before the action changed it.
+        """
         return snapshot.proxy.now - (time.monotonic() - self._since.at if self._since else 0)
 
     async def _count(self) -> _Counts:

@@ -11,7 +11,7 @@ from proxydeck.model.catalog import Module
 
 @dataclass(frozen=True)
 class Change:
-    """The edits that a verb wants made, and what it has to say about them."""
+    """The edits that a verb wants made, with its own guards and notes."""
 
     title: str
     # The writer hostgroup of the cluster concerned.
@@ -20,15 +20,15 @@ class Change:
     node: Address | None = None
     edits: Sequence[Edit] = ()
     node_edits: Sequence[NodeEdit] = ()
-    # Made in memory once the rest has been loaded: the edits of others, which are to go on waiting there.
+    # Other people's unloaded edits. They are made in memory after the LOAD, so that they stay unloaded.
     unloaded: Sequence[Edit] = ()
     # Nodes that have just failed as the writer, whatever the monitor's last check says.
     failed: Collection[Address] = ()
-    # Modules whose unloaded edits are to be loaded, rather than guarded against.
-    ship: Collection[Module] = ()
-    # Nodes, or the names of other rows, whose memory is known to differ from runtime, and is to win.
+    # Modules whose unloaded edits are meant to be loaded, so the unloaded-edits guard lets them pass.
+    modules_to_load: Collection[Module] = ()
+    # Nodes, or the names of other rows, whose memory is known to differ from runtime and is meant to be loaded.
     reconcile: Collection[object] = ()
-    # What --save covers even when nothing is loaded. By default, the servers.
+    # The modules that --save saves even when nothing is loaded. By default, the servers.
     saves: Collection[Module] = ()
     guards: Sequence[Guard] = ()
     notes: Sequence[str] = ()

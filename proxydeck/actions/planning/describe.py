@@ -1,4 +1,4 @@
-"""A LOAD of servers in words: the roles before and after, and what the application will feel."""
+"""Describes a LOAD of servers: the roles before and after, and the effect on the application."""
 
 from collections.abc import Iterator, Sequence
 
@@ -53,25 +53,28 @@ def effects(context: Context, reload: Reload, cluster: int | None) -> Iterator[s
     elif not cut:
         yield "No connection is cut, and no transaction waits."
     slow = [proxy for proxy in snapshot.answering if proxy.check_interval >= proxy.client_timeout]
-    if slow and reload.holds:
+    if slow and reload.pauses:
         yield (
-            f"If proxydeck is killed during the hold, it lasts until ProxySQL's next check, up to "
+            f"If proxydeck is killed during the pause, the pause lasts until ProxySQL's next check, up to "
             f"{slow[0].check_interval:g} s away, and clients FAIL after {slow[0].client_timeout:g} s. "
             "`proxydeck recover` would end it."
         )
     if cut:
-        yield f"ProxySQL CUTS the connections of the rows that go: {listing(cut)}."
+        yield f"ProxySQL CUTS the connections of the rows that are removed: {listing(cut)}."
     if reload.waits and options.kill_after is None:
-        yield f"If a client has not let go within {options.timeout:g} s, everything stays as it is now."
+        yield f"If a client still keeps its connection after {options.timeout:g} s, everything stays as it is now."
     elif reload.waits:
         yield (
-            f"Sessions that have not let go after {options.kill_after:g} s are ended: first those that have been idle "
-            "for a while, then those between transactions, and last those whose transactions will fail."
+            f"Sessions that still keep their connections after {options.kill_after:g} s are ended: first those that "
+            "have been idle for a while, then those between transactions, and last those whose transactions will fail."
         )
     for move in (move for move in reload.moves if cluster in (None, move.definition.writer)):
         for node in (node for node in move.will_take_over if node not in move.unchecked):
-            yield f"{node} will outrank the writer. If it returns by itself, it takes over unfenced."
+            yield f"{node} will outrank the writer. It takes over when back, and transactions may fail then."
         if move.unchecked:
-            yield f"ProxySQL has not checked {listing(move.unchecked)}: loaded as offline, for its monitor to bring in."
+            yield (
+                f"ProxySQL has not checked {listing(move.unchecked)} yet. "
+                "An unchecked node is loaded as offline, and the monitor brings it online."
+            )
     if any(proxy.members for proxy in snapshot.answering) and snapshot.unlisted_members:
-        yield "Members that only sync will also write this to their disks."
+        yield "ProxySQL Cluster members that only sync will also write this to their disks."

@@ -28,7 +28,8 @@ from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.sessions import Session
 from proxydeck.model.text import listing, printable
 
-# The monitor's login comes before the servers that it checks, and those before whatever is routed to them.
+# The monitor's login is loaded before the servers that it checks, and the servers before the users and rules that point
+# at them.
 _ORDER = (catalog.VARIABLES, catalog.ADMIN_VARIABLES, catalog.SERVERS, catalog.USERS, catalog.RULES, catalog.SCHEDULER)
 
 
@@ -40,7 +41,7 @@ def plan_change(context: Context, change: Change) -> Plan:
 
 
 class Draft:
-    """A plan in the making. Call its methods in the order in which they stand here."""
+    """A plan that is being built. Call its methods in the order in which they are defined here."""
 
     def __init__(self, context: Context, change: Change) -> None:
         self.context = context
@@ -54,14 +55,14 @@ class Draft:
         self._blockers: tuple[Session, ...] = ()
         self._temporary: tuple[Edit, ...] = ()
         self._disrupts_node = False
-        self._foresee(change)
+        self._make_forecast(change)
         self._loaded = {module for module in _ORDER if self._touches(module)}
 
-    def _foresee(self, change: Change) -> None:
+    def _make_forecast(self, change: Change) -> None:
         self.change = change
         self.forecast = Forecast(self.snapshot, change.cluster, change.edits, change.node_edits, change.failed)
         self.wanted = self.forecast.wanted
-        # Each proxy with the memory that it is left with.
+        # Each proxy, with the memory that it will have at the end of the action.
         self.left = {address: edited(proxy, change.unloaded) for address, proxy in self.wanted.items()}
         self.stagings = tuple(
             replace(staging, after=as_layout(self.left[staging.proxy].servers(Layer.MEMORY)))
@@ -71,7 +72,7 @@ class Draft:
         )
 
     def correct_runtime(self) -> None:
-        """Have the servers loaded even with no edit, if runtime does not have the roles that the election gives."""
+        """Load the servers even with no edit, if the roles at runtime are not those that ProxySQL should elect."""
         if self.forecast.moves_rows or not self.forecast.moves:
             self._loaded.add(catalog.SERVERS)
 
@@ -86,11 +87,11 @@ class Draft:
         if not (change.node_edits or catalog.SERVERS in self._loaded):
             return
         if more := raise_new_writers(self.forecast, change.node, change.node_edits):
-            self._foresee(replace(change, edits=joined(change.edits, more)))
+            self._make_forecast(replace(change, edits=joined(change.edits, more)))
             self._loaded.add(catalog.SERVERS)
 
     def add_loads(self) -> None:
-        """Add the steps that make the edits and load them, fenced where clients must let go first."""
+        """Add the steps that make the edits and load them, with a pause where clients must first leave a row."""
         for module in _ORDER:
             if module is catalog.SERVERS and (module in self._loaded or self.change.node_edits):
                 self._servers(loads=module in self._loaded or self.forecast.moves_rows)
@@ -98,13 +99,16 @@ class Draft:
                 self._load(module)
 
     def add_node_edits_at_once(self, node: Address) -> None:
-        """In place of `add_loads`: change the node with its traffic still on it, and leave the rows to the monitor."""
+        """Change the node while it still has traffic, and let the monitor move the rows.
+
+        Use this in place of `add_loads`.
+        """
         if self.change.node_edits:
             self._servers(loads=False)
         self._disrupt(node)
 
     def guard_unloaded_weight(self) -> None:
-        """Refuse where there seems to be nothing to do only because the node's weight is edited and not loaded."""
+        """Refuse if the plan is empty only because somebody has edited the node's weight and not loaded it."""
         own = (d for d in self._unloaded(catalog.SERVERS) if d.node and d.node == self.change.node)
         if not self.steps and any(change.column == "weight" for d in own for change in d.changes):
             self._guard_unloaded(catalog.SERVERS)
@@ -119,7 +123,10 @@ class Draft:
         self._disrupt(node)
 
     def guard_failback(self, node: Address) -> None:
-        """A node that ranks first must be fit to write now. Otherwise it would take over later, with no fence."""
+        """Refuse if the node will rank first but cannot write yet.
+
+        It would take over later with no pause, and transactions could fail.
+        """
         if any(node in move.will_take_over for _, move in self.forecast.moves):
             self.guards_if_acting += self.forecast.fitness(node, self.change.cluster)
 
@@ -170,7 +177,7 @@ class Draft:
         if any(edit.module is module for edit in self.change.edits):
             return True
         found = self._unloaded(module)
-        if module in self.change.ship:
+        if module in self.change.modules_to_load:
             return any(found)
         return bool(self.change.reconcile) and any((d.node or d.subject) in self.change.reconcile for d in found)
 
@@ -182,7 +189,7 @@ class Draft:
         return tuple(edit for edit in self.change.edits if edit.module is module)
 
     def _guard_unloaded(self, module: Module) -> None:
-        if module not in self.change.ship:
+        if module not in self.change.modules_to_load:
             for proxy in self.snapshot.answering:
                 self.guards += guards.unloaded_edits(proxy, module, self.change.reconcile)
 
@@ -247,7 +254,7 @@ class Draft:
         return any(isinstance(step, kind) for step in self.steps)
 
     def _deal_with_sessions(self) -> None:
-        """Wrap the steps that wait for clients in those that free them, and that undo it afterwards."""
+        """Add the steps that free sessions before the wait for clients, and those that undo this after it."""
         reload = next((step for step in self.steps if isinstance(step, Reload)), None)
         idle = next((step for step in self.steps if isinstance(step, AwaitIdle)), None)
         switch = reload.switch_rows(self.snapshot) if reload else SwitchRows({}, {}, {})
@@ -261,7 +268,7 @@ class Draft:
         if (freeing := sessions.step) is None:
             return
         self._temporary = freeing.edits
-        # The delay goes back straight after the LOAD, so that it is off for no longer than it must be.
+        # The auto-increment delay is restored right after the LOAD, so that it is off for as short a time as possible.
         first = next(i for i, step in enumerate(self.steps) if isinstance(step, Reload | SetOnNode | AwaitIdle))
         switching = [replace(reload, freeing=freeing)] if reload else []
         restoring = [RestoreDelays(freeing.edits)] if freeing.delays else []
@@ -269,11 +276,11 @@ class Draft:
         self.steps += [RestoreRest(freeing.edits)] if freeing.edits else []
 
     def _disrupt(self, node: Address) -> None:
-        """The operator must type the node's name, and is told of hostgroups that go on sending it traffic."""
+        """Make the operator type the node's name, and warn of other hostgroups that still send it traffic."""
         self._disrupts_node = True
         for proxy, hostgroup in self.forecast.serves_elsewhere(node):
             users = proxy.routed_to(hostgroup)
-            still = f"{node} is also in hostgroup {hostgroup}, which this leaves alone"
+            still = f"{node} is also in hostgroup {hostgroup}, which this action does not change"
             if users and self.change.node_edits:
                 self.guards.append(Guard("other-hostgroups", f"{still}. Queries of {listing(users[:5])} go there."))
             else:
@@ -285,7 +292,7 @@ class Draft:
         for module in loaded:
             for proxy in self.snapshot.answering:
                 for difference in drift.compare(proxy, module, Layer.MEMORY, Layer.RUNTIME):
-                    if module in self.change.ship or difference.node not in edited_nodes:
+                    if module in self.change.modules_to_load or difference.node not in edited_nodes:
                         yield proxy.address, f"runtime {difference}"
 
     def _save(self, modules: Sequence[Module]) -> tuple[str, ...]:

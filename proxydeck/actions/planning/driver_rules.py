@@ -20,7 +20,7 @@ WHAT_CHANGES = (
     "their own connection gave them by accident: LAST_INSERT_ID() beyond ProxySQL's auto-increment delay, "
     "ROW_COUNT(), and state that a stored routine leaves behind."
 )
-# These only ask a server to report changes to the driver, and ProxySQL passes no such report on.
+# These variables only ask a server to report changes to the driver, and ProxySQL does not forward such reports.
 _REPORTING = {f"session_track_{name}" for name in ("system_variables", "state_change", "transaction_info")}
 _VALUE = r"(?:CONCAT\s*\([^()]*\)|\x27[^\x27]*\x27|[\w.@]+)"
 
@@ -30,7 +30,7 @@ def is_general(rule: Record) -> bool:
 
 
 def rules_for(seen: SeenStatement, effect: Effect) -> list[Record]:
-    """Rules for this statement alone, or none if no rule is safe."""
+    """The rules that stop this one statement from pinning its session. The list is empty if no rule is safe."""
     if effect is Effect.SYSTEM_VARIABLE:
         return [{"digest": seen.digest, "multiplex": "2", "apply": "0", "comment": GENERAL_RULE["comment"]}]
     # multiplex=2 would free the session of a SET too, but its other settings would stay behind on one connection.
@@ -40,7 +40,8 @@ def rules_for(seen: SeenStatement, effect: Effect) -> list[Record]:
     base = {"digest": seen.digest, "apply": "0", "comment": comment}
     if len(seen.unparsed) == len(seen.assignments):
         return [{**base, "OK_msg": "ProxySQL passes on no session tracking"}]
-    # From the back, so that the first assignment is cut only once one that stays comes after it.
+    # The rules go from the last assignment to the first. The first is then removed only when the one after it is one
+    # that stays.
     return [{**base, **_cut(name, first=place == 0)} for place, name in reversed(seen.unparsed.items())]
 
 

@@ -1,4 +1,7 @@
-"""Changes as data. Every verb comes down to these, which is what lets `undo` and `recover` work for all of them."""
+"""Changes to rows and to node variables, as data.
+
+Every verb is expressed in these, so `undo` and `recover` work for all verbs.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -35,7 +38,7 @@ class Statement:
 
 @dataclass(frozen=True)
 class Edit:
-    """One row of a proxy's memory layer. None is a row that does not exist."""
+    """A change to one row of a proxy's memory layer. `before` or `after` is None where the row does not exist."""
 
     proxy: Address
     table: str
@@ -72,7 +75,7 @@ class Edit:
 
     @property
     def row_id(self) -> tuple[object, ...]:
-        """The same for all edits of one row."""
+        """Identifies the row. It is equal for all edits of one row."""
         return self.proxy, self.table, *(self.key[column] for column in catalog.KEYS[self.table])
 
     def current(self, proxy: Proxy, layer: Layer = Layer.MEMORY) -> Record | None:
@@ -84,7 +87,7 @@ class Edit:
 
     @property
     def is_due(self) -> str:
-        """The SQL condition that the cells which this edit changes are still as it found them."""
+        """An SQL condition that is true while the cells that this edit changes still have their `before` values."""
         return self._is(self.before)
 
     @property
@@ -126,13 +129,16 @@ class Edit:
 
 @cache
 def _indexer(table: str) -> Callable[[Table], Mapping[tuple[object, ...], Record]]:
-    """The same function for a table every time, so that `Table.parse` keeps its result."""
+    """The function that indexes a table's rows by key.
+
+    It is cached, because `Table.parse` keeps its result only for the same function object.
+    """
     return lambda rows: {tuple(map(row.get, catalog.KEYS[table])): row for row in rows.records()}
 
 
 @dataclass(frozen=True)
 class NodeEdit:
-    """A global variable of a node. Values are words such as ON or ALL_KILL."""
+    """A change to a global variable of a node. Values are words such as ON or ALL_KILL."""
 
     node: Address
     variable: str
@@ -155,7 +161,7 @@ class NodeEdit:
 
 
 def node_edit(snapshot: Snapshot, node: Address, variable: str, value: str) -> list[NodeEdit]:
-    """The edit that gives a node's variable that value, or none if it has it."""
+    """The edit that gives a node's variable that value. The list is empty if it already has the value."""
     state = snapshot.nodes.get(node)
     if state is None:
         raise InputError(f"This sets {variable} on {node} itself, which takes a node login. Give --node-user.")
@@ -176,7 +182,7 @@ def server_edits(proxy: Address, before: Iterable[Server], after: Iterable[Serve
 
 
 def joined(first: Iterable[Edit], second: Iterable[Edit]) -> list[Edit]:
-    """Each row from how the first edits find it to how the second leave it."""
+    """One edit for each row, from its state before the first edits to its state after the second."""
     rows: dict[object, Edit] = {}
     for edit in (*first, *second):
         rows[edit.row_id] = replace(rows.get(edit.row_id, edit), after=edit.after)
@@ -194,7 +200,7 @@ def back_to_runtime(proxy: Proxy, table: str, prefix: str = "") -> Iterator[Edit
 
 
 def servers_as_running(proxy: Proxy) -> Iterator[Edit]:
-    """The edits that would take out of mysql_servers in memory whatever has not been loaded."""
+    """The edits that would undo every unloaded change to mysql_servers in memory."""
     groups = {hostgroup: group for group in drift.monitored_groups(proxy) for hostgroup in group}
     for difference in drift.compare(proxy, catalog.SERVERS, Layer.MEMORY, Layer.RUNTIME):
         if difference.hostgroup is None:

@@ -17,19 +17,20 @@ def finish(context: Context, plan: Plan) -> Plan:
     notes = [entry.reminder for entry in context.entries if entry.status is Status.UNFINISHED and not entry.closes]
     known = {entry.id for entry in context.entries}
     notes += (
-        f"An action on {proxy} never ended ({claim.holder}). `proxydeck recover` on that machine tidies up."
+        f"An action on {proxy} never ended ({claim.holder}). `proxydeck recover` on that machine cleans up."
         for proxy, claim in context.claims.items()
         if claim.seconds_left <= 0 and claim.token not in known
     )
     general = list(guards.permission(context))
     if not plan.steps:
-        # Nobody can say that there is nothing to do on a proxy that is silent or in mid-change.
+        # The other guards stay: if a proxy does not answer or is being changed, we cannot tell that there is nothing to
+        # do.
         general = [guard for guard in general if guard.name != "read-only"]
     return replace(plan, guards=_unique([*general, *plan.guards]), notes=_unique([*plan.notes, *notes]))
 
 
 def listed(context: Context, lines: Iterable[tuple[Address, object]]) -> tuple[str, ...]:
-    """Lines about proxies, naming the proxy only where they do not all share the line."""
+    """Merge the lines of several proxies. A line names its proxies only if it does not apply to all of them."""
     proxies: dict[str, list[Address]] = {}
     for proxy, line in lines:
         proxies.setdefault(str(line), []).append(proxy)

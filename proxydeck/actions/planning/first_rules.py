@@ -14,7 +14,10 @@ _FIRST_FREE = 6
 
 
 def insert_first(proxies: Iterable[Proxy], rules: Sequence[Record]) -> list[Edit]:
-    """The same ids on every proxy, so that a ProxySQL Cluster has nothing to sync. An id may be 0 or negative."""
+    """The edits that insert the rules before all others.
+
+    The ids are the same on every proxy, so that a ProxySQL Cluster has nothing to sync. An id may be 0 or negative.
+    """
     proxies = list(proxies)
     taken = (row for proxy in proxies for layer in (Layer.MEMORY, Layer.RUNTIME) for row in proxy.records(RULES, layer))
     lowest = min((number(row.get("rule_id")) for row in taken), default=_FIRST_FREE)

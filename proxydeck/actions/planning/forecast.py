@@ -14,7 +14,10 @@ from proxydeck.model.snapshot import Snapshot
 
 
 class Forecast:
-    """`cluster` is the writer hostgroup of the one cluster concerned, or None for all."""
+    """Predicts the state after some edits.
+
+    `cluster` is the writer hostgroup of the cluster concerned, or None for all clusters.
+    """
 
     def __init__(
         self,
@@ -24,7 +27,7 @@ class Forecast:
         node_edits: Sequence[NodeEdit],
         failed: Collection[Address] = (),
     ) -> None:
-        """The `failed` nodes are taken at their own word, which is newer than the monitor's last check."""
+        """For the `failed` nodes we use what the node itself reports, which is newer than the monitor's last check."""
         self._failed = failed
         self._snapshot = snapshot
         self.topology = snapshot.topology
@@ -49,7 +52,7 @@ class Forecast:
 
     @property
     def main_move(self) -> Move | None:
-        """The one to show."""
+        """The move that the plan shows: the first that changes a writer, or else the first of all."""
         moves = [move for _, move in self.moves]
         return next((move for move in moves if move.switches), moves[0] if moves else None)
 
@@ -64,7 +67,7 @@ class Forecast:
         yield from guards.agreement(self.stagings, self._cluster)
         for proxy in self._snapshot.answering:
             yield from guards.management(self._snapshot, proxy, self._cluster, self.wanted[proxy.address])
-        # A change to a node is felt in every cluster that has it.
+        # A change to a node affects every cluster that has the node.
         everywhere = [(staging, move) for staging in self.stagings for move in staging.moves]
         for staging, move in everywhere if self._changed_nodes else self.moves:
             yield from self._objections_to(staging.proxy, move)
@@ -80,7 +83,7 @@ class Forecast:
                     yield self.wanted[staging.proxy], row.hostgroup
 
     def fitness(self, node: Address, cluster: int | None) -> Iterator[Guard]:
-        """Whether the node is fit to write, on every proxy."""
+        """The guards that object to the node as the writer, on any proxy."""
         for wanted in self.wanted.values():
             for definition in wanted.definitions(Layer.MEMORY):
                 rows = definition.rows(wanted.servers_in(definition.hostgroups, Layer.MEMORY)).get(node)
@@ -98,16 +101,16 @@ class Forecast:
     def _objections_to(self, proxy: Address, move: Move) -> Iterator[Guard]:
         group = move.definition.writer
         health, running = self._health[proxy][group], self._snapshot.cluster_on(self.wanted[proxy], group)
-        # A writer that is already a last resort is no worse for the change.
-        unfit = {node for node, verdict in health.items() if verdict.health is not Health.WRITABLE}
-        unfit -= {node for node in move.writers if running and running.health.get(node) == health.get(node)}
-        routing = list(guards.routing(move, self.wanted[proxy], unfit))
+        # If the present writer is already only a last resort, the change makes nothing worse.
+        last_resorts = {node for node, verdict in health.items() if verdict.health is not Health.WRITABLE}
+        last_resorts -= {node for node in move.writers if running and running.health.get(node) == health.get(node)}
+        routing = list(guards.routing(move, self.wanted[proxy], last_resorts))
         yield from routing
         if all(guard.name != "last-writer" for guard in routing):
             for node in (node for node in move.new_writers if node not in move.writers):
                 yield from self.fitness(node, group)
         for node in (node for node in move.will_take_over if move.writers and node in move.unchecked):
-            message = f"{node} outranks the writer, and once checked would take over without a fence."
+            message = f"{node} outranks the writer. It would take over once checked, and transactions may fail then."
             yield Guard("target-unhealthy", f"{message} Give a node login, or add it with a lower weight.")
 
     def _verdicts(self, proxy: Proxy) -> Mapping[int, Mapping[Address, Verdict]]:

@@ -27,7 +27,7 @@ LONGEST_QUEUE = 5
 
 
 def permission(context: Context) -> Guards:
-    """Those that apply to every action."""
+    """The guards that apply to every action."""
     if context.read_only:
         yield Guard("read-only", "This console is read-only. Start it without --read-only, or use another profile.")
     dead = dead_claims(context)
@@ -44,7 +44,7 @@ def permission(context: Context) -> Guards:
 
 
 def dead_claims(context: Context) -> set[str]:
-    """The tokens of claims whose actions are known to have ended, so that they need not be waited out."""
+    """The tokens of claims whose actions are known to have ended. There is no need to wait until these run out."""
     ended = {entry.id for entry in context.entries if entry.status is not Status.RUNNING}
     return {claim.token for claim in context.claims.values()} & ended
 
@@ -54,7 +54,10 @@ def claimed(proxy: Address, holder: str) -> Guard:
 
 
 def unfinished(context: Context) -> Guards:
-    """An action that is running without a claim has been suspended."""
+    """Refuse while an action that was cut off has staged rows in memory.
+
+    An action that is running without a claim has been suspended, and counts as cut off.
+    """
     live = {claim.token for claim in context.claims.values() if claim.seconds_left > 0}
     for entry in context.entries:
         cut_off = entry.status is Status.UNFINISHED or (entry.status is Status.RUNNING and not live)
@@ -71,19 +74,25 @@ def _left_staged(entry: Entry, snapshot: Snapshot) -> bool:
 
 
 def unloaded_edits(proxy: Proxy, module: Module, expected: Collection[object] = ()) -> Guards:
-    """`expected` holds the nodes, and the names of other rows, whose differences this action is meant to settle."""
+    """Refuse a LOAD that would also load somebody's edits.
+
+    `expected` has the nodes, and the names of other rows, whose differences this action is meant to load.
+    """
     found = drift.compare(proxy, module, Layer.MEMORY, Layer.RUNTIME)
     if found := tuple(d for d in found if (d.node or d.subject) not in expected):
         more = f"; and {len(found) - 3} more" if len(found) > 3 else ""
         yield Guard(
             "unloaded-edits",
-            f"This LOAD would also ship edits that wait in memory on {proxy.address} "
+            f"This LOAD would also load edits that wait in memory on {proxy.address} "
             f"({'; '.join(map(str, found[:3]))}{more}). See `proxydeck diff`, then load or undo them.",
         )
 
 
 def unloaded_passwords(proxy: Proxy) -> Guards:
-    """A temporary LOAD of variables sets other unloaded edits aside, which it cannot do with a password."""
+    """Refuse if a password variable has an unloaded edit.
+
+    A temporary LOAD of variables sets other unloaded edits aside and puts them back. It cannot do that with a password.
+    """
     found = drift.compare(proxy, catalog.VARIABLES, Layer.MEMORY, Layer.RUNTIME)
     yield from unloaded_edits(proxy, catalog.VARIABLES, [d.subject for d in found if not is_secret_variable(d.subject)])
 
@@ -97,7 +106,7 @@ def left_settings(proxy: Proxy, module: Module) -> Guards:
 
 
 def management(snapshot: Snapshot, proxy: Proxy, cluster: int | None, wanted: Proxy) -> Guards:
-    """Whether ProxySQL's own monitor is in charge of the cluster, as every plan assumes."""
+    """Refuse unless ProxySQL's own monitor is in charge of the cluster, as every plan assumes."""
     reactivated = {definition.writer for definition in wanted.definitions(Layer.MEMORY) if definition.active}
     for each in snapshot.clusters_of(proxy):
         definition = each.definition
@@ -110,7 +119,7 @@ def management(snapshot: Snapshot, proxy: Proxy, cluster: int | None, wanted: Pr
             )
         for script in snapshot.topology.managers(proxy, definition):
             yield Guard("scheduler-managed", f"The scheduler runs {script} on {proxy.address}, which may undo this.")
-        # ProxySQL stops checking a node that is down, so only the silence of a serving node says anything.
+        # ProxySQL stops checking a node that is down, so missing checks matter only for a node that is serving.
         stale = [member.address for member in each.members if member.checks_stale and member.role.present]
         if definition.active and stale:
             yield Guard(
@@ -124,8 +133,8 @@ def members(context: Context) -> Guards:
     if unlisted := list(dict.fromkeys([*listed, *context.satellites])):
         yield Guard(
             "unlisted-members",
-            f"This is a ProxySQL Cluster with {listing(unlisted)}. A proxy that only syncs switches without a fence, "
-            "and runs several writers for a moment. Add --members, or list them all with -h.",
+            f"This is a ProxySQL Cluster with {listing(unlisted)}. A proxy that only syncs switches with no pause and "
+            "runs several writers for a moment, so transactions may fail. Add --members, or list them all with -h.",
         )
 
 
@@ -140,25 +149,31 @@ def agreement(stagings: Sequence[Staging], cluster: int | None) -> Guards:
             yield Guard("proxies-differ", f"The writers would be {outlook}. `proxydeck promote` makes proxies agree.")
 
 
-def routing(move: Move, proxy: Proxy, unfit: Collection[Address]) -> Guards:
-    """`unfit` are the nodes that would be the writer only as a last resort."""
+def routing(move: Move, proxy: Proxy, last_resorts: Collection[Address]) -> Guards:
+    """Refuse to leave the cluster without a usable writer, or without a reader that is needed.
+
+    `last_resorts` are the nodes that ProxySQL would make the writer only if it had no other.
+    """
     definition = move.definition
     before, after = (
         [row.address for row in rows if row.serving and row.hostgroup == definition.writer]
         for rows in (move.now, move.final)
     )
-    if before and all(node in unfit for node in after):
+    if before and all(node in last_resorts for node in after):
         yield Guard("last-writer", f"No other node of {definition.name} can take writes, so they would all fail.")
     users = proxy.routed_to(definition.reader)
     if users and definition.readers(move.now) and not definition.readers(move.final):
         yield Guard(
             "last-reader",
-            f"Reader hostgroup {definition.reader} would be empty, failing the reads of {listing(users[:5])}.",
+            f"Reader hostgroup {definition.reader} would be empty, so the reads of {listing(users[:5])} would fail.",
         )
 
 
 def abandoned(snapshot: Snapshot, stagings: Sequence[Staging]) -> Guards:
-    """Clusters in use that would lose their definition and their writers together, which no move describes."""
+    """Refuse if a cluster in use would lose both its definition and its writers.
+
+    No `Move` describes such a cluster, so `routing` does not see it.
+    """
     for proxy, staging in zip(snapshot.answering, stagings, strict=True):
         serving = {row.hostgroup for row in staging.final.values() if row.serving}
         homes = {row.get("default_hostgroup") for row in proxy.records("mysql_users", Layer.RUNTIME)}
@@ -170,7 +185,7 @@ def abandoned(snapshot: Snapshot, stagings: Sequence[Staging]) -> Guards:
 
 
 def destinations(proxy: Proxy, module: Module, serving: Collection[int]) -> Guards:
-    """For a load of users or rules: hostgroups that they newly point at, and that cannot take traffic."""
+    """Refuse a LOAD of users or rules that newly point at a hostgroup which cannot take traffic."""
     column = {catalog.USERS: "default_hostgroup", catalog.RULES: "destination_hostgroup"}.get(module)
 
     def targets(layer: Layer) -> set[str | None]:
@@ -184,7 +199,10 @@ def destinations(proxy: Proxy, module: Module, serving: Collection[int]) -> Guar
 
 
 def fitness(topology: Topology, proxy: Proxy, cluster: Cluster, member: Member, row: Server, *, edited: bool) -> Guards:
-    """Whether a node is fit to become the writer. `edited`: the plan changes the node, outdating its checks."""
+    """The guards that object to a node as the new writer.
+
+    `edited` means that the plan changes the node, so its checks are out of date.
+    """
     node, state = member.address, member.state
     last = member.checks[-1] if member.checks and not member.checks_stale else None
     reports = [state.facts if state else None, last.facts if last and not edited else None]
@@ -199,7 +217,7 @@ def fitness(topology: Topology, proxy: Proxy, cluster: Cluster, member: Member, 
     if not problems and not edited and member.role in (Role.OFFLINE, Role.FAILING):
         problems.append(f"ProxySQL has it as {member.role}")
     if problems:
-        yield Guard("target-unhealthy", f"{node} is not fit to write: {problems[0]}.")
+        yield Guard("target-unhealthy", f"{node} cannot be the writer: {problems[0]}.")
     if any(each.read_only for each in facts):
         yield Guard("target-read-only", f"{node} has read_only on, so ProxySQL will not elect it.")
     yield from _capacity(proxy, member, row)
@@ -218,7 +236,7 @@ def behind(node: Address, queue: int) -> Guard:
     return Guard(
         "target-behind",
         f"{node} had {queue} transactions still to apply at its last check, and new writes would conflict with them. "
-        "Try again, or give a node login, with which a switch waits for them.",
+        "Try again, or give a node login so that the switch can wait for them.",
     )
 
 
@@ -236,7 +254,7 @@ def _capacity(proxy: Proxy, member: Member, row: Server) -> Guards:
 
 
 def _home_uuid(cluster: Cluster) -> str | None:
-    """The writer's, or failing that the commonest."""
+    """The cluster's UUID: that of the writer or, if it is unknown, the most common one among the nodes."""
     known = [(member.role, member.state.uuid) for member in cluster.members if member.state and member.state.uuid]
     uuids = [uuid for role, uuid in known if role is Role.WRITER] or [uuid for _, uuid in known]
     return Counter(uuids).most_common(1)[0][0] if uuids else None

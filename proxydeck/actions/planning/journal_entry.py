@@ -15,13 +15,13 @@ class Status(str, Enum):
     DONE = "done"
     UNCHANGED = "unchanged"
     REFUSED = "refused"
-    # Begun, then taken back.
+    # The action began and was then taken back.
     ROLLED_BACK = "rolled back"
-    # Carried out, but what was read back is not what was planned.
+    # The action was carried out, but what was read back is not what was planned.
     DIVERGED = "diverged"
-    # Cut off between two statements: `recover` deals with it.
+    # The action was cut off between two statements. `recover` deals with it.
     UNFINISHED = "unfinished"
-    # Only in the journal.
+    # These two appear only in the journal, never in an outcome.
     RUNNING = "running"
     RECOVERED = "recovered"
 
@@ -46,12 +46,13 @@ class Entry:
     message: str = ""
     seconds: float | None = None
     temporary: tuple[Edit, ...] = ()
-    # Those of `rows` that disk had in another form, which is the `after` of each: a restart brings that form back.
+    # The rows of `rows` that were different on disk. Each `after` is the row on disk, which a restart brings back.
     disk: tuple[Edit, ...] = ()
     # For a `recover`, the entry that it deals with.
     closes: str | None = None
-    # The rest is known only from the proxies: every form in which the action has staged a row, and the edits that it
-    # has seen others make; the proxies that keep this entry, and those that have done so since the action began.
+    # The remaining fields are read from the proxies. `staged` has every form in which the action has staged a row, and
+    # `kept` has the edits that it has seen others make. `kept_on` are the proxies that store this entry.
+    # `followed_on` are those that have stored it since the action began.
     staged: tuple[Edit, ...] = ()
     kept: tuple[Edit, ...] = ()
     kept_on: frozenset[Address] = frozenset()
@@ -67,12 +68,12 @@ class Entry:
 
     @property
     def nodes(self) -> list[Address]:
-        """The nodes that it has rows of, which ProxySQL may not have now."""
+        """The nodes whose rows the action wrote. ProxySQL may not have them any more."""
         return [edit.node for edit in self.rows if edit.table == SERVERS_TABLE and self.cluster is not None]
 
     @property
     def lingers(self) -> bool:
-        """Whether it has ended, but a proxy could not be told and shows it to other consoles as unfinished."""
+        """Whether the action has ended, but a proxy could not be told and still shows it to others as unfinished."""
         return bool(self.kept_on) and self.status not in (Status.UNFINISHED, Status.RUNNING)
 
     @property
@@ -82,7 +83,11 @@ class Entry:
         return f"`{self.title}` ({self.id}) by {self.who} is unfinished. `proxydeck recover` completes or reverts it."
 
     def concerns(self, snapshot: Snapshot) -> bool:
-        """False if the servers that it found are all unknown here: the address, a tunnel's perhaps, led elsewhere."""
+        """Whether the entry is about these proxies.
+
+        It is not if none of its servers is known here. The same address then led to another proxy, perhaps through a
+        tunnel.
+        """
         found = {edit.node for edit in self.rows if edit.table == SERVERS_TABLE and edit.before and edit.after}
         known = {row.address for proxy in snapshot.proxies for layer in Layer for row in proxy.servers(layer)}
         return not found or not found.isdisjoint(known)
@@ -92,7 +97,7 @@ LIFETIME = 15
 
 
 class Claim(NamedTuple):
-    # The id of the holder's journal entry.
+    # The id of the journal entry of the action that has the claim.
     token: str
     holder: str
     seconds_left: float

@@ -46,14 +46,14 @@ def plan_copy(context: Context, title: str, module: Module, source: Layer, targe
     )
     saving = _saved_after(context, module, behind) if context.options.save and source is Layer.RUNTIME else {}
     if not behind and not saving:
-        return finish(context, replace(plan, notes=(f"{str(target).capitalize()} already has what {source} holds.",)))
+        return finish(context, replace(plan, notes=(f"{str(target).capitalize()} already matches {source}.",)))
 
     notes = [f"This overwrites {target}. Runtime, and so the application, is not affected."]
     if any(drift.compare(proxy, module, Layer.MEMORY, Layer.RUNTIME) for proxy in proxies):
         fate = "They go to disk too, and take effect at the next restart" if target is Layer.DISK else "They are lost"
-        notes.append(f"Memory holds edits that were never loaded. {fate}.")
+        notes.append(f"Memory has edits that were never loaded. {fate}.")
     if module is catalog.SERVERS and source is Layer.RUNTIME:
-        notes.append("The monitor's own rows become configuration, with SHUNNED turned into ONLINE.")
+        notes.append("The rows that the monitor made become configuration, and SHUNNED becomes ONLINE.")
     steps = [Copy(module, source, target, tuple(p for p in proxies if p.address in behind))] * bool(behind)
     steps += [
         Copy(module, Layer.MEMORY, Layer.DISK, tuple(p for p in proxies if p.address in saving), checks=not behind)

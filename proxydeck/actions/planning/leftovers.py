@@ -11,7 +11,10 @@ from proxydeck.actions.planning.steps.sessions import RestoreDelays, RestoreRest
 
 
 def with_leftovers(context: Context, plan: Plan, journalled: Sequence[Edit] = ()) -> Plan:
-    """The plan, followed by the steps that undo whatever is still in force. A switch in it needs the delay off."""
+    """The plan, followed by the steps that undo the temporary settings that are still in force.
+
+    They come last, because a switch in the plan needs the auto-increment delay to be off.
+    """
     left = tuple(edit for proxy in context.snapshot.answering for edit in temporary_settings.left_on(proxy, journalled))
     if not left:
         return plan

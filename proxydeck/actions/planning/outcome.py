@@ -14,22 +14,22 @@ from proxydeck.model.sessions import Session
 class Outcome:
     status: Status
     exit: Exit
-    # What holds now and, unless all is well, what to do.
+    # Describes the resulting state and, if something went wrong, what to do.
     message: str
     # Whether anything is left different from before.
     changed: bool = False
-    # As read back from the first proxy that answers.
+    # The writers, as read back from the first proxy that answers.
     writers: tuple[Address, ...] = ()
     # Each proxy's state in a few words.
     proxies: Mapping[Address, str] = field(default_factory=dict)
-    # The longest time for which new transactions were held.
+    # The longest pause, in seconds.
     paused_for: float | None = None
     entry: str | None = None
     # The sessions that --kill-after ended.
     ended: tuple[Session, ...] = ()
     # Guards that objected only once the action had started.
     guards: tuple[Guard, ...] = ()
-    # The sessions that were in the way.
+    # The sessions that blocked the action.
     clients: tuple[Session, ...] = ()
     # The sessions that --leave-pinned left on the old writer.
     left: tuple[Session, ...] = ()

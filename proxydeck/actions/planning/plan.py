@@ -26,11 +26,11 @@ GUARDS = {
     "target-unhealthy": "a new writer that is not Synced and Primary, or does not answer",
     "target-read-only": "a new writer that is read-only",
     "target-drained": "a new writer of weight 0",
-    "target-behind": "a new writer with a long receive queue, when there is no node login to wait for it with",
+    "target-behind": "a new writer with a long receive queue, when there is no node login and so no way to wait for it",
     "target-full": "a new writer that can take no connection",
     "target-foreign": "a new writer with another cluster UUID",
     "stale-checks": "acting while ProxySQL is not checking the nodes",
-    "unloaded-edits": "shipping somebody's unloaded edits with this LOAD",
+    "unloaded-edits": "loading somebody else's unloaded edits with this LOAD",
     "inactive-definition": "acting on a Galera definition with active=0",
     "scheduler-managed": "acting on hostgroups that a scheduler script manages",
     "unreachable-proxy": "acting while one of the proxies does not answer",
@@ -56,7 +56,7 @@ class Guard(NamedTuple):
 
     name: str
     message: str
-    # The ways forward, each a sentence with its cost.
+    # What the operator can do about it. Each is a sentence that also states the cost.
     choices: tuple[str, ...] = ()
 
     def __str__(self) -> str:
@@ -74,7 +74,7 @@ def choices(guards: Iterable[Guard]) -> list[str]:
 
 @dataclass(frozen=True)
 class Options:
-    """What every action takes."""
+    """The options that every action accepts."""
 
     cluster: str | None = None
     timeout: float = DEFAULT_TIMEOUT
@@ -90,7 +90,7 @@ class Options:
 
 @dataclass(frozen=True)
 class Context:
-    """All that planning may look at."""
+    """Everything that planning may use."""
 
     snapshot: Snapshot
     options: Options = Options()
@@ -99,7 +99,7 @@ class Context:
     entries: Sequence[Entry] = ()
     # Other consoles' claims, by proxy.
     claims: Mapping[Address, Claim] = field(default_factory=dict)
-    # Proxies that pull their configuration from these, and are not among them.
+    # Proxies that were not given, and that pull their configuration from those that were.
     satellites: Sequence[Address] = ()
 
 
@@ -108,7 +108,7 @@ class Step(ABC):
 
     # Whether it undoes temporary settings, which is done even when the action fails or is interrupted.
     restores: ClassVar[bool] = False
-    # Whether a plan with no other step has nothing to do.
+    # Whether the step can be left out when the plan has no other kind of step.
     optional: ClassVar[bool] = False
 
     @property
@@ -145,18 +145,18 @@ class RoleChange(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
-    """With no steps there is nothing to do."""
+    """The steps of an action, with its guards and what to show the operator. A plan with no steps has nothing to do."""
 
-    # As it would be typed: "promote db2:3306".
+    # The command as it would be typed, such as "promote db2:3306".
     title: str
     steps: tuple[Step, ...] = ()
     guards: tuple[Guard, ...] = ()
-    # What the application will feel, and anything else worth knowing first.
+    # The effect on the application, and anything else that the operator should know first.
     notes: tuple[str, ...] = ()
     # What will change, a line each.
     changes: tuple[str, ...] = ()
     roles: tuple[RoleChange, ...] = ()
-    # Sessions that will hold up a switch or stay on a drained node.
+    # Sessions that will block a switch or stay on a drained node.
     blockers: tuple[Session, ...] = ()
     # The writer hostgroup of the cluster concerned.
     cluster: int | None = None
@@ -164,14 +164,15 @@ class Plan:
     predicted_writers: tuple[Address, ...] = ()
     # For a disruptive action, the names of its node: the operator must type one, and is asked for the first.
     confirm_names: tuple[str, ...] = ()
-    # For the journal: every memory row that a step writes, even in passing; the nodes' variables; the edits of an undo.
+    # These three are for the journal. `rows` has every memory row that a step writes, even for a moment. `node_edits`
+    # has the changes to the nodes' variables, and `reverse` the edits that `undo` would make.
     rows: tuple[Edit, ...] = ()
     node_edits: tuple[NodeEdit, ...] = ()
     reverse: tuple[Edit, ...] = ()
     # Settings that a step may change for as long as the action runs, and those that an earlier action left in force.
     temporary: tuple[Edit, ...] = ()
     leftovers: tuple[Edit, ...] = ()
-    # For `recover`: the unfinished journal entry that this plan closes, and which way.
+    # For `recover`: the unfinished journal entry that this plan closes, and whether it completes or reverts it.
     recovery: Recovery | None = None
 
     @property
@@ -182,12 +183,12 @@ class Plan:
         return [guard for guard in self.guards if not options.waives(guard.name)]
 
     def differs_from(self, shown: "Plan") -> str | None:
-        """How this plan, made from a fresh reading, is not the one that was confirmed."""
+        """Says how this plan, made from a fresh reading, differs from the confirmed one. None if it does not."""
         known = {guard.name for guard in shown.guards}
         if new := [guard for guard in self.guards if guard.name not in known]:
             return str(new[0])
         if (self.writers, self.predicted_writers) != (shown.writers, shown.predicted_writers):
-            return "the writer, or the writer to be, is another node now."
+            return "the writer, or the planned new writer, has changed."
         if (self.statements, self.changes, self.rows) != (shown.statements, shown.changes, shown.rows):
             return "the configuration or the nodes' roles are different now."
         return None

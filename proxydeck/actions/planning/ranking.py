@@ -1,4 +1,7 @@
-"""The smallest changes of weight that give a wanted election. Weights are read shares too, so they move little."""
+"""The smallest changes of weight that make ProxySQL elect the wanted writer.
+
+Weights also decide each node's share of the reads, so they are changed as little as possible.
+"""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
@@ -29,12 +32,15 @@ def map_rows(nodes: Nodes, node: Address, change: Callable[[Server], Server]) ->
 
 
 def without_failback(nodes: Nodes) -> Nodes:
-    """A writer chosen by hand stays, so `guard --failback` must forget the node that it was waiting for."""
+    """Remove the failback tags.
+
+    A writer that the operator chose must stay, so `guard --failback` must forget the node that it was waiting for.
+    """
     return {node: [weight_tags.without_failback(row) for row in rows] for node, rows in nodes.items()}
 
 
 def with_rank(nodes: Nodes, node: Address, weight: int) -> Nodes:
-    """A separate reader weight stays as it is."""
+    """Give the node the weight that decides its rank. A separate reader weight stays as it is."""
     old = nodes[node][0].weight
     return map_rows(nodes, node, lambda row: row._replace(weight=weight) if row.weight == old else row)
 
@@ -50,7 +56,7 @@ def rank_first(cluster: Cluster, nodes: Nodes, chosen: Collection[Address], riva
     floor = min(others[0].weight, MAX_WEIGHT - len(behind))
     for step, row in enumerate(behind, start=1):
         nodes = with_rank(nodes, row.address, floor + step)
-    # With no room above them, the others step down, in their order.
+    # If no higher weight is possible, the others are lowered instead, and keep their order.
     for row in others:
         if row.weight <= floor:
             break
@@ -62,7 +68,7 @@ def rank_first(cluster: Cluster, nodes: Nodes, chosen: Collection[Address], riva
 def keep_writers(cluster: Cluster, nodes: Nodes, returning: Address | None = None) -> Nodes:
     """Make the present writers outrank the rest. With `returning`, only if that node would displace one."""
     sitting = by_rank(nodes[node][0] for node in cluster.writers if node in nodes and nodes[node][0].weight)
-    # With a seat free, nobody is displaced.
+    # With fewer writers than max_writers, a node that returns displaces nobody.
     if not sitting or len(sitting) != cluster.definition.max_writers:
         return nodes
     if returning and (
@@ -73,7 +79,10 @@ def keep_writers(cluster: Cluster, nodes: Nodes, returning: Address | None = Non
 
 
 def readmit(cluster: Cluster, nodes: Nodes, node: Address, failback: bool) -> Nodes:
-    """For a node that returns. With `failback` it is ranked first again, if an action raised the writer above it."""
+    """Rank a node that comes back, so that the present writers stay.
+
+    With `failback` it is ranked first again instead, if an action had raised the writer above it.
+    """
     passed = node in nodes and weight_tags.failback_weight(nodes[node][0]) == nodes[node][0].weight
     nodes = map_rows(nodes, node, weight_tags.without_failback) if passed else nodes
     if failback:

@@ -19,7 +19,7 @@ RowId = tuple[object, ...]
 
 @dataclass(frozen=True)
 class RecoveredRows:
-    """One proxy's share of an entry, to be completed or reverted."""
+    """The rows of a journal entry on one proxy, when the entry is to be completed or reverted."""
 
     entry: Entry
     proxy: Proxy
@@ -27,9 +27,9 @@ class RecoveredRows:
 
     @cached_property
     def rows(self) -> dict[RowId, Edit]:
-        """Each row that the action may have written, from its form in the other direction to its form in this one."""
+        """An edit for each row that the action may have written: forward to complete it, or backward to revert it."""
         own = self._own(self.entry.rows)
-        # A row that only a later step has staged is to be as that step found it.
+        # A row that only a later step has staged must end up as that step found it.
         passing = (replace(edit, after=edit.before) for edit in reversed(self._own(self.entry.staged)))
         return {edit.row_id: edit if self.complete else edit.reversed() for edit in (*passing, *own)}
 
@@ -49,7 +49,10 @@ class RecoveredRows:
         return forms
 
     def _guess_staged(self, forms: dict[RowId, list[Record | None]]) -> None:
-        """The proxy does not know what was staged. It was the node's rows, in any hostgroup and with any status."""
+        """Add the forms that may have been staged, for a proxy that has no record of them.
+
+        They are the node's rows, in any hostgroup and with any status.
+        """
         servers = {row_id: edit for row_id, edit in self.rows.items() if edit.table == SERVERS_TABLE}
         known: dict[object, list[Record]] = {}
         for row_id, edit in servers.items():
@@ -60,7 +63,7 @@ class RecoveredRows:
 
     @cached_property
     def _wanted(self) -> list[Edit]:
-        """From memory as it is to the goal with every edit that others have made."""
+        """The edits that bring memory to the goal, while keeping every edit that others have made."""
         found = [replace(edit, before=edit.current(self.proxy)) for edit in self.rows.values()]
         others = [edit for edit in found if edit.table != SERVERS_TABLE]
         edits = [replace(e, after=merge.merged(e.after, self._forms[e.row_id], e.before)) for e in others]
@@ -89,21 +92,21 @@ class RecoveredRows:
 
     @property
     def others_edits(self) -> list[Edit]:
-        """What others have done to the servers that the action is about, from the goal to how it will be left."""
+        """Other people's changes to the action's servers, as edits from the goal to the rows that will be left."""
         wanted = self.memory(overwrite=False)
         servers = (edit for edit in self.rows.values() if edit.table == SERVERS_TABLE)
         found = (replace(edit, before=edit.after, after=edit.current(wanted)) for edit in servers)
         return [edit for edit in found if edit.before != edit.after]
 
     def has_staged_rows(self, layer: Layer = Layer.MEMORY) -> bool:
-        """Whether a layer has a row of mysql_servers in a form that only the staging gives it."""
+        """Whether a layer has a row of mysql_servers in a form that only staging produces."""
         stored = {edit.row_id: edit.after for edit in self._own(self.entry.disk)}
         for row_id, edit in self.rows.items():
             found = edit.current(self.proxy, layer) if edit.table == SERVERS_TABLE else None
             if found and found not in (edit.before, edit.after, stored.get(row_id)):
                 forms = self._forms[row_id]
                 cells = merge.foreign_cells(found, forms)
-                # Somebody may have edited a staged row, which leaves it a staged row.
+                # A staged row that somebody has edited still counts as staged.
                 own = [{**form, **cells} for form in (edit.before, edit.after) if form]
                 if any(forms) and found not in own and (own or "status" not in cells):
                     return True
@@ -115,22 +118,26 @@ def _key(edit: Edit) -> RowKey:
 
 
 def is_same(wanted: Record | None, found: Record | None) -> bool:
-    """`wanted` may name only some columns."""
+    """Whether the row that was found has the wanted values. `wanted` may name only some columns."""
     return wanted is found if wanted is None or found is None else wanted.items() <= found.items()
 
 
 def is_in_place(edit: Edit, found: Record | None) -> bool:
-    """Whether a row has what an edit changes."""
+    """Whether a row already has the edit's changes."""
     return is_same(edit.after and edit.changes, found)
 
 
 def applied(edit: Edit, found: Record | None) -> Record | None:
-    """A row with what an edit changes."""
+    """The row with the edit's changes applied."""
     return {**found, **edit.changes} if found and edit.after else edit.after
 
 
 def without_logins(edits: Sequence[Edit]) -> list[Edit]:
-    """The journal keeps no password. A user name stays with its password: the old one would not log in with the new."""
+    """The edits, without those of passwords, which the journal does not keep.
+
+    The user name that goes with a password is left out too, because the old name would not log in with the new
+    password.
+    """
     kept = {edit.key.get("variable_name") for edit in edits if _has_secret(edit.after)}
     names = {name.replace("_password", "_username") for name in kept if name}
     return [edit for edit in edits if not _has_secret(edit.after) and edit.key.get("variable_name") not in names]

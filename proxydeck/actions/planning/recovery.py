@@ -43,7 +43,7 @@ class RecoveryPlanner(Recovery):
     """Makes the plan for a recovery."""
 
     def context(self, context: Context) -> Context:
-        """To this plan the entry is dealt with: neither its staged rows nor its claim stand in the way."""
+        """The context with the entry marked recovered, so that its staged rows and claim do not block this plan."""
         entries = (
             replace(e, status=Status.RECOVERED) if self.entry.id in (e.id, e.closes) else e for e in context.entries
         )
@@ -52,8 +52,8 @@ class RecoveryPlanner(Recovery):
     def plan(self, context: Context) -> Plan:
         entry = self.entry
         title = f"recover --{'complete' if self.complete else 'revert'} {entry.title}"
-        held = {proxy.address: keys for proxy in context.snapshot.answering if (keys := held_rows(entry, proxy))}
-        context = replace(self.context(context), snapshot=_without_hold(context.snapshot, held))
+        paused = {proxy.address: keys for proxy in context.snapshot.answering if (keys := paused_rows(entry, proxy))}
+        context = replace(self.context(context), snapshot=_without_pause(context.snapshot, paused))
         shares = [RecoveredRows(entry, proxy, self.complete) for proxy in context.snapshot.answering]
         node_edits, conflicts = self._node_edits(context)
         conflicts += (edit.difference().subject for share in shares for edit in share.conflicts)
@@ -70,10 +70,10 @@ class RecoveryPlanner(Recovery):
             plan = draft.plan()
         else:
             plan = self._memory_only(context, title, shares, left)
-        first: list[Step] = [EndPause(held)] if held else []
+        first: list[Step] = [EndPause(paused)] if paused else []
         if plan.steps and (kept := tuple(edit for share in shares for edit in share.others_edits)):
             first.insert(0, KeepEdits(kept))
-        notes = ["A hold is still in force. It is ended first."] * bool(held)
+        notes = ["New transactions are still paused. The pause is ended first."] * bool(paused)
         if on_disk := [share.proxy.address for share in shares if share.has_staged_rows(Layer.DISK)]:
             notes += [] if context.options.save else [staged_on_disk(on_disk)]
         whole = replace(plan, steps=(*first, *plan.steps), guards=(*guards, *plan.guards), notes=(*notes, *plan.notes))
@@ -106,7 +106,7 @@ class RecoveryPlanner(Recovery):
     def _memory_only(
         self, context: Context, title: str, shares: Sequence[RecoveredRows], left: Sequence[Proxy]
     ) -> Plan:
-        """Runtime is as it should be, so nothing is loaded."""
+        """The plan for when runtime is already right. It changes memory and loads no server."""
         edits = [edit for share, proxy in zip(shares, left, strict=True) for edit in self._between(share.proxy, proxy)]
         tidy = context.snapshot.with_proxies(left)
         change = Change(title, self.entry.cluster, already="" if edits else "Everything is already in place.")
@@ -124,13 +124,13 @@ class RecoveryPlanner(Recovery):
         )
 
     def to_load(self, share: RecoveredRows, left: Proxy) -> Proxy:
-        """Memory as it is to be loaded: with the action's own changes, and no edit of others that waits unloaded."""
+        """Memory as it must be for the LOAD: with the action's changes, and without other people's unloaded edits."""
         entry, address = self.entry, left.address
         # After a restart, all that memory had of the action's nodes is to be loaded again.
         reloaded = () if address in entry.followed_on else {edit.node for edit in share.rows.values()}
         proxy = edited(left, (edit for edit in servers_as_running(left) if edit.node not in reloaded))
         changes = [edit for edit in share.rows.values() if edit.before != edit.after]
-        # A `load` changes no row. It ships rows that somebody had edited.
+        # A `load` changes no row itself. It loads rows that somebody had edited.
         shipped = [e for e in entry.reverse if e.proxy == address and e.row_id not in {c.row_id for c in changes}]
         for edit in (*changes, *(edit.reversed() for edit in shipped if self.complete)):
             proxy = edited(proxy, [replace(edit, after=_row_to_load(edit, edit.current(left), edit.current(proxy)))])
@@ -152,7 +152,7 @@ class RecoveryPlanner(Recovery):
         return [edit for edit in edits if not (self.keep and edit in conflicts)], [edit.subject for edit in conflicts]
 
     def _undefined(self, proxies: Iterable[Proxy]) -> Iterator[Guard]:
-        """Without its definition nothing would elect one writer among a cluster's rows."""
+        """Refuse if the cluster's definition is gone, because nothing would then elect one writer among its rows."""
         entry = self.entry
         for proxy in proxies if entry.cluster is not None else ():
             if any(edit.table == proxy.monitor.definitions_table for edit in entry.rows):
@@ -190,8 +190,8 @@ def took_effect(entry: Entry, snapshot: Snapshot) -> bool:
     return any(map(changes_show, snapshot.answering))
 
 
-def held_rows(entry: Entry, proxy: Proxy) -> dict[RowKey, str | None]:
-    """The rows that the action's hold still keeps closed."""
+def paused_rows(entry: Entry, proxy: Proxy) -> dict[RowKey, str | None]:
+    """The rows that are still OFFLINE_SOFT because of the action's pause."""
     hostgroups = [group for definition in proxy.definitions() if definition.active for group in definition.hostgroups]
     closed = [row for row in proxy.servers_in(hostgroups) if row.status == OFFLINE_SOFT]
     if not closed:
@@ -202,7 +202,9 @@ def held_rows(entry: Entry, proxy: Proxy) -> dict[RowKey, str | None]:
 
 
 def node_edits_now(snapshot: Snapshot, edits: Iterable[NodeEdit]) -> tuple[list[NodeEdit], list[NodeEdit]]:
-    """Those still to be made, from the values that the nodes have now; and those of them that somebody has changed."""
+    """Two lists: the edits that are still to be made, starting from the nodes' present values, and those among them
+    whose variable somebody else has changed.
+    """
     pairs = [(edit, now) for edit in edits for now in node_edit(snapshot, edit.node, edit.variable, edit.after)]
     return [now for _, now in pairs], [now for edit, now in pairs if now.before != edit.before]
 
@@ -219,7 +221,10 @@ def staged_on_disk(proxies: Iterable[Address]) -> str:
 
 
 def _row_to_load(edit: Edit, kept: Record | None, running: Record | None) -> Record | None:
-    """A row that the action changes, given what memory is left with and what runtime has."""
+    """The form in which to load a row that the action changes.
+
+    `kept` is the row that memory will be left with, and `running` is the row at runtime.
+    """
     if is_in_place(edit, kept):
         return kept and {**(running or kept), **(edit.changes if edit.before else kept)}
     # Somebody has changed it again. Their change counts only if they have loaded it.
@@ -233,11 +238,11 @@ def _named(edit: Edit, proxy: Proxy) -> dict[str, str | None] | None:
     return None if row is None else {column: cell for column, cell in row.items() if column in named}
 
 
-def _without_hold(snapshot: Snapshot, held: dict[Address, dict[RowKey, str | None]]) -> Snapshot:
-    """The snapshot as it will be once the hold is ended."""
+def _without_pause(snapshot: Snapshot, paused: dict[Address, dict[RowKey, str | None]]) -> Snapshot:
+    """The snapshot as it will be once the pause is ended."""
 
     def opened(proxy: Proxy) -> Proxy:
         runtime = as_running(as_layout(proxy.servers()), proxy.definitions())
-        return with_servers(proxy, Layer.RUNTIME, reopened(runtime, proxy.definitions(), held[proxy.address]))
+        return with_servers(proxy, Layer.RUNTIME, reopened(runtime, proxy.definitions(), paused[proxy.address]))
 
-    return snapshot.with_proxies(opened(proxy) for proxy in snapshot.answering if proxy.address in held)
+    return snapshot.with_proxies(opened(proxy) for proxy in snapshot.answering if proxy.address in paused)

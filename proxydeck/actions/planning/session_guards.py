@@ -27,18 +27,18 @@ _FORGET = "If that statement is no longer in use, reset the query digests, let t
 
 
 class SwitchRows(NamedTuple):
-    """Each field has rows by proxy."""
+    """The server rows that a switch waits for. Each field lists them by proxy."""
 
-    # They must be idle before the new layout is loaded.
+    # The rows that must be idle before the final layout is loaded.
     awaited: Mapping[Address, Collection[RowKey]]
-    # Those of them that stay in that layout.
+    # The awaited rows that are still there in the final layout.
     staying: Mapping[Address, Collection[RowKey]]
-    # The reader rows that go, if ProxySQL repeats a statement elsewhere when it finds its row gone.
+    # The reader rows that are removed, if ProxySQL retries a statement on another server when its row is gone.
     retried: Mapping[Address, Collection[RowKey]]
 
     def excuses(self, proxy: Address, session: Session, options: Options) -> bool:
         """Whether the switch goes ahead without waiting for the session."""
-        # Such a session has no flag, no transaction and no insert id, which is when ProxySQL does repeat.
+        # Such a session has no flag, no transaction and no insert id. Only then does ProxySQL retry.
         stateless = (session.kind, session.until) == (Kind.UNKNOWN, Until.NEXT_STATEMENT)
         left = options.leave_pinned and session.outlasts_its_work and self.can_leave(proxy, session)
         return session.moves_by_itself or left or (stateless and session.row in self.retried.get(proxy, ()))
@@ -47,7 +47,7 @@ class SwitchRows(NamedTuple):
         return session.row in self.awaited.get(proxy, ())
 
     def can_leave(self, proxy: Address, session: Session) -> bool:
-        """ProxySQL cuts the connections of a row that goes, so a session cannot be left on one."""
+        """Whether the session can be left on its row. ProxySQL cuts the connections of a row that is removed."""
         return session.row in self.staying.get(proxy, ())
 
 
@@ -58,7 +58,10 @@ def objections(
     options: Options,
     delay_off: bool,
 ) -> Iterator[tuple[Guard, tuple[Session, ...]]]:
-    """Each guard with the sessions that it is about. `delay_off`: the plan may turn the auto-increment delay off."""
+    """Yield each guard that objects, with the sessions that it is about.
+
+    `delay_off` says whether the plan may turn the auto-increment delay off.
+    """
     if options.kill_after is not None:
         return
     blocking = [
@@ -68,17 +71,17 @@ def objections(
         if rows.awaits(proxy, session) and not (options.leave_pinned and rows.can_leave(proxy, session))
     ]
 
-    def held_until(*ends: Until) -> tuple[tuple[Session, ...], bool]:
+    def blocking_until(*ends: Until) -> tuple[tuple[Session, ...], bool]:
         own = [(session, can_leave) for session, can_leave in blocking if session.until in ends]
         return tuple(session for session, _ in own), all(can_leave for _, can_leave in own)
 
-    pinned, can_leave = held_until(Until.DISCONNECT)
+    pinned, can_leave = blocking_until(Until.DISCONNECT)
     if pinned:
         yield _pinned(pinned, can_leave), pinned
-    unshared, can_leave = held_until(Until.MULTIPLEXING)
+    unshared, can_leave = blocking_until(Until.MULTIPLEXING)
     if unshared:
         yield _multiplexing_off(unshared, can_leave), unshared
-    delayed, can_leave = held_until(Until.INSERT_ID_EXPIRES, Until.UNSURE)
+    delayed, can_leave = blocking_until(Until.INSERT_ID_EXPIRES, Until.UNSURE)
     delayed += unshared if options.waives("multiplexing-off") else ()
     objection = insert_id_objection(snapshot)
     if delayed and objection and (options.waives("last-insert-id") or not delay_off):
@@ -86,22 +89,25 @@ def objections(
 
 
 def insert_id_objection(snapshot: Snapshot) -> str | None:
-    """The delay is turned off on all proxies or on none, so that a ProxySQL Cluster has nothing to sync."""
+    """Why the auto-increment delay must stay on, or None if it may be turned off.
+
+    It is turned off on all proxies or on none, so that a ProxySQL Cluster has nothing to sync.
+    """
     return next(filter(None, map(insert_ids.objection, snapshot.answering)), None)
 
 
 def _pinned(sessions: Sequence[Session], can_leave: bool) -> Guard:
     by_driver = any(session.kind in BY_DRIVER for session in sessions)
-    cut = "" if can_leave else " --leave-pinned cannot keep them, as this removes the row that they hold."
+    cut = "" if can_leave else " --leave-pinned cannot keep them, as this removes the row that they use."
     choices = (*[_PREPARE] * by_driver, *[_LEAVE] * can_leave, _KILL, _WAIT)
-    return Guard("pinned-sessions", f"These cannot be moved: {summary(sessions)}.{cut}", choices)
+    return Guard("pinned-sessions", f"These sessions cannot be moved: {summary(sessions)}.{cut}", choices)
 
 
 def _multiplexing_off(sessions: Sequence[Session], can_leave: bool) -> Guard:
-    message = f"These never give their connections up: {summary(sessions)}."
+    message = f"These sessions always keep their connections: {summary(sessions)}."
     return Guard("multiplexing-off", message, (_SHARE, *[_LEAVE] * can_leave, _KILL))
 
 
 def last_insert_id(objection: str, sessions: Sequence[Session], can_leave: bool = True) -> Guard:
-    message = f"To move {whose(sessions)}, the auto-increment delay must go off, and wrong ids could then be stored."
+    message = f"To move {whose(sessions)}, the auto-increment delay must be off, and wrong ids could then be stored."
     return Guard("last-insert-id", f"{message} {objection}", (_RISK, *[_LEAVE] * can_leave, _KILL, _FORGET))

@@ -1,4 +1,4 @@
-"""The part of a plan that deals with sessions: who is in the way, what will free them, and what refuses."""
+"""The part of a plan that deals with sessions: which of them block it, how to free them, and when to refuse."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,16 +16,18 @@ from proxydeck.model.session_reasons import CONNECTION_DELAY, EXPIRY_LAG, INSERT
 from proxydeck.model.sessions import LASTING, Session, Until, whose
 from proxydeck.model.text import age, listing, number
 
-# ProxySQL builds the details of every session at each look, with its threads stopped one at a time.
+# ProxySQL builds the details of every session for each reading of the process list, and stops its threads one at a time
+# to do so.
 MOST_SESSIONS_FOR_DETAILS = 5000
-# With the delay at 0, counts that are already running would still keep a slow session for five more statements.
+# Setting the delay to 0 does not stop the counts that are already running. Without a short timeout, a slow session
+# would keep its connection for five more statements.
 _SHORT_TIMEOUT_MS = "100"
 
 
 @dataclass
 class SessionPlan:
     context: Context
-    # Every row that the action waits for, and the part of them that the switch itself does.
+    # `rows` has every row that the action waits for. `switch` has those that the switch itself waits for.
     rows: Rows
     switch: SwitchRows
 
@@ -39,7 +41,7 @@ class SessionPlan:
 
     @property
     def blockers(self) -> tuple[Session, ...]:
-        """Those worth a line in a plan: not the statements and transactions that are merely under way."""
+        """The sessions that the plan lists. Ordinary statements and transactions that are just running are left out."""
 
         def notable(session: Session) -> bool:
             long = max(session.age, session.transaction_age or 0) >= LASTING
@@ -80,7 +82,7 @@ class SessionPlan:
 
     @cached_property
     def step(self) -> FreeSessions | None:
-        """None if no session is on those rows."""
+        """The step that frees the sessions, or None if no session is on those rows."""
         if not (self._details or self._delays or session_rows.flat(self._found)):
             return None
         rules = temporary_settings.protecting_rules(self._proxies, self._delays) if self._delays else []
@@ -99,7 +101,7 @@ class SessionPlan:
         if self._delays:
             yield from self._delay_notes()
         if self._details:
-            yield f"{DETAILS_VARIABLE} is on while the action runs, so that ProxySQL tells why each session holds on."
+            yield f"{DETAILS_VARIABLE} is on while the action runs, to show why each session keeps its connection."
         lasting = session_rows.only(self._found, lambda _, session: session.lasting and session.outlasts_its_work)
         freed = (Until.INSERT_ID_EXPIRES,) if self._delays else ()
         stuck = session_rows.only(lasting, lambda _, session: session.until not in freed)
@@ -111,7 +113,7 @@ class SessionPlan:
             session_rows.only(stuck, lambda proxy, session: not self.switch.awaits(proxy, session))
         )
         if waited and self._options.kill_after is None:
-            yield f"It waits up to {self._options.timeout:g} s for {whose(waited)} to leave the node."
+            yield f"The action waits up to {self._options.timeout:g} s for {whose(waited)} to leave the node."
 
     def _delay_notes(self) -> Iterator[str]:
         timeout = temporary_settings.rule_wait(self._proxies, self._delays)

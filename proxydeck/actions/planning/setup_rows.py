@@ -1,4 +1,4 @@
-"""The rows of a sound Galera set-up. Each function adds what a proxy lacks, and says what it left alone."""
+"""The rows of a correct Galera set-up. Each function adds what a proxy lacks, and notes what it left alone."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -41,7 +41,7 @@ _COLUMNS = {
 
 
 def weight_below(weights: Collection[int], ceiling: int | None = None) -> int | None:
-    """A weight of its own for a new node: the last rank if there is room, and always under `ceiling`."""
+    """An unused weight for a new node: the lowest of all if there is room, and always under `ceiling`."""
     used = {weight for weight in weights if weight}
     if not used:
         return 1000
@@ -74,7 +74,7 @@ class SetupRows:
         return None
 
     def definition(self, given: Mapping[str, int], name: str) -> Definition:
-        """`given` holds the fields of a Definition that were asked for."""
+        """Find the cluster's definition, or add one. `given` has the fields of a Definition that were asked for."""
         vacant = (
             each
             for each in self.proxy.definitions(Layer.MEMORY)
@@ -82,8 +82,8 @@ class SetupRows:
         )
         if found := self.existing() or next(vacant, None):
             for key, value in given.items():
-                if (held := getattr(found, key)) != value:
-                    self.notes.append(f"Left alone: the definition's {_COLUMNS[key]} is {held}, not {value}.")
+                if (present := getattr(found, key)) != value:
+                    self.notes.append(f"Left alone: the definition's {_COLUMNS[key]} is {present}, not {value}.")
             return found
         writers = given.get("max_writers", 1)
         # With fewer than two standbys, one failure would leave nothing to read from.
@@ -123,7 +123,7 @@ class SetupRows:
         return {node: monitor_account.row_tls(rows, node, state) for node, state in self.members.items()}
 
     def servers(self, definition: Definition, proxies: int, needs_tls: Collection[Address]) -> None:
-        """`needs_tls` holds the nodes on which a login worked only over TLS."""
+        """Add a row for each member that has none. `needs_tls` has the nodes on which a login worked only over TLS."""
         secured = {*needs_tls, *(node for node, tls in self.tls().items() if tls)}
         with_tls = []
         nodes = definition.rows(self.proxy.servers_in(definition.hostgroups, Layer.MEMORY))
@@ -148,10 +148,10 @@ class SetupRows:
             self.notes.append(tls_note(with_tls))
 
     def replaces_monitor(self, user: str | None) -> bool:
-        """Whether the monitor's login is still ProxySQL's own, with no other database relying on it."""
-        held = self.proxy.variables(Layer.MEMORY)
-        stock_user = held.get(monitor_account.USER) in (_STOCK_MONITOR, user) or user is None
-        return stock_user and held.get(monitor_account.PASSWORD) == token(_STOCK_MONITOR) and not self.shared
+        """Whether the monitor's login may be replaced: it is ProxySQL's default, and no other database uses it."""
+        present = self.proxy.variables(Layer.MEMORY)
+        stock_user = present.get(monitor_account.USER) in (_STOCK_MONITOR, user) or user is None
+        return stock_user and present.get(monitor_account.PASSWORD) == token(_STOCK_MONITOR) and not self.shared
 
     def monitor(self, user: str | None, password: str | None) -> None:
         wanted = {monitor_account.USER: user, monitor_account.PASSWORD: password}
@@ -162,17 +162,20 @@ class SetupRows:
             self.notes.append("Left alone: the monitor's login, which is in use. `proxydeck set` changes it.")
 
     def server_version(self) -> None:
-        """The oldest node's, so that no driver counts on something that one of them lacks."""
+        """Announce the version of the oldest node, so that no driver relies on a feature that one of them lacks."""
         version = min((node.handshake_version for node in self.members.values()), key=release)
-        held = self.proxy.variables(Layer.MEMORY).get(VERSION) or ""
-        if version and held in _STOCK_VERSIONS and not self.shared:
+        present = self.proxy.variables(Layer.MEMORY).get(VERSION) or ""
+        if version and present in _STOCK_VERSIONS and not self.shared:
             self.edits += variable_edit(self.proxy, VERSION, version)
-        elif version and (release(version) != release(held) or as_announced(held) != held):
+        elif version and (release(version) != release(present) or as_announced(present) != present):
             advice = "`proxydeck doctor` says whether that matters."
-            self.notes.append(f"Left alone: {VERSION} is {held}, and the nodes announce {version}. {advice}")
+            self.notes.append(f"Left alone: {VERSION} is {present}, and the nodes announce {version}. {advice}")
 
     def driver_rule(self, definition: Definition, proxies: Sequence[Proxy]) -> None:
-        """On a proxy that serves other databases too, it is for this cluster's users alone."""
+        """Add the rule that stops drivers from pinning their sessions.
+
+        On a proxy that serves other databases too, the rule applies only to this cluster's users.
+        """
         rows = [*self.proxy.records(USERS), *self._added(USERS)]
         users = [row["username"] for row in rows if row["default_hostgroup"] == str(definition.writer)]
         covered = {rule["username"] for rule in self.proxy.records(RULES) if driver_rules.is_general(rule)}
@@ -203,7 +206,10 @@ class SetupRows:
         self._insert(USERS, {**row, **flags}, {"password": password})
 
     def split(self, definition: Definition) -> None:
-        """Two rules for each of the cluster's users, so that those of another cluster are never caught."""
+        """Add the read/write split.
+
+        Each of the cluster's users gets two rules, so that no rule matches another cluster's users.
+        """
         if self.proxy.variables().get("mysql-query_digests") == "false":
             raise InputError("--split needs query digests. First run: proxydeck set mysql-query_digests on")
         rules = self.proxy.records(RULES)
@@ -237,7 +243,7 @@ class SetupRows:
         row = {"rule_id": str(rule_id), "active": "1", "username": user, "match_digest": "^SELECT", **match}
         self._insert(RULES, {**row, "destination_hostgroup": str(hostgroup), "apply": "1", "comment": comment})
 
-    def routing_outlook(self, definition: Definition) -> None:
+    def note_routing_problems(self, definition: Definition) -> None:
         rows = [*self.proxy.records(USERS), *self._added(USERS)]
         if not any(row["default_hostgroup"] == str(definition.writer) for row in rows):
             self.notes.append(f"No user has hostgroup {definition.writer} as its default. --app-user adds one.")

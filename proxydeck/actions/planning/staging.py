@@ -1,8 +1,11 @@
 """The layouts that a LOAD of servers goes through.
 
-A LOAD makes runtime exactly memory until the monitor's next round. Memory usually lists every node as a writer
-and no readers, so loading it as it stands means several writers and no reads for up to a check interval. Instead
-memory is given the layout that the monitor would settle on, loaded, and then put back.
+A layout is a full set of mysql_servers rows. To stage a layout is to write it to memory for a short time, only so that
+it can be loaded.
+
+After a LOAD, runtime is exactly memory until the monitor's next round. Memory usually lists every node as a writer and
+no readers, so a plain LOAD means several writers and no reads for up to a check interval. Instead we stage the layout
+that the monitor would arrive at, load it, and then put the configured rows back in memory.
 """
 
 from collections.abc import Collection, Iterable, Mapping
@@ -48,16 +51,16 @@ class Move:
 
     @property
     def will_take_over(self) -> list[Address]:
-        """Nodes that will be offline but outrank a writer, and so take its place, unfenced, when they return."""
-        seats = [row.rank for row in self.final if row.hostgroup == self.definition.writer and row.online]
+        """Nodes that will be offline but outrank a writer. They take over when back, and transactions may fail then."""
+        ranks = [row.rank for row in self.final if row.hostgroup == self.definition.writer and row.online]
         offline = (row for row in self.final if row.hostgroup == self.definition.offline)
         return [
-            row.address for row in offline if len(seats) >= self.definition.max_writers > 0 and row.rank > min(seats)
+            row.address for row in offline if len(ranks) >= self.definition.max_writers > 0 and row.rank > min(ranks)
         ]
 
     @property
-    def held(self) -> set[RowKey]:
-        """The rows that take no new work during the hold."""
+    def paused(self) -> set[RowKey]:
+        """The rows that take no new work during the pause."""
         return self.emptied | self.flushed
 
     @cached_property
@@ -84,7 +87,7 @@ class Move:
 
     @property
     def awaited(self) -> set[RowKey]:
-        """The emptied rows, bar those that take writes afterwards."""
+        """The emptied rows, except those that take writes afterwards."""
         return self.emptied - {(self.definition.writer, node) for node in self.new_writers}
 
 
@@ -97,27 +100,27 @@ class Staging:
     # Memory as it was read, and as it is to be left.
     before: Layout
     after: Layout
-    # What is loaded in the end, and runtime as it is now.
+    # `final` is what is loaded in the end. `fallback` is runtime as it was read.
     final: Layout
     fallback: Layout
-    # From the module's other tables as they are to be, to those tables as runtime has them now.
+    # The edits that turn the module's other tables, as they are to be, back into what runtime has.
     redefinitions: tuple[Edit, ...]
     # The hostgroups in which another monitor moves servers, and which every LOAD must leave as they are.
     followed: frozenset[int]
-    # The rows of the clusters that a restart would change, memory being unlike disk.
+    # The clusters' rows that differ between memory and disk, so that a restart would change them.
     unsaved: frozenset[RowKey]
 
     @cached_property
-    def held(self) -> set[RowKey]:
-        return {key for move in self.moves for key in move.held if key in self.fallback}
+    def paused(self) -> set[RowKey]:
+        return {key for move in self.moves for key in move.paused if key in self.fallback}
 
     @property
-    def held_readers(self) -> set[RowKey]:
+    def paused_readers(self) -> set[RowKey]:
         readers = {move.definition.reader for move in self.moves}
-        return {key for key in self.held if key[0] in readers}
+        return {key for key in self.paused if key[0] in readers}
 
-    def hold(self, keys: Collection[RowKey]) -> Layout:
-        """Runtime as it is now, with those rows closed to new work."""
+    def paused_layout(self, keys: Collection[RowKey]) -> Layout:
+        """The layout of a pause: runtime as it was read, with those rows OFFLINE_SOFT so that they take no new work."""
         return {key: row.at(row.hostgroup, OFFLINE_SOFT) if key in keys else row for key, row in self.fallback.items()}
 
     @property
@@ -132,7 +135,9 @@ class Staging:
         """The rows that differ between any two of the layouts, or from disk."""
         layouts = (self.before, self.fallback, self.after, self.final)
         keys = {key for layout in layouts for key in layout}
-        return sorted(self.held | self.unsaved | {key for key in keys if len({each.get(key) for each in layouts}) > 1})
+        return sorted(
+            self.paused | self.unsaved | {key for key in keys if len({each.get(key) for each in layouts}) > 1}
+        )
 
     def move(self, cluster: int | None) -> Move | None:
         return next((move for move in self.moves if move.definition.writer == cluster), None)
@@ -150,7 +155,7 @@ class Staging:
 def over(memory: Layout, layout: Layout) -> dict[RowKey, Server]:
     """Memory once a layout is staged in it. Other rows are marked OFFLINE_HARD, which a LOAD treats as absent.
 
-    That takes one statement, so anybody's LOAD ships all of the layout or none of it.
+    That takes one statement, so anybody's LOAD takes all of the layout or none of it.
     """
     return {key: row if row.removed else row._replace(status=OFFLINE_HARD) for key, row in memory.items()} | {**layout}
 
@@ -177,7 +182,8 @@ def deletion(memory: Layout, wanted: Layout) -> str | None:
 def as_running(runtime: Layout, definitions: Iterable[Definition]) -> dict[RowKey, Server]:
     """The rows that leave runtime as it is when they are loaded.
 
-    A shun that lifts by itself would be for good once loaded. Within a definition SHUNNED marks a standby, and stays.
+    ProxySQL tries a SHUNNED server again by itself, but never if the row was loaded as SHUNNED. So such a row is loaded
+    as ONLINE. Within a definition SHUNNED marks a standby, and stays.
     """
     elected = {hostgroup for definition in definitions for hostgroup in definition.hostgroups}
     rows = (row for row in runtime.values() if not row.removed)
@@ -190,26 +196,29 @@ def with_hostgroups_of(layout: Layout, other: Layout, hostgroups: Collection[int
 
 
 def reopened(
-    runtime: Layout, definitions: Iterable[Definition], held: Mapping[RowKey, str | None]
+    runtime: Layout, definitions: Iterable[Definition], paused: Mapping[RowKey, str | None]
 ) -> dict[RowKey, Server]:
-    """Runtime with a hold taken off. `held` has the status that each held row had before, where that is known."""
+    """The runtime layout with the pause ended.
+
+    `paused` has the status that each paused row had before, where that is known.
+    """
     layout = dict(runtime)
     for definition in definitions:
-        seats = definition.max_writers - len(definition.writers(runtime.values()))
-        closed = (runtime[key] for key in held if key in runtime and key[0] in definition.hostgroups)
+        free_slots = definition.max_writers - len(definition.writers(runtime.values()))
+        closed = (runtime[key] for key in paused if key in runtime and key[0] in definition.hostgroups)
         for row in by_rank(row for row in closed if row.status == OFFLINE_SOFT):
             writes = row.hostgroup == definition.writer
             elsewhere = (definition.backup, definition.offline) if writes else (definition.offline,)
-            status = held[row.key] or ONLINE
-            if any((group, row.address) in runtime for group in elsewhere) or (writes and seats <= 0):
+            status = paused[row.key] or ONLINE
+            if any((group, row.address) in runtime for group in elsewhere) or (writes and free_slots <= 0):
                 status = SHUNNED
-            seats -= writes and status == ONLINE
+            free_slots -= writes and status == ONLINE
             layout[row.key] = row.at(row.hostgroup, status)
     return layout
 
 
 def stage(proxy: Proxy, wanted: Proxy, health: Mapping[int, Mapping[Address, Verdict]]) -> Staging:
-    """Stage the memory of `wanted` over the runtime of `proxy`. `health` is by writer hostgroup."""
+    """Work out the layouts that load the memory of `wanted` on `proxy`. `health` is keyed by writer hostgroup."""
     after = as_layout(wanted.servers(Layer.MEMORY))
     runtime = as_layout(row for row in proxy.servers() if not row.removed)
     moves = [
@@ -272,7 +281,7 @@ def _key(row: Server) -> dict[str, str | None]:
 
 
 def _values(row: Server) -> dict[str, quoting.Value]:
-    """Numbers unquoted, so that the statement reads as a DBA would write it."""
+    """The row's values for an INSERT. Numbers are not quoted, so that it reads as a DBA would write it."""
     text = ("hostname", "comment")
     return {
         column: int(cell) if column not in text and cell and cell.isascii() and cell.isdigit() else cell

@@ -24,7 +24,10 @@ _USUAL_TIMEOUT, _LONGEST_TIMEOUT = 10.0, 60.0
 
 
 def variable(proxy: Proxy, name: str, value: str) -> list[Edit]:
-    """The edit that gives a variable that value at runtime. None if it has it, or this ProxySQL lacks it."""
+    """The edit that gives a variable that value at runtime.
+
+    The list is empty if it already has the value, or if this ProxySQL has no such variable.
+    """
     now = proxy.variables().get(name)
     return [] if now in (None, value) else [variable_edit(proxy.address, name, now, value)]
 
@@ -43,14 +46,18 @@ def value_of(row: Record | None) -> str:
 
 
 def protecting_rules(proxies: Sequence[Proxy], delays: Sequence[Edit]) -> list[Edit]:
-    """While these are loaded, a statement that asks for the last insert id gets the right one or fails."""
+    """The edits that add the rules which protect insert ids.
+
+    While these rules are loaded, a statement that asks for the last insert id gets the right one or fails.
+    """
     values = {name_of(edit): f"{value_of(edit.before)}/{value_of(edit.after)}" for edit in delays}
     mark = f"[proxydeck:temporary{''.join(f' {name}={pair}' for name, pair in values.items())}]"
-    # A rule can have a session's next statement enter the rules at another flag.
+    # A rule can make a session's next statement start at another flagIN, so each such flag gets these rules too.
     entries = (row.get("next_query_flagIN") for proxy in proxies for row in proxy.records(RULES, Layer.RUNTIME))
-    # ProxySQL answers the plain form itself, but only as exact text. Prepared, it would run on any connection.
+    # ProxySQL answers the plain form itself, but only if the text matches exactly. As a prepared statement it would run
+    # on any connection.
     plain = {"match_pattern": insert_ids.PLAIN, "replace_pattern": r"\1 \2", "destination_hostgroup": str(NOWHERE)}
-    # Fast routing is skipped when the last of all rules has apply=1, so the last of these has not.
+    # ProxySQL skips fast routing when the last of all rules has apply=1, so the last of these has apply=0.
     rules = ({**plain, "apply": "1"}, {"match_pattern": insert_ids.MENTION, "error_msg": _REFUSAL, "apply": "0"})
     flags = sorted({0, *(number(flag) for flag in entries)})
     return insert_first(proxies, [{"flagIN": str(flag), **rule, "comment": mark} for flag in flags for rule in rules])
@@ -61,7 +68,7 @@ def is_temporary(rule: Record) -> bool:
 
 
 def left_on(proxy: Proxy, journalled: Iterable[Edit] = ()) -> list[Edit]:
-    """The temporary settings that are in force on a proxy: by its own rules, and by what a journal entry lists."""
+    """The temporary settings in force on a proxy, as its temporary rules and the `journalled` edits show them."""
     layers = (Layer.MEMORY, Layer.RUNTIME)
     rules = {row["rule_id"]: row for layer in layers for row in proxy.records(RULES, layer) if is_temporary(row)}
     words = (word for row in rules.values() for word in (row.get("comment") or "").strip("[]").split()[1:])
@@ -88,7 +95,7 @@ def describe(edit: Edit) -> str:
 
 
 def rule_wait(proxies: Iterable[Proxy], edits: Iterable[Edit]) -> float:
-    """Seconds for which the rules outlive the change of the delay."""
+    """How many seconds the protecting rules must stay after the auto-increment delay is restored."""
     former = [number(value_of(edit.before)) / 1000 for edit in edits if name_of(edit) == INSERT_TIMEOUT]
     return min(max(former or [proxy.holds.insert_timeout for proxy in proxies]) or _USUAL_TIMEOUT, _LONGEST_TIMEOUT)
 
@@ -111,7 +118,7 @@ def _load(proxy: Address, module: Module, changes: Sequence[Edit], afterwards: S
 
 
 def is_ours(edit: Edit, proxy: Proxy) -> bool:
-    """Whether the setting is still as the edit left it. If not, somebody else has decided since."""
+    """Whether the setting is still as the edit left it. If not, somebody else has changed it since."""
     replaced = edit.table == RULES and not is_temporary(edit.current(proxy) or edit.after or {})
     return not replaced and any(is_in(edit, proxy, layer) for layer in (Layer.RUNTIME, Layer.MEMORY))
 

@@ -17,7 +17,7 @@ from proxydeck.model.versions import is_readable
 
 TABLE = "global_variables"
 ADMINS = "admin-admin_credentials"
-# ProxySQL keeps nearly every number in a C int, and wraps a larger one without a word.
+# ProxySQL keeps nearly every number in a C int, and a larger one wraps around with no warning.
 LARGEST = 2**31 - 1
 
 _UNSIGNED = {"mysql-server_capabilities": 2**32 - 1}
@@ -49,7 +49,10 @@ def parse_number(name: str, text: str, lowest: int = 0, highest: int = LARGEST) 
 
 
 def checked(name: str, text: str, current: str) -> str:
-    """`text` as ProxySQL spells it. It would read "5s" as 5 and "abc" as 0, so the type is checked here."""
+    """The value as ProxySQL spells it.
+
+    The type is checked here, because ProxySQL would read "5s" as 5 and "abc" as 0.
+    """
     if name == "admin-version":
         raise InputError("admin-version is ProxySQL's own version, and cannot be set.")
     if name.endswith("_credentials") and not re.fullmatch(r"[^:;]+:[^;]*(;[^:;]+:[^;]*)*", text):
@@ -75,7 +78,7 @@ def checked(name: str, text: str, current: str) -> str:
 
 
 def variable_edit(proxy: Proxy, name: str, value: str) -> list[Edit]:
-    """The edit that gives a variable that value in memory, or none if it has it."""
+    """The edit that gives a variable that value in memory. The list is empty if it already has the value."""
     secret = is_secret_variable(name)
     stored = variable_token(name, value) if secret else value
     old = proxy.variables(Layer.MEMORY).get(name)
@@ -98,14 +101,14 @@ def objections(name: str, value: str) -> Iterator[Guard]:
 
 
 def failover_effects(proxy: Proxy, name: str, value: str) -> Iterator[str]:
-    """For a timing of the monitor's that could stop a failover, where the present one does not."""
+    """Warn if the new value of a monitor timing could prevent a failover, and the present value does not."""
     running = Layer.RUNTIME.value + TABLE
     table = Table(("variable_name", "variable_value"), tuple({**proxy.variables(), name: value}.items()))
     figures = replace(proxy, frame=replace(proxy.frame, tables={running: table})).pings_outrun_checks
     if figures and not proxy.pings_outrun_checks and any(definition.active for definition in proxy.definitions()):
         yield (
             "A dead writer MAY NOT BE REPLACED afterwards, as ProxySQL stops checking a node that fails its pings: "
-            f"{figures} `proxydeck doctor --fix pings-outrun-checks` mends that."
+            f"{figures} `proxydeck doctor --fix pings-outrun-checks` corrects that."
         )
 
 

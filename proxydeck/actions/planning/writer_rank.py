@@ -1,4 +1,7 @@
-"""Keeping a new writer in its place. An absent node that outranks it would take over on its return, with no fence."""
+"""Ranks a new writer above the absent nodes.
+
+An absent node that outranks the writer takes over when back. There is no pause then, so transactions may fail.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -21,7 +24,7 @@ def raise_new_writers(forecast: Forecast, node: Address | None, node_edits: Sequ
                 proxy, definition = forecast.wanted[staging.proxy], move.definition
                 nodes = definition.rows(proxy.servers_in(definition.hostgroups, Layer.MEMORY))
                 ranked = _ranked(forecast.topology.read_cluster(proxy, definition, {}), nodes, move, absent, node)
-                # The mark lets `accept --failback` tell that this node was the writer.
+                # The tag tells `accept --failback` that this node was the writer.
                 for leaving in {edit.node for edit in node_edits}.intersection(absent):
                     ranked = map_rows(ranked, leaving, weight_tags.awaiting_failback)
                 before, after = ([row for rows in each.values() for row in rows] for each in (nodes, ranked))
@@ -31,7 +34,10 @@ def raise_new_writers(forecast: Forecast, node: Address | None, node_edits: Sequ
 
 
 def _ranked(cluster: Cluster, nodes: Nodes, move: Move, absent: Sequence[Address], node: Address | None) -> Nodes:
-    """A writer is raised, unless the action has just given it its weight. Then the absent nodes are lowered."""
+    """Raise the new writers above the absent nodes.
+
+    If the action has just set a writer's weight, lower the absent nodes instead.
+    """
     lowest = min(nodes[writer][0].weight for writer in move.new_writers)
     if node in move.new_writers and lowest > 1:
         for each in absent:

@@ -25,14 +25,14 @@ from proxydeck.observe.observer import Observer
 
 @dataclass(frozen=True)
 class Add(Intent):
-    """Unless it is given a weight, the node ranks below the writer."""
+    """Add a node to a cluster. Unless it is given a weight, the node ranks below the writer."""
 
     verb = "add"
     node: str
     weight: int | None = None
-    # What `look` took `node` to be.
+    # The address that `look` found for `node`.
     address: Address | None = None
-    # How the monitor's login fared on that node.
+    # The result of trying the monitor's login on that node.
     trial: LoginTrial | None = None
 
     async def look(self, observer: Observer) -> tuple[Snapshot, Intent]:
@@ -76,7 +76,8 @@ class Add(Intent):
         secured = any(edit.before is None and edit.after and edit.after.get("use_ssl") == "1" for edit in edits)
         notes = [tls_note([node])] if secured else []
         if self.trial and self.trial.refused:
-            # Not a guard, because the account may admit only the proxy's host, and the other nodes go on serving.
+            # This is a note and not a guard, because the account may admit only the proxy's host, and the other nodes
+            # go on serving.
             notes.append(
                 f"The monitor's login {self.trial.refusal} If ProxySQL is refused too, the node stays offline."
             )
@@ -94,7 +95,10 @@ class Add(Intent):
 
 
 async def _try_monitor(observer: Observer, snapshot: Snapshot, node: Address) -> LoginTrial | None:
-    """The monitor's login goes only to a new node that has shown itself to be a member of a known cluster."""
+    """Try the monitor's login on a new node.
+
+    It is sent only to a node whose UUID shows that it is in a known cluster.
+    """
     state, proxy = snapshot.nodes.get(node), snapshot.proxy
     home = next((c for c in snapshot.clusters if state and state.uuid in _uuids(c, node)), None)
     if home is None or node in home.by_address:
@@ -118,13 +122,13 @@ async def find_unrouted(observer: Observer, snapshot: Snapshot, name: str) -> Ad
 
 
 def _address(snapshot: Snapshot, text: str) -> Address:
-    """With no port, the one that the other nodes use."""
+    """Parse a node's address. If it has no port, use the port that most other nodes have."""
     ports = Counter(member.address.port for cluster in snapshot.clusters for member in cluster.members)
     return parse_address(text, next((port for port, _ in ports.most_common() if port), NODE_PORT))
 
 
 def _uuids(cluster: Cluster, node: Address) -> set[str]:
-    """The writers' or, if none of them answers, those of the other nodes."""
+    """The cluster UUIDs that the writers report or, if no writer answers, those that the other nodes report."""
     known = [(m.role, m.state.uuid) for m in cluster.members if m.state and m.state.uuid and m.address != node]
     return {uuid for role, uuid in known if role is Role.WRITER} or {uuid for _, uuid in known}
 
@@ -136,7 +140,10 @@ def _home(snapshot: Snapshot, node: Address, name: str | None) -> Cluster:
 
 
 def _objections(snapshot: Snapshot, cluster: Cluster, node: Address) -> Iterator[Guard]:
-    """ProxySQL never compares UUIDs, and would serve reads from a node with other data."""
+    """Refuse a node that is not shown to be in the cluster.
+
+    ProxySQL never compares UUIDs, and would serve reads from a node with other data.
+    """
     state, uuids = snapshot.nodes.get(node), _uuids(cluster, node)
     if state is None:
         yield Guard("target-foreign", f"Nothing shows that {node} belongs to this cluster. Give --node-user.")

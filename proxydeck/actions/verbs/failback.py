@@ -28,7 +28,7 @@ class GuardAction(Intent):
     node: Address
     # Note a lowered node's weight in its comment, for a failback.
     remember: bool = False
-    # The writers to lower it below, where it has taken their place.
+    # The writers to rank the node below, if it has already taken their place.
     below: tuple[Address, ...] = ()
 
     def plan(self, context: Context) -> Plan:
@@ -47,7 +47,10 @@ class GuardAction(Intent):
         return draft.plan()
 
     def _lower(self, cluster: Cluster, nodes: Nodes) -> Nodes:
-        """A repair comes here too: giving a standby its rank back must not move the writer."""
+        """Rank the node below the writers.
+
+        A repair does this too, because giving a standby its rank back must not move the writer.
+        """
         writers = self.below or cluster.writers
         if self.node in writers or rank_below(cluster, nodes, self.node, writers) == nodes:
             return nodes
@@ -61,5 +64,5 @@ class GuardAction(Intent):
         cleared = map_rows(nodes, self.node, weight_tags.without_failback)
         if weight != nodes[self.node][0].weight:
             return with_rank(cleared, self.node, weight)
-        # It could not go lower at the time, so the writer was raised instead.
+        # The node could not be lowered at the time, so the writer was raised instead.
         return rank_first(cluster, cleared, [self.node])

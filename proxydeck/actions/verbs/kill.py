@@ -35,11 +35,11 @@ def parse_id(text: str) -> int:
 
 @dataclass(frozen=True)
 class Kill(Intent):
-    """Each proxy numbers its own sessions, and starts again from 1 when it restarts."""
+    """End one client's session. Each proxy numbers its own sessions, and starts again from 1 when it restarts."""
 
     id: int
     proxy: str | None = None
-    # The client's host:port as it was listed. The session is left alone if the id is now another's.
+    # The client's host:port as it was listed. If the id belongs to another client by then, the session is left alone.
     client: str | None = None
 
     async def look(self, observer: Observer) -> tuple[Snapshot, Intent]:
@@ -67,7 +67,8 @@ class Kill(Intent):
             raise Refused(f"Session {self.id} is {_who(session)}, not {self.client}. Nothing was changed.")
         notes = ["The client loses its connection. An open transaction is rolled back, and this cannot be undone."]
         if session.node:
-            notes.append(f"It holds {session.node} in hostgroup {session.hostgroup}: {session.why_in_full}.")
+            where = f"{session.node} in hostgroup {session.hostgroup}"
+            notes.append(f"It keeps a connection to {where}: {session.why_in_full}.")
         if session.query:
             notes.append(f"For {session.age:.1f} s it has been running: {session.query[:200]}")
         change = f"session {self.id} ends: {_who(session)}"
@@ -93,7 +94,7 @@ class _EndSession(Step):
 
     @property
     def title(self) -> str:
-        return f"End session {self.session.id}, and see that it has gone"
+        return f"End session {self.session.id}, and verify that it has gone"
 
     @property
     def resumes(self) -> bool:
@@ -118,7 +119,7 @@ async def _end(step: _EndSession, run: Run) -> None:
         while await _is_there(step, proxy):
             if time.monotonic() >= deadline:
                 raise Halt(Status.DIVERGED, f"ProxySQL still lists session {step.session.id}. Repeat the action.")
-            await run.pause(0.1)
+            await run.sleep(0.1)
     except DeckError as error:
         if sent:
             raise Halt(Status.DIVERGED, f"{error} See `proxydeck sessions` for whether it has ended.") from None

@@ -18,7 +18,7 @@ from proxydeck.model.versions import is_readable
 
 @dataclass(frozen=True)
 class Load(Intent):
-    """Memory to runtime or, with `from_disk`, disk to memory."""
+    """Copy a module from memory to runtime or, with `from_disk`, from disk to memory."""
 
     module: str
     from_disk: bool = False
@@ -29,11 +29,11 @@ class Load(Intent):
             return plan_copy(context, f"load {module.name} --from-disk", module, Layer.DISK, Layer.MEMORY)
         change = Change(
             f"load {module.name}",
-            ship=[module],
+            modules_to_load=[module],
             saves=[module],
             guards=list(_lock_outs(context, module)),
             notes=list(_ignored_statuses(context, module)),
-            already="Runtime already has what memory holds.",
+            already="Runtime already matches memory.",
         )
         reverse = (edit for proxy in context.snapshot.answering for edit in _back_to_runtime(proxy, module))
         return replace(plan_change(context, change), reverse=tuple(reverse))
@@ -61,7 +61,7 @@ def _ignored_statuses(context: Context, module: Module) -> Iterator[str]:
 def _back_to_runtime(proxy: Proxy, module: Module) -> Iterator[Edit]:
     """The edits to memory that would make it what runtime is now, which is how a load is undone."""
     if module is catalog.USERS:
-        # Their passwords are not kept.
+        # A LOAD of users cannot be undone, because the journal keeps no passwords.
         return
     changed = {difference.table for difference in drift.compare(proxy, module, Layer.MEMORY, Layer.RUNTIME)}
     for table in (name for name in module.tables if name in changed and name != SERVERS_TABLE):

@@ -30,14 +30,20 @@ _POLL = 0.1
 
 @dataclass(frozen=True)
 class Recover(JournalIntent):
-    """Complete or revert an action that was cut off. By default, whichever runtime has already gone with."""
+    """Complete or revert an action that was cut off.
+
+    By default it is completed if it has taken effect, and reverted if not.
+    """
 
     complete: bool | None = None
     # Leave alone what somebody has changed again since.
     keep: bool = False
 
     async def look_with_journal(self, observer: Observer, known: Known) -> tuple[Snapshot, Intent]:
-        """Only time tells whether a claim's console is dead: a living one renews it every few seconds."""
+        """Wait until it is clear whether the console of each claim is alive, then read.
+
+        A live console renews its claim every few seconds.
+        """
         proxies = [proxy.address for proxy in (await observer.read_proxies()).require_proxy().answering]
         entries, claims = await known(proxies)
         first = _in_doubt(entries, claims)
@@ -48,7 +54,10 @@ class Recover(JournalIntent):
         return await replace(self, journal=_without_abandoned(entries, claims)).look(observer)
 
     async def look(self, observer: Observer) -> tuple[Snapshot, Intent]:
-        """The round of checks that ends a hold can leave the layout half made. Planning waits for the next."""
+        """Read once the layout is complete.
+
+        The round of checks that ends a pause can leave it half made, so this waits for the next round.
+        """
         snapshot = await observer.read_proxies()
         end = time.monotonic() + 2 * max(proxy.check_interval for proxy in snapshot.proxies) + 1
         while _is_half_made(snapshot) and time.monotonic() < end:
@@ -58,15 +67,16 @@ class Recover(JournalIntent):
 
     def plan(self, context: Context) -> Plan:
         snapshot = context.snapshot
-        live = {address: held for address, held in context.claims.items() if held.idle < claim.ABANDONED_AFTER}
+        live = {address: each for address, each in context.claims.items() if each.idle < claim.ABANDONED_AFTER}
         context = replace(context, entries=_without_abandoned(context.entries, context.claims), claims=live)
         entry = find_entry(context.entries, self.entry, [Status.UNFINISHED])
         if entry and entry.closes:
-            # A recovery that was cut off is made good by recovering the same action again.
+            # If a recovery was cut off, the original action is recovered again.
             entry = next((e for e in context.entries if e.id == entry.closes and e.status is Status.UNFINISHED), entry)
         if entry is None or entry.status is not Status.UNFINISHED:
             plan = plan_change(context, Change("recover", already=_nothing_unfinished(context.entries)))
-            # Those of an action that an older release began on another machine.
+            # An action that an older release began on another machine has no entry here, but may have left temporary
+            # settings.
             plan = with_leftovers(context, plan)
             return replace(
                 plan, steps=(*plan.steps, *(_CloseEntry(each.id) for each in context.entries if each.lingers))
@@ -84,14 +94,15 @@ class Recover(JournalIntent):
             guards=(*absent_proxies(entry, snapshot), *_displaced(way, plan, snapshot), *plan.guards),
             notes=(*plan.notes, *notes),
             recovery=way,
-            # If this is cut off too, and the proxy forgets the action, neither way may lead back to staged rows.
+            # If this recovery is cut off too, and the proxy forgets the action, neither completing nor reverting it may
+            # bring the staged rows back.
             rows=tuple(rows),
             reverse=entry.reverse if complete else (),
         )
 
 
 def _displaced(way: Recovery, plan: Plan, snapshot: Snapshot) -> list[Guard]:
-    """For a writer that somebody has promoted since, and that the recovery would replace."""
+    """Refuse if the recovery would replace a writer that somebody has promoted since."""
     edits = (
         edit for proxy in snapshot.answering for edit in RecoveredRows(way.entry, proxy, way.complete).others_edits
     )
@@ -104,12 +115,15 @@ def _displaced(way: Recovery, plan: Plan, snapshot: Snapshot) -> list[Guard]:
 def _in_doubt(entries: Sequence[Entry], claims: Mapping[Address, Claim]) -> dict[Address, Claim]:
     """The claims whose console may be alive."""
     dead = {entry.id for entry in entries if entry.status is not Status.RUNNING}
-    return {a: held for a, held in claims.items() if held.token not in dead and held.idle < claim.ABANDONED_AFTER}
+    return {a: each for a, each in claims.items() if each.token not in dead and each.idle < claim.ABANDONED_AFTER}
 
 
 def _without_abandoned(entries: Sequence[Entry], claims: Mapping[Address, Claim]) -> list[Entry]:
-    """An action that has stopped renewing its claim is unfinished, even if its console is only suspended."""
-    live = {held.token for held in claims.values() if held.idle < claim.ABANDONED_AFTER}
+    """The entries, with each action that has stopped renewing its claim marked as unfinished.
+
+    That includes an action whose console is only suspended.
+    """
+    live = {each.token for each in claims.values() if each.idle < claim.ABANDONED_AFTER}
     abandoned = (e.id for e in entries if e.status is Status.RUNNING and e.kept_on and not live)
     ids = set(abandoned)
     return [replace(entry, status=Status.UNFINISHED) if entry.id in ids else entry for entry in entries]
@@ -137,11 +151,14 @@ class _CloseEntry(Step):
 
 @carry_out.register
 async def _close(step: _CloseEntry, run: Run) -> None:
-    """The executor closes it with the outcome. As a step, it gets a plan that changes nothing to that point."""
+    """Do nothing: the executor closes the entry when it records the outcome.
+
+    The step exists because a plan with no steps is not carried out, and its entry would stay open.
+    """
 
 
 def _is_half_made(snapshot: Snapshot) -> bool:
-    """Whether a healthy node is shunned and has no backup row, in a cluster whose hold has ended."""
+    """Whether a healthy node is SHUNNED and has no backup row, in a cluster whose pause has ended."""
     clusters = (c for proxy in snapshot.answering for c in snapshot.clusters_of(proxy) if c.definition.active)
     return any(
         member.returning or (member.rows[0].hostgroup, member.rows[0].status) == (c.definition.writer, OFFLINE_SOFT)

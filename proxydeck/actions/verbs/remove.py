@@ -64,7 +64,7 @@ class Remove(Intent):
             second,
             steps=(*first.steps, deleting, *saving) if first.steps else second.steps,
             guards=tuple(dict.fromkeys([*first.guards, *second.guards])),
-            notes=(*filter(None, (first if first.steps else second).notes), *_outlook(snapshot, cluster, node)),
+            notes=(*filter(None, (first if first.steps else second).notes), *_notes(snapshot, cluster, node)),
             changes=(
                 *listed(context, ((edit.proxy, edit.difference()) for edit in whole.edits)),
                 *(line for line in second.changes if line.startswith(("disk ", "runtime "))),
@@ -81,7 +81,10 @@ class Remove(Intent):
         )
 
     def _gone(self, context: Context) -> Address | None:
-        """The node, if no cluster has it and it is known to have been one: anything else is a typing mistake."""
+        """The node's address if it was in a cluster and is in none any more.
+
+        An unknown name raises InputError, as it is a typing mistake.
+        """
         snapshot = context.snapshot
         try:
             snapshot.find(self.node, context.options.cluster)
@@ -99,7 +102,10 @@ class Remove(Intent):
 
 @dataclass(frozen=True)
 class _DeleteRows(Step):
-    """Planned again once the drain is over, since the fence holds a plan to the reading that it was made from."""
+    """Deletes the rows of a drained node.
+
+    It is planned again after the drain, because a LOAD is refused if the rows have changed since the plan's reading.
+    """
 
     node: Address
     cluster: int
@@ -107,7 +113,7 @@ class _DeleteRows(Step):
 
     @property
     def title(self) -> str:
-        return f"Delete the rows of {self.node}, and verify that they stay away"
+        return f"Delete the rows of {self.node}, and verify that they do not come back"
 
     @property
     def statements(self) -> Sequence[Statement]:
@@ -153,7 +159,7 @@ def _after(snapshot: Snapshot, plan: Plan) -> Snapshot:
     return snapshot.with_proxies(loaded(proxy) for proxy in snapshot.answering if proxy.address in stagings)
 
 
-def _outlook(snapshot: Snapshot, cluster: Cluster, node: Address) -> list[str]:
+def _notes(snapshot: Snapshot, cluster: Cluster, node: Address) -> list[str]:
     notes = [f"{node} is deleted from ProxySQL once no client uses it. It stays a member of its cluster."]
     own = cluster.definition.hostgroups
     rows = (row for proxy in snapshot.answering for row in proxy.servers(Layer.MEMORY))

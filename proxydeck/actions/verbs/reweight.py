@@ -32,7 +32,7 @@ class Reweight(NodeIntent):
         parse_weight(str(self.weight))
         cluster, member = context.snapshot.find(self.node, context.options.cluster)
         node, reader = member.address, cluster.definition.reader
-        guards, notes = _reader_weight_outlook(cluster, member) if self.reads else ([], [])
+        guards, notes = _reader_weight_warnings(cluster, member) if self.reads else ([], [])
 
         def weigh(row: Server) -> Server:
             if self.weight == 0:
@@ -46,12 +46,12 @@ class Reweight(NodeIntent):
             own = next((row for row in nodes[node] if row.hostgroup == reader), nodes[node][0].at(reader))
             if own.weight == self.weight:
                 return nodes
-            # Memory may hold the node as a reader only. Its rank then needs a row of its own.
+            # Memory may have the node only as a reader. It then needs a second row to keep its rank.
             lead = [] if others or member.role is Role.READER else [own.at(cluster.definition.writer)]
             return {**nodes, node: [*lead, *others, own._replace(weight=self.weight)]}
 
         edits = edit_nodes(context.snapshot, cluster, change_rows)
-        # A trip through the offline hostgroup leaves memory right and runtime wrong.
+        # After the node has been in the offline hostgroup, memory has the right weight and runtime does not.
         lost = self.reads and not guards and any(r.hostgroup == reader and r.weight != self.weight for r in member.rows)
         change = Change(
             f"reweight {node} {self.weight}{' --reads' * self.reads}",
@@ -69,14 +69,14 @@ class Reweight(NodeIntent):
         return draft.plan()
 
 
-def _reader_weight_outlook(cluster: Cluster, member: Member) -> tuple[list[Guard], list[str]]:
+def _reader_weight_warnings(cluster: Cluster, member: Member) -> tuple[list[Guard], list[str]]:
     mode = cluster.definition.reader_mode
     if member.role is Role.READER:
         return [], ["ProxySQL keeps this weight for as long as the node is read-only."]
     if member.role is Role.WRITER and mode == 1:
         return [], [
-            "ProxySQL keeps a reader weight only while this node stays the writer. After a trip through the offline "
-            "hostgroup it is lost, or becomes the node's rank; `proxydeck guard` repairs that."
+            "ProxySQL keeps a reader weight only while this node stays the writer. If the node goes offline, "
+            "the weight is lost or becomes the node's rank; `proxydeck guard` repairs that."
         ]
     if member.role is Role.WRITER:
         why = f"with writer_is_also_reader={mode} the writer serves no reads"

@@ -10,7 +10,7 @@ from proxydeck.model.catalog import Layer
 
 @dataclass(frozen=True)
 class Save(Intent):
-    """Memory to disk or, with `from_runtime`, runtime to memory."""
+    """Copy a module from memory to disk or, with `from_runtime`, from runtime to memory."""
 
     module: str
     from_runtime: bool = False

@@ -35,9 +35,10 @@ class Set(Intent):
     name: str
     value: str = field(repr=False)
     node: str | None = None
-    # Changed in the same LOAD as mysql-monitor_username, so that no check runs with half a login.
+    # This is changed in the same LOAD as mysql-monitor_username, so that no check runs with the new name and the old
+    # password.
     monitor_password: str | None = field(default=None, repr=False)
-    # What `look` found: how the monitor's new login fared, and the admin logins that would go.
+    # What `look` found: the result of trying the monitor's new login, and the admin logins that would be removed.
     trial: LoginTrial | None = None
     lost_admins: tuple[str, ...] = ()
 
@@ -83,13 +84,15 @@ class Set(Intent):
             return _on_node(context, self.node, name, self.value)
         if name in switches:
             raise InputError(f"{name} belongs to a node. Say which with --node.")
-        return plan_change(context, _on_definition(context, name, self.value) if name in FIELDS else self._var(context))
+        return plan_change(
+            context, _on_definition(context, name, self.value) if name in FIELDS else self._on_variable(context)
+        )
 
     def _values(self, value: str) -> dict[str, str]:
         password = {} if self.monitor_password is None else {monitor_account.PASSWORD: self.monitor_password}
         return {self._key: value, **password}
 
-    def _var(self, context: Context) -> Change:
+    def _on_variable(self, context: Context) -> Change:
         name, proxies = self._key, context.snapshot.answering
         for proxy in proxies:
             _require_variable(proxy, name, context.snapshot.topology.controls.switches)
@@ -210,7 +213,10 @@ def _field_value(name: str, text: str) -> str:
 
 
 def _own_difference(snapshot: Snapshot, group: str, name: str) -> set[str]:
-    """The definition's name, unless memory holds an unloaded edit of another field, which stays guarded."""
+    """The definition's name, so that its unloaded edit may be loaded.
+
+    The set is empty if another field has an unloaded edit too, which the guard must still refuse.
+    """
 
     def rest(proxy: Proxy, layer: Layer) -> list[dict[str, str]]:
         rows = (
@@ -223,16 +229,19 @@ def _own_difference(snapshot: Snapshot, group: str, name: str) -> set[str]:
 
 
 def _freeze(proxy: Proxy, definition: Definition) -> list[Edit]:
-    """With no monitor, a LOAD leaves runtime as memory has it: usually every node a writer, and no reader."""
+    """The edits that write the runtime roles to memory.
+
+    With no monitor, runtime stays as memory has it after a LOAD. That is usually every node a writer, and no reader.
+    """
     rows = (row for row in proxy.servers_in(definition.hostgroups) if not row.removed)
-    # Outside the writer hostgroup a shun is one that would have lifted by itself.
+    # Outside the writer hostgroup SHUNNED is temporary: ProxySQL would have tried the node again by itself.
     kept = (r.at(r.hostgroup, ONLINE) if r.status == SHUNNED and r.hostgroup != definition.writer else r for r in rows)
     return server_edits(proxy.address, proxy.servers_in(definition.hostgroups, Layer.MEMORY), kept)
 
 
 def _field_effects(name: str, value: str) -> Iterator[str]:
     if (name, value) == ("active", "0"):
-        yield "The present layout is written to memory and stays as it is. A writer that fails is NOT replaced."
+        yield "The present roles are written to memory and stay as they are. A writer that fails is NOT replaced."
     if name == "max_writers" and int(value) > 1:
         yield "Transactions that change the same row on two writers conflict, and one of them fails at COMMIT."
     if (name, value) == ("max_transactions_behind", "0"):

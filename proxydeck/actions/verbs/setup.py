@@ -40,10 +40,13 @@ FIELDS = {
 
 @dataclass(frozen=True)
 class Setup(Intent):
-    """Adds what is missing and overwrites nothing. The first of `nodes` becomes the writer of a new cluster."""
+    """Set up a cluster.
+
+    It adds what is missing and overwrites nothing. The first of `nodes` becomes the writer of a new cluster.
+    """
 
     nodes: tuple[str, ...]
-    # By the keys of FIELDS, as typed.
+    # The option values as they were typed, under the keys of FIELDS.
     given: Mapping[str, str] = field(default_factory=dict)
     split: bool = False
     monitor_user: str | None = None
@@ -84,7 +87,9 @@ class Setup(Intent):
         return snapshot, replace(self, found=found, monitor_trials=tuple(trials), app_trial=app_trial)
 
     async def _try_monitor(self, network: Network, snapshot: Snapshot, setup: SetupRows) -> LoginTrial:
-        """The login that this proxy will have, on the nodes where its own checks have not already proved it."""
+        """Try the monitor's login that this proxy will have, on the nodes where its checks have not shown that it
+        works.
+        """
         proxy = setup.proxy
         replaces = setup.replaces_monitor(self.monitor_user)
         user = (self.monitor_user if replaces else None) or proxy.variables().get(monitor_account.USER, "")
@@ -92,7 +97,8 @@ class Setup(Intent):
         if password is None:
             password = await read_secret(network.proxy(proxy.address), monitor_account.PASSWORD)
         setup.monitor(self.monitor_user, self.monitor_password)
-        # The log also keeps the checks of nodes that have gone, made with whatever login there was then.
+        # Only nodes in service count, because the log also keeps the checks of removed nodes, which may have used
+        # another login.
         routed = (m for cluster in snapshot.clusters_of(proxy) for m in cluster.members if m.role.present)
         proven = {m.address for m in routed if not (setup.edits or m.failed_check or m.checks_stale)}
         nodes = {node: tls for node, tls in setup.tls().items() if node not in proven}
@@ -111,13 +117,16 @@ class Setup(Intent):
         definitions = []
         for setup in setups:
             given = {key: getattr(known, key) for key in FIELDS} if known and not setup.existing() else None
-            definitions.append(self._draw(setup, given or self._fields(), name, snapshot.answering))
+            definitions.append(self._add_rows(setup, given or self._fields(), name, snapshot.answering))
             known = known or definitions[0]
         edits = [edit for setup in setups for edit in setup.edits]
-        notes = [*_shortfall(found), *listed(context, ((b.proxy.address, n) for b in setups for n in b.notes))]
+        notes = [
+            *_missing_member_notes(found),
+            *listed(context, ((b.proxy.address, n) for b in setups for n in b.notes)),
+        ]
         notes += (note for trial in self.monitor_trials for note in trial.notes)
         if edits and not context.options.save:
-            notes.append("None of this survives a restart of ProxySQL without --save, which a repeat can add.")
+            notes.append("None of this survives a restart of ProxySQL. To keep it, repeat the command with --save.")
         routing = [
             *([catalog.USERS] if self.app_user else []),
             *([catalog.RULES] if self.split or self.driver_rule else []),
@@ -134,7 +143,7 @@ class Setup(Intent):
         )
         return plan_change(context, change)
 
-    def _draw(self, setup: SetupRows, given: Mapping[str, int], name: str, proxies: Sequence[Proxy]) -> Definition:
+    def _add_rows(self, setup: SetupRows, given: Mapping[str, int], name: str, proxies: Sequence[Proxy]) -> Definition:
         setup.monitor(self.monitor_user, self.monitor_password)
         setup.server_version()
         definition = setup.definition(given, name)
@@ -146,7 +155,7 @@ class Setup(Intent):
             setup.driver_rule(definition, proxies)
         if self.split:
             setup.split(definition)
-        setup.routing_outlook(definition)
+        setup.note_routing_problems(definition)
         return definition
 
     def _checked(self, snapshot: Snapshot) -> Discovery:
@@ -192,7 +201,7 @@ def _is_writable(node: NodeState) -> bool:
     return node.facts is not None and node.facts.verdict(0).health is Health.WRITABLE
 
 
-def _shortfall(found: Discovery) -> Iterator[str]:
+def _missing_member_notes(found: Discovery) -> Iterator[str]:
     if len(found.members) < found.size:
         yield (
             f"Only {len(found.members)} of the cluster's {found.size} members were found. "
@@ -202,7 +211,7 @@ def _shortfall(found: Discovery) -> Iterator[str]:
 
 
 def _never_loaded(setup: SetupRows, definition: Definition) -> Iterator[object]:
-    """What an earlier set-up put in memory and did not get to load."""
+    """The definition and the nodes that an earlier set-up put in memory but did not load."""
     proxy = setup.proxy
     if all(each.writer != definition.writer for each in proxy.definitions()):
         yield str(definition.writer)

@@ -22,7 +22,7 @@ _TOOK_EFFECT = (Status.DONE, Status.DIVERGED)
 
 @dataclass(frozen=True)
 class Undo(JournalIntent):
-    """The reverse of a journal entry: by default the latest one that changed something."""
+    """Reverse a journal entry: by default the latest one that changed something."""
 
     async def look(self, observer: Observer) -> tuple[Snapshot, Intent]:
         return await self._read(observer, _TOOK_EFFECT), self

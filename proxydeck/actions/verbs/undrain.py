@@ -49,5 +49,5 @@ class Undrain(NodeIntent):
 
 
 def _restored(row: Server) -> Server:
-    """A weight that somebody has set by hand since the drain stays."""
+    """The row with its weight from before the drain. A weight that somebody has set since the drain stays."""
     return weight_tags.unmarked(row)._replace(weight=row.weight or weight_tags.weight_before_drain(row) or 0)

@@ -11,7 +11,10 @@ from proxydeck.model.address import Address
 
 @dataclass(frozen=True)
 class KeepEdits(Step):
-    """A recovery sets other people's edits aside for its LOAD, and may itself be cut off."""
+    """Records other people's edits on the proxies.
+
+    A recovery sets those edits aside for its LOAD, and they must not be lost if it is cut off too.
+    """
 
     optional = True
     edits: tuple[Edit, ...]
@@ -23,22 +26,25 @@ class KeepEdits(Step):
 
 @dataclass(frozen=True)
 class EndPause(Step):
-    """Its statements follow from runtime as it is at that moment, so a plan does not list them."""
+    """Ends a pause that an action left behind.
 
-    held: Mapping[Address, dict[RowKey, str | None]]
+    The statements depend on runtime at that moment, so a plan does not list them.
+    """
+
+    paused: Mapping[Address, dict[RowKey, str | None]]
 
     @property
     def title(self) -> str:
-        return "End the hold"
+        return "End the pause"
 
 
 @dataclass(frozen=True)
 class RestoreRows(Step):
-    """Changes memory alone."""
+    """Replaces the staged rows in memory with the configured ones. It loads nothing."""
 
     found: Mapping[Address, Layout]
     goals: Mapping[Address, Layout]
-    # To other tables than mysql_servers.
+    # The edits to tables other than mysql_servers.
     edits: tuple[Edit, ...]
 
     @property

@@ -1,4 +1,4 @@
-"""The steps that load servers and verify the result. A LOAD is fenced wherever clients must first let go of a row."""
+"""The steps that load servers and verify the result. A LOAD has a pause wherever clients must first leave a row."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -18,11 +18,12 @@ class Reload(Step):
     stagings: tuple[Staging, ...]
     # Edits to the module's other tables, such as the Galera definitions.
     edits: tuple[Edit, ...] = ()
-    # Made while the node is idle and no check can see the change before the layout that goes with it.
+    # These are made while the node is idle, at a moment when no check can see them before the matching layout is
+    # loaded.
     node_edits: tuple[NodeEdit, ...] = ()
     # Edits to those tables that are made after the LOAD, and stay unloaded.
     afterwards: tuple[Edit, ...] = ()
-    # The plan's earlier step, for sessions that turn up after it has run.
+    # The plan's earlier step that frees sessions. It is run again for sessions that appear after it.
     freeing: FreeSessions | None = None
 
     @property
@@ -30,12 +31,12 @@ class Reload(Step):
         return [move for staging in self.stagings for move in staging.moves]
 
     @property
-    def holds(self) -> bool:
-        return any(staging.held for staging in self.stagings)
+    def pauses(self) -> bool:
+        return any(staging.paused for staging in self.stagings)
 
     @property
     def waits(self) -> bool:
-        """Whether any client has to let go of something."""
+        """Whether the LOAD must wait for clients to leave a row."""
         return any(move.emptied for move in self.moves)
 
     @property
@@ -55,28 +56,28 @@ class Reload(Step):
     @property
     def title(self) -> str:
         if any(move.switches for move in self.moves):
-            return "Hold new transactions, wait for open ones, switch the writer"
+            return "Pause new transactions, wait for open ones, switch the writer"
         return (
-            "Wait for clients to leave the rows being removed, then load the layout"
+            "Wait for clients to leave the rows being removed, then load the new server roles"
             if self.waits
-            else "Load the settled layout"
+            else "Load the new server roles"
         )
 
     @property
     def statements(self) -> Sequence[Statement]:
-        """What is sent when nothing goes wrong, less the conditions that each write carries."""
+        """The statements that are sent when nothing goes wrong, without the condition that is added to each write."""
         memory = {staging.proxy: staging.before for staging in self.stagings}
         load = on_all(list(memory), LOAD)
 
         def written(*, final: bool) -> Iterator[Statement]:
             for staging in self.stagings:
                 old = memory[staging.proxy]
-                memory[staging.proxy] = over(old, staging.final if final else staging.hold(staging.held))
+                memory[staging.proxy] = over(old, staging.final if final else staging.paused_layout(staging.paused))
                 if sql := replacement(old, memory[staging.proxy]):
                     yield Statement.plain(staging.proxy, sql)
 
-        found = [*written(final=not self.holds), *(edit.statement() for edit in self.edits)]
-        if self.holds:
+        found = [*written(final=not self.pauses), *(edit.statement() for edit in self.edits)]
+        if self.pauses:
             found += [*load, *written(final=True)]
         found += [*(edit.statement() for edit in self.node_edits), *load]
         for staging in self.stagings:
@@ -87,7 +88,7 @@ class Reload(Step):
 
 @dataclass(frozen=True)
 class Verify(Step):
-    """The planned layout, still standing after a check that began once the change was made."""
+    """Verifies that the planned layout is still in place after a check that began after the change."""
 
     stagings: tuple[Staging, ...]
     # The writer hostgroup of the one cluster to look at, or None for all.
@@ -104,11 +105,14 @@ class Verify(Step):
         return "Verify after ProxySQL's next check"
 
     def after_repair(self) -> Step | None:
-        """The repair has read the layout back, but may not have seen the new writer take writes."""
-        seats = tuple(self.new_writers())
-        return Verify((), self.cluster, watched=seats) if seats else None
+        """Keep only the watch on the new writers.
+
+        The repair has read the layout back, but may not have seen them take writes.
+        """
+        writers = tuple(self.new_writers())
+        return Verify((), self.cluster, watched=writers) if writers else None
 
     def new_writers(self) -> list[tuple[int, Address]]:
         moves = (move for staging in self.stagings for move in staging.moves if move.switches and self.loaded)
-        seats = ((m.definition.writer, node) for m in moves for node in m.new_writers if node not in m.writers)
-        return sorted({*seats, *self.watched})
+        writers = ((m.definition.writer, node) for m in moves for node in m.new_writers if node not in m.writers)
+        return sorted({*writers, *self.watched})

@@ -11,14 +11,14 @@ from proxydeck.actions.planning.session_rows import Rows
 
 @dataclass(frozen=True)
 class FreeSessions(Step):
-    """Each of its edits is made only if the sessions turn out to need it."""
+    """Frees sessions that keep their connections. Each edit is made only if the sessions turn out to need it."""
 
-    # All rows that the action waits for, and the part of them that the switch itself does.
+    # `rows` has every row that the action waits for. `switch` has those that the switch itself waits for.
     rows: Rows
     switch: session_guards.SwitchRows
-    # Has ProxySQL tell why each session holds on.
+    # These make ProxySQL show why each session keeps its connection.
     details: tuple[Edit, ...]
-    # Protect insert ids, and then turn the delays off.
+    # The `rules` protect insert ids. After them, the `delays` turn the delays off.
     rules: tuple[Edit, ...]
     delays: tuple[Edit, ...]
 
@@ -28,7 +28,7 @@ class FreeSessions(Step):
 
     @property
     def title(self) -> str:
-        looking = "See which sessions hold on"
+        looking = "See which sessions keep their connections"
         return f"{looking}, and turn the auto-increment delay off if they need it" if self.delays else looking
 
     @property
@@ -54,7 +54,7 @@ class RestoreDelays(Step):
 
 @dataclass(frozen=True)
 class RestoreRest(Step):
-    """The executor does the same for an action that ends before this step."""
+    """Removes the remaining temporary settings. The executor also does this if the action ends before this step."""
 
     restores = True
     edits: tuple[Edit, ...]
@@ -75,11 +75,12 @@ def _by_module(edits: Sequence[Edit]) -> list[list[Edit]]:
 
 @dataclass(frozen=True)
 class AwaitIdle(Step):
-    """No client left on some rows: those of a drained node, or the old writer's."""
+    """Waits until no client uses some rows: those of a drained node, or of the old writer."""
 
     what: str
     rows: session_rows.Rows
-    # A node that is to be restarted must have no connection at all. An old writer may keep those that the fence left.
+    # A node that is to be restarted must have no connection at all. An old writer may keep the connections that the
+    # switch did not wait for.
     entirely: bool = True
 
     @property

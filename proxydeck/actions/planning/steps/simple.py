@@ -1,4 +1,4 @@
-"""The steps that need no fence: copying a module between layers, and setting a variable on a node."""
+"""The steps that need no pause: copying a module between layers, and setting a variable on a node."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,14 +23,15 @@ class Copy(Step):
     module: Module
     source: Layer
     target: Layer
-    # Each with the memory that it is to have when the copy is made.
+    # Each proxy, with the memory that it must have when the copy is made.
     proxies: tuple[Proxy, ...]
     edits: tuple[Edit, ...] = ()
-    # Made after the copy has been read back.
+    # These edits are made after the copy has been read back.
     afterwards: tuple[Edit, ...] = ()
     # The rows that the plan adds, by name.
     added: frozenset[str] = frozenset()
-    # False if what memory holds cannot be foreseen, because the step before has replaced it.
+    # Whether to check memory before the copy. False if the step before has replaced memory, so that its content cannot
+    # be predicted.
     checks: bool = True
 
     @property
