@@ -86,7 +86,7 @@ def act(lab: Lab, *arguments: str) -> Action:
     result = lab.run(*arguments, "--yes", "--format", "json", timeout=ACTION_LIMIT)
     seconds = time.monotonic() - began
     outcome = json.loads(result.stdout) if result.stdout.startswith("{") else {}
-    held = outcome.get("held_seconds")
+    paused = outcome.get("held_seconds")
     [(delay,)] = lab.sql(f"SELECT variable_value FROM runtime_global_variables WHERE variable_name = '{DELAY}'")
     return Action(
         command=" ".join(arguments),
@@ -94,7 +94,7 @@ def act(lab: Lab, *arguments: str) -> Action:
         seconds=seconds,
         guards=list(dict.fromkeys(guard["name"] for guard in outcome.get("guards", ()))),
         message=outcome.get("message") or result.stderr.strip(),
-        pause_ms=None if held is None else held * 1000,
+        pause_ms=None if paused is None else paused * 1000,
         delay=delay,
     )
 
@@ -244,7 +244,7 @@ def line(cells: list[object]) -> str:
 
 
 def row(unprepared: Run, prepared: Run) -> str:
-    first, report, held = unprepared.actions[0], prepared.report, pauses(prepared)
+    first, report, paused = unprepared.actions[0], prepared.report, pauses(prepared)
     guards = f" ({', '.join(f'`{name}`' for name in first.guards)})" if first.guards else ""
     in_order = "yes" if prepared.writers_stored == prepared.writers else "no"
     cells = [
@@ -254,7 +254,7 @@ def row(unprepared: Run, prepared: Run) -> str:
         len(report.errors),
         sum(action.late_writes for action in prepared.actions),
         "-" if prepared.writers_stored is None else in_order,
-        f"{statistics.median(held):.0f} ({max(held):.0f})" if held else "-",
+        f"{statistics.median(paused):.0f} ({max(paused):.0f})" if paused else "-",
         report.slowest_ms,
         f"{max(action.seconds for action in prepared.actions):.1f}",
         f"{report.acknowledged} / {prepared.stored}",

@@ -1,4 +1,4 @@
-"""Actions under traffic on a real ProxySQL (PROXYSQL_BIN), each with a fault injected in its hold.
+"""Actions under traffic on a real ProxySQL (PROXYSQL_BIN), each with a fault injected in its pause.
 
     python -m bench.chaos                           200 actions
     python -m bench.chaos --first 17 --actions 1    one of them again
@@ -23,7 +23,7 @@ from dataclasses import dataclass, field
 
 from bench import chaos_faults
 from bench.chaos_faults import FAULTS, Fault, Scene
-from tests.commands.switching import in_hold, open_transaction
+from tests.commands.switching import in_pause, open_transaction
 from tests.lab import WRITER, Lab, SqlError
 from tests.lab.galera import Galera
 from tests.lab.host import Site
@@ -75,8 +75,8 @@ def false_claims(trial: Trial, scene: Scene, report: dict, before: object) -> It
             )
         if report["status"] == "done" and proxy.writers() != report["predicted_writers"]:
             yield f"It reported success, but {proxy} has the writers {proxy.writers()}."
-        if report["status"] != "unfinished" and (in_hold(proxy) or staged_rows(proxy)):
-            yield f"It did not ask for `recover`, but left a hold or staged rows on {proxy}."
+        if report["status"] != "unfinished" and (in_pause(proxy) or staged_rows(proxy)):
+            yield f"It did not ask for `recover`, but left a pause or staged rows on {proxy}."
         if staged_rows(proxy, "disk.") and "disk" not in report["message"]:
             yield f"It did not report the staged rows on the disk of {proxy}."
     if not report["changed"] and weights(lab) != before:
@@ -103,7 +103,7 @@ def lasting_harm(trial: Trial, scene: Scene) -> Iterator[str]:
 
 
 def start(lab: Lab, trial: Trial, colleague: str) -> Scene:
-    """Returns once every proxy holds."""
+    """Returns once every proxy has paused."""
     relay = lab.relay(lab.proxies[-1].address) if trial.fault.needs_relay else None
     addresses = [*(proxy.address for proxy in lab.proxies[:-1]), relay.address if relay else lab.proxies[-1].address]
     transaction = open_transaction(lab)
@@ -114,9 +114,9 @@ def start(lab: Lab, trial: Trial, colleague: str) -> Scene:
 
     hosts = {"PROXYDECK_HOST": ",".join(map(str, addresses)), "PROXYDECK_PORT": None}
     console = lab.spawn(*trial.verb, "--yes", "--format", "json", "--timeout", "15", env=hosts)
-    lab.wait_until(lambda: console.poll() is not None or all(map(in_hold, lab.proxies)), what="the hold")
+    lab.wait_until(lambda: console.poll() is not None or all(map(in_pause, lab.proxies)), what="the pause")
     if console.poll() is not None:
-        trial.problems.append("It never held.")
+        trial.problems.append("It never paused.")
     return Scene(lab, console, let_go, relay, {"XDG_STATE_HOME": colleague})
 
 

@@ -1,4 +1,4 @@
-"""The faults that bench/chaos.py injects into a hold, on real servers."""
+"""The faults that bench/chaos.py injects into a pause, on real servers."""
 
 import signal
 import subprocess
@@ -15,11 +15,11 @@ HAND_EDIT = "UPDATE mysql_servers SET max_connections=777 WHERE hostname='{host}
 
 @dataclass
 class Scene:
-    """An action in its hold. db1 is the writer, and db2 is to take over."""
+    """An action in its pause. db1 is the writer, and db2 is to take over."""
 
     lab: Lab
     console: subprocess.Popen
-    # Ends the transaction that keeps the hold open.
+    # Ends the transaction that keeps the pause open.
     let_go: Callable[[], None]
     # In front of the last proxy's admin port, if the fault needs one.
     relay: Relay | None
@@ -108,5 +108,5 @@ FAULTS = [
     Fault("The target crashes", crash_the_target),
     Fault("Somebody edits a server row", edit_by_hand),
     Fault("Somebody saves servers to disk", save_by_hand),
-    Fault("A transaction outlasts the hold", keep_the_transaction_open),
+    Fault("A transaction outlasts the pause", keep_the_transaction_open),
 ]

@@ -37,8 +37,24 @@ from tests.lab.proxy import proxysql_binary
 ON_THE_LAB = ("beside", "keys", "status", "statements")
 PARTS = (*ON_THE_LAB, "fleet", "day")
 SIZE = (240, 40)
-# Each key, and text that is on screen only once it has been answered.
-KEYS = ("?=>Lower-case", "\\e=>CONDITION", "2=>STATUS", "3=>RESULT", "7=>SEVERITY", "1=>CONDITION")
+# Each key, and text that is on screen only once it has been answered. The title of Hostgroups holds the number of
+# the selected row, if there are more rows than fit.
+KEYS = (
+    "?=>Lower-case",
+    "\\e=>CONDITION",
+    "2=>STATUS",
+    "j=>── Hostgroups",
+    "s=>── Hostgroups",
+    "G=>── Hostgroups",
+    "r=>── Hostgroups",
+    "/=>Filter",
+    "7=>filter '7'",
+    "\\e=>sort",
+    "3=>RESULT",
+    "6=>MODULE",
+    "7=>SEVERITY",
+    "1=>CONDITION",
+)
 missed = []
 
 
@@ -81,7 +97,8 @@ def report_keys(terminal, keys, at_most):
         raise RuntimeError(f"A key was not answered: {results}")
     samples = [sample for result in results for sample in result["samples_ms"]]
     report("key answered, median", statistics.median(samples), "ms", at_most)
-    report(f"key answered, slowest of {len(samples)}", max(samples), "ms", at_most)
+    slowest = max(results, key=lambda result: result["max_ms"])
+    report(f"key answered, slowest of {len(samples)}", slowest["max_ms"], "ms", at_most, slowest["key"])
 
 
 def beside(lab, options):
@@ -100,10 +117,10 @@ def beside(lab, options):
             with running(command, marker) as (terminal, _):
                 figures.append({"start": statistics.median(times), **steady(terminal, options.seconds)})
     for key, what, at_most in (
-        ("start", "start to first node row, s", 0.4),
-        ("cpu_s_per_min", "CPU per minute, s", 0.25),
-        ("bytes_per_min", "terminal bytes per minute", 0.5),
-        ("rss_mib", "memory, MiB", 0.85),
+        ("start", "start to first node row, s", 0.25),
+        ("cpu_s_per_min", "CPU per minute, s", 0.15),
+        ("bytes_per_min", "terminal bytes per minute", 0.3),
+        ("rss_mib", "memory, MiB", 0.7),
     ):
         ours, theirs = (each[key] for each in figures)
         report(what, ours / theirs, "x", at_most, f"{ours:.6g} against {theirs:.6g}")
@@ -117,7 +134,7 @@ def keys(lab, _options):
             frozen.callback(server.thaw)
         began = time.monotonic()
         report("banner after the proxy froze", terminal.watch(30, b"NO ANSWER") - began, "s")
-        report_keys(terminal, [key.replace("CONDITION", "GALERA") for key in KEYS], 100)
+        report_keys(terminal, [key.replace("CONDITION", "GALERA") for key in KEYS if "──" not in key], 100)
         began = time.monotonic()
         os.write(terminal.fd, b"q")
         terminal.watch(30)
@@ -153,7 +170,7 @@ def statements(lab, options):
 
 
 def large_fleets(options):
-    for clusters, every, key_ms in ((30, 1.1, 100), (300, None, None)):
+    for clusters, every, key_ms in ((30, 1.1, 100), (300, None, 150)):
         print(f" {clusters} clusters, {clusters * 34} rows", flush=True)
         with fleet(clusters) as (port, refreshes):
             login = ["-h", "127.0.0.1", "-P", port, "-u", ADMIN.user, f"-p{ADMIN.password}"]
@@ -182,7 +199,7 @@ def isolate(home):
     for name in ("PYTHONDONTWRITEBYTECODE", "NO_COLOR", "LC_ALL"):
         os.environ.pop(name, None)
     os.environ.update(HOME=home, LANG="C.UTF-8", PYTHONPYCACHEPREFIX=f"{home}/bytecode")
-    imports = "import proxydeck.commands.main, proxydeck.connect.live, proxydeck.tui.launch, proxydeck.tui.terminal"
+    imports = "import proxydeck.commands.main, proxydeck.connect.live, proxydeck.tui.launch, proxydeck.tui.app"
     subprocess.run([sys.executable, "-c", imports], check=True)
 
 

@@ -7,9 +7,10 @@ from pathlib import Path
 from proxydeck.settings.values import Settings
 from proxydeck.themes import loader
 from proxydeck.tui.abilities import Abilities
-from proxydeck.tui.app import App
-from proxydeck.tui.feeds.live import LiveFeed
-from proxydeck.tui.terminal import Terminal
+from proxydeck.tui.app import DeckApp
+from proxydeck.tui.controller import Controller
+from proxydeck.tui.feeds.live import LiveFeed, Simulated
+from proxydeck.tui.feeds.worker import Worker
 from tests.lab import DBA, Clock, simulate
 
 # Seconds between crashes of the writer, each of which lasts a minute.
@@ -25,19 +26,12 @@ async def day(hours):
     clock = Clock()
     sim = simulate(clock=clock, interval_ms=5000)
     settings = Settings(proxies=tuple(sim.proxies), node_login=DBA, refresh=3600)
-    feed = LiveFeed(settings, None, sim, clock)
-    app = App(settings, feed, loader.load("dark"))
-    app.start()
+    feed = LiveFeed(settings, None, Simulated(sim, clock, Worker(threaded=False)))
+    controller = Controller(settings, feed)
+    app = DeckApp(controller, loader.load("dark"), Abilities())
+    controller.start()
     sizes = []
-    async with Terminal(app, Abilities()).run_test(size=(240, 40)):
-        drawn, draw = asyncio.Event(), app.draw
-
-        def draw_and_tell(width, height):
-            if app.has_snapshot and app.snapshot.at == clock.now:
-                drawn.set()
-            return draw(width, height)
-
-        app.draw = draw_and_tell
+    async with app.run_test(size=(240, 40)) as pilot:
         for second in range(1, hours * 3600 + 1):
             clock.advance(1)
             if second % CRASH_EVERY == 0:
@@ -45,12 +39,13 @@ async def day(hours):
             elif second % CRASH_EVERY == 60:
                 sim.nodes[0].start()
             if second % 300 == 0:
-                app.press("tab")
+                await pilot.press("tab")
             sim.statements.clear()
-            drawn.clear()
             feed.refresh()
-            await drawn.wait()
+            while not (app.state.has_data and app.state.snapshot.at == clock.now):
+                await asyncio.sleep(0)
+            await pilot.pause(0)
             if second % 3600 == 0:
                 sizes.append(resident_mib())
-    await app.close()
+    await controller.close()
     return sizes

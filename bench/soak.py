@@ -48,7 +48,7 @@ def random_action(lab: Lab) -> list[str]:
             ["remove", node.name],
             ["add", str(node)],
             ["add", str(node)],
-            ["hold"],
+            ["keep-writer"],
             ["undo"],
         ]
     )

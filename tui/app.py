@@ -1,6 +1,7 @@
 """The Textual application. It hands each State to the screens, and passes their messages on to the controller."""
 
 import contextlib
+import importlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, ClassVar
@@ -46,6 +47,12 @@ _TAB_DEPTH = 2
 _CHANGES_SHOWN = 500
 
 
+def _import_dialogs() -> None:
+    """The dialogs are left out of the start, and imported soon after it, so that no key has to wait for them."""
+    for name in ("plan", "running", "verbs", "config_forms", "console_forms"):
+        importlib.import_module(f"proxydeck.tui.dialogs.{name}")
+
+
 class DeckApp(TerminalApp):
     CSS_PATH = "app.tcss"
     SCREENS: ClassVar = dict(TAB_SCREENS)
@@ -82,6 +89,7 @@ class DeckApp(TerminalApp):
         self.screen_change_signal.subscribe(self, lambda _: self.publish(), immediate=True)
         self.state = self.controller.state(self.keys)
         self.push_screen(screen_name(self._tab, self.state))
+        self.set_timer(1, partial(self.run_worker, _import_dialogs, thread=True))
 
     # Showing the state
 
@@ -117,7 +125,7 @@ class DeckApp(TerminalApp):
         return binding.key_display or keys.display(binding.key)
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
-        return palette.commands(screen, self.keys, self.action_use_theme)
+        return palette.commands(screen, self.state, self.action_use_theme)
 
     # Input
 
@@ -300,10 +308,9 @@ class DeckApp(TerminalApp):
     def action_previous_change(self) -> None:
         self._replay.previous_change()
 
-    def action_go_to(self) -> None:
-        from proxydeck.tui.dialogs.prompt import PromptDialog
-
-        self.push_screen(PromptDialog("Go to (14:03:35, 90s, +5m or -30s)", "", self._replay.go_to))
+    async def action_go_to(self) -> None:
+        assert isinstance(self.screen, View)
+        await self.screen.prompt("Go to (14:03:35, 90s, +5m or -30s)", "", self._replay.go_to)
 
     def action_leave_rehearsal(self) -> None:
         self.controller.leave_rehearsal()

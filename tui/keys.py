@@ -39,6 +39,11 @@ def changing(keys: str, action: str, description: str, tooltip: str, id: str | N
     )
 
 
+def allowed(bindings: Iterable[Binding], read_only: bool) -> list[Binding]:
+    """The bindings without those that read-only mode takes away."""
+    return [binding for binding in bindings if not (read_only and binding.group is CHANGES_SERVERS)]
+
+
 MOVING = [
     hidden("j,down", "down", "Next row"),
     hidden("k,up", "up", "Previous row"),

@@ -61,7 +61,9 @@ def _theme(settings: Settings) -> loader.ThemeFile:
 
 def _run(controller: Controller, theme: loader.ThemeFile, resolve: "Resolve | None") -> int:
     # Polling and actions have threads of their own, and must not wait long for the one that draws, nor it for them.
-    sys.setswitchinterval(0.001)
+    sys.setswitchinterval(0.0002)
+    # Textual waits for its next frame before it draws the answer to a key.
+    os.environ.setdefault("TEXTUAL_FPS", "240")
     os.environ.setdefault("ESCDELAY", "30")
     # Every key of ours is one that all terminals send the same way.
     os.environ.setdefault("TEXTUAL_DISABLE_KITTY_KEY", "1")
@@ -97,6 +99,8 @@ async def _serve(
         app = DeckApp(controller, theme, abilities.detect(), resolve)
         # What has been imported stays for good, so the collector need never look at it.
         gc.freeze()
+        # A large fleet has so many objects that a full collection delays a key, so those are made rare.
+        gc.set_threshold(5000, 5, 200)
         gc.enable()
         with _ending_on_signals(controller, lambda: app.call_later(app.action_quit), signals):
             await app.run_async(mouse=controller.settings.mouse)

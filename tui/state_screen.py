@@ -2,7 +2,9 @@
 
 from typing import ClassVar, TypeVar
 
+from textual import events
 from textual.app import ComposeResult
+from textual.binding import Binding
 from textual.screen import Screen
 
 from proxydeck.tui.state import State
@@ -30,15 +32,28 @@ class StateScreen(Screen[Result], inherit_bindings=False):
     def __init__(self) -> None:
         super().__init__()
         self._header = StatusHeader()
+        self._styled_for = ""
 
     def compose(self) -> ComposeResult:
         yield self._header
         yield from self.compose_body()
-        yield KeyFooter()
+        yield KeyFooter(self.footer_bindings)
         yield TooSmall()
 
     def compose_body(self) -> ComposeResult:
         raise NotImplementedError
+
+    def footer_bindings(self, bindings: list[Binding]) -> list[Binding]:
+        """Which of the active bindings the footer shows, and in what order."""
+        return bindings
+
+    def on_screen_resume(self, event: events.ScreenResume) -> None:
+        """Textual would work out every style again, which takes most of the time of a change of view."""
+        event.refresh_styles = self._styled_for != self.app.theme
+        self._styled_for = self.app.theme
+
+    def on_mount(self) -> None:
+        self._styled_for = self.app.theme
 
     def show(self, state: State) -> None:
         self.state = state

@@ -98,6 +98,11 @@ def join(items: Iterable[Line], gap: str = "  ") -> list[Span]:
     return [span for item in items if item for span in ((gap, ""), *item)][1:]
 
 
+def hint_line(hints: Iterable[tuple[str, str]]) -> Line:
+    """Keys, each followed by what it does."""
+    return [*join([(key, "accent"), (f" {label}", "")] for key, label in hints), (" ", "")]
+
+
 def flow(items: Iterable[Line], width: int, indent: int = 2, gap: int = 3) -> list[Line]:
     """As many whole items on each line as fit."""
     rows: list[list[Line]] = []

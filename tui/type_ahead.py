@@ -12,6 +12,7 @@ from textual import events
 from textual.app import App
 from textual.command import CommandPalette
 from textual.message_pump import MessagePump
+from textual.widget import Widget
 
 Typed = events.Key | events.Paste
 
@@ -58,6 +59,7 @@ class TypeAhead:
 
 async def _has_handled_its_messages(node: MessagePump) -> None:
     reached: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-    if node.call_later(reached.set_result, None):
-        # A widget that is removed meanwhile never gets that far.
-        await asyncio.wait([reached, node.task], return_when=asyncio.FIRST_COMPLETED)
+    if node.call_later(lambda: reached.set_result(None)):
+        # A widget that is removed meanwhile never gets that far, but its task ends.
+        ends = [reached, node.task] if isinstance(node, Widget) else [reached]
+        await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)

@@ -63,7 +63,7 @@ def sessions(
     print_records(form, "sessions", [_record(each) for each in found[:limit]], columns, total=total)
     if form is Format.TABLE or (form is Format.TSV and total > limit):
         note(f"{len(found[:limit])} of {total} sessions.")
-    if form is Format.TABLE and any(proxy.holds.details_would_help for proxy in snapshot.answering):
+    if form is Format.TABLE and any(proxy.session_reasons.details_would_help for proxy in snapshot.answering):
         note(MORE_DETAILS)
 
 

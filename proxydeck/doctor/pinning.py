@@ -24,7 +24,7 @@ def needless_pins(proxy: Proxy) -> list[NeedlessPin]:
     A statement stays in the digests after a rule has fixed it, so each one is matched against the rules.
     """
     found = []
-    for seen, effect in proxy.holds.effects.items():
+    for seen, effect in proxy.session_reasons.effects.items():
         general = effect is Effect.SYSTEM_VARIABLE and re.search(driver_rules.READS_SYSTEM_VARIABLES, seen.text, re.I)
         if rules := [driver_rules.GENERAL_RULE] if general else driver_rules.rules_for(seen, effect):
             covering = (rule["rule_id"] for rule in routes.rules_met(proxy, seen) if _decides_pinning(rule))

@@ -167,7 +167,7 @@ def _driver_rules(context: Context, _: Sequence[Finding]) -> Plan:
             "settings. The session is then no longer locked to one hostgroup, so your routing rules apply to it."
         )
     notes += (f"CHECK THIS FIRST: {danger}" for danger in dict.fromkeys(map(insert_ids.danger, proxies)) if danger)
-    older = [s for proxy in proxies for s in proxy.holders if s.pinned and s.kind in BY_DRIVER]
+    older = [s for proxy in proxies for s in proxy.keepers if s.pinned and s.kind in BY_DRIVER]
     notes.append("It helps only sessions that connect afterwards. `proxydeck doctor` counts the older ones.")
     if older:
         notes.append(f"Pinned until their pools replace them: {whose(older)}.")

@@ -36,7 +36,7 @@ def doubt(proxy: Proxy) -> str | None:
         return "mysql-query_digests is off, so nothing shows whether LAST_INSERT_ID() is used."
     if reason := proxy.why_not(catalog.SEEN_STATEMENTS):
         return f"Nothing shows whether LAST_INSERT_ID() is used: {reason}."
-    if proxy.holds.connected and not statements:
+    if proxy.session_reasons.connected and not statements:
         return "The query digests have just been reset, so nothing shows whether LAST_INSERT_ID() is used."
     longest = number(proxy.variables().get(_LONGEST_DIGEST), 2048)
     transacting = {seen.user for seen in statements if seen.begins_or_ends_transaction}

@@ -107,18 +107,18 @@ class Proxy:
         return self.table(catalog.SEEN_STATEMENTS).parse(read_seen_statements)
 
     @cached_property
-    def holds(self) -> SessionReasons:
+    def session_reasons(self) -> SessionReasons:
         return SessionReasons(self.table(catalog.SESSIONS), self.variables(), self.seen_statements, self.pool)
 
     @property
     def sessions(self) -> list[Session]:
         """Each session once. A session with several connections is shown with the one that is hardest to free."""
-        return [own[0] for own in self.holds.by_session]
+        return [own[0] for own in self.session_reasons.by_session]
 
     @property
-    def holders(self) -> list[Session]:
+    def keepers(self) -> list[Session]:
         """Each session once for every connection that it keeps."""
-        return [session for own in self.holds.by_session for session in own if session.node]
+        return [session for own in self.session_reasons.by_session for session in own if session.node]
 
     def with_tables(self, tables: Mapping[str, Table]) -> "Proxy":
         return replace(self, frame=replace(self.frame, tables={**self.frame.tables, **tables}))

@@ -88,7 +88,7 @@ def sessions(proxies: Iterable[Proxy], node: Address | None = None, user: str | 
     found = []
     for proxy in proxies:
         role = roles(proxy)
-        on_node = {session.id: session for session in reversed(proxy.holders) if session.node == node}
+        on_node = {session.id: session for session in reversed(proxy.keepers) if session.node == node}
         own = (s for s in (on_node.values() if node else proxy.sessions) if user in (None, s.user))
         found += [Listed(proxy.address, session, role.get(session.hostgroup)) for session in own]
     return sorted(found, key=lambda each: (each.session.node is None, -each.session.age, each.session.id))

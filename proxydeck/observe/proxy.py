@@ -13,7 +13,7 @@ from proxydeck.model.frame import ProxyFrame, Row, Table
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.text import number
 from proxydeck.observe import readings
-from proxydeck.observe.held_time import HeldTime
+from proxydeck.observe.kept_time import KeptTime
 from proxydeck.observe.readings import Reading
 from proxydeck.observe.tables import TableStore
 
@@ -52,7 +52,7 @@ class ProxyReader:
         self._store = TableStore(self._link)
         self._due: dict[Reading, float] = {}
         self._checks = Table()
-        self._held_time = HeldTime()
+        self._kept_time = KeptTime()
         self._checks_read = self._checks_due = self._clock_due = 0.0
         self.frame = ProxyFrame(address)
 
@@ -133,7 +133,7 @@ class ProxyReader:
         await self._store.read(reading)
         tables = self._store.tables
         if catalog.SESSIONS in dict(reading.selects) and catalog.SESSIONS in tables:
-            tables[catalog.SESSIONS] = self._held_time.stamp(tables[catalog.SESSIONS], self._clock())
+            tables[catalog.SESSIONS] = self._kept_time.stamp(tables[catalog.SESSIONS], self._clock())
         return self._clock() + max(reading.every, (time.monotonic() - started) / _MAX_TIME_SHARE)
 
     def _so_far(self) -> Proxy:

@@ -107,7 +107,7 @@ def sessions(
     session: int | None = None,
     limit: int = SESSION_LIMIT,
     *,
-    holding: bool = False,
+    keeping: bool = False,
 ) -> Reading:
     """The reading of the process list: first the sessions that keep a backend connection, then the oldest.
 
@@ -118,7 +118,7 @@ def sessions(
     keeps = f"(srv_host IS NOT NULL OR {_KEEPS_OTHERS})"
     if node:
         where += f" AND ({matching({'srv_host': node.host, 'srv_port': node.port})} OR {_KEEPS_OTHERS})"
-    if holding:
+    if keeping:
         # One session is always listed, so that there is a row for the two counts.
         where += f" AND ({keeps} OR SessionID = (SELECT MIN(SessionID) FROM {catalog.SESSIONS}))"
     source = f"FROM {catalog.SESSIONS} WHERE {where}"
@@ -168,9 +168,9 @@ SEEN_STATEMENTS = Reading(
         f"AND Variable_Value + 0 > {_MOST_DIGEST_MB << 20}"
     ),
 )
-HOLDERS = replace(sessions(holding=True), every=10)
+KEEPERS = replace(sessions(keeping=True), every=10)
 # The readings that are needed to tell whether a switch would succeed.
-TRAFFIC = (HOLDERS, SEEN_STATEMENTS)
+TRAFFIC = (KEEPERS, SEEN_STATEMENTS)
 
 
 def together(first: Collection[Reading], others: Iterable[Reading]) -> list[Reading]:

@@ -24,7 +24,7 @@ async def read_traffic(observer: Observer, only: Collection[Address] | None = No
         if any(map(_needs_second_look, snapshot.answering)):
             await asyncio.sleep(LASTING)
             # The changed `every` makes this a different reading, and a new reading is made at once.
-            observer.wanted = (replace(readings.HOLDERS, every=0), readings.SEEN_STATEMENTS)
+            observer.wanted = (replace(readings.KEEPERS, every=0), readings.SEEN_STATEMENTS)
             snapshot = await observer.read_proxies(whole=False, only=only)
         return snapshot
     finally:
@@ -37,6 +37,6 @@ def lacks_traffic(snapshot: Snapshot) -> bool:
 
 
 def _needs_second_look(proxy: Proxy) -> bool:
-    young = [session for session in proxy.holders if not session.lasting]
+    young = [session for session in proxy.keepers if not session.lasting]
     needs_delay = any(session.may_keep_insert_id for session in young) and insert_ids.objection(proxy) is not None
     return needs_delay or any(session.pinned for session in young)

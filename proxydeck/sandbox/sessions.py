@@ -30,8 +30,8 @@ class Sessions:
         """Take over a recording's sessions. Each keeps its connections for the recorded reason, and runs nothing."""
         proxy = Proxy(frame, GaleraMonitor())
         connections = proxy.table(catalog.SESSIONS).parse(read_connections)
-        timeout = proxy.holds.insert_timeout
-        for first, *others in proxy.holds.by_session:
+        timeout = proxy.session_reasons.insert_timeout
+        for first, *others in proxy.session_reasons.by_session:
             last_used = now - first.age
             client = Client(first.id, first.user, first.client, last_used - 60, last_used, first.schema, first.command)
             client.query, client.hostgroup = first.query or None, first.hostgroup

@@ -22,5 +22,5 @@ def open_transaction(lab):
     return client
 
 
-def in_hold(lab):
+def in_pause(lab):
     return lab.sql("SELECT 1 FROM stats_mysql_connection_pool WHERE status='OFFLINE_SOFT'")

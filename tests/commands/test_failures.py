@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from tests.commands.switching import act, assert_unharmed, in_hold, open_transaction
+from tests.commands.switching import act, assert_unharmed, in_pause, open_transaction
 from tests.lab import config
 
 
@@ -88,7 +88,7 @@ def test_a_proxy_that_fails_in_the_pause(real_lab, fault):
     first, second = real_lab.proxy, real_lab.add_proxy()
     long = open_transaction(real_lab)
     process = real_lab.spawn("promote", "db2", "--yes", "--format", "json", "--connect-timeout", "1", "--timeout", "6")
-    real_lab.wait_until(lambda: in_hold(real_lab) and in_hold(second))
+    real_lab.wait_until(lambda: in_pause(real_lab) and in_pause(second))
     getattr(second, fault)()
     long.sql("ROLLBACK")
     result = json.loads(process.communicate()[0])
@@ -108,7 +108,7 @@ def start_pause(lab):
     """`promote db2`, and the transaction that keeps its pause open."""
     long = open_transaction(lab)
     process = lab.spawn("promote", "db2", "--yes", "--format", "json")
-    lab.wait_until(lambda: all(map(in_hold, lab.proxies)))
+    lab.wait_until(lambda: all(map(in_pause, lab.proxies)))
     return process, long
 
 
@@ -142,7 +142,7 @@ def test_ctrl_z_waits_until_the_pause_is_over(real_lab):
     process.send_signal(signal.SIGTSTP)
     long.sql("ROLLBACK")
     os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WNOWAIT)
-    assert not in_hold(real_lab) and len(real_lab.sql("SELECT * FROM mysql_servers")) == 3
+    assert not in_pause(real_lab) and len(real_lab.sql("SELECT * FROM mysql_servers")) == 3
     process.send_signal(signal.SIGCONT)
     assert process.wait() == 0
 

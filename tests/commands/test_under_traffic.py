@@ -14,7 +14,7 @@ from proxydeck.actions.verbs.promote import Promote
 from proxydeck.actions.verbs.recover import Recover
 from proxydeck.connect.live import LiveNetwork
 from proxydeck.connect.server import ServerLink
-from tests.commands.switching import act, assert_unharmed, in_hold, open_transaction
+from tests.commands.switching import act, assert_unharmed, in_pause, open_transaction
 from tests.faults.wire import Killed
 from tests.lab import config
 from tests.lab.runbook import rolling_restart
@@ -118,7 +118,7 @@ def test_a_signal_in_the_pause_takes_it_back(real_lab, sent):
     with real_lab.traffic() as traffic:
         long = open_transaction(real_lab)
         process = real_lab.spawn("promote", "db2", "--yes")
-        real_lab.wait_until(lambda: in_hold(real_lab))
+        real_lab.wait_until(lambda: in_pause(real_lab))
         if sent is signal.SIGHUP:
             process.stdout.close()
             process.stderr.close()
@@ -133,7 +133,7 @@ def test_a_signal_in_the_pause_takes_it_back(real_lab, sent):
 def test_after_sigkill_in_the_pause_the_monitor_settles_and_anybody_can_recover(real_lab, tmp_path):
     long = open_transaction(real_lab)
     process = real_lab.spawn("promote", "db2", "--yes")
-    real_lab.wait_until(lambda: in_hold(real_lab))
+    real_lab.wait_until(lambda: in_pause(real_lab))
     process.kill()
     process.wait()
     long.sql("ROLLBACK")
@@ -178,7 +178,7 @@ async def test_a_death_after_each_statement_of_a_promotion(real_lab, monkeypatch
                 break
             except Killed:
                 pass
-        await real_lab.async_wait_until(lambda: len(real_lab.writers()) == 1 and not in_hold(real_lab))
+        await real_lab.async_wait_until(lambda: len(real_lab.writers()) == 1 and not in_pause(real_lab))
         assert (await apply(Recover(complete=False))).exit == 0
         assert sorted(real_lab.sql("SELECT * FROM mysql_servers")) == before
         assert real_lab.writers() == [str(real_lab.nodes[0])]

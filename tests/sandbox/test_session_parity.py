@@ -41,7 +41,7 @@ class Proxy:
         return asyncio.run(read())
 
     def kinds(self):
-        return [(str(session.kind), session.hostgroup) for session in self.read().holders]
+        return [(str(session.kind), session.hostgroup) for session in self.read().keepers]
 
 
 @pytest.fixture
@@ -116,10 +116,10 @@ def test_settings_that_keep_a_connection(proxy, change, flags, kind):
 @on_both
 def test_only_details_show_a_pin_in_another_hostgroup_and_the_age_of_a_transaction(proxy):
     proxy.client().sql("SELECT @@sql_mode", "BEGIN")
-    assert (proxy.kinds(), proxy.read().holds.has_unlisted) == ([("transaction", 100)], True)
+    assert (proxy.kinds(), proxy.read().session_reasons.has_unlisted) == ([("transaction", 100)], True)
     proxy.load(**{DETAILS: 1})
     assert proxy.kinds() == [("driver-query", 101), ("transaction", 100)]
-    wait_until(lambda: 0.3 < proxy.read().holders[1].transaction_age < 20)
+    wait_until(lambda: 0.3 < proxy.read().keepers[1].transaction_age < 20)
 
 
 @on_both

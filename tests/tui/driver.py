@@ -12,6 +12,7 @@ import asyncio
 import re
 
 from textual import events
+from textual.keys import _character_to_key
 from textual.screen import ModalScreen
 
 from tests.lab import async_wait_until
@@ -98,7 +99,7 @@ class Driver:
     async def type(self, text):
         """All at once, as a slow link delivers it."""
         for char in text:
-            self.app.post_message(events.Key({" ": "space", "\r": "enter", "\t": "tab"}.get(char, char), char))
+            self.app.post_message(events.Key({"\r": "enter", "\t": "tab"}.get(char) or _character_to_key(char), char))
         await self.settle()
 
     async def paste(self, text):

@@ -54,7 +54,7 @@ async def test_user_and_node_reach_sessions_beyond_the_limit(console, monkeypatc
     deck = await console(sim)
     await deck.press("4")
     await deck.sees("Sessions 2 of 3")
-    await deck.press("u", *"rare", "enter")
+    await deck.type("urare\r")
     await deck.sees("Sessions of rare 1 of 1")
     await deck.press("escape", "n", "n")
     await deck.sees("Sessions on db2:3306 1 of 1", "rare")
@@ -107,7 +107,9 @@ async def test_the_selected_variable_is_set_and_a_password_is_tried_only_when_it
 
     monkeypatch.setattr(sim, "try_login", try_login)
     deck = await console(sim)
-    await deck.press("6", "j", "j", "j", "enter", "/", *"monitor_password", "enter", "E", *"pw-new")
+    await deck.press("6", "j", "j", "j", "enter")
+    await deck.sees("WHAT")
+    await deck.type("/monitor_password\rEpw-new")
     assert "Value ••••••" in deck.text
     await carry_out(deck)
     assert (sim.sql("SELECT @@mysql-monitor_password"), set(tried)) == ([("pw-new",)], {"pw-new"})
@@ -116,13 +118,13 @@ async def test_the_selected_variable_is_set_and_a_password_is_tried_only_when_it
 async def test_set_remove_and_add_through_their_forms(console):
     sim = simulate(interval_ms=200)
     deck = await console(sim)
-    await deck.press("6", "E", *"comment", "enter", *"shop")
+    await deck.type("6Ecomment\rshop")
     await carry_out(deck)
     assert sim.sql("SELECT comment FROM runtime_mysql_galera_hostgroups") == [("shop",)]
     await deck.press("X")
     await carry_out(deck)
     assert sim.online(101) == ["db2:3306"]
-    await deck.press("A", *"db3", "enter", *"950")
+    await deck.type("Adb3\r950")
     await carry_out(deck)
     assert (101, "db3:3306", "ONLINE", 950) in sim.layout()
 
@@ -133,7 +135,7 @@ async def test_an_empty_proxy_is_set_up(console):
     deck = await console(sim)
     await deck.press("6")
     assert "N setup" in deck.text and "X remove" not in deck.text
-    await deck.press("N", *"db1", "enter", "enter", *MONITOR.password, "enter", *APP.user, "enter", *APP.password)
+    await deck.type(f"Ndb1\r\r{MONITOR.password}\r{APP.user}\r{APP.password}")
     await deck.focus("Add rules")
     await deck.press("space")
     assert "pw-" not in deck.screen

@@ -47,7 +47,7 @@ async def test_a_dialog_starts_on_cancel_and_cancelling_changes_nothing(console,
 async def test_promote_needs_the_name_and_is_journalled_with_its_reason(console, sim):
     deck = await console(sim)
     await deck.press("j", "P")
-    await deck.sees("db2:3306 standby, reads writer 900 -> 1001", "Type db2 to go ahead", "No guard objects")
+    await deck.sees("db2:3306 standby, reads writer 900 -> 1001", "Type db2 to go ahead", "All guards passed")
     await deck.type("db3")
     await deck.press("enter", "enter")
     assert "Type db2 first" in deck.text and sim.changes == []

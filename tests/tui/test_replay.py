@@ -61,8 +61,9 @@ async def test_the_timeline(console, player):
     await deck.press("right", "right", "[")
     await deck.sees("PAUSED 0:10")
     await deck.press("@", "x", "enter")
-    assert deck.dialog and "'x'" in deck.text
-    await deck.press("backspace", *"15s", "enter", "]")
+    assert deck.focused.startswith("Go to") and "'x'" in deck.text
+    await deck.press("backspace")
+    await deck.type("15s\r]")
     await deck.sees("PAUSED 0:15", "Nothing changes after this")
     await deck.press(*"++++", "space")
     await deck.sees("16x")

@@ -132,7 +132,7 @@ async def test_the_log_shows_no_placeholder_for_a_failed_check(console):
     assert deck.selected.split()[1:12] == ["db2:3306", "cannot", "connect", *"-" * 8]
     assert "db1:3306" not in deck.text
     await deck.press("c")
-    await deck.sees("db2:3306 standby -> offline", "db2:3306 check: cannot connect")
+    await deck.sees("db2:3306 standby -> offline", "db2:3306 check: Synced -> cannot connect")
 
 
 async def test_pause_holds_the_view_and_misses_nothing(console):

@@ -36,6 +36,10 @@ class ControlsDialog(Dialog):
         """Where Enter in a field leads, if not to the next control."""
         return None
 
+    def footer_bindings(self, bindings: list[Binding]) -> list[Binding]:
+        """Tab comes first, so that the keys do not change places as the focus moves."""
+        return sorted(bindings, key=lambda binding: not binding.key.endswith("tab"))
+
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if isinstance(self.focused, OptionList):
             # The open list of a Select has keys of its own.

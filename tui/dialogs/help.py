@@ -40,7 +40,7 @@ def help_lines(state: State, tab: str, own: Sequence[Binding], width: int) -> li
     if state.read_only:
         lines += wrap(styled(WHY_READ_ONLY, "warning"), width)
     for title, bindings in groups.items():
-        if shown := [binding for binding in bindings if not (state.read_only and binding.group)]:
+        if shown := keys.allowed(bindings, state.read_only):
             lines += [(), styled(f" {title}", "heading")]
             for binding in shown:
                 lines += entry(" ".join(state.keys.all(binding.id or "")), "accent", binding.tooltip)

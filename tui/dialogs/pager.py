@@ -63,5 +63,5 @@ class Pager(ScrollingDialog):
         self._text = text
         self.pane.show(text, title)
 
-    def action_copy_text(self) -> None:
+    def action_copy(self) -> None:
         self.post_message(CopyText("\n".join(plain(line).strip() for line in self._text(_UNWRAPPED)), "the text"))

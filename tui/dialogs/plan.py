@@ -113,7 +113,8 @@ class PlanDialog(ControlsDialog):
 
     def _show_plan(self, proposal: Proposal) -> None:
         self._proposal, self._can_try_again, plan = proposal, False, proposal.plan
-        self._show_text(plan.title, partial(plan_lines, plan, proposal.options))
+        verdict = "  All guards passed." if plan.steps and not plan.guards else ""
+        self._show_text(plan.title, partial(plan_lines, plan, proposal.options), verdict)
         self._options.offer_for(plan)
         if self._names:
             self._confirmation.relabel(f"Type {self._names[0]} to go ahead")
@@ -125,8 +126,8 @@ class PlanDialog(ControlsDialog):
         self._show_text(self._request.title, partial(wrap, styled(text, style)))
         self._update_apply_button()
 
-    def _show_text(self, title: str, text: LinesFor) -> None:
-        self._pane.show(text, [("Plan: ", "heading"), (title, "accent")])
+    def _show_text(self, title: str, text: LinesFor, verdict: str = "") -> None:
+        self._pane.show(text, [("Plan: ", "heading"), (title, "accent"), (verdict, "good")])
 
     def _update_apply_button(self) -> None:
         if self._can_try_again:

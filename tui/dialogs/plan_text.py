@@ -36,8 +36,6 @@ _ROLES: Sequence[Column[RoleChange]] = (
 
 def plan_lines(plan: Plan, options: Options, width: int) -> list[Line]:
     lines = paragraphs((_guard(guard, options) for guard in plan.guards), width, indent=1, hang=1)
-    if plan.steps and not plan.guards:
-        lines.append(styled("  No guard objects.", "good"))
     lines += _section("Your choices", map(_naming_controls, choices(plan.obstacles(options))), width)
     if plan.roles:
         lines += grid(_ROLES, plan.roles, width)

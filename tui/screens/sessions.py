@@ -123,11 +123,9 @@ class SessionsView(View[Listed]):
         nodes = [None, *sorted({row.address for proxy in self.state.snapshot.answering for row in proxy.pool})]
         self._narrow(nodes[(nodes.index(self._node) + 1) % len(nodes)] if self._node in nodes else None, self._user)
 
-    def action_by_user(self) -> None:
-        from proxydeck.tui.dialogs.prompt import PromptDialog
-
+    async def action_by_user(self) -> None:
         likely = self._user or (row.session.user if (row := self.table.selected) else "")
-        self.app.push_screen(PromptDialog("User", likely, lambda text: self._narrow(self._node, text.strip() or None)))
+        await self.prompt("User", likely, lambda text: self._narrow(self._node, text.strip() or None))
 
     def go_back(self) -> None:
         self._narrow(None, None)

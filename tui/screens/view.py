@@ -4,13 +4,12 @@ To add a tab, write a subclass, and name it in `TAB_SCREENS` in catalog.py and i
 is opened from another is pushed on top of it, and Esc pops it.
 """
 
-from collections.abc import Collection, Hashable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Hashable, Sequence
 from functools import partial
 from typing import ClassVar, Generic, TypeVar
 
 from textual.app import ComposeResult
-from textual.binding import ActiveBinding, Binding
+from textual.binding import Binding
 from textual.containers import Vertical
 
 from proxydeck.actions.planning.journal_entry import Entry
@@ -30,8 +29,6 @@ from proxydeck.tui.widgets.tabs import TabBar
 from proxydeck.tui.widgets.timeline import Timeline
 
 Row = TypeVar("Row")
-# The footer shows these last, and leaves out others to make room for them.
-_ALWAYS_IN_FOOTER = ("help", "quit")
 
 
 class View(StateScreen[None], Generic[Row]):
@@ -169,36 +166,17 @@ class View(StateScreen[None], Generic[Row]):
     def on_row_table_opened(self) -> None:
         self.action_open()
 
-    def on_resize(self) -> None:
-        self.refresh_bindings()
-
-    @property
-    def active_bindings(self) -> dict[str, ActiveBinding]:
-        """The bindings as the footer and the palette should list them, with the most useful first."""
-        acts = any(binding.group for binding in self.OWN_BINDINGS)
+    def footer_bindings(self, bindings: list[Binding]) -> list[Binding]:
+        """The view's own keys come first. On a view that acts, load and save come before the table's keys."""
+        if self.focused not in (self.table, None):
+            # A prompt is open, and only its own keys apply.
+            return [binding for binding in bindings if binding.id is None]
+        acts = any(binding.group is keys.CHANGES_SERVERS for binding in self.OWN_BINDINGS)
         shared = (*keys.CONFIGURATION, *keys.TABLE) if acts else (*keys.TABLE, *keys.CONFIGURATION)
-        order = [binding.id for binding in (*self.OWN_BINDINGS, *shared, *keys.SHARED)]
-        usable = [
-            active
-            for active in super().active_bindings.values()
-            if active.binding.id in order and not (self.state.read_only and active.binding.group)
-        ]
-        usable.sort(key=lambda active: order.index(active.binding.id))
-        shown = self._footer_ids([active.binding for active in usable])
-        return {
-            active.binding.key: active._replace(
-                binding=replace(active.binding, group=None, show=active.binding.id in shown)
-            )
-            for active in usable
-        }
-
-    def _footer_ids(self, bindings: Sequence[Binding]) -> set[str]:
-        labels = {binding.id: binding.description for binding in bindings if binding.id and binding.show}
-        names = [name for name in labels if name in _ALWAYS_IN_FOOTER or self.offers(name)]
-        optional = [name for name in names if name not in _ALWAYS_IN_FOOTER]
-        while optional and sum(len(f" {self.key(name)} {labels[name]} ") for name in names) > self.size.width:
-            names.remove(optional.pop())
-        return set(names)
+        order = [binding.id for binding in (*self.OWN_BINDINGS, *shared, *keys.GENERAL)]
+        allowed = keys.allowed(bindings, self.state.read_only)
+        offered = [binding for binding in allowed if not self.state.has_data or self.offers(binding.id or "")]
+        return [binding for name in order for binding in offered if binding.id == name]
 
     # Actions
 
@@ -213,10 +191,14 @@ class View(StateScreen[None], Generic[Row]):
         self.table.reverse()
         self._redraw()
 
-    def action_filter(self) -> None:
-        from proxydeck.tui.dialogs.prompt import PromptDialog
+    async def prompt(self, label: str, value: str, take: Callable[[str], None], *, as_typed: bool = False) -> None:
+        """Ask for a line of text. See `PromptLine`."""
+        from proxydeck.tui.widgets.prompt import PromptLine
 
-        self.app.push_screen(PromptDialog("Filter", self.table.filter, self._set_filter, as_typed=True))
+        await self.mount(PromptLine(label, value, take, as_typed=as_typed))
+
+    async def action_filter(self) -> None:
+        await self.prompt("Filter", self.table.filter, self._set_filter, as_typed=True)
 
     def action_back(self) -> None:
         if self.table.filter:
@@ -233,7 +215,7 @@ class View(StateScreen[None], Generic[Row]):
         if (row := self.table.selected) is not None:
             self.app.push_screen(Pager(self.detail_title(row), partial(self.detail_lines, row)))
 
-    def action_copy_text(self) -> None:
+    def action_copy(self) -> None:
         if (row := self.table.selected) is not None:
             self.post_message(CopyText("\t".join(column.text(row) for column in self.table.columns), "the row"))
 

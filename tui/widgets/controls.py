@@ -31,8 +31,10 @@ class PushButton(Button):
 
     def relabel(self, caption: str, *, is_blocked: bool) -> None:
         """A blocked button can still be pressed, so that its action can say what is in the way."""
-        self.caption = caption
         self.label = Content(f"( {caption} )" if is_blocked else f"[ {caption} ]")
+        if caption != self.caption:
+            self.caption = caption
+            self.refresh(layout=True)
         self.set_class(is_blocked, "-blocked")
 
 

@@ -1,7 +1,7 @@
 """The base of the widgets that show live text. They repaint only what has changed, which keeps the output small."""
 
 from collections.abc import Callable, Sequence
-from itertools import zip_longest
+from itertools import groupby, zip_longest
 
 from rich.segment import Segment
 from textual.geometry import Region, Size
@@ -25,6 +25,8 @@ class Lines(Widget):
         self.is_faded = False
         self._content: dict[int, Sequence[Line]] = {}
         self._drawn: list[list[Span]] = []
+        # Each line as Textual wants it, with the theme and the spans from which it was made.
+        self._strips: dict[int, tuple[DeckTheme, list[Span], Strip]] = {}
         self._drawn_size: Size | None = None
         self._asked_for_height: int | None = None
 
@@ -66,13 +68,24 @@ class Lines(Widget):
         self._asked_for_height = self.full_height(width)
         return self._asked_for_height
 
-    def render_line(self, y: int) -> Strip:
-        if self._drawn_size != self.size:
-            self._draw()
+    def render_lines(self, crop: Region) -> list[Strip]:
+        """These widgets have no border or padding, so Textual's work on those is skipped."""
         theme = self.app.current_theme
         assert isinstance(theme, DeckTheme)
-        spans = self._drawn[y] if y < len(self._drawn) else ()
-        return Strip([Segment(text, theme.style(names)) for text, names in spans if text]).simplify()
+        if self._drawn_size != self.size:
+            self._draw()
+        strips = [self._strip(y, theme) for y in crop.line_range]
+        for line_filter in self.get_line_filters():
+            strips = [strip.apply_filter(line_filter, self.styles.background) for strip in strips]
+        return [strip.crop_extend(crop.x, crop.right, theme.style("")) for strip in strips]
+
+    def _strip(self, y: int, theme: DeckTheme) -> Strip:
+        spans, kept = self._drawn[y] if y < len(self._drawn) else [], self._strips.get(y)
+        if kept is None or kept[0] is not theme or kept[1] != spans:
+            runs = groupby(spans, key=lambda span: span[1])
+            segments = [Segment("".join(text for text, _ in run), theme.style(names)) for names, run in runs]
+            kept = self._strips[y] = theme, spans, Strip([segment for segment in segments if segment.text])
+        return kept[2]
 
     def _draw(self) -> None:
         width, height = self._drawn_size = self.size

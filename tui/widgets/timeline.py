@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from proxydeck.model.text import clock
 from proxydeck.tui.feeds.replay import Playback
 from proxydeck.tui.state import State
-from proxydeck.tui.text import Line, join, length, paragraphs, spread, styled
+from proxydeck.tui.text import Line, hint_line, length, paragraphs, spread, styled
 from proxydeck.tui.widgets.lines import StateLines
 
 _INTRO_SECONDS = 20
@@ -24,7 +24,7 @@ class Timeline(StateLines):
             return ()
         if state.is_rehearsal:
             text = f" Simulated from {clock(playback.position)} on; ~ marks made-up figures."
-            back = _hints([(state.keys.first("leave_rehearsal"), "back to the recording")])
+            back = hint_line([(state.keys.first("leave_rehearsal"), "back to the recording")])
             return [spread(styled(text, "info"), back, width)]
         is_early = playback.position - playback.start < _INTRO_SECONDS
         intro = (styled(text, "info") for text in playback.intro if self._shows_intro and is_early)
@@ -43,14 +43,10 @@ def _bar(state: State, playback: Playback, width: int) -> Line:
     ]
     if width >= 100:
         hints.append((f"{key('step_back')} {key('step')}", "step"))
-    right = [(f" {_duration(total)}  ", "muted"), *_hints(hints)]
+    right = [(f" {_duration(total)}  ", "muted"), *hint_line(hints)]
     room = max(1, width - length(left) - length(right))
     done = round((room - 1) * elapsed / (total or 1))
     return [*left, ("━" * done + "●", "accent"), ("─" * (room - done - 1), "rule"), *right]
-
-
-def _hints(hints: Sequence[tuple[str, str]]) -> Line:
-    return [*join([(key, "accent"), (f" {label}", "")] for key, label in hints), (" ", "")]
 
 
 def _duration(seconds: float) -> str:

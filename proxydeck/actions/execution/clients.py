@@ -15,7 +15,7 @@ from proxydeck.model.stats import PoolRow, read_pool
 from proxydeck.observe import readings
 from proxydeck.observe.tables import TableStore
 
-_WITH_CONNECTION = readings.sessions(limit=20_000, holding=True)
+_WITH_CONNECTION = readings.sessions(limit=20_000, keeping=True)
 # ProxySQL stops each of its threads to list the sessions, so we spend at most this share of the time on that.
 _DUTY = 1 / 5
 
@@ -34,7 +34,7 @@ async def find(run: Run, rows: Rows) -> Found:
     async def read(address: Address, link: Link) -> list[Session]:
         store, proxy = TableStore(link), planned[address]
         await store.read(_WITH_CONNECTION)
-        table = run.held_times[address].stamp(store.tables.get(catalog.SESSIONS, Table()), time.monotonic())
+        table = run.kept_times[address].stamp(store.tables.get(catalog.SESSIONS, Table()), time.monotonic())
         reasons = SessionReasons(
             table, temporary_settings.as_running(proxy, run.temporary), proxy.seen_statements, proxy.pool
         )

@@ -61,7 +61,7 @@ async def _turn_delays_off(step: FreeSessions, run: Run, found: Found) -> None:
             )
     await temporary.make(run, step.rules)
     await temporary.make(run, step.delays)
-    longest = max(proxy.holds.insert_timeout for proxy in run.snapshot.answering) + EXPIRY_LAG
+    longest = max(proxy.session_reasons.insert_timeout for proxy in run.snapshot.answering) + EXPIRY_LAG
     longest = min(max(longest, EXPIRY_LAG + _POLL), run.options.timeout)
     waiting = plural(count(s for s in session_rows.flat(found) if _is_delayed(run, s)), "session")
     run.say(f"The delay is off. Waiting up to {longest:.0f} s for {waiting} to become free, with traffic running.")
@@ -78,7 +78,7 @@ async def _turn_delays_off(step: FreeSessions, run: Run, found: Found) -> None:
 
 
 def _has_details(step: FreeSessions, run: Run) -> bool:
-    return bool(step.details) or all(proxy.holds.has_details for proxy in run.snapshot.answering)
+    return bool(step.details) or all(proxy.session_reasons.has_details for proxy in run.snapshot.answering)
 
 
 _PASSING = (Until.WORK_ENDS, Until.NOTHING)

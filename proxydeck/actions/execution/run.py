@@ -19,7 +19,7 @@ from proxydeck.model.proxy import Proxy
 from proxydeck.model.sessions import Session
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing
-from proxydeck.observe.held_time import HeldTime
+from proxydeck.observe.kept_time import KeptTime
 from proxydeck.observe.observer import Observer
 
 T = TypeVar("T")
@@ -84,7 +84,7 @@ class Run:
         self.rules_needed_until = 0.0
         # Until this time ProxySQL may make an extra check, which its log cannot predict.
         self.extra_check_by = 0.0
-        self.held_times = {address: HeldTime() for address in self.claimed}
+        self.kept_times = {address: KeptTime() for address in self.claimed}
         # Seconds to leave between two readings of the process list, going by what the last one cost.
         self.listing_interval = 0.0
         self._progress = progress

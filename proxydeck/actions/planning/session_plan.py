@@ -37,7 +37,7 @@ class SessionPlan:
 
     @cached_property
     def _found(self) -> Found:
-        return {p.address: [s for s in p.holders if s.row in self.rows.get(p.address, ())] for p in self._proxies}
+        return {p.address: [s for s in p.keepers if s.row in self.rows.get(p.address, ())] for p in self._proxies}
 
     @property
     def blockers(self) -> tuple[Session, ...]:
@@ -51,21 +51,25 @@ class SessionPlan:
 
     def _has_unlisted(self, proxy: Proxy) -> bool:
         """Whether connections may be in use that the process list does not show."""
-        if proxy.holds.has_details or not proxy.holds.connected:
+        if proxy.session_reasons.has_details or not proxy.session_reasons.connected:
             return False
         return session_rows.in_use({proxy.address: proxy.pool}, self.rows, but=self._found) > 0
 
     @cached_property
     def _details(self) -> list[Edit]:
         unclear = (
-            p for p in self._proxies if self._has_unlisted(p) or (self._found[p.address] and not p.holds.has_details)
+            p
+            for p in self._proxies
+            if self._has_unlisted(p) or (self._found[p.address] and not p.session_reasons.has_details)
         )
-        if not any(unclear) or any(proxy.holds.connected > MOST_SESSIONS_FOR_DETAILS for proxy in self._proxies):
+        if not any(unclear) or any(
+            proxy.session_reasons.connected > MOST_SESSIONS_FOR_DETAILS for proxy in self._proxies
+        ):
             return []
         return [
             e
             for p in self._proxies
-            if not p.holds.has_details
+            if not p.session_reasons.has_details
             for e in temporary_settings.variable(p, DETAILS_VARIABLE, "1")
         ]
 
@@ -73,7 +77,7 @@ class SessionPlan:
     def _delays(self) -> list[Edit]:
         sessions = session_rows.flat(self._found)
         shares = self._options.waives("multiplexing-off") and any(s.until is Until.MULTIPLEXING for s in sessions)
-        hidden = any(self._has_unlisted(proxy) and proxy.holds.may_keep_insert_ids for proxy in self._proxies)
+        hidden = any(self._has_unlisted(proxy) and proxy.session_reasons.may_keep_insert_ids for proxy in self._proxies)
         if not (shares or hidden or any(session.may_keep_insert_id for session in sessions)):
             return []
         if session_guards.insert_id_objection(self.context.snapshot) and not self._options.waives("last-insert-id"):

@@ -97,7 +97,9 @@ def describe(edit: Edit) -> str:
 def rule_wait(proxies: Iterable[Proxy], edits: Iterable[Edit]) -> float:
     """How many seconds the protecting rules must stay after the auto-increment delay is restored."""
     former = [number(value_of(edit.before)) / 1000 for edit in edits if name_of(edit) == INSERT_TIMEOUT]
-    return min(max(former or [proxy.holds.insert_timeout for proxy in proxies]) or _USUAL_TIMEOUT, _LONGEST_TIMEOUT)
+    return min(
+        max(former or [proxy.session_reasons.insert_timeout for proxy in proxies]) or _USUAL_TIMEOUT, _LONGEST_TIMEOUT
+    )
 
 
 def statements(edits: Sequence[Edit], *, undo: bool = False) -> list[Statement]:

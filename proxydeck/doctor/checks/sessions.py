@@ -44,7 +44,7 @@ _WHAT_IT_DOES = {
 )
 def pinned_sessions(scope: ClusterScope) -> Iterator[Evidence]:
     in_use = {row.key for member in scope.members for row in member.rows if row.online}
-    pinned = [s for s in scope.proxy.holders if s.pinned and s.lasting and s.row in in_use]
+    pinned = [s for s in scope.proxy.keepers if s.pinned and s.lasting and s.row in in_use]
     for reason, sessions in by_reason(pinned).items():
         nodes = listing(sorted({session.node for session in sessions if session.node}))
         through = f", through {reason.statement}" if reason.statement else ""
@@ -60,8 +60,8 @@ def _unlisted(scope: ClusterScope) -> Iterator[Evidence]:
     """
     proxy, reader = scope.proxy, scope.definition.reader
     used = sum(row.used for row in proxy.pool if row.hostgroup == reader)
-    unlisted = used - sum(session.hostgroup == reader for session in proxy.holders)
-    if unlisted <= 0 or not proxy.holds.has_unlisted:
+    unlisted = used - sum(session.hostgroup == reader for session in proxy.keepers)
+    if unlisted <= 0 or not proxy.session_reasons.has_unlisted:
         return
     loads = (row for row in proxy.records(catalog.CHECKSUMS) if row.get("name") in catalog.RULES.checksums)
     loaded = max((number(row.get("epoch")) for row in loads), default=0)
@@ -100,7 +100,7 @@ def long_transactions(scope: ClusterScope) -> Iterator[Evidence]:
     def seconds_kept(session: Session) -> float:
         return max(session.age, session.transaction_age or 0)
 
-    writing = (s for s in scope.proxy.holders if s.hostgroup == scope.definition.writer and not s.pinned)
+    writing = (s for s in scope.proxy.keepers if s.hostgroup == scope.definition.writer and not s.pinned)
     if long := [s for s in writing if seconds_kept(s) >= DEFAULT_TIMEOUT and not s.moves_by_itself]:
         oldest = max(long, key=seconds_kept)
         yield Evidence(
@@ -120,9 +120,9 @@ def long_transactions(scope: ClusterScope) -> Iterator[Evidence]:
 def driver_pins(scope: ProxyScope) -> Iterator[Evidence]:
     proxy = scope.proxy
     for seen, effect, _, _ in (pin for pin in needless_pins(proxy) if not pin.covered_by):
-        pinned = [s for s in proxy.holders if s.user == seen.user and s.pinned and s.kind in BY_DRIVER]
+        pinned = [s for s in proxy.keepers if s.user == seen.user and s.pinned and s.kind in BY_DRIVER]
         now = f" Pinned now: {whose(pinned)}." if pinned else ""
-        if proxy.holds.has_unlisted and not pinned:
+        if proxy.session_reasons.has_unlisted and not pinned:
             now = f" Some connections are in use by sessions that ProxySQL lists only with {DETAILS_VARIABLE}=1."
         yield Evidence(
             f"{seen.user} runs {seen.short}. {_WHAT_IT_DOES[effect]}{now}",
@@ -145,10 +145,10 @@ def last_insert_id(scope: ProxyScope) -> Iterator[Evidence]:
     proxy = scope.proxy
     danger = insert_ids.danger(proxy)
     fix = "Have the application take the id from its driver, which reads it from the answer to the INSERT."
-    if danger and not proxy.holds.insert_delay and not temporary_settings.left_on(proxy):
+    if danger and not proxy.session_reasons.insert_delay and not temporary_settings.left_on(proxy):
         message = f"{danger} {INSERT_DELAY} is 0, so outside a transaction it gets another session's id."
         yield Evidence(message, f"Set {INSERT_DELAY} to 5. {fix}", severity=Severity.CRITICAL)
-    elif not (scope.clusters and proxy.holds.may_keep_insert_ids):
+    elif not (scope.clusters and proxy.session_reasons.may_keep_insert_ids):
         return
     elif danger:
         yield Evidence(danger, fix)

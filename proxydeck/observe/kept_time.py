@@ -5,7 +5,7 @@ from proxydeck.model.frame import Table
 from proxydeck.model.text import number
 
 
-class HeldTime:
+class KeptTime:
     """Follows one proxy's process list."""
 
     def __init__(self) -> None:
