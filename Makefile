@@ -13,6 +13,7 @@ lint: $(VENV)/.test-installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 demo: $(VENV)/.installed
 	$(BIN)/proxydeck demo $(ARGS)

@@ -18,8 +18,8 @@ from textual.drivers.linux_driver import LinuxDriver
 from textual.screen import Screen
 
 # A slow link delivers Esc together with the key after it. Textual reads that as Alt and drops the Esc, so Enter would
-# reach a dialog that had been cancelled. A sequence that Textual ignores keeps the two apart.
-_AFTER_ESCAPE, _IGNORED = re.compile(r"(?<=\x1b)(?=[^\[O\x1b])"), "\x1b[E"
+# reach a dialog that had been cancelled. The keypad's middle key, which does nothing, is put between them.
+_AFTER_ESCAPE, _IDLE_KEY = re.compile(r"(?<=\x1b)(?=[^\[O\x1b])"), "\x1b[E"
 # Textual's loop blocks once 30 writes are waiting for the terminal. Drawing stops well before that.
 _LONGEST_BACKLOG = 10
 _RETRY_SECONDS = 0.25
@@ -61,7 +61,7 @@ class TerminalDriver(LinuxDriver):
                     typed, data = time.monotonic(), os.read(self.fileno, 4096)
                     if not data:
                         break
-                    text = _AFTER_ESCAPE.sub(_IGNORED, last + decode(data))[len(last) :]
+                    text = _AFTER_ESCAPE.sub(_IDLE_KEY, last + decode(data))[len(last) :]
                     last = text[-1:] or last
                     for message in parser.feed(text) if text else ():
                         self.process_message(message)

@@ -150,7 +150,7 @@ class Condition(str, Enum):
     def __str__(self) -> str:
         return self.value
 
-    @property
+    @cached_property
     def order(self) -> int:
         return list(Condition).index(self)
 
@@ -184,7 +184,7 @@ class Cluster:
             member for member in self.members if member.role.present and not member.drained and not member.failed_check
         )
 
-    @property
+    @cached_property
     def condition(self) -> Condition:
         # ProxySQL does not replace a writer after one slow check, so that does not count as NO WRITER.
         writers = (member for member in self.members if member.role is Role.WRITER and not member.drained)

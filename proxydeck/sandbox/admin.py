@@ -3,18 +3,34 @@
 import re
 import sqlite3
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import Protocol
 
-from proxydeck.model.catalog import Layer
+from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.frame import Table
-from proxydeck.sandbox.layers import MODULES, checksum
-from proxydeck.sandbox.store import Answer, refusal
+from proxydeck.sandbox.layers import MODULES, Layers, checksum
+from proxydeck.sandbox.sessions import Sessions
+from proxydeck.sandbox.store import Answer, Store, refusal
 
-if TYPE_CHECKING:
-    from proxydeck.sandbox.proxy import SimProxy
+
+class Administered(Protocol):
+    """What the statements here need of a simulated proxy."""
+
+    store: Store
+    layers: Layers
+    sessions: Sessions
+    version: str
+    read_only: bool
+    log: list[str]
+
+    def now(self) -> float: ...
+
+    def refresh(self, sql: str) -> None: ...
+
+    def copy(self, module: Module, source: Layer, target: Layer) -> None: ...
+
 
 # A handler answers, or gives the SQL that stands for the statement.
-Handler = Callable[["SimProxy", re.Match[str]], Answer | str]
+Handler = Callable[[Administered, re.Match[str]], Answer | str]
 
 _MODULE = "(" + "|".join(MODULES) + ")"
 _DIRECTIONS = {
@@ -27,7 +43,7 @@ _NOW = re.compile(r"(\b(?:julianday|strftime|datetime|unixepoch)\((?:'[^']*', *)
 _UNIX_EPOCH_JULIAN = 2440587.5
 
 
-def answer(proxy: "SimProxy", sql: str, *, stats_user: bool = False) -> Answer:
+def answer(proxy: Administered, sql: str, *, stats_user: bool = False) -> Answer:
     sql = _first_statement(sql)
     proxy.refresh(sql)
     for pattern, handler in _FOR_ALL if stats_user else _FOR_ADMINS:
@@ -54,7 +70,7 @@ def _value(column: str, value: str) -> Answer:
     return Answer(Table((column,), ((value,),)))
 
 
-def _variable(proxy: "SimProxy", found: re.Match[str]) -> str:
+def _variable(proxy: Administered, found: re.Match[str]) -> str:
     proxy.refresh("stats_mysql_global")
     return (
         f"SELECT variable_value AS '@@{found[1]}' FROM global_variables WHERE variable_name = '{found[1]}' "
@@ -62,7 +78,7 @@ def _variable(proxy: "SimProxy", found: re.Match[str]) -> str:
     )
 
 
-def _set(proxy: "SimProxy", found: re.Match[str]) -> Answer | str:
+def _set(proxy: Administered, found: re.Match[str]) -> Answer | str:
     """Handle SET. As in ProxySQL 2.x, an unknown name is answered with OK."""
     name = found[1].lower()
     if name not in proxy.layers.variables:
@@ -70,7 +86,7 @@ def _set(proxy: "SimProxy", found: re.Match[str]) -> Answer | str:
     return f"UPDATE global_variables SET variable_value = {found[2]} WHERE variable_name = '{name}'"
 
 
-def _copy(proxy: "SimProxy", found: re.Match[str]) -> Answer | str:
+def _copy(proxy: Administered, found: re.Match[str]) -> Answer | str:
     direction = _DIRECTIONS.get(" ".join(f"{found[1]} {found[3]}".upper().split()))
     if direction is None:
         return found[0]
@@ -78,7 +94,7 @@ def _copy(proxy: "SimProxy", found: re.Match[str]) -> Answer | str:
     return Answer()
 
 
-def _checksum(proxy: "SimProxy", found: re.Match[str]) -> Answer:
+def _checksum(proxy: Administered, found: re.Match[str]) -> Answer:
     """Handle CHECKSUM. Only the module's first table is included."""
     module = MODULES[" ".join(found[2].upper().split())]
     rows = proxy.store.read(Layer[found[1].upper()].value + module.tables[0]).rows
@@ -86,18 +102,18 @@ def _checksum(proxy: "SimProxy", found: re.Match[str]) -> Answer:
     return Answer(Table(("table", "checksum"), ((module.keyword, checksum(own) if own else "0x00"),)))
 
 
-def _kill(proxy: "SimProxy", found: re.Match[str]) -> Answer:
+def _kill(proxy: Administered, found: re.Match[str]) -> Answer:
     if not proxy.sessions.end(int(found[1])):
         raise refusal(f"Unknown thread id: {found[1]}")
     return Answer()
 
 
-def _log(proxy: "SimProxy", found: re.Match[str]) -> Answer:
+def _log(proxy: Administered, found: re.Match[str]) -> Answer:
     proxy.log.append(found[1])
     return Answer()
 
 
-def _switch(proxy: "SimProxy", found: re.Match[str]) -> Answer:
+def _switch(proxy: Administered, found: re.Match[str]) -> Answer:
     proxy.read_only = found[1].upper() == "ONLY"
     return Answer()
 

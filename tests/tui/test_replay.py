@@ -1,12 +1,15 @@
 """Replay and rehearsal, which must reach no network."""
 
 import socket
+import threading
 from contextlib import closing
 
 import pytest
 
 from proxydeck.actions.execution.journal import Journal
+from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning.journal_entry import Status
+from proxydeck.doctor import examine
 from proxydeck.observe.observer import Observer
 from proxydeck.recording import demos
 from proxydeck.recording.player import Player
@@ -106,3 +109,26 @@ async def test_every_demo_draws_in_every_view_at_every_change(console, name):
         await deck.press("]")
         await deck.until(lambda before=before: deck.app.state.snapshot is not before or "Nothing changes" in deck.text)
         assert "DEMO" in deck.lines[0]
+
+
+async def test_planning_and_examining_never_run_on_the_drawing_thread(console, player, monkeypatch):
+    threads = {}
+
+    def spy(owner, name):
+        original = getattr(owner, name)
+
+        def spying(*arguments):
+            threads.setdefault(name, set()).add(threading.current_thread())
+            return original(*arguments)
+
+        monkeypatch.setattr(owner, name, spying)
+
+    spy(Intent, "checked_plan")
+    spy(examine, "report")
+    deck = await console(feed=ReplayFeed(player, Settings(), demo=False))
+    await deck.press("7", "right", "1", "G", "W")
+    await deck.planned()
+    await deck.type("7")
+    assert (await deck.apply()).status is Status.DONE
+    assert threads.keys() == {"checked_plan", "report"}
+    assert threading.main_thread() not in set.union(*threads.values())

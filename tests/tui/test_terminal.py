@@ -3,6 +3,7 @@
 import base64
 import os
 import re
+import select
 import signal
 import socket
 import termios
@@ -100,6 +101,38 @@ def test_esc_cancels_a_dialog_even_when_it_arrives_with_the_next_key(terminal):
         session.send(b"db2\r\x1b\r\x1bq")
         assert session.exit_code() == 0
     assert b"Rehearsal of" not in session.output and b"[1/3]" not in session.output
+
+
+@pytest.mark.parametrize(("flags", "takes_the_mouse"), [((), False), (("--mouse",), True)])
+def test_the_terminal_keeps_the_mouse_unless_it_is_asked_for(terminal, flags, takes_the_mouse):
+    with terminal("demo", *flags) as session:
+        session.sees("WRITER")
+        assert (b"\x1b[?1000h" in session.output) == takes_the_mouse
+        if takes_the_mouse:
+            # A click on the second tab.
+            session.send(b"\x1b[<0;16;3M\x1b[<0;16;3m")
+            session.sees("STATUS")
+
+
+def test_a_terminal_that_reads_again_gets_the_present_screen(terminal):
+    with terminal("demo", "healthy") as session:
+        session.sees("WRITER")
+        far_end = os.open(f"/proc/{session.pid}/fd/1", os.O_WRONLY | os.O_NOCTTY)
+        termios.tcflow(far_end, termios.TCOOFF)
+        # More screens than Textual can queue.
+        session.send(b"12" * 40 + b"?")
+        wait_until(lambda: is_idle(session))
+        termios.tcflow(far_end, termios.TCOON)
+        os.close(far_end)
+        session.sees("Lower-case")
+        assert session.output.count(b"STATUS") < 20
+
+
+def is_idle(session):
+    """Whether the console has used next to no CPU for a fifth of a second."""
+    before = session.usage()[0]
+    select.select([], [], [], 0.2)
+    return session.usage()[0] - before < 0.03
 
 
 def test_a_linux_console_gets_16_colours_and_a_signal_restores_it(terminal):

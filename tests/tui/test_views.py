@@ -106,7 +106,9 @@ async def test_the_stats_user_loses_one_pane_with_a_reason(console):
     assert "db1:3306 ONLINE" in deck.text
 
 
-async def test_hostgroups_sort_filter_and_copy(console):
+@pytest.mark.parametrize("many_rows", [2000, 3], ids=["at once", "on a thread"])
+async def test_hostgroups_sort_filter_and_copy(console, monkeypatch, many_rows):
+    monkeypatch.setattr("proxydeck.tui.widgets.table._MANY_ROWS", many_rows)
     deck = await console(simulate(weights=(1000, 90, 800)))
     await deck.press("2", *"sssss")
     assert "WEIGHT▼" in deck.text and " db1:3306 " in deck.selected
@@ -114,11 +116,11 @@ async def test_hostgroups_sort_filter_and_copy(console):
     assert " db2:3306 " in deck.selected
     await deck.press("/")
     await deck.type("DB3 read")
+    await deck.sees("1 of 7")
     await deck.press("enter", "y")
-    assert "1 of 7" in deck.text
     assert deck.app.clipboard.split("\t")[1:5] == ["reader", "db3:3306", "ONLINE", "800"]
     await deck.press("/", "x", "enter")
-    assert "No row matches" in deck.text
+    await deck.sees("No row matches")
     await deck.press("escape")
     assert "filter '" not in deck.text and "db1:3306" in deck.text
 

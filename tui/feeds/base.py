@@ -4,9 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from enum import Enum
+from itertools import chain
+from operator import attrgetter
 from typing import NamedTuple
 
 from proxydeck.actions.planning.journal_entry import Entry
+from proxydeck.model.health import Check
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe.history import History
@@ -39,6 +42,8 @@ class Observation:
     snapshot: Snapshot
     history: History
     hostgroups: Sequence[HostgroupRow]
+    # The checks of all nodes, newest first.
+    checks: Sequence[Check]
     status: HeaderStatus
     # The journal's latest entries for these proxies, oldest first.
     entries: Sequence[Entry] = ()
@@ -46,10 +51,11 @@ class Observation:
     @classmethod
     def of(cls, snapshot: Snapshot, history: History, status: HeaderStatus) -> "Observation":
         """Make one on a feed's worker, so that the screens find their rows ready."""
-        for proxy in snapshot.proxies:
-            # A snapshot keeps the roles once they have been asked for.
-            snapshot.clusters_of(proxy)
-        return cls(snapshot, history.copy(), hostgroup_rows(snapshot.proxy, history.rates), status)
+        for cluster in chain.from_iterable(map(snapshot.clusters_of, snapshot.proxies)):
+            # Roles and conditions are cached once they have been asked for.
+            _ = cluster.condition
+        checks = sorted(chain.from_iterable(history.checks.values()), key=attrgetter("at"), reverse=True)
+        return cls(snapshot, history.copy(), hostgroup_rows(snapshot.proxy, history.rates), checks, status)
 
 
 class Feed(ABC):

@@ -63,8 +63,8 @@ class CheckLogView(View[Any]):
             events = [event for event in history.events if event.node is None or event.node in shown]
             return sorted(events, key=lambda event: event.at)[::-1]
         self._limits = {m.address: c.definition.max_behind for c in self.state.snapshot.clusters for m in c.members}
-        checks = [check for node in shown for check in history.checks.get(node, ())]
-        return sorted(checks, key=lambda check: check.at, reverse=True)
+        checks = self.state.shown.checks
+        return checks if shown.issuperset(history.checks) else [check for check in checks if check.address in shown]
 
     def identity(self, row: Check | Event) -> Hashable:
         return row if isinstance(row, Event) else (row.address, row.at)

@@ -1,7 +1,8 @@
 """A table's columns, and how they are fitted to a width by leaving out those that are needed least."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import cache
 from typing import Any, Generic, TypeVar
 
 from proxydeck.model.text import printable
@@ -31,7 +32,13 @@ class Column(Generic[T]):
     measured: bool = False
 
     def text(self, row: T) -> str:
-        value = self.value(row)
+        return self._text_of(self.value(row))
+
+    def texts(self, rows: Iterable[T]) -> Iterator[str]:
+        """The text of many rows. Values repeat, and each is formatted only once."""
+        return map(cache(self._text_of), map(self.value, rows))
+
+    def _text_of(self, value: object) -> str:
         return "-" if value is None else printable(self.show(value))
 
 

@@ -1,9 +1,10 @@
 """A table with a cursor, a filter and a sort order. It formats only the rows in sight, unlike Textual's DataTable."""
 
+import asyncio
 from collections.abc import Callable, Hashable, Sequence
 from typing import ClassVar, Generic, TypeVar
 
-from textual import events
+from textual import events, work
 from textual.message import Message
 
 from proxydeck.tui import keys
@@ -15,6 +16,8 @@ from proxydeck.tui.widgets.pane import WHEEL_LINES
 T = TypeVar("T")
 # The title and the headings.
 _LINES_ABOVE_ROWS = 2
+# With more rows than this, the text that a filter searches is put together on a thread.
+_MANY_ROWS = 2000
 
 
 class RowTable(Lines, Generic[T], can_focus=True):
@@ -39,6 +42,8 @@ class RowTable(Lines, Generic[T], can_focus=True):
         self._follows_top = follows_top
         self.all_rows: Sequence[T] = ()
         self._searched: list[str] | None = None
+        # The filter that `rows` has passed. It trails `filter` while a large table is being searched.
+        self._filtered_by = ""
         self._sorted_by: str | None = None
         self._is_reversed = False
         self._top = 0
@@ -136,7 +141,8 @@ class RowTable(Lines, Generic[T], can_focus=True):
 
     def _position(self) -> str:
         """Where the cursor is, and what hides rows."""
-        parts = [f"filter {self.filter!r}: {len(self.rows)} of {len(self.all_rows)}"] if self.filter else []
+        found = f"{len(self.rows)} of {len(self.all_rows)}" if self._filtered_by == self.filter else "searching"
+        parts = [f"filter {self.filter!r}: {found}"] if self.filter else []
         if len(self.rows) > self.page:
             parts.append(f"row {self.cursor + 1} of {len(self.rows)}")
         return ", ".join(parts)
@@ -146,8 +152,13 @@ class RowTable(Lines, Generic[T], can_focus=True):
         return next((column for column in self.columns if column.title == self._sorted_by), None)
 
     def _arrange(self, keep_selection: bool = True) -> None:
+        if self.filter and self._searched is None:
+            if len(self.all_rows) > _MANY_ROWS:
+                self._prepare_search()
+                return
+            self._searched = _searched_text(self.columns, self.all_rows)
         kept = self.selected if keep_selection and (self.cursor or not self._follows_top) else None
-        self.rows = self._sorted(self._matching())
+        self.rows, self._filtered_by = self._sorted(self._matching()), self.filter
         before, self.cursor = self.cursor, 0 if kept is None else self._index_of(self._identity(kept))
         if self._top:
             self._top += self.cursor - before
@@ -159,18 +170,25 @@ class RowTable(Lines, Generic[T], can_focus=True):
             return place
         return next((index for index, row in enumerate(self.rows) if self._identity(row) == identity), place)
 
+    @work(exclusive=True)
+    async def _prepare_search(self) -> None:
+        """The rows on screen stay as they are until this is done."""
+        rows = self.all_rows
+        searched = await asyncio.to_thread(_searched_text, self.columns, rows)
+        if rows is self.all_rows:
+            self._searched = searched
+            self._arrange()
+            self.redraw()
+            self.post_message(self.Highlighted())
+
     def _matching(self) -> Sequence[T]:
-        """Measured figures are not searched, because a row would come and go as they changed."""
         words = self.filter.lower().split()
-        if not words:
+        if not words or self._searched is None:
             return self.all_rows
-        if self._searched is None:
-            texts = [map(column.text, self.all_rows) for column in self.columns if not column.measured]
-            self._searched = [" ".join(cells).lower() for cells in zip(*texts, strict=True)]
-        found = list(zip(self.all_rows, self._searched, strict=True))
+        found: Sequence[int] = range(len(self._searched))
         for word in words:
-            found = [(row, text) for row, text in found if word in text]
-        return [row for row, _ in found]
+            found = [index for index in found if word in self._searched[index]]
+        return [self.all_rows[index] for index in found]
 
     def _sorted(self, rows: Sequence[T]) -> Sequence[T]:
         column = self._sort_column
@@ -179,3 +197,9 @@ class RowTable(Lines, Generic[T], can_focus=True):
         known = [row for row in rows if column.value(row) is not None]
         known.sort(key=column.value, reverse=column.number != self._is_reversed)
         return known + [row for row in rows if column.value(row) is None]
+
+
+def _searched_text(columns: Sequence[Column[T]], rows: Sequence[T]) -> list[str]:
+    """Each row as one text. Measured figures are left out, because a row would come and go as they changed."""
+    texts = [column.texts(rows) for column in columns if not column.measured]
+    return [" ".join(cells).lower() for cells in zip(*texts, strict=True)]
