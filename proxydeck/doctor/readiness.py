@@ -49,7 +49,7 @@ def readiness(snapshot: Snapshot, cluster: Cluster, findings: Sequence[Finding])
     if any(finding.code == "pinned-sessions" and finding.severity is Severity.INFO for finding in findings):
         return Readiness(Outlook.UNCERTAIN, f"{switch} would go through, unless unlisted sessions are pinned.")
     if busy := [session for session in plan.blockers if not session.may_keep_insert_id and not session.moves_by_itself]:
-        return Readiness(Outlook.UNCERTAIN, f"{switch} would wait for {plural(count(busy), 'session')} to let go.")
+        return Readiness(Outlook.UNCERTAIN, f"{switch} would first wait for {plural(count(busy), 'session')}.")
     if temporary_settings.delays_of(plan.temporary):
         return Readiness(Outlook.READY, f"{switch} would go through, after any insert ids are released.")
     return Readiness(Outlook.READY, f"{switch} would go through now.")
