@@ -4,11 +4,12 @@ import contextlib
 import importlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any, ClassVar
 
 from textual import events
 from textual.actions import ActionParseResult
-from textual.app import SystemCommand
+from textual.app import App, SystemCommand
 from textual.binding import Binding
 from textual.dom import DOMNode
 from textual.filter import LineFilter
@@ -41,8 +42,10 @@ from proxydeck.tui.widgets.too_small import is_too_small
 Resolve = Callable[[Mapping[str, object]], Settings]
 # The clock moves on after this many seconds without a snapshot. It is a little over the usual refresh interval.
 _IDLE_SECONDS = 1.1
+# The start is finished once the first snapshot has been drawn, or after this long without one.
+_WAIT_FOR_DATA_SECONDS = 0.4
 _UNTIL_THE_NEXT_KEY = 86400
-# The stack holds Textual's default screen, then the open tab's, then those that were opened from it.
+# The stack holds an empty screen, then the open tab's, then those that were opened from it.
 _TAB_DEPTH = 2
 _CHANGES_SHOWN = 500
 
@@ -51,6 +54,12 @@ def _import_dialogs() -> None:
     """The dialogs are left out of the start, and imported soon after it, so that no key has to wait for them."""
     for name in ("plan", "running", "verbs", "config_forms", "console_forms"):
         importlib.import_module(f"proxydeck.tui.dialogs.{name}")
+
+
+class _EmptyScreen(Screen[None]):
+    """The bottom of the stack. It is never seen."""
+
+    BLANK = True
 
 
 class DeckApp(TerminalApp):
@@ -72,16 +81,21 @@ class DeckApp(TerminalApp):
         self.animation_level = "none"
         self._resolve = resolve
         self._tab = "cluster"
+        self._is_starting = True
         self._is_quitting = False
         self._abilities = abilities
         self._own_filters = filters_for(abilities)
         self._clock: Timer | None = None
         self._theme_file = theme
-        self._use_theme(theme)
+        # Setting `theme` in the usual way would have the stylesheet parsed twice before anything is drawn.
+        self.set_reactive(App.theme, self._register_theme_file(theme))
+        self.stylesheet.set_variables(self.get_css_variables())
+
+    def get_default_screen(self) -> Screen[None]:
+        return _EmptyScreen()
 
     def on_mount(self) -> None:
         self.set_keymap(self.keys.keymap)
-        self.run_worker(self.type_ahead.run())
         self.controller.on_change = partial(self.call_next, self.publish)
         self.controller.on_notice, self.controller.on_error = self._say, self._report
         for error in self.controller.early_errors:
@@ -89,7 +103,18 @@ class DeckApp(TerminalApp):
         self.screen_change_signal.subscribe(self, lambda _: self.publish(), immediate=True)
         self.state = self.controller.state(self.keys)
         self.push_screen(screen_name(self._tab, self.state))
-        self.set_timer(1, partial(self.run_worker, _import_dialogs, thread=True))
+        self.set_timer(_WAIT_FOR_DATA_SECONDS, self._finish_starting)
+
+    def _finish_starting(self) -> None:
+        """Do what the first screen did not need. Keys that were typed meanwhile have been kept."""
+        if not self._is_starting:
+            return
+        self._is_starting = False
+        self.controller.first_screen_drawn()
+        self.stylesheet.read(Path(__file__).with_name("dialogs.tcss"))
+        self.stylesheet.apply(self.screen.query_one("ToastRack"))
+        self.run_worker(self.type_ahead.run())
+        self.run_worker(_import_dialogs, thread=True)
 
     # Showing the state
 
@@ -103,6 +128,8 @@ class DeckApp(TerminalApp):
                 screen.show(state)
         if state.has_data and (views := [screen for screen in self.screen_stack if isinstance(screen, View)]):
             self.controller.provide(state, views[-1].readings(), views[-1].SHOWS_FINDINGS)
+        if self._is_starting and state.latest:
+            self.screen.call_after_refresh(self.call_next, self._finish_starting)
         if self._clock:
             self._clock.stop()
         self._clock = self.set_timer(_IDLE_SECONDS, self.publish)
@@ -279,9 +306,12 @@ class DeckApp(TerminalApp):
 
     def _use_theme(self, file: loader.ThemeFile) -> None:
         self._theme_file = file
+        self.theme = self._register_theme_file(file)
+
+    def _register_theme_file(self, file: loader.ThemeFile) -> str:
         theme = textual_theme(file, colour=self._abilities.colour)
         self.register_theme(theme)
-        self.theme = theme.name
+        return theme.name
 
     def action_record(self) -> None:
         from proxydeck.tui.dialogs import console_forms

@@ -91,6 +91,11 @@ class Controller:
         if self.replay and self.replay is not self.feed:
             self.replay.close()
 
+    def first_screen_drawn(self) -> None:
+        """The doctor has waited for this, so as not to compete with the start for the processor."""
+        if isinstance(self.feed, LiveFeed):
+            self.feed.go_on()
+
     # Looking
 
     def provide(self, state: State, tables: Collection[Reading], findings: bool) -> None:

@@ -44,7 +44,7 @@ def require_terminal() -> None:
 
 def open_live(settings: Settings, resolve: "Resolve", record: Path | None = None) -> NoReturn:
     """`resolve` turns what is typed into the connection form into settings."""
-    theme, feed = _theme(settings), LiveFeed(settings, Journal())
+    theme, feed = _theme(settings), LiveFeed(settings, Journal(), is_first=True)
     if record:
         feed.recording = new_recording(record)
     sys.exit(_run(Controller(settings, feed), theme, None if record or settings.configured else resolve))

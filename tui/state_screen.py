@@ -5,17 +5,17 @@ from typing import ClassVar, TypeVar
 from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding
+from textual.geometry import Size
 from textual.screen import Screen
 
 from proxydeck.tui.state import State
 from proxydeck.tui.widgets.footer import KeyFooter
 from proxydeck.tui.widgets.header import StatusHeader
-from proxydeck.tui.widgets.too_small import MIN_HEIGHT, MIN_WIDTH, TooSmall
+from proxydeck.tui.widgets.too_small import TooSmall, is_too_small
 
 Result = TypeVar("Result")
-# A screen has the class of its size, to which app.tcss refers.
-_WIDTHS = [(0, "-too-narrow"), (MIN_WIDTH, "-normal"), (160, "-wide")]
-_HEIGHTS = [(0, "-too-short"), (MIN_HEIGHT, "-tall")]
+# From this width on, panes can stand side by side.
+_WIDE = 160
 
 
 class StateScreen(Screen[Result], inherit_bindings=False):
@@ -25,8 +25,7 @@ class StateScreen(Screen[Result], inherit_bindings=False):
     """
 
     BINDINGS: ClassVar = []
-    HORIZONTAL_BREAKPOINTS = _WIDTHS
-    VERTICAL_BREAKPOINTS = _HEIGHTS
+    BLANK = True
     state: State
 
     def __init__(self) -> None:
@@ -35,6 +34,7 @@ class StateScreen(Screen[Result], inherit_bindings=False):
         self._styled_for = ""
 
     def compose(self) -> ComposeResult:
+        self._set_size_classes(self.app.size, update=False)
         yield self._header
         yield from self.compose_body()
         yield KeyFooter(self.footer_bindings)
@@ -51,6 +51,14 @@ class StateScreen(Screen[Result], inherit_bindings=False):
         """Textual would work out every style again, which takes most of the time of a change of view."""
         event.refresh_styles = self._styled_for != self.app.theme
         self._styled_for = self.app.theme
+
+    def on_resize(self, event: events.Resize) -> None:
+        self._set_size_classes(event.size)
+
+    def _set_size_classes(self, size: Size, update: bool = True) -> None:
+        """app.tcss refers to these. Textual's breakpoints would style and lay out each new screen twice."""
+        self.set_class(is_too_small(size), "-too-small", update=update)
+        self.set_class(size.width >= _WIDE, "-wide", update=update)
 
     def on_mount(self) -> None:
         self._styled_for = self.app.theme

@@ -7,7 +7,7 @@ from textual.containers import HorizontalGroup
 
 from proxydeck.model.text import listing
 from proxydeck.settings.values import Settings
-from proxydeck.tui.dialogs.base import ControlsDialog
+from proxydeck.tui.dialogs.with_controls import ControlsDialog
 from proxydeck.tui.messages import Connect, OpenDemo
 from proxydeck.tui.state import State
 from proxydeck.tui.text import paragraphs, styled

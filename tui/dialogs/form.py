@@ -8,7 +8,7 @@ from textual.containers import HorizontalGroup
 from textual.message import Message
 from textual.widget import Widget
 
-from proxydeck.tui.dialogs.base import ControlsDialog
+from proxydeck.tui.dialogs.with_controls import ControlsDialog
 from proxydeck.tui.text import Paragraph, paragraphs
 from proxydeck.tui.widgets.controls import PushButton, TextField, align_labels
 from proxydeck.tui.widgets.pane import Pane

@@ -16,9 +16,9 @@ from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning.plan import Options
 from proxydeck.errors import DeckError, InputError, LinkError
 from proxydeck.model.text import listing, plural, printable
-from proxydeck.tui.dialogs.base import ControlsDialog
 from proxydeck.tui.dialogs.plan_options import PlanOptions
 from proxydeck.tui.dialogs.plan_text import plan_lines, plan_sql
+from proxydeck.tui.dialogs.with_controls import ControlsDialog
 from proxydeck.tui.feeds.actor import Actor
 from proxydeck.tui.messages import Apply, CopyText, Propose
 from proxydeck.tui.text import styled, wrap

@@ -1,5 +1,6 @@
 """Snapshots of servers as they are now: real ones, or those of a sandbox."""
 
+import asyncio
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
@@ -50,8 +51,12 @@ class LiveFeed(Feed):
         *,
         mode: Mode = Mode.LIVE,
         earlier: Observation | None = None,
+        is_first: bool = False,
     ) -> None:
-        """`earlier` is shown until the first snapshot arrives, and its history is continued."""
+        """`earlier` is shown until the first snapshot arrives, and its history is continued.
+
+        With `is_first`, the feed rests after its first snapshot until `go_on` is called.
+        """
         super().__init__()
         self.mode = mode
         self.latest = earlier
@@ -64,6 +69,8 @@ class LiveFeed(Feed):
         self._clock = simulated.clock if simulated else time.time
         self._history = earlier.history.copy() if earlier else History()
         self._needs = Needs()
+        self._is_first = is_first
+        self._may_go_on = asyncio.Event()
         self._journal = journal
         self._entries: Sequence[Entry] = ()
         self._journal_stamp: int | None = None
@@ -75,6 +82,9 @@ class LiveFeed(Feed):
         self._worker = self._simulated.worker if self._simulated else Worker()
         self._watching = self._worker.submit(self._watch())
         self._watching.add_done_callback(self._ended)
+
+    def go_on(self) -> None:
+        self._worker.call(self._may_go_on.set)
 
     def now(self) -> float:
         return self._clock()
@@ -146,6 +156,8 @@ class LiveFeed(Feed):
                     if self.latest is None:
                         # The first picture does not wait for the doctor.
                         self._publish(observation)
+                        if self._is_first:
+                            await self._may_go_on.wait()
                     status = cache.update(snapshot, self._needs.focus, self._needs.findings)
                     await self._read_journal(snapshot)
                     self._publish(replace(observation, status=status, entries=self._entries))
