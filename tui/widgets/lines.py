@@ -113,6 +113,8 @@ class StateLines(Lines):
 
 def _end_of_change(old: Line, new: Line) -> int:
     """The cell after the last one that differs, or 0. Textual repaints a line from its start to there."""
+    if old == new:
+        return 0
     end = sum(width_of(text) for text, _ in new)
     for before, after in zip_longest(reversed(old), reversed(new), fillvalue=("", "")):
         if before != after:

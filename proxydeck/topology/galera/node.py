@@ -1,6 +1,7 @@
 """What a Galera node says of itself."""
 
 from collections.abc import Hashable, Sequence
+from functools import cached_property
 
 from proxydeck.model.node import Detail, NodeState
 from proxydeck.topology.galera.facts import GaleraFacts
@@ -69,7 +70,7 @@ _SWITCHES = {
 class GaleraNode(NodeState):
     not_a_member = "not Galera"
 
-    @property
+    @cached_property
     def facts(self) -> GaleraFacts | None:
         if "wsrep_local_state" not in self.values:
             return None
