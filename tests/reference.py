@@ -33,7 +33,13 @@ def _row(parameter):
         name = metavar or parameter.name.upper()
     else:
         name = " ".join(
-            filter(None, [", ".join(sorted(parameter.opts, key=len)), None if parameter.is_flag else metavar])
+            filter(
+                None,
+                [
+                    ", ".join(sorted([*parameter.opts, *parameter.secondary_opts], key=len)),
+                    None if parameter.is_flag else metavar,
+                ],
+            )
         )
     default = getattr(parameter.default, "value", parameter.default)
     shown = f" Default: {default}." if default and "efault" not in (parameter.help or "") else ""

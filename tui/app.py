@@ -27,12 +27,12 @@ from proxydeck.tui.controller import Controller
 from proxydeck.tui.dialogs.help import help_lines
 from proxydeck.tui.dialogs.pager import Pager
 from proxydeck.tui.feeds.replay import ReplayFeed
-from proxydeck.tui.filters import filters_for
 from proxydeck.tui.screens.catalog import CHANGING_ACTIONS, TAB_SCREENS, screen_name
 from proxydeck.tui.screens.view import View
 from proxydeck.tui.state import WHY_READ_ONLY
 from proxydeck.tui.state_screen import StateScreen
 from proxydeck.tui.terminal import TerminalApp
+from proxydeck.tui.terminal_filters import filters_for
 from proxydeck.tui.theme import textual_theme
 from proxydeck.tui.type_ahead import TypeAhead, Typed
 from proxydeck.tui.widgets.changes import change_lines
@@ -107,14 +107,15 @@ class DeckApp(TerminalApp):
 
     def _finish_starting(self) -> None:
         """Do what the first screen did not need. Keys that were typed meanwhile have been kept."""
-        if not self._is_starting:
+        if self._is_quitting or not self._is_starting:
             return
         self._is_starting = False
         self.controller.first_screen_drawn()
         self.stylesheet.read(Path(__file__).with_name("dialogs.tcss"))
-        self.stylesheet.apply(self.screen.query_one("ToastRack"))
+        self.stylesheet.parse()
         self.run_worker(self.type_ahead.run())
         self.run_worker(_import_dialogs, thread=True)
+        self.publish()
 
     # Showing the state
 
@@ -123,6 +124,7 @@ class DeckApp(TerminalApp):
         state = self.state = self.controller.state(self.keys)
         if self._is_quitting and not self.controller.is_acting:
             self.exit()
+            return
         for screen in self.screen_stack:
             if isinstance(screen, StateScreen) and screen.is_current:
                 screen.show(state)
@@ -140,7 +142,7 @@ class DeckApp(TerminalApp):
         name = screen_name(self._tab, self.state)
         if type(self.screen) is not TAB_SCREENS[name]:
             self.switch_screen(name)
-        elif self._resolve and self.state.latest and not self.state.has_data:
+        elif self._resolve and self.state.latest and not (self.state.has_data or self._is_starting):
             from proxydeck.tui.dialogs.connect import ConnectDialog
 
             self.push_screen(ConnectDialog(self.state.settings))
@@ -176,7 +178,7 @@ class DeckApp(TerminalApp):
             return
         self.clear_notifications()
         if isinstance(event, events.Paste):
-            event = events.Paste("".join(filter(str.isprintable, event.text)))
+            event = events.Paste("".join(filter(str.isprintable, " ".join(event.text.strip("\r\n").splitlines()))))
         await super().on_event(event)
 
     async def run_action(

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from textual.binding import Binding
-from textual.keys import key_to_character
+from textual.keys import format_key
 
 from proxydeck.errors import InputError
 from proxydeck.settings.parsing import suggest
@@ -101,14 +101,15 @@ _KEY_NAME = re.compile(
     r"|enter|escape|space|comma|tab|shift\+tab|backspace|ctrl\+[abd-gk-ln-z]"
 )
 _SPELLINGS = {" ": "space", "esc": "escape"}
-_SHORT_NAMES = {"escape": "Esc", "pageup": "PgUp", "pagedown": "PgDn", "space": "Space"}
+_SHORT_NAMES = {"escape": "Esc", "pageup": "PgUp", "pagedown": "PgDn", "space": "Space", "comma": ","}
 
 
 def display(key: str) -> str:
     """A key as the screen shows it."""
-    character = key_to_character(key)
-    is_visible = character is not None and character.isprintable() and key not in _SHORT_NAMES
-    return character if character and is_visible else _SHORT_NAMES.get(key, key.title())
+    if key in _SHORT_NAMES:
+        return _SHORT_NAMES[key]
+    character = key if len(key) == 1 else format_key(key)
+    return character if len(character) == 1 and not _KEY_NAME.fullmatch(key) else key.title()
 
 
 class Keys:

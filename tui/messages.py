@@ -47,6 +47,8 @@ class Propose(Message):
     intent: Callable[[], "Intent"]
     fields: Sequence[Widget] = ()
     cluster: Cluster | None = None
+    # Whether the verb changes runtime. If not, there is nothing to save to disk, and no client to wait for.
+    changes_runtime: bool = True
 
 
 @dataclass

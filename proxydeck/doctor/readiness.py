@@ -51,7 +51,10 @@ def readiness(snapshot: Snapshot, cluster: Cluster, findings: Sequence[Finding])
     if busy := [session for session in plan.blockers if not session.may_keep_insert_id and not session.moves_by_itself]:
         return Readiness(Outlook.UNCERTAIN, f"{switch} would first wait for {plural(count(busy), 'session')}.")
     if temporary_settings.delays_of(plan.temporary):
-        return Readiness(Outlook.READY, f"{switch} would go through, after any insert ids are released.")
+        return Readiness(
+            Outlook.READY,
+            f"{switch} would go through, but may first wait a few seconds for sessions that have just inserted a row.",
+        )
     return Readiness(Outlook.READY, f"{switch} would go through now.")
 
 

@@ -7,6 +7,7 @@ import pytest
 from proxydeck.connect.live import LiveNetwork
 from proxydeck.observe import discovery
 from proxydeck.observe.observer import Observer
+from proxydeck.topology.galera.topology import Galera
 from tests.lab import APP, MONITOR, PASSWORDS, READER, run
 
 SECRETS = {"PROXYDECK_MONITOR_PASSWORD": MONITOR.password, "PROXYDECK_APP_PASSWORD": APP.password}
@@ -58,7 +59,7 @@ def test_setup_takes_an_empty_proxy_to_split_traffic_that_survives_a_restart(rea
 @pytest.mark.parametrize("source", ["node_incoming_address", "wsrep_cluster_address"])
 async def test_members_are_found_without_their_incoming_addresses(galera, labs, monkeypatch, source):
     # A running node cannot be made to report AUTO, so the other sources are taken away instead.
-    monkeypatch.setattr(discovery, "_SOURCES", [each for each in discovery._SOURCES if source in each[0]])
+    monkeypatch.setattr(Galera, "peer_lists", [each for each in Galera.peer_lists if source in each.sql])
     labs["sandbox"].empty()
     network = LiveNetwork(labs["sandbox"].settings)
     try:

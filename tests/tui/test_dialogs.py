@@ -47,7 +47,7 @@ async def test_a_dialog_starts_on_cancel_and_cancelling_changes_nothing(console,
 async def test_promote_needs_the_name_and_is_journalled_with_its_reason(console, sim):
     deck = await console(sim)
     await deck.press("j", "P")
-    await deck.sees("db2:3306 standby, reads writer 900 -> 1001", "Type db2 to go ahead", "All guards passed")
+    await deck.sees("db2:3306 standby, reads writer 900 -> 1001", "Type db2 to go ahead", "Guards passed")
     await deck.type("db3")
     await deck.press("enter", "enter")
     assert "Type db2 first" in deck.text and sim.changes == []
@@ -96,15 +96,26 @@ async def test_a_bad_weight_or_time_cannot_be_applied(console, sim):
     assert sim.changes == []
 
 
-async def test_the_target_stays_and_a_stale_plan_is_refused(console, sim):
+async def test_a_plan_that_has_gone_stale_says_so_and_is_made_again_for_the_same_node(console, sim):
     deck = await console(sim)
     await deck.press("G", "P")
     await deck.planned()
+    await deck.type("db3")
     sim.nodes[0].kill()
     sim.check(3)
-    await deck.sees("DEGRADED", "Plan: promote db3:3306")
+    await deck.sees("has changed since the plan was made: db1:3306 writer -> offline", "[ Plan again ]")
+    await deck.press("enter", "enter")
+    await deck.sees("Plan: promote db3:3306", "db2:3306 writer", "( Apply )")
+    assert deck.focused == "Cancel" and sim.changes == []
+
+
+async def test_a_change_that_the_dialog_cannot_see_is_refused_by_the_action(console, sim):
+    deck = await console(sim)
+    await deck.press("G", "P")
+    await deck.planned()
+    sim.sql("UPDATE mysql_servers SET weight = 950 WHERE hostname = 'db2'")
     assert (await deck.apply()).status is Status.REFUSED
-    assert "state-changed" in deck.text and weights(sim) == [1000, 900, 800]
+    assert "state-changed" in deck.text and weights(sim) == [1000, 950, 800]
 
 
 async def test_a_reading_that_failed_can_be_tried_again(console, sim):
@@ -311,7 +322,7 @@ async def test_recording_on_a_key_overwrites_nothing(console, sim, tmp_path):
 
 
 async def test_pinned_sessions_are_foreseen_can_be_left_and_are_shown_until_they_go(console, sim):
-    deck = await console(sim)
+    deck = await console(sim, size=(80, 30))
     await deck.sees("A switch to db2 would go through now.")
     session = sim.pin(sim.nodes[0], age=60)
     await deck.press("j", "P")

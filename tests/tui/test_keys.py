@@ -31,6 +31,23 @@ def test_every_binding_has_an_action(view):
     assert [name for name in methods if not any(hasattr(owner, name) for owner in (RowTable, view, DeckApp))] == []
 
 
+@pytest.mark.parametrize(
+    ("key", "shown"),
+    [("slash", "/"), ("/", "/"), ("question_mark", "?"), ("G", "G"), ("enter", "Enter"), ("up", "Up"), ("f5", "F5")],
+)
+def test_a_key_is_shown_as_it_is_typed(key, shown):
+    assert keys.display(key) == shown
+
+
+async def test_a_notice_covers_the_footer_and_no_more(console):
+    deck = await console(simulate())
+    for name in ("light", "high-contrast"):
+        await deck.press("t")
+        await deck.until(lambda name=name: deck.lines[-1] == f" Theme: {name}")
+    await deck.press("2")
+    assert "/ filter" in deck.lines[-1]
+
+
 async def test_remapped_keys_work_in_tables_and_pagers_and_may_be_swapped(console):
     deck = await console(simulate(), keys={"down": "k", "up": "j", "open": "comma", "quit": "ctrl+x"})
     await deck.press("k", "k", "j", "comma")

@@ -67,7 +67,8 @@ async def test_the_timeline(console, player):
     assert deck.focused.startswith("Go to") and "'x'" in deck.text
     await deck.press("backspace")
     await deck.type("15s\r]")
-    await deck.sees("PAUSED 0:15", "Nothing changes after this")
+    await deck.sees("Nothing changes after this")
+    assert "PAUSED 0:15" in deck.text, deck.screen
     await deck.press(*"++++", "space")
     await deck.sees("16x")
     await deck.sees("END 0:20")

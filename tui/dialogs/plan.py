@@ -15,12 +15,14 @@ from proxydeck.actions.execution.executor import Proposal
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning.plan import Options
 from proxydeck.errors import DeckError, InputError, LinkError
+from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing, plural, printable
 from proxydeck.tui.dialogs.plan_options import PlanOptions
 from proxydeck.tui.dialogs.plan_text import plan_lines, plan_sql
 from proxydeck.tui.dialogs.with_controls import ControlsDialog
 from proxydeck.tui.feeds.actor import Actor
 from proxydeck.tui.messages import Apply, CopyText, Propose
+from proxydeck.tui.state import State
 from proxydeck.tui.text import styled, wrap
 from proxydeck.tui.widgets.controls import PushButton, TextField, align_labels
 from proxydeck.tui.widgets.lines import LinesFor
@@ -51,7 +53,9 @@ class PlanDialog(ControlsDialog):
         super().__init__()
         self._request, self._actor = request, actor
         self._pane = ScrollingPane()
-        self._options = PlanOptions(str(request.cluster.definition.writer) if request.cluster else None)
+        self._options = PlanOptions(
+            str(request.cluster.definition.writer) if request.cluster else None, request.changes_runtime
+        )
         self._confirmation = TextField("Type the name", width=24)
         self._confirmation.display = False
         self._apply = PushButton("Apply", "apply")
@@ -59,7 +63,8 @@ class PlanDialog(ControlsDialog):
         self._proposal: Proposal | None = None
         self._planned_for: tuple[Intent, Options] | None = None
         self._first: _FirstPlan | None = None
-        self._can_try_again = False
+        # What the Apply button does instead while there is no plan, and a new reading may give one.
+        self._retry_caption = ""
         align_labels(request.fields)
 
     def compose_body(self) -> ComposeResult:
@@ -77,6 +82,11 @@ class PlanDialog(ControlsDialog):
 
     def on_mount(self) -> None:
         self._edited()
+
+    def show(self, state: State) -> None:
+        super().show(state)
+        if self._proposal and state.latest and (moved := _moved(self._proposal, state.latest.snapshot)):
+            self._show_no_plan(f"The cluster has changed since the plan was made: {moved}.", "warning", "Plan again")
 
     @on(Input.Changed)
     @on(Checkbox.Changed)
@@ -107,13 +117,13 @@ class PlanDialog(ControlsDialog):
                 proposal = await self._actor.propose(intent, options)
                 self._first = _FirstPlan(intent, proposal)
         except DeckError as error:
-            self._show_no_plan(str(error), "critical", can_try_again=isinstance(error, LinkError))
+            self._show_no_plan(str(error), "critical", "Try again" if isinstance(error, LinkError) else "")
         else:
             self._show_plan(proposal)
 
     def _show_plan(self, proposal: Proposal) -> None:
-        self._proposal, self._can_try_again, plan = proposal, False, proposal.plan
-        verdict = "  All guards passed." if plan.steps and not plan.guards else ""
+        self._proposal, self._retry_caption, plan = proposal, "", proposal.plan
+        verdict = "  Guards passed" if plan.steps and not plan.guards else ""
         self._show_text(plan.title, partial(plan_lines, plan, proposal.options), verdict)
         self._options.offer_for(plan)
         if self._names:
@@ -121,8 +131,8 @@ class PlanDialog(ControlsDialog):
         self._confirmation.display = bool(self._names) or self._confirmation.control.has_focus
         self._update_apply_button()
 
-    def _show_no_plan(self, text: str, style: str, can_try_again: bool = False) -> None:
-        self._proposal, self._can_try_again = None, can_try_again
+    def _show_no_plan(self, text: str, style: str, retry_caption: str = "") -> None:
+        self._proposal, self._retry_caption = None, retry_caption
         self._show_text(self._request.title, partial(wrap, styled(text, style)))
         self._update_apply_button()
 
@@ -130,8 +140,8 @@ class PlanDialog(ControlsDialog):
         self._pane.show(text, [("Plan: ", "heading"), (title, "accent"), (verdict, "good")])
 
     def _update_apply_button(self) -> None:
-        if self._can_try_again:
-            self._apply.relabel("Try again", is_blocked=False)
+        if self._retry_caption:
+            self._apply.relabel(self._retry_caption, is_blocked=False)
         else:
             self._apply.relabel("Apply", is_blocked=self._why_not_apply() is not None)
 
@@ -172,8 +182,10 @@ class PlanDialog(ControlsDialog):
         self._pane.scroll_by(pages * self._pane.page)
 
     def action_apply(self) -> None:
-        if self._can_try_again:
-            self._planned_for = None
+        if self._retry_caption:
+            self._planned_for = self._first = None
+            self._confirmation.control.clear()
+            self.set_focus(self.query(PushButton).last())
             self._edited()
             return
         if reason := self._why_not_apply():
@@ -191,3 +203,17 @@ class PlanDialog(ControlsDialog):
         self.post_message(
             CopyText("\n".join(map(printable, plan_sql(plan))), plural(len(plan.statements), "statement"))
         )
+
+
+def _moved(proposal: Proposal, latest: Snapshot) -> str:
+    """The nodes of the plan's cluster whose role has changed since the plan was made, in words."""
+    planned, group = proposal.context.snapshot, proposal.plan.cluster
+    if group is None or latest.proxy.address != planned.proxy.address or latest.proxy.frame.at <= planned.at:
+        return ""
+    before, now = (snapshot.cluster_on(snapshot.proxy, group) for snapshot in (planned, latest))
+    if before is None or now is None:
+        return ""
+    pairs = ((old, now.by_address.get(old.address)) for old in before.members)
+    return ", ".join(
+        f"{old.address} {old.role} -> {new.role}" for old, new in pairs if new and new.role is not old.role
+    )

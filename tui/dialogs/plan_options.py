@@ -11,11 +11,12 @@ from proxydeck.tui.widgets.controls import TextField, TickBox
 
 
 class PlanOptions(VerticalGroup):
-    def __init__(self, cluster: str | None) -> None:
+    def __init__(self, cluster: str | None, changes_runtime: bool) -> None:
         super().__init__()
         self.reason = TextField("Reason")
         self._cluster = cluster
         self._save = TickBox("Save to disk")
+        self._changes_runtime = changes_runtime
         self._timeout = TextField("Wait for clients (s)", f"{DEFAULT_TIMEOUT:g}", width=6)
         self._kill_after = TextField("Kill them after (s)", width=6)
         self._leave_pinned = TickBox("Leave pinned sessions on the old writer", risky=True)
@@ -25,7 +26,8 @@ class PlanOptions(VerticalGroup):
     def compose(self) -> ComposeResult:
         yield self._leave_pinned
         yield self.reason
-        yield HorizontalGroup(self._save, self._timeout, self._kill_after)
+        if self._changes_runtime:
+            yield HorizontalGroup(self._save, self._timeout, self._kill_after)
 
     def read(self) -> Options:
         """Raises InputError if a time is not valid."""

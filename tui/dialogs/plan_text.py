@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
+from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.outcome import Outcome
 from proxydeck.actions.planning.plan import FINAL, Guard, Options, Plan, RoleChange, choices
 from proxydeck.model.sessions import Session, lines_about
@@ -62,8 +63,9 @@ def plan_sql(plan: Plan) -> Iterator[str]:
         yield from (f"{statement.shown};" for statement in statements)
 
 
-def outcome_lines(outcome: Outcome, width: int) -> list[Line]:
-    status = badge(str(outcome.status).upper(), STATUS_STYLES[outcome.status])
+def outcome_lines(outcome: Outcome, was_stopped: bool, width: int) -> list[Line]:
+    word = "STOPPED" if was_stopped and outcome.status is Status.REFUSED else str(outcome.status).upper()
+    status = badge(word, STATUS_STYLES[outcome.status])
     lines = [[(" ", ""), status], *wrap(styled(outcome.message, "bold"), width)]
     if outcome.paused_for is not None:
         lines += wrap(f"New transactions were paused for {outcome.paused_for * 1000:.0f} ms.", width)

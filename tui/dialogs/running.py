@@ -63,7 +63,7 @@ class RunningDialog(ScrollingDialog):
         for seconds, text in action.reports:
             reports += wrap([(f"{seconds:5.1f} s  ", "muted"), (text, "")], width, hang=9)
         if action.outcome:
-            return [*outcome_lines(action.outcome, width), (), *reports]
+            return [*outcome_lines(action.outcome, action.is_stopping, width), (), *reports]
         doing = "Stopping: the step under way is finished or taken back" if action.is_stopping else "Running"
         lines = [*reports, (), *wrap(styled(f"{doing}... {action.seconds:.0f} s", "info"), width)]
         if self._escape_was_pressed and not action.is_stopping:

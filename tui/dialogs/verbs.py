@@ -67,7 +67,9 @@ def load(likely_module: str | None) -> Propose:
 
 def save(likely_module: str | None) -> Propose:
     module, way = _module_field(likely_module), ChoiceField("Copy", ["memory to disk", "runtime to memory"])
-    return Propose("save", lambda: Save(module.value, from_runtime=bool(way.index)), [module, way])
+    return Propose(
+        "save", lambda: Save(module.value, from_runtime=bool(way.index)), [module, way], changes_runtime=False
+    )
 
 
 def undo(entries: Sequence[Entry]) -> Propose:

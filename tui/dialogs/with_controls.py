@@ -19,7 +19,7 @@ class ControlsDialog(Dialog):
         Binding("shift+tab", "app.focus_previous", "previous"),
         Binding("right,down", "app.focus_next", show=False),
         Binding("left,up", "app.focus_previous", show=False),
-        Binding("enter", "leave_field", "done", priority=True),
+        Binding("enter", "leave_field", "go on", priority=True),
         Binding("escape", "cancel", "cancel"),
     ]
 

@@ -11,7 +11,7 @@ from proxydeck.model.routing import BackendError, Digest, Rule
 from proxydeck.model.text import clock, listing
 from proxydeck.observe import readings
 from proxydeck.observe.readings import Reading
-from proxydeck.tui.screens.requested import is_pending, why_absent
+from proxydeck.tui.screens.on_request import is_pending, why_absent
 from proxydeck.tui.screens.view import View
 from proxydeck.tui.state import State
 from proxydeck.tui.text import Paragraph, role_style, styled

@@ -16,7 +16,7 @@ from proxydeck.observe import readings
 from proxydeck.observe.readings import Reading
 from proxydeck.tui.keys import changing
 from proxydeck.tui.messages import NeedsChanged, Propose
-from proxydeck.tui.screens.requested import is_pending, why_absent
+from proxydeck.tui.screens.on_request import is_pending, why_absent
 from proxydeck.tui.screens.view import View
 from proxydeck.tui.text import Paragraph, role_style, styled
 from proxydeck.tui.widgets.columns import Column
@@ -117,7 +117,7 @@ class SessionsView(View[Listed]):
         if (row := self.table.selected) is None:
             raise InputError("Select a session to end.")
         kill = Kill(row.session.id, str(row.proxy), str(row.session.client))
-        self.post_message(Propose(f"kill {row.session.id}", lambda: kill))
+        self.post_message(Propose(f"kill {row.session.id}", lambda: kill, changes_runtime=False))
 
     def action_by_node(self) -> None:
         nodes = [None, *sorted({row.address for proxy in self.state.snapshot.answering for row in proxy.pool})]

@@ -74,7 +74,10 @@ def _silence(state: State, snapshot: Snapshot) -> str:
     first = silent[0]
     since = f" for {age(state.now - first.frame.at)}" if first.frame.at else ""
     showing = f" Showing {clock(snapshot.proxy.frame.at)}." if state.is_silent(snapshot.proxy) else ""
-    return f"NO ANSWER from {listing(proxy.address for proxy in silent)}{since}.{showing} {first.error or ''}"
+    # The error's first sentence has the cause. The rest is advice about the connection options.
+    cause = (first.error or "").removeprefix(f"Cannot connect to {first.address}: ").partition(". ")[0].rstrip(".")
+    who = listing(proxy.address for proxy in silent)
+    return f"NO ANSWER from {who}{since}{f': {cause}' if cause else ''}.{showing}"
 
 
 def _flags(state: State, latest: Observation) -> Iterator[Line]:
@@ -84,6 +87,9 @@ def _flags(state: State, latest: Observation) -> Iterator[Line]:
         yield [badge("PROXIES DISAGREE", "critical")]
     if unfinished := [entry for entry in latest.entries if entry.status is Status.UNFINISHED]:
         yield [badge("UNFINISHED", "critical"), (f" {unfinished[-1].title}: {key('recover')} recovers", "critical")]
+    if state.action and state.action.outcome is None:
+        # The action's own temporary edits would be flagged.
+        return
     for flag, modules in (("NOT LOADED", status.not_loaded), ("UNSAVED", status.unsaved)):
         if modules:
             yield [(flag, "warning bold"), (f" {listing(modules)}", "warning")]
