@@ -157,7 +157,9 @@ def statements(lab, options):
             link, sent, counts = network.proxy(lab.proxy.address), [], []
             query = link.query
             link.query = lambda sql: sent.append(sql) or query(sql)
-            async with aclosing(Observer(network).watch()) as snapshots:
+            observer = Observer(network)
+            observer.counts_clients = True
+            async with aclosing(observer.watch()) as snapshots:
                 async for _ in snapshots:
                     counts.append(len(sent))
                     sent.clear()
@@ -166,7 +168,7 @@ def statements(lab, options):
 
     counts = asyncio.run(count())
     report("admin statements per refresh, mean", statistics.mean(counts))
-    report(f"admin statements per refresh, most of {len(counts)}", max(counts), "", 5)
+    report(f"admin statements per refresh, most of {len(counts)}", max(counts), "", 6)
 
 
 def large_fleets(options):

@@ -24,6 +24,7 @@ COMMANDS: dict[str, list[tuple[str, list[str]]]] = {
         ("look.hostgroups.hostgroups", ["--sort queries_per_s", "--filter db2 --format tsv"]),
         ("look.log.log", ["--follow --changes", "--node db2", "--changes --from incident.rec"]),
         ("look.sessions.sessions", ["--node db1", "--client-user shop --limit 20"]),
+        ("look.locks.locks", ["--node-user dba --node-password", "--from incident.rec --at 14:03:35 --format json"]),
         ("look.rules.rules", ["--format json", "--digests --errors"]),
         ("look.diff.diff", ["servers", "--exit-code"]),
         (

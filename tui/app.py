@@ -129,7 +129,7 @@ class DeckApp(TerminalApp):
             if isinstance(screen, StateScreen) and screen.is_current:
                 screen.show(state)
         if state.has_data and (views := [screen for screen in self.screen_stack if isinstance(screen, View)]):
-            self.controller.provide(state, views[-1].readings(), views[-1].SHOWS_FINDINGS)
+            self.controller.provide(state, views[-1].readings(), views[-1].SHOWS_FINDINGS, views[-1].SHOWS_LOCKS)
         if self._is_starting and state.latest:
             self.screen.call_after_refresh(self.call_next, self._finish_starting)
         if self._clock:
@@ -287,6 +287,14 @@ class DeckApp(TerminalApp):
 
     def action_changes(self) -> None:
         self.push_screen(Pager("Changes", partial(change_lines, self.state, None, _CHANGES_SHOWN)))
+
+    def action_locks(self) -> None:
+        from proxydeck.tui.screens.locks import LocksView
+
+        if isinstance(self.screen, LocksView):
+            self.pop_screen()
+        else:
+            self.push_screen(LocksView())
 
     def action_pause(self) -> None:
         self.controller.pause_or_resume()

@@ -98,11 +98,11 @@ class Controller:
 
     # Looking
 
-    def provide(self, state: State, tables: Collection[Reading], findings: bool) -> None:
+    def provide(self, state: State, tables: Collection[Reading], findings: bool, locks: bool) -> None:
         """Tell the feed what the view on screen needs."""
         focus = [state.cluster.definition.writer] if state.cluster else []
         few = len(state.snapshot.clusters) <= _FEW_CLUSTERS
-        self.feed.provide(Needs(readings.together(tables, readings.TRAFFIC), None if few else focus, findings))
+        self.feed.provide(Needs(readings.together(tables, readings.TRAFFIC), None if few else focus, findings, locks))
 
     def open_cluster(self, cluster: Cluster | None) -> None:
         self._opened_cluster = cluster.definition.writer if cluster else None

@@ -73,6 +73,7 @@ SHOWING_TABS = [
 GENERAL = [
     hidden("tab", "next_view", "Next view"),
     hidden("shift+tab", "previous_view", "Previous view"),
+    Binding("l", "locks", "locks", id="locks", tooltip="Show who blocks whom on the nodes"),
     hidden("h", "changes", "Show every change and journal entry"),
     hidden("p,space", "pause", "Pause or resume the display"),
     hidden("+,=", "faster", "Refresh more often, or replay faster"),
@@ -100,12 +101,17 @@ _KEY_NAME = re.compile(
     r"(ctrl\+|shift\+)?(up|down|left|right|home|end|pageup|pagedown|insert|delete|f[1-9]|f1[0-2])"
     r"|enter|escape|space|comma|tab|shift\+tab|backspace|ctrl\+[abd-gk-ln-z]"
 )
+# The actions that the first release did not have. One that loses its key can still be run from the palette.
+_ADDED_LATER = ("locks",)
+_NO_KEY = "unbound_"
 _SPELLINGS = {" ": "space", "esc": "escape"}
 _SHORT_NAMES = {"escape": "Esc", "pageup": "PgUp", "pagedown": "PgDn", "space": "Space", "comma": ","}
 
 
 def display(key: str) -> str:
     """A key as the screen shows it."""
+    if key.startswith(_NO_KEY):
+        return "(no key)"
     if key in _SHORT_NAMES:
         return _SHORT_NAMES[key]
     character = key if len(key) == 1 else format_key(key)
@@ -123,10 +129,14 @@ class Keys:
             if name not in self._keys:
                 raise InputError(f"[keys] in config.toml: there is no action {name!r}. {suggest(name, self._keys)}")
             self._keys[name] = [_checked(name, key) for key in keys.split(",")]
+        # A settings file may use a key that only became a default after the file was written. The file wins.
+        taken = {key for name in chosen for key in self._keys[name]}
+        displaced = [name for name in _ADDED_LATER if name not in chosen and taken.issuperset(self._keys[name])]
+        self._keys |= {name: [f"{_NO_KEY}{name}"] for name in displaced}
         for view in views:
             self._refuse_clashes(view)
         # For `App.set_keymap`.
-        self.keymap = {name: ",".join(self._keys[name]) for name in chosen}
+        self.keymap = {name: ",".join(self._keys[name]) for name in (*chosen, *displaced)}
 
     def all(self, name: str) -> list[str]:
         return [display(key) for key in self._keys[name]]

@@ -18,12 +18,14 @@ from proxydeck.commands.support.output import (
     print_tsv,
     timestamp,
 )
+from proxydeck.commands.support.service import read_service
 from proxydeck.errors import Exit
 from proxydeck.model import drift
 from proxydeck.model.cluster import Cluster, Condition, Member
 from proxydeck.model.node import NodeState
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing, plural
+from proxydeck.observe.service import Service, ServiceWatch
 
 _TSV = ("address", "role", "weight", "serves_reads", "drained", "galera", "connections_used", "name", "reason")
 
@@ -31,21 +33,23 @@ _TSV = ("address", "role", "weight", "serves_reads", "drained", "galera", "conne
 def status(
     resolve: ConnectionOptions,
     recording: source.RecordingOptions,
-    check: Annotated[bool, typer.Option("--check", help="Exit 1 unless every cluster is healthy.")] = False,
+    check: Annotated[bool, typer.Option("--check", help="Watch for 2 s, and exit 1 unless all is healthy.")] = False,
     cluster: ClusterOption = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Show each node's role and the reason for it."""
-    snapshot = source.read(resolve, recording)
+    snapshot, watch = read_service(resolve, recording, always=check)
     clusters = snapshot.select(cluster)
-    problems = _problems(snapshot, clusters)
+    problems = _problems(snapshot, watch, clusters)
     if form is Format.JSON:
-        print_json({**_document(snapshot, clusters), "problems": problems})
+        print_json({**_document(snapshot, watch, clusters), "problems": problems})
     elif form is Format.TSV:
-        nodes = ((each.definition.writer, _node(member)) for each in clusters for member in each.members)
+        nodes = (
+            (each.definition.writer, _node(snapshot, each, member)) for each in clusters for member in each.members
+        )
         print_tsv(("writer_hostgroup", *_TSV), ([group, *(node[column] for column in _TSV)] for group, node in nodes))
     else:
-        _print(snapshot, clusters)
+        _print(snapshot, watch, clusters)
     if not clusters or check:
         for problem in problems:
             note(problem)
@@ -53,22 +57,30 @@ def status(
         raise typer.Exit(Exit.FOUND)
 
 
-def _problems(snapshot: Snapshot, clusters: tuple[Cluster, ...]) -> list[str]:
+def _problems(snapshot: Snapshot, watch: ServiceWatch, clusters: tuple[Cluster, ...]) -> list[str]:
     problems = [f"Proxy {proxy.address} does not answer." for proxy in snapshot.proxies if proxy.error]
     if reason := snapshot.proxy.why_no_definitions:
         problems.append(f"Roles cannot be shown: {reason}. `proxydeck hostgroups` shows the rows.")
     elif not clusters:
         problems.append("This proxy has no Galera definition. See `proxydeck hostgroups`, or `proxydeck setup`.")
     for each in clusters:
-        views = (snapshot.cluster_on(proxy, each.definition.writer) for proxy in snapshot.answering)
-        troubled = (view for view in views if view and view.condition is not Condition.HEALTHY)
-        problems += dict.fromkeys(f"{view.definition.name}: {view.condition}, {view.summary}." for view in troubled)
+        name, service = each.definition.name, watch.of(each)
+        conditions = {view.condition: view.summary for _, view in snapshot.views_of(each)}
+        if service.condition is not Condition.HEALTHY:
+            problems.append(f"{name}: {service.condition}, {each.summary}. {service.explanation}".rstrip())
+        others = (other for other in conditions if other not in (Condition.HEALTHY, each.condition))
+        problems += (f"{name}: {other}, {conditions[other]}." for other in others)
+        problems += (
+            f"{name}: proxy {proxy.address} has no such cluster."
+            for proxy in snapshot.answering
+            if not proxy.why_no_definitions and snapshot.cluster_on(proxy, each.definition.writer) is None
+        )
         if snapshot.disagree(each):
             problems.append(f"{each.definition.name}: the proxies disagree on the writer.")
     return problems
 
 
-def _document(snapshot: Snapshot, clusters: tuple[Cluster, ...]) -> Document:
+def _document(snapshot: Snapshot, watch: ServiceWatch, clusters: tuple[Cluster, ...]) -> Document:
     proxies = [
         {
             "address": proxy.address,
@@ -79,10 +91,15 @@ def _document(snapshot: Snapshot, clusters: tuple[Cluster, ...]) -> Document:
         }
         for proxy in snapshot.proxies
     ]
-    return {"at": timestamp(snapshot.at), "proxies": proxies, "clusters": [_cluster(snapshot, c) for c in clusters]}
+    return {
+        "at": timestamp(snapshot.at),
+        "proxies": proxies,
+        "clusters": [_cluster(snapshot, cluster, watch.of(cluster)) for cluster in clusters],
+        "clients": watch.totals and {name: value and round(value, 6) for name, value in watch.totals._asdict().items()},
+    }
 
 
-def _cluster(snapshot: Snapshot, cluster: Cluster) -> Document:
+def _cluster(snapshot: Snapshot, cluster: Cluster, service: Service) -> Document:
     definition = cluster.definition
     return {
         "writer_hostgroup": definition.writer,
@@ -90,16 +107,18 @@ def _cluster(snapshot: Snapshot, cluster: Cluster) -> Document:
         "reader_hostgroup": definition.reader,
         "offline_hostgroup": definition.offline,
         "name": definition.name,
-        "condition": cluster.condition.name.lower(),
+        "condition": service.condition.name.lower(),
+        "symptom": service.symptom or None,
+        "cause": service.cause or None,
         "writers": cluster.writers,
         "writers_by_proxy": snapshot.writers_by_proxy(cluster),
         "proxies_disagree": snapshot.disagree(cluster),
         "sessions_left_behind": sum(member.left_behind for _, member in snapshot.left_behind(cluster)),
-        "nodes": [_node(member) for member in cluster.members],
+        "nodes": [_node(snapshot, cluster, member) for member in cluster.members],
     }
 
 
-def _node(member: Member) -> Document:
+def _node(snapshot: Snapshot, cluster: Cluster, member: Member) -> Document:
     return {
         "address": member.address,
         "name": member.name,
@@ -110,7 +129,7 @@ def _node(member: Member) -> Document:
         "drained": member.drained,
         "next_in_line": member.next_in_line,
         "takes_writer_back": member.takes_writer_back,
-        "connections_used": member.used,
+        "connections_used": snapshot.used(cluster, member),
         "sessions_left_behind": member.left_behind,
         "galera": member.state_word,
         "state": member.state and _state(member.state, member.lag),
@@ -123,7 +142,7 @@ def _state(state: NodeState, lag: int | None) -> Document:
     return {"error": state.error, "lag": lag, **values}
 
 
-def _print(snapshot: Snapshot, clusters: tuple[Cluster, ...]) -> None:
+def _print(snapshot: Snapshot, watch: ServiceWatch, clusters: tuple[Cluster, ...]) -> None:
     for proxy in snapshot.proxies:
         flags = [("UNSAVED", drift.unsaved(proxy)), ("NOT LOADED", drift.not_loaded(proxy))]
         state = "NO ANSWER" if proxy.error else "  ".join(f"{flag} {listing(names)}" for flag, names in flags if names)
@@ -133,14 +152,20 @@ def _print(snapshot: Snapshot, clusters: tuple[Cluster, ...]) -> None:
     for cluster in clusters:
         d = cluster.definition
         out()
-        out(f"{d.name}: {cluster.condition}, {cluster.summary}")
+        service = watch.of(cluster)
+        out(f"{d.name}: {service.condition}, {cluster.summary}")
+        if service.explanation:
+            out(service.explanation)
         out(f"write {d.writer}  read {d.reader}  backup {d.backup}  offline {d.offline}  max_writers {d.max_writers}")
         if len(snapshot.proxies) > 1:
             views = "; ".join(f"{listing(w)} on {proxy}" for proxy, w in snapshot.writers_by_proxy(cluster).items())
             out(f"{'PROXIES DISAGREE' if snapshot.disagree(cluster) else 'Writer'}: {views}")
         print_table(
             ("NODE", "NAME", "ROLE", snapshot.topology.name.upper(), "WEIGHT", "USED", "LAG", "REASON"),
-            [(m.address, m.name, m.label, m.state_word, m.weight, m.used, m.lag, m.reason) for m in cluster.members],
+            [
+                (m.address, m.name, m.label, m.state_word, m.weight, snapshot.used(cluster, m), m.lag, m.reason)
+                for m in cluster.members
+            ],
         )
         for address, member in snapshot.left_behind(cluster):
             where = f" through {address}" if len(snapshot.proxies) > 1 else ""

@@ -144,6 +144,7 @@ async def _record_live(settings: Settings, recorder: "Recorder", duration: float
     from proxydeck.recording.recorder import WANTED
 
     async with source.observing(settings, WANTED) as observer:
+        observer.counts_clients = True
         with stopping() as stop:
             task = asyncio.create_task(_follow(observer, recorder, duration, stop))
             task.add_done_callback(lambda _: stop.set())

@@ -89,6 +89,15 @@ ERRORS = "stats_mysql_errors"
 PREPARED = "stats_mysql_prepared_statements_info"
 # This is not one of ProxySQL's tables. It has the rows of DIGESTS that decide whether a session can be moved.
 SEEN_STATEMENTS = "seen_statements"
+# These four are not ProxySQL's tables either. They are sums over its statistics, and say how its clients are served.
+CLIENT_COUNTERS = "client_counters"
+ERROR_TOTALS = "error_totals"
+FULL_USERS = "full_users"
+WAITING_CLIENTS = "waiting_clients"
+# A node's frame has these while its locks are asked for.
+NODE_SESSIONS = "node_sessions"
+ROW_WAITS = "row_waits"
+METADATA_WAITS = "metadata_waits"
 ON_REQUEST = (SESSIONS, RULE_HITS, DIGESTS, ERRORS, SEEN_STATEMENTS)
 
 # The columns that a table must have. A missing one would be read as zeros, which would mislead. Any other column may be

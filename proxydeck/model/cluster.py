@@ -77,10 +77,21 @@ class Member:
     lag: int | None
     # How many connections are still in use in the writer hostgroup, although the node has stopped being a writer.
     left_behind: int = 0
+    # Why ProxySQL sends nothing to it although it is placed to take traffic.
+    why_unusable: str | None = None
 
     @property
     def name(self) -> str | None:
         return self.state.name if self.state else None
+
+    @property
+    def called(self) -> str:
+        """Its name if that is known, or else its address."""
+        return self.name or str(self.address)
+
+    @property
+    def lacks_quorum(self) -> bool:
+        return self.facts is not None and not self.facts.has_quorum
 
     @property
     def used(self) -> int:
@@ -141,7 +152,11 @@ def role_label(role: Role, *, reads: bool, drained: bool) -> str:
 class Condition(str, Enum):
     """The overall state of a cluster. The worst comes first."""
 
+    NO_QUORUM = "NO QUORUM"
     NO_WRITER = "NO WRITER"
+    # One snapshot cannot show these two. `observe/service.py` finds them.
+    STALLED = "STALLED"
+    FAILING = "FAILING"
     SPLIT = "TOO MANY WRITERS"
     DEGRADED = "DEGRADED"
     UNMONITORED = "UNMONITORED"
@@ -179,15 +194,18 @@ class Cluster:
 
     @cached_property
     def serving(self) -> tuple[Member, ...]:
-        """Nodes that are placed to take traffic and whose latest check did not fail."""
-        return tuple(
-            member for member in self.members if member.role.present and not member.drained and not member.failed_check
-        )
+        """Nodes that are placed to take traffic, and that can take it."""
+        placed = (member for member in self.members if member.role.present and not member.drained)
+        return tuple(m for m in placed if not (m.failed_check or m.lacks_quorum or m.why_unusable))
 
     @cached_property
     def condition(self) -> Condition:
+        """The condition as far as the placement and the nodes' own states show it."""
+        known = [member for member in self.members if member.facts]
+        if known and all(member.lacks_quorum for member in known):
+            return Condition.NO_QUORUM
         # ProxySQL does not replace a writer after one slow check, so that does not count as NO WRITER.
-        writers = (member for member in self.members if member.role is Role.WRITER and not member.drained)
+        writers = (m for m in self.members if m.role is Role.WRITER and not m.drained and not m.why_unusable)
         if all(
             member.failed_check and member.verdict and member.verdict.health is Health.OFFLINE for member in writers
         ):

@@ -18,7 +18,7 @@ _RETRY = "ProxySQL tries it again"
 class Event(NamedTuple):
     # In seconds since the epoch, on our clock.
     at: float
-    # check, node, move, weight, writer or proxy
+    # check, node, move, weight, writer, proxy or service
     kind: str
     what: str
     why: str = ""

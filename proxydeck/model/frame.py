@@ -48,12 +48,15 @@ class ProxyFrame:
 
 @dataclass(frozen=True)
 class NodeFrame:
-    """One database node: its global status and variables, by lower-case name. Empty while `error` is set."""
+    """One database node: its global status and variables, by lower-case name. With `error`, only its name is left."""
 
     address: Address
     at: float = 0.0
     error: str | None = None
     values: Mapping[str, str] = field(default_factory=dict)
+    # Its sessions and lock waits, if they were asked for, and the reason for each table that could not be read.
+    tables: Mapping[str, Table] = field(default_factory=dict)
+    unavailable: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

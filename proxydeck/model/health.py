@@ -43,6 +43,10 @@ class Facts(Protocol):
         """The number of transactions that it has received and not yet applied."""
 
     @property
+    def has_quorum(self) -> bool:
+        """Whether it is in a part of the cluster that may commit."""
+
+    @property
     def in_sync(self) -> bool:
         """Whether it is a full member of a working cluster."""
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from proxydeck.model import catalog
+from proxydeck.model import catalog, client_counts
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
 from proxydeck.model.config import OFFLINE_HARD, SHUNNED, Definition, Server, read_servers
@@ -101,6 +101,31 @@ class Proxy:
     @property
     def checks(self) -> Mapping[Address, Sequence[Check]]:
         return self.monitor.read_checks(self.table(self.monitor.log_table))
+
+    @property
+    def counters(self) -> Mapping[str, int]:
+        """The counters that `client_counts.py` names. Empty if they were not read."""
+        return self.table(catalog.CLIENT_COUNTERS).parse(client_counts.read_counters)
+
+    @property
+    def error_totals(self) -> Mapping[tuple[int, int], client_counts.ErrorTotal]:
+        return self.table(catalog.ERROR_TOTALS).parse(client_counts.read_error_totals)
+
+    @property
+    def waiting_clients(self) -> tuple[client_counts.WaitingClients, ...]:
+        return self.table(catalog.WAITING_CLIENTS).parse(client_counts.read_waiting_clients)
+
+    def why_unusable(self, row: Server) -> str | None:
+        """Why ProxySQL sends nothing to a row although it is ONLINE, or None."""
+        cells, pool = dict(row.extra), self.pool_by_key.get(row.key)
+        if cells.get("max_connections") == "0":
+            return "its max_connections is 0"
+        own, default = number(cells.get("max_latency_ms")), "mysql-default_max_latency_ms"
+        limit = own or number(self.variables().get(default), 1000)
+        if pool and pool.latency_us >= 1000 * limit:
+            setting = "its max_latency_ms" if own else default
+            return f"its latency of {pool.latency_us / 1000:.1f} ms is over the limit ({setting} is {limit})"
+        return None
 
     @property
     def seen_statements(self) -> tuple[SeenStatement, ...]:

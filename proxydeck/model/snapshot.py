@@ -76,13 +76,21 @@ class Snapshot:
 
     def writers_by_proxy(self, cluster: Cluster) -> dict[Address, tuple[Address, ...]]:
         """The cluster's writers on each proxy that answers and has its definition."""
-        views = ((proxy, self.cluster_on(proxy, cluster.definition.writer)) for proxy in self.answering)
-        return {proxy.address: view.writers for proxy, view in views if view}
+        return {proxy.address: view.writers for proxy, view in self.views_of(cluster)}
 
     def left_behind(self, cluster: Cluster) -> list[tuple[Address, Member]]:
         """The former writers on which sessions can still write, each with the proxy that those sessions use."""
+        return [(proxy.address, m) for proxy, view in self.views_of(cluster) for m in view.members if m.left_behind]
+
+    def views_of(self, cluster: Cluster) -> list[tuple[Proxy, Cluster]]:
+        """The cluster as each answering proxy that has its definition routes it."""
         views = ((proxy, self.cluster_on(proxy, cluster.definition.writer)) for proxy in self.answering)
-        return [(proxy.address, m) for proxy, view in views if view for m in view.members if m.left_behind]
+        return [(proxy, view) for proxy, view in views if view]
+
+    def used(self, cluster: Cluster, member: Member) -> int:
+        """The connections to a node that are in use, over all proxies."""
+        twins = [view.by_address.get(member.address) for _, view in self.views_of(cluster)]
+        return sum(twin.used for twin in twins if twin) if twins else member.used
 
     def disagree(self, cluster: Cluster) -> bool:
         return len({frozenset(writers) for writers in self.writers_by_proxy(cluster).values()}) > 1

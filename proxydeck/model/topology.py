@@ -61,6 +61,10 @@ class Topology(ABC):
     # that began on it and committed.
     position_counter: str
     commit_counter: str
+    # The variable that has a node's name.
+    name_variable: str
+    # Statements that keep a session's SELECTs from waiting for replication, which may be what is stuck.
+    read_without_waiting: tuple[str, ...]
     # The ways to list a cluster's members, the most reliable first.
     peer_lists: Sequence[PeerList]
     # A statement whose last column tells one member from another, whatever address it is reached at.

@@ -13,6 +13,7 @@ from proxydeck.model.health import Check
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe.proxy import FEWEST_CHECKS
 from proxydeck.observe.rates import Rates
+from proxydeck.observe.service import ServiceWatch
 from proxydeck.observe.writer_outage import WriterOutage
 
 MAX_EVENTS = 2000
@@ -29,6 +30,7 @@ class History:
         # The checks that the latest update brought, oldest first.
         self.new_checks: list[Check] = []
         self.rates = Rates()
+        self.service = ServiceWatch()
         self.latest: Snapshot | None = None
         self._since: dict[tuple[int, Address], tuple[Role, float, bool]] = {}
         self._outages: dict[int, WriterOutage] = {}
@@ -42,6 +44,7 @@ class History:
         for cluster in snapshot.clusters:
             found += self._take_cluster(cluster, snapshot, before)
         self.rates.update(snapshot)
+        found += self.service.update(snapshot)
         found.sort(key=lambda event: event.at)
         self._insert_in_order(found)
         return found
@@ -52,7 +55,7 @@ class History:
         other.events, other._since = self.events.copy(), self._since.copy()
         other.checks = {address: checks.copy() for address, checks in self.checks.items()}
         other._outages = {group: copy.copy(outage) for group, outage in self._outages.items()}
-        other.rates = copy.copy(self.rates)
+        other.rates, other.service = copy.copy(self.rates), copy.copy(self.service)
         other.rates.trends = {address: trend.copy() for address, trend in self.rates.trends.items()}
         return other
 

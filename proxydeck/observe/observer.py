@@ -11,10 +11,12 @@ from proxydeck.connect.link import Network
 from proxydeck.connect.wording import LOGIN_REFUSED
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
+from proxydeck.model.client_counts import WaitsFor
 from proxydeck.model.frame import Frame, NodeFrame
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.topology import Topology
+from proxydeck.observe.locks import with_locks
 from proxydeck.observe.node import read_node
 from proxydeck.observe.proxy import ProxyReader
 from proxydeck.observe.readings import Reading
@@ -33,6 +35,10 @@ class Observer:
         self.wanted: Collection[Reading] = ()
         # The writer hostgroups of the clusters whose nodes are read. None is all of them.
         self.focus: Collection[int] | None = None
+        # Whether to read how the clients are served. If they wait, the nodes' locks are then read too.
+        self.counts_clients = False
+        # Whether to read the nodes' locks in any case.
+        self.reads_locks = False
         # Seconds between the snapshots of `watch`.
         self.interval = 1.0
         self._readers = [ProxyReader(network.proxy(address), address, clock) for address in network.proxies]
@@ -56,7 +62,7 @@ class Observer:
         if whole:
             self._expire()
         readers = (reader for reader in self._readers if only is None or reader.frame.address in only)
-        await asyncio.gather(*(reader.read(self.wanted) for reader in readers))
+        await asyncio.gather(*(reader.read(self.wanted, self.counts_clients) for reader in readers))
         snapshot = self._snapshot(self._node_addresses())
         return snapshot if only is None else snapshot.of_proxies(only)
 
@@ -101,7 +107,9 @@ class Observer:
             if not task.cancelled():
                 task.result()
         late = set(self._running.values())
-        proxies = [self._start(reader, lambda r=reader: r.read(self.wanted)) for reader in self._readers]
+        proxies = [
+            self._start(reader, lambda r=reader: r.read(self.wanted, self.counts_clients)) for reader in self._readers
+        ]
         for address in nodes:
             self._start(address, lambda a=address: self._read_node(a))
         first = not any(reader.frame.at or reader.frame.error for reader in self._readers)
@@ -119,7 +127,18 @@ class Observer:
         if last and LOGIN_REFUSED in (last.error or "") and self.clock() < last.at + _LOGIN_BACKOFF:
             return
         if link := self.network.node(address):
-            self._nodes[address] = await read_node(link, address, self._topology, self.clock())
+            kind = self._topology
+            node = await read_node(link, address, kind, self.clock())
+            if node.error and last and kind.name_variable in last.values:
+                node = replace(node, values={kind.name_variable: last.values[kind.name_variable]})
+            elif not node.error and (self.reads_locks or self._clients_are_held_up()):
+                node = await with_locks(link, node, kind)
+            self._nodes[address] = node
+
+    def _clients_are_held_up(self) -> bool:
+        proxies = (Proxy(reader.frame, self._topology.monitor) for reader in self._readers if not reader.frame.error)
+        groups = (group for proxy in proxies for group in proxy.waiting_clients)
+        return any(group.long_waiting and group.waits_for is not WaitsFor.READ for group in groups)
 
     @property
     def _topology(self) -> Topology:

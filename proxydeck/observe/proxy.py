@@ -13,6 +13,7 @@ from proxydeck.model.frame import ProxyFrame, Row, Table
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.text import number
 from proxydeck.observe import readings
+from proxydeck.observe.client_counts import CountsSchedule
 from proxydeck.observe.kept_time import KeptTime
 from proxydeck.observe.readings import Reading
 from proxydeck.observe.tables import TableStore
@@ -24,6 +25,8 @@ _CHECKS_KEPT, FEWEST_CHECKS = 6000, 8
 # No table on a timer gets more than this share of the proxy's time.
 _MAX_TIME_SHARE = 1 / 20
 _CLOCK_EVERY = 60
+# The counts of clients get a larger share, since the conditions depend on them.
+_COUNTS_TIME_SHARE, _LONGEST_COUNTS_REST = 1 / 4, 5
 
 
 class _TimedLink:
@@ -53,6 +56,8 @@ class ProxyReader:
         self._due: dict[Reading, float] = {}
         self._checks = Table()
         self._kept_time = KeptTime()
+        self._counts = CountsSchedule()
+        self._counts_due = 0.0
         self._checks_read = self._checks_due = self._clock_due = 0.0
         self.frame = ProxyFrame(address)
 
@@ -67,9 +72,9 @@ class ProxyReader:
         self._due.clear()
         self._checks_due = 0.0
 
-    async def read(self, wanted: Collection[Reading] = ()) -> ProxyFrame:
+    async def read(self, wanted: Collection[Reading] = (), counts_clients: bool = False) -> ProxyFrame:
         try:
-            await self._read(wanted)
+            await self._read(wanted, counts_clients)
         except (LinkError, StatementError) as error:
             # The proxy may come back restarted or upgraded, so everything is read again.
             self.expire()
@@ -78,7 +83,7 @@ class ProxyReader:
             self.frame = replace(self.frame, error=str(error))
         return self.frame
 
-    async def _read(self, wanted: Collection[Reading]) -> None:
+    async def _read(self, wanted: Collection[Reading], counts_clients: bool) -> None:
         store = self._store
         if not self._clock_due:
             version = await self._link.query("SELECT @@version")
@@ -86,6 +91,9 @@ class ProxyReader:
         has_spare_statement = await self._read_clock()
         await store.read(readings.POOL)
         at = self._clock()
+        is_counted = counts_clients and at >= self._counts_due
+        if is_counted:
+            await self._count_clients(at)
 
         before = set(store.tables.get(catalog.CHECKSUMS, Table()).rows)
         await store.read(readings.CHECKSUMS)
@@ -93,7 +101,7 @@ class ProxyReader:
         urgent = [r for r in (*readings.CONFIGURATION, *wanted) if r not in self._due or moved.intersection(r.triggers)]
         if readings.RUNTIME_SERVERS not in urgent and self._so_far().pool_disagrees():
             urgent.append(readings.RUNTIME_SERVERS)
-        # With the pool, the checksums and the checks, that makes five statements in a steady refresh.
+        # With the pool, the counts, the checksums and the checks, that makes six statements in a steady refresh.
         routine = self._most_overdue(readings.CONFIGURATION) if has_spare_statement else []
         for reading in dict.fromkeys([*urgent, *routine, *self._most_overdue(wanted)]):
             self._due[reading] = await self._timed(reading)
@@ -107,9 +115,24 @@ class ProxyReader:
         for name in unwanted:
             store.tables.pop(name, None)
         tables = dict(store.tables)
+        if not is_counted:
+            # Counters that were not read again would look as if nothing had happened.
+            tables.pop(catalog.CLIENT_COUNTERS, None)
         if (log := self._so_far().monitor.log_table) in tables:
             tables[log] = self._checks
         self.frame = replace(self.frame, at=at, error=None, tables=tables, unavailable=store.unavailable)
+
+    async def _count_clients(self, at: float) -> None:
+        reading, tables = self._counts.reading(at), self._store.tables
+        if waiting := tables.get(catalog.WAITING_CLIENTS):
+            # An old list must not stand for a new one. Its columns are kept, which saves a statement later.
+            tables[catalog.WAITING_CLIENTS] = Table(waiting.columns)
+        started = time.monotonic()
+        await self._store.read(reading)
+        # The first reading takes a statement for each table, and says nothing about the cost of the later ones.
+        took = time.monotonic() - started if self._counts_due else 0
+        self._counts_due = at + min(_LONGEST_COUNTS_REST, took / _COUNTS_TIME_SHARE)
+        self._counts.note(self._so_far(), at)
 
     async def _read_clock(self) -> bool:
         """Measure the proxy's clock skew if that is due. Returns True if it was not due, and no statement was sent."""

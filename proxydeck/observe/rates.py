@@ -4,7 +4,7 @@ from collections import deque
 from typing import NamedTuple
 
 from proxydeck.model.address import Address
-from proxydeck.model.cluster import Member
+from proxydeck.model.cluster import Cluster, Member
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
@@ -28,42 +28,57 @@ def per_second(before: int, after: int, seconds: float) -> float:
     return (after - before if after >= before else after) / seconds
 
 
+def _pool_rates(before: Proxy, after: Proxy) -> dict[tuple[int, Address], PoolRate]:
+    seconds, rates = after.frame.at - before.frame.at, {}
+    for row in after.pool:
+        old = before.pool_by_key.get(row.key)
+        queries = per_second(old.queries if old else 0, row.queries, seconds)
+        rates[row.key] = PoolRate(queries, per_second(old.errors if old else 0, row.errors, seconds))
+    return rates
+
+
 class Rates:
     """The rates of the pool and of the nodes. A rate is absent until there have been two readings."""
 
     def __init__(self) -> None:
+        # The rows of the proxy that views show.
         self.pool: dict[tuple[int, Address], PoolRate] = {}
         self.nodes: dict[Address, NodeRate] = {}
-        # Each node's queries per second over all of its hostgroups, oldest first.
+        # Each node's queries per second over all of its hostgroups and all proxies, oldest first.
         self.trends: dict[Address, deque[float]] = {}
-        self._proxy: Proxy | None = None
+        # Each row's queries per second over all proxies.
+        self._queries: dict[tuple[int, Address], float] = {}
+        self._proxies: dict[Address, Proxy] = {}
+        self._pools: dict[Address, dict[tuple[int, Address], PoolRate]] = {}
         self._states: dict[Address, NodeState] = {}
 
-    def queries(self, member: Member) -> float | None:
-        rates = [self.pool[row.key].queries for row in member.pool if row.key in self.pool]
+    def queries(self, cluster: Cluster, member: Member) -> float | None:
+        keys = ((hostgroup, member.address) for hostgroup in cluster.definition.hostgroups)
+        rates = [self._queries[key] for key in keys if key in self._queries]
         return sum(rates) if rates else None
 
     def update(self, snapshot: Snapshot) -> None:
-        self._update_pool(snapshot.proxy)
+        self._update_pools(snapshot)
         self._update_nodes(snapshot)
 
-    def _update_pool(self, proxy: Proxy) -> None:
-        before, self._proxy = self._proxy, proxy
-        if before is None or proxy.error or before.error or before.address != proxy.address:
-            self.pool = {}
-            return
-        seconds = proxy.frame.at - before.frame.at
-        if seconds <= 0:
-            return
-        self.pool, totals = {}, dict.fromkeys((row.address for row in proxy.pool), 0.0)
-        for row in proxy.pool:
-            old = before.pool_by_key.get(row.key)
-            queries = per_second(old.queries if old else 0, row.queries, seconds)
-            self.pool[row.key] = PoolRate(queries, per_second(old.errors if old else 0, row.errors, seconds))
-            totals[row.address] += queries
-        self.trends = {address: self.trends.get(address) or deque(maxlen=TREND_POINTS) for address in totals}
-        for address, total in totals.items():
-            self.trends[address].append(total)
+    def _update_pools(self, snapshot: Snapshot) -> None:
+        before, self._proxies = self._proxies, {proxy.address: proxy for proxy in snapshot.answering}
+        pools, is_new = {}, False
+        for address, proxy in self._proxies.items():
+            old = before.get(address)
+            if old and proxy.frame.at > old.frame.at:
+                pools[address], is_new = _pool_rates(old, proxy), True
+            elif old and address in self._pools:
+                pools[address] = self._pools[address]
+        self._pools, self.pool, self._queries = pools, pools.get(snapshot.proxy.address, {}), {}
+        totals: dict[Address, float] = {}
+        for key, rate in (item for pool in pools.values() for item in pool.items()):
+            self._queries[key] = self._queries.get(key, 0) + rate.queries
+            totals[key[1]] = totals.get(key[1], 0) + rate.queries
+        if is_new:
+            self.trends = {address: self.trends.get(address) or deque(maxlen=TREND_POINTS) for address in totals}
+            for address, total in totals.items():
+                self.trends[address].append(total)
 
     def _update_nodes(self, snapshot: Snapshot) -> None:
         before, self._states = self._states, {a: state for a, state in snapshot.nodes.items() if not state.error}

@@ -96,7 +96,9 @@ def _details() -> str:
     return f"CASE WHEN json_valid(extended_info) THEN json_array({ages}, json(({connections}))) END"
 
 
-_SESSION_COLUMNS = "SessionID, user, db, cli_host, cli_port, hostgroup, srv_host, srv_port, command, time_ms, info"
+_SESSION_COLUMNS = (
+    "SessionID, user, db, cli_host, cli_port, hostgroup, l_srv_port, srv_host, srv_port, command, time_ms, info"
+)
 # The columns show only the connection of a session's last statement. The details show the others.
 _KEEPS_OTHERS = "IFNULL(instr(extended_info, 'MultiplexDisabled'), 0)"
 

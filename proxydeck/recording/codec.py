@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import starmap
 from typing import Any, TypeVar
 
 from proxydeck.model import catalog
@@ -42,11 +43,15 @@ def decode(document: Json, before: Frame) -> Frame:
 def decoded_overhead(frame: Frame, before: Frame) -> int:
     """The bytes of memory that the decoded frame needs for references. Even a short line can need many."""
     count = sum(len(node.values) for node in frame.nodes) + 8 * (len(frame.nodes) + len(frame.proxies))
-    for proxy, old in _paired(frame.proxies, before.proxies):
-        known = old.tables if old else {}
-        count += len(proxy.tables) + len(proxy.unavailable)
-        count += sum(len(table.rows) for name, table in proxy.tables.items() if table is not known.get(name))
+    count += sum(starmap(_table_references, _paired(frame.proxies, before.proxies)))
+    count += sum(starmap(_table_references, _paired(frame.nodes, before.nodes)))
     return 8 * count
+
+
+def _table_references(server: ProxyFrame | NodeFrame, old: ProxyFrame | NodeFrame | None) -> int:
+    known = old.tables if old else {}
+    changed = (table for name, table in server.tables.items() if table is not known.get(name))
+    return len(server.tables) + len(server.unavailable) + sum(len(table.rows) for table in changed)
 
 
 def reuse_tables(frame: Frame, before: Frame) -> Frame:
@@ -79,17 +84,22 @@ def _encode_proxy(proxy: ProxyFrame, old: ProxyFrame | None, at: float) -> Json:
     base = old or ProxyFrame(proxy.address)
     entry = _encode_server(proxy, old, at)
     entry |= {key: getattr(proxy, key) for key in ("version", "skew") if getattr(proxy, key) != getattr(base, key)}
+    return entry | _encode_tables(proxy, base)
+
+
+def _encode_tables(server: ServerFrame, base: ServerFrame) -> Json:
     tables = {
         name: None if table is None else _encode_table(table, base.tables.get(name))
-        for name, table in _differences(proxy.tables, base.tables).items()
+        for name, table in _differences(server.tables, base.tables).items()
     }
-    maps = {"tables": tables, "unavailable": _differences(proxy.unavailable, base.unavailable)}
-    return entry | {key: changes for key, changes in maps.items() if changes}
+    maps = {"tables": tables, "unavailable": _differences(server.unavailable, base.unavailable)}
+    return {key: changes for key, changes in maps.items() if changes}
 
 
 def _encode_node(node: NodeFrame, old: NodeFrame | None, at: float) -> Json:
-    values = _differences(node.values, old.values if old else {})
-    return _encode_server(node, old, at) | ({"values": values} if values else {})
+    base = old or NodeFrame(node.address)
+    values = _differences(node.values, base.values)
+    return _encode_server(node, old, at) | ({"values": values} if values else {}) | _encode_tables(node, base)
 
 
 def _differences(new: Mapping[str, T], old: Mapping[str, T]) -> dict[str, T | None]:
@@ -172,7 +182,14 @@ def _check_columns(tables: Mapping[str, Table]) -> None:
 
 
 def _decode_node(entry: Json, old: NodeFrame, at: float, error: str | None) -> NodeFrame:
-    return NodeFrame(old.address, at, error, _patched(old.values, entry.get("values", {}), lambda v, _: text(v)))
+    return NodeFrame(
+        old.address,
+        at,
+        error,
+        _patched(old.values, entry.get("values", {}), lambda value, _: text(value)),
+        _patched(old.tables, entry.get("tables", {}), _decode_table),
+        _patched(old.unavailable, entry.get("unavailable", {}), lambda value, _: text(value)),
+    )
 
 
 def _patched(old: Mapping[str, T], changes: object, read: Callable[[object, T | None], T]) -> Mapping[str, T]:

@@ -8,9 +8,11 @@ from functools import partial
 from proxydeck.model import secrets
 from proxydeck.model.address import Address
 from proxydeck.model.frame import Frame, Record, Table
+from proxydeck.model.locks import SYSTEM_USERS
 from proxydeck.model.node import HANDSHAKE_VERSION
 from proxydeck.recording import vocabulary as known
 from proxydeck.recording.aliases import Aliases
+from proxydeck.recording.codec import ServerFrame
 from proxydeck.recording.rewrite import Rewriter
 
 _HOST_COLUMNS = ("hostname", "srv_host")
@@ -26,7 +28,7 @@ class Redactor(Rewriter):
         rules: dict[tuple[str, ...], Callable[[str], str]] = {
             _HOST_COLUMNS: aliases.host,
             ("cli_host", "l_srv_host", "client_address", "client_addr", "proxy_addr"): self._client,
-            ("username", "user"): aliases.user,
+            ("username", "user"): self._user,
             ("schemaname", "db", "default_schema"): partial(aliases.opaque, "schema"),
             ("comment",): self._comment,
             ("info", "digest_text"): self._query,
@@ -44,14 +46,7 @@ class Redactor(Rewriter):
         self._rules = {column: rule for columns, rule in rules.items() for column in columns}
 
     def frame(self, frame: Frame) -> Frame:
-        proxies = tuple(
-            replace(
-                proxy,
-                tables={name: table for name, table in proxy.tables.items() if name in known.TABLES},
-                unavailable={name: why for name, why in proxy.unavailable.items() if name in known.TABLES},
-            )
-            for proxy in frame.proxies
-        )
+        proxies, nodes = tuple(map(_with_known_tables, frame.proxies)), tuple(map(_with_known_tables, frame.nodes))
         # All hosts get their aliases first. They are numbered together, and an error may name one before its table is
         # reached.
         hosts = {server.address.host for server in frame.proxies} | {server.address.host for server in frame.nodes}
@@ -59,7 +54,7 @@ class Redactor(Rewriter):
         for table in (table for proxy in proxies for table in proxy.tables.values()):
             for user in table.parse(_users):
                 self._aliases.user(user)
-        return super().frame(replace(frame, proxies=proxies))
+        return super().frame(replace(frame, proxies=proxies, nodes=nodes))
 
     def address(self, address: Address) -> Address:
         return Address(self._aliases.host(address.host), address.port)
@@ -99,6 +94,9 @@ class Redactor(Rewriter):
         if name.endswith(("ifaces", "interfaces")):
             return ";".join(map(self._listener, value.split(";")))
         return self._matching(known.SETTING, value)
+
+    def _user(self, name: str) -> str:
+        return name if name in SYSTEM_USERS else self._aliases.user(name)
 
     def _text(self, text: str) -> str:
         return self._aliases.opaque("text", text)
@@ -157,6 +155,14 @@ class Redactor(Rewriter):
 
     def _json(self, text: str) -> str:
         return f'{{"redacted": "{self._aliases.digits(text)}"}}'
+
+
+def _with_known_tables(server: ServerFrame) -> ServerFrame:
+    return replace(
+        server,
+        tables={name: table for name, table in server.tables.items() if name in known.TABLES},
+        unavailable={name: why for name, why in server.unavailable.items() if name in known.TABLES},
+    )
 
 
 def _split(endpoint: str) -> tuple[str, str]:

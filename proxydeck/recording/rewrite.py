@@ -43,14 +43,20 @@ class Rewriter(ABC):
         )
 
     def _node(self, node: NodeFrame) -> NodeFrame:
-        values = {name: self.value(name, value) for name, value in node.values.items()}
-        return NodeFrame(self.address(node.address), node.at, node.error and self.message(node.error), values)
+        return NodeFrame(
+            self.address(node.address),
+            node.at,
+            node.error and self.message(node.error),
+            {name: self.value(name, value) for name, value in node.values.items()},
+            {name: self._table(node.address, name, table) for name, table in node.tables.items()},
+            {name: self.message(reason) for name, reason in node.unavailable.items()},
+        )
 
-    def _table(self, proxy: Address, name: str, table: Table) -> Table:
-        known = self._tables.get((proxy, name))
+    def _table(self, server: Address, name: str, table: Table) -> Table:
+        known = self._tables.get((server, name))
         if known is None or known[0] is not table:
             plain = in_memory(name)
             records = (self.record(plain, record) for record in table.records())
             rows = tuple(tuple(record[column] for column in table.columns) for record in records)
-            known = self._tables[proxy, name] = table, Table(table.columns, rows)
+            known = self._tables[server, name] = table, Table(table.columns, rows)
         return known[1]

@@ -2,23 +2,31 @@
 
 import re
 
+from proxydeck.model import catalog
+from proxydeck.model.client_counts import COUNTERS
 from proxydeck.sandbox import schema
 from proxydeck.topology import TOPOLOGIES
 
-TABLES = frozenset(schema.TABLES)
+_OWN_TABLES = (
+    catalog.CLIENT_COUNTERS, catalog.ERROR_TOTALS, catalog.FULL_USERS, catalog.WAITING_CLIENTS,
+    catalog.NODE_SESSIONS, catalog.ROW_WAITS, catalog.METADATA_WAITS,
+)  # fmt: skip
+TABLES = frozenset((*schema.TABLES, *_OWN_TABLES))
 NODE_VALUES = frozenset(name for each in TOPOLOGIES for name in (*each.node_status, *each.node_variables))
 
 _DECLARED = (column.split() for _, columns in schema.TABLES.values() for column in columns)
-NUMBER_COLUMNS = ("total", "connected", "held_ms", *{name for name, kind, *_ in _DECLARED if kind.startswith("INT")})
+_OWN_NUMBERS = ("total", "connected", "held_ms", "long_waiting", "transaction_ms", "waiter", "blocker")
+NUMBER_COLUMNS = (*_OWN_NUMBERS, *{name for name, kind, *_ in _DECLARED if kind.startswith("INT")})
 NUMBER = re.compile(r"-?[0-9]{1,20}(\.[0-9]{1,20})?(e[-+]?[0-9]{1,3})?")
 
 KEYWORD_COLUMNS = (
     "status", "command", "name", "check_type", "re_modifiers", "primary_partition", "read_only", "wsrep_desync",
-    "wsrep_reject_queries", "wsrep_sst_donor_rejects_queries", "pxc_maint_mode",
+    "wsrep_reject_queries", "wsrep_sst_donor_rejects_queries", "pxc_maint_mode", "counter", "waits_for",
 )  # fmt: skip
 KEYWORD = re.compile(
     r"ONLINE|SHUNNED(_REPLICATION_LAG)?|OFFLINE_(SOFT|HARD)|YES|NO|((CASELESS|GLOBAL),? ?)+"
     r"|Sleep|Query|Connect|Connecting client|Init DB|Prepare|Execute|Ping|Fast forward|Delay|None"
+    rf"|{'|'.join(COUNTERS)}|connection|commit|write|read|row|table|global"
     r"|((innodb_|super_)?read_only[|&]?)+"
     r"|(admin|mysql|ldap|pgsql|proxysql)_(variables|query_rules|servers|servers_v2|users)",
     re.IGNORECASE,

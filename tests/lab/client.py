@@ -17,7 +17,7 @@ class _Connection(MySQLConnection):
 class Client:
     """One connection. Port 0 means that the host is a Unix socket."""
 
-    def __init__(self, address, login, database=None, timeout=20):
+    def __init__(self, address, login, database=None, timeout=20, tls=False):
         host, port = address
         self.columns = []
         self.affected = self.insert_id = 0
@@ -26,7 +26,7 @@ class Client:
             **({"database": database} if database else {}),
             user=login.user,
             password=login.password,
-            ssl_disabled=True,
+            ssl_disabled=not tls,
             charset="utf8mb4",
             collation="utf8mb4_general_ci",
             connection_timeout=timeout,

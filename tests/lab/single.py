@@ -1,4 +1,4 @@
-"""Single database servers that offer TLS, for tests of logins. Each test makes the accounts that it needs."""
+"""Single database servers that offer TLS, for tests of logins and locks. Each test makes its own accounts."""
 
 import itertools
 import subprocess
@@ -42,7 +42,7 @@ class MySql(_Single, Server):
         log = site.folder / "mysql.log"
         # The server makes its own certificates and RSA keys.
         command = [binary, "--no-defaults", f"--datadir={site.folder / 'mysql'}", f"--tmpdir={site.folder}"]
-        command += ["--user=root", "--mysqlx=OFF", "--skip-log-bin", "--performance-schema=OFF", *STORAGE]
+        command += ["--user=root", "--mysqlx=OFF", "--skip-log-bin", *STORAGE]
         install = Child([*command, "--initialize-insecure"], log)
         if install.process.wait(150):
             raise install.failure("MySQL could not make its data folder")
@@ -79,7 +79,11 @@ class MariaDb(_Single):
         subprocess.run([*request, "-keyout", key, "-out", certificate], check=True, capture_output=True)
         key.chmod(0o644)
         self.galera.start_alone(
-            f"--ssl-cert={certificate}", f"--ssl-key={key}", "--plugin-load-add=auth_ed25519;auth_pam_v1"
+            f"--ssl-cert={certificate}",
+            f"--ssl-key={key}",
+            "--plugin-load-add=auth_ed25519;auth_pam_v1",
+            "--performance-schema=ON",
+            "--performance-schema-instrument=wait/lock/metadata/sql/mdl=ON",
         )
 
     def close(self):

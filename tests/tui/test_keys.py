@@ -80,6 +80,14 @@ async def test_enter_applies_no_plan_that_has_not_been_shown(console):
     assert deck.controller.action is None and sim.changes == []
 
 
+async def test_a_key_that_the_settings_already_use_is_not_taken_by_a_newer_action(console):
+    deck = await console(simulate(), keys={"next_view": "l"})
+    await deck.press("l")
+    assert "── Hostgroups" in deck.text
+    await deck.press("?", "G", "pageup")
+    assert "(no key) Show who blocks whom" in deck.text
+
+
 async def test_text_typed_into_a_prompt_runs_no_action(console):
     deck = await console(simulate())
     await deck.type("/qP 2?")

@@ -17,7 +17,7 @@ from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.model.address import Address
 from proxydeck.settings.precedence import Resolver
 from proxydeck.settings.values import Login, Settings
-from tests.lab import ADMIN, run, wait_until
+from tests.lab import ADMIN, DBA, Client, run, wait_until
 from tests.lab.lab import COMMAND
 
 LEAVES_THE_SCREEN = b"\x1b[?1049l"
@@ -266,3 +266,18 @@ async def test_the_other_members_are_offered(console, real_lab):
     await deck.press("M", "left", "enter")
     await deck.sees(f"{second} HEALTHY")
     assert "more member" not in deck.text
+
+
+async def test_a_stall_is_explained_on_the_first_screen_and_its_locks_are_one_key_away(console, real_lab):
+    deck = await console(settings=real_lab.settings, refresh=1)
+    with real_lab.traffic():
+        await deck.sees("HEALTHY", "clients 8", "commits")
+        with Client(real_lab.nodes[0].address, DBA, "app") as blocker:
+            [(session,)] = blocker.sql("BEGIN", "SELECT * FROM hot FOR UPDATE", "SELECT CONNECTION_ID()")
+            await deck.sees("STALLED", "Nothing commits", f"On db1, session {session} (dba@", "6 waiting", timeout=10)
+            await deck.press("l")
+            await deck.until(lambda: deck.selected.startswith(f"db1 {session} dba@"))
+            await deck.press("j")
+            await deck.sees("waits for a row lock", f"of {real_lab.proxy}, from")
+        await deck.press("escape")
+        await deck.sees("HEALTHY", "no longer STALLED")

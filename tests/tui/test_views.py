@@ -38,6 +38,24 @@ async def test_a_crash_is_told_and_the_cursor_stays_on_its_node(console):
     assert deck.row("db2:3306")[1] == "WRITER"
 
 
+async def test_columns_that_a_long_state_pushed_out_come_back(console):
+    sim = simulate()
+    deck = await console(sim)
+    crash(sim, sim.nodes[0])
+    await deck.until(lambda: "takes over when back" in deck.text and "QUEUE" not in deck.row("NODE"))
+    sim.nodes[0].start()
+    sim.check()
+    await deck.until(lambda: "QUEUE" in deck.row("NODE"))
+
+
+async def test_a_node_that_has_died_keeps_its_name(console):
+    sim = simulate()
+    sim.nodes[0].values["wsrep_node_name"] = "anna"
+    deck = await console(sim, size=(120, 24))
+    crash(sim, sim.nodes[0])
+    await deck.sees("db1:3306 anna OFFLINE", "db1:3306 (anna)")
+
+
 async def test_the_header_flags_drift(console):
     sim = simulate()
     deck = await console(sim, label="PROD", profile="shop")

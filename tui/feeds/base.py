@@ -33,6 +33,7 @@ class Needs(NamedTuple):
     # The writer hostgroups of the clusters whose nodes are shown. None is all of them.
     focus: Collection[int] | None = ()
     findings: bool = False
+    locks: bool = False
 
 
 @dataclass(frozen=True, eq=False)

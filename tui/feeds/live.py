@@ -138,6 +138,7 @@ class LiveFeed(Feed):
             observer.interval = self._interval
             observer.wanted = recording.readings(needs.readings) if recording else needs.readings
             observer.focus = None if recording else needs.focus
+            observer.reads_locks = needs.locks
             observer.nudge(whole=whole)
 
     async def _watch(self) -> None:
@@ -152,6 +153,8 @@ class LiveFeed(Feed):
             async with aclosing(self._observer.watch()) as snapshots:
                 async for snapshot in snapshots:
                     self._history.update(snapshot)
+                    # This is set only now, so that the first screen does not wait for the counts.
+                    self._observer.counts_clients = True
                     observation = Observation.of(snapshot, self._history, cache.status)
                     if self.latest is None:
                         # The first picture does not wait for the doctor.

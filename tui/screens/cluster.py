@@ -8,7 +8,7 @@ from textual.app import ComposeResult
 from textual.containers import Container
 
 from proxydeck.errors import InputError
-from proxydeck.model.cluster import Member
+from proxydeck.model.cluster import Condition, Member
 from proxydeck.tui.keys import changing
 from proxydeck.tui.messages import OpenCluster
 from proxydeck.tui.screens.node_columns import node_columns
@@ -107,7 +107,10 @@ class ClusterView(View[Member]):
             self._switch.clear()
             self._proxies.clear()
         else:
-            self._switch.show(partial(switch_lines, state.snapshot, cluster, state.shown.status.readiness))
+            # The plan behind that verdict takes it for granted that open transactions can end.
+            is_stalled = state.history.service.of(cluster).condition is Condition.STALLED
+            readiness = {} if is_stalled else state.shown.status.readiness
+            self._switch.show(partial(switch_lines, state.snapshot, cluster, readiness))
             self._proxies.show(partial(proxy_lines, state.snapshot, cluster, state.is_silent))
 
     def go_back(self) -> None:

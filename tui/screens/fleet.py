@@ -8,6 +8,7 @@ from textual.app import ComposeResult
 from proxydeck.errors import InputError
 from proxydeck.model.cluster import Cluster, Condition
 from proxydeck.model.text import listing, plural
+from proxydeck.observe.service import Service
 from proxydeck.tui.messages import OpenCluster
 from proxydeck.tui.screens.cluster import NODE_BINDINGS
 from proxydeck.tui.screens.view import View
@@ -40,13 +41,15 @@ class FleetView(View[Cluster]):
             Column("CONDITION", self._condition, style=self._style),
             Column("WRITER", lambda c: listing(c.writers), shrink=21),
             Column("SERVING", lambda c: f"{len(c.serving)}/{len(c.members)}"),
-            Column("USED", lambda c: sum(m.used for m in c.members), number=True, spare=2, measured=True),
+            Column("USED", self._used, number=True, spare=2, measured=True),
             Column("QPS", self._queries, rate, number=True, spare=1, measured=True),
-            Column("TROUBLE", _trouble, spare=4, shrink=16),
+            Column("TROUBLE", lambda c: self._service(c).explanation or _trouble(c), spare=4, shrink=16),
         ]
 
     def rows(self) -> Sequence[Cluster]:
-        return sorted(self.state.snapshot.clusters, key=lambda c: (not self._disputed(c), c.condition.order))
+        return sorted(
+            self.state.snapshot.clusters, key=lambda c: (not self._disputed(c), self._service(c).condition.order)
+        )
 
     def identity(self, row: Cluster) -> Hashable:
         return row.definition.writer
@@ -70,13 +73,20 @@ class FleetView(View[Cluster]):
         return len(self.state.snapshot.proxies) > 1 and self.state.snapshot.disagree(cluster)
 
     def _condition(self, cluster: Cluster) -> str:
-        return "PROXIES DISAGREE" if self._disputed(cluster) else str(cluster.condition)
+        return "PROXIES DISAGREE" if self._disputed(cluster) else str(self._service(cluster).condition)
 
     def _style(self, cluster: Cluster) -> str:
-        return "critical" if self._disputed(cluster) else CONDITION_STYLES[cluster.condition]
+        return "critical" if self._disputed(cluster) else CONDITION_STYLES[self._service(cluster).condition]
+
+    def _service(self, cluster: Cluster) -> Service:
+        return self.state.history.service.of(cluster)
+
+    def _used(self, cluster: Cluster) -> int:
+        return sum(self.state.snapshot.used(cluster, member) for member in cluster.members)
 
     def _queries(self, cluster: Cluster) -> float | None:
-        rates = [each for each in map(self.state.history.rates.queries, cluster.members) if each is not None]
+        known = (self.state.history.rates.queries(cluster, member) for member in cluster.members)
+        rates = [each for each in known if each is not None]
         return sum(rates) if rates else None
 
 

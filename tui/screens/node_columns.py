@@ -21,6 +21,12 @@ def role_text(member: Member) -> str:
     return member.label.replace(str(member.role), str(member.role).upper())
 
 
+def _role_style(member: Member) -> str:
+    if member.role.present and (member.lacks_quorum or member.why_unusable):
+        return "critical"
+    return "warning" if member.drained else str(member.role)
+
+
 def node_columns(snapshot: Snapshot, history: History, cluster: Cluster) -> list[Column[Member]]:
     rates, topology = history.rates, snapshot.topology
 
@@ -46,14 +52,14 @@ def node_columns(snapshot: Snapshot, history: History, cluster: Cluster) -> list
     others = [proxy for proxy in snapshot.proxies if proxy is not snapshot.proxy]
     columns: list[Column[Member] | None] = [
         Column("NODE", lambda m: m.address, style=lambda m: "bold", shrink=21),
-        Column("NAME", lambda m: m.name, spare=2, shrink=12) if named else None,
-        Column("ROLE", role_text, style=lambda m: "warning" if m.drained else str(m.role)),
+        Column("NAME", lambda m: m.name, spare=1, shrink=12) if named else None,
+        Column("ROLE", role_text, style=_role_style),
         *(_role_on(snapshot, proxy, cluster) for proxy in others),
-        Column("NEXT", _next, style=lambda m: "warning" if m.takes_writer_back else "muted", spare=1, shrink=11),
+        Column("NEXT", _next, style=lambda m: "warning" if m.takes_writer_back else "muted", spare=2),
         Column(topology.name.upper(), word, style=lambda m: "" if word(m) == topology.healthy_word else "warning"),
         Column("WEIGHT", lambda m: m.weight, number=True),
-        Column("USED", lambda m: m.used, number=True, spare=1, measured=True),
-        Column("QPS", rates.queries, rate, number=True, spare=3, measured=True),
+        Column("USED", lambda m: snapshot.used(cluster, m), number=True, spare=1, measured=True),
+        Column("QPS", lambda m: rates.queries(cluster, m), rate, number=True, spare=3, measured=True),
         Column("QPS TREND", trend, style=lambda m: "info", spare=9, measured=True),
         Column("QUEUE", _queue, number=True, spare=5, measured=True),
         Column(

@@ -28,6 +28,8 @@ def _age(seconds: float) -> str:
 
 def _doing(row: Listed) -> str:
     session = row.session
+    if session.command == "Connect":
+        return "waiting for a connection"
     return session.why if session.outlasts_its_work else session.query or session.why or "idle"
 
 

@@ -27,6 +27,7 @@ from proxydeck.tui.widgets.pane import Pane
 from proxydeck.tui.widgets.table import RowTable
 from proxydeck.tui.widgets.tabs import TabBar
 from proxydeck.tui.widgets.timeline import Timeline
+from proxydeck.tui.widgets.totals import totals_line
 
 Row = TypeVar("Row")
 
@@ -43,12 +44,14 @@ class View(StateScreen[None], Generic[Row]):
     # Whether the cursor stays on the first row as new rows arrive above it.
     FOLLOWS_TOP: ClassVar[bool] = False
     SHOWS_FINDINGS: ClassVar[bool] = False
+    SHOWS_LOCKS: ClassVar[bool] = False
 
     def __init__(self) -> None:
         super().__init__()
         self.table: RowTable[Row] = RowTable(self.identity, follows_top=self.FOLLOWS_TOP)
         self.detail_pane = Pane("detail")
-        self.panes = [self.detail_pane]
+        self._totals = Pane()
+        self.panes = [self.detail_pane, self._totals]
         self._tabs = TabBar(self.TAB)
         self._timeline = Timeline(shows_intro=self.TAB == "cluster")
         self._filled_from: object = None
@@ -114,6 +117,7 @@ class View(StateScreen[None], Generic[Row]):
 
     def compose_body(self) -> ComposeResult:
         yield self._tabs
+        yield self._totals
         with Vertical(id="body"):
             yield self.table
             yield from self.compose_panes()
@@ -135,6 +139,8 @@ class View(StateScreen[None], Generic[Row]):
             self._filled_from = source
             for widget in (self.table, *self.panes):
                 widget.is_faded = is_old
+            if self.TAB in ("cluster", "sessions"):
+                self._totals.show(partial(totals_line, state.history.service.totals, state.is_rehearsal))
             self.reload()
 
     def reload(self) -> None:

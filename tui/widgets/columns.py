@@ -57,6 +57,12 @@ class ColumnLayout(Generic[T]):
             self._widest.clear()
         self.columns = columns
 
+    def forget_text_widths(self) -> None:
+        """Let the columns of text become narrower again, so that those that they pushed out can come back."""
+        for column in self.columns:
+            if not column.number:
+                self._widest.pop(column.title, None)
+
     def draw(
         self, rows: Sequence[T], width: int, cursor: int | None = None, arrow: tuple[str, str] | None = None
     ) -> list[Line]:

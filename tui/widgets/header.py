@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from proxydeck.actions.planning.journal_entry import Status
-from proxydeck.model.cluster import Condition
+from proxydeck.model.cluster import Cluster, Condition
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import age, clock, listing, plural
+from proxydeck.observe.service import Service
 from proxydeck.tui.feeds.base import Observation
 from proxydeck.tui.state import State
 from proxydeck.tui.text import Line, badge, fit, flow, join, length, spread, styled, wrap
@@ -17,7 +18,10 @@ if TYPE_CHECKING:
     from proxydeck.doctor.finding import Finding
 
 CONDITION_STYLES = {
+    Condition.NO_QUORUM: "critical",
     Condition.NO_WRITER: "critical",
+    Condition.STALLED: "critical",
+    Condition.FAILING: "critical",
     Condition.SPLIT: "critical",
     Condition.DEGRADED: "warning",
     Condition.UNMONITORED: "warning",
@@ -34,7 +38,10 @@ class StatusHeader(StateLines):
             lines += _banner(state.problem, width)
         if state.latest and state.has_data:
             lines += _banner(_silence(state, state.latest.snapshot), width)
-            lines += flow(_flags(state, state.latest), width, indent=1, gap=2)[:3]
+            worst = _worst(state.latest)
+            lines += flow(_flags(state, state.latest, worst), width, indent=1, gap=2)[:3]
+            if worst and not state.is_silent(state.latest.snapshot.proxy):
+                lines += _cause(*worst, len(state.latest.snapshot.clusters) > 1, width)
         return lines
 
 
@@ -80,9 +87,22 @@ def _silence(state: State, snapshot: Snapshot) -> str:
     return f"NO ANSWER from {who}{since}{f': {cause}' if cause else ''}.{showing}"
 
 
-def _flags(state: State, latest: Observation) -> Iterator[Line]:
+def _worst(latest: Observation) -> tuple[Cluster, Service] | None:
+    services = ((cluster, latest.history.service.of(cluster)) for cluster in latest.snapshot.clusters)
+    return min(services, key=lambda pair: (pair[1].condition.order, not pair[1].explanation), default=None)
+
+
+def _cause(cluster: Cluster, service: Service, names_the_cluster: bool, width: int) -> list[Line]:
+    if not service.explanation:
+        return []
+    name = f"{cluster.definition.name}: " if names_the_cluster else ""
+    style = "critical" if CONDITION_STYLES[service.condition] == "critical" else "warning"
+    return wrap(styled(name + service.explanation, style), width, indent=1)[:3]
+
+
+def _flags(state: State, latest: Observation, worst: tuple[Cluster, Service] | None) -> Iterator[Line]:
     snapshot, status, key = latest.snapshot, latest.status, state.keys.first
-    yield _condition(snapshot, state.is_silent(snapshot.proxy))
+    yield _condition(latest, worst, state.is_silent(snapshot.proxy))
     if len(snapshot.proxies) > 1 and any(map(snapshot.disagree, snapshot.clusters)):
         yield [badge("PROXIES DISAGREE", "critical")]
     if unfinished := [entry for entry in latest.entries if entry.status is Status.UNFINISHED]:
@@ -105,15 +125,14 @@ def _doctor(findings: Sequence["Finding"]) -> Iterator[Line]:
         yield [("Doctor: ", ""), *join(found, ", ")]
 
 
-def _condition(snapshot: Snapshot, is_old: bool) -> Line:
-    clusters = snapshot.clusters
-    if not clusters:
-        return styled(f"No {snapshot.topology.name} cluster to show", "muted")
-    worst = min(clusters, key=lambda cluster: cluster.condition.order)
-    summary = worst.summary
+def _condition(latest: Observation, worst: tuple[Cluster, Service] | None, is_old: bool) -> Line:
+    clusters = latest.snapshot.clusters
+    if worst is None:
+        return styled(f"No {latest.snapshot.topology.name} cluster to show", "muted")
+    summary, condition = worst[0].summary, worst[1].condition
     if len(clusters) > 1:
-        healthy = sum(cluster.condition is Condition.HEALTHY for cluster in clusters)
+        healthy = sum(latest.history.service.of(cluster).condition is Condition.HEALTHY for cluster in clusters)
         summary = f"{healthy} of {len(clusters)} clusters healthy"
     if is_old:
-        return styled(f"Last known: {worst.condition}, {summary}", "muted")
-    return [badge(worst.condition, CONDITION_STYLES[worst.condition]), (f" {summary}", "")]
+        return styled(f"Last known: {condition}, {summary}", "muted")
+    return [badge(condition, CONDITION_STYLES[condition]), (f" {summary}", "")]

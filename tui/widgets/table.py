@@ -134,6 +134,9 @@ class RowTable(Lines, Generic[T], can_focus=True):
         if not self.rows:
             return [*title, *self.content(width)]
         self._top = max(0, self.cursor - self.page + 1, min(self._top, self.cursor, len(self.rows) - self.page))
+        if len(self.rows) <= self.page:
+            # In a table that scrolls, the columns would jump with every row that comes into sight.
+            self.column_layout.forget_text_widths()
         column = self._sort_column
         arrow = (column.title, "▼" if column.number != self._is_reversed else "▲") if column else None
         rows = self.rows[self._top : self._top + self.page]

@@ -26,6 +26,10 @@ class GaleraFacts(NamedTuple):
         return _STATES.get(self.state, f"state {self.state}")
 
     @property
+    def has_quorum(self) -> bool:
+        return self.primary
+
+    @property
     def in_sync(self) -> bool:
         return self.primary and self.state == SYNCED
 

@@ -84,7 +84,13 @@ def _member(proxy: Proxy, definition: Definition, rows: list[Server], role: Role
         state=state,
         lag=None,
         left_behind=as_writer.used if as_writer and as_writer.status == SHUNNED and role is not Role.FAILING else 0,
+        why_unusable=_why_unusable(proxy, definition, rows, role),
     )
+
+
+def _why_unusable(proxy: Proxy, definition: Definition, rows: list[Server], role: Role) -> str | None:
+    hostgroup = definition.writer if role is Role.WRITER else definition.reader
+    return next((proxy.why_unusable(row) for row in rows if row.hostgroup == hostgroup and row.online), None)
 
 
 def _why_outranks(high: Member, low: Member) -> str:
@@ -109,6 +115,8 @@ def _placement(member: Member, definition: Definition, writers: Sequence[Member]
         if member.verdict and member.verdict.health is Health.WRITABLE:
             return "Only in the reader hostgroup, until the next check makes it a candidate."
         return "read_only is on, so it cannot be elected."
+    if member.role is Role.FAILING and any(row.status == "SHUNNED_REPLICATION_LAG" for row in member.pool):
+        return "Shunned because its replica channel is stopped, or lags by more than max_replication_lag."
     if member.role is Role.FAILING and member.returning:
         return "Shunned although its last check passed: after failed connections, or between two moves of the monitor."
     if member.role is Role.FAILING:
@@ -133,7 +141,7 @@ def _why_writer(member: Member, definition: Definition, writers: Sequence[Member
 
 
 def _caveats(member: Member, proxy: Proxy, definition: Definition, writers: Sequence[Member]) -> list[str]:
-    notes = []
+    notes = [f"ProxySQL sends nothing to it: {member.why_unusable}."] if member.why_unusable else []
     if member.drained:
         before = weight_before_drain(member.rows[0])
         notes.append("Weight 0, so it gets no traffic." if before is None else f"Drained (weight was {before}).")

@@ -34,6 +34,8 @@ class Galera(Topology):
     node_variables = VARIABLES
     position_counter = "wsrep_last_committed"
     commit_counter = "wsrep_replicated"
+    name_variable = "wsrep_node_name"
+    read_without_waiting = ("SET SESSION wsrep_sync_wait = 0",)
     peer_lists = peers.LISTS
     identity_sql = "SHOW GLOBAL STATUS LIKE 'wsrep_gcomm_uuid'"
 

@@ -1,0 +1,64 @@
+"""Reads the clusters together with how their clients are served, which takes two readings a moment apart."""
+
+import asyncio
+
+from proxydeck.commands.support import source
+from proxydeck.commands.support.output import waiting
+from proxydeck.model.client_counts import ORDINARY_ERRORS
+from proxydeck.model.events import is_paused
+from proxydeck.model.snapshot import Snapshot
+from proxydeck.observe.service import SHORTEST_WINDOW, ServiceWatch
+from proxydeck.settings.precedence import Resolver
+from proxydeck.settings.values import Settings
+
+# This many frames of a recording cover the window over which symptoms are judged, at any usual refresh interval.
+_FRAMES = 20
+# An error from a node counts as recent for this many seconds.
+_RECENT_SECONDS = 3
+
+
+def read_service(
+    resolve: Resolver, recording: source.Recorded | None, *, always: bool
+) -> tuple[Snapshot, ServiceWatch]:
+    """Without `always`, the second reading is made only if the first shows a sign of trouble."""
+    if recording:
+        snapshots = source.recorded(recording, last=_FRAMES)
+    else:
+        settings = resolve()
+        with waiting("Waiting for the servers"):
+            snapshots = asyncio.run(_read(settings, always))
+    watch = ServiceWatch()
+    for snapshot in snapshots:
+        watch.update(snapshot)
+    return snapshots[-1], watch
+
+
+async def _read(settings: Settings, always: bool) -> list[Snapshot]:
+    async with source.observing(settings) as observer:
+        observer.counts_clients = True
+        first = await source.print_warnings(observer, await observer.read())
+        if not (always or _shows_trouble(first)):
+            return [first]
+        await asyncio.sleep(
+            max(proxy.frame.at for proxy in first.answering) + SHORTEST_WINDOW + 0.05 - observer.clock()
+        )
+        second = (await observer.read(whole=False)).require_proxy()
+    if _is_paused(second) and not _is_paused(first):
+        # The second reading fell into the pause of a planned switch.
+        return [first]
+    return [first, second]
+
+
+def _is_paused(snapshot: Snapshot) -> bool:
+    return any(is_paused(cluster) for proxy in snapshot.answering for cluster in snapshot.clusters_of(proxy))
+
+
+def _shows_trouble(snapshot: Snapshot) -> bool:
+    return _is_paused(snapshot) or any(
+        proxy.waiting_clients
+        or any(
+            errno not in ORDINARY_ERRORS and proxy.now - total.last_seen < _RECENT_SECONDS
+            for (_, errno), total in proxy.error_totals.items()
+        )
+        for proxy in snapshot.answering
+    )

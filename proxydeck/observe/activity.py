@@ -1,0 +1,92 @@
+"""What the proxies' clients have done between two snapshots, summed over the proxies."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from proxydeck.model import client_counts as counts
+from proxydeck.model.address import Address
+from proxydeck.model.client_counts import ErrorTotal
+from proxydeck.model.snapshot import Snapshot
+
+
+class _ProxyCounts(NamedTuple):
+    counters: Mapping[str, int]
+    errors: Mapping[tuple[int, int], ErrorTotal]
+    # The statements sent, by hostgroup.
+    queries: Mapping[int, int]
+
+
+class Sample(NamedTuple):
+    """The counters of one snapshot."""
+
+    at: float
+    proxies: Mapping[Address, _ProxyCounts]
+    # The last transaction that each node has applied.
+    positions: Mapping[Address, int]
+
+    @classmethod
+    def of(cls, snapshot: Snapshot) -> "Sample | None":
+        """None if no proxy's counters were read."""
+        counted = [proxy for proxy in snapshot.answering if proxy.counters]
+        if not counted:
+            return None
+        proxies = {}
+        for proxy in counted:
+            queries: Counter[int] = Counter()
+            for row in proxy.pool:
+                queries[row.hostgroup] += row.queries
+            proxies[proxy.address] = _ProxyCounts(proxy.counters, proxy.error_totals, queries)
+        positions = {address: node.position for address, node in snapshot.nodes.items() if node.is_member}
+        return cls(max(proxy.frame.at for proxy in counted), proxies, positions)
+
+
+@dataclass
+class Activity:
+    seconds: float
+    # By how much each counter has risen. A counter that has fallen was reset, and counts as 0.
+    counters: Counter[str] = field(default_factory=Counter)
+    # The nodes' errors by hostgroup and error number, and a message for each number.
+    errors: Counter[tuple[int, int]] = field(default_factory=Counter)
+    messages: dict[int, str] = field(default_factory=dict)
+    # The statements sent to each hostgroup.
+    queries: Counter[int] = field(default_factory=Counter)
+    # The transactions that each node has applied.
+    applied: dict[Address, int] = field(default_factory=dict)
+    # False if a proxy has mysql-commands_stats off, and so counts no commits and writes.
+    counts_statements: bool = True
+
+    @classmethod
+    def between(cls, old: Sample, new: Sample) -> "Activity":
+        activity = cls(new.at - old.at)
+        for address in new.proxies.keys() & old.proxies.keys():
+            before, after = old.proxies[address], new.proxies[address]
+            activity.counters += Counter(after.counters) - Counter(before.counters)
+            activity.queries += Counter(after.queries) - Counter(before.queries)
+            activity.errors += _times(after.errors) - _times(before.errors)
+            activity.messages |= {errno: total.message for (_, errno), total in after.errors.items()}
+            activity.counts_statements &= bool(after.counters.get(counts.STATEMENTS))
+        both = new.positions.keys() & old.positions.keys()
+        activity.applied = {node: max(0, new.positions[node] - old.positions[node]) for node in both}
+        return activity
+
+    def per_second(self, counter: str) -> float:
+        return self.counters[counter] / self.seconds
+
+    @property
+    def refused_logins(self) -> int:
+        return sum(self.counters[name] for name in counts.REFUSALS)
+
+    @property
+    def own_errors(self) -> int:
+        """The statements that ProxySQL itself has failed. The two counters overlap, so the larger is taken."""
+        return max(self.counters[counts.OWN_ERRORS] - self.refused_logins, self.counters[counts.LOCKED_TO_HOSTGROUP])
+
+    def commits(self, nodes: Iterable[Address]) -> int | None:
+        """The transactions that the cluster of these nodes has committed, or None if no node could be asked."""
+        return max((self.applied[node] for node in nodes if node in self.applied), default=None)
+
+
+def _times(errors: Mapping[tuple[int, int], ErrorTotal]) -> Counter[tuple[int, int]]:
+    return Counter({key: total.times for key, total in errors.items()})

@@ -1,0 +1,206 @@
+"""Whether a cluster's clients are being served, judged from what they experience over the last few seconds."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from proxydeck.model import client_counts as counts
+from proxydeck.model.client_counts import WaitingClients, WaitsFor
+from proxydeck.model.cluster import Cluster, Condition
+from proxydeck.model.events import Event, is_paused
+from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.text import age, plural
+from proxydeck.observe import causes
+from proxydeck.observe.activity import Activity, Sample
+
+# ProxySQL's threads add to some counters only once a second, so a shorter window could miss every commit.
+SHORTEST_WINDOW = 1.4
+# Rates and failures are taken over about this many seconds.
+_WINDOW = 3.0
+# FAILING needs this many failures, so that one client's mistakes on a quiet proxy raise no alarm, and this share.
+_FEWEST_FAILURES = 5
+_SHARE_OF_STATEMENTS, _SHARE_OF_LOGINS = 0.2, 0.5
+_SYMPTOMS = (Condition.STALLED, Condition.FAILING)
+
+
+class Service(NamedTuple):
+    condition: Condition
+    # What clients experience, and the most likely reason. Either may be empty.
+    symptom: str = ""
+    cause: str = ""
+
+    @property
+    def explanation(self) -> str:
+        return f"{self.symptom} {self.cause}".strip()
+
+
+class ClientTotals(NamedTuple):
+    """Sums over all proxies. A rate is None until there have been two readings, or if it is not counted."""
+
+    clients: int
+    # The backend connections in use, and the clients that wait for one or have waited long for a statement.
+    active: int
+    waiting: int
+    queries_per_s: float | None = None
+    # This needs a node login.
+    commits_per_s: float | None = None
+    errors_per_s: float | None = None
+    query_seconds: float | None = None
+
+
+class ServiceWatch:
+    """Give it snapshots in order. Its attributes are replaced and never changed, so a shallow copy is independent."""
+
+    def __init__(self) -> None:
+        self.totals: ClientTotals | None = None
+        self._services: Mapping[int, Service] = {}
+        self._samples: Sequence[Sample] = ()
+        # When each cluster's writes were last seen paused for a switch.
+        self._paused_at: Mapping[int, float] = {}
+
+    def of(self, cluster: Cluster) -> Service:
+        """The worse of the cluster's own condition and of what its clients experience."""
+        own = self._services.get(cluster.definition.writer)
+        if own and own.condition in _SYMPTOMS and own.condition.order < cluster.condition.order:
+            return own
+        if cause := causes.of_placement(cluster):
+            return Service(cluster.condition, cause=cause)
+        return own._replace(condition=cluster.condition) if own else Service(cluster.condition)
+
+    def update(self, snapshot: Snapshot) -> list[Event]:
+        """Returns an event for each cluster that has become STALLED or FAILING, or has stopped being so."""
+        paused = {cluster.definition.writer: snapshot.at for cluster in snapshot.clusters if is_paused(cluster)}
+        self._paused_at = {**self._paused_at, **paused}
+        sample = Sample.of(snapshot)
+        if sample is None or (self._samples and sample.at <= self._samples[-1].at):
+            if self._samples and snapshot.at - self._samples[-1].at > 3 * _WINDOW:
+                self.totals, self._services, self._samples = None, {}, ()
+            return []
+        outside = [each for each in self._samples if sample.at - each.at >= _WINDOW]
+        self._samples = (*self._samples[max(0, len(outside) - 1) :], sample)
+        long_enough = [each for each in self._samples if sample.at - each.at >= SHORTEST_WINDOW]
+        window = Activity.between(long_enough[0], sample) if long_enough else None
+        latest = Activity.between(long_enough[-1], sample) if long_enough else None
+        self.totals = _totals(snapshot, window)
+        before, self._services = self._services, self._judge_all(snapshot, window, latest)
+        return [event for cluster in snapshot.clusters if (event := self._change(cluster, before, sample.at))]
+
+    def _judge_all(self, snapshot: Snapshot, window: Activity | None, latest: Activity | None) -> dict[int, Service]:
+        waiting = [group for proxy in snapshot.answering for group in proxy.waiting_clients]
+        services = {}
+        for cluster in snapshot.clusters:
+            group = cluster.definition.writer
+            own = [each for each in waiting if each.hostgroup in (group, cluster.definition.reader)]
+            if snapshot.at - self._paused_at.get(group, 0) < _WINDOW:
+                # The clients were made to wait on purpose.
+                own = []
+            service = (
+                (latest and _stalled(snapshot, cluster, own, latest))
+                or (window and _failing(snapshot, cluster, window))
+                or _slow(snapshot, cluster, own)
+            )
+            if service:
+                services[group] = service
+        return services
+
+    def _change(self, cluster: Cluster, before: Mapping[int, Service], at: float) -> Event | None:
+        group = cluster.definition.writer
+        old, new = (
+            each if each and each.condition in _SYMPTOMS else None
+            for each in (before.get(group), self._services.get(group))
+        )
+        if new and (old is None or old.condition is not new.condition):
+            return Event(at, "service", f"{new.condition}: {new.symptom.rstrip('.')}", new.cause, group, bad=True)
+        if old and new is None:
+            return Event(at, "service", f"no longer {old.condition}", "", group)
+        return None
+
+
+def _totals(snapshot: Snapshot, activity: Activity | None) -> ClientTotals:
+    proxies = snapshot.answering
+    totals = ClientTotals(
+        clients=sum(proxy.counters.get(counts.CONNECTED, 0) for proxy in proxies),
+        active=sum(row.used for proxy in proxies for row in proxy.pool),
+        waiting=sum(group.clients for proxy in proxies for group in proxy.waiting_clients),
+    )
+    if activity is None:
+        return totals
+    commits = [activity.commits(cluster.by_address) for cluster in snapshot.clusters]
+    ended = activity.counters[counts.STATEMENTS]
+    return totals._replace(
+        queries_per_s=activity.per_second(counts.QUESTIONS),
+        commits_per_s=sum(filter(None, commits)) / activity.seconds if commits and None not in commits else None,
+        errors_per_s=(activity.errors.total() + activity.own_errors + activity.refused_logins) / activity.seconds,
+        query_seconds=activity.counters[counts.STATEMENT_MICROSECONDS] / ended / 1e6 if ended else None,
+    )
+
+
+def _held_up(waiting: Sequence[WaitingClients]) -> list[WaitingClients]:
+    """A long read is left out, because it may be a report, and blocks no commit."""
+    return [group for group in waiting if group.long_waiting and group.waits_for is not WaitsFor.READ]
+
+
+def _have_waited(groups: Sequence[WaitingClients]) -> str:
+    clients, seconds = sum(group.long_waiting for group in groups), max(group.seconds for group in groups)
+    return f"{plural(clients, 'client')} waiting for up to {age(seconds)}"
+
+
+def _stalled(
+    snapshot: Snapshot, cluster: Cluster, waiting: Sequence[WaitingClients], activity: Activity
+) -> Service | None:
+    writer, reader = cluster.definition.writer, cluster.definition.reader
+    writers = [group for group in _held_up(waiting) if group.hostgroup == writer]
+    readers = [group for group in _held_up(waiting) if group.hostgroup == reader]
+    # One long write is one long query. A commit or a connection should never take long.
+    is_several = sum(group.long_waiting for group in writers) > 1 or any(
+        group.waits_for is not WaitsFor.WRITE for group in writers
+    )
+    if is_several and _nothing_commits(cluster, writers, activity):
+        symptom = f"Nothing commits: {_have_waited(writers)}."
+    elif readers and not activity.queries[reader]:
+        symptom = f"No read is served: {_have_waited(readers)}."
+    else:
+        return None
+    unknown = "The cause is unknown." + ("" if snapshot.nodes else " A node login (--node-user) shows the locks.")
+    return Service(Condition.STALLED, symptom, causes.of_waiting(snapshot, cluster, waiting) or unknown)
+
+
+def _nothing_commits(cluster: Cluster, waiting: Sequence[WaitingClients], activity: Activity) -> bool:
+    """Any one sign will do, since others may write past the proxy, and the proxy may serve other clusters."""
+    if activity.commits(cluster.by_address) == 0 or not activity.queries[cluster.definition.writer]:
+        return True
+    if not activity.counts_statements or activity.counters[counts.COMMITS]:
+        return False
+    # Writes that end are commits under autocommit. While COMMITs hang, they are parts of new transactions.
+    return not activity.counters[counts.WRITES] or any(group.waits_for is WaitsFor.COMMIT for group in waiting)
+
+
+def _failing(snapshot: Snapshot, cluster: Cluster, activity: Activity) -> Service | None:
+    refused, logins = activity.refused_logins, max(activity.counters[counts.LOGINS], activity.refused_logins)
+    if refused >= _FEWEST_FAILURES and refused >= _SHARE_OF_LOGINS * logins:
+        symptom = f"{refused} of {logins} logins were refused in {activity.seconds:.0f}s."
+        return Service(Condition.FAILING, symptom, causes.of_refusals(snapshot, activity))
+    hostgroups = cluster.definition.hostgroups
+    unusual = {key: times for key, times in activity.errors.items() if key[1] not in counts.ORDINARY_ERRORS}
+    failed = sum(times for (hostgroup, _), times in unusual.items() if hostgroup in hostgroups)
+    sent = sum(activity.queries[hostgroup] for hostgroup in hostgroups)
+    if len(snapshot.clusters) == 1:
+        # ProxySQL does not count its own errors by hostgroup, so only here is it clear whose they are.
+        failed, sent = failed + activity.own_errors, sent + activity.own_errors
+    sent = max(sent, failed)
+    # Where reads far outnumber writes, all writes can fail while few statements do.
+    on_writer = sum(times for (hostgroup, _), times in unusual.items() if hostgroup == cluster.definition.writer)
+    to_writer = max(activity.queries[cluster.definition.writer], on_writer)
+    for count, total, what in ((failed, sent, "statements"), (on_writer, to_writer, "statements on the writer")):
+        if count >= _FEWEST_FAILURES and count >= _SHARE_OF_STATEMENTS * total:
+            symptom = f"{count} of {total} {what} failed in {activity.seconds:.0f}s."
+            return Service(Condition.FAILING, symptom, causes.of_failures(activity, hostgroups))
+    return None
+
+
+def _slow(snapshot: Snapshot, cluster: Cluster, waiting: Sequence[WaitingClients]) -> Service | None:
+    """Some clients wait for a known reason while others commit. That is worth saying, and is no alarm."""
+    held_up = _held_up(waiting)
+    if not (held_up or any(group.waits_for is WaitsFor.CONNECTION for group in waiting)):
+        return None
+    cause = causes.of_waiting(snapshot, cluster, waiting)
+    return Service(cluster.condition, f"{_have_waited(held_up)}." if held_up else "", cause) if cause else None

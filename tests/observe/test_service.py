@@ -1,0 +1,99 @@
+"""The rules that turn counters into STALLED and FAILING. tests/commands/test_outages.py has the real outages."""
+
+from dataclasses import replace
+
+import pytest
+
+from proxydeck import topology
+from proxydeck.model import catalog
+from proxydeck.model.cluster import Condition
+from proxydeck.model.frame import Table
+from proxydeck.observe.observer import Observer
+from proxydeck.observe.service import ServiceWatch
+from tests.lab import Clock, simulate
+
+WAITING = ("hostgroup", "srv_host", "srv_port", "waits_for", "total", "long_waiting", "time_ms")
+
+
+def table(columns, rows):
+    return Table(columns, tuple(tuple(None if cell is None else str(cell) for cell in row) for row in rows))
+
+
+async def play(seconds, clusters=1):
+    """Each item says what happened in one second. Returns the conditions of the clusters after each, and the events."""
+    sim = simulate(clock=Clock(), clusters=clusters)
+    sim.node_login = False
+    observer, watch = Observer(sim, sim.clock), ServiceWatch()
+    counters, errors, conditions, events = {"statements": 1}, {}, [], []
+    for second in seconds:
+        sim.clock.advance(1)
+        for name, more in second.get("counters", {}).items():
+            counters[name] = counters.get(name, 0) + more
+        for key, more in second.get("errors", {}).items():
+            errors[key] = errors.get(key, 0) + more
+        snapshot = await observer.read()
+        tables = {
+            catalog.CLIENT_COUNTERS: table(("counter", "total"), counters.items()),
+            catalog.ERROR_TOTALS: table(("hostgroup", "errno", "count_star"), ((*k, n) for k, n in errors.items())),
+            catalog.WAITING_CLIENTS: table(WAITING, second.get("waiting", ())),
+        }
+        proxy = snapshot.proxy.with_tables(tables).frame
+        snapshot = topology.interpret(replace(snapshot.frame, proxies=(proxy,)))
+        events += watch.update(snapshot)
+        conditions.append([watch.of(cluster).condition for cluster in snapshot.clusters])
+    return conditions, events
+
+
+BUSY = {"counters": {"commits": 50, "writes": 100, "statements": 400}}
+
+
+def waiting(what, clients, hostgroup=100):
+    return [(hostgroup, None if what == "connection" else "db1", 3306, what, clients, clients, 3000)]
+
+
+@pytest.mark.parametrize(
+    ("second", "condition"),
+    [
+        ({}, Condition.HEALTHY),
+        ({"waiting": waiting("write", 1)}, Condition.HEALTHY),
+        ({"waiting": waiting("read", 9)}, Condition.HEALTHY),
+        ({**BUSY, "waiting": waiting("write", 9)}, Condition.HEALTHY),
+        ({"waiting": waiting("write", 2)}, Condition.STALLED),
+        ({"waiting": waiting("commit", 1)}, Condition.STALLED),
+        ({"waiting": waiting("connection", 1)}, Condition.STALLED),
+        # New clients keep arriving, and get as far as their COMMIT.
+        ({"counters": {"writes": 80}, "waiting": waiting("commit", 40)}, Condition.STALLED),
+        # The application uses autocommit, and most of its writes end.
+        ({"counters": {"writes": 80}, "waiting": waiting("write", 3)}, Condition.HEALTHY),
+        ({**BUSY, "errors": {(100, 1062): 900, (100, 1213): 900}}, Condition.HEALTHY),
+        ({**BUSY, "errors": {(101, 1146): 3}}, Condition.HEALTHY),
+        ({**BUSY, "errors": {(101, 1146): 900}}, Condition.FAILING),
+        ({**BUSY, "errors": {(100, 1290): 100}}, Condition.FAILING),
+        ({"counters": {"generated_error_packets": 900, "max_connect_timeouts": 900}}, Condition.FAILING),
+        ({"counters": {"Access_Denied_Wrong_Password": 1, "Client_Connections_created": 1}}, Condition.HEALTHY),
+        ({"counters": {"Access_Denied_Wrong_Password": 9, "Client_Connections_created": 10}}, Condition.FAILING),
+    ],
+)
+async def test_what_clients_experience_decides_the_condition(second, condition):
+    conditions, _ = await play([BUSY] * 3 + [second] * 4)
+    assert conditions[:3] == [[Condition.HEALTHY]] * 3 and conditions[-1] == [condition]
+
+
+async def test_a_stall_makes_one_event_when_it_begins_and_one_when_it_ends():
+    conditions, events = await play([BUSY] * 3 + [{"waiting": waiting("commit", 6)}] * 9 + [BUSY] * 3)
+    assert conditions[-1] == [Condition.HEALTHY]
+    assert [event.what for event in events] == [
+        "STALLED: Nothing commits: 6 clients waiting for up to 3s",
+        "no longer STALLED",
+    ]
+
+
+async def test_one_clusters_errors_do_not_mark_another():
+    conditions, _ = await play([{**BUSY, "errors": {(200, 1290): 900}}] * 4, clusters=2)
+    assert conditions[-1] == [Condition.HEALTHY, Condition.FAILING]
+
+
+async def test_counters_that_a_restart_has_reset_are_no_failures():
+    reset = {"counters": {"commits": -150, "writes": -300}, "errors": {(100, 1290): -3}}
+    conditions, events = await play([{**BUSY, "errors": {(100, 1290): 1}}] * 3 + [reset] + [BUSY] * 3)
+    assert conditions == [[Condition.HEALTHY]] * 7 and events == []
