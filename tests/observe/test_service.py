@@ -97,3 +97,18 @@ async def test_counters_that_a_restart_has_reset_are_no_failures():
     reset = {"counters": {"commits": -150, "writes": -300}, "errors": {(100, 1290): -3}}
     conditions, events = await play([{**BUSY, "errors": {(100, 1290): 1}}] * 3 + [reset] + [BUSY] * 3)
     assert conditions == [[Condition.HEALTHY]] * 7 and events == []
+
+
+async def test_a_steady_refresh_counts_in_one_statement_and_seldom_reads_the_process_list():
+    sim = simulate(clock=Clock())
+    observer, refreshes = Observer(sim, sim.clock), []
+    observer.counts_clients = True
+    for _ in range(30):
+        sim.statements.clear()
+        await observer.read_proxies(whole=False)
+        refreshes.append([statement.sql for statement in sim.statements])
+        sim.clock.advance(1)
+    steady = refreshes[10:]
+    assert {sum("stats_mysql_global" in sql for sql in each) for each in steady} == {1}
+    assert sum(catalog.SESSIONS in sql for each in steady for sql in each) == 4
+    assert max(map(len, steady)) <= 6

@@ -30,7 +30,7 @@ async def test_sessions_are_polled_at_every_refresh_only_while_shown_and_one_is_
     deck = await console(sim)
     await refreshed(deck)
     await deck.sees("A switch to db2 would be refused: 2 pinned sessions.")
-    assert asked_for(sim, catalog.SESSIONS) == 1
+    assert asked_for(sim, "SELECT SessionID") == 1
     await deck.press("4")
     await deck.sees("2 of 2", "pinned by user variable")
     await deck.press("j", "K")
@@ -40,9 +40,9 @@ async def test_sessions_are_polled_at_every_refresh_only_while_shown_and_one_is_
     await deck.sees("1 of 1")
     await deck.press("1")
     await refreshed(deck)
-    before = asked_for(sim, catalog.SESSIONS)
+    before = asked_for(sim, "SELECT SessionID")
     await refreshed(deck)
-    assert asked_for(sim, catalog.SESSIONS) == before
+    assert asked_for(sim, "SELECT SessionID") == before
 
 
 async def test_user_and_node_reach_sessions_beyond_the_limit(console, monkeypatch):
@@ -74,7 +74,7 @@ async def test_rules_show_their_destination_and_digests_come_only_on_request(con
     await deck.press("5", "G")
     await deck.until(lambda: deck.row("2")[:5] == ["2", "0", "101", "reader", "2"])
     assert "Hostgroup 55 has no usable server" in deck.text
-    assert asked_for(sim, "ORDER BY sum_time") == asked_for(sim, catalog.ERRORS) == 0
+    assert asked_for(sim, "ORDER BY sum_time") == asked_for(sim, "ORDER BY last_seen") == 0
     await deck.press("d")
     await deck.sees("2.0 s 500.0 ms SELECT * FROM orders")
     await deck.press("e")
