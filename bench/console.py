@@ -3,7 +3,7 @@
     python -m bench.console --dolphie PATH      every part, in about 15 minutes
     python -m bench.console fleet day           some parts
 
-    beside      start, CPU, bytes and memory beside dolphie's hostgroup panel: real servers, 240x40, a 1 s refresh
+    beside      start, CPU, bytes and memory beside dolphie's hostgroup panel: real servers under traffic, 240x40, 1 s
     keys        how soon a key is answered, with the proxy and a node frozen
     status      the time that `proxydeck status` takes
     statements  admin statements in a steady refresh
@@ -83,12 +83,6 @@ def start_time(command, marker):
         return seconds
 
 
-def median_starts(commands, marker):
-    """The commands take turns, and the first round, which fills the caches, does not count."""
-    rounds = [[start_time(command, marker) for command in commands] for _ in range(6)][1:]
-    return [statistics.median(times) for times in zip(*rounds, strict=True)]
-
-
 def steady(terminal, seconds):
     terminal.watch(5)
     figures = ttybench.steady_state(terminal, seconds)
@@ -110,22 +104,20 @@ def report_keys(terminal, keys, at_most):
 def beside(lab, options):
     marker = lab.nodes[0].host
     # Bound and not listening, so that a connection to it is refused and can reach nothing else.
-    with socket.socket() as closed:
+    with socket.socket() as closed, lab.traffic(limit=3600):
         closed.bind(("127.0.0.1", 0))
         login = ["-h", lab.proxy.host, "-P", lab.proxy.port, "-u", ADMIN.user, "-p", ADMIN.password]
         panel = ["--panels", "proxysql_hostgroup_summary", "--refresh-interval", 1]
         updates = ["--pypi-repo", f"http://127.0.0.1:{closed.getsockname()[1]}/"]
         commands = [[COMMAND], [options.dolphie, *login, *panel, *updates]]
-        idle = median_starts(commands, marker)
-        with lab.traffic(limit=3600):
-            busy, figures = median_starts(commands, marker), []
-            for command, *starts in zip(commands, idle, busy, strict=True):
-                with running(command, marker) as (terminal, _):
-                    figures.append({"idle": starts[0], "busy": starts[1], **steady(terminal, options.seconds)})
+        # They take turns, and the first round, which fills the caches, does not count.
+        starts = [[start_time(command, marker) for command in commands] for _ in range(6)][1:]
+        figures = []
+        for command, times in zip(commands, zip(*starts, strict=True), strict=True):
+            with running(command, marker) as (terminal, _):
+                figures.append({"start": statistics.median(times), **steady(terminal, options.seconds)})
     for key, what, at_most in (
-        ("idle", "start to first node row, s", 0.25),
-        # The load and its servers compete with the start for this machine's processors.
-        ("busy", "the same with the load running, s", None),
+        ("start", "start to first node row, s", 0.25),
         ("cpu_s_per_min", "CPU per minute, s", 0.15),
         ("bytes_per_min", "terminal bytes per minute", 0.3),
         ("rss_mib", "memory, MiB", 0.7),

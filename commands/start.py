@@ -6,7 +6,7 @@ import sys
 
 def main() -> None:
     # Importing makes many objects and no garbage, so collecting after every 700 only costs time.
-    gc.set_threshold(50_000)
+    gc.set_threshold(200_000)
     # Only the pure-Python driver is used, so this stops the driver from loading its C extension.
     sys.modules.setdefault("_mysql_connector", None)  # type: ignore[arg-type]
     from proxydeck.commands import main as command

@@ -27,7 +27,8 @@ from proxydeck.tui.controller import Controller
 from proxydeck.tui.dialogs.help import help_lines
 from proxydeck.tui.dialogs.pager import Pager
 from proxydeck.tui.feeds.replay import ReplayFeed
-from proxydeck.tui.screens.catalog import CHANGING_ACTIONS, TAB_SCREENS, screen_name
+from proxydeck.tui.screens import bindings
+from proxydeck.tui.screens.catalog import TAB_SCREENS, new_view, screen_name, view_class
 from proxydeck.tui.screens.view import View
 from proxydeck.tui.state import WHY_READ_ONLY
 from proxydeck.tui.state_screen import StateScreen
@@ -50,8 +51,10 @@ _TAB_DEPTH = 2
 _CHANGES_SHOWN = 500
 
 
-def _import_dialogs() -> None:
-    """The dialogs are left out of the start, and imported soon after it, so that no key has to wait for them."""
+def _import_the_rest() -> None:
+    """Import the views and dialogs that the start left out, so that no key has to wait for them."""
+    for view in TAB_SCREENS:
+        view_class(view)
     for name in ("plan", "running", "verbs", "config_forms", "console_forms"):
         importlib.import_module(f"proxydeck.tui.dialogs.{name}")
 
@@ -64,7 +67,7 @@ class _EmptyScreen(Screen[None]):
 
 class DeckApp(TerminalApp):
     CSS_PATH = "app.tcss"
-    SCREENS: ClassVar = dict(TAB_SCREENS)
+    SCREENS: ClassVar = {name: partial(new_view, name) for name in TAB_SCREENS}
     BINDINGS: ClassVar = [*keys.SHOWING_TABS, *keys.LIVE, *keys.REPLAY, *keys.GENERAL]
     NOTIFICATION_TIMEOUT = 6
     ALLOW_SELECT = False
@@ -75,7 +78,7 @@ class DeckApp(TerminalApp):
         """With `resolve`, a form asks for the connection options if no proxy answers."""
         super().__init__()
         self.controller = controller
-        self.keys = keys.Keys((view.OWN_BINDINGS for view in TAB_SCREENS.values()), controller.settings.keys)
+        self.keys = keys.Keys(bindings.BY_VIEW, controller.settings.keys)
         self.state = controller.state(self.keys)
         self.type_ahead = TypeAhead(self, self._deliver)
         self.animation_level = "none"
@@ -114,7 +117,7 @@ class DeckApp(TerminalApp):
         self.stylesheet.read(Path(__file__).with_name("dialogs.tcss"))
         self.stylesheet.parse()
         self.run_worker(self.type_ahead.run())
-        self.run_worker(_import_dialogs, thread=True)
+        self.run_worker(_import_the_rest, thread=True)
         self.publish()
 
     # Showing the state
@@ -140,7 +143,7 @@ class DeckApp(TerminalApp):
 
     def _choose_screen(self) -> None:
         name = screen_name(self._tab, self.state)
-        if type(self.screen) is not TAB_SCREENS[name]:
+        if type(self.screen) is not view_class(name):
             self.switch_screen(name)
         elif self._resolve and self.state.latest and not (self.state.has_data or self._is_starting):
             from proxydeck.tui.dialogs.connect import ConnectDialog
@@ -188,7 +191,7 @@ class DeckApp(TerminalApp):
         namespaces: Mapping[str, DOMNode] | None = None,
     ) -> bool:
         with self._reporting():
-            if self.state.read_only and action in CHANGING_ACTIONS:
+            if self.state.read_only and action in bindings.CHANGING_ACTIONS:
                 raise Refused(WHY_READ_ONLY)
             return await super().run_action(action, default_namespace, namespaces)
         return True

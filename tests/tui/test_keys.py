@@ -8,10 +8,13 @@ from textual import events
 
 from proxydeck.tui import keys
 from proxydeck.tui.app import DeckApp
-from proxydeck.tui.screens.catalog import TAB_SCREENS
+from proxydeck.tui.screens.bindings import BY_VIEW
+from proxydeck.tui.screens.catalog import TAB_SCREENS, view_class
 from proxydeck.tui.widgets.table import RowTable
 from tests.lab import simulate
 from tests.released.capture import SURFACE
+
+VIEWS = list(map(view_class, TAB_SCREENS))
 
 
 def every_binding(view):
@@ -19,14 +22,15 @@ def every_binding(view):
 
 
 def test_every_released_action_keeps_its_name_and_its_keys():
-    today = {each.id: each.key.split(",") for view in TAB_SCREENS.values() for each in every_binding(view)}
+    today = {each.id: each.key.split(",") for view in VIEWS for each in every_binding(view)}
     released = json.loads(SURFACE.read_text())["keys"]
     assert {name: today.get(name) for name in released} == released
 
 
-@pytest.mark.parametrize("view", TAB_SCREENS.values())
+@pytest.mark.parametrize("view", VIEWS)
 def test_every_binding_has_an_action(view):
     """Textual ignores a key whose action is misspelled."""
+    assert not view.OWN_BINDINGS or view.OWN_BINDINGS in BY_VIEW
     methods = [f"action_{binding.action.partition('(')[0]}" for binding in every_binding(view)]
     assert [name for name in methods if not any(hasattr(owner, name) for owner in (RowTable, view, DeckApp))] == []
 

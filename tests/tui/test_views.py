@@ -124,7 +124,7 @@ async def test_the_stats_user_loses_one_pane_with_a_reason(console):
     assert "db1:3306 ONLINE" in deck.text
 
 
-@pytest.mark.parametrize("many_rows", [2000, 3], ids=["at once", "on a thread"])
+@pytest.mark.parametrize("many_rows", [500, 3], ids=["at once", "on a thread"])
 async def test_hostgroups_sort_filter_and_copy(console, monkeypatch, many_rows):
     monkeypatch.setattr("proxydeck.tui.widgets.table._MANY_ROWS", many_rows)
     deck = await console(simulate(weights=(1000, 90, 800)))

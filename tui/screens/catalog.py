@@ -1,36 +1,32 @@
-"""Which screen each tab shows."""
+"""Which screen each tab shows. A view is imported when it is first needed, which shortens the start."""
 
+from importlib import import_module
 from typing import Any
 
-from proxydeck.tui import keys
-from proxydeck.tui.screens.check_log import CheckLogView
-from proxydeck.tui.screens.cluster import ClusterView
-from proxydeck.tui.screens.config import ConfigView
-from proxydeck.tui.screens.doctor import DoctorView
-from proxydeck.tui.screens.fleet import FleetView
-from proxydeck.tui.screens.hostgroups import HostgroupsView
-from proxydeck.tui.screens.rules import RulesView
-from proxydeck.tui.screens.sessions import SessionsView
 from proxydeck.tui.screens.view import View
 from proxydeck.tui.state import State
 
-TAB_SCREENS: dict[str, type[View[Any]]] = {
-    "cluster": ClusterView,
-    "fleet": FleetView,
-    "hostgroups": HostgroupsView,
-    "log": CheckLogView,
-    "sessions": SessionsView,
-    "rules": RulesView,
-    "config": ConfigView,
-    "doctor": DoctorView,
+# By its name as an installed screen: the module in this folder, and the class.
+TAB_SCREENS = {
+    "cluster": ("cluster", "ClusterView"),
+    "fleet": ("fleet", "FleetView"),
+    "hostgroups": ("hostgroups", "HostgroupsView"),
+    "log": ("check_log", "CheckLogView"),
+    "sessions": ("sessions", "SessionsView"),
+    "rules": ("rules", "RulesView"),
+    "config": ("config", "ConfigView"),
+    "doctor": ("doctor", "DoctorView"),
 }
-# The actions that read-only mode refuses.
-CHANGING_ACTIONS = {
-    binding.action
-    for view in TAB_SCREENS.values()
-    for binding in (*view.OWN_BINDINGS, *keys.SHARED)
-    if binding.group is keys.CHANGES_SERVERS
-}
+
+
+def view_class(name: str) -> type[View[Any]]:
+    module, class_name = TAB_SCREENS[name]
+    found: type[View[Any]] = getattr(import_module(f"{__package__}.{module}"), class_name)
+    return found
+
+
+def new_view(name: str) -> View[Any]:
+    return view_class(name)()
 
 
 def screen_name(tab: str, state: State) -> str:

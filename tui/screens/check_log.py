@@ -4,34 +4,22 @@ import sys
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, ClassVar
 
-from textual.binding import Binding
-
 from proxydeck.model.address import Address
 from proxydeck.model.events import Event
 from proxydeck.model.health import Check, Facts, Health, outcome
 from proxydeck.model.text import clock
+from proxydeck.tui.screens import bindings
 from proxydeck.tui.screens.view import View
 from proxydeck.tui.text import Paragraph, styled
 from proxydeck.tui.widgets.columns import Column, milliseconds
-
-_BINDINGS = [
-    Binding(
-        "c",
-        "changes_only",
-        "changes only",
-        id="changes_only",
-        tooltip="Switch between every check and only the changes",
-    ),
-    Binding("n", "next_node", "node", id="next_node", tooltip="Show the next node alone, and then all again"),
-]
 
 
 class CheckLogView(View[Any]):
     """Its rows are checks, or events while only changes are shown."""
 
     TAB = "log"
-    BINDINGS: ClassVar = [*_BINDINGS]
-    OWN_BINDINGS = _BINDINGS
+    BINDINGS: ClassVar = [*bindings.CHECK_LOG]
+    OWN_BINDINGS = bindings.CHECK_LOG
     FOLLOWS_TOP = True
 
     def __init__(self) -> None:

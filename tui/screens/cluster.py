@@ -5,40 +5,26 @@ from functools import partial
 from typing import ClassVar
 
 from textual.app import ComposeResult
-from textual.containers import Container
 
 from proxydeck.errors import InputError
 from proxydeck.model.cluster import Condition, Member
-from proxydeck.tui.keys import changing
 from proxydeck.tui.messages import OpenCluster
+from proxydeck.tui.screens import bindings
 from proxydeck.tui.screens.node_columns import node_columns
 from proxydeck.tui.screens.view import View
 from proxydeck.tui.text import Line, Paragraph
 from proxydeck.tui.widgets.changes import ChangesPane
 from proxydeck.tui.widgets.columns import Column
 from proxydeck.tui.widgets.node import node_lines
-from proxydeck.tui.widgets.pane import Pane
+from proxydeck.tui.widgets.pane import Pane, Panes
 from proxydeck.tui.widgets.proxies import proxy_lines
 from proxydeck.tui.widgets.switch import switch_lines
-
-NODE_BINDINGS = [
-    changing("P", "node('promote')", "promote", "Make the selected node the writer", id="promote"),
-    changing("D", "node('drain')", "drain", "Move all traffic off the selected node", id="drain"),
-    changing("U", "node('undrain')", "undrain", "Give a drained node its weight back", id="undrain"),
-    changing("W", "node('reweight')", "weight", "Set the selected node's weight", id="reweight"),
-    changing("R", "node('reject')", "reject", "Have the selected node reject queries", id="reject"),
-    changing("A", "node('accept')", "accept", "Have a rejecting node take queries again", id="accept"),
-    # Released settings files name this key `hold`.
-    changing(
-        "H", "node('keep-writer')", "keep writer", "Keep the present writer when an absent node returns", id="hold"
-    ),
-]
 
 
 class ClusterView(View[Member]):
     TAB = "cluster"
-    BINDINGS: ClassVar = [*NODE_BINDINGS]
-    OWN_BINDINGS = NODE_BINDINGS
+    BINDINGS: ClassVar = [*bindings.CLUSTER]
+    OWN_BINDINGS = bindings.CLUSTER
 
     def __init__(self) -> None:
         super().__init__()
@@ -74,7 +60,7 @@ class ClusterView(View[Member]):
     def offers(self, name: str) -> bool:
         member = self.table.selected
         if member is None:
-            return all(name != binding.id for binding in NODE_BINDINGS)
+            return all(name != binding.id for binding in bindings.CLUSTER)
         facts = member.state.facts if member.state else member.checks[-1].facts if member.checks else None
         drained, rejects = member.drained or bool(facts and facts.maintenance), bool(facts and facts.rejects)
         offered = {
@@ -95,7 +81,7 @@ class ClusterView(View[Member]):
     def compose_panes(self) -> ComposeResult:
         yield self._switch
         yield self._proxies
-        with Container(id="panes"):
+        with Panes(id="panes"):
             yield self.detail_pane
             yield self._changes
 

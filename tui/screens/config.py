@@ -13,18 +13,12 @@ from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.text import plural
 from proxydeck.tui.feeds.header_status import ModuleStatus
-from proxydeck.tui.keys import changing
+from proxydeck.tui.screens import bindings
 from proxydeck.tui.screens.view import View
 from proxydeck.tui.text import Line, Paragraph, paragraphs, styled
 from proxydeck.tui.widgets.columns import Column, grid
 
 T = TypeVar("T")
-_BINDINGS = [
-    changing("E", "set", "set", "Set a variable, a field of the cluster's definition, or a node's read_only"),
-    changing("A", "add", "add", "Add a node to a cluster"),
-    changing("X", "remove", "remove", "Drain a node, then remove it"),
-    changing("N", "setup", "setup", "Set up a new cluster from one node's address"),
-]
 _DIFFERENCES_SHOWN = 50
 
 
@@ -54,8 +48,8 @@ class _ConfigurationView(View[T]):
     """The keys that the list of modules and a module's own view share."""
 
     TAB = "config"
-    BINDINGS: ClassVar = [*_BINDINGS]
-    OWN_BINDINGS = _BINDINGS
+    BINDINGS: ClassVar = [*bindings.CONFIG]
+    OWN_BINDINGS = bindings.CONFIG
 
     def offers(self, name: str) -> bool:
         has_cluster = bool(self.state.snapshot.clusters)

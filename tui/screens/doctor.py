@@ -6,8 +6,8 @@ from typing import ClassVar
 from proxydeck.doctor.finding import Finding, Gap, Severity
 from proxydeck.errors import InputError
 from proxydeck.model.text import listing
-from proxydeck.tui.keys import changing
 from proxydeck.tui.messages import Propose
+from proxydeck.tui.screens import bindings
 from proxydeck.tui.screens.view import View
 from proxydeck.tui.text import Paragraph, styled
 from proxydeck.tui.widgets.columns import Column
@@ -34,13 +34,10 @@ def _fixable(row: Row | None) -> bool:
     return isinstance(row, Finding) and row.fixable
 
 
-_BINDINGS = [changing("F", "fix", "fix", "Plan the fix of the selected finding")]
-
-
 class DoctorView(View[Row]):
     TAB = "doctor"
-    BINDINGS: ClassVar = [*_BINDINGS]
-    OWN_BINDINGS = _BINDINGS
+    BINDINGS: ClassVar = [*bindings.DOCTOR]
+    OWN_BINDINGS = bindings.DOCTOR
     FOLLOWS_TOP = True
     SHOWS_FINDINGS = True
 

@@ -10,7 +10,7 @@ from proxydeck.model.cluster import Cluster, Condition
 from proxydeck.model.text import listing, plural
 from proxydeck.observe.service import Service
 from proxydeck.tui.messages import OpenCluster
-from proxydeck.tui.screens.cluster import NODE_BINDINGS
+from proxydeck.tui.screens import bindings
 from proxydeck.tui.screens.view import View
 from proxydeck.tui.text import Paragraph
 from proxydeck.tui.widgets.changes import ChangesPane
@@ -20,8 +20,8 @@ from proxydeck.tui.widgets.header import CONDITION_STYLES
 
 class FleetView(View[Cluster]):
     TAB = "cluster"
-    BINDINGS: ClassVar = [*NODE_BINDINGS]
-    OWN_BINDINGS = NODE_BINDINGS
+    BINDINGS: ClassVar = [*bindings.CLUSTER]
+    OWN_BINDINGS = bindings.CLUSTER
     FOLLOWS_TOP = True
 
     def __init__(self) -> None:
@@ -55,7 +55,7 @@ class FleetView(View[Cluster]):
         return row.definition.writer
 
     def offers(self, name: str) -> bool:
-        return all(name != binding.id for binding in NODE_BINDINGS)
+        return all(name != binding.id for binding in bindings.CLUSTER)
 
     def compose_panes(self) -> ComposeResult:
         yield self._changes

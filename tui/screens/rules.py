@@ -3,14 +3,13 @@
 from collections.abc import Collection, Hashable, Sequence
 from typing import Any, ClassVar, TypeVar
 
-from textual.binding import Binding
-
 from proxydeck.model import catalog, routing
 from proxydeck.model.catalog import Layer
 from proxydeck.model.routing import BackendError, Digest, Rule
 from proxydeck.model.text import clock, listing
 from proxydeck.observe import readings
 from proxydeck.observe.readings import Reading
+from proxydeck.tui.screens import bindings
 from proxydeck.tui.screens.on_request import is_pending, why_absent
 from proxydeck.tui.screens.view import View
 from proxydeck.tui.state import State
@@ -18,12 +17,6 @@ from proxydeck.tui.text import Paragraph, role_style, styled
 from proxydeck.tui.widgets.columns import Column, milliseconds
 
 T = TypeVar("T")
-_BINDINGS = [
-    Binding(
-        "d", "digests", "digests", id="digests", tooltip="Show the queries that took the most time, or the rules again"
-    ),
-    Binding("e", "errors", "errors", id="errors", tooltip="Show the latest errors from the nodes, or the rules again"),
-]
 _WHERE: Sequence[Column[Any]] = (
     Column("HG", lambda r: r.hostgroup, number=True),
     Column("GROUP", lambda r: r.role, style=lambda r: role_style(r.role)),
@@ -40,8 +33,8 @@ def _heading(state: State, title: str) -> str:
 
 class RulesView(View[Rule]):
     TAB = "rules"
-    BINDINGS: ClassVar = [*_BINDINGS]
-    OWN_BINDINGS = _BINDINGS
+    BINDINGS: ClassVar = [*bindings.RULES]
+    OWN_BINDINGS = bindings.RULES
 
     def readings(self) -> Collection[Reading]:
         return [readings.RULE_HITS]
@@ -103,8 +96,8 @@ class _RequestedView(View[T]):
     """A view that opens on top of the rules, of a table that is read only while it is shown."""
 
     TAB = "rules"
-    BINDINGS: ClassVar = [*_BINDINGS]
-    OWN_BINDINGS = _BINDINGS
+    BINDINGS: ClassVar = [*bindings.RULES]
+    OWN_BINDINGS = bindings.RULES
     source: str
     reading: Reading
 

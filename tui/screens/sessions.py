@@ -3,8 +3,6 @@
 from collections.abc import Collection, Hashable, Sequence
 from typing import ClassVar
 
-from textual.binding import Binding
-
 from proxydeck.errors import InputError
 from proxydeck.model import catalog, routing
 from proxydeck.model.address import Address
@@ -14,8 +12,8 @@ from proxydeck.model.sessions import Until
 from proxydeck.model.text import age
 from proxydeck.observe import readings
 from proxydeck.observe.readings import Reading
-from proxydeck.tui.keys import changing
 from proxydeck.tui.messages import NeedsChanged, Propose
+from proxydeck.tui.screens import bindings
 from proxydeck.tui.screens.on_request import is_pending, why_absent
 from proxydeck.tui.screens.view import View
 from proxydeck.tui.text import Paragraph, role_style, styled
@@ -48,17 +46,10 @@ _COLUMNS: Sequence[Column[Listed]] = (
 )
 
 
-_BINDINGS = [
-    changing("K", "kill", "kill", "End the selected session"),
-    Binding("n", "by_node", "node", id="by_node", tooltip="Show only the sessions on one node, each in turn"),
-    Binding("u", "by_user", "user", id="by_user", tooltip="Show only the sessions of one user"),
-]
-
-
 class SessionsView(View[Listed]):
     TAB = "sessions"
-    BINDINGS: ClassVar = [*_BINDINGS]
-    OWN_BINDINGS = _BINDINGS
+    BINDINGS: ClassVar = [*bindings.SESSIONS]
+    OWN_BINDINGS = bindings.SESSIONS
 
     def __init__(self) -> None:
         super().__init__()

@@ -10,7 +10,6 @@ from typing import ClassVar, Generic, TypeVar
 
 from textual.app import ComposeResult
 from textual.binding import Binding
-from textual.containers import Vertical
 
 from proxydeck.actions.planning.journal_entry import Entry
 from proxydeck.errors import InputError
@@ -23,7 +22,7 @@ from proxydeck.tui.state import State
 from proxydeck.tui.state_screen import StateScreen
 from proxydeck.tui.text import Line, Paragraph, badge, paragraphs, styled
 from proxydeck.tui.widgets.columns import Column
-from proxydeck.tui.widgets.pane import Pane
+from proxydeck.tui.widgets.pane import Pane, Panes
 from proxydeck.tui.widgets.table import RowTable
 from proxydeck.tui.widgets.tabs import TabBar
 from proxydeck.tui.widgets.timeline import Timeline
@@ -118,7 +117,7 @@ class View(StateScreen[None], Generic[Row]):
     def compose_body(self) -> ComposeResult:
         yield self._tabs
         yield self._totals
-        with Vertical(id="body"):
+        with Panes(id="body"):
             yield self.table
             yield from self.compose_panes()
         yield self._timeline

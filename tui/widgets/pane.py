@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from textual import events
+from textual.containers import Container
 
 from proxydeck.tui.text import Line, Paragraph, rule
 from proxydeck.tui.widgets.lines import Lines, LinesFor
@@ -71,3 +72,9 @@ class ScrollingPane(Pane):
 
     def on_mouse_scroll_up(self, event: events.MouseScrollUp) -> None:
         self.scroll_by(-WHEEL_LINES)
+
+
+class Panes(Container):
+    """A container of panes. Being blank, it spares Textual the work of drawing a background line by line."""
+
+    BLANK = True

@@ -17,7 +17,7 @@ T = TypeVar("T")
 # The title and the headings.
 _LINES_ABOVE_ROWS = 2
 # With more rows than this, the text that a filter searches is put together on a thread.
-_MANY_ROWS = 2000
+_MANY_ROWS = 500
 
 
 class RowTable(Lines, Generic[T], can_focus=True):
@@ -42,6 +42,7 @@ class RowTable(Lines, Generic[T], can_focus=True):
         self._follows_top = follows_top
         self.all_rows: Sequence[T] = ()
         self._searched: list[str] | None = None
+        self._order: Sequence[int] | None = None
         # The filter that `rows` has passed. It trails `filter` while a large table is being searched.
         self._filtered_by = ""
         self._sorted_by: str | None = None
@@ -64,7 +65,7 @@ class RowTable(Lines, Generic[T], can_focus=True):
 
     def fill(self, columns: Sequence[Column[T]], rows: Sequence[T]) -> None:
         self.column_layout.use(columns)
-        self.all_rows, self._searched = rows, None
+        self.all_rows, self._searched, self._order = rows, None, None
         self._arrange()
 
     def label(self, title: Paragraph, when_empty: Sequence[Paragraph]) -> None:
@@ -80,11 +81,11 @@ class RowTable(Lines, Generic[T], can_focus=True):
         """Go through the columns in sight, and then back to the order in which the rows were given."""
         titles = [None, *(column.title for column in self.column_layout.shown or self.columns)]
         place = titles.index(self._sorted_by) + 1 if self._sorted_by in titles else 0
-        self._sorted_by, self._is_reversed = titles[place % len(titles)], False
+        self._sorted_by, self._is_reversed, self._order = titles[place % len(titles)], False, None
         self._arrange(keep_selection=False)
 
     def reverse(self) -> None:
-        self._is_reversed = not self._is_reversed
+        self._is_reversed, self._order = not self._is_reversed, None
         self._arrange(keep_selection=False)
 
     def move_to(self, index: int) -> None:
@@ -161,7 +162,7 @@ class RowTable(Lines, Generic[T], can_focus=True):
                 return
             self._searched = _searched_text(self.columns, self.all_rows)
         kept = self.selected if keep_selection and (self.cursor or not self._follows_top) else None
-        self.rows, self._filtered_by = self._sorted(self._matching()), self.filter
+        self.rows, self._filtered_by = self._matching(self._sorted_indexes()), self.filter
         before, self.cursor = self.cursor, 0 if kept is None else self._index_of(self._identity(kept))
         if self._top:
             self._top += self.cursor - before
@@ -184,22 +185,23 @@ class RowTable(Lines, Generic[T], can_focus=True):
             self.redraw()
             self.post_message(self.Highlighted())
 
-    def _matching(self) -> Sequence[T]:
-        words = self.filter.lower().split()
-        if not words or self._searched is None:
-            return self.all_rows
-        found: Sequence[int] = range(len(self._searched))
-        for word in words:
-            found = [index for index in found if word in self._searched[index]]
-        return [self.all_rows[index] for index in found]
+    def _matching(self, indexes: Sequence[int]) -> Sequence[T]:
+        for word in self.filter.lower().split():
+            indexes = [index for index in indexes if self._searched and word in self._searched[index]]
+        return list(map(self.all_rows.__getitem__, indexes))
 
-    def _sorted(self, rows: Sequence[T]) -> Sequence[T]:
-        column = self._sort_column
-        if column is None:
-            return rows[::-1] if self._is_reversed else rows
-        known = [row for row in rows if column.value(row) is not None]
-        known.sort(key=column.value, reverse=column.number != self._is_reversed)
-        return known + [row for row in rows if column.value(row) is None]
+    def _sorted_indexes(self) -> Sequence[int]:
+        """The order of `all_rows`. It is kept, so that typing a filter does not sort them again."""
+        if self._order is None:
+            column, everything = self._sort_column, range(len(self.all_rows))
+            if column is None:
+                self._order = everything[::-1] if self._is_reversed else everything
+            else:
+                values = list(map(column.value, self.all_rows))
+                known = [index for index in everything if values[index] is not None]
+                known.sort(key=values.__getitem__, reverse=column.number != self._is_reversed)
+                self._order = known + [index for index in everything if values[index] is None]
+        return self._order
 
 
 def _searched_text(columns: Sequence[Column[T]], rows: Sequence[T]) -> list[str]:

@@ -1,0 +1,49 @@
+"""Each view's own bindings. They stand here so that the keys can be checked without importing every view."""
+
+from textual.binding import Binding
+
+from proxydeck.tui.keys import CHANGES_SERVERS, SHARED, changing
+
+CLUSTER = [
+    changing("P", "node('promote')", "promote", "Make the selected node the writer", id="promote"),
+    changing("D", "node('drain')", "drain", "Move all traffic off the selected node", id="drain"),
+    changing("U", "node('undrain')", "undrain", "Give a drained node its weight back", id="undrain"),
+    changing("W", "node('reweight')", "weight", "Set the selected node's weight", id="reweight"),
+    changing("R", "node('reject')", "reject", "Have the selected node reject queries", id="reject"),
+    changing("A", "node('accept')", "accept", "Have a rejecting node take queries again", id="accept"),
+    # Released settings files name this key `hold`.
+    changing(
+        "H", "node('keep-writer')", "keep writer", "Keep the present writer when an absent node returns", id="hold"
+    ),
+]
+CHECK_LOG = [
+    Binding(
+        "c",
+        "changes_only",
+        "changes only",
+        id="changes_only",
+        tooltip="Switch between every check and only the changes",
+    ),
+    Binding("n", "next_node", "node", id="next_node", tooltip="Show the next node alone, and then all again"),
+]
+SESSIONS = [
+    changing("K", "kill", "kill", "End the selected session"),
+    Binding("n", "by_node", "node", id="by_node", tooltip="Show only the sessions on one node, each in turn"),
+    Binding("u", "by_user", "user", id="by_user", tooltip="Show only the sessions of one user"),
+]
+RULES = [
+    Binding(
+        "d", "digests", "digests", id="digests", tooltip="Show the queries that took the most time, or the rules again"
+    ),
+    Binding("e", "errors", "errors", id="errors", tooltip="Show the latest errors from the nodes, or the rules again"),
+]
+CONFIG = [
+    changing("E", "set", "set", "Set a variable, a field of the cluster's definition, or a node's read_only"),
+    changing("A", "add", "add", "Add a node to a cluster"),
+    changing("X", "remove", "remove", "Drain a node, then remove it"),
+    changing("N", "setup", "setup", "Set up a new cluster from one node's address"),
+]
+DOCTOR = [changing("F", "fix", "fix", "Plan the fix of the selected finding")]
+BY_VIEW = (CLUSTER, CHECK_LOG, SESSIONS, RULES, CONFIG, DOCTOR)
+# The actions that read-only mode refuses.
+CHANGING_ACTIONS = {each.action for own in (*BY_VIEW, SHARED) for each in own if each.group is CHANGES_SERVERS}
