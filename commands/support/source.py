@@ -157,6 +157,6 @@ def all_recorded(recording: Recorded, *, only_changes: bool = False) -> Iterator
     """Every snapshot up to --at. With `only_changes`, the first, the last, and those that brought an event."""
     opened, at = recording.open()
     last = opened.last if at is None else opened.until(at)[0]
-    frames = chain([opened.first], opened.changes(opened.start)) if only_changes else opened.frames()
+    frames = chain([opened.first], opened.changes(opened.start, with_lead_in=True)) if only_changes else opened.frames()
     yield from map(interpret, takewhile(lambda frame: frame.at < last.at, frames))
     yield interpret(last)

@@ -131,7 +131,7 @@ class Player:
     def _frames_with_events(self, before: float) -> list[Frame]:
         """The earlier frames that a history needs, oldest first. The others have no event."""
         found: list[Frame] = []
-        for count, frames in enumerate(self.recording.changes_before(before), start=1):
+        for count, frames in enumerate(self.recording.changes_before(before, with_lead_in=True), start=1):
             found += frames
             if len(found) > _CHANGES or count > _CHANGED_SEGMENTS:
                 # The history then starts midway, so a role may be older than it shows.

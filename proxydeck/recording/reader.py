@@ -19,12 +19,16 @@ from proxydeck.recording.segments import TOO_LARGE, NotARecording, Segment, Segm
 # Opening checks the checksums of this much text, two days or so. Later segments are checked when they are read.
 _CHECKED_ON_OPENING = 96 * MIB
 _MIN_SEGMENT_COST = 32 * 1024
+# This many frames cover the window over which symptoms are judged, at the shortest refresh interval.
+_LEAD_IN_FRAMES = 14
 
 
 class _Entry(NamedTuple):
     frame: Frame
     # The recorder saw an event in this frame.
     change: bool
+    # One of those events is about how clients are served, and so follows from the frames before it too.
+    is_symptom: bool
 
 
 class Recording:
@@ -83,30 +87,40 @@ class Recording:
             segment = self._earlier(segment, segment.header.start - 1e-4)
         return found or [self.first]
 
-    def changes(self, after: float = 0.0) -> Iterator[Frame]:
-        """The later frames that brought an event. Segments that have none are skipped unread."""
+    def changes(self, after: float = 0.0, *, with_lead_in: bool = False) -> Iterator[Frame]:
+        """The later frames that brought an event. Segments that have none are skipped unread.
+
+        `with_lead_in` adds the frames that are needed to work out each event again.
+        """
         segment = self._segment_at(after)
         while True:
-            yield from (frame for frame in self._changes_in(segment) if frame.at > after)
+            yield from (frame for frame in self._changes_in(segment, with_lead_in) if frame.at > after)
             with self._as_input_error():
                 following = self._segments.after(segment)
             if following is None:
                 return
             segment = self._first_with_change(following)
 
-    def changes_before(self, at: float) -> Iterator[list[Frame]]:
+    def changes_before(self, at: float, *, with_lead_in: bool = False) -> Iterator[list[Frame]]:
         """The earlier frames that brought an event, a segment at a time, latest first."""
         segment: Segment | None = self._segment_at(at)
         while segment:
-            yield list(takewhile(lambda frame: frame.at < at, self._changes_in(segment)))[::-1]
+            yield list(takewhile(lambda frame: frame.at < at, self._changes_in(segment, with_lead_in)))[::-1]
             segment = self._earlier(segment, segment.header.last_change) if segment.header.last_change else None
 
-    def _changes_in(self, segment: Segment) -> Iterator[Frame]:
+    def _changes_in(self, segment: Segment, with_lead_in: bool) -> Iterator[Frame]:
         with self._as_input_error(segment):
             lines = self._segments.lines(segment)
         while lines and b'"change"' not in lines[-1]:
             lines.pop()
-        return (entry.frame for entry in self._decode(segment, lines) if entry.change)
+        lead_in: deque[Frame] = deque(maxlen=_LEAD_IN_FRAMES)
+        for entry in self._decode(segment, lines):
+            if entry.change:
+                yield from lead_in if with_lead_in and entry.is_symptom else ()
+                yield entry.frame
+                lead_in.clear()
+            else:
+                lead_in.append(entry.frame)
 
     def _first_with_change(self, low: Segment) -> Segment:
         with self._as_input_error():
@@ -150,7 +164,7 @@ class Recording:
                 if frame.at <= previous.at or frame.at < segment.header.start:
                     raise Malformed("its times are out of order")
                 base = previous = codec.reuse_tables(frame, previous) if base is codec.NOTHING else frame
-                yield _Entry(base, document.get("change") is True)
+                yield _Entry(base, document.get("change") is True, document.get("symptom") is True)
 
     def _check(self) -> None:
         budget = _CHECKED_ON_OPENING

@@ -5,10 +5,12 @@ import os
 import struct
 import tempfile
 import zlib
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from proxydeck.errors import InputError
+from proxydeck.model.events import Event
 from proxydeck.model.frame import Frame
 from proxydeck.observe import readings
 from proxydeck.observe.history import History
@@ -72,9 +74,9 @@ class Recorder:
             frame = self._redactor.frame(frame)
         # Seeking relies on times that only rise, whatever the clock does.
         frame = replace(frame, at=round(max(frame.at, self._previous.at + 0.001), 3))
-        change = bool(self._history.update(interpret(frame)))
+        events = self._history.update(interpret(frame))
         try:
-            self._append(frame, change)
+            self._append(frame, events)
             if not self.frames:
                 os.replace(self._draft, self.path)
         except OSError as error:
@@ -82,7 +84,7 @@ class Recorder:
             raise self._failure(error.strerror, "Free some space, or record to another disk.") from None
         self.frames += 1
         self._previous = frame
-        if change:
+        if events:
             self._header = self._header._replace(last_change=frame.at)
 
     def close(self) -> None:
@@ -96,13 +98,13 @@ class Recorder:
             else:
                 os.unlink(self._draft)
 
-    def _append(self, frame: Frame, change: bool) -> None:
+    def _append(self, frame: Frame, events: Sequence[Event]) -> None:
         if self._member and self._member.frames < SEGMENT_FRAMES:
-            line, size = _line(frame, self._previous, change)
+            line, size = _line(frame, self._previous, events)
             if len(line) <= FRAME_LIMIT and self._member.size + size <= SEGMENT_LIMIT // 2:
                 self._write(self._member.add(line, size))
                 return
-        line, size = _line(frame, codec.NOTHING, change)
+        line, size = _line(frame, codec.NOTHING, events)
         if len(line) > FRAME_LIMIT or size > SEGMENT_LIMIT - format.HEADER_LIMIT:
             raise self._failure(f"a frame is over the limit of {FRAME_LIMIT // MIB} MiB", "Record fewer proxies.")
         self._end_member()
@@ -133,9 +135,10 @@ class Recorder:
         return InputError(f"Cannot write to {self.path}: {cause}.{kept} {advice}")
 
 
-def _line(frame: Frame, before: Frame, change: bool) -> tuple[bytes, int]:
+def _line(frame: Frame, before: Frame, events: Sequence[Event]) -> tuple[bytes, int]:
     """The frame's line, and the size that it adds towards the segment's limit."""
-    line = format.dump(codec.encode(frame, before) | ({"change": True} if change else {}))
+    marks = {"change": bool(events), "symptom": any(event.kind == "service" for event in events)}
+    line = format.dump(codec.encode(frame, before) | {name: True for name, is_set in marks.items() if is_set})
     return line, len(line) + codec.decoded_overhead(frame, before)
 
 

@@ -1,5 +1,7 @@
 """The rules that turn counters into STALLED and FAILING. tests/commands/test_outages.py has the real outages."""
 
+import json
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
@@ -10,7 +12,10 @@ from proxydeck.model.cluster import Condition
 from proxydeck.model.frame import Table
 from proxydeck.observe.observer import Observer
 from proxydeck.observe.service import ServiceWatch
-from tests.lab import Clock, simulate
+from proxydeck.recording.player import Player
+from proxydeck.recording.reader import Recording
+from proxydeck.recording.recorder import Recorder
+from tests.lab import Clock, run, simulate
 
 WAITING = ("hostgroup", "srv_host", "srv_port", "waits_for", "total", "long_waiting", "time_ms")
 
@@ -19,7 +24,7 @@ def table(columns, rows):
     return Table(columns, tuple(tuple(None if cell is None else str(cell) for cell in row) for row in rows))
 
 
-async def play(seconds, clusters=1):
+async def play(seconds, clusters=1, recorder=None):
     """Each item says what happened in one second. Returns the conditions of the clusters after each, and the events."""
     sim = simulate(clock=Clock(), clusters=clusters)
     sim.node_login = False
@@ -39,6 +44,8 @@ async def play(seconds, clusters=1):
         }
         proxy = snapshot.proxy.with_tables(tables).frame
         snapshot = topology.interpret(replace(snapshot.frame, proxies=(proxy,)))
+        if recorder:
+            recorder.add(snapshot.frame)
         events += watch.update(snapshot)
         conditions.append([watch.of(cluster).condition for cluster in snapshot.clusters])
     return conditions, events
@@ -112,3 +119,19 @@ async def test_a_steady_refresh_counts_in_one_statement_and_seldom_reads_the_pro
     assert {sum("stats_mysql_global" in sql for sql in each) for each in steady} == {1}
     assert sum(catalog.SESSIONS in sql for each in steady for sql in each) == 4
     assert max(map(len, steady)) <= 6
+
+
+async def test_a_reader_that_skips_the_quiet_frames_finds_the_same_events(tmp_path):
+    path = tmp_path / "r.rec"
+    stall, failures = {"waiting": waiting("commit", 6)}, {**BUSY, "errors": {(100, 1290): 100}}
+    with closing(Recorder(path)) as recorder:
+        story = [BUSY] * 60 + [stall] * 30 + [BUSY] * 90 + [failures] * 5 + [BUSY] * 90
+        _, events = await play(story, recorder=recorder)
+    told = [event.what for event in events]
+    assert len(told) == 4
+    player = Player(Recording(path))
+    player.seek(player.end)
+    player.step(-1)
+    assert [event.what for event in player.history.events] == told
+    logged = json.loads(run("log", "--changes", "--from", path, "--format", "json").stdout)["changes"]
+    assert [change["what"] for change in logged] == told
