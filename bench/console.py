@@ -28,7 +28,9 @@ from contextlib import ExitStack, aclosing, closing, contextmanager
 from bench import console_day, ttybench
 from bench.console_fleet import fleet
 from proxydeck.connect.live import LiveNetwork
+from proxydeck.observe import readings
 from proxydeck.observe.observer import Observer
+from proxydeck.tui.screens.cluster import BUSIEST
 from tests.lab import ADMIN, galera
 from tests.lab.host import Site
 from tests.lab.lab import COMMAND, Lab
@@ -153,12 +155,13 @@ def status(lab, _options):
 
 def statements(lab, options):
     async def count():
-        with closing(LiveNetwork(lab.settings)) as network:
+        with lab.traffic(), closing(LiveNetwork(lab.settings)) as network:
             link, sent, counts = network.proxy(lab.proxy.address), [], []
             query = link.query
             link.query = lambda sql: sent.append(sql) or query(sql)
             observer = Observer(network)
-            observer.counts_clients = True
+            # What the first screen asks for on a large terminal.
+            observer.counts_clients, observer.wanted = True, (BUSIEST, *readings.TRAFFIC)
             async with aclosing(observer.watch()) as snapshots:
                 async for _ in snapshots:
                     counts.append(len(sent))

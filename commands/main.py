@@ -25,6 +25,7 @@ COMMANDS: dict[str, list[tuple[str, list[str]]]] = {
         ("look.log.log", ["--follow --changes", "--node db2", "--changes --from incident.rec"]),
         ("look.sessions.sessions", ["--node db1", "--client-user shop --limit 20"]),
         ("look.locks.locks", ["--node-user dba --node-password", "--from incident.rec --at 14:03:35 --format json"]),
+        ("look.queries.queries", ["", "--seconds 10 --limit 5 --format json"]),
         ("look.rules.rules", ["--format json", "--digests --errors"]),
         ("look.diff.diff", ["servers", "--exit-code"]),
         (
@@ -44,7 +45,15 @@ COMMANDS: dict[str, list[tuple[str, list[str]]]] = {
         ("act.verbs.keep_writer", ["--yes --save"]),
         ("act.verbs.load", ["servers --dry-run", "users --from-disk"]),
         ("act.verbs.save", ["servers --yes", "variables --from-runtime"]),
-        ("act.verbs.kill", ["4711", "4711 --proxy proxy2 --client 10.0.0.9:51234 --yes"]),
+        (
+            "act.verbs.kill",
+            ["4711", "4711 --proxy proxy2 --client 10.0.0.9:51234 --yes", "812 --node db1", "812 --node db1 --query"],
+        ),
+        (
+            "act.verbs.rule",
+            ["block 0x3F1A5C0D9E2B7784", "reroute 0x3F1A5C0D9E2B7784 101", "cache 0x3F1A5C0D9E2B7784 5"],
+        ),
+        ("act.verbs.bootstrap", ["db3 --dry-run", "db3 --override unseen-nodes"]),
         ("act.setup.setup", ["db1 --node-user dba --node-password --monitor-password --app-user shop --split --save"]),
         ("act.setup.add", ["db4", "10.0.0.14:3306 --weight 500 --save"]),
         ("act.setup.remove", ["db3", "db3 --yes --timeout 120 --save"]),

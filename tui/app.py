@@ -28,7 +28,7 @@ from proxydeck.tui.dialogs.help import help_lines
 from proxydeck.tui.dialogs.pager import Pager
 from proxydeck.tui.feeds.replay import ReplayFeed
 from proxydeck.tui.screens import bindings
-from proxydeck.tui.screens.catalog import TAB_SCREENS, new_view, screen_name, view_class
+from proxydeck.tui.screens.catalog import OVERLAYS, TAB_SCREENS, new_view, screen_name, view_class
 from proxydeck.tui.screens.view import View
 from proxydeck.tui.state import WHY_READ_ONLY
 from proxydeck.tui.state_screen import StateScreen
@@ -36,7 +36,6 @@ from proxydeck.tui.terminal import TerminalApp
 from proxydeck.tui.terminal_filters import filters_for
 from proxydeck.tui.theme import textual_theme
 from proxydeck.tui.type_ahead import TypeAhead, Typed
-from proxydeck.tui.widgets.changes import change_lines
 from proxydeck.tui.widgets.too_small import is_too_small
 
 # From connection options, named as on the command line, to the settings that they give.
@@ -48,12 +47,11 @@ _WAIT_FOR_DATA_SECONDS = 0.4
 _UNTIL_THE_NEXT_KEY = 86400
 # The stack holds an empty screen, then the open tab's, then those that were opened from it.
 _TAB_DEPTH = 2
-_CHANGES_SHOWN = 500
 
 
 def _import_the_rest() -> None:
     """Import the views and dialogs that the start left out, so that no key has to wait for them."""
-    for view in TAB_SCREENS:
+    for view in (*TAB_SCREENS, *OVERLAYS):
         view_class(view)
     for name in ("plan", "running", "verbs", "config_forms", "console_forms"):
         importlib.import_module(f"proxydeck.tui.dialogs.{name}")
@@ -286,18 +284,24 @@ class DeckApp(TerminalApp):
 
     def action_help(self) -> None:
         assert isinstance(self.screen, View)
-        self.push_screen(Pager("Help", partial(help_lines, self.state, self.screen.TAB, self.screen.OWN_BINDINGS)))
+        self.push_screen(Pager("Help", partial(help_lines, self.state, self.screen.OWN_BINDINGS)))
 
     def action_changes(self) -> None:
-        self.push_screen(Pager("Changes", partial(change_lines, self.state, None, _CHANGES_SHOWN)))
+        self._toggle_overlay("changes")
 
     def action_locks(self) -> None:
-        from proxydeck.tui.screens.locks import LocksView
+        self._toggle_overlay("locks")
 
-        if isinstance(self.screen, LocksView):
+    def action_queries(self) -> None:
+        self._toggle_overlay("queries")
+
+    def _toggle_overlay(self, name: str) -> None:
+        if type(self.screen) is view_class(name):
             self.pop_screen()
+        elif isinstance(self.screen, View) and self.screen.IS_OVERLAY:
+            self.switch_screen(new_view(name))
         else:
-            self.push_screen(LocksView())
+            self.push_screen(new_view(name))
 
     def action_pause(self) -> None:
         self.controller.pause_or_resume()

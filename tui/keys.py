@@ -53,7 +53,7 @@ MOVING = [
     hidden("G,end", "bottom", "Last row"),
 ]
 TABLE = [
-    hidden("enter", "open", "Show all of the selected row"),
+    hidden("enter", "open", "Go deeper into the selected row"),
     hidden("escape", "back", "Clear the filter, or go back"),
     Binding("/", "filter", "filter", id="filter", tooltip="Show only the rows that contain some text"),
     Binding("s", "sort", "sort", id="sort", tooltip="Sort by the next column"),
@@ -74,7 +74,8 @@ GENERAL = [
     hidden("tab", "next_view", "Next view"),
     hidden("shift+tab", "previous_view", "Previous view"),
     Binding("l", "locks", "locks", id="locks", tooltip="Show who blocks whom on the nodes"),
-    hidden("h", "changes", "Show every change and journal entry"),
+    Binding("w", "queries", "queries", id="queries", tooltip="Show the queries that take the most time now"),
+    hidden("h", "changes", "Show every incident and action, with its steps"),
     hidden("p,space", "pause", "Pause or resume the display"),
     hidden("+,=", "faster", "Refresh more often, or replay faster"),
     hidden("-", "slower", "Refresh less often, or replay slower"),
@@ -102,7 +103,7 @@ _KEY_NAME = re.compile(
     r"|enter|escape|space|comma|tab|shift\+tab|backspace|ctrl\+[abd-gk-ln-z]"
 )
 # The actions that the first release did not have. One that loses its key can still be run from the palette.
-_ADDED_LATER = ("locks",)
+_ADDED_LATER = ("locks", "queries", "rule", "bootstrap")
 _NO_KEY = "unbound_"
 _SPELLINGS = {" ": "space", "esc": "escape"}
 _SHORT_NAMES = {"escape": "Esc", "pageup": "PgUp", "pagedown": "PgDn", "space": "Space", "comma": ","}

@@ -16,6 +16,8 @@ from proxydeck.tui.widgets.too_small import TooSmall, is_too_small
 Result = TypeVar("Result")
 # From this width on, panes can stand side by side.
 _WIDE = 160
+# From this height on, there is room for charts.
+_TALL = 32
 
 
 class StateScreen(Screen[Result], inherit_bindings=False):
@@ -59,6 +61,7 @@ class StateScreen(Screen[Result], inherit_bindings=False):
         """app.tcss refers to these. Textual's breakpoints would style and lay out each new screen twice."""
         self.set_class(is_too_small(size), "-too-small", update=update)
         self.set_class(size.width >= _WIDE, "-wide", update=update)
+        self.set_class(size.height >= _TALL, "-tall", update=update)
 
     def on_mount(self) -> None:
         self._styled_for = self.app.theme

@@ -6,9 +6,9 @@ from textual.color import Color
 from textual.filter import LineFilter, NoColor
 
 from proxydeck.tui.abilities import Abilities
-from proxydeck.tui.text import BARS
+from proxydeck.tui.text import BARS, FULL_BAR
 
-_PLAIN = str.maketrans(f"─━│┌┐└┘●•…▲▼{BARS}", "-=|++++O*~^v_.-=+*#")
+_PLAIN = str.maketrans(f"─━│┌┐└┘●•…▲▼{BARS}{FULL_BAR}", "-=|++++O*~^v_.-=+*##")
 
 
 def filters_for(abilities: Abilities) -> list[LineFilter]:

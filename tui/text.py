@@ -15,8 +15,9 @@ Span = tuple[str, str]
 Line = Sequence[Span]
 Paragraph = str | Line
 
-# The full block is left out, because it would touch the line above.
+# A sparkline does not use the full bar, because it would touch the line above.
 BARS = "▁▂▃▄▅▆▇"
+FULL_BAR = "█"
 _WORDS = re.compile(r" +|[^ ]+")
 
 

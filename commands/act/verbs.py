@@ -137,17 +137,57 @@ def recover(
     action.run(Recover(entry, complete if complete or revert else None, keep))
 
 
+def bootstrap(action: ActionOptions, node: NodeArgument) -> None:
+    """After quorum is lost, make a running node go on without the others."""
+    from proxydeck.actions.verbs.bootstrap import Bootstrap
+
+    action.run(Bootstrap(node))
+
+
 def kill(
     action: ActionOptions,
-    session: Annotated[str, typer.Argument(metavar="ID", help="A session id from `sessions`.")],
+    session: Annotated[
+        str, typer.Argument(metavar="ID", help="A session id from `sessions`, or with --node from `locks`.")
+    ],
     proxy: Annotated[
         str | None, typer.Option("--proxy", metavar="HOST", help="The session's proxy, if there are several.")
     ] = None,
     client: Annotated[
         str | None, typer.Option("--client", metavar="HOST:PORT", help="Refuse unless the session is this client's.")
     ] = None,
+    node: Annotated[
+        str | None, typer.Option("--node", metavar="NODE", help="End a session on this node, not on a proxy.")
+    ] = None,
+    query: Annotated[bool, typer.Option("--query", help="With --node: end only the running statement.")] = False,
 ) -> None:
-    """End one client's session. Its open transaction is rolled back."""
+    """End one session, on a proxy or on a node. Its open transaction is rolled back."""
     from proxydeck.actions.verbs.kill import Kill, parse_id
+    from proxydeck.actions.verbs.kill_on_node import KillOnNode
 
-    action.run(Kill(parse_id(session), proxy, client))
+    if node is not None and proxy is not None:
+        raise InputError("Give either --proxy or --node. Proxies and nodes number their sessions separately.")
+    if query and node is None:
+        raise InputError("ProxySQL can only end a whole session. For --query, give --node and an id from `locks`.")
+    action.run(
+        Kill(parse_id(session), proxy, client) if node is None else KillOnNode(node, parse_id(session), query, client)
+    )
+
+
+def rule(
+    action: ActionOptions,
+    effect: Annotated[str, typer.Argument(metavar="EFFECT", help="block, reroute, cache, limit or delay.")],
+    digest: Annotated[str, typer.Argument(metavar="DIGEST", help="A digest from `queries`.")],
+    value: Annotated[
+        str | None,
+        typer.Argument(metavar="[VALUE]", help="For reroute a hostgroup. For cache, limit and delay, seconds."),
+    ] = None,
+    client_user: Annotated[
+        str | None, typer.Option("--client-user", metavar="USER", help="Only for this application user.")
+    ] = None,
+) -> None:
+    """Add a query rule for one digest: block it, reroute it, cache it, limit its run time or delay it."""
+    from proxydeck.actions.verbs.digest_rule import DigestRule, parse_value
+    from proxydeck.model.query_counts import parse_digest
+
+    checked = parse_value(effect, value)
+    action.run(DigestRule(effect, parse_digest(digest), checked, client_user))

@@ -10,6 +10,7 @@ import typer
 from proxydeck.commands.support import source
 from proxydeck.commands.support.acting import Action, ActionOptions
 from proxydeck.commands.support.output import Document, Format, note, out, print_records, timestamp
+from proxydeck.commands.support.service import read_for_doctor
 from proxydeck.doctor.finding import Finding, Severity
 from proxydeck.errors import Exit, InputError
 from proxydeck.model.snapshot import Snapshot
@@ -41,8 +42,8 @@ def doctor(action: ActionOptions, fix: FixOption = None) -> None:
 def _examine(resolve: Resolver, cluster: str | None, recording: source.Recorded | None, form: Format) -> None:
     from proxydeck.doctor.examine import report
 
-    snapshot = source.read_with_traffic(resolve, recording)
-    result = report(snapshot, resolve.without_secrets().silence, cluster)
+    snapshot, watch = read_for_doctor(resolve, recording)
+    result = report(snapshot, resolve.without_secrets().silence, cluster, watch)
     for warning in result.warnings:
         note(f"warning: {warning}")
     if form is Format.TABLE:
@@ -51,6 +52,7 @@ def _examine(resolve: Resolver, cluster: str | None, recording: source.Recorded 
         more = {
             "at": timestamp(snapshot.at),
             "silenced": [_record(finding) for finding in result.silenced],
+            "explained": [{**_record(finding), "explained_by": finding.explained_by} for finding in result.explained],
             "not_examined": [{"reason": gap.reason, "codes": gap.codes} for gap in result.gaps],
         }
         print_records(form, "findings", [_record(finding) for finding in result.findings], _TSV, **more)
@@ -79,6 +81,9 @@ def _print(snapshot: Snapshot, result: "Report") -> None:
         out()
     for gap in result.gaps:
         _paragraph(str(gap), "")
+    if result.explained:
+        codes = listing(dict.fromkeys(finding.code for finding in result.explained))
+        _paragraph(f"Left out, because they follow from the above: {codes}.", "")
     silenced = listing(dict.fromkeys(finding.code for finding in result.silenced), "")
     _paragraph(f"{result.summary} ({silenced})." if silenced else f"{result.summary}.", "")
 

@@ -44,7 +44,7 @@ def log(
     cluster: ClusterOption = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
-    """Show ProxySQL's Galera checks. ProxySQL does not log moves, so they show only with --follow or --from."""
+    """Show ProxySQL's Galera checks. Moves show with --follow or --from; earlier changes of writer are inferred."""
     if follow and recording:
         raise InputError("A recording cannot be followed. Drop --follow, or use `proxydeck replay`.")
     printer = _Printer(form, changes, follow, node, cluster)
@@ -110,7 +110,7 @@ class _Printer:
         events = self._history.update(snapshot)
         if self._changes:
             for event in events:
-                if event.gap is not None and self._with_summary:
+                if event.gap is not None and event.kind == "writer" and self._with_summary:
                     self._gaps.setdefault(event.cluster, []).append(event.gap)
                 if self._wanted(event.node):
                     self._pending.append((event.at, _change(event), f"{event.what}  {_because(event)}"))

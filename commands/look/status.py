@@ -20,14 +20,17 @@ from proxydeck.commands.support.output import (
 )
 from proxydeck.commands.support.service import read_service
 from proxydeck.errors import Exit
-from proxydeck.model import drift
+from proxydeck.model import drift, quorum
 from proxydeck.model.cluster import Cluster, Condition, Member
 from proxydeck.model.node import NodeState
+from proxydeck.model.pools import pools_of
 from proxydeck.model.snapshot import Snapshot
-from proxydeck.model.text import listing, plural
+from proxydeck.model.text import clock, listing, plural
+from proxydeck.observe.inference import inferred_changes
 from proxydeck.observe.service import Service, ServiceWatch
 
 _TSV = ("address", "role", "weight", "serves_reads", "drained", "galera", "connections_used", "name", "reason")
+_INFERRED_SHOWN = 2
 
 
 def status(
@@ -130,6 +133,7 @@ def _node(snapshot: Snapshot, cluster: Cluster, member: Member) -> Document:
         "next_in_line": member.next_in_line,
         "takes_writer_back": member.takes_writer_back,
         "connections_used": snapshot.used(cluster, member),
+        "connections_limit": sum(pool.limit for pool in pools_of(snapshot, cluster, member)),
         "sessions_left_behind": member.left_behind,
         "galera": member.state_word,
         "state": member.state and _state(member.state, member.lag),
@@ -156,6 +160,10 @@ def _print(snapshot: Snapshot, watch: ServiceWatch, clusters: tuple[Cluster, ...
         out(f"{d.name}: {service.condition}, {cluster.summary}")
         if service.explanation:
             out(service.explanation)
+        if quorum.is_all_down(cluster):
+            out(snapshot.topology.cold_start_advice)
+        for event in inferred_changes(snapshot.proxy, cluster)[-_INFERRED_SHOWN:]:
+            out(f"{clock(event.at, date=True)}  {event.what}: {event.why}.")
         out(f"write {d.writer}  read {d.reader}  backup {d.backup}  offline {d.offline}  max_writers {d.max_writers}")
         if len(snapshot.proxies) > 1:
             views = "; ".join(f"{listing(w)} on {proxy}" for proxy, w in snapshot.writers_by_proxy(cluster).items())

@@ -4,15 +4,18 @@ import asyncio
 
 from proxydeck.commands.support import source
 from proxydeck.commands.support.output import waiting
-from proxydeck.model.client_counts import ORDINARY_ERRORS
+from proxydeck.model.client_counts import ORDINARY_ERRORS, WaitsFor
 from proxydeck.model.events import is_paused
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.observe import readings
+from proxydeck.observe.observer import Observer
 from proxydeck.observe.service import SHORTEST_WINDOW, ServiceWatch
+from proxydeck.observe.traffic import read_traffic
 from proxydeck.settings.precedence import Resolver
 from proxydeck.settings.values import Settings
 
 # This many frames of a recording cover the window over which symptoms are judged, at any usual refresh interval.
-_FRAMES = 20
+_FRAMES = 30
 # An error from a node counts as recent for this many seconds.
 _RECENT_SECONDS = 3
 
@@ -27,10 +30,37 @@ def read_service(
         settings = resolve()
         with waiting("Waiting for the servers"):
             snapshots = asyncio.run(_read(settings, always))
+    return _watched(snapshots)
+
+
+def read_for_doctor(resolve: Resolver, recording: source.Recorded | None) -> tuple[Snapshot, ServiceWatch]:
+    """Like `read_service`, and the second reading also has the sessions and statements that could block a switch."""
+    if recording:
+        return _watched(source.recorded(recording, last=_FRAMES))
+    settings = resolve()
+
+    async def live() -> list[Snapshot]:
+        async with source.observing(settings) as observer:
+            observer.counts_clients = True
+            first = (await observer.read()).require_proxy()
+            traffic = await read_traffic(observer)
+            await _wait_for_window(observer, first)
+            second = (await observer.read(whole=False)).with_traffic_of(traffic)
+            return [first, await source.print_warnings(observer, second)]
+
+    with waiting("Waiting for the servers"):
+        return _watched(asyncio.run(live()))
+
+
+def _watched(snapshots: list[Snapshot]) -> tuple[Snapshot, ServiceWatch]:
     watch = ServiceWatch()
     for snapshot in snapshots:
         watch.update(snapshot)
     return snapshots[-1], watch
+
+
+async def _wait_for_window(observer: Observer, first: Snapshot) -> None:
+    await asyncio.sleep(max(proxy.frame.at for proxy in first.answering) + SHORTEST_WINDOW + 0.05 - observer.clock())
 
 
 async def _read(settings: Settings, always: bool) -> list[Snapshot]:
@@ -39,9 +69,10 @@ async def _read(settings: Settings, always: bool) -> list[Snapshot]:
         first = await source.print_warnings(observer, await observer.read())
         if not (always or _shows_trouble(first)):
             return [first]
-        await asyncio.sleep(
-            max(proxy.frame.at for proxy in first.answering) + SHORTEST_WINDOW + 0.05 - observer.clock()
-        )
+        await _wait_for_window(observer, first)
+        if any(group.waits_for is WaitsFor.CONNECTION for proxy in first.answering for group in proxy.waiting_clients):
+            # These show who has the connections.
+            observer.wanted = [readings.KEEPERS]
         second = (await observer.read(whole=False)).require_proxy()
     if _is_paused(second) and not _is_paused(first):
         # The second reading fell into the pause of a planned switch.

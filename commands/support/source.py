@@ -17,7 +17,6 @@ from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import clock
 from proxydeck.observe.observer import Observer
 from proxydeck.observe.readings import Reading
-from proxydeck.observe.traffic import read_traffic
 from proxydeck.settings.precedence import Resolver
 from proxydeck.settings.values import Settings
 from proxydeck.topology import interpret
@@ -83,21 +82,6 @@ async def observing(settings: Settings, wanted: Collection[Reading] = ()) -> Asy
 def read(resolve: Resolver, recording: Recorded | None, wanted: Collection[Reading] = ()) -> Snapshot:
     """One snapshot in which at least one proxy answers. It is live, or from a recording at --at or at its end."""
     return sample(resolve, recording, wanted)[-1]
-
-
-def read_with_traffic(resolve: Resolver, recording: Recorded | None) -> Snapshot:
-    """Like `read`, with the sessions and statements that could block a switch."""
-    if recording:
-        return read(resolve, recording)
-    settings = resolve()
-
-    async def live() -> Snapshot:
-        async with observing(settings) as observer:
-            (await observer.read()).require_proxy()
-            return await print_warnings(observer, await read_traffic(observer))
-
-    with waiting("Waiting for the servers"):
-        return asyncio.run(live())
 
 
 def sample(

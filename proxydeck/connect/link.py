@@ -36,6 +36,9 @@ class Network(Protocol):
     def node(self, address: Address) -> NodeLink | None:
         """None without a node login."""
 
+    def node_name(self, address: Address, reported: str | None) -> str | None:
+        """The name that a node has just reported, which is remembered, or else the last one that it did report."""
+
     async def try_login(self, address: Address, user: str, password: str, *, tls: bool = False) -> str | None:
         """Log in to a node once, as ProxySQL would for a row whose use_ssl is `tls`. Returns why that failed, or None.
 

@@ -8,6 +8,7 @@ from proxydeck.connect import wording
 from proxydeck.connect.driver import require_hooks
 from proxydeck.connect.link import Link, NodeLink
 from proxydeck.connect.members import listed_members, unlisted_followers
+from proxydeck.connect.node_names import NodeNames
 from proxydeck.connect.server import ServerLink
 from proxydeck.errors import DeckError, LinkError
 from proxydeck.model.address import Address
@@ -21,6 +22,7 @@ class LiveNetwork:
         self._settings = settings
         self._proxies: dict[Address, ServerLink] = {}
         self._nodes: dict[Address, ServerLink] = {}
+        self._names = [NodeNames(proxy) for proxy in settings.proxies]
 
     @property
     def proxies(self) -> Sequence[Address]:
@@ -40,6 +42,12 @@ class LiveNetwork:
         if address not in self._nodes:
             self._nodes[address] = self._node_link(address, self._settings.node_login)
         return self._nodes[address]
+
+    def node_name(self, address: Address, reported: str | None) -> str | None:
+        if reported:
+            for names in self._names:
+                names.remember(address, reported)
+        return reported or next(filter(None, (names.recall(address) for names in self._names)), None)
 
     async def try_login(self, address: Address, user: str, password: str, *, tls: bool = False) -> str | None:
         if self._is_out_of_reach(address):

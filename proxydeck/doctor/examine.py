@@ -8,19 +8,33 @@ from typing import Any
 
 from proxydeck.doctor.checks import CHECKS
 from proxydeck.doctor.finding import Finding, Gap, Severity
-from proxydeck.doctor.registry import NODES, ClusterScope, DoctorCheck, Evidence, ProxyScope, cluster_check, proxy_check
+from proxydeck.doctor.registry import (
+    NODES,
+    RATES,
+    ClusterScope,
+    DoctorCheck,
+    Evidence,
+    ProxyScope,
+    cluster_check,
+    proxy_check,
+)
+from proxydeck.doctor.root_causes import by_root_cause
 from proxydeck.model.cluster import Cluster
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing, plural
+from proxydeck.observe.activity import Activity
+from proxydeck.observe.service import ServiceWatch
 
 __all__ = ["Finding", "Report", "Severity", "examine", "report", "suggestion"]
 
 
 @dataclass(frozen=True)
 class Report:
-    # Worst first.
+    # Root causes first, and then worst first.
     findings: tuple[Finding, ...]
+    # The findings that follow from one of those.
+    explained: tuple[Finding, ...]
     silenced: tuple[Finding, ...]
     gaps: tuple[Gap, ...]
     # Warnings about silenced codes that do not belong to any check.
@@ -35,22 +49,31 @@ class Report:
 
 
 def examine(snapshot: Snapshot, silence: frozenset[str] = frozenset()) -> list[Finding]:
-    """The findings on every proxy that answers, worst first. `report` also says what could not be examined."""
-    return [finding for finding in _findings(snapshot, None) if finding.code not in silence]
+    """The findings that one snapshot shows, on every proxy that answers. `report` says more."""
+    return list(report(snapshot, silence).findings)
 
 
-def report(snapshot: Snapshot, silence: frozenset[str] = frozenset(), cluster: str | int | None = None) -> Report:
+def report(
+    snapshot: Snapshot,
+    silence: frozenset[str] = frozenset(),
+    cluster: str | int | None = None,
+    watch: ServiceWatch | None = None,
+) -> Report:
     """The findings, and what could not be examined.
 
-    With `cluster` (a name or a writer hostgroup), it covers only that cluster and what concerns a whole proxy.
+    With `cluster` (a name or a writer hostgroup), it covers only that cluster and what concerns a whole proxy. `watch`
+    has been given the snapshots up to this one, and so knows the present rates.
     """
     group = snapshot.select(cluster)[0].definition.writer if isinstance(cluster, str) else cluster
     unknown = sorted(silence.difference(CHECKS))
-    findings = _findings(snapshot, group)
+    watch = watch or ServiceWatch()
+    recent = watch.recent() or Activity(seconds=0)
+    scopes = [ProxyScope(snapshot, proxy, watch, recent) for proxy in snapshot.proxies]
+    findings = _findings(scopes, group)
     return Report(
-        tuple(finding for finding in findings if finding.code not in silence),
+        *by_root_cause([finding for finding in findings if finding.code not in silence]),
         tuple(finding for finding in findings if finding.code in silence),
-        _gaps(snapshot, group),
+        _gaps(scopes, group),
         tuple(f"The settings silence {code!r}, which is not a finding. {suggestion(code)}" for code in unknown),
     )
 
@@ -61,11 +84,12 @@ def suggestion(code: str) -> str:
     return f"Did you mean {listing(close)}?" if close else "`proxydeck doctor` shows each finding's code."
 
 
-def _findings(snapshot: Snapshot, group: int | None) -> list[Finding]:
+def _findings(scopes: Iterable[ProxyScope], group: int | None) -> list[Finding]:
     """The sorted findings of all proxies. A finding that several proxies share is listed once."""
     merged: dict[Finding, Finding] = {}
-    for proxy in snapshot.answering:
-        for finding in _on_proxy(snapshot, proxy, group):
+    for scope in (scope for scope in scopes if not scope.proxy.error):
+        proxy = scope.proxy
+        for finding in _on_proxy(scope, group):
             seen = merged.get(finding, finding).proxies
             if proxy.address not in seen:
                 merged[finding] = replace(finding, proxies=(*seen, proxy.address))
@@ -73,15 +97,15 @@ def _findings(snapshot: Snapshot, group: int | None) -> list[Finding]:
     return sorted(merged.values(), key=lambda f: (f.severity.order, place[f.code], f.cluster or 0, f.node or ()))
 
 
-def _on_proxy(snapshot: Snapshot, proxy: Proxy, group: int | None) -> Iterator[Finding]:
-    whole = ProxyScope(snapshot, proxy)
-    for check in _possible(proxy_check, proxy):
+def _on_proxy(whole: ProxyScope, group: int | None) -> Iterator[Finding]:
+    snapshot, proxy = whole.snapshot, whole.proxy
+    for check in _possible(proxy_check, whole):
         for evidence in check.look(whole):
             if group is None or evidence.cluster in (None, group):
                 yield _finding(check, evidence, whole, evidence.cluster)
-    checks = _possible(cluster_check, proxy)
+    checks = _possible(cluster_check, whole)
     for cluster in _clusters(snapshot, proxy, group):
-        scope = ClusterScope(snapshot, proxy, cluster)
+        scope = ClusterScope(snapshot, proxy, whole.watch, whole.recent, cluster)
         for check in checks:
             yield from (_finding(check, evidence, scope, cluster.definition.writer) for evidence in check.look(scope))
 
@@ -90,12 +114,14 @@ def _clusters(snapshot: Snapshot, proxy: Proxy, group: int | None) -> list[Clust
     return [cluster for cluster in snapshot.clusters_of(proxy) if group in (None, cluster.definition.writer)]
 
 
-def _possible(checks: Iterable[DoctorCheck[Any]], proxy: Proxy) -> list[DoctorCheck[Any]]:
-    return [check for check in checks if not _lacking(check, proxy)]
+def _possible(checks: Iterable[DoctorCheck[Any]], scope: ProxyScope) -> list[DoctorCheck[Any]]:
+    return [check for check in checks if not _lacking(check, scope)]
 
 
-def _lacking(check: DoctorCheck[Any], proxy: Proxy) -> str | None:
-    return next((reason for need in check.needs if need != NODES and (reason := proxy.why_not(need))), None)
+def _lacking(check: DoctorCheck[Any], scope: ProxyScope) -> str | None:
+    reasons = (scope.proxy.why_not(need) for need in check.needs if need not in (NODES, RATES))
+    has_no_rates = RATES in check.needs and not scope.recent.seconds
+    return next(filter(None, reasons), "its counters have not been read twice" if has_no_rates else None)
 
 
 def _finding(check: DoctorCheck[Any], evidence: Evidence, scope: ProxyScope, cluster: int | None) -> Finding:
@@ -110,26 +136,28 @@ def _finding(check: DoctorCheck[Any], evidence: Evidence, scope: ProxyScope, clu
         cluster=cluster,
         fixable=bool(repair),
         value=evidence.value,
+        service=evidence.service,
     )
 
 
-def _gaps(snapshot: Snapshot, group: int | None) -> tuple[Gap, ...]:
+def _gaps(scopes: Iterable[ProxyScope], group: int | None) -> tuple[Gap, ...]:
     gaps: list[Gap] = []
-    for proxy in snapshot.proxies:
+    for scope in scopes:
+        snapshot, proxy = scope.snapshot, scope.proxy
         if proxy.error:
             gaps.append(Gap(f"Proxy {proxy.address} does not answer.", tuple(CHECKS), partial=True))
         else:
-            gaps += [*_unread_tables(proxy), *_unread_nodes(snapshot, _clusters(snapshot, proxy, group))]
+            gaps += [*_unread_tables(scope), *_unread_nodes(snapshot, _clusters(snapshot, proxy, group))]
     return tuple(dict.fromkeys(gaps))
 
 
-def _unread_tables(proxy: Proxy) -> Iterator[Gap]:
+def _unread_tables(scope: ProxyScope) -> Iterator[Gap]:
     codes: dict[str, list[str]] = {}
     for check in CHECKS.values():
-        if reason := _lacking(check, proxy):
+        if reason := _lacking(check, scope):
             codes.setdefault(reason, []).append(check.code)
     for reason, own in codes.items():
-        yield Gap(f"Part of {proxy.address} cannot be read: {reason}.", tuple(own))
+        yield Gap(f"Part of {scope.proxy.address} cannot be read: {reason}.", tuple(own))
 
 
 def _unread_nodes(snapshot: Snapshot, clusters: Iterable[Cluster]) -> Iterator[Gap]:

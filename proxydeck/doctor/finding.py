@@ -7,6 +7,7 @@ from typing import NamedTuple
 from proxydeck.model.address import Address
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing, plural
+from proxydeck.observe.service import Service
 
 
 class Severity(str, Enum):
@@ -43,6 +44,10 @@ class Finding:
     # Whether `doctor --fix` can plan the fix, and what that needs to know, such as the value to set.
     fixable: bool = False
     value: str = ""
+    # For a finding about what clients experience: the symptom, and its cause as far as that is known.
+    service: Service | None = None
+    # The code of the finding from which this one follows. It is then left out of the list.
+    explained_by: str = ""
 
     def place(self, snapshot: Snapshot) -> str:
         """Words that name the finding's cluster and proxies. Each is left out if there is no other possibility."""

@@ -9,6 +9,7 @@ from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.doctor.checks import CHECKS
 from proxydeck.doctor.examine import report, suggestion
 from proxydeck.doctor.finding import Finding, Gap
+from proxydeck.doctor.registry import RATES
 from proxydeck.doctor.repairs import REPAIRS
 from proxydeck.errors import InputError, Refused
 from proxydeck.model.text import listing
@@ -32,8 +33,10 @@ class Fix(Intent):
     def plan(self, context: Context) -> Plan:
         code = known_code(self.code)
         title = f"doctor --fix {code}"
+        if RATES in CHECKS[code].needs:
+            raise InputError(f"{code} has no fix that is safe to plan. `proxydeck doctor` says what to do.")
         examined = report(context.snapshot, cluster=context.options.cluster if self.cluster is None else self.cluster)
-        findings = [finding for finding in examined.findings if finding.code == code]
+        findings = [finding for finding in (*examined.findings, *examined.explained) if finding.code == code]
         if not findings:
             return finish(context, _nothing(title, code, [gap for gap in examined.gaps if code in gap.codes]))
         fixable = [finding for finding in findings if finding.fixable]

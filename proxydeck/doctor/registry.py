@@ -13,10 +13,14 @@ from proxydeck.model.config import Definition, Server
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.observe.activity import Activity
+from proxydeck.observe.service import Service, ServiceWatch
 from proxydeck.topology.galera.facts import GaleraFacts
 
-# What a check may need: a table by its name in the frame, or NODES for the nodes' own answers.
+# What a check may need: a table by its name in the frame, NODES for the nodes' own answers, or RATES for two
+# readings of the counters.
 NODES = "nodes"
+RATES = "rates"
 DEFINITIONS = "runtime_mysql_galera_hostgroups"
 SERVERS = "runtime_mysql_servers"
 VARIABLES = "runtime_global_variables"
@@ -40,16 +44,24 @@ class Evidence(NamedTuple):
     value: str = ""
     # A check of the whole proxy sets this to the writer hostgroup of the cluster concerned.
     cluster: int | None = None
+    service: Service | None = None
 
 
 @dataclass(frozen=True)
 class ProxyScope:
     snapshot: Snapshot
     proxy: Proxy
+    watch: ServiceWatch
+    # What has happened lately, on all proxies together. For a check that needs RATES, it covers at least a second.
+    recent: Activity
 
     @property
     def clusters(self) -> tuple[Cluster, ...]:
         return self.snapshot.clusters_of(self.proxy)
+
+    @property
+    def lately(self) -> str:
+        return f"in the last {self.recent.seconds:.0f} s"
 
     def command_in(self, cluster: int | None, words: str) -> str:
         """A subcommand as it would be typed, given the writer hostgroup of its cluster."""

@@ -89,6 +89,9 @@ ERRORS = "stats_mysql_errors"
 PREPARED = "stats_mysql_prepared_statements_info"
 # This is not one of ProxySQL's tables. It has the rows of DIGESTS that decide whether a session can be moved.
 SEEN_STATEMENTS = "seen_statements"
+# Nor are these two: the counters of the digests that have run lately, and the time at which they were read.
+QUERY_COUNTS = "query_counts"
+QUERY_COUNTS_READ = "query_counts_read"
 # These four are not ProxySQL's tables either. They are sums over its statistics, and say how its clients are served.
 CLIENT_COUNTERS = "client_counters"
 ERROR_TOTALS = "error_totals"
@@ -98,7 +101,7 @@ WAITING_CLIENTS = "waiting_clients"
 NODE_SESSIONS = "node_sessions"
 ROW_WAITS = "row_waits"
 METADATA_WAITS = "metadata_waits"
-ON_REQUEST = (SESSIONS, RULE_HITS, DIGESTS, ERRORS, SEEN_STATEMENTS)
+ON_REQUEST = (SESSIONS, RULE_HITS, DIGESTS, ERRORS, SEEN_STATEMENTS, QUERY_COUNTS, QUERY_COUNTS_READ)
 
 # The columns that a table must have. A missing one would be read as zeros, which would mislead. Any other column may be
 # absent.

@@ -23,10 +23,12 @@ LOCKED_TO_HOSTGROUP = "hostgroup_locked_queries"
 WRONG_PASSWORD = "Access_Denied_Wrong_Password"
 TOO_MANY_CLIENTS = "Access_Denied_Max_Connections"
 TOO_MANY_OF_USER = "Access_Denied_Max_User_Connections"
-REFUSALS = (WRONG_PASSWORD, TOO_MANY_CLIENTS, TOO_MANY_OF_USER)
+BLOCKED_HOST = "client_host_error_killed_connections"
+KILLED_QUERIES = "mysql_killed_backend_queries"
+REFUSALS = (WRONG_PASSWORD, TOO_MANY_CLIENTS, TOO_MANY_OF_USER, BLOCKED_HOST)
 STATUS_COUNTERS = (
     CONNECTED, LOGINS, QUESTIONS, OWN_ERRORS, NO_CONNECTION_IN_TIME, NO_FREE_CONNECTION, LOCKED_TO_HOSTGROUP,
-    *REFUSALS,
+    KILLED_QUERIES, *REFUSALS,
 )  # fmt: skip
 # Sums over stats_mysql_commands_counters, which counts a statement when it ends.
 STATEMENTS, STATEMENT_MICROSECONDS, COMMITS, WRITES = "statements", "statement_us", "commits", "writes"

@@ -98,6 +98,10 @@ class Member:
         return sum(row.used for row in self.pool)
 
     @property
+    def is_shunned_for_lag(self) -> bool:
+        return any(row.status == "SHUNNED_REPLICATION_LAG" for row in self.pool)
+
+    @property
     def failed_check(self) -> bool:
         return bool(self.checks) and self.checks[-1].facts is None
 

@@ -18,7 +18,7 @@ _RETRY = "ProxySQL tries it again"
 class Event(NamedTuple):
     # In seconds since the epoch, on our clock.
     at: float
-    # check, node, move, weight, writer, proxy or service
+    # check, node, move, weight, writer, proxy, service, or inferred for a change of writer that was not watched
     kind: str
     what: str
     why: str = ""
@@ -29,6 +29,8 @@ class Event(NamedTuple):
     bad: bool = False
     # For a change of writer: seconds for which no usable writer was in place, as far as checks and polls show.
     gap: float | None = None
+    # For an event about a proxy itself.
+    proxy: Address | None = None
 
 
 class Outage(NamedTuple):
@@ -78,9 +80,16 @@ def proxy_changes(before: Snapshot, after: Snapshot) -> Iterator[Event]:
     errors = {proxy.address: proxy.error for proxy in before.proxies}
     for proxy in after.proxies:
         if proxy.error and proxy.frame.at and not errors.get(proxy.address):
-            yield Event(after.at, "proxy", f"proxy {proxy.address} stopped answering", proxy.error, bad=True)
+            yield Event(
+                after.at,
+                "proxy",
+                f"proxy {proxy.address} stopped answering",
+                proxy.error,
+                bad=True,
+                proxy=proxy.address,
+            )
         elif not proxy.error and errors.get(proxy.address):
-            yield Event(after.at, "proxy", f"proxy {proxy.address} answers")
+            yield Event(after.at, "proxy", f"proxy {proxy.address} answers", proxy=proxy.address)
 
 
 def node_changes(before: Cluster, after: Cluster) -> Iterator[Event]:
@@ -172,6 +181,8 @@ def _trouble(member: Member) -> str:
         return member.verdict.reason
     if any(row.status.upper() == OFFLINE_SOFT for row in member.rows):
         return "set OFFLINE_SOFT by a LOAD"
+    if member.is_shunned_for_lag:
+        return "shunned by max_replication_lag"
     return "shunned after failed connections" if member.role is Role.FAILING else "taken out by a LOAD"
 
 

@@ -93,10 +93,14 @@ class Check(NamedTuple):
         return self.error is not None and self.error.lower().startswith("timeout")
 
 
+def refuses_login(check: Check) -> bool:
+    return "Access denied" in (check.error or "")
+
+
 def failure(check: Check) -> str:
     """Why a check failed, in a few words."""
     error = check.error or ""
-    if "Access denied" in error:
+    if refuses_login(check):
         return "refuses the monitor's login"
     if "creating new connection" in error:
         return "cannot connect"

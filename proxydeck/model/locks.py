@@ -16,6 +16,8 @@ LOCK_KINDS = {"row": "a row lock", "table": "a table or metadata lock", "global"
 # The users of a server's own threads. `system user` applies replicated transactions.
 _REPLICATION_USER = "system user"
 SYSTEM_USERS = (_REPLICATION_USER, "event_scheduler", "unauthenticated user")
+# The commands of threads that replicate, or that belong to the server, whatever their user is.
+_SYSTEM_COMMANDS = ("Binlog Dump", "Slave_", "Register ", "Daemon")
 
 
 class NodeSession(NamedTuple):
@@ -36,6 +38,11 @@ class NodeSession(NamedTuple):
     @property
     def is_idle(self) -> bool:
         return self.command == "Sleep" and not self.waits_for
+
+    @property
+    def is_system(self) -> bool:
+        """Whether it is a replication thread, or another of the server's own."""
+        return self.user in SYSTEM_USERS or self.command.startswith(_SYSTEM_COMMANDS)
 
     @property
     def who(self) -> str:
@@ -78,9 +85,13 @@ def why_no_locks(node: NodeFrame) -> str | None:
     return node.error or node.unavailable.get(catalog.NODE_SESSIONS) or "its locks have not been read"
 
 
+def sessions_of(node: NodeFrame) -> Mapping[int, NodeSession]:
+    return node.tables.get(catalog.NODE_SESSIONS, Table()).parse(read_sessions)
+
+
 def lock_rows(snapshot: Snapshot, node: NodeFrame) -> list[LockRow]:
     """The sessions that block, wait or are in a transaction. The blocker with the most victims comes first."""
-    sessions = node.tables.get(catalog.NODE_SESSIONS, Table()).parse(_read_sessions)
+    sessions = sessions_of(node)
     blockers = {
         waiter: blocker
         for name in (catalog.METADATA_WAITS, catalog.ROW_WAITS)
@@ -94,7 +105,7 @@ def lock_rows(snapshot: Snapshot, node: NodeFrame) -> list[LockRow]:
     victims: dict[int, list[NodeSession]] = defaultdict(list)
     for waiter, blocker in blockers.items():
         victims[blocker].append(sessions[waiter])
-    clients, listed = _proxy_clients(snapshot, node.address), set()
+    clients, listed = proxy_clients(snapshot, node.address), set()
 
     def branch(session: NodeSession, depth: int) -> Iterator[LockRow]:
         listed.add(session.id)
@@ -134,7 +145,7 @@ def _likely_blocker(
     """
     waited = max(waiter.seconds for waiter in waiters)
     pooled = {row.get("username") for p in snapshot.proxies for row in p.records("mysql_users", Layer.RUNTIME)}
-    ignored = {*SYSTEM_USERS, *(proxy.variables().get("mysql-monitor_username") for proxy in snapshot.proxies)}
+    monitors = {proxy.variables().get("mysql-monitor_username") for proxy in snapshot.proxies}
 
     def since(session: NodeSession) -> int:
         return max(session.seconds, session.transaction_seconds or 0)
@@ -142,13 +153,14 @@ def _likely_blocker(
     candidates = [
         session
         for session in sessions
-        if not session.waits_for and session.user not in ignored and since(session) >= max(1, waited - 1)
+        if not (session.waits_for or session.is_system or session.user in monitors)
+        and since(session) >= max(1, waited - 1)
         if not (session.user in pooled and session.is_idle and session.transaction_seconds is None)
     ]
     return min(candidates, key=since, default=None)
 
 
-def _proxy_clients(snapshot: Snapshot, node: Address) -> dict[int, ProxyClient]:
+def proxy_clients(snapshot: Snapshot, node: Address) -> dict[int, ProxyClient]:
     """By the port from which the proxy has connected to the node."""
     return {
         number(row.get("l_srv_port")): ProxyClient(
@@ -160,7 +172,7 @@ def _proxy_clients(snapshot: Snapshot, node: Address) -> dict[int, ProxyClient]:
     }
 
 
-def _read_sessions(table: Table) -> Mapping[int, NodeSession]:
+def read_sessions(table: Table) -> Mapping[int, NodeSession]:
     sessions = (
         NodeSession(
             number(row.get("id")),

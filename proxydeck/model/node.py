@@ -116,6 +116,11 @@ class NodeState(ABC):
 
     @property
     @abstractmethod
+    def pauses_asked(self) -> int:
+        """The total number of times that it has asked the others to pause replication."""
+
+    @property
+    @abstractmethod
     def conflicts(self) -> int:
         """The total number of its transactions that failed certification."""
 

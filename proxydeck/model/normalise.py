@@ -18,6 +18,7 @@ _TEXT = re.compile(r"(username|password|credentials|server_version|default_schem
 # CLIENT_COMPRESS and CLIENT_SSL, which follow mysql-have_compress and mysql-have_ssl.
 _DERIVED_CAPABILITIES = 0x20 | 0x800
 _RULE_NUMBERS = ("destination_hostgroup", "next_query_flagIN", "mirror_flagOUT", "mirror_hostgroup", "flagOUT")
+_LONGEST_ADDRESS = 45
 _ARGUMENTS = ("arg1", "arg2", "arg3", "arg4", "arg5")
 
 
@@ -96,13 +97,13 @@ def _rules(rows: Iterable[Record]) -> Iterator[Record]:
             **row,
             **{column: None for column in _RULE_NUMBERS if row.get(column) == "-1"},
             "re_modifiers": ",".join(word for word in ("CASELESS", "GLOBAL") if word in modifiers),
-            "digest": _digest(row.get("digest") or ""),
+            "digest": stored_digest(row.get("digest") or ""),
             "attributes": row.get("attributes") or "",
             "comment": row.get("comment") or "",
         }
 
 
-def _digest(text: str) -> Cell:
+def stored_digest(text: str) -> Cell:
     """The digest as ProxySQL stores it.
 
     It is read like C's strtoull: hexadecimal after 0x, octal after 0, and up to the first character that does not fit.
@@ -110,6 +111,14 @@ def _digest(text: str) -> Cell:
     found = re.match(r"\s*(?:0[xX]([0-9A-Fa-f]+)|(0[0-7]*)|([0-9]{1,30}))", text)
     value = int(found[1], 16) if found and found[1] else int(found[0], 8 if found[2] else 10) if found else 0
     return f"0x{min(value, 2**64 - 1):016X}" if value else None
+
+
+def why_rule_is_dropped(rule: Record) -> str | None:
+    """Why a LOAD leaves out an active rule. ProxySQL says so only in its log."""
+    address = rule.get("client_addr") or ""
+    if len(address) > _LONGEST_ADDRESS:
+        return f"its client_addr is longer than {_LONGEST_ADDRESS} characters"
+    return f"its client_addr is {address!r}, and a % may stand only at the end" if "%" in address[:-1] else None
 
 
 def _variables(rows: Iterable[Record]) -> Iterator[Record]:
@@ -143,6 +152,6 @@ _CANONICAL: dict[str, Callable[[Iterable[Record]], Iterator[Record]]] = {
 }
 _LOADS: dict[str, Callable[[Record], bool]] = {
     "mysql_users": lambda row: row.get("active") == "1" and not (row.get("default_hostgroup") or "").startswith("-"),
-    "mysql_query_rules": lambda row: row.get("active") == "1",
+    "mysql_query_rules": lambda row: row.get("active") == "1" and not why_rule_is_dropped(row),
     "scheduler": _is_listed,
 }

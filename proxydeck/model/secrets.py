@@ -126,7 +126,10 @@ _MASKS: dict[str, Callable[[Record], Record]] = {
     catalog.SESSIONS: _session,
     catalog.DIGESTS: _digest,
     catalog.SEEN_STATEMENTS: _digest,
+    catalog.QUERY_COUNTS: _digest,
     catalog.ERRORS: _backend_error,
+    catalog.ERROR_TOTALS: _backend_error,
+    catalog.NODE_SESSIONS: _session,
 }
 
 

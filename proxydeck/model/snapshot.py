@@ -151,7 +151,7 @@ class Snapshot:
     def find(self, node: str, cluster: str | None = None) -> tuple[Cluster, Member]:
         """The node that `host`, `host:port`, `[v6]:port` or its name in the cluster stands for."""
         everyone = [(c, member) for c in self._managed(cluster) for member in c.members]
-        found = [pair for pair in everyone if pair[1].name == node or _has_address(pair[1].address, node)]
+        found = [pair for pair in everyone if self.is_called(pair[1].address, node)]
         found = [pair for pair in found if str(pair[1].address) == node] or found
         if len(found) == 1:
             return found[0]
@@ -161,6 +161,9 @@ class Snapshot:
         known = listing(f"{m.address} ({m.name})" if m.name else m.address for _, m in everyone[:20])
         hint = "" if self.nodes else " A node's own name works only with a node login (--node-user)."
         raise InputError(f"No node is called {node!r}. The nodes are: {known}.{hint}")
+
+    def is_called(self, address: Address, text: str) -> bool:
+        return _has_address(address, text) or (address in self.nodes and self.nodes[address].name == text)
 
     def homes_of(self, node: str) -> set[int]:
         """The writer hostgroups of the clusters that have a node of this address."""

@@ -69,6 +69,9 @@ class Topology(ABC):
     peer_lists: Sequence[PeerList]
     # A statement whose last column tells one member from another, whatever address it is reached at.
     identity_sql: str
+    # The statement that makes a node without quorum go on alone, and what to run on the hosts when every node is down.
+    bootstrap_sql: str
+    cold_start_advice: str
 
     @abstractmethod
     def node(self, frame: NodeFrame) -> NodeState:

@@ -18,13 +18,19 @@ class _ProxyCounts(NamedTuple):
     queries: Mapping[int, int]
 
 
+class _NodeCounts(NamedTuple):
+    at: float
+    position: int
+    paused_ns: int
+    pauses_asked: int
+
+
 class Sample(NamedTuple):
     """The counters of one snapshot."""
 
     at: float
     proxies: Mapping[Address, _ProxyCounts]
-    # The last transaction that each node has applied.
-    positions: Mapping[Address, int]
+    nodes: Mapping[Address, _NodeCounts]
 
     @classmethod
     def of(cls, snapshot: Snapshot) -> "Sample | None":
@@ -38,8 +44,12 @@ class Sample(NamedTuple):
             for row in proxy.pool:
                 queries[row.hostgroup] += row.queries
             proxies[proxy.address] = _ProxyCounts(proxy.counters, proxy.error_totals, queries)
-        positions = {address: node.position for address, node in snapshot.nodes.items() if node.is_member}
-        return cls(max(proxy.frame.at for proxy in counted), proxies, positions)
+        nodes = {
+            address: _NodeCounts(node.frame.at, node.position, node.paused_ns, node.pauses_asked)
+            for address, node in snapshot.nodes.items()
+            if node.is_member
+        }
+        return cls(max(proxy.frame.at for proxy in counted), proxies, nodes)
 
 
 @dataclass
@@ -54,6 +64,9 @@ class Activity:
     queries: Counter[int] = field(default_factory=Counter)
     # The transactions that each node has applied.
     applied: dict[Address, int] = field(default_factory=dict)
+    # The share of the time for which each node saw replication paused, and how often it asked for a pause itself.
+    paused: dict[Address, float] = field(default_factory=dict)
+    pauses_asked: Counter[Address] = field(default_factory=Counter)
     # False if a proxy has mysql-commands_stats off, and so counts no commits and writes.
     counts_statements: bool = True
 
@@ -67,8 +80,13 @@ class Activity:
             activity.errors += _times(after.errors) - _times(before.errors)
             activity.messages |= {errno: total.message for (_, errno), total in after.errors.items()}
             activity.counts_statements &= bool(after.counters.get(counts.STATEMENTS))
-        both = new.positions.keys() & old.positions.keys()
-        activity.applied = {node: max(0, new.positions[node] - old.positions[node]) for node in both}
+        for address in new.nodes.keys() & old.nodes.keys():
+            earlier, later = old.nodes[address], new.nodes[address]
+            activity.applied[address] = max(0, later.position - earlier.position)
+            activity.pauses_asked[address] = max(0, later.pauses_asked - earlier.pauses_asked)
+            if later.at > earlier.at:
+                paused = max(0, later.paused_ns - earlier.paused_ns) / 1e9
+                activity.paused[address] = min(1.0, paused / (later.at - earlier.at))
         return activity
 
     def per_second(self, counter: str) -> float:
@@ -82,6 +100,9 @@ class Activity:
     def own_errors(self) -> int:
         """The statements that ProxySQL itself has failed. The two counters overlap, so the larger is taken."""
         return max(self.counters[counts.OWN_ERRORS] - self.refused_logins, self.counters[counts.LOCKED_TO_HOSTGROUP])
+
+    def paused_share(self, nodes: Iterable[Address]) -> float:
+        return max((self.paused.get(node, 0.0) for node in nodes), default=0.0)
 
     def commits(self, nodes: Iterable[Address]) -> int | None:
         """The transactions that the cluster of these nodes has committed, or None if no node could be asked."""

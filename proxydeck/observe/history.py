@@ -3,7 +3,7 @@
 import copy
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from proxydeck.model import events
 from proxydeck.model.address import Address
@@ -11,7 +11,10 @@ from proxydeck.model.cluster import Cluster, Role
 from proxydeck.model.events import Event
 from proxydeck.model.health import Check
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.observe.chart_points import ChartPoints
+from proxydeck.observe.inference import inferred_changes
 from proxydeck.observe.proxy import FEWEST_CHECKS
+from proxydeck.observe.queries import QueryRates
 from proxydeck.observe.rates import Rates
 from proxydeck.observe.service import ServiceWatch
 from proxydeck.observe.writer_outage import WriterOutage
@@ -31,6 +34,10 @@ class History:
         self.new_checks: list[Check] = []
         self.rates = Rates()
         self.service = ServiceWatch()
+        self.queries = QueryRates()
+        self.chart = ChartPoints()
+        # Each node's last transaction when it last answered.
+        self.last_positions: Mapping[Address, int] = {}
         self.latest: Snapshot | None = None
         self._since: dict[tuple[int, Address], tuple[Role, float, bool]] = {}
         self._outages: dict[int, WriterOutage] = {}
@@ -45,6 +52,10 @@ class History:
             found += self._take_cluster(cluster, snapshot, before)
         self.rates.update(snapshot)
         found += self.service.update(snapshot)
+        self.queries.update(snapshot)
+        self.chart = self.chart.added(snapshot.at, self.service.totals)
+        members = (state for state in snapshot.nodes.values() if state.is_member)
+        self.last_positions = {**self.last_positions, **{n.address: n.position for n in members}}
         found.sort(key=lambda event: event.at)
         self._insert_in_order(found)
         return found
@@ -55,7 +66,11 @@ class History:
         other.events, other._since = self.events.copy(), self._since.copy()
         other.checks = {address: checks.copy() for address, checks in self.checks.items()}
         other._outages = {group: copy.copy(outage) for group, outage in self._outages.items()}
-        other.rates, other.service = copy.copy(self.rates), copy.copy(self.service)
+        other.rates, other.service, other.queries = (
+            copy.copy(self.rates),
+            copy.copy(self.service),
+            copy.copy(self.queries),
+        )
         other.rates.trends = {address: trend.copy() for address, trend in self.rates.trends.items()}
         return other
 
@@ -109,6 +124,8 @@ class History:
             if known is None or known[0] is not member.role:
                 self._since[group, member.address] = member.role, at, old is not None
 
+        if group not in self._outages:
+            yield from inferred_changes(snapshot.proxy, cluster)
         outage = self._outages.setdefault(group, WriterOutage())
         gap = outage.update(old, cluster, snapshot)
         if old:

@@ -6,6 +6,8 @@ from proxydeck.connect.link import Link
 from proxydeck.errors import LinkError, StatementError
 from proxydeck.model import catalog
 from proxydeck.model.frame import NodeFrame, Table
+from proxydeck.model.locks import NodeSession, read_sessions
+from proxydeck.model.secrets import mask
 from proxydeck.model.topology import Topology
 
 _MOST_SESSIONS = 2000
@@ -26,8 +28,8 @@ _SESSIONS = f"""
             WHEN t.trx_state = 'LOCK WAIT' THEN 'row' END AS waits_for,
         TIMESTAMPDIFF(SECOND, t.trx_started, {_NOW}) * 1000 AS transaction_ms
     FROM information_schema.PROCESSLIST p
-    LEFT JOIN information_schema.INNODB_TRX t ON t.trx_mysql_thread_id = p.ID
-    WHERE p.ID <> CONNECTION_ID()
+    LEFT JOIN information_schema.INNODB_TRX t ON t.trx_mysql_thread_id = p.ID"""
+_ALL_SESSIONS = f"""{_SESSIONS} WHERE p.ID <> CONNECTION_ID()
     ORDER BY waits_for IS NOT NULL, transaction_ms IS NULL, p.TIME LIMIT {_MOST_SESSIONS}"""
 
 
@@ -69,7 +71,7 @@ async def with_locks(link: Link, node: NodeFrame, topology: Topology) -> NodeFra
 
     async def read(name: str, sql: str) -> None:
         try:
-            tables[name] = await link.query(" ".join(sql.split()))
+            tables[name] = await _table(link, name, sql)
         except StatementError as error:
             advice = " Grant PROCESS to the node login." if error.code == _ACCESS_DENIED else ""
             unavailable[name] = f"{str(error).rstrip('.')}.{advice}"
@@ -78,7 +80,7 @@ async def with_locks(link: Link, node: NodeFrame, topology: Topology) -> NodeFra
         if topology.node(node).is_member:
             for statement in topology.read_without_waiting:
                 await link.execute(statement)
-        await read(catalog.NODE_SESSIONS, _SESSIONS)
+        await read(catalog.NODE_SESSIONS, _ALL_SESSIONS)
         waits = {row.get("waits_for") for row in tables.get(catalog.NODE_SESSIONS, Table()).records()}
         if "row" in waits:
             version = node.values.get("version", "")
@@ -90,3 +92,12 @@ async def with_locks(link: Link, node: NodeFrame, topology: Topology) -> NodeFra
         # The node has just answered, so its state stands.
         return replace(node, unavailable={catalog.NODE_SESSIONS: str(error)})
     return replace(node, tables=tables, unavailable=unavailable)
+
+
+async def read_session(link: Link, session: int) -> NodeSession | None:
+    table = await _table(link, catalog.NODE_SESSIONS, f"{_SESSIONS} WHERE p.ID = {session}")
+    return read_sessions(table).get(session)
+
+
+async def _table(link: Link, name: str, sql: str) -> Table:
+    return mask(name, await link.query(" ".join(sql.split())))

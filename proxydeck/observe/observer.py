@@ -129,8 +129,9 @@ class Observer:
         if link := self.network.node(address):
             kind = self._topology
             node = await read_node(link, address, kind, self.clock())
-            if node.error and last and kind.name_variable in last.values:
-                node = replace(node, values={kind.name_variable: last.values[kind.name_variable]})
+            name = self.network.node_name(address, kind.node(node).name)
+            if node.error and name:
+                node = replace(node, values={kind.name_variable: name})
             elif not node.error and (self.reads_locks or self._clients_are_held_up()):
                 node = await with_locks(link, node, kind)
             self._nodes[address] = node

@@ -25,6 +25,8 @@ _CHECKS_KEPT, FEWEST_CHECKS = 6000, 8
 # No table on a timer gets more than this share of the proxy's time.
 _MAX_TIME_SHARE = 1 / 20
 _CLOCK_EVERY = 60
+# With the pool, the counts, the checksums and the checks, these make six statements in a steady refresh.
+_SPARE_STATEMENTS = 2
 # The counts of clients get a larger share, since the conditions depend on them.
 _COUNTS_TIME_SHARE, _LONGEST_COUNTS_REST = 1 / 4, 5
 
@@ -88,7 +90,7 @@ class ProxyReader:
         if not self._clock_due:
             version = await self._link.query("SELECT @@version")
             self.frame = replace(self.frame, version=next((row[0] or "" for row in version.rows), ""))
-        has_spare_statement = await self._read_clock()
+        has_read_clock = await self._read_clock()
         await store.read(readings.POOL)
         at = self._clock()
         is_counted = counts_clients and at >= self._counts_due
@@ -101,9 +103,7 @@ class ProxyReader:
         urgent = [r for r in (*readings.CONFIGURATION, *wanted) if r not in self._due or moved.intersection(r.triggers)]
         if readings.RUNTIME_SERVERS not in urgent and self._so_far().pool_disagrees():
             urgent.append(readings.RUNTIME_SERVERS)
-        # With the pool, the counts, the checksums and the checks, that makes six statements in a steady refresh.
-        routine = self._most_overdue(readings.CONFIGURATION) if has_spare_statement else []
-        for reading in dict.fromkeys([*urgent, *routine, *self._most_overdue(wanted)]):
+        for reading in dict.fromkeys([*urgent, *self._routine(wanted, _SPARE_STATEMENTS - has_read_clock)]):
             self._due[reading] = await self._timed(reading)
         # The checks are read last, so that the check that caused a move is in the same frame as the move.
         if urgent or at >= self._checks_due:
@@ -135,15 +135,24 @@ class ProxyReader:
         self._counts.note(self._so_far(), at)
 
     async def _read_clock(self) -> bool:
-        """Measure the proxy's clock skew if that is due. Returns True if it was not due, and no statement was sent."""
+        """Measure the proxy's clock skew if that is due. Returns whether it was."""
         sent = self._clock()
         if sent < self._clock_due:
-            return True
+            return False
         answer = await self._link.query(f"SELECT {readings.NOW}")
         skew = float(answer.rows[0][0] or sent) - (sent + self._clock()) / 2
         self.frame = replace(self.frame, skew=round(skew, 3))
         self._clock_due = sent + _CLOCK_EVERY
-        return False
+        return True
+
+    def _routine(self, wanted: Collection[Reading], statements: int) -> list[Reading]:
+        """The readings whose timer has run out and that fit in so many statements. Those for the screen come first."""
+        chosen = []
+        for reading in (*self._most_overdue(wanted), *self._most_overdue(readings.CONFIGURATION)):
+            if reading.statements <= statements:
+                chosen.append(reading)
+                statements -= reading.statements
+        return chosen
 
     def _most_overdue(self, candidates: Collection[Reading]) -> list[Reading]:
         now = self._clock()

@@ -12,6 +12,8 @@ from proxydeck.model.session_reasons import STATE_WORDS
 
 SESSION_LIMIT = 1000
 TOP_LIMIT = 200
+QUERY_LIMIT = 500
+_LATELY_SECONDS = 15
 # The proxy's wall clock, in seconds since the epoch.
 NOW = "(julianday('now') - 2440587.5) * 86400.0"
 
@@ -28,6 +30,10 @@ class Reading:
     triggers: tuple[str, ...] = ()
     # A cheap SELECT that returns a reason if the reading would be too much for the proxy now.
     too_costly: str | None = None
+
+    @property
+    def statements(self) -> int:
+        return 2 if self.too_costly else 1
 
 
 def _whole(*names: str) -> tuple[tuple[str, str], ...]:
@@ -161,18 +167,40 @@ def _seen_statements() -> str:
 
 # ProxySQL copies its whole digest table for any SELECT of it, and answers no other administrator meanwhile.
 _MOST_DIGEST_MB = 64
-SEEN_STATEMENTS = Reading(
-    ((catalog.SEEN_STATEMENTS, _seen_statements()),),
-    60,
-    too_costly=(
-        f"SELECT 'the query digests take over {_MOST_DIGEST_MB} MB, and reading them would stall the admin port' "
+
+
+def _digests_too_large(megabytes: int) -> str:
+    return (
+        f"SELECT 'the query digests take over {megabytes} MB, and reading them would stall the admin port' "
         "FROM stats_memory_metrics WHERE Variable_Name = 'query_digest_memory' "
-        f"AND Variable_Value + 0 > {_MOST_DIGEST_MB << 20}"
-    ),
+        f"AND Variable_Value + 0 > {megabytes << 20}"
+    )
+
+
+SEEN_STATEMENTS = Reading(
+    ((catalog.SEEN_STATEMENTS, _seen_statements()),), 60, too_costly=_digests_too_large(_MOST_DIGEST_MB)
 )
 KEEPERS = replace(sessions(keeping=True), every=10)
 # The readings that are needed to tell whether a switch would succeed.
 TRAFFIC = (KEEPERS, SEEN_STATEMENTS)
+
+
+def query_counts(
+    every: float, *, limit: int = QUERY_LIMIT, digest: str | None = None, most_mb: int = _MOST_DIGEST_MB
+) -> Reading:
+    """The counters of the digests that have run lately, then of the others, each by their total time."""
+    sums = ", ".join(
+        f"SUM({name}) AS {name}" for name in ("count_star", "sum_time", "sum_rows_sent", "sum_rows_affected")
+    )
+    key, lately = "digest, hostgroup, username, schemaname", f"MAX(last_seen + 0) > {NOW} - {_LATELY_SECONDS}"
+    source = f"FROM {catalog.DIGESTS} WHERE {matching({'digest': digest}) if digest else 1} GROUP BY {key}"
+    counts = (
+        f"SELECT {key}, digest_text, {sums}, MIN(first_seen + 0) AS first_seen {source} "
+        f"ORDER BY {lately} DESC, SUM(sum_time) DESC LIMIT {limit}"
+    )
+    read = f"SELECT CAST({NOW} * 1000 AS INT) AS read_at, COUNT(*) AS total FROM (SELECT 1 {source} HAVING {lately})"
+    selects = (catalog.QUERY_COUNTS, counts), (catalog.QUERY_COUNTS_READ, read)
+    return Reading(selects, every, too_costly=_digests_too_large(most_mb))
 
 
 def together(first: Collection[Reading], others: Iterable[Reading]) -> list[Reading]:

@@ -11,11 +11,16 @@ from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import age, plural
 from proxydeck.observe import causes
 from proxydeck.observe.activity import Activity, Sample
+from proxydeck.observe.causes import Cause, CauseKind
 
 # ProxySQL's threads add to some counters only once a second, so a shorter window could miss every commit.
 SHORTEST_WINDOW = 1.4
 # Rates and failures are taken over about this many seconds.
 _WINDOW = 3.0
+# The doctor looks back this far, so that a finding does not come and go with every refresh.
+_RECENT = 30.0
+# Flow control is named as slowing the commits if it pauses replication for this share of the time.
+_SLOWING_SHARE = 0.25
 # FAILING needs this many failures, so that one client's mistakes on a quiet proxy raise no alarm, and this share.
 _FEWEST_FAILURES = 5
 _SHARE_OF_STATEMENTS, _SHARE_OF_LOGINS = 0.2, 0.5
@@ -27,6 +32,11 @@ class Service(NamedTuple):
     # What clients experience, and the most likely reason. Either may be empty.
     symptom: str = ""
     cause: str = ""
+    kind: CauseKind = CauseKind.UNKNOWN
+
+    @classmethod
+    def because(cls, condition: Condition, symptom: str, cause: Cause) -> "Service":
+        return cls(condition, symptom, cause.text, cause.kind)
 
     @property
     def explanation(self) -> str:
@@ -54,6 +64,7 @@ class ServiceWatch:
         self.totals: ClientTotals | None = None
         self._services: Mapping[int, Service] = {}
         self._samples: Sequence[Sample] = ()
+        self._skew = 0.0
         # When each cluster's writes were last seen paused for a switch.
         self._paused_at: Mapping[int, float] = {}
 
@@ -62,22 +73,31 @@ class ServiceWatch:
         own = self._services.get(cluster.definition.writer)
         if own and own.condition in _SYMPTOMS and own.condition.order < cluster.condition.order:
             return own
-        if cause := causes.of_placement(cluster):
+        if cause := causes.of_placement(cluster, self._skew):
             return Service(cluster.condition, cause=cause)
         return own._replace(condition=cluster.condition) if own else Service(cluster.condition)
+
+    @property
+    def has_rates(self) -> bool:
+        return bool(self._samples) and self._samples[-1].at - self._samples[0].at >= SHORTEST_WINDOW
+
+    def recent(self) -> Activity | None:
+        """What has happened in up to half a minute. None until there have been two readings."""
+        return Activity.between(self._samples[0], self._samples[-1]) if self.has_rates else None
 
     def update(self, snapshot: Snapshot) -> list[Event]:
         """Returns an event for each cluster that has become STALLED or FAILING, or has stopped being so."""
         paused = {cluster.definition.writer: snapshot.at for cluster in snapshot.clusters if is_paused(cluster)}
         self._paused_at = {**self._paused_at, **paused}
-        sample = Sample.of(snapshot)
+        sample, self._skew = Sample.of(snapshot), snapshot.proxy.frame.skew
         if sample is None or (self._samples and sample.at <= self._samples[-1].at):
             if self._samples and snapshot.at - self._samples[-1].at > 3 * _WINDOW:
                 self.totals, self._services, self._samples = None, {}, ()
             return []
         outside = [each for each in self._samples if sample.at - each.at >= _WINDOW]
-        self._samples = (*self._samples[max(0, len(outside) - 1) :], sample)
-        long_enough = [each for each in self._samples if sample.at - each.at >= SHORTEST_WINDOW]
+        in_window = self._samples[max(0, len(outside) - 1) :]
+        self._samples = (*(each for each in outside[:-1] if sample.at - each.at <= _RECENT), *in_window, sample)
+        long_enough = [each for each in in_window if sample.at - each.at >= SHORTEST_WINDOW]
         window = Activity.between(long_enough[0], sample) if long_enough else None
         latest = Activity.between(long_enough[-1], sample) if long_enough else None
         self.totals = _totals(snapshot, window)
@@ -97,6 +117,7 @@ class ServiceWatch:
                 (latest and _stalled(snapshot, cluster, own, latest))
                 or (window and _failing(snapshot, cluster, window))
                 or _slow(snapshot, cluster, own)
+                or (window and _slow_commits(cluster, window))
             )
             if service:
                 services[group] = service
@@ -108,7 +129,9 @@ class ServiceWatch:
             each if each and each.condition in _SYMPTOMS else None
             for each in (before.get(group), self._services.get(group))
         )
-        if new and (old is None or old.condition is not new.condition):
+        # The nodes' locks are read only once clients wait, so the cause may be found a moment after the alarm.
+        is_explained = old and new and old.kind is CauseKind.UNKNOWN and new.kind is not CauseKind.UNKNOWN
+        if new and (old is None or old.condition is not new.condition or is_explained):
             return Event(at, "service", f"{new.condition}: {new.symptom.rstrip('.')}", new.cause, group, bad=True)
         if old and new is None:
             return Event(at, "service", f"no longer {old.condition}", "", group)
@@ -161,7 +184,8 @@ def _stalled(
     else:
         return None
     unknown = "The cause is unknown." + ("" if snapshot.nodes else " A node login (--node-user) shows the locks.")
-    return Service(Condition.STALLED, symptom, causes.of_waiting(snapshot, cluster, waiting) or unknown)
+    cause = causes.of_waiting(snapshot, cluster, waiting) or Cause(CauseKind.UNKNOWN, unknown)
+    return Service.because(Condition.STALLED, symptom, cause)
 
 
 def _nothing_commits(cluster: Cluster, waiting: Sequence[WaitingClients], activity: Activity) -> bool:
@@ -178,7 +202,7 @@ def _failing(snapshot: Snapshot, cluster: Cluster, activity: Activity) -> Servic
     refused, logins = activity.refused_logins, max(activity.counters[counts.LOGINS], activity.refused_logins)
     if refused >= _FEWEST_FAILURES and refused >= _SHARE_OF_LOGINS * logins:
         symptom = f"{refused} of {logins} logins were refused in {activity.seconds:.0f}s."
-        return Service(Condition.FAILING, symptom, causes.of_refusals(snapshot, activity))
+        return Service.because(Condition.FAILING, symptom, causes.of_refusals(snapshot, activity))
     hostgroups = cluster.definition.hostgroups
     unusual = {key: times for key, times in activity.errors.items() if key[1] not in counts.ORDINARY_ERRORS}
     failed = sum(times for (hostgroup, _), times in unusual.items() if hostgroup in hostgroups)
@@ -193,7 +217,7 @@ def _failing(snapshot: Snapshot, cluster: Cluster, activity: Activity) -> Servic
     for count, total, what in ((failed, sent, "statements"), (on_writer, to_writer, "statements on the writer")):
         if count >= _FEWEST_FAILURES and count >= _SHARE_OF_STATEMENTS * total:
             symptom = f"{count} of {total} {what} failed in {activity.seconds:.0f}s."
-            return Service(Condition.FAILING, symptom, causes.of_failures(activity, hostgroups))
+            return Service.because(Condition.FAILING, symptom, causes.of_failures(activity, hostgroups))
     return None
 
 
@@ -203,4 +227,10 @@ def _slow(snapshot: Snapshot, cluster: Cluster, waiting: Sequence[WaitingClients
     if not (held_up or any(group.waits_for is WaitsFor.CONNECTION for group in waiting)):
         return None
     cause = causes.of_waiting(snapshot, cluster, waiting)
-    return Service(cluster.condition, f"{_have_waited(held_up)}." if held_up else "", cause) if cause else None
+    return Service.because(cluster.condition, f"{_have_waited(held_up)}." if held_up else "", cause) if cause else None
+
+
+def _slow_commits(cluster: Cluster, activity: Activity) -> Service | None:
+    if activity.paused_share(cluster.by_address) < _SLOWING_SHARE:
+        return None
+    return Service.because(cluster.condition, "Commits are slow.", causes.of_slow_commits(cluster, activity))

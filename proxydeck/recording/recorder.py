@@ -26,6 +26,7 @@ WANTED = (
     replace(readings.ERRORS, every=10),
     replace(readings.DIGESTS, every=60),
     readings.SEEN_STATEMENTS,
+    readings.query_counts(every=10, limit=100),
 )
 # A seek decodes up to this many frames, and each segment costs one whole frame.
 SEGMENT_FRAMES = 300

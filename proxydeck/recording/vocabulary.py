@@ -9,13 +9,13 @@ from proxydeck.topology import TOPOLOGIES
 
 _OWN_TABLES = (
     catalog.CLIENT_COUNTERS, catalog.ERROR_TOTALS, catalog.FULL_USERS, catalog.WAITING_CLIENTS,
-    catalog.NODE_SESSIONS, catalog.ROW_WAITS, catalog.METADATA_WAITS,
+    catalog.NODE_SESSIONS, catalog.ROW_WAITS, catalog.METADATA_WAITS, catalog.QUERY_COUNTS, catalog.QUERY_COUNTS_READ,
 )  # fmt: skip
 TABLES = frozenset((*schema.TABLES, *_OWN_TABLES))
 NODE_VALUES = frozenset(name for each in TOPOLOGIES for name in (*each.node_status, *each.node_variables))
 
 _DECLARED = (column.split() for _, columns in schema.TABLES.values() for column in columns)
-_OWN_NUMBERS = ("total", "connected", "held_ms", "long_waiting", "transaction_ms", "waiter", "blocker")
+_OWN_NUMBERS = ("total", "connected", "held_ms", "long_waiting", "transaction_ms", "waiter", "blocker", "read_at")
 NUMBER_COLUMNS = (*_OWN_NUMBERS, *{name for name, kind, *_ in _DECLARED if kind.startswith("INT")})
 NUMBER = re.compile(r"-?[0-9]{1,20}(\.[0-9]{1,20})?(e[-+]?[0-9]{1,3})?")
 
@@ -26,6 +26,7 @@ KEYWORD_COLUMNS = (
 KEYWORD = re.compile(
     r"ONLINE|SHUNNED(_REPLICATION_LAG)?|OFFLINE_(SOFT|HARD)|YES|NO|((CASELESS|GLOBAL),? ?)+"
     r"|Sleep|Query|Connect|Connecting client|Init DB|Prepare|Execute|Ping|Fast forward|Delay|None"
+    r"|Binlog Dump( GTID)?|Slave_(IO|SQL|worker)|Daemon|Killed"
     rf"|{'|'.join(COUNTERS)}|connection|commit|write|read|row|table|global"
     r"|((innodb_|super_)?read_only[|&]?)+"
     r"|(admin|mysql|ldap|pgsql|proxysql)_(variables|query_rules|servers|servers_v2|users)",

@@ -8,6 +8,7 @@ from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.config import ONLINE, SHUNNED, Definition, Server, read_servers
 from proxydeck.model.frame import Record
+from proxydeck.model.normalise import why_rule_is_dropped
 from proxydeck.model.text import number
 from proxydeck.sandbox import variables
 from proxydeck.sandbox.store import Store
@@ -141,7 +142,7 @@ def _users_loaded(rows: Iterable[Record]) -> Iterator[Record]:
 
 def _rules_loaded(rows: Iterable[Record]) -> Iterator[Record]:
     for row in rows:
-        if row["active"] == "1":
+        if row["active"] == "1" and not why_rule_is_dropped(row):
             words = (row["re_modifiers"] or "").upper().split(",")
             yield {**row, "re_modifiers": ",".join(word for word in ("CASELESS", "GLOBAL") if word in words)}
 

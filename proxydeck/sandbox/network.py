@@ -89,6 +89,10 @@ class Sandbox:
             return None
         return self._links.setdefault((False, address), _Link(self, address, self._ask_node))
 
+    def node_name(self, address: Address, reported: str | None) -> str | None:
+        node = self.sim_nodes.get(address)
+        return reported or (node.values.get("wsrep_node_name") if node else None)
+
     async def try_login(self, address: Address, user: str, password: str, *, tls: bool = False) -> str | None:
         node = self.sim_nodes.get(address)
         return (node.error or node.refuses(user, password)) if node else _absent(address)
@@ -166,7 +170,7 @@ def _nodes(frame: Frame) -> list[NodeFrame]:
         for address, checks in proxy.checks.items():
             node = nodes.get(address, NodeFrame(address, error=_absent(address)))
             facts = next((c.facts for c in reversed(checks) if isinstance(c.facts, GaleraFacts)), GaleraFacts())
-            nodes[address] = replace(node, values=node.values or values_of(facts))
+            nodes[address] = replace(node, values={**values_of(facts), **node.values} if node.error else node.values)
     return list(nodes.values())
 
 

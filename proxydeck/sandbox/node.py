@@ -6,10 +6,12 @@ from collections.abc import Callable
 
 from proxydeck.errors import StatementError
 from proxydeck.model.frame import NodeFrame, Table
+from proxydeck.sandbox.locks import SimLocks
 from proxydeck.sandbox.monitor import CANNOT_CONNECT, refused
 from proxydeck.sandbox.store import Answer
 from proxydeck.topology.galera.facts import DONOR, SYNCED, GaleraFacts
 from proxydeck.topology.galera.node import STATUS, VARIABLES, GaleraNode
+from proxydeck.topology.galera.topology import Galera
 
 _SWITCH = {"ON": "ON", "1": "ON", "TRUE": "ON", "OFF": "OFF", "0": "OFF", "FALSE": "OFF"}
 _SETTABLE = {
@@ -28,6 +30,7 @@ class SimNode:
         self.address = frame.address
         self.host, self.port = frame.address
         self.values = dict(frame.values)
+        self.sessions = SimLocks(frame.tables)
         # While this is set the console cannot reach the node, for this reason. The proxies may still reach it.
         self.error = frame.error
         self.alive = True
@@ -84,6 +87,13 @@ class SimNode:
         if found := _SET.fullmatch(sql):
             self._set_global(found[1].lower(), found[2])
             return Answer()
+        if sql == Galera.bootstrap_sql:
+            self.set(wsrep_cluster_status="Primary", wsrep_local_state=SYNCED, wsrep_local_state_comment="Synced")
+            return Answer()
+        if sql in Galera.read_without_waiting:
+            return Answer()
+        if answer := self.sessions.answer(sql):
+            return answer
         raise StatementError(f"You have an error in your SQL syntax near '{sql[:80]}'", 1064)
 
     def _show(self, status: bool, like: str | None, listed: str | None) -> Table:

@@ -47,6 +47,7 @@ class Wire:
         self.dead = False
         # By server: until when it is out of reach, and whether it says so at once.
         self.cut = {}
+        self.node_name = world.sim.node_name
         self.try_login = world.sim.try_login
         self._links = {}
 

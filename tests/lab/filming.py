@@ -56,7 +56,7 @@ async def film(lab, take, story):
     """Give `take` a frame every second while `story()` runs in a thread."""
     network = await open_network(lab.settings)
     observer, names = Observer(network), ReadableNames(lab)
-    observer.wanted = WANTED
+    observer.wanted, observer.counts_clients = WANTED, True
     try:
         await observer.read()
         running = asyncio.ensure_future(asyncio.to_thread(story))

@@ -25,12 +25,12 @@ _READING = (
 _MARGIN = 16
 
 
-def help_lines(state: State, tab: str, own: Sequence[Binding], width: int) -> list[Line]:
+def help_lines(state: State, own: Sequence[Binding], width: int) -> list[Line]:
     def entry(term: str, style: str, text: str) -> list[Line]:
         return wrap([(f"{term:<{_MARGIN - 1}} ", style), (text, "")], width, hang=_MARGIN)
 
     groups = {
-        keys.TABS[tab]: own,
+        "This view": own,
         "Configuration and journal": keys.CONFIGURATION,
         "Replay": keys.REPLAY if state.playback else (),
         "Tables": (*keys.TABLE, *keys.MOVING),

@@ -54,7 +54,6 @@ class Pager(ScrollingDialog):
         # The keys that open a pager also close it.
         Binding("enter", "dismiss", show=False, id="open"),
         Binding("?", "dismiss", show=False, id="help"),
-        Binding("h", "dismiss", show=False, id="changes"),
         Binding("q", "dismiss", show=False, id="quit"),
     ]
 

@@ -7,8 +7,11 @@ from textual.widget import Widget
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning.journal_entry import Entry, Status
 from proxydeck.actions.verbs.accept import Accept
+from proxydeck.actions.verbs.bootstrap import Bootstrap
+from proxydeck.actions.verbs.digest_rule import DigestRule, parse_value
 from proxydeck.actions.verbs.drain import Drain
 from proxydeck.actions.verbs.keep_writer import KeepWriter
+from proxydeck.actions.verbs.kill_on_node import KillOnNode
 from proxydeck.actions.verbs.load import Load
 from proxydeck.actions.verbs.promote import Promote
 from proxydeck.actions.verbs.recover import Recover
@@ -19,12 +22,22 @@ from proxydeck.actions.verbs.undo import Undo
 from proxydeck.actions.verbs.undrain import Undrain
 from proxydeck.model.catalog import MODULES
 from proxydeck.model.cluster import Cluster, Member
+from proxydeck.model.locks import LockRow
 from proxydeck.model.text import clock
 from proxydeck.model.topology import Topology
+from proxydeck.observe.queries import BusyQuery
 from proxydeck.tui.messages import Propose
 from proxydeck.tui.widgets.controls import ChoiceField, TextField, TickBox
 
 _FAILBACK = "Fail back: let it become the writer if it ranks above the present one"
+
+_EFFECTS = {
+    "block": "block it",
+    "reroute": "reroute it to the hostgroup in Value",
+    "cache": "cache its answers for Value seconds",
+    "limit": "limit each run to Value seconds",
+    "delay": "delay each run by Value seconds",
+}
 
 
 def for_node(verb: str, member: Member, cluster: Cluster, topology: Topology) -> Propose:
@@ -55,9 +68,35 @@ def for_node(verb: str, member: Member, cluster: Cluster, topology: Topology) ->
         case "accept":
             failback = TickBox(_FAILBACK)
             return propose(lambda: Accept(node, failback.value), failback)
+        case "bootstrap":
+            return Propose(f"{verb} {node}", lambda: Bootstrap(node), cluster=cluster, changes_runtime=False)
         case "keep-writer":
             return Propose(verb, KeepWriter, cluster=cluster)
     raise ValueError(verb)
+
+
+def kill_on_node(row: LockRow) -> Propose:
+    node, session = str(row.node), row.session
+    only_query = TickBox("End only its statement")
+
+    def intent() -> KillOnNode:
+        return KillOnNode(node, session.id, only_query.value, session.client.host, session)
+
+    fields = [] if session.is_idle else [only_query]
+    return Propose(f"kill {session.id} --node {node}", intent, fields, changes_runtime=False)
+
+
+def digest_rule(query: BusyQuery) -> Propose:
+    key, effects = query.key, list(_EFFECTS)
+    effect, value = ChoiceField("Rule", list(_EFFECTS.values())), TextField("Value", width=10)
+    one_user = TickBox(f"Only for user {key.user}")
+
+    def intent() -> DigestRule:
+        chosen = effects[effect.index]
+        number = parse_value(chosen, "" if chosen == "block" else value.value)
+        return DigestRule(chosen, key.digest, number, key.user if one_user.value else None)
+
+    return Propose(f"rule for {key.digest}", intent, [effect, value, one_user])
 
 
 def load(likely_module: str | None) -> Propose:

@@ -13,6 +13,7 @@ from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.frame import Table
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.observe.service import ServiceWatch
 
 if TYPE_CHECKING:
     from proxydeck.doctor.examine import Report
@@ -57,7 +58,9 @@ class HeaderStatusCache:
         self._examined: object = None
         self._examined_at = self._cost = 0.0
 
-    def update(self, snapshot: Snapshot, focus: Collection[int] | None, findings_on_screen: bool) -> HeaderStatus:
+    def update(
+        self, snapshot: Snapshot, watch: ServiceWatch, focus: Collection[int] | None, findings_on_screen: bool
+    ) -> HeaderStatus:
         """Bring `status` up to date. `focus` holds the writer hostgroups of the clusters on screen, or None for all."""
         proxies = snapshot.answering or (snapshot.proxy,)
         configuration = [proxy.address for proxy in proxies], _tables(proxies, _CONFIGURATION)
@@ -67,12 +70,13 @@ class HeaderStatusCache:
         rest = self._cost / (_SHARE_ON_SCREEN if findings_on_screen else _SHARE)
         if self._cost < _COSTLY_SECONDS or time.monotonic() >= self._examined_at + rest:
             states = [member.state_word for cluster in snapshot.clusters for member in cluster.members]
+            services = [(each.condition, each.kind) for each in map(watch.of, snapshot.clusters)], watch.has_rates
             moment = snapshot.at if findings_on_screen else snapshot.at // _ROUTINE_SECONDS
             answers = len(snapshot.answering), len(snapshot.nodes)
-            situation = configuration, states, _tables(proxies, _TRAFFIC), focus, answers, moment
+            situation = configuration, states, services, _tables(proxies, _TRAFFIC), focus, answers, moment
             if situation != self._examined:
                 self._examined = situation
-                self._examine(snapshot, focus)
+                self._examine(snapshot, watch, focus)
         return self.status
 
     def _compare_layers(self, proxies: Sequence[Proxy]) -> None:
@@ -87,12 +91,12 @@ class HeaderStatusCache:
             ],
         )
 
-    def _examine(self, snapshot: Snapshot, focus: Collection[int] | None) -> None:
+    def _examine(self, snapshot: Snapshot, watch: ServiceWatch, focus: Collection[int] | None) -> None:
         from proxydeck.doctor import examine
         from proxydeck.doctor.readiness import readiness
 
         started = time.thread_time()
-        report = examine.report(snapshot, self._silence)
+        report = examine.report(snapshot, self._silence, watch=watch)
         shown = (cluster for cluster in snapshot.clusters if focus is None or cluster.definition.writer in focus)
         outlooks = {cluster.definition.writer: readiness(snapshot, cluster, report.findings) for cluster in shown}
         self.status = self.status._replace(report=report, readiness=outlooks)

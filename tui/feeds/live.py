@@ -161,7 +161,7 @@ class LiveFeed(Feed):
                         self._publish(observation)
                         if self._is_first:
                             await self._may_go_on.wait()
-                    status = cache.update(snapshot, self._needs.focus, self._needs.findings)
+                    status = cache.update(snapshot, self._history.service, self._needs.focus, self._needs.findings)
                     await self._read_journal(snapshot)
                     self._publish(replace(observation, status=status, entries=self._entries))
                     self._record(snapshot)

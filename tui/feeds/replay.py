@@ -138,7 +138,7 @@ class ReplayFeed(Feed):
 
     def _publish(self) -> None:
         player, playback = self._player, Playback.of(self._player)
-        status = self._cache.update(player.snapshot, self._needs.focus, self._needs.findings)
+        status = self._cache.update(player.snapshot, player.history.service, self._needs.focus, self._needs.findings)
         observation = self._published[0] if self._published else None
         if observation is None or observation.snapshot is not player.snapshot or observation.status is not status:
             observation = Observation.of(player.snapshot, player.history, status)

@@ -5,6 +5,7 @@ from textual.binding import Binding
 from proxydeck.tui.keys import CHANGES_SERVERS, SHARED, changing
 
 CLUSTER = [
+    changing("B", "node('bootstrap')", "bootstrap", "After lost quorum, go on with the selected node", id="bootstrap"),
     changing("P", "node('promote')", "promote", "Make the selected node the writer", id="promote"),
     changing("D", "node('drain')", "drain", "Move all traffic off the selected node", id="drain"),
     changing("U", "node('undrain')", "undrain", "Give a drained node its weight back", id="undrain"),
@@ -26,8 +27,9 @@ CHECK_LOG = [
     ),
     Binding("n", "next_node", "node", id="next_node", tooltip="Show the next node alone, and then all again"),
 ]
+KILL = changing("K", "kill", "kill", "End the selected session")
 SESSIONS = [
-    changing("K", "kill", "kill", "End the selected session"),
+    KILL,
     Binding("n", "by_node", "node", id="by_node", tooltip="Show only the sessions on one node, each in turn"),
     Binding("u", "by_user", "user", id="by_user", tooltip="Show only the sessions of one user"),
 ]
@@ -44,6 +46,7 @@ CONFIG = [
     changing("N", "setup", "setup", "Set up a new cluster from one node's address"),
 ]
 DOCTOR = [changing("F", "fix", "fix", "Plan the fix of the selected finding")]
-BY_VIEW = (CLUSTER, CHECK_LOG, SESSIONS, RULES, CONFIG, DOCTOR)
+QUERIES = [changing("R", "rule", "rule", "Block, reroute, cache, limit or delay the selected query")]
+BY_VIEW = (CLUSTER, CHECK_LOG, SESSIONS, RULES, CONFIG, DOCTOR, QUERIES)
 # The actions that read-only mode refuses.
 CHANGING_ACTIONS = {each.action for own in (*BY_VIEW, SHARED) for each in own if each.group is CHANGES_SERVERS}

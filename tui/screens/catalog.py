@@ -18,9 +18,16 @@ TAB_SCREENS = {
     "doctor": ("doctor", "DoctorView"),
 }
 
+# The views that a key opens on top of any other.
+OVERLAYS = {
+    "locks": ("locks", "LocksView"),
+    "queries": ("queries", "QueriesView"),
+    "changes": ("changes", "ChangesView"),
+}
+
 
 def view_class(name: str) -> type[View[Any]]:
-    module, class_name = TAB_SCREENS[name]
+    module, class_name = (TAB_SCREENS | OVERLAYS)[name]
     found: type[View[Any]] = getattr(import_module(f"{__package__}.{module}"), class_name)
     return found
 

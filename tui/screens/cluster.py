@@ -1,6 +1,6 @@
 """Who writes and why: a row for each node, what the selected one says of itself, and what has just happened."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from functools import partial
 from typing import ClassVar
 
@@ -8,17 +8,26 @@ from textual.app import ComposeResult
 
 from proxydeck.errors import InputError
 from proxydeck.model.cluster import Condition, Member
+from proxydeck.observe import readings
+from proxydeck.observe.readings import Reading
 from proxydeck.tui.messages import OpenCluster
 from proxydeck.tui.screens import bindings
 from proxydeck.tui.screens.node_columns import node_columns
 from proxydeck.tui.screens.view import View
 from proxydeck.tui.text import Line, Paragraph
 from proxydeck.tui.widgets.changes import ChangesPane
+from proxydeck.tui.widgets.charts import Charts
 from proxydeck.tui.widgets.columns import Column
-from proxydeck.tui.widgets.node import node_lines
+from proxydeck.tui.widgets.next_step import next_step
+from proxydeck.tui.widgets.node import node_lines, node_title
 from proxydeck.tui.widgets.pane import Pane, Panes
 from proxydeck.tui.widgets.proxies import proxy_lines
+from proxydeck.tui.widgets.queries import busiest_lines
 from proxydeck.tui.widgets.switch import switch_lines
+
+# Nobody has asked for the digests here, so they are read seldom, and only while they are small.
+BUSIEST = readings.query_counts(every=10, limit=100, most_mb=8)
+_BUSIEST_SHOWN = 12
 
 
 class ClusterView(View[Member]):
@@ -29,7 +38,16 @@ class ClusterView(View[Member]):
     def __init__(self) -> None:
         super().__init__()
         self._switch, self._proxies, self._changes = Pane("switch"), Pane("proxies"), ChangesPane()
-        self.panes += [self._switch, self._proxies, self._changes]
+        self._charts, self._busiest = Charts(), Pane("busiest")
+        self.panes += [self._switch, self._proxies, self._changes, self._charts, self._busiest]
+
+    def readings(self) -> Collection[Reading]:
+        # The admin port answers nobody else while the digests are copied, which could delay an action.
+        return [BUSIEST] if self._shows_busiest and not self.state.action else ()
+
+    @property
+    def _shows_busiest(self) -> bool:
+        return self.has_class("-wide", "-tall")
 
     def unavailable(self) -> str | None:
         return self.state.snapshot.proxy.why_no_definitions
@@ -64,6 +82,7 @@ class ClusterView(View[Member]):
         facts = member.state.facts if member.state else member.checks[-1].facts if member.checks else None
         drained, rejects = member.drained or bool(facts and facts.maintenance), bool(facts and facts.rejects)
         offered = {
+            "bootstrap": bool(self.state.cluster and self.state.cluster.condition is Condition.NO_QUORUM),
             "drain": not drained,
             "undrain": drained,
             "reject": not rejects,
@@ -73,7 +92,7 @@ class ClusterView(View[Member]):
         return offered.get(name, True)
 
     def detail_title(self, row: Member) -> str:
-        return f"{row.address} ({row.name})" if row.name and row.name != row.address.host else str(row.address)
+        return node_title(row)
 
     def detail_lines(self, row: Member, width: int) -> list[Line]:
         return node_lines(self.state, row, width)
@@ -81,23 +100,35 @@ class ClusterView(View[Member]):
     def compose_panes(self) -> ComposeResult:
         yield self._switch
         yield self._proxies
+        yield self._charts
         with Panes(id="panes"):
-            yield self.detail_pane
+            with Panes(id="left"):
+                yield self.detail_pane
+                yield self._busiest
             yield self._changes
 
     def show_panes(self) -> None:
         super().show_panes()
         state, cluster = self.state, self.state.cluster
         self._changes.show_changes(state)
+        self._charts.show(state)
+        title = [("Busiest queries now", "heading"), (f"  {self.key('queries')} opens them", "muted")]
+        self._busiest.show(partial(busiest_lines, state, _BUSIEST_SHOWN), title)
         if cluster is None:
             self._switch.clear()
             self._proxies.clear()
         else:
-            # The plan behind that verdict takes it for granted that open transactions can end.
-            is_stalled = state.history.service.of(cluster).condition is Condition.STALLED
-            readiness = {} if is_stalled else state.shown.status.readiness
-            self._switch.show(partial(switch_lines, state.snapshot, cluster, readiness))
+            # The plan behind the verdict on a switch takes it for granted that open transactions can end.
+            advice = next_step(state, cluster)
+            readiness = {} if advice else state.shown.status.readiness
+            self._switch.show(partial(switch_lines, state.snapshot, cluster, readiness, advice))
             self._proxies.show(partial(proxy_lines, state.snapshot, cluster, state.is_silent))
+
+    def action_open(self) -> None:
+        from proxydeck.tui.screens.node import NodeView
+
+        if member := self.table.selected:
+            self.app.push_screen(NodeView(member.address))
 
     def go_back(self) -> None:
         self.post_message(OpenCluster(None))

@@ -45,8 +45,9 @@ class DoctorView(View[Row]):
         report = self.state.shown.status.report
         if report is None:
             return super().heading()
+        explained = [(f"  {len(report.explained)} more follow from these", "muted")] if report.explained else []
         unknown = [(f"  {warning}", "warning") for warning in report.warnings[:1]]
-        return [("Doctor", "heading"), (f"  {report.summary}", ""), *unknown]
+        return [("Doctor", "heading"), (f"  {report.summary}", ""), *explained, *unknown]
 
     def empty(self) -> str:
         report = self.state.shown.status.report
@@ -91,6 +92,9 @@ class DoctorView(View[Row]):
             [("Cost: ", "muted"), (row.cost, "")],
             [("Fix: ", "muted"), (row.fix, "")],
         ]
+        report = self.state.shown.status.report
+        if report and (effects := [each.code for each in report.explained if each.explained_by == row.code]):
+            texts.append([("It also explains: ", "muted"), (listing(dict.fromkeys(effects)), "")])
         if row.fixable and not self.state.read_only:
             texts.append(styled(f"{self.key('fix')} shows the plan.", "accent"))
         return texts

@@ -2,11 +2,14 @@
 
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
+from typing import ClassVar
 
+from proxydeck.errors import InputError
 from proxydeck.model.locks import LOCK_KINDS, LockRow, all_lock_rows, why_no_locks
 from proxydeck.model.text import age, plural
 from proxydeck.observe import readings
 from proxydeck.observe.readings import Reading
+from proxydeck.tui.screens import bindings
 from proxydeck.tui.screens.view import View
 from proxydeck.tui.text import Paragraph, styled
 from proxydeck.tui.widgets.columns import Column
@@ -17,11 +20,12 @@ def _style(row: LockRow) -> str:
 
 
 class LocksView(View[LockRow]):
-    """It opens on top of the view from which it was asked for."""
-
     TAB = "sessions"
     FOLLOWS_TOP = True
     SHOWS_LOCKS = True
+    IS_OVERLAY = True
+    BINDINGS: ClassVar = [bindings.KILL]
+    OWN_BINDINGS = (bindings.KILL,)
 
     def readings(self) -> Collection[Reading]:
         return [replace(readings.KEEPERS, every=0)]
@@ -75,3 +79,13 @@ class LocksView(View[LockRow]):
             guess = "This is a guess from the sessions' times. The node names the owner only with performance_schema."
             texts.append(styled(guess, "warning"))
         return [*texts, styled(session.query, "sql")]
+
+    def offers(self, name: str) -> bool:
+        return name != "kill" or self.table.selected is not None
+
+    def action_kill(self) -> None:
+        from proxydeck.tui.dialogs import verbs
+
+        if (row := self.table.selected) is None:
+            raise InputError("Select a session to end.")
+        self.post_message(verbs.kill_on_node(row))

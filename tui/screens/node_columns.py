@@ -1,9 +1,12 @@
 """The columns of the Cluster view."""
 
 from collections.abc import Callable
+from functools import partial
 
-from proxydeck.model.cluster import Cluster, Member, Role
+from proxydeck.model import quorum
+from proxydeck.model.cluster import Cluster, Condition, Member, Role
 from proxydeck.model.node import NodeState
+from proxydeck.model.pools import pools_of
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import age
@@ -48,6 +51,9 @@ def node_columns(snapshot: Snapshot, history: History, cluster: Cluster) -> list
     def trend(member: Member) -> str:
         return sparkline(rates.trends.get(member.address, ()), _TREND)
 
+    def pool_style(member: Member) -> str:
+        return "critical" if any(pool.is_full for pool in pools_of(snapshot, cluster, member)) else ""
+
     named = any(member.name and member.name != member.address.host for member in cluster.members)
     others = [proxy for proxy in snapshot.proxies if proxy is not snapshot.proxy]
     columns: list[Column[Member] | None] = [
@@ -58,7 +64,16 @@ def node_columns(snapshot: Snapshot, history: History, cluster: Cluster) -> list
         Column("NEXT", _next, style=lambda m: "warning" if m.takes_writer_back else "muted", spare=2),
         Column(topology.name.upper(), word, style=lambda m: "" if word(m) == topology.healthy_word else "warning"),
         Column("WEIGHT", lambda m: m.weight, number=True),
-        Column("USED", lambda m: snapshot.used(cluster, m), number=True, spare=1, measured=True),
+        _positions(history, cluster) if cluster.condition is Condition.NO_QUORUM and snapshot.nodes else None,
+        Column(
+            "POOL",
+            partial(_pool, snapshot, cluster),
+            lambda use: "/".join(map(str, use)),
+            style=pool_style,
+            number=True,
+            spare=1,
+            measured=True,
+        ),
         Column("QPS", lambda m: rates.queries(cluster, m), rate, number=True, spare=3, measured=True),
         Column("QPS TREND", trend, style=lambda m: "info", spare=9, measured=True),
         Column("QUEUE", _queue, number=True, spare=5, measured=True),
@@ -78,6 +93,24 @@ def node_columns(snapshot: Snapshot, history: History, cluster: Cluster) -> list
         ]
     columns.append(Column("REASON", lambda m: m.reason, style=lambda m: "muted", spare=14, shrink=30))
     return [column for column in columns if column]
+
+
+def _pool(snapshot: Snapshot, cluster: Cluster, member: Member) -> tuple[int, ...]:
+    """The connections in use and, if the node is placed to get traffic, their limit."""
+    pools = pools_of(snapshot, cluster, member)
+    return snapshot.used(cluster, member), *([sum(pool.limit for pool in pools)] if pools else [])
+
+
+def _positions(history: History, cluster: Cluster) -> Column[Member]:
+    """Each node's last transaction. For one that does not answer it is the last that was seen, marked as "at least"."""
+    highest = max((position for _, position in quorum.positions(cluster)), default=None)
+
+    def text(member: Member) -> str | None:
+        if member.state and member.state.is_member:
+            return str(member.state.position)
+        return f">={history.last_positions[member.address]}" if member.address in history.last_positions else None
+
+    return Column("POSITION", text, style=lambda m: "good bold" if text(m) == str(highest) else "warning", number=True)
 
 
 def _state_word(member: Member, healthy: str) -> str:

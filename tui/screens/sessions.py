@@ -1,16 +1,18 @@
 """ProxySQL's clients. The process list is costly, so only its top is read, and at every refresh only while shown."""
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from typing import ClassVar
 
 from proxydeck.errors import InputError
 from proxydeck.model import catalog, routing
 from proxydeck.model.address import Address
+from proxydeck.model.locks import LOCK_KINDS, lock_rows
 from proxydeck.model.routing import Listed
 from proxydeck.model.session_reasons import MORE_DETAILS
 from proxydeck.model.sessions import Until
-from proxydeck.model.text import age
+from proxydeck.model.text import age, plural
 from proxydeck.observe import readings
+from proxydeck.observe.causes import holding
 from proxydeck.observe.readings import Reading
 from proxydeck.tui.messages import NeedsChanged, Propose
 from proxydeck.tui.screens import bindings
@@ -51,14 +53,14 @@ class SessionsView(View[Listed]):
     BINDINGS: ClassVar = [*bindings.SESSIONS]
     OWN_BINDINGS = bindings.SESSIONS
 
-    def __init__(self) -> None:
+    def __init__(self, node: Address | None = None) -> None:
         super().__init__()
         # The proxy applies these, so they reach sessions that are not among the top ones.
-        self._node: Address | None = None
+        self.node = node
         self._user: str | None = None
 
     def readings(self) -> Collection[Reading]:
-        return [readings.sessions(self._node, self._user)]
+        return [readings.sessions(self.node, self._user)]
 
     def unavailable(self) -> str | None:
         return why_absent(self.state, catalog.SESSIONS)
@@ -66,13 +68,13 @@ class SessionsView(View[Listed]):
     def heading(self) -> Paragraph:
         shown = len(self.table.all_rows)
         total = routing.session_total(self.state.snapshot.answering, shown)
-        scope = f"{f' of {self._user}' if self._user else ''}{f' on {self._node}' if self._node else ''}"
+        scope = f"{f' of {self._user}' if self._user else ''}{f' on {self.node}' if self.node else ''}"
         return [(f"Sessions{scope}", "heading"), (f"  {shown} of {total}", "warning" if shown < total else "")]
 
     def empty(self) -> str:
         if is_pending(self.state, catalog.SESSIONS):
             return "Reading the process list."
-        if self._node or self._user:
+        if self.node or self._user:
             return f"No session matches. {self.key('back')} shows all."
         return "No client is connected."
 
@@ -81,7 +83,7 @@ class SessionsView(View[Listed]):
         return [Column("PROXY", lambda r: r.proxy, shrink=12), *_COLUMNS] if several else _COLUMNS
 
     def rows(self) -> Sequence[Listed]:
-        return routing.sessions(self.state.snapshot.answering, self._node, self._user)
+        return routing.sessions(self.state.snapshot.answering, self.node, self._user)
 
     def identity(self, row: Listed) -> Hashable:
         return row.proxy, row.session.id
@@ -99,7 +101,24 @@ class SessionsView(View[Listed]):
         using = f", schema {session.schema}" if session.schema else ""
         who = f"{session.user} from {session.client}{using}. {holds or 'It has no connection to a node.'}"
         doing: Paragraph = [(f"{session.command} for {_age(session.age)}  ", "muted"), (session.query, "")]
-        return [who, doing, *([styled(MORE_DETAILS, "muted")] if session.until is Until.UNSURE else [])]
+        return [
+            who,
+            *self._waits(row),
+            doing,
+            *([styled(MORE_DETAILS, "muted")] if session.until is Until.UNSURE else []),
+        ]
+
+    def _waits(self, row: Listed) -> Iterator[Paragraph]:
+        """What the session waits for on its node, and whom it blocks there, if the node's locks have been read."""
+        state = self.state.snapshot.nodes.get(row.session.node) if row.session.node else None
+        rows = lock_rows(self.state.snapshot, state.frame) if state else []
+        own = next((r for r in rows if r.proxy_client and r.proxy_client[:2] == (row.proxy, row.session.id)), None)
+        if own and own.session.waits_for:
+            blocker = next((each for each in rows if each.session.id == own.blocked_by), None)
+            behind = f": {holding(blocker)}" if blocker and blocker.holds else ""
+            yield styled(f"It {own.session.doing}{behind}.", "warning")
+        if own and own.blocks:
+            yield styled(f"It has {LOCK_KINDS[own.holds]}, and blocks {plural(own.blocks, 'session')}.", "critical")
 
     def offers(self, name: str) -> bool:
         return name != "kill" or self.table.selected is not None
@@ -114,16 +133,16 @@ class SessionsView(View[Listed]):
 
     def action_by_node(self) -> None:
         nodes = [None, *sorted({row.address for proxy in self.state.snapshot.answering for row in proxy.pool})]
-        self._narrow(nodes[(nodes.index(self._node) + 1) % len(nodes)] if self._node in nodes else None, self._user)
+        self._narrow(nodes[(nodes.index(self.node) + 1) % len(nodes)] if self.node in nodes else None, self._user)
 
     async def action_by_user(self) -> None:
         likely = self._user or (row.session.user if (row := self.table.selected) else "")
-        await self.prompt("User", likely, lambda text: self._narrow(self._node, text.strip() or None))
+        await self.prompt("User", likely, lambda text: self._narrow(self.node, text.strip() or None))
 
     def go_back(self) -> None:
         self._narrow(None, None)
 
     def _narrow(self, node: Address | None, user: str | None) -> None:
-        self._node, self._user = node, user
+        self.node, self._user = node, user
         self.reload()
         self.post_message(NeedsChanged())

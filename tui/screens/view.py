@@ -22,6 +22,7 @@ from proxydeck.tui.state import State
 from proxydeck.tui.state_screen import StateScreen
 from proxydeck.tui.text import Line, Paragraph, badge, paragraphs, styled
 from proxydeck.tui.widgets.columns import Column
+from proxydeck.tui.widgets.lines import Lines
 from proxydeck.tui.widgets.pane import Pane, Panes
 from proxydeck.tui.widgets.table import RowTable
 from proxydeck.tui.widgets.tabs import TabBar
@@ -36,7 +37,7 @@ class View(StateScreen[None], Generic[Row]):
 
     BINDINGS: ClassVar = [*keys.TABLE, *keys.CONFIGURATION]
     AUTO_FOCUS = "RowTable"
-    # The tab that it belongs to.
+    # The tab that it belongs to, or is most like.
     TAB: ClassVar[str]
     # The bindings that a subclass adds, for the help and for the check of the operator's keys.
     OWN_BINDINGS: ClassVar[Sequence[Binding]] = ()
@@ -44,14 +45,16 @@ class View(StateScreen[None], Generic[Row]):
     FOLLOWS_TOP: ClassVar[bool] = False
     SHOWS_FINDINGS: ClassVar[bool] = False
     SHOWS_LOCKS: ClassVar[bool] = False
+    # Whether a key opens it on top of any tab.
+    IS_OVERLAY: ClassVar[bool] = False
 
     def __init__(self) -> None:
         super().__init__()
         self.table: RowTable[Row] = RowTable(self.identity, follows_top=self.FOLLOWS_TOP)
         self.detail_pane = Pane("detail")
         self._totals = Pane()
-        self.panes = [self.detail_pane, self._totals]
-        self._tabs = TabBar(self.TAB)
+        self.panes: list[Lines] = [self.detail_pane, self._totals]
+        self._tabs = TabBar("" if self.IS_OVERLAY else self.TAB)
         self._timeline = Timeline(shows_intro=self.TAB == "cluster")
         self._filled_from: object = None
         self._footer_depends_on: object = None
@@ -101,6 +104,10 @@ class View(StateScreen[None], Generic[Row]):
         """The module on which the dialogs of load and save start."""
         return None
 
+    def compose_above(self) -> ComposeResult:
+        """The widgets above the table."""
+        return ()
+
     def compose_panes(self) -> ComposeResult:
         """The widgets under the table. A subclass also adds its own to `self.panes`."""
         yield self.detail_pane
@@ -118,6 +125,7 @@ class View(StateScreen[None], Generic[Row]):
         yield self._tabs
         yield self._totals
         with Panes(id="body"):
+            yield from self.compose_above()
             yield self.table
             yield from self.compose_panes()
         yield self._timeline
@@ -179,6 +187,10 @@ class View(StateScreen[None], Generic[Row]):
         acts = any(binding.group is keys.CHANGES_SERVERS for binding in self.OWN_BINDINGS)
         shared = (*keys.CONFIGURATION, *keys.TABLE) if acts else (*keys.TABLE, *keys.CONFIGURATION)
         order = [binding.id for binding in (*self.OWN_BINDINGS, *shared, *keys.GENERAL)]
+        if self.TAB == "cluster":
+            # Somebody who has been paged starts here, and must find these two also at 80 columns.
+            first = {*(binding.id for binding in self.OWN_BINDINGS), "locks", "queries"}
+            order.sort(key=lambda name: name not in first)
         allowed = keys.allowed(bindings, self.state.read_only)
         offered = [binding for binding in allowed if not self.state.has_data or self.offers(binding.id or "")]
         return [binding for name in order for binding in offered if binding.id == name]

@@ -16,6 +16,11 @@ _CHECKS_SHOWN = 40
 _LEGEND = {"!": "cannot serve", "x": "check failed"}
 
 
+def node_title(member: Member) -> str:
+    has_own_name = member.name and member.name != member.address.host
+    return f"{member.address} ({member.name})" if has_own_name else str(member.address)
+
+
 def node_lines(state: State, member: Member, width: int) -> list[Line]:
     reason = [(member.reason, "warning" if member.takes_writer_back else "")]
     if member.takes_writer_back and not state.read_only:

@@ -1,4 +1,4 @@
-"""The lines under a cluster's nodes: whether a switch would go through, and who is still on an old writer."""
+"""The lines under a cluster's nodes: what to do or whether a switch would go through, and who is left behind."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
@@ -15,9 +15,9 @@ _STYLES = {"ready": "good", "uncertain": "muted", "blocked": "warning"}
 
 
 def switch_lines(
-    snapshot: Snapshot, cluster: Cluster, outlooks: Mapping[int, "Readiness | None"], width: int
+    snapshot: Snapshot, cluster: Cluster, outlooks: Mapping[int, "Readiness | None"], advice: str, width: int
 ) -> list[Line]:
-    lines = []
+    lines = wrap(styled(advice, "accent"), width) if advice else []
     if left := [member for _, member in snapshot.left_behind(cluster)]:
         nodes = listing(dict.fromkeys(member.name or member.address for member in left))
         sessions = plural(sum(member.left_behind for member in left), "session")

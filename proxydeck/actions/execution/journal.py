@@ -20,6 +20,7 @@ from proxydeck.model import catalog
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.settings.folders import state_folder
 
 VERSION = 1
 # What reading an entry raises when it is not what the journal wrote.
@@ -44,8 +45,7 @@ def new_entry(plan: Plan, reason: str, snapshot: Snapshot) -> Entry:
 
 class Journal:
     def __init__(self, folder: Path | None = None) -> None:
-        state = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state"
-        self.folder = folder or Path(state) / "proxydeck" / "journal"
+        self.folder = folder or state_folder() / "journal"
         # The files that `entries` could not read, with the reason.
         self.unreadable: dict[Path, str] = {}
 

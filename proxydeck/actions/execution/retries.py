@@ -66,6 +66,7 @@ class RetryingNetwork:
     def __init__(self, network: Network) -> None:
         self._network = network
         self.try_login = network.try_login
+        self.node_name = network.node_name
         self.fork = network.fork
         self.close = network.close
 

@@ -47,8 +47,15 @@ GUARDS = {
     "unmonitored": "switching ProxySQL's monitor off",
     "lock-out": "a setting that can lock administrators out of the admin port",
     "changed-since": "undoing or recovering something that has been changed again since",
+    "system-thread": "ending a replication thread, or another of the server's own",
+    "has-quorum": "a bootstrap while any node is in a Primary component",
+    "node-behind": "a bootstrap of a node that lacks transactions which another has",
+    "unseen-nodes": "a bootstrap while some nodes cannot be asked for their state",
+    "wrong-hostgroup": "a rule that sends writes past the writer, or statements to another cluster",
 }
-FINAL = frozenset({"read-only", "claimed", "state-changed", "expect-writer"})
+FINAL = frozenset(
+    {"read-only", "claimed", "state-changed", "expect-writer", "system-thread", "has-quorum", "node-behind"}
+)
 
 
 class Guard(NamedTuple):

@@ -12,6 +12,7 @@ from proxydeck.actions.planning.plan import Context, Guard, Plan
 from proxydeck.model import catalog, drift
 from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.config import OFFLINE_SOFT
+from proxydeck.model.normalise import why_rule_is_dropped
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.versions import is_readable
 
@@ -32,7 +33,7 @@ class Load(Intent):
             modules_to_load=[module],
             saves=[module],
             guards=list(_lock_outs(context, module)),
-            notes=list(_ignored_statuses(context, module)),
+            notes=[*_ignored_statuses(context, module), *_dropped_rules(context, module)],
             already="Runtime already matches memory.",
         )
         reverse = (edit for proxy in context.snapshot.answering for edit in _back_to_runtime(proxy, module))
@@ -56,6 +57,13 @@ def _ignored_statuses(context: Context, module: Module) -> Iterator[str]:
         for row in proxy.servers_in(hostgroups, Layer.MEMORY):
             if row.status.upper() == OFFLINE_SOFT:
                 yield f"{OFFLINE_SOFT} on {row.address} is not loaded, as a check undoes it. Use `proxydeck drain`."
+
+
+def _dropped_rules(context: Context, module: Module) -> Iterator[str]:
+    for proxy in context.snapshot.answering if module is catalog.RULES else ():
+        for rule in proxy.records("mysql_query_rules"):
+            if rule.get("active") == "1" and (reason := why_rule_is_dropped(rule)):
+                yield f"ProxySQL does not load rule {rule.get('rule_id')}: {reason}."
 
 
 def _back_to_runtime(proxy: Proxy, module: Module) -> Iterator[Edit]:

@@ -2,10 +2,26 @@
 
 from typing import Any
 
-from proxydeck.doctor.checks import galera, layers, monitor, nodes, proxies, routing, rows, sessions, writer
+from proxydeck.doctor.checks import (
+    clients,
+    galera,
+    layers,
+    limits,
+    monitor,
+    nodes,
+    proxies,
+    routing,
+    rows,
+    rules,
+    sessions,
+    writer,
+)
 from proxydeck.doctor.registry import DoctorCheck, cluster_check, proxy_check
 
-_TOPICS = [module.__name__ for module in (writer, galera, monitor, routing, sessions, rows, proxies, layers, nodes)]
+_TOPICS = [
+    module.__name__
+    for module in (writer, galera, clients, limits, monitor, routing, rules, sessions, rows, proxies, layers, nodes)
+]
 _ALL: list[DoctorCheck[Any]] = [*cluster_check, *proxy_check]
 # By code. Findings of one severity are shown in this order.
 CHECKS = {check.code: check for check in sorted(_ALL, key=lambda check: _TOPICS.index(check.look.__module__))}

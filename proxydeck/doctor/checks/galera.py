@@ -7,11 +7,13 @@ from proxydeck.doctor.finding import Severity
 from proxydeck.doctor.registry import NODES, ClusterScope, Evidence, cluster_check
 from proxydeck.doctor.staged import staged_rows
 from proxydeck.errors import InputError
+from proxydeck.model import quorum
 from proxydeck.model.address import split_address
-from proxydeck.model.cluster import Member, Role
+from proxydeck.model.cluster import Condition, Member, Role
 from proxydeck.model.health import Health
 from proxydeck.model.node import NodeState
 from proxydeck.model.text import plural, some
+from proxydeck.observe import causes
 from proxydeck.topology.galera.facts import DONOR
 
 # Flow control is reported if it pauses replication for at least this share of the time.
@@ -68,19 +70,42 @@ def split_brain(scope: ClusterScope) -> Iterator[Evidence]:
         )
 
 
+@cluster_check("all-nodes-down", Severity.CRITICAL, "Every statement waits, and then fails.")
+def all_nodes_down(scope: ClusterScope) -> Iterator[Evidence]:
+    if quorum.is_all_down(scope.cluster):
+        seen = quorum.seen_last_sentence(scope.cluster, scope.proxy.frame.skew)
+        yield Evidence(
+            f"No node of {scope.definition.name} answers. {seen}",
+            f"Check the network from the proxy first. {scope.snapshot.topology.cold_start_advice}",
+            value="all",
+        )
+
+
+@cluster_check(
+    "no-quorum", Severity.CRITICAL, "Every statement fails, until a majority is back or a node is bootstrapped."
+)
+def no_quorum(scope: ClusterScope) -> Iterator[Evidence]:
+    if scope.cluster.condition is Condition.NO_QUORUM and not all(map(_lacks_galera, scope.members)):
+        yield Evidence(causes.of_placement(scope.cluster, scope.proxy.frame.skew), _regain_quorum(scope), value="all")
+
+
+def _regain_quorum(scope: ClusterScope) -> str:
+    furthest = next((str(member.address) for member, _ in quorum.positions(scope.cluster)), "NODE")
+    return (
+        "Restore the network between the nodes, or start those that have stopped. If they cannot come back soon, "
+        f"{scope.command(f'bootstrap {furthest}')} goes on without them."
+    )
+
+
 @cluster_check(
     "non-primary",
     Severity.CRITICAL,
     "A node outside the Primary component refuses queries. If all are outside it, the cluster is down.",
 )
 def non_primary(scope: ClusterScope) -> Iterator[Evidence]:
-    if any(facts.primary for facts in scope.facts.values()):
-        fix = "Restore its network path to the other nodes, and it rejoins by itself. Do not bootstrap it."
-    else:
-        fix = (
-            "Restore the network between the nodes. If the others are gone for good, set wsrep_provider_options to "
-            "pc.bootstrap=YES on the one node with the highest wsrep_last_committed."
-        )
+    fix = "Restore its network path to the other nodes, and it rejoins by itself. Do not bootstrap it."
+    if not any(facts.primary for facts in scope.facts.values()):
+        fix = _regain_quorum(scope)
     for member in scope.members:
         facts = scope.facts.get(member.address)
         if facts and not facts.primary and not _lacks_galera(member):
@@ -123,7 +148,7 @@ def _has_own_finding(scope: ClusterScope, member: Member) -> bool:
     if facts and (not facts.primary or facts.desync or facts.state == DONOR):
         return True
     failed_connections = shunned_though_passing(member) and any(row.errors for row in member.pool)
-    return _lacks_galera(member) or login_refused(member) or failed_connections
+    return _lacks_galera(member) or login_refused(member) or failed_connections or member.is_shunned_for_lag
 
 
 @cluster_check(
@@ -233,24 +258,19 @@ def duplicate_node(scope: ClusterScope) -> Iterator[Evidence]:
     NODES,
 )
 def flow_control(scope: ClusterScope) -> Iterator[Evidence]:
-    paused = max(map(_paused, scope.states), default=0.0)
+    paused, asked = scope.recent.paused_share(scope.cluster.by_address), scope.recent.pauses_asked
     active = any(state.values.get("wsrep_flow_control_active") == "true" for state in scope.states)
     if not active and paused < _PAUSED:
         return
-    slowest = max(scope.states, key=lambda s: (s.count("wsrep_local_recv_queue"), s.count("wsrep_flow_control_sent")))
-    queue, sent = slowest.count("wsrep_local_recv_queue"), slowest.count("wsrep_flow_control_sent")
-    when = "is paused now" if active else f"was paused {paused:.0%} of the time since the counters were last reset"
-    slow_node = f" {slowest.address} has {queue} write sets queued, and asked for {plural(sent, 'pause')}."
+    slowest = max(scope.states, key=lambda s: (asked[s.address], s.count("wsrep_local_recv_queue")))
+    queue, sent = slowest.count("wsrep_local_recv_queue"), asked[slowest.address]
+    when = "is paused now" if active else f"was paused {paused:.0%} of the time {scope.lately}"
+    asking = f", and asked for {plural(sent, 'pause')}" if sent else ""
     yield Evidence(
-        f"Replication {when}.{slow_node if queue or sent else ''}",
+        f"Replication {when}."
+        + (f" {slowest.address} has {queue} write sets queued{asking}." if queue or sent else ""),
         "Look for locks, slow disks or too few applier threads on the node that falls behind. "
         f"{scope.command('drain NODE')} moves its reads to other nodes.",
         slowest.address if queue or sent else None,
+        value="paused",
     )
-
-
-def _paused(state: NodeState) -> float:
-    try:
-        return float(state.values.get("wsrep_flow_control_paused", ""))
-    except ValueError:
-        return 0.0

@@ -19,7 +19,7 @@ from proxydeck.model import catalog
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Member, Role
 from proxydeck.model.frame import Record, Table
-from proxydeck.model.health import Check, failure
+from proxydeck.model.health import Check, failure, refuses_login
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.text import age, number, plural
 from proxydeck.topology.galera.facts import GaleraFacts
@@ -36,7 +36,7 @@ _SHORTEST_INTERVAL = 1000
 
 
 def login_refused(member: Member) -> bool:
-    return bool(member.checks) and "Access denied" in (member.checks[-1].error or "")
+    return bool(member.checks) and refuses_login(member.checks[-1])
 
 
 def _enabled(proxy: Proxy) -> bool:
@@ -185,7 +185,7 @@ def _outages(checks: Sequence[Check], max_behind: int, max_timeouts: int) -> int
 
 
 def shunned_though_passing(member: Member) -> bool:
-    return member.role is Role.FAILING and not member.checks_stale and member.checks[-1].facts is not None
+    return member.role is Role.FAILING and not member.is_shunned_for_lag and member.last_facts is not None
 
 
 @cluster_check(

@@ -38,6 +38,7 @@ VARIABLES = (
     "lower_case_table_names",
     "max_allowed_packet",
     "max_connections",
+    "max_user_connections",
     "port",
     "pxc_maint_mode",
     "read_only",
@@ -112,6 +113,10 @@ class GaleraNode(NodeState):
     @property
     def paused_ns(self) -> int:
         return self.count("wsrep_flow_control_paused_ns")
+
+    @property
+    def pauses_asked(self) -> int:
+        return self.count("wsrep_flow_control_sent")
 
     @property
     def conflicts(self) -> int:

@@ -115,7 +115,7 @@ def _placement(member: Member, definition: Definition, writers: Sequence[Member]
         if member.verdict and member.verdict.health is Health.WRITABLE:
             return "Only in the reader hostgroup, until the next check makes it a candidate."
         return "read_only is on, so it cannot be elected."
-    if member.role is Role.FAILING and any(row.status == "SHUNNED_REPLICATION_LAG" for row in member.pool):
+    if member.role is Role.FAILING and member.is_shunned_for_lag:
         return "Shunned because its replica channel is stopped, or lags by more than max_replication_lag."
     if member.role is Role.FAILING and member.returning:
         return "Shunned although its last check passed: after failed connections, or between two moves of the monitor."

@@ -19,7 +19,7 @@ class Galera(Topology):
     name = "Galera"
     healthy_word = "Synced"
     monitor = GaleraMonitor()
-    verbs = ("promote", "drain", "undrain", "reweight", "reject", "accept", "keep-writer", "add", "remove")
+    verbs = ("promote", "drain", "undrain", "reweight", "reject", "accept", "keep-writer", "add", "remove", "bootstrap")
     controls = NodeControls(
         reject=NodeSetting("wsrep_reject_queries", "ALL"),
         reject_and_kill=NodeSetting("wsrep_reject_queries", "ALL_KILL"),
@@ -38,6 +38,12 @@ class Galera(Topology):
     read_without_waiting = ("SET SESSION wsrep_sync_wait = 0",)
     peer_lists = peers.LISTS
     identity_sql = "SHOW GLOBAL STATUS LIKE 'wsrep_gcomm_uuid'"
+    bootstrap_sql = "SET GLOBAL wsrep_provider_options='pc.bootstrap=YES'"
+    cold_start_advice = (
+        "If the servers have stopped, read seqno in grastate.dat on every host. Where it is -1, get the position with "
+        "`galera_recovery` (Percona: `mysqld --wsrep-recover`). On the host with the highest, set safe_to_bootstrap: 1 "
+        "in that file and run `galera_new_cluster` (Percona: `systemctl start mysql@bootstrap`). Then start the others."
+    )
 
     def node(self, frame: NodeFrame) -> NodeState:
         return GaleraNode(frame)

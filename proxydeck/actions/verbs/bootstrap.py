@@ -1,0 +1,175 @@
+"""`bootstrap`: make a node that has lost its quorum go on without the others."""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from proxydeck.actions.execution.halt import Halt
+from proxydeck.actions.execution.run import Run
+from proxydeck.actions.execution.steps import carry_out
+from proxydeck.actions.intent import NodeIntent
+from proxydeck.actions.planning.edits import Statement
+from proxydeck.actions.planning.finishing import finish
+from proxydeck.actions.planning.journal_entry import Status
+from proxydeck.actions.planning.plan import Context, Guard, Plan, Step
+from proxydeck.errors import Exit, InputError, LinkError, Refused, StatementError
+from proxydeck.model import quorum
+from proxydeck.model.address import Address
+from proxydeck.model.cluster import Cluster, Member
+from proxydeck.model.node import NodeState
+from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.text import clock, listing, plural, printable
+from proxydeck.observe.node import read_state
+
+_POLL_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class Bootstrap(NodeIntent):
+    verb = "bootstrap"
+
+    def plan(self, context: Context) -> Plan:
+        snapshot = context.snapshot
+        cluster, member = snapshot.find(self.node, context.options.cluster)
+        state, group = _state_of(snapshot, cluster, member), cluster.definition.writer
+        plan = Plan(f"bootstrap {member.address}", cluster=group, writers=cluster.writers)
+        if not member.lacks_quorum:
+            return finish(context, replace(plan, notes=(f"{member.called} is already in a Primary component.",)))
+        others = [other for other in cluster.members if other is not member]
+        notes = (
+            quorum.positions_sentence(cluster),
+            f"{member.called} takes writes again, together with the nodes that it is still connected to.",
+            "If other nodes are running with a quorum of their own, the two parts get different data for good. "
+            "Only nodes that ProxySQL knows were asked. A bootstrap cannot be undone.",
+        )
+        plan = replace(
+            plan,
+            steps=(_Bootstrap(member.address, snapshot.topology.bootstrap_sql), _AwaitWriter(group)),
+            guards=(*_has_quorum(snapshot, cluster), *_behind(member, state, others), *_unseen(snapshot, others)),
+            notes=notes,
+            changes=(f"{member.called} forms a new Primary component at position {state.position}",),
+            confirm_names=tuple(printable(name) for name in (member.called, member.address.host, str(member.address))),
+        )
+        return finish(context, plan)
+
+
+def _state_of(snapshot: Snapshot, cluster: Cluster, member: Member) -> NodeState:
+    if quorum.is_all_down(cluster):
+        seen = quorum.seen_last_sentence(cluster, snapshot.proxy.frame.skew)
+        raise Refused(
+            f"No node answers, and a bootstrap needs one that runs. {seen} {snapshot.topology.cold_start_advice}"
+        )
+    if member.state is None:
+        raise InputError(f"This runs on {member.address} itself. Give a node login with --node-user.")
+    if member.state.error:
+        raise LinkError(member.state.error)
+    if not member.state.is_member:
+        raise Refused(f"{member.address} is not a {snapshot.topology.name} node.")
+    return member.state
+
+
+def _has_quorum(snapshot: Snapshot, cluster: Cluster) -> Iterator[Guard]:
+    """A node that does not answer us may still answer any one of the proxies."""
+    members = (member for _, view in snapshot.views_of(cluster) for member in view.members)
+    if names := list(dict.fromkeys(member.called for member in members if member.facts and member.facts.has_quorum)):
+        yield Guard(
+            "has-quorum",
+            f"There is a Primary component, with {listing(names)}. A second one would split the data. "
+            "Restore the network path to it, and this node rejoins by itself.",
+        )
+
+
+def _behind(member: Member, own: NodeState, others: Sequence[Member]) -> Iterator[Guard]:
+    if own.position < 0:
+        yield Guard("node-behind", f"{member.called} has no position, so it may not have the cluster's data.")
+        return
+    for other in others:
+        theirs = other.state
+        if not (theirs and theirs.is_member) or theirs.position < 0:
+            continue
+        if theirs.uuid != own.uuid:
+            yield Guard("target-foreign", f"{other.called} has another cluster UUID, so the two hold different data.")
+        elif theirs.position > own.position:
+            yield Guard(
+                "node-behind",
+                f"{other.called} has committed {plural(theirs.position - own.position, 'transaction')} that "
+                f"{member.called} lacks. Bootstrap the node with the highest position.",
+            )
+
+
+def _unseen(snapshot: Snapshot, others: Sequence[Member]) -> Iterator[Guard]:
+    def described(member: Member) -> str:
+        at = quorum.last_seen(member)
+        return member.called if at is None else f"{member.called} (seen at {clock(at - snapshot.proxy.frame.skew)})"
+
+    if unseen := [member for member in others if not (member.state and member.state.is_member)]:
+        yield Guard(
+            "unseen-nodes",
+            f"There is no answer from {listing(map(described, unseen))}. A node that cannot be seen may be Primary, "
+            "or may have later transactions.",
+            ("Make sure on those hosts that the servers have stopped, then give --override unseen-nodes.",),
+        )
+
+
+@dataclass(frozen=True)
+class _Bootstrap(Step):
+    node: Address
+    sql: str
+
+    @property
+    def title(self) -> str:
+        return f"Bootstrap {self.node}, and wait until it is Primary"
+
+    @property
+    def statements(self) -> Sequence[Statement]:
+        return [Statement.plain(self.node, self.sql)]
+
+
+@carry_out.register
+async def _bootstrap(step: _Bootstrap, run: Run) -> None:
+    link, topology = run.network.node(step.node), run.snapshot.topology
+    assert link
+    await run.all(lambda _, proxy: proxy.ensure_fresh(looked=proxy.last_seen))
+    deadline = time.monotonic() + run.options.timeout
+    try:
+        await link.execute(step.sql)
+    except StatementError as error:
+        raise Halt(Status.REFUSED, f"{step.node} refused: {str(error).rstrip('.')}.", Exit.REFUSED) from None
+    except LinkError:
+        # The statement may have arrived. The reading below tells.
+        pass
+    run.commit()
+    while not ((facts := (await read_state(link, step.node, topology)).facts) and facts.in_sync):
+        if time.monotonic() >= deadline:
+            raise Halt(Status.DIVERGED, f"{step.node} is not Primary and {topology.healthy_word} yet. See its log.")
+        await run.sleep(_POLL_SECONDS)
+
+
+@dataclass(frozen=True)
+class _AwaitWriter(Step):
+    cluster: int
+
+    @property
+    def title(self) -> str:
+        return "Wait until ProxySQL has a writer that passes its checks"
+
+    @property
+    def resumes(self) -> bool:
+        return True
+
+
+@carry_out.register
+async def _await_writer(step: _AwaitWriter, run: Run) -> None:
+    def has_writer(cluster: Cluster) -> bool:
+        facts = (cluster.by_address[writer].last_facts for writer in cluster.writers)
+        return any(each and each.takes_writes for each in facts)
+
+    deadline = time.monotonic() + run.options.timeout
+    while True:
+        snapshot = await run.read(whole=False)
+        views = (snapshot.cluster_on(proxy, step.cluster) for proxy in snapshot.answering)
+        if all(has_writer(view) for view in views if view):
+            return
+        if time.monotonic() >= deadline:
+            raise Halt(Status.DIVERGED, "The node is Primary, but ProxySQL has no writer yet. See `proxydeck status`.")
+        await run.sleep(_POLL_SECONDS)

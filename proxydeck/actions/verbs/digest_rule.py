@@ -1,0 +1,167 @@
+"""`rule block`, `reroute`, `cache`, `limit` and `delay`: a query rule for one digest, ahead of all other rules."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from proxydeck.actions.intent import Intent
+from proxydeck.actions.planning.change import Change
+from proxydeck.actions.planning.draft import plan_change
+from proxydeck.actions.planning.edits import Edit
+from proxydeck.actions.planning.first_rules import RULES, insert_first
+from proxydeck.actions.planning.plan import Context, Guard, Plan
+from proxydeck.errors import InputError, Refused
+from proxydeck.model import catalog
+from proxydeck.model.frame import Record
+from proxydeck.model.query_counts import CACHE_HOSTGROUP, QueryCounts, QueryKey, QueryTotal
+from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.text import listing, some
+from proxydeck.observe import readings
+from proxydeck.observe.observer import Observer
+
+# Each effect, and the column that it sets.
+EFFECTS = {
+    "block": "error_msg",
+    "reroute": "destination_hostgroup",
+    "cache": "cache_ttl",
+    "limit": "timeout",
+    "delay": "delay",
+}
+_BLOCKED = "This statement is blocked by a query rule"
+_LONGEST_SECONDS = 86400
+_TEXT_SHOWN = 300
+_READS = re.compile(r"[\s(]*(SELECT|SHOW)\b", re.IGNORECASE)
+_LOCKS = re.compile(r"\b(FOR\s+(UPDATE|SHARE)|LOCK\s+IN\s+SHARE\s+MODE)\b", re.IGNORECASE)
+
+
+def parse_value(effect: str, text: str | None) -> int | None:
+    """The hostgroup of `reroute`, or the milliseconds of the effects that take a time in seconds."""
+    if effect not in EFFECTS:
+        raise InputError(f"A rule cannot {effect!r}. Choose from: {listing(EFFECTS)}.")
+    text = (text or "").strip()
+    if effect == "block":
+        if text:
+            raise InputError(f"`block` takes no value, so leave out {text!r}.")
+        return None
+    if effect == "reroute":
+        if not re.fullmatch("[0-9]{1,9}", text):
+            raise InputError("`reroute` needs the number of a hostgroup. `proxydeck hostgroups` lists them.")
+        return int(text)
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = math.nan
+    if not 0.001 <= seconds <= _LONGEST_SECONDS:
+        raise InputError(f"`{effect}` needs a number of seconds from 0.001 to {_LONGEST_SECONDS}, such as 5.")
+    return round(seconds * 1000)
+
+
+@dataclass(frozen=True)
+class DigestRule(Intent):
+    """A digest has one such rule for each user that is named, and one for all. A second effect is added to it."""
+
+    effect: str
+    digest: str
+    # What `parse_value` returns.
+    value: int | None = None
+    user: str | None = None
+
+    async def look(self, observer: Observer) -> tuple[Snapshot, Intent]:
+        others, observer.wanted = observer.wanted, [readings.query_counts(every=0, digest=self.digest)]
+        try:
+            return await observer.read_proxies(), self
+        finally:
+            observer.wanted = others
+
+    def plan(self, context: Context) -> Plan:
+        seen = self._seen(context.snapshot)
+        text = next(iter(seen.values())).text
+        if self.effect == "cache" and not _only_reads(text):
+            raise InputError(f"Only a SELECT that locks nothing can be cached, and this is: {text[:_TEXT_SHOWN]}")
+        value = "" if self.value is None else f" {self.value if self.effect == 'reroute' else f'{self.value / 1000:g}'}"
+        change = Change(
+            f"rule {self.effect} {self.digest}{value}{f' --client-user {self.user}' if self.user else ''}",
+            edits=self._edits(context.snapshot, text),
+            saves=[catalog.RULES],
+            guards=list(self._guards(context.snapshot, seen, text)),
+            notes=[
+                f"The statement: {text[:_TEXT_SHOWN]}",
+                f"{self._consequence()} This applies to {f'user {self.user} only' if self.user else 'every user'}.",
+                f"So far it was run by {some(dict.fromkeys(key.user for key in seen))}.",
+                "`proxydeck undo` takes the rule back.",
+            ],
+            already="The rule is already there.",
+        )
+        plan = plan_change(context, change)
+        return replace(plan, confirm_names=(self.effect,)) if self.effect == "block" and plan.steps else plan
+
+    def _seen(self, snapshot: Snapshot) -> Mapping[QueryKey, QueryTotal]:
+        counts = filter(None, map(QueryCounts.of, snapshot.answering))
+        seen = {key: total for each in counts for key, total in each.totals.items() if key.digest == self.digest}
+        if not seen and (reason := snapshot.proxy.why_not(catalog.QUERY_COUNTS)):
+            raise Refused(f"The digests cannot be read: {reason}.")
+        if not seen:
+            raise InputError(f"No proxy has counted the digest {self.digest}. Take one from `proxydeck queries`.")
+        if self.user and all(key.user != self.user for key in seen):
+            users = some(dict.fromkeys(key.user for key in seen))
+            raise InputError(f"User {self.user!r} has not run this statement. Those who have are: {users}.")
+        return {key: total for key, total in seen.items() if self.user in (None, key.user)}
+
+    def _edits(self, snapshot: Snapshot, text: str) -> list[Edit]:
+        cells = {EFFECTS[self.effect]: _BLOCKED if self.value is None else str(self.value), "active": "1"}
+        if self.effect in ("block", "reroute"):
+            # Otherwise a later rule would choose the hostgroup again.
+            cells["apply"] = "1"
+        identity = {
+            **_matching(self.digest, text),
+            "username": self.user,
+            "comment": f"proxydeck: digest {self.digest}",
+        }
+        edits, lacking = [], []
+        for proxy in snapshot.answering:
+            own = next((row for row in proxy.records(RULES) if identity.items() <= row.items()), None)
+            if own is None:
+                lacking.append(proxy.address)
+            elif not cells.items() <= own.items():
+                edits.append(Edit.of(proxy.address, RULES, own, {**own, **cells}))
+        new = insert_first(snapshot.answering, [{**identity, "apply": "0", **cells}])
+        return [*edits, *(edit for edit in new if edit.proxy in lacking)]
+
+    def _consequence(self) -> str:
+        time = f"{(self.value or 0) / 1000:g} s"
+        return {
+            "block": "It FAILS from now on, with error 1148. Runs that have begun go on.",
+            "reroute": f"It goes to hostgroup {self.value}, except in a transaction. No later rule is tried for it.",
+            "cache": f"Clients get answers that are up to {time} old, also inside a transaction. "
+            "ProxySQL does not cache prepared statements.",
+            "limit": f"ProxySQL ends each run that takes over {time}, and its client gets an error.",
+            "delay": f"Each run first waits for {time}, and its transaction keeps its locks meanwhile.",
+        }[self.effect]
+
+    def _guards(self, snapshot: Snapshot, seen: Mapping[QueryKey, QueryTotal], text: str) -> Iterator[Guard]:
+        if self.effect != "reroute":
+            return
+        used = {key.hostgroup for key in seen} - {CACHE_HOSTGROUP, self.value}
+        for definition in (cluster.definition for cluster in snapshot.clusters):
+            is_target = self.value in definition.hostgroups
+            if is_target and self.value != definition.writer and not _only_reads(text):
+                yield Guard(
+                    "wrong-hostgroup",
+                    f"This may write or lock rows, and hostgroup {self.value} is not the writer of {definition.name}. "
+                    "Two nodes would take writes, and transactions could conflict.",
+                )
+            elif not is_target and used.intersection(definition.hostgroups):
+                yield Guard(
+                    "wrong-hostgroup",
+                    f"It runs on {definition.name} now, and hostgroup {self.value} is not part of that cluster. "
+                    "It may have other data.",
+                )
+
+
+def _only_reads(text: str) -> bool:
+    return bool(_READS.match(text)) and not _LOCKS.search(text)
+
+
+def _matching(digest: str, text: str) -> Record:
+    return {"digest": digest}

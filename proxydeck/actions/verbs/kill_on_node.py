@@ -1,0 +1,176 @@
+"""`kill --node`: end a session or its statement on a node, whether or not it came through a proxy."""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from proxydeck.actions.execution.halt import Halt
+from proxydeck.actions.execution.run import Run
+from proxydeck.actions.execution.steps import carry_out
+from proxydeck.actions.intent import Intent, NodeIntent
+from proxydeck.actions.planning.edits import Statement
+from proxydeck.actions.planning.finishing import finish
+from proxydeck.actions.planning.journal_entry import Status
+from proxydeck.actions.planning.plan import Context, Guard, Plan, Step
+from proxydeck.errors import Exit, InputError, LinkError, Refused, StatementError
+from proxydeck.model import locks
+from proxydeck.model.address import Address
+from proxydeck.model.frame import NodeFrame
+from proxydeck.model.locks import NodeSession
+from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.text import age, plural
+from proxydeck.observe import readings
+from proxydeck.observe.locks import read_session
+from proxydeck.observe.observer import Observer
+
+_NO_SUCH_SESSION, _NOT_OWNER = 1094, 1095
+# InnoDB renews its list of transactions only if nobody has read it for a tenth of a second.
+_POLL_SECONDS = 0.15
+_QUERY_SHOWN = 200
+
+
+@dataclass(frozen=True)
+class KillOnNode(NodeIntent):
+    id: int
+    # Whether to end only the running statement, and leave the session and its transaction.
+    only_query: bool = False
+    # The client's host:port as `locks` listed it. A node reuses ids after a restart.
+    client: str | None = None
+    # The session as it was when the operator was shown the plan.
+    shown: NodeSession | None = None
+
+    async def look(self, observer: Observer) -> tuple[Snapshot, Intent]:
+        others, observer.wanted, observer.reads_locks = observer.wanted, [readings.KEEPERS], True
+        try:
+            snapshot, _ = await super().look(observer)
+        finally:
+            observer.wanted, observer.reads_locks = others, False
+        nodes = snapshot.nodes.values()
+        own = (
+            locks.sessions_of(state.frame).get(self.id)
+            for state in nodes
+            if snapshot.is_called(state.address, self.node)
+        )
+        return snapshot, replace(self, shown=self.shown or next(own, None))
+
+    def plan(self, context: Context) -> Plan:
+        cluster, member = context.snapshot.find(self.node, context.options.cluster)
+        if member.state is None:
+            raise InputError(f"This ends a session on {member.address} itself. Give a node login with --node-user.")
+        if member.state.error:
+            raise LinkError(member.state.error)
+        node = member.state.frame
+        if reason := locks.why_no_locks(node):
+            raise Refused(f"The sessions of {node.address} cannot be read: {reason.rstrip('.')}.")
+        plan = Plan(
+            f"kill {self.id} --node {node.address}{' --query' * self.only_query}", cluster=cluster.definition.writer
+        )
+        session = locks.sessions_of(node).get(self.id)
+        if session is None:
+            if self.shown or not any(entry.title == plan.title for entry in context.entries):
+                raise InputError(f"{node.address} has no session {self.id}: it may have ended. See `proxydeck locks`.")
+            return finish(context, replace(plan, notes=(f"Session {self.id} has already been ended.",)))
+        self._refuse_another(session)
+        if self.only_query and session.is_idle and not session.is_system:
+            raise InputError(
+                f"Session {self.id} is idle, so it has no statement to end. Only ending the session frees its locks."
+            )
+        what = f"the statement of session {self.id}" if self.only_query else f"session {self.id}"
+        plan = replace(
+            plan,
+            steps=(_EndOnNode(node.address, session, self.only_query),),
+            guards=tuple(_system_guard(session)),
+            notes=tuple(self._notes(context.snapshot, node, session)),
+            changes=(f"{what} ends on {member.called}: {session.who}",),
+        )
+        return finish(context, plan)
+
+    def _refuse_another(self, session: NodeSession) -> None:
+        if self.client not in (None, str(session.client), session.client.host):
+            raise Refused(f"Session {self.id} is from {session.client}, not {self.client}. Nothing was changed.")
+        if self.shown and _has_moved_on(self.shown, session, self.only_query):
+            raise Refused(f"Session {self.id} has finished what it was doing, and may serve another client now.")
+
+    def _notes(self, snapshot: Snapshot, node: NodeFrame, session: NodeSession) -> Iterator[str]:
+        if self.only_query:
+            yield "The client gets an error. Its session stays, with any open transaction and that transaction's locks."
+        else:
+            yield "The client loses its connection. An open transaction is rolled back, and this cannot be undone."
+        opened = session.transaction_seconds
+        transaction = "" if opened is None else f" Its transaction is {age(opened)} old."
+        yield f"Now: {session.doing}.{transaction}"
+        if session.query:
+            yield f"Its statement: {session.query[:_QUERY_SHOWN]}"
+        if client := locks.proxy_clients(snapshot, node.address).get(session.client.port):
+            yield f"It serves session {client.session} of {client.proxy}, from {client.address}."
+        row = next((row for row in locks.lock_rows(snapshot, node) if row.session.id == self.id), None)
+        if row and row.is_guess:
+            yield f"CHECK THIS FIRST: it is only a guess that this session blocks {plural(row.blocks, 'other')}."
+        elif row and row.blocks:
+            yield f"It has {locks.LOCK_KINDS[row.holds]}, and blocks {plural(row.blocks, 'session')}."
+        if row and row.blocked_by is not None:
+            yield f"It waits for session {row.blocked_by}, which this does not end."
+
+
+def _system_guard(session: NodeSession) -> Iterator[Guard]:
+    if session.is_system:
+        yield Guard(
+            "system-thread",
+            f"Session {session.id} is a replication thread, or another of the server's own. "
+            "If it is waiting, end the session that blocks it.",
+        )
+
+
+def _has_moved_on(before: NodeSession, now: NodeSession, only_query: bool) -> bool:
+    """Whether the statement or the transaction that was seen is over. ProxySQL then gives the session to others."""
+    if now.client != before.client:
+        return True
+    if only_query:
+        return now.query != before.query or now.seconds < before.seconds
+    if before.transaction_seconds is None:
+        return False
+    return now.transaction_seconds is None or now.transaction_seconds < before.transaction_seconds
+
+
+@dataclass(frozen=True)
+class _EndOnNode(Step):
+    node: Address
+    session: NodeSession
+    only_query: bool
+
+    @property
+    def title(self) -> str:
+        return f"End {'the statement of ' * self.only_query}session {self.session.id}, and verify that it has gone"
+
+    @property
+    def statements(self) -> Sequence[Statement]:
+        return [Statement.plain(self.node, f"KILL {'QUERY' if self.only_query else 'CONNECTION'} {self.session.id}")]
+
+    def is_done(self, now: NodeSession | None) -> bool:
+        return now is None or (self.only_query and _has_moved_on(self.session, now, only_query=True))
+
+
+@carry_out.register
+async def _end(step: _EndOnNode, run: Run) -> None:
+    link, session = run.network.node(step.node), step.session.id
+    assert link
+    await run.all(lambda _, proxy: proxy.ensure_fresh(looked=proxy.last_seen))
+    deadline = time.monotonic() + run.options.timeout
+    try:
+        await link.execute(step.statements[0].sql)
+    except StatementError as error:
+        if error.code == _NO_SUCH_SESSION:
+            raise Halt.stale_plan(f"session {session} has ended.") from None
+        advice = " Grant the node login CONNECTION ADMIN (MySQL: CONNECTION_ADMIN)." * (error.code == _NOT_OWNER)
+        raise Halt(Status.REFUSED, f"{step.node} refused: {str(error).rstrip('.')}.{advice}", Exit.REFUSED) from None
+    except LinkError:
+        # The statement may have arrived. The reading below tells.
+        pass
+    run.commit()
+    try:
+        while not step.is_done(await read_session(link, session)):
+            if time.monotonic() >= deadline:
+                raise Halt(Status.DIVERGED, f"{step.node} still lists session {session}. It may be rolling back.")
+            await run.sleep(_POLL_SECONDS)
+    except (LinkError, StatementError) as error:
+        raise Halt(Status.DIVERGED, f"{error} See `proxydeck locks` for whether it has ended.") from None

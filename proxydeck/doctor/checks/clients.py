@@ -1,0 +1,130 @@
+"""What clients experience: waiting, errors and refused logins. A counter is graded by its recent rise."""
+
+from collections.abc import Iterator
+
+from proxydeck.doctor import routes
+from proxydeck.doctor.finding import Severity
+from proxydeck.doctor.registry import (
+    NODES,
+    RATES,
+    ROUTES,
+    ClusterScope,
+    Evidence,
+    ProxyScope,
+    cluster_check,
+    proxy_check,
+)
+from proxydeck.model import client_counts as counts
+from proxydeck.model.catalog import Layer
+from proxydeck.model.cluster import Condition
+from proxydeck.model.digests import Effect
+from proxydeck.model.text import number, plural, some
+from proxydeck.observe import causes
+
+# Fewer wrong passwords than this are probably a person's typing.
+_MANY_WRONG_PASSWORDS = 5
+
+
+@cluster_check("clients-stalled", Severity.CRITICAL, "The application waits, and its own timeouts then fail it.", RATES)
+def clients_stalled(scope: ClusterScope) -> Iterator[Evidence]:
+    service = scope.watch.of(scope.cluster)
+    if service.condition is Condition.STALLED:
+        fix = "`proxydeck sessions` shows what the clients are running, and `proxydeck locks` what they wait for."
+        yield Evidence(service.explanation, fix, value="stalled", service=service)
+
+
+@cluster_check("clients-failing", Severity.CRITICAL, "The application gets errors.", RATES)
+def clients_failing(scope: ClusterScope) -> Iterator[Evidence]:
+    service = scope.watch.of(scope.cluster)
+    if service.condition is Condition.FAILING:
+        fix = "`proxydeck rules --errors` lists the nodes' errors by user. ProxySQL's log has its own."
+        yield Evidence(service.explanation, fix, value="failing", service=service)
+
+
+@cluster_check(
+    "lock-waits",
+    Severity.WARNING,
+    "The sessions behind it keep their connections. If replication is among them, all commits soon stop.",
+    NODES,
+)
+def lock_waits(scope: ClusterScope) -> Iterator[Evidence]:
+    for member in scope.members:
+        if blocker := causes.main_blocker(scope.snapshot, member):
+            kill = scope.command(f"kill {blocker.session.id} --node {member.address}")
+            yield Evidence(
+                f"On {member.called}, {causes.holding(blocker)}, and blocks {plural(blocker.blocks, 'session')}.",
+                "Wait for it." if blocker.session.is_system else f"Check it in `proxydeck locks`. {kill} ends it.",
+                member.address,
+            )
+
+
+@proxy_check(
+    "hostgroup-locked",
+    Severity.WARNING,
+    "Once a SET has locked a session to one hostgroup, each statement that a rule sends to another fails.",
+    RATES,
+    *ROUTES,
+)
+def hostgroup_locked(scope: ProxyScope) -> Iterator[Evidence]:
+    proxy = scope.proxy
+    total, rise = proxy.counters.get(counts.LOCKED_TO_HOSTGROUP, 0), scope.recent.counters[counts.LOCKED_TO_HOSTGROUP]
+    if not total or not (rules := _rules_that_move_locked_sessions(scope)):
+        return
+    yield Evidence(
+        f"{plural(total, 'statement')} failed with error 9006 since ProxySQL started, {rise or 'none'} {scope.lately}. "
+        f"The hostgroup is chosen by {some(rules)}.",
+        "Put a rule ahead of it that sends those clients' statements to the writer, or change their SET. "
+        "mysql-set_query_lock_on_hostgroup=0 hides the error, and the variable is then lost on the other node.",
+        severity=None if rise else Severity.INFO,
+        value="9006",
+    )
+
+
+def _rules_that_move_locked_sessions(scope: ProxyScope) -> list[str]:
+    """The rules that statements with a user variable meet. If the digests show none, all that send past a default."""
+    proxy = scope.proxy
+    defaults = routes.users_of(proxy)
+    moving = {
+        rule.get("rule_id"): rule
+        for group, own in routes.rules_to(proxy).items()
+        if group not in defaults
+        for rule in own
+    }
+    suspects = (seen for seen in proxy.seen_statements if seen.effect(()) is Effect.USER_VARIABLE)
+    met = {rule.get("rule_id") for seen in suspects for rule in routes.rules_met(proxy, seen)}
+    return [routes.rule_name(rule) for key, rule in moving.items() if key in met or met.isdisjoint(moving)]
+
+
+@proxy_check("connection-timeouts", Severity.WARNING, "Each of those statements waited, and then failed.", RATES)
+def connection_timeouts(scope: ProxyScope) -> Iterator[Evidence]:
+    if count := scope.recent.counters[counts.NO_CONNECTION_IN_TIME]:
+        yield Evidence(
+            f"{plural(count, 'statement')} got no connection to a node in time (error 9001) {scope.lately}.",
+            "`proxydeck hostgroups` shows each pool and its failed connections. ProxySQL's log names the hostgroup.",
+            value="9001",
+        )
+
+
+@proxy_check("logins-refused", Severity.WARNING, "Those clients cannot connect.", RATES)
+def logins_refused(scope: ProxyScope) -> Iterator[Evidence]:
+    if count := scope.recent.counters[counts.WRONG_PASSWORD]:
+        yield Evidence(
+            f"{plural(count, 'login')} had a wrong user or password (error 1045) {scope.lately}.",
+            "ProxySQL's log names the user and its host. After a change in mysql_users, run `proxydeck load users`.",
+            severity=None if count >= _MANY_WRONG_PASSWORDS else Severity.INFO,
+            value="1045",
+        )
+
+
+@proxy_check("statements-killed", Severity.WARNING, "Their clients get error 1317.", RATES, *ROUTES)
+def statements_killed(scope: ProxyScope) -> Iterator[Evidence]:
+    if count := scope.recent.counters[counts.KILLED_QUERIES]:
+        proxy, default = scope.proxy, "mysql-default_query_timeout"
+        rules = (rule for rule in proxy.records(routes.RULES, Layer.RUNTIME) if number(rule.get("timeout")))
+        limits = [f"{routes.rule_name(rule)} {rule['timeout']} ms" for rule in rules]
+        limits += [f"{default} {proxy.variables()[default]} ms"] if default in proxy.variables() else []
+        yield Evidence(
+            f"ProxySQL ended {plural(count, 'running statement')} {scope.lately}. Its limits: {some(limits)}.",
+            "`proxydeck queries` shows the slow ones. A client's own KILL QUERY is counted too.",
+            value="killed",
+        )

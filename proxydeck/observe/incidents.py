@@ -1,0 +1,65 @@
+"""Events that belong together. A failover makes a dozen events, and is one incident."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from proxydeck.model.events import Event
+
+# An event continues an incident if it follows within this many seconds. With ProxySQL's defaults, a node that has died
+# is taken offline after 15 s.
+_QUIET_SECONDS = 17
+_WRITER_KINDS = ("writer", "inferred")
+# From the kind of event that says the most about a node to the kind that says the least.
+_TELLING = ("move", "weight", "node", "check")
+
+
+class Incident(NamedTuple):
+    # Oldest first.
+    steps: Sequence[Event]
+
+    @property
+    def cluster(self) -> int | None:
+        return self.steps[0].cluster
+
+    @property
+    def start(self) -> float:
+        return self.steps[0].at
+
+    @property
+    def end(self) -> float:
+        return self.steps[-1].at
+
+    @property
+    def has_open_symptom(self) -> bool:
+        """Whether clients are still stalled or failing, or a proxy still does not answer."""
+        return next((step.bad for step in reversed(self.steps) if step.kind in ("service", "proxy")), False)
+
+    @property
+    def conclusions(self) -> list[Event]:
+        """The few steps that tell what happened: what clients felt and who writes, or else what became of each node."""
+        symptoms = [step for step in self.steps if step.kind == "service" and step.bad]
+        writers = [step for step in self.steps if step.kind in _WRITER_KINDS]
+        if symptoms or writers:
+            return [*writers[-2:], *symptoms[-1:]]
+        if self.steps[0].kind == "proxy":
+            return [self.steps[0]]
+        by_rank = sorted(self.steps, key=lambda step: -_TELLING.index(step.kind) if step.kind in _TELLING else -9)
+        return list({step.node: step for step in by_rank}.values())[-3:]
+
+
+def incidents(events: Iterable[Event]) -> list[Incident]:
+    """Group events that are in order of time. The incidents are in the order in which they began."""
+    found: list[list[Event]] = []
+    latest: dict[object, list[Event]] = {}
+    with_symptom: dict[object, list[Event]] = {}
+    for event in events:
+        subject = event.proxy or event.cluster
+        steps = with_symptom.get(subject) or latest.get(subject)
+        if steps is None or (subject not in with_symptom and event.at - steps[-1].at > _QUIET_SECONDS):
+            found.append(steps := [])
+        steps.append(event)
+        latest[subject] = steps
+        if event.kind in ("service", "proxy"):
+            with_symptom.pop(subject, None)
+            with_symptom |= {subject: steps} if event.bad else {}
+    return list(map(Incident, found))

@@ -1,0 +1,109 @@
+"""The changes of writer that nobody watched, worked out from ProxySQL's checks and the weights.
+
+ProxySQL logs its checks but not its moves. So the logged checks are put through the election again.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from proxydeck.model import catalog, weight_tags
+from proxydeck.model.address import Address
+from proxydeck.model.cluster import Cluster, Role
+from proxydeck.model.events import Event
+from proxydeck.model.health import Check, Verdict, outcome
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.text import listing, number
+
+
+class _Turn(NamedTuple):
+    """A check after which the monitor thought differently of a node."""
+
+    # When the monitor acted on it, on the proxy's clock.
+    at: float
+    verdict: Verdict
+    # The node's checks up to and including this one.
+    checks: Sequence[Check]
+
+
+class _Stop(NamedTuple):
+    """Writes stopped at some moment between these two."""
+
+    earliest: float
+    latest: float
+
+
+def inferred_changes(proxy: Proxy, cluster: Cluster) -> list[Event]:
+    """The changes, oldest first. There are none unless they lead to the writer that the cluster has now."""
+    definition = cluster.definition
+    if not definition.active or definition.max_writers != 1:
+        return []
+    turns = {member.address: list(_turns(proxy, cluster, member.checks)) for member in cluster.members}
+    later = sorted((turn for own in turns.values() for turn in own[1:]), key=lambda turn: turn.at)
+    if not later:
+        return []
+    health = {address: own[0].verdict for address, own in turns.items() if own}
+    present = (row for member in cluster.members if member.role is not Role.MISSING for row in member.rows)
+    # `guard --failback` notes the weight that a failed writer had.
+    rows = tuple(row._replace(weight=weight_tags.failback_weight(row) or row.weight) for row in present)
+    lowered = {row.address for row in rows if weight_tags.failback_weight(row)}
+    rows = proxy.monitor.settle(definition, rows, health, first_run=True)
+    writers, stop, events = definition.writers(rows), None, []
+    loaded = _last_load(proxy)
+    for turn in later:
+        node = turn.checks[-1].address
+        if node in lowered and turn.at > loaded:
+            continue
+        health[node] = turn.verdict
+        rows = proxy.monitor.settle(definition, rows, health)
+        before, writers = writers, definition.writers(rows)
+        if writers == before:
+            continue
+        if node in before:
+            stop = _stop_of(turn.checks)
+        # Before the last LOAD, the weights may have been others.
+        if turn.at > loaded or (node in lowered and node in before):
+            events.append(_event(proxy, cluster, turn, before, writers, stop))
+        stop = None if writers else stop
+    return events if writers == cluster.writers else []
+
+
+def _turns(proxy: Proxy, cluster: Cluster, checks: Sequence[Check]) -> Iterator[_Turn]:
+    last = None
+    for count, check in enumerate(checks, start=1):
+        verdict = proxy.verdict(checks[:count], cluster.definition)
+        if verdict and (verdict.health, verdict.last_resort) != last:
+            last = verdict.health, verdict.last_resort
+            yield _Turn(check.at + (check.took or 0), verdict, checks[:count])
+
+
+def _last_load(proxy: Proxy) -> int:
+    """When the servers were last loaded. The checksum `mysql_servers` would also show the monitor's own moves."""
+    rows = (row for row in proxy.records(catalog.CHECKSUMS) if row.get("name") == "mysql_servers_v2")
+    return max((number(row.get("epoch")) for row in rows), default=0)
+
+
+def _stop_of(checks: Sequence[Check]) -> _Stop | None:
+    """When the node stopped taking writes. None if it took them to the end, as a node does that is desynced."""
+    first_bad = None
+    for check in reversed(checks):
+        if check.facts and check.facts.takes_writes:
+            return _Stop(check.at, first_bad) if first_bad else None
+        first_bad = check.at
+    return None
+
+
+def _event(
+    proxy: Proxy, cluster: Cluster, turn: _Turn, old: Sequence[Address], new: Sequence[Address], stop: _Stop | None
+) -> Event:
+    check, definition = turn.checks[-1], cluster.definition
+    has_failed = check.address in old
+    reasons = [
+        f"{check.address}: {outcome(check, definition.max_behind)}" if has_failed else f"{check.address} is back"
+    ]
+    gap = None
+    if stop and new:
+        shortest, gap = turn.at - stop.latest, turn.at - stop.earliest
+        reasons.append(f"writes stopped for {shortest:.1f} to {gap:.1f} s")
+    what = f"writer {listing(old)} -> {listing(new)} (inferred)"
+    at, node = turn.at - proxy.frame.skew, next(iter(new or old))
+    return Event(at, "inferred", what, "; ".join(reasons), definition.writer, node, has_failed, gap)

@@ -1,0 +1,122 @@
+"""What has happened, newest first: one entry for each incident, and one for each action in the journal."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from proxydeck.actions.planning.journal_entry import Entry, Status
+from proxydeck.model.cluster import Cluster
+from proxydeck.model.events import Event
+from proxydeck.model.text import age, clock
+from proxydeck.observe.incidents import Incident, incidents
+from proxydeck.tui.state import State
+from proxydeck.tui.text import Line, join
+
+STATUS_STYLES = {
+    Status.DONE: "good",
+    Status.UNCHANGED: "good",
+    Status.RECOVERED: "good",
+    Status.RUNNING: "info",
+    Status.REFUSED: "warning",
+    Status.ROLLED_BACK: "warning",
+    Status.DIVERGED: "critical",
+    Status.UNFINISHED: "critical",
+}
+_DAY = 86400
+# The console may see an action's last move this many seconds after the action has ended.
+_LATE_SECONDS = 2
+_ADDRESS = re.compile(r"[\w.\[\]:-]+:[0-9]+")
+
+
+class ChangeEntry(NamedTuple):
+    """An incident, or an action with the events that it caused."""
+
+    at: float
+    end: float
+    cluster: int | None
+    steps: Sequence[Event]
+    action: Entry | None = None
+
+
+def change_entries(state: State, cluster: Cluster | None) -> list[ChangeEntry]:
+    """Those of one cluster, or of all. The one that was active last comes first."""
+
+    def is_shown(change: Event | Entry) -> bool:
+        return cluster is None or change.cluster in (None, cluster.definition.writer)
+
+    actions = list(filter(is_shown, state.shown.entries))
+    moving = [entry for entry in actions if (entry.nodes or entry.node_edits) and entry.status is not Status.REFUSED]
+    steps: dict[str | None, list[Event]] = {}
+    for event in filter(is_shown, state.history.events):
+        action = next((entry.id for entry in reversed(moving) if _has_caused(entry, event)), None)
+        steps.setdefault(action, []).append(event)
+    entries = [ChangeEntry(each.start, each.end, each.cluster, each.steps) for each in incidents(steps.get(None, ()))]
+    entries += (ChangeEntry(a.at, a.at + (a.seconds or 0), a.cluster, steps.get(a.id, ()), a) for a in actions)
+    return sorted(entries, key=lambda entry: entry.end)[::-1]
+
+
+def _has_caused(action: Entry, event: Event) -> bool:
+    end = math.inf if action.status is Status.RUNNING else action.at + (action.seconds or 0) + _LATE_SECONDS
+    if not (action.at <= event.at <= end and event.cluster == action.cluster):
+        return False
+    # A failure in the middle of an action is an incident of its own.
+    return event.kind != "service" and (not event.bad or any(edit.node == event.node for edit in action.node_edits))
+
+
+def time_of(state: State, at: float) -> str:
+    return clock(at, date=state.snapshot.at - at > _DAY / 2)
+
+
+def headline(state: State, entry: ChangeEntry) -> Line:
+    if entry.action:
+        return _with_names(state, _action_line(entry.action))
+    incident = Incident(entry.steps)
+    style = "critical" if _is_bad_now(state, incident) else "bold"
+    parts = [_event_line(event, style) for event in incident.conclusions]
+    ended = [step.at for step in entry.steps if step.kind in ("service", "proxy")]
+    if len(ended) > 1 and not incident.has_open_symptom:
+        parts.append([(f"Over after {age(ended[-1] - ended[0])}.", "good")])
+    return _with_names(state, join(parts))
+
+
+def step_lines(state: State, entry: ChangeEntry) -> list[Line]:
+    """The entry's events, oldest first."""
+    return [
+        [(f"{time_of(state, step.at)}  ", "muted"), *_with_names(state, _event_line(step, ""))] for step in entry.steps
+    ]
+
+
+def _is_bad_now(state: State, incident: Incident) -> bool:
+    """Whether its symptom goes on, or a node that it took out has not been back since."""
+    cluster = next((each for each in state.snapshot.clusters if each.definition.writer == incident.cluster), None)
+    failed = {step.node for step in incident.steps if step.bad}
+    out = (m for m in cluster.members if m.address in failed and m not in cluster.serving) if cluster else ()
+    return incident.has_open_symptom or any(
+        not is_seen or since <= incident.end
+        for since, is_seen in (state.history.role_since(cluster, member.address) for member in out if cluster)
+    )
+
+
+def _event_line(event: Event, style: str) -> Line:
+    return [(event.what, style), (f"  {event.why}" if event.why else "", "muted")]
+
+
+def _action_line(entry: Entry) -> Line:
+    reason = f' "{entry.reason}"' if entry.reason else ""
+    took = f" in {entry.seconds:.1f} s" if entry.status is Status.DONE and entry.seconds is not None else ""
+    trouble = f" {entry.message}" if entry.status is not Status.DONE and entry.message else ""
+    return [
+        (entry.title, "accent"),
+        (f"{reason}  ", ""),
+        (f"{entry.status}{took}", STATUS_STYLES[entry.status]),
+        (f", by {entry.who}.{trouble}", "muted"),
+    ]
+
+
+def _with_names(state: State, line: Iterable[tuple[str, str]]) -> Line:
+    """The line with each node's name in place of its address, where that name is known and is no other node's."""
+    nodes = state.snapshot.nodes
+    taken = [node.name for node in nodes.values()]
+    names = {str(a): n.name for a, n in nodes.items() if n.name and n.name != a.host and taken.count(n.name) == 1}
+    return [(_ADDRESS.sub(lambda found: names.get(found[0]) or found[0], text), style) for text, style in line]

@@ -1,0 +1,29 @@
+"""Where to look, or what to press, about a cluster's present trouble."""
+
+from proxydeck.model.cluster import Cluster, Condition
+from proxydeck.model.events import is_paused
+from proxydeck.observe.causes import CauseKind
+from proxydeck.tui.state import State
+
+
+def next_step(state: State, cluster: Cluster) -> str:
+    """A sentence, or nothing if clients are being served without trouble."""
+    service, key = state.history.service.of(cluster), state.keys.first
+    doctor = f"{key('view_doctor')} (Doctor) says what to do."
+    if not service.explanation or is_paused(cluster):
+        return ""
+    if service.condition is Condition.NO_QUORUM and not state.read_only:
+        return (
+            f"If the others cannot come back, select the node with the highest POSITION and press {key('bootstrap')}."
+        )
+    if service.kind is CauseKind.LOCK:
+        return f"{key('locks')} shows who blocks whom." + f" {key('kill')} there ends a session." * (
+            not state.read_only
+        )
+    if service.kind is CauseKind.FULL_POOL:
+        return f"{key('open')} shows a node's sessions, and {key('queries')} the busiest queries. {doctor}"
+    if service.kind is CauseKind.ERRORS:
+        return f"{key('view_rules')} and then {key('errors')} list the nodes' errors."
+    if service.condition is Condition.STALLED and service.kind is CauseKind.UNKNOWN:
+        return f"{key('view_sessions')} shows what the clients are running, and {key('locks')} the nodes' locks."
+    return doctor
