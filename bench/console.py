@@ -39,6 +39,8 @@ from tests.lab.proxy import proxysql_binary
 ON_THE_LAB = ("beside", "keys", "status", "statements")
 PARTS = (*ON_THE_LAB, "fleet", "day")
 SIZE = (240, 40)
+# On a shared host one start can take half as long again as the next, so the median needs this many.
+STARTS = 15
 # Each key, and text that is on screen only once it has been answered. The title of Hostgroups holds the number of
 # the selected row, if there are more rows than fit.
 KEYS = (
@@ -113,7 +115,7 @@ def beside(lab, options):
         updates = ["--pypi-repo", f"http://127.0.0.1:{closed.getsockname()[1]}/"]
         commands = [[COMMAND], [options.dolphie, *login, *panel, *updates]]
         # They take turns, and the first round, which fills the caches, does not count.
-        starts = [[start_time(command, marker) for command in commands] for _ in range(6)][1:]
+        starts = [[start_time(command, marker) for command in commands] for _ in range(STARTS + 1)][1:]
         figures = []
         for command, times in zip(commands, zip(*starts, strict=True), strict=True):
             with running(command, marker) as (terminal, _):

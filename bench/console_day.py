@@ -26,7 +26,7 @@ async def day(hours):
     clock = Clock()
     sim = simulate(clock=clock, interval_ms=5000)
     settings = Settings(proxies=tuple(sim.proxies), node_login=DBA, refresh=3600)
-    feed = LiveFeed(settings, None, Simulated(sim, clock, Worker(threaded=False)))
+    feed = LiveFeed(settings, Simulated(sim, clock, Worker(threaded=False)))
     controller = Controller(settings, feed)
     app = DeckApp(controller, loader.load("dark"), Abilities())
     controller.start()

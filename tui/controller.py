@@ -11,7 +11,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from proxydeck.actions.execution.journal import Journal
 from proxydeck.errors import InputError, Refused
 from proxydeck.model.cluster import Cluster
 from proxydeck.model.text import plural
@@ -130,7 +129,7 @@ class Controller:
 
     def connect(self, settings: Settings, earlier: Observation | None = None) -> None:
         self.settings = settings
-        self._replace_feed(LiveFeed(settings, Journal(), earlier=earlier))
+        self._replace_feed(LiveFeed(settings, earlier=earlier))
 
     def add_members(self) -> None:
         """Also connect to the members of the ProxySQL Cluster that the console was not given."""

@@ -4,6 +4,7 @@ import asyncio
 import concurrent.futures
 import contextlib
 import gc
+import importlib
 import os
 import signal
 import sys
@@ -14,7 +15,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
-from proxydeck.actions.execution.journal import Journal
 from proxydeck.errors import Exit, InputError
 from proxydeck.model.text import printable
 from proxydeck.settings.values import Settings
@@ -44,7 +44,9 @@ def require_terminal() -> None:
 
 def open_live(settings: Settings, resolve: "Resolve", record: Path | None = None) -> NoReturn:
     """`resolve` turns what is typed into the connection form into settings."""
-    theme, feed = _theme(settings), LiveFeed(settings, Journal(), is_first=True)
+    # The feed's thread would import the driver while this one imports Textual, and two threads take longer than one.
+    importlib.import_module("proxydeck.connect.live")
+    theme, feed = _theme(settings), LiveFeed(settings, is_first=True)
     if record:
         feed.recording = new_recording(record)
     sys.exit(_run(Controller(settings, feed), theme, None if record or settings.configured else resolve))
@@ -60,8 +62,6 @@ def _theme(settings: Settings) -> loader.ThemeFile:
 
 
 def _run(controller: Controller, theme: loader.ThemeFile, resolve: "Resolve | None") -> int:
-    # Polling and actions have threads of their own, and must not wait long for the one that draws, nor it for them.
-    sys.setswitchinterval(0.0002)
     # Textual waits for its next frame before it draws the answer to a key.
     os.environ.setdefault("TEXTUAL_FPS", "240")
     os.environ.setdefault("ESCDELAY", "30")
@@ -102,6 +102,9 @@ async def _serve(
         # A large fleet has so many objects that a full collection delays a key, so those are made rare.
         gc.set_threshold(5000, 5, 200)
         gc.enable()
+        # Polling and actions have threads of their own, and must not wait long for the one that draws, nor it for them.
+        # During the imports, such quick turns would only cost time.
+        sys.setswitchinterval(0.0002)
         with _ending_on_signals(controller, lambda: app.call_later(app.action_quit), signals):
             await app.run_async(mouse=controller.settings.mouse)
             await controller.end_action()

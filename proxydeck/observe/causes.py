@@ -20,6 +20,7 @@ from proxydeck.observe.activity import Activity
 # Galera pauses replication when a node's queue has this many transactions, unless it is set otherwise.
 _LONG_QUEUE = 16
 _LONGEST_MESSAGE = 100
+PAUSED = "Writes are paused for a switch."
 
 
 class CauseKind(Enum):
@@ -59,7 +60,7 @@ def of_placement(cluster: Cluster, skew: float) -> str:
     if quorum.is_all_down(cluster):
         return f"No node answers. {quorum.seen_last_sentence(cluster, skew)}"
     if is_paused(cluster):
-        return "Writes are paused for a switch."
+        return PAUSED
     for writer in (member for member in cluster.members if member.role is Role.WRITER):
         if writer.why_unusable:
             return f"ProxySQL sends nothing to the writer {writer.called}: {writer.why_unusable}."

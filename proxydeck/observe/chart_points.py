@@ -1,7 +1,6 @@
 """The client totals over time, for the charts."""
 
 from collections.abc import Sequence
-from statistics import fmean
 from typing import NamedTuple
 
 from proxydeck.observe.service import ClientTotals
@@ -43,8 +42,8 @@ class ChartPoints(NamedTuple):
     def _point(self) -> ChartPoint:
         return ChartPoint(
             self.period,
-            fmean(each.queries_per_s or 0 for each in self.readings),
-            fmean(each.errors_per_s or 0 for each in self.readings),
+            sum(each.queries_per_s or 0 for each in self.readings) / len(self.readings),
+            sum(each.errors_per_s or 0 for each in self.readings) / len(self.readings),
             max(each.query_seconds or 0 for each in self.readings),
             max(each.active for each in self.readings),
             max(each.waiting for each in self.readings),

@@ -24,6 +24,8 @@ _SLOWING_SHARE = 0.25
 # FAILING needs this many failures, so that one client's mistakes on a quiet proxy raise no alarm, and this share.
 _FEWEST_FAILURES = 5
 _SHARE_OF_STATEMENTS, _SHARE_OF_LOGINS = 0.2, 0.5
+# The pause in a switch is no alarm, unless it lasts for this many seconds.
+_LONGEST_PAUSE = 6
 _SYMPTOMS = (Condition.STALLED, Condition.FAILING)
 
 
@@ -67,10 +69,17 @@ class ServiceWatch:
         self._skew = 0.0
         # When each cluster's writes were last seen paused for a switch.
         self._paused_at: Mapping[int, float] = {}
+        # When each cluster was last seen with a writer, and its condition then.
+        self._before_pause: Mapping[int, tuple[float, Condition]] = {}
 
     def of(self, cluster: Cluster) -> Service:
         """The worse of the cluster's own condition and of what its clients experience."""
-        own = self._services.get(cluster.definition.writer)
+        group = cluster.definition.writer
+        own = self._services.get(group)
+        if is_paused(cluster) and group in self._before_pause:
+            since, condition = self._before_pause[group]
+            if self._paused_at.get(group, since) - since < _LONGEST_PAUSE:
+                return Service(condition, cause=causes.PAUSED)
         if own and own.condition in _SYMPTOMS and own.condition.order < cluster.condition.order:
             return own
         if cause := causes.of_placement(cluster, self._skew):
@@ -89,6 +98,8 @@ class ServiceWatch:
         """Returns an event for each cluster that has become STALLED or FAILING, or has stopped being so."""
         paused = {cluster.definition.writer: snapshot.at for cluster in snapshot.clusters if is_paused(cluster)}
         self._paused_at = {**self._paused_at, **paused}
+        writing = {c.definition.writer: (snapshot.at, c.condition) for c in snapshot.clusters if c.writers}
+        self._before_pause = {**self._before_pause, **writing}
         sample, self._skew = Sample.of(snapshot), snapshot.proxy.frame.skew
         if sample is None or (self._samples and sample.at <= self._samples[-1].at):
             if self._samples and snapshot.at - self._samples[-1].at > 3 * _WINDOW:

@@ -56,6 +56,11 @@ class Traffic:
             self.result = Result(**json.loads(output))
         return self.result
 
+    def abandon(self):
+        """End the clients at once, with an empty result."""
+        self._child.end()
+        self.result = Result()
+
     __enter__ = start
 
     def __exit__(self, *_):

@@ -2,7 +2,6 @@ from dataclasses import replace
 
 import pytest
 
-from proxydeck.actions.execution.journal import Journal
 from proxydeck.settings.values import Settings
 from proxydeck.themes import loader
 from proxydeck.tui.abilities import Abilities
@@ -23,7 +22,7 @@ async def console():
         settings = settings or (Settings() if feed else None)
         settings = settings or Settings(proxies=tuple(sim.proxies), node_login=DBA if sim.node_login else None)
         settings = replace(settings, **{"refresh": 0.25, "connect_timeout": 20, **changes})
-        feed = feed or LiveFeed(settings, Journal(), sim and Simulated(sim, sim.clock, Worker(threaded=False)))
+        feed = feed or LiveFeed(settings, sim and Simulated(sim, sim.clock, Worker(threaded=False)))
         controller = Controller(settings, feed)
         deck = Driver(DeckApp(controller, loader.load(settings.theme or "dark"), Abilities(), resolve))
         controller.start()

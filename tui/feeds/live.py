@@ -6,11 +6,9 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import aclosing
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple
 
-from proxydeck.actions.execution.journal import Journal
-from proxydeck.actions.execution.known_actions import entries_to_show
 from proxydeck.actions.planning.journal_entry import Entry, Status
 from proxydeck.connect.link import Network
 from proxydeck.errors import DeckError
@@ -24,6 +22,7 @@ from proxydeck.tui.feeds.header_status import HeaderStatusCache
 from proxydeck.tui.feeds.worker import Worker
 
 if TYPE_CHECKING:
+    from proxydeck.actions.execution.journal import Journal
     from proxydeck.tui.feeds.actor import Actor
     from proxydeck.tui.feeds.live_recording import LiveRecording
 
@@ -46,7 +45,6 @@ class LiveFeed(Feed):
     def __init__(
         self,
         settings: Settings,
-        journal: Journal | None,
         simulated: Simulated | None = None,
         *,
         mode: Mode = Mode.LIVE,
@@ -71,12 +69,18 @@ class LiveFeed(Feed):
         self._needs = Needs()
         self._is_first = is_first
         self._may_go_on = asyncio.Event()
-        self._journal = journal
         self._entries: Sequence[Entry] = ()
         self._journal_stamp: int | None = None
         self._journal_due = 0.0
         self._observer: Observer | None = None
         self._actor: Actor | None = None
+
+    @cached_property
+    def _journal(self) -> "Journal | None":
+        """A rehearsal has none."""
+        from proxydeck.actions.execution.journal import Journal
+
+        return Journal() if self.mode is Mode.LIVE else None
 
     def start(self) -> None:
         self._worker = self._simulated.worker if self._simulated else Worker()
@@ -187,6 +191,8 @@ class LiveFeed(Feed):
 
     async def _read_journal(self, snapshot: Snapshot) -> None:
         """Read it if that is due. An entry of this account's begins as a new file, and changes only while it runs."""
+        from proxydeck.actions.execution.known_actions import entries_to_show
+
         if self._journal is None or self._network is None:
             return
         try:

@@ -107,7 +107,7 @@ class ReplayFeed(Feed):
         assert self.latest
         simulated = Simulated(*fork(self.latest.snapshot.frame), Worker())
         settings = replace(self._settings, read_only=False)
-        return LiveFeed(settings, None, simulated, mode=Mode.REHEARSAL, earlier=self.latest)
+        return LiveFeed(settings, simulated, mode=Mode.REHEARSAL, earlier=self.latest)
 
     def _ask(self, move: Callable[["Player"], str | None]) -> None:
         """Have the worker call `move`, which may return a notice for the operator."""

@@ -1,6 +1,8 @@
 """Charts of the client totals, side by side on one time axis, with a mark at each change of writer and each action."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
+from operator import itemgetter
 from typing import NamedTuple
 
 from proxydeck.model.text import age
@@ -79,9 +81,9 @@ class Charts(Lines):
             # A label gives the value at the top of its line.
             label = chart.label(top * (row + 1) / rows) if row == rows - 1 or 2 * (row + 1) == rows else ""
             cells = (_cell(value / top * rows, bad / top * rows, row) for value, bad in values)
-            lines.append([(f"{label:>{_SCALE_WIDTH - 1}}", "muted"), ("│", "rule"), *cells])
+            lines.append([(f"{label:>{_SCALE_WIDTH - 1}}", "muted"), ("│", "rule"), *_runs(cells)])
         axis = ((mark, "accent bold") if (mark := self._marks.get(period)) else ("─", "rule") for period in periods)
-        lines.append([(f"{0:>{_SCALE_WIDTH - 1}}", "muted"), ("└", "rule"), *axis])
+        lines.append([(f"{0:>{_SCALE_WIDTH - 1}}", "muted"), ("└", "rule"), *_runs(axis)])
         start = f"{'':{_SCALE_WIDTH}}-{age(len(periods) * POINT_SECONDS)}"
         has_marks = chart is _CHARTS[0] and any(period in self._marks for period in periods)
         return [
@@ -98,10 +100,17 @@ def round_up(value: float) -> float:
 
 def _cell(height: float, bad_height: float, row: int) -> Span:
     """One cell of a bar. The heights are in lines, and anything above 0 shows."""
+    if row >= max(height, bad_height):
+        return " ", "info"
     if row < bad_height <= row + 1:
         return "x", "critical bold"
     eighths = min(8, max(round(8 * (height - row)), height > 0 and row == 0))
     return f" {BARS}{FULL_BAR}"[eighths], "info"
+
+
+def _runs(cells: Iterable[Span]) -> Iterator[Span]:
+    """Neighbours of one style joined together, which are far quicker to draw."""
+    return (("".join(text for text, _ in run), style) for style, run in groupby(cells, key=itemgetter(1)))
 
 
 def _marks(state: State) -> dict[int, str]:
