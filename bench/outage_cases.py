@@ -1,4 +1,4 @@
-"""The outages of `bench.outages`. Each is a generator that breaks the lab, yields, and repairs what a reset does not."""
+"""The outages of `bench.outages`. Each is a generator that breaks the lab, yields, and cleans up."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -70,6 +70,8 @@ def row_lock(lab):
 
 @outage(KNOWN, "A pool of 2, and more transactions", ("STALLED",), r"pool is full, 2 of 2.*\d+ waiting.*In use by")
 def full_pool(lab):
+    # With the delay, the traffic's clients would keep the connections that they have.
+    load(lab, *config.set_variables({"mysql-auto_increment_delay_multiplex": 0}))
     with lab.client() as first, lab.client() as second:
         for client in (first, second):
             client.sql("BEGIN", "DELETE FROM ledger WHERE 0")
@@ -163,13 +165,17 @@ def long_alter(lab):
         client.sql("INSERT INTO big SELECT seq FROM seq_1_to_2500")
         pool.submit(client.sql, "ALTER TABLE big ADD h CHAR(64) AS (SHA2(REPEAT(id, 1000000), 256)) STORED")
         yield
+        lab.galera.close()
 
 
 @outage(INVENTED, "read_only on every node", ALARMS, "read_only")
 def read_only(lab):
-    for node in lab.nodes:
-        node.sql("SET GLOBAL read_only = ON")
-    yield
+    with ThreadPoolExecutor() as pool:
+        # Under writes, this can hang as FLUSH TABLES WITH READ LOCK does.
+        for node in lab.nodes:
+            pool.submit(node.sql, "SET GLOBAL read_only = ON")
+        yield
+        lab.galera.close()
 
 
 @outage(INVENTED, "The application's password is changed on the nodes only", ALARMS, "refuses? .*login")

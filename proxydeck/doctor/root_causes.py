@@ -35,7 +35,7 @@ _CODES_OF_CAUSES = {
     CauseKind.LOCK: ("lock-waits",),
     CauseKind.FLOW_CONTROL: ("flow-control",),
     CauseKind.FULL_POOL: ("pool-full",),
-    CauseKind.NO_SERVER: ("empty-reader-hostgroup",),
+    CauseKind.NO_SERVER: ("empty-reader-hostgroup", "route-to-empty", "route-to-offline", "route-to-backup"),
     CauseKind.FULL_NODE: ("node-limit",),
     CauseKind.NO_CONNECTION: ("route-to-empty", "route-to-offline", "empty-reader-hostgroup", "node-user-limit"),
     CauseKind.LOCKED_TO_HOSTGROUP: ("hostgroup-locked",),
@@ -44,6 +44,8 @@ _CODES_OF_CAUSES = {
     CauseKind.USER_LIMIT: ("user-limit",),
     CauseKind.BLOCKED_HOST: ("host-blocked",),
 }
+# With these causes, the symptom's own finding is the root, and those who have locks are victims too.
+_STOP_EVERYTHING = (CauseKind.SCHEMA_CHANGE, CauseKind.SILENT_NODE)
 
 
 def by_root_cause(findings: Sequence[Finding]) -> tuple[tuple[Finding, ...], tuple[Finding, ...]]:
@@ -67,6 +69,11 @@ def _merge_with_cause(found: list[Finding], place: int) -> None:
     """Make the finding about a symptom's cause critical, and have it tell the symptom too."""
     symptom = found[place]
     assert symptom.service
+    if symptom.service.kind in _STOP_EVERYTHING:
+        effects = ("lock-waits", "flow-control", "checks-timing-out", *_WAITING)
+        found[:] = (
+            replace(f, explained_by=symptom.code) if f.code in effects and _follows(f, symptom) else f for f in found
+        )
     codes, felt = _CODES_OF_CAUSES.get(symptom.service.kind, ()), symptom.service.symptom
     own = (i for i, each in enumerate(found) if each.code in codes and each.cluster in (None, symptom.cluster))
     if (index := next(own, None)) is not None:

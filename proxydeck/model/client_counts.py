@@ -44,6 +44,8 @@ ORDINARY_ERRORS = frozenset({
 class WaitsFor(Enum):
     CONNECTION = "connection"
     COMMIT = "commit"
+    # A rule or a variable has ProxySQL hold the statement back.
+    DELAY = "delay"
     # A statement that changes or locks rows.
     WRITE = "write"
     READ = "read"

@@ -1,5 +1,6 @@
 """Who blocks whom on a node: its transactions and lock waits as a tree, with each blocker above its victims."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -18,6 +19,11 @@ _REPLICATION_USER = "system user"
 SYSTEM_USERS = (_REPLICATION_USER, "event_scheduler", "unauthenticated user")
 # The commands of threads that replicate, or that belong to the server, whatever their user is.
 _SYSTEM_COMMANDS = ("Binlog Dump", "Slave_", "Register ", "Daemon")
+_START = r"\s*(/\*.*?\*/\s*)?"
+_LOCKS_GLOBALLY = re.compile(
+    rf"{_START}(FLUSH\b.*\bREAD LOCK|BACKUP STAGE|LOCK INSTANCE|SET\s+(GLOBAL\s+|@@global\.)\w*read_only)", re.I | re.S
+)
+_CHANGES_SCHEMA = re.compile(rf"{_START}(ALTER|CREATE|DROP|TRUNCATE|OPTIMIZE|RENAME)\s(?!TEMPORARY)", re.I | re.S)
 
 
 class NodeSession(NamedTuple):
@@ -43,6 +49,15 @@ class NodeSession(NamedTuple):
     def is_system(self) -> bool:
         """Whether it is a replication thread, or another of the server's own."""
         return self.user in SYSTEM_USERS or self.command.startswith(_SYSTEM_COMMANDS)
+
+    @property
+    def is_taking_global_lock(self) -> bool:
+        """Such a statement already blocks all writes while it is still waiting itself."""
+        return _LOCKS_GLOBALLY.match(self.query) is not None
+
+    @property
+    def is_changing_schema(self) -> bool:
+        return not self.waits_for and _CHANGES_SCHEMA.match(self.query) is not None
 
     @property
     def who(self) -> str:
@@ -99,6 +114,10 @@ def lock_rows(snapshot: Snapshot, node: NodeFrame) -> list[LockRow]:
         if waiter in sessions and blocker in sessions and sessions[waiter].waits_for
     }
     unexplained = [s for s in sessions.values() if s.waits_for in ("table", "global") and s.id not in blockers]
+    takers = (session for session in sessions.values() if session.is_taking_global_lock)
+    if taker := max(takers, key=lambda session: session.seconds, default=None):
+        blockers |= {waiter.id: taker.id for waiter in unexplained if waiter is not taker}
+        unexplained = []
     guess = _likely_blocker(snapshot, sessions.values(), unexplained) if unexplained else None
     if guess:
         blockers |= {waiter.id: guess.id for waiter in unexplained}
@@ -118,7 +137,7 @@ def lock_rows(snapshot: Snapshot, node: NodeFrame) -> list[LockRow]:
         yield from below
 
     shown = [s for s in sessions.values() if s.waits_for or victims[s.id] or s.transaction_seconds is not None]
-    shown.sort(key=lambda session: session.id in blockers)
+    shown.sort(key=lambda session: (session.id in blockers, session is not taker))
     trees = [list(branch(session, 0)) for session in shown if session.id not in listed]
     trees.sort(key=lambda tree: (-len(tree), -(tree[0].session.transaction_seconds or 0)))
     return [row for tree in trees for row in tree]

@@ -39,14 +39,15 @@ def _waiting_clients() -> str:
     text = f"ltrim({bare}, char(32, 40, 9, 10))"
     writes = " OR ".join([*(f"{text} LIKE '{verb}%'" for verb in _WRITING), "info LIKE '%FOR UPDATE%'"])
     kind = (
-        f"CASE WHEN command = 'Connect' THEN 'connection' WHEN {text} LIKE 'COMMIT%' THEN 'commit' "
+        f"CASE WHEN command = 'Connect' THEN 'connection' WHEN command = 'Delay' THEN 'delay' "
+        f"WHEN {text} LIKE 'COMMIT%' THEN 'commit' "
         f"WHEN {writes} THEN 'write' ELSE 'read' END"
     )
     is_long = f"time_ms + 0 >= {counts.LONG_WAIT * 1000:.0f}"
     return (
         f"SELECT hostgroup, srv_host, srv_port, {kind} AS waits_for, COUNT(*) AS total, "
         f"SUM({is_long}) AS long_waiting, MAX(time_ms + 0) AS time_ms FROM {catalog.SESSIONS} "
-        f"WHERE command = 'Connect' OR command IN ('Query', 'Execute') AND {is_long} GROUP BY 1, 2, 3, 4"
+        f"WHERE command = 'Connect' OR command IN ('Query', 'Execute', 'Delay') AND {is_long} GROUP BY 1, 2, 3, 4"
     )
 
 

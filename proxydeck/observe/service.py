@@ -9,7 +9,7 @@ from proxydeck.model.cluster import Cluster, Condition
 from proxydeck.model.events import Event, is_paused
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import age, plural
-from proxydeck.observe import causes
+from proxydeck.observe import causes, wait_causes
 from proxydeck.observe.activity import Activity, Sample
 from proxydeck.observe.causes import Cause, CauseKind
 
@@ -120,7 +120,7 @@ class ServiceWatch:
         services = {}
         for cluster in snapshot.clusters:
             group = cluster.definition.writer
-            own = [each for each in waiting if each.hostgroup in (group, cluster.definition.reader)]
+            own = [each for each in waiting if _is_for(snapshot, cluster, each.hostgroup)]
             if snapshot.at - self._paused_at.get(group, 0) < _WINDOW:
                 # The clients were made to wait on purpose.
                 own = []
@@ -168,6 +168,13 @@ def _totals(snapshot: Snapshot, activity: Activity | None) -> ClientTotals:
     )
 
 
+def _is_for(snapshot: Snapshot, cluster: Cluster, hostgroup: int) -> bool:
+    """With only one cluster, clients that are sent to a hostgroup with no server at all are taken to be its own."""
+    if hostgroup in cluster.definition.hostgroups:
+        return True
+    return len(snapshot.clusters) == 1 and not any(proxy.servers_in([hostgroup]) for proxy in snapshot.answering)
+
+
 def _held_up(waiting: Sequence[WaitingClients]) -> list[WaitingClients]:
     """A long read is left out, because it may be a report, and blocks no commit."""
     return [group for group in waiting if group.long_waiting and group.waits_for is not WaitsFor.READ]
@@ -181,12 +188,12 @@ def _have_waited(groups: Sequence[WaitingClients]) -> str:
 def _stalled(
     snapshot: Snapshot, cluster: Cluster, waiting: Sequence[WaitingClients], activity: Activity
 ) -> Service | None:
-    writer, reader = cluster.definition.writer, cluster.definition.reader
-    writers = [group for group in _held_up(waiting) if group.hostgroup == writer]
+    reader = cluster.definition.reader
+    writers = [group for group in _held_up(waiting) if group.hostgroup != reader]
     readers = [group for group in _held_up(waiting) if group.hostgroup == reader]
     # One long write is one long query. A commit or a connection should never take long.
     is_several = sum(group.long_waiting for group in writers) > 1 or any(
-        group.waits_for is not WaitsFor.WRITE for group in writers
+        group.waits_for in (WaitsFor.COMMIT, WaitsFor.CONNECTION) for group in writers
     )
     if is_several and _nothing_commits(cluster, writers, activity):
         symptom = f"Nothing commits: {_have_waited(writers)}."
@@ -194,9 +201,7 @@ def _stalled(
         symptom = f"No read is served: {_have_waited(readers)}."
     else:
         return None
-    unknown = "The cause is unknown." + ("" if snapshot.nodes else " A node login (--node-user) shows the locks.")
-    cause = causes.of_waiting(snapshot, cluster, waiting) or Cause(CauseKind.UNKNOWN, unknown)
-    return Service.because(Condition.STALLED, symptom, cause)
+    return Service.because(Condition.STALLED, symptom, wait_causes.of_stall(snapshot, cluster, waiting))
 
 
 def _nothing_commits(cluster: Cluster, waiting: Sequence[WaitingClients], activity: Activity) -> bool:
@@ -237,11 +242,11 @@ def _slow(snapshot: Snapshot, cluster: Cluster, waiting: Sequence[WaitingClients
     held_up = _held_up(waiting)
     if not (held_up or any(group.waits_for is WaitsFor.CONNECTION for group in waiting)):
         return None
-    cause = causes.of_waiting(snapshot, cluster, waiting)
+    cause = wait_causes.of_waiting(snapshot, cluster, waiting)
     return Service.because(cluster.condition, f"{_have_waited(held_up)}." if held_up else "", cause) if cause else None
 
 
 def _slow_commits(cluster: Cluster, activity: Activity) -> Service | None:
     if activity.paused_share(cluster.by_address) < _SLOWING_SHARE:
         return None
-    return Service.because(cluster.condition, "Commits are slow.", causes.of_slow_commits(cluster, activity))
+    return Service.because(cluster.condition, "Commits are slow.", wait_causes.of_slow_commits(cluster, activity))

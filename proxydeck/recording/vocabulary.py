@@ -27,7 +27,7 @@ KEYWORD = re.compile(
     r"ONLINE|SHUNNED(_REPLICATION_LAG)?|OFFLINE_(SOFT|HARD)|YES|NO|((CASELESS|GLOBAL),? ?)+"
     r"|Sleep|Query|Connect|Connecting client|Init DB|Prepare|Execute|Ping|Fast forward|Delay|None"
     r"|Binlog Dump( GTID)?|Slave_(IO|SQL|worker)|Daemon|Killed"
-    rf"|{'|'.join(COUNTERS)}|connection|commit|write|read|row|table|global"
+    rf"|{'|'.join(COUNTERS)}|connection|commit|delay|write|read|row|table|global"
     r"|((innodb_|super_)?read_only[|&]?)+"
     r"|(admin|mysql|ldap|pgsql|proxysql)_(variables|query_rules|servers|servers_v2|users)",
     re.IGNORECASE,

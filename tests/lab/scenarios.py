@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from proxydeck.recording import demos
 from proxydeck.recording.recorder import Recorder
-from tests.lab import config
+from tests.lab import DBA, Client, config
 from tests.lab.filming import film, open_shop, shop
 
 INTERVAL_MS = 2000
@@ -127,6 +127,32 @@ def forget_the_driver_rule(lab):
     lab.sql("DELETE FROM mysql_query_rules", *config.load_and_save(["MYSQL QUERY RULES"]))
 
 
+def lock_pile_up(lab):
+    time.sleep(12)
+    with Client(lab.nodes[0].address, DBA, "app") as batch_job:
+        batch_job.sql("BEGIN", "UPDATE hot SET n = n + 1 WHERE id = 1")
+        time.sleep(40)
+        batch_job.sql("COMMIT")
+    time.sleep(14)
+
+
+def lost_quorum(lab):
+    db1, db2, db3 = lab.nodes
+    time.sleep(3)
+    db3.isolate()
+    lab.wait_until(lambda: db1.status().get("wsrep_cluster_size") == "2")
+    time.sleep(4)
+    db1.kill()
+    lab.wait_until(lambda: db2.status().get("wsrep_cluster_status") == "non-Primary")
+    time.sleep(35)
+    act(lab, "bootstrap", "db2", "--override", "unseen-nodes")
+    time.sleep(3)
+    db3.isolate(False)
+    db1.start()
+    wait_for_writer(lab, db1)
+    time.sleep(10)
+
+
 SCENARIOS = {
     "crash": Scenario(
         "The writer crashes, and takes its place back",
@@ -180,6 +206,23 @@ SCENARIOS = {
         ),
         lambda lab: time.sleep(30),
         forget_the_driver_rule,
+    ),
+    "locks": Scenario(
+        "A forgotten transaction stalls every write",
+        (
+            "A job that bypasses the proxy is about to lock a row, and then sit idle.",
+            "When it says STALLED, press l to see who blocks whom, and K to rehearse.",
+        ),
+        lock_pile_up,
+    ),
+    "quorum": Scenario(
+        "Quorum is lost, and one node is bootstrapped",
+        (
+            "db3 is cut off, and then db1 dies. That leaves db2 without a majority.",
+            "Compare the positions. Press B on db3, then on db2, to meet the guards.",
+        ),
+        lost_quorum,
+        forget_insert_ids,
     ),
 }
 

@@ -12,8 +12,8 @@ from proxydeck.model.session_reasons import MORE_DETAILS
 from proxydeck.model.sessions import Until
 from proxydeck.model.text import age, plural
 from proxydeck.observe import readings
-from proxydeck.observe.causes import holding
 from proxydeck.observe.readings import Reading
+from proxydeck.observe.wait_causes import holding
 from proxydeck.tui.messages import NeedsChanged, Propose
 from proxydeck.tui.screens import bindings
 from proxydeck.tui.screens.on_request import is_pending, why_absent

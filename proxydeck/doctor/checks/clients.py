@@ -19,10 +19,16 @@ from proxydeck.model.catalog import Layer
 from proxydeck.model.cluster import Condition
 from proxydeck.model.digests import Effect
 from proxydeck.model.text import number, plural, some
-from proxydeck.observe import causes
+from proxydeck.observe import wait_causes
+from proxydeck.observe.causes import CauseKind
 
 # Fewer wrong passwords than this are probably a person's typing.
 _MANY_WRONG_PASSWORDS = 5
+_FIXES_OF_STALLS = {
+    CauseKind.SCHEMA_CHANGE: "Wait for it. It runs on every node, and ending it on one can break that node.",
+    CauseKind.SILENT_NODE: "Look at that host. ProxySQL takes the node offline after a few more failed checks.",
+    CauseKind.DELAY: "Remove the delay. `proxydeck rules` shows it among each rule's effects.",
+}
 
 
 @cluster_check("clients-stalled", Severity.CRITICAL, "The application waits, and its own timeouts then fail it.", RATES)
@@ -30,7 +36,7 @@ def clients_stalled(scope: ClusterScope) -> Iterator[Evidence]:
     service = scope.watch.of(scope.cluster)
     if service.condition is Condition.STALLED:
         fix = "`proxydeck sessions` shows what the clients are running, and `proxydeck locks` what they wait for."
-        yield Evidence(service.explanation, fix, value="stalled", service=service)
+        yield Evidence(service.explanation, _FIXES_OF_STALLS.get(service.kind, fix), value="stalled", service=service)
 
 
 @cluster_check("clients-failing", Severity.CRITICAL, "The application gets errors.", RATES)
@@ -49,10 +55,10 @@ def clients_failing(scope: ClusterScope) -> Iterator[Evidence]:
 )
 def lock_waits(scope: ClusterScope) -> Iterator[Evidence]:
     for member in scope.members:
-        if blocker := causes.main_blocker(scope.snapshot, member):
+        if blocker := wait_causes.main_blocker(scope.snapshot, member):
             kill = scope.command(f"kill {blocker.session.id} --node {member.address}")
             yield Evidence(
-                f"On {member.called}, {causes.holding(blocker)}, and blocks {plural(blocker.blocks, 'session')}.",
+                f"On {member.called}, {wait_causes.holding(blocker)}, and blocks {plural(blocker.blocks, 'session')}.",
                 "Wait for it." if blocker.session.is_system else f"Check it in `proxydeck locks`. {kill} ends it.",
                 member.address,
             )

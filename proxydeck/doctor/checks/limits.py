@@ -20,7 +20,7 @@ from proxydeck.model.client_counts import WaitsFor
 from proxydeck.model.cluster import Role
 from proxydeck.model.pools import pools_of, usable_pools
 from proxydeck.model.text import number, plural, some
-from proxydeck.observe import causes
+from proxydeck.observe import wait_causes
 
 # A limit is reported once this share of it is in use.
 _NEARLY = 0.9
@@ -62,7 +62,7 @@ def pool_full(scope: ClusterScope) -> Iterator[Evidence]:
             waiting = sum(group.clients for group in queues)
             yield Evidence(
                 f"The {name} pool is full, {used} of {limit}, with {waiting} waiting. "
-                f"{causes.pool_users(proxy, hostgroup)}".rstrip(),
+                f"{wait_causes.pool_users(proxy, hostgroup)}".rstrip(),
                 "`proxydeck sessions` shows why they keep their connections. If the nodes have room, raise "
                 "max_connections in mysql_servers, then run `proxydeck load servers`.",
                 value=str(hostgroup),
