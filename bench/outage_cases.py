@@ -178,7 +178,12 @@ def read_only(lab):
         lab.galera.close()
 
 
-@outage(INVENTED, "The application's password is changed on the nodes only", ALARMS, "refuses? .*login")
+@outage(
+    INVENTED,
+    "The application's password is changed on the nodes only",
+    ALARMS,
+    "Access denied for user .app|refuse a user.s login",
+)
 def new_password(lab):
     lab.nodes[0].sql(f"ALTER USER {APP.user} IDENTIFIED BY 'another'")
     end_sessions(lab.nodes, APP)
@@ -218,7 +223,7 @@ def monitor_password(lab):
     lab.nodes[0].sql(f"ALTER USER {MONITOR.user} IDENTIFIED BY '{MONITOR.password}'")
 
 
-@outage(INVENTED, "A trigger makes every INSERT take 8 s", ALARMS, "SLEEP|INSERT")
+@outage(INVENTED, "A trigger makes every INSERT take 8 s", ALARMS, "trigger")
 def slow_trigger(lab):
     lab.nodes[0].sql("CREATE TRIGGER app.slow BEFORE INSERT ON app.ledger FOR EACH ROW DO SLEEP(8)")
     yield

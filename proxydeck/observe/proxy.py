@@ -9,6 +9,7 @@ from proxydeck.connect.link import Link
 from proxydeck.errors import LinkError, StatementError
 from proxydeck.model import catalog
 from proxydeck.model.address import Address
+from proxydeck.model.client_counts import WaitsFor
 from proxydeck.model.frame import ProxyFrame, Row, Table
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.text import number
@@ -60,6 +61,7 @@ class ProxyReader:
         self._kept_time = KeptTime()
         self._counts = CountsSchedule()
         self._counts_due = 0.0
+        self._was_short_of_connections = False
         self._checks_read = self._checks_due = self._clock_due = 0.0
         self.frame = ProxyFrame(address)
 
@@ -132,7 +134,13 @@ class ProxyReader:
         # The first reading takes a statement for each table, and says nothing about the cost of the later ones.
         took = time.monotonic() - started if self._counts_due else 0
         self._counts_due = at + min(_LONGEST_COUNTS_REST, took / _COUNTS_TIME_SHARE)
-        self._counts.note(self._so_far(), at)
+        proxy = self._so_far()
+        self._counts.note(proxy, at)
+        is_short = any(group.long_waiting and group.waits_for is WaitsFor.CONNECTION for group in proxy.waiting_clients)
+        if is_short and not self._was_short_of_connections:
+            # This has the sessions read again, to show who has the connections.
+            self._due.pop(readings.KEEPERS, None)
+        self._was_short_of_connections = is_short
 
     async def _read_clock(self) -> bool:
         """Measure the proxy's clock skew if that is due. Returns whether it was."""

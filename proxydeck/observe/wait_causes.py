@@ -111,7 +111,9 @@ def _full_pool(snapshot: Snapshot, cluster: Cluster, waiting: Sequence[WaitingCl
 def pool_users(proxy: Proxy, hostgroup: int) -> str:
     """A sentence about the sessions that have the hostgroup's connections. Empty if they were not read."""
     sessions = [session for session in proxy.keepers if session.hostgroup == hostgroup]
-    return f"In use by {whose(sessions)}." if sessions else ""
+    # The list may be older than the pool's figures.
+    fits = 0 < len(sessions) <= sum(row.used for row in proxy.pool if row.hostgroup == hostgroup)
+    return f"In use by {whose(sessions)}." if fits else ""
 
 
 def _cannot_connect(snapshot: Snapshot, cluster: Cluster, waiting: Sequence[WaitingClients]) -> Cause | None:
@@ -131,7 +133,7 @@ def _cannot_connect(snapshot: Snapshot, cluster: Cluster, waiting: Sequence[Wait
 
 
 def _schema_change(cluster: Cluster, waiting: Sequence[WaitingClients]) -> Cause | None:
-    """A schema change that began no later than the waiting did. Every node runs it, and one has the client's session."""
+    """A schema change that began no later than the waiting did. Of its sessions, the client's own is named."""
     waited = max((group.seconds for group in waiting), default=0)
     running = [
         (member, session)

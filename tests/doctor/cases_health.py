@@ -157,7 +157,9 @@ def two_names(w, bad):
 
 @case("flow-control", "warning", "paused 35% of the time")
 def paused(w, bad):
-    w.set(w.db1, wsrep_flow_control_paused=0.35 if bad else 1e-05)
+    # The share since the counters were last reset says nothing about now.
+    w.set(w.db1, wsrep_flow_control_paused=0.9)
+    w.node_rises[w.db1.address] = {"wsrep_flow_control_paused_ns": str(700_000_000 if bad else 1000)}
 
 
 @case("flow-control", "warning", "is paused now. db3:3306 has 40 write sets queued")

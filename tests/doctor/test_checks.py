@@ -10,7 +10,7 @@ from proxydeck.doctor.examine import examine, report
 from proxydeck.doctor.repairs import REPAIRS
 from proxydeck.recording.reader import Recording
 from proxydeck.topology import interpret
-from tests.doctor import cases_health, cases_proxies, cases_routing, cases_sessions  # noqa: F401
+from tests.doctor import cases_clients, cases_health, cases_proxies, cases_routing, cases_sessions  # noqa: F401
 from tests.doctor.world import CASES, World
 
 PAGE = Path(__file__).parents[2] / "docs" / "doctor.md"
@@ -18,7 +18,7 @@ SCENARIOS = Path(__file__).parents[2] / "proxydeck" / "recording" / "scenarios"
 
 
 async def found(world, code=None):
-    return [finding for finding in examine(await world.snapshot()) if code in (None, finding.code)]
+    return [finding for finding in (await world.report()).findings if code in (None, finding.code)]
 
 
 async def alarms(world):
@@ -51,7 +51,7 @@ async def test_a_sound_cluster_has_no_warning(reader_mode, options):
     world = World(reader_mode=reader_mode, **options)
     world.set(world.nodes, wsrep_sync_wait=0, max_connections=151)
     assert await alarms(world) == []
-    assert report(await world.snapshot()).gaps == ()
+    assert (await world.report()).gaps == ()
 
 
 async def test_an_outage_that_is_over_leaves_no_warning():
@@ -94,10 +94,10 @@ async def test_one_cluster_is_examined_apart_from_the_others():
 async def test_what_cannot_be_seen_is_a_gap_and_not_a_finding():
     world = World()
     world.sim.node_login = False
-    [gap] = report(await world.snapshot()).gaps
+    [gap] = (await world.report()).gaps
     assert "--node-user" in gap.reason and "cluster-uuids-differ" in gap.codes and "no-writer" not in gap.codes
     world.sim.stats_user = True
-    result = report(await world.snapshot())
+    result = await world.report()
     assert result.findings == () and result.summary == "No finding in what could be examined"
     assert "needs an admin login" in result.gaps[0].reason and "no-writer" in result.gaps[0].codes
 

@@ -37,7 +37,7 @@ def test_a_critical_finding_exits_1_in_every_format(broken):
 
     document = json.loads(as_json.stdout)
     tie = document["findings"][1]
-    assert document["schema"] == 1 and "quorum-at-risk" in document["not_examined"][0]["codes"]
+    assert document["schema"] == 1 and "quorum-at-risk" in document["not_examined"][-1]["codes"]
     assert {key: tie[key] for key in tie.keys() - {"message", "cost", "fix"}} == {
         **{"code": "weight-tie", "severity": "warning", "node": None},
         **{"writer_hostgroup": 100, "proxies": ["proxy1:6032"], "fixable": True},

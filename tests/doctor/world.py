@@ -1,11 +1,15 @@
 """A sound simulated cluster to damage, and the registry of cases."""
 
+from collections import Counter
 from dataclasses import replace
 from typing import NamedTuple
 
-from proxydeck.model.frame import Table
+from proxydeck.doctor.examine import report
+from proxydeck.model import catalog
+from proxydeck.model.frame import Frame, Table
 from proxydeck.observe import readings
 from proxydeck.observe.observer import Observer
+from proxydeck.observe.service import ServiceWatch
 from proxydeck.topology import interpret
 from proxydeck.topology.galera.monitor import CHECKS
 from tests.lab import Clock, config, simulate
@@ -48,6 +52,8 @@ class World:
         self.nodes = self.sim.nodes
         self.db1, self.db2, self.db3 = [*self.nodes, None, None][:3]
         self._patches = []
+        # What the second of two readings finds: counters by their rise, and tables that the sandbox does not simulate.
+        self.rises, self.node_rises, self.tables = {}, {}, {}
 
     def check(self):
         self.sim.check(3)
@@ -97,7 +103,8 @@ class World:
 
     async def snapshot(self):
         observer = Observer(self.sim, self.clock)
-        observer.wanted = readings.TRAFFIC
+        observer.wanted, observer.counts_clients = readings.TRAFFIC, True
+        observer.reads_locks = True
         frame = (await observer.read()).frame
         first, *others = frame.proxies
         tables = dict(first.tables)
@@ -107,3 +114,34 @@ class World:
             rows = (row | cells if where.items() <= row.items() else row for row in records)
             tables[name] = Table(tables[name].columns, tuple(tuple(row.values()) for row in rows))
         return interpret(replace(frame, proxies=(replace(first, tables=tables), *others)))
+
+    def waiting(self, what, clients, hostgroup=config.WRITER):
+        columns = "hostgroup", "waits_for", "total", "long_waiting", "time_ms"
+        self.tables[catalog.WAITING_CLIENTS] = table_of(columns, [(hostgroup, what, clients, clients, 3000)])
+
+    def block(self, node, *, statement=None, victims=2):
+        """Session 7 has a row lock on the node, and sessions from 20 on wait for it."""
+        columns = "id", "user", "cli_host", "cli_port", "command", "time_ms", "info", "waits_for", "transaction_ms"
+        blocker = 7, "backup", "10.0.0.9", 4000, "Query" if statement else "Sleep", 9000, statement, None, 9000
+        waiters = [(20 + n, "app", "proxy1", 5000 + n, "Query", 3000, "UPDATE t", "row", 3000) for n in range(victims)]
+        node.sessions.tables[catalog.NODE_SESSIONS] = table_of(columns, [blocker, *waiters])
+        node.sessions.tables[catalog.ROW_WAITS] = table_of(("waiter", "blocker"), [(each[0], 7) for each in waiters])
+
+    async def report(self, **options):
+        """The doctor's report on two readings, 2 s apart."""
+        first = await self.snapshot()
+        frame, at = first.frame, first.at + 2
+        counters = Counter(first.proxy.counters) + Counter(self.rises)
+        tables = {**self.tables, catalog.CLIENT_COUNTERS: table_of(("counter", "total"), counters.items())}
+        proxies = [
+            replace(p, at=at, tables={**p.tables, **tables}) if p is first.proxy.frame else p for p in frame.proxies
+        ]
+        nodes = [replace(n, at=at, values={**n.values, **self.node_rises.get(n.address, {})}) for n in frame.nodes]
+        second, watch = interpret(Frame(at, tuple(proxies), tuple(nodes))), ServiceWatch()
+        watch.update(first)
+        watch.update(second)
+        return report(second, watch=watch, **options)
+
+
+def table_of(columns, rows):
+    return Table(columns, tuple(tuple(None if cell is None else str(cell) for cell in row) for row in rows))

@@ -49,9 +49,17 @@ class Client:
 
     def prepared(self, statement):
         """Run a statement through the binary protocol, and return its rows."""
+        return self.prepare(statement)()
+
+    def prepare(self, statement):
+        """A function that runs the statement and returns its rows. Only its first call prepares it."""
         cursor = self._connection.cursor(prepared=True)
-        cursor.execute(statement)
-        return cursor.fetchall()
+
+        def execute():
+            cursor.execute(statement)
+            return cursor.fetchall()
+
+        return execute
 
     def close(self):
         with suppress(SqlError, OSError):

@@ -8,9 +8,10 @@ import pytest
 
 from proxydeck import topology
 from proxydeck.connect.server import ServerLink
+from proxydeck.errors import StatementError
 from proxydeck.model.frame import Frame, ProxyFrame
-from proxydeck.model.locks import lock_rows, why_no_locks
-from proxydeck.observe.locks import with_locks
+from proxydeck.model.locks import lock_rows, sessions_of, why_no_locks
+from proxydeck.observe.locks import read_session, with_locks
 from proxydeck.observe.node import read_node
 from tests.lab import Client, SqlError
 
@@ -116,3 +117,18 @@ async def test_a_login_without_process_is_told_what_it_lacks(bench):
     bench.session("BEGIN", "UPDATE t SET n = 1 WHERE id = 1")
     _, node = await bench.read(bench.app)
     assert "Grant PROCESS" in why_no_locks(node)
+
+
+async def test_process_is_enough_to_read_a_session_and_ending_it_takes_connection_admin(bench):
+    session = bench.session("BEGIN", "UPDATE t SET n = 1 WHERE id = 1")
+    with closing(ServerLink(bench.server.address, bench.dba, 10, admin=False)) as link:
+        assert (await read_session(link, session)).user == bench.app.user
+        with pytest.raises(StatementError) as refusal:
+            await link.execute(f"KILL QUERY {session}")
+        assert refusal.value.code == 1095
+    privilege = "CONNECTION ADMIN" if "MariaDB" in bench.server.sql("SELECT VERSION()")[0][0] else "CONNECTION_ADMIN"
+    bench.server.sql(f"GRANT {privilege} ON *.* TO {bench.dba.user}")
+    with closing(ServerLink(bench.server.address, bench.dba, 10, admin=False)) as link:
+        await link.execute(f"KILL QUERY {session}")
+        own = [each for each in sessions_of((await bench.read())[1]).values() if not each.client.port]
+    assert own and all(each.is_system or each.user == "root" for each in own)

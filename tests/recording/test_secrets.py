@@ -30,6 +30,8 @@ def masked(table, column, text):
 def test_a_mistyped_statement_leaves_no_password_in_a_session_or_a_digest(statement):
     assert SECRET not in masked(catalog.SESSIONS, "info", statement)
     assert SECRET not in masked(catalog.DIGESTS, "digest_text", statement)
+    assert SECRET not in masked(catalog.NODE_SESSIONS, "info", statement)
+    assert SECRET not in masked(catalog.QUERY_COUNTS, "digest_text", statement)
     assert SECRET not in masked(catalog.SEEN_STATEMENTS, "digest_text", statement)
 
 
@@ -52,7 +54,7 @@ def test_a_password_in_a_url_is_cut_and_other_statements_stay():
     ],
 )
 def test_an_error_keeps_its_words_without_what_it_quotes(error, kept):
-    assert masked(catalog.ERRORS, "last_error", error) == kept
+    assert masked(catalog.ERRORS, "last_error", error) == masked(catalog.ERROR_TOTALS, "last_error", error) == kept
 
 
 @pytest.mark.parametrize("layer", ["", "runtime_", "disk."])
@@ -69,6 +71,6 @@ def test_a_clients_mistake_leaves_no_password_in_a_recording(real_lab, tmp_path,
     with suppress(SqlError):
         real_lab.client().sql(statement)
     real_lab.wait_until(lambda: SECRET in str(real_lab.sql("SELECT last_error FROM stats_mysql_errors")))
-    assert real_lab.run("snapshot", tmp_path / "now.rec").returncode == 0
+    assert real_lab.run("record", tmp_path / "now.rec", "--duration", "1").returncode == 0
     recorded = gzip.decompress((tmp_path / "now.rec").read_bytes()).decode()
-    assert "error in your SQL syntax" in recorded and SECRET not in recorded
+    assert "error in your SQL syntax" in recorded and catalog.ERROR_TOTALS in recorded and SECRET not in recorded

@@ -54,7 +54,7 @@ async def test_a_notice_covers_the_footer_and_no_more(console):
 
 async def test_remapped_keys_work_in_tables_and_pagers_and_may_be_swapped(console):
     deck = await console(simulate(), keys={"down": "k", "up": "j", "open": "comma", "quit": "ctrl+x"})
-    await deck.press("k", "k", "j", "comma")
+    await deck.press("2", "k", "k", "j", "comma")
     assert deck.dialog and "── db2:3306" in deck.text
     await deck.press("q", "enter")
     assert deck.dialog

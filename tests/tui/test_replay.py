@@ -118,9 +118,9 @@ async def test_planning_and_examining_never_run_on_the_drawing_thread(console, p
     def spy(owner, name):
         original = getattr(owner, name)
 
-        def spying(*arguments):
+        def spying(*arguments, **options):
             threads.setdefault(name, set()).add(threading.current_thread())
-            return original(*arguments)
+            return original(*arguments, **options)
 
         monkeypatch.setattr(owner, name, spying)
 

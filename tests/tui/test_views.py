@@ -204,7 +204,7 @@ async def test_hostile_text_is_shown_as_text_and_every_screen_fits(console, size
     sim.check()
     sim.nodes[0].values["wsrep_node_name"] = HOSTILE
     deck = await console(sim, size=size)
-    for keys in ("1", "2", "3", "c", "4", "5", "6", "7", "1", "h", "q", "?", "q", ":"):
+    for keys in ("1", "2", "3", "c", "4", "5", "6", "7", "1", "enter", "h", "l", "w", "1", "?", "q", ":"):
         await deck.press(keys)
         assert len(deck.lines) == size[1] and all(line.isprintable() for line in deck.lines)
     await deck.press("escape", "2", "enter")
@@ -232,7 +232,7 @@ async def test_a_view_that_was_hidden_takes_the_new_size(console):
     await deck.press("2")
     await deck.pilot.resize_terminal(170, 30)
     await deck.press("1")
-    await deck.until(lambda: any("db1:3306 ─" in line and "Changes ─" in line for line in deck.lines))
+    await deck.until(lambda: any("db1:3306 ─" in line and "── Changes" in line for line in deck.lines))
 
 
 async def test_the_palette_runs_commands_and_the_pace_changes(console):

@@ -13,7 +13,6 @@ from proxydeck.actions.planning.first_rules import RULES, insert_first
 from proxydeck.actions.planning.plan import Context, Guard, Plan
 from proxydeck.errors import InputError, Refused
 from proxydeck.model import catalog
-from proxydeck.model.frame import Record
 from proxydeck.model.query_counts import CACHE_HOSTGROUP, QueryCounts, QueryKey, QueryTotal
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing, some
@@ -82,7 +81,7 @@ class DigestRule(Intent):
         value = "" if self.value is None else f" {self.value if self.effect == 'reroute' else f'{self.value / 1000:g}'}"
         change = Change(
             f"rule {self.effect} {self.digest}{value}{f' --client-user {self.user}' if self.user else ''}",
-            edits=self._edits(context.snapshot, text),
+            edits=self._edits(context.snapshot),
             saves=[catalog.RULES],
             guards=list(self._guards(context.snapshot, seen, text)),
             notes=[
@@ -108,13 +107,13 @@ class DigestRule(Intent):
             raise InputError(f"User {self.user!r} has not run this statement. Those who have are: {users}.")
         return {key: total for key, total in seen.items() if self.user in (None, key.user)}
 
-    def _edits(self, snapshot: Snapshot, text: str) -> list[Edit]:
+    def _edits(self, snapshot: Snapshot) -> list[Edit]:
         cells = {EFFECTS[self.effect]: _BLOCKED if self.value is None else str(self.value), "active": "1"}
         if self.effect in ("block", "reroute"):
             # Otherwise a later rule would choose the hostgroup again.
             cells["apply"] = "1"
         identity = {
-            **_matching(self.digest, text),
+            "digest": self.digest,
             "username": self.user,
             "comment": f"proxydeck: digest {self.digest}",
         }
@@ -161,7 +160,3 @@ class DigestRule(Intent):
 
 def _only_reads(text: str) -> bool:
     return bool(_READS.match(text)) and not _LOCKS.search(text)
-
-
-def _matching(digest: str, text: str) -> Record:
-    return {"digest": digest}
