@@ -74,9 +74,8 @@ def headline(state: State, entry: ChangeEntry) -> Line:
     incident = Incident(entry.steps)
     style = "critical" if _is_bad_now(state, incident) else "bold"
     parts = [_event_line(event, style) for event in incident.conclusions]
-    ended = [step.at for step in entry.steps if step.kind in ("service", "proxy")]
-    if len(ended) > 1 and not incident.has_open_symptom:
-        parts.append([(f"Over after {age(ended[-1] - ended[0])}.", "good")])
+    if incident.symptom_seconds is not None and incident.conclusions[0].kind in ("service", "proxy"):
+        parts.append([(f"Over after {age(incident.symptom_seconds)}.", "good")])
     return _with_names(state, join(parts))
 
 

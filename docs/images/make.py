@@ -38,6 +38,10 @@ def after_failback(player):
     return any(event.kind == "writer" and "is back" in event.why for event in player.history.events)
 
 
+def in_the_stall(player):
+    return player.position - player.start > 45
+
+
 def at_the_end(player):
     return player.snapshot.at >= player.end
 
@@ -46,7 +50,7 @@ def at_the_end(player):
 SHOTS = (
     ("cluster", "crash", after_failover, (100, 28), "dark", "G"),
     ("promote", "healthy", at_the_end, (100, 32), "dark", "jPdb2"),
-    ("wide", "crash", after_failback, (170, 24), "dark", ""),
+    ("wide", "locks", in_the_stall, (170, 40), "dark", ""),
     ("log", "crash", after_failback, (120, 26), "light", "3c"),
     ("doctor", "misconfigured", at_the_end, (100, 28), "dark", "7"),
 )

@@ -29,6 +29,8 @@ class Event(NamedTuple):
     bad: bool = False
     # For a change of writer: seconds for which no usable writer was in place, as far as checks and polls show.
     gap: float | None = None
+    # For a change of writer: the writers before it, and after it.
+    writers: tuple[tuple[Address, ...], ...] = ()
     # For an event about a proxy itself.
     proxy: Address | None = None
 
@@ -146,7 +148,8 @@ def writer_change(before: Cluster, after: Cluster, at: float, gap: Outage | None
         or any(member and not member.role.present for member in lost)
     )
     node = next(iter(after.writers or before.writers))
-    return Event(at, "writer", what, why, after.definition.writer, node, bad, gap.measured if gap else None)
+    seconds = gap.measured if gap else None
+    return Event(at, "writer", what, why, after.definition.writer, node, bad, seconds, (before.writers, after.writers))
 
 
 def is_paused(cluster: Cluster) -> bool:
@@ -213,7 +216,7 @@ def _why_writer_changed(before: Cluster, after: Cluster) -> str:
             return f"{address} was drained"
     for address in after.writers:
         old = before.by_address.get(address)
-        if old and old.role is Role.FAILING:
+        if old and old.role is Role.FAILING and not before.writers:
             return _RETRY
         if old and old.role not in (Role.WRITER, Role.STANDBY):
             return f"{address} is back{' and outranks the writer' if before.writers else ''}"

@@ -1,9 +1,11 @@
 """Events that belong together. A failover makes a dozen events, and is one incident."""
 
 from collections.abc import Iterable, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 from proxydeck.model.events import Event
+from proxydeck.model.text import listing
 
 # An event continues an incident if it follows within this many seconds. With ProxySQL's defaults, a node that has died
 # is taken offline after 15 s.
@@ -35,16 +37,43 @@ class Incident(NamedTuple):
         return next((step.bad for step in reversed(self.steps) if step.kind in ("service", "proxy")), False)
 
     @property
+    def symptom_seconds(self) -> float | None:
+        """For how long that lasted, if it is over."""
+        times = [step.at for step in self.steps if step.kind in ("service", "proxy")]
+        return times[-1] - times[0] if len(times) > 1 and not self.has_open_symptom else None
+
+    @property
     def conclusions(self) -> list[Event]:
         """The few steps that tell what happened: what clients felt and who writes, or else what became of each node."""
         symptoms = [step for step in self.steps if step.kind == "service" and step.bad]
         writers = [step for step in self.steps if step.kind in _WRITER_KINDS]
-        if symptoms or writers:
-            return [*writers[-2:], *symptoms[-1:]]
+        if writers:
+            # Clients always stall for a moment in a failover, and the change of writer says for how long.
+            has_lasted = self.has_open_symptom or (self.symptom_seconds or 0) > _QUIET_SECONDS
+            return [*(symptoms[-1:] if has_lasted else ()), _as_one(writers)]
+        if symptoms:
+            return symptoms[-1:]
         if self.steps[0].kind == "proxy":
             return [self.steps[0]]
         by_rank = sorted(self.steps, key=lambda step: -_TELLING.index(step.kind) if step.kind in _TELLING else -9)
         return list({step.node: step for step in by_rank}.values())[-3:]
+
+
+def _as_one(changes: Sequence[Event]) -> Event:
+    """Several changes of writer as one, such as db1 -> db2 for db1 -> none and none -> db2."""
+    first, last = changes[0], changes[-1]
+    if len(changes) == 1:
+        return first
+    path = [first.writers[0], *(change.writers[1] for change in changes[:-1] if change.writers[1]), last.writers[1]]
+    stops = [listing(writers) for writers, _ in groupby(path)]
+    what = f"writer {' -> '.join(stops) if len(stops) > 1 else f'{stops[0]} is usable again'}"
+    gaps = [change.gap for change in changes if change.gap is not None]
+    if any(change.kind == "inferred" for change in changes):
+        what, lasted = f"{what} (inferred)", f"; writes stopped for up to {sum(gaps):.1f} s"
+    else:
+        lasted = f"; no usable writer for {sum(gaps):.1f} s"
+    moved = next((change for change in changes if change.writers[0] != change.writers[1]), first)
+    return first._replace(what=what, why=moved.why.partition("; ")[0] + (lasted if gaps else ""))
 
 
 def incidents(events: Iterable[Event]) -> list[Incident]:

@@ -106,4 +106,6 @@ def _event(
         reasons.append(f"writes stopped for {shortest:.1f} to {gap:.1f} s")
     what = f"writer {listing(old)} -> {listing(new)} (inferred)"
     at, node = turn.at - proxy.frame.skew, next(iter(new or old))
-    return Event(at, "inferred", what, "; ".join(reasons), definition.writer, node, has_failed, gap)
+    return Event(
+        at, "inferred", what, "; ".join(reasons), definition.writer, node, has_failed, gap, (tuple(old), tuple(new))
+    )

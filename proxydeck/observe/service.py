@@ -95,7 +95,7 @@ class ServiceWatch:
         return Activity.between(self._samples[0], self._samples[-1]) if self.has_rates else None
 
     def update(self, snapshot: Snapshot) -> list[Event]:
-        """Returns an event for each cluster that has become STALLED or FAILING, or has stopped being so."""
+        """Returns an event for each cluster that has become STALLED or FAILING or lost quorum, or has recovered."""
         paused = {cluster.definition.writer: snapshot.at for cluster in snapshot.clusters if is_paused(cluster)}
         self._paused_at = {**self._paused_at, **paused}
         writing = {c.definition.writer: (snapshot.at, c.condition) for c in snapshot.clusters if c.writers}
@@ -125,7 +125,8 @@ class ServiceWatch:
                 # The clients were made to wait on purpose.
                 own = []
             service = (
-                (latest and _stalled(snapshot, cluster, own, latest))
+                _without_quorum(cluster, self._skew)
+                or (latest and _stalled(snapshot, cluster, own, latest))
                 or (window and _failing(snapshot, cluster, window))
                 or _slow(snapshot, cluster, own)
                 or (window and _slow_commits(cluster, window))
@@ -137,15 +138,22 @@ class ServiceWatch:
     def _change(self, cluster: Cluster, before: Mapping[int, Service], at: float) -> Event | None:
         group = cluster.definition.writer
         old, new = (
-            each if each and each.condition in _SYMPTOMS else None
+            each if each and each.condition in (*_SYMPTOMS, Condition.NO_QUORUM) else None
             for each in (before.get(group), self._services.get(group))
         )
         # The nodes' locks are read only once clients wait, so the cause may be found a moment after the alarm.
         is_explained = old and new and old.kind is CauseKind.UNKNOWN and new.kind is not CauseKind.UNKNOWN
         if new and (old is None or old.condition is not new.condition or is_explained):
-            return Event(at, "service", f"{new.condition}: {new.symptom.rstrip('.')}", new.cause, group, bad=True)
+            what = f"{new.condition}: {new.symptom.rstrip('.')}" if new.symptom else str(new.condition)
+            return Event(at, "service", what, new.cause, group, bad=True)
         if old and new is None:
-            return Event(at, "service", f"no longer {old.condition}", "", group)
+            return Event(
+                at,
+                "service",
+                "quorum is back" if old.condition is Condition.NO_QUORUM else f"no longer {old.condition}",
+                "",
+                group,
+            )
         return None
 
 
@@ -166,6 +174,12 @@ def _totals(snapshot: Snapshot, activity: Activity | None) -> ClientTotals:
         errors_per_s=(activity.errors.total() + activity.own_errors + activity.refused_logins) / activity.seconds,
         query_seconds=activity.counters[counts.STATEMENT_MICROSECONDS] / ended / 1e6 if ended else None,
     )
+
+
+def _without_quorum(cluster: Cluster, skew: float) -> Service | None:
+    if cluster.condition is not Condition.NO_QUORUM:
+        return None
+    return Service(Condition.NO_QUORUM, cause=causes.of_placement(cluster, skew))
 
 
 def _is_for(snapshot: Snapshot, cluster: Cluster, hostgroup: int) -> bool:

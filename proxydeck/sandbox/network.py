@@ -32,7 +32,7 @@ class SentStatement(NamedTuple):
 
     @property
     def reads_only(self) -> bool:
-        return self.sql.lstrip().upper().startswith(("SELECT", "SHOW", "CHECKSUM", "PRAGMA"))
+        return self.sql.lstrip().upper().startswith(("SELECT", "SHOW", "CHECKSUM", "PRAGMA", "SET SESSION"))
 
 
 # A hook may raise an error, to fail the statement. It may be a coroutine function, to delay the statement.

@@ -10,6 +10,7 @@ from proxydeck import topology
 from proxydeck.model import catalog
 from proxydeck.model.cluster import Condition
 from proxydeck.model.frame import Table
+from proxydeck.observe import readings
 from proxydeck.observe.observer import Observer
 from proxydeck.observe.service import ServiceWatch
 from proxydeck.recording.player import Player
@@ -66,6 +67,8 @@ def waiting(what, clients, hostgroup=100):
         ({"waiting": waiting("read", 9)}, Condition.HEALTHY),
         ({**BUSY, "waiting": waiting("write", 9)}, Condition.HEALTHY),
         ({"waiting": waiting("write", 2)}, Condition.STALLED),
+        ({"waiting": waiting("delay", 2)}, Condition.STALLED),
+        ({"waiting": waiting("connection", 1, hostgroup=77)}, Condition.STALLED),
         ({"waiting": waiting("commit", 1)}, Condition.STALLED),
         ({"waiting": waiting("connection", 1)}, Condition.STALLED),
         # New clients keep arriving, and get as far as their COMMIT.
@@ -135,3 +138,28 @@ async def test_a_reader_that_skips_the_quiet_frames_finds_the_same_events(tmp_pa
     assert [event.what for event in player.history.events] == told
     logged = json.loads(run("log", "--changes", "--from", path, "--format", "json").stdout)["changes"]
     assert [change["what"] for change in logged] == told
+
+
+async def test_the_pause_in_a_switch_is_no_alarm_unless_it_lasts():
+    sim = simulate(clock=Clock(), interval_ms=60_000)
+    observer, watch, conditions = Observer(sim, sim.clock), ServiceWatch(), []
+    watch.update(await observer.read())
+    sim.sql("UPDATE mysql_servers SET status = 'OFFLINE_SOFT'", "LOAD MYSQL SERVERS TO RUNTIME")
+    for _ in range(2):
+        sim.clock.advance(4)
+        snapshot = await observer.read()
+        watch.update(snapshot)
+        conditions.append(watch.of(snapshot.clusters[0]).condition)
+    assert conditions == [Condition.HEALTHY, Condition.NO_WRITER]
+
+
+async def test_a_refresh_of_the_first_screen_never_takes_more_than_six_statements():
+    sim = simulate(clock=Clock())
+    observer, counts = Observer(sim, sim.clock), []
+    observer.counts_clients, observer.wanted = True, (readings.query_counts(every=10), *readings.TRAFFIC)
+    for _ in range(200):
+        sim.statements.clear()
+        await observer.read_proxies(whole=False)
+        counts.append(len(sim.statements))
+        sim.clock.advance(1)
+    assert max(counts[2:]) == 6

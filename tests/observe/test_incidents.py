@@ -1,0 +1,34 @@
+"""Which events make one incident."""
+
+from proxydeck.model.address import Address
+from proxydeck.model.events import Event
+from proxydeck.observe.incidents import incidents
+
+DB1 = Address("db1", 3306)
+
+
+def told(*events):
+    return [[step.what for step in incident.conclusions] for incident in incidents(events)]
+
+
+def test_a_failover_is_one_incident_and_the_return_is_another():
+    assert told(
+        Event(0, "node", "stopped", cluster=1, node=DB1, bad=True),
+        Event(5, "check", "failed", cluster=1, node=DB1, bad=True),
+        Event(6, "check", "elsewhere", cluster=2, node=DB1, bad=True),
+        Event(15, "move", "offline", cluster=1, node=DB1, bad=True),
+        Event(15, "writer", "db1 -> none", cluster=1, writers=((DB1,), ())),
+        Event(17, "writer", "none -> db2", cluster=1, writers=((), (Address("db2", 3306),))),
+        Event(300, "move", "standby", cluster=1, node=DB1),
+        Event(301, "check", "Synced", cluster=1, node=DB1),
+    ) == [["writer db1:3306 -> db2:3306"], ["elsewhere"], ["standby"]]
+
+
+def test_a_stall_is_one_incident_however_long_it_lasts():
+    events = [
+        Event(0, "service", "STALLED", cluster=1, bad=True),
+        Event(900, "service", "no longer STALLED", cluster=1),
+        Event(2000, "service", "FAILING", cluster=1, bad=True),
+    ]
+    assert told(*events) == [["STALLED"], ["FAILING"]]
+    assert [incident.has_open_symptom for incident in incidents(events)] == [False, True]
