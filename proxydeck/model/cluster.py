@@ -91,7 +91,9 @@ class Member:
 
     @property
     def lacks_quorum(self) -> bool:
-        return self.facts is not None and not self.facts.has_quorum
+        if self.facts:
+            return not self.facts.has_quorum
+        return bool(self.checks) and not self.checks_stale and self.checks[-1].refused_without_quorum
 
     @property
     def used(self) -> int:
@@ -144,6 +146,8 @@ class Member:
             return self.facts.summary
         if self.state and not self.state.error:
             return self.state.not_a_member
+        if self.lacks_quorum:
+            return "no quorum"
         return "no reply" if self.failed_check else "unknown"
 
 
@@ -205,7 +209,7 @@ class Cluster:
     @cached_property
     def condition(self) -> Condition:
         """The condition as far as the placement and the nodes' own states show it."""
-        known = [member for member in self.members if member.facts]
+        known = [member for member in self.members if member.facts or member.lacks_quorum]
         if known and all(member.lacks_quorum for member in known):
             return Condition.NO_QUORUM
         # ProxySQL does not replace a writer after one slow check, so that does not count as NO WRITER.

@@ -86,6 +86,8 @@ class Check(NamedTuple):
     took: float | None
     facts: Facts | None
     error: str | None = None
+    # Whether the error is one with which a node refuses statements because it has no quorum.
+    refused_without_quorum: bool = False
 
     @property
     def timed_out(self) -> bool:
@@ -102,6 +104,8 @@ def failure(check: Check) -> str:
     error = check.error or ""
     if refuses_login(check):
         return "refuses the monitor's login"
+    if check.refused_without_quorum:
+        return "refuses statements, as a node without quorum does"
     if "creating new connection" in error:
         return "cannot connect"
     return "does not answer in time" if check.timed_out else f"check failed: {error}"

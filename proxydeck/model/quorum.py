@@ -1,7 +1,7 @@
 """What is known of a cluster that has lost its quorum, or all of its nodes."""
 
 from proxydeck.model.cluster import Cluster, Member
-from proxydeck.model.health import refuses_login
+from proxydeck.model.health import Check, refuses_login
 from proxydeck.model.text import clock, listing, some
 
 # ProxySQL begins the checks of one round within this many seconds of each other.
@@ -25,11 +25,17 @@ def last_seen(member: Member) -> float | None:
 
 
 def is_all_down(cluster: Cluster) -> bool:
-    """Whether no node answers ProxySQL, or our own login. A node that refuses a login is up."""
+    """Whether no node answers ProxySQL, or our own login."""
     return bool(cluster.members) and all(
-        member.failed_check and not refuses_login(member.checks[-1]) and (member.state is None or member.state.error)
+        member.checks and _got_no_answer(member.checks[-1]) and (member.state is None or member.state.error)
         for member in cluster.members
     )
+
+
+def _got_no_answer(check: Check) -> bool:
+    """A node that refuses the login or the check's statement is up."""
+    is_cut_off = check.timed_out or any(words in (check.error or "") for words in ("connect", "gone away"))
+    return is_cut_off and not refuses_login(check)
 
 
 def seen_last_sentence(cluster: Cluster, skew: float) -> str:

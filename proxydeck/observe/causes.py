@@ -44,7 +44,7 @@ def of_placement(cluster: Cluster, skew: float) -> str:
     """For the conditions that one snapshot shows. It is empty where the nodes' own rows say it all."""
     if cluster.condition is Condition.NO_QUORUM:
         cut_off = some(member.called for member in cluster.members if member.lacks_quorum)
-        silent = some(member.called for member in cluster.members if not member.facts)
+        silent = some(member.called for member in cluster.members if not (member.facts or member.lacks_quorum))
         sentences = (
             f"Without a majority, nothing can commit on {cut_off}.",
             silent and f"No answer from {silent}.",

@@ -36,7 +36,8 @@ class SimMonitor:
         self._seen = {definition.writer for definition in layers.definitions}
         self._ping_due = self._connect_due = now
         # Nodes that this proxy alone cannot check, each with the error. At first, those that fail in the recording.
-        self.cut_off = {node: error for node, checks in self._checks.items() if (error := checks[-1].error)}
+        last_checks = (checks[-1] for checks in self._checks.values())
+        self.cut_off = {c.address: c.error for c in last_checks if c.error and not c.refused_without_quorum}
         self.latency_us: dict[Address, int] = {}
         # The rounds of checks continue at the same times as in the recording.
         last = min(now, max((checks[-1].at for checks in self._checks.values()), default=now))

@@ -129,13 +129,14 @@ def test_a_statement_that_was_prepared_before_the_rule_is_blocked_too(real_lab):
 
 def test_cache_and_limit_do_what_their_plans_say(real_lab):
     client = real_lab.client()
-    client.sql("SELECT UUID()", "SELECT COUNT(*) FROM seq_1_to_9 WHERE seq % 7")
+    client.sql("SELECT UUID()")
     done(real_lab, "rule", "cache", digest_of(real_lab, "SELECT UUID"), 60)
-    assert client.sql("SELECT UUID()") == client.sql("SELECT UUID()")
+    assert client.sql("SELECT UUID()") == client.sql("BEGIN", "SELECT UUID()")
+    client.sql("COMMIT")
     assert client.prepared("SELECT UUID()") != client.prepared("SELECT UUID()")
     client.sql("SELECT SLEEP(0), n FROM hot")
     done(real_lab, "rule", "limit", digest_of(real_lab, "SELECT SLEEP"), 0.2)
-    with pytest.raises(SqlError, match="1317"):
+    with pytest.raises(SqlError, match="interrupted"):
         client.sql("SELECT SLEEP(15), n FROM hot")
 
 

@@ -130,6 +130,16 @@ def test_a_writer_that_is_online_and_gets_nothing(real_lab, statements, cause):
         running(real_lab, "DELETE FROM ledger WHERE 0")()
 
 
+def test_lost_quorum_where_reads_wait_for_replication_is_not_taken_for_dead_nodes(real_lab):
+    for node in real_lab.nodes:
+        node.sql("SET GLOBAL wsrep_sync_wait = 1", "KILL USER monitor")
+    wait_until(lambda: checked(real_lab)[0] == 0)
+    for node in real_lab.nodes[:2]:
+        node.kill()
+    finds(real_lab, "no_quorum", f"nothing can commit on {real_lab.nodes[2]}.", NO_NODE_LOGIN)
+    assert "refuses statements" in real_lab.run("log").stdout
+
+
 def test_lost_quorum(lab):
     for node in lab.nodes[:2]:
         node.kill()

@@ -2,6 +2,7 @@
 
 import gzip
 import re
+from dataclasses import replace
 
 import pytest
 
@@ -84,3 +85,11 @@ async def test_a_rehearsal_comes_to_a_verified_end(name, verb, monkeypatch):
     after = (await Observer(sandbox, clock).read()).clusters[0].writers
     assert after == proposal.plan.predicted_writers != (writer,)
     assert player.snapshot.clusters[0].writers == (writer,)
+
+
+@pytest.mark.parametrize("node_login", [True, False])
+def test_the_quorum_one_is_told_as_lost_quorum_and_never_as_dead_nodes(node_login):
+    frames = (frame if node_login else replace(frame, nodes=()) for frame in demos.open_demo("quorum").frames())
+    codes = [{finding.code for finding in examine(interpret(frame))} for frame in frames]
+    assert sum("no-quorum" in each for each in codes) > 20
+    assert not any("all-nodes-down" in each for each in codes[15:])

@@ -59,7 +59,11 @@ async def test_charts_have_a_scale_and_mark_the_change_of_writer_and_80x24_has_n
     deck = await console(feed=ReplayFeed(player, Settings(), demo=True), size=(170, 40))
     await deck.sees("Queries a second", "Mean query time", "W writer changed", "Busiest queries now", "UPDATE hot")
     [axis] = [line for line in deck.lines if "└" in line]
-    assert axis.count("W") == 3 and any("█" in line for line in deck.lines)
+    assert (
+        all("W" in each for each in axis.split("└")[1:])
+        and axis.count("└") == 3
+        and any("█" in line for line in deck.lines)
+    )
     await deck.pilot.resize_terminal(80, 24)
     await deck.until(lambda: "Queries a second" not in deck.text and "Changes" in deck.text)
     assert [round_up(value) for value in (0.0011, 2, 430, 6001)] == [0.002, 2, 600, 10000]

@@ -72,8 +72,8 @@ async def test_the_timeline(console, player):
     await deck.press(*"++++", "space")
     await deck.sees("16x")
     await deck.sees("END 0:20")
-    await deck.press("p")
-    await deck.sees("16x 0:00")
+    await deck.press(*"------", "p")
+    await deck.sees("0.25x 0:00")
 
 
 async def test_an_action_is_rehearsed_and_one_key_returns(console, player):

@@ -122,7 +122,7 @@ def logins_refused(scope: ProxyScope) -> Iterator[Evidence]:
         )
 
 
-@proxy_check("statements-killed", Severity.WARNING, "Their clients get error 1317.", RATES, *ROUTES)
+@proxy_check("statements-killed", Severity.WARNING, "Their clients get an error.", RATES, *ROUTES)
 def statements_killed(scope: ProxyScope) -> Iterator[Evidence]:
     if count := scope.recent.counters[counts.KILLED_QUERIES]:
         proxy, default = scope.proxy, "mysql-default_query_timeout"

@@ -16,6 +16,9 @@ from proxydeck.topology.galera.facts import DONOR, GaleraFacts
 DEFINITIONS = "mysql_galera_hostgroups"
 CHECKS = "mysql_server_galera_log"
 
+# With wsrep_sync_wait on, a non-Primary node fails the check's SELECT at once with the first of these.
+_WITHOUT_QUORUM = ("Lock wait timeout exceeded", "WSREP has not yet prepared node")
+
 
 class GaleraMonitor(Monitor):
     definitions_table = DEFINITIONS
@@ -80,7 +83,7 @@ def read_check(row: Record) -> Check:
     address = Address(row.get("hostname") or "", number(row.get("port")))
     at = number(row.get("time_start_us")) / 1e6
     if error := row.get("error"):
-        return Check(address, at, None, None, error)
+        return Check(address, at, None, None, error, error.startswith(_WITHOUT_QUORUM))
     facts = GaleraFacts(
         row.get("primary_partition") == "YES",
         row.get("read_only") == "YES",
