@@ -76,7 +76,7 @@ def headline(state: State, entry: ChangeEntry) -> Line:
     parts = [_event_line(event, style) for event in incident.conclusions]
     if incident.symptom_seconds is not None and incident.conclusions[0].kind in ("service", "proxy"):
         parts.append([(f"Over after {age(incident.symptom_seconds)}.", "good")])
-    return _with_names(state, join(parts))
+    return _with_names(state, join(parts, " "))
 
 
 def step_lines(state: State, entry: ChangeEntry) -> list[Line]:
@@ -98,7 +98,8 @@ def _is_bad_now(state: State, incident: Incident) -> bool:
 
 
 def _event_line(event: Event, style: str) -> Line:
-    return [(event.what, style), (f"  {event.why}" if event.why else "", "muted")]
+    why = f"{'.' if event.kind in ('service', 'proxy') else ':'} {event.why.rstrip('.')}" if event.why else ""
+    return [(event.what, style), (f"{why}.", "muted")]
 
 
 def _action_line(entry: Entry) -> Line:

@@ -27,7 +27,8 @@ from proxydeck.model.pools import pools_of
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import clock, listing, plural
 from proxydeck.observe.inference import inferred_changes
-from proxydeck.observe.service import Service, ServiceWatch
+from proxydeck.observe.service import ServiceWatch
+from proxydeck.observe.symptoms import Service
 
 _TSV = ("address", "role", "weight", "serves_reads", "drained", "galera", "connections_used", "name", "reason")
 _INFERRED_SHOWN = 2
@@ -162,8 +163,6 @@ def _print(snapshot: Snapshot, watch: ServiceWatch, clusters: tuple[Cluster, ...
             out(service.explanation)
         if quorum.is_all_down(cluster):
             out(snapshot.topology.cold_start_advice)
-        for event in inferred_changes(snapshot.proxy, cluster)[-_INFERRED_SHOWN:]:
-            out(f"{clock(event.at, date=True)}  {event.what}: {event.why}.")
         out(f"write {d.writer}  read {d.reader}  backup {d.backup}  offline {d.offline}  max_writers {d.max_writers}")
         if len(snapshot.proxies) > 1:
             views = "; ".join(f"{listing(w)} on {proxy}" for proxy, w in snapshot.writers_by_proxy(cluster).items())
@@ -180,3 +179,5 @@ def _print(snapshot: Snapshot, watch: ServiceWatch, clusters: tuple[Cluster, ...
             out(f"Still on the old writer {member.address}{where}: {plural(member.left_behind, 'session')}.")
         for error in (member.state.error for member in cluster.members if member.state and member.state.error):
             out(error)
+        for event in inferred_changes(snapshot.proxy, cluster)[-_INFERRED_SHOWN:]:
+            out(f"Earlier, at {clock(event.at)}: {event.what}: {event.why}.")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from proxydeck.model.address import Address
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing, plural
-from proxydeck.observe.service import Service
+from proxydeck.observe.symptoms import Service
 
 
 class Severity(str, Enum):

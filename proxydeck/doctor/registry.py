@@ -14,7 +14,8 @@ from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe.activity import Activity
-from proxydeck.observe.service import Service, ServiceWatch
+from proxydeck.observe.service import ServiceWatch
+from proxydeck.observe.symptoms import Service
 from proxydeck.topology.galera.facts import GaleraFacts
 
 # What a check may need: a table by its name in the frame, NODES for the nodes' own answers, or RATES for two

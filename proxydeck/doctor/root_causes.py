@@ -75,12 +75,22 @@ def _merge_with_cause(found: list[Finding], place: int) -> None:
             replace(f, explained_by=symptom.code) if f.code in effects and _follows(f, symptom) else f for f in found
         )
     codes, felt = _CODES_OF_CAUSES.get(symptom.service.kind, ()), symptom.service.symptom
-    own = (i for i, each in enumerate(found) if each.code in codes and each.cluster in (None, symptom.cluster))
+    own = (i for i, each in enumerate(found) if each.code in codes and _is_about(each, symptom))
     if (index := next(own, None)) is not None:
         cause = found[index]
         message = cause.message if felt in cause.message else f"{cause.message} {felt}"
         found[index] = replace(cause, severity=Severity.CRITICAL, message=message)
         found[place] = replace(symptom, explained_by=cause.code)
+        if cause.code in ("lock-waits", "flow-control"):
+            # Once commits have stopped, the sessions that have locks on other nodes are victims too.
+            others = (i for i, each in enumerate(found) if each.code == "lock-waits" and each.node != cause.node)
+            for other in [i for i in others if _follows(found[i], found[index])]:
+                found[other] = replace(found[other], explained_by=cause.code)
+
+
+def _is_about(finding: Finding, symptom: Finding) -> bool:
+    node = symptom.service.node if symptom.service else None
+    return finding.cluster in (None, symptom.cluster) and node in (None, finding.node)
 
 
 def _follows(effect: Finding, cause: Finding) -> bool:

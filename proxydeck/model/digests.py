@@ -31,7 +31,7 @@ _UNDERSTOOD = re.compile(
 )
 _SCOPE = re.compile(r"@@(session\.|local\.)?")
 _INSERT = re.compile(r"\s*(INSERT|REPLACE|LOAD)\b", re.IGNORECASE)
-_TRANSACTION = re.compile(r"\s*(BEGIN|START\s+TRANSACTION|COMMIT|ROLLBACK|XA)\b", re.IGNORECASE)
+TRANSACTION_CONTROL = re.compile(r"\s*(BEGIN|START\s+TRANSACTION|COMMIT|ROLLBACK|XA)\b", re.IGNORECASE)
 _SHOWN = 70
 
 
@@ -64,7 +64,7 @@ class SeenStatement(NamedTuple):
 
     @property
     def begins_or_ends_transaction(self) -> bool:
-        return _TRANSACTION.match(self.text) is not None
+        return TRANSACTION_CONTROL.match(self.text) is not None
 
     @property
     def assignments(self) -> list[str]:

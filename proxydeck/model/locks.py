@@ -56,6 +56,10 @@ class NodeSession(NamedTuple):
         return _LOCKS_GLOBALLY.match(self.query) is not None
 
     @property
+    def is_committing(self) -> bool:
+        return re.match(rf"{_START}COMMIT\b", self.query, re.IGNORECASE) is not None
+
+    @property
     def is_changing_schema(self) -> bool:
         return not self.waits_for and _CHANGES_SCHEMA.match(self.query) is not None
 

@@ -5,7 +5,7 @@ from proxydeck.model.health import Check, refuses_login
 from proxydeck.model.text import clock, listing, some
 
 # ProxySQL begins the checks of one round within this many seconds of each other.
-_ONE_ROUND_SECONDS = 0.15
+ONE_ROUND_SECONDS = 0.15
 
 
 def positions(cluster: Cluster) -> list[tuple[Member, int]]:
@@ -44,5 +44,5 @@ def seen_last_sentence(cluster: Cluster, skew: float) -> str:
     if not seen:
         return "ProxySQL's log does not show which was up last."
     latest = max(at for at, _ in seen)
-    names = [member.called for at, member in seen if latest - at < _ONE_ROUND_SECONDS]
+    names = [member.called for at, member in seen if latest - at < ONE_ROUND_SECONDS]
     return f"{listing(names)} {'was' if len(names) == 1 else 'were'} last seen with quorum, at {clock(latest - skew)}."

@@ -62,8 +62,8 @@ class Activity:
     messages: dict[int, str] = field(default_factory=dict)
     # The statements sent to each hostgroup.
     queries: Counter[int] = field(default_factory=Counter)
-    # The transactions that each node has applied.
-    applied: dict[Address, int] = field(default_factory=dict)
+    # Each node's last transaction at the start, and at the end.
+    positions: dict[Address, tuple[int, int]] = field(default_factory=dict)
     # The share of the time for which each node saw replication paused, and how often it asked for a pause itself.
     paused: dict[Address, float] = field(default_factory=dict)
     pauses_asked: Counter[Address] = field(default_factory=Counter)
@@ -82,7 +82,7 @@ class Activity:
             activity.counts_statements &= bool(after.counters.get(counts.STATEMENTS))
         for address in new.nodes.keys() & old.nodes.keys():
             earlier, later = old.nodes[address], new.nodes[address]
-            activity.applied[address] = max(0, later.position - earlier.position)
+            activity.positions[address] = earlier.position, later.position
             activity.pauses_asked[address] = max(0, later.pauses_asked - earlier.pauses_asked)
             if later.at > earlier.at:
                 paused = max(0, later.paused_ns - earlier.paused_ns) / 1e9
@@ -106,7 +106,9 @@ class Activity:
 
     def commits(self, nodes: Iterable[Address]) -> int | None:
         """The transactions that the cluster of these nodes has committed, or None if no node could be asked."""
-        return max((self.applied[node] for node in nodes if node in self.applied), default=None)
+        # A node that is catching up applies old transactions, so only the furthest position counts.
+        known = [self.positions[node] for node in nodes if node in self.positions]
+        return max(0, max(end for _, end in known) - max(start for start, _ in known)) if known else None
 
 
 def _times(errors: Mapping[tuple[int, int], ErrorTotal]) -> Counter[tuple[int, int]]:

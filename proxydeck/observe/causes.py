@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from proxydeck.model import catalog, quorum
 from proxydeck.model import client_counts as counts
+from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster, Condition, Member, Role
 from proxydeck.model.events import is_paused
 from proxydeck.model.snapshot import Snapshot
@@ -22,6 +23,7 @@ class CauseKind(Enum):
     SCHEMA_CHANGE = auto()
     SILENT_NODE = auto()
     DELAY = auto()
+    SLOW_STATEMENTS = auto()
     FLOW_CONTROL = auto()
     FULL_POOL = auto()
     NO_SERVER = auto()
@@ -38,6 +40,8 @@ class CauseKind(Enum):
 class Cause(NamedTuple):
     kind: CauseKind
     text: str
+    # The node on which to act, where that is not obvious.
+    node: Address | None = None
 
 
 def of_placement(cluster: Cluster, skew: float) -> str:
@@ -62,9 +66,11 @@ def of_placement(cluster: Cluster, skew: float) -> str:
             return f"ProxySQL sends nothing to the writer {writer.called}: {writer.why_unusable}."
         return f"The writer {writer.called} {'is drained' if writer.drained else 'does not pass its checks'}."
     for member in (member for member in cluster.members if member.role is Role.FAILING and member.returning):
+        if member.state and member.state.error:
+            return f"{member.called} does not answer, and ProxySQL has not elected another writer yet."
         if not member.is_shunned_for_lag:
             return f"ProxySQL has shunned {member.called} after failed connections, {_why_refusing(member)}."
-    states = (f"{member.called} is {member.role} ({_trouble(member)})" for member in cluster.members)
+    states = (f"{member.called} is {member.role} ({trouble_of(member)})" for member in cluster.members)
     return f"No node can write: {some(states, 3)}." if cluster.members else "The cluster has no servers."
 
 
@@ -74,7 +80,7 @@ def _why_refusing(member: Member) -> str:
     return "although it passes its checks. It may refuse a user's login, or be full. ProxySQL's log tells which"
 
 
-def _trouble(member: Member) -> str:
+def trouble_of(member: Member) -> str:
     if member.is_shunned_for_lag:
         return "shunned by max_replication_lag"
     return (member.verdict.reason if member.verdict else "") or member.state_word
@@ -95,7 +101,7 @@ def of_failures(activity: Activity, hostgroups: Sequence[int]) -> Cause:
     kinds[Cause(CauseKind.LOCKED_TO_HOSTGROUP, locked)] = activity.counters[counts.LOCKED_TO_HOSTGROUP]
     commonest = max(kinds, key=kinds.__getitem__)
     if not kinds[commonest]:
-        text = "ProxySQL fails them itself, as it does when a node refuses the user's login. Its log has the errors."
+        text = "These errors come from ProxySQL, and its log has them. A node may be refusing the user's login."
         return Cause(CauseKind.UNKNOWN, text)
     return commonest._replace(text=f"Most get {commonest.text}.")
 

@@ -78,6 +78,7 @@ class CountsSchedule:
         rising = {name for name, total in proxy.counters.items() if total > self._counters.get(name, total)}
         have_stopped = (self._were_rising - rising) & {counts.COMMITS, counts.WRITES}
         are_held_up = any(group.waits_for is not counts.WaitsFor.READ for group in proxy.waiting_clients)
+        are_held_up = are_held_up or sum(group.long_waiting for group in proxy.waiting_clients) > 1
         if have_stopped or are_held_up or counts.NO_FREE_CONNECTION in rising:
             self._look_until = now + _LOOK_SECONDS
         self._counters, self._were_rising = dict(proxy.counters), rising

@@ -1,5 +1,6 @@
 """Events that belong together. A failover makes a dozen events, and is one incident."""
 
+import math
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import NamedTuple
@@ -10,6 +11,8 @@ from proxydeck.model.text import listing
 # An event continues an incident if it follows within this many seconds. With ProxySQL's defaults, a node that has died
 # is taken offline after 15 s.
 _QUIET_SECONDS = 17
+# New trouble that comes this many seconds after something has recovered is another incident.
+_RECOVERED_SECONDS = 5
 _WRITER_KINDS = ("writer", "inferred")
 # From the kind of event that says the most about a node to the kind that says the least.
 _TELLING = ("move", "weight", "node", "check")
@@ -43,16 +46,25 @@ class Incident(NamedTuple):
         return times[-1] - times[0] if len(times) > 1 and not self.has_open_symptom else None
 
     @property
+    def _main_symptom(self) -> Event | None:
+        """The one that still lasts, or else the one that lasted longest."""
+        own = [step for step in self.steps if step.kind == "service"]
+        ends = [*(step.at for step in own[1:]), math.inf]
+        lasting = [(end - step.at, step) for step, end in zip(own, ends, strict=False) if step.bad]
+        return max(lasting, key=lambda pair: pair[0])[1] if lasting else None
+
+    @property
     def conclusions(self) -> list[Event]:
         """The few steps that tell what happened: what clients felt and who writes, or else what became of each node."""
-        symptoms = [step for step in self.steps if step.kind == "service" and step.bad]
+        symptom = self._main_symptom
         writers = [step for step in self.steps if step.kind in _WRITER_KINDS]
+        # Clients always stall for a moment in a failover, and the change of writer says for how long.
+        has_lasted = self.has_open_symptom or (self.symptom_seconds or 0) > _QUIET_SECONDS
+        if symptom and (has_lasted or not writers):
+            has_moved = writers and writers[0].writers[0] != writers[-1].writers[1]
+            return [symptom, _as_one(writers)] if has_moved else [symptom]
         if writers:
-            # Clients always stall for a moment in a failover, and the change of writer says for how long.
-            has_lasted = self.has_open_symptom or (self.symptom_seconds or 0) > _QUIET_SECONDS
-            return [*(symptoms[-1:] if has_lasted else ()), _as_one(writers)]
-        if symptoms:
-            return symptoms[-1:]
+            return [_as_one(writers)]
         if self.steps[0].kind == "proxy":
             return [self.steps[0]]
         by_rank = sorted(self.steps, key=lambda step: -_TELLING.index(step.kind) if step.kind in _TELLING else -9)
@@ -69,11 +81,17 @@ def _as_one(changes: Sequence[Event]) -> Event:
     what = f"writer {' -> '.join(stops) if len(stops) > 1 else f'{stops[0]} is usable again'}"
     gaps = [change.gap for change in changes if change.gap is not None]
     if any(change.kind == "inferred" for change in changes):
-        what, lasted = f"{what} (inferred)", f"; writes stopped for up to {sum(gaps):.1f} s"
+        what, lasted = f"{what} (inferred)", f"; no usable writer for up to {sum(gaps):.1f} s"
     else:
         lasted = f"; no usable writer for {sum(gaps):.1f} s"
     moved = next((change for change in changes if change.writers[0] != change.writers[1]), first)
     return first._replace(what=what, why=moved.why.partition("; ")[0] + (lasted if gaps else ""))
+
+
+def _continues(steps: Sequence[Event], event: Event) -> bool:
+    own = next((step for step in reversed(steps) if event.node and step.node == event.node), None)
+    is_new_trouble = event.bad and not steps[-1].bad and not (own and own.bad)
+    return event.at - steps[-1].at <= (_RECOVERED_SECONDS if is_new_trouble else _QUIET_SECONDS)
 
 
 def incidents(events: Iterable[Event]) -> list[Incident]:
@@ -84,7 +102,7 @@ def incidents(events: Iterable[Event]) -> list[Incident]:
     for event in events:
         subject = event.proxy or event.cluster
         steps = with_symptom.get(subject) or latest.get(subject)
-        if steps is None or (subject not in with_symptom and event.at - steps[-1].at > _QUIET_SECONDS):
+        if steps is None or (subject not in with_symptom and not _continues(steps, event)):
             found.append(steps := [])
         steps.append(event)
         latest[subject] = steps

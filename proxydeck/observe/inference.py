@@ -3,7 +3,7 @@
 ProxySQL logs its checks but not its moves. So the logged checks are put through the election again.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from proxydeck.model import catalog, weight_tags
@@ -12,6 +12,7 @@ from proxydeck.model.cluster import Cluster, Role
 from proxydeck.model.events import Event
 from proxydeck.model.health import Check, Verdict, outcome
 from proxydeck.model.proxy import Proxy
+from proxydeck.model.quorum import ONE_ROUND_SECONDS
 from proxydeck.model.text import listing, number
 
 
@@ -23,6 +24,10 @@ class _Turn(NamedTuple):
     verdict: Verdict
     # The node's checks up to and including this one.
     checks: Sequence[Check]
+
+    @property
+    def node(self) -> Address:
+        return self.checks[-1].address
 
 
 class _Stop(NamedTuple):
@@ -47,24 +52,40 @@ def inferred_changes(proxy: Proxy, cluster: Cluster) -> list[Event]:
     rows = tuple(row._replace(weight=weight_tags.failback_weight(row) or row.weight) for row in present)
     lowered = {row.address for row in rows if weight_tags.failback_weight(row)}
     rows = proxy.monitor.settle(definition, rows, health, first_run=True)
-    writers, stop, events = definition.writers(rows), None, []
+    latest = {address: own[0].checks for address, own in turns.items() if own}
+
+    def usable_writers() -> tuple[Address, ...]:
+        """A writer of last resort does not count, unless it does take writes."""
+        facts = ((node, latest[node][-1].facts) for node in definition.writers(rows) if node in latest)
+        return tuple(node for node, own in facts if own and own.takes_writes)
+
+    writers, stop, events = usable_writers(), None, []
     loaded = _last_load(proxy)
-    for turn in later:
-        node = turn.checks[-1].address
-        if node in lowered and turn.at > loaded:
-            continue
-        health[node] = turn.verdict
+    for group in _rounds(turn for turn in later if turn.node not in lowered or turn.at <= loaded):
+        health |= {turn.node: turn.verdict for turn in group}
+        latest |= {turn.node: turn.checks for turn in group}
         rows = proxy.monitor.settle(definition, rows, health)
-        before, writers = writers, definition.writers(rows)
+        before, writers = writers, usable_writers()
         if writers == before:
             continue
-        if node in before:
-            stop = _stop_of(turn.checks)
+        failed = next((turn for turn in group if turn.node in before), None)
+        turn = failed or next((turn for turn in group if turn.node in writers), group[-1])
+        stop = _stop_of(failed.checks) if failed else stop
         # Before the last LOAD, the weights may have been others.
-        if turn.at > loaded or (node in lowered and node in before):
+        if turn.at > loaded or (failed and failed.node in lowered):
             events.append(_event(proxy, cluster, turn, before, writers, stop))
         stop = None if writers else stop
-    return events if writers == cluster.writers else []
+    return events if not writers or writers == cluster.writers else []
+
+
+def _rounds(turns: Iterable[_Turn]) -> list[list[_Turn]]:
+    """The turns of each round of checks. What the monitor did between two checks of one round is not known."""
+    rounds: list[list[_Turn]] = []
+    for turn in turns:
+        if not rounds or turn.checks[-1].at - rounds[-1][0].checks[-1].at > ONE_ROUND_SECONDS:
+            rounds.append([])
+        rounds[-1].append(turn)
+    return rounds
 
 
 def _turns(proxy: Proxy, cluster: Cluster, checks: Sequence[Check]) -> Iterator[_Turn]:
@@ -103,7 +124,7 @@ def _event(
     gap = None
     if stop and new:
         shortest, gap = turn.at - stop.latest, turn.at - stop.earliest
-        reasons.append(f"writes stopped for {shortest:.1f} to {gap:.1f} s")
+        reasons.append(f"no usable writer for {shortest:.1f} to {gap:.1f} s")
     what = f"writer {listing(old)} -> {listing(new)} (inferred)"
     at, node = turn.at - proxy.frame.skew, next(iter(new or old))
     return Event(

@@ -4,14 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from proxydeck.model import client_counts as counts
-from proxydeck.model.client_counts import WaitingClients, WaitsFor
 from proxydeck.model.cluster import Cluster, Condition
 from proxydeck.model.events import Event, is_paused
 from proxydeck.model.snapshot import Snapshot
-from proxydeck.model.text import age, plural
-from proxydeck.observe import causes, wait_causes
+from proxydeck.observe import causes, symptoms
 from proxydeck.observe.activity import Activity, Sample
-from proxydeck.observe.causes import Cause, CauseKind
+from proxydeck.observe.causes import CauseKind
+from proxydeck.observe.symptoms import Service
 
 # ProxySQL's threads add to some counters only once a second, so a shorter window could miss every commit.
 SHORTEST_WINDOW = 1.4
@@ -19,30 +18,9 @@ SHORTEST_WINDOW = 1.4
 _WINDOW = 3.0
 # The doctor looks back this far, so that a finding does not come and go with every refresh.
 _RECENT = 30.0
-# Flow control is named as slowing the commits if it pauses replication for this share of the time.
-_SLOWING_SHARE = 0.25
-# FAILING needs this many failures, so that one client's mistakes on a quiet proxy raise no alarm, and this share.
-_FEWEST_FAILURES = 5
-_SHARE_OF_STATEMENTS, _SHARE_OF_LOGINS = 0.2, 0.5
 # The pause in a switch is no alarm, unless it lasts for this many seconds.
 _LONGEST_PAUSE = 6
 _SYMPTOMS = (Condition.STALLED, Condition.FAILING)
-
-
-class Service(NamedTuple):
-    condition: Condition
-    # What clients experience, and the most likely reason. Either may be empty.
-    symptom: str = ""
-    cause: str = ""
-    kind: CauseKind = CauseKind.UNKNOWN
-
-    @classmethod
-    def because(cls, condition: Condition, symptom: str, cause: Cause) -> "Service":
-        return cls(condition, symptom, cause.text, cause.kind)
-
-    @property
-    def explanation(self) -> str:
-        return f"{self.symptom} {self.cause}".strip()
 
 
 class ClientTotals(NamedTuple):
@@ -67,6 +45,7 @@ class ServiceWatch:
         self._services: Mapping[int, Service] = {}
         self._samples: Sequence[Sample] = ()
         self._skew = 0.0
+        self._stalled_at: Mapping[int, float] = {}
         # When each cluster's writes were last seen paused for a switch.
         self._paused_at: Mapping[int, float] = {}
         # When each cluster was last seen with a writer, and its condition then.
@@ -120,20 +99,34 @@ class ServiceWatch:
         services = {}
         for cluster in snapshot.clusters:
             group = cluster.definition.writer
-            own = [each for each in waiting if _is_for(snapshot, cluster, each.hostgroup)]
+            own = [each for each in waiting if symptoms.is_for(snapshot, cluster, each.hostgroup)]
             if snapshot.at - self._paused_at.get(group, 0) < _WINDOW:
                 # The clients were made to wait on purpose.
                 own = []
             service = (
-                _without_quorum(cluster, self._skew)
-                or (latest and _stalled(snapshot, cluster, own, latest))
-                or (window and _failing(snapshot, cluster, window))
-                or _slow(snapshot, cluster, own)
-                or (window and _slow_commits(cluster, window))
+                symptoms.without_quorum(cluster, self._skew)
+                or (latest and symptoms.stalled(snapshot, cluster, own, latest))
+                or (latest and self._still_stalled(cluster, snapshot.at, latest))
+                or (window and symptoms.failing(snapshot, cluster, window))
+                or symptoms.slow(snapshot, cluster, own)
+                or (window and symptoms.slow_commits(cluster, window))
+                or (window and symptoms.slow_statements(snapshot, cluster, own, window))
             )
             if service:
                 services[group] = service
+            if service and service.condition is Condition.STALLED and service is not self._services.get(group):
+                self._stalled_at = {**self._stalled_at, group: snapshot.at}
         return services
+
+    def _still_stalled(self, cluster: Cluster, at: float, activity: Activity) -> Service | None:
+        """Clients that time out together and start again leave a moment in which none has waited long."""
+        group = cluster.definition.writer
+        before = self._services.get(group)
+        is_recent = before and before.condition is Condition.STALLED and at - self._stalled_at[group] <= _WINDOW + 1
+        commits = activity.commits(cluster.by_address)
+        if commits is None:
+            commits = activity.counters[counts.COMMITS] + activity.counters[counts.WRITES]
+        return before if is_recent and not commits else None
 
     def _change(self, cluster: Cluster, before: Mapping[int, Service], at: float) -> Event | None:
         group = cluster.definition.writer
@@ -174,93 +167,3 @@ def _totals(snapshot: Snapshot, activity: Activity | None) -> ClientTotals:
         errors_per_s=(activity.errors.total() + activity.own_errors + activity.refused_logins) / activity.seconds,
         query_seconds=activity.counters[counts.STATEMENT_MICROSECONDS] / ended / 1e6 if ended else None,
     )
-
-
-def _without_quorum(cluster: Cluster, skew: float) -> Service | None:
-    if cluster.condition is not Condition.NO_QUORUM:
-        return None
-    return Service(Condition.NO_QUORUM, cause=causes.of_placement(cluster, skew))
-
-
-def _is_for(snapshot: Snapshot, cluster: Cluster, hostgroup: int) -> bool:
-    """With only one cluster, clients that are sent to a hostgroup with no server at all are taken to be its own."""
-    if hostgroup in cluster.definition.hostgroups:
-        return True
-    return len(snapshot.clusters) == 1 and not any(proxy.servers_in([hostgroup]) for proxy in snapshot.answering)
-
-
-def _held_up(waiting: Sequence[WaitingClients]) -> list[WaitingClients]:
-    """A long read is left out, because it may be a report, and blocks no commit."""
-    return [group for group in waiting if group.long_waiting and group.waits_for is not WaitsFor.READ]
-
-
-def _have_waited(groups: Sequence[WaitingClients]) -> str:
-    clients, seconds = sum(group.long_waiting for group in groups), max(group.seconds for group in groups)
-    return f"{plural(clients, 'client')} waiting for up to {age(seconds)}"
-
-
-def _stalled(
-    snapshot: Snapshot, cluster: Cluster, waiting: Sequence[WaitingClients], activity: Activity
-) -> Service | None:
-    reader = cluster.definition.reader
-    writers = [group for group in _held_up(waiting) if group.hostgroup != reader]
-    readers = [group for group in _held_up(waiting) if group.hostgroup == reader]
-    # One long write is one long query. A commit or a connection should never take long.
-    is_several = sum(group.long_waiting for group in writers) > 1 or any(
-        group.waits_for in (WaitsFor.COMMIT, WaitsFor.CONNECTION) for group in writers
-    )
-    if is_several and _nothing_commits(cluster, writers, activity):
-        symptom = f"Nothing commits: {_have_waited(writers)}."
-    elif readers and not activity.queries[reader]:
-        symptom = f"No read is served: {_have_waited(readers)}."
-    else:
-        return None
-    return Service.because(Condition.STALLED, symptom, wait_causes.of_stall(snapshot, cluster, waiting))
-
-
-def _nothing_commits(cluster: Cluster, waiting: Sequence[WaitingClients], activity: Activity) -> bool:
-    """Any one sign will do, since others may write past the proxy, and the proxy may serve other clusters."""
-    if activity.commits(cluster.by_address) == 0 or not activity.queries[cluster.definition.writer]:
-        return True
-    if not activity.counts_statements or activity.counters[counts.COMMITS]:
-        return False
-    # Writes that end are commits under autocommit. While COMMITs hang, they are parts of new transactions.
-    return not activity.counters[counts.WRITES] or any(group.waits_for is WaitsFor.COMMIT for group in waiting)
-
-
-def _failing(snapshot: Snapshot, cluster: Cluster, activity: Activity) -> Service | None:
-    refused, logins = activity.refused_logins, max(activity.counters[counts.LOGINS], activity.refused_logins)
-    if refused >= _FEWEST_FAILURES and refused >= _SHARE_OF_LOGINS * logins:
-        symptom = f"{refused} of {logins} logins were refused in {activity.seconds:.0f}s."
-        return Service.because(Condition.FAILING, symptom, causes.of_refusals(snapshot, activity))
-    hostgroups = cluster.definition.hostgroups
-    unusual = {key: times for key, times in activity.errors.items() if key[1] not in counts.ORDINARY_ERRORS}
-    failed = sum(times for (hostgroup, _), times in unusual.items() if hostgroup in hostgroups)
-    sent = sum(activity.queries[hostgroup] for hostgroup in hostgroups)
-    if len(snapshot.clusters) == 1:
-        # ProxySQL does not count its own errors by hostgroup, so only here is it clear whose they are.
-        failed, sent = failed + activity.own_errors, sent + activity.own_errors
-    sent = max(sent, failed)
-    # Where reads far outnumber writes, all writes can fail while few statements do.
-    on_writer = sum(times for (hostgroup, _), times in unusual.items() if hostgroup == cluster.definition.writer)
-    to_writer = max(activity.queries[cluster.definition.writer], on_writer)
-    for count, total, what in ((failed, sent, "statements"), (on_writer, to_writer, "statements on the writer")):
-        if count >= _FEWEST_FAILURES and count >= _SHARE_OF_STATEMENTS * total:
-            symptom = f"{count} of {total} {what} failed in {activity.seconds:.0f}s."
-            return Service.because(Condition.FAILING, symptom, causes.of_failures(activity, hostgroups))
-    return None
-
-
-def _slow(snapshot: Snapshot, cluster: Cluster, waiting: Sequence[WaitingClients]) -> Service | None:
-    """Some clients wait for a known reason while others commit. That is worth saying, and is no alarm."""
-    held_up = _held_up(waiting)
-    if not (held_up or any(group.waits_for is WaitsFor.CONNECTION for group in waiting)):
-        return None
-    cause = wait_causes.of_waiting(snapshot, cluster, waiting)
-    return Service.because(cluster.condition, f"{_have_waited(held_up)}." if held_up else "", cause) if cause else None
-
-
-def _slow_commits(cluster: Cluster, activity: Activity) -> Service | None:
-    if activity.paused_share(cluster.by_address) < _SLOWING_SHARE:
-        return None
-    return Service.because(cluster.condition, "Commits are slow.", wait_causes.of_slow_commits(cluster, activity))

@@ -24,21 +24,25 @@ _STATEMENT_SHOWN = 50
 
 
 def of_stall(snapshot: Snapshot, cluster: Cluster, waiting: Sequence[WaitingClients]) -> Cause:
-    """Why nothing commits. What stops the whole cluster comes before the lock waits that it leads to."""
+    """Why these clients get nowhere. What stops the whole cluster comes before the lock waits that it leads to."""
+    commits_hang = any(group.waits_for is WaitsFor.COMMIT for group in waiting)
     return (
         _schema_change(cluster, waiting)
+        or _stopped_replication(snapshot, cluster)
+        or (_silent_node(snapshot, cluster) if commits_hang else None)
         or of_waiting(snapshot, cluster, waiting)
         or _silent_node(snapshot, cluster)
-        or _delay(snapshot, waiting)
         or _unknown(snapshot, cluster)
     )
 
 
 def of_waiting(snapshot: Snapshot, cluster: Cluster, waiting: Sequence[WaitingClients]) -> Cause | None:
-    """Why clients wait, or None if that is not known. A lock comes before the full pool that it leads to."""
+    """Why these clients wait, or None if that is not known. A lock comes before the full pool that it leads to."""
+    are_in_statements = any(group.node and group.hostgroup == cluster.definition.writer for group in waiting)
     return (
         _stopped_replication(snapshot, cluster)
-        or _lock(snapshot, cluster)
+        or (_lock(snapshot, cluster) if are_in_statements else None)
+        or _delay(snapshot, waiting)
         or _full_pool(snapshot, cluster, waiting)
         or _cannot_connect(snapshot, cluster, waiting)
     )
@@ -60,7 +64,7 @@ def _stopped_replication(snapshot: Snapshot, cluster: Cluster) -> Cause | None:
     member = cluster.by_address[slowest]
     sentence = f"{member.called} has paused replication with {queues[slowest]} transactions in its queue"
     if blocker := main_blocker(snapshot, member):
-        return Cause(CauseKind.LOCK, f"{sentence}: {holding(blocker)}.")
+        return Cause(CauseKind.LOCK, f"{sentence}: {holding(blocker)}.", slowest)
     return Cause(CauseKind.FLOW_CONTROL, f"{sentence}.")
 
 
@@ -68,9 +72,10 @@ def _lock(snapshot: Snapshot, cluster: Cluster) -> Cause | None:
     for writer in (member for member in cluster.members if member.role is Role.WRITER):
         if blocker := main_blocker(snapshot, writer):
             text = f"On {writer.called}, {holding(blocker)}, and blocks {plural(blocker.blocks, 'session')}."
-            return Cause(CauseKind.LOCK, text)
+            return Cause(CauseKind.LOCK, text, writer.address)
         rows = locks.lock_rows(snapshot, writer.state.frame) if writer.state else []
-        if kinds := Counter(row.session.waits_for for row in rows if row.session.waits_for):
+        long_waits = (row.session.waits_for for row in rows if row.session.waits_for and row.session.seconds > 1)
+        if (kinds := Counter(long_waits)) and not rows[0].session.is_committing:
             [(kind, count)] = kinds.most_common(1)
             text = f"On {writer.called}, {count} wait for {locks.LOCK_KINDS[kind]}. No one session has had it for long."
             return Cause(CauseKind.LOCK, text)
@@ -81,7 +86,8 @@ def main_blocker(snapshot: Snapshot, member: Member) -> locks.LockRow | None:
     rows = locks.lock_rows(snapshot, member.state.frame) if member.state else []
     # A session that has only just begun is the head of a queue that moves, and not the reason why others wait long.
     lasts = rows and max(rows[0].session.seconds, rows[0].session.transaction_seconds or 0) >= 1
-    return rows[0] if lasts and rows[0].blocks else None
+    # One that hangs in its COMMIT is a victim of replication, and ending it would not help.
+    return rows[0] if lasts and rows[0].blocks and not rows[0].session.is_committing else None
 
 
 def holding(blocker: locks.LockRow) -> str:

@@ -157,3 +157,15 @@ async def test_a_rule_may_not_make_a_second_writer_or_reach_other_data(desk_at):
 def test_a_bad_effect_or_value_is_refused(effect, value):
     with pytest.raises(InputError):
         parse_value(effect, value)
+
+
+async def test_the_plan_of_a_bootstrap_says_what_would_be_lost_and_that_reads_will_fail(desk):
+    await without_quorum(desk, None, None, 1001)
+    plan = await desk.plan(Bootstrap("db3", ((desk.sim.nodes[1].address, 1002),)))
+    assert "SOME WOULD BE LOST: db2 had 1002" in plan.guards[0].message
+    assert "Reads in hostgroup 101 fail" in plan.notes[-1]
+
+
+async def test_commit_gets_no_rule(desk):
+    with pytest.raises(InputError, match="begins or ends transactions"):
+        await desk.plan(DigestRule("block", digest_of(desk, "COMMIT")))

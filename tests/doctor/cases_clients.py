@@ -1,5 +1,6 @@
 """Cases for what clients experience, for limits, and for rules that mislead. cases_routing.py says how they work."""
 
+from proxydeck.actions.verbs.digest_rule import BLOCKED
 from proxydeck.model import catalog
 from tests.doctor.cases_health import NON_PRIMARY
 from tests.doctor.world import case, table_of
@@ -171,3 +172,16 @@ def fast_forward(w, bad):
 def needs_tls(w, bad):
     w.load("UPDATE mysql_users SET use_ssl = 1")
     w.variables(have_ssl=str(not bad).lower())
+
+
+@case("clients-slow", "warning", "Statements are slow: 300 ms on average, against 1.3 ms usually.")
+def slower_than_usual(w, bad):
+    w.sim.admin.store.fill(
+        "stats_mysql_commands_counters", [{"Command": "SELECT", "Total_Time_us": 10**8, "Total_cnt": 10**5}]
+    )
+    w.rises |= {"statements": 100, "statement_us": 30_000_000 if bad else 400_000}
+
+
+@case("query-blocked", "warning", "Rule -1, made by `proxydeck rule block`, fails the digest")
+def forgotten_block(w, bad):
+    rule(w, digest="0x1F", error_msg=BLOCKED if bad else "the DBA's own firewall")

@@ -6,7 +6,7 @@ RULE = "INSERT INTO mysql_query_rules (rule_id, active, match_digest, destinatio
 LOAD = "LOAD MYSQL SERVERS TO RUNTIME"
 
 
-@case("no-writer", "critical", "db1:3306 is offline (rejecting)")
+@case("no-writer", "critical", "db1:3306 is offline (rejects queries)")
 def all_reject(w, bad):
     w.set(w.nodes if bad else w.nodes[:2], wsrep_reject_queries="ALL")
 

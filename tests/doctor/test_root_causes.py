@@ -1,5 +1,7 @@
 """The doctor puts the cause first, and leaves out what follows from it."""
 
+import pytest
+
 from tests.doctor.cases_health import NON_PRIMARY
 from tests.doctor.world import World
 
@@ -50,7 +52,7 @@ async def test_the_lock_behind_a_stall_becomes_critical_and_comes_before_older_p
 
 async def test_behind_a_schema_change_nobody_is_offered_for_killing():
     world = World()
-    world.block(world.db1, statement="COMMIT")
+    world.block(world.db1, statement="UPDATE t SET a = 1")
     world.block(world.db2, statement="ALTER TABLE orders ADD note TEXT", victims=0)
     world.waiting("commit", 3)
     assert await codes(world) == (["clients-stalled"], {"lock-waits": "clients-stalled"})
@@ -77,3 +79,22 @@ async def test_a_rule_that_load_drops_is_not_said_to_wait_for_a_load():
     world = World()
     world.load("INSERT INTO mysql_query_rules (rule_id, active, client_addr) VALUES (9, 1, '10.%.1')")
     assert (await codes(world))[0] == ["rule-not-loadable"]
+
+
+@pytest.mark.parametrize("statement", ["COMMIT", "UPDATE t SET a = 1"])
+async def test_when_a_standby_stops_replication_only_its_blocker_is_offered_for_killing(statement):
+    world = World()
+    world.block(world.db1, statement=statement)
+    world.block(world.db3)
+    world.db3.set(wsrep_local_recv_queue=40)
+    world.waiting("commit", 3)
+    findings = [finding for finding in (await world.report()).findings if "proxydeck kill" in finding.fix]
+    assert [(finding.severity, finding.node.host) for finding in findings] == [("critical", "db3")]
+
+
+async def test_locks_on_the_writer_are_not_the_cause_of_reads_that_a_rule_delays():
+    world = World()
+    world.load("INSERT INTO mysql_query_rules (rule_id, active, match_digest, delay) VALUES (-5, 1, '^SELECT', 4000)")
+    world.block(world.db1)
+    world.waiting("delay", 2, hostgroup=101)
+    assert "delays their statements: rule -5 (4000 ms)" in (await world.report()).findings[0].message

@@ -116,8 +116,9 @@ class World:
         return interpret(replace(frame, proxies=(replace(first, tables=tables), *others)))
 
     def waiting(self, what, clients, hostgroup=config.WRITER):
-        columns = "hostgroup", "waits_for", "total", "long_waiting", "time_ms"
-        self.tables[catalog.WAITING_CLIENTS] = table_of(columns, [(hostgroup, what, clients, clients, 3000)])
+        columns = "hostgroup", "srv_host", "waits_for", "total", "long_waiting", "time_ms"
+        node = None if what in ("connection", "delay") else "db1"
+        self.tables[catalog.WAITING_CLIENTS] = table_of(columns, [(hostgroup, node, what, clients, clients, 3000)])
 
     def block(self, node, *, statement=None, victims=2):
         """Session 7 has a row lock on the node, and sessions from 20 on wait for it."""

@@ -32,3 +32,13 @@ def test_a_stall_is_one_incident_however_long_it_lasts():
     ]
     assert told(*events) == [["STALLED"], ["FAILING"]]
     assert [incident.has_open_symptom for incident in incidents(events)] == [False, True]
+
+
+def test_new_trouble_after_a_recovery_is_another_incident_and_the_longest_symptom_names_each():
+    assert told(
+        Event(0, "service", "STALLED", cluster=1, bad=True),
+        Event(3, "service", "NO QUORUM", cluster=1, bad=True),
+        Event(83, "service", "STALLED", cluster=1, bad=True),
+        Event(85, "service", "no longer STALLED", cluster=1),
+        Event(95, "service", "FAILING", cluster=1, bad=True),
+    ) == [["NO QUORUM"], ["FAILING"]]

@@ -39,7 +39,7 @@ async def test_a_crash_and_a_return_with_the_time_for_which_writes_stopped():
     night.wait(60)
     failover, failback = await night.inferred()
     assert failover.what == "writer db1:3306 -> db2:3306 (inferred)" and abs(failover.at - killed - stopped) <= 1
-    assert failover.why == "db1:3306: cannot connect; writes stopped for 10.0 to 15.0 s" and 10 <= stopped <= 15
+    assert failover.why == "db1:3306: cannot connect; no usable writer for 10.0 to 15.0 s" and 10 <= stopped <= 15
     assert (failback.what, failback.why, failback.gap) == (
         "writer db2:3306 -> db1:3306 (inferred)",
         "db1:3306 is back",
@@ -73,3 +73,16 @@ async def test_the_weight_that_guard_noted_stands_for_the_one_that_it_lowered():
     night.db1.start()
     night.wait(30)
     assert [event.what for event in await night.inferred()] == ["writer db1:3306 -> db2:3306 (inferred)"]
+
+
+async def test_nodes_that_lose_quorum_together_make_one_outage_and_no_other_writer():
+    night = Unwatched()
+    for node in night.sim.nodes:
+        node.set(wsrep_cluster_status="non-Primary")
+    night.wait(80)
+    assert [event.what for event in await night.inferred()] == ["writer db1:3306 -> none (inferred)"]
+    for node in night.sim.nodes:
+        node.set(wsrep_cluster_status="Primary")
+    night.wait(20)
+    _, back = await night.inferred()
+    assert back.what == "writer none -> db1:3306 (inferred)" and 80 <= back.gap <= 90

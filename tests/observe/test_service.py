@@ -81,6 +81,7 @@ def waiting(what, clients, hostgroup=100):
         ({**BUSY, "errors": {(100, 1290): 100}}, Condition.FAILING),
         ({"counters": {"generated_error_packets": 900, "max_connect_timeouts": 900}}, Condition.FAILING),
         ({"counters": {"Access_Denied_Wrong_Password": 1, "Client_Connections_created": 1}}, Condition.HEALTHY),
+        ({"counters": {"Access_Denied_Wrong_Password": 3, "Questions": 400}}, Condition.HEALTHY),
         ({"counters": {"Access_Denied_Wrong_Password": 9, "Client_Connections_created": 10}}, Condition.FAILING),
     ],
 )
@@ -96,6 +97,12 @@ async def test_a_stall_makes_one_event_when_it_begins_and_one_when_it_ends():
         "STALLED: Nothing commits: 6 clients waiting for up to 3s",
         "no longer STALLED",
     ]
+
+
+async def test_a_stall_goes_on_while_its_clients_time_out_and_start_again():
+    stall = [{"waiting": waiting("write", 6)}] * 5
+    conditions, events = await play([BUSY] * 3 + stall + [{}] * 2 + stall + [{}] * 6)
+    assert len(events) == 2 and conditions[-1] == [Condition.HEALTHY]
 
 
 async def test_one_clusters_errors_do_not_mark_another():

@@ -98,6 +98,7 @@ class PlanDialog(ControlsDialog):
         except DeckError as error:
             self.workers.cancel_node(self)
             self._planned_for = None
+            self._confirmation.display = self._confirmation.control.has_focus
             self._show_no_plan(str(error), "critical")
             return
         if wanted != self._planned_for:

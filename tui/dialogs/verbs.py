@@ -1,6 +1,6 @@
 """For each verb, the fields that its plan dialog has beside the usual options, and how they make an intent."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from textual.widget import Widget
 
@@ -20,6 +20,7 @@ from proxydeck.actions.verbs.reweight import Reweight, parse_weight
 from proxydeck.actions.verbs.save import Save
 from proxydeck.actions.verbs.undo import Undo
 from proxydeck.actions.verbs.undrain import Undrain
+from proxydeck.model.address import Address
 from proxydeck.model.catalog import MODULES
 from proxydeck.model.cluster import Cluster, Member
 from proxydeck.model.locks import LockRow
@@ -68,11 +69,14 @@ def for_node(verb: str, member: Member, cluster: Cluster, topology: Topology) ->
         case "accept":
             failback = TickBox(_FAILBACK)
             return propose(lambda: Accept(node, failback.value), failback)
-        case "bootstrap":
-            return Propose(f"{verb} {node}", lambda: Bootstrap(node), cluster=cluster, changes_runtime=False)
         case "keep-writer":
             return Propose(verb, KeepWriter, cluster=cluster)
     raise ValueError(verb)
+
+
+def bootstrap(member: Member, cluster: Cluster, last_positions: Mapping[Address, int]) -> Propose:
+    intent = Bootstrap(str(member.address), tuple(last_positions.items()))
+    return Propose(f"bootstrap {member.address}", lambda: intent, cluster=cluster, changes_runtime=False)
 
 
 def kill_on_node(row: LockRow) -> Propose:

@@ -139,4 +139,7 @@ class ClusterView(View[Member]):
         cluster, member = self.state.cluster, self.table.selected
         if cluster is None or member is None:
             raise InputError("No node is selected.")
-        self.post_message(verbs.for_node(verb, member, cluster, self.state.snapshot.topology))
+        if verb == "bootstrap":
+            self.post_message(verbs.bootstrap(member, cluster, self.state.history.last_positions))
+        else:
+            self.post_message(verbs.for_node(verb, member, cluster, self.state.snapshot.topology))

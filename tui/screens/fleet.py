@@ -8,7 +8,7 @@ from textual.app import ComposeResult
 from proxydeck.errors import InputError
 from proxydeck.model.cluster import Cluster, Condition
 from proxydeck.model.text import listing, plural
-from proxydeck.observe.service import Service
+from proxydeck.observe.symptoms import Service
 from proxydeck.tui.messages import OpenCluster
 from proxydeck.tui.screens import bindings
 from proxydeck.tui.screens.view import View

@@ -54,6 +54,7 @@ def node_columns(snapshot: Snapshot, history: History, cluster: Cluster) -> list
     def pool_style(member: Member) -> str:
         return "critical" if any(pool.is_full for pool in pools_of(snapshot, cluster, member)) else ""
 
+    returns = any(member.takes_writer_back for member in cluster.members)
     named = any(member.name and member.name != member.address.host for member in cluster.members)
     others = [proxy for proxy in snapshot.proxies if proxy is not snapshot.proxy]
     columns: list[Column[Member] | None] = [
@@ -61,7 +62,7 @@ def node_columns(snapshot: Snapshot, history: History, cluster: Cluster) -> list
         Column("NAME", lambda m: m.name, spare=1, shrink=12) if named else None,
         Column("ROLE", role_text, style=_role_style),
         *(_role_on(snapshot, proxy, cluster) for proxy in others),
-        Column("NEXT", _next, style=lambda m: "warning" if m.takes_writer_back else "muted", spare=2),
+        Column("NEXT", _next, style=lambda m: "warning" if m.takes_writer_back else "muted", spare=0 if returns else 2),
         Column(topology.name.upper(), word, style=lambda m: "" if word(m) == topology.healthy_word else "warning"),
         Column("WEIGHT", lambda m: m.weight, number=True),
         _positions(history, cluster) if cluster.condition is Condition.NO_QUORUM and snapshot.nodes else None,

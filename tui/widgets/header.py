@@ -8,7 +8,7 @@ from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.model.cluster import Cluster, Condition
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import age, clock, listing, plural
-from proxydeck.observe.service import Service
+from proxydeck.observe.symptoms import Service
 from proxydeck.tui.feeds.base import Observation
 from proxydeck.tui.state import State
 from proxydeck.tui.text import Line, badge, fit, flow, join, length, spread, styled, wrap

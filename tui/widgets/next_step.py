@@ -23,7 +23,9 @@ def next_step(state: State, cluster: Cluster) -> str:
     if service.kind is CauseKind.FULL_POOL:
         return f"{key('open')} shows a node's sessions, and {key('queries')} the busiest queries. {doctor}"
     if service.kind is CauseKind.ERRORS:
-        return f"{key('view_rules')} and then {key('errors')} list the nodes' errors."
+        return f"To list the nodes' errors, press {key('view_rules')} and then {key('errors')}."
+    if service.kind is CauseKind.SLOW_STATEMENTS:
+        return f"{key('queries')} shows which queries take the time, and {key('view_sessions')} those still running."
     if service.condition is Condition.STALLED and service.kind is CauseKind.UNKNOWN:
         return f"{key('view_sessions')} shows what the clients are running, and {key('locks')} the nodes' locks."
     return doctor

@@ -19,5 +19,5 @@ def totals_line(totals: ClientTotals | None, is_simulated: bool, width: int) -> 
     rates = {"queries": totals.queries_per_s, "commits": totals.commits_per_s, "errors": totals.errors_per_s}
     items += (item(label, f"{rate(value)}/s") for label, value in rates.items() if value is not None)
     if seconds := totals.query_seconds:
-        items.append(item("query time", f"{seconds:.1f} s" if seconds >= 1 else f"{seconds * 1000:.1f} ms"))
+        items.append(item("mean", f"{seconds:.1f} s" if seconds >= 1 else f"{seconds * 1000:.1f} ms"))
     return flow(items, width, gap=2)[:1]

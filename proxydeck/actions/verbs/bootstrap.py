@@ -1,7 +1,7 @@
 """`bootstrap`: make a node that has lost its quorum go on without the others."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from proxydeck.actions.execution.halt import Halt
@@ -27,6 +27,8 @@ _POLL_SECONDS = 0.2
 @dataclass(frozen=True)
 class Bootstrap(NodeIntent):
     verb = "bootstrap"
+    # Each node's last transaction when the console last saw it. That is all there is of one that has stopped answering.
+    last_positions: tuple[tuple[Address, int], ...] = ()
 
     def plan(self, context: Context) -> Plan:
         snapshot = context.snapshot
@@ -36,16 +38,22 @@ class Bootstrap(NodeIntent):
         if not member.lacks_quorum:
             return finish(context, replace(plan, notes=(f"{member.called} is already in a Primary component.",)))
         others = [other for other in cluster.members if other is not member]
+        known_ahead = {node: position for node, position in self.last_positions if position > state.position}
         notes = (
             quorum.positions_sentence(cluster),
             f"{member.called} takes writes again, together with the nodes that it is still connected to.",
             "If other nodes are running with a quorum of their own, the two parts get different data for good. "
             "Only nodes that ProxySQL knows were asked. A bootstrap cannot be undone.",
+            *_without_readers(snapshot, cluster, alone=state.cluster_size <= 1),
         )
         plan = replace(
             plan,
             steps=(_Bootstrap(member.address, snapshot.topology.bootstrap_sql), _AwaitWriter(group)),
-            guards=(*_has_quorum(snapshot, cluster), *_behind(member, state, others), *_unseen(snapshot, others)),
+            guards=(
+                *_has_quorum(snapshot, cluster),
+                *_behind(member, state, others),
+                *_unseen(snapshot, others, known_ahead),
+            ),
             notes=notes,
             changes=(f"{member.called} forms a new Primary component at position {state.position}",),
             confirm_names=tuple(printable(name) for name in (member.called, member.address.host, str(member.address))),
@@ -97,17 +105,27 @@ def _behind(member: Member, own: NodeState, others: Sequence[Member]) -> Iterato
             )
 
 
-def _unseen(snapshot: Snapshot, others: Sequence[Member]) -> Iterator[Guard]:
+def _unseen(snapshot: Snapshot, others: Sequence[Member], known_ahead: Mapping[Address, int]) -> Iterator[Guard]:
     def described(member: Member) -> str:
         at = quorum.last_seen(member)
         return member.called if at is None else f"{member.called} (seen at {clock(at - snapshot.proxy.frame.skew)})"
 
     if unseen := [member for member in others if not (member.state and member.state.is_member)]:
+        ahead = listing((f"{m.called} had {known_ahead[m.address]}" for m in unseen if m.address in known_ahead), "")
         yield Guard(
             "unseen-nodes",
             f"There is no answer from {listing(map(described, unseen))}. A node that cannot be seen may be Primary, "
-            "or may have later transactions.",
-            ("Make sure on those hosts that the servers have stopped, then give --override unseen-nodes.",),
+            "or may have later transactions." + (f" SOME WOULD BE LOST: {ahead} when last seen." if ahead else ""),
+            ("Make sure on those hosts that the servers have stopped. Then use --override unseen-nodes.",),
+        )
+
+
+def _without_readers(snapshot: Snapshot, cluster: Cluster, *, alone: bool) -> Iterator[str]:
+    definition = cluster.definition
+    if alone and definition.reader_mode != 1 and snapshot.proxy.routed_to(definition.reader):
+        yield (
+            f"Reads in hostgroup {definition.reader} fail until a second node is back. "
+            "`proxydeck set writer_is_also_reader 1` lets the writer serve them."
         )
 
 
@@ -167,8 +185,11 @@ async def _await_writer(step: _AwaitWriter, run: Run) -> None:
     deadline = time.monotonic() + run.options.timeout
     while True:
         snapshot = await run.read(whole=False)
-        views = (snapshot.cluster_on(proxy, step.cluster) for proxy in snapshot.answering)
-        if all(has_writer(view) for view in views if view):
+        views = [view for proxy in snapshot.answering if (view := snapshot.cluster_on(proxy, step.cluster))]
+        if all(map(has_writer, views)):
+            for view in views:
+                for remark in _without_readers(snapshot, view, alone=not view.readers):
+                    run.remark(remark)
             return
         if time.monotonic() >= deadline:
             raise Halt(Status.DIVERGED, "The node is Primary, but ProxySQL has no writer yet. See `proxydeck status`.")

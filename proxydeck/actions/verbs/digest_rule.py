@@ -13,6 +13,7 @@ from proxydeck.actions.planning.first_rules import RULES, insert_first
 from proxydeck.actions.planning.plan import Context, Guard, Plan
 from proxydeck.errors import InputError, Refused
 from proxydeck.model import catalog
+from proxydeck.model.digests import TRANSACTION_CONTROL
 from proxydeck.model.query_counts import CACHE_HOSTGROUP, QueryCounts, QueryKey, QueryTotal
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing, some
@@ -27,7 +28,7 @@ EFFECTS = {
     "limit": "timeout",
     "delay": "delay",
 }
-_BLOCKED = "This statement is blocked by a query rule"
+BLOCKED = "This statement is blocked by a query rule"
 _LONGEST_SECONDS = 86400
 _TEXT_SHOWN = 300
 _READS = re.compile(r"[\s(]*(SELECT|SHOW)\b", re.IGNORECASE)
@@ -76,6 +77,8 @@ class DigestRule(Intent):
     def plan(self, context: Context) -> Plan:
         seen = self._seen(context.snapshot)
         text = next(iter(seen.values())).text
+        if TRANSACTION_CONTROL.match(text):
+            raise InputError("This statement begins or ends transactions, and a rule for it would hit them all.")
         if self.effect == "cache" and not _only_reads(text):
             raise InputError(f"Only a SELECT that locks nothing can be cached, and this is: {text[:_TEXT_SHOWN]}")
         value = "" if self.value is None else f" {self.value if self.effect == 'reroute' else f'{self.value / 1000:g}'}"
@@ -108,7 +111,7 @@ class DigestRule(Intent):
         return {key: total for key, total in seen.items() if self.user in (None, key.user)}
 
     def _edits(self, snapshot: Snapshot) -> list[Edit]:
-        cells = {EFFECTS[self.effect]: _BLOCKED if self.value is None else str(self.value), "active": "1"}
+        cells = {EFFECTS[self.effect]: BLOCKED if self.value is None else str(self.value), "active": "1"}
         if self.effect in ("block", "reroute"):
             # Otherwise a later rule would choose the hostgroup again.
             cells["apply"] = "1"

@@ -29,7 +29,7 @@ _LARGEST_ID = 2**32 - 1
 
 def parse_id(text: str) -> int:
     if not (text.isascii() and text.isdigit() and len(text) <= 10 and int(text) <= _LARGEST_ID):
-        raise InputError(f"{text!r} is not a session id. Take one from `proxydeck sessions`.")
+        raise InputError(f"{text!r} is not a session id. Take one from `proxydeck sessions`, or for a node `locks`.")
     return int(text)
 
 

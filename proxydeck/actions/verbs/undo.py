@@ -37,8 +37,9 @@ class Undo(JournalIntent):
         usable = without_logins(entry.reverse)
         if not usable and not entry.node_edits:
             raise InputError(
-                f"`{entry.title}` ({entry.id}) cannot be undone: the journal keeps no passwords, no ended sessions "
-                "and no copy of an overwritten layer. Name another entry from `proxydeck history`."
+                f"`{entry.title}` ({entry.id}) cannot be undone. Nothing brings back an ended session, an old "
+                "password, an overwritten layer or the time before a bootstrap. "
+                "Name another entry from `proxydeck history`."
             )
         edits, conflicts = [], []
         for edit, now in _current(context.snapshot, usable):

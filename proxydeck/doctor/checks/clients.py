@@ -47,6 +47,14 @@ def clients_failing(scope: ClusterScope) -> Iterator[Evidence]:
         yield Evidence(service.explanation, fix, value="failing", service=service)
 
 
+@cluster_check("clients-slow", Severity.WARNING, "The application is slow, and its pools may fill.", RATES)
+def clients_slow(scope: ClusterScope) -> Iterator[Evidence]:
+    service = scope.watch.of(scope.cluster)
+    if service.kind in (CauseKind.SLOW_STATEMENTS, CauseKind.DELAY) and service.condition is not Condition.STALLED:
+        fix = "`proxydeck queries` shows which statements take the time, and `proxydeck sessions` those still running."
+        yield Evidence(service.explanation, fix, value="slow")
+
+
 @cluster_check(
     "lock-waits",
     Severity.WARNING,

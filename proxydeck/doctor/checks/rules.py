@@ -4,6 +4,7 @@ import re
 import warnings
 from collections.abc import Iterator
 
+from proxydeck.actions.verbs.digest_rule import BLOCKED
 from proxydeck.doctor import routes
 from proxydeck.doctor.finding import Severity
 from proxydeck.doctor.registry import ROUTES, VARIABLES, Evidence, ProxyScope, proxy_check
@@ -110,6 +111,16 @@ def _is_broken(pattern: str) -> bool:
     except (re.error, OverflowError, RecursionError) as error:
         return str(error).startswith(_BROKEN)
     return False
+
+
+@proxy_check("query-blocked", Severity.WARNING, "The application gets an error each time that it sends it.", *ROUTES)
+def query_blocked(scope: ProxyScope) -> Iterator[Evidence]:
+    for rule in scope.proxy.records(routes.RULES, Layer.RUNTIME):
+        if rule.get("error_msg") == BLOCKED:
+            yield Evidence(
+                f"Rule {rule.get('rule_id')}, made by `proxydeck rule block`, fails the digest {rule.get('digest')}.",
+                "When it is no longer needed, find it in `proxydeck history`, and `undo` that entry.",
+            )
 
 
 @proxy_check(

@@ -9,6 +9,7 @@ from proxydeck.model import weight_tags
 from proxydeck.model.cluster import Member, Role
 from proxydeck.model.health import failure, failures_in_a_row
 from proxydeck.model.text import plural, some
+from proxydeck.observe import causes
 
 
 @cluster_check("no-writer", Severity.CRITICAL, "Writes wait for mysql-connect_timeout_server_max, and then fail.")
@@ -31,7 +32,7 @@ def no_writer(scope: ClusterScope) -> Iterator[Evidence]:
             "ProxySQL's next check ends the pause. `proxydeck recover` ends it too, and cleans up.",
         )
     else:
-        roles = some(f"{member.address} is {member.role} ({member.state_word})" for member in scope.members)
+        roles = some(f"{member.address} is {member.role} ({causes.trouble_of(member)})" for member in scope.members)
         message = f"No node is ONLINE in writer hostgroup {definition.writer}: {roles}."
         yield Evidence(message, f"Make one node healthy and writable. {look}")
 
