@@ -97,7 +97,8 @@ def sample(
             snapshots = [await print_warnings(observer, await observer.read())]
             if again_after:
                 await asyncio.sleep(again_after)
-                snapshots.append((await observer.read_proxies(whole=False)).require_proxy())
+                # Without `whole`, a table that was slow to read would be left to rest.
+                snapshots.append((await observer.read_proxies(whole=bool(wanted))).require_proxy())
             return snapshots
 
     with waiting("Waiting for the servers"):

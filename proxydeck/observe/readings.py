@@ -167,12 +167,15 @@ def _seen_statements() -> str:
 
 # ProxySQL copies its whole digest table for any SELECT of it, and answers no other administrator meanwhile.
 _MOST_DIGEST_MB = 64
+# The rates of queries take one reading after another, so their limit is lower.
+_MOST_QUERY_MB = 32
 
 
 def _digests_too_large(megabytes: int) -> str:
     return (
         f"SELECT 'the query digests take over {megabytes} MB, and reading them would stall the admin port' "
-        "FROM stats_memory_metrics WHERE Variable_Name = 'query_digest_memory' "
+        # The first name is that of ProxySQL 2, and the second that of ProxySQL 3.
+        "FROM stats_memory_metrics WHERE Variable_Name IN ('query_digest_memory', 'mysql_query_digest_memory') "
         f"AND Variable_Value + 0 > {megabytes << 20}"
     )
 
@@ -186,19 +189,22 @@ TRAFFIC = (KEEPERS, SEEN_STATEMENTS)
 
 
 def query_counts(
-    every: float, *, limit: int = QUERY_LIMIT, digest: str | None = None, most_mb: int = _MOST_DIGEST_MB
+    every: float, *, limit: int = QUERY_LIMIT, digest: str | None = None, most_mb: int = _MOST_QUERY_MB
 ) -> Reading:
     """The counters of the digests that have run lately, then of the others, each by their total time."""
     sums = ", ".join(
         f"SUM({name}) AS {name}" for name in ("count_star", "sum_time", "sum_rows_sent", "sum_rows_affected")
     )
-    key, lately = "digest, hostgroup, username, schemaname", f"MAX(last_seen + 0) > {NOW} - {_LATELY_SECONDS}"
-    source = f"FROM {catalog.DIGESTS} WHERE {matching({'digest': digest}) if digest else 1} GROUP BY {key}"
+    key, lately = "digest, hostgroup, username, schemaname", f"last_seen + 0 > (SELECT {NOW} - {_LATELY_SECONDS})"
+    source = f"FROM {catalog.DIGESTS} WHERE {matching({'digest': digest}) if digest else 1}"
+    # The digests are chosen first, because grouping the whole table takes several times as long.
+    chosen = f"SELECT digest {source} ORDER BY {lately} DESC, sum_time + 0 DESC LIMIT {limit}"
     counts = (
-        f"SELECT {key}, digest_text, {sums}, MIN(first_seen + 0) AS first_seen {source} "
-        f"ORDER BY {lately} DESC, SUM(sum_time) DESC LIMIT {limit}"
+        f"SELECT {key}, digest_text, {sums}, MIN(first_seen + 0) AS first_seen {source} AND digest IN ({chosen}) "
+        f"GROUP BY {key} ORDER BY MAX({lately}) DESC, SUM(sum_time) DESC LIMIT {limit}"
     )
-    read = f"SELECT CAST({NOW} * 1000 AS INT) AS read_at, COUNT(*) AS total FROM (SELECT 1 {source} HAVING {lately})"
+    groups = f"SELECT DISTINCT {key} {source} AND {lately}"
+    read = f"SELECT CAST({NOW} * 1000 AS INT) AS read_at, COUNT(*) AS total FROM ({groups})"
     selects = (catalog.QUERY_COUNTS, counts), (catalog.QUERY_COUNTS_READ, read)
     return Reading(selects, every, too_costly=_digests_too_large(most_mb))
 

@@ -45,6 +45,7 @@ class ServiceWatch:
         self._services: Mapping[int, Service] = {}
         self._samples: Sequence[Sample] = ()
         self._skew = 0.0
+        # When each cluster's clients were last seen waiting in a stall.
         self._stalled_at: Mapping[int, float] = {}
         # When each cluster's writes were last seen paused for a switch.
         self._paused_at: Mapping[int, float] = {}
@@ -140,13 +141,8 @@ class ServiceWatch:
             what = f"{new.condition}: {new.symptom.rstrip('.')}" if new.symptom else str(new.condition)
             return Event(at, "service", what, new.cause, group, bad=True)
         if old and new is None:
-            return Event(
-                at,
-                "service",
-                "quorum is back" if old.condition is Condition.NO_QUORUM else f"no longer {old.condition}",
-                "",
-                group,
-            )
+            what = "quorum is back" if old.condition is Condition.NO_QUORUM else f"no longer {old.condition}"
+            return Event(at, "service", what, "", group)
         return None
 
 

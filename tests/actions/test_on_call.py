@@ -9,10 +9,12 @@ from proxydeck.actions.planning.plan import Options
 from proxydeck.actions.verbs.bootstrap import Bootstrap
 from proxydeck.actions.verbs.digest_rule import DigestRule, parse_value
 from proxydeck.actions.verbs.kill_on_node import KillOnNode
+from proxydeck.actions.verbs.recover import Recover
 from proxydeck.actions.verbs.undo import Undo
 from proxydeck.errors import InputError, Refused
 from proxydeck.model import catalog
 from proxydeck.model.query_counts import parse_digest
+from tests.actions.staged_faults import Killed, die
 from tests.doctor.cases_health import NON_PRIMARY
 from tests.doctor.world import table_of
 
@@ -169,3 +171,25 @@ async def test_the_plan_of_a_bootstrap_says_what_would_be_lost_and_that_reads_wi
 async def test_commit_gets_no_rule(desk):
     with pytest.raises(InputError, match="begins or ends transactions"):
         await desk.plan(DigestRule("block", digest_of(desk, "COMMIT")))
+
+
+@pytest.mark.parametrize("verb", ["KILL", "SET GLOBAL", "LOAD"])
+async def test_after_a_sigkill_recover_cleans_up_and_sends_the_node_nothing(desk, verb):
+    list_sessions(desk, (7, "backup", "10.0.0.9", 4000, "Sleep", 9000, None, 9000))
+    rule = DigestRule("cache", digest_of(desk, "SELECT a FROM t"), 5000)
+    if verb == "SET GLOBAL":
+        await without_quorum(desk, 1000, 1000, 1000)
+
+    def die_at_it(statement):
+        if statement.sql.startswith(verb):
+            desk.sim.before.append(lambda _: die())
+            die()
+
+    desk.sim.before.append(die_at_it)
+    with pytest.raises(Killed):
+        await desk.act({"KILL": KillOnNode("db1", 7), "SET GLOBAL": Bootstrap("db1"), "LOAD": rule}[verb])
+    desk.sim.before.clear()
+    await desk.settle()
+    await desk.do(Recover())
+    assert desk.journal.unfinished(desk.sim.proxies) == [] and own_rules(desk) == [[]]
+    assert not any(sql.startswith(("KILL", "SET GLOBAL")) for sql in desk.sim.changes)

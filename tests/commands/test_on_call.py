@@ -4,9 +4,14 @@ import gzip
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
+from proxydeck.connect.live import LiveNetwork
+from proxydeck.model import catalog
+from proxydeck.observe import readings
+from proxydeck.observe.observer import Observer
 from tests.commands.test_outages import NO_NODE_LOGIN, checked, direct, finds, locks, repeating, running
 from tests.lab import DBA, Client, SqlError, wait_until
 
@@ -171,3 +176,11 @@ def test_limits_and_rules_that_mislead(real_lab):
     assert found["hostgroup-locked"].startswith("1 statement failed") and "by rule 2." in found["hostgroup-locked"]
     second.close()
     assert "user-limit" not in findings()
+
+
+async def test_the_size_of_the_digests_is_found_on_this_version(real_lab):
+    real_lab.client().sql("SELECT 1")
+    with closing(LiveNetwork(real_lab.settings)) as network:
+        observer = Observer(network)
+        observer.wanted = [readings.query_counts(every=0, most_mb=0)]
+        assert "would stall the admin port" in (await observer.read_proxies()).proxy.why_not(catalog.QUERY_COUNTS)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from proxydeck.actions.execution.halt import Halt
+from proxydeck.actions.execution.node_statement import send_once
 from proxydeck.actions.execution.run import Run
 from proxydeck.actions.execution.steps import carry_out
 from proxydeck.actions.intent import NodeIntent
@@ -12,7 +13,7 @@ from proxydeck.actions.planning.edits import Statement
 from proxydeck.actions.planning.finishing import finish
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.plan import Context, Guard, Plan, Step
-from proxydeck.errors import Exit, InputError, LinkError, Refused, StatementError
+from proxydeck.errors import InputError, LinkError, Refused
 from proxydeck.model import quorum
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster, Member
@@ -22,6 +23,7 @@ from proxydeck.model.text import clock, listing, plural, printable
 from proxydeck.observe.node import read_state
 
 _POLL_SECONDS = 0.2
+_ADVICE = {1227: "Give --node-user an account with that privilege."}
 
 
 @dataclass(frozen=True)
@@ -145,18 +147,8 @@ class _Bootstrap(Step):
 
 @carry_out.register
 async def _bootstrap(step: _Bootstrap, run: Run) -> None:
-    link, topology = run.network.node(step.node), run.snapshot.topology
-    assert link
-    await run.all(lambda _, proxy: proxy.ensure_fresh(looked=proxy.last_seen))
+    link, topology = await send_once(run, step.statements[0], _ADVICE), run.snapshot.topology
     deadline = time.monotonic() + run.options.timeout
-    try:
-        await link.execute(step.sql)
-    except StatementError as error:
-        raise Halt(Status.REFUSED, f"{step.node} refused: {str(error).rstrip('.')}.", Exit.REFUSED) from None
-    except LinkError:
-        # The statement may have arrived. The reading below tells.
-        pass
-    run.commit()
     while not ((facts := (await read_state(link, step.node, topology)).facts) and facts.in_sync):
         if time.monotonic() >= deadline:
             raise Halt(Status.DIVERGED, f"{step.node} is not Primary and {topology.healthy_word} yet. See its log.")

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from proxydeck.actions.execution.halt import Halt
+from proxydeck.actions.execution.node_statement import send_once
 from proxydeck.actions.execution.run import Run
 from proxydeck.actions.execution.steps import carry_out
 from proxydeck.actions.intent import Intent, NodeIntent
@@ -12,7 +13,7 @@ from proxydeck.actions.planning.edits import Statement
 from proxydeck.actions.planning.finishing import finish
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.plan import Context, Guard, Plan, Step
-from proxydeck.errors import Exit, InputError, LinkError, Refused, StatementError
+from proxydeck.errors import InputError, LinkError, Refused, StatementError
 from proxydeck.model import locks
 from proxydeck.model.address import Address
 from proxydeck.model.frame import NodeFrame
@@ -23,7 +24,10 @@ from proxydeck.observe import readings
 from proxydeck.observe.locks import read_session
 from proxydeck.observe.observer import Observer
 
-_NO_SUCH_SESSION, _NOT_OWNER = 1094, 1095
+_ADVICE = {
+    1094: "The session has ended by itself.",
+    1095: "Grant the node login CONNECTION ADMIN (MySQL: CONNECTION_ADMIN).",
+}
 # InnoDB renews its list of transactions only if nobody has read it for a tenth of a second.
 _POLL_SECONDS = 0.15
 _QUERY_SHOWN = 200
@@ -152,21 +156,8 @@ class _EndOnNode(Step):
 
 @carry_out.register
 async def _end(step: _EndOnNode, run: Run) -> None:
-    link, session = run.network.node(step.node), step.session.id
-    assert link
-    await run.all(lambda _, proxy: proxy.ensure_fresh(looked=proxy.last_seen))
+    link, session = await send_once(run, step.statements[0], _ADVICE), step.session.id
     deadline = time.monotonic() + run.options.timeout
-    try:
-        await link.execute(step.statements[0].sql)
-    except StatementError as error:
-        if error.code == _NO_SUCH_SESSION:
-            raise Halt.stale_plan(f"session {session} has ended.") from None
-        advice = " Grant the node login CONNECTION ADMIN (MySQL: CONNECTION_ADMIN)." * (error.code == _NOT_OWNER)
-        raise Halt(Status.REFUSED, f"{step.node} refused: {str(error).rstrip('.')}.{advice}", Exit.REFUSED) from None
-    except LinkError:
-        # The statement may have arrived. The reading below tells.
-        pass
-    run.commit()
     try:
         while not step.is_done(await read_session(link, session)):
             if time.monotonic() >= deadline:
