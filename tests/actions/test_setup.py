@@ -276,3 +276,13 @@ async def test_add_warns_of_a_node_that_refuses_the_monitor(desk):
     desk.sim.nodes[2].accounts = {}
     plan = await desk.plan(Add("db3"))
     assert not plan.guards and "'monitor' is refused from this machine by db3:3306" in " ".join(plan.notes)
+
+
+@pytest.mark.parametrize(("job", "is_refused"), [("{ hgW:11, hgR:10 }", True), ("{ hgW:21, hgR:20 }", False)])
+async def test_setup_does_not_take_over_the_nodes_of_a_scheduler_script(bare, job, is_refused):
+    bare.sim.sql(
+        "INSERT INTO mysql_servers (hostgroup_id, hostname) VALUES (11, 'db1'), (10, 'db2'), (8011, 'db1')",
+        f"INSERT INTO scheduler (interval_ms, filename, comment) VALUES (2000, '/none/pxc_scheduler_handler', '{job}')",
+        *(f"LOAD {module} TO RUNTIME" for module in ("MYSQL SERVERS", "SCHEDULER")),
+    )
+    assert ("scheduler-managed" in await bare.guards(setup())) == is_refused

@@ -137,7 +137,7 @@ class Setup(Intent):
             edits=edits,
             reconcile={each for b, d in zip(setups, definitions, strict=True) for each in _never_loaded(b, d)},
             saves=[catalog.VARIABLES, catalog.SERVERS, *routing],
-            guards=list(self._guards()),
+            guards=[*self._guards(), *_scripts(snapshot, setups, definitions)],
             notes=notes,
             already="Everything is already set up.",
         )
@@ -187,6 +187,20 @@ class Setup(Intent):
                 f"The login {self.app_trial.refusal} "
                 "Correct the password, or create the account on one node. "
                 "Override this if the account admits only the proxy's host.",
+            )
+
+
+def _scripts(snapshot: Snapshot, setups: Sequence[SetupRows], definitions: Sequence[Definition]) -> Iterator[Guard]:
+    """Refuse if a scheduler script manages the new hostgroups, or any in which these nodes are now."""
+    for setup, definition in zip(setups, definitions, strict=True):
+        present = {row.hostgroup for row in setup.proxy.servers() if row.address in setup.members}
+        hostgroups = [definition, *(Definition(group, group, group, group) for group in sorted(present))]
+        scripts = (script for each in hostgroups for script in snapshot.topology.managers(setup.proxy, each))
+        for script in dict.fromkeys(scripts) if setup.edits else ():
+            yield Guard(
+                "scheduler-managed",
+                f"The scheduler runs {script} on {setup.proxy.address}, which places these nodes. It and ProxySQL's "
+                "own monitor would undo each other's moves. Stop the script first.",
             )
 
 
