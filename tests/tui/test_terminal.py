@@ -280,4 +280,4 @@ async def test_a_stall_is_explained_on_the_first_screen_and_its_locks_are_one_ke
             await deck.press("j")
             await deck.sees("waits for a row lock", f"of {real_lab.proxy}, from")
         await deck.press("escape")
-        await deck.sees("HEALTHY", "no longer STALLED")
+        await deck.sees("HEALTHY", "Over after")
