@@ -98,8 +98,10 @@ def _is_bad_now(state: State, incident: Incident) -> bool:
 
 
 def _event_line(event: Event, style: str) -> Line:
-    why = f"{'.' if event.kind in ('service', 'proxy') else ':'} {event.why.rstrip('.')}" if event.why else ""
-    return [(event.what, style), (f"{why}.", "muted")]
+    why = event.why.rstrip(".")
+    # These two kinds give their reason in whole sentences.
+    rest = "." if not why else f". {why}." if event.kind in ("service", "proxy") else f" ({why})."
+    return [(event.what, style), (rest, "muted")]
 
 
 def _action_line(entry: Entry) -> Line:
