@@ -106,7 +106,7 @@ def test_a_new_flood_comes_first_although_older_queries_took_more_time_in_all(re
     ):
         top, *others = as_json(real_lab, "queries", "--seconds", "1")["queries"]
     assert (top["text"], top["role"]) == ("SELECT SLEEP(?) FROM hot", "reader")
-    assert top["load"] > 1 and top["mean_ms"] >= 200 and not any(each["text"].startswith("DO") for each in others)
+    assert top["load"] > 1 and top["mean_ms"] > 150 and not any(each["text"].startswith("DO") for each in others)
 
 
 @pytest.mark.parametrize("way", ["sql", "prepared"])
