@@ -47,7 +47,8 @@ class Wire:
         self.dead = False
         # By server: until when it is out of reach, and whether it says so at once.
         self.cut = {}
-        self.node_name = world.sim.node_name
+        # The first release, which this also runs, remembers no names.
+        self.node_name = getattr(world.sim, "node_name", None)
         self.try_login = world.sim.try_login
         self._links = {}
 

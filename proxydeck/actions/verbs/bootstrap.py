@@ -36,9 +36,11 @@ class Bootstrap(NodeIntent):
         snapshot = context.snapshot
         cluster, member = snapshot.find(self.node, context.options.cluster)
         state, group = _state_of(snapshot, cluster, member), cluster.definition.writer
-        plan = Plan(f"bootstrap {member.address}", cluster=group, writers=cluster.writers)
+        # The plan names no writers. Without quorum, ProxySQL's writer of last resort may change at any check.
+        plan = Plan(f"bootstrap {member.address}", cluster=group)
         if not member.lacks_quorum:
-            return finish(context, replace(plan, notes=(f"{member.called} is already in a Primary component.",)))
+            already = f"{member.called} is already in a Primary component."
+            return finish(context, replace(plan, writers=cluster.writers, notes=(already,)))
         others = [other for other in cluster.members if other is not member]
         known_ahead = {node: position for node, position in self.last_positions if position > state.position}
         notes = (
