@@ -21,6 +21,7 @@ from proxydeck.settings.values import Settings
 from proxydeck.themes import loader
 from proxydeck.tui import abilities
 from proxydeck.tui.controller import Controller, new_recording
+from proxydeck.tui.event_loop import run_with_priority
 from proxydeck.tui.feeds.base import Mode
 from proxydeck.tui.feeds.live import LiveFeed
 from proxydeck.tui.feeds.replay import ReplayFeed
@@ -71,7 +72,8 @@ def _run(controller: Controller, theme: loader.ThemeFile, resolve: "Resolve | No
         # Textual would obey an empty value too.
         os.environ.pop("NO_COLOR", None)
     signals: list[int] = []
-    failure = asyncio.run(_serve(controller, theme, resolve, signals))
+    # Drawing must not lengthen the pause in a switch.
+    failure = run_with_priority(_serve(controller, theme, resolve, signals), unless=lambda: controller.is_acting)
     action = controller.action
     outcome = action.outcome if action else None
     if action and outcome:
@@ -102,9 +104,6 @@ async def _serve(
         # A large fleet has so many objects that a full collection delays a key, so those are made rare.
         gc.set_threshold(5000, 5, 200)
         gc.enable()
-        # Polling and actions have threads of their own, and must not wait long for the one that draws, nor it for them.
-        # During the imports, such quick turns would only cost time.
-        sys.setswitchinterval(0.0002)
         with _ending_on_signals(controller, lambda: app.call_later(app.action_quit), signals):
             await app.run_async(mouse=controller.settings.mouse)
             await controller.end_action()
