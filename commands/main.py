@@ -43,14 +43,14 @@ COMMANDS: dict[str, list[tuple[str, list[str]]]] = {
         ("act.verbs.reject", ["db1", "db1 --kill --now"]),
         ("act.verbs.accept", ["db1 --yes"]),
         ("act.verbs.keep_writer", ["--yes --save"]),
-        ("act.verbs.load", ["servers --dry-run", "users --from-disk"]),
-        ("act.verbs.save", ["servers --yes", "variables --from-runtime"]),
+        ("act.layers.load", ["servers --dry-run", "users --from-disk"]),
+        ("act.layers.save", ["servers --yes", "variables --from-runtime"]),
         (
             "act.verbs.kill",
             ["4711", "4711 --proxy proxy2 --client 10.0.0.9:51234 --yes", "812 --node db1", "812 --node db1 --query"],
         ),
         (
-            "act.verbs.rule",
+            "act.rule.rule",
             ["block 0x3F1A5C0D9E2B7784", "reroute 0x3F1A5C0D9E2B7784 101", "cache 0x3F1A5C0D9E2B7784 5"],
         ),
         ("act.verbs.bootstrap", ["db3 --dry-run", "db3 --override unseen-nodes"]),
@@ -58,7 +58,7 @@ COMMANDS: dict[str, list[tuple[str, list[str]]]] = {
         ("act.setup.add", ["db4", "10.0.0.14:3306 --weight 500 --save"]),
         ("act.setup.remove", ["db3", "db3 --yes --timeout 120 --save"]),
         (
-            "act.setup.set_",
+            "act.set.set_",
             ["max_writers 2", "mysql-monitor_galera_healthcheck_interval 2000", "read_only on --node db3"],
         ),
         ("act.guard.guard", ["--yes", "--yes --failback --after 300"]),

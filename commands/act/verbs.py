@@ -6,12 +6,8 @@ import typer
 
 from proxydeck.commands.support.acting import ActionOptions, NodeArgument
 from proxydeck.errors import InputError
-from proxydeck.model.catalog import MODULES
 
 Failback = Annotated[bool, typer.Option("--failback", help="If it outranks the writer, switch to it, as promote does.")]
-ModuleArgument = Annotated[
-    str, typer.Argument(metavar="MODULE", help=f"One of: {', '.join(MODULES)}.", autocompletion=lambda: list(MODULES))
-]
 EntryArgument = Annotated[
     str | None,
     typer.Argument(metavar="[ENTRY]", help="An id from `history`, or its start or end. Default: the latest."),
@@ -89,30 +85,6 @@ def keep_writer(action: ActionOptions, context: typer.Context) -> None:
     action.run(KeepWriter(context.info_name or "keep-writer"))
 
 
-def load(
-    action: ActionOptions,
-    module: ModuleArgument,
-    from_disk: Annotated[bool, typer.Option("--from-disk", help="Copy disk to memory instead.")] = False,
-) -> None:
-    """Copy a module from memory to runtime, showing what will change."""
-    from proxydeck.actions.planning.layer_copy import find_module
-    from proxydeck.actions.verbs.load import Load
-
-    action.run(Load(find_module(module).name, from_disk))
-
-
-def save(
-    action: ActionOptions,
-    module: ModuleArgument,
-    from_runtime: Annotated[bool, typer.Option("--from-runtime", help="Copy runtime to memory instead.")] = False,
-) -> None:
-    """Copy a module from memory to disk, showing what will be overwritten."""
-    from proxydeck.actions.planning.layer_copy import find_module
-    from proxydeck.actions.verbs.save import Save
-
-    action.run(Save(find_module(module).name, from_runtime))
-
-
 def undo(action: ActionOptions, entry: EntryArgument = None) -> None:
     """Reverse an action from the journal. The same guards apply."""
     from proxydeck.actions.verbs.undo import Undo
@@ -171,23 +143,3 @@ def kill(
     action.run(
         Kill(parse_id(session), proxy, client) if node is None else KillOnNode(node, parse_id(session), query, client)
     )
-
-
-def rule(
-    action: ActionOptions,
-    effect: Annotated[str, typer.Argument(metavar="EFFECT", help="block, reroute, cache, limit or delay.")],
-    digest: Annotated[str, typer.Argument(metavar="DIGEST", help="A digest from `queries`.")],
-    value: Annotated[
-        str | None,
-        typer.Argument(metavar="[VALUE]", help="For reroute a hostgroup. For cache, limit and delay, seconds."),
-    ] = None,
-    client_user: Annotated[
-        str | None, typer.Option("--client-user", metavar="USER", help="Only for this application user.")
-    ] = None,
-) -> None:
-    """Add a query rule for one digest: block it, reroute it, cache it, limit its run time or delay it."""
-    from proxydeck.actions.verbs.digest_rule import DigestRule, parse_value
-    from proxydeck.model.query_counts import parse_digest
-
-    checked = parse_value(effect, value)
-    action.run(DigestRule(effect, parse_digest(digest), checked, client_user))

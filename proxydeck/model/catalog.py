@@ -47,6 +47,8 @@ SERVERS = Module(
     ),
     ("mysql_servers", "mysql_servers_v2"),
 )
+# The tables whose rows hand some hostgroups to one of ProxySQL's monitors.
+DEFINITIONS = tuple(table for table in SERVERS.tables if table.endswith("_hostgroups"))
 USERS = Module("users", "MYSQL USERS", ("mysql_users",), ("mysql_users",))
 RULES = Module(
     "rules", "MYSQL QUERY RULES", ("mysql_query_rules", "mysql_query_rules_fast_routing"), ("mysql_query_rules",)

@@ -90,14 +90,14 @@ def agreeing(proxy: Proxy, module: Module) -> list[Comparison]:
 
     There is a line for each variable, for each field of a definition, and for each other row.
     """
-    definitions = proxy.monitor.definitions_table
     differing = {line[:3] for line in side_by_side(proxy, module)}
-    rows = {key[:2] for key in differing if key[0] != definitions or key[2] is None}
+    rows = {key[:2] for key in differing if key[0] not in catalog.DEFINITIONS or key[2] is None}
     lines = []
     for table in module.tables:
         for row in keyed(table, proxy.table(table), module.prefix, False).values():
             name = _name(table, row)
-            for column, value in () if (table, name) in rows else _main_values(table, row, whole=table == definitions):
+            whole = table in catalog.DEFINITIONS
+            for column, value in () if (table, name) in rows else _main_values(table, row, whole=whole):
                 if (table, name, column) not in differing:
                     lines.append(Comparison(table, name, column, value, value, value, False, False))
     return sorted(lines, key=lambda line: line.row) if module.prefix else list(dict.fromkeys(lines))

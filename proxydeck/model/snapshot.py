@@ -57,6 +57,11 @@ class Snapshot:
     def nodes(self) -> Mapping[Address, NodeState]:
         return {node.address: self.topology.node(node) for node in self.frame.nodes}
 
+    @property
+    def node_switches(self) -> tuple[str, ...]:
+        """The variables that `set --node` turns on and off."""
+        return self.topology.controls.switches
+
     @cached_property
     def _clusters(self) -> dict[Address, tuple[Cluster, ...]]:
         return {}

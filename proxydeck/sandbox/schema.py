@@ -183,6 +183,15 @@ MONITOR = {
         *_each("INT", "wsrep_local_recv_queue wsrep_local_state"),
         *_each("VARCHAR", "wsrep_desync wsrep_reject_queries wsrep_sst_donor_rejects_queries pxc_maint_mode error"),
     ],
+    "mysql_server_read_only_log": [*_LOG, *_each("INT", "success_time_us read_only"), "error VARCHAR"],
+    "mysql_server_replication_lag_log": [*_LOG, *_each("INT", "success_time_us repl_lag"), "error VARCHAR"],
+    "mysql_server_group_replication_log": [
+        *_LOG,
+        "success_time_us INT",
+        *_each("VARCHAR", "viable_candidate read_only"),
+        "transactions_behind INT",
+        "error VARCHAR",
+    ],
     "mysql_server_ping_log": [*_LOG, "ping_success_time_us INT", "ping_error VARCHAR"],
     "mysql_server_connect_log": [*_LOG, "connect_success_time_us INT", "connect_error VARCHAR"],
 }

@@ -61,7 +61,7 @@ def set_form(state: State, name: str = "", value: str = "", writer: str = "") ->
         # What was typed as a password stays hidden while the name is being corrected.
         to.control.password = is_secret_variable(typed.strip().lower()) or (to.control.password and bool(to.value))
 
-    switches = " or ".join(state.snapshot.topology.controls.switches)
+    switches = " or ".join(state.snapshot.node_switches)
     text = f"Name a mysql- or admin- variable, or one of {listing(FIELDS)}. With a node, name {switches}."
     fields = [what, to, *([] if name else [node]), *cluster_fields]
     form = Form("Set", [text], _BUTTON, submit, fields, typed_into=to if name else what)

@@ -12,16 +12,13 @@ from proxydeck.actions.verbs.digest_rule import DigestRule, parse_value
 from proxydeck.actions.verbs.drain import Drain
 from proxydeck.actions.verbs.keep_writer import KeepWriter
 from proxydeck.actions.verbs.kill_on_node import KillOnNode
-from proxydeck.actions.verbs.load import Load
 from proxydeck.actions.verbs.promote import Promote
 from proxydeck.actions.verbs.recover import Recover
 from proxydeck.actions.verbs.reject import Reject
 from proxydeck.actions.verbs.reweight import Reweight, parse_weight
-from proxydeck.actions.verbs.save import Save
 from proxydeck.actions.verbs.undo import Undo
 from proxydeck.actions.verbs.undrain import Undrain
 from proxydeck.model.address import Address
-from proxydeck.model.catalog import MODULES
 from proxydeck.model.cluster import Cluster, Member
 from proxydeck.model.locks import LockRow
 from proxydeck.model.text import clock
@@ -103,18 +100,6 @@ def digest_rule(query: BusyQuery) -> Propose:
     return Propose(f"rule for {key.digest}", intent, [effect, value, one_user])
 
 
-def load(likely_module: str | None) -> Propose:
-    module, way = _module_field(likely_module), ChoiceField("Copy", ["memory to runtime", "disk to memory"])
-    return Propose("load", lambda: Load(module.value, from_disk=bool(way.index)), [module, way])
-
-
-def save(likely_module: str | None) -> Propose:
-    module, way = _module_field(likely_module), ChoiceField("Copy", ["memory to disk", "runtime to memory"])
-    return Propose(
-        "save", lambda: Save(module.value, from_runtime=bool(way.index)), [module, way], changes_runtime=False
-    )
-
-
 def undo(entries: Sequence[Entry]) -> Propose:
     entry_id, fields = _entry_field(entries, Status.DONE, Status.DIVERGED)
     return Propose("undo", lambda: Undo(entry_id()), fields)
@@ -129,10 +114,6 @@ def recover(entries: Sequence[Entry]) -> Propose:
         return Recover(entry_id(), (None, True, False)[way.index], bool(later.index))
 
     return Propose("recover", intent, [*fields, way, later])
-
-
-def _module_field(likely: str | None) -> ChoiceField:
-    return ChoiceField("Module", list(MODULES), list(MODULES).index(likely) if likely else 0)
 
 
 def _entry_field(entries: Sequence[Entry], *statuses: Status) -> tuple[Callable[[], str | None], list[Widget]]:

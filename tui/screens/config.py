@@ -83,7 +83,7 @@ class _ConfigurationView(View[T]):
 
     @property
     def _no_cluster(self) -> str:
-        return f"This proxy has no {self.state.snapshot.topology.name} cluster. {self.key('setup')} sets one up."
+        return f"This proxy has no servers. {self.key('setup')} sets one up."
 
 
 class ConfigView(_ConfigurationView[ModuleStatus]):
@@ -196,7 +196,7 @@ class ModuleView(_ConfigurationView[layers.Comparison]):
         row = self.table.selected
         if row and self._module.prefix:
             self.app.push_screen(config_forms.set_form(self.state, row.row, row.memory))
-        elif row and row.table == self.state.snapshot.topology.monitor.definitions_table and row.column:
+        elif row and row.table in catalog.DEFINITIONS and row.column:
             self.app.push_screen(config_forms.set_form(self.state, row.column, row.memory, row.row))
         else:
             super().action_set()

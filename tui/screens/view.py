@@ -237,14 +237,14 @@ class View(StateScreen[None], Generic[Row]):
             self.post_message(CopyText("\t".join(column.text(row) for column in self.table.columns), "the row"))
 
     def action_load(self) -> None:
-        from proxydeck.tui.dialogs import verbs
+        from proxydeck.tui.dialogs import layers
 
-        self.post_message(verbs.load(self.likely_module() or next(iter(self.state.shown.status.not_loaded), None)))
+        self.post_message(layers.load(self.likely_module() or next(iter(self.state.shown.status.not_loaded), None)))
 
     def action_save(self) -> None:
-        from proxydeck.tui.dialogs import verbs
+        from proxydeck.tui.dialogs import layers
 
-        self.post_message(verbs.save(self.likely_module() or next(iter(self.state.shown.status.unsaved), None)))
+        self.post_message(layers.save(self.likely_module() or next(iter(self.state.shown.status.unsaved), None)))
 
     def action_undo(self) -> None:
         from proxydeck.tui.dialogs import verbs

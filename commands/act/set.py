@@ -1,0 +1,57 @@
+"""`set`: changing one value."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from proxydeck.commands.support.acting import ActionOptions
+from proxydeck.commands.support.password_flags import ASK
+from proxydeck.errors import InputError
+from proxydeck.model.secrets import is_secret_variable
+from proxydeck.settings.passwords import Prompt
+
+
+def set_(
+    action: ActionOptions,
+    name: Annotated[
+        str,
+        typer.Argument(
+            metavar="NAME",
+            help="max_writers, writer_is_also_reader, max_transactions_behind, active or comment; "
+            "a mysql- or admin- variable; or with --node, read_only or wsrep_desync.",
+        ),
+    ],
+    words: Annotated[
+        list[str] | None, typer.Argument(metavar="VALUE", help="For a password, leave this out, and it is asked for.")
+    ] = None,
+    node: Annotated[str | None, typer.Option("--node", metavar="NODE", help="The node to set it on.")] = None,
+    monitor_password: Annotated[
+        str | None,
+        typer.Option(metavar="", help="Change it together with mysql-monitor_username. With no value, asks for it."),
+    ] = None,
+) -> None:
+    """Set a Galera definition's field, a ProxySQL variable, or a node's read_only or wsrep_desync."""
+    from proxydeck.actions.verbs.set import Set
+
+    name, equals, attached = name.partition("=")
+    values = [*([attached] if equals else []), *(words or ())]
+    secret = is_secret_variable(name.strip().lower())
+    if len(values) > 1 or any(word.startswith("--") for word in words or ()):
+        # The words are not repeated, since they may be a password.
+        raise InputError("Give one VALUE, in quotes if it has spaces, and check the options against `set --help`.")
+    if not values and not secret:
+        raise InputError(f"Give a value: proxydeck set {name} VALUE.")
+    if monitor_password == ASK:
+        monitor_password = Prompt().fetch("the monitor")
+    action.run(Set(name, values[0] if values else _secret_value(name), node, monitor_password))
+
+
+def _secret_value(name: str) -> str:
+    piped = sys.stdin and not sys.stdin.isatty()
+    value = sys.stdin.readline().rstrip("\r\n") if piped else Prompt().fetch(name)
+    if not value:
+        raise InputError(
+            f"No value was given for {name}. Type it at the prompt, or pipe it in. For an empty value, write ''."
+        )
+    return value
