@@ -10,6 +10,8 @@ from tests.lab import Lab, single
 from tests.lab import galera as galera_lab
 from tests.lab.host import Site
 from tests.lab.proxy import proxysql_binary
+from tests.lab.replication import Group, Replicas
+from tests.lab.topologies import TopologyLab, checker_script
 
 NO_PROXYSQL = "needs a real ProxySQL: set PROXYSQL_BIN or put proxysql on PATH"
 
@@ -26,7 +28,7 @@ def pytest_configure(config):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"galera_session", "mysql8", "mariadb"}.intersection(getattr(item, "fixturenames", ())):
+        if {"galera_session", "mysql8", "mariadb", "replicas", "group"}.intersection(getattr(item, "fixturenames", ())):
             item.add_marker("servers")
             # `make test` gives these one worker, and so one cluster, and the rest another.
             item.add_marker(pytest.mark.xdist_group("servers"))
@@ -101,3 +103,30 @@ def lab(request, labs):
 @pytest.fixture
 def real_lab(request, labs):
     yield from _lend(labs["real"], request)
+
+
+def _real_proxy_before(servers):
+    if not (binary := proxysql_binary()):
+        pytest.skip(NO_PROXYSQL)
+    with closing(Site()) as site, closing(servers(site)) as nodes, closing(TopologyLab(nodes, binary)) as lab:
+        yield lab
+
+
+@pytest.fixture(scope="module")
+def replicas():
+    yield from _real_proxy_before(Replicas)
+
+
+@pytest.fixture(scope="module")
+def group():
+    if not (binary := os.environ.get("MYSQLD_BIN")):
+        pytest.skip("needs a MySQL 8 server: set MYSQLD_BIN")
+    yield from _real_proxy_before(lambda site: Group(site, binary))
+
+
+@pytest.fixture
+def scripted(galera_session):
+    if not (proxysql_binary() and checker_script()):
+        pytest.skip("needs a real ProxySQL and its proxysql_galera_checker.sh: set PROXYSQL_GALERA_CHECKER")
+    with closing(TopologyLab(galera_session, proxysql_binary(), first=5)) as lab:
+        yield lab

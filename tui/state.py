@@ -34,6 +34,7 @@ class State:
     silent: frozenset[Address]
     # The writer hostgroup of the cluster that was opened from the list of clusters.
     opened_cluster: int | None
+    lists_clusters: bool = False
     recording_to: Path | None
     # Where the replay is, also during a rehearsal of it.
     playback: Playback | None
@@ -73,6 +74,7 @@ class State:
 
     @property
     def cluster(self) -> Cluster | None:
-        """The only cluster, or the one that was opened."""
-        clusters = self.snapshot.clusters
-        return next((c for c in clusters if len(clusters) == 1 or c.definition.writer == self.opened_cluster), None)
+        """The cluster that was opened, or else the main one, unless the operator has left it for the list of all."""
+        snapshot = self.snapshot
+        opened = (each for each in snapshot.clusters if each.definition.writer == self.opened_cluster)
+        return next(opened, None if self.lists_clusters and snapshot.clusters[1:] else snapshot.main_cluster)

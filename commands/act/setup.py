@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from proxydeck.commands.support.acting import ActionOptions, NodeArgument
+from proxydeck.commands.support.acting import ActionOptions, HostgroupOption, NodeArgument
 from proxydeck.commands.support.password_flags import ASK
 from proxydeck.errors import InputError
 from proxydeck.settings.passwords import Prompt
@@ -91,16 +91,20 @@ def add(
     weight: Annotated[
         str | None, typer.Option("--weight", metavar="WEIGHT", help="Default: one that ranks it below the writer.")
     ] = None,
+    hostgroup: Annotated[
+        int | None,
+        typer.Option("--hostgroup", metavar="N", min=0, max=2**31 - 1, help="The hostgroup, which may be a new one."),
+    ] = None,
 ) -> None:
-    """Add a member of the Galera cluster to ProxySQL."""
+    """Add a server to a cluster or to a hostgroup."""
     from proxydeck.actions.verbs.add import Add
     from proxydeck.actions.verbs.reweight import parse_weight
 
-    action.run(Add(node, None if weight is None else parse_weight(weight)))
+    action.run(Add(node, None if weight is None else parse_weight(weight), hostgroup))
 
 
-def remove(action: ActionOptions, node: NodeArgument) -> None:
+def remove(action: ActionOptions, node: NodeArgument, hostgroup: HostgroupOption = None) -> None:
     """Drain a node, then delete it from ProxySQL."""
     from proxydeck.actions.verbs.remove import Remove
 
-    action.run(Remove(node))
+    action.run(Remove(node, hostgroup))

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from proxydeck.commands.support.acting import ActionOptions, NodeArgument
+from proxydeck.commands.support.acting import ActionOptions, HostgroupOption, NodeArgument
 from proxydeck.errors import InputError
 
 Failback = Annotated[bool, typer.Option("--failback", help="If it outranks the writer, switch to it, as promote does.")]
@@ -33,18 +33,21 @@ def drain(
     maint_mode: Annotated[
         bool, typer.Option("--maint-mode", help="Use pxc_maint_mode (Percona), not weight 0.")
     ] = False,
+    hostgroup: HostgroupOption = None,
 ) -> None:
-    """Move all traffic off a node, and wait until no client uses it."""
+    """Move all traffic off a node, in every hostgroup, and wait until no client uses it."""
     from proxydeck.actions.verbs.drain import Drain
 
-    action.run(Drain(node, maint_mode))
+    action.run(Drain(node, maint_mode, hostgroup))
 
 
-def undrain(action: ActionOptions, node: NodeArgument, failback: Failback = False) -> None:
-    """Give a drained node its weight back. The writer stays where it is."""
+def undrain(
+    action: ActionOptions, node: NodeArgument, failback: Failback = False, hostgroup: HostgroupOption = None
+) -> None:
+    """Give a drained node its traffic back. The writer stays where it is."""
     from proxydeck.actions.verbs.undrain import Undrain
 
-    action.run(Undrain(node, failback))
+    action.run(Undrain(node, failback, hostgroup))
 
 
 def reweight(
@@ -52,11 +55,12 @@ def reweight(
     node: NodeArgument,
     weight: Annotated[str, typer.Argument(metavar="WEIGHT", help="0 to 10000000.")],
     reads: Annotated[bool, typer.Option("--reads", help="Set only its weight in the reader hostgroup.")] = False,
+    hostgroup: HostgroupOption = None,
 ) -> None:
-    """Set a node's weight, which is both its rank and its share of reads."""
+    """Set a node's weight, which is its share of the traffic and, in Galera, its rank."""
     from proxydeck.actions.verbs.reweight import Reweight, parse_weight
 
-    action.run(Reweight(node, parse_weight(weight), reads))
+    action.run(Reweight(node, parse_weight(weight), reads, hostgroup))
 
 
 def reject(

@@ -9,6 +9,7 @@ import typer
 
 from proxydeck.commands.support import source
 from proxydeck.commands.support.acting import (
+    HostgroupOption,
     NodeArgument,
     seconds,
 )
@@ -25,6 +26,7 @@ from proxydeck.commands.support.output import (
 from proxydeck.errors import Exit, InputError
 from proxydeck.model.address import Address
 from proxydeck.model.goals import Goal, obstacle
+from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing
 from proxydeck.settings.values import Settings
 
@@ -35,12 +37,13 @@ def wait(
     until: Annotated[Goal, typer.Option(case_sensitive=False, help="The state to wait for, on every proxy.")],
     timeout: Annotated[float, typer.Option(metavar="SECONDS", help="Exit 1 after this long.")] = 300,
     cluster: ClusterOption = None,
+    hostgroup: HostgroupOption = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Wait until a node is synced, drained, the writer, or serving."""
     started = time.monotonic()
     address, why = asyncio.run(
-        _wait(resolve(), node, until, cluster, started + seconds("--timeout", timeout, zero=True))
+        _wait(resolve(), node, until, cluster, hostgroup, started + seconds("--timeout", timeout, zero=True))
     )
     result = {"node": address or node, "until": until.value, "reached": why is None, "reason": why}
     if form is Format.JSON:
@@ -55,23 +58,26 @@ def wait(
 
 
 async def _wait(
-    settings: Settings, node: str, goal: Goal, cluster: str | None, deadline: float
+    settings: Settings, node: str, goal: Goal, cluster: str | None, hostgroup: int | None, deadline: float
 ) -> tuple[Address | None, str | None]:
     async with source.observing(settings) as observer:
         observer.interval = min(observer.interval, 0.25)
         first = (await observer.read()).require_proxy()
-        target: tuple[int, Address] | None = None
+        address, homes = None, list[int]()
         shown = None
         async with aclosing(observer.watch()) as snapshots:
             snapshot = first
             while True:
                 patient = time.monotonic() < deadline
                 try:
-                    if target is None:
-                        home, member = snapshot.find(node, cluster)
-                        target = home.definition.writer, member.address
-                        observer.focus = target[:1]
-                    why = obstacle(goal, snapshot, *target, first.at, patient=patient)
+                    if address is None:
+                        address, homes = _target(snapshot, node, goal, cluster, hostgroup)
+                        observer.focus = homes
+                    found = [
+                        obstacle(goal, snapshot, home, address, first.at, patient=patient, hostgroup=hostgroup)
+                        for home in homes
+                    ]
+                    why = next(filter(None, found), None)
                 except InputError:
                     # A node that is down cannot report its wsrep name, so the name may still turn out to be right.
                     silent = [state.address for state in snapshot.nodes.values() if state.error]
@@ -79,7 +85,18 @@ async def _wait(
                         raise
                     why = f"no node that answers has that name, and {listing(silent)} does not answer"
                 if why is None or not patient:
-                    return target[1] if target else None, why
+                    return address, why
                 if why != shown:
                     note(f"Waiting: {why}")
                 shown, snapshot = why, await anext(snapshots)
+
+
+def _target(
+    snapshot: Snapshot, node: str, goal: Goal, cluster: str | None, hostgroup: int | None
+) -> tuple[Address, list[int]]:
+    """The node, and the writer hostgroups of the clusters in which it must reach the goal."""
+    found = snapshot.find_everywhere(node, cluster, hostgroup)
+    home, member = snapshot.find(node, cluster, hostgroup) if goal is Goal.WRITER else found[0]
+    if goal is Goal.WRITER and not home.definition.has_writer:
+        raise InputError(f"{member.address} is only in a plain hostgroup, which has no writer. Use --until serving.")
+    return member.address, [each.definition.writer for each, _ in (found if goal is Goal.DRAINED else found[:1])]

@@ -1,4 +1,4 @@
-"""`log`: ProxySQL's Galera checks, or only what changed."""
+"""`log`: ProxySQL's checks of the nodes, or only what changed."""
 
 import asyncio
 import sys
@@ -23,6 +23,7 @@ from proxydeck.commands.support.output import (
 from proxydeck.errors import InputError, Refused
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster
+from proxydeck.model.config import Kind
 from proxydeck.model.events import Event
 from proxydeck.model.health import Check, outcome
 from proxydeck.model.proxy import Proxy
@@ -44,7 +45,7 @@ def log(
     cluster: ClusterOption = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
-    """Show ProxySQL's Galera checks. Moves show with --follow or --from; earlier changes of writer are inferred."""
+    """Show ProxySQL's checks of the nodes. Moves show with --follow or --from; earlier failovers are inferred."""
     if follow and recording:
         raise InputError("A recording cannot be followed. Drop --follow, or use `proxydeck replay`.")
     printer = _Printer(form, changes, follow, node, cluster)
@@ -122,7 +123,7 @@ class _Printer:
             for event in events:
                 if event.kind == "proxy":
                     note(f"{clock(event.at)} {event.what}. {event.why}")
-            limits = {m.address: c.definition.max_behind for c in snapshot.clusters for m in c.members}
+            limits = {m.address: c.definition.max_behind for c in snapshot.clusters[::-1] for m in c.members}
             for check in self._history.new_checks:
                 if self._wanted(check.address):
                     record = _check(check, snapshot.proxy, limits.get(check.address, sys.maxsize))
@@ -137,9 +138,9 @@ class _Printer:
     def _start(self, snapshot: Snapshot) -> None:
         self._started = True
         if reason := snapshot.proxy.why_no_checks:
-            raise Refused(f"The {snapshot.topology.name} log cannot be read: {reason}.")
+            raise Refused(f"The log of checks cannot be read: {reason}.")
         if self._node is not None and snapshot.clusters:
-            self._nodes = {snapshot.find(self._node, self._cluster)[1].address}
+            self._nodes = {snapshot.find_everywhere(self._node, self._cluster)[0][1].address}
         elif self._node is not None:
             self._nodes = {address for address in snapshot.proxy.checks if self._node in (address.host, str(address))}
         elif self._cluster is not None:
@@ -162,7 +163,8 @@ class _Printer:
 
 
 def _state(cluster: Cluster) -> str:
-    return f"{cluster.definition.name} is {cluster.condition}, writer {listing(cluster.writers)}, {cluster.summary}"
+    writer = f" writer {listing(cluster.writers)}," * cluster.definition.has_writer
+    return f"{cluster.definition.name} is {cluster.condition},{writer} {cluster.summary}"
 
 
 def _total_outage(gaps: list[float]) -> str:
@@ -182,17 +184,25 @@ def _change(event: Event) -> Document:
 
 
 def _check_columns(proxy: Proxy) -> tuple[str, ...]:
-    return "at", "node", "result", "took_ms", *proxy.monitor.fact_names, "error"
+    return "at", "node", "result", "took_ms", *_fact_names(proxy), "error"
+
+
+def _fact_names(proxy: Proxy) -> list[str]:
+    """A plain hostgroup beside a cluster adds no column."""
+    kinds = [kind for kind in proxy.kinds if kind is not Kind.PLAIN] or proxy.kinds
+    return list(dict.fromkeys(name for kind in kinds for name in proxy.monitors[kind].fact_names))
 
 
 def _check(check: Check, proxy: Proxy, max_behind: int) -> Document:
     took = None if check.took is None else round(check.took * 1000, 1)
-    facts = (check.facts.values[name] if check.facts else None for name in proxy.monitor.fact_names)
+    facts = (check.facts.values.get(name) if check.facts else None for name in _fact_names(proxy))
     at = timestamp(check.at - proxy.frame.skew)
     values = (at, check.address, outcome(check, max_behind), took, *facts, check.error)
     return dict(zip(_check_columns(proxy), values, strict=True))
 
 
 def _line(check: Check, record: Document, skew: float) -> str:
-    detail = check.error if check.facts is None else f"queue {check.facts.queue}, {record['took_ms']} ms"
+    values = check.facts.values if check.facts else {}
+    numbers = [f"{name} {values[name]}" for name in ("queue", "lag") if values.get(name) is not None]
+    detail = check.error or ", ".join([*numbers, f"{record['took_ms']} ms"])
     return f"{clock(check.at - skew, date=True)}  {check.address}  {record['result']}  ({detail})"

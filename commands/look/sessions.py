@@ -83,7 +83,7 @@ def _address(snapshot: Snapshot, node: str | None, cluster: str | None) -> Addre
         return None
     pooled = {row.address for proxy in snapshot.answering for row in proxy.pool}
     named = [address for address in pooled if node in (str(address), address.host)]
-    return named[0] if len(named) == 1 else snapshot.find(node, cluster)[1].address
+    return named[0] if len(named) == 1 else snapshot.find_everywhere(node, cluster)[0][1].address
 
 
 def _record(listed: routing.Listed) -> Document:

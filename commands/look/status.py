@@ -66,8 +66,10 @@ def _problems(snapshot: Snapshot, watch: ServiceWatch, clusters: tuple[Cluster, 
     if reason := snapshot.proxy.why_no_definitions:
         problems.append(f"Roles cannot be shown: {reason}. `proxydeck hostgroups` shows the rows.")
     elif not clusters:
-        problems.append("This proxy has no Galera definition. See `proxydeck hostgroups`, or `proxydeck setup`.")
-    for each in clusters:
+        problems.append(
+            "This proxy has no servers. `proxydeck setup` adds a Galera cluster, and `proxydeck add` a server."
+        )
+    for each in (each for each in clusters if len(clusters) == 1 or snapshot.matters(each)):
         name, service = each.definition.name, watch.of(each)
         conditions = {view.condition: view.summary for _, view in snapshot.views_of(each)}
         if service.condition is not Condition.HEALTHY:
@@ -111,6 +113,7 @@ def _cluster(snapshot: Snapshot, cluster: Cluster, service: Service) -> Document
         "reader_hostgroup": definition.reader,
         "offline_hostgroup": definition.offline,
         "name": definition.name,
+        "topology": definition.kind,
         "condition": service.condition.name.lower(),
         "symptom": service.symptom or None,
         "cause": service.cause or None,
@@ -136,6 +139,8 @@ def _node(snapshot: Snapshot, cluster: Cluster, member: Member) -> Document:
         "connections_used": snapshot.used(cluster, member),
         "connections_limit": sum(pool.limit for pool in pools_of(snapshot, cluster, member)),
         "sessions_left_behind": member.left_behind,
+        "state_word": member.state_word,
+        # The released name of the same value.
         "galera": member.state_word,
         "state": member.state and _state(member.state, member.lag),
     }
@@ -155,20 +160,20 @@ def _print(snapshot: Snapshot, watch: ServiceWatch, clusters: tuple[Cluster, ...
     if unlisted := snapshot.unlisted_members:
         out(f"Clustered with {listing(unlisted)}. Add --members to include them.")
     for cluster in clusters:
-        d = cluster.definition
+        d, topology = cluster.definition, snapshot.topology_of(cluster)
         out()
         service = watch.of(cluster)
         out(f"{d.name}: {service.condition}, {cluster.summary}")
         if service.explanation:
             out(service.explanation)
-        if quorum.is_all_down(cluster):
-            out(snapshot.topology.cold_start_advice)
-        out(f"write {d.writer}  read {d.reader}  backup {d.backup}  offline {d.offline}  max_writers {d.max_writers}")
-        if len(snapshot.proxies) > 1:
+        if quorum.is_all_down(cluster) and topology.cold_start_advice:
+            out(topology.cold_start_advice)
+        out(topology.describe(d))
+        if len(snapshot.proxies) > 1 and d.has_writer:
             views = "; ".join(f"{listing(w)} on {proxy}" for proxy, w in snapshot.writers_by_proxy(cluster).items())
             out(f"{'PROXIES DISAGREE' if snapshot.disagree(cluster) else 'Writer'}: {views}")
         print_table(
-            ("NODE", "NAME", "ROLE", snapshot.topology.name.upper(), "WEIGHT", "USED", "LAG", "REASON"),
+            ("NODE", "NAME", "ROLE", topology.state_title, "WEIGHT", "USED", "LAG", "REASON"),
             [
                 (m.address, m.name, m.label, m.state_word, m.weight, snapshot.used(cluster, m), m.lag, m.reason)
                 for m in cluster.members

@@ -23,7 +23,12 @@ if TYPE_CHECKING:
     from proxydeck.actions.planning.outcome import Outcome
     from proxydeck.actions.planning.plan import Options, Plan
 
-NodeArgument = Annotated[str, typer.Argument(metavar="NODE", help="host, host:port, \\[v6]:port or wsrep name.")]
+NodeArgument = Annotated[
+    str, typer.Argument(metavar="NODE", help="host, host:port, \\[v6]:port or the node's own name.")
+]
+HostgroupOption = Annotated[
+    int | None, typer.Option("--hostgroup", metavar="N", min=0, max=2**31 - 1, help="Only its row in this hostgroup.")
+]
 OverrideOption = Annotated[
     list[str] | None, typer.Option("--override", metavar="GUARD", help="Go ahead despite this guard. May be repeated.")
 ]
@@ -143,7 +148,7 @@ def _plan_recorded(intent: "Intent", options: "Options", recording: source.Recor
 
     if not dry_run:
         raise InputError("A recording cannot be changed. Add --dry-run, or rehearse in `proxydeck replay`.")
-    return intent.checked_plan(Context(source.recorded(recording, last=1)[0], options))
+    return intent.plan(Context(source.recorded(recording, last=1)[0], options))
 
 
 async def _act_live(

@@ -36,7 +36,7 @@ def _connection_options(
     ssl_ca: Annotated[str | None, _option("--ssl-ca", "FILE", "The CA to trust. Implies VERIFY_CA.")] = None,
     ssl_cert: Annotated[str | None, _option("--ssl-cert", "FILE", "A client certificate.")] = None,
     ssl_key: Annotated[str | None, _option("--ssl-key", "FILE", "The key of the client certificate.")] = None,
-    node_user: Annotated[str | None, _option("--node-user", "USER", "The account on the Galera nodes.")] = None,
+    node_user: Annotated[str | None, _option("--node-user", "USER", "The account on the database nodes.")] = None,
     node_password: Annotated[
         str | None, _option("--node-password", "", "With no value, asks for it. Or write --node-password=SECRET.")
     ] = None,

@@ -5,7 +5,6 @@ import asyncio
 from proxydeck.commands.support import source
 from proxydeck.commands.support.output import waiting
 from proxydeck.model.client_counts import ORDINARY_ERRORS, WaitsFor
-from proxydeck.model.events import is_paused
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe import readings
 from proxydeck.observe.observer import Observer
@@ -81,7 +80,7 @@ async def _read(settings: Settings, always: bool) -> list[Snapshot]:
 
 
 def _is_paused(snapshot: Snapshot) -> bool:
-    return any(is_paused(cluster) for proxy in snapshot.answering for cluster in snapshot.clusters_of(proxy))
+    return any(cluster.paused for proxy in snapshot.answering for cluster in snapshot.clusters_of(proxy))
 
 
 def _shows_trouble(snapshot: Snapshot) -> bool:

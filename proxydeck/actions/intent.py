@@ -9,6 +9,7 @@ from proxydeck.actions.planning.journal_entry import Claim, Entry
 from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.errors import Refused
 from proxydeck.model.address import Address
+from proxydeck.model.cluster import Cluster, Member
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe.observer import Observer
 
@@ -19,14 +20,14 @@ Known = Callable[[Sequence[Address]], Awaitable[tuple[list[Entry], Mapping[Addre
 class Intent(ABC):
     """What the operator asked for. A verb is a frozen dataclass that derives from this."""
 
-    # The command's name, if it works only on the topologies that list it among their verbs.
-    verb: ClassVar[str | None] = None
+    # The command's name, by which a topology may refuse it.
+    verb: ClassVar[str] = ""
 
-    def checked_plan(self, context: Context) -> Plan:
-        topology = context.snapshot.topology
-        if self.verb and self.verb not in topology.verbs:
-            raise Refused(f"`{self.verb}` does not work on {topology.name} clusters. Nothing was changed.")
-        return self.plan(context)
+    def require_support(self, snapshot: Snapshot, cluster: Cluster) -> None:
+        topology = snapshot.topology_of(cluster)
+        if reason := topology.refusals.get(self.verb):
+            where = f"{cluster.definition.name} ({topology.name})"
+            raise Refused(f"`{self.verb}` does not work on {where}. {reason} Nothing was changed.")
 
     @abstractmethod
     def plan(self, context: Context) -> Plan:
@@ -52,6 +53,19 @@ class NodeIntent(Intent):
     """A verb about one node. If there are several clusters, it connects only to the nodes of that node's cluster."""
 
     node: str
+
+    def find(self, context: Context, hostgroup: int | None = None) -> tuple[Cluster, Member]:
+        """The node in its cluster. Raises Refused if the verb does not work there."""
+        cluster, member = context.snapshot.find(self.node, context.options.cluster, hostgroup)
+        self.require_support(context.snapshot, cluster)
+        return cluster, member
+
+    def find_everywhere(self, context: Context, hostgroup: int | None) -> tuple[list[Cluster], Address]:
+        """The node's clusters, its main one first, and its address."""
+        found = context.snapshot.find_everywhere(self.node, context.options.cluster, hostgroup)
+        for cluster, _ in found:
+            self.require_support(context.snapshot, cluster)
+        return [cluster for cluster, _ in found], found[0][1].address
 
     async def look(self, observer: Observer) -> tuple[Snapshot, Intent]:
         snapshot = await observer.read_proxies()

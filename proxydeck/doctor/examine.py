@@ -106,7 +106,7 @@ def _on_proxy(whole: ProxyScope, group: int | None) -> Iterator[Finding]:
     checks = _possible(cluster_check, whole)
     for cluster in _clusters(snapshot, proxy, group):
         scope = ClusterScope(snapshot, proxy, whole.watch, whole.recent, cluster)
-        for check in checks:
+        for check in (check for check in checks if cluster.definition.kind in check.kinds):
             yield from (_finding(check, evidence, scope, cluster.definition.writer) for evidence in check.look(scope))
 
 

@@ -29,8 +29,10 @@ class Readiness(NamedTuple):
 
 
 def readiness(snapshot: Snapshot, cluster: Cluster, findings: Sequence[Finding]) -> Readiness | None:
-    """Whether a switch would succeed. None if the sessions have not been read, or the login sees too little."""
+    """Whether a switch would succeed. None if the sessions have not been read, or nothing elects a standby."""
     if not snapshot.answering or any(proxy.why_not(catalog.SESSIONS) for proxy in snapshot.answering):
+        return None
+    if not snapshot.topology_of(cluster).monitor.rebuilds_rows:
         return None
     if any(finding.code in ("staged-rows", "switch-leftovers") for finding in findings):
         return Readiness(Outlook.BLOCKED, "A switch would be refused: an action is under way, or needs `recover`.")

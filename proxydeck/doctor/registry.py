@@ -9,7 +9,8 @@ from proxydeck.doctor.finding import Severity
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
 from proxydeck.model.cluster import Cluster, Member
-from proxydeck.model.config import Definition, Server
+from proxydeck.model.config import Definition, Kind, Server
+from proxydeck.model.monitor import Timing
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
@@ -28,6 +29,14 @@ VARIABLES = "runtime_global_variables"
 ROUTES = ("runtime_mysql_users", "runtime_mysql_query_rules")
 MEMORY = "mysql_servers"
 DISK = ("disk.mysql_servers", "disk.mysql_galera_hostgroups")
+
+
+# The topologies that a check of a cluster is for. The default is Galera under ProxySQL's own monitor.
+GALERA = frozenset({Kind.GALERA})
+GALERA_NODES = GALERA | {Kind.GALERA_CHECKER, Kind.PERCONA_SCHEDULER}
+MONITORED = GALERA | {Kind.GROUP_REPLICATION, Kind.REPLICATION}
+EVERY_KIND = frozenset(Kind)
+WITH_WRITER = EVERY_KIND - {Kind.PLAIN}
 
 
 class Evidence(NamedTuple):
@@ -66,7 +75,8 @@ class ProxyScope:
 
     def command_in(self, cluster: int | None, words: str) -> str:
         """A subcommand as it would be typed, given the writer hostgroup of its cluster."""
-        choice = f" --cluster {cluster}" if cluster is not None and len(self.clusters) > 1 else ""
+        main = self.snapshot.main_cluster
+        choice = "" if cluster is None or (main and main.definition.writer == cluster) else f" --cluster {cluster}"
         return f"`proxydeck {words}{choice}`"
 
 
@@ -79,6 +89,10 @@ class ClusterScope(ProxyScope):
     @property
     def definition(self) -> Definition:
         return self.cluster.definition
+
+    @property
+    def timing(self) -> Timing:
+        return self.proxy.timing(self.definition.kind)
 
     @property
     def members(self) -> tuple[Member, ...]:
@@ -95,7 +109,7 @@ class ClusterScope(ProxyScope):
 
     @cached_property
     def states(self) -> list[NodeState]:
-        """The Galera nodes that answered us, in the order of their addresses."""
+        """The members that answered us, in the order of their addresses."""
         states = (member.state for member in self.members if member.state and member.state.is_member)
         return sorted(states, key=lambda state: state.address)
 
@@ -121,6 +135,7 @@ class DoctorCheck(Generic[S]):
     # The check runs only if all of these tables can be read. It does run without NODES, but the report says so.
     needs: tuple[str, ...]
     look: Callable[[S], Iterable[Evidence]]
+    kinds: frozenset[Kind]
 
 
 class Checks(list[DoctorCheck[S]]):
@@ -130,10 +145,10 @@ class Checks(list[DoctorCheck[S]]):
         self._needs = needs
 
     def __call__(
-        self, code: str, severity: Severity, cost: str, *needs: str
+        self, code: str, severity: Severity, cost: str, *needs: str, kinds: frozenset[Kind] = GALERA
     ) -> Callable[[Callable[[S], Iterable[Evidence]]], Callable[[S], Iterable[Evidence]]]:
         def register(look: Callable[[S], Iterable[Evidence]]) -> Callable[[S], Iterable[Evidence]]:
-            self.append(DoctorCheck(code, severity, cost, (*self._needs, *needs), look))
+            self.append(DoctorCheck(code, severity, cost, (*self._needs, *needs), look, kinds))
             return look
 
         return register

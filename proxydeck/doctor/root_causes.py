@@ -18,6 +18,8 @@ _NO_SERVICE = (
 _EXPLAINS = {
     "all-nodes-down": _NO_SERVICE,
     "no-quorum": (*_NO_SERVICE, "non-primary"),
+    "group-no-majority": (*_NO_SERVICE, "server-down"),
+    "server-down": (*_SYMPTOMS, "route-to-empty", "connection-timeouts"),
     "monitor-login": (*_SYMPTOMS, "no-writer", "no-standby", "empty-reader-hostgroup", "connection-timeouts"),
     "writer-weight-zero": (*_SYMPTOMS, "connection-timeouts"),
     "node-unusable": (*_SYMPTOMS, *_WAITING, "pool-above-node-limit"),

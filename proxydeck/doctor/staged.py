@@ -14,7 +14,9 @@ def staged_rows(proxy: Proxy, definition: Definition, layer: Layer = Layer.MEMOR
     OFFLINE_SOFT on purpose.
     """
     rows = [row for row in proxy.servers_in([definition.writer], layer) if not row.removed]
-    if len(rows) > 1 and not any(row.online for row in rows):
+    if proxy.monitors[definition.kind].pause_status is None:
+        return []
+    if len(rows) > 1 and not any(row.online for row in rows) and definition in proxy.elections():
         return rows
     return [row for row in rows if row.status.upper() == SHUNNED]
 

@@ -82,6 +82,8 @@ MEMBER_CHECKSUMS = "stats_proxysql_servers_checksums"
 # A frame has only the newest row of each node from these two logs.
 PINGS = "mysql_server_ping_log"
 CONNECTS = "mysql_server_connect_log"
+# Where pings are a node's only checks, a frame also has the recent rows of the ping log under this name.
+ALL_PINGS = "all_pings"
 
 # Reading these puts more load on the proxy, so a frame has them only while something asks for them.
 SESSIONS = "stats_mysql_processlist"

@@ -6,7 +6,7 @@ from enum import Enum
 from functools import cached_property
 
 from proxydeck.model.address import Address
-from proxydeck.model.config import OFFLINE_SOFT, Definition, Server
+from proxydeck.model.config import Definition, Kind, Server
 from proxydeck.model.health import Check, Facts, Health, Verdict
 from proxydeck.model.node import NodeState
 from proxydeck.model.stats import PoolRow
@@ -17,6 +17,8 @@ class Role(str, Enum):
     WRITER = "writer"
     STANDBY = "standby"
     READER = "reader"
+    # A server of a plain hostgroup.
+    SERVER = "server"
     OFFLINE = "offline"
     FAILING = "failing"
     MISSING = "missing"
@@ -26,7 +28,7 @@ class Role(str, Enum):
 
     @property
     def present(self) -> bool:
-        return self in (Role.WRITER, Role.STANDBY, Role.READER)
+        return self in (Role.WRITER, Role.STANDBY, Role.READER, Role.SERVER)
 
 
 def role_of(definition: Definition, rows: Iterable[Server]) -> Role:
@@ -37,15 +39,22 @@ def role_of(definition: Definition, rows: Iterable[Server]) -> Role:
     own = {row.hostgroup: row for row in rows}
     if not own:
         return Role.MISSING
-    if definition.writer in own and own[definition.writer].online:
-        return Role.WRITER
-    if definition.offline in own:
+    online = {group for group, row in own.items() if row.online}
+    if definition.writer in online:
+        return Role.WRITER if definition.has_writer else Role.SERVER
+    if definition.offline in own or (definition.script and not own.keys().isdisjoint(definition.script.parking)):
         return Role.OFFLINE
-    if definition.backup in own and own[definition.backup].online:
+    if definition.backup in online:
         return Role.STANDBY
-    if any(row.status.upper() == OFFLINE_SOFT for row in own.values()):
+    writer_row = own.get(definition.writer)
+    if definition.kind is not Kind.GALERA and definition.reader in online and (writer_row is None or writer_row.soft):
+        candidate = definition.script and not own.keys().isdisjoint([definition.writer, *definition.script.lists[:1]])
+        return Role.STANDBY if candidate else Role.READER
+    if any(row.soft for row in own.values()) or (
+        own.keys().isdisjoint(definition.serving_hostgroups) and definition.script
+    ):
         return Role.OFFLINE
-    if set(own) == {definition.reader} and own[definition.reader].online:
+    if set(own) == {definition.reader} and online:
         return Role.READER
     return Role.FAILING
 
@@ -73,12 +82,14 @@ class Member:
     # None without a node login.
     state: NodeState | None
     # How many transactions it is behind the most advanced node with the same cluster UUID. The nodes are read a moment
-    # apart, so this is not exact.
+    # apart, so this is not exact. For an asynchronous replica it is the seconds by which it is behind its source.
     lag: int | None
     # How many connections are still in use in the writer hostgroup, although the node has stopped being a writer.
     left_behind: int = 0
     # Why ProxySQL sends nothing to it although it is placed to take traffic.
     why_unusable: str | None = None
+    # What is wrong with it although ProxySQL goes on sending it traffic.
+    why_unfit: str | None = None
 
     @property
     def name(self) -> str | None:
@@ -162,6 +173,8 @@ class Condition(str, Enum):
 
     NO_QUORUM = "NO QUORUM"
     NO_WRITER = "NO WRITER"
+    # A plain hostgroup has no usable server.
+    NO_SERVER = "NO SERVER"
     # One snapshot cannot show these two. `observe/service.py` finds them.
     STALLED = "STALLED"
     FAILING = "FAILING"
@@ -183,6 +196,10 @@ class Cluster:
     definition: Definition
     # Writers first, then by role and rank.
     members: tuple[Member, ...]
+    # Whether writes are queueing in ProxySQL, as they do during the pause in a switch.
+    paused: bool = False
+    # Whether something would notice that a node has failed.
+    watched: bool = True
 
     @cached_property
     def by_address(self) -> Mapping[Address, Member]:
@@ -212,6 +229,8 @@ class Cluster:
         known = [member for member in self.members if member.facts or member.lacks_quorum]
         if known and all(member.lacks_quorum for member in known):
             return Condition.NO_QUORUM
+        if not self.definition.has_writer:
+            return self._short_of_outage if self.serving else Condition.NO_SERVER
         # ProxySQL does not replace a writer after one slow check, so that does not count as NO WRITER.
         writers = (m for m in self.members if m.role is Role.WRITER and not m.drained and not m.why_unusable)
         if all(
@@ -220,11 +239,13 @@ class Cluster:
             return Condition.NO_WRITER
         if len(self.writers) > max(1, self.definition.max_writers):
             return Condition.SPLIT
-        if len(self.serving) < len(self.members):
+        return self._short_of_outage
+
+    @property
+    def _short_of_outage(self) -> Condition:
+        if len(self.serving) < len(self.members) or any(member.why_unfit for member in self.members):
             return Condition.DEGRADED
-        if not self.definition.active or any(member.checks_stale for member in self.members):
-            return Condition.UNMONITORED
-        return Condition.HEALTHY
+        return Condition.HEALTHY if self.watched else Condition.UNMONITORED
 
     @property
     def summary(self) -> str:

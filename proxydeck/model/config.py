@@ -1,6 +1,7 @@
 """Typed rows of `mysql_servers`, and the definitions that group hostgroups into clusters."""
 
 from collections.abc import Iterable
+from enum import Enum
 from typing import NamedTuple
 
 from proxydeck.model.address import Address
@@ -43,6 +44,10 @@ class Server(NamedTuple):
         return self.status.upper() == OFFLINE_HARD
 
     @property
+    def soft(self) -> bool:
+        return self.status.upper() == OFFLINE_SOFT
+
+    @property
     def serving(self) -> bool:
         """Whether the row gets traffic. A row of weight 0 gets none, even if it is the only one in its hostgroup."""
         return self.online and self.weight > 0
@@ -51,7 +56,8 @@ class Server(NamedTuple):
     def uses_tls(self) -> bool:
         return ("use_ssl", "1") in self.extra
 
-    def at(self, hostgroup: int, status: str = ONLINE) -> "Server":
+    def at(self, hostgroup: int | None, status: str = ONLINE) -> "Server":
+        assert hostgroup is not None, "The definition has no such hostgroup."
         return self._replace(hostgroup=hostgroup, status=status)
 
     def record(self) -> dict[str, Cell]:
@@ -66,13 +72,53 @@ class Server(NamedTuple):
         }
 
 
+class Kind(str, Enum):
+    """Who places the servers of a definition. Where several have one node, the first here is the one that counts."""
+
+    GALERA = "galera"
+    GROUP_REPLICATION = "group_replication"
+    GALERA_CHECKER = "galera_checker"
+    PERCONA_SCHEDULER = "percona_scheduler"
+    REPLICATION = "replication"
+    AURORA = "aurora"
+    PLAIN = "plain"
+
+    def __str__(self) -> str:
+        return self.value
+
+    @property
+    def order(self) -> int:
+        return _KINDS.index(self)
+
+
+_KINDS = list(Kind)
+
+
+class Script(NamedTuple):
+    """A job of ProxySQL's scheduler that places servers."""
+
+    filename: str
+    # Seconds from one run to the next.
+    interval: float
+    # Hostgroups that take no traffic: the script's lists of candidates, and where it parks nodes that are out.
+    lists: tuple[int, ...] = ()
+    parking: tuple[int, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return self.filename.rpartition("/")[2]
+
+
 class Definition(NamedTuple):
-    """One cluster, as ProxySQL knows it: four hostgroups, and the rules for moving servers between them."""
+    """One cluster, as ProxySQL knows it: its hostgroups, and the rules for moving servers between them.
+
+    A plain hostgroup is a definition too. It has only `writer`, by which every definition is identified.
+    """
 
     writer: int
-    backup: int
-    reader: int
-    offline: int
+    backup: int | None
+    reader: int | None
+    offline: int | None
     active: bool = True
     max_writers: int = 1
     # The value of writer_is_also_reader, which says who serves reads: 0 only read-only nodes, 1 every node, 2 standbys
@@ -80,17 +126,33 @@ class Definition(NamedTuple):
     reader_mode: int = 0
     max_behind: int = 0
     comment: str = ""
+    kind: Kind = Kind.GALERA
+    script: Script | None = None
 
     @property
-    def hostgroups(self) -> tuple[int, int, int, int]:
-        return self.writer, self.backup, self.reader, self.offline
+    def hostgroups(self) -> tuple[int, ...]:
+        own = tuple(group for group in (self.writer, self.backup, self.reader, self.offline) if group is not None)
+        return (*own, *self.script.lists, *self.script.parking) if self.script else own
+
+    @property
+    def serving_hostgroups(self) -> tuple[int, ...]:
+        """The hostgroups to which clients are meant to be sent."""
+        return (self.writer,) if self.reader is None else (self.writer, self.reader)
+
+    @property
+    def has_writer(self) -> bool:
+        """Whether it tells writers from readers. A plain hostgroup gets whatever users and rules send it."""
+        return self.kind is not Kind.PLAIN
 
     @property
     def name(self) -> str:
-        return self.comment or f"cluster {self.writer}"
+        return self.comment or f"{'cluster' if self.has_writer else 'hostgroup'} {self.writer}"
 
     def role_of(self, hostgroup: int) -> str:
-        return ("writer", "backup", "reader", "offline")[self.hostgroups.index(hostgroup)]
+        if self.script and hostgroup in self.script.lists:
+            return "config"
+        own = "writer" if self.has_writer else "plain"
+        return {self.writer: own, self.backup: "backup", self.reader: "reader"}.get(hostgroup, "offline")
 
     def rows(self, servers: Iterable[Server]) -> dict[Address, list[Server]]:
         """Each node's rows in this cluster. The monitor copies the weight and limits of the first row to the others."""
@@ -103,7 +165,7 @@ class Definition(NamedTuple):
 
     def writers(self, servers: Iterable[Server]) -> tuple[Address, ...]:
         rows = (server for server in servers if server.hostgroup == self.writer and server.online)
-        return tuple(server.address for server in by_rank(rows))
+        return tuple(server.address for server in by_rank(rows)) if self.has_writer else ()
 
     def readers(self, servers: Iterable[Server]) -> tuple[Address, ...]:
         rows = (server for server in servers if server.hostgroup == self.reader and server.serving)

@@ -7,20 +7,15 @@ from typing import NamedTuple
 from proxydeck.model import catalog
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer, Module
-from proxydeck.model.config import ONLINE, SHUNNED, Server, read_servers
+from proxydeck.model.config import ONLINE, SHUNNED, Kind, Server, read_servers
 from proxydeck.model.frame import Cell, Record, Table
+from proxydeck.model.monitor import Monitor
 from proxydeck.model.normalise import PrimaryKey, canonical, keyed
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.secrets import hide
 from proxydeck.model.text import number
 
 _GROUP_COLUMNS = ("writer_hostgroup", "backup_writer_hostgroup", "reader_hostgroup", "offline_hostgroup")
-_MONITORED = (
-    "mysql_galera_hostgroups",
-    "mysql_replication_hostgroups",
-    "mysql_group_replication_hostgroups",
-    "mysql_aws_aurora_hostgroups",
-)
 
 
 class ColumnChange(NamedTuple):
@@ -60,7 +55,7 @@ def compare(proxy: Proxy, module: Module, source: Layer, target: Layer) -> tuple
             continue
         new, old = proxy.table(name, source), proxy.table(name, target)
         if name == "mysql_servers":
-            found += _compare_servers(new, old, monitored_groups(proxy) if runtime else None, source is Layer.RUNTIME)
+            found += _compare_servers(new, old, _monitored(proxy) if runtime else None, source is Layer.RUNTIME)
         else:
             found += _compare_rows(name, new, old, module.prefix, runtime)
     return tuple(found)
@@ -80,10 +75,20 @@ def monitored_groups(proxy: Proxy) -> tuple[tuple[int, ...], ...]:
     """Each set of hostgroups between which some monitor moves servers at runtime, writer first."""
     return tuple(
         tuple(number(row[column]) for column in _GROUP_COLUMNS if column in row)
-        for table in _MONITORED
+        for table in catalog.DEFINITIONS
         for row in proxy.records(table, Layer.RUNTIME)
         if row.get("active") != "0"
     )
+
+
+class _Group(NamedTuple):
+    hostgroups: tuple[int, ...]
+    monitor: Monitor
+
+
+def _monitored(proxy: Proxy) -> tuple[_Group, ...]:
+    groups = (_Group(each.hostgroups, proxy.monitors[each.kind]) for each in proxy.definitions() if each.active)
+    return tuple(group for group in groups if group.monitor.moves_rows)
 
 
 def compare_rows(new: Iterable[Server], old: Iterable[Server]) -> tuple[Difference, ...]:
@@ -113,45 +118,56 @@ def _compare_rows(name: str, new: Table, old: Table, prefix: str, runtime: bool)
 
 @lru_cache(maxsize=8)
 def _compare_servers(
-    new: Table, old: Table, groups: tuple[tuple[int, ...], ...] | None, from_runtime: bool
+    new: Table, old: Table, groups: tuple[_Group, ...] | None, from_runtime: bool
 ) -> tuple[Difference, ...]:
     if groups is None:
         return compare_rows(new.parse(read_servers), old.parse(read_servers))
-    group_of = {hostgroup: group for group in groups for hostgroup in group}
+    group_of = {hostgroup: group for group in groups for hostgroup in group.hostgroups}
     after, before = _by_node(new, group_of), _by_node(old, group_of)
     runtime, configured = (after, before) if from_runtime else (before, after)
     found = []
     for key in sorted({*after, *before}):
-        for live, stored in _pairs(group_of.get(key[0], key[:1]), runtime.get(key, []), configured.get(key, [])):
+        for live, stored in _pairs(key[0], group_of.get(key[0]), runtime.get(key, []), configured.get(key, [])):
             found.append(_server_difference(live, stored) if from_runtime else _server_difference(stored, live))
-    return tuple(filter(None, found))
+    return tuple(dict.fromkeys(filter(None, found)))
 
 
-def _by_node(table: Table, group_of: Mapping[int, tuple[int, ...]]) -> dict[tuple[int, Address], list[Server]]:
+def _by_node(table: Table, group_of: Mapping[int, _Group]) -> dict[tuple[int, Address], list[Server]]:
     """Group the rows by node, with the leading row first. Statuses that the monitor sets are reset to ONLINE."""
+
+    def place(row: Server) -> int:
+        return group_of[row.hostgroup].hostgroups.index(row.hostgroup) if row.hostgroup in group_of else 0
+
     nodes: dict[tuple[int, Address], list[Server]] = {}
-    rows = (row for row in table.parse(read_servers) if not row.removed)
-    for row in sorted(rows, key=lambda row: group_of.get(row.hostgroup, (row.hostgroup,)).index(row.hostgroup)):
+    for row in sorted((row for row in table.parse(read_servers) if not row.removed), key=place):
         group = group_of.get(row.hostgroup)
-        status = ONLINE if _elects(group or ()) or row.status.upper() == SHUNNED else row.status.upper()
-        nodes.setdefault((group[0] if group else row.hostgroup, row.address), []).append(row._replace(status=status))
+        is_monitors = (group and group.monitor.rebuilds_rows) or row.status.upper() == SHUNNED
+        home = group.hostgroups[0] if group else row.hostgroup
+        nodes.setdefault((home, row.address), []).append(
+            row.at(row.hostgroup, ONLINE if is_monitors else row.status.upper())
+        )
     return nodes
 
 
-def _elects(group: tuple[int, ...]) -> bool:
-    """Whether the group's monitor elects writers, and so rebuilds rows at every check.
-
-    The read_only monitor only moves rows.
-    """
-    return len(group) == len(_GROUP_COLUMNS)
-
-
 def _pairs(
-    group: tuple[int, ...], live: list[Server], stored: list[Server]
+    home: int, group: _Group | None, live: list[Server], stored: list[Server]
 ) -> list[tuple[Server | None, Server | None]]:
-    if not _elects(group) and [row.hostgroup for row in live] == [row.hostgroup for row in stored]:
-        return list(zip(live, stored, strict=True))
-    return [_counterparts(group[0], live, stored)]
+    """Each runtime row of a node that must agree with memory, and the configured row that it is compared with."""
+    if group and live and not stored and group.monitor.discovers(live[0].address):
+        return []
+    if group is None or group.monitor.rebuilds_rows or not (live and stored):
+        return [_counterparts(home, live, stored)]
+    return [_with_source(row, stored, group.monitor) for row in live]
+
+
+def _with_source(row: Server, stored: list[Server], monitor: Monitor) -> tuple[Server, Server]:
+    """A monitor that moves a node copies one of its rows, which may be that of another hostgroup."""
+    own = next((other for other in stored if other.hostgroup == row.hostgroup), None)
+    # The read_only monitor copies a row only into a hostgroup in which the node has none.
+    is_exact = own is not None and (monitor.kind is Kind.REPLICATION or own.status != row.status)
+    copies = (other for other in stored if other.at(row.hostgroup, other.status) == row and not is_exact)
+    source = next(copies, own or stored[0])
+    return row.at(source.hostgroup, row.status), source
 
 
 def _counterparts(writer: int, live: list[Server], stored: list[Server]) -> tuple[Server | None, Server | None]:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster, Member, Role
-from proxydeck.model.config import OFFLINE_SOFT
-from proxydeck.model.health import Check, Health, failure, failures_in_a_row, outcome
+from proxydeck.model.config import OFFLINE_SOFT, Kind
+from proxydeck.model.health import Check, Health, failure, failures_in_a_row, is_usual, outcome
 from proxydeck.model.node import NodeState
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing
@@ -67,10 +67,10 @@ def check_changes(checks: Iterable[Check], max_behind: int, skew: float, cluster
             continue
         if _outcome_without_digits(before, max_behind) == _outcome_without_digits(after, max_behind):
             continue
-        writable = after.facts is not None and after.facts.verdict(max_behind).health is Health.WRITABLE
+        is_good = after.facts is not None and is_usual(after.facts, max_behind)
         old, new = (outcome(check, max_behind).removeprefix("check failed: ") for check in (before, after))
         what = f"{after.address} check: {old} -> {new}"
-        yield Event(after.at - skew, "check", what, "", cluster, after.address, not writable)
+        yield Event(after.at - skew, "check", what, "", cluster, after.address, not is_good)
 
 
 def _outcome_without_digits(check: Check, max_behind: int) -> str:
@@ -118,7 +118,7 @@ def _membership(state: NodeState) -> str:
 
 
 def member_changes(before: Cluster, after: Cluster, at: float) -> Iterator[Event]:
-    group, pausing = after.definition.writer, is_paused(before) or is_paused(after)
+    group, pausing = after.definition.writer, before.paused or after.paused
     for address in dict.fromkeys([*after.by_address, *before.by_address]):
         old, new = before.by_address.get(address), after.by_address.get(address)
         if old is None or new is None:
@@ -129,7 +129,9 @@ def member_changes(before: Cluster, after: Cluster, at: float) -> Iterator[Event
             yield Event(at, "weight", f"{address} weight {old.weight} -> {new.weight}", why, group, address)
         if old.role is not new.role:
             what = f"{address} {old.role} -> {new.role}, hostgroups {_hostgroups(old)} -> {_hostgroups(new)}"
-            yield Event(at, "move", what, _why_moved(old, new), group, address, not (new.role.present or pausing))
+            yield Event(
+                at, "move", what, _why_moved(old, new, after), group, address, not (new.role.present or pausing)
+            )
 
 
 def writer_change(before: Cluster, after: Cluster, at: float, gap: Outage | None) -> Event | None:
@@ -142,7 +144,7 @@ def writer_change(before: Cluster, after: Cluster, at: float, gap: Outage | None
     else:
         return None
     lost = (after.by_address.get(address) for address in before.writers)
-    bad = not is_paused(after) and (
+    bad = not after.paused and (
         not after.writers
         or len(after.writers) > after.definition.max_writers
         or any(member and not member.role.present for member in lost)
@@ -150,12 +152,6 @@ def writer_change(before: Cluster, after: Cluster, at: float, gap: Outage | None
     node = next(iter(after.writers or before.writers))
     seconds = gap.measured if gap else None
     return Event(at, "writer", what, why, after.definition.writer, node, bad, seconds, (before.writers, after.writers))
-
-
-def is_paused(cluster: Cluster) -> bool:
-    """Whether writes are queueing behind OFFLINE_SOFT rows, as they do during the pause in a switch."""
-    rows = (row for member in cluster.members for row in member.rows if row.hostgroup == cluster.definition.writer)
-    return not cluster.writers and any(row.status.upper() == OFFLINE_SOFT for row in rows)
 
 
 def unusable_since(writer: Member) -> float | None:
@@ -189,28 +185,35 @@ def _trouble(member: Member) -> str:
     return "shunned after failed connections" if member.role is Role.FAILING else "taken out by a LOAD"
 
 
-def _why_moved(old: Member, new: Member) -> str:
-    if new.role not in (Role.WRITER, Role.STANDBY):
-        return _trouble(new)
-    if old.role is Role.FAILING:
+def _why_moved(old: Member, new: Member, cluster: Cluster) -> str:
+    if old.drained != new.drained and old.weight == new.weight:
+        return "drained" if new.drained else "undrained"
+    if old.role is Role.FAILING and new.role.present:
         return _RETRY
+    if (script := cluster.definition.script) and new.role is not Role.FAILING:
+        return f"a LOAD, probably by {script.name}"
+    if new.role not in (Role.WRITER, Role.STANDBY, Role.SERVER):
+        return _trouble(new)
     if old.role not in (Role.WRITER, Role.STANDBY):
         return new.verdict.reason if new.verdict else ""
     return "elected" if new.role is Role.WRITER else "outranked"
 
 
 def _why_writer_changed(before: Cluster, after: Cluster) -> str:
+    kind = after.definition.kind
+    if len(after.writers) > after.definition.max_writers and kind is Kind.REPLICATION:
+        return "several servers have read_only off"
     if len(after.writers) > after.definition.max_writers:
         return "a LOAD put more nodes online than max_writers allows"
-    if is_paused(after):
+    if after.paused:
         return "writes are paused for a switch"
-    if is_paused(before):
+    if before.paused:
         return "the pause ended"
     for address in before.writers:
         member = after.by_address.get(address)
         if member is None:
             return f"{address} was removed"
-        if member.role not in (Role.WRITER, Role.STANDBY):
+        if member.role not in (Role.WRITER, Role.STANDBY) and not member.drained:
             return f"{address}: {_trouble(member)}"
         if member.drained and address not in after.writers:
             return f"{address} was drained"
@@ -218,6 +221,8 @@ def _why_writer_changed(before: Cluster, after: Cluster) -> str:
         old = before.by_address.get(address)
         if old and old.role is Role.FAILING and not before.writers:
             return _RETRY
+        if old and old.role is Role.READER and kind is not Kind.GALERA:
+            return f"{address} has read_only off"
         if old and old.role not in (Role.WRITER, Role.STANDBY):
             return f"{address} is back{' and outranks the writer' if before.writers else ''}"
     reweighted = any(

@@ -4,6 +4,7 @@ from enum import Enum
 
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster, Member, Role
+from proxydeck.model.config import Kind
 from proxydeck.model.health import failure
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
@@ -17,7 +18,16 @@ class Goal(str, Enum):
     SERVING = "serving"
 
 
-def obstacle(goal: Goal, snapshot: Snapshot, cluster: int, node: Address, since: float, *, patient: bool) -> str | None:
+def obstacle(
+    goal: Goal,
+    snapshot: Snapshot,
+    cluster: int,
+    node: Address,
+    since: float,
+    *,
+    patient: bool,
+    hostgroup: int | None = None,
+) -> str | None:
     """Why the node has not reached the goal on every proxy, or None. Checks made before `since` do not count.
 
     With `patient`, it is not enough that the node reports being in sync: ProxySQL must have seen that too.
@@ -26,9 +36,23 @@ def obstacle(goal: Goal, snapshot: Snapshot, cluster: int, node: Address, since:
         own = snapshot.cluster_on(proxy, cluster)
         if proxy.error or own is None or node not in own.by_address:
             return proxy.error or f"{proxy.address} does not have it"
-        if why := _obstacle(goal, proxy, own, own.by_address[node], since, patient):
+        member = own.by_address[node]
+        if hostgroup is not None and goal in (Goal.DRAINED, Goal.SERVING):
+            why = _row_obstacle(goal, member, hostgroup)
+        else:
+            why = _obstacle(goal, proxy, own, member, since, patient)
+        if why:
             return f"{why} on {proxy.address}" if len(snapshot.proxies) > 1 else why
     return None
+
+
+def _row_obstacle(goal: Goal, member: Member, hostgroup: int) -> str | None:
+    is_open = member.role is not Role.MISSING and any(row.hostgroup == hostgroup and row.serving for row in member.rows)
+    if goal is Goal.SERVING:
+        return None if is_open and not member.failed_check else f"it is not serving in hostgroup {hostgroup}"
+    used = sum(row.used for row in member.pool if row.hostgroup == hostgroup)
+    in_use = f"it has {plural(used, 'connection')} in use" if used else None
+    return f"it is ONLINE in hostgroup {hostgroup}" if is_open else in_use
 
 
 def _obstacle(goal: Goal, proxy: Proxy, cluster: Cluster, member: Member, since: float, patient: bool) -> str | None:
@@ -36,13 +60,20 @@ def _obstacle(goal: Goal, proxy: Proxy, cluster: Cluster, member: Member, since:
         if member.state and not member.synced:
             return member.state.error or f"it is {member.state_word}"
         monitored = not all(each.checks_stale for each in cluster.members)
-        if member.state and not (patient and monitored):
+        # Pings and read_only checks do not show whether a node is in sync.
+        awaits_check = proxy.monitors[cluster.definition.kind].pause_status is not None
+        if member.state and not (patient and monitored and awaits_check):
             return None
+        if not awaits_check:
+            return "only the node can say that it is in sync, which takes a node login (--node-user)"
         return _why_monitor_lags(member, since + proxy.frame.skew, patient)
     if goal is Goal.DRAINED:
-        if member.role.present and not member.drained:
-            return f"it is {member.label}"
-        return f"it has {plural(member.used, 'connection')} in use" if member.used else None
+        where = "" if cluster.definition.has_writer else f" in {cluster.definition.name}"
+        # A server that is merely shunned is tried again after a few seconds.
+        is_open = member.role.present or (member.role is Role.FAILING and cluster.definition.kind is not Kind.GALERA)
+        if is_open and not member.drained:
+            return f"it is {member.label}{where}"
+        return f"it has {plural(member.used, 'connection')} in use{where}" if member.used else None
     if member not in cluster.serving or (goal is Goal.WRITER and member.role is not Role.WRITER):
         return f"it is {member.label}"
     if goal is Goal.WRITER and len(cluster.writers) > cluster.definition.max_writers:

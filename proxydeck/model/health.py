@@ -32,6 +32,10 @@ class Facts(Protocol):
     def read_only(self) -> bool: ...
 
     @property
+    def may_be_read_only(self) -> bool:
+        """Whether read_only is the usual state of most nodes."""
+
+    @property
     def rejects(self) -> bool:
         """Whether it has been told to reject queries."""
 
@@ -106,13 +110,19 @@ def failure(check: Check) -> str:
         return "refuses the monitor's login"
     if check.refused_without_quorum:
         return "refuses statements, as a node without quorum does"
-    if "creating new connection" in error:
+    if "creating new connection" in error or error.startswith("Can't connect"):
         return "cannot connect"
     return "does not answer in time" if check.timed_out else f"check failed: {error}"
 
 
 def outcome(check: Check, max_behind: int) -> str:
     return check.facts.verdict(max_behind).reason if check.facts else failure(check)
+
+
+def is_usual(facts: Facts, max_behind: int) -> bool:
+    """Whether a check found nothing to remark on."""
+    health = facts.verdict(max_behind).health
+    return health is Health.WRITABLE or (health is Health.READ_ONLY and facts.may_be_read_only)
 
 
 def failures_in_a_row(checks: Sequence[Check]) -> int:

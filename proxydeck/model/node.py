@@ -14,6 +14,9 @@ from proxydeck.model.versions import as_announced
 # This key is stored with a node's status and variables. It is the version in the handshake, by which drivers choose
 # their SQL.
 HANDSHAKE_VERSION = "handshake_version"
+# This is stored there too, for a member of a single-primary group: the server_uuid of the primary. It is the same on
+# all members, and is set by calling a function.
+GROUP_PRIMARY = "group_primary"
 
 
 class Detail(NamedTuple):
@@ -90,14 +93,14 @@ class NodeState(ABC):
         """The id of its cluster, which all members share."""
 
     @property
-    @abstractmethod
     def identity(self) -> Hashable:
         """Values that together tell it from the other members."""
+        return self.name, self.values.get("port")
 
     @property
-    @abstractmethod
     def cluster_size(self) -> int:
         """The number of members that it sees."""
+        return 0
 
     @property
     @abstractmethod
@@ -105,24 +108,33 @@ class NodeState(ABC):
         """The number of the last transaction that it has applied."""
 
     @property
-    @abstractmethod
+    def has_position(self) -> bool:
+        return self.is_member
+
+    @property
+    def has_flow_counters(self) -> bool:
+        """Whether it has the four counters below. Where it has not, they are 0."""
+        return False
+
+    @property
     def send_queue(self) -> int:
         """The number of its own transactions that wait to be sent to the others."""
+        return 0
 
     @property
-    @abstractmethod
     def paused_ns(self) -> int:
         """The total time for which flow control has paused replication, in nanoseconds."""
+        return 0
 
     @property
-    @abstractmethod
     def pauses_asked(self) -> int:
         """The total number of times that it has asked the others to pause replication."""
+        return 0
 
     @property
-    @abstractmethod
     def conflicts(self) -> int:
         """The total number of its transactions that failed certification."""
+        return 0
 
     @property
     @abstractmethod

@@ -44,6 +44,6 @@ def usable_pools(proxy: Proxy, hostgroup: int) -> list[PoolUse]:
 
 def pools_of(snapshot: Snapshot, cluster: Cluster, member: Member) -> list[PoolUse]:
     """The node's pools as a writer and as a reader, on all proxies."""
-    hostgroups = cluster.definition.writer, cluster.definition.reader
+    hostgroups = cluster.definition.serving_hostgroups
     proxies = snapshot.answering or (snapshot.proxy,)
     return [pool for proxy in proxies for pool in pools_in(proxy, hostgroups) if pool.node == member.address]

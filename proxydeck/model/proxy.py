@@ -7,11 +7,11 @@ from functools import cached_property
 from proxydeck.model import catalog, client_counts
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
-from proxydeck.model.config import OFFLINE_HARD, SHUNNED, Definition, Server, read_servers
+from proxydeck.model.config import OFFLINE_HARD, SHUNNED, Definition, Kind, Server, read_servers
 from proxydeck.model.digests import SeenStatement, read_seen_statements
 from proxydeck.model.frame import ProxyFrame, Record, Table
 from proxydeck.model.health import Check, Verdict
-from proxydeck.model.monitor import Monitor, Timing
+from proxydeck.model.monitor import Checks, Monitor, Timing
 from proxydeck.model.session_reasons import SessionReasons
 from proxydeck.model.sessions import Session
 from proxydeck.model.stats import PoolRow, read_pool
@@ -25,7 +25,7 @@ class Proxy:
     """One proxy's tables. A missing table reads as empty, so call `why_not` before you rely on an empty one."""
 
     frame: ProxyFrame
-    monitor: Monitor
+    monitors: Mapping[Kind, Monitor]
 
     @property
     def address(self) -> Address:
@@ -62,21 +62,51 @@ class Proxy:
 
     @property
     def why_no_definitions(self) -> str | None:
-        return self.why_not(self.monitor.definitions_table, Layer.RUNTIME)
+        return self.why_not(catalog.DEFINITIONS[0], Layer.RUNTIME)
 
     @property
     def why_no_checks(self) -> str | None:
-        return self.why_not(self.monitor.log_table)
+        return self.why_not(self.monitors[self.kinds[0]].logs[0].name)
 
     def servers(self, layer: Layer = Layer.RUNTIME) -> tuple[Server, ...]:
         return self.table("mysql_servers", layer).parse(read_servers)
 
-    def servers_in(self, hostgroups: Iterable[int], layer: Layer = Layer.RUNTIME) -> list[Server]:
+    def servers_in(self, hostgroups: Iterable[int | None], layer: Layer = Layer.RUNTIME) -> list[Server]:
         index = self.table("mysql_servers", layer).parse(_by_hostgroup)
         return [server for hostgroup in hostgroups for server in index.get(hostgroup, ())]
 
+    @cached_property
+    def _definitions(self) -> dict[Layer, tuple[Definition, ...]]:
+        return {}
+
     def definitions(self, layer: Layer = Layer.RUNTIME) -> tuple[Definition, ...]:
-        return self.monitor.read_definitions(self.table(self.monitor.definitions_table, layer))
+        """The definitions of every kind, in the order of the kinds. Every hostgroup that has a server is in one."""
+        if layer not in self._definitions:
+            found: list[Definition] = []
+            for monitor in self.monitors.values():
+                taken = {group for definition in found for group in definition.hostgroups}
+                found += monitor.find_definitions(lambda name: self.table(name, layer), taken)
+            self._definitions[layer] = tuple(found)
+        return self._definitions[layer]
+
+    def elections(self, layer: Layer = Layer.RUNTIME) -> tuple[Definition, ...]:
+        """The definitions whose monitor elects the writer and rebuilds every row at each check."""
+        return tuple(each for each in self.definitions(layer) if self.monitors[each.kind].rebuilds_rows)
+
+    @cached_property
+    def kinds(self) -> tuple[Kind, ...]:
+        """The kinds of its definitions at runtime. If it shows none, as for the stats user, this is the first kind."""
+        return tuple(dict.fromkeys(each.kind for each in self.definitions())) or (next(iter(self.monitors)),)
+
+    @cached_property
+    def kind_of(self) -> Mapping[Address, Kind]:
+        """For each node at runtime or in memory, the kind of the first definition that has it."""
+        kinds: dict[Address, Kind] = {}
+        for definition in self.definitions():
+            for layer in (Layer.RUNTIME, Layer.MEMORY):
+                for row in self.servers_in(definition.hostgroups, layer):
+                    kinds.setdefault(row.address, definition.kind)
+        return kinds
 
     def variables(self, layer: Layer = Layer.RUNTIME) -> Mapping[str, str]:
         return self.table("global_variables", layer).parse(_variables)
@@ -98,9 +128,23 @@ class Proxy:
         moved = known.items() ^ {(key, status) for key, status in live.items() if status != OFFLINE_HARD}
         return any(hostgroups is None or hostgroup in hostgroups for (hostgroup, _), _ in moved)
 
-    @property
-    def checks(self) -> Mapping[Address, Sequence[Check]]:
-        return self.monitor.read_checks(self.table(self.monitor.log_table))
+    @cached_property
+    def _checks(self) -> dict[Kind, Checks]:
+        return {}
+
+    def checks_by(self, kind: Kind) -> Checks:
+        if kind not in self._checks:
+            self._checks[kind] = self.monitors[kind].find_checks(self.table)
+        return self._checks[kind]
+
+    @cached_property
+    def checks(self) -> Checks:
+        """Each node's checks, from the log of its own kind. A node that has been removed is in the first log."""
+        first = self.checks_by(self.kinds[0])
+        if len(self.kinds) == 1:
+            return first
+        logs = ((node, self.checks_by(kind).get(node)) for node, kind in self.kind_of.items())
+        return {**first, **{node: checks for node, checks in logs if checks}}
 
     @property
     def counters(self) -> Mapping[str, int]:
@@ -160,20 +204,16 @@ class Proxy:
         return number(self.variables().get(variable), default_ms) / 1000
 
     @cached_property
-    def _timing(self) -> Timing:
-        return self.monitor.timing(self.variables())
+    def _timings(self) -> Mapping[Kind, Timing]:
+        return {kind: monitor.timing(self.variables()) for kind, monitor in self.monitors.items()}
+
+    def timing(self, kind: Kind) -> Timing:
+        return self._timings[kind]
 
     @property
-    def check_interval(self) -> float:
-        return self._timing.interval
-
-    @property
-    def check_timeout(self) -> float:
-        return self._timing.timeout
-
-    @property
-    def max_timeouts(self) -> int:
-        return self._timing.max_timeouts
+    def slowest_round(self) -> float:
+        """The longest check interval among the monitors that move its rows, in seconds."""
+        return max((self.timing(kind).interval for kind in self.kinds if self.monitors[kind].moves_rows), default=0.0)
 
     @property
     def ping_interval(self) -> float:
@@ -187,12 +227,13 @@ class Proxy:
         """
         failures = number(self.variables().get("mysql-monitor_ping_max_failures"), 3)
         # A node can die just before a ping and just after a check.
-        soonest, needed = (failures - 1) * self.ping_interval, self.max_timeouts * self.check_interval
+        timing = self.timing(Kind.GALERA)
+        soonest, needed = (failures - 1) * self.ping_interval, timing.max_timeouts * timing.interval
         if self.ping_interval <= 0 or soonest >= needed:
             return None
         return (
             f"{plural(failures, 'ping')} can fail within {soonest:g} s, "
-            f"and it takes up to {needed:g} s for {plural(self.max_timeouts, 'check')} to fail."
+            f"and it takes up to {needed:g} s for {plural(timing.max_timeouts, 'check')} to fail."
         )
 
     @property
@@ -202,12 +243,19 @@ class Proxy:
 
     def verdict(self, checks: Sequence[Check], definition: Definition) -> Verdict | None:
         """What this proxy's monitor concludes from a node's checks."""
-        return self.monitor.verdict(checks, definition, self._timing, self.version)
+        return self.monitors[definition.kind].verdict(checks, definition, self.timing(definition.kind), self.version)
 
-    def is_stale(self, check: Check) -> bool:
-        return self.now - check.at > 3 * self.check_interval + self.check_timeout + 1
+    def is_stale(self, check: Check, kind: Kind) -> bool:
+        timing = self.timing(kind)
+        return self.now - check.at > 3 * timing.interval + timing.timeout + 1
 
-    def routed_to(self, hostgroup: int) -> list[str]:
+    def is_in_use(self, hostgroup: int) -> bool:
+        """Whether a user or a rule points at the hostgroup, or a comment in a statement has sent clients there."""
+        return bool(self.routed_to(hostgroup)) or any(
+            row.used or row.queries for row in self.pool if row.hostgroup == hostgroup
+        )
+
+    def routed_to(self, hostgroup: int | None) -> list[str]:
         """The runtime users and rules that send traffic to a hostgroup, by name."""
         sources = (
             ("mysql_users", "default_hostgroup", "user {}", "username"),
@@ -223,8 +271,8 @@ class Proxy:
         return list(dict.fromkeys(names))
 
 
-def _by_hostgroup(table: Table) -> dict[int, list[Server]]:
-    index: dict[int, list[Server]] = {}
+def _by_hostgroup(table: Table) -> dict[int | None, list[Server]]:
+    index: dict[int | None, list[Server]] = {}
     for server in table.parse(read_servers):
         index.setdefault(server.hostgroup, []).append(server)
     return index

@@ -1,6 +1,7 @@
 """What is known of a cluster that has lost its quorum, or all of its nodes."""
 
 from proxydeck.model.cluster import Cluster, Member
+from proxydeck.model.config import Kind
 from proxydeck.model.health import Check, refuses_login
 from proxydeck.model.text import clock, listing, some
 
@@ -45,4 +46,5 @@ def seen_last_sentence(cluster: Cluster, skew: float) -> str:
         return "ProxySQL's log does not show which was up last."
     latest = max(at for at, _ in seen)
     names = [member.called for at, member in seen if latest - at < ONE_ROUND_SECONDS]
-    return f"{listing(names)} {'was' if len(names) == 1 else 'were'} last seen with quorum, at {clock(latest - skew)}."
+    how = "with quorum" if cluster.definition.kind is Kind.GALERA else "up"
+    return f"{listing(names)} {'was' if len(names) == 1 else 'were'} last seen {how}, at {clock(latest - skew)}."

@@ -9,6 +9,7 @@ from proxydeck.errors import InputError, LinkError, Refused
 from proxydeck.model.address import Address, split_address
 from proxydeck.model.catalog import POOL, SEEN_STATEMENTS, SESSIONS
 from proxydeck.model.cluster import Cluster, Member
+from proxydeck.model.config import Definition, Kind
 from proxydeck.model.frame import Frame, ProxyFrame
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
@@ -34,7 +35,7 @@ def _with_traffic(own: ProxyFrame, other: ProxyFrame) -> ProxyFrame:
 @dataclass(frozen=True)
 class Snapshot:
     frame: Frame
-    topology: Topology
+    topologies: Mapping[Kind, Topology]
 
     @property
     def at(self) -> float:
@@ -42,7 +43,8 @@ class Snapshot:
 
     @cached_property
     def proxies(self) -> tuple[Proxy, ...]:
-        return tuple(Proxy(frame, self.topology.monitor) for frame in self.frame.proxies)
+        monitors = {kind: topology.monitor for kind, topology in self.topologies.items()}
+        return tuple(Proxy(frame, monitors) for frame in self.frame.proxies)
 
     @property
     def answering(self) -> tuple[Proxy, ...]:
@@ -55,12 +57,21 @@ class Snapshot:
 
     @cached_property
     def nodes(self) -> Mapping[Address, NodeState]:
-        return {node.address: self.topology.node(node) for node in self.frame.nodes}
+        return {node.address: self.topology_at(node.address).node(node) for node in self.frame.nodes}
+
+    def topology_of(self, cluster: Cluster | Definition) -> Topology:
+        return self.topologies[(cluster.definition if isinstance(cluster, Cluster) else cluster).kind]
+
+    def topology_at(self, node: Address) -> Topology:
+        """The topology through which a node is read. One that no proxy has may be of any kind, as a plain one may."""
+        kinds = (proxy.kind_of.get(node, Kind.PLAIN) for proxy in self.proxies)
+        return self.topologies[min(kinds, key=lambda kind: kind.order)]
 
     @property
     def node_switches(self) -> tuple[str, ...]:
         """The variables that `set --node` turns on and off."""
-        return self.topology.controls.switches
+        controls = (topology.controls for topology in self.topologies.values() if topology.controls)
+        return tuple(dict.fromkeys(name for each in controls for name in each.switches))
 
     @cached_property
     def _clusters(self) -> dict[Address, tuple[Cluster, ...]]:
@@ -68,13 +79,23 @@ class Snapshot:
 
     def clusters_of(self, proxy: Proxy) -> tuple[Cluster, ...]:
         if proxy.address not in self._clusters:
-            found = (self.topology.read_cluster(proxy, definition, self.nodes) for definition in proxy.definitions())
+            found = (self.topology_of(each).read_cluster(proxy, each, self.nodes) for each in proxy.definitions())
             self._clusters[proxy.address] = tuple(found)
         return self._clusters[proxy.address]
 
     @property
     def clusters(self) -> tuple[Cluster, ...]:
         return self.clusters_of(self.proxy)
+
+    @property
+    def main_cluster(self) -> Cluster | None:
+        """The only cluster, not counting any plain hostgroups beside it."""
+        found = [cluster for cluster in self.clusters if cluster.definition.has_writer] or self.clusters
+        return found[0] if len(found) == 1 else None
+
+    def matters(self, cluster: Cluster) -> bool:
+        """A plain hostgroup to which no client is sent may be a place where somebody has parked a server."""
+        return cluster.definition.has_writer or any(p.is_in_use(cluster.definition.writer) for p in self.proxies)
 
     def cluster_on(self, proxy: Proxy, writer_hostgroup: int) -> Cluster | None:
         return next((c for c in self.clusters_of(proxy) if c.definition.writer == writer_hostgroup), None)
@@ -148,24 +169,49 @@ class Snapshot:
         return found
 
     def one_cluster(self, name: str | None) -> Cluster:
+        """The named cluster, or else the only one of the first kind."""
         found = self._managed(name)
+        found = tuple(cluster for cluster in found if cluster.definition.kind is found[0].definition.kind)
         if len(found) > 1:
             raise InputError(f"There are several clusters. Give --cluster one of: {_choices(found)}.")
         return found[0]
 
-    def find(self, node: str, cluster: str | None = None) -> tuple[Cluster, Member]:
-        """The node that `host`, `host:port`, `[v6]:port` or its name in the cluster stands for."""
+    def find(self, node: str, cluster: str | None = None, hostgroup: int | None = None) -> tuple[Cluster, Member]:
+        """The node that `host`, `host:port`, `[v6]:port` or a name stands for, in its cluster of the first kind."""
+        found = self._matches(node, cluster, hostgroup)
+        found = [pair for pair in found if pair[0].definition.kind is found[0][0].definition.kind]
+        if len(found) > 1:
+            raise _ambiguous(node, found)
+        return found[0]
+
+    def find_everywhere(
+        self, node: str, cluster: str | None = None, hostgroup: int | None = None
+    ) -> list[tuple[Cluster, Member]]:
+        """A node in every cluster that has it, the named one first. With `hostgroup`, only in the one that has that."""
+        first = self._matches(node, cluster, hostgroup)[0]
+        address = first[1].address
+        others = (each for each in self.clusters if address in each.by_address and each is not first[0])
+        return [first, *((each, each.by_address[address]) for each in others if hostgroup is None)]
+
+    def _matches(self, node: str, cluster: str | None, hostgroup: int | None) -> list[tuple[Cluster, Member]]:
+        """One node in each of its clusters."""
         everyone = [(c, member) for c in self._managed(cluster) for member in c.members]
         found = [pair for pair in everyone if self.is_called(pair[1].address, node)]
         found = [pair for pair in found if str(pair[1].address) == node] or found
-        if len(found) == 1:
-            return found[0]
-        if found:
-            matches = listing(f"{member.address} in {c.definition.writer}" for c, member in found)
-            raise InputError(f"{node!r} matches {matches}. Give host:port, and --cluster if that is not enough.")
-        known = listing(f"{m.address} ({m.name})" if m.name else m.address for _, m in everyone[:20])
-        hint = "" if self.nodes else " A node's own name works only with a node login (--node-user)."
-        raise InputError(f"No node is called {node!r}. The nodes are: {known}.{hint}")
+        if not found:
+            members = list({member.address: member for _, member in everyone}.values())
+            known = listing(f"{m.address} ({m.name})" if m.name else m.address for m in members[:20])
+            hint = "" if self.nodes else " A node's own name works only with a node login (--node-user)."
+            raise InputError(f"No node is called {node!r}. The nodes are: {known}.{hint}")
+        if hostgroup is not None:
+            groups = sorted({row.hostgroup for _, member in found for row in member.rows})
+            found = [pair for pair in found if hostgroup in pair[0].definition.hostgroups]
+            if not found:
+                raise InputError(f"{node} is not in hostgroup {hostgroup}. It is in: {listing(groups)}.")
+        leading = [pair for pair in found if pair[0].definition.kind is found[0][0].definition.kind]
+        if len({member.address for _, member in leading}) > 1:
+            raise _ambiguous(node, leading)
+        return [pair for pair in found if pair[1].address == leading[0][1].address]
 
     def is_called(self, address: Address, text: str) -> bool:
         return _has_address(address, text) or (address in self.nodes and self.nodes[address].name == text)
@@ -176,12 +222,9 @@ class Snapshot:
 
     def _managed(self, name: str | None) -> tuple[Cluster, ...]:
         if reason := self.proxy.why_no_definitions:
-            raise Refused(f"The {self.topology.name} definitions cannot be read: {reason}.")
+            raise Refused(f"The definitions cannot be read: {reason}.")
         if not self.clusters:
-            raise Refused(
-                f"This proxy has no {self.topology.name} definition at runtime, so a scheduler script or a person "
-                "places its nodes. `proxydeck setup` creates a definition."
-            )
+            raise Refused("This proxy has no servers at runtime. `proxydeck setup` or `proxydeck add` adds some.")
         return self.select(name)
 
 
@@ -191,6 +234,11 @@ def _has_address(address: Address, text: str) -> bool:
     except InputError:
         return False
     return address.host.lower() == host.lower() and port in (None, address.port)
+
+
+def _ambiguous(node: str, found: Iterable[tuple[Cluster, Member]]) -> InputError:
+    matches = listing(f"{member.address} in {cluster.definition.writer}" for cluster, member in found)
+    return InputError(f"{node!r} matches {matches}. Give host:port, and --cluster if that is not enough.")
 
 
 def _choices(clusters: tuple[Cluster, ...]) -> str:

@@ -1,16 +1,17 @@
 """A topology is one way of placing servers in hostgroups. This is all that the rest of the program may ask of one.
 
-The topologies themselves are in `proxydeck/topology/`. A snapshot carries the one through which it was read.
+The topologies themselves are in `proxydeck/topology/`. One proxy can have several, and a snapshot knows them all.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from proxydeck.model import weight_tags
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster
-from proxydeck.model.config import Definition, Server
-from proxydeck.model.frame import NodeFrame
+from proxydeck.model.config import Definition, Kind, Server
+from proxydeck.model.frame import NodeFrame, Table
 from proxydeck.model.monitor import Monitor
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
@@ -46,32 +47,76 @@ class PeerList(NamedTuple):
     has_client_ports: bool
 
 
+class Members(NamedTuple):
+    """How to find the members of a cluster from one of them, and how to restore its quorum."""
+
+    # The ways to list the members, the most reliable first.
+    peer_lists: Sequence[PeerList]
+    # Gives the addresses in the answer to a `PeerList`, with a port to use where the answer has no client port.
+    peer_addresses: Callable[[str, int, bool], list[Address]]
+    # A statement whose last column tells one member from another, whatever address it is reached at.
+    identity_sql: str
+    # The statement that makes a node without quorum go on alone.
+    bootstrap_sql: str
+
+
 class Topology(ABC):
-    # Its name in messages, and the word for a node with which nothing is wrong.
+    # Its name in messages, and the title of the column that has each node's state.
     name: str
-    healthy_word: str
+    state_title = "STATE"
     monitor: Monitor
-    # The commands that work on it, such as "promote".
-    verbs: Collection[str]
-    controls: NodeControls
+    # The commands that do not work on it, each with the reason and the next step.
+    refusals: Mapping[str, str]
+    # None if nothing that places the servers would notice a setting on a node.
+    controls: NodeControls | None = None
+    members: Members | None = None
     # The only values that are read from a node. Others may hold passwords.
     node_status: tuple[str, ...]
     node_variables: tuple[str, ...]
+    # The names of the values that `with_answer` adds.
+    further_values: tuple[str, ...] = ()
     # The names of two status counters: the last transaction that a node has applied, and the number of transactions
-    # that began on it and committed.
-    position_counter: str
-    commit_counter: str
+    # that began on it and committed. None where the nodes have no such counter.
+    position_counter: str | None = None
+    commit_counter: str | None = None
     # The variable that has a node's name.
     name_variable: str
     # Statements that keep a session's SELECTs from waiting for replication, which may be what is stuck.
-    read_without_waiting: tuple[str, ...]
-    # The ways to list a cluster's members, the most reliable first.
-    peer_lists: Sequence[PeerList]
-    # A statement whose last column tells one member from another, whatever address it is reached at.
-    identity_sql: str
-    # The statement that makes a node without quorum go on alone, and what to run on the hosts when every node is down.
-    bootstrap_sql: str
-    cold_start_advice: str
+    read_without_waiting: tuple[str, ...] = ()
+    # What to run on the hosts when every node is down.
+    cold_start_advice = ""
+    # Whether a drain is the node's maintenance mode, because no change to a row would last.
+    drains_on_node = False
+    # Whether one of a node's rows is copied over its others, so that none can be changed alone.
+    rows_go_together = False
+
+    @property
+    def kind(self) -> Kind:
+        return self.monitor.kind
+
+    @property
+    def value_names(self) -> tuple[str, ...]:
+        return (*self.node_status, *self.node_variables, *self.further_values)
+
+    def describe(self, definition: Definition) -> str:
+        """The definition's hostgroups and limits in one line."""
+        if not definition.has_writer:
+            return self.name
+        names = {"write": definition.writer, "read": definition.reader, "backup": definition.backup}
+        if definition.offline is not None:
+            names |= {"offline": definition.offline, "max_writers": definition.max_writers}
+        words = [f"{name} {value}" for name, value in names.items() if value is not None]
+        if definition.kind is not Kind.GALERA:
+            words.append(f"placed by {definition.script.name}" if definition.script else self.name)
+        return "  ".join(words)
+
+    def further_sql(self, values: Mapping[str, str]) -> str | None:
+        """One more statement for a node that has given these status values and variables."""
+        return None
+
+    def with_answer(self, values: Mapping[str, str], answer: Table | None) -> Mapping[str, str]:
+        """The values to keep, given the answer to `further_sql`. That is None if the node refused the statement."""
+        return values
 
     @abstractmethod
     def node(self, frame: NodeFrame) -> NodeState:
@@ -81,18 +126,23 @@ class Topology(ABC):
     def read_cluster(self, proxy: Proxy, definition: Definition, nodes: Mapping[Address, NodeState]) -> Cluster:
         """Each node's role on that proxy, with the reason."""
 
-    @abstractmethod
     def drained(self, row: Server) -> Server:
-        """The row in a form that gets no traffic, and that the monitor leaves as it is."""
+        """The row in a form that gets no traffic, and that stays as it is."""
+        return weight_tags.set_soft(row)
 
-    @abstractmethod
+    def undrained(self, rows: Sequence[Server]) -> list[Server]:
+        """A node's rows with a drain taken back. If some have a drain's mark, the others were closed on purpose."""
+        marked = [row for row in rows if weight_tags.weight_before_drain(row) is not None]
+        return [weight_tags.reopened(row) if row in (marked or rows) else row for row in rows]
+
+    def new_rows(self, definition: Definition, row: Server) -> list[Server]:
+        """The rows with which a node joins, each a copy of `row`."""
+        return [row.at(definition.writer)]
+
+    def after_script(self, definition: Definition, rows: Iterable[Server], synced: Collection[Address]) -> list[Server]:
+        """The rows in memory after the next run of the cluster's script, as far as that can be foreseen."""
+        return list(rows)
+
     def managers(self, proxy: Proxy, definition: Definition) -> list[str]:
         """The scheduler scripts that place this cluster's nodes too, and so may undo a change."""
-
-    @abstractmethod
-    def peer_addresses(self, text: str, port: int, *, has_client_ports: bool) -> list[Address]:
-        """The addresses in the answer to a `PeerList`. `port` is used where the answer has no client port."""
-
-    @abstractmethod
-    def kind_with(self, variable: str) -> str:
-        """The kind of node that has a variable, for the message about a node that lacks it."""
+        return []

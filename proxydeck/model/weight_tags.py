@@ -2,7 +2,7 @@
 
 import re
 
-from proxydeck.model.config import MAX_WEIGHT, Server
+from proxydeck.model.config import MAX_WEIGHT, OFFLINE_SOFT, Server
 
 _MARK = re.compile(r" ?\[proxydeck:drained weight=([0-9]{1,8})\]")
 # `guard --failback` puts this mark on a node whose weight it has lowered until the node is back.
@@ -15,6 +15,20 @@ def weight_before_drain(row: Server) -> int | None:
 
 def drained(row: Server) -> Server:
     return _marked(unmarked(row), "drained")._replace(weight=0) if row.weight else row
+
+
+def restored(row: Server) -> Server:
+    """The row with its weight from before the drain. A weight that somebody has set since the drain stays."""
+    return unmarked(row)._replace(weight=row.weight or weight_before_drain(row) or 0)
+
+
+def set_soft(row: Server) -> Server:
+    """The row drained by its status. The mark tells it from a row that was OFFLINE_SOFT already."""
+    return row if row.soft else _marked(restored(row), "drained").at(row.hostgroup, OFFLINE_SOFT)
+
+
+def reopened(row: Server) -> Server:
+    return restored(row.at(row.hostgroup) if row.soft else row)
 
 
 def unmarked(row: Server) -> Server:

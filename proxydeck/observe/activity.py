@@ -47,7 +47,7 @@ class Sample(NamedTuple):
         nodes = {
             address: _NodeCounts(node.frame.at, node.position, node.paused_ns, node.pauses_asked)
             for address, node in snapshot.nodes.items()
-            if node.is_member
+            if node.has_position
         }
         return cls(max(proxy.frame.at for proxy in counted), proxies, nodes)
 

@@ -8,7 +8,7 @@ from proxydeck.model import catalog, quorum
 from proxydeck.model import client_counts as counts
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster, Condition, Member, Role
-from proxydeck.model.events import is_paused
+from proxydeck.model.config import Kind
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import some
 from proxydeck.observe.activity import Activity
@@ -55,11 +55,19 @@ def of_placement(cluster: Cluster, skew: float) -> str:
             quorum.positions_sentence(cluster),
         )
         return " ".join(filter(None, sentences))
+    if cluster.condition is Condition.NO_SERVER:
+        return " ".join(f"{member.called}: {member.reason}" for member in cluster.members[:3])
+    if cluster.condition is Condition.SPLIT and cluster.definition.kind is Kind.REPLICATION:
+        return (
+            f"read_only is off on {some(cluster.writers)}, so writes are spread over servers that may not share them."
+        )
+    if cluster.condition is Condition.DEGRADED:
+        return next((f"{member.called}: {member.why_unfit}." for member in cluster.members if member.why_unfit), "")
     if cluster.condition is not Condition.NO_WRITER:
         return ""
     if quorum.is_all_down(cluster):
         return f"No node answers. {quorum.seen_last_sentence(cluster, skew)}"
-    if is_paused(cluster):
+    if cluster.paused:
         return PAUSED
     for writer in (member for member in cluster.members if member.role is Role.WRITER):
         if writer.why_unusable:

@@ -1,4 +1,4 @@
-"""Finds all members of a cluster from some of them. An address counts only if a node answers there."""
+"""Finds all members of a Galera cluster from some of them. An address counts only if a node answers there."""
 
 import asyncio
 import contextlib
@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from proxydeck.connect.link import NodeLink
 from proxydeck.errors import DeckError
 from proxydeck.model.address import Address
+from proxydeck.model.config import Kind
 from proxydeck.model.node import NodeState
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.topology import Topology
@@ -35,10 +36,12 @@ async def discover(observer: Observer, seeds: Sequence[Address], *, search: bool
     Without `search`, it only finds out which seeds are the same node.
     """
     snapshot = await observer.read(also=seeds)
-    first = next((snapshot.nodes[s] for s in seeds if s in snapshot.nodes and snapshot.nodes[s].uuid), None)
+    galera = snapshot.topologies[Kind.GALERA]
+    known = (snapshot.nodes[seed] for seed in seeds if seed in snapshot.nodes)
+    first = next((state for state in known if galera.node(state.frame).uuid), None)
     if first is None:
         return snapshot, Discovery()
-    finder = _Finder(observer, snapshot.topology, first)
+    finder = _Finder(observer, galera, first)
     routed = [address for address in snapshot.nodes if _is_routed(snapshot, address)]
     for address in dict.fromkeys([*routed, *seeds]):
         await finder.consider(snapshot.nodes[address])
@@ -54,7 +57,8 @@ async def discover(observer: Observer, seeds: Sequence[Address], *, search: bool
 
 class _Finder:
     def __init__(self, observer: Observer, topology: Topology, seed: NodeState) -> None:
-        self._topology = topology
+        assert topology.members
+        self._topology, self._members = topology, topology.members
         self._observer = observer
         self._seed = seed
         self._identities: dict[object, Address] = {}
@@ -64,11 +68,11 @@ class _Finder:
 
     async def search(self, tried: set[Address]) -> None:
         seed = self._seed.address
-        for sql, client_ports in self._topology.peer_lists:
+        for sql, client_ports in self._members.peer_lists:
             if len(self._identities) >= self.size:
                 return
             text = ",".join(await self._cells(seed, sql))
-            reported = dict.fromkeys(self._topology.peer_addresses(text, seed.port, has_client_ports=client_ports))
+            reported = dict.fromkeys(self._members.peer_addresses(text, seed.port, client_ports))
             # A loopback address that a remote node reports would lead to this machine, not to that node.
             fresh = [a for a in reported if a not in tried and (_is_loopback(seed) or not _is_loopback(a))]
             tried.update(fresh)
@@ -83,7 +87,7 @@ class _Finder:
             self.passed_over.append(f"{node.address} is not a member of this cluster.")
         else:
             # Names need not be unique, so they are used only if the node gives no id.
-            own_id = tuple(await self._cells(node.address, self._topology.identity_sql))
+            own_id = tuple(await self._cells(node.address, self._members.identity_sql))
             identity = own_id or node.identity
             self.spelling[node.address] = self._identities.setdefault(identity, node.address)
 

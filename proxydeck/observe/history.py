@@ -54,7 +54,7 @@ class History:
         found += self.service.update(snapshot)
         self.queries.update(snapshot)
         self.chart = self.chart.added(snapshot.at, self.service.totals)
-        members = (state for state in snapshot.nodes.values() if state.is_member)
+        members = (state for state in snapshot.nodes.values() if state.has_position)
         self.last_positions = {**self.last_positions, **{n.address: n.position for n in members}}
         found.sort(key=lambda event: event.at)
         self._insert_in_order(found)
@@ -103,7 +103,9 @@ class History:
         self.new_checks = []
         if before and before.proxy.checks is proxy.checks:
             return
-        homes = {member.address: cluster.definition for cluster in snapshot.clusters for member in cluster.members}
+        homes = {
+            member.address: cluster.definition for cluster in snapshot.clusters[::-1] for member in cluster.members
+        }
         for address, checks in proxy.checks.items():
             kept = self.checks.setdefault(address, deque(maxlen=max(FEWEST_CHECKS, MAX_CHECKS // len(proxy.checks))))
             last = [kept[-1]] if kept else []
@@ -124,12 +126,13 @@ class History:
             if known is None or known[0] is not member.role:
                 self._since[group, member.address] = member.role, at, old is not None
 
-        if group not in self._outages:
-            yield from inferred_changes(snapshot.proxy, cluster)
-        outage = self._outages.setdefault(group, WriterOutage())
-        gap = outage.update(old, cluster, snapshot)
         if old:
             yield from events.node_changes(old, cluster)
             yield from events.member_changes(old, cluster, at)
+        if not cluster.definition.has_writer:
+            return
+        if group not in self._outages:
+            yield from inferred_changes(snapshot.proxy, cluster)
+        gap = self._outages.setdefault(group, WriterOutage()).update(old, cluster, snapshot)
         if change := events.writer_change(old or cluster, cluster, at, gap):
             yield change

@@ -40,7 +40,8 @@ class _Stop(NamedTuple):
 def inferred_changes(proxy: Proxy, cluster: Cluster) -> list[Event]:
     """The changes, oldest first. There are none unless they lead to the writer that the cluster has now."""
     definition = cluster.definition
-    if not definition.active or definition.max_writers != 1:
+    monitor = proxy.monitors[definition.kind]
+    if not (definition.active and monitor.rebuilds_rows) or definition.max_writers != 1:
         return []
     turns = {member.address: list(_turns(proxy, cluster, member.checks)) for member in cluster.members}
     later = sorted((turn for own in turns.values() for turn in own[1:]), key=lambda turn: turn.at)
@@ -51,7 +52,7 @@ def inferred_changes(proxy: Proxy, cluster: Cluster) -> list[Event]:
     # `guard --failback` notes the weight that a failed writer had.
     rows = tuple(row._replace(weight=weight_tags.failback_weight(row) or row.weight) for row in present)
     lowered = {row.address for row in rows if weight_tags.failback_weight(row)}
-    rows = proxy.monitor.settle(definition, rows, health, first_run=True)
+    rows = monitor.settle(definition, rows, health, first_run=True)
     latest = {address: own[0].checks for address, own in turns.items() if own}
 
     def usable_writers() -> tuple[Address, ...]:
@@ -64,7 +65,7 @@ def inferred_changes(proxy: Proxy, cluster: Cluster) -> list[Event]:
     for group in _rounds(turn for turn in later if turn.node not in lowered or turn.at <= loaded):
         health |= {turn.node: turn.verdict for turn in group}
         latest |= {turn.node: turn.checks for turn in group}
-        rows = proxy.monitor.settle(definition, rows, health)
+        rows = monitor.settle(definition, rows, health)
         before, writers = writers, usable_writers()
         if writers == before:
             continue

@@ -23,7 +23,15 @@ async def read_node(link: NodeLink, address: Address, topology: Topology, at: fl
         return NodeFrame(address, at, str(error))
     values = (((row[0] or "").lower(), row[-1] or "") for row in rows)
     kept = {name: value for name, value in values if name in topology.node_status or name in topology.node_variables}
-    return NodeFrame(address, at, None, {**kept, node.HANDSHAKE_VERSION: link.handshake_version})
+    try:
+        answer = await link.query(sql) if (sql := topology.further_sql(kept)) else None
+    except StatementError:
+        # The login may lack the privilege.
+        answer = None
+    except LinkError as error:
+        return NodeFrame(address, at, str(error))
+    all_values = {**topology.with_answer(kept, answer), node.HANDSHAKE_VERSION: link.handshake_version}
+    return NodeFrame(address, at, None, all_values)
 
 
 async def read_state(link: NodeLink, address: Address, topology: Topology) -> NodeState:

@@ -1,6 +1,7 @@
 """Snapshots of a network of proxies and nodes, one at a time or as a stream."""
 
 import asyncio
+import operator
 import time
 from collections.abc import AsyncGenerator, Callable, Collection, Coroutine, Iterable
 from dataclasses import replace
@@ -13,9 +14,7 @@ from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
 from proxydeck.model.client_counts import WaitsFor
 from proxydeck.model.frame import Frame, NodeFrame
-from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
-from proxydeck.model.topology import Topology
 from proxydeck.observe.locks import with_locks
 from proxydeck.observe.node import read_node
 from proxydeck.observe.proxy import ProxyReader
@@ -42,6 +41,7 @@ class Observer:
         # Seconds between the snapshots of `watch`.
         self.interval = 1.0
         self._readers = [ProxyReader(network.proxy(address), address, clock) for address in network.proxies]
+        self._interpreted = topology.interpret(Frame(0, tuple(reader.frame for reader in self._readers)))
         self._nodes: dict[Address, NodeFrame] = {}
         self._running: dict[object, asyncio.Task[object]] = {}
         self._nudged = asyncio.Event()
@@ -127,7 +127,7 @@ class Observer:
         if last and LOGIN_REFUSED in (last.error or "") and self.clock() < last.at + _LOGIN_BACKOFF:
             return
         if link := self.network.node(address):
-            kind = self._topology
+            kind = self._proxies_now().topology_at(address)
             node = await read_node(link, address, kind, self.clock())
             name = self.network.node_name(address, kind.node(node).name)
             if node.error and name:
@@ -137,13 +137,15 @@ class Observer:
             self._nodes[address] = node
 
     def _clients_are_held_up(self) -> bool:
-        proxies = (Proxy(reader.frame, self._topology.monitor) for reader in self._readers if not reader.frame.error)
-        groups = (group for proxy in proxies for group in proxy.waiting_clients)
+        groups = (group for proxy in self._proxies_now().answering for group in proxy.waiting_clients)
         return any(group.long_waiting and group.waits_for is not WaitsFor.READ for group in groups)
 
-    @property
-    def _topology(self) -> Topology:
-        return topology.of([reader.frame for reader in self._readers])
+    def _proxies_now(self) -> Snapshot:
+        """The proxies as last read. They are interpreted once for each reading, however many nodes there are."""
+        frames = tuple(reader.frame for reader in self._readers)
+        if not all(map(operator.is_, frames, self._interpreted.frame.proxies)):
+            self._interpreted = topology.interpret(Frame(0, frames))
+        return self._interpreted
 
     def _expire(self) -> None:
         for reader in self._readers:
@@ -151,7 +153,7 @@ class Observer:
 
     def _node_addresses(self) -> list[Address]:
         addresses: dict[Address, None] = {}
-        for proxy in (Proxy(reader.frame, self._topology.monitor) for reader in self._readers):
+        for proxy in self._proxies_now().proxies:
             for definition in proxy.definitions():
                 if self.focus is None or definition.writer in self.focus:
                     for layer in (Layer.RUNTIME, Layer.MEMORY):

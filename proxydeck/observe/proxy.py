@@ -11,6 +11,7 @@ from proxydeck.model import catalog
 from proxydeck.model.address import Address
 from proxydeck.model.client_counts import WaitsFor
 from proxydeck.model.frame import ProxyFrame, Row, Table
+from proxydeck.model.monitor import Log, Timing
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.text import number
 from proxydeck.observe import readings
@@ -57,12 +58,14 @@ class ProxyReader:
         self._clock = clock
         self._store = TableStore(self._link)
         self._due: dict[Reading, float] = {}
-        self._checks = Table()
+        # The rows that are kept of each log, and when it was last read, on the proxy's clock.
+        self._checks: dict[str, Table] = {}
+        self._checks_read: dict[str, float] = {}
         self._kept_time = KeptTime()
         self._counts = CountsSchedule()
         self._counts_due = 0.0
         self._was_short_of_connections = False
-        self._checks_read = self._checks_due = self._clock_due = 0.0
+        self._checks_due = self._clock_due = 0.0
         self.frame = ProxyFrame(address)
 
     @property
@@ -120,8 +123,7 @@ class ProxyReader:
         if not is_counted:
             # Counters that were not read again would look as if nothing had happened.
             tables.pop(catalog.CLIENT_COUNTERS, None)
-        if (log := self._so_far().monitor.log_table) in tables:
-            tables[log] = self._checks
+        tables |= {log: kept for log, kept in self._checks.items() if log in tables}
         self.frame = replace(self.frame, at=at, error=None, tables=tables, unavailable=store.unavailable)
 
     async def _count_clients(self, at: float) -> None:
@@ -177,24 +179,26 @@ class ProxyReader:
         return self._clock() + max(reading.every, (time.monotonic() - started) / _MAX_TIME_SHARE)
 
     def _so_far(self) -> Proxy:
-        frame = replace(self.frame, tables=self._store.tables)
-        return Proxy(frame, topology.of([frame]).monitor)
+        return topology.interpret_proxy(replace(self.frame, tables=self._store.tables))
 
     async def _read_checks(self) -> None:
-        proxy = self._so_far()
-        now, log = self._clock() + self.frame.skew, proxy.monitor.log_table
+        """Read what is new in the logs of all the proxy's topologies, in one statement."""
+        proxy, now = self._so_far(), self._clock() + self.frame.skew
         depth = max(FEWEST_CHECKS, min(RING, _CHECKS_KEPT // (len({row.address for row in proxy.pool}) or 1)))
-        if self._checks_read:
+        logs = {log: proxy.timing(kind) for kind in proxy.kinds for log in proxy.monitors[kind].logs}
+        selects = tuple(self._new_rows(log, timing, now, depth) for log, timing in logs.items())
+        due = await self._timed(Reading(selects, 0))
+        self._checks_due = min(due, self._clock() + min(timing.interval for timing in logs.values()))
+        for name, _ in selects:
+            if fresh := self._store.tables.get(name):
+                self._checks[name] = _merged(self._checks.get(name, Table()), fresh, depth)
+                self._checks_read[name] = now
+
+    def _new_rows(self, log: Log, timing: Timing, now: float, depth: int) -> tuple[str, str]:
+        if last := self._checks_read.get(log.name):
             # A check is logged when it ends, under the time when it began.
-            reading = readings.checks(log, min(self._checks_read, now) - 2 * proxy.check_timeout - 2)
-        else:
-            since = now - depth * proxy.check_interval
-            reading = readings.checks(log, 0) if depth == RING else readings.last_checks(log, since)
-        due = await self._timed(reading)
-        self._checks_due = min(due, self._clock() + proxy.check_interval)
-        if fresh := self._store.tables.get(log):
-            self._checks = _merged(self._checks, fresh, depth)
-            self._checks_read = now
+            return readings.checks(log, min(last, now) - 2 * timing.timeout - 2)
+        return readings.checks(log, 0) if depth == RING else readings.last_checks(log, now - depth * timing.interval)
 
 
 def _merged(old: Table, fresh: Table, depth: int) -> Table:

@@ -8,6 +8,7 @@ from proxydeck.model import catalog
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.connections import Flag
+from proxydeck.model.monitor import Log
 from proxydeck.model.session_reasons import STATE_WORDS
 
 SESSION_LIMIT = 1000
@@ -215,14 +216,13 @@ def together(first: Collection[Reading], others: Iterable[Reading]) -> list[Read
     return [*first, *(reading for reading in others if tables.isdisjoint(dict(reading.selects)))]
 
 
-def checks(log: str, since: float) -> Reading:
-    select = f"SELECT * FROM monitor.{log} WHERE time_start_us > {int(since * 1e6)}"
-    return Reading(((log, select),), 0)
+def checks(log: Log, since: float) -> tuple[str, str]:
+    """One of a reading's `selects`: the rows of a log that began after that time."""
+    return log.name, f"SELECT * FROM monitor.{log.source} WHERE time_start_us > {int(since * 1e6)}"
 
 
-def last_checks(log: str, since: float) -> Reading:
+def last_checks(log: Log, since: float) -> tuple[str, str]:
     """Like `checks`, and also the older ones of any node that has not been checked since."""
-    [(name, select)] = checks(log, since).selects
     node = "hostname || ':' || port"
-    forgotten = f"SELECT {node} FROM monitor.{name} GROUP BY 1 HAVING MAX(time_start_us) <= {int(since * 1e6)}"
-    return Reading(((name, f"{select} OR {node} IN ({forgotten})"),), 0)
+    forgotten = f"SELECT {node} FROM monitor.{log.source} GROUP BY 1 HAVING MAX(time_start_us) <= {int(since * 1e6)}"
+    return log.name, f"{checks(log, since)[1]} OR {node} IN ({forgotten})"

@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from proxydeck.model import client_counts as counts
+from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster, Condition
-from proxydeck.model.events import Event, is_paused
+from proxydeck.model.events import Event
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe import causes, symptoms
 from proxydeck.observe.activity import Activity, Sample
@@ -56,13 +57,14 @@ class ServiceWatch:
         """The worse of the cluster's own condition and of what its clients experience."""
         group = cluster.definition.writer
         own = self._services.get(group)
-        if is_paused(cluster) and group in self._before_pause:
+        if cluster.paused and group in self._before_pause:
             since, condition = self._before_pause[group]
             if self._paused_at.get(group, since) - since < _LONGEST_PAUSE:
                 return Service(condition, cause=causes.PAUSED)
         if own and own.condition in _SYMPTOMS and own.condition.order < cluster.condition.order:
             return own
-        if cause := causes.of_placement(cluster, self._skew):
+        cause = causes.of_placement(cluster, self._skew)
+        if cause and not (own and cluster.condition is Condition.DEGRADED):
             return Service(cluster.condition, cause=cause)
         return own._replace(condition=cluster.condition) if own else Service(cluster.condition)
 
@@ -76,7 +78,7 @@ class ServiceWatch:
 
     def update(self, snapshot: Snapshot) -> list[Event]:
         """Returns an event for each cluster that has become STALLED or FAILING or lost quorum, or has recovered."""
-        paused = {cluster.definition.writer: snapshot.at for cluster in snapshot.clusters if is_paused(cluster)}
+        paused = {cluster.definition.writer: snapshot.at for cluster in snapshot.clusters if cluster.paused}
         self._paused_at = {**self._paused_at, **paused}
         writing = {c.definition.writer: (snapshot.at, c.condition) for c in snapshot.clusters if c.writers}
         self._before_pause = {**self._before_pause, **writing}
@@ -155,7 +157,12 @@ def _totals(snapshot: Snapshot, activity: Activity | None) -> ClientTotals:
     )
     if activity is None:
         return totals
-    commits = [activity.commits(cluster.by_address) for cluster in snapshot.clusters]
+    # A cluster's nodes may be in other hostgroups too, and its commits must count once.
+    commits, seen = [], set[Address]()
+    for cluster in snapshot.clusters:
+        if seen.isdisjoint(cluster.by_address):
+            commits.append(activity.commits(cluster.by_address))
+        seen.update(cluster.by_address)
     ended = activity.counters[counts.STATEMENTS]
     return totals._replace(
         queries_per_s=activity.per_second(counts.QUESTIONS),

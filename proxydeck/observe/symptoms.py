@@ -51,7 +51,7 @@ def is_for(snapshot: Snapshot, cluster: Cluster, hostgroup: int) -> bool:
     """With only one cluster, clients that are sent to a hostgroup with no server at all are taken to be its own."""
     if hostgroup in cluster.definition.hostgroups:
         return True
-    return len(snapshot.clusters) == 1 and not any(proxy.servers_in([hostgroup]) for proxy in snapshot.answering)
+    return cluster is snapshot.main_cluster and not any(proxy.servers_in([hostgroup]) for proxy in snapshot.answering)
 
 
 def _held_up(waiting: Sequence[WaitingClients]) -> list[WaitingClients]:
@@ -75,9 +75,10 @@ def stalled(
         group.waits_for in (WaitsFor.COMMIT, WaitsFor.CONNECTION) for group in writers
     )
     if is_several and _nothing_commits(cluster, writers, activity):
-        symptom = f"Nothing commits: {_have_waited(writers)}."
+        what = "Nothing commits" if cluster.definition.has_writer else "Statements do not end"
+        symptom = f"{what}: {_have_waited(writers)}."
         waiting = [group for group in waiting if group.hostgroup != reader]
-    elif readers and not activity.queries[reader]:
+    elif readers and reader is not None and not activity.queries[reader]:
         symptom = f"No read is served: {_have_waited(readers)}."
         waiting = [group for group in waiting if group.hostgroup == reader]
     else:
@@ -106,7 +107,7 @@ def failing(snapshot: Snapshot, cluster: Cluster, activity: Activity) -> Service
     unusual = {key: times for key, times in activity.errors.items() if key[1] not in counts.ORDINARY_ERRORS}
     failed = sum(times for (hostgroup, _), times in unusual.items() if hostgroup in hostgroups)
     sent = sum(activity.queries[hostgroup] for hostgroup in hostgroups)
-    if len(snapshot.clusters) == 1:
+    if cluster is snapshot.main_cluster:
         # ProxySQL does not count its own errors by hostgroup, so only here is it clear whose they are.
         failed, sent = failed + activity.own_errors, sent + activity.own_errors
     sent = max(sent, failed)

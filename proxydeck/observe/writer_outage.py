@@ -2,7 +2,7 @@
 
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster, Member, Role
-from proxydeck.model.events import Outage, is_paused, unusable_since
+from proxydeck.model.events import Outage, unusable_since
 from proxydeck.model.snapshot import Snapshot
 
 
@@ -40,12 +40,12 @@ class WriterOutage:
             if old_writers and len(failed) == len(old_writers):
                 self.since, self._paused, self._doubtful = max(failed), False, True
             elif not usable:
-                self.since, self._paused, self._doubtful = at, is_paused(cluster), False
+                self.since, self._paused, self._doubtful = at, cluster.paused, False
         if self.since is None:
             return None
         self._doubtful = self._doubtful and all(m in usable or _only_slow(m) for m in old_writers)
         if not usable:
-            self._paused = self._paused and is_paused(cluster)
+            self._paused = self._paused and cluster.paused
             return None
         # If the writer was already in place, the time of its good check is more exact than the time of our reading.
         passed = [m.checks[-1].at - skew for m in usable if m.checks and old and m.address in old.writers]

@@ -9,7 +9,7 @@ from proxydeck.model import secrets
 from proxydeck.model.address import Address
 from proxydeck.model.frame import Frame, Record, Table
 from proxydeck.model.locks import SYSTEM_USERS
-from proxydeck.model.node import HANDSHAKE_VERSION
+from proxydeck.model.node import GROUP_PRIMARY, HANDSHAKE_VERSION
 from proxydeck.recording import vocabulary as known
 from proxydeck.recording.aliases import Aliases
 from proxydeck.recording.codec import ServerFrame
@@ -74,11 +74,11 @@ class Redactor(Rewriter):
     def value(self, name: str, value: str) -> str:
         if name in ("version", HANDSHAKE_VERSION, "wsrep_provider_version"):
             return self._version(value)
-        if name in ("wsrep_incoming_addresses", "wsrep_node_address"):
+        if name in ("wsrep_incoming_addresses", "wsrep_node_address", "replica_source"):
             return ",".join(map(self._endpoint, value.split(",")))
-        if name in ("wsrep_node_name", "wsrep_cluster_name"):
+        if name in ("wsrep_node_name", "wsrep_cluster_name", "hostname", "report_host"):
             return self._aliases.hosts.get(value) or self._aliases.opaque("name", value)
-        if name == "wsrep_cluster_state_uuid":
+        if name in ("wsrep_cluster_state_uuid", "group_replication_group_name", "server_uuid", GROUP_PRIMARY):
             return self._aliases.opaque("uuid", value) if value.strip("0-") else value
         return self._matching(known.SETTING, value) if name in known.NODE_VALUES else self._text(value)
 

@@ -10,9 +10,10 @@ from proxydeck.topology import TOPOLOGIES
 _OWN_TABLES = (
     catalog.CLIENT_COUNTERS, catalog.ERROR_TOTALS, catalog.FULL_USERS, catalog.WAITING_CLIENTS,
     catalog.NODE_SESSIONS, catalog.ROW_WAITS, catalog.METADATA_WAITS, catalog.QUERY_COUNTS, catalog.QUERY_COUNTS_READ,
+    catalog.ALL_PINGS,
 )  # fmt: skip
 TABLES = frozenset((*schema.TABLES, *_OWN_TABLES))
-NODE_VALUES = frozenset(name for each in TOPOLOGIES for name in (*each.node_status, *each.node_variables))
+NODE_VALUES = frozenset(name for each in TOPOLOGIES.values() for name in each.value_names)
 
 _DECLARED = (column.split() for _, columns in schema.TABLES.values() for column in columns)
 _OWN_NUMBERS = ("total", "connected", "held_ms", "long_waiting", "transaction_ms", "waiter", "blocker", "read_at")
@@ -22,6 +23,7 @@ NUMBER = re.compile(r"-?[0-9]{1,20}(\.[0-9]{1,20})?(e[-+]?[0-9]{1,3})?")
 KEYWORD_COLUMNS = (
     "status", "command", "name", "check_type", "re_modifiers", "primary_partition", "read_only", "wsrep_desync",
     "wsrep_reject_queries", "wsrep_sst_donor_rejects_queries", "pxc_maint_mode", "counter", "waits_for",
+    "viable_candidate",
 )  # fmt: skip
 KEYWORD = re.compile(
     r"ONLINE|SHUNNED(_REPLICATION_LAG)?|OFFLINE_(SOFT|HARD)|YES|NO|((CASELESS|GLOBAL),? ?)+"
@@ -36,6 +38,7 @@ VARIABLE_NAME = re.compile(r"(admin|mysql|pgsql|ldap|clickhouse|sqliteserver)-[A
 SETTING = re.compile(
     rf"{NUMBER.pattern}|true|false|ON|OFF|NONE|ALL|ALL_KILL|DISABLED|MAINTENANCE|SHUTDOWN"
     r"|Primary|non-Primary|Disconnected|Initialized|Joining(: receiving State Transfer)?|Waiting on SST|Joined|Synced"
+    r"|Yes|No|Connecting|Preparing|ONLINE|RECOVERING|OFFLINE|ERROR|UNREACHABLE"
     r"|Donor/Desynced|Inconsistent|mysql_native_password|caching_sha2_password"
     r"|(utf8(mb[34])?|latin[12]|ascii|binary)(_(general|unicode|swedish|bin|0900|520|uca1400|ai|as|ci|cs))*",
     re.IGNORECASE,

@@ -12,7 +12,8 @@ from proxydeck.sandbox.store import Store, Values
 from proxydeck.sandbox.variables import setting
 from proxydeck.topology.galera.election import settle
 from proxydeck.topology.galera.facts import GaleraFacts
-from proxydeck.topology.galera.monitor import CHECKS, judge, read_checks
+from proxydeck.topology.galera.monitor import CHECKS, read_checks
+from proxydeck.topology.logs import judge
 
 # Given a node, a user and a password: what the node answers to a check, or the error as ProxySQL logs it.
 Probe = Callable[[Address, str, str], GaleraFacts | str]

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from proxydeck.connect.link import Link, Network, NodeLink
 from proxydeck.errors import InputError, LinkError
 from proxydeck.model.address import Address
+from proxydeck.model.config import Kind
 from proxydeck.model.frame import Frame, NodeFrame, Table
 from proxydeck.model.health import failures_in_a_row
 from proxydeck.model.proxy import Proxy
@@ -154,9 +155,9 @@ async def _run(hooks: list[Hook], statement: SentStatement) -> None:
 
 def _briefly_slow_nodes(proxy: Proxy, nodes: Sequence[NodeFrame]) -> list[Address]:
     """Nodes that answer us, and whose checks have timed out too few times to count, as when a peer has just died."""
-    answering = ((node.address, proxy.checks.get(node.address, ())) for node in nodes if not node.error)
+    answering = ((node.address, proxy.checks_by(Kind.GALERA).get(node.address, ())) for node in nodes if not node.error)
     late = ((address, checks) for address, checks in answering if checks and checks[-1].timed_out)
-    return [address for address, checks in late if failures_in_a_row(checks) < proxy.max_timeouts]
+    return [address for address, checks in late if failures_in_a_row(checks) < proxy.timing(Kind.GALERA).max_timeouts]
 
 
 def _absent(address: Address) -> str:
@@ -167,7 +168,7 @@ def _nodes(frame: Frame) -> list[NodeFrame]:
     """The frame's nodes, and for those that it has no reading of, what the Galera log last saw."""
     nodes = {node.address: _caught_up(node, frame.nodes) for node in frame.nodes}
     for proxy in interpret(frame).proxies:
-        for address, checks in proxy.checks.items():
+        for address, checks in proxy.checks_by(Kind.GALERA).items():
             node = nodes.get(address, NodeFrame(address, error=_absent(address)))
             facts = next((c.facts for c in reversed(checks) if isinstance(c.facts, GaleraFacts)), GaleraFacts())
             nodes[address] = replace(node, values={**values_of(facts), **node.values} if node.error else node.values)

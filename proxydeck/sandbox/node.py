@@ -87,7 +87,7 @@ class SimNode:
         if found := _SET.fullmatch(sql):
             self._set_global(found[1].lower(), found[2])
             return Answer()
-        if sql == Galera.bootstrap_sql:
+        if sql == Galera.members.bootstrap_sql:
             self.set(wsrep_cluster_status="Primary", wsrep_local_state=SYNCED, wsrep_local_state_comment="Synced")
             return Answer()
         if sql in Galera.read_without_waiting:

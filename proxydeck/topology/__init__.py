@@ -1,31 +1,40 @@
-"""The topologies that proxydeck knows, and the choice of one for a reading. `model/topology.py` says what one is."""
-
-from collections.abc import Sequence
+"""The topologies that proxydeck knows. `model/topology.py` says what one is."""
 
 from proxydeck.model import catalog
-from proxydeck.model.catalog import Layer
 from proxydeck.model.frame import Frame, ProxyFrame
+from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.topology import Topology
+from proxydeck.topology.aurora import Aurora
 from proxydeck.topology.galera.topology import Galera
+from proxydeck.topology.group.topology import GroupReplication
+from proxydeck.topology.plain import Plain
+from proxydeck.topology.replication import Replication
+from proxydeck.topology.scripted import GaleraChecker, PerconaScheduler
 
-TOPOLOGIES: list[Topology] = [Galera()]
-
-
-def of(proxies: Sequence[ProxyFrame]) -> Topology:
-    """The first topology that has a definition at runtime on any of the proxies. The default is the first one."""
-    for topology in TOPOLOGIES:
-        tables = (proxy.tables.get(Layer.RUNTIME.value + topology.monitor.definitions_table) for proxy in proxies)
-        if any(table and table.rows for table in tables):
-            return topology
-    return TOPOLOGIES[0]
+# In the order of the kinds.
+_ALL: list[Topology] = [
+    Galera(),
+    GroupReplication(),
+    GaleraChecker(),
+    PerconaScheduler(),
+    Replication(),
+    Aurora(),
+    Plain(),
+]
+TOPOLOGIES = {each.kind: each for each in _ALL}
+_MONITORS = {each.kind: each.monitor for each in _ALL}
+LOGS = {log.name: log for each in _ALL for log in each.monitor.logs}
 
 
 def interpret(frame: Frame) -> Snapshot:
-    return Snapshot(frame, of(frame.proxies))
+    return Snapshot(frame, TOPOLOGIES)
+
+
+def interpret_proxy(frame: ProxyFrame) -> Proxy:
+    return Proxy(frame, _MONITORS)
 
 
 def needed_columns(table: str) -> tuple[str, ...]:
     """The columns without which a table, in any layer, would be misread."""
-    logs = {each.monitor.log_table: each.monitor.needed_log_columns for each in TOPOLOGIES}
-    return logs.get(table) or catalog.NEEDED.get(catalog.in_memory(table), ())
+    return LOGS[table].needed_columns if table in LOGS else catalog.NEEDED.get(catalog.in_memory(table), ())

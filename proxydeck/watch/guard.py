@@ -22,7 +22,7 @@ from proxydeck.model import weight_tags
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
 from proxydeck.model.cluster import Cluster, Member, Role
-from proxydeck.model.config import Server
+from proxydeck.model.config import Kind, Server
 from proxydeck.model.health import Health
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
@@ -55,7 +55,7 @@ class Policy:
 
     def decide(self, snapshot: Snapshot) -> list[Decision]:
         """The actions that are needed, the most urgent first."""
-        chosen = {cluster.definition.writer for cluster in snapshot.select(self._cluster)}
+        chosen = {cluster.definition.writer for cluster in snapshot.select(self._cluster) if _is_elected(cluster)}
         pairs = [(p, c) for p in snapshot.answering for c in snapshot.clusters_of(p) if c.definition.writer in chosen]
         members = [member for _, cluster in pairs for member in cluster.members]
         self._seen_as.update((member.address, member.role) for member in members)
@@ -144,9 +144,10 @@ class Watchdog:
                 for event in history.update(snapshot):
                     if event.kind in ("writer", "proxy"):
                         self._log(f"saw: {event.what}{f' ({event.why})' if event.why else ''}")
-                if not snapshot.clusters and not waiting:
+                has_work = any(map(_is_elected, snapshot.clusters))
+                if not has_work and not waiting:
                     self._log(f"waiting: {snapshot.proxy.error or 'no Galera definition can be read'}")
-                waiting = not snapshot.clusters
+                waiting = not has_work
                 await self._policy.lowered.read_start_times(observer.network, snapshot)
                 if snapshot.answering and not waiting and await self._step(snapshot, stop):
                     observer.nudge(whole=True)
@@ -198,3 +199,8 @@ class Watchdog:
         """
         if any(guard.name in session_guards.NAMES for guard in guards):
             self._not_before[intent] = snapshot.at + _RETRY_SWITCH
+
+
+def _is_elected(cluster: Cluster) -> bool:
+    """Only Galera's monitor lets a returning node take the writer back by its weight."""
+    return cluster.definition.kind is Kind.GALERA

@@ -42,13 +42,20 @@ def cluster(nodes, index=0, weights=None, reader_mode=2, max_writers=1):
     """Every node in the writer hostgroup, a definition, a user and read/write split rules."""
     writer, reader, backup, offline = (group + 100 * index for group in (WRITER, READER, BACKUP, OFFLINE))
     weighted = zip(nodes, weights or default_weights(len(nodes)), strict=True)
-    user = f"{APP.user}{index + 1}" if index else APP.user
-    reads = reader if reader_mode else writer
     return [
         "INSERT INTO mysql_servers (hostgroup_id, hostname, port, weight) VALUES "
         + ", ".join(f"({writer}, '{node.host}', {node.port}, {weight})" for node, weight in weighted),
         "INSERT INTO mysql_galera_hostgroups VALUES "
         f"({writer}, {backup}, {reader}, {offline}, 1, {max_writers}, {reader_mode}, 100, '')",
+        *routing(index, splits=bool(reader_mode)),
+    ]
+
+
+def routing(index=0, splits=True):
+    """A user, and two rules that send its reads to the readers, or without `splits` to the writer."""
+    writer, user = WRITER + 100 * index, f"{APP.user}{index + 1}" if index else APP.user
+    reads = READER + 100 * index if splits else writer
+    return [
         "INSERT INTO mysql_users (username, password, default_hostgroup) VALUES "
         f"('{user}', '{APP.password}', {writer})",
         "INSERT INTO mysql_query_rules (rule_id, active, username, match_digest, destination_hostgroup, apply) VALUES "

@@ -41,12 +41,12 @@ class Lab:
     wait_until = staticmethod(wait_until)
     async_wait_until = staticmethod(async_wait_until)
 
-    def __init__(self, galera, binary=None, simulate_traffic=False):
-        """With `binary` the proxies are real, and without it they are the sandbox."""
+    def __init__(self, galera, binary=None, simulate_traffic=False, first=None):
+        """With `binary` the proxies are real, and without it they are the sandbox. `first` numbers their hosts."""
         self.galera = galera
         self.nodes = galera.nodes
         self.real = binary is not None
-        first = 1 if self.real else 3
+        first = first or (1 if self.real else 3)
         self.proxy, self._second = (Proxy(galera.site, n, binary, simulate_traffic) for n in (first, first + 1))
         self.proxies = [self.proxy]
         self._options = {}

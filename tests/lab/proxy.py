@@ -171,7 +171,7 @@ class Proxy(Server):
         """A sound set-up with every node in the writer hostgroup, loaded, saved and settled."""
         self.clear()
         weights = weights or default_weights(len(nodes))
-        variables = config.monitoring(interval_ms, _version(nodes)) | QUICK_INSERT_IDS | (variables or {})
+        variables = config.monitoring(interval_ms, announced_version(nodes)) | QUICK_INSERT_IDS | (variables or {})
         admin = ["ADMIN VARIABLES"] if any(name.startswith("admin-") for name in variables) else []
         self.sql(
             *set_variables(variables),
@@ -208,7 +208,7 @@ class Proxy(Server):
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
-def _version(nodes):
+def announced_version(nodes):
     answering = next(node for node in nodes if node.running)
     with Client(answering.address, DBA) as client:
         return client.handshake_version

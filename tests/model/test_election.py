@@ -13,7 +13,8 @@ from proxydeck.model.frame import Table
 from proxydeck.model.health import Health, Verdict
 from proxydeck.topology.galera.election import settle
 from proxydeck.topology.galera.facts import GaleraFacts
-from proxydeck.topology.galera.monitor import judge, read_checks, read_definitions
+from proxydeck.topology.galera.monitor import read_checks, read_definitions
+from proxydeck.topology.logs import judge
 
 TRACES = Path(__file__).parent.parent / "samples" / "traces"
 WELL, REJECTING = GaleraFacts().verdict(0), GaleraFacts(rejects=True).verdict(0)

@@ -124,12 +124,12 @@ async def test_planning_and_examining_never_run_on_the_drawing_thread(console, p
 
         monkeypatch.setattr(owner, name, spying)
 
-    spy(Intent, "checked_plan")
+    spy(Intent, "plan")
     spy(examine, "report")
     deck = await console(feed=ReplayFeed(player, Settings(), demo=False))
     await deck.press("7", "right", "1", "G", "W")
     await deck.planned()
     await deck.type("7")
     assert (await deck.apply()).status is Status.DONE
-    assert threads.keys() == {"checked_plan", "report"}
+    assert threads.keys() == {"plan", "report"}
     assert threading.main_thread() not in set.union(*threads.values())

@@ -7,6 +7,7 @@ from textual.widget import Widget
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning.journal_entry import Entry, Status
 from proxydeck.actions.verbs.accept import Accept
+from proxydeck.actions.verbs.add import Add
 from proxydeck.actions.verbs.bootstrap import Bootstrap
 from proxydeck.actions.verbs.digest_rule import DigestRule, parse_value
 from proxydeck.actions.verbs.drain import Drain
@@ -15,15 +16,19 @@ from proxydeck.actions.verbs.kill_on_node import KillOnNode
 from proxydeck.actions.verbs.promote import Promote
 from proxydeck.actions.verbs.recover import Recover
 from proxydeck.actions.verbs.reject import Reject
+from proxydeck.actions.verbs.remove import Remove
 from proxydeck.actions.verbs.reweight import Reweight, parse_weight
 from proxydeck.actions.verbs.undo import Undo
 from proxydeck.actions.verbs.undrain import Undrain
+from proxydeck.errors import InputError
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster, Member
+from proxydeck.model.config import Server
 from proxydeck.model.locks import LockRow
 from proxydeck.model.text import clock
 from proxydeck.model.topology import Topology
 from proxydeck.observe.queries import BusyQuery
+from proxydeck.tui.dialogs.form import Form
 from proxydeck.tui.messages import Propose
 from proxydeck.tui.widgets.controls import ChoiceField, TextField, TickBox
 
@@ -38,8 +43,14 @@ _EFFECTS = {
 }
 
 
-def for_node(verb: str, member: Member, cluster: Cluster, topology: Topology) -> Propose:
+def for_node(verb: str, member: Member, cluster: Cluster, topology: Topology, row: Server | None = None) -> Propose:
+    """With `row`, the verb is about that one of the node's rows. A drain covers them all unless a box is ticked."""
     node, controls = str(member.address), topology.controls
+    only_row = TickBox(f"Only in hostgroup {row and row.hostgroup}")
+    narrowing = [only_row] if row else []
+
+    def hostgroup() -> int | None:
+        return row.hostgroup if row and only_row.value else None
 
     def propose(intent: Callable[[], Intent], *fields: Widget) -> Propose:
         return Propose(f"{verb} {node}", intent, fields, cluster)
@@ -48,19 +59,26 @@ def for_node(verb: str, member: Member, cluster: Cluster, topology: Topology) ->
         case "promote":
             return propose(lambda: Promote(node))
         case "drain":
-            variable = controls.enter_maintenance.variable
+            variable = controls and topology.monitor.rebuilds_rows and controls.enter_maintenance.variable
             if member.state is None or variable not in member.state.values:
-                return propose(lambda: Drain(node))
+                return propose(lambda: Drain(node, hostgroup=hostgroup()), *narrowing)
             maintenance = TickBox(f"Use {variable}, not weight 0")
-            return propose(lambda: Drain(node, maintenance.value), maintenance)
+            return propose(lambda: Drain(node, maintenance.value, hostgroup()), maintenance, *narrowing)
         case "undrain":
             failback = TickBox(_FAILBACK)
-            return propose(lambda: Undrain(node, failback.value), failback)
+            ranked = [failback] if topology.monitor.rebuilds_rows or cluster.definition.script else []
+            return propose(lambda: Undrain(node, failback.value, hostgroup()), *ranked, *narrowing)
         case "reweight":
-            weight, reads = TextField("Weight", str(member.weight), width=10), TickBox("Only its weight as a reader")
-            return propose(lambda: Reweight(node, parse_weight(weight.value), reads.value), weight, reads)
+            weight = TextField("Weight", str(row.weight if row else member.weight), width=10)
+            if row:
+                return propose(lambda: Reweight(node, parse_weight(weight.value), hostgroup=row.hostgroup), weight)
+            reads = TickBox("Only its weight as a reader")
+            readers = [] if cluster.definition.reader is None else [reads]
+            return propose(lambda: Reweight(node, parse_weight(weight.value), reads.value), weight, *readers)
+        case "remove":
+            return propose(lambda: Remove(node, row.hostgroup if row else None))
         case "reject":
-            kill = TickBox(f"{controls.reject_and_kill.value}: drop connections too")
+            kill = TickBox("ALL_KILL: drop connections too")
             now = TickBox("Now, without moving traffic first")
             return propose(lambda: Reject(node, kill.value, now.value), kill, now)
         case "accept":
@@ -69,6 +87,22 @@ def for_node(verb: str, member: Member, cluster: Cluster, topology: Topology) ->
         case "keep-writer":
             return Propose(verb, KeepWriter, cluster=cluster)
     raise ValueError(verb)
+
+
+def add_server(hostgroup: int | None) -> Form:
+    """Asks for the address first, because planning connects to it."""
+    server, group = TextField("Server"), TextField("Hostgroup", "" if hostgroup is None else str(hostgroup), width=10)
+    weight = TextField("Weight", width=10)
+
+    def submit() -> Propose:
+        if not (group.value.isascii() and group.value.strip().isdigit() and len(group.value) < 10):
+            raise InputError("Give the number of a hostgroup.")
+        chosen = parse_weight(weight.value) if weight.value.strip() else None
+        intent = Add(server.value.strip(), chosen, int(group.value))
+        return Propose(f"add {intent.node}", lambda: intent)
+
+    text = "Give host or host:port. The weight may be left empty."
+    return Form("Add a server", [text], "Show the plan", submit, [server, group, weight], typed_into=server)
 
 
 def bootstrap(member: Member, cluster: Cluster, last_positions: Mapping[Address, int]) -> Propose:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from proxydeck.model.address import Address
 from proxydeck.model.events import Event
-from proxydeck.model.health import Check, Facts, Health, outcome
+from proxydeck.model.health import Check, Facts, is_usual, outcome
 from proxydeck.model.text import clock
 from proxydeck.tui.screens import bindings
 from proxydeck.tui.screens.view import View
@@ -89,16 +89,21 @@ class CheckLogView(View[Any]):
     def _style(self, check: Check) -> str:
         if check.facts is None:
             return "critical"
-        return "good" if check.facts.verdict(self._limit(check)).health is Health.WRITABLE else "warning"
+        return "good" if is_usual(check.facts, self._limit(check)) else "warning"
 
     def _check_columns(self) -> Sequence[Column[Check]]:
-        skew, facts = self.state.snapshot.proxy.frame.skew, self.state.snapshot.topology.monitor.fact_columns
+        proxy, cluster = self.state.snapshot.proxy, self.state.cluster
+        monitors = [proxy.monitors[kind] for kind in ([cluster.definition.kind] if cluster else proxy.kinds)]
+        skew, facts = proxy.frame.skew, {title: name for each in monitors for title, name in each.fact_columns.items()}
+        queue: Column[Check] = Column(
+            "QUEUE", _fact(lambda f: f.values.get("queue")), number=True, spare=2, measured=True
+        )
         return (
             Column("TIME", lambda c: c.at - skew, clock),
             Column("NODE", lambda c: c.address, shrink=21),
             Column("RESULT", lambda c: outcome(c, self._limit(c)), style=self._style, shrink=24),
             Column("TOOK", lambda c: c.took and c.took * 1000, milliseconds, number=True, spare=1, measured=True),
-            Column("QUEUE", _fact(lambda f: f.queue), number=True, spare=2, measured=True),
+            *([queue] if any("queue" in monitor.fact_names for monitor in monitors) else []),
             *(_fact_column(title, name, spare) for spare, (title, name) in enumerate(facts.items(), start=3)),
             Column("ERROR", lambda c: c.error or "", spare=3 + len(facts), shrink=20),
         )
@@ -109,7 +114,7 @@ def _fact(read: Callable[[Facts], object]) -> Callable[[Check], object]:
 
 
 def _fact_column(title: str, name: str, spare: int) -> Column[Check]:
-    return Column(title, _fact(lambda facts: facts.in_words[name]), spare=spare)
+    return Column(title, _fact(lambda facts: facts.in_words.get(name)), spare=spare)
 
 
 _EVENT_COLUMNS: Sequence[Column[Event]] = (

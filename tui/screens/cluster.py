@@ -55,16 +55,15 @@ class ClusterView(View[Member]):
     def empty(self) -> str:
         if self.state.cluster:
             return "This definition has no servers. `proxydeck add` adds one."
-        kind, key = self.state.snapshot.topology.name, self.key("view_hostgroups")
-        return f"This proxy has no {kind} definition. {key} shows its rows, and `proxydeck setup` creates one."
+        return "This proxy has no servers. `proxydeck setup` adds a Galera cluster, and `proxydeck add` a server."
 
     def heading(self) -> Paragraph:
         if self.state.cluster is None:
             return super().heading()
         d = self.state.cluster.definition
-        groups = f"  write {d.writer}  read {d.reader}  backup {d.backup}  offline {d.offline}"
+        groups = self.state.snapshot.topology_of(d).describe(d)
         inactive = "" if d.active else "  INACTIVE"
-        return [(d.name, "heading"), (inactive, "warning"), (f"{groups}  max_writers {d.max_writers}", "muted")]
+        return [(d.name, "heading"), (inactive, "warning"), (f"  {groups}", "muted")]
 
     def columns(self) -> Sequence[Column[Member]]:
         return node_columns(self.state.snapshot, self.state.history, self.state.cluster) if self.state.cluster else ()
@@ -89,7 +88,9 @@ class ClusterView(View[Member]):
             "accept": rejects,
             "hold": any(each.takes_writer_back for each in self.table.rows),
         }
-        return offered.get(name, True)
+        cluster = self.state.cluster
+        refused = cluster and name in self.state.snapshot.topology_of(cluster).refusals
+        return offered.get(name, True) and not refused
 
     def detail_title(self, row: Member) -> str:
         return node_title(row)
@@ -142,4 +143,4 @@ class ClusterView(View[Member]):
         if verb == "bootstrap":
             self.post_message(verbs.bootstrap(member, cluster, self.state.history.last_positions))
         else:
-            self.post_message(verbs.for_node(verb, member, cluster, self.state.snapshot.topology))
+            self.post_message(verbs.for_node(verb, member, cluster, self.state.snapshot.topology_of(cluster)))

@@ -37,9 +37,10 @@ class FleetView(View[Cluster]):
     def columns(self) -> Sequence[Column[Cluster]]:
         return [
             Column("CLUSTER", lambda c: c.definition.name, shrink=12),
+            Column("TOPOLOGY", lambda c: self.state.snapshot.topology_of(c).name, spare=5),
             Column("HG", lambda c: c.definition.writer, number=True, spare=3),
             Column("CONDITION", self._condition, style=self._style),
-            Column("WRITER", lambda c: listing(c.writers), shrink=21),
+            Column("WRITER", lambda c: listing(c.writers) if c.definition.has_writer else "", shrink=21),
             Column("SERVING", lambda c: f"{len(c.serving)}/{len(c.members)}"),
             Column("USED", self._used, number=True, spare=2, measured=True),
             Column("QPS", self._queries, rate, number=True, spare=1, measured=True),

@@ -1,11 +1,14 @@
 """ProxySQL's rows as they are, with their counters."""
 
 from collections.abc import Hashable, Sequence
+from typing import ClassVar
 
+from proxydeck.errors import InputError
 from proxydeck.model import catalog
 from proxydeck.model.catalog import Layer
-from proxydeck.model.config import ONLINE, SHUNNED
+from proxydeck.model.config import OFFLINE_SOFT, ONLINE, SHUNNED, Server
 from proxydeck.observe.hostgroups import HostgroupRow
+from proxydeck.tui.screens import bindings
 from proxydeck.tui.screens.view import View
 from proxydeck.tui.text import Paragraph, role_style, styled
 from proxydeck.tui.widgets.columns import Column, milliseconds, rate
@@ -40,8 +43,15 @@ _COLUMNS: Sequence[Column[HostgroupRow]] = (
 )
 
 
+_BINDINGS = [
+    b for b in (*bindings.CLUSTER, *bindings.CONFIG) if b.id in ("drain", "undrain", "reweight", "add", "remove")
+]
+
+
 class HostgroupsView(View[HostgroupRow]):
     TAB = "hostgroups"
+    BINDINGS: ClassVar = [*_BINDINGS]
+    OWN_BINDINGS = _BINDINGS
 
     def unavailable(self) -> str | None:
         proxy = self.state.snapshot.proxy
@@ -59,6 +69,32 @@ class HostgroupsView(View[HostgroupRow]):
     def identity(self, row: HostgroupRow) -> Hashable:
         return row.hostgroup, row.address
 
+    def offers(self, name: str) -> bool:
+        row = self.table.selected
+        if row is None:
+            return name == "add" or all(name != binding.id for binding in _BINDINGS)
+        is_closed = row.status == OFFLINE_SOFT or row.weight == 0
+        return {"drain": row.weight != 0, "undrain": is_closed}.get(name, True)
+
+    def action_node(self, verb: str) -> None:
+        from proxydeck.tui.dialogs import verbs
+
+        snapshot, row = self.state.snapshot, self.table.selected
+        cluster = snapshot.cluster_on(snapshot.proxy, row.cluster) if row and row.cluster is not None else None
+        if row is None or cluster is None or row.address not in cluster.by_address:
+            raise InputError("Select a row that is at runtime.")
+        member, server = cluster.by_address[row.address], Server(row.hostgroup, row.address, weight=row.weight or 0)
+        self.post_message(verbs.for_node(verb, member, cluster, snapshot.topology_of(cluster), server))
+
+    def action_remove(self) -> None:
+        self.action_node("remove")
+
+    def action_add(self) -> None:
+        from proxydeck.tui.dialogs import verbs
+
+        row = self.table.selected
+        self.app.push_screen(verbs.add_server(row.hostgroup if row else None))
+
     def detail_title(self, row: HostgroupRow) -> str:
         return f"{row.address} in {row.hostgroup}"
 
@@ -70,7 +106,9 @@ class HostgroupsView(View[HostgroupRow]):
             else None
         )
         if cluster and (member := cluster.by_address.get(row.address)):
-            texts.append([(member.label, str(member.role)), (f" in {cluster.definition.name}. {member.reason}", "")])
+            texts.append(
+                [(member.label, role_style(str(member.role))), (f" in {cluster.definition.name}. {member.reason}", "")]
+            )
         if row.comment:
             texts.append([("Comment: ", "muted"), (row.comment, "")])
         if row.queries is not None:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 CONDITION_STYLES = {
     Condition.NO_QUORUM: "critical",
     Condition.NO_WRITER: "critical",
+    Condition.NO_SERVER: "critical",
     Condition.STALLED: "critical",
     Condition.FAILING: "critical",
     Condition.SPLIT: "critical",
@@ -88,7 +89,8 @@ def _silence(state: State, snapshot: Snapshot) -> str:
 
 
 def _worst(latest: Observation) -> tuple[Cluster, Service] | None:
-    services = ((cluster, latest.history.service.of(cluster)) for cluster in latest.snapshot.clusters)
+    clusters = tuple(filter(latest.snapshot.matters, latest.snapshot.clusters)) or latest.snapshot.clusters
+    services = ((cluster, latest.history.service.of(cluster)) for cluster in clusters)
     return min(services, key=lambda pair: (pair[1].condition.order, not pair[1].explanation), default=None)
 
 
@@ -128,7 +130,7 @@ def _doctor(findings: Sequence["Finding"]) -> Iterator[Line]:
 def _condition(latest: Observation, worst: tuple[Cluster, Service] | None, is_old: bool) -> Line:
     clusters = latest.snapshot.clusters
     if worst is None:
-        return styled(f"No {latest.snapshot.topology.name} cluster to show", "muted")
+        return styled("No servers to show", "muted")
     summary, condition = worst[0].summary, worst[1].condition
     if len(clusters) > 1:
         healthy = sum(latest.history.service.of(cluster).condition is Condition.HEALTHY for cluster in clusters)

@@ -1,7 +1,6 @@
 """Where to look, or what to press, about a cluster's present trouble."""
 
 from proxydeck.model.cluster import Cluster, Condition
-from proxydeck.model.events import is_paused
 from proxydeck.observe.causes import CauseKind
 from proxydeck.tui.state import State
 
@@ -10,9 +9,10 @@ def next_step(state: State, cluster: Cluster) -> str:
     """A sentence, or nothing if clients are being served without trouble."""
     service, key = state.history.service.of(cluster), state.keys.first
     doctor = f"{key('view_doctor')} (Doctor) says what to do."
-    if not service.explanation or is_paused(cluster):
+    if not service.explanation or cluster.paused:
         return ""
-    if service.condition is Condition.NO_QUORUM and not state.read_only:
+    can_bootstrap = not state.read_only and "bootstrap" not in state.snapshot.topology_of(cluster).refusals
+    if service.condition is Condition.NO_QUORUM and can_bootstrap:
         return (
             f"If the others cannot come back, select the node with the highest POSITION and press {key('bootstrap')}."
         )

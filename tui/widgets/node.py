@@ -32,7 +32,7 @@ def node_lines(state: State, member: Member, width: int) -> list[Line]:
     elif node.error:
         lines += wrap(styled(node.error, "warning"), width)
     elif not node.is_member:
-        lines += wrap(styled(f"It answers, but it is not a {state.snapshot.topology.name} node.", "warning"), width)
+        lines += wrap(styled(f"It answers, but it is not a member: {node.not_a_member}.", "warning"), width)
     else:
         lines += flow(_facts(state, member, node), width, gap=2)
     if member.checks:
@@ -69,8 +69,13 @@ def _facts(state: State, member: Member, node: NodeState) -> Iterator[Line]:
     yield from (fact(*detail) for detail in node.details)
     peers = [other.state for other in state.cluster.members if other.state] if state.cluster else []
     is_foreign = any(peer.uuid and peer.uuid != node.uuid for peer in peers)
-    yield fact("UUID", (node.uuid or "?") if is_foreign else (node.uuid or "?")[:8], is_foreign)
-    yield fact("lag", f"{mark}{member.lag}")
+    if node.uuid:
+        yield fact("UUID", node.uuid if is_foreign else node.uuid[:8], is_foreign)
+    if node.uuid and member.lag is not None:
+        yield fact("lag", f"{mark}{member.lag}")
+    if not node.has_flow_counters:
+        yield fact("version", node.values.get("version", "?"))
+        return
     yield fact("queues", f"{mark}{node.facts.queue if node.facts else 0} in, {mark}{node.send_queue} out")
     rates = state.history.rates.nodes.get(member.address)
     yield fact("flow control", f"{mark}{rates.paused:.0%}" if rates else "-", bool(rates and rates.paused >= 0.01))

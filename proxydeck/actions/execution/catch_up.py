@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from proxydeck.actions.execution.run import Run
 from proxydeck.actions.planning.edits import NodeEdit
-from proxydeck.actions.planning.staging import Move
+from proxydeck.actions.planning.move import Move
 from proxydeck.errors import DeckError
 from proxydeck.model.address import Address
-from proxydeck.model.node import NodeState
+from proxydeck.model.node import GROUP_PRIMARY, NodeState
 from proxydeck.model.text import plural
 from proxydeck.observe.node import read_state, status_count
 
@@ -24,6 +24,7 @@ class CatchUp:
         self._node_edits = node_edits
         self._planned = {node: state for node, state in run.snapshot.nodes.items() if state.is_member}
         incoming = [(move, node) for move in moves for node in move.new_writers if node not in move.writers]
+        incoming = [(move, node) for move, node in incoming if move.monitor.pause_status]
         self.nodes = {node for _, node in incoming}
         pairs = {(old, new) for move, new in incoming for old in move.writers if {old, new} <= self._planned.keys()}
         self._pairs = sorted((old, new) for old, new in pairs if self._planned[old].uuid == self._planned[new].uuid)
@@ -72,16 +73,19 @@ class CatchUp:
     async def _read(self, node: Address) -> NodeState:
         link = self._run.network.node(node)
         assert link
-        return self._as_edited(await read_state(link, node, self._run.snapshot.topology))
+        return self._as_edited(await read_state(link, node, self._run.snapshot.topology_at(node)))
 
     def _as_edited(self, state: NodeState) -> NodeState:
-        edits = {edit.variable: edit.after for edit in self._node_edits if edit.node == state.address}
+        own = (edit for edit in self._node_edits if edit.node == state.address or edit.variable == GROUP_PRIMARY)
+        edits = {edit.variable: edit.after for edit in own}
         return state if state.error else state.with_values(edits)
 
     async def _note_position(self, node: Address) -> None:
         link = self._run.network.node(node)
         assert link
+        counter = self._run.snapshot.topology_at(node).position_counter
         try:
-            self._positions[node] = await status_count(link, self._run.snapshot.topology.position_counter)
+            # A group has no such counter, and needs none: a new primary applies its backlog before it takes writes.
+            self._positions[node] = await status_count(link, counter) if counter else 0
         except DeckError:
             return

@@ -1,4 +1,4 @@
-"""Finding a moment when no check is due. A check undoes OFFLINE_SOFT, and would end a pause early."""
+"""Finding a moment when no check is due. A check would end a pause early."""
 
 import math
 import time
@@ -9,14 +9,16 @@ from typing import NamedTuple
 
 from proxydeck.actions.execution.claimed import ClaimedProxy, Moment
 from proxydeck.actions.execution.halt import Halt
-from proxydeck.actions.execution.proxy_pause import moved_nodes
+from proxydeck.actions.execution.proxy_pause import moved_in, moved_nodes
 from proxydeck.actions.execution.run import Run
 from proxydeck.actions.planning import guards
 from proxydeck.actions.planning.edits import SERVERS_TABLE
 from proxydeck.actions.planning.plan import Guard
+from proxydeck.actions.planning.staging import Staging
 from proxydeck.errors import StatementError
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
+from proxydeck.model.config import Kind
 from proxydeck.model.health import failure
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.stats import PoolRow
@@ -53,11 +55,13 @@ class Phase(NamedTuple):
     length: float
 
 
-def phase(proxy: Proxy) -> Phase | None:
+def phase(proxy: Proxy, kind: Kind) -> Phase | None:
     """Where the proxy's monitor is in its cycle, or None if it is not checking anything."""
-    interval = proxy.check_interval
-    monitored = {row.address for d in proxy.definitions() if d.active for row in proxy.servers_in(d.hostgroups)}
-    logs = [checks for node, checks in proxy.checks.items() if node in monitored and not proxy.is_stale(checks[-1])]
+    interval, timeout, _ = proxy.timing(kind)
+    definitions = (each for each in proxy.definitions() if each.active and each.kind is kind)
+    monitored = {row.address for each in definitions for row in proxy.servers_in(each.hostgroups)}
+    own = (checks for node, checks in proxy.checks_by(kind).items() if node in monitored)
+    logs = [checks for checks in own if not proxy.is_stale(checks[-1], kind)]
     if not logs:
         return None
     newest = max(checks[-1].at for checks in logs)
@@ -76,7 +80,7 @@ def phase(proxy: Proxy) -> Phase | None:
     margin = min(0.1, interval / 10)
     length = busy_until + margin - started
     if awaited:
-        busy_until = newest + proxy.check_timeout + proxy.seconds("mysql-monitor_connect_timeout", 600)
+        busy_until = newest + timeout + proxy.seconds("mysql-monitor_connect_timeout", 600)
     return Phase(started + interval - proxy.now, interval, proxy.now > busy_until + margin, length)
 
 
@@ -97,8 +101,12 @@ class CheckWindow:
     The same reading also shows whether memory and runtime are still as planned.
     """
 
-    def __init__(self, run: Run, incoming: Collection[Address]) -> None:
+    def __init__(self, run: Run, stagings: Sequence[Staging], incoming: Collection[Address]) -> None:
         self._run = run
+        self._stagings = {staging.proxy: staging for staging in stagings}
+        # The monitors whose checks would end a pause. An election is staged at every LOAD, so Galera's always counts.
+        pausing = (move for staging in stagings for move in staging.moves if move.monitor.pause_status)
+        self._kinds = list(dict.fromkeys([*(move.definition.kind for move in pausing), Kind.GALERA]))
         self._incoming = incoming
         self._planned = {proxy.address: proxy for proxy in run.snapshot.answering}
         # Each proxy's pool at the last look, and when that was.
@@ -114,7 +122,7 @@ class CheckWindow:
         if (early := run.extra_check_by - time.monotonic()) > 0:
             await run.sleep(early)
         began = time.monotonic()
-        give_up = began + 4 * max(proxy.check_interval for proxy in self._planned.values()) + 3
+        give_up = began + 4 * max(proxy.slowest_round for proxy in self._planned.values()) + 3
         round_trip, announced = math.inf, False
         while True:
             await run.renew(within=_RENEWED_BEFORE_PAUSE)
@@ -131,7 +139,7 @@ class CheckWindow:
                 await run.renew(within=0)
                 run.check_proxies()
                 raise
-            phases = [found for found in map(phase, seen.values()) if found]
+            phases = [found for proxy in seen.values() for kind in self._kinds if (found := phase(proxy, kind))]
             if not phases or (run.urgent and now > began + _URGENT_WAIT):
                 return FreeTime(math.inf, round_trip)
             free, gap = min(each.next_round for each in phases), longest_gap(phases)
@@ -169,7 +177,7 @@ class CheckWindow:
             message = (
                 f"The switch does not fit between two checks: {max(gap, 0):.2f} s are free, and a round trip takes "
                 f"{round_trip * 1000:.0f} ms. Run it closer to the proxy, or raise "
-                f"{self._run.snapshot.topology.monitor.interval_variable}."
+                f"{self._run.snapshot.topologies[self._kinds[0]].monitor.interval_variable}."
             )
             raise Halt.refusal(Guard("no-quiet-moment", message))
         return FreeTime(math.inf, round_trip)
@@ -177,10 +185,12 @@ class CheckWindow:
     async def _read_proxy(self, address: Address, link: ClaimedProxy) -> Proxy:
         planned, store, sent = self._planned[address], self._stores[address], link.now()
         clock = self._run.observer.clock
-        since = clock() + planned.frame.skew - (planned.max_timeouts + 4) * planned.check_interval - 2
-        recent = readings.checks(planned.monitor.log_table, since)
+        now, recent = clock() + planned.frame.skew, []
+        for kind in self._kinds:
+            interval, _, max_timeouts = planned.timing(kind)
+            recent.append(readings.checks(planned.monitors[kind].logs[0], now - (max_timeouts + 4) * interval - 2))
         memory = (SERVERS_TABLE, f"SELECT * FROM {SERVERS_TABLE}")
-        await store.read(readings.Reading((*recent.selects, *readings.POOL.selects, memory), 0))
+        await store.read(readings.Reading((*recent, *readings.POOL.selects, memory), 0))
         if reason := next(iter(store.unavailable.values()), None):
             raise StatementError(reason)
         proxy = replace(planned, frame=replace(planned.frame, at=clock(), tables=dict(store.tables)))
@@ -191,14 +201,18 @@ class CheckWindow:
         planned = self._planned[proxy.address]
         if set(proxy.servers(Layer.MEMORY)) != set(planned.servers(Layer.MEMORY)):
             raise Halt.stale_plan(f"somebody has edited {SERVERS_TABLE} on {proxy.address}.")
-        hostgroups = {group for definition in proxy.definitions() for group in definition.hostgroups}
+        hostgroups = {group for definition in proxy.elections() for group in definition.hostgroups}
         if proxy.pool_disagrees(hostgroups):
             moved = listing(moved_nodes(proxy.pool, proxy.servers(), hostgroups))
             raise Halt.stale_plan(f"{proxy.address} has changed the hostgroup or status of {moved}.")
-        for cluster in self._run.snapshot.clusters_of(planned):
+        staging = self._stagings[proxy.address]
+        others = (move for move in staging.moves if not move.monitor.rebuilds_rows)
+        if nodes := moved_in(others, proxy.pool, staging.fallback):
+            raise Halt.stale_plan(f"{proxy.address} has changed the hostgroup or status of {listing(nodes)}.")
+        for cluster in (c for c in self._run.snapshot.clusters_of(planned) if c.definition.kind in self._kinds):
             for member in cluster.members:
                 # The monitor tolerates one failed check, but a node should not become the writer right after one.
-                checks = proxy.checks.get(member.address, ())
+                checks = proxy.checks_by(cluster.definition.kind).get(member.address, ())
                 if member.address in self._incoming and checks and checks[-1].error and not member.failed_check:
                     raise Halt.stale_plan(f"a check of {member.address} has failed: {failure(checks[-1])}.")
                 verdict = proxy.verdict(checks, cluster.definition)

@@ -39,7 +39,9 @@ class Conclusion:
         readable = (proxy for proxy in self.snapshot.proxies if not why_unreadable(proxy))
         group = self.plan.cluster
         clusters = ((p, self.snapshot.cluster_on(p, group)) for p in readable if group is not None)
-        return {proxy.address: cluster.writers for proxy, cluster in clusters if cluster}
+        return {
+            proxy.address: cluster.writers for proxy, cluster in clusters if cluster and cluster.definition.has_writer
+        }
 
     @property
     def _changed(self) -> bool:

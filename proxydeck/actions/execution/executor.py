@@ -34,7 +34,7 @@ class Proposal:
 
     @classmethod
     def of(cls, intent: Intent, context: Context) -> "Proposal":
-        return cls(intent, context, intent.checked_plan(context))
+        return cls(intent, context, intent.plan(context))
 
     @property
     def options(self) -> Options:

@@ -1,7 +1,7 @@
 """The fence: a LOAD of servers with a pause, so that no transaction is cut off.
 
-Pause: load the present layout with OFFLINE_SOFT on the rows that must become idle. New transactions then queue inside
-ProxySQL.
+Pause: load the present layout with the rows that must become idle closed: OFFLINE_SOFT, or SHUNNED in a replication
+group. New transactions then queue inside ProxySQL.
 
 Wait: until the open transactions have ended, and the new writer can write and has applied them.
 
@@ -62,7 +62,7 @@ class Fence:
         self._edited_before = set(run.edited_by_others)
         self._pauses = {staging.proxy: ProxyPause(run, staging, step.edits) for staging in step.stagings}
         self._target = CatchUp(run, step.moves, step.node_edits)
-        self._check_window = CheckWindow(run, self._target.nodes)
+        self._check_window = CheckWindow(run, step.stagings, self._target.nodes)
         limit = _LONGEST_URGENT if run.urgent else pause_limit(run.snapshot, run.options)
         self._limit = limit if step.pauses else 0.0
         self._wait = blockers.BlockerWait(run, run.started)

@@ -10,6 +10,7 @@ from proxydeck.actions.planning.edits import NodeEdit
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.steps.simple import SetOnNode
 from proxydeck.errors import Exit, LinkError, StatementError
+from proxydeck.model.node import GROUP_PRIMARY
 from proxydeck.observe.node import read_node
 
 _DENIED = 1227
@@ -30,8 +31,12 @@ async def set_variable(run: Run, edit: NodeEdit, patience: float | None = None) 
     await run.all(lambda _, proxy: proxy.ensure_fresh(looked=proxy.last_seen))
     committed, run.committed = run.committed, True
     try:
-        if edit.variable == run.snapshot.topology.controls.enter_maintenance.variable:
+        controls = run.snapshot.topology_at(edit.node).controls
+        if controls and edit.variable == controls.enter_maintenance.variable:
             patience = _MAINTENANCE_PATIENCE
+        elif edit.variable == GROUP_PRIMARY:
+            # Nothing can stop the change once it has begun, and clients are best kept waiting until it is done.
+            patience = None
         await asyncio.wait_for(link.execute(edit.statement().sql), patience)
     except StatementError as error:
         run.committed = committed
@@ -63,7 +68,7 @@ def unconfirmed(error: LinkError) -> Halt:
 
 async def has_value(run: Run, edit: NodeEdit) -> bool:
     link = run.network.node(edit.node)
-    frame = await read_node(link, edit.node, run.snapshot.topology) if link else None
+    frame = await read_node(link, edit.node, run.snapshot.topology_at(edit.node)) if link else None
     return frame is not None and frame.values.get(edit.variable, "").upper() == edit.after.upper()
 
 

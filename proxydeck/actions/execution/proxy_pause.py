@@ -7,7 +7,8 @@ from proxydeck.actions.execution.claimed import Changed, ClaimedProxy, Moment
 from proxydeck.actions.execution.run import Run
 from proxydeck.actions.execution.staged_memory import StagedMemory
 from proxydeck.actions.planning.edits import Edit
-from proxydeck.actions.planning.staging import Layout, RowKey, Staging, as_running, over, reopened, with_hostgroups_of
+from proxydeck.actions.planning.move import Move, RowKey
+from proxydeck.actions.planning.staging import Layout, Staging, as_running, over, reopened, with_hostgroups_of
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
 from proxydeck.model.config import OFFLINE_HARD, ONLINE, SHUNNED, Server
@@ -43,12 +44,11 @@ class ProxyPause:
         await self._memory.record([staging.after, *(over(staging.before, layout) for layout in layouts)])
 
     async def look(self) -> tuple[PoolRow, ...]:
-        """Read the pool. Raises Changed if rows of a Galera cluster have moved, as when a check ends a pause."""
+        """Read the pool. Raises Changed if rows of a staged cluster have moved, as when a check ends a pause."""
         sent = self._proxy.now()
         pool = read_pool(await self._proxy.query(readings.POOL.selects[0][1]))
         await self.follow(pool, sent)
-        own = {hostgroup for move in self.staging.moves for hostgroup in move.definition.hostgroups}
-        if moved := moved_nodes(pool, self._loaded.values(), own):
+        if moved := moved_in(self.staging.moves, pool, self._loaded):
             raise Changed(f"{self._proxy.address} has changed the hostgroup or status of {listing(moved)}.")
         return pool
 
@@ -123,7 +123,7 @@ class ProxyPause:
 
 async def reopen(run: Run, proxy: ClaimedProxy, memory: StagedMemory, paused: dict[RowKey, str | None]) -> None:
     """End a pause on one proxy. `paused` has the status that each paused row had before, where that is known."""
-    definitions = run.planned(proxy.address).definitions()
+    definitions = run.planned(proxy.address).elections()
 
     async def stage() -> None:
         runtime = as_running(await memory.read(Layer.RUNTIME), definitions)
@@ -132,6 +132,14 @@ async def reopen(run: Run, proxy: ClaimedProxy, memory: StagedMemory, paused: di
     looked = proxy.now()
     await stage()
     await memory.load(stage, looked)
+
+
+def moved_in(moves: Iterable[Move], pool: Sequence[PoolRow], expected: Layout) -> list[Address]:
+    """Like `moved_nodes`. Outside an election, ProxySQL shuns a failing server and tries it again all the time."""
+    hostgroups = {group: move.monitor.rebuilds_rows for move in moves for group in move.definition.hostgroups}
+    open_rows = {key for key, row in expected.items() if row.online and hostgroups.get(key[0]) is False}
+    steady = (r._replace(status=ONLINE) if r.key in open_rows and r.status.startswith(SHUNNED) else r for r in pool)
+    return moved_nodes(steady, expected.values(), hostgroups)
 
 
 def moved_nodes(pool: Iterable[PoolRow], expected: Iterable[Server], hostgroups: Collection[int]) -> list[Address]:

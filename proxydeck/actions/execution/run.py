@@ -221,6 +221,6 @@ def why_unreadable(proxy: Proxy) -> str | None:
 
     A table that could not be read looks empty, so nothing may be concluded from it.
     """
-    tables = ((name, layer) for name in (SERVERS_TABLE, proxy.monitor.definitions_table) for layer in Layer)
+    tables = ((name, layer) for name in (SERVERS_TABLE, catalog.DEFINITIONS[0]) for layer in Layer)
     missing = (proxy.why_not(*table) for table in (*tables, (catalog.POOL, Layer.MEMORY)))
     return proxy.error or next(filter(None, missing), None)

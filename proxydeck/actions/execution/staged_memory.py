@@ -11,7 +11,8 @@ from proxydeck.actions.execution.claimed import Changed, ClaimedProxy, Look, Mom
 from proxydeck.actions.execution.run import Run
 from proxydeck.actions.planning import merge
 from proxydeck.actions.planning.edits import SERVERS_TABLE, Edit
-from proxydeck.actions.planning.staging import LOAD, Layout, RowKey, as_layout, deletion, over, replacement
+from proxydeck.actions.planning.move import RowKey
+from proxydeck.actions.planning.staging import LOAD, Layout, as_layout, deletion, over, replacement
 from proxydeck.connect import quoting
 from proxydeck.model.catalog import Layer
 from proxydeck.model.config import Server, read_servers

@@ -2,7 +2,16 @@
 
 from functools import singledispatch
 
-from proxydeck.actions.execution import blockers, copying, fence, freeing, node_variables, recovery_steps, verify
+from proxydeck.actions.execution import (
+    blockers,
+    copying,
+    fence,
+    freeing,
+    node_variables,
+    recovery_steps,
+    scripts,
+    verify,
+)
 from proxydeck.actions.execution.run import Run
 from proxydeck.actions.planning.plan import Step
 
@@ -20,6 +29,7 @@ carry_out.register(freeing.restore_delays)
 carry_out.register(verify.verify)
 carry_out.register(blockers.await_idle)
 carry_out.register(freeing.restore_rest)
+carry_out.register(scripts.await_script)
 carry_out.register(copying.copy_module)
 carry_out.register(node_variables.set_on_node)
 carry_out.register(recovery_steps.keep_edits)

@@ -9,12 +9,14 @@ from proxydeck.actions.execution.halt import Halt
 from proxydeck.actions.execution.run import Run
 from proxydeck.actions.execution.writer_trial import WriterTrial
 from proxydeck.actions.planning.journal_entry import Status
-from proxydeck.actions.planning.staging import Move, Staging
+from proxydeck.actions.planning.move import Move
+from proxydeck.actions.planning.staging import Staging
 from proxydeck.actions.planning.steps.servers import Verify
 from proxydeck.model import catalog, drift
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
 from proxydeck.model.cluster import role_of
+from proxydeck.model.config import SHUNNED, Kind
 from proxydeck.model.health import failure
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.text import listing, number
@@ -35,20 +37,27 @@ async def verify(step: Verify, run: Run) -> None:
     for edit in step.node_edits:
         if not await node_variables.has_value(run, edit):
             raise Halt(Status.DIVERGED, f"{edit.node} does not show {edit.variable}={edit.after}. Look at the node.")
-        if (edit.variable, edit.after) == run.snapshot.topology.controls.reject_and_kill:
+        controls = run.snapshot.topology_at(edit.node).controls
+        if controls and (edit.variable, edit.after) == controls.reject_and_kill:
             await _await_monitor_reconnect(run, edit.node)
 
 
 async def _until_confirmed(step: Verify, run: Run, trials: Sequence[WriterTrial]) -> None:
     since = run.observer.clock()
-    slowest = max(proxy.check_interval + proxy.check_timeout for proxy in run.snapshot.answering)
-    deadline = time.monotonic() + 3 * slowest + 1
+    moves = [move for staging in step.stagings for move in staging.moves]
+    kinds = {move.definition.kind for move in moves if move.monitor.moves_rows} - {Kind.AURORA}
+    kinds |= {run.snapshot.topology_at(node).kind for _, node in step.watched}
+    timings = [proxy.timing(kind) for proxy in run.snapshot.answering for kind in kinds]
+    # A run of a script that began before the change may still be under way, so two intervals must pass.
+    scripts = max((2 * move.definition.script.interval for move in moves if move.definition.script), default=0)
+    await run.sleep(scripts)
+    deadline = time.monotonic() + 3 * max((each.interval + each.timeout for each in timings), default=0) + 1 + scripts
     while True:
         snapshot = await run.read(whole=False)
         run.check()
         for trial in trials:
             await trial.look(snapshot)
-        waits = [_wait_for_check(step, proxy, since) for proxy in snapshot.answering]
+        waits = [0.0, *(_wait_for_check(step, proxy, kind, since) for proxy in snapshot.answering for kind in kinds)]
         waits += (_POLL_CHECKS for trial in trials if trial.undecided)
         problems = [] if any(waits) else await _problems(step, run)
         if not any(waits) and not problems:
@@ -59,12 +68,13 @@ async def _until_confirmed(step: Verify, run: Run, trials: Sequence[WriterTrial]
         await run.sleep(min(max(*waits, 0.2 if problems else 0), _POLL_WRITER if trials else 1))
 
 
-def _wait_for_check(step: Verify, proxy: Proxy, since: float) -> float:
+def _wait_for_check(step: Verify, proxy: Proxy, kind: Kind, since: float) -> float:
     """Seconds until it is worth looking again, or 0 if a whole round has begun and ended after `since`."""
-    current = phase(proxy)
+    current = phase(proxy, kind)
     if current is None:
         # A definition that has only just been loaded has had no check yet.
-        fresh = any(move.final and not move.now for staging in step.stagings for move in staging.moves)
+        moves = (move for staging in step.stagings for move in staging.moves if move.definition.kind is kind)
+        fresh = any(move.final and not move.now for move in moves)
         return 0.2 if fresh else 0
     if proxy.now + current.next_round - current.interval < since + proxy.frame.skew:
         return max(_POLL, current.next_round)
@@ -84,13 +94,17 @@ async def _problems(step: Verify, run: Run) -> list[str]:
 
 def _mismatches(step: Verify, staging: Staging, proxy: Proxy, others: Collection[Address]) -> Iterator[str]:
     for move in staging.moves:
-        if step.cluster in (None, move.definition.writer):
+        is_concerned = step.cluster in (None, move.definition.writer) or set(move.now) != set(move.final)
+        if is_concerned and move.definition.kind is not Kind.PERCONA_SCHEDULER:
             yield from _layout_mismatches(move, proxy)
     if not step.loaded:
         return
     # A member of a ProxySQL Cluster may have its memory rewritten by a sync.
     memory = {row.key: row for row in proxy.servers(Layer.MEMORY)}
-    own = (key for key in staging.touched if key[1] not in others)
+    # Percona's scripts rewrite the rows that get traffic, in ways that depend on their own settings.
+    scripted = (move.definition for move in staging.moves if move.definition.kind is Kind.PERCONA_SCHEDULER)
+    rewritten = {group for definition in scripted for group in definition.serving_hostgroups}
+    own = (key for key in staging.touched if key[1] not in others and key[0] not in rewritten)
     if not proxy.members and any(memory.get(key) != staging.after.get(key) for key in own):
         yield "Memory does not have the planned rows."
     for row in (row for row in proxy.servers() if row.address in others and not row.removed):
@@ -109,7 +123,7 @@ async def _await_monitor_reconnect(run: Run, node: Address) -> None:
     ALL_KILL ends the monitor's pooled connections too, and each of them fails one check. Until they are used up the
     monitor cannot tell what the node says, and an `accept` could not predict the layout.
     """
-    interval = max(proxy.check_interval for proxy in run.snapshot.answering)
+    interval = max(proxy.slowest_round for proxy in run.snapshot.answering)
     for turn in range(int(_MONITOR_POOL * interval / _POLL_CHECKS)):
         checks = (proxy.checks.get(node) for proxy in (await run.read(whole=False)).answering)
         if not any(own[-1].error and not own[-1].timed_out for own in checks if own):
@@ -122,6 +136,10 @@ async def _await_monitor_reconnect(run: Run, node: Address) -> None:
 def _layout_mismatches(move: Move, proxy: Proxy) -> Iterator[str]:
     definition = move.definition
     rows = proxy.servers_in(definition.hostgroups)
+    if not move.monitor.rebuilds_rows:
+        # ProxySQL shuns a failing server and tries it again all the time, which the action did not cause.
+        shunned = {row.key for row in move.final if row.status == SHUNNED}
+        rows = [row.at(row.hostgroup, SHUNNED) if row.online and row.key in shunned else row for row in rows]
     writers = definition.writers(rows)
     if set(writers) - set(move.unchecked) != set(move.new_writers):
         yield f"The writer is {listing(writers)}, not {listing(move.new_writers)}."

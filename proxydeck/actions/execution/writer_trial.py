@@ -68,7 +68,7 @@ class WriterTrial:
 
     async def _check_fitness(self, snapshot: Snapshot) -> None:
         link = self._run.network.node(self._node) if self._planned and self._planned.is_member else None
-        state = await read_state(link, self._node, snapshot.topology) if link else None
+        state = await read_state(link, self._node, snapshot.topology_at(self._node)) if link else None
         last = [checks[-1] for proxy in snapshot.answering if (checks := proxy.checks.get(self._node))]
         if state and not state.error:
             # The limit of connections is not checked here, because a writer may reach it just by being busy.
@@ -106,7 +106,8 @@ class WriterTrial:
 
     async def _commits(self) -> int | None:
         link = self._run.network.node(self._node) if self._planned and self._planned.is_member else None
+        counter = self._run.snapshot.topology_at(self._node).commit_counter
         try:
-            return await status_count(link, self._run.snapshot.topology.commit_counter) if link else None
+            return await status_count(link, counter) if link and counter else None
         except DeckError:
             return None

@@ -34,3 +34,8 @@ class Change:
     notes: Sequence[str] = ()
     # What to say when there is nothing to do.
     already: str = "Nothing to change."
+
+
+def hostgroup_option(hostgroup: int | None) -> str:
+    """The end of a title."""
+    return "" if hostgroup is None else f" --hostgroup {hostgroup}"

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
+from proxydeck.actions.planning.move import Move
 from proxydeck.actions.planning.pause_limit import pause_limit
 from proxydeck.actions.planning.plan import Context, RoleChange
-from proxydeck.actions.planning.staging import Move
 from proxydeck.actions.planning.steps.servers import Reload
 from proxydeck.model.cluster import role_label, role_of
-from proxydeck.model.config import Definition, Server, by_rank
+from proxydeck.model.config import Definition, Kind, Server, by_rank
+from proxydeck.model.node import GROUP_PRIMARY
 from proxydeck.model.text import listing
 
 
@@ -29,7 +30,8 @@ def roles(move: Move) -> tuple[RoleChange, ...]:
 def _label(definition: Definition, rows: Sequence[Server] | None) -> str:
     if not rows:
         return ""
-    drained = all(row.weight == 0 for row in rows)
+    is_soft_drain = not definition.script and definition.kind is not Kind.GALERA
+    drained = all(row.weight == 0 or (row.soft and is_soft_drain) for row in rows)
     return role_label(role_of(definition, rows), reads=bool(definition.readers(rows)), drained=drained)
 
 
@@ -38,25 +40,39 @@ def effects(context: Context, reload: Reload, cluster: int | None) -> Iterator[s
     switches = [move for move in reload.moves if move.switches]
     cut = dict.fromkeys(f"{row.address} in {row.hostgroup}" for staging in reload.stagings for row in staging.cut)
     limit = pause_limit(snapshot, options)
-    for move in switches:
+    unfenced = [move for move in reload.moves if move.changes_writer and not move.switches]
+    for move in (*switches, *unfenced):
         own = move.definition.writer == cluster or len({each.definition.writer for each in reload.moves}) == 1
         which = "" if own else f" of {move.definition.name}"
         yield f"The writer{which} changes from {listing(move.writers)} to {listing(move.new_writers)}."
+    for script in filter(None, (move.definition.script for move in unfenced)):
+        yield (
+            f"Under {script.name} a switch is NOT FENCED: for a moment both nodes write, "
+            "and transactions that change the same rows MAY FAIL."
+        )
     if switches:
         yield f"New transactions wait until the open ones end, {limit:g} s at most. None is cut off."
         involved = [node for move in switches for node in (*move.writers, *move.new_writers)]
         if not all(node in snapshot.nodes and snapshot.nodes[node].is_member for node in involved):
             lack = "a node does not answer" if snapshot.nodes else "there is no node login"
             yield f"The wait for the new writer to catch up is skipped, because {lack}."
-    elif reload.waits:
+    elif reload.waits and all(move.monitor.rebuilds_rows for move in reload.moves if move.emptied):
         yield f"The writer stays. Reads move away, and open ones get {limit:g} s to end."
-    elif not cut:
+    elif reload.waits:
+        yield f"The rows that go take no new work, and what is open on them gets {limit:g} s to end."
+    elif not cut and not any(move.definition.script for move in unfenced):
         yield "No connection is cut, and no transaction waits."
-    slow = [proxy for proxy in snapshot.answering if proxy.check_interval >= proxy.client_timeout]
-    if slow and reload.pauses:
+    if any(edit.variable == GROUP_PRIMARY for edit in reload.node_edits):
+        yield (
+            "The group changes its primary during the pause. It first waits for transactions that bypass ProxySQL; "
+            "if one lasts for seconds, the pause ends before the change, and transactions may fail."
+        )
+    kinds = {move.definition.kind for move in reload.moves if move.paused and move.monitor.pause_status}
+    intervals = ((proxy.timing(kind).interval, proxy.client_timeout) for proxy in snapshot.answering for kind in kinds)
+    if slow := [(interval, patience) for interval, patience in intervals if interval >= patience]:
         yield (
             f"If proxydeck is killed during the pause, the pause lasts until ProxySQL's next check, up to "
-            f"{slow[0].check_interval:g} s away, and clients FAIL after {slow[0].client_timeout:g} s. "
+            f"{slow[0][0]:g} s away, and clients FAIL after {slow[0][1]:g} s. "
             "`proxydeck recover` would end it."
         )
     if cut:
@@ -74,7 +90,7 @@ def effects(context: Context, reload: Reload, cluster: int | None) -> Iterator[s
         if move.unchecked:
             yield (
                 f"ProxySQL has not checked {listing(move.unchecked)} yet. "
-                "An unchecked node is loaded as offline, and the monitor brings it online."
+                "An unchecked node is loaded where it gets no writes, and the monitor then places it."
             )
     if any(proxy.members for proxy in snapshot.answering) and snapshot.unlisted_members:
         yield "ProxySQL Cluster members that only sync will also write this to their disks."

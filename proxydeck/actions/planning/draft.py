@@ -6,18 +6,19 @@ draft.add_wait_until_unused(node)
 return draft.plan()
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
-from proxydeck.actions.planning import describe, guards, session_rows
+from proxydeck.actions.planning import describe, guards, scripts, session_rows
 from proxydeck.actions.planning.change import Change
-from proxydeck.actions.planning.edits import SERVERS_TABLE, Edit, edited, joined
+from proxydeck.actions.planning.edits import SERVERS_TABLE, Edit, NodeEdit, edited, joined
 from proxydeck.actions.planning.finishing import finish, listed
 from proxydeck.actions.planning.forecast import Forecast
+from proxydeck.actions.planning.move import RowKey
 from proxydeck.actions.planning.plan import Context, Guard, Plan, Step
 from proxydeck.actions.planning.session_guards import SwitchRows
 from proxydeck.actions.planning.session_plan import SessionPlan
-from proxydeck.actions.planning.staging import RowKey, as_layout
+from proxydeck.actions.planning.staging import as_layout
 from proxydeck.actions.planning.steps.servers import Reload, Verify
 from proxydeck.actions.planning.steps.sessions import AwaitIdle, RestoreDelays, RestoreRest
 from proxydeck.actions.planning.steps.simple import Copy, SetOnNode
@@ -82,11 +83,17 @@ class Draft:
         self.guard_unloaded_weight()
 
     def rank_new_writers_first(self) -> None:
-        """Add edits of weight, so that no absent node takes over from a new writer when it comes back."""
+        """Add edits of weight, so that no absent node takes over from a new writer when it comes back.
+
+        Under a script, add the edits of status that it would make.
+        """
         change = self.change
         if not (change.node_edits or catalog.SERVERS in self._loaded):
             return
-        if more := raise_new_writers(self.forecast, change.node, change.node_edits):
+        if more := [
+            *raise_new_writers(self.forecast, change.node, change.node_edits),
+            *scripts.statuses(self.forecast),
+        ]:
             self._make_forecast(replace(change, edits=joined(change.edits, more)))
             self._loaded.add(catalog.SERVERS)
 
@@ -104,8 +111,13 @@ class Draft:
         Use this in place of `add_loads`.
         """
         if self.change.node_edits:
-            self._servers(loads=False)
-        self._disrupt(node)
+            self._verified_servers(tuple(self.change.node_edits), loads=False)
+        self._disrupt(node, self._own_hostgroups)
+
+    @property
+    def _own_hostgroups(self) -> tuple[int, ...]:
+        found = (each for proxy in self.snapshot.answering for each in proxy.definitions())
+        return tuple(group for each in found if each.writer == self.change.cluster for group in each.hostgroups)
 
     def guard_unloaded_weight(self) -> None:
         """Refuse if the plan is empty only because somebody has edited the node's weight and not loaded it."""
@@ -113,14 +125,17 @@ class Draft:
         if not self.steps and any(change.column == "weight" for d in own for change in d.changes):
             self._guard_unloaded(catalog.SERVERS)
 
-    def add_wait_until_unused(self, node: Address) -> None:
-        rows: dict[Address, set[RowKey]] = {staging.proxy: set() for staging in self.stagings}
-        for staging, move in self.forecast.moves:
-            rows[staging.proxy] |= {(group, node) for group in move.definition.hostgroups}
-        busy = session_rows.in_use({proxy.address: proxy.pool for proxy in self.snapshot.answering}, rows)
-        if any(rows.values()) and (self.steps or busy):
-            self.steps.append(AwaitIdle(str(node), rows))
-        self._disrupt(node)
+    def add_wait_until_unused(self, node: Address, hostgroups: Collection[int] | None = None) -> None:
+        """Wait until no client uses the node in those hostgroups, which by default are those of the cluster."""
+        hostgroups = self._own_hostgroups if hostgroups is None else hostgroups
+        idle = self._await_idle(node, hostgroups)
+        busy = session_rows.in_use({proxy.address: proxy.pool for proxy in self.snapshot.answering}, idle.rows)
+        if hostgroups and (self.steps or busy) and not self._has(AwaitIdle):
+            self.steps.append(idle)
+        self._disrupt(node, hostgroups)
+
+    def _await_idle(self, node: Address, hostgroups: Collection[int]) -> AwaitIdle:
+        return AwaitIdle(str(node), {each.proxy: {(group, node) for group in hostgroups} for each in self.stagings})
 
     def guard_failback(self, node: Address) -> None:
         """Refuse if the node will rank first but cannot write yet.
@@ -146,7 +161,7 @@ class Draft:
             self.guards += [*self.guards_if_acting, *guards.unfinished(context)]
         move = self.forecast.main_move
         verified = self._has(Verify)
-        disruptive = verified and any(m.switches for s in self.stagings for m in s.moves)
+        disruptive = verified and any(m.changes_writer for s in self.stagings for m in s.moves)
         disruptive = disruptive or bool(self.steps and self._disrupts_node)
         plan = Plan(
             title=change.title,
@@ -156,7 +171,7 @@ class Draft:
             changes=changes,
             roles=describe.roles(move) if move and verified else (),
             blockers=self._blockers,
-            cluster=move.definition.writer if move else change.cluster,
+            cluster=self._with_writer(move.definition.writer if move else change.cluster),
             writers=self.forecast.writers_now,
             predicted_writers=move.new_writers if move and verified else self.forecast.writers_now,
             confirm_names=self._names(change.node or next(iter(move.new_writers), None)) if move and disruptive else (),
@@ -166,6 +181,12 @@ class Draft:
             temporary=self._temporary,
         )
         return finish(context, plan)
+
+    def _with_writer(self, cluster: int | None) -> int | None:
+        """A plan names its cluster in order to say who writes there. A plain hostgroup has no writer."""
+        layers = ((proxy, layer) for proxy in self.wanted.values() for layer in (Layer.MEMORY, Layer.RUNTIME))
+        own = [each for proxy, layer in layers for each in proxy.definitions(layer) if each.writer == cluster]
+        return None if own and not any(each.has_writer for each in own) else cluster
 
     def _names(self, node: Address | None) -> tuple[str, ...]:
         if node is None:
@@ -221,7 +242,19 @@ class Draft:
         return frozenset(drift.subject(edit.table, tuple(edit.key.values())) for edit in new)
 
     def _servers(self, *, loads: bool) -> None:
-        change, node_edits = self.change, tuple(self.change.node_edits)
+        first, monitored, last = scripts.NodeEdits.of(self.snapshot, self.change.node_edits)
+        self.steps += map(SetOnNode, first)
+        if loads or monitored:
+            self._verified_servers(tuple(monitored), loads=loads)
+        for step in scripts.waits(self.snapshot, first):
+            self.steps.append(step)
+            self.guards += scripts.objections(self.snapshot, step)
+            self.notes += scripts.notes(self.snapshot, step)
+        for edit in last:
+            self.steps += [self._await_idle(edit.node, self._own_hostgroups), SetOnNode(edit)]
+
+    def _verified_servers(self, node_edits: tuple[NodeEdit, ...], *, loads: bool) -> None:
+        change = self.change
         if loads:
             others = tuple(edit for edit in self._own_edits(catalog.SERVERS) if edit.table != SERVERS_TABLE)
             afterwards = tuple(e for e in change.unloaded if e.module is catalog.SERVERS and e.table != SERVERS_TABLE)
@@ -269,20 +302,23 @@ class Draft:
             return
         self._temporary = freeing.edits
         # The auto-increment delay is restored right after the LOAD, so that it is off for as short a time as possible.
-        first = next(i for i, step in enumerate(self.steps) if isinstance(step, Reload | SetOnNode | AwaitIdle))
+        begins = (i for i, step in enumerate(self.steps) if isinstance(step, Reload | SetOnNode | AwaitIdle))
+        first = self.steps.index(reload) if reload else next(begins)
         switching = [replace(reload, freeing=freeing)] if reload else []
         restoring = [RestoreDelays(freeing.edits)] if freeing.delays else []
         self.steps[first : first + len(switching)] = [freeing, *switching, *restoring]
         self.steps += [RestoreRest(freeing.edits)] if freeing.edits else []
 
-    def _disrupt(self, node: Address) -> None:
+    def _disrupt(self, node: Address, hostgroups: Collection[int]) -> None:
         """Make the operator type the node's name, and warn of other hostgroups that still send it traffic."""
         self._disrupts_node = True
-        for proxy, hostgroup in self.forecast.serves_elsewhere(node):
+        for proxy, hostgroup in self.forecast.serves_elsewhere(node, hostgroups):
             users = proxy.routed_to(hostgroup)
             still = f"{node} is also in hostgroup {hostgroup}, which this action does not change"
-            if users and self.change.node_edits:
-                self.guards.append(Guard("other-hostgroups", f"{still}. Queries of {listing(users[:5])} go there."))
+            if users and any(edit.node == node for edit in self.change.node_edits):
+                self.guards.append(
+                    Guard("other-hostgroups", f"{still}. Queries of {listing(users[:5])} go there. Drain it first.")
+                )
             else:
                 self.notes.append(f"{still}. It goes on taking any traffic that is sent there.")
 

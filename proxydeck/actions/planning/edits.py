@@ -15,6 +15,7 @@ from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.config import ONLINE, Server
 from proxydeck.model.drift import ColumnChange, Difference
 from proxydeck.model.frame import Cell, Record, Table
+from proxydeck.model.node import GROUP_PRIMARY
 from proxydeck.model.normalise import keyed
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.secrets import HIDDEN, hide
@@ -153,10 +154,16 @@ class NodeEdit:
         return replace(self, before=self.after, after=self.before)
 
     def statement(self) -> Statement:
+        if self.variable == GROUP_PRIMARY:
+            return Statement.plain(
+                self.node, f"SELECT group_replication_set_as_primary{quoting.row([self.after.lower()])}"
+            )
         assignment = f"{quoting.identifier(self.variable)}={quoting.identifier(self.after)}"
         return Statement.plain(self.node, f"SET GLOBAL {assignment}")
 
     def __str__(self) -> str:
+        if self.variable == GROUP_PRIMARY:
+            return f"the group's primary: {self.before.lower()} -> {self.after.lower()}"
         return f"{self.node}: {self.variable} {self.before} -> {self.after}"
 
 
@@ -168,8 +175,10 @@ def node_edit(snapshot: Snapshot, node: Address, variable: str, value: str) -> l
     if state.error:
         raise LinkError(state.error)
     if variable not in state.values:
-        kind = snapshot.topology.kind_with(variable)
-        raise InputError(f"{node} has no variable {variable}. Only {kind} does.")
+        kinds = {"pxc": "Percona XtraDB Cluster", "group": "a member of a single-primary group"}
+        raise InputError(
+            f"{node} has no variable {variable}. Only {kinds.get(variable.split('_')[0], 'a Galera node')} does."
+        )
     before = state.values[variable].upper()
     return [] if before == value else [NodeEdit(node, variable, before, value)]
 
@@ -202,6 +211,7 @@ def back_to_runtime(proxy: Proxy, table: str, prefix: str = "") -> Iterator[Edit
 def servers_as_running(proxy: Proxy) -> Iterator[Edit]:
     """The edits that would undo every unloaded change to mysql_servers in memory."""
     groups = {hostgroup: group for group in drift.monitored_groups(proxy) for hostgroup in group}
+    elected = {definition.writer for definition in proxy.elections() if definition.active}
     for difference in drift.compare(proxy, catalog.SERVERS, Layer.MEMORY, Layer.RUNTIME):
         if difference.hostgroup is None:
             continue
@@ -211,8 +221,13 @@ def servers_as_running(proxy: Proxy) -> Iterator[Edit]:
             for layer in (Layer.MEMORY, Layer.RUNTIME)
         )
         homes = [row.hostgroup for row in stored] or group[:1]
-        former = [row for row in live if not row.removed][:1]
-        rows = [row.at(home, ONLINE if len(group) > 1 else row.status) for row in former for home in homes]
+        running = {row.hostgroup: row for row in live if not row.removed}
+        rows = []
+        for home in homes if running else ():
+            row = next(iter(running.values()))
+            if group[0] not in elected:
+                row = running.get(home, row)
+            rows.append(row.at(home, row.status if row.soft and group[0] not in elected else ONLINE))
         yield from server_edits(proxy.address, stored, rows)
 
 

@@ -1,16 +1,21 @@
 """The proxies and nodes as they will be once some edits are made, and the guards that object to that."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from proxydeck.actions.planning import guards
-from proxydeck.actions.planning.edits import Edit, NodeEdit, edited
+from proxydeck.actions.planning.edits import SERVERS_TABLE, Edit, NodeEdit, edited
+from proxydeck.actions.planning.move import Move
 from proxydeck.actions.planning.plan import Guard
-from proxydeck.actions.planning.staging import Move, Staging, stage
+from proxydeck.actions.planning.staging import Staging, stage, touched_clusters
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
+from proxydeck.model.config import Definition
 from proxydeck.model.health import Health, Verdict
+from proxydeck.model.node import GROUP_PRIMARY
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.text import number
 
 
 class Forecast:
@@ -29,22 +34,29 @@ class Forecast:
     ) -> None:
         """For the `failed` nodes we use what the node itself reports, which is newer than the monitor's last check."""
         self._failed = failed
-        self._snapshot = snapshot
-        self.topology = snapshot.topology
+        self.snapshot = snapshot
         self._cluster = cluster
-        self._changed_nodes = {edit.node for edit in node_edits}
         self._nodes = dict(snapshot.nodes)
+        self._changed_nodes: set[Address] = set()
         for edit in node_edits:
-            self._nodes[edit.node] = self._nodes[edit.node].with_values({edit.variable: edit.after})
+            for node in _affected(snapshot, edit):
+                self._nodes[node] = self._nodes[node].with_values({edit.variable: edit.after})
+                self._changed_nodes.add(node)
         # Each proxy with the edits in its memory.
         self.wanted = {proxy.address: edited(proxy, edits) for proxy in snapshot.answering}
-        self._health = {proxy.address: self._verdicts(proxy) for proxy in snapshot.answering}
-        self.stagings = tuple(stage(p, self.wanted[p.address], self._health[p.address]) for p in snapshot.answering)
+        proxies = [(proxy, self.wanted[proxy.address]) for proxy in snapshot.answering]
+        touched = {group for pair in proxies for group in touched_clusters(*pair, self._changed_nodes)}
+        self._health = {proxy.address: self._verdicts(proxy, touched) for proxy in snapshot.answering}
+        self.stagings = tuple(stage(proxy, wanted, self._health[proxy.address], touched) for proxy, wanted in proxies)
+        self._edited = {number(edit.key["hostgroup_id"]) for edit in edits if edit.table == SERVERS_TABLE}
+
+    def concerns(self, definition: Definition) -> bool:
+        return self._cluster in (None, definition.writer) or not self._edited.isdisjoint(definition.hostgroups)
 
     @property
     def moves(self) -> list[tuple[Staging, Move]]:
         moves = ((staging, move) for staging in self.stagings for move in staging.moves)
-        return [(staging, move) for staging, move in moves if self._cluster in (None, move.definition.writer)]
+        return [(staging, move) for staging, move in moves if self.concerns(move.definition)]
 
     @property
     def moves_rows(self) -> bool:
@@ -52,35 +64,40 @@ class Forecast:
 
     @property
     def main_move(self) -> Move | None:
-        """The move that the plan shows: the first that changes a writer, or else the first of all."""
-        moves = [move for _, move in self.moves]
-        return next((move for move in moves if move.switches), moves[0] if moves else None)
+        """The move that the plan shows: its cluster's, or the first that changes a writer, or the first of all."""
+        moves = [move for _, move in self.moves if self._cluster in (None, move.definition.writer)]
+        return next((move for move in moves if move.changes_writer), moves[0] if moves else None)
 
     @property
     def writers_now(self) -> tuple[Address, ...]:
         if move := self.main_move:
             return move.writers
-        cluster = self._snapshot.cluster_on(self._snapshot.proxy, self._cluster or 0)
+        cluster = self.snapshot.cluster_on(self.snapshot.proxy, self._cluster or 0)
         return cluster.writers if cluster else ()
 
     def objections(self) -> Iterator[Guard]:
-        yield from guards.agreement(self.stagings, self._cluster)
-        for proxy in self._snapshot.answering:
-            yield from guards.management(self._snapshot, proxy, self._cluster, self.wanted[proxy.address])
+        groups = {move.definition.writer for _, move in self.moves if move.definition.has_writer}
+        yield from guards.agreement(self.stagings, groups)
+        for proxy in self.snapshot.answering:
+            for cluster in self.snapshot.clusters_of(proxy):
+                definition, monitor = cluster.definition, proxy.monitors[cluster.definition.kind]
+                is_staged = monitor.rebuilds_rows or (monitor.pause_status and definition.writer in groups)
+                if is_staged and self.concerns(definition):
+                    is_named = self._cluster == definition.writer
+                    yield from guards.management(self.snapshot, proxy, cluster, self.wanted[proxy.address], is_named)
         # A change to a node affects every cluster that has the node.
         everywhere = [(staging, move) for staging in self.stagings for move in staging.moves]
         for staging, move in everywhere if self._changed_nodes else self.moves:
             yield from self._objections_to(staging.proxy, move)
 
-    def serves_elsewhere(self, node: Address) -> Iterator[tuple[Proxy, int]]:
-        """The hostgroups outside the cluster that will still send the node traffic."""
+    def serves_elsewhere(self, node: Address, hostgroups: Collection[int]) -> Iterator[tuple[Proxy, int]]:
+        """The hostgroups, other than those, that will still send the node traffic."""
         for staging in self.stagings:
-            idle = {group for move in staging.moves for group in (move.definition.backup, move.definition.offline)}
-            own = staging.move(self._cluster)
-            known = idle.union(own.definition.hostgroups) if own else None
+            proxy = self.wanted[staging.proxy]
+            serving = {group for each in proxy.definitions(Layer.MEMORY) for group in each.serving_hostgroups}
             for row in staging.final.values():
-                if known and row.address == node and row.serving and row.hostgroup not in known:
-                    yield self.wanted[staging.proxy], row.hostgroup
+                if row.address == node and row.serving and row.hostgroup in serving.difference(hostgroups):
+                    yield proxy, row.hostgroup
 
     def fitness(self, node: Address, cluster: int | None) -> Iterator[Guard]:
         """The guards that object to the node as the writer, on any proxy."""
@@ -88,9 +105,10 @@ class Forecast:
             for definition in wanted.definitions(Layer.MEMORY):
                 rows = definition.rows(wanted.servers_in(definition.hostgroups, Layer.MEMORY)).get(node)
                 if definition.writer == cluster and rows:
-                    own = self.topology.read_cluster(wanted, definition, self._nodes)
+                    topology = self.snapshot.topology_of(definition)
+                    own = topology.read_cluster(wanted, definition, self._nodes)
                     yield from guards.fitness(
-                        self.topology,
+                        topology,
                         wanted,
                         own,
                         own.by_address[node],
@@ -100,7 +118,14 @@ class Forecast:
 
     def _objections_to(self, proxy: Address, move: Move) -> Iterator[Guard]:
         group = move.definition.writer
-        health, running = self._health[proxy][group], self._snapshot.cluster_on(self.wanted[proxy], group)
+        if not move.monitor.rebuilds_rows:
+            down = {node for node, verdict in self._health[proxy][group].items() if verdict.health is Health.OFFLINE}
+            emptying = list(guards.last_usable(move, self.wanted[proxy], down))
+            yield from emptying
+            for node in move.new_writers if move.switches and not emptying else ():
+                yield from () if node in move.writers else self.fitness(node, group)
+            return
+        health, running = self._health[proxy][group], self.snapshot.cluster_on(self.wanted[proxy], group)
         # If the present writer is already only a last resort, the change makes nothing worse.
         last_resorts = {node for node, verdict in health.items() if verdict.health is not Health.WRITABLE}
         last_resorts -= {node for node in move.writers if running and running.health.get(node) == health.get(node)}
@@ -113,20 +138,32 @@ class Forecast:
             message = f"{node} outranks the writer. It would take over once checked, and transactions may fail then."
             yield Guard("target-unhealthy", f"{message} Give a node login, or add it with a lower weight.")
 
-    def _verdicts(self, proxy: Proxy) -> Mapping[int, Mapping[Address, Verdict]]:
+    def _verdicts(self, proxy: Proxy, touched: Collection[int]) -> Mapping[int, Mapping[Address, Verdict]]:
         """The monitor's verdicts, or what it will conclude about a node that the plan changes or it has not seen."""
-        health = {}
-        for definition in self.wanted[proxy.address].definitions(Layer.MEMORY):
-            running = self._snapshot.cluster_on(proxy, definition.writer)
-            cluster = self.topology.read_cluster(self.wanted[proxy.address], definition, self._nodes)
-            verdicts = cluster.health if running and running.definition.active else {}
+        health: dict[int, Mapping[Address, Verdict]] = defaultdict(dict)
+        wanted = self.wanted[proxy.address]
+        for definition in wanted.definitions(Layer.MEMORY):
+            elects = proxy.monitors[definition.kind].rebuilds_rows
+            if not (elects or definition.writer in touched):
+                continue
+            running = self.snapshot.cluster_on(proxy, definition.writer)
+            cluster = self.snapshot.topology_of(definition).read_cluster(wanted, definition, self._nodes)
+            is_checked = running and running.definition.active and running.definition.kind is definition.kind
+            verdicts = cluster.health if is_checked else {}
             for member in cluster.members:
                 facts = member.state.facts if member.state else None
                 unreachable = member.checks and member.checks[-1].error and not member.checks_stale
                 outdated = member.address in (*self._changed_nodes, *self._failed) or member.address not in verdicts
-                if facts and not unreachable and outdated:
+                # The read_only monitor does not check a node while it is drained.
+                if facts and not unreachable and (outdated or (member.drained and not elects)):
                     verdicts[member.address] = facts.verdict(definition.max_behind)
                 elif member.address in self._failed and unreachable:
                     verdicts[member.address] = Verdict(Health.OFFLINE, "does not answer")
             health[definition.writer] = verdicts
         return health
+
+
+def _affected(snapshot: Snapshot, edit: NodeEdit) -> list[Address]:
+    if edit.variable != GROUP_PRIMARY:
+        return [edit.node]
+    return [node for node, state in snapshot.nodes.items() if state.uuid == snapshot.nodes[edit.node].uuid]

@@ -6,9 +6,10 @@ from collections.abc import Collection, Iterator, Sequence
 from proxydeck.actions.planning import temporary_settings
 from proxydeck.actions.planning.edits import SERVERS_TABLE
 from proxydeck.actions.planning.journal_entry import Entry, Status
+from proxydeck.actions.planning.move import Move
 from proxydeck.actions.planning.plan import Context, Guard
 from proxydeck.actions.planning.recovered_rows import RecoveredRows
-from proxydeck.actions.planning.staging import Move, Staging
+from proxydeck.actions.planning.staging import Staging
 from proxydeck.model import catalog, drift
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer, Module
@@ -24,6 +25,8 @@ from proxydeck.model.topology import Topology
 Guards = Iterator[Guard]
 # A node that keeps up has no more transactions than this in its receive queue.
 LONGEST_QUEUE = 5
+# A new primary of a group applies its backlog during the pause. It gets through this many well within one.
+_LONGEST_BACKLOG = 200
 
 
 def permission(context: Context) -> Guards:
@@ -105,27 +108,20 @@ def left_settings(proxy: Proxy, module: Module) -> Guards:
         )
 
 
-def management(snapshot: Snapshot, proxy: Proxy, cluster: int | None, wanted: Proxy) -> Guards:
-    """Refuse unless ProxySQL's own monitor is in charge of the cluster, as every plan assumes."""
-    reactivated = {definition.writer for definition in wanted.definitions(Layer.MEMORY) if definition.active}
-    for each in snapshot.clusters_of(proxy):
-        definition = each.definition
-        if cluster not in (None, definition.writer):
-            continue
-        if not definition.active and cluster is not None and cluster not in reactivated:
-            yield Guard(
-                "inactive-definition",
-                f"{definition.name} has active=0 on {proxy.address}: nothing elects a writer there.",
-            )
-        for script in snapshot.topology.managers(proxy, definition):
-            yield Guard("scheduler-managed", f"The scheduler runs {script} on {proxy.address}, which may undo this.")
-        # ProxySQL stops checking a node that is down, so missing checks matter only for a node that is serving.
-        stale = [member.address for member in each.members if member.checks_stale and member.role.present]
-        if definition.active and stale:
-            yield Guard(
-                "stale-checks",
-                f"{proxy.address} has no recent check of {listing(stale)}. See `proxydeck doctor`.",
-            )
+def management(snapshot: Snapshot, proxy: Proxy, cluster: Cluster, wanted: Proxy, is_named: bool) -> Guards:
+    """Refuse unless ProxySQL's own monitor is in charge of the cluster, as its plan assumes."""
+    definition = cluster.definition
+    reactivated = any(each.active and each.writer == definition.writer for each in wanted.definitions(Layer.MEMORY))
+    if not definition.active and is_named and not reactivated:
+        yield Guard(
+            "inactive-definition", f"{definition.name} has active=0 on {proxy.address}: nothing elects a writer there."
+        )
+    for script in snapshot.topology_of(cluster).managers(proxy, definition):
+        yield Guard("scheduler-managed", f"The scheduler runs {script} on {proxy.address}, which may undo this.")
+    # ProxySQL stops checking a node that is down, so missing checks matter only for a node that is serving.
+    stale = [member.address for member in cluster.members if member.checks_stale and member.role.present]
+    if definition.active and stale:
+        yield Guard("stale-checks", f"{proxy.address} has no recent check of {listing(stale)}. See `proxydeck doctor`.")
 
 
 def members(context: Context) -> Guards:
@@ -138,9 +134,8 @@ def members(context: Context) -> Guards:
         )
 
 
-def agreement(stagings: Sequence[Staging], cluster: int | None) -> Guards:
-    groups = {move.definition.writer for staging in stagings for move in staging.moves}
-    for group in sorted(groups if cluster is None else groups & {cluster}):
+def agreement(stagings: Sequence[Staging], groups: Collection[int]) -> Guards:
+    for group in sorted(groups):
         moves = {staging.proxy: staging.move(group) for staging in stagings}
         if len({frozenset(move.new_writers) if move else None for move in moves.values()}) > 1:
             outlook = "; ".join(
@@ -167,6 +162,24 @@ def routing(move: Move, proxy: Proxy, last_resorts: Collection[Address]) -> Guar
             "last-reader",
             f"Reader hostgroup {definition.reader} would be empty, so the reads of {listing(users[:5])} would fail.",
         )
+
+
+def last_usable(move: Move, proxy: Proxy, down: Collection[Address]) -> Guards:
+    """Like `routing`, where a server that is `down` may still be ONLINE."""
+    definition = move.definition
+    for group in definition.serving_hostgroups:
+        before, after = (
+            [row for row in rows if row.hostgroup == group and row.serving and row.address not in down]
+            for rows in (move.now, move.final)
+        )
+        if after or not before:
+            continue
+        if definition.has_writer and group == definition.writer:
+            yield Guard("last-writer", f"No other node of {definition.name} can take writes, so they would all fail.")
+        elif proxy.is_in_use(group):
+            senders = listing(proxy.routed_to(group)[:5] or ["its clients"])
+            message = f"Hostgroup {group} would have no usable server, so the queries of {senders} would fail."
+            yield Guard("last-reader" if definition.has_writer else "last-server", message)
 
 
 def abandoned(snapshot: Snapshot, stagings: Sequence[Staging]) -> Guards:
@@ -223,6 +236,9 @@ def fitness(topology: Topology, proxy: Proxy, cluster: Cluster, member: Member, 
     yield from _capacity(proxy, member, row)
     if not state and last and last.facts and last.facts.queue > LONGEST_QUEUE:
         yield behind(node, last.facts.queue)
+    if topology.position_counter is None and state and state.facts and state.facts.queue > _LONGEST_BACKLOG:
+        message = f"{node} has {state.facts.queue} transactions still to apply, and writes would wait for them all."
+        yield Guard("target-behind", f"{message} Try again when it has caught up.")
     if row.weight == 0:
         yield Guard("target-drained", f"{node} has weight 0, so it would get no writes. Undrain it first.")
     if state and state.uuid and (home := _home_uuid(cluster)) and state.uuid != home:

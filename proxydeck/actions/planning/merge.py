@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from proxydeck.actions.planning.staging import Layout, RowKey
+from proxydeck.actions.planning.move import RowKey
+from proxydeck.actions.planning.staging import Layout
 from proxydeck.model.config import ONLINE, Server, read_server
 from proxydeck.model.frame import Cell, Record
 

@@ -30,6 +30,7 @@ GUARDS = {
     "target-behind": "a new writer with a long receive queue, when there is no node login and so no way to wait for it",
     "target-full": "a new writer that can take no connection",
     "target-foreign": "a new writer with another cluster UUID",
+    "rediscovered": "removing a member of a group that ProxySQL would add again by itself",
     "stale-checks": "acting while ProxySQL is not checking the nodes",
     "unloaded-edits": "loading somebody else's unloaded edits with this LOAD",
     "inactive-definition": "acting on a Galera definition with active=0",

@@ -19,9 +19,10 @@ from proxydeck.actions.planning.edits import (
 )
 from proxydeck.actions.planning.finishing import finish, listed
 from proxydeck.actions.planning.journal_entry import Entry, Recovery, Status
+from proxydeck.actions.planning.move import RowKey
 from proxydeck.actions.planning.plan import Context, Guard, Plan, Step
 from proxydeck.actions.planning.recovered_rows import RecoveredRows, applied, is_in_place, is_same
-from proxydeck.actions.planning.staging import RowKey, as_layout, as_running, reopened, with_servers
+from proxydeck.actions.planning.staging import as_layout, as_running, reopened, with_servers
 from proxydeck.actions.planning.steps.recovery import EndPause, KeepEdits, RestoreRows
 from proxydeck.model import catalog, drift
 from proxydeck.model.address import Address
@@ -155,11 +156,11 @@ class RecoveryPlanner(Recovery):
         """Refuse if the cluster's definition is gone, because nothing would then elect one writer among its rows."""
         entry = self.entry
         for proxy in proxies if entry.cluster is not None else ():
-            if any(edit.table == proxy.monitor.definitions_table for edit in entry.rows):
+            if any(edit.table in catalog.DEFINITIONS for edit in entry.rows):
                 continue
-            if own_differences(self.entry, proxy) and all(
-                d.writer != entry.cluster for d in proxy.definitions(Layer.MEMORY)
-            ):
+            is_defined = any(d.writer == entry.cluster and d.has_writer for d in proxy.definitions(Layer.MEMORY))
+            # An action on a plain hostgroup names no cluster.
+            if own_differences(self.entry, proxy) and not is_defined:
                 yield changed_since([f"The definition {entry.cluster} on {proxy.address}"])
 
 
@@ -192,7 +193,7 @@ def took_effect(entry: Entry, snapshot: Snapshot) -> bool:
 
 def paused_rows(entry: Entry, proxy: Proxy) -> dict[RowKey, str | None]:
     """The rows that are still OFFLINE_SOFT because of the action's pause."""
-    hostgroups = [group for definition in proxy.definitions() if definition.active for group in definition.hostgroups]
+    hostgroups = [group for definition in proxy.elections() if definition.active for group in definition.hostgroups]
     closed = [row for row in proxy.servers_in(hostgroups) if row.status == OFFLINE_SOFT]
     if not closed:
         return {}
@@ -242,7 +243,7 @@ def _without_pause(snapshot: Snapshot, paused: dict[Address, dict[RowKey, str | 
     """The snapshot as it will be once the pause is ended."""
 
     def opened(proxy: Proxy) -> Proxy:
-        runtime = as_running(as_layout(proxy.servers()), proxy.definitions())
-        return with_servers(proxy, Layer.RUNTIME, reopened(runtime, proxy.definitions(), paused[proxy.address]))
+        runtime = as_running(as_layout(proxy.servers()), proxy.elections())
+        return with_servers(proxy, Layer.RUNTIME, reopened(runtime, proxy.elections(), paused[proxy.address]))
 
     return snapshot.with_proxies(opened(proxy) for proxy in snapshot.answering if proxy.address in paused)

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from proxydeck.actions.planning.move import RowKey
 from proxydeck.actions.planning.plan import Guard, Options
-from proxydeck.actions.planning.staging import RowKey
 from proxydeck.model import insert_ids
 from proxydeck.model.address import Address
 from proxydeck.model.sessions import BY_DRIVER, Kind, Session, Until, summary, whose

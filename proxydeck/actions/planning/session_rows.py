@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
-from proxydeck.actions.planning.staging import RowKey
+from proxydeck.actions.planning.move import RowKey
 from proxydeck.model.address import Address
 from proxydeck.model.sessions import Session
 from proxydeck.model.stats import PoolRow

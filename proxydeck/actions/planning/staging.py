@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from proxydeck.actions.planning.edits import SERVERS_TABLE, Edit, back_to_runtime
+from proxydeck.actions.planning.move import Move, RowKey, plan_move
 from proxydeck.connect import quoting
 from proxydeck.model import catalog, drift
 from proxydeck.model.address import Address
@@ -23,72 +24,7 @@ from proxydeck.model.health import Verdict
 from proxydeck.model.proxy import Proxy
 
 LOAD = "LOAD MYSQL SERVERS TO RUNTIME"
-RowKey = tuple[int, Address]
 Layout = Mapping[RowKey, Server]
-
-
-@dataclass(frozen=True)
-class Move:
-    """One cluster on one proxy: its runtime rows now, and after the LOAD."""
-
-    definition: Definition
-    now: tuple[Server, ...]
-    final: tuple[Server, ...]
-    # Nodes that nobody has checked. They are loaded as offline, and the monitor brings them in.
-    unchecked: tuple[Address, ...] = ()
-
-    @property
-    def writers(self) -> tuple[Address, ...]:
-        return self.definition.writers(self.now)
-
-    @property
-    def new_writers(self) -> tuple[Address, ...]:
-        return self.definition.writers(self.final)
-
-    @property
-    def switches(self) -> bool:
-        return bool(self.writers) and set(self.writers) != set(self.new_writers)
-
-    @property
-    def will_take_over(self) -> list[Address]:
-        """Nodes that will be offline but outrank a writer. They take over when back, and transactions may fail then."""
-        ranks = [row.rank for row in self.final if row.hostgroup == self.definition.writer and row.online]
-        offline = (row for row in self.final if row.hostgroup == self.definition.offline)
-        return [
-            row.address for row in offline if len(ranks) >= self.definition.max_writers > 0 and row.rank > min(ranks)
-        ]
-
-    @property
-    def paused(self) -> set[RowKey]:
-        """The rows that take no new work during the pause."""
-        return self.emptied | self.flushed
-
-    @cached_property
-    def flushed(self) -> set[RowKey]:
-        """Reader rows that get a weight again. Their idle connections are dead if the node was restarted meanwhile.
-
-        ProxySQL would hand those to clients, and retries a query only once. It closes them while a row is not ONLINE.
-        """
-        drained = {
-            row.key for row in self.now if row.hostgroup == self.definition.reader and row.online and not row.weight
-        }
-        return {row.key for row in self.final if row.key in drained and row.serving}
-
-    @cached_property
-    def emptied(self) -> set[RowKey]:
-        """The rows that must be idle before the final layout is loaded."""
-        writer, reader = self.definition.writer, self.definition.reader
-        final = {row.key for row in self.final}
-        # A row that leaves runtime has its connections cut, so it is emptied first.
-        leaving = (row for row in self.now if row.hostgroup in (writer, reader) and row.key not in final)
-        if self.switches:
-            return {row.key for row in leaving} | {row.key for row in self.now if row.hostgroup == writer}
-        return {row.key for row in leaving if row.online}
-
-    @property
-    def awaited(self) -> set[RowKey]:
-        """The emptied rows, except those that take writes afterwards."""
-        return self.emptied - {(self.definition.writer, node) for node in self.new_writers}
 
 
 @dataclass(frozen=True)
@@ -120,8 +56,9 @@ class Staging:
         return {key for key in self.paused if key[0] in readers}
 
     def paused_layout(self, keys: Collection[RowKey]) -> Layout:
-        """The layout of a pause: runtime as it was read, with those rows OFFLINE_SOFT so that they take no new work."""
-        return {key: row.at(row.hostgroup, OFFLINE_SOFT) if key in keys else row for key, row in self.fallback.items()}
+        """The layout of a pause: runtime as it was read, with those rows closed so that they take no new work."""
+        status = {key: move.pause_status for move in self.moves for key in move.paused if key in keys}
+        return {key: row.at(row.hostgroup, status.get(key, row.status)) for key, row in self.fallback.items()}
 
     @property
     def cut(self) -> list[Server]:
@@ -183,7 +120,7 @@ def as_running(runtime: Layout, definitions: Iterable[Definition]) -> dict[RowKe
     """The rows that leave runtime as it is when they are loaded.
 
     ProxySQL tries a SHUNNED server again by itself, but never if the row was loaded as SHUNNED. So such a row is loaded
-    as ONLINE. Within a definition SHUNNED marks a standby, and stays.
+    as ONLINE. In the given definitions SHUNNED marks a standby, and stays.
     """
     elected = {hostgroup for definition in definitions for hostgroup in definition.hostgroups}
     rows = (row for row in runtime.values() if not row.removed)
@@ -202,7 +139,10 @@ def reopened(
 
     `paused` has the status that each paused row had before, where that is known.
     """
-    layout = dict(runtime)
+    layout, definitions = dict(runtime), list(definitions)
+    elected = {hostgroup for definition in definitions for hostgroup in definition.hostgroups}
+    others = (runtime[key] for key in paused if key in runtime and key[0] not in elected)
+    layout |= as_layout(row.at(row.hostgroup) for row in others if row.soft)
     for definition in definitions:
         free_slots = definition.max_writers - len(definition.writers(runtime.values()))
         closed = (runtime[key] for key in paused if key in runtime and key[0] in definition.hostgroups)
@@ -217,50 +157,59 @@ def reopened(
     return layout
 
 
-def stage(proxy: Proxy, wanted: Proxy, health: Mapping[int, Mapping[Address, Verdict]]) -> Staging:
+def touched_clusters(proxy: Proxy, wanted: Proxy, changed_nodes: Collection[Address]) -> set[int]:
+    """The writer hostgroups of the definitions in which a LOAD, or a change to those nodes, would change something."""
+    rows = set(proxy.servers(Layer.MEMORY)).symmetric_difference(wanted.servers(Layer.MEMORY))
+    hostgroups = _edited_groups(wanted).union(row.hostgroup for row in rows)
+    running = {(each.writer, each.kind) for each in proxy.definitions()}
+    return {
+        each.writer
+        for each in (*wanted.definitions(Layer.MEMORY), *proxy.definitions())
+        if not hostgroups.isdisjoint(each.hostgroups)
+        or (each.writer, each.kind) not in running
+        or (
+            proxy.monitors[each.kind].pause_status
+            and any(row.address in changed_nodes for row in proxy.servers_in(each.hostgroups))
+        )
+    }
+
+
+def _definitions_to_move(proxy: Proxy, wanted: Proxy, touched: Collection[int]) -> list[Definition]:
+    """An election is staged at every LOAD, since memory never has its result. The others are, if they change."""
+    future = wanted.definitions(Layer.MEMORY)
+    hostgroups = {hostgroup for each in future for hostgroup in each.hostgroups}
+    emptied = (each for each in proxy.definitions() if not each.has_writer and each.writer not in hostgroups)
+    released = {hostgroup for each in proxy.definitions() if each.has_writer for hostgroup in each.hostgroups}
+    return [
+        each
+        for each in (*future, *emptied)
+        if (each.active if proxy.monitors[each.kind].rebuilds_rows else each.writer in touched)
+        and (each.has_writer or each.writer not in released)
+    ]
+
+
+def stage(
+    proxy: Proxy, wanted: Proxy, health: Mapping[int, Mapping[Address, Verdict]], touched: Collection[int]
+) -> Staging:
     """Work out the layouts that load the memory of `wanted` on `proxy`. `health` is keyed by writer hostgroup."""
     after = as_layout(wanted.servers(Layer.MEMORY))
     runtime = as_layout(row for row in proxy.servers() if not row.removed)
-    moves = [
-        _move(proxy, wanted, definition, health.get(definition.writer, {}))
-        for definition in wanted.definitions(Layer.MEMORY)
-        if definition.active
-    ]
-    elected = {hostgroup for move in moves for hostgroup in move.definition.hostgroups}
+    definitions = _definitions_to_move(proxy, wanted, touched)
+    moves = [plan_move(proxy, wanted, each, health.get(each.writer, {})) for each in definitions]
+    placed = [move for move in moves if move.monitor.moves_rows and move.definition.active]
+    elected = {hostgroup for move in placed for hostgroup in move.definition.hostgroups}
     untouched = {hostgroup for group in drift.monitored_groups(proxy) for hostgroup in group} - _edited_groups(wanted)
     followed = frozenset(untouched - elected)
-    running = as_running(runtime, proxy.definitions())
-    final = with_hostgroups_of(after, running, followed)
-    final = with_hostgroups_of(final, as_layout(row for move in moves for row in move.final), elected)
+    running = as_running(runtime, proxy.elections())
+    settled = as_running(as_layout(row for move in placed for row in move.final), wanted.elections(Layer.MEMORY))
+    final = with_hostgroups_of(with_hostgroups_of(after, running, followed), settled, elected)
     before, disk = as_layout(proxy.servers(Layer.MEMORY)), as_layout(proxy.servers(Layer.DISK))
-    defined = {hostgroup for definition in proxy.definitions() for hostgroup in definition.hostgroups}
+    defined = {hostgroup for definition in (*proxy.elections(), *definitions) for hostgroup in definition.hostgroups}
     edited = _edited_groups(wanted) | _edited_groups(proxy)
     fallback = with_hostgroups_of(before, running, elected | defined | untouched | edited)
     redefinitions = tuple(edit for table in catalog.SERVERS.tables[1:] for edit in back_to_runtime(wanted, table))
     unsaved = frozenset(key for key in {*before, *disk} if key[0] in elected and before.get(key) != disk.get(key))
     return Staging(proxy.address, tuple(moves), before, after, final, fallback, redefinitions, followed, unsaved)
-
-
-def _move(proxy: Proxy, wanted: Proxy, definition: Definition, health: Mapping[Address, Verdict]) -> Move:
-    now = definition.rows(proxy.servers_in(definition.hostgroups))
-    configured = definition.rows(wanted.servers_in(definition.hostgroups, Layer.MEMORY))
-    start: list[Server] = []
-    for address, rows in configured.items():
-        if address in health:
-            start += rows
-        elif address in now:
-            start += (rows[0].at(row.hostgroup, row.status) for row in now[address])
-        else:
-            start.append(rows[0].at(definition.offline))
-    final = as_layout(proxy.monitor.settle(definition, start, health))
-    if definition.reader_mode == 1:
-        # A writer that is loaded in place keeps a reader weight of its own.
-        for address in definition.writers(final.values()):
-            final |= as_layout(
-                row.at(row.hostgroup) for row in configured[address] if row.hostgroup == definition.reader
-            )
-    unchecked = tuple(address for address in configured if address not in health and address not in now)
-    return Move(definition, tuple(row for rows in now.values() for row in rows), tuple(final.values()), unchecked)
 
 
 def _edited_groups(proxy: Proxy) -> set[int]:

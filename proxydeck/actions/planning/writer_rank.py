@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 
 from proxydeck.actions.planning.edits import Edit, NodeEdit, server_edits
 from proxydeck.actions.planning.forecast import Forecast
+from proxydeck.actions.planning.move import Move
 from proxydeck.actions.planning.ranking import Nodes, map_rows, rank_first, with_rank
-from proxydeck.actions.planning.staging import Move
 from proxydeck.model import weight_tags
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
@@ -23,7 +23,13 @@ def raise_new_writers(forecast: Forecast, node: Address | None, node_edits: Sequ
             if move.switches and (absent := [each for each in move.will_take_over if each not in move.unchecked]):
                 proxy, definition = forecast.wanted[staging.proxy], move.definition
                 nodes = definition.rows(proxy.servers_in(definition.hostgroups, Layer.MEMORY))
-                ranked = _ranked(forecast.topology.read_cluster(proxy, definition, {}), nodes, move, absent, node)
+                ranked = _ranked(
+                    forecast.snapshot.topology_of(definition).read_cluster(proxy, definition, {}),
+                    nodes,
+                    move,
+                    absent,
+                    node,
+                )
                 # The tag tells `accept --failback` that this node was the writer.
                 for leaving in {edit.node for edit in node_edits}.intersection(absent):
                     ranked = map_rows(ranked, leaving, weight_tags.awaiting_failback)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from proxydeck.actions.intent import NodeIntent
 from proxydeck.actions.planning.change import Change
 from proxydeck.actions.planning.draft import Draft
+from proxydeck.actions.planning.draining import Draining
 from proxydeck.actions.planning.edits import node_edit
 from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.actions.planning.ranking import edit_nodes, readmit
@@ -18,11 +19,16 @@ class Accept(NodeIntent):
     failback: bool = False
 
     def plan(self, context: Context) -> Plan:
-        cluster, member = context.snapshot.find(self.node, context.options.cluster)
+        cluster, member = self.find(context)
         node = member.address
-        node_edits = node_edit(context.snapshot, node, *context.snapshot.topology.controls.accept)
-        edits = []
-        if node_edits:
+        controls = context.snapshot.topology_of(cluster).controls
+        assert controls
+        node_edits, edits = node_edit(context.snapshot, node, *controls.accept), []
+        if node_edits and cluster.definition.script:
+            draining = Draining(context.snapshot, node)
+            draining.undrain(cluster, failback=self.failback)
+            edits, node_edits = draining.edits, [*node_edits, *draining.node_edits]
+        elif node_edits:
             edits = edit_nodes(context.snapshot, cluster, lambda own, nodes: readmit(own, nodes, node, self.failback))
         title = f"accept {node}{' --failback' * self.failback}"
         already = f"{node} already accepts queries."

@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 
 from proxydeck.actions.execution.monitor_login import LoginTrial, running_login
 from proxydeck.actions.intent import Intent
-from proxydeck.actions.planning.change import Change
+from proxydeck.actions.planning.change import Change, hostgroup_option
 from proxydeck.actions.planning.draft import plan_change
+from proxydeck.actions.planning.draining import keeping_writers
+from proxydeck.actions.planning.edits import Edit, joined, server_edits
 from proxydeck.actions.planning.monitor_account import row_tls
 from proxydeck.actions.planning.plan import Context, Guard, Plan
 from proxydeck.actions.planning.ranking import Nodes, edit_nodes, keep_writers
@@ -18,6 +20,9 @@ from proxydeck.errors import InputError
 from proxydeck.model.address import Address, parse_address, split_address
 from proxydeck.model.catalog import Layer
 from proxydeck.model.cluster import Cluster, Role
+from proxydeck.model.config import Definition, Kind
+from proxydeck.model.node import NodeState
+from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe.discovery import discover
 from proxydeck.observe.observer import Observer
@@ -30,6 +35,8 @@ class Add(Intent):
     verb = "add"
     node: str
     weight: int | None = None
+    # The hostgroup to add it to. One that no definition has is a plain hostgroup, and need not exist yet.
+    hostgroup: int | None = None
     # The address that `look` found for `node`.
     address: Address | None = None
     # The result of trying the monitor's login on that node.
@@ -37,7 +44,7 @@ class Add(Intent):
 
     async def look(self, observer: Observer) -> tuple[Snapshot, Intent]:
         snapshot = await observer.read()
-        if not snapshot.clusters:
+        if not snapshot.clusters and self.hostgroup is None:
             return snapshot, self
         address = await find_unrouted(observer, snapshot, self.node) or _address(snapshot, self.node)
         snapshot, found = await discover(observer, [address], search=False)
@@ -47,10 +54,11 @@ class Add(Intent):
     def plan(self, context: Context) -> Plan:
         snapshot = context.snapshot
         node = self.address or _address(snapshot, self.node)
-        cluster = _home(snapshot, node, context.options.cluster)
         if self.weight is not None:
             parse_weight(str(self.weight))
-
+        cluster = self._cluster(snapshot, node, context.options.cluster)
+        self.require_support(snapshot, cluster)
+        topology = snapshot.topology_of(cluster)
         state = snapshot.nodes.get(node)
         needs_tls = bool(self.trial and self.trial.needs_tls)
 
@@ -61,13 +69,17 @@ class Add(Intent):
             ceiling = min((nodes[writer][0].weight for writer in own.writers if writer in nodes), default=None)
             weight = weight_below([row.weight for row in leads], ceiling) if self.weight is None else self.weight
             tls = needs_tls or bool(row_tls(nodes, node, state))
-            joined = {**nodes, node: [new_row(snapshot.proxy, own.definition, node, weight or 0, leads, tls=tls)]}
+            grown = {**nodes, node: [new_row(snapshot.proxy, own.definition, node, weight or 0, leads, tls=tls)]}
             if weight is not None:
-                return joined
+                return grown
             # With no free weight under the writer's, the writer rises.
-            return keep_writers(own, {**joined, node: [joined[node][0]._replace(weight=1)]}, returning=node)
+            return keep_writers(own, {**grown, node: [grown[node][0]._replace(weight=1)]}, returning=node)
 
-        edits = edit_nodes(snapshot, cluster, join)
+        if topology.monitor.rebuilds_rows:
+            edits = edit_nodes(snapshot, cluster, join)
+        else:
+            edits = [e for p in snapshot.answering for e in self._join_beside(snapshot, p, cluster, node, needs_tls)]
+            edits = joined(edits, keeping_writers(snapshot, cluster, node, edits) if self.weight is None else ())
         member = cluster.by_address.get(node)
         missing = member is not None and member.role is Role.MISSING
         already = f"{node} is already a node of {cluster.definition.name}."
@@ -82,7 +94,7 @@ class Add(Intent):
                 f"The monitor's login {self.trial.refusal} If ProxySQL is refused too, the node stays offline."
             )
         change = Change(
-            f"add {node}{'' if self.weight is None else f' --weight {self.weight}'}",
+            f"add {node}{'' if self.weight is None else f' --weight {self.weight}'}{hostgroup_option(self.hostgroup)}",
             cluster.definition.writer,
             node,
             edits,
@@ -92,6 +104,24 @@ class Add(Intent):
             already=already,
         )
         return plan_change(context, change)
+
+    def _cluster(self, snapshot: Snapshot, node: Address, name: str | None) -> Cluster:
+        if self.hostgroup is None:
+            return _home(snapshot, node, name)
+        new = Cluster(Definition(self.hostgroup, None, None, None, kind=Kind.PLAIN), ())
+        return next((each for each in snapshot.clusters if self.hostgroup in each.definition.hostgroups), new)
+
+    def _join_beside(self, snapshot: Snapshot, proxy: Proxy, cluster: Cluster, node: Address, tls: bool) -> list[Edit]:
+        """Where no election ranks the nodes, a new one gets the limits and the lowest weight of the others."""
+        definition = cluster.definition
+        nodes = definition.rows(proxy.servers_in(definition.hostgroups, Layer.MEMORY))
+        if node in nodes:
+            return []
+        peers = [rows[-1] for rows in nodes.values()]
+        weight = min((row.weight for row in peers if row.weight), default=1) if self.weight is None else self.weight
+        tls = tls or bool(row_tls(nodes, node, snapshot.nodes.get(node)))
+        row = new_row(proxy, definition, node, weight, peers, tls=tls)
+        return server_edits(proxy.address, [], snapshot.topology_of(cluster).new_rows(definition, row))
 
 
 async def _try_monitor(observer: Observer, snapshot: Snapshot, node: Address) -> LoginTrial | None:
@@ -136,6 +166,13 @@ def _uuids(cluster: Cluster, node: Address) -> set[str]:
 def _home(snapshot: Snapshot, node: Address, name: str | None) -> Cluster:
     state = snapshot.nodes.get(node)
     own = [c for c in snapshot.clusters if node in c.by_address or (state and state.uuid in _uuids(c, node))]
+    own = [cluster for cluster in own if cluster.definition.has_writer]
+    if (
+        name is None
+        and not any(cluster.definition.has_writer for cluster in snapshot.clusters)
+        and snapshot.clusters[1:]
+    ):
+        raise InputError("There are several hostgroups. Say which with --hostgroup.")
     return own[0] if name is None and len(own) == 1 else snapshot.one_cluster(name)
 
 
@@ -144,17 +181,31 @@ def _objections(snapshot: Snapshot, cluster: Cluster, node: Address) -> Iterator
 
     ProxySQL never compares UUIDs, and would serve reads from a node with other data.
     """
-    state, uuids = snapshot.nodes.get(node), _uuids(cluster, node)
-    if state is None:
+    state, uuids, kind = snapshot.nodes.get(node), _uuids(cluster, node), cluster.definition.kind
+    name = "Group Replication" if kind is Kind.GROUP_REPLICATION else "Galera"
+    if kind is Kind.PLAIN:
+        if state and state.error:
+            yield Guard("target-unhealthy", f"{state.error} It would get traffic at once.")
+    elif state is None:
         yield Guard("target-foreign", f"Nothing shows that {node} belongs to this cluster. Give --node-user.")
     elif state.error:
         yield Guard("target-foreign", f"{state.error} So nothing shows that it belongs to this cluster.")
+    elif kind is Kind.REPLICATION:
+        yield from _not_a_replica(cluster, state)
     elif not state.uuid:
-        yield Guard("target-foreign", f"{node} is not a {snapshot.topology.name} node.")
+        yield Guard("target-foreign", f"{node} is not a {name} node.")
     elif not uuids and set(cluster.by_address) - {node}:
         yield Guard("target-foreign", f"No other node answers, so nothing shows that {node} belongs to this cluster.")
     elif uuids and state.uuid not in uuids:
-        message = (
-            f"{node} belongs to another {snapshot.topology.name} cluster: its UUID is {state.uuid}, not {min(uuids)}."
-        )
+        message = f"{node} belongs to another {name} cluster: its UUID is {state.uuid}, not {min(uuids)}."
         yield Guard("target-foreign", message)
+
+
+def _not_a_replica(cluster: Cluster, state: NodeState) -> Iterator[Guard]:
+    facts, node = state.facts, state.address
+    if facts and not facts.read_only and cluster.writers:
+        yield Guard("target-foreign", f"{node} has read_only off, so ProxySQL would make it a second writer.")
+    elif facts and facts.read_only and state.values.get("replica_io") is None:
+        yield Guard("target-foreign", f"Nothing shows that {node} replicates from anywhere.")
+    elif facts and not facts.in_sync:
+        yield Guard("target-unhealthy", f"{node} is not replicating ({facts.summary}), so it would serve old data.")

@@ -35,6 +35,9 @@ class Bootstrap(NodeIntent):
     def plan(self, context: Context) -> Plan:
         snapshot = context.snapshot
         cluster, member = snapshot.find(self.node, context.options.cluster)
+        self.require_support(snapshot, cluster)
+        members = snapshot.topology_of(cluster).members
+        assert members
         state, group = _state_of(snapshot, cluster, member), cluster.definition.writer
         # The plan names no writers. Without quorum, ProxySQL's writer of last resort may change at any check.
         plan = Plan(f"bootstrap {member.address}", cluster=group)
@@ -52,7 +55,7 @@ class Bootstrap(NodeIntent):
         )
         plan = replace(
             plan,
-            steps=(_Bootstrap(member.address, snapshot.topology.bootstrap_sql), _AwaitWriter(group)),
+            steps=(_Bootstrap(member.address, members.bootstrap_sql), _AwaitWriter(group)),
             guards=(
                 *_has_quorum(snapshot, cluster),
                 *_behind(member, state, others),
@@ -69,14 +72,15 @@ def _state_of(snapshot: Snapshot, cluster: Cluster, member: Member) -> NodeState
     if quorum.is_all_down(cluster):
         seen = quorum.seen_last_sentence(cluster, snapshot.proxy.frame.skew)
         raise Refused(
-            f"No node answers, and a bootstrap needs one that runs. {seen} {snapshot.topology.cold_start_advice}"
+            f"No node answers, and a bootstrap needs one that runs. {seen} "
+            + snapshot.topology_of(cluster).cold_start_advice
         )
     if member.state is None:
         raise InputError(f"This runs on {member.address} itself. Give a node login with --node-user.")
     if member.state.error:
         raise LinkError(member.state.error)
     if not member.state.is_member:
-        raise Refused(f"{member.address} is not a {snapshot.topology.name} node.")
+        raise Refused(f"{member.address} is not a Galera node.")
     return member.state
 
 
@@ -149,11 +153,11 @@ class _Bootstrap(Step):
 
 @carry_out.register
 async def _bootstrap(step: _Bootstrap, run: Run) -> None:
-    link, topology = await send_once(run, step.statements[0], _ADVICE), run.snapshot.topology
+    link, topology = await send_once(run, step.statements[0], _ADVICE), run.snapshot.topology_at(step.node)
     deadline = time.monotonic() + run.options.timeout
     while not ((facts := (await read_state(link, step.node, topology)).facts) and facts.in_sync):
         if time.monotonic() >= deadline:
-            raise Halt(Status.DIVERGED, f"{step.node} is not Primary and {topology.healthy_word} yet. See its log.")
+            raise Halt(Status.DIVERGED, f"{step.node} is not Primary and Synced yet. See its log.")
         await run.sleep(_POLL_SECONDS)
 
 

@@ -22,6 +22,7 @@ class KeepWriter(Intent):
 
     def plan(self, context: Context) -> Plan:
         cluster = context.snapshot.one_cluster(context.options.cluster)
+        self.require_support(context.snapshot, cluster)
         writers = listing(cluster.writers)
         guards = [] if cluster.writers else [Guard("last-writer", "There is no writer to keep.")]
         if len(cluster.writers) > cluster.definition.max_writers:

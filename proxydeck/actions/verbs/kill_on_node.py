@@ -58,7 +58,7 @@ class KillOnNode(NodeIntent):
         return snapshot, replace(self, shown=self.shown or next(own, None))
 
     def plan(self, context: Context) -> Plan:
-        cluster, member = context.snapshot.find(self.node, context.options.cluster)
+        cluster, member = context.snapshot.find_everywhere(self.node, context.options.cluster)[0]
         if member.state is None:
             raise InputError(f"This ends a session on {member.address} itself. Give a node login with --node-user.")
         if member.state.error:

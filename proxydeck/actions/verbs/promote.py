@@ -5,23 +5,30 @@ from dataclasses import dataclass
 from proxydeck.actions.intent import NodeIntent
 from proxydeck.actions.planning.change import Change
 from proxydeck.actions.planning.draft import Draft
+from proxydeck.actions.planning.draining import primary_edit
 from proxydeck.actions.planning.plan import Context, Guard, Plan
 from proxydeck.actions.planning.ranking import Nodes, edit_nodes, rank_first, without_failback
-from proxydeck.model.cluster import Cluster, Role
+from proxydeck.errors import InputError, LinkError, Refused
+from proxydeck.model.address import Address
+from proxydeck.model.cluster import Cluster, Member, Role
+from proxydeck.model.node import GROUP_PRIMARY
+from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing
 
 
 @dataclass(frozen=True)
 class Promote(NodeIntent):
-    """Make a node the writer, by ranking it first."""
+    """Make a node the writer: by ranking it first, or by making it the primary of its group."""
 
     verb = "promote"
     expect_writer: str | None = None
 
     def plan(self, context: Context) -> Plan:
         snapshot = context.snapshot
-        cluster, member = snapshot.find(self.node, context.options.cluster)
+        cluster, member = self.find(context)
         target, group = member.address, cluster.definition.writer
+        if not snapshot.topology_of(cluster).monitor.rebuilds_rows:
+            return self._plan_in_group(context, cluster, member)
 
         def elect(own: Cluster, nodes: Nodes) -> Nodes:
             # Raising a drained node would also undrain it, so the target-drained guard refuses instead.
@@ -35,18 +42,8 @@ class Promote(NodeIntent):
             return rank_first(own, without_failback(nodes), [target, *others])
 
         edits = edit_nodes(snapshot, cluster, elect)
-        guards, notes = [], []
-        views = [set(own) for own in snapshot.writers_by_proxy(cluster).values()]
-        # These are the nodes that are a writer on every proxy.
-        writers = set.intersection(*views)
-        if self.expect_writer is not None:
-            expected = snapshot.find(self.expect_writer, str(group))[1].address
-            # A promotion that has already happened may be repeated, although the expected writer is not the writer any
-            # more.
-            if expected not in writers and (edits or target not in writers):
-                guards.append(
-                    Guard("expect-writer", f"The writer is {listing(sorted(set.union(*views)))}, not {expected} alone.")
-                )
+        guards, notes = self._unexpected_writer(snapshot, cluster, target, has_work=bool(edits)), []
+        writers = _common_writers(snapshot, cluster)
         if member.role is Role.MISSING:
             guards.append(Guard("target-unhealthy", f"{target} is absent from runtime. Run `proxydeck load servers`."))
         if cluster.definition.max_writers == 0:
@@ -69,3 +66,45 @@ class Promote(NodeIntent):
         else:
             draft.guards_if_acting += fitness
         return draft.plan()
+
+    def _plan_in_group(self, context: Context, cluster: Cluster, member: Member) -> Plan:
+        snapshot, target, state = context.snapshot, member.address, member.state
+        if state is None:
+            raise InputError(f"This calls group_replication_set_as_primary on {target}. Give a login with --node-user.")
+        if state.error:
+            raise LinkError(state.error)
+        if GROUP_PRIMARY not in state.values:
+            raise Refused(
+                f"{target} is not in a single-primary group that has a primary: it is {member.state_word}. "
+                "In a multi-primary group, `proxydeck drain` moves the writer."
+            )
+        node_edits = primary_edit(snapshot, target)
+        guards = self._unexpected_writer(snapshot, cluster, target, has_work=bool(node_edits))
+        if node_edits and member.drained:
+            guards.append(Guard("target-drained", f"{target} is drained, so it would get no writes. Undrain it first."))
+        already = f"{target} is already the primary."
+        change = Change(
+            f"promote {target}", cluster.definition.writer, target, (), node_edits, guards=guards, already=already
+        )
+        draft = Draft(context, change)
+        draft.add_loads()
+        draft.guards_if_acting += draft.forecast.fitness(target, cluster.definition.writer)
+        return draft.plan()
+
+    def _unexpected_writer(
+        self, snapshot: Snapshot, cluster: Cluster, target: Address, *, has_work: bool
+    ) -> list[Guard]:
+        if self.expect_writer is None:
+            return []
+        expected = snapshot.find(self.expect_writer, str(cluster.definition.writer))[1].address
+        writers = _common_writers(snapshot, cluster)
+        # A promotion that has already happened may be repeated, although the expected writer has gone.
+        if expected in writers or (target in writers and not has_work):
+            return []
+        everyone = sorted({node for own in snapshot.writers_by_proxy(cluster).values() for node in own})
+        return [Guard("expect-writer", f"The writer is {listing(everyone)}, not {expected} alone.")]
+
+
+def _common_writers(snapshot: Snapshot, cluster: Cluster) -> set[Address]:
+    """The nodes that are a writer on every proxy."""
+    return set.intersection(*(set(own) for own in snapshot.writers_by_proxy(cluster).values()))

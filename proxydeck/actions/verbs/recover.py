@@ -59,7 +59,7 @@ class Recover(JournalIntent):
         The round of checks that ends a pause can leave it half made, so this waits for the next round.
         """
         snapshot = await observer.read_proxies()
-        end = time.monotonic() + 2 * max(proxy.check_interval for proxy in snapshot.proxies) + 1
+        end = time.monotonic() + 2 * max(proxy.slowest_round for proxy in snapshot.proxies) + 1
         while _is_half_made(snapshot) and time.monotonic() < end:
             await asyncio.sleep(_POLL)
             snapshot = await observer.read_proxies(whole=False)
@@ -159,7 +159,8 @@ async def _close(step: _CloseEntry, run: Run) -> None:
 
 def _is_half_made(snapshot: Snapshot) -> bool:
     """Whether a healthy node is SHUNNED and has no backup row, in a cluster whose pause has ended."""
-    clusters = (c for proxy in snapshot.answering for c in snapshot.clusters_of(proxy) if c.definition.active)
+    clusters = (c for p in snapshot.answering for c in snapshot.clusters_of(p) if c.definition in p.elections())
+    clusters = (cluster for cluster in clusters if cluster.definition.active)
     return any(
         member.returning or (member.rows[0].hostgroup, member.rows[0].status) == (c.definition.writer, OFFLINE_SOFT)
         for c in clusters

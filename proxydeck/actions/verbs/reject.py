@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from proxydeck.actions.intent import NodeIntent
 from proxydeck.actions.planning.change import Change
 from proxydeck.actions.planning.draft import Draft
+from proxydeck.actions.planning.draining import Draining
 from proxydeck.actions.planning.edits import node_edit
 from proxydeck.actions.planning.plan import Context, Plan
 
@@ -19,14 +20,21 @@ class Reject(NodeIntent):
     now: bool = False
 
     def plan(self, context: Context) -> Plan:
-        cluster, member = context.snapshot.find(self.node, context.options.cluster)
+        cluster, member = self.find(context)
         node = member.address
-        controls = context.snapshot.topology.controls
+        controls, script = context.snapshot.topology_of(cluster).controls, cluster.definition.script
+        assert controls
         setting = controls.reject_and_kill if self.kill else controls.reject
         node_edits = node_edit(context.snapshot, node, *setting)
-        notes = []
-        if node_edits and self.now and member.role.present:
-            interval = context.snapshot.proxy.check_interval
+        notes, draining = [], Draining(context.snapshot, node)
+        if node_edits and script and not self.now:
+            # ProxySQL's own script never looks at this variable, and Percona's cut the node's connections for it.
+            draining.drain(cluster)
+            notes.append(f"{node} is drained first. `proxydeck accept` takes both back.")
+        elif node_edits and script and member.role.present:
+            notes.append(f"Every query sent to {node} FAILS until {script.name} takes it out. Not every script does.")
+        elif node_edits and self.now and member.role.present:
+            interval = context.snapshot.proxy.timing(cluster.definition.kind).interval
             notes.append(f"Every query sent to {node} FAILS until ProxySQL's next check, up to {interval:g} s away.")
         if node_edits and self.kill:
             notes.append(f"{setting.value} drops every connection to {node}, those that bypass ProxySQL too.")
@@ -34,7 +42,8 @@ class Reject(NodeIntent):
             f"reject {node}{' --kill' * self.kill}{' --now' * self.now}",
             cluster.definition.writer,
             node,
-            node_edits=node_edits,
+            draining.edits,
+            [*draining.node_edits, *node_edits],
             notes=notes,
             already=f"{node} already rejects queries.",
         )

@@ -7,12 +7,13 @@ from proxydeck.actions.execution.halt import Halt
 from proxydeck.actions.execution.run import Run
 from proxydeck.actions.execution.steps import carry_out
 from proxydeck.actions.intent import Intent
-from proxydeck.actions.planning.change import Change
+from proxydeck.actions.planning.change import Change, hostgroup_option
 from proxydeck.actions.planning.draft import Draft, plan_change
+from proxydeck.actions.planning.draining import Draining
 from proxydeck.actions.planning.edits import SERVERS_TABLE, Statement, joined
 from proxydeck.actions.planning.finishing import listed
+from proxydeck.actions.planning.node_rows import edit_rows
 from proxydeck.actions.planning.plan import Context, Guard, Plan, Step
-from proxydeck.actions.planning.ranking import edit_nodes, map_rows
 from proxydeck.actions.planning.staging import with_servers
 from proxydeck.actions.planning.steps.servers import Reload
 from proxydeck.actions.planning.steps.simple import Copy
@@ -20,7 +21,8 @@ from proxydeck.actions.verbs.add import find_unrouted
 from proxydeck.errors import DeckError, InputError
 from proxydeck.model.address import Address, split_address
 from proxydeck.model.catalog import Layer
-from proxydeck.model.cluster import Cluster
+from proxydeck.model.cluster import Cluster, Member
+from proxydeck.model.config import Kind
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing
@@ -31,6 +33,7 @@ from proxydeck.observe.observer import Observer
 class Remove(Intent):
     verb = "remove"
     node: str
+    hostgroup: int | None = None
     # Set by `look` for a member of the cluster that ProxySQL does not have.
     unrouted: Address | None = None
 
@@ -44,27 +47,31 @@ class Remove(Intent):
         snapshot = context.snapshot
         if gone := self._gone(context):
             return plan_change(context, Change(f"remove {gone}", already=f"ProxySQL no longer has {gone}."))
-        cluster, member = snapshot.find(self.node, context.options.cluster)
-        node, group = member.address, cluster.definition.writer
-        whole = _deletion(snapshot, cluster, node)
-        edits = edit_nodes(snapshot, cluster, lambda _, nodes: map_rows(nodes, node, snapshot.topology.drained))
+        cluster, member = snapshot.find(self.node, context.options.cluster, self.hostgroup)
+        self.require_support(snapshot, cluster)
+        node, group, only = member.address, cluster.definition.writer, _single_row(cluster, member, self.hostgroup)
+        whole = _deletion(snapshot, cluster, node, only)
+        draining = Draining(snapshot, node, only)
+        # A node that a monitor has taken out is idle already. Any other row may still have clients.
+        if member.role.present or not snapshot.topology_of(cluster).monitor.rebuilds_rows:
+            draining.drain(cluster)
         unsaved = replace(context, options=replace(context.options, save=False))
-        drain = Change(whole.title, group, node, edits if member.role.present else (), already="")
+        drain = Change(whole.title, group, node, draining.edits, draining.node_edits, already="")
         draft = Draft(unsaved, drain)
         draft.add_usual_steps()
-        draft.add_wait_until_unused(node)
+        draft.add_wait_until_unused(node, None if only is None else [only])
         first = draft.plan()
         # By then no session is left on the node.
         drained = _after(snapshot, first).with_traffic_of(None)
-        second = plan_change(replace(context, snapshot=drained), _deletion(drained, cluster, node))
+        second = plan_change(replace(context, snapshot=drained), _deletion(drained, cluster, node, only))
         saving = [step for step in second.steps if isinstance(step, Copy)]
-        deleting = _DeleteRows(node, group, [step for step in second.steps if step not in saving])
+        deleting = _DeleteRows(node, group, only, [step for step in second.steps if step not in saving])
         before = {role.node: role for role in reversed((*first.roles, *second.roles))}
         return replace(
             second,
             steps=(*first.steps, deleting, *saving) if first.steps else second.steps,
-            guards=tuple(dict.fromkeys([*first.guards, *second.guards])),
-            notes=(*filter(None, (first if first.steps else second).notes), *_notes(snapshot, cluster, node)),
+            guards=tuple(dict.fromkeys([*first.guards, *second.guards, *_rediscovered(snapshot, cluster, member)])),
+            notes=(*filter(None, (first if first.steps else second).notes), *_notes(snapshot, cluster, node, only)),
             changes=(
                 *listed(context, ((edit.proxy, edit.difference()) for edit in whole.edits)),
                 *(line for line in second.changes if line.startswith(("disk ", "runtime "))),
@@ -74,6 +81,7 @@ class Remove(Intent):
             ),
             blockers=first.blockers,
             temporary=first.temporary,
+            node_edits=first.node_edits,
             writers=first.writers,
             confirm_names=tuple(filter(None, (member.name, node.host, str(node)))),
             rows=tuple(joined(first.rows, second.rows)),
@@ -87,13 +95,15 @@ class Remove(Intent):
         """
         snapshot = context.snapshot
         try:
-            snapshot.find(self.node, context.options.cluster)
+            snapshot.find(self.node, context.options.cluster, self.hostgroup)
         except InputError:
             host, port = split_address(self.node)
             removed = (edit.node for entry in context.entries for edit in entry.rows if edit.table == SERVERS_TABLE)
             former = [a for a in (*snapshot.proxy.checks, *removed) if a.host == host and port in (None, a.port)]
             found = [self.unrouted] if self.unrouted else former
-            routed = {m.address for p in snapshot.answering for c in snapshot.clusters_of(p) for m in c.members}
+            clusters = (cluster for proxy in snapshot.answering for cluster in snapshot.clusters_of(proxy))
+            rows = (row for cluster in clusters for member in cluster.members for row in member.rows)
+            routed = {row.address for row in rows if self.hostgroup in (None, row.hostgroup)}
             if not found or routed.intersection(found):
                 raise
             return found[0]
@@ -109,6 +119,7 @@ class _DeleteRows(Step):
 
     node: Address
     cluster: int
+    only: int | None
     foreseen: Sequence[Step]
 
     @property
@@ -126,12 +137,15 @@ async def _delete(step: _DeleteRows, run: Run) -> None:
     snapshot = (await run.observer.read_nodes()).of_proxies(run.proxies)
     try:
         cluster = snapshot.one_cluster(str(step.cluster))
-        plan = plan_change(Context(snapshot, replace(run.options, save=False)), _deletion(snapshot, cluster, step.node))
+        plan = plan_change(
+            Context(snapshot, replace(run.options, save=False)), _deletion(snapshot, cluster, step.node, step.only)
+        )
     except DeckError as error:
         raise _stale(step, str(error)) from None
     if obstacles := plan.obstacles(run.options):
         raise _stale(step, str(obstacles[0]))
-    if plan.statements != step.statements:
+    # A script that drains the node itself also moves its rows, so the statements cannot be foreseen.
+    if plan.statements != step.statements and not snapshot.topology_of(cluster).drains_on_node:
         raise _stale(step, "the configuration or the nodes' roles have changed.")
     run.snapshot = snapshot
     for each in plan.steps:
@@ -143,9 +157,24 @@ def _stale(step: _DeleteRows, why: str) -> Halt:
     return Halt.refusal(Guard("state-changed", message))
 
 
-def _deletion(snapshot: Snapshot, cluster: Cluster, node: Address) -> Change:
-    edits = edit_nodes(snapshot, cluster, lambda _, nodes: {key: rows for key, rows in nodes.items() if key != node})
-    return Change(f"remove {node}", cluster.definition.writer, node, edits, reconcile={node})
+def _single_row(cluster: Cluster, member: Member, hostgroup: int | None) -> int | None:
+    """The hostgroup, if its row can go while the node's others stay. A monitor would make most rows again."""
+    definition = cluster.definition
+    is_writers_read = definition.kind is Kind.REPLICATION and hostgroup == definition.reader and len(member.rows) > 1
+    return hostgroup if is_writers_read or definition.kind in (Kind.PLAIN, Kind.GALERA_CHECKER) else None
+
+
+def _deletion(snapshot: Snapshot, cluster: Cluster, node: Address, only: int | None) -> Change:
+    edits = edit_rows(snapshot, cluster, node, cluster.definition.hostgroups if only is None else [only], lambda _: [])
+    return Change(f"remove {node}{hostgroup_option(only)}", cluster.definition.writer, node, edits, reconcile={node})
+
+
+def _rediscovered(snapshot: Snapshot, cluster: Cluster, member: Member) -> list[Guard]:
+    facts = member.facts
+    if not (snapshot.topology_of(cluster).monitor.discovers(member.address) and facts and facts.in_sync):
+        return []
+    message = f"{member.address} is still a member, so ProxySQL would find it and add it again, undrained."
+    return [Guard("rediscovered", f"{message} Drain it, take it out of its group, and then remove it.")]
 
 
 def _after(snapshot: Snapshot, plan: Plan) -> Snapshot:
@@ -159,10 +188,10 @@ def _after(snapshot: Snapshot, plan: Plan) -> Snapshot:
     return snapshot.with_proxies(loaded(proxy) for proxy in snapshot.answering if proxy.address in stagings)
 
 
-def _notes(snapshot: Snapshot, cluster: Cluster, node: Address) -> list[str]:
-    notes = [f"{node} is deleted from ProxySQL once no client uses it. It stays a member of its cluster."]
-    own = cluster.definition.hostgroups
+def _notes(snapshot: Snapshot, cluster: Cluster, node: Address, only: int | None) -> list[str]:
+    notes = [f"{node} is deleted from ProxySQL once no client uses it. The server itself is not changed."]
+    own = cluster.definition.hostgroups if only is None else (only,)
     rows = (row for proxy in snapshot.answering for row in proxy.servers(Layer.MEMORY))
     if others := sorted({row.hostgroup for row in rows if row.address == node and row.hostgroup not in own}):
-        notes.append(f"Left alone: its row in hostgroup {listing(others)}, which is outside this cluster.")
+        notes.append(f"Left alone: its row in hostgroup {listing(others)}. `--hostgroup` removes that.")
     return notes

@@ -68,7 +68,7 @@ class Set(Intent):
         return snapshot, replace(self, trial=await LoginTrial.of(network, snapshot, nodes, user, password))
 
     def plan(self, context: Context) -> Plan:
-        name, switches = self._key, context.snapshot.topology.controls.switches
+        name, switches = self._key, context.snapshot.node_switches
         node, dot, _ = self.name.strip().rpartition(".")
         if "\0" in self.value:
             raise InputError("ProxySQL cuts text short at a NUL character. Remove it from the value.")
@@ -95,7 +95,7 @@ class Set(Intent):
     def _on_variable(self, context: Context) -> Change:
         name, proxies = self._key, context.snapshot.answering
         for proxy in proxies:
-            _require_variable(proxy, name, context.snapshot.topology.controls.switches)
+            _require_variable(proxy, name, context.snapshot.node_switches)
         value = variables.checked(name, self.value, context.snapshot.proxy.variables()[name])
         values = self._values(value)
         edits = [edit for p in proxies for pair in values.items() for edit in variables.variable_edit(p, *pair)]
@@ -147,7 +147,12 @@ def _on_node(context: Context, name: str, variable: str, text: str) -> Plan:
     on = variables.parse_switch(variable, text)
     value = "ON" if on else "OFF"
     cluster, member = context.snapshot.find(name, context.options.cluster)
-    node = member.address
+    node, topology = member.address, context.snapshot.topology_of(cluster)
+    if topology.controls is None or variable not in topology.controls.switches:
+        raise Refused(
+            f"{variable} can be set only on nodes that ProxySQL's Galera monitor places. In {cluster.definition.name} "
+            f"({topology.name}) that is the job of whatever manages the nodes. Nothing was changed."
+        )
     node_edits = node_edit(context.snapshot, node, variable, value)
 
     def keep(own: Cluster, nodes: Nodes) -> Nodes:
@@ -168,7 +173,7 @@ def _on_node(context: Context, name: str, variable: str, text: str) -> Plan:
     )
     draft = Draft(context, change)
     draft.add_usual_steps()
-    if on and variable in context.snapshot.topology.controls.switches_that_empty:
+    if on and variable in topology.controls.switches_that_empty:
         draft.add_wait_until_unused(node)
     return draft.plan()
 
@@ -177,18 +182,18 @@ def _on_definition(context: Context, name: str, text: str) -> Change:
     value = _field_value(name, text)
     snapshot = context.snapshot
     cluster = snapshot.one_cluster(context.options.cluster)
-    group = str(cluster.definition.writer)
+    group, table = str(cluster.definition.writer), snapshot.topology_of(cluster).monitor.definitions_table
+    if table not in catalog.DEFINITIONS or name not in snapshot.proxy.table(table).columns:
+        raise InputError(f"{cluster.definition.name} ({snapshot.topology_of(cluster).name}) has no field {name}.")
     edits: list[Edit] = []
     guards: list[Guard] = []
     for proxy in snapshot.answering:
-        row = next(
-            (row for row in proxy.records(proxy.monitor.definitions_table) if row["writer_hostgroup"] == group), None
-        )
+        row = next((row for row in proxy.records(table) if row["writer_hostgroup"] == group), None)
         own = snapshot.cluster_on(proxy, cluster.definition.writer)
         if row is None or own is None:
             raise Refused(f"{proxy.address} lacks this definition in memory or at runtime. See `proxydeck diff`.")
         if (row.get(name) or "") != value:
-            edits.append(Edit.of(proxy.address, proxy.monitor.definitions_table, row, {**row, name: value}))
+            edits.append(Edit.of(proxy.address, table, row, {**row, name: value}))
         if (name, value) == ("active", "0") and own.definition.active:
             edits += _freeze(proxy, own.definition)
             if not own.writers:
@@ -197,7 +202,7 @@ def _on_definition(context: Context, name: str, text: str) -> Change:
         f"set {name} {value} --cluster {group}",
         cluster.definition.writer,
         edits=edits,
-        reconcile=_own_difference(snapshot, group, name),
+        reconcile=_own_difference(snapshot, table, group, name),
         guards=guards,
         notes=list(_field_effects(name, value)) if edits else [],
         already=f"{name} is already {value!r}." if name == "comment" else f"{name} is already {value}.",
@@ -212,16 +217,14 @@ def _field_value(name: str, text: str) -> str:
     return str(variables.parse_number(name, text, 0, 2 if name == "writer_is_also_reader" else variables.LARGEST))
 
 
-def _own_difference(snapshot: Snapshot, group: str, name: str) -> set[str]:
+def _own_difference(snapshot: Snapshot, table: str, group: str, name: str) -> set[str]:
     """The definition's name, so that its unloaded edit may be loaded.
 
     The set is empty if another field has an unloaded edit too, which the guard must still refuse.
     """
 
     def rest(proxy: Proxy, layer: Layer) -> list[dict[str, str]]:
-        rows = (
-            row for row in proxy.records(proxy.monitor.definitions_table, layer) if row["writer_hostgroup"] == group
-        )
+        rows = (row for row in proxy.records(table, layer) if row["writer_hostgroup"] == group)
         return [{column: cell or "" for column, cell in row.items() if column != name} for row in rows]
 
     alone = all(rest(proxy, Layer.MEMORY) == rest(proxy, Layer.RUNTIME) for proxy in snapshot.answering)

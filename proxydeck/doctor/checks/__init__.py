@@ -13,6 +13,7 @@ from proxydeck.doctor.checks import (
     routing,
     rows,
     rules,
+    servers,
     sessions,
     writer,
 )
@@ -20,7 +21,21 @@ from proxydeck.doctor.registry import DoctorCheck, cluster_check, proxy_check
 
 _TOPICS = [
     module.__name__
-    for module in (writer, galera, clients, limits, monitor, routing, rules, sessions, rows, proxies, layers, nodes)
+    for module in (
+        writer,
+        galera,
+        servers,
+        clients,
+        limits,
+        monitor,
+        routing,
+        rules,
+        sessions,
+        rows,
+        proxies,
+        layers,
+        nodes,
+    )
 ]
 _ALL: list[DoctorCheck[Any]] = [*cluster_check, *proxy_check]
 # By code. Findings of one severity are shown in this order.

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from proxydeck.doctor import routes
 from proxydeck.doctor.finding import Severity
 from proxydeck.doctor.registry import (
+    EVERY_KIND,
     NODES,
     RATES,
     ROUTES,
@@ -31,7 +32,13 @@ _FIXES_OF_STALLS = {
 }
 
 
-@cluster_check("clients-stalled", Severity.CRITICAL, "The application waits, and its own timeouts then fail it.", RATES)
+@cluster_check(
+    "clients-stalled",
+    Severity.CRITICAL,
+    "The application waits, and its own timeouts then fail it.",
+    RATES,
+    kinds=EVERY_KIND,
+)
 def clients_stalled(scope: ClusterScope) -> Iterator[Evidence]:
     service = scope.watch.of(scope.cluster)
     if service.condition is Condition.STALLED:
@@ -39,7 +46,7 @@ def clients_stalled(scope: ClusterScope) -> Iterator[Evidence]:
         yield Evidence(service.explanation, _FIXES_OF_STALLS.get(service.kind, fix), value="stalled", service=service)
 
 
-@cluster_check("clients-failing", Severity.CRITICAL, "The application gets errors.", RATES)
+@cluster_check("clients-failing", Severity.CRITICAL, "The application gets errors.", RATES, kinds=EVERY_KIND)
 def clients_failing(scope: ClusterScope) -> Iterator[Evidence]:
     service = scope.watch.of(scope.cluster)
     if service.condition is Condition.FAILING:
@@ -47,7 +54,9 @@ def clients_failing(scope: ClusterScope) -> Iterator[Evidence]:
         yield Evidence(service.explanation, fix, value="failing", service=service)
 
 
-@cluster_check("clients-slow", Severity.WARNING, "The application is slow, and its pools may fill.", RATES)
+@cluster_check(
+    "clients-slow", Severity.WARNING, "The application is slow, and its pools may fill.", RATES, kinds=EVERY_KIND
+)
 def clients_slow(scope: ClusterScope) -> Iterator[Evidence]:
     service = scope.watch.of(scope.cluster)
     if service.kind in (CauseKind.SLOW_STATEMENTS, CauseKind.DELAY) and service.condition is not Condition.STALLED:
@@ -60,6 +69,7 @@ def clients_slow(scope: ClusterScope) -> Iterator[Evidence]:
     Severity.WARNING,
     "The sessions behind it keep their connections. If replication is among them, all commits soon stop.",
     NODES,
+    kinds=EVERY_KIND,
 )
 def lock_waits(scope: ClusterScope) -> Iterator[Evidence]:
     for member in scope.members:

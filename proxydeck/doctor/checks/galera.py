@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from proxydeck.doctor.checks.monitor import login_refused, shunned_though_passing
 from proxydeck.doctor.finding import Severity
-from proxydeck.doctor.registry import NODES, ClusterScope, Evidence, cluster_check
+from proxydeck.doctor.registry import GALERA_NODES, NODES, WITH_WRITER, ClusterScope, Evidence, cluster_check
 from proxydeck.doctor.staged import staged_rows
 from proxydeck.errors import InputError
 from proxydeck.model import quorum
@@ -41,6 +41,7 @@ def _primary(scope: ClusterScope) -> list[NodeState]:
     Severity.CRITICAL,
     "These nodes hold different data. ProxySQL cannot tell, and sends reads and failovers across them.",
     NODES,
+    kinds=GALERA_NODES,
 )
 def cluster_uuids_differ(scope: ClusterScope) -> Iterator[Evidence]:
     nodes: dict[str | None, list[object]] = {}
@@ -57,6 +58,7 @@ def cluster_uuids_differ(scope: ClusterScope) -> Iterator[Evidence]:
     Severity.CRITICAL,
     "Each part accepts writes that the other never sees. One side's writes are lost when they are joined again.",
     NODES,
+    kinds=GALERA_NODES,
 )
 def split_brain(scope: ClusterScope) -> Iterator[Evidence]:
     primary = _primary(scope)
@@ -70,19 +72,22 @@ def split_brain(scope: ClusterScope) -> Iterator[Evidence]:
         )
 
 
-@cluster_check("all-nodes-down", Severity.CRITICAL, "Every statement waits, and then fails.")
+@cluster_check("all-nodes-down", Severity.CRITICAL, "Every statement waits, and then fails.", kinds=WITH_WRITER)
 def all_nodes_down(scope: ClusterScope) -> Iterator[Evidence]:
     if quorum.is_all_down(scope.cluster):
         seen = quorum.seen_last_sentence(scope.cluster, scope.proxy.frame.skew)
         yield Evidence(
             f"No node of {scope.definition.name} answers. {seen}",
-            f"Check the network from the proxy first. {scope.snapshot.topology.cold_start_advice}",
+            f"Check the network from the proxy first. {scope.snapshot.topology_of(scope.cluster).cold_start_advice}",
             value="all",
         )
 
 
 @cluster_check(
-    "no-quorum", Severity.CRITICAL, "Every statement fails, until a majority is back or a node is bootstrapped."
+    "no-quorum",
+    Severity.CRITICAL,
+    "Every statement fails, until a majority is back or a node is bootstrapped.",
+    kinds=GALERA_NODES,
 )
 def no_quorum(scope: ClusterScope) -> Iterator[Evidence]:
     if scope.cluster.condition is Condition.NO_QUORUM and not all(map(_lacks_galera, scope.members)):
@@ -101,6 +106,7 @@ def _regain_quorum(scope: ClusterScope) -> str:
     "non-primary",
     Severity.CRITICAL,
     "A node outside the Primary component refuses queries. If all are outside it, the cluster is down.",
+    kinds=GALERA_NODES,
 )
 def non_primary(scope: ClusterScope) -> Iterator[Evidence]:
     fix = "Restore its network path to the other nodes, and it rejoins by itself. Do not bootstrap it."
@@ -117,6 +123,7 @@ def non_primary(scope: ClusterScope) -> Iterator[Evidence]:
     Severity.WARNING,
     "ProxySQL keeps it offline while another node is healthy. With none, it can become the writer of last resort.",
     NODES,
+    kinds=GALERA_NODES,
 )
 def not_galera(scope: ClusterScope) -> Iterator[Evidence]:
     for member in filter(_lacks_galera, scope.members):
@@ -182,6 +189,7 @@ def donor(scope: ClusterScope) -> Iterator[Evidence]:
     Severity.WARNING,
     "One crash or network cut can leave no Primary component, which stops all reads and writes.",
     NODES,
+    kinds=GALERA_NODES,
 )
 def quorum_at_risk(scope: ClusterScope) -> Iterator[Evidence]:
     # The size counts arbitrators too.
@@ -196,6 +204,7 @@ def quorum_at_risk(scope: ClusterScope) -> Iterator[Evidence]:
     Severity.WARNING,
     "ProxySQL cannot fail over to it and shows nothing of it, yet it can delay every write through flow control.",
     NODES,
+    kinds=GALERA_NODES,
 )
 def unknown_member(scope: ClusterScope) -> Iterator[Evidence]:
     reporter = max(_primary(scope), key=lambda state: state.count("wsrep_cluster_size"), default=None)
@@ -256,6 +265,7 @@ def duplicate_node(scope: ClusterScope) -> Iterator[Evidence]:
     Severity.WARNING,
     "While replication is paused, no node can commit a write.",
     NODES,
+    kinds=GALERA_NODES,
 )
 def flow_control(scope: ClusterScope) -> Iterator[Evidence]:
     paused, asked = scope.recent.paused_share(scope.cluster.by_address), scope.recent.pauses_asked

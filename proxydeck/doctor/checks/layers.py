@@ -22,7 +22,7 @@ def _saving(proxy: Proxy, module: Module, message: str, node: Address | None = N
 
 
 def _on_disk(scope: ClusterScope) -> Definition | None:
-    return next((d for d in scope.proxy.definitions(Layer.DISK) if d.writer == scope.definition.writer), None)
+    return next((d for d in scope.proxy.elections(Layer.DISK) if d.writer == scope.definition.writer), None)
 
 
 @cluster_check(
@@ -67,7 +67,9 @@ def restart_changes_writer(scope: ClusterScope) -> Iterator[Evidence]:
 
 
 def _elected(scope: ClusterScope, definition: Definition, rows: Sequence[Server]) -> tuple[Address, ...]:
-    return definition.writers(scope.proxy.monitor.settle(definition, rows, scope.cluster.health, first_run=True))
+    return definition.writers(
+        scope.proxy.monitors[definition.kind].settle(definition, rows, scope.cluster.health, first_run=True)
+    )
 
 
 @proxy_check("unsaved", Severity.WARNING, "A restart of ProxySQL loses these changes.", MEMORY, *DISK)
@@ -121,7 +123,6 @@ def plain_load_unsafe(scope: ClusterScope) -> Iterator[Evidence]:
         effects.append(f"empties reader hostgroup {definition.reader}")
     if effects and definition.active:
         yield Evidence(
-            f"A plain LOAD MYSQL SERVERS TO RUNTIME {' and '.join(effects)}, "
-            f"for up to {scope.proxy.check_interval:g} s.",
+            f"A plain LOAD MYSQL SERVERS TO RUNTIME {' and '.join(effects)}, for up to {scope.timing.interval:g} s.",
             "Use `proxydeck load servers`, which loads each node in the role that the monitor would give it.",
         )

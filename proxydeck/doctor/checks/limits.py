@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from proxydeck.doctor.finding import Severity
 from proxydeck.doctor.registry import (
+    EVERY_KIND,
     NODES,
     RATES,
     VARIABLES,
@@ -35,11 +36,14 @@ _USUAL_SECONDS = (60, 120, 180, 300, 600, 900, 1800, 3600, 7200, 14400, 28800, 4
     "node-unusable",
     Severity.CRITICAL,
     "The row stays ONLINE, so no other node is elected. Statements wait, and then fail with error 9001.",
+    kinds=EVERY_KIND,
 )
 def node_unusable(scope: ClusterScope) -> Iterator[Evidence]:
     for member in scope.members:
         if member.why_unusable:
-            is_outage = member.role is Role.WRITER or not usable_pools(scope.proxy, scope.definition.reader)
+            is_outage = member.role is Role.WRITER or not usable_pools(
+                scope.proxy, scope.definition.serving_hostgroups[-1]
+            )
             yield Evidence(
                 f"ProxySQL sends nothing to {member.address} ({member.label}): {member.why_unusable}.",
                 "Raise that limit: a variable with `proxydeck set`, or a column in mysql_servers and then "
@@ -49,10 +53,17 @@ def node_unusable(scope: ClusterScope) -> Iterator[Evidence]:
             )
 
 
-@cluster_check("pool-full", Severity.WARNING, "Further statements wait for a connection, and may fail.", catalog.POOL)
+@cluster_check(
+    "pool-full",
+    Severity.WARNING,
+    "Further statements wait for a connection, and may fail.",
+    catalog.POOL,
+    kinds=EVERY_KIND,
+)
 def pool_full(scope: ClusterScope) -> Iterator[Evidence]:
     proxy, definition = scope.proxy, scope.definition
-    for name, hostgroup in (("writer's", definition.writer), ("readers'", definition.reader)):
+    names = ("writer's" if definition.has_writer else "hostgroup's", "readers'")
+    for name, hostgroup in zip(names, definition.serving_hostgroups, strict=False):
         pools = usable_pools(proxy, hostgroup)
         if pools and all(pool.is_full for pool in pools):
             used, limit = sum(pool.used for pool in pools), sum(pool.limit for pool in pools)
@@ -112,7 +123,11 @@ def host_blocked(scope: ProxyScope) -> Iterator[Evidence]:
 
 
 @cluster_check(
-    "node-limit", Severity.WARNING, "At the limit, ProxySQL can open no more connections, and shuns it.", NODES
+    "node-limit",
+    Severity.WARNING,
+    "At the limit, ProxySQL can open no more connections, and shuns it.",
+    NODES,
+    kinds=EVERY_KIND,
 )
 def node_limit(scope: ClusterScope) -> Iterator[Evidence]:
     for state in scope.states:
@@ -132,6 +147,7 @@ def node_limit(scope: ClusterScope) -> Iterator[Evidence]:
     Severity.INFO,
     "ProxySQL's connections beyond the node's limit fail with error 1203, and it may then shun the node.",
     NODES,
+    kinds=EVERY_KIND,
 )
 def node_user_limit(scope: ClusterScope) -> Iterator[Evidence]:
     for member in scope.members:
@@ -170,6 +186,7 @@ def connection_throttle(scope: ProxyScope) -> Iterator[Evidence]:
     "ProxySQL fails a statement between the two sizes with error 1153, although the nodes would take it.",
     NODES,
     VARIABLES,
+    kinds=EVERY_KIND,
 )
 def packet_limit(scope: ClusterScope) -> Iterator[Evidence]:
     own = number(scope.proxy.variables().get("mysql-max_allowed_packet"))
@@ -185,6 +202,7 @@ def packet_limit(scope: ClusterScope) -> Iterator[Evidence]:
     "The node closes the connection that an idle client keeps, and that client's next statement fails.",
     NODES,
     VARIABLES,
+    kinds=EVERY_KIND,
 )
 def idle_cut_off(scope: ClusterScope) -> Iterator[Evidence]:
     proxy, definition = scope.proxy, scope.definition

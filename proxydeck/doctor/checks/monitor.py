@@ -8,6 +8,7 @@ from statistics import median
 from proxydeck.doctor.finding import Severity
 from proxydeck.doctor.registry import (
     DEFINITIONS,
+    MONITORED,
     VARIABLES,
     ClusterScope,
     Evidence,
@@ -18,6 +19,7 @@ from proxydeck.doctor.registry import (
 from proxydeck.model import catalog
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Member, Role
+from proxydeck.model.config import Kind
 from proxydeck.model.frame import Record, Table
 from proxydeck.model.health import Check, failure, refuses_login
 from proxydeck.model.proxy import Proxy
@@ -44,7 +46,7 @@ def _enabled(proxy: Proxy) -> bool:
 
 
 def _has_active_definition(scope: ProxyScope) -> bool:
-    return any(cluster.definition.active for cluster in scope.clusters)
+    return any(definition.active for definition in scope.proxy.elections())
 
 
 @proxy_check(
@@ -55,7 +57,8 @@ def _has_active_definition(scope: ProxyScope) -> bool:
     VARIABLES,
 )
 def monitor_disabled(scope: ProxyScope) -> Iterator[Evidence]:
-    if _has_active_definition(scope) and not _enabled(scope.proxy):
+    is_needed = any(each.active and scope.proxy.monitors[each.kind].moves_rows for each in scope.proxy.definitions())
+    if is_needed and not _enabled(scope.proxy):
         yield Evidence(f"{ENABLED} is false.", "", repair="turns it on", value="true")
 
 
@@ -64,6 +67,7 @@ def monitor_disabled(scope: ProxyScope) -> Iterator[Evidence]:
     Severity.CRITICAL,
     "ProxySQL treats a node that it cannot check as dead, however healthy it is.",
     CHECKS,
+    kinds=MONITORED,
 )
 def monitor_login(scope: ClusterScope) -> Iterator[Evidence]:
     for member in filter(login_refused, scope.members):
@@ -82,6 +86,7 @@ def monitor_login(scope: ClusterScope) -> Iterator[Evidence]:
     "If the node fails or falls out of sync, ProxySQL goes on sending it traffic.",
     CHECKS,
     VARIABLES,
+    kinds=MONITORED,
 )
 def checks_stale(scope: ClusterScope) -> Iterator[Evidence]:
     proxy = scope.proxy
@@ -90,7 +95,9 @@ def checks_stale(scope: ClusterScope) -> Iterator[Evidence]:
     for member in scope.members if scope.definition.active and _enabled(proxy) else ():
         if member.checks_stale and member.role.present:
             since = f"for {age(proxy.now - member.checks[-1].at)}" if member.checks else "at all"
-            message = f"{member.address} has not been checked {since}; checks are due every {proxy.check_interval:g} s."
+            message = (
+                f"{member.address} has not been checked {since}; checks are due every {scope.timing.interval:g} s."
+            )
             if error := pings.get(member.address, {}).get("ping_error"):
                 message += f" Its last ping failed: {error}."
             fix = "ProxySQL skips a node that fails its pings. If they pass, look for monitor errors in ProxySQL's log."
@@ -107,7 +114,6 @@ def checks_stale(scope: ClusterScope) -> Iterator[Evidence]:
     VARIABLES,
 )
 def checks_timing_out(scope: ClusterScope) -> Iterator[Evidence]:
-    proxy = scope.proxy
     for member in scope.members:
         if not member.role.present or member.checks_stale or login_refused(member):
             continue
@@ -117,7 +123,7 @@ def checks_timing_out(scope: ClusterScope) -> Iterator[Evidence]:
         if failed and (recent[-1].timed_out or _count_runs([check.timed_out for check in recent]) > 2):
             yield Evidence(
                 f"{len(failed)} of the last {len(recent)} checks of {member.address} timed out "
-                f"({failure(failed[-1])}). {proxy.max_timeouts} in a row take it offline.",
+                f"({failure(failed[-1])}). {scope.timing.max_timeouts} in a row take it offline.",
                 f"Look at the node's load and the network, or allow more time with `proxydeck set {TIMEOUT} MS`.",
                 member.address,
             )
@@ -131,7 +137,7 @@ def checks_timing_out(scope: ClusterScope) -> Iterator[Evidence]:
     VARIABLES,
 )
 def checks_slow(scope: ClusterScope) -> Iterator[Evidence]:
-    timeout = scope.proxy.check_timeout
+    timeout = scope.timing.timeout
     for member in scope.members:
         times = [check.took for check in member.checks[-9:] if check.took is not None]
         if len(times) >= 3 and not member.checks_stale and (usual := median(times)) > timeout / 2:
@@ -150,7 +156,7 @@ def checks_slow(scope: ClusterScope) -> Iterator[Evidence]:
     VARIABLES,
 )
 def checks_flapping(scope: ClusterScope) -> Iterator[Evidence]:
-    limit, max_timeouts = scope.definition.max_behind, scope.proxy.max_timeouts
+    limit, max_timeouts = scope.definition.max_behind, scope.timing.max_timeouts
     for member in scope.members:
         recent = member.checks[-_WINDOW:]
         if not member.checks_stale and (outages := _outages(recent, limit, max_timeouts)) > 1:
@@ -242,9 +248,9 @@ def _by_node(table: Table) -> dict[Address, Record]:
     VARIABLES,
 )
 def pings_outrun_checks(scope: ProxyScope) -> Iterator[Evidence]:
-    proxy = scope.proxy
+    proxy, timing = scope.proxy, scope.proxy.timing(Kind.GALERA)
     if _has_active_definition(scope) and (figures := proxy.pings_outrun_checks):
-        enough = math.ceil(proxy.max_timeouts * proxy.check_interval / proxy.ping_interval) + 1
+        enough = math.ceil(timing.max_timeouts * timing.interval / proxy.ping_interval) + 1
         yield Evidence(
             figures,
             f"Or check more often, with `proxydeck set {INTERVAL} MS`.",
@@ -261,15 +267,15 @@ def pings_outrun_checks(scope: ProxyScope) -> Iterator[Evidence]:
     VARIABLES,
 )
 def slow_failover(scope: ProxyScope) -> Iterator[Evidence]:
-    proxy = scope.proxy
-    detection = proxy.max_timeouts * proxy.check_interval + proxy.check_timeout
+    proxy, timing = scope.proxy, scope.proxy.timing(Kind.GALERA)
+    detection = timing.max_timeouts * timing.interval + timing.timeout
     if not _has_active_definition(scope) or detection <= proxy.client_timeout:
         return
     # One interval to spare, for the election itself.
-    interval = int((proxy.client_timeout - proxy.check_timeout) * 10 / (max(1, proxy.max_timeouts) + 1)) * 100
+    interval = int((proxy.client_timeout - timing.timeout) * 10 / (max(1, timing.max_timeouts) + 1)) * 100
     yield Evidence(
         f"A dead node is noticed after up to {detection:g} s "
-        f"({plural(proxy.max_timeouts, 'check')}, {proxy.check_interval:g} s apart), "
+        f"({plural(timing.max_timeouts, 'check')}, {timing.interval:g} s apart), "
         f"and clients wait {proxy.client_timeout:g} s at most.",
         "Clients wait longer after `proxydeck set mysql-connect_timeout_server_max MS`.",
         repair=f"sets {INTERVAL} to {interval}" if interval >= _SHORTEST_INTERVAL else "",

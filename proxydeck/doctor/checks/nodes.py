@@ -5,8 +5,10 @@ from collections.abc import Iterator, Sequence
 from proxydeck.doctor.finding import Severity
 from proxydeck.doctor.registry import (
     DEFINITIONS,
+    GALERA_NODES,
     NODES,
     VARIABLES,
+    WITH_WRITER,
     ClusterScope,
     Evidence,
     ProxyScope,
@@ -48,6 +50,7 @@ def _setting(state: NodeState, variable: str) -> str | None:
     Severity.WARNING,
     "A statement may work on one node and fail on another, and a state transfer to an older series can fail.",
     NODES,
+    kinds=WITH_WRITER,
 )
 def versions_differ(scope: ClusterScope) -> Iterator[Evidence]:
     releases = {release(state.values["version"]) for state in scope.states if "version" in state.values}
@@ -61,6 +64,7 @@ def versions_differ(scope: ClusterScope) -> Iterator[Evidence]:
     Severity.WARNING,
     "A schema created without a character set gets a different one on each node, so the data can diverge.",
     NODES,
+    kinds=WITH_WRITER,
 )
 def charsets_differ(scope: ClusterScope) -> Iterator[Evidence]:
     if found := list(_differences(scope.states, "character_set_server", "collation_server")):
@@ -72,6 +76,7 @@ def charsets_differ(scope: ClusterScope) -> Iterator[Evidence]:
     Severity.WARNING,
     "How fast a commit is, and what a power cut loses, change with the writer.",
     NODES,
+    kinds=GALERA_NODES,
 )
 def durability_differs(scope: ClusterScope) -> Iterator[Evidence]:
     if found := list(_differences(scope.states, "innodb_flush_log_at_trx_commit", "innodb_doublewrite", "sync_binlog")):
@@ -83,6 +88,7 @@ def durability_differs(scope: ClusterScope) -> Iterator[Evidence]:
     Severity.WARNING,
     "The same statement behaves differently on a reader, or after a failover.",
     NODES,
+    kinds=GALERA_NODES,
 )
 def settings_differ(scope: ClusterScope) -> Iterator[Evidence]:
     variables = ("sql_mode", "time_zone", "lower_case_table_names", "max_allowed_packet", "wsrep_osu_method")

@@ -6,6 +6,7 @@ from proxydeck.doctor.finding import Severity
 from proxydeck.doctor.registry import (
     DEFINITIONS,
     VARIABLES,
+    WITH_WRITER,
     ClusterScope,
     Evidence,
     ProxyScope,
@@ -40,6 +41,7 @@ def proxy_unreachable(scope: ProxyScope) -> Iterator[Evidence]:
     "proxies-disagree",
     Severity.CRITICAL,
     "Clients write to different nodes, so transactions that touch the same rows fail at commit.",
+    kinds=WITH_WRITER,
 )
 def proxies_disagree(scope: ClusterScope) -> Iterator[Evidence]:
     views = scope.snapshot.writers_by_proxy(scope.cluster)
@@ -127,7 +129,11 @@ def _stuck(proxy: Proxy, row: Record) -> bool:
     "runtime_scheduler",
 )
 def scheduler_conflict(scope: ClusterScope) -> Iterator[Evidence]:
-    for script in scope.snapshot.topology.managers(scope.proxy, scope.definition) if scope.definition.active else ():
+    for script in (
+        scope.snapshot.topology_of(scope.cluster).managers(scope.proxy, scope.definition)
+        if scope.definition.active
+        else ()
+    ):
         yield Evidence(
             f"The scheduler runs {script}, and the Galera definition of {scope.definition.name} is active too.",
             "Keep one. Set active=0 on the scheduler's row and run `proxydeck load scheduler`, or turn the definition "

@@ -6,9 +6,11 @@ from proxydeck.doctor import routes
 from proxydeck.doctor.finding import Severity
 from proxydeck.doctor.registry import (
     DEFINITIONS,
+    GALERA_NODES,
     NODES,
     ROUTES,
     SERVERS,
+    WITH_WRITER,
     ClusterScope,
     Evidence,
     ProxyScope,
@@ -17,6 +19,7 @@ from proxydeck.doctor.registry import (
 )
 from proxydeck.model.catalog import Layer
 from proxydeck.model.cluster import Member, Role
+from proxydeck.model.config import Kind
 from proxydeck.model.health import Health
 from proxydeck.model.text import number, some
 
@@ -33,14 +36,20 @@ _WHY_EMPTY = {
     Severity.CRITICAL,
     "Reads sent there wait for mysql-connect_timeout_server_max, and then fail.",
     *ROUTES,
+    kinds=WITH_WRITER,
 )
 def empty_reader_hostgroup(scope: ClusterScope) -> Iterator[Evidence]:
     definition = scope.definition
-    if scope.cluster.readers or not (senders := routes.senders(scope.proxy, definition.reader)):
+    if (
+        definition.reader is None
+        or scope.cluster.readers
+        or not (senders := routes.senders(scope.proxy, definition.reader))
+    ):
         return
-    why = _WHY_EMPTY.get(definition.reader_mode, "") if definition.active else "The definition is inactive."
+    is_galera = definition.kind is Kind.GALERA
+    why = _WHY_EMPTY.get(definition.reader_mode, "") * is_galera if definition.active else "The definition is inactive."
     message = f"Reader hostgroup {definition.reader} has no usable node, and is the target of {some(senders)}. {why}"
-    if definition.active and definition.reader_mode != 1 and scope.cluster.serving:
+    if is_galera and definition.active and definition.reader_mode != 1 and scope.cluster.serving:
         fix = "Or bring a reader back, or send those reads to the writer hostgroup."
         yield Evidence(message, fix, repair="sets writer_is_also_reader=1, so that every node reads", value="1")
     else:
@@ -55,7 +64,7 @@ def empty_reader_hostgroup(scope: ClusterScope) -> Iterator[Evidence]:
 )
 def last_reader(scope: ClusterScope) -> Iterator[Evidence]:
     definition, readers = scope.definition, scope.cluster.readers
-    if not definition.active or definition.reader_mode == 1 or len(readers) != 1:
+    if definition.reader is None or not definition.active or definition.reader_mode == 1 or len(readers) != 1:
         return
     if senders := routes.senders(scope.proxy, definition.reader):
         reader = scope.cluster.by_address[readers[0]]
@@ -103,9 +112,9 @@ def lag_limit_zero(scope: ClusterScope) -> Iterator[Evidence]:
 )
 def route_to_empty(scope: ProxyScope) -> Iterator[Evidence]:
     proxy = scope.proxy
-    galera = {group for cluster in scope.clusters for group in cluster.definition.hostgroups}
+    defined = {group for each in proxy.definitions() if each.has_writer for group in each.hostgroups}
     rules, users, outcomes = routes.rules_to(proxy), routes.users_of(proxy), routes.outcomes(proxy)
-    for group in sorted({*rules, *users} - galera):
+    for group in sorted({*rules, *users} - defined):
         rows = proxy.servers_in([group])
         if any(row.serving for row in rows):
             continue
@@ -123,9 +132,10 @@ def route_to_empty(scope: ProxyScope) -> Iterator[Evidence]:
     Severity.CRITICAL,
     "That hostgroup is empty, or has only nodes that cannot serve. Queries sent there fail or see old data.",
     *ROUTES,
+    kinds=WITH_WRITER,
 )
 def route_to_offline(scope: ClusterScope) -> Iterator[Evidence]:
-    if senders := routes.senders(scope.proxy, scope.definition.offline):
+    if scope.definition.offline is not None and (senders := routes.senders(scope.proxy, scope.definition.offline)):
         yield Evidence(f"Offline hostgroup {scope.definition.offline} is the target of {some(senders)}.", _REPOINT)
 
 
@@ -134,10 +144,11 @@ def route_to_offline(scope: ClusterScope) -> Iterator[Evidence]:
     Severity.WARNING,
     "A write sent there makes a second writer. Its connections are cut at each election, and it can become empty.",
     *ROUTES,
+    kinds=WITH_WRITER,
 )
 def route_to_backup(scope: ClusterScope) -> Iterator[Evidence]:
     backup = scope.definition.backup
-    if senders := routes.senders(scope.proxy, backup):
+    if backup is not None and (senders := routes.senders(scope.proxy, backup)):
         message = f"Backup writer hostgroup {backup} is the target of {some(senders)}."
         if any(row.serving for row in scope.proxy.servers_in([backup])):
             yield Evidence(message, _REPOINT)
@@ -148,12 +159,13 @@ def route_to_backup(scope: ClusterScope) -> Iterator[Evidence]:
 @proxy_check(
     "locking-reads-on-readers",
     Severity.WARNING,
-    "Galera does not replicate row locks, so a lock taken on a reader does not block anyone on the writer.",
+    "Row locks are not replicated, so a lock taken on a reader does not block anyone on the writer.",
     DEFINITIONS,
     *ROUTES,
 )
 def locking_reads_on_readers(scope: ProxyScope) -> Iterator[Evidence]:
     by_reader = {cluster.definition.reader: cluster.definition for cluster in scope.clusters}
+    by_reader.pop(None, None)
     taken = {row.get("rule_id") for row in scope.proxy.records(routes.RULES)}
     for outcome in routes.outcomes(scope.proxy).values():
         rule, group = outcome.locking_read, routes.destination(outcome.locking_read)
@@ -180,9 +192,12 @@ def locking_reads_on_readers(scope: ProxyScope) -> Iterator[Evidence]:
     Severity.WARNING,
     "A SELECT inside a transaction goes to a reader, where it does not see what that transaction has written.",
     *ROUTES,
+    kinds=WITH_WRITER,
 )
 def split_transactions(scope: ClusterScope) -> Iterator[Evidence]:
     definition = scope.definition
+    if definition.reader is None:
+        return
     split = {rule.get("username") or None for rule in routes.rules_to(scope.proxy).get(definition.reader, ())}
     for user in routes.users_of(scope.proxy).get(definition.writer, ()):
         name = user.get("username") or ""
@@ -199,9 +214,10 @@ def split_transactions(scope: ClusterScope) -> Iterator[Evidence]:
     "A read just after a commit may miss it, since the reader may not have applied it yet.",
     *ROUTES,
     NODES,
+    kinds=GALERA_NODES,
 )
 def stale_reads(scope: ClusterScope) -> Iterator[Evidence]:
-    proxy, reader = scope.proxy, scope.definition.reader
+    proxy, reader = scope.proxy, scope.definition.serving_hostgroups[-1]
     others = set(scope.cluster.readers).difference(scope.cluster.writers if len(scope.writers) == 1 else ())
     # Bit 1 is the one that covers SELECT.
     not_waiting = [

@@ -8,6 +8,7 @@ from proxydeck.doctor.finding import Severity
 from proxydeck.doctor.registry import (
     DEFINITIONS,
     DISK,
+    EVERY_KIND,
     MEMORY,
     ClusterScope,
     Evidence,
@@ -96,6 +97,7 @@ def _ranking_rows(scope: ClusterScope, member: Member, rows: Sequence[Server]) -
     Severity.WARNING,
     "It is not checked, takes no traffic and cannot be elected. The next LOAD of servers adds it without warning.",
     MEMORY,
+    kinds=EVERY_KIND,
 )
 def node_missing(scope: ClusterScope) -> Iterator[Evidence]:
     for member in scope.members:
@@ -172,6 +174,7 @@ def _statuses(rows: list[Server]) -> str:
     Severity.WARNING,
     "A hostgroup with more ONLINE rows than its limit refuses all traffic, and fails the connections in use.",
     MEMORY,
+    kinds=EVERY_KIND,
 )
 def online_limit(scope: ClusterScope) -> Iterator[Evidence]:
     for row in scope.proxy.records("mysql_hostgroup_attributes", Layer.RUNTIME):

@@ -148,7 +148,7 @@ def last_insert_id(scope: ProxyScope) -> Iterator[Evidence]:
     if danger and not proxy.session_reasons.insert_delay and not temporary_settings.left_on(proxy):
         message = f"{danger} {INSERT_DELAY} is 0, so outside a transaction it gets another session's id."
         yield Evidence(message, f"Set {INSERT_DELAY} to 5. {fix}", severity=Severity.CRITICAL)
-    elif not (scope.clusters and proxy.session_reasons.may_keep_insert_ids):
+    elif not (any(each.definition.has_writer for each in scope.clusters) and proxy.session_reasons.may_keep_insert_ids):
         return
     elif danger:
         yield Evidence(danger, fix)

@@ -3,21 +3,37 @@
 from collections.abc import Iterator
 
 from proxydeck.doctor.finding import Severity
-from proxydeck.doctor.registry import DEFINITIONS, ClusterScope, Evidence, ProxyScope, cluster_check, proxy_check
+from proxydeck.doctor.registry import (
+    DEFINITIONS,
+    EVERY_KIND,
+    WITH_WRITER,
+    ClusterScope,
+    Evidence,
+    ProxyScope,
+    cluster_check,
+    proxy_check,
+)
 from proxydeck.doctor.staged import staged_rows
 from proxydeck.model import weight_tags
 from proxydeck.model.cluster import Member, Role
+from proxydeck.model.config import Kind
 from proxydeck.model.health import failure, failures_in_a_row
 from proxydeck.model.text import plural, some
 from proxydeck.observe import causes
+from proxydeck.topology.galera.facts import GaleraFacts
 
 
-@cluster_check("no-writer", Severity.CRITICAL, "Writes wait for mysql-connect_timeout_server_max, and then fail.")
+@cluster_check(
+    "no-writer",
+    Severity.CRITICAL,
+    "Writes wait for mysql-connect_timeout_server_max, and then fail.",
+    kinds=WITH_WRITER,
+)
 def no_writer(scope: ClusterScope) -> Iterator[Evidence]:
     definition = scope.definition
     look = f"{scope.command('status')} gives the reason for each node."
     if scope.writers:
-        if all(failures_in_a_row(writer.checks) >= scope.proxy.max_timeouts for writer in scope.writers):
+        if all(failures_in_a_row(writer.checks) >= scope.timing.max_timeouts for writer in scope.writers):
             first = scope.writers[0]
             message = f"{first.address} is still the writer, but fails every check: {failure(first.checks[-1])}."
             yield Evidence(message, f"Bring it back, or promote another node. {look}", first.address)
@@ -41,6 +57,7 @@ def no_writer(scope: ClusterScope) -> Iterator[Evidence]:
     "writer-weight-zero",
     Severity.CRITICAL,
     "ProxySQL sends nothing to a row of weight 0, even the only one in its hostgroup, so writes fail.",
+    kinds=WITH_WRITER,
 )
 def writer_weight_zero(scope: ClusterScope) -> Iterator[Evidence]:
     if not any(writer.weight for writer in scope.writers):
@@ -86,7 +103,7 @@ def inactive_definition(scope: ClusterScope) -> Iterator[Evidence]:
     if scope.definition.active:
         return
     message = f"The Galera definition of {scope.definition.name} has active=0."
-    if scripts := scope.snapshot.topology.managers(scope.proxy, scope.definition):
+    if scripts := scope.snapshot.topology_of(scope.cluster).managers(scope.proxy, scope.definition):
         fix = "To hand over to ProxySQL's own monitor, stop the script first."
         yield Evidence(f"{message} The scheduler runs {some(scripts)} instead.", fix, severity=Severity.INFO)
     else:
@@ -96,12 +113,17 @@ def inactive_definition(scope: ClusterScope) -> Iterator[Evidence]:
 @proxy_check(
     "no-definition",
     Severity.WARNING,
-    "ProxySQL does not follow the state of any Galera node, and the doctor has no cluster to examine.",
+    "ProxySQL does not follow the state of a Galera node, and would send traffic to one that is out of sync.",
     DEFINITIONS,
 )
 def no_definition(scope: ProxyScope) -> Iterator[Evidence]:
+    fix = "`proxydeck setup` creates a definition."
     if not scope.clusters:
-        yield Evidence("mysql_galera_hostgroups is empty at runtime.", "`proxydeck setup` creates a definition.")
+        yield Evidence("mysql_galera_hostgroups is empty at runtime, and there are no servers.", fix)
+    plain = (node for node, kind in scope.proxy.kind_of.items() if kind is Kind.PLAIN)
+    states = (scope.snapshot.nodes.get(node) for node in sorted(plain))
+    if nodes := [state.address for state in states if state and isinstance(state.facts, GaleraFacts)]:
+        yield Evidence(f"The Galera nodes {some(nodes)} are only in plain hostgroups.", fix)
 
 
 @cluster_check(
@@ -150,13 +172,16 @@ def drained_next_in_line(scope: ClusterScope) -> Iterator[Evidence]:
         yield Evidence(message, f"Run {_undrain(scope, next_writer)} as soon as it can serve.", next_writer.address)
 
 
-@cluster_check("node-drained", Severity.INFO, "It takes no traffic, and the other nodes carry its share.")
+@cluster_check(
+    "node-drained", Severity.INFO, "It takes no traffic, and the other nodes carry its share.", kinds=EVERY_KIND
+)
 def node_drained(scope: ClusterScope) -> Iterator[Evidence]:
     for member in scope.members:
-        if member.drained and member.role.present:
+        if member.drained and (member.role.present or scope.definition.kind is not Kind.GALERA):
+            how = "is out of service on purpose" if member.weight else "has weight 0"
             busy = f", with {plural(member.used, 'connection')} still in use" if member.used else ""
             fix = f"When it should serve again, run {_undrain(scope, member)}."
-            yield Evidence(f"{member.address} has weight 0{busy}.", fix, member.address)
+            yield Evidence(f"{member.address} {how}{busy}.", fix, member.address)
 
 
 @cluster_check(
@@ -171,5 +196,5 @@ def multi_writer(scope: ClusterScope) -> Iterator[Evidence]:
 
 
 def _undrain(scope: ClusterScope, member: Member) -> str:
-    marked = weight_tags.weight_before_drain(member.rows[0]) is not None
+    marked = member.weight or weight_tags.weight_before_drain(member.rows[0]) is not None
     return scope.command(f"undrain {member.address}" if marked else f"reweight {member.address} WEIGHT")

@@ -26,6 +26,10 @@ class GaleraFacts(NamedTuple):
         return _STATES.get(self.state, f"state {self.state}")
 
     @property
+    def may_be_read_only(self) -> bool:
+        return False
+
+    @property
     def has_quorum(self) -> bool:
         return self.primary
 

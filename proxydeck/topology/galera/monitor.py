@@ -1,15 +1,17 @@
 """ProxySQL's Galera monitor: its tables, its schedule and its verdicts."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from types import MappingProxyType
 
 from proxydeck.model.address import Address
-from proxydeck.model.config import Definition, Server
+from proxydeck.model.config import OFFLINE_SOFT, Definition, Kind, Server
 from proxydeck.model.frame import Record, Table
-from proxydeck.model.health import Check, Health, Verdict, failure
-from proxydeck.model.monitor import Monitor, Timing
+from proxydeck.model.health import Check, Health, Verdict
+from proxydeck.model.monitor import Checks, Log, Monitor, Tables, Timing
 from proxydeck.model.text import number
 from proxydeck.model.versions import release
+from proxydeck.topology import logs
+from proxydeck.topology.definitions import four_hostgroups
 from proxydeck.topology.galera import election
 from proxydeck.topology.galera.facts import DONOR, GaleraFacts
 
@@ -21,9 +23,11 @@ _WITHOUT_QUORUM = ("Lock wait timeout exceeded", "WSREP has not yet prepared nod
 
 
 class GaleraMonitor(Monitor):
+    kind = Kind.GALERA
     definitions_table = DEFINITIONS
-    log_table = CHECKS
-    needed_log_columns = ("hostname", "port", "time_start_us", "primary_partition", "wsrep_local_state", "error")
+    logs = (Log(CHECKS, CHECKS, (*logs.KEY, "primary_partition", "wsrep_local_state", "error")),)
+    rebuilds_rows = True
+    pause_status = OFFLINE_SOFT
     interval_variable = "mysql-monitor_galera_healthcheck_interval"
     fact_names = GaleraFacts._fields
     fact_columns = MappingProxyType(
@@ -37,11 +41,11 @@ class GaleraMonitor(Monitor):
         }
     )
 
-    def read_definitions(self, table: Table) -> tuple[Definition, ...]:
-        return table.parse(read_definitions)
+    def find_definitions(self, tables: Tables, taken: Collection[int]) -> Sequence[Definition]:
+        return tables(DEFINITIONS).parse(read_definitions)
 
-    def read_checks(self, table: Table) -> Mapping[Address, Sequence[Check]]:
-        return table.parse(read_checks)
+    def find_checks(self, tables: Tables) -> Checks:
+        return tables(CHECKS).parse(read_checks)
 
     def timing(self, variables: Mapping[str, str]) -> Timing:
         return Timing(
@@ -51,7 +55,7 @@ class GaleraMonitor(Monitor):
         )
 
     def verdict(self, checks: Sequence[Check], definition: Definition, timing: Timing, version: str) -> Verdict | None:
-        verdict = judge(checks, definition.max_behind, timing.max_timeouts)
+        verdict = logs.judge(checks, definition.max_behind, timing.max_timeouts)
         last = checks[-1].facts if checks else None
         donor = isinstance(last, GaleraFacts) and last.state == DONOR
         if donor and verdict and verdict.health is not Health.OFFLINE and release(version) < (2, 0, 18):
@@ -69,19 +73,8 @@ class GaleraMonitor(Monitor):
         return election.settle(definition, servers, health, first_run=first_run)
 
 
-def judge(checks: Sequence[Check], max_behind: int, max_timeouts: int) -> Verdict | None:
-    """The monitor's current verdict on a node, from its checks (oldest first). None if it has no verdict yet."""
-    for timeouts, check in enumerate(reversed(checks), start=1):
-        if check.facts is not None:
-            return check.facts.verdict(max_behind)
-        if not check.timed_out or timeouts >= max_timeouts:
-            return Verdict(Health.OFFLINE, failure(checks[-1]))
-    return None
-
-
 def read_check(row: Record) -> Check:
-    address = Address(row.get("hostname") or "", number(row.get("port")))
-    at = number(row.get("time_start_us")) / 1e6
+    address, at = logs.node_and_time(row)
     if error := row.get("error"):
         return Check(address, at, None, None, error, error.startswith(_WITHOUT_QUORUM))
     facts = GaleraFacts(
@@ -98,27 +91,8 @@ def read_check(row: Record) -> Check:
 
 
 def read_checks(table: Table) -> dict[Address, list[Check]]:
-    """Each node's checks, oldest first."""
-    nodes: dict[Address, list[Check]] = {}
-    for check in sorted(map(read_check, table.records()), key=lambda check: check.at):
-        nodes.setdefault(check.address, []).append(check)
-    return nodes
+    return logs.by_node(map(read_check, table.records()))
 
 
 def read_definitions(table: Table) -> tuple[Definition, ...]:
-    return tuple(
-        sorted(
-            Definition(
-                number(row.get("writer_hostgroup")),
-                number(row.get("backup_writer_hostgroup")),
-                number(row.get("reader_hostgroup")),
-                number(row.get("offline_hostgroup")),
-                row.get("active") != "0",
-                number(row.get("max_writers"), 1),
-                number(row.get("writer_is_also_reader")),
-                number(row.get("max_transactions_behind")),
-                row.get("comment") or "",
-            )
-            for row in table.records()
-        )
-    )
+    return four_hostgroups(table, Kind.GALERA)

@@ -107,6 +107,10 @@ class GaleraNode(NodeState):
         return self.count("wsrep_last_committed")
 
     @property
+    def has_flow_counters(self) -> bool:
+        return True
+
+    @property
     def send_queue(self) -> int:
         return self.count("wsrep_local_send_queue")
 

@@ -15,7 +15,7 @@ LISTS = (
 _UNKNOWN = ("auto", "unspecified", "0.0.0.0", "::")
 
 
-def reported_addresses(text: str, port: int, *, client_ports: bool) -> list[Address]:
+def reported_addresses(text: str, port: int, client_ports: bool) -> list[Address]:
     """The addresses in a list as Galera writes it.
 
     `port` is used where the list has no port, port 0, or a replication port.

@@ -53,13 +53,15 @@ def read_cluster(proxy: Proxy, definition: Definition, nodes: Mapping[Address, N
         ]
         return replace(member, reason=" ".join(sentences))
 
-    return Cluster(definition, tuple(map(complete, members)))
+    closed = any(row.soft for member in members for row in member.rows if row.hostgroup == definition.writer)
+    watched = definition.active and not any(member.checks_stale for member in members)
+    return Cluster(definition, tuple(map(complete, members)), closed and not writers, watched)
 
 
 def _member(proxy: Proxy, definition: Definition, rows: list[Server], role: Role, state: NodeState | None) -> Member:
     address = rows[0].address
-    checks = proxy.checks.get(address, ()) if definition.active else ()
-    stale = not checks or proxy.is_stale(checks[-1])
+    checks = proxy.checks_by(definition.kind).get(address, ()) if definition.active else ()
+    stale = not checks or proxy.is_stale(checks[-1], definition.kind)
     verdict = proxy.verdict(checks, definition)
     placed = _PLACED.get(role)
     # ProxySQL stops checking a node that fails its pings, so an old verdict counts only if the rows agree with it.

@@ -1,6 +1,7 @@
 """The Galera implementation of `model/topology.py`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 
 from proxydeck.model import weight_tags
 from proxydeck.model.address import Address
@@ -9,18 +10,20 @@ from proxydeck.model.config import Definition, Server
 from proxydeck.model.frame import NodeFrame
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.topology import NodeControls, NodeSetting, Topology
-from proxydeck.topology.galera import peers, roles, scheduler
+from proxydeck.model.topology import Members, NodeControls, NodeSetting, Topology
+from proxydeck.topology import jobs
+from proxydeck.topology.galera import peers, roles
 from proxydeck.topology.galera.monitor import GaleraMonitor
 from proxydeck.topology.galera.node import STATUS, VARIABLES, GaleraNode
 
 
 class Galera(Topology):
     name = "Galera"
-    healthy_word = "Synced"
+    rows_go_together = True
+    state_title = "GALERA"
     monitor = GaleraMonitor()
-    verbs = ("promote", "drain", "undrain", "reweight", "reject", "accept", "keep-writer", "add", "remove", "bootstrap")
-    controls = NodeControls(
+    refusals: Mapping[str, str] = MappingProxyType({})
+    controls: NodeControls = NodeControls(
         reject=NodeSetting("wsrep_reject_queries", "ALL"),
         reject_and_kill=NodeSetting("wsrep_reject_queries", "ALL_KILL"),
         accept=NodeSetting("wsrep_reject_queries", "NONE"),
@@ -36,9 +39,12 @@ class Galera(Topology):
     commit_counter = "wsrep_replicated"
     name_variable = "wsrep_node_name"
     read_without_waiting = ("SET SESSION wsrep_sync_wait = 0",)
-    peer_lists = peers.LISTS
-    identity_sql = "SHOW GLOBAL STATUS LIKE 'wsrep_gcomm_uuid'"
-    bootstrap_sql = "SET GLOBAL wsrep_provider_options='pc.bootstrap=YES'"
+    members: Members = Members(
+        peers.LISTS,
+        peers.reported_addresses,
+        identity_sql="SHOW GLOBAL STATUS LIKE 'wsrep_gcomm_uuid'",
+        bootstrap_sql="SET GLOBAL wsrep_provider_options='pc.bootstrap=YES'",
+    )
     cold_start_advice = (
         "If the servers have stopped, read seqno in grastate.dat on every host. Where it is -1, get the position with "
         "`galera_recovery` (Percona: `mysqld --wsrep-recover`). On the host with the highest, set safe_to_bootstrap: 1 "
@@ -55,11 +61,8 @@ class Galera(Topology):
         """The row gets weight 0. OFFLINE_SOFT would last only until the next check."""
         return weight_tags.drained(row)
 
+    def undrained(self, rows: Sequence[Server]) -> list[Server]:
+        return [weight_tags.restored(row) for row in rows]
+
     def managers(self, proxy: Proxy, definition: Definition) -> list[str]:
-        return scheduler.managers(proxy, definition)
-
-    def peer_addresses(self, text: str, port: int, *, has_client_ports: bool) -> list[Address]:
-        return peers.reported_addresses(text, port, client_ports=has_client_ports)
-
-    def kind_with(self, variable: str) -> str:
-        return "Percona XtraDB Cluster" if variable.startswith("pxc_") else "a Galera node"
+        return jobs.managers(proxy, definition)

@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from proxydeck.actions.planning.edits import Edit, Statement
+from proxydeck.actions.planning.move import RowKey
 from proxydeck.actions.planning.plan import Step
-from proxydeck.actions.planning.staging import Layout, RowKey, deletion, replacement
+from proxydeck.actions.planning.staging import Layout, deletion, replacement
 from proxydeck.model.address import Address
 
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from proxydeck.actions.planning import session_rows
 from proxydeck.actions.planning.edits import Edit, NodeEdit, Statement, on_all
+from proxydeck.actions.planning.move import Move
 from proxydeck.actions.planning.plan import Step
 from proxydeck.actions.planning.session_guards import SwitchRows
-from proxydeck.actions.planning.staging import LOAD, Move, Staging, deletion, over, replacement
+from proxydeck.actions.planning.staging import LOAD, Staging, deletion, over, replacement
 from proxydeck.actions.planning.steps.sessions import FreeSessions
 from proxydeck.model.address import Address
 from proxydeck.model.snapshot import Snapshot
@@ -102,7 +103,14 @@ class Verify(Step):
 
     @property
     def title(self) -> str:
-        return "Verify after ProxySQL's next check"
+        moves = [move for staging in self.stagings for move in staging.moves]
+        if script := next(filter(None, (move.definition.script for move in moves)), None):
+            return f"Verify after the next run of {script.name}"
+        return (
+            "Verify after ProxySQL's next check"
+            if any(move.monitor.moves_rows for move in moves) or not moves
+            else "Verify"
+        )
 
     def after_repair(self) -> Step | None:
         """Keep only the watch on the new writers.

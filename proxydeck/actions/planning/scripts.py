@@ -1,0 +1,99 @@
+"""Planning under a scheduler script, which acts on memory and on the nodes' own states at its next run."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from proxydeck.actions.planning.edits import Edit, NodeEdit, server_edits
+from proxydeck.actions.planning.forecast import Forecast
+from proxydeck.actions.planning.plan import Guard
+from proxydeck.actions.planning.steps.scripts import AwaitScript
+from proxydeck.model.catalog import Layer
+from proxydeck.model.cluster import Member, Role
+from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.text import listing
+
+
+def statuses(forecast: Forecast) -> list[Edit]:
+    """The edits that the script would make at its next run.
+
+    They are loaded with the action's own, so that the cluster has a writer even if the script is not running.
+    """
+    snapshot, edits = forecast.snapshot, []
+    for staging, move in forecast.moves:
+        proxy, definition = forecast.wanted[staging.proxy], move.definition
+        if definition.script:
+            topology = snapshot.topology_of(definition)
+            members = topology.read_cluster(proxy, definition, snapshot.nodes).members
+            rows = [row for row in proxy.servers_in(definition.hostgroups, Layer.MEMORY) if not row.removed]
+            synced = {member.address for member in members if _is_synced(member)}
+            edits += server_edits(proxy.address, rows, topology.after_script(definition, rows, synced))
+    return edits
+
+
+def _is_synced(member: Member) -> bool:
+    """Without the node's own word, the script's last run shows it."""
+    facts = member.state.facts if member.state else None
+    return facts.in_sync if facts else any(row.online for row in member.rows) and not member.failed_check
+
+
+class NodeEdits(NamedTuple):
+    """An action's changes to nodes, by when they are made."""
+
+    # Those on nodes that a script manages come before the LOAD, unless they make a node reject queries.
+    first: Sequence[NodeEdit]
+    # These are made inside the pause, if there is one.
+    monitored: Sequence[NodeEdit]
+    last: Sequence[NodeEdit]
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, edits: Sequence[NodeEdit]) -> "NodeEdits":
+        first, monitored, last = [], [], []
+        for edit in edits:
+            topology = snapshot.topology_at(edit.node)
+            controls = topology.controls
+            if topology.monitor.pause_status or controls is None:
+                monitored.append(edit)
+            elif (edit.variable, edit.after) in (controls.reject, controls.reject_and_kill):
+                last.append(edit)
+            else:
+                first.append(edit)
+        # A node accepts queries before it leaves maintenance.
+        return cls(sorted(first, key=lambda edit: _is_maintenance(snapshot, edit)), monitored, last)
+
+
+def _is_maintenance(snapshot: Snapshot, edit: NodeEdit) -> bool:
+    controls = snapshot.topology_at(edit.node).controls
+    return controls is not None and edit.variable == controls.enter_maintenance.variable
+
+
+def waits(snapshot: Snapshot, edits: Sequence[NodeEdit]) -> Iterator[AwaitScript]:
+    """The steps that wait until the script has seen a node enter or leave maintenance."""
+    for edit in (edit for edit in edits if _is_maintenance(snapshot, edit)):
+        for cluster in snapshot.clusters:
+            script, topology = cluster.definition.script, snapshot.topology_of(cluster)
+            if script and topology.drains_on_node and topology.controls and edit.node in cluster.by_address:
+                serving = edit.after == topology.controls.leave_maintenance.value
+                yield AwaitScript(script, cluster.definition.writer, edit.node, serving)
+
+
+def objections(snapshot: Snapshot, step: AwaitScript) -> Iterator[Guard]:
+    cluster = snapshot.one_cluster(str(step.cluster))
+    others = [member for member in cluster.serving if member.address != step.node]
+    if step.serving:
+        return
+    if step.node in cluster.writers and not any(member.role in (Role.WRITER, Role.STANDBY) for member in others):
+        yield Guard(
+            "last-writer", f"No other node of {cluster.definition.name} can take writes, so they would all fail."
+        )
+    users = snapshot.proxy.routed_to(cluster.definition.reader)
+    if users and cluster.readers == (step.node,):
+        message = f"Reader hostgroup {cluster.definition.reader} would be empty, so the reads of {listing(users[:5])}"
+        yield Guard("last-reader", f"{message} would fail, unless the script finds another reader.")
+
+
+def notes(snapshot: Snapshot, step: AwaitScript) -> Iterator[str]:
+    yield f"{step.script.name} moves the rows at its next run, up to {step.script.interval:g} s away."
+    if step.serving:
+        yield "If the script has failBack on, it may make this node the writer again. That switch is NOT FENCED."
+    elif step.node in snapshot.one_cluster(str(step.cluster)).writers:
+        yield "Its switch is NOT FENCED: for a moment two nodes write, and transactions on the same rows MAY FAIL."

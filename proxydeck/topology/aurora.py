@@ -1,0 +1,70 @@
+"""Aurora's hostgroups. They are shown as its monitor has placed them, and no verb changes them."""
+
+from collections.abc import Collection, Mapping, Sequence
+from types import MappingProxyType
+
+from proxydeck.model.address import Address
+from proxydeck.model.cluster import Cluster, Member
+from proxydeck.model.config import Definition, Kind
+from proxydeck.model.frame import NodeFrame, Table
+from proxydeck.model.monitor import Tables
+from proxydeck.model.node import NodeState
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.text import number
+from proxydeck.model.topology import Topology
+from proxydeck.topology import members, server
+from proxydeck.topology.pings import PingMonitor
+from proxydeck.topology.refusals import NOT_GALERA
+
+_LEFT_ALONE = "ProxySQL's Aurora monitor adds and places these servers. Make the change in AWS."
+
+
+class AuroraMonitor(PingMonitor):
+    kind = Kind.AURORA
+    definitions_table = "mysql_aws_aurora_hostgroups"
+    moves_rows = True
+
+    def find_definitions(self, tables: Tables, taken: Collection[int]) -> Sequence[Definition]:
+        found = (
+            Definition(
+                number(row.get("writer_hostgroup")),
+                None,
+                number(row.get("reader_hostgroup")),
+                None,
+                row.get("active") != "0",
+                reader_mode=number(row.get("writer_is_also_reader")),
+                comment=row.get("comment") or "",
+                kind=self.kind,
+            )
+            for row in tables(self.definitions_table).parse(Table.records)
+        )
+        return sorted((each for each in found if each.writer not in taken), key=lambda each: each.writer)
+
+    def discovers(self, node: Address) -> bool:
+        return True
+
+
+class Aurora(Topology):
+    name = "Aurora"
+    monitor = AuroraMonitor()
+    refusals = MappingProxyType(
+        dict.fromkeys((*NOT_GALERA, "promote", "drain", "undrain", "reweight", "add", "remove"), _LEFT_ALONE)
+    )
+    node_status = server.STATUS
+    node_variables = (*server.VARIABLES, "innodb_read_only")
+    further_values = (server.TRANSACTIONS,)
+    name_variable = "hostname"
+
+    def with_answer(self, values: Mapping[str, str], answer: Table | None) -> Mapping[str, str]:
+        """An Aurora replica is marked by innodb_read_only."""
+        return server.counted({**values, **({"read_only": "ON"} if values.get("innodb_read_only") == "ON" else {})})
+
+    def node(self, frame: NodeFrame) -> NodeState:
+        return server.ServerNode(frame)
+
+    def read_cluster(self, proxy: Proxy, definition: Definition, nodes: Mapping[Address, NodeState]) -> Cluster:
+        return members.explained(proxy, definition, members.read_members(proxy, definition, nodes), _placement)
+
+
+def _placement(member: Member) -> str:
+    return "Placed by ProxySQL's Aurora monitor." if member.role.present else members.why_shunned(member)

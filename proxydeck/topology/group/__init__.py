@@ -1,0 +1,1 @@
+"""MySQL Group Replication, placed by ProxySQL's own monitor."""

@@ -1,0 +1,95 @@
+"""Plain hostgroups: nothing moves their servers, and runtime is what was loaded."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from types import MappingProxyType
+
+from proxydeck.model.address import Address
+from proxydeck.model.cluster import Cluster, Member, Role
+from proxydeck.model.config import Definition, Kind, read_servers
+from proxydeck.model.frame import NodeFrame, Table
+from proxydeck.model.monitor import Tables
+from proxydeck.model.node import NodeState
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.topology import Topology
+from proxydeck.topology import members, server
+from proxydeck.topology.galera.topology import Galera
+from proxydeck.topology.group.topology import GroupReplication
+from proxydeck.topology.pings import PingMonitor
+from proxydeck.topology.refusals import NOT_GALERA
+
+_GALERA, _GROUP = Galera(), GroupReplication()
+
+
+class PlainMonitor(PingMonitor):
+    kind = Kind.PLAIN
+    definitions_table = "mysql_servers"
+
+    def find_definitions(self, tables: Tables, taken: Collection[int]) -> Sequence[Definition]:
+        hostgroups = tables(self.definitions_table).parse(_hostgroups).difference(taken)
+        return [Definition(group, None, None, None, kind=self.kind) for group in sorted(hostgroups)]
+
+
+def _hostgroups(table: Table) -> set[int]:
+    return {row.hostgroup for row in table.parse(read_servers) if not row.removed}
+
+
+class Plain(Topology):
+    """A plain hostgroup can have any kind of server, so each is asked what it is."""
+
+    name = "plain hostgroup"
+    monitor = PlainMonitor()
+    refusals = MappingProxyType(
+        {**NOT_GALERA, "promote": "It has no writer to move. Change its rows with `add`, `drain` and `reweight`."}
+    )
+    node_status = tuple(dict.fromkeys((*_GALERA.node_status, *server.STATUS)))
+    node_variables = tuple(dict.fromkeys((*_GALERA.node_variables, *_GROUP.node_variables, *server.VARIABLES)))
+    further_values = (*server.FURTHER, *_GROUP.further_values)
+    name_variable = "hostname"
+
+    def further_sql(self, values: Mapping[str, str]) -> str | None:
+        if _is_galera(values):
+            return None
+        return _GROUP.further_sql(values) or server.replica_status_sql(values)
+
+    def with_answer(self, values: Mapping[str, str], answer: Table | None) -> Mapping[str, str]:
+        if _is_galera(values):
+            return {name: value for name, value in values.items() if name in _GALERA.value_names}
+        if _GROUP.further_sql(values):
+            return _GROUP.with_answer(values, answer)
+        return server.with_replica_status(values, answer)
+
+    def node(self, frame: NodeFrame) -> NodeState:
+        if _is_galera(frame.values):
+            return _GALERA.node(frame)
+        return _GROUP.node(frame) if _GROUP.further_sql(frame.values) else server.ServerNode(frame)
+
+    def read_cluster(self, proxy: Proxy, definition: Definition, nodes: Mapping[Address, NodeState]) -> Cluster:
+        found = [_with_trouble(member) for member in members.read_members(proxy, definition, nodes)]
+        total = sum(member.weight for member in found if member.role is Role.SERVER)
+
+        def placement(member: Member) -> str:
+            if member.role is not Role.SERVER:
+                return members.why_shunned(member)
+            return f"ONLINE, with {member.weight / total:.0%} of the hostgroup's weight."
+
+        cluster = members.explained(proxy, definition, found, placement)
+        # Nothing depends on the pings here, so any sign of life will do.
+        return replace(cluster, watched=all(map(_is_seen, found)))
+
+
+def _is_galera(values: Mapping[str, str]) -> bool:
+    return "wsrep_local_state" in values
+
+
+def _with_trouble(member: Member) -> Member:
+    facts = member.state.facts if member.state else None
+    if facts is None or isinstance(facts, server.ServerFacts):
+        return members.with_replication(member)
+    is_unfit = member.role.present and not member.drained and (facts.rejects or not facts.in_sync)
+    return replace(member, why_unfit=f"It is {facts.summary}, which ProxySQL does not check here" if is_unfit else None)
+
+
+def _is_seen(member: Member) -> bool:
+    answers = member.state is not None and not member.state.error
+    return not member.checks_stale or answers or any(row.used or row.free for row in member.pool)

@@ -1,0 +1,176 @@
+"""Replication hostgroups: every server with read_only=0 is a writer, and the others are readers."""
+
+from bisect import bisect_right
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import lru_cache
+from types import MappingProxyType
+
+from proxydeck.model.address import Address
+from proxydeck.model.cluster import Cluster, Member, Role
+from proxydeck.model.config import Definition, Kind, Server
+from proxydeck.model.frame import NodeFrame, Record, Table
+from proxydeck.model.health import Check, Health, Verdict, failure, failures_in_a_row
+from proxydeck.model.monitor import Checks, Log, Monitor, Tables, Timing
+from proxydeck.model.node import NodeState
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.text import listing, number
+from proxydeck.model.topology import Topology
+from proxydeck.topology import logs, members, server
+from proxydeck.topology.refusals import NOT_GALERA
+from proxydeck.topology.server import ServerFacts
+
+CHECKS, LAG_CHECKS = "mysql_server_read_only_log", "mysql_server_replication_lag_log"
+_WRITER_READS = "mysql-monitor_writer_is_also_reader"
+# A lag counts for this many seconds after it was measured. ProxySQL measures it every 10 s by default.
+_LAG_LASTS = 60
+
+
+class ReadOnlyMonitor(Monitor):
+    kind = Kind.REPLICATION
+    definitions_table = "mysql_replication_hostgroups"
+    logs = (
+        Log(CHECKS, CHECKS, (*logs.KEY, "read_only", "error")),
+        Log(LAG_CHECKS, LAG_CHECKS, (*logs.KEY, "repl_lag", "error")),
+    )
+    interval_variable = "mysql-monitor_read_only_interval"
+    fact_names = ("read_only", "lag")
+    fact_columns = MappingProxyType({"READ_ONLY": "read_only", "LAG": "lag"})
+
+    def find_definitions(self, tables: Tables, taken: Collection[int]) -> Sequence[Definition]:
+        rows = tables(self.definitions_table).parse(Table.records)
+        writer_reads = bool(rows) and tables("global_variables").parse(_writer_reads)
+        found = (
+            Definition(
+                number(row.get("writer_hostgroup")),
+                None,
+                number(row.get("reader_hostgroup")),
+                None,
+                reader_mode=int(writer_reads),
+                comment=row.get("comment") or "",
+                kind=self.kind,
+            )
+            for row in rows
+        )
+        return sorted((each for each in found if each.writer not in taken), key=lambda each: each.writer)
+
+    def find_checks(self, tables: Tables) -> Checks:
+        return read_checks(tables(CHECKS), tables(LAG_CHECKS))
+
+    def timing(self, variables: Mapping[str, str]) -> Timing:
+        return Timing(
+            number(variables.get(self.interval_variable), 1000) / 1000,
+            number(variables.get("mysql-monitor_read_only_timeout"), 800) / 1000,
+            number(variables.get("mysql-monitor_read_only_max_timeout_count"), 3),
+        )
+
+    def verdict(self, checks: Sequence[Check], definition: Definition, timing: Timing, version: str) -> Verdict | None:
+        failed = failures_in_a_row(checks)
+        if failed >= timing.max_timeouts:
+            return Verdict(Health.OFFLINE, failure(checks[-1]))
+        facts = checks[-failed - 1].facts if failed < len(checks) else None
+        return facts.verdict(0) if facts else None
+
+    def settle(
+        self,
+        definition: Definition,
+        servers: Iterable[Server],
+        health: Mapping[Address, Verdict],
+        *,
+        first_run: bool = False,
+    ) -> tuple[Server, ...]:
+        nodes = definition.rows(servers)
+        return tuple(row for node, rows in nodes.items() for row in _placed(definition, rows, health.get(node)))
+
+    def discovers(self, node: Address) -> bool:
+        return node.host.endswith(".rds.amazonaws.com")
+
+
+def _placed(definition: Definition, rows: Sequence[Server], verdict: Verdict | None) -> Sequence[Server]:
+    """A node's rows after a check. The monitor takes a node that does not answer for read-only."""
+    own: dict[int | None, Server] = {row.hostgroup: row for row in rows}
+    writer, reader = own.get(definition.writer), own.get(definition.reader)
+    # A node whose rows are all OFFLINE_SOFT is not checked.
+    if verdict is None or all(row.soft for row in rows):
+        return rows
+    if verdict.health is not Health.WRITABLE:
+        return [reader or rows[0].at(definition.reader, rows[0].status)]
+    if writer:
+        return rows
+    copy = rows[0].at(definition.writer)
+    return [copy, *rows] if definition.reader_mode else [copy]
+
+
+def _writer_reads(variables: Table) -> bool:
+    return (_WRITER_READS, "false") not in variables.rows
+
+
+@lru_cache(maxsize=8)
+def read_checks(checks: Table, lag_checks: Table) -> Checks:
+    """The read_only checks, each with the lag that was last measured before it."""
+    lags: dict[Address, list[tuple[float, Record]]] = {}
+    for row in sorted(lag_checks.records(), key=logs.node_and_time):
+        address, at = logs.node_and_time(row)
+        lags.setdefault(address, []).append((at, row))
+
+    def read(row: Record) -> Check:
+        address, at = logs.node_and_time(row)
+        if error := row.get("error"):
+            return Check(address, at, None, None, error)
+        own = lags.get(address, [])
+        earlier = own[: bisect_right(own, at, key=lambda pair: pair[0])][-1:]
+        lag = next((each.get("repl_lag") for when, each in earlier if at - when < _LAG_LASTS), None)
+        facts = ServerFacts(row.get("read_only") != "0", lag=None if lag is None else number(lag))
+        return Check(address, at, number(row.get("success_time_us")) / 1e6, facts)
+
+    return logs.by_node(map(read, checks.records()))
+
+
+class Replication(Topology):
+    name = "replication"
+    state_title = "REPLICATION"
+    monitor = ReadOnlyMonitor()
+    refusals = MappingProxyType(
+        {
+            **NOT_GALERA,
+            "promote": "Promoting a replica means repointing the other replicas, which is the job of a topology "
+            "manager such as orchestrator or replication-manager. ProxySQL then follows read_only by itself.",
+        }
+    )
+    node_status = server.STATUS
+    node_variables = server.VARIABLES
+    further_values = server.FURTHER
+    name_variable = "hostname"
+
+    def further_sql(self, values: Mapping[str, str]) -> str | None:
+        return server.replica_status_sql(values)
+
+    def with_answer(self, values: Mapping[str, str], answer: Table | None) -> Mapping[str, str]:
+        return server.with_replica_status(values, answer)
+
+    def node(self, frame: NodeFrame) -> NodeState:
+        return server.ServerNode(frame)
+
+    def read_cluster(self, proxy: Proxy, definition: Definition, nodes: Mapping[Address, NodeState]) -> Cluster:
+        found = [members.with_replication(member) for member in members.read_members(proxy, definition, nodes)]
+        writers = [member.address for member in found if member.role is Role.WRITER]
+        return members.explained(proxy, definition, found, lambda member: _placement(member, writers))
+
+    def new_rows(self, definition: Definition, row: Server) -> list[Server]:
+        """It joins as a reader. The monitor makes it a writer if it has read_only=0."""
+        return [row.at(definition.reader)]
+
+
+def _placement(member: Member, writers: Sequence[Address]) -> str:
+    facts = member.facts
+    if not member.role.present:
+        return members.why_shunned(member)
+    if facts is None:
+        return "It stays in this hostgroup until a check gives another result."
+    if member.role is Role.WRITER:
+        if facts.read_only:
+            return "read_only is on, so it leaves the writer hostgroup at the next check."
+        others = [node for node in writers if node != member.address]
+        return f"read_only is off, as it is on {listing(others)}." if others else "read_only is off."
+    if not facts.read_only:
+        return "read_only is off, so it becomes a writer at the next check."
+    return "read_only is on." if member.lag is None else f"read_only is on. It is {member.lag} s behind."

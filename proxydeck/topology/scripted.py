@@ -1,0 +1,172 @@
+"""Galera under a scheduler script, which edits mysql_servers in memory and loads it. ProxySQL only pings the nodes."""
+
+from abc import abstractmethod
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from types import MappingProxyType
+
+from proxydeck.model import weight_tags
+from proxydeck.model.address import Address
+from proxydeck.model.cluster import Cluster, Member, Role
+from proxydeck.model.config import OFFLINE_SOFT, ONLINE, Definition, Kind, Server, read_servers
+from proxydeck.model.frame import NodeFrame
+from proxydeck.model.monitor import Tables
+from proxydeck.model.node import NodeState
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.text import number
+from proxydeck.model.topology import Topology
+from proxydeck.topology import members
+from proxydeck.topology.galera.topology import Galera
+from proxydeck.topology.jobs import Job, read_jobs
+from proxydeck.topology.pings import PingMonitor
+
+_GALERA = Galera()
+# pxc_scheduler_handler keeps its candidates, and parks nodes, in hostgroups with these offsets.
+_LISTS, _PARKING = 8000, 9000
+
+
+class ScriptMonitor(PingMonitor):
+    definitions_table = "scheduler"
+
+    def find_definitions(self, tables: Tables, taken: Collection[int]) -> Sequence[Definition]:
+        jobs = (job for job in tables(self.definitions_table).parse(read_jobs) if job.writer not in taken)
+        found = (self._definition(job, job.writer, tables) for job in jobs if job.writer is not None)
+        return list({each.writer: each for each in found if each}.values())
+
+    @abstractmethod
+    def _definition(self, job: Job, writer: int, tables: Tables) -> Definition | None:
+        """None if the job is of the other kind."""
+
+
+class CheckerMonitor(ScriptMonitor):
+    kind = Kind.GALERA_CHECKER
+
+    def _definition(self, job: Job, writer: int, tables: Tables) -> Definition | None:
+        if job.is_percona:
+            return None
+        # The third argument limits the writers unless it is 0. With a fourth of 0, the writer reads only if it must.
+        nodes = sum(row.hostgroup == writer for row in tables("mysql_servers").parse(read_servers))
+        limit, mode = number(job.arguments[2]) or max(1, nodes), 2 if job.arguments[3] == "0" else 1
+        return Definition(writer, None, job.reader, None, True, limit, mode, kind=self.kind, script=job.script)
+
+
+class PerconaMonitor(ScriptMonitor):
+    kind = Kind.PERCONA_SCHEDULER
+
+    def _definition(self, job: Job, writer: int, tables: Tables) -> Definition | None:
+        if not job.is_percona:
+            return None
+        rows = [row for row in tables("mysql_servers").parse(read_servers) if not row.removed]
+        own = [group for group in (writer, job.reader) if group is not None]
+        script = job.script
+        if any(row.hostgroup == _LISTS + writer for row in rows):
+            lists, parking = (tuple(offset + group for group in own) for offset in (_LISTS, _PARKING))
+            script = script._replace(lists=lists, parking=parking)
+        # How many writers it allows is in a file that SQL cannot read, so any number is taken to be meant.
+        limit = max(1, sum(row.hostgroup == writer and row.online for row in rows))
+        return Definition(writer, None, job.reader, None, True, limit, 1, kind=self.kind, script=script)
+
+
+class Scripted(Topology):
+    name = "script-managed Galera"
+    state_title = _GALERA.state_title
+    refusals = MappingProxyType(
+        {
+            "promote": "The script chooses the writer, and its switch cannot be paused. "
+            "`proxydeck reweight` sets the order in which it chooses, and `proxydeck drain` moves the writer away.",
+            "keep-writer": "The script chooses the writer. `proxydeck reweight` sets the order in which it chooses.",
+        }
+    )
+    controls = _GALERA.controls._replace(switches=(), switches_that_empty=())
+    members = _GALERA.members
+    node_status = _GALERA.node_status
+    node_variables = _GALERA.node_variables
+    name_variable = _GALERA.name_variable
+    read_without_waiting = _GALERA.read_without_waiting
+    cold_start_advice = _GALERA.cold_start_advice
+
+    def node(self, frame: NodeFrame) -> NodeState:
+        return _GALERA.node(frame)
+
+    def read_cluster(self, proxy: Proxy, definition: Definition, nodes: Mapping[Address, NodeState]) -> Cluster:
+        found = members.read_members(proxy, definition, nodes)
+        states = [member.state for member in found if member.state and member.state.is_member]
+        furthest = max((state.position for state in states), default=0)
+        standbys = [member for member in found if member.role is Role.STANDBY]
+        next_writer = max(standbys, key=lambda member: _rank_row(definition, member).weight, default=None)
+
+        def complete(member: Member) -> Member:
+            facts = member.state.facts if member.state else None
+            is_out = bool(facts and facts.maintenance and not member.role.present)
+            is_unfit = facts and member.role.present and not member.drained and (facts.rejects or not facts.in_sync)
+            return replace(
+                member,
+                weight=_rank_row(definition, member).weight,
+                drained=member.drained or is_out,
+                next_in_line=member is next_writer,
+                lag=furthest - member.state.position if member.state and facts else None,
+                why_unfit=f"It is {facts.summary}, and the script has not taken it out" if facts and is_unfit else None,
+            )
+
+        return members.explained(proxy, definition, list(map(complete, found)), lambda m: _placement(m, definition))
+
+
+def _rank_row(definition: Definition, member: Member) -> Server:
+    """The row by whose weight the script chooses the writer."""
+    lists = definition.script.lists[:1] if definition.script else ()
+    return next((row for row in member.rows if row.hostgroup in lists), member.rows[0])
+
+
+def _placement(member: Member, definition: Definition) -> str:
+    assert definition.script
+    script, facts = definition.script.name, member.state.facts if member.state else None
+    if member.role is Role.FAILING:
+        return members.why_shunned(member)
+    if member.role is Role.WRITER:
+        return f"{script} has it ONLINE in the writer hostgroup."
+    if member.role is Role.STANDBY:
+        return f"A spare writer of {script}.{' Next in line.' * member.next_in_line}"
+    if member.role is Role.READER:
+        return f"{script} has it as a reader only."
+    if facts and (facts.summary != facts.membership or not facts.in_sync):
+        return f"Taken out by {script}: {facts.summary}."
+    return f"Not ONLINE in the hostgroups of {script}, whose log says why."
+
+
+class GaleraChecker(Scripted):
+    """ProxySQL's own proxysql_galera_checker.sh. It undoes OFFLINE_SOFT, and never changes a weight."""
+
+    monitor = CheckerMonitor()
+
+    def drained(self, row: Server) -> Server:
+        return weight_tags.drained(row)
+
+    def undrained(self, rows: Sequence[Server]) -> list[Server]:
+        return [weight_tags.restored(row) for row in rows]
+
+    def new_rows(self, definition: Definition, row: Server) -> list[Server]:
+        return [row.at(group, OFFLINE_SOFT) for group in definition.serving_hostgroups]
+
+    def after_script(self, definition: Definition, rows: Iterable[Server], synced: Collection[Address]) -> list[Server]:
+        """The script goes by weight and then by address, and opens the first rows whose nodes are Synced."""
+        ordered = sorted((row for row in rows if not row.removed), key=lambda row: (-row.weight, row.address))
+        healthy = [row for row in ordered if row.address in synced]
+        writers = [row.address for row in healthy if row.hostgroup == definition.writer][: definition.max_writers]
+        readers = [row.address for row in healthy if row.hostgroup == definition.reader]
+        if definition.reader_mode == 2:
+            readers = [node for node in readers if node not in writers] or readers
+        opened = {definition.writer: writers, definition.reader: readers}
+        return [
+            row.at(row.hostgroup, ONLINE if row.address in opened[row.hostgroup] else OFFLINE_SOFT) for row in ordered
+        ]
+
+
+class PerconaScheduler(Scripted):
+    """pxc_scheduler_handler, and the checker of Percona's admin tool. Both rewrite statuses and weights."""
+
+    monitor = PerconaMonitor()
+    drains_on_node = True
+
+    def new_rows(self, definition: Definition, row: Server) -> list[Server]:
+        lists = definition.script.lists if definition.script else ()
+        return [*(row.at(group) for group in lists), row.at(definition.serving_hostgroups[-1], OFFLINE_SOFT)]

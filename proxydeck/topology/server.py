@@ -1,0 +1,195 @@
+"""What a MySQL or MariaDB server says of itself and of its asynchronous replication."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from proxydeck.model.frame import Record, Table
+from proxydeck.model.health import Health, Verdict
+from proxydeck.model.node import Detail, NodeState
+from proxydeck.model.text import number
+from proxydeck.model.versions import release
+
+STATUS = ("threads_connected",)
+# The GTIDs are not kept. They are turned into a count of transactions.
+_GTIDS = ("gtid_current_pos", "gtid_executed")
+VARIABLES = (
+    "character_set_server",
+    "collation_server",
+    "hostname",
+    "innodb_doublewrite",
+    "innodb_flush_log_at_trx_commit",
+    "lower_case_table_names",
+    "max_allowed_packet",
+    "max_connections",
+    "max_user_connections",
+    "port",
+    "read_only",
+    "report_host",
+    "require_secure_transport",
+    "sql_mode",
+    "sync_binlog",
+    "system_time_zone",
+    "time_zone",
+    "version",
+    "wait_timeout",
+    *_GTIDS,
+)
+TRANSACTIONS = "gtid_transactions"
+FURTHER = (
+    TRANSACTIONS,
+    "replica_io",
+    "replica_sql",
+    "replica_lag",
+    "replica_errno",
+    "replica_source",
+    "replica_unread",
+)
+REPLICATING = "replicating"
+
+
+@dataclass(frozen=True)
+class ServerFacts:
+    """A server's read_only and its replication. `model.health.Facts` says what the properties mean."""
+
+    read_only: bool = False
+    # The state of its replication in a word or two. Empty if it has none, or if that is not known.
+    replication: str = ""
+    # Seconds behind its source.
+    lag: int | None = None
+
+    rejects = maintenance = False
+    has_quorum = may_be_read_only = True
+    queue = 0
+
+    @property
+    def in_sync(self) -> bool:
+        """A server that takes writes may have a stopped channel left from the time when it was a replica."""
+        return not self.read_only or self.replication in ("", REPLICATING)
+
+    @property
+    def takes_writes(self) -> bool:
+        return not self.read_only
+
+    @property
+    def membership(self) -> str:
+        return (self.replication or "read-only") if self.read_only else "writable"
+
+    @property
+    def summary(self) -> str:
+        return self.membership
+
+    @property
+    def values(self) -> Mapping[str, object]:
+        return {"read_only": self.read_only, "lag": self.lag}
+
+    @property
+    def in_words(self) -> Mapping[str, str]:
+        return {"read_only": "yes" if self.read_only else "no", "lag": "" if self.lag is None else f"{self.lag} s"}
+
+    def verdict(self, max_behind: int) -> Verdict:
+        return Verdict(Health.READ_ONLY, "read_only is on") if self.read_only else Verdict(Health.WRITABLE, "writable")
+
+    def why_not_writer(self, *, ignore_read_only: bool = False) -> str | None:
+        return "read_only is on" if self.read_only and not ignore_read_only else None
+
+
+class AnyServer(NodeState):
+    """What every server has, however it replicates."""
+
+    @property
+    def name(self) -> str | None:
+        return self.values.get("report_host") or self.values.get("hostname") or None
+
+    @property
+    def position(self) -> int:
+        return self.count(TRANSACTIONS)
+
+    @property
+    def has_position(self) -> bool:
+        return self.position > 0
+
+
+class ServerNode(AnyServer):
+    not_a_member = "unknown"
+
+    @cached_property
+    def facts(self) -> ServerFacts | None:
+        if "read_only" not in self.values:
+            return None
+        lag = self.values.get("replica_lag")
+        return ServerFacts(self.flag("read_only"), self._replication, None if lag is None else number(lag))
+
+    @property
+    def _replication(self) -> str:
+        io, sql = self.values.get("replica_io"), self.values.get("replica_sql")
+        if io is None:
+            return ""
+        if sql != "Yes":
+            return "stopped" if io == "No" else "SQL stopped"
+        return {"Yes": REPLICATING, "No": "IO stopped"}.get(io, "connecting")
+
+    @property
+    def uuid(self) -> str | None:
+        return None
+
+    @property
+    def details(self) -> Sequence[Detail]:
+        values = self.values
+        details = [Detail("read_only", values.get("read_only", "?"))]
+        if "replica_unread" in values:
+            details.append(Detail("replication", "this login may not see it"))
+        if "replica_io" in values:
+            is_needed = self.flag("read_only")
+            details += [
+                Detail("source", values.get("replica_source", "?")),
+                Detail("IO thread", values["replica_io"], is_needed and values["replica_io"] != "Yes"),
+                Detail("SQL thread", values.get("replica_sql", "?"), is_needed and values.get("replica_sql") != "Yes"),
+                Detail("lag", f"{values['replica_lag']} s" if "replica_lag" in values else "unknown"),
+            ]
+        if self.count("replica_errno"):
+            details.append(Detail("last error", values["replica_errno"], True))
+        return details
+
+
+def replica_status_sql(values: Mapping[str, str]) -> str:
+    version = values.get("version", "")
+    if "MariaDB" in version:
+        return "SHOW ALL SLAVES STATUS"
+    return "SHOW REPLICA STATUS" if release(version) >= (8, 0, 22) else "SHOW SLAVE STATUS"
+
+
+def with_replica_status(values: Mapping[str, str], answer: Table | None) -> dict[str, str]:
+    """The values, with those of the replication channel that is worst off."""
+    if answer is None:
+        return {**counted(values), "replica_unread": "ON"}
+    channels = [_channel(row) for row in answer.records()]
+
+    def trouble(channel: Mapping[str, str]) -> tuple[bool, int]:
+        return {channel["replica_io"], channel["replica_sql"]} != {"Yes"}, number(channel.get("replica_lag"))
+
+    return {**counted(values), **max(channels, key=trouble, default={})}
+
+
+def _channel(row: Record) -> dict[str, str]:
+    # MySQL 8.0.22 renamed the columns.
+    cells = {name.replace("Slave", "Replica").replace("Master", "Source"): cell for name, cell in row.items()}
+    lag = cells.get("Seconds_Behind_Source")
+    return {
+        "replica_io": cells.get("Replica_IO_Running") or "No",
+        "replica_sql": cells.get("Replica_SQL_Running") or "No",
+        "replica_source": f"{cells.get('Source_Host')}:{cells.get('Source_Port')}",
+        # The error's text is left out, because it can quote a statement with its values.
+        "replica_errno": str(number(cells.get("Last_SQL_Errno")) or number(cells.get("Last_IO_Errno"))),
+        **({} if lag is None else {"replica_lag": lag}),
+    }
+
+
+def counted(values: Mapping[str, str]) -> dict[str, str]:
+    """The values, with the number of transactions in place of the GTIDs."""
+    # MariaDB writes domain-server-sequence. MySQL writes a UUID, and then ranges such as :1-5:7.
+    total = sum(number(gtid.rpartition("-")[2]) for gtid in values.get("gtid_current_pos", "").split(","))
+    ranges = re.findall(r":([0-9]+)(?:-([0-9]+))?", values.get("gtid_executed", ""))
+    total += sum(int(last or first) - int(first) + 1 for first, last in ranges)
+    return {**{name: value for name, value in values.items() if name not in _GTIDS}, TRANSACTIONS: str(total)}
