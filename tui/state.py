@@ -34,7 +34,6 @@ class State:
     silent: frozenset[Address]
     # The writer hostgroup of the cluster that was opened from the list of clusters.
     opened_cluster: int | None
-    lists_clusters: bool = False
     recording_to: Path | None
     # Where the replay is, also during a rehearsal of it.
     playback: Playback | None
@@ -42,6 +41,8 @@ class State:
     action: ActionProgress | None
     # Why no more snapshots will come, if that is so.
     problem: str
+    # Whether the operator has left the main cluster for the list of all.
+    lists_clusters: bool = False
 
     @property
     def has_data(self) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from proxydeck.doctor import registry
 from proxydeck.doctor.checks import CHECKS
 from proxydeck.doctor.finding import Finding, Gap, Severity
 from proxydeck.doctor.registry import (
@@ -119,7 +120,8 @@ def _possible(checks: Iterable[DoctorCheck[Any]], scope: ProxyScope) -> list[Doc
 
 
 def _lacking(check: DoctorCheck[Any], scope: ProxyScope) -> str | None:
-    reasons = (scope.proxy.why_not(need) for need in check.needs if need not in (NODES, RATES))
+    proxy, tables = scope.proxy, (need for need in check.needs if need not in (NODES, RATES))
+    reasons = (proxy.why_no_checks if need == registry.CHECKS else proxy.why_not(need) for need in tables)
     has_no_rates = RATES in check.needs and not scope.recent.seconds
     return next(filter(None, reasons), "its counters have not been read twice" if has_no_rates else None)
 
@@ -153,7 +155,7 @@ def _gaps(scopes: Iterable[ProxyScope], group: int | None) -> tuple[Gap, ...]:
 
 def _unread_tables(scope: ProxyScope) -> Iterator[Gap]:
     codes: dict[str, list[str]] = {}
-    for check in CHECKS.values():
+    for check in (check for check in CHECKS.values() if check.kinds.intersection(scope.proxy.kinds)):
         if reason := _lacking(check, scope):
             codes.setdefault(reason, []).append(check.code)
     for reason, own in codes.items():

@@ -19,8 +19,9 @@ from proxydeck.observe.service import ServiceWatch
 from proxydeck.observe.symptoms import Service
 from proxydeck.topology.galera.facts import GaleraFacts
 
-# What a check may need: a table by its name in the frame, NODES for the nodes' own answers, or RATES for two
-# readings of the counters.
+# What a check may need: a table by its name in the frame, NODES for the nodes' own answers, RATES for two readings of
+# the counters, or CHECKS for the log of the monitor's checks.
+CHECKS = "checks"
 NODES = "nodes"
 RATES = "rates"
 DEFINITIONS = "runtime_mysql_galera_hostgroups"
@@ -141,18 +142,19 @@ class DoctorCheck(Generic[S]):
 class Checks(list[DoctorCheck[S]]):
     """A list of checks. Calling it gives a decorator that adds a check to the list."""
 
-    def __init__(self, *needs: str) -> None:
+    def __init__(self, kinds: frozenset[Kind], *needs: str) -> None:
+        self._kinds = kinds
         self._needs = needs
 
     def __call__(
-        self, code: str, severity: Severity, cost: str, *needs: str, kinds: frozenset[Kind] = GALERA
+        self, code: str, severity: Severity, cost: str, *needs: str, kinds: frozenset[Kind] | None = None
     ) -> Callable[[Callable[[S], Iterable[Evidence]]], Callable[[S], Iterable[Evidence]]]:
         def register(look: Callable[[S], Iterable[Evidence]]) -> Callable[[S], Iterable[Evidence]]:
-            self.append(DoctorCheck(code, severity, cost, (*self._needs, *needs), look, kinds))
+            self.append(DoctorCheck(code, severity, cost, (*self._needs, *needs), look, kinds or self._kinds))
             return look
 
         return register
 
 
-proxy_check: Checks[ProxyScope] = Checks()
-cluster_check: Checks[ClusterScope] = Checks(DEFINITIONS, SERVERS)
+proxy_check: Checks[ProxyScope] = Checks(EVERY_KIND)
+cluster_check: Checks[ClusterScope] = Checks(GALERA, DEFINITIONS, SERVERS)

@@ -130,7 +130,13 @@ def member_changes(before: Cluster, after: Cluster, at: float) -> Iterator[Event
         if old.role is not new.role:
             what = f"{address} {old.role} -> {new.role}, hostgroups {_hostgroups(old)} -> {_hostgroups(new)}"
             yield Event(
-                at, "move", what, _why_moved(old, new, after), group, address, not (new.role.present or pausing)
+                at,
+                "move",
+                what,
+                _why_moved(old, new, after),
+                group,
+                address,
+                not (new.role.present or pausing or new.drained),
             )
 
 

@@ -8,6 +8,7 @@ from proxydeck.model.address import Address
 from proxydeck.model.config import SHUNNED, Definition
 from proxydeck.model.health import Check, Health, Verdict
 from proxydeck.sandbox.layers import Layers
+from proxydeck.sandbox.other_monitors import Ask, OtherMonitors
 from proxydeck.sandbox.store import Store, Values
 from proxydeck.sandbox.variables import setting
 from proxydeck.topology.galera.election import settle
@@ -29,10 +30,13 @@ def refused(address: Address) -> str:
 
 
 class SimMonitor:
-    def __init__(self, store: Store, layers: Layers, probe: Probe, now: float) -> None:
+    def __init__(self, store: Store, layers: Layers, probe: Probe, ask: Ask, now: float) -> None:
         self._store = store
         self._layers = layers
         self._probe = probe
+        self.others = OtherMonitors(
+            store, layers, lambda node, kind: self.cut_off.get(node) or ask(node, kind), self._log
+        )
         self._checks = read_checks(store.read(CHECKS))
         self._seen = {definition.writer for definition in layers.definitions}
         self._ping_due = self._connect_due = now
@@ -66,19 +70,21 @@ class SimMonitor:
     def wake(self, now: float) -> None:
         """Make the next round due at once. A LOAD of the variables does this, and a LOAD of the servers does not."""
         self.due = self._ping_due = self._connect_due = now
+        self.others.wake()
 
     def round(self, at: float) -> None:
         self.due = at + self.interval
         if self._layers.variables.get("mysql-monitor_enabled") == "false":
             return
-        answers = {node: self.cut_off.get(node) or self._probe(node, *self.login()) for node in self.nodes()}
+        everyone = sorted({row.address for row in self._layers.servers.values() if not row.removed})
+        answers = {node: self.cut_off.get(node) or self._probe(node, *self.login()) for node in everyone}
         if answers and at >= self._ping_due:
             self._ping_due = at + self._setting("ping_interval") / 1000
             self._ping(answers, at)
         if answers and at >= self._connect_due:
             self._connect_due = at + self._setting("connect_interval") / 1000
             self._log_attempts(catalog.CONNECTS, "connect", answers, at)
-        checked = [node for node in answers if self._answers_pings(node)]
+        checked = [node for node in self.nodes() if self._answers_pings(node)]
         for node in checked:
             self._log_check(node, answers[node], at)
         for definition in self._layers.definitions:
@@ -91,6 +97,10 @@ class SimMonitor:
 
     def _ping(self, answers: dict[Address, GaleraFacts | str], at: float) -> None:
         self._log_attempts(catalog.PINGS, "ping", answers, at)
+        elected = {group for definition in self._layers.definitions for group in definition.hostgroups}
+        back = {n for n, answer in answers.items() if not (isinstance(answer, str) or self._answers_pings(n))}
+        rows = [row for row in self._layers.servers.values() if row.address in back and row.hostgroup not in elected]
+        self._layers.place((row.at(row.hostgroup) for row in rows if row.status == SHUNNED), lambda row: False)
         for node, answer in answers.items():
             failed = isinstance(answer, str) and "Access denied" not in answer
             self._failed_pings[node] = self._failed_pings.get(node, 0) + 1 if failed else 0

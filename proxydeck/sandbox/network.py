@@ -13,14 +13,14 @@ from proxydeck.errors import InputError, LinkError
 from proxydeck.model.address import Address
 from proxydeck.model.config import Kind
 from proxydeck.model.frame import Frame, NodeFrame, Table
-from proxydeck.model.health import failures_in_a_row
+from proxydeck.model.health import Facts, failures_in_a_row
 from proxydeck.model.proxy import Proxy
-from proxydeck.sandbox import admin
+from proxydeck.sandbox import admin, replication
 from proxydeck.sandbox.monitor import refused
 from proxydeck.sandbox.node import SimNode, values_of
 from proxydeck.sandbox.proxy import SimProxy
 from proxydeck.sandbox.store import Answer
-from proxydeck.topology import interpret
+from proxydeck.topology import TOPOLOGIES, interpret
 from proxydeck.topology.galera.facts import SYNCED, GaleraFacts
 from proxydeck.topology.galera.node import GaleraNode
 
@@ -57,10 +57,13 @@ class Sandbox:
         shift = clock() - frame.at
         try:
             self.sim_proxies = {
-                p.address: SimProxy(p, clock, self._probe, shift, serve=self._serve) for p in frame.proxies
+                p.address: SimProxy(p, clock, self._probe, shift, serve=self._serve, ask=self._answer_check)
+                for p in frame.proxies
             }
         except (sqlite3.Error, ValueError, OverflowError) as error:
             raise InputError(f"This frame cannot be rehearsed: its tables are not ProxySQL's ({error}).") from None
+        for node in self.sim_nodes.values():
+            node.peers = self.sim_nodes
         for proxy in self.sim_proxies.values():
             proxy.peers = self.sim_proxies
         for recorded in interpret(frame).proxies:
@@ -70,6 +73,12 @@ class Sandbox:
     def _probe(self, address: Address, user: str, password: str) -> GaleraFacts | str:
         node = self.sim_nodes.get(address)
         return node.probe(user, password) if node else refused(address)
+
+    def _answer_check(self, address: Address, kind: Kind) -> Facts | str:
+        node = self.sim_nodes.get(address)
+        if node is None or not node.alive:
+            return refused(address)
+        return TOPOLOGIES[kind].node(NodeFrame(address, values=node.values)).facts or "the check's tables are missing"
 
     def _serve(self, address: Address, writes: float) -> bool:
         return address not in self.sim_nodes or self.sim_nodes[address].serve(writes)
@@ -172,6 +181,9 @@ def _nodes(frame: Frame) -> list[NodeFrame]:
             node = nodes.get(address, NodeFrame(address, error=_absent(address)))
             facts = next((c.facts for c in reversed(checks) if isinstance(c.facts, GaleraFacts)), GaleraFacts())
             nodes[address] = replace(node, values={**values_of(facts), **node.values} if node.error else node.values)
+        for address, checks in proxy.checks.items():
+            if address not in nodes and (last := checks[-1].facts):
+                nodes[address] = NodeFrame(address, error=_absent(address), values=replication.values_of(last))
     return list(nodes.values())
 
 

@@ -1,17 +1,21 @@
-"""One simulated Galera node."""
+"""One simulated database node."""
 
 import fnmatch
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from proxydeck.errors import StatementError
+from proxydeck.model.address import Address
 from proxydeck.model.frame import NodeFrame, Table
+from proxydeck.model.node import GROUP_PRIMARY
+from proxydeck.sandbox import replication
 from proxydeck.sandbox.locks import SimLocks
 from proxydeck.sandbox.monitor import CANNOT_CONNECT, refused
 from proxydeck.sandbox.store import Answer
 from proxydeck.topology.galera.facts import DONOR, SYNCED, GaleraFacts
 from proxydeck.topology.galera.node import STATUS, VARIABLES, GaleraNode
 from proxydeck.topology.galera.topology import Galera
+from proxydeck.topology.group.node import GROUP
 
 _SWITCH = {"ON": "ON", "1": "ON", "TRUE": "ON", "OFF": "OFF", "0": "OFF", "FALSE": "OFF"}
 _SETTABLE = {
@@ -40,6 +44,7 @@ class SimNode:
         self.privileged = True
         # False simulates any limit that refuses the application's connections but accepts the monitor's.
         self.admits_clients = True
+        self.peers: Mapping[Address, SimNode] = {}
         self._written = 0.0
         self._catch_up = catch_up
 
@@ -92,9 +97,25 @@ class SimNode:
             return Answer()
         if sql in Galera.read_without_waiting:
             return Answer()
+        if replication.REPLICA_STATUS.fullmatch(sql):
+            return Answer(replication.replica_status(self.values))
+        if sql == replication.MEMBERS:
+            return Answer(replication.members(self.values, (each.values for each in self.peers.values() if each.alive)))
+        if found := replication.SET_PRIMARY.fullmatch(sql):
+            self.set_primary(found[1])
+            return Answer()
         if answer := self.sessions.answer(sql):
             return answer
         raise StatementError(f"You have an error in your SQL syntax near '{sql[:80]}'", 1064)
+
+    def set_primary(self, member: str) -> None:
+        if not self.privileged:
+            raise StatementError("Can't initialize function; User 'dba' needs GROUP_REPLICATION_ADMIN privileges", 1123)
+        group = [each for each in self.peers.values() if each.values.get(GROUP) == self.values.get(GROUP)]
+        self._catch_up()
+        for each in group:
+            is_primary = each.values.get("server_uuid") == member
+            each.values = {**each.values, GROUP_PRIMARY: member, "read_only": "OFF" if is_primary else "ON"}
 
     def _show(self, status: bool, like: str | None, listed: str | None) -> Table:
         counters = {}

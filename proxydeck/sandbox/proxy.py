@@ -9,7 +9,8 @@ from proxydeck.model.frame import ProxyFrame, Row, Table
 from proxydeck.model.text import number
 from proxydeck.sandbox import admin
 from proxydeck.sandbox.layers import MODULES, Layers, checksum
-from proxydeck.sandbox.monitor import RING, Probe, SimMonitor
+from proxydeck.sandbox.monitor import RING, Probe, SimMonitor, refused
+from proxydeck.sandbox.other_monitors import Ask
 from proxydeck.sandbox.pool import Pool
 from proxydeck.sandbox.schema import MONITOR, STATS, TABLES
 from proxydeck.sandbox.sessions import Sessions
@@ -32,6 +33,7 @@ class SimProxy:
         shift: float = 0.0,
         disk: str = ":memory:",
         serve: Callable[[Address, float], bool] = lambda node, writes: True,
+        ask: Ask = lambda node, kind: refused(node),
     ) -> None:
         """`shift` seconds are added to every recorded moment. A frame with no tables gives a new installation."""
         self.address = frame.address
@@ -44,7 +46,7 @@ class SimProxy:
         self.peers: Mapping[Address, SimProxy] = {}
         self._clock = clock
         self._probe = probe
-        self._serve = serve
+        self._serve, self._ask = serve, ask
         self.store = Store(disk)
         for name in TABLES:
             if name in frame.tables:
@@ -62,7 +64,7 @@ class SimProxy:
         self._started = self.now()
         self.layers = Layers(self.store, self.now)
         self.read_only = self.layers.variables.get("admin-read_only") == "true"
-        self.monitor = SimMonitor(self.store, self.layers, self._probe, self._started)
+        self.monitor = SimMonitor(self.store, self.layers, self._probe, self._ask, self._started)
         self.sessions = Sessions(self.store, self.layers)
         self.pool = Pool(self.store, self.layers, self.sessions, self._started, self._serve)
 
@@ -85,6 +87,7 @@ class SimProxy:
             monitor.due += max(0, (now - monitor.due) // monitor.interval - RING) * monitor.interval
         while monitor.due <= now:
             self.check(monitor.due)
+        monitor.others.catch_up(now)
         self.pool.advance(now)
 
     def check(self, at: float | None = None) -> None:

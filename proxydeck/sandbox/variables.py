@@ -27,10 +27,12 @@ _NUMBERS = {
     "mysql-monitor_galera_healthcheck_interval": (5000, 50, _WEEK_MS),
     "mysql-monitor_galera_healthcheck_max_timeout_count": (3, 1, 10),
     "mysql-monitor_galera_healthcheck_timeout": (800, 50, 600_000),
+    "mysql-monitor_groupreplication_healthcheck_interval": (5000, 100, _WEEK_MS),
     "mysql-monitor_history": (7_200_000, 1000, _WEEK_MS),
     "mysql-monitor_ping_interval": (8000, 100, _WEEK_MS),
     "mysql-monitor_ping_max_failures": (3, 1, 1_000_000),
     "mysql-monitor_ping_timeout": (1000, 100, 600_000),
+    "mysql-monitor_read_only_interval": (1000, 100, _WEEK_MS),
     "mysql-query_digests_max_digest_length": (2048, 16, 1_048_576),
     "mysql-query_retries_on_failure": (1, 0, 1000),
     "mysql-show_processlist_extended": (0, 0, 2),
@@ -40,6 +42,7 @@ _NUMBERS = {
 }
 DEFAULTS = {
     **{name: str(default) for name, (default, _, _) in _NUMBERS.items()},
+    "mysql-monitor_writer_is_also_reader": "true",
     "admin-admin_credentials": "admin:admin",
     "admin-checksum_mysql_servers": "true",
     "admin-cluster_mysql_servers_save_to_disk": "true",

@@ -40,6 +40,7 @@ class ScriptMonitor(PingMonitor):
 
 class CheckerMonitor(ScriptMonitor):
     kind = Kind.GALERA_CHECKER
+    script_ends_pause = True
 
     def _definition(self, job: Job, writer: int, tables: Tables) -> Definition | None:
         if job.is_percona:
@@ -72,7 +73,7 @@ class Scripted(Topology):
     state_title = _GALERA.state_title
     refusals = MappingProxyType(
         {
-            "promote": "The script chooses the writer, and its switch cannot be paused. "
+            "promote": "The script chooses the writer. "
             "`proxydeck reweight` sets the order in which it chooses, and `proxydeck drain` moves the writer away.",
             "keep-writer": "The script chooses the writer. `proxydeck reweight` sets the order in which it chooses.",
         }
@@ -81,6 +82,7 @@ class Scripted(Topology):
     members = _GALERA.members
     node_status = _GALERA.node_status
     node_variables = _GALERA.node_variables
+    position_counter, commit_counter = _GALERA.position_counter, _GALERA.commit_counter
     name_variable = _GALERA.name_variable
     read_without_waiting = _GALERA.read_without_waiting
     cold_start_advice = _GALERA.cold_start_advice
@@ -93,7 +95,8 @@ class Scripted(Topology):
         states = [member.state for member in found if member.state and member.state.is_member]
         furthest = max((state.position for state in states), default=0)
         standbys = [member for member in found if member.role is Role.STANDBY]
-        next_writer = max(standbys, key=lambda member: _rank_row(definition, member).weight, default=None)
+        ready = (member for member in standbys if not member.drained)
+        next_writer = max(ready, key=lambda member: _rank_row(definition, member).weight, default=None)
 
         def complete(member: Member) -> Member:
             facts = member.state.facts if member.state else None

@@ -100,7 +100,8 @@ class AnyServer(NodeState):
 
     @property
     def name(self) -> str | None:
-        return self.values.get("report_host") or self.values.get("hostname") or None
+        names = (self.values.get(variable) for variable in ("report_host", "hostname"))
+        return next((name for name in names if name and name != self.address.host), None)
 
     @property
     def position(self) -> int:

@@ -16,10 +16,10 @@ _SCHEMA = [*SCHEMA[:-1], _WHOAMI]
 
 
 class Node(Server):
-    def __init__(self, site, folder, number):
+    def __init__(self, address, folder, number):
         self.name = f"db{number}"
         self.number = number
-        self.address = Address(site.host(20 + number), PORT)
+        self.address = address
         self.host, self.port = self.address
         self.data = folder / self.name
         self.log = folder / f"{self.name}.log"
@@ -34,7 +34,7 @@ class Node(Server):
 
     def launch(self, binary, *options):
         where = [f"--datadir={self.data}", f"--socket={self._socket.host}", f"--tmpdir={self.data.parent}"]
-        where += [f"--bind-address={self.host}", f"--port={PORT}", "--skip-name-resolve"]
+        where += [f"--bind-address={self.host}", f"--port={self.port}", "--skip-name-resolve"]
         identity = ["--user=root", f"--server-id={self.number}", "--log-bin=binlog", "--sync-binlog=0"]
         self._child = Child([binary, "--no-defaults", *where, *identity, *STORAGE, *options], self.log)
 
@@ -55,7 +55,10 @@ class _Servers:
         self.site = site
         self.folder = site.folder / name
         self.folder.mkdir()
-        self.nodes = [Node(site, self.folder, number) for number in (1, 2, 3)]
+        self.nodes = [Node(self._address(number), self.folder, number) for number in (1, 2, 3)]
+
+    def _address(self, number):
+        return Address(self.site.host(20 + number), PORT)
 
     def __getitem__(self, index):
         return self.nodes[index]
@@ -111,10 +114,14 @@ class Group(_Servers):
         super().__init__(site, "group")
         self._binary = binary
 
+    def _address(self, number):
+        """A member must have the address of a network interface, so the members differ by their ports."""
+        return Address("127.0.0.1", 20000 + 10 * self.site.net + number)
+
     def members(self, node=0):
-        """Each member's state and role, by its host, as one member sees them."""
-        sql = "SELECT MEMBER_HOST, MEMBER_STATE, MEMBER_ROLE FROM performance_schema.replication_group_members"
-        return {row[0]: row[1:] for row in self[node].sql(sql)}
+        """Each member's state and role, by its port, as one member sees them."""
+        sql = "SELECT MEMBER_PORT, MEMBER_STATE, MEMBER_ROLE FROM performance_schema.replication_group_members"
+        return {int(row[0]): row[1:] for row in self[node].sql(sql)}
 
     def is_whole(self):
         return [state for state, _ in self.members().values()] == ["ONLINE"] * 3
@@ -129,7 +136,7 @@ class Group(_Servers):
     def reset(self):
         if not (all(node.running for node in self.nodes) and self.is_whole()):
             self._start()
-        if self.members()[self[0].host][1] != "PRIMARY":
+        if self.members()[self[0].port][1] != "PRIMARY":
             self.set_primary(self[0])
 
     def _start(self):

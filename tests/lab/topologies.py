@@ -91,3 +91,37 @@ class TopologyLab(Lab):
         path.write_text(re.sub(r"(?m)^RELOAD_CHECK_FILE=.*", f"RELOAD_CHECK_FILE={path}.reload", text))
         path.chmod(0o755)
         return path
+
+
+def as_replicas(sim):
+    """Turn simulated Galera nodes into a primary and its replicas."""
+    first, *others = sim.nodes
+    channel = {"replica_io": "Yes", "replica_sql": "Yes", "replica_lag": "0", "replica_source": str(first)}
+    _without_galera(sim)
+    for node in others:
+        node.set(read_only="ON", **channel)
+
+
+def as_group(sim):
+    """Turn simulated Galera nodes into a single-primary group."""
+    _without_galera(sim)
+    for node in sim.nodes:
+        node.set(
+            server_uuid=f"uuid-{node.host}", member_state="ONLINE", group_size=3, group_reachable=3, version="8.4.0"
+        )
+        node.set(group_replication_group_name="group-1", group_replication_single_primary_mode="ON")
+    sim.nodes[0].set_primary(f"uuid-{sim.nodes[0].host}")
+
+
+def _without_galera(sim):
+    for node in sim.nodes:
+        node.set(**dict.fromkeys(name for name in node.values if name.startswith("wsrep_")))
+
+
+def rearrange(sim, topology, **options):
+    """Give a simulated proxy one of the set-ups above in place of its Galera cluster, with nodes to match."""
+    {plain: as_replicas, replication: as_replicas, group: as_group}.get(topology, lambda _: None)(sim)
+    emptied = ("DELETE FROM mysql_servers", "DELETE FROM mysql_galera_hostgroups")
+    sim.sql(*emptied, *topology(sim.nodes, **options), *config.load_and_save(config.MODULES))
+    sim.catch_up()
+    return sim

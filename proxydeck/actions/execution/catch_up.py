@@ -24,7 +24,7 @@ class CatchUp:
         self._node_edits = node_edits
         self._planned = {node: state for node, state in run.snapshot.nodes.items() if state.is_member}
         incoming = [(move, node) for move in moves for node in move.new_writers if node not in move.writers]
-        incoming = [(move, node) for move, node in incoming if move.monitor.pause_status]
+        incoming = [(move, node) for move, node in incoming if move.can_pause_writes]
         self.nodes = {node for _, node in incoming}
         pairs = {(old, new) for move, new in incoming for old in move.writers if {old, new} <= self._planned.keys()}
         self._pairs = sorted((old, new) for old, new in pairs if self._planned[old].uuid == self._planned[new].uuid)

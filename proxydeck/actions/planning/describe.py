@@ -50,6 +50,12 @@ def effects(context: Context, reload: Reload, cluster: int | None) -> Iterator[s
             f"Under {script.name} a switch is NOT FENCED: for a moment both nodes write, "
             "and transactions that change the same rows MAY FAIL."
         )
+    for script in filter(None, (move.definition.script for move in switches)):
+        yield (
+            f"A switch by {script.name} is NOT FENCED, so proxydeck makes this one itself, behind a pause. If a run of "
+            "the script falls into the pause, transactions may fail. If proxydeck is killed during the pause, only the "
+            "script's next run or `proxydeck recover` ends it."
+        )
     if switches:
         yield f"New transactions wait until the open ones end, {limit:g} s at most. None is cut off."
         involved = [node for move in switches for node in (*move.writers, *move.new_writers)]
@@ -60,7 +66,7 @@ def effects(context: Context, reload: Reload, cluster: int | None) -> Iterator[s
         yield f"The writer stays. Reads move away, and open ones get {limit:g} s to end."
     elif reload.waits:
         yield f"The rows that go take no new work, and what is open on them gets {limit:g} s to end."
-    elif not cut and not any(move.definition.script for move in unfenced):
+    elif not cut and not unfenced:
         yield "No connection is cut, and no transaction waits."
     if any(edit.variable == GROUP_PRIMARY for edit in reload.node_edits):
         yield (

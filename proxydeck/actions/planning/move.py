@@ -40,8 +40,13 @@ class Move:
 
     @property
     def switches(self) -> bool:
-        """Whether the writer changes behind a pause. That takes a monitor which would end a forgotten pause."""
-        return self.changes_writer and self.monitor.pause_status is not None
+        """Whether the writer changes behind a pause."""
+        return self.changes_writer and self.can_pause_writes
+
+    @property
+    def can_pause_writes(self) -> bool:
+        """Whether something would end the pause if proxydeck were killed during it."""
+        return self.monitor.pause_status is not None or self.monitor.script_ends_pause
 
     @property
     def pause_status(self) -> str:

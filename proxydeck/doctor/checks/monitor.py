@@ -7,6 +7,7 @@ from statistics import median
 
 from proxydeck.doctor.finding import Severity
 from proxydeck.doctor.registry import (
+    CHECKS,
     DEFINITIONS,
     MONITORED,
     VARIABLES,
@@ -25,7 +26,6 @@ from proxydeck.model.health import Check, failure, refuses_login
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.text import age, number, plural
 from proxydeck.topology.galera.facts import GaleraFacts
-from proxydeck.topology.galera.monitor import CHECKS
 
 ENABLED = "mysql-monitor_enabled"
 INTERVAL = "mysql-monitor_galera_healthcheck_interval"
