@@ -130,10 +130,8 @@ class Topology(ABC):
         """The row in a form that gets no traffic, and that stays as it is."""
         return weight_tags.set_soft(row)
 
-    def undrained(self, rows: Sequence[Server]) -> list[Server]:
-        """A node's rows with a drain taken back. If some have a drain's mark, the others were closed on purpose."""
-        marked = [row for row in rows if weight_tags.weight_before_drain(row) is not None]
-        return [weight_tags.reopened(row) if row in (marked or rows) else row for row in rows]
+    def undrained(self, row: Server) -> Server:
+        return weight_tags.reopened(row)
 
     def new_rows(self, definition: Definition, row: Server) -> list[Server]:
         """The rows with which a node joins, each a copy of `row`."""

@@ -42,7 +42,6 @@ _NUMBERS = {
 }
 DEFAULTS = {
     **{name: str(default) for name, (default, _, _) in _NUMBERS.items()},
-    "mysql-monitor_writer_is_also_reader": "true",
     "admin-admin_credentials": "admin:admin",
     "admin-checksum_mysql_servers": "true",
     "admin-cluster_mysql_servers_save_to_disk": "true",

@@ -144,8 +144,8 @@ class GaleraChecker(Scripted):
     def drained(self, row: Server) -> Server:
         return weight_tags.drained(row)
 
-    def undrained(self, rows: Sequence[Server]) -> list[Server]:
-        return [weight_tags.restored(row) for row in rows]
+    def undrained(self, row: Server) -> Server:
+        return weight_tags.restored(row)
 
     def new_rows(self, definition: Definition, row: Server) -> list[Server]:
         return [row.at(group, OFFLINE_SOFT) for group in definition.serving_hostgroups]

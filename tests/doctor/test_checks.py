@@ -10,7 +10,7 @@ from proxydeck.doctor.examine import examine, report
 from proxydeck.doctor.repairs import REPAIRS
 from proxydeck.recording.reader import Recording
 from proxydeck.topology import interpret
-from tests.doctor import cases_clients, cases_health, cases_proxies, cases_routing, cases_sessions  # noqa: F401
+from tests.doctor import cases_clients, cases_health, cases_proxies, cases_routing, cases_sessions, cases_topologies  # noqa: F401
 from tests.doctor.world import CASES, World
 
 PAGE = Path(__file__).parents[2] / "docs" / "doctor.md"

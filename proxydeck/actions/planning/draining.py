@@ -8,11 +8,13 @@ from proxydeck.actions.planning.node_rows import chosen_hostgroups, edit_rows
 from proxydeck.actions.planning.ranking import Nodes, edit_nodes, keep_writers
 from proxydeck.errors import InputError
 from proxydeck.model.address import Address
+from proxydeck.model.catalog import Layer
 from proxydeck.model.cluster import Cluster, Member, Role
 from proxydeck.model.config import MAX_WEIGHT, Server
 from proxydeck.model.health import Health
 from proxydeck.model.node import GROUP_PRIMARY
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.weight_tags import weight_before_drain
 
 
 @dataclass
@@ -51,9 +53,9 @@ class Draining:
             return
 
         def restored(rows: Sequence[Server]) -> Sequence[Server]:
-            rows = topology.undrained(rows)
-            # Beside a cluster that does come back, a row of weight 0 with no mark was closed on purpose.
-            if rows and not rows[0].weight and not self.edits and len(self.hostgroups) == len(hostgroups):
+            # If a drain has marked some rows, any others that are closed were closed on purpose.
+            rows = [topology.undrained(row) if _is_marked(row) or not self._has_marks else row for row in rows]
+            if rows and not rows[0].weight and not self._has_marks and len(self.hostgroups) == len(hostgroups):
                 raise InputError(
                     f"{self.node} has weight 0 and no note of an earlier weight. Give it one with `proxydeck reweight`."
                 )
@@ -63,6 +65,13 @@ class Draining:
         if not failback and (edits or leaves_maintenance):
             edits = joined(edits, keeping_writers(self.snapshot, cluster, self.node, edits))
         self.edits += edits
+
+    @property
+    def _has_marks(self) -> bool:
+        rows = (row for proxy in self.snapshot.answering for row in proxy.servers(Layer.MEMORY))
+        return any(
+            _is_marked(row) for row in rows if row.address == self.node and self.hostgroup in (None, row.hostgroup)
+        )
 
     def _choose(self, cluster: Cluster) -> tuple[int, ...]:
         is_on_node = self.snapshot.topology_of(cluster).drains_on_node
@@ -74,6 +83,10 @@ class Draining:
 
     def _set(self, variable: str, value: str) -> None:
         self.node_edits += (e for e in node_edit(self.snapshot, self.node, variable, value) if e not in self.node_edits)
+
+
+def _is_marked(row: Server) -> bool:
+    return weight_before_drain(row) is not None
 
 
 def primary_edit(snapshot: Snapshot, node: Address) -> list[NodeEdit]:

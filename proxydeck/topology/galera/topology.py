@@ -1,6 +1,6 @@
 """The Galera implementation of `model/topology.py`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from types import MappingProxyType
 
 from proxydeck.model import weight_tags
@@ -61,8 +61,8 @@ class Galera(Topology):
         """The row gets weight 0. OFFLINE_SOFT would last only until the next check."""
         return weight_tags.drained(row)
 
-    def undrained(self, rows: Sequence[Server]) -> list[Server]:
-        return [weight_tags.restored(row) for row in rows]
+    def undrained(self, row: Server) -> Server:
+        return weight_tags.restored(row)
 
     def managers(self, proxy: Proxy, definition: Definition) -> list[str]:
         return jobs.managers(proxy, definition)

@@ -1,0 +1,65 @@
+"""Cases for the topologies beside Galera's monitor. cases_routing.py says how they work."""
+
+from proxydeck.topology.replication import LAG_CHECKS
+from tests.doctor.world import case, table_of
+from tests.lab.topologies import group, plain, rearrange, replication
+
+
+def arrange(w, topology, change=lambda: None, **options):
+    rearrange(w.sim, topology, **options)
+    change()
+    for _ in range(4):
+        w.clock.advance(5)
+        w.sim.catch_up()
+
+
+@case("server-down", "warning", "db3:3306 is not serving in hostgroup 101")
+def one_of_two_is_dead(w, bad):
+    arrange(w, plain, w.db3.kill if bad else w.db3.start)
+
+
+@case("server-down", "critical", "db1:3306 is not serving in hostgroup 100")
+def the_only_one_is_dead(w, bad):
+    arrange(w, plain, w.db1.kill if bad else w.db1.start)
+
+
+@case(
+    "server-unfit",
+    "warning",
+    "not replicating (SQL stopped), so it serves old data. Its last replication error is 1062",
+)
+def stopped_channel(w, bad):
+    node = w.db3 if bad else w.db1
+    arrange(w, replication, lambda: node.set(replica_io="Yes", replica_sql="No", replica_errno=1062))
+
+
+@case("several-writers", "critical", "db1:3306, db2:3306 all take writes")
+def replica_is_writable(w, bad):
+    arrange(w, replication, lambda: w.db2.set(read_only="OFF" if bad else "ON"))
+
+
+@case("replica-behind", "warning", "db2:3306 is 95 s behind")
+def lagging(w, bad):
+    arrange(w, replication, lambda: w.db2.set(replica_lag=95 if bad else 3))
+
+
+@case("lag-unchecked", "info", "max_replication_lag is 0 for db2:3306, db3:3306")
+def no_limit(w, bad):
+    arrange(w, replication, max_replication_lag=0 if bad else 10)
+
+
+@case("lag-unchecked", "warning", "lag check of db2:3306 fails: Access denied")
+def no_privilege(w, bad):
+    arrange(w, replication, max_replication_lag=10)
+    columns = "hostname", "port", "time_start_us", "repl_lag", "error"
+    w.tables[LAG_CHECKS] = table_of(columns, [("db2", 3306, 1, None, "Access denied" if bad else None)])
+
+
+@case("old-writer-in-memory", "info", "Memory has db1:3306 in writer hostgroup 100")
+def after_a_failover(w, bad):
+    arrange(w, replication, lambda: bad and (w.db1.set(read_only="ON"), w.db2.set(read_only="OFF")))
+
+
+@case("group-no-majority", "critical", "db1:3306 is no majority")
+def members_unreachable(w, bad):
+    arrange(w, group, lambda: [node.set(member_state="UNREACHABLE") for node in w.nodes[1 if bad else 2 :]])
