@@ -36,7 +36,7 @@ def badge(text: object, style: str) -> Span:
 
 def role_style(role: str | None) -> str:
     """The style of a hostgroup's part in its definition."""
-    return {"backup": "standby", "server": "reader", "plain": "reader", "config": "muted"}.get(role or "", role or "")
+    return {"backup": "standby", "server": "reader", "config": "muted"}.get(role or "", role or "")
 
 
 def plain(text: Paragraph) -> str:

@@ -151,8 +151,7 @@ class Definition(NamedTuple):
     def role_of(self, hostgroup: int) -> str:
         if self.script and hostgroup in self.script.lists:
             return "config"
-        own = "writer" if self.has_writer else "plain"
-        return {self.writer: own, self.backup: "backup", self.reader: "reader"}.get(hostgroup, "offline")
+        return {self.writer: "writer", self.backup: "backup", self.reader: "reader"}.get(hostgroup, "offline")
 
     def rows(self, servers: Iterable[Server]) -> dict[Address, list[Server]]:
         """Each node's rows in this cluster. The monitor copies the weight and limits of the first row to the others."""

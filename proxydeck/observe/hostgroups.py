@@ -13,7 +13,7 @@ class HostgroupRow(NamedTuple):
     """One server in one hostgroup. A field is None if this login, or a single reading, cannot provide it."""
 
     hostgroup: int
-    # The writer hostgroup of the row's definition, and the role of this hostgroup in it. None outside any definition.
+    # The writer hostgroup of the row's definition, and the role of this hostgroup in it. None in a plain hostgroup.
     cluster: int | None
     role: str | None
     address: Address
@@ -31,7 +31,7 @@ class HostgroupRow(NamedTuple):
 
 def hostgroup_rows(proxy: Proxy, rates: Rates, sort: str = "hostgroup", match: str = "") -> list[HostgroupRow]:
     """The rows whose text contains `match`, ignoring case, sorted by the field `sort`. Numbers go largest first."""
-    homes = {hostgroup: definition for definition in proxy.definitions() for hostgroup in definition.hostgroups}
+    homes = {group: each for each in proxy.definitions() if each.has_writer for group in each.hostgroups}
     servers = {server.key: server for server in proxy.servers()}
     pool = proxy.pool_by_key
     rows = []

@@ -102,7 +102,9 @@ def replication(lab):
 def group(lab):
     db1, db2, db3 = lab.nodes
     for mode in (0, 1, 2):
-        lab.arrange(topologies.group(lab.nodes, mode), variables=NO_SHUNS)
+        # In mode 2, ProxySQL would lose the secondaries while it sorts out three writers.
+        secondaries = [f"UPDATE mysql_servers SET hostgroup_id = {READER} WHERE port <> {db1.port}"] * (mode == 2)
+        lab.arrange([*topologies.group(lab.nodes, mode), *secondaries], variables=NO_SHUNS)
         name = f"group-reader-mode-{mode}"
         trace = Trace(lab, name, "mysql_group_replication_hostgroups", "mysql_server_group_replication_log")
         trace.step("db2 becomes the primary", partial(lab.galera.set_primary, db2))

@@ -6,6 +6,7 @@ from typing import ClassVar
 from proxydeck.errors import InputError
 from proxydeck.model import catalog
 from proxydeck.model.catalog import Layer
+from proxydeck.model.cluster import Cluster
 from proxydeck.model.config import OFFLINE_SOFT, ONLINE, SHUNNED, Server
 from proxydeck.observe.hostgroups import HostgroupRow
 from proxydeck.tui.screens import bindings
@@ -80,11 +81,15 @@ class HostgroupsView(View[HostgroupRow]):
         from proxydeck.tui.dialogs import verbs
 
         snapshot, row = self.state.snapshot, self.table.selected
-        cluster = snapshot.cluster_on(snapshot.proxy, row.cluster) if row and row.cluster is not None else None
+        cluster = self._cluster_of(row) if row else None
         if row is None or cluster is None or row.address not in cluster.by_address:
             raise InputError("Select a row that is at runtime.")
         member, server = cluster.by_address[row.address], Server(row.hostgroup, row.address, weight=row.weight or 0)
         self.post_message(verbs.for_node(verb, member, cluster, snapshot.topology_of(cluster), server))
+
+    def _cluster_of(self, row: HostgroupRow) -> Cluster | None:
+        snapshot = self.state.snapshot
+        return snapshot.cluster_on(snapshot.proxy, row.hostgroup if row.cluster is None else row.cluster)
 
     def action_remove(self) -> None:
         self.action_node("remove")
@@ -100,11 +105,7 @@ class HostgroupsView(View[HostgroupRow]):
 
     def detail(self, row: HostgroupRow) -> Sequence[Paragraph]:
         texts: list[Paragraph] = []
-        cluster = (
-            self.state.snapshot.cluster_on(self.state.snapshot.proxy, row.cluster)
-            if row.role and row.cluster is not None
-            else None
-        )
+        cluster = self._cluster_of(row)
         if cluster and (member := cluster.by_address.get(row.address)):
             texts.append(
                 [(member.label, role_style(str(member.role))), (f" in {cluster.definition.name}. {member.reason}", "")]
