@@ -32,6 +32,7 @@ COMMANDS: dict[str, list[tuple[str, list[str]]]] = {
             "look.doctor.doctor",
             ["--node-user dba --node-password", "--from incident.rec", "--fix weight-tie --dry-run"],
         ),
+        ("look.export.export", ["proxysql.toml", "proxysql.toml --no-secrets"]),
         ("look.history.history", ["--limit 5"]),
         ("look.config.config", ["--profile prod"]),
     ],
@@ -44,7 +45,8 @@ COMMANDS: dict[str, list[tuple[str, list[str]]]] = {
         ("act.verbs.accept", ["db1 --yes"]),
         ("act.verbs.keep_writer", ["--yes --save"]),
         ("act.layers.load", ["servers --dry-run", "users --from-disk"]),
-        ("act.layers.save", ["servers --yes", "variables --from-runtime"]),
+        ("act.layers.save", ["servers users --yes", "all", "variables --from-runtime"]),
+        ("act.apply.apply", ["proxysql.toml --dry-run", "proxysql.toml --prune --save"]),
         (
             "act.verbs.kill",
             ["4711", "4711 --proxy proxy2 --client 10.0.0.9:51234 --yes", "812 --node db1", "812 --node db1 --query"],
