@@ -44,14 +44,7 @@ def _keep_writer(context: Context, _: Sequence[Finding]) -> Plan:
 
 
 def _save(context: Context, findings: Sequence[Finding]) -> Plan:
-    plans = [Save(module).plan(context) for module in dict.fromkeys(finding.value for finding in findings)]
-    return replace(
-        plans[0],
-        steps=tuple(step for plan in plans for step in plan.steps),
-        changes=tuple(change for plan in plans for change in plan.changes),
-        guards=tuple(dict.fromkeys(guard for plan in plans for guard in plan.guards)),
-        notes=tuple(dict.fromkeys(note for plan in plans for note in plan.notes)),
-    )
+    return Save([finding.value for finding in findings]).plan(context)
 
 
 def _load_nodes(context: Context, findings: Sequence[Finding]) -> Plan:

@@ -1,23 +1,69 @@
 """The fields of the plan dialogs for `load` and `save`."""
 
+from collections.abc import Collection
+
+from textual import on
+from textual.app import ComposeResult
+from textual.containers import HorizontalGroup, VerticalGroup
+from textual.widgets import Select
+
+from proxydeck.actions.planning.layer_copy import ALL
 from proxydeck.actions.verbs.load import Load
 from proxydeck.actions.verbs.save import Save
 from proxydeck.model.catalog import MODULES
 from proxydeck.tui.messages import Propose
-from proxydeck.tui.widgets.controls import ChoiceField
+from proxydeck.tui.widgets.controls import ChoiceField, TickBox
+
+_SEVERAL = "several"
+_BOXES_IN_A_LINE = 3
 
 
-def load(likely_module: str | None) -> Propose:
-    module, way = _module_field(likely_module), ChoiceField("Copy", ["memory to runtime", "disk to memory"])
-    return Propose("load", lambda: Load(module.value, from_disk=bool(way.index)), [module, way])
+class ModulesField(VerticalGroup):
+    """A choice of one module, all or several. For several, it shows a box for each module."""
+
+    def __init__(self, selected: str | None, differing: Collection[str]) -> None:
+        """It starts on the selected module or, if there is none, on those that differ."""
+        super().__init__()
+        options = [*MODULES, ALL, _SEVERAL]
+        start = selected or (_SEVERAL if len(differing) > 1 else next(iter(differing), options[0]))
+        self._choice = ChoiceField("Module", options, options.index(start))
+        self._boxes = [TickBox(name) for name in MODULES]
+        for box in self._boxes:
+            box.set_reactive(TickBox.value, box.caption in differing)
+            box.styles.width = 20
+        lines = (self._boxes[first : first + _BOXES_IN_A_LINE] for first in range(0, len(MODULES), _BOXES_IN_A_LINE))
+        self._lines = VerticalGroup(*(HorizontalGroup(*line) for line in lines))
+        self._lines.styles.padding = (0, 0, 0, len("Module "))
+        self._lines.display = start == _SEVERAL
+
+    def compose(self) -> ComposeResult:
+        yield self._choice
+        yield self._lines
+
+    @on(Select.Changed)
+    def _show_or_hide_boxes(self) -> None:
+        self._lines.display = self._choice.value == _SEVERAL
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        if self._choice.value == _SEVERAL:
+            return tuple(box.caption for box in self._boxes if box.value)
+        return (self._choice.value,)
 
 
-def save(likely_module: str | None) -> Propose:
-    module, way = _module_field(likely_module), ChoiceField("Copy", ["memory to disk", "runtime to memory"])
+def load(selected: str | None, not_loaded: Collection[str]) -> Propose:
+    modules, way = ModulesField(selected, not_loaded), _way("memory to runtime", "disk to memory")
+    return Propose("load", lambda: Load(modules.names, from_disk=bool(way.index)), [modules, way])
+
+
+def save(selected: str | None, unsaved: Collection[str]) -> Propose:
+    modules, way = ModulesField(selected, unsaved), _way("memory to disk", "runtime to memory")
     return Propose(
-        "save", lambda: Save(module.value, from_runtime=bool(way.index)), [module, way], changes_runtime=False
+        "save", lambda: Save(modules.names, from_runtime=bool(way.index)), [modules, way], changes_runtime=False
     )
 
 
-def _module_field(likely: str | None) -> ChoiceField:
-    return ChoiceField("Module", list(MODULES), list(MODULES).index(likely) if likely else 0)
+def _way(*options: str) -> ChoiceField:
+    field = ChoiceField("Copy", options)
+    field.label.styles.min_width = len("Module")
+    return field

@@ -239,12 +239,12 @@ class View(StateScreen[None], Generic[Row]):
     def action_load(self) -> None:
         from proxydeck.tui.dialogs import layers
 
-        self.post_message(layers.load(self.likely_module() or next(iter(self.state.shown.status.not_loaded), None)))
+        self.post_message(layers.load(self.likely_module(), self.state.shown.status.not_loaded))
 
     def action_save(self) -> None:
         from proxydeck.tui.dialogs import layers
 
-        self.post_message(layers.save(self.likely_module() or next(iter(self.state.shown.status.unsaved), None)))
+        self.post_message(layers.save(self.likely_module(), self.state.shown.status.unsaved))
 
     def action_undo(self) -> None:
         from proxydeck.tui.dialogs import verbs

@@ -1,5 +1,6 @@
 """Copying a module between layers, and reading the result back."""
 
+import time
 from collections.abc import Sequence
 
 from proxydeck.actions.execution.claimed import ClaimedProxy, check_memory
@@ -15,14 +16,19 @@ from proxydeck.model.catalog import Layer
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.text import listing
 
+# A LOAD of variables brings the monitor's next check forward, to when it next wakes: every half second.
+_MONITOR_WAKES_WITHIN = 0.6
+
 
 async def copy_module(step: Copy, run: Run) -> None:
     committed_before, expected = run.committed, {proxy.address: proxy for proxy in step.proxies}
+    # The temporary rules of this action's own switch may still be in memory.
+    own = {*step.added, *(edit.difference().subject for edit in run.temporary if edit.module is step.module)}
 
     async def look(address: Address, proxy: ClaimedProxy) -> None:
         await proxy.confirm()
         if address in expected and step.checks:
-            await check_memory(proxy, expected[address], step.module, step.added, saving=step.target is Layer.DISK)
+            await check_memory(proxy, expected[address], step.module, own, saving=step.target is Layer.DISK)
 
     async def copy(address: Address, proxy: ClaimedProxy) -> None:
         if address in expected:
@@ -32,6 +38,8 @@ async def copy_module(step: Copy, run: Run) -> None:
     looked = {address: run.claimed[address].now() for address in expected}
     await run.all(look)
     await run.all(copy)
+    if step.module is catalog.VARIABLES and step.target is Layer.RUNTIME:
+        run.extra_check_by = time.monotonic() + _MONITOR_WAKES_WITHIN
     await _read_back(step, run, committed_before)
     await run.edit(step.afterwards)
 

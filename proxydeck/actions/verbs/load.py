@@ -1,13 +1,14 @@
-"""`load`: copying a module from memory to runtime, or from disk to memory."""
+"""`load`: copying modules from memory to runtime, or from disk to memory."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning.change import Change
 from proxydeck.actions.planning.draft import plan_change
 from proxydeck.actions.planning.edits import SERVERS_TABLE, Edit, back_to_runtime, servers_as_running
-from proxydeck.actions.planning.layer_copy import plan_copy, readable_module
+from proxydeck.actions.planning.layer_copy import as_typed, plan_copy, readable_modules
+from proxydeck.actions.planning.load_order import switch_first
 from proxydeck.actions.planning.plan import Context, Guard, Plan
 from proxydeck.model import catalog, drift
 from proxydeck.model.catalog import Layer, Module
@@ -19,25 +20,32 @@ from proxydeck.model.versions import is_readable
 
 @dataclass(frozen=True)
 class Load(Intent):
-    """Copy a module from memory to runtime or, with `from_disk`, from disk to memory."""
+    """Copy modules from memory to runtime or, with `from_disk`, from disk to memory."""
 
-    module: str
+    # One name, several, or "all".
+    modules: str | Sequence[str]
     from_disk: bool = False
 
     def plan(self, context: Context) -> Plan:
-        module = readable_module(context, self.module)
+        modules = readable_modules(context, self.modules)
+        title = f"load {as_typed(modules)}"
         if self.from_disk:
-            return plan_copy(context, f"load {module.name} --from-disk", module, Layer.DISK, Layer.MEMORY)
+            return plan_copy(context, f"{title} --from-disk", modules, Layer.DISK, Layer.MEMORY)
+        proxies = context.snapshot.answering
+        reverse = tuple(edit for proxy in proxies for module in modules for edit in _back_to_runtime(proxy, module))
+        notes = [note for m in modules for note in (*_ignored_statuses(context, m), *_dropped_rules(context, m))]
+        users = (drift.compare(proxy, catalog.USERS, Layer.MEMORY, Layer.RUNTIME) for proxy in proxies)
+        if reverse and catalog.USERS in modules and any(users):
+            notes.append("`undo` will leave the users as they are loaded now: the journal keeps no passwords.")
         change = Change(
-            f"load {module.name}",
-            modules_to_load=[module],
-            saves=[module],
-            guards=list(_lock_outs(context, module)),
-            notes=[*_ignored_statuses(context, module), *_dropped_rules(context, module)],
+            title,
+            modules_to_load=modules,
+            saves=modules,
+            guards=[guard for module in modules for guard in _lock_outs(context, module)],
+            notes=notes,
             already="Runtime already matches memory.",
         )
-        reverse = (edit for proxy in context.snapshot.answering for edit in _back_to_runtime(proxy, module))
-        return replace(plan_change(context, change), reverse=tuple(reverse))
+        return replace(switch_first(plan_change(context, change)), reverse=reverse)
 
 
 def _lock_outs(context: Context, module: Module) -> Iterator[Guard]:

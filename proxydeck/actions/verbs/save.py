@@ -1,22 +1,25 @@
-"""`save`: copying a module from memory to disk, or from runtime to memory."""
+"""`save`: copying modules from memory to disk, or from runtime to memory."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from proxydeck.actions.intent import Intent
-from proxydeck.actions.planning.layer_copy import plan_copy, readable_module
+from proxydeck.actions.planning.layer_copy import as_typed, plan_copy, readable_modules
 from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.model.catalog import Layer
 
 
 @dataclass(frozen=True)
 class Save(Intent):
-    """Copy a module from memory to disk or, with `from_runtime`, from runtime to memory."""
+    """Copy modules from memory to disk or, with `from_runtime`, from runtime to memory."""
 
-    module: str
+    # One name, several, or "all".
+    modules: str | Sequence[str]
     from_runtime: bool = False
 
     def plan(self, context: Context) -> Plan:
-        module = readable_module(context, self.module)
+        modules = readable_modules(context, self.modules)
+        title = f"save {as_typed(modules)}"
         if self.from_runtime:
-            return plan_copy(context, f"save {module.name} --from-runtime", module, Layer.RUNTIME, Layer.MEMORY)
-        return plan_copy(context, f"save {module.name}", module, Layer.MEMORY, Layer.DISK)
+            return plan_copy(context, f"{title} --from-runtime", modules, Layer.RUNTIME, Layer.MEMORY)
+        return plan_copy(context, title, modules, Layer.MEMORY, Layer.DISK)
