@@ -54,23 +54,38 @@ def side_by_side(proxy: Proxy, module: Module) -> list[Comparison]:
         }
         for layer in (Layer.RUNTIME, Layer.DISK)
     )
-    lines, inactive = [], _inactive_rows(proxy, module)
+    lines = []
+    off_on_disk, off_in_memory = (_inactive_rows(proxy, module, layer) for layer in (Layer.DISK, Layer.MEMORY))
+    running = _running_rows(proxy, module)
     for key in dict.fromkeys([*runtime, *disk]):
         table, row, column = key
         memory = (disk.get(key) or runtime[key])[0]
         # A layer that lacks the whole row has no value for one of its columns.
         old = [(each.get(key) or each.get((table, row, None)) or (memory, memory))[1] for each in (disk, runtime)]
-        if column is None and key not in disk and (table, row) in inactive:
-            memory, old[0] = INACTIVE, PRESENT if (table, row, "active") in disk else INACTIVE
+        if (table, row) in off_in_memory:
+            # A LOAD leaves an inactive row out, so the comparison with runtime says nothing about its values.
+            old[1] = PRESENT if (table, row) in running else INACTIVE
+            if column is None:
+                memory, old[0] = INACTIVE, old[0] if key in disk else PRESENT
+        if column is None and (table, row) in off_on_disk:
+            old[0] = INACTIVE
         lines.append(Comparison(table, row, column, old[0], memory, old[1], key in runtime, key in disk))
     return lines
 
 
-def _inactive_rows(proxy: Proxy, module: Module) -> set[tuple[str, str]]:
-    """The users or rules that have active=0 in memory."""
+def _inactive_rows(proxy: Proxy, module: Module, layer: Layer) -> set[tuple[str, str]]:
+    """The users or rules that have active=0 in a layer."""
+    return _users_or_rules(proxy, module, layer, active="0")
+
+
+def _running_rows(proxy: Proxy, module: Module) -> set[tuple[str, str]]:
+    return _users_or_rules(proxy, module, Layer.RUNTIME, active="1")
+
+
+def _users_or_rules(proxy: Proxy, module: Module, layer: Layer, active: str) -> set[tuple[str, str]]:
     table = module.tables[0]
-    rows = proxy.records(table) if module in (catalog.USERS, catalog.RULES) else ()
-    return {(table, row.get(catalog.KEYS[table][0]) or "") for row in rows if row.get("active") == "0"}
+    rows = proxy.records(table, layer) if module in (catalog.USERS, catalog.RULES) else ()
+    return {(table, row.get(catalog.KEYS[table][0]) or "") for row in rows if row.get("active") == active}
 
 
 def _values(difference: drift.Difference) -> Iterator[tuple[str | None, tuple[str, str]]]:
@@ -78,10 +93,10 @@ def _values(difference: drift.Difference) -> Iterator[tuple[str | None, tuple[st
     if not difference.changes:
         yield None, (PRESENT, ABSENT) if difference.kind == "added" else (ABSENT, PRESENT)
     for change in difference.changes:
-        yield _label(change.column), (_shown(change.new), _shown(change.old))
+        yield label(change.column), (shown(change.new), shown(change.old))
 
 
-def _shown(cell: Cell) -> str:
+def shown(cell: Cell) -> str:
     return "NULL" if cell is None else hide(cell) or "''"
 
 
@@ -95,7 +110,7 @@ def agreeing(proxy: Proxy, module: Module) -> list[Comparison]:
     lines = []
     for table in module.tables:
         for row in keyed(table, proxy.table(table), module.prefix, False).values():
-            name = _name(table, row)
+            name = row_name(table, row)
             whole = table in catalog.DEFINITIONS
             for column, value in () if (table, name) in rows else _main_values(table, row, whole=whole):
                 if (table, name, column) not in differing:
@@ -112,7 +127,7 @@ def size(proxy: Proxy, module: Module, layer: Layer) -> int:
     return len({name for row in proxy.records(table, layer) if (name := row[column] or "").startswith(module.prefix)})
 
 
-def _name(table: str, row: Record) -> str:
+def row_name(table: str, row: Record) -> str:
     if table == "mysql_servers":
         server = read_server(row)
         return f"{server.address} in {server.hostgroup}"
@@ -121,12 +136,12 @@ def _name(table: str, row: Record) -> str:
 
 def _main_values(table: str, row: Record, *, whole: bool) -> list[tuple[str | None, str]]:
     if whole:
-        return [(column, _shown(cell)) for column, cell in row.items() if column not in catalog.KEYS[table]]
+        return [(column, shown(cell)) for column, cell in row.items() if column not in catalog.KEYS[table]]
     if row.get("active") == "0":
         return [(None, INACTIVE)]
     column = next((column for column in _MAIN_COLUMNS if column in row), None)
-    return [(None, PRESENT) if column is None else (_label(column), _shown(row[column]))]
+    return [(None, PRESENT) if column is None else (label(column), shown(row[column]))]
 
 
-def _label(column: str) -> str:
+def label(column: str) -> str:
     return "value" if column == "variable_value" else column

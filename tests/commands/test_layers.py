@@ -185,3 +185,15 @@ async def test_saving_from_runtime_says_what_memory_and_disk_lose(lab, connect):
     assert [(await executor.apply(each, print)).status for each in (rules, users)] == [Status.DONE] * 2
     assert lab.sql("SELECT rule_id FROM disk.mysql_query_rules") == [("1",), ("2",)]
     assert lab.sql("SELECT active FROM mysql_users WHERE username = 'new'") == [("0",)]
+
+
+@pytest.mark.parametrize("lab", ["sandbox"], indirect=True)
+def test_diff_compares_the_proxies_with_each_other(lab):
+    second = lab.add_proxy()
+    second.sql("DELETE FROM mysql_query_rules WHERE rule_id = 2", *config.load_and_save(["MYSQL QUERY RULES"]))
+    table = lab.run("diff", "--exit-code")
+    assert table.returncode == 1
+    assert table.stdout.splitlines()[-1].split() == ["rules", "mysql_query_rules", "2", "-", "present", "absent"]
+    found = json.loads(lab.run("diff", "--format", "json").stdout)
+    assert (found["differences"], found["not_loaded"], found["unsaved"]) == ([], [], [])
+    assert [line["values"] for line in found["between_proxies"]] == [{str(lab.proxy): "present", str(second): "absent"}]
