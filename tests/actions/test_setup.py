@@ -7,6 +7,7 @@ import pytest
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.setup_rows import weight_below
 from proxydeck.actions.verbs.add import Add
+from proxydeck.actions.verbs.drain import Drain
 from proxydeck.actions.verbs.recover import Recover
 from proxydeck.actions.verbs.remove import Remove
 from proxydeck.actions.verbs.setup import Setup
@@ -286,3 +287,22 @@ async def test_setup_does_not_take_over_the_nodes_of_a_scheduler_script(bare, jo
         *(f"LOAD {module} TO RUNTIME" for module in ("MYSQL SERVERS", "SCHEDULER")),
     )
     assert ("scheduler-managed" in await bare.guards(setup())) == is_refused
+
+
+async def test_an_empty_proxy_gets_the_rows_of_the_one_that_is_set_up(desk_at):
+    desk = desk_at(empty=True, proxies=2)
+    await desk.do(with_app("db2"))
+    first, second = desk.sim.admins
+    first.sql("UPDATE mysql_servers SET weight = weight + 7, max_connections = 33", "LOAD MYSQL SERVERS TO RUNTIME")
+    tables = ("mysql_servers", "mysql_galera_hostgroups", "mysql_users", "mysql_query_rules")
+    loads = (f"LOAD MYSQL {name} TO RUNTIME" for name in ("SERVERS", "USERS", "QUERY RULES"))
+    second.sql(*(f"DELETE FROM {table}" for table in tables), *loads)
+    await desk.settle()
+    notes = " ".join((await desk.plan(setup("db3"))).notes)
+    assert "NOT COPIED from proxy1:6032: the user app and the rules 10, 20." in notes
+    await desk.do(setup("db3"))
+    assert desk.memory(1) == desk.memory(0)
+    for query in ("SELECT * FROM mysql_galera_hostgroups", "SELECT * FROM mysql_query_rules WHERE multiplex = 2"):
+        assert second.sql(query) == first.sql(query) != []
+    await desk.do(Drain("db2"))
+    assert desk.sim.writers(0) == desk.sim.writers(1) == ["db1:3306"]

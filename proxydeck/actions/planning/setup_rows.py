@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from proxydeck.actions.planning import driver_rules, monitor_account
 from proxydeck.actions.planning.edits import SERVERS_TABLE, Edit, server_edits
 from proxydeck.actions.planning.first_rules import RULES, insert_first
+from proxydeck.actions.planning.temporary_settings import is_temporary
 from proxydeck.actions.planning.variables import variable_edit
 from proxydeck.errors import InputError
 from proxydeck.model import drift
@@ -16,7 +17,7 @@ from proxydeck.model.frame import Record
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.secrets import token
-from proxydeck.model.text import listing, number
+from proxydeck.model.text import listing, number, some
 from proxydeck.model.versions import as_announced, release
 
 DEFINITIONS = "mysql_galera_hostgroups"
@@ -59,6 +60,8 @@ class SetupRows:
     members: Mapping[Address, NodeState]
     edits: list[Edit] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    # Another proxy that has the cluster already. What this one lacks is copied from it, so that the two agree.
+    model: "SetupRows | None" = None
 
     @property
     def shared(self) -> bool:
@@ -97,6 +100,49 @@ class SetupRows:
         )
         return new
 
+    def _model_rows(self, definition: Definition) -> Mapping[Address, Sequence[Server]]:
+        """Each node's rows on the model, if that has the cluster in the same hostgroups."""
+        known = self.model and self.model.existing()
+        if not (self.model and known and known.hostgroups == definition.hostgroups):
+            return {}
+        return known.rows(self.model.proxy.servers_in(known.hostgroups, Layer.MEMORY))
+
+    def _copy_servers(self, definition: Definition, present: Collection[Address]) -> dict[Address, list[Server]]:
+        """Add the model's rows of the nodes that are not `present`, and return them.
+
+        A proxy that is new to the cluster also gets the nodes that were not found, which may be down for a while.
+        """
+        copied = {
+            address: [self._with_own_columns(row) for row in rows]
+            for address, rows in self._model_rows(definition).items()
+            if address not in present and (address in self.members or not present)
+        }
+        self.edits += server_edits(self.proxy.address, [], (row for rows in copied.values() for row in rows))
+        if self.model and copied:
+            self.notes.append(f"The weights and limits of {listing(copied)} are those on {self.model.proxy.address}.")
+        return copied
+
+    def _with_own_columns(self, row: Server) -> Server:
+        """Another proxy's row, which may be of another version of ProxySQL."""
+        cells = row.record()
+        return read_server({column: cells.get(column, "0") for column in self.proxy.table(SERVERS_TABLE).columns})
+
+    def note_what_the_model_has(self) -> None:
+        """Name the users and rules that the model has and this proxy will still lack."""
+        if self.model is None:
+            return
+        lacking = []
+        for table, column, noun in ((USERS, "username", "user"), (RULES, "rule_id", "rule")):
+            own = {row[column] for row in (*self.proxy.records(table), *self._added(table))}
+            rows = (row for row in self.model.proxy.records(table) if not is_temporary(row))
+            if names := list(dict.fromkeys(row[column] for row in rows if row[column] not in own)):
+                lacking.append(f"the {noun}{'s' * (len(names) > 1)} {some(names, 10)}")
+        if lacking:
+            self.notes.append(
+                f"NOT COPIED from {self.model.proxy.address}: {' and '.join(lacking)}. "
+                "`proxydeck export` there and `proxydeck apply` here copies them."
+            )
+
     def _hostgroups(self, given: Mapping[str, int]) -> tuple[int, int, int, int]:
         proxy = self.proxy
         taken = {hostgroup for group in drift.monitored_groups(proxy) for hostgroup in group}
@@ -127,6 +173,7 @@ class SetupRows:
         secured = {*needs_tls, *(node for node, tls in self.tls().items() if tls)}
         with_tls = []
         nodes = definition.rows(self.proxy.servers_in(definition.hostgroups, Layer.MEMORY))
+        nodes |= self._copy_servers(definition, nodes)
         leads = [rows[0] for rows in nodes.values()]
         new = [address for address in self.members if address not in nodes]
         weights = [row.weight for row in leads]
@@ -181,12 +228,24 @@ class SetupRows:
         covered = {rule["username"] for rule in self.proxy.records(RULES) if driver_rules.is_general(rule)}
         wanted = [user for user in dict.fromkeys(users if self.shared else [None]) if covered.isdisjoint({None, user})]
         rules = [{**driver_rules.GENERAL_RULE, "username": user} for user in wanted]
-        if edits := [edit for edit in insert_first(proxies, rules) if edit.proxy == self.proxy.address]:
+        placed = self._as_on_the_model(rules) or insert_first(proxies, rules)
+        if edits := [edit for edit in placed if edit.proxy == self.proxy.address]:
             self.edits += edits
             self.notes.append(
                 f"Rule {listing(edit.key['rule_id'] for edit in edits)} stops a driver's start-up query from pinning "
                 f"its session, which would block every switch. {driver_rules.WHAT_CHANGES}"
             )
+
+    def _as_on_the_model(self, rules: Sequence[Record]) -> list[Edit]:
+        """The edits that add the model's own rules for drivers, if it has them all and this proxy has no rule yet."""
+        known = self.model.proxy.records(RULES) if self.model and not self.proxy.records(RULES) else ()
+        by_user = {rule["username"]: rule for rule in known if driver_rules.is_general(rule) and rule["active"] == "1"}
+        if not all(rule["username"] in by_user for rule in rules):
+            return []
+        columns = self.proxy.table(RULES).columns
+        rows = ({name: cell for name, cell in by_user[rule["username"]].items() if name in columns} for rule in rules)
+        given = ({name: cell for name, cell in row.items() if cell is not None} for row in rows)
+        return [Edit.of(self.proxy.address, RULES, None, row) for row in given]
 
     def has_user(self, name: str) -> bool:
         return any(row["username"] == name for row in self.proxy.records(USERS))

@@ -114,8 +114,11 @@ class Setup(Intent):
         setups = [SetupRows(proxy, members) for proxy in snapshot.answering]
         # A proxy that lacks the definition gets the one that another has.
         known = next(filter(None, (setup.existing() for setup in setups)), None)
+        model = next((setup for setup in setups if setup.existing()), None)
+        name = known.comment if known else name
         definitions = []
         for setup in setups:
+            setup.model = None if setup is model else model
             given = {key: getattr(known, key) for key in FIELDS} if known and not setup.existing() else None
             definitions.append(self._add_rows(setup, given or self._fields(), name, snapshot.answering))
             known = known or definitions[0]
@@ -156,6 +159,7 @@ class Setup(Intent):
         if self.split:
             setup.split(definition)
         setup.note_routing_problems(definition)
+        setup.note_what_the_model_has()
         return definition
 
     def _checked(self, snapshot: Snapshot) -> Discovery:
