@@ -26,7 +26,7 @@ COMMANDS: dict[str, list[tuple[str, list[str]]]] = {
         ("look.sessions.sessions", ["--node db1", "--client-user shop --limit 20"]),
         ("look.locks.locks", ["--node-user dba --node-password", "--from incident.rec --at 14:03:35 --format json"]),
         ("look.queries.queries", ["", "--seconds 10 --limit 5 --format json"]),
-        ("look.rules.rules", ["--format json", "--digests --errors"]),
+        ("look.rules.rules", ["--format json", "--digests --errors", "--explain 'SELECT * FROM orders'"]),
         ("look.diff.diff", ["servers", "--exit-code"]),
         (
             "look.doctor.doctor",
@@ -51,15 +51,26 @@ COMMANDS: dict[str, list[tuple[str, list[str]]]] = {
         ),
         (
             "act.rule.rule",
-            ["block 0x3F1A5C0D9E2B7784", "reroute 0x3F1A5C0D9E2B7784 101", "cache 0x3F1A5C0D9E2B7784 5"],
+            [
+                "add --match-digest '^SELECT.*FROM reports' --destination-hostgroup 101",
+                "disable 12",
+                "block 0x3F1A5C0D9E2B7784",
+                "cache 0x3F1A5C0D9E2B7784 5",
+            ],
         ),
+        ("act.user.user", ["add shop --default-hostgroup 100", "set shop --max-connections 200", "password shop"]),
         ("act.verbs.bootstrap", ["db3 --dry-run", "db3 --override unseen-nodes"]),
         ("act.setup.setup", ["db1 --node-user dba --node-password --monitor-password --app-user shop --split --save"]),
         ("act.setup.add", ["db4", "10.0.0.14:3306 --weight 500 --save"]),
         ("act.setup.remove", ["db3", "db3 --yes --timeout 120 --save"]),
         (
             "act.set.set_",
-            ["max_writers 2", "mysql-monitor_galera_healthcheck_interval 2000", "read_only on --node db3"],
+            [
+                "max_connections 200 --node db1",
+                "max_writers 2",
+                "mysql-monitor_galera_healthcheck_interval 2000",
+                "read_only on --node db3",
+            ],
         ),
         ("act.guard.guard", ["--yes", "--yes --failback --after 300"]),
         ("act.wait.wait", ["db1 --until synced --timeout 600", "db2 --until writer"]),
