@@ -1,178 +1,47 @@
-"""The admin port's tables: the columns, defaults and limits of ProxySQL 2.7."""
+"""The admin port's tables as SQLite definitions. Those of the configuration are made from `model/columns.py`."""
 
+from proxydeck.model import catalog
+from proxydeck.model.columns import COLUMNS, ROW_CHECKS, Column, Kind
 
-def _int(name: str, default: int | None = None, low: int = 0, high: int | None = None) -> str:
-    """Without a default, the column may be NULL."""
-    limit = f"{name} >= {low}" + ("" if high is None else f" AND {name} <= {high}")
-    return f"{name} INT CHECK ({limit})" + ("" if default is None else f" NOT NULL DEFAULT {default}")
-
-
-def _flag(name: str, default: int | None = None) -> str:
-    return _int(name, default, high=1)
-
-
-def _text(name: str, default: str = "") -> str:
-    return f"{name} VARCHAR NOT NULL DEFAULT '{default}'"
-
-
-def _json(name: str) -> str:
-    return f"{_text(name)} CHECK ({name} = '' OR json_valid({name}))"
+# SQLite numbers the rows of these tables itself.
+_NUMBERED = {"mysql_query_rules": "rule_id", "scheduler": "id"}
+_KEYS = {
+    "mysql_users": ["PRIMARY KEY (username, backend)", "UNIQUE (username, frontend)"],
+    "proxysql_servers": ["PRIMARY KEY (hostname, port)"],
+}
 
 
 def _each(kind: str, names: str) -> list[str]:
     return [f"{name} {kind}" for name in names.split()]
 
 
-_WRITER = "writer_hostgroup INT NOT NULL PRIMARY KEY CHECK (writer_hostgroup >= 0)"
-_HOST = "hostname VARCHAR NOT NULL"
-_PORT = _int("port", 3306, high=65535)
-_FOUR_HOSTGROUPS = [
-    _WRITER,
-    "backup_writer_hostgroup INT NOT NULL UNIQUE CHECK (backup_writer_hostgroup >= 0)",
-    "reader_hostgroup INT NOT NULL UNIQUE CHECK (reader_hostgroup > 0)",
-    "offline_hostgroup INT NOT NULL UNIQUE CHECK (offline_hostgroup >= 0)",
-    _flag("active", 1),
-    _int("max_writers", 1),
-    _int("writer_is_also_reader", 0, high=2),
-    _int("max_transactions_behind", 0),
-    "comment VARCHAR",
-    "CHECK (backup_writer_hostgroup <> writer_hostgroup)",
-    "CHECK (reader_hostgroup NOT IN (writer_hostgroup, backup_writer_hostgroup))",
-    "CHECK (offline_hostgroup NOT IN (writer_hostgroup, backup_writer_hostgroup, reader_hostgroup))",
-]
+def _column(column: Column) -> str:
+    name, is_number = column.name, column.kind is Kind.NUMBER
+    choices = ", ".join(f"'{choice.upper()}'" for choice in column.choices)
+    parts = {
+        "NOT NULL": not column.nullable,
+        "UNIQUE": column.unique,
+        f"DEFAULT {column.default if is_number else repr(column.default)}": column.default is not None,
+        f"CHECK ({name} >= {column.low})": column.low is not None,
+        f"CHECK ({name} <= {column.high})": column.high is not None,
+        f"CHECK (upper({name}) IN ({choices}))": bool(choices),
+        f"CHECK ({name} = '' OR json_valid({name}))": column.kind is Kind.JSON,
+    }
+    return " ".join([name, "INT" if is_number else "VARCHAR", *(part for part, applies in parts.items() if applies)])
+
+
+def _table(table: str) -> list[str]:
+    numbered = _NUMBERED.get(table)
+    columns = [
+        f"{name} INTEGER PRIMARY KEY AUTOINCREMENT" if name == numbered else _column(column)
+        for name, column in COLUMNS[table].items()
+    ]
+    keys = [] if numbered else _KEYS.get(table) or [f"PRIMARY KEY ({', '.join(catalog.KEYS[table])})"]
+    return [*columns, *keys, *(f"CHECK ({check.sql})" for check in ROW_CHECKS.get(table, ()))]
+
 
 # Each of these is in memory, at runtime and on disk.
-CONFIGURATION = {
-    "mysql_servers": [
-        _int("hostgroup_id", 0),
-        _HOST,
-        _PORT,
-        _int("gtid_port", 0, high=65535) + " CHECK (gtid_port = 0 OR gtid_port <> port)",
-        _text("status", "ONLINE") + " CHECK (upper(status) IN ('ONLINE', 'SHUNNED', 'OFFLINE_SOFT', 'OFFLINE_HARD'))",
-        _int("weight", 1, high=10_000_000),
-        _flag("compression", 0),
-        _int("max_connections", 1000),
-        _int("max_replication_lag", 0, high=126_144_000),
-        _flag("use_ssl", 0),
-        _int("max_latency_ms", 0),
-        _text("comment"),
-        "PRIMARY KEY (hostgroup_id, hostname, port)",
-    ],
-    "mysql_galera_hostgroups": _FOUR_HOSTGROUPS,
-    "mysql_group_replication_hostgroups": _FOUR_HOSTGROUPS,
-    "mysql_replication_hostgroups": [
-        _WRITER,
-        "reader_hostgroup INT NOT NULL UNIQUE CHECK (reader_hostgroup >= 0 AND reader_hostgroup <> writer_hostgroup)",
-        _text("check_type", "read_only"),
-        _text("comment"),
-    ],
-    "mysql_aws_aurora_hostgroups": [
-        _WRITER,
-        "reader_hostgroup INT NOT NULL UNIQUE CHECK (reader_hostgroup > 0 AND reader_hostgroup <> writer_hostgroup)",
-        _flag("active", 1),
-        _int("aurora_port", 3306),
-        "domain_name VARCHAR NOT NULL CHECK (domain_name LIKE '.%')",
-        _int("max_lag_ms", 600_000, 10, 600_000),
-        _int("check_interval_ms", 1000, 100, 600_000),
-        _int("check_timeout_ms", 800, 80, 3000),
-        _flag("writer_is_also_reader", 0),
-        _int("new_reader_weight", 1, high=10_000_000),
-        _int("add_lag_ms", 30, high=600_000),
-        _int("min_lag_ms", 30, high=600_000),
-        _int("lag_num_checks", 1, 1, 16),
-        "comment VARCHAR",
-    ],
-    "mysql_hostgroup_attributes": [
-        "hostgroup_id INT NOT NULL PRIMARY KEY",
-        _int("max_num_online_servers", 1_000_000, high=1_000_000),
-        _int("autocommit", -1, -1, 1),
-        _int("free_connections_pct", 10, high=100),
-        _text("init_connect"),
-        _flag("multiplex", 1),
-        _flag("connection_warming", 0),
-        _int("throttle_connections_per_sec", 1_000_000, 1, 1_000_000),
-        *map(_json, ("ignore_session_variables", "hostgroup_settings", "servers_defaults")),
-        _text("comment"),
-    ],
-    "mysql_servers_ssl_params": [
-        _HOST,
-        _PORT,
-        *map(_text, ("username", "ssl_ca", "ssl_cert", "ssl_key", "ssl_capath", "ssl_crl", "ssl_crlpath")),
-        *map(_text, ("ssl_cipher", "tls_version", "comment")),
-        "PRIMARY KEY (hostname, port, username)",
-    ],
-    "mysql_users": [
-        "username VARCHAR NOT NULL",
-        "password VARCHAR",
-        _flag("active", 1),
-        _flag("use_ssl", 0),
-        "default_hostgroup INT NOT NULL DEFAULT 0",
-        "default_schema VARCHAR",
-        _flag("schema_locked", 0),
-        _flag("transaction_persistent", 1),
-        _flag("fast_forward", 0),
-        _flag("backend", 1),
-        _flag("frontend", 1),
-        _int("max_connections", 10_000),
-        _json("attributes"),
-        _text("comment"),
-        "PRIMARY KEY (username, backend)",
-        "UNIQUE (username, frontend)",
-    ],
-    "mysql_query_rules": [
-        "rule_id INTEGER PRIMARY KEY AUTOINCREMENT",
-        _flag("active", 0),
-        *_each("VARCHAR", "username schemaname"),
-        _int("flagIN", 0),
-        *_each("VARCHAR", "client_addr proxy_addr"),
-        _int("proxy_port", high=65535),
-        *_each("VARCHAR", "digest match_digest match_pattern"),
-        _flag("negate_match_pattern", 0),
-        "re_modifiers VARCHAR DEFAULT 'CASELESS'",
-        _int("flagOUT"),
-        "replace_pattern VARCHAR CHECK (replace_pattern IS NULL OR match_pattern IS NOT NULL)",
-        "destination_hostgroup INT",
-        _int("cache_ttl", low=1),
-        _flag("cache_empty_result"),
-        _int("cache_timeout"),
-        _flag("reconnect"),
-        _int("timeout"),
-        _int("retries", high=1000),
-        _int("delay"),
-        *_each("INT", "next_query_flagIN mirror_flagOUT mirror_hostgroup"),
-        *_each("VARCHAR", "error_msg OK_msg"),
-        _flag("sticky_conn"),
-        _int("multiplex", high=2),
-        "gtid_from_hostgroup INT",
-        _flag("log"),
-        _flag("apply", 0),
-        _json("attributes"),
-        "comment VARCHAR",
-    ],
-    "mysql_query_rules_fast_routing": [
-        *_each("VARCHAR NOT NULL", "username schemaname"),
-        "flagIN INT NOT NULL DEFAULT 0",
-        _int("destination_hostgroup") + " NOT NULL",
-        "comment VARCHAR NOT NULL",
-        "PRIMARY KEY (username, schemaname, flagIN)",
-    ],
-    "global_variables": ["variable_name VARCHAR NOT NULL PRIMARY KEY", "variable_value VARCHAR NOT NULL"],
-    "scheduler": [
-        "id INTEGER PRIMARY KEY AUTOINCREMENT",
-        _flag("active", 1),
-        _int("interval_ms", low=100, high=100_000_000) + " NOT NULL",
-        "filename VARCHAR NOT NULL",
-        *_each("VARCHAR", "arg1 arg2 arg3 arg4 arg5"),
-        _text("comment"),
-    ],
-    "proxysql_servers": [
-        _HOST,
-        _int("port", 6032),
-        _int("weight", 0),
-        _text("comment"),
-        "PRIMARY KEY (hostname, port)",
-    ],
-}
+CONFIGURATION = {table: _table(table) for table in COLUMNS}
 
 _LOG = ["hostname VARCHAR", "port INT", "time_start_us INT"]
 MONITOR = {
