@@ -53,7 +53,7 @@ def _import_the_rest() -> None:
     """Import the views and dialogs that the start left out, so that no key has to wait for them."""
     for view in (*TAB_SCREENS, *OVERLAYS):
         view_class(view)
-    for name in ("plan", "running", "verbs", "config_forms", "console_forms"):
+    for name in ("plan", "running", "verbs", "config_forms", "console_forms", "files"):
         importlib.import_module(f"proxydeck.tui.dialogs.{name}")
 
 
@@ -337,6 +337,28 @@ class DeckApp(TerminalApp):
             self.push_screen(console_forms.stop_recording(self.state.recording_to, self.controller.stop_recording))
         else:
             self.push_screen(console_forms.start_recording(self.controller.start_recording))
+
+    def action_export(self) -> None:
+        from proxydeck.tui.dialogs import files
+
+        def start(path: Path, with_secrets: bool) -> None:
+            self.run_worker(self._export(path, with_secrets))
+
+        self.push_screen(files.export_form(self.state.snapshot.proxy.address, start))
+
+    async def _export(self, path: Path, with_secrets: bool) -> None:
+        try:
+            written = await self.controller.export(path, with_secrets)
+        except DeckError as error:
+            self._report(error)
+        else:
+            severity: SeverityLevel = "warning" if written.warnings else "information"
+            self._say(" ".join((written.message, *written.warnings)), severity, _UNTIL_THE_NEXT_KEY)
+
+    def action_apply_file(self) -> None:
+        from proxydeck.tui.dialogs import files
+
+        self.push_screen(files.apply_form())
 
     def action_members(self) -> None:
         from proxydeck.tui.dialogs import console_forms

@@ -25,6 +25,7 @@ from proxydeck.tui.state import WHY_READ_ONLY, State
 
 if TYPE_CHECKING:
     from proxydeck.actions.execution.executor import Proposal
+    from proxydeck.actions.verbs.export import Written
     from proxydeck.tui.feeds.actor import Actor
     from proxydeck.tui.feeds.live_recording import LiveRecording
     from proxydeck.tui.keys import Keys
@@ -124,6 +125,9 @@ class Controller:
             frames = plural(self._live_feed.record(None), "frame")
             self.on_notice(f"Wrote {frames} to {recording.path}. `proxydeck replay` opens it.")
             self.on_change()
+
+    async def export(self, path: Path, with_secrets: bool) -> "Written":
+        return await self._live_feed.actor().export(path, with_secrets)
 
     # Changing the feed
 

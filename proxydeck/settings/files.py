@@ -8,7 +8,6 @@ from pathlib import Path
 
 from proxydeck.errors import InputError
 
-LARGEST = 1 << 20
 CURLY_QUOTES = "\u2018\u2019\u201c\u201d\u201e"
 
 
@@ -31,23 +30,23 @@ class Remarks:
             self.warn(f"{path} holds a password and its group can read it. Unless that is meant, run: chmod 600 {path}")
 
 
-def read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path, largest_mb: int = 1) -> bytes:
     try:
         with path.open("rb") as file:
-            data = file.read(LARGEST + 1)
+            data = file.read((largest_mb << 20) + 1)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from None
-    if len(data) > LARGEST:
-        raise InputError(f"{path} is over 1 MB, too large for a settings file. Check the path.")
+    if len(data) > largest_mb << 20:
+        raise InputError(f"{path} is over {largest_mb} MB, too large for a settings file. Check the path.")
     return data
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, largest_mb: int = 1) -> str:
     """The file's text, with LF line ends.
 
     Bytes that are not UTF-8 become surrogates, which are harmless in a comment and refused in a value.
     """
-    data = read_bytes(path)
+    data = read_bytes(path, largest_mb)
     try:
         # The standard library's detection covers UTF-8, UTF-16 and UTF-32, with a byte order mark or without.
         text = data.decode(json.detect_encoding(data), "surrogateescape")

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +14,14 @@ DOTTED = rf"{NAME}(?:\s*\.\s*{NAME})*"
 
 
 class TomlFile:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, largest_mb: int = 1) -> None:
         if sys.version_info >= (3, 11):
             import tomllib
         else:
             import tomli as tomllib
 
         self.path = path
-        self._lines = [_plain_spaces(line) for line in read_text(path).split("\n")]
+        self._lines = [_plain_spaces(line) for line in read_text(path, largest_mb).split("\n")]
         try:
             self.table: dict[str, Any] = tomllib.loads("\n".join(self._lines))
         except tomllib.TOMLDecodeError as error:
@@ -30,7 +31,10 @@ class TomlFile:
         self._numbers = self._number_keys()
 
     def where(self, *keys: str) -> str:
-        """The file and line of a key. For one in an inline table, the line of that table."""
+        """The file and line of a key. For one in an inline table, the line of that table.
+
+        Below the name of an array of tables, the next key is the index: ("rows", "0", "port").
+        """
         while keys and keys not in self._numbers:
             keys = keys[:-1]
         return f"{self.path}:{self._numbers.get(keys, 1)}"
@@ -38,9 +42,13 @@ class TomlFile:
     def _number_keys(self) -> dict[tuple[str, ...], int]:
         numbers: dict[tuple[str, ...], int] = {}
         table: tuple[str, ...] = ()
+        counts: Counter[tuple[str, ...]] = Counter()
         for number, line in enumerate(self._lines, 1):
             if header := re.match(rf"\s*\[+\s*({DOTTED})\s*\]", line):
                 keys = table = _split(header[1])
+                if line.lstrip().startswith("[["):
+                    counts[table] += 1
+                    keys = table = (*table, str(counts[table] - 1))
             elif pair := re.match(rf"\s*({DOTTED})\s*=", line):
                 keys = table + _split(pair[1])
             else:

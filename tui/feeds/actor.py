@@ -4,13 +4,16 @@ import asyncio
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
+from pathlib import Path
 
 from proxydeck.actions.execution.executor import Executor, Proposal
 from proxydeck.actions.execution.journal import Journal
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning.outcome import Outcome
 from proxydeck.actions.planning.plan import Context, Options
+from proxydeck.actions.verbs.export import Written, export_to
 from proxydeck.connect.link import Network
+from proxydeck.observe.observer import Observer
 from proxydeck.tui.feeds.worker import Worker
 
 
@@ -18,7 +21,7 @@ class Actor:
     def __init__(
         self, network: Network, journal: Journal | None, read_only: bool, clock: Callable[[], float], worker: Worker
     ) -> None:
-        self._network = network
+        self._network, self._journal, self._clock = network, journal, clock
         self._executor = Executor(network, journal, read_only=read_only, clock=clock)
         self._worker = worker
         # A proposal that was cancelled must have left the executor before the next one enters it.
@@ -39,6 +42,14 @@ class Actor:
 
         async def work() -> Proposal:
             return Proposal.of(intent, context)
+
+        return await asyncio.wrap_future(self._worker.submit(work()))
+
+    async def export(self, path: Path, with_secrets: bool) -> Written:
+        async def work() -> Written:
+            async with self._turn:
+                observer = Observer(self._network, self._clock)
+                return await export_to(path, observer, self._journal, with_secrets=with_secrets)
 
         return await asyncio.wrap_future(self._worker.submit(work()))
 

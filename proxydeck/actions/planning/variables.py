@@ -17,6 +17,7 @@ from proxydeck.model.versions import is_readable
 
 TABLE = "global_variables"
 ADMINS = "admin-admin_credentials"
+NO_UNDO = "`undo` cannot bring the old value back: the journal keeps no passwords."
 # ProxySQL keeps nearly every number in a C int, and a larger one wraps around with no warning.
 LARGEST = 2**31 - 1
 
@@ -122,4 +123,4 @@ def effects(name: str, value: str) -> Iterator[str]:
     if name == ADMINS:
         yield "Consoles, scripts and ProxySQL Cluster members need the new passwords when they next connect."
     if is_secret_variable(name):
-        yield "`undo` cannot bring the old value back: the journal keeps no passwords."
+        yield NO_UNDO

@@ -1,0 +1,36 @@
+"""`export`: a proxy's configuration as a file."""
+
+import asyncio
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from proxydeck.commands.support import source
+from proxydeck.commands.support.options import ConnectionOptions
+from proxydeck.commands.support.output import note, out, waiting
+from proxydeck.errors import InputError
+
+
+def export(
+    resolve: ConnectionOptions,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The file to write. One that exists is replaced.")],
+    no_secrets: Annotated[bool, typer.Option("--no-secrets", help="Leave out passwords and other secrets.")] = False,
+) -> None:
+    """Write the whole configuration to a TOML file, which `apply` reads."""
+    from proxydeck.actions.execution.journal import Journal
+    from proxydeck.actions.verbs.export import Written, export_to
+
+    if str(file) == "-":
+        raise InputError("`export` does not write to standard output. Give the name of a file.")
+    settings = resolve()
+
+    async def write() -> Written:
+        async with source.observing(settings) as observer:
+            return await export_to(file, observer, Journal(), with_secrets=not no_secrets)
+
+    with waiting("Waiting for the servers"):
+        written = asyncio.run(write())
+    for warning in written.warnings:
+        note(f"warning: {warning}")
+    out(written.message)

@@ -1,0 +1,96 @@
+"""What `export` takes from a proxy's memory: the DBA's own rows, in a stable order and without default values."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from proxydeck.actions.planning import temporary_settings
+from proxydeck.actions.planning.edits import SERVERS_TABLE
+from proxydeck.actions.planning.first_rules import RULES
+from proxydeck.model import catalog, own_servers
+from proxydeck.model.catalog import Layer
+from proxydeck.model.columns import COLUMNS, Kind, defaults
+from proxydeck.model.exported import TABLES, VARIABLE_PREFIXES, Exported, FileRow
+from proxydeck.model.frame import Record
+from proxydeck.model.host_variables import is_host_variable
+from proxydeck.model.normalise import variable_value
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.secrets import hide, is_secret_variable
+from proxydeck.model.text import number
+
+USERS = "mysql_users"
+# These have defaults, but a reviewer should not need to know them.
+_ALWAYS = {
+    SERVERS_TABLE: ("hostgroup_id", "port", "weight"),
+    USERS: ("password", "default_hostgroup"),
+    RULES: ("active",),
+}
+
+
+def exported(proxy: Proxy, *, with_secrets: bool) -> Exported:
+    """With `with_secrets`, the proxy's tables must have the real secrets in place of tokens."""
+    tables = {
+        table: [_file_row(table, row, with_secrets) for row in _in_order(table, _own_rows(proxy, table))]
+        for table in TABLES
+        if not proxy.why_not(table)
+    }
+    values = dict(sorted(_variables(proxy).items()))
+    shared = {name: value for name, value in values.items() if not is_host_variable(name)}
+    left_out = frozenset(() if with_secrets else filter(is_secret_variable, shared))
+    own = FileRow({name: value for name, value in values.items() if name not in shared})
+    return Exported(tables, FileRow(shared, left_out), own)
+
+
+def _own_rows(proxy: Proxy, table: str) -> Iterable[Record]:
+    if table == SERVERS_TABLE:
+        rows = own_servers.without_copies(proxy.servers(Layer.MEMORY), own_servers.elected_groups(proxy))
+        return (own_servers.without_marks(row).record() for row in rows)
+    if table == USERS:
+        return _joined_users(proxy.records(table))
+    return (row for row in proxy.records(table) if table != RULES or not temporary_settings.is_temporary(row))
+
+
+def _joined_users(rows: Sequence[Record]) -> Iterator[Record]:
+    """SAVE FROM RUNTIME makes a frontend row and a backend row of each user. If they are alike, they become one."""
+    by_name: dict[object, list[Record]] = {}
+    for row in rows:
+        by_name.setdefault(row["username"], []).append(row)
+    for own in by_name.values():
+        both = [{**row, "frontend": "1", "backend": "1"} for row in own]
+        yield from both[:1] if len(own) == 2 and both[0] == both[1] else own
+
+
+def _in_order(table: str, rows: Iterable[Record]) -> list[Record]:
+    def place(row: Record) -> list[tuple[int, str]]:
+        numbers = (COLUMNS[table][name].kind is Kind.NUMBER for name in catalog.KEYS[table])
+        cells = (row[name] or "" for name in catalog.KEYS[table])
+        return [(number(cell) if numeric else 0, cell) for numeric, cell in zip(numbers, cells, strict=True)]
+
+    return sorted(rows, key=place)
+
+
+def _file_row(table: str, row: Record, with_secrets: bool) -> FileRow:
+    usual, always = defaults(table), _ALWAYS.get(table, ())
+    # TOML has no NULL. Where the default is not NULL, and in these texts, ProxySQL treats NULL and "" alike.
+    alike = {"comment", "default_schema"}.intersection(usual)
+    cells = {
+        name: cell or ""
+        for name, cell in row.items()
+        if name in always or (cell != usual.get(name) and (cell or name not in alike))
+    }
+    secret = (name for name, cell in cells.items() if hide(cell) != cell or (table, name) == (USERS, "password"))
+    return FileRow(cells, frozenset(() if with_secrets else secret))
+
+
+def _variables(proxy: Proxy) -> dict[str, str]:
+    """Memory's variables, spelled as at runtime where they mean the same. A name that ProxySQL lacks is left out."""
+    stored, running = proxy.variables(Layer.MEMORY), proxy.variables()
+    values = {}
+    for name, value in stored.items():
+        if name.startswith(VARIABLE_PREFIXES) and name in running:
+            same = not is_secret_variable(name) and variable_value(value, name) == variable_value(running[name], name)
+            values[name] = running[name] if same else value
+    # A temporary value is in memory too if somebody has saved from runtime meanwhile.
+    for edit in temporary_settings.left_on(proxy):
+        name = temporary_settings.name_of(edit)
+        if name and values.get(name) == temporary_settings.value_of(edit.after):
+            values[name] = temporary_settings.value_of(edit.before)
+    return values

@@ -1,0 +1,165 @@
+"""The edits that give one proxy's memory the configuration in a file."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from proxydeck.actions.planning import file_variables, temporary_settings
+from proxydeck.actions.planning.edits import SERVERS_TABLE, Edit
+from proxydeck.actions.planning.export_rows import USERS
+from proxydeck.actions.planning.file_servers import ServerDifference
+from proxydeck.actions.planning.first_rules import RULES
+from proxydeck.actions.planning.variables import variable_edit
+from proxydeck.model import catalog, columns, drift, layers
+from proxydeck.model.catalog import Layer
+from proxydeck.model.config import read_server
+from proxydeck.model.exported import VARIABLES_TABLE, Exported, FileRow
+from proxydeck.model.frame import Cell, Record, Table
+from proxydeck.model.normalise import PrimaryKey, canonical
+from proxydeck.model.own_servers import hostgroups_of
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.secrets import mask
+from proxydeck.model.text import listing, some
+from proxydeck.settings.export_reader import check_columns
+
+_NOUNS = {SERVERS_TABLE: "server", USERS: "user", RULES: "rule", "scheduler": "scheduler job"}
+_HALVES = ({"frontend": "1", "backend": "0"}, {"frontend": "0", "backend": "1"})
+
+
+class FileDifference:
+    """Raises InputError, with the line, if this proxy cannot take the file. `others` are all proxies of the action."""
+
+    def __init__(self, proxy: Proxy, file: Exported, others: Sequence[Proxy], *, prune: bool) -> None:
+        self.proxy = proxy
+        self._file, self._prune = file, prune
+        self.values = file_variables.checked_values(proxy, file.variables)
+        self.edits = [edit for pair in self.values.items() for edit in variable_edit(proxy, *pair)]
+        self.notes: list[str] = []
+        # The rows that the file decides on, by table and by the name that a difference between layers has.
+        self._named: set[tuple[str, object]] = {(VARIABLES_TABLE, name) for name in self.values}
+        self._left_alone: list[str] = []
+        for table, rows in file.tables.items():
+            self._check_table(table, rows)
+            if table == SERVERS_TABLE:
+                self._servers(rows, others)
+            elif not proxy.why_not(table):
+                self._table(table, rows)
+        self._check_hostgroups()
+        if self._left_alone:
+            self.notes.append(f"Not in the file, and left alone: {some(self._left_alone, 8)}. --prune deletes them.")
+
+    @property
+    def to_load(self) -> Iterator[object]:
+        """The nodes and rows whose unloaded edits the file asks for, or overwrites."""
+        for module in catalog.MODULES.values():
+            for difference in drift.compare(self.proxy, module, Layer.MEMORY, Layer.RUNTIME):
+                name = difference.node or difference.subject
+                if (difference.table, name) in self._named or (self._prune and difference.table in self._file.tables):
+                    yield name
+
+    def _check_table(self, table: str, rows: Sequence[FileRow]) -> None:
+        present = self.proxy.table(table).columns
+        for row in rows:
+            if reason := self.proxy.why_not(table):
+                raise row.mistake("", f"{self.proxy.address} cannot take this row: {reason}.")
+            check_columns(table, row, present)
+            for name in (name for name in row.cells if name not in present):
+                cause = f"{table} has no column {name} on {self.proxy.address} (ProxySQL {self.proxy.version})."
+                raise row.mistake(name, f"{cause} Delete the line.")
+
+    def _servers(self, rows: Sequence[FileRow], others: Sequence[Proxy]) -> None:
+        stored = {_key(SERVERS_TABLE, row): row for row in self.proxy.records(SERVERS_TABLE)}
+        # A server's row is always written whole, so a column of a later ProxySQL needs some value.
+        blank = dict.fromkeys(self.proxy.table(SERVERS_TABLE).columns, "0")
+        wholes = (self._whole(SERVERS_TABLE, row) for row in rows)
+        listed = [read_server({**stored.get(_key(SERVERS_TABLE, row), blank), **row}) for row in wholes]
+        difference = ServerDifference(self.proxy, listed, others, prune=self._prune)
+        self.edits += difference.edits
+        self.notes += difference.notes
+        self._named |= {(SERVERS_TABLE, row.address) for row in listed}
+        if not self._prune:
+            self._left_alone += (_described(SERVERS_TABLE, row.record()) for row in difference.unlisted)
+
+    def _whole(self, table: str, row: FileRow) -> dict[str, Cell]:
+        """The row with the defaults that the file leaves out, and without the secrets that it leaves out."""
+        cells = {**columns.defaults(table), **row.cells}
+        return {name: cells[name] for name in self.proxy.table(table).columns if name in cells.keys() - row.left_out}
+
+    def _table(self, table: str, rows: Sequence[FileRow]) -> None:
+        own = (row for row in self.proxy.records(table) if table != RULES or not temporary_settings.is_temporary(row))
+        unlisted = {_key(table, row): row for row in own}
+        replaced: list[Record] = []
+        edits: list[Edit] = []
+        for row in rows:
+            for wanted in _as_stored(table, self._whole(table, row), unlisted):
+                self._named.add((table, layers.row_name(table, wanted)))
+                old = unlisted.pop(_key(table, wanted), None)
+                # ProxySQL allows a user one row for each side, so a row for other sides takes the old one's place.
+                rivals = _rivals(wanted, unlisted) if table == USERS and old is None else []
+                if old is None and row.left_out:
+                    self.notes.append(
+                        f"NOT CREATED: {_described(table, wanted)}, as the file does not have its "
+                        f"{listing(sorted(row.left_out))}. Add that at {row.places['']}, or export with secrets."
+                    )
+                else:
+                    replaced += rivals
+                    edits += self._edit(table, old, wanted)
+        self._left_alone += () if self._prune else dict.fromkeys(_described(table, row) for row in unlisted.values())
+        deleted = [*replaced, *(unlisted.values() if self._prune else ())]
+        # Rows are deleted first, because a new row may take a value that must be unique.
+        self.edits += [*(Edit.of(self.proxy.address, table, row, None) for row in deleted), *edits]
+
+    def _edit(self, table: str, old: Record | None, wanted: Record) -> Iterator[Edit]:
+        masked = mask(table, _alone(wanted)).records()[0]
+        after = {**old, **masked} if old else {name: cell for name, cell in masked.items() if cell is not None}
+        if old is None or _meaning(table, old) != _meaning(table, after):
+            edit = Edit.of(self.proxy.address, table, old, after)
+            secret = (name for name in edit.changes if masked[name] != wanted[name])
+            yield replace(edit, secrets={name: wanted[name] or "" for name in secret})
+
+    def _check_hostgroups(self) -> None:
+        """ProxySQL refuses or silently skips a definition that has a hostgroup of another."""
+        owners: dict[int, str] = {}
+        listed = [(t, row) for t in catalog.DEFINITIONS for row in self._file.tables.get(t, ())]
+        named = {(table, row.cells["writer_hostgroup"]) for table, row in listed}
+        for table in (name for name in catalog.DEFINITIONS if not (self._prune and name in self._file.tables)):
+            for kept in (row for row in self.proxy.records(table) if (table, row["writer_hostgroup"]) not in named):
+                owner = f"{_described(table, kept)} on {self.proxy.address}, which stays"
+                owners |= dict.fromkeys(hostgroups_of(kept), owner)
+        for _, row in listed:
+            if row.cells.get("active") == "0":
+                continue
+            for hostgroup in (each for each in hostgroups_of(row.cells) if each in owners):
+                raise row.mistake("", f"hostgroup {hostgroup} also belongs to {owners[hostgroup]}. Choose another.")
+            owners |= dict.fromkeys(hostgroups_of(row.cells), f"the definition at {row.places['']}")
+
+
+def _key(table: str, row: Record) -> PrimaryKey:
+    return tuple(row[name] for name in catalog.KEYS[table])
+
+
+def _as_stored(table: str, row: Record, stored: dict[PrimaryKey, Record]) -> list[Record]:
+    """The row or, for a user that memory has as a frontend row and a backend row, those two."""
+    if table == USERS and row["frontend"] == row["backend"] == "1":
+        halves: list[Record] = [{**row, **half} for half in _HALVES]
+        if all(_key(table, half) in stored for half in halves):
+            return halves
+    return [row]
+
+
+def _rivals(user: Record, stored: dict[PrimaryKey, Record]) -> list[Record]:
+    """Take the rows out of `stored` that ProxySQL's table does not allow beside this one, and return them."""
+    keys = ((user["username"], frontend, backend) for frontend in "01" for backend in "01")
+    clashing = (key for key in keys if key[1] == user["frontend"] or key[2] == user["backend"])
+    return [stored.pop(key) for key in clashing if key in stored]
+
+
+def _alone(row: Record) -> Table:
+    return Table(tuple(row), (tuple(row.values()),))
+
+
+def _meaning(table: str, row: Record) -> object:
+    return canonical(table, _alone(row), "")
+
+
+def _described(table: str, row: Record) -> str:
+    return f"{_NOUNS.get(table, table)} {layers.row_name(table, row)}"

@@ -1,0 +1,184 @@
+"""Reads the file that `export` writes, or one typed by hand. It finds the mistakes that no proxy is needed to find."""
+
+import difflib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from proxydeck.errors import InputError
+from proxydeck.model import catalog, columns
+from proxydeck.model.columns import COLUMNS, LARGEST, Column, Kind
+from proxydeck.model.exported import FORMAT, TABLES, VARIABLE_PREFIXES, Exported, FileRow
+from proxydeck.model.frame import Cell, Record
+from proxydeck.model.host_variables import is_host_variable
+from proxydeck.model.normalise import is_text_variable, why_rule_is_dropped
+from proxydeck.model.secrets import HIDDEN, is_secret_variable
+from proxydeck.model.text import listing
+from proxydeck.settings.toml_file import TomlFile
+
+_LARGEST_MB = 64
+_SECTIONS = ("format", *TABLES, "variables", "host_variables")
+_LEFT_OUT = {"left_out": True}
+_USERS = "mysql_users"
+
+
+def read_export(path: Path) -> Exported:
+    """Raises InputError, with the line and the cause."""
+    file = TomlFile(path, _LARGEST_MB)
+    _check_format(file)
+    for name in (name for name in file.table if name not in _SECTIONS):
+        close = difflib.get_close_matches(name, _SECTIONS, 1) or [s for s in _SECTIONS if s.endswith(f"_{name}")]
+        advice = f"Did you mean {close[0]}?" if close else f"Choose from: {listing(_SECTIONS[1:])}."
+        advice = "A variable goes under [variables]." if name.startswith(VARIABLE_PREFIXES) else advice
+        raise InputError(f"{file.where(name)}: there is no table {name!r}. {advice}")
+    tables = {name: _rows(file, name) for name in TABLES if name in file.table}
+    variables, host_variables = _variables(file, "variables"), _variables(file, "host_variables")
+    for name in variables.cells:
+        if not name.startswith(VARIABLE_PREFIXES):
+            raise variables.mistake(name, f"{name!r} is not a variable. Their names begin with mysql- or admin-.")
+        if is_host_variable(name):
+            cause = f"{name} belongs to one host, so it is never applied. Move it to [host_variables]."
+            raise variables.mistake(name, cause)
+    return Exported(tables, variables, host_variables)
+
+
+def _check_format(file: TomlFile) -> None:
+    version, where = file.table.get("format"), file.where("format")
+    if version is None:
+        raise InputError(
+            f"{where}: the file does not begin with `format = {FORMAT}`. "
+            "Add that line above the first table, or give a file that `proxydeck export` wrote."
+        )
+    if type(version) is not int or version < 1:
+        raise InputError(f"{where}: format must be a version number, with no quotes. Write `format = {FORMAT}`.")
+    if version > FORMAT:
+        raise InputError(
+            f"{where}: the file has format {version}, and this proxydeck reads {FORMAT}. Upgrade proxydeck."
+        )
+
+
+def _variables(file: TomlFile, section: str) -> FileRow:
+    values = file.table.get(section, {})
+    if not isinstance(values, dict):
+        raise InputError(f"{file.where(section)}: write [{section}] once, with a line `name = value` for each.")
+
+    def parse(name: str, value: object) -> tuple[str, Cell]:
+        text = _text(name, value, only_text=is_text_variable(name) or is_secret_variable(name))
+        return name, None if text is None else Column(name).parse(text)
+
+    return _cells(file, (section,), values, parse)
+
+
+def _rows(file: TomlFile, table: str) -> list[FileRow]:
+    given = file.table[table]
+    if not isinstance(given, list) or not all(isinstance(values, dict) for values in given):
+        raise InputError(f"{file.where(table)}: begin each row with [[{table}]], in double brackets.")
+    rows = [_row(file, table, index, values) for index, values in enumerate(given)]
+    _check_duplicates(table, rows)
+    return rows
+
+
+def _row(file: TomlFile, table: str, index: int, values: Mapping[str, object]) -> FileRow:
+    row = _cells(file, (table, str(index)), values, partial(_cell, table))
+    if table == _USERS and "password" not in row.cells:
+        # An account with no password is made only for those who ask for it, with password = "".
+        row = replace(row, cells={**row.cells, "password": None}, left_out=row.left_out | {"password"})
+    for name in row.left_out.intersection(COLUMNS[table]):
+        if COLUMNS[table][name].kind is Kind.NUMBER or COLUMNS[table][name].required or table in catalog.SERVERS.tables:
+            raise row.mistake(name, f"{name} is no secret, so it cannot be left out. Give its value.")
+    whole = {**columns.defaults(table), **row.cells}
+    for problem in columns.row_problems(table, whole):
+        # A column that seems to be missing has more likely been misspelled.
+        check_columns(table, row, tuple(COLUMNS[table]))
+        raise row.mistake("", f"in this row of {table}, {problem}")
+    if table == "mysql_query_rules" and whole["active"] == "1" and (reason := why_rule_is_dropped(whole)):
+        raise row.mistake("client_addr", f"ProxySQL would drop rule {whole['rule_id']}: {reason}.")
+    for name in (name for name in ("hostname", "username") if whole.get(name) == "" and _needs_name(table, name)):
+        raise row.mistake(name, f"{name} is empty. Give one, or delete the row.")
+    return row
+
+
+def _needs_name(table: str, column: str) -> bool:
+    return (table, column) in (("mysql_servers", "hostname"), (_USERS, "username"))
+
+
+def check_columns(table: str, row: FileRow, present: tuple[str, ...]) -> None:
+    for name in (name for name in row.cells if name not in present):
+        try:
+            columns.column(table, name, present)
+        except InputError as error:
+            raise row.mistake(name, error) from None
+
+
+def _cell(table: str, name: str, value: object) -> tuple[str, Cell]:
+    # A newer ProxySQL may have the column, so a name that is not known here is checked when the proxy has been read.
+    column = columns.column(table, name, () if _is_known(table, name) else (name,))
+    text = _text(column.name, value, only_text=column.kind is not Kind.NUMBER and column.name in COLUMNS[table])
+    if column.name == "rule_id":
+        # The ids of rules go below -1, as proxydeck's own do.
+        column = replace(column, low=-LARGEST)
+    if column.secret and text == HIDDEN:
+        raise InputError(f"{column.name} is only the stars that hide one. Give the real one, or delete the line.")
+    return column.name, None if text is None else column.parse(text)
+
+
+def _is_known(table: str, name: str) -> bool:
+    return name.lower().replace("-", "_") in map(str.lower, COLUMNS[table])
+
+
+def _cells(
+    file: TomlFile,
+    keys: tuple[str, ...],
+    values: Mapping[str, object],
+    parse: Callable[[str, object], tuple[str, Cell]],
+) -> FileRow:
+    """`parse` gives a name in its usual spelling, and its value or, for a secret that is left out, None."""
+    cells: dict[str, Cell] = {}
+    places = {"": file.where(*keys)}
+    for typed, value in values.items():
+        where = file.where(*keys, typed)
+        try:
+            name, cell = parse(typed, value)
+        except InputError as error:
+            raise InputError(f"{where}: {error}") from None
+        if name in cells:
+            raise InputError(f"{where}: {name} is given twice. Delete one.")
+        cells[name], places[name] = cell, where
+    return FileRow(cells, frozenset(name for name, cell in cells.items() if cell is None), places)
+
+
+def _text(name: str, value: object, *, only_text: bool) -> str | None:
+    """A value as ProxySQL stores it, or None if it is left out. No message repeats the value: it may be a secret."""
+    if value == _LEFT_OUT:
+        return None
+    if isinstance(value, dict) and list(value) == ["hex"]:
+        try:
+            return bytes.fromhex(value["hex"]).decode(errors="surrogateescape")
+        except (TypeError, ValueError):
+            raise InputError(f"the hex of {name} must be pairs of hexadecimal digits, in quotes.") from None
+    if isinstance(value, str):
+        if any("\ud800" <= char <= "\udfff" for char in value):
+            raise InputError(f"{name} is not valid UTF-8. Save the file as UTF-8.")
+        return value
+    if only_text or not isinstance(value, int):
+        raise InputError(f"{name} must be text in quotes{'' if only_text else ', a whole number, true or false'}.")
+    return str(value).lower()
+
+
+def _unique_columns(table: str) -> list[tuple[str, ...]]:
+    """The sets of columns in which no two rows of a table may be equal."""
+    if table == _USERS:
+        return [("username", "frontend"), ("username", "backend")]
+    return [catalog.KEYS[table], *((name,) for name, column in COLUMNS[table].items() if column.unique)]
+
+
+def _check_duplicates(table: str, rows: Sequence[FileRow]) -> None:
+    wholes: list[Record] = [{**columns.defaults(table), **row.cells} for row in rows]
+    for names in _unique_columns(table):
+        seen: dict[tuple[Cell, ...], FileRow] = {}
+        for row, whole in zip(rows, wholes, strict=True):
+            first = seen.setdefault(tuple(whole[name] for name in names), row)
+            if first is not row:
+                same = listing(f"{name} {whole[name]}" for name in names)
+                raise row.mistake("", f"{table} already has a row with {same}, at {first.places['']}. Delete one.")
