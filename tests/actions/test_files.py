@@ -252,7 +252,7 @@ async def test_a_proxy_with_no_definition_takes_plain_servers(desk_at, file):
     ],
 )
 async def test_guards(desk, file, text, guard):
-    desk.sim.client()
+    desk.sim.sql("INSERT INTO stats_mysql_users VALUES ('app', 2, 10000)")
     intent = typed(file, text, prune="= []" in text)
     assert guard in await desk.guards(intent)
     assert (await desk.act(intent)).status is Status.REFUSED and desk.sim.changes == []
