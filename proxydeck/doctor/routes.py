@@ -1,17 +1,15 @@
 """Where a proxy's users and query rules send a statement."""
 
-import re
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
-from proxydeck.actions.planning.driver_rules import READS_SYSTEM_VARIABLES
 from proxydeck.actions.planning.temporary_settings import is_temporary
 from proxydeck.model.catalog import Layer
 from proxydeck.model.digests import SeenStatement
 from proxydeck.model.frame import Cell, Record, Table
+from proxydeck.model.normalise import stored_digest
 from proxydeck.model.proxy import Proxy
+from proxydeck.model.rule_chain import Chain, ClientQuery, Walk
 from proxydeck.model.text import number
 
 RULES, USERS = "mysql_query_rules", "mysql_users"
@@ -20,8 +18,6 @@ _WRITE = "UPDATE t SET a = ?"
 _LOCKING_READ = "SELECT a FROM t WHERE id = ? FOR UPDATE"
 # A rule with one of these columns is for particular clients or statements, so the sample statements skip it.
 _NARROWING = ("client_addr", "proxy_addr", "proxy_port", "digest")
-# A repeated group that itself repeats or branches can take exponential time, and Python's matcher has no limit.
-_RUNAWAY = re.compile(r"\([^()]*[*+}|?][^()]*\)+[*+{]")
 
 
 class Destination(NamedTuple):
@@ -88,63 +84,28 @@ def _outcomes(table: Table) -> dict[tuple[Cell, Cell], Destination]:
     found = {}
     for user, schema in index:
         keys = {(user, schema), (user, None), (None, schema), (None, None)}
-        rules = sorted((rule for key in keys for rule in index.get(key, ())), key=lambda r: number(r.get("rule_id")))
-        found[user, schema] = Destination(user, schema, _decider(rules, _WRITE), _decider(rules, _LOCKING_READ))
+        rules = [rule for key in keys for rule in index.get(key, ())]
+        samples = (ClientQuery(text, text, user=user, schema=schema) for text in (_WRITE, _LOCKING_READ))
+        found[user, schema] = Destination(user, schema, *(_decider(rules, sample) for sample in samples))
     return found
 
 
-def _decider(rules: Sequence[Record], statement: str) -> Record | None:
-    routing = (
-        rule
-        for rule in reversed(_matching_rules(rules, statement))
-        if number(rule.get("destination_hostgroup"), -1) >= 0
-    )
-    return next(routing, None)
+def _decider(rules: Iterable[Record], query: ClientQuery) -> Record | None:
+    walk = _sure_walk(rules, query)
+    return walk.last_to_set("destination_hostgroup") if walk else None
 
 
 def rules_met(proxy: Proxy, seen: SeenStatement) -> list[Record]:
     """The runtime rules that a statement of the digests is sure to match, whatever its schema and client."""
-
-    def is_for(rule: Record) -> bool:
-        narrowed = any(rule.get(column) for column in ("schemaname", "client_addr", "proxy_addr", "proxy_port"))
-        same = (rule.get("digest") or seen.digest).upper() == seen.digest.upper()
-        return same and not narrowed and (rule.get("username") or seen.user) == seen.user
-
-    rules = sorted(filter(is_for, proxy.records(RULES, Layer.RUNTIME)), key=lambda rule: number(rule.get("rule_id")))
+    narrowing = ("schemaname", "client_addr", "proxy_addr", "proxy_port")
+    general = (rule for rule in proxy.records(RULES, Layer.RUNTIME) if not any(map(rule.get, narrowing)))
     # A digest has no values to test match_pattern on. A rule that names the digest is taken to match anyway.
-    return _matching_rules(
-        [{**rule, "match_pattern": None} if rule.get("digest") else rule for rule in rules], seen.text
-    )
+    rules = ({**rule, "match_pattern": None} if rule.get("digest") else rule for rule in general)
+    walk = _sure_walk(rules, ClientQuery(seen.text, seen.text, stored_digest(seen.digest), seen.user))
+    return walk.matched if walk else []
 
 
-def _matching_rules(rules: Sequence[Record], statement: str) -> list[Record]:
-    """The rules that match, in order. Empty if one of the patterns on the way cannot be evaluated here."""
-    flag, met = 0, []
-    for rule in rules:
-        if number(rule.get("flagIN")) != flag or is_temporary(rule):
-            continue
-        caseless = "CASELESS" in (rule.get("re_modifiers") or "").upper()
-        patterns = filter(None, (rule.get("match_digest"), rule.get("match_pattern")))
-        results = [_matches(pattern, caseless, statement) for pattern in patterns]
-        if None in results:
-            return []
-        if any(result == (rule.get("negate_match_pattern") == "1") for result in results):
-            continue
-        met.append(rule)
-        if rule.get("apply") == "1":
-            break
-        flag = number(rule.get("flagOUT"), flag)
-    return met
-
-
-@lru_cache(maxsize=4096)
-def _matches(pattern: str, caseless: bool, statement: str) -> bool | None:
-    if _RUNAWAY.search(pattern) and pattern != READS_SYSTEM_VARIABLES:
-        return None
-    try:
-        # Python only warns of some syntax that it reads differently from PCRE, such as [[:space:]].
-        with warnings.catch_warnings():
-            warnings.simplefilter("error")
-            return re.search(pattern, statement, re.IGNORECASE if caseless else 0) is not None
-    except (re.error, Warning, OverflowError, RecursionError):
-        return None
+def _sure_walk(rules: Iterable[Record], query: ClientQuery) -> Walk | None:
+    """The statement's way through the lasting rules, or None if one on the way cannot be decided here."""
+    walk = next(Chain.of(rule for rule in rules if not is_temporary(rule)).walks(query))
+    return None if walk.assumed else walk

@@ -57,7 +57,7 @@ class Column:
         if self.choices:
             return f"one of {listing(self.choices)}"
         if self.kind is not Kind.NUMBER:
-            return self.kind.value
+            return str(self.kind.value)
         low, high = self._limits
         return "0 or 1" if self.is_switch else f"a whole number from {low} to {high}"
 
@@ -351,3 +351,10 @@ def row_problems(table: str, row: Record) -> Iterator[str]:
         if described.required and row.get(name) is None:
             yield f"{name} is missing. Give {described.takes}."
     yield from (check.otherwise for check in ROW_CHECKS.get(table, ()) if not check.holds(row))
+
+
+def option_name(name: str) -> str:
+    """The option that sets a column: --flag-in for flagIN."""
+    # Every action has a --timeout of its own.
+    name = "query_timeout" if name == "timeout" else name.replace("flagIN", "flag_in").replace("flagOUT", "flag_out")
+    return f"--{name.lower().replace('_', '-')}"

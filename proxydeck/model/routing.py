@@ -50,6 +50,8 @@ class Rule(NamedTuple):
     match: str
     effects: str
     comment: str
+    # An inactive rule is only in memory, and ProxySQL never tries it.
+    active: bool = True
 
 
 class Digest(NamedTuple):
@@ -114,10 +116,13 @@ def _matched(proxy: Proxy) -> int:
 
 
 def rules(proxy: Proxy) -> list[Rule]:
-    """The rules at runtime, in the order in which they are tried."""
+    """The rules at runtime in the order in which they are tried, with memory's inactive rules in their places."""
     hits = {row.get("rule_id"): number(row.get("hits")) for row in proxy.records(catalog.RULE_HITS)}
     role, found = roles(proxy), []
-    for row in proxy.records("mysql_query_rules", Layer.RUNTIME):
+    inactive = (row for row in proxy.records("mysql_query_rules") if row.get("active") == "0")
+    # A rule that was switched off in memory still runs until the next LOAD.
+    by_id = {row.get("rule_id"): row for row in (*inactive, *proxy.records("mysql_query_rules", Layer.RUNTIME))}
+    for row in by_id.values():
         hostgroup = None if row.get("destination_hostgroup") is None else number(row["destination_hostgroup"])
         servers = [] if hostgroup is None else proxy.servers_in([hostgroup])
         found.append(
@@ -129,11 +134,27 @@ def rules(proxy: Proxy) -> list[Rule]:
                 tuple(server.address for server in servers if server.serving),
                 row.get("apply") == "1",
                 _match(row),
-                ", ".join(f"{label} {row[name]}" for name, label in _EFFECTS.items() if row.get(name) is not None),
+                _effects(row),
                 row.get("comment") or "",
+                row.get("active") != "0",
             )
         )
     return sorted(found, key=lambda rule: rule.id)
+
+
+def rule_summary(row: Record) -> str:
+    """What a row of mysql_query_rules matches and does, in a few words."""
+    return f"{'inactive; ' * (row.get('active') == '0')}matches {_match(row)}; {rule_effects(row)}"
+
+
+def rule_effects(row: Record) -> str:
+    hostgroup = row.get("destination_hostgroup")
+    end = "ends the search" if row.get("apply") == "1" else "the search goes on"
+    return "; ".join(filter(None, (hostgroup and f"to hostgroup {hostgroup}", _effects(row), end)))
+
+
+def _effects(row: Record) -> str:
+    return ", ".join(f"{label} {row[name]}" for name, label in _EFFECTS.items() if row.get(name) is not None)
 
 
 def _match(row: Record) -> str:

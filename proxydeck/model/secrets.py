@@ -75,6 +75,15 @@ def hide(text: str) -> str:
     return _TOKEN.sub(HIDDEN, text)
 
 
+def has_token(cell: Cell) -> bool:
+    return cell is not None and _TOKEN.search(cell) is not None
+
+
+def is_hashed(password: str) -> bool:
+    """Whether a password in mysql_users is a hash of mysql_native_password or of caching_sha2_password."""
+    return re.fullmatch(r"\*[0-9A-Fa-f]{40}|\$A\$[0-9A-F]{3}\$.*", password, re.DOTALL) is not None
+
+
 def _in_arguments(text: Cell) -> Cell:
     return text and _IN_ARGUMENTS.sub(lambda found: found[1] + token(found[2]), text)
 
@@ -140,3 +149,8 @@ def mask(name: str, table: Table) -> Table:
         return table
     rows = zip(table.rows, map(replace, table.records()), strict=True)
     return Table(table.columns, tuple(tuple(map(new.get, table.columns, row)) if new else row for row, new in rows))
+
+
+def masked(name: str, row: Record) -> Record:
+    """Some cells of one row, as a snapshot would hold them."""
+    return mask(name, Table(tuple(row), (tuple(row.values()),))).records()[0]

@@ -113,7 +113,7 @@ async def test_what_cannot_be_seen_is_a_gap_and_not_a_finding():
         (["1, '.', 101, 1, 0, NULL"], None),
         # Patterns that Python cannot judge, or only in exponential time.
         (["1, 'FOR[[:space:]]UPDATE', 100, 1, 0, NULL", "2, '^SELECT', 101, 1, 0, NULL"], None),
-        (["1, '(', 100, 1, 0, NULL", "2, '^SELECT', 101, 1, 0, NULL"], None),
+        (["1, '(', 100, 1, 0, NULL", "2, '^SELECT', 101, 1, 0, NULL"], "2"),
         (["1, '^(.*)*!$', 100, 1, 0, NULL", "2, '^SELECT', 101, 1, 0, NULL"], None),
     ],
 )

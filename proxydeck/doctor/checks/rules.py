@@ -1,7 +1,5 @@
 """Query rules and users that do not do what they appear to."""
 
-import re
-import warnings
 from collections.abc import Iterator
 
 from proxydeck.actions.verbs.digest_rule import BLOCKED
@@ -9,19 +7,12 @@ from proxydeck.doctor import routes
 from proxydeck.doctor.finding import Severity
 from proxydeck.doctor.registry import ROUTES, VARIABLES, Evidence, ProxyScope, proxy_check
 from proxydeck.model.catalog import Layer
-from proxydeck.model.frame import Record, Table
+from proxydeck.model.dead_rules import dead_rules
+from proxydeck.model.frame import Table
 from proxydeck.model.normalise import stored_digest, why_rule_is_dropped
 from proxydeck.model.text import number, some
 
 _RELOAD = "then run `proxydeck load rules`."
-_CONDITIONS = (
-    "username", "schemaname", "client_addr", "proxy_addr", "proxy_port", "digest", "match_digest", "match_pattern",
-)  # fmt: skip
-_SETS_A_FLAG = ("flagOUT", "mirror_flagOUT", "next_query_flagIN")
-# Python and PCRE agree that these are mistakes. On others they differ.
-_BROKEN = ("missing ), unterminated subpattern", "unbalanced parenthesis", "unterminated character set")
-# A comparison with a quoted text or a number, where a digest has only ?.
-_HAS_VALUE = re.compile(r"(=|\bLIKE) ?('[\w %-]+'|[0-9]+\b)", re.IGNORECASE)
 
 
 @proxy_check(
@@ -67,50 +58,7 @@ def rule_never_matches(scope: ProxyScope) -> Iterator[Evidence]:
 
 
 def _dead_rules(table: Table) -> dict[int, str]:
-    """The rules that the rules alone show to be dead, each with the reason."""
-    rules = sorted(table.records(), key=lambda rule: number(rule.get("rule_id")))
-    flags = {0, *(number(rule.get(column)) for rule in rules for column in _SETS_A_FLAG)}
-    # The rules that end the search, by their flag and their conditions.
-    final: dict[object, int] = {}
-    dead = {}
-    for rule in rules:
-        rule_id, flag = number(rule.get("rule_id")), number(rule.get("flagIN"))
-        conditions = tuple((name, rule[name]) for name in _CONDITIONS if rule.get(name))
-        key = flag, conditions, conditions and (rule.get("negate_match_pattern"), rule.get("re_modifiers"))
-        if flag not in flags:
-            dead[rule_id] = f"no rule sets its flagIN, {flag}"
-        elif (earlier := final.get((flag, (), ()), final.get(key))) is not None:
-            dead[rule_id] = f"rule {earlier} comes first, matches the same statements and has apply=1"
-        elif reason := _why_pattern_fails(rule):
-            dead[rule_id] = reason
-        elif rule.get("apply") == "1":
-            final[key] = rule_id
-    return dead
-
-
-def _why_pattern_fails(rule: Record) -> str | None:
-    if rule.get("negate_match_pattern") == "1":
-        return None
-    for column in ("match_digest", "match_pattern"):
-        if _is_broken(rule.get(column) or ""):
-            return f"its {column} is not a valid regular expression"
-    pattern = rule.get("match_digest") or ""
-    if _HAS_VALUE.search(pattern) and "|" not in pattern and ")?" not in pattern:
-        return "its match_digest has a value in it, where a digest has only ?. Values are matched by match_pattern"
-    return None
-
-
-def _is_broken(pattern: str) -> bool:
-    # Python does not know PCRE's quoting with \Q, or its named classes such as [[:space:]].
-    if "\\Q" in pattern or "[:" in pattern:
-        return False
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            re.compile(pattern)
-    except (re.error, OverflowError, RecursionError) as error:
-        return str(error).startswith(_BROKEN)
-    return False
+    return {rule_id: dead.reason for rule_id, dead in dead_rules(table.records()).items()}
 
 
 @proxy_check("query-blocked", Severity.WARNING, "The application gets an error each time that it sends it.", *ROUTES)
