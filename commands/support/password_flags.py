@@ -1,6 +1,7 @@
 """Reading password options as the mysql client does, and keeping passwords out of usage errors."""
 
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 from typer.core import TyperGroup
 
 from proxydeck.errors import InputError
+from proxydeck.settings.passwords import Prompt
 
 PASSWORD_FLAGS = ("--password", "--node-password", "--monitor-password", "--app-password")
 # Stands for a password option without a value. No real argument can hold a NUL.
@@ -16,6 +18,16 @@ _UNCLEAR = (
     "The password option, or the word after it, is not understood. "
     "A password is written without a space: -pSECRET or --password=SECRET. A bare -p asks for it."
 )
+
+
+def piped_or_asked(whose: str) -> str:
+    """A password from the first line of the standard input or, if that is a terminal, from a prompt."""
+    if not sys.stdin or sys.stdin.isatty():
+        return Prompt().fetch(whose)
+    try:
+        return sys.stdin.readline().rstrip("\r\n")
+    except UnicodeError:
+        raise InputError(f"What was piped in for {whose} is not text. Pipe in the password and nothing else.") from None
 
 
 class PasswordSafeGroup(TyperGroup):

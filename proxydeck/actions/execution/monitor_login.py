@@ -91,7 +91,7 @@ class LoginTrial:
             return []
         message = (
             f"The login {self.user!r} works on {listing(self.lacks_tls)} only over TLS, and ProxySQL connects there "
-            "without it. Set use_ssl=1 on those rows of mysql_servers, then run `proxydeck load servers`."
+            f"without it. Run `proxydeck set use_ssl 1 --node {self.lacks_tls[0]}`."
         )
         return [Guard(name, message)]
 
@@ -112,11 +112,27 @@ class LoginTrial:
         return [Guard("monitor-login", message), *guards]
 
     @property
+    def app_guards(self) -> list[Guard]:
+        """The objections to this login as an application's."""
+        guards = self.tls_guards("app-login")
+        if not self.refused:
+            return guards
+        message = (
+            f"The login {self.refusal} Correct the password, or create the account on the nodes. "
+            "Override this if the account admits only the proxy's host."
+        )
+        return [Guard("app-login", message), *guards]
+
+    @property
     def notes(self) -> Iterator[str]:
+        return self.gaps("The monitor's login")
+
+    def gaps(self, login: str) -> Iterator[str]:
+        """What the trial could not show. `login` is the subject of each sentence."""
         if self.unreachable:
-            yield f"The monitor's login could not be tried on {listing(self.unreachable)}: no answer from here."
+            yield f"{login} could not be tried on {listing(self.unreachable)}: no answer from here."
         if self.untried_plain:
             yield (
-                f"The monitor's login was tried on {listing(self.untried_plain)} over TLS, as the nodes' TLS mode "
+                f"{login} was tried on {listing(self.untried_plain)} over TLS, as the nodes' TLS mode "
                 "demands. ProxySQL connects there without TLS, which was not tried."
             )

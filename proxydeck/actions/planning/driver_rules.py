@@ -15,6 +15,7 @@ GENERAL_RULE: Record = {
     "apply": "0",
     "comment": "proxydeck: reading a system variable does not pin the session",
 }
+_TRACKING_COMMENT = "proxydeck: a request for session tracking does not pin the session"
 WHAT_CHANGES = (
     "Sessions that only read system variables then share backend connections, as all others do. They lose what "
     "their own connection gave them by accident: LAST_INSERT_ID() beyond ProxySQL's auto-increment delay, "
@@ -29,6 +30,10 @@ def is_general(rule: Record) -> bool:
     return rule.get("match_digest") == READS_SYSTEM_VARIABLES
 
 
+def is_driver_rule(rule: Record) -> bool:
+    return is_general(rule) or rule.get("comment") in (GENERAL_RULE["comment"], _TRACKING_COMMENT)
+
+
 def rules_for(seen: SeenStatement, effect: Effect) -> list[Record]:
     """The rules that stop this one statement from pinning its session. The list is empty if no rule is safe."""
     if effect is Effect.SYSTEM_VARIABLE:
@@ -36,8 +41,7 @@ def rules_for(seen: SeenStatement, effect: Effect) -> list[Record]:
     # multiplex=2 would free the session of a SET too, but its other settings would stay behind on one connection.
     if effect is not Effect.UNPARSED_SET or not _REPORTING.issuperset(seen.unparsed.values()):
         return []
-    comment = "proxydeck: a request for session tracking does not pin the session"
-    base = {"digest": seen.digest, "apply": "0", "comment": comment}
+    base = {"digest": seen.digest, "apply": "0", "comment": _TRACKING_COMMENT}
     if len(seen.unparsed) == len(seen.assignments):
         return [{**base, "OK_msg": "ProxySQL passes on no session tracking"}]
     # The rules go from the last assignment to the first. The first is then removed only when the one after it is one

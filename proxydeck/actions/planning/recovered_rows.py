@@ -12,7 +12,7 @@ from proxydeck.model.catalog import Layer
 from proxydeck.model.config import OFFLINE_HARD, OFFLINE_SOFT, ONLINE, SHUNNED, read_server
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.secrets import hide
+from proxydeck.model.secrets import has_token
 
 RowId = tuple[object, ...]
 
@@ -34,7 +34,9 @@ class RecoveredRows:
         return {edit.row_id: edit if self.complete else edit.reversed() for edit in (*passing, *own)}
 
     def _own(self, edits: Iterable[Edit]) -> list[Edit]:
-        return without_logins([edit for edit in edits if edit.proxy == self.proxy.address])
+        own = [edit for edit in edits if edit.proxy == self.proxy.address]
+        found = (with_present_secrets(edit, edit.current(self.proxy)) for edit in _without_monitor_logins(own))
+        return list(filter(None, found))
 
     @cached_property
     def _forms(self) -> dict[RowId, list[Record | None]]:
@@ -133,15 +135,31 @@ def applied(edit: Edit, found: Record | None) -> Record | None:
 
 
 def without_logins(edits: Sequence[Edit]) -> list[Edit]:
-    """The edits, without those of passwords, which the journal does not keep.
+    """The edits, without those that would have to write a password, which the journal does not keep."""
+    return [edit for edit in _without_monitor_logins(edits) if not any(map(has_token, edit.changes.values()))]
+
+
+def _without_monitor_logins(edits: Sequence[Edit]) -> list[Edit]:
+    """The edits, without those of variables that hold a password.
 
     The user name that goes with a password is left out too, because the old name would not log in with the new
     password.
     """
-    kept = {edit.key.get("variable_name") for edit in edits if _has_secret(edit.after)}
-    names = {name.replace("_password", "_username") for name in kept if name}
-    return [edit for edit in edits if not _has_secret(edit.after) and edit.key.get("variable_name") not in names]
+    secret = (edit for edit in edits if has_token((edit.after or {}).get("variable_value")))
+    names = {edit.key["variable_name"] or "" for edit in secret}
+    names |= {name.replace("_password", "_username") for name in names}
+    return [edit for edit in edits if edit.key.get("variable_name") not in names]
 
 
-def _has_secret(row: Record | None) -> bool:
-    return any(cell and hide(cell) != cell for cell in (row or {}).values())
+def with_present_secrets(edit: Edit, found: Record | None) -> Edit | None:
+    """A journalled edit that leaves the row's secrets as they are found, or None if the row and its secrets are gone.
+
+    The journal has tokens in place of secrets. They cannot be written back, and mean nothing to another process.
+    """
+    if found is None:
+        return None if any(map(has_token, (*(edit.before or {}).values(), *(edit.after or {}).values()))) else edit
+
+    def present(row: Record | None) -> Record | None:
+        return row and {column: found.get(column) if has_token(cell) else cell for column, cell in row.items()}
+
+    return replace(edit, before=present(edit.before), after=present(edit.after), secrets={})

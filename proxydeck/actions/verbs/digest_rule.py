@@ -11,14 +11,15 @@ from proxydeck.actions.planning.draft import plan_change
 from proxydeck.actions.planning.edits import Edit
 from proxydeck.actions.planning.first_rules import RULES, insert_first
 from proxydeck.actions.planning.plan import Context, Guard, Plan
+from proxydeck.actions.planning.rerouting import only_reads, wrong_hostgroup
 from proxydeck.errors import InputError, Refused
 from proxydeck.model import catalog
 from proxydeck.model.digests import TRANSACTION_CONTROL
 from proxydeck.model.query_counts import CACHE_HOSTGROUP, QueryCounts, QueryKey, QueryTotal
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing, some
-from proxydeck.observe import readings
 from proxydeck.observe.observer import Observer
+from proxydeck.observe.recent_queries import read_with_queries
 
 # Each effect, and the column that it sets.
 EFFECTS = {
@@ -31,8 +32,6 @@ EFFECTS = {
 BLOCKED = "This statement is blocked by a query rule"
 _LONGEST_SECONDS = 86400
 _TEXT_SHOWN = 300
-_READS = re.compile(r"[\s(]*(SELECT|SHOW)\b", re.IGNORECASE)
-_LOCKS = re.compile(r"\b(FOR\s+(UPDATE|SHARE)|LOCK\s+IN\s+SHARE\s+MODE)\b", re.IGNORECASE)
 
 
 def parse_value(effect: str, text: str | None) -> int | None:
@@ -68,18 +67,14 @@ class DigestRule(Intent):
     user: str | None = None
 
     async def look(self, observer: Observer) -> tuple[Snapshot, Intent]:
-        others, observer.wanted = observer.wanted, [readings.query_counts(every=0, digest=self.digest)]
-        try:
-            return await observer.read_proxies(), self
-        finally:
-            observer.wanted = others
+        return await read_with_queries(observer, self.digest), self
 
     def plan(self, context: Context) -> Plan:
         seen = self._seen(context.snapshot)
         text = next(iter(seen.values())).text
         if TRANSACTION_CONTROL.match(text):
             raise InputError("This statement begins or ends transactions, and a rule for it would hit them all.")
-        if self.effect == "cache" and not _only_reads(text):
+        if self.effect == "cache" and not only_reads(text):
             raise InputError(f"Only a SELECT that locks nothing can be cached, and this is: {text[:_TEXT_SHOWN]}")
         value = "" if self.value is None else f" {self.value if self.effect == 'reroute' else f'{self.value / 1000:g}'}"
         change = Change(
@@ -142,24 +137,6 @@ class DigestRule(Intent):
         }[self.effect]
 
     def _guards(self, snapshot: Snapshot, seen: Mapping[QueryKey, QueryTotal], text: str) -> Iterator[Guard]:
-        if self.effect != "reroute":
-            return
-        used = {key.hostgroup for key in seen} - {CACHE_HOSTGROUP, self.value}
-        for definition in (cluster.definition for cluster in snapshot.clusters):
-            is_target = self.value in definition.hostgroups
-            if is_target and self.value != definition.writer and not _only_reads(text):
-                yield Guard(
-                    "wrong-hostgroup",
-                    f"This may write or lock rows, and hostgroup {self.value} is not the writer of {definition.name}. "
-                    "Two nodes would take writes, and transactions could conflict.",
-                )
-            elif not is_target and used.intersection(definition.hostgroups):
-                yield Guard(
-                    "wrong-hostgroup",
-                    f"It runs on {definition.name} now, and hostgroup {self.value} is not part of that cluster. "
-                    "It may have other data.",
-                )
-
-
-def _only_reads(text: str) -> bool:
-    return bool(_READS.match(text)) and not _LOCKS.search(text)
+        if self.effect == "reroute" and self.value is not None:
+            used = {key.hostgroup for key in seen} - {CACHE_HOSTGROUP, self.value}
+            yield from wrong_hostgroup(snapshot.proxy, "This", not only_reads(text), used, self.value)

@@ -1,8 +1,9 @@
 """`undo`: the reverse of an action in the journal."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
+from proxydeck.actions.execution import user_logins
 from proxydeck.actions.from_journal import NO_PASSWORDS, JournalIntent, absent_proxies, find_entry
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning import recovery
@@ -11,9 +12,11 @@ from proxydeck.actions.planning.draft import plan_change
 from proxydeck.actions.planning.edits import Edit
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.plan import Context, Plan
-from proxydeck.actions.planning.recovered_rows import applied, is_in_place, without_logins
+from proxydeck.actions.planning.recovered_rows import applied, is_in_place, with_present_secrets, without_logins
 from proxydeck.errors import InputError
 from proxydeck.model.frame import Record
+from proxydeck.model.router import USERS
+from proxydeck.model.secrets import has_token
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe.observer import Observer
 
@@ -24,8 +27,15 @@ _TOOK_EFFECT = (Status.DONE, Status.DIVERGED)
 class Undo(JournalIntent):
     """Reverse a journal entry: by default the latest one that changed something."""
 
+    # What `look` found: the number of clients of each user that would be removed or switched off.
+    clients: Mapping[str, int | None] = field(default_factory=dict, compare=False, kw_only=True)
+
     async def look(self, observer: Observer) -> tuple[Snapshot, Intent]:
-        return await self._read(observer, _TOOK_EFFECT), self
+        snapshot = await self._read(observer, _TOOK_EFFECT)
+        entry = find_entry([each for each in self.journal if each.concerns(snapshot)], self.entry, _TOOK_EFFECT)
+        users = user_logins.shut_out(entry.reverse) if entry else []
+        clients = {name: await user_logins.count_clients(observer.network, snapshot.answering, name) for name in users}
+        return snapshot, replace(self, clients=clients)
 
     def plan(self, context: Context) -> Plan:
         entry = find_entry(context.entries, self.entry, _TOOK_EFFECT)
@@ -34,27 +44,71 @@ class Undo(JournalIntent):
         if entry.status not in _TOOK_EFFECT:
             advice = " Use `proxydeck recover --revert`." if entry.status is Status.UNFINISHED else ""
             raise InputError(f"`{entry.title}` ({entry.id}) is {entry.status}, so there is nothing to undo.{advice}")
-        usable = without_logins(entry.reverse)
+        usable, lost = _usable(entry.reverse), list(dict.fromkeys(_lost_of_users(entry.reverse)))
         if not usable and not entry.node_edits:
-            raise InputError(
-                f"`{entry.title}` ({entry.id}) cannot be undone. Nothing brings back an ended session, an old "
-                "password, an overwritten layer or the time before a bootstrap. "
-                "Name another entry from `proxydeck history`."
+            why = " ".join(lost) or (
+                "Nothing brings back an ended session, an old password, an overwritten layer or the time before a "
+                "bootstrap. Name another entry from `proxydeck history`."
             )
+            raise InputError(f"`{entry.title}` ({entry.id}) cannot be undone. {why}")
         edits, conflicts = [], []
-        for edit, now in _current(context.snapshot, usable):
-            if (goal := applied(edit, now)) != now:
+        for journalled, now in _current(context.snapshot, usable):
+            edit = with_present_secrets(journalled, now)
+            if edit is None:
+                conflicts += [journalled.difference().subject] * bool(journalled.after)
+            elif (goal := applied(edit, now)) != now:
                 edits.append(replace(edit, before=now, after=goal))
                 if not is_in_place(edit.reversed(), now):
                     conflicts.append(edit.difference().subject)
+        if reshaped := list(_reshaped_users(context.snapshot, usable)):
+            raise InputError(
+                f"The user {reshaped[0]} is now stored in other rows, as after a SAVE FROM RUNTIME, so `{entry.title}` "
+                "cannot be undone. Use `proxydeck user set` or `user remove`."
+            )
         node_edits, changed = recovery.node_edits_now(context.snapshot, (edit.reversed() for edit in entry.node_edits))
         conflicts += (edit.subject for edit in changed)
         guards = [recovery.changed_since(conflicts)] if conflicts else []
         guards += absent_proxies(entry, context.snapshot)
-        notes = [NO_PASSWORDS] if len(usable) < len(entry.reverse) else []
+        for user in user_logins.shut_out(edits):
+            guards += user_logins.in_use(user, self.clients.get(user))
+        others = [edit for edit in entry.reverse if edit.table != USERS]
+        notes = [*lost, *[NO_PASSWORDS] * (len(without_logins(others)) < len(others))]
         title, already = f"undo {entry.title}", f"`{entry.title}` is already undone."
         change = Change(title, entry.cluster, None, edits, node_edits, guards=guards, notes=notes, already=already)
         return plan_change(context, change)
+
+
+def _usable(edits: Sequence[Edit]) -> list[Edit]:
+    """The edits that can be made without a password. For a user that is there, those are its other columns."""
+    whole = without_logins(edits)
+    return [
+        edit
+        for edit in edits
+        if edit in whole or (edit.table == USERS and edit.before and not all(map(has_token, edit.changes.values())))
+    ]
+
+
+def _lost_of_users(edits: Iterable[Edit]) -> Iterator[str]:
+    """What cannot be brought back, and what to do instead."""
+    for edit in (edit for edit in edits if edit.table == USERS):
+        user, secret = edit.key["username"], [name for name, cell in edit.changes.items() if has_token(cell)]
+        if secret and edit.before is None:
+            yield f"The journal keeps no passwords, so it cannot bring back {user}. Use `proxydeck user add {user}`."
+        elif secret:
+            verb = "password" if "password" in secret else "set"
+            yield (
+                f"The journal keeps no passwords, so it cannot bring back the old {' and '.join(secret)} of {user}. "
+                f"Use `proxydeck user {verb} {user}`."
+            )
+
+
+def _reshaped_users(snapshot: Snapshot, edits: Sequence[Edit]) -> Iterator[str]:
+    """The users that still exist, though not in the row that an edit names."""
+    for proxy in snapshot.answering:
+        own = [edit for edit in edits if edit.table == USERS and edit.proxy == proxy.address]
+        unnamed = {row["username"] for row in proxy.records(USERS) if not any(edit.matches(row) for edit in own)}
+        gone = (edit.key["username"] or "" for edit in own if edit.current(proxy) is None)
+        yield from (name for name in gone if name in unnamed)
 
 
 def _current(snapshot: Snapshot, edits: Iterable[Edit]) -> list[tuple[Edit, Record | None]]:

@@ -1,0 +1,60 @@
+"""What only a proxy itself can tell about a user: its password, its clients, and whether the name is taken."""
+
+from collections.abc import Iterable, Sequence
+
+from proxydeck.actions.execution.monitor_login import read_secret
+from proxydeck.actions.planning.edits import Edit
+from proxydeck.actions.planning.plan import Guard
+from proxydeck.actions.planning.variables import logins
+from proxydeck.connect import quoting
+from proxydeck.connect.link import Link, Network
+from proxydeck.errors import StatementError
+from proxydeck.model import catalog
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.router import USERS
+from proxydeck.model.text import number, plural
+
+
+async def stored_password(link: Link, user: str) -> str:
+    """The password in memory with which ProxySQL logs in to the nodes. It must not be shown or stored."""
+    where = quoting.matching({"username": user})
+    table = await link.query(f"SELECT password FROM {USERS} WHERE {where} ORDER BY backend DESC")
+    return next((row[0] or "" for row in table.rows), "")
+
+
+async def count_clients(network: Network, proxies: Iterable[Proxy], user: str) -> int | None:
+    """How many clients are connected as the user, or None if a proxy does not say."""
+    select = f"SELECT COUNT(*) FROM {catalog.SESSIONS} WHERE {quoting.matching({'user': user})}"
+    try:
+        return sum([number((await network.proxy(proxy.address).query(select)).rows[0][0]) for proxy in proxies])
+    except StatementError:
+        return None
+
+
+async def is_admin_name(network: Network, proxies: Iterable[Proxy], user: str) -> bool:
+    for proxy in proxies:
+        for variable in ("admin-admin_credentials", "admin-stats_credentials"):
+            if user in logins(await read_secret(network.proxy(proxy.address), variable)):
+                return True
+    return False
+
+
+def shut_out(edits: Sequence[Edit]) -> list[str]:
+    """The users as whom, after the edits, nobody can log in any more."""
+
+    def is_open(edit: Edit) -> bool:
+        row = edit.after
+        return row is not None and "0" not in (row.get("active"), row.get("max_connections"))
+
+    frontend = (edit for edit in edits if edit.table == USERS and edit.key["frontend"] == "1")
+    return list(dict.fromkeys(e.key["username"] or "" for e in frontend if is_open(e.reversed()) and not is_open(e)))
+
+
+def in_use(user: str, clients: int | None) -> list[Guard]:
+    """The guard against shutting out a user that has clients."""
+    if clients == 0:
+        return []
+    count = "It is not known whether clients are" if clients is None else plural(clients, "client")
+    verb = "" if clients is None else " is" if clients == 1 else " are"
+    message = f"{count}{verb} connected as {user}. They stay connected, but every new login FAILS."
+    return [Guard("user-in-use", f"{message} See `proxydeck sessions --client-user {user}`.")]

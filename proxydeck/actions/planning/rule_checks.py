@@ -1,0 +1,88 @@
+"""Whether a query rule would do what it appears to, and leave the rules for drivers working."""
+
+import re
+from collections.abc import Iterator
+
+from proxydeck.actions.planning.driver_rules import is_driver_rule, is_general
+from proxydeck.actions.planning.plan import Guard
+from proxydeck.actions.planning.rerouting import wrong_hostgroup
+from proxydeck.errors import InputError
+from proxydeck.model import patterns
+from proxydeck.model.dead_rules import PATTERNS, dead_rules
+from proxydeck.model.frame import Record
+from proxydeck.model.normalise import stored_digest, why_rule_is_dropped
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.router import Router
+from proxydeck.model.rule_chain import ClientQuery
+from proxydeck.model.text import number
+
+_BEGINS_WITH_A_WRITE = re.compile(r"(\^|\\s[*+]?|\(\?:|[( ])*(INSERT|UPDATE|DELETE|REPLACE)\b", re.IGNORECASE)
+_DRIVER_QUERY = "SELECT @@sql_mode"
+
+
+def refuse_useless(rule: Record, router: Router) -> None:
+    """Raise InputError for an active rule that ProxySQL would drop, misread or never match. `router` has the rule."""
+    if reason := why_rule_is_dropped(rule):
+        raise InputError(f"ProxySQL would leave this rule out: {reason}. Correct it.")
+    variables = router.chain.variables
+    for column in PATTERNS:
+        if reason := patterns.why_broken(
+            rule.get(column) or "", re2=variables.get("mysql-query_processor_regex") == "2"
+        ):
+            raise InputError(f"{column} is not a valid regular expression: {reason}. Correct it.")
+    if (digest := rule.get("digest")) and stored_digest(digest) is None:
+        raise InputError(f"ProxySQL would ignore the digest {digest[:60]!r}. Take one from `proxydeck queries`.")
+    if variables.get("mysql-query_digests") == "false" and (digest or rule.get("match_digest")):
+        raise InputError(
+            "mysql-query_digests is false, so ProxySQL would ignore digest and match_digest, and match far more. "
+            "Use match_pattern, or run `proxydeck set mysql-query_digests true`."
+        )
+    dead = dead_rules(router.chain.rules).get(number(rule["rule_id"]))
+    if dead and not dead.awaits_flag:
+        raise InputError(f"The rule could never match: {dead.reason}. Correct it, or give it another place.")
+
+
+def warnings_about(rule: Record, router: Router) -> Iterator[str]:
+    if (user := rule.get("username")) and user not in router.users:
+        yield f"There is no active user {user}, so the rule matches nothing until there is one."
+    dead = dead_rules(router.chain.rules).get(number(rule["rule_id"]))
+    if dead and dead.awaits_flag:
+        yield f"The rule matches nothing for now: {dead.reason}."
+    for column in PATTERNS:
+        if (pattern := rule.get(column)) and patterns.compiled(pattern, False) is None:
+            yield f"Its {column} cannot be tested outside ProxySQL. Look at its hits in `proxydeck rules` afterwards."
+    if rule.get("error_msg") is not None:
+        yield "The statements that it matches FAIL, with error 1148."
+    if rule.get("cache_ttl"):
+        yield f"Clients get answers that are up to {rule['cache_ttl']} ms old, also inside a transaction."
+
+
+def named_writes(rule: Record, proxy: Proxy) -> Iterator[Guard]:
+    """Refuse a rule whose own pattern shows that it is for writes, even if no digest matches it now."""
+    target = number(rule.get("destination_hostgroup"), -1)
+    names_a_write = any(_BEGINS_WITH_A_WRITE.match(rule.get(column) or "") for column in PATTERNS)
+    if names_a_write and rule.get("negate_match_pattern") != "1":
+        yield from wrong_hostgroup(proxy, f"What rule {rule['rule_id']} matches", True, (), target)
+
+
+def driver_guards(old: Router, new: Router) -> Iterator[Guard]:
+    """Refuse to take away a rule that stops drivers from pinning sessions, or to end the search in front of it."""
+
+    def effect(rule: Record) -> Record:
+        return {column: cell for column, cell in rule.items() if column not in ("rule_id", "comment")}
+
+    cost = "Their sessions would then be pinned, and block every switch."
+    staying = [effect(rule) for rule in new.chain.rules]
+    for rule in filter(is_driver_rule, old.chain.rules):
+        if effect(rule) not in staying:
+            yield Guard(
+                "pinned-sessions", f"Rule {rule['rule_id']} is there for the start-up queries of drivers. {cost}"
+            )
+            return
+    named = dict.fromkeys(rule.get("username") or "" for rule in new.chain.rules if rule not in old.chain.rules)
+    for user in ("", *named):
+        query = ClientQuery(_DRIVER_QUERY, _DRIVER_QUERY, "", user, "")
+        before, after = (next(router.chain.walks(query)).matched for router in (old, new))
+        if any(map(is_general, before)) and not any(map(is_general, after)):
+            yield Guard("pinned-sessions", f"`{_DRIVER_QUERY}` would no longer reach the rule for drivers. {cost}")
+            return

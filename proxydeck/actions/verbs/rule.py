@@ -1,0 +1,256 @@
+"""`rule add`, `set`, `enable`, `disable`, `move` and `remove`: the operator's own query rules."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from proxydeck.actions.intent import Intent
+from proxydeck.actions.planning import row_edits, rule_checks
+from proxydeck.actions.planning.change import Change
+from proxydeck.actions.planning.draft import plan_change
+from proxydeck.actions.planning.edits import Edit, edited
+from proxydeck.actions.planning.first_rules import RULES
+from proxydeck.actions.planning.plan import Context, Guard, Plan
+from proxydeck.actions.planning.rerouting import Rerouting
+from proxydeck.actions.planning.row_edits import Typed
+from proxydeck.actions.planning.rule_order import Place, renumbering
+from proxydeck.actions.planning.temporary_settings import is_temporary
+from proxydeck.errors import InputError
+from proxydeck.model import catalog, columns
+from proxydeck.model.catalog import Layer
+from proxydeck.model.dead_rules import dead_rules
+from proxydeck.model.frame import Cell, Record
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.query_counts import parse_digest
+from proxydeck.model.router import Router
+from proxydeck.model.routing import rule_summary
+from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.text import listing, number, some
+from proxydeck.observe.observer import Observer
+from proxydeck.observe.recent_queries import read_with_queries
+
+
+def parse_id(text: str) -> int:
+    try:
+        rule_id = int(text)
+    except ValueError:
+        rule_id = columns.LARGEST + 1
+    if abs(rule_id) > columns.LARGEST:
+        raise InputError(f"{text[:60]!r} is not the id of a rule. `proxydeck rules` lists them.")
+    return rule_id
+
+
+def _cells(typed: Typed) -> dict[str, Cell]:
+    cells = columns.parse_cells(RULES, typed)
+    if not cells:
+        raise InputError("Give at least one of the rule's columns, such as --match-digest. See `rule --help`.")
+    if "rule_id" in cells:
+        raise InputError("A rule's id is its place. Change it with `rule move`.")
+    if digest := cells.get("digest"):
+        cells["digest"] = parse_digest(digest)
+    if modifiers := cells.get("re_modifiers"):
+        words = [word.strip().upper() for word in modifiers.split(",")]
+        if not {"CASELESS", "GLOBAL"}.issuperset(words):
+            raise InputError(f"re_modifiers takes CASELESS, GLOBAL or both with a comma, not {modifiers[:60]!r}.")
+        cells["re_modifiers"] = ",".join(words)
+    # ProxySQL takes empty text as a value: an empty error_msg fails statements, and an empty pattern matches all.
+    for name in ("match_digest", "match_pattern", "error_msg"):
+        if cells.get(name) == "":
+            raise InputError(
+                f"{name} is empty, which ProxySQL does not read as unset. To unset it, give --null {name}."
+            )
+    return cells
+
+
+@dataclass(frozen=True)
+class _RuleEdits:
+    change: Change
+    # The id that the rule has afterwards, unless it is removed.
+    rule_id: int | None = None
+    new_ids: Mapping[int, int] = field(default_factory=dict)
+    # What the edits amount to, where the edits themselves would be hard to read.
+    summary: Sequence[str] = ()
+
+
+class RuleIntent(Intent):
+    """What the verbs share: the rule is checked, and the plan says which statements go somewhere else."""
+
+    async def look(self, observer: Observer) -> tuple[Snapshot, Intent]:
+        return await read_with_queries(observer), self
+
+    @abstractmethod
+    def _edits(self, snapshot: Snapshot) -> _RuleEdits: ...
+
+    def plan(self, context: Context) -> Plan:
+        snapshot = context.snapshot
+        row_edits.require_table(snapshot, RULES)
+        wanted = self._edits(snapshot)
+        change = replace(wanted.change, saves=[catalog.RULES])
+        plan = plan_change(context, change)
+        if not change.edits and not plan.steps:
+            return plan
+        rerouting = Rerouting(snapshot, change.edits)
+        guards, notes, is_active = rerouting.guards(), list[str](), False
+        for proxy in snapshot.answering:
+            after = edited(proxy, change.edits)
+            old, new = Router(proxy), Router(after, Layer.MEMORY)
+            for rule in row_edits.rows_with(after, RULES, {"rule_id": str(wanted.rule_id), "active": "1"}):
+                is_active = True
+                rule_checks.refuse_useless(rule, new)
+                if all(guard.name != "wrong-hostgroup" for guard in guards):
+                    guards += rule_checks.named_writes(rule, proxy)
+                notes += rule_checks.warnings_about(rule, new)
+            guards += rule_checks.driver_guards(old, new)
+            notes += _newly_dead(old, new, wanted)
+        notes = [*rerouting.notes(), *(rerouting.note_on(str(wanted.rule_id)) if is_active else ()), *notes]
+        known = {guard.name for guard in plan.guards}
+        guards = [guard for guard in guards if guard.name != "empty-hostgroup" or guard.name not in known]
+        own = {str(edit.difference()) for edit in change.edits} if wanted.summary else set()
+        return replace(
+            plan,
+            guards=tuple(dict.fromkeys([*guards, *plan.guards])),
+            notes=tuple(dict.fromkeys([*notes, *plan.notes])),
+            changes=(*wanted.summary, *(line for line in plan.changes if not line.startswith(tuple(own)))),
+            confirm_names=("block",) if rerouting.makes_statements_fail else (),
+        )
+
+
+def _newly_dead(old: Router, new: Router, wanted: _RuleEdits) -> Iterator[str]:
+    known = {wanted.rule_id, *(wanted.new_ids.get(rule_id, rule_id) for rule_id in dead_rules(old.chain.rules))}
+    by_reason: dict[str, list[int]] = {}
+    for rule_id, dead in dead_rules(new.chain.rules).items():
+        if rule_id not in known:
+            by_reason.setdefault(dead.reason, []).append(rule_id)
+    return (f"Rule {some(ids)} can NO LONGER match: {reason}." for reason, ids in by_reason.items())
+
+
+def _found(snapshot: Snapshot, rule_id: int, *, everywhere: bool = True) -> list[tuple[Proxy, Record]]:
+    """The rule in the memory of each proxy."""
+    key = {"rule_id": str(rule_id)}
+    found = [(proxy, row) for proxy in snapshot.answering for row in row_edits.rows_with(proxy, RULES, key)]
+    if any(is_temporary(row) for _, row in found):
+        raise InputError(
+            f"Rule {rule_id} is temporary, and belongs to a switch. If that has died, run `proxydeck recover`."
+        )
+    lacking = [proxy.address for proxy in snapshot.answering if not row_edits.rows_with(proxy, RULES, key)]
+    if everywhere and lacking:
+        advice = "Add it there, or name only the others with -h." if found else "`proxydeck rules` lists them."
+        raise InputError(f"There is no rule {rule_id} in memory on {listing(lacking)}. {advice}")
+    return found
+
+
+def _same_everywhere(found: Sequence[tuple[Proxy, Record]], ignored: Sequence[str] = ()) -> list[Guard]:
+    """Refuse if one id stands for different rules. A column that only some proxies have does not count."""
+    for proxy, row in found[1:]:
+        first, model = found[0]
+        if names := [name for name in row if name in model and name not in ignored and row[name] != model[name]]:
+            message = f"Rule {row['rule_id']} differs between {first.address} and {proxy.address} in {listing(names)}."
+            return [Guard("proxies-differ", f"{message} It may not be the same rule.")]
+    return []
+
+
+def _renumbered(new_ids: Mapping[int, int]) -> list[str]:
+    return [f"{RULES} {old}: becomes rule {new}" for old, new in new_ids.items()]
+
+
+@dataclass(frozen=True)
+class AddRule(RuleIntent):
+    """The rule is active unless `typed` says otherwise."""
+
+    typed: Typed
+    place: Place = field(default_factory=Place)
+
+    def __post_init__(self) -> None:
+        _cells(self.typed)
+
+    def _edits(self, snapshot: Snapshot) -> _RuleEdits:
+        given = _cells(self.typed)
+        row_edits.require_table(snapshot, RULES, given)
+        cells = {"active": "1", **given}
+        twins = {proxy.address: self._twin(proxy, cells) for proxy in snapshot.answering}
+        lacking = [proxy for proxy in snapshot.answering if twins[proxy.address] is None]
+        existing = next((rule_id for rule_id in twins.values() if rule_id is not None), None)
+        rule_id, new_ids = self.place.find(lacking) if existing is None else Place(existing).find(lacking)
+        row = {"rule_id": str(rule_id), **cells}
+        edits = [edit for proxy in lacking for edit in renumbering(proxy, new_ids, row)]
+        change = Change(
+            f"rule add{row_edits.as_options(RULES, given)}{self.place}",
+            edits=edits,
+            reconcile=row_edits.meant_to_load(snapshot, RULES, edits, str(rule_id), None),
+            already=f"That rule is already there, as rule {rule_id}.",
+        )
+        where = "" if len(lacking) == len(twins) else f" (on {listing(proxy.address for proxy in lacking)})"
+        summary = [f"{RULES} {rule_id}: added, {rule_summary(row)}{where}", *_renumbered(new_ids)]
+        return _RuleEdits(change, rule_id, new_ids, summary if edits else ())
+
+    def _twin(self, proxy: Proxy, cells: Record) -> int | None:
+        """The id of an equal rule, so that repeating the command adds nothing."""
+        asked = {} if self.place.rule_id is None else {"rule_id": str(self.place.rule_id)}
+        equal = row_edits.rows_with(proxy, RULES, row_edits.new_row(proxy, RULES, {**cells, **asked}))
+        return number(equal[0]["rule_id"]) if equal else None
+
+
+@dataclass(frozen=True)
+class SetRule(RuleIntent):
+    """`enable` and `disable` are this with the column `active`."""
+
+    rule_id: int
+    typed: Typed
+
+    def __post_init__(self) -> None:
+        _cells(self.typed)
+
+    def _edits(self, snapshot: Snapshot) -> _RuleEdits:
+        cells = _cells(self.typed)
+        row_edits.require_table(snapshot, RULES, cells)
+        found = _found(snapshot, self.rule_id)
+        edits = [edit for proxy, row in found for edit in row_edits.change_rows(proxy, RULES, [row], cells)]
+        verb = {"1": "enable", "0": "disable"}[cells["active"] or ""] if list(cells) == ["active"] else "set"
+        stays_off = verb == "set" and any((edit.after or {}).get("active") == "0" for edit in edits)
+        change = Change(
+            f"rule {verb} {self.rule_id}{row_edits.as_options(RULES, cells) if verb == 'set' else ''}",
+            edits=edits,
+            reconcile=row_edits.meant_to_load(snapshot, RULES, edits, str(self.rule_id), cells),
+            guards=_same_everywhere(found, list(cells)) if edits else (),
+            notes=[f"Rule {self.rule_id} is inactive, so it has no effect until it is enabled."] * stays_off,
+            already=f"Rule {self.rule_id} {'already has those values' if verb == 'set' else f'is already {verb}d'}.",
+        )
+        return _RuleEdits(change, self.rule_id)
+
+
+@dataclass(frozen=True)
+class MoveRule(RuleIntent):
+    rule_id: int
+    place: Place
+
+    def _edits(self, snapshot: Snapshot) -> _RuleEdits:
+        found = _found(snapshot, self.rule_id)
+        rule_id, others = self.place.find(snapshot.answering, self.rule_id)
+        new_ids = {self.rule_id: rule_id, **others}
+        edits: list[Edit] = [edit for proxy in snapshot.answering for edit in renumbering(proxy, new_ids)]
+        place = self.place if self.place.rule_id is None else f" {rule_id}"
+        change = Change(
+            f"rule move {self.rule_id}{place}",
+            edits=edits,
+            guards=_same_everywhere(found) if edits else (),
+            already=f"Rule {self.rule_id} is already there.",
+        )
+        return _RuleEdits(change, rule_id, new_ids, _renumbered(new_ids) if edits else ())
+
+
+@dataclass(frozen=True)
+class RemoveRule(RuleIntent):
+    rule_id: int
+
+    def _edits(self, snapshot: Snapshot) -> _RuleEdits:
+        found = _found(snapshot, self.rule_id, everywhere=False)
+        edits = [edit for proxy, row in found for edit in row_edits.remove_rows(proxy, RULES, [row])]
+        change = Change(
+            f"rule remove {self.rule_id}",
+            edits=edits,
+            reconcile=row_edits.meant_to_load(snapshot, RULES, edits, str(self.rule_id), None),
+            guards=_same_everywhere(found),
+            notes=[f"The rule: {rule_summary(row)}. `proxydeck undo` brings it back." for _, row in found[:1]],
+            already=f"There is no rule {self.rule_id}.",
+        )
+        return _RuleEdits(change)

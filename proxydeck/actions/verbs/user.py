@@ -1,0 +1,310 @@
+"""`user add`, `set`, `password` and `remove`: the logins of applications, in mysql_users.
+
+A user may be one row, or a frontend row and a backend row, as SAVE FROM RUNTIME leaves it. Every verb takes them all.
+"""
+
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from proxydeck.actions.execution import user_logins
+from proxydeck.actions.execution.halt import Halt
+from proxydeck.actions.execution.monitor_login import LoginTrial, on_all_proxies
+from proxydeck.actions.execution.run import Run
+from proxydeck.actions.execution.steps import carry_out
+from proxydeck.actions.intent import Intent
+from proxydeck.actions.planning import row_edits, user_nodes
+from proxydeck.actions.planning.change import Change
+from proxydeck.actions.planning.draft import plan_change
+from proxydeck.actions.planning.edits import Edit
+from proxydeck.actions.planning.journal_entry import Status
+from proxydeck.actions.planning.plan import Context, Guard, Plan, Step
+from proxydeck.actions.planning.recovered_rows import is_in_place
+from proxydeck.actions.planning.rerouting import Rerouting
+from proxydeck.actions.planning.row_edits import Typed
+from proxydeck.errors import InputError
+from proxydeck.model import catalog, column_meanings, columns, drift
+from proxydeck.model.address import Address
+from proxydeck.model.catalog import Layer
+from proxydeck.model.frame import Cell, Record
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.router import FAST_ROUTING, RULES, USERS
+from proxydeck.model.secrets import is_hashed, masked
+from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.text import listing, number, some
+from proxydeck.observe.observer import Observer
+from proxydeck.observe.recent_queries import read_with_queries
+
+SETTABLE = tuple(column_meanings.USER)
+_ROUTING = ("default_hostgroup", "fast_forward")
+
+
+class _Login(NamedTuple):
+    """How trying a user's login on the nodes went."""
+
+    guards: tuple[Guard, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+_NOT_TRIED = _Login(notes=("The login was not tried on the nodes.",))
+
+
+async def _try_login(observer: Observer, snapshot: Snapshot, user: str, password: str, hostgroup: int) -> _Login:
+    if is_hashed(password):
+        return _Login(notes=("The password is a hash, so the login could NOT be tried on the nodes.",))
+    nodes = on_all_proxies(user_nodes.nodes_of(proxy, hostgroup) for proxy in snapshot.answering)
+    if not nodes:
+        return _Login(notes=(f"Hostgroup {hostgroup} has no server on which the login could be tried.",))
+    trial = await LoginTrial.of(observer.network, snapshot, nodes, user, password)
+    failed = {*trial.refused, *trial.unreachable, *trial.lacks_tls, *trial.untried_plain}
+    working = sorted(node for node in nodes if node not in failed)
+    notes = [f"The login works on {some(working)}."] if working else []
+    return _Login(tuple(trial.app_guards), (*notes, *trial.gaps("The login")))
+
+
+@dataclass(frozen=True)
+class UserIntent(Intent):
+    name: str
+
+    def __post_init__(self) -> None:
+        if not columns.column(USERS, "username").parse(self.name):
+            raise InputError("The user's name is empty. Give one.")
+
+    def _rows(self, proxy: Proxy) -> list[Record]:
+        return row_edits.rows_with(proxy, USERS, {"username": self.name})
+
+    def _plan(self, context: Context, change: Change, own: Record | None = None) -> Plan:
+        reconcile = row_edits.meant_to_load(context.snapshot, USERS, change.edits, self.name, own)
+        plan = plan_change(context, replace(change, reconcile=reconcile, saves=[catalog.USERS]))
+        if not change.edits:
+            return plan
+        return replace(plan, steps=(*plan.steps, _ConfirmUser(self.name, tuple(change.edits))))
+
+
+def _cells(typed: Typed, password: str | None) -> dict[str, Cell]:
+    cells = columns.parse_cells(USERS, typed)
+    if other := [name for name in cells if name not in SETTABLE]:
+        raise InputError(f"{listing(other)} cannot be set this way. Choose from: {listing(SETTABLE)}.")
+    if number(cells.get("default_hostgroup")) < 0:
+        raise InputError("ProxySQL leaves out a user whose default_hostgroup is negative. Give a hostgroup.")
+    return cells if password is None else {**cells, **columns.parse_cells(USERS, {"password": password})}
+
+
+def _effects(snapshot: Snapshot, cells: Record) -> Iterator[str]:
+    """What to know about the new values. Raises InputError for one that would lock all clients out."""
+    proxy = snapshot.proxy
+    if cells.get("use_ssl") == "1":
+        if any(each.variables().get("mysql-have_ssl") == "false" for each in snapshot.answering):
+            raise InputError(
+                "ProxySQL offers clients no TLS, so with use_ssl=1 none could log in. "
+                "First run `proxydeck set mysql-have_ssl true`."
+            )
+        yield "A client that logs in without TLS is REFUSED from now on."
+    if (home := cells.get("default_hostgroup")) and user_nodes.with_siblings(proxy, number(home))[0] != number(home):
+        yield f"Hostgroup {home} is not the writer of its cluster. That is right only for a user that never writes."
+    if cells.get("transaction_persistent") == "0":
+        yield "Rules may then send a statement of an open transaction to another node, OUTSIDE that transaction."
+    if cells.get("fast_forward") == "1":
+        yield "Its new sessions skip all rules. Each keeps one connection for its whole life, and so blocks a switch."
+    if cells.get("password") == "":
+        yield "The password is EMPTY."
+
+
+@dataclass(frozen=True)
+class AddUser(UserIntent):
+    password: str = field(repr=False)
+    typed: Typed = field(default_factory=dict, repr=False)
+    # What `look` found.
+    login: _Login = _NOT_TRIED
+    is_admin_name: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _cells(self.typed, self.password)
+
+    def _row(self, snapshot: Snapshot) -> Record:
+        cells = _cells(self.typed, self.password)
+        existing = [row["default_hostgroup"] for proxy in snapshot.answering for row in self._rows(proxy)]
+        home = cells.get("default_hostgroup") or next(iter(existing), None) or user_nodes.only_home(snapshot.proxy)
+        return {"username": self.name, **cells, "default_hostgroup": str(home)}
+
+    async def look(self, observer: Observer) -> tuple[Snapshot, Intent]:
+        snapshot = (await observer.read()).require_proxy()
+        row_edits.require_table(snapshot, USERS)
+        if all(map(self._rows, snapshot.answering)):
+            return snapshot, self
+        home = number(self._row(snapshot)["default_hostgroup"])
+        login = await _try_login(observer, snapshot, self.name, self.password, home)
+        is_admin_name = await user_logins.is_admin_name(observer.network, snapshot.answering, self.name)
+        return snapshot, replace(self, login=login, is_admin_name=is_admin_name)
+
+    def plan(self, context: Context) -> Plan:
+        snapshot, given = context.snapshot, _cells(self.typed, None)
+        row_edits.require_table(snapshot, USERS, given)
+        row = self._row(snapshot)
+        for proxy in snapshot.answering:
+            wanted = masked(USERS, {"active": "1", **row})
+            if names := {
+                name for own in self._rows(proxy) for name in wanted if (own[name] or "") != (wanted[name] or "")
+            }:
+                raise InputError(
+                    f"{proxy.address} already has a user {self.name}, with another {listing(sorted(names))}. "
+                    "Change it with `user set` or `user password`."
+                )
+        edits = [row_edits.add_row(proxy, USERS, row) for proxy in snapshot.answering if not self._rows(proxy)]
+        guards = list(self.login.guards)
+        if self.is_admin_name:
+            message = f"{self.name} is also a login of the admin port. ProxySQL keeps one account for each name."
+            guards.append(Guard("lock-out", f"{message} Choose another name."))
+        notes = [f"Its statements go to hostgroup {row['default_hostgroup']}, unless a rule sends them elsewhere."]
+        change = Change(
+            f"user add {shlex.quote(self.name)}{row_edits.as_options(USERS, given)}",
+            edits=edits,
+            guards=guards if edits else (),
+            notes=[*notes, *self.login.notes, *_effects(snapshot, row)] if edits else (),
+            already=f"The user {self.name} is already there.",
+        )
+        return self._plan(context, change)
+
+
+@dataclass(frozen=True)
+class SetUser(UserIntent):
+    """`user password` is this with a password and nothing typed."""
+
+    typed: Typed = field(default_factory=dict, repr=False)
+    password: str | None = field(default=None, repr=False)
+    # What `look` found.
+    login: _Login = _NOT_TRIED
+    clients: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not _cells(self.typed, self.password):
+            raise InputError("Give at least one column to set, such as --max-connections. See `user --help`.")
+
+    def _edits(self, snapshot: Snapshot) -> list[Edit]:
+        cells = _cells(self.typed, self.password)
+        row_edits.require_table(snapshot, USERS, cells)
+        if lacking := [proxy.address for proxy in snapshot.answering if not self._rows(proxy)]:
+            known = sorted({row["username"] or "" for row in snapshot.proxy.records(USERS)})
+            others = f"The users are: {some(known, 20) or 'none'}. " * (len(lacking) == len(snapshot.answering))
+            raise InputError(f"There is no user {self.name!r} on {listing(lacking)}. {others}`user add` adds one.")
+        return [e for p in snapshot.answering for e in row_edits.change_rows(p, USERS, self._rows(p), cells)]
+
+    async def look(self, observer: Observer) -> tuple[Snapshot, Intent]:
+        if any(name in _ROUTING for name in _cells(self.typed, None)):
+            await read_with_queries(observer)
+            snapshot = await observer.read_nodes()
+        else:
+            snapshot = await observer.read()
+        edits, network, login = self._edits(snapshot.require_proxy()), observer.network, self.login
+        if edit := next(filter(_needs_trial, edits), None):
+            password = self.password
+            if password is None:
+                password = await user_logins.stored_password(network.proxy(edit.proxy), self.name)
+            home = number((edit.after or {}).get("default_hostgroup"))
+            login = await _try_login(observer, snapshot, self.name, password, home)
+        clients = await user_logins.count_clients(network, snapshot.answering, self.name)
+        return snapshot, replace(self, login=login, clients=clients)
+
+    def plan(self, context: Context) -> Plan:
+        snapshot, given = context.snapshot, _cells(self.typed, None)
+        edits = self._edits(snapshot)
+        changed = {name: cell for edit in edits for name, cell in edit.changes.items()}
+        guards, notes = list[Guard](), list(_effects(snapshot, changed))
+        if any(map(_needs_trial, edits)):
+            guards += self.login.guards
+            notes += self.login.notes
+        if user_logins.shut_out(edits):
+            guards += user_logins.in_use(self.name, self.clients)
+        elif "max_connections" in changed and number(changed["max_connections"]) <= (self.clients or 0):
+            notes.append(f"{self.clients} are connected. Each proxy REFUSES logins while it has that limit or more.")
+        if any(name in changed for name in _ROUTING):
+            rerouting = Rerouting(snapshot, edits, self.name)
+            guards += rerouting.guards()
+            notes += rerouting.notes()
+        if "password" in changed:
+            notes.append("From now on clients must log in with the new password. `undo` CANNOT bring back the old one.")
+        if edits and self.clients and not user_logins.shut_out(edits):
+            notes.append("Clients that are connected keep the settings with which they logged in.")
+        verb, extra = ("set", " --app-password" * (self.password is not None)) if given else ("password", "")
+        what = "those values" if given else "that password, in clear or as its hash"
+        change = Change(
+            f"user {verb} {shlex.quote(self.name)}{row_edits.as_options(USERS, given)}{extra}",
+            edits=edits,
+            guards=guards,
+            notes=notes,
+            already=f"{self.name} already has {what}.",
+        )
+        return self._plan(context, change, _cells(self.typed, self.password))
+
+
+def _needs_trial(edit: Edit) -> bool:
+    is_active = (edit.after or {}).get("active") == "1"
+    return is_active and not edit.changes.keys().isdisjoint(("password", "default_hostgroup", "active"))
+
+
+@dataclass(frozen=True)
+class RemoveUser(UserIntent):
+    # What `look` found.
+    clients: int | None = None
+
+    async def look(self, observer: Observer) -> tuple[Snapshot, Intent]:
+        snapshot = (await observer.read_proxies()).require_proxy()
+        clients = await user_logins.count_clients(observer.network, snapshot.answering, self.name)
+        return snapshot, replace(self, clients=clients)
+
+    def plan(self, context: Context) -> Plan:
+        snapshot, key = context.snapshot, {"username": self.name}
+        row_edits.require_table(snapshot, USERS)
+        edits = [edit for p in snapshot.answering for edit in row_edits.remove_rows(p, USERS, self._rows(p))]
+        is_running = any(row_edits.rows_with(proxy, USERS, key, Layer.RUNTIME) for proxy in snapshot.answering)
+        notes = []
+        if any((edit.before or {}).get("password") for edit in edits):
+            notes.append(
+                "`undo` CANNOT bring it back, as the journal keeps no password. --active 0 only switches it off."
+            )
+        if rules := [rule["rule_id"] for rule in row_edits.rows_with(snapshot.proxy, RULES, key)]:
+            notes.append(f"Rule {some(rules)} is for this user, and stays.")
+        if row_edits.rows_with(snapshot.proxy, FAST_ROUTING, key):
+            notes.append(f"Its rows in {FAST_ROUTING} stay.")
+        change = Change(
+            f"user remove {shlex.quote(self.name)}",
+            edits=edits,
+            guards=user_logins.in_use(self.name, self.clients) if is_running else (),
+            notes=notes if edits else (),
+            already=f"There is no user {self.name}.",
+        )
+        plan = self._plan(context, change)
+        return replace(plan, confirm_names=(self.name,)) if edits and self.name.isprintable() else plan
+
+
+@dataclass(frozen=True)
+class _ConfirmUser(Step):
+    """A repair after a fault writes no password, so it may leave a proxy without the change. This step says so."""
+
+    name: str
+    edits: tuple[Edit, ...]
+
+    @property
+    def resumes(self) -> bool:
+        return True
+
+    @property
+    def title(self) -> str:
+        return f"Confirm the user {self.name} on every proxy"
+
+    def is_on(self, proxy: Proxy) -> bool:
+        unloaded = drift.compare(proxy, catalog.USERS, Layer.MEMORY, Layer.RUNTIME)
+        own = (edit for edit in self.edits if edit.proxy == proxy.address)
+        return all(is_in_place(e, e.current(proxy)) for e in own) and all(d.subject != self.name for d in unloaded)
+
+
+@carry_out.register
+async def _confirm(step: _ConfirmUser, run: Run) -> None:
+    lacking: list[Address] = [proxy.address for proxy in (await run.read()).proxies if not step.is_on(proxy)]
+    if lacking:
+        raise Halt(
+            Status.DIVERGED, f"The change to {step.name} is NOT in force on {listing(lacking)}. Repeat the command."
+        )
