@@ -103,7 +103,10 @@ _KEY_NAME = re.compile(
     r"|enter|escape|space|comma|tab|shift\+tab|backspace|ctrl\+[abd-gk-ln-z]"
 )
 # The actions that the first release did not have. One that loses its key can still be run from the palette.
-_ADDED_LATER = ("locks", "queries", "rule", "bootstrap")
+_ADDED_LATER = (
+    *("locks", "queries", "rule", "bootstrap", "password"),
+    *("explain", "add_rule", "edit_rule", "toggle_rule", "move_rule", "remove_rule"),
+)
 _NO_KEY = "unbound_"
 _SPELLINGS = {" ": "space", "esc": "escape"}
 _SHORT_NAMES = {"escape": "Esc", "pageup": "PgUp", "pagedown": "PgDn", "space": "Space", "comma": ","}

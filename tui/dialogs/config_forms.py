@@ -12,6 +12,7 @@ from proxydeck.actions.verbs.add import Add
 from proxydeck.actions.verbs.remove import Remove
 from proxydeck.actions.verbs.reweight import parse_weight
 from proxydeck.actions.verbs.set import FIELDS, Set
+from proxydeck.actions.verbs.set_server import SETTABLE, SetOnServer, is_server_column
 from proxydeck.actions.verbs.setup import Setup
 from proxydeck.errors import InputError
 from proxydeck.model.address import split_address
@@ -54,6 +55,10 @@ def set_form(state: State, name: str = "", value: str = "", writer: str = "") ->
             raise InputError("Give the name of what to set.")
         if to.control.password and not to.value:
             raise InputError("Type the new password.")
+        if is_server_column(what.value, node.value.strip() or None):
+            if not node.value.strip():
+                raise InputError(f"{what.value.strip()} belongs to a server. Give the node.")
+            return _propose("set", SetOnServer(node.value.strip(), {what.value.strip(): to.value}), None)
         is_field = what.value.strip().lower() in FIELDS
         return _propose("set", Set(what.value, to.value, node.value.strip() or None), cluster() if is_field else None)
 
@@ -61,8 +66,8 @@ def set_form(state: State, name: str = "", value: str = "", writer: str = "") ->
         # What was typed as a password stays hidden while the name is being corrected.
         to.control.password = is_secret_variable(typed.strip().lower()) or (to.control.password and bool(to.value))
 
-    switches = " or ".join(state.snapshot.node_switches)
-    text = f"Name a mysql- or admin- variable, or one of {listing(FIELDS)}. With a node, name {switches}."
+    on_node = listing([*state.snapshot.node_switches, *SETTABLE])
+    text = f"Name a mysql- or admin- variable, or one of {listing(FIELDS)}. With a node, name one of {on_node}."
     fields = [what, to, *([] if name else [node]), *cluster_fields]
     form = Form("Set", [text], _BUTTON, submit, fields, typed_into=to if name else what)
     form.watch(what.control, "value", hide_secret, init=False)

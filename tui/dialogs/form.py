@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from textual.app import ComposeResult
-from textual.containers import HorizontalGroup
+from textual.containers import HorizontalGroup, VerticalGroup
 from textual.message import Message
 from textual.widget import Widget
 
@@ -12,6 +12,9 @@ from proxydeck.tui.dialogs.with_controls import ControlsDialog
 from proxydeck.tui.text import Paragraph, paragraphs
 from proxydeck.tui.widgets.controls import PushButton, TextField, align_labels
 from proxydeck.tui.widgets.pane import Pane
+
+# More fields than this scroll, so that the buttons stay in sight on a small terminal.
+_MOST_FIELDS = 9
 
 
 class Form(ControlsDialog):
@@ -38,8 +41,19 @@ class Form(ControlsDialog):
 
     def compose_body(self) -> ComposeResult:
         yield self._text
-        yield from self._fields
+        if self._is_long:
+            yield VerticalGroup(*self._fields, id="many-fields")
+        else:
+            yield from self._fields
         yield HorizontalGroup(PushButton(self._button, "submit"), PushButton("Cancel", "cancel"), classes="buttons")
+
+    @property
+    def _is_long(self) -> bool:
+        return len(self._fields) > _MOST_FIELDS
+
+    def after_enter(self) -> Widget | None:
+        """Few of a long form's fields are ever filled in, so Enter skips the rest."""
+        return self.query(PushButton).first() if self._is_long else None
 
     def field_for_typing(self) -> TextField | None:
         return self._typed_into

@@ -33,16 +33,26 @@ SESSIONS = [
     Binding("n", "by_node", "node", id="by_node", tooltip="Show only the sessions on one node, each in turn"),
     Binding("u", "by_user", "user", id="by_user", tooltip="Show only the sessions of one user"),
 ]
-RULES = [
+RULE_LISTS = [
     Binding(
         "d", "digests", "digests", id="digests", tooltip="Show the queries that took the most time, or the rules again"
     ),
     Binding("e", "errors", "errors", id="errors", tooltip="Show the latest errors from the nodes, or the rules again"),
 ]
+RULES = [
+    changing("A", "add_rule", "add", "Add a query rule"),
+    changing("E", "edit_rule", "edit", "Change the columns of the selected rule"),
+    changing("T", "toggle_rule", "on/off", "Enable or disable the selected rule"),
+    changing("O", "move_rule", "move", "Give the selected rule another place in the order"),
+    changing("X", "remove_rule", "remove", "Remove the selected rule"),
+    Binding("x", "explain", "explain", id="explain", tooltip="Follow a statement through the rules"),
+    *RULE_LISTS,
+]
 CONFIG = [
-    changing("E", "set", "set", "Set a variable, a field of the cluster's definition, or a node's read_only"),
-    changing("A", "add", "add", "Add a node to a cluster"),
-    changing("X", "remove", "remove", "Drain a node, then remove it"),
+    changing("E", "set", "set", "Set the selected server's or user's columns, a variable, or a definition's field"),
+    changing("A", "add", "add", "Add a node to a cluster or, among the users, a user"),
+    changing("X", "remove", "remove", "Drain a node and remove it or, among the users, remove the selected one"),
+    changing("P", "password", "password", "Change the selected user's password"),
     changing("N", "setup", "setup", "Set up a new cluster from one node's address"),
 ]
 DOCTOR = [changing("F", "fix", "fix", "Plan the fix of the selected finding")]

@@ -53,24 +53,48 @@ class _ConfigurationView(View[T]):
 
     def offers(self, name: str) -> bool:
         has_cluster = bool(self.state.snapshot.clusters)
-        return {"add": has_cluster, "remove": has_cluster, "setup": not has_cluster}.get(name, True)
+        has_rows = has_cluster or self._is_on_users
+        offered = {"add": has_rows, "remove": has_rows, "password": self._is_on_users, "setup": not has_cluster}
+        return offered.get(name, True)
+
+    @property
+    def _is_on_users(self) -> bool:
+        return self.likely_module() == catalog.USERS.name
+
+    def edit_user(self, verb: str) -> None:
+        """Open the dialog of `set`, `password` or `remove` for a user."""
+        raise NotImplementedError
+
+    def action_password(self) -> None:
+        if not self._is_on_users:
+            raise InputError("Select a user first, in the module users.")
+        self.edit_user("password")
 
     def action_set(self) -> None:
         from proxydeck.tui.dialogs import config_forms
 
-        self.app.push_screen(config_forms.set_form(self.state))
+        if self._is_on_users:
+            self.edit_user("set")
+        else:
+            self.app.push_screen(config_forms.set_form(self.state))
 
     def action_add(self) -> None:
-        from proxydeck.tui.dialogs import config_forms
+        from proxydeck.tui.dialogs import config_forms, user_forms
 
-        self._require_cluster()
-        self.app.push_screen(config_forms.add_form(self.state))
+        if self._is_on_users:
+            self.app.push_screen(user_forms.add_form(self.state.snapshot.proxy))
+        else:
+            self._require_cluster()
+            self.app.push_screen(config_forms.add_form(self.state))
 
     def action_remove(self) -> None:
         from proxydeck.tui.dialogs import config_forms
 
-        self._require_cluster()
-        self.app.push_screen(config_forms.remove_form(self.state))
+        if self._is_on_users:
+            self.edit_user("remove")
+        else:
+            self._require_cluster()
+            self.app.push_screen(config_forms.remove_form(self.state))
 
     def action_setup(self) -> None:
         from proxydeck.tui.dialogs import config_forms
@@ -133,6 +157,10 @@ class ConfigView(_ConfigurationView[ModuleStatus]):
         if row := self.table.selected:
             self.app.push_screen(ModuleView(row.proxy, row.module))
 
+    def edit_user(self, verb: str) -> None:
+        self.action_open()
+        self.notify(f"Select the user, and press {self.key(verb)} again.", markup=False)
+
 
 class ModuleView(_ConfigurationView[layers.Comparison]):
     """Every value of one module, those that differ first."""
@@ -190,11 +218,24 @@ class ModuleView(_ConfigurationView[layers.Comparison]):
         values = (("disk     ", row.disk), ("memory   ", row.memory), ("runtime  ", row.runtime))
         return [*([(label, "muted"), (value, "")] for label, value in values), styled(row.state, "warning")]
 
+    def edit_user(self, verb: str) -> None:
+        from proxydeck.tui.dialogs import user_forms
+
+        if (row := self.table.selected) is None:
+            raise InputError(f"No user is selected. {self.key('add')} adds one.")
+        if verb == "remove":
+            self.post_message(user_forms.remove(row.row))
+        else:
+            form = user_forms.set_form if verb == "set" else user_forms.password_form
+            self.app.push_screen(form(self._proxy, row.row))
+
     def action_set(self) -> None:
-        from proxydeck.tui.dialogs import config_forms
+        from proxydeck.tui.dialogs import config_forms, server_form
 
         row = self.table.selected
-        if row and self._module.prefix:
+        if row and row.table == "mysql_servers":
+            self.app.push_screen(server_form.set_form(self._proxy, row.row))
+        elif row and self._module.prefix:
             self.app.push_screen(config_forms.set_form(self.state, row.row, row.memory))
         elif row and row.table in catalog.DEFINITIONS and row.column:
             self.app.push_screen(config_forms.set_form(self.state, row.column, row.memory, row.row))

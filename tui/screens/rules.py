@@ -3,6 +3,7 @@
 from collections.abc import Collection, Hashable, Sequence
 from typing import Any, ClassVar, TypeVar
 
+from proxydeck.errors import InputError
 from proxydeck.model import catalog, routing
 from proxydeck.model.catalog import Layer
 from proxydeck.model.routing import BackendError, Digest, Rule
@@ -21,10 +22,11 @@ _WHERE: Sequence[Column[Any]] = (
     Column("HG", lambda r: r.hostgroup, number=True),
     Column("GROUP", lambda r: r.role, style=lambda r: role_style(r.role)),
 )
+_STATE = Column[Rule]("STATE", lambda r: "active" if r.active else "INACTIVE", style=lambda r: "muted" * (not r.active))
 
 
 def _is_dead_end(rule: Rule) -> bool:
-    return rule.hostgroup is not None and not rule.nodes
+    return rule.active and rule.hostgroup is not None and not rule.nodes
 
 
 def _heading(state: State, title: str) -> str:
@@ -43,7 +45,11 @@ class RulesView(View[Rule]):
         return self.state.snapshot.proxy.why_not("mysql_query_rules", Layer.RUNTIME)
 
     def heading(self) -> Paragraph:
-        return _heading(self.state, "Rules at runtime")
+        has_inactive = not self.unavailable() and not all(rule.active for rule in self.rows())
+        return _heading(self.state, "Rules at runtime, and inactive ones" if has_inactive else "Rules at runtime")
+
+    def offers(self, name: str) -> bool:
+        return self.table.selected is not None or name in ("add_rule", "explain", "digests", "errors")
 
     def empty(self) -> str:
         return "No rule is active, so each user's queries go to its default hostgroup."
@@ -52,6 +58,7 @@ class RulesView(View[Rule]):
         effects = any(rule.effects for rule in self.rows())
         return [
             Column("ID", lambda r: r.id, "{:>4}".format),
+            *([] if all(rule.active for rule in self.rows()) else [_STATE]),
             Column("HITS", lambda r: r.hits, number=True, measured=True),
             *_WHERE,
             Column(
@@ -83,7 +90,45 @@ class RulesView(View[Rule]):
         labelled = (("Matches", row.match), ("Also", row.effects), ("Comment", row.comment))
         texts: list[Paragraph] = [[(f"{label}: ", "muted"), (text, "")] for label, text in labelled if text]
         texts.insert(1, "It chooses no hostgroup." if row.hostgroup is None else goes)
+        if not row.active:
+            return [styled("It is inactive, so ProxySQL never tries it.", "warning"), *texts]
         return texts if row.apply else [*texts, "Later rules are tried too, and may overrule it."]
+
+    @property
+    def _selected(self) -> Rule:
+        if (rule := self.table.selected) is None:
+            raise InputError(f"No rule is selected. {self.key('add_rule')} adds one.")
+        return rule
+
+    def action_add_rule(self) -> None:
+        from proxydeck.tui.dialogs import rule_forms
+
+        self.app.push_screen(rule_forms.add_form(self.state.snapshot.proxy, self.table.selected))
+
+    def action_edit_rule(self) -> None:
+        from proxydeck.tui.dialogs import rule_forms
+
+        self.app.push_screen(rule_forms.edit_form(self.state.snapshot.proxy, self._selected))
+
+    def action_toggle_rule(self) -> None:
+        from proxydeck.tui.dialogs import rule_forms
+
+        self.post_message(rule_forms.toggle(self._selected))
+
+    def action_move_rule(self) -> None:
+        from proxydeck.tui.dialogs import rule_forms
+
+        self.post_message(rule_forms.move(self._selected, self.rows()))
+
+    def action_remove_rule(self) -> None:
+        from proxydeck.tui.dialogs import rule_forms
+
+        self.post_message(rule_forms.remove(self._selected))
+
+    def action_explain(self) -> None:
+        from proxydeck.tui.dialogs.explain import ExplainDialog
+
+        self.app.push_screen(ExplainDialog(self.state.snapshot.proxy))
 
     def action_digests(self) -> None:
         self.app.push_screen(DigestsView())
@@ -96,8 +141,8 @@ class _RequestedView(View[T]):
     """A view that opens on top of the rules, of a table that is read only while it is shown."""
 
     TAB = "rules"
-    BINDINGS: ClassVar = [*bindings.RULES]
-    OWN_BINDINGS = bindings.RULES
+    BINDINGS: ClassVar = [*bindings.RULE_LISTS]
+    OWN_BINDINGS = bindings.RULE_LISTS
     source: str
     reading: Reading
 

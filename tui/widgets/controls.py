@@ -12,7 +12,7 @@ from textual.widgets import Button, Checkbox, Input, Label, Select
 
 from proxydeck.model.text import printable
 
-_LONGEST_TEXT = 1000
+_LONGEST_TEXT = 10_000
 
 
 def _plain(text: str) -> Content:
@@ -72,10 +72,13 @@ class Labelled(HorizontalGroup):
 class TextField(Labelled):
     control: Input
 
-    def __init__(self, caption: str, value: str = "", *, width: int | None = None, secret: bool = False) -> None:
+    def __init__(
+        self, caption: str, value: str = "", *, width: int | None = None, secret: bool = False, hint: str = ""
+    ) -> None:
         """With no width it fills the line. A server's value that a terminal would act on is not filled in."""
         value = value if value.isprintable() else ""
-        super().__init__(caption, Input(value, password=secret, max_length=_LONGEST_TEXT, compact=True))
+        longest = len(value) + _LONGEST_TEXT
+        super().__init__(caption, Input(value, hint, password=secret, max_length=longest, compact=True))
         self.control.cursor_blink = False
         if width:
             self.control.styles.width, self.styles.width = width, "auto"

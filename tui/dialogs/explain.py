@@ -1,0 +1,70 @@
+"""One statement's way through the rules, shown as it is typed. Nothing is sent to any server."""
+
+from functools import partial
+from typing import ClassVar
+
+from textual import on
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.containers import VerticalGroup
+from textual.widgets import Input, Select
+
+from proxydeck.errors import DeckError, InputError
+from proxydeck.model.explanation import explain
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.router import Router
+from proxydeck.model.rule_chain import ClientQuery
+from proxydeck.tui.dialogs.with_controls import ControlsDialog
+from proxydeck.tui.text import Paragraph, paragraphs, styled
+from proxydeck.tui.widgets.controls import ChoiceField, TextField, align_labels
+from proxydeck.tui.widgets.pane import ScrollingPane
+
+_STYLES = {"Result, NOT": "warning", "Result": "accent"}
+
+
+class ExplainDialog(ControlsDialog):
+    AUTO_FOCUS = "Input"
+    BINDINGS: ClassVar = [
+        Binding("down", "scroll_text(1)", "scroll", key_display="Up/Down", priority=True),
+        Binding("up", "scroll_text(-1)", show=False, priority=True),
+    ]
+
+    def __init__(self, proxy: Proxy) -> None:
+        users = sorted(Router(proxy).users)
+        if not users:
+            raise InputError(f"{proxy.address} has no active user, so no statement reaches its rules.")
+        super().__init__()
+        self._proxy = proxy
+        self._pane = ScrollingPane()
+        self._sql, self._user = TextField("Statement"), ChoiceField("User", users)
+        self._schema, self._client = TextField("Schema", hint="not known"), TextField("Client IP", hint="not known")
+        self._fields = [self._sql, self._user, self._schema, self._client]
+        align_labels(self._fields)
+
+    def compose_body(self) -> ComposeResult:
+        yield self._pane
+        with VerticalGroup(*self._fields, id="controls") as controls:
+            controls.border_title = "─ Statement and client "
+
+    def on_mount(self) -> None:
+        self._explain()
+
+    @on(Input.Changed)
+    @on(Select.Changed)
+    def _explain(self) -> None:
+        schema, client = (field.value.strip() or None for field in (self._schema, self._client))
+        texts: list[Paragraph] = ["Type a statement. It is not run."]
+        if self._sql.value.strip():
+            query = ClientQuery(self._sql.value, "", None, self._user.value, schema, client)
+            try:
+                texts = [_styled(line) for line in explain(self._proxy, query).lines()]
+            except DeckError as error:
+                texts = [styled(str(error), "critical")]
+        self._pane.show(partial(paragraphs, texts, hang=4), f"Explain, on {self._proxy.address}")
+
+    def action_scroll_text(self, lines: int) -> None:
+        self._pane.scroll_by(lines)
+
+
+def _styled(line: str) -> Paragraph:
+    return styled(line, next((style for start, style in _STYLES.items() if line.startswith(start)), ""))
