@@ -42,7 +42,7 @@ RULE = {
     "proxy_port": "Only clients that connect to this port.",
     "flagIN": "Only statements with this flag. All begin with 0.",
     "flagOUT": "Give it this flag, for later rules.",
-    "next_query_flagIN": "The flag with which the session's next statement begins.",
+    "next_query_flagIN": "The flag of the session's next statement.",
     "OK_msg": "Answer OK with this message, and do not run it.",
     "delay": "Make it wait for this many milliseconds.",
     "retries": "How often to try it again after a lost connection.",

@@ -21,14 +21,14 @@ def digest_text(sql: str, variables: Mapping[str, str]) -> str:
         text = re.sub(r"(?i)\bNULL\b", "?", text)
     if variables.get("mysql-query_digests_lowercase") == "true":
         text = text.lower()
-    # A value loses its sign, and the spaces between it and a comma, a bracket or an arithmetic operator.
-    text = re.sub(r"(?<=[-+*/%,(=]) ?[-+] ?\?", lambda found: " ?" if found[0][0] == " " else "?", text)
+    # A value loses its sign, which is any + or - after a space. It also loses the spaces between it and a comma, a
+    # bracket or an arithmetic operator.
+    text = re.sub(r"(?<=[-+*/%,(=<> ])[-+] ?\?", "?", text)
     text = re.sub(r"(?<=[-+*/%,(]) \?", "?", text)
-    text = re.sub(r" ([-+*/%,])\?", r"\1?", text)
     text = re.sub(r"\? (?=[-+*/%,)])", "?", text)
     text = re.sub(r" ?, ?", ",", text)
     if values := number(variables.get("mysql-query_digests_grouping_limit"), 3):
-        text = re.sub(rf"\(((?:\?,){{{values}}})\?(?:,\?)*\)", r"(\1...)", text)
+        text = re.sub(rf"\(((?:\?,){{{values}}})\?(?:,\?)+\)", r"(\1...)", text)
         if groups := number(variables.get("mysql-query_digests_groups_grouping_limit"), 10):
             group = rf"\((?:\?,){{{values}}}\.\.\.\)"
             text = re.sub(rf"((?:{group},){{{groups}}}){group}(?:,{group})*", r"\1...", text)

@@ -1,9 +1,10 @@
 """One statement's way through the rules, shown as it is typed. Nothing is sent to any server."""
 
+import asyncio
 from functools import partial
 from typing import ClassVar
 
-from textual import on
+from textual import on, work
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import VerticalGroup
@@ -19,6 +20,8 @@ from proxydeck.tui.text import Paragraph, paragraphs, styled
 from proxydeck.tui.widgets.controls import ChoiceField, TextField, align_labels
 from proxydeck.tui.widgets.pane import ScrollingPane
 
+_INVITATION = "Type a statement. It is not run."
+_TYPING_GAP = 0.1
 _STYLES = {"Result, NOT": "warning", "Result": "accent"}
 
 
@@ -37,7 +40,7 @@ class ExplainDialog(ControlsDialog):
         self._proxy = proxy
         self._pane = ScrollingPane()
         self._sql, self._user = TextField("Statement"), ChoiceField("User", users)
-        self._schema, self._client = TextField("Schema", hint="not known"), TextField("Client IP", hint="not known")
+        self._schema, self._client = TextField("Schema", hint="(not known)"), TextField("Client IP", hint="(not known)")
         self._fields = [self._sql, self._user, self._schema, self._client]
         align_labels(self._fields)
 
@@ -47,19 +50,30 @@ class ExplainDialog(ControlsDialog):
             controls.border_title = "─ Statement and client "
 
     def on_mount(self) -> None:
-        self._explain()
+        self._show_text([_INVITATION])
 
     @on(Input.Changed)
     @on(Select.Changed)
-    def _explain(self) -> None:
-        schema, client = (field.value.strip() or None for field in (self._schema, self._client))
-        texts: list[Paragraph] = ["Type a statement. It is not run."]
+    def _edited(self) -> None:
         if self._sql.value.strip():
-            query = ClientQuery(self._sql.value, "", None, self._user.value, schema, client)
-            try:
-                texts = [_styled(line) for line in explain(self._proxy, query).lines()]
-            except DeckError as error:
-                texts = [styled(str(error), "critical")]
+            schema, client = (field.value.strip() or None for field in (self._schema, self._client))
+            self._explain(ClientQuery(self._sql.value, "", None, self._user.value, schema, client))
+        else:
+            self.workers.cancel_node(self)
+            self._show_text([_INVITATION])
+
+    @work(exclusive=True)
+    async def _explain(self, query: ClientQuery) -> None:
+        """A proxy may have thousands of rules, so this waits for a gap in the typing, and then uses a thread."""
+        await asyncio.sleep(_TYPING_GAP)
+        try:
+            found = await asyncio.to_thread(explain, self._proxy, query)
+        except DeckError as error:
+            self._show_text([styled(str(error), "critical")])
+        else:
+            self._show_text([_styled(line) for line in found.lines()])
+
+    def _show_text(self, texts: list[Paragraph]) -> None:
         self._pane.show(partial(paragraphs, texts, hang=4), f"Explain, on {self._proxy.address}")
 
     def action_scroll_text(self, lines: int) -> None:

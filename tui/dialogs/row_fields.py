@@ -11,7 +11,12 @@ from proxydeck.tui.widgets.controls import TextField
 
 SHOW_PLAN = "Show the plan"
 HOW_TO_FILL = "Tab moves on, and Enter goes to the buttons."
-_UNSHOWN = "Its text has control characters, and stays unless you type another."
+_UNSHOWN = "Not shown: it has control characters"
+
+
+def _field(name: str, text: str, meaning: str) -> TextField:
+    """The brackets tell the hint from a value on a terminal that has no colour."""
+    return TextField(name, text, hint=f"({(meaning if text.isprintable() else _UNSHOWN).rstrip('.')})")
 
 
 class RowFields:
@@ -19,7 +24,7 @@ class RowFields:
         """`meanings` names the columns to show, of which those that the proxy lacks are left out."""
         self._table, self._row = table, row
         self._fields = {
-            name: TextField(name, text := hide(row.get(name) or ""), hint=meaning if text.isprintable() else _UNSHOWN)
+            name: _field(name, hide(row.get(name) or ""), meaning)
             for name, meaning in meanings.items()
             if name in proxy.table(table).columns
         }

@@ -43,10 +43,10 @@ RULES = [
     changing("A", "add_rule", "add", "Add a query rule"),
     changing("E", "edit_rule", "edit", "Change the columns of the selected rule"),
     changing("T", "toggle_rule", "on/off", "Enable or disable the selected rule"),
-    changing("O", "move_rule", "move", "Give the selected rule another place in the order"),
-    changing("X", "remove_rule", "remove", "Remove the selected rule"),
     Binding("x", "explain", "explain", id="explain", tooltip="Follow a statement through the rules"),
     *RULE_LISTS,
+    changing("O", "move_rule", "move", "Give the selected rule another place in the order"),
+    changing("X", "remove_rule", "remove", "Remove the selected rule"),
 ]
 CONFIG = [
     changing("E", "set", "set", "Set the selected server's or user's columns, a variable, or a definition's field"),

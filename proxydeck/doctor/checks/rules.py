@@ -37,19 +37,23 @@ def rule_digest_ignored(scope: ProxyScope) -> Iterator[Evidence]:
                 f"The digest of rule {rule.get('rule_id')} is not a number: {digest[:60]!r}.",
                 f"Write it with 0x, as `proxydeck queries` shows it, or move a pattern to match_digest; {_RELOAD}",
             )
+    rules = scope.proxy.records(routes.RULES, Layer.RUNTIME)
+    ids = [rule.get("rule_id") for rule in rules if rule.get("digest") or rule.get("match_digest")]
+    if ids and scope.proxy.variables().get("mysql-query_digests") == "false":
+        yield Evidence(
+            f"Rule {some(ids)} has a digest or a match_digest, and mysql-query_digests is false.",
+            "Run `proxydeck set mysql-query_digests true`, or use match_pattern.",
+        )
 
 
-@proxy_check("rule-never-matches", Severity.WARNING, "The rule has no effect.", *ROUTES, VARIABLES)
+@proxy_check("rule-never-matches", Severity.WARNING, "The rule has no effect.", *ROUTES)
 def rule_never_matches(scope: ProxyScope) -> Iterator[Evidence]:
     proxy = scope.proxy
     reasons = dict(proxy.table(routes.RULES, Layer.RUNTIME).parse(_dead_rules))
     users = {row.get("username") for row in proxy.records(routes.USERS, Layer.RUNTIME)}
-    has_digests = proxy.variables().get("mysql-query_digests") != "false"
     for rule in proxy.records(routes.RULES, Layer.RUNTIME):
         if (user := rule.get("username")) and user not in users:
             reasons.setdefault(number(rule.get("rule_id")), f"there is no user {user} at runtime")
-        if not has_digests and (rule.get("digest") or rule.get("match_digest")):
-            reasons.setdefault(number(rule.get("rule_id")), "it needs a digest, and mysql-query_digests is false")
     by_reason: dict[str, list[int]] = {}
     for rule_id, reason in sorted(reasons.items()):
         by_reason.setdefault(reason, []).append(rule_id)
