@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from proxydeck.model.text import number
 
 _STRING = r"""'(?:[^'\\]|\\.|'')*'|"(?:[^"\\]|\\.|"")*\""""
-_NUMBER = r"(?<![\w$.@`])(?:0[xX][0-9A-Fa-f]+|[0-9]+(?:\.[0-9]*)?(?:[eE][-+]?[0-9]+)?)(?![\w$])"
+_NUMBER = r"(?<![\w$@`])(?:0[xX][0-9A-Fa-f]+|[0-9]+(?:\.[0-9]*)?(?:[eE][-+]?[0-9]+)?)(?![\w$])"
 _PIECE = re.compile(
     rf"(?P<value>{_STRING}|{_NUMBER})|/\*![0-9 ]*(?P<code>.*?)\*/|/\*(?P<comment>.*?)\*/|(?P<line>(?:#|--\s)[^\n]*)",
     re.DOTALL,
@@ -23,9 +23,9 @@ def digest_text(sql: str, variables: Mapping[str, str]) -> str:
         text = text.lower()
     # A value loses its sign, which is any + or - after a space. It also loses the spaces between it and a comma, a
     # bracket or an arithmetic operator.
+    text = re.sub(r"\? (?=[-+*/%,)])", "?", text)
     text = re.sub(r"(?<=[-+*/%,(=<> ])[-+] ?\?", "?", text)
     text = re.sub(r"(?<=[-+*/%,(]) \?", "?", text)
-    text = re.sub(r"\? (?=[-+*/%,)])", "?", text)
     text = re.sub(r" ?, ?", ",", text)
     if values := number(variables.get("mysql-query_digests_grouping_limit"), 3):
         text = re.sub(rf"\(((?:\?,){{{values}}})\?(?:,\?)+\)", r"(\1...)", text)

@@ -59,6 +59,13 @@ async def test_columns_that_proxydeck_does_not_know_survive_set_move_and_the_und
         await desk.plan(AddRule(REPORTS, Place(before=2)))
 
 
+async def test_a_rule_that_is_already_dead_can_be_edited_and_one_that_kills_others_says_so(desk):
+    plan = await desk.plan(AddRule({"destination_hostgroup": str(WRITER), "apply": "1"}, Place(first=True)))
+    assert any(note.startswith("Rule 1, 2 can NO LONGER match") for note in plan.notes)
+    desk.sim.sql("UPDATE mysql_query_rules SET match_digest = '^SELECT'", LOAD)
+    assert "matches nothing for now: rule 1 comes first" in (await desk.plan(SetRule(2, {"comment": "x"}))).notes[-1]
+
+
 async def test_a_disabled_rule_is_listed_as_inactive_and_can_be_enabled(desk):
     await desk.do(SetRule(2, {"active": "off"}))
     assert [(rule.id, rule.active) for rule in routing.rules((await desk.snapshot()).proxy)] == [(1, True), (2, False)]
@@ -67,47 +74,47 @@ async def test_a_disabled_rule_is_listed_as_inactive_and_can_be_enabled(desk):
     assert len(rules(desk)) == 2
 
 
-@pytest.mark.parametrize(
-    ("typed", "complaint"),
-    [
-        ({"client_addr": "10.%.1"}, "would leave this rule out"),
-        ({"match_digest": "^SELECT ("}, "not a valid regular expression"),
-        ({"match_pattern": "*x", "negate_match_pattern": "1"}, "not a valid regular expression"),
-        ({"match_digest": "id = 5"}, "has a value in it"),
-        ({"match_digest": "^SELECT", "username": "app"}, "rule 2 comes first"),
-        ({"replace_pattern": "x"}, "needs a match_pattern"),
-        ({"digest": "SELECT"}, "not a digest"),
-        ({"retries": "1001"}, "from 0 to 1000"),
-        ({"apply": None}, "cannot be NULL"),
-        ({"error_msg": ""}, "--null error_msg"),
-        ({"re_modifiers": "i"}, "CASELESS, GLOBAL"),
-        ({"attributes": "{"}, "must be JSON"),
-        ({"match_digets": "x"}, "Did you mean match_digest"),
-        ({}, "at least one"),
-    ],
-)
-async def test_a_rule_that_would_not_work_is_refused(desk, typed, complaint):
-    with pytest.raises(InputError, match=complaint):
-        await desk.act(AddRule(typed))
-    assert desk.sim.changes == []
+USELESS = [
+    ({"client_addr": "10.%.1"}, "would leave this rule out"),
+    ({"match_digest": "^SELECT ("}, "not a valid regular expression"),
+    ({"match_pattern": "*x", "negate_match_pattern": "1"}, "not a valid regular expression"),
+    ({"match_digest": "id = 5"}, "has a value in it"),
+    ({"match_digest": "^SELECT", "username": "app"}, "rule 2 comes first"),
+    ({"replace_pattern": "x"}, "needs a match_pattern"),
+    ({"digest": "SELECT"}, "not a digest"),
+    ({"retries": "1001"}, "from 0 to 1000"),
+    ({"apply": None}, "cannot be NULL"),
+    ({"error_msg": ""}, "--null error_msg"),
+    ({"re_modifiers": "i"}, "CASELESS, GLOBAL"),
+    ({"attributes": "{"}, "must be JSON"),
+    ({"match_digets": "x"}, "Did you mean match_digest"),
+    ({}, "at least one"),
+]
 
 
-@pytest.mark.parametrize(
-    ("intent", "guard"),
-    [
-        (RemoveRule(1), "wrong-hostgroup"),
-        (MoveRule(2, Place(before=1)), "wrong-hostgroup"),
-        (AddRule({"match_digest": "^UPDATE stock", "destination_hostgroup": str(READER)}), "wrong-hostgroup"),
-        (AddRule({"match_digest": "ledger", "destination_hostgroup": str(READER)}), "wrong-hostgroup"),
-        (AddRule({"match_digest": "^SHOW", "destination_hostgroup": "55"}), "empty-hostgroup"),
-        (RemoveRule(0), "pinned-sessions"),
-        (AddRule({"match_digest": "@@", "apply": "1"}, Place(-5)), "pinned-sessions"),
-    ],
-)
-async def test_guards_stop_edits_that_would_hurt(desk, intent, guard):
+async def test_a_rule_that_would_not_work_is_refused(desk):
+    for typed, complaint in USELESS:
+        with pytest.raises(InputError, match=complaint):
+            await desk.act(AddRule(typed))
+        assert desk.sim.changes == []
+
+
+HARMFUL = [
+    (RemoveRule(1), "wrong-hostgroup"),
+    (MoveRule(2, Place(before=1)), "wrong-hostgroup"),
+    (AddRule({"match_digest": "^UPDATE stock", "destination_hostgroup": str(READER)}), "wrong-hostgroup"),
+    (AddRule({"match_digest": "ledger", "destination_hostgroup": str(READER)}), "wrong-hostgroup"),
+    (AddRule({"match_digest": "^SHOW", "destination_hostgroup": "55"}), "empty-hostgroup"),
+    (RemoveRule(0), "pinned-sessions"),
+    (AddRule({"match_digest": "@@", "apply": "1"}, Place(-5)), "pinned-sessions"),
+]
+
+
+async def test_guards_stop_edits_that_would_hurt(desk):
     desk.sim.sql(config.driver_rule(), LOAD)
     desk.sim.client().sql("DELETE FROM ledger WHERE id = 1")
-    assert await desk.guards(intent) == {guard}
+    for intent, guard in HARMFUL:
+        assert await desk.guards(intent) == {guard}, intent
 
 
 async def test_first_stays_behind_the_rule_for_drivers_and_temporary_rules_cannot_be_edited(desk):

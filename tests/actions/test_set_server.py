@@ -70,21 +70,21 @@ async def test_only_the_own_column_of_an_unloaded_edit_is_loaded_without_a_guard
     assert set(running(desk, "compression").values()) == {"1"}
 
 
-@pytest.mark.parametrize(
-    ("arguments", "complaint"),
-    [
-        (("db1", {"max_connections": "-1"}), "from 0 to"),
-        (("db1", {"gtid_port": "3306"}), "must differ"),
-        (("db1", {"weight": "5"}), "Choose what to set"),
-        (("db1", {"comment": "[proxydeck:drained weight=5]"}), "own marks"),
-        (("db9", {"use_ssl": "1"}), "The servers are: db1:3306"),
-        (("db1", {"use_ssl": "1"}, 55), "It is in hostgroup 100"),
-    ],
-)
-async def test_bad_input_changes_nothing(desk, arguments, complaint):
-    with pytest.raises(InputError, match=complaint):
-        await desk.act(SetOnServer(*arguments))
-    assert desk.sim.changes == []
+MISTAKES = [
+    (("db1", {"max_connections": "-1"}), "from 0 to"),
+    (("db1", {"gtid_port": "3306"}), "must differ"),
+    (("db1", {"weight": "5"}), "Choose what to set"),
+    (("db1", {"comment": "[proxydeck:drained weight=5]"}), "own marks"),
+    (("db9", {"use_ssl": "1"}), "The servers are: db1:3306"),
+    (("db1", {"use_ssl": "1"}, 55), "It is in hostgroup 100"),
+]
+
+
+async def test_bad_input_changes_nothing(desk):
+    for arguments, complaint in MISTAKES:
+        with pytest.raises(InputError, match=complaint):
+            await desk.act(SetOnServer(*arguments))
+        assert desk.sim.changes == []
 
 
 async def test_it_works_on_a_proxy_without_a_definition(desk_at):

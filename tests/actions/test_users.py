@@ -12,12 +12,15 @@ PASSWORD = "pw-it's-marlin-3"
 HASH = "*" + "AB" * 20
 
 
-@pytest.fixture
-def desk(desk_at):
-    desk = desk_at(proxies=2)
+def with_account(desk):
     for node in desk.sim.nodes:
         node.accounts["shop"] = PASSWORD
     return desk
+
+
+@pytest.fixture
+def desk(desk_at):
+    return with_account(desk_at())
 
 
 @pytest.fixture
@@ -28,12 +31,13 @@ def next_run(monkeypatch):
 
 def stored(desk, columns, name="shop", table="runtime_mysql_users"):
     select = f"SELECT DISTINCT {columns} FROM {table} WHERE username = '{name}'"
-    first, second = (admin.sql(select) for admin in desk.sim.admins)
-    assert first == second
+    first, *others = (admin.sql(select) for admin in desk.sim.admins)
+    assert all(rows == first for rows in others)
     return first
 
 
-async def test_a_user_is_added_everywhere_without_showing_its_password_and_undone(desk, next_run):
+async def test_a_user_is_added_everywhere_without_showing_its_password_and_undone(desk_at, next_run):
+    desk = with_account(desk_at(proxies=2))
     add = AddUser("shop", PASSWORD, {"max_connections": "200", "attributes": '{"additional_password": "pw-second"}'})
     plan = await desk.plan(add)
     assert "The login works on db1:3306, db2:3306, db3:3306." in plan.notes
@@ -59,12 +63,10 @@ async def test_a_login_is_tried_first_unless_the_password_is_a_hash(desk):
     assert "lock-out" in await desk.guards(AddUser(ADMIN.user, HASH))
 
 
-@pytest.mark.parametrize("split", [False, True])
-async def test_set_is_undone_in_a_later_run_and_the_password_stays(desk, next_run, split):
+async def test_set_on_a_user_of_two_rows_is_undone_in_a_later_run_and_the_password_stays(desk, next_run):
     await desk.do(AddUser("shop", PASSWORD))
-    if split:
-        desk.sim.sql("SAVE MYSQL USERS FROM RUNTIME")
-        assert len(stored(desk, "frontend", table="mysql_users")) == 2
+    desk.sim.sql("SAVE MYSQL USERS FROM RUNTIME")
+    assert len(stored(desk, "frontend", table="mysql_users")) == 2
     await desk.do(SetUser("shop", {"max_connections": "5", "default_schema": "app"}))
     assert stored(desk, "max_connections, default_schema") == [("5", "app")]
     next_run()
@@ -96,7 +98,8 @@ async def test_undo_does_not_claim_success_for_a_user_that_has_been_split_since(
         await desk.plan(Undo())
 
 
-async def test_a_user_with_clients_on_any_proxy_is_not_shut_out(desk):
+async def test_a_user_with_clients_on_any_proxy_is_not_shut_out(desk_at):
+    desk = with_account(desk_at(proxies=2))
     await desk.do(AddUser("shop", PASSWORD))
     client = desk.sim.client(proxy=1, user="shop")
     for intent in (
@@ -115,26 +118,28 @@ async def test_a_default_hostgroup_that_would_take_writes_past_the_writer_is_gua
     assert await desk.guards(SetUser(APP.user, {"default_hostgroup": str(READER)})) == {"wrong-hostgroup"}
 
 
-@pytest.mark.parametrize(
-    ("intent", "complaint"),
-    [
-        (lambda: AddUser(APP.user, "pw-other"), "already has a user app, with another password"),
-        (lambda: AddUser("", "pw-x"), "name is empty"),
-        (lambda: AddUser("shop", "pw-\0"), "NUL"),
-        (lambda: AddUser("shop", "pw-x", {"default_hostgroup": "-1"}), "negative"),
-        (lambda: SetUser("shpo", {"active": "0"}), "The users are: app"),
-        (lambda: SetUser("app", {"frontend": "0"}), "cannot be set this way"),
-        (lambda: SetUser("app", {"attributes": '{"password": "pw-x"'}), "must be JSON"),
-        (lambda: SetUser("app"), "at least one column"),
-    ],
-)
-async def test_bad_input_changes_nothing_and_repeats_no_password(desk, intent, complaint):
-    with pytest.raises(InputError, match=complaint) as error:
-        await desk.act(intent())
-    assert desk.sim.changes == [] and "pw-" not in str(error.value)
+MISTAKES = [
+    (lambda: AddUser(APP.user, "pw-other"), "already has a user app, with another password"),
+    (lambda: AddUser("", "pw-x"), "name is empty"),
+    (lambda: AddUser("shop", "pw-\0"), "NUL"),
+    (lambda: AddUser("shop", "pw-x", {"default_hostgroup": "-1"}), "negative"),
+    (lambda: SetUser("shpo", {"active": "0"}), "The users are: app"),
+    (lambda: SetUser("app", {"frontend": "0"}), "cannot be set this way"),
+    (lambda: SetUser("app", {"attributes": '{"password": "pw-x"'}), "must be JSON"),
+    (lambda: SetUser("app"), "at least one column"),
+]
 
 
-async def test_a_proxy_that_restarts_and_loses_the_new_user_is_reported(desk):
+async def test_bad_input_changes_nothing_and_repeats_no_password(desk):
+    for intent, complaint in MISTAKES:
+        with pytest.raises(InputError, match=complaint) as error:
+            await desk.act(intent())
+        assert desk.sim.changes == [] and "pw-" not in str(error.value)
+
+
+async def test_a_proxy_that_restarts_and_loses_the_new_user_is_reported(desk_at):
+    desk = with_account(desk_at(proxies=2))
+
     def restart(statement):
         if statement.sql == "LOAD MYSQL USERS TO RUNTIME" and statement.address == desk.sim.proxies[1]:
             desk.sim.after.remove(restart)

@@ -163,7 +163,7 @@ def test_without_digests_proxysql_ignores_match_digest(real_lab):
 DIGESTED = [
     "SELECT  a ,b, c\n FROM t1 WHERE id = 5 AND name='it''s' ;",
     'select * from `t2` where x in (1, 2,3) and y IN ( 1,2,3,4,5 ) or z = "a\\"b"',
-    "/* first */ SELECT /* second */ 1 -- last",
+    "/* first */ SELECT /* second */ 1 -- last\n",
     "SELECT a+1, a + 1, a - 1, 1 * 2, a / 2, a % 2, (1), ( 1 ) FROM t",
     "SELECT * FROM t WHERE a = -1 AND b=-2.5 AND c > - 3 AND d < 1e5 AND e = 0xFF AND f IS NULL LIMIT 10, 20",
     "INSERT INTO t (a, b) VALUES (1, 'x'), (2, 'y')",
@@ -173,7 +173,7 @@ DIGESTED = [
     "SELECT 5 - a, 5 + 3, a-1, 'x' , DATE_ADD(NOW(), INTERVAL 1 DAY), t.1a, .5 FROM t ORDER BY 1 DESC",
     "INSERT INTO t VALUES (1, NULL, NOW(), 'a', 5, 6, 7, 8)",
     "UPDATE db1.t_2 SET n = n - 1, m=m+1 WHERE k BETWEEN 1 AND 2",
-    "SELECT /*!40001 SQL_NO_CACHE */ * FROM t # why",
+    "SELECT /*!40001 SQL_NO_CACHE */ * FROM t # why\n",
     "SELECT COUNT(*), f(a, 1), CONCAT(a , 'x' , b), @v1, @@port FROM t WHERE a LIKE 'x%' FOR UPDATE",
     "CALL p(-1, -2)",
     "  (SELECT 1) UNION (SELECT -2)",

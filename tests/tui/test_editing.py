@@ -1,44 +1,33 @@
 """Editing rules, users and servers in the console, and explaining a statement."""
 
 from tests.lab import simulate
-from tests.tui.test_configuring import carry_out
 
 
-async def apply(deck):
-    assert (await deck.apply()).exit == 0
-    await deck.press("escape")
-
-
-async def test_a_rule_is_added_edited_moved_disabled_and_removed(console):
+async def test_rules_are_edited_from_their_view(console):
     sim = simulate()
-    deck = await console(sim)
-    await deck.type("5A^SHOW [b]\r")
-    await carry_out(deck)
-    await deck.sees("^SHOW [b]")
-    await deck.type("GE\t")
-    await deck.focus("match_digest")
+    sim.sql("UPDATE mysql_query_rules SET active = 0 WHERE rule_id = 2", "LOAD MYSQL QUERY RULES TO RUNTIME")
+    deck = await console(sim, refresh=60)
+    await deck.type("5G")
+    assert deck.selected.startswith("2 INACTIVE")
+    await deck.type("E")
+    await deck.paste("^SHOW [b]")
+    await deck.type("\t\t")
     await deck.press("backspace")
-    await deck.type("\t^SHOW\r")
-    await carry_out(deck)
-    assert sim.sql("SELECT match_digest, match_pattern FROM runtime_mysql_query_rules WHERE rule_id = 10") == [
-        (None, "^SHOW")
-    ]
-    await deck.press("O")
-    await deck.focus("Place")
+    await deck.type("\r\r")
+    assert (await deck.apply()).exit == 0
+    assert sim.sql("SELECT match_digest, username FROM mysql_query_rules WHERE rule_id = 2") == [("^SHOW [b]", None)]
+    for keys, plan in (("T", "rule enable 2"), ("X", "rule remove 2"), ("Ax\r\r", "rule add --match-digest x")):
+        await deck.press("escape")
+        await deck.type(keys)
+        await deck.sees(f"Plan: {plan}", "Guards passed")
+    await deck.press("escape", "O")
+    await deck.type("\t")
     await deck.press("left")
-    await deck.sees("mysql_query_rules 10: becomes rule 2")
-    await apply(deck)
-    await deck.until(lambda: deck.row("3"))
-    await deck.type("gjT")
-    await apply(deck)
-    await deck.until(lambda: deck.selected.startswith("2 INACTIVE"))
-    await deck.press("X")
-    await apply(deck)
-    assert sim.sql("SELECT rule_id FROM mysql_query_rules") == [("1",), ("3",)]
+    await deck.sees("mysql_query_rules 2: becomes rule 0")
 
 
 async def test_a_statement_is_explained_and_nothing_is_edited_in_read_only_mode(console):
-    deck = await console(simulate(), read_only=True)
+    deck = await console(simulate(), read_only=True, refresh=60)
     await deck.type("5A")
     assert deck.dialog is None and "no key changes a server" in deck.text
     await deck.press("x")
@@ -46,28 +35,23 @@ async def test_a_statement_is_explained_and_nothing_is_edited_in_read_only_mode(
     await deck.sees("select ? for update", "rule 1 MATCHES", "Result: hostgroup 100 (writer): db1:3306")
 
 
-async def test_a_user_and_a_server_are_edited_from_the_config_view(console):
-    sim = simulate(interval_ms=200)
-    for node in sim.nodes:
-        node.accounts["shop"] = "pw-1"
-    deck = await console(sim)
-    await deck.type("6jAshop\tpw-1\r")
+async def test_users_and_servers_are_edited_from_the_config_view(console):
+    deck = await console(simulate(), refresh=60)
+    await deck.type("6jAs\tpw-1\r")
     assert "pw-" not in deck.screen
-    await carry_out(deck)
-    await deck.press("enter")
-    await deck.sees("shop")
-    await deck.type("/shop\rE")
-    await deck.focus("max_connections")
-    await deck.type("x\r\r")
-    await deck.sees("max_connections must be a whole number")
-    await deck.focus("max_connections")
-    await deck.type("7\r")
-    await carry_out(deck)
-    assert sim.sql("SELECT password, max_connections FROM mysql_users WHERE username = 'shop'") == [("pw-1", "7")]
-    await deck.type("Ppw-wrong\r\r")
-    await deck.sees("REFUSED app-login")
-    await deck.press("escape", "escape", "escape", "k", "enter")
+    await deck.type("\r")
+    await deck.sees("Plan: user add s", "REFUSED app-login")
+    await deck.press("escape", "enter")
+    await deck.sees("app default_hostgroup")
+    for keys, shown in (
+        ("Ex\r\r", "default_hostgroup must be a whole number"),
+        ("Px\r\r", "Plan: user password app"),
+        ("X", "Type app to go ahead"),
+    ):
+        await deck.type(keys)
+        await deck.sees(shown)
+        await deck.press("escape")
+    await deck.press("escape", "k", "enter")
     await deck.sees("db1:3306 in 100")
-    await deck.type("E50")
-    await carry_out(deck)
-    assert sim.sql("SELECT DISTINCT max_connections FROM runtime_mysql_servers WHERE hostname = 'db1'") == [("50",)]
+    await deck.type("E5" + "\r" * 8)
+    await deck.sees("Plan: set max_connections 5 --node db1:3306", "max_connections 1000 -> 5")

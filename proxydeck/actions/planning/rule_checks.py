@@ -20,8 +20,11 @@ _BEGINS_WITH_A_WRITE = re.compile(r"(\^|\\s[*+]?|\(\?:|[( ])*(INSERT|UPDATE|DELE
 _DRIVER_QUERY = "SELECT @@sql_mode"
 
 
-def refuse_useless(rule: Record, router: Router) -> None:
-    """Raise InputError for an active rule that ProxySQL would drop, misread or never match. `router` has the rule."""
+def refuse_useless(rule: Record, router: Router, *, was_dead: bool) -> None:
+    """Raise InputError for an active rule that ProxySQL would drop, misread or never match. `router` has the rule.
+
+    One that could not match before either may still be edited, so that it can be put right step by step.
+    """
     if reason := why_rule_is_dropped(rule):
         raise InputError(f"ProxySQL would leave this rule out: {reason}. Correct it.")
     variables = router.chain.variables
@@ -38,7 +41,7 @@ def refuse_useless(rule: Record, router: Router) -> None:
             "Use match_pattern, or run `proxydeck set mysql-query_digests true`."
         )
     dead = dead_rules(router.chain.rules).get(number(rule["rule_id"]))
-    if dead and not dead.awaits_flag:
+    if dead and not dead.awaits_flag and not was_dead:
         raise InputError(f"The rule could never match: {dead.reason}. Correct it, or give it another place.")
 
 
@@ -46,7 +49,7 @@ def warnings_about(rule: Record, router: Router) -> Iterator[str]:
     if (user := rule.get("username")) and user not in router.users:
         yield f"There is no active user {user}, so the rule matches nothing until there is one."
     dead = dead_rules(router.chain.rules).get(number(rule["rule_id"]))
-    if dead and dead.awaits_flag:
+    if dead:
         yield f"The rule matches nothing for now: {dead.reason}."
     for column in PATTERNS:
         if (pattern := rule.get(column)) and patterns.compiled(pattern, False) is None:

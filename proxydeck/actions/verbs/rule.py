@@ -70,6 +70,7 @@ class _RuleEdits:
     new_ids: Mapping[int, int] = field(default_factory=dict)
     # What the edits amount to, where the edits themselves would be hard to read.
     summary: Sequence[str] = ()
+    former_id: int | None = None
 
 
 class RuleIntent(Intent):
@@ -96,7 +97,7 @@ class RuleIntent(Intent):
             old, new = Router(proxy), Router(after, Layer.MEMORY)
             for rule in row_edits.rows_with(after, RULES, {"rule_id": str(wanted.rule_id), "active": "1"}):
                 is_active = True
-                rule_checks.refuse_useless(rule, new)
+                rule_checks.refuse_useless(rule, new, was_dead=wanted.former_id in dead_rules(old.chain.rules))
                 if all(guard.name != "wrong-hostgroup" for guard in guards):
                     guards += rule_checks.named_writes(rule, proxy)
                 notes += rule_checks.warnings_about(rule, new)
@@ -215,7 +216,7 @@ class SetRule(RuleIntent):
             notes=[f"Rule {self.rule_id} is inactive, so it has no effect until it is enabled."] * stays_off,
             already=f"Rule {self.rule_id} {'already has those values' if verb == 'set' else f'is already {verb}d'}.",
         )
-        return _RuleEdits(change, self.rule_id)
+        return _RuleEdits(change, self.rule_id, former_id=self.rule_id)
 
 
 @dataclass(frozen=True)
@@ -235,7 +236,7 @@ class MoveRule(RuleIntent):
             guards=_same_everywhere(found) if edits else (),
             already=f"Rule {self.rule_id} is already there.",
         )
-        return _RuleEdits(change, rule_id, new_ids, _renumbered(new_ids) if edits else ())
+        return _RuleEdits(change, rule_id, new_ids, _renumbered(new_ids) if edits else (), self.rule_id)
 
 
 @dataclass(frozen=True)
