@@ -214,6 +214,22 @@ async def test_only_prune_deletes_and_undo_brings_back_what_has_no_secret(desk, 
     assert everything(desk) == {**before, "mysql_users": before["mysql_users"][:1], "scheduler": []}
 
 
+@pytest.mark.parametrize("after", ["LOAD MYSQL VARIABLES", "LOAD MYSQL USERS"])
+async def test_a_secret_that_a_restart_has_lost_is_reported_and_a_repeat_restores_it(desk, file, after):
+    user = '[[mysql_users]]\nusername = "new"\npassword = "p"\ndefault_hostgroup = 100'
+    intent, restarted = typed(file, f"{user}\n[variables]\nmysql-max_connections = 77"), []
+
+    def restart_once(statement):
+        if statement.sql.startswith(after) and not restarted:
+            restarted.append(desk.sim.admin.restart())
+
+    desk.sim.after.append(restart_once)
+    outcome = await desk.act(intent)
+    assert outcome.status is Status.DIVERGED and "mysql_users new on proxy1:6032 is not in effect" in outcome.message
+    await desk.do(intent)
+    assert desk.sim.sql("SELECT DISTINCT password FROM runtime_mysql_users WHERE username = 'new'") == [("p",)]
+
+
 async def test_prune_spares_the_tables_that_the_file_does_not_mention(desk, file):
     before = everything(desk)
     await desk.do(typed(file, "mysql_query_rules = []", prune=True))
@@ -252,7 +268,7 @@ async def test_a_proxy_with_no_definition_takes_plain_servers(desk_at, file):
     ],
 )
 async def test_guards(desk, file, text, guard):
-    desk.sim.sql("INSERT INTO stats_mysql_users VALUES ('app', 2, 10000)")
+    desk.sim.client()
     intent = typed(file, text, prune="= []" in text)
     assert guard in await desk.guards(intent)
     assert (await desk.act(intent)).status is Status.REFUSED and desk.sim.changes == []

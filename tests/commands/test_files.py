@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.commands.switching import assert_unharmed
 from tests.lab import PASSWORDS, READER
 
 
@@ -55,6 +56,7 @@ def test_a_fresh_proxy_serves_the_same_traffic_as_the_exported_one(real_lab, tmp
     assert again.read_text() == file.read_text()
 
 
+@pytest.mark.lab(interval_ms=2000)
 @pytest.mark.parametrize("rule_id", [50, -1])
 def test_a_new_writer_with_new_rules_and_variables_fails_no_transaction(real_lab, tmp_path, rule_id):
     """Rule -1 has an id that the switch borrows, and the insert id timeout is a variable that it borrows."""
@@ -63,16 +65,14 @@ def test_a_new_writer_with_new_rules_and_variables_fails_no_transaction(real_lab
     succeeded(lab, "export", file)
     change(file, "weight = 900", "weight = 2000")
     change(file, "multiplex_timeout_ms = 1000", "multiplex_timeout_ms = 1100")
-    change(file, "healthcheck_interval = 500", "healthcheck_interval = 600")
+    change(file, "healthcheck_interval = 2000", "healthcheck_interval = 1500")
     rule = f'[[mysql_query_rules]]\nrule_id = {rule_id}\nactive = 1\nmatch_digest = "^SHOW"\ntimeout = 900\n'
     user = '[[mysql_users]]\nusername = "new"\npassword = "pw-new"\ndefault_hostgroup = 100\n'
     change(file, "[variables]", f"{rule}{user}[variables]")
     with lab.traffic() as traffic:
         assert applied(lab, file) == "done"
         assert applied(lab, file, "--prune") == "unchanged"
-    result = traffic.result
-    assert (result.failed_writes, result.failed_reads, result.writers) == ([], [], ["db1", "db2"])
-    assert set(result.acknowledged) <= lab.ledger()
+    assert_unharmed(lab, traffic.result, ["db1", "db2"])
     succeeded(lab, "undo", "--yes")
     assert [proxy.writers() for proxy in lab.proxies] == [[str(lab.nodes[0])]] * 2
     succeeded(lab, "diff", "--exit-code")

@@ -4,29 +4,30 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from proxydeck.actions.execution import user_logins
 from proxydeck.actions.execution.monitor_login import LoginTrial, on_all_proxies, read_secret
+from proxydeck.actions.execution.secret_rows import ConfirmSecrets
 from proxydeck.actions.intent import Intent
-from proxydeck.actions.planning import file_guards, file_reverse, file_variables, monitor_account, variables
+from proxydeck.actions.planning import file_guards, file_variables, monitor_account, variables
 from proxydeck.actions.planning.change import Change
 from proxydeck.actions.planning.draft import plan_change
-from proxydeck.actions.planning.edits import edited
+from proxydeck.actions.planning.edits import Edit, edited
 from proxydeck.actions.planning.file_difference import FileDifference
 from proxydeck.actions.planning.finishing import listed
 from proxydeck.actions.planning.layer_copy import ALL, readable_modules
 from proxydeck.actions.planning.load_order import switch_first
 from proxydeck.actions.planning.plan import Context, Guard, Plan
-from proxydeck.connect.link import Link, Network
+from proxydeck.connect.link import Network
 from proxydeck.model import catalog, own_servers
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
 from proxydeck.model.exported import VARIABLES_TABLE, Exported
 from proxydeck.model.proxy import Proxy
+from proxydeck.model.secrets import has_token
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing, some
 from proxydeck.observe.observer import Observer
 from proxydeck.settings.export_reader import read_export
-
-_CONNECTED = "SELECT username FROM stats_mysql_users WHERE frontend_connections > 0"
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class ApplyFile(Intent):
         snapshot = await observer.read_nodes(dict.fromkeys(node for proxy in wanted for node in _elected(proxy)))
         guards: list[Guard] = []
         for each, proxy in zip(differences, wanted, strict=True):
-            guards += await _objections_about_logins(observer.network.proxy(proxy.address), each, proxy)
+            guards += await _objections_about_logins(observer.network, each, proxy)
         trials = await _try_monitor(observer.network, snapshot, differences, wanted)
         guards += (guard for trial in trials for guard in trial.guards)
         return snapshot, replace(self, objections=tuple(guards), remarks=tuple(n for t in trials for n in t.notes))
@@ -79,7 +80,9 @@ class ApplyFile(Intent):
             already="The file changes nothing.",
         )
         plan = file_guards.without_traffic_guards(context, switch_first(plan_change(context, change)))
-        return replace(plan, reverse=tuple(file_reverse.without_secrets(plan.reverse)))
+        secret = tuple(edit for edit in edits if edit.secrets)
+        # `undo` goes in the opposite order, so that a row is deleted before another takes its unique values.
+        return replace(plan, steps=(*plan.steps, *[ConfirmSecrets(secret)] * bool(secret)), reverse=plan.reverse[::-1])
 
     def _mentions(self, module: catalog.Module) -> bool:
         if module.prefix:
@@ -93,11 +96,16 @@ class ApplyFile(Intent):
         for job in (edit.after for edit in difference.edits if edit.table == "scheduler" and edit.after):
             if job["active"] == "1":
                 yield f"ProxySQL will RUN {job['filename']} on its host every {job['interval_ms']} ms."
-        if lost := [edit.difference() for edit in difference.edits if file_reverse.cannot_be_undone(edit)]:
+        if lost := [edit.difference() for edit in difference.edits if _loses_a_secret(edit)]:
             names = (d.subject if d.table == VARIABLES_TABLE else f"{d.table} {d.subject.split('/')[0]}" for d in lost)
             yield f"`undo` cannot bring back the secrets of {some(dict.fromkeys(names))}: the journal keeps none."
         if difference.edits and self.file.variables.left_out:
             yield f"Not in the file, and so kept as they are: {listing(sorted(self.file.variables.left_out))}."
+
+
+def _loses_a_secret(edit: Edit) -> bool:
+    old = edit.before or {}
+    return any(has_token(old.get(name)) for name in (edit.changes if edit.after else old))
 
 
 def _elected(proxy: Proxy) -> dict[Address, bool]:
@@ -108,14 +116,12 @@ def _elected(proxy: Proxy) -> dict[Address, bool]:
     return {row.address: row.address in with_tls for row in rows}
 
 
-async def _objections_about_logins(link: Link, difference: FileDifference, wanted: Proxy) -> list[Guard]:
-    present = await read_secret(link, variables.ADMINS)
+async def _objections_about_logins(network: Network, difference: FileDifference, wanted: Proxy) -> list[Guard]:
+    present = await read_secret(network.proxy(wanted.address), variables.ADMINS)
     credentials = difference.values.get(variables.ADMINS, present)
     guards = list(file_guards.admin_logins(difference.proxy, wanted, present, credentials))
-    if leaving := file_guards.leaving_users(difference.proxy, wanted):
-        connected = sorted(leaving.intersection(row[0] or "" for row in (await link.query(_CONNECTED)).rows))
-        message = f"{some(connected)} would be removed or switched off, and has clients on {wanted.address} now."
-        guards += [Guard("user-in-use", message)] if connected else []
+    for user in sorted(file_guards.leaving_users(difference.proxy, wanted)):
+        guards += user_logins.in_use(user, await user_logins.count_clients(network, [wanted], user))
     return guards
 
 
