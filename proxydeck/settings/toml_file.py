@@ -62,7 +62,10 @@ class TomlFile:
         found = re.match(r"line (\d+)", place)
         number = int(found[1]) if found else len("\n".join(self._lines).rstrip().split("\n"))
         hint = "Text goes in quotes, true and false in lower case, and each key is given once."
-        if any(quote in self._lines[number - 1] for quote in CURLY_QUOTES):
+        empty = f"{self._lines[number - 1].strip().strip('[]')} = []"
+        if empty in self._lines:
+            hint = f"The table has a row now, so delete the line `{empty}`."
+        elif any(quote in self._lines[number - 1] for quote in CURLY_QUOTES):
             hint = "Replace the curly quotes with straight ones."
         elif "\\" in self._lines[number - 1]:
             hint = "Put text with a backslash in single quotes."

@@ -282,6 +282,7 @@ RULE = "[[mysql_query_rules]]\nrule_id = 1\nactive = 1\n"
     ("text", "line", "cause"),
     [
         ("[[mysql_servers]]\nhostname = db1", 3, "not valid TOML"),
+        ("scheduler = []\n[[scheduler]]", 3, "delete the line `scheduler = []`"),
         ("[[servers]]", 2, "no table 'servers'. Did you mean mysql_servers?"),
         ('[mysql_servers]\nhostname = "db1"', 2, "double brackets"),
         (f"{SERVER}{SERVER}port = 1\nwieght = 5", 7, "no column 'wieght'. Did you mean weight?"),

@@ -13,6 +13,7 @@ from proxydeck.connect.live import LiveNetwork
 from proxydeck.model import layers
 from proxydeck.model.catalog import MODULES
 from proxydeck.observe.observer import Observer
+from tests.commands.switching import act, assert_unharmed
 from tests.lab import PASSWORDS, config
 
 HASH = "*6BB4837EB74329105EE4568DDA7DC67ED2CA2AD9"
@@ -197,3 +198,16 @@ def test_diff_compares_the_proxies_with_each_other(lab):
     found = json.loads(lab.run("diff", "--format", "json").stdout)
     assert (found["differences"], found["not_loaded"], found["unsaved"]) == ([], [], [])
     assert [line["values"] for line in found["between_proxies"]] == [{str(lab.proxy): "present", str(second): "absent"}]
+
+
+@pytest.mark.lab(interval_ms=2000)
+def test_loading_everything_with_a_new_writer_fails_no_transaction(real_lab):
+    real_lab.sql(
+        "UPDATE mysql_servers SET weight = 2000 WHERE weight = 900",
+        "UPDATE mysql_query_rules SET timeout = 9000 WHERE rule_id = 2",
+        "SET mysql-max_connections = 500",
+    )
+    with real_lab.traffic() as traffic:
+        assert act(real_lab, "load", "all", "--save")["action"] == "load all"
+    assert_unharmed(real_lab, traffic.result, ["db1", "db2"])
+    assert real_lab.run("diff", "--exit-code").returncode == 0
