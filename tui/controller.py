@@ -56,6 +56,7 @@ class Controller:
         self.early_errors: list[BaseException] = []
         self._paused_on: Observation | None = None
         self._opened_cluster: int | None = None
+        self._lists_clusters = False
         self._has_rehearsed = False
 
     def state(self, keys: "Keys") -> State:
@@ -71,6 +72,7 @@ class Controller:
             paused_on=self._paused_on,
             silent=frozenset(proxy.address for proxy in proxies if feed.is_silent(proxy)),
             opened_cluster=self._opened_cluster,
+            lists_clusters=self._lists_clusters,
             recording_to=feed.recording.path if isinstance(feed, LiveFeed) and feed.recording else None,
             playback=self.replay.playback if self.replay else None,
             action=self.action.progress if self.action else None,
@@ -101,11 +103,12 @@ class Controller:
     def provide(self, state: State, tables: Collection[Reading], findings: bool, locks: bool) -> None:
         """Tell the feed what the view on screen needs."""
         focus = [state.cluster.definition.writer] if state.cluster else []
-        few = len(state.snapshot.clusters) <= _FEW_CLUSTERS
+        few = sum(each.definition.has_writer for each in state.snapshot.clusters) <= _FEW_CLUSTERS
         self.feed.provide(Needs(readings.together(tables, readings.TRAFFIC), None if few else focus, findings, locks))
 
     def open_cluster(self, cluster: Cluster | None) -> None:
         self._opened_cluster = cluster.definition.writer if cluster else None
+        self._lists_clusters = cluster is None
         self.on_change()
 
     def pause_or_resume(self) -> None:

@@ -59,14 +59,16 @@ def _as_configured(rows: Sequence[Server], group: Group) -> Iterator[Server]:
 
 
 def is_drained(row: Server) -> bool:
-    """Whether `drain` has set the row's weight to 0."""
-    return row.weight == 0 and weight_tags.weight_before_drain(row) is not None
+    """Whether `drain` has closed the row, by its weight or by its status."""
+    return (row.weight == 0 or row.soft) and weight_tags.weight_before_drain(row) is not None
 
 
 def without_marks(row: Server) -> Server:
     """The row as it will be once a drain and a wait for failback have ended."""
     weight = weight_tags.failback_weight(row)
     bare = weight_tags.without_failback(weight_tags.unmarked(row))
+    if row.weight and is_drained(row):
+        bare = bare.at(row.hostgroup)
     return bare._replace(weight=_undrained_weight(row) if weight is None else weight)
 
 
@@ -76,7 +78,9 @@ def with_marks_of(present: Server, wanted: Server) -> Server:
         return present
     if weight_tags.failback_weight(present) == wanted.weight:
         wanted = weight_tags.awaiting_failback(wanted)._replace(weight=_undrained_weight(present))
-    return weight_tags.drained(wanted) if is_drained(present) else wanted
+    if not is_drained(present):
+        return wanted
+    return weight_tags.set_soft(wanted) if present.weight else weight_tags.drained(wanted)
 
 
 def _undrained_weight(row: Server) -> int:

@@ -94,8 +94,12 @@ class Draft:
             *raise_new_writers(self.forecast, change.node, change.node_edits),
             *scripts.statuses(self.forecast),
         ]:
-            self._make_forecast(replace(change, edits=joined(change.edits, more)))
-            self._loaded.add(catalog.SERVERS)
+            edits = [edit for edit in joined(change.edits, more) if edit.before != edit.after]
+            self._make_forecast(replace(change, edits=edits))
+            if self._touches(catalog.SERVERS) or change.node_edits:
+                self._loaded.add(catalog.SERVERS)
+            else:
+                self._loaded.discard(catalog.SERVERS)
 
     def add_loads(self) -> None:
         """Add the steps that make the edits and load them, with a pause where clients must first leave a row."""

@@ -3,7 +3,8 @@
 from collections.abc import Collection, Iterator, Sequence
 
 from proxydeck.actions.planning.edits import Edit, server_edits
-from proxydeck.actions.planning.staging import Layout, RowKey, as_layout
+from proxydeck.actions.planning.move import RowKey
+from proxydeck.actions.planning.staging import Layout, as_layout
 from proxydeck.model import own_servers
 from proxydeck.model.catalog import Layer
 from proxydeck.model.config import SHUNNED, Server

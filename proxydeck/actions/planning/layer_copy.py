@@ -51,8 +51,8 @@ def readable_modules(context: Context, names: str | Sequence[str]) -> list[Modul
 
 
 def plan_copy(context: Context, title: str, modules: Sequence[Module], source: Layer, target: Layer) -> Plan:
-    clusters = context.snapshot.clusters
-    cluster = clusters[0] if len(clusters) == 1 else None
+    main = context.snapshot.main_cluster
+    cluster = main if main and main.definition.has_writer else None
     writers = cluster.writers if cluster else ()
     plan = Plan(
         title, cluster=cluster.definition.writer if cluster else None, writers=writers, predicted_writers=writers

@@ -71,7 +71,7 @@ class SetupRows:
         return any(row.address not in self.members and not (own and row.hostgroup in own.hostgroups) for row in rows)
 
     def existing(self) -> Definition | None:
-        for definition in self.proxy.definitions(Layer.MEMORY):
+        for definition in self.proxy.elections(Layer.MEMORY):
             if any(row.address in self.members for row in self.proxy.servers_in(definition.hostgroups, Layer.MEMORY)):
                 return definition
         return None
@@ -80,7 +80,7 @@ class SetupRows:
         """Find the cluster's definition, or add one. `given` has the fields of a Definition that were asked for."""
         vacant = (
             each
-            for each in self.proxy.definitions(Layer.MEMORY)
+            for each in self.proxy.elections(Layer.MEMORY)
             if not self.proxy.servers_in(each.hostgroups, Layer.MEMORY) and given.get("writer") in (None, each.writer)
         )
         if found := self.existing() or next(vacant, None):
@@ -147,7 +147,7 @@ class SetupRows:
         proxy = self.proxy
         taken = {hostgroup for group in drift.monitored_groups(proxy) for hostgroup in group}
         for layer in (Layer.MEMORY, Layer.RUNTIME):
-            taken.update(hostgroup for each in proxy.definitions(layer) for hostgroup in each.hostgroups)
+            taken.update(hostgroup for each in proxy.elections(layer) for hostgroup in each.hostgroups)
             taken.update(r.hostgroup for r in proxy.servers(layer) if r.address not in self.members and not r.removed)
 
         def around(writer: int) -> tuple[int, int, int, int]:
@@ -298,7 +298,7 @@ class SetupRows:
             raise InputError(f"--split needs a user of hostgroup {definition.writer} to apply to. Give --app-user.")
         return [None]
 
-    def _rule(self, rule_id: int, user: str | None, hostgroup: int, comment: str, **match: str) -> None:
+    def _rule(self, rule_id: int, user: str | None, hostgroup: int | None, comment: str, **match: str) -> None:
         row = {"rule_id": str(rule_id), "active": "1", "username": user, "match_digest": "^SELECT", **match}
         self._insert(RULES, {**row, "destination_hostgroup": str(hostgroup), "apply": "1", "comment": comment})
 

@@ -106,7 +106,7 @@ def failover_effects(proxy: Proxy, name: str, value: str) -> Iterator[str]:
     running = Layer.RUNTIME.value + TABLE
     table = Table(("variable_name", "variable_value"), tuple({**proxy.variables(), name: value}.items()))
     figures = replace(proxy, frame=replace(proxy.frame, tables={running: table})).pings_outrun_checks
-    if figures and not proxy.pings_outrun_checks and any(definition.active for definition in proxy.definitions()):
+    if figures and not proxy.pings_outrun_checks and any(definition.active for definition in proxy.elections()):
         yield (
             "A dead writer MAY NOT BE REPLACED afterwards, as ProxySQL stops checking a node that fails its pings: "
             f"{figures} `proxydeck doctor --fix pings-outrun-checks` corrects that."

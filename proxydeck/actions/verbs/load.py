@@ -61,7 +61,7 @@ def _lock_outs(context: Context, module: Module) -> Iterator[Guard]:
 
 def _ignored_statuses(context: Context, module: Module) -> Iterator[str]:
     for proxy in context.snapshot.answering if module is catalog.SERVERS else ():
-        hostgroups = (group for each in proxy.definitions(Layer.MEMORY) if each.active for group in each.hostgroups)
+        hostgroups = (group for each in proxy.elections(Layer.MEMORY) if each.active for group in each.hostgroups)
         for row in proxy.servers_in(hostgroups, Layer.MEMORY):
             if row.status.upper() == OFFLINE_SOFT:
                 yield f"{OFFLINE_SOFT} on {row.address} is not loaded, as a check undoes it. Use `proxydeck drain`."

@@ -17,7 +17,7 @@ from proxydeck.errors import InputError, LinkError, Refused
 from proxydeck.model import catalog
 from proxydeck.model.address import Address, parse_address
 from proxydeck.model.catalog import Layer
-from proxydeck.model.config import Definition
+from proxydeck.model.config import Kind, Definition
 from proxydeck.model.health import Health
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
@@ -99,7 +99,8 @@ class Setup(Intent):
         setup.monitor(self.monitor_user, self.monitor_password)
         # Only nodes in service count, because the log also keeps the checks of removed nodes, which may have used
         # another login.
-        routed = (m for cluster in snapshot.clusters_of(proxy) for m in cluster.members if m.role.present)
+        elected = (cluster for cluster in snapshot.clusters_of(proxy) if cluster.definition.kind is Kind.GALERA)
+        routed = (m for cluster in elected for m in cluster.members if m.role.present)
         proven = {m.address for m in routed if not (setup.edits or m.failed_check or m.checks_stale)}
         nodes = {node: tls for node, tls in setup.tls().items() if node not in proven}
         return await LoginTrial.of(network, snapshot, nodes, user, password)
@@ -199,7 +200,7 @@ def _scripts(snapshot: Snapshot, setups: Sequence[SetupRows], definitions: Seque
     for setup, definition in zip(setups, definitions, strict=True):
         present = {row.hostgroup for row in setup.proxy.servers() if row.address in setup.members}
         hostgroups = [definition, *(Definition(group, group, group, group) for group in sorted(present))]
-        scripts = (script for each in hostgroups for script in snapshot.topology.managers(setup.proxy, each))
+        scripts = (script for each in hostgroups for script in snapshot.topologies[Kind.GALERA].managers(setup.proxy, each))
         for script in dict.fromkeys(scripts) if setup.edits else ():
             yield Guard(
                 "scheduler-managed",
@@ -231,7 +232,7 @@ def _missing_member_notes(found: Discovery) -> Iterator[str]:
 def _never_loaded(setup: SetupRows, definition: Definition) -> Iterator[object]:
     """The definition and the nodes that an earlier set-up put in memory but did not load."""
     proxy = setup.proxy
-    if all(each.writer != definition.writer for each in proxy.definitions()):
+    if all(each.writer != definition.writer for each in proxy.elections()):
         yield str(definition.writer)
     running = definition.rows(proxy.servers_in(definition.hostgroups))
     yield from (address for address in setup.members if address not in running)
