@@ -52,6 +52,10 @@ class Trace:
     def step(self, what, *actions):
         for action in actions:
             action()
+        # The script writes this file at the start of each run, and a run can be slow.
+        for path in [*self._lab.galera.site.folder.glob("*.reload")] * 4:
+            stamp = path.stat().st_mtime
+            wait_until(lambda path=path, stamp=stamp: path.stat().st_mtime > stamp, 90, "the script's next run")
         seen, since = None, time.monotonic()
 
         def stands_still():

@@ -168,6 +168,8 @@ async def test_reject_with_kill_then_accept(console, sim):
 
 
 async def test_keep_writer_and_undo(console, sim):
+    # A shun of the dead node after failed pings would make the plan stale at some moment.
+    sim.sql("SET mysql-monitor_ping_max_failures = 1000", "LOAD MYSQL VARIABLES TO RUNTIME")
     sim.nodes[0].kill()
     sim.check(3)
     deck = await console(sim)
