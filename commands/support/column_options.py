@@ -9,7 +9,7 @@ import typer
 from proxydeck.commands.support.shared import Shared
 from proxydeck.errors import InputError
 from proxydeck.model import columns
-from proxydeck.model.columns import Kind
+from proxydeck.model.columns import ColumnKind
 
 _PANEL = "Columns"
 # The options of other groups have parameters with names such as `timeout` too.
@@ -33,7 +33,7 @@ def column_options(table: str, meanings: Mapping[str, str]) -> Shared:
 
     def option(name: str) -> inspect.Parameter:
         column = columns.COLUMNS[table][name]
-        metavar = "0/1" if column.is_switch else "N" if column.kind is Kind.NUMBER else column.kind.name
+        metavar = "0/1" if column.is_switch else "N" if column.kind is ColumnKind.NUMBER else column.kind.name
         info = typer.Option(columns.option_name(name), metavar=metavar, help=meanings[name], rich_help_panel=_PANEL)
         return _parameter(_PREFIX + name, Annotated[str | None, info])
 

@@ -20,16 +20,16 @@ _WHOLE = re.compile(r"[-+]?[0-9]{1,30}")
 _SWITCH = {"on": "1", "true": "1", "yes": "1", "off": "0", "false": "0", "no": "0"}
 
 
-class Kind(Enum):
+class ColumnKind(Enum):
     NUMBER = "number"
     TEXT = "text"
     JSON = "JSON"
 
 
 @dataclass(frozen=True)
-class Column:
+class TableColumn:
     name: str
-    kind: Kind = Kind.TEXT
+    kind: ColumnKind = ColumnKind.TEXT
     # What a new row gets. A column with no default that cannot be NULL must be given.
     default: Cell = None
     nullable: bool = False
@@ -56,7 +56,7 @@ class Column:
         """The values of the column, in words."""
         if self.choices:
             return f"one of {listing(self.choices)}"
-        if self.kind is not Kind.NUMBER:
+        if self.kind is not ColumnKind.NUMBER:
             return str(self.kind.value)
         low, high = self._limits
         return "0 or 1" if self.is_switch else f"a whole number from {low} to {high}"
@@ -77,7 +77,7 @@ class Column:
         cell = self._cell(typed)
         if cell is None:
             # JSON may have a password in it.
-            given = "" if self.secret or self.kind is Kind.JSON else f", not {typed[:60]!r}"
+            given = "" if self.secret or self.kind is ColumnKind.JSON else f", not {typed[:60]!r}"
             raise InputError(f"{self.name} must be {self.takes}{given}.")
         return cell
 
@@ -85,11 +85,16 @@ class Column:
         word = typed.strip().lower()
         if self.choices:
             return next((choice for choice in self.choices if choice.lower() == word), None)
-        if self.kind is Kind.NUMBER:
+        if self.kind is ColumnKind.NUMBER:
             word = _SWITCH.get(word, word) if self.is_switch else word
             low, high = self._limits
             return str(int(word)) if _WHOLE.fullmatch(word) and low <= int(word) <= high else None
-        return typed if self.kind is Kind.TEXT or not typed or _is_json(typed) else None
+        return typed if self.kind is ColumnKind.TEXT or not typed or _is_json(typed) else None
+
+
+# Shorter names for modules that have no other kind of column.
+Column = TableColumn
+Kind = ColumnKind
 
 
 def _is_json(text: str) -> bool:
@@ -101,40 +106,40 @@ def _is_json(text: str) -> bool:
     return True
 
 
-def _number(name: str, default: int | None = None, low: int | None = 0, high: int | None = None) -> Column:
+def _number(name: str, default: int | None = None, low: int | None = 0, high: int | None = None) -> TableColumn:
     """Without a default, the column may be NULL."""
-    return Column(name, Kind.NUMBER, None if default is None else str(default), default is None, low, high)
+    return TableColumn(name, ColumnKind.NUMBER, None if default is None else str(default), default is None, low, high)
 
 
-def _switch(name: str, default: int | None = None) -> Column:
+def _switch(name: str, default: int | None = None) -> TableColumn:
     return _number(name, default, high=1)
 
 
-def _required(column: Column) -> Column:
+def _required(column: TableColumn) -> TableColumn:
     return replace(column, nullable=False)
 
 
-def _hostgroup(name: str, low: int = 0) -> Column:
-    return Column(name, Kind.NUMBER, low=low, unique=True)
+def _hostgroup(name: str, low: int = 0) -> TableColumn:
+    return TableColumn(name, ColumnKind.NUMBER, low=low, unique=True)
 
 
-def _texts(names: str) -> list[Column]:
-    return [Column(name, default="") for name in names.split()]
+def _texts(names: str) -> list[TableColumn]:
+    return [TableColumn(name, default="") for name in names.split()]
 
 
-def _texts_or_null(names: str) -> list[Column]:
-    return [Column(name, nullable=True) for name in names.split()]
+def _texts_or_null(names: str) -> list[TableColumn]:
+    return [TableColumn(name, nullable=True) for name in names.split()]
 
 
-def _json(name: str) -> Column:
-    return Column(name, Kind.JSON, "")
+def _json(name: str) -> TableColumn:
+    return TableColumn(name, ColumnKind.JSON, "")
 
 
-_WRITER = Column("writer_hostgroup", Kind.NUMBER, low=0)
-_HOST = Column("hostname")
+_WRITER = TableColumn("writer_hostgroup", ColumnKind.NUMBER, low=0)
+_HOST = TableColumn("hostname")
 _PORT = _number("port", 3306, high=65535)
-_COMMENT = Column("comment", default="")
-_COMMENT_OR_NULL = Column("comment", nullable=True)
+_COMMENT = TableColumn("comment", default="")
+_COMMENT_OR_NULL = TableColumn("comment", nullable=True)
 _FOUR_HOSTGROUPS = [
     _WRITER,
     _hostgroup("backup_writer_hostgroup"),
@@ -157,7 +162,7 @@ _TABLES = {
         _HOST,
         _PORT,
         _number("gtid_port", 0, high=65535),
-        Column("status", default="ONLINE", choices=("ONLINE", "SHUNNED", "OFFLINE_SOFT", "OFFLINE_HARD")),
+        TableColumn("status", default="ONLINE", choices=("ONLINE", "SHUNNED", "OFFLINE_SOFT", "OFFLINE_HARD")),
         _number("weight", 1, high=10_000_000),
         _switch("compression", 0),
         _number("max_connections", 1000),
@@ -171,7 +176,7 @@ _TABLES = {
     "mysql_replication_hostgroups": [
         _WRITER,
         _hostgroup("reader_hostgroup"),
-        Column("check_type", default="read_only", choices=_READ_ONLY_CHECKS),
+        TableColumn("check_type", default="read_only", choices=_READ_ONLY_CHECKS),
         _COMMENT,
     ],
     "mysql_aws_aurora_hostgroups": [
@@ -179,7 +184,7 @@ _TABLES = {
         _hostgroup("reader_hostgroup", 1),
         _switch("active", 1),
         _number("aurora_port", 3306),
-        Column("domain_name"),
+        TableColumn("domain_name"),
         _number("max_lag_ms", 600_000, 10, 600_000),
         _number("check_interval_ms", 1000, 100, 600_000),
         _number("check_timeout_ms", 800, 80, 3000),
@@ -191,7 +196,7 @@ _TABLES = {
         _COMMENT_OR_NULL,
     ],
     "mysql_hostgroup_attributes": [
-        Column("hostgroup_id", Kind.NUMBER),
+        TableColumn("hostgroup_id", ColumnKind.NUMBER),
         _number("max_num_online_servers", 1_000_000, high=1_000_000),
         _number("autocommit", -1, -1, 1),
         _number("free_connections_pct", 10, high=100),
@@ -208,8 +213,8 @@ _TABLES = {
         *_texts("username ssl_ca ssl_cert ssl_key ssl_capath ssl_crl ssl_crlpath ssl_cipher tls_version comment"),
     ],
     "mysql_users": [
-        Column("username"),
-        Column("password", nullable=True, secret=True),
+        TableColumn("username"),
+        TableColumn("password", nullable=True, secret=True),
         _switch("active", 1),
         _switch("use_ssl", 0),
         _number("default_hostgroup", 0, low=None),
@@ -224,7 +229,7 @@ _TABLES = {
         _COMMENT,
     ],
     "mysql_query_rules": [
-        Column("rule_id", Kind.NUMBER),
+        TableColumn("rule_id", ColumnKind.NUMBER),
         _switch("active", 0),
         *_texts_or_null("username schemaname"),
         _number("flagIN", 0),
@@ -232,7 +237,7 @@ _TABLES = {
         _number("proxy_port", high=65535),
         *_texts_or_null("digest match_digest match_pattern"),
         _switch("negate_match_pattern", 0),
-        Column("re_modifiers", default="CASELESS", nullable=True),
+        TableColumn("re_modifiers", default="CASELESS", nullable=True),
         _number("flagOUT"),
         *_texts_or_null("replace_pattern"),
         _number("destination_hostgroup", low=None),
@@ -254,25 +259,25 @@ _TABLES = {
         _COMMENT_OR_NULL,
     ],
     "mysql_query_rules_fast_routing": [
-        Column("username"),
-        Column("schemaname"),
+        TableColumn("username"),
+        TableColumn("schemaname"),
         _number("flagIN", 0, low=None),
         _required(_number("destination_hostgroup")),
-        Column("comment"),
+        TableColumn("comment"),
     ],
-    "global_variables": [Column("variable_name"), Column("variable_value")],
+    "global_variables": [TableColumn("variable_name"), TableColumn("variable_value")],
     "scheduler": [
-        Column("id", Kind.NUMBER),
+        TableColumn("id", ColumnKind.NUMBER),
         _switch("active", 1),
         _required(_number("interval_ms", low=100, high=100_000_000)),
-        Column("filename"),
+        TableColumn("filename"),
         *_texts_or_null("arg1 arg2 arg3 arg4 arg5"),
         _COMMENT,
     ],
     "proxysql_servers": [_HOST, _number("port", 6032), _number("weight", 0), _COMMENT],
 }
 # By table, and then by name in ProxySQL's own order.
-COLUMNS: Mapping[str, Mapping[str, Column]] = {
+COLUMNS: Mapping[str, Mapping[str, TableColumn]] = {
     table: {column.name: column for column in described} for table, described in _TABLES.items()
 }
 
@@ -322,9 +327,9 @@ ROW_CHECKS: Mapping[str, tuple[RowCheck, ...]] = {
 }
 
 
-def column(table: str, name: str, present: tuple[str, ...] = ()) -> Column:
+def column(table: str, name: str, present: tuple[str, ...] = ()) -> TableColumn:
     """A column by its name in any case, with - for _. `present` are the columns that a proxy really has."""
-    known = {**{other: Column(other, nullable=True) for other in present}, **COLUMNS[table]}
+    known = {**{other: TableColumn(other, nullable=True) for other in present}, **COLUMNS[table]}
     by_word = {other.lower(): found for other, found in known.items()}
     word = name.lower().replace("-", "_")
     if word not in by_word:

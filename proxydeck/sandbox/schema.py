@@ -1,7 +1,7 @@
 """The admin port's tables as SQLite definitions. Those of the configuration are made from `model/columns.py`."""
 
 from proxydeck.model import catalog
-from proxydeck.model.columns import COLUMNS, ROW_CHECKS, Column, Kind
+from proxydeck.model.columns import COLUMNS, ROW_CHECKS, ColumnKind, TableColumn
 
 # SQLite numbers the rows of these tables itself.
 _NUMBERED = {"mysql_query_rules": "rule_id", "scheduler": "id"}
@@ -15,8 +15,8 @@ def _each(kind: str, names: str) -> list[str]:
     return [f"{name} {kind}" for name in names.split()]
 
 
-def _column(column: Column) -> str:
-    name, is_number = column.name, column.kind is Kind.NUMBER
+def _column(column: TableColumn) -> str:
+    name, is_number = column.name, column.kind is ColumnKind.NUMBER
     choices = ", ".join(f"'{choice.upper()}'" for choice in column.choices)
     parts = {
         "NOT NULL": not column.nullable,
@@ -25,7 +25,7 @@ def _column(column: Column) -> str:
         f"CHECK ({name} >= {column.low})": column.low is not None,
         f"CHECK ({name} <= {column.high})": column.high is not None,
         f"CHECK (upper({name}) IN ({choices}))": bool(choices),
-        f"CHECK ({name} = '' OR json_valid({name}))": column.kind is Kind.JSON,
+        f"CHECK ({name} = '' OR json_valid({name}))": column.kind is ColumnKind.JSON,
     }
     return " ".join([name, "INT" if is_number else "VARCHAR", *(part for part, applies in parts.items() if applies)])
 

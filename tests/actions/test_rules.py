@@ -66,6 +66,12 @@ async def test_a_rule_that_is_already_dead_can_be_edited_and_one_that_kills_othe
     assert "matches nothing for now: rule 1 comes first" in (await desk.plan(SetRule(2, {"comment": "x"}))).notes[-1]
 
 
+async def test_undo_notices_that_an_id_has_gone_to_another_rule(desk):
+    disabled = await desk.do(SetRule(2, {"active": "0"}))
+    await desk.do(AddRule(REPORTS, Place(before=2)))
+    assert await desk.guards(Undo(disabled.entry)) == {"changed-since"}
+
+
 async def test_a_disabled_rule_is_listed_as_inactive_and_can_be_enabled(desk):
     await desk.do(SetRule(2, {"active": "off"}))
     assert [(rule.id, rule.active) for rule in routing.rules((await desk.snapshot()).proxy)] == [(1, True), (2, False)]

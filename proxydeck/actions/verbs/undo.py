@@ -14,8 +14,9 @@ from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.actions.planning.recovered_rows import applied, is_in_place, with_present_secrets, without_logins
 from proxydeck.errors import InputError
+from proxydeck.model.dead_rules import CONDITIONS
 from proxydeck.model.frame import Record
-from proxydeck.model.router import USERS
+from proxydeck.model.router import RULES, USERS
 from proxydeck.model.secrets import has_token
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe.observer import Observer
@@ -60,6 +61,8 @@ class Undo(JournalIntent):
                 edits.append(replace(edit, before=now, after=goal))
                 if not is_in_place(edit.reversed(), now):
                     conflicts.append(edit.difference().subject)
+            if _is_another_rule(journalled, now):
+                conflicts.append(f"Rule {journalled.key['rule_id']}")
         if reshaped := list(_reshaped_users(context.snapshot, usable)):
             raise InputError(
                 f"The user {reshaped[0]} is now stored in other rows, as after a SAVE FROM RUNTIME, so `{entry.title}` "
@@ -100,6 +103,13 @@ def _lost_of_users(edits: Iterable[Edit]) -> Iterator[str]:
                 f"The journal keeps no passwords, so it cannot bring back the old {' and '.join(secret)} of {user}. "
                 f"Use `proxydeck user {verb} {user}`."
             )
+
+
+def _is_another_rule(edit: Edit, now: Record | None) -> bool:
+    """Whether the id now stands for a rule with other conditions, as it may after rules have been moved."""
+    if edit.table != RULES or now is None or edit.before is None or edit.after is None:
+        return False
+    return all(any(row.get(name) != now.get(name) for name in CONDITIONS) for row in (edit.before, edit.after))
 
 
 def _reshaped_users(snapshot: Snapshot, edits: Sequence[Edit]) -> Iterator[str]:
