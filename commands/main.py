@@ -38,7 +38,7 @@ COMMANDS: dict[str, list[tuple[str, list[str]]]] = {
     ],
     "Act": [
         ("act.verbs.promote", ["db2 --dry-run", "db2 --expect-writer db1 --yes --reason 'kernel patch'"]),
-        ("act.verbs.drain", ["db1", "db1 --yes --timeout 120 --kill-after 60"]),
+        ("act.verbs.drain", ["db1", "db1 --hostgroup 101", "db1 --yes --timeout 120 --kill-after 60"]),
         ("act.verbs.undrain", ["db1 --yes", "db1 --failback"]),
         ("act.verbs.reweight", ["db3 500", "db1 100 --reads"]),
         ("act.verbs.reject", ["db1", "db1 --kill --now"]),
@@ -54,7 +54,7 @@ COMMANDS: dict[str, list[tuple[str, list[str]]]] = {
         (
             "act.rule.rule",
             [
-                "add --match-digest '^SELECT.*FROM reports' --destination-hostgroup 101",
+                "add --match-digest '^SELECT.*FROM reports' --destination-hostgroup 101 --apply 1 --first",
                 "disable 12",
                 "block 0x3F1A5C0D9E2B7784",
                 "cache 0x3F1A5C0D9E2B7784 5",
@@ -63,7 +63,7 @@ COMMANDS: dict[str, list[tuple[str, list[str]]]] = {
         ("act.user.user", ["add shop --default-hostgroup 100", "set shop --max-connections 200", "password shop"]),
         ("act.verbs.bootstrap", ["db3 --dry-run", "db3 --override unseen-nodes"]),
         ("act.setup.setup", ["db1 --node-user dba --node-password --monitor-password --app-user shop --split --save"]),
-        ("act.setup.add", ["db4", "10.0.0.14:3306 --weight 500 --save"]),
+        ("act.setup.add", ["db4", "10.0.0.14:3306 --weight 500 --save", "db5 --hostgroup 200"]),
         ("act.setup.remove", ["db3", "db3 --yes --timeout 120 --save"]),
         (
             "act.set.set_",

@@ -19,7 +19,7 @@ CHANGES_SERVERS = Binding.Group("Changes a server")
 TABS = {
     "cluster": "Cluster",
     "hostgroups": "Hostgroups",
-    "log": "Galera log",
+    "log": "Check log",
     "sessions": "Sessions",
     "rules": "Rules",
     "config": "Config",

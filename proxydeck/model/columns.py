@@ -92,11 +92,6 @@ class TableColumn:
         return typed if self.kind is ColumnKind.TEXT or not typed or _is_json(typed) else None
 
 
-# Shorter names for modules that have no other kind of column.
-Column = TableColumn
-Kind = ColumnKind
-
-
 def _is_json(text: str) -> bool:
     try:
         # Python reads NaN and Infinity, and SQLite does not. `int` fails on both.

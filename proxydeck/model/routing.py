@@ -82,7 +82,7 @@ class BackendError(NamedTuple):
 
 def roles(proxy: Proxy) -> Mapping[int, str]:
     """What each hostgroup of a definition is for."""
-    return {hostgroup: each.role_of(hostgroup) for each in proxy.definitions() for hostgroup in each.hostgroups}
+    return {group: each.role_of(group) for each in proxy.definitions() if each.has_writer for group in each.hostgroups}
 
 
 def sessions(proxies: Iterable[Proxy], node: Address | None = None, user: str | None = None) -> list[Listed]:

@@ -7,14 +7,13 @@ from proxydeck.model import catalog
 from proxydeck.model.address import Address
 from proxydeck.model.connections import DETAILS_VARIABLE, Flag, read_connections
 from proxydeck.model.frame import ProxyFrame
-from proxydeck.model.proxy import Proxy
 from proxydeck.model.sessions import Session, Until
 from proxydeck.model.text import number
 from proxydeck.sandbox.clients import Backend, Client, digest, digest_text, through_rules
 from proxydeck.sandbox.layers import Layers, PoolKey
 from proxydeck.sandbox.store import Store, Values
 from proxydeck.sandbox.variables import setting
-from proxydeck.topology.galera.monitor import GaleraMonitor
+from proxydeck.topology import interpret_proxy
 
 _CLIENT_HOST = "192.0.2.7"
 
@@ -28,7 +27,7 @@ class Sessions:
 
     def adopt(self, frame: ProxyFrame, now: float) -> None:
         """Take over a recording's sessions. Each keeps its connections for the recorded reason, and runs nothing."""
-        proxy = Proxy(frame, GaleraMonitor())
+        proxy = interpret_proxy(frame)
         connections = proxy.table(catalog.SESSIONS).parse(read_connections)
         timeout = proxy.session_reasons.insert_timeout
         for first, *others in proxy.session_reasons.by_session:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from proxydeck.errors import InputError
 from proxydeck.model import catalog, columns
-from proxydeck.model.columns import COLUMNS, LARGEST, Column, Kind
+from proxydeck.model.columns import COLUMNS, LARGEST, ColumnKind
 from proxydeck.model.exported import FORMAT, TABLES, VARIABLE_PREFIXES, Exported, FileRow
 from proxydeck.model.frame import Cell, Record
 from proxydeck.model.host_variables import is_host_variable
@@ -85,7 +85,11 @@ def _row(file: TomlFile, table: str, index: int, values: Mapping[str, object]) -
         # An account with no password is made only for those who ask for it, with password = "".
         row = replace(row, cells={**row.cells, "password": None}, left_out=row.left_out | {"password"})
     for name in row.left_out.intersection(COLUMNS[table]):
-        if COLUMNS[table][name].kind is Kind.NUMBER or COLUMNS[table][name].required or table in catalog.SERVERS.tables:
+        if (
+            COLUMNS[table][name].kind is ColumnKind.NUMBER
+            or COLUMNS[table][name].required
+            or table in catalog.SERVERS.tables
+        ):
             raise row.mistake(name, f"{name} is no secret, so it cannot be left out. Give its value.")
     whole = {**columns.defaults(table), **row.cells}
     for problem in columns.row_problems(table, whole):
@@ -114,7 +118,7 @@ def check_columns(table: str, row: FileRow, present: tuple[str, ...]) -> None:
 def _cell(table: str, name: str, value: object) -> tuple[str, Cell]:
     # A newer ProxySQL may have the column, so a name that is not known here is checked when the proxy has been read.
     column = columns.column(table, name, () if _is_known(table, name) else (name,))
-    text = _text(column.name, value, only_text=column.kind is not Kind.NUMBER and column.name in COLUMNS[table])
+    text = _text(column.name, value, only_text=column.kind is not ColumnKind.NUMBER and column.name in COLUMNS[table])
     if column.name == "rule_id":
         # The ids of rules go below -1, as proxydeck's own do.
         column = replace(column, low=-LARGEST)

@@ -12,7 +12,7 @@ import tomlkit
 from tomlkit.items import Item, Table
 
 from proxydeck.errors import InputError
-from proxydeck.model.columns import COLUMNS, Kind
+from proxydeck.model.columns import COLUMNS, ColumnKind
 from proxydeck.model.exported import FORMAT, Exported, FileRow
 from proxydeck.model.normalise import is_text_variable
 from proxydeck.model.secrets import is_secret_variable
@@ -44,7 +44,7 @@ def as_toml(exported: Exported, *, has_secrets: bool) -> str:
 
 
 def _row(table: str, row: FileRow) -> Table:
-    numbers = {name for name, column in COLUMNS[table].items() if column.kind is Kind.NUMBER}
+    numbers = {name for name, column in COLUMNS[table].items() if column.kind is ColumnKind.NUMBER}
     return _table({name: _value(row, name, typed=name in numbers) for name in row.cells})
 
 

@@ -9,6 +9,7 @@ import pytest
 
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.plan import Options
+from proxydeck.actions.planning.rule_order import Place
 from proxydeck.actions.verbs.accept import Accept
 from proxydeck.actions.verbs.add import Add
 from proxydeck.actions.verbs.drain import Drain
@@ -20,11 +21,14 @@ from proxydeck.actions.verbs.recover import Recover
 from proxydeck.actions.verbs.reject import Reject
 from proxydeck.actions.verbs.remove import Remove
 from proxydeck.actions.verbs.reweight import Reweight
+from proxydeck.actions.verbs.rule import AddRule, MoveRule
 from proxydeck.actions.verbs.save import Save
 from proxydeck.actions.verbs.set import Set
+from proxydeck.actions.verbs.set_server import SetOnServer
 from proxydeck.actions.verbs.setup import Setup
 from proxydeck.actions.verbs.undo import Undo
 from proxydeck.actions.verbs.undrain import Undrain
+from proxydeck.actions.verbs.user import SetUser
 from proxydeck.errors import LinkError
 from proxydeck.observe.observer import Observer
 from tests.actions.staged_faults import Killed, die
@@ -64,6 +68,10 @@ VERBS = {
     "set-definition": (Set("writer_is_also_reader", "1"), None),
     "set-variable": (Set("mysql-max_connections", "77"), None),
     "set-node": (Set("read_only", "on", "db1"), None),
+    "set-server": (SetOnServer("db2", {"max_connections": "77"}), None),
+    "rule-add": (AddRule({"match_digest": "^SHOW", "timeout": "5"}, Place(before=2)), None),
+    "rule-move": (MoveRule(2, Place(9)), None),
+    "user-set": (SetUser("app", {"max_connections": "77"}), None),
     "setup": (Setup(("db1",), split=True), forget_the_cluster),
     "undo": (Undo(), lambda desk: desk.do(Promote("db2"))),
 }
@@ -77,6 +85,7 @@ def is_change(statement):
 def state(desk):
     tables = ("mysql_galera_hostgroups", "mysql_query_rules", "global_variables WHERE variable_name LIKE '%max_conn%'")
     others = [sorted(desk.sim.sql(f"SELECT * FROM {layer}{table}")) for table in tables for layer in ("", "runtime_")]
+    others += (desk.sim.sql(f"SELECT max_connections FROM {layer}mysql_users") for layer in ("", "runtime_"))
     nodes = {str(node): (node.values["wsrep_reject_queries"], node.values["read_only"]) for node in desk.sim.nodes}
     return desk.memory(), desk.sim.layout(), others, nodes
 

@@ -255,7 +255,7 @@ async def test_stopping_in_the_hold_waits_for_one_writer(console, sim, keys):
     holding, go_on = asyncio.Event(), asyncio.Event()
     sim.after.append(lambda each: (holding.set() or go_on.wait()) if each.sql.startswith("LOAD") else None)
     await deck.start()
-    await holding.wait()
+    await asyncio.wait_for(holding.wait(), 60)
     await deck.press("enter", *keys)
     assert "Stopping" in deck.text and not deck.has_quit
     go_on.set()

@@ -55,8 +55,12 @@ CONFIG = [
     changing("P", "password", "password", "Change the selected user's password"),
     changing("N", "setup", "setup", "Set up a new cluster from one node's address"),
 ]
+HOSTGROUPS = [
+    *(each for each in CLUSTER if each.id in ("drain", "undrain", "reweight")),
+    *(each for each in CONFIG if each.id in ("add", "remove")),
+]
 DOCTOR = [changing("F", "fix", "fix", "Plan the fix of the selected finding")]
 QUERIES = [changing("R", "rule", "rule", "Block, reroute, cache, limit or delay the selected query")]
-BY_VIEW = (CLUSTER, CHECK_LOG, SESSIONS, RULES, CONFIG, DOCTOR, QUERIES)
+BY_VIEW = (CLUSTER, HOSTGROUPS, CHECK_LOG, SESSIONS, RULES, CONFIG, DOCTOR, QUERIES)
 # The actions that read-only mode refuses.
 CHANGING_ACTIONS = {each.action for own in (*BY_VIEW, SHARED) for each in own if each.group is CHANGES_SERVERS}

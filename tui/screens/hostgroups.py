@@ -44,15 +44,10 @@ _COLUMNS: Sequence[Column[HostgroupRow]] = (
 )
 
 
-_BINDINGS = [
-    b for b in (*bindings.CLUSTER, *bindings.CONFIG) if b.id in ("drain", "undrain", "reweight", "add", "remove")
-]
-
-
 class HostgroupsView(View[HostgroupRow]):
     TAB = "hostgroups"
-    BINDINGS: ClassVar = [*_BINDINGS]
-    OWN_BINDINGS = _BINDINGS
+    BINDINGS: ClassVar = [*bindings.HOSTGROUPS]
+    OWN_BINDINGS = bindings.HOSTGROUPS
 
     def unavailable(self) -> str | None:
         proxy = self.state.snapshot.proxy
@@ -73,7 +68,7 @@ class HostgroupsView(View[HostgroupRow]):
     def offers(self, name: str) -> bool:
         row = self.table.selected
         if row is None:
-            return name == "add" or all(name != binding.id for binding in _BINDINGS)
+            return name == "add" or all(name != binding.id for binding in bindings.HOSTGROUPS)
         is_closed = row.status == OFFLINE_SOFT or row.weight == 0
         return {"drain": row.weight != 0, "undrain": is_closed}.get(name, True)
 

@@ -107,7 +107,7 @@ class Edit:
         return Statement(self.proxy, self._sql(self.secrets), self._sql(dict.fromkeys(self.secrets, HIDDEN)))
 
     def difference(self) -> Difference:
-        subject = "/".join(cell or "" for cell in self.key.values())
+        subject = drift.subject(self.table, tuple(self.key.values()))
         if self.table == SERVERS_TABLE:
             subject = f"{self.node} in {self.key['hostgroup_id']}"
         if self.before is None or self.after is None:

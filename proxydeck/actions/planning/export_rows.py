@@ -7,7 +7,7 @@ from proxydeck.actions.planning.edits import SERVERS_TABLE
 from proxydeck.actions.planning.first_rules import RULES
 from proxydeck.model import catalog, own_servers
 from proxydeck.model.catalog import Layer
-from proxydeck.model.columns import COLUMNS, Kind, defaults
+from proxydeck.model.columns import COLUMNS, ColumnKind, defaults
 from proxydeck.model.exported import TABLES, VARIABLE_PREFIXES, Exported, FileRow
 from proxydeck.model.frame import Record
 from proxydeck.model.host_variables import is_host_variable
@@ -60,7 +60,7 @@ def _joined_users(rows: Sequence[Record]) -> Iterator[Record]:
 
 def _in_order(table: str, rows: Iterable[Record]) -> list[Record]:
     def place(row: Record) -> list[tuple[int, str]]:
-        numbers = (COLUMNS[table][name].kind is Kind.NUMBER for name in catalog.KEYS[table])
+        numbers = (COLUMNS[table][name].kind is ColumnKind.NUMBER for name in catalog.KEYS[table])
         cells = (row[name] or "" for name in catalog.KEYS[table])
         return [(number(cell) if numeric else 0, cell) for numeric, cell in zip(numbers, cells, strict=True)]
 

@@ -37,7 +37,7 @@ GUARDS = {
     "scheduler-managed": "acting on hostgroups that a scheduler script manages",
     "unreachable-proxy": "acting while one of the proxies does not answer",
     "unlisted-members": "acting on only some members or satellites of a ProxySQL Cluster",
-    "proxies-differ": "leaving the proxies with different writers",
+    "proxies-differ": "leaving the proxies with different writers, or editing a rule that differs between them",
     "unfinished-action": "acting on memory rows or temporary settings that an interrupted action left behind",
     "no-quiet-moment": "a switch that does not fit between two of ProxySQL's checks",
     "pinned-sessions": "a switch that sessions would block, because ProxySQL has pinned them to the old writer",
@@ -54,7 +54,7 @@ GUARDS = {
     "has-quorum": "a bootstrap while any node is in a Primary component",
     "node-behind": "a bootstrap of a node that lacks transactions which another has",
     "unseen-nodes": "a bootstrap while some nodes cannot be asked for their state",
-    "wrong-hostgroup": "a rule that sends writes past the writer, or statements to another cluster",
+    "wrong-hostgroup": "a rule or a user that sends writes past the writer, or statements to another cluster",
 }
 FINAL = frozenset(
     {"read-only", "claimed", "state-changed", "expect-writer", "system-thread", "has-quorum", "node-behind"}

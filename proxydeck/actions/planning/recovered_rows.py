@@ -7,7 +7,8 @@ from functools import cached_property
 from proxydeck.actions.planning import merge
 from proxydeck.actions.planning.edits import SERVERS_TABLE, Edit, edited, server_edits
 from proxydeck.actions.planning.journal_entry import Entry
-from proxydeck.actions.planning.staging import RowKey, as_layout
+from proxydeck.actions.planning.move import RowKey
+from proxydeck.actions.planning.staging import as_layout
 from proxydeck.model.catalog import Layer
 from proxydeck.model.config import OFFLINE_HARD, OFFLINE_SOFT, ONLINE, SHUNNED, read_server
 from proxydeck.model.frame import Record
@@ -32,6 +33,11 @@ class RecoveredRows:
         # A row that only a later step has staged must end up as that step found it.
         passing = (replace(edit, after=edit.before) for edit in reversed(self._own(self.entry.staged)))
         return {edit.row_id: edit if self.complete else edit.reversed() for edit in (*passing, *own)}
+
+    @property
+    def reverse(self) -> list[Edit]:
+        """The entry's edits for `undo` on this proxy, as far as they can be made without a password."""
+        return self._own(self.entry.reverse)
 
     def _own(self, edits: Iterable[Edit]) -> list[Edit]:
         own = [edit for edit in edits if edit.proxy == self.proxy.address]

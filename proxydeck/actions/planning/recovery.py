@@ -132,7 +132,7 @@ class RecoveryPlanner(Recovery):
         proxy = edited(left, (edit for edit in servers_as_running(left) if edit.node not in reloaded))
         changes = [edit for edit in share.rows.values() if edit.before != edit.after]
         # A `load` changes no row itself. It loads rows that somebody had edited.
-        shipped = [e for e in entry.reverse if e.proxy == address and e.row_id not in {c.row_id for c in changes}]
+        shipped = [e for e in share.reverse if e.row_id not in {c.row_id for c in changes}]
         for edit in (*changes, *(edit.reversed() for edit in shipped if self.complete)):
             proxy = edited(proxy, [replace(edit, after=_row_to_load(edit, edit.current(left), edit.current(proxy)))])
         for edit in () if self.complete else shipped:

@@ -93,11 +93,13 @@ class Set(Intent):
         return {self._key: value, **password}
 
     def _on_variable(self, context: Context) -> Change:
-        name, proxies = self._key, context.snapshot.answering
+        proxies = context.snapshot.answering
+        # A few names have capitals, such as mysql-query_cache_size_MB.
+        name = next((each for each in context.snapshot.proxy.variables() if each.lower() == self._key), self._key)
         for proxy in proxies:
             _require_variable(proxy, name, context.snapshot.node_switches)
         value = variables.checked(name, self.value, context.snapshot.proxy.variables()[name])
-        values = self._values(value)
+        values = {name if key == self._key else key: each for key, each in self._values(value).items()}
         edits = [edit for p in proxies for pair in values.items() for edit in variables.variable_edit(p, *pair)]
         shown = HIDDEN if is_secret_variable(name) else value
         change = Change(

@@ -17,7 +17,7 @@ from proxydeck.errors import InputError, LinkError, Refused
 from proxydeck.model import catalog
 from proxydeck.model.address import Address, parse_address
 from proxydeck.model.catalog import Layer
-from proxydeck.model.config import Kind, Definition
+from proxydeck.model.config import Definition, Kind
 from proxydeck.model.health import Health
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
@@ -200,7 +200,9 @@ def _scripts(snapshot: Snapshot, setups: Sequence[SetupRows], definitions: Seque
     for setup, definition in zip(setups, definitions, strict=True):
         present = {row.hostgroup for row in setup.proxy.servers() if row.address in setup.members}
         hostgroups = [definition, *(Definition(group, group, group, group) for group in sorted(present))]
-        scripts = (script for each in hostgroups for script in snapshot.topologies[Kind.GALERA].managers(setup.proxy, each))
+        scripts = (
+            script for each in hostgroups for script in snapshot.topologies[Kind.GALERA].managers(setup.proxy, each)
+        )
         for script in dict.fromkeys(scripts) if setup.edits else ():
             yield Guard(
                 "scheduler-managed",
