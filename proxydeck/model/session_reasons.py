@@ -8,7 +8,7 @@ from proxydeck.model.address import Address
 from proxydeck.model.connections import DETAILS_VARIABLE, BackendConnection, Details, Flag, node_names, read_connections
 from proxydeck.model.digests import Effect, SeenStatement
 from proxydeck.model.frame import Record, Table
-from proxydeck.model.sessions import LASTING, KeepReason, Kind, Session, Until
+from proxydeck.model.sessions import LASTING, Keeping, KeepReason, Session, Until
 from proxydeck.model.stats import PoolRow
 from proxydeck.model.text import number
 
@@ -35,13 +35,13 @@ _STATE = {
 }
 STATE_WORDS = tuple(word for _, word in _STATE.values())
 _PINNED_BY = {
-    Effect.SYSTEM_VARIABLE: (Kind.DRIVER_QUERY, "a driver's start-up query"),
-    Effect.UNPARSED_SET: (Kind.UNPARSED_SET, "a SET that ProxySQL cannot parse"),
-    Effect.USER_VARIABLE: (Kind.STATE, "user variable"),
+    Effect.SYSTEM_VARIABLE: (Keeping.DRIVER_QUERY, "a driver's start-up query"),
+    Effect.UNPARSED_SET: (Keeping.UNPARSED_SET, "a SET that ProxySQL cannot parse"),
+    Effect.USER_VARIABLE: (Keeping.STATE, "user variable"),
 }
-_TRANSACTION = KeepReason(Kind.TRANSACTION, Until.WORK_ENDS, "in a transaction")
-_RUNNING = KeepReason(Kind.STATEMENT, Until.WORK_ENDS, "running a statement")
-_INSERT_ID = KeepReason(Kind.INSERT_ID, Until.INSERT_ID_EXPIRES, "keeping an insert id")
+_TRANSACTION = KeepReason(Keeping.TRANSACTION, Until.WORK_ENDS, "in a transaction")
+_RUNNING = KeepReason(Keeping.STATEMENT, Until.WORK_ENDS, "running a statement")
+_INSERT_ID = KeepReason(Keeping.INSERT_ID, Until.INSERT_ID_EXPIRES, "keeping an insert id")
 _WARNING = "kept after a warning, until its next statement"
 
 
@@ -123,7 +123,9 @@ class SessionReasons:
         for connection in connections:
             reason, details = self._keep_reason(session, connection), connection.details
             # A session that stays connected keeps inserting, so each insert id that runs out is followed by a new one.
-            keeps_inserting = details is not None and reason.kind is Kind.INSERT_ID and details.session_age >= LASTING
+            keeps_inserting = (
+                details is not None and reason.kind is Keeping.INSERT_ID and details.session_age >= LASTING
+            )
             yield session._replace(
                 hostgroup=connection.hostgroup,
                 node=connection.node if connection.current else self._node_name(connection),
@@ -144,7 +146,7 @@ class SessionReasons:
 
     def _keep_reason(self, session: Session, connection: BackendConnection) -> KeepReason:
         if session.command == "Fast forward":
-            return KeepReason(Kind.FAST_FORWARD, Until.DISCONNECT, "pinned by fast_forward")
+            return KeepReason(Keeping.FAST_FORWARD, Until.DISCONNECT, "pinned by fast_forward")
         key = session.user, connection.flags
         if key not in self._pins:
             self._pins[key] = self._pin(*key)
@@ -164,20 +166,20 @@ class SessionReasons:
         if state := [words for flag, words in _STATE.items() if flags & flag]:
             own = (s.short for s in self.statements if s.user == user and state[0][1] in s.text.upper())
             return KeepReason(
-                Kind.STATE, Until.DISCONNECT, f"pinned by {', '.join(n for n, _ in state)}", next(own, "")
+                Keeping.STATE, Until.DISCONNECT, f"pinned by {', '.join(n for n, _ in state)}", next(own, "")
             )
         if flags & Flag.USER_VARIABLE:
             return self._pin_by_variable(user, by_set=bool(flags & Flag.NO_MULTIPLEX))
         if flags & (Flag.NO_MULTIPLEX | Flag.NO_MULTIPLEX_HG):
             source = "its hostgroup" if flags & Flag.NO_MULTIPLEX_HG else "a query rule"
             return KeepReason(
-                Kind.MULTIPLEXING_OFF, Until.DISCONNECT, f"pinned because {source} turns multiplexing off"
+                Keeping.MULTIPLEXING_OFF, Until.DISCONNECT, f"pinned because {source} turns multiplexing off"
             )
         if self.variables.get(MULTIPLEXING) == "false":
-            return KeepReason(Kind.MULTIPLEXING_OFF, Until.MULTIPLEXING, f"pinned because {MULTIPLEXING} is off")
+            return KeepReason(Keeping.MULTIPLEXING_OFF, Until.MULTIPLEXING, f"pinned because {MULTIPLEXING} is off")
         if number(self.variables.get(CONNECTION_DELAY)) > 1:
             return KeepReason(
-                Kind.MULTIPLEXING_OFF, Until.MULTIPLEXING, f"kept between statements by {CONNECTION_DELAY}"
+                Keeping.MULTIPLEXING_OFF, Until.MULTIPLEXING, f"kept between statements by {CONNECTION_DELAY}"
             )
         return None
 
@@ -196,7 +198,7 @@ class SessionReasons:
             return KeepReason(kind, Until.DISCONNECT, f"pinned by {cause}", seen.short)
         _, cause = _PINNED_BY[Effect.UNPARSED_SET if by_set else Effect.SYSTEM_VARIABLE]
         why = f"pinned by {cause} or a user variable; ProxySQL does not tell which"
-        return KeepReason(Kind.UNKNOWN, Until.DISCONNECT, why, " or ".join(seen.short for seen in found.values()))
+        return KeepReason(Keeping.UNKNOWN, Until.DISCONNECT, why, " or ".join(seen.short for seen in found.values()))
 
     def _inferred(self, session: Session, flags: int, running: bool) -> KeepReason:
         """The likely reason when there are no details.
@@ -212,12 +214,14 @@ class SessionReasons:
         if flags & Flag.HAS_SAVEPOINT:
             return _TRANSACTION._replace(until=until)
         if flags & Flag.HAS_WARNINGS:
-            return KeepReason(Kind.WARNING, until, _WARNING)
+            return KeepReason(Keeping.WARNING, until, _WARNING)
         if not may_keep_id:
-            return KeepReason(Kind.TRANSACTION, until, "idle, probably in a transaction")
+            return KeepReason(Keeping.TRANSACTION, until, "idle, probably in a transaction")
         if self.statements and session.user not in transacting:
-            return KeepReason(Kind.INSERT_ID, until, "idle, probably keeping an insert id")
-        return KeepReason(Kind.UNKNOWN, until, "in a transaction or keeping an insert id; ProxySQL does not tell which")
+            return KeepReason(Keeping.INSERT_ID, until, "idle, probably keeping an insert id")
+        return KeepReason(
+            Keeping.UNKNOWN, until, "in a transaction or keeping an insert id; ProxySQL does not tell which"
+        )
 
     @cached_property
     def _habits(self) -> tuple[set[str], set[str]]:
@@ -239,7 +243,7 @@ def _from_details(details: Details, flags: int, running: bool) -> KeepReason:
     if warned:
         # The insert id cannot run out while the warning is kept, and it sends the next statement to this connection.
         return KeepReason(
-            Kind.WARNING, Until.NEXT_STATEMENT if details.insert_id_statements else Until.NOTHING, _WARNING
+            Keeping.WARNING, Until.NEXT_STATEMENT if details.insert_id_statements else Until.NOTHING, _WARNING
         )
     if details.insert_id_statements:
         return _INSERT_ID
@@ -247,7 +251,9 @@ def _from_details(details: Details, flags: int, running: bool) -> KeepReason:
         return _TRANSACTION
     if running:
         return _RUNNING
-    return KeepReason(Kind.UNKNOWN, Until.NEXT_STATEMENT, "kept until its next statement; ProxySQL does not tell why")
+    return KeepReason(
+        Keeping.UNKNOWN, Until.NEXT_STATEMENT, "kept until its next statement; ProxySQL does not tell why"
+    )
 
 
 def _hardest_first(session: Session) -> int:

@@ -11,7 +11,7 @@ from proxydeck.model.text import plural, some
 LASTING = 1.0
 
 
-class Kind(str, Enum):
+class Keeping(str, Enum):
     """Why a session keeps its connection. The values are the `kind` in JSON, and never change."""
 
     STATEMENT = "statement"
@@ -30,7 +30,7 @@ class Kind(str, Enum):
 
 
 # The kinds of pin that a driver may have caused without the application's knowledge.
-BY_DRIVER = (Kind.DRIVER_QUERY, Kind.UNPARSED_SET, Kind.UNKNOWN)
+BY_DRIVER = (Keeping.DRIVER_QUERY, Keeping.UNPARSED_SET, Keeping.UNKNOWN)
 
 
 class Until(Enum):
@@ -50,7 +50,7 @@ class Until(Enum):
 class KeepReason(NamedTuple):
     """Why a session keeps one connection."""
 
-    kind: Kind
+    kind: Keeping
     until: Until
     why: str
     # The statement that caused it, in backquotes, if the digests show one.
@@ -85,7 +85,7 @@ class Session(NamedTuple):
         return self.command == "Sleep"
 
     @property
-    def kind(self) -> Kind | None:
+    def kind(self) -> Keeping | None:
         return self.keep_reason.kind if self.keep_reason else None
 
     @property
@@ -118,7 +118,9 @@ class Session(NamedTuple):
             return self.keep_reason.why
         transaction = f"in a transaction for {self.transaction_age:.1f} s"
         return (
-            transaction if self.keep_reason.kind is Kind.TRANSACTION else f"{self.keep_reason.why}, and {transaction}"
+            transaction
+            if self.keep_reason.kind is Keeping.TRANSACTION
+            else f"{self.keep_reason.why}, and {transaction}"
         )
 
     @property

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from proxydeck.model import catalog
 from proxydeck.model.address import Address
-from proxydeck.model.config import SHUNNED, Definition
+from proxydeck.model.config import SHUNNED, Definition, Kind
 from proxydeck.model.health import Check, Health, Verdict
 from proxydeck.sandbox.layers import Layers
 from proxydeck.sandbox.other_monitors import Ask, OtherMonitors
@@ -33,7 +33,7 @@ class SimMonitor:
     def __init__(self, store: Store, layers: Layers, probe: Probe, ask: Ask, now: float) -> None:
         self._store = store
         self._layers = layers
-        self._probe = probe
+        self._probe, self._ask = probe, ask
         self.others = OtherMonitors(
             store, layers, lambda node, kind: self.cut_off.get(node) or ask(node, kind), self._log
         )
@@ -76,7 +76,8 @@ class SimMonitor:
         self.due = at + self.interval
         if self._layers.variables.get("mysql-monitor_enabled") == "false":
             return
-        everyone = sorted({row.address for row in self._layers.servers.values() if not row.removed})
+        others = {row.address for row in self._layers.servers.values() if not row.removed}.difference(self.nodes())
+        everyone = [*self.nodes(), *(node for node in sorted(others) if self._ask(node, Kind.PLAIN))]
         answers = {node: self.cut_off.get(node) or self._probe(node, *self.login()) for node in everyone}
         if answers and at >= self._ping_due:
             self._ping_due = at + self._setting("ping_interval") / 1000

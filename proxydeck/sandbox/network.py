@@ -74,10 +74,10 @@ class Sandbox:
         node = self.sim_nodes.get(address)
         return node.probe(user, password) if node else refused(address)
 
-    def _answer_check(self, address: Address, kind: Kind) -> Facts | str:
+    def _answer_check(self, address: Address, kind: Kind) -> Facts | str | None:
         node = self.sim_nodes.get(address)
         if node is None or not node.alive:
-            return refused(address)
+            return refused(address) if node else None
         return TOPOLOGIES[kind].node(NodeFrame(address, values=node.values)).facts or "the check's tables are missing"
 
     def _serve(self, address: Address, writes: float) -> bool:

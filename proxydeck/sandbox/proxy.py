@@ -9,7 +9,7 @@ from proxydeck.model.frame import ProxyFrame, Row, Table
 from proxydeck.model.text import number
 from proxydeck.sandbox import admin
 from proxydeck.sandbox.layers import MODULES, Layers, checksum
-from proxydeck.sandbox.monitor import RING, Probe, SimMonitor, refused
+from proxydeck.sandbox.monitor import RING, Probe, SimMonitor
 from proxydeck.sandbox.other_monitors import Ask
 from proxydeck.sandbox.pool import Pool
 from proxydeck.sandbox.schema import MONITOR, STATS, TABLES
@@ -33,7 +33,7 @@ class SimProxy:
         shift: float = 0.0,
         disk: str = ":memory:",
         serve: Callable[[Address, float], bool] = lambda node, writes: True,
-        ask: Ask = lambda node, kind: refused(node),
+        ask: Ask = lambda node, kind: None,
     ) -> None:
         """`shift` seconds are added to every recorded moment. A frame with no tables gives a new installation."""
         self.address = frame.address

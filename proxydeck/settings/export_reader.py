@@ -8,7 +8,7 @@ from pathlib import Path
 
 from proxydeck.errors import InputError
 from proxydeck.model import catalog, columns
-from proxydeck.model.columns import COLUMNS, LARGEST, ColumnKind
+from proxydeck.model.columns import COLUMNS, LARGEST, ColumnKind, TableColumn
 from proxydeck.model.exported import FORMAT, TABLES, VARIABLE_PREFIXES, Exported, FileRow
 from proxydeck.model.frame import Cell, Record
 from proxydeck.model.host_variables import is_host_variable
@@ -65,7 +65,7 @@ def _variables(file: TomlFile, section: str) -> FileRow:
 
     def parse(name: str, value: object) -> tuple[str, Cell]:
         text = _text(name, value, only_text=is_text_variable(name) or is_secret_variable(name))
-        return name, None if text is None else Column(name).parse(text)
+        return name, None if text is None else TableColumn(name).parse(text)
 
     return _cells(file, (section,), values, parse)
 

@@ -175,10 +175,10 @@ async def test_a_load_that_is_taken_back_ships_nothing(desk):
     desk.sim.pin(desk.sim.nodes[1], hostgroup=101, flags=0)
     before, plain = (desk.memory(), desk.sim.layout()), []
     desk.after_each_load(lambda: plain.append(desk.sim.online(5)))
-    assert any("CUTS" in note and "old:3306 in 5" in note for note in (await desk.plan(Load("servers"))).notes)
+    assert any("rows that go take no new work" in note for note in (await desk.plan(Load("servers"))).notes)
     assert (await desk.act(Load("servers"))).status is Status.ROLLED_BACK
     await desk.settle()
-    assert (desk.memory(), desk.sim.layout()) == before and plain == [["old:3306"]] * 2
+    assert (desk.memory(), desk.sim.layout()) == before and plain == [[], ["old:3306"]]
     limits = [desk.sim.sql(f"SELECT max_writers FROM {layer}mysql_galera_hostgroups") for layer in ("", "runtime_")]
     assert limits == [[("2",)], [("1",)]]
 

@@ -135,7 +135,8 @@ async def test_a_node_that_another_cluster_depends_on(desk):
     )
     await desk.settle()
     assert await desk.guards(Reject("db3"), cluster="100") == {"last-writer"}
-    assert any("hostgroup 200" in note for note in (await desk.plan(Drain("db3"), cluster="100")).notes)
+    assert await desk.guards(Drain("db3"), cluster="100") == {"last-writer"}
+    assert any("hostgroup 200" in note for note in (await desk.plan(Drain("db3", hostgroup=100))).notes)
 
 
 async def test_save_does_not_slip_somebodys_edits_onto_disk(desk):

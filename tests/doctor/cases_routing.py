@@ -48,9 +48,17 @@ def inactive(w, bad):
     w.define(f"active = {int(not bad)}")
 
 
-@case("no-definition", "warning", "mysql_galera_hostgroups is empty", clusters=2)
+@case("no-definition", "warning", "db1:3306, db2:3306, db3:3306 are only in plain hostgroups")
 def undefined(w, bad):
     w.load(f"DELETE FROM mysql_galera_hostgroups WHERE writer_hostgroup >= {100 if bad else 200}")
+
+
+@case("no-definition", "warning", "there are no servers")
+def no_servers(w, bad):
+    w.load(
+        "DELETE FROM mysql_galera_hostgroups",
+        "DELETE FROM mysql_servers" if bad else "UPDATE mysql_servers SET port = 1",
+    )
 
 
 @case("failback-pending", "warning", "db1:3306 is offline, and takes over from db2:3306 when it is back")

@@ -148,7 +148,7 @@ def hand_save(world, console, sent):
 
 
 def replication_failover(world, console, sent):
-    """What the read_only monitor does. The sandbox has none, so nothing would put a stale layout right again."""
+    """What the read_only monitor does. The sandbox does not know these hosts, so a stale layout would stay."""
     for admin in (admin for admin in world.sim.admins if not admin.error):
         rows = [row for row in admin.layers.servers.values() if row.hostgroup in (PRIMARY, REPLICA) and not row.removed]
         swapped = [row.at(PRIMARY + REPLICA - row.hostgroup) for row in rows]

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from proxydeck.actions.execution.check_window import phase
+from proxydeck.model.config import Kind
 from proxydeck.model.frame import Table
 from proxydeck.model.health import Check, Health
 from proxydeck.observe.observer import Observer
@@ -43,10 +44,10 @@ def test_only_old_versions_take_every_donor_offline(proxy, version, health):
 
 def test_a_round_over_shared_nodes_is_over_only_when_every_definition_has_had_its_check(proxy):
     before = [5.9, 5.6, 5.3]
-    assert not phase(with_checks(proxy, [*before, 0.9, 0.6])).settled
-    whole = phase(with_checks(proxy, [*before, 0.9, 0.6, 0.3]))
+    assert not phase(with_checks(proxy, [*before, 0.9, 0.6]), Kind.GALERA).settled
+    whole = phase(with_checks(proxy, [*before, 0.9, 0.6, 0.3]), Kind.GALERA)
     assert whole.settled and whole.next_round == pytest.approx(4.1)
 
 
 def test_a_check_that_never_comes_is_given_up_on(proxy):
-    assert phase(with_checks(proxy, [7.6, 7.3, 2.6])).settled
+    assert phase(with_checks(proxy, [7.6, 7.3, 2.6]), Kind.GALERA).settled

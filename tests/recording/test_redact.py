@@ -19,7 +19,7 @@ from proxydeck.recording.aliases import Aliases
 from proxydeck.recording.redact import Redactor
 from proxydeck.topology import interpret
 from proxydeck.topology.galera.monitor import CHECKS
-from proxydeck.topology.galera.scheduler import managers
+from proxydeck.topology.jobs import managers
 from tests.lab import Clock, simulate
 from tests.recording.helpers import film, with_tables, write
 

@@ -7,8 +7,8 @@ from contextlib import closing
 import pytest
 
 from proxydeck.actions.execution.journal import Journal
-from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning.journal_entry import Status
+from proxydeck.actions.verbs.reweight import Reweight
 from proxydeck.doctor import examine
 from proxydeck.observe.observer import Observer
 from proxydeck.recording import demos
@@ -124,7 +124,7 @@ async def test_planning_and_examining_never_run_on_the_drawing_thread(console, p
 
         monkeypatch.setattr(owner, name, spying)
 
-    spy(Intent, "plan")
+    spy(Reweight, "plan")
     spy(examine, "report")
     deck = await console(feed=ReplayFeed(player, Settings(), demo=False))
     await deck.press("7", "right", "1", "G", "W")

@@ -1,7 +1,14 @@
 """The console on the other topologies, and the verbs of the Hostgroups view."""
 
-from tests.lab import READER
+import pytest
+
+from tests.lab import READER, simulate
 from tests.lab.topologies import PLAIN, group, plain, rearrange, replication, rows
+
+
+@pytest.fixture
+def sim():
+    return simulate()
 
 
 async def select(deck, *words):

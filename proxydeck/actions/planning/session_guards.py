@@ -7,7 +7,7 @@ from proxydeck.actions.planning.move import RowKey
 from proxydeck.actions.planning.plan import Guard, Options
 from proxydeck.model import insert_ids
 from proxydeck.model.address import Address
-from proxydeck.model.sessions import BY_DRIVER, Kind, Session, Until, summary, whose
+from proxydeck.model.sessions import BY_DRIVER, Keeping, Session, Until, summary, whose
 from proxydeck.model.snapshot import Snapshot
 
 NAMES = ("pinned-sessions", "multiplexing-off", "last-insert-id")
@@ -39,7 +39,7 @@ class SwitchRows(NamedTuple):
     def excuses(self, proxy: Address, session: Session, options: Options) -> bool:
         """Whether the switch goes ahead without waiting for the session."""
         # Such a session has no flag, no transaction and no insert id. Only then does ProxySQL retry.
-        stateless = (session.kind, session.until) == (Kind.UNKNOWN, Until.NEXT_STATEMENT)
+        stateless = (session.kind, session.until) == (Keeping.UNKNOWN, Until.NEXT_STATEMENT)
         left = options.leave_pinned and session.outlasts_its_work and self.can_leave(proxy, session)
         return session.moves_by_itself or left or (stateless and session.row in self.retried.get(proxy, ()))
 

@@ -23,7 +23,9 @@ class Drain(NodeIntent):
         clusters, node = self.find_everywhere(context, self.hostgroup)
         main = context.snapshot.topology_of(clusters[0])
         if self.maint_mode and not (main.monitor.rebuilds_rows or main.drains_on_node):
-            raise InputError(f"Nothing in {clusters[0].definition.name} looks at pxc_maint_mode. Drop --maint-mode.")
+            raise InputError(
+                f"Nothing in {clusters[0].definition.name} looks at the maintenance mode. Drop --maint-mode."
+            )
         draining = Draining(context.snapshot, node, self.hostgroup)
         for cluster in clusters:
             draining.drain(cluster, on_node=self.maint_mode)

@@ -64,7 +64,7 @@ def proxies_differ(scope: ClusterScope) -> Iterator[Evidence]:
         return
     clusters = {proxy.address: snapshot.cluster_on(proxy, scope.definition.writer) for proxy in readable}
     fix = "Give them the same rows. Actions such as `proxydeck reweight`, `add` and `set` apply to every proxy."
-    if absent := [address for address, cluster in clusters.items() if cluster is None]:
+    if absent := [a for a, cluster in clusters.items() if cluster is None or not cluster.definition.has_writer]:
         yield Evidence(f"{scope.definition.name} is not defined on {some(absent)}.", "Run `proxydeck setup` there.")
         return
     for topic, describe in (("order of election is", _order), ("definition has", _terms)):

@@ -20,15 +20,15 @@ from proxydeck.model import catalog, insert_ids
 from proxydeck.model.connections import DETAILS_VARIABLE
 from proxydeck.model.digests import Effect
 from proxydeck.model.session_reasons import INSERT_DELAY, MORE_DETAILS
-from proxydeck.model.sessions import BY_DRIVER, KeepReason, Kind, Session, Until, by_reason, count, summary, whose
+from proxydeck.model.sessions import BY_DRIVER, Keeping, KeepReason, Session, Until, by_reason, count, summary, whose
 from proxydeck.model.text import age, listing, number, plural
 
 _OTHERWISE = "Until then a switch needs --leave-pinned or --kill-after."
 _FIXES = {
-    Kind.UNPARSED_SET: "Make that setting in the nodes' own configuration, and not in the client.",
-    Kind.FAST_FORWARD: "Set fast_forward=0 for that user, and have its clients reconnect.",
-    Kind.MULTIPLEXING_OFF: "Turn multiplexing on for them, if the application keeps no state on its connections.",
-    Kind.STATE: "Only the client can end that state. Stop it, or have it reconnect, before the switch.",
+    Keeping.UNPARSED_SET: "Make that setting in the nodes' own configuration, and not in the client.",
+    Keeping.FAST_FORWARD: "Set fast_forward=0 for that user, and have its clients reconnect.",
+    Keeping.MULTIPLEXING_OFF: "Turn multiplexing on for them, if the application keeps no state on its connections.",
+    Keeping.STATE: "Only the client can end that state. Stop it, or have it reconnect, before the switch.",
 }
 _WHAT_IT_DOES = {
     Effect.SYSTEM_VARIABLE: "It only reads system variables, but ProxySQL pins the session for it.",
@@ -77,7 +77,7 @@ def _unlisted(scope: ClusterScope) -> Iterator[Evidence]:
 
 def _fix(scope: ClusterScope, reason: KeepReason, sessions: Sequence[Session]) -> str:
     pins = [pin for pin in needless_pins(scope.proxy) if pin.statement.short in reason.statement]
-    if pins and reason.kind is not Kind.UNKNOWN and (rule := pins[0].covered_by):
+    if pins and reason.kind is not Keeping.UNKNOWN and (rule := pins[0].covered_by):
         older = plural(count(sessions), "older session")
         return (
             f"Rule {rule} keeps new sessions free. {older} still pinned: "
