@@ -26,7 +26,7 @@ KEYWORD_COLUMNS = (
     "viable_candidate",
 )  # fmt: skip
 KEYWORD = re.compile(
-    r"ONLINE|SHUNNED(_REPLICATION_LAG)?|OFFLINE_(SOFT|HARD)|YES|NO|((CASELESS|GLOBAL),? ?)+"
+    r"ONLINE|SHUNNED(_REPLICATION_LAG)?|OFFLINE_(SOFT|HARD)|YES|NO|[01]|((CASELESS|GLOBAL),? ?)+"
     r"|Sleep|Query|Connect|Connecting client|Init DB|Prepare|Execute|Ping|Fast forward|Delay|None"
     r"|Binlog Dump( GTID)?|Slave_(IO|SQL|worker)|Daemon|Killed"
     rf"|{'|'.join(COUNTERS)}|connection|commit|delay|write|read|row|table|global"

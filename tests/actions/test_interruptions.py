@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -12,6 +13,7 @@ from proxydeck.actions.planning.plan import Options
 from proxydeck.actions.planning.rule_order import Place
 from proxydeck.actions.verbs.accept import Accept
 from proxydeck.actions.verbs.add import Add
+from proxydeck.actions.verbs.apply import ApplyFile
 from proxydeck.actions.verbs.drain import Drain
 from proxydeck.actions.verbs.keep_writer import KeepWriter
 from proxydeck.actions.verbs.kill import Kill
@@ -32,6 +34,7 @@ from proxydeck.actions.verbs.user import SetUser
 from proxydeck.errors import LinkError
 from proxydeck.observe.observer import Observer
 from tests.actions.staged_faults import Killed, die
+from tests.lab import topologies
 from tests.lab.simulated import Simulation
 
 EDIT = "UPDATE mysql_servers SET weight=2000 WHERE hostname='db3'"
@@ -77,6 +80,27 @@ VERBS = {
 }
 
 
+def under(topology):
+    async def arrange(desk):
+        topologies.rearrange(desk.sim, topology)
+        await desk.settle()
+
+    return arrange
+
+
+ELSEWHERE = {
+    "group-promote": (Promote("db2"), under(topologies.group)),
+    "group-drain": (Drain("db1"), under(topologies.group)),
+    "replication-drain": (Drain("db2"), under(topologies.replication)),
+    "checker-drain": (Drain("db1"), under(topologies.checker)),
+    "plain-remove": (Remove("db3"), under(topologies.plain)),
+    "apply": (ApplyFile.read(Path(__file__).parents[1] / "samples" / "a-new-writer.toml"), None),
+}
+# To keep within its time, CI takes one of those, and only kills it.
+KILLED = [*VERBS, *(["group-promote"] if os.environ.get("CI") else ELSEWHERE)]
+CUT_AND_SIGNALLED = [*VERBS, *([] if os.environ.get("CI") else ELSEWHERE)]
+
+
 def is_change(statement):
     """A renewal of the claim comes with every reading, and counts as part of it."""
     return not (statement.reads_only or statement.sql.startswith("UPDATE proxydeck_claim"))
@@ -86,7 +110,7 @@ def state(desk):
     tables = ("mysql_galera_hostgroups", "mysql_query_rules", "global_variables WHERE variable_name LIKE '%max_conn%'")
     others = [sorted(desk.sim.sql(f"SELECT * FROM {layer}{table}")) for table in tables for layer in ("", "runtime_")]
     others += (desk.sim.sql(f"SELECT max_connections FROM {layer}mysql_users") for layer in ("", "runtime_"))
-    nodes = {str(node): (node.values["wsrep_reject_queries"], node.values["read_only"]) for node in desk.sim.nodes}
+    nodes = {str(node): (node.values.get("wsrep_reject_queries"), node.values["read_only"]) for node in desk.sim.nodes}
     return desk.memory(), desk.sim.layout(), others, nodes
 
 
@@ -97,7 +121,8 @@ class Trial:
     timeout = 2
 
     async def prepare(self, desk_at, verb):
-        self.intent, first = VERBS[verb]
+        self.intent, first = (VERBS | ELSEWHERE)[verb]
+        self.verb = verb
         self.origin = desk_at()
         if first:
             await first(self.origin)
@@ -147,7 +172,8 @@ async def check_recovery(trial, desk, complete):
     desk.sim.before.clear()
     desk.sim.after.clear()
     await desk.settle()
-    assert len(desk.sim.writers()) == (1 if desk.sim.layout() else 0)
+    # The sandbox runs no script, so under the checker only `recover` ends a pause.
+    assert len(desk.sim.writers()) == (1 if desk.sim.layout() else 0) or trial.verb == "checker-drain"
     if not desk.journal.unfinished(desk.sim.proxies):
         assert state(desk) in (trial.before, trial.after)
         return
@@ -160,7 +186,7 @@ async def check_recovery(trial, desk, complete):
     assert state(desk) == (trial.after if completed else trial.before)
 
 
-@pytest.mark.parametrize("verb", VERBS)
+@pytest.mark.parametrize("verb", KILLED)
 async def test_sigkill_after_every_statement_that_changes_anything(desk_at, verb):
     trial = await Trial().prepare(desk_at, verb)
     for number in range(sum(map(is_change, trial.statements))):
@@ -173,7 +199,7 @@ async def test_sigkill_after_every_statement_that_changes_anything(desk_at, verb
             await check_recovery(trial, desk, complete)
 
 
-@pytest.mark.parametrize("verb", VERBS)
+@pytest.mark.parametrize("verb", CUT_AND_SIGNALLED)
 async def test_a_lost_connection_at_every_statement(desk_at, verb):
     def cut():
         raise LinkError("The connection was lost.")
@@ -195,7 +221,7 @@ async def test_a_lost_connection_at_every_statement(desk_at, verb):
             assert state(desk) == trial.after
 
 
-@pytest.mark.parametrize("verb", VERBS)
+@pytest.mark.parametrize("verb", CUT_AND_SIGNALLED)
 async def test_a_signal_at_every_statement_finishes_or_takes_back_the_step(desk_at, verb):
     trial, endings = await Trial().prepare(desk_at, verb), set()
     for number in trial.moments():
@@ -207,8 +233,8 @@ async def test_a_signal_at_every_statement_finishes_or_takes_back_the_step(desk_
         endings.add((outcome.exit, outcome.changed))
         if outcome.exit == 5:
             assert proposal.plan.steps[-1].title in outcome.message.partition("Steps not finished: ")[2]
-            # These two make one change after another. Repeating them makes the rest.
-            if verb in ("remove", "setup"):
+            # These make one change after another. Repeating them makes the rest.
+            if verb in ("remove", "plain-remove", "setup", "apply"):
                 await desk.do(trial.intent)
         assert state(desk) == (trial.after if outcome.changed else trial.before)
     unverified = {(5, True)} if len(proposal.plan.steps) > 1 else set()

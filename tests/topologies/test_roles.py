@@ -65,7 +65,11 @@ async def test_a_sound_set_up_is_healthy_live_and_redacted(arranged, topology):
             (kind, condition, sorted(m.partition(" ")[2] for m in members)) for kind, condition, members in clusters
         ]
 
+    def last_checks(each):
+        return sorted(str(checks[-1].facts) for checks in each.proxy.checks.values())
+
     assert without_hosts(shown(interpret(redacted))) == without_hosts(EXPECTED[topology])
+    assert last_checks(interpret(redacted)) == last_checks(snapshot)
 
 
 @pytest.mark.parametrize(

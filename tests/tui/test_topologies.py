@@ -48,7 +48,9 @@ async def test_a_row_is_drained_and_a_server_added_from_the_hostgroups_view(cons
     assert sim.online(READER) == ["db2:3306"]
     await deck.press("enter", "A")
     await deck.sees("Add a server")
-    await deck.press(*"db1", "enter")
+    await deck.press(*"db1")
+    await deck.focus("Show the plan")
+    await deck.press("enter")
     await deck.sees(f"Plan: add db1:3306 --hostgroup {READER}")
 
 

@@ -62,12 +62,12 @@ def effects(context: Context, reload: Reload, cluster: int | None) -> Iterator[s
         if not all(node in snapshot.nodes and snapshot.nodes[node].is_member for node in involved):
             lack = "a node does not answer" if snapshot.nodes else "there is no node login"
             yield f"The wait for the new writer to catch up is skipped, because {lack}."
-    elif reload.waits and all(move.monitor.rebuilds_rows for move in reload.moves if move.emptied):
+    elif any(move.emptied for move in reload.moves if move.monitor.rebuilds_rows):
         yield f"The writer stays. Reads move away, and open ones get {limit:g} s to end."
-    elif reload.waits:
-        yield f"The rows that go take no new work, and what is open on them gets {limit:g} s to end."
-    elif not cut and not unfenced:
+    elif not (reload.waits or cut or unfenced):
         yield "No connection is cut, and no transaction waits."
+    if any(move.emptied for move in reload.moves if not (move.monitor.rebuilds_rows or move.switches)):
+        yield f"The rows that go take no new work, and what is open on them gets {limit:g} s to end."
     if any(edit.variable == GROUP_PRIMARY for edit in reload.node_edits):
         yield (
             "The group changes its primary during the pause. It first waits for transactions that bypass ProxySQL; "
