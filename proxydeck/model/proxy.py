@@ -251,24 +251,28 @@ class Proxy:
 
     def is_in_use(self, hostgroup: int) -> bool:
         """Whether a user or a rule points at the hostgroup, or a comment in a statement has sent clients there."""
-        return bool(self.routed_to(hostgroup)) or any(
-            row.used or row.queries for row in self.pool if row.hostgroup == hostgroup
-        )
+        return str(hostgroup) in self._senders or hostgroup in self._queried
+
+    @cached_property
+    def _queried(self) -> set[int]:
+        return {row.hostgroup for row in self.pool if row.used or row.queries}
 
     def routed_to(self, hostgroup: int | None) -> list[str]:
         """The runtime users and rules that send traffic to a hostgroup, by name."""
+        return list(self._senders.get(str(hostgroup), ()))
+
+    @cached_property
+    def _senders(self) -> Mapping[str | None, Collection[str]]:
         sources = (
             ("mysql_users", "default_hostgroup", "user {}", "username"),
             ("mysql_query_rules", "destination_hostgroup", "rule {}", "rule_id"),
             ("mysql_query_rules_fast_routing", "destination_hostgroup", "fast routing for {}", "username"),
         )
-        names = (
-            label.format(row.get(key))
-            for table, column, label, key in sources
-            for row in self.records(table, Layer.RUNTIME)
-            if row.get(column) == str(hostgroup) and row.get("active") != "0"
-        )
-        return list(dict.fromkeys(names))
+        names: dict[str | None, dict[str, None]] = {}
+        for table, column, label, key in sources:
+            for row in (row for row in self.records(table, Layer.RUNTIME) if row.get("active") != "0"):
+                names.setdefault(row.get(column), {})[label.format(row.get(key))] = None
+        return names
 
 
 def _by_hostgroup(table: Table) -> dict[int | None, list[Server]]:

@@ -7,6 +7,7 @@ from proxydeck.actions.planning.change import Change, hostgroup_option
 from proxydeck.actions.planning.draft import Draft
 from proxydeck.actions.planning.draining import Draining
 from proxydeck.actions.planning.plan import Context, Guard, Plan
+from proxydeck.connect.wording import LOGIN_REFUSED
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster
 
@@ -51,6 +52,7 @@ def _unready(cluster: Cluster, node: Address) -> list[Guard]:
         return [
             Guard("target-unhealthy", f"{node} is not fit to serve ({facts.summary}), and would get traffic at once.")
         ]
-    if not facts and ((member.failed_check and not member.checks_stale) or (member.state and member.state.error)):
+    is_silent = member.state and member.state.error and LOGIN_REFUSED not in member.state.error
+    if not facts and (member.failed_check if not member.checks_stale else is_silent):
         return [Guard("target-unhealthy", f"{node} does not answer, and would get traffic at once.")]
     return []
