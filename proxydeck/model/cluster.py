@@ -12,6 +12,8 @@ from proxydeck.model.node import NodeState
 from proxydeck.model.stats import PoolRow
 from proxydeck.model.text import plural
 
+SEEMS_DOWN = "It does not answer proxydeck, and ProxySQL has not checked it lately"
+
 
 class Role(str, Enum):
     WRITER = "writer"
@@ -90,6 +92,8 @@ class Member:
     why_unusable: str | None = None
     # What is wrong with it although ProxySQL goes on sending it traffic.
     why_unfit: str | None = None
+    # Whether it does not answer our own login, while ProxySQL has no recent check of it that says otherwise.
+    seems_down: bool = False
 
     @property
     def name(self) -> str | None:
@@ -137,7 +141,7 @@ class Member:
     @property
     def last_facts(self) -> Facts | None:
         """What ProxySQL's last check found, if that is recent."""
-        return self.checks[-1].facts if self.checks and not self.checks_stale else None
+        return self.checks[-1].facts if self.checks and not (self.checks_stale or self.seems_down) else None
 
     @property
     def facts(self) -> Facts | None:
@@ -159,7 +163,7 @@ class Member:
             return self.state.not_a_member
         if self.lacks_quorum:
             return "no quorum"
-        return "no reply" if self.failed_check else "unknown"
+        return "no reply" if self.failed_check or self.seems_down else "unknown"
 
 
 def role_label(role: Role, *, reads: bool, drained: bool) -> str:
@@ -221,7 +225,7 @@ class Cluster:
     def serving(self) -> tuple[Member, ...]:
         """Nodes that are placed to take traffic, and that can take it."""
         placed = (member for member in self.members if member.role.present and not member.drained)
-        return tuple(m for m in placed if not (m.failed_check or m.lacks_quorum or m.why_unusable))
+        return tuple(m for m in placed if not (m.failed_check or m.seems_down or m.lacks_quorum or m.why_unusable))
 
     @cached_property
     def condition(self) -> Condition:
@@ -230,7 +234,9 @@ class Cluster:
         if known and all(member.lacks_quorum for member in known):
             return Condition.NO_QUORUM
         if not self.definition.has_writer:
-            return self._short_of_outage if self.serving else Condition.NO_SERVER
+            # A firewall can keep us from a server that ProxySQL reaches, so our own failure proves no outage.
+            is_unproven = any(m.seems_down and m.role.present and not m.drained for m in self.members)
+            return self._short_of_outage if self.serving or is_unproven else Condition.NO_SERVER
         # ProxySQL does not replace a writer after one slow check, so that does not count as NO WRITER.
         writers = (m for m in self.members if m.role is Role.WRITER and not m.drained and not m.why_unusable)
         if all(

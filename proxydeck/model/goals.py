@@ -49,7 +49,8 @@ def obstacle(
 def _row_obstacle(goal: Goal, member: Member, hostgroup: int) -> str | None:
     is_open = member.role is not Role.MISSING and any(row.hostgroup == hostgroup and row.serving for row in member.rows)
     if goal is Goal.SERVING:
-        return None if is_open and not member.failed_check else f"it is not serving in hostgroup {hostgroup}"
+        is_up = not (member.failed_check or member.seems_down)
+        return None if is_open and is_up else f"it is not serving in hostgroup {hostgroup}"
     used = sum(row.used for row in member.pool if row.hostgroup == hostgroup)
     in_use = f"it has {plural(used, 'connection')} in use" if used else None
     return f"it is ONLINE in hostgroup {hostgroup}" if is_open else in_use
@@ -75,7 +76,7 @@ def _obstacle(goal: Goal, proxy: Proxy, cluster: Cluster, member: Member, since:
             return f"it is {member.label}{where}"
         return f"it has {plural(member.used, 'connection')} in use{where}" if member.used else None
     if member not in cluster.serving or (goal is Goal.WRITER and member.role is not Role.WRITER):
-        return f"it is {member.label}"
+        return "it does not answer" if member.seems_down else f"it is {member.label}"
     if goal is Goal.WRITER and len(cluster.writers) > cluster.definition.max_writers:
         return "it is one of too many writers"
     return None

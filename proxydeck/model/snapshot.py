@@ -1,6 +1,6 @@
 """Everything that views and plans work from: one frame, interpreted."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeVar
@@ -236,7 +236,10 @@ def _has_address(address: Address, text: str) -> bool:
     return address.host.lower() == host.lower() and port in (None, address.port)
 
 
-def _ambiguous(node: str, found: Iterable[tuple[Cluster, Member]]) -> InputError:
+def _ambiguous(node: str, found: Sequence[tuple[Cluster, Member]]) -> InputError:
+    if len({member.address for _, member in found}) == 1 and not found[0][0].definition.has_writer:
+        hostgroups = listing(cluster.definition.writer for cluster, _ in found)
+        return InputError(f"{node} is in the hostgroups {hostgroups}. Give --hostgroup.")
     matches = listing(f"{member.address} in {cluster.definition.writer}" for cluster, member in found)
     return InputError(f"{node!r} matches {matches}. Give host:port, and --cluster if that is not enough.")
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from proxydeck.model import catalog, quorum
 from proxydeck.model import client_counts as counts
 from proxydeck.model.address import Address
-from proxydeck.model.cluster import Cluster, Condition, Member, Role
+from proxydeck.model.cluster import SEEMS_DOWN, Cluster, Condition, Member, Role
 from proxydeck.model.config import Kind
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import some
@@ -62,7 +62,8 @@ def of_placement(cluster: Cluster, skew: float) -> str:
             f"read_only is off on {some(cluster.writers)}, so writes are spread over servers that may not share them."
         )
     if cluster.condition is Condition.DEGRADED:
-        return next((f"{member.called}: {member.why_unfit}." for member in cluster.members if member.why_unfit), "")
+        troubles = ((m.called, SEEMS_DOWN if m.seems_down else m.why_unfit) for m in cluster.members)
+        return next((f"{called}: {trouble}." for called, trouble in troubles if trouble), "")
     if cluster.condition is not Condition.NO_WRITER:
         return ""
     if quorum.is_all_down(cluster):
@@ -75,16 +76,22 @@ def of_placement(cluster: Cluster, skew: float) -> str:
         return f"The writer {writer.called} {'is drained' if writer.drained else 'does not pass its checks'}."
     for member in (member for member in cluster.members if member.role is Role.FAILING and member.returning):
         if member.state and member.state.error:
-            return f"{member.called} does not answer, and ProxySQL has not elected another writer yet."
+            chooser = cluster.definition.script.name if cluster.definition.script else "ProxySQL"
+            return f"{member.called} does not answer, and {chooser} has not elected another writer yet."
         if not member.is_shunned_for_lag:
-            return f"ProxySQL has shunned {member.called} after failed connections, {_why_refusing(member)}."
+            return f"ProxySQL has shunned {member.called} after failed connections, {_why_refusing(cluster, member)}."
+    for member in (member for member in cluster.members if member.drained and member.state):
+        if cluster.definition.kind is Kind.REPLICATION and member.facts and member.facts.takes_writes:
+            return f"{member.called} is writable, but drained. `proxydeck undrain {member.called}` lets it take writes."
     states = (f"{member.called} is {member.role} ({trouble_of(member)})" for member in cluster.members)
     return f"No node can write: {some(states, 3)}." if cluster.members else "The cluster has no servers."
 
 
-def _why_refusing(member: Member) -> str:
+def _why_refusing(cluster: Cluster, member: Member) -> str:
     if member.state and member.state.is_full:
         return f"and {member.called} has all {member.state.count('max_connections')} that it allows"
+    if cluster.definition.script:
+        return "although its last ping passed. It may have gone down since, refuse a user's login, or be full"
     return "although it passes its checks. It may refuse a user's login, or be full. ProxySQL's log tells which"
 
 

@@ -3,15 +3,19 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from proxydeck.connect.wording import is_unreachable
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
-from proxydeck.model.cluster import Cluster, Member, Role, role_of
+from proxydeck.model.cluster import SEEMS_DOWN, Cluster, Member, Role, role_of
 from proxydeck.model.config import OFFLINE_SOFT, Definition, Server
 from proxydeck.model.health import failure, failures_in_a_row
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.text import age, listing, plural
 from proxydeck.model.weight_tags import weight_before_drain
+
+# For this many seconds, a check that passed counts for more than a failure of our own login.
+_CHECK_OUTWEIGHS = 30
 
 
 def read_members(proxy: Proxy, definition: Definition, nodes: Mapping[Address, NodeState]) -> list[Member]:
@@ -34,6 +38,8 @@ def _member(proxy: Proxy, definition: Definition, rows: list[Server], role: Role
     pool = (proxy.pool_by_key.get((hostgroup, address)) for hostgroup in definition.hostgroups)
     serving = [row for row in rows if row.hostgroup in definition.serving_hostgroups]
     closed = [row for row in serving or rows if not row.weight or (row.soft and not definition.script)]
+    is_confirmed = bool(checks) and (checks[-1].facts is None or proxy.now - checks[-1].at < _CHECK_OUTWEIGHS)
+    seems_down = bool(state and state.error and is_unreachable(state.error)) and not is_confirmed
     return Member(
         address=address,
         role=role,
@@ -51,6 +57,7 @@ def _member(proxy: Proxy, definition: Definition, rows: list[Server], role: Role
         state=state,
         lag=None,
         why_unusable=next((proxy.why_unusable(row) for row in serving if row.online), None),
+        seems_down=seems_down,
     )
 
 
@@ -86,6 +93,8 @@ def why_shunned(member: Member) -> str:
 
 
 def _caveats(proxy: Proxy, definition: Definition, member: Member) -> Iterator[str]:
+    if member.seems_down:
+        yield f"{SEEMS_DOWN}."
     if member.why_unfit:
         yield f"{member.why_unfit}."
     if member.why_unusable:

@@ -74,7 +74,7 @@ class Plain(Topology):
             return f"ONLINE, with {member.weight / total:.0%} of the hostgroup's weight."
 
         cluster = members.explained(proxy, definition, found, placement)
-        # Nothing depends on the pings here, so any sign of life will do.
+        # Nothing depends on the pings here, so an answer to our own login will do as well.
         return replace(cluster, watched=all(map(_is_seen, found)))
 
 
@@ -91,5 +91,4 @@ def _with_trouble(member: Member) -> Member:
 
 
 def _is_seen(member: Member) -> bool:
-    answers = member.state is not None and not member.state.error
-    return not member.checks_stale or answers or any(row.used or row.free for row in member.pool)
+    return not member.checks_stale or (member.state is not None and not member.state.error)

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from types import MappingProxyType
 
@@ -137,7 +138,7 @@ class Replication(Topology):
         }
     )
     node_status = server.STATUS
-    node_variables = server.VARIABLES
+    node_variables = (*server.VARIABLES, *server.OTHER_MEANS)
     further_values = server.FURTHER
     name_variable = "hostname"
 
@@ -153,11 +154,31 @@ class Replication(Topology):
     def read_cluster(self, proxy: Proxy, definition: Definition, nodes: Mapping[Address, NodeState]) -> Cluster:
         found = [members.with_replication(member) for member in members.read_members(proxy, definition, nodes)]
         writers = [member.address for member in found if member.role is Role.WRITER]
+        if writers:
+            by_address = {str(member.address): member for member in found}
+            found = [replace(each, why_unfit=each.why_unfit or _why_cut_off(each, by_address)) for each in found]
         return members.explained(proxy, definition, found, lambda member: _placement(member, writers))
 
     def new_rows(self, definition: Definition, row: Server) -> list[Server]:
         """It joins as a reader. The monitor makes it a writer if it has read_only=0."""
         return [row.at(definition.reader)]
+
+
+def _why_cut_off(member: Member, by_address: Mapping[str, Member]) -> str | None:
+    """Why a reader does not get the writer's changes. Its sources are followed for as long as they are members."""
+    if member.role is not Role.READER or member.drained:
+        return None
+    origin = member
+    for _ in by_address:
+        if not isinstance(origin.state, server.ServerNode):
+            break
+        if origin.state.stands_alone and origin.facts and origin.facts.read_only:
+            source = "nobody" if origin is member else f"{origin.called}, which is not the writer"
+            return f"It replicates from {source}, so it serves old data"
+        if origin.role is Role.WRITER or origin.state.source not in by_address:
+            break
+        origin = by_address[origin.state.source]
+    return None
 
 
 def _placement(member: Member, writers: Sequence[Address]) -> str:

@@ -14,6 +14,9 @@ from proxydeck.model.versions import release
 STATUS = ("threads_connected",)
 # The GTIDs are not kept. They are turned into a count of transactions.
 _GTIDS = ("gtid_current_pos", "gtid_executed")
+_GROUP = "group_replication_group_name"
+# These show that a server gets changes by other means than a replication channel.
+OTHER_MEANS = ("wsrep_on", "innodb_read_only", _GROUP)
 VARIABLES = (
     "character_set_server",
     "collation_server",
@@ -130,6 +133,17 @@ class ServerNode(AnyServer):
         if sql != "Yes":
             return "stopped" if io == "No" else "SQL stopped"
         return {"Yes": REPLICATING, "No": "IO stopped"}.get(io, "connecting")
+
+    @property
+    def source(self) -> str:
+        """The address from which it replicates, as it has been told it."""
+        return self.values.get("replica_source", "")
+
+    @property
+    def stands_alone(self) -> bool:
+        """Whether it is known to get nobody's changes: through no channel, cluster or shared storage."""
+        has_other_means = self.flag("wsrep_on") or self.flag("innodb_read_only") or self.values.get(_GROUP)
+        return bool(self.facts) and not (has_other_means or {"replica_io", "replica_unread"} & self.values.keys())
 
     @property
     def uuid(self) -> str | None:

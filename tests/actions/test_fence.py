@@ -178,7 +178,7 @@ async def test_a_load_that_is_taken_back_ships_nothing(desk):
     assert any("rows that go take no new work" in note for note in (await desk.plan(Load("servers"))).notes)
     assert (await desk.act(Load("servers"))).status is Status.ROLLED_BACK
     await desk.settle()
-    assert (desk.memory(), desk.sim.layout()) == before and plain == [[], ["old:3306"]]
+    assert (desk.memory(), desk.sim.layout()) == before and plain == [["old:3306"]] * 2
     limits = [desk.sim.sql(f"SELECT max_writers FROM {layer}mysql_galera_hostgroups") for layer in ("", "runtime_")]
     assert limits == [[("2",)], [("1",)]]
 

@@ -71,10 +71,7 @@ VERBS = {
     "set-definition": (Set("writer_is_also_reader", "1"), None),
     "set-variable": (Set("mysql-max_connections", "77"), None),
     "set-node": (Set("read_only", "on", "db1"), None),
-    "set-server": (SetOnServer("db2", {"max_connections": "77"}), None),
     "rule-add": (AddRule({"match_digest": "^SHOW", "timeout": "5"}, Place(before=2)), None),
-    "rule-move": (MoveRule(2, Place(9)), None),
-    "user-set": (SetUser("app", {"max_connections": "77"}), None),
     "setup": (Setup(("db1",), split=True), forget_the_cluster),
     "undo": (Undo(), lambda desk: desk.do(Promote("db2"))),
 }
@@ -88,17 +85,20 @@ def under(topology):
     return arrange
 
 
-ELSEWHERE = {
+FURTHER_VERBS = {
     "group-promote": (Promote("db2"), under(topologies.group)),
     "group-drain": (Drain("db1"), under(topologies.group)),
     "replication-drain": (Drain("db2"), under(topologies.replication)),
     "checker-drain": (Drain("db1"), under(topologies.checker)),
     "plain-remove": (Remove("db3"), under(topologies.plain)),
+    "set-server": (SetOnServer("db2", {"max_connections": "77"}), None),
+    "rule-move": (MoveRule(2, Place(9)), None),
+    "user-set": (SetUser("app", {"max_connections": "77"}), None),
     "apply": (ApplyFile.read(Path(__file__).parents[1] / "samples" / "a-new-writer.toml"), None),
 }
 # To keep within its time, CI takes one of those, and only kills it.
-KILLED = [*VERBS, *(["group-promote"] if os.environ.get("CI") else ELSEWHERE)]
-CUT_AND_SIGNALLED = [*VERBS, *([] if os.environ.get("CI") else ELSEWHERE)]
+KILLED = [*VERBS, *(["group-promote"] if os.environ.get("CI") else FURTHER_VERBS)]
+CUT_AND_SIGNALLED = [*VERBS, *([] if os.environ.get("CI") else FURTHER_VERBS)]
 
 
 def is_change(statement):
@@ -121,7 +121,7 @@ class Trial:
     timeout = 2
 
     async def prepare(self, desk_at, verb):
-        self.intent, first = (VERBS | ELSEWHERE)[verb]
+        self.intent, first = (VERBS | FURTHER_VERBS)[verb]
         self.verb = verb
         self.origin = desk_at()
         if first:

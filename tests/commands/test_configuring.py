@@ -59,7 +59,8 @@ def test_setup_takes_an_empty_proxy_to_split_traffic_that_survives_a_restart(rea
 @pytest.mark.parametrize("source", ["node_incoming_address", "wsrep_cluster_address"])
 async def test_members_are_found_without_their_incoming_addresses(galera, labs, monkeypatch, source):
     # A running node cannot be made to report AUTO, so the other sources are taken away instead.
-    monkeypatch.setattr(Galera, "peer_lists", [each for each in Galera.peer_lists if source in each.sql])
+    kept = [each for each in Galera.members.peer_lists if source in each.sql]
+    monkeypatch.setattr(Galera, "members", Galera.members._replace(peer_lists=kept))
     labs["sandbox"].empty()
     network = LiveNetwork(labs["sandbox"].settings)
     try:

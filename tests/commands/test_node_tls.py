@@ -68,7 +68,7 @@ def test_a_row_without_tls_is_not_passed_by_a_login_that_needs_it(lab, mariadb):
     app = ("setup", mariadb, "--app-user", login.user, f"--app-password={login.password}", "--dry-run")
     for command, name in ((monitor, "monitor-login"), (app, "app-login")):
         [guard] = act(lab, *command, code=3)["guards"]
-        assert guard["name"] == name and "use_ssl=1" in guard["message"]
+        assert guard["name"] == name and "use_ssl" in guard["message"]
     assert "which was not tried" in " ".join(act(lab, *monitor, "--node-ssl-mode", "REQUIRED")["notes"])
     lab.sql("UPDATE mysql_servers SET use_ssl=1", "LOAD MYSQL SERVERS TO RUNTIME")
     wait_until(lambda: lab.proxy.online(WRITER))

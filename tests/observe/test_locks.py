@@ -9,6 +9,7 @@ import pytest
 from proxydeck import topology
 from proxydeck.connect.server import ServerLink
 from proxydeck.errors import StatementError
+from proxydeck.model.config import Kind
 from proxydeck.model.frame import Frame, ProxyFrame
 from proxydeck.model.locks import lock_rows, sessions_of, why_no_locks
 from proxydeck.observe.locks import read_session, with_locks
@@ -51,7 +52,7 @@ class Bench:
         return number
 
     async def read(self, login=None):
-        kind, address = topology.TOPOLOGIES[0], self.server.address
+        kind, address = topology.TOPOLOGIES[Kind.GALERA], self.server.address
         with closing(ServerLink(address, login or self.dba, 10, admin=False)) as link:
             node = await with_locks(link, await read_node(link, address, kind), kind)
         return topology.interpret(Frame(0, (ProxyFrame(address),), (node,))), node

@@ -152,3 +152,33 @@ async def test_a_plain_hostgroup_stands_beside_a_galera_cluster(desk):
 )
 def test_gtids_are_counted_and_not_kept(values, count):
     assert server.counted(values) == {"gtid_transactions": str(count)}
+
+
+async def test_a_dead_server_is_seen_without_the_monitor(arranged):
+    desk = await arranged(plain, "SET mysql-monitor_enabled='false'", "LOAD MYSQL VARIABLES TO RUNTIME")
+    db1 = desk.sim.nodes[0]
+    db1.kill()
+    desk.clock.advance(60)
+    snapshot = await desk.snapshot()
+    assert shown(snapshot)[0] == ("plain", "DEGRADED", ["db1 server no reply"])
+    assert obstacle(Goal.SERVING, snapshot, snapshot.clusters[0].definition.writer, db1.address, 0, patient=True)
+    desk.sim.node_login = False
+    assert shown(await desk.snapshot())[0][1] == "UNMONITORED"
+
+
+async def test_readers_that_do_not_follow_the_new_writer_degrade_the_cluster(arranged):
+    desk = await arranged(replication)
+    db1, db2, _ = desk.sim.nodes
+    db1.set(read_only="ON")
+    db2.set(read_only="OFF", replica_io=None)
+    await desk.settle()
+    [cluster] = (await desk.snapshot()).clusters
+    assert str(cluster.condition) == "DEGRADED"
+    assert [member.why_unfit for member in cluster.members] == [
+        None,
+        "It replicates from nobody, so it serves old data",
+        "It replicates from db1:3306, which is not the writer, so it serves old data",
+    ]
+    # Replication hostgroups are also used in front of Galera, whose nodes have no channel.
+    db1.set(wsrep_on="ON")
+    assert str((await desk.snapshot()).clusters[0].condition) == "HEALTHY"

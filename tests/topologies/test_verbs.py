@@ -101,7 +101,7 @@ async def test_an_unused_hostgroup_may_be_emptied(arranged):
     await desk.do(Add("db3", hostgroup=PLAIN))
     await desk.do(Reweight("db3", 9, hostgroup=PLAIN))
     assert [row[::3] for row in desk.sim.layout() if row[1] == "db3:3306"] == [(READER, 1), (PLAIN, 9)]
-    with pytest.raises(InputError, match="db3:3306 in 101, db3:3306 in 200"):
+    with pytest.raises(InputError, match="hostgroups 101, 200. Give --hostgroup"):
         await desk.plan(Remove("db3"))
     await desk.do(Remove("db3", PLAIN))
     assert serving(desk, "db3") == [READER]
@@ -275,3 +275,11 @@ async def test_under_perconas_script_a_weight_goes_to_its_lists_too(arranged):
     desk = await arranged(handler)
     await desk.do(Reweight("db3", 50, hostgroup=READER))
     assert [row[::3] for row in desk.sim.layout() if row[1] == "db3:3306"] == [(101, 50), (8100, 998), (8101, 50)]
+
+
+@pytest.mark.parametrize("topology", [plain, replication])
+async def test_neither_undrain_nor_undo_reopens_a_stopped_replica(arranged, topology):
+    desk = await arranged(topology)
+    await desk.do(Drain("db3"))
+    desk.sim.nodes[2].set(replica_sql="No")
+    assert await desk.guards(Undrain("db3")) == await desk.guards(Undo()) == {"target-unhealthy"}

@@ -67,7 +67,7 @@ class CheckLogView(View[Any]):
             return [row.what, styled(row.why, "muted")]
         if row.facts is None:
             return [styled(row.error, "critical"), styled("The check failed, so the node's state is unknown.", "muted")]
-        return [", ".join(f"{name} {value}" for name, value in row.facts.in_words.items())]
+        return [", ".join(f"{name} {value}" for name, value in row.facts.in_words.items() if value)]
 
     def action_changes_only(self) -> None:
         self._changes_only = not self._changes_only

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from proxydeck.actions.planning.edits import Edit, NodeEdit, edited, joined, node_edit
 from proxydeck.actions.planning.node_rows import chosen_hostgroups, edit_rows
+from proxydeck.actions.planning.plan import Guard
 from proxydeck.actions.planning.ranking import Nodes, edit_nodes, keep_writers
 from proxydeck.errors import InputError
 from proxydeck.model.address import Address
@@ -128,3 +129,18 @@ def _above(cluster: Cluster, nodes: Nodes, node: Address) -> Nodes:
         return row
 
     return {address: [raised(row) for row in rows] for address, rows in nodes.items()}
+
+
+def unready(snapshot: Snapshot, cluster: Cluster, node: Address) -> list[Guard]:
+    """Refuse to open the rows of a node that cannot serve, where no monitor would keep clients away from it."""
+    if snapshot.topology_of(cluster).monitor.pause_status or cluster.definition.script:
+        return []
+    member = cluster.by_address[node]
+    facts = member.state.facts if member.state else None
+    if facts and (facts.rejects or not facts.in_sync):
+        return [
+            Guard("target-unhealthy", f"{node} is not fit to serve ({facts.summary}), and would get traffic at once.")
+        ]
+    if not facts and (member.seems_down or (member.failed_check and not member.checks_stale)):
+        return [Guard("target-unhealthy", f"{node} does not answer, and would get traffic at once.")]
+    return []

@@ -189,7 +189,8 @@ def _after(snapshot: Snapshot, plan: Plan) -> Snapshot:
 
 
 def _notes(snapshot: Snapshot, cluster: Cluster, node: Address, only: int | None) -> list[str]:
-    notes = [f"{node} is deleted from ProxySQL once no client uses it. The server itself is not changed."]
+    place = "ProxySQL" if only is None else f"hostgroup {only}"
+    notes = [f"{node} is deleted from {place} once no client uses it. The server itself is not changed."]
     own = cluster.definition.hostgroups if only is None else (only,)
     rows = (row for proxy in snapshot.answering for row in proxy.servers(Layer.MEMORY))
     if others := sorted({row.hostgroup for row in rows if row.address == node and row.hostgroup not in own}):

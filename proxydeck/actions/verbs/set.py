@@ -12,6 +12,7 @@ from proxydeck.actions.planning.draft import Draft, plan_change
 from proxydeck.actions.planning.edits import Edit, node_edit, server_edits
 from proxydeck.actions.planning.plan import Context, Guard, Plan
 from proxydeck.actions.planning.ranking import Nodes, edit_nodes, keep_writers
+from proxydeck.actions.verbs.set_server import SETTABLE
 from proxydeck.errors import InputError, Refused
 from proxydeck.model import catalog
 from proxydeck.model.address import Address
@@ -80,7 +81,8 @@ class Set(Intent):
             return _on_node(context, node, name.rpartition(".")[2], self.value)
         if self.node is not None:
             if name not in switches:
-                raise InputError(f"{self.name!r} cannot be set on a node. Choose from: {listing(switches)}.")
+                advice = f"Choose from: {listing([*switches, *SETTABLE])}. `proxydeck reweight` sets a weight."
+                raise InputError(f"{self.name!r} cannot be set on a node. {advice}")
             return _on_node(context, self.node, name, self.value)
         if name in switches:
             raise InputError(f"{name} belongs to a node. Say which with --node.")

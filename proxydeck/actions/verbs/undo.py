@@ -9,16 +9,20 @@ from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning import recovery
 from proxydeck.actions.planning.change import Change
 from proxydeck.actions.planning.draft import plan_change
-from proxydeck.actions.planning.edits import Edit
+from proxydeck.actions.planning.draining import unready
+from proxydeck.actions.planning.edits import SERVERS_TABLE, Edit
 from proxydeck.actions.planning.journal_entry import Status
-from proxydeck.actions.planning.plan import Context, Plan
+from proxydeck.actions.planning.plan import Context, Guard, Plan
 from proxydeck.actions.planning.recovered_rows import applied, is_in_place, with_present_secrets, without_logins
 from proxydeck.errors import InputError
+from proxydeck.model.address import Address
+from proxydeck.model.config import ONLINE
 from proxydeck.model.dead_rules import CONDITIONS
 from proxydeck.model.frame import Record
 from proxydeck.model.router import RULES, USERS
 from proxydeck.model.secrets import has_token
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.text import number
 from proxydeck.observe.observer import Observer
 
 _TOOK_EFFECT = (Status.DONE, Status.DIVERGED)
@@ -72,6 +76,7 @@ class Undo(JournalIntent):
         conflicts += (edit.subject for edit in changed)
         guards = [recovery.changed_since(conflicts)] if conflicts else []
         guards += absent_proxies(entry, context.snapshot)
+        guards += _reopened_unready(context.snapshot, edits)
         for user in user_logins.shut_out(edits):
             guards += user_logins.in_use(user, self.clients.get(user))
         others = [edit for edit in entry.reverse if edit.table != USERS]
@@ -79,6 +84,22 @@ class Undo(JournalIntent):
         title, already = f"undo {entry.title}", f"`{entry.title}` is already undone."
         change = Change(title, entry.cluster, None, edits, node_edits, guards=guards, notes=notes, already=already)
         return plan_change(context, change)
+
+
+def _reopened_unready(snapshot: Snapshot, edits: Sequence[Edit]) -> list[Guard]:
+    """What `undrain` would say about the rows that these edits open."""
+    opened = {
+        (number(edit.key["hostgroup_id"]), Address(edit.key["hostname"] or "", number(edit.key["port"])))
+        for edit in edits
+        if edit.table == SERVERS_TABLE and edit.before and edit.changes.get("status") == ONLINE
+    }
+    homes = ((cluster, node) for cluster in snapshot.clusters for node in cluster.by_address)
+    return [
+        guard
+        for cluster, node in homes
+        if any((hostgroup, node) in opened for hostgroup in cluster.definition.hostgroups)
+        for guard in unready(snapshot, cluster, node)
+    ]
 
 
 def _usable(edits: Sequence[Edit]) -> list[Edit]:

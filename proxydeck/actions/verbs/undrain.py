@@ -5,11 +5,8 @@ from dataclasses import dataclass
 from proxydeck.actions.intent import NodeIntent
 from proxydeck.actions.planning.change import Change, hostgroup_option
 from proxydeck.actions.planning.draft import Draft
-from proxydeck.actions.planning.draining import Draining
-from proxydeck.actions.planning.plan import Context, Guard, Plan
-from proxydeck.connect.wording import LOGIN_REFUSED
-from proxydeck.model.address import Address
-from proxydeck.model.cluster import Cluster
+from proxydeck.actions.planning.draining import Draining, unready
+from proxydeck.actions.planning.plan import Context, Plan
 
 
 @dataclass(frozen=True)
@@ -37,22 +34,7 @@ class Undrain(NodeIntent):
         draft = Draft(context, change)
         draft.add_usual_steps()
         for cluster in clusters:
-            if not (context.snapshot.topology_of(cluster).monitor.pause_status or cluster.definition.script):
-                draft.guards_if_acting += _unready(cluster, node)
+            draft.guards_if_acting += unready(context.snapshot, cluster, node)
         if self.failback:
             draft.guard_failback(node)
         return draft.plan()
-
-
-def _unready(cluster: Cluster, node: Address) -> list[Guard]:
-    """Refuse a node that cannot serve, where no monitor would keep clients away from it."""
-    member = cluster.by_address[node]
-    facts = member.state.facts if member.state else None
-    if facts and (facts.rejects or not facts.in_sync):
-        return [
-            Guard("target-unhealthy", f"{node} is not fit to serve ({facts.summary}), and would get traffic at once.")
-        ]
-    is_silent = member.state and member.state.error and LOGIN_REFUSED not in member.state.error
-    if not facts and (member.failed_check if not member.checks_stale else is_silent):
-        return [Guard("target-unhealthy", f"{node} does not answer, and would get traffic at once.")]
-    return []

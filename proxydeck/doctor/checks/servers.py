@@ -21,7 +21,7 @@ _LONG_LAG = 30
 def server_down(scope: ClusterScope) -> Iterator[Evidence]:
     is_outage = scope.cluster.condition is Condition.NO_SERVER and scope.proxy.is_in_use(scope.definition.writer)
     for member in scope.members:
-        is_out = member.role in (Role.OFFLINE, Role.FAILING) or member.failed_check
+        is_out = member.role in (Role.OFFLINE, Role.FAILING) or member.failed_check or member.seems_down
         if is_out and not (member.drained or member.is_shunned_for_lag):
             yield Evidence(
                 f"{member.address} is not serving in {scope.definition.name}. {member.reason}",
