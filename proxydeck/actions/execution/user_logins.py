@@ -1,8 +1,10 @@
-"""What only a proxy itself can tell about a user: its password, its clients, and whether the name is taken."""
+"""What a snapshot does not tell about a user: its password, whether the nodes take it, and who has its name."""
 
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
-from proxydeck.actions.execution.monitor_login import read_secret
+from proxydeck.actions.execution.monitor_login import LoginTrial, on_all_proxies, read_secret
+from proxydeck.actions.planning import user_nodes
 from proxydeck.actions.planning.edits import Edit
 from proxydeck.actions.planning.plan import Guard
 from proxydeck.actions.planning.variables import logins
@@ -12,7 +14,37 @@ from proxydeck.errors import StatementError
 from proxydeck.model import catalog
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.router import USERS
-from proxydeck.model.text import number, plural
+from proxydeck.model.secrets import is_hashed
+from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.text import number, plural, some
+
+
+class UserLogin(NamedTuple):
+    """How trying a user's login on the nodes went."""
+
+    guards: tuple[Guard, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+def needs_trial(edit: Edit) -> bool:
+    is_active = (edit.after or {}).get("active") == "1"
+    return is_active and not edit.changes.keys().isdisjoint(("password", "default_hostgroup", "active"))
+
+
+async def try_login(
+    network: Network, snapshot: Snapshot, proxies: Iterable[Proxy], user: str, password: str, hostgroup: int
+) -> UserLogin:
+    """Try the login on the nodes that the hostgroup has on those proxies."""
+    if is_hashed(password):
+        return UserLogin(notes=("The password is a hash, so the login could NOT be tried on the nodes.",))
+    nodes = on_all_proxies(user_nodes.nodes_of(proxy, hostgroup) for proxy in proxies)
+    if not nodes:
+        return UserLogin(notes=(f"Hostgroup {hostgroup} has no server on which the login could be tried.",))
+    trial = await LoginTrial.of(network, snapshot, nodes, user, password)
+    failed = {*trial.refused, *trial.unreachable, *trial.lacks_tls, *trial.untried_plain}
+    working = sorted(node for node in nodes if node not in failed)
+    notes = [f"The login works on {some(working)}."] if working else []
+    return UserLogin(tuple(trial.app_guards), (*notes, *trial.gaps("The login")))
 
 
 async def stored_password(link: Link, user: str) -> str:

@@ -1,7 +1,7 @@
 """Whether a query rule would do what it appears to, and leave the rules for drivers working."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from proxydeck.actions.planning.driver_rules import is_driver_rule, is_general
 from proxydeck.actions.planning.plan import Guard
@@ -27,22 +27,28 @@ def refuse_useless(rule: Record, router: Router, *, was_dead: bool) -> None:
     """
     if reason := why_rule_is_dropped(rule):
         raise InputError(f"ProxySQL would leave this rule out: {reason}. Correct it.")
-    variables = router.chain.variables
+    for _, mistake in mistakes(rule, router.chain.variables):
+        raise InputError(mistake)
+    dead = dead_rules(router.chain.rules).get(number(rule["rule_id"]))
+    if dead and not dead.awaits_flag and not was_dead:
+        raise InputError(f"The rule could never match: {dead.reason}. Correct it, or give it another place.")
+
+
+def mistakes(rule: Record, variables: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    """Each column that ProxySQL would load and then misread or ignore, with what to say about it."""
     for column in PATTERNS:
         if reason := patterns.why_broken(
             rule.get(column) or "", re2=variables.get("mysql-query_processor_regex") == "2"
         ):
-            raise InputError(f"{column} is not a valid regular expression: {reason}. Correct it.")
+            yield column, f"{column} is not a valid regular expression: {reason}. Correct it."
     if (digest := rule.get("digest")) and stored_digest(digest) is None:
-        raise InputError(f"ProxySQL would ignore the digest {digest[:60]!r}. Take one from `proxydeck queries`.")
+        yield "digest", f"ProxySQL would ignore the digest {digest[:60]!r}. Take one from `proxydeck queries`."
     if variables.get("mysql-query_digests") == "false" and (digest or rule.get("match_digest")):
-        raise InputError(
+        yield (
+            "digest" if digest else "match_digest",
             "mysql-query_digests is false, so ProxySQL would ignore digest and match_digest, and match far more. "
-            "Use match_pattern, or run `proxydeck set mysql-query_digests true`."
+            "Use match_pattern, or run `proxydeck set mysql-query_digests true`.",
         )
-    dead = dead_rules(router.chain.rules).get(number(rule["rule_id"]))
-    if dead and not dead.awaits_flag and not was_dead:
-        raise InputError(f"The rule could never match: {dead.reason}. Correct it, or give it another place.")
 
 
 def warnings_about(rule: Record, router: Router) -> Iterator[str]:

@@ -6,13 +6,12 @@ A user may be one row, or a frontend row and a backend row, as SAVE FROM RUNTIME
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
 from proxydeck.actions.execution import user_logins
 from proxydeck.actions.execution.halt import Halt
-from proxydeck.actions.execution.monitor_login import LoginTrial, on_all_proxies
 from proxydeck.actions.execution.run import Run
 from proxydeck.actions.execution.steps import carry_out
+from proxydeck.actions.execution.user_logins import UserLogin, needs_trial, try_login
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning import row_edits, user_nodes
 from proxydeck.actions.planning.change import Change
@@ -30,7 +29,7 @@ from proxydeck.model.catalog import Layer
 from proxydeck.model.frame import Cell, Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.router import FAST_ROUTING, RULES, USERS
-from proxydeck.model.secrets import is_hashed, masked
+from proxydeck.model.secrets import masked
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing, number, some
 from proxydeck.observe.observer import Observer
@@ -40,27 +39,7 @@ SETTABLE = tuple(column_meanings.USER)
 _ROUTING = ("default_hostgroup", "fast_forward")
 
 
-class _Login(NamedTuple):
-    """How trying a user's login on the nodes went."""
-
-    guards: tuple[Guard, ...] = ()
-    notes: tuple[str, ...] = ()
-
-
-_NOT_TRIED = _Login(notes=("The login was not tried on the nodes.",))
-
-
-async def _try_login(observer: Observer, snapshot: Snapshot, user: str, password: str, hostgroup: int) -> _Login:
-    if is_hashed(password):
-        return _Login(notes=("The password is a hash, so the login could NOT be tried on the nodes.",))
-    nodes = on_all_proxies(user_nodes.nodes_of(proxy, hostgroup) for proxy in snapshot.answering)
-    if not nodes:
-        return _Login(notes=(f"Hostgroup {hostgroup} has no server on which the login could be tried.",))
-    trial = await LoginTrial.of(observer.network, snapshot, nodes, user, password)
-    failed = {*trial.refused, *trial.unreachable, *trial.lacks_tls, *trial.untried_plain}
-    working = sorted(node for node in nodes if node not in failed)
-    notes = [f"The login works on {some(working)}."] if working else []
-    return _Login(tuple(trial.app_guards), (*notes, *trial.gaps("The login")))
+_NOT_TRIED = UserLogin(notes=("The login was not tried on the nodes.",))
 
 
 @dataclass(frozen=True)
@@ -116,7 +95,7 @@ class AddUser(UserIntent):
     password: str = field(repr=False)
     typed: Typed = field(default_factory=dict, repr=False)
     # What `look` found.
-    login: _Login = _NOT_TRIED
+    login: UserLogin = _NOT_TRIED
     is_admin_name: bool = False
 
     def __post_init__(self) -> None:
@@ -135,7 +114,7 @@ class AddUser(UserIntent):
         if all(map(self._rows, snapshot.answering)):
             return snapshot, self
         home = number(self._row(snapshot)["default_hostgroup"])
-        login = await _try_login(observer, snapshot, self.name, self.password, home)
+        login = await try_login(observer.network, snapshot, snapshot.answering, self.name, self.password, home)
         is_admin_name = await user_logins.is_admin_name(observer.network, snapshot.answering, self.name)
         return snapshot, replace(self, login=login, is_admin_name=is_admin_name)
 
@@ -175,7 +154,7 @@ class SetUser(UserIntent):
     typed: Typed = field(default_factory=dict, repr=False)
     password: str | None = field(default=None, repr=False)
     # What `look` found.
-    login: _Login = _NOT_TRIED
+    login: UserLogin = _NOT_TRIED
     clients: int | None = None
 
     def __post_init__(self) -> None:
@@ -199,12 +178,12 @@ class SetUser(UserIntent):
         else:
             snapshot = await observer.read()
         edits, network, login = self._edits(snapshot.require_proxy()), observer.network, self.login
-        if edit := next(filter(_needs_trial, edits), None):
+        if edit := next(filter(needs_trial, edits), None):
             password = self.password
             if password is None:
                 password = await user_logins.stored_password(network.proxy(edit.proxy), self.name)
             home = number((edit.after or {}).get("default_hostgroup"))
-            login = await _try_login(observer, snapshot, self.name, password, home)
+            login = await try_login(observer.network, snapshot, snapshot.answering, self.name, password, home)
         clients = await user_logins.count_clients(network, snapshot.answering, self.name)
         return snapshot, replace(self, login=login, clients=clients)
 
@@ -213,7 +192,7 @@ class SetUser(UserIntent):
         edits = self._edits(snapshot)
         changed = {name: cell for edit in edits for name, cell in edit.changes.items()}
         guards, notes = list[Guard](), list(_effects(snapshot, changed))
-        if any(map(_needs_trial, edits)):
+        if any(map(needs_trial, edits)):
             guards += self.login.guards
             notes += self.login.notes
         if user_logins.shut_out(edits):
@@ -238,11 +217,6 @@ class SetUser(UserIntent):
             already=f"{self.name} already has {what}.",
         )
         return self._plan(context, change, _cells(self.typed, self.password))
-
-
-def _needs_trial(edit: Edit) -> bool:
-    is_active = (edit.after or {}).get("active") == "1"
-    return is_active and not edit.changes.keys().isdisjoint(("password", "default_hostgroup", "active"))
 
 
 @dataclass(frozen=True)
