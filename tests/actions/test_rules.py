@@ -44,6 +44,20 @@ async def test_the_plan_says_which_earlier_rule_takes_a_new_rules_statements(des
     assert "Rule 10 matches none of them. It would match 1, but rule 2 ends their search first." in notes
 
 
+async def test_an_earlier_rule_is_named_without_a_digest_and_a_repeat_points_to_move(desk):
+    notes = " ".join((await desk.plan(AddRule(REPORTS))).notes)
+    assert "of app such as `SELECT ... FROM reports` would NOT reach rule 10" in notes and "--before 2" in notes
+    assert "--before" not in " ".join((await desk.plan(AddRule(REPORTS, Place(before=2)))).notes)
+    await desk.do(AddRule(REPORTS))
+    assert "`proxydeck rule move 10 --before 2`" in (await desk.plan(AddRule(REPORTS, Place(before=2)))).notes[0]
+    for place in (Place(), Place(10), Place(last=True), Place(after=2), Place(before=10)):
+        assert (await desk.plan(AddRule(REPORTS, place))).notes == ("That rule is already there, as rule 10.",)
+
+
+async def test_the_guard_for_writes_is_true_of_replicas_too(desk):
+    assert "A read-only node would refuse it" in (await desk.plan(RemoveRule(1))).guards[0].message
+
+
 async def test_columns_that_proxydeck_does_not_know_survive_set_move_and_the_undo_of_remove(desk):
     tables = ("mysql_query_rules", "runtime_mysql_query_rules", "disk.mysql_query_rules")
     desk.sim.sql(*(f"ALTER TABLE {table} ADD COLUMN novel VARCHAR" for table in tables))

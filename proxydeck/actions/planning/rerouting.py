@@ -11,10 +11,10 @@ from proxydeck.model import catalog, drift
 from proxydeck.model.catalog import Layer
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.query_counts import QueryCounts
-from proxydeck.model.router import RULES, Fate, Route, Router
-from proxydeck.model.rule_chain import Chain, ClientQuery
+from proxydeck.model.router import RULES, USERS, Fate, Route, Router
+from proxydeck.model.rule_chain import Chain, ClientQuery, Walk
 from proxydeck.model.snapshot import Snapshot
-from proxydeck.model.text import plural
+from proxydeck.model.text import plural, some
 
 _READS = re.compile(r"[\s(]*(SELECT|SHOW)\b", re.IGNORECASE)
 _LOCKS = re.compile(r"\b(FOR\s+(UPDATE|SHARE)|LOCK\s+IN\s+SHARE\s+MODE)\b", re.IGNORECASE)
@@ -31,6 +31,8 @@ _SAMPLE_WRITES = (
     "BEGIN",
 )
 _MOST_SAMPLE_USERS = 20
+# The parts of a pattern that are not literal text: a gap, white space, an escaped character, or an anchor.
+_NOT_LITERAL = re.compile(r"(?P<gap>\.[*+]\??)|(?P<space>\\s[*+]?)|\\(?P<escaped>\W)|\\b|[$^]")
 _LISTED, _TEXT_SHOWN = 8, 100
 
 
@@ -47,7 +49,7 @@ def wrong_hostgroup(proxy: Proxy, what: str, writes: bool, used: Collection[int]
             yield Guard(
                 "wrong-hostgroup",
                 f"{what} may write or lock rows, and hostgroup {target} is not the writer of {name}. "
-                "Two nodes would take writes, and transactions could conflict.",
+                "A read-only node would refuse it, and on any other it could conflict with the writer's transactions.",
             )
         elif target not in group and not set(used).isdisjoint(group):
             yield Guard(
@@ -96,10 +98,21 @@ def _fates(routes: Sequence[Route]) -> list[Fate]:
 class Rerouting:
     """Follows the digests of `readings.query_counts` through each proxy as it is, and as the edits would leave it."""
 
-    def __init__(self, snapshot: Snapshot, edits: Sequence[Edit], user: str | None = None) -> None:
-        """With `user`, only that user's statements are followed."""
+    def __init__(
+        self, snapshot: Snapshot, edits: Sequence[Edit], user: str | None = None, *, loaded: Sequence[Proxy] = ()
+    ) -> None:
+        """With `user`, only that user's statements are followed.
+
+        Edits that also change servers or variables need `loaded`, which has each answering proxy as it will then run.
+        """
         self._snapshot, self._edits, self._user = snapshot, edits, user
-        self._routers = [(p, Router(p), Router(edited(p, edits), Layer.MEMORY)) for p in snapshot.answering]
+        self._routers = [
+            (after, Router(proxy), Router(edited(after, edits), Layer.MEMORY))
+            for proxy, after in zip(snapshot.answering, loaded or snapshot.answering, strict=True)
+        ]
+        for _, old, new in self._routers if loaded else ():
+            # A new user may well be meant for the readers, so only what new rules do to its statements counts.
+            old.users = {**new.users, **old.users}
 
     @cached_property
     def seen(self) -> list[Detour]:
@@ -118,7 +131,8 @@ class Rerouting:
     def _samples(self) -> list[Detour]:
         rules = [row for edit in self._edits if edit.table == RULES for row in (edit.before, edit.after) if row]
         schemas = dict.fromkeys(["", *(rule.get("schemaname") or "" for rule in rules)])
-        named = [self._user] if self._user else [rule.get("username") for rule in rules]
+        changed = [edit.key for edit in self._edits if edit.table == USERS and edit.before]
+        named = [self._user] if self._user else [row.get("username") for row in (*rules, *changed)]
         found: list[Detour] = []
         for proxy, old, new in self._routers:
             by_default = {row.get("default_hostgroup"): name for name, row in new.users.items() if not self._user}
@@ -174,24 +188,56 @@ class Rerouting:
 
     def note_on(self, rule_id: str) -> Iterator[str]:
         """How many of the statements a rule would match, and which earlier rule keeps others from it."""
-        if not self.seen:
-            return
         matched = [d for d in self.seen if any(r["rule_id"] == rule_id for way in d.after for r in way.walk.matched)]
-        yield f"Rule {rule_id} matches {_count(matched) or 'none'} of them."
-        stoppers: dict[str | None, list[Detour]] = {}
+        if self.seen:
+            yield f"Rule {rule_id} matches {_count(matched) or 'none'} of them."
+        stoppers: dict[str, list[Detour]] = {}
         for proxy, _, new in self._routers:
-            own = [rule for rule in new.chain.rules if rule["rule_id"] == rule_id]
-            alone = Chain(own, new.chain.variables)
             for detour in (each for each in self.seen if each.proxy is proxy):
-                walk = detour.after[0].walk
-                is_reached = any(visit.rule["rule_id"] == rule_id for visit in walk.visits)
-                if walk.is_applied and not is_reached and next(alone.walks(detour.query)).matched:
-                    stoppers.setdefault(walk.matched[-1]["rule_id"], []).append(detour)
+                if stopper := _stopper(new.chain, rule_id, detour.query, detour.after[0].walk):
+                    stoppers.setdefault(stopper, []).append(detour)
         for stopper, detours in stoppers.items():
             yield (
                 f"It would match {_count(detours)}{' more' * bool(matched)}, but rule {stopper} ends their "
                 f"search first. To change that, place it with --before {stopper}."
             )
+        if not stoppers:
+            yield from self._note_on_example(rule_id)
+
+    def _note_on_example(self, rule_id: str) -> Iterator[str]:
+        """Which earlier rule takes a statement that is made up from the rule's own pattern."""
+        users: dict[tuple[str, str], dict[str, None]] = {}
+        for _, _, new in self._routers:
+            for rule in (rule for rule in new.chain.rules if rule["rule_id"] == rule_id):
+                text = _example(rule.get("match_digest") or rule.get("match_pattern") or "")
+                named = [*(each.get("username") for each in (rule, *new.chain.rules)), *new.users]
+                known = [name for name in dict.fromkeys(named) if name in new.users]
+                for user in known[:_MOST_SAMPLE_USERS] if text else ():
+                    query = ClientQuery(text, text, "", user, rule.get("schemaname") or "")
+                    if stopper := _stopper(new.chain, rule_id, query, new.routes(query)[0].walk):
+                        users.setdefault((stopper, text), {})[user] = None
+        for (stopper, text), names in users.items():
+            yield (
+                f"A statement of {some(names)} such as `{text[:_TEXT_SHOWN]}` would NOT reach rule {rule_id}, as rule "
+                f"{stopper} ends its search first. To change that, place it with --before {stopper}."
+            )
+
+
+def _example(pattern: str) -> str:
+    """A text that a simple pattern matches. For any other pattern it is a guess, which the caller must test."""
+
+    def literal(found: re.Match[str]) -> str:
+        return " ... " if found["gap"] else " " if found["space"] else found["escaped"] or ""
+
+    return " ".join(_NOT_LITERAL.sub(literal, pattern).split())
+
+
+def _stopper(chain: Chain, rule_id: str, query: ClientQuery, walk: Walk) -> str | None:
+    """The id of the rule that ends the walk before it comes to `rule_id`, if that rule would have matched."""
+    if not walk.is_applied or any(visit.rule["rule_id"] == rule_id for visit in walk.visits):
+        return None
+    alone = Chain([rule for rule in chain.rules if rule["rule_id"] == rule_id], chain.variables)
+    return walk.matched[-1]["rule_id"] if next(alone.walks(query)).matched else None
 
 
 def _count(detours: Sequence[Detour]) -> int:

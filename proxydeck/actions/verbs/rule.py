@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from proxydeck.actions.intent import Intent
@@ -178,11 +179,21 @@ class AddRule(RuleIntent):
             f"rule add{row_edits.as_options(RULES, given)}{self.place}",
             edits=edits,
             reconcile=row_edits.meant_to_load(snapshot, RULES, edits, str(rule_id), None),
-            already=f"That rule is already there, as rule {rule_id}.",
+            already=f"That rule is already there, as rule {rule_id}.{self._how_to_move(snapshot, existing)}",
         )
         where = "" if len(lacking) == len(twins) else f" (on {listing(proxy.address for proxy in lacking)})"
         summary = [f"{RULES} {rule_id}: added, {rule_summary(row)}{where}", *_renumbered(new_ids)]
         return _RuleEdits(change, rule_id, new_ids, summary if edits else ())
+
+    def _how_to_move(self, snapshot: Snapshot, rule_id: int | None) -> str:
+        """What to add about an equal rule that does not stand where the command asks."""
+        if rule_id is None or self.place == Place() or rule_id in (self.place.before, self.place.after):
+            return ""
+        with suppress(InputError):
+            if self.place.find(snapshot.answering, rule_id)[0] == rule_id:
+                return ""
+        command = f"{self.place} -- {rule_id}" if rule_id < 0 else f" {rule_id}{self.place}"
+        return f" It was NOT moved. To move it, run `proxydeck rule move{command}`."
 
     def _twin(self, proxy: Proxy, cells: Record) -> int | None:
         """The id of an equal rule, so that repeating the command adds nothing."""
