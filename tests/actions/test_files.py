@@ -16,7 +16,7 @@ from proxydeck.errors import InputError, Refused
 from proxydeck.model import secrets
 from proxydeck.model.catalog import KEYS, MODULES
 from proxydeck.observe.observer import Observer
-from tests.lab import APP, MONITOR, PASSWORDS, config
+from tests.lab import APP, MONITOR, PASSWORDS, config, topologies
 from tests.lab.host import ROOT
 
 SAMPLE = ROOT / "tests/samples/export-v1.toml"
@@ -203,7 +203,7 @@ async def test_only_prune_deletes_and_undo_brings_back_what_has_no_secret(desk, 
     change(file, "mysql-max_connections = 10000", "mysql-max_connections = 77")
     intent = ApplyFile.read(file, prune=True)
     assert "cannot bring back the secrets of mysql_users two, scheduler 1" in await notes(desk, intent)
-    await desk.do(intent)
+    await desk.do(intent, "app-login")
     assert desk.sim.writers() == ["db2:3306"]
     assert desk.sim.sql("SELECT username FROM mysql_users ORDER BY 1") == [("app",), ("new",)]
     assert len(desk.memory()) == 3
@@ -224,9 +224,9 @@ async def test_a_secret_that_a_restart_has_lost_is_reported_and_a_repeat_restore
             restarted.append(desk.sim.admin.restart())
 
     desk.sim.after.append(restart_once)
-    outcome = await desk.act(intent)
+    outcome = await desk.act(intent, "app-login")
     assert outcome.status is Status.DIVERGED and "mysql_users new on proxy1:6032 is not in effect" in outcome.message
-    await desk.do(intent)
+    await desk.do(intent, "app-login")
     assert desk.sim.sql("SELECT DISTINCT password FROM runtime_mysql_users WHERE username = 'new'") == [("p",)]
 
 
@@ -274,6 +274,64 @@ async def test_guards(desk, file, text, guard):
     assert (await desk.act(intent)).status is Status.REFUSED and desk.sim.changes == []
 
 
+async def arranged(desk_at, topology):
+    desk = desk_at()
+    topologies.rearrange(desk.sim, topology)
+    await desk.settle()
+    return desk
+
+
+@pytest.mark.parametrize("topology", [topologies.plain, topologies.replication, topologies.group])
+async def test_every_topology_is_guarded_and_can_be_restored_to_an_empty_proxy(desk_at, file, topology):
+    desk = await arranged(desk_at, topology)
+    assert await desk.guards(typed(file, '[variables]\nmysql-monitor_password = "wrong"')) == {"monitor-login"}
+    mistyped = '[[mysql_servers]]\nhostgroup_id = 101\nhostname = "db33"'
+    assert await desk.guards(typed(file, mistyped)) == {"target-unhealthy"}
+    assert await desk.guards(typed(file, f'{mistyped}\nstatus = "OFFLINE_SOFT"')) == set()
+    await export(desk, file)
+    desk.sim.nodes[2].kill()
+    await desk.settle()
+    assert await desk.guards(ApplyFile.read(file, prune=True)) == set()
+    empty = desk_at(empty=True)
+    (topologies.as_group if topology is topologies.group else topologies.as_replicas)(empty.sim)
+    empty.sim.nodes[2].kill()
+    assert "WARNING (target-unhealthy)" in await notes(empty, ApplyFile.read(file))
+    await empty.do(ApplyFile.read(file))
+    assert empty.sim.writers() == desk.sim.writers()
+
+
+async def test_changed_logins_are_tried_on_the_nodes(desk, file):
+    def user(name, password, more="default_hostgroup = 100"):
+        return typed(file, f'[[mysql_users]]\nusername = "{name}"\npassword = {password}\n{more}')
+
+    assert await desk.guards(user(APP.user, '"pw-wrong"')) == {"app-login"}
+    assert await desk.guards(user("new", '"pw-wrong"')) == {"app-login"}
+    assert await desk.guards(user("new", '"pw-wrong"', "active = 0")) == set()
+    hashed = user(APP.user, f'"*{"A" * 40}"')
+    assert await desk.guards(hashed) == set() and "User app: The password is a hash" in await notes(desk, hashed)
+    moved = user(APP.user, "{left_out = true}", "default_hostgroup = 101")
+    assert await desk.guards(moved) == {"wrong-hostgroup"} and "The login works on db1" in await notes(desk, moved)
+    assert await desk.guards(user(MONITOR.user, f'"{MONITOR.password}"', "default_hostgroup = 101")) == set()
+
+
+async def test_only_the_rules_that_a_file_changes_are_checked(desk_at, file):
+    desk = desk_at()
+    await export(desk, file)
+    change(file, "destination_hostgroup = 100", "destination_hostgroup = 101")
+    assert await desk.guards(ApplyFile.read(file)) == {"wrong-hostgroup"}
+    await desk.do(ApplyFile.read(file), "wrong-hostgroup")
+    desk.sim.sql("INSERT INTO mysql_query_rules (rule_id, active, match_digest) VALUES (7, 1, '(')", *LOAD_ALL)
+    await export(desk, file)
+    rule = "[[mysql_query_rules]]\nrule_id = 8\nactive = 1\nmatch_digest = '^UPDATE stock'\ndestination_hostgroup = 100"
+    change(file, "[variables]", f"{rule}\n[variables]")
+    assert await desk.guards(ApplyFile.read(file)) == set()
+    empty = desk_at(empty=True)
+    told = await notes(empty, ApplyFile.read(file))
+    assert "WARNING (wrong-hostgroup)" in told and "not a valid regular expression" in told
+    await empty.do(ApplyFile.read(file))
+    assert await desk.guards(typed(file, rule.replace("100", "101"))) == {"wrong-hostgroup"}
+
+
 SERVER = '[[mysql_servers]]\nhostname = "db1"\n'
 RULE = "[[mysql_query_rules]]\nrule_id = 1\nactive = 1\n"
 
@@ -295,6 +353,7 @@ RULE = "[[mysql_query_rules]]\nrule_id = 1\nactive = 1\n"
         (f"{SERVER}{SERVER}port = 3306", 4, "already has a row with hostgroup_id 0, hostname db1, port 3306"),
         (f'{RULE}client_addr = "10.%.1"', 5, "ProxySQL would drop rule 1"),
         (f"{RULE}digest = 0x3F1A", 5, "digest must be text in quotes"),
+        (f"{RULE}match_digest = '^SELECT('", 5, "match_digest is not a valid regular expression"),
         (f'{RULE}comment = "a\\u0000"', 5, "NUL"),
         ('[[mysql_users]]\nusername = "a"\npassword = 12345678', 4, "password must be text in quotes."),
         ("[[mysql_replication_hostgroups]]\nwriter_hostgroup = 1\nreader_hostgroup = 101", 2, "101 also belongs to"),

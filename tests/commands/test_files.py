@@ -67,7 +67,8 @@ def test_a_new_writer_with_new_rules_and_variables_fails_no_transaction(real_lab
     change(file, "multiplex_timeout_ms = 1000", "multiplex_timeout_ms = 1100")
     change(file, "healthcheck_interval = 2000", "healthcheck_interval = 1500")
     rule = f'[[mysql_query_rules]]\nrule_id = {rule_id}\nactive = 1\nmatch_digest = "^SHOW"\ntimeout = 900\n'
-    user = '[[mysql_users]]\nusername = "new"\npassword = "pw-new"\ndefault_hostgroup = 100\n'
+    # The nodes have no such account, and a hash is not tried on them.
+    user = f'[[mysql_users]]\nusername = "new"\npassword = "*{"A" * 40}"\ndefault_hostgroup = 100\n'
     change(file, "[variables]", f"{rule}{user}[variables]")
     with lab.traffic() as traffic:
         assert applied(lab, file) == "done"

@@ -37,12 +37,13 @@ async def test_a_file_is_exported_and_applied_from_the_palette(console, tmp_path
     await open_form(deck, "apply a", "Give the proxies", file)
     await submit(deck, "Plan")
     await deck.sees("weight must be")
-    file.write_text(exported.replace(APP.password, "brand-new-secret"))
+    hashed = f"*{'A' * 40}"
+    file.write_text(exported.replace(APP.password, hashed))
     await deck.press("enter")
     await deck.sees("Plan: apply shop.toml", "password ******** -> ********")
-    assert not any(secret in deck.text for secret in (*PASSWORDS, "brand-new-secret"))
+    assert not any(secret in deck.text for secret in (*PASSWORDS, hashed))
     assert (await deck.apply()).exit == 0
-    assert sim.sql("SELECT DISTINCT password FROM runtime_mysql_users") == [("brand-new-secret",)]
+    assert sim.sql("SELECT DISTINCT password FROM runtime_mysql_users") == [(hashed,)]
 
 
 async def test_a_read_only_console_offers_export_but_not_apply(console):

@@ -1,16 +1,40 @@
 """The guards that `apply` needs beside the usual ones. `wanted` is the proxy with the file's rows in its memory."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from proxydeck.actions.planning import variables
+from proxydeck.actions.planning import user_nodes, variables
 from proxydeck.actions.planning.export_rows import USERS
 from proxydeck.actions.planning.plan import Context, Guard, Plan
+from proxydeck.connect.wording import LOGIN_REFUSED
 from proxydeck.model import catalog
+from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
 from proxydeck.model.own_servers import hostgroups_of
 from proxydeck.model.proxy import Proxy
+from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing, some
+
+
+def as_loaded(wanted: Proxy) -> Proxy:
+    """The proxy with the servers, definitions and variables of its memory at runtime, before a monitor moves a row."""
+    tables = (name for name in (*catalog.SERVERS.tables, variables.TABLE) if not wanted.why_not(name))
+    return wanted.with_tables({Layer.RUNTIME.value + name: wanted.table(name) for name in tables})
+
+
+def new_servers(proxy: Proxy, loaded: Proxy) -> Iterator[Address]:
+    """The servers that would get traffic in a cluster, or a plain hostgroup, that does not have them now."""
+    present = {row.key for row in proxy.servers() if not row.removed}
+    for row in (row for row in loaded.servers() if row.serving and row.key not in present):
+        if all((group, row.address) not in present for group in user_nodes.with_siblings(loaded, row.hostgroup)):
+            yield row.address
+
+
+def silent_servers(snapshot: Snapshot, nodes: Sequence[Address]) -> Iterator[Guard]:
+    """Refuse new servers that do not answer. One that refuses the node login has answered."""
+    for state in filter(None, map(snapshot.nodes.get, nodes)):
+        if state.error and LOGIN_REFUSED not in state.error:
+            yield Guard("target-unhealthy", f"{state.error} The file adds it as ONLINE. Check its address.")
 
 
 def admin_logins(proxy: Proxy, wanted: Proxy, present: str, credentials: str) -> Iterator[Guard]:
@@ -66,9 +90,18 @@ def emptied_hostgroups(proxy: Proxy, wanted: Proxy) -> Iterator[Guard]:
             )
 
 
+def has_users(snapshot: Snapshot) -> bool:
+    return any(proxy.records(USERS, Layer.RUNTIME) for proxy in snapshot.answering)
+
+
+def as_warning(guard: Guard) -> str:
+    """A guard as a note, without its advice on overriding it."""
+    return f"WARNING ({guard.name}): {guard.message.partition(' Override this ')[0]}"
+
+
 def without_traffic_guards(context: Context, plan: Plan) -> Plan:
     """Turn `empty-hostgroup` into a note if no proxy has a user yet, because no client can fail then."""
-    if any(proxy.records(USERS, Layer.RUNTIME) for proxy in context.snapshot.answering):
+    if has_users(context.snapshot):
         return plan
     empty = [guard for guard in plan.guards if guard.name == "empty-hostgroup"]
     notes = (*plan.notes, *(f"At first: {guard.message}" for guard in empty))

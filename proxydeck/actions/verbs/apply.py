@@ -1,5 +1,6 @@
 """`apply`: giving the proxies the configuration in a file."""
 
+import asyncio
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -7,27 +8,32 @@ from pathlib import Path
 from proxydeck.actions.execution import user_logins
 from proxydeck.actions.execution.monitor_login import LoginTrial, on_all_proxies, read_secret
 from proxydeck.actions.execution.secret_rows import ConfirmSecrets
+from proxydeck.actions.execution.user_logins import UserLogin
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning import file_guards, file_variables, monitor_account, variables
 from proxydeck.actions.planning.change import Change
 from proxydeck.actions.planning.draft import plan_change
-from proxydeck.actions.planning.edits import Edit, edited
+from proxydeck.actions.planning.edits import SERVERS_TABLE, Edit, edited
 from proxydeck.actions.planning.file_difference import FileDifference
+from proxydeck.actions.planning.file_rules import RuleReview
 from proxydeck.actions.planning.finishing import listed
 from proxydeck.actions.planning.layer_copy import ALL, readable_modules
 from proxydeck.actions.planning.load_order import switch_first
 from proxydeck.actions.planning.plan import Context, Guard, Plan
 from proxydeck.connect.link import Network
-from proxydeck.model import catalog, own_servers
+from proxydeck.model import catalog, drift, own_servers
 from proxydeck.model.address import Address
-from proxydeck.model.catalog import Layer
 from proxydeck.model.exported import VARIABLES_TABLE, Exported
 from proxydeck.model.proxy import Proxy
+from proxydeck.model.router import USERS
 from proxydeck.model.secrets import has_token
 from proxydeck.model.snapshot import Snapshot
-from proxydeck.model.text import listing, some
+from proxydeck.model.text import listing, number, some
 from proxydeck.observe.observer import Observer
+from proxydeck.observe.recent_queries import read_with_queries
 from proxydeck.settings.export_reader import read_export
+
+_USERS_TRIED_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -39,6 +45,7 @@ class ApplyFile(Intent):
     prune: bool = False
     # What `look` found with the secrets that a snapshot does not have.
     objections: tuple[Guard, ...] = ()
+    refused_users: tuple[Guard, ...] = ()
     remarks: tuple[str, ...] = ()
 
     @classmethod
@@ -50,21 +57,49 @@ class ApplyFile(Intent):
         return [FileDifference(proxy, self.file, snapshot.answering, prune=self.prune) for proxy in snapshot.answering]
 
     async def look(self, observer: Observer) -> tuple[Snapshot, Intent]:
-        differences = self._differences((await observer.read_proxies()).require_proxy())
-        wanted = [edited(each.proxy, each.edits) for each in differences]
+        differences = self._differences((await read_with_queries(observer)).require_proxy())
+        loaded = _loaded(differences)
         # The roles of nodes that no proxy has checked yet are predicted from what the nodes themselves say.
-        snapshot = await observer.read_nodes(dict.fromkeys(node for proxy in wanted for node in _elected(proxy)))
+        monitored = (node for proxy in loaded for node in _checked_nodes(proxy, also_plain=False))
+        snapshot = await observer.read_nodes([*monitored, *self._new_servers(differences, loaded)])
         guards: list[Guard] = []
-        for each, proxy in zip(differences, wanted, strict=True):
+        for each, proxy in zip(differences, loaded, strict=True):
             guards += await _objections_about_logins(observer.network, each, proxy)
-        trials = await _try_monitor(observer.network, snapshot, differences, wanted)
+        trials = await _try_monitor(observer.network, snapshot, differences, loaded)
         guards += (guard for trial in trials for guard in trial.guards)
-        return snapshot, replace(self, objections=tuple(guards), remarks=tuple(n for t in trials for n in t.notes))
+        users = await _try_users(observer.network, snapshot, differences, loaded)
+        remarks = (*(note for trial in trials for note in trial.notes), *users.notes)
+        return snapshot, replace(self, objections=tuple(guards), refused_users=users.guards, remarks=remarks)
+
+    def _new_servers(self, differences: Sequence[FileDifference], loaded: Sequence[Proxy]) -> list[Address]:
+        pairs = zip(differences, loaded, strict=True) if SERVERS_TABLE in self.file.tables else ()
+        return list(dict.fromkeys(node for each, proxy in pairs for node in file_guards.new_servers(each.proxy, proxy)))
+
+    def _harm_to_clients(
+        self, snapshot: Snapshot, differences: Sequence[FileDifference]
+    ) -> tuple[list[Guard], list[str]]:
+        """The guards and notes that `user`, `rule` and `add` have for the same changes.
+
+        While no proxy has a user they are all notes: no client can be harmed, and any export must be restorable.
+        """
+        loaded, edits = _loaded(differences), [edit for each in differences for edit in each.edits]
+        rules, new = RuleReview(snapshot, self.file, edits, loaded), self._new_servers(differences, loaded)
+        guards = list(dict.fromkeys([*self.refused_users, *rules.guards, *file_guards.silent_servers(snapshot, new)]))
+        notes = rules.notes
+        if unasked := [node for node in new if node not in snapshot.nodes]:
+            notes.append(f"Without a node login it is not known whether {some(unasked)} can serve. Give --node-user.")
+        if not file_guards.has_users(snapshot):
+            warnings = [*map(file_guards.as_warning, guards), *(f"WARNING: {each}" for each in rules.mistakes)]
+            return [], list(dict.fromkeys([*warnings, *notes]))
+        if rules.mistakes:
+            raise rules.mistakes[0]
+        return guards, list(dict.fromkeys(notes))
 
     def plan(self, context: Context) -> Plan:
         differences = self._differences(context.snapshot)
         edits = [edit for each in differences for edit in each.edits]
-        guards = list(self.objections)
+        harm, warnings = self._harm_to_clients(context.snapshot, differences)
+        guards = [*self.objections, *harm]
         for each in differences:
             guards += file_variables.objections(file_variables.new_at_runtime(each.proxy, each.values))
             guards += file_guards.emptied_hostgroups(each.proxy, edited(each.proxy, each.edits))
@@ -76,7 +111,7 @@ class ApplyFile(Intent):
             reconcile={name for each in differences for name in each.to_load},
             saves=[module for module in catalog.MODULES.values() if self._mentions(module)],
             guards=guards,
-            notes=[*notes, *self.remarks, *(unsaved if edits else ())],
+            notes=[*notes, *warnings, *self.remarks, *(unsaved if edits else ())],
             already="The file changes nothing.",
         )
         plan = file_guards.without_traffic_guards(context, switch_first(plan_change(context, change)))
@@ -108,10 +143,16 @@ def _loses_a_secret(edit: Edit) -> bool:
     return any(has_token(old.get(name)) for name in (edit.changes if edit.after else old))
 
 
-def _elected(proxy: Proxy) -> dict[Address, bool]:
-    """The nodes that a monitor takes offline if it cannot log in to them, and whether it uses TLS to each."""
-    hostgroups = (hostgroup for group in own_servers.elected_groups(proxy) for hostgroup in group)
-    rows = [row for row in proxy.servers_in(hostgroups, Layer.MEMORY) if not row.removed]
+def _loaded(differences: Sequence[FileDifference]) -> list[Proxy]:
+    return [file_guards.as_loaded(edited(each.proxy, each.edits)) for each in differences]
+
+
+def _checked_nodes(loaded: Proxy, *, also_plain: bool) -> dict[Address, bool]:
+    """The nodes that a monitor places or, with `also_plain`, all that it checks, and whether it uses TLS to each."""
+    if not own_servers.is_monitored(loaded):
+        return {}
+    placed = {hostgroup for group in drift.monitored_groups(loaded) for hostgroup in group}
+    rows = [row for row in loaded.servers() if not row.removed and (also_plain or row.hostgroup in placed)]
     with_tls = {row.address for row in rows if row.uses_tls}
     return {row.address: row.address in with_tls for row in rows}
 
@@ -126,18 +167,48 @@ async def _objections_about_logins(network: Network, difference: FileDifference,
 
 
 async def _try_monitor(
-    network: Network, snapshot: Snapshot, differences: Sequence[FileDifference], wanted: Sequence[Proxy]
+    network: Network, snapshot: Snapshot, differences: Sequence[FileDifference], loaded: Sequence[Proxy]
 ) -> list[LoginTrial]:
-    """Try the monitor's login on the nodes that are new to a proxy or, if the login is new, on all of them."""
+    """Try the monitor's login on the new nodes that it places or, if the login is new, on every server."""
     logins: dict[tuple[str, str], list[Mapping[Address, bool]]] = {}
-    for each, proxy in zip(differences, wanted, strict=True):
+    for each, proxy in zip(differences, loaded, strict=True):
         new = file_variables.new_at_runtime(each.proxy, each.values)
-        checked = {(row.address, row.uses_tls) for row in each.proxy.servers() if not row.removed}
-        proven = checked if new.keys().isdisjoint({monitor_account.USER, monitor_account.PASSWORD}) else set()
-        if nodes := {node: tls for node, tls in _elected(proxy).items() if (node, tls) not in proven}:
+        is_new = not new.keys().isdisjoint({monitor_account.USER, monitor_account.PASSWORD})
+        proven = {(row.address, row.uses_tls) for row in each.proxy.servers() if not row.removed and not is_new}
+        checked = _checked_nodes(proxy, also_plain=is_new)
+        if nodes := {node: tls for node, tls in checked.items() if (node, tls) not in proven}:
             user = new.get(monitor_account.USER, each.proxy.variables().get(monitor_account.USER, ""))
             password = new.get(monitor_account.PASSWORD)
             if password is None:
                 password = await read_secret(network.proxy(proxy.address), monitor_account.PASSWORD)
             logins.setdefault((user, password), []).append(nodes)
     return [await LoginTrial.of(network, snapshot, on_all_proxies(nodes), *login) for login, nodes in logins.items()]
+
+
+async def _try_users(
+    network: Network, snapshot: Snapshot, differences: Sequence[FileDifference], loaded: Sequence[Proxy]
+) -> UserLogin:
+    """Try the logins that `user` would try for the same edits, on the servers that the proxies will have."""
+    logins: dict[tuple[str, str, int], list[Proxy]] = {}
+    for each, proxy in zip(differences, loaded, strict=True):
+        for edit in (edit for edit in each.edits if edit.table == USERS and user_logins.needs_trial(edit)):
+            row, user = edit.after or {}, edit.key["username"] or ""
+            # ProxySQL logs in to the nodes with the backend row alone.
+            if row["backend"] == "1":
+                password = edit.secrets.get("password", "")
+                if not password and row.get("password"):
+                    password = await user_logins.stored_password(network.proxy(proxy.address), user)
+                logins.setdefault((user, password, number(row.get("default_hostgroup"))), []).append(proxy)
+    turns = asyncio.Semaphore(_USERS_TRIED_AT_ONCE)
+
+    async def attempt(login: tuple[str, str, int]) -> UserLogin:
+        async with turns:
+            return await user_logins.try_login(network, snapshot, logins[login], *login)
+
+    results = await asyncio.gather(*map(attempt, logins))
+    users: dict[str, dict[str, None]] = {}
+    for (user, _, _), result in zip(logins, results, strict=True):
+        for note in result.notes:
+            users.setdefault(note, {})[user] = None
+    guards = tuple(guard for result in results for guard in result.guards)
+    return UserLogin(guards, tuple(f"User {some(names)}: {note}" for note, names in users.items()))
