@@ -109,7 +109,8 @@ def test_real_pause_in_a_group_ends_although_proxydeck_is_killed(group):
     client.sql("BEGIN", "SELECT 1 FROM hot FOR UPDATE")
     action = group.spawn("promote", db2, "--yes")
     pool = f"SELECT status FROM stats_mysql_connection_pool WHERE hostgroup = {WRITER}"
-    wait_until(lambda: group.sql(pool) == [("SHUNNED",)], 60)
+    wait_until(lambda: group.sql(pool) == [("SHUNNED",)] or action.poll() is not None, 60)
+    assert action.poll() is None, action.communicate()
     action.kill()
     client.sql("COMMIT")
     group.client().sql("UPDATE hot SET n = n + 1")
