@@ -101,7 +101,7 @@ async def test_an_unused_hostgroup_may_be_emptied(arranged):
     await desk.do(Add("db3", hostgroup=PLAIN))
     await desk.do(Reweight("db3", 9, hostgroup=PLAIN))
     assert [row[::3] for row in desk.sim.layout() if row[1] == "db3:3306"] == [(READER, 1), (PLAIN, 9)]
-    with pytest.raises(InputError, match="hostgroups 101, 200. Give --hostgroup"):
+    with pytest.raises(InputError, match=r"hostgroups 101, 200\. Give --hostgroup"):
         await desk.plan(Remove("db3"))
     await desk.do(Remove("db3", PLAIN))
     assert serving(desk, "db3") == [READER]
