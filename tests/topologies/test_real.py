@@ -85,7 +85,9 @@ def test_real_recording_replays_a_failover(replicas, tmp_path):
     assert replicas.run("snapshot", tmp_path / "now.rec", "--redact").returncode == 0
     changes = replicas.run("log", "--changes", "--from", tmp_path / "now.rec").stdout
     assert "writable -> read_only is on" in changes and db1.host not in changes
-    assert "HEALTHY" in replicas.run("status", "--from", tmp_path / "now.rec").stdout
+    # Nobody has repointed the others at the new primary.
+    status = replicas.run("status", "--from", tmp_path / "now.rec").stdout
+    assert "DEGRADED" in status and "It replicates from nobody" in status and "which is not the writer" in status
 
 
 @pytest.mark.parametrize("reader_mode", [0, 1])
@@ -104,15 +106,24 @@ def test_real_pause_in_a_group_ends_although_proxydeck_is_killed(group):
     db1, db2, _ = group.nodes
     group.arrange(topologies.group(group.nodes), interval_ms=5000)
     memory = group.sql("SELECT * FROM mysql_servers ORDER BY port")
-    # An open transaction keeps the pause open.
-    client = group.client()
-    client.sql("BEGIN", "SELECT 1 FROM hot FOR UPDATE")
+    # An open transaction keeps the pause open. An old one keeps it from beginning, so two clients take turns.
+    clients = [group.client(), group.client()]
+    clients[0].sql("BEGIN", "SELECT 1 FROM hot")
     action = group.spawn("promote", db2, "--yes")
-    pool = f"SELECT status FROM stats_mysql_connection_pool WHERE hostgroup = {WRITER}"
-    wait_until(lambda: group.sql(pool) == [("SHUNNED",)] or action.poll() is not None, 60)
-    assert action.poll() is None, action.communicate()
+    pool = f"SELECT status FROM stats_mysql_connection_pool WHERE hostgroup = {WRITER} AND srv_port = {db1.port}"
+
+    def is_paused():
+        if group.sql(pool) == [("SHUNNED",)]:
+            return True
+        assert action.poll() is None, action.communicate()
+        clients[1].sql("BEGIN", "SELECT 1 FROM hot")
+        clients[0].sql("COMMIT")
+        clients.reverse()
+        return False
+
+    wait_until(is_paused, 60)
     action.kill()
-    client.sql("COMMIT")
+    clients[0].sql("COMMIT")
     group.client().sql("UPDATE hot SET n = n + 1")
     assert group.writers() == [str(db1)]
     act(group, "recover")
