@@ -58,7 +58,7 @@ def measure(lab: Any, name: str, commands: Any, rounds: int) -> int:
                 done = lab.run(*command, "--yes")
                 codes.append(done.returncode)
                 if done.returncode:
-                    print(f"  {command[0]} ended with {done.returncode}: {done.stdout.strip()}", flush=True)
+                    print(f"  {command[0]} ended with {done.returncode}: {done.stderr.strip()}", flush=True)
         results.append(traffic.result)
     failed = sum(len(each.failed_writes) + len(each.failed_reads) for each in results)
     stalls = [each.longest_stall * 1000 for each in results]

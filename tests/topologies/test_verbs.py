@@ -283,3 +283,19 @@ async def test_neither_undrain_nor_undo_reopens_a_stopped_replica(arranged, topo
     await desk.do(Drain("db3"))
     desk.sim.nodes[2].set(replica_sql="No")
     assert await desk.guards(Undrain("db3")) == await desk.guards(Undo()) == {"target-unhealthy"}
+
+
+async def test_under_the_checker_a_slow_run_gets_time_to_close_the_old_writer_again(arranged):
+    desk = await arranged(checker)
+    old_writer = "UPDATE mysql_servers SET status = '{}' WHERE hostgroup_id = 100 AND hostname = 'db1'"
+
+    async def two_runs_of_the_script():
+        while desk.sim.writers() != ["db2:3306"]:
+            await asyncio.sleep(0.1)
+        await asyncio.sleep(1)
+        desk.sim.sql(old_writer.format("ONLINE"), LOAD)
+        await asyncio.sleep(20)
+        desk.sim.sql(old_writer.format("OFFLINE_SOFT"), LOAD)
+
+    await asyncio.gather(desk.do(Drain("db1")), two_runs_of_the_script())
+    assert desk.sim.writers() == ["db2:3306"]

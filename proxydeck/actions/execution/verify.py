@@ -51,7 +51,11 @@ async def _until_confirmed(step: Verify, run: Run, trials: Sequence[WriterTrial]
     # A run of a script that began before the change may still be under way, so two intervals must pass.
     scripts = max((2 * move.definition.script.interval for move in moves if move.definition.script), default=0)
     await run.sleep(scripts)
-    deadline = time.monotonic() + 3 * max((each.interval + each.timeout for each in timings), default=0) + 1 + scripts
+    patience = 3 * max((each.interval + each.timeout for each in timings), default=0) + 1
+    if scripts:
+        # Such a run can reopen the old writer, and on a busy host the one that corrects it comes many intervals later.
+        patience += max(scripts, run.options.timeout)
+    deadline = time.monotonic() + patience
     while True:
         snapshot = await run.read(whole=False)
         run.check()
