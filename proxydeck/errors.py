@@ -44,3 +44,8 @@ class StatementError(DeckError):
     def __init__(self, message: str, code: int = 1045) -> None:
         super().__init__(message)
         self.code = code
+
+
+def is_unreachable(message: str) -> bool:
+    """Whether a LinkError's message says that no server answered, rather than that one turned us away."""
+    return message.startswith("Cannot connect to ") or " did not answer" in message or message.endswith(" was lost.")

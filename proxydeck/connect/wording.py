@@ -80,11 +80,6 @@ def cannot_connect(address: Address, login: Login, error: Exception, *, admin: b
     return f"{address} closed the connection or does not speak the MySQL protocol. {_USE_ADMIN_PORT * admin}".rstrip()
 
 
-def is_unreachable(message: str) -> bool:
-    """Whether a message from this module says that no server answered, rather than that one turned us away."""
-    return message.startswith("Cannot connect to ") or " did not answer" in message or message.endswith(" was lost.")
-
-
 def cause_of(message: str) -> str:
     """The cause in a message from this module, without the advice about proxydeck's options that follows it."""
     return message.partition(". ")[0].rstrip(".") + "."

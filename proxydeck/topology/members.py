@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from proxydeck.connect.wording import is_unreachable
+from proxydeck.errors import is_unreachable
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
 from proxydeck.model.cluster import SEEMS_DOWN, Cluster, Member, Role, role_of

@@ -6,7 +6,7 @@ from dataclasses import replace
 from proxydeck.actions.planning import user_nodes, variables
 from proxydeck.actions.planning.export_rows import USERS
 from proxydeck.actions.planning.plan import Context, Guard, Plan
-from proxydeck.connect.wording import is_unreachable
+from proxydeck.errors import is_unreachable
 from proxydeck.model import catalog
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer

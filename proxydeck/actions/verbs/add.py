@@ -16,8 +16,7 @@ from proxydeck.actions.planning.ranking import Nodes, edit_nodes, keep_writers
 from proxydeck.actions.planning.setup_rows import new_row, tls_note, weight_below
 from proxydeck.actions.verbs.reweight import parse_weight
 from proxydeck.actions.verbs.setup import NODE_PORT
-from proxydeck.connect.wording import is_unreachable
-from proxydeck.errors import InputError
+from proxydeck.errors import InputError, is_unreachable
 from proxydeck.model.address import Address, parse_address, split_address
 from proxydeck.model.catalog import Layer
 from proxydeck.model.cluster import Cluster, Role
