@@ -12,6 +12,7 @@ from typing import Any
 
 import typer
 
+from proxydeck.commands.support import nagios
 from proxydeck.commands.support.output import error_record, note, print_json
 from proxydeck.commands.support.password_flags import PasswordSafeGroup
 from proxydeck.commands.support.shared import with_shared_options
@@ -20,7 +21,10 @@ from proxydeck.errors import DeckError, Exit
 # By help panel: each subcommand's module.function, then examples of what follows its name.
 COMMANDS: dict[str, list[tuple[str, list[str]]]] = {
     "Look": [
-        ("look.status.status", ["-h proxy1 -u radmin -p --node-user dba --node-password", "--check --format json"]),
+        (
+            "look.status.status",
+            ["-h proxy1 -u radmin -p --node-user dba --node-password", "--check --format json", "--format nagios"],
+        ),
         ("look.hostgroups.hostgroups", ["--sort queries_per_s", "--filter db2 --format tsv"]),
         ("look.log.log", ["--follow --changes", "--node db2", "--changes --from incident.rec"]),
         ("look.sessions.sessions", ["--node db1", "--client-user shop --limit 20"]),
@@ -86,7 +90,11 @@ COMMANDS: dict[str, list[tuple[str, list[str]]]] = {
             "record.recordings.record",
             ["incident.rec", "night.rec --duration 28800", "report.rec --from incident.rec --redact"],
         ),
-        ("record.recordings.replay", ["incident.rec", "incident.rec --at 14:03:35"]),
+        ("record.recordings.replay", ["incident.rec", "incident.rec --at 14:03:35", "--profile prod --at 03:12"]),
+        (
+            "record.watch.watch",
+            ["--keep 14d,500MB", "--on-change ./tell-the-team.sh --listen 127.0.0.1:9642", "--guard --yes"],
+        ),
     ],
 }
 # Older names that scripts may still use. They work, and --help does not list them.
@@ -147,15 +155,13 @@ def main() -> None:
         code = end.code
         # Typer prints a usage error itself, and exits while it is handling it.
         if usage_message := getattr(end.__context__, "format_message", None):
-            _print_error_object(usage_message(), code)
+            code = _report_in_format(usage_message(), code)
     except DeckError as error:
-        code = error.exit
         _complain(str(error))
-        _print_error_object(str(error), code)
+        code = _report_in_format(str(error), error.exit)
     except OSError as error:
-        code, reported = Exit.BAD_INPUT, True
         _complain(_io_failure(error))
-        _print_error_object(_io_failure(error), code)
+        code, reported = _report_in_format(_io_failure(error), Exit.BAD_INPUT), True
     except KeyboardInterrupt:
         code = 128 + signal.SIGINT
     for stream in filter(None, (sys.stdout, sys.stderr)):
@@ -181,15 +187,21 @@ def _io_failure(error: OSError) -> str:
     return f"Cannot write the output: {error.strerror or error}. Check where it goes, and the free space there."
 
 
-def _print_error_object(message: str, code: int) -> None:
-    """With --format json, print the error as JSON. It is one line, so that it also fits `log --follow`."""
-    if _asks_for_json(sys.argv[1:]):
-        with suppress(OSError):
+def _report_in_format(message: str, code: int) -> int:
+    """Print an error on stdout too, if a program expects it there. Returns the exit code."""
+    form = _format_asked_for(sys.argv[1:])
+    is_plugin = form == "nagios" and sys.argv[1] == "status"
+    with suppress(OSError):
+        if is_plugin:
+            nagios.print_state(nagios.PluginState.UNKNOWN, message)
+        elif form == "json":
+            # It is one line, so that it also fits `log --follow`.
             print_json(error_record(message, code), one_line=True)
+    return nagios.PluginState.UNKNOWN if is_plugin else code
 
 
-def _asks_for_json(arguments: Sequence[str]) -> bool:
-    """Whether --format json was given. It reads the raw arguments, because a usage error leaves no parsed ones."""
+def _format_asked_for(arguments: Sequence[str]) -> str | None:
+    """The value of --format. It reads the raw arguments, because a usage error leaves no parsed ones."""
     words = [part for word in takewhile("--".__ne__, arguments) for part in word.split("=", 1)]
     formats = [value.lower() for flag, value in pairwise(words) if flag == "--format"]
-    return formats[-1:] == ["json"]
+    return formats[-1] if formats else None

@@ -1,6 +1,7 @@
 """`log`: ProxySQL's checks of the nodes, or only what changed."""
 
 import asyncio
+import shlex
 import sys
 from collections.abc import Iterable
 from typing import Annotated
@@ -20,7 +21,7 @@ from proxydeck.commands.support.output import (
     print_tsv,
     timestamp,
 )
-from proxydeck.errors import InputError, Refused
+from proxydeck.errors import InputError, LinkError, Refused
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster
 from proxydeck.model.config import Kind
@@ -30,6 +31,9 @@ from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import clock, listing, plural
 from proxydeck.observe.history import History
+from proxydeck.recording.kept import find_folder
+from proxydeck.recording.past import past_before
+from proxydeck.settings.precedence import Resolver
 
 _CHANGE_COLUMNS = ("at", "kind", "node", "what", "why", "seconds_without_writer")
 
@@ -45,20 +49,20 @@ def log(
     cluster: ClusterOption = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
-    """Show ProxySQL's checks of the nodes. Moves show with --follow or --from; earlier failovers are inferred."""
+    """Show ProxySQL's checks of the nodes. --changes includes what watch has kept, and infers other failovers."""
     if follow and recording:
         raise InputError("A recording cannot be followed. Drop --follow, or use `proxydeck replay`.")
     printer = _Printer(form, changes, follow, node, cluster)
     if recording:
         printer.take_recorded(recording)
     elif not follow:
-        printer.take_all([source.read(resolve, None)])
+        printer.take_all([printer.begin_with_past(_read(resolve, changes))])
     else:
         settings = resolve()
 
         async def keep_printing() -> None:
             async with source.observing(settings) as observer:
-                printer.take((await observer.read()).require_proxy())
+                printer.take(printer.begin_with_past((await observer.read()).require_proxy()))
                 observer.focus = ()
                 async for snapshot in observer.watch():
                     printer.take(snapshot)
@@ -66,11 +70,21 @@ def log(
         asyncio.run(keep_printing())
 
 
+def _read(resolve: Resolver, changes: bool) -> Snapshot:
+    try:
+        return source.read(resolve, None)
+    except LinkError as error:
+        if changes and (folder := find_folder(resolve.without_secrets().proxies)):
+            raise LinkError(f"{error} To read what watch has kept, add: --from {shlex.quote(str(folder))}") from None
+        raise
+
+
 class _Printer:
     def __init__(self, form: Format, changes: bool, follow: bool, node: str | None, cluster: str | None) -> None:
         self._form, self._changes, self._follow = form, changes, follow
         self._node, self._cluster = node, cluster
         self._history = History()
+        self._earlier: list[Event] = []
         self._started = False
         self._nodes: set[Address] | None = None
         self._kept: list[Document] = []
@@ -79,6 +93,13 @@ class _Printer:
         # True for a recording's changes as a table. The list then starts and ends with the state of each cluster.
         self._with_summary = False
         self._gaps: dict[int | None, list[float]] = {}
+
+    def begin_with_past(self, first: Snapshot) -> Snapshot:
+        """Take what `watch` has kept from before this snapshot, and return the snapshot."""
+        if self._changes:
+            folder = find_folder([proxy.address for proxy in first.proxies])
+            self._earlier = past_before(first, folder, self._history, frames=1)
+        return first
 
     def take_recorded(self, recording: source.Recorded) -> None:
         self._with_summary = self._changes and self._form is Format.TABLE
@@ -108,7 +129,7 @@ class _Printer:
         starting = not self._started and bool(snapshot.answering)
         if starting:
             self._start(snapshot)
-        events = self._history.update(snapshot)
+        events, self._earlier = [*self._earlier, *self._history.update(snapshot)], []
         if self._changes:
             for event in events:
                 if event.gap is not None and event.kind == "writer" and self._with_summary:

@@ -1,5 +1,6 @@
 """`status`: who writes, and why."""
 
+from enum import Enum
 from typing import Annotated, Any
 
 import typer
@@ -9,8 +10,6 @@ from proxydeck.commands.support.options import ConnectionOptions
 from proxydeck.commands.support.output import (
     ClusterOption,
     Document,
-    Format,
-    FormatOption,
     note,
     out,
     print_json,
@@ -21,12 +20,13 @@ from proxydeck.commands.support.output import (
 from proxydeck.commands.support.service import read_service
 from proxydeck.errors import Exit
 from proxydeck.model import drift, quorum
-from proxydeck.model.cluster import Cluster, Condition, Member
+from proxydeck.model.cluster import Cluster, Member
 from proxydeck.model.node import NodeState
 from proxydeck.model.pools import pools_of
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import clock, listing, plural
 from proxydeck.observe.inference import inferred_changes
+from proxydeck.observe.problems import find_problems
 from proxydeck.observe.service import ServiceWatch
 from proxydeck.observe.symptoms import Service
 
@@ -34,20 +34,37 @@ _TSV = ("address", "role", "weight", "serves_reads", "drained", "galera", "conne
 _INFERRED_SHOWN = 2
 
 
+class StatusFormat(str, Enum):
+    TABLE = "table"
+    JSON = "json"
+    TSV = "tsv"
+    NAGIOS = "nagios"
+    PROMETHEUS = "prometheus"
+
+
 def status(
     resolve: ConnectionOptions,
     recording: source.RecordingOptions,
     check: Annotated[bool, typer.Option("--check", help="Watch for 2 s, and exit 1 unless all is healthy.")] = False,
     cluster: ClusterOption = None,
-    form: FormatOption = Format.TABLE,
+    form: Annotated[
+        StatusFormat, typer.Option("--format", case_sensitive=False, help="How to print the result.")
+    ] = StatusFormat.TABLE,
 ) -> None:
     """Show each node's role and the reason for it."""
+    if form in (StatusFormat.NAGIOS, StatusFormat.PROMETHEUS):
+        from proxydeck.commands.look import monitoring
+
+        if form is StatusFormat.NAGIOS:
+            raise typer.Exit(monitoring.print_nagios(resolve, recording, cluster))
+        is_healthy = monitoring.print_prometheus(resolve, recording, cluster)
+        raise typer.Exit(Exit.FOUND if check and not is_healthy else Exit.OK)
     snapshot, watch = read_service(resolve, recording, always=check)
     clusters = snapshot.select(cluster)
-    problems = _problems(snapshot, watch, clusters)
-    if form is Format.JSON:
+    problems = [problem.text for problem in find_problems(snapshot, watch, clusters)]
+    if form is StatusFormat.JSON:
         print_json({**_document(snapshot, watch, clusters), "problems": problems})
-    elif form is Format.TSV:
+    elif form is StatusFormat.TSV:
         nodes = (
             (each.definition.writer, _node(snapshot, each, member)) for each in clusters for member in each.members
         )
@@ -59,31 +76,6 @@ def status(
             note(problem)
     if check and problems:
         raise typer.Exit(Exit.FOUND)
-
-
-def _problems(snapshot: Snapshot, watch: ServiceWatch, clusters: tuple[Cluster, ...]) -> list[str]:
-    problems = [f"Proxy {proxy.address} does not answer." for proxy in snapshot.proxies if proxy.error]
-    if reason := snapshot.proxy.why_no_definitions:
-        problems.append(f"Roles cannot be shown: {reason}. `proxydeck hostgroups` shows the rows.")
-    elif not clusters:
-        problems.append(
-            "This proxy has no servers. `proxydeck setup` adds a Galera cluster, and `proxydeck add` a server."
-        )
-    for each in (each for each in clusters if len(clusters) == 1 or snapshot.matters(each)):
-        name, service = each.definition.name, watch.of(each)
-        conditions = {view.condition: view.summary for _, view in snapshot.views_of(each)}
-        if service.condition is not Condition.HEALTHY:
-            problems.append(f"{name}: {service.condition}, {each.summary}. {service.explanation}".rstrip())
-        others = (other for other in conditions if other not in (Condition.HEALTHY, each.condition))
-        problems += (f"{name}: {other}, {conditions[other]}." for other in others)
-        problems += (
-            f"{name}: proxy {proxy.address} has no such cluster."
-            for proxy in snapshot.answering
-            if not proxy.why_no_definitions and snapshot.cluster_on(proxy, each.definition.writer) is None
-        )
-        if snapshot.disagree(each):
-            problems.append(f"{each.definition.name}: the proxies disagree on the writer.")
-    return problems
 
 
 def _document(snapshot: Snapshot, watch: ServiceWatch, clusters: tuple[Cluster, ...]) -> Document:

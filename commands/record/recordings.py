@@ -2,7 +2,8 @@
 
 import asyncio
 import math
-from contextlib import aclosing, closing, suppress
+from collections.abc import Sequence
+from contextlib import closing, suppress
 from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -15,10 +16,9 @@ from proxydeck.commands.support.acting import seconds, stopping
 from proxydeck.commands.support.options import ConnectionOptions
 from proxydeck.commands.support.output import Format, FormatOption, note, print_records, waiting
 from proxydeck.errors import InputError
-from proxydeck.model import events
+from proxydeck.model.events import Event
 from proxydeck.model.snapshot import Snapshot
-from proxydeck.model.text import clock, plural
-from proxydeck.observe.observer import Observer
+from proxydeck.model.text import clock, listing, plural
 from proxydeck.settings.precedence import Resolver
 from proxydeck.settings.values import Settings
 
@@ -75,19 +75,23 @@ def record(
 
 def replay(
     resolve: ConnectionOptions,
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A recording or a snapshot.")],
+    file: Annotated[
+        Path | None,
+        typer.Argument(metavar="[FILE]", help="A recording or a snapshot. Default: what watch kept for the proxies."),
+    ] = None,
     at: source.AtOption = None,
     theme: ThemeOption = None,
     mouse: MouseOption = None,
 ) -> None:
     """Open the console on a recording. Actions are rehearsed in a sandbox, and no server is contacted."""
+    from proxydeck.recording.joined import open_recording
     from proxydeck.recording.player import Player
-    from proxydeck.recording.reader import Recording
     from proxydeck.recording.times import parse_time
 
-    player = Player(Recording(file))
-    if at is not None:
-        player.seek(parse_time(at, player.start, player.end))
+    path = file or _kept_folder(resolve)
+    player = Player(open_recording(path))
+    if at is not None or path.is_dir():
+        player.seek(parse_time("end" if at is None else at, player.start, player.end, near_end=path.is_dir()))
         player.playing = False
     _open(player, resolve, theme, mouse, demo=False)
 
@@ -116,6 +120,18 @@ def demo(
     print_records(form, "scenarios", records, ("name", "seconds", "title"))
 
 
+def _kept_folder(resolve: Resolver) -> Path:
+    from proxydeck.recording.kept import find_folder
+
+    proxies = resolve.without_secrets().proxies
+    if folder := find_folder(proxies):
+        return folder
+    raise InputError(
+        f"`proxydeck watch` has kept nothing for {listing(proxies)} that this account can read. "
+        "Give a FILE, or name the proxy as watch does."
+    )
+
+
 def _open(player: "Player", resolve: Resolver, theme: str | None, mouse: bool | None, demo: bool) -> None:
     from proxydeck.tui.launch import open_replay
 
@@ -142,37 +158,22 @@ def _copy(recording: source.Recorded, recorder: "Recorder", duration: float) -> 
 
 async def _record_live(settings: Settings, recorder: "Recorder", duration: float | None) -> None:
     from proxydeck.recording.recorder import WANTED
+    from proxydeck.watch.loop import keep_watching, short_history
+
+    async def duty(snapshot: Snapshot, events: Sequence[Event]) -> None:
+        recorder.add(snapshot.frame, events)
+        for event in (event for event in events if event.kind == "proxy"):
+            _say(f"{clock(event.at)} {event.what}. The recording goes on.")
 
     async with source.observing(settings, WANTED) as observer:
         observer.counts_clients = True
+        with waiting("Waiting for the servers"):
+            first = await source.print_warnings(observer, await observer.read())
         with stopping() as stop:
-            task = asyncio.create_task(_follow(observer, recorder, duration, stop))
-            task.add_done_callback(lambda _: stop.set())
-            await stop.wait()
-            task.cancel()
-            with suppress(asyncio.CancelledError):
-                await task
-
-
-async def _follow(observer: Observer, recorder: "Recorder", duration: float | None, stop: asyncio.Event) -> None:
-    with waiting("Waiting for the servers"):
-        before = (await observer.read()).require_proxy()
-    recorder.add(before.frame)
-    if duration:
-        asyncio.get_running_loop().call_later(duration, stop.set)
-    await source.print_warnings(observer, before)
-    _say(f"Recording to {recorder.path}. Ctrl+C ends it.")
-    await asyncio.sleep(observer.interval)
-    async with aclosing(observer.watch()) as snapshots:
-        async for after in snapshots:
-            recorder.add(after.frame)
-            _tell_outages(before, after)
-            before = after
-
-
-def _tell_outages(before: Snapshot, after: Snapshot) -> None:
-    for event in events.proxy_changes(before, after):
-        _say(f"{clock(event.at)} {event.what}. The recording goes on.")
+            if duration:
+                asyncio.get_running_loop().call_later(duration, stop.set)
+            _say(f"Recording to {recorder.path}. Ctrl+C ends it.")
+            await keep_watching(observer, first, short_history(), [duty], stop)
 
 
 def _report(recorder: "Recorder") -> None:

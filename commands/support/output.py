@@ -39,7 +39,11 @@ def note(line: str) -> None:
 
 
 def print_json(document: Document, *, one_line: bool = False) -> None:
-    print(json.dumps(_plain({"schema": SCHEMA, **document}), indent=None if one_line else 2))
+    print(json_text(document, one_line=one_line))
+
+
+def json_text(document: Document, *, one_line: bool = False) -> str:
+    return json.dumps(_plain({"schema": SCHEMA, **document}), indent=None if one_line else 2)
 
 
 def error_record(message: str, exit_code: int) -> Document:

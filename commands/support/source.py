@@ -22,7 +22,7 @@ from proxydeck.settings.values import Settings
 from proxydeck.topology import interpret
 
 if TYPE_CHECKING:
-    from proxydeck.recording.reader import Recording
+    from proxydeck.recording.joined import AnyRecording
 
 
 @dataclass(frozen=True)
@@ -32,17 +32,19 @@ class Recorded:
     path: str
     at: str | None = None
 
-    def open(self) -> tuple["Recording", float | None]:
-        from proxydeck.recording.reader import Recording
+    def open(self) -> tuple["AnyRecording", float | None]:
+        from proxydeck.recording.joined import open_recording
         from proxydeck.recording.times import parse_time
 
-        recording = Recording(Path(self.path))
+        recording = open_recording(Path(self.path))
         if recording.cut_short:
             end = clock(recording.end, date=True)
             note(
                 f"warning: {self.path} was cut short or is still being written. Its last complete frame is from {end}."
             )
-        return recording, None if self.at is None else parse_time(self.at, recording.start, recording.end)
+        if self.at is None:
+            return recording, None
+        return recording, parse_time(self.at, recording.start, recording.end, near_end=recording.path.is_dir())
 
 
 AtOption = Annotated[

@@ -194,6 +194,11 @@ class Condition(str, Enum):
     def order(self) -> int:
         return list(Condition).index(self)
 
+    @property
+    def is_critical(self) -> bool:
+        """Whether clients are not being served, or their data is at risk."""
+        return self.order < Condition.DEGRADED.order
+
 
 @dataclass(frozen=True)
 class Cluster:

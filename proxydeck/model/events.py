@@ -10,15 +10,17 @@ from proxydeck.model.config import OFFLINE_SOFT, Kind
 from proxydeck.model.health import Check, Health, failure, failures_in_a_row, is_usual, outcome
 from proxydeck.model.node import NodeState
 from proxydeck.model.snapshot import Snapshot
-from proxydeck.model.text import listing
+from proxydeck.model.text import age, clock, listing
 
 _RETRY = "ProxySQL tries it again"
+UNWATCHED = "unwatched"
 
 
 class Event(NamedTuple):
     # In seconds since the epoch, on our clock.
     at: float
-    # check, node, move, weight, writer, proxy, service, or inferred for a change of writer that was not watched
+    # check, node, move, weight, writer, proxy or service; inferred for a change of writer that was not watched; or
+    # UNWATCHED for a break in what `watch` has kept.
     kind: str
     what: str
     why: str = ""
@@ -33,6 +35,10 @@ class Event(NamedTuple):
     writers: tuple[tuple[Address, ...], ...] = ()
     # For an event about a proxy itself.
     proxy: Address | None = None
+
+    @property
+    def has_new_writer(self) -> bool:
+        return bool(self.writers) and not set(self.writers[1]) <= set(self.writers[0])
 
 
 class Outage(NamedTuple):
@@ -76,6 +82,10 @@ def check_changes(checks: Iterable[Check], max_behind: int, skew: float, cluster
 def _outcome_without_digits(check: Check, max_behind: int) -> str:
     """The digits are left out so that a queue that keeps growing makes only one event."""
     return "".join(char for char in outcome(check, max_behind) if not char.isdigit())
+
+
+def break_in_watching(start: float, end: float) -> Event:
+    return Event(start, UNWATCHED, f"not watched for {age(end - start)}, until {clock(end, date=True)}")
 
 
 def proxy_changes(before: Snapshot, after: Snapshot) -> Iterator[Event]:

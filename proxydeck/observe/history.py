@@ -3,7 +3,7 @@
 import copy
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from proxydeck.model import events
 from proxydeck.model.address import Address
@@ -27,7 +27,7 @@ MAX_CHECKS = 12_000
 class History:
     """The events, checks and rates of the snapshots given to `update`, in order. Its memory use is bounded."""
 
-    def __init__(self) -> None:
+    def __init__(self, most_checks: int = MAX_CHECKS) -> None:
         self.events: deque[Event] = deque(maxlen=MAX_EVENTS)
         self.checks: dict[Address, deque[Check]] = {}
         # The checks that the latest update brought, oldest first.
@@ -41,6 +41,13 @@ class History:
         self.latest: Snapshot | None = None
         self._since: dict[tuple[int, Address], tuple[Role, float, bool]] = {}
         self._outages: dict[int, WriterOutage] = {}
+        self._most_checks = most_checks
+        self._known_until = 0.0
+
+    def go_on_from(self, earlier: Iterable[Event], until: float) -> None:
+        """Take these events as all that happened up to that time."""
+        self.events = deque(earlier, maxlen=MAX_EVENTS)
+        self._known_until = until
 
     def update(self, snapshot: Snapshot) -> list[Event]:
         """Add the next snapshot, and return the new events, oldest first."""
@@ -56,6 +63,10 @@ class History:
         self.chart = self.chart.added(snapshot.at, self.service.totals)
         members = (state for state in snapshot.nodes.values() if state.has_position)
         self.last_positions = {**self.last_positions, **{n.address: n.position for n in members}}
+        if self._known_until and not (before and before.proxy.frame.at):
+            # ProxySQL's log of checks reaches back into the time that is already known.
+            found = [event for event in found if event.at > self._known_until]
+            found += [] if before else [events.break_in_watching(self._known_until, snapshot.at)]
         found.sort(key=lambda event: event.at)
         self._insert_in_order(found)
         return found
@@ -107,7 +118,9 @@ class History:
             member.address: cluster.definition for cluster in snapshot.clusters[::-1] for member in cluster.members
         }
         for address, checks in proxy.checks.items():
-            kept = self.checks.setdefault(address, deque(maxlen=max(FEWEST_CHECKS, MAX_CHECKS // len(proxy.checks))))
+            kept = self.checks.setdefault(
+                address, deque(maxlen=max(FEWEST_CHECKS, self._most_checks // len(proxy.checks)))
+            )
             last = [kept[-1]] if kept else []
             fresh = checks[bisect_right(checks, last[0].at, key=lambda check: check.at) :] if last else checks
             home = homes.get(address)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from proxydeck.model.events import Event
+from proxydeck.model.events import UNWATCHED, Event
 from proxydeck.model.text import listing
 
 # An event continues an incident if it follows within this many seconds. With ProxySQL's defaults, a node that has died
@@ -14,6 +14,7 @@ _QUIET_SECONDS = 17
 # New trouble that comes this many seconds after something has recovered is another incident.
 _RECOVERED_SECONDS = 5
 _WRITER_KINDS = ("writer", "inferred")
+_SYMPTOM_KINDS = ("service", "proxy")
 # From the kind of event that says the most about a node to the kind that says the least.
 _TELLING = ("move", "weight", "node", "check")
 
@@ -37,13 +38,13 @@ class Incident(NamedTuple):
     @property
     def has_open_symptom(self) -> bool:
         """Whether clients are still stalled or failing, or a proxy still does not answer."""
-        return next((step.bad for step in reversed(self.steps) if step.kind in ("service", "proxy")), False)
+        return next((step.bad for step in reversed(self.steps) if step.kind in (*_SYMPTOM_KINDS, UNWATCHED)), False)
 
     @property
     def symptom_seconds(self) -> float | None:
-        """For how long that lasted, if it is over."""
-        times = [step.at for step in self.steps if step.kind in ("service", "proxy")]
-        return times[-1] - times[0] if len(times) > 1 and not self.has_open_symptom else None
+        """For how long that lasted, if it was seen to end."""
+        own = [step for step in self.steps if step.kind in _SYMPTOM_KINDS]
+        return own[-1].at - own[0].at if len(own) > 1 and not own[-1].bad else None
 
     @property
     def _main_symptom(self) -> Event | None:
@@ -100,13 +101,20 @@ def incidents(events: Iterable[Event]) -> list[Incident]:
     latest: dict[object, list[Event]] = {}
     with_symptom: dict[object, list[Event]] = {}
     for event in events:
+        if event.kind == UNWATCHED:
+            # Nobody saw how these ended.
+            for unfinished in with_symptom.values():
+                unfinished.append(event)
+            found.append([event])
+            latest, with_symptom = {}, {}
+            continue
         subject = event.proxy or event.cluster
         steps = with_symptom.get(subject) or latest.get(subject)
         if steps is None or (subject not in with_symptom and not _continues(steps, event)):
             found.append(steps := [])
         steps.append(event)
         latest[subject] = steps
-        if event.kind in ("service", "proxy"):
+        if event.kind in _SYMPTOM_KINDS:
             with_symptom.pop(subject, None)
             with_symptom |= {subject: steps} if event.bad else {}
     return list(map(Incident, found))

@@ -8,7 +8,7 @@ from proxydeck.model.frame import Frame
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe.history import History
 from proxydeck.observe.rates import TREND_POINTS
-from proxydeck.recording.reader import Recording
+from proxydeck.recording.joined import AnyRecording
 from proxydeck.recording.times import parse_time
 from proxydeck.topology import interpret
 
@@ -45,7 +45,7 @@ class Player:
     _next: Frame | None
     _upcoming: Iterator[Frame]
 
-    def __init__(self, recording: Recording) -> None:
+    def __init__(self, recording: AnyRecording) -> None:
         self.recording = recording
         self.start, self.end = recording.start, recording.end
         self.title = recording.header.title or recording.path.name

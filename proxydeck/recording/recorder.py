@@ -46,7 +46,14 @@ class Recorder:
     """Writes frames to a file. Any failure raises InputError and closes it; the earlier frames stay readable."""
 
     def __init__(
-        self, path: Path, redact: bool = False, overwrite: bool = False, *, title: str = "", intro: tuple[str, ...] = ()
+        self,
+        path: Path,
+        redact: bool = False,
+        overwrite: bool = False,
+        *,
+        title: str = "",
+        intro: tuple[str, ...] = (),
+        mode: int = 0o600,
     ) -> None:
         self.path = Path(path)
         self.frames = 0
@@ -62,20 +69,22 @@ class Recorder:
             descriptor, self._draft = (
                 tempfile.mkstemp(prefix=".proxydeck-", dir=self.path.parent)
                 if overwrite
-                else (os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), str(path))
+                else (os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), str(path))
             )
         except OSError as error:
             raise InputError(f"Cannot create {path}: {error.strerror}. Choose another name.") from None
         self._file = open(descriptor, "wb", buffering=0)  # noqa: SIM115
 
-    def add(self, frame: Frame) -> None:
+    def add(self, frame: Frame, events: Sequence[Event] | None = None) -> None:
+        """A caller that keeps a history gives each frame's events, which saves working them out again."""
         if self._file.closed:
             raise InputError(f"The recording to {self.path} has ended. Start another.")
         if self._redactor:
             frame = self._redactor.frame(frame)
         # Seeking relies on times that only rise, whatever the clock does.
         frame = replace(frame, at=round(max(frame.at, self._previous.at + 0.001), 3))
-        events = self._history.update(interpret(frame))
+        if events is None:
+            events = self._history.update(interpret(frame))
         try:
             self._append(frame, events)
             if not self.frames:

@@ -11,10 +11,11 @@ _CLOCK = re.compile(r"([0-9]{1,2}):([0-9]{2})(?::([0-9]{2})(\.[0-9]{1,6})?)?")
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "": 1}
 
 
-def parse_time(text: str, start: float, end: float, position: float | None = None) -> float:
+def parse_time(text: str, start: float, end: float, position: float | None = None, *, near_end: bool = False) -> float:
     """The moment that `text` names.
 
     An offset with a sign counts from `position`. With no position, `+` counts from the start and `-` from the end.
+    A time of day is the one nearest to the position, or else to the start, or with `near_end` to the end.
     """
     text = text.strip()
     if text in ("start", "end"):
@@ -27,7 +28,7 @@ def parse_time(text: str, start: float, end: float, position: float | None = Non
             candidates = [(position if found[1] and position is not None else start) + length]
     else:
         try:
-            candidates = _on_the_clock(text, start if position is None else position)
+            candidates = _on_the_clock(text, position or (end if near_end else start))
         except (ValueError, OverflowError, OSError):
             raise InputError(
                 f"{text!r} is not a time. Write 14:03:35, 2026-03-01 14:03:35, 90s (into the recording), +5m or -30s."

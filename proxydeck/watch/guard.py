@@ -5,7 +5,7 @@ Without it, a node that comes back takes over as the writer with no pause, and t
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -23,12 +23,13 @@ from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
 from proxydeck.model.cluster import Cluster, Member, Role
 from proxydeck.model.config import Kind, Server
+from proxydeck.model.events import Event
 from proxydeck.model.health import Health
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing
-from proxydeck.observe.history import History
 from proxydeck.observe.observer import Observer
+from proxydeck.watch.loop import Duty, Log
 from proxydeck.watch.lowered import LoweredNodes
 
 # Seconds before another try: after a refusal, and after a switch that paused transactions and then gave up.
@@ -124,7 +125,7 @@ class Watchdog:
         executor: Executor,
         journal: Journal,
         options: Options,
-        log: Callable[[str], None],
+        log: Log,
         *,
         dry_run: bool,
     ) -> None:
@@ -136,23 +137,42 @@ class Watchdog:
         self._not_before: dict[Intent, float] = {}
         self._last_said: dict[Intent, str] = {}
         self._dry_run = dry_run
+        self._is_waiting = False
+        self._acted_until = 0.0
 
-    async def run(self, observer: Observer, stop: asyncio.Event) -> None:
-        history, waiting = History(), False
-        async with contextlib.aclosing(observer.watch()) as snapshots:
-            async for snapshot in snapshots:
-                for event in history.update(snapshot):
-                    if event.kind in ("writer", "proxy"):
-                        self._log(f"saw: {event.what}{f' ({event.why})' if event.why else ''}")
-                has_work = any(map(_is_elected, snapshot.clusters))
-                if not has_work and not waiting:
-                    self._log(f"waiting: {snapshot.proxy.error or 'no Galera definition can be read'}")
-                waiting = not has_work
-                await self._policy.lowered.read_start_times(observer.network, snapshot)
-                if snapshot.answering and not waiting and await self._step(snapshot, stop):
-                    observer.nudge(whole=True)
-                if stop.is_set():
-                    return
+    @contextlib.asynccontextmanager
+    async def on_duty(self, observer: Observer, stop: asyncio.Event) -> AsyncIterator[Duty]:
+        """Its duty in the loop. An action runs beside the loop, and is brought to its end before the block is left."""
+        acting: asyncio.Task[None] | None = None
+
+        async def duty(snapshot: Snapshot, events: Sequence[Event]) -> None:
+            nonlocal acting
+            # The loop's other work must not lengthen the pause in a switch.
+            await self._executor.at_rest()
+            if acting is None or acting.done():
+                if acting:
+                    acting.result()
+                acting = asyncio.create_task(self._consider(observer, snapshot, stop))
+
+        try:
+            yield duty
+        finally:
+            stop.set()
+            if acting:
+                await acting
+
+    async def _consider(self, observer: Observer, snapshot: Snapshot, stop: asyncio.Event) -> None:
+        has_work = any(map(_is_elected, snapshot.clusters))
+        if not has_work and not self._is_waiting:
+            self._log(f"waiting: {snapshot.proxy.error or 'no Galera definition can be read'}")
+        self._is_waiting = not has_work
+        if snapshot.at <= self._acted_until:
+            return
+        await self._policy.lowered.read_start_times(observer.network, snapshot)
+        if snapshot.answering and has_work and await self._step(snapshot, stop):
+            # A reading that is under way may still show the state before the action.
+            self._acted_until = observer.clock() + observer.interval / 2
+            observer.nudge(whole=True)
 
     async def _step(self, snapshot: Snapshot, stop: asyncio.Event) -> bool:
         """Try the decisions in order. Returns True if it acted, which makes the snapshot out of date."""

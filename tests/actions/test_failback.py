@@ -12,6 +12,7 @@ from proxydeck.actions.verbs.reweight import Reweight
 from proxydeck.actions.verbs.undo import Undo
 from proxydeck.observe.observer import Observer
 from proxydeck.watch.guard import Policy, Watchdog
+from proxydeck.watch.loop import keep_watching, logging_changes, short_history
 from tests.actions.staged_faults import cut_off, in_the_pause
 
 
@@ -23,7 +24,14 @@ async def guarding(desk, failback_after=None, dry_run=False, **options):
     )
     observer = Observer(desk.sim, desk.clock)
     observer.interval = 2
-    task = asyncio.ensure_future(watchdog.run(observer, stop))
+
+    async def run():
+        async with watchdog.on_duty(observer, stop) as duty:
+            await keep_watching(
+                observer, await observer.read(), short_history(), [logging_changes(log.append), duty], stop
+            )
+
+    task = asyncio.ensure_future(run())
     await asyncio.sleep(3)
     yield log
     stop.set()

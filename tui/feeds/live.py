@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 _SILENT_AFTER = 1.0
 # The seconds between two looks for actions that other consoles have begun.
 _OTHERS_ACTIONS_EVERY = 10.0
+# The charts and trends begin with this many of the frames that `watch` has kept.
+_FRAMES_OF_THE_PAST = 150
 _INTERVALS = (0.25, 0.5, 1, 2, 5, 10, 30, 60)
 
 
@@ -165,12 +167,27 @@ class LiveFeed(Feed):
                         self._publish(observation)
                         if self._is_first:
                             await self._may_go_on.wait()
+                        observation = self._with_past(observation)
                     status = cache.update(snapshot, self._history.service, self._needs.focus, self._needs.findings)
                     await self._read_journal(snapshot)
                     self._publish(replace(observation, status=status, entries=self._entries))
                     self._record(snapshot)
         finally:
             self._network.close()
+
+    def _with_past(self, first: Observation) -> Observation:
+        """Put what `watch` has kept for these proxies in front of the first snapshot."""
+        from proxydeck.recording.kept import find_folder
+
+        snapshot = first.snapshot
+        if self.mode is not Mode.LIVE or not (folder := find_folder([each.address for each in snapshot.proxies])):
+            return first
+        from proxydeck.recording.past import past_before
+
+        self._history = History()
+        past_before(snapshot, folder, self._history, _FRAMES_OF_THE_PAST)
+        self._history.update(snapshot)
+        return Observation.of(snapshot, self._history, first.status)
 
     def _publish(self, observation: Observation) -> None:
         def take() -> None:

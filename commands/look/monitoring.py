@@ -1,0 +1,82 @@
+"""`status` for monitoring systems: a Nagios plugin's line, and Prometheus' text format."""
+
+import json
+import time
+from collections.abc import Iterator, Sequence
+
+from proxydeck.commands.support import source
+from proxydeck.commands.support.nagios import PluginState, print_state
+from proxydeck.commands.support.output import note
+from proxydeck.commands.support.service import read_for_doctor, read_service
+from proxydeck.connect.wording import LOGIN_REFUSED
+from proxydeck.errors import LinkError
+from proxydeck.model.cluster import Cluster
+from proxydeck.model.frame import Frame, ProxyFrame
+from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.text import listing, some
+from proxydeck.observe.history import History
+from proxydeck.observe.problems import find_problems, that_matter
+from proxydeck.observe.service import ServiceWatch
+from proxydeck.settings.precedence import Resolver
+from proxydeck.topology import interpret
+
+
+def print_nagios(resolve: Resolver, recording: source.Recorded | None, cluster: str | None) -> PluginState:
+    try:
+        snapshot, watch = read_service(resolve, recording, always=True)
+    except LinkError as error:
+        # A proxy that refuses our login may be serving its clients well.
+        return print_state(PluginState.UNKNOWN if LOGIN_REFUSED in str(error) else PluginState.CRITICAL, str(error))
+    clusters = snapshot.select(cluster)
+    problems = sorted(find_problems(snapshot, watch, clusters), key=lambda problem: not problem.is_critical)
+    shown = that_matter(snapshot, clusters)
+    if not problems:
+        state, sentences = PluginState.OK, list(map(_all_is_well, shown))
+    else:
+        state = PluginState.CRITICAL if problems[0].is_critical else PluginState.WARNING
+        sentences = [problem.text for problem in problems]
+    if snapshot.proxy.why_no_definitions and state is PluginState.WARNING:
+        state = PluginState.UNKNOWN
+    return print_state(state, some(sentences, 3, " "), " ".join(_performance_data(snapshot, watch, shown)))
+
+
+def _all_is_well(cluster: Cluster) -> str:
+    writer = f", writer {listing(cluster.writers)}" if cluster.definition.has_writer else ""
+    return f"{cluster.definition.name}: HEALTHY, {cluster.summary}{writer}."
+
+
+def _performance_data(snapshot: Snapshot, watch: ServiceWatch, clusters: Sequence[Cluster]) -> Iterator[str]:
+    yield f"proxies={len(snapshot.answering)};;;0;{len(snapshot.proxies)}"
+    for each in clusters:
+        yield f"serving_{each.definition.writer}={len(each.serving)};;;0;{len(each.members)}"
+    totals = watch.totals._asdict() if watch.totals else {}
+    for name, value in totals.items():
+        if value is not None:
+            number = f"{value:.6f}".rstrip("0").rstrip(".")
+            yield f"{name}={number}{'s' if name.endswith('_seconds') else ''};;;0"
+
+
+def print_prometheus(resolve: Resolver, recording: source.Recorded | None, cluster: str | None) -> bool:
+    """Returns whether all is healthy. Proxies that do not answer are a result here, and no error."""
+    from proxydeck.recording.kept import find_folder
+    from proxydeck.recording.past import past_before
+    from proxydeck.watch import metrics
+
+    settings = resolve.without_secrets()
+    try:
+        snapshot, watch = read_for_doctor(resolve, recording)
+    except LinkError as error:
+        if recording:
+            raise
+        note(f"warning: {error}")
+        proxies = tuple(ProxyFrame(address, error=str(error)) for address in settings.proxies)
+        snapshot, watch = interpret(Frame(time.time(), proxies)), ServiceWatch()
+    history, folder = History(), None if recording else find_folder(settings.proxies)
+    events = [*past_before(snapshot, folder, history, frames=1), *history.update(snapshot)]
+    for family in metrics.families(metrics.samples(snapshot, watch, events, settings.silence, cluster)):
+        print(f"# HELP {family.name} {family.help}\n# TYPE {family.name} {family.kind}")
+        for labels, value in family.samples:
+            # A label has no control characters, and JSON then quotes it exactly as Prometheus does.
+            pairs = ",".join(f"{name}={json.dumps(text, ensure_ascii=False)}" for name, text in labels.items())
+            print(f"{family.name}{{{pairs}}} {value:.15g}" if labels else f"{family.name} {value:.15g}")
+    return bool(snapshot.answering) and not find_problems(snapshot, watch, snapshot.select(cluster))

@@ -1,0 +1,179 @@
+"""Turns troubles that come and go into few alerts: one when an incident opens, and one when it has cleared."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from proxydeck.model.events import Event
+from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.text import age, listing
+from proxydeck.observe.incidents import Incident
+from proxydeck.observe.service import ServiceWatch
+from proxydeck.watch.troubles import OUTAGE, Standing, standings
+
+VERSION = 1
+# Trouble that returns within this many seconds of clearing is flapping. It must then stay away this much longer.
+_FLAPPING_SECONDS, _FLAPPING_FACTOR, _LONGEST_CALM = 300, 4, 300
+# Nothing is known of the time between two snapshots that are further apart than this many seconds.
+_LONGEST_STEP = 30
+_MOST_CHANGES = 20
+
+
+class Alert(NamedTuple):
+    at: float
+    # opened, worsened or cleared for an incident, and changed for a new writer without one.
+    event: str
+    # critical, warning, ok or info
+    severity: str
+    standing: Standing
+    cause: str
+    # When the incident began.
+    since: float
+
+    @property
+    def summary(self) -> str:
+        standing = self.standing
+        writers = f", writer {listing(standing.writers)}" if standing.writers else ""
+        condition = standing.condition.upper().replace("_", " ")
+        return f"{standing.cluster or standing.subject}: {condition}{writers}. {self.cause}"
+
+
+@dataclass
+class _Trouble:
+    first_seen: float
+    last_seen: float
+    sentence: str
+    # For how many seconds it has been there in all.
+    seconds: float = 0.0
+    # A failover is told however soon the node comes back.
+    was_failover: bool = False
+
+
+@dataclass
+class _Subject:
+    """What is remembered of one proxy or cluster."""
+
+    # The writers that the latest alert named, or the first that were seen.
+    writers: tuple[str, ...] = ()
+    # When the open incident began. None if there is none.
+    since: float | None = None
+    # The troubles that an alert has covered, each with when it was last seen.
+    told: dict[str, float] = field(default_factory=dict)
+    untold: dict[str, _Trouble] = field(default_factory=dict)
+    # The changes of writer that no alert has told yet.
+    changes: list[Event] = field(default_factory=list)
+    # For how many seconds a trouble must stay away to count as over.
+    calm: float = 0.0
+    # When the last incident cleared, and the troubles with which it had opened.
+    cleared_at: float = 0.0
+    opened_with: frozenset[str] = frozenset()
+
+
+class Alerts:
+    """Trouble is told once it has been there for `after` seconds in all. By then an ordinary failover has ended."""
+
+    def __init__(self, after: float) -> None:
+        self._after = after
+        self._subjects: dict[str, _Subject] = {}
+        self._names: dict[int, str] = {}
+        self._at = 0.0
+
+    def update(self, snapshot: Snapshot, watch: ServiceWatch, events: Sequence[Event]) -> list[Alert]:
+        at, step = snapshot.at, snapshot.at - self._at
+        self._at = at
+        found: list[Alert] = []
+        if not 0 <= step <= _LONGEST_STEP:
+            step = 0
+            for subject in self._subjects.values():
+                subject.told = dict.fromkeys(subject.told, at)
+        for standing in standings(snapshot, watch, dict(self._names)):
+            subject = self._subjects.setdefault(standing.subject, _Subject(standing.writers, calm=self._after))
+            if standing.writer_hostgroup is not None:
+                self._names[standing.writer_hostgroup] = standing.cluster or ""
+                own = (e for e in events if e.kind == "writer" and e.cluster == standing.writer_hostgroup)
+                _note_changes(subject, own)
+            _note_troubles(subject, standing, at, step)
+            found += self._judge(subject, standing, at)
+        return found
+
+    def open_incidents(self) -> dict[str, Any]:
+        """What `resume` needs, as JSON, so that a restart neither repeats an alert nor forgets to clear one."""
+        incidents = {name: {"since": s.since, "told": sorted(s.told)} for name, s in self._subjects.items() if s.since}
+        return {"version": VERSION, "incidents": incidents, "clusters": {str(g): n for g, n in self._names.items()}}
+
+    def resume(self, document: Any) -> None:
+        """Raises ValueError, LookupError, TypeError or AttributeError, and takes nothing, if it is damaged."""
+        if document["version"] != VERSION:
+            raise ValueError("it has another version")
+        names = {int(group): str(name) for group, name in document["clusters"].items()}
+        self._subjects = {
+            name: _Subject(since=float(own["since"]), told=dict.fromkeys(own["told"], 0.0), calm=self._after)
+            for name, own in document["incidents"].items()
+        }
+        self._names = names
+
+    def _judge(self, subject: _Subject, standing: Standing, at: float) -> Iterator[Alert]:
+        if any(self._is_due(trouble, name in standing.troubles, at) for name, trouble in subject.untold.items()):
+            yield self._raise(subject, standing, at)
+        elif subject.since and not subject.told and not standing.troubles:
+            story = _story(subject, standing)
+            yield Alert(at, "cleared", "ok", standing, f"It began {age(at - subject.since)} ago.{story}", subject.since)
+            subject.since, subject.cleared_at = None, at
+        elif not (subject.since or subject.untold) and subject.changes and at - subject.changes[-1].at >= self._after:
+            since, is_new = subject.changes[0].at, standing.writers != subject.writers
+            if (story := _story(subject, standing)) and is_new:
+                yield Alert(at, "changed", "info", standing, story.strip(), since)
+
+    def _is_due(self, trouble: _Trouble, is_present: bool, at: float) -> bool:
+        if trouble.was_failover:
+            return at - trouble.first_seen >= self._after
+        return is_present and trouble.seconds >= self._after
+
+    def _raise(self, subject: _Subject, standing: Standing, at: float) -> Alert:
+        event = "worsened" if subject.since else "opened"
+        if not subject.since:
+            subject.since = min(trouble.first_seen for trouble in subject.untold.values())
+            is_again = not subject.opened_with.isdisjoint(subject.untold)
+            is_flapping = is_again and subject.since - subject.cleared_at < _FLAPPING_SECONDS
+            subject.opened_with = frozenset(subject.untold)
+            longer = min(max(subject.calm, 1) * _FLAPPING_FACTOR, _LONGEST_CALM)
+            subject.calm = max(longer, self._after) if is_flapping else self._after
+        # An outage that is over is not told as critical, so it must not hide the next one.
+        past = {name: each.sentence for name, each in subject.untold.items() if name != OUTAGE}
+        sentences = list(standing.troubles.values() or past.values())
+        subject.told |= dict.fromkeys([*past, *standing.troubles], at)
+        subject.untold.clear()
+        is_critical = OUTAGE in standing.troubles
+        cause = " ".join(sentences[: 1 if is_critical else 3]) + _story(subject, standing)
+        return Alert(at, event, "critical" if is_critical else "warning", standing, cause.strip(), subject.since)
+
+
+def _note_changes(subject: _Subject, changes: Iterable[Event]) -> None:
+    for change in changes:
+        subject.changes = [*subject.changes, change][-_MOST_CHANGES:]
+        for node in (str(each) for each in change.writers[0] if change.bad and each not in change.writers[1]):
+            if node not in subject.told and OUTAGE not in subject.told:
+                subject.untold.setdefault(node, _Trouble(change.at, change.at, "")).was_failover = True
+
+
+def _note_troubles(subject: _Subject, standing: Standing, at: float, step: float) -> None:
+    for name, sentence in standing.troubles.items():
+        # While there is an outage, nothing that comes on top of it is news.
+        if name in subject.told or (OUTAGE in subject.told and OUTAGE in standing.troubles):
+            subject.told[name] = at
+            subject.untold.pop(name, None)
+        elif trouble := subject.untold.get(name):
+            trouble.seconds, trouble.last_seen, trouble.sentence = trouble.seconds + step, at, sentence
+        else:
+            subject.untold[name] = _Trouble(at, at, sentence)
+    subject.told = {name: seen for name, seen in subject.told.items() if at - seen <= subject.calm}
+    subject.untold = {n: t for n, t in subject.untold.items() if t.was_failover or at - t.last_seen <= subject.calm}
+
+
+def _story(subject: _Subject, standing: Standing) -> str:
+    """The untold changes of writer as a sentence with a space in front, or nothing. They then count as told."""
+    changes, subject.changes, subject.writers = subject.changes, [], standing.writers
+    if not changes:
+        return ""
+    change = Incident(changes).conclusions[0]
+    return f" {change.what[0].upper()}{change.what[1:]}{f' ({change.why})' if change.why else ''}."

@@ -1,0 +1,53 @@
+"""The command of --on-change."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from proxydeck.watch.hook import Hook
+from tests.lab import async_wait_until
+
+
+def has_ended(process):
+    try:
+        return Path(f"/proc/{process}/stat").read_text().rpartition(")")[2].split()[0] == "Z"
+    except OSError:
+        return True
+
+
+async def test_events_arrive_in_order_and_only_as_data(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    events = ['"$(touch made)"', "'; touch made; '", "`touch made`"]
+    hook = Hook("cat >> events", os.environ, pytest.fail)
+    async with hook.running():
+        for event in events:
+            hook.send(event)
+    assert (Path("events").read_text().splitlines(), os.listdir()) == (events, ["events"])
+
+
+async def test_a_command_that_fails_is_logged_without_its_text():
+    log = []
+    hook = Hook("exit 7 # the secret address", os.environ, log.append)
+    async with hook.running():
+        hook.send("x" * 200_000)
+    assert (log, hook.failures) == (["alert not delivered: the --on-change command ended with exit code 7"], 1)
+
+
+async def test_a_command_that_hangs_is_killed_with_its_children_and_the_next_event_is_delivered(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    log = []
+    command = 'read event; if [ "$event" = first ]; then sleep 600 & echo $! > child; wait; else touch second; fi'
+    hook = Hook(command, os.environ, log.append, timeout=1)
+    async with hook.running():
+        hook.send("first")
+        hook.send("second")
+    assert Path("second").exists() and "was killed after 1 s" in log[0]
+    await async_wait_until(lambda: has_ended(Path("child").read_text().strip()))
+
+
+async def test_the_events_that_wait_are_bounded():
+    hook = Hook("true", os.environ, lambda line: None)
+    for _ in range(130):
+        hook.send("event")
+    assert hook.failures == 30
