@@ -31,7 +31,7 @@ class PingFacts(ServerFacts):
 
     @property
     def in_words(self) -> Mapping[str, str]:
-        return {"login_refused": "yes" if self.login_refused else "no"}
+        return {"monitor login": "refused" if self.login_refused else "accepted"}
 
     def verdict(self, max_behind: int) -> Verdict:
         return Verdict(Health.WRITABLE, "up, but refuses the monitor's login" if self.login_refused else "up")

@@ -192,6 +192,8 @@ def _placement(member: Member, writers: Sequence[Address]) -> str:
             return "read_only is on, so it leaves the writer hostgroup at the next check."
         others = [node for node in writers if node != member.address]
         return f"read_only is off, as it is on {listing(others)}." if others else "read_only is off."
+    if not facts.read_only and member.failed_check:
+        return "read_only is off, but it cannot become a writer until ProxySQL's check of it passes."
     if not facts.read_only:
         return "read_only is off, so it becomes a writer at the next check."
     return "read_only is on." if member.lag is None else f"read_only is on. It is {member.lag} s behind."

@@ -182,3 +182,12 @@ async def test_readers_that_do_not_follow_the_new_writer_degrade_the_cluster(arr
     # Replication hostgroups are also used in front of Galera, whose nodes have no channel.
     db1.set(wsrep_on="ON")
     assert str((await desk.snapshot()).clusters[0].condition) == "HEALTHY"
+
+
+async def test_a_writable_server_that_fails_its_checks_is_not_promised_the_writer_hostgroup(arranged):
+    desk = await arranged(replication)
+    desk.sim.admin.monitor.cut_off[desk.sim.nodes[0].address] = "Access denied for user 'monitor'"
+    for _ in range(3):
+        await desk.settle()
+    db1 = (await desk.snapshot()).find("db1")[1]
+    assert str(db1.role) == "reader" and "cannot become a writer until" in db1.reason
