@@ -1,12 +1,19 @@
 """The command of --on-change."""
 
+import asyncio
+import json
 import os
+import re
+import shutil
 from pathlib import Path
 
 import pytest
 
+from proxydeck.commands.record.watch import alert_record
+from proxydeck.commands.support.output import json_text
 from proxydeck.watch.hook import Hook
 from tests.lab import async_wait_until
+from tests.lab.host import ROOT
 
 
 def has_ended(process):
@@ -51,3 +58,26 @@ async def test_the_events_that_wait_are_bounded():
     for _ in range(130):
         hook.send("event")
     assert hook.failures == 30
+
+
+@pytest.mark.skipif(not (shutil.which("jq") and shutil.which("curl")), reason="needs jq and curl")
+async def test_the_webhook_of_the_manual_posts_the_text_as_it_is(night):
+    posted = []
+
+    async def chat(reader, writer):
+        length = re.search(rb"Content-Length: ([0-9]+)", await reader.readuntil(b"\r\n\r\n"))[1]
+        posted.append(json.loads(await reader.readexactly(int(length))))
+        writer.write(b"HTTP/1.0 204 No Content\r\n\r\n")
+        writer.close()
+
+    night.sim.sql("UPDATE mysql_galera_hostgroups SET comment = '\"$(shop)'", "LOAD MYSQL SERVERS TO RUNTIME")
+    await night.kill(0, 30)
+    manual, record = (ROOT / "docs/watch.md").read_text(), alert_record(night.alerts[0])
+    assert list(json.loads(re.search("```json(.*?)```", manual, re.DOTALL)[1])) == ["schema", *record]
+    async with await asyncio.start_server(chat, "127.0.0.1") as server:
+        address = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        script = re.search("(#!/bin/sh.*?)```", manual, re.DOTALL)[1]
+        hook = Hook(script, {"PATH": os.environ["PATH"], "WEBHOOK_URL": address}, pytest.fail)
+        async with hook.running():
+            hook.send(json_text(record, one_line=True))
+    assert posted == [{"text": f"warning: {night.alerts[0].summary}"}] and '"$(shop): DEGRADED' in posted[0]["text"]
