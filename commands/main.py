@@ -47,6 +47,13 @@ COMMANDS: dict[str, list[tuple[str, list[str]]]] = {
         ("act.verbs.reweight", ["db3 500", "db1 100 --reads"]),
         ("act.verbs.reject", ["db1", "db1 --kill --now"]),
         ("act.verbs.accept", ["db1 --yes"]),
+        (
+            "act.restart.restart",
+            [
+                "--command 'ssh $PROXYDECK_NODE_HOST sudo systemctl restart mariadb' --dry-run",
+                "db2 db3 --command ./patch.sh --failback --yes",
+            ],
+        ),
         ("act.verbs.keep_writer", ["--yes --save"]),
         ("act.layers.load", ["servers --dry-run", "users --from-disk"]),
         ("act.layers.save", ["servers users --yes", "all", "variables --from-runtime"]),

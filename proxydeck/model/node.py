@@ -103,6 +103,16 @@ class NodeState(ABC):
         return 0
 
     @property
+    def cluster_votes(self) -> int:
+        """The votes in the quorum of all the members that it sees, arbitrators included."""
+        return self.cluster_size
+
+    @property
+    def transfer(self) -> str | None:
+        """Its part in a state transfer or a backup, in words that follow its name. None if it shows none."""
+        return None
+
+    @property
     @abstractmethod
     def position(self) -> int:
         """The number of the last transaction that it has applied."""

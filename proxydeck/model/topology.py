@@ -48,7 +48,7 @@ class PeerList(NamedTuple):
 
 
 class Members(NamedTuple):
-    """How to find the members of a cluster from one of them, and how to restore its quorum."""
+    """How to find the members of a cluster from one of them, and how to judge and restore its quorum."""
 
     # The ways to list the members, the most reliable first.
     peer_lists: Sequence[PeerList]
@@ -58,6 +58,10 @@ class Members(NamedTuple):
     identity_sql: str
     # The statement that makes a node without quorum go on alone.
     bootstrap_sql: str
+    # A statement whose last column has the number of votes that a node has in the quorum, and the function that finds
+    # the number in it. The column may also hold passwords, so it is never kept.
+    votes_sql: str
+    votes_in: Callable[[str], int]
 
 
 class Topology(ABC):

@@ -52,7 +52,7 @@ class Sandbox:
         self.after: list[Hook] = []
         self.node_login = bool(frame.nodes)
         self.stats_user = False
-        self.sim_nodes = {node.address: SimNode(node, self.catch_up) for node in _nodes(frame)}
+        self.sim_nodes = {node.address: SimNode(node, self.catch_up, clock) for node in _nodes(frame)}
         self._links: dict[tuple[bool, Address], _Link] = {}
         shift = clock() - frame.at
         try:

@@ -17,6 +17,7 @@ from proxydeck.topology.galera.node import STATUS, VARIABLES, GaleraNode
 from proxydeck.topology.galera.topology import Galera
 from proxydeck.topology.group.node import GROUP
 
+_FIRST_UPTIME = 3600
 _SWITCH = {"ON": "ON", "1": "ON", "TRUE": "ON", "OFF": "OFF", "0": "OFF", "FALSE": "OFF"}
 _SETTABLE = {
     "read_only": _SWITCH,
@@ -29,7 +30,7 @@ _SET = re.compile(r"SET GLOBAL (\w+) ?= ?'?(\w*)'?", re.IGNORECASE)
 
 
 class SimNode:
-    def __init__(self, frame: NodeFrame, catch_up: Callable[[], None]) -> None:
+    def __init__(self, frame: NodeFrame, catch_up: Callable[[], None], clock: Callable[[], float]) -> None:
         """`catch_up` runs before each change, so that checks already due see the node as it was."""
         self.address = frame.address
         self.host, self.port = frame.address
@@ -47,6 +48,8 @@ class SimNode:
         self.peers: Mapping[Address, SimNode] = {}
         self._written = 0.0
         self._catch_up = catch_up
+        self._clock = clock
+        self._started = int(clock()) - _FIRST_UPTIME
 
     def __str__(self) -> str:
         return str(self.address)
@@ -63,6 +66,8 @@ class SimNode:
 
     def start(self) -> None:
         self._catch_up()
+        if not self.alive:
+            self._started = int(self._clock())
         self.alive, self.error = True, None
 
     def refuses(self, user: str, password: str) -> str | None:
@@ -95,6 +100,8 @@ class SimNode:
         if sql == Galera.members.bootstrap_sql:
             self.set(wsrep_cluster_status="Primary", wsrep_local_state=SYNCED, wsrep_local_state_comment="Synced")
             return Answer()
+        if sql == "SELECT UNIX_TIMESTAMP()":
+            return Answer(Table(("UNIX_TIMESTAMP()",), ((str(int(self._clock())),),)))
         if sql in Galera.read_without_waiting:
             return Answer()
         if replication.REPLICA_STATUS.fullmatch(sql):
@@ -122,6 +129,8 @@ class SimNode:
         if like == "wsrep_replicated":
             self._catch_up()
             counters[like] = str(int(self._written))
+        if like == "Uptime":
+            counters["uptime"] = str(int(self._clock()) - self._started)
         values = {**self.values, **counters}
         if listed:
             names = values.keys() & re.findall(r"'(\w+)'", listed.lower())

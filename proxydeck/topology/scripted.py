@@ -76,6 +76,8 @@ class Scripted(Topology):
             "promote": "The script chooses the writer. "
             "`proxydeck reweight` sets the order in which it chooses, and `proxydeck drain` moves the writer away.",
             "keep-writer": "The script chooses the writer. `proxydeck reweight` sets the order in which it chooses.",
+            "restart": "The script, not proxydeck, decides when a restarted node gets traffic again. "
+            "Use `drain`, `wait` and `undrain` instead.",
         }
     )
     controls = _GALERA.controls._replace(switches=(), switches_that_empty=())

@@ -201,4 +201,4 @@ def test_the_manuals_rolling_restart(lab):
     assert restarted == ["db3", "db2", "db1"]
     assert lab.run("status", "--check").returncode == 0
     if lab.real:
-        assert_unharmed(lab, traffic.result, ["db1", "db2"])
+        assert_unharmed(lab, traffic.result, ["db1", "db2", "db1"])

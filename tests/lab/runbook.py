@@ -9,28 +9,36 @@ from pathlib import Path
 from tests.lab.host import ROOT
 from tests.lab.lab import COMMAND
 
-# Stands in for ssh: it names the host on standard output, and waits to be told that the restart is under way.
-FAKE_SSH = '#!/bin/sh\necho "restart $1"\nread -r done\n'
+# Stands in for ssh: it names the host in its output, and waits to be told that the restart is under way.
+FAKE_SSH = '#!/bin/sh\necho "ssh to $1"\nread -r done < "$0.fifo"\n'
 
 
-def rolling_restart(lab):
-    """Returns the names of the nodes in the order in which they were restarted."""
-    (script,) = re.findall(r"```sh\n(#!/bin/sh\n.*?)```", (ROOT / "docs" / "runbooks.md").read_text(), re.DOTALL)
+def rolling_restart(lab, *options, show=lambda line: None):
+    """Returns the names of the nodes in the order in which they were restarted. `show` gets each line of output."""
+    (script,) = re.findall(r"```sh\n(proxydeck restart .*?)\n```", (ROOT / "docs" / "runbooks.md").read_text())
     nodes, restarted = {node.host: node for node in lab.nodes}, []
     with tempfile.TemporaryDirectory() as folder:
         (ssh := Path(folder, "ssh")).write_text(FAKE_SSH)
         ssh.chmod(0o755)
+        os.mkfifo(fifo := Path(folder, "ssh.fifo"))
         env = {**os.environ, **lab.env, "PATH": os.pathsep.join([folder, str(COMMAND.parent), os.defpath])}
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        with subprocess.Popen(["sh", "-c", script, "sh", *reversed(nodes)], env=env, text=True, **pipes) as shell:
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        with subprocess.Popen(
+            ["sh", "-c", f'exec {script} "$@"', "sh", *options], env=env, text=True, **pipes
+        ) as shell:
             output = []
-            for line in shell.stdout:
-                output.append(line)
-                if line.startswith("restart "):
-                    node = nodes[line.split()[1]]
-                    node.stop()
-                    node.start(wait=False)
-                    restarted.append(node.name)
-                    print(file=shell.stdin, flush=True)
+            try:
+                for line in shell.stdout:
+                    output.append(line)
+                    show(line)
+                    if line.startswith("ssh to "):
+                        node = nodes[line.split()[-1]]
+                        node.stop()
+                        node.start(wait=False)
+                        restarted.append(node.name)
+                        fifo.write_text("\n")
+            except BaseException:
+                shell.terminate()
+                raise
     assert shell.returncode == 0, "".join(output)
     return restarted

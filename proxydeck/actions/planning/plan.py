@@ -55,6 +55,10 @@ GUARDS = {
     "node-behind": "a bootstrap of a node that lacks transactions which another has",
     "unseen-nodes": "a bootstrap while some nodes cannot be asked for their state",
     "wrong-hostgroup": "a rule or a user that sends writes past the writer, or statements to another cluster",
+    "quorum": "restarting a node without which the others have no majority",
+    "node-out": "restarting a node while one is drained or out of service",
+    "backup-running": "restarting a node during a backup or a state transfer",
+    "command-running": "running the restart command while an earlier run of it may still be going on",
 }
 FINAL = frozenset(
     {"read-only", "claimed", "state-changed", "expect-writer", "system-thread", "has-quorum", "node-behind"}

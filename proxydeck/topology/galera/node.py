@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 from functools import cached_property
 
 from proxydeck.model.node import Detail, NodeState
-from proxydeck.topology.galera.facts import GaleraFacts
+from proxydeck.topology.galera.facts import DONOR, SYNCED, GaleraFacts
 
 # Only these values are read, because others, such as wsrep_sst_auth, contain passwords.
 STATUS = (
@@ -101,6 +101,21 @@ class GaleraNode(NodeState):
     @property
     def cluster_size(self) -> int:
         return self.count("wsrep_cluster_size")
+
+    @property
+    def cluster_votes(self) -> int:
+        return self.count("wsrep_cluster_weight") or self.cluster_size
+
+    @property
+    def transfer(self) -> str | None:
+        facts = self.facts
+        if facts is None or not facts.primary:
+            return None
+        if facts.desync:
+            return "has wsrep_desync on, as it has during a backup"
+        if facts.state == DONOR:
+            return "is Donor/Desynced, so it is giving a state transfer or a backup"
+        return None if facts.state == SYNCED else f"is {facts.state_name}, so it is still catching up"
 
     @property
     def position(self) -> int:

@@ -1,6 +1,7 @@
-"""Where a Galera node lists the other members of its cluster."""
+"""Where a Galera node lists the other members of its cluster, and what it counts for among them."""
 
 import contextlib
+import re
 
 from proxydeck.errors import InputError
 from proxydeck.model.address import Address, split_address
@@ -27,3 +28,9 @@ def reported_addresses(text: str, port: int, client_ports: bool) -> list[Address
             if host.lower() not in _UNKNOWN and own != 0:
                 found.append(Address(host, own if own and client_ports else port))
     return found
+
+
+def votes(provider_options: str) -> int:
+    """A node's pc.weight, which is 1 unless it has been set."""
+    found = re.search(r"(?:^|;)\s*pc\.weight\s*=\s*([0-9]{1,3})\b", provider_options)
+    return int(found[1]) if found else 1

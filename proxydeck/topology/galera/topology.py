@@ -44,6 +44,8 @@ class Galera(Topology):
         peers.reported_addresses,
         identity_sql="SHOW GLOBAL STATUS LIKE 'wsrep_gcomm_uuid'",
         bootstrap_sql="SET GLOBAL wsrep_provider_options='pc.bootstrap=YES'",
+        votes_sql="SHOW GLOBAL VARIABLES LIKE 'wsrep_provider_options'",
+        votes_in=peers.votes,
     )
     cold_start_advice = (
         "If the servers have stopped, read seqno in grastate.dat on every host. Where it is -1, get the position with "

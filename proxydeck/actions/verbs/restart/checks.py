@@ -1,0 +1,104 @@
+"""Whether a cluster can spare a node now. The guards of `drain` add whether a writer and readers remain."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+
+from proxydeck.actions.planning.plan import Guard
+from proxydeck.connect.link import Network
+from proxydeck.errors import DeckError
+from proxydeck.model.address import Address
+from proxydeck.model.catalog import Layer
+from proxydeck.model.cluster import Cluster, Member
+from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.weight_tags import weight_before_drain
+from proxydeck.observe.before_restart import read_backup, read_votes
+
+
+@dataclass(frozen=True)
+class ClusterCheck:
+    """One reading of a cluster, with each answering node's votes and any sign of a backup."""
+
+    snapshot: Snapshot
+    cluster: Cluster
+    votes: Mapping[Address, int]
+    backups: Mapping[Address, str]
+
+    @classmethod
+    async def read(cls, network: Network, snapshot: Snapshot, cluster: Cluster) -> "ClusterCheck":
+        topology, votes, backups = snapshot.topology_of(cluster), {}, {}
+        for member in cluster.members:
+            node, state, link = member.address, member.state, network.node(member.address)
+            if link and state and state.is_member and topology.members:
+                try:
+                    votes[node] = await read_votes(link, topology.members)
+                    backup = state.transfer or await read_backup(link, state.frame, topology)
+                except DeckError as error:
+                    backup = f"cannot be asked about backups ({str(error).rstrip('.')})"
+                if backup:
+                    backups[node] = backup
+        return cls(snapshot, cluster, votes, backups)
+
+    def guards(self, node: Address, ours: Collection[Address] = ()) -> Iterator[Guard]:
+        """The objections to restarting the node. `ours` are the nodes that this run has taken out."""
+        yield from self._quorum(self.cluster.by_address[node])
+        for member in self.cluster.members:
+            if backup := self.backups.get(member.address):
+                yield Guard("backup-running", f"{member.called} {backup}. Try again when that has ended.")
+            elif member.address not in ours and (why := self._why_out(member, is_target=member.address == node)):
+                yield Guard("node-out", why)
+
+    def _quorum(self, member: Member) -> Iterator[Guard]:
+        """A clean shutdown costs no quorum, but a command can end in a crash, so the others must have a majority."""
+        state, own = member.state, self.votes.get(member.address)
+        if state and own is not None and not member.lacks_quorum and 2 * own >= state.cluster_votes:
+            yield Guard(
+                "quorum",
+                f"{member.called} has {own} of the cluster's {state.cluster_votes} votes. Unless it shuts down "
+                "cleanly, the others lose quorum. Add a node or an arbitrator, or lower its weight in the quorum.",
+            )
+
+    def _why_out(self, member: Member, *, is_target: bool) -> str | None:
+        name, node = member.called, member.address
+        if is_target and is_drained(self.snapshot, self.cluster, node):
+            # It is restarted as it is, and stays drained.
+            return None
+        views = [view for _, view in self.snapshot.views_of(self.cluster) if node in view.by_address]
+        if any(view.by_address[node].drained for view in views) and not is_target:
+            return f"{name} is drained, and not by this run. Undrain it first."
+        if is_target and has_drain_mark(self.snapshot, node):
+            return (
+                f"Somebody has drained some of the rows of {name}, and its undrain would open them. Undrain it first."
+            )
+        if member.state and member.state.error:
+            return f"{name} does not answer: {member.state.error}"
+        if not member.synced or member.facts is None or member.facts.rejects or member.facts.maintenance:
+            return f"{name} is out of service ({member.state_word}). Bring it back first."
+        if why := why_apart(self.cluster, member):
+            return f"{name} is Synced, but {why}."
+        if any(view.by_address[node] not in view.serving for view in views):
+            return f"ProxySQL is not using {name}. See `proxydeck status`."
+        return None
+
+
+def is_drained(snapshot: Snapshot, cluster: Cluster, node: Address) -> bool:
+    """Whether the node is drained on every proxy."""
+    return all(view.by_address[node].drained for _, view in snapshot.views_of(cluster) if node in view.by_address)
+
+
+def has_drain_mark(snapshot: Snapshot, node: Address) -> bool:
+    """Whether `drain` has closed any of the node's rows, in any hostgroup and on any proxy."""
+    rows = (row for proxy in snapshot.answering for row in proxy.servers(Layer.MEMORY) if row.address == node)
+    return any(weight_before_drain(row) is not None for row in rows)
+
+
+def why_apart(cluster: Cluster, member: Member) -> str | None:
+    """Why a Synced node is not in one cluster with the others. A command that bootstraps a node causes this."""
+    states = [each.state for each in cluster.members if each.state and each.synced]
+    own = member.state
+    if own is None or own not in states:
+        return None
+    if 2 * sum(state.uuid == own.uuid for state in states) <= len(states):
+        return "it has another cluster UUID than the other nodes"
+    if own.cluster_size < sum(state.uuid == own.uuid for state in states):
+        return f"it is in a cluster of size {own.cluster_size}, apart from other Synced nodes"
+    return None

@@ -1,0 +1,103 @@
+"""How far a rolling restart has come. docs/runbooks.md describes the stored form."""
+
+import json
+from dataclasses import asdict, dataclass
+from enum import Enum
+from typing import Any, NamedTuple
+
+from proxydeck.actions.execution.journal import DAMAGE
+from proxydeck.errors import Refused
+from proxydeck.model.address import Address
+
+VERSION = 1
+# A run that has made no progress for this many seconds is not resumed.
+RESUMABLE_FOR = 24 * 3600
+
+
+class TurnStage(str, Enum):
+    # The command has yet to run, or has failed.
+    DRAINING = "draining"
+    # The command has been started, and nobody has seen it end.
+    RUNNING = "running"
+    # The command has ended, and the node has not yet been seen to restart.
+    RAN = "ran"
+    RESTARTED = "restarted"
+
+
+class CommandProcess(NamedTuple):
+    host: str
+    pid: int
+
+
+@dataclass(frozen=True)
+class Turn:
+    """The node that the run has taken out."""
+
+    node: Address
+    stage: TurnStage
+    # False if somebody else had drained the node, which then stays drained.
+    undrain: bool
+    # The latest second in which the server can have started before the command, on the node's clock.
+    started: int | None = None
+    process: CommandProcess | None = None
+
+
+@dataclass(frozen=True)
+class RestartRecord:
+    id: str
+    # When the run began, and when this record last changed.
+    began: float
+    at: float
+    # A salted hash, which shows whether a repeat has another command.
+    command: str
+    nodes: tuple[Address, ...]
+    # The writers when the run began, for --failback.
+    writers: tuple[Address, ...]
+    done: tuple[Address, ...] = ()
+    turn: Turn | None = None
+    finished: bool = False
+
+    def is_resumable(self, now: float) -> bool:
+        return not self.finished and bool(self.done or self.turn) and now - self.at < RESUMABLE_FOR
+
+    @property
+    def mark(self) -> str:
+        """The words in the reason of each of the run's journal entries."""
+        return f"rolling restart {self.id}"
+
+
+def encode(record: RestartRecord) -> str:
+    return json.dumps({"version": VERSION, **asdict(record)})
+
+
+def decode(text: str | bytes, where: object) -> RestartRecord | None:
+    """The record, or None if there is none or it is damaged. Raises Refused if a later release wrote it."""
+    try:
+        stored = json.loads(text)
+        if stored["version"] > VERSION:
+            raise Refused(
+                f"A later release of proxydeck wrote the record of the last rolling restart ({where}). "
+                "Use that release. Nothing was changed."
+            )
+        nodes, writers, done = (tuple(map(_address, stored[key])) for key in ("nodes", "writers", "done"))
+        return RestartRecord(
+            str(stored["id"]), float(stored["began"]), float(stored["at"]), str(stored["command"]),
+            nodes, writers, done, _turn(stored["turn"]) if stored["turn"] else None, bool(stored["finished"]),
+        )  # fmt: skip
+    except DAMAGE:
+        return None
+
+
+def _turn(stored: dict[str, Any]) -> Turn:
+    started, process = stored["started"], stored["process"]
+    return Turn(
+        _address(stored["node"]),
+        TurnStage(stored["stage"]),
+        bool(stored["undrain"]),
+        None if started is None else int(started),
+        CommandProcess(str(process[0]), int(process[1])) if process else None,
+    )
+
+
+def _address(pair: list[Any]) -> Address:
+    return Address(str(pair[0]), int(pair[1]))

@@ -1,0 +1,223 @@
+"""Taking the nodes through their turns: drain, command, restart, Synced, undrain.
+
+The record is saved before each step that takes a node further out, so a repeat never knows less than has happened.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+from proxydeck.actions.execution.run import Progress
+from proxydeck.actions.planning.plan import Context, Guard, Plan
+from proxydeck.actions.verbs.drain import Drain
+from proxydeck.actions.verbs.promote import Promote
+from proxydeck.actions.verbs.restart import command
+from proxydeck.actions.verbs.restart.actions import RunActions
+from proxydeck.actions.verbs.restart.checks import has_drain_mark, is_drained
+from proxydeck.actions.verbs.restart.preview import command_running, writers_last
+from proxydeck.actions.verbs.restart.record import CommandProcess, RestartRecord, Turn, TurnStage
+from proxydeck.actions.verbs.restart.request import RestartRequest
+from proxydeck.actions.verbs.restart.stopped import Stopped
+from proxydeck.actions.verbs.restart.store import RestartStore
+from proxydeck.actions.verbs.restart.watching import ClusterWatch
+from proxydeck.actions.verbs.undrain import Undrain
+from proxydeck.model.address import Address
+from proxydeck.model.goals import Goal
+
+
+@dataclass(frozen=True)
+class _FirstDrain(Drain):
+    """A drain that is refused if somebody else has got there first, because our undrain would take theirs back."""
+
+    def plan(self, context: Context) -> Plan:
+        plan = super().plan(context)
+        if has_drain_mark(context.snapshot, self.find(context)[1].address):
+            return replace(plan, guards=(*plan.guards, Guard("node-out", f"Somebody has just drained {self.node}.")))
+        return plan
+
+
+@dataclass
+class Turns:
+    request: RestartRequest
+    record: RestartRecord
+    store: RestartStore
+    watch: ClusterWatch
+    actions: RunActions
+    say: Progress
+    stop: asyncio.Event
+    clock: Callable[[], float]
+    # The nodes for which this process has started the command, and those that it has restarted and left drained.
+    commanded: list[Address] = field(default_factory=list)
+    left_drained: list[Address] = field(default_factory=list)
+
+    async def take_all(self, nodes: Sequence[Address]) -> None:
+        await self._await_last_command()
+        while pending := [node for node in nodes if node not in self.record.done]:
+            # The writer may have moved since the last turn.
+            await self.watch.read()
+            node = writers_last(self.watch.snapshot, self.watch.cluster, pending, self.record.turn)[0]
+            self.say(f"Node {len(nodes) - len(pending) + 1} of {len(nodes)}: {self.watch.name(node)} ({node})")
+            await self._take(node, is_last=len(pending) == 1)
+        if self.request.failback:
+            await self._fail_back()
+        remaining = set(self.record.nodes).intersection(self.watch.cluster.by_address).difference(self.record.done)
+        await self._save(replace(self.record, finished=not remaining))
+
+    async def _take(self, node: Address, *, is_last: bool) -> None:
+        turn = self.record.turn if self.record.turn and self.record.turn.node == node else None
+        if turn and turn.stage is TurnStage.RAN:
+            turn = await self._await_restart(turn)
+        if turn is None or turn.stage is TurnStage.DRAINING:
+            turn = await self._await_restart(await self._run_command(await self._drain(node, turn)))
+            if turn.stage is not TurnStage.RESTARTED:
+                raise Stopped(
+                    f"The command succeeded, but {self.watch.name(node)} has not restarted within "
+                    f"{self.request.stop_timeout:g} s (--stop-timeout). Check that the command restarts the node in "
+                    "$PROXYDECK_NODE_HOST."
+                )
+        await self._bring_back(turn, is_last=is_last)
+        await self._save(replace(self.record, done=(*self.record.done, node), turn=None))
+
+    async def _await_last_command(self) -> None:
+        """Wait for the command of a run that died, because it could restart its node at any moment."""
+        turn = self.record.turn
+        if turn is None or turn.stage is not TurnStage.RUNNING:
+            return
+
+        async def still_running() -> str | None:
+            process = turn.process
+            return (
+                f"the last run's command is process {process.pid}" if process and command.is_running(process) else None
+            )
+
+        is_waived = self.request.options.waives("command-running")
+        if not is_waived and await self.watch.until(still_running, self.request.command_timeout):
+            raise Stopped.by(command_running(turn))
+        await self._note(replace(turn, stage=TurnStage.DRAINING if self.request.start_over else TurnStage.RAN))
+
+    async def _check(self, node: Address, *, is_ours: bool) -> None:
+        """Stop unless the cluster can spare the node. A donor, for example, has until --timeout to finish."""
+        options = self.request.options
+        objections: list[Guard] = []
+
+        async def find_obstacle() -> str | None:
+            objections.clear()
+            found = (await self.watch.check(node)).guards(node, [node] if is_ours else [])
+            objections.extend(guard for guard in found if not options.waives(guard.name))
+            return objections[0].message if objections else None
+
+        if why := await self.watch.until(find_obstacle, options.timeout):
+            raise Stopped.by(*objections) if objections else Stopped(f"{why}.")
+
+    async def _drain(self, node: Address, turn: Turn | None) -> Turn:
+        watch = self.watch
+        self.say(f"{watch.name(node)}: checking quorum, the other nodes and backups")
+        await self._check(node, is_ours=turn is not None)
+        is_open = not has_drain_mark(watch.snapshot, node)
+        undrain = (turn is not None and turn.undrain) or not is_drained(watch.snapshot, watch.cluster, node)
+        turn = await self._note(
+            Turn(node, TurnStage.DRAINING, undrain, turn.started if turn else None), everywhere=True
+        )
+        self.say(f"{watch.name(node)}: draining")
+        before = len(self.actions.outcomes)
+        try:
+            await self.actions.do(_FirstDrain(str(node)) if is_open else Drain(str(node)))
+        except Stopped:
+            if is_open and not any(outcome.changed for _, outcome in self.actions.outcomes[before:]):
+                await self._save(replace(self.record, turn=None))
+            raise
+        return turn
+
+    async def _run_command(self, turn: Turn) -> Turn:
+        node, watch, request = turn.node, self.watch, self.request
+        # A drain can take a while, in which another node may have failed or a backup may have begun.
+        await self._check(node, is_ours=True)
+        if why := await watch.until(lambda: self._why_in_use(node), request.options.timeout):
+            raise Stopped(f"The command was not run, because {watch.name(node)} is no longer drained: {why}.")
+        start = await watch.start_time(node)
+        if start is None and turn.started is None:
+            raise Stopped(f"{watch.name(node)} does not answer, so its restart could not be confirmed. Start it first.")
+        turn = replace(turn, started=start.latest if start else turn.started)
+
+        async def announce(process: CommandProcess) -> None:
+            watch.heed_interruption()
+            await self._note(replace(turn, stage=TurnStage.RUNNING, process=process), everywhere=True)
+            self.commanded.append(node)
+            self.say(f"{watch.name(node)}: running the command")
+
+        environment = {**request.environment, **command.node_variables(node, watch.cluster.by_address[node].name)}
+        failure = await command.run_command(request.command, environment, request.command_timeout, self.stop, announce)
+        if failure:
+            await self._note(turn)
+            raise Stopped(f"The command for {watch.name(node)} {failure}.")
+        return await self._note(replace(turn, stage=TurnStage.RAN))
+
+    async def _why_in_use(self, node: Address) -> str | None:
+        if self.watch.why_in_use(node) is None:
+            return None
+        await self.watch.read(node)
+        return self.watch.why_in_use(node)
+
+    async def _await_restart(self, turn: Turn) -> Turn:
+        """Wait until a new server process answers. If the old one goes on, the turn is back at its first stage."""
+        name, request = self.watch.name(turn.node), self.request
+        self.say(f"{name}: confirming that it has restarted")
+        stops_by, stage = time.monotonic() + request.stop_timeout, TurnStage.DRAINING
+
+        async def find_obstacle() -> str | None:
+            nonlocal stage
+            start = await self.watch.start_time(turn.node)
+            if start is None:
+                return "it does not answer"
+            if turn.started is not None and start.earliest > turn.started:
+                stage = TurnStage.RESTARTED
+                return None
+            return "it has not stopped yet" if time.monotonic() < stops_by else None
+
+        if await self.watch.until(find_obstacle, request.stop_timeout + request.sync_timeout):
+            raise Stopped(f"{name} has not come back (--sync-timeout). Read its error log, and start it.")
+        # A node that has not restarted keeps its stage in the record, so that a repeat notices a late restart.
+        turn = replace(turn, stage=stage)
+        return await self._note(turn) if stage is TurnStage.RESTARTED else turn
+
+    async def _bring_back(self, turn: Turn, *, is_last: bool) -> None:
+        node, name, request = turn.node, self.watch.name(turn.node), self.request
+        self.say(f"{name}: restarted, waiting until it is Synced")
+        if why := await self.watch.reaches(node, Goal.SYNCED, request.sync_timeout):
+            raise Stopped(f"{name} has not rejoined after {request.sync_timeout:g} s (--sync-timeout): {why}.")
+        if not turn.undrain:
+            self.left_drained.append(node)
+            self.say(f"{name}: it stays drained, because somebody else drained it")
+            return
+        self.say(f"{name}: undraining")
+        await self._note(turn)
+        await self._undrain(node, failback=request.failback and is_last and node in self.record.writers)
+        if why := await self.watch.reaches(node, Goal.SERVING, request.options.timeout):
+            raise Stopped(f"{name} is undrained, but does not serve: {why}.")
+
+    async def _undrain(self, node: Address, *, failback: bool) -> None:
+        """Undraining with failback leaves the weights as they were, where a promotion would raise them."""
+        if failback:
+            try:
+                return await self.actions.do(Undrain(str(node), failback=True))
+            except Stopped as stopped:
+                # The node should serve even if the writer cannot move now.
+                self.say(f"  {stopped}")
+        return await self.actions.do(Undrain(str(node)))
+
+    async def _fail_back(self) -> None:
+        for node in self.record.writers:
+            await self.watch.read(node)
+            if any(node not in own for own in self.watch.snapshot.writers_by_proxy(self.watch.cluster).values()):
+                self.say(f"{self.watch.name(node)}: making it the writer again")
+                await self.actions.do(Promote(str(node)))
+
+    async def _note(self, turn: Turn, *, everywhere: bool = False) -> Turn:
+        await self._save(replace(self.record, turn=turn), everywhere=everywhere)
+        return turn
+
+    async def _save(self, record: RestartRecord, *, everywhere: bool = False) -> None:
+        # The latest copy of a record wins, so its time must rise even if this machine's clock is behind another's.
+        self.record = replace(record, at=max(self.clock(), record.at + 0.001))
+        await self.store.save(self.record, everywhere=everywhere)
