@@ -12,8 +12,8 @@ from proxydeck.actions.planning.edits import Statement
 from proxydeck.actions.planning.journal_entry import Entry, Status
 from proxydeck.actions.planning.plan import Context, Guard, Plan, Step
 from proxydeck.actions.verbs.drain import Drain
+from proxydeck.actions.verbs.restart import command
 from proxydeck.actions.verbs.restart.checks import ClusterCheck, has_drain_mark, is_drained
-from proxydeck.actions.verbs.restart.command import is_running, node_variables
 from proxydeck.actions.verbs.restart.record import RestartRecord, Turn, TurnStage
 from proxydeck.actions.verbs.restart.request import RestartRequest
 from proxydeck.errors import InputError, LinkError, Refused
@@ -120,6 +120,7 @@ class RestartPreview:
             return turn
         is_out = has_drain_mark(snapshot, turn.node) or is_drained(snapshot, self.check.cluster, turn.node)
         if not is_out and (turn.stage is TurnStage.DRAINING or turn.node not in self.nodes):
+            # Somebody has put the node back. Only a command that may still be running matters then.
             return turn if turn.stage is TurnStage.RUNNING else None
         drains = (e for e in self.context.entries if e.title == f"drain {turn.node}" and e.rows and e.at > record.began)
         latest = [entry for entry in drains if entry.status in (Status.DONE, Status.DIVERGED)][-1:]
@@ -135,7 +136,7 @@ class RestartPreview:
         steps = [RestartStep(f"Recover `{entry.title}` ({entry.id}), which was cut off") for entry in cut_off]
         # The claim of an action of the run that died is dealt with by the recovery.
         general = (g for g in guards.permission(self.context) if not (cut_off and g.name == "claimed"))
-        objections = [*filter(None, [self.rival]), *general, *self._left_by_last_run(turn)]
+        objections = [*([self.rival] if self.rival else self._left_by_last_run(turn)), *general]
         notes, changes, drains = list(self._notes(record)), [], []
         for node in pending:
             own, name = turn if turn and turn.node == node else None, cluster.by_address[node].called
@@ -174,7 +175,7 @@ class RestartPreview:
     def _left_by_last_run(self, turn: Turn | None) -> Iterator[Guard]:
         if turn and turn.node not in self.nodes:
             yield Guard("node-out", f"The last rolling restart stopped at {turn.node}. Name that node too.")
-        if turn and turn.stage is TurnStage.RUNNING and turn.process and is_running(turn.process) is None:
+        if turn and turn.stage is TurnStage.RUNNING and turn.process and command.is_running(turn.process) is None:
             yield command_running(turn)
 
     def _notes(self, record: RestartRecord) -> Iterator[str]:
@@ -196,7 +197,7 @@ class RestartPreview:
         if stage is TurnStage.DRAINING:
             moves = f", which makes {listing(drain.predicted_writers)} the writer" if drain else ""
             is_switch = drain is not None and drain.writers != drain.predicted_writers
-            variables = " ".join(f"{key}={value}" for key, value in node_variables(node, member.name).items())
+            variables = " ".join(f"{key}={value}" for key, value in command.node_variables(node, member.name).items())
             yield RestartStep(f"{name}: check quorum, the other nodes, backups and state transfers")
             yield RestartStep(f"{name}: drain it{moves * is_switch}", drain.statements if drain else ())
             yield RestartStep(f"{name}: check again, and run the command with {variables}")

@@ -15,7 +15,7 @@ from proxydeck.actions.execution.run import Progress
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.outcome import Outcome
-from proxydeck.actions.planning.plan import Context, Plan
+from proxydeck.actions.planning.plan import Context, Guard, Plan
 from proxydeck.actions.verbs.recover import Recover
 from proxydeck.actions.verbs.restart.actions import RunActions
 from proxydeck.actions.verbs.restart.checks import ClusterCheck
@@ -97,7 +97,9 @@ class RollingRestart:
         try:
             async with store.locked(new_entry(plan, "", snapshot).who):
                 if (await store.read()).record != preview.last:
-                    raise Stopped("Another rolling restart has acted since the plan was made.")
+                    raise Stopped.by(
+                        Guard("state-changed", "Since the plan was made, another rolling restart has acted.")
+                    )
                 for entry in cut_off_actions(preview.context.entries, record):
                     say(f"Recovering `{entry.title}`, which was cut off")
                     await actions.do(Recover(entry.id))
@@ -136,7 +138,7 @@ def _outcome(
         words.append("The present state could not be read.")
     if stopped is None:
         status, code = Status.DONE if changed or groups["Restarted"] else Status.UNCHANGED, Exit.OK
-    elif changed or record.turn or stopped.exit is Exit.DIVERGED:
+    elif changed or (first.turn and not stopped.guards) or stopped.exit is Exit.DIVERGED:
         status, code = Status.UNFINISHED, Exit.DIVERGED
         words = [str(stopped), *words, "Repeat the command to resume."]
     else:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from proxydeck.actions.execution.run import Progress
+from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.plan import Context, Guard, Plan
 from proxydeck.actions.verbs.drain import Drain
 from proxydeck.actions.verbs.promote import Promote
@@ -47,9 +48,8 @@ class Turns:
     say: Progress
     stop: asyncio.Event
     clock: Callable[[], float]
-    # The nodes for which this process has started the command, and those that it has restarted and left drained.
+    # The nodes for which this process has started the command.
     commanded: list[Address] = field(default_factory=list)
-    left_drained: list[Address] = field(default_factory=list)
 
     async def take_all(self, nodes: Sequence[Address]) -> None:
         await self._await_last_command()
@@ -96,7 +96,7 @@ class Turns:
             raise Stopped.by(command_running(turn))
         await self._note(replace(turn, stage=TurnStage.DRAINING if self.request.start_over else TurnStage.RAN))
 
-    async def _check(self, node: Address, *, is_ours: bool) -> None:
+    async def _check(self, node: Address, *, is_ours: bool, must_be_idle: bool = False) -> None:
         """Stop unless the cluster can spare the node. A donor, for example, has until --timeout to finish."""
         options = self.request.options
         objections: list[Guard] = []
@@ -105,7 +105,10 @@ class Turns:
             objections.clear()
             found = (await self.watch.check(node)).guards(node, [node] if is_ours else [])
             objections.extend(guard for guard in found if not options.waives(guard.name))
-            return objections[0].message if objections else None
+            if objections:
+                return objections[0].message
+            why = self.watch.why_in_use(node) if must_be_idle else None
+            return why and f"The command cannot run, because {self.watch.name(node)} is not drained and idle: {why}"
 
         if why := await self.watch.until(find_obstacle, options.timeout):
             raise Stopped.by(*objections) if objections else Stopped(f"{why}.")
@@ -124,7 +127,8 @@ class Turns:
         try:
             await self.actions.do(_FirstDrain(str(node)) if is_open else Drain(str(node)))
         except Stopped:
-            if is_open and not any(outcome.changed for _, outcome in self.actions.outcomes[before:]):
+            outcomes = (outcome for _, outcome in self.actions.outcomes[before:])
+            if is_open and not any(outcome.changed or outcome.status is Status.UNFINISHED for outcome in outcomes):
                 await self._save(replace(self.record, turn=None))
             raise
         return turn
@@ -132,9 +136,7 @@ class Turns:
     async def _run_command(self, turn: Turn) -> Turn:
         node, watch, request = turn.node, self.watch, self.request
         # A drain can take a while, in which another node may have failed or a backup may have begun.
-        await self._check(node, is_ours=True)
-        if why := await watch.until(lambda: self._why_in_use(node), request.options.timeout):
-            raise Stopped(f"The command was not run, because {watch.name(node)} is no longer drained: {why}.")
+        await self._check(node, is_ours=True, must_be_idle=True)
         start = await watch.start_time(node)
         if start is None and turn.started is None:
             raise Stopped(f"{watch.name(node)} does not answer, so its restart could not be confirmed. Start it first.")
@@ -152,12 +154,6 @@ class Turns:
             await self._note(turn)
             raise Stopped(f"The command for {watch.name(node)} {failure}.")
         return await self._note(replace(turn, stage=TurnStage.RAN))
-
-    async def _why_in_use(self, node: Address) -> str | None:
-        if self.watch.why_in_use(node) is None:
-            return None
-        await self.watch.read(node)
-        return self.watch.why_in_use(node)
 
     async def _await_restart(self, turn: Turn) -> Turn:
         """Wait until a new server process answers. If the old one goes on, the turn is back at its first stage."""
@@ -187,7 +183,6 @@ class Turns:
         if why := await self.watch.reaches(node, Goal.SYNCED, request.sync_timeout):
             raise Stopped(f"{name} has not rejoined after {request.sync_timeout:g} s (--sync-timeout): {why}.")
         if not turn.undrain:
-            self.left_drained.append(node)
             self.say(f"{name}: it stays drained, because somebody else drained it")
             return
         self.say(f"{name}: undraining")
