@@ -6,7 +6,7 @@ import inspect
 import pytest
 
 from proxydeck.actions.planning.plan import Options
-from proxydeck.actions.verbs.restart import command
+from proxydeck.actions.verbs.restart import command, watching
 from proxydeck.actions.verbs.restart.record import CommandProcess
 from proxydeck.actions.verbs.restart.request import RestartRequest
 from proxydeck.actions.verbs.restart.rolling import RollingRestart
@@ -57,8 +57,8 @@ class Operator:
         return RollingRestart(self.sim, self.desk.executor(), self.folder, self.desk.clock)
 
     async def propose(self, *nodes, text="reboot", overrides=(), options=None, **request):
-        options = Options(overrides=frozenset(overrides), **{"timeout": 8, **(options or {})})
-        limits = {"stop_timeout": 5, "sync_timeout": 20, "command_timeout": 20}
+        options = Options(overrides=frozenset(overrides), **{"timeout": 6, **(options or {})})
+        limits = {"stop_timeout": 5, "sync_timeout": 8, "command_timeout": 4}
         return await self.rolling().propose(RestartRequest(text, {"LANG": "C"}, nodes, options, **limits | request))
 
     async def guards(self, *nodes, **request):
@@ -82,6 +82,9 @@ class Operator:
 @pytest.fixture
 def operator_at(desk_at, monkeypatch):  # noqa: F811
     """Makes an Operator. It takes the options of `simulate`, or `beside=` for another account on the same cluster."""
+
+    # Each reading takes real time.
+    monkeypatch.setattr(watching, "POLL", 2)
 
     def make(beside=None, desk=None, **options):
         desk = desk or (desk_at(sim=beside.sim) if beside else desk_at(**{"interval_ms": 1000, **options}))

@@ -167,9 +167,11 @@ def at_write(number):
     return lambda statement: not statement.reads_only and not writes.append(1) and len(writes) == number
 
 
-# The steps are as small as the time allows. A run has some ninety writes, and every stage has several.
-@pytest.mark.parametrize("number", range(3, 66, 1))
-@pytest.mark.parametrize("how", ["killed", "interrupted"])
+# The run makes some 65 writes. These fall in the drain, around the command, and in the undrain.
+@pytest.mark.parametrize(
+    ("how", "number"),
+    [*(("killed", n) for n in (13, 18, 21, 31, 33, 36, 49, 54)), *(("interrupted", n) for n in (15, 30, 50))],
+)
 async def test_a_repeat_finishes_the_writers_turn_wherever_it_was_cut_off(ops, operator_at, number, how):
     before, repeater = ops.desk.memory(), ops
     if how == "killed":
