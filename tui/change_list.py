@@ -1,4 +1,4 @@
-"""What has happened, newest first: one entry for each incident, and one for each action in the journal."""
+"""What has happened, newest first: one entry for each incident, and one for each action, whoever took it."""
 
 import math
 import re
@@ -20,6 +20,7 @@ STATUS_STYLES = {
     Status.RUNNING: "info",
     Status.REFUSED: "warning",
     Status.ROLLED_BACK: "warning",
+    Status.UNKNOWN: "warning",
     Status.DIVERGED: "critical",
     Status.UNFINISHED: "critical",
 }
@@ -46,7 +47,7 @@ def change_entries(state: State, cluster: Cluster | None) -> list[ChangeEntry]:
         return cluster is None or change.cluster in (None, cluster.definition.writer)
 
     actions = list(filter(is_shown, state.shown.entries))
-    moving = [entry for entry in actions if (entry.nodes or entry.node_edits) and entry.status is not Status.REFUSED]
+    moving = [entry for entry in actions if entry.footprint.moves_nodes and entry.status is not Status.REFUSED]
     steps: dict[str | None, list[Event]] = {}
     for event in filter(is_shown, state.history.events):
         action = next((entry.id for entry in reversed(moving) if _has_caused(entry, event)), None)
@@ -61,7 +62,7 @@ def _has_caused(action: Entry, event: Event) -> bool:
     if not (action.at <= event.at <= end and event.cluster == action.cluster):
         return False
     # A failure in the middle of an action is an incident of its own.
-    return event.kind != "service" and (not event.bad or any(edit.node == event.node for edit in action.node_edits))
+    return event.kind != "service" and (not event.bad or event.node in action.footprint.set_on)
 
 
 def time_of(state: State, at: float) -> str:

@@ -1,12 +1,20 @@
-"""`history`: this machine's journal."""
+"""`history`: this account's journal, or everybody's actions as the proxies have recorded them."""
 
-from typing import Annotated
+import asyncio
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from proxydeck.commands.support import source
 from proxydeck.commands.support.options import ConnectionOptions
-from proxydeck.commands.support.output import Format, FormatOption, note, print_records, timestamp
-from proxydeck.model.text import clock
+from proxydeck.commands.support.output import Format, FormatOption, note, print_records, timestamp, waiting
+from proxydeck.errors import LinkError, Refused, StatementError
+from proxydeck.model.text import clock, plural
+from proxydeck.settings.values import Settings
+
+if TYPE_CHECKING:
+    from proxydeck.actions.execution.journal import Journal
+    from proxydeck.actions.planning.journal_entry import Entry
 
 _COLUMNS = ("id", "at", "who", "action", "status", "proxies", "reason", "message")
 
@@ -14,12 +22,19 @@ _COLUMNS = ("id", "at", "who", "action", "status", "proxies", "reason", "message
 def history(
     resolve: ConnectionOptions,
     limit: Annotated[int, typer.Option(metavar="COUNT", min=1, help="Show this many of the latest entries.")] = 50,
+    shared: Annotated[bool, typer.Option("--shared", help="List everybody's actions, from the proxies.")] = False,
     form: FormatOption = Format.TABLE,
 ) -> None:
-    """List the actions taken from this machine, oldest first. Connects to nothing."""
+    """List the actions taken from this machine, oldest first. Connects only with --shared."""
     from proxydeck.actions.execution.journal import Journal
 
     journal = Journal()
+    if shared:
+        settings = resolve()
+        with waiting("Waiting for the proxies"):
+            entries = asyncio.run(_read_shared(settings, journal, limit))
+    else:
+        entries = journal.entries(limit=limit)
     records = [
         {
             "id": entry.id,
@@ -32,8 +47,35 @@ def history(
             "message": entry.message,
             "statements": entry.statements,
         }
-        for entry in journal.entries(limit=limit)
+        for entry in entries
     ]
     print_records(form, "entries", records, _COLUMNS)
     for path, why in journal.unreadable.items():
         note(f"warning: {path} was skipped: {why}.")
+
+
+async def _read_shared(settings: Settings, journal: "Journal", limit: int) -> list["Entry"]:
+    """Warns about each proxy whose history cannot be read, and raises if none can be."""
+    from proxydeck.actions.execution.known_actions import shared_entries
+    from proxydeck.actions.execution.shared_history import TABLE, is_hidden_from_login
+
+    async with source.observing(settings) as observer:
+        entries, readers = await shared_entries(observer.network, journal, limit)
+    problems = []
+    for address, reader in readers.items():
+        problem = reader.problem
+        if isinstance(problem, StatementError) and is_hidden_from_login(problem):
+            problem = Refused(f"The stats login cannot read the shared history on {address}. Use an admin login.")
+        elif isinstance(problem, StatementError):
+            advice = f"If {TABLE} is damaged, drop it: the next action creates it again."
+            problem = LinkError(f"The shared history on {address} cannot be read: {str(problem).rstrip('.')}. {advice}")
+        if problem:
+            problems.append(problem)
+        if reader.skipped:
+            note(f"warning: skipped {plural(reader.skipped, 'record')} on {address}: damaged, or by a newer proxydeck.")
+    failure = problems.pop() if len(problems) == len(readers) else None
+    for problem in problems:
+        note(f"warning: {problem}")
+    if failure:
+        raise failure
+    return entries

@@ -49,7 +49,7 @@ class Action:
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan and stop.")] = False
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask. Guards still apply.")] = False
     save: Annotated[bool, typer.Option("--save", help="Save to disk afterwards.")] = False
-    reason: Annotated[str, typer.Option(metavar="TEXT", help="A reason for the journal and ProxySQL's log.")] = ""
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="A reason, which every console will show.")] = ""
     timeout: Annotated[float, typer.Option(metavar="SECONDS", help="How long to wait for clients.")] = 30
     kill_after: KillAfterOption = None
     leave_pinned: LeavePinnedOption = False

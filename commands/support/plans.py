@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.outcome import Outcome
 from proxydeck.actions.planning.plan import Options, Plan, choices
+from proxydeck.actions.planning.steps.recovery import EndPause
+from proxydeck.actions.planning.steps.sessions import FreeSessions
 from proxydeck.commands.support.output import Document, Format, note, out, print_json, print_tsv, table_lines
 from proxydeck.errors import Exit
 from proxydeck.model.sessions import Session, lines_about
@@ -33,6 +35,16 @@ def plan_lines(plan: Plan, options: Options, *, with_sql: bool) -> Iterator[str]
         for number, step in enumerate(plan.steps, start=1):
             yield f"  {number}. {step.title}"
             yield from (f"     {statement.server}> {statement.shown};" for statement in step.statements)
+
+
+def would_change(plan: Plan, options: Options) -> bool:
+    """Whether carrying out the plan would leave anything different. A plan that only waits or verifies would not."""
+    if plan.obstacles(options) or not plan.steps:
+        return False
+    ends_sessions = options.kill_after is not None and bool(plan.blockers)
+    # The settings that free sessions are put back before the action ends.
+    lasting = (step for step in plan.steps if not (step.restores or isinstance(step, FreeSessions)))
+    return ends_sessions or bool(plan.leftovers) or any(s.statements or isinstance(s, EndPause) for s in lasting)
 
 
 def declined(plan: Plan, why: str) -> Outcome:
@@ -86,6 +98,7 @@ def _document(plan: Plan, options: Options, outcome: Outcome | None) -> Document
         "action": plan.title,
         "status": outcome.status if outcome else "dry run",
         "changed": bool(outcome and outcome.changed),
+        "would_change": None if outcome else would_change(plan, options),
         "message": outcome.message if outcome else None,
         "predicted_writers": plan.predicted_writers,
         "writers": outcome.writers if outcome else plan.writers,

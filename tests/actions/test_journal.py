@@ -1,6 +1,8 @@
 import json
+import os
 import shutil
 import stat
+import time
 from pathlib import Path
 
 import pytest
@@ -114,3 +116,19 @@ async def test_undo_says_what_it_cannot_do(desk):
         await desk.plan(Undo())
     with pytest.raises(InputError, match="No journal entry"):
         await desk.plan(Undo("zzz"))
+
+
+async def test_an_action_prunes_old_entries_but_none_that_is_unfinished_unreadable_or_among_the_latest(desk):
+    (sample,) = SAMPLE.iterdir()
+    whole = sample.read_text()
+    begun = whole.splitlines()[0].replace("proxy1", "elsewhere")
+    gave_up = f"{begun}\n{json.dumps({'at': 0, 'status': 'unfinished', 'message': '', 'seconds': 1})}"
+    files = {"0-old": (whole, 91), "0-recent": (whole, 89), "0-died": (begun, 900), "0-gave-up": (gave_up, 900)}
+    files |= {"0-newer": ('{"version": 2}', 900), **{f"1-{n:02}": (whole, 900) for n in range(50)}}
+    for name, (text, days) in files.items():
+        (path := desk.journal.folder / f"{name}.jsonl").write_text(text)
+        os.utime(path, (time.time() - days * 86400,) * 2)
+    await desk.do(Promote("db2"))
+    assert set(files) - {path.stem for path in desk.journal.folder.iterdir()} == {"0-old", "1-00"}
+    await desk.do(Undo())
+    assert desk.sim.writers() == ["db1:3306"]

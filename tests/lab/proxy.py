@@ -151,6 +151,7 @@ class Proxy(Server):
         self.sql(
             "DROP TABLE IF EXISTS proxydeck_claim",
             "DROP TABLE IF EXISTS proxydeck_journal",
+            "DROP TABLE IF EXISTS disk.proxydeck_history",
             *(f"DELETE FROM {table}" for table in TABLES if table in present),
             *set_variables({name: self._usual[name] for name in self._changed()}),
             *load_and_save(MODULES),

@@ -201,6 +201,36 @@ def test_read_only_and_the_stats_user(lab):
             play(client, script)
 
 
+def test_a_table_of_our_own_on_disk_outlasts_a_restart_and_is_in_no_checksum(lab):
+    table = "disk.proxydeck_history"
+    create, count = f"CREATE TABLE IF NOT EXISTS {table} (slot INTEGER PRIMARY KEY)", f"SELECT COUNT(*) FROM {table}"
+    listed = "SELECT name FROM {}sqlite_master WHERE name LIKE 'proxydeck%'"
+    modules = ("MYSQL SERVERS", "MYSQL USERS", "MYSQL QUERY RULES", "MYSQL VARIABLES")
+
+    def checksums():
+        runtime = lab.sql("SELECT * FROM runtime_checksums_values WHERE name != 'mysql_servers'")
+        return runtime, [lab.sql(f"CHECKSUM DISK {module}") for module in modules]
+
+    before = checksums()
+    lab.sql(create, f"REPLACE INTO {table} VALUES (1)", "CREATE TABLE proxydeck_claim (id)")
+    assert checksums() == before
+    lab.sql(*(f"{verb} {module} {way} DISK" for module in modules for verb, way in (("SAVE", "TO"), ("LOAD", "FROM"))))
+    lab.proxy.restart()
+    as_stats = [(listed.format("disk."), ERROR + "no such table: disk.sqlite_master")]
+    as_admin = [
+        (count, [("1",)]),
+        (listed.format("disk."), [("proxydeck_history",)]),
+        (listed.format(""), []),
+        "PROXYSQL READONLY",
+        (f"REPLACE INTO {table} VALUES (2)", ERROR + "attempt to write a readonly database"),
+        (count, [("1",)]),
+        "PROXYSQL READWRITE",
+    ]
+    for login, script in ((STATS, as_stats), (ADMIN, as_admin)):
+        with lab.proxy.connect(login) as client:
+            play(client, script)
+
+
 def test_logins_by_tcp_socket_and_tls(lab):
     for login, using in ((Login(ADMIN.user, "wrong"), "YES"), (Login("nobody"), "NO")):
         with pytest.raises(SqlError) as denied:

@@ -152,7 +152,7 @@ def recover(entries: Sequence[Entry]) -> Propose:
 
 def _entry_field(entries: Sequence[Entry], *statuses: Status) -> tuple[Callable[[], str | None], list[Widget]]:
     """A function that gives the id of the chosen entry, and the field for choosing it, if there is any to choose."""
-    found = [entry for entry in reversed(entries) if entry.status in statuses]
+    found = [entry for entry in reversed(entries) if entry.status in statuses and not entry.is_only_shared]
     if not found:
         return lambda: None, []
     field = ChoiceField("Entry", [f"{clock(entry.at, date=True)} {entry.title}" for entry in found])

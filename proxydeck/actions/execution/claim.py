@@ -4,28 +4,35 @@ The claim is a row in a table of the admin's in-memory database, which no LOAD, 
 restart drops. It runs out by the proxy's own clock unless its owner renews it.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from proxydeck.actions.planning.journal_entry import LIFETIME, Claim
 from proxydeck.connect.link import Link
 from proxydeck.connect.quoting import literal, row
 from proxydeck.errors import StatementError
+from proxydeck.model.frame import Row
 from proxydeck.observe.readings import NOW
 
 # The owner renews its claim more often than this many seconds, and sends no write if the claim is older.
 RENEWED_WITHIN = 7
 # After this many seconds without a renewal, `recover` may take the claim in order to end a pause.
 ABANDONED_AFTER = 9
-_TABLE = "proxydeck_claim"
+TABLE = "proxydeck_claim"
+SELECT = f"SELECT token, holder, expires - {NOW} FROM {TABLE}"
 
 
 async def read(link: Link) -> Claim | None:
     try:
-        table = await link.query(f"SELECT token, holder, expires - {NOW} FROM {_TABLE}")
+        table = await link.query(SELECT)
     except StatementError:
         # Nobody has acted since the proxy started.
         return None
-    return next((Claim(token or "", holder or "", float(left or 0)) for token, holder, left in table.rows), None)
+    return decode(table.rows)
+
+
+def decode(rows: Iterable[Row]) -> Claim | None:
+    """The claim in the rows that SELECT gives."""
+    return next((Claim(token or "", holder or "", float(left or 0)) for token, holder, left in rows), None)
 
 
 async def take(link: Link, token: str, holder: str, dead: Collection[str], patience: float = LIFETIME) -> bool:
@@ -34,11 +41,11 @@ async def take(link: Link, token: str, holder: str, dead: Collection[str], patie
     Another console's claim counts if it was renewed in the last `patience` seconds and its token is not among the
     `dead`.
     """
-    await link.execute(f"CREATE TABLE IF NOT EXISTS {_TABLE} (id INT PRIMARY KEY, token, holder, expires)")
+    await link.execute(f"CREATE TABLE IF NOT EXISTS {TABLE} (id INT PRIMARY KEY, token, holder, expires)")
     renewed = f"expires > {NOW} + {LIFETIME - patience}"
-    rivals = f"SELECT 1 FROM {_TABLE} WHERE {renewed} AND token NOT IN {row([token, *dead])}"
+    rivals = f"SELECT 1 FROM {TABLE} WHERE {renewed} AND token NOT IN {row([token, *dead])}"
     claim = f"1, {literal(token)}, {literal(holder)}, {NOW} + {LIFETIME}"
-    return await link.execute(f"REPLACE INTO {_TABLE} SELECT {claim} WHERE NOT EXISTS ({rivals})") > 0
+    return await link.execute(f"REPLACE INTO {TABLE} SELECT {claim} WHERE NOT EXISTS ({rivals})") > 0
 
 
 def is_ours(token: str) -> str:
@@ -46,12 +53,12 @@ def is_ours(token: str) -> str:
 
     A write with it does nothing once another console has the claim.
     """
-    return f"EXISTS (SELECT 1 FROM {_TABLE} WHERE token={literal(token)})"
+    return f"EXISTS (SELECT 1 FROM {TABLE} WHERE token={literal(token)})"
 
 
 async def renew(link: Link, token: str) -> bool:
-    return await link.execute(f"UPDATE {_TABLE} SET expires={NOW} + {LIFETIME} WHERE token={literal(token)}") > 0
+    return await link.execute(f"UPDATE {TABLE} SET expires={NOW} + {LIFETIME} WHERE token={literal(token)}") > 0
 
 
 async def release(link: Link, token: str) -> None:
-    await link.execute(f"DELETE FROM {_TABLE} WHERE token={literal(token)}")
+    await link.execute(f"DELETE FROM {TABLE} WHERE token={literal(token)}")

@@ -96,6 +96,9 @@ class Executor:
             outcome = await execution.carry_out()
             self._record(proposal, entry, outcome, run)
         await execution.sign_off(outcome)
+        if self._journal:
+            await execution.share(outcome)
+            self._journal.prune()
         return outcome
 
     async def at_rest(self) -> None:

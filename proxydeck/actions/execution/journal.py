@@ -7,11 +7,12 @@ import os
 import socket
 import time
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
+from proxydeck.actions.execution.secret_text import secrets_of, without_secrets
 from proxydeck.actions.planning.edits import Edit, NodeEdit
 from proxydeck.actions.planning.journal_entry import Entry, Status
 from proxydeck.actions.planning.plan import Plan
@@ -25,7 +26,12 @@ from proxydeck.settings.folders import state_folder
 VERSION = 1
 # What reading an entry raises when it is not what the journal wrote.
 DAMAGE = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
-_YEAR_9000 = 221_845_392_000
+YEAR_9000 = 221_845_392_000
+KEPT_DAYS = 90
+# This many of the latest entries are kept whatever their age, so a wrong clock cannot take what `undo` needs.
+_ALWAYS_KEPT = 50
+# One action deletes no more files than this, so that a large old journal does not hold it up.
+_PRUNED_AT_ONCE = 200
 
 
 def new_entry(plan: Plan, reason: str, snapshot: Snapshot) -> Entry:
@@ -35,8 +41,9 @@ def new_entry(plan: Plan, reason: str, snapshot: Snapshot) -> Entry:
     statements = tuple(f"{statement.server}: {statement.shown}" for statement in plan.statements)
     proxies = {proxy.address: proxy for proxy in snapshot.proxies}
     stored = (replace(edit, after=edit.current(proxies[edit.proxy], Layer.DISK)) for edit in plan.rows)
+    title, reason = (without_secrets(text, secrets_of(plan)) for text in (plan.title, reason))
     return Entry(
-        name, at, _who(), plan.title, reason, tuple(proxies), plan.cluster, statements,
+        name, at, _who(), title, reason, tuple(proxies), plan.cluster, statements,
         plan.rows, plan.node_edits, plan.reverse, temporary=(*plan.leftovers, *plan.temporary),
         disk=tuple(edit for edit in stored if edit.before != edit.after),
         closes=plan.recovery.entry.id if plan.recovery else None,
@@ -97,6 +104,21 @@ class Journal:
             file.write("\n")
             _append(file, {"at": time.time(), "status": status.value, "message": message, "seconds": seconds})
 
+    def prune(self) -> None:
+        """Delete the entries that ended more than KEPT_DAYS ago.
+
+        An entry that is unfinished or running stays, and so does a file that cannot be read, which may be either.
+        """
+        oldest, deleted = time.time() - KEPT_DAYS * 86400, 0
+        for path in sorted(self.folder.glob("*.jsonl"))[:-_ALWAYS_KEPT]:
+            with suppress(OSError, *DAMAGE):
+                # The file was last written when the action ended, or when it was recovered.
+                if path.stat().st_mtime < oldest and _read(path).status not in (Status.UNFINISHED, Status.RUNNING):
+                    path.unlink()
+                    deleted += 1
+            if deleted == _PRUNED_AT_ONCE:
+                return
+
     def _path(self, entry_id: str) -> Path:
         return self.folder / f"{entry_id}.jsonl"
 
@@ -106,12 +128,17 @@ class _Newer(ValueError):
 
 
 def _who() -> str:
+    """`user@host`, or `person as user@host` if somebody has become that user through sudo, doas or su."""
     try:
         user = getpass.getuser()
     except (KeyError, OSError):
         user = str(os.getuid())
-    sudo = os.environ.get("SUDO_USER")
-    return f"{f'{sudo} as ' if sudo and sudo != user else ''}{user}@{socket.gethostname()}"
+    people = [os.environ.get("SUDO_USER"), os.environ.get("DOAS_USER")]
+    # `sudo su -` clears the environment, but the system still knows who logged in.
+    with suppress(OSError):
+        people.append(os.getlogin())
+    person = next((name for name in people if name and name not in (user, "root")), None)
+    return f"{f'{person} as ' if person else ''}{user}@{socket.gethostname()}"
 
 
 def _append(file: IO[str], line: dict[str, Any]) -> None:
@@ -169,7 +196,7 @@ def decode(entry_id: str, raw: dict[str, Any], status: Status) -> Entry:
     """Make an entry from its JSON form. Raises one of DAMAGE if `raw` is not a valid entry."""
     if raw["version"] > VERSION:
         raise _Newer("a newer proxydeck wrote it")
-    if not 0 <= raw["at"] < _YEAR_9000:
+    if not 0 <= raw["at"] < YEAR_9000:
         raise ValueError("not a time")
     nodes = ((_address(e["node"]), str(e["variable"]), str(e["before"]), str(e["after"])) for e in raw["nodes"])
     return Entry(
@@ -205,6 +232,6 @@ def _read(path: Path) -> Entry:
             end = json.loads(line)
         except ValueError:
             continue
-        seconds = end["seconds"] if 0 <= (end["seconds"] or 0) < _YEAR_9000 - entry.at else None
+        seconds = end["seconds"] if 0 <= (end["seconds"] or 0) < YEAR_9000 - entry.at else None
         entry = replace(entry, status=Status(end["status"]), message=str(end["message"]), seconds=seconds)
     return entry

@@ -3,19 +3,28 @@
 import asyncio
 import contextlib
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from weakref import WeakKeyDictionary
 
-from proxydeck.actions.execution import claim, proxy_journal
+from proxydeck.actions.execution import claim, proxy_journal, shared_history
+from proxydeck.actions.execution.action_reader import ActionReader
 from proxydeck.actions.execution.journal import Journal
 from proxydeck.actions.planning.journal_entry import Claim, Entry, Status
 from proxydeck.connect.link import Network
 from proxydeck.errors import DeckError
 from proxydeck.model.address import Address
 
+# The readers that `entries_to_show` uses again, by network, limit and proxy.
+_READERS: WeakKeyDictionary[Network, dict[int, dict[Address, ActionReader]]] = WeakKeyDictionary()
+
 
 async def known_actions(
     network: Network, journal: Journal | None, answering: Sequence[Address], limit: int = 500
 ) -> tuple[list[Entry], Mapping[Address, Claim]]:
-    """The entries, oldest first, and the claims on the proxies that answer. `limit` is for the account's journal."""
+    """The entries, oldest first, and the claims on the proxies that answer. `limit` is for the account's journal.
+
+    Plans are made from these, so the shared history is left out.
+    """
     claims: dict[Address, Claim] = {}
     parts: dict[Address, list[proxy_journal.Part]] = {}
 
@@ -27,29 +36,70 @@ async def known_actions(
             parts[address] = await proxy_journal.read(network.proxy(address))
 
     await asyncio.gather(*map(read, answering))
-    local = journal.entries(network.proxies, limit) if journal else []
-    entries = proxy_journal.combined(local, parts, claims)
-    if journal:
-        _close_recovered(journal, local, entries)
-    return entries, claims
+    return _with_journal(network, journal, parts, claims, limit), claims
 
 
 async def entries_to_show(
     network: Network, journal: Journal | None, answering: Sequence[Address], limit: int
 ) -> list[Entry]:
-    """The entries, without the claims.
+    """This account's entries and everybody's on the proxies, oldest first, each action once.
 
-    On a proxy that has no running, unfinished or recovered action, this takes one statement.
+    `limit` is for the account's journal and for each proxy's shared history. A repeated call with the same network and
+    limit takes one statement on each proxy. Do not plan from these entries: those that are `is_only_shared` have no
+    edits.
     """
+    readers = _READERS.setdefault(network, {}).setdefault(limit, {})
+    for address in answering:
+        readers.setdefault(address, ActionReader(limit))
+    return await _read(network, journal, readers, answering, limit)
 
-    async def knows_any(address: Address) -> bool:
-        try:
-            return bool(await proxy_journal.read(network.proxy(address)))
-        except DeckError:
-            return False
 
-    knowing = await asyncio.gather(*map(knows_any, answering))
-    entries, _ = await known_actions(network, journal, answering if any(knowing) else (), limit)
+async def shared_entries(
+    network: Network, journal: Journal | None, limit: int
+) -> tuple[list[Entry], Mapping[Address, ActionReader]]:
+    """The latest entries that the proxies know of, oldest first, and the reading of each proxy, with its problems."""
+    readers = {address: ActionReader(shared_history.ROWS) for address in network.proxies}
+    entries = await _read(network, journal, readers, network.proxies, shared_history.ROWS)
+    recorded = {record.id for reader in readers.values() for record in reader.records}
+    return [entry for entry in entries if entry.kept_on or entry.id in recorded][-limit:], readers
+
+
+async def _read(
+    network: Network,
+    journal: Journal | None,
+    readers: Mapping[Address, ActionReader],
+    answering: Sequence[Address],
+    limit: int,
+) -> list[Entry]:
+    await asyncio.gather(*(readers[address].read(network.proxy(address)) for address in answering))
+    claims = {address: found for address in answering if (found := readers[address].claim)}
+    known = _with_journal(network, journal, {address: readers[address].parts for address in answering}, claims, limit)
+    records = shared_history.merged({address: reader.records for address, reader in readers.items()})
+    # A full entry takes the place of its record, because it is what `undo` and `recover` go by.
+    entries = {record.id: _without_entry(record) for record in records}
+    entries |= {entry.id: shared_history.bounded(entry) if entry.kept_on else entry for entry in known}
+    return sorted(entries.values(), key=lambda entry: entry.at)
+
+
+def _without_entry(record: Entry) -> Entry:
+    """The record as it is shown if there is no full entry. `recover` cannot be offered for it."""
+    if record.status is not Status.UNFINISHED:
+        return record
+    message = f"It was left unfinished, and no proxy that answers has its entry now. Only {record.who} can recover it."
+    return replace(record, status=Status.UNKNOWN, message=message)
+
+
+def _with_journal(
+    network: Network,
+    journal: Journal | None,
+    parts: Mapping[Address, Sequence[proxy_journal.Part]],
+    claims: Mapping[Address, Claim],
+    limit: int,
+) -> list[Entry]:
+    local = journal.entries(network.proxies, limit) if journal else []
+    entries = proxy_journal.combined(local, parts, claims)
+    if journal:
+        _close_recovered(journal, local, entries)
     return entries
 
 

@@ -3,14 +3,17 @@
 import asyncio
 import contextlib
 import re
+import time
 from collections.abc import Awaitable, Sequence
+from dataclasses import replace
 
-from proxydeck.actions.execution import claim, conclusion, proxy_journal, repair, temporary
+from proxydeck.actions.execution import claim, conclusion, proxy_journal, repair, shared_history, temporary
 from proxydeck.actions.execution.claimed import ClaimedProxy, ClaimLost
 from proxydeck.actions.execution.conclusion import Conclusion
 from proxydeck.actions.execution.halt import Bug, CutOff, Failure, Halt, WriterFailed
 from proxydeck.actions.execution.repair import Repair
 from proxydeck.actions.execution.run import Run
+from proxydeck.actions.execution.secret_text import secrets_of
 from proxydeck.actions.execution.steps import carry_out
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning import guards
@@ -37,6 +40,8 @@ class Execution:
         self._recorded = plan.recovery.entry if plan.recovery else entry
         run.recorded_as = self._recorded.id
         run.unrecorded = set(run.proxies) - self._recorded.kept_on
+        # Whether the action got the claim and its plan still stood, so that other consoles can have seen it.
+        self._has_begun = False
 
     async def carry_out(self) -> Outcome:
         """Run the action and return its outcome. This never raises: even a bug in proxydeck becomes an outcome."""
@@ -59,6 +64,7 @@ class Execution:
     async def _begin(self) -> None:
         await self._claim()
         await self._plan_again()
+        self._has_begun = True
 
     async def _conclude(self, halt: Halt | None) -> Outcome:
         run = self._run
@@ -81,7 +87,7 @@ class Execution:
             if outcome.status is not Status.REFUSED:
                 await _halt_of(_log(run, proxy, f"{entry.title} ({entry.id}) ends: {outcome.status}"))
             if closes and proxy.address not in run.unrecorded:
-                by = f"By `{entry.title}` ({entry.id}), as {entry.who}." if recovery else None
+                by = self._recovered_by if recovery else None
                 if await _halt_of(proxy_journal.remove(proxy, self._recorded.id, by)):
                     run.say(f"{proxy.address} could not be told that this has ended. `proxydeck recover` tells it.")
             for ended in self._context.entries:
@@ -93,6 +99,32 @@ class Execution:
         await asyncio.gather(
             *(leave(run.claimed[a]) for a, state in outcome.proxies.items() if self._may_have_claim(a, state))
         )
+
+    async def share(self, outcome: Outcome) -> None:
+        """Add the action to each proxy's shared history. This comes last, and nothing in it changes the outcome.
+
+        An action that never began leaves no record, because the write could fall into another console's pause.
+        """
+        if not (self._has_begun or self._run.wrote):
+            return
+        run, entry, known = self._run, self._entry, self._context.entries
+        # An action that ended without telling the proxies has left no record so far.
+        ended = [each for each in known if each.lingers]
+        if entry.closes and outcome.status is Status.DONE:
+            unfinished = (each for each in known if each.status in (Status.UNFINISHED, Status.RUNNING))
+            closed = (each for each in unfinished if entry.closes in (each.id, each.closes))
+            ended += (replace(each, status=Status.RECOVERED, message=self._recovered_by) for each in closed)
+        ended.append(replace(entry, status=outcome.status, message=outcome.message, seconds=time.time() - entry.at))
+
+        async def add(address: Address) -> None:
+            if halt := await _halt_of(shared_history.add(run.network.proxy(address), ended, secrets_of(self._plan))):
+                run.say(f"The shared history on {address} may lack this action, which is not affected. {halt}")
+
+        await asyncio.gather(*(add(a) for a, state in outcome.proxies.items() if self._may_have_claim(a, state)))
+
+    @property
+    def _recovered_by(self) -> str:
+        return f"By `{self._entry.title}` ({self._entry.id}), as {self._entry.who}."
 
     def _may_have_claim(self, address: Address, state: str) -> bool:
         lost_claim = isinstance(self._run.lost.get(address), ClaimLost)

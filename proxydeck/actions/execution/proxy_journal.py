@@ -19,8 +19,10 @@ from proxydeck.connect import quoting
 from proxydeck.connect.link import Link
 from proxydeck.errors import StatementError
 from proxydeck.model.address import Address
+from proxydeck.model.frame import Row
 
-_TABLE = "proxydeck_journal"
+TABLE = "proxydeck_journal"
+SELECT = f"SELECT action, kind, body FROM {TABLE} ORDER BY rowid"
 # How many recovered actions are remembered, for the consoles that began them and have not yet heard.
 _REMEMBERED = 50
 
@@ -39,7 +41,7 @@ async def add_entry(proxy: ClaimedProxy, entry: Entry, *, from_start: bool) -> N
 
     `from_start` is false if the proxy has restarted since the action began, or if an older release acted on it.
     """
-    create = f"CREATE TABLE IF NOT EXISTS {_TABLE} (action, kind, body)"
+    create = f"CREATE TABLE IF NOT EXISTS {TABLE} (action, kind, body)"
     await retries.retried(lambda: proxy.execute(create))
     body = {**journal.encode(replace(entry, statements=())), "here": proxy.address, "from_start": from_start}
     await _add(proxy, Part(entry.id, "entry", body))
@@ -54,9 +56,9 @@ async def add_rows(proxy: ClaimedProxy, action: str, kind: str, edits: Sequence[
 async def remove(proxy: ClaimedProxy, action: str, recovered_by: str | None = None) -> None:
     if recovered_by:
         await _add(proxy, Part(action, "recovered", {"version": journal.VERSION, "message": recovered_by}))
-    recent = f"SELECT rowid FROM {_TABLE} WHERE kind = 'recovered' ORDER BY rowid DESC LIMIT {_REMEMBERED}"
+    recent = f"SELECT rowid FROM {TABLE} WHERE kind = 'recovered' ORDER BY rowid DESC LIMIT {_REMEMBERED}"
     where = f"(action = {quoting.literal(action)} OR kind = 'recovered') AND rowid NOT IN ({recent})"
-    await retries.retried(lambda: proxy.write(f"DELETE FROM {_TABLE} WHERE {where}"))
+    await retries.retried(lambda: proxy.write(f"DELETE FROM {TABLE} WHERE {where}"))
 
 
 async def _add(proxy: ClaimedProxy, part: Part) -> None:
@@ -65,20 +67,25 @@ async def _add(proxy: ClaimedProxy, part: Part) -> None:
         return False
 
     body = base64.b64encode(zlib.compress(json.dumps(part.body).encode())).decode()
-    sql = quoting.insert(_TABLE, [{"action": part.action, "kind": part.kind, "body": body}], "INSERT")
+    sql = quoting.insert(TABLE, [{"action": part.action, "kind": part.kind, "body": body}], "INSERT")
     await proxy.write_until(sql, "1", never)
 
 
 async def read(link: Link) -> list[Part]:
-    """The parts stored on a proxy, oldest first. Those that are damaged, or that a newer release wrote, are skipped."""
+    """The parts stored on a proxy, oldest first."""
     try:
-        table = await link.query(f"SELECT action, kind, body FROM {_TABLE} ORDER BY rowid")
+        table = await link.query(SELECT)
     except StatementError as error:
         if "no such table" in str(error):
             return []
         raise
+    return decode(table.rows)
+
+
+def decode(rows: Iterable[Row]) -> list[Part]:
+    """The parts in the rows that SELECT gives. Those that are damaged, or that a newer release wrote, are skipped."""
     parts = []
-    for action, kind, packed in table.rows:
+    for action, kind, packed in rows:
         with contextlib.suppress(zlib.error, *journal.DAMAGE):
             body = json.loads(zlib.decompress(base64.b64decode(packed or "")))
             if body["version"] <= journal.VERSION:

@@ -24,9 +24,20 @@ class Status(str, Enum):
     # These two appear only in the journal, never in an outcome.
     RUNNING = "running"
     RECOVERED = "recovered"
+    # The shared history says that the action was left unfinished, but no proxy has its entry any more.
+    UNKNOWN = "unknown"
 
     def __str__(self) -> str:
         return self.value
+
+
+class Footprint(NamedTuple):
+    """What is needed to tell which events an action has caused."""
+
+    # Whether it wrote rows of a cluster's nodes, or set a variable on a node.
+    moves_nodes: bool
+    # The nodes on which it set a variable.
+    set_on: tuple[Address, ...]
 
 
 @dataclass(frozen=True)
@@ -57,6 +68,18 @@ class Entry:
     kept: tuple[Edit, ...] = ()
     kept_on: frozenset[Address] = frozenset()
     followed_on: frozenset[Address] = frozenset()
+    # Set on an entry that is known only from the shared history, where it stands in for the edits.
+    shared_footprint: Footprint | None = None
+
+    @property
+    def is_only_shared(self) -> bool:
+        """Whether it is known only from the shared history. That has no edits, so it cannot be undone from here."""
+        return self.shared_footprint is not None
+
+    @property
+    def footprint(self) -> Footprint:
+        set_on = tuple(dict.fromkeys(edit.node for edit in self.node_edits))
+        return self.shared_footprint or Footprint(bool(set_on or self.nodes), set_on)
 
     def readdressed(self, addresses: Mapping[Address, Address]) -> "Entry":
         def moved(edits: tuple[Edit, ...]) -> tuple[Edit, ...]:

@@ -1,0 +1,2 @@
+CREATE TABLE IF NOT EXISTS disk.proxydeck_history (slot INTEGER PRIMARY KEY, serial INT, id, written, body)
+INSERT INTO disk.proxydeck_history VALUES (1, 1, '20261229-220000-3fa9c1', 1798581602.5, '{"version": 1, "at": 1798581600.0, "sent": 1798581602.5, "who": "alice as root@jump1", "title": "reject db1:3306", "reason": "kernel patch", "message": "Done, and verified in 2.4 s. The writer is db2:3306.", "status": "done", "seconds": 2.4, "cluster": 100, "moves": true, "nodes": [["db1", 3306]]}')
