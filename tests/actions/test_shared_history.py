@@ -203,7 +203,7 @@ async def test_no_password_reaches_the_proxys_records(desk_at, tmp_path, verb):
     sample = (Path(__file__).parents[1] / "samples" / "a-new-writer.toml").read_text()
     file.write_text(f'{sample}\n[[mysql_users]]\nusername = "new"\npassword = "{SECRET}"\ndefault_hostgroup = 100\n')
     for node in desk.sim.nodes:
-        node.accounts |= dict.fromkeys(("new", APP.user, MONITOR.user), SECRET)
+        node.accounts |= dict.fromkeys(("new", APP.user, *[MONITOR.user] * (verb in ("set", "setup"))), SECRET)
     intent = {
         "user add": AddUser("new", SECRET, {"comment": f"uses {SECRET}"}),
         "user set": SetUser(APP.user, {"max_connections": "7"}, SECRET),

@@ -17,9 +17,9 @@ async def test_it_is_shown_with_its_person_reason_and_events_and_is_not_offered_
     await deck.sees("WRITER")
     executor = Executor(sim, Journal(tmp_path / "colleague"))
     await executor.apply(await executor.propose(Promote("db2"), Options(reason="[b]kernel patch")), print)
-    await deck.until(lambda: any(entry.is_only_shared for entry in deck.controller.state.shown.entries))
+    await deck.until(lambda: any(entry.is_only_shared for entry in deck.app.screen.state.shown.entries))
     await deck.sees('"[b]kernel patch"', "alice as ")
-    (change,) = change_entries(deck.controller.state, None)
+    (change,) = change_entries(deck.app.screen.state, None)
     assert change.action.title == "promote db2:3306" and "writer" in {step.kind for step in change.steps}
     await deck.press("Z")
     await deck.sees("The journal has no finished action")

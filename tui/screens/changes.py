@@ -8,6 +8,11 @@ from proxydeck.tui.text import Line, Paragraph, paragraphs, plain
 from proxydeck.tui.widgets.columns import Column
 
 
+def _person(entry: ChangeEntry) -> str | None:
+    """The first name in `alice as root@host` or `alice@host`. The headline has the whole of it."""
+    return entry.action.who.partition(" as ")[0].partition("@")[0] if entry.action else None
+
+
 class ChangesView(View[ChangeEntry]):
     TAB = "log"
     IS_OVERLAY = True
@@ -26,6 +31,7 @@ class ChangesView(View[ChangeEntry]):
         return [
             Column("TIME", lambda entry: entry.at, lambda at: time_of(state, at)),
             *[cluster] * (len(names) > 1),
+            *[Column[ChangeEntry]("WHO", _person, shrink=8)] * bool(state.shown.entries),
             Column("STEPS", lambda entry: len(entry.steps) or None, number=True),
             Column("WHAT", lambda e: plain(headline(state, e)), style=lambda e: headline(state, e)[0][1], shrink=30),
         ]
