@@ -1,11 +1,10 @@
 """What has happened, newest first: one entry for each incident, and one for each action, whoever took it."""
 
-import math
 import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from proxydeck.actions.planning.journal_entry import Entry, Status
+from proxydeck.actions.planning.journal_entry import Entry, Status, action_behind
 from proxydeck.model.cluster import Cluster
 from proxydeck.model.events import Event
 from proxydeck.model.text import age, clock
@@ -25,8 +24,6 @@ STATUS_STYLES = {
     Status.UNFINISHED: "critical",
 }
 _DAY = 86400
-# The console may see an action's last move this many seconds after the action has ended.
-_LATE_SECONDS = 2
 _ADDRESS = re.compile(r"[\w.\[\]:-]+:[0-9]+")
 
 
@@ -47,22 +44,13 @@ def change_entries(state: State, cluster: Cluster | None) -> list[ChangeEntry]:
         return cluster is None or change.cluster in (None, cluster.definition.writer)
 
     actions = list(filter(is_shown, state.shown.entries))
-    moving = [entry for entry in actions if entry.footprint.moves_nodes and entry.status is not Status.REFUSED]
     steps: dict[str | None, list[Event]] = {}
     for event in filter(is_shown, state.history.events):
-        action = next((entry.id for entry in reversed(moving) if _has_caused(entry, event)), None)
-        steps.setdefault(action, []).append(event)
+        action = action_behind(event, actions)
+        steps.setdefault(action.id if action else None, []).append(event)
     entries = [ChangeEntry(each.start, each.end, each.cluster, each.steps) for each in incidents(steps.get(None, ()))]
     entries += (ChangeEntry(a.at, a.at + (a.seconds or 0), a.cluster, steps.get(a.id, ()), a) for a in actions)
     return sorted(entries, key=lambda entry: entry.end)[::-1]
-
-
-def _has_caused(action: Entry, event: Event) -> bool:
-    end = math.inf if action.status is Status.RUNNING else action.at + (action.seconds or 0) + _LATE_SECONDS
-    if not (action.at <= event.at <= end and event.cluster == action.cluster):
-        return False
-    # A failure in the middle of an action is an incident of its own.
-    return event.kind != "service" and (not event.bad or event.node in action.footprint.set_on)
 
 
 def time_of(state: State, at: float) -> str:

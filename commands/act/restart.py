@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from proxydeck.commands.support import source
-from proxydeck.commands.support.acting import Action, ActionOptions, _ask, action_options, seconds, stopping
+from proxydeck.commands.support.acting import Action, ActionOptions, action_options, ask_to_confirm, seconds, stopping
 from proxydeck.commands.support.output import Document, Format, note, print_json, waiting
 from proxydeck.errors import Exit, InputError
 from proxydeck.settings.child_environment import child_environment
@@ -90,7 +90,7 @@ async def _restart(action: Action, request: "RestartRequest") -> tuple["RestartP
             for line in plans.plan_lines(plan, request.options, with_sql=False):
                 note(line)
             asks = bool(plan.steps) and not plan.obstacles(request.options) and not action.yes
-            if asks and (refusal := _ask(plan)):
+            if asks and (refusal := ask_to_confirm(plan)):
                 return proposal, RestartResult(plans.declined(plan, refusal), proposal.record)
             with stopping(executor.at_rest) as stop:
                 return proposal, await rolling.apply(proposal, _say, stop)
@@ -109,8 +109,10 @@ def _print_result(proposal: "RestartProposal", result: "RestartResult | None", f
     if form is not Format.JSON:
         plans.print_result(plan, options, outcome, form)
         return
-    document = {**plans._document(plan, options, outcome), **_progress(proposal, result)}
-    print_json(document if result else {"would_change": bool(plan.steps) and not plan.obstacles(options), **document})
+    # Running the command is a change, though it is no statement.
+    would_change = None if result else bool(plan.steps) and not plan.obstacles(options)
+    document = plans.result_document(plan, options, outcome)
+    print_json({**document, "would_change": would_change, **_progress(proposal, result)})
 
 
 def _progress(proposal: "RestartProposal", result: "RestartResult | None") -> Document:

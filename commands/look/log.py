@@ -3,11 +3,13 @@
 import asyncio
 import shlex
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import AsyncExitStack
 from typing import Annotated
 
 import typer
 
+from proxydeck.actions.planning.journal_entry import Entry, action_behind
 from proxydeck.commands.support import source
 from proxydeck.commands.support.options import ConnectionOptions
 from proxydeck.commands.support.output import (
@@ -20,6 +22,7 @@ from proxydeck.commands.support.output import (
     print_json,
     print_tsv,
     timestamp,
+    waiting,
 )
 from proxydeck.errors import InputError, LinkError, Refused
 from proxydeck.model.address import Address
@@ -33,7 +36,7 @@ from proxydeck.model.text import clock, listing, plural
 from proxydeck.observe.history import History
 from proxydeck.recording.kept import find_folder
 from proxydeck.recording.past import past_before
-from proxydeck.settings.precedence import Resolver
+from proxydeck.settings.values import Settings
 
 _CHANGE_COLUMNS = ("at", "kind", "node", "what", "why", "seconds_without_writer")
 
@@ -55,34 +58,47 @@ def log(
     printer = _Printer(form, changes, follow, node, cluster)
     if recording:
         printer.take_recorded(recording)
-    elif not follow:
-        printer.take_all([printer.begin_with_past(_read(resolve, changes))])
     else:
-        settings = resolve()
-
-        async def keep_printing() -> None:
-            async with source.observing(settings) as observer:
-                printer.take(printer.begin_with_past((await observer.read()).require_proxy()))
-                observer.focus = ()
-                async for snapshot in observer.watch():
-                    printer.take(snapshot)
-
-        asyncio.run(keep_printing())
+        asyncio.run(_print_live(resolve(), printer, changes, follow))
 
 
-def _read(resolve: Resolver, changes: bool) -> Snapshot:
-    try:
-        return source.read(resolve, None)
-    except LinkError as error:
-        if changes and (folder := find_folder(resolve.without_secrets().proxies)):
-            raise LinkError(f"{error} To read what watch has kept, add: --from {shlex.quote(str(folder))}") from None
-        raise
+async def _print_live(settings: Settings, printer: "_Printer", changes: bool, follow: bool) -> None:
+    from proxydeck.actions.execution.known_actions import entries_to_show
+    from proxydeck.actions.execution.shared_history import ROWS
+
+    async with AsyncExitStack() as stack:
+        try:
+            with waiting("Waiting for the servers"):
+                observer = await stack.enter_async_context(source.observing(settings))
+                first = await source.print_warnings(observer, await observer.read())
+        except LinkError as error:
+            if changes and not follow and (folder := find_folder(settings.proxies)):
+                advice = f"To read what watch has kept, add: --from {shlex.quote(str(folder))}"
+                raise LinkError(f"{error} {advice}") from None
+            raise
+
+        async def name_actions(snapshot: Snapshot) -> Snapshot:
+            if changes:
+                answering = [proxy.address for proxy in snapshot.answering]
+                printer.actions = await entries_to_show(observer.network, None, answering, ROWS)
+            return snapshot
+
+        printer.begin_with_past(await name_actions(first))
+        if not follow:
+            printer.take_all([first])
+            return
+        printer.take(first)
+        observer.focus = ()
+        async for snapshot in observer.watch():
+            printer.take(await name_actions(snapshot))
 
 
 class _Printer:
     def __init__(self, form: Format, changes: bool, follow: bool, node: str | None, cluster: str | None) -> None:
         self._form, self._changes, self._follow = form, changes, follow
         self._node, self._cluster = node, cluster
+        # The actions that the proxies know of, oldest first.
+        self.actions: Sequence[Entry] = ()
         self._history = History()
         self._earlier: list[Event] = []
         self._started = False
@@ -94,12 +110,11 @@ class _Printer:
         self._with_summary = False
         self._gaps: dict[int | None, list[float]] = {}
 
-    def begin_with_past(self, first: Snapshot) -> Snapshot:
-        """Take what `watch` has kept from before this snapshot, and return the snapshot."""
+    def begin_with_past(self, first: Snapshot) -> None:
+        """Take what `watch` has kept from before this snapshot."""
         if self._changes:
             folder = find_folder([proxy.address for proxy in first.proxies])
             self._earlier = past_before(first, folder, self._history, frames=1)
-        return first
 
     def take_recorded(self, recording: source.Recorded) -> None:
         self._with_summary = self._changes and self._form is Format.TABLE
@@ -131,7 +146,7 @@ class _Printer:
             self._start(snapshot)
         events, self._earlier = [*self._earlier, *self._history.update(snapshot)], []
         if self._changes:
-            for event in events:
+            for event in map(self._with_action, events):
                 if event.gap is not None and event.kind == "writer" and self._with_summary:
                     self._gaps.setdefault(event.cluster, []).append(event.gap)
                 if self._wanted(event.node):
@@ -150,6 +165,10 @@ class _Printer:
                     record = _check(check, snapshot.proxy, limits.get(check.address, sys.maxsize))
                     self._emit(record, _line(check, record, snapshot.proxy.frame.skew))
         sys.stdout.flush()
+
+    def _with_action(self, event: Event) -> Event:
+        action = action_behind(event, self.actions)
+        return event._replace(why="; ".join(filter(None, (event.why, action.credit)))) if action else event
 
     def _print_pending(self) -> None:
         for at, record, line in sorted(self._pending, key=lambda change: change[0]):

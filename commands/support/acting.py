@@ -169,13 +169,13 @@ async def _act_live(
         asks = bool(plan.steps) and not plan.obstacles(options) and not yes
         for line in plans.plan_lines(plan, options, with_sql=asks):
             note(line)
-        if asks and (refusal := _ask(plan)):
+        if asks and (refusal := ask_to_confirm(plan)):
             return plan, plans.declined(plan, refusal)
         with stopping(executor.at_rest) as stop:
             return plan, await executor.apply(proposal, note, stop)
 
 
-def _ask(plan: "Plan") -> str | None:
+def ask_to_confirm(plan: "Plan") -> str | None:
     """Ask the operator to confirm. Returns the reason not to go ahead, or None."""
     if not (sys.stdin and sys.stdin.isatty()):
         return "There is no terminal to ask on. Add --yes to go ahead."

@@ -53,7 +53,7 @@ def declined(plan: Plan, why: str) -> Outcome:
 
 def print_result(plan: Plan, options: Options, outcome: Outcome | None, form: Format) -> None:
     """Print the result of an action. `outcome` is None for a dry run."""
-    document = _document(plan, options, outcome)
+    document = result_document(plan, options, outcome)
     if form is Format.JSON:
         print_json(document)
     elif form is Format.TSV:
@@ -92,7 +92,7 @@ def keep_reason_record(session: Session) -> Document:
     }
 
 
-def _document(plan: Plan, options: Options, outcome: Outcome | None) -> Document:
+def result_document(plan: Plan, options: Options, outcome: Outcome | None) -> Document:
     guards = (*plan.guards, *(outcome.guards if outcome else ()))
     return {
         "action": plan.title,

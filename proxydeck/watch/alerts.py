@@ -29,6 +29,8 @@ class Alert(NamedTuple):
     cause: str
     # When the incident began.
     since: float
+    # For `changed`, the latest change of writer.
+    change: Event | None = None
 
     @property
     def summary(self) -> str:
@@ -120,9 +122,9 @@ class Alerts:
             yield Alert(at, "cleared", "ok", standing, f"It began {age(at - subject.since)} ago.{story}", subject.since)
             subject.since, subject.cleared_at = None, at
         elif not (subject.since or subject.untold) and subject.changes and at - subject.changes[-1].at >= self._after:
-            since, is_new = subject.changes[0].at, standing.writers != subject.writers
+            since, latest, is_new = subject.changes[0].at, subject.changes[-1], standing.writers != subject.writers
             if (story := _story(subject, standing)) and is_new:
-                yield Alert(at, "changed", "info", standing, story.strip(), since)
+                yield Alert(at, "changed", "info", standing, story.strip(), since, latest)
 
     def _is_due(self, trouble: _Trouble, is_present: bool, at: float) -> bool:
         if trouble.was_failover:

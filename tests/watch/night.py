@@ -28,7 +28,7 @@ class Night:
         self.history = short_history()
         past_before(first, self.folder, self.history, 15)
         self.keeper = Keeper(self.recording, self.log.append)
-        alerting = Alerting(Alerts(20), self.history, self.folder, self.alerts.append, self.log.append)
+        alerting = Alerting(Alerts(20), self.history, self.sim, self.folder, self.alerts.append, self.log.append)
         self.duties = [alerting, self.keeper]
         await self._take(first)
         return self

@@ -88,6 +88,19 @@ def test_a_writer_dies_while_no_console_is_open(lab, home, tmp_path):
     assert [password for password in PASSWORDS if password in "".join(written)] == []
 
 
+def test_a_colleagues_promotion_is_told_with_the_person_and_the_reason(lab, tmp_path):
+    watch = lab.spawn("watch", "--interval", 0.5, "--alert-after", 1)
+    read_until(watch, "watching")
+    colleague = {"SUDO_USER": "alice", "XDG_STATE_HOME": str(tmp_path / "alice")}
+    assert lab.run("promote", "db2", "--yes", "--reason", "new disk", env=colleague).returncode == 0
+    alert = read_until(watch, "alert changed").splitlines()[-1]
+    watch.send_signal(signal.SIGTERM)
+    watch.communicate(timeout=30)
+    [logged] = [line for line in lab.run("log", "--changes").stdout.splitlines() if "  writer " in line]
+    for line in (alert, logged):
+        assert f"`promote {lab.nodes[1]}` by alice" in line and '"new disk"' in line
+
+
 def test_a_proxy_that_is_down_is_a_result_for_monitoring(home):
     where = ["--socket", home / "absent.sock", "--no-defaults"]
     nagios, prometheus = (run("status", *where, "--format", form) for form in ("nagios", "prometheus"))

@@ -1,6 +1,7 @@
 """What the journal knows of one action, and the claim that a running action has on a proxy."""
 
-from collections.abc import Collection, Mapping
+import math
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 from typing import NamedTuple
@@ -8,7 +9,11 @@ from typing import NamedTuple
 from proxydeck.actions.planning.edits import SERVERS_TABLE, Edit, NodeEdit
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
+from proxydeck.model.events import Event
 from proxydeck.model.snapshot import Snapshot
+
+# An action's last move may be seen this many seconds after the action has ended.
+_LATE_SECONDS = 2
 
 
 class Status(str, Enum):
@@ -105,6 +110,19 @@ class Entry:
             return f"`{self.title}` by {self.who} is under way, or has only just been cut off."
         return f"`{self.title}` ({self.id}) by {self.who} is unfinished. `proxydeck recover` completes or reverts it."
 
+    @property
+    def credit(self) -> str:
+        """What was done, by whom and why."""
+        return f"`{self.title}` by {self.who}" + (f': "{self.reason}"' if self.reason else "")
+
+    def has_caused(self, event: Event) -> bool:
+        end = math.inf if self.status is Status.RUNNING else self.at + (self.seconds or 0) + _LATE_SECONDS
+        if not (self.at <= event.at <= end and event.cluster == self.cluster) or self.status is Status.REFUSED:
+            return False
+        # A failure in the middle of an action is an incident of its own.
+        moves_nodes, set_on = self.footprint
+        return moves_nodes and event.kind != "service" and (not event.bad or event.node in set_on)
+
     def concerns(self, snapshot: Snapshot) -> bool:
         """Whether the entry is about these proxies.
 
@@ -114,6 +132,11 @@ class Entry:
         found = {edit.node for edit in self.rows if edit.table == SERVERS_TABLE and edit.before and edit.after}
         known = {row.address for proxy in snapshot.proxies for layer in Layer for row in proxy.servers(layer)}
         return not found or not found.isdisjoint(known)
+
+
+def action_behind(event: Event, entries: Sequence[Entry]) -> Entry | None:
+    """The latest of the entries, which are oldest first, whose action has caused the event."""
+    return next((entry for entry in reversed(entries) if entry.has_caused(event)), None)
 
 
 LIFETIME = 15
