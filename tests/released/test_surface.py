@@ -26,7 +26,9 @@ def test_every_command_takes_what_it_took():
             assert {**options[flag], "choices": None} == {**was, "choices": None}, (name, flag)
             assert set(was["choices"]) <= set(options[flag]["choices"]), (name, flag)
         count = len(released["arguments"])
-        assert arguments[:count] == released["arguments"], name
+        for argument, was in zip(arguments[:count], released["arguments"], strict=True):
+            # An argument may become optional.
+            assert argument in (was, {**was, "required": False}), name
         added = [*arguments[count:], *(options[flag] for flag in options.keys() - released["options"].keys())]
         assert not any(each["required"] for each in added), name
 
