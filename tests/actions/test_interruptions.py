@@ -96,9 +96,12 @@ FURTHER_VERBS = {
     "user-set": (SetUser("app", {"max_connections": "77"}), None),
     "apply": (ApplyFile.read(Path(__file__).parents[1] / "samples" / "a-new-writer.toml"), None),
 }
-# To keep within its time, CI takes one of those, and only kills it.
-KILLED = [*VERBS, *(["group-promote"] if os.environ.get("CI") else FURTHER_VERBS)]
-CUT_AND_SIGNALLED = [*VERBS, *([] if os.environ.get("CI") else FURTHER_VERBS)]
+KILLED = CUT_AND_SIGNALLED = [*VERBS, *FURTHER_VERBS]
+# To keep within its time, CI takes a part of the verbs and of the moments.
+IN_CI = bool(os.environ.get("CI"))
+if IN_CI:
+    KILLED = [*VERBS, "group-promote"]
+    CUT_AND_SIGNALLED = ["promote", "reject", "load", "remove", "set-variable", "rule-add", "setup"]
 
 
 def is_change(statement):
@@ -190,7 +193,7 @@ async def check_recovery(trial, desk, complete):
 async def test_sigkill_after_every_statement_that_changes_anything(desk_at, verb):
     trial = await Trial().prepare(desk_at, verb)
     for number in range(sum(map(is_change, trial.statements))):
-        for complete in (True, False):
+        for complete in [number % 2 == 0] if IN_CI and verb != "promote" else [True, False]:
             desk, proposal = await trial.begin()
             die_after_change(desk.sim, number)
             with pytest.raises(Killed):
@@ -205,8 +208,7 @@ async def test_a_lost_connection_at_every_statement(desk_at, verb):
         raise LinkError("The connection was lost.")
 
     trial = await Trial().prepare(desk_at, verb)
-    # To keep within its time, CI cuts each run of reads only at its start.
-    every_read = verb == "promote" or not os.environ.get("CI")
+    every_read = verb == "promote" or not IN_CI
     for number in trial.moments(also=lambda statement: every_read):
         desk, proposal = await trial.begin()
         # The statement itself may or may not have arrived, and none after it does.

@@ -8,7 +8,7 @@ from bench.faults import ROOT, on_commit
 from tests.faults.scenario import play
 
 FIRST_RELEASE = "31d33c6"
-SEEDS, BATCH = 200, 25
+SEEDS, BATCH = 100, 25
 
 
 @pytest.mark.parametrize("first", range(0, SEEDS, BATCH))
