@@ -12,7 +12,7 @@ from proxydeck.model.node import NodeState
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import age, clock, listing
 
-_RETRY = "ProxySQL tries it again"
+RETRY = "ProxySQL tries it again"
 UNWATCHED = "unwatched"
 
 
@@ -205,7 +205,7 @@ def _why_moved(old: Member, new: Member, cluster: Cluster) -> str:
     if old.drained != new.drained and old.weight == new.weight:
         return "drained" if new.drained else "undrained"
     if old.role is Role.FAILING and new.role.present:
-        return _RETRY
+        return RETRY
     if (script := cluster.definition.script) and new.role is not Role.FAILING:
         return f"a LOAD, probably by {script.name}"
     if new.role not in (Role.WRITER, Role.STANDBY, Role.SERVER):
@@ -236,7 +236,7 @@ def _why_writer_changed(before: Cluster, after: Cluster) -> str:
     for address in after.writers:
         old = before.by_address.get(address)
         if old and old.role is Role.FAILING and not before.writers:
-            return _RETRY
+            return RETRY
         if old and old.role is Role.READER and kind is not Kind.GALERA:
             return f"{address} has read_only off"
         if old and old.role not in (Role.WRITER, Role.STANDBY):

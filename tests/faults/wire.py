@@ -8,7 +8,9 @@ from proxydeck.errors import DeckError, LinkError
 from proxydeck.model.address import Address
 
 TIMEOUT = 3.0
-_CHANGE = re.compile(r"(LOAD|SAVE|KILL|SET GLOBAL|(INSERT INTO|REPLACE INTO|UPDATE|DELETE FROM) (?!(disk\.)?proxydeck_))")
+_CHANGE = re.compile(
+    r"(LOAD|SAVE|KILL|SET GLOBAL|(INSERT INTO|REPLACE INTO|UPDATE|DELETE FROM) (?!(disk\.)?proxydeck_))"
+)
 
 
 class Killed(BaseException):
