@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from proxydeck.doctor.repairs import REPAIRS
-from tests.lab import DBA, MONITOR, Client, config
+from tests.lab import DBA, MONITOR, Client, config, wait_until
 
 RULE = "INSERT INTO mysql_query_rules (rule_id, active, match_digest, destination_hostgroup, apply) VALUES "
 SERVER = "INSERT INTO mysql_servers (hostgroup_id, hostname, port, weight) VALUES "
@@ -163,11 +163,14 @@ def test_monitor_settings_and_their_fixes(real_lab, doctor):
 
     doctor.load(monitor_galera_healthcheck_interval=300)
     doctor.finds(but_not=["too-many-writers"])
+    threads = real_lab.proxy.thread_count()
     # Without a LOAD of servers, which the monitor's last round might or might not undo.
     real_lab.sql(
         "SET mysql-monitor_enabled = 'false'", "LOAD MYSQL VARIABLES TO RUNTIME", "SAVE MYSQL VARIABLES TO DISK"
     )
     doctor.finds("monitor-disabled", but_not=["checks-stale"])
+    # If the monitor is back on before all its nine or more threads have ended, ProxySQL may not start the checks again.
+    wait_until(lambda: real_lab.proxy.thread_count() <= threads - 9, 60)
     doctor.fix("monitor-disabled")
     doctor.fix("unsaved")
     doctor.finds(but_not=["checks-stale", "too-many-writers"])

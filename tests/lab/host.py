@@ -95,6 +95,9 @@ class Server:
         if self._child:
             self._child.end()
 
+    def thread_count(self):
+        return len(os.listdir(f"/proc/{self._child.process.pid}/task"))
+
     def freeze(self):
         """Connections stay open and nothing answers."""
         self._child.process.send_signal(signal.SIGSTOP)
