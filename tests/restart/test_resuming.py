@@ -211,3 +211,17 @@ async def test_version_1_of_the_record_is_resumed_and_a_later_one_is_refused(ops
     file.write_text('{"version": 2}')
     with pytest.raises(Refused, match="later release"):
         await ops.propose()
+
+
+async def test_the_time_for_a_node_to_stop_is_not_added_to_its_time_to_come_back(ops):
+    ops.hosts.instead["db3"] = lambda node: node.kill()
+    await ops.restart("db3", exit=5, sync_timeout=3)
+    began = ops.desk.clock()
+    assert "db3 has not come back" in (await ops.restart("db3", exit=5, sync_timeout=3, stop_timeout=600)).message
+    assert 3 <= ops.desk.clock() - began < 60
+
+
+async def test_a_node_that_was_down_from_the_start_is_not_drained_in_vain(ops):
+    ops.sim.nodes[2].kill()
+    assert "db3" in (await ops.restart("db3", exit=3, overrides=["node-out"])).message
+    assert (ops.hosts.commanded, ops.drained) == ([], [])

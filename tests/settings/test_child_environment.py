@@ -17,7 +17,7 @@ def test_a_password_variable_is_removed_with_its_copies(monkeypatch, name):
 
 def test_a_variable_that_holds_the_password_of_a_login_is_removed(monkeypatch):
     monkeypatch.setenv("FOR_PROXY", "proxy-secret")
-    monkeypatch.setenv("FOR_NODES", "node-secret")
+    monkeypatch.setenv("FOR_NODES", "mysql://dba:node-secret@db1")
     settings = Settings(login=Login("ops", "proxy-secret"), node_login=Login("dba", "node-secret"))
     assert os.environ.keys() - child_environment(settings).keys() == {"FOR_PROXY", "FOR_NODES"}
 

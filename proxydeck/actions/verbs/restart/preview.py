@@ -160,7 +160,7 @@ class RestartPreview:
         elif set(pending) & set(cluster.writers):
             notes.append("The node that takes over stays the writer. With --failback the writer returns at the end.")
         return Plan(
-            title=f"restart {' '.join(map(str, self.nodes))}{' --failback' * self.request.failback}",
+            title=f"restart {' '.join(map(str, pending or self.nodes))}{' --failback' * self.request.failback}",
             steps=tuple(steps),
             guards=tuple(dict.fromkeys(objections)),
             notes=tuple(dict.fromkeys(notes)),

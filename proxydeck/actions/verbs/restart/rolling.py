@@ -140,7 +140,7 @@ def _outcome(
         status, code = Status.DONE if changed or groups["Restarted"] else Status.UNCHANGED, Exit.OK
     elif changed or (first.turn and not stopped.guards) or stopped.exit is Exit.DIVERGED:
         status, code = Status.UNFINISHED, Exit.DIVERGED
-        words = [str(stopped), *words, "Repeat the command to resume."]
+        words = [str(stopped), *words, "Run `proxydeck restart` again to resume."]
     else:
         status, code, words = Status.REFUSED, stopped.exit, [str(stopped), "Nothing was changed."]
     return Outcome(

@@ -4,6 +4,7 @@ The record is saved before each step that takes a node further out, so a repeat 
 """
 
 import asyncio
+import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -117,6 +118,7 @@ class Turns:
         watch = self.watch
         self.say(f"{watch.name(node)}: checking quorum, the other nodes and backups")
         await self._check(node, is_ours=turn is not None)
+        await self._old_start(node, turn)
         is_open = not has_drain_mark(watch.snapshot, node)
         undrain = (turn is not None and turn.undrain) or not is_drained(watch.snapshot, watch.cluster, node)
         turn = await self._note(
@@ -133,14 +135,19 @@ class Turns:
             raise
         return turn
 
+    async def _old_start(self, node: Address, turn: Turn | None) -> int:
+        """When the server that is to be restarted began to run. Without that, no restart can be confirmed."""
+        if start := await self.watch.start_time(node):
+            return start.latest
+        if turn and turn.started is not None:
+            return turn.started
+        raise Stopped(f"{self.watch.name(node)} does not answer. Start it first, or leave it out.")
+
     async def _run_command(self, turn: Turn) -> Turn:
         node, watch, request = turn.node, self.watch, self.request
         # A drain can take a while, in which another node may have failed or a backup may have begun.
         await self._check(node, is_ours=True, must_be_idle=True)
-        start = await watch.start_time(node)
-        if start is None and turn.started is None:
-            raise Stopped(f"{watch.name(node)} does not answer, so its restart could not be confirmed. Start it first.")
-        turn = replace(turn, started=start.latest if start else turn.started)
+        turn = replace(turn, started=await self._old_start(node, turn))
 
         async def announce(process: CommandProcess) -> None:
             watch.heed_interruption()
@@ -160,19 +167,22 @@ class Turns:
         name, request = self.watch.name(turn.node), self.request
         self.say(f"{name}: confirming that it has restarted")
         stops_by, stage = time.monotonic() + request.stop_timeout, TurnStage.DRAINING
+        answered_at = time.monotonic()
 
         async def find_obstacle() -> str | None:
-            nonlocal stage
+            nonlocal stage, answered_at
             start = await self.watch.start_time(turn.node)
             if start is None:
+                if time.monotonic() - answered_at >= request.sync_timeout:
+                    raise Stopped(f"{name} has not come back (--sync-timeout). Read its error log, and start it.")
                 return "it does not answer"
+            answered_at = time.monotonic()
             if turn.started is not None and start.earliest > turn.started:
                 stage = TurnStage.RESTARTED
                 return None
             return "it has not stopped yet" if time.monotonic() < stops_by else None
 
-        if await self.watch.until(find_obstacle, request.stop_timeout + request.sync_timeout):
-            raise Stopped(f"{name} has not come back (--sync-timeout). Read its error log, and start it.")
+        await self.watch.until(find_obstacle, math.inf)
         # A node that has not restarted keeps its stage in the record, so that a repeat notices a late restart.
         turn = replace(turn, stage=stage)
         return await self._note(turn) if stage is TurnStage.RESTARTED else turn
