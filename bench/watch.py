@@ -169,12 +169,15 @@ def play(lab: Lab, fault, events: Path) -> bool:
         return list(map(json.loads, events.read_text().splitlines()[known:]))
 
     with ExitStack() as stack:
-        stack.callback(lab.traffic(limit=1200).start().abandon)
+        stack.callback((traffic := lab.traffic(limit=1200).start()).abandon)
         time.sleep(5)
         began = time.time()
         with fault(lab):
             time.sleep(FAULT_SECONDS)
         wait_until(lab.galera.healthy, 120)
+        # The clients reconnect, because any that a failover has left on a standby would keep the incident open.
+        traffic.abandon()
+        stack.callback(lab.traffic(limit=1200).start().abandon)
         with suppress(AssertionError):
             wait_until(lambda: new() and new()[-1]["event"] in ("cleared", "changed"), 400)
         time.sleep(5)

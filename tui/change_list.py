@@ -48,7 +48,7 @@ def change_entries(state: State, cluster: Cluster | None) -> list[ChangeEntry]:
     for event in filter(is_shown, state.history.events):
         action = action_behind(event, actions)
         steps.setdefault(action.id if action else None, []).append(event)
-    entries = [ChangeEntry(each.start, each.end, each.cluster, each.steps) for each in incidents(steps.get(None, ()))]
+    entries = [ChangeEntry(each.moment, each.end, each.cluster, each.steps) for each in incidents(steps.get(None, ()))]
     entries += (ChangeEntry(a.at, a.at + (a.seconds or 0), a.cluster, steps.get(a.id, ()), a) for a in actions)
     return sorted(entries, key=lambda entry: entry.end)[::-1]
 

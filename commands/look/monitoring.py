@@ -15,7 +15,7 @@ from proxydeck.model.frame import Frame, ProxyFrame
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing, some
 from proxydeck.observe.history import History
-from proxydeck.observe.problems import find_problems, that_matter
+from proxydeck.observe.problems import Problem, find_problems, stray_writes, that_matter
 from proxydeck.observe.service import ServiceWatch
 from proxydeck.settings.precedence import Resolver
 from proxydeck.topology import interpret
@@ -30,11 +30,14 @@ def print_nagios(resolve: Resolver, recording: source.Recorded | None, cluster: 
     clusters = snapshot.select(cluster)
     problems = sorted(find_problems(snapshot, watch, clusters), key=lambda problem: not problem.is_critical)
     shown = that_matter(snapshot, clusters)
+    problems += (Problem(stray_writes(member), False) for each in shown for _, member in snapshot.left_behind(each))
     if not problems:
         state, sentences = PluginState.OK, list(map(_all_is_well, shown))
     else:
         state = PluginState.CRITICAL if problems[0].is_critical else PluginState.WARNING
         sentences = [problem.text for problem in problems]
+    if state is PluginState.WARNING:
+        sentences += (sentence for each in shown for sentence in _who_is_out(each))
     if snapshot.proxy.why_no_definitions and state is PluginState.WARNING:
         state = PluginState.UNKNOWN
     return print_state(state, some(sentences, 3, " "), " ".join(_performance_data(snapshot, watch, shown)))
@@ -43,6 +46,12 @@ def print_nagios(resolve: Resolver, recording: source.Recorded | None, cluster: 
 def _all_is_well(cluster: Cluster) -> str:
     writer = f", writer {listing(cluster.writers)}" if cluster.definition.has_writer else ""
     return f"{cluster.definition.name}: HEALTHY, {cluster.summary}{writer}."
+
+
+def _who_is_out(cluster: Cluster) -> Iterator[str]:
+    if out := [f"{m.called} is {m.label} ({m.state_word})" for m in cluster.members if m not in cluster.serving]:
+        writer = f" The writer is {listing(cluster.writers)}." if cluster.definition.has_writer else ""
+        yield f"{some(out, 3, '; ')}.{writer}"
 
 
 def _performance_data(snapshot: Snapshot, watch: ServiceWatch, clusters: Sequence[Cluster]) -> Iterator[str]:

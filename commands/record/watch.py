@@ -41,7 +41,7 @@ class Watching:
     """The options of `watch` itself."""
 
     keep: Annotated[
-        list[str] | None, typer.Option(metavar="LIMIT", help="A time, a size or both. Default: 7d,200MB.")
+        list[str] | None, typer.Option(metavar="LIMIT", help="A time, a size or both, from 1h,1MB. Default: 7d,200MB.")
     ] = None
     share: Annotated[bool, typer.Option("--share", help="Let the group of the folder read what is kept.")] = False
     interval: Annotated[float, typer.Option(metavar="SECONDS", help="The time between two readings.")] = 2
@@ -111,8 +111,10 @@ async def _run(
         if address:
             duties.append(_serve_metrics(stack, address, settings, history, keeper, hook))
         log(f"watching {listing(proxies)}{f', {guarding.mode}' if guarding else ''}; keeping {keep} in {folder}")
-        for proxy in (proxy for proxy in first.proxies if proxy.error):
-            log(f"waiting: {proxy.error}")
+        # The guard says for itself which proxies it waits for.
+        errors = [] if guarding else [proxy.error for proxy in first.proxies]
+        for error in filter(None, [*errors, *(node.error for node in first.nodes.values())]):
+            log(f"waiting: {error}")
         await keep_watching(observer, first, history, duties, stop)
 
 

@@ -11,7 +11,7 @@ groups:
         expr: proxydeck_proxy_up == 0
         for: 30s
         labels: {severity: critical}
-        annotations: {summary: "ProxySQL at {{ $labels.proxy }} does not answer."}
+        annotations: {summary: "ProxySQL at {{ $labels.proxy }} does not answer, or refuses proxydeck's login."}
       - alert: ProxiesDisagree
         expr: proxydeck_cluster_proxies_disagree == 1
         for: 30s
@@ -22,6 +22,16 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "A node of {{ $labels.cluster }} is out of service, and is not drained."}
+      - alert: StillDrained
+        expr: proxydeck_cluster_nodes_drained > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations: {summary: "A node of {{ $labels.cluster }} has been drained for an hour. Has a restart failed?"}
+      - alert: WritesBesideTheWriter
+        expr: proxydeck_finding{code="old-writer-in-use"} > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations: {summary: "Sessions can write on a node that is not the writer. Run proxydeck doctor."}
       - alert: Failover
         expr: increase(proxydeck_writer_changes_total{kind="failover"}[10m]) > 0
         labels: {severity: warning}

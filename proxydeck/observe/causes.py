@@ -98,6 +98,9 @@ def _why_refusing(cluster: Cluster, member: Member) -> str:
 def trouble_of(member: Member) -> str:
     if member.is_shunned_for_lag:
         return "shunned by max_replication_lag"
+    if member.role is Role.FAILING and not member.failed_check:
+        # Its last check is from before the failure.
+        return "shunned after failed connections"
     return (member.verdict.reason if member.verdict else "") or member.state_word
 
 

@@ -69,7 +69,13 @@ class Incident(NamedTuple):
         if self.steps[0].kind == "proxy":
             return [self.steps[0]]
         by_rank = sorted(self.steps, key=lambda step: -_TELLING.index(step.kind) if step.kind in _TELLING else -9)
-        return list({step.node: step for step in by_rank}.values())[-3:]
+        best = {step.node: step for step in by_rank}
+        return [step for step in reversed(by_rank) if best[step.node] is step][:3]
+
+    @property
+    def moment(self) -> float:
+        """When the first of its conclusions came about. Lesser steps may have led up to that."""
+        return min(step.at for step in self.conclusions)
 
 
 def _as_one(changes: Sequence[Event]) -> Event:

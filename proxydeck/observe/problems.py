@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from proxydeck.model.cluster import Cluster, Condition
+from proxydeck.model.cluster import Cluster, Condition, Member
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.text import plural
 from proxydeck.observe.service import ServiceWatch
 from proxydeck.observe.symptoms import Service
 
@@ -40,6 +41,11 @@ def worst_service(snapshot: Snapshot, watch: ServiceWatch, cluster: Cluster) -> 
     """The cluster's condition on the proxy where it is worst."""
     services = [watch.of(cluster), *(watch.of(view) for _, view in snapshot.views_of(cluster))]
     return min(services, key=lambda service: service.condition.order)
+
+
+def stray_writes(member: Member) -> str:
+    """`status --check` passes in spite of these, but monitoring warns of them."""
+    return f"{member.called} is not the writer, but {plural(member.left_behind, 'session')} can write there."
 
 
 def _on_other_proxies(snapshot: Snapshot, cluster: Cluster) -> Iterator[Problem]:

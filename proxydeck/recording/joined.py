@@ -94,4 +94,4 @@ AnyRecording = Recording | JoinedRecording
 
 def open_recording(path: Path) -> AnyRecording:
     """A recording's file, or a folder of `watch`."""
-    return JoinedRecording(path) if (path / kept.MANIFEST).exists() else Recording(path)
+    return JoinedRecording(path) if path.is_dir() else Recording(path)

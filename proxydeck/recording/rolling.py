@@ -39,13 +39,14 @@ class Keep(NamedTuple):
             elif found and found[2] in _BYTES:
                 keep = keep._replace(size=float(found[1]) * _BYTES[found[2]])
             else:
-                raise InputError(f"--keep takes a time such as 7d or 12h, or a size such as 200MB, not {text!r}.")
+                raise InputError(f"--keep takes days or hours (7d, 12h), or MB or GB (200MB), not {text!r}.")
         if keep.seconds < _HOUR or keep.size < _MEGABYTE:
             raise InputError("--keep must allow at least 1h and 1MB. Give a larger value.")
         return keep
 
     def __str__(self) -> str:
-        return f"{self.seconds / _DAY:.3g} days or {self.size / _MEGABYTE:g} MB"
+        time = f"{self.seconds / _DAY:g}d" if self.seconds >= _DAY else f"{self.seconds / _HOUR:g}h"
+        return f"{time} or {self.size / _MEGABYTE:g} MB"
 
 
 class RollingRecording:

@@ -10,6 +10,7 @@ from pathlib import Path
 from proxydeck.actions.execution.known_actions import entries_to_show
 from proxydeck.actions.planning.journal_entry import action_behind
 from proxydeck.connect.link import Network
+from proxydeck.errors import InputError
 from proxydeck.model.events import Event
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe.history import History
@@ -30,7 +31,7 @@ class Alerting:
             alerts.resume(json.loads(self._path.read_bytes()))
         except FileNotFoundError:
             pass
-        except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        except (OSError, InputError, ValueError, LookupError, TypeError, AttributeError):
             log(f"{self._path} cannot be read, so an incident that is still open will be told again")
         self._saved = alerts.open_incidents()
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from proxydeck.model.address import Address, parse_address
 from proxydeck.model.events import Event
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import age, listing
@@ -17,6 +18,8 @@ _FLAPPING_SECONDS, _FLAPPING_FACTOR, _LONGEST_CALM = 300, 4, 300
 # Nothing is known of the time between two snapshots that are further apart than this many seconds.
 _LONGEST_STEP = 30
 _MOST_CHANGES = 20
+# A drained node may be down for this many seconds. After that, a restart has probably failed or been forgotten.
+_LONGEST_MAINTENANCE = 1800
 
 
 class Alert(NamedTuple):
@@ -69,6 +72,10 @@ class _Subject:
     # When the last incident cleared, and the troubles with which it had opened.
     cleared_at: float = 0.0
     opened_with: frozenset[str] = frozenset()
+    # Since when each drained node has been down.
+    down_since: dict[str, float] = field(default_factory=dict)
+    # The writers from before a restart of `watch`, until a writer has been seen again.
+    writers_before: tuple[Address, ...] = ()
 
 
 class Alerts:
@@ -88,12 +95,14 @@ class Alerts:
             step = 0
             for subject in self._subjects.values():
                 subject.told = dict.fromkeys(subject.told, at)
-        for standing in standings(snapshot, watch, dict(self._names)):
-            subject = self._subjects.setdefault(standing.subject, _Subject(standing.writers, calm=self._after))
+        for seen in standings(snapshot, watch, dict(self._names)):
+            subject = self._subjects.setdefault(seen.subject, _Subject(seen.writers, calm=self._after))
+            standing = _with_long_maintenance(subject, seen, at)
             if standing.writer_hostgroup is not None:
                 self._names[standing.writer_hostgroup] = standing.cluster or ""
                 own = (e for e in events if e.kind == "writer" and e.cluster == standing.writer_hostgroup)
                 _note_changes(subject, own)
+                _note_unseen_change(subject, standing, at)
             _note_troubles(subject, standing, at, step)
             found += self._judge(subject, standing, at)
         return found
@@ -101,18 +110,23 @@ class Alerts:
     def open_incidents(self) -> dict[str, Any]:
         """What `resume` needs, as JSON, so that a restart neither repeats an alert nor forgets to clear one."""
         incidents = {name: {"since": s.since, "told": sorted(s.told)} for name, s in self._subjects.items() if s.since}
-        return {"version": VERSION, "incidents": incidents, "clusters": {str(g): n for g, n in self._names.items()}}
+        writers = {name: list(subject.writers) for name, subject in self._subjects.items() if subject.writers}
+        clusters = {str(group): name for group, name in self._names.items()}
+        return {"version": VERSION, "incidents": incidents, "writers": writers, "clusters": clusters}
 
     def resume(self, document: Any) -> None:
-        """Raises ValueError, LookupError, TypeError or AttributeError, and takes nothing, if it is damaged."""
+        """A damaged document raises InputError, ValueError, LookupError, TypeError or AttributeError."""
         if document["version"] != VERSION:
             raise ValueError("it has another version")
         names = {int(group): str(name) for group, name in document["clusters"].items()}
-        self._subjects = {
+        subjects = {
             name: _Subject(since=float(own["since"]), told=dict.fromkeys(own["told"], 0.0), calm=self._after)
             for name, own in document["incidents"].items()
         }
-        self._names = names
+        for name, writers in document["writers"].items():
+            subject = subjects.setdefault(name, _Subject(calm=self._after))
+            subject.writers, subject.writers_before = tuple(writers), _addresses(writers)
+        self._subjects, self._names = subjects, names
 
     def _judge(self, subject: _Subject, standing: Standing, at: float) -> Iterator[Alert]:
         if any(self._is_due(trouble, name in standing.troubles, at) for name, trouble in subject.untold.items()):
@@ -142,7 +156,7 @@ class Alerts:
             subject.calm = max(longer, self._after) if is_flapping else self._after
         # An outage that is over is not told as critical, so it must not hide the next one.
         past = {name: each.sentence for name, each in subject.untold.items() if name != OUTAGE}
-        sentences = list(standing.troubles.values() or past.values())
+        sentences = list(standing.troubles.values() or (f"Over by now: {each}" for each in past.values() if each))
         subject.told |= dict.fromkeys([*past, *standing.troubles], at)
         subject.untold.clear()
         is_critical = OUTAGE in standing.troubles
@@ -156,6 +170,30 @@ def _note_changes(subject: _Subject, changes: Iterable[Event]) -> None:
         for node in (str(each) for each in change.writers[0] if change.bad and each not in change.writers[1]):
             if node not in subject.told and OUTAGE not in subject.told:
                 subject.untold.setdefault(node, _Trouble(change.at, change.at, "")).was_failover = True
+
+
+def _note_unseen_change(subject: _Subject, standing: Standing, at: float) -> None:
+    """A change of writer while `watch` was not running has no event of its own."""
+    if not (subject.writers_before and standing.writers):
+        return
+    before, now, subject.writers_before = subject.writers_before, _addresses(standing.writers), ()
+    if before != now and not subject.changes:
+        what = f"writer {listing(before)} -> {listing(now)}"
+        subject.changes = [Event(at, "writer", what, "not seen as it happened", writers=(before, now))]
+
+
+def _addresses(texts: Iterable[str]) -> tuple[Address, ...]:
+    return tuple(parse_address(text, 0) for text in texts)
+
+
+def _with_long_maintenance(subject: _Subject, standing: Standing, at: float) -> Standing:
+    subject.down_since = {name: subject.down_since.get(name, at) for name in standing.in_maintenance}
+    overdue = {
+        name: sentence
+        for name, sentence in standing.in_maintenance.items()
+        if name in subject.told or at - subject.down_since[name] >= _LONGEST_MAINTENANCE
+    }
+    return standing._replace(troubles={**standing.troubles, **overdue})
 
 
 def _note_troubles(subject: _Subject, standing: Standing, at: float, step: float) -> None:

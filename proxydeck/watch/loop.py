@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
 
+from proxydeck.connect.wording import LOGIN_REFUSED
 from proxydeck.model.events import Event
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe.history import History
@@ -48,11 +49,11 @@ async def keep_watching(
 
 
 def logging_changes(log: Log) -> Duty:
-    """Logs what happens to the writers, the proxies and the clients."""
+    """Logs what happens to the writers, the proxies and the clients, and a login that a node begins to refuse."""
 
     async def duty(snapshot: Snapshot, events: Sequence[Event]) -> None:
         for event in events:
-            if event.kind in ("writer", "proxy", "service"):
+            if event.kind in ("writer", "proxy", "service") or LOGIN_REFUSED in event.why:
                 log(f"saw: {event.what}{f' ({event.why})' if event.why else ''}")
 
     return duty

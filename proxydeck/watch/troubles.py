@@ -1,6 +1,7 @@
 """What is wrong with each proxy and each cluster in one snapshot. `alerts.py` decides when to tell anybody."""
 
 from collections.abc import Collection, Iterator, Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
 from proxydeck.model.address import Address
@@ -25,6 +26,8 @@ class Standing(NamedTuple):
     cluster: str | None = None
     writer_hostgroup: int | None = None
     writers: tuple[str, ...] = ()
+    # The drained nodes that are not in working order, as in `troubles`. That is trouble only if it goes on for long.
+    in_maintenance: Mapping[str, str] = MappingProxyType({})
 
     @property
     def subject(self) -> str:
@@ -69,6 +72,8 @@ def _of_cluster(snapshot: Snapshot, watch: ServiceWatch, cluster: Cluster) -> St
         troubles[OUTAGE] = "The proxies disagree on the writer."
     for _, view in views:
         troubles |= {str(m.address): f"{m.called}: {_trouble(m)}." for m in _in_trouble(view)}
+    for _, member in snapshot.left_behind(cluster):
+        troubles[f"writes on {member.address}"] = problems.stray_writes(member)
     if service.condition is Condition.UNMONITORED:
         troubles["unmonitored"] = service.explanation or "ProxySQL would not notice that a node has failed."
     for other in snapshot.proxies:
@@ -76,7 +81,9 @@ def _of_cluster(snapshot: Snapshot, watch: ServiceWatch, cluster: Cluster) -> St
             troubles[f"proxy {other.address}"] = f"Proxy {other.address} has no such cluster."
     definition, writers = cluster.definition, tuple(map(str, worst.writers))
     condition = service.condition.name.lower()
-    return Standing(condition, troubles, str(proxy.address), definition.name, definition.writer, writers)
+    down = (m for m in cluster.members if m.drained and (m.failed_check or not m.role.present))
+    maintenance = {f"drained {m.address}": f"{m.called}: drained, and still out ({m.state_word})." for m in down}
+    return Standing(condition, troubles, str(proxy.address), definition.name, definition.writer, writers, maintenance)
 
 
 def _in_trouble(cluster: Cluster) -> Collection[Member]:

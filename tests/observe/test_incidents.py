@@ -50,3 +50,15 @@ def test_a_writer_is_not_called_usable_because_its_shun_has_ended():
     usable = Event(4, "writer", "db1 is usable", cluster=1, gap=4, writers=((DB1,), (DB1,)))
     assert told(shunned, retried) == [["writer db1:3306 is being tried again"]]
     assert told(shunned, retried, usable) == [["writer db1:3306 is usable again"]]
+
+
+def test_the_node_that_moved_comes_before_its_donor_and_earlier_steps_do_not_give_the_time():
+    [incident] = incidents(
+        [
+            Event(0, "check", "answers", cluster=1, node=DB1),
+            Event(2, "node", "Donor -> Synced", cluster=1, node=Address("db3", 3306)),
+            Event(4, "move", "standby", cluster=1, node=DB1),
+        ]
+    )
+    assert [step.what for step in incident.conclusions] == ["standby", "Donor -> Synced"]
+    assert (incident.start, incident.moment) == (0, 2)

@@ -24,6 +24,7 @@ async def test_a_failover_is_told_however_soon_the_node_is_back(night_of):
     await night.revive(0, 90)
     assert night.told == [OPENED, CLEARED]
     assert "db1:3306 -> db2:3306 -> db1:3306" in night.alerts[0].cause
+    assert night.alerts[0].cause.startswith("Over by now: db1")
 
 
 async def test_a_standby_that_is_gone_for_a_moment_is_not_told(night):
@@ -63,13 +64,43 @@ async def test_an_outage_is_told_although_a_node_has_long_been_out(night):
     assert night.told[2:] == [CLEARED]
 
 
-async def test_a_drained_node_may_be_stopped(night):
+async def test_a_drained_node_may_be_stopped_for_half_an_hour(night):
     night.sim.sql(
         "UPDATE mysql_servers SET weight = 0, comment = '[proxydeck:drained weight=800]' WHERE hostname = 'db3'", LOAD
     )
     await night.kill(2, 60)
     assert night.history.latest.clusters[0].members[-1].drained
+    await night.passes(1700, step=20)
     assert night.told == []
+    await night.passes(120)
+    assert night.told == [OPENED] and "db3: drained, and still out" in night.alerts[0].cause
+    night.stop()
+    await night.start()
+    await night.passes(60)
+    assert night.told == [OPENED]
+    await night.revive(2, 40)
+    assert night.told == [OPENED, CLEARED]
+
+
+async def test_sessions_that_write_beside_the_writer_are_told(night):
+    session = night.sim.pin(night.sim.nodes[2])
+    await night.passes(40)
+    assert night.told == [OPENED] and night.alerts[0].cause == "db3 is not the writer, but 1 session can write there."
+    night.sim.sql(f"KILL CONNECTION {session}")
+    await night.passes(40)
+    assert night.told == [OPENED, CLEARED]
+
+
+async def test_a_change_of_writer_is_told_although_watch_and_the_proxy_were_down(night):
+    night.sim.sql("UPDATE mysql_servers SET weight = 2000 WHERE hostname = 'db2'", "SAVE MYSQL SERVERS TO DISK")
+    night.sim.admin.kill()
+    await night.passes(100)
+    night.stop()
+    await night.start()
+    night.sim.admin.restart()
+    await night.passes(60)
+    assert sorted(night.told) == [("changed", "info"), CLEARED, CRITICAL]
+    assert any("Writer db1:3306 -> db2:3306" in alert.cause for alert in night.alerts)
 
 
 async def test_a_planned_switch_is_one_notice(night):

@@ -58,6 +58,15 @@ async def test_nagios_gets_one_line_and_its_own_exit_codes(night, status):
     assert answers == [(0, "OK", "3"), (1, "WARNING", "2"), (2, "CRITICAL", "0")]
 
 
+async def test_a_nagios_warning_names_the_node_and_the_writer(night, status):
+    night.sim.pin(night.sim.nodes[1])
+    await night.passes(10)
+    code, line = status(night.folder, "nagios")
+    assert code == 1 and "db2 is not the writer, but 1 session can write there." in line
+    await night.kill(2, 25)
+    assert "is offline (no reply). The writer is db1:3306." in status(night.folder, "nagios")[1]
+
+
 @pytest.mark.parametrize("mistake", [["--no-such-option"], ["--from", "no-such-file"]])
 def test_for_nagios_a_mistake_is_unknown(mistake):
     done = run("status", "--format", "nagios", *mistake)

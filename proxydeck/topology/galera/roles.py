@@ -150,7 +150,7 @@ def _caveats(member: Member, proxy: Proxy, definition: Definition, writers: Sequ
         if member.used:
             notes.append(f"{plural(member.used, 'connection')} still in use.")
     if member.left_behind:
-        notes.append(f"{plural(member.left_behind, 'session')} from before the switch can still WRITE here.")
+        notes.append(f"{plural(member.left_behind, 'session')} can still WRITE here.")
     if failed := failures_in_a_row(member.checks):
         cause = failure(member.checks[-1])
         # An offline node's placement has already given the cause.
