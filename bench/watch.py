@@ -24,6 +24,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
+from proxydeck.recording import kept
 from tests.lab import DBA, Client, Lab, wait_until
 from tests.lab.galera import Galera
 from tests.lab.host import Site
@@ -190,6 +191,14 @@ def play(lab: Lab, fault, events: Path) -> bool:
     return is_right
 
 
+def fill_folder(lab: Lab) -> None:
+    """Put filler in the place of earlier hours, so that the folder reaches its bound within this one."""
+    folder = kept.own_folder([lab.proxy.address])
+    folder.mkdir(parents=True)
+    for hours in range(1, 9):
+        kept.KeptPart.starting_at(folder, time.time() - 3600 * hours).recording.write_bytes(bytes(KEEP_BYTES // 10))
+
+
 def report(samples: list[Usage]) -> bool:
     """Prints the figures, and returns whether they are within their limits. The first quarter is the warm-up."""
     quarters = [samples[len(samples) * n // 4 : len(samples) * (n + 1) // 4] for n in range(4)]
@@ -226,6 +235,7 @@ def main() -> int:
         lab.reset(interval_ms=2000)
         port, events = free_port(), Path(home, "events")
         events.touch()
+        fill_folder(lab)
         hook = f"cat >> {events}"
         watch = lab.spawn("watch", "--keep", "1MB", "--on-change", hook, "--listen", port, "--guard", "--yes", "--save")
         read_until(watch, "watching")

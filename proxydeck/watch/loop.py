@@ -1,6 +1,7 @@
 """The one loop of `record`, `guard` and `watch`: it polls, and gives each snapshot to their duties."""
 
 import asyncio
+import gc
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
 
@@ -24,6 +25,9 @@ async def keep_watching(
     observer: Observer, first: Snapshot, history: History, duties: Sequence[Duty], stop: asyncio.Event
 ) -> None:
     """Run until `stop` is set, or a duty fails. `first` is the observer's latest snapshot."""
+
+    # The command starts with the garbage collector all but off, to start quickly. This is Python's usual setting.
+    gc.set_threshold(700)
 
     async def take(snapshot: Snapshot) -> None:
         events = history.update(snapshot)

@@ -266,6 +266,7 @@ def test_the_command_lists_a_colleagues_actions_and_says_what_it_cannot_read(lab
     assert result.returncode == 3 and "Use an admin login" in result.stdout
 
 
+@pytest.mark.lab(interval_ms=1000)
 def test_a_proxysql_cluster_neither_syncs_the_history_nor_sees_it_in_a_checksum(real_lab, tmp_path):
     lab, colleague = real_lab, str(tmp_path / "colleague")
     lab.add_proxy(clustered=True)
