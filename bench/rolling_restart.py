@@ -2,7 +2,6 @@
 
     python -m bench.rolling_restart                    all applications at once, in about three minutes
     python -m bench.rolling_restart django go --runs 3 some of them, through three rolling restarts
-    python -m bench.rolling_restart --split            with the lab's read/write split rules
 
 The proxy is prepared with `doctor --fix`, the applications (bench/clients) start, and the command in docs/runbooks.md
 restarts the three nodes and fails back. No application retries. The exit code is 1 if a transaction fails, a write is
@@ -43,11 +42,10 @@ def start(stack: ExitStack, lab: Lab, commands: dict[str, Command], seconds: int
     return clients
 
 
-def prepare(lab: Lab, commands: dict[str, Command], split: bool) -> None:
+def prepare(lab: Lab, commands: dict[str, Command]) -> None:
     """Begin with a proxy as ProxySQL ships it, and let the doctor prepare it from what the applications send."""
     lab.reset(interval_ms=INTERVAL * 1000, variables={f"{DELAY}_timeout_ms": 10_000}, driver_rule=False)
-    if not split:
-        lab.sql("DELETE FROM mysql_query_rules", *load_and_save(["MYSQL QUERY RULES"]))
+    lab.sql("DELETE FROM mysql_query_rules", *load_and_save(["MYSQL QUERY RULES"]))
     first = "sysbench" if "sysbench" in commands else next(iter(commands))
     create_table(lab, first, commands[first])
     fixes = [act(lab, "doctor", "--fix", "server-version")]
@@ -101,7 +99,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("applications", nargs="*", help=f"any of {', '.join(INSTALLERS)} (default: all)")
     parser.add_argument("--runs", type=int, default=1, help="how many rolling restarts (default: 1)")
-    parser.add_argument("--split", action="store_true", help="keep the read/write split rules")
     parser.add_argument("--verbose", action="store_true", help="show proxydeck's output")
     parser.add_argument("--cache", type=Path, default=default_cache(), help="where to build (default: %(default)s)")
     options = parser.parse_args()
@@ -119,10 +116,10 @@ def main() -> None:
         galera = stack.enter_context(closing(Galera(stack.enter_context(closing(Site())))))
         lab = stack.enter_context(closing(Lab(galera, binary)))
         try:
-            prepare(lab, commands, options.split)
+            prepare(lab, commands)
             [(proxy,)] = lab.sql("SELECT variable_value FROM global_variables WHERE variable_name = 'admin-version'")
             [(server,)] = lab.nodes[0].sql("SELECT SUBSTRING_INDEX(@@version, '-', 1)")
-            print(f"ProxySQL {proxy} {'with' if options.split else 'without'} a read/write split, MariaDB {server}.")
+            print(f"ProxySQL {proxy}, MariaDB {server}.")
             clients = start(stack, lab, commands, options.runs * RUN_LIMIT)
             problems = [problem for _ in range(options.runs) for problem in restart_once(lab, options.verbose)]
             time.sleep(AFTERMATH)
