@@ -1,5 +1,7 @@
 """What each topology shows: roles, reasons, conditions and logs, live and from a recording."""
 
+import re
+
 import pytest
 
 from proxydeck.model import drift
@@ -58,7 +60,8 @@ async def test_a_sound_set_up_is_healthy_live_and_redacted(arranged, topology):
     assert drift.not_loaded(snapshot.proxy) == []
 
     redacted = Redactor().frame(snapshot.frame)
-    assert not any(word in ascii(redacted) for word in ("db1", "db2", "group-1"))
+    # Whole words, because an alias is random hexadecimal digits, among which db1 can occur.
+    assert not re.search(r"\b(db1|db2|group-1)\b", ascii(redacted))
 
     def without_hosts(clusters):
         return [
