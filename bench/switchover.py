@@ -139,7 +139,7 @@ def main() -> None:
         ),
         ("`drain` of the writer", trials, drain, 3),
         (f"`promote` over a slow link ({SLOW_LINK * 1000:.0f} ms)", trials, promote_from_afar, 3),
-        ("Rolling restart of all three nodes", trials, rolling_restart, 3),
+        ("`restart --failback` of all three nodes", trials, rolling_restart, 3),
         ("By hand: raise the weight, LOAD", trials, raise_weight_by_hand, 5),
         ("By hand: `wsrep_reject_queries=ALL`", trials, reject_by_hand, 5),
         ("Nothing, as a control", trials, nothing, 3),
