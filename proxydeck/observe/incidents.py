@@ -28,10 +28,6 @@ class Incident(NamedTuple):
         return self.steps[0].cluster
 
     @property
-    def start(self) -> float:
-        return self.steps[0].at
-
-    @property
     def end(self) -> float:
         return self.steps[-1].at
 

@@ -61,4 +61,4 @@ def test_the_node_that_moved_comes_before_its_donor_and_earlier_steps_do_not_giv
         ]
     )
     assert [step.what for step in incident.conclusions] == ["standby", "Donor -> Synced"]
-    assert (incident.start, incident.moment) == (0, 2)
+    assert (incident.steps[0].at, incident.moment) == (0, 2)

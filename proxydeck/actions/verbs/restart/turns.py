@@ -118,6 +118,7 @@ class Turns:
         watch = self.watch
         self.say(f"{watch.name(node)}: checking quorum, the other nodes and backups")
         await self._check(node, is_ours=turn is not None)
+        # This stops the run before the drain if the node is down.
         await self._old_start(node, turn)
         is_open = not has_drain_mark(watch.snapshot, node)
         undrain = (turn is not None and turn.undrain) or not is_drained(watch.snapshot, watch.cluster, node)
