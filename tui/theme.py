@@ -10,7 +10,7 @@ from textual.theme import BUILTIN_THEMES, Theme
 from proxydeck.themes.loader import ThemeFile
 
 _ANSI_NAMES = ("black", "red", "green", "yellow", "blue", "magenta", "cyan", "white")
-_ATTRIBUTES = ("bold", "dim", "italic", "underline", "reverse", "strike")
+_ATTRIBUTES = {word: Style.parse(word) for word in ("bold", "dim", "italic", "underline", "reverse", "strike")}
 
 
 @dataclass
@@ -21,9 +21,12 @@ class DeckTheme(Theme):
     _combined: dict[str, Style] = field(default_factory=dict)
 
     def style(self, names: str) -> Style:
-        """The style of a span of text, such as "warning bold". See text.py."""
+        """The style of a span of text, such as "warning bold". See text.py.
+
+        An unknown name adds nothing, so that no word from a server can end the console.
+        """
         if names not in self._combined:
-            parts = (self.styles[name] if name in self.styles else Style.parse(name) for name in names.split())
+            parts = (self.styles.get(name) or _ATTRIBUTES.get(name, Style.null()) for name in names.split())
             self._combined[names] = Style.chain(self.styles["text"], *parts)
         return self._combined[names]
 

@@ -109,3 +109,14 @@ async def test_digests_are_read_only_while_shown_and_one_can_be_blocked(console)
     assert sim.sql("SELECT COUNT(*) FROM runtime_mysql_query_rules WHERE error_msg IS NOT NULL") == [("1",)]
     await deck.press("enter", "escape")
     await deck.until(lambda: catalog.QUERY_COUNTS not in deck.app.state.snapshot.proxy.frame.tables)
+
+
+async def test_a_cached_query_is_shown(console):
+    sim = simulate()
+    deck = await console(sim)
+    await deck.press("w")
+    await deck.until(lambda: catalog.QUERY_COUNTS in deck.app.state.snapshot.proxy.frame.tables)
+    sim.client().sql("SELECT * FROM orders")
+    [row] = sim.admin.store.read(catalog.DIGESTS, "WHERE digest_text LIKE '%orders%'").records()
+    sim.admin.store.fill(catalog.DIGESTS, [{**row, "hostgroup": -1}])
+    await deck.sees("cache app SELECT * FROM orders")
