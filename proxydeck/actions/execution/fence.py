@@ -27,6 +27,7 @@ from proxydeck.actions.execution.run import Run
 from proxydeck.actions.planning import session_rows
 from proxydeck.actions.planning.edits import SERVERS_TABLE
 from proxydeck.actions.planning.journal_entry import Status
+from proxydeck.actions.planning.outcome import Pause
 from proxydeck.actions.planning.pause_limit import pause_limit, sync_interval
 from proxydeck.actions.planning.staging import Layout, Staging
 from proxydeck.actions.planning.steps.servers import Reload
@@ -288,7 +289,7 @@ class Fence:
         if self._paused_since is not None and self._step.waits:
             seconds = time.monotonic() - self._paused_since
             self._paused_in_all += seconds
-            self._run.longest_pause = max(self._run.longest_pause or 0, seconds)
+            self._run.pauses.append(Pause(self._run.observer.clock() - seconds, seconds))
         self._paused_since = None
 
     def _excused(self, proxy: Address, session: Session) -> bool:

@@ -10,6 +10,7 @@ from proxydeck.actions.execution.claimed import Changed, ClaimedProxy, ClaimLost
 from proxydeck.actions.execution.halt import CutOff, Halt
 from proxydeck.actions.planning.edits import SERVERS_TABLE, Edit
 from proxydeck.actions.planning.journal_entry import Status
+from proxydeck.actions.planning.outcome import Pause
 from proxydeck.actions.planning.plan import Options
 from proxydeck.errors import DeckError, Exit, LinkError
 from proxydeck.model import catalog
@@ -74,7 +75,7 @@ class Run:
         self.trial_verdict = ""
         # The nodes whose rows somebody else has edited meanwhile.
         self.edited_by_others: set[Address] = set()
-        self.longest_pause: float | None = None
+        self.pauses: list[Pause] = []
         self.ended: list[Session] = []
         self.left: tuple[Session, ...] = ()
         self.steps_done = 0
@@ -107,6 +108,10 @@ class Run:
     @property
     def changed(self) -> bool:
         return self.committed or bool(self.ended)
+
+    @property
+    def longest_pause(self) -> float | None:
+        return max((pause.seconds for pause in self.pauses), default=None)
 
     def commit(self) -> None:
         self.committed = True

@@ -1,13 +1,33 @@
 """How an action ended."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.plan import Guard
 from proxydeck.errors import Exit
 from proxydeck.model.address import Address
 from proxydeck.model.sessions import Session
+
+
+class Pause(NamedTuple):
+    """A stretch of time in which an action made new transactions wait."""
+
+    # In seconds since the epoch.
+    began: float
+    seconds: float
+
+
+def pauses_in_words(pauses: Sequence[Pause]) -> list[str]:
+    """The sentence that gives the number and the length of the pauses, if there were any."""
+    lengths = [pause.seconds * 1000 for pause in pauses]
+    if len(lengths) < 2:
+        return [f"New transactions were paused once, for {length:.0f} ms." for length in lengths]
+    return [
+        f"New transactions were paused {len(lengths)} times, for {sum(lengths):.0f} ms in all. "
+        f"The longest pause took {max(lengths):.0f} ms."
+    ]
 
 
 @dataclass(frozen=True)
@@ -33,3 +53,5 @@ class Outcome:
     clients: tuple[Session, ...] = ()
     # The sessions that --leave-pinned left on the old writer.
     left: tuple[Session, ...] = ()
+    # Every pause, including those that were given up.
+    pauses: tuple[Pause, ...] = ()

@@ -14,7 +14,7 @@ from proxydeck.actions.execution.retries import RetryingNetwork
 from proxydeck.actions.execution.run import Progress
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning.journal_entry import Status
-from proxydeck.actions.planning.outcome import Outcome
+from proxydeck.actions.planning.outcome import Outcome, pauses_in_words
 from proxydeck.actions.planning.plan import Context, Guard, Plan
 from proxydeck.actions.verbs.recover import Recover
 from proxydeck.actions.verbs.restart.actions import RunActions
@@ -136,6 +136,8 @@ def _outcome(
         words.append(f"The writer is {listing(map(watch.name, writers))}.")
     else:
         words.append("The present state could not be read.")
+    pauses = tuple(pause for outcome in outcomes for pause in outcome.pauses)
+    words += pauses_in_words(pauses)
     if stopped is None:
         status, code = Status.DONE if changed or groups["Restarted"] else Status.UNCHANGED, Exit.OK
     elif changed or (first.turn and not stopped.guards) or stopped.exit is Exit.DIVERGED:
@@ -155,4 +157,5 @@ def _outcome(
         guards=stopped.guards if stopped else (),
         clients=stopped.clients if stopped else (),
         left=tuple(session for outcome in outcomes for session in outcome.left),
+        pauses=pauses,
     )
