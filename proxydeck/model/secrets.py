@@ -8,8 +8,9 @@ import hmac
 import os
 import re
 from collections.abc import Callable
+from itertools import groupby
 
-from proxydeck.model import catalog
+from proxydeck.model import catalog, job_arguments
 from proxydeck.model.frame import Cell, Record, Table
 
 _KEY = os.urandom(16)
@@ -23,11 +24,8 @@ HIDDEN = "********"
 _SECRET_VARIABLE = re.compile(r"(password|passphrase|credentials|secret|apikey|[-_](token|key|auth|url|uri|dsn))$")
 _KEY_FILE = re.compile(r"ssl_(p2s_)?key$")
 _TOKEN = re.compile(_PREFIX + r"(stock-)?[0-9a-f]{10}")
-_IN_ARGUMENTS = re.compile(
-    r"""((?:^|\s)-p[= ]?|(?:pass|pwd|secret|token)\w*["']?\s*[=: ]\s*|://[^:/\s]*:)("[^"]*"|'[^']*'|[^\s@]\S*)""",
-    re.IGNORECASE,
-)
-_SECRET_FLAG = re.compile(r"-p|--?[\w-]*(pass|pwd|secret|token)\w*", re.IGNORECASE)
+# A password in the JSON of a user's attributes, such as additional_password.
+_IN_ATTRIBUTES = re.compile(r"""((?:pass|pwd|secret|token)\w*"\s*:\s*)("(?:[^"\\]|\\.)*"|[^\s,}]+)""", re.IGNORECASE)
 _IN_SQL = re.compile(r"(identified|password|passwd|credentials|sst_auth)([^'\"]*)['\"].*", re.IGNORECASE | re.DOTALL)
 # A mistyped statement may lack the keyword or quote that marks its password, so any statement that manages accounts is
 # cut after its first words.
@@ -84,13 +82,12 @@ def is_hashed(password: str) -> bool:
     return re.fullmatch(r"\*[0-9A-Fa-f]{40}|\$A\$[0-9A-F]{3}\$.*", password, re.DOTALL) is not None
 
 
-def _in_arguments(text: Cell) -> Cell:
-    return text and _IN_ARGUMENTS.sub(lambda found: found[1] + token(found[2]), text)
-
-
 def _user(row: Record) -> Record:
-    password = row.get("password")
-    return {"password": password and token(password), "attributes": _in_arguments(row.get("attributes"))}
+    password, attributes = row.get("password"), row.get("attributes")
+    return {
+        "password": password and token(password),
+        "attributes": attributes and _IN_ATTRIBUTES.sub(lambda found: found[1] + token(found[2]), attributes),
+    }
 
 
 def _variable(row: Record) -> Record:
@@ -99,13 +96,19 @@ def _variable(row: Record) -> Record:
 
 
 def _job(row: Record) -> Record:
-    masked: dict[str, Cell] = {}
-    after_flag = False
-    for name in ("arg1", "arg2", "arg3", "arg4", "arg5"):
-        value = row.get(name)
-        masked[name] = token(value) if value and after_flag else _in_arguments(value)
-        after_flag = _SECRET_FLAG.fullmatch(value or "") is not None
-    return masked
+    harmless = job_arguments.harmless_columns(row)
+    return {name: _argument(text) for name in job_arguments.COLUMNS if name not in harmless and (text := row.get(name))}
+
+
+def _argument(text: str) -> str:
+    """The argument with one token for each run of words that are not known to be harmless."""
+    words = []
+    for is_harmless, run in groupby(text.split(" "), job_arguments.is_harmless_word):
+        part = " ".join(run)
+        # runtime_scheduler leaves out a job that has a double quote, so comparing the layers needs to see one.
+        is_kept = is_harmless or _TOKEN.fullmatch(part.removesuffix('"'))
+        words.append(part if is_kept else token(part) + '"' * ('"' in part))
+    return " ".join(words)
 
 
 def _session(row: Record) -> Record:
