@@ -9,6 +9,7 @@ from rich.errors import StyleSyntaxError
 from rich.style import Style
 
 from proxydeck.errors import InputError
+from proxydeck.settings.folders import config_folder
 from proxydeck.settings.parsing import suggest
 from proxydeck.settings.toml_file import TomlFile
 
@@ -29,8 +30,7 @@ class ThemeFile:
 
 
 def user_folder() -> Path:
-    folder = Path(os.environ.get("XDG_CONFIG_HOME", ""))
-    return (folder if folder.is_absolute() else Path.home() / ".config") / "proxydeck" / "themes"
+    return config_folder(os.environ, Path.home()) / "themes"
 
 
 def available() -> list[str]:

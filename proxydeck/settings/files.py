@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import stat
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -55,8 +56,8 @@ def read_text(path: Path, largest_mb: int = 1) -> str:
     if "\0" in text:
         raise InputError(f"{path} is not a text file, or is cut short. Check the path, and save the file as UTF-8.")
     # Files that were joined with cat have a byte order mark at the start of each part.
-    lines = text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a").split("\n")
-    return "\n".join(line.lstrip("\ufeff") for line in lines)
+    text = text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
+    return re.sub("\n\ufeff+", "\n", text).lstrip("\ufeff")
 
 
 def is_readable(path: Path, remarks: Remarks) -> bool:

@@ -10,6 +10,7 @@ from proxydeck.errors import InputError
 from proxydeck.model.address import Address
 from proxydeck.settings import option_groups, percona
 from proxydeck.settings.files import Remarks, is_readable, read_text
+from proxydeck.settings.folders import config_folder
 from proxydeck.settings.given import from_environment, from_options
 from proxydeck.settings.login_path import read_login_path
 from proxydeck.settings.merge import ADDRESS_KEYS, merge, overlap, proxies_of, to_settings
@@ -46,9 +47,7 @@ class Resolver:
 
     @cached_property
     def profiles(self) -> Profiles:
-        folder = Path(self._environ.get("XDG_CONFIG_HOME", ""))
-        folder = folder if folder.is_absolute() else self._home / ".config"
-        return read_profiles(folder / "proxydeck" / "config.toml", self.remarks)
+        return read_profiles(config_folder(self._environ, self._home) / "config.toml", self.remarks)
 
     @cached_property
     def values(self) -> Source:

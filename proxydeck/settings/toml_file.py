@@ -4,13 +4,30 @@ import re
 import sys
 from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from proxydeck.errors import InputError
 from proxydeck.settings.files import CURLY_QUOTES, read_text
 
+# The parser's time and memory grow faster than the input with each of these, so they are checked before it runs.
+_LONGEST = 1 << 20
+_MOST_LINES = 4_000_000
+_MOST_KEY_PARTS = 16
+_LONGEST_WORD = 256
+
 NAME = r"""(?:[\w-]+|"[^"]*"|'[^']*')"""
-DOTTED = rf"{NAME}(?:\s*\.\s*{NAME})*"
+DOTTED = rf"{NAME}(?:\s*\.\s*{NAME}){{0,{_MOST_KEY_PARTS}}}"
+_LONG_LINE = re.compile(rf"^[^\n]{{{_LONGEST + 1}}}", re.MULTILINE)
+# A comment, a text of several lines, the start of one that does not end in time, or a text within a line.
+_TEXT = re.compile(
+    r"#[^\n]*"
+    rf'|""".{{0,{_LONGEST}}}?(?<!\\)(?:\\\\)*"{{3,5}}'
+    rf"|'''.{{0,{_LONGEST}}}?'{{3,5}}"
+    r"""|(?P<endless>"{3}|'{3})|"[^"\\\n]*(?:\\[^\n][^"\\\n]*)*"?|'[^'\n]*'?|(?P<space>\xa0)""",
+    re.DOTALL,
+)
+_DEEP_KEY = re.compile(rf"\.(?:[\w \t-]*\.){{{_MOST_KEY_PARTS - 1}}}")
+_LONG_WORD = re.compile(rf"\b\w{{{_LONGEST_WORD + 1}}}")
 
 
 class TomlFile:
@@ -21,9 +38,13 @@ class TomlFile:
             import tomli as tomllib
 
         self.path = path
-        self._lines = [_plain_spaces(line) for line in read_text(path, largest_mb).split("\n")]
+        text = read_text(path, largest_mb)
+        self._check_limits(text)
+        # Text that was copied from a web page often has no-break spaces outside its quotes.
+        text = _TEXT.sub(lambda found: " " if found["space"] else found[0], text) if "\xa0" in text else text
+        self._lines = text.split("\n")
         try:
-            self.table: dict[str, Any] = tomllib.loads("\n".join(self._lines))
+            self.table: dict[str, Any] = tomllib.loads(text)
         except tomllib.TOMLDecodeError as error:
             raise self._syntax_error(str(error)) from None
         except (RecursionError, ValueError):
@@ -38,6 +59,26 @@ class TomlFile:
         while keys and keys not in self._numbers:
             keys = keys[:-1]
         return f"{self.path}:{self._numbers.get(keys, 1)}"
+
+    def _check_limits(self, text: str) -> None:
+        def refuse(found: re.Match[str], cause: str) -> NoReturn:
+            line = found.string.count("\n", 0, found.start()) + 1
+            raise InputError(f"{self.path}:{line}: {cause}")
+
+        def emptied(found: re.Match[str]) -> str:
+            if found["endless"]:
+                refuse(found, "the text in triple quotes does not end within 1 MB. Close it, or shorten it.")
+            return " " + "\n" * found[0].count("\n")
+
+        if text.count("\n") > _MOST_LINES:
+            raise InputError(f"{self.path} has over {_MOST_LINES:,} lines. Check the path.")
+        if found := _LONG_LINE.search(text):
+            refuse(found, "the line is over 1 MB long. Check the path, or shorten the value.")
+        structure = _TEXT.sub(emptied, text)
+        if found := _DEEP_KEY.search(structure):
+            refuse(found, f"a key has over {_MOST_KEY_PARTS} parts. If this is text, put it in quotes.")
+        if found := _LONG_WORD.search(structure):
+            refuse(found, f"a name or a number is too long, at over {_LONGEST_WORD} characters. Text goes in quotes.")
 
     def _number_keys(self) -> dict[tuple[str, ...], int]:
         numbers: dict[tuple[str, ...], int] = {}
@@ -70,11 +111,6 @@ class TomlFile:
         elif "\\" in self._lines[number - 1]:
             hint = "Put text with a backslash in single quotes."
         return InputError(f"{self.path}:{number}: not valid TOML ({cause or message}). {hint}")
-
-
-def _plain_spaces(line: str) -> str:
-    """Replace no-break spaces outside quotes with spaces. Text that was copied from a web page often has them."""
-    return re.sub(r"""('[^']*'|"(?:\\.|[^"\\])*")|\xa0""", lambda found: found[1] or " ", line)
 
 
 def _split(dotted: str) -> tuple[str, ...]:
