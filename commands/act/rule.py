@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from proxydeck.commands.support.acting import Action, ActionOptions
+from proxydeck.commands.support.acting import ActionOptions
 from proxydeck.commands.support.column_options import column_options
 from proxydeck.errors import InputError
 from proxydeck.model import column_meanings
@@ -23,6 +23,7 @@ def _place(flag: str, text: str) -> Any:
 
 
 def rule(
+    context: typer.Context,
     action: ActionOptions,
     typed: Annotated[dict[str, str | None], column_options("mysql_query_rules", column_meanings.RULE)],
     verb: Annotated[
@@ -78,7 +79,8 @@ def rule(
         return
     if client_user is not None:
         raise InputError("--client-user goes with a digest. The column of a rule is set with --username.")
-    if action.timeout != Action.timeout and verb in ("add", "set"):
+    source = context.get_parameter_source("timeout")
+    if source and source.name == "COMMANDLINE" and verb in ("add", "set"):
         raise InputError("--timeout is how long an action waits. The rule's own timeout is --query-timeout, in ms.")
     if value is not None:
         raise InputError(f"{value!r} is one word too many. A column is an option, such as --comment TEXT.")

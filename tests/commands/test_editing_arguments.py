@@ -42,6 +42,7 @@ def test_options_become_columns(line, statement):
         ("rule move 2 5 --first", "one place"),
         ("rule remove 2 --apply 1", "takes no column"),
         ("rule set 2 --timeout 500", "--query-timeout"),
+        ("rule add --timeout 30", "--query-timeout"),
         ("rule set 2 --comment x --null comment", "both a value and --null"),
         ("user add shop pw-typed", "one name"),
         ("user add shop --app-password pw-typed", "without a space"),
