@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from proxydeck.doctor import registry
+from proxydeck.doctor import registry, routes
 from proxydeck.doctor.checks import CHECKS
 from proxydeck.doctor.finding import Finding, Gap, Severity
 from proxydeck.doctor.registry import (
@@ -23,7 +23,7 @@ from proxydeck.doctor.root_causes import by_root_cause
 from proxydeck.model.cluster import Cluster
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
-from proxydeck.model.text import listing, plural
+from proxydeck.model.text import listing, plural, some
 from proxydeck.observe.activity import Activity
 from proxydeck.observe.service import ServiceWatch
 
@@ -150,7 +150,14 @@ def _gaps(scopes: Iterable[ProxyScope], group: int | None) -> tuple[Gap, ...]:
             gaps.append(Gap(f"Proxy {proxy.address} does not answer.", tuple(CHECKS), partial=True))
         else:
             gaps += [*_unread_tables(scope), *_unread_nodes(snapshot, _clusters(snapshot, proxy, group))]
+            gaps += _undecided_rules(proxy)
     return tuple(dict.fromkeys(gaps))
+
+
+def _undecided_rules(proxy: Proxy) -> Iterator[Gap]:
+    if ids := list(dict.fromkeys(each for outcome in routes.outcomes(proxy).values() for each in outcome.undecided)):
+        reason = f"Whether rule {some(ids)} of {proxy.address} takes writes or locking reads cannot be told here."
+        yield Gap(reason, ("locking-reads-on-readers",), partial=True)
 
 
 def _unread_tables(scope: ProxyScope) -> Iterator[Gap]:

@@ -27,6 +27,8 @@ class Destination(NamedTuple):
     schema: Cell
     write: Record | None
     locking_read: Record | None
+    # The ids of the rules on their way that cannot be decided here. A sample that meets one counts as not routed.
+    undecided: tuple[Cell, ...] = ()
 
 
 def destination(rule: Record | None) -> int | None:
@@ -86,13 +88,14 @@ def _outcomes(table: Table) -> dict[tuple[Cell, Cell], Destination]:
         keys = {(user, schema), (user, None), (None, schema), (None, None)}
         rules = [rule for key in keys for rule in index.get(key, ())]
         samples = (ClientQuery(text, text, user=user, schema=schema) for text in (_WRITE, _LOCKING_READ))
-        found[user, schema] = Destination(user, schema, *(_decider(rules, sample) for sample in samples))
+        write, read = (_walk(rules, sample) for sample in samples)
+        undecided = tuple(visit.rule.get("rule_id") for visit in (*write.assumed, *read.assumed))
+        found[user, schema] = Destination(user, schema, _decider(write), _decider(read), undecided)
     return found
 
 
-def _decider(rules: Iterable[Record], query: ClientQuery) -> Record | None:
-    walk = _sure_walk(rules, query)
-    return walk.last_to_set("destination_hostgroup") if walk else None
+def _decider(walk: Walk) -> Record | None:
+    return None if walk.assumed else walk.last_to_set("destination_hostgroup")
 
 
 def rules_met(proxy: Proxy, seen: SeenStatement) -> list[Record]:
@@ -101,11 +104,10 @@ def rules_met(proxy: Proxy, seen: SeenStatement) -> list[Record]:
     general = (rule for rule in proxy.records(RULES, Layer.RUNTIME) if not any(map(rule.get, narrowing)))
     # A digest has no values to test match_pattern on. A rule that names the digest is taken to match anyway.
     rules = ({**rule, "match_pattern": None} if rule.get("digest") else rule for rule in general)
-    walk = _sure_walk(rules, ClientQuery(seen.text, seen.text, stored_digest(seen.digest), seen.user))
-    return walk.matched if walk else []
+    walk = _walk(rules, ClientQuery(seen.text, seen.text, stored_digest(seen.digest), seen.user))
+    return [] if walk.assumed else walk.matched
 
 
-def _sure_walk(rules: Iterable[Record], query: ClientQuery) -> Walk | None:
-    """The statement's way through the lasting rules, or None if one on the way cannot be decided here."""
-    walk = next(Chain.of(rule for rule in rules if not is_temporary(rule)).walks(query))
-    return None if walk.assumed else walk
+def _walk(rules: Iterable[Record], query: ClientQuery) -> Walk:
+    """The statement's way through the lasting rules, if none of those that cannot be decided here matches."""
+    return next(Chain.of(rule for rule in rules if not is_temporary(rule)).walks(query))

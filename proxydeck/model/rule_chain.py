@@ -5,12 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from proxydeck.model import patterns
+from proxydeck.model import patterns, rule_addresses
 from proxydeck.model.frame import Record
 from proxydeck.model.normalise import stored_digest
 from proxydeck.model.text import number
-
-_UNTESTABLE = "its {} cannot be tested outside ProxySQL"
 
 
 @dataclass(frozen=True)
@@ -141,9 +139,12 @@ class Chain:
             ("proxy_port", "proxy port", port),
         ):
             if (wanted := rule.get(column)) and (column, wanted) != ("client_addr", "%"):
-                is_prefix = column == "client_addr" and wanted.endswith("%")
-                holds = None if value is None else value.startswith(wanted[:-1]) if is_prefix else value == wanted
-                yield holds, f"it is for {label} {wanted}"
+                why = f"it is for {label} {wanted}"
+                if value is None or column not in rule_addresses.COLUMNS:
+                    yield None if value is None else value == wanted, why
+                else:
+                    holds = rule_addresses.matches(column, wanted, value, self.variables)
+                    yield holds, why + ", a form that only some versions after 3.0.3 understand" * (holds is None)
         # Without digests, ProxySQL leaves out the two conditions that need one.
         if self.variables.get("mysql-query_digests") != "false":
             if digest := stored_digest(rule.get("digest") or ""):
@@ -161,7 +162,8 @@ class Chain:
         re2 = self.variables.get("mysql-query_processor_regex") == "2"
         found = patterns.finds(pattern, text, caseless=_has_modifier(rule, "CASELESS"), re2=re2)
         if found is None:
-            yield None, _UNTESTABLE.format(column)
+            is_slow = patterns.compiled(pattern, False) is not None
+            yield None, f"its {column} {'takes too long to test' if is_slow else 'cannot be tested outside ProxySQL'}"
         elif rule.get("negate_match_pattern") == "1":
             yield not found, f"its {column} is found, and the rule is negated"
         else:

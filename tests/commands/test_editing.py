@@ -177,6 +177,11 @@ DIGESTED = [
     "SELECT COUNT(*), f(a, 1), CONCAT(a , 'x' , b), @v1, @@port FROM t WHERE a LIKE 'x%' FOR UPDATE",
     "CALL p(-1, -2)",
     "  (SELECT 1) UNION (SELECT -2)",
+    "SELECT COUNT( * ) FROM hot",
+    "SELECT a, COUNT(*) - 1, ( b ), c - d, e + 1 FROM t WHERE ( a , b ) IN ( ( 1, 2 ) )",
+    "SELECT f(a, 1, 2, 3, 4, 5, 6, b), `3d`, `c 2`, @1, x'AB', 2e-3, 1.2.3, größe1, é1 FROM t.1a",
+    "-- name: list\nSELECT /*+ BKA(t) */ /*!50000 1, */ a->>'$.b' FROM t # why\nLIMIT 1",
+    "INSERT INTO t VALUES " + ", ".join(["(1, 2, 3, 4, 5)"] * 11) + " ON DUPLICATE KEY UPDATE a = a + 1",
 ]
 
 

@@ -3,11 +3,12 @@
 import pytest
 
 from proxydeck.errors import InputError
-from proxydeck.model import catalog, patterns
+from proxydeck.model import catalog, patterns, rule_addresses
 from proxydeck.model.address import Address
 from proxydeck.model.columns import COLUMNS, defaults
 from proxydeck.model.explanation import explain
 from proxydeck.model.frame import Frame, ProxyFrame, Table
+from proxydeck.model.normalise import why_rule_is_dropped
 from proxydeck.model.rule_chain import ClientQuery
 from proxydeck.topology import interpret
 
@@ -47,8 +48,8 @@ def test_what_is_not_known_of_the_client_gives_alternatives_until_it_is_given():
 
 
 def test_an_undecided_rule_that_changes_nothing_leaves_the_answer_certain():
-    assert answers(explained("SELECT 1", {"match_pattern": "(a+)+$", "cache_ttl": 5})) == ([1], True)
-    assert answers(explained("SELECT 1", {"match_pattern": "(a+)+$", "destination_hostgroup": 2})) == ([1, 2], False)
+    assert answers(explained("SELECT 1", {"match_pattern": r"\p{L}", "cache_ttl": 5})) == ([1], True)
+    assert answers(explained("SELECT 1", {"match_pattern": r"\p{L}", "destination_hostgroup": 2})) == ([1, 2], False)
 
 
 def test_a_digest_is_decided_only_from_proxysqls_own_counts():
@@ -86,11 +87,37 @@ def test_an_empty_statement_is_refused():
         ("a(?!x)", False, True),
         ("a(?!x)", True, False),
         (r"[*+]+|\(?=|a", True, True),
-        ("[[:punct:]]", False, None),
+        ("[[:punct:]]", False, False),
+        (r"^(?i)\QA\E\h*+b\Z", False, True),
+        ("a{,2}b", False, None),
+        (r"[\w-.]", False, None),
         (r"\p{L}", False, None),
-        ("(?<name>a)", False, None),
+        ("(?<name>a)", False, True),
         ("a[", False, False),
     ],
 )
-def test_a_pattern_is_judged_only_where_python_and_proxysql_agree(pattern, re2, found):
+def test_a_pattern_is_judged_only_where_every_proxysql_agrees(pattern, re2, found):
     assert patterns.finds(pattern, "ab", caseless=False, re2=re2) is found
+
+
+def test_a_pattern_that_reaches_the_match_limit_is_undecided():
+    rule = {"match_digest": r"^SELECT ((\w+),? ?)+ FROM orders", "error_msg": "no"}
+    found = explained("SELECT customer_id, first_name, last_name, created_at, email_address FROM customers", rule)
+    assert not found.certain and found.steps[0][1:] == ("undecided", "its match_digest takes too long to test")
+    assert explained("SELECT id, total FROM orders", rule).outcome == "the error 'no'"
+
+
+@pytest.mark.parametrize(
+    ("wanted", "version", "found"),
+    [
+        ("10.0.128.5/20", "3.0.3-12-gabc", False),
+        ("10.0.128.5/20", "3.0.11", None),
+        ("10.0.144.0/20", "3.0.11", False),
+        ("2001:db8:1111:2222::/64,2001:db8:3333:4444::/64,10.0.0.0/8", "3.1.0", None),
+        ("10.0.13_.%", "3.1.0", None),
+        ("10.0.%", "2.7.1", True),
+    ],
+)
+def test_a_network_is_not_judged_where_the_version_may_understand_it(wanted, version, found):
+    assert rule_addresses.matches("client_addr", wanted, "10.0.130.1", {"admin-version": version}) is found
+    assert why_rule_is_dropped({"client_addr": wanted}) is None

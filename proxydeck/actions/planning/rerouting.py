@@ -189,7 +189,11 @@ class Rerouting:
     def note_on(self, rule_id: str) -> Iterator[str]:
         """How many of the statements a rule would match, and which earlier rule keeps others from it."""
         matched = [d for d in self.seen if any(r["rule_id"] == rule_id for way in d.after for r in way.walk.matched)]
-        if self.seen:
+        doubts = [(d, v.why) for d in matched for v in d.after[0].walk.assumed if v.rule["rule_id"] == rule_id]
+        if doubts:
+            unknown = _count([detour for detour, _ in doubts])
+            yield f"Rule {rule_id} may match {_count(matched)} of them. For {unknown} it is NOT known: {doubts[0][1]}."
+        elif self.seen:
             yield f"Rule {rule_id} matches {_count(matched) or 'none'} of them."
         stoppers: dict[str, list[Detour]] = {}
         for proxy, _, new in self._routers:

@@ -7,7 +7,7 @@ from proxydeck.actions.planning.driver_rules import is_driver_rule, is_general
 from proxydeck.actions.planning.plan import Guard
 from proxydeck.actions.planning.rerouting import wrong_hostgroup
 from proxydeck.errors import InputError
-from proxydeck.model import patterns
+from proxydeck.model import patterns, rule_addresses
 from proxydeck.model.dead_rules import PATTERNS, dead_rules
 from proxydeck.model.frame import Record
 from proxydeck.model.normalise import stored_digest, why_rule_is_dropped
@@ -41,6 +41,10 @@ def mistakes(rule: Record, variables: Mapping[str, str]) -> Iterator[tuple[str, 
             rule.get(column) or "", re2=variables.get("mysql-query_processor_regex") == "2"
         ):
             yield column, f"{column} is not a valid regular expression: {reason}. Correct it."
+    for column in rule_addresses.COLUMNS:
+        if rule_addresses.names_networks(rule.get(column) or "") and rule_addresses.lacks_networks(variables):
+            advice = "Give one address" + ", or a prefix such as 10.0.%" * (column == "client_addr")
+            yield column, f"This ProxySQL does not understand a network in {column}, so it would never match. {advice}."
     if (digest := rule.get("digest")) and stored_digest(digest) is None:
         yield "digest", f"ProxySQL would ignore the digest {digest[:60]!r}. Take one from `proxydeck queries`."
     if variables.get("mysql-query_digests") == "false" and (digest or rule.get("match_digest")):

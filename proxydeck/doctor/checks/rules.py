@@ -6,6 +6,7 @@ from proxydeck.actions.verbs.digest_rule import BLOCKED
 from proxydeck.doctor import routes
 from proxydeck.doctor.finding import Severity
 from proxydeck.doctor.registry import ROUTES, VARIABLES, Evidence, ProxyScope, proxy_check
+from proxydeck.model import rule_addresses
 from proxydeck.model.catalog import Layer
 from proxydeck.model.dead_rules import dead_rules
 from proxydeck.model.frame import Table
@@ -54,6 +55,9 @@ def rule_never_matches(scope: ProxyScope) -> Iterator[Evidence]:
     for rule in proxy.records(routes.RULES, Layer.RUNTIME):
         if (user := rule.get("username")) and user not in users:
             reasons.setdefault(number(rule.get("rule_id")), f"there is no user {user} at runtime")
+        has_network = any(rule_addresses.names_networks(rule.get(column) or "") for column in rule_addresses.COLUMNS)
+        if has_network and rule_addresses.lacks_networks(proxy.variables()):
+            reasons.setdefault(number(rule.get("rule_id")), "this ProxySQL does not understand a network as an address")
     by_reason: dict[str, list[int]] = {}
     for rule_id, reason in sorted(reasons.items()):
         by_reason.setdefault(reason, []).append(rule_id)
