@@ -21,12 +21,12 @@ def default_cache() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "proxydeck-bench")
 
 
-def _need(*programs: str) -> None:
+def need(*programs: str) -> None:
     if absent := [program for program in programs if not shutil.which(program)]:
         raise InstallError(f"Install {' and '.join(absent)}, which could not be found on PATH.")
 
 
-def _build(folder: Path, sources: list[str], *steps: Command) -> Path:
+def build(folder: Path, sources: list[str], *steps: Command) -> Path:
     """Copy the sources to the folder and run the steps there, unless that has been done with the same sources."""
     folder.mkdir(parents=True, exist_ok=True)
     stamp = folder / "built"
@@ -49,13 +49,13 @@ def _build(folder: Path, sources: list[str], *steps: Command) -> Path:
 
 
 def _sysbench(_: Path) -> Command:
-    _need("sysbench")
+    need("sysbench")
     return [sys.executable, SOURCES / "oltp.py"]
 
 
 def _java(driver: str, cache: Path) -> Command:
-    _need("java", "javac", "mvn")
-    folder = _build(
+    need("java", "javac", "mvn")
+    folder = build(
         cache / "java",
         ["pom.xml", "Hikari.java"],
         ["rm", "-rf", "lib"],
@@ -66,7 +66,7 @@ def _java(driver: str, cache: Path) -> Command:
 
 
 def _python(script: str, cache: Path) -> Command:
-    folder = _build(
+    folder = build(
         cache / "python",
         ["requirements.txt"],
         [os.path.realpath(sys.executable), "-m", "venv", "--clear", "venv"],
@@ -76,22 +76,22 @@ def _python(script: str, cache: Path) -> Command:
 
 
 def _node(cache: Path) -> Command:
-    _need("node", "npm")
-    folder = _build(cache / "node", ["package.json", "pool.js"], ["npm", "install", "--no-audit", "--no-fund"])
+    need("node", "npm")
+    folder = build(cache / "node", ["package.json", "pool.js"], ["npm", "install", "--no-audit", "--no-fund"])
     return ["node", folder / "pool.js"]
 
 
 def _php(_: Path) -> Command:
-    _need("php")
+    need("php")
     if "pdo_mysql" not in subprocess.run(["php", "-m"], capture_output=True, text=True).stdout.split():
         raise InstallError("Install PHP's pdo_mysql extension, which `php -m` does not list.")
     return ["php", SOURCES / "requests.php"]
 
 
 def _go(cache: Path) -> Command:
-    _need("go")
+    need("go")
     steps = ["go", "mod", "tidy"], ["go", "build", "-buildvcs=false", "-o", "pool"]
-    return [_build(cache / "go", ["go.mod", "pool.go"], *steps) / "pool"]
+    return [build(cache / "go", ["go.mod", "pool.go"], *steps) / "pool"]
 
 
 INSTALLERS: dict[str, Callable[[Path], Command]] = {
