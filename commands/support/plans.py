@@ -94,6 +94,7 @@ def keep_reason_record(session: Session) -> Document:
 
 def result_document(plan: Plan, options: Options, outcome: Outcome | None) -> Document:
     guards = (*plan.guards, *(outcome.guards if outcome else ()))
+    pauses = outcome.pauses if outcome else ()
     return {
         "action": plan.title,
         "status": outcome.status if outcome else "dry run",
@@ -114,5 +115,8 @@ def result_document(plan: Plan, options: Options, outcome: Outcome | None) -> Do
         "left_sessions": [session_record(session) for session in (outcome.left if outcome else ())],
         "proxies": outcome.proxies if outcome else {},
         "held_seconds": round(outcome.paused_for, 3) if outcome and outcome.paused_for else None,
+        "pause_count": len(pauses),
+        "paused_seconds": round(sum((pause.seconds for pause in pauses), 0.0), 3),
+        "pauses": [{"began": round(pause.began, 3), "seconds": round(pause.seconds, 3)} for pause in pauses],
         "journal_entry": outcome.entry if outcome else None,
     }

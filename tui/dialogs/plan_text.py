@@ -67,8 +67,6 @@ def outcome_lines(outcome: Outcome, was_stopped: bool, width: int) -> list[Line]
     word = "STOPPED" if was_stopped and outcome.status is Status.REFUSED else str(outcome.status).upper()
     status = badge(word, STATUS_STYLES[outcome.status])
     lines = [[(" ", ""), status], *wrap(styled(outcome.message, "bold"), width)]
-    if outcome.paused_for is not None:
-        lines += wrap(f"New transactions were paused for {outcome.paused_for * 1000:.0f} ms.", width)
     lines += paragraphs((styled(f"Stopped by the guard {guard.name}.", "warning") for guard in outcome.guards), width)
     lines += _section("Your choices", map(_naming_controls, choices(outcome.guards)), width)
     lines += _section("Sessions in the way", _sessions(outcome.clients), width)

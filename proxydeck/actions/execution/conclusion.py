@@ -9,7 +9,7 @@ from proxydeck.actions.execution.halt import Halt
 from proxydeck.actions.execution.run import Run, why_unreadable
 from proxydeck.actions.planning import temporary_settings
 from proxydeck.actions.planning.journal_entry import Entry, Status
-from proxydeck.actions.planning.outcome import Outcome
+from proxydeck.actions.planning.outcome import Outcome, pauses_in_words
 from proxydeck.actions.planning.plan import Plan
 from proxydeck.actions.planning.recovered_rows import RecoveredRows
 from proxydeck.actions.planning.recovery import staged_on_disk
@@ -67,6 +67,7 @@ class Conclusion:
                 sentences.append("The server roles are as they were before.")
         if not refused or self._differ:
             sentences += self._writer_sentences()
+        sentences += pauses_in_words(run.pauses)
         if run.trial_verdict and not halt:
             sentences.append(run.trial_verdict)
         sentences += (remark for remark in run.remarks if remark not in sentences[0])
@@ -87,7 +88,7 @@ class Conclusion:
         unfinished = halt is not None and halt.status is Status.UNFINISHED
         outcome = Outcome(
             Status.DONE, Exit.OK, " ".join(sentences), self._changed or unfinished, writers, self._states(),
-            run.longest_pause, self.entry.id, tuple(run.ended), left=run.left,
+            run.longest_pause, self.entry.id, tuple(run.ended), left=run.left, pauses=tuple(run.pauses),
         )  # fmt: skip
         if halt is None:
             return outcome

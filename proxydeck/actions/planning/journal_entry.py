@@ -71,6 +71,8 @@ class Entry:
     # `followed_on` are those that have stored it since the action began.
     staged: tuple[Edit, ...] = ()
     kept: tuple[Edit, ...] = ()
+    # The edits that bring back other people's unloaded edits, which the action has set aside for a LOAD.
+    set_aside: tuple[Edit, ...] = ()
     kept_on: frozenset[Address] = frozenset()
     followed_on: frozenset[Address] = frozenset()
     # Set on an entry that is known only from the shared history, where it stands in for the edits.
