@@ -55,3 +55,5 @@ class Outcome:
     left: tuple[Session, ...] = ()
     # Every pause, including those that were given up.
     pauses: tuple[Pause, ...] = ()
+    # Whether the action's changes were read back from every proxy's disk. None if it has none that could be there.
+    saved: bool | None = None
