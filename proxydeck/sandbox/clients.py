@@ -13,6 +13,7 @@ from proxydeck.errors import StatementError
 from proxydeck.model.address import Address
 from proxydeck.model.connections import PINNING, Flag
 from proxydeck.model.frame import Record
+from proxydeck.model.patterns import finds, rewritten
 from proxydeck.model.text import number
 from proxydeck.sandbox.store import Values
 from proxydeck.sandbox.variables import setting
@@ -170,11 +171,11 @@ def through_rules(rules: list[Record], user: str, sql: str) -> tuple[str, Record
             continue
         if rule["digest"] not in (None, digest(text)):
             continue
-        if not all(re.search(pattern, subject, re.IGNORECASE) for pattern, subject in patterns if pattern):
+        if not all(finds(pattern, subject, caseless=True) for pattern, subject in patterns if pattern):
             continue
         result |= {column: cell for column, cell in rule.items() if cell is not None}
         if rule["match_pattern"] and rule["replace_pattern"] is not None:
-            sql = re.sub(rule["match_pattern"], rule["replace_pattern"], sql, count=1, flags=re.IGNORECASE)
+            sql = rewritten(rule["match_pattern"], rule["replace_pattern"], sql, caseless=True, everywhere=False) or sql
         if rule["apply"] == "1":
             break
         flag = number(rule["flagOUT"], flag)
