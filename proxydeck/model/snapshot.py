@@ -14,6 +14,7 @@ from proxydeck.model.frame import Frame, ProxyFrame
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.stats import with_use_of
+from proxydeck.model.stored_programs import NodePrograms
 from proxydeck.model.text import listing
 from proxydeck.model.topology import Topology
 
@@ -36,6 +37,8 @@ def _with_traffic(own: ProxyFrame, other: ProxyFrame) -> ProxyFrame:
 class Snapshot:
     frame: Frame
     topologies: Mapping[Kind, Topology]
+    # The nodes' triggers, routines and views. It is None unless they were asked for, and empty without a node login.
+    programs: Mapping[Address, NodePrograms] | None = None
 
     @property
     def at(self) -> float:
@@ -131,13 +134,14 @@ class Snapshot:
         return unmatched if len(unmatched) > len(given.difference(members)) else ()
 
     def with_traffic_of(self, other: "Snapshot | None") -> "Snapshot":
-        """This snapshot with the sessions, statements and used connections of `other`.
+        """This snapshot with the sessions, statements, used connections and stored programs of `other`.
 
         With None, it has no sessions.
         """
         theirs = {frame.address: frame for frame in other.frame.proxies} if other else {}
         frames = (_with_traffic(own, theirs.get(own.address) or ProxyFrame(own.address)) for own in self.frame.proxies)
-        return replace(self, frame=replace(self.frame, proxies=tuple(frames)))
+        programs = other.programs if other else None
+        return replace(self, frame=replace(self.frame, proxies=tuple(frames)), programs=programs)
 
     def with_proxies(self, proxies: Iterable[Proxy]) -> "Snapshot":
         """This snapshot, with each given proxy replacing the one that has the same address."""

@@ -11,22 +11,24 @@ from proxydeck.model.sessions import LASTING
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe import readings
 from proxydeck.observe.observer import Observer
+from proxydeck.observe.stored_programs import programs_of
 
 
 async def read_traffic(observer: Observer, only: Collection[Address] | None = None) -> Snapshot:
-    """The proxies with their sessions and statements.
+    """The proxies with their sessions and statements, and the nodes' stored programs.
 
     It reads twice if a session may be pinned only for one short request.
     """
     others, observer.wanted = observer.wanted, readings.TRAFFIC
     try:
         snapshot = await observer.read_proxies(whole=False, only=only)
+        programs = await programs_of(observer.network, snapshot)
         if any(map(_needs_second_look, snapshot.answering)):
             await asyncio.sleep(LASTING)
             # The changed `every` makes this a different reading, and a new reading is made at once.
             observer.wanted = (replace(readings.KEEPERS, every=0), readings.SEEN_STATEMENTS)
             snapshot = await observer.read_proxies(whole=False, only=only)
-        return snapshot
+        return replace(snapshot, programs=programs)
     finally:
         observer.wanted = others
 

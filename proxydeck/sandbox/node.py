@@ -11,6 +11,7 @@ from proxydeck.model.node import GROUP_PRIMARY
 from proxydeck.sandbox import replication
 from proxydeck.sandbox.locks import SimLocks
 from proxydeck.sandbox.monitor import CANNOT_CONNECT, refused
+from proxydeck.sandbox.programs import SimPrograms
 from proxydeck.sandbox.store import Answer
 from proxydeck.topology.galera.facts import DONOR, SYNCED, GaleraFacts
 from proxydeck.topology.galera.node import STATUS, VARIABLES, GaleraNode
@@ -36,6 +37,7 @@ class SimNode:
         self.host, self.port = frame.address
         self.values = dict(frame.values)
         self.sessions = SimLocks(frame.tables)
+        self.programs = SimPrograms()
         # While this is set the console cannot reach the node, for this reason. The proxies may still reach it.
         self.error = frame.error
         self.alive = True
@@ -111,7 +113,7 @@ class SimNode:
         if found := replication.SET_PRIMARY.fullmatch(sql):
             self.set_primary(found[1])
             return Answer()
-        if answer := self.sessions.answer(sql):
+        if answer := self.sessions.answer(sql) or self.programs.answer(sql):
             return answer
         raise StatementError(f"You have an error in your SQL syntax near '{sql[:80]}'", 1064)
 

@@ -1,0 +1,113 @@
+"""Reads the nodes' triggers, routines and views.
+
+A login without the privileges gets a shorter list and no error. So its grants are read too, to tell "there are none"
+from "it cannot see them".
+"""
+
+import asyncio
+import contextlib
+import re
+from collections.abc import Iterable, Sequence
+
+from proxydeck.connect.link import Network, NodeLink
+from proxydeck.connect.quoting import row
+from proxydeck.errors import LinkError, StatementError
+from proxydeck.model.address import Address
+from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.stored_programs import AutoColumn, NodePrograms, Program, ProgramKind
+from proxydeck.model.text import listing, some
+
+_SERVERS_OWN = ("mysql", "sys", "information_schema", "performance_schema")
+_GRANT = re.compile(r"(GRANT|REVOKE) ([A-Z_, ]+) ON (\S+) (?:TO|FROM) ")
+_INSERTED = re.compile(r"\bINSERT\s+(?:INTO\s+)?(?:`?\w+`?\.)?`?(\w+)", re.IGNORECASE | re.ASCII)
+
+
+def _listing(kind: str, schema: str, name: str, body: str, table: str, source: str) -> str:
+    # The three tables differ in their collations, which a UNION refuses.
+    columns = ", ".join(f"CAST({column} AS BINARY)" for column in (kind, schema, name, body, table))
+    return f"SELECT {columns} FROM information_schema.{source} WHERE {schema} NOT IN {row(_SERVERS_OWN)}"
+
+
+_PROGRAMS = " UNION ALL ".join(
+    (
+        _listing("'TRIGGER'", "TRIGGER_SCHEMA", "TRIGGER_NAME", "ACTION_STATEMENT", "EVENT_OBJECT_TABLE", "TRIGGERS"),
+        _listing("ROUTINE_TYPE", "ROUTINE_SCHEMA", "ROUTINE_NAME", "ROUTINE_DEFINITION", "''", "ROUTINES"),
+        _listing("'VIEW'", "TABLE_SCHEMA", "TABLE_NAME", "VIEW_DEFINITION", "''", "VIEWS"),
+    )
+)
+
+
+async def programs_of(network: Network, snapshot: Snapshot) -> dict[Address, NodePrograms]:
+    """The programs of the snapshot's nodes. A node that has just failed to answer is not waited for again."""
+    silent = {a: NodePrograms(problem=node.error, answered=False) for a, node in snapshot.nodes.items() if node.error}
+    return silent | await read_programs(network, (address for address in snapshot.nodes if address not in silent))
+
+
+async def read_programs(network: Network, nodes: Iterable[Address]) -> dict[Address, NodePrograms]:
+    """The programs of each node. Without a node login the answer is empty."""
+    # SHOW GRANTS lists a new global privilege at once, but only a new connection has it.
+    with contextlib.closing(network.fork()) as fresh:
+        links = {address: link for address in nodes if (link := fresh.node(address))}
+        return dict(zip(links, await asyncio.gather(*map(_read_node, links, links.values())), strict=True))
+
+
+async def _read_node(address: Address, link: NodeLink) -> NodePrograms:
+    try:
+        grants = [line or "" for line, *_ in (await link.query("SHOW GRANTS")).rows]
+        programs = tuple(
+            # MariaDB lists a package twice: as PACKAGE and as PACKAGE BODY.
+            Program(ProgramKind[(kind or "").split()[0]], schema or "", name or "", body or "", table or "")
+            for kind, schema, name, body, table in (await link.query(_PROGRAMS)).rows
+        )
+        auto_columns = await _auto_columns(link, programs)
+    except (LinkError, StatementError) as error:
+        return NodePrograms(problem=f"The programs on {address} cannot be read: {error}", answered=False)
+    cannot_see = f"The node login cannot see all triggers, routines and views on {address}. It needs"
+    problem = None
+    if lacking := _lacking(grants, link.handshake_version):
+        problem = f"{cannot_see} {listing(f'`GRANT {grant}`' for grant in lacking)}, and SELECT on each view."
+    elif hidden := [program for program in programs if not program.body]:
+        problem = f"{cannot_see} SELECT on {some(map(str, hidden), 3)}."
+    return NodePrograms(programs, problem, auto_columns=auto_columns)
+
+
+async def _auto_columns(link: NodeLink, programs: Sequence[Program]) -> dict[tuple[str, str], AutoColumn]:
+    tables = sorted({table for program in programs for table in _INSERTED.findall(program.body)})
+    if not tables:
+        return {}
+    # These names have only letters, digits and underscores, so quotes are all that they need.
+    names = ", ".join(f"'{table}'" for table in tables)
+    answer = await link.query(
+        "SELECT TABLE_SCHEMA, TABLE_NAME, COLUMN_NAME, ORDINAL_POSITION FROM information_schema.COLUMNS "
+        f"WHERE TABLE_NAME IN ({names}) AND EXTRA LIKE '%auto_increment%'"
+    )
+    return {
+        (schema or "", table or ""): AutoColumn(name or "", position == "1")
+        for schema, table, name, position in answer.rows
+    }
+
+
+def _lacking(grants: Iterable[str], version: str) -> list[str]:
+    """What a login with these lines of SHOW GRANTS still needs in order to see every program, as parts of a GRANT."""
+    held: set[tuple[str, str]] = set()
+    revoked: set[str] = set()
+    for verb, privileges, quoted in (found.groups() for found in map(_GRANT.match, grants) if found):
+        names, scope = {name.strip() for name in privileges.split(",")}, re.sub('[`"]', "", quoted)
+        if verb == "GRANT":
+            held |= {(name, scope) for name in names}
+        elif scope.removesuffix(".*") not in _SERVERS_OWN:
+            # MySQL can take a global privilege away for one schema.
+            revoked |= names
+
+    def has(name: str, scope: str = "*.*") -> bool:
+        return name not in revoked and not held.isdisjoint({(name, scope), ("ALL PRIVILEGES", scope)})
+
+    # REFERENCES shows the columns of a table, and none of its rows.
+    names = {name for name in ("TRIGGER", "SHOW VIEW", "REFERENCES") if not has(name)}
+    names -= {"REFERENCES"} if has("SELECT") else set()
+    tables = []
+    if "MariaDB" in version or version.startswith("5."):
+        tables = [] if any(has("SELECT", on) for on in ("*.*", "mysql.*", "mysql.proc")) else ["SELECT ON mysql.proc"]
+    elif not (has("SELECT") or has("SHOW_ROUTINE")):
+        names.add("SHOW_ROUTINE")
+    return [f"{', '.join(sorted(names))} ON *.*", *tables] if names else tables

@@ -1,0 +1,32 @@
+"""A simulated node's triggers, routines and views. A recording has none, so a rehearsal starts with none."""
+
+from proxydeck.model.frame import Row, Table
+from proxydeck.model.stored_programs import Program, ProgramKind
+from proxydeck.sandbox.store import Answer
+
+
+class SimPrograms:
+    def __init__(self) -> None:
+        self.stored: list[Program] = []
+        # The schema, table and name of each AUTO_INCREMENT column. Each is its table's first.
+        self.auto_columns: list[tuple[str, str, str]] = []
+        # Without the privileges a login sees no program, and gets no error.
+        self.visible = True
+
+    def add(self, kind: str, name: str, body: str, table: str = "") -> None:
+        self.stored.append(Program(ProgramKind(kind), "app", name, body, table))
+
+    def answer(self, sql: str) -> Answer | None:
+        """None if the statement is not about programs."""
+        if sql == "SHOW GRANTS":
+            privileges = "ALL PRIVILEGES" if self.visible else "USAGE"
+            return Answer(Table(("Grants",), ((f"GRANT {privileges} ON *.* TO `dba`@`%`",),)))
+        rows: list[Row]
+        if "information_schema.TRIGGERS" in sql:
+            columns = ("kind", "schema_name", "name", "body", "table_name")
+            rows = [(each.kind.name, each.schema, each.name, each.body, each.table) for each in self.stored]
+            return Answer(Table(columns, tuple(rows) if self.visible else ()))
+        if "information_schema.COLUMNS" in sql:
+            rows = [(*column, "1") for column in self.auto_columns]
+            return Answer(Table(("schema_name", "table_name", "name", "position"), tuple(rows)))
+        return None
