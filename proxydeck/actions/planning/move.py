@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from proxydeck.model import split
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
 from proxydeck.model.config import OFFLINE_SOFT, SHUNNED, Definition, Server
@@ -25,6 +26,8 @@ class Move:
     final: tuple[Server, ...]
     # Nodes that nobody has checked. They are loaded where they get no writes, and the monitor brings them in.
     unchecked: tuple[Address, ...] = ()
+    # The hostgroups whose connections must all be closed, because they were opened with other settings.
+    renewed: tuple[int, ...] = ()
 
     @property
     def writers(self) -> tuple[Address, ...]:
@@ -85,7 +88,8 @@ class Move:
         """The rows that must be idle before the final layout is loaded."""
         writer, reader = self.definition.writer, self.definition.reader
         final = {row.key for row in self.final}
-        # A row that leaves runtime has its connections cut, so it is emptied first.
+        final -= {row.key for row in self.now if row.hostgroup in self.renewed and row.online}
+        # A row that leaves runtime has its connections cut, so it is emptied first. A renewed row loses them that way.
         leaving = (row for row in self.now if row.hostgroup in (writer, reader) and row.key not in final)
         if self.switches:
             return {row.key for row in leaving} | {row.key for row in self.now if row.hostgroup == writer}
@@ -93,8 +97,9 @@ class Move:
 
     @property
     def awaited(self) -> set[RowKey]:
-        """The emptied rows, except those that take writes afterwards."""
-        return self.emptied - {(self.definition.writer, node) for node in self.new_writers}
+        """The emptied rows, except those that take writes afterwards and may keep their connections."""
+        writer = self.definition.writer
+        return self.emptied - {(writer, node) for node in self.new_writers if writer not in self.renewed}
 
 
 def plan_move(proxy: Proxy, wanted: Proxy, definition: Definition, health: Mapping[Address, Verdict]) -> Move:
@@ -119,9 +124,9 @@ def plan_move(proxy: Proxy, wanted: Proxy, definition: Definition, health: Mappi
     else:
         final = [_still_shunned(row, now.get(node, ())) for node, rows in configured.items() for row in rows]
         unchecked = []
-    return Move(
-        definition, monitor, tuple(row for rows in now.values() for row in rows), tuple(final), tuple(unchecked)
-    )
+    running = tuple(row for rows in now.values() for row in rows)
+    renewed = tuple(split.begin_to_wait(proxy, wanted, definition))
+    return Move(definition, monitor, running, tuple(final), tuple(unchecked), renewed)
 
 
 def _elected(
