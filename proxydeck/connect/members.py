@@ -41,6 +41,13 @@ async def unlisted_followers(network: Network, proxies: Iterable[Address]) -> li
     return sorted({address for uuid, address in followers.items() if uuid not in known}.difference(network.proxies))
 
 
+async def unwritable(network: Network, proxies: Iterable[Address]) -> list[Address]:
+    """The proxies whose admin port refuses changes. Under leader election a follower does, and no variable shows it."""
+    proxies = list(proxies)
+    answers = await asyncio.gather(*(_ask_all(network, [proxy], "SELECT @@global.read_only") for proxy in proxies))
+    return [proxy for proxy, rows in zip(proxies, answers, strict=True) if rows == [("1",)]]
+
+
 async def _ask_all(network: Network, proxies: Iterable[Address], sql: str) -> list[tuple[str | None, ...]]:
     async def ask(link: Link) -> tuple[tuple[str | None, ...], ...]:
         try:

@@ -56,8 +56,12 @@ class Members(NamedTuple):
     peer_addresses: Callable[[str, int, bool], list[Address]]
     # A statement whose last column tells one member from another, whatever address it is reached at.
     identity_sql: str
-    # The statement that makes a node without quorum go on alone.
+    # The statement that makes a node without quorum go on alone, and the setting that takes its place on a node which
+    # has that variable.
     bootstrap_sql: str
+    bootstrap_setting: NodeSetting
+    # The members with which a node has been configured, whether or not it reaches them.
+    configured_peers: PeerList
     # A statement whose last column has the number of votes that a node has in the quorum, and the function that finds
     # the number in it. The column may also hold passwords, so it is never kept.
     votes_sql: str
@@ -126,6 +130,10 @@ class Topology(ABC):
     def node(self, frame: NodeFrame) -> NodeState:
         """Interpret a node's own values, which also shows whether it can be the writer."""
 
+    def as_checked(self, state: NodeState, definition: Definition) -> NodeState:
+        """The node with the facts that this definition's checks would find."""
+        return state
+
     @abstractmethod
     def read_cluster(self, proxy: Proxy, definition: Definition, nodes: Mapping[Address, NodeState]) -> Cluster:
         """Each node's role on that proxy, with the reason."""
@@ -146,5 +154,5 @@ class Topology(ABC):
         return list(rows)
 
     def managers(self, proxy: Proxy, definition: Definition) -> list[str]:
-        """The scheduler scripts that place this cluster's nodes too, and so may undo a change."""
+        """The scheduler scripts that may place this cluster's nodes too, and so may undo a change."""
         return []

@@ -8,7 +8,7 @@ from proxydeck.actions.execution.halt import Halt
 from proxydeck.actions.execution.node_statement import send_once
 from proxydeck.actions.execution.run import Run
 from proxydeck.actions.execution.steps import carry_out
-from proxydeck.actions.intent import NodeIntent
+from proxydeck.actions.intent import Intent, NodeIntent
 from proxydeck.actions.planning.edits import Statement
 from proxydeck.actions.planning.finishing import finish
 from proxydeck.actions.planning.journal_entry import Status
@@ -20,7 +20,9 @@ from proxydeck.model.cluster import Cluster, Member
 from proxydeck.model.node import NodeState
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import clock, listing, plural, printable
+from proxydeck.model.topology import Members
 from proxydeck.observe.node import read_state
+from proxydeck.observe.observer import Observer
 
 _POLL_SECONDS = 0.2
 _ADVICE = {1227: "Give --node-user an account with that privilege."}
@@ -31,6 +33,20 @@ class Bootstrap(NodeIntent):
     verb = "bootstrap"
     # Each node's last transaction when the console last saw it. That is all there is of one that has stopped answering.
     last_positions: tuple[tuple[Address, int], ...] = ()
+    # The members that the node itself has been configured with. ProxySQL may not know them all.
+    configured: tuple[str, ...] = ()
+
+    async def look(self, observer: Observer) -> tuple[Snapshot, Intent]:
+        snapshot, _ = await super().look(observer)
+        node = next((each for each in snapshot.nodes if snapshot.is_called(each, self.node)), None)
+        if node is None or not snapshot.nodes[node].is_member:
+            return snapshot, self
+        link, members = observer.network.node(node), snapshot.topology_at(node).members
+        if not (link and members):
+            return snapshot, self
+        listed = "".join(row[-1] or "" for row in (await link.query(members.configured_peers.sql)).rows)
+        peers = members.peer_addresses(listed, node.port, members.configured_peers.has_client_ports)
+        return snapshot, replace(self, configured=tuple(peer.host for peer in peers))
 
     def plan(self, context: Context) -> Plan:
         snapshot = context.snapshot
@@ -55,11 +71,12 @@ class Bootstrap(NodeIntent):
         )
         plan = replace(
             plan,
-            steps=(_Bootstrap(member.address, members.bootstrap_sql), _AwaitWriter(group)),
+            steps=(_Bootstrap(member.address, _statement(members, state)), _AwaitWriter(group)),
             guards=(
                 *_has_quorum(snapshot, cluster),
                 *_behind(member, state, others),
                 *_unseen(snapshot, others, known_ahead),
+                *_unknown_to_proxy(member, cluster, self.configured),
             ),
             notes=notes,
             changes=(f"{member.called} forms a new Primary component at position {state.position}",),
@@ -82,6 +99,11 @@ def _state_of(snapshot: Snapshot, cluster: Cluster, member: Member) -> NodeState
     if not member.state.is_member:
         raise Refused(f"{member.address} is not a Galera node.")
     return member.state
+
+
+def _statement(members: Members, state: NodeState) -> str:
+    variable, value = members.bootstrap_setting
+    return f"SET GLOBAL {variable}={value}" if variable in state.values else members.bootstrap_sql
 
 
 def _has_quorum(snapshot: Snapshot, cluster: Cluster) -> Iterator[Guard]:
@@ -125,6 +147,17 @@ def _unseen(snapshot: Snapshot, others: Sequence[Member], known_ahead: Mapping[A
             f"There is no answer from {listing(map(described, unseen))}. A node that cannot be seen may be Primary, "
             "or may have later transactions." + (f" SOME WOULD BE LOST: {ahead} when last seen." if ahead else ""),
             ("Make sure on those hosts that the servers have stopped. Then use --override unseen-nodes.",),
+        )
+
+
+def _unknown_to_proxy(member: Member, cluster: Cluster, configured: Sequence[str]) -> Iterator[Guard]:
+    """The two lists may spell a host differently, so only their lengths are compared."""
+    if len(configured) > len(cluster.members):
+        yield Guard(
+            "unseen-nodes",
+            f"{member.called} is configured with {len(configured)} members ({listing(configured)}), and ProxySQL knows "
+            f"{len(cluster.members)}. The others were not asked, and may be Primary or have later transactions.",
+            ("Make sure on those hosts that they are not Primary. Then use --override unseen-nodes.",),
         )
 
 

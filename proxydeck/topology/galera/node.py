@@ -55,6 +55,7 @@ VARIABLES = (
     "wsrep_node_name",
     "wsrep_on",
     "wsrep_osu_method",
+    "wsrep_provider_pc_bootstrap",
     "wsrep_reject_queries",
     "wsrep_sst_donor_rejects_queries",
     "wsrep_sync_wait",

@@ -7,10 +7,11 @@ from proxydeck.errors import InputError
 from proxydeck.model.address import Address, split_address
 from proxydeck.model.topology import PeerList
 
+CONFIGURED = PeerList("SHOW GLOBAL VARIABLES LIKE 'wsrep_cluster_address'", False)
 LISTS = (
     PeerList("SHOW GLOBAL STATUS LIKE 'wsrep_incoming_addresses'", True),
     PeerList("SELECT node_incoming_address FROM mysql.wsrep_cluster_members", True),
-    PeerList("SHOW GLOBAL VARIABLES LIKE 'wsrep_cluster_address'", False),
+    CONFIGURED,
     PeerList("SELECT node_name FROM mysql.wsrep_cluster_members", False),
 )
 _UNKNOWN = ("auto", "unspecified", "0.0.0.0", "::")

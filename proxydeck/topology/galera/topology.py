@@ -44,6 +44,9 @@ class Galera(Topology):
         peers.reported_addresses,
         identity_sql="SHOW GLOBAL STATUS LIKE 'wsrep_gcomm_uuid'",
         bootstrap_sql="SET GLOBAL wsrep_provider_options='pc.bootstrap=YES'",
+        # MariaDB's plugin wsrep_provider makes a variable of each option, and wsrep_provider_options read-only.
+        bootstrap_setting=NodeSetting("wsrep_provider_pc_bootstrap", "ON"),
+        configured_peers=peers.CONFIGURED,
         votes_sql="SHOW GLOBAL VARIABLES LIKE 'wsrep_provider_options'",
         votes_in=peers.votes,
     )
