@@ -17,7 +17,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from proxydeck.actions.execution import blockers, clients, freeing, node_variables
+from proxydeck.actions.execution import blockers, clients, freeing, node_variables, set_aside
 from proxydeck.actions.execution.catch_up import CatchUp
 from proxydeck.actions.execution.check_window import CheckWindow, FreeTime
 from proxydeck.actions.execution.claimed import Changed
@@ -329,5 +329,5 @@ class Fence:
 
 
 async def load_servers(step: Reload, run: Run) -> None:
-    await Fence(step, run).carry_out()
-    await run.edit(step.afterwards)
+    async with set_aside.until_loaded(run, step.afterwards):
+        await Fence(step, run).carry_out()

@@ -25,13 +25,14 @@ TABLE = "proxydeck_journal"
 SELECT = f"SELECT action, kind, body FROM {TABLE} ORDER BY rowid"
 # How many recovered actions are remembered, for the consoles that began them and have not yet heard.
 _REMEMBERED = 50
+SET_ASIDE = "set aside"
 
 
 class Part(NamedTuple):
     """One row of the table."""
 
     action: str
-    # "entry", "staged", "kept" or "recovered".
+    # "entry", "staged", "kept", "set aside" or "recovered".
     kind: str
     body: dict[str, Any]
 
@@ -48,9 +49,27 @@ async def add_entry(proxy: ClaimedProxy, entry: Entry, *, from_start: bool) -> N
 
 
 async def add_rows(proxy: ClaimedProxy, action: str, kind: str, edits: Sequence[Edit]) -> None:
-    """Store rows that the action is about to stage ("staged"), or that it has seen somebody else edit ("kept")."""
+    """Store rows that the action is about to stage ("staged"), that it has seen somebody else edit ("kept"), or that
+    it is about to take out of memory (SET_ASIDE).
+    """
     if edits:
         await _add(proxy, Part(action, kind, {"version": journal.VERSION, "rows": journal.encode_edits(edits)}))
+
+
+async def read_rows(proxy: ClaimedProxy, action: str, kind: str) -> list[Edit]:
+    """What `add_rows` has stored, oldest first."""
+    parts = await retries.retried(lambda: read(proxy))
+    return _rows((proxy.address, part.body) for part in parts if (part.action, part.kind) == (action, kind))
+
+
+async def remove_rows(proxy: ClaimedProxy, action: str, kind: str) -> None:
+    where = quoting.matching({"action": action, "kind": kind})
+    await retries.retried(lambda: proxy.write(f"DELETE FROM {TABLE} WHERE {where}"))
+
+
+def _rows(bodies: Iterable[tuple[Address, dict[str, Any]]]) -> list[Edit]:
+    """The edits in those parts, each for the proxy that stores it. Another console may know it by another address."""
+    return [replace(edit, proxy=proxy) for proxy, body in bodies for edit in journal.decode_edits(body["rows"])]
 
 
 async def remove(proxy: ClaimedProxy, action: str, recovered_by: str | None = None) -> None:
@@ -116,10 +135,6 @@ def _entry(action: str, parts: Sequence[tuple[Address, Part]], local: Entry | No
     def of_kind(kind: str) -> list[tuple[Address, dict[str, Any]]]:
         return [(proxy, part.body) for proxy, part in parts if part.kind == kind]
 
-    def rows(kind: str) -> tuple[Edit, ...]:
-        found = ((proxy, edit) for proxy, body in of_kind(kind) for edit in journal.decode_edits(body["rows"]))
-        return tuple(replace(edit, proxy=proxy) for proxy, edit in found)
-
     copies = of_kind("entry")
     kept_on = frozenset(proxy for proxy, _ in copies)
     if local and local.status not in (Status.UNFINISHED, Status.RUNNING):
@@ -132,4 +147,5 @@ def _entry(action: str, parts: Sequence[tuple[Address, Part]], local: Entry | No
     entry = local or journal.decode(action, copies[0][1], status)
     entry = entry.readdressed({Address(*body["here"]): proxy for proxy, body in copies})
     followed = frozenset(proxy for proxy, body in copies if body["from_start"])
-    return replace(entry, staged=rows("staged"), kept=rows("kept"), followed_on=followed, kept_on=kept_on)
+    staged, kept, set_aside = (tuple(_rows(of_kind(kind))) for kind in ("staged", "kept", SET_ASIDE))
+    return replace(entry, staged=staged, kept=kept, set_aside=set_aside, followed_on=followed, kept_on=kept_on)

@@ -83,6 +83,10 @@ class Run:
         # The temporary settings that may be in force, and until when the rules among them must stay.
         self.temporary: list[Edit] = []
         self.rules_needed_until = 0.0
+        # When temporary settings were last loaded or unloaded.
+        self.temporary_loaded_at = 0.0
+        # The proxies on which other people's unloaded edits may be set aside.
+        self.set_aside_on: set[Address] = set()
         # Until this time ProxySQL may make an extra check, which its log cannot predict.
         self.extra_check_by = 0.0
         self.kept_times = {address: KeptTime() for address in self.claimed}

@@ -1,8 +1,8 @@
 """Settings that an action changes only while it runs, and how they are put back.
 
-They fail safe. A variable is changed at runtime alone, so anybody's LOAD or SAVE restores it. The rules that protect
-insert ids are in memory too, so nobody's LOAD drops them. They go in before the delay goes off, and come out only
-once every INSERT made without the delay is older than the delay's own timeout.
+They fail safe. A variable is changed at runtime alone, so anybody's LOAD or SAVE restores it. So are the rules of a
+lead-in. The rules that protect insert ids are in memory too, so nobody's LOAD drops them. They go in before the delay
+goes off, and come out only once every INSERT made without the delay is older than the delay's own timeout.
 """
 
 import asyncio
@@ -10,6 +10,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
+from proxydeck.actions.execution import set_aside
 from proxydeck.actions.execution.claimed import ClaimedProxy, check_memory
 from proxydeck.actions.execution.halt import Halt
 from proxydeck.actions.execution.run import Run
@@ -19,6 +20,7 @@ from proxydeck.actions.planning.temporary_settings import (
     VARIABLES_TABLE,
     delays_of,
     is_in,
+    is_lead_in,
     is_ours,
     name_of,
     rule_wait,
@@ -27,7 +29,7 @@ from proxydeck.actions.planning.temporary_settings import (
 from proxydeck.errors import StatementError
 from proxydeck.model import catalog
 from proxydeck.model.address import Address
-from proxydeck.model.catalog import Layer
+from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.connections import DETAILS_VARIABLE
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.secrets import is_secret_variable
@@ -40,10 +42,18 @@ _MONITOR_WAKES_WITHIN = 0.6
 
 def adopt(run: Run, leftovers: Sequence[Edit]) -> None:
     """Take over an earlier action's temporary settings. Its delay may have been put back only a moment ago."""
+    if run.recorded_as != run.token:
+        run.set_aside_on.update(run.proxies)
     if leftovers:
         run.temporary += leftovers
         run.committed = True
         run.rules_needed_until = time.monotonic() + rule_wait(run.snapshot.answering, leftovers)
+
+
+async def read(run: Run, link: ClaimedProxy, module: Module) -> Proxy:
+    """Read a module, after bringing back whatever a LOAD that was cut off has left set aside."""
+    await set_aside.bring_back(run, link)
+    return await read_module(link, run.planned(link.address), module)
 
 
 async def make(run: Run, edits: Sequence[Edit]) -> None:
@@ -51,7 +61,7 @@ async def make(run: Run, edits: Sequence[Edit]) -> None:
     if not (edits := [edit for edit in edits if edit not in run.temporary]):
         return
     module = edits[0].module
-    proxies = await run.all(lambda address, link: read_module(link, run.planned(address), module))
+    proxies = await run.all(lambda _, link: read(run, link, module))
     if taken := [edit for edit in edits if not _is_free(edit, proxies[edit.proxy])]:
         raise Halt.stale_plan(f"somebody has changed {listing(edit.difference().subject for edit in taken)}.")
     run.temporary += edits
@@ -67,10 +77,14 @@ async def put_back(run: Run, edits: Sequence[Edit]) -> None:
         return
 
     async def undo(address: Address, link: ClaimedProxy) -> None:
-        await _send(run, link, await read_module(link, run.planned(address), edits[0].module), edits, undo=True)
+        await _send(run, link, await read(run, link, edits[0].module), edits, undo=True)
         run.temporary = [edit for edit in run.temporary if edit.proxy != address or edit not in edits]
 
     await run.each(undo)
+
+
+async def end_lead_in(run: Run) -> None:
+    await put_back(run, [edit for edit in run.temporary if is_lead_in(edit)])
 
 
 async def restore_delays(run: Run) -> None:
@@ -82,6 +96,8 @@ async def restore_delays(run: Run) -> None:
 
 async def restore_all(run: Run) -> None:
     """Undo all temporary settings. Neither an interruption nor a failed step cuts this short."""
+    await run.each(lambda _, link: set_aside.bring_back(run, link))
+    await end_lead_in(run)
     await restore_delays(run)
     await put_back(run, [edit for edit in run.temporary if name_of(edit) == DETAILS_VARIABLE])
     rules = [edit for edit in run.temporary if edit.table == RULES and edit.proxy in run.proxies]
@@ -105,6 +121,8 @@ async def _send(run: Run, link: ClaimedProxy, proxy: Proxy, edits: Sequence[Edit
     own = [edit for edit in edits if edit.proxy == proxy.address]
     if undo:
         own = [edit for edit in own if is_ours(edit, proxy)]
+        # Once memory and runtime are clean, `recover` would not know that there is anything to look for.
+        await _take_off_disk(link, proxy, own)
     if not own:
         return
     keys = [edit.key for edit in own]
@@ -112,7 +130,7 @@ async def _send(run: Run, link: ClaimedProxy, proxy: Proxy, edits: Sequence[Edit
     # We do not know a password, so it cannot be set aside. The plan is refused if one is waiting.
     aside = [edit for edit in pending if edit.key not in keys and not is_secret_variable(name_of(edit))]
     changes = [edit.reversed() if undo else edit for edit in own]
-    afterwards = [edit.reversed() for edit in aside]
+    afterwards = [edit.reversed() for edit in (*aside, *(edit for edit in own if is_lead_in(edit) and not undo))]
     if module is catalog.VARIABLES:
         for edit, change in zip(own, changes, strict=True):
             # Memory keeps what it had, unless a SAVE FROM RUNTIME has put our value there.
@@ -124,17 +142,23 @@ async def _send(run: Run, link: ClaimedProxy, proxy: Proxy, edits: Sequence[Edit
     async def look() -> None:
         await check_memory(link, edited(proxy, loading), module, [edit.difference().subject for edit in own])
 
+    await set_aside.note(run, link, afterwards)
     looked = link.now()
     for edit in loading:
         await link.edit(edit)
     await link.command(f"LOAD {module.keyword} TO RUNTIME", look, looked)
-    for edit in afterwards:
-        await link.edit(edit)
+    run.temporary_loaded_at = time.monotonic()
     if module is catalog.VARIABLES:
         run.extra_check_by = time.monotonic() + _MONITOR_WAKES_WITHIN
+    await set_aside.bring_back(run, link)
     now = await read_module(link, proxy, module)
     if missed := [edit.difference().subject for edit in changes if not is_in(edit, now, Layer.RUNTIME)]:
         raise StatementError(f"runtime did not take the change of {listing(missed)}")
-    # Somebody may have saved meanwhile, and a restart would then bring the settings back.
-    for edit in (edit for edit in own if undo and is_in(edit, now, Layer.DISK)):
+    if undo:
+        await _take_off_disk(link, now, own)
+
+
+async def _take_off_disk(link: ClaimedProxy, proxy: Proxy, edits: Sequence[Edit]) -> None:
+    """Somebody may have saved meanwhile, and a restart would then bring the settings back."""
+    for edit in (edit for edit in edits if is_in(edit, proxy, Layer.DISK)):
         await link.write(replace(edit.reversed(), table=Layer.DISK.value + edit.table).statement().sql)

@@ -17,6 +17,8 @@ from proxydeck.model.text import number
 VARIABLES_TABLE = "global_variables"
 # The comment of a temporary rule. It lists the values to put back, so that any console can.
 _MARK = re.compile(r"\[proxydeck:temporary((?: mysql-\w+=\w+/\w+)*)\]")
+# The rules of a lead-in go with no variable.
+LEAD_IN_MARK = "[proxydeck:temporary]"
 _REFUSAL = "LAST_INSERT_ID() is refused for a few seconds, while proxydeck moves the writer. Repeat the transaction."
 # A hostgroup with no server. A statement that is really sent there fails.
 NOWHERE = 999_999_999
@@ -65,6 +67,10 @@ def protecting_rules(proxies: Sequence[Proxy], delays: Sequence[Edit]) -> list[E
 
 def is_temporary(rule: Record) -> bool:
     return _MARK.fullmatch(rule.get("comment") or "") is not None
+
+
+def is_lead_in(edit: Edit) -> bool:
+    return edit.table == RULES and (edit.after or {}).get("comment") == LEAD_IN_MARK
 
 
 def left_on(proxy: Proxy, journalled: Iterable[Edit] = ()) -> list[Edit]:
