@@ -96,11 +96,11 @@ class SimNode:
         sql = " ".join(sql.rstrip("; \n").split())
         if found := _SHOW.fullmatch(sql):
             return Answer(self._show(found[1].upper() == "STATUS", found[2], found[3]))
+        if sql in (Galera.members.bootstrap_sql, "SET GLOBAL {}={}".format(*Galera.members.bootstrap_setting)):
+            self.set(wsrep_cluster_status="Primary", wsrep_local_state=SYNCED, wsrep_local_state_comment="Synced")
+            return Answer()
         if found := _SET.fullmatch(sql):
             self._set_global(found[1].lower(), found[2])
-            return Answer()
-        if sql == Galera.members.bootstrap_sql:
-            self.set(wsrep_cluster_status="Primary", wsrep_local_state=SYNCED, wsrep_local_state_comment="Synced")
             return Answer()
         if sql == "SELECT UNIX_TIMESTAMP()":
             return Answer(Table(("UNIX_TIMESTAMP()",), ((str(int(self._clock())),),)))
