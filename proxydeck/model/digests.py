@@ -31,6 +31,7 @@ _UNDERSTOOD = re.compile(
 )
 _SCOPE = re.compile(r"@@(session\.|local\.)?")
 _INSERT = re.compile(r"\s*(INSERT|REPLACE|LOAD)\b", re.IGNORECASE)
+_CHANGES_ROWS = re.compile(r"\s*(INSERT|REPLACE|LOAD|UPDATE|DELETE|CALL)\b", re.IGNORECASE)
 TRANSACTION_CONTROL = re.compile(r"\s*(BEGIN|START\s+TRANSACTION|COMMIT|ROLLBACK|XA)\b", re.IGNORECASE)
 _SHOWN = 70
 
@@ -48,6 +49,9 @@ class SeenStatement(NamedTuple):
     first_seen: int
     # Whether it reads the last insert id, and its user has prepared such a statement through the binary protocol.
     prepared: bool
+    last_seen: int = 0
+    # Where it has been sent. Older recordings do not say.
+    hostgroups: frozenset[int] = frozenset()
 
     @property
     def short(self) -> str:
@@ -61,6 +65,13 @@ class SeenStatement(NamedTuple):
     @property
     def is_insert(self) -> bool:
         return _INSERT.match(self.text) is not None
+
+    @property
+    def changes_rows(self) -> bool:
+        return _CHANGES_ROWS.match(self.text) is not None
+
+    def may_go_to(self, hostgroup: int) -> bool:
+        return hostgroup in self.hostgroups or not self.hostgroups
 
     @property
     def begins_or_ends_transaction(self) -> bool:
@@ -103,6 +114,8 @@ def read_seen_statements(table: Table) -> tuple[SeenStatement, ...]:
             number(row.get("sum_time")) > 0,
             number(row.get("first_seen")),
             row.get("prepared") == "1",
+            number(row.get("last_seen")),
+            frozenset(number(each) for each in (row.get("hostgroups") or "").split(",") if each.isdecimal()),
         )
         for row in table.records()
     )

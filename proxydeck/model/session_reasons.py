@@ -8,7 +8,7 @@ from proxydeck.model.address import Address
 from proxydeck.model.connections import DETAILS_VARIABLE, BackendConnection, Details, Flag, node_names, read_connections
 from proxydeck.model.digests import Effect, SeenStatement
 from proxydeck.model.frame import Record, Table
-from proxydeck.model.sessions import LASTING, Keeping, KeepReason, Session, Until
+from proxydeck.model.sessions import LASTING, SLOW_REQUEST, Keeping, KeepReason, Session, Until
 from proxydeck.model.stats import PoolRow
 from proxydeck.model.text import number
 
@@ -23,6 +23,8 @@ MORE_DETAILS = (
 )
 # ProxySQL looks for connections whose delay has run out about once a second.
 EXPIRY_LAG = 1.5
+# A user that has inserted within this many seconds is expected to do so again.
+INSERTED_LATELY = 600
 
 # The kinds of state on a node's connection: how to name each, and a word of the statement that creates it.
 _STATE = {
@@ -39,6 +41,8 @@ _PINNED_BY = {
     Effect.UNPARSED_SET: (Keeping.UNPARSED_SET, "a SET that ProxySQL cannot parse"),
     Effect.USER_VARIABLE: (Keeping.STATE, "user variable"),
 }
+_BY_REQUESTS = Flag.GET_LOCK | Flag.FOUND_ROWS
+_BY_INSERT_ID = (Until.INSERT_ID_EXPIRES, Until.NEXT_STATEMENT)
 _TRANSACTION = KeepReason(Keeping.TRANSACTION, Until.WORK_ENDS, "in a transaction")
 _RUNNING = KeepReason(Keeping.STATEMENT, Until.WORK_ENDS, "running a statement")
 _INSERT_ID = KeepReason(Keeping.INSERT_ID, Until.INSERT_ID_EXPIRES, "keeping an insert id")
@@ -86,6 +90,24 @@ class SessionReasons:
         return max(len(self.table.rows), number(first[0].get("connected"))) if first else 0
 
     @cached_property
+    def locking_users(self) -> set[str]:
+        return {seen.user for seen in self.statements if "GET_LOCK(" in seen.text.upper()}
+
+    @cached_property
+    def connected_users(self) -> dict[str, bool]:
+        """The users that have a session, and for each whether it is known to stay connected, as a pool does."""
+        users: dict[str, bool] = {}
+        for row in self.table.records():
+            user, known_ms = row.get("user") or "", max(number(row.get("time_ms")), number(row.get("listed_ms")))
+            users[user] = users.get(user, False) or known_ms >= 1000 * LASTING
+        return users
+
+    def inserting_users(self, since: float, hostgroup: int | None = None) -> set[str]:
+        """The users whose sessions may keep an insert id at any moment, because they have inserted since that time."""
+        inserts = (seen for seen in self.statements if self.insert_delay and seen.is_insert and seen.last_seen >= since)
+        return {seen.user for seen in inserts if hostgroup is None or seen.may_go_to(hostgroup)}
+
+    @cached_property
     def effects(self) -> Mapping[SeenStatement, Effect]:
         """The statements that pin a session through a variable, unless a rule prevents it."""
         listed = self.variables.get("mysql-keep_multiplexing_variables", "tx_isolation,transaction_isolation,version")
@@ -123,16 +145,18 @@ class SessionReasons:
         for connection in connections:
             reason, details = self._keep_reason(session, connection), connection.details
             # A session that stays connected keeps inserting, so each insert id that runs out is followed by a new one.
-            keeps_inserting = (
-                details is not None and reason.kind is Keeping.INSERT_ID and details.session_age >= LASTING
-            )
+            keeps_inserting = bool(details and details.insert_id_statements and details.session_age >= LASTING)
+            lasting = kept_seconds >= LASTING or (keeps_inserting and reason.until in _BY_INSERT_ID)
+            age = max(kept_seconds, details.session_age if details else 0)
             yield session._replace(
                 hostgroup=connection.hostgroup,
                 node=connection.node if connection.current else self._node_name(connection),
                 keep_reason=reason,
                 in_transaction=in_transaction if details else None,
                 transaction_age=details.transaction_age if details else None,
-                lasting=kept_seconds >= LASTING or keeps_inserting,
+                lasting=lasting,
+                staying=lasting and (age >= SLOW_REQUEST or not connection.flags & _BY_REQUESTS),
+                takes_locks=session.user in self.locking_users or any(c.flags & Flag.GET_LOCK for c in connections),
             )
 
     def _node_name(self, connection: BackendConnection) -> Address:

@@ -9,6 +9,9 @@ from proxydeck.model.text import plural, some
 
 # A session that has kept a connection for this many seconds is not just running one short request.
 LASTING = 1.0
+# A web request often takes a lock or counts found rows, and ProxySQL then pins its session until the request ends. So
+# such a pin counts as one that stays only after this many seconds.
+SLOW_REQUEST = 5.0
 
 
 class Keeping(str, Enum):
@@ -75,6 +78,10 @@ class Session(NamedTuple):
     transaction_age: float | None = None
     # Whether it is known to have kept the connection for LASTING seconds.
     lasting: bool = False
+    # Whether it is lasting, and also too old to be one slow request.
+    staying: bool = False
+    # Whether it has called GET_LOCK, or its user is known to.
+    takes_locks: bool = False
 
     @property
     def row(self) -> tuple[int, Address | None]:
@@ -103,12 +110,19 @@ class Session(NamedTuple):
 
     @property
     def may_keep_insert_id(self) -> bool:
-        return self.until in (Until.INSERT_ID_EXPIRES, Until.UNSURE)
+        # A connection that is kept after a warning is used again only if it also has an insert id.
+        warned = (self.kind, self.until) == (Keeping.WARNING, Until.NEXT_STATEMENT)
+        return warned or self.until in (Until.INSERT_ID_EXPIRES, Until.UNSURE)
 
     @property
     def outlasts_its_work(self) -> bool:
         """Whether it is sure to keep the connection when its statement or transaction has ended."""
         return self.pinned or self.until in (Until.INSERT_ID_EXPIRES, Until.NEXT_STATEMENT)
+
+    @property
+    def can_be_left(self) -> bool:
+        """Whether --leave-pinned applies to it. An advisory lock is per node, so two sessions could then hold one."""
+        return self.outlasts_its_work and not self.takes_locks
 
     @property
     def why(self) -> str:

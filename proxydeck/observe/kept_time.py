@@ -10,9 +10,10 @@ class KeptTime:
 
     def __init__(self) -> None:
         self._since: dict[object, float] = {}
+        self._listed_since: dict[int, float] = {}
 
     def stamp(self, table: Table, at: float) -> Table:
-        """The process list as read at `at`, with the column `held_ms`."""
+        """The process list as read at `at`, with the columns `held_ms` and `listed_ms`."""
         if "SessionID" not in table.columns:
             return table
         keys: dict[int, object] = {}
@@ -22,8 +23,9 @@ class KeptTime:
             if kept:
                 keys[session] = session, frozenset((each.hostgroup, each.flags & PINNING) for each in kept)
         self._since = {key: self._since.get(key, at) for key in keys.values()}
-        ids = (number(row[table.columns.index("SessionID")]) for row in table.rows)
-        kept_ms = (round(1000 * (at - self._since.get(keys.get(session), at))) for session in ids)
-        return Table(
-            (*table.columns, "held_ms"), tuple((*row, str(ms)) for row, ms in zip(table.rows, kept_ms, strict=True))
-        )
+        ids = [number(row[table.columns.index("SessionID")]) for row in table.rows]
+        self._listed_since = {session: self._listed_since.get(session, at) for session in ids}
+        starts = ((self._since.get(keys.get(session), at), self._listed_since[session]) for session in ids)
+        spans = ([str(round(1000 * (at - start))) for start in own] for own in starts)
+        rows = tuple((*row, *own) for row, own in zip(table.rows, spans, strict=True))
+        return Table((*table.columns, "held_ms", "listed_ms"), rows)

@@ -15,6 +15,7 @@ SESSION_LIMIT = 1000
 TOP_LIMIT = 200
 QUERY_LIMIT = 500
 _LATELY_SECONDS = 15
+_MOST_CALLS, _MOST_CUT = 1000, 20
 # The proxy's wall clock, in seconds since the epoch.
 NOW = "(julianday('now') - 2440587.5) * 86400.0"
 
@@ -128,8 +129,8 @@ def sessions(
     if node:
         where += f" AND ({matching({'srv_host': node.host, 'srv_port': node.port})} OR {_KEEPS_OTHERS})"
     if keeping:
-        # One session is always listed, so that there is a row for the two counts.
-        where += f" AND ({keeps} OR SessionID = (SELECT MIN(SessionID) FROM {catalog.SESSIONS}))"
+        # Each user's oldest session is always listed. It shows whether the user stays, and carries the counts.
+        where += f" AND ({keeps} OR SessionID IN (SELECT MIN(SessionID) FROM {catalog.SESSIONS} GROUP BY user))"
     source = f"FROM {catalog.SESSIONS} WHERE {where}"
     counts = f"(SELECT COUNT(*) {source}) AS total, (SELECT COUNT(*) FROM {catalog.SESSIONS}) AS connected"
     columns = f"{_SESSION_COLUMNS}, status_flags, {_details()} AS details, {counts}"
@@ -144,24 +145,32 @@ def _seen_statements() -> str:
 
     last_id = ("%last_insert_id%", "%@@%identity%")
     each = "GROUP BY username, digest"
-    longest = "ORDER BY length(CAST(digest_text AS BLOB)) DESC"
-    pinning = like("%@%", "SET %", *(f"%{word}%" for word in STATE_WORDS))
+    size = "length(CAST(digest_text AS BLOB))"
+    longest, latest = f"ORDER BY {size} DESC", "ORDER BY MAX(last_seen + 0) DESC"
+    pinning = like("%@%", "SET %", "%ROW_COUNT(%", "%FOUND_ROWS(%", *(f"%{word}%" for word in STATE_WORDS))
     habits = like("INSERT%", "REPLACE%", "LOAD%", "CALL%", "BEGIN%", "START%", "COMMIT%", "ROLLBACK%", "XA %")
+    changing = like("INSERT%", "REPLACE%", "LOAD%", "UPDATE%", "DELETE%", "CALL%")
+    cut = f"(SELECT MAX({size}) - 1 FROM {catalog.DIGESTS} WHERE {changing})"
     choices = (
         # The longest come first, so that the limit never hides a statement that has LAST_INSERT_ID() inside it.
         f"WHERE {like(*last_id)} {each} {longest} LIMIT {TOP_LIMIT}",
         f"WHERE {pinning} {each} ORDER BY 4 DESC LIMIT {TOP_LIMIT}",
         # One example of each verb for each user.
         f"WHERE {habits} GROUP BY username, upper(substr(digest_text, 1, 4))",
-        # The one most likely to have been cut short, and the one that shows how far back the digests go.
-        f"WHERE rowid = (SELECT rowid FROM {catalog.DIGESTS} {longest} LIMIT 1) {each}",
+        # One call of each procedure.
+        f"WHERE {like('CALL%', '%;%CALL %', '%/ CALL %')} "
+        f"GROUP BY username, substr(digest_text, 1, instr(digest_text || '(', '(')) {latest} LIMIT {_MOST_CALLS}",
+        # The writes that are most likely to have been cut short.
+        f"WHERE ({changing}) AND {size} >= {cut} {each} {latest} LIMIT {_MOST_CUT}",
+        # The one that shows how far back the digests go.
         f"WHERE rowid = (SELECT rowid FROM {catalog.DIGESTS} ORDER BY first_seen LIMIT 1) {each}",
     )
     # The digest that ProxySQL lists for a prepared statement is not the query's, so these are matched by their text.
     preparing = f"SELECT username FROM {catalog.PREPARED} WHERE {like(*last_id, column='query')}"
     columns = (
         "username, digest, digest_text, SUM(count_star) AS count_star, SUM(sum_time) AS sum_time, "
-        f"MIN(first_seen) AS first_seen, ({like(*last_id)}) AND username IN ({preparing}) AS prepared"
+        f"MIN(first_seen) AS first_seen, MAX(last_seen + 0) AS last_seen, "
+        f"group_concat(DISTINCT hostgroup) AS hostgroups, ({like(*last_id)}) AND username IN ({preparing}) AS prepared"
     )
     return " UNION ".join(f"SELECT * FROM (SELECT {columns} FROM {catalog.DIGESTS} {choice})" for choice in choices)
 

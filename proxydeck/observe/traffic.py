@@ -4,10 +4,12 @@ import asyncio
 from collections.abc import Collection
 from dataclasses import replace
 
-from proxydeck.model import catalog, insert_ids
+from proxydeck.model import catalog
 from proxydeck.model.address import Address
+from proxydeck.model.insert_ids import IdEvidence
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.sessions import LASTING
+from proxydeck.model.session_reasons import INSERTED_LATELY
+from proxydeck.model.sessions import LASTING, SLOW_REQUEST
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe import readings
 from proxydeck.observe.observer import Observer
@@ -17,17 +19,23 @@ from proxydeck.observe.stored_programs import programs_of
 async def read_traffic(observer: Observer, only: Collection[Address] | None = None) -> Snapshot:
     """The proxies with their sessions and statements, and the nodes' stored programs.
 
-    It reads twice if a session may be pinned only for one short request.
+    It reads again while it is not clear whether a session that would block a switch is only one request.
     """
     others, observer.wanted = observer.wanted, readings.TRAFFIC
     try:
         snapshot = await observer.read_proxies(whole=False, only=only)
         programs = await programs_of(observer.network, snapshot)
-        if any(map(_needs_second_look, snapshot.answering)):
+        ids_matter = IdEvidence(replace(snapshot, programs=programs)).objection is not None
+        look_again = ids_matter and any(map(_may_keep_ids_for_long, snapshot.answering))
+        undecided = _newly_pinned(snapshot)
+        for _ in range(round(SLOW_REQUEST / LASTING)):
+            if not (look_again or undecided):
+                break
             await asyncio.sleep(LASTING)
             # The changed `every` makes this a different reading, and a new reading is made at once.
             observer.wanted = (replace(readings.KEEPERS, every=0), readings.SEEN_STATEMENTS)
             snapshot = await observer.read_proxies(whole=False, only=only)
+            look_again, undecided = False, undecided & _newly_pinned(snapshot)
         return replace(snapshot, programs=programs)
     finally:
         observer.wanted = others
@@ -38,7 +46,13 @@ def lacks_traffic(snapshot: Snapshot) -> bool:
     return all(catalog.SESSIONS not in proxy.frame.tables for proxy in snapshot.answering)
 
 
-def _needs_second_look(proxy: Proxy) -> bool:
-    young = [session for session in proxy.keepers if not session.lasting]
-    needs_delay = any(session.may_keep_insert_id for session in young) and insert_ids.objection(proxy) is not None
-    return needs_delay or any(session.pinned for session in young)
+def _newly_pinned(snapshot: Snapshot) -> set[tuple[Address, int]]:
+    return {(proxy.address, s.id) for proxy in snapshot.answering for s in proxy.keepers if s.pinned and not s.staying}
+
+
+def _may_keep_ids_for_long(proxy: Proxy) -> bool:
+    """Whether it takes a second look to tell a pool that inserts from a series of short requests."""
+    reasons = proxy.session_reasons
+    unsure = {user for user, stays in reasons.connected_users.items() if not stays}
+    is_young = any(session.may_keep_insert_id and not session.lasting for session in proxy.keepers)
+    return is_young or not unsure.isdisjoint(reasons.inserting_users(proxy.now - INSERTED_LATELY))

@@ -164,7 +164,7 @@ UNSAFE = {
     "inside another statement": lambda desk: desk.sim.client().sql(EMBEDDED).close(),
     "@@identity": lambda desk: desk.sim.client().sql("UPDATE t SET n = @@identity").close(),
     "uses transactions": lambda desk: desk.sim.client().sql("SELECT LAST_INSERT_ID()", "BEGIN", "COMMIT").close(),
-    "procedure": lambda desk: desk.sim.client().sql("CALL add_lines()").close(),
+    "locks or other state": lambda desk: desk.sim.client().sql("SELECT GET_LOCK('a', 1)").close(),
     "cuts": lambda desk: desk.sim.client().sql(f"UPDATE t SET {'a = b, ' * 400} c = LAST_INSERT_ID()").close(),
     "mysql-query_digests is off": lambda desk: load(desk, query_digests="false"),
     "would stall": lambda desk: desk.sim.sql("INSERT INTO stats_memory_metrics VALUES ('query_digest_memory', 1e9)"),

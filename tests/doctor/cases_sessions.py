@@ -68,6 +68,27 @@ def forgotten_transaction(w, bad):
     w.sim.pin(w.db1, user="batch", age=90 if bad else 3, flags=0)
 
 
+@case("connection-state", "warning", "app runs `SELECT ROW_COUNT()`")
+def previous_statement(w, bad):
+    idle_after(w, "SELECT SQL_CALC_FOUND_ROWS 1", "SELECT ROW_COUNT()" if bad else "SELECT FOUND_ROWS()")
+
+
+@case("connection-state", "warning", "the procedure app.stage leaves a temporary table")
+def left_by_a_procedure(w, bad):
+    w.db1.programs.add("procedure", "stage", f"CREATE TEMPORARY TABLE t (n INT);{'DROP TEMPORARY TABLE t' * (not bad)}")
+    idle_after(w, "CALL stage()")
+
+
+@case("last-insert-id", "warning", "mysql-query_digests_max_digest_length cuts `UPDATE t")
+def long_write(w, bad):
+    idle_after(w, INSERT, f"{'UPDATE t SET' if bad else 'SELECT'} {'a = b, ' * 400} c = 1")
+
+
+@case("last-insert-id", "warning", "mysql-query_digests is off")
+def no_digests(w, bad):
+    w.variables(query_digests="false" if bad else "true")
+
+
 @case("last-insert-id", "warning", "inside another statement: `INSERT INTO lines VALUES (LAST_INSERT_ID())`")
 def embedded(w, bad):
     idle_after(w, INSERT, EMBEDDED if bad else "SELECT LAST_INSERT_ID()")
@@ -79,9 +100,16 @@ def embedded_with_the_delay_off(w, bad):
     idle_after(w, INSERT, EMBEDDED if bad else "SELECT LAST_INSERT_ID()")
 
 
-@case("last-insert-id", "info", "the procedure may read LAST_INSERT_ID()")
+@case("last-insert-id", "warning", "the procedure app.add_lines reads the last insert id of an earlier statement")
 def procedure(w, bad):
-    idle_after(w, INSERT, "CALL add_lines()" if bad else "DO 1")
+    w.db1.programs.add("procedure", "add_lines", EMBEDDED if bad else INSERT)
+    idle_after(w, INSERT, "CALL add_lines()")
+
+
+@case("last-insert-id", "info", "It needs `GRANT REFERENCES, SHOW VIEW, TRIGGER ON *.*`")
+def programs_out_of_sight(w, bad):
+    w.db1.programs.visible = not bad
+    idle_after(w, INSERT)
 
 
 @case("old-writer-in-use", "warning", "db2:3306 is not the writer any more, but 1 session can still write there")

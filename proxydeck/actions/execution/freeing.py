@@ -1,6 +1,7 @@
 """Freeing sessions that would otherwise keep their connections, and undoing that afterwards."""
 
 import time
+from dataclasses import replace
 
 from proxydeck.actions.execution import clients, temporary
 from proxydeck.actions.execution.halt import Halt
@@ -9,12 +10,14 @@ from proxydeck.actions.planning import session_guards, session_rows
 from proxydeck.actions.planning.session_rows import Found
 from proxydeck.actions.planning.steps.sessions import FreeSessions, RestoreDelays, RestoreRest
 from proxydeck.connect.link import Link
-from proxydeck.model import insert_ids
 from proxydeck.model.address import Address
+from proxydeck.model.insert_ids import IdEvidence
+from proxydeck.model.proxy import Proxy
 from proxydeck.model.session_reasons import EXPIRY_LAG
-from proxydeck.model.sessions import LASTING, Session, Until, count
+from proxydeck.model.sessions import LASTING, SLOW_REQUEST, Session, Until, count
 from proxydeck.model.text import plural
 from proxydeck.observe import readings
+from proxydeck.observe.stored_programs import programs_of
 from proxydeck.observe.tables import TableStore
 
 _POLL = 0.2
@@ -26,7 +29,8 @@ async def free_sessions(step: FreeSessions, run: Run) -> None:
         return
     await temporary.make(run, step.details)
     found = session_rows.only(await _watch(step, run), lambda _, session: session.lasting)
-    for guard, sessions in session_guards.objections(run.snapshot, found, step.switch, run.options, bool(step.delays)):
+    objection = IdEvidence(run.snapshot).objection
+    for guard, sessions in session_guards.objections(run.snapshot, found, step.switch, run.options, objection):
         if not run.options.waives(guard.name):
             raise Halt.refusal(guard, sessions)
     if can_free(step, run, found):
@@ -41,13 +45,14 @@ def can_free(step: FreeSessions, run: Run, found: Found) -> bool:
 
 async def _watch(step: FreeSessions, run: Run) -> Found:
     """Find the sessions and watch them for a moment, because one that is pinned for a short request is soon free."""
-    found, end = await clients.find(run, step.rows), time.monotonic() + 2 * LASTING
+    found, began = await clients.find(run, step.rows), time.monotonic()
     first = {(proxy, session.id) for proxy, sessions in found.items() for session in sessions}
 
     def undecided(proxy: Address, session: Session) -> bool:
-        return (proxy, session.id) in first and not session.lasting and session.until not in _PASSING
+        in_time = time.monotonic() - began < LASTING + (SLOW_REQUEST if session.pinned else LASTING)
+        return in_time and (proxy, session.id) in first and not session.staying and session.until not in _PASSING
 
-    while session_rows.flat(session_rows.only(found, undecided)) and time.monotonic() < end:
+    while session_rows.flat(session_rows.only(found, undecided)):
         await run.sleep(max(_POLL, run.listing_interval))
         found = await clients.find(run, step.rows)
     return found
@@ -55,10 +60,7 @@ async def _watch(step: FreeSessions, run: Run) -> Found:
 
 async def _turn_delays_off(step: FreeSessions, run: Run, found: Found) -> None:
     if not run.options.waives("last-insert-id"):
-        for objection in filter(None, (await run.all(lambda *where: _fresh_objection(run, *where))).values()):
-            raise Halt.refusal(
-                session_guards.last_insert_id(objection, session_rows.flat(found)), session_rows.flat(found)
-            )
+        await _check_evidence(step, run, found)
     await temporary.make(run, step.rules)
     await temporary.make(run, step.delays)
     longest = max(proxy.session_reasons.insert_timeout for proxy in run.snapshot.answering) + EXPIRY_LAG
@@ -89,15 +91,30 @@ def _is_delayed(run: Run, session: Session) -> bool:
     return session.may_keep_insert_id or multiplexing
 
 
-async def _fresh_objection(run: Run, address: Address, link: Link) -> str | None:
-    """Read the digests again, and say why the delay must stay on, if it must.
+async def _check_evidence(step: FreeSessions, run: Run, found: Found) -> None:
+    """Read the digests and the stored programs again, and refuse unless the planned rules still protect every id.
 
-    The plan may be minutes old. A statement that first appears after this reading is stopped by the protecting rules.
+    The plan may be minutes old. A statement that first appears after this reading is stopped by those rules.
     """
-    store = TableStore(link)
-    await store.read(readings.SEEN_STATEMENTS)
-    planned = run.planned(address)
-    return next(iter(store.unavailable.values()), None) or insert_ids.objection(planned.with_tables(store.tables))
+
+    async def read(address: Address, link: Link) -> Proxy:
+        store, planned = TableStore(link), run.planned(address)
+        await store.read(readings.SEEN_STATEMENTS)
+        tables = {name: table for name, table in planned.frame.tables.items() if name not in store.unavailable}
+        return replace(
+            planned, frame=replace(planned.frame, tables=tables | store.tables, unavailable=store.unavailable)
+        )
+
+    snapshot = run.snapshot.with_proxies((await run.all(read)).values())
+    evidence = IdEvidence(replace(snapshot, programs=await programs_of(run.network, snapshot)))
+    if evidence.objection:
+        delayed = session_rows.only(found, lambda _, session: _is_delayed(run, session))
+        can_leave = delayed == session_rows.only(delayed, step.switch.can_leave)
+        sessions = session_rows.flat(delayed)
+        users = {session.user for session in sessions}
+        raise Halt.refusal(session_guards.last_insert_id(evidence.objection, users, can_leave), sessions)
+    if evidence.rules != IdEvidence(run.snapshot).rules:
+        raise Halt.stale_plan("the application has begun to read its insert ids in another way.")
 
 
 async def restore_delays(step: RestoreDelays, run: Run) -> None:

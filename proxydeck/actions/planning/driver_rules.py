@@ -3,8 +3,14 @@
 None has a destination, a flag or apply=1, so every query goes on to the same rules and hostgroup as before.
 """
 
+from collections.abc import Iterator
+
+from proxydeck.actions.planning.plan import Guard
+from proxydeck.model.connection_state import relying_on_connection
 from proxydeck.model.digests import Effect, SeenStatement
 from proxydeck.model.frame import Record
+from proxydeck.model.insert_ids import IdEvidence
+from proxydeck.model.snapshot import Snapshot
 
 # A SELECT in which every @ belongs to an @@. Digests keep their comments only if ProxySQL is set to.
 READS_SYSTEM_VARIABLES = r"^\s*(/\*[^@]*\*/)?[\s(]*SELECT[^@]*(@@[^@]+)+$"
@@ -24,6 +30,26 @@ WHAT_CHANGES = (
 # These variables only ask a server to report changes to the driver, and ProxySQL does not forward such reports.
 _REPORTING = {f"session_track_{name}" for name in ("system_variables", "state_change", "transaction_info")}
 _VALUE = r"(?:CONCAT\s*\([^()]*\)|\x27[^\x27]*\x27|[\w.@]+)"
+
+
+def objections(snapshot: Snapshot) -> Iterator[Guard]:
+    """Refuse to free the sessions of a user whose statements are right only because a driver pins them."""
+    if reason := next(_reliance_on_pins(snapshot), None):
+        yield Guard("connection-state", f"Sessions that share their connections could get wrong results. {reason}")
+
+
+def _reliance_on_pins(snapshot: Snapshot) -> Iterator[str]:
+    evidence = IdEvidence(snapshot)
+    for proxy in snapshot.answering:
+        users = {seen.user for seen, effect in proxy.session_reasons.effects.items() if rules_for(seen, effect)}
+        own = [seen for seen in proxy.seen_statements if seen.user in users]
+        yield from relying_on_connection(snapshot, proxy, users)
+        if any(seen.is_insert for seen in own):
+            yield from (use.text for use in evidence.uses(proxy))
+        if call := next((seen for seen in own if seen.text.upper().startswith("CALL")), None):
+            problems = (node.problem for node in (snapshot.programs or {}).values() if node.answered)
+            if unseen := next(filter(None, problems), None) if snapshot.nodes else "There is no node login.":
+                yield f"{call.user} runs {call.short}, and nothing shows what that leaves on the connection. {unseen}"
 
 
 def is_general(rule: Record) -> bool:

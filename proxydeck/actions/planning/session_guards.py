@@ -1,14 +1,16 @@
 """The guards that refuse a switch which sessions are sure to block. Each names the choices, with their cost."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from proxydeck.actions.planning.move import RowKey
 from proxydeck.actions.planning.plan import Guard, Options
-from proxydeck.model import insert_ids
 from proxydeck.model.address import Address
-from proxydeck.model.sessions import BY_DRIVER, Keeping, Session, Until, summary, whose
+from proxydeck.model.insert_ids import Objection
+from proxydeck.model.session_reasons import INSERTED_LATELY
+from proxydeck.model.sessions import BY_DRIVER, Keeping, Session, Until, summary
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.text import some
 
 NAMES = ("pinned-sessions", "multiplexing-off", "last-insert-id")
 _PREPARE = "`proxydeck doctor` shows how to stop drivers from pinning. That helps once the pools have reconnected."
@@ -21,9 +23,12 @@ _SHARE = (
 )
 _RISK = (
     "--override last-insert-id goes ahead. For about 20 s, statements with LAST_INSERT_ID() inside them fail, and in "
-    "autocommit the INSERT before them stays committed. A use inside a trigger or a procedure can get a wrong id."
+    "autocommit the INSERT before them stays committed. A use inside a trigger or a routine can get a wrong id."
 )
-_FORGET = "If that statement is no longer in use, reset the query digests, let traffic fill them again, and repeat."
+_LOCKS = (
+    " --leave-pinned cannot keep sessions that use GET_LOCK: a lock is per node, so another session would get the "
+    "same lock on the new writer."
+)
 
 
 class SwitchRows(NamedTuple):
@@ -40,7 +45,7 @@ class SwitchRows(NamedTuple):
         """Whether the switch goes ahead without waiting for the session."""
         # Such a session has no flag, no transaction and no insert id. Only then does ProxySQL retry.
         stateless = (session.kind, session.until) == (Keeping.UNKNOWN, Until.NEXT_STATEMENT)
-        left = options.leave_pinned and session.outlasts_its_work and self.can_leave(proxy, session)
+        left = options.leave_pinned and session.can_be_left and self.can_leave(proxy, session)
         return session.moves_by_itself or left or (stateless and session.row in self.retried.get(proxy, ()))
 
     def awaits(self, proxy: Address, session: Session) -> bool:
@@ -48,59 +53,71 @@ class SwitchRows(NamedTuple):
 
     def can_leave(self, proxy: Address, session: Session) -> bool:
         """Whether the session can be left on its row. ProxySQL cuts the connections of a row that is removed."""
-        return session.row in self.staying.get(proxy, ())
+        return session.row in self.staying.get(proxy, ()) and not session.takes_locks
 
 
 def objections(
     snapshot: Snapshot,
-    lasting: Mapping[Address, Sequence[Session]],
+    found: Mapping[Address, Sequence[Session]],
     rows: SwitchRows,
     options: Options,
-    delay_off: bool,
+    objection: Objection | None,
 ) -> Iterator[tuple[Guard, tuple[Session, ...]]]:
     """Yield each guard that objects, with the sessions that it is about.
 
-    `delay_off` says whether the plan may turn the auto-increment delay off.
+    `objection` says why the auto-increment delay must stay on, if it must.
     """
     if options.kill_after is not None:
         return
     blocking = [
         (session, rows.can_leave(proxy, session))
-        for proxy, sessions in lasting.items()
+        for proxy, sessions in found.items()
         for session in sessions
-        if rows.awaits(proxy, session) and not (options.leave_pinned and rows.can_leave(proxy, session))
+        if session.staying
+        and rows.awaits(proxy, session)
+        and not (options.leave_pinned and rows.can_leave(proxy, session))
     ]
 
-    def blocking_until(*ends: Until) -> tuple[tuple[Session, ...], bool]:
-        own = [(session, can_leave) for session, can_leave in blocking if session.until in ends]
+    def blocking_if(test: Callable[[Session], bool]) -> tuple[tuple[Session, ...], bool]:
+        own = [(session, can_leave) for session, can_leave in blocking if test(session)]
         return tuple(session for session, _ in own), all(can_leave for _, can_leave in own)
 
-    pinned, can_leave = blocking_until(Until.DISCONNECT)
+    pinned, can_leave = blocking_if(lambda session: session.until is Until.DISCONNECT)
     if pinned:
         yield _pinned(pinned, can_leave), pinned
-    unshared, can_leave = blocking_until(Until.MULTIPLEXING)
+    unshared, can_leave = blocking_if(lambda session: session.until is Until.MULTIPLEXING)
     if unshared:
         yield _multiplexing_off(unshared, can_leave), unshared
-    delayed, can_leave = blocking_until(Until.INSERT_ID_EXPIRES, Until.UNSURE)
+    if objection is None:
+        return
+    delayed, can_leave = blocking_if(lambda session: session.may_keep_insert_id)
     delayed += unshared if options.waives("multiplexing-off") else ()
-    objection = insert_id_objection(snapshot)
-    if delayed and objection and (options.waives("last-insert-id") or not delay_off):
-        yield last_insert_id(objection, delayed, can_leave), delayed
+    pools = [(user, free) for user, free in _inserting_pools(snapshot, rows) if not (options.leave_pinned and free)]
+    if delayed or pools:
+        users = {session.user for session in delayed} | {user for user, _ in pools}
+        yield last_insert_id(objection, users, can_leave and all(free for _, free in pools)), delayed
 
 
-def insert_id_objection(snapshot: Snapshot) -> str | None:
-    """Why the auto-increment delay must stay on, or None if it may be turned off.
+def _inserting_pools(snapshot: Snapshot, rows: SwitchRows) -> Iterator[tuple[str, bool]]:
+    """The users that stay connected and insert on an awaited row, and whether their sessions could be left there.
 
-    It is turned off on all proxies or on none, so that a ProxySQL Cluster has nothing to sync.
+    They count whether or not one of their sessions keeps an id just now, so that a dry run predicts the real one.
     """
-    return next(filter(None, map(insert_ids.objection, snapshot.answering)), None)
+    for proxy in snapshot.answering:
+        reasons = proxy.session_reasons
+        for row in (row for row in proxy.servers() if row.serving and row.key in rows.awaited.get(proxy.address, ())):
+            stays = row.key in rows.staying.get(proxy.address, ())
+            for user in reasons.inserting_users(proxy.now - INSERTED_LATELY, row.hostgroup):
+                if reasons.connected_users.get(user):
+                    yield user, stays and user not in reasons.locking_users
 
 
 def _pinned(sessions: Sequence[Session], can_leave: bool) -> Guard:
     by_driver = any(session.kind in BY_DRIVER for session in sessions)
     cut = "" if can_leave else " --leave-pinned cannot keep them, as this removes the row that they use."
+    why_not = _LOCKS if any(session.takes_locks for session in sessions) else cut
     choices = (*[_PREPARE] * by_driver, *[_LEAVE] * can_leave, _KILL, _WAIT)
-    return Guard("pinned-sessions", f"These sessions cannot be moved: {summary(sessions)}.{cut}", choices)
+    return Guard("pinned-sessions", f"These sessions cannot be moved: {summary(sessions)}.{why_not}", choices)
 
 
 def _multiplexing_off(sessions: Sequence[Session], can_leave: bool) -> Guard:
@@ -108,6 +125,8 @@ def _multiplexing_off(sessions: Sequence[Session], can_leave: bool) -> Guard:
     return Guard("multiplexing-off", message, (_SHARE, *[_LEAVE] * can_leave, _KILL))
 
 
-def last_insert_id(objection: str, sessions: Sequence[Session], can_leave: bool = True) -> Guard:
-    message = f"To move {whose(sessions)}, the auto-increment delay must be off, and wrong ids could then be stored."
-    return Guard("last-insert-id", f"{message} {objection}", (_RISK, *[_LEAVE] * can_leave, _KILL, _FORGET))
+def last_insert_id(objection: Objection, users: Collection[str], can_leave: bool) -> Guard:
+    who = f"the sessions of {some(sorted(users), 3)}"
+    message = f"To move {who}, the auto-increment delay must be off, and wrong ids could then be stored."
+    choices = (objection.remedy, _RISK, *[_LEAVE] * can_leave, _KILL)
+    return Guard("last-insert-id", f"{message} {objection.text}", choices)

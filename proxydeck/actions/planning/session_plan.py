@@ -7,13 +7,15 @@ from functools import cached_property
 from proxydeck.actions.planning import guards, session_guards, session_rows, temporary_settings
 from proxydeck.actions.planning.edits import Edit
 from proxydeck.actions.planning.plan import Context, Guard
+from proxydeck.actions.planning.protecting_rules import protecting_rules
 from proxydeck.actions.planning.session_guards import SwitchRows
 from proxydeck.actions.planning.session_rows import Found, Rows
 from proxydeck.actions.planning.steps.sessions import FreeSessions
 from proxydeck.model.connections import DETAILS_VARIABLE
+from proxydeck.model.insert_ids import IdEvidence
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.session_reasons import CONNECTION_DELAY, EXPIRY_LAG, INSERT_DELAY, INSERT_TIMEOUT, MULTIPLEXING
-from proxydeck.model.sessions import LASTING, Session, Until, whose
+from proxydeck.model.sessions import LASTING, Keeping, Session, Until, whose
 from proxydeck.model.text import age, listing, number
 
 # ProxySQL builds the details of every session for each reading of the process list, and stops its threads one at a time
@@ -34,6 +36,7 @@ class SessionPlan:
     def __post_init__(self) -> None:
         self._proxies = self.context.snapshot.answering
         self._options = self.context.options
+        self._evidence = IdEvidence(self.context.snapshot)
 
     @cached_property
     def _found(self) -> Found:
@@ -55,6 +58,11 @@ class SessionPlan:
             return False
         return session_rows.in_use({proxy.address: proxy.pool}, self.rows, but=self._found) > 0
 
+    def _takes_inserts(self, proxy: Proxy) -> bool:
+        """Whether a session on those rows may keep an insert id when the action runs, even if none does now."""
+        rows = (row for row in proxy.servers() if row.serving and row.key in self.rows.get(proxy.address, ()))
+        return any(proxy.session_reasons.inserting_users(0, row.hostgroup) for row in rows)
+
     @cached_property
     def _details(self) -> list[Edit]:
         unclear = (
@@ -62,7 +70,7 @@ class SessionPlan:
             for p in self._proxies
             if self._has_unlisted(p) or (self._found[p.address] and not p.session_reasons.has_details)
         )
-        if not any(unclear) or any(
+        if not (self._delays or any(unclear)) or any(
             proxy.session_reasons.connected > MOST_SESSIONS_FOR_DETAILS for proxy in self._proxies
         ):
             return []
@@ -78,9 +86,10 @@ class SessionPlan:
         sessions = session_rows.flat(self._found)
         shares = self._options.waives("multiplexing-off") and any(s.until is Until.MULTIPLEXING for s in sessions)
         hidden = any(self._has_unlisted(proxy) and proxy.session_reasons.may_keep_insert_ids for proxy in self._proxies)
-        if not (shares or hidden or any(session.may_keep_insert_id for session in sessions)):
+        expected = any(map(self._takes_inserts, self._proxies))
+        if not (shares or hidden or expected or any(session.may_keep_insert_id for session in sessions)):
             return []
-        if session_guards.insert_id_objection(self.context.snapshot) and not self._options.waives("last-insert-id"):
+        if self._evidence.objection and not self._options.waives("last-insert-id"):
             return []
         return [edit for proxy in self._proxies for edit in _without_delays(proxy, shares)]
 
@@ -89,14 +98,12 @@ class SessionPlan:
         """The step that frees the sessions, or None if no session is on those rows."""
         if not (self._details or self._delays or session_rows.flat(self._found)):
             return None
-        rules = temporary_settings.protecting_rules(self._proxies, self._delays) if self._delays else []
+        rules = protecting_rules(self._evidence, self._delays) if self._delays else []
         return FreeSessions(self.rows, self.switch, tuple(self._details), tuple(rules), tuple(self._delays))
 
     def guards(self) -> Iterator[Guard]:
-        lasting = session_rows.only(self._found, lambda _, session: session.lasting)
-        found = session_guards.objections(
-            self.context.snapshot, lasting, self.switch, self._options, bool(self._delays)
-        )
+        snapshot, objection = self.context.snapshot, self._evidence.objection
+        found = session_guards.objections(snapshot, self._found, self.switch, self._options, objection)
         yield from (guard for guard, _ in found)
         for proxy in self._proxies if self._details or self._delays else ():
             yield from guards.unloaded_passwords(proxy)
@@ -106,9 +113,12 @@ class SessionPlan:
             yield from self._delay_notes()
         if self._details:
             yield f"{DETAILS_VARIABLE} is on while the action runs, to show why each session keeps its connection."
-        lasting = session_rows.only(self._found, lambda _, session: session.lasting and session.outlasts_its_work)
+        lasting = session_rows.only(self._found, lambda _, session: session.staying and session.outlasts_its_work)
         freed = (Until.INSERT_ID_EXPIRES,) if self._delays else ()
         stuck = session_rows.only(lasting, lambda _, session: session.until not in freed)
+        warned = [s for s in session_rows.flat(stuck) if s.kind is Keeping.WARNING]
+        if warned and self._delays and not self._options.leave_pinned and self._options.kill_after is None:
+            yield f"After an INSERT and a warning, {whose(warned)} can be moved only when they run more statements."
         if self._options.leave_pinned:
             left = session_rows.flat(session_rows.only(stuck, self.switch.can_leave))
             who = whose(left) if left else "Any pinned sessions"
@@ -127,11 +137,12 @@ class SessionPlan:
             f"to {timeout + EXPIRY_LAG:.0f} s for them with traffic running. The values go back after the switch."
         )
         spans = [p.now - min(s.first_seen for s in p.seen_statements) for p in self._proxies if p.seen_statements]
-        clean = spans and not session_guards.insert_id_objection(self.context.snapshot)
-        seen = f" The digests, which go back {age(min(spans))}, show none." if clean else ""
+        seen = ""
+        if spans and not self._evidence.objection:
+            seen = f" The digests, which go back {age(min(spans))}, and the nodes' stored programs show none."
         yield (
-            f"Until then and for {timeout:g} s more, two rules make any statement with LAST_INSERT_ID() inside it "
-            f"fail, so that it cannot store a wrong id.{seen} Uses inside triggers and stored functions cannot be seen."
+            f"Until then and for {timeout:g} s more, query rules make any statement fail that could get a wrong "
+            f"LAST_INSERT_ID().{seen}"
         )
 
 

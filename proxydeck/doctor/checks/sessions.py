@@ -16,14 +16,15 @@ from proxydeck.doctor.registry import (
     cluster_check,
     proxy_check,
 )
-from proxydeck.model import catalog, insert_ids
+from proxydeck.model import catalog
+from proxydeck.model.connection_state import relying_on_connection
 from proxydeck.model.connections import DETAILS_VARIABLE
 from proxydeck.model.digests import Effect
-from proxydeck.model.session_reasons import INSERT_DELAY, MORE_DETAILS
+from proxydeck.model.insert_ids import IdEvidence
+from proxydeck.model.session_reasons import INSERT_DELAY, MORE_DETAILS, MULTIPLEXING
 from proxydeck.model.sessions import BY_DRIVER, Keeping, KeepReason, Session, Until, by_reason, count, summary, whose
 from proxydeck.model.text import age, listing, number, plural
 
-_OTHERWISE = "Until then a switch needs --leave-pinned or --kill-after."
 _FIXES = {
     Keeping.UNPARSED_SET: "Make that setting in the nodes' own configuration, and not in the client.",
     Keeping.FAST_FORWARD: "Set fast_forward=0 for that user, and have its clients reconnect.",
@@ -44,7 +45,7 @@ _WHAT_IT_DOES = {
 )
 def pinned_sessions(scope: ClusterScope) -> Iterator[Evidence]:
     in_use = {row.key for member in scope.members for row in member.rows if row.online}
-    pinned = [s for s in scope.proxy.keepers if s.pinned and s.lasting and s.row in in_use]
+    pinned = [s for s in scope.proxy.keepers if s.pinned and s.staying and s.row in in_use]
     for reason, sessions in by_reason(pinned).items():
         nodes = listing(sorted({session.node for session in sessions if session.node}))
         through = f", through {reason.statement}" if reason.statement else ""
@@ -76,6 +77,8 @@ def _unlisted(scope: ClusterScope) -> Iterator[Evidence]:
 
 
 def _fix(scope: ClusterScope, reason: KeepReason, sessions: Sequence[Session]) -> str:
+    options = "--kill-after" if any(session.takes_locks for session in sessions) else "--leave-pinned or --kill-after"
+    otherwise = f"Until then a switch needs {options}."
     pins = [pin for pin in needless_pins(scope.proxy) if pin.statement.short in reason.statement]
     if pins and reason.kind is not Keeping.UNKNOWN and (rule := pins[0].covered_by):
         older = plural(count(sessions), "older session")
@@ -84,10 +87,10 @@ def _fix(scope: ClusterScope, reason: KeepReason, sessions: Sequence[Session]) -
             "wait for the pools to replace them, or restart them."
         )
     if any(not pin.covered_by for pin in pins):
-        return f"`proxydeck doctor --fix driver-pins` keeps new sessions free. {_OTHERWISE}"
+        return f"`proxydeck doctor --fix driver-pins` keeps new sessions free. {otherwise}"
     if reason.until is Until.MULTIPLEXING:
         return f"{_FIXES[reason.kind]} A switch can do so for its own duration, with --override multiplexing-off."
-    return f"{_FIXES.get(reason.kind, 'Have those clients reconnect, and look again.')} {_OTHERWISE}"
+    return f"{_FIXES.get(reason.kind, 'Have those clients reconnect, and look again.')} {otherwise}"
 
 
 @cluster_check(
@@ -134,6 +137,24 @@ def driver_pins(scope: ProxyScope) -> Iterator[Evidence]:
 
 
 @proxy_check(
+    "connection-state",
+    Severity.WARNING,
+    "Outside a transaction the next statement can run on another connection, and get a wrong result with no error.",
+    catalog.SEEN_STATEMENTS,
+    *ROUTES,
+    VARIABLES,
+)
+def connection_state(scope: ProxyScope) -> Iterator[Evidence]:
+    proxy = scope.proxy
+    if proxy.variables().get(MULTIPLEXING) == "false":
+        return
+    pinned = {pin.statement.user for pin in needless_pins(proxy) if not pin.covered_by}
+    sharing = {seen.user for seen in proxy.seen_statements} - pinned
+    for sentence in dict.fromkeys(relying_on_connection(scope.snapshot, proxy, sharing)):
+        yield Evidence(sentence, "Run it in one transaction with the statements that belong to it.")
+
+
+@proxy_check(
     "last-insert-id",
     Severity.WARNING,
     "A switch is refused if sessions keep an insert id and it is unsafe to turn the auto-increment delay off.",
@@ -143,19 +164,19 @@ def driver_pins(scope: ProxyScope) -> Iterator[Evidence]:
 )
 def last_insert_id(scope: ProxyScope) -> Iterator[Evidence]:
     proxy = scope.proxy
-    danger = insert_ids.danger(proxy)
-    fix = "Have the application take the id from its driver, which reads it from the answer to the INSERT."
-    if danger and not proxy.session_reasons.insert_delay and not temporary_settings.left_on(proxy):
-        message = f"{danger} {INSERT_DELAY} is 0, so outside a transaction it gets another session's id."
-        yield Evidence(message, f"Set {INSERT_DELAY} to 5. {fix}", severity=Severity.CRITICAL)
-    elif not (any(each.definition.has_writer for each in scope.clusters) and proxy.session_reasons.may_keep_insert_ids):
-        return
-    elif danger:
-        yield Evidence(danger, fix)
-    elif (proxy.seen_statements or proxy.variables().get("mysql-query_digests") == "false") and (
-        doubt := insert_ids.doubt(proxy)
-    ):
-        yield Evidence(doubt, "Check the application, then give --override last-insert-id.", severity=Severity.INFO)
+    objections = IdEvidence(scope.snapshot).objections_on(proxy)
+    use = next((each for each in objections if each.is_use), None)
+    if use and not proxy.session_reasons.insert_delay and not temporary_settings.left_on(proxy):
+        message = f"{use.text} {INSERT_DELAY} is 0, so outside a transaction it gets another session's id."
+        yield Evidence(message, f"Set {INSERT_DELAY} to 5. {use.remedy}", severity=Severity.CRITICAL)
+    elif any(each.definition.has_writer for each in scope.clusters) and proxy.session_reasons.may_keep_insert_ids:
+        yield from [Evidence(use.text, use.remedy)] if use else []
+        for doubt in dict.fromkeys(each for each in objections if not each.is_use):
+            if doubt.setting:
+                name, value = doubt.setting
+                yield Evidence(doubt.text, "", repair=f"sets {name} to {value}", value=f"{name}={value}")
+            elif proxy.seen_statements:
+                yield Evidence(doubt.text, doubt.remedy, severity=Severity.INFO)
 
 
 @cluster_check(
