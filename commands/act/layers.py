@@ -8,9 +8,8 @@ from proxydeck.commands.support.acting import ActionOptions
 from proxydeck.model.catalog import MODULES
 
 _NAMES = [*MODULES, "all"]
-ModuleArgument = Annotated[
-    str, typer.Argument(metavar="MODULE", help=f"One of: {', '.join(_NAMES)}.", autocompletion=lambda: _NAMES)
-]
+_HELP = f"One of: {', '.join(_NAMES)}; or another that the proxy has, such as firewall or pgsql-servers."
+ModuleArgument = Annotated[str, typer.Argument(metavar="MODULE", help=_HELP, autocompletion=lambda: _NAMES)]
 MoreModules = Annotated[
     list[str] | None,
     typer.Argument(metavar="[MODULE]...", help="More modules, for the same plan.", autocompletion=lambda: _NAMES),
@@ -26,7 +25,7 @@ def load(
     """Copy modules from memory to runtime, showing what will change."""
     from proxydeck.actions.verbs.load import Load
 
-    action.run(Load(_names(module, more), from_disk))
+    action.run(Load((module, *(more or ())), from_disk))
 
 
 def save(
@@ -38,11 +37,4 @@ def save(
     """Copy modules from memory to disk, showing what will be overwritten."""
     from proxydeck.actions.verbs.save import Save
 
-    action.run(Save(_names(module, more), from_runtime))
-
-
-def _names(first: str, more: list[str] | None) -> tuple[str, ...]:
-    """The modules' names. A wrong one is reported before any connection is made."""
-    from proxydeck.actions.planning.layer_copy import find_modules
-
-    return tuple(module.name for module in find_modules([first, *(more or ())]))
+    action.run(Save((module, *(more or ())), from_runtime))

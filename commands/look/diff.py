@@ -34,7 +34,7 @@ def diff(
         str | None,
         typer.Argument(
             metavar="[MODULE]",
-            help=f"One of: {listing(catalog.MODULES)}. Default: all.",
+            help=f"One of: {listing(catalog.MODULES)}; or another that the proxy has. Default: all.",
             autocompletion=lambda: list(catalog.MODULES),
         ),
     ] = None,
@@ -42,15 +42,17 @@ def diff(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Show what is not loaded, what is unsaved, and where proxies differ, except what ProxySQL changes by itself."""
-    from proxydeck.actions.planning.layer_copy import find_module
+    from proxydeck.actions.planning.layer_copy import ALL, find_modules, restart_notes
 
-    modules = list(catalog.MODULES.values()) if module is None else [find_module(module)]
     snapshot = source.read(resolve, recording)
+    modules = find_modules(snapshot.answering, ALL if module is None else module)
     records = [record for proxy in snapshot.answering for each in modules for record in _records(proxy, each)]
     not_loaded, unsaved = (
         list(dict.fromkeys(record["module"] for record in records if record[state]))
         for state in ("not_loaded", "unsaved")
     )
+    for gap in filter(None, map(layers.not_covered, snapshot.answering)):
+        note(f"warning: {gap}")
     between = [
         {"module": each.name, **line._asdict()} for each in modules for line in disagreements(snapshot.answering, each)
     ]
@@ -70,6 +72,8 @@ def diff(
     for verb, names, effect in (("load", not_loaded, "memory to runtime"), ("save", unsaved, "memory to disk")):
         if names and form is Format.TABLE:
             note(f"`proxydeck {verb} MODULE` copies {effect}: {listing(names)}.")
+    for advice in dict.fromkeys(restart_notes(snapshot.answering, modules) if form is Format.TABLE else ()):
+        note(advice)
     if between and form is Format.TABLE:
         note("`proxydeck export FILE` on the proxy that is right, then `proxydeck apply FILE`, makes them alike.")
     if exit_code and (records or between):

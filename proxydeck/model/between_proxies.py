@@ -9,7 +9,7 @@ from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.config import ONLINE, SHUNNED
 from proxydeck.model.frame import Record
 from proxydeck.model.host_variables import is_host_variable
-from proxydeck.model.normalise import PrimaryKey, keyed
+from proxydeck.model.normalise import PrimaryKey
 from proxydeck.model.proxy import Proxy
 
 _SERVERS = "mysql_servers"
@@ -28,8 +28,9 @@ class Disagreement(NamedTuple):
 
 def disagreements(proxies: Sequence[Proxy], module: Module) -> list[Disagreement]:
     found: dict[object, Disagreement] = {}
-    for table in module.tables:
-        having = [proxy for proxy in proxies if not proxy.why_not(table, Layer.RUNTIME)]
+    for table in () if module.is_local else dict.fromkeys(name for p in proxies for name in p.tables_of(module)):
+        having = [proxy for proxy in proxies if table in proxy.tables_of(module)]
+        having = [proxy for proxy in having if not proxy.why_not(table, Layer.RUNTIME)]
         rows = {proxy.address: _running(proxy, table, module) for proxy in having}
         for key in dict.fromkeys(key for own in rows.values() for key in own):
             present = {proxy: own[key] for proxy, own in rows.items() if key in own}
@@ -48,10 +49,10 @@ def _existence(
     def state(proxy: Proxy) -> str:
         if proxy.address in present:
             return layers.PRESENT
-        own = (row for row in proxy.records(table) if row.get(catalog.KEYS[table][0]) == key[0])
+        own = (row for row in proxy.records(table) if row.get(proxy.key_of(table)[0]) == key[0])
         return layers.INACTIVE if any(row.get("active") == "0" for row in own) else layers.ABSENT
 
-    name = layers.row_name(table, next(iter(present.values())))
+    name = layers.row_name(proxies[0], table, next(iter(present.values())))
     return Disagreement(table, name, None, {proxy.address: state(proxy) for proxy in proxies})
 
 
@@ -68,15 +69,16 @@ def _differing_columns(
         return layers.shown(written or present[proxy.address].get(column))
 
     for column, cell in first.items():
-        if any(other.get(column, cell) != cell for other in others):
+        # A column that only runtime has says what a monitor has seen.
+        if column in proxies[0].table(table).columns and any(other.get(column, cell) != cell for other in others):
             values = {proxy.address: value(proxy, column) for proxy in proxies}
-            yield Disagreement(table, layers.row_name(table, first), layers.label(column), values)
+            yield Disagreement(table, layers.row_name(proxies[0], table, first), layers.label(column), values)
 
 
 def _running(proxy: Proxy, table: str, module: Module) -> Mapping[PrimaryKey, Record]:
     if table == _SERVERS:
         return _servers(proxy)
-    rows = keyed(table, proxy.table(table, Layer.RUNTIME), module.prefix, True)
+    rows = proxy.rows_by_key(table, Layer.RUNTIME, module.prefix, as_loaded=True)
     return {key: row for key, row in rows.items() if not (module.prefix and is_host_variable(key[0] or ""))}
 
 

@@ -1,7 +1,9 @@
 """ProxySQL's configuration modules, their layers, and the names of the tables that frames hold."""
 
+import re
 from dataclasses import dataclass
 from enum import Enum
+from functools import cache
 
 
 class Layer(Enum):
@@ -26,11 +28,16 @@ class Module:
 
     name: str
     keyword: str
-    tables: tuple[str, ...]
+    # The tables that proxydeck knows in detail. `Proxy.tables_of` adds those that are found on a proxy.
+    tables: tuple[str, ...] = ()
     # The rows of runtime_checksums_values that change when the module changes at runtime.
     checksums: tuple[str, ...] = ()
     # The variable modules share one table and split it by this prefix.
     prefix: str = ""
+    # Whether it belongs to one host or to one ProxySQL Cluster, so that other proxies should not get it unasked.
+    is_local: bool = False
+    # Whether the keyword is only derived from a table's name, so that ProxySQL may not know it.
+    is_guessed: bool = False
 
 
 SERVERS = Module(
@@ -56,9 +63,60 @@ RULES = Module(
 VARIABLES = Module("variables", "MYSQL VARIABLES", ("global_variables",), ("mysql_variables",), "mysql-")
 ADMIN_VARIABLES = Module("admin-variables", "ADMIN VARIABLES", ("global_variables",), ("admin_variables",), "admin-")
 SCHEDULER = Module("scheduler", "SCHEDULER", ("scheduler",))
+# Every ProxySQL has these modules. `Proxy.modules` adds those that are found on a proxy.
 MODULES = {module.name: module for module in (SERVERS, USERS, RULES, VARIABLES, ADMIN_VARIABLES, SCHEDULER)}
+PEERS = Module("proxysql-servers", "PROXYSQL SERVERS", checksums=("proxysql_servers",), is_local=True)
+RESTAPI = Module("restapi", "RESTAPI", is_local=True)
+# ProxySQL names a table after its protocol and its module. These are the patterns for the rest of the name.
+_PARTS = {
+    "FIREWALL": r"firewall_\w+",
+    "QUERY RULES": r"query_rules\w*",
+    "USERS": r"users|ldap_mapping",
+    "SERVERS": r"servers\w*|\w*hostgroup\w*",
+}
+_CONFIRMED = ("MYSQL", "PGSQL", "CLICKHOUSE")
 
-# The columns that identify a row of each configuration table.
+
+def module_of(table: str, variable: str = "") -> Module:
+    """The module of any configuration table or, in global_variables, of a variable. It is always the same object."""
+    if table in VARIABLES.tables:
+        return _variables_module(variable.partition("-")[0])
+    return _table_module(table)
+
+
+@cache
+def _variables_module(word: str) -> Module:
+    known = (module for module in MODULES.values() if module.prefix == f"{word}-")
+    return next(known, Module(f"{word}-variables", f"{word.upper()} VARIABLES", VARIABLES.tables, prefix=f"{word}-"))
+
+
+@cache
+def _table_module(table: str) -> Module:
+    protocol, _, rest = table.partition("_")
+    if protocol == "restapi":
+        return RESTAPI
+    if protocol == "mcp" and rest.endswith("_profiles"):
+        rest = "profiles"
+    part = next((part for part, pattern in _PARTS.items() if re.fullmatch(pattern, rest)), None)
+    keyword = f"{protocol} {part or rest.replace('_', ' ')}".upper().strip()
+    return _keyword_module(keyword, is_guessed=not (part and protocol.upper() in _CONFIRMED))
+
+
+@cache
+def _keyword_module(keyword: str, *, is_guessed: bool) -> Module:
+    known = (module for module in (*MODULES.values(), PEERS) if module.keyword == keyword)
+    name = keyword.lower().replace("query rules", "rules").replace(" ", "-")
+    is_local = keyword.startswith("PROXYSQL ")
+    name = "firewall" if name == "mysql-firewall" else name
+    return next(known, Module(name, keyword, is_local=is_local, is_guessed=is_guessed))
+
+
+def kind_of(table: str) -> str:
+    """The MySQL table whose behaviour a PostgreSQL table shares. For any other table, its own name."""
+    return f"mysql_{table.removeprefix('pgsql_')}" if table.startswith("pgsql_") else table
+
+
+# The columns that identify a row of each table that proxydeck knows in detail. `Proxy.key_of` knows the others too.
 KEYS = {
     "mysql_servers": ("hostgroup_id", "hostname", "port"),
     "mysql_galera_hostgroups": ("writer_hostgroup",),
@@ -74,11 +132,13 @@ KEYS = {
     "scheduler": ("id",),
 }
 
-# A frame holds every table of KEYS in all three layers, where the proxy has it, the monitor's log, and these:
+# A frame holds every configuration table in all three layers, the monitor's log, and these:
 POOL = "stats_mysql_connection_pool"
 CHECKSUMS = "runtime_checksums_values"
 MEMBERS = "runtime_proxysql_servers"
 MEMBER_CHECKSUMS = "stats_proxysql_servers_checksums"
+# This is not one of ProxySQL's tables. It has the name and the definition of each configuration table.
+SCHEMA = "configuration_schema"
 # A frame has only the newest row of each node from these two logs.
 PINGS = "mysql_server_ping_log"
 CONNECTS = "mysql_server_connect_log"

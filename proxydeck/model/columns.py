@@ -59,6 +59,8 @@ class TableColumn:
         if self.kind is not ColumnKind.NUMBER:
             return str(self.kind.value)
         low, high = self._limits
+        if low < -LARGEST:
+            return "a whole number"
         return "0 or 1" if self.is_switch else f"a whole number from {low} to {high}"
 
     @property
@@ -324,7 +326,10 @@ ROW_CHECKS: Mapping[str, tuple[RowCheck, ...]] = {
 
 def column(table: str, name: str, present: tuple[str, ...] = ()) -> TableColumn:
     """A column by its name in any case, with - for _. `present` are the columns that a proxy really has."""
-    known = {**{other: TableColumn(other, nullable=True) for other in present}, **COLUMNS[table]}
+    return find_column(table, name, {**{each: TableColumn(each, nullable=True) for each in present}, **COLUMNS[table]})
+
+
+def find_column(table: str, name: str, known: Mapping[str, TableColumn]) -> TableColumn:
     by_word = {other.lower(): found for other, found in known.items()}
     word = name.lower().replace("-", "_")
     if word not in by_word:
@@ -340,9 +345,9 @@ def parse_cells(table: str, typed: Mapping[str, str | None], present: tuple[str,
     return {described.name: described.parse(text) for described, text in found}
 
 
-def defaults(table: str) -> dict[str, Cell]:
-    """The cells that a new row gets unless they are given."""
-    return {name: described.default for name, described in COLUMNS[table].items() if not described.required}
+def defaults(table: str, known: Mapping[str, TableColumn] | None = None) -> dict[str, Cell]:
+    """The cells that a new row gets unless they are given. `known` has the columns of an unlisted table."""
+    return {name: described.default for name, described in (known or COLUMNS[table]).items() if not described.required}
 
 
 def row_problems(table: str, row: Record) -> Iterator[str]:

@@ -9,12 +9,14 @@ from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.config import ONLINE, SHUNNED, Kind, Server, read_servers
 from proxydeck.model.frame import Cell, Record, Table
+from proxydeck.model.host_variables import needs_restart
 from proxydeck.model.monitor import Monitor
-from proxydeck.model.normalise import PrimaryKey, canonical, keyed
+from proxydeck.model.normalise import PrimaryKey, canonical, keyed, variable_value
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.secrets import hide
 from proxydeck.model.text import number
 
+PGSQL_SERVERS = "pgsql_servers"
 _GROUP_COLUMNS = ("writer_hostgroup", "backup_writer_hostgroup", "reader_hostgroup", "offline_hostgroup")
 
 
@@ -47,28 +49,54 @@ class Difference(NamedTuple):
 
 
 def compare(proxy: Proxy, module: Module, source: Layer, target: Layer) -> tuple[Difference, ...]:
-    """What copying `source` over `target` would change. Tables that either layer lacks are skipped."""
+    """What copying `source` over `target` would change. Tables that either layer lacks are skipped.
+
+    A LOAD to runtime does not change the variables of `awaiting_restart`.
+    """
     runtime = Layer.RUNTIME in (source, target)
     found: list[Difference] = []
-    for name in module.tables:
+    for name in proxy.tables_of(module):
         if proxy.why_not(name, source) or proxy.why_not(name, target):
             continue
         new, old = proxy.table(name, source), proxy.table(name, target)
         if name == "mysql_servers":
             found += _compare_servers(new, old, _monitored(proxy) if runtime else None, source is Layer.RUNTIME)
-        else:
-            found += _compare_rows(name, new, old, module.prefix, runtime)
+        elif name == PGSQL_SERVERS and runtime:
+            servers = _compare_servers(new, old, _monitored_for_pgsql(proxy), source is Layer.RUNTIME)
+            found += (difference._replace(table=name, node=None, hostgroup=None) for difference in servers)
+        elif new.rows or old.rows:
+            found += _compare_rows(name, new, old, module.prefix, runtime, proxy.key_of(name))
+    if module.prefix and target is Layer.RUNTIME:
+        values = proxy.variables(source)
+        return tuple(each for each in found if not needs_restart(each.subject, values[each.subject]))
     return tuple(found)
+
+
+def awaiting_restart(proxy: Proxy, layer: Layer = Layer.MEMORY) -> dict[str, str]:
+    """The variables to which a layer gives a new value that ProxySQL takes only when it starts."""
+    running = proxy.variables()
+    return {
+        name: value
+        for name, value in proxy.variables(layer).items()
+        if running.get(name, value) != value
+        and needs_restart(name, value)
+        and variable_value(value, name) != variable_value(running[name], name)
+    }
+
+
+def modules_of(proxies: Iterable[Proxy]) -> dict[str, Module]:
+    """The modules that any of the proxies has, by name."""
+    return {**catalog.MODULES, **{name: module for proxy in proxies for name, module in proxy.modules.items()}}
 
 
 def not_loaded(proxy: Proxy) -> list[str]:
     """Names of the modules with edits that are not loaded yet."""
-    return [name for name, module in catalog.MODULES.items() if compare(proxy, module, Layer.MEMORY, Layer.RUNTIME)]
+    return [name for name, module in proxy.modules.items() if compare(proxy, module, Layer.MEMORY, Layer.RUNTIME)]
 
 
 def unsaved(proxy: Proxy) -> list[str]:
     """Names of the modules that differ between memory and disk, so that a restart would change them."""
-    return [name for name, module in catalog.MODULES.items() if compare(proxy, module, Layer.MEMORY, Layer.DISK)]
+    return [name for name, module in proxy.modules.items() if compare(proxy, module, Layer.MEMORY, Layer.DISK)]
 
 
 def monitored_groups(proxy: Proxy) -> tuple[tuple[int, ...], ...]:
@@ -91,6 +119,16 @@ def _monitored(proxy: Proxy) -> tuple[_Group, ...]:
     return tuple(group for group in groups if group.monitor.moves_rows)
 
 
+def pgsql_pairs(proxy: Proxy, layer: Layer = Layer.RUNTIME) -> list[tuple[int, int]]:
+    """Each writer and reader hostgroup between which the monitor moves PostgreSQL servers."""
+    rows = proxy.records("pgsql_replication_hostgroups", layer)
+    return [(number(row.get("writer_hostgroup")), number(row.get("reader_hostgroup"))) for row in rows]
+
+
+def _monitored_for_pgsql(proxy: Proxy) -> tuple[_Group, ...]:
+    return tuple(_Group(pair, proxy.monitors[Kind.REPLICATION]) for pair in pgsql_pairs(proxy))
+
+
 def compare_rows(new: Iterable[Server], old: Iterable[Server]) -> tuple[Difference, ...]:
     """Compare server rows one by one. Moves that the monitor made count as differences too."""
     after, before = ({row.key: row for row in rows} for rows in (new, old))
@@ -98,11 +136,15 @@ def compare_rows(new: Iterable[Server], old: Iterable[Server]) -> tuple[Differen
     return tuple(filter(None, found))
 
 
-@lru_cache(maxsize=64)
-def _compare_rows(name: str, new: Table, old: Table, prefix: str, runtime: bool) -> tuple[Difference, ...]:
+@lru_cache(maxsize=128)
+def _compare_rows(
+    name: str, new: Table, old: Table, prefix: str, runtime: bool, columns: tuple[str, ...]
+) -> tuple[Difference, ...]:
     if prefix and set(new.rows) == set(old.rows):
         return ()
-    after, before = (keyed(name, t, prefix, True) if runtime else canonical(name, t, prefix) for t in (new, old))
+    after, before = (
+        keyed(name, t, prefix, True, columns) if runtime else canonical(name, t, prefix, columns) for t in (new, old)
+    )
     # A variable is shown as it is written, not in the form in which it is compared.
     shown = [keyed(name, table, prefix, False) for table in (new, old)] if prefix else [after, before]
     found = []
@@ -116,7 +158,7 @@ def _compare_rows(name: str, new: Table, old: Table, prefix: str, runtime: bool)
     return tuple(dict.fromkeys(found))
 
 
-@lru_cache(maxsize=8)
+@lru_cache(maxsize=16)
 def _compare_servers(
     new: Table, old: Table, groups: tuple[_Group, ...] | None, from_runtime: bool
 ) -> tuple[Difference, ...]:
@@ -141,7 +183,7 @@ def _by_node(table: Table, group_of: Mapping[int, _Group]) -> dict[tuple[int, Ad
     nodes: dict[tuple[int, Address], list[Server]] = {}
     for row in sorted((row for row in table.parse(read_servers) if not row.removed), key=place):
         group = group_of.get(row.hostgroup)
-        is_monitors = (group and group.monitor.rebuilds_rows) or row.status.upper() == SHUNNED
+        is_monitors = (group and group.monitor.rebuilds_rows) or row.status.upper().startswith(SHUNNED)
         home = group.hostgroups[0] if group else row.hostgroup
         nodes.setdefault((home, row.address), []).append(
             row.at(row.hostgroup, ONLINE if is_monitors else row.status.upper())
@@ -199,7 +241,9 @@ def _changes(new: Record, old: Record) -> tuple[ColumnChange, ...]:
 
 
 def subject(table: str, key: PrimaryKey) -> str:
-    parts: Iterator[str] = (part or "" for part in (key[:1] if table == "mysql_users" else key))
+    if table == PGSQL_SERVERS and len(key) == len(catalog.KEYS["mysql_servers"]):
+        return f"{Address(key[1] or '', number(key[2]))} in {key[0]}"
+    parts: Iterator[str] = (part or "" for part in (key[:1] if catalog.kind_of(table) == "mysql_users" else key))
     return "/".join(parts)
 
 

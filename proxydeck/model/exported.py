@@ -7,14 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from proxydeck.errors import InputError
-from proxydeck.model import catalog
 from proxydeck.model.frame import Record
 
-FORMAT = 1
+FORMAT = 2
 VARIABLES_TABLE = "global_variables"
-# The tables that a file lists row by row, in the order in which it has them.
-TABLES = tuple(table for module in catalog.MODULES.values() if not module.prefix for table in module.tables)
-VARIABLE_PREFIXES = (catalog.VARIABLES.prefix, catalog.ADMIN_VARIABLES.prefix)
 
 
 @dataclass(frozen=True)
@@ -26,6 +22,8 @@ class FileRow:
     left_out: frozenset[str] = frozenset()
     # For a file that was read: FILE:LINE of each cell, and under the name "" that of the row.
     places: Mapping[str, str] = field(default_factory=dict, repr=False)
+    # For a file that is to be written: the columns that hold numbers.
+    numbers: frozenset[str] = frozenset()
 
     def mistake(self, name: str, cause: object) -> InputError:
         return InputError(f"{self.places.get(name) or self.places['']}: {cause}")
@@ -38,3 +36,5 @@ class Exported:
     variables: FileRow
     # These are for the reader, and are never applied.
     host_variables: FileRow
+    # For a file that was read: FILE:LINE of each table.
+    places: Mapping[str, str] = field(default_factory=dict)

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from proxydeck.model import catalog, drift
 from proxydeck.model.catalog import Layer, Module
-from proxydeck.model.config import read_server
+from proxydeck.model.config import read_server, read_servers
 from proxydeck.model.frame import Cell, Record
-from proxydeck.model.normalise import keyed
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.secrets import hide
+from proxydeck.model.text import some
 
 PRESENT, ABSENT, INACTIVE = "present", "absent", "inactive"
 # A row is summed up by the first of these columns that it has.
@@ -30,19 +30,42 @@ class Comparison(NamedTuple):
     runtime: str
     not_loaded: bool
     unsaved: bool
+    # Whether it is a variable whose new value, in memory or on disk, takes effect only when ProxySQL starts.
+    needs_restart: bool = False
 
     @property
     def state(self) -> str:
-        return state(not_loaded=self.not_loaded, unsaved=self.unsaved)
+        return state(not_loaded=self.not_loaded, unsaved=self.unsaved, needs_restart=self.needs_restart)
 
 
-def state(*, not_loaded: bool, unsaved: bool) -> str:
-    return ", ".join(word for word, applies in (("NOT LOADED", not_loaded), ("UNSAVED", unsaved)) if applies)
+def state(*, not_loaded: bool, unsaved: bool, needs_restart: bool) -> str:
+    words = {"NOT LOADED": not_loaded, "UNSAVED": unsaved, "NEXT RESTART": needs_restart}
+    return ", ".join(word for word, applies in words.items() if applies)
 
 
 def why_not(proxy: Proxy, module: Module) -> str | None:
     """Why the module's layers cannot be compared, or None."""
-    return next(filter(None, (proxy.why_not(module.tables[0], layer) for layer in Layer)), None)
+    # Older versions of ProxySQL lack some of the tables that proxydeck knows, but never the first.
+    tables = proxy.tables_of(module)
+    needed = (*tables[:1], *(name for name in tables if name in proxy.discovered))
+    return next(filter(None, (proxy.why_not(name, layer) for name in needed for layer in Layer)), None)
+
+
+def not_covered(proxy: Proxy) -> str | None:
+    """A sentence about the configuration that cannot be compared or exported, or None if there is none."""
+    if reason := proxy.frame.unavailable.get(catalog.SCHEMA):
+        return f"The list of tables of {proxy.address} cannot be read, so some may be missing here: {reason}."
+    if tables := [name for name in proxy.schemas if name not in catalog.KEYS and name not in proxy.discovered]:
+        return f"Not covered, for lack of a primary key that proxydeck can use: {some(tables)} on {proxy.address}."
+    return None
+
+
+def only_pgsql(proxy: Proxy) -> str | None:
+    """What to say in place of "This proxy has no servers" if it has PostgreSQL servers, or None if it has none."""
+    rows = proxy.records(drift.PGSQL_SERVERS, Layer.RUNTIME)
+    if live := dict.fromkeys(server.address for server in map(read_server, rows) if not server.removed):
+        return f"This proxy has only PostgreSQL servers, whose health proxydeck does not judge: {some(live)}."
+    return None
 
 
 def side_by_side(proxy: Proxy, module: Module) -> list[Comparison]:
@@ -70,7 +93,26 @@ def side_by_side(proxy: Proxy, module: Module) -> list[Comparison]:
         if column is None and (table, row) in off_on_disk:
             old[0] = INACTIVE
         lines.append(Comparison(table, row, column, old[0], memory, old[1], key in runtime, key in disk))
-    return lines
+    waiting = {line.row: line for line in awaiting_restart(proxy, module)}
+    return [*(line for line in lines if line.row not in waiting), *waiting.values()]
+
+
+def awaiting_restart(proxy: Proxy, module: Module) -> Iterator[Comparison]:
+    """The variables whose new value, in memory or on disk, takes effect only when ProxySQL starts."""
+    layers = (Layer.MEMORY, Layer.DISK) if module.prefix else ()
+    for name in dict.fromkeys(name for layer in layers for name in drift.awaiting_restart(proxy, layer)):
+        if name.startswith(module.prefix):
+            disk, memory, runtime = (shown(proxy.variables(layer).get(name)) for layer in Layer)
+            is_unsaved = proxy.variables(Layer.DISK).get(name) != proxy.variables(Layer.MEMORY).get(name)
+            yield Comparison(module.tables[0], name, "value", disk, memory, runtime, False, is_unsaved, True)
+
+
+def restart_advice(proxy: Proxy, line: Comparison) -> str:
+    """What to say about a line of `awaiting_restart`."""
+    if line.unsaved and line.row in drift.awaiting_restart(proxy):
+        module = catalog.module_of(line.table, line.row)
+        return f"{line.row} = {line.memory} takes effect at the next restart, after `proxydeck save {module.name}`."
+    return f"{line.row} = {line.disk} takes effect at the next restart."
 
 
 def _inactive_rows(proxy: Proxy, module: Module, layer: Layer) -> set[tuple[str, str]]:
@@ -83,9 +125,9 @@ def _running_rows(proxy: Proxy, module: Module) -> set[tuple[str, str]]:
 
 
 def _users_or_rules(proxy: Proxy, module: Module, layer: Layer, active: str) -> set[tuple[str, str]]:
-    table = module.tables[0]
-    rows = proxy.records(table, layer) if module in (catalog.USERS, catalog.RULES) else ()
-    return {(table, row.get(catalog.KEYS[table][0]) or "") for row in rows if row.get("active") == active}
+    tables = (name for name in proxy.tables_of(module) if catalog.kind_of(name) in ("mysql_users", "mysql_query_rules"))
+    rows = ((table, row) for table in tables for row in proxy.records(table, layer) if row.get("active") == active)
+    return {(table, row.get(proxy.key_of(table)[0]) or "") for table, row in rows}
 
 
 def _values(difference: drift.Difference) -> Iterator[tuple[str | None, tuple[str, str]]]:
@@ -108,9 +150,9 @@ def agreeing(proxy: Proxy, module: Module) -> list[Comparison]:
     differing = {line[:3] for line in side_by_side(proxy, module)}
     rows = {key[:2] for key in differing if key[0] not in catalog.DEFINITIONS or key[2] is None}
     lines = []
-    for table in module.tables:
-        for row in keyed(table, proxy.table(table), module.prefix, False).values():
-            name = row_name(table, row)
+    for table in proxy.tables_of(module):
+        for row in proxy.rows_by_key(table, Layer.MEMORY, module.prefix, as_loaded=False).values():
+            name = row_name(proxy, table, row)
             whole = table in catalog.DEFINITIONS
             for column, value in () if (table, name) in rows else _main_values(table, row, whole=whole):
                 if (table, name, column) not in differing:
@@ -119,19 +161,23 @@ def agreeing(proxy: Proxy, module: Module) -> list[Comparison]:
 
 
 def size(proxy: Proxy, module: Module, layer: Layer) -> int:
-    """How many servers, users, rules, variables or jobs a layer has, however many rows each takes."""
-    table = module.tables[0]
-    if module is catalog.SERVERS:
-        return len({row.address for row in proxy.servers(layer) if not row.removed})
-    column = catalog.KEYS[table][0]
-    return len({name for row in proxy.records(table, layer) if (name := row[column] or "").startswith(module.prefix)})
+    """How many servers, users, rules, variables or jobs a layer has, however many rows each takes. Otherwise, rows."""
+    table, *others = proxy.tables_of(module)
+    if catalog.kind_of(table) == "mysql_servers":
+        return len({row.address for row in proxy.table(table, layer).parse(read_servers) if not row.removed})
+    if catalog.kind_of(table) not in catalog.KEYS:
+        return sum(len(proxy.table(name, layer).rows) for name in (table, *others))
+    column = proxy.key_of(table)[0]
+    return len(
+        {name for row in proxy.records(table, layer) if (name := row.get(column) or "").startswith(module.prefix)}
+    )
 
 
-def row_name(table: str, row: Record) -> str:
+def row_name(proxy: Proxy, table: str, row: Record) -> str:
     if table == "mysql_servers":
         server = read_server(row)
         return f"{server.address} in {server.hostgroup}"
-    return drift.subject(table, tuple(row.get(column) for column in catalog.KEYS[table]))
+    return drift.subject(table, tuple(map(row.get, proxy.key_of(table))))
 
 
 def _main_values(table: str, row: Record, *, whole: bool) -> list[tuple[str | None, str]]:

@@ -4,7 +4,9 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 
 from proxydeck.model import catalog
+from proxydeck.model.config import OFFLINE_HARD, ONLINE, SHUNNED
 from proxydeck.model.frame import Cell, Record, Table
+from proxydeck.model.rule_addresses import names_networks
 
 PrimaryKey = tuple[Cell, ...]
 # ProxySQL rounds the admin-stats_ variables up to one of these.
@@ -51,17 +53,22 @@ def variable_value(value: str, name: str = "") -> str:
     return str(whole)
 
 
-def keyed(name: str, table: Table, prefix: str, as_loaded: bool) -> dict[PrimaryKey, Record]:
-    """The rows by primary key. With `as_loaded`, they are in the form that they would have at runtime."""
-    rows = _own(table, prefix)
+def keyed(name: str, table: Table, prefix: str, as_loaded: bool, key: tuple[str, ...] = ()) -> dict[PrimaryKey, Record]:
+    """The rows by primary key. With `as_loaded`, they are in the form that they would have at runtime.
+
+    `key` is needed for a table that `catalog` does not list.
+    """
+    rows, kind = _own(table, prefix), catalog.kind_of(name)
     if as_loaded:
-        rows = filter(_LOADS.get(name, lambda _: True), _CANONICAL.get(name, _without_nulls)(rows))
-    return _by_key(name, rows)
+        rows = filter(_LOADS.get(kind, _is_configured), _CANONICAL.get(kind, _without_nulls)(rows))
+        rows = map(_unshunned, rows) if kind == "mysql_servers" else rows
+    return _by_key(key or catalog.KEYS[name], rows)
 
 
-def canonical(name: str, table: Table, prefix: str) -> dict[PrimaryKey, Record]:
+def canonical(name: str, table: Table, prefix: str, key: tuple[str, ...] = ()) -> dict[PrimaryKey, Record]:
     """The rows by primary key, in one standard form. This includes rows that a LOAD skips."""
-    return _by_key(name, _CANONICAL.get(name, _without_nulls)(_own(table, prefix)))
+    rows = _CANONICAL.get(catalog.kind_of(name), _without_nulls)(_own(table, prefix))
+    return _by_key(key or catalog.KEYS[name], rows)
 
 
 def _own(table: Table, prefix: str) -> Iterable[Record]:
@@ -69,8 +76,18 @@ def _own(table: Table, prefix: str) -> Iterable[Record]:
     return (row for row in rows if _belongs(row.get("variable_name") or "", prefix)) if prefix else rows
 
 
-def _by_key(name: str, rows: Iterable[Record]) -> dict[PrimaryKey, Record]:
-    return {tuple(row.get(column) for column in catalog.KEYS[name]): row for row in rows}
+def _by_key(key: tuple[str, ...], rows: Iterable[Record]) -> dict[PrimaryKey, Record]:
+    return {tuple(map(row.get, key)): row for row in rows}
+
+
+def _is_configured(row: Record) -> bool:
+    """Later versions of ProxySQL add rows to runtime by themselves, and mark them."""
+    return row.get("auto_generated") != "1"
+
+
+def _unshunned(server: Record) -> Record:
+    status = (server.get("status") or "").upper()
+    return {**server, "status": ONLINE if status.startswith(SHUNNED) else status}
 
 
 def _belongs(variable: str, prefix: str) -> bool:
@@ -116,7 +133,8 @@ def stored_digest(text: str) -> Cell:
 def why_rule_is_dropped(rule: Record) -> str | None:
     """Why a LOAD leaves out an active rule. ProxySQL says so only in its log."""
     address = rule.get("client_addr") or ""
-    if len(address) > _LONGEST_ADDRESS:
+    # The versions that take a list of networks take a long one too.
+    if len(address) > _LONGEST_ADDRESS and not names_networks(address):
         return f"its client_addr is longer than {_LONGEST_ADDRESS} characters"
     return f"its client_addr is {address!r}, and a % may stand only at the end" if "%" in address[:-1] else None
 
@@ -151,6 +169,7 @@ _CANONICAL: dict[str, Callable[[Iterable[Record]], Iterator[Record]]] = {
     "scheduler": _jobs,
 }
 _LOADS: dict[str, Callable[[Record], bool]] = {
+    "mysql_servers": lambda row: (row.get("status") or "").upper() != OFFLINE_HARD,
     "mysql_users": lambda row: row.get("active") == "1" and not (row.get("default_hostgroup") or "").startswith("-"),
     "mysql_query_rules": lambda row: row.get("active") == "1" and not why_rule_is_dropped(row),
     "scheduler": _is_listed,

@@ -4,14 +4,15 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from proxydeck.model import catalog, client_counts
+from proxydeck.model import catalog, client_counts, schema
 from proxydeck.model.address import Address
-from proxydeck.model.catalog import Layer
+from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.config import OFFLINE_HARD, SHUNNED, Definition, Kind, Server, read_servers
 from proxydeck.model.digests import SeenStatement, read_seen_statements
 from proxydeck.model.frame import ProxyFrame, Record, Table
 from proxydeck.model.health import Check, Verdict
 from proxydeck.model.monitor import Checks, Monitor, Timing
+from proxydeck.model.normalise import PrimaryKey, keyed
 from proxydeck.model.session_reasons import SessionReasons
 from proxydeck.model.sessions import Session
 from proxydeck.model.stats import PoolRow, read_pool
@@ -59,6 +60,34 @@ class Proxy:
         if name in self.frame.tables:
             return None
         return self.frame.unavailable.get(name) or self.error or f"{name} has not been read"
+
+    @property
+    def schemas(self) -> Mapping[str, schema.TableSchema]:
+        """The proxy's own definition of each configuration table. Older recordings have none."""
+        return self.table(catalog.SCHEMA).parse(schema.read_schema)
+
+    @property
+    def discovered(self) -> Mapping[str, schema.TableSchema]:
+        """The configuration tables that are known only from their definitions."""
+        return self.table(catalog.SCHEMA).parse(schema.discovered)
+
+    @property
+    def modules(self) -> Mapping[str, Module]:
+        """The modules of every ProxySQL, and then the others of this one, by name."""
+        prefixes = self.table("global_variables", Layer.RUNTIME).parse(_variable_modules)
+        found = sorted({*map(catalog.module_of, self.discovered), *prefixes}, key=lambda module: module.name)
+        return {module.name: module for module in (*catalog.MODULES.values(), *found)}
+
+    def tables_of(self, module: Module) -> tuple[str, ...]:
+        """The tables that a LOAD or SAVE of the module copies on this proxy. The main one is first."""
+        found = (name for name in self.discovered if catalog.module_of(name) is module)
+        return (*module.tables, *sorted(found, key=lambda name: not name.endswith(("_servers", "_users"))))
+
+    def key_of(self, table: str) -> tuple[str, ...]:
+        return catalog.KEYS.get(table) or self.discovered[table].key
+
+    def rows_by_key(self, table: str, layer: Layer, prefix: str = "", *, as_loaded: bool) -> dict[PrimaryKey, Record]:
+        return keyed(table, self.table(table, layer), prefix, as_loaded, self.key_of(table))
 
     @property
     def why_no_definitions(self) -> str | None:
@@ -280,6 +309,11 @@ def _by_hostgroup(table: Table) -> dict[int | None, list[Server]]:
     for server in table.parse(read_servers):
         index.setdefault(server.hostgroup, []).append(server)
     return index
+
+
+def _variable_modules(table: Table) -> set[Module]:
+    words = {name.partition("-")[0] for name in table.parse(_variables) if "-" in name}
+    return {catalog.module_of("global_variables", word) for word in words if schema.NAME.fullmatch(word)}
 
 
 def _variables(table: Table) -> dict[str, str]:

@@ -3,7 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from proxydeck.model import layers
 from proxydeck.model.cluster import Cluster, Condition, Member
+from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import plural
 from proxydeck.observe.service import ServiceWatch
@@ -18,6 +20,10 @@ class Problem(NamedTuple):
     is_critical: bool
 
 
+def no_servers(proxy: Proxy) -> str:
+    return layers.only_pgsql(proxy) or _NO_SERVERS
+
+
 def that_matter(snapshot: Snapshot, clusters: Sequence[Cluster]) -> list[Cluster]:
     return [each for each in clusters if len(clusters) == 1 or snapshot.matters(each)]
 
@@ -27,7 +33,7 @@ def find_problems(snapshot: Snapshot, watch: ServiceWatch, clusters: Sequence[Cl
     if reason := snapshot.proxy.why_no_definitions:
         found.append(Problem(f"Roles cannot be shown: {reason}. `proxydeck hostgroups` shows the rows.", False))
     elif not clusters:
-        found.append(Problem(_NO_SERVERS, True))
+        found.append(Problem(no_servers(snapshot.proxy), not layers.only_pgsql(snapshot.proxy)))
     for cluster in that_matter(snapshot, clusters):
         name, service = cluster.definition.name, watch.of(cluster)
         if service.condition is not Condition.HEALTHY:

@@ -95,6 +95,7 @@ class ProxyReader:
         if not self._clock_due:
             version = await self._link.query("SELECT @@version")
             self.frame = replace(self.frame, version=next((row[0] or "" for row in version.rows), ""))
+        await store.read_schema(again=not self._clock_due)
         has_read_clock = await self._read_clock()
         await store.read(readings.POOL)
         at = self._clock()

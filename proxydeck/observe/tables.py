@@ -1,18 +1,22 @@
 """A proxy's tables as last read. If one cannot be read, the reason is kept, and the others are still read."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 from proxydeck import topology
 from proxydeck.connect.link import Link
 from proxydeck.errors import StatementError
-from proxydeck.model.catalog import Module, in_memory
+from proxydeck.model import catalog, schema
+from proxydeck.model.catalog import SCHEMA, Layer, Module, in_memory
 from proxydeck.model.frame import Row, Table
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.secrets import mask
 from proxydeck.model.text import listing
-from proxydeck.observe.readings import Reading, whole_module
+from proxydeck.observe.readings import ROUTING, RUNTIME_SERVERS, STORED_SERVERS, Reading
 
 _ABSENT = "no such table"
+_SCHEMA = Reading(((SCHEMA, schema.SELECT),), 0)
+# The readings that take the discovered tables along, so that these cost no statement of their own.
+_SHARES = {RUNTIME_SERVERS: (Layer.RUNTIME,), STORED_SERVERS: (Layer.MEMORY, Layer.DISK), ROUTING: tuple(Layer)}
 
 
 class TableStore:
@@ -30,23 +34,40 @@ class TableStore:
             for name, error in self._errors.items()
         }
 
+    @property
+    def _discovered(self) -> Mapping[str, schema.TableSchema]:
+        return self.tables.get(SCHEMA, Table()).parse(schema.discovered)
+
+    async def read_schema(self, *, again: bool) -> None:
+        """Find out which tables the proxy has. They change only with a restart."""
+        if again or SCHEMA not in self.tables:
+            await self.read(_SCHEMA)
+
     def forget_errors(self) -> None:
         self._errors.clear()
 
     async def read(self, reading: Reading) -> None:
+        reading = self._with_discovered(reading)
         selects = {name: sql for name, sql in reading.selects if _ABSENT not in self._errors.get(name, "")}
         if reason := await self._too_costly(reading):
             for name in selects:
                 self._mark_unavailable(name, reason)
             return
         # A table has the same columns in every layer, so only its memory layer must be read alone to learn them.
-        for name in [name for name in selects if name == in_memory(name) and name not in self.tables]:
+        for name in [name for name in selects if name == in_memory(name) and not self._columns(name)]:
             await self._read_alone(name, selects.pop(name))
         known = {name: sql for name, sql in selects.items() if self._columns(name)}
         if len(known) > 1 and await self._read_together(known):
             selects = {name: sql for name, sql in selects.items() if name not in known}
         for name, sql in selects.items():
             await self._read_alone(name, sql)
+
+    def _with_discovered(self, reading: Reading) -> Reading:
+        # Reading a runtime table of the servers takes the lock that every connection checkout needs.
+        of_servers = reading is not ROUTING
+        tables = (name for name in self._discovered if (catalog.module_of(name) is catalog.SERVERS) == of_servers)
+        more = _selects(tables, _SHARES[reading]) if reading in _SHARES else ()
+        return replace(reading, selects=(*reading.selects, *more))
 
     async def _too_costly(self, reading: Reading) -> str | None:
         if reading.too_costly is None:
@@ -58,7 +79,9 @@ class TableStore:
 
     def _columns(self, name: str) -> tuple[str, ...]:
         table = self.tables.get(name) or self.tables.get(in_memory(name))
-        return table.columns if table else ()
+        if table:
+            return table.columns
+        return tuple(found.columns) if (found := self._discovered.get(in_memory(name))) else ()
 
     async def _read_alone(self, name: str, sql: str) -> None:
         try:
@@ -95,11 +118,15 @@ class TableStore:
     def _keep(self, name: str, table: Table) -> None:
         if lacking := [column for column in topology.needed_columns(name) if column not in table.columns]:
             return self._mark_unavailable(name, f"{name} has no column {listing(lacking)}")
-        table = mask(name, table)
+        table = schema.without_secrets(name, table, self.tables.get(SCHEMA, Table()).parse(schema.read_schema))
         self._errors.pop(name, None)
         # An unchanged table stays the same object, along with all that was parsed from it.
         if self.tables.get(name) != table:
             self.tables[name] = table
+
+
+def _selects(tables: Iterable[str], layers: tuple[Layer, ...]) -> tuple[tuple[str, str], ...]:
+    return tuple((name, f"SELECT * FROM {name}") for name in (layer.value + t for t in tables for layer in layers))
 
 
 async def read_module(link: Link, proxy: Proxy, module: Module) -> Proxy:
@@ -108,7 +135,7 @@ async def read_module(link: Link, proxy: Proxy, module: Module) -> Proxy:
     Raises StatementError if a table that was readable before cannot be read.
     """
     store = TableStore(link, proxy.frame.tables)
-    await store.read(whole_module(module))
+    await store.read(Reading(_selects(proxy.tables_of(module), tuple(Layer)), 0))
     if reason := next((why for name, why in store.unavailable.items() if name in proxy.frame.tables), None):
         raise StatementError(reason)
     return proxy.with_tables(store.tables)

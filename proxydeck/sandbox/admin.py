@@ -7,7 +7,7 @@ from typing import Protocol
 
 from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.frame import Table
-from proxydeck.sandbox.layers import MODULES, Layers, checksum
+from proxydeck.sandbox.layers import Layers, checksum
 from proxydeck.sandbox.sessions import Sessions
 from proxydeck.sandbox.store import Answer, Store, refusal
 
@@ -32,7 +32,7 @@ class Administered(Protocol):
 # A handler answers, or gives the SQL that stands for the statement.
 Handler = Callable[[Administered, re.Match[str]], Answer | str]
 
-_MODULE = "(" + "|".join(MODULES) + ")"
+_MODULE = r"(\w+(?: \w+){0,4})"
 _DIRECTIONS = {
     **dict.fromkeys(("LOAD TO RUNTIME", "LOAD TO RUN", "LOAD FROM MEMORY"), (Layer.MEMORY, Layer.RUNTIME)),
     **dict.fromkeys(("LOAD FROM DISK", "LOAD TO MEMORY"), (Layer.DISK, Layer.MEMORY)),
@@ -88,16 +88,19 @@ def _set(proxy: Administered, found: re.Match[str]) -> Answer | str:
 
 def _copy(proxy: Administered, found: re.Match[str]) -> Answer | str:
     direction = _DIRECTIONS.get(" ".join(f"{found[1]} {found[3]}".upper().split()))
-    if direction is None:
+    module = proxy.layers.modules.get(" ".join(found[2].upper().split()))
+    if direction is None or module is None:
         return found[0]
-    proxy.copy(MODULES[" ".join(found[2].upper().split())], *direction)
+    proxy.copy(module, *direction)
     return Answer()
 
 
-def _checksum(proxy: Administered, found: re.Match[str]) -> Answer:
+def _checksum(proxy: Administered, found: re.Match[str]) -> Answer | str:
     """Handle CHECKSUM. Only the module's first table is included."""
-    module = MODULES[" ".join(found[2].upper().split())]
-    rows = proxy.store.read(Layer[found[1].upper()].value + module.tables[0]).rows
+    module = proxy.layers.modules.get(" ".join(found[2].upper().split()))
+    if module is None:
+        return found[0]
+    rows = proxy.store.read(Layer[found[1].upper()].value + proxy.layers.tables_of(module)[0]).rows
     own = [row for row in rows if (row[0] or "").startswith(module.prefix)]
     return Answer(Table(("table", "checksum"), ((module.keyword, checksum(own) if own else "0x00"),)))
 

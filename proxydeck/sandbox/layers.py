@@ -14,8 +14,6 @@ from proxydeck.sandbox import variables
 from proxydeck.sandbox.store import Store
 from proxydeck.topology.galera.monitor import read_definitions
 
-MEMBERS = Module("members", "PROXYSQL SERVERS", ("proxysql_servers",), ("proxysql_servers",))
-MODULES = {module.keyword: module for module in (*catalog.MODULES.values(), MEMBERS)}
 PoolKey = tuple[int, Address]
 
 
@@ -31,6 +29,18 @@ class Layers:
         }
         self.definitions: tuple[Definition, ...] = read_definitions(store.read("runtime_mysql_galera_hostgroups"))
         self.variables = self._variables(Layer.RUNTIME)
+
+    @property
+    def modules(self) -> dict[str, Module]:
+        """The modules, by the keyword of their LOAD and SAVE."""
+        tables = (catalog.module_of(name) for name in self._store.configuration if name != "global_variables")
+        variables = (catalog.module_of("global_variables", name) for name in self.variables)
+        return {module.keyword: module for module in (*catalog.MODULES.values(), *tables, *variables)}
+
+    def tables_of(self, module: Module) -> list[str]:
+        return list(
+            module.tables if module.prefix else (t for t in self._store.configuration if catalog.module_of(t) is module)
+        )
 
     def _variables(self, layer: Layer) -> dict[str, str]:
         rows = self._store.read(layer.value + "global_variables").records()
@@ -57,8 +67,8 @@ class Layers:
         else:
             if module is catalog.SERVERS and source is Layer.RUNTIME:
                 self.write_servers()
-            for table in module.tables:
-                change = _CHANGES.get((table, source, target), iter)
+            for table in self.tables_of(module):
+                change = _CHANGES.get((catalog.kind_of(table), source, target), iter)
                 self._store.fill(target.value + table, change(self._store.read(source.value + table).records()))
         if target is Layer.RUNTIME:
             self._loaded(module)
@@ -107,7 +117,7 @@ class Layers:
 
     def _update_checksum(self, name: str, module: Module, versions: int) -> None:
         content: list[object] = []
-        for table in module.tables:
+        for table in self.tables_of(module):
             if table != "mysql_servers":
                 rows = self._store.read(f"runtime_{table}").rows
                 content += [row for row in rows if (row[0] or "").startswith(module.prefix)]

@@ -2,17 +2,17 @@
 
 from collections.abc import Callable, Mapping
 
-from proxydeck.model import catalog
+from proxydeck.model import catalog, schema
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.frame import ProxyFrame, Row, Table
 from proxydeck.model.text import number
 from proxydeck.sandbox import admin
-from proxydeck.sandbox.layers import MODULES, Layers, checksum
+from proxydeck.sandbox.layers import Layers, checksum
 from proxydeck.sandbox.monitor import RING, Probe, SimMonitor
 from proxydeck.sandbox.other_monitors import Ask
 from proxydeck.sandbox.pool import Pool
-from proxydeck.sandbox.schema import MONITOR, STATS, TABLES
+from proxydeck.sandbox.schema import MONITOR, STATS
 from proxydeck.sandbox.sessions import Sessions
 from proxydeck.sandbox.store import Store, Values
 from proxydeck.sandbox.variables import DEFAULTS
@@ -48,7 +48,9 @@ class SimProxy:
         self._probe = probe
         self._serve, self._ask = serve, ask
         self.store = Store(disk)
-        for name in TABLES:
+        for each in frame.tables.get(catalog.SCHEMA, Table()).parse(schema.discovered).values():
+            self.store.add(each)
+        for name in self.store.names:
             if name in frame.tables:
                 self.store.adopt(name, _shifted(frame.tables[name], shift))
             elif name in frame.unavailable:
@@ -105,10 +107,10 @@ class SimProxy:
         self.store.drop_clients_tables()
         for name in (*MONITOR, *STATS, "runtime_mysql_servers", "runtime_mysql_galera_hostgroups"):
             self.store.delete(name)
-        names = (name for module in MODULES.values() for name in module.checksums)
+        names = (name for module in self.layers.modules.values() for name in module.checksums)
         self.store.fill(catalog.CHECKSUMS, ({"name": name, "version": 0, "checksum": checksum([])} for name in names))
         self._begin()
-        for module in MODULES.values():
+        for module in self.layers.modules.values():
             self.copy(module, Layer.DISK, Layer.MEMORY)
             self.copy(module, Layer.MEMORY, Layer.RUNTIME)
 

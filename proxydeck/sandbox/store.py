@@ -10,8 +10,10 @@ from functools import partial
 from typing import NamedTuple
 
 from proxydeck.errors import StatementError
+from proxydeck.model.catalog import Layer
 from proxydeck.model.frame import Cell, Table
-from proxydeck.sandbox.schema import STATS, TABLES
+from proxydeck.model.schema import TableSchema
+from proxydeck.sandbox.schema import CONFIGURATION, STATS, TABLES
 
 Values = Mapping[str, str | int | None]
 _COLUMN = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
@@ -39,6 +41,9 @@ class Store:
     def __init__(self, disk: str = ":memory:") -> None:
         self._shared = f"file:sandbox-{uuid.uuid4().hex}-{{}}?mode=memory&cache=shared"
         self._columns: dict[str, list[str]] = {}
+        # The name with its database of every table, and the names of the configuration tables.
+        self._places = {name: place for name, (place, _) in TABLES.items()}
+        self.configuration = list(CONFIGURATION)
         self._admin = self._open(":memory:", "stats", "monitor")
         self._admin.execute("ATTACH ? AS disk", (disk,))
         self._admin.execute("PRAGMA disk.synchronous = OFF")
@@ -50,6 +55,21 @@ class Store:
             "CREATE TEMP TABLE global_variables AS "
             "SELECT 'mysql-max_allowed_packet' AS variable_name, '4194304' AS variable_value"
         )
+
+    def add(self, schema: TableSchema) -> None:
+        """Add a configuration table to all three layers, as another version of ProxySQL has it."""
+        if schema.name in self.configuration or not schema.columns:
+            return
+        columns = schema.definition[schema.definition.index("(") :]
+        for layer in Layer:
+            name = layer.value + schema.name
+            self._places[name] = name if layer is Layer.DISK else f"main.{name}"
+            self._admin.execute(f"CREATE TABLE IF NOT EXISTS {self._places[name]} {columns}")
+        self.configuration.append(schema.name)
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._places)
 
     def _open(self, main: str, *attached: str) -> sqlite3.Connection:
         connection = sqlite3.connect(main, uri=True, isolation_level=None, check_same_thread=False)
@@ -91,7 +111,7 @@ class Store:
 
     def columns(self, name: str) -> list[str]:
         if name not in self._columns:
-            database, table = TABLES[name][0].split(".")
+            database, table = self._places[name].split(".")
             described = self._admin.execute(f"PRAGMA {database}.table_info({table})")
             self._columns[name] = [row[1] for row in described]
         return self._columns[name]
@@ -99,12 +119,12 @@ class Store:
     def read(self, name: str, clause: str = "") -> Table:
         if not self.columns(name):
             return Table()
-        return self._answer(self._admin.execute(f"SELECT * FROM {TABLES[name][0]} {clause}")).table
+        return self._answer(self._admin.execute(f"SELECT * FROM {self._places[name]} {clause}")).table
 
     def delete(self, name: str, where: str = "1", *values: str | int) -> None:
         if self.columns(name):
             self._admin.execute(
-                f"DELETE FROM {TABLES[name][0]} WHERE {where.replace('?', 'CAST(? AS TEXT)')}", [*map(_bind, values)]
+                f"DELETE FROM {self._places[name]} WHERE {where.replace('?', 'CAST(? AS TEXT)')}", [*map(_bind, values)]
             )
 
     def put(self, name: str, rows: Iterable[Values]) -> None:
@@ -114,7 +134,7 @@ class Store:
             columns = [column for column in known if column in given]
             names, places = ", ".join(f'"{c}"' for c in columns), ", ".join(["CAST(? AS TEXT)"] * len(columns))
             values = ([_bind(row[column]) for column in columns] for row in alike)
-            self._admin.executemany(f"REPLACE INTO {TABLES[name][0]} ({names}) VALUES ({places})", list(values))
+            self._admin.executemany(f"REPLACE INTO {self._places[name]} ({names}) VALUES ({places})", list(values))
 
     def fill(self, name: str, rows: Iterable[Values]) -> None:
         rows = list(rows)
@@ -126,17 +146,17 @@ class Store:
         known = {column.lower() for column in self.columns(name)}
         for column in table.columns if name not in STATS else ():
             if column.lower() not in known and _COLUMN.fullmatch(column):
-                self._admin.execute(f'ALTER TABLE {TABLES[name][0]} ADD COLUMN "{column}" VARCHAR')
+                self._admin.execute(f'ALTER TABLE {self._places[name]} ADD COLUMN "{column}" VARCHAR')
                 self._columns.pop(name, None)
         self.fill(name, table.records())
 
     def drop(self, name: str) -> None:
-        self._admin.execute(f"DROP TABLE {TABLES[name][0]}")
+        self._admin.execute(f"DROP TABLE {self._places[name]}")
         self._columns.pop(name, None)
 
     def drop_clients_tables(self) -> None:
         """Drop the tables that clients created in memory, as a restart of ProxySQL does."""
         listed = self._admin.execute("SELECT name FROM main.sqlite_master WHERE type = 'table'").fetchall()
         for (name,) in listed:
-            if name not in TABLES and not name.startswith("sqlite_"):
+            if name not in self._places and not name.startswith("sqlite_"):
                 self._admin.execute('DROP TABLE main."{}"'.format(name.replace('"', '""')))

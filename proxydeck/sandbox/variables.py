@@ -3,6 +3,8 @@
 import re
 from collections.abc import Mapping
 
+from proxydeck.model.host_variables import is_ignored, needs_restart
+
 _WEEK_MS = 7 * 24 * 3600 * 1000
 
 # The default, the lowest and the highest value.
@@ -17,6 +19,7 @@ _NUMBERS = {
     "mysql-connect_timeout_server": (1000, 10, 120_000),
     "mysql-connect_timeout_server_max": (10_000, 10, 3_600_000),
     "mysql-connection_delay_multiplex_ms": (0, 0, 300_000),
+    "mysql-connpoll_reset_queue_length": (50, 0, 10_000),
     "mysql-default_query_timeout": (86_400_000, 1000, 1_728_000_000),
     "mysql-free_connections_pct": (10, 0, 100),
     "mysql-max_allowed_packet": (67_108_864, 8192, 1_073_741_824),
@@ -35,6 +38,7 @@ _NUMBERS = {
     "mysql-monitor_read_only_interval": (1000, 100, _WEEK_MS),
     "mysql-query_digests_max_digest_length": (2048, 16, 1_048_576),
     "mysql-query_retries_on_failure": (1, 0, 1000),
+    "mysql-reset_connection_algorithm": (2, 1, 2),
     "mysql-show_processlist_extended": (0, 0, 2),
     "mysql-shun_on_failures": (5, 0, 10_000_000),
     "mysql-shun_recovery_time_sec": (10, 0, 31_536_000),
@@ -53,6 +57,7 @@ DEFAULTS = {
     "mysql-default_charset": "utf8",
     "mysql-default_collation_connection": "utf8_general_ci",
     "mysql-have_ssl": "true",
+    "mysql-init_connect": "",
     "mysql-monitor_enabled": "true",
     "mysql-monitor_password": "monitor",
     "mysql-monitor_username": "monitor",
@@ -62,14 +67,12 @@ DEFAULTS = {
     "mysql-server_version": "8.0.11",
 }
 _BOOLEANS = {"true": "true", "1": "true", "false": "false", "0": "false"}
-_FIXED = ("admin-version", "mysql-interfaces", "mysql-threads")
-_NEVER_EMPTY = ("admin-admin_credentials", "mysql-monitor_username", "mysql-server_version")
 _TEXT = re.compile(r"(username|password|credentials|version)$")
 
 
 def loaded(name: str, value: str, current: str) -> str | None:
     """What runtime holds after a LOAD of `value`, or None if it is refused. `current` tells the variable's type."""
-    if name in _FIXED or (name in _NEVER_EMPTY and not value):
+    if name == "admin-version" or needs_restart(name, value) or is_ignored(name, value):
         return None
     if _TEXT.search(name):
         return value

@@ -1,7 +1,7 @@
 """Reads the file that `export` writes, or one typed by hand. It finds the mistakes that no proxy is needed to find."""
 
 import difflib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -9,7 +9,7 @@ from pathlib import Path
 from proxydeck.errors import InputError
 from proxydeck.model import catalog, columns
 from proxydeck.model.columns import COLUMNS, LARGEST, ColumnKind, TableColumn
-from proxydeck.model.exported import FORMAT, TABLES, VARIABLE_PREFIXES, Exported, FileRow
+from proxydeck.model.exported import FORMAT, VARIABLES_TABLE, Exported, FileRow
 from proxydeck.model.frame import Cell, Record
 from proxydeck.model.host_variables import is_host_variable
 from proxydeck.model.normalise import is_text_variable, why_rule_is_dropped
@@ -18,8 +18,8 @@ from proxydeck.model.text import listing
 from proxydeck.settings.toml_file import TomlFile
 
 _LARGEST_MB = 64
-_SECTIONS = ("format", *TABLES, "variables", "host_variables")
-_LEFT_OUT = {"left_out": True}
+_SECTIONS = ("format", "variables", "host_variables")
+_LEFT_OUT, _NULL = {"left_out": True}, {"null": True}
 _USERS = "mysql_users"
 
 
@@ -27,20 +27,17 @@ def read_export(path: Path) -> Exported:
     """Raises InputError, with the line and the cause."""
     file = TomlFile(path, _LARGEST_MB)
     _check_format(file)
-    for name in (name for name in file.table if name not in _SECTIONS):
-        close = difflib.get_close_matches(name, _SECTIONS, 1) or [s for s in _SECTIONS if s.endswith(f"_{name}")]
-        advice = f"Did you mean {close[0]}?" if close else f"Choose from: {listing(_SECTIONS[1:])}."
-        advice = "A variable goes under [variables]." if name.startswith(VARIABLE_PREFIXES) else advice
-        raise InputError(f"{file.where(name)}: there is no table {name!r}. {advice}")
-    tables = {name: _rows(file, name) for name in TABLES if name in file.table}
+    # Which tables there are is known only once a proxy has been read.
+    names = dict.fromkeys((*catalog.KEYS, *file.table))
+    tables = {name: _rows(file, name) for name in names if name in file.table and name not in _SECTIONS}
     variables, host_variables = _variables(file, "variables"), _variables(file, "host_variables")
     for name in variables.cells:
-        if not name.startswith(VARIABLE_PREFIXES):
-            raise variables.mistake(name, f"{name!r} is not a variable. Their names begin with mysql- or admin-.")
+        if "-" not in name:
+            raise variables.mistake(name, f"{name!r} is not a variable. Their names begin like mysql- or admin-.")
         if is_host_variable(name):
             cause = f"{name} belongs to one host, so it is never applied. Move it to [host_variables]."
             raise variables.mistake(name, cause)
-    return Exported(tables, variables, host_variables)
+    return Exported(tables, variables, host_variables, {name: file.where(name) for name in tables})
 
 
 def _check_format(file: TomlFile) -> None:
@@ -65,25 +62,33 @@ def _variables(file: TomlFile, section: str) -> FileRow:
 
     def parse(name: str, value: object) -> tuple[str, Cell]:
         text = _text(name, value, only_text=is_text_variable(name) or is_secret_variable(name))
-        return name, None if text is None else TableColumn(name).parse(text)
+        return name, None if value == _LEFT_OUT else TableColumn(name).parse(text)
 
     return _cells(file, (section,), values, parse)
 
 
 def _rows(file: TomlFile, table: str) -> list[FileRow]:
-    given = file.table[table]
+    given, where = file.table[table], file.where(table)
+    if "-" in table or table == VARIABLES_TABLE:
+        raise InputError(f"{where}: there is no table {table!r}. A variable goes under [variables].")
     if not isinstance(given, list) or not all(isinstance(values, dict) for values in given):
-        raise InputError(f"{file.where(table)}: begin each row with [[{table}]], in double brackets.")
+        if close := difflib.get_close_matches(table, _SECTIONS, 1, 0.8):
+            raise InputError(f"{where}: there is no table {table!r}. Did you mean {close[0]}?")
+        raise InputError(f"{where}: begin each row with [[{table}]], in double brackets.")
     rows = [_row(file, table, index, values) for index, values in enumerate(given)]
-    _check_duplicates(table, rows)
+    if table in catalog.KEYS:
+        check_duplicates(table, rows, _unique_columns(table), columns.defaults(table))
     return rows
 
 
 def _row(file: TomlFile, table: str, index: int, values: Mapping[str, object]) -> FileRow:
-    row = _cells(file, (table, str(index)), values, partial(_cell, table))
-    if table == _USERS and "password" not in row.cells:
+    parse = partial(_cell, table) if table in catalog.KEYS else _cell_as_typed
+    row = _cells(file, (table, str(index)), values, parse)
+    if catalog.kind_of(table) == _USERS and "password" not in map(str.lower, row.cells):
         # An account with no password is made only for those who ask for it, with password = "".
         row = replace(row, cells={**row.cells, "password": None}, left_out=row.left_out | {"password"})
+    if table not in catalog.KEYS:
+        return row
     for name in row.left_out.intersection(COLUMNS[table]):
         if (
             COLUMNS[table][name].kind is ColumnKind.NUMBER
@@ -124,7 +129,11 @@ def _cell(table: str, name: str, value: object) -> tuple[str, Cell]:
         column = replace(column, low=-LARGEST)
     if column.secret and text == HIDDEN:
         raise InputError(f"{column.name} is only the stars that hide one. Give the real one, or delete the line.")
-    return column.name, None if text is None else column.parse(text)
+    return column.name, None if value == _LEFT_OUT else column.parse(text)
+
+
+def _cell_as_typed(name: str, value: object) -> tuple[str, Cell]:
+    return name, _text(name, value, only_text=name == "password")
 
 
 def _is_known(table: str, name: str) -> bool:
@@ -137,9 +146,9 @@ def _cells(
     values: Mapping[str, object],
     parse: Callable[[str, object], tuple[str, Cell]],
 ) -> FileRow:
-    """`parse` gives a name in its usual spelling, and its value or, for a secret that is left out, None."""
+    """`parse` gives a name in its usual spelling, and its value or, for NULL and a secret left out, None."""
     cells: dict[str, Cell] = {}
-    places = {"": file.where(*keys)}
+    places, left_out = {"": file.where(*keys)}, set()
     for typed, value in values.items():
         where = file.where(*keys, typed)
         try:
@@ -149,12 +158,13 @@ def _cells(
         if name in cells:
             raise InputError(f"{where}: {name} is given twice. Delete one.")
         cells[name], places[name] = cell, where
-    return FileRow(cells, frozenset(name for name, cell in cells.items() if cell is None), places)
+        left_out |= {name} if value == _LEFT_OUT else set()
+    return FileRow(cells, frozenset(left_out), places)
 
 
 def _text(name: str, value: object, *, only_text: bool) -> str | None:
-    """A value as ProxySQL stores it, or None if it is left out. No message repeats the value: it may be a secret."""
-    if value == _LEFT_OUT:
+    """A value as ProxySQL stores it, or None if it is NULL or left out. No message repeats it: it may be a secret."""
+    if value in (_LEFT_OUT, _NULL):
         return None
     if isinstance(value, dict) and list(value) == ["hex"]:
         try:
@@ -177,9 +187,9 @@ def _unique_columns(table: str) -> list[tuple[str, ...]]:
     return [catalog.KEYS[table], *((name,) for name, column in COLUMNS[table].items() if column.unique)]
 
 
-def _check_duplicates(table: str, rows: Sequence[FileRow]) -> None:
-    wholes: list[Record] = [{**columns.defaults(table), **row.cells} for row in rows]
-    for names in _unique_columns(table):
+def check_duplicates(table: str, rows: Sequence[FileRow], unique: Iterable[tuple[str, ...]], defaults: Record) -> None:
+    wholes: list[Record] = [{**defaults, **row.cells} for row in rows]
+    for names in unique:
         seen: dict[tuple[Cell, ...], FileRow] = {}
         for row, whole in zip(rows, wholes, strict=True):
             first = seen.setdefault(tuple(whole[name] for name in names), row)

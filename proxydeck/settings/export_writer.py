@@ -12,7 +12,6 @@ import tomlkit
 from tomlkit.items import Item, Table
 
 from proxydeck.errors import InputError
-from proxydeck.model.columns import COLUMNS, ColumnKind
 from proxydeck.model.exported import FORMAT, Exported, FileRow
 from proxydeck.model.normalise import is_text_variable
 from proxydeck.model.secrets import is_secret_variable
@@ -34,7 +33,7 @@ def as_toml(exported: Exported, *, has_secrets: bool) -> str:
     for name, rows in exported.tables.items():
         if rows:
             array = tomlkit.aot()
-            array.extend(_row(name, row) for row in rows)
+            array.extend(_row(row) for row in rows)
             document[name] = array
     document["variables"] = _variables(exported.variables)
     host = _variables(exported.host_variables)
@@ -43,9 +42,8 @@ def as_toml(exported: Exported, *, has_secrets: bool) -> str:
     return tomlkit.dumps(document)
 
 
-def _row(table: str, row: FileRow) -> Table:
-    numbers = {name for name, column in COLUMNS[table].items() if column.kind is ColumnKind.NUMBER}
-    return _table({name: _value(row, name, typed=name in numbers) for name in row.cells})
+def _row(row: FileRow) -> Table:
+    return _table({name: _value(row, name, typed=name in row.numbers) for name in row.cells})
 
 
 def _variables(row: FileRow) -> Table:
@@ -60,9 +58,11 @@ def _table(values: Mapping[str, Item]) -> Table:
 
 
 def _value(row: FileRow, name: str, *, typed: bool) -> Item:
-    text = row.cells[name] or ""
+    text = row.cells[name]
     if name in row.left_out:
         return _inline("left_out", True)
+    if text is None:
+        return _inline("null", True)
     if typed and text in ("true", "false"):
         return tomlkit.item(text == "true")
     if typed and _INTEGER.fullmatch(text):

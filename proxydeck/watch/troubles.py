@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 
+from proxydeck.model import layers
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster, Condition, Member
 from proxydeck.model.proxy import Proxy
@@ -57,6 +58,8 @@ def _of_proxy(proxy: Proxy) -> Standing:
         return Standing("no_answer", {OUTAGE: proxy.error}, address)
     if reason := proxy.why_no_definitions:
         return Standing("unreadable", {"unreadable": f"Its clusters cannot be watched: {reason}."}, address)
+    if not proxy.definitions() and (only_pgsql := layers.only_pgsql(proxy)):
+        return Standing("unreadable", {"unreadable": only_pgsql}, address)
     if not proxy.definitions():
         return Standing("no_servers", {OUTAGE: "It has no servers at runtime."}, address)
     return Standing("healthy", {}, address)

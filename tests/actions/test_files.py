@@ -88,7 +88,7 @@ async def test_format_1_can_be_applied(desk_at):
     assert "NOT CREATED: user report, as the file does not have its password." in await notes(
         desk, ApplyFile.read(SAMPLE)
     )
-    await desk.do(ApplyFile.read(SAMPLE))
+    assert (await desk.act(ApplyFile.read(SAMPLE))).status is Status.INCOMPLETE
     sql = desk.sim.sql
     assert desk.sim.writers() == ["db1:3306"]
     assert sql("SELECT hex(comment), max_connections FROM mysql_servers ORDER BY hostname") == [
@@ -370,7 +370,7 @@ async def test_a_mistake_gets_its_line_and_cause(desk, file, text, line, cause):
     assert desk.sim.changes == []
 
 
-@pytest.mark.parametrize(("text", "cause"), [("\nformat = 2", ":2: .* Upgrade proxydeck"), ("", "format = 1")])
+@pytest.mark.parametrize(("text", "cause"), [("\nformat = 3", ":2: .* Upgrade proxydeck"), ("", "format = 2")])
 def test_the_format_is_checked_first(file, text, cause):
     file.write_text(f"{text}\n[[table_of_the_future]]")
     with pytest.raises(InputError, match=cause):

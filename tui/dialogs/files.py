@@ -34,15 +34,16 @@ def export_form(proxy: Address, export: Callable[[Path, bool], None]) -> Form:
 
 def apply_form() -> Form:
     name, prune = TextField("File", USUAL_NAME), TickBox("Delete the rows that the file does not have", risky=True)
+    host_tables = TickBox("Also apply the tables of one host or one ProxySQL Cluster", risky=True)
 
     def submit() -> Propose:
-        intent = ApplyFile.read(_path(name), prune=prune.value)
+        intent = ApplyFile.read(_path(name), prune=prune.value, host_tables=host_tables.value)
         return Propose(f"apply {intent.name}", lambda: intent)
 
     texts = [
         "The proxies get the configuration in a file that `export` wrote. You see the plan before anything changes."
     ]
-    return Form("Apply a file", texts, "Plan", submit, [name, prune])
+    return Form("Apply a file", texts, "Plan", submit, [name, prune, host_tables])
 
 
 def _path(field: TextField) -> Path:

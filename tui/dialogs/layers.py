@@ -10,7 +10,6 @@ from textual.widgets import Select
 from proxydeck.actions.planning.layer_copy import ALL
 from proxydeck.actions.verbs.load import Load
 from proxydeck.actions.verbs.save import Save
-from proxydeck.model.catalog import MODULES
 from proxydeck.tui.messages import Propose
 from proxydeck.tui.widgets.controls import ChoiceField, TickBox
 
@@ -21,17 +20,17 @@ _BOXES_IN_A_LINE = 3
 class ModulesField(VerticalGroup):
     """A choice of one module, all or several. For several, it shows a box for each module."""
 
-    def __init__(self, selected: str | None, differing: Collection[str]) -> None:
+    def __init__(self, modules: Collection[str], selected: str | None, differing: Collection[str]) -> None:
         """It starts on the selected module or, if there is none, on those that differ."""
         super().__init__()
-        options = [*MODULES, ALL, _SEVERAL]
+        options = [*modules, ALL, _SEVERAL]
         start = selected or (_SEVERAL if len(differing) > 1 else next(iter(differing), options[0]))
         self._choice = ChoiceField("Module", options, options.index(start))
-        self._boxes = [TickBox(name) for name in MODULES]
+        self._boxes = [TickBox(name) for name in modules]
         for box in self._boxes:
             box.set_reactive(TickBox.value, box.caption in differing)
-            box.styles.width = 20
-        lines = (self._boxes[first : first + _BOXES_IN_A_LINE] for first in range(0, len(MODULES), _BOXES_IN_A_LINE))
+            box.styles.width = 22
+        lines = (self._boxes[first : first + _BOXES_IN_A_LINE] for first in range(0, len(modules), _BOXES_IN_A_LINE))
         self._lines = VerticalGroup(*(HorizontalGroup(*line) for line in lines))
         self._lines.styles.padding = (0, 0, 0, len("Module "))
         self._lines.display = start == _SEVERAL
@@ -51,13 +50,13 @@ class ModulesField(VerticalGroup):
         return (self._choice.value,)
 
 
-def load(selected: str | None, not_loaded: Collection[str]) -> Propose:
-    modules, way = ModulesField(selected, not_loaded), _way("memory to runtime", "disk to memory")
+def load(names: Collection[str], selected: str | None, not_loaded: Collection[str]) -> Propose:
+    modules, way = ModulesField(names, selected, not_loaded), _way("memory to runtime", "disk to memory")
     return Propose("load", lambda: Load(modules.names, from_disk=bool(way.index)), [modules, way])
 
 
-def save(selected: str | None, unsaved: Collection[str]) -> Propose:
-    modules, way = ModulesField(selected, unsaved), _way("memory to disk", "runtime to memory")
+def save(names: Collection[str], selected: str | None, unsaved: Collection[str]) -> Propose:
+    modules, way = ModulesField(names, selected, unsaved), _way("memory to disk", "runtime to memory")
     return Propose(
         "save", lambda: Save(modules.names, from_runtime=bool(way.index)), [modules, way], changes_runtime=False
     )

@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from proxydeck.doctor.examine import Report
     from proxydeck.doctor.readiness import Readiness
 
-_CONFIGURATION = tuple(layer.value + table for table in catalog.KEYS for layer in Layer)
 _TRAFFIC = (catalog.SESSIONS, catalog.SEEN_STATEMENTS)
 # The doctor looks again after this many seconds, even if no role and no table has changed.
 _ROUTINE_SECONDS = 10
@@ -63,7 +62,9 @@ class HeaderStatusCache:
     ) -> HeaderStatus:
         """Bring `status` up to date. `focus` holds the writer hostgroups of the clusters on screen, or None for all."""
         proxies = snapshot.answering or (snapshot.proxy,)
-        configuration = [proxy.address for proxy in proxies], _tables(proxies, _CONFIGURATION)
+        names = dict.fromkeys((*catalog.KEYS, *(name for proxy in proxies for name in proxy.discovered)))
+        tables = _tables(proxies, [layer.value + name for name in names for layer in Layer])
+        configuration = [proxy.address for proxy in proxies], tables
         if configuration != self._compared:
             self._compared = configuration
             self._compare_layers(proxies)
@@ -86,7 +87,7 @@ class HeaderStatusCache:
             modules=[
                 _module_status(proxy, module)
                 for proxy in proxies
-                for module in catalog.MODULES.values()
+                for module in proxy.modules.values()
                 if not layers.why_not(proxy, module)
             ],
         )

@@ -11,7 +11,7 @@ from proxydeck.model import catalog, layers
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.text import plural
+from proxydeck.model.text import plural, some
 from proxydeck.tui.feeds.header_status import ModuleStatus
 from proxydeck.tui.screens import bindings
 from proxydeck.tui.screens.view import View
@@ -20,11 +20,21 @@ from proxydeck.tui.widgets.columns import Column, grid
 
 T = TypeVar("T")
 _DIFFERENCES_SHOWN = 50
+_ALL_AGREE = "Disk, memory and runtime agree."
 
 
 def _state_of(row: ModuleStatus) -> str:
     lines = row.differences
-    return layers.state(not_loaded=any(x.not_loaded for x in lines), unsaved=any(x.unsaved for x in lines)) or "same"
+    state = layers.state(
+        not_loaded=any(x.not_loaded for x in lines),
+        unsaved=any(x.unsaved for x in lines),
+        needs_restart=any(x.needs_restart for x in lines),
+    )
+    return state or "same"
+
+
+def _needs(line: layers.Comparison) -> str:
+    return ", ".join(["load"] * line.not_loaded + ["save"] * line.unsaved + ["restart"] * line.needs_restart)
 
 
 def _what(line: layers.Comparison) -> str:
@@ -40,7 +50,7 @@ _VALUES: Sequence[Column[layers.Comparison]] = (
     Column("DISK", lambda x: x.disk, style=lambda x: "warning" * x.unsaved, shrink=8),
     Column("MEMORY", lambda x: x.memory, shrink=8),
     Column("RUNTIME", lambda x: x.runtime, style=lambda x: "warning" * x.not_loaded, shrink=8),
-    Column("NEEDS", lambda x: ", ".join(["load"] * x.not_loaded + ["save"] * x.unsaved), style=lambda _: "warning"),
+    Column("NEEDS", _needs, style=lambda _: "warning"),
 )
 
 
@@ -107,7 +117,8 @@ class _ConfigurationView(View[T]):
 
     @property
     def _no_cluster(self) -> str:
-        return f"This proxy has no servers. {self.key('setup')} sets one up."
+        only_pgsql = layers.only_pgsql(self.state.snapshot.proxy)
+        return only_pgsql or f"This proxy has no servers. {self.key('setup')} sets one up."
 
 
 class ConfigView(_ConfigurationView[ModuleStatus]):
@@ -148,7 +159,9 @@ class ConfigView(_ConfigurationView[ModuleStatus]):
     def detail_lines(self, row: ModuleStatus, width: int) -> list[Line]:
         if row.differences:
             return grid(_VALUES, row.differences[:_DIFFERENCES_SHOWN], width)
-        texts = [f"Disk, memory and runtime agree. {self.key('open')} lists what they hold."]
+        differing = dict.fromkeys(other.module.name for other in self.rows() if other.differences)
+        verdict = f"This module has no difference. See {some(differing)}." if differing else _ALL_AGREE
+        texts = [f"{verdict} {self.key('open')} lists what {'it holds' if differing else 'they hold'}."]
         if not self.state.snapshot.clusters and not self.state.read_only:
             texts.append(self._no_cluster)
         return paragraphs(texts, width)

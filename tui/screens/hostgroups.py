@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 from typing import ClassVar
 
 from proxydeck.errors import InputError
-from proxydeck.model import catalog
+from proxydeck.model import catalog, layers
 from proxydeck.model.catalog import Layer
 from proxydeck.model.cluster import Cluster
 from proxydeck.model.config import OFFLINE_SOFT, ONLINE, SHUNNED, Server
@@ -54,7 +54,8 @@ class HostgroupsView(View[HostgroupRow]):
         return proxy.why_not("mysql_servers", Layer.RUNTIME) and proxy.why_not(catalog.POOL)
 
     def empty(self) -> str:
-        return "This proxy has no servers at runtime. `proxydeck setup` adds a cluster."
+        only_pgsql = layers.only_pgsql(self.state.snapshot.proxy)
+        return only_pgsql or "This proxy has no servers at runtime. `proxydeck setup` adds a cluster."
 
     def columns(self) -> Sequence[Column[HostgroupRow]]:
         return _COLUMNS

@@ -13,6 +13,7 @@ from textual.binding import Binding
 
 from proxydeck.actions.planning.journal_entry import Entry
 from proxydeck.errors import InputError
+from proxydeck.model import drift
 from proxydeck.model.text import listing
 from proxydeck.observe.readings import Reading
 from proxydeck.tui import keys
@@ -239,12 +240,14 @@ class View(StateScreen[None], Generic[Row]):
     def action_load(self) -> None:
         from proxydeck.tui.dialogs import layers
 
-        self.post_message(layers.load(self.likely_module(), self.state.shown.status.not_loaded))
+        modules = drift.modules_of(self.state.snapshot.proxies)
+        self.post_message(layers.load(modules, self.likely_module(), self.state.shown.status.not_loaded))
 
     def action_save(self) -> None:
         from proxydeck.tui.dialogs import layers
 
-        self.post_message(layers.save(self.likely_module(), self.state.shown.status.unsaved))
+        modules = drift.modules_of(self.state.snapshot.proxies)
+        self.post_message(layers.save(modules, self.likely_module(), self.state.shown.status.unsaved))
 
     def action_undo(self) -> None:
         from proxydeck.tui.dialogs import verbs

@@ -2,14 +2,16 @@
 
 import time
 from collections.abc import Sequence
+from functools import partial
 
+from proxydeck.actions.execution import set_aside
 from proxydeck.actions.execution.claimed import ClaimedProxy, check_memory
 from proxydeck.actions.execution.halt import Halt
 from proxydeck.actions.execution.run import Run
 from proxydeck.actions.planning.edits import edited
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.steps.simple import Copy
-from proxydeck.errors import Exit
+from proxydeck.errors import Exit, StatementError
 from proxydeck.model import catalog, drift
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
@@ -21,9 +23,15 @@ _MONITOR_WAKES_WITHIN = 0.6
 
 
 async def copy_module(step: Copy, run: Run) -> None:
+    async with set_aside.until_loaded(run, (*step.afterwards, *step.put_back)):
+        await _copy(step, run)
+
+
+async def _copy(step: Copy, run: Run) -> None:
     committed_before, expected = run.committed, {proxy.address: proxy for proxy in step.proxies}
     # The temporary rules of this action's own switch may still be in memory.
     own = {*step.added, *(edit.difference().subject for edit in run.temporary if edit.module is step.module)}
+    own |= {edit.difference().subject for edit in step.put_back}
 
     async def look(address: Address, proxy: ClaimedProxy) -> None:
         await proxy.confirm()
@@ -34,6 +42,8 @@ async def copy_module(step: Copy, run: Run) -> None:
         if address in expected:
             await proxy.command(step.sql, lambda: look(address, proxy), looked[address], run.commit)
 
+    if step.module.is_guessed:
+        await _try_keyword(step, run)
     await run.edit(step.edits)
     looked = {address: run.claimed[address].now() for address in expected}
     await run.all(look)
@@ -41,7 +51,20 @@ async def copy_module(step: Copy, run: Run) -> None:
     if step.module is catalog.VARIABLES and step.target is Layer.RUNTIME:
         run.extra_check_by = time.monotonic() + _MONITOR_WAKES_WITHIN
     await _read_back(step, run, committed_before)
-    await run.edit(step.afterwards)
+
+
+async def _try_keyword(step: Copy, run: Run) -> None:
+    """Find out whether ProxySQL knows the module by its derived name, with a LOAD of what it already runs."""
+    for proxy in (run.planned(each.address) for each in step.proxies):
+        if step.edits and not drift.compare(proxy, step.module, Layer.MEMORY, Layer.RUNTIME):
+            link = run.claimed[proxy.address]
+            await link.ensure_fresh(partial(check_memory, link, proxy, step.module, ()))
+            try:
+                await link.execute(step.sql)
+            except StatementError as error:
+                tables = listing(proxy.tables_of(step.module))
+                message = f"{proxy.address} refuses {step.sql} ({error}), so {tables} can be changed only by hand."
+                raise Halt(Status.REFUSED, message, Exit.REFUSED) from None
 
 
 async def _read_back(step: Copy, run: Run, committed_before: bool) -> None:
@@ -72,4 +95,4 @@ def _not_taken(step: Copy, planned: Proxy, now: Proxy) -> Sequence[drift.Differe
 
 
 def _tables(step: Copy, proxy: Proxy) -> list[set[object]]:
-    return [set(proxy.table(name, layer).rows) for name in step.module.tables for layer in Layer]
+    return [set(proxy.table(name, layer).rows) for name in proxy.tables_of(step.module) for layer in Layer]

@@ -16,7 +16,6 @@ from proxydeck.model.config import ONLINE, Server
 from proxydeck.model.drift import ColumnChange, Difference
 from proxydeck.model.frame import Cell, Record, Table
 from proxydeck.model.node import GROUP_PRIMARY
-from proxydeck.model.normalise import keyed
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.secrets import HIDDEN, hide
 from proxydeck.model.snapshot import Snapshot
@@ -57,14 +56,19 @@ class Edit:
         before: Record | None,
         after: Record | None,
         secrets: Mapping[str, str] | None = None,
+        key: Sequence[str] = (),
     ) -> "Edit":
+        """`key` is needed for a table that `catalog` does not list. `Proxy.key_of` gives it."""
         row = after or before or {}
-        return cls(proxy, table, {name: row[name] for name in catalog.KEYS[table]}, before, after, secrets or {})
+        return cls(proxy, table, {name: row[name] for name in key or catalog.KEYS[table]}, before, after, secrets or {})
 
     @property
     def module(self) -> Module:
-        name = self.key.get("variable_name") or ""
-        return next(m for m in catalog.MODULES.values() if self.table in m.tables and name.startswith(m.prefix))
+        return catalog.module_of(self.table, self.key.get("variable_name") or "")
+
+    @property
+    def key_columns(self) -> tuple[str, ...]:
+        return catalog.KEYS.get(self.table) or tuple(self.key)
 
     @property
     def changes(self) -> dict[str, Cell]:
@@ -77,10 +81,10 @@ class Edit:
     @property
     def row_id(self) -> tuple[object, ...]:
         """Identifies the row. It is equal for all edits of one row."""
-        return self.proxy, self.table, *(self.key[column] for column in catalog.KEYS[self.table])
+        return self.proxy, self.table, *(self.key[column] for column in self.key_columns)
 
     def current(self, proxy: Proxy, layer: Layer = Layer.MEMORY) -> Record | None:
-        index = proxy.table(self.table, layer).parse(_indexer(self.table))
+        index = proxy.table(self.table, layer).parse(_indexer(self.key_columns))
         return index.get(self.row_id[2:])
 
     def matches(self, row: Record) -> bool:
@@ -129,12 +133,12 @@ class Edit:
 
 
 @cache
-def _indexer(table: str) -> Callable[[Table], Mapping[tuple[object, ...], Record]]:
+def _indexer(key: tuple[str, ...]) -> Callable[[Table], Mapping[tuple[object, ...], Record]]:
     """The function that indexes a table's rows by key.
 
     It is cached, because `Table.parse` keeps its result only for the same function object.
     """
-    return lambda rows: {tuple(map(row.get, catalog.KEYS[table])): row for row in rows.records()}
+    return lambda rows: {tuple(map(row.get, key)): row for row in rows.records()}
 
 
 @dataclass(frozen=True)
@@ -201,11 +205,14 @@ def joined(first: Iterable[Edit], second: Iterable[Edit]) -> list[Edit]:
 def back_to_runtime(proxy: Proxy, table: str, prefix: str = "") -> Iterator[Edit]:
     """The edits that would make a table in memory what it is at runtime."""
     layers = (Layer.MEMORY, Layer.RUNTIME)
-    memory, runtime = (keyed(table, proxy.table(table, layer), prefix, False) for layer in layers)
-    loaded, running = (keyed(table, proxy.table(table, layer), prefix, True) for layer in layers)
+    memory, runtime = (proxy.rows_by_key(table, layer, prefix, as_loaded=False) for layer in layers)
+    loaded, running = (proxy.rows_by_key(table, layer, prefix, as_loaded=True) for layer in layers)
+    stored = proxy.table(table).columns
     for key in dict.fromkeys([*loaded, *running]):
-        if loaded.get(key) != running.get(key):
-            yield Edit.of(proxy.address, table, memory.get(key), runtime.get(key))
+        # Runtime may have columns that memory lacks.
+        now, row = (r and {c: r[c] for c in stored if c in r} for r in (running.get(key), runtime.get(key)))
+        if loaded.get(key) != now:
+            yield Edit.of(proxy.address, table, memory.get(key), row, key=proxy.key_of(table))
 
 
 def servers_as_running(proxy: Proxy) -> Iterator[Edit]:
@@ -235,8 +242,8 @@ def edited(proxy: Proxy, edits: Iterable[Edit]) -> Proxy:
     """The proxy as it would be with its own edits made in memory."""
     tables = dict(proxy.frame.tables)
     own = [edit for edit in edits if edit.proxy == proxy.address and edit.table in tables]
-    for name in {edit.table for edit in own}:
-        columns, rows = tables[name].columns, dict(tables[name].parse(_indexer(name)))
+    for name, key in {edit.table: edit.key_columns for edit in own}.items():
+        columns, rows = tables[name].columns, dict(tables[name].parse(_indexer(key)))
         for edit in (edit for edit in own if edit.table == name):
             rows.pop(edit.row_id[2:], None)
             if edit.after:

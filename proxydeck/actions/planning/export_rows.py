@@ -8,12 +8,12 @@ from proxydeck.actions.planning.first_rules import RULES
 from proxydeck.model import catalog, own_servers
 from proxydeck.model.catalog import Layer
 from proxydeck.model.columns import COLUMNS, ColumnKind, defaults
-from proxydeck.model.exported import TABLES, VARIABLE_PREFIXES, Exported, FileRow
+from proxydeck.model.exported import Exported, FileRow
 from proxydeck.model.frame import Record
 from proxydeck.model.host_variables import is_host_variable
 from proxydeck.model.normalise import variable_value
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.secrets import hide, is_secret_variable
+from proxydeck.model.secrets import has_token, is_secret_variable
 from proxydeck.model.text import number
 
 USERS = "mysql_users"
@@ -28,9 +28,10 @@ _ALWAYS = {
 def exported(proxy: Proxy, *, with_secrets: bool) -> Exported:
     """With `with_secrets`, the proxy's tables must have the real secrets in place of tokens."""
     tables = {
-        table: [_file_row(table, row, with_secrets) for row in _in_order(table, _own_rows(proxy, table))]
-        for table in TABLES
-        if not proxy.why_not(table)
+        table: _file_rows(proxy, table, with_secrets)
+        for module in proxy.modules.values()
+        for table in proxy.tables_of(module)
+        if not (module.prefix or proxy.why_not(table))
     }
     values = dict(sorted(_variables(proxy).items()))
     shared = {name: value for name, value in values.items() if not is_host_variable(name)}
@@ -43,41 +44,47 @@ def _own_rows(proxy: Proxy, table: str) -> Iterable[Record]:
     if table == SERVERS_TABLE:
         rows = own_servers.without_copies(proxy.servers(Layer.MEMORY), own_servers.elected_groups(proxy))
         return (own_servers.without_marks(row).record() for row in rows)
-    if table == USERS:
+    if catalog.kind_of(table) == USERS:
         return _joined_users(proxy.records(table))
     return (row for row in proxy.records(table) if table != RULES or not temporary_settings.is_temporary(row))
 
 
 def _joined_users(rows: Sequence[Record]) -> Iterator[Record]:
-    """SAVE FROM RUNTIME makes a frontend row and a backend row of each user. If they are alike, they become one."""
+    """SAVE FROM RUNTIME makes a frontend row and a backend row of each user. If they are alike, they become one.
+
+    It also makes '' of a default_schema that was NULL.
+    """
     by_name: dict[object, list[Record]] = {}
     for row in rows:
         by_name.setdefault(row["username"], []).append(row)
     for own in by_name.values():
         both = [{**row, "frontend": "1", "backend": "1"} for row in own]
-        yield from both[:1] if len(own) == 2 and both[0] == both[1] else own
+        if len(own) == 2 and both[0] == both[1]:
+            yield {name: None if (name, cell) == ("default_schema", "") else cell for name, cell in both[0].items()}
+        else:
+            yield from own
 
 
-def _in_order(table: str, rows: Iterable[Record]) -> list[Record]:
+def _file_rows(proxy: Proxy, table: str, with_secrets: bool) -> list[FileRow]:
+    if table in catalog.KEYS:
+        described, usual = COLUMNS[table], defaults(table)
+    else:
+        # The proxy that gets the file may have other defaults for such a table, so only NULL goes without saying.
+        described = proxy.discovered[table].columns
+        usual = {name: None for name, column in described.items() if column.default is None}
+    numbers = frozenset(name for name, column in described.items() if column.kind is ColumnKind.NUMBER)
+    is_user = catalog.kind_of(table) == USERS
+    always = _ALWAYS.get(catalog.kind_of(table), ())
+
     def place(row: Record) -> list[tuple[int, str]]:
-        numbers = (COLUMNS[table][name].kind is ColumnKind.NUMBER for name in catalog.KEYS[table])
-        cells = (row[name] or "" for name in catalog.KEYS[table])
-        return [(number(cell) if numeric else 0, cell) for numeric, cell in zip(numbers, cells, strict=True)]
+        return [(number(row[name]) if name in numbers else 0, row[name] or "") for name in proxy.key_of(table)]
 
-    return sorted(rows, key=place)
+    def file_row(row: Record) -> FileRow:
+        cells = {name: cell for name, cell in row.items() if name in always or cell != usual.get(name)}
+        secret = (name for name, cell in cells.items() if has_token(cell) or (is_user and name == "password"))
+        return FileRow(cells, frozenset(() if with_secrets else secret), numbers=numbers)
 
-
-def _file_row(table: str, row: Record, with_secrets: bool) -> FileRow:
-    usual, always = defaults(table), _ALWAYS.get(table, ())
-    # TOML has no NULL. Where the default is not NULL, and in these texts, ProxySQL treats NULL and "" alike.
-    alike = {"comment", "default_schema"}.intersection(usual)
-    cells = {
-        name: cell or ""
-        for name, cell in row.items()
-        if name in always or (cell != usual.get(name) and (cell or name not in alike))
-    }
-    secret = (name for name, cell in cells.items() if hide(cell) != cell or (table, name) == (USERS, "password"))
-    return FileRow(cells, frozenset(() if with_secrets else secret))
+    return [file_row(row) for row in sorted(_own_rows(proxy, table), key=place)]
 
 
 def _variables(proxy: Proxy) -> dict[str, str]:
@@ -85,7 +92,7 @@ def _variables(proxy: Proxy) -> dict[str, str]:
     stored, running = proxy.variables(Layer.MEMORY), proxy.variables()
     values = {}
     for name, value in stored.items():
-        if name.startswith(VARIABLE_PREFIXES) and name in running:
+        if name in running:
             same = not is_secret_variable(name) and variable_value(value, name) == variable_value(running[name], name)
             values[name] = running[name] if same else value
     # A temporary value is in memory too if somebody has saved from runtime meanwhile.

@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from proxydeck.actions.planning import file_variables, temporary_settings
+from proxydeck.actions.planning import file_tables, file_variables, temporary_settings
 from proxydeck.actions.planning.edits import SERVERS_TABLE, Edit
 from proxydeck.actions.planning.export_rows import USERS
 from proxydeck.actions.planning.file_servers import ServerDifference
 from proxydeck.actions.planning.first_rules import RULES
 from proxydeck.actions.planning.variables import variable_edit
-from proxydeck.model import catalog, columns, drift, layers
+from proxydeck.errors import Refused
+from proxydeck.model import catalog, columns, drift, layers, schema
 from proxydeck.model.catalog import Layer
 from proxydeck.model.config import read_server
 from proxydeck.model.exported import VARIABLES_TABLE, Exported, FileRow
@@ -17,11 +18,12 @@ from proxydeck.model.frame import Cell, Record, Table
 from proxydeck.model.normalise import PrimaryKey, canonical
 from proxydeck.model.own_servers import hostgroups_of
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.secrets import mask
+from proxydeck.model.secrets import has_token
 from proxydeck.model.text import listing, some
 from proxydeck.settings.export_reader import check_columns
 
-_NOUNS = {SERVERS_TABLE: "server", USERS: "user", RULES: "rule", "scheduler": "scheduler job"}
+_JOBS = "scheduler"
+_NOUNS = {SERVERS_TABLE: "server", USERS: "user", RULES: "rule", _JOBS: "scheduler job"}
 _HALVES = ({"frontend": "1", "backend": "0"}, {"frontend": "0", "backend": "1"})
 
 
@@ -34,14 +36,21 @@ class FileDifference:
         self.values = file_variables.checked_values(proxy, file.variables)
         self.edits = [edit for pair in self.values.items() for edit in variable_edit(proxy, *pair)]
         self.notes: list[str] = []
+        if kept := file_variables.not_emptied(proxy, file.variables):
+            self.notes.append(f"Empty in the file, and kept as they are: {listing(kept)}. ProxySQL ignores that value.")
+        # The rows that cannot be written, because neither the file nor the proxy has their secrets.
+        self.missing: list[str] = []
         # The rows that the file decides on, by table and by the name that a difference between layers has.
         self._named: set[tuple[str, object]] = {(VARIABLES_TABLE, name) for name in self.values}
         self._left_alone: list[str] = []
         for table, rows in file.tables.items():
+            if table in proxy.discovered:
+                self._table(table, file_tables.checked_rows(proxy.discovered[table], rows))
+                continue
             self._check_table(table, rows)
             if table == SERVERS_TABLE:
                 self._servers(rows, others)
-            elif not proxy.why_not(table):
+            elif table in catalog.KEYS and not proxy.why_not(table):
                 self._table(table, rows)
         self._check_hostgroups()
         if self._left_alone:
@@ -50,7 +59,7 @@ class FileDifference:
     @property
     def to_load(self) -> Iterator[object]:
         """The nodes and rows whose unloaded edits the file asks for, or overwrites."""
-        for module in catalog.MODULES.values():
+        for module in self.proxy.modules.values():
             for difference in drift.compare(self.proxy, module, Layer.MEMORY, Layer.RUNTIME):
                 name = difference.node or difference.subject
                 if (difference.table, name) in self._named or (self._prune and difference.table in self._file.tables):
@@ -58,6 +67,8 @@ class FileDifference:
 
     def _check_table(self, table: str, rows: Sequence[FileRow]) -> None:
         present = self.proxy.table(table).columns
+        if table not in catalog.KEYS:
+            file_tables.check_absent_table(self.proxy, table, rows, self._file.places[table])
         for row in rows:
             if reason := self.proxy.why_not(table):
                 raise row.mistake("", f"{self.proxy.address} cannot take this row: {reason}.")
@@ -67,54 +78,107 @@ class FileDifference:
                 raise row.mistake(name, f"{cause} Delete the line.")
 
     def _servers(self, rows: Sequence[FileRow], others: Sequence[Proxy]) -> None:
-        stored = {_key(SERVERS_TABLE, row): row for row in self.proxy.records(SERVERS_TABLE)}
+        stored = {self._key(SERVERS_TABLE, row): row for row in self.proxy.records(SERVERS_TABLE)}
         # A server's row is always written whole, so a column of a later ProxySQL needs some value.
         blank = dict.fromkeys(self.proxy.table(SERVERS_TABLE).columns, "0")
         wholes = (self._whole(SERVERS_TABLE, row) for row in rows)
-        listed = [read_server({**stored.get(_key(SERVERS_TABLE, row), blank), **row}) for row in wholes]
+        listed = [read_server({**stored.get(self._key(SERVERS_TABLE, row), blank), **row}) for row in wholes]
         difference = ServerDifference(self.proxy, listed, others, prune=self._prune)
         self.edits += difference.edits
         self.notes += difference.notes
         self._named |= {(SERVERS_TABLE, row.address) for row in listed}
         if not self._prune:
-            self._left_alone += (_described(SERVERS_TABLE, row.record()) for row in difference.unlisted)
+            self._left_alone += (self._described(SERVERS_TABLE, row.record()) for row in difference.unlisted)
 
     def _whole(self, table: str, row: FileRow) -> dict[str, Cell]:
         """The row with the defaults that the file leaves out, and without the secrets that it leaves out."""
-        cells = {**columns.defaults(table), **row.cells}
+        found = self.proxy.discovered.get(table)
+        cells = {**columns.defaults(table, found.columns if found else None), **row.cells}
         return {name: cells[name] for name in self.proxy.table(table).columns if name in cells.keys() - row.left_out}
 
     def _table(self, table: str, rows: Sequence[FileRow]) -> None:
         own = (row for row in self.proxy.records(table) if table != RULES or not temporary_settings.is_temporary(row))
-        unlisted = {_key(table, row): row for row in own}
+        unlisted = {self._key(table, row): row for row in own}
+        is_user, missing_before = catalog.kind_of(table) == USERS, len(self.missing)
         replaced: list[Record] = []
         edits: list[Edit] = []
+        origins: dict[object, FileRow] = {}
         for row in rows:
-            for wanted in _as_stored(table, self._whole(table, row), unlisted):
-                self._named.add((table, layers.row_name(table, wanted)))
-                old = unlisted.pop(_key(table, wanted), None)
+            whole = self._whole(table, row)
+            for wanted in _as_stored(whole, unlisted) if is_user else [whole]:
+                self._named.add((table, layers.row_name(self.proxy, table, wanted)))
+                old = unlisted.pop(self._key(table, wanted), None)
                 # ProxySQL allows a user one row for each side, so a row for other sides takes the old one's place.
-                rivals = _rivals(wanted, unlisted) if table == USERS and old is None else []
-                if old is None and row.left_out:
-                    self.notes.append(
-                        f"NOT CREATED: {_described(table, wanted)}, as the file does not have its "
-                        f"{listing(sorted(row.left_out))}. Add that at {row.places['']}, or export with secrets."
-                    )
-                else:
-                    replaced += rivals
-                    edits += self._edit(table, old, wanted)
-        self._left_alone += () if self._prune else dict.fromkeys(_described(table, row) for row in unlisted.values())
+                rivals = _rivals(wanted, unlisted) if is_user and old is None else []
+                if row.left_out and old is None:
+                    self._note_missing(table, row, wanted)
+                    continue
+                if row.left_out and old and table == _JOBS:
+                    self._refuse_renumbered(row, wanted, old)
+                replaced += rivals
+                for edit in self._edit(table, old, wanted):
+                    edits.append(edit)
+                    origins[edit.row_id] = row
+        if not self._prune:
+            self._left_alone += dict.fromkeys(self._described(table, row) for row in unlisted.values())
         deleted = [*replaced, *(unlisted.values() if self._prune else ())]
+        if self._prune and (missing := self.missing[missing_before:]):
+            self._refuse_to_lose(
+                table, [row for row in unlisted.values() if any(map(has_token, row.values()))], missing
+            )
         # Rows are deleted first, because a new row may take a value that must be unique.
-        self.edits += [*(Edit.of(self.proxy.address, table, row, None) for row in deleted), *edits]
+        key = self.proxy.key_of(table)
+        edits = [*(Edit.of(self.proxy.address, table, row, None, key=key) for row in deleted), *edits]
+        if edits and table in self.proxy.discovered:
+            file_tables.try_edits(self.proxy.discovered[table], self.proxy.records(table), edits, origins)
+        self.edits += edits
+
+    def _refuse_renumbered(self, row: FileRow, wanted: Record, old: Record) -> None:
+        """Refuse a job that would keep the secrets of another one, which has its id on the proxy."""
+
+        def is_alike(job: Record) -> bool:
+            return all(job.get(name) == cell for name, cell in wanted.items() if name.startswith(("filename", "arg")))
+
+        has_none = any(old.get(name) is None for name in row.left_out)
+        if has_none or (not is_alike(old) and any(map(is_alike, self.proxy.records(_JOBS)))):
+            raise Refused(
+                f"{row.places['']}: job {old['id']} is another job on {self.proxy.address}, and the file does not have "
+                f"its {listing(sorted(row.left_out))}. Add that, or give the job the id that it has on the proxy."
+            )
+
+    def _note_missing(self, table: str, row: FileRow, wanted: Record) -> None:
+        described = self._described(table, wanted)
+        self.missing.append(described)
+        self.notes.append(
+            f"NOT CREATED: {described}, as the file does not have its "
+            f"{listing(sorted(row.left_out))}. Add that at {row.places['']}, or export with secrets."
+        )
+
+    def _refuse_to_lose(self, table: str, with_secrets: Sequence[Record], missing: Sequence[str]) -> None:
+        if names := dict.fromkeys(self._described(table, row) for row in with_secrets):
+            raise Refused(
+                f"--prune would delete {some(names)} on {self.proxy.address} for good, while {some(missing)} cannot be "
+                "created without its secret. Add the secret to the file, or apply it without --prune."
+            )
 
     def _edit(self, table: str, old: Record | None, wanted: Record) -> Iterator[Edit]:
-        masked = mask(table, _alone(wanted)).records()[0]
-        after = {**old, **masked} if old else {name: cell for name, cell in masked.items() if cell is not None}
-        if old is None or _meaning(table, old) != _meaning(table, after):
-            edit = Edit.of(self.proxy.address, table, old, after)
+        masked = schema.without_secrets(table, _alone(wanted), self.proxy.schemas).records()[0]
+        # NULL is left to the table, unless its default is something else.
+        defaults = self._whole(table, FileRow())
+        given = {name: cell for name, cell in masked.items() if cell is not None or defaults.get(name) is not None}
+        after, key = {**old, **masked} if old else given, self.proxy.key_of(table)
+        # To ProxySQL '' and NULL mostly mean the same, so a file that says nothing leaves a '' alone.
+        is_spelled_out = old and any(old.get(name) != cell and not cell for name, cell in given.items())
+        if old is None or is_spelled_out or _meaning(table, old, key) != _meaning(table, after, key):
+            edit = Edit.of(self.proxy.address, table, old, after, key=key)
             secret = (name for name in edit.changes if masked[name] != wanted[name])
             yield replace(edit, secrets={name: wanted[name] or "" for name in secret})
+
+    def _key(self, table: str, row: Record) -> PrimaryKey:
+        return tuple(row[name] for name in self.proxy.key_of(table))
+
+    def _described(self, table: str, row: Record) -> str:
+        return f"{_NOUNS.get(table, table)} {layers.row_name(self.proxy, table, row)}"
 
     def _check_hostgroups(self) -> None:
         """ProxySQL refuses or silently skips a definition that has a hostgroup of another."""
@@ -123,7 +187,7 @@ class FileDifference:
         named = {(table, row.cells["writer_hostgroup"]) for table, row in listed}
         for table in (name for name in catalog.DEFINITIONS if not (self._prune and name in self._file.tables)):
             for kept in (row for row in self.proxy.records(table) if (table, row["writer_hostgroup"]) not in named):
-                owner = f"{_described(table, kept)} on {self.proxy.address}, which stays"
+                owner = f"{self._described(table, kept)} on {self.proxy.address}, which stays"
                 owners |= dict.fromkeys(hostgroups_of(kept), owner)
         for _, row in listed:
             if row.cells.get("active") == "0":
@@ -133,17 +197,13 @@ class FileDifference:
             owners |= dict.fromkeys(hostgroups_of(row.cells), f"the definition at {row.places['']}")
 
 
-def _key(table: str, row: Record) -> PrimaryKey:
-    return tuple(row[name] for name in catalog.KEYS[table])
-
-
-def _as_stored(table: str, row: Record, stored: dict[PrimaryKey, Record]) -> list[Record]:
-    """The row or, for a user that memory has as a frontend row and a backend row, those two."""
-    if table == USERS and row["frontend"] == row["backend"] == "1":
-        halves: list[Record] = [{**row, **half} for half in _HALVES]
-        if all(_key(table, half) in stored for half in halves):
+def _as_stored(user: Record, stored: dict[PrimaryKey, Record]) -> list[Record]:
+    """The user or, if memory has it as a frontend row and a backend row, those two."""
+    if user["frontend"] == user["backend"] == "1":
+        halves: list[Record] = [{**user, **half} for half in _HALVES]
+        if all(tuple(map(half.get, catalog.KEYS[USERS])) in stored for half in halves):
             return halves
-    return [row]
+    return [user]
 
 
 def _rivals(user: Record, stored: dict[PrimaryKey, Record]) -> list[Record]:
@@ -157,9 +217,5 @@ def _alone(row: Record) -> Table:
     return Table(tuple(row), (tuple(row.values()),))
 
 
-def _meaning(table: str, row: Record) -> object:
-    return canonical(table, _alone(row), "")
-
-
-def _described(table: str, row: Record) -> str:
-    return f"{_NOUNS.get(table, table)} {layers.row_name(table, row)}"
+def _meaning(table: str, row: Record, key: tuple[str, ...]) -> object:
+    return canonical(table, _alone(row), "", key)

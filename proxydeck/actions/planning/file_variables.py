@@ -7,6 +7,7 @@ from proxydeck.actions.planning import variables
 from proxydeck.actions.planning.plan import Guard
 from proxydeck.errors import InputError
 from proxydeck.model.exported import FileRow
+from proxydeck.model.host_variables import is_ignored
 from proxydeck.model.normalise import variable_value
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.secrets import HIDDEN, is_secret_variable, variable_token
@@ -23,14 +24,21 @@ def checked_values(proxy: Proxy, given: FileRow) -> dict[str, str]:
         more = f" It also lacks {some(unknown[1:], 30)}." if unknown[1:] else ""
         cause = f"{proxy.address} (ProxySQL {proxy.version}) has no variable {unknown[0]!r}. {advice}{more}"
         raise given.mistake(unknown[0], cause)
-    values = {}
+    values, ignored = {}, not_emptied(proxy, given)
     for name, text in given.cells.items():
         try:
-            if text is not None:
+            if text is not None and name not in ignored:
                 values[name] = _checked(proxy, name, text)
         except InputError as error:
             raise given.mistake(name, error) from None
     return values
+
+
+def not_emptied(proxy: Proxy, given: FileRow) -> list[str]:
+    """The variables that are empty in the file, and that a running ProxySQL does not let go of."""
+    return [
+        name for name, text in given.cells.items() if text == "" and is_ignored(name, "") and proxy.variables()[name]
+    ]
 
 
 def _checked(proxy: Proxy, name: str, text: str) -> str:

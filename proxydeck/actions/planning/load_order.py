@@ -1,16 +1,44 @@
-"""The order of the LOADs in a plan that both switches the writer and loads other modules."""
+"""The order of the LOADs in a plan."""
 
+from collections.abc import Collection
 from dataclasses import replace
+from itertools import takewhile
 
 from proxydeck.actions.planning import monitor_account
 from proxydeck.actions.planning.first_rules import RULES
+from proxydeck.actions.planning.module_guards import PROTOCOLS, firewall_of, is_on
 from proxydeck.actions.planning.plan import Plan, Step
 from proxydeck.actions.planning.steps.servers import Reload
 from proxydeck.actions.planning.steps.simple import Copy
 from proxydeck.actions.planning.temporary_settings import VARIABLES_TABLE, name_of, value_of
-from proxydeck.model import catalog
-from proxydeck.model.catalog import Layer
+from proxydeck.model import catalog, drift
+from proxydeck.model.catalog import Layer, Module
+from proxydeck.model.proxy import Proxy
 from proxydeck.model.text import number
+
+_PARTS = ("VARIABLES", "SERVERS", "USERS", "RULES")
+
+
+def in_order(wanted: Collection[Proxy]) -> list[Module]:
+    """The modules of proxies that have an action's edits in memory, in the order in which they are to be loaded.
+
+    The monitor's login comes before the servers that it checks, and the servers before the users and rules that point
+    at them. A firewall gets its lists before it is switched on, and loses them only after it is switched off.
+    """
+
+    def is_used(protocol: str) -> bool:
+        switches = (f"{protocol}-firewall_whitelist_enabled", f"{protocol}-automatic_detect_sqli")
+        return any(is_on(proxy, switch, Layer.MEMORY) for switch in switches for proxy in wanted)
+
+    first = [firewall_of(protocol) for protocol in PROTOCOLS if is_used(protocol)]
+
+    def place(module: Module) -> int:
+        # A module that ProxySQL may not know by that name is tried while nothing has been changed yet.
+        if module.is_guessed or module in first:
+            return -1 - module.is_guessed
+        return next((rank for rank, part in enumerate(_PARTS) if module.keyword.endswith(part)), len(_PARTS))
+
+    return sorted(drift.modules_of(wanted).values(), key=place)
 
 
 def switch_first(plan: Plan) -> Plan:
@@ -32,6 +60,10 @@ def _must_wait(step: Copy, plan: Plan) -> bool:
         borrowed = [number(edit.key["rule_id"]) for edit in plan.temporary if edit.table == RULES]
         ids = (number(rule["rule_id"]) for proxy in step.proxies for rule in proxy.records(RULES))
         return bool(borrowed) and any(each <= max(borrowed) for each in ids)
+    if step.module.keyword.endswith("FIREWALL"):
+        # It keeps its place behind the variables that switch it off.
+        earlier = takewhile(lambda other: other is not step, plan.steps)
+        return any(isinstance(other, Copy) and other.module.prefix and _must_wait(other, plan) for other in earlier)
     if not step.module.prefix:
         return False
     for proxy in step.proxies:

@@ -81,7 +81,7 @@ def meant_to_load(
 
     The set is empty if that row also has somebody else's unloaded edit, which the guard must still refuse.
     """
-    module = next(module for module in catalog.MODULES.values() if table in module.tables)
+    module = catalog.module_of(table)
 
     def is_own(difference: drift.Difference) -> bool:
         if own is None or not difference.changes:

@@ -7,8 +7,9 @@ from dataclasses import replace
 from proxydeck.actions.planning.edits import Edit
 from proxydeck.actions.planning.plan import Guard
 from proxydeck.errors import InputError
-from proxydeck.model.catalog import Layer
+from proxydeck.model.catalog import Layer, module_of
 from proxydeck.model.frame import Table
+from proxydeck.model.host_variables import is_ignored, is_read_at_start
 from proxydeck.model.normalise import STATS_INTERVALS, is_stats_interval, is_text_variable, variable_value
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.secrets import is_secret_variable, variable_token
@@ -22,7 +23,6 @@ NO_UNDO = "`undo` cannot bring the old value back: the journal keeps no password
 LARGEST = 2**31 - 1
 
 _UNSIGNED = {"mysql-server_capabilities": 2**32 - 1}
-_START_UP_ONLY = ("mysql-interfaces", "mysql-threads", "mysql-stacksize")
 _SWITCH = {"on": True, "true": True, "yes": True, "1": True, "off": False, "false": False, "no": False, "0": False}
 _ENDS_IN_MS = {
     "mysql-wait_timeout": "Idle clients are dropped",
@@ -70,11 +70,13 @@ def checked(name: str, text: str, current: str) -> str:
         value = str(parse_number(name, text, -LARGEST, _UNSIGNED.get(name, LARGEST)))
     if is_stats_interval(name) and variable_value(value, name) != value:
         raise InputError(f"ProxySQL would round {name}. Give one of: {listing(STATS_INTERVALS)}.")
-    if name in _START_UP_ONLY and value != current:
+    if is_read_at_start(name) and value != current:
         raise InputError(
-            f"ProxySQL reads {name} only when it starts, so it cannot be set while it runs. "
-            "The new value must be saved to disk without a LOAD, and ProxySQL restarted."
+            f"ProxySQL reads {name} only when it starts, so a new value takes effect at the next restart. "
+            f"SET it on the admin port of that one proxy, and run `proxydeck save {module_of(TABLE, name).name}`."
         )
+    if is_ignored(name, value) and current:
+        raise InputError(f"ProxySQL ignores an empty {name} while it runs. Give a value.")
     return value
 
 

@@ -43,14 +43,21 @@ class ApplyFile(Intent):
     name: str
     file: Exported = field(repr=False)
     prune: bool = False
+    # The tables of one host or one ProxySQL Cluster that the file has, and that were not asked for.
+    skipped: tuple[str, ...] = ()
     # What `look` found with the secrets that a snapshot does not have.
     objections: tuple[Guard, ...] = ()
     refused_users: tuple[Guard, ...] = ()
     remarks: tuple[str, ...] = ()
 
     @classmethod
-    def read(cls, path: Path, *, prune: bool = False) -> "ApplyFile":
-        return cls(path.name, read_export(path), prune)
+    def read(cls, path: Path, *, prune: bool = False, host_tables: bool = False) -> "ApplyFile":
+        file = read_export(path)
+        tables = {
+            name: rows for name, rows in file.tables.items() if host_tables or not catalog.module_of(name).is_local
+        }
+        skipped = tuple(name for name, rows in file.tables.items() if rows and name not in tables)
+        return cls(path.name, replace(file, tables=tables), prune, skipped)
 
     def _differences(self, snapshot: Snapshot) -> list[FileDifference]:
         readable_modules(Context(snapshot), ALL)
@@ -104,17 +111,24 @@ class ApplyFile(Intent):
             guards += file_variables.objections(file_variables.new_at_runtime(each.proxy, each.values))
             guards += file_guards.emptied_hostgroups(each.proxy, edited(each.proxy, each.edits))
         notes = listed(context, ((each.proxy.address, note) for each in differences for note in self._notes(each)))
+        if self.skipped:
+            whose = "they belong to one host or one ProxySQL Cluster"
+            notes += (f"Not applied: {listing(self.skipped)}, as {whose}. --host-tables applies them too.",)
         unsaved = ["A restart of ProxySQL loses this. To keep it, repeat with --save."] * (not context.options.save)
         change = Change(
             f"apply {self.name}{' --prune' * self.prune}",
             edits=edits,
             reconcile={name for each in differences for name in each.to_load},
-            saves=[module for module in catalog.MODULES.values() if self._mentions(module)],
+            saves=[
+                module for module in drift.modules_of(context.snapshot.answering).values() if self._mentions(module)
+            ],
             guards=guards,
             notes=[*notes, *warnings, *self.remarks, *(unsaved if edits else ())],
             already="The file changes nothing.",
         )
         plan = file_guards.without_traffic_guards(context, switch_first(plan_change(context, change)))
+        if missing := dict.fromkeys(row for each in differences for row in each.missing):
+            plan = replace(plan, incomplete=f"Not created, because the file lacks their secrets: {some(missing, 8)}.")
         secret = tuple(edit for edit in edits if edit.secrets)
         # `undo` goes in the opposite order, so that a row is deleted before another takes its unique values.
         return replace(plan, steps=(*plan.steps, *[ConfirmSecrets(secret)] * bool(secret)), reverse=plan.reverse[::-1])
@@ -122,7 +136,7 @@ class ApplyFile(Intent):
     def _mentions(self, module: catalog.Module) -> bool:
         if module.prefix:
             return any(name.startswith(module.prefix) for name in self.file.variables.cells)
-        return any(table in self.file.tables for table in module.tables)
+        return module in map(catalog.module_of, self.file.tables)
 
     def _notes(self, difference: FileDifference) -> Iterator[str]:
         yield from difference.notes

@@ -8,20 +8,19 @@ from proxydeck.actions.execution.journal import Journal
 from proxydeck.actions.execution.known_actions import known_actions
 from proxydeck.actions.planning import guards
 from proxydeck.actions.planning.export_rows import exported
-from proxydeck.actions.planning.layer_copy import ALL, readable_modules
+from proxydeck.actions.planning.layer_copy import ALL, cut_off, readable_modules
 from proxydeck.actions.planning.plan import Context
 from proxydeck.errors import InputError, Refused
-from proxydeck.model import catalog, drift, own_servers
+from proxydeck.model import drift, layers, own_servers
 from proxydeck.model.between_proxies import disagreements
 from proxydeck.model.catalog import Layer
 from proxydeck.model.proxy import Proxy
+from proxydeck.model.secrets import has_token
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing, plural, some
 from proxydeck.observe.observer import Observer
 from proxydeck.settings.export_reader import read_export
 from proxydeck.settings.export_writer import as_toml, write_whole
-
-_WITH_SECRETS = ("mysql_users", "scheduler", "global_variables")
 
 
 class Written(NamedTuple):
@@ -38,7 +37,9 @@ async def export_to(path: Path, observer: Observer, journal: Journal | None, *, 
     proxy = source = snapshot.answering[0]
     if with_secrets:
         link = observer.network.proxy(proxy.address)
-        source = proxy.with_tables({table: await link.query(f"SELECT * FROM {table}") for table in _WITH_SECRETS})
+        tables = {table for module in proxy.modules.values() for table in proxy.tables_of(module)}
+        masked = (name for name in sorted(tables) if any(any(map(has_token, row)) for row in proxy.table(name).rows))
+        source = proxy.with_tables({table: await link.query(f"SELECT * FROM {table}") for table in masked})
     await _refuse_during_an_action(observer, journal, snapshot)
     content = exported(source, with_secrets=with_secrets)
     write_whole(path, as_toml(content, has_secrets=with_secrets), private=with_secrets)
@@ -50,6 +51,8 @@ async def export_to(path: Path, observer: Observer, journal: Journal | None, *, 
             ("mysql_query_rules", ("rule_id",), "rule"),
         )
     ]
+    if others := [table for table in proxy.discovered if content.tables.get(table)]:
+        counts.append(f"rows of {some(others, 8)}")
     privacy = "It has passwords in it, and only you can read it." if with_secrets else "Secrets are left out."
     message = f"Wrote the configuration of {proxy.address} to {path}, with {listing(counts)}. {privacy}"
     return Written(message, tuple(_warnings(path, snapshot, proxy)))
@@ -62,15 +65,18 @@ async def _refuse_during_an_action(observer: Observer, journal: Journal | None, 
     running = (guard for guard in guards.permission(context) if guard.name == "claimed")
     for guard in (*running, *guards.unfinished(context)):
         raise Refused(f"{guard.message} No file was written.")
+    for entry in cut_off(context):
+        raise Refused(f"{entry.reminder} Until then memory may have only a part of its edits. No file was written.")
 
 
 def _warnings(path: Path, snapshot: Snapshot, proxy: Proxy) -> Iterator[str]:
     yield from (other.error for other in snapshot.proxies if other.error)
+    yield from filter(None, [layers.not_covered(proxy)])
     if waiting := drift.not_loaded(proxy):
         yield f"The file has edits that are not loaded yet, in {listing(waiting)}. See `proxydeck diff`."
     if drained := list(dict.fromkeys(r.address for r in proxy.servers(Layer.MEMORY) if own_servers.is_drained(r))):
         yield f"Drained now: {some(drained)}. The file has the weight from before the drain."
-    if differing := [name for name, module in catalog.MODULES.items() if disagreements(snapshot.answering, module)]:
+    if differing := [name for name, module in proxy.modules.items() if disagreements(snapshot.answering, module)]:
         yield f"The other proxies differ from {proxy.address} in {listing(differing)}. See `proxydeck diff`."
     try:
         read_export(path)

@@ -7,7 +7,7 @@ from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning.change import Change
 from proxydeck.actions.planning.draft import plan_change
 from proxydeck.actions.planning.edits import SERVERS_TABLE, Edit, back_to_runtime, servers_as_running
-from proxydeck.actions.planning.layer_copy import as_typed, plan_copy, readable_modules
+from proxydeck.actions.planning.layer_copy import as_typed, half_made, plan_copy, readable_modules, restart_notes
 from proxydeck.actions.planning.load_order import switch_first
 from proxydeck.actions.planning.plan import Context, Guard, Plan
 from proxydeck.model import catalog, drift
@@ -28,20 +28,21 @@ class Load(Intent):
 
     def plan(self, context: Context) -> Plan:
         modules = readable_modules(context, self.modules)
-        title = f"load {as_typed(modules)}"
+        title = f"load {as_typed(context, modules)}"
         if self.from_disk:
             return plan_copy(context, f"{title} --from-disk", modules, Layer.DISK, Layer.MEMORY)
         proxies = context.snapshot.answering
         reverse = tuple(edit for proxy in proxies for module in modules for edit in _back_to_runtime(proxy, module))
         notes = [note for m in modules for note in (*_ignored_statuses(context, m), *_dropped_rules(context, m))]
-        users = (drift.compare(proxy, catalog.USERS, Layer.MEMORY, Layer.RUNTIME) for proxy in proxies)
-        if reverse and catalog.USERS in modules and any(users):
+        notes += restart_notes(proxies, modules)
+        users = (drift.compare(p, m, Layer.MEMORY, Layer.RUNTIME) for p in proxies for m in modules if _has_users(m))
+        if reverse and any(users):
             notes.append("`undo` will leave the users as they are loaded now: the journal keeps no passwords.")
         change = Change(
             title,
             modules_to_load=modules,
             saves=modules,
-            guards=[guard for module in modules for guard in _lock_outs(context, module)],
+            guards=[*(g for module in modules for g in _lock_outs(context, module)), *half_made(context, modules)],
             notes=notes,
             already="Runtime already matches memory.",
         )
@@ -74,13 +75,17 @@ def _dropped_rules(context: Context, module: Module) -> Iterator[str]:
                 yield f"ProxySQL does not load rule {rule.get('rule_id')}: {reason}."
 
 
+def _has_users(module: Module) -> bool:
+    return module.keyword.endswith("USERS")
+
+
 def _back_to_runtime(proxy: Proxy, module: Module) -> Iterator[Edit]:
     """The edits to memory that would make it what runtime is now, which is how a load is undone."""
-    if module is catalog.USERS:
+    if _has_users(module):
         # A LOAD of users cannot be undone, because the journal keeps no passwords.
         return
     changed = {difference.table for difference in drift.compare(proxy, module, Layer.MEMORY, Layer.RUNTIME)}
-    for table in (name for name in module.tables if name in changed and name != SERVERS_TABLE):
+    for table in (name for name in proxy.tables_of(module) if name in changed and name != SERVERS_TABLE):
         yield from back_to_runtime(proxy, table, module.prefix)
     if SERVERS_TABLE in changed:
         yield from servers_as_running(proxy)

@@ -19,7 +19,7 @@ class Save(Intent):
 
     def plan(self, context: Context) -> Plan:
         modules = readable_modules(context, self.modules)
-        title = f"save {as_typed(modules)}"
+        title = f"save {as_typed(context, modules)}"
         if self.from_runtime:
             return plan_copy(context, f"{title} --from-runtime", modules, Layer.RUNTIME, Layer.MEMORY)
         return plan_copy(context, title, modules, Layer.MEMORY, Layer.DISK)

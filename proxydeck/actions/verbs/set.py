@@ -9,7 +9,8 @@ from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning import monitor_account, variables
 from proxydeck.actions.planning.change import Change
 from proxydeck.actions.planning.draft import Draft, plan_change
-from proxydeck.actions.planning.edits import Edit, node_edit, server_edits
+from proxydeck.actions.planning.edits import Edit, edited, node_edit, server_edits
+from proxydeck.actions.planning.layer_copy import restart_notes
 from proxydeck.actions.planning.plan import Context, Guard, Plan
 from proxydeck.actions.planning.ranking import Nodes, edit_nodes, keep_writers
 from proxydeck.actions.verbs.set_server import SETTABLE
@@ -26,7 +27,6 @@ from proxydeck.model.text import listing
 from proxydeck.observe.observer import Observer
 
 FIELDS = ("max_writers", "writer_is_also_reader", "max_transactions_behind", "active", "comment")
-_MODULES = (catalog.VARIABLES, catalog.ADMIN_VARIABLES)
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ class Set(Intent):
             f"set {name} {shown}{' --monitor-password' * (len(values) > 1)}",
             edits=edits,
             reconcile=set(values),
-            saves=[module for module in _MODULES if name.startswith(module.prefix)],
+            saves=[catalog.module_of(variables.TABLE, name)],
             already=f"{name} already has that value.",
         )
         if not edits and all(p.variables()[name] == p.variables(Layer.MEMORY)[name] for p in proxies):
@@ -117,6 +117,7 @@ class Set(Intent):
         if self.lost_admins:
             guards.append(Guard("lock-out", f"{listing(self.lost_admins)} could no longer log in to the admin port."))
         notes = [*variables.effects(name, value), *(self.trial.notes if self.trial else ())]
+        notes += restart_notes([edited(proxy, edits) for proxy in proxies], [catalog.module_of(variables.TABLE, name)])
         notes += (note for proxy in proxies for note in variables.failover_effects(proxy, name, value))
         return replace(change, guards=guards, notes=notes)
 
@@ -134,14 +135,14 @@ def _member_tls(proxy: Proxy, cluster: Cluster) -> dict[Address, bool]:
 def _require_variable(proxy: Proxy, name: str, switches: Sequence[str]) -> None:
     if reason := proxy.why_not(variables.TABLE, Layer.RUNTIME):
         raise Refused(f"The variables of {proxy.address} cannot be read: {reason}.")
-    known = [each for each in proxy.variables() if each.startswith(tuple(module.prefix for module in _MODULES))]
+    known = list(proxy.variables())
     if name in known:
         return
     names = [*FIELDS, *switches, *known]
     dashed = name.replace("_", "-")
     close = [each for each in names if each.replace("_", "-").endswith(dashed) and dashed][:3]
     close = close or difflib.get_close_matches(name, names, cutoff=0.7)
-    advice = f"Choose from {listing(FIELDS)}, a mysql- or admin- variable, or with --node {listing(switches)}."
+    advice = f"Choose from {listing(FIELDS)}, one of ProxySQL's variables, or with --node {listing(switches)}."
     raise InputError(
         f"{proxy.address} has nothing called {name!r}. {f'Did you mean {listing(close)}?' if close else advice}"
     )

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from proxydeck.doctor.finding import Severity
 from proxydeck.doctor.registry import DISK, MEMORY, ClusterScope, Evidence, ProxyScope, cluster_check, proxy_check
 from proxydeck.doctor.staged import is_mid_action
-from proxydeck.model import catalog, drift
+from proxydeck.model import catalog, drift, layers
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.config import Definition, Server
@@ -18,7 +18,15 @@ def _saving(proxy: Proxy, module: Module, message: str, node: Address | None = N
     if drift.compare(proxy, module, Layer.MEMORY, Layer.RUNTIME):
         fix = f"Memory differs from runtime. Fix that (see `proxydeck diff`), then run `proxydeck save {module.name}`."
         return Evidence(message, fix, node)
+    if module.prefix and (on_disk := [name for name in _only_on_disk(proxy) if name.startswith(module.prefix)]):
+        fix = f"A save drops the {listing(on_disk)} on disk. SET that again, then run `proxydeck save {module.name}`."
+        return Evidence(message, fix, node)
     return Evidence(message, "", node, repair=f"saves the {module.name} to disk", value=module.name)
+
+
+def _only_on_disk(proxy: Proxy) -> list[str]:
+    """The variables that wait on disk for a restart, and that a LOAD has reset in memory."""
+    return [name for name in drift.awaiting_restart(proxy, Layer.DISK) if name not in drift.awaiting_restart(proxy)]
 
 
 def _on_disk(scope: ClusterScope) -> Definition | None:
@@ -74,20 +82,32 @@ def _elected(scope: ClusterScope, definition: Definition, rows: Sequence[Server]
 
 @proxy_check("unsaved", Severity.WARNING, "A restart of ProxySQL loses these changes.", MEMORY, *DISK)
 def unsaved(scope: ProxyScope) -> Iterator[Evidence]:
-    for module in (each for each in catalog.MODULES.values() if not is_mid_action(scope.proxy, each)):
+    for module in (each for each in scope.proxy.modules.values() if not is_mid_action(scope.proxy, each)):
         # An edit that is only in memory has changed nothing that a restart could lose.
         if drift.compare(scope.proxy, module, Layer.MEMORY, Layer.DISK) and (
-            differences := drift.compare(scope.proxy, module, Layer.RUNTIME, Layer.DISK)
-            or _only_in_memory(scope.proxy, module)
+            differences := _lost_by_restart(scope.proxy, module) or _only_in_memory(scope.proxy, module)
         ):
             yield _saving(scope.proxy, module, f"Not saved to disk: {some(differences, 3, '; ')}.")
+
+
+def _lost_by_restart(proxy: Proxy, module: Module) -> list[drift.Difference]:
+    meant = drift.awaiting_restart(proxy, Layer.DISK)
+    return [each for each in drift.compare(proxy, module, Layer.RUNTIME, Layer.DISK) if each.subject not in meant]
 
 
 def _only_in_memory(proxy: Proxy, module: Module) -> Sequence[drift.Difference]:
     """The unsaved edits that would not appear at runtime even after a LOAD, such as an inactive rule."""
     if drift.compare(proxy, module, Layer.MEMORY, Layer.RUNTIME):
         return ()
-    return drift.compare(proxy, module, Layer.MEMORY, Layer.DISK)
+    meant = _only_on_disk(proxy)
+    return [each for each in drift.compare(proxy, module, Layer.MEMORY, Layer.DISK) if each.subject not in meant]
+
+
+@proxy_check("waits-for-restart", Severity.INFO, "ProxySQL reads these variables only when it starts.", MEMORY, *DISK)
+def waits_for_restart(scope: ProxyScope) -> Iterator[Evidence]:
+    for module in scope.proxy.modules.values():
+        for line in layers.awaiting_restart(scope.proxy, module):
+            yield Evidence(layers.restart_advice(scope.proxy, line), "Restart ProxySQL when that suits. No LOAD helps.")
 
 
 @proxy_check(
@@ -97,7 +117,7 @@ def _only_in_memory(proxy: Proxy, module: Module) -> Sequence[drift.Difference]:
     MEMORY,
 )
 def not_loaded(scope: ProxyScope) -> Iterator[Evidence]:
-    for name, module in catalog.MODULES.items():
+    for name, module in scope.proxy.modules.items():
         differences = drift.compare(scope.proxy, module, Layer.MEMORY, Layer.RUNTIME)
         if differences and not is_mid_action(scope.proxy, module):
             yield Evidence(

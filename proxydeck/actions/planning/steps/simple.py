@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from proxydeck.actions.planning.edits import Edit, NodeEdit, Statement, on_all
 from proxydeck.actions.planning.plan import Step
+from proxydeck.model import drift
 from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.proxy import Proxy
 
@@ -47,9 +48,28 @@ class Copy(Step):
         return _COPIES[self.source, self.target].format(self.module.keyword)
 
     @property
+    def put_back(self) -> list[Edit]:
+        """The edits that restore the variables which wait for a restart. A LOAD resets them in memory."""
+        if not (self.module.prefix and self.target is Layer.RUNTIME):
+            return []
+        return [
+            Edit.of(
+                proxy.address, self.module.tables[0], _variable(name, proxy.variables()[name]), _variable(name, new)
+            )
+            for proxy in self.proxies
+            for name, new in drift.awaiting_restart(proxy).items()
+            if name.startswith(self.module.prefix)
+        ]
+
+    @property
     def statements(self) -> Sequence[Statement]:
         copies = on_all([proxy.address for proxy in self.proxies], self.sql)
-        return [*(edit.statement() for edit in self.edits), *copies, *(edit.statement() for edit in self.afterwards)]
+        later = (*self.put_back, *self.afterwards)
+        return [*(edit.statement() for edit in self.edits), *copies, *(edit.statement() for edit in later)]
+
+
+def _variable(name: str, value: str) -> dict[str, str]:
+    return {"variable_name": name, "variable_value": value}
 
 
 @dataclass(frozen=True)
