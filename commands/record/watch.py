@@ -98,14 +98,14 @@ async def _run(
         history = short_history()
         past_before(first, folder, history, _FRAMES_TO_GO_ON)
         keeper = Keeper(recording, log)
-        hook = Hook(watching.on_change, child_environment(settings), log) if watching.on_change else None
+        hook = Hook(watching.on_change, child_environment(settings), log, folder) if watching.on_change else None
         if hook:
             await stack.enter_async_context(hook.running())
 
         def tell(alert: Alert) -> None:
             log(f"alert {alert.event}, {alert.severity}: {alert.summary}")
             if hook:
-                hook.send(json_text(alert_record(alert), one_line=True))
+                hook.send(json_text(alert_record(alert), one_line=True), is_critical=alert.severity == "critical")
 
         duties += [Alerting(Alerts(watching.alert_after), history, observer.network, folder, tell, log), keeper]
         if address:

@@ -1,9 +1,7 @@
 """The duty that passes alerts on, and remembers the open incidents in a file."""
 
 import asyncio
-import contextlib
 import json
-import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -14,6 +12,7 @@ from proxydeck.errors import InputError
 from proxydeck.model.events import Event
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe.history import History
+from proxydeck.watch import state_file
 from proxydeck.watch.alerts import Alert, Alerts
 from proxydeck.watch.loop import Log
 
@@ -38,14 +37,8 @@ class Alerting:
     async def __call__(self, snapshot: Snapshot, events: Sequence[Event]) -> None:
         for alert in self._alerts.update(snapshot, self._history.service, events):
             self._tell(await self._with_action(alert, snapshot))
-        if (incidents := self._alerts.open_incidents()) != self._saved:
-            # With a full disk, the alerts matter more than the memory of them.
-            with contextlib.suppress(OSError):
-                draft = self._path.with_suffix(".new")
-                draft.touch(0o600)
-                draft.write_text(json.dumps(incidents))
-                os.replace(draft, self._path)
-                self._saved = incidents
+        if (incidents := self._alerts.open_incidents()) != self._saved and state_file.save(self._path, incidents):
+            self._saved = incidents
 
     async def _with_action(self, alert: Alert, snapshot: Snapshot) -> Alert:
         """If an action has changed the writer, the cause also says who took it and why."""

@@ -1,34 +1,65 @@
-"""Runs the command of `--on-change`, one event at a time, beside the loop."""
+"""Runs the command of `--on-change` beside the loop, one event at a time and in order, until it has taken each."""
 
 import asyncio
 import contextlib
+import json
 import os
 import signal
 import subprocess
-from collections.abc import AsyncIterator, Mapping
+import time
+from collections.abc import AsyncIterator, Callable, Mapping
+from pathlib import Path
+from typing import NamedTuple
 
+from proxydeck.watch import state_file
 from proxydeck.watch.loop import Log
 
+VERSION = 1
 TIMEOUT = 30
 _MOST_WAITING = 100
+# The seconds between two tries double from the first to the longest.
+_FIRST_PAUSE, _LONGEST_PAUSE = 1, 30
+# An event that fails is given up at this age, in seconds.
+_PATIENCE = 900
+# A command may fail for some events only. So a lesser event holds up a critical one for no longer than this.
+_CRITICAL_PATIENCE = 60
 # When `watch` is stopped, the events that still wait get this many seconds.
 _LAST_SECONDS = 5
 
 
+class _Event(NamedTuple):
+    at: float
+    text: str
+    is_critical: bool
+
+
 class Hook:
-    def __init__(self, command: str, environment: Mapping[str, str], log: Log, timeout: float = TIMEOUT) -> None:
-        # The events that the command did not take.
+    def __init__(
+        self,
+        command: str,
+        environment: Mapping[str, str],
+        log: Log,
+        folder: Path,
+        timeout: float = TIMEOUT,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        """The events that wait are kept in `folder`, so that they outlast a restart."""
+        # The events that were given up.
         self.failures = 0
         self._command, self._environment, self._log, self._timeout = command, environment, log, timeout
-        self._waiting: asyncio.Queue[str] = asyncio.Queue(_MOST_WAITING)
+        self._path, self._clock = folder / "undelivered.json", clock
+        # The first is the one that is being tried.
+        self._waiting = self._left_over()
+        self._has_work, self._is_idle = asyncio.Event(), asyncio.Event()
+        (self._has_work if self._waiting else self._is_idle).set()
 
-    def send(self, event: str) -> None:
+    def send(self, event: str, *, is_critical: bool = False) -> None:
         """Returns at once. The event reaches the command on its standard input, and nowhere else."""
-        if self._waiting.full():
-            self._waiting.get_nowait()
-            self._waiting.task_done()
-            self._failed("is too slow, so the oldest event that waited for it was dropped")
-        self._waiting.put_nowait(event)
+        if len(self._waiting) >= _MOST_WAITING:
+            del self._waiting[1]
+            self._give_up("is too slow, so the oldest event that waited for it was dropped")
+        self._waiting.append(_Event(self._clock(), event, is_critical))
+        self._note_change()
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -37,21 +68,40 @@ class Hook:
             yield
         finally:
             with contextlib.suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(self._waiting.join(), _LAST_SECONDS)
+                await asyncio.wait_for(self._is_idle.wait(), _LAST_SECONDS)
             serving.cancel()
             await asyncio.wait([serving])
 
     async def _serve(self) -> None:
-        while True:
-            event = await self._waiting.get()
-            try:
-                if code := await self._run(event):
-                    self._failed(f"ended with {f'exit code {code}' if code > 0 else f'signal {-code}'}")
-            except asyncio.TimeoutError:
-                self._failed(f"was killed after {self._timeout:g} s")
-            except OSError as error:
-                self._failed(f"could not be started: {error.strerror}")
-            self._waiting.task_done()
+        while await self._has_work.wait():
+            await self._deliver(self._waiting[0])
+            del self._waiting[0]
+            self._note_change()
+
+    async def _deliver(self, event: _Event) -> None:
+        pause = _FIRST_PAUSE
+        while problem := await self._try(event.text):
+            if self._is_overdue(event):
+                self._give_up(problem)
+                return
+            self._log(f"alert delayed: the --on-change command {problem}; trying again in {pause} s")
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)
+
+    def _is_overdue(self, event: _Event) -> bool:
+        now = self._clock()
+        holds_up = any(each.is_critical and now - each.at >= _CRITICAL_PATIENCE for each in self._waiting)
+        return now - event.at >= _PATIENCE or (holds_up and not event.is_critical)
+
+    async def _try(self, event: str) -> str | None:
+        """What went wrong, if anything. It leaves out the command's text, because a webhook's address is a secret."""
+        try:
+            code = await self._run(event)
+        except asyncio.TimeoutError:
+            return f"was killed after {self._timeout:g} s"
+        except OSError as error:
+            return f"could not be started: {error.strerror}"
+        return f"ended with {f'exit code {code}' if code > 0 else f'signal {-code}'}" if code else None
 
     async def _run(self, event: str) -> int | None:
         process = await asyncio.create_subprocess_shell(
@@ -71,7 +121,23 @@ class Hook:
                     await process.wait()
         return process.returncode
 
-    def _failed(self, how: str) -> None:
+    def _give_up(self, problem: str) -> None:
         self.failures += 1
-        # The command's text is left out, because a webhook's address is a secret.
-        self._log(f"alert not delivered: the --on-change command {how}")
+        self._log(f"alert not delivered: the --on-change command {problem}")
+
+    def _note_change(self) -> None:
+        (self._has_work if self._waiting else self._is_idle).set()
+        (self._is_idle if self._waiting else self._has_work).clear()
+        state_file.save(self._path, {"version": VERSION, "events": self._waiting})
+
+    def _left_over(self) -> list[_Event]:
+        try:
+            document = json.loads(self._path.read_bytes())
+            if document["version"] != VERSION:
+                raise ValueError("it has another version")
+            return [_Event(float(at), str(text), bool(is_critical)) for at, text, is_critical in document["events"]]
+        except FileNotFoundError:
+            return []
+        except (OSError, ValueError, LookupError, TypeError):
+            self._log(f"{self._path} cannot be read, so any alerts that waited in it are lost")
+            return []
