@@ -41,6 +41,12 @@ _QUOTED_IN_ERROR = re.compile(
     r"""(?:.*(?=['"] (?:at line \d|for key |for column |for function |is too long))|.*)""",
     re.IGNORECASE | re.DOTALL,
 )
+# A comment or a name in backticks, which may have a lone quote in it, or else a value. The end may be cut off.
+_VALUE_IN_SQL = re.compile(
+    r"(/\*(?!M?!).*?(?:\*/|\Z)|(?:#|--\s)[^\n]*|`[^`]*`)"
+    r"""|'(?:[^'\\]|\\.|'')*'?|"(?:[^"\\]|\\.|"")*"?|\b0x[0-9A-Fa-f]+""",
+    re.DOTALL,
+)
 
 
 def is_secret_variable(name: str) -> bool:
@@ -71,6 +77,11 @@ def variable_token(name: str, value: str) -> str:
 def hide(text: str) -> str:
     """`text` for display, with every token replaced by stars."""
     return _TOKEN.sub(HIDDEN, text)
+
+
+def without_values(sql: str) -> str:
+    """A statement that is to be stored or passed on. Any quoted value may be a password, whatever its column's name."""
+    return _VALUE_IN_SQL.sub(lambda found: found[1] or "?", sql)
 
 
 def has_token(cell: Cell) -> bool:

@@ -10,6 +10,7 @@ from proxydeck.model.cluster import Cluster, Member, Role
 from proxydeck.model.health import failure
 from proxydeck.model.pools import usable_pools
 from proxydeck.model.proxy import Proxy
+from proxydeck.model.secrets import without_values
 from proxydeck.model.sessions import whose
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import age, number, plural, some
@@ -192,5 +193,6 @@ def _described(session: locks.NodeSession) -> str:
 
 
 def _quoted(statement: str) -> str:
-    statement = " ".join(statement.split())
+    # A cause goes on to logs, to the events that `watch` keeps, and to a chat.
+    statement = " ".join(without_values(statement).split())
     return f"`{statement}`" if len(statement) <= _STATEMENT_SHOWN else f"`{statement[: _STATEMENT_SHOWN - 4]} ...`"

@@ -5,13 +5,15 @@ import os
 import struct
 import tempfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from proxydeck.errors import InputError
+from proxydeck.model import catalog
 from proxydeck.model.events import Event
-from proxydeck.model.frame import Frame
+from proxydeck.model.frame import Cell, Frame, Table
+from proxydeck.model.secrets import without_values
 from proxydeck.observe import readings
 from proxydeck.observe.history import History
 from proxydeck.recording import codec, format
@@ -79,8 +81,7 @@ class Recorder:
         """A caller that keeps a history gives each frame's events, which saves working them out again."""
         if self._file.closed:
             raise InputError(f"The recording to {self.path} has ended. Start another.")
-        if self._redactor:
-            frame = self._redactor.frame(frame)
+        frame = self._redactor.frame(frame) if self._redactor else _without_values(frame)
         # Seeking relies on times that only rise, whatever the clock does.
         frame = replace(frame, at=round(max(frame.at, self._previous.at + 0.001), 3))
         if events is None:
@@ -143,6 +144,24 @@ class Recorder:
         self.close()
         kept = f" It keeps the frames so far: {self.frames}." if self.frames else ""
         return InputError(f"Cannot write to {self.path}: {cause}.{kept} {advice}")
+
+
+def _without_values(frame: Frame) -> Frame:
+    def cleaned(tables: Mapping[str, Table], name: str) -> Mapping[str, Table]:
+        return {**tables, name: tables[name].parse(_sessions_without_values)} if name in tables else tables
+
+    return replace(
+        frame,
+        proxies=tuple(replace(each, tables=cleaned(each.tables, catalog.SESSIONS)) for each in frame.proxies),
+        nodes=tuple(replace(each, tables=cleaned(each.tables, catalog.NODE_SESSIONS)) for each in frame.nodes),
+    )
+
+
+def _sessions_without_values(table: Table) -> Table:
+    def cleaned(column: str, cell: Cell) -> Cell:
+        return without_values(cell) if cell and column == "info" else cell
+
+    return Table(table.columns, tuple(tuple(map(cleaned, table.columns, row)) for row in table.rows))
 
 
 def _line(frame: Frame, before: Frame, events: Sequence[Event]) -> tuple[bytes, int]:

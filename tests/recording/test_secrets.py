@@ -9,6 +9,7 @@ from proxydeck.model import catalog
 from proxydeck.model.frame import Table
 from proxydeck.model.secrets import mask
 from tests.lab import SqlError
+from tests.recording.helpers import with_tables, write
 
 SECRET = "pwrowan8264"
 MISTAKES = [
@@ -74,3 +75,18 @@ def test_a_clients_mistake_leaves_no_password_in_a_recording(real_lab, tmp_path,
     assert real_lab.run("record", tmp_path / "now.rec", "--duration", "1").returncode == 0
     recorded = gzip.decompress((tmp_path / "now.rec").read_bytes()).decode()
     assert "error in your SQL syntax" in recorded and catalog.ERROR_TOTALS in recorded and SECRET not in recorded
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        f"UPDATE wp_users SET user_pass = MD5('{SECRET}') WHERE id = 7",
+        f"/* it's me */ SELECT AES_ENCRYPT(`a'b`, \"{SECRET}\") FROM t WHERE id = 7",
+        f"/*!50000 UPDATE t SET id = 7, a = 'it\\'s''{SECRET}",
+    ],
+)
+def test_a_running_statement_is_recorded_without_its_quoted_values(incident, tmp_path, statement):
+    frame = with_tables(incident[0], **{catalog.SESSIONS: Table(("SessionID", "info"), (("1", statement),))})
+    [recorded] = write(tmp_path / "now.rec", [frame]).frames()
+    text = recorded.proxies[0].tables[catalog.SESSIONS].rows[0][1]
+    assert SECRET not in text and "id = 7" in text
