@@ -8,7 +8,9 @@ from pathlib import Path
 from tests.lab.lab import environment
 
 SAMPLES = Path(__file__).parents[1] / "samples"
-# These connect to nothing. The recordings are the release's own.
+FOLDER = SAMPLES / "released"
+SURFACE, STORED = FOLDER / "31da5e7.json", FOLDER / "stored"
+# These connect to nothing.
 OFFLINE = (
     "status --check --format json --from crash.rec.gz --at 25s",
     "status --format tsv --from crash.rec.gz",
@@ -22,12 +24,18 @@ OFFLINE = (
     "sessions --format tsv --from misconfigured.rec.gz",
     "rules --format json --from misconfigured.rec.gz",
     "rules --format tsv --from misconfigured.rec.gz",
+    "rules --explain 'SELECT 1' --client-user app --format json --from locks.rec.gz",
+    "locks --format json --from locks.rec.gz --at 25s",
+    "locks --format tsv --from locks.rec.gz --at 25s",
+    "queries --format json --from locks.rec.gz",
+    "queries --format tsv --from locks.rec.gz",
+    "status --format nagios --from locks.rec.gz --at 25s",
     "diff --exit-code --format json --from misconfigured.rec.gz",
     "diff --format tsv --from misconfigured.rec.gz",
     "doctor --format json --from misconfigured.rec.gz",
     "doctor --format tsv --from misconfigured.rec.gz",
     "promote db1 --dry-run --format json --from crash.rec.gz --at 25s",
-    "hold --dry-run --format tsv --from crash.rec.gz --at 25s",
+    "keep-writer --dry-run --format tsv --from crash.rec.gz --at 25s",
     "promote nobody --dry-run --from crash.rec.gz",
     "history --format json",
     "history --format tsv",
@@ -76,7 +84,7 @@ def observe(command, line, state, env=None):
         (journal / sample.name).write_bytes(sample.read_bytes())
     result = subprocess.run(
         [command, *shlex.split(line)],
-        cwd=SAMPLES / "released",
+        cwd=FOLDER,
         env=environment({"XDG_STATE_HOME": str(state), **(env or {})}),
         stdin=subprocess.DEVNULL,
         capture_output=True,

@@ -1,21 +1,24 @@
-"""Everything that commit 31d33c6 offered is still there. More may be added; nothing may go or change its meaning."""
+"""Everything that commit 31da5e7 offered is still there, except for what CHANGELOG.md says has gone."""
 
 import json
 
 import pytest
 
-from proxydeck.actions.planning.plan import GUARDS
-from proxydeck.doctor.checks import CHECKS
-from proxydeck.errors import Exit
-from proxydeck.settings.given import VARIABLES
-from proxydeck.settings.parsing import PARSERS
-from proxydeck.themes import loader
+from proxydeck.model.node_values import typed
 from tests.lab.lab import COMMAND
 from tests.released import runs
-from tests.released.capture import SURFACE
 from tests.released.commands import commands
+from tests.released.names import names
 
-RELEASED = json.loads(SURFACE.read_text())
+RELEASED = json.loads(runs.SURFACE.read_text())
+# Each of these has its line in CHANGELOG.md.
+del RELEASED["commands"]["hold"]
+CHANGED_KEYS = (
+    "clusters[].nodes[].galera",
+    "clusters[].nodes[].state.wsrep_cert_deps_distance: text",
+    "clusters[].nodes[].state.wsrep_flow_control_paused: text",
+)
+RENAMED_COLUMNS = {"galera": "state_word"}
 
 
 def test_every_command_takes_what_it_took():
@@ -33,31 +36,23 @@ def test_every_command_takes_what_it_took():
         assert not any(each["required"] for each in added), name
 
 
-@pytest.mark.parametrize(
-    ("kind", "today"),
-    [
-        ("environment", [f"PROXYDECK_{name.upper()}" for name in VARIABLES]),
-        ("settings", PARSERS),
-        ("guards", GUARDS),
-        ("findings", CHECKS),
-        ("themes", loader.BUILT_IN),
-        ("theme_styles", loader.NAMES),
-    ],
-)
-def test_every_name_is_still_known(kind, today):
-    assert RELEASED[kind] and set(RELEASED[kind]) <= set(today)
+@pytest.mark.parametrize("kind", names())
+def test_every_name_is_still_known(kind):
+    assert RELEASED[kind] and set(RELEASED[kind]) - set(names()[kind]) == set()
 
 
-def test_the_exit_codes_keep_their_numbers():
-    assert {name: Exit[name] for name in RELEASED["exit_codes"]} == RELEASED["exit_codes"]
+def test_a_nodes_value_has_one_type_whatever_it_is():
+    assert [typed("wsrep_cert_deps_distance", text) for text in ("0", "1.25", "2e-05", "-nan")] == [0, 1.25, 2e-5, None]
+    assert [typed("replica_lag", ""), typed("wsrep_last_committed", "-1"), typed("hostname", "7")] == [None, -1, "7"]
 
 
 def assert_as_released(line, today):
     released = RELEASED["runs"][line]
     assert today["exit"] == released["exit"], line
-    assert set(released["keys"]) - set(today["keys"]) == set(), line
+    assert {key for key in released["keys"] if not key[1:].startswith(CHANGED_KEYS)} - set(today["keys"]) == set(), line
     # A script may pick TSV columns by their position, so new ones go at the end.
-    assert today["columns"][: len(released["columns"])] == released["columns"], line
+    columns = [RENAMED_COLUMNS.get(name, name) for name in released["columns"]]
+    assert today["columns"][: len(columns)] == columns, line
 
 
 @pytest.mark.parametrize("line", runs.OFFLINE)
