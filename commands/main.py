@@ -104,8 +104,6 @@ COMMANDS: dict[str, list[tuple[str, list[str]]]] = {
         ),
     ],
 }
-# Older names that scripts may still use. They work, and --help does not list them.
-ALIASES = {"hold": "keep-writer"}
 
 
 def _examples(name: str, endings: list[str]) -> str:
@@ -126,7 +124,6 @@ def build(arguments: Sequence[str] = ("--help",)) -> typer.Typer:
         for panel, group in COMMANDS.items()
         for path, endings in group
     }
-    commands |= {alias: commands[name] for alias, name in ALIASES.items()}
     named = [name for name in commands if name in arguments]
     if arguments and arguments[0] in named:
         app.callback()(lambda: None)
@@ -144,9 +141,7 @@ def build(arguments: Sequence[str] = ("--help",)) -> typer.Typer:
         # A weight of -5 is then a bad weight, not an unknown option.
         settings = {"ignore_unknown_options": name in ("reweight", "set")}
         epilog = _examples(name, endings)
-        app.command(name, epilog=epilog, rich_help_panel=panel, context_settings=settings, hidden=name in ALIASES)(
-            function
-        )
+        app.command(name, epilog=epilog, rich_help_panel=panel, context_settings=settings)(function)
     return app
 
 

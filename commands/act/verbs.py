@@ -82,11 +82,11 @@ def accept(action: ActionOptions, node: NodeArgument, failback: Failback = False
     action.run(Accept(node, failback))
 
 
-def keep_writer(action: ActionOptions, context: typer.Context) -> None:
+def keep_writer(action: ActionOptions) -> None:
     """Rank the current writer first, so that no returning node takes its place."""
     from proxydeck.actions.verbs.keep_writer import KeepWriter
 
-    action.run(KeepWriter(context.info_name or "keep-writer"))
+    action.run(KeepWriter())
 
 
 def undo(action: ActionOptions, entry: EntryArgument = None) -> None:

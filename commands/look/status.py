@@ -1,7 +1,7 @@
 """`status`: who writes, and why."""
 
 from enum import Enum
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -22,6 +22,7 @@ from proxydeck.errors import Exit
 from proxydeck.model import drift, quorum
 from proxydeck.model.cluster import Cluster, Member
 from proxydeck.model.node import NodeState
+from proxydeck.model.node_values import typed
 from proxydeck.model.pools import pools_of
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import clock, listing, plural
@@ -30,7 +31,7 @@ from proxydeck.observe.problems import find_problems
 from proxydeck.observe.service import ServiceWatch
 from proxydeck.observe.symptoms import Service
 
-_TSV = ("address", "role", "weight", "serves_reads", "drained", "galera", "connections_used", "name", "reason")
+_TSV = ("address", "role", "weight", "serves_reads", "drained", "state_word", "connections_used", "name", "reason")
 _INFERRED_SHOWN = 2
 
 
@@ -132,16 +133,13 @@ def _node(snapshot: Snapshot, cluster: Cluster, member: Member) -> Document:
         "connections_limit": sum(pool.limit for pool in pools_of(snapshot, cluster, member)),
         "sessions_left_behind": member.left_behind,
         "state_word": member.state_word,
-        # The released name of the same value.
-        "galera": member.state_word,
         "state": member.state and _state(member.state, member.lag),
     }
 
 
 def _state(state: NodeState, lag: int | None) -> Document:
-    """The node's values under the server's own names. Whole numbers become JSON numbers."""
-    values: dict[str, Any] = {name: int(v) if v.isascii() and v.isdigit() else v for name, v in state.values.items()}
-    return {"error": state.error, "lag": lag, **values}
+    """The node's values under the server's own names."""
+    return {"error": state.error, "lag": lag, **{name: typed(name, text) for name, text in state.values.items()}}
 
 
 def _print(snapshot: Snapshot, watch: ServiceWatch, clusters: tuple[Cluster, ...]) -> None:

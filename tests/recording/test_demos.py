@@ -23,7 +23,7 @@ from tests.virtual_time import VirtualTime
 
 VERBS = [
     *(["promote", "db3"], ["drain", "db1"], ["undrain", "db1"], ["reweight", "db3", "5"], ["reject", "db2"]),
-    *(["accept", "db2"], ["hold"], ["load", "servers"], ["save", "servers"], ["set", "max_writers", "2"]),
+    *(["accept", "db2"], ["keep-writer"], ["load", "servers"], ["save", "servers"], ["set", "max_writers", "2"]),
     ["remove", "db3"],
 ]
 each_scenario = pytest.mark.parametrize("name", demos.NAMES)

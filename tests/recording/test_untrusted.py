@@ -31,7 +31,8 @@ CELLS = [
 ]
 SHAPES = [*CELLS, True, -1, 0.5, 10**400, float("nan"), float("inf"), [], [[]], {}, {"keep": [0, 10**9]}]
 COMMANDS = [
-    *([*verb, "--dry-run"] for verb in (["remove", "db3"], ["set", "max_writers", "2"], ["undrain", "db2"], ["hold"])),
+    *([*verb, "--dry-run"] for verb in (["remove", "db3"], ["set", "max_writers", "2"], ["undrain", "db2"])),
+    ["keep-writer", "--dry-run"],
     *(["status"], ["status", "--format", "json"], ["hostgroups"], ["log"], ["log", "--changes", "--format", "json"]),
     *(["log", "--changes"], ["doctor"], ["diff"], ["sessions"], ["rules"], ["rules", "--errors", "--digests"]),
     *([*verb, "--dry-run"] for verb in (["promote", "db3"], ["drain", "db2"], ["reject", "db3"], ["load", "servers"])),

@@ -17,8 +17,6 @@ class KeepWriter(Intent):
     """Rank the present writer first, so that a node that returns does not take its place."""
 
     verb = "keep-writer"
-    # The name that was typed, for the plan's title. `hold` is the command's older name.
-    name: str = "keep-writer"
 
     def plan(self, context: Context) -> Plan:
         cluster = context.snapshot.one_cluster(context.options.cluster)
@@ -33,5 +31,5 @@ class KeepWriter(Intent):
             guards += unloaded_edits(context.snapshot.proxy, catalog.SERVERS)
         already = f"No node would displace {writers}."
         return plan_change(
-            context, Change(self.name, cluster.definition.writer, edits=edits, guards=guards, already=already)
+            context, Change(self.verb, cluster.definition.writer, edits=edits, guards=guards, already=already)
         )
