@@ -1,0 +1,92 @@
+"""Stored programs, warnings and advisory locks under a switch, on a real ProxySQL."""
+
+import time
+
+import pytest
+
+from tests.commands.switching import act
+from tests.commands.test_applications import INSERT, LONGER, insert, repeating, switch_with_the_delay_off
+from tests.lab import SqlError
+
+pytestmark = pytest.mark.lab(variables=LONGER)
+ADD_CHILD = "INSERT INTO children (parent) VALUES (LAST_INSERT_ID())"
+
+
+@pytest.fixture
+def family(real_lab):
+    """The lab, with a table of rows that point at the ledger, and two procedures that fill it."""
+    db1 = real_lab.nodes[0]
+    db1.sql(
+        "USE app",
+        "CREATE TABLE children (id BIGINT AUTO_INCREMENT PRIMARY KEY, parent BIGINT, wanted BIGINT)",
+        f"CREATE PROCEDURE add_child() {ADD_CHILD}",
+        f"CREATE PROCEDURE add_both() BEGIN {INSERT}; CALL add_child(); END",
+    )
+    yield real_lab
+    db1.sql("USE app", "DROP TABLE children", "DROP PROCEDURE add_child", "DROP PROCEDURE add_both")
+
+
+def error_of(client, *statements):
+    with pytest.raises(SqlError) as raised:
+        client.sql(*statements)
+    return raised.value.errno
+
+
+def test_a_trigger_that_reads_the_id_refuses_and_would_have_stored_wrong_ones(family):
+    def add(client):
+        client.sql(INSERT)
+        client.sql(f"INSERT INTO children (wanted) VALUES ({client.insert_id})")
+
+    def wrong_ids():
+        return int(family.nodes[0].sql("SELECT COUNT(*) FROM app.children WHERE parent <> wanted")[0][0])
+
+    trigger = "CREATE TRIGGER app.adopt BEFORE INSERT ON app.children FOR EACH ROW SET NEW.parent = LAST_INSERT_ID()"
+    family.nodes[0].sql(trigger)
+    with repeating(family, add, clients=4):
+        [guard] = act(family, "promote", "db2", code=3)["guards"]
+        assert "trigger app.adopt on children" in guard["message"] and wrong_ids() == 0
+        act(family, "promote", "db2", "--override", "last-insert-id")
+    assert wrong_ids() > 0
+
+
+def test_a_procedure_that_reads_its_own_id_is_switched_and_every_first_use_fails(family):
+    def add(client):
+        client.sql(INSERT, "CALL add_both()")
+        return "right"
+
+    family.client().sql(f"SELECT {'node, ' * 500} id FROM ledger LIMIT 1")
+    with repeating(family, add) as results:
+        process = switch_with_the_delay_off(family)
+        assert error_of(family.client(), INSERT, "call `app`.`add_child`") == 1148
+        assert error_of(family.client(), INSERT, "BEGIN", "SELECT LAST_INSERT_ID()") == 1148
+        assert error_of(family.client(), f"UPDATE children SET {'wanted = id, ' * 6000} id = LAST_INSERT_ID()") == 1148
+        assert process.wait() == 0
+    orphans = "SELECT COUNT(*) > 0, COUNT(*) - COUNT(DISTINCT parent) FROM app.children"
+    assert (set(results), family.nodes[1].sql(orphans)) == ({"right"}, [("1", "0")])
+
+
+def test_a_user_that_asks_for_the_id_cannot_begin_its_first_transaction_meanwhile(real_lab):
+    real_lab.client().sql(INSERT, "SELECT LAST_INSERT_ID()")
+    with repeating(real_lab, insert):
+        process = switch_with_the_delay_off(real_lab)
+        assert error_of(real_lab.client(), INSERT, "/* app */ begin") == 1148
+        assert process.wait() == 0
+
+
+def test_a_pool_whose_requests_end_on_a_warning_is_drained(real_lab):
+    def request(client):
+        client.sql("BEGIN", INSERT, "COMMIT", "SELECT 1/0 FOR UPDATE")
+        # The pool's connections are idle for most of the time.
+        time.sleep(0.3)
+        return "right"
+
+    with repeating(real_lab, request, clients=4) as results:
+        assert act(real_lab, "drain", "db1")["ended_sessions"] == []
+    assert (set(results), real_lab.writers()) == ({"right"}, [str(real_lab.nodes[1])])
+
+
+def test_a_session_with_an_advisory_lock_is_not_left_on_the_old_writer(real_lab):
+    holder, take = real_lab.client(), "SELECT GET_LOCK('job', 0) FOR UPDATE"
+    assert holder.sql(take) == [("1",)]
+    [guard] = act(real_lab, "promote", "db2", "--leave-pinned", code=3)["guards"]
+    assert "a lock is per node" in guard["message"] and real_lab.client().sql(take) == [("0",)]
