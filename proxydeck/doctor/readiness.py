@@ -54,8 +54,8 @@ def readiness(snapshot: Snapshot, cluster: Cluster, findings: Sequence[Finding])
     if busy := [session for session in plan.blockers if session.until not in passing]:
         return Readiness(Outlook.UNCERTAIN, f"{switch} would first wait for {plural(count(busy), 'session')}.")
     if temporary_settings.delays_of(plan.temporary) and snapshot.programs is None:
-        # The console does not poll the nodes' stored programs.
-        return Readiness(Outlook.READY, f"{switch} would go through, unless a trigger or routine reads insert ids.")
+        # A recording does not have the nodes' stored programs.
+        return Readiness(Outlook.UNCERTAIN, f"{switch} would go through, unless a trigger or routine reads insert ids.")
     if temporary_settings.delays_of(plan.temporary):
         return Readiness(
             Outlook.READY,

@@ -3,7 +3,7 @@
 import asyncio
 import operator
 import time
-from collections.abc import AsyncGenerator, Callable, Collection, Coroutine, Iterable
+from collections.abc import AsyncGenerator, Callable, Collection, Coroutine, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -15,15 +15,19 @@ from proxydeck.model.catalog import Layer
 from proxydeck.model.client_counts import WaitsFor
 from proxydeck.model.frame import Frame, NodeFrame
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.stored_programs import NodePrograms
 from proxydeck.observe.locks import with_locks
 from proxydeck.observe.node import read_node
 from proxydeck.observe.proxy import ProxyReader
-from proxydeck.observe.readings import Reading
+from proxydeck.observe.readings import SEEN_STATEMENTS, Reading
+from proxydeck.observe.stored_programs import programs_of
 
 # Seconds before a node that refused the login is asked again. Repeated failures can lock an account.
 _LOGIN_BACKOFF = 30
 # How long a stream waits for the slower servers once a proxy has answered.
 _GRACE = 0.25
+# Seconds between two readings of the stored programs in a stream. A node may have to look at all its tables for one.
+_PROGRAMS_EVERY = 600
 
 
 class Observer:
@@ -43,6 +47,8 @@ class Observer:
         self._readers = [ProxyReader(network.proxy(address), address, clock) for address in network.proxies]
         self._interpreted = topology.interpret(Frame(0, tuple(reader.frame for reader in self._readers)))
         self._nodes: dict[Address, NodeFrame] = {}
+        self._programs: Mapping[Address, NodePrograms] | None = None
+        self._programs_due = 0.0
         self._running: dict[object, asyncio.Task[object]] = {}
         self._nudged = asyncio.Event()
 
@@ -74,6 +80,7 @@ class Observer:
         """Make `watch` refresh at once."""
         if whole:
             self._expire()
+            self._programs_due = 0.0
         self._nudged.set()
 
     async def watch(self) -> AsyncGenerator[Snapshot, None]:
@@ -88,7 +95,7 @@ class Observer:
                 started, used = time.monotonic(), time.process_time()
                 nodes = self._node_addresses()
                 await self._poll(nodes)
-                yield self._snapshot(nodes)
+                yield self._with_programs(self._snapshot(nodes))
                 # A fleet that is too large for the interval is polled less often, so that most of a core stays free.
                 busy = time.process_time() - used
                 delay = max(self.interval - (time.monotonic() - started), 3 * busy if busy > self.interval / 3 else 0)
@@ -100,6 +107,18 @@ class Observer:
         finally:
             for task in self._running.values():
                 task.cancel()
+
+    def _with_programs(self, snapshot: Snapshot) -> Snapshot:
+        """The snapshot with the stored programs as last read. They are read only where they decide about a switch."""
+        inserts = (proxy.session_reasons.inserting_users(0) for proxy in snapshot.answering)
+        is_due = self.clock() >= self._programs_due or not snapshot.nodes.keys() <= (self._programs or {}).keys()
+        if is_due and SEEN_STATEMENTS in self.wanted and snapshot.nodes and any(inserts):
+            self._programs_due = self.clock() + _PROGRAMS_EVERY
+            self._start(programs_of, lambda: self._read_programs(snapshot))
+        return replace(snapshot, programs=self._programs)
+
+    async def _read_programs(self, snapshot: Snapshot) -> None:
+        self._programs = await programs_of(self.network, snapshot)
 
     async def _poll(self, nodes: Iterable[Address]) -> None:
         """Read every server that has finished its previous read."""

@@ -9,7 +9,10 @@ from proxydeck.actions.planning.plan import Options
 from proxydeck.actions.verbs.drain import Drain
 from proxydeck.actions.verbs.promote import Promote
 from proxydeck.doctor.fix import Fix
+from proxydeck.doctor.readiness import Outlook, readiness
 from proxydeck.errors import StatementError
+from proxydeck.observe import readings
+from proxydeck.observe.observer import Observer
 from tests.actions.test_sessions import DELAY, PIN, app, app_at, delay_is_off, idle_after, settings  # noqa: F401
 from tests.doctor.cases_sessions import EMBEDDED, INSERT
 
@@ -146,3 +149,14 @@ async def test_no_pin_is_removed_on_which_a_statement_relies(desk, statement):
     assert await desk.guards(Fix("driver-pins")) == set()
     once(desk, statement)
     assert await desk.guards(Fix("driver-pins")) == {"connection-state"}
+
+
+async def test_the_console_reads_the_programs_once_and_predicts_the_refusal(desk, app):  # noqa: F811
+    await app.start(INSERT)
+    REFUSED["The trigger app.t on lines reads"](desk)
+    observer = Observer(desk.sim, desk.clock)
+    observer.wanted = readings.TRAFFIC
+    async with contextlib.aclosing(observer.watch()) as snapshots:
+        *_, last = [await anext(snapshots) for _ in range(15)]
+    assert readiness(last, last.clusters[0], []).outlook is Outlook.BLOCKED
+    assert sum("TRIGGERS" in statement.sql for statement in desk.sim.statements) == len(desk.sim.nodes)

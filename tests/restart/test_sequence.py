@@ -122,6 +122,13 @@ async def test_pinned_sessions_on_the_writer_refuse_the_run_before_any_node(ops)
     assert len(outcome.ended) == 1
 
 
+async def test_a_pool_that_may_keep_ids_unsafely_refuses_the_run_before_any_node(ops):
+    ops.sim.nodes[0].programs.add("trigger", "adopt", "SET NEW.parent = LAST_INSERT_ID()", "lines")
+    ops.sim.client().sql("INSERT INTO lines VALUES (1)", *["DO 1"] * 6)
+    assert await ops.guards() == {"last-insert-id"}
+    assert await ops.guards("db3") == set()
+
+
 async def test_read_only_cannot_be_overridden(ops):
     ops.desk.read_only = True
     await ops.restart(overrides=GUARDS, exit=3)

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from proxydeck.actions.planning import guards
+from proxydeck.actions.planning import guards, session_guards
 from proxydeck.actions.planning.edits import Statement
 from proxydeck.actions.planning.journal_entry import Entry, Status
 from proxydeck.actions.planning.plan import Context, Guard, Plan, Step
@@ -147,6 +147,10 @@ class RestartPreview:
                 drains.append(drain)
                 objections += [*self.check.guards(node, [node] if own else []), *drain.guards]
                 notes += (f"Drain of {name}: {note}" for note in drain.notes if node in cluster.writers)
+            elif node in cluster.writers and not (cut_off or own):
+                # What the application's sessions need does not depend on which node is out.
+                later = Drain(str(node)).plan(self.context)
+                objections += (guard for guard in later.guards if guard.name in session_guards.NAMES)
             undrains = own.undrain if own else not is_drained(self.context.snapshot, cluster, node)
             if not undrains:
                 notes.append(f"Somebody else has drained {name}. It is restarted, and stays drained.")
