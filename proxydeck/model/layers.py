@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from proxydeck.model import catalog, drift
+from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.config import read_server, read_servers
 from proxydeck.model.frame import Cell, Record
@@ -60,10 +61,14 @@ def not_covered(proxy: Proxy) -> str | None:
     return None
 
 
+def pgsql_servers(proxy: Proxy) -> list[Address]:
+    rows = proxy.table(drift.PGSQL_SERVERS, Layer.RUNTIME).parse(read_servers)
+    return list(dict.fromkeys(row.address for row in rows if not row.removed))
+
+
 def only_pgsql(proxy: Proxy) -> str | None:
     """What to say in place of "This proxy has no servers" if it has PostgreSQL servers, or None if it has none."""
-    rows = proxy.records(drift.PGSQL_SERVERS, Layer.RUNTIME)
-    if live := dict.fromkeys(server.address for server in map(read_server, rows) if not server.removed):
+    if live := pgsql_servers(proxy):
         return f"This proxy has only PostgreSQL servers, whose health proxydeck does not judge: {some(live)}."
     return None
 

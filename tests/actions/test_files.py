@@ -9,13 +9,18 @@ from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.verbs.apply import ApplyFile
 from proxydeck.actions.verbs.drain import Drain
 from proxydeck.actions.verbs.export import export_to
+from proxydeck.actions.verbs.load import Load
 from proxydeck.actions.verbs.promote import Promote
+from proxydeck.actions.verbs.recover import Recover
+from proxydeck.actions.verbs.save import Save
 from proxydeck.actions.verbs.undo import Undo
 from proxydeck.actions.verbs.undrain import Undrain
 from proxydeck.errors import InputError, Refused
 from proxydeck.model import secrets
 from proxydeck.model.catalog import KEYS, MODULES
 from proxydeck.observe.observer import Observer
+from tests.actions.staged_faults import die
+from tests.faults.wire import Killed
 from tests.lab import APP, MONITOR, PASSWORDS, config, topologies
 from tests.lab.host import ROOT
 
@@ -134,6 +139,49 @@ async def test_a_file_without_secrets_keeps_those_of_the_proxy(desk, file):
     ]
     await desk.do(Undo())
     assert everything(desk) == before
+
+
+async def test_a_new_proxy_that_lacks_the_secrets_is_incomplete_until_it_has_them(desk_at, file):
+    await export(desk_at(), file, with_secrets=False)
+    desk = desk_at(empty=True)
+    desk.sim.sql(*config.set_variables(config.monitoring(5000, "8.0.36")), *LOAD_ALL)
+    for is_first in (True, False):
+        outcome = await desk.act(ApplyFile.read(file))
+        assert (outcome.status, outcome.exit, outcome.changed) == (Status.INCOMPLETE, 5, is_first)
+        assert "user app" in outcome.message and desk.sim.writers() == ["db1:3306"]
+    change(file, "password = {left_out = true}", f'password = "{APP.password}"')
+    assert (await desk.do(ApplyFile.read(file))).status is Status.DONE
+
+
+@pytest.mark.parametrize(
+    ("renamed", "cause"),
+    [
+        ({"\nid = 1": "\nid = 5"}, "would delete scheduler job 1"),
+        ({'username = "app"': 'username = "shop"'}, "would delete user app"),
+        ({"\nid = 1": "\nid = 9", "\nid = 2": "\nid = 1", "\nid = 9": "\nid = 2"}, "job 2 is another job"),
+    ],
+)
+async def test_a_row_is_not_renamed_without_its_secret(desk, file, renamed, cause):
+    desk.sim.sql(ODD_ROWS[-1], "INSERT INTO scheduler VALUES (2, 0, 999, 'k', '-p', 'other', NULL, NULL, NULL, '')")
+    await export(desk, file, with_secrets=False)
+    for old, new in renamed.items():
+        change(file, old, new)
+    with pytest.raises(Refused, match=cause):
+        await desk.act(ApplyFile.read(file, prune=True))
+    assert desk.sim.changes == []
+
+
+async def test_what_a_killed_apply_left_is_not_exported_loaded_or_saved_until_recover(desk, file):
+    intent = typed(file, "".join(f"[[mysql_query_rules]]\nrule_id = {number}\nactive = 1\n" for number in (7, 8)))
+    desk.sim.after.append(lambda statement: "INTO mysql_query_rules" in statement.sql and die())
+    with pytest.raises(Killed):
+        await desk.act(intent)
+    desk.sim.after.clear()
+    with pytest.raises(Refused, match="proxydeck recover"):
+        await export(desk, file)
+    assert await desk.guards(Load("rules")) == await desk.guards(Save("all")) == {"unfinished-action"}
+    await desk.do(Recover())
+    assert "2 rules" in (await export(desk, file)).message
 
 
 async def test_the_monitors_rows_and_temporary_rules_are_not_exported(desk_at, file):

@@ -42,7 +42,7 @@ async def _copy(step: Copy, run: Run) -> None:
         if address in expected:
             await proxy.command(step.sql, lambda: look(address, proxy), looked[address], run.commit)
 
-    if step.module.is_guessed:
+    if step.module.is_guessed and step.source is Layer.MEMORY:
         await _try_keyword(step, run)
     await run.edit(step.edits)
     looked = {address: run.claimed[address].now() for address in expected}
@@ -54,16 +54,19 @@ async def _copy(step: Copy, run: Run) -> None:
 
 
 async def _try_keyword(step: Copy, run: Run) -> None:
-    """Find out whether ProxySQL knows the module by its derived name, with a LOAD of what it already runs."""
+    """Find out whether ProxySQL knows the module by its derived name, before any edit is made.
+
+    That is a LOAD of what it already runs or, for a step with no edit, the step's own copy.
+    """
     for proxy in (run.planned(each.address) for each in step.proxies):
-        if step.edits and not drift.compare(proxy, step.module, Layer.MEMORY, Layer.RUNTIME):
+        if not step.edits or not drift.compare(proxy, step.module, Layer.MEMORY, Layer.RUNTIME):
             link = run.claimed[proxy.address]
             await link.ensure_fresh(partial(check_memory, link, proxy, step.module, ()))
             try:
                 await link.execute(step.sql)
             except StatementError as error:
                 tables = listing(proxy.tables_of(step.module))
-                message = f"{proxy.address} refuses {step.sql} ({error}), so {tables} can be changed only by hand."
+                message = f"{proxy.address} refuses {step.sql} ({error}), so {tables} can be copied only by hand."
                 raise Halt(Status.REFUSED, message, Exit.REFUSED) from None
 
 

@@ -66,15 +66,15 @@ def _joined_users(rows: Sequence[Record]) -> Iterator[Record]:
 
 
 def _file_rows(proxy: Proxy, table: str, with_secrets: bool) -> list[FileRow]:
+    always = {*_ALWAYS.get(catalog.kind_of(table), ())}
     if table in catalog.KEYS:
         described, usual = COLUMNS[table], defaults(table)
     else:
         # The proxy that gets the file may have other defaults for such a table, so only NULL goes without saying.
-        described = proxy.discovered[table].columns
-        usual = {name: None for name, column in described.items() if column.default is None}
+        described, usual = proxy.discovered[table].columns, {}
+        always |= {name for name, column in described.items() if column.default is not None}
     numbers = frozenset(name for name, column in described.items() if column.kind is ColumnKind.NUMBER)
     is_user = catalog.kind_of(table) == USERS
-    always = _ALWAYS.get(catalog.kind_of(table), ())
 
     def place(row: Record) -> list[tuple[int, str]]:
         return [(number(row[name]) if name in numbers else 0, row[name] or "") for name in proxy.key_of(table)]
