@@ -61,6 +61,8 @@ class Client:
     # True for a recorded session that was only doing short work. It releases its connection as soon as its row stops
     # serving.
     short_lived: bool = False
+    # True while its statement waits for a connection in `hostgroup`. Nothing in the sandbox sets this by itself.
+    waiting: bool = False
 
     def run(
         self,
@@ -125,7 +127,7 @@ class Client:
         row: dict[str, str | int | None] = {
             **{"ThreadID": 0, "SessionID": self.id, "user": self.user, "db": self.schema, "hostgroup": self.hostgroup},
             **{"cli_host": self.address.host, "cli_port": self.address.port or None},
-            "command": self.command if self.backends else "Sleep",
+            "command": "Connect" if self.waiting else self.command if self.backends else "Sleep",
             "time_ms": max(0, round((now - self.last_used) * 1000)),
             "extended_info": self._extended_info(now) if detailed else None,
         }

@@ -13,7 +13,7 @@ from proxydeck.actions.planning.session_rows import Found, Rows
 from proxydeck.actions.planning.steps.sessions import AwaitIdle
 from proxydeck.model.address import Address
 from proxydeck.model.connections import DETAILS_VARIABLE
-from proxydeck.model.sessions import Session, Until, count, summary
+from proxydeck.model.sessions import LASTING, Session, Until, count, summary, whose
 from proxydeck.model.text import plural
 
 # Pools test a connection before they lend it if it has been idle for a while: half a second in HikariCP.
@@ -29,6 +29,8 @@ def advice(stuck: Found) -> str:
     sessions = session_rows.flat(stuck)
     if not sessions:
         return f"ProxySQL's process list does not show whose they are. With {DETAILS_VARIABLE}=1 it shows more."
+    if not any(session.lasting or (session.transaction_age or 0) >= LASTING for session in sessions):
+        return f"The last were {whose(sessions)}. None had kept its connection for long, so try again."
     what = "Try again when they have ended"
     if any(session.outlasts_its_work for session in sessions):
         what = "They keep their connections after their work ends. See `proxydeck doctor`"
@@ -51,6 +53,10 @@ class BlockerWait:
     @property
     def over(self) -> bool:
         return time.monotonic() >= self._deadline
+
+    @property
+    def half_over(self) -> bool:
+        return time.monotonic() >= self._deadline - self._run.options.timeout / 2
 
     @property
     def will_kill(self) -> bool:
@@ -150,5 +156,5 @@ async def await_idle(step: AwaitIdle, run: Run) -> None:
 
 
 def _may_stay(step: AwaitIdle, session: Session, run: Run) -> bool:
-    left = run.options.leave_pinned and session.outlasts_its_work
+    left = run.options.leave_pinned and session.can_be_left
     return not step.entirely and (session.moves_by_itself or left)

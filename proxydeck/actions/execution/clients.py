@@ -1,10 +1,12 @@
 """Reading the sessions that keep a backend connection which an action is waiting for."""
 
 import time
+from collections.abc import Collection
 
 from proxydeck.actions.execution.run import Run
 from proxydeck.actions.planning import temporary_settings
 from proxydeck.actions.planning.session_rows import Found, Rows
+from proxydeck.connect import quoting
 from proxydeck.connect.link import Link
 from proxydeck.model import catalog
 from proxydeck.model.address import Address
@@ -12,6 +14,7 @@ from proxydeck.model.frame import Table
 from proxydeck.model.session_reasons import SessionReasons
 from proxydeck.model.sessions import Session
 from proxydeck.model.stats import PoolRow, read_pool
+from proxydeck.model.text import number
 from proxydeck.observe import readings
 from proxydeck.observe.tables import TableStore
 
@@ -23,6 +26,29 @@ _DUTY = 1 / 5
 async def pools(run: Run) -> dict[Address, tuple[PoolRow, ...]]:
     async def read(_: Address, link: Link) -> tuple[PoolRow, ...]:
         return read_pool(await link.query(readings.POOL.selects[0][1]))
+
+    return await run.all(read)
+
+
+async def longest_wait(run: Run, rows: Rows) -> float | None:
+    """For how many seconds a session has been waiting for a connection in those rows' hostgroups, if any is."""
+
+    async def read(address: Address, link: Link) -> list[float]:
+        hostgroups = quoting.row(sorted({hostgroup for hostgroup, _ in rows.get(address, ())}))
+        waiting = f"command = 'Connect' AND srv_host IS NULL AND hostgroup IN {hostgroups}"
+        table = await link.query(f"SELECT MAX(time_ms) FROM {catalog.SESSIONS} WHERE {waiting}")
+        return [number(longest) / 1000 for (longest,) in table.rows if longest is not None]
+
+    return max((seconds for own in (await run.all(read)).values() for seconds in own), default=None)
+
+
+async def of_users(run: Run, users: Collection[str]) -> Found:
+    """All sessions of those users, whether or not they keep a connection."""
+
+    async def read(_: Address, link: Link) -> list[Session]:
+        where = f"user IN {quoting.row(sorted(users))}"
+        table = await link.query(f"SELECT SessionID, user, time_ms FROM {catalog.SESSIONS} WHERE {where}")
+        return [own[0] for own in SessionReasons(table, {}, (), ()).by_session]
 
     return await run.all(read)
 

@@ -7,6 +7,9 @@ Wait: until the open transactions have ended, and the new writer can write and h
 
 Release: load the final layout.
 
+A pause that holds clients in vain is given up early (`held_clients.py`). If it has stalled requests that use two
+connections, the next one gets a lead-in (`lead_in.py`).
+
 A pause keeps the old ranks, so until the release every fault leads back to the old writer. The monitor's next check
 ends a pause that nobody else ends, and a proxy that restarts knows nothing of the new writer.
 """
@@ -14,7 +17,7 @@ ends a pause that nobody else ends, and a proxy that restarts knows nothing of t
 import asyncio
 import itertools
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
 from proxydeck.actions.execution import blockers, clients, freeing, node_variables, set_aside
@@ -22,6 +25,8 @@ from proxydeck.actions.execution.catch_up import CatchUp
 from proxydeck.actions.execution.check_window import CheckWindow, FreeTime
 from proxydeck.actions.execution.claimed import Changed
 from proxydeck.actions.execution.halt import Halt
+from proxydeck.actions.execution.held_clients import PATIENCE, Futile, HeldClients
+from proxydeck.actions.execution.lead_in import LeadIn
 from proxydeck.actions.execution.proxy_pause import ProxyPause
 from proxydeck.actions.execution.run import Run
 from proxydeck.actions.planning import session_rows
@@ -34,10 +39,12 @@ from proxydeck.actions.planning.steps.servers import Reload
 from proxydeck.errors import Exit, LinkError, StatementError
 from proxydeck.model.address import Address
 from proxydeck.model.sessions import Session
+from proxydeck.model.text import listing
 
 T = TypeVar("T")
 _BLOCKED = "Some sessions kept their connections."
 _READS_FIRST = "Reads are still running on a row that is being removed."
+_TOO_LONG = "Open transactions were taking too long for the clients that had to wait."
 _EDITED = "The rows have changed since the plan was made."
 _POLL = 0.002
 _FRESH = 0.25
@@ -46,6 +53,8 @@ _FIRST_LOOK = 0.05
 # Writes are paused for at most this many seconds while only reads are still running.
 _FOR_READS = 0.2
 _LEAST_URGENT, _LONGEST_URGENT = 0.25, 1.0
+# Whatever --timeout says, no more pauses than this are given up early.
+_MOST_FUTILE = 16
 
 
 class _Obstacle(Exception):
@@ -54,6 +63,13 @@ class _Obstacle(Exception):
     def __init__(self, why: str, *, final: bool = False) -> None:
         super().__init__(why)
         self.final = final
+
+
+class _GivenUpEarly(Exception):
+    """Ends a pause, or its lead-in, that would hold clients in vain."""
+
+    def __init__(self, futile: Futile) -> None:
+        self.stalled = futile.stalled
 
 
 class Fence:
@@ -76,24 +92,41 @@ class Fence:
         self._stuck: session_rows.Found = {}
         self._paused_since: float | None = None
         self._paused_in_all = self._deadline = 0.0
+        self._held = HeldClients(run)
+        definitions = [move.definition for move in step.moves if move.switches]
+        self._lead_in = LeadIn(run, step.awaited, {d.reader: d.writer for d in definitions if d.reader is not None})
+        # How many pauses were given up early: in all, and because transactions were long.
+        self._futile = self._too_long = 0
 
     async def carry_out(self) -> None:
         step, run = self._step, self._run
+        # An action that died may have left the rules of its lead-in.
+        await self._lead_in.end()
         await self._on_all(ProxyPause.prepare)
         # These sessions are sure to last longer than a pause, so no pause begins while they are there.
         await self._find(lambda session: session.outlasts_its_work)
         try:
             while True:
-                window = await self._await_moment()
                 try:
-                    await self._attempt(window)
+                    await self._try_once()
                     break
+                except _GivenUpEarly as early:
+                    await self._prepare_another_try(early.stalled)
                 except _Obstacle as obstacle:
                     await self._give_up_or_wait(obstacle)
         finally:
             self._wait.report_kills()
         if step.waits:
-            run.say(f"The pause ended after {(run.longest_pause or 0) * 1000:.0f} ms.")
+            run.say(f"The pause ended after {run.pauses[-1].seconds * 1000 if run.pauses else 0:.0f} ms.")
+
+    async def _try_once(self) -> None:
+        """Make one pause, with its lead-in if it has one. However this ends, the lead-in's rules are taken out."""
+        try:
+            await self._attempt(await self._await_moment())
+        except (Exception, asyncio.CancelledError):
+            await self._lead_in.end()
+            raise
+        await self._lead_in.end()
 
     async def _await_moment(self) -> FreeTime:
         """Wait, with traffic running, until no session is sure to block the pause and no check is due."""
@@ -107,13 +140,21 @@ class Fence:
             self._stuck = await self._wait.wait_for_sessions(self._stuck, step.awaited)
             if self._stuck:
                 raise self._given_up(_BLOCKED)
-            window = await self._check_window.wait(self._limit if step.waits else 0)
-            if step.freeing and self._wait.overdue < 0:
+            keeping = await self._lead_in.keep_connections()
+            window = await self._check_window.wait(self._time_needed)
+            if step.freeing and self._wait.overdue < 0 and not keeping:
                 # Other sessions may have appeared during the waits.
-                await self._find(lambda session: session.outlasts_its_work and session.lasting)
+                await self._find(lambda session: session.outlasts_its_work and session.staying)
             if not session_rows.flat(self._stuck):
                 return window
         return await self._check_window.wait(_LEAST_URGENT)
+
+    @property
+    def _time_needed(self) -> float:
+        """For how many seconds no check should be due."""
+        if self._futile and not self._held.must_wait:
+            return self._lead_in.seconds + min(self._limit, PATIENCE)
+        return self._limit if self._step.waits else 0
 
     async def _attempt(self, window: FreeTime) -> None:
         """Make one pause and its release.
@@ -130,10 +171,10 @@ class Fence:
                 except Changed as change:
                     raise _Obstacle(str(change)) from None
                 await run.each(lambda address, _: self._pauses[address].release())
-                self._note_pause_over()
+                await self._end_holding()
             except (Exception, asyncio.CancelledError):
                 await run.each(lambda address, _: self._leave(self._pauses[address]))
-                self._note_pause_over()
+                await self._end_holding()
                 raise
             await run.all(lambda address, _: self._pauses[address].restore())
         for edit in step.node_edits:
@@ -157,6 +198,8 @@ class Fence:
         if self._reads_first:
             await self._stage(lambda staging: staging.paused_layout(staging.paused_readers))
             await self._with_deadline(self._empty_readers, window)
+        if caught := await self._lead_in.delay_statements(window):
+            raise _GivenUpEarly(Futile(caught))
         await self._stage(lambda staging: staging.paused_layout(staging.paused))
         await self._with_deadline(self._empty_all, window)
 
@@ -219,6 +262,10 @@ class Fence:
             if only_reads and self._pauses_writes and not self._reads_first and now > began + _FOR_READS:
                 self._reads_first = True
                 raise _Obstacle(_READS_FIRST)
+            if excused is not None and not self._run.urgent and self._wait.overdue < 0:
+                is_last_look = now >= self._deadline
+                if futile := await self._held.judge(self._stuck, rows, now - began, is_last_look=is_last_look):
+                    raise _GivenUpEarly(futile)
             if now >= self._deadline and self._run.urgent:
                 self._run.remark("Some transactions were still open on the failing writer, and may yet commit there.")
                 return
@@ -285,12 +332,17 @@ class Fence:
             raise changes[0]
         return answers
 
-    def _note_pause_over(self) -> None:
-        if self._paused_since is not None and self._step.waits:
-            seconds = time.monotonic() - self._paused_since
-            self._paused_in_all += seconds
-            self._run.pauses.append(Pause(self._run.observer.clock() - seconds, seconds))
-        self._paused_since = None
+    async def _end_holding(self) -> None:
+        """After a pause, end the lead-in's delays too, and note for how long clients were held."""
+        run, paused, delaying = self._run, self._paused_since, self._lead_in.delaying_since
+        self._paused_since, ended = None, time.monotonic()
+        if paused is not None and self._step.waits:
+            self._paused_in_all += ended - paused
+        if delaying is not None:
+            await self._lead_in.end()
+            ended = max(ended, run.temporary_loaded_at, delaying + self._lead_in.delay)
+        if (began := paused if delaying is None else delaying) is not None and self._step.waits:
+            run.pauses.append(Pause(run.observer.clock() - (time.monotonic() - began), ended - began))
 
     def _excused(self, proxy: Address, session: Session) -> bool:
         return self._rows.excuses(proxy, session, self._run.options)
@@ -298,11 +350,34 @@ class Fence:
     async def _find(self, chosen: Callable[[Session], bool]) -> None:
         """Note which of the chosen sessions block the switch, and whether any blocking session is a long read."""
         found = await clients.find(self._run, self._step.awaited) if self._step.waits else {}
+        self._held.note_running(found)
         self._excusing = bool(session_rows.flat(session_rows.only(found, self._excused)))
         found = session_rows.only(found, lambda proxy, session: not self._excused(proxy, session))
         reads = session_rows.only(found, lambda proxy, s: s.row in self._readers[proxy] and s.age > _FOR_READS)
         self._reads_first = self._reads_first or (self._pauses_writes and bool(session_rows.flat(reads)))
         self._stuck = session_rows.only(found, lambda _, session: chosen(session))
+
+    async def _prepare_another_try(self, stalled: session_rows.Found) -> None:
+        """Find out, with traffic running, why a pause was futile, and choose what to do differently."""
+        run, stuck = self._run, self._stuck
+        paused_at = time.monotonic() - PATIENCE
+        self._futile, self._paused_in_all, self._stuck = self._futile + 1, 0.0, {}
+        run.check_proxies()
+        run.say("The pause was given up, because it could not succeed soon. Traffic runs as before until the next try.")
+        idle = await self._held.rest(stalled, self._step.awaited)
+        waiting = session_rows.only(stalled, lambda proxy, session: session not in idle[proxy])
+        users = sorted({session.user for session in session_rows.flat(waiting)})
+        if self._wait.over or self._futile >= _MOST_FUTILE:
+            raise self._given_up(_two_connections(self._lead_in.users or users) if users else _TOO_LONG)
+        if users:
+            await self._lead_in.try_another_way(users, paused_at)
+            self._stuck = idle
+        else:
+            self._stuck, self._too_long = stuck, self._too_long + 1
+            if self._too_long >= _MOST_FUTILE / 2 or (self._too_long > 1 and self._wait.half_over):
+                self._held.must_wait = True
+                run.say(f"Long transactions keep overlapping, so the next pause may last up to {self._limit:g} s.")
+        await self._let_members_see_the_end()
 
     async def _give_up_or_wait(self, obstacle: _Obstacle) -> None:
         run, why = self._run, str(obstacle)
@@ -310,15 +385,18 @@ class Fence:
         if why != _BLOCKED:
             self._stuck = {}
         edited = run.edited_by_others != self._edited_before
-        if edited and not self._paused_in_all:
+        if edited and not (self._paused_in_all or self._futile):
             raise Halt.stale_plan(f"somebody has edited {SERVERS_TABLE}.")
         spent = self._paused_in_all >= self._limit and not self._wait.will_kill and not any(self._stuck.values())
         over = self._wait.over or spent or self._paused_in_all >= 3 * self._limit
         if obstacle.final or over or edited or run.stop.is_set():
             raise self._given_up(_EDITED if edited and not obstacle.final else why)
         run.say(f"{why} Traffic runs as before until the next try.")
-        # A member of a ProxySQL Cluster must see that this pause has ended, or it would count the next as the same one.
-        await run.sleep(1.2 * max(map(sync_interval, run.snapshot.answering)))
+        await self._let_members_see_the_end()
+
+    async def _let_members_see_the_end(self) -> None:
+        """A member of a ProxySQL Cluster must see that a pause has ended, or it would count the next as the same."""
+        await self._run.sleep(1.2 * max(map(sync_interval, self._run.snapshot.answering)))
 
     def _given_up(self, why: str) -> Halt:
         if self._run.stop.is_set() and not (self._run.changed or self._wait.killed):
@@ -326,6 +404,14 @@ class Fence:
         if why == _BLOCKED:
             why += f" {blockers.advice(self._stuck)}"
         return Halt(Status.ROLLED_BACK, why, clients=session_rows.flat(self._stuck))
+
+
+def _two_connections(users: Sequence[str]) -> str:
+    return (
+        f"Requests of {listing(users)} keep one connection while they wait for another, and a pause holds that other "
+        "one. No moment was found at which none of them did. They are healthy, and none needs to be ended. "
+        "Try again when there is less traffic."
+    )
 
 
 async def load_servers(step: Reload, run: Run) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from proxydeck.actions.planning.move import Move
-from proxydeck.actions.planning.pause_limit import pause_limit
+from proxydeck.actions.planning.pause_limit import LONGEST_HOLD, pause_limit
 from proxydeck.actions.planning.plan import Context, RoleChange
 from proxydeck.actions.planning.steps.servers import Reload
 from proxydeck.model.cluster import role_label, role_of
@@ -57,13 +57,18 @@ def effects(context: Context, reload: Reload, cluster: int | None) -> Iterator[s
             "script's next run or `proxydeck recover` ends it."
         )
     if switches:
-        yield f"New transactions wait until the open ones end, {limit:g} s at most. None is cut off."
+        yield f"New transactions wait until the open ones end, {min(limit, LONGEST_HOLD):g} s at most. None is cut off."
+        yield (
+            "A pause that cannot succeed is given up and tried again: behind temporary query rules if requests use two "
+            f"connections, and for up to {limit:g} s if long transactions keep overlapping."
+        )
         involved = [node for move in switches for node in (*move.writers, *move.new_writers)]
         if not all(node in snapshot.nodes and snapshot.nodes[node].is_member for node in involved):
             lack = "a node does not answer" if snapshot.nodes else "there is no node login"
             yield f"The wait for the new writer to catch up is skipped, because {lack}."
     elif any(move.emptied for move in reload.moves if move.monitor.rebuilds_rows):
-        yield f"The writer stays. Reads move away, and open ones get {limit:g} s to end."
+        reads = "wait for new connections" if any(move.renewed for move in reload.moves) else "move away"
+        yield f"The writer stays. Reads {reads}, and open ones get {limit:g} s to end."
     elif not (reload.waits or cut or unfenced):
         yield "No connection is cut, and no transaction waits."
     if any(move.emptied for move in reload.moves if not (move.monitor.rebuilds_rows or move.switches)):

@@ -9,6 +9,8 @@ from proxydeck.model.text import number
 
 # The claim is not renewed during a pause, so no pause may be longer than this many seconds.
 _LONGEST = 5.0
+# No client is held for longer than this many seconds, unless shorter pauses have shown that it cannot be helped.
+LONGEST_HOLD = 1.5
 
 
 def pause_limit(snapshot: Snapshot, options: Options) -> float:

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 
 from proxydeck.actions.planning.edits import Edit, Statement
-from proxydeck.actions.planning.first_rules import RULES, insert_first
-from proxydeck.model import catalog, insert_ids
+from proxydeck.actions.planning.first_rules import RULES
+from proxydeck.model import catalog
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.connections import DETAILS_VARIABLE
@@ -19,9 +19,6 @@ VARIABLES_TABLE = "global_variables"
 _MARK = re.compile(r"\[proxydeck:temporary((?: mysql-\w+=\w+/\w+)*)\]")
 # The rules of a lead-in go with no variable.
 LEAD_IN_MARK = "[proxydeck:temporary]"
-_REFUSAL = "LAST_INSERT_ID() is refused for a few seconds, while proxydeck moves the writer. Repeat the transaction."
-# A hostgroup with no server. A statement that is really sent there fails.
-NOWHERE = 999_999_999
 _USUAL_TIMEOUT, _LONGEST_TIMEOUT = 10.0, 60.0
 
 
@@ -47,22 +44,10 @@ def value_of(row: Record | None) -> str:
     return (row or {}).get("variable_value") or ""
 
 
-def protecting_rules(proxies: Sequence[Proxy], delays: Sequence[Edit]) -> list[Edit]:
-    """The edits that add the rules which protect insert ids.
-
-    While these rules are loaded, a statement that asks for the last insert id gets the right one or fails.
-    """
-    values = {name_of(edit): f"{value_of(edit.before)}/{value_of(edit.after)}" for edit in delays}
-    mark = f"[proxydeck:temporary{''.join(f' {name}={pair}' for name, pair in values.items())}]"
-    # A rule can make a session's next statement start at another flagIN, so each such flag gets these rules too.
-    entries = (row.get("next_query_flagIN") for proxy in proxies for row in proxy.records(RULES, Layer.RUNTIME))
-    # ProxySQL answers the plain form itself, but only if the text matches exactly. As a prepared statement it would run
-    # on any connection.
-    plain = {"match_pattern": insert_ids.PLAIN, "replace_pattern": r"\1 \2", "destination_hostgroup": str(NOWHERE)}
-    # ProxySQL skips fast routing when the last of all rules has apply=1, so the last of these has apply=0.
-    rules = ({**plain, "apply": "1"}, {"match_pattern": insert_ids.MENTION, "error_msg": _REFUSAL, "apply": "0"})
-    flags = sorted({0, *(number(flag) for flag in entries)})
-    return insert_first(proxies, [{"flagIN": str(flag), **rule, "comment": mark} for flag in flags for rule in rules])
+def entry_flags(proxies: Iterable[Proxy]) -> list[int]:
+    """Each flagIN at which a statement can start. A rule can make a session's later statements start at another."""
+    rules = (rule for proxy in proxies for rule in proxy.records(RULES, Layer.RUNTIME))
+    return sorted({0, *(number(rule.get("next_query_flagIN")) for rule in rules)})
 
 
 def is_temporary(rule: Record) -> bool:

@@ -1,0 +1,115 @@
+"""The lead-in: temporary query rules just before a pause, for users whose requests an earlier pause has stalled.
+
+An action whose first pause succeeds has none. `planning/lead_in_rules.py` has the rules, and says why they help.
+"""
+
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from proxydeck.actions.execution import clients, temporary
+from proxydeck.actions.execution.check_window import FreeTime
+from proxydeck.actions.execution.run import Run
+from proxydeck.actions.planning import lead_in_rules, session_rows
+from proxydeck.actions.planning.edits import Edit
+from proxydeck.actions.planning.lead_in_rules import Method, Way
+from proxydeck.actions.planning.session_rows import Found, Rows
+from proxydeck.model import catalog
+from proxydeck.model.proxy import Proxy
+
+# The process list's command for a session whose statement a rule is delaying.
+_DELAYED = "Delay"
+_POLL = 0.02
+# A session that is still at work this many seconds after a pause belongs to a pool, not to one request.
+_LONGEST_REQUEST = 2.5
+
+
+class LeadIn:
+    def __init__(self, run: Run, rows: Rows, writers: Mapping[int, int]) -> None:
+        """`rows` are those that the pause waits for, and `writers` maps their reader to their writer hostgroups."""
+        self._run = run
+        self._rows = rows
+        self._writers = writers
+        self._methods: dict[str, Iterator[Method]] = {}
+        self._chosen: dict[str, Method] = {}
+        # Since when statements are being delayed, and by how many seconds.
+        self.delaying_since: float | None = None
+        self.delay = 0.0
+
+    @property
+    def users(self) -> list[str]:
+        """The users whose requests have stalled a pause."""
+        return sorted(self._chosen)
+
+    @property
+    def seconds(self) -> float:
+        """How long the delays of the next lead-in may run before its pause begins."""
+        return max((method.seconds for method in self._chosen.values() if method.way is not Way.KEEP), default=0.0)
+
+    async def try_another_way(self, users: Sequence[str], paused_at: float) -> None:
+        """Choose the next method for these users. The others keep theirs, since it has worked."""
+        run = self._run
+        if new := [user for user in users if user not in self._methods]:
+            pooled = await self._pooled(new, paused_at)
+            seen = [statement for proxy in run.snapshot.answering for statement in proxy.seen_statements]
+            self._methods |= {u: lead_in_rules.methods(u, seen, connects_per_request=u not in pooled) for u in new}
+        for user in users:
+            self._chosen[user] = method = next(self._methods[user])
+            run.say(f"A request of {user} seems to use two connections. Before the next pause, {method.way.value}.")
+
+    async def _pooled(self, users: Sequence[str], paused_at: float) -> set[str]:
+        """The users that have a session which is in use and outlives a request."""
+        run, end = self._run, time.monotonic() + _LONGEST_REQUEST
+        staying = await clients.of_users(run, users)
+        while True:
+            known = {(proxy, session.id) for proxy, sessions in staying.items() for session in sessions}
+            since = time.monotonic() - paused_at
+            staying = {
+                proxy: [session for session in sessions if (proxy, session.id) in known and session.age <= since]
+                for proxy, sessions in (await clients.of_users(run, users)).items()
+            }
+            if not session_rows.flat(staying) or time.monotonic() >= end:
+                return {session.user for session in session_rows.flat(staying)}
+            await run.sleep(max(0.25, run.listing_interval))
+
+    async def keep_connections(self) -> bool:
+        """Do the part that makes no client wait. Returns whether there is such a part."""
+        keeping = {user: method.seconds for user, method in self._chosen.items() if method.way is Way.KEEP}
+        if keeping:
+            await self._load(lambda proxy: lead_in_rules.keeping(proxy, sorted(keeping), self._writers))
+            await self._run.sleep(max(keeping.values()))
+        return bool(keeping)
+
+    async def delay_statements(self, window: FreeTime) -> Found:
+        """Do the part that delays statements. The pause must begin right afterwards.
+
+        Returns the sessions that were delayed in the middle of a request. If there are any, a pause is of no use.
+        """
+        run = self._run
+        ways = {user: method.way for user, method in self._chosen.items() if method.way is not Way.KEEP}
+        if not ways:
+            return {}
+        # The lead-in, the last delay of a COMMIT and the pause must all fit before the next check.
+        share = 2.5 if Way.COMMIT in ways.values() else 1.5
+        seconds = max(0.05, min(self.seconds, (window.closes - time.monotonic()) / share))
+        self.delay = lead_in_rules.delay_of(seconds)
+        await self._load(lambda proxy: lead_in_rules.delaying(proxy, ways, seconds))
+        self.delaying_since = run.temporary_loaded_at
+        while True:
+            own = session_rows.only(await clients.find(run, self._rows), lambda _, session: session.user in ways)
+            caught = session_rows.only(own, lambda _, s: s.command == _DELAYED and ways[s.user] is not Way.COMMIT)
+            if session_rows.flat(caught):
+                return caught
+            # Requests that are about to begin would slip past the delay of a COMMIT, so that has to run in full.
+            ready = not session_rows.flat(own) and Way.COMMIT not in ways.values()
+            if ready or (left := self.delaying_since + seconds - time.monotonic()) <= 0:
+                return {}
+            await run.sleep(min(left, max(_POLL, run.listing_interval)))
+
+    async def end(self) -> None:
+        await temporary.end_lead_in(self._run)
+        self.delaying_since = None
+
+    async def _load(self, edits: Callable[[Proxy], list[Edit]]) -> None:
+        run = self._run
+        proxies = await run.all(lambda _, link: temporary.read(run, link, catalog.RULES))
+        await temporary.make(run, [edit for proxy in proxies.values() for edit in edits(proxy)])

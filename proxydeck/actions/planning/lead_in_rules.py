@@ -1,0 +1,118 @@
+"""The query rules of a lead-in, which gets requests that use two connections ready for a pause.
+
+A pause holds every statement that needs a connection. A request that keeps one connection while it waits for another
+therefore never ends. ProxySQL does not know which sessions belong to one request. So a lead-in brings all requests of a
+user to a point from which they need no further connection, and the pause begins there.
+"""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from enum import Enum
+from typing import NamedTuple
+
+from proxydeck.actions.planning.edits import Edit
+from proxydeck.actions.planning.first_rules import RULES, insert_first
+from proxydeck.actions.planning.temporary_settings import LEAD_IN_MARK, entry_flags
+from proxydeck.model.catalog import Layer
+from proxydeck.model.digests import SeenStatement
+from proxydeck.model.frame import Record
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.text import number
+
+_FAST_ROUTING = "mysql_query_rules_fast_routing"
+_COMMENTS = r"^\s*(?:/\*.*?\*/\s*)*"
+# Each copy of a rule costs two statements.
+_MOST_COPIES = 50
+# A delay cannot be ended early. It must outlast the lead-in by the time that it takes to start the pause.
+_UNTIL_PAUSED = 0.15
+
+
+class Way(Enum):
+    """How a lead-in works. Each value says so in words."""
+
+    KEEP = "its sessions keep their connections until they disconnect"
+    LOCK = "each of its GET_LOCKs waits a moment"
+    BEGIN = "each of its BEGINs waits a moment"
+    # This needs no BEGIN, and suits a second connection that has a transaction of its own. Row locks are held longer.
+    COMMIT = "each of its COMMITs waits a moment"
+
+
+# These match the text itself, because ProxySQL ignores match_digest while its digests are off.
+_DELAYED = {
+    Way.LOCK: r"^[^\x27\x22]*\bGET_LOCK\s*\(",
+    Way.BEGIN: rf"{_COMMENTS}(?:BEGIN|START\s+TRANSACTION)\b",
+    Way.COMMIT: rf"{_COMMENTS}(?:COMMIT|ROLLBACK)(?:\s+WORK)?\s*(?:/\*|;|$)",
+}
+# How many seconds the requests are given to reach that point, on the first tries and on later ones. The pause must
+# outlast the delay of a COMMIT, so there is less time for that.
+_SECONDS = {Way.KEEP: (1.0, 1.5, 2.0), Way.LOCK: (0.3, 0.6, 1.0), Way.BEGIN: (0.3, 0.6, 1.0), Way.COMMIT: (0.3, 0.5)}
+
+
+class Method(NamedTuple):
+    way: Way
+    seconds: float
+
+
+def methods(user: str, seen: Sequence[SeenStatement], *, connects_per_request: bool) -> Iterator[Method]:
+    """What to try for a user's requests, one method for each pause, without end."""
+    texts = [statement.text.upper() for statement in seen if statement.user == user]
+    possible = {
+        # A session that stays connected after a GET_LOCK is pinned, and no lead-in frees it.
+        Way.LOCK: connects_per_request and (not texts or any("GET_LOCK(" in text for text in texts)),
+        Way.BEGIN: not texts or any(text.startswith(("BEGIN", "START")) for text in texts),
+        Way.COMMIT: True,
+    }
+    for level in itertools.cycle(range(3)):
+        for way in (way for way in possible if possible[way] and level < len(_SECONDS[way])):
+            # This delays nothing, so it is tried most often. It fails if a request has yet to use its second session.
+            if connects_per_request:
+                yield Method(Way.KEEP, _SECONDS[Way.KEEP][level])
+            yield Method(way, _SECONDS[way][level])
+
+
+def delay_of(seconds: float) -> float:
+    """For how many seconds a lead-in of that length delays a statement."""
+    return seconds + _UNTIL_PAUSED
+
+
+def delaying(proxy: Proxy, ways: Mapping[str, Way], seconds: float) -> list[Edit]:
+    """The edits that delay one kind of statement for each user."""
+    delay = str(round(delay_of(seconds) * 1000))
+    rules = [{"username": user, "match_pattern": _DELAYED[way], "delay": delay} for user, way in ways.items()]
+    return _first(proxy, [each for rule in rules for each in _at_every_entry(proxy, rule)])
+
+
+def keeping(proxy: Proxy, users: Sequence[str], writers: Mapping[int, int]) -> list[Edit]:
+    """The edits that let the users' sessions keep their connections. `writers` maps reader to writer hostgroups."""
+    rules = [each for user in users for each in _at_every_entry(proxy, {"username": user, "multiplex": "0"})]
+    return _first(proxy, [*rules, *(copy for user in users for copy in _reading_on_writer(proxy, user, writers))])
+
+
+def _reading_on_writer(proxy: Proxy, user: str, writers: Mapping[int, int]) -> list[Record]:
+    """A copy of all rules for one user, which does what they do, but sends the reads to the writer.
+
+    Behind a split, a session that has only read would have no connection to the writer to keep.
+    """
+    own = [rule for rule in proxy.records(RULES, Layer.RUNTIME) if rule.get("username") in (None, "", user)]
+    own.sort(key=lambda rule: number(rule["rule_id"]))
+    moved = {str(reader): str(writer) for reader, writer in writers.items()}
+    # The rules that end the copy would skip fast routing.
+    routed = any(row.get("username") == user for row in proxy.records(_FAST_ROUTING, Layer.RUNTIME))
+    if routed or len(own) > _MOST_COPIES or not any(rule.get("destination_hostgroup") in moved for rule in own):
+        return []
+
+    def copy(rule: Record) -> Record:
+        cells = {column: cell for column, cell in rule.items() if column != "rule_id"}
+        destination = rule.get("destination_hostgroup")
+        return {**cells, "username": user, "destination_hostgroup": moved.get(destination or "", destination)}
+
+    flags = sorted({number(rule.get("flagIN")) for rule in own})
+    return [*map(copy, own), *({"flagIN": str(flag), "username": user, "apply": "1"} for flag in flags)]
+
+
+def _at_every_entry(proxy: Proxy, rule: Record) -> list[Record]:
+    return [{"flagIN": str(flag), **rule, "apply": "0"} for flag in entry_flags([proxy])]
+
+
+def _first(proxy: Proxy, rules: Sequence[Record]) -> list[Edit]:
+    return insert_first([proxy], [{**rule, "comment": LEAD_IN_MARK} for rule in rules])
