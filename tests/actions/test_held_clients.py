@@ -113,7 +113,7 @@ async def test_transactions_that_always_overlap_get_their_switch(desk, workers, 
 
 
 async def test_if_no_lead_in_helps_the_result_says_why_and_advises_no_kill(desk, workers):
-    await workers.start((("a", "BEGIN"), *[0.1, ("b", WRITE)] * 40, ("a", "COMMIT")), apart=1)
+    await workers.start((("a", "BEGIN"), *[0.1, ("b", WRITE), ("a", WRITE)] * 40, ("a", "COMMIT")), apart=1)
     before = settings(desk)
     outcome = await desk.act(Promote("db2"))
     assert (outcome.status, desk.sim.writers(), settings(desk)) == (Status.ROLLED_BACK, ["db1:3306"], before)
