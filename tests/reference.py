@@ -22,7 +22,7 @@ This page is written by `python -m tests.reference`.
 @cache
 def commands():
     group = typer.main.get_command(build())
-    return {"": group, **{name: command for name, command in group.commands.items() if not command.hidden}}
+    return {"": group, **group.commands}
 
 
 def _row(parameter):

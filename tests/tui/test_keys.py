@@ -12,7 +12,7 @@ from proxydeck.tui.screens.bindings import BY_VIEW
 from proxydeck.tui.screens.catalog import TAB_SCREENS, view_class
 from proxydeck.tui.widgets.table import RowTable
 from tests.lab import simulate
-from tests.released.capture import SURFACE
+from tests.released.runs import SURFACE
 
 VIEWS = list(map(view_class, TAB_SCREENS))
 

@@ -52,7 +52,7 @@ class PlanOptions(VerticalGroup):
                 self._overrides[name] = TickBox(f"Override {name}", risky=True)
                 self.mount(self._overrides[name], before=self._leave_pinned)
         switches = plan.predicted_writers != plan.writers
-        is_pinned = "last-insert-id" in guards or (switches and any(s.outlasts_its_work for s in plan.blockers))
+        is_pinned = "last-insert-id" in guards or (switches and any(s.can_be_left for s in plan.blockers))
         needed = {self._leave_pinned: is_pinned} | {box: name in guards for name, box in self._overrides.items()}
         for box, is_needed in needed.items():
             box.display = is_needed or box.value or box.has_focus

@@ -236,7 +236,7 @@ async def check_memory(
     if expected.members and module is catalog.SERVERS:
         # The members of a ProxySQL Cluster rewrite each other's servers.
         return
-    names = [name for name in module.tables if not expected.why_not(name)]
+    names = [name for name in expected.tables_of(module) if not expected.why_not(name)]
     found = await read_module(proxy, expected, module)
     both = found.with_tables({Layer.DISK.value + name: expected.table(name) for name in names})
     unloaded = {difference.subject for difference in drift.compare(found, module, Layer.MEMORY, Layer.RUNTIME)}

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from proxydeck.actions.execution.journal import Journal, new_entry
 from proxydeck.actions.execution.known_actions import known_actions
@@ -69,8 +69,10 @@ class Executor:
         answering = [proxy.address for proxy in snapshot.answering]
         entries, claims = await self._known(answering)
         satellites = await members.unlisted_followers(network, answering)
+        unwritable = await members.unwritable(network, answering)
         entries = [entry for entry in entries if entry.concerns(snapshot)]
-        return Proposal.of(intent, Context(snapshot, options, self._read_only, entries, claims, satellites))
+        context = Context(snapshot, options, self._read_only, entries, claims, satellites, unwritable)
+        return Proposal.of(intent, context)
 
     async def _known(self, proxies: Sequence[Address]) -> tuple[list[Entry], Mapping[Address, Claim]]:
         return await known_actions(self._observer.network, self._journal, proxies)
@@ -87,7 +89,7 @@ class Executor:
                 Status.REFUSED, Exit.REFUSED, f"Refused by {names}. Nothing was changed.", writers=plan.writers
             )
         if not plan.steps:
-            return Outcome(Status.UNCHANGED, Exit.OK, "Nothing to do.", writers=plan.writers)
+            return _unless_incomplete(Outcome(Status.UNCHANGED, Exit.OK, "Nothing to do.", writers=plan.writers), plan)
 
         entry = new_entry(plan, options.reason, snapshot)
         run = self._run = Run(self._observer, snapshot, options, entry.id, progress, stop or asyncio.Event())
@@ -99,7 +101,7 @@ class Executor:
         if self._journal:
             await execution.share(outcome)
             self._journal.prune()
-        return outcome
+        return _unless_incomplete(outcome, plan)
 
     async def at_rest(self) -> None:
         """Wait until no action has staged rows in memory or is in a pause."""
@@ -117,3 +119,10 @@ class Executor:
                         self._journal.close(other.id, Status.RECOVERED, f"By `{entry.title}` ({entry.id}).")
         except OSError as error:
             run.say(f"The outcome could not be added to the journal: {error.strerror}.")
+
+
+def _unless_incomplete(outcome: Outcome, plan: Plan) -> Outcome:
+    if not plan.incomplete or outcome.exit is not Exit.OK:
+        return outcome
+    message = f"Incomplete. {plan.incomplete} As for the rest: {outcome.message}"
+    return replace(outcome, status=Status.INCOMPLETE, exit=Exit.DIVERGED, message=message)

@@ -17,7 +17,7 @@ from proxydeck.actions.planning.edits import Edit, NodeEdit
 from proxydeck.actions.planning.journal_entry import Entry, Status
 from proxydeck.actions.planning.plan import Plan
 from proxydeck.errors import InputError
-from proxydeck.model import catalog
+from proxydeck.model import catalog, schema
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
 from proxydeck.model.snapshot import Snapshot
@@ -178,7 +178,8 @@ def decode_edits(rows: Iterable[dict[str, Any]]) -> tuple[Edit, ...]:
 
 def _edit(raw: dict[str, Any]) -> Edit:
     key, before, after = (raw[name] and _record(raw[name]) for name in ("key", "before", "after"))
-    if set(key) != set(catalog.KEYS[raw["table"]]):
+    names = (raw["table"], *key)
+    if not key or set(key) != set(catalog.KEYS.get(raw["table"], key)) or not all(map(schema.NAME.fullmatch, names)):
         raise ValueError("not a key")
     return Edit(_address(raw["proxy"]), raw["table"], key, before, after)
 

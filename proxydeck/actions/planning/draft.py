@@ -9,7 +9,7 @@ return draft.plan()
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
-from proxydeck.actions.planning import describe, guards, scripts, session_rows
+from proxydeck.actions.planning import describe, guards, load_order, module_guards, scripts, session_rows
 from proxydeck.actions.planning.change import Change
 from proxydeck.actions.planning.edits import SERVERS_TABLE, Edit, NodeEdit, edited, joined
 from proxydeck.actions.planning.finishing import finish, listed
@@ -28,10 +28,6 @@ from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.sessions import Session
 from proxydeck.model.text import listing, printable
-
-# The monitor's login is loaded before the servers that it checks, and the servers before the users and rules that point
-# at them.
-_ORDER = (catalog.VARIABLES, catalog.ADMIN_VARIABLES, catalog.SERVERS, catalog.USERS, catalog.RULES, catalog.SCHEDULER)
 
 
 def plan_change(context: Context, change: Change) -> Plan:
@@ -57,7 +53,11 @@ class Draft:
         self._temporary: tuple[Edit, ...] = ()
         self._disrupts_node = False
         self._make_forecast(change)
+        self._order = load_order.in_order(self.wanted.values())
+        self._loaded = {module for module in self._order if self._touches(module)}
         self._loaded = {module for module in _ORDER if self._touches(module)}
+        if catalog.VARIABLES in self._loaded and any(move.renewed for _, move in self.forecast.moves):
+            self._loaded.add(catalog.SERVERS)
 
     def _make_forecast(self, change: Change) -> None:
         self.change = change
@@ -103,11 +103,13 @@ class Draft:
 
     def add_loads(self) -> None:
         """Add the steps that make the edits and load them, with a pause where clients must first leave a row."""
-        for module in _ORDER:
+        for module in self._order:
             if module is catalog.SERVERS and (module in self._loaded or self.change.node_edits):
                 self._servers(loads=module in self._loaded or self.forecast.moves_rows)
             elif module in self._loaded:
                 self._load(module)
+        for wanted in self.wanted.values():
+            self.guards += module_guards.objections(wanted, self._loaded)
 
     def add_node_edits_at_once(self, node: Address) -> None:
         """Change the node while it still has traffic, and let the monitor move the rows.
@@ -154,10 +156,12 @@ class Draft:
         change, context = self.change, self.context
         self._await_old_writers()
         self._deal_with_sessions()
-        loaded = [module for module in _ORDER if module in self._loaded]
+        loaded = [module for module in self._order if module in self._loaded]
         changes = listed(context, self._changes(loaded)) + tuple(map(str, change.node_edits))
         if context.options.save:
-            saved = [module for module in _ORDER if module in loaded or module in change.saves] or [catalog.SERVERS]
+            saved = [module for module in self._order if module in loaded or module in change.saves] or [
+                catalog.SERVERS
+            ]
             changes += self._save(saved)
             for module in saved:
                 self._guard_unloaded(module)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import TypeVar
 
-from proxydeck.actions.planning import guards
+from proxydeck.actions.planning import guards, other_managers
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.model.address import Address
@@ -21,6 +21,7 @@ def finish(context: Context, plan: Plan) -> Plan:
         for proxy, claim in context.claims.items()
         if claim.seconds_left <= 0 and claim.token not in known
     )
+    notes += other_managers.notes(context.snapshot, plan)
     general = list(guards.permission(context))
     if not plan.steps:
         # The other guards stay: if a proxy does not answer or is being changed, we cannot tell that there is nothing to

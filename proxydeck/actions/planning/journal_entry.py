@@ -26,6 +26,8 @@ class Status(str, Enum):
     DIVERGED = "diverged"
     # The action was cut off between two statements. `recover` deals with it.
     UNFINISHED = "unfinished"
+    # All that could be done is done, but it is less than was asked for. The journal has such an action as done.
+    INCOMPLETE = "incomplete"
     # These two appear only in the journal, never in an outcome.
     RUNNING = "running"
     RECOVERED = "recovered"

@@ -15,7 +15,7 @@ DEFAULT_TIMEOUT = 30.0
 
 # Every guard, with what it stops. Those in FINAL cannot be overridden.
 GUARDS = {
-    "read-only": "any change under --read-only, admin-read_only or a stats login",
+    "read-only": "any change under --read-only, admin-read_only or a stats login, or on a follower",
     "claimed": "acting while another console does",
     "state-changed": "acting on a plan that no longer fits the cluster",
     "expect-writer": "a promotion when the writer is not the one named in --expect-writer",
@@ -35,6 +35,7 @@ GUARDS = {
     "unloaded-edits": "loading somebody else's unloaded edits with this LOAD",
     "inactive-definition": "acting on a Galera definition with active=0",
     "scheduler-managed": "acting on hostgroups that a scheduler script manages",
+    "switchover-running": "loading servers while ProxySQL has shunned readers for an RDS blue/green switchover",
     "unreachable-proxy": "acting while one of the proxies does not answer",
     "unlisted-members": "acting on only some members or satellites of a ProxySQL Cluster",
     "proxies-differ": "leaving the proxies with different writers, or editing a rule that differs between them",
@@ -43,12 +44,14 @@ GUARDS = {
     "pinned-sessions": "a switch that sessions would block, because ProxySQL has pinned them to the old writer",
     "multiplexing-off": "a switch that sessions would block, because ProxySQL is set not to share connections",
     "last-insert-id": "turning the auto-increment delay off where an application could then store a wrong id",
+    "connection-state": "letting sessions share connections when their statements rely on having their own",
     "reader-weight": "a reader weight that ProxySQL will overwrite at its next check",
     "monitor-login": "a monitor login that a node refuses",
     "user-in-use": "removing or switching off a user that has clients connected",
     "app-login": "an application login that a node refuses",
+    "split-unsafe": "a read/write split for an application that would get errors or wrong results from the readers",
     "unmonitored": "switching ProxySQL's monitor off",
-    "lock-out": "a setting that can lock administrators out of the admin port",
+    "lock-out": "a setting that can lock administrators out of the admin port, or every client out by the firewall",
     "changed-since": "undoing or recovering something that has been changed again since",
     "system-thread": "ending a replication thread, or another of the server's own",
     "has-quorum": "a bootstrap while any node is in a Primary component",
@@ -115,6 +118,8 @@ class Context:
     claims: Mapping[Address, Claim] = field(default_factory=dict)
     # Proxies that were not given, and that pull their configuration from those that were.
     satellites: Sequence[Address] = ()
+    # Proxies whose admin port refuses changes.
+    unwritable: Sequence[Address] = ()
 
 
 class Step(ABC):
@@ -188,6 +193,8 @@ class Plan:
     leftovers: tuple[Edit, ...] = ()
     # For `recover`: the unfinished journal entry that this plan closes, and whether it completes or reverts it.
     recovery: Recovery | None = None
+    # A sentence about what was asked for and is not in the plan. The outcome of such a plan is never a success.
+    incomplete: str = ""
 
     @property
     def statements(self) -> list[Statement]:
