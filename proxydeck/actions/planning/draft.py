@@ -55,7 +55,6 @@ class Draft:
         self._make_forecast(change)
         self._order = load_order.in_order(self.wanted.values())
         self._loaded = {module for module in self._order if self._touches(module)}
-        self._loaded = {module for module in _ORDER if self._touches(module)}
         if catalog.VARIABLES in self._loaded and any(move.renewed for _, move in self.forecast.moves):
             self._loaded.add(catalog.SERVERS)
 
