@@ -38,6 +38,14 @@ KillAfterOption = Annotated[
 LeavePinnedOption = Annotated[
     bool, typer.Option("--leave-pinned", help="Switch now, and let pinned sessions finish on the old writer.")
 ]
+SaveOption = Annotated[
+    bool | None,
+    typer.Option(
+        "--save/--no-save",
+        help="Save whole modules to disk, or nothing. By default, only the action's own changes go there.",
+        show_default=False,
+    ),
+]
 
 
 @dataclass(frozen=True)
@@ -48,7 +56,7 @@ class Action:
     resolve: ConnectionOptions
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan and stop.")] = False
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask. Guards still apply.")] = False
-    save: Annotated[bool, typer.Option("--save", help="Save to disk afterwards.")] = False
+    save: SaveOption = None
     reason: Annotated[str, typer.Option(metavar="TEXT", help="A reason, which every console will show.")] = ""
     timeout: Annotated[float, typer.Option(metavar="SECONDS", help="How long to wait for clients.")] = 30
     kill_after: KillAfterOption = None
@@ -81,7 +89,7 @@ ActionOptions = Annotated[Action, Shared(Action)]
 def action_options(
     cluster: str | None,
     timeout: float,
-    save: bool,
+    save: bool | None,
     reason: str,
     override: list[str] | None,
     kill_after: float | None,
@@ -91,7 +99,8 @@ def action_options(
 
     if kill_after is not None:
         seconds("--kill-after", kill_after, zero=True)
-    return Options(cluster, seconds("--timeout", timeout), save, reason, overrides(override), kill_after, leave_pinned)
+    timeout, waived = seconds("--timeout", timeout), overrides(override)
+    return Options(cluster, timeout, save is True, reason, waived, kill_after, leave_pinned, trial=save is False)
 
 
 def seconds(flag: str, value: float, *, zero: bool = False) -> float:
@@ -148,7 +157,7 @@ def _plan_recorded(intent: "Intent", options: "Options", recording: source.Recor
 
     if not dry_run:
         raise InputError("A recording cannot be changed. Add --dry-run, or rehearse in `proxydeck replay`.")
-    return intent.plan(Context(source.recorded(recording, last=1)[0], options))
+    return intent.whole_plan(Context(source.recorded(recording, last=1)[0], options))
 
 
 async def _act_live(

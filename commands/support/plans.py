@@ -99,6 +99,7 @@ def result_document(plan: Plan, options: Options, outcome: Outcome | None) -> Do
         "action": plan.title,
         "status": outcome.status if outcome else "dry run",
         "changed": bool(outcome and outcome.changed),
+        "saved": outcome.saved if outcome else None,
         "would_change": None if outcome else would_change(plan, options),
         "message": outcome.message if outcome else None,
         "predicted_writers": plan.predicted_writers,

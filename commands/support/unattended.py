@@ -14,6 +14,7 @@ from proxydeck.commands.support.acting import (
     KillAfterOption,
     LeavePinnedOption,
     OverrideOption,
+    SaveOption,
     action_options,
     seconds,
     stopping,
@@ -41,7 +42,7 @@ class Guarding:
         bool, typer.Option("--failback", help="Switch back to a returned node once it is safe, as promote does.")
     ] = False
     after: Annotated[float, typer.Option(metavar="SECONDS", help="How long a node must be Synced for --failback.")] = 60
-    save: Annotated[bool, typer.Option("--save", help="Save each change to disk.")] = False
+    save: SaveOption = None
     reason: Annotated[str, typer.Option(metavar="TEXT", help="A reason for the journal, in place of guard's own.")] = ""
     timeout: Annotated[float, typer.Option(metavar="SECONDS", help="How long a failback waits for clients.")] = 30
     kill_after: KillAfterOption = None

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from proxydeck.actions.planning.journal_entry import Claim, Entry
+from proxydeck.actions.planning.lasting import lasting_plan
 from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.errors import Refused
 from proxydeck.model.address import Address
@@ -35,6 +36,10 @@ class Intent(ABC):
 
         Raises InputError for a request that makes no sense. Anything unsafe becomes a guard on the plan.
         """
+
+    def whole_plan(self, context: Context) -> Plan:
+        """The plan to show and to carry out: the verb's own, with the step that makes it last."""
+        return lasting_plan(self.plan, context)
 
     async def look_with_journal(self, observer: Observer, known: Known) -> tuple[Snapshot, "Intent"]:
         """Do the first reading. A verb that needs the journal returns a copy of itself that contains the entries."""

@@ -110,9 +110,10 @@ async def test_two_guards_act_once(desk, desk_at):
     assert (desk.sim.writers(), len(desk.memory())) == (["db2:3306"], 3)
 
 
-async def test_it_lowers_again_after_a_proxy_restart_loses_the_change(desk):
+@pytest.mark.parametrize("trial", [False, True])
+async def test_a_proxy_restart_keeps_the_change_and_a_trial_is_made_again(desk, trial):
     db1 = desk.sim.nodes[0]
-    async with guarding(desk) as log:
+    async with guarding(desk, trial=trial) as log:
         db1.kill()
         await asyncio.sleep(35)
         desk.sim.admin.kill()
@@ -121,7 +122,7 @@ async def test_it_lowers_again_after_a_proxy_restart_loses_the_change(desk):
         await asyncio.sleep(40)
         db1.start()
         await asyncio.sleep(15)
-    assert (done(desk), desk.sim.writers()) == (["guard: lower db1:3306"] * 2, ["db2:3306"])
+    assert (done(desk), desk.sim.writers()) == (["guard: lower db1:3306"] * (1 + trial), ["db2:3306"])
     assert any("stopped answering" in line for line in log)
 
 
@@ -129,7 +130,7 @@ async def test_it_lowers_again_after_a_proxy_restart_loses_the_change(desk):
 @pytest.mark.parametrize("proxies", [1, 2])
 async def test_it_lowers_again_after_a_restart_has_made_the_returned_node_the_writer(desk_at, proxies, weights):
     desk = desk_at(proxies=proxies, weights=weights)
-    async with guarding(desk):
+    async with guarding(desk, trial=True):
         await outage(desk)
         kept = desk.sim.writers()
         desk.sim.admin.restart()

@@ -110,7 +110,7 @@ async def test_an_entry_is_not_applied_to_another_cluster_behind_the_same_addres
 async def test_undo_says_what_it_cannot_do(desk):
     with pytest.raises(InputError, match="no finished action"):
         await desk.plan(Undo())
-    await desk.do(Promote("db2"))
+    await desk.do(Promote("db2"), trial=True)
     await desk.do(Save("servers"))
     with pytest.raises(InputError, match="cannot be undone"):
         await desk.plan(Undo())

@@ -10,7 +10,6 @@ from proxydeck.actions.verbs.drain import Drain
 from proxydeck.actions.verbs.load import Load
 from proxydeck.actions.verbs.promote import Promote
 from proxydeck.actions.verbs.recover import Recover
-from proxydeck.actions.verbs.save import Save
 from tests.actions.staged_faults import LOAD, after_load, in_the_pause, keep_the_pause_open, later, pauses
 from tests.faults.faults import replication_failover
 from tests.faults.rules import hostgroup, settings, staged_rows
@@ -93,17 +92,10 @@ async def test_an_edit_that_is_typed_during_a_switch_is_kept_and_not_loaded(desk
     assert desk.sim.writers() == [str(outcome.writers[0])] == [f"db{load}:3306"]
 
 
-async def test_staged_rows_that_somebody_saves_are_reported_with_the_fix(desk):
+@pytest.mark.parametrize("options", [{}, {"save": True}, {"trial": True}], ids=str)
+async def test_staged_rows_that_somebody_saves_in_the_pause_do_not_stay_on_disk(desk, options):
     in_the_pause(desk, lambda: desk.sim.sql("SAVE MYSQL SERVERS TO DISK"))
-    outcome = await desk.do(Promote("db2"))
-    assert "saved to disk" in outcome.message and "`proxydeck save servers`" in outcome.message
-    await desk.do(Save("servers"))
-    assert not staged_rows(desk.sim.admin, "disk.")
-
-
-async def test_an_action_that_saves_replaces_those_rows_and_reports_none(desk):
-    in_the_pause(desk, lambda: desk.sim.sql("SAVE MYSQL SERVERS TO DISK"))
-    assert "disk" not in (await desk.do(Promote("db2"), save=True)).message
+    assert "Staged" not in (await desk.do(Promote("db2"), **options)).message
     assert not staged_rows(desk.sim.admin, "disk.")
 
 

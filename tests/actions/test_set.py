@@ -102,7 +102,7 @@ async def test_bad_input_is_explained(desk, intent, message):
 async def test_a_variable_is_set_on_every_proxy_and_a_repeat_saves_it(desk_at):
     desk, name = desk_at(proxies=2), "mysql-max_connections"
     desk.sim.sql("UPDATE mysql_servers SET comment = 'not ours to save'")
-    await desk.do(Set(name, "500"))
+    await desk.do(Set(name, "500"), trial=True)
     assert variable(desk, name, "disk.") == "10000"
     await desk.do(Set(name, "500"), save=True)
     held = f"SELECT variable_value FROM disk.global_variables WHERE variable_name = '{name}'"

@@ -240,16 +240,6 @@ async def test_load_servers_is_staged_and_fenced_and_can_be_undone(desk):
     assert (desk.sim.writers(), desk.weights()["db3"]) == (["db1:3306"], 800)
 
 
-async def test_save_is_optional(desk):
-    def on_disk():
-        return desk.sim.sql("SELECT weight FROM disk.mysql_servers WHERE hostname='db2'")
-
-    await desk.do(Promote("db2"))
-    assert on_disk() == [("900",)]
-    await desk.do(Promote("db2"), save=True)
-    assert on_disk() == [("1001",)]
-
-
 async def test_an_ok_that_changed_nothing_is_not_success(desk):
     desk.after_each_load(lambda: desk.sim.admin.sql("UPDATE mysql_servers SET weight=900 WHERE hostname='db2'", LOAD))
     outcome = await desk.act(Reweight("db2", 950))

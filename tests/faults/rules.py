@@ -1,8 +1,9 @@
-"""The seven rules of docs/actions.md, as checks on the simulated servers.
+"""The eight rules of docs/actions.md, as checks on the simulated servers.
 
 Where a rule has a limit, the check names it. Each is also stated in the manual.
 """
 
+import asyncio
 import re
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from proxydeck.actions.execution.journal import Journal
 from proxydeck.errors import StatementError
 from tests.faults.verbs import weight
 from tests.faults.wire import Watcher
-from tests.faults.world import PLAIN, PRIMARY
+from tests.faults.world import PLAIN, PRIMARY, REPLICA
 from tests.lab import config
 
 # Faults during which a console cannot get a statement through.
@@ -79,6 +80,18 @@ def temporary_settings(admin):
     marked = "SELECT rule_id FROM {}mysql_query_rules WHERE comment LIKE '[proxydeck:temporary%'"
     delay = admin.layers.variables.get("mysql-auto_increment_delay_multiplex")
     return admin.sql(marked.format("")) + admin.sql(marked.format("runtime_")) + [delay] * (delay == "0")
+
+
+def in_force(admin, but):
+    """The configuration at runtime, without the nodes in `but`. The monitor moves rows, so a node is its settings."""
+    rows = (row for row in admin.layers.servers.values() if not row.removed and row.hostgroup not in (PRIMARY, REPLICA))
+    return {
+        *((row.address.host, row.weight, row.comment) for row in rows if row.address.host not in but),
+        *admin.sql("SELECT * FROM runtime_mysql_query_rules"),
+        *admin.sql("SELECT * FROM runtime_mysql_users"),
+        *admin.layers.definitions,
+        *admin.layers.variables.items(),
+    }
 
 
 class Referee(Watcher):
@@ -306,6 +319,26 @@ class Referee(Watcher):
             )
             if undone and other.ended_at > (self._console.applied_at or 0) and not self._began_after(other):
                 self._breaks(1, "A colleague's promotion was undone.")
+
+    async def across_a_restart(self):
+        """Every action has ended, and none was a trial."""
+        world = self._world
+        if not self._verb.lasts:
+            return
+        # A hand edit is nobody's action, so it need not last. Somebody's SAVE may have put it on disk, too.
+        by_hand = {host for edit in world.had("edit") for host in re.findall(r"db\d", edit.where[1].sql)}
+        await asyncio.sleep(2 * self._sim.admin.monitor.interval)
+        self._sim.catch_up()
+        before = [in_force(admin, by_hand) for admin in self._sim.admins]
+        for admin in self._sim.admins:
+            if staged_rows(admin, "disk.") and not self._restarted_with_staged_rows(admin):
+                self._breaks(8, f"The disk of {admin.address} has staged rows.")
+            admin.restart()
+        await asyncio.sleep(2 * self._sim.admin.monitor.interval)
+        self._sim.catch_up()
+        for admin, old in zip(self._sim.admins, before, strict=True):
+            if changed := old ^ in_force(admin, by_hand):
+                self._breaks(8, f"A restart of {admin.address} changed {sorted(changed, key=str)}.")
 
     def _first_choice(self, admin):
         read_only = [node.address.host for node in self._sim.nodes if node.values["read_only"] == "ON"]

@@ -79,9 +79,13 @@ async def _play(seed, loop, folder):
     console = world.console("first")
     referee = Referee(world, console, verb, clustered)
     world.watchers += [Saboteur(world, console), referee]
-    await console.start(verb.intent, save=draw.random() < 0.25, timeout=draw.choice([4, 10]))
+    disk = draw.random()
+    options = {"trial": True} if disk > 0.9 and not first_release.IS_RUNNING else {"save": disk < 0.25}
+    await console.start(verb.intent, timeout=draw.choice([4, 10]), **options)
     referee.at_exit()
     referee.at_the_end(await _tidy_up(world))
+    if not (first_release.IS_RUNNING or "trial" in options):
+        await referee.across_a_restart()
     ending = str(console.outcome.status) if console.outcome else "no outcome"
     return Report(seed, name, proxies, [each.kind for each in world.incidents], ending, referee.violations, world.trace)
 

@@ -30,6 +30,8 @@ class Verb(NamedTuple):
     prepare: Callable | None = None
     # How often it is drawn. Those that switch the writer have the most that can go wrong.
     share: int = 1
+    # False for the verbs that are given somebody's unsaved edit, which reaches disk only if they are told to save it.
+    lasts: bool = True
 
 
 def weight(admin, host):
@@ -111,8 +113,8 @@ VERBS = {
     "reject": Verb(Reject("db1"), node_has("wsrep_reject_queries", "ALL"), share=2),
     "accept": Verb(Accept("db1", failback=True), node_has("wsrep_reject_queries", "NONE"), after(Reject("db1"))),
     "hold": Verb(KeepWriter(), ranks_first("db2"), lose_the_writer),
-    "load": Verb(Load("servers"), weighs("db3", 2000), edit_memory),
-    "save": Verb(Save("servers"), saved_weight, load_an_edit),
+    "load": Verb(Load("servers"), weighs("db3", 2000), edit_memory, lasts=False),
+    "save": Verb(Save("servers"), saved_weight, load_an_edit, lasts=False),
     "add": Verb(Add("db3:3306"), lambda _, admin: weight(admin, "db3") is not None, after(Remove("db3"))),
     "remove": Verb(Remove("db1"), weighs("db1", None), share=2),
     "set-definition": Verb(Set("max_transactions_behind", "50"), lambda _, a: a.layers.definitions[0].max_behind == 50),

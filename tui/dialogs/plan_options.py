@@ -7,7 +7,9 @@ from textual.containers import HorizontalGroup, VerticalGroup
 
 from proxydeck.actions.planning.plan import DEFAULT_TIMEOUT, FINAL, Options, Plan
 from proxydeck.errors import InputError
-from proxydeck.tui.widgets.controls import TextField, TickBox
+from proxydeck.tui.widgets.controls import ChoiceField, TextField, TickBox
+
+_OWN, _WHOLE, _TRIAL = "this change", "whole module", "nothing"
 
 
 class PlanOptions(VerticalGroup):
@@ -15,7 +17,7 @@ class PlanOptions(VerticalGroup):
         super().__init__()
         self.reason = TextField("Reason")
         self._cluster = cluster
-        self._save = TickBox("Save to disk")
+        self._save = ChoiceField("To disk", (_OWN, _WHOLE, _TRIAL))
         self._changes_runtime = changes_runtime
         self._timeout = TextField("Wait for clients (s)", f"{DEFAULT_TIMEOUT:g}", width=6)
         self._kill_after = TextField("Kill them after (s)", width=6)
@@ -37,7 +39,8 @@ class PlanOptions(VerticalGroup):
         return Options(
             cluster=self._cluster,
             timeout=timeout,
-            save=self._save.value,
+            save=self._save.value == _WHOLE,
+            trial=self._save.value == _TRIAL,
             reason=self.reason.value.strip(),
             overrides=frozenset(name for name, box in self._overrides.items() if box.value),
             kill_after=_seconds(self._kill_after),

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from proxydeck.actions.execution.halt import Halt
+from proxydeck.actions.execution.lasting import OnDisk
 from proxydeck.actions.execution.run import Run, why_unreadable
 from proxydeck.actions.planning import temporary_settings
 from proxydeck.actions.planning.journal_entry import Entry, Status
@@ -32,6 +33,7 @@ class Conclusion:
     snapshot: Snapshot
     # The entry whose rows were staged, with all that the proxies know of it.
     recorded: Entry
+    on_disk: OnDisk
 
     @cached_property
     def _writers(self) -> dict[Address, tuple[Address, ...]]:
@@ -75,8 +77,9 @@ class Conclusion:
         for address in sorted(run.restarted):
             fate = "and has been set to the right state again" if in_line else "with the configuration on its disk"
             sentences.append(f"{address} has restarted, {fate}.")
-        if on_disk := self._staged_on_disk():
-            sentences.append(staged_on_disk(on_disk))
+        sentences += self.on_disk.sentences
+        if staged := self._staged_on_disk():
+            sentences.append(staged_on_disk(staged))
         if run.left and not halt:
             sentences.append(
                 f"Still on the old writer: {whose(run.left)}. `proxydeck status` shows when they have gone."
@@ -89,6 +92,7 @@ class Conclusion:
         outcome = Outcome(
             Status.DONE, Exit.OK, " ".join(sentences), self._changed or unfinished, writers, self._states(),
             run.longest_pause, self.entry.id, tuple(run.ended), left=run.left, pauses=tuple(run.pauses),
+            saved=self.on_disk.saved,
         )  # fmt: skip
         if halt is None:
             return outcome
@@ -102,6 +106,8 @@ class Conclusion:
         own = (writers for address, writers in self._writers.items() if address in self.run.claimed)
         if self.run.verified and any(set(writers) != set(self.plan.predicted_writers) for writers in own):
             return Halt(Status.DIVERGED, "It was done, but the writer has changed again since.")
+        if self.on_disk.failed:
+            return Halt(Status.DIVERGED, "It is in force, but a restart of ProxySQL would take it back.")
         return None
 
     @property

@@ -13,6 +13,7 @@ from proxydeck.actions.execution.retries import RetryingNetwork
 from proxydeck.actions.execution.run import Progress, Run
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning.journal_entry import Claim, Entry, Status
+from proxydeck.actions.planning.lasting import why_not_lasting
 from proxydeck.actions.planning.outcome import Outcome
 from proxydeck.actions.planning.plan import Context, Options, Plan
 from proxydeck.connect import members
@@ -34,7 +35,7 @@ class Proposal:
 
     @classmethod
     def of(cls, intent: Intent, context: Context) -> "Proposal":
-        return cls(intent, context, intent.plan(context))
+        return cls(intent, context, intent.whole_plan(context))
 
     @property
     def options(self) -> Options:
@@ -89,7 +90,10 @@ class Executor:
                 Status.REFUSED, Exit.REFUSED, f"Refused by {names}. Nothing was changed.", writers=plan.writers
             )
         if not plan.steps:
-            return _unless_incomplete(Outcome(Status.UNCHANGED, Exit.OK, "Nothing to do.", writers=plan.writers), plan)
+            reasons = [why_not_lasting(why, proxy) for proxy, why in plan.not_lasting.items()]
+            message, saved = " ".join(["Nothing to do.", *reasons]), False if reasons else None
+            unchanged = Outcome(Status.UNCHANGED, Exit.OK, message, writers=plan.writers, saved=saved)
+            return _unless_incomplete(unchanged, plan)
 
         entry = new_entry(plan, options.reason, snapshot)
         run = self._run = Run(self._observer, snapshot, options, entry.id, progress, stop or asyncio.Event())

@@ -46,7 +46,7 @@ def new_entry(plan: Plan, reason: str, snapshot: Snapshot) -> Entry:
         name, at, _who(), title, reason, tuple(proxies), plan.cluster, statements,
         plan.rows, plan.node_edits, plan.reverse, temporary=(*plan.leftovers, *plan.temporary),
         disk=tuple(edit for edit in stored if edit.before != edit.after),
-        closes=plan.recovery.entry.id if plan.recovery else None,
+        closes=plan.recovery.entry.id if plan.recovery else None, lasting=plan.lasting,
     )  # fmt: skip
 
 
@@ -169,6 +169,7 @@ def encode(entry: Entry) -> dict[str, Any]:
         "temporary": encode_edits(entry.temporary),
         "disk": encode_edits(entry.disk),
         "closes": entry.closes,
+        "lasting": encode_edits(entry.lasting),
     }
 
 
@@ -216,6 +217,7 @@ def decode(entry_id: str, raw: dict[str, Any], status: Status) -> Entry:
         temporary=decode_edits(raw.get("temporary", ())),
         disk=decode_edits(raw.get("disk", ())),
         closes=str(raw["closes"]) if raw.get("closes") else None,
+        lasting=decode_edits(raw.get("lasting", ())),
     )
 
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import Awaitable, Sequence
 from dataclasses import replace
 
-from proxydeck.actions.execution import claim, conclusion, proxy_journal, repair, shared_history, temporary
+from proxydeck.actions.execution import claim, conclusion, lasting, proxy_journal, repair, shared_history, temporary
 from proxydeck.actions.execution.claimed import ClaimedProxy, ClaimLost
 from proxydeck.actions.execution.conclusion import Conclusion
 from proxydeck.actions.execution.halt import Bug, CutOff, Failure, Halt, WriterFailed
@@ -75,8 +75,14 @@ class Execution:
             halt = conclusion.unfinished(run, str(halt or ""), None)
         parts = await run.each(lambda _, proxy: proxy_journal.read(proxy)) if run.wrote else {}
         recorded = proxy_journal.with_parts(self._recorded, parts)
-        snapshot = await run.observer.read_proxies()
-        return Conclusion(self._plan, run, self._entry, snapshot, recorded).outcome(halt)
+        if (halt and halt.status is Status.UNFINISHED) or not (run.wrote or halt is None):
+            snapshot, on_disk = await run.observer.read_proxies(), lasting.OnDisk()
+        else:
+            recovery = self._plan.recovery
+            in_force = (halt is None or run.committed) and (recovery is None or recovery.complete)
+            own = replace(recorded, lasting=()) if run.options.trial else recorded
+            snapshot, on_disk = await lasting.settle(run, self._plan, own, in_force=in_force)
+        return Conclusion(self._plan, run, self._entry, snapshot, recorded, on_disk).outcome(halt)
 
     async def sign_off(self, outcome: Outcome) -> None:
         """Take the entry off the proxies unless `recover` will need it, and give up the claim."""
@@ -165,7 +171,7 @@ class Execution:
                 run.snapshot = run.snapshot.with_traffic_of(context.snapshot)
             parts = await run.all(lambda _, proxy: proxy_journal.read(proxy))
             entries = proxy_journal.combined(context.entries, parts, {})
-            fresh = intent.plan(Context(run.snapshot.require_proxy(), context.options, False, entries))
+            fresh = intent.whole_plan(Context(run.snapshot.require_proxy(), context.options, False, entries))
         except DeckError as error:
             raise Halt.stale_plan(f"something has changed: {error}") from None
         if {proxy.address for proxy in run.snapshot.answering} != set(run.proxies):

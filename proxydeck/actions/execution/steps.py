@@ -7,6 +7,7 @@ from proxydeck.actions.execution import (
     copying,
     fence,
     freeing,
+    lasting,
     node_variables,
     recovery_steps,
     scripts,
@@ -27,6 +28,7 @@ carry_out.register(freeing.free_sessions)
 carry_out.register(fence.load_servers)
 carry_out.register(freeing.restore_delays)
 carry_out.register(verify.verify)
+carry_out.register(lasting.save_own)
 carry_out.register(blockers.await_idle)
 carry_out.register(freeing.restore_rest)
 carry_out.register(scripts.await_script)

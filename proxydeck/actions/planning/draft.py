@@ -186,6 +186,7 @@ class Draft:
             node_edits=tuple(change.node_edits),
             reverse=tuple(edit.reversed() for edit in change.edits),
             temporary=self._temporary,
+            lasts=not change.modules_to_load,
         )
         return finish(context, plan)
 

@@ -68,6 +68,8 @@ class Entry:
     disk: tuple[Edit, ...] = ()
     # For a `recover`, the entry that it deals with.
     closes: str | None = None
+    # The edits that are to reach disk. A trial has none.
+    lasting: tuple[Edit, ...] = ()
     # The remaining fields are read from the proxies. `staged` has every form in which the action has staged a row, and
     # `kept` has the edits that it has seen others make. `kept_on` are the proxies that store this entry.
     # `followed_on` are those that have stored it since the action began.
@@ -95,8 +97,10 @@ class Entry:
             return tuple(replace(edit, proxy=addresses.get(edit.proxy, edit.proxy)) for edit in edits)
 
         proxies = tuple(addresses.get(proxy, proxy) for proxy in self.proxies)
-        rows, reverse, temporary, disk = map(moved, (self.rows, self.reverse, self.temporary, self.disk))
-        return replace(self, proxies=proxies, rows=rows, reverse=reverse, temporary=temporary, disk=disk)
+        return replace(
+            self, proxies=proxies, rows=moved(self.rows), reverse=moved(self.reverse), temporary=moved(self.temporary),
+            disk=moved(self.disk), lasting=moved(self.lasting),
+        )  # fmt: skip
 
     @property
     def nodes(self) -> list[Address]:

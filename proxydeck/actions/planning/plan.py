@@ -95,11 +95,14 @@ class Options:
 
     cluster: str | None = None
     timeout: float = DEFAULT_TIMEOUT
+    # An action writes its own changes to disk. `save` saves the whole of each module instead.
     save: bool = False
     reason: str = ""
     overrides: frozenset[str] = frozenset()
     kill_after: float | None = None
     leave_pinned: bool = False
+    # A trial leaves disk as it is.
+    trial: bool = False
 
     def waives(self, guard: str) -> bool:
         return guard in self.overrides and guard not in FINAL
@@ -195,6 +198,11 @@ class Plan:
     recovery: Recovery | None = None
     # A sentence about what was asked for and is not in the plan. The outcome of such a plan is never a success.
     incomplete: str = ""
+    # Whether the changes are the action's own, and so are to last. Those of a `load` are whatever memory has.
+    lasts: bool = True
+    # The edits that are to last, and by proxy the reason why they will not be enough. `lasting.py` works out both.
+    lasting: tuple[Edit, ...] = ()
+    not_lasting: Mapping[Address, str] = field(default_factory=dict)
 
     @property
     def statements(self) -> list[Statement]:

@@ -109,9 +109,12 @@ class RecoveredRows:
     def has_staged_rows(self, layer: Layer = Layer.MEMORY) -> bool:
         """Whether a layer has a row of mysql_servers in a form that only staging produces."""
         stored = {edit.row_id: edit.after for edit in self._own(self.entry.disk)}
+        # The action writes its own cells into whichever rows disk has of a node.
+        saved = {edit.node: edit.changes for edit in self._own(self.entry.lasting) if edit.before}
         for row_id, edit in self.rows.items():
             found = edit.current(self.proxy, layer) if edit.table == SERVERS_TABLE else None
-            if found and found not in (edit.before, edit.after, stored.get(row_id)):
+            old = stored.get(row_id)
+            if found and found not in (edit.before, edit.after, old, old and {**old, **saved.get(edit.node, {})}):
                 forms = self._forms[row_id]
                 cells = merge.foreign_cells(found, forms)
                 # A staged row that somebody has edited still counts as staged.

@@ -76,7 +76,7 @@ class RecoveryPlanner(Recovery):
             first.insert(0, KeepEdits(kept))
         notes = ["New transactions are still paused. The pause is ended first."] * bool(paused)
         if on_disk := [share.proxy.address for share in shares if share.has_staged_rows(Layer.DISK)]:
-            notes += [] if context.options.save else [staged_on_disk(on_disk)]
+            notes.append(f"Somebody has saved staged rows to disk on {listing(on_disk)}. They are replaced there too.")
         whole = replace(plan, steps=(*first, *plan.steps), guards=(*guards, *plan.guards), notes=(*notes, *plan.notes))
         return finish(context, whole)
 

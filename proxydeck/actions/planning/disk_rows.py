@@ -1,0 +1,163 @@
+"""The rows that one proxy's disk needs so that an action lasts.
+
+A SAVE would take everybody's unsaved edits with it. So only the cells that the action has changed are copied, and only
+while they are in force.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from proxydeck.actions.planning import restarted
+from proxydeck.actions.planning.edits import SERVERS_TABLE, Edit, edited, servers_as_running
+from proxydeck.actions.planning.journal_entry import Entry
+from proxydeck.actions.planning.recovered_rows import RecoveredRows, RowId
+from proxydeck.model import catalog, drift
+from proxydeck.model.catalog import Layer
+from proxydeck.model.frame import Record
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.secrets import has_token
+from proxydeck.model.text import some
+
+
+@dataclass(frozen=True)
+class DiskRows:
+    """Some edits to memory, carried over to disk."""
+
+    # The proxy, with what is in force as its memory.
+    proxy: Proxy
+    own: Sequence[Edit]
+
+    @classmethod
+    def of_running(cls, proxy: Proxy, edits: Sequence[Edit]) -> "DiskRows":
+        """For a proxy that has been read after the action. Edits that have not reached runtime are left out."""
+        own = [edit for edit in edits if edit.proxy == proxy.address]
+        modules = {edit.module for edit in own}
+        found = (each for module in modules for each in drift.compare(proxy, module, Layer.MEMORY, Layer.RUNTIME))
+        waiting = {(each.table, each.subject) for each in found if each.table != SERVERS_TABLE}
+        running = edited(proxy, servers_as_running(proxy))
+        loaded = (edit for edit in own if (edit.table, edit.difference().subject) not in waiting)
+        return cls(running, [edit for edit in loaded if has_changes(edit, edit.current(running))])
+
+    @cached_property
+    def _wanted(self) -> list[Edit]:
+        rows: dict[RowId, Edit] = {}
+        added = {edit.row_id for edit in self.own if edit.before is None}
+        for edit in self.own:
+            stored, live = edit.current(self.proxy, Layer.DISK), edit.current(self.proxy)
+            kin = self._kin(edit, Layer.MEMORY)
+            strays = self._strays(edit)
+            if edit.before and live:
+                cells = {column: live.get(column) for column in edit.changes}
+                targets = [replace(edit, before=stored), *(strays if kin[0].row_id == edit.row_id else ())]
+                rows |= {each.row_id: replace(each, after={**each.before, **cells}) for each in targets if each.before}
+            else:
+                rows[edit.row_id] = replace(edit, before=stored, after=live)
+                if all(each.row_id in added for each in kin):
+                    rows |= {each.row_id: each for each in strays}
+        return [replace(edit, secrets={}) for edit in rows.values() if edit.before != edit.after]
+
+    @cached_property
+    def harm(self) -> str | None:
+        """Why ProxySQL would start worse with these rows on disk, or None."""
+        if not self._wanted:
+            return None
+        before, running = (restarted.started_from(self.proxy, layer) for layer in (Layer.DISK, Layer.MEMORY))
+        after = restarted.started_from(with_disk(self.proxy, self._wanted), Layer.DISK)
+        return restarted.harm(before, after, running, self._wanted)
+
+    @property
+    def edits(self) -> list[Edit]:
+        """The edits that disk still needs. Their rows are those of the disk layer."""
+        return [] if self.harm else self._wanted
+
+    @property
+    def why_not(self) -> str | None:
+        """Why the change will not last even with `edits` made, or None if it will."""
+        changed = (edit for edit in self.own if edit.before and edit.after)
+        absent = [e for e in changed if e.current(self.proxy, Layer.DISK) is None and not self._strays(e)]
+        names = some(dict.fromkeys(f"{edit.table} {edit.difference().subject}" for edit in absent))
+        return self.harm or (f"{names} has never been saved" if absent else None)
+
+    def _strays(self, edit: Edit) -> list[Edit]:
+        """The rows that only disk has of the edit's node or user, each as an edit that deletes it."""
+        return [each for each in self._kin(edit, Layer.DISK) if each.current(self.proxy) is None]
+
+    def _kin(self, edit: Edit, layer: Layer) -> Sequence[Edit]:
+        """The rows that stand for the same node or user as the edit's row, with the leading one first.
+
+        A SAVE FROM RUNTIME spreads a node over its cluster's hostgroups and splits a user in two, so memory and disk
+        need not have them under the same keys.
+        """
+        if not _has_families(edit.table):
+            return [edit] if layer is Layer.MEMORY and edit.current(self.proxy) else []
+        return self._families[layer].get(self._family(edit), ())
+
+    @cached_property
+    def _families(self) -> Mapping[Layer, Mapping[object, Sequence[Edit]]]:
+        families: dict[Layer, dict[object, list[Edit]]] = {Layer.MEMORY: {}, Layer.DISK: {}}
+        for layer, found in families.items():
+            for table in filter(_has_families, {edit.table for edit in self.own}):
+                key, records = self.proxy.key_of(table), self.proxy.records(table, layer)
+                rows = (Edit.of(self.proxy.address, table, row, None, key=key) for row in records)
+                for each in sorted(rows, key=lambda row: self._places.get(row.key.get("hostgroup_id"), (0, 0))[1]):
+                    found.setdefault(self._family(each), []).append(each)
+        return families
+
+    def _family(self, edit: Edit) -> object:
+        if edit.table != SERVERS_TABLE:
+            return edit.table, edit.key["username"]
+        hostgroup = edit.key["hostgroup_id"]
+        return self._places.get(hostgroup, (hostgroup,))[0], edit.node
+
+    @cached_property
+    def _places(self) -> Mapping[str | None, tuple[str, int]]:
+        """For each hostgroup in which a monitor moves rows: its writer hostgroup, and its place in the definition."""
+        groups = drift.monitored_groups(self.proxy)
+        return {str(each): (str(group[0]), place) for group in groups for place, each in enumerate(group)}
+
+
+def _has_families(table: str) -> bool:
+    return table == SERVERS_TABLE or catalog.kind_of(table) in catalog.USERS.tables
+
+
+def has_changes(edit: Edit, row: Record | None) -> bool:
+    """Whether a row has the edit's changes. Any secret will do, because tokens from the journal cannot be compared."""
+    if row is None or edit.after is None:
+        return row is edit.after
+    return all(has_token(cell) or row.get(column) == cell for column, cell in edit.changes.items())
+
+
+def with_disk(proxy: Proxy, edits: Sequence[Edit]) -> Proxy:
+    """The proxy as it would be with those edits made on disk."""
+    names = {edit.table for edit in edits}
+    stored = edited(proxy.with_tables({name: proxy.table(name, Layer.DISK) for name in names}), edits)
+    return proxy.with_tables({Layer.DISK.value + name: stored.table(name) for name in names})
+
+
+def still_needed(entry: Entry, proxy: Proxy, *, in_force: bool) -> list[Edit]:
+    """All that a proxy's disk still needs once an action has ended, whether it is `in_force` or was taken back."""
+    proxy = with_disk(proxy, unstaging := list(_unstaging(entry, proxy)))
+    own = DiskRows.of_running(proxy, entry.lasting).edits if in_force else list(_taking_back(entry, proxy))
+    rows = {edit.row_id: edit for edit in unstaging}
+    rows |= {edit.row_id: replace(rows.get(edit.row_id, edit), after=edit.after) for edit in own}
+    return [edit for edit in rows.values() if edit.before != edit.after]
+
+
+def _unstaging(entry: Entry, proxy: Proxy) -> Iterator[Edit]:
+    """If somebody has saved the servers during the action, the edits that turn the staged rows into the real ones."""
+    share = RecoveredRows(entry, proxy, True)
+    if share.has_staged_rows(Layer.DISK) and not share.has_staged_rows():
+        for edit in (edit for edit in share.rows.values() if edit.table == SERVERS_TABLE):
+            yield replace(edit, before=edit.current(proxy, Layer.DISK), after=edit.current(proxy))
+
+
+def _taking_back(entry: Entry, proxy: Proxy) -> Iterator[Edit]:
+    """The edits that give disk its earlier values, where it has a change that is not in force any more."""
+    earlier = {edit.row_id: edit.after for edit in entry.disk}
+    for edit in (edit for edit in entry.lasting if edit.proxy == proxy.address):
+        stored, old = edit.current(proxy, Layer.DISK), earlier.get(edit.row_id, edit.before)
+        if has_changes(edit, stored) and not has_changes(edit, old) and not has_changes(edit, edit.current(proxy)):
+            if stored and old:
+                old = {**stored, **{column: old[column] for column in edit.changes if not has_token(old.get(column))}}
+            yield replace(edit, before=stored, after=old, secrets={})

@@ -1,0 +1,175 @@
+"""An action's own changes reach disk, and nobody else's do."""
+
+import pytest
+
+from proxydeck.actions.planning.journal_entry import Status
+from proxydeck.actions.verbs.add import Add
+from proxydeck.actions.verbs.drain import Drain
+from proxydeck.actions.verbs.load import Load
+from proxydeck.actions.verbs.promote import Promote
+from proxydeck.actions.verbs.reject import Reject
+from proxydeck.actions.verbs.remove import Remove
+from proxydeck.actions.verbs.reweight import Reweight
+from proxydeck.actions.verbs.rule import AddRule
+from proxydeck.actions.verbs.save import Save
+from proxydeck.actions.verbs.set import Set
+from proxydeck.actions.verbs.undo import Undo
+from proxydeck.actions.verbs.undrain import Undrain
+from proxydeck.actions.verbs.user import AddUser, RemoveUser, SetUser
+from proxydeck.errors import InputError
+
+LOAD_SERVERS, SAVE_SERVERS = "LOAD MYSQL SERVERS TO RUNTIME", "SAVE MYSQL SERVERS TO DISK"
+TABLES = ("mysql_servers", "mysql_users", "mysql_query_rules", "global_variables", "mysql_galera_hostgroups")
+RULE = {"match_digest": "^SELECT sleep", "timeout": "5000"}
+
+
+def layer(desk, prefix):
+    return [[sorted(admin.sql(f"SELECT * FROM {prefix}{t}"), key=str) for t in TABLES] for admin in desk.sim.admins]
+
+
+def on_disk(desk, columns="hostname, weight"):
+    return sorted(desk.sim.sql(f"SELECT {columns} FROM disk.mysql_servers"))
+
+
+async def by_hand(desk, *statements):
+    desk.sim.sql(*statements)
+    await desk.settle()
+
+
+async def only_db1_on_disk(desk):
+    await by_hand(desk, "DELETE FROM disk.mysql_servers WHERE hostname <> 'db1'")
+
+
+VERBS = [
+    Promote("db2"),
+    Drain("db1"),
+    Remove("db3"),
+    Reweight("db3", 5),
+    Set("mysql-max_connections", "77"),
+    Set("max_transactions_behind", "50"),
+    AddRule(RULE),
+    AddUser("shop", "pass'word"),
+    SetUser("app", password="new one"),
+    RemoveUser("app"),
+]
+
+
+@pytest.mark.parametrize("intent", VERBS, ids=lambda intent: type(intent).__name__)
+async def test_a_trial_leaves_disk_alone_and_repeating_it_makes_it_last(desk_at, intent):
+    desk = desk_at(proxies=2)
+    before = layer(desk, "disk.")
+    trial = await desk.do(intent, "app-login", "user-in-use", trial=True)
+    assert (trial.saved, layer(desk, "disk.")) == (False, before)
+    assert "trial" in trial.message
+    repeat = await desk.do(intent, "app-login")
+    assert (repeat.status, repeat.saved, repeat.changed) == (Status.DONE, True, True)
+    assert layer(desk, "disk.") == layer(desk, "") != before
+    assert (await desk.do(intent)).status is Status.UNCHANGED
+
+
+@pytest.mark.parametrize("intent", VERBS, ids=lambda intent: type(intent).__name__)
+async def test_an_action_lasts_without_a_save_statement(desk_at, intent):
+    desk = desk_at(proxies=2)
+    assert (await desk.do(intent, "app-login", "user-in-use")).saved
+    assert layer(desk, "disk.") == layer(desk, "")
+    assert not [each.sql for each in desk.sim.statements if each.sql.startswith("SAVE")]
+
+
+async def test_an_undo_lasts_and_so_does_an_undrain_after_somebodys_save(desk):
+    before = layer(desk, "disk.")
+    await desk.do(AddRule(RULE), save=True)
+    await desk.do(Undo())
+    assert layer(desk, "disk.") == before
+    await desk.do(Drain("db3"))
+    desk.sim.sql(SAVE_SERVERS)
+    await desk.do(Undrain("db3"))
+    assert layer(desk, "disk.") == before
+
+
+async def test_unsaved_edits_of_others_stay_unsaved_even_in_the_same_row(desk):
+    await by_hand(desk, "UPDATE mysql_servers SET max_connections=7", LOAD_SERVERS)
+    await desk.do(Reweight("db2", 950), trial=True)
+    assert (await desk.do(Drain("db3"))).saved
+    assert on_disk(desk, "hostname, weight, max_connections = 7") == [
+        ("db1", "1000", "0"), ("db2", "900", "0"), ("db3", "0", "0"),
+    ]  # fmt: skip
+    await desk.do(Reweight("db3", 1), save=True)
+    assert layer(desk, "disk.") == layer(desk, "")
+
+
+async def test_load_stays_a_plain_load(desk):
+    before = layer(desk, "disk.")
+    desk.sim.sql("UPDATE mysql_servers SET weight=2000 WHERE hostname='db3'")
+    assert (await desk.do(Load("servers"))).saved is None
+    assert layer(desk, "disk.") == before
+
+
+async def test_rows_that_only_disk_has_of_a_node_or_user_follow(desk):
+    await desk.settle()
+    await by_hand(
+        desk, "SAVE MYSQL SERVERS FROM RUNTIME", SAVE_SERVERS, "DELETE FROM mysql_servers WHERE hostgroup_id <> 100",
+        "SAVE MYSQL USERS FROM RUNTIME", "SAVE MYSQL USERS TO DISK",
+        "DELETE FROM mysql_users WHERE frontend=0", "UPDATE mysql_users SET backend=1",
+    )  # fmt: skip
+    await desk.do(Drain("db2"))
+    await desk.do(Remove("db3"), "last-reader")
+    assert on_disk(desk) == [("db1", "1000"), *[("db2", "0")] * 3]
+    assert (await desk.do(SetUser("app", password="new one"), "app-login")).saved
+    assert desk.sim.sql("SELECT password FROM disk.mysql_users WHERE username='app'") == [("new one",)] * 2
+
+
+@pytest.mark.parametrize("intent", [Drain("db1"), Remove("db1")], ids=["drain", "remove"])
+async def test_disk_is_not_left_without_a_writer(desk, intent):
+    await only_db1_on_disk(desk)
+    assert any("NOT LAST" in note for note in (await desk.plan(intent)).notes)
+    outcome = await desk.do(intent)
+    assert outcome.saved is False and "hostgroup 100 would start with no usable server" in outcome.message
+    assert on_disk(desk) == [("db1", "1000")]
+
+
+async def test_nothing_goes_to_disk_that_relies_on_what_is_not_there(desk):
+    await by_hand(desk, "INSERT INTO mysql_servers (hostgroup_id, hostname) VALUES (7, 'db3')", LOAD_SERVERS)
+    await desk.do(Remove("db2"))
+    desk.sim.sql("DELETE FROM disk.mysql_galera_hostgroups")
+    desk.sim.sql("UPDATE disk.global_variables SET variable_value='old' WHERE variable_name='mysql-monitor_username'")
+    before = layer(desk, "disk.")
+    for intent, why in (
+        (AddRule({**RULE, "destination_hostgroup": "7"}), "hostgroup 7 would start with no usable server for rule"),
+        (Add("db2:3306"), "is not on disk itself"),
+        (Set("mysql-monitor_password", "other"), "relies on mysql-monitor_username"),
+    ):
+        outcome = await desk.do(intent, "wrong-hostgroup", "monitor-login")
+        assert outcome.saved is False and why in outcome.message
+        assert layer(desk, "disk.") == before
+
+
+async def test_the_result_says_so_where_other_unsaved_changes_would_undo_it(desk):
+    desk.sim.sql("UPDATE disk.mysql_servers SET weight=5000 WHERE hostname='db1'")
+    for _ in range(2):
+        outcome = await desk.do(Promote("db2"))
+        assert outcome.saved is False and "weight 1001 -> 5001" in outcome.message
+    await only_db1_on_disk(desk)
+    assert "db3:3306 in 100 has never been saved" in (await desk.do(Drain("db3"))).message
+    assert "forgets wsrep_reject_queries" in (await desk.do(Reject("db3"))).message
+
+
+async def test_a_disk_that_takes_no_write_is_not_reported_as_done(desk):
+    desk.sim.sql(
+        "CREATE TRIGGER disk.full BEFORE INSERT ON mysql_servers BEGIN SELECT RAISE(FAIL, 'disk is full'); END"
+    )
+    outcome = await desk.act(Drain("db3"))
+    assert (outcome.exit, outcome.saved) == (5, False) and "disk is full" in outcome.message
+    desk.sim.sql("DROP TRIGGER disk.full")
+    assert (await desk.do(Drain("db3"))).saved
+
+
+async def test_a_drain_that_waits_in_vain_lasts_all_the_same(desk):
+    desk.sim.pin(desk.sim.nodes[2], 101)
+    outcome = await desk.act(Drain("db3"), timeout=2)
+    assert (outcome.exit, outcome.saved) == (5, True) and ("db3", "0") in on_disk(desk)
+
+
+async def test_a_save_cannot_be_a_trial(desk):
+    await desk.do(Drain("db3"), trial=True)
+    with pytest.raises(InputError, match="Leave out --no-save"):
+        await desk.plan(Save("servers"), trial=True)
