@@ -15,7 +15,7 @@ from tests.lab.host import Child, Server, find_program
 from tests.lab.waiting import wait_until
 
 PORT, GROUP_PORT, IST_PORT, SST_PORT = 13306, 14567, 14568, 14444
-PROVIDERS = ("/usr/lib/galera", "/usr/lib64/galera-4", "/usr/lib64/galera", "/usr/lib")
+PROVIDERS = ("lib/galera", "lib64/galera-4", "lib64/galera", "lib")
 STORAGE = ["--innodb-buffer-pool-size=32M", "--innodb-log-file-size=8M", "--innodb-flush-log-at-trx-commit=0"]
 SCHEMA = [
     "CREATE DATABASE app",
@@ -31,16 +31,31 @@ SCHEMA = [
 ]
 SETTABLE = """SELECT LOWER(variable_name), global_value FROM information_schema.system_variables
     WHERE read_only = 'NO' AND global_value IS NOT NULL AND variable_name NOT LIKE '%gtid%'
-    AND variable_name NOT IN ('wsrep_provider_options', 'wsrep_start_position') ORDER BY 1 DESC"""
+    AND variable_name NOT LIKE 'wsrep_provider%' AND variable_name <> 'wsrep_start_position' ORDER BY 1 DESC"""
+
+
+def _installation():
+    """The folder with `sbin`, `bin` and `lib` of the MariaDB that MARIADBD_BIN names. None for the machine's own."""
+    named = os.environ.get("MARIADBD_BIN")
+    return Path(named).absolute().parents[1] if named else None
+
+
+def mariadb_command(program):
+    """How to start `mariadbd` or `mariadb-install-db`, without the machine's option files."""
+    if home := _installation():
+        return [home / ("sbin" if program == "mariadbd" else "bin") / program, "--no-defaults", f"--basedir={home}"]
+    return [find_program(program), "--no-defaults"]
 
 
 def _provider():
-    return next((path for folder in PROVIDERS if (path := Path(folder, "libgalera_smm.so")).exists()), None)
+    places = (Path(_installation() or "/usr", folder, "libgalera_smm.so") for folder in PROVIDERS)
+    return next((path for path in places if path.exists()), None)
 
 
 def missing():
     """What must be installed before Galera can run here, or None."""
-    absent = [name for name in ("mariadbd", "mariadb-install-db", "rsync", "setpriv") if not find_program(name)]
+    servers = (str(mariadb_command(name)[0] or name) for name in ("mariadbd", "mariadb-install-db"))
+    absent = [name for name in (*servers, "rsync", "setpriv") if not find_program(name)]
     absent += [] if _provider() else ["libgalera_smm.so"]
     return f"Galera cannot run without {', '.join(absent)}: install mariadb-server and galera-4" if absent else None
 
@@ -105,7 +120,7 @@ class Node(Server):
             "evs.keepalive_period=PT0.5S;evs.join_retrans_period=PT0.25S;evs.suspect_timeout=PT3S"
         )
         command = [
-            *(find_program("mariadbd"), "--no-defaults", f"--datadir={self.data}", f"--socket={self._socket.host}"),
+            *(*mariadb_command("mariadbd"), f"--datadir={self.data}", f"--socket={self._socket.host}"),
             *(f"--bind-address={self.host}", f"--port={PORT}", "--skip-name-resolve", f"--tmpdir={self.data.parent}"),
             *STORAGE,
             *("--binlog-format=ROW", "--innodb-autoinc-lock-mode=2", "--wsrep-on=ON"),
@@ -115,6 +130,9 @@ class Node(Server):
             "--wsrep-cluster-address=gcomm://" + ",".join(f"{n.host}:{GROUP_PORT}" for n in self._cluster),
             *(f"--wsrep-node-name={self.name}", f"--wsrep-node-address={self.host}:{GROUP_PORT}"),
             *("--wsrep-sst-method=rsync", f"--wsrep-sst-receive-address={self.host}:{SST_PORT}"),
+            # Later versions of MariaDB load a plugin that has no setting for `isolate`, so one node does without it.
+            *(["--loose-plugin-wsrep-provider=OFF"] if self.name == "db3" else []),
+            *self._cluster.options,
             *options,
         ]
         self._child = Child(command, self._log, self._cluster.user, cwd=self.data)
@@ -138,8 +156,10 @@ class Node(Server):
 class Galera:
     """A sequence of nodes: `db1, db2, db3 = galera`."""
 
-    def __init__(self, site):
+    def __init__(self, site, *options):
+        """`options` go to every server."""
         self.site = site
+        self.options = options
         self.folder = site.folder / "galera"
         self.folder.mkdir()
         # A state transfer by rsync fails as root.
@@ -161,9 +181,9 @@ class Galera:
 
     def _make_template(self, template):
         first = self.nodes[0]
-        options = ["--no-defaults", f"--datadir={first.data}", "--skip-test-db", "--skip-name-resolve", *STORAGE]
+        options = [f"--datadir={first.data}", "--skip-test-db", "--skip-name-resolve", *STORAGE]
         command = [
-            find_program("mariadb-install-db"),
+            *mariadb_command("mariadb-install-db"),
             *options,
             f"--tmpdir={self.folder}",
             "--auth-root-authentication-method=normal",

@@ -7,8 +7,8 @@ from proxydeck.model.address import Address
 from proxydeck.settings.values import Login
 from tests.lab.accounts import DBA
 from tests.lab.client import Client, SqlError
-from tests.lab.galera import PORT, SCHEMA, STORAGE
-from tests.lab.host import Child, Server, find_program
+from tests.lab.galera import PORT, SCHEMA, STORAGE, mariadb_command
+from tests.lab.host import Child, Server
 from tests.lab.waiting import wait_until
 
 _WHOAMI = "CREATE FUNCTION app.whoami() RETURNS VARCHAR(20) DETERMINISTIC NO SQL RETURN CONCAT('db', @@server_id)"
@@ -32,11 +32,11 @@ class Node(Server):
         with Client(self._socket, Login("root"), timeout=90) as client:
             return client.sql(*statements)
 
-    def launch(self, binary, *options):
+    def launch(self, server, *options):
         where = [f"--datadir={self.data}", f"--socket={self._socket.host}", f"--tmpdir={self.data.parent}"]
         where += [f"--bind-address={self.host}", f"--port={self.port}", "--skip-name-resolve"]
         identity = ["--user=root", f"--server-id={self.number}", "--log-bin=binlog", "--sync-binlog=0"]
-        self._child = Child([binary, "--no-defaults", *where, *identity, *STORAGE, *options], self.log)
+        self._child = Child([*server, *where, *identity, *STORAGE, *options], self.log)
 
     def wait(self):
         wait_until(lambda: not self.running or self._answers(), 120, f"{self.name} to start (see {self.log})")
@@ -63,13 +63,13 @@ class _Servers:
     def __getitem__(self, index):
         return self.nodes[index]
 
-    def _install(self, *command):
+    def _install(self, installer, *more):
         """Make one data folder, and give every node a copy of it."""
         self.close()
         template = self.folder / "template"
         if not template.exists():
             options = [f"--datadir={template}", f"--tmpdir={self.folder}", "--user=root", *STORAGE]
-            install = Child([command[0], "--no-defaults", *options, *command[1:]], self.folder / "install.log")
+            install = Child([*installer, *options, *more], self.folder / "install.log")
             if install.process.wait(200):
                 raise install.failure("The data folder could not be made")
         for node in self.nodes:
@@ -96,9 +96,11 @@ class Replicas(_Servers):
         assert all(node.sql(f"SELECT MASTER_GTID_WAIT('{position}', 30)") == [("0",)] for node in self[1:])
 
     def _start(self):
-        self._install(find_program("mariadb-install-db"), "--skip-test-db", "--auth-root-authentication-method=normal")
+        self._install(
+            mariadb_command("mariadb-install-db"), "--skip-test-db", "--auth-root-authentication-method=normal"
+        )
         for node in self.nodes:
-            node.launch(find_program("mariadbd"), f"--report-host={node.name}", "--binlog-format=ROW")
+            node.launch(mariadb_command("mariadbd"), f"--report-host={node.name}", "--binlog-format=ROW")
         for node in self.nodes:
             node.wait()
         self[0].sql(*_SCHEMA, "GRANT REPLICA MONITOR ON *.* TO monitor")
@@ -112,7 +114,7 @@ class Group(_Servers):
 
     def __init__(self, site, binary):
         super().__init__(site, "group")
-        self._binary = binary
+        self._server = [binary, "--no-defaults"]
 
     def _address(self, number):
         """A member must have the address of a network interface, so the members differ by their ports."""
@@ -140,7 +142,7 @@ class Group(_Servers):
             self.set_primary(self[0])
 
     def _start(self):
-        self._install(self._binary, "--initialize-insecure")
+        self._install(self._server, "--initialize-insecure")
         name = uuid.uuid4()
         for node in self.nodes:
             # With the MySQL stack the group talks over the client port, which is bound to loopback. XCom's own port
@@ -154,7 +156,7 @@ class Group(_Servers):
                 "member-expel-timeout": 0,
             }
             node.launch(
-                self._binary,
+                self._server,
                 *("--mysqlx=OFF", "--gtid-mode=ON", "--enforce-gtid-consistency=ON", f"--report-host={node.host}"),
                 *("--plugin-load-add=group_replication.so", "--mysql-native-password=ON"),
                 "--authentication-policy=mysql_native_password",
