@@ -21,7 +21,9 @@ SYSTEM_USERS = (_REPLICATION_USER, "event_scheduler", "unauthenticated user")
 _SYSTEM_COMMANDS = ("Binlog Dump", "Slave_", "Register ", "Daemon")
 _START = r"\s*(/\*.*?\*/\s*)?"
 _LOCKS_GLOBALLY = re.compile(
-    rf"{_START}(FLUSH\b.*\bREAD LOCK|BACKUP STAGE|LOCK INSTANCE|SET\s+(GLOBAL\s+|@@global\.)\w*read_only)", re.I | re.S
+    rf"{_START}(FLUSH\b.*\bREAD LOCK|BACKUP STAGE|LOCK INSTANCE|LOCK TABLES FOR BACKUP"
+    r"|SET\s+(GLOBAL\s+|@@global\.)\w*read_only)",
+    re.I | re.S,
 )
 _CHANGES_SCHEMA = re.compile(rf"{_START}(ALTER|CREATE|DROP|TRUNCATE|OPTIMIZE|RENAME)\s(?!TEMPORARY)", re.I | re.S)
 
@@ -60,8 +62,13 @@ class NodeSession(NamedTuple):
         return re.match(rf"{_START}COMMIT\b", self.query, re.IGNORECASE) is not None
 
     @property
+    def names_schema_change(self) -> bool:
+        """Whether its statement is a schema change, which may still be waiting for a lock."""
+        return _CHANGES_SCHEMA.match(self.query) is not None
+
+    @property
     def is_changing_schema(self) -> bool:
-        return not self.waits_for and _CHANGES_SCHEMA.match(self.query) is not None
+        return not self.waits_for and self.names_schema_change
 
     @property
     def who(self) -> str:

@@ -14,13 +14,14 @@ from proxydeck.model.topology import Members, Topology
 from proxydeck.observe.locks import with_locks
 from proxydeck.observe.node import status_count
 
-# The locks of FLUSH TABLES WITH READ LOCK, BACKUP STAGE and LOCK INSTANCE FOR BACKUP. The first table needs the
-# Performance Schema's instrument for metadata locks, and the second MariaDB's plugin metadata_lock_info.
+# The locks of FLUSH TABLES WITH READ LOCK, BACKUP STAGE, LOCK INSTANCE FOR BACKUP and Percona's LOCK TABLES FOR BACKUP,
+# which XtraBackup takes. The first table needs the Performance Schema's instrument for metadata locks, and the second
+# MariaDB's plugin metadata_lock_info.
 _BACKUP_LOCKS = (
     "SELECT t.PROCESSLIST_ID AS holder FROM performance_schema.metadata_locks l "
     "JOIN performance_schema.threads t ON t.THREAD_ID = l.OWNER_THREAD_ID "
     "WHERE l.LOCK_TYPE REGEXP 'BACKUP_(START|FLUSH|WAIT|FTWRL)' "
-    "OR (l.OBJECT_TYPE IN ('GLOBAL', 'BACKUP LOCK') AND l.LOCK_TYPE = 'SHARED')",
+    "OR (l.OBJECT_TYPE IN ('GLOBAL', 'BACKUP LOCK', 'BACKUP TABLES', 'BACKUP') AND l.LOCK_TYPE = 'SHARED')",
     "SELECT THREAD_ID AS holder FROM information_schema.METADATA_LOCK_INFO "
     "WHERE LOCK_MODE REGEXP 'BACKUP_(START|FLUSH|WAIT|FTWRL)'",
 )

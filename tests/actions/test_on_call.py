@@ -193,3 +193,29 @@ async def test_after_a_sigkill_recover_cleans_up_and_sends_the_node_nothing(desk
     await desk.do(Recover())
     assert desk.journal.unfinished(desk.sim.proxies) == [] and own_rules(desk) == [[]]
     assert not any(sql.startswith(("KILL", "SET GLOBAL")) for sql in desk.sim.changes)
+
+
+async def test_a_node_with_mariadbs_provider_plugin_is_bootstrapped_by_its_variable(desk):
+    await without_quorum(desk, 1000, 1000, 1000)
+    desk.sim.nodes[0].set(wsrep_provider_pc_bootstrap="OFF")
+    statements = [[each.sql for each in (await desk.plan(Bootstrap(node))).statements] for node in ("db1", "db2")]
+    assert statements == [
+        ["SET GLOBAL wsrep_provider_pc_bootstrap=ON"],
+        ["SET GLOBAL wsrep_provider_options='pc.bootstrap=YES'"],
+    ]
+
+
+async def test_members_that_proxysql_does_not_know_may_be_primary(desk):
+    await without_quorum(desk, 1000, 1000, 1000)
+    desk.sim.nodes[0].set(wsrep_cluster_address="gcomm://db1,db2,db3,far1,far2")
+    [guard] = (await desk.plan(Bootstrap("db1"))).guards
+    assert guard.name == "unseen-nodes" and "far2" in guard.message
+
+
+async def test_a_limit_that_a_later_rule_would_overrule_is_refused(desk):
+    digest = digest_of(desk, "SELECT a FROM t")
+    later = "INSERT INTO mysql_query_rules (rule_id, active, match_digest, timeout) VALUES (5, 1, 'FROM t', 60000)"
+    desk.sim.sql(later, "UPDATE mysql_query_rules SET apply = 0", "LOAD MYSQL QUERY RULES TO RUNTIME")
+    with pytest.raises(Refused, match="timeout=60000 would win"):
+        await desk.plan(DigestRule("limit", digest, 900))
+    await desk.do(DigestRule("delay", digest, 5))

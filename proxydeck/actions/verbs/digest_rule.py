@@ -8,14 +8,16 @@ from dataclasses import dataclass, replace
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning.change import Change
 from proxydeck.actions.planning.draft import plan_change
-from proxydeck.actions.planning.edits import Edit
+from proxydeck.actions.planning.edits import Edit, edited
 from proxydeck.actions.planning.first_rules import RULES, insert_first
 from proxydeck.actions.planning.plan import Context, Guard, Plan
 from proxydeck.actions.planning.rerouting import only_reads, wrong_hostgroup
 from proxydeck.errors import InputError, Refused
 from proxydeck.model import catalog
 from proxydeck.model.digests import TRANSACTION_CONTROL
+from proxydeck.model.proxy import Proxy
 from proxydeck.model.query_counts import CACHE_HOSTGROUP, QueryCounts, QueryKey, QueryTotal
+from proxydeck.model.rule_chain import Chain, ClientQuery
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing, some
 from proxydeck.observe.observer import Observer
@@ -77,9 +79,12 @@ class DigestRule(Intent):
         if self.effect == "cache" and not only_reads(text):
             raise InputError(f"Only a SELECT that locks nothing can be cached, and this is: {text[:_TEXT_SHOWN]}")
         value = "" if self.value is None else f" {self.value if self.effect == 'reroute' else f'{self.value / 1000:g}'}"
+        edits = self._edits(context.snapshot)
+        for proxy in context.snapshot.answering:
+            self._refuse_overruled(edited(proxy, edits), seen)
         change = Change(
             f"rule {self.effect} {self.digest}{value}{f' --client-user {self.user}' if self.user else ''}",
-            edits=self._edits(context.snapshot),
+            edits=edits,
             saves=[catalog.RULES],
             guards=list(self._guards(context.snapshot, seen, text)),
             notes=[
@@ -124,6 +129,18 @@ class DigestRule(Intent):
                 edits.append(Edit.of(proxy.address, RULES, own, {**own, **cells}))
         new = insert_first(snapshot.answering, [{**identity, "apply": "0", **cells}])
         return [*edits, *(edit for edit in new if edit.proxy in lacking)]
+
+    def _refuse_overruled(self, proxy: Proxy, seen: Mapping[QueryKey, QueryTotal]) -> None:
+        """Our rule is the first, and the last one that sets a value decides it."""
+        column, chain = EFFECTS[self.effect], Chain.of(proxy.records(RULES), proxy.variables())
+        for key, total in seen.items():
+            query = ClientQuery(None, total.text, self.digest, key.user, key.schema)
+            last = next(chain.walks(query)).last_to_set(column)
+            if last and self.value is not None and last[column] != str(self.value):
+                raise Refused(
+                    f"Rule {last['rule_id']} also matches this statement, and its {column}={last[column]} would win "
+                    f"for {key.user}. Change that rule with `proxydeck rule`. Nothing was changed."
+                )
 
     def _consequence(self) -> str:
         time = f"{(self.value or 0) / 1000:g} s"

@@ -1,5 +1,6 @@
 """`kill --node`: end a session or its statement on a node, whether or not it came through a proxy."""
 
+import contextlib
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -9,25 +10,27 @@ from proxydeck.actions.execution.node_statement import send_once
 from proxydeck.actions.execution.run import Run
 from proxydeck.actions.execution.steps import carry_out
 from proxydeck.actions.intent import Intent, NodeIntent
+from proxydeck.actions.planning import kill_refusals
 from proxydeck.actions.planning.edits import Statement
 from proxydeck.actions.planning.finishing import finish
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.plan import Context, Guard, Plan, Step
+from proxydeck.connect.link import Link
 from proxydeck.errors import InputError, LinkError, Refused, StatementError
 from proxydeck.model import locks
 from proxydeck.model.address import Address
 from proxydeck.model.frame import NodeFrame
 from proxydeck.model.locks import NodeSession
+from proxydeck.model.node import NodeState
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import age, plural
 from proxydeck.observe import readings
 from proxydeck.observe.locks import read_session
 from proxydeck.observe.observer import Observer
 
-_ADVICE = {
-    1094: "The session has ended by itself.",
-    1095: "Grant the node login CONNECTION ADMIN (MySQL: CONNECTION_ADMIN).",
-}
+_UNKNOWN_SESSION, _DENIED, _NOT_READY = 1094, 1095, 1047
+# A Galera node that rejects queries, or has no quorum, takes KILL only from a session that has this on.
+_DIRTY_READS = "SET SESSION wsrep_dirty_reads={}"
 # InnoDB renews its list of transactions only if nobody has read it for a tenth of a second.
 _POLL_SECONDS = 0.15
 _QUERY_SHOWN = 200
@@ -82,7 +85,7 @@ class KillOnNode(NodeIntent):
         what = f"the statement of session {self.id}" if self.only_query else f"session {self.id}"
         plan = replace(
             plan,
-            steps=(_EndOnNode(node.address, session, self.only_query),),
+            steps=(_EndOnNode(node.address, session, self.only_query, _turns_clients_away(member.state)),),
             guards=tuple(_system_guard(session)),
             notes=tuple(self._notes(context.snapshot, node, session)),
             changes=(f"{what} ends on {member.called}: {session.who}",),
@@ -105,6 +108,8 @@ class KillOnNode(NodeIntent):
         yield f"Now: {session.doing}.{transaction}"
         if session.query:
             yield f"Its statement: {session.query[:_QUERY_SHOWN]}"
+        if kill_refusals.is_replicated_schema_change(snapshot.nodes[node.address], session):
+            yield f"THE NODE MAY REFUSE. {kill_refusals.SCHEMA_CHANGE}"
         if client := locks.proxy_clients(snapshot, node.address).get(session.client.port):
             yield f"It serves session {client.session} of {client.proxy}, from {client.address}."
         row = next((row for row in locks.lock_rows(snapshot, node) if row.session.id == self.id), None)
@@ -114,6 +119,10 @@ class KillOnNode(NodeIntent):
             yield f"It has {locks.LOCK_KINDS[row.holds]}, and blocks {plural(row.blocks, 'session')}."
         if row and row.blocked_by is not None:
             yield f"It waits for session {row.blocked_by}, which this does not end."
+
+
+def _turns_clients_away(state: NodeState) -> bool:
+    return state.flag("wsrep_reject_queries") or state.values.get("wsrep_ready") == "OFF"
 
 
 def _system_guard(session: NodeSession) -> Iterator[Guard]:
@@ -141,6 +150,7 @@ class _EndOnNode(Step):
     node: Address
     session: NodeSession
     only_query: bool
+    turns_clients_away: bool
 
     @property
     def title(self) -> str:
@@ -148,15 +158,45 @@ class _EndOnNode(Step):
 
     @property
     def statements(self) -> Sequence[Statement]:
-        return [Statement.plain(self.node, f"KILL {'QUERY' if self.only_query else 'CONNECTION'} {self.session.id}")]
+        before, after = (Statement.plain(self.node, _DIRTY_READS.format(value)) for value in ("ON", "DEFAULT"))
+        return [before, self.kill, after] if self.turns_clients_away else [self.kill]
+
+    @property
+    def kill(self) -> Statement:
+        return Statement.plain(self.node, f"KILL {'QUERY' if self.only_query else 'CONNECTION'} {self.session.id}")
 
     def is_done(self, now: NodeSession | None) -> bool:
         return now is None or (self.only_query and _has_moved_on(self.session, now, only_query=True))
 
 
+async def _advice(step: _EndOnNode, run: Run, link: Link) -> dict[int, str]:
+    advice = {
+        _UNKNOWN_SESSION: "The session has ended by itself.",
+        _NOT_READY: "It rejects queries, or has no quorum. After `proxydeck accept`, or with quorum, it takes KILL.",
+    }
+    with contextlib.suppress(LinkError, StatementError):
+        grants = "\n".join(row[0] or "" for row in (await link.query("SHOW GRANTS")).rows)
+        advice[_DENIED] = " ".join(kill_refusals.why_denied(run.snapshot.nodes[step.node], step.session, grants))
+    return advice
+
+
+async def _set_dirty_reads(step: _EndOnNode, link: Link, value: str) -> None:
+    """If this fails, the node's answer to KILL says what is wrong."""
+    if step.turns_clients_away:
+        with contextlib.suppress(LinkError, StatementError):
+            await link.execute(_DIRTY_READS.format(value))
+
+
 @carry_out.register
 async def _end(step: _EndOnNode, run: Run) -> None:
-    link, session = await send_once(run, step.statements[0], _ADVICE), step.session.id
+    link, session = run.network.node(step.node), step.session.id
+    assert link
+    advice = await _advice(step, run, link)
+    await _set_dirty_reads(step, link, "ON")
+    try:
+        await send_once(run, step.kill, advice)
+    finally:
+        await _set_dirty_reads(step, link, "DEFAULT")
     deadline = time.monotonic() + run.options.timeout
     try:
         while not step.is_done(await read_session(link, session)):
