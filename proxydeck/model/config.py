@@ -12,6 +12,8 @@ ONLINE = "ONLINE"
 SHUNNED = "SHUNNED"
 OFFLINE_SOFT = "OFFLINE_SOFT"
 OFFLINE_HARD = "OFFLINE_HARD"
+# ProxySQL gives this status to a reader that an Amazon RDS blue/green switchover has left behind.
+SHUNNED_FOR_SWITCHOVER = "SHUNNED_AWS_BGD"
 MAX_WEIGHT = 10_000_000
 
 _OWN_COLUMNS = frozenset({"hostgroup_id", "hostname", "port", "status", "weight", "comment"})
@@ -128,6 +130,8 @@ class Definition(NamedTuple):
     comment: str = ""
     kind: Kind = Kind.GALERA
     script: Script | None = None
+    # The variable, or the two joined by | or &, from which the read_only monitor tells a reader from a writer.
+    check_type: str = "read_only"
 
     @property
     def hostgroups(self) -> tuple[int, ...]:
@@ -176,10 +180,12 @@ def by_rank(servers: Iterable[Server]) -> list[Server]:
 
 
 def read_server(row: Record) -> Server:
+    status = row.get("status") or ONLINE
     return Server(
         number(row.get("hostgroup_id")),
         Address(row.get("hostname") or "", number(row.get("port"))),
-        row.get("status") or ONLINE,
+        # At runtime, a reason may follow the word. The pool's rows keep it.
+        SHUNNED if status.startswith(SHUNNED) else status,
         number(row.get("weight")),
         row.get("comment") or "",
         tuple(item for item in row.items() if item[0] not in _OWN_COLUMNS),

@@ -58,9 +58,8 @@ def of_placement(cluster: Cluster, skew: float) -> str:
     if cluster.condition is Condition.NO_SERVER:
         return " ".join(f"{member.called}: {member.reason}" for member in cluster.members[:3])
     if cluster.condition is Condition.SPLIT and cluster.definition.kind is Kind.REPLICATION:
-        return (
-            f"read_only is off on {some(cluster.writers)}, so writes are spread over servers that may not share them."
-        )
+        checked, writers = cluster.definition.check_type, some(cluster.writers)
+        return f"{checked} is off on {writers}, so writes are spread over servers that may not share them."
     if cluster.condition is Condition.DEGRADED:
         troubles = ((m.called, SEEMS_DOWN if m.seems_down else m.why_unfit) for m in cluster.members)
         return next((f"{called}: {trouble}." for called, trouble in troubles if trouble), "")

@@ -16,7 +16,17 @@ TABLES = frozenset((*schema.TABLES, *_OWN_TABLES))
 NODE_VALUES = frozenset(name for each in TOPOLOGIES.values() for name in each.value_names)
 
 _DECLARED = (column.split() for _, columns in schema.TABLES.values() for column in columns)
-_OWN_NUMBERS = ("total", "connected", "held_ms", "long_waiting", "transaction_ms", "waiter", "blocker", "read_at")
+_OWN_NUMBERS = (
+    "total",
+    "connected",
+    "held_ms",
+    "listed_ms",
+    "long_waiting",
+    "transaction_ms",
+    "waiter",
+    "blocker",
+    "read_at",
+)
 NUMBER_COLUMNS = (*_OWN_NUMBERS, *{name for name, kind, *_ in _DECLARED if kind.startswith("INT")})
 NUMBER = re.compile(r"-?[0-9]{1,20}(\.[0-9]{1,20})?(e[-+]?[0-9]{1,3})?")
 
@@ -26,7 +36,7 @@ KEYWORD_COLUMNS = (
     "viable_candidate",
 )  # fmt: skip
 KEYWORD = re.compile(
-    r"ONLINE|SHUNNED(_REPLICATION_LAG)?|OFFLINE_(SOFT|HARD)|YES|NO|[01]|((CASELESS|GLOBAL),? ?)+"
+    r"ONLINE|SHUNNED(_REPLICATION_LAG|_AWS_BGD)?|OFFLINE_(SOFT|HARD)|YES|NO|[01]|((CASELESS|GLOBAL),? ?)+"
     r"|Sleep|Query|Connect|Connecting client|Init DB|Prepare|Execute|Ping|Fast forward|Delay|None"
     r"|Binlog Dump( GTID)?|Slave_(IO|SQL|worker)|Daemon|Killed"
     rf"|{'|'.join(COUNTERS)}|connection|commit|delay|write|read|row|table|global"

@@ -21,6 +21,7 @@ Probe = Callable[[Address, str, str], GaleraFacts | str]
 
 CANNOT_CONNECT = "timeout or error in creating new connection: "
 RING = 100
+_PLAIN = Definition(0, None, None, None, kind=Kind.PLAIN)
 # What ProxySQL logs in place of the facts when a check fails.
 _PLACEHOLDERS = GaleraFacts(primary=False, read_only=True, state=0, desync=True, rejects=True, donor_rejects=True)
 
@@ -77,7 +78,7 @@ class SimMonitor:
         if self._layers.variables.get("mysql-monitor_enabled") == "false":
             return
         others = {row.address for row in self._layers.servers.values() if not row.removed}.difference(self.nodes())
-        everyone = [*self.nodes(), *(node for node in sorted(others) if self._ask(node, Kind.PLAIN))]
+        everyone = [*self.nodes(), *(node for node in sorted(others) if self._ask(node, _PLAIN))]
         answers = {node: self.cut_off.get(node) or self._probe(node, *self.login()) for node in everyone}
         if answers and at >= self._ping_due:
             self._ping_due = at + self._setting("ping_interval") / 1000

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from proxydeck.connect.link import Link, Network, NodeLink
 from proxydeck.errors import InputError, LinkError
 from proxydeck.model.address import Address
-from proxydeck.model.config import Kind
+from proxydeck.model.config import Definition, Kind
 from proxydeck.model.frame import Frame, NodeFrame, Table
 from proxydeck.model.health import Facts, failures_in_a_row
 from proxydeck.model.proxy import Proxy
@@ -74,11 +74,13 @@ class Sandbox:
         node = self.sim_nodes.get(address)
         return node.probe(user, password) if node else refused(address)
 
-    def _answer_check(self, address: Address, kind: Kind) -> Facts | str | None:
+    def _answer_check(self, address: Address, definition: Definition) -> Facts | str | None:
         node = self.sim_nodes.get(address)
         if node is None or not node.alive:
             return refused(address) if node else None
-        return TOPOLOGIES[kind].node(NodeFrame(address, values=node.values)).facts or "the check's tables are missing"
+        topology = TOPOLOGIES[definition.kind]
+        state = topology.as_checked(topology.node(NodeFrame(address, values=node.values)), definition)
+        return state.facts or "the check's tables are missing"
 
     def _serve(self, address: Address, writes: float) -> bool:
         return address not in self.sim_nodes or self.sim_nodes[address].serve(writes)

@@ -11,9 +11,9 @@ from proxydeck.sandbox.layers import Layers
 from proxydeck.sandbox.store import Store, Values
 from proxydeck.topology import interpret_proxy
 
-# What a node answers to the check of one kind of monitor, or the error as ProxySQL logs it. None for a node
+# What a node answers to the check of one definition, or the error as ProxySQL logs it. None for a node
 # that the sandbox knows nothing of, which is left where it is.
-Ask = Callable[[Address, Kind], Facts | str | None]
+Ask = Callable[[Address, Definition], Facts | str | None]
 WriteLog = Callable[[str, Address, float, Values], None]
 _KINDS = (Kind.GROUP_REPLICATION, Kind.REPLICATION)
 _TABLES = ("mysql_group_replication_hostgroups", "mysql_replication_hostgroups", "global_variables")
@@ -47,7 +47,7 @@ class OtherMonitors:
         kind, monitor = definition.kind, proxy.monitors[definition.kind]
         nodes, health = definition.rows(self._layers.servers.values()), {}
         for node, rows in nodes.items():
-            answer = self._ask(node, kind)
+            answer = self._ask(node, definition)
             if answer is None or (kind is Kind.REPLICATION and all(row.soft for row in rows)):
                 continue
             check = Check(node, at, None, None, answer) if isinstance(answer, str) else Check(node, at, 0.001, answer)

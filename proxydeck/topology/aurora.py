@@ -51,7 +51,7 @@ class Aurora(Topology):
         dict.fromkeys((*NOT_GALERA, "promote", "drain", "undrain", "reweight", "add", "remove"), _LEFT_ALONE)
     )
     node_status = server.STATUS
-    node_variables = (*server.VARIABLES, "innodb_read_only")
+    node_variables = server.VARIABLES
     further_values = (server.TRANSACTIONS,)
     name_variable = "hostname"
 

@@ -7,7 +7,7 @@ from proxydeck.errors import is_unreachable
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
 from proxydeck.model.cluster import SEEMS_DOWN, Cluster, Member, Role, role_of
-from proxydeck.model.config import OFFLINE_SOFT, Definition, Server
+from proxydeck.model.config import OFFLINE_SOFT, SHUNNED_FOR_SWITCHOVER, Definition, Server
 from proxydeck.model.health import failure, failures_in_a_row
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
@@ -89,6 +89,8 @@ def _closed(member: Member, definition: Definition) -> str | None:
 def why_shunned(member: Member) -> str:
     if member.is_shunned_for_lag:
         return "Shunned because its replication is stopped, or lags by more than the limit."
+    if any(row.status == SHUNNED_FOR_SWITCHOVER for row in member.pool):
+        return "Shunned until an Amazon RDS blue/green switchover has ended."
     return "Shunned by ProxySQL after failed connections or pings."
 
 

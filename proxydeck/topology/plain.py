@@ -12,7 +12,7 @@ from proxydeck.model.monitor import Tables
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.topology import Topology
-from proxydeck.topology import members, server
+from proxydeck.topology import jobs, members, server
 from proxydeck.topology.galera.topology import Galera
 from proxydeck.topology.group.topology import GroupReplication
 from proxydeck.topology.pings import PingMonitor
@@ -76,6 +76,9 @@ class Plain(Topology):
         cluster = members.explained(proxy, definition, found, placement)
         # Nothing depends on the pings here, so an answer to our own login will do as well.
         return replace(cluster, watched=all(map(_is_seen, found)))
+
+    def managers(self, proxy: Proxy, definition: Definition) -> list[str]:
+        return jobs.unplaced_managers(proxy, definition)
 
 
 def _is_galera(values: Mapping[str, str]) -> bool:

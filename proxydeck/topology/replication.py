@@ -1,4 +1,4 @@
-"""Replication hostgroups: every server with read_only=0 is a writer, and the others are readers."""
+"""Replication hostgroups: a server that is read-only by the definition's check_type is a reader, any other a writer."""
 
 from bisect import bisect_right
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -7,6 +7,7 @@ from functools import lru_cache
 from types import MappingProxyType
 
 from proxydeck.model.address import Address
+from proxydeck.model.catalog import Layer
 from proxydeck.model.cluster import Cluster, Member, Role
 from proxydeck.model.config import Definition, Kind, Server
 from proxydeck.model.frame import NodeFrame, Record, Table
@@ -16,7 +17,7 @@ from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.text import listing, number
 from proxydeck.model.topology import Topology
-from proxydeck.topology import logs, members, server
+from proxydeck.topology import jobs, logs, members, server
 from proxydeck.topology.refusals import NOT_GALERA
 from proxydeck.topology.server import ServerFacts
 
@@ -49,6 +50,7 @@ class ReadOnlyMonitor(Monitor):
                 reader_mode=int(writer_reads),
                 comment=row.get("comment") or "",
                 kind=self.kind,
+                check_type=(row.get("check_type") or "read_only").lower(),
             )
             for row in rows
         )
@@ -151,17 +153,40 @@ class Replication(Topology):
     def node(self, frame: NodeFrame) -> NodeState:
         return server.ServerNode(frame)
 
+    def as_checked(self, state: NodeState, definition: Definition) -> NodeState:
+        return replace(state, check_type=definition.check_type) if isinstance(state, server.ServerNode) else state
+
     def read_cluster(self, proxy: Proxy, definition: Definition, nodes: Mapping[Address, NodeState]) -> Cluster:
-        found = [members.with_replication(member) for member in members.read_members(proxy, definition, nodes)]
+        rows = (
+            row for layer in (Layer.RUNTIME, Layer.MEMORY) for row in proxy.servers_in(definition.hostgroups, layer)
+        )
+        checked = {row.address: self.as_checked(nodes[row.address], definition) for row in rows if row.address in nodes}
+        found = [members.with_replication(member) for member in members.read_members(proxy, definition, checked)]
+        found = [replace(each, why_unfit=each.why_unfit or _why_writes_fail(each, definition)) for each in found]
         writers = [member.address for member in found if member.role is Role.WRITER]
         if writers:
             by_address = {str(member.address): member for member in found}
             found = [replace(each, why_unfit=each.why_unfit or _why_cut_off(each, by_address)) for each in found]
-        return members.explained(proxy, definition, found, lambda member: _placement(member, writers))
+        return members.explained(
+            proxy, definition, found, lambda member: _placement(member, writers, definition.check_type)
+        )
 
     def new_rows(self, definition: Definition, row: Server) -> list[Server]:
         """It joins as a reader. The monitor makes it a writer if it has read_only=0."""
         return [row.at(definition.reader)]
+
+    def managers(self, proxy: Proxy, definition: Definition) -> list[str]:
+        return jobs.unplaced_managers(proxy, definition)
+
+
+def _why_writes_fail(member: Member, definition: Definition) -> str | None:
+    """Why a writer refuses writes although it passes ProxySQL's check."""
+    state = member.state
+    if member.role is not Role.WRITER or not isinstance(state, server.ServerNode):
+        return None
+    if state.write_barrier and state.facts and not state.facts.read_only:
+        return f"It has {state.write_barrier} on, so writes fail, but check_type is {definition.check_type}"
+    return None
 
 
 def _why_cut_off(member: Member, by_address: Mapping[str, Member]) -> str | None:
@@ -181,7 +206,7 @@ def _why_cut_off(member: Member, by_address: Mapping[str, Member]) -> str | None
     return None
 
 
-def _placement(member: Member, writers: Sequence[Address]) -> str:
+def _placement(member: Member, writers: Sequence[Address], checked: str) -> str:
     facts = member.facts
     if not member.role.present:
         return members.why_shunned(member)
@@ -189,11 +214,11 @@ def _placement(member: Member, writers: Sequence[Address]) -> str:
         return "It stays in this hostgroup until a check gives another result."
     if member.role is Role.WRITER:
         if facts.read_only:
-            return "read_only is on, so it leaves the writer hostgroup at the next check."
+            return f"{checked} is on, so it leaves the writer hostgroup at the next check."
         others = [node for node in writers if node != member.address]
-        return f"read_only is off, as it is on {listing(others)}." if others else "read_only is off."
+        return f"{checked} is off, as it is on {listing(others)}." if others else f"{checked} is off."
     if not facts.read_only and member.failed_check:
-        return "read_only is off, but it cannot become a writer until ProxySQL's check of it passes."
+        return f"{checked} is off, but it cannot become a writer until ProxySQL's check of it passes."
     if not facts.read_only:
-        return "read_only is off, so it becomes a writer at the next check."
-    return "read_only is on." if member.lag is None else f"read_only is on. It is {member.lag} s behind."
+        return f"{checked} is off, so it becomes a writer at the next check."
+    return f"{checked} is on." if member.lag is None else f"{checked} is on. It is {member.lag} s behind."

@@ -1,7 +1,7 @@
 """Galera under a scheduler script, which edits mysql_servers in memory and loads it. ProxySQL only pings the nodes."""
 
 from abc import abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from types import MappingProxyType
 
@@ -17,55 +17,54 @@ from proxydeck.model.text import number
 from proxydeck.model.topology import Topology
 from proxydeck.topology import members
 from proxydeck.topology.galera.topology import Galera
+from proxydeck.topology.handler_layout import find_layouts, layout_of
 from proxydeck.topology.jobs import Job, read_jobs
 from proxydeck.topology.pings import PingMonitor
 
 _GALERA = Galera()
-# pxc_scheduler_handler keeps its candidates, and parks nodes, in hostgroups with these offsets.
-_LISTS, _PARKING = 8000, 9000
 
 
 class ScriptMonitor(PingMonitor):
     definitions_table = "scheduler"
 
     def find_definitions(self, tables: Tables, taken: Collection[int]) -> Sequence[Definition]:
-        jobs = (job for job in tables(self.definitions_table).parse(read_jobs) if job.writer not in taken)
-        found = (self._definition(job, job.writer, tables) for job in jobs if job.writer is not None)
-        return list({each.writer: each for each in found if each}.values())
+        jobs = tables(self.definitions_table).parse(read_jobs)
+        found = (each for job in jobs for each in self._definitions(job, tables) if each.writer not in taken)
+        return list({each.writer: each for each in found}.values())
 
     @abstractmethod
-    def _definition(self, job: Job, writer: int, tables: Tables) -> Definition | None:
-        """None if the job is of the other kind."""
+    def _definitions(self, job: Job, tables: Tables) -> Iterator[Definition]:
+        """There are none if the job is of the other kind."""
 
 
 class CheckerMonitor(ScriptMonitor):
     kind = Kind.GALERA_CHECKER
     script_ends_pause = True
 
-    def _definition(self, job: Job, writer: int, tables: Tables) -> Definition | None:
-        if job.is_percona:
-            return None
+    def _definitions(self, job: Job, tables: Tables) -> Iterator[Definition]:
+        if job.is_percona or job.writer is None:
+            return
         # The third argument limits the writers unless it is 0. With a fourth of 0, the writer reads only if it must.
-        nodes = sum(row.hostgroup == writer for row in tables("mysql_servers").parse(read_servers))
+        nodes = sum(row.hostgroup == job.writer for row in tables("mysql_servers").parse(read_servers))
         limit, mode = number(job.arguments[2]) or max(1, nodes), 2 if job.arguments[3] == "0" else 1
-        return Definition(writer, None, job.reader, None, True, limit, mode, kind=self.kind, script=job.script)
+        yield Definition(job.writer, None, job.reader, None, True, limit, mode, kind=self.kind, script=job.script)
 
 
 class PerconaMonitor(ScriptMonitor):
     kind = Kind.PERCONA_SCHEDULER
 
-    def _definition(self, job: Job, writer: int, tables: Tables) -> Definition | None:
-        if not job.is_percona:
-            return None
-        rows = [row for row in tables("mysql_servers").parse(read_servers) if not row.removed]
-        own = [group for group in (writer, job.reader) if group is not None]
-        script = job.script
-        if any(row.hostgroup == _LISTS + writer for row in rows):
-            lists, parking = (tuple(offset + group for group in own) for offset in (_LISTS, _PARKING))
-            script = script._replace(lists=lists, parking=parking)
-        # How many writers it allows is in a file that SQL cannot read, so any number is taken to be meant.
-        limit = max(1, sum(row.hostgroup == writer and row.online for row in rows))
-        return Definition(writer, None, job.reader, None, True, limit, 1, kind=self.kind, script=script)
+    def _definitions(self, job: Job, tables: Tables) -> Iterator[Definition]:
+        if job.writer is None:
+            named = {each.writer for each in tables(self.definitions_table).parse(read_jobs)}
+            layouts = [each for each in find_layouts(tables) if named.isdisjoint([each.writer, each.reader or -1])]
+        else:
+            layouts = [layout_of(tables, job.writer, job.reader)] if job.is_percona else []
+        rows = tables("mysql_servers").parse(read_servers)
+        for writer, reader, lists, parking in layouts:
+            # How many writers it allows is in a file that SQL cannot read, so any number is taken to be meant.
+            limit = max(1, sum(row.hostgroup == writer and row.online for row in rows))
+            script = job.script._replace(lists=lists, parking=parking)
+            yield Definition(writer, None, reader, None, True, limit, 1, kind=self.kind, script=script)
 
 
 class Scripted(Topology):
@@ -102,7 +101,7 @@ class Scripted(Topology):
 
         def complete(member: Member) -> Member:
             facts = member.state.facts if member.state else None
-            is_out = bool(facts and facts.maintenance and not member.role.present)
+            is_out = _is_in_maintenance(member) and not member.role.present
             is_unfit = facts and member.role.present and not member.drained and (facts.rejects or not facts.in_sync)
             return replace(
                 member,
@@ -114,6 +113,12 @@ class Scripted(Topology):
             )
 
         return members.explained(proxy, definition, list(map(complete, found)), lambda m: _placement(m, definition))
+
+
+def _is_in_maintenance(member: Member) -> bool:
+    """Whether somebody has asked for it. Percona XtraDB Cluster sets the mode itself without quorum or at shutdown."""
+    variable, value = _GALERA.controls.enter_maintenance
+    return member.state is not None and member.state.values.get(variable) == value and not member.lacks_quorum
 
 
 def _rank_row(definition: Definition, member: Member) -> Server:

@@ -16,7 +16,9 @@ STATUS = ("threads_connected",)
 _GTIDS = ("gtid_current_pos", "gtid_executed")
 _GROUP = "group_replication_group_name"
 # These show that a server gets changes by other means than a replication channel.
-OTHER_MEANS = ("wsrep_on", "innodb_read_only", _GROUP)
+OTHER_MEANS = ("wsrep_on", _GROUP)
+# Any one of these makes a server refuse the application's writes.
+_READ_ONLY = ("read_only", "innodb_read_only", "super_read_only")
 VARIABLES = (
     "character_set_server",
     "collation_server",
@@ -28,7 +30,6 @@ VARIABLES = (
     "max_connections",
     "max_user_connections",
     "port",
-    "read_only",
     "report_host",
     "require_secure_transport",
     "sql_mode",
@@ -37,6 +38,7 @@ VARIABLES = (
     "time_zone",
     "version",
     "wait_timeout",
+    *_READ_ONLY,
     *_GTIDS,
 )
 TRANSACTIONS = "gtid_transactions"
@@ -115,15 +117,29 @@ class AnyServer(NodeState):
         return self.position > 0
 
 
+@dataclass(frozen=True)
 class ServerNode(AnyServer):
     not_a_member = "unknown"
+    # The server counts as read-only by these variables, as in `Definition.check_type`.
+    check_type: str = "read_only"
 
     @cached_property
     def facts(self) -> ServerFacts | None:
-        if "read_only" not in self.values:
+        """None if the server lacks one of the variables, which fails ProxySQL's check too."""
+        if any(name not in self.values for name in self._checked):
             return None
+        read_only = (all if "&" in self.check_type else any)(map(self.flag, self._checked))
         lag = self.values.get("replica_lag")
-        return ServerFacts(self.flag("read_only"), self._replication, None if lag is None else number(lag))
+        return ServerFacts(read_only, self._replication, None if lag is None else number(lag))
+
+    @property
+    def _checked(self) -> list[str]:
+        return re.split("[|&]", self.check_type)
+
+    @property
+    def write_barrier(self) -> str | None:
+        """A variable that makes it refuse writes, whether or not ProxySQL's check looks at that."""
+        return next(filter(self.flag, _READ_ONLY), None)
 
     @property
     def _replication(self) -> str:
@@ -152,11 +168,11 @@ class ServerNode(AnyServer):
     @property
     def details(self) -> Sequence[Detail]:
         values = self.values
-        details = [Detail("read_only", values.get("read_only", "?"))]
+        details = [Detail(name, values.get(name, "?")) for name in dict.fromkeys(["read_only", *self._checked])]
         if "replica_unread" in values:
             details.append(Detail("replication", "this login may not see it"))
         if "replica_io" in values:
-            is_needed = self.flag("read_only")
+            is_needed = self.write_barrier is not None
             details += [
                 Detail("source", values.get("replica_source", "?")),
                 Detail("IO thread", values["replica_io"], is_needed and values["replica_io"] != "Yes"),

@@ -23,9 +23,9 @@ def plain(nodes):
     return [rows(WRITER, nodes[:1]), rows(READER, nodes[1:])]
 
 
-def replication(nodes, **cells):
+def replication(nodes, check_type="read_only", **cells):
     """The primary is in both hostgroups, and so reads too."""
-    definition = f"INSERT INTO mysql_replication_hostgroups VALUES ({WRITER}, {READER}, 'read_only', '')"
+    definition = f"INSERT INTO mysql_replication_hostgroups VALUES ({WRITER}, {READER}, '{check_type}', '')"
     return [rows(WRITER, nodes[:1], **cells), rows(READER, nodes, **cells), definition]
 
 

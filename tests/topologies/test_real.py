@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.lab import READER, WRITER, topologies, wait_until
+from tests.lab.galera import mariadb_command
 from tests.lab.topologies import PLAIN
 
 # A group of three MySQL servers takes a while to form.
@@ -171,3 +172,17 @@ def test_real_drain_beside_galera_covers_the_other_hostgroup(real_lab):
     act(real_lab, "load", "servers")
     act(real_lab, "load", "rules")
     drain_and_undrain(real_lab, db2)
+
+
+def test_real_reader_is_undrained_as_a_reader_by_innodb_read_only(replicas):
+    db3 = replicas.nodes[2]
+    replicas.arrange(topologies.replication(replicas.nodes, "read_only|innodb_read_only"))
+    db3.sql("STOP SLAVE", "RESET SLAVE ALL", "SET GLOBAL innodb_fast_shutdown = 0", "SHUTDOWN")
+    wait_until(lambda: not db3.running, 60)
+    db3.launch(mariadb_command("mariadbd"), "--report-host=db3", "--innodb-read-only")
+    try:
+        db3.wait()
+        assert db3.sql("SELECT @@read_only, @@innodb_read_only") == [("0", "1")]
+        assert drain_and_undrain(replicas, db3).writers == ["db1"]
+    finally:
+        db3.kill()

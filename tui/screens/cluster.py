@@ -9,6 +9,7 @@ from textual.app import ComposeResult
 from proxydeck.errors import InputError
 from proxydeck.model.cluster import Condition, Member
 from proxydeck.observe import readings
+from proxydeck.observe.problems import no_servers
 from proxydeck.observe.readings import Reading
 from proxydeck.tui.messages import OpenCluster
 from proxydeck.tui.screens import bindings
@@ -55,7 +56,7 @@ class ClusterView(View[Member]):
     def empty(self) -> str:
         if self.state.cluster:
             return "This definition has no servers. `proxydeck add` adds one."
-        return "This proxy has no servers. `proxydeck setup` adds a Galera cluster, and `proxydeck add` a server."
+        return no_servers(self.state.snapshot.proxy)
 
     def heading(self) -> Paragraph:
         if self.state.cluster is None:
@@ -79,7 +80,9 @@ class ClusterView(View[Member]):
         if member is None:
             return all(name != binding.id for binding in bindings.CLUSTER)
         facts = member.state.facts if member.state else member.checks[-1].facts if member.checks else None
-        drained, rejects = member.drained or bool(facts and facts.maintenance), bool(facts and facts.rejects)
+        # Percona XtraDB Cluster enters maintenance by itself while it has no quorum.
+        drained = member.drained or bool(facts and facts.maintenance and facts.has_quorum)
+        rejects = bool(facts and facts.rejects)
         offered = {
             "bootstrap": bool(self.state.cluster and self.state.cluster.condition is Condition.NO_QUORUM),
             "drain": not drained,

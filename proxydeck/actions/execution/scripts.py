@@ -19,7 +19,7 @@ async def await_script(step: AwaitScript, run: Run) -> None:
     while True:
         snapshot = await run.read(whole=False)
         clusters = (snapshot.cluster_on(proxy, step.cluster) for proxy in snapshot.answering)
-        if all(_has_acted(step, cluster) for cluster in clusters if cluster):
+        if (views := list(filter(None, clusters))) and all(_has_acted(step, view) for view in views):
             return
         if time.monotonic() >= deadline:
             message = f"{step.node} has the new setting, but {step.script.name} has not acted on it in {patience:g} s."

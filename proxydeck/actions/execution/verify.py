@@ -20,6 +20,7 @@ from proxydeck.model.config import SHUNNED, Kind
 from proxydeck.model.health import failure
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.text import listing, number
+from proxydeck.topology.jobs import short_intervals
 
 _POLL, _POLL_CHECKS, _POLL_WRITER = 0.05, 0.2, 0.5
 # More connections than the monitor has been seen to keep to one node.
@@ -50,7 +51,10 @@ async def _until_confirmed(step: Verify, run: Run, trials: Sequence[WriterTrial]
     timings = [proxy.timing(kind) for proxy in run.snapshot.answering for kind in kinds]
     # A run of a script that began before the change may still be under way, so two intervals must pass.
     scripts = max((2 * move.definition.script.interval for move in moves if move.definition.script), default=0)
-    await run.sleep(scripts)
+    is_unmanaged = any(not (move.definition.script or move.monitor.pause_status) for move in moves)
+    # Where nothing is known to place the rows, a job of any name may be what does.
+    others = [2 * each for proxy in run.snapshot.answering for each in short_intervals(proxy) if is_unmanaged]
+    await run.sleep(max([scripts, *others]))
     patience = 3 * max((each.interval + each.timeout for each in timings), default=0) + 1
     if scripts:
         # Such a run can reopen the old writer, and on a busy host the one that corrects it comes many intervals later.
@@ -101,6 +105,10 @@ def _mismatches(step: Verify, staging: Staging, proxy: Proxy, others: Collection
         is_concerned = step.cluster in (None, move.definition.writer) or set(move.now) != set(move.final)
         if is_concerned and move.definition.kind is not Kind.PERCONA_SCHEDULER:
             yield from _layout_mismatches(move, proxy)
+        elif is_concerned:
+            deleted = {row.address for row in move.now} - {row.address for row in move.final}
+            present = move.definition.rows(proxy.servers_in(move.definition.hostgroups))
+            yield from (f"The script has put {node} back." for node in deleted.intersection(present))
     if not step.loaded:
         return
     # A member of a ProxySQL Cluster may have its memory rewritten by a sync.

@@ -131,6 +131,19 @@ def _above(cluster: Cluster, nodes: Nodes, node: Address) -> Nodes:
     return {address: [raised(row) for row in rows] for address, rows in nodes.items()}
 
 
+def leaving_maintenance(snapshot: Snapshot, cluster: Cluster, node: Address) -> list[NodeEdit]:
+    """The edit that a new node needs where a drain is maintenance mode, in which `remove` leaves a node."""
+    topology, state = snapshot.topology_of(cluster), snapshot.nodes.get(node)
+    if topology.controls and topology.drains_on_node and state and state.facts and state.facts.maintenance:
+        return node_edit(snapshot, node, *topology.controls.leave_maintenance)
+    return []
+
+
+def second_writer(cluster: Cluster, node: Address) -> Guard:
+    checked = cluster.definition.check_type
+    return Guard("target-foreign", f"{node} has {checked} off, so ProxySQL would make it a second writer.")
+
+
 def unready(snapshot: Snapshot, cluster: Cluster, node: Address) -> list[Guard]:
     """Refuse to open the rows of a node that cannot serve, where no monitor would keep clients away from it."""
     if snapshot.topology_of(cluster).monitor.pause_status or cluster.definition.script:
@@ -141,6 +154,8 @@ def unready(snapshot: Snapshot, cluster: Cluster, node: Address) -> list[Guard]:
         return [
             Guard("target-unhealthy", f"{node} is not fit to serve ({facts.summary}), and would get traffic at once.")
         ]
+    if facts and not facts.read_only and cluster.definition.has_writer and member.drained and cluster.writers:
+        return [second_writer(cluster, node)]
     if not facts and (member.seems_down or (member.failed_check and not member.checks_stale)):
         return [Guard("target-unhealthy", f"{node} does not answer, and would get traffic at once.")]
     return []

@@ -85,6 +85,9 @@ class Forecast:
                 if is_staged and self.concerns(definition):
                     is_named = self._cluster == definition.writer
                     yield from guards.management(self.snapshot, proxy, cluster, self.wanted[proxy.address], is_named)
+                elif not self._edited.isdisjoint(definition.hostgroups):
+                    yield from guards.other_managers(self.snapshot, proxy, cluster)
+            yield from guards.switchover(proxy)
         # A change to a node affects every cluster that has the node.
         everywhere = [(staging, move) for staging in self.stagings for move in staging.moves]
         for staging, move in everywhere if self._changed_nodes else self.moves:

@@ -14,7 +14,7 @@ from proxydeck.model import catalog, drift
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.cluster import Cluster, Member, Role
-from proxydeck.model.config import Server
+from proxydeck.model.config import SHUNNED_FOR_SWITCHOVER, Server
 from proxydeck.model.health import failure
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.secrets import is_secret_variable
@@ -41,6 +41,12 @@ def permission(context: Context) -> Guards:
             yield Guard("read-only", f"Too little of {proxy.address} can be read to act on it: {reason}.")
         elif proxy.variables().get("admin-read_only") == "true":
             yield Guard("read-only", f"{proxy.address} has admin-read_only on.")
+        elif proxy.address in context.unwritable:
+            yield Guard(
+                "read-only",
+                f"{proxy.address} refuses changes, as a follower does under admin-cluster_leader_election. "
+                "Send it `PROXYSQL READWRITE` for the time of this action, and `PROXYSQL READONLY AUTO` afterwards.",
+            )
         claim = context.claims.get(proxy.address)
         if claim and claim.seconds_left > 0 and claim.token not in dead:
             yield claimed(proxy.address, claim.holder)
@@ -116,12 +122,27 @@ def management(snapshot: Snapshot, proxy: Proxy, cluster: Cluster, wanted: Proxy
         yield Guard(
             "inactive-definition", f"{definition.name} has active=0 on {proxy.address}: nothing elects a writer there."
         )
-    for script in snapshot.topology_of(cluster).managers(proxy, definition):
-        yield Guard("scheduler-managed", f"The scheduler runs {script} on {proxy.address}, which may undo this.")
+    yield from other_managers(snapshot, proxy, cluster)
     # ProxySQL stops checking a node that is down, so missing checks matter only for a node that is serving.
     stale = [member.address for member in cluster.members if member.checks_stale and member.role.present]
     if definition.active and stale:
         yield Guard("stale-checks", f"{proxy.address} has no recent check of {listing(stale)}. See `proxydeck doctor`.")
+
+
+def other_managers(snapshot: Snapshot, proxy: Proxy, cluster: Cluster) -> Guards:
+    for script in snapshot.topology_of(cluster).managers(proxy, cluster.definition):
+        message = f"{script} may manage {cluster.definition.name} on {proxy.address}, and would then undo this."
+        yield Guard("scheduler-managed", message)
+
+
+def switchover(proxy: Proxy) -> Guards:
+    """Refuse a LOAD of servers that would open the readers which a switchover has closed."""
+    if nodes := sorted({row.address for row in proxy.pool if row.status == SHUNNED_FOR_SWITCHOVER}):
+        yield Guard(
+            "switchover-running",
+            f"{proxy.address} has shunned {listing(nodes)} for an Amazon RDS blue/green switchover. A LOAD could send "
+            "reads there again, and they would get old data. Try again when the switchover has ended.",
+        )
 
 
 def members(context: Context) -> Guards:

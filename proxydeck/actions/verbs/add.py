@@ -8,7 +8,7 @@ from proxydeck.actions.execution.monitor_login import LoginTrial, running_login
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning.change import Change, hostgroup_option
 from proxydeck.actions.planning.draft import plan_change
-from proxydeck.actions.planning.draining import keeping_writers
+from proxydeck.actions.planning.draining import keeping_writers, leaving_maintenance, second_writer
 from proxydeck.actions.planning.edits import Edit, joined, server_edits
 from proxydeck.actions.planning.monitor_account import row_tls
 from proxydeck.actions.planning.plan import Context, Guard, Plan
@@ -98,6 +98,7 @@ class Add(Intent):
             cluster.definition.writer,
             node,
             edits,
+            leaving_maintenance(snapshot, cluster, node) if edits else (),
             reconcile={node} if missing else (),
             guards=list(_objections(snapshot, cluster, node)) if edits or missing else [],
             notes=notes,
@@ -191,7 +192,7 @@ def _objections(snapshot: Snapshot, cluster: Cluster, node: Address) -> Iterator
     elif state.error:
         yield Guard("target-foreign", f"{state.error} So nothing shows that it belongs to this cluster.")
     elif kind is Kind.REPLICATION:
-        yield from _not_a_replica(cluster, state)
+        yield from _not_a_replica(cluster, snapshot.topology_of(cluster).as_checked(state, cluster.definition))
     elif not state.uuid:
         yield Guard("target-foreign", f"{node} is not a {name} node.")
     elif not uuids and set(cluster.by_address) - {node}:
@@ -204,8 +205,23 @@ def _objections(snapshot: Snapshot, cluster: Cluster, node: Address) -> Iterator
 def _not_a_replica(cluster: Cluster, state: NodeState) -> Iterator[Guard]:
     facts, node = state.facts, state.address
     if facts and not facts.read_only and cluster.writers:
-        yield Guard("target-foreign", f"{node} has read_only off, so ProxySQL would make it a second writer.")
+        yield second_writer(cluster, node)
     elif facts and facts.read_only and state.values.get("replica_io") is None:
         yield Guard("target-foreign", f"Nothing shows that {node} replicates from anywhere.")
     elif facts and not facts.in_sync:
         yield Guard("target-unhealthy", f"{node} is not replicating ({facts.summary}), so it would serve old data.")
+    elif (
+        facts and facts.read_only and cluster.members and state.values["replica_source"] not in _sources(cluster, node)
+    ):
+        source = state.values["replica_source"]
+        yield Guard("target-foreign", f"{node} replicates from {source}, and nothing shows that to be in this cluster.")
+
+
+def _sources(cluster: Cluster, node: Address) -> Iterator[str]:
+    """The addresses that are known to give this cluster's data: each member's, and a working replica's source."""
+    for member in (member for member in cluster.members if member.address != node):
+        values = member.state.values if member.state else {}
+        hosts = (member.address.host, values.get("hostname"), values.get("report_host"))
+        yield from (f"{host}:{member.address.port}" for host in hosts if host)
+        if member.role is Role.READER and member.synced and not member.why_unfit:
+            yield values.get("replica_source", "")

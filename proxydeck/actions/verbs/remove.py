@@ -10,7 +10,7 @@ from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning.change import Change, hostgroup_option
 from proxydeck.actions.planning.draft import Draft, plan_change
 from proxydeck.actions.planning.draining import Draining
-from proxydeck.actions.planning.edits import SERVERS_TABLE, Statement, joined
+from proxydeck.actions.planning.edits import SERVERS_TABLE, NodeEdit, Statement, joined
 from proxydeck.actions.planning.finishing import listed
 from proxydeck.actions.planning.node_rows import edit_rows
 from proxydeck.actions.planning.plan import Context, Guard, Plan, Step
@@ -23,6 +23,7 @@ from proxydeck.model.address import Address, split_address
 from proxydeck.model.catalog import Layer
 from proxydeck.model.cluster import Cluster, Member
 from proxydeck.model.config import Kind
+from proxydeck.model.node import GROUP_PRIMARY
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing
@@ -52,8 +53,9 @@ class Remove(Intent):
         node, group, only = member.address, cluster.definition.writer, _single_row(cluster, member, self.hostgroup)
         whole = _deletion(snapshot, cluster, node, only)
         draining = Draining(snapshot, node, only)
-        # A node that a monitor has taken out is idle already. Any other row may still have clients.
-        if member.role.present or not snapshot.topology_of(cluster).monitor.rebuilds_rows:
+        topology = snapshot.topology_of(cluster)
+        # A node that a monitor or a script has taken out gets no new clients. Any other row may.
+        if member.role.present or not (topology.monitor.rebuilds_rows or topology.drains_on_node):
             draining.drain(cluster)
         unsaved = replace(context, options=replace(context.options, save=False))
         drain = Change(whole.title, group, node, draining.edits, draining.node_edits, already="")
@@ -71,9 +73,13 @@ class Remove(Intent):
             second,
             steps=(*first.steps, deleting, *saving) if first.steps else second.steps,
             guards=tuple(dict.fromkeys([*first.guards, *second.guards, *_rediscovered(snapshot, cluster, member)])),
-            notes=(*filter(None, (first if first.steps else second).notes), *_notes(snapshot, cluster, node, only)),
+            notes=(
+                *filter(None, (first if first.steps else second).notes),
+                *_notes(snapshot, cluster, node, only, first.node_edits),
+            ),
             changes=(
                 *listed(context, ((edit.proxy, edit.difference()) for edit in whole.edits)),
+                *map(str, first.node_edits),
                 *(line for line in second.changes if line.startswith(("disk ", "runtime "))),
             ),
             roles=tuple(
@@ -188,9 +194,22 @@ def _after(snapshot: Snapshot, plan: Plan) -> Snapshot:
     return snapshot.with_proxies(loaded(proxy) for proxy in snapshot.answering if proxy.address in stagings)
 
 
-def _notes(snapshot: Snapshot, cluster: Cluster, node: Address, only: int | None) -> list[str]:
+def _on_server(edits: Sequence[NodeEdit]) -> str:
+    if not edits:
+        return "The server itself is not changed."
+    if edits[0].variable == GROUP_PRIMARY:
+        return "Another member becomes the group's primary first."
+    return (
+        f"The server KEEPS {edits[0].variable}={edits[0].after}, so every other proxy and balancer stops using it too. "
+        "`proxydeck add` or `undo` ends that."
+    )
+
+
+def _notes(
+    snapshot: Snapshot, cluster: Cluster, node: Address, only: int | None, node_edits: Sequence[NodeEdit]
+) -> list[str]:
     place = "ProxySQL" if only is None else f"hostgroup {only}"
-    notes = [f"{node} is deleted from {place} once no client uses it. The server itself is not changed."]
+    notes = [f"{node} is deleted from {place} once no client uses it. {_on_server(node_edits)}"]
     own = cluster.definition.hostgroups if only is None else (only,)
     rows = (row for proxy in snapshot.answering for row in proxy.servers(Layer.MEMORY))
     if others := sorted({row.hostgroup for row in rows if row.address == node and row.hostgroup not in own}):

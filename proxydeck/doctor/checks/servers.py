@@ -53,7 +53,8 @@ def server_unfit(scope: ClusterScope) -> Iterator[Evidence]:
 def several_writers(scope: ClusterScope) -> Iterator[Evidence]:
     if scope.cluster.condition is not Condition.SPLIT:
         return
-    fix = "Set read_only=1 on every server but the primary. If two primaries are meant, silence this finding."
+    checked = scope.definition.check_type
+    fix = f"Set {checked}=1 on every server but the primary. If two primaries are meant, silence this finding."
     if script := scope.definition.script:
         fix = (
             f"{script.name} should have parked all but {scope.definition.max_writers}. See in its log whether it runs."
