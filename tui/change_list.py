@@ -20,6 +20,7 @@ STATUS_STYLES = {
     Status.REFUSED: "warning",
     Status.ROLLED_BACK: "warning",
     Status.UNKNOWN: "warning",
+    Status.INCOMPLETE: "warning",
     Status.DIVERGED: "critical",
     Status.UNFINISHED: "critical",
 }

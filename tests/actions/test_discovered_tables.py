@@ -19,9 +19,9 @@ from tests.lab.host import ROOT
 from tests.lab.simulated import Simulation
 
 TABLES = {
-    "mysql_firewall_whitelist_users": "active INT NOT NULL DEFAULT 1, username VARCHAR NOT NULL, client_address VARCHAR "
-    "NOT NULL, mode VARCHAR NOT NULL DEFAULT ('OFF') CHECK (mode IN ('OFF', 'DETECTING')), comment VARCHAR NOT NULL, "
-    "PRIMARY KEY (username, client_address)",
+    "mysql_firewall_whitelist_users": "active INT NOT NULL DEFAULT 1, username VARCHAR NOT NULL, "
+    "client_address VARCHAR NOT NULL, mode VARCHAR NOT NULL DEFAULT ('OFF') CHECK (mode IN ('OFF', 'DETECTING')), "
+    "comment VARCHAR NOT NULL, PRIMARY KEY (username, client_address)",
     "pgsql_servers": "hostgroup_id INT NOT NULL DEFAULT 0, hostname VARCHAR NOT NULL, port INT NOT NULL DEFAULT 5432, "
     "status VARCHAR NOT NULL DEFAULT 'ONLINE', weight INT NOT NULL DEFAULT 1, comment VARCHAR NOT NULL DEFAULT '', "
     "PRIMARY KEY (hostgroup_id, hostname, port)",

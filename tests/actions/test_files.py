@@ -70,6 +70,7 @@ async def notes(desk, intent):
 async def test_empty_proxies_become_like_the_exported_one_and_no_secret_is_told(desk_at, file):
     source, target = desk_at(), desk_at(empty=True, proxies=2)
     source.sim.sql(*ODD_ROWS, *LOAD_ALL)
+    await source.do(Save("all"))
     assert (await export(source, file)).warnings == ()
     intent = ApplyFile.read(file, prune=True)
     plan = await target.plan(intent)
@@ -128,6 +129,7 @@ async def test_a_file_with_secrets_is_private_and_replaced_whole(desk, file, mon
 
 async def test_a_file_without_secrets_keeps_those_of_the_proxy(desk, file):
     desk.sim.sql(*ODD_ROWS, *LOAD_ALL)
+    await desk.do(Save("all"))
     before = everything(desk)
     await export(desk, file, with_secrets=False)
     assert [secret for secret in (*SECRETS, "secret:") if secret in file.read_text()] == []

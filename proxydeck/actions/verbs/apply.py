@@ -114,7 +114,6 @@ class ApplyFile(Intent):
         if self.skipped:
             whose = "they belong to one host or one ProxySQL Cluster"
             notes += (f"Not applied: {listing(self.skipped)}, as {whose}. --host-tables applies them too.",)
-        unsaved = ["A restart of ProxySQL loses this. To keep it, repeat with --save."] * (not context.options.save)
         change = Change(
             f"apply {self.name}{' --prune' * self.prune}",
             edits=edits,
@@ -123,7 +122,7 @@ class ApplyFile(Intent):
                 module for module in drift.modules_of(context.snapshot.answering).values() if self._mentions(module)
             ],
             guards=guards,
-            notes=[*notes, *warnings, *self.remarks, *(unsaved if edits else ())],
+            notes=[*notes, *warnings, *self.remarks],
             already="The file changes nothing.",
         )
         plan = file_guards.without_traffic_guards(context, switch_first(plan_change(context, change)))
