@@ -197,7 +197,7 @@ def _matching(proxy: Proxy, pattern: str) -> list[SeenStatement]:
 def call_of(*procedures: str) -> str:
     """A pattern for a CALL of any of them, in any schema. A name's unusual characters match whatever is there."""
     names = "|".join(re.sub(r"[^A-Za-z0-9_]+", ".+", name) for name in procedures)
-    return rf"\bCALL\b(?:[^(]*[^(\w])?(?:{names})(?:\W|$)"
+    return rf"\bCALL\b(?:[^(]{{0,200}}[^(\w])?(?:{names})(?:\W|$)"
 
 
 def _failing(what: str) -> Record:

@@ -18,6 +18,8 @@ from proxydeck.model.stored_programs import AutoColumn, NodePrograms, Program, P
 from proxydeck.model.text import listing, some
 
 _SERVERS_OWN = ("mysql", "sys", "information_schema", "performance_schema")
+# The only other kind that the servers list is MariaDB's PACKAGE BODY.
+_KINDS = ProgramKind.__members__
 _GRANT = re.compile(r"(GRANT|REVOKE) ([A-Z_, ]+) ON (\S+) (?:TO|FROM) ")
 _INSERTED = re.compile(r"\bINSERT\s+(?:INTO\s+)?(?:`?\w+`?\.)?`?(\w+)", re.IGNORECASE | re.ASCII)
 
@@ -55,8 +57,7 @@ async def _read_node(address: Address, link: NodeLink) -> NodePrograms:
     try:
         grants = [line or "" for line, *_ in (await link.query("SHOW GRANTS")).rows]
         programs = tuple(
-            # MariaDB lists a package twice: as PACKAGE and as PACKAGE BODY.
-            Program(ProgramKind[(kind or "").split()[0]], schema or "", name or "", body or "", table or "")
+            Program(_KINDS.get(kind or "", ProgramKind.PACKAGE), schema or "", name or "", body or "", table or "")
             for kind, schema, name, body, table in (await link.query(_PROGRAMS)).rows
         )
         auto_columns = await _auto_columns(link, programs)

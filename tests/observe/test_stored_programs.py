@@ -21,7 +21,7 @@ def server(request):
         "CREATE DATABASE shop",
         "USE shop",
         "CREATE TABLE orders (id INT AUTO_INCREMENT PRIMARY KEY, note TEXT)",
-        "CREATE FUNCTION last_id() RETURNS INT NO SQL RETURN LAST_INSERT_ID()",
+        f"CREATE FUNCTION last_id() RETURNS INT NO SQL RETURN LENGTH('{'long ' * 30_000}') + LAST_INSERT_ID()",
         "CREATE VIEW latest AS SELECT last_id() AS id",
         "CREATE TRIGGER noting BEFORE INSERT ON orders FOR EACH ROW SET NEW.note = (SELECT id FROM latest)",
         "CREATE PROCEDURE add_order() INSERT INTO orders (note) VALUES ('{}')".format(SECRET.replace("'", "''")),
