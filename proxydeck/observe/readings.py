@@ -46,10 +46,6 @@ def _layers(modules: tuple[Module, ...], layers: tuple[Layer, ...] = tuple(Layer
     return _whole(*(layer.value + table for module in modules for table in module.tables for layer in layers))
 
 
-def whole_module(module: Module) -> Reading:
-    return Reading(_layers((module,)), 0)
-
-
 def _newest(log: str, columns: str) -> tuple[str, str]:
     newest = "hostname, port, MAX(time_start_us) AS time_start_us"
     return log, f"SELECT {newest}, {columns} FROM monitor.{log} GROUP BY hostname, port"
