@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from proxydeck.model.text import number
 
-_STRING = r"""'(?:[^'\\]|\\.|'')*'|"(?:[^"\\]|\\.|"")*\""""
+_STRING = r"""'(?:[^'\\]|\\.|'')*'?|"(?:[^"\\]|\\.|"")*"?"""
 # ProxySQL does not know backticks, and takes anything for a word that begins with a digit.
 _PIECE = re.compile(
     rf"(?P<string>{_STRING})|(?P<word>(?<![\w$])[0-9](?:[eE][-+]|[\w$.])*)"

@@ -78,7 +78,7 @@ def _entry(line: str, path: Path, number: int, group: str, comments: bool) -> Op
 
 
 def _include(line: str, path: Path, where: str, parents: tuple[str, ...]) -> Iterator[OptionLine]:
-    match = re.fullmatch(r"!\s*include(dir)?\s+(.+?)(?:\s+#.*)?", line, re.IGNORECASE)
+    match = re.fullmatch(r"!\s*include(dir)?\s+(\S.*?)(?:(?<=\S)\s+#.*)?", line, re.IGNORECASE)
     if not match:
         raise InputError(f"{where}: write !include FILE or !includedir FOLDER.")
     target = path.parent / os.path.expanduser(match[2].strip("'\""))

@@ -22,7 +22,7 @@ ASSIGNMENT = re.compile(r"(?:(?:export|readonly|declare(?:\s+-\w+)*)\s+)?(\w+)\s
 MENTION = re.compile(rf"\b({'|'.join(VARIABLES)})\+?=", re.IGNORECASE)
 # The parts of a word that need no expansion: in single quotes, in double quotes, escaped, and plain.
 PART = re.compile(r"""'([^']*)'|"((?:\\.|[^"\\$`]|\$(?=["\s]))*)"|\\(.)|([^\s'"\\$`;&|<>()]+|\$$)""")
-LINE_END = re.compile(r"\s*;?\s*|(?:\s*;\s*|\s+)#.*")
+LINE_END = re.compile(r"\s*(?:;\s*)?|(?:\s*;\s*|\s+)#.*")
 
 
 def is_percona(text: str) -> bool:

@@ -121,3 +121,7 @@ def test_a_pattern_that_reaches_the_match_limit_is_undecided():
 def test_a_network_is_not_judged_where_the_version_may_understand_it(wanted, version, found):
     assert rule_addresses.matches("client_addr", wanted, "10.0.130.1", {"admin-version": version}) is found
     assert why_rule_is_dropped({"client_addr": wanted}) is None
+
+
+def test_a_long_statement_with_an_unclosed_quote_is_explained():
+    assert explained("SELECT " + "'\\" * 60_000).digest_text.startswith("SELECT ?")

@@ -8,6 +8,7 @@ from proxydeck.errors import InputError
 from proxydeck.settings.export_reader import read_export
 from proxydeck.settings.files import Remarks
 from proxydeck.settings.folders import state_folder
+from proxydeck.settings.percona import read_percona
 from proxydeck.settings.profiles import read_profiles
 from proxydeck.settings.toml_file import TomlFile
 from proxydeck.themes import loader
@@ -57,3 +58,8 @@ def test_a_relative_xdg_folder_is_ignored(monkeypatch):
     monkeypatch.setenv("XDG_CONFIG_HOME", "config")
     assert state_folder() == Path.home() / ".local/state/proxydeck"
     assert loader.user_folder() == Path.home() / ".config/proxydeck/themes"
+
+
+def test_a_long_run_of_spaces_in_perconas_file_is_refused(tmp_path):
+    with pytest.raises(InputError, match="only a shell"):
+        read_percona("PROXYSQL_USERNAME=a" + " " * 900_000 + "b", tmp_path, Remarks())
