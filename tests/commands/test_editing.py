@@ -216,3 +216,30 @@ def test_tls_is_not_turned_off_for_a_writer_whose_application_needs_it(mariadb):
         finally:
             mariadb.sql("ALTER USER app REQUIRE NONE")
         act(lab, "set", "use_ssl", "off", "--node", mariadb)
+
+
+def test_patterns_and_networks_are_judged_as_proxysql_does(real_lab):
+    statement = "SELECT 'é', COUNT( * ) FROM (SELECT 1) hot"
+    conditions = [
+        ("match_digest", r"COUNT\(\*\)"),
+        ("match_digest", r"^(?i)select\h++\?,(?<name>[[:upper:]]+)\Q(*)\E"),
+        ("match_pattern", r"^SELECT '.'"),
+        ("match_pattern", r"^SELECT '..'(?!;).*(?<=\) )hot\Z"),
+        ("match_pattern", "hot)"),
+        ("client_addr", "127.0.0.0/8"),
+    ]
+    for column, value in conditions:
+        real_lab.sql(
+            f"REPLACE INTO mysql_query_rules (rule_id, active, {column}, error_msg, apply) "
+            f"VALUES (-1, 1, CAST(X'{value.encode().hex()}' AS TEXT), 'no', 1)",
+            LOAD_RULES,
+        )
+        told = real_lab.run("rules", "--explain", statement, "--client-addr", "127.0.0.1").stdout
+        with Client(real_lab.proxy.client_address, APP, "app") as client:
+            try:
+                client.sql(statement)
+            except SqlError:
+                assert "Result: the error 'no'" in told or "NOT CERTAIN" in told, value
+            else:
+                assert "Result: hostgroup" in told or "NOT CERTAIN" in told, value
+        assert "NOT CERTAIN" not in told or column == "client_addr"
