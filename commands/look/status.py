@@ -19,13 +19,13 @@ from proxydeck.commands.support.output import (
 )
 from proxydeck.commands.support.service import read_service
 from proxydeck.errors import Exit
-from proxydeck.model import drift, quorum
+from proxydeck.model import drift, layers, quorum
 from proxydeck.model.cluster import Cluster, Member
 from proxydeck.model.node import NodeState
 from proxydeck.model.node_values import typed
 from proxydeck.model.pools import pools_of
 from proxydeck.model.snapshot import Snapshot
-from proxydeck.model.text import clock, listing, plural
+from proxydeck.model.text import clock, listing, plural, some
 from proxydeck.observe.inference import inferred_changes
 from proxydeck.observe.problems import find_problems
 from proxydeck.observe.service import ServiceWatch
@@ -147,6 +147,8 @@ def _print(snapshot: Snapshot, watch: ServiceWatch, clusters: tuple[Cluster, ...
         flags = [("UNSAVED", drift.unsaved(proxy)), ("NOT LOADED", drift.not_loaded(proxy))]
         state = "NO ANSWER" if proxy.error else "  ".join(f"{flag} {listing(names)}" for flag, names in flags if names)
         out(f"ProxySQL {proxy.version or '?'} at {proxy.address}  {state}".rstrip())
+        if clusters and (pgsql := layers.pgsql_servers(proxy)):
+            out(f"Its PostgreSQL servers are not judged here: {some(pgsql)}.")
     if unlisted := snapshot.unlisted_members:
         out(f"Clustered with {listing(unlisted)}. Add --members to include them.")
     for cluster in clusters:
