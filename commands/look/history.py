@@ -34,7 +34,7 @@ def history(
         with waiting("Waiting for the proxies"):
             entries = asyncio.run(_read_shared(settings, journal, limit))
     else:
-        entries = journal.entries(limit=limit)
+        entries = journal.entries(limit=limit)[-limit:]
     records = [
         {
             "id": entry.id,

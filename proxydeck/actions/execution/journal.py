@@ -32,6 +32,7 @@ KEPT_DAYS = 90
 _ALWAYS_KEPT = 50
 # One action deletes no more files than this, so that a large old journal does not hold it up.
 _PRUNED_AT_ONCE = 200
+_OPEN = (Status.UNFINISHED, Status.RUNNING)
 
 
 def new_entry(plan: Plan, reason: str, snapshot: Snapshot) -> Entry:
@@ -47,6 +48,7 @@ def new_entry(plan: Plan, reason: str, snapshot: Snapshot) -> Entry:
         plan.rows, plan.node_edits, plan.reverse, temporary=(*plan.leftovers, *plan.temporary),
         disk=tuple(edit for edit in stored if edit.before != edit.after),
         closes=plan.recovery.entry.id if plan.recovery else None, lasting=plan.lasting,
+        seal_key=os.urandom(16).hex(),
     )  # fmt: skip
 
 
@@ -55,20 +57,36 @@ class Journal:
         self.folder = folder or state_folder() / "journal"
         # The files that `entries` could not read, with the reason.
         self.unreadable: dict[Path, str] = {}
+        # The proxies of each entry that is known to have ended, so that a long-running command reads it only once.
+        self._ended: dict[Path, Collection[Address]] = {}
 
     def entries(self, proxies: Collection[Address] | None = None, limit: int = 500) -> list[Entry]:
-        """The latest entries, oldest first; with `proxies`, those that concern any of them."""
-        found = []
-        for path in sorted(self.folder.glob("*.jsonl"))[-limit:]:
+        """The latest entries, oldest first; with `proxies`, those that concern any of them.
+
+        An entry that has not ended is always among them, however many have followed it.
+        """
+        found: list[Entry] = []
+
+        def concerns(own: Collection[Address]) -> bool:
+            return proxies is None or not set(proxies).isdisjoint(own)
+
+        for path in sorted(self.folder.glob("*.jsonl"), reverse=True):
+            is_wanted = len(found) < limit
+            if path in self._ended and not (is_wanted and concerns(self._ended[path])):
+                continue
             try:
-                found.append(_read(path))
+                entry = _read(path) if is_wanted or not _has_ended(path) else None
             except (OSError, *DAMAGE) as error:
                 self.unreadable[path] = str(error) if isinstance(error, OSError | _Newer) else "it is damaged"
-        found.sort(key=lambda entry: entry.at)
-        return [entry for entry in found if proxies is None or not set(proxies).isdisjoint(entry.proxies)]
+                continue
+            if entry and entry.status not in _OPEN:
+                self._ended[path] = entry.proxies
+            if entry and concerns(entry.proxies) and (is_wanted or entry.status in _OPEN):
+                found.append(entry)
+        return sorted(found, key=lambda entry: (entry.at, entry.id))
 
     def unfinished(self, proxies: Collection[Address]) -> list[Entry]:
-        return [entry for entry in self.entries(proxies, limit=50) if entry.status is Status.UNFINISHED]
+        return [entry for entry in self.entries(proxies, limit=0) if entry.status is Status.UNFINISHED]
 
     @contextmanager
     def running(self, entry: Entry) -> Iterator[None]:
@@ -82,7 +100,7 @@ class Journal:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             file = open(draft, "x", opener=lambda name, flags: os.open(name, flags, 0o600))  # noqa: SIM115
             fcntl.flock(file, fcntl.LOCK_EX)
-            _append(file, encode(entry))
+            _append(file, {**encode(entry), "seal_key": entry.seal_key})
             draft.rename(path)
             folder = os.open(self.folder, os.O_RDONLY)
             os.fsync(folder)
@@ -113,7 +131,7 @@ class Journal:
         for path in sorted(self.folder.glob("*.jsonl"))[:-_ALWAYS_KEPT]:
             with suppress(OSError, *DAMAGE):
                 # The file was last written when the action ended, or when it was recovered.
-                if path.stat().st_mtime < oldest and _read(path).status not in (Status.UNFINISHED, Status.RUNNING):
+                if path.stat().st_mtime < oldest and _read(path).status not in _OPEN:
                     path.unlink()
                     deleted += 1
             if deleted == _PRUNED_AT_ONCE:
@@ -218,7 +236,17 @@ def decode(entry_id: str, raw: dict[str, Any], status: Status) -> Entry:
         disk=decode_edits(raw.get("disk", ())),
         closes=str(raw["closes"]) if raw.get("closes") else None,
         lasting=decode_edits(raw.get("lasting", ())),
+        seal_key=str(raw.get("seal_key", "")),
     )
+
+
+def _has_ended(path: Path) -> bool:
+    """Whether the file's last line is an outcome that ends the entry. This is much quicker than reading the entry."""
+    _, _, last = path.read_bytes().rstrip().partition(b"\n")
+    try:
+        return Status(json.loads(last.rpartition(b"\n")[2])["status"]) not in _OPEN
+    except DAMAGE:
+        return False
 
 
 def _read(path: Path) -> Entry:

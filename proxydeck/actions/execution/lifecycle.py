@@ -7,7 +7,16 @@ import time
 from collections.abc import Awaitable, Sequence
 from dataclasses import replace
 
-from proxydeck.actions.execution import claim, conclusion, lasting, proxy_journal, repair, shared_history, temporary
+from proxydeck.actions.execution import (
+    claim,
+    conclusion,
+    lasting,
+    proxy_journal,
+    repair,
+    seals,
+    shared_history,
+    temporary,
+)
 from proxydeck.actions.execution.claimed import ClaimedProxy, ClaimLost
 from proxydeck.actions.execution.conclusion import Conclusion
 from proxydeck.actions.execution.halt import Bug, CutOff, Failure, Halt, WriterFailed
@@ -92,6 +101,9 @@ class Execution:
         async def leave(proxy: ClaimedProxy) -> None:
             if outcome.status is not Status.REFUSED:
                 await _halt_of(_log(run, proxy, f"{entry.title} ({entry.id}) ends: {outcome.status}"))
+            if outcome.changed and outcome.status is not Status.UNFINISHED:
+                # Without a seal, `undo` refuses to delete a row that has a secret.
+                await _halt_of(seals.store(proxy, entry))
             if closes and proxy.address not in run.unrecorded:
                 by = self._recovered_by if recovery else None
                 if await _halt_of(proxy_journal.remove(proxy, self._recorded.id, by)):

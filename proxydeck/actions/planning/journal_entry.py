@@ -70,6 +70,8 @@ class Entry:
     closes: str | None = None
     # The edits that are to reach disk. A trial has none.
     lasting: tuple[Edit, ...] = ()
+    # The key of the action's seal: see `execution/seals.py`. Only the account's own journal has it.
+    seal_key: str = ""
     # The remaining fields are read from the proxies. `staged` has every form in which the action has staged a row, and
     # `kept` has the edits that it has seen others make. `kept_on` are the proxies that store this entry.
     # `followed_on` are those that have stored it since the action began.

@@ -12,6 +12,7 @@ from proxydeck.actions.planning.edits import (
     SERVERS_TABLE,
     Edit,
     NodeEdit,
+    back_to_runtime,
     edited,
     node_edit,
     server_edits,
@@ -30,6 +31,7 @@ from proxydeck.model.catalog import Layer
 from proxydeck.model.config import OFFLINE_SOFT
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
+from proxydeck.model.secrets import has_token
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing
 
@@ -131,6 +133,7 @@ class RecoveryPlanner(Recovery):
         reloaded = () if address in entry.followed_on else {edit.node for edit in share.rows.values()}
         proxy = edited(left, (edit for edit in servers_as_running(left) if edit.node not in reloaded))
         changes = [edit for edit in share.rows.values() if edit.before != edit.after]
+        proxy = edited(proxy, _unloaded_taken_back(left, changes))
         # A `load` changes no row itself. It loads rows that somebody had edited.
         shipped = [e for e in share.reverse if e.row_id not in {c.row_id for c in changes}]
         for edit in (*changes, *(edit.reversed() for edit in shipped if self.complete)):
@@ -219,6 +222,14 @@ def staged_on_disk(proxies: Iterable[Address]) -> str:
         f"Staged rows have been saved to disk on {listing(proxies)}, and a restart would load them. "
         f"`proxydeck save {catalog.SERVERS.name}` replaces them."
     )
+
+
+def _unloaded_taken_back(proxy: Proxy, own: Sequence[Edit]) -> Iterator[Edit]:
+    """The edits that make those rows in memory what they are at runtime, except for servers and for secrets."""
+    rows = {edit.row_id for edit in own}
+    for table, prefix in {(edit.table, edit.module.prefix) for edit in own if edit.table != SERVERS_TABLE}:
+        found = (edit for edit in back_to_runtime(proxy, table, prefix) if edit.row_id in rows)
+        yield from (edit for edit in found if not any(map(has_token, edit.changes.values())))
 
 
 def _row_to_load(edit: Edit, kept: Record | None, running: Record | None) -> Record | None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from proxydeck.actions.execution import user_logins
+from proxydeck.actions.execution import seals, user_logins
 from proxydeck.actions.from_journal import NO_PASSWORDS, JournalIntent, absent_proxies, find_entry
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning import recovery
@@ -11,10 +11,11 @@ from proxydeck.actions.planning.change import Change
 from proxydeck.actions.planning.draft import plan_change
 from proxydeck.actions.planning.draining import unready
 from proxydeck.actions.planning.edits import SERVERS_TABLE, Edit
-from proxydeck.actions.planning.journal_entry import Status
+from proxydeck.actions.planning.journal_entry import Entry, Status
 from proxydeck.actions.planning.plan import Context, Guard, Plan
 from proxydeck.actions.planning.recovered_rows import applied, is_in_place, with_present_secrets, without_logins
 from proxydeck.errors import InputError
+from proxydeck.model import columns
 from proxydeck.model.address import Address
 from proxydeck.model.config import ONLINE
 from proxydeck.model.dead_rules import CONDITIONS
@@ -22,7 +23,7 @@ from proxydeck.model.frame import Record
 from proxydeck.model.router import RULES, USERS
 from proxydeck.model.secrets import has_token
 from proxydeck.model.snapshot import Snapshot
-from proxydeck.model.text import number
+from proxydeck.model.text import number, some
 from proxydeck.observe.observer import Observer
 
 _TOOK_EFFECT = (Status.DONE, Status.DIVERGED)
@@ -34,13 +35,20 @@ class Undo(JournalIntent):
 
     # What `look` found: the number of clients of each user that would be removed or switched off.
     clients: Mapping[str, int | None] = field(default_factory=dict, compare=False, kw_only=True)
+    # And by proxy, whether the secrets in the rows that would be deleted are still the action's. None if it is unknown.
+    same_secrets: Mapping[Address, bool | None] = field(default_factory=dict, compare=False, kw_only=True)
 
     async def look(self, observer: Observer) -> tuple[Snapshot, Intent]:
         snapshot = await self._read(observer, _TOOK_EFFECT)
         entry = find_entry([each for each in self.journal if each.concerns(snapshot)], self.entry, _TOOK_EFFECT)
         users = user_logins.shut_out(entry.reverse) if entry else []
         clients = {name: await user_logins.count_clients(observer.network, snapshot.answering, name) for name in users}
-        return snapshot, replace(self, clients=clients)
+        same = {
+            proxy.address: await seals.is_unbroken(observer.network.proxy(proxy.address), proxy.address, entry)
+            for proxy in snapshot.answering
+            if entry and seals.sealed_rows(entry.reverse, proxy.address)
+        }
+        return snapshot, replace(self, clients=clients, same_secrets=same)
 
     def plan(self, context: Context) -> Plan:
         entry = find_entry(context.entries, self.entry, _TOOK_EFFECT)
@@ -49,7 +57,13 @@ class Undo(JournalIntent):
         if entry.status not in _TOOK_EFFECT:
             advice = " Use `proxydeck recover --revert`." if entry.status is Status.UNFINISHED else ""
             raise InputError(f"`{entry.title}` ({entry.id}) is {entry.status}, so there is nothing to undo.{advice}")
-        usable, lost = _usable(entry.reverse), list(dict.fromkeys(_lost_of_users(entry.reverse)))
+        reverse = _without_deleting_others_rows(entry)
+        usable, lost = _usable(reverse), list(dict.fromkeys(_lost_of_users(reverse)))
+        if moved := next(_moved_secrets(reverse, usable), None):
+            raise InputError(
+                f"`{entry.title}` moved a secret of {moved.table} {moved.difference().subject} to another row, and the "
+                "journal keeps none. Undoing it would delete the only copy, so `apply` an earlier export instead."
+            )
         if not usable and not entry.node_edits:
             why = " ".join(lost) or (
                 "Nothing brings back an ended session, an old password, an overwritten layer or the time before a "
@@ -63,7 +77,7 @@ class Undo(JournalIntent):
                 conflicts += [journalled.difference().subject] * bool(journalled.after)
             elif (goal := applied(edit, now)) != now:
                 edits.append(replace(edit, before=now, after=goal))
-                if not is_in_place(edit.reversed(), now):
+                if not is_in_place(edit.reversed(), now) or _has_later_cells(edit, now):
                     conflicts.append(edit.difference().subject)
             if _is_another_rule(journalled, now):
                 conflicts.append(f"Rule {journalled.key['rule_id']}")
@@ -75,6 +89,7 @@ class Undo(JournalIntent):
         node_edits, changed = recovery.node_edits_now(context.snapshot, (edit.reversed() for edit in entry.node_edits))
         conflicts += (edit.subject for edit in changed)
         guards = [recovery.changed_since(conflicts)] if conflicts else []
+        guards += self._later_secrets(edits)
         guards += absent_proxies(entry, context.snapshot)
         guards += _reopened_unready(context.snapshot, edits)
         for user in user_logins.shut_out(edits):
@@ -84,6 +99,46 @@ class Undo(JournalIntent):
         title, already = f"undo {entry.title}", f"`{entry.title}` is already undone."
         change = Change(title, entry.cluster, None, edits, node_edits, guards=guards, notes=notes, already=already)
         return plan_change(context, change)
+
+    def _later_secrets(self, edits: Sequence[Edit]) -> Iterator[Guard]:
+        for proxy, is_same in self.same_secrets.items():
+            if not is_same and (rows := seals.sealed_rows(edits, proxy)):
+                names = some(dict.fromkeys(f"{edit.table} {edit.difference().subject}" for edit in rows))
+                fact = "may have been changed since: nothing shows it" if is_same is None else "has been changed since"
+                yield Guard("changed-since", f"This deletes {names} for good, and a secret there {fact} on {proxy}.")
+
+
+def _without_deleting_others_rows(entry: Entry) -> list[Edit]:
+    """The entry's edits for `undo`. A row that the action only loaded is switched off and kept, where that will do."""
+    added = {edit.row_id for edit in entry.rows if edit.before is None}
+
+    def parked(edit: Edit) -> Edit:
+        has_switch = edit.before and "active" in edit.before and not edit.table.endswith("_hostgroups")
+        is_others = has_switch and edit.after is None and edit.row_id not in added
+        return replace(edit, after={**(edit.before or {}), "active": "0"}) if is_others else edit
+
+    return [parked(edit) for edit in entry.reverse]
+
+
+def _moved_secrets(edits: Sequence[Edit], usable: Sequence[Edit]) -> Iterator[Edit]:
+    """The rows that cannot be brought back, and whose user or secret is now in a row that would be deleted."""
+
+    def marks(edit: Edit) -> set[object]:
+        tokens = filter(has_token, (edit.before or edit.after or {}).values())
+        # Two users may well have one password.
+        return {
+            (edit.proxy, edit.table, mark) for mark in ([edit.key["username"]] if "username" in edit.key else tokens)
+        }
+
+    kept = {edit.row_id for edit in usable}
+    deleted = {mark for edit in usable if edit.after is None for mark in marks(edit)}
+    return (edit for edit in edits if edit.before is None and edit.row_id not in kept and marks(edit) & deleted)
+
+
+def _has_later_cells(edit: Edit, now: Record | None) -> bool:
+    """Whether a row that is to be deleted has a value in a column that the action left empty."""
+    defaults = columns.defaults(edit.table) if edit.after is None and edit.table in columns.COLUMNS else {}
+    return any(name not in (edit.before or {}) and (now or {}).get(name) not in (None, "") for name in defaults)
 
 
 def _reopened_unready(snapshot: Snapshot, edits: Sequence[Edit]) -> list[Guard]:
