@@ -136,6 +136,9 @@ class RecoveryPlanner(Recovery):
         proxy = edited(proxy, _unloaded_taken_back(left, changes))
         # A `load` changes no row itself. It loads rows that somebody had edited.
         shipped = [e for e in share.reverse if e.row_id not in {c.row_id for c in changes}]
+        # A node that goes must also lose the rows that only the monitor gave it, such as a standby's writer row.
+        going = {edit.node for edit in changes if edit.table == SERVERS_TABLE and edit.after is None}
+        changes += (e for e in share.rows.values() if e.before is e.after is None and e.node in going)
         for edit in (*changes, *(edit.reversed() for edit in shipped if self.complete)):
             proxy = edited(proxy, [replace(edit, after=_row_to_load(edit, edit.current(left), edit.current(proxy)))])
         for edit in () if self.complete else shipped:
