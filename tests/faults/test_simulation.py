@@ -1,4 +1,4 @@
-"""The fault simulation keeps the seven rules, and finds the faults of the executor that was released before them."""
+"""The fault simulation keeps the eight rules, and finds the faults of the executor that was released before them."""
 
 import subprocess
 
@@ -39,3 +39,8 @@ def test_it_finds_the_faults_of_the_first_release(seed, finding):
     result = on_commit(FIRST_RELEASE, ["--first", str(seed), "--seeds", "1"])
     assert finding in result.stdout, result.stderr
     assert not play(seed).violations
+
+
+def test_the_restart_at_the_end_finds_a_change_that_did_not_reach_disk(monkeypatch):
+    monkeypatch.setattr("proxydeck.actions.execution.lasting.disk_writes", lambda edits: ())
+    assert any(rule == 8 for seed in range(12) for rule, _ in play(seed).violations)
