@@ -2,7 +2,7 @@
 
     python -m bench.applications                           every application, in about 25 minutes
     python -m bench.applications django go --promotions 1  some of them, briefly
-    python -m bench.applications --split                   with the lab's read/write split rules
+    python -m bench.applications --split                   behind `setup --split`
 
 Each application (bench/clients) first meets one `promote` on an unprepared proxy. Then `doctor --fix driver-pins`
 runs and the application restarts, and under that one process come the promotions, a `drain` of the writer and an
@@ -191,8 +191,9 @@ def measure(lab: Lab, name: str, command: Command, promotions: int, split: bool)
     lab.proxy.kill()
     # The lab shortens this timeout for its tests, and prepares the proxy for drivers. Here both are as ProxySQL ships.
     lab.reset(interval_ms=INTERVAL * 1000, variables={f"{DELAY}_timeout_ms": 10_000}, driver_rule=False)
-    if not split:
-        lab.sql("DELETE FROM mysql_query_rules", *load_and_save(["MYSQL QUERY RULES"]))
+    lab.sql("DELETE FROM mysql_query_rules", *load_and_save(["MYSQL QUERY RULES"]))
+    if split and (done := lab.run("setup", lab.nodes[0], "--split", "--no-driver-rule", "--yes")).returncode:
+        raise ClientError(f"`setup --split` failed: {done.stderr}")
     create_table(lab, name, command)
     # MySQL Connector/J may not connect at all without this one.
     version_fix = act(lab, "doctor", "--fix", "server-version")
@@ -277,7 +278,7 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("applications", nargs="*", help=f"any of {', '.join(INSTALLERS)} (default: all)")
     parser.add_argument("--promotions", type=int, default=5, help="how many, once prepared (default: 5)")
-    parser.add_argument("--split", action="store_true", help="keep the read/write split rules")
+    parser.add_argument("--split", action="store_true", help="add the read/write split of `setup --split`")
     parser.add_argument("--cache", type=Path, default=default_cache(), help="where to build (default: %(default)s)")
     options = parser.parse_args()
     if unknown := [name for name in options.applications if name not in INSTALLERS]:

@@ -7,10 +7,12 @@ from proxydeck.actions.planning import driver_rules
 from proxydeck.actions.planning.change import Change
 from proxydeck.actions.planning.draft import Draft, plan_change
 from proxydeck.actions.planning.edits import Edit
+from proxydeck.actions.planning.finishing import listed
 from proxydeck.actions.planning.first_rules import insert_first
 from proxydeck.actions.planning.leftovers import with_leftovers
 from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.actions.planning.ranking import Nodes, edit_nodes, map_rows, with_rank
+from proxydeck.actions.planning.split_rows import SplitRows
 from proxydeck.actions.verbs.keep_writer import KeepWriter
 from proxydeck.actions.verbs.save import Save
 from proxydeck.actions.verbs.set import Set
@@ -18,7 +20,8 @@ from proxydeck.doctor import routes
 from proxydeck.doctor.checks import monitor, nodes
 from proxydeck.doctor.finding import Finding
 from proxydeck.doctor.pinning import needless_pins
-from proxydeck.model import catalog, insert_ids
+from proxydeck.errors import InputError
+from proxydeck.model import catalog
 from proxydeck.model.cluster import Cluster, Role
 from proxydeck.model.config import MAX_WEIGHT, OFFLINE_SOFT, ONLINE, Server, by_rank
 from proxydeck.model.digests import Effect
@@ -37,6 +40,11 @@ def _setting(name: str, note: str = "") -> FixPlanner:
         return replace(plan, notes=(*plan.notes, note)) if note else plan
 
     return repair
+
+
+def _digest_setting(context: Context, findings: Sequence[Finding]) -> Plan:
+    name, _, value = findings[0].value.partition("=")
+    return Set(name, value).plan(context)
 
 
 def _keep_writer(context: Context, _: Sequence[Finding]) -> Plan:
@@ -145,6 +153,21 @@ def _lock_on_writer(context: Context, findings: Sequence[Finding]) -> Plan:
     return plan_change(context, Change("", findings[0].cluster, edits=edits))
 
 
+def _correct_split(context: Context, findings: Sequence[Finding]) -> Plan:
+    snapshot = context.snapshot
+    parts = []
+    for proxy, finding in _seen_on(context, findings):
+        cluster = next(each for each in snapshot.clusters_of(proxy) if each.definition.writer == finding.cluster)
+        states = [member.state for member in cluster.members if member.state and not member.state.error]
+        if not states:
+            raise InputError("This fix asks the nodes for their versions, tables and views. Give --node-user.")
+        parts.append(SplitRows(proxy, cluster.definition, snapshot.answering, states))
+        parts[-1].add()
+    edits = [edit for part in parts for edit in part.edits]
+    notes = listed(context, ((part.proxy.address, note) for part in parts for note in part.notes))
+    return plan_change(context, Change("", findings[0].cluster, edits=edits, notes=notes))
+
+
 def _driver_rules(context: Context, _: Sequence[Finding]) -> Plan:
     """Add the rules against driver pins. Every proxy gets all of them, since a client may connect to any proxy."""
     proxies = context.snapshot.answering
@@ -159,12 +182,12 @@ def _driver_rules(context: Context, _: Sequence[Finding]) -> Plan:
             "A SET loses its request for session tracking, which ProxySQL never passed on, and keeps its other "
             "settings. The session is then no longer locked to one hostgroup, so your routing rules apply to it."
         )
-    notes += (f"CHECK THIS FIRST: {danger}" for danger in dict.fromkeys(map(insert_ids.danger, proxies)) if danger)
+    objections = list(driver_rules.objections(context.snapshot))
     older = [s for proxy in proxies for s in proxy.keepers if s.pinned and s.kind in BY_DRIVER]
     notes.append("It helps only sessions that connect afterwards. `proxydeck doctor` counts the older ones.")
     if older:
         notes.append(f"Pinned until their pools replace them: {whose(older)}.")
-    return plan_change(context, Change("", edits=edits, saves=[catalog.RULES], notes=notes))
+    return plan_change(context, Change("", edits=edits, saves=[catalog.RULES], notes=notes, guards=objections))
 
 
 REPAIRS: dict[str, FixPlanner] = {
@@ -178,7 +201,9 @@ REPAIRS: dict[str, FixPlanner] = {
     "lag-limit-zero": _setting("max_transactions_behind"),
     "locking-reads-on-readers": _lock_on_writer,
     "split-transactions": _persist,
+    "stale-reads": _correct_split,
     "driver-pins": _driver_rules,
+    "last-insert-id": _digest_setting,
     "switch-leftovers": lambda context, _: with_leftovers(context, Plan("")),
     "weight-tie": lambda context, findings: _rewrite(context, findings, untie),
     "uneven-weights": _rows(_with_leading_weight),

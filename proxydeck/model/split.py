@@ -48,8 +48,8 @@ HARMLESS_DIGEST = rf"(?s)^SELECT (?!.{{{_LONGEST}}})(?!.*?(?:{_NEEDS_WRITER}))"
 # It would run any other with the client's autocommit=0, and so begin the client's transaction on a reader.
 _HIDDEN = r"/\*M?!|\\[\x22\x27]|\b(?:FOR\s+(?:UPDATE|SHARE)|LOCK\s+IN|NOWAIT|SKIP\s+LOCKED)\b"
 HARMLESS_TEXT = rf"(?s)^SELECT (?!.{{{_LONGEST}}})(?!.*?(?:{_HIDDEN}))"
-# After one of these, a session may have tables or table locks that only its connection to the writer knows.
-LEAVES_STATE = r"\bTEMPORARY TABLE\b|(?:^|;) ?(?:/\*[^*]*\*/ ?)?(?:LOCK TABLE|CALL\b|PREPARE\b|EXECUTE\b)"
+# After one of these, a session may have tables, locks or variables that only its connection to the writer knows.
+LEAVES_STATE = r"\b(?:TEMPORARY TABLE|LOCK TABLE|GET_LOCK|(?:CALL|PREPARE|EXECUTE) )|(?<!@)@(?!@)"
 # The flagIN at which such a session's later statements begin. It takes them past the rules for the readers.
 WRITER_ONLY = 999_999
 

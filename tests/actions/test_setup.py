@@ -39,7 +39,6 @@ def bare(desk_at):
 async def test_setup_gives_every_proxy_the_same_cluster_with_one_writer_throughout(desk_at):
     desk, writers = desk_at(empty=True, proxies=2), set()
     desk.after_each_load(lambda: writers.update(desk.sim.writers(0), desk.sim.writers(1)))
-    assert "--save" in " ".join((await desk.plan(with_app("db2"))).notes)
     await desk.do(with_app("db2"))
     assert writers == {"db2:3306"}
     assert desk.weights() == {"db2": 1000, "db1": 900, "db3": 800}
@@ -61,12 +60,13 @@ async def test_a_node_that_cannot_write_ranks_last(bare):
     assert bare.weights() == {"db2": 1000, "db3": 900, "db1": 800}
 
 
-async def test_setup_overwrites_nothing_and_says_what_it_left(desk):
+async def test_setup_overwrites_nothing_and_says_what_it_left(desk_at):
+    desk = desk_at(variables={"mysql-query_digests_max_digest_length": 20_000})
     before = everything(desk)
-    intent = setup(given={"max_writers": "2"}, monitor_password="other", app_user="app", app_password="x", split=True)
+    intent = setup(given={"max_writers": "2"}, monitor_password="other", app_user="app", app_password="x")
     intent = replace(intent, driver_rule=False)
     notes = [note for note in (await desk.plan(intent)).notes if note.startswith("Left alone")]
-    for word, note in zip(("monitor", "max_writers", "app", "rule 2"), notes, strict=True):
+    for word, note in zip(("monitor", "max_writers", "app"), notes, strict=True):
         assert word in note
     assert (await desk.do(intent)).status is Status.UNCHANGED
     assert everything(desk) == before
@@ -77,6 +77,18 @@ async def test_setup_keeps_drivers_from_pinning_and_announces_the_nodes_own_vers
     bare.sim.client().sql("/* driver */ SELECT @@session.auto_increment_increment, @@sql_mode")
     assert bare.sim.sql("SELECT srv_host FROM stats_mysql_processlist") == [(None,)]
     assert bare.sim.sql("SELECT @@mysql-server_version") == [("5.5.5-10.11.19-MariaDB",)]
+
+
+@pytest.mark.parametrize(("rule", "expected"), [("NULL", ["true", "16384"]), ("'0x1'", ["false", "2048"])])
+async def test_setup_keeps_whole_digests_unless_a_rule_depends_on_them(bare, rule, expected):
+    bare.sim.sql(
+        "SET mysql-query_digests = 'false'",
+        f"INSERT INTO mysql_query_rules (rule_id, digest) VALUES (1, {rule})",
+        "LOAD MYSQL VARIABLES TO RUNTIME",
+    )
+    await bare.do(setup())
+    variables = (await bare.snapshot()).proxy.variables()
+    assert [variables[f"mysql-query_digests{end}"] for end in ("", "_max_digest_length")] == expected
 
 
 async def test_on_a_shared_proxy_the_driver_rule_is_for_the_clusters_own_users(desk_at):
@@ -103,7 +115,7 @@ async def test_a_second_cluster_gets_hostgroups_and_rules_of_its_own(desk_at):
         await desk.plan(setup("db1", "db4"))
     await desk.do(with_app("db4", user="shop"))
     rules = desk.sim.sql("SELECT username, destination_hostgroup FROM runtime_mysql_query_rules ORDER BY rule_id")
-    assert rules == [(None, None), ("app", "100"), ("app", "101"), ("shop", "200"), ("shop", "201")]
+    assert rules == [("shop", "201"), ("app", "101"), *[(None, None)] * 3]
     assert desk.sim.online(200) == ["db4:3306"]
 
 
@@ -299,7 +311,7 @@ async def test_an_empty_proxy_gets_the_rows_of_the_one_that_is_set_up(desk_at):
     second.sql(*(f"DELETE FROM {table}" for table in tables), *loads)
     await desk.settle()
     notes = " ".join((await desk.plan(setup("db3"))).notes)
-    assert "NOT COPIED from proxy1:6032: the user app and the rules 10, 20." in notes
+    assert "NOT COPIED from proxy1:6032: the user app and the rules -1002, -1001, -1000." in notes
     await desk.do(setup("db3"))
     assert desk.memory(1) == desk.memory(0)
     for query in ("SELECT * FROM mysql_galera_hostgroups", "SELECT * FROM mysql_query_rules WHERE multiplex = 2"):

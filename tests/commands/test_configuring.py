@@ -11,13 +11,6 @@ from proxydeck.topology.galera.topology import Galera
 from tests.lab import APP, MONITOR, PASSWORDS, READER, run
 
 SECRETS = {"PROXYDECK_MONITOR_PASSWORD": MONITOR.password, "PROXYDECK_APP_PASSWORD": APP.password}
-LOCKING = (
-    "FOR UPDATE",
-    "for\n\tupdate nowait",
-    "Lock In\r\nShare Mode",
-    # Longer than a digest.
-    f"AND {' AND '.join(['id IS NOT NULL'] * 200)} FOR UPDATE",
-)
 
 
 def done(lab, *arguments, **options):
@@ -27,32 +20,33 @@ def done(lab, *arguments, **options):
     return json.loads(result.stdout)
 
 
+def reads_on_a_reader(lab):
+    answered = f"SELECT SUM(Queries) FROM stats_mysql_connection_pool WHERE hostgroup = {READER}"
+    before = lab.sql(answered)
+    return lab.client().sql("SELECT COUNT(*) FROM hot") == [("1",)] and lab.sql(answered) != before
+
+
 def test_setup_takes_an_empty_proxy_to_split_traffic_that_survives_a_restart(real_lab, home):
     lab = real_lab
     lab.empty()
-    done(lab, "set", "mysql-monitor_galera_healthcheck_interval", "500")
     refused = lab.run("setup", lab.nodes[1], "--yes")
     assert (refused.returncode, "GRANT USAGE" in refused.stderr, lab.proxy.layout()) == (3, True, [])
 
-    command = ("setup", lab.nodes[1], "--split", "--app-user", APP.user, "--save")
+    command = ("setup", lab.nodes[1], "--split", "--app-user", APP.user)
     assert done(lab, *command, env=SECRETS)["writers"] == [str(lab.nodes[1])]
     assert done(lab, *command, env=SECRETS)["changed"] is False
-    client = lab.client()
-    for clause in LOCKING:
-        assert client.sql(f"/* why */ select whoami()\nFROM hot WHERE id = 1 {clause}") == [("db2",)]
-    assert client.sql("/* why */ select whoami()") != [("db2",)]
+    assert reads_on_a_reader(lab)
     with lab.traffic() as traffic:
         findings = json.loads(lab.run("doctor", "--format", "json").stdout)["findings"]
     result = traffic.result
     assert (result.failed_writes, result.failed_reads, result.writers) == ([], [], ["db2"])
-    assert set(result.reads) == {"db1", "db3"}
-    assert [finding for finding in findings if finding["severity"] != "info"] == []
+    assert findings == []
     journal = "".join(path.read_text() for path in home.rglob("*.jsonl"))
     assert "setup" in journal and not any(password in journal for password in PASSWORDS)
 
     lab.proxy.restart()
     lab.wait_until(lambda: lab.writers() == [str(lab.nodes[1])] and lab.proxy.online(READER))
-    assert lab.client().sql("SELECT whoami()") != [("db2",)]
+    assert reads_on_a_reader(lab)
     assert lab.run("diff", "--exit-code").returncode == 0
 
 

@@ -31,11 +31,25 @@ def edited_only(w, bad):
     w.sim.sql(f"UPDATE mysql_servers SET weight = {5 if bad else 800} WHERE hostname = 'db3'")
 
 
+@case("waits-for-restart", "info", "mysql-threads = 8 takes effect at the next restart.")
+def saved_for_the_next_start(w, bad):
+    w.sim.admin.layers.install({**w.sim.admin.layers.variables, "mysql-threads": "4"})
+    w.sim.sql(f"SET mysql-threads = {8 if bad else 4}", "SAVE MYSQL VARIABLES TO DISK")
+
+
 @case("plain-load-unsafe", "info", "makes 3 nodes writers and empties reader hostgroup 101")
 def all_in_the_writer_hostgroup(w, bad):
     if not bad:
         w.sim.sql("SAVE MYSQL SERVERS FROM RUNTIME")
         w.load("DELETE FROM mysql_servers WHERE hostgroup_id = 100 AND hostname <> 'db1'")
+
+
+@case("plain-load-unsafe", "info", "takes the writer role from db1:3306")
+def the_writer_has_moved_since(w, bad):
+    w.sim.sql("SAVE MYSQL SERVERS FROM RUNTIME")
+    w.load("DELETE FROM mysql_servers WHERE hostgroup_id = 100 AND hostname <> 'db1'")
+    if bad:
+        w.sim.sql("UPDATE mysql_servers SET hostgroup_id = 202 - hostgroup_id WHERE hostname IN ('db1', 'db2')")
 
 
 @case("proxy-unreachable", "warning", "Proxy proxy2:6032 does not answer", proxies=2)

@@ -1,5 +1,6 @@
 """Each function makes its finding fire when `bad`, and otherwise builds the nearest state in which it must not."""
 
+from proxydeck.model import split
 from tests.doctor.world import case
 
 RULE = "INSERT INTO mysql_query_rules (rule_id, active, match_digest, destination_hostgroup, apply) VALUES "
@@ -235,13 +236,25 @@ def not_persistent(w, bad):
     w.load(f"UPDATE mysql_query_rules SET username = '{'app' if bad else 'other'}'")
 
 
-@case("stale-reads", "info", "wsrep_sync_wait is 2 on db2:3306")
-def no_causal_reads(w, bad):
-    w.set(w.db2 if bad else w.db1, wsrep_sync_wait=2)
+def split_by_hand(w, init_connect=f"SET {split.WAIT}", reads="^SELECT a FROM report", algorithm=1):
+    w.load(
+        f"INSERT INTO mysql_hostgroup_attributes (hostgroup_id, init_connect) VALUES (101, '{init_connect}')",
+        f"UPDATE mysql_query_rules SET match_digest = '{reads}' WHERE rule_id = 2",
+    )
+    w.variables(reset_connection_algorithm=algorithm, connpoll_reset_queue_length=0)
 
 
-@case("stale-reads", "info", "wsrep_sync_wait is 0 on db2:3306, 0 on db3:3306")
-def set_on_connect(w, bad):
-    w.set(w.nodes, wsrep_sync_wait=0)
-    sql = "SET NAMES utf8mb4" if bad else "SET wsrep_sync_wait=1"
-    w.load(f"INSERT INTO mysql_hostgroup_attributes (hostgroup_id, init_connect) VALUES (101, '{sql}')")
+@case("stale-reads", "info", "every connection of hostgroup 101 waits")
+def set_on_the_nodes_only(w, bad):
+    w.set(w.nodes, wsrep_sync_wait=1)
+    split_by_hand(w, "SET NAMES utf8mb4" if bad else f"SET {split.WAIT}")
+
+
+@case("stale-reads", "info", "recycled, as mysql-reset_connection_algorithm")
+def recycled(w, bad):
+    split_by_hand(w, algorithm=2 if bad else 1)
+
+
+@case("stale-reads", "info", "depends on the session or on a lock, by rule 2")
+def every_select(w, bad):
+    split_by_hand(w, reads="^SELECT(?!.*GET_LOCK)" if bad else ".")

@@ -67,9 +67,10 @@ async def test_findings_come_worst_first_and_silence_removes_only_its_codes():
     world = World(weights=(5, 5, 5))
     world.define("writer_is_also_reader = 0")
     snapshot = await world.snapshot()
-    assert [f.severity for f in examine(snapshot)] == ["critical", "warning", "info"]
+    assert [f.severity for f in examine(snapshot)] == ["critical", "warning", "info", "info"]
     assert [f.code for f in examine(snapshot, frozenset({"weight-tie"}))] == [
         "empty-reader-hostgroup",
+        "stale-reads",
         "plain-load-unsafe",
     ]
 
@@ -111,10 +112,10 @@ async def test_what_cannot_be_seen_is_a_gap_and_not_a_finding():
         (["1, '^SELECT', NULL, 0, 0, 5", "2, '.', 101, 1, 5, NULL"], "2"),
         (["1, '^SELECT', 101, 1, 5, NULL"], None),
         (["1, '.', 101, 1, 0, NULL"], None),
-        # Patterns that Python cannot judge, or only in exponential time.
+        # A named class, a broken pattern, and one that takes exponential time in some engines.
         (["1, 'FOR[[:space:]]UPDATE', 100, 1, 0, NULL", "2, '^SELECT', 101, 1, 0, NULL"], None),
         (["1, '(', 100, 1, 0, NULL", "2, '^SELECT', 101, 1, 0, NULL"], "2"),
-        (["1, '^(.*)*!$', 100, 1, 0, NULL", "2, '^SELECT', 101, 1, 0, NULL"], None),
+        (["1, '^(.*)*!$', 100, 1, 0, NULL", "2, '^SELECT', 101, 1, 0, NULL"], "2"),
     ],
 )
 async def test_locking_reads_follow_the_chain_of_rules(rules, offender):

@@ -20,7 +20,7 @@ async def record(world, folder):
 
 @pytest.fixture
 async def broken(tmp_path):
-    """A recording with a critical finding, a warning and a note, made without a node login."""
+    """A recording with a critical finding, a warning and two notes, made without a node login."""
     world = World(weights=(5, 5, 5))
     world.sim.node_login = False
     world.define("writer_is_also_reader = 0")
@@ -33,7 +33,7 @@ def test_a_critical_finding_exits_1_in_every_format(broken):
 
     assert table.stdout.startswith("CRITICAL  empty-reader-hostgroup\n  Reader hostgroup 101 has no usable node")
     assert "\nNOT EXAMINED  The nodes were not asked" in table.stdout
-    assert table.stdout.endswith("\n1 critical, 1 warning, 1 info.\n")
+    assert table.stdout.endswith("\n1 critical, 1 warning, 2 info.\n")
 
     document = json.loads(as_json.stdout)
     tie = document["findings"][1]
@@ -54,7 +54,7 @@ def test_silenced_findings_are_counted_and_do_not_fail(broken, home):
     settings.write_text('silence = ["empty-reader-hostgroup", "wieght-tie"]')
     done = run("doctor", "--from", broken)
     assert done.returncode == 0 and "CRITICAL" not in done.stdout
-    assert done.stdout.endswith("1 warning, 1 info; 1 silenced (empty-reader-hostgroup).\n")
+    assert done.stdout.endswith("1 warning, 2 info; 1 silenced (empty-reader-hostgroup).\n")
     assert "'wieght-tie', which is not a finding. Did you mean weight-tie?" in done.stderr
 
 

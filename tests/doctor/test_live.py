@@ -25,11 +25,9 @@ def test_node_states_and_settings(lab, doctor):
     doctor.finds("stale-reads", "pool-above-node-limit", "plain-load-unsafe", but_not=["default-credentials"])
 
     for node in lab.nodes:
-        node.sql("SET GLOBAL wsrep_sync_wait = 1, GLOBAL max_connections = 1000")
+        node.sql("SET GLOBAL max_connections = 1000")
     db3.sql("SET GLOBAL collation_server = utf8mb4_bin, GLOBAL sync_binlog = 1, GLOBAL sql_mode = ANSI")
-    doctor.finds(
-        "charsets-differ", "durability-differs", "settings-differ", but_not=["stale-reads", "pool-above-node-limit"]
-    )
+    doctor.finds("charsets-differ", "durability-differs", "settings-differ", but_not=["pool-above-node-limit"])
 
     # MariaDB makes a node a donor for as long as this lock is held, as it does for a backup.
     with Client(db2.address, DBA) as backup:
@@ -241,6 +239,8 @@ def test_rules_and_their_fixes(real_lab, doctor):
     doctor.fix("split-transactions")
     assert lab.client().sql(*locking) == lab.client().sql(*inside) == [(writer,)]
     assert lab.client().sql("SELECT whoami()") != [(writer,)]
+    doctor.fix("stale-reads")
+    assert lab.client().sql("SELECT whoami()") == [(writer,)]
 
 
 @pytest.mark.lab(interval_ms=200, reader_mode=1)

@@ -10,6 +10,7 @@ from proxydeck.model.frame import Frame, Table
 from proxydeck.observe import readings
 from proxydeck.observe.observer import Observer
 from proxydeck.observe.service import ServiceWatch
+from proxydeck.observe.stored_programs import programs_of
 from proxydeck.topology import interpret
 from proxydeck.topology.galera.monitor import CHECKS
 from tests.lab import Clock, config, simulate
@@ -113,7 +114,8 @@ class World:
             assert any(where.items() <= row.items() for row in records), f"no row of {name} has {where}"
             rows = (row | cells if where.items() <= row.items() else row for row in records)
             tables[name] = Table(tables[name].columns, tuple(tuple(row.values()) for row in rows))
-        return interpret(replace(frame, proxies=(replace(first, tables=tables), *others)))
+        snapshot = interpret(replace(frame, proxies=(replace(first, tables=tables), *others)))
+        return replace(snapshot, programs=await programs_of(self.sim, snapshot))
 
     def waiting(self, what, clients, hostgroup=config.WRITER):
         columns = "hostgroup", "srv_host", "waits_for", "total", "long_waiting", "time_ms"
@@ -141,7 +143,7 @@ class World:
         second, watch = interpret(Frame(at, tuple(proxies), tuple(nodes))), ServiceWatch()
         watch.update(first)
         watch.update(second)
-        return report(second, watch=watch, **options)
+        return report(replace(second, programs=first.programs), watch=watch, **options)
 
 
 def table_of(columns, rows):

@@ -3,9 +3,11 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from proxydeck.actions.planning import driver_rules, monitor_account
+from proxydeck.actions.planning import driver_rules, monitor_account, split_guards
 from proxydeck.actions.planning.edits import SERVERS_TABLE, Edit, server_edits
 from proxydeck.actions.planning.first_rules import RULES, insert_first
+from proxydeck.actions.planning.plan import Guard
+from proxydeck.actions.planning.split_rows import SplitRows
 from proxydeck.actions.planning.temporary_settings import is_temporary
 from proxydeck.actions.planning.variables import variable_edit
 from proxydeck.errors import InputError
@@ -14,6 +16,7 @@ from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
 from proxydeck.model.config import Definition, Server, read_server
 from proxydeck.model.frame import Record
+from proxydeck.model.insert_ids import DIGESTS_ON, LONG_ENOUGH, LONGEST_DIGEST
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.secrets import token
@@ -23,12 +26,13 @@ from proxydeck.model.versions import as_announced, release
 DEFINITIONS = "mysql_galera_hostgroups"
 USERS = "mysql_users"
 VERSION = "mysql-server_version"
-# Matched against the whole statement, because a digest is cut short and the clause comes last.
-LOCKING = r"\b(FOR\s+(UPDATE|SHARE)|LOCK\s+IN\s+SHARE\s+MODE|GET_LOCK|RELEASE_LOCK|NEXTVAL|NEXT\s+VALUE\s+FOR)\b"
 
 _STOCK_MONITOR = "monitor"
 _STOCK_VERSIONS = ("5.5.30", "8.0.11")
 _STOCK_POOL = 1000
+_INTERVAL = "mysql-monitor_galera_healthcheck_interval"
+# By default a node is given up after three checks, and a client after 10 s.
+_STOCK_INTERVAL, _QUICK_INTERVAL = "5000", "2300"
 _COLUMNS = {
     "writer": "writer_hostgroup",
     "backup": "backup_writer_hostgroup",
@@ -60,6 +64,7 @@ class SetupRows:
     members: Mapping[Address, NodeState]
     edits: list[Edit] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    guards: list[Guard] = field(default_factory=list)
     # Another proxy that has the cluster already. What this one lacks is copied from it, so that the two agree.
     model: "SetupRows | None" = None
 
@@ -177,6 +182,8 @@ class SetupRows:
         leads = [rows[0] for rows in nodes.values()]
         new = [address for address in self.members if address not in nodes]
         weights = [row.weight for row in leads]
+        # A new cluster's rows are where the monitor will put them, so that even a LOAD typed by hand moves nothing.
+        by_role = not nodes or are_by_role(definition, nodes)
         for address in new:
             weight = weight_below(weights) if weights else max(1000, 100 * len(new))
             if weight is None:
@@ -189,7 +196,8 @@ class SetupRows:
             row = new_row(
                 self.proxy, definition, address, weight, leads, min(limit, _STOCK_POOL), tls=address in secured
             )
-            self.edits += server_edits(self.proxy.address, [], [row])
+            writes = len(weights) <= definition.max_writers
+            self.edits += server_edits(self.proxy.address, [], role_rows(definition, row, writes) if by_role else [row])
             with_tls += [address] if row.uses_tls else []
         if with_tls:
             self.notes.append(tls_note(with_tls))
@@ -217,6 +225,25 @@ class SetupRows:
         elif version and (release(version) != release(present) or as_announced(present) != present):
             advice = "`proxydeck doctor` says whether that matters."
             self.notes.append(f"Left alone: {VERSION} is {present}, and the nodes announce {version}. {advice}")
+
+    def check_interval(self) -> None:
+        """Check often enough that a dead writer is replaced before the clients that wait for it give up."""
+        present = self.proxy.variables(Layer.MEMORY).get(_INTERVAL)
+        if present == _STOCK_INTERVAL and not self.proxy.elections(Layer.MEMORY):
+            self.edits += variable_edit(self.proxy, _INTERVAL, _QUICK_INTERVAL)
+
+    def digests(self) -> None:
+        """Have ProxySQL keep whole digests, in which a switch looks for how the application gets its insert ids."""
+        present, rules = self.proxy.variables(Layer.MEMORY), self.proxy.records(RULES)
+        edits = []
+        # Each of the two changes what a rule with such a condition matches.
+        if present.get(DIGESTS_ON) == "false" and not any(rule["digest"] or rule["match_digest"] for rule in rules):
+            edits += variable_edit(self.proxy, DIGESTS_ON, "true")
+        if number(present.get(LONGEST_DIGEST), LONG_ENOUGH) < LONG_ENOUGH and not any(r["digest"] for r in rules):
+            edits += variable_edit(self.proxy, LONGEST_DIGEST, str(LONG_ENOUGH))
+        if edits:
+            self.edits += edits
+            self.notes.append("ProxySQL will keep longer query digests, so that a switch can see how ids are read.")
 
     def driver_rule(self, definition: Definition, proxies: Sequence[Proxy]) -> None:
         """Add the rule that stops drivers from pinning their sessions.
@@ -264,29 +291,16 @@ class SetupRows:
         flags = dict.fromkeys(("active", "frontend", "backend", "transaction_persistent"), "1")
         self._insert(USERS, {**row, **flags}, {"password": password})
 
-    def split(self, definition: Definition) -> None:
+    def split(self, definition: Definition, proxies: Sequence[Proxy]) -> None:
         """Add the read/write split.
 
-        Each of the cluster's users gets two rules, so that no rule matches another cluster's users.
+        Each of the cluster's users gets a rule, so that no rule matches another cluster's users.
         """
-        if self.proxy.variables().get("mysql-query_digests") == "false":
-            raise InputError("--split needs query digests. First run: proxydeck set mysql-query_digests on")
-        rules = self.proxy.records(RULES)
-        last = max((number(rule["rule_id"]) for rule in rules), default=0)
-        ids = iter(range(max(0, last) // 10 * 10 + 10, last + 10**6, 10))
-        reading = [r for r in rules if r["active"] == "1" and r["destination_hostgroup"] == str(definition.reader)]
-        for user in self._split_users(definition):
-            whose = f"{user}'s" if user else "everybody's"
-            if found := [rule["rule_id"] for rule in reading if rule["username"] in (None, user)]:
-                self.notes.append(f"Left alone: rule {listing(found)} already sends {whose} reads to the readers.")
-                continue
-            first, second = next(ids), next(ids)
-            self._rule(first, user, definition.writer, "locking reads stay on the writer", match_pattern=LOCKING)
-            self._rule(second, user, definition.reader, "other reads go to the readers")
-            self.notes.append(
-                f"Rule {first} keeps {whose} locking reads on the writer. "
-                f"Rule {second} sends every other SELECT outside a transaction to the readers."
-            )
+        rows = SplitRows(self.proxy, definition, proxies, list(self.members.values()))
+        rows.add(self._split_users(definition))
+        self.edits += rows.edits
+        self.notes += rows.notes
+        self.guards += split_guards.locking_sets(self.proxy, rows.new_users)
 
     def _split_users(self, definition: Definition) -> Sequence[str | None]:
         rows = [*self.proxy.records(USERS), *self._added(USERS)]
@@ -297,10 +311,6 @@ class SetupRows:
         if rows or self.shared:
             raise InputError(f"--split needs a user of hostgroup {definition.writer} to apply to. Give --app-user.")
         return [None]
-
-    def _rule(self, rule_id: int, user: str | None, hostgroup: int | None, comment: str, **match: str) -> None:
-        row = {"rule_id": str(rule_id), "active": "1", "username": user, "match_digest": "^SELECT", **match}
-        self._insert(RULES, {**row, "destination_hostgroup": str(hostgroup), "apply": "1", "comment": comment})
 
     def note_routing_problems(self, definition: Definition) -> None:
         rows = [*self.proxy.records(USERS), *self._added(USERS)]
@@ -325,6 +335,17 @@ class SetupRows:
 
 def tls_note(nodes: Iterable[Address]) -> str:
     return f"ProxySQL will connect to {listing(nodes)} over TLS (use_ssl=1)."
+
+
+def are_by_role(definition: Definition, nodes: Mapping[Address, Sequence[Server]]) -> bool:
+    """Whether these rows of memory have the standbys in the backup hostgroup, and not in the writer hostgroup."""
+    return any(rows[0].hostgroup == definition.backup for rows in nodes.values())
+
+
+def role_rows(definition: Definition, row: Server, writes: bool) -> list[Server]:
+    """A node's ONLINE rows as a writer, or as a standby."""
+    reads = definition.reader_mode == 1 or (definition.reader_mode == 2 and not writes)
+    return [row.at(definition.writer if writes else definition.backup), *([row.at(definition.reader)] * reads)]
 
 
 def new_row(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from proxydeck.actions.execution.monitor_login import LoginTrial, on_all_proxies, read_secret
 from proxydeck.actions.intent import Intent
-from proxydeck.actions.planning import monitor_account
+from proxydeck.actions.planning import driver_rules, monitor_account, split_guards
 from proxydeck.actions.planning.change import Change
 from proxydeck.actions.planning.draft import plan_change
 from proxydeck.actions.planning.finishing import listed
@@ -22,8 +22,10 @@ from proxydeck.model.health import Health
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.split import Hazards
 from proxydeck.observe.discovery import Discovery, discover
 from proxydeck.observe.observer import Observer
+from proxydeck.observe.split_hazards import read_hazards
 
 NODE_PORT = 3306
 # The fields of a Definition that can be given: the option's name, and the lowest and highest value.
@@ -59,6 +61,7 @@ class Setup(Intent):
     found: Discovery | None = None
     monitor_trials: tuple[LoginTrial, ...] = ()
     app_trial: LoginTrial | None = None
+    hazards: Hazards = field(default_factory=Hazards)
 
     def __post_init__(self) -> None:
         if not self._seeds:
@@ -84,7 +87,8 @@ class Setup(Intent):
         if user and password is not None and not all(setup.has_user(user) for setup in setups):
             nodes = on_all_proxies(setup.tls() for setup in setups)
             app_trial = await LoginTrial.of(observer.network, snapshot, nodes, user, password)
-        return snapshot, replace(self, found=found, monitor_trials=tuple(trials), app_trial=app_trial)
+        hazards = await read_hazards(observer.network, members) if self.split else Hazards()
+        return snapshot, replace(self, found=found, monitor_trials=tuple(trials), app_trial=app_trial, hazards=hazards)
 
     async def _try_monitor(self, network: Network, snapshot: Snapshot, setup: SetupRows) -> LoginTrial:
         """Try the monitor's login that this proxy will have, on the nodes where its checks have not shown that it
@@ -129,8 +133,10 @@ class Setup(Intent):
             *listed(context, ((b.proxy.address, n) for b in setups for n in b.notes)),
         ]
         notes += (note for trial in self.monitor_trials for note in trial.notes)
-        if edits and not context.options.save:
-            notes.append("None of this survives a restart of ProxySQL. To keep it, repeat the command with --save.")
+        guards = [*self._guards(), *_scripts(snapshot, setups, definitions), *(g for b in setups for g in b.guards)]
+        if any(driver_rules.is_general(edit.after or {}) for edit in edits):
+            advice = "--no-driver-rule leaves out the rule that makes them share."
+            guards += (g._replace(message=f"{g.message} {advice}") for g in driver_rules.objections(snapshot))
         routing = [
             *([catalog.USERS] if self.app_user else []),
             *([catalog.RULES] if self.split or self.driver_rule else []),
@@ -141,15 +147,17 @@ class Setup(Intent):
             edits=edits,
             reconcile={each for b, d in zip(setups, definitions, strict=True) for each in _never_loaded(b, d)},
             saves=[catalog.VARIABLES, catalog.SERVERS, *routing],
-            guards=[*self._guards(), *_scripts(snapshot, setups, definitions)],
+            guards=guards,
             notes=notes,
             already="Everything is already set up.",
         )
-        return plan_change(context, change)
+        return split_guards.with_hazards(plan_change(context, change), self.hazards)
 
     def _add_rows(self, setup: SetupRows, given: Mapping[str, int], name: str, proxies: Sequence[Proxy]) -> Definition:
         setup.monitor(self.monitor_user, self.monitor_password)
         setup.server_version()
+        setup.check_interval()
+        setup.digests()
         definition = setup.definition(given, name)
         trials = filter(None, [*self.monitor_trials, self.app_trial])
         setup.servers(definition, len(proxies), {node for trial in trials for node in trial.needs_tls})
@@ -158,7 +166,7 @@ class Setup(Intent):
         if self.driver_rule:
             setup.driver_rule(definition, proxies)
         if self.split:
-            setup.split(definition)
+            setup.split(definition, proxies)
         setup.note_routing_problems(definition)
         setup.note_what_the_model_has()
         return definition

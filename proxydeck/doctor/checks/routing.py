@@ -7,9 +7,9 @@ from proxydeck.doctor.finding import Severity
 from proxydeck.doctor.registry import (
     DEFINITIONS,
     GALERA_NODES,
-    NODES,
     ROUTES,
     SERVERS,
+    VARIABLES,
     WITH_WRITER,
     ClusterScope,
     Evidence,
@@ -17,7 +17,7 @@ from proxydeck.doctor.registry import (
     cluster_check,
     proxy_check,
 )
-from proxydeck.model.catalog import Layer
+from proxydeck.model import split
 from proxydeck.model.cluster import Member, Role
 from proxydeck.model.config import Kind
 from proxydeck.model.health import Health
@@ -211,25 +211,36 @@ def split_transactions(scope: ClusterScope) -> Iterator[Evidence]:
 @cluster_check(
     "stale-reads",
     Severity.INFO,
-    "A read just after a commit may miss it, since the reader may not have applied it yet.",
+    "A client may miss its own write, or get the answer of a node that lacks its session's state.",
     *ROUTES,
-    NODES,
+    VARIABLES,
     kinds=GALERA_NODES,
 )
 def stale_reads(scope: ClusterScope) -> Iterator[Evidence]:
-    proxy, reader = scope.proxy, scope.definition.serving_hostgroups[-1]
-    others = set(scope.cluster.readers).difference(scope.cluster.writers if len(scope.writers) == 1 else ())
-    # Bit 1 is the one that covers SELECT.
-    not_waiting = [
-        s for s in scope.states if s.address in others and number(s.values.get("wsrep_sync_wait"), 1) % 2 == 0
-    ]
-    if not not_waiting or not routes.senders(proxy, reader):
+    proxy, definition = scope.proxy, scope.definition
+    if definition.reader is None or len(scope.members) < 2 or not routes.senders(proxy, definition.reader):
         return
-    attributes = proxy.records("mysql_hostgroup_attributes", Layer.RUNTIME)
-    own = (row.get("init_connect") for row in attributes if row.get("hostgroup_id") == str(reader))
-    if "wsrep_sync_wait" not in (next(own, None) or proxy.variables().get("mysql-init_connect", "")).lower():
-        values = some(f"{state.values['wsrep_sync_wait']} on {state.address}" for state in not_waiting)
-        yield Evidence(
-            f"Reads go to hostgroup {reader}, and wsrep_sync_wait is {values}.",
-            "Set wsrep_sync_wait=1 on the nodes, which makes reads slower, or send such reads to the writer.",
-        )
+    loose = split.loose_rules(proxy, definition)
+    problems = list(_why_reads_do_not_wait(scope))
+    if loose:
+        rules = some(map(routes.rule_name, loose))
+        problems.append(f"Any SELECT may go there, also one that depends on the session or on a lock, by {rules}.")
+    has_split = loose or any(map(split.is_reader_rule, routes.rules_to(proxy).get(definition.reader, ())))
+    obstacles = list(split.obstacles(proxy)) if has_split else []
+    message = " ".join([f"Reads go to hostgroup {definition.reader}.", *problems])
+    if obstacles:
+        yield Evidence(message, " ".join(obstacles))
+    elif chained := [routes.rule_name(rule) for rule in loose if number(rule.get("flagIN"))]:
+        yield Evidence(message, f"The fix cannot replace a rule that has a flagIN. First narrow {some(chained)}.")
+    elif problems:
+        yield Evidence(message, "", repair="sends only harmless reads there, and makes them wait for earlier commits")
+
+
+def _why_reads_do_not_wait(scope: ClusterScope) -> Iterator[str]:
+    """The nodes' own wsrep_sync_wait is no evidence, since a pooled connection keeps the value that it began with."""
+    proxy = scope.proxy
+    for hostgroup in split.waiting_hostgroups(scope.definition):
+        if split.WAIT not in split.init_connect(proxy, hostgroup):
+            yield f"Nothing shows that every connection of hostgroup {hostgroup} waits for earlier commits."
+    if names := split.recycling(proxy):
+        yield f"MariaDB does not wait on a connection that ProxySQL has recycled, as {' and '.join(names)} let it."

@@ -1,0 +1,179 @@
+"""The rows and variables of a correct read/write split, for `setup --split` and `doctor --fix stale-reads`."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import count
+
+from proxydeck.actions.planning.edits import Edit
+from proxydeck.actions.planning.first_rules import RULES
+from proxydeck.actions.planning.variables import variable_edit
+from proxydeck.errors import InputError
+from proxydeck.model import split
+from proxydeck.model.catalog import Layer
+from proxydeck.model.config import Definition
+from proxydeck.model.frame import Record
+from proxydeck.model.node import NodeState
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.text import listing, number
+from proxydeck.model.versions import release
+
+# The columns of a rule that say whose statements it is for.
+_CLIENT_COLUMNS = ("username", "schemaname", "client_addr", "proxy_addr", "proxy_port")
+# How many ids stay free between the split's rules and the others, for the rules that are later put first.
+_ROOM = 1000
+_MARKING_RULE: Record = {
+    "match_digest": split.LEAVES_STATE,
+    "next_query_flagIN": str(split.WRITER_ONLY),
+    "comment": "proxydeck: a session that may have temporary tables, locks or variables stays on the writer",
+}
+_LAST_RULE: Record = {
+    "flagIN": str(split.WRITER_ONLY),
+    "flagOUT": "0",
+    "comment": "proxydeck: all later rules apply to such a session too",
+}
+# A SET to which further assignments can be added.
+_ASSIGNMENTS = re.compile(r"\s*SET\s+(?!(?:\w+\s+)?TRANSACTION\b|ROLE\b|STATEMENT\b)[^;#]*", re.IGNORECASE)
+
+
+@dataclass
+class SplitRows:
+    """One proxy's part in a split. `proxies` are all of them, and `nodes` the cluster's members that answered."""
+
+    proxy: Proxy
+    definition: Definition
+    proxies: Sequence[Proxy]
+    nodes: Sequence[NodeState]
+    edits: list[Edit] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    # For each rule for the readers that is added, the columns that say whose statements it is for.
+    clients: list[Record] = field(default_factory=list)
+    # The users that had no split until now.
+    new_users: list[str | None] = field(default_factory=list)
+
+    def add(self, users: Iterable[str | None] = ()) -> None:
+        """Make the proxy's present split correct, and split the reads of these users too. None is everybody."""
+        loose = [rule for rule in split.loose_rules(self.proxy, self.definition, Layer.MEMORY) if rule["flagIN"] == "0"]
+        present = [_clients(rule) for rule in self._to_readers() if split.is_reader_rule(rule)]
+        known = [*present, *map(_clients, loose)]
+        self.new_users = [user for user in users if {} not in known and _clients({"username": user}) not in known]
+        for clients in (*map(_clients, loose), *(_clients({"username": user}) for user in self.new_users)):
+            if {} not in present and clients not in present:
+                present.append(clients)
+                self.clients.append(clients)
+        if present:
+            if obstacle := next(split.obstacles(self.proxy), None):
+                raise InputError(obstacle)
+            self._add_rules()
+        self._disarm(loose)
+        others = [rule for rule in self._to_readers() if rule not in loose and not split.is_reader_rule(rule)]
+        self._make_reads_wait(read_only=not others and not self._has_other_senders())
+
+    def _to_readers(self) -> list[Record]:
+        rules = (rule for rule in self.proxy.records(RULES) if rule["active"] == "1")
+        return [rule for rule in rules if rule["destination_hostgroup"] == str(self.definition.reader)]
+
+    def _has_other_senders(self) -> bool:
+        columns = (("mysql_users", "default_hostgroup"), (f"{RULES}_fast_routing", "destination_hostgroup"))
+        reader = str(self.definition.reader)
+        return any(row[column] == reader for table, column in columns for row in self.proxy.records(table))
+
+    def _add_rules(self) -> None:
+        """Add the rules ahead of all others. None has apply=1, so any later rule can still choose another hostgroup."""
+        own = self.proxy.records(RULES)
+        everywhere = [rule for proxy in self.proxies for rule in proxy.records(RULES)]
+        lowest = min([0, *(number(rule["rule_id"]) for rule in everywhere)])
+        new_ids = count(lowest - (1 if any(map(split.is_last_rule, everywhere)) else _ROOM), -1)
+        taken = {rule["rule_id"] for rule in own}
+        for wanted in (_LAST_RULE, _MARKING_RULE, *map(self._reader_rule, self.clients)):
+            if not any(_alike(own, wanted)):
+                # A rule that another proxy has gets the same id here.
+                known = (rule["rule_id"] for rule in _alike(everywhere, wanted) if rule["rule_id"] not in taken)
+                rule_id = next(known, None) or str(next(new_ids))
+                row = {"rule_id": rule_id, "active": "1", "apply": "0", **wanted}
+                self.edits.append(Edit.of(self.proxy.address, RULES, None, row))
+        if self.clients:
+            whose = listing(dict.fromkeys(clients.get("username") or "every user" for clients in self.clients))
+            self.notes.append(
+                f"A SELECT of {whose} goes to the readers if it is outside a transaction and uses only tables and "
+                "common functions. Everything else stays on the writer."
+            )
+
+    def _reader_rule(self, clients: Record) -> Record:
+        return {
+            **clients,
+            "match_digest": split.HARMLESS_DIGEST,
+            "match_pattern": split.HARMLESS_TEXT,
+            "destination_hostgroup": str(self.definition.reader),
+            "comment": "proxydeck: harmless reads go to the readers",
+        }
+
+    def _disarm(self, rules: Sequence[Record]) -> None:
+        """Take away the rules' destination. They stay, since they may also cache, or keep a statement from others."""
+        self.edits += (Edit.of(self.proxy.address, RULES, r, {**r, "destination_hostgroup": None}) for r in rules)
+        if rules:
+            ids = listing(rule["rule_id"] for rule in rules)
+            self.notes.append(f"Rule {ids} sent every kind of SELECT to the readers. It keeps all but its destination.")
+
+    def _make_reads_wait(self, *, read_only: bool) -> None:
+        proxy = self.proxy
+        if not proxy.table(split.ATTRIBUTES).columns:
+            raise InputError(
+                f"{proxy.address} lacks {split.ATTRIBUTES}, which a split needs. Use ProxySQL 2.5 or later."
+            )
+        for hostgroup in split.waiting_hostgroups(self.definition):
+            if split.WAIT not in split.init_connect(proxy, hostgroup, Layer.MEMORY):
+                self._set_init_connect(hostgroup, read_only=read_only and hostgroup == self.definition.reader)
+        if names := split.recycling(proxy, Layer.MEMORY):
+            self.edits += (edit for name in names for edit in variable_edit(proxy, name, split.NO_RECYCLING[name]))
+            self.notes.append(
+                "ProxySQL will open a new connection where it would have recycled one, in every hostgroup, because "
+                "MariaDB does not wait on a recycled connection."
+            )
+
+    def _set_init_connect(self, hostgroup: int, *, read_only: bool) -> None:
+        proxy = self.proxy
+        present = split.init_connect(proxy, hostgroup, Layer.MEMORY).rstrip("; \n")
+        if present and not _ASSIGNMENTS.fullmatch(present):
+            raise InputError(
+                f"The init_connect of hostgroup {hostgroup} on {proxy.address} is not one SET of variables, so the "
+                "wait for earlier commits cannot be added to it. Write it as one, and repeat this."
+            )
+        added = [split.WAIT, *([f"SESSION {_read_only_variable(self.nodes)} = 1"] if read_only else [])]
+        before = split.attributes(proxy, hostgroup, Layer.MEMORY)
+        after = {
+            **(before or _like_no_attributes(proxy, hostgroup)),
+            "init_connect": f"{f'{present},' if present else 'SET'} {', '.join(added)}",
+        }
+        self.edits.append(Edit.of(proxy.address, split.ATTRIBUTES, before, after))
+        self.notes.append(
+            f"A read in hostgroup {hostgroup} waits until its node has applied all earlier commits."
+            + " A write there fails with error 1792." * read_only
+        )
+
+
+def _clients(rule: Record) -> Record:
+    return {column: rule[column] for column in _CLIENT_COLUMNS if rule.get(column)}
+
+
+def _alike(rules: Iterable[Record], wanted: Record) -> Iterator[Record]:
+    cells = {"active": "1", **wanted}.items() - {("comment", wanted["comment"])}
+    return (rule for rule in rules if cells <= rule.items() and _clients(rule) == _clients(wanted))
+
+
+def _like_no_attributes(proxy: Proxy, hostgroup: int) -> Record:
+    """A row that changes nothing. Its columns overrule three of the variables, so it gets their values."""
+    value = proxy.variables(Layer.MEMORY).get
+    return {
+        "hostgroup_id": str(hostgroup),
+        "free_connections_pct": value("mysql-free_connections_pct", "10"),
+        "connection_warming": str(int(value("mysql-connection_warming") == "true")),
+        "throttle_connections_per_sec": value("mysql-throttle_connections_per_sec_to_hostgroup", "1000000"),
+    }
+
+
+def _read_only_variable(nodes: Iterable[NodeState]) -> str:
+    """The name that every node knows. MariaDB added the new one in 11.1, and MySQL dropped the old one in 8.0."""
+    versions = [node.handshake_version for node in nodes]
+    is_old = any(release(each) < ((11, 1) if "MariaDB" in each else (5, 7, 20)) for each in versions)
+    return "tx_read_only" if is_old else "transaction_read_only"

@@ -1,0 +1,96 @@
+"""How a split is planned, on the sandbox. tests/commands/test_split.py shows that it works."""
+
+import pytest
+
+from proxydeck.actions.planning.plan import Plan
+from proxydeck.actions.planning.split_guards import with_hazards
+from proxydeck.actions.verbs.set import Set
+from proxydeck.actions.verbs.undo import Undo
+from proxydeck.doctor.examine import examine
+from proxydeck.doctor.fix import Fix
+from proxydeck.errors import InputError
+from proxydeck.model import split
+from proxydeck.model.stored_programs import Program, ProgramKind
+from tests.actions.test_setup import everything, setup, with_app
+from tests.lab import config
+
+FIX = Fix("stale-reads")
+INIT_CONNECT = "SELECT hostgroup_id, init_connect FROM runtime_mysql_hostgroup_attributes ORDER BY 1"
+
+
+def vary(desk, **values):
+    variables = {f"mysql-{name}": value for name, value in values.items()}
+    desk.sim.sql(*config.set_variables(variables), *config.load_and_save(["MYSQL VARIABLES"]))
+
+
+def closes_the_readers(plan):
+    return any(staging.paused_readers for step in plan.steps for staging in getattr(step, "stagings", ()))
+
+
+@pytest.mark.parametrize("splits", [False, True])
+async def test_the_doctor_has_nothing_to_say_about_what_setup_chose(desk_at, splits):
+    desk = desk_at(empty=True, proxies=2)
+    for node in desk.sim.nodes:
+        node.set(max_connections=151)
+    await desk.do(setup(split=splits, app_user="app", app_password=config.APP.password), save=True)
+    await desk.settle()
+    assert examine(await desk.snapshot()) == []
+
+
+async def test_the_fix_keeps_what_the_old_rule_and_the_old_settings_did_and_is_undone(desk):
+    desk.sim.sql(
+        "UPDATE mysql_query_rules SET schemaname = 'shop', timeout = 900 WHERE rule_id = 2",
+        *config.load_and_save(["MYSQL QUERY RULES"]),
+    )
+    vary(desk, free_connections_pct=40, init_connect="SET NAMES latin1;")
+    before = everything(desk)
+    assert closes_the_readers(await desk.plan(FIX))
+    await desk.do(FIX)
+    assert desk.sim.sql(INIT_CONNECT) == [("101", f"SET NAMES latin1, {split.WAIT}, SESSION tx_read_only = 1")]
+    assert desk.sim.sql("SELECT free_connections_pct FROM mysql_hostgroup_attributes") == [("40",)]
+    rules = "SELECT username, destination_hostgroup, timeout FROM mysql_query_rules WHERE schemaname = 'shop'"
+    assert desk.sim.sql(f"{rules} ORDER BY rule_id") == [("app", "101", None), ("app", None, "900")]
+    await desk.do(Undo())
+    assert (everything(desk), desk.sim.sql(INIT_CONNECT)) == (before, [])
+
+
+async def test_connections_that_may_have_been_recycled_are_closed_by_whatever_ends_the_recycling(desk):
+    await desk.do(FIX)
+    vary(desk, reset_connection_algorithm=2)
+    assert closes_the_readers(await desk.plan(FIX))
+    assert closes_the_readers(await desk.plan(Set("mysql-reset_connection_algorithm", "1")))
+    assert not closes_the_readers(await desk.plan(Set("mysql-max_connections", "77")))
+
+
+async def test_several_writers_wait_too_and_a_hostgroup_that_others_use_stays_writable(desk_at):
+    desk = desk_at(max_writers=2)
+    desk.sim.sql("INSERT INTO mysql_users (username, default_hostgroup) VALUES ('bi', 101)", "LOAD MYSQL USERS TO RUN")
+    await desk.do(FIX)
+    assert desk.sim.sql(INIT_CONNECT) == [("100", f"SET {split.WAIT}"), ("101", f"SET {split.WAIT}")]
+
+
+async def test_a_split_that_would_not_work_is_not_planned(desk_at):
+    desk = desk_at(empty=True)
+    vary(desk, query_digests="false")
+    with pytest.raises(InputError, match="set mysql-query_digests on"):
+        await desk.plan(with_app())
+    vary(desk, query_digests="true")
+    desk.sim.sql("INSERT INTO mysql_hostgroup_attributes (hostgroup_id, init_connect) VALUES (101, 'CALL p()')")
+    with pytest.raises(InputError, match="init_connect of hostgroup 101"):
+        await desk.plan(with_app())
+
+
+@pytest.mark.parametrize(
+    ("body", "is_refused"),
+    [
+        ("BEGIN UPDATE t SET a = 1; RETURN 1; END", True),
+        ("RETURN @tenant", True),
+        ("RETURN IS_FREE_LOCK ('a')", True),
+        ("BEGIN CREATE TEMPORARY TABLE x (a INT); RETURN 1; END", True),
+        ("RETURN (SELECT REPLACE(`update`, 'DELETE', @@hostname) FROM t)", False),
+    ],
+)
+def test_a_view_is_judged_by_the_functions_that_it_calls(body, is_refused):
+    view = Program(ProgramKind.VIEW, "app", "v", "select `app`.`f`() AS `f()`")
+    hazards = split.Hazards(programs=(view, Program(ProgramKind.FUNCTION, "app", "f", body)))
+    assert bool(with_hazards(Plan("", steps=(None,)), hazards).guards) == is_refused

@@ -1,0 +1,145 @@
+"""The read/write split, judged by what clients get from a real ProxySQL and real nodes."""
+
+import itertools
+import json
+
+import pytest
+
+from proxydeck.settings.values import Login
+from tests.commands.test_configuring import SECRETS, done
+from tests.lab import APP, DBA, READER, Client, SqlError
+
+SHOP = Login("shop", APP.password)
+OBJECTS = (
+    f"CREATE USER shop IDENTIFIED BY '{SHOP.password}'",
+    "GRANT ALL ON split.* TO shop, app",
+    "CREATE FUNCTION node() RETURNS TEXT NO SQL RETURN @@wsrep_node_name",
+    "CREATE VIEW who AS SELECT node() AS name",
+    "CREATE TABLE t (id INT AUTO_INCREMENT PRIMARY KEY, v INT)",
+    "CREATE FUNCTION writes() RETURNS INT BEGIN INSERT INTO t (v) VALUES (0); RETURN 1; END",
+    "CREATE SEQUENCE s INCREMENT BY 0",
+    # With no key, the other nodes scan the table once for each row that the writer has changed. That makes them lag.
+    "CREATE TABLE slow AS SELECT seq, 0 AS n FROM seq_1_to_500",
+)
+FOR_READERS = (
+    "SELECT name FROM who",
+    "select /* why */ lower(w.name)\nfrom who w where 'a@b.c' not in ('x(', 'y') and exists (select count(*) from t)",
+)
+FOR_THE_WRITER = (
+    *(
+        f"SELECT name, {what} FROM who"
+        for what in (
+            "@v := 7", "@@sql_mode", "ROW_COUNT()", "FOUND_ROWS ()", "LAST_INSERT_ID()", "CONNECTION_ID()",
+            "GET_LOCK('a', 0)", "IS_FREE_LOCK('a')", "IS_USED_LOCK('a')", "RELEASE_ALL_LOCKS()", "NEXTVAL(s)",
+            "LASTVAL(s)", "NEXT VALUE FOR s", "PREVIOUS VALUE FOR s", "writes()", "`writes`()", "split . writes/**/()",
+            "1 /*!, writes() */", "1 /*M!, writes() */", "(SELECT COUNT(*) FROM information_schema.processlist)",
+        )
+    ),
+    *(
+        f"SELECT name FROM who, slow WHERE seq = 1 {clause}"
+        for clause in ("FOR UPDATE", "for\n\tupdate skip locked", "Lock In\r\nShare Mode", "FOR/**/UPDATE WAIT 1")
+    ),
+    f"SELECT name FROM who WHERE {'name IS NOT NULL AND ' * 4000} writes()",
+    "SELECT SQL_CALC_FOUND_ROWS name FROM who",
+)  # fmt: skip
+
+
+@pytest.fixture
+def lab(real_lab):
+    """The lab's own split, which sends every SELECT but FOR UPDATE to the readers, and a second user."""
+    with Client(real_lab.nodes[0].address, DBA) as dba:
+        dba.sql("CREATE DATABASE split", "USE split", *OBJECTS)
+        for node in real_lab.nodes:
+            node.sql("SET wsrep_sync_wait = 1", "SELECT * FROM split.t")
+        real_lab.sql(
+            f"INSERT INTO mysql_users (username, password, default_hostgroup) VALUES ('shop', '{SHOP.password}', 100)",
+            "UPDATE mysql_query_rules SET username = NULL",
+            *(f"LOAD MYSQL {module} TO RUNTIME" for module in ("USERS", "QUERY RULES")),
+        )
+        yield real_lab
+        real_lab.release()
+        dba.sql("DROP DATABASE split", "DROP USER shop", "REVOKE ALL ON split.* FROM app")
+
+
+def connect(lab, login=APP):
+    return Client(lab.proxy.client_address, login, "split")
+
+
+def missed_writes(lab, rounds=24):
+    """Clients come and go, with different users and settings. Each of them gives ProxySQL a reason to recycle."""
+    habits = (
+        ["SET time_zone = '+01:00'"],
+        ["SET autocommit = 0"],
+        ["SET TRANSACTION ISOLATION LEVEL READ COMMITTED", "SELECT 1 FROM who", "SELECT 1/0 FROM who"],
+        ["SELECT @@sql_mode, @pinned"],
+    )
+    missed = 0
+    for login, habit in itertools.islice(itertools.cycle(itertools.product((APP, SHOP), habits)), rounds):
+        with connect(lab, login) as client:
+            client.sql(*habit, "UPDATE slow SET n = n + 1", "COMMIT")
+            read = client.prepared if login is SHOP else client.sql
+            [(seen,)] = read("SELECT MIN(n) FROM slow")
+        missed += [(str(seen),)] != lab.nodes[0].sql("SELECT MIN(n) FROM split.slow")
+    return missed
+
+
+def findings(lab):
+    return {each["code"] for each in json.loads(lab.run("doctor", "--format", "json").stdout)["findings"]}
+
+
+def test_the_fix_makes_an_existing_split_read_its_own_writes(lab):
+    # The usual advice is not enough, because MariaDB stops waiting on a connection that ProxySQL has recycled.
+    lab.sql(
+        "INSERT INTO mysql_hostgroup_attributes (hostgroup_id, init_connect) VALUES (101, 'SET wsrep_sync_wait=1')",
+        "LOAD MYSQL SERVERS TO RUNTIME",
+    )
+    lab.wait_until(lambda: len(lab.writers()) == 1 and lab.proxy.online(READER))
+    lab.wait_until(lambda: missed_writes(lab, 8))
+    assert "stale-reads" in findings(lab)
+
+    done(lab, "doctor", "--fix", "stale-reads")
+    assert missed_writes(lab) == 0
+    assert "stale-reads" not in findings(lab)
+    assert connect(lab).sql("SELECT name FROM who") != [("db1",)]
+
+
+def test_only_harmless_statements_reach_a_reader(lab):
+    lab.empty()
+    done(lab, "setup", lab.nodes[0], "--split", env=SECRETS)
+    done(lab, "user", "add", APP.user, env=SECRETS)
+    for statement, protocol in itertools.product((*FOR_READERS, *FOR_THE_WRITER), ("sql", "prepared")):
+        with connect(lab) as client:
+            node = getattr(client, protocol)(statement)[0][0]
+            assert (node == "db1") == (statement in FOR_THE_WRITER), (statement[:80], protocol)
+
+    with connect(lab) as client:
+        client.sql("SELECT 7 INTO @v", "SELECT name FROM who", "INSERT INTO t (v) VALUES (@v)")
+        assert client.sql(f"SELECT v FROM t WHERE id = {client.insert_id}") == [("7",)]
+    with connect(lab) as client:
+        client.sql("SET autocommit = 0")
+        client.prepared("/* why */ SELECT name FROM who")
+        assert client.sql("INSERT INTO t (v) VALUES (1)", "SELECT name FROM who") == [("db1",)]
+
+    # A temporary table may have the name of a real one. The session still meets the rules that are added later.
+    with connect(lab) as client:
+        assert client.sql("CREATE TEMPORARY TABLE t AS SELECT 5 AS v", "SELECT v FROM t") == [("5",)]
+        [(digest,)] = lab.sql("SELECT digest FROM stats_mysql_query_digest WHERE digest_text = 'SELECT v FROM t'")
+        done(lab, "rule", "block", digest)
+        with pytest.raises(SqlError, match="1148"):
+            client.sql("SELECT v FROM t")
+
+
+def test_what_cannot_be_made_right_is_refused_or_fails_loudly(lab):
+    lab.sql("DELETE FROM mysql_query_rules", "LOAD MYSQL QUERY RULES TO RUNTIME")
+    with connect(lab) as client:
+        client.sql("CREATE VIEW hides AS SELECT writes()", "CREATE TABLE own (v INT) ENGINE=MyISAM", "SET @a = 1")
+    refused = lab.run("setup", lab.nodes[0], "--split", "--yes")
+    assert refused.returncode == 3
+    for evidence in ("view split.hides", "split.own (MyISAM)", "SET @a"):
+        assert evidence in " ".join(refused.stderr.split())
+
+    done(lab, "setup", lab.nodes[0], "--split", "--override", "split-unsafe")
+    with connect(lab) as client, pytest.raises(SqlError, match="1792"):
+        client.sql("SELECT * FROM hides")
+    with connect(lab) as client, pytest.raises(SqlError, match="9006"):
+        client.sql("SET @a = 1", "SELECT name FROM who")
