@@ -7,7 +7,7 @@ import pytest
 
 from proxydeck.settings.values import Login
 from tests.commands.test_configuring import SECRETS, done
-from tests.lab import APP, DBA, READER, Client, SqlError
+from tests.lab import APP, READER, Client, SqlError, config
 
 SHOP = Login("shop", APP.password)
 OBJECTS = (
@@ -47,18 +47,16 @@ FOR_THE_WRITER = (
 @pytest.fixture
 def lab(real_lab):
     """The lab's own split, which sends every SELECT but FOR UPDATE to the readers, and a second user."""
-    with Client(real_lab.nodes[0].address, DBA) as dba:
-        dba.sql("CREATE DATABASE split", "USE split", *OBJECTS)
-        for node in real_lab.nodes:
-            node.sql("SET wsrep_sync_wait = 1", "SELECT * FROM split.t")
-        real_lab.sql(
-            f"INSERT INTO mysql_users (username, password, default_hostgroup) VALUES ('shop', '{SHOP.password}', 100)",
-            "UPDATE mysql_query_rules SET username = NULL",
-            *(f"LOAD MYSQL {module} TO RUNTIME" for module in ("USERS", "QUERY RULES")),
-        )
-        yield real_lab
-        real_lab.release()
-        dba.sql("DROP DATABASE split", "DROP USER shop", "REVOKE ALL ON split.* FROM app")
+    real_lab.nodes[0].sql("CREATE DATABASE split", "USE split", *OBJECTS)
+    for node in real_lab.nodes:
+        node.sql("SET wsrep_sync_wait = 1", "SELECT * FROM split.slow")
+    real_lab.sql(
+        f"INSERT INTO mysql_users (username, password, default_hostgroup) VALUES ('shop', '{SHOP.password}', 100)",
+        "UPDATE mysql_query_rules SET username = NULL",
+        *config.load_and_save(["MYSQL USERS", "MYSQL QUERY RULES"]),
+    )
+    yield real_lab
+    real_lab.nodes[0].sql("DROP DATABASE split", "DROP USER shop", "REVOKE ALL ON split.* FROM app")
 
 
 def connect(lab, login=APP):
