@@ -409,8 +409,7 @@ class Fence:
 def _two_connections(users: Sequence[str]) -> str:
     return (
         f"Requests of {listing(users)} keep one connection while they wait for another, and a pause holds that other "
-        "one. No moment was found at which none of them did. They are healthy, and none needs to be ended. "
-        "Try again when there is less traffic."
+        "one. They are healthy, and none needs to be ended. Try again with a longer --timeout, or with less traffic."
     )
 
 
