@@ -138,6 +138,8 @@ def _outcome(
         words.append("The present state could not be read.")
     pauses = tuple(pause for outcome in outcomes for pause in outcome.pauses)
     words += pauses_in_words(pauses)
+    saved = {outcome.saved for outcome in outcomes} - {None}
+    words += ["Not all of its changes are on disk: see `proxydeck diff`."] * (False in saved)
     if stopped is None:
         status, code = Status.DONE if changed or groups["Restarted"] else Status.UNCHANGED, Exit.OK
     elif changed or (first.turn and not stopped.guards) or stopped.exit is Exit.DIVERGED:
@@ -158,4 +160,5 @@ def _outcome(
         clients=stopped.clients if stopped else (),
         left=tuple(session for outcome in outcomes for session in outcome.left),
         pauses=pauses,
+        saved=all(saved) if saved else None,
     )
