@@ -42,7 +42,7 @@ COMMANDS: dict[str, list[tuple[str, list[str]]]] = {
     ],
     "Act": [
         ("act.verbs.promote", ["db2 --dry-run", "db2 --expect-writer db1 --yes --reason 'kernel patch'"]),
-        ("act.verbs.drain", ["db1", "db1 --hostgroup 101", "db1 --yes --timeout 120 --kill-after 60"]),
+        ("act.verbs.drain", ["db1", "db1 --no-save", "db1 --hostgroup 101", "db1 --yes --timeout 120 --kill-after 60"]),
         ("act.verbs.undrain", ["db1 --yes", "db1 --failback"]),
         ("act.verbs.reweight", ["db3 500", "db1 100 --reads"]),
         ("act.verbs.reject", ["db1", "db1 --kill --now"]),
@@ -54,10 +54,10 @@ COMMANDS: dict[str, list[tuple[str, list[str]]]] = {
                 "db2 db3 --command ./patch.sh --failback --yes",
             ],
         ),
-        ("act.verbs.keep_writer", ["--yes --save"]),
+        ("act.verbs.keep_writer", ["--yes"]),
         ("act.layers.load", ["servers --dry-run", "users --from-disk"]),
         ("act.layers.save", ["servers users --yes", "all", "variables --from-runtime"]),
-        ("act.apply.apply", ["proxysql.toml --dry-run", "proxysql.toml --prune --save"]),
+        ("act.apply.apply", ["proxysql.toml --dry-run", "proxysql.toml --prune"]),
         (
             "act.verbs.kill",
             ["4711", "4711 --proxy proxy2 --client 10.0.0.9:51234 --yes", "812 --node db1", "812 --node db1 --query"],
@@ -73,9 +73,9 @@ COMMANDS: dict[str, list[tuple[str, list[str]]]] = {
         ),
         ("act.user.user", ["add shop --default-hostgroup 100", "set shop --max-connections 200", "password shop"]),
         ("act.verbs.bootstrap", ["db3 --dry-run", "db3 --override unseen-nodes"]),
-        ("act.setup.setup", ["db1 --node-user dba --node-password --monitor-password --app-user shop --split --save"]),
-        ("act.setup.add", ["db4", "10.0.0.14:3306 --weight 500 --save", "db5 --hostgroup 200"]),
-        ("act.setup.remove", ["db3", "db3 --yes --timeout 120 --save"]),
+        ("act.setup.setup", ["db1 --node-user dba --node-password --monitor-password --app-user shop --split"]),
+        ("act.setup.add", ["db4", "10.0.0.14:3306 --weight 500", "db5 --hostgroup 200"]),
+        ("act.setup.remove", ["db3", "db3 --yes --timeout 120"]),
         (
             "act.set.set_",
             [
