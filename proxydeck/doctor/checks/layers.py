@@ -139,6 +139,8 @@ def plain_load_unsafe(scope: ClusterScope) -> Iterator[Evidence]:
     effects = []
     if (count := len(definition.writers(rows))) > max(1, definition.max_writers):
         effects.append(f"makes {count} nodes writers")
+    elif displaced := [node for node in scope.cluster.writers if node not in definition.writers(rows)]:
+        effects.append(f"takes the writer role from {listing(displaced)}")
     if scope.cluster.readers and not definition.readers(rows):
         effects.append(f"empties reader hostgroup {definition.reader}")
     if effects and definition.active:
