@@ -13,7 +13,7 @@ from proxydeck.actions.planning.edits import Edit, joined, server_edits
 from proxydeck.actions.planning.monitor_account import row_tls
 from proxydeck.actions.planning.plan import Context, Guard, Plan
 from proxydeck.actions.planning.ranking import Nodes, edit_nodes, keep_writers
-from proxydeck.actions.planning.setup_rows import new_row, tls_note, weight_below
+from proxydeck.actions.planning.setup_rows import are_by_role, new_row, role_rows, tls_note, weight_below
 from proxydeck.actions.verbs.reweight import parse_weight
 from proxydeck.actions.verbs.setup import NODE_PORT
 from proxydeck.errors import InputError, is_unreachable
@@ -69,11 +69,11 @@ class Add(Intent):
             ceiling = min((nodes[writer][0].weight for writer in own.writers if writer in nodes), default=None)
             weight = weight_below([row.weight for row in leads], ceiling) if self.weight is None else self.weight
             tls = needs_tls or bool(row_tls(nodes, node, state))
-            grown = {**nodes, node: [new_row(snapshot.proxy, own.definition, node, weight or 0, leads, tls=tls)]}
-            if weight is not None:
-                return grown
+            row = new_row(snapshot.proxy, own.definition, node, 1 if weight is None else weight, leads, tls=tls)
+            rows = role_rows(own.definition, row, writes=False) if are_by_role(own.definition, nodes) else [row]
+            grown = {**nodes, node: rows}
             # With no free weight under the writer's, the writer rises.
-            return keep_writers(own, {**grown, node: [grown[node][0]._replace(weight=1)]}, returning=node)
+            return keep_writers(own, grown, returning=node) if weight is None else grown
 
         if topology.monitor.rebuilds_rows:
             edits = edit_nodes(snapshot, cluster, join)
