@@ -105,7 +105,9 @@ class Sandbox:
         node = self.sim_nodes.get(address)
         return reported or (node.values.get("wsrep_node_name") if node else None)
 
-    async def try_login(self, address: Address, user: str, password: str, *, tls: bool = False) -> str | None:
+    async def try_login(
+        self, address: Address, user: str, password: str, *, tls: bool = False, only_tls: bool = False
+    ) -> str | None:
         node = self.sim_nodes.get(address)
         return (node.error or node.refuses(user, password)) if node else _absent(address)
 
