@@ -39,10 +39,13 @@ class Network(Protocol):
     def node_name(self, address: Address, reported: str | None) -> str | None:
         """The name that a node has just reported, which is remembered, or else the last one that it did report."""
 
-    async def try_login(self, address: Address, user: str, password: str, *, tls: bool = False) -> str | None:
+    async def try_login(
+        self, address: Address, user: str, password: str, *, tls: bool = False, only_tls: bool = False
+    ) -> str | None:
         """Log in to a node once, as ProxySQL would for a row whose use_ssl is `tls`. Returns why that failed, or None.
 
         If the settings demand TLS and `tls` is off, nothing is sent and the answer is `wording.PLAIN_FORBIDDEN`.
+        With `only_tls`, the login fails on a node that offers no TLS, to which ProxySQL would connect without.
         """
 
     def fork(self) -> "Network":

@@ -49,13 +49,16 @@ class LiveNetwork:
                 names.remember(address, reported)
         return reported or next(filter(None, (names.recall(address) for names in self._names)), None)
 
-    async def try_login(self, address: Address, user: str, password: str, *, tls: bool = False) -> str | None:
+    async def try_login(
+        self, address: Address, user: str, password: str, *, tls: bool = False, only_tls: bool = False
+    ) -> str | None:
         if self._is_out_of_reach(address):
             return _ProxyLocalNode(address).problem
         own = (self._settings.node_login or self._settings.login).tls
         if own.mode in (SslMode.DISABLED, SslMode.PREFERRED):
             # With use_ssl=1, ProxySQL still connects to a node that offers no TLS.
-            own = replace(own, mode=SslMode.PREFERRED if tls else SslMode.DISABLED)
+            mode = SslMode.REQUIRED if only_tls else SslMode.PREFERRED
+            own = replace(own, mode=mode if tls else SslMode.DISABLED)
         elif address.port and not tls:
             return wording.PLAIN_FORBIDDEN
         link = self._node_link(address, Login(user, password, own))

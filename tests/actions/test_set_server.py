@@ -49,8 +49,10 @@ async def test_a_new_comment_keeps_the_weight_of_a_drained_node(desk):
 
 async def test_the_last_writer_and_the_last_reader_are_not_cut_off(desk):
     assert await desk.guards(SetOnServer("db1", {"max_connections": "0"})) == {"last-writer"}
-    await desk.do(SetOnServer("db2", {"max_connections": "0"}))
-    assert await desk.guards(SetOnServer("db3", {"max_connections": "0"})) == {"last-reader"}
+    # A standby that takes no connections would be elected all the same.
+    assert await desk.guards(SetOnServer("db2", {"max_connections": "0"})) == {"last-writer"}
+    await desk.do(SetOnServer("db2", {"max_connections": "0"}), "last-writer")
+    assert await desk.guards(SetOnServer("db3", {"max_connections": "0"})) == {"last-reader", "last-writer"}
 
 
 @pytest.mark.parametrize(("login", "guard"), [(MONITOR, "monitor-login"), (APP, "app-login")])

@@ -243,3 +243,9 @@ def test_patterns_and_networks_are_judged_as_proxysql_does(real_lab):
             else:
                 assert "Result: hostgroup" in told or "NOT CERTAIN" in told, value
         assert "NOT CERTAIN" not in told or column == "client_addr"
+
+
+@pytest.mark.parametrize("lab", ["sandbox"], indirect=True)
+def test_tls_is_not_said_to_be_on_for_a_node_that_offers_none(lab):
+    assert lab.nodes[1].sql("SELECT @@have_ssl") == [("DISABLED",)]
+    assert guards(lab, "set", "use_ssl", "on", "--node", "db2") == {"monitor-login"}

@@ -56,6 +56,7 @@ class SetOnServer(Intent):
     monitor: LoginTrial | None = None
     users: tuple[LoginTrial, ...] = ()
     untried: tuple[str, ...] = ()
+    offers_no_tls: bool = False
 
     def __post_init__(self) -> None:
         self._cells()
@@ -88,10 +89,13 @@ class SetOnServer(Intent):
         if tls is None or all(row.uses_tls == (tls == "1") for row in rows):
             return snapshot, self
         nodes = {node: tls == "1"}
-        monitor = await LoginTrial.of(network, snapshot, nodes, *await running_login(network, proxy))
+        login = await running_login(network, proxy)
+        monitor = await LoginTrial.of(network, snapshot, nodes, *login)
         if tls == "1":
             # An account can demand TLS, but none can forbid it.
-            return snapshot, replace(self, monitor=monitor)
+            logs_in = not (monitor.refused or monitor.unreachable)
+            is_plain = logs_in and await network.try_login(node, *login, tls=True, only_tls=True) is not None
+            return snapshot, replace(self, monitor=monitor, offers_no_tls=is_plain)
         users, untried = [], []
         for place, name in enumerate(_users_of(proxy, [row.hostgroup for row in rows])):
             password = await stored_password(network.proxy(proxy.address), name) if place < _MOST_LOGINS else None
@@ -120,6 +124,7 @@ class SetOnServer(Intent):
             running = [row for row in proxy.servers_in(self._scope(proxy, node) or hostgroups) if row.address == node]
             changed = {name: cell for name, cell in cells.items() if any(r.record().get(name) != cell for r in running)}
             guards += self._cut_off(proxy, running, changed)
+            guards += _useless_standby(proxy, running, changed)
             notes += _effects(proxy, running, changed)
             if own and len(scope := self._scope(proxy, node)) > 1:
                 notes.append(
@@ -196,6 +201,9 @@ class SetOnServer(Intent):
                 )
 
     def _login_guards(self, node: Address) -> Iterator[Guard]:
+        if self.offers_no_tls:
+            message = f"{node} offers no TLS, so ProxySQL would go on connecting without it. Turn it on there first."
+            yield Guard("monitor-login", message)
         if self.monitor and self.monitor.refused:
             yield Guard(
                 "monitor-login",
@@ -206,6 +214,18 @@ class SetOnServer(Intent):
             if trial.lacks_tls:
                 name = "monitor-login" if trial is self.monitor else "app-login"
                 yield Guard(name, f"{node} accepts the login {trial.user!r} only over TLS. Keep use_ssl=1.")
+
+
+def _useless_standby(proxy: Proxy, running: Sequence[Server], changed: Record) -> Iterator[Guard]:
+    """The monitor elects a standby whatever its limits are."""
+    standing_by = {definition.backup for definition in proxy.definitions()}
+    for row in (row for row in running if row.hostgroup in standing_by and row.serving and not proxy.why_unusable(row)):
+        if reason := proxy.why_unusable(read_server({**row.record(), **changed})):
+            yield Guard(
+                "last-writer",
+                f"{row.address} is a standby, and would get no connection, as {reason}. If the monitor made it the "
+                "writer, writes would FAIL. To take it out of service, use `proxydeck drain`.",
+            )
 
 
 def _with_marks(row: Record, cells: Record) -> Record:
@@ -233,6 +253,6 @@ def _effects(proxy: Proxy, running: Sequence[Server], changed: Record) -> Iterat
     if "use_ssl" in changed or "compression" in changed:
         yield "Only new connections get the new setting. Those in the pool stay as they are."
     if changed.get("use_ssl") == "1":
-        yield "If the node offers no TLS, ProxySQL still connects to it without."
+        yield "If the node ever offers no TLS, ProxySQL still connects to it without."
     if lag := number(changed.get("max_replication_lag")):
         yield f"If the node is a replica, ProxySQL shuns it while it is over {lag} s behind."
