@@ -27,7 +27,7 @@ def family(real_lab):
 
 
 def error_of(client, *statements):
-    with pytest.raises(SqlError) as raised:
+    with client, pytest.raises(SqlError) as raised:
         client.sql(*statements)
     return raised.value.errno
 
