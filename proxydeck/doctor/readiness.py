@@ -11,7 +11,7 @@ from proxydeck.doctor.finding import Finding, Severity
 from proxydeck.errors import DeckError
 from proxydeck.model import catalog
 from proxydeck.model.cluster import Cluster
-from proxydeck.model.sessions import Until, count
+from proxydeck.model.sessions import Keeping, count
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import plural
 
@@ -50,8 +50,8 @@ def readiness(snapshot: Snapshot, cluster: Cluster, findings: Sequence[Finding])
         return Readiness(Outlook.UNCERTAIN, f"{switch} may be refused: a driver pins its sessions.")
     if any(finding.code == "pinned-sessions" and finding.severity is Severity.INFO for finding in findings):
         return Readiness(Outlook.UNCERTAIN, f"{switch} would go through, unless unlisted sessions are pinned.")
-    passing = (Until.INSERT_ID_EXPIRES, Until.UNSURE, Until.NOTHING)
-    if busy := [session for session in plan.blockers if session.until not in passing]:
+    waited_for = (session for session in plan.blockers if not session.moves_by_itself)
+    if busy := [session for session in waited_for if session.kind is Keeping.WARNING or not session.may_keep_insert_id]:
         return Readiness(Outlook.UNCERTAIN, f"{switch} would first wait for {plural(count(busy), 'session')}.")
     if temporary_settings.delays_of(plan.temporary) and snapshot.programs is None:
         # A recording does not have the nodes' stored programs.

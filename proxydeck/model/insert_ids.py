@@ -202,7 +202,3 @@ def call_of(*procedures: str) -> str:
 
 def _failing(what: str) -> Record:
     return {"error_msg": _REFUSAL.format(what), "apply": "0"}
-
-
-def danger(proxy: Proxy) -> str | None:
-    return next((f"{seen.user} runs {seen.short}." for seen in _matching(proxy, READS_ID)), None)

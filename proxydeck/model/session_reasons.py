@@ -230,7 +230,8 @@ class SessionReasons:
         A transaction and an insert id then look the same, so the statements that the user has run are used as a hint.
         """
         inserting, transacting = self._habits
-        expired = not running and 0 < self.insert_timeout < session.age - EXPIRY_LAG
+        # An insert id does not run out while a warning is kept too.
+        expired = not (running or flags & Flag.HAS_WARNINGS) and 0 < self.insert_timeout < session.age - EXPIRY_LAG
         may_keep_id = self.insert_delay > 0 and not expired and (session.user in inserting or not self.statements)
         until = Until.UNSURE if may_keep_id else Until.WORK_ENDS
         if running:

@@ -160,3 +160,11 @@ async def test_the_console_reads_the_programs_once_and_predicts_the_refusal(desk
         *_, last = [await anext(snapshots) for _ in range(15)]
     assert readiness(last, last.clusters[0], []).outlook is Outlook.BLOCKED
     assert sum("TRIGGERS" in statement.sql for statement in desk.sim.statements) == len(desk.sim.nodes)
+
+
+async def test_the_plan_names_a_session_whose_id_cannot_run_out_behind_a_warning(desk):
+    client = desk.sim.client().sql(INSERT, "DO 1/0")
+    await asyncio.sleep(20)
+    assert "A warning keeps 1 session of app" in str((await desk.plan(Promote("db2"))).notes)
+    asyncio.get_running_loop().call_later(15, client.sql, *["DO 1"] * 5)
+    assert (await desk.do(Promote("db2"))).ended == ()

@@ -116,9 +116,12 @@ class SessionPlan:
         lasting = session_rows.only(self._found, lambda _, session: session.staying and session.outlasts_its_work)
         freed = (Until.INSERT_ID_EXPIRES,) if self._delays else ()
         stuck = session_rows.only(lasting, lambda _, session: session.until not in freed)
-        warned = [s for s in session_rows.flat(stuck) if s.kind is Keeping.WARNING]
+        warned = [s for s in self.blockers if s.kind is Keeping.WARNING and s.may_keep_insert_id]
         if warned and self._delays and not self._options.leave_pinned and self._options.kill_after is None:
-            yield f"After an INSERT and a warning, {whose(warned)} can be moved only when they run more statements."
+            yield (
+                f"A warning keeps {whose(warned)}. If it followed an INSERT, the action must wait until the session "
+                "runs more statements. For one that stays idle, give --kill-after or --leave-pinned."
+            )
         if self._options.leave_pinned:
             left = session_rows.flat(session_rows.only(stuck, self.switch.can_leave))
             who = whose(left) if left else "Any pinned sessions"
