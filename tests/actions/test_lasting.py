@@ -173,3 +173,10 @@ async def test_a_save_cannot_be_a_trial(desk):
     await desk.do(Drain("db3"), trial=True)
     with pytest.raises(InputError, match="Leave out --no-save"):
         await desk.plan(Save("servers"), trial=True)
+
+
+@pytest.mark.parametrize("save", [False, True])
+async def test_a_remove_that_stops_after_its_drain_leaves_the_drain_on_disk(desk, save):
+    desk.sim.pin(desk.sim.nodes[2], 101)
+    outcome = await desk.act(Remove("db3"), timeout=2, save=save)
+    assert (outcome.exit, outcome.saved) == (5, True) and ("db3", "0") in on_disk(desk)

@@ -16,6 +16,7 @@ from proxydeck.connect import quoting
 from proxydeck.connect.link import Link
 from proxydeck.errors import StatementError
 from proxydeck.model.address import Address
+from proxydeck.model.frame import Record
 from proxydeck.model.secrets import has_token
 
 TABLE = "disk.proxydeck_seals"
@@ -50,7 +51,7 @@ async def is_unbroken(link: Link, proxy: Address, entry: Entry) -> bool | None:
 
 
 async def _seal(link: Link, entry: Entry, rows: Sequence[Edit]) -> str:
-    found = {}
+    found: dict[tuple[object, ...], Record] = {}
     for table, key in {edit.table: edit.key_columns for edit in rows}.items():
         for row in (await link.query(f"SELECT * FROM {table}")).records():
             found[(table, *map(row.get, key))] = row

@@ -74,7 +74,7 @@ class DiskRows:
     @property
     def why_not(self) -> str | None:
         """Why the change will not last even with `edits` made, or None if it will."""
-        changed = (edit for edit in self.own if edit.before and edit.after)
+        changed = (edit for edit in self.own if edit.before and edit.after and edit.current(self.proxy))
         absent = [e for e in changed if e.current(self.proxy, Layer.DISK) is None and not self._strays(e)]
         names = some(dict.fromkeys(f"{edit.table} {edit.difference().subject}" for edit in absent))
         return self.harm or (f"{names} has never been saved" if absent else None)

@@ -11,6 +11,7 @@ from proxydeck.actions.planning.plan import Context, Plan, Step
 from proxydeck.actions.planning.recovered_rows import RecoveredRows
 from proxydeck.actions.planning.restarted import started_from
 from proxydeck.actions.planning.steps.disk import SaveOwn
+from proxydeck.actions.planning.steps.servers import Reload
 from proxydeck.actions.planning.steps.sessions import AwaitIdle
 from proxydeck.actions.planning.steps.simple import Copy
 from proxydeck.errors import DeckError, InputError
@@ -33,7 +34,7 @@ def lasting_plan(planner: Planner, context: Context) -> Plan:
     plan = _guard_saves(context, planner(context))
     if plan.recovery:
         return _lasting_recovery(context, plan)
-    own = [edit for edit in plan.rows if edit.before != edit.after]
+    own = _own_edits(plan)
     if not plan.lasts:
         return plan
     if context.options.trial:
@@ -66,6 +67,14 @@ def forgotten_by_nodes(edits: Sequence[NodeEdit]) -> Iterator[str]:
     for edit in edits:
         if edit.variable != GROUP_PRIMARY and edit.after not in _USUAL_ON_A_NODE:
             yield f"{edit.node} forgets {edit.variable} when it restarts."
+
+
+def _own_edits(plan: Plan) -> list[Edit]:
+    """The edits to memory, after any that a later step overwrites: a `remove` that stops half-way leaves its drain."""
+    final = {edit.row_id: edit for edit in plan.rows if edit.before != edit.after}
+    stagings = (staging for step in plan.steps if isinstance(step, Reload) for staging in step.stagings)
+    loaded = (edit for staging in stagings for edit in staging.journal_rows() if edit.before != edit.after)
+    return [*(edit for edit in loaded if edit != final.get(edit.row_id, edit)), *final.values()]
 
 
 def _share(proxy: Proxy, edits: Sequence[Edit]) -> DiskRows:
