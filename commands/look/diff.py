@@ -43,15 +43,19 @@ def diff(
 ) -> None:
     """Show what is not loaded, what is unsaved, and where proxies differ, except what ProxySQL changes by itself."""
     from proxydeck.actions.planning.layer_copy import ALL, find_modules, restart_notes
+    from proxydeck.observe.tables import wanted_for
 
-    snapshot = source.read(resolve, recording)
+    snapshot = source.read(resolve, recording, wanted_for(ALL if module is None else module))
     modules = find_modules(snapshot.answering, ALL if module is None else module)
+    # A recording lacks the modules that are very large.
+    unread = {name for proxy in snapshot.answering for name in layers.not_compared(proxy) if recording and not module}
+    modules = [each for each in modules if each.name not in unread]
     records = [record for proxy in snapshot.answering for each in modules for record in _records(proxy, each)]
     not_loaded, unsaved = (
         list(dict.fromkeys(record["module"] for record in records if record[state]))
         for state in ("not_loaded", "unsaved")
     )
-    for gap in filter(None, map(layers.not_covered, snapshot.answering)):
+    for gap in filter(None, map(layers.not_covered, snapshot.answering) if module in (None, ALL) else ()):
         note(f"warning: {gap}")
     between = [
         {"module": each.name, **line._asdict()} for each in modules for line in disagreements(snapshot.answering, each)

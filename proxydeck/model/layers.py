@@ -52,12 +52,19 @@ def why_not(proxy: Proxy, module: Module) -> str | None:
     return next(filter(None, (proxy.why_not(name, layer) for name in needed for layer in Layer)), None)
 
 
+def not_compared(proxy: Proxy) -> list[str]:
+    """The names of the discovered modules that have not been read, as is usual for a very large one."""
+    return [name for name, module in proxy.modules.items() if name not in catalog.MODULES and why_not(proxy, module)]
+
+
 def not_covered(proxy: Proxy) -> str | None:
     """A sentence about the configuration that cannot be compared or exported, or None if there is none."""
     if reason := proxy.frame.unavailable.get(catalog.SCHEMA):
         return f"The list of tables of {proxy.address} cannot be read, so some may be missing here: {reason}."
     if tables := [name for name in proxy.schemas if name not in catalog.KEYS and name not in proxy.discovered]:
         return f"Not covered, for lack of a primary key that proxydeck can use: {some(tables)} on {proxy.address}."
+    if modules := not_compared(proxy):
+        return f"Not read, and so not compared: {some(modules)} on {proxy.address}."
     return None
 
 

@@ -18,7 +18,7 @@ from proxydeck.observe import readings
 from proxydeck.observe.client_counts import CountsSchedule
 from proxydeck.observe.kept_time import KeptTime
 from proxydeck.observe.readings import Reading
-from proxydeck.observe.tables import TableStore
+from proxydeck.observe.tables import LARGE_MODULES, TableStore
 
 # ProxySQL keeps this many checks of each node.
 RING = 100
@@ -120,6 +120,8 @@ class ProxyReader:
         unwanted = set(catalog.ON_REQUEST).difference(name for reading in wanted for name, _ in reading.selects)
         for name in unwanted:
             store.tables.pop(name, None)
+        if LARGE_MODULES not in wanted:
+            store.leave_out_large()
         tables = dict(store.tables)
         if not is_counted:
             # Counters that were not read again would look as if nothing had happened.

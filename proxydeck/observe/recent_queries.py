@@ -6,7 +6,8 @@ from proxydeck.observe.observer import Observer
 
 
 async def read_with_queries(observer: Observer, digest: str | None = None) -> Snapshot:
-    others, observer.wanted = observer.wanted, [readings.query_counts(every=0, digest=digest)]
+    others = observer.wanted
+    observer.wanted = readings.together([readings.query_counts(every=0, digest=digest)], others)
     try:
         return await observer.read_proxies()
     finally:

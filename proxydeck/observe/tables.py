@@ -1,6 +1,7 @@
 """A proxy's tables as last read. If one cannot be read, the reason is kept, and the others are still read."""
 
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from proxydeck import topology
@@ -10,13 +11,17 @@ from proxydeck.model import catalog, schema
 from proxydeck.model.catalog import SCHEMA, Layer, Module, in_memory
 from proxydeck.model.frame import Row, Table
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.text import listing
+from proxydeck.model.text import listing, number
 from proxydeck.observe.readings import ROUTING, RUNTIME_SERVERS, STORED_SERVERS, Reading
 
 _ABSENT = "no such table"
 _SCHEMA = Reading(((SCHEMA, schema.SELECT),), 0)
 # The readings that take the discovered tables along, so that these cost no statement of their own.
 _SHARES = {RUNTIME_SERVERS: (Layer.RUNTIME,), STORED_SERVERS: (Layer.MEMORY, Layer.DISK), ROUTING: tuple(Layer)}
+# A firewall's list can be so long that reading it would hold up a switch. A discovered module with more rows than this
+# is read only while LARGE_MODULES is wanted.
+_MOST_ROWS = 500
+LARGE_MODULES = Reading((), 60)
 
 
 class TableStore:
@@ -24,6 +29,8 @@ class TableStore:
         self._link = link
         self.tables = dict(known or {})
         self._errors: dict[str, str] = {}
+        # The tables of the modules that are too large to be read along with the others.
+        self._large: Collection[str] = ()
 
     @property
     def unavailable(self) -> dict[str, str]:
@@ -42,11 +49,33 @@ class TableStore:
         """Find out which tables the proxy has. They change only with a restart."""
         if again or SCHEMA not in self.tables:
             await self.read(_SCHEMA)
+            await self._find_large()
+
+    async def _find_large(self) -> None:
+        tables = [name for name in self._discovered if catalog.module_of(name) not in catalog.MODULES.values()]
+        if not tables:
+            return
+        try:
+            counted = await self._link.query(f"SELECT {', '.join(f'(SELECT COUNT(*) FROM {name})' for name in tables)}")
+        except StatementError as error:
+            return self._mark_unavailable(SCHEMA, str(error))
+        sizes: Counter[Module] = Counter()
+        for name, count in zip(tables, counted.rows[0], strict=True):
+            sizes[catalog.module_of(name)] += number(count)
+        self._large = [name for name in tables if sizes[catalog.module_of(name)] > _MOST_ROWS]
+
+    def leave_out_large(self) -> None:
+        for name, _ in _selects(self._large, tuple(Layer)):
+            self._mark_unavailable(name, f"it has over {_MOST_ROWS} rows, and is read only for a command about it")
 
     def forget_errors(self) -> None:
         self._errors.clear()
 
     async def read(self, reading: Reading) -> None:
+        if reading is LARGE_MODULES:
+            for name, sql in _selects(self._large, tuple(Layer)):
+                await self._read_alone(name, sql)
+            return
         reading = self._with_discovered(reading)
         selects = {name: sql for name, sql in reading.selects if _ABSENT not in self._errors.get(name, "")}
         if reason := await self._too_costly(reading):
@@ -65,7 +94,8 @@ class TableStore:
     def _with_discovered(self, reading: Reading) -> Reading:
         # Reading a runtime table of the servers takes the lock that every connection checkout needs.
         of_servers = reading is not ROUTING
-        tables = (name for name in self._discovered if (catalog.module_of(name) is catalog.SERVERS) == of_servers)
+        small = (name for name in self._discovered if name not in self._large)
+        tables = (name for name in small if (catalog.module_of(name) is catalog.SERVERS) == of_servers)
         more = _selects(tables, _SHARES[reading]) if reading in _SHARES else ()
         return replace(reading, selects=(*reading.selects, *more))
 
@@ -123,6 +153,12 @@ class TableStore:
         # An unchanged table stays the same object, along with all that was parsed from it.
         if self.tables.get(name) != table:
             self.tables[name] = table
+
+
+def wanted_for(names: str | Sequence[str]) -> tuple[Reading, ...]:
+    """What must be read, beyond the usual, for a command about those modules."""
+    is_usual = all(name in catalog.MODULES for name in ([names] if isinstance(names, str) else names))
+    return () if is_usual else (LARGE_MODULES,)
 
 
 def _selects(tables: Iterable[str], layers: tuple[Layer, ...]) -> tuple[tuple[str, str], ...]:

@@ -5,14 +5,14 @@ import os
 import re
 import secrets
 import stat
-from collections.abc import Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
 import tomlkit
-from tomlkit.items import Item, Table
 
 from proxydeck.errors import InputError
 from proxydeck.model.exported import FORMAT, Exported, FileRow
+from proxydeck.model.frame import Cell
 from proxydeck.model.normalise import is_text_variable
 from proxydeck.model.secrets import is_secret_variable
 
@@ -20,64 +20,42 @@ _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _HEADER = "A ProxySQL configuration. `proxydeck apply FILE` gives it to a proxy."
 _WITH_SECRETS = "This file has PASSWORDS in it. `proxydeck export --no-secrets` leaves them out."
 _WITHOUT_SECRETS = "Secrets are left out. A proxy keeps the ones that it has."
+_OF_THE_HOST = "These belong to the host that was exported. They are never applied."
 
 
 def as_toml(exported: Exported, *, has_secrets: bool) -> str:
-    document = tomlkit.document()
-    document.add(tomlkit.comment(_HEADER))
-    document.add(tomlkit.comment(_WITH_SECRETS if has_secrets else _WITHOUT_SECRETS))
-    document["format"] = FORMAT
+    """The lines are joined here, because a tomlkit document of a firewall's long list takes many seconds to build."""
+    lines = [f"# {_HEADER}", f"# {_WITH_SECRETS if has_secrets else _WITHOUT_SECRETS}", f"format = {FORMAT}"]
     # An empty table is written too, because --prune leaves alone the tables that a file does not mention.
-    for name in (name for name, rows in exported.tables.items() if not rows):
-        document[name] = tomlkit.array()
+    lines += (f"{name} = []" for name, rows in exported.tables.items() if not rows)
     for name, rows in exported.tables.items():
-        if rows:
-            array = tomlkit.aot()
-            array.extend(_row(row) for row in rows)
-            document[name] = array
-    document["variables"] = _variables(exported.variables)
-    host = _variables(exported.host_variables)
-    host.comment("These belong to the host that was exported. They are never applied.")
-    document["host_variables"] = host
-    return tomlkit.dumps(document)
+        for row in rows:
+            lines += ["", f"[[{name}]]", *(_line(row, column, typed=column in row.numbers) for column in row.cells)]
+    lines += ["", "[variables]", *_variables(exported.variables)]
+    lines += ["", f"[host_variables] # {_OF_THE_HOST}", *_variables(exported.host_variables)]
+    return "\n".join([*lines, ""])
 
 
-def _row(row: FileRow) -> Table:
-    return _table({name: _value(row, name, typed=name in row.numbers) for name in row.cells})
+def _variables(row: FileRow) -> Iterator[str]:
+    return (_line(row, name, typed=not (is_text_variable(name) or is_secret_variable(name))) for name in row.cells)
 
 
-def _variables(row: FileRow) -> Table:
-    texts = {name for name in row.cells if is_text_variable(name) or is_secret_variable(name)}
-    return _table({name: _value(row, name, typed=name not in texts) for name in row.cells})
+def _line(row: FileRow, name: str, *, typed: bool) -> str:
+    value = "{left_out = true}" if name in row.left_out else _value(row.cells[name], typed=typed)
+    return f"{tomlkit.key(name).as_string()} = {value}"
 
 
-def _table(values: Mapping[str, Item]) -> Table:
-    table = tomlkit.table()
-    table.update(values)
-    return table
-
-
-def _value(row: FileRow, name: str, *, typed: bool) -> Item:
-    text = row.cells[name]
-    if name in row.left_out:
-        return _inline("left_out", True)
+def _value(text: Cell, *, typed: bool) -> str:
     if text is None:
-        return _inline("null", True)
-    if typed and text in ("true", "false"):
-        return tomlkit.item(text == "true")
-    if typed and _INTEGER.fullmatch(text):
-        return tomlkit.item(int(text))
+        return "{null = true}"
+    if typed and (text in ("true", "false") or _INTEGER.fullmatch(text)):
+        return text
     if not re.sub(r"[\n\r\t]", "", text).isprintable():
         # TOML cannot hold bytes that are not UTF-8, and a reviewer could not see the other characters.
-        return _inline("hex", text.encode(errors="surrogateescape").hex())
+        return f'{{hex = "{text.encode(errors="surrogateescape").hex()}"}}'
     # In single quotes a regular expression or JSON needs no escapes.
-    return tomlkit.string(text, literal=text.isprintable() and "'" not in text and ("\\" in text or '"' in text))
-
-
-def _inline(key: str, value: object) -> Item:
-    table = tomlkit.inline_table()
-    table[key] = value
-    return table
+    is_literal = text.isprintable() and "'" not in text and ("\\" in text or '"' in text)
+    return tomlkit.string(text, literal=is_literal).as_string()
 
 
 def write_whole(path: Path, text: str, *, private: bool) -> None:

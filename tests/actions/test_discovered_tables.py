@@ -206,3 +206,19 @@ async def test_they_cost_a_steady_refresh_no_statement(later, desk):
         return sum(counts[1:])
 
     assert await statements(later()) == await statements(desk)
+
+
+async def test_a_large_module_is_read_only_by_the_commands_about_it(later, file):
+    desk = later()
+    desk.sim.sql(f"INSERT INTO vault_logins (name) VALUES {', '.join(f'({number})' for number in range(501))}")
+    assert layers.not_compared((await desk.snapshot()).proxy) == ["vault-logins"]
+    desk.sim.statements.clear()
+    await desk.do(Set("mysql-max_connections", "77"))
+    assert not any("SELECT * FROM vault_logins" in statement.sql for statement in desk.sim.statements)
+    await desk.do(Load("all"))
+    await export(desk, file)
+    assert file.read_text().count("[[vault_logins]]") == 501
+    await desk.do(typed(file, "[[vault_logins]]\nname = 'one more'"))
+    assert len(stored(desk, "runtime_")["vault_logins"]) == 502
+    await desk.do(Undo())
+    assert len(stored(desk, "runtime_")["vault_logins"]) == 501

@@ -20,7 +20,6 @@ from proxydeck.tui.widgets.columns import Column, grid
 
 T = TypeVar("T")
 _DIFFERENCES_SHOWN = 50
-_ALL_AGREE = "Disk, memory and runtime agree."
 
 
 def _state_of(row: ModuleStatus) -> str:
@@ -160,8 +159,13 @@ class ConfigView(_ConfigurationView[ModuleStatus]):
         if row.differences:
             return grid(_VALUES, row.differences[:_DIFFERENCES_SHOWN], width)
         differing = dict.fromkeys(other.module.name for other in self.rows() if other.differences)
-        verdict = f"This module has no difference. See {some(differing)}." if differing else _ALL_AGREE
-        texts = [f"{verdict} {self.key('open')} lists what {'it holds' if differing else 'they hold'}."]
+        unread = dict.fromkeys(name for proxy in self.state.snapshot.answering for name in layers.not_compared(proxy))
+        agreeing = "This module's layers" if differing or unread else "Disk, memory and runtime"
+        texts = [f"{agreeing} agree. {self.key('open')} lists what they hold."]
+        if differing:
+            texts.append(f"The differences are in {some(differing)}.")
+        if unread:
+            texts.append(f"Too large to be compared here: {some(unread)}. Use `proxydeck diff`.")
         if not self.state.snapshot.clusters and not self.state.read_only:
             texts.append(self._no_cluster)
         return paragraphs(texts, width)

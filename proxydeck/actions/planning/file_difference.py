@@ -38,6 +38,8 @@ class FileDifference:
         self.notes: list[str] = []
         if kept := file_variables.not_emptied(proxy, file.variables):
             self.notes.append(f"Empty in the file, and kept as they are: {listing(kept)}. ProxySQL ignores that value.")
+        if file_variables.without_pgsql(proxy, file.variables):
+            self.notes.append(f"The pgsql- variables are not applied: ProxySQL {proxy.version} has none.")
         # The rows that cannot be written, because neither the file nor the proxy has their secrets.
         self.missing: list[str] = []
         # The rows that the file decides on, by table and by the name that a difference between layers has.

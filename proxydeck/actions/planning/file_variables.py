@@ -18,13 +18,14 @@ from proxydeck.model.variable_ranges import RANGES
 def checked_values(proxy: Proxy, given: FileRow) -> dict[str, str]:
     """The file's values as ProxySQL spells them. Raises InputError with the line of a mistake."""
     running = proxy.variables()
-    if unknown := [name for name in given.cells if name not in running]:
+    ignored = {*not_emptied(proxy, given), *without_pgsql(proxy, given)}
+    if unknown := [name for name in given.cells if name not in running and name not in ignored]:
         close = difflib.get_close_matches(unknown[0], running, 1, cutoff=0.85)
         advice = f"Did you mean {close[0]}?" if close else "Correct the name, or delete the line."
         more = f" It also lacks {some(unknown[1:], 30)}." if unknown[1:] else ""
         cause = f"{proxy.address} (ProxySQL {proxy.version}) has no variable {unknown[0]!r}. {advice}{more}"
         raise given.mistake(unknown[0], cause)
-    values, ignored = {}, not_emptied(proxy, given)
+    values = {}
     for name, text in given.cells.items():
         try:
             if text is not None and name not in ignored:
@@ -37,8 +38,15 @@ def checked_values(proxy: Proxy, given: FileRow) -> dict[str, str]:
 def not_emptied(proxy: Proxy, given: FileRow) -> list[str]:
     """The variables that are empty in the file, and that a running ProxySQL does not let go of."""
     return [
-        name for name, text in given.cells.items() if text == "" and is_ignored(name, "") and proxy.variables()[name]
+        name
+        for name, text in given.cells.items()
+        if text == "" and is_ignored(name, "") and proxy.variables().get(name)
     ]
+
+
+def without_pgsql(proxy: Proxy, given: FileRow) -> list[str]:
+    """The file's PostgreSQL variables if the proxy has none. Every export of ProxySQL 3 has them, used or not."""
+    return [] if "pgsql-variables" in proxy.modules else [name for name in given.cells if name.startswith("pgsql-")]
 
 
 def _checked(proxy: Proxy, name: str, text: str) -> str:

@@ -14,7 +14,7 @@ from proxydeck.errors import InputError, Refused
 from proxydeck.model import catalog, drift, layers
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer, Module
-from proxydeck.model.config import ONLINE, SHUNNED
+from proxydeck.model.config import ONLINE, SHUNNED, read_servers
 from proxydeck.model.drift import Difference
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.text import listing
@@ -138,11 +138,12 @@ def _saved_after(context: Context, module: Module, copied: Sequence[Address]) ->
 
 def _overwritten(proxy: Proxy, module: Module, source: Layer, target: Layer) -> Sequence[Difference]:
     found = list(drift.compare(proxy, module, source, target))
-    if source is Layer.RUNTIME and module is catalog.SERVERS:
-        live = (row.at(row.hostgroup, ONLINE if row.status == SHUNNED else row.status) for row in proxy.servers())
-        exact = drift.compare_rows((row for row in live if not row.removed), proxy.servers(target))
-        return [*exact, *(difference for difference in found if difference.table != SERVERS_TABLE)]
     table = next(iter(proxy.tables_of(module)), "")
+    if source is Layer.RUNTIME and catalog.kind_of(table) == SERVERS_TABLE:
+        running, stored_rows = (proxy.table(table, layer).parse(read_servers) for layer in (source, target))
+        live = (row.at(row.hostgroup, ONLINE if row.status == SHUNNED else row.status) for row in running)
+        exact = drift.compare_rows((row for row in live if not row.removed), stored_rows)
+        return [*(each._replace(table=table) for each in exact), *(each for each in found if each.table != table)]
     if source is Layer.RUNTIME and catalog.kind_of(table) in ("mysql_query_rules", "scheduler"):
         # The copy starts by emptying the table, and runtime lists neither inactive rules nor every job.
         stored, loadable = (proxy.rows_by_key(table, target, as_loaded=each) for each in (False, True))

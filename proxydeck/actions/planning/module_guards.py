@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 
 from proxydeck.actions.planning.plan import Guard
-from proxydeck.model import catalog, drift
+from proxydeck.model import catalog, drift, layers
 from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.config import read_servers
 from proxydeck.model.normalise import variable_value
@@ -38,7 +38,9 @@ def _blocks_everything(proxy: Proxy, protocol: str, loaded: Collection[Module]) 
     switch = f"{protocol}-firewall_whitelist_enabled"
     modules = catalog.module_of("global_variables", switch), firewall_of(protocol)
     of_switch, of_lists = (Layer.MEMORY if module in loaded else Layer.RUNTIME for module in modules)
-    tables = (f"{protocol}_firewall_whitelist_{name}" for name in ("users", "rules"))
+    tables = [f"{protocol}_firewall_whitelist_{name}" for name in ("users", "rules")]
+    if firewall_of(protocol).name in layers.not_compared(proxy):
+        return False
     rows = (row for table in tables for row in proxy.records(table, of_lists))
     return is_on(proxy, switch, of_switch) and not any(row.get("active") == "1" for row in rows)
 

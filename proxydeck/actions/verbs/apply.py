@@ -17,7 +17,7 @@ from proxydeck.actions.planning.edits import SERVERS_TABLE, Edit, edited
 from proxydeck.actions.planning.file_difference import FileDifference
 from proxydeck.actions.planning.file_rules import RuleReview
 from proxydeck.actions.planning.finishing import listed
-from proxydeck.actions.planning.layer_copy import ALL, readable_modules
+from proxydeck.actions.planning.layer_copy import readable_modules
 from proxydeck.actions.planning.load_order import switch_first
 from proxydeck.actions.planning.plan import Context, Guard, Plan
 from proxydeck.connect.link import Network
@@ -30,7 +30,9 @@ from proxydeck.model.secrets import has_token
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing, number, some
 from proxydeck.observe.observer import Observer
+from proxydeck.observe.readings import Reading
 from proxydeck.observe.recent_queries import read_with_queries
+from proxydeck.observe.tables import wanted_for
 from proxydeck.settings.export_reader import read_export
 
 _USERS_TRIED_AT_ONCE = 8
@@ -59,8 +61,17 @@ class ApplyFile(Intent):
         skipped = tuple(name for name, rows in file.tables.items() if rows and name not in tables)
         return cls(path.name, replace(file, tables=tables), prune, skipped)
 
+    @property
+    def _modules(self) -> list[str]:
+        return [*catalog.MODULES, *(catalog.module_of(table).name for table in self.file.tables)]
+
+    @property
+    def wanted(self) -> Sequence[Reading]:
+        return wanted_for(self._modules)
+
     def _differences(self, snapshot: Snapshot) -> list[FileDifference]:
-        readable_modules(Context(snapshot), ALL)
+        present = drift.modules_of(snapshot.answering)
+        readable_modules(Context(snapshot), [name for name in self._modules if name in present])
         return [FileDifference(proxy, self.file, snapshot.answering, prune=self.prune) for proxy in snapshot.answering]
 
     async def look(self, observer: Observer) -> tuple[Snapshot, Intent]:

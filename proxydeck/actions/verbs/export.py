@@ -11,7 +11,7 @@ from proxydeck.actions.planning.export_rows import exported
 from proxydeck.actions.planning.layer_copy import ALL, cut_off, readable_modules
 from proxydeck.actions.planning.plan import Context
 from proxydeck.errors import InputError, Refused
-from proxydeck.model import drift, layers, own_servers
+from proxydeck.model import catalog, drift, layers, own_servers
 from proxydeck.model.between_proxies import disagreements
 from proxydeck.model.catalog import Layer
 from proxydeck.model.proxy import Proxy
@@ -19,6 +19,7 @@ from proxydeck.model.secrets import has_token
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing, plural, some
 from proxydeck.observe.observer import Observer
+from proxydeck.observe.tables import wanted_for
 from proxydeck.settings.export_reader import read_export
 from proxydeck.settings.export_writer import as_toml, write_whole
 
@@ -32,7 +33,11 @@ async def export_to(path: Path, observer: Observer, journal: Journal | None, *, 
     """Write the memory layer of the first proxy that answers."""
     # Staged rows are in memory only while an action has its claim, so that is looked for before and after the reading.
     await _refuse_during_an_action(observer, journal, (await observer.read_proxies()).require_proxy())
-    snapshot = (await observer.read_proxies()).require_proxy()
+    others, observer.wanted = observer.wanted, wanted_for(ALL)
+    try:
+        snapshot = (await observer.read_proxies()).require_proxy()
+    finally:
+        observer.wanted = others
     readable_modules(Context(snapshot), ALL)
     proxy = source = snapshot.answering[0]
     if with_secrets:
@@ -51,8 +56,8 @@ async def export_to(path: Path, observer: Observer, journal: Journal | None, *, 
             ("mysql_query_rules", ("rule_id",), "rule"),
         )
     ]
-    if others := [table for table in proxy.discovered if content.tables.get(table)]:
-        counts.append(f"rows of {some(others, 8)}")
+    if filled := {catalog.module_of(table).name for table in proxy.discovered if content.tables.get(table)}:
+        counts.append(f"and rows of {listing(sorted(filled))}")
     privacy = "It has passwords in it, and only you can read it." if with_secrets else "Secrets are left out."
     message = f"Wrote the configuration of {proxy.address} to {path}, with {listing(counts)}. {privacy}"
     return Written(message, tuple(_warnings(path, snapshot, proxy)))

@@ -7,7 +7,13 @@ from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning.change import Change
 from proxydeck.actions.planning.draft import plan_change
 from proxydeck.actions.planning.edits import SERVERS_TABLE, Edit, back_to_runtime, servers_as_running
-from proxydeck.actions.planning.layer_copy import as_typed, half_made, plan_copy, readable_modules, restart_notes
+from proxydeck.actions.planning.layer_copy import (
+    as_typed,
+    half_made,
+    plan_copy,
+    readable_modules,
+    restart_notes,
+)
 from proxydeck.actions.planning.load_order import switch_first
 from proxydeck.actions.planning.plan import Context, Guard, Plan
 from proxydeck.model import catalog, drift
@@ -16,6 +22,8 @@ from proxydeck.model.config import OFFLINE_SOFT
 from proxydeck.model.normalise import why_rule_is_dropped
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.versions import is_readable
+from proxydeck.observe.readings import Reading
+from proxydeck.observe.tables import wanted_for
 
 
 @dataclass(frozen=True)
@@ -25,6 +33,10 @@ class Load(Intent):
     # One name, several, or "all".
     modules: str | Sequence[str]
     from_disk: bool = False
+
+    @property
+    def wanted(self) -> Sequence[Reading]:
+        return wanted_for(self.modules)
 
     def plan(self, context: Context) -> Plan:
         modules = readable_modules(context, self.modules)

@@ -7,6 +7,8 @@ from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning.layer_copy import as_typed, plan_copy, readable_modules
 from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.model.catalog import Layer
+from proxydeck.observe.readings import Reading
+from proxydeck.observe.tables import wanted_for
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,10 @@ class Save(Intent):
     # One name, several, or "all".
     modules: str | Sequence[str]
     from_runtime: bool = False
+
+    @property
+    def wanted(self) -> Sequence[Reading]:
+        return wanted_for(self.modules)
 
     def plan(self, context: Context) -> Plan:
         modules = readable_modules(context, self.modules)

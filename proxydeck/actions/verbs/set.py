@@ -25,6 +25,8 @@ from proxydeck.model.secrets import HIDDEN, is_secret_variable
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing
 from proxydeck.observe.observer import Observer
+from proxydeck.observe.readings import Reading
+from proxydeck.observe.tables import LARGE_MODULES
 
 FIELDS = ("max_writers", "writer_is_also_reader", "max_transactions_behind", "active", "comment")
 
@@ -46,6 +48,10 @@ class Set(Intent):
     @property
     def _key(self) -> str:
         return self.name.strip().lower()
+
+    @property
+    def wanted(self) -> Sequence[Reading]:
+        return (LARGE_MODULES,) if "firewall" in self._key else ()
 
     async def look(self, observer: Observer) -> tuple[Snapshot, Intent]:
         snapshot = await observer.read()
