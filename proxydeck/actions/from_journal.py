@@ -10,6 +10,7 @@ from proxydeck.errors import InputError
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing
 from proxydeck.observe.observer import Observer
+from proxydeck.observe.tables import wanted_for
 
 NO_PASSWORDS = "Passwords stay as they are: the journal keeps none."
 
@@ -29,6 +30,9 @@ class JournalIntent(Intent):
         """Read the proxies and the nodes. This includes the entry's nodes, which ProxySQL may not have any more."""
         proxies = (await observer.read_proxies()).require_proxy()
         entry = find_entry([each for each in self.journal if each.concerns(proxies)], self.entry, statuses)
+        if entry and (wanted := wanted_for([edit.module.name for edit in (*entry.rows, *entry.reverse)])):
+            observer.wanted = wanted
+            await observer.read_proxies(whole=False)
         return await observer.read_nodes(entry.nodes if entry else ())
 
 

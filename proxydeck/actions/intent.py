@@ -13,6 +13,7 @@ from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster, Member
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe.observer import Observer
+from proxydeck.observe.readings import Reading
 
 # Reads the journal entries and the claims that concern some proxies.
 Known = Callable[[Sequence[Address]], Awaitable[tuple[list[Entry], Mapping[Address, Claim]]]]
@@ -23,6 +24,11 @@ class Intent(ABC):
 
     # The command's name, by which a topology may refuse it.
     verb: ClassVar[str] = ""
+
+    @property
+    def wanted(self) -> Sequence[Reading]:
+        """The costly tables that the action needs in every reading, from its plan to its verification."""
+        return ()
 
     def require_support(self, snapshot: Snapshot, cluster: Cluster) -> None:
         topology = snapshot.topology_of(cluster)

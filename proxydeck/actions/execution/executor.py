@@ -63,7 +63,7 @@ class Executor:
 
     async def propose(self, intent: Intent, options: Options) -> Proposal:
         """Read the proxies and nodes, and make a plan. This changes nothing."""
-        network = self._observer.network
+        network, self._observer.wanted = self._observer.network, intent.wanted
         snapshot, intent = await intent.look_with_journal(self._observer, self._known)
         if lacks_traffic(snapshot.require_proxy()):
             snapshot = snapshot.with_traffic_of(await read_traffic(self._observer))
