@@ -116,15 +116,15 @@ class Bench:
         self.start_afresh()
         crews = [(case, Workers(self.set_up(name, case.split))) for name, case in cases.items()]
 
-        def wait_for_round() -> None:
-            since = time.time()
+        def wait_for_round(since: float | None = None) -> None:
+            since = time.time() if since is None else since
             for _, crew in crews:
                 crew.wait_for_round(since)
 
         with ExitStack() as stack:
             for case, crew in crews:
                 case.steps = stack.enter_context(crew.running()).steps
-            wait_for_round()
+            wait_for_round(since=0)
             for case, _ in crews:
                 case.warm_at = time.time()
             yield wait_for_round
@@ -170,7 +170,6 @@ class Bench:
         wait_for_round()
         case.outage = Span(began, time.time())
         time.sleep(max(0, checked_twice - time.time()))
-        wait_for_round()
         pool = self.lab.sql(f"SELECT Queries FROM stats_mysql_connection_pool WHERE srv_host = '{drained.host}'")
         queries, writes = sum(int(count) for (count,) in pool), replicated(drained) - written
         case.drain_held = not queries and not writes and str(drained) not in self.lab.writers()

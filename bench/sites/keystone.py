@@ -17,10 +17,12 @@ del sys.argv[1:]
 from keystone.server import wsgi
 application = wsgi.initialize_public_application()
 """
-# With the usual number of rounds, the time would go into hashing passwords and not into the database.
+# Without a cache and with the usual number of rounds, the time would go into checking tokens and hashing passwords.
 SETTINGS = """[DEFAULT]
 use_stderr = true
 transport_url = fake:/
+[cache]
+backend = oslo_cache.dict
 [database]
 connection = mysql+pymysql://{login.user}:{login.password}@{proxy}/{database}
 [fernet_tokens]
@@ -37,6 +39,11 @@ driver = noop
 def api(browser: Browser, method: str, path: str, document: object = None, subject: str = "") -> Answer:
     headers = {"X-Auth-Token": browser.session["token"], **({"X-Subject-Token": subject} if subject else {})}
     return browser.send_json(method, f"/v3{path}", document, headers)
+
+
+def ids_named(browser: Browser, collection: str, name: str) -> list[str]:
+    """A list always comes from the database, and never from Keystone's cache."""
+    return [each["id"] for each in api(browser, "GET", f"/{collection}?name={name}").json()[collection]]
 
 
 def token(browser: Browser, name: str) -> str:
@@ -80,17 +87,16 @@ class Keystone(Application):
 
     def sign_in(self, browser: Browser) -> None:
         browser.session["token"] = token(browser, "admin")
-        [role] = api(browser, "GET", "/roles?name=reader").json()["roles"]
-        browser.session["role"] = role["id"]
+        [browser.session["role"]] = ids_named(browser, "roles", "reader")
 
     def visit(self, browser: Browser, tag: str) -> Iterator[str]:
         role = browser.session["role"]
         yield "create a project"
         project = api(browser, "POST", "/projects", {"project": {"name": tag}}).json()["project"]["id"]
-        expect("The project's name", api(browser, "GET", f"/projects/{project}").json()["project"]["name"], tag)
+        expect("The projects of that name", ids_named(browser, "projects", tag), [project])
         yield "create a user"
         user = api(browser, "POST", "/users", {"user": {"name": tag, "password": PASSWORD}}).json()["user"]["id"]
-        expect("The user's name", api(browser, "GET", f"/users/{user}").json()["user"]["name"], tag)
+        expect("The users of that name", ids_named(browser, "users", tag), [user])
         yield "grant a role and sign in"
         api(browser, "PUT", f"/projects/{project}/users/{user}/roles/{role}")
         held = api(browser, "GET", "/auth/tokens", subject=token(browser, tag)).json()["token"]
@@ -98,7 +104,7 @@ class Keystone(Application):
         expect("The token's user, project and roles", found, (user, project, [role]))
         yield "delete the user"
         api(browser, "DELETE", f"/users/{user}")
-        expect("The users of that name", api(browser, "GET", f"/users?name={tag}").json()["users"], [])
+        expect("The users of that name", ids_named(browser, "users", tag), [])
 
     def is_complaint(self, line: str) -> bool:
         return " ERROR " in line and ("[None req-" in line or "[-]" in line)

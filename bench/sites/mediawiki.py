@@ -8,6 +8,7 @@ from urllib.parse import urlencode
 from bench.clients.install import Command
 from bench.sites.application import PASSWORD, Application, expect, need_php, unpack
 from bench.sites.browser import Browser, RequestFailed
+from tests.lab import Client
 
 SETTINGS = """<?php
 require __DIR__ . '/LocalSettings.php';
@@ -64,6 +65,9 @@ class MediaWiki(Application):
             *(f"--dbuser={self.login.user}", f"--dbpass={self.login.password}", f"--confpath={self.folder}"),
             *(f"--server={self.url}", "--scriptpath=", "--skins=Vector", f"--pass={PASSWORD}", "Wiki", "Admin"),
         )
+        with Client(self.proxy, self.login, self.database) as client:
+            # The installer makes this one table MyISAM, whose rows Galera does not copy.
+            client.sql("ALTER TABLE searchindex ENGINE = InnoDB")
         (self.folder / "Settings.php").write_text(SETTINGS)
 
     def server(self) -> tuple[Command, dict[str, str]]:

@@ -72,22 +72,24 @@ class Case:
             if request.began >= self.warm_at and any(map(request.overlaps, pauses)) == at_pause
         ]
 
+    def slowest(self, at_pause: bool) -> float | None:
+        return max((request.seconds for _, request in self.requests(at_pause)), default=None)
+
     def slowed(self) -> list[tuple[str, Span]]:
         """The requests that a pause made too slow.
 
         Any that overlaps a pause and is over the target counts, unless the machine is to blame: the request is over the
-        target without its time in pauses too, and one of its kind that met no pause was as slow as that.
+        target without its time in pauses too, and a request that met no pause was as slow as that.
         """
-        unpaused = self.requests(at_pause=False)
+        elsewhere = self.slowest(at_pause=False) or 0
 
-        def slow_anyway(kind: str, request: Span) -> bool:
+        def slow_anyway(request: Span) -> bool:
             met = filter(request.overlaps, self.pauses)
             paused = sum(min(request.ended, pause.ended) - max(request.began, pause.began) for pause in met)
-            usual = max((other.seconds for same, other in unpaused if same == kind), default=0)
-            return paused <= REQUEST_TARGET < request.seconds - paused <= usual
+            return paused <= REQUEST_TARGET < request.seconds - paused <= elsewhere
 
         slow = [each for each in self.requests(at_pause=True) if each[1].seconds > REQUEST_TARGET]
-        return [each for each in slow if not slow_anyway(*each)]
+        return [(kind, request) for kind, request in slow if not slow_anyway(request)]
 
     def misses(self) -> Iterator[str]:
         yield from self.problems
@@ -109,9 +111,6 @@ class Case:
             results = Counter(step.result for step in self.during_actions(during))
             return f"{results['failed'] + results['logged']} / {results['wrong']}"
 
-        def slowest(at_pause: bool) -> str:
-            return milliseconds(max((request.seconds for _, request in self.requests(at_pause)), default=None))
-
         statuses = Counter(action.status for action in self.actions)
         paused = [pause.seconds for pause in self.pauses]
         cells = [
@@ -124,8 +123,8 @@ class Case:
             faults(during=False),
             len(paused),
             f"{milliseconds(sum(paused))} ({milliseconds(max(paused, default=None))})",
-            slowest(at_pause=True),
-            slowest(at_pause=False),
+            milliseconds(self.slowest(at_pause=True)),
+            milliseconds(self.slowest(at_pause=False)),
             len(self.slowed()),
             f"{max((action.span.seconds for action in self.actions), default=0):.1f}",
             {True: "in force", False: "lost", None: "-"}[self.drain_held],

@@ -33,7 +33,7 @@ class Workers:
         self.application = application
         self.steps: list[Step] = []
         self._browsers = [Browser(application.url) for _ in range(application.workers)]
-        # When each worker began its latest round without a fault.
+        # When each worker began its latest steps that all went right, as many as a round has.
         self._good_since = dict.fromkeys(self._browsers, 0.0)
         self._stop = threading.Event()
 
@@ -53,7 +53,7 @@ class Workers:
             yield self
 
     def wait_for_round(self, since: float) -> None:
-        """Wait until every worker has begun a round since that time, and finished it without a fault."""
+        """Wait until every worker has taken each kind of step since that time, one after another without a fault."""
         try:
             wait_until(lambda: min(self._good_since.values()) > since, PATIENCE)
         except AssertionError:
@@ -62,14 +62,21 @@ class Workers:
             raise ClientError(message) from None
 
     def _work(self, browser: Browser) -> None:
+        # When each kind of step last began.
+        began: dict[str, float] = {}
+        whole_round = False
         while not self._stop.is_set():
-            began = time.time()
-            if self._round(browser):
-                self._good_since[browser] = began
+            for step in self._round(browser):
+                self.steps.append(step)
+                began[step.name] = step.span.began
+                if step.result == "right" and whole_round:
+                    self._good_since[browser] = min(began.values())
+            if whole_round := step.result == "right":
+                self._good_since[browser] = min(began.values())
             else:
                 self._stop.wait(REST_AFTER_FAILURE)
 
-    def _round(self, browser: Browser) -> bool:
+    def _round(self, browser: Browser) -> Iterator[Step]:
         """A round ends at its first fault, and the next one begins with new names."""
         visit = self.application.visit(browser, f"T{uuid.uuid4().hex[:16]}")
         name = next(visit)
@@ -82,9 +89,8 @@ class Workers:
                 result, detail = "wrong", str(error)
             except Exception as error:
                 result, detail = "failed", f"{type(error).__name__}: {error}"
-            self.steps.append(Step(name, Span(began, time.time()), tuple(browser.requests), result, detail[:600]))
+            yield Step(name, Span(began, time.time()), tuple(browser.requests), result, detail[:600])
             name = following
-        return result == "right"
 
     def _follow_log(self) -> None:
         with open(self.application.log, errors="replace") as log:
