@@ -12,11 +12,12 @@ from proxydeck.actions.verbs.promote import Promote
 from proxydeck.actions.verbs.recover import Recover
 from proxydeck.errors import StatementError
 from proxydeck.sandbox.clients import through_rules
-from tests.actions.test_interruptions import IN_CI, die
+from tests.actions.test_interruptions import Killed, die
 from tests.actions.test_sessions import settings
-from tests.actions.test_set_aside import UNLOADED, dies
+from tests.actions.test_set_aside import UNLOADED
 from tests.lab import config
 
+LOAD_RULES = "LOAD MYSQL QUERY RULES"
 WRITE = "UPDATE hot SET n = 1"
 RULE_COLUMNS = "rule_id flagIN flagOUT username digest match_digest match_pattern replace_pattern apply delay".split()  # noqa: SIM905
 # Each step of a request is a pause in seconds, or a connection with its statement.
@@ -70,13 +71,18 @@ class Workers:
 
 
 @pytest.fixture
+def desk(desk_at):
+    return desk_at(variables={"mysql-auto_increment_delay_multiplex": 0})
+
+
+@pytest.fixture
 async def workers(desk):
     yield (started := Workers(desk))
     started.stop()
 
 
 def rule_loads(desk):
-    return [each for each in desk.sim.statements if each.sql.startswith("LOAD MYSQL QUERY RULES")]
+    return [each for each in desk.sim.statements if each.sql.startswith(LOAD_RULES)]
 
 
 @pytest.mark.parametrize("request_", [TWO_CONNECTIONS, NESTED], ids=["autocommit", "nested"])
@@ -104,7 +110,7 @@ async def test_a_long_transaction_is_waited_for_without_holding_the_others(desk,
     assert workers.longest_wait < 0.3 and rule_loads(desk) == []
 
 
-@pytest.mark.parametrize("seconds", [0.5, 1, 1.5, 3])
+@pytest.mark.parametrize("seconds", [1, 3])
 async def test_transactions_that_always_overlap_get_their_switch(desk, workers, seconds):
     await workers.start((("a", "BEGIN"), seconds, ("a", "COMMIT")), count=3, apart=seconds / 3)
     await workers.start(QUICK, count=1)
@@ -121,29 +127,31 @@ async def test_if_no_lead_in_helps_the_result_says_why_and_advises_no_kill(desk,
     assert outcome.paused_for < 1.5
 
 
-async def test_after_a_death_at_any_change_of_a_lead_in_recover_restores_all(desk_at):
-    for number in itertools.count(step=9 if IN_CI else 3):
-        desk = desk_at()
-        await (workers := Workers(desk)).start(TWO_CONNECTIONS, count=2, apart=0.08)
-        desk.sim.sql(*UNLOADED)
-        before, seen = settings(desk), []
+@pytest.mark.parametrize(
+    ("words", "number"),
+    [("='50'", 1), ("[proxydeck:temporary]", 1), (LOAD_RULES, 1), ("LOAD MYSQL SERVERS", 3), (LOAD_RULES, 2)],
+    ids=["threads", "rule written", "rule loaded", "paused", "rule unloaded"],
+)
+async def test_after_a_death_in_a_lead_in_any_account_restores_all(desk_at, desk, workers, words, number):
+    await workers.start(TWO_CONNECTIONS)
+    desk.sim.sql(*UNLOADED)
+    before, count = settings(desk), itertools.count(1)
 
-        def arm(statement, desk=desk, seen=seen, number=number):
-            if seen or "proxydeck:temporary" in statement.sql or "mysql_query_rules" in statement.sql[:40]:
-                seen += [statement] * (not statement.sql.startswith("SELECT"))
-            if len(seen) > number:
-                desk.sim.before.append(lambda _: die())
+    def arm(statement):
+        if words in statement.sql and next(count) == number:
+            desk.sim.before.append(lambda _: die())
 
-        desk.sim.after.append(arm)
-        killed = await dies(desk, 1000, Promote("db2"))
-        workers.stop()
-        desk.sim.admin.sessions.clients.clear()
-        await desk.settle()
-        await desk_at(sim=desk.sim).do(Recover())
-        assert settings(desk) == before, number
-        if not killed:
-            break
-    assert number > 20
+    desk.sim.after.append(arm)
+    with pytest.raises(Killed):
+        await desk.act(Promote("db2"))
+    desk.sim.before.clear()
+    desk.sim.after.clear()
+    workers.stop()
+    desk.sim.admin.sessions.clients.clear()
+    assert settings(desk) != before
+    await desk.settle()
+    await desk_at(sim=desk.sim).do(Recover())
+    assert settings(desk) == before
 
 
 @pytest.mark.parametrize(

@@ -116,6 +116,7 @@ class Fence:
                     await self._give_up_or_wait(obstacle)
         finally:
             self._wait.report_kills()
+        await self._lead_in.let_threads_sleep()
         if step.waits:
             run.say(f"The pause ended after {run.pauses[-1].seconds * 1000 if run.pauses else 0:.0f} ms.")
 
@@ -247,6 +248,7 @@ class Fence:
 
     async def _until_idle(self, rows: session_rows.Rows, window: FreeTime) -> None:
         began = time.monotonic()
+        self._held.begin_pause()
         at_once = self._excusing or self._wait.overdue >= 0
         next_look = began + (0 if at_once else max(_FIRST_LOOK, 4 * window.round_trip))
         while True:
@@ -264,7 +266,7 @@ class Fence:
                 raise _Obstacle(_READS_FIRST)
             if excused is not None and not self._run.urgent and self._wait.overdue < 0:
                 is_last_look = now >= self._deadline
-                if futile := await self._held.judge(self._stuck, rows, now - began, is_last_look=is_last_look):
+                if futile := await self._held.judge(self._stuck, pools, rows, now - began, is_last_look=is_last_look):
                     raise _GivenUpEarly(futile)
             if now >= self._deadline and self._run.urgent:
                 self._run.remark("Some transactions were still open on the failing writer, and may yet commit there.")
@@ -364,6 +366,8 @@ class Fence:
         self._futile, self._paused_in_all, self._stuck = self._futile + 1, 0.0, {}
         run.check_proxies()
         run.say("The pause was given up, because it could not succeed soon. Traffic runs as before until the next try.")
+        if session_rows.flat(stalled):
+            await self._lead_in.keep_threads_awake()
         idle = await self._held.rest(stalled, self._step.awaited)
         waiting = session_rows.only(stalled, lambda proxy, session: session not in idle[proxy])
         users = sorted({session.user for session in session_rows.flat(waiting)})
@@ -374,9 +378,10 @@ class Fence:
             self._stuck = idle
         else:
             self._stuck, self._too_long = stuck, self._too_long + 1
-            if self._too_long >= _MOST_FUTILE / 2 or (self._too_long > 1 and self._wait.half_over):
-                self._held.must_wait = True
-                run.say(f"Long transactions keep overlapping, so the next pause may last up to {self._limit:g} s.")
+        is_late = self._wait.half_over or self._futile >= _MOST_FUTILE / 2
+        if is_late and self._too_long > 1 and not self._held.must_wait:
+            self._held.must_wait = True
+            run.say(f"Long transactions keep overlapping, so the next pause may last up to {self._limit:g} s.")
         await self._let_members_see_the_end()
 
     async def _give_up_or_wait(self, obstacle: _Obstacle) -> None:

@@ -12,7 +12,7 @@ from proxydeck.actions.execution import clients
 from proxydeck.actions.execution.run import Run
 from proxydeck.actions.planning import session_rows
 from proxydeck.actions.planning.pause_limit import LONGEST_HOLD
-from proxydeck.actions.planning.session_rows import Found, Rows
+from proxydeck.actions.planning.session_rows import Found, Pools, Rows
 from proxydeck.model.address import Address
 from proxydeck.model.sessions import Session
 
@@ -41,6 +41,11 @@ class HeldClients:
         self._idle_ever: dict[str, float] = defaultdict(float)
         # Whether transactions are always so long that only a pause of full length can succeed.
         self.must_wait = False
+        self._idle_times = _IdleTimes()
+        self._waiting_since = math.inf
+
+    def begin_pause(self) -> None:
+        self._idle_times, self._waiting_since = _IdleTimes(), math.inf
 
     def note_running(self, found: Found, paused_for: float = 0.0) -> None:
         """Learn how long sessions stay idle when nothing holds them."""
@@ -50,9 +55,12 @@ class HeldClients:
             if idle < PATIENCE:
                 self._idle_lately[user] = max(self._idle_lately[user], idle)
 
-    async def judge(self, blocking: Found, rows: Rows, seconds: float, *, is_last_look: bool) -> Futile | None:
+    async def judge(
+        self, blocking: Found, pools: Pools, rows: Rows, seconds: float, *, is_last_look: bool
+    ) -> Futile | None:
         """Whether to give up a pause that has lasted that many seconds, and still waits for those sessions."""
         self.note_running(blocking, seconds)
+        blocking = self._idle_times.corrected(blocking, pools)
         margin = _STALLED_AFTER / 2 if is_last_look else _STALLED_AFTER
 
         def is_stalled(_: Address, session: Session) -> bool:
@@ -66,6 +74,8 @@ class HeldClients:
             return None
         if (waited := await clients.longest_wait(self._run, rows)) is None:
             return None
+        self._waiting_since = min(self._waiting_since, time.monotonic() - waited)
+        waited = time.monotonic() - self._waiting_since
         if session_rows.flat(stalled) and not is_long and waited >= margin:
             return Futile(stalled)
         return Futile({}) if is_long or waited >= patience else None
@@ -74,10 +84,36 @@ class HeldClients:
         """Let traffic run after a pause. Returns the stalled sessions that stay idle: it was not what held them."""
         run, began = self._run, time.monotonic()
         self._idle_lately.clear()
+        earlier: dict[tuple[Address, int], float] = {}
         while (elapsed := time.monotonic() - began) < _REST:
             await run.sleep(min(_REST - elapsed, max(_POLL, run.listing_interval)))
             elapsed, found = time.monotonic() - began, await clients.find(run, rows)
             self.note_running({p: [s._replace(age=min(s.age, elapsed)) for s in own] for p, own in found.items()})
-            idle = {(proxy, s.id) for proxy, own in found.items() for s in own if s.idle and s.age > elapsed}
+            ages = {(proxy, s.id): s.age for proxy, own in found.items() for s in own if s.idle}
+            # An age that has not changed at all comes from a thread that has had nothing to do.
+            idle = {key for key, age in ages.items() if age > elapsed or age == earlier.get(key)}
             stalled = {proxy: [s for s in own if (proxy, s.id) in idle] for proxy, own in stalled.items()}
+            earlier = ages
         return stalled
+
+
+class _IdleTimes:
+    """How long sessions have been idle in a pause.
+
+    The process list gives each age as of the last time that the session's thread woke, which may be 2 s ago. But a
+    session that was idle at one look has been idle ever since, if no statement has been sent to its row.
+    """
+
+    def __init__(self) -> None:
+        self._since: dict[object, float] = {}
+
+    def corrected(self, found: Found, pools: Pools) -> Found:
+        now = time.monotonic()
+        sent = {(proxy, row.key): row.queries for proxy, pool in pools.items() for row in pool}
+
+        def age(proxy: Address, session: Session) -> float:
+            key = proxy, session.id, sent.get((proxy, session.row))
+            self._since[key] = min(self._since.get(key, now), now - session.age)
+            return now - self._since[key]
+
+        return {p: [s._replace(age=age(p, s)) if s.idle else s for s in own] for p, own in found.items()}

@@ -3,22 +3,25 @@
 An action whose first pause succeeds has none. `planning/lead_in_rules.py` has the rules, and says why they help.
 """
 
+import asyncio
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from proxydeck.actions.execution import clients, temporary
 from proxydeck.actions.execution.check_window import FreeTime
 from proxydeck.actions.execution.run import Run
-from proxydeck.actions.planning import lead_in_rules, session_rows
+from proxydeck.actions.planning import guards, lead_in_rules, session_rows, temporary_settings
 from proxydeck.actions.planning.edits import Edit
 from proxydeck.actions.planning.lead_in_rules import Method, Way
 from proxydeck.actions.planning.session_rows import Found, Rows
+from proxydeck.actions.planning.temporary_settings import POLL_TIMEOUT
 from proxydeck.model import catalog
 from proxydeck.model.proxy import Proxy
 
 # The process list's command for a session whose statement a rule is delaying.
 _DELAYED = "Delay"
 _POLL = 0.02
+_AWAKE_MS = "50"
 # A session that is still at work this many seconds after a pause belongs to a pool, not to one request.
 _LONGEST_REQUEST = 2.5
 
@@ -34,6 +37,7 @@ class LeadIn:
         # Since when statements are being delayed, and by how many seconds.
         self.delaying_since: float | None = None
         self.delay = 0.0
+        self._awake: list[Edit] = []
 
     @property
     def users(self) -> list[str]:
@@ -44,6 +48,24 @@ class LeadIn:
     def seconds(self) -> float:
         """How long the delays of the next lead-in may run before its pause begins."""
         return max((method.seconds for method in self._chosen.values() if method.way is not Way.KEEP), default=0.0)
+
+    async def keep_threads_awake(self) -> None:
+        """Make ProxySQL's threads wake often, until `let_threads_sleep`.
+
+        A thread with nothing else to do can miss the end of a delay, and then sleeps for 2 s. It also shows its
+        sessions with the ages that they had when it last woke.
+        """
+        run, proxies = self._run, self._run.snapshot.answering
+        # A password that waits in memory cannot be set aside, and would be loaded.
+        if self._awake or any(guard for proxy in proxies for guard in guards.unloaded_passwords(proxy)):
+            return
+        self._awake = [e for proxy in proxies for e in temporary_settings.variable(proxy, POLL_TIMEOUT, _AWAKE_MS)]
+        await temporary.make_unplanned(run, self._awake)
+
+    async def let_threads_sleep(self) -> None:
+        if self._awake:
+            await asyncio.sleep(max(0.0, self._run.temporary_loaded_at + self.delay - time.monotonic()))
+            await temporary.put_back(self._run, self._awake)
 
     async def try_another_way(self, users: Sequence[str], paused_at: float) -> None:
         """Choose the next method for these users. The others keep theirs, since it has worked."""

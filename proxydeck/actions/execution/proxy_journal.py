@@ -32,7 +32,7 @@ class Part(NamedTuple):
     """One row of the table."""
 
     action: str
-    # "entry", "staged", "kept", "set aside" or "recovered".
+    # "entry", "staged", "kept", "set aside", "temporary" or "recovered".
     kind: str
     body: dict[str, Any]
 
@@ -49,8 +49,8 @@ async def add_entry(proxy: ClaimedProxy, entry: Entry, *, from_start: bool) -> N
 
 
 async def add_rows(proxy: ClaimedProxy, action: str, kind: str, edits: Sequence[Edit]) -> None:
-    """Store rows that the action is about to stage ("staged"), that it has seen somebody else edit ("kept"), or that
-    it is about to take out of memory (SET_ASIDE).
+    """Store rows that the action is about to stage ("staged"), that it has seen somebody else edit ("kept"), that it
+    is about to take out of memory (SET_ASIDE), or that it changes for a while beyond its plan ("temporary").
     """
     if edits:
         await _add(proxy, Part(action, kind, {"version": journal.VERSION, "rows": journal.encode_edits(edits)}))
@@ -148,4 +148,5 @@ def _entry(action: str, parts: Sequence[tuple[Address, Part]], local: Entry | No
     entry = entry.readdressed({Address(*body["here"]): proxy for proxy, body in copies})
     followed = frozenset(proxy for proxy, body in copies if body["from_start"])
     staged, kept, set_aside = (tuple(_rows(of_kind(kind))) for kind in ("staged", "kept", SET_ASIDE))
+    entry = replace(entry, temporary=(*entry.temporary, *_rows(of_kind("temporary"))))
     return replace(entry, staged=staged, kept=kept, set_aside=set_aside, followed_on=followed, kept_on=kept_on)

@@ -10,13 +10,14 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from proxydeck.actions.execution import set_aside
+from proxydeck.actions.execution import proxy_journal, set_aside
 from proxydeck.actions.execution.claimed import ClaimedProxy, check_memory
 from proxydeck.actions.execution.halt import Halt
 from proxydeck.actions.execution.run import Run
 from proxydeck.actions.planning.edits import Edit, back_to_runtime, edited
 from proxydeck.actions.planning.first_rules import RULES
 from proxydeck.actions.planning.temporary_settings import (
+    HARMLESS,
     VARIABLES_TABLE,
     delays_of,
     is_in,
@@ -30,7 +31,6 @@ from proxydeck.errors import StatementError
 from proxydeck.model import catalog
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer, Module
-from proxydeck.model.connections import DETAILS_VARIABLE
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.secrets import is_secret_variable
 from proxydeck.model.text import listing
@@ -68,6 +68,16 @@ async def make(run: Run, edits: Sequence[Edit]) -> None:
     await run.all(lambda address, link: _send(run, link, proxies[address], edits, undo=False))
 
 
+async def make_unplanned(run: Run, edits: Sequence[Edit]) -> None:
+    """Like `make`, for variables that the journal entry does not list. `recover` learns of them from the proxies."""
+
+    async def note(address: Address, link: ClaimedProxy) -> None:
+        await proxy_journal.add_rows(link, run.recorded_as, "temporary", [e for e in edits if e.proxy == address])
+
+    await run.all(note)
+    await make(run, edits)
+
+
 async def put_back(run: Run, edits: Sequence[Edit]) -> None:
     """Undo edits of one module.
 
@@ -99,7 +109,7 @@ async def restore_all(run: Run) -> None:
     await run.each(lambda _, link: set_aside.bring_back(run, link))
     await end_lead_in(run)
     await restore_delays(run)
-    await put_back(run, [edit for edit in run.temporary if name_of(edit) == DETAILS_VARIABLE])
+    await put_back(run, [edit for edit in run.temporary if name_of(edit) in HARMLESS])
     rules = [edit for edit in run.temporary if edit.table == RULES and edit.proxy in run.proxies]
     if rules and (left := run.rules_needed_until - time.monotonic()) > 0:
         run.say(f"The rules that protect insert ids stay for another {left:.0f} s. Traffic is not paused.")

@@ -15,6 +15,9 @@ from proxydeck.model.session_reasons import INSERT_TIMEOUT
 from proxydeck.model.text import number
 
 VARIABLES_TABLE = "global_variables"
+POLL_TIMEOUT = "mysql-poll_timeout"
+# The temporary variables that change nothing for a client. All others are delays.
+HARMLESS = (DETAILS_VARIABLE, POLL_TIMEOUT)
 # The comment of a temporary rule. It lists the values to put back, so that any console can.
 _MARK = re.compile(r"\[proxydeck:temporary((?: mysql-\w+=\w+/\w+)*)\]")
 # The rules of a lead-in go with no variable.
@@ -70,7 +73,7 @@ def left_on(proxy: Proxy, journalled: Iterable[Edit] = ()) -> list[Edit]:
 
 
 def delays_of(edits: Iterable[Edit]) -> list[Edit]:
-    return [edit for edit in edits if edit.table == VARIABLES_TABLE and name_of(edit) != DETAILS_VARIABLE]
+    return [edit for edit in edits if edit.table == VARIABLES_TABLE and name_of(edit) not in HARMLESS]
 
 
 def as_running(proxy: Proxy, edits: Iterable[Edit]) -> dict[str, str]:
