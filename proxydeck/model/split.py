@@ -21,6 +21,9 @@ WAIT = "SESSION wsrep_sync_wait = @@GLOBAL.wsrep_sync_wait | 1"
 # MariaDB stops waiting on a connection for good once it has had a COM_CHANGE_USER. ProxySQL sends one to clean a
 # connection, and to give it to another user or to a client with fewer settings. With these it opens a new one instead.
 NO_RECYCLING = {"mysql-reset_connection_algorithm": "1", "mysql-connpoll_reset_queue_length": "0"}
+# After this statement, ProxySQL sends a COM_CHANGE_USER even on a new connection, which leaves that connection as
+# SET NAMES would. So a rule turns the one statement into the other.
+SETS_CHARACTER_SET = r"^SET (?:CHARACTER SET|CHARSET) "
 
 # The words that may stand before a bracket: keywords, types, and functions that only compute from their arguments.
 _HARMLESS = """
@@ -72,9 +75,13 @@ def is_reader_rule(rule: Record) -> bool:
     return rule.get("match_digest") == HARMLESS_DIGEST
 
 
-def is_last_rule(rule: Record) -> bool:
-    """Whether this is the last rule of the split, where a session that stays on the writer joins the other rules."""
-    return rule.get("flagIN") == str(WRITER_ONLY) and rule.get("flagOUT") == "0"
+def ends_split(rule: Record) -> bool:
+    """Whether this is one of the split's last two rules. Every session meets the rules that come after those."""
+    return (rule.get("flagIN"), rule.get("flagOUT")) == (str(WRITER_ONLY), "0") or _rewrites(rule)
+
+
+def _rewrites(rule: Record) -> bool:
+    return rule.get("match_digest") == SETS_CHARACTER_SET
 
 
 def loose_rules(proxy: Proxy, definition: Definition, layer: Layer = Layer.RUNTIME) -> list[Record]:
@@ -111,6 +118,10 @@ def init_connect(proxy: Proxy, hostgroup: int, layer: Layer = Layer.RUNTIME) -> 
 def recycling(proxy: Proxy, layer: Layer = Layer.RUNTIME) -> list[str]:
     """The variables whose values let ProxySQL recycle connections."""
     return [name for name, value in NO_RECYCLING.items() if proxy.variables(layer).get(name, value) != value]
+
+
+def rewrites_character_set(proxy: Proxy) -> bool:
+    return any(map(_rewrites, proxy.records("mysql_query_rules", Layer.RUNTIME)))
 
 
 def waits(proxy: Proxy, hostgroup: int, layer: Layer = Layer.RUNTIME) -> bool:

@@ -63,16 +63,17 @@ def connect(lab, login=APP):
     return Client(lab.proxy.client_address, login, "split")
 
 
-def missed_writes(lab, rounds=24):
+def missed_writes(lab, *more_habits):
     """Clients come and go, with different users and settings. Each of them gives ProxySQL a reason to recycle."""
     habits = (
         ["SET time_zone = '+01:00'"],
         ["SET autocommit = 0"],
         ["SET TRANSACTION ISOLATION LEVEL READ COMMITTED", "SELECT 1 FROM who", "SELECT 1/0 FROM who"],
-        ["SELECT @@sql_mode, @pinned"],
+        ["SELECT SQL_CALC_FOUND_ROWS 1"],
+        *more_habits,
     )
     missed = 0
-    for login, habit in itertools.islice(itertools.cycle(itertools.product((APP, SHOP), habits)), rounds):
+    for login, habit in itertools.product((APP, SHOP, APP), habits):
         with connect(lab, login) as client:
             client.sql(*habit, "UPDATE slow SET n = n + 1", "COMMIT")
             read = client.prepared if login is SHOP else client.sql
@@ -92,11 +93,11 @@ def test_the_fix_makes_an_existing_split_read_its_own_writes(lab):
         "LOAD MYSQL SERVERS TO RUNTIME",
     )
     lab.wait_until(lambda: len(lab.writers()) == 1 and lab.proxy.online(READER))
-    lab.wait_until(lambda: missed_writes(lab, 8))
+    lab.wait_until(lambda: missed_writes(lab))
     assert "stale-reads" in findings(lab)
 
     done(lab, "doctor", "--fix", "stale-reads")
-    assert missed_writes(lab) == 0
+    assert missed_writes(lab, ["SET CHARACTER SET utf8"], ["/*!40101 set charset latin1 */"], []) == 0
     assert "stale-reads" not in findings(lab)
     assert connect(lab).sql("SELECT name FROM who") != [("db1",)]
 
@@ -130,10 +131,11 @@ def test_only_harmless_statements_reach_a_reader(lab):
 def test_what_cannot_be_made_right_is_refused_or_fails_loudly(lab):
     lab.sql("DELETE FROM mysql_query_rules", "LOAD MYSQL QUERY RULES TO RUNTIME")
     with connect(lab) as client:
-        client.sql("CREATE VIEW hides AS SELECT writes()", "CREATE TABLE own (v INT) ENGINE=MyISAM", "SET @a = 1")
+        client.sql("CREATE VIEW hides AS SELECT writes()", "CREATE TABLE own (v INT) ENGINE=MyISAM")
+        client.sql("SET CHARSET utf8", "SET @a = 1")
     refused = lab.run("setup", lab.nodes[0], "--split", "--yes")
     assert refused.returncode == 3
-    for evidence in ("view split.hides", "split.own (MyISAM)", "SET @a"):
+    for evidence in ("view split.hides", "split.own (MyISAM)", "SET @a", "SET CHARSET"):
         assert evidence in " ".join(refused.stderr.split())
 
     done(lab, "setup", lab.nodes[0], "--split", "--override", "split-unsafe")

@@ -240,6 +240,7 @@ def split_by_hand(w, init_connect=f"SET {split.WAIT}", reads="^SELECT a FROM rep
     w.load(
         f"INSERT INTO mysql_hostgroup_attributes (hostgroup_id, init_connect) VALUES (101, '{init_connect}')",
         f"UPDATE mysql_query_rules SET match_digest = '{reads}' WHERE rule_id = 2",
+        f"INSERT INTO mysql_query_rules (rule_id, active, match_digest) VALUES (-1, 1, '{split.SETS_CHARACTER_SET}')",
     )
     w.variables(reset_connection_algorithm=algorithm, connpoll_reset_queue_length=0)
 
@@ -250,7 +251,7 @@ def set_on_the_nodes_only(w, bad):
     split_by_hand(w, "SET NAMES utf8mb4" if bad else f"SET {split.WAIT}")
 
 
-@case("stale-reads", "info", "recycled, as mysql-reset_connection_algorithm")
+@case("stale-reads", "info", "may recycle one for mysql-reset_connection_algorithm.")
 def recycled(w, bad):
     split_by_hand(w, algorithm=2 if bad else 1)
 

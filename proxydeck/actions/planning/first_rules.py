@@ -23,7 +23,7 @@ def insert_first(proxies: Iterable[Proxy], rules: Sequence[Record]) -> list[Edit
     proxies = list(proxies)
     taken = [row for proxy in proxies for layer in (Layer.MEMORY, Layer.RUNTIME) for row in proxy.records(RULES, layer)]
     ids = [number(row.get("rule_id")) for row in taken]
-    split_end = max((number(row.get("rule_id")) for row in taken if split.is_last_rule(row)), default=-math.inf)
+    split_end = max((number(row.get("rule_id")) for row in taken if split.ends_split(row)), default=-math.inf)
     lowest = min((id_ for id_ in ids if id_ > split_end), default=_FIRST_FREE)
     if lowest - len(rules) <= split_end:
         lowest = min(ids)

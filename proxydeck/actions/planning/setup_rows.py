@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from proxydeck.actions.planning import driver_rules, monitor_account, split_guards
+from proxydeck.actions.planning import driver_rules, monitor_account
 from proxydeck.actions.planning.edits import SERVERS_TABLE, Edit, server_edits
 from proxydeck.actions.planning.first_rules import RULES, insert_first
 from proxydeck.actions.planning.plan import Guard
@@ -300,7 +300,7 @@ class SetupRows:
         rows.add(self._split_users(definition))
         self.edits += rows.edits
         self.notes += rows.notes
-        self.guards += split_guards.locking_sets(self.proxy, rows.new_users)
+        self.guards += rows.guards
 
     def _split_users(self, definition: Definition) -> Sequence[str | None]:
         rows = [*self.proxy.records(USERS), *self._added(USERS)]

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from proxydeck.actions.planning.first_rules import RULES
 from proxydeck.actions.planning.plan import Guard, Plan
+from proxydeck.model import split
 from proxydeck.model.catalog import Layer
 from proxydeck.model.normalise import stored_digest
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.split import Hazards
 from proxydeck.model.stored_programs import ProgramKind, reaching
 from proxydeck.model.text import some
 
@@ -37,7 +37,21 @@ def locking_sets(proxy: Proxy, users: Collection[str | None]) -> Iterator[Guard]
             return
 
 
-def with_hazards(plan: Plan, hazards: Hazards) -> Plan:
+def recycling_sessions(proxy: Proxy) -> Iterator[Guard]:
+    """Object if a session may have sent SET CHARACTER SET already. The split's rule comes too late for it."""
+    if not split.rewrites_character_set(proxy):
+        for seen in proxy.seen_statements:
+            if re.match(split.SETS_CHARACTER_SET, seen.text, re.IGNORECASE):
+                yield Guard(
+                    _NAME,
+                    f"{seen.user} runs {seen.short} on {proxy.address}. A session that sends it before this action "
+                    "has ended stops the readers' connections from waiting for commits. Stop those clients, override "
+                    "this, and then start them again.",
+                )
+                return
+
+
+def with_hazards(plan: Plan, hazards: split.Hazards) -> Plan:
     """The plan of a split, with what the nodes' tables and programs have to say against it."""
     if not plan.steps:
         return plan
@@ -48,7 +62,7 @@ def with_hazards(plan: Plan, hazards: Hazards) -> Plan:
     return replace(plan, guards=(*plan.guards, *guards), notes=(*plan.notes, *(unseen if hazards.problem else ())))
 
 
-def _objections(hazards: Hazards) -> Iterator[str]:
+def _objections(hazards: split.Hazards) -> Iterator[str]:
     if hazards.unreplicated:
         yield (
             f"Galera copies only InnoDB's rows, so a reader lacks those of {some(hazards.unreplicated)}. "

@@ -5,8 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 
+from proxydeck.actions.planning import split_guards
 from proxydeck.actions.planning.edits import Edit
 from proxydeck.actions.planning.first_rules import RULES
+from proxydeck.actions.planning.plan import Guard
 from proxydeck.actions.planning.variables import variable_edit
 from proxydeck.errors import InputError
 from proxydeck.model import split
@@ -27,10 +29,16 @@ _MARKING_RULE: Record = {
     "next_query_flagIN": str(split.WRITER_ONLY),
     "comment": "proxydeck: a session that may have temporary tables, locks or variables stays on the writer",
 }
-_LAST_RULE: Record = {
+_REJOINING_RULE: Record = {
     "flagIN": str(split.WRITER_ONLY),
     "flagOUT": "0",
     "comment": "proxydeck: all later rules apply to such a session too",
+}
+_REWRITING_RULE: Record = {
+    "match_digest": split.SETS_CHARACTER_SET,
+    "match_pattern": r"\bSET\s+(?:CHARACTER\s+SET|CHARSET)\b",
+    "replace_pattern": "SET NAMES",
+    "comment": "proxydeck: SET CHARACTER SET would stop a reader's connection from waiting for commits",
 }
 # A SET to which further assignments can be added.
 _ASSIGNMENTS = re.compile(r"\s*SET\s+(?!(?:\w+\s+)?TRANSACTION\b|ROLE\b|STATEMENT\b)[^;#]*", re.IGNORECASE)
@@ -61,13 +69,16 @@ class SplitRows:
             if {} not in present and clients not in present:
                 present.append(clients)
                 self.clients.append(clients)
-        if present:
-            if obstacle := next(split.obstacles(self.proxy), None):
-                raise InputError(obstacle)
-            self._add_rules()
+        if obstacle := next(split.obstacles(self.proxy), None):
+            raise InputError(obstacle)
+        self._add_rules([_REWRITING_RULE, _REJOINING_RULE, _MARKING_RULE, *map(self._reader_rule, self.clients)])
         self._disarm(loose)
         others = [rule for rule in self._to_readers() if rule not in loose and not split.is_reader_rule(rule)]
         self._make_reads_wait(read_only=not others and not self._has_other_senders())
+
+    @property
+    def guards(self) -> list[Guard]:
+        return [*split_guards.locking_sets(self.proxy, self.new_users), *split_guards.recycling_sessions(self.proxy)]
 
     def _to_readers(self) -> list[Record]:
         rules = (rule for rule in self.proxy.records(RULES) if rule["active"] == "1")
@@ -78,14 +89,14 @@ class SplitRows:
         reader = str(self.definition.reader)
         return any(row[column] == reader for table, column in columns for row in self.proxy.records(table))
 
-    def _add_rules(self) -> None:
-        """Add the rules ahead of all others. None has apply=1, so any later rule can still choose another hostgroup."""
+    def _add_rules(self, rules: Iterable[Record]) -> None:
+        """Add each rule ahead of all others. None has apply=1, so a later rule can still choose another hostgroup."""
         own = self.proxy.records(RULES)
         everywhere = [rule for proxy in self.proxies for rule in proxy.records(RULES)]
         lowest = min([0, *(number(rule["rule_id"]) for rule in everywhere)])
-        new_ids = count(lowest - (1 if any(map(split.is_last_rule, everywhere)) else _ROOM), -1)
+        new_ids = count(lowest - (1 if any(map(split.ends_split, everywhere)) else _ROOM), -1)
         taken = {rule["rule_id"] for rule in own}
-        for wanted in (_LAST_RULE, _MARKING_RULE, *map(self._reader_rule, self.clients)):
+        for wanted in rules:
             if not any(_alike(own, wanted)):
                 # A rule that another proxy has gets the same id here.
                 known = (rule["rule_id"] for rule in _alike(everywhere, wanted) if rule["rule_id"] not in taken)

@@ -225,8 +225,7 @@ def stale_reads(scope: ClusterScope) -> Iterator[Evidence]:
     if loose:
         rules = some(map(routes.rule_name, loose))
         problems.append(f"Any SELECT may go there, also one that depends on the session or on a lock, by {rules}.")
-    has_split = loose or any(map(split.is_reader_rule, routes.rules_to(proxy).get(definition.reader, ())))
-    obstacles = list(split.obstacles(proxy)) if has_split else []
+    obstacles = list(split.obstacles(proxy))
     message = " ".join([f"Reads go to hostgroup {definition.reader}.", *problems])
     if obstacles:
         yield Evidence(message, " ".join(obstacles))
@@ -242,5 +241,5 @@ def _why_reads_do_not_wait(scope: ClusterScope) -> Iterator[str]:
     for hostgroup in split.waiting_hostgroups(scope.definition):
         if split.WAIT not in split.init_connect(proxy, hostgroup):
             yield f"Nothing shows that every connection of hostgroup {hostgroup} waits for earlier commits."
-    if names := split.recycling(proxy):
-        yield f"MariaDB does not wait on a connection that ProxySQL has recycled, as {' and '.join(names)} let it."
+    if causes := [*split.recycling(proxy), *([] if split.rewrites_character_set(proxy) else ["SET CHARACTER SET"])]:
+        yield f"MariaDB does not wait on a recycled connection, and ProxySQL may recycle one for {some(causes)}."
