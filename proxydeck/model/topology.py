@@ -153,6 +153,12 @@ class Topology(ABC):
         """The rows in memory after the next run of the cluster's script, as far as that can be foreseen."""
         return list(rows)
 
+    def before_script(
+        self, definition: Definition, rows: Iterable[Server], writers: Collection[Address]
+    ) -> list[Server]:
+        """The rows in a form that is safe to load while `writers` write, and from which the script goes on."""
+        return list(rows)
+
     def managers(self, proxy: Proxy, definition: Definition) -> list[str]:
         """The scheduler scripts that may place this cluster's nodes too, and so may undo a change."""
         return []

@@ -26,6 +26,7 @@ _GALERA = Galera()
 
 class ScriptMonitor(PingMonitor):
     definitions_table = "scheduler"
+    script_ends_pause = True
 
     def find_definitions(self, tables: Tables, taken: Collection[int]) -> Sequence[Definition]:
         jobs = tables(self.definitions_table).parse(read_jobs)
@@ -39,7 +40,6 @@ class ScriptMonitor(PingMonitor):
 
 class CheckerMonitor(ScriptMonitor):
     kind = Kind.GALERA_CHECKER
-    script_ends_pause = True
 
     def _definitions(self, job: Job, tables: Tables) -> Iterator[Definition]:
         if job.is_percona or job.writer is None:
@@ -65,6 +65,12 @@ class PerconaMonitor(ScriptMonitor):
             limit = max(1, sum(row.hostgroup == writer and row.online for row in rows))
             script = job.script._replace(lists=lists, parking=parking)
             yield Definition(writer, None, reader, None, True, limit, 1, kind=self.kind, script=script)
+
+
+def rewritten_hostgroups(proxy: Proxy) -> set[int]:
+    """The hostgroups whose rows Percona's scripts work out again at each run, by settings that SQL cannot read."""
+    scripted = (each for each in proxy.definitions() if each.kind is Kind.PERCONA_SCHEDULER)
+    return {group for definition in scripted for group in definition.serving_hostgroups}
 
 
 class Scripted(Topology):
@@ -180,3 +186,17 @@ class PerconaScheduler(Scripted):
     def new_rows(self, definition: Definition, row: Server) -> list[Server]:
         lists = definition.script.lists if definition.script else ()
         return [*(row.at(group) for group in lists), row.at(definition.serving_hostgroups[-1], OFFLINE_SOFT)]
+
+    def before_script(
+        self, definition: Definition, rows: Iterable[Server], writers: Collection[Address]
+    ) -> list[Server]:
+        """A further writer waits as OFFLINE_SOFT. The script opens it if its own limit allows that."""
+        rows = list(rows)
+        opened = definition.writers(rows)
+        further = set(opened).difference(writers) if set(opened).intersection(writers) else set()
+        return [
+            row.at(row.hostgroup, OFFLINE_SOFT)
+            if row.hostgroup == definition.writer and row.address in further
+            else row
+            for row in rows
+        ]

@@ -45,6 +45,15 @@ def await_runs(lab, node, count=3):
     wait_until(lambda: runs() >= start + count, 60, "runs of the handler")
 
 
+def switch(lab, *arguments):
+    """An action is taken back if a run of the handler happens to fall into its pause. It is then repeated."""
+    for _ in range(5):
+        done = lab.run(*arguments, "--yes")
+        if "The script edited" not in " ".join(done.stdout.split()) or not done.returncode:
+            break
+    assert done.returncode == 0, done.stderr + done.stdout
+
+
 def mode(node):
     return node.sql("SELECT @@pxc_maint_mode")[0][0]
 
@@ -58,7 +67,7 @@ def test_a_drain_outlasts_the_handlers_runs(handled, offsets):
     db1, db2, db3 = handled.nodes
     arrange(handled, **offsets)
     for node, writer in ((db3, db1), (db1, db2)):
-        act(handled, "drain", node)
+        switch(handled, "drain", node)
         await_runs(handled, db2)
         assert handled.writers() == [str(writer)] and str(node) not in handled.proxy.online(READER)
         assert shown(handled, node)["drained"]
@@ -78,6 +87,18 @@ def test_remove_says_that_the_node_stays_in_maintenance_and_add_ends_that(handle
     act(handled, "add", db3)
     wait_until(lambda: str(db3) in handled.proxy.online(READER))
     assert mode(db3) == "DISABLED" and str(db3) not in handled.proxy.online(WRITER)
+
+
+def test_a_busy_writer_is_removed_and_undo_brings_it_back(handled):
+    db1, db2, _ = handled.nodes
+    arrange(handled)
+    with handled.traffic():
+        switch(handled, "remove", db1)
+    await_runs(handled, db2)
+    assert handled.writers() == [str(db2)] and str(db1) not in handled.proxy.online(READER)
+    switch(handled, "undo")
+    await_runs(handled, db2)
+    assert mode(db1) == "DISABLED" and handled.writers() == [str(db1)] and str(db1) in handled.proxy.online(READER)
 
 
 def test_a_node_without_quorum_is_out_although_it_is_in_maintenance_and_can_be_removed(handled):

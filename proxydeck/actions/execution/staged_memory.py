@@ -17,6 +17,7 @@ from proxydeck.connect import quoting
 from proxydeck.model.catalog import Layer
 from proxydeck.model.config import Server, read_servers
 from proxydeck.model.text import listing
+from proxydeck.topology.scripted import rewritten_hostgroups
 
 
 class StagedMemory:
@@ -128,7 +129,9 @@ class StagedMemory:
             self._edits.append((forms, found))
             nodes = dict.fromkeys(node for _, node in forms)
             self._run.edited_by_others.update(nodes)
-            self._run.remark(f"Somebody edited the rows of {listing(nodes)} meanwhile. Their edit is kept in memory.")
+            by_script = {group for group, _ in forms} <= rewritten_hostgroups(self._run.planned(self._proxy.address))
+            who, fate = ("The script", "") if by_script else ("Somebody", " Their edit is kept in memory.")
+            self._run.remark(f"{who} edited the rows of {listing(nodes)} meanwhile.{fate}")
         self._expected = [found]
 
     def _edit(self, before: Server | None, after: Server | None) -> Edit:

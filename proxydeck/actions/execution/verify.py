@@ -21,6 +21,7 @@ from proxydeck.model.health import failure
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.text import listing, number
 from proxydeck.topology.jobs import short_intervals
+from proxydeck.topology.scripted import rewritten_hostgroups
 
 _POLL, _POLL_CHECKS, _POLL_WRITER = 0.05, 0.2, 0.5
 # More connections than the monitor has been seen to keep to one node.
@@ -113,9 +114,7 @@ def _mismatches(step: Verify, staging: Staging, proxy: Proxy, others: Collection
         return
     # A member of a ProxySQL Cluster may have its memory rewritten by a sync.
     memory = {row.key: row for row in proxy.servers(Layer.MEMORY)}
-    # Percona's scripts rewrite the rows that get traffic, in ways that depend on their own settings.
-    scripted = (move.definition for move in staging.moves if move.definition.kind is Kind.PERCONA_SCHEDULER)
-    rewritten = {group for definition in scripted for group in definition.serving_hostgroups}
+    rewritten = rewritten_hostgroups(proxy)
     own = (key for key in staging.touched if key[1] not in others and key[0] not in rewritten)
     if not proxy.members and any(memory.get(key) != staging.after.get(key) for key in own):
         yield "Memory does not have the planned rows."

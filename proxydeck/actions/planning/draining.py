@@ -11,7 +11,7 @@ from proxydeck.errors import InputError
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
 from proxydeck.model.cluster import Cluster, Member, Role
-from proxydeck.model.config import MAX_WEIGHT, Server
+from proxydeck.model.config import MAX_WEIGHT, OFFLINE_SOFT, Server
 from proxydeck.model.health import Health
 from proxydeck.model.node import GROUP_PRIMARY
 from proxydeck.model.snapshot import Snapshot
@@ -36,6 +36,7 @@ class Draining:
         topology, hostgroups = self.snapshot.topology_of(cluster), self._choose(cluster)
         if topology.controls and (topology.drains_on_node or (on_node and topology.monitor.rebuilds_rows)):
             self._set(*topology.controls.enter_maintenance)
+            self.edits += _handing_over(self.snapshot, cluster, self.node)
             return
         self.edits += edit_rows(
             self.snapshot, cluster, self.node, hostgroups, lambda rows: [*map(topology.drained, rows)]
@@ -88,6 +89,26 @@ class Draining:
 
 def _is_marked(row: Server) -> bool:
     return weight_before_drain(row) is not None
+
+
+def _handing_over(snapshot: Snapshot, cluster: Cluster, node: Address) -> list[Edit]:
+    """The edits with which a script that keeps a list of candidates would replace its only writer.
+
+    The action loads them itself, because the script would not pause the writes.
+    """
+    definition, heir = cluster.definition, next((member for member in cluster.members if member.next_in_line), None)
+    if not (definition.script and definition.script.lists and cluster.writers == (node,) and heir):
+        return []
+    writer, candidates = definition.writer, definition.script.lists[0]
+
+    def opened(rows: Sequence[Server]) -> list[Server]:
+        listed = [row for row in rows if row.hostgroup == candidates]
+        return [*listed, *(row.at(writer) for row in listed or rows)]
+
+    return [
+        *edit_rows(snapshot, cluster, node, [writer], lambda rows: [row.at(writer, OFFLINE_SOFT) for row in rows]),
+        *edit_rows(snapshot, cluster, heir.address, [writer, candidates], opened),
+    ]
 
 
 def primary_edit(snapshot: Snapshot, node: Address) -> list[NodeEdit]:

@@ -1,12 +1,13 @@
 """Planning under a scheduler script, which acts on memory and on the nodes' own states at its next run."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from proxydeck.actions.planning.edits import Edit, NodeEdit, server_edits
 from proxydeck.actions.planning.forecast import Forecast
 from proxydeck.actions.planning.plan import Guard
 from proxydeck.actions.planning.steps.scripts import AwaitScript
+from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
 from proxydeck.model.cluster import Member, Role
 from proxydeck.model.snapshot import Snapshot
@@ -26,7 +27,8 @@ def statuses(forecast: Forecast) -> list[Edit]:
             members = topology.read_cluster(proxy, definition, snapshot.nodes).members
             rows = [row for row in proxy.servers_in(definition.hostgroups, Layer.MEMORY) if not row.removed]
             synced = {member.address for member in members if _is_synced(member)}
-            edits += server_edits(proxy.address, rows, topology.after_script(definition, rows, synced))
+            safe = topology.before_script(definition, rows, move.writers)
+            edits += server_edits(proxy.address, rows, topology.after_script(definition, safe, synced))
     return edits
 
 
@@ -46,12 +48,15 @@ class NodeEdits(NamedTuple):
     last: Sequence[NodeEdit]
 
     @classmethod
-    def of(cls, snapshot: Snapshot, edits: Sequence[NodeEdit]) -> "NodeEdits":
+    def of(cls, snapshot: Snapshot, edits: Sequence[NodeEdit], paused: Collection[Address] = ()) -> "NodeEdits":
         first, monitored, last = [], [], []
         for edit in edits:
             topology = snapshot.topology_at(edit.node)
             controls = topology.controls
             if topology.monitor.pause_status or controls is None:
+                monitored.append(edit)
+            elif (edit.variable, edit.after) == controls.enter_maintenance and edit.node in paused:
+                # Any earlier, and the script would make the switch itself.
                 monitored.append(edit)
             elif (edit.variable, edit.after) in (controls.reject, controls.reject_and_kill):
                 last.append(edit)
@@ -59,6 +64,11 @@ class NodeEdits(NamedTuple):
                 first.append(edit)
         # A node accepts queries before it leaves maintenance.
         return cls(sorted(first, key=lambda edit: _is_maintenance(snapshot, edit)), monitored, last)
+
+
+def paused_writers(forecast: Forecast) -> set[Address]:
+    """The writers that the action's own LOAD replaces, behind a pause."""
+    return {node for _, move in forecast.moves if move.switches for node in move.writers}
 
 
 def _is_maintenance(snapshot: Snapshot, edit: NodeEdit) -> bool:
@@ -91,9 +101,9 @@ def objections(snapshot: Snapshot, step: AwaitScript) -> Iterator[Guard]:
         yield Guard("last-reader", f"{message} would fail, unless the script finds another reader.")
 
 
-def notes(snapshot: Snapshot, step: AwaitScript) -> Iterator[str]:
+def notes(snapshot: Snapshot, step: AwaitScript, paused: Collection[Address] = ()) -> Iterator[str]:
     yield f"{step.script.name} moves the rows at its next run, up to {step.script.interval:g} s away."
     if step.serving:
         yield "If the script has failBack on, it may make this node the writer again. That switch is NOT FENCED."
-    elif step.node in snapshot.one_cluster(str(step.cluster)).writers:
+    elif step.node in snapshot.one_cluster(str(step.cluster)).writers and step.node not in paused:
         yield "Its switch is NOT FENCED: for a moment two nodes write, and transactions on the same rows MAY FAIL."
