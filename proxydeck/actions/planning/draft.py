@@ -250,14 +250,15 @@ class Draft:
         return frozenset(drift.subject(edit.table, tuple(edit.key.values())) for edit in new)
 
     def _servers(self, *, loads: bool) -> None:
-        first, monitored, last = scripts.NodeEdits.of(self.snapshot, self.change.node_edits)
+        paused = scripts.paused_writers(self.forecast)
+        first, monitored, last = scripts.NodeEdits.of(self.snapshot, self.change.node_edits, paused)
         self.steps += map(SetOnNode, first)
         if loads or monitored:
             self._verified_servers(tuple(monitored), loads=loads)
-        for step in scripts.waits(self.snapshot, first):
+        for step in scripts.waits(self.snapshot, [*first, *monitored]):
             self.steps.append(step)
             self.guards += scripts.objections(self.snapshot, step)
-            self.notes += scripts.notes(self.snapshot, step)
+            self.notes += scripts.notes(self.snapshot, step, paused)
         for edit in last:
             self.steps += [self._await_idle(edit.node, self._own_hostgroups), SetOnNode(edit)]
 
@@ -314,6 +315,10 @@ class Draft:
         first = self.steps.index(reload) if reload else next(begins)
         switching = [replace(reload, freeing=freeing)] if reload else []
         restoring = [RestoreDelays(freeing.edits)] if freeing.delays else []
+        if idle and not reload and self.change.node_edits:
+            # A script moves the rows at its own time. A busy session that got its delay back before then would stay.
+            waited = self.steps.index(idle) + 1
+            self.steps[waited:waited], restoring = restoring, []
         self.steps[first : first + len(switching)] = [freeing, *switching, *restoring]
         self.steps += [RestoreRest(freeing.edits)] if freeing.edits else []
 

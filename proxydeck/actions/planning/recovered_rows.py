@@ -14,6 +14,7 @@ from proxydeck.model.config import OFFLINE_HARD, OFFLINE_SOFT, ONLINE, SHUNNED, 
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.secrets import has_token
+from proxydeck.topology.scripted import rewritten_hostgroups
 
 RowId = tuple[object, ...]
 
@@ -79,10 +80,15 @@ class RecoveredRows:
         servers = {_key(edit): edit for edit in found if edit.table == SERVERS_TABLE}
         goal = {key: row for key, row in memory.items() if key not in servers}
         goal |= {key: read_server(edit.after) for key, edit in servers.items() if edit.after}
+        planned = dict(goal)
         for edit in self._own(self.entry.kept):
             seen = as_layout([read_server(edit.after)] if edit.after else [])
             goal = merge.merged_servers(goal, {_key(edit): [edit.before]}, seen)
         goal = merge.merged_servers(goal, {key: self._forms[edit.row_id] for key, edit in servers.items()}, memory)
+        # What a script writes at each run is no edit to keep.
+        rewritten = rewritten_hostgroups(self.proxy)
+        goal = {key: row for key, row in goal.items() if key[0] not in rewritten}
+        goal |= {key: row for key, row in planned.items() if key[0] in rewritten}
         return [*edits, *server_edits(self.proxy.address, memory.values(), goal.values())]
 
     @cached_property

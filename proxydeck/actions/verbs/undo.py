@@ -138,7 +138,8 @@ def _moved_secrets(edits: Sequence[Edit], usable: Sequence[Edit]) -> Iterator[Ed
 def _has_later_cells(edit: Edit, now: Record | None) -> bool:
     """Whether a row that is to be deleted has a value in a column that the action left empty."""
     defaults = columns.defaults(edit.table) if edit.after is None and edit.table in columns.COLUMNS else {}
-    return any(name not in (edit.before or {}) and (now or {}).get(name) not in (None, "") for name in defaults)
+    unnamed = defaults.keys() - (edit.before or {}).keys()
+    return any((now or {}).get(name) not in (None, "", defaults[name]) for name in unnamed)
 
 
 def _reopened_unready(snapshot: Snapshot, edits: Sequence[Edit]) -> list[Guard]:
