@@ -198,7 +198,7 @@ def old_writer_in_use(scope: ClusterScope) -> Iterator[Evidence]:
 @proxy_check(
     "switch-leftovers",
     Severity.WARNING,
-    "Statements with LAST_INSERT_ID() inside them fail for as long as the temporary rules are there.",
+    "For as long as the temporary rules are there, some statements fail or are delayed.",
     *ROUTES,
     VARIABLES,
 )
