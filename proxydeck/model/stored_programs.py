@@ -67,6 +67,8 @@ class NodePrograms:
     answered: bool = True
     # By schema and name, for the tables into which the programs insert.
     auto_columns: Mapping[tuple[str, str], AutoColumn] = field(default_factory=dict)
+    # The names of the tables that are not InnoDB. Galera does not copy their rows.
+    unreplicated: frozenset[str] = frozenset()
 
 
 def reaching(

@@ -37,6 +37,10 @@ _PROGRAMS = " UNION ALL ".join(
         _listing("'VIEW'", "TABLE_SCHEMA", "TABLE_NAME", "VIEW_DEFINITION", "''", "VIEWS"),
     )
 )
+_UNREPLICATED = (
+    "SELECT TABLE_NAME FROM information_schema.TABLES "
+    f"WHERE TABLE_SCHEMA NOT IN {row(_SERVERS_OWN)} AND ENGINE <> 'InnoDB'"
+)
 
 
 async def programs_of(network: Network, snapshot: Snapshot) -> dict[Address, NodePrograms]:
@@ -61,6 +65,7 @@ async def _read_node(address: Address, link: NodeLink) -> NodePrograms:
             for kind, schema, name, body, table in (await link.query(_PROGRAMS)).rows
         )
         auto_columns = await _auto_columns(link, programs)
+        unreplicated = frozenset(name or "" for (name,) in (await link.query(_UNREPLICATED)).rows)
     except (LinkError, StatementError) as error:
         return NodePrograms(problem=f"The programs on {address} cannot be read: {error}", answered=False)
     cannot_see = f"The node login cannot see all triggers, routines and views on {address}. It needs"
@@ -69,7 +74,7 @@ async def _read_node(address: Address, link: NodeLink) -> NodePrograms:
         problem = f"{cannot_see} {listing(f'`GRANT {grant}`' for grant in lacking)}, and SELECT on each view."
     elif hidden := [program for program in programs if not program.body]:
         problem = f"{cannot_see} SELECT on {some(map(str, hidden), 3)}."
-    return NodePrograms(programs, problem, auto_columns=auto_columns)
+    return NodePrograms(programs, problem, auto_columns=auto_columns, unreplicated=unreplicated)
 
 
 async def _auto_columns(link: NodeLink, programs: Sequence[Program]) -> dict[tuple[str, str], AutoColumn]:

@@ -10,6 +10,8 @@ class SimPrograms:
         self.stored: list[Program] = []
         # The schema, table and name of each AUTO_INCREMENT column. Each is its table's first.
         self.auto_columns: list[tuple[str, str, str]] = []
+        # The names of the tables that are not InnoDB.
+        self.unreplicated: list[str] = []
         # Without the privileges a login sees no program, and gets no error.
         self.visible = True
 
@@ -29,4 +31,6 @@ class SimPrograms:
         if "information_schema.COLUMNS" in sql:
             rows = [(*column, "1") for column in self.auto_columns]
             return Answer(Table(("schema_name", "table_name", "name", "position"), tuple(rows)))
+        if "ENGINE <> 'InnoDB'" in sql:
+            return Answer(Table(("name",), tuple((name,) for name in self.unreplicated)))
         return None
