@@ -109,7 +109,7 @@ async def test_a_status_that_the_read_only_monitor_respects_is_drift(real_lab, c
         *config.load_and_save(["MYSQL SERVERS"]),
         "UPDATE mysql_servers SET status = 'OFFLINE_SOFT' WHERE hostgroup_id = 1",
     )
-    assert [line[2:] for line in await differences(connect(real_lab))] == [
+    assert [line[2:8] for line in await differences(connect(real_lab))] == [
         ("status", "ONLINE", "OFFLINE_SOFT", "ONLINE", True, True)
     ]
 

@@ -119,7 +119,7 @@ def inactive_definition(scope: ClusterScope) -> Iterator[Evidence]:
 def no_definition(scope: ProxyScope) -> Iterator[Evidence]:
     fix = "`proxydeck setup` creates a definition."
     if not scope.clusters:
-        yield Evidence("mysql_galera_hostgroups is empty at runtime, and there are no servers.", fix)
+        yield Evidence("mysql_galera_hostgroups is empty at runtime, and there are no servers for MySQL.", fix)
     plain = (node for node, kind in scope.proxy.kind_of.items() if kind is Kind.PLAIN)
     states = (scope.snapshot.nodes.get(node) for node in sorted(plain))
     if nodes := [state.address for state in states if state and isinstance(state.facts, GaleraFacts)]:
