@@ -147,6 +147,12 @@ class Node(Server):
         """Cut the node off from the others, so that it goes non-Primary while it still answers clients."""
         self.sql(f"SET GLOBAL wsrep_provider_options='gmcast.isolate={int(isolated)}'")
 
+    def set_votes(self, votes):
+        if self.sql("SHOW VARIABLES LIKE 'wsrep_provider_pc_weight'"):
+            self.sql(f"SET GLOBAL wsrep_provider_pc_weight = {votes}")
+        else:
+            self.sql(f"SET GLOBAL wsrep_provider_options = 'pc.weight={votes}'")
+
     def restore_variables(self):
         for name, value in self.sql(SETTABLE):
             if value != (usual := self._variables.get(name, value)):

@@ -21,11 +21,11 @@ def test_votes_and_backups_are_read_from_the_nodes(real_lab):
     db1, db2, _ = real_lab.nodes
     assert guards(real_lab) == set()
     try:
-        db1.sql("SET GLOBAL wsrep_provider_options = 'pc.weight=2'")
+        db1.set_votes(2)
         real_lab.wait_until(lambda: db1.status()["wsrep_cluster_weight"] == "4")
         assert (guards(real_lab), guards(real_lab, "db2")) == ({"quorum"}, set())
     finally:
-        db1.sql("SET GLOBAL wsrep_provider_options = 'pc.weight=1'")
+        db1.set_votes(1)
     real_lab.wait_until(lambda: db1.status()["wsrep_cluster_weight"] == "3")
     db2.sql("SET wsrep_on = OFF", "INSTALL SONAME 'metadata_lock_info'")
     try:

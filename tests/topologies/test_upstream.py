@@ -83,6 +83,22 @@ async def test_the_handlers_hostgroups_are_found_from_its_lists(arranged, offset
     assert definition.script.lists == (offset + WRITER, offset + READER)
 
 
+async def test_a_run_of_the_handler_in_the_pause_leaves_no_second_writer_in_memory(arranged):
+    desk = await arranged(handler, pxc=True)
+    runs = []
+
+    def fail_over():
+        if not runs:
+            runs.append(desk.sim.writers())
+            heir = rows(WRITER, desk.sim.nodes[1:2], weight=999).replace("INSERT", "REPLACE")
+            desk.sim.sql(heir, "LOAD MYSQL SERVERS TO RUNTIME")
+
+    desk.after_each_load(fail_over)
+    outcome = await desk.act(Drain("db1"))
+    assert runs == [[]] and outcome.exit == 5 and "is kept" not in outcome.message
+    assert len(desk.sim.writers()) == 1 and drift.not_loaded((await desk.snapshot()).proxy) == []
+
+
 async def test_rows_that_an_unplaced_script_may_manage_are_guarded(arranged):
     job = "INSERT INTO scheduler (interval_ms, filename, arg1) VALUES (1000, '/usr/bin/proxysql_galera_checker', '-c')"
     unplaced = await arranged(lambda nodes: [*plain(nodes), job])
