@@ -129,7 +129,13 @@ async def test_if_no_lead_in_helps_the_result_says_why_and_advises_no_kill(desk,
 
 @pytest.mark.parametrize(
     ("words", "number"),
-    [("='50'", 1), ("[proxydeck:temporary]", 1), (LOAD_RULES, 1), ("LOAD MYSQL SERVERS", 3), (LOAD_RULES, 2)],
+    [
+        ("SET variable_value='50'", 1),
+        ("[proxydeck:temporary]", 1),
+        (LOAD_RULES, 1),
+        ("LOAD MYSQL SERVERS", 3),
+        (LOAD_RULES, 2),
+    ],
     ids=["threads", "rule written", "rule loaded", "paused", "rule unloaded"],
 )
 async def test_after_a_death_in_a_lead_in_any_account_restores_all(desk_at, desk, workers, words, number):

@@ -29,7 +29,7 @@ def advice(stuck: Found) -> str:
     sessions = session_rows.flat(stuck)
     if not sessions:
         return f"ProxySQL's process list does not show whose they are. With {DETAILS_VARIABLE}=1 it shows more."
-    if not any(session.lasting or (session.transaction_age or 0) >= LASTING for session in sessions):
+    if not any(session.staying or (session.transaction_age or 0) >= LASTING for session in sessions):
         return f"The last were {whose(sessions)}. None had kept its connection for long, so try again."
     what = "Try again when they have ended"
     if any(session.outlasts_its_work for session in sessions):
