@@ -1,23 +1,18 @@
 """`doctor --fix`: the plan that removes a finding, where there is a safe one."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from proxydeck.actions.intent import Intent
-from proxydeck.actions.planning import split_guards
 from proxydeck.actions.planning.finishing import finish
 from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.doctor.checks import CHECKS
 from proxydeck.doctor.examine import report, suggestion
 from proxydeck.doctor.finding import Finding, Gap
-from proxydeck.doctor.registry import GALERA_NODES, RATES
+from proxydeck.doctor.registry import RATES
 from proxydeck.doctor.repairs import REPAIRS
 from proxydeck.errors import InputError, Refused
-from proxydeck.model.snapshot import Snapshot
-from proxydeck.model.split import Hazards
 from proxydeck.model.text import listing
-from proxydeck.observe.observer import Observer
-from proxydeck.observe.split_hazards import read_hazards
 
 
 def known_code(text: str) -> str:
@@ -34,17 +29,6 @@ class Fix(Intent):
     code: str
     # The writer hostgroup of the finding's cluster, in place of the one in the options.
     cluster: int | None = None
-    # For the fix of a split: what `look` found on the nodes of each cluster.
-    hazards: Mapping[int, Hazards] = field(default_factory=dict)
-
-    async def look(self, observer: Observer) -> tuple[Snapshot, Intent]:
-        snapshot = await observer.read()
-        hazards = {}
-        for cluster in snapshot.clusters if known_code(self.code) == "stale-reads" else ():
-            if self.cluster in (None, cluster.definition.writer) and cluster.definition.kind in GALERA_NODES:
-                nodes = (member.address for member in cluster.members if member.state and not member.state.error)
-                hazards[cluster.definition.writer] = await read_hazards(observer.network, nodes)
-        return snapshot, replace(self, hazards=hazards)
 
     def plan(self, context: Context) -> Plan:
         code = known_code(self.code)
@@ -64,8 +48,6 @@ class Fix(Intent):
         if groups:
             context = replace(context, options=replace(context.options, cluster=str(groups[0])))
         plan = REPAIRS[code](context, fixable)
-        if groups and groups[0] in self.hazards:
-            plan = split_guards.with_hazards(plan, self.hazards[groups[0]])
         return replace(plan, title=title, notes=(*map(_note, findings), *plan.notes))
 
 

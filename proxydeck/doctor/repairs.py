@@ -18,6 +18,7 @@ from proxydeck.actions.verbs.save import Save
 from proxydeck.actions.verbs.set import Set
 from proxydeck.doctor import routes
 from proxydeck.doctor.checks import monitor, nodes
+from proxydeck.doctor.checks.routing import stored_on
 from proxydeck.doctor.finding import Finding
 from proxydeck.doctor.pinning import needless_pins
 from proxydeck.errors import InputError
@@ -161,7 +162,8 @@ def _correct_split(context: Context, findings: Sequence[Finding]) -> Plan:
         states = [member.state for member in cluster.members if member.state and not member.state.error]
         if not states:
             raise InputError("This fix asks the nodes for their versions, tables and views. Give --node-user.")
-        parts.append(SplitRows(proxy, cluster.definition, snapshot.answering, states))
+        stored = stored_on(snapshot, cluster)
+        parts.append(SplitRows(proxy, cluster.definition, snapshot.answering, states, stored))
         parts[-1].add()
     edits = [edit for part in parts for edit in part.edits]
     notes = listed(context, ((part.proxy.address, note) for part in parts for note in part.notes))

@@ -4,16 +4,15 @@ A statement goes to the readers only if a pattern matches it. So whatever is not
 writer, and so does everything if ProxySQL cannot compile or finish the pattern.
 """
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Iterator
 
 from proxydeck.model.catalog import Layer
 from proxydeck.model.config import Definition
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.rule_chain import Chain, ClientQuery
-from proxydeck.model.stored_programs import Program
 from proxydeck.model.text import number
+from proxydeck.model.writer_only import any_of
 
 ATTRIBUTES = "mysql_hostgroup_attributes"
 # This makes a SELECT wait until its node has applied all that was committed before it began.
@@ -50,7 +49,7 @@ HARMLESS_DIGEST = rf"(?s)^SELECT (?!.{{{_LONGEST}}})(?!.*?(?:{_NEEDS_WRITER}))"
 # whose meaning depends on sql_mode. ProxySQL takes a prepared statement for a read only if it begins exactly like this.
 # It would run any other with the client's autocommit=0, and so begin the client's transaction on a reader.
 _HIDDEN = r"/\*M?!|\\[\x22\x27]|\b(?:FOR\s+(?:UPDATE|SHARE)|LOCK\s+IN|NOWAIT|SKIP\s+LOCKED)\b"
-HARMLESS_TEXT = rf"(?s)^SELECT (?!.{{{_LONGEST}}})(?!.*?(?:{_HIDDEN}))"
+_HARMLESS_TEXT = rf"(?s)^SELECT (?!.{{{_LONGEST}}})(?!.*?(?:{_HIDDEN}))"
 # After one of these, a session may have tables, locks or variables that only its connection to the writer knows.
 LEAVES_STATE = r"\b(?:TEMPORARY TABLE|LOCK TABLE|GET_LOCK|(?:CALL|PREPARE|EXECUTE) )|(?<!@)@(?!@)"
 # The flagIN at which such a session's later statements begin. It takes them past the rules for the readers.
@@ -61,14 +60,14 @@ _WRITE = "UPDATE t SET a = ?"
 _PATTERN_COLUMNS = ("match_digest", "match_pattern", "negate_match_pattern", "re_modifiers")
 
 
-class Hazards(NamedTuple):
-    """What the nodes have that the text of a statement does not show."""
+def harmless_text(writer_only: Collection[str]) -> str:
+    """The match_pattern of a rule for the readers. It also keeps on the writer whatever has one of these names."""
+    return _HARMLESS_TEXT + (f"(?!.*?{any_of(writer_only)})" if writer_only else "")
 
-    # The tables that are not InnoDB, each with its engine.
-    unreplicated: tuple[str, ...] = ()
-    programs: tuple[Program, ...] = ()
-    # Why there may be more.
-    problem: str | None = None
+
+def let_through(rule: Record, writer_only: Iterable[str]) -> list[str]:
+    """The tables and views, of those that only the writer answers rightly, that the rule sends to the readers."""
+    return [name for name in writer_only if _matches(rule, f"SELECT a FROM `{name}`")]
 
 
 def is_reader_rule(rule: Record) -> bool:

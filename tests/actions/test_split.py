@@ -2,15 +2,14 @@
 
 import pytest
 
-from proxydeck.actions.planning.plan import Plan
-from proxydeck.actions.planning.split_guards import with_hazards
 from proxydeck.actions.verbs.set import Set
 from proxydeck.actions.verbs.undo import Undo
 from proxydeck.doctor.examine import examine
 from proxydeck.doctor.fix import Fix
 from proxydeck.errors import InputError
 from proxydeck.model import split
-from proxydeck.model.stored_programs import Program, ProgramKind
+from proxydeck.model.stored_programs import NodePrograms, Program, ProgramKind
+from proxydeck.model.writer_only import writer_only_names
 from tests.actions.test_setup import everything, setup, with_app
 from tests.lab import config
 
@@ -32,7 +31,7 @@ async def test_the_doctor_has_nothing_to_say_about_what_setup_chose(desk_at, spl
     desk = desk_at(empty=True, proxies=2)
     for node in desk.sim.nodes:
         node.set(max_connections=151)
-    await desk.do(setup(split=splits, app_user="app", app_password=config.APP.password), save=True)
+    await desk.do(setup(split=splits, app_user="app", app_password=config.APP.password))
     await desk.settle()
     assert examine(await desk.snapshot()) == []
 
@@ -81,16 +80,24 @@ async def test_a_split_that_would_not_work_is_not_planned(desk_at):
 
 
 @pytest.mark.parametrize(
-    ("body", "is_refused"),
+    ("body", "stays"),
     [
         ("BEGIN UPDATE t SET a = 1; RETURN 1; END", True),
         ("RETURN @tenant", True),
         ("RETURN IS_FREE_LOCK ('a')", True),
-        ("BEGIN CREATE TEMPORARY TABLE x (a INT); RETURN 1; END", True),
+        ("RETURN (SELECT a FROM `größe (alt)`)", True),
         ("RETURN (SELECT REPLACE(`update`, 'DELETE', @@hostname) FROM t)", False),
     ],
 )
-def test_a_view_is_judged_by_the_functions_that_it_calls(body, is_refused):
+def test_a_view_is_judged_by_the_functions_that_it_calls(body, stays):
     view = Program(ProgramKind.VIEW, "app", "v", "select `app`.`f`() AS `f()`")
-    hazards = split.Hazards(programs=(view, Program(ProgramKind.FUNCTION, "app", "f", body)))
-    assert bool(with_hazards(Plan("", steps=(None,)), hazards).guards) == is_refused
+    node = NodePrograms((view, Program(ProgramKind.FUNCTION, "app", "f", body)), unreplicated={"größe (alt)"})
+    names = writer_only_names([node])
+    assert names == ["größe (alt)", *["v"] * stays]
+    assert split.let_through({"match_pattern": split.harmless_text(names)}, [*names, "vv"]) == ["vv"]
+
+
+async def test_a_login_that_cannot_see_the_views_is_no_evidence(desk):
+    for node in desk.sim.nodes:
+        node.programs.visible = False
+    assert any("NOT CHECKED" in note and "SHOW VIEW" in note for note in (await desk.plan(FIX)).notes)

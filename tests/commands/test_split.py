@@ -23,6 +23,7 @@ OBJECTS = (
 )
 FOR_READERS = (
     "SELECT name FROM who",
+    f"SELECT name FROM who WHERE {'LENGTH(name) > 0 AND ' * 700} 1",
     "select /* why */ lower(w.name)\nfrom who w where 'a@b.c' not in ('x(', 'y') and exists (select count(*) from t)",
 )
 FOR_THE_WRITER = (
@@ -131,15 +132,24 @@ def test_only_harmless_statements_reach_a_reader(lab):
 def test_what_cannot_be_made_right_is_refused_or_fails_loudly(lab):
     lab.sql("DELETE FROM mysql_query_rules", "LOAD MYSQL QUERY RULES TO RUNTIME")
     with connect(lab) as client:
-        client.sql("CREATE VIEW hides AS SELECT writes()", "CREATE TABLE own (v INT) ENGINE=MyISAM")
+        client.sql("CREATE FUNCTION makes() RETURNS INT BEGIN CREATE TEMPORARY TABLE x (a INT); RETURN 1; END")
         client.sql("SET CHARSET utf8", "SET @a = 1")
     refused = lab.run("setup", lab.nodes[0], "--split", "--yes")
     assert refused.returncode == 3
-    for evidence in ("view split.hides", "split.own (MyISAM)", "SET @a", "SET CHARSET"):
+    for evidence in ("function split.makes", "SET @a", "SET CHARSET"):
         assert evidence in " ".join(refused.stderr.split())
 
     done(lab, "setup", lab.nodes[0], "--split", "--override", "split-unsafe")
-    with connect(lab) as client, pytest.raises(SqlError, match="1792"):
-        client.sql("SELECT * FROM hides")
     with connect(lab) as client, pytest.raises(SqlError, match="9006"):
         client.sql("SET @a = 1", "SELECT name FROM who")
+
+    # The rules learn of a later view or table through the doctor.
+    with connect(lab) as client:
+        client.sql("CREATE VIEW hides AS SELECT writes()", "CREATE TABLE own (v INT) ENGINE=MyISAM")
+        client.sql("INSERT INTO own VALUES (3)")
+        with pytest.raises(SqlError, match="1792"):
+            client.sql("SELECT * FROM hides")
+        assert "stale-reads" in findings(lab)
+        done(lab, "doctor", "--fix", "stale-reads")
+        assert (client.sql("SELECT * FROM hides"), client.sql("SELECT v FROM `own`")) == ([("1",)], [("3",)])
+        assert client.sql("SELECT name FROM who") != [("db1",)]

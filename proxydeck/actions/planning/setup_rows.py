@@ -20,6 +20,7 @@ from proxydeck.model.insert_ids import DIGESTS_ON, LONG_ENOUGH, LONGEST_DIGEST
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.secrets import token
+from proxydeck.model.stored_programs import NodePrograms
 from proxydeck.model.text import listing, number, some
 from proxydeck.model.versions import as_announced, release
 
@@ -291,12 +292,12 @@ class SetupRows:
         flags = dict.fromkeys(("active", "frontend", "backend", "transaction_persistent"), "1")
         self._insert(USERS, {**row, **flags}, {"password": password})
 
-    def split(self, definition: Definition, proxies: Sequence[Proxy]) -> None:
+    def split(self, definition: Definition, proxies: Sequence[Proxy], stored: Sequence[NodePrograms]) -> None:
         """Add the read/write split.
 
         Each of the cluster's users gets a rule, so that no rule matches another cluster's users.
         """
-        rows = SplitRows(self.proxy, definition, proxies, list(self.members.values()))
+        rows = SplitRows(self.proxy, definition, proxies, list(self.members.values()), stored)
         rows.add(self._split_users(definition))
         self.edits += rows.edits
         self.notes += rows.notes

@@ -1,25 +1,18 @@
 """The guard `split-unsafe`: signs that an application does something that no split can make right."""
 
 import re
-from collections.abc import Collection, Iterator
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Iterator
 
 from proxydeck.actions.planning.first_rules import RULES
-from proxydeck.actions.planning.plan import Guard, Plan
+from proxydeck.actions.planning.plan import Guard
 from proxydeck.model import split
 from proxydeck.model.catalog import Layer
 from proxydeck.model.normalise import stored_digest
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.stored_programs import ProgramKind, reaching
+from proxydeck.model.stored_programs import NodePrograms, ProgramKind, reaching
 from proxydeck.model.text import some
 
 _NAME = "split-unsafe"
-_QUOTED_NAME = re.compile("`[^`]*`")
-_NEEDS_WRITER = re.compile(
-    r"(?<!@)@(?!@)|\b(?:(?:INSERT|REPLACE)\b(?!\s*\()|(?:UPDATE|DELETE|FOR\s+SHARE|LOCK\s+IN|VALUE\s+FOR)\b"
-    r"|(?:\w+_LOCKS?|ROW_COUNT|FOUND_ROWS|LAST_INSERT_ID|CONNECTION_ID|NEXTVAL|LASTVAL|SETVAL)\s*\()",
-    re.IGNORECASE,
-)
 _MAKES_TEMPORARY_TABLE = re.compile(r"\bTEMPORARY\s+TABLE\b", re.IGNORECASE)
 
 
@@ -51,32 +44,13 @@ def recycling_sessions(proxy: Proxy) -> Iterator[Guard]:
                 return
 
 
-def with_hazards(plan: Plan, hazards: split.Hazards) -> Plan:
-    """The plan of a split, with what the nodes' tables and programs have to say against it."""
-    if not plan.steps:
-        return plan
-    unseen = [f"NOT CHECKED for tables and views that a reader would answer wrongly. {hazards.problem}"]
-    guards = (
-        Guard(_NAME, f"{each} Override this if the split's users never read it.") for each in _objections(hazards)
-    )
-    return replace(plan, guards=(*plan.guards, *guards), notes=(*plan.notes, *(unseen if hazards.problem else ())))
-
-
-def _objections(hazards: split.Hazards) -> Iterator[str]:
-    if hazards.unreplicated:
-        yield (
-            f"Galera copies only InnoDB's rows, so a reader lacks those of {some(hazards.unreplicated)}. "
-            "Convert each with ALTER TABLE ... ENGINE=InnoDB."
-        )
-    callable_ = [program for program in hazards.programs if program.kind is not ProgramKind.TRIGGER]
-    bound = reaching(callable_, lambda program: _NEEDS_WRITER.search(_QUOTED_NAME.sub("x", program.code)))
-    if views := [program for program in bound if program.kind is ProgramKind.VIEW]:
-        yield (
-            f"A SELECT from {some(views)} would go to a reader, but it writes, takes a lock or depends on the session."
-        )
-    making = reaching(hazards.programs, lambda program: _MAKES_TEMPORARY_TABLE.search(program.code))
+def hidden_temporary_tables(nodes: Iterable[NodePrograms]) -> Iterator[Guard]:
+    """Object if a statement can make a temporary table without a CALL, since no rule can tell that it has."""
+    programs = dict.fromkeys(program for node in nodes for program in node.programs)
+    making = reaching(programs, lambda program: _MAKES_TEMPORARY_TABLE.search(program.code))
     if hidden := [program for program in making if program.kind in (ProgramKind.FUNCTION, ProgramKind.TRIGGER)]:
-        yield (
-            f"ProxySQL cannot see that {some(hidden)} makes a temporary table, so a SELECT from it would go to a "
-            "reader. Make it in a procedure instead."
+        yield Guard(
+            _NAME,
+            f"ProxySQL cannot see that {some(hidden)} makes a temporary table, so a SELECT from that table would go to "
+            "a reader and fail. Make it in a procedure instead. Override this if no client reads the table.",
         )

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import count
 
 from proxydeck.actions.planning import split_guards
@@ -17,13 +18,17 @@ from proxydeck.model.config import Definition
 from proxydeck.model.frame import Record
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.text import listing, number
+from proxydeck.model.stored_programs import NodePrograms
+from proxydeck.model.text import listing, number, some
 from proxydeck.model.versions import release
+from proxydeck.model.writer_only import writer_only_names
 
 # The columns of a rule that say whose statements it is for.
 _CLIENT_COLUMNS = ("username", "schemaname", "client_addr", "proxy_addr", "proxy_port")
 # How many ids stay free between the split's rules and the others, for the rules that are later put first.
 _ROOM = 1000
+# More names than this could make a pattern too large for ProxySQL to compile.
+_MOST_NAMES = 200
 _MARKING_RULE: Record = {
     "match_digest": split.LEAVES_STATE,
     "next_query_flagIN": str(split.WRITER_ONLY),
@@ -52,6 +57,8 @@ class SplitRows:
     definition: Definition
     proxies: Sequence[Proxy]
     nodes: Sequence[NodeState]
+    # What those nodes have stored.
+    stored: Sequence[NodePrograms]
     edits: list[Edit] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     # For each rule for the readers that is added, the columns that say whose statements it is for.
@@ -72,13 +79,28 @@ class SplitRows:
         if obstacle := next(split.obstacles(self.proxy), None):
             raise InputError(obstacle)
         self._add_rules([_REWRITING_RULE, _REJOINING_RULE, _MARKING_RULE, *map(self._reader_rule, self.clients)])
+        self._keep_on_the_writer()
         self._disarm(loose)
         others = [rule for rule in self._to_readers() if rule not in loose and not split.is_reader_rule(rule)]
         self._make_reads_wait(read_only=not others and not self._has_other_senders())
 
     @property
     def guards(self) -> list[Guard]:
-        return [*split_guards.locking_sets(self.proxy, self.new_users), *split_guards.recycling_sessions(self.proxy)]
+        return [
+            *split_guards.locking_sets(self.proxy, self.new_users),
+            *split_guards.recycling_sessions(self.proxy),
+            *split_guards.hidden_temporary_tables(self.stored if self.new_users else ()),
+        ]
+
+    @cached_property
+    def _writer_only(self) -> list[str]:
+        names = writer_only_names(self.stored)
+        if len(names) > _MOST_NAMES:
+            raise InputError(
+                f"A split can keep {_MOST_NAMES} tables and views on the writer, and {len(names)} need that, such as "
+                f"{some(names)}. Convert the tables with ALTER TABLE ... ENGINE=InnoDB, so that Galera copies them."
+            )
+        return names
 
     def _to_readers(self) -> list[Record]:
         rules = (rule for rule in self.proxy.records(RULES) if rule["active"] == "1")
@@ -114,10 +136,25 @@ class SplitRows:
         return {
             **clients,
             "match_digest": split.HARMLESS_DIGEST,
-            "match_pattern": split.HARMLESS_TEXT,
+            "match_pattern": split.harmless_text(self._writer_only),
             "destination_hostgroup": str(self.definition.reader),
             "comment": "proxydeck: harmless reads go to the readers",
         }
+
+    def _keep_on_the_writer(self) -> None:
+        """Give the names of new tables and views to the rules that the proxy has already."""
+        own = (rule for rule in self._to_readers() if split.is_reader_rule(rule))
+        outdated = [rule for rule in own if split.let_through(rule, self._writer_only)]
+        pattern = {"match_pattern": split.harmless_text(self._writer_only)}
+        self.edits += (Edit.of(self.proxy.address, RULES, rule, {**rule, **pattern}) for rule in outdated)
+        if self._writer_only and (outdated or self.clients):
+            self.notes.append(
+                f"Reads of {some(self._writer_only)} stay on the writer. Galera copies only InnoDB's rows, and a view "
+                "may write, take a lock or depend on the session."
+            )
+        if self.clients and all(node.problem for node in self.stored):
+            problem = next((node.problem for node in self.stored), "")
+            self.notes.append(f"NOT CHECKED for tables and views that a reader would answer wrongly. {problem}")
 
     def _disarm(self, rules: Sequence[Record]) -> None:
         """Take away the rules' destination. They stay, since they may also cache, or keep a statement from others."""
@@ -168,8 +205,8 @@ def _clients(rule: Record) -> Record:
 
 
 def _alike(rules: Iterable[Record], wanted: Record) -> Iterator[Record]:
-    cells = {"active": "1", **wanted}.items() - {("comment", wanted["comment"])}
-    return (rule for rule in rules if cells <= rule.items() and _clients(rule) == _clients(wanted))
+    cells = {name: cell for name, cell in wanted.items() if name not in ("comment", "match_pattern")} | {"active": "1"}
+    return (rule for rule in rules if cells.items() <= rule.items() and _clients(rule) == _clients(wanted))
 
 
 def _like_no_attributes(proxy: Proxy, hostgroup: int) -> Record:

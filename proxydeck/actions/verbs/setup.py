@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from proxydeck.actions.execution.monitor_login import LoginTrial, on_all_proxies, read_secret
 from proxydeck.actions.intent import Intent
-from proxydeck.actions.planning import driver_rules, monitor_account, split_guards
+from proxydeck.actions.planning import driver_rules, monitor_account
 from proxydeck.actions.planning.change import Change
 from proxydeck.actions.planning.draft import plan_change
 from proxydeck.actions.planning.finishing import listed
@@ -22,10 +22,10 @@ from proxydeck.model.health import Health
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
-from proxydeck.model.split import Hazards
+from proxydeck.model.stored_programs import NodePrograms
 from proxydeck.observe.discovery import Discovery, discover
 from proxydeck.observe.observer import Observer
-from proxydeck.observe.split_hazards import read_hazards
+from proxydeck.observe.stored_programs import read_programs
 
 NODE_PORT = 3306
 # The fields of a Definition that can be given: the option's name, and the lowest and highest value.
@@ -61,7 +61,7 @@ class Setup(Intent):
     found: Discovery | None = None
     monitor_trials: tuple[LoginTrial, ...] = ()
     app_trial: LoginTrial | None = None
-    hazards: Hazards = field(default_factory=Hazards)
+    stored: tuple[NodePrograms, ...] = ()
 
     def __post_init__(self) -> None:
         if not self._seeds:
@@ -87,8 +87,8 @@ class Setup(Intent):
         if user and password is not None and not all(setup.has_user(user) for setup in setups):
             nodes = on_all_proxies(setup.tls() for setup in setups)
             app_trial = await LoginTrial.of(observer.network, snapshot, nodes, user, password)
-        hazards = await read_hazards(observer.network, members) if self.split else Hazards()
-        return snapshot, replace(self, found=found, monitor_trials=tuple(trials), app_trial=app_trial, hazards=hazards)
+        stored = tuple((await read_programs(observer.network, members)).values()) if self.split else ()
+        return snapshot, replace(self, found=found, monitor_trials=tuple(trials), app_trial=app_trial, stored=stored)
 
     async def _try_monitor(self, network: Network, snapshot: Snapshot, setup: SetupRows) -> LoginTrial:
         """Try the monitor's login that this proxy will have, on the nodes where its checks have not shown that it
@@ -151,7 +151,7 @@ class Setup(Intent):
             notes=notes,
             already="Everything is already set up.",
         )
-        return split_guards.with_hazards(plan_change(context, change), self.hazards)
+        return plan_change(context, change)
 
     def _add_rows(self, setup: SetupRows, given: Mapping[str, int], name: str, proxies: Sequence[Proxy]) -> Definition:
         setup.monitor(self.monitor_user, self.monitor_password)
@@ -166,7 +166,7 @@ class Setup(Intent):
         if self.driver_rule:
             setup.driver_rule(definition, proxies)
         if self.split:
-            setup.split(definition, proxies)
+            setup.split(definition, proxies, self.stored)
         setup.note_routing_problems(definition)
         setup.note_what_the_model_has()
         return definition

@@ -7,6 +7,7 @@ from proxydeck.doctor.finding import Severity
 from proxydeck.doctor.registry import (
     DEFINITIONS,
     GALERA_NODES,
+    NODES,
     ROUTES,
     SERVERS,
     VARIABLES,
@@ -18,10 +19,13 @@ from proxydeck.doctor.registry import (
     proxy_check,
 )
 from proxydeck.model import split
-from proxydeck.model.cluster import Member, Role
+from proxydeck.model.cluster import Cluster, Member, Role
 from proxydeck.model.config import Kind
 from proxydeck.model.health import Health
+from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.stored_programs import NodePrograms
 from proxydeck.model.text import number, some
+from proxydeck.model.writer_only import writer_only_names
 
 _REPOINT = "Point it at a writer or reader hostgroup, then run `proxydeck load users` or `proxydeck load rules`."
 _WHY_EMPTY = {
@@ -214,6 +218,7 @@ def split_transactions(scope: ClusterScope) -> Iterator[Evidence]:
     "A client may miss its own write, or get the answer of a node that lacks its session's state.",
     *ROUTES,
     VARIABLES,
+    NODES,
     kinds=GALERA_NODES,
 )
 def stale_reads(scope: ClusterScope) -> Iterator[Evidence]:
@@ -225,6 +230,8 @@ def stale_reads(scope: ClusterScope) -> Iterator[Evidence]:
     if loose:
         rules = some(map(routes.rule_name, loose))
         problems.append(f"Any SELECT may go there, also one that depends on the session or on a lock, by {rules}.")
+    if names := _wrongly_on_readers(scope):
+        problems.append(f"Only the writer can answer for {some(names)}, because of an engine or a view's text.")
     obstacles = list(split.obstacles(proxy))
     message = " ".join([f"Reads go to hostgroup {definition.reader}.", *problems])
     if obstacles:
@@ -233,6 +240,18 @@ def stale_reads(scope: ClusterScope) -> Iterator[Evidence]:
         yield Evidence(message, f"The fix cannot replace a rule that has a flagIN. First narrow {some(chained)}.")
     elif problems:
         yield Evidence(message, "", repair="sends only harmless reads there, and makes them wait for earlier commits")
+
+
+def stored_on(snapshot: Snapshot, cluster: Cluster) -> list[NodePrograms]:
+    return [stored for node, stored in (snapshot.programs or {}).items() if node in cluster.by_address]
+
+
+def _wrongly_on_readers(scope: ClusterScope) -> list[str]:
+    """The tables and views that need the writer, and that were made after the split's rules."""
+    reading = routes.rules_to(scope.proxy).get(scope.definition.serving_hostgroups[-1], ())
+    by_pattern = {rule.get("match_pattern"): rule for rule in reading if split.is_reader_rule(rule)}
+    names = writer_only_names(stored_on(scope.snapshot, scope.cluster)) if by_pattern else []
+    return sorted({name for rule in by_pattern.values() for name in split.let_through(rule, names)})
 
 
 def _why_reads_do_not_wait(scope: ClusterScope) -> Iterator[str]:
