@@ -93,6 +93,10 @@ def loose_rules(proxy: Proxy, definition: Definition, layer: Layer = Layer.RUNTI
     return [rule for rule in reading if _matches(rule, _READ_OF_ANY_KIND) and not _matches(rule, _WRITE)]
 
 
+def takes_plain_reads(rule: Record) -> bool:
+    return not rule.get("digest") and _matches(rule, "SELECT a FROM t")
+
+
 def _matches(rule: Record, text: str) -> bool:
     chain = Chain.of([{column: rule.get(column) for column in _PATTERN_COLUMNS}])
     return bool(next(chain.walks(ClientQuery(text, text))).matched)

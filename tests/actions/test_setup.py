@@ -119,6 +119,12 @@ async def test_a_second_cluster_gets_hostgroups_and_rules_of_its_own(desk_at):
     assert desk.sim.online(200) == ["db4:3306"]
 
 
+async def test_a_split_for_every_user_does_not_get_the_reads_of_a_second_cluster(desk_at):
+    desk = desk_at(empty=True, clusters=2)
+    await desk.do(setup("db1", split=True))
+    assert await desk.guards(with_app("db4")) == {"wrong-hostgroup"}
+
+
 async def test_only_members_of_the_same_cluster_are_taken(desk_at):
     desk = desk_at(empty=True, clusters=2)
     desk.sim.nodes[0].set(wsrep_incoming_addresses="db1:0,db2:0,db4:3306,AUTO,127.0.0.1:3306")

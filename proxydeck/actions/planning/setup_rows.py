@@ -20,6 +20,7 @@ from proxydeck.model.insert_ids import DIGESTS_ON, LONG_ENOUGH, LONGEST_DIGEST
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.secrets import token
+from proxydeck.model.split import takes_plain_reads
 from proxydeck.model.stored_programs import NodePrograms
 from proxydeck.model.text import listing, number, some
 from proxydeck.model.versions import as_announced, release
@@ -315,17 +316,24 @@ class SetupRows:
 
     def note_routing_problems(self, definition: Definition) -> None:
         rows = [*self.proxy.records(USERS), *self._added(USERS)]
-        if not any(row["default_hostgroup"] == str(definition.writer) for row in rows):
+        has_user = any(row["default_hostgroup"] == str(definition.writer) for row in rows)
+        if not has_user:
             self.notes.append(f"No user has hostgroup {definition.writer} as its default. --app-user adds one.")
         if strays := list(self._catch_all_rules(definition)):
-            self.notes.append(f"Rule {listing(strays)} applies to every user, and sends queries to ANOTHER hostgroup.")
+            ids = listing(rule["rule_id"] for rule in strays)
+            problem = f"Rule {ids} applies to every user, and sends queries to ANOTHER hostgroup."
+            if has_user and self.edits and any(map(takes_plain_reads, strays)):
+                advice = "This cluster's reads would go there. First give it a user, with `proxydeck rule set`."
+                self.guards.append(Guard("wrong-hostgroup", f"{problem} {advice}"))
+            else:
+                self.notes.append(problem)
 
-    def _catch_all_rules(self, definition: Definition) -> Iterator[str | None]:
+    def _catch_all_rules(self, definition: Definition) -> Iterator[Record]:
         for rule in self.proxy.records(RULES):
             scoped = any(rule.get(column) for column in ("username", "schemaname", "client_addr", "proxy_port"))
             elsewhere = number(rule["destination_hostgroup"], definition.writer) not in definition.hostgroups
             if rule["active"] == "1" and rule["flagIN"] == "0" and elsewhere and not scoped:
-                yield rule["rule_id"]
+                yield rule
 
     def _added(self, table: str) -> list[Record]:
         return [edit.after for edit in self.edits if edit.table == table and edit.after]
