@@ -18,13 +18,13 @@ import sys
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass, field
 
 from bench import chaos_faults
 from bench.chaos_faults import FAULTS, Fault, Scene
-from tests.commands.switching import in_pause, open_transaction
-from tests.lab import WRITER, Lab, SqlError
+from tests.commands.switching import in_pause, keep_the_pause_open
+from tests.lab import WRITER, Lab
 from tests.lab.galera import Galera
 from tests.lab.host import Site
 from tests.lab.proxy import Proxy, proxysql_binary, version_of
@@ -106,12 +106,7 @@ def start(lab: Lab, trial: Trial, colleague: str) -> Scene:
     """Returns once every proxy has paused."""
     relay = lab.relay(lab.proxies[-1].address) if trial.fault.needs_relay else None
     addresses = [*(proxy.address for proxy in lab.proxies[:-1]), relay.address if relay else lab.proxies[-1].address]
-    transaction = open_transaction(lab)
-
-    def let_go() -> None:
-        with suppress(SqlError, OSError):
-            transaction.sql("ROLLBACK")
-
+    let_go = keep_the_pause_open(lab)
     hosts = {"PROXYDECK_HOST": ",".join(map(str, addresses)), "PROXYDECK_PORT": None}
     console = lab.spawn(*trial.verb, "--yes", "--format", "json", "--timeout", "15", env=hosts)
     lab.wait_until(lambda: console.poll() is not None or all(map(in_pause, lab.proxies)), what="the pause")

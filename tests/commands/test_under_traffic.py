@@ -14,7 +14,7 @@ from proxydeck.actions.verbs.promote import Promote
 from proxydeck.actions.verbs.recover import Recover
 from proxydeck.connect.live import LiveNetwork
 from proxydeck.connect.server import ServerLink
-from tests.commands.switching import act, assert_unharmed, in_pause, open_transaction
+from tests.commands.switching import act, assert_unharmed, in_pause, keep_the_pause_open, open_transaction
 from tests.faults.wire import Killed
 from tests.lab import config
 from tests.lab.runbook import rolling_restart
@@ -116,7 +116,7 @@ def test_pinned_clients_and_long_transactions(real_lab):
 def test_a_signal_in_the_pause_takes_it_back(real_lab, sent):
     before = sorted(real_lab.sql("SELECT * FROM mysql_servers"))
     with real_lab.traffic() as traffic:
-        long = open_transaction(real_lab)
+        let_go = keep_the_pause_open(real_lab)
         process = real_lab.spawn("promote", "db2", "--yes")
         real_lab.wait_until(lambda: in_pause(real_lab))
         if sent is signal.SIGHUP:
@@ -124,7 +124,7 @@ def test_a_signal_in_the_pause_takes_it_back(real_lab, sent):
             process.stderr.close()
         process.send_signal(sent)
         assert process.wait() == 3
-        long.sql("ROLLBACK")
+        let_go()
     assert sorted(real_lab.sql("SELECT * FROM mysql_servers")) == before
     assert_unharmed(real_lab, traffic.result, ["db1"])
 
