@@ -49,6 +49,10 @@ ACTION_LIMIT = 180
 Show = Callable[[str], None]
 
 
+def database_of(name: str, split: bool) -> str:
+    return f"{name}_split" if split else name
+
+
 def reported(command: str, began: float, output: str) -> Action:
     """An action that has just ended, from its output: progress, and then a JSON document."""
     _, found, rest = f"\n{output}".rpartition("\n{")
@@ -62,8 +66,8 @@ def reported(command: str, began: float, output: str) -> Action:
 class Bench:
     """The lab, and the applications that have been installed in it."""
 
-    def __init__(self, lab: Lab, files: dict[str, Path], workers: int, show: Show) -> None:
-        self.lab, self.files, self.workers, self.show = lab, files, workers, show
+    def __init__(self, lab: Lab, files: dict[str, Path], show: Show) -> None:
+        self.lab, self.files, self.show = lab, files, show
         self.installed: dict[str, Application] = {}
         self.arguments = ["-h", str(lab.proxy.address), "--format", "json"]
 
@@ -84,10 +88,10 @@ class Bench:
 
     def set_up(self, name: str, split: bool) -> Application:
         """Run `setup` for an application, and install it through the proxy unless an earlier case has."""
-        database = f"{name}_split" if split else name
+        database = database_of(name, split)
         application = self.installed.get(database)
         if not application:
-            application = APPLICATIONS[name](self.lab, self.files[name], database, self.workers)
+            application = APPLICATIONS[name](self.lab, self.files[name], database)
             self.lab.nodes[0].sql(
                 f"CREATE OR REPLACE DATABASE {database}",
                 f"CREATE OR REPLACE USER {application.login.user} IDENTIFIED BY '{application.login.password}'",
@@ -108,13 +112,13 @@ class Bench:
         return application
 
     @contextmanager
-    def using(self, cases: dict[str, Case]) -> Iterator[Callable[[], None]]:
+    def using(self, cases: dict[str, Case], workers: int) -> Iterator[Callable[[], None]]:
         """Keep these applications busy behind a new proxy, and then look at what they stored.
 
         This gives a function that waits until each of their workers has had a good round.
         """
         self.start_afresh()
-        crews = [(case, Workers(self.set_up(name, case.split))) for name, case in cases.items()]
+        crews = [(case, Workers(self.set_up(name, case.split), workers)) for name, case in cases.items()]
 
         def wait_for_round(since: float | None = None) -> None:
             since = time.time() if since is None else since
@@ -137,9 +141,9 @@ class Bench:
                 if rows := node.sql("SET wsrep_sync_wait = 1", f"USE {application.database}", query):
                     yield f"{node.name} has {len(rows)} {meaning}."
 
-    def switches(self, name: str, case: Case, promotions: int) -> None:
+    def switches(self, name: str, case: Case, promotions: int, workers: int) -> None:
         nodes = self.lab.nodes
-        with self.using({name: case}) as wait_for_round:
+        with self.using({name: case}, workers) as wait_for_round:
 
             def move(verb: str, target: Node) -> bool:
                 old = writer(self.lab)
@@ -178,8 +182,8 @@ class Bench:
                 f"After the proxy's restart, {drained.name} got {queries} queries and {writes} writes."
             )
 
-    def rolling(self, cases: dict[str, Case]) -> None:
-        with self.using(cases) as wait_for_round:
+    def rolling(self, cases: dict[str, Case], workers: int) -> None:
+        with self.using(cases, workers) as wait_for_round:
             output, began, first = [], time.time(), writer(self.lab)
 
             def keep(text: str) -> None:
@@ -223,7 +227,7 @@ class Report:
             for case in cases.values():
                 case.problems.append(f"The case did not finish. {error}")
         for name, case in cases.items():
-            database = f"{name}_split" if split else name
+            database = database_of(name, split)
             misses = list(case.misses())
             self.missed |= bool(misses)
             self.write(case.row())
@@ -241,6 +245,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--split", choices=SPLITS, default="both", help="whether `setup` splits (default: both)")
     parser.add_argument("--promotions", type=int, default=5, help="how many for each case (default: 5)")
     parser.add_argument("--workers", type=int, default=3, help="how many for each application (default: 3)")
+    parser.add_argument("--rolling-workers", type=int, default=1, help="the same when all run at once (default: 1)")
     parser.add_argument("--only", choices=["switches", "rolling"], help="leave out the other part")
     parser.add_argument("--verbose", action="store_true", help="show proxydeck's output")
     parser.add_argument("--results", type=Path, help="a folder for the results (default: a new temporary one)")
@@ -248,8 +253,8 @@ def parse_options() -> argparse.Namespace:
     options = parser.parse_args()
     if unknown := [name for name in options.applications if name not in APPLICATIONS]:
         parser.error(f"There is no application {unknown[0]}. Choose from {', '.join(APPLICATIONS)}.")
-    if options.promotions < 0 or options.workers < 1:
-        parser.error("--promotions cannot be negative, and --workers must be at least 1.")
+    if options.promotions < 0 or min(options.workers, options.rolling_workers) < 1:
+        parser.error("--promotions cannot be negative, and an application needs at least one worker.")
     return options
 
 
@@ -277,23 +282,25 @@ def main() -> None:
 
     with closing(Site()) as site, closing(Galera(site)) as galera, closing(Lab(galera, binary)) as lab:
         galera.start()
-        bench = Bench(lab, files, options.workers, show)
+        bench = Bench(lab, files, show)
         report = Report(folder, bench)
         [(server,)] = lab.nodes[0].sql("SELECT SUBSTRING_INDEX(@@version, '-', 1)")
-        report.write(
-            f"ProxySQL {version_of(binary)}, MariaDB {server}, {options.workers} workers for each application."
-        )
+        report.write(f"ProxySQL {version_of(binary)}, MariaDB {server}.")
         if options.only != "rolling":
-            report.heading(f"`promote` x {options.promotions}, `drain`, and a restart of the proxy:")
+            report.heading(
+                f"`promote` x {options.promotions}, `drain`, and a restart of the proxy. Workers: {options.workers}."
+            )
             for split in SPLITS[options.split]:
                 for name in files:
                     with report.measuring("switches", [name], split) as cases:
-                        bench.switches(name, cases[name], options.promotions)
+                        bench.switches(name, cases[name], options.promotions, options.workers)
         if options.only != "switches":
-            report.heading("`restart --failback`, under all of them at once:")
+            report.heading(
+                f"`restart --failback`, under all of them at once. Workers for each: {options.rolling_workers}."
+            )
             for split in SPLITS[options.split]:
                 with report.measuring("rolling", [*files], split) as cases:
-                    bench.rolling(cases)
+                    bench.rolling(cases, options.rolling_workers)
     sys.exit(1 if report.missed else 0)
 
 

@@ -53,8 +53,8 @@ class Application(ABC):
     # Queries for rows that refer to the wrong row, by what they mean. Each must find nothing.
     audits: tuple[tuple[str, str], ...] = ()
 
-    def __init__(self, lab: Lab, files: Path, database: str, workers: int) -> None:
-        self.files, self.database, self.workers = files, database, workers
+    def __init__(self, lab: Lab, files: Path, database: str) -> None:
+        self.files, self.database = files, database
         self.login = Login(database, APP.password)
         self.proxy = lab.proxy.client_address
         self.address = Address(lab.galera.site.host(21), self.port)
@@ -74,8 +74,8 @@ class Application(ABC):
         """Configure the application, and let its own installer create its tables through the proxy."""
 
     @abstractmethod
-    def server(self) -> tuple[Command, dict[str, str]]:
-        """The command that serves it, and the variables that this needs."""
+    def server(self, workers: int) -> tuple[Command, dict[str, str]]:
+        """The command that serves it to so many workers, and the variables that this needs."""
 
     @abstractmethod
     def sign_in(self, browser: Browser) -> None:
@@ -96,17 +96,17 @@ class Application(ABC):
                 raise ClientError(child.failure(f"{self.name} could not be installed"))
 
     @contextmanager
-    def serving(self) -> Iterator[None]:
-        command, variables = self.server()
+    def serving(self, workers: int) -> Iterator[None]:
+        command, variables = self.server(workers)
         with closing_child(command, self.log, cwd=self.folder, env=environment(variables)) as child:
             wait_until(lambda: not child.running or listens(self.address), START_LIMIT, f"{self.name} to listen")
             if not child.running:
                 raise ClientError(child.failure(f"{self.name} did not start"))
             yield
 
-    def php_server(self, root: Path) -> tuple[Command, dict[str, str]]:
+    def php_server(self, root: Path, workers: int) -> tuple[Command, dict[str, str]]:
         # A process may go on working after it has answered, so each worker needs more than one.
-        variables = {"PHP_CLI_SERVER_WORKERS": str(2 * self.workers)}
+        variables = {"PHP_CLI_SERVER_WORKERS": str(2 * workers)}
         return ["php", "-d", "opcache.enable_cli=1", "-S", str(self.address), "-t", root], variables
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from email.message import Message
+from http.cookiejar import CookieJar
 from typing import Any
 from urllib.error import HTTPError
 from urllib.request import HTTPCookieProcessor, ProxyHandler, Request, build_opener
@@ -46,8 +47,9 @@ class Browser:
         self.requests: list[Span] = []
         # What signing in has given this worker, such as a token.
         self.session: dict[str, str] = {}
+        self.cookies = CookieJar()
         self._url = url
-        self._opener = build_opener(ProxyHandler({}), HTTPCookieProcessor())
+        self._opener = build_opener(ProxyHandler({}), HTTPCookieProcessor(self.cookies))
 
     @contextmanager
     def timed(self) -> Iterator[None]:

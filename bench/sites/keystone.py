@@ -80,8 +80,8 @@ class Keystone(Application):
         self.run(*manage, "db_sync")
         self.run(*manage, "bootstrap", "--bootstrap-password", PASSWORD)
 
-    def server(self) -> tuple[Command, dict[str, str]]:
-        options = f"--bind={self.address}", f"--threads={self.workers}", "--timeout=0"
+    def server(self, workers: int) -> tuple[Command, dict[str, str]]:
+        options = f"--bind={self.address}", f"--threads={workers}", "--timeout=0"
         command = [self.files / "bin/gunicorn", *options, "served:application"]
         return command, {"OS_KEYSTONE_CONFIG_DIR": str(self.folder)}
 

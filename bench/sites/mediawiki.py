@@ -70,8 +70,8 @@ class MediaWiki(Application):
             client.sql("ALTER TABLE searchindex ENGINE = InnoDB")
         (self.folder / "Settings.php").write_text(SETTINGS)
 
-    def server(self) -> tuple[Command, dict[str, str]]:
-        command, variables = self.php_server(self.files)
+    def server(self, workers: int) -> tuple[Command, dict[str, str]]:
+        command, variables = self.php_server(self.files, workers)
         return command, {**variables, "MW_CONFIG_FILE": str(self.folder / "Settings.php")}
 
     def sign_in(self, browser: Browser) -> None:

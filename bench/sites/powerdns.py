@@ -80,7 +80,7 @@ class PowerDNS(Application):
         with open(self.files / "share/pdns-backend-mysql/schema/schema.mysql.sql") as schema:
             self.run("mariadb", "--no-defaults", *login, self.database, stdin=schema)
 
-    def server(self) -> tuple[Command, dict[str, str]]:
+    def server(self, workers: int) -> tuple[Command, dict[str, str]]:
         return [self.files / "sbin/pdns_server", f"--config-dir={self.folder}"], {}
 
     def sign_in(self, browser: Browser) -> None:

@@ -83,8 +83,8 @@ class WordPress(Application):
         (self.folder / "install.php").write_text(INSTALL)
         self.run("php", "install.php")
 
-    def server(self) -> tuple[Command, dict[str, str]]:
-        return self.php_server(self.folder / "site")
+    def server(self, workers: int) -> tuple[Command, dict[str, str]]:
+        return self.php_server(self.folder / "site", workers)
 
     def sign_in(self, browser: Browser) -> None:
         expect("The user", call(browser, "getProfile")["username"], "admin")

@@ -29,17 +29,17 @@ class Step:
 
 
 class Workers:
-    def __init__(self, application: Application) -> None:
+    def __init__(self, application: Application, count: int) -> None:
         self.application = application
         self.steps: list[Step] = []
-        self._browsers = [Browser(application.url) for _ in range(application.workers)]
+        self._browsers = [Browser(application.url) for _ in range(count)]
         # When each worker began its latest steps that all went right, as many as a round has.
         self._good_since = dict.fromkeys(self._browsers, 0.0)
         self._stop = threading.Event()
 
     @contextmanager
     def running(self) -> Iterator["Workers"]:
-        with self.application.serving(), ExitStack() as stack:
+        with self.application.serving(len(self._browsers)), ExitStack() as stack:
             for browser in self._browsers:
                 try:
                     self.application.sign_in(browser)
@@ -66,7 +66,8 @@ class Workers:
         began: dict[str, float] = {}
         whole_round = False
         while not self._stop.is_set():
-            for step in self._round(browser):
+            visit = self.application.visit(browser, f"T{uuid.uuid4().hex[:16]}")
+            for step in self._take(browser, visit):
                 self.steps.append(step)
                 began[step.name] = step.span.began
                 if step.result == "right" and whole_round:
@@ -75,10 +76,16 @@ class Workers:
                 self._good_since[browser] = min(began.values())
             else:
                 self._stop.wait(REST_AFTER_FAILURE)
+                self.steps += self._take(browser, self._sign_in_again(browser))
 
-    def _round(self, browser: Browser) -> Iterator[Step]:
-        """A round ends at its first fault, and the next one begins with new names."""
-        visit = self.application.visit(browser, f"T{uuid.uuid4().hex[:16]}")
+    def _sign_in_again(self, browser: Browser) -> Iterator[str]:
+        """MediaWiki signs a user out when it cannot read their session."""
+        yield "sign in after a fault"
+        browser.cookies.clear()
+        self.application.sign_in(browser)
+
+    def _take(self, browser: Browser, visit: Iterator[str]) -> Iterator[Step]:
+        """Take the steps up to the first fault. None is repeated: the next round has new names."""
         name = next(visit)
         while name:
             browser.requests.clear()
