@@ -9,6 +9,7 @@ from proxydeck.model.catalog import Layer
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.sessions import Session
+from proxydeck.model.split import is_reader_rule
 from proxydeck.model.text import number
 
 _MATCHES = {
@@ -161,7 +162,11 @@ def _match(row: Record) -> str:
     parts = [f"flag {row['flagIN']}"] if number(row.get("flagIN")) else []
     parts += (f"{label} {row[name]}" for name, label in _MATCHES.items() if row.get(name))
     negated = "not " if row.get("negate_match_pattern") == "1" else ""
-    parts += (f"{negated}{row[name]}" for name in ("match_digest", "match_pattern") if row.get(name))
+    if is_reader_rule(row) and not negated:
+        # Its patterns would fill a screen. The Config view and `export` have them.
+        parts.append("a harmless SELECT")
+    else:
+        parts += (f"{negated}{row[name]}" for name in ("match_digest", "match_pattern") if row.get(name))
     return ", ".join(parts) or "everything"
 
 

@@ -7,7 +7,7 @@ from proxydeck.actions.verbs.undo import Undo
 from proxydeck.doctor.examine import examine
 from proxydeck.doctor.fix import Fix
 from proxydeck.errors import InputError
-from proxydeck.model import split
+from proxydeck.model import routing, split
 from proxydeck.model.stored_programs import NodePrograms, Program, ProgramKind
 from proxydeck.model.writer_only import writer_only_names
 from tests.actions.test_setup import everything, setup, with_app
@@ -101,3 +101,8 @@ async def test_a_login_that_cannot_see_the_views_is_no_evidence(desk):
     for node in desk.sim.nodes:
         node.programs.visible = False
     assert any("NOT CHECKED" in note and "SHOW VIEW" in note for note in (await desk.plan(FIX)).notes)
+
+
+async def test_the_list_of_rules_names_the_long_pattern(desk):
+    await desk.do(FIX)
+    assert routing.rules((await desk.snapshot()).proxy)[0].match == "user app, a harmless SELECT"
