@@ -14,8 +14,8 @@ SOURCES = {
     for path in (ROOT / folder).rglob("*.py")
     if path.resolve() == path
 }
-# The first sets up a Galera cluster. The second lists the session variables that ProxySQL itself tracks.
-KNOW_GALERA = ("proxydeck/actions/verbs/setup.py", "proxydeck/model/digests.py")
+# The first two set up a Galera cluster. The third lists the session variables that ProxySQL itself tracks.
+KNOW_GALERA = ("proxydeck/actions/verbs/setup.py", "proxydeck/model/split.py", "proxydeck/model/digests.py")
 
 
 @pytest.mark.parametrize(
