@@ -10,7 +10,7 @@ from proxydeck.commands.main import build
 from tests.lab.host import ROOT
 from tests.reference import PAGE, commands, page
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def test_the_command_reference_is_current():
@@ -38,4 +38,4 @@ def test_links_lead_somewhere(path):
 
 
 def test_the_readme_lists_every_page():
-    assert [path.name for path in PAGES[1:] if f"docs/{path.name}" not in PAGES[0].read_text()] == []
+    assert [path.name for path in PAGES[2:] if f"docs/{path.name}" not in PAGES[0].read_text()] == []

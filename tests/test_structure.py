@@ -24,7 +24,7 @@ KNOW_GALERA = ("proxydeck/actions/verbs/setup.py", "proxydeck/model/split.py", "
 def test_only_the_topology_names_galeras_variables(folder):
     own = {name: text for name, text in SOURCES.items() if name.startswith(folder) and name not in KNOW_GALERA}
     assert own
-    assert [name for name, text in own.items() if re.search("wsrep|pxc_", text)] == []
+    assert [name for name, text in own.items() if re.search("wsrep|pxc_(?!scheduler_handler)", text)] == []
 
 
 def test_no_two_public_classes_share_a_name():

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from proxydeck.commands.support import source
+from proxydeck.commands.support.node_values import typed
 from proxydeck.commands.support.options import ConnectionOptions
 from proxydeck.commands.support.output import (
     ClusterOption,
@@ -22,7 +23,6 @@ from proxydeck.errors import Exit
 from proxydeck.model import drift, layers, quorum
 from proxydeck.model.cluster import Cluster, Member
 from proxydeck.model.node import NodeState
-from proxydeck.model.node_values import typed
 from proxydeck.model.pools import pools_of
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import clock, listing, plural, some
@@ -145,6 +145,7 @@ def _state(state: NodeState, lag: int | None) -> Document:
 def _print(snapshot: Snapshot, watch: ServiceWatch, clusters: tuple[Cluster, ...]) -> None:
     for proxy in snapshot.proxies:
         flags = [("UNSAVED", drift.unsaved(proxy)), ("NOT LOADED", drift.not_loaded(proxy))]
+        flags.append(("NOT COMPARED", layers.not_compared(proxy)))
         state = "NO ANSWER" if proxy.error else "  ".join(f"{flag} {listing(names)}" for flag, names in flags if names)
         out(f"ProxySQL {proxy.version or '?'} at {proxy.address}  {state}".rstrip())
         if clusters and (pgsql := layers.pgsql_servers(proxy)):

@@ -76,7 +76,8 @@ class Action:
             plan, outcome = _plan_recorded(intent, options, self.recording, self.dry_run), None
         else:
             plan, outcome = asyncio.run(_act_live(intent, options, self.resolve, self.dry_run, self.yes))
-        code = outcome.exit if outcome else Exit.REFUSED if plan.obstacles(options) else Exit.OK
+        foreseen = Exit.REFUSED if plan.obstacles(options) else Exit.DIVERGED if plan.incomplete else Exit.OK
+        code = outcome.exit if outcome else foreseen
         # The exit code must be returned even if the terminal has closed.
         with suppress(OSError):
             plans.print_result(plan, options, outcome, self.form)
