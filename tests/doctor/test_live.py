@@ -128,6 +128,12 @@ def test_monitor(real_lab, doctor):
         db1.sql(f"ALTER USER {MONITOR.user} IDENTIFIED BY '{MONITOR.password}'")
 
 
+@pytest.mark.lab(variables={"mysql-query_digests": "false"})
+def test_digests_are_turned_on(real_lab, doctor):
+    doctor.fix("last-insert-id")
+    assert real_lab.sql("SELECT @@mysql-query_digests") == [("true",)]
+
+
 @pytest.mark.lab(driver_rule=False)
 def test_pinned_sessions_and_leftovers(real_lab, doctor):
     client = real_lab.client()
