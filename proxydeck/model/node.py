@@ -113,6 +113,16 @@ class NodeState(ABC):
         return None
 
     @property
+    def shares_schema_changes(self) -> bool:
+        """Whether all members run a schema change at once, so that none can end it."""
+        return False
+
+    @property
+    def admitting_variable(self) -> str | None:
+        """While it turns clients away, the session variable with which it still takes KILL. Otherwise None."""
+        return None
+
+    @property
     @abstractmethod
     def position(self) -> int:
         """The number of the last transaction that it has applied."""

@@ -11,7 +11,7 @@ SCHEMA_CHANGE = "A schema change cannot be ended once Galera runs it on every no
 
 
 def is_replicated_schema_change(node: NodeState, session: NodeSession) -> bool:
-    return "wsrep_local_state" in node.values and session.names_schema_change
+    return node.shares_schema_changes and session.names_schema_change
 
 
 def why_denied(node: NodeState, session: NodeSession, grants: str) -> Iterator[str]:

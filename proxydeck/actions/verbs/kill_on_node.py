@@ -21,7 +21,6 @@ from proxydeck.model import locks
 from proxydeck.model.address import Address
 from proxydeck.model.frame import NodeFrame
 from proxydeck.model.locks import NodeSession
-from proxydeck.model.node import NodeState
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import age, plural
 from proxydeck.observe import readings
@@ -29,8 +28,6 @@ from proxydeck.observe.locks import read_session
 from proxydeck.observe.observer import Observer
 
 _UNKNOWN_SESSION, _DENIED, _NOT_READY = 1094, 1095, 1047
-# A Galera node that rejects queries, or has no quorum, takes KILL only from a session that has this on.
-_DIRTY_READS = "SET SESSION wsrep_dirty_reads={}"
 # InnoDB renews its list of transactions only if nobody has read it for a tenth of a second.
 _POLL_SECONDS = 0.15
 _QUERY_SHOWN = 200
@@ -85,7 +82,7 @@ class KillOnNode(NodeIntent):
         what = f"the statement of session {self.id}" if self.only_query else f"session {self.id}"
         plan = replace(
             plan,
-            steps=(_EndOnNode(node.address, session, self.only_query, _turns_clients_away(member.state)),),
+            steps=(_EndOnNode(node.address, session, self.only_query, member.state.admitting_variable),),
             guards=tuple(_system_guard(session)),
             notes=tuple(self._notes(context.snapshot, node, session)),
             changes=(f"{what} ends on {member.called}: {session.who}",),
@@ -121,10 +118,6 @@ class KillOnNode(NodeIntent):
             yield f"It waits for session {row.blocked_by}, which this does not end."
 
 
-def _turns_clients_away(state: NodeState) -> bool:
-    return state.flag("wsrep_reject_queries") or state.values.get("wsrep_ready") == "OFF"
-
-
 def _system_guard(session: NodeSession) -> Iterator[Guard]:
     if session.is_system:
         yield Guard(
@@ -150,7 +143,8 @@ class _EndOnNode(Step):
     node: Address
     session: NodeSession
     only_query: bool
-    turns_clients_away: bool
+    # The session variable that must be on for the node to take KILL now, if any.
+    admitting: str | None
 
     @property
     def title(self) -> str:
@@ -158,8 +152,10 @@ class _EndOnNode(Step):
 
     @property
     def statements(self) -> Sequence[Statement]:
-        before, after = (Statement.plain(self.node, _DIRTY_READS.format(value)) for value in ("ON", "DEFAULT"))
-        return [before, self.kill, after] if self.turns_clients_away else [self.kill]
+        return [*self.setting("ON"), self.kill, *self.setting("DEFAULT")]
+
+    def setting(self, value: str) -> list[Statement]:
+        return [Statement.plain(self.node, f"SET SESSION {self.admitting}={value}")] if self.admitting else []
 
     @property
     def kill(self) -> Statement:
@@ -180,11 +176,11 @@ async def _advice(step: _EndOnNode, run: Run, link: Link) -> dict[int, str]:
     return advice
 
 
-async def _set_dirty_reads(step: _EndOnNode, link: Link, value: str) -> None:
+async def _try(link: Link, statements: Sequence[Statement]) -> None:
     """If this fails, the node's answer to KILL says what is wrong."""
-    if step.turns_clients_away:
+    for statement in statements:
         with contextlib.suppress(LinkError, StatementError):
-            await link.execute(_DIRTY_READS.format(value))
+            await link.execute(statement.sql)
 
 
 @carry_out.register
@@ -192,11 +188,11 @@ async def _end(step: _EndOnNode, run: Run) -> None:
     link, session = run.network.node(step.node), step.session.id
     assert link
     advice = await _advice(step, run, link)
-    await _set_dirty_reads(step, link, "ON")
+    await _try(link, step.setting("ON"))
     try:
         await send_once(run, step.kill, advice)
     finally:
-        await _set_dirty_reads(step, link, "DEFAULT")
+        await _try(link, step.setting("DEFAULT"))
     deadline = time.monotonic() + run.options.timeout
     try:
         while not step.is_done(await read_session(link, session)):

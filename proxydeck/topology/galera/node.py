@@ -119,6 +119,15 @@ class GaleraNode(NodeState):
         return None if facts.state == SYNCED else f"is {facts.state_name}, so it is still catching up"
 
     @property
+    def shares_schema_changes(self) -> bool:
+        return self.is_member
+
+    @property
+    def admitting_variable(self) -> str | None:
+        turns_clients_away = self.flag("wsrep_reject_queries") or self.values.get("wsrep_ready") == "OFF"
+        return "wsrep_dirty_reads" if turns_clients_away else None
+
+    @property
     def position(self) -> int:
         return self.count("wsrep_last_committed")
 
