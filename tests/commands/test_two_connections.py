@@ -39,6 +39,13 @@ def with_autocommit_off(connect, _):
             yield around(first, [INSERT], second, [INSERT, "COMMIT"], ["COMMIT"])
 
 
+def queueing_with_autocommit_off(connect, _):
+    with connect() as first, connect() as second:
+        first.sql("SET autocommit=0")
+        while True:
+            yield around(first, ["UPDATE hot SET n = n + 1"], second, [ON_THE_WRITER], ["COMMIT"])
+
+
 def with_a_lock(connect, name):
     while True:
         with connect() as first, connect() as second:
@@ -90,7 +97,8 @@ def has_temporary_rules(lab):
 
 
 @pytest.mark.parametrize(
-    ("application", "proxies"), [(pooled, 2), (with_autocommit_off, 1), (with_a_lock, 1), (like_a_wiki, 1)]
+    ("application", "proxies"),
+    [(pooled, 2), (with_autocommit_off, 1), (queueing_with_autocommit_off, 1), (with_a_lock, 1), (like_a_wiki, 1)],
 )
 def test_the_switch_goes_through(real_lab, application, proxies):
     if proxies == 2:

@@ -374,10 +374,13 @@ class Fence:
         if self._wait.over or self._futile >= _MOST_FUTILE:
             raise self._given_up(_two_connections(self._lead_in.users or users) if users else _TOO_LONG)
         if users:
-            await self._lead_in.try_another_way(users, paused_at)
+            await self._lead_in.try_another_way(users, stuck, paused_at)
             self._stuck = idle
         else:
             self._stuck, self._too_long = stuck, self._too_long + 1
+            # A lead-in's own delays can make transactions long.
+            slowed = {session.user for session in session_rows.flat(stuck)}.intersection(self._lead_in.users)
+            await self._lead_in.try_another_way(sorted(slowed), stuck, paused_at)
         is_late = self._wait.half_over or self._futile >= _MOST_FUTILE / 2
         if is_late and self._too_long > 1 and not self._held.must_wait:
             self._held.must_wait = True

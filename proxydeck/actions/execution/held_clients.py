@@ -109,7 +109,7 @@ class _IdleTimes:
 
     def corrected(self, found: Found, pools: Pools) -> Found:
         now = time.monotonic()
-        sent = {(proxy, row.key): row.queries for proxy, pool in pools.items() for row in pool}
+        sent: dict[object, int] = {(proxy, row.key): row.queries for proxy, pool in pools.items() for row in pool}
 
         def age(proxy: Address, session: Session) -> float:
             key = proxy, session.id, sent.get((proxy, session.row))

@@ -22,6 +22,8 @@ from proxydeck.model.proxy import Proxy
 _DELAYED = "Delay"
 _POLL = 0.02
 _AWAKE_MS = "50"
+# A statement that has run for this many seconds in a stalled pause is taken to be waiting for a lock.
+_QUEUED_AFTER = 0.15
 # A session that is still at work this many seconds after a pause belongs to a pool, not to one request.
 _LONGEST_REQUEST = 2.5
 
@@ -67,13 +69,21 @@ class LeadIn:
             await asyncio.sleep(max(0.0, self._run.temporary_loaded_at + self.delay - time.monotonic()))
             await temporary.put_back(self._run, self._awake)
 
-    async def try_another_way(self, users: Sequence[str], paused_at: float) -> None:
-        """Choose the next method for these users. The others keep theirs, since it has worked."""
+    async def try_another_way(self, users: Sequence[str], blocking: Found, paused_at: float) -> None:
+        """Choose the next method for these users. The others keep theirs, since it has worked.
+
+        `blocking` are all the sessions that the pause was still waiting for.
+        """
         run = self._run
         if new := [user for user in users if user not in self._methods]:
             pooled = await self._pooled(new, paused_at)
             seen = [statement for proxy in run.snapshot.answering for statement in proxy.seen_statements]
-            self._methods |= {u: lead_in_rules.methods(u, seen, connects_per_request=u not in pooled) for u in new}
+            for user in new:
+                own = (session for session in session_rows.flat(blocking) if session.user == user)
+                running = [s.query for s in own if s.query and not s.idle and s.age >= _QUEUED_AFTER]
+                self._methods[user] = lead_in_rules.methods(
+                    user, seen, running, connects_per_request=user not in pooled
+                )
         for user in users:
             self._chosen[user] = method = next(self._methods[user])
             run.say(f"A request of {user} seems to use two connections. Before the next pause, {method.way.value}.")
@@ -107,14 +117,15 @@ class LeadIn:
         Returns the sessions that were delayed in the middle of a request. If there are any, a pause is of no use.
         """
         run = self._run
-        ways = {user: method.way for user, method in self._chosen.items() if method.way is not Way.KEEP}
+        chosen = {user: method for user, method in self._chosen.items() if method.way is not Way.KEEP}
+        ways = {user: method.way for user, method in chosen.items()}
         if not ways:
             return {}
         # The lead-in, the last delay of a COMMIT and the pause must all fit before the next check.
         share = 2.5 if Way.COMMIT in ways.values() else 1.5
         seconds = max(0.05, min(self.seconds, (window.closes - time.monotonic()) / share))
         self.delay = lead_in_rules.delay_of(seconds)
-        await self._load(lambda proxy: lead_in_rules.delaying(proxy, ways, seconds))
+        await self._load(lambda proxy: lead_in_rules.delaying(proxy, chosen, seconds))
         self.delaying_since = run.temporary_loaded_at
         while True:
             own = session_rows.only(await clients.find(run, self._rows), lambda _, session: session.user in ways)

@@ -6,6 +6,7 @@ user to a point from which they need no further connection, and the pause begins
 """
 
 import itertools
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum
 from typing import NamedTuple
@@ -23,6 +24,7 @@ _FAST_ROUTING = "mysql_query_rules_fast_routing"
 _COMMENTS = r"^\s*(?:/\*.*?\*/\s*)*"
 # Each copy of a rule costs two statements.
 _MOST_COPIES = 50
+_MOST_WORDS = 20
 # A delay cannot be ended early. It must outlast the lead-in by the time that it takes to start the pause.
 _UNTIL_PAUSED = 0.15
 
@@ -33,41 +35,61 @@ class Way(Enum):
     KEEP = "its sessions keep their connections until they disconnect"
     LOCK = "each of its GET_LOCKs waits a moment"
     BEGIN = "each of its BEGINs waits a moment"
-    # This needs no BEGIN, and suits a second connection that has a transaction of its own. Row locks are held longer.
+    # Without a BEGIN, the statement on which requests queue for a row lock is often the first of their transaction.
+    QUEUED = "the statement on which its requests were queueing waits a moment"
+    # This needs no BEGIN either, and suits a second connection that has a transaction of its own.
     COMMIT = "each of its COMMITs waits a moment"
 
 
 # These match the text itself, because ProxySQL ignores match_digest while its digests are off.
-_DELAYED = {
-    Way.LOCK: r"^[^\x27\x22]*\bGET_LOCK\s*\(",
-    Way.BEGIN: rf"{_COMMENTS}(?:BEGIN|START\s+TRANSACTION)\b",
-    Way.COMMIT: rf"{_COMMENTS}(?:COMMIT|ROLLBACK)(?:\s+WORK)?\s*(?:/\*|;|$)",
-}
-# How many seconds the requests are given to reach that point, on the first tries and on later ones. The pause must
-# outlast the delay of a COMMIT, so there is less time for that.
-_SECONDS = {Way.KEEP: (1.0, 1.5, 2.0), Way.LOCK: (0.3, 0.6, 1.0), Way.BEGIN: (0.3, 0.6, 1.0), Way.COMMIT: (0.3, 0.5)}
+_LOCKS = r"^[^\x27\x22]*\bGET_LOCK\s*\("
+_BEGINS = rf"{_COMMENTS}(?:BEGIN|START\s+TRANSACTION)\b"
+_ENDS = rf"{_COMMENTS}(?:COMMIT|ROLLBACK)(?:\s+WORK)?\s*(?:/\*|;|$)"
+# How many seconds the requests are given to reach that point, on the first tries and on later ones.
+_KEEP_SECONDS, _DELAY_SECONDS = (1.0, 1.5, 2.0), (0.3, 0.6, 1.0)
+# The pause must outlast the delay of a COMMIT, so there is less time for that.
+_LONGEST_FOR_COMMIT = 0.5
 
 
 class Method(NamedTuple):
     way: Way
     seconds: float
+    # The statements that it delays.
+    pattern: str = ""
 
 
-def methods(user: str, seen: Sequence[SeenStatement], *, connects_per_request: bool) -> Iterator[Method]:
-    """What to try for a user's requests, one method for each pause, without end."""
+def methods(
+    user: str, seen: Sequence[SeenStatement], running: Sequence[str], *, connects_per_request: bool
+) -> Iterator[Method]:
+    """What to try for a user's requests, one method for each pause, without end.
+
+    `running` are the user's statements that had been running for a while when a pause was given up.
+    """
     texts = [statement.text.upper() for statement in seen if statement.user == user]
-    possible = {
-        # A session that stays connected after a GET_LOCK is pinned, and no lead-in frees it.
-        Way.LOCK: connects_per_request and (not texts or any("GET_LOCK(" in text for text in texts)),
-        Way.BEGIN: not texts or any(text.startswith(("BEGIN", "START")) for text in texts),
-        Way.COMMIT: True,
+    # A session that stays connected after a GET_LOCK is pinned, and no lead-in frees it.
+    locks = connects_per_request and (not texts or any("GET_LOCK(" in text for text in texts))
+    begins = not texts or any(text.startswith(("BEGIN", "START")) for text in texts)
+    queued = _like(running[0]) if running else ""
+    patterns = {
+        Way.LOCK: _LOCKS * locks,
+        Way.BEGIN: _BEGINS * begins,
+        Way.QUEUED: queued,
+        # A delayed COMMIT would only make that queue longer.
+        Way.COMMIT: "" if queued else _ENDS,
     }
-    for level in itertools.cycle(range(3)):
-        for way in (way for way in possible if possible[way] and level < len(_SECONDS[way])):
+    for keep_seconds, seconds in itertools.cycle(zip(_KEEP_SECONDS, _DELAY_SECONDS, strict=True)):
+        for way in filter(patterns.get, patterns):
             # This delays nothing, so it is tried most often. It fails if a request has yet to use its second session.
             if connects_per_request:
-                yield Method(Way.KEEP, _SECONDS[Way.KEEP][level])
-            yield Method(way, _SECONDS[way][level])
+                yield Method(Way.KEEP, keep_seconds)
+            yield Method(way, min(seconds, _LONGEST_FOR_COMMIT) if way is Way.COMMIT else seconds, patterns[way])
+
+
+def _like(statement: str) -> str:
+    """A pattern for the statements that begin with the same words. It stops before the first value."""
+    start = re.split(r"['\"?]|\b\d", statement, maxsplit=1)[0]
+    words = re.findall(r"\w+", start, re.ASCII)[:_MOST_WORDS]
+    return r"^\W*" + r"\W+".join(words) if len(words) > 1 else ""
 
 
 def delay_of(seconds: float) -> float:
@@ -75,10 +97,10 @@ def delay_of(seconds: float) -> float:
     return seconds + _UNTIL_PAUSED
 
 
-def delaying(proxy: Proxy, ways: Mapping[str, Way], seconds: float) -> list[Edit]:
+def delaying(proxy: Proxy, chosen: Mapping[str, Method], seconds: float) -> list[Edit]:
     """The edits that delay one kind of statement for each user."""
     delay = str(round(delay_of(seconds) * 1000))
-    rules = [{"username": user, "match_pattern": _DELAYED[way], "delay": delay} for user, way in ways.items()]
+    rules = [{"username": user, "match_pattern": method.pattern, "delay": delay} for user, method in chosen.items()]
     return _first(proxy, [each for rule in rules for each in _at_every_entry(proxy, rule)])
 
 
