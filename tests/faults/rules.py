@@ -25,8 +25,14 @@ class Violation(NamedTuple):
 
 
 def staged_rows(admin, layer=""):
-    """The DBA keeps each node ONLINE in the writer hostgroup, and nowhere else."""
-    own = f"hostgroup_id = {config.WRITER} AND status = 'ONLINE'"
+    """The DBA keeps each node ONLINE in the writer hostgroup, and nowhere else.
+
+    `setup`, which names its definition, has a standby ONLINE in the backup and reader hostgroups instead.
+    """
+    by_setup = f"EXISTS (SELECT 1 FROM {layer}mysql_galera_hostgroups WHERE comment > '')"
+    writers = f"SELECT hostname FROM {layer}mysql_servers WHERE hostgroup_id = {config.WRITER}"
+    standby = f"hostgroup_id IN ({config.BACKUP}, {config.READER}) AND hostname NOT IN ({writers}) AND {by_setup}"
+    own = f"(hostgroup_id = {config.WRITER} OR {standby}) AND status = 'ONLINE'"
     return admin.sql(f"SELECT * FROM {layer}mysql_servers WHERE hostname IN ('db1', 'db2', 'db3') AND NOT ({own})")
 
 
