@@ -38,7 +38,9 @@ class JournalIntent(Intent):
 
 def find_entry(entries: Sequence[Entry], name: str | None, statuses: Sequence[Status]) -> Entry | None:
     if name is None:
-        return next((entry for entry in reversed(entries) if entry.status in statuses), None)
+        # The repeat that has made a trial last stands for that trial.
+        found = [e for e in entries if e.status in statuses and not (e.only_saved and e.status is Status.DONE)]
+        return found[-1] if found else None
     found = [entry for entry in entries if name and (entry.id.startswith(name) or entry.id.endswith(name))]
     if len(found) != 1:
         problem = (

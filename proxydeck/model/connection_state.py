@@ -6,7 +6,7 @@ They work in a session that is pinned, if only by accident. In any other they ca
 import re
 from collections.abc import Collection, Iterator
 
-from proxydeck.model.digests import Effect
+from proxydeck.model.digests import Effect, SeenStatement
 from proxydeck.model.insert_ids import call_of
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
@@ -19,16 +19,15 @@ _TEMPORARY_TABLE = re.compile(r"\b(CREATE|DROP)\s+(?:OR\s+REPLACE\s+)?TEMPORARY\
 def relying_on_connection(snapshot: Snapshot, proxy: Proxy, users: Collection[str]) -> Iterator[str]:
     """A sentence for each such statement of those users."""
     statements = [seen for seen in proxy.seen_statements if seen.user in users]
-    # SQL_CALC_FOUND_ROWS pins its session, and so does any user variable.
-    counting = {seen.user for seen in statements if "SQL_CALC_FOUND_ROWS" in seen.text.upper()}
+    counting = set(counting_earlier_rows(statements))
+    # Any user variable pins its session.
     effects = proxy.session_reasons.effects
     with_variables = {seen.user for seen in statements if effects.get(seen) is Effect.USER_VARIABLE}
     programs = {program for node in (snapshot.programs or {}).values() for program in node.programs}
     leaving = reaching(programs, _leaves_table_or_lock)
     setting = reaching(programs, lambda program: _SETS_VARIABLE.search(program.code))
     for seen in statements:
-        functions = "ROW_COUNT" if seen.user in counting else "ROW_COUNT|FOUND_ROWS"
-        if re.search(rf"\b({functions})\(", seen.text, re.IGNORECASE):
+        if seen in counting or re.search(r"\bROW_COUNT\(", seen.text, re.IGNORECASE):
             yield f"{seen.user} runs {seen.short}, which asks about the connection's previous statement."
         # A CALL that has a user variable in its own text is pinned in time.
         risky = [*leaving, *(setting if seen.user in with_variables else ())] if "@" not in seen.text else []
@@ -36,6 +35,13 @@ def relying_on_connection(snapshot: Snapshot, proxy: Proxy, users: Collection[st
         if program := next((p for p in procedures if re.search(call_of(p.name), seen.text, re.IGNORECASE)), None):
             left = "a temporary table or a lock" if program in leaving else "a user variable"
             yield f"{seen.user} runs {seen.short}, and the {program} leaves {left} on the connection."
+
+
+def counting_earlier_rows(statements: Collection[SeenStatement]) -> list[SeenStatement]:
+    """The statements with FOUND_ROWS() of users that never send SQL_CALC_FOUND_ROWS, which would pin the session."""
+    pinned = {seen.user for seen in statements if "SQL_CALC_FOUND_ROWS" in seen.text.upper()}
+    asking = (seen for seen in statements if re.search(r"\bFOUND_ROWS\(", seen.text, re.IGNORECASE))
+    return [seen for seen in asking if seen.user not in pinned]
 
 
 def _leaves_table_or_lock(program: Program) -> bool:

@@ -9,9 +9,11 @@ from typing import NamedTuple
 
 from proxydeck.model.stored_programs import AutoColumn, NodePrograms, Program, ProgramKind, reaching
 
+# What may stand between the parts of a system variable's name: spaces, the dot, quotes and comments.
+_GAP = r"(?:[\s.`\x22\x27]|/\*[^*]*\*/|(?:#|--)[^\n]*\n)*"
 # This is used in query rules too, so it has only syntax that both PCRE and RE2 accept. With an argument, as in
 # LAST_INSERT_ID(id + 1), the function sets the id and does not read it.
-READS_ID = r"LAST_INSERT_ID([^(]|$|\([^\w`])|@@(SESSION\.|LOCAL\.)?IDENTITY"
+READS_ID = rf"LAST_INSERT_ID([^(]|$|\([^\w`])|@@{_GAP}((SESSION|LOCAL){_GAP})?IDENTITY"
 _READS_ID = re.compile(READS_ID, re.IGNORECASE)
 _DYNAMIC_SQL = re.compile(r"\bEXECUTE\s+(IMMEDIATE\b|\S+?\s*(;|$|USING\b|/\*|--|#))", re.IGNORECASE)
 # With these, a program can go on after a statement that has failed or was skipped.

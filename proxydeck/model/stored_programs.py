@@ -20,6 +20,8 @@ class ProgramKind(str, Enum):
     PROCEDURE = "procedure"
     PACKAGE = "package"
     VIEW = "view"
+    # MariaDB lets a column's DEFAULT read a system variable.
+    DEFAULT = "default of the column"
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Program:
     schema: str
     name: str
     body: str = field(repr=False)
-    # The table whose changes run a trigger.
+    # The table whose changes run a trigger or a default.
     table: str = ""
 
     def __str__(self) -> str:

@@ -47,6 +47,18 @@ def without_failback(row: Server) -> Server:
     return row._replace(comment=_LOWERED.sub("", row.comment))
 
 
+def split_marks(comment: str) -> tuple[str, str]:
+    """The operator's own text in a comment, and the marks."""
+    marks = [found[0].strip() for mark in (_LOWERED, _MARK) for found in mark.finditer(comment)]
+    return _LOWERED.sub("", _MARK.sub("", comment)), " ".join(marks)
+
+
+def with_marks_of(comment: str, other: str) -> str:
+    if split_marks(comment)[0] == split_marks(other)[0]:
+        return other
+    return " ".join(filter(None, (split_marks(comment)[0], split_marks(other)[1])))
+
+
 def _marked(row: Server, word: str) -> Server:
     return row._replace(comment=f"{row.comment}{' ' if row.comment else ''}[proxydeck:{word} weight={row.weight}]")
 

@@ -25,7 +25,7 @@ _INSERTED = re.compile(r"\bINSERT\s+(?:INTO\s+)?(?:`?\w+`?\.)?`?(\w+)", re.IGNOR
 
 
 def _listing(kind: str, schema: str, name: str, body: str, table: str, source: str) -> str:
-    # The three tables differ in their collations, which a UNION refuses.
+    # The tables differ in their collations, which a UNION refuses.
     columns = ", ".join(f"CAST({column} AS BINARY)" for column in (kind, schema, name, body, table))
     return f"SELECT {columns} FROM information_schema.{source} WHERE {schema} NOT IN {row(_SERVERS_OWN)}"
 
@@ -35,6 +35,8 @@ _PROGRAMS = " UNION ALL ".join(
         _listing("'TRIGGER'", "TRIGGER_SCHEMA", "TRIGGER_NAME", "ACTION_STATEMENT", "EVENT_OBJECT_TABLE", "TRIGGERS"),
         _listing("ROUTINE_TYPE", "ROUTINE_SCHEMA", "ROUTINE_NAME", "ROUTINE_DEFINITION", "''", "ROUTINES"),
         _listing("'VIEW'", "TABLE_SCHEMA", "TABLE_NAME", "VIEW_DEFINITION", "''", "VIEWS"),
+        _listing("'DEFAULT'", "TABLE_SCHEMA", "COLUMN_NAME", "COLUMN_DEFAULT", "TABLE_NAME", "COLUMNS")
+        + " AND (COLUMN_DEFAULT LIKE '%@@%' OR LOWER(COLUMN_DEFAULT) LIKE '%last_insert_id%')",
     )
 )
 _UNREPLICATED = (

@@ -147,7 +147,7 @@ async def test_the_result_says_so_where_other_unsaved_changes_would_undo_it(desk
     desk.sim.sql("UPDATE disk.mysql_servers SET weight=5000 WHERE hostname='db1'")
     for _ in range(2):
         outcome = await desk.do(Promote("db2"))
-        assert outcome.saved is False and "weight 1001 -> 5001" in outcome.message
+        assert outcome.saved is False and "db1:3306 would be the writer" in outcome.message
     await only_db1_on_disk(desk)
     assert "db3:3306 in 100 has never been saved" in (await desk.do(Drain("db3"))).message
     assert "forgets wsrep_reject_queries" in (await desk.do(Reject("db3"))).message
@@ -180,3 +180,33 @@ async def test_a_remove_that_stops_after_its_drain_leaves_the_drain_on_disk(desk
     desk.sim.pin(desk.sim.nodes[2], 101)
     outcome = await desk.act(Remove("db3"), timeout=2, save=save)
     assert (outcome.exit, outcome.saved) == (5, True) and ("db3", "0") in on_disk(desk)
+
+
+async def test_an_undo_does_not_save_the_unsaved_value_that_it_goes_back_to(desk):
+    name = "mysql-max_connections"
+    value = f"SELECT variable_value FROM {{}}global_variables WHERE variable_name='{name}'"
+    desk.sim.sql(f"SET {name}=5", "LOAD MYSQL VARIABLES TO RUNTIME")
+    await desk.do(Set(name, "800"))
+    assert f"disk global_variables {name}: 800 -> 10000" in (await desk.plan(Undo())).changes
+    await desk.do(Undo())
+    assert [desk.sim.sql(value.format(each)) for each in ("disk.", "runtime_")] == [[("10000",)], [("5",)]]
+
+
+async def test_a_mark_goes_to_disk_without_somebodys_unsaved_comment(desk):
+    await by_hand(desk, "UPDATE mysql_servers SET comment='bob'", LOAD_SERVERS)
+    before = layer(desk, "disk.")
+    await desk.do(Drain("db3"), trial=True)
+    assert (await desk.do(Drain("db3"))).saved
+    assert on_disk(desk, "comment") == [("",), ("",), ("[proxydeck:drained weight=800]",)]
+    # This passes over the repeat, which has nothing to undo in memory.
+    assert (await desk.do(Undo())).saved
+    assert layer(desk, "disk.") == before and desk.weights()["db3"] == 800
+
+
+async def test_a_module_is_not_saved_without_one_that_it_relies_on(desk):
+    await by_hand(desk, "INSERT INTO mysql_servers (hostgroup_id, hostname) VALUES (7, 'db3')", LOAD_SERVERS)
+    rule = AddRule({**RULE, "destination_hostgroup": "7"})
+    assert "worse-start" in await desk.guards(rule, save=True)
+    await desk.do(rule, "wrong-hostgroup")
+    assert await desk.guards(Save("rules")) == {"worse-start"}
+    assert await desk.guards(Save(["servers", "rules"])) == await desk.guards(Save("servers")) == set()

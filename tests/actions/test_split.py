@@ -1,5 +1,7 @@
 """How a split is planned, on the sandbox. tests/commands/test_split.py shows that it works."""
 
+from dataclasses import replace
+
 import pytest
 
 from proxydeck.actions.verbs.set import Set
@@ -66,6 +68,17 @@ async def test_several_writers_wait_too_and_a_hostgroup_that_others_use_stays_wr
     desk.sim.sql("INSERT INTO mysql_users (username, default_hostgroup) VALUES ('bi', 101)", "LOAD MYSQL USERS TO RUN")
     await desk.do(FIX)
     assert desk.sim.sql(INIT_CONNECT) == [("100", f"SET {split.WAIT}"), ("101", f"SET {split.WAIT}")]
+
+
+@pytest.mark.parametrize(("select", "guards"), [("SELECT", {"split-unsafe"}), ("SELECT SQL_CALC_FOUND_ROWS", set())])
+async def test_a_count_of_rows_that_a_reader_would_have_found_refuses(desk_at, select, guards):
+    desk = desk_at(empty=True)
+    await desk.do(replace(with_app(), split=False))
+    await desk.settle()
+    client = desk.sim.client()
+    client.sql(f"{select} id FROM t LIMIT 3")
+    client.sql("SELECT FOUND_ROWS()")
+    assert await desk.guards(with_app()) == guards
 
 
 async def test_a_split_that_would_not_work_is_not_planned(desk_at):

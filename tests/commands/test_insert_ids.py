@@ -49,6 +49,13 @@ def test_a_trigger_that_reads_the_id_refuses_and_would_have_stored_wrong_ones(fa
     assert wrong_ids() > 0
 
 
+def test_a_column_default_that_reads_the_id_refuses(family):
+    family.nodes[0].sql("ALTER TABLE app.children MODIFY parent BIGINT DEFAULT (@@identity)")
+    with repeating(family, lambda client: client.sql(INSERT), clients=2):
+        [guard] = act(family, "promote", "db2", code=3)["guards"]
+    assert "default of the column app.parent on children" in guard["message"]
+
+
 def test_a_procedure_that_reads_its_own_id_is_switched_and_every_first_use_fails(family):
     def add(client):
         client.sql(INSERT, "CALL add_both()")

@@ -9,6 +9,7 @@ OWN = "INSERT INTO orders (note) VALUES ('a; END IF');"
 READ = "INSERT INTO lines (parent) VALUES (LAST_INSERT_ID());"
 HARMLESS = [
     "UPDATE t SET n = n + 1; -- execute this daily",
+    "SELECT @@session.time_zone, identity FROM people;",
     f"{OWN} {READ}",
     f"DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN ROLLBACK; END; {OWN} IF a THEN DO 1; ELSE {READ} END IF;",
     f"IF a THEN {OWN} {READ} END IF;",
@@ -21,6 +22,8 @@ READING = [
     READ,
     "SET x = @@session.identity;",
     "SET x = @@last_insert_id;",
+    "SET x = @@session . `identity`;",
+    "SET x = @@LOCAL /* why */ . -- not\n 'identity';",
     f"{READ} {OWN}",
     f"IF a THEN {OWN} END IF; {READ}",
     f"IF a THEN {OWN} ELSE {READ} END IF;",

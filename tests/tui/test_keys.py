@@ -114,7 +114,7 @@ async def test_rows_tabs_the_footer_and_buttons_can_be_clicked(console):
     await click(deck, "D drain")
     await deck.sees("Plan: drain db3:3306")
     await deck.planned()
-    await click(deck, "this change")
+    await click(deck, "changes")
     await click(deck, "nothing")
     await deck.sees("This is a trial")
     await click(deck, "[ Cancel ]")

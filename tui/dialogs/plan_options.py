@@ -9,7 +9,7 @@ from proxydeck.actions.planning.plan import DEFAULT_TIMEOUT, FINAL, Options, Pla
 from proxydeck.errors import InputError
 from proxydeck.tui.widgets.controls import ChoiceField, TextField, TickBox
 
-_OWN, _WHOLE, _TRIAL = "this change", "whole module", "nothing"
+_OWN, _WHOLE, _TRIAL = "changes", "modules", "nothing"
 
 
 class PlanOptions(VerticalGroup):
@@ -18,6 +18,7 @@ class PlanOptions(VerticalGroup):
         self.reason = TextField("Reason")
         self._cluster = cluster
         self._save = ChoiceField("To disk", (_OWN, _WHOLE, _TRIAL))
+        self._save.control.styles.width, self._save.styles.width = 12, "auto"
         self._changes_runtime = changes_runtime
         self._timeout = TextField("Wait for clients (s)", f"{DEFAULT_TIMEOUT:g}", width=6)
         self._kill_after = TextField("Kill them after (s)", width=6)

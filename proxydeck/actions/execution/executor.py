@@ -90,7 +90,7 @@ class Executor:
                 Status.REFUSED, Exit.REFUSED, f"Refused by {names}. Nothing was changed.", writers=plan.writers
             )
         if not plan.steps:
-            reasons = [why_not_lasting(why, proxy) for proxy, why in plan.not_lasting.items()]
+            reasons = why_not_lasting(plan.not_lasting)
             message, saved = " ".join(["Nothing to do.", *reasons]), False if reasons else None
             unchanged = Outcome(Status.UNCHANGED, Exit.OK, message, writers=plan.writers, saved=saved)
             return _unless_incomplete(unchanged, plan)

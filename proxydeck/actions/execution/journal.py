@@ -48,7 +48,7 @@ def new_entry(plan: Plan, reason: str, snapshot: Snapshot) -> Entry:
         plan.rows, plan.node_edits, plan.reverse, temporary=(*plan.leftovers, *plan.temporary),
         disk=tuple(edit for edit in stored if edit.before != edit.after),
         closes=plan.recovery.entry.id if plan.recovery else None, lasting=plan.lasting,
-        seal_key=os.urandom(16).hex(),
+        disk_only=plan.disk_only, seal_key=os.urandom(16).hex(),
     )  # fmt: skip
 
 
@@ -188,6 +188,7 @@ def encode(entry: Entry) -> dict[str, Any]:
         "disk": encode_edits(entry.disk),
         "closes": entry.closes,
         "lasting": encode_edits(entry.lasting),
+        "disk_only": encode_edits(entry.disk_only),
     }
 
 
@@ -236,6 +237,7 @@ def decode(entry_id: str, raw: dict[str, Any], status: Status) -> Entry:
         disk=decode_edits(raw.get("disk", ())),
         closes=str(raw["closes"]) if raw.get("closes") else None,
         lasting=decode_edits(raw.get("lasting", ())),
+        disk_only=decode_edits(raw.get("disk_only", ())),
         seal_key=str(raw.get("seal_key", "")),
     )
 

@@ -35,9 +35,9 @@ async def save_own(step: SaveOwn, run: Run) -> None:
 
     async def save(address: Address, link: ClaimedProxy) -> None:
         proxy = run.planned(address)
-        for module in dict.fromkeys(edit.module for edit in step.own if edit.proxy == address):
+        for module in dict.fromkeys(edit.module for edit in (*step.own, *step.disk_only) if edit.proxy == address):
             proxy = await read_module(link, proxy, module)
-        if edits := DiskRows.of_running(proxy, step.own).edits:
+        if edits := DiskRows.of_running(proxy, step.own, step.disk_only).edits:
             run.commit()
             await _write(link, edits)
 
@@ -70,13 +70,13 @@ async def settle(run: Run, plan: Plan, entry: Entry, *, in_force: bool) -> tuple
 
 def _verdict(run: Run, plan: Plan, entry: Entry, proxies: Sequence[Proxy]) -> OnDisk:
     on_nodes = list(lasting.forgotten_by_nodes(entry.node_edits))
-    if not entry.lasting:
+    if not (entry.lasting or entry.disk_only):
         is_trial = run.options.trial and plan.lasts and any(edit.before != edit.after for edit in entry.rows)
         return OnDisk(False, [lasting.TRIAL, *on_nodes]) if is_trial else OnDisk(None, on_nodes)
-    found = {proxy.address: DiskRows.of_running(proxy, entry.lasting).why_not for proxy in proxies}
+    found = {proxy.address: DiskRows.of_running(proxy, entry.lasting, ()).why_not for proxy in proxies}
     reasons: Mapping[Address, str] = {**plan.not_lasting, **{address: why for address, why in found.items() if why}}
     if reasons:
-        return OnDisk(False, [*(lasting.why_not_lasting(why, address) for address, why in reasons.items()), *on_nodes])
+        return OnDisk(False, [*lasting.why_not_lasting(reasons), *on_nodes])
     if len(proxies) < len(run.claimed):
         return OnDisk(False, on_nodes)
     return OnDisk(True, ["It is saved to disk.", *on_nodes])

@@ -89,7 +89,7 @@ class Execution:
         else:
             recovery = self._plan.recovery
             in_force = (halt is None or run.committed) and (recovery is None or recovery.complete)
-            own = replace(recorded, lasting=()) if run.options.trial else recorded
+            own = recorded.as_trial() if run.options.trial else recorded
             snapshot, on_disk = await lasting.settle(run, self._plan, own, in_force=in_force)
         return Conclusion(self._plan, run, self._entry, snapshot, recorded, on_disk).outcome(halt)
 

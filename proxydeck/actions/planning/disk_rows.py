@@ -11,13 +11,14 @@ from functools import cached_property
 from proxydeck.actions.planning import restarted
 from proxydeck.actions.planning.edits import SERVERS_TABLE, Edit, edited, servers_as_running
 from proxydeck.actions.planning.journal_entry import Entry
-from proxydeck.actions.planning.recovered_rows import RecoveredRows, RowId
+from proxydeck.actions.planning.recovered_rows import RecoveredRows, RowId, applied
 from proxydeck.model import catalog, drift
 from proxydeck.model.catalog import Layer
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.secrets import has_token
 from proxydeck.model.text import some
+from proxydeck.model.weight_tags import split_marks, with_marks_of
 
 
 @dataclass(frozen=True)
@@ -27,9 +28,11 @@ class DiskRows:
     # The proxy, with what is in force as its memory.
     proxy: Proxy
     own: Sequence[Edit]
+    # Edits that memory does not get.
+    disk_only: Sequence[Edit] = ()
 
     @classmethod
-    def of_running(cls, proxy: Proxy, edits: Sequence[Edit]) -> "DiskRows":
+    def of_running(cls, proxy: Proxy, edits: Sequence[Edit], disk_only: Sequence[Edit]) -> "DiskRows":
         """For a proxy that has been read after the action. Edits that have not reached runtime are left out."""
         own = [edit for edit in edits if edit.proxy == proxy.address]
         modules = {edit.module for edit in own}
@@ -37,7 +40,7 @@ class DiskRows:
         waiting = {(each.table, each.subject) for each in found if each.table != SERVERS_TABLE}
         running = edited(proxy, servers_as_running(proxy))
         loaded = (edit for edit in own if (edit.table, edit.difference().subject) not in waiting)
-        return cls(running, [edit for edit in loaded if has_changes(edit, edit.current(running))])
+        return cls(running, [edit for edit in loaded if has_changes(edit, edit.current(running))], disk_only)
 
     @cached_property
     def _wanted(self) -> list[Edit]:
@@ -48,13 +51,17 @@ class DiskRows:
             kin = self._kin(edit, Layer.MEMORY)
             strays = self._strays(edit)
             if edit.before and live:
-                cells = {column: live.get(column) for column in edit.changes}
-                targets = [replace(edit, before=stored), *(strays if kin[0].row_id == edit.row_id else ())]
-                rows |= {each.row_id: replace(each, after={**each.before, **cells}) for each in targets if each.before}
+                for each in (replace(edit, before=stored), *(strays if kin[0].row_id == edit.row_id else ())):
+                    if row := rows[each.row_id].after if each.row_id in rows else each.before:
+                        rows[each.row_id] = replace(each, after=with_cells_of(row, edit, live))
             else:
                 rows[edit.row_id] = replace(edit, before=stored, after=live)
                 if all(each.row_id in added for each in kin):
                     rows |= {each.row_id: each for each in strays}
+        for edit in (edit for edit in self.disk_only if edit.proxy == self.proxy.address):
+            stored = edit.current(self.proxy, Layer.DISK)
+            if edit.before != edit.after and (stored or edit.before is None):
+                rows[edit.row_id] = replace(edit, before=stored, after=applied(edit, stored))
         return [replace(edit, secrets={}) for edit in rows.values() if edit.before != edit.after]
 
     @cached_property
@@ -125,7 +132,21 @@ def has_changes(edit: Edit, row: Record | None) -> bool:
     """Whether a row has the edit's changes. Any secret will do, because tokens from the journal cannot be compared."""
     if row is None or edit.after is None:
         return row is edit.after
-    return all(has_token(cell) or row.get(column) == cell for column, cell in edit.changes.items())
+    wanted = with_cells_of(row, edit, edit.after)
+    return all(has_token(cell) or row.get(column) == wanted[column] for column, cell in edit.changes.items())
+
+
+def with_cells_of(row: Record, edit: Edit, source: Record) -> Record:
+    """The row with the source's values in the cells that the edit changes.
+
+    Where the edit only sets or clears a mark, the rest of the comment is not the action's, and stays.
+    """
+    cells = {column: source.get(column) for column in edit.changes}
+    if edit.table == SERVERS_TABLE and edit.before and "comment" in cells:
+        old, new, own, other = (each["comment"] or "" for each in (edit.before, edit.changes, row, source))
+        if split_marks(old)[0] == split_marks(new)[0]:
+            cells["comment"] = with_marks_of(own, other)
+    return {**row, **cells}
 
 
 def with_disk(proxy: Proxy, edits: Sequence[Edit]) -> Proxy:
@@ -138,7 +159,7 @@ def with_disk(proxy: Proxy, edits: Sequence[Edit]) -> Proxy:
 def still_needed(entry: Entry, proxy: Proxy, *, in_force: bool) -> list[Edit]:
     """All that a proxy's disk still needs once an action has ended, whether it is `in_force` or was taken back."""
     proxy = with_disk(proxy, unstaging := list(_unstaging(entry, proxy)))
-    own = DiskRows.of_running(proxy, entry.lasting).edits if in_force else list(_taking_back(entry, proxy))
+    own = DiskRows.of_running(proxy, entry.lasting, entry.disk_only).edits if in_force else _taking_back(entry, proxy)
     rows = {edit.row_id: edit for edit in unstaging}
     rows |= {edit.row_id: replace(rows.get(edit.row_id, edit), after=edit.after) for edit in own}
     return [edit for edit in rows.values() if edit.before != edit.after]
@@ -150,6 +171,22 @@ def _unstaging(entry: Entry, proxy: Proxy) -> Iterator[Edit]:
     if share.has_staged_rows(Layer.DISK) and not share.has_staged_rows():
         for edit in (edit for edit in share.rows.values() if edit.table == SERVERS_TABLE):
             yield replace(edit, before=edit.current(proxy, Layer.DISK), after=edit.current(proxy))
+
+
+def back_to_earlier_disk(entry: Entry, undoing: Sequence[Edit]) -> Iterator[Edit]:
+    """The edits to disk for an `undo`, in the rows where disk did not have the values that memory goes back to.
+
+    Those were somebody's unsaved edits, and stay unsaved.
+    """
+    earlier = {edit.row_id: edit.after for edit in entry.disk}
+    for edit in (edit for edit in undoing if edit.row_id in earlier):
+        old = earlier[edit.row_id]
+        if edit.before and edit.after:
+            old = {**edit.after, **{column: cell for column, cell in (old or {}).items() if column in edit.changes}}
+        if old != edit.after:
+            restoring = replace(edit, after=old)
+            # The journal has no secrets, so disk keeps what it has instead.
+            yield replace(edit, after=edit.before) if any(map(has_token, restoring.changes.values())) else restoring
 
 
 def _taking_back(entry: Entry, proxy: Proxy) -> Iterator[Edit]:

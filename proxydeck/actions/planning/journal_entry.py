@@ -70,6 +70,7 @@ class Entry:
     closes: str | None = None
     # The edits that are to reach disk. A trial has none.
     lasting: tuple[Edit, ...] = ()
+    disk_only: tuple[Edit, ...] = ()
     # The key of the action's seal: see `execution/seals.py`. Only the account's own journal has it.
     seal_key: str = ""
     # The remaining fields are read from the proxies. `staged` has every form in which the action has staged a row, and
@@ -90,6 +91,14 @@ class Entry:
         return self.shared_footprint is not None
 
     @property
+    def only_saved(self) -> bool:
+        """Whether all it did was to put on disk what was in force already, as the repeat of a trial does."""
+        return bool(self.lasting) and not (self.reverse or self.node_edits or self.closes)
+
+    def as_trial(self) -> "Entry":
+        return replace(self, lasting=(), disk_only=())
+
+    @property
     def footprint(self) -> Footprint:
         set_on = tuple(dict.fromkeys(edit.node for edit in self.node_edits))
         return self.shared_footprint or Footprint(bool(set_on or self.nodes), set_on)
@@ -101,7 +110,7 @@ class Entry:
         proxies = tuple(addresses.get(proxy, proxy) for proxy in self.proxies)
         return replace(
             self, proxies=proxies, rows=moved(self.rows), reverse=moved(self.reverse), temporary=moved(self.temporary),
-            disk=moved(self.disk), lasting=moved(self.lasting),
+            disk=moved(self.disk), lasting=moved(self.lasting), disk_only=moved(self.disk_only),
         )  # fmt: skip
 
     @property

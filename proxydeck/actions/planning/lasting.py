@@ -1,26 +1,26 @@
 """Making a plan last: the step that writes its own changes to disk, or the reason why they cannot go there."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from proxydeck.actions.planning import guards
-from proxydeck.actions.planning.disk_rows import DiskRows, still_needed, with_disk
+from proxydeck.actions.planning.disk_rows import DiskRows, still_needed, with_cells_of, with_disk
 from proxydeck.actions.planning.edits import Edit, NodeEdit, edited
 from proxydeck.actions.planning.finishing import finish, listed
-from proxydeck.actions.planning.plan import Context, Plan, Step
-from proxydeck.actions.planning.recovered_rows import RecoveredRows
-from proxydeck.actions.planning.restarted import started_from
+from proxydeck.actions.planning.plan import Context, Guard, Plan, Step
+from proxydeck.actions.planning.recovered_rows import RecoveredRows, RowId
+from proxydeck.actions.planning.restarted import harm, started_from
 from proxydeck.actions.planning.steps.disk import SaveOwn
 from proxydeck.actions.planning.steps.servers import Reload
 from proxydeck.actions.planning.steps.sessions import AwaitIdle
 from proxydeck.actions.planning.steps.simple import Copy
 from proxydeck.errors import DeckError, InputError
-from proxydeck.model import drift
+from proxydeck.model import catalog, drift
 from proxydeck.model.address import Address
-from proxydeck.model.catalog import Layer
+from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.node import GROUP_PRIMARY
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.text import some
+from proxydeck.model.text import listing, some
 
 Planner = Callable[[Context], Plan]
 
@@ -38,29 +38,40 @@ def lasting_plan(planner: Planner, context: Context) -> Plan:
     if not plan.lasts:
         return plan
     if context.options.trial:
-        return replace(plan, notes=(*plan.notes, *[TRIAL] * bool(own)))
+        return replace(plan, notes=(*plan.notes, *[TRIAL] * bool(own)), disk_only=())
     # The proxies as the action will leave their memory. After --save, disk is the same.
-    proxies = [_as_saved(edited(proxy, own), plan) for proxy in context.snapshot.answering]
-    missed, blocked = _missed_by_a_restart(planner, context, [_share(proxy, own) for proxy in proxies])
-    shares = [_share(proxy, [*missed, *own]) for proxy in proxies]
+    proxies = [_as_saved(edited(proxy, own), _saves(plan)) for proxy in context.snapshot.answering]
+    disk_only = () if context.options.save else plan.disk_only
+    apart = {edit.row_id for edit in disk_only}
+
+    def shares_of(edits: Sequence[Edit]) -> list[DiskRows]:
+        return [DiskRows(p, [e for e in edits if e.proxy == p.address], disk_only) for p in proxies]
+
+    own = [edit for edit in own if edit.row_id not in apart]
+    missed, blocked = _missed_by_a_restart(planner, context, shares_of(own), apart)
+    shares = shares_of([*missed, *own])
     reasons = blocked | {share.proxy.address: share.why_not for share in shares if share.why_not}
     edits = tuple(edit for share in shares for edit in share.edits)
-    earlier = listed(context, ((e.proxy, f"disk {e.difference()}") for e in missed if e.proxy not in reasons))
+    unusual = {*apart, *(edit.row_id for edit in missed)}
+    on_disk = listed(context, ((edit.proxy, f"disk {edit.difference()}") for edit in edits if edit.row_id in unusual))
     plan = replace(
         plan,
-        changes=(*plan.changes, *earlier),
-        notes=(*plan.notes, *(why_not_lasting(why, address) for address, why in reasons.items())),
+        changes=(*plan.changes, *on_disk),
+        notes=(*plan.notes, *why_not_lasting(reasons)),
         lasting=(*missed, *own),
         not_lasting=reasons,
+        disk_only=disk_only,
     )
-    return finish(context, _with_step(plan, SaveOwn(plan.lasting, edits))) if edits else plan
+    return finish(context, _with_step(plan, edits)) if edits else plan
 
 
-def why_not_lasting(reason: str, proxy: Address) -> str:
-    return (
-        f"This will NOT LAST over a restart of {proxy}, because of other changes that are not saved: {reason}. "
-        "Look at `proxydeck diff`, then run `proxydeck save`."
-    )
+def why_not_lasting(reasons: Mapping[Address, str]) -> list[str]:
+    sentences = [
+        f"This will NOT LAST over a restart of {listing(proxy for proxy in reasons if reasons[proxy] == why)}: {why}."
+        for why in dict.fromkeys(reasons.values())
+    ]
+    advice = "Other changes there are not saved. `proxydeck diff` lists them, and the command that saves them."
+    return [*sentences, advice] if sentences else []
 
 
 def forgotten_by_nodes(edits: Sequence[NodeEdit]) -> Iterator[str]:
@@ -77,30 +88,55 @@ def _own_edits(plan: Plan) -> list[Edit]:
     return [*(edit for edit in loaded if edit != final.get(edit.row_id, edit)), *final.values()]
 
 
-def _share(proxy: Proxy, edits: Sequence[Edit]) -> DiskRows:
-    return DiskRows(proxy, [edit for edit in edits if edit.proxy == proxy.address])
-
-
 def _saves(plan: Plan) -> list[Copy]:
     return [step for step in plan.steps if isinstance(step, Copy) and step.target is Layer.DISK]
 
 
 def _guard_saves(context: Context, plan: Plan) -> Plan:
-    """Refuse to save a whole module while it has the temporary settings of a switch that was cut off."""
-    if _saves(plan) and context.options.trial:
+    """Refuse to save whole modules that have temporary settings, or from which ProxySQL would start worse."""
+    if not (saves := _saves(plan)):
+        return plan
+    if context.options.trial:
         raise InputError(f"`{plan.title}` is there to write to disk, so it cannot be a trial. Leave out --no-save.")
-    pairs = ((proxy, step.module) for step in _saves(plan) for proxy in context.snapshot.answering)
-    found = [guard for pair in pairs for guard in guards.left_settings(*pair) if not plan.leftovers]
+    found: list[Guard] = []
+    for proxy in context.snapshot.answering:
+        found += (guard for step in saves for guard in guards.left_settings(proxy, step.module) if not plan.leftovers)
+        found += _worse_start(edited(proxy, _own_edits(plan)), saves)
     return replace(plan, guards=tuple(dict.fromkeys([*plan.guards, *found])))
 
 
-def _as_saved(proxy: Proxy, plan: Plan) -> Proxy:
-    names = (name for step in _saves(plan) for name in proxy.tables_of(step.module) if not proxy.why_not(name))
-    return proxy.with_tables({Layer.DISK.value + name: proxy.table(name) for name in names})
+def _worse_start(proxy: Proxy, saves: Sequence[Copy]) -> Iterator[Guard]:
+    saved = _as_saved(proxy, saves)
+    if not (others := drift.unsaved(saved)):
+        return
+    # A cluster that is new to disk takes nothing away, whatever it lacks. So the servers count only by their traffic.
+    modules = (step.module for step in saves if step.module is not catalog.SERVERS)
+    edits = [edit for module in modules for edit in _unsaved_rows(proxy, module)]
+    before, after = started_from(proxy, Layer.DISK), started_from(saved, Layer.DISK)
+    if why := harm(before, after, started_from(proxy, Layer.MEMORY), edits):
+        advice = f"Save what it relies on with it: `proxydeck diff` lists what is unsaved in {listing(others)}."
+        yield Guard("worse-start", f"{proxy.address} would start worse than it would now: {why}. {advice}")
+
+
+def _unsaved_rows(proxy: Proxy, module: Module) -> Iterator[Edit]:
+    for table in proxy.tables_of(module):
+        new, old = (
+            proxy.rows_by_key(table, each, module.prefix, as_loaded=False) for each in (Layer.MEMORY, Layer.DISK)
+        )
+        changed = (key for key in new if new[key] != old.get(key))
+        yield from (Edit.of(proxy.address, table, old.get(key), new[key], key=proxy.key_of(table)) for key in changed)
+
+
+def _as_saved(proxy: Proxy, saves: Sequence[Copy]) -> Proxy:
+    modules = [step.module for step in saves]
+    # The modules of variables share one table.
+    saved = with_disk(proxy, [edit for module in modules if module.prefix for edit in _unsaved_rows(proxy, module)])
+    names = (name for module in modules if not module.prefix for name in proxy.tables_of(module))
+    return saved.with_tables({Layer.DISK.value + name: proxy.table(name) for name in names if not proxy.why_not(name)})
 
 
 def _missed_by_a_restart(
-    planner: Planner, context: Context, shares: Sequence[DiskRows]
+    planner: Planner, context: Context, shares: Sequence[DiskRows], apart: Collection[RowId]
 ) -> tuple[list[Edit], dict[Address, str]]:
     """Plan the verb again for the proxies as they would start, to see whether it would have to be repeated.
 
@@ -117,13 +153,15 @@ def _missed_by_a_restart(
         # What the command is about is not on disk, which `DiskRows.why_not` reports.
         return [], {}
     missed, blocked = [], dict[Address, list[str]]()
-    for edit in (edit for edit in again.rows if edit.before != edit.after):
+    for edit in (edit for edit in again.rows if edit.before != edit.after and edit.row_id not in apart):
         proxy = proxies[edit.proxy]
         if running := _as_in_force(edit, proxy):
             missed.append(running)
         elif drift.compare(proxy, edit.module, Layer.MEMORY, Layer.DISK):
             blocked.setdefault(edit.proxy, []).append(str(edit.difference()))
-    return missed, {address: f"a restart would call for {some(lines)}" for address, lines in blocked.items()}
+    if again.writers != again.predicted_writers and again.writers:
+        return missed, dict.fromkeys(blocked, f"{listing(again.writers)} would be the writer")
+    return missed, {address: f"the command would have to be repeated ({some(own)})" for address, own in blocked.items()}
 
 
 def _as_in_force(edit: Edit, proxy: Proxy) -> Edit | None:
@@ -137,13 +175,13 @@ def _as_in_force(edit: Edit, proxy: Proxy) -> Edit | None:
     same = [live.get(column) == cell for column, cell in edit.changes.items()]
     if not (any(same) if edit.before else all(same)):
         return None
-    return replace(edit, after={**edit.after, **{column: live.get(column) for column in edit.changes}}, secrets={})
+    return replace(edit, after=with_cells_of(edit.after, edit, live), secrets={})
 
 
 def _lasting_recovery(context: Context, plan: Plan) -> Plan:
     assert plan.recovery
     entry, complete = plan.recovery.entry, plan.recovery.complete
-    entry = replace(entry, lasting=()) if context.options.trial else entry
+    entry = entry.as_trial() if context.options.trial else entry
     edits: list[Edit] = []
     for proxy in context.snapshot.answering:
         left = RecoveredRows(entry, proxy, complete).memory(overwrite=False)
@@ -151,13 +189,13 @@ def _lasting_recovery(context: Context, plan: Plan) -> Plan:
         loaded = started_from(left, Layer.MEMORY)
         stored = {name: table for name, table in proxy.frame.tables.items() if name.startswith(Layer.DISK.value)}
         edits += still_needed(entry, loaded.with_tables(stored), in_force=complete)
-    plan = replace(plan, lasting=entry.lasting if complete else ())
-    return _with_step(plan, SaveOwn(plan.lasting, tuple(edits))) if edits else plan
+    plan = replace(plan, lasting=entry.lasting, disk_only=entry.disk_only) if complete else plan
+    return _with_step(plan, tuple(edits)) if edits else plan
 
 
-def _with_step(plan: Plan, step: SaveOwn) -> Plan:
+def _with_step(plan: Plan, edits: tuple[Edit, ...]) -> Plan:
     """Write to disk once the change is verified, and before the steps at the end that only wait."""
-    place = len(plan.steps)
+    step, place = SaveOwn(plan.lasting, plan.disk_only, edits), len(plan.steps)
     while place and _only_waits(plan.steps[place - 1]):
         place -= 1
     return replace(plan, steps=(*plan.steps[:place], step, *plan.steps[place:]))

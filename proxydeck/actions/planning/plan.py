@@ -52,6 +52,7 @@ GUARDS = {
     "split-unsafe": "a read/write split for an application that would get errors or wrong results from the readers",
     "unmonitored": "switching ProxySQL's monitor off",
     "lock-out": "a setting that can lock administrators out of the admin port, or every client out by the firewall",
+    "worse-start": "saving modules without another that they rely on, so that ProxySQL would start worse than before",
     "changed-since": "undoing or recovering something that has been changed again since",
     "system-thread": "ending a replication thread, or another of the server's own",
     "has-quorum": "a bootstrap while any node is in a Primary component",
@@ -203,6 +204,8 @@ class Plan:
     # The edits that are to last, and by proxy the reason why they will not be enough. `lasting.py` works out both.
     lasting: tuple[Edit, ...] = ()
     not_lasting: Mapping[Address, str] = field(default_factory=dict)
+    # What disk gets in place of the changes to those rows of memory.
+    disk_only: tuple[Edit, ...] = ()
 
     @property
     def statements(self) -> list[Statement]:

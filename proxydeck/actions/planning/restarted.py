@@ -34,7 +34,9 @@ def harm(before: Proxy, after: Proxy, running: Proxy, edits: Sequence[Edit]) -> 
     """
     hostgroups = {row.hostgroup for proxy in (before, running) for row in proxy.servers()}
     new, old, chosen = (_starved(proxy, hostgroups) for proxy in (after, before, running))
-    if starved := sorted(new - old - chosen):
+    # A user that disk did not have could not have logged in at all.
+    users = [{f"user {row['username']}" for row in each.records("mysql_users")} for each in (before, after)]
+    if starved := sorted(pair for pair in new - old - chosen if pair[1] not in users[1] - users[0]):
         hostgroup = starved[0][0]
         senders = some([sender for group, sender in starved if group == hostgroup])
         return f"hostgroup {hostgroup} would start with no usable server for {senders}"

@@ -7,6 +7,7 @@ from proxydeck.actions.planning.first_rules import RULES
 from proxydeck.actions.planning.plan import Guard
 from proxydeck.model import split
 from proxydeck.model.catalog import Layer
+from proxydeck.model.connection_state import counting_earlier_rows
 from proxydeck.model.normalise import stored_digest
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.stored_programs import NodePrograms, ProgramKind, reaching
@@ -28,6 +29,18 @@ def locking_sets(proxy: Proxy, users: Collection[str | None]) -> Iterator[Guard]
                 "driver-pins` may help. Override this if the statement is no longer sent.",
             )
             return
+
+
+def counted_rows(proxy: Proxy, users: Collection[str | None]) -> Iterator[Guard]:
+    """Object if one of the users asks how many rows its last SELECT found, since a reader would have run that."""
+    own = [seen for seen in proxy.seen_statements if None in users or seen.user in users]
+    for seen in counting_earlier_rows(own)[:1]:
+        yield Guard(
+            _NAME,
+            f"{seen.user} runs {seen.short} on {proxy.address}. With a split, the SELECT before it runs on another "
+            "node, and the answer is wrong. Put SQL_CALC_FOUND_ROWS in that SELECT, or both in one transaction, and "
+            "then override this.",
+        )
 
 
 def recycling_sessions(proxy: Proxy) -> Iterator[Guard]:

@@ -88,6 +88,7 @@ class SplitRows:
     def guards(self) -> list[Guard]:
         return [
             *split_guards.locking_sets(self.proxy, self.new_users),
+            *split_guards.counted_rows(self.proxy, self.new_users),
             *split_guards.recycling_sessions(self.proxy),
             *split_guards.hidden_temporary_tables(self.stored if self.new_users else ()),
         ]

@@ -8,6 +8,7 @@ from proxydeck.actions.from_journal import NO_PASSWORDS, JournalIntent, absent_p
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning import recovery
 from proxydeck.actions.planning.change import Change
+from proxydeck.actions.planning.disk_rows import back_to_earlier_disk
 from proxydeck.actions.planning.draft import plan_change
 from proxydeck.actions.planning.draining import unready
 from proxydeck.actions.planning.edits import SERVERS_TABLE, Edit
@@ -57,6 +58,10 @@ class Undo(JournalIntent):
         if entry.status not in _TOOK_EFFECT:
             advice = " Use `proxydeck recover --revert`." if entry.status is Status.UNFINISHED else ""
             raise InputError(f"`{entry.title}` ({entry.id}) is {entry.status}, so there is nothing to undo.{advice}")
+        if entry.only_saved:
+            raise InputError(
+                f"`{entry.title}` ({entry.id}) only saved what was in force. Undo the action that made that."
+            )
         reverse = _without_deleting_others_rows(entry)
         usable, lost = _usable(reverse), list(dict.fromkeys(_lost_of_users(reverse)))
         if moved := next(_moved_secrets(reverse, usable), None):
@@ -98,7 +103,7 @@ class Undo(JournalIntent):
         notes = [*lost, *[NO_PASSWORDS] * (len(without_logins(others)) < len(others))]
         title, already = f"undo {entry.title}", f"`{entry.title}` is already undone."
         change = Change(title, entry.cluster, None, edits, node_edits, guards=guards, notes=notes, already=already)
-        return plan_change(context, change)
+        return replace(plan_change(context, change), disk_only=tuple(back_to_earlier_disk(entry, usable)))
 
     def _later_secrets(self, edits: Sequence[Edit]) -> Iterator[Guard]:
         for proxy, is_same in self.same_secrets.items():

@@ -21,9 +21,10 @@ class DiskWrite(NamedTuple):
 
 @dataclass(frozen=True)
 class SaveOwn(Step):
-    # The action's edits to memory, and the edits to disk that the plan expects them to need. The step works the latter
-    # out again from what it reads.
+    # The plan's `lasting` and `disk_only`, and the edits to disk that it expects them to need. The step works those out
+    # again from what it reads.
     own: tuple[Edit, ...]
+    disk_only: tuple[Edit, ...]
     edits: tuple[Edit, ...]
 
     @property
