@@ -168,3 +168,9 @@ async def test_the_plan_names_a_session_whose_id_cannot_run_out_behind_a_warning
     assert "A warning keeps 1 session of app" in str((await desk.plan(Promote("db2"))).notes)
     asyncio.get_running_loop().call_later(15, client.sql, *["DO 1"] * 5)
     assert (await desk.do(Promote("db2"))).ended == ()
+
+
+async def test_the_plan_of_a_switch_names_the_tables_that_galera_does_not_copy(desk, app):  # noqa: F811
+    assert not any("InnoDB" in note for note in (await desk.plan(Promote("db2"))).notes)
+    desk.sim.nodes[0].programs.unreplicated.append("searchindex")
+    assert any("LACK THE ROWS of searchindex" in note for note in (await desk.plan(Promote("db2"))).notes)

@@ -9,7 +9,8 @@ from proxydeck.actions.planning.steps.servers import Reload
 from proxydeck.model.cluster import role_label, role_of
 from proxydeck.model.config import Definition, Kind, Server, by_rank
 from proxydeck.model.node import GROUP_PRIMARY
-from proxydeck.model.text import listing
+from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.text import listing, some
 
 
 def roles(move: Move) -> tuple[RoleChange, ...]:
@@ -35,6 +36,16 @@ def _label(definition: Definition, rows: Sequence[Server] | None) -> str:
     return role_label(role_of(definition, rows), reads=bool(definition.readers(rows)), drained=drained)
 
 
+def _rows_left_behind(snapshot: Snapshot, move: Move) -> Iterator[str]:
+    programs = snapshot.programs or {}
+    tables = sorted({name for node in move.writers if node in programs for name in programs[node].unreplicated})
+    if tables and move.monitor.rebuilds_rows:
+        yield (
+            f"Galera copies only InnoDB tables unless it is told otherwise, so the new writer may LACK THE ROWS of "
+            f"{some(tables)}. Convert them to InnoDB first."
+        )
+
+
 def effects(context: Context, reload: Reload, cluster: int | None) -> Iterator[str]:
     snapshot, options = context.snapshot, context.options
     switches = [move for move in reload.moves if move.switches]
@@ -45,6 +56,7 @@ def effects(context: Context, reload: Reload, cluster: int | None) -> Iterator[s
         own = move.definition.writer == cluster or len({each.definition.writer for each in reload.moves}) == 1
         which = "" if own else f" of {move.definition.name}"
         yield f"The writer{which} changes from {listing(move.writers)} to {listing(move.new_writers)}."
+        yield from _rows_left_behind(snapshot, move)
     for script in filter(None, (move.definition.script for move in unfenced)):
         yield (
             f"Under {script.name} a switch is NOT FENCED: for a moment both nodes write, "
