@@ -245,10 +245,12 @@ async def test_a_signal_at_every_statement_finishes_or_takes_back_the_step(desk_
 
 async def test_a_signal_before_the_save_says_that_it_was_not_made(desk):
     stop = asyncio.Event()
+    desk.sim.sql("UPDATE disk.mysql_servers SET comment='old'")
     desk.after_each_load(stop.set)
     outcome = await desk.act(Reweight("db3", 5), stop=stop, save=True)
     assert outcome.exit == 5 and "Copy servers from memory to disk" in outcome.message
-    assert desk.sim.sql("SELECT weight FROM disk.mysql_servers WHERE hostname='db3'") == [("800",)]
+    # The action's own change is in force, so it lasts. The rest of the module is not saved.
+    assert desk.sim.sql("SELECT weight, comment FROM disk.mysql_servers WHERE hostname='db3'") == [("5", "old")]
 
 
 @pytest.mark.parametrize("arrives", [False, True])

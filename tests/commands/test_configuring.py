@@ -67,6 +67,7 @@ async def test_members_are_found_without_their_incoming_addresses(galera, labs, 
 def test_a_node_under_a_second_address_is_the_same_node(lab):
     alias = lab.relay(lab.nodes[2].address).address
     assert done(lab, "add", alias)["changed"] is False
+    done(lab, "setup", lab.nodes[2].address)
     assert done(lab, "setup", alias)["changed"] is False
 
 

@@ -54,7 +54,7 @@ def test_a_timed_failback_is_fenced(real_lab):
 @pytest.mark.lab(interval_ms=1000)
 def test_two_guards_ride_out_a_restart_of_the_proxy(real_lab):
     db1, db2, _ = real_lab.nodes
-    guards = [start_guard(real_lab) for _ in range(2)]
+    guards = [start_guard(real_lab, "--no-save") for _ in range(2)]
     db1.sql("SET GLOBAL wsrep_reject_queries=ALL")
 
     def lowered():

@@ -28,7 +28,7 @@ class Scenario(NamedTuple):
 
 
 def act(lab, *arguments):
-    done = lab.run(*arguments, "--yes", "--save")
+    done = lab.run(*arguments, "--yes")
     if done.returncode:
         raise RuntimeError(f"proxydeck {' '.join(arguments)} failed:\n{done.stderr}{done.stdout}")
 

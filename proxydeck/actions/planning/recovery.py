@@ -228,9 +228,13 @@ def staged_on_disk(proxies: Iterable[Address]) -> str:
 
 
 def _unloaded_taken_back(proxy: Proxy, own: Sequence[Edit]) -> Iterator[Edit]:
-    """The edits that make those rows in memory what they are at runtime, except for servers and for secrets."""
+    """The edits that make those rows in memory what they are at runtime, except for secrets.
+
+    Servers and users are left out, because runtime has them under other keys.
+    """
+    own = [edit for edit in own if edit.table != SERVERS_TABLE and catalog.kind_of(edit.table) != "mysql_users"]
     rows = {edit.row_id for edit in own}
-    for table, prefix in {(edit.table, edit.module.prefix) for edit in own if edit.table != SERVERS_TABLE}:
+    for table, prefix in {(edit.table, edit.module.prefix) for edit in own}:
         found = (edit for edit in back_to_runtime(proxy, table, prefix) if edit.row_id in rows)
         yield from (edit for edit in found if not any(map(has_token, edit.changes.values())))
 
