@@ -6,7 +6,7 @@ from dataclasses import replace
 from proxydeck.actions.planning import driver_rules
 from proxydeck.actions.planning.change import Change
 from proxydeck.actions.planning.draft import Draft, plan_change
-from proxydeck.actions.planning.edits import Edit
+from proxydeck.actions.planning.edits import Edit, server_edits
 from proxydeck.actions.planning.finishing import listed
 from proxydeck.actions.planning.first_rules import insert_first
 from proxydeck.actions.planning.leftovers import with_leftovers
@@ -23,6 +23,7 @@ from proxydeck.doctor.finding import Finding
 from proxydeck.doctor.pinning import needless_pins
 from proxydeck.errors import InputError
 from proxydeck.model import catalog
+from proxydeck.model.catalog import Layer
 from proxydeck.model.cluster import Cluster, Role
 from proxydeck.model.config import MAX_WEIGHT, OFFLINE_SOFT, ONLINE, Server, by_rank
 from proxydeck.model.digests import Effect
@@ -57,7 +58,13 @@ def _save(context: Context, findings: Sequence[Finding]) -> Plan:
 
 
 def _load_nodes(context: Context, findings: Sequence[Finding]) -> Plan:
-    return plan_change(context, Change("", findings[0].cluster, reconcile={finding.node for finding in findings}))
+    missing = {finding.node for finding in findings}
+    # Memory has their rows already, but disk may not.
+    rows = (
+        (p.address, [r for r in p.servers(Layer.MEMORY) if r.address in missing]) for p in context.snapshot.answering
+    )
+    lasting = tuple(edit for proxy, own in rows for edit in server_edits(proxy, (), own))
+    return replace(plan_change(context, Change("", findings[0].cluster, reconcile=missing)), lasting=lasting)
 
 
 def _rewrite(context: Context, findings: Sequence[Finding], change: Callable[[Cluster, Nodes], Nodes]) -> Plan:

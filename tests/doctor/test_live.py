@@ -176,7 +176,6 @@ def test_monitor_settings_and_their_fixes(real_lab, doctor):
     # If the monitor is back on before all its nine or more threads have ended, ProxySQL may not start the checks again.
     wait_until(lambda: real_lab.proxy.thread_count() <= threads - 9, 60)
     doctor.fix("monitor-disabled")
-    doctor.fix("unsaved")
     doctor.finds(but_not=["checks-stale", "too-many-writers"])
     doctor.is_content()
 
@@ -200,11 +199,13 @@ def test_rows_and_their_fixes(real_lab, doctor):
     lab.sql(SERVER + f"(100, '{db1.host}', {db1.port}, 50)")
     doctor.finds("node-missing", "not-loaded", but_not=["unsaved", "too-many-writers"])
     doctor.fix("node-missing")
+    assert "unsaved" not in doctor.codes()
 
     db3.sql("SET GLOBAL wsrep_reject_queries = 'ALL'")
     doctor.fix("failback-pending")
     db3.sql("SET GLOBAL wsrep_reject_queries = 'NONE'")
-    doctor.finds("restart-changes-writer", but_not=["node-out"])
+    doctor.finds(but_not=["node-out", "restart-changes-writer"])
+    lab.sql(f"UPDATE disk.mysql_servers SET weight = 5000 WHERE hostname = '{db3.host}'")
     doctor.fix("restart-changes-writer")
     doctor.is_content()
     assert lab.writers() == [str(db2)]

@@ -46,6 +46,12 @@ def store_layout(lab):
     )
 
 
+def make_sound(lab):
+    """Leave the doctor nothing to say. The lab's own split does not make reads wait."""
+    act(lab, "doctor", "--fix", "stale-reads")
+    store_layout(lab)
+
+
 def forget_insert_ids(lab):
     """The load never pauses, so its insert ids would keep it on db2 for good after ProxySQL's own failback."""
     lab.sql(
@@ -170,7 +176,7 @@ SCENARIOS = {
             "Select db2 and press P to see a promotion's plan, then rehearse it.",
         ),
         lambda lab: time.sleep(60),
-        store_layout,
+        make_sound,
     ),
     "maintenance": Scenario(
         "A rolling restart with drain and undrain",

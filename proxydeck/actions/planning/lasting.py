@@ -85,7 +85,7 @@ def _own_edits(plan: Plan) -> list[Edit]:
     final = {edit.row_id: edit for edit in plan.rows if edit.before != edit.after}
     stagings = (staging for step in plan.steps if isinstance(step, Reload) for staging in step.stagings)
     loaded = (edit for staging in stagings for edit in staging.journal_rows() if edit.before != edit.after)
-    return [*(edit for edit in loaded if edit != final.get(edit.row_id, edit)), *final.values()]
+    return [*plan.lasting, *(edit for edit in loaded if edit != final.get(edit.row_id, edit)), *final.values()]
 
 
 def _saves(plan: Plan) -> list[Copy]:

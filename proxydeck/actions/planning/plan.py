@@ -201,7 +201,8 @@ class Plan:
     incomplete: str = ""
     # Whether the changes are the action's own, and so are to last. Those of a `load` are whatever memory has.
     lasts: bool = True
-    # The edits that are to last, and by proxy the reason why they will not be enough. `lasting.py` works out both.
+    # The edits that are to last, and by proxy the reason why they will not be enough. `lasting.py` works out both,
+    # so a verb gives only those edits that memory has already.
     lasting: tuple[Edit, ...] = ()
     not_lasting: Mapping[Address, str] = field(default_factory=dict)
     # What disk gets in place of the changes to those rows of memory.
