@@ -169,7 +169,9 @@ def test_limits_and_rules_that_mislead(real_lab):
         first.sql("SET @a = 1", "SELECT @a")
 
     def findings():
-        return {finding["code"]: finding["message"] for finding in as_json(real_lab, "doctor")["findings"]}
+        report = as_json(real_lab, "doctor")
+        assert report["not_examined"] == []
+        return {finding["code"]: finding["message"] for finding in report["findings"]}
 
     found = findings()
     assert {"user-limit", "rule-not-loadable", "rule-digest-ignored"} <= found.keys() and "not-loaded" not in found
