@@ -5,6 +5,7 @@ import pytest
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.verbs.add import Add
 from proxydeck.actions.verbs.drain import Drain
+from proxydeck.actions.verbs.keep_writer import KeepWriter
 from proxydeck.actions.verbs.load import Load
 from proxydeck.actions.verbs.promote import Promote
 from proxydeck.actions.verbs.reject import Reject
@@ -13,9 +14,11 @@ from proxydeck.actions.verbs.reweight import Reweight
 from proxydeck.actions.verbs.rule import AddRule
 from proxydeck.actions.verbs.save import Save
 from proxydeck.actions.verbs.set import Set
+from proxydeck.actions.verbs.setup import Setup
 from proxydeck.actions.verbs.undo import Undo
 from proxydeck.actions.verbs.undrain import Undrain
 from proxydeck.actions.verbs.user import AddUser, RemoveUser, SetUser
+from proxydeck.doctor.fix import Fix
 from proxydeck.errors import InputError
 
 LOAD_SERVERS, SAVE_SERVERS = "LOAD MYSQL SERVERS TO RUNTIME", "SAVE MYSQL SERVERS TO DISK"
@@ -210,3 +213,10 @@ async def test_a_module_is_not_saved_without_one_that_it_relies_on(desk):
     await desk.do(rule, "wrong-hostgroup")
     assert await desk.guards(Save("rules")) == {"worse-start"}
     assert await desk.guards(Save(["servers", "rules"])) == await desk.guards(Save("servers")) == set()
+
+
+@pytest.mark.parametrize("table", TABLES)
+async def test_every_verb_is_planned_whatever_disk_lacks(desk, table):
+    desk.sim.sql(f"DELETE FROM disk.{table}")
+    others = [Undrain("db1"), Reject("db1"), KeepWriter(), Setup(("db1",), split=True), Fix("stale-reads")]
+    assert sum([bool((await desk.plan(intent)).steps) for intent in (*VERBS, *others)]) >= len(VERBS)
