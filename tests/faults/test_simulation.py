@@ -17,7 +17,7 @@ def test_no_seed_breaks_a_rule(first):
     assert not broken, "\n".join([*broken, "`python -m tests.faults SEED` shows every statement of one."])
 
 
-@pytest.mark.parametrize("seed", [882, 1849, 3279, 9358, 10422, 14230, 14973, 15201])
+@pytest.mark.parametrize("seed", [24, 454, 470, 674, 882, 1849, 3279, 9358, 10422, 14230, 14973, 15201])
 def test_seeds_with_rare_combinations_of_faults(seed):
     assert not play(seed).violations
 

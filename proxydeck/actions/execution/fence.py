@@ -210,8 +210,8 @@ class Fence:
     async def _with_deadline(self, empty: Callable[[FreeTime], Awaitable[None]], window: FreeTime) -> None:
         """Run a pause under a deadline, which covers every one of its statements, however slow."""
         now = time.monotonic()
-        # Going back takes a look at the sessions and at runtime, a statement and a LOAD, all before the next check.
-        closes = window.closes - 4 * window.round_trip - 0.03
+        # Going back takes two looks at the sessions and one at runtime, a statement and a LOAD, before the next check.
+        closes = window.closes - 5 * window.round_trip - 0.03
         self._deadline = max(min(closes, now + self._limit), now + 4 * window.round_trip + 0.02)
         try:
             await asyncio.wait_for(empty(window), self._deadline - now + 3 * window.round_trip + 0.1)

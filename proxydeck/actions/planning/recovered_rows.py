@@ -9,6 +9,7 @@ from proxydeck.actions.planning.edits import SERVERS_TABLE, Edit, edited, server
 from proxydeck.actions.planning.journal_entry import Entry
 from proxydeck.actions.planning.move import RowKey
 from proxydeck.actions.planning.staging import as_layout
+from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
 from proxydeck.model.config import OFFLINE_HARD, OFFLINE_SOFT, ONLINE, SHUNNED, read_server
 from proxydeck.model.frame import Record
@@ -122,12 +123,17 @@ class RecoveredRows:
             old = stored.get(row_id)
             if found and found not in (edit.before, edit.after, old, old and {**old, **saved.get(edit.node, {})}):
                 forms = self._forms[row_id]
-                cells = merge.foreign_cells(found, forms)
+                cells = {**self._kept_cells(edit.node), **merge.foreign_cells(found, forms)}
                 # A staged row that somebody has edited still counts as staged.
                 own = [{**form, **cells} for form in (edit.before, edit.after) if form]
                 if any(forms) and found not in own and (own or "status" not in cells):
                     return True
         return False
+
+    def _kept_cells(self, node: Address) -> Record:
+        """The values that the action has seen others give a node. It has since written those itself, to keep them."""
+        edits = (edit for edit in self._own(self.entry.kept) if edit.table == SERVERS_TABLE and edit.node == node)
+        return {name: cell for edit in edits if edit.before for name, cell in edit.changes.items() if name != "status"}
 
 
 def _key(edit: Edit) -> RowKey:
