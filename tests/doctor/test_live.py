@@ -177,6 +177,8 @@ def test_monitor_settings_and_their_fixes(real_lab, doctor):
     wait_until(lambda: real_lab.proxy.thread_count() <= threads - 9, 60)
     doctor.fix("monitor-disabled")
     doctor.finds(but_not=["checks-stale", "too-many-writers"])
+    real_lab.sql("SET mysql-long_query_time = 1234", "LOAD MYSQL VARIABLES TO RUNTIME")
+    doctor.fix("unsaved")
     doctor.is_content()
 
 
