@@ -105,6 +105,7 @@ def test_a_node_without_quorum_is_out_although_it_is_in_maintenance_and_can_be_r
     _, db2, db3 = handled.nodes
     arrange(handled)
     db3.isolate()
+    wait_until(lambda: db3.sql("SHOW GLOBAL STATUS LIKE 'wsrep_cluster_status'")[0][1] != "Primary")
     # Percona XtraDB Cluster does this by itself.
     db3.sql("SET GLOBAL pxc_maint_mode = MAINTENANCE")
     wait_until(lambda: str(db3) in handled.proxy.online(9000 + READER) or shown(handled, db3)["role"] == "offline")
