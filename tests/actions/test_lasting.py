@@ -2,6 +2,9 @@
 
 import pytest
 
+from proxydeck.actions.execution.claimed import ClaimedProxy
+from proxydeck.actions.execution.journal import new_entry
+from proxydeck.actions.planning.disk_rows import still_needed
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.verbs.add import Add
 from proxydeck.actions.verbs.drain import Drain
@@ -220,3 +223,33 @@ async def test_every_verb_is_planned_whatever_disk_lacks(desk, table):
     desk.sim.sql(f"DELETE FROM disk.{table}")
     others = [Undrain("db1"), Reject("db1"), KeepWriter(), Setup(("db1",), split=True), Fix("stale-reads")]
     assert sum([bool((await desk.plan(intent)).steps) for intent in (*VERBS, *others)]) >= len(VERBS)
+
+
+@pytest.mark.parametrize("loaded", [[], ["LOAD MYSQL VARIABLES TO RUNTIME"]], ids=["unloaded", "loaded"])
+async def test_a_change_that_is_edited_again_before_it_is_saved_is_not_called_saved(desk, monkeypatch, loaded):
+    write = ClaimedProxy.write
+
+    async def after_an_edit(link, sql, *condition):
+        if sql.startswith("REPLACE INTO disk.global_variables"):
+            desk.sim.sql("SET mysql-max_connections = 88", *loaded)
+            return 0
+        return await write(link, sql, *condition)
+
+    monkeypatch.setattr(ClaimedProxy, "write", after_an_edit)
+    outcome = await desk.act(Set("mysql-max_connections", "77"))
+    assert outcome.saved is False and "mysql-max_connections was edited again" in outcome.message
+
+
+async def test_a_command_with_nothing_to_do_says_so_if_its_node_is_not_on_disk(desk):
+    await desk.do(Reweight("db3", 5))
+    await only_db1_on_disk(desk)
+    assert "NOT LAST" in str((await desk.plan(Reweight("db3", 5))).notes)
+
+
+async def test_reverting_an_undo_gives_disk_back_what_only_disk_had_lost(desk):
+    await by_hand(desk, "UPDATE mysql_servers SET weight = 7 WHERE hostname = 'db3'", LOAD_SERVERS)
+    await desk.do(Reweight("db3", 5))
+    entry = new_entry(await desk.plan(Undo()), "", await desk.snapshot())
+    desk.sim.sql("UPDATE disk.mysql_servers SET weight = 800 WHERE hostname = 'db3'")
+    [edit] = still_needed(entry, (await desk.snapshot()).proxy, in_force=False)
+    assert (edit.before["weight"], edit.after["weight"]) == ("800", "5")

@@ -7,16 +7,17 @@ from proxydeck.actions.execution import retries
 from proxydeck.actions.execution.claimed import ClaimedProxy
 from proxydeck.actions.execution.run import Run, why_unreadable
 from proxydeck.actions.planning import lasting
-from proxydeck.actions.planning.disk_rows import DiskRows, still_needed
+from proxydeck.actions.planning.disk_rows import DiskRows, has_changes, still_needed
 from proxydeck.actions.planning.edits import Edit
 from proxydeck.actions.planning.journal_entry import Entry
 from proxydeck.actions.planning.plan import Plan
 from proxydeck.actions.planning.steps.disk import SaveOwn, disk_writes
 from proxydeck.errors import StatementError
 from proxydeck.model.address import Address
+from proxydeck.model.catalog import Layer
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
-from proxydeck.model.text import listing
+from proxydeck.model.text import listing, some
 from proxydeck.observe.tables import read_module
 
 
@@ -73,13 +74,26 @@ def _verdict(run: Run, plan: Plan, entry: Entry, proxies: Sequence[Proxy]) -> On
     if not (entry.lasting or entry.disk_only):
         is_trial = run.options.trial and plan.lasts and any(edit.before != edit.after for edit in entry.rows)
         return OnDisk(False, [lasting.TRIAL, *on_nodes]) if is_trial else OnDisk(None, on_nodes)
-    found = {proxy.address: DiskRows.of_running(proxy, entry.lasting, ()).why_not for proxy in proxies}
+    is_complete = run.steps_done == len(plan.steps)
+    promised = [edit for step in plan.steps if isinstance(step, SaveOwn) and is_complete for edit in step.edits]
+    found = {
+        proxy.address: DiskRows.of_running(proxy, entry.lasting, entry.disk_only).why_not or _lacking(proxy, promised)
+        for proxy in proxies
+    }
     reasons: Mapping[Address, str] = {**plan.not_lasting, **{address: why for address, why in found.items() if why}}
     if reasons:
         return OnDisk(False, [*lasting.why_not_lasting(reasons), *on_nodes])
     if len(proxies) < len(run.claimed):
         return OnDisk(False, on_nodes)
     return OnDisk(True, ["It is saved to disk.", *on_nodes])
+
+
+def _lacking(proxy: Proxy, promised: Sequence[Edit]) -> str | None:
+    """Why disk is not as the plan promised. A row that somebody has edited meanwhile is not written there."""
+    own = (edit for edit in promised if edit.proxy == proxy.address)
+    lacking = [edit for edit in own if not has_changes(edit, edit.current(proxy, Layer.DISK))]
+    names = some(f"{edit.table} {edit.difference().subject}" for edit in lacking)
+    return f"{names} was edited again before it could be saved" if lacking else None
 
 
 async def _write(link: ClaimedProxy, edits: Sequence[Edit]) -> str | None:

@@ -192,7 +192,7 @@ def back_to_earlier_disk(entry: Entry, undoing: Sequence[Edit]) -> Iterator[Edit
 def _taking_back(entry: Entry, proxy: Proxy) -> Iterator[Edit]:
     """The edits that give disk its earlier values, where it has a change that is not in force any more."""
     earlier = {edit.row_id: edit.after for edit in entry.disk}
-    for edit in (edit for edit in entry.lasting if edit.proxy == proxy.address):
+    for edit in (edit for edit in (*entry.lasting, *entry.disk_only) if edit.proxy == proxy.address):
         stored, old = edit.current(proxy, Layer.DISK), earlier.get(edit.row_id, edit.before)
         if has_changes(edit, stored) and not has_changes(edit, old) and not has_changes(edit, edit.current(proxy)):
             if stored and old:

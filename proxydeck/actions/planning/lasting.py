@@ -3,21 +3,20 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from proxydeck.actions.planning import guards
 from proxydeck.actions.planning.disk_rows import DiskRows, still_needed, with_cells_of, with_disk
 from proxydeck.actions.planning.edits import Edit, NodeEdit, edited
 from proxydeck.actions.planning.finishing import finish, listed
-from proxydeck.actions.planning.plan import Context, Guard, Plan, Step
+from proxydeck.actions.planning.plan import Context, Plan, Step
 from proxydeck.actions.planning.recovered_rows import RecoveredRows, RowId
-from proxydeck.actions.planning.restarted import harm, started_from
+from proxydeck.actions.planning.restarted import started_from
 from proxydeck.actions.planning.steps.disk import SaveOwn
 from proxydeck.actions.planning.steps.servers import Reload
 from proxydeck.actions.planning.steps.sessions import AwaitIdle
-from proxydeck.actions.planning.steps.simple import Copy
-from proxydeck.errors import DeckError, InputError
-from proxydeck.model import catalog, drift
+from proxydeck.actions.planning.whole_saves import as_saved, guard_saves, saves_of
+from proxydeck.errors import DeckError
+from proxydeck.model import drift
 from proxydeck.model.address import Address
-from proxydeck.model.catalog import Layer, Module
+from proxydeck.model.catalog import Layer
 from proxydeck.model.node import GROUP_PRIMARY
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.text import listing, some
@@ -31,16 +30,17 @@ _USUAL_ON_A_NODE = ("OFF", "NONE", "DISABLED")
 
 def lasting_plan(planner: Planner, context: Context) -> Plan:
     """The verb's plan, with what it takes for a restart of ProxySQL to change nothing."""
-    plan = _guard_saves(context, planner(context))
+    plan = planner(context)
+    own = _own_edits(plan)
+    plan = guard_saves(context, plan, own)
     if plan.recovery:
         return _lasting_recovery(context, plan)
-    own = _own_edits(plan)
     if not plan.lasts:
         return plan
     if context.options.trial:
         return replace(plan, notes=(*plan.notes, *[TRIAL] * bool(own)), disk_only=())
     # The proxies as the action will leave their memory. After --save, disk is the same.
-    proxies = [_as_saved(edited(proxy, own), _saves(plan)) for proxy in context.snapshot.answering]
+    proxies = [as_saved(edited(proxy, own), saves_of(plan)) for proxy in context.snapshot.answering]
     disk_only = () if context.options.save else plan.disk_only
     apart = {edit.row_id for edit in disk_only}
 
@@ -88,53 +88,6 @@ def _own_edits(plan: Plan) -> list[Edit]:
     return [*plan.lasting, *(edit for edit in loaded if edit != final.get(edit.row_id, edit)), *final.values()]
 
 
-def _saves(plan: Plan) -> list[Copy]:
-    return [step for step in plan.steps if isinstance(step, Copy) and step.target is Layer.DISK]
-
-
-def _guard_saves(context: Context, plan: Plan) -> Plan:
-    """Refuse to save whole modules that have temporary settings, or from which ProxySQL would start worse."""
-    if not (saves := _saves(plan)):
-        return plan
-    if context.options.trial:
-        raise InputError(f"`{plan.title}` is there to write to disk, so it cannot be a trial. Leave out --no-save.")
-    found: list[Guard] = []
-    for proxy in context.snapshot.answering:
-        found += (guard for step in saves for guard in guards.left_settings(proxy, step.module) if not plan.leftovers)
-        found += _worse_start(edited(proxy, _own_edits(plan)), saves)
-    return replace(plan, guards=tuple(dict.fromkeys([*plan.guards, *found])))
-
-
-def _worse_start(proxy: Proxy, saves: Sequence[Copy]) -> Iterator[Guard]:
-    saved = _as_saved(proxy, saves)
-    if not (others := drift.unsaved(saved)):
-        return
-    # A cluster that is new to disk takes nothing away, whatever it lacks. So the servers count only by their traffic.
-    modules = (step.module for step in saves if step.module is not catalog.SERVERS)
-    edits = [edit for module in modules for edit in _unsaved_rows(proxy, module)]
-    before, after = started_from(proxy, Layer.DISK), started_from(saved, Layer.DISK)
-    if why := harm(before, after, started_from(proxy, Layer.MEMORY), edits):
-        advice = f"Save what it relies on with it: `proxydeck diff` lists what is unsaved in {listing(others)}."
-        yield Guard("worse-start", f"{proxy.address} would start worse than it would now: {why}. {advice}")
-
-
-def _unsaved_rows(proxy: Proxy, module: Module) -> Iterator[Edit]:
-    for table in proxy.tables_of(module):
-        new, old = (
-            proxy.rows_by_key(table, each, module.prefix, as_loaded=False) for each in (Layer.MEMORY, Layer.DISK)
-        )
-        changed = (key for key in new if new[key] != old.get(key))
-        yield from (Edit.of(proxy.address, table, old.get(key), new[key], key=proxy.key_of(table)) for key in changed)
-
-
-def _as_saved(proxy: Proxy, saves: Sequence[Copy]) -> Proxy:
-    modules = [step.module for step in saves]
-    # The modules of variables share one table.
-    saved = with_disk(proxy, [edit for module in modules if module.prefix for edit in _unsaved_rows(proxy, module)])
-    names = (name for module in modules if not module.prefix for name in proxy.tables_of(module))
-    return saved.with_tables({Layer.DISK.value + name: proxy.table(name) for name in names if not proxy.why_not(name)})
-
-
 def _missed_by_a_restart(
     planner: Planner, context: Context, shares: Sequence[DiskRows], apart: Collection[RowId]
 ) -> tuple[list[Edit], dict[Address, str]]:
@@ -150,8 +103,10 @@ def _missed_by_a_restart(
     try:
         again = planner(replace(context, snapshot=started, options=replace(context.options, save=False)))
     except DeckError:
-        # What the command is about is not on disk, which `DiskRows.why_not` reports.
-        return [], {}
+        # After edits of its own, the command is done or `DiskRows.why_not` says what disk lacks. Without any, it made
+        # sense only because of something that is not saved.
+        unsaved = (s.proxy.address for s in shares if not (s.own or apart) and drift.unsaved(s.proxy))
+        return [], dict.fromkeys(unsaved, "what the command is about has never been saved")
     missed, blocked = [], dict[Address, list[str]]()
     for edit in (edit for edit in again.rows if edit.before != edit.after and edit.row_id not in apart):
         proxy = proxies[edit.proxy]
