@@ -91,7 +91,7 @@ class Bench:
         database = database_of(name, split)
         application = self.installed.get(database)
         if not application:
-            application = APPLICATIONS[name](self.lab, self.files[name], database)
+            application = APPLICATIONS[name](self.lab, self.files[name], database, split=split)
             self.lab.nodes[0].sql(
                 f"CREATE OR REPLACE DATABASE {database}",
                 f"CREATE OR REPLACE USER {application.login.user} IDENTIFIED BY '{application.login.password}'",

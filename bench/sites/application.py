@@ -53,8 +53,8 @@ class Application(ABC):
     # Queries for rows that refer to the wrong row, by what they mean. Each must find nothing.
     audits: tuple[tuple[str, str], ...] = ()
 
-    def __init__(self, lab: Lab, files: Path, database: str) -> None:
-        self.files, self.database = files, database
+    def __init__(self, lab: Lab, files: Path, database: str, *, split: bool) -> None:
+        self.files, self.database, self.split = files, database, split
         self.login = Login(database, APP.password)
         self.proxy = lab.proxy.client_address
         self.address = Address(lab.galera.site.host(21), self.port)

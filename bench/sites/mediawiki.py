@@ -66,8 +66,9 @@ class MediaWiki(Application):
             *(f"--server={self.url}", "--scriptpath=", "--skins=Vector", f"--pass={PASSWORD}", "Wiki", "Admin"),
         )
         with Client(self.proxy, self.login, self.database) as client:
-            # The installer makes this one table MyISAM, whose rows Galera does not copy.
-            client.sql("ALTER TABLE searchindex ENGINE = InnoDB")
+            # The installer makes this one table MyISAM, whose rows Galera does not copy. A split makes it InnoDB.
+            if not self.split:
+                client.sql("ALTER TABLE searchindex ENGINE = InnoDB")
         (self.folder / "Settings.php").write_text(SETTINGS)
 
     def server(self, workers: int) -> tuple[Command, dict[str, str]]:

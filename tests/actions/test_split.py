@@ -50,7 +50,8 @@ async def test_the_fix_keeps_what_the_old_rule_and_the_old_settings_did_and_is_u
     assert desk.sim.sql(INIT_CONNECT) == [("101", f"SET NAMES latin1, {split.WAIT}, SESSION tx_read_only = 1")]
     assert desk.sim.sql("SELECT free_connections_pct FROM mysql_hostgroup_attributes") == [("40",)]
     rules = "SELECT username, destination_hostgroup, timeout FROM mysql_query_rules WHERE schemaname = 'shop'"
-    assert desk.sim.sql(f"{rules} ORDER BY rule_id") == [("app", "101", None), ("app", None, "900")]
+    reading = desk.sim.sql(f"{rules} AND replace_pattern IS NULL ORDER BY rule_id")
+    assert reading == [("app", "101", None), ("app", None, "900")]
     await desk.do(Undo())
     assert (everything(desk), desk.sim.sql(INIT_CONNECT)) == (before, [])
 

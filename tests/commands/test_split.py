@@ -129,6 +129,28 @@ def test_only_harmless_statements_reach_a_reader(lab):
             client.sql("SELECT v FROM t")
 
 
+def test_a_table_that_is_created_later_gets_an_engine_whose_rows_reach_the_readers(lab):
+    done(lab, "doctor", "--fix", "stale-reads")
+    columns = ", ".join(f"c{number} INT COMMENT 'one of many'" for number in range(300))
+    statements = (
+        "CREATE /* installer */ TABLE a (v TEXT) ENGINE = MyISAM DEFAULT CHARSET = utf8mb4",
+        "create table b (v VARCHAR(99) COMMENT 'ENGINE=MyISAM')engine memory comment 'a cache'",
+        f"CREATE TABLE c (v TEXT, {columns}) ENGINE=Aria",
+        "CREATE TABLE d (v TEXT)",
+        "ALTER TABLE d ENGINE=MyISAM",
+    )
+    with connect(lab) as client:
+        # After this the session stays on the writer, and meets other rules.
+        client.sql(statements[0], "DO GET_LOCK('migration', 0)", *statements[1:])
+        client.sql("CREATE TABLE e AS SELECT 'ENGINE=MyISAM' AS v")
+    with connect(lab) as client:
+        for table in "abcd":
+            client.sql(f"INSERT INTO {table} (v) VALUES ('ENGINE=MyISAM')")
+        for table in "abcde":
+            [(node, value)] = client.sql(f"SELECT name, v FROM who, {table}")
+            assert (node != "db1", value) == (True, "ENGINE=MyISAM")
+
+
 def test_what_cannot_be_made_right_is_refused_or_fails_loudly(lab):
     lab.sql("DELETE FROM mysql_query_rules", "LOAD MYSQL QUERY RULES TO RUNTIME")
     with connect(lab) as client:
@@ -145,8 +167,8 @@ def test_what_cannot_be_made_right_is_refused_or_fails_loudly(lab):
 
     # The rules learn of a later view or table through the doctor.
     with connect(lab) as client:
-        client.sql("CREATE VIEW hides AS SELECT writes()", "CREATE TABLE own (v INT) ENGINE=MyISAM")
-        client.sql("INSERT INTO own VALUES (3)")
+        lab.nodes[0].sql("CREATE TABLE split.own (v INT) ENGINE=MyISAM")
+        client.sql("CREATE VIEW hides AS SELECT writes()", "INSERT INTO own VALUES (3)")
         with pytest.raises(SqlError, match="1792"):
             client.sql("SELECT * FROM hides")
         assert "stale-reads" in findings(lab)

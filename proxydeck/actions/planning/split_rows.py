@@ -45,6 +45,12 @@ _REWRITING_RULE: Record = {
     "replace_pattern": "SET NAMES",
     "comment": "proxydeck: SET CHARACTER SET would stop a reader's connection from waiting for commits",
 }
+_ENGINE_RULE: Record = {
+    "match_digest": split.DEFINES_TABLE,
+    "match_pattern": split.OTHER_ENGINE,
+    "replace_pattern": " ENGINE=InnoDB",
+    "comment": "proxydeck: the readers would not get the rows of a new table that is not InnoDB",
+}
 # A SET to which further assignments can be added.
 _ASSIGNMENTS = re.compile(r"\s*SET\s+(?!(?:\w+\s+)?TRANSACTION\b|ROLE\b|STATEMENT\b)[^;#]*", re.IGNORECASE)
 
@@ -78,7 +84,10 @@ class SplitRows:
                 self.clients.append(clients)
         if obstacle := next(split.obstacles(self.proxy), None):
             raise InputError(obstacle)
-        self._add_rules([_REWRITING_RULE, _REJOINING_RULE, _MARKING_RULE, *map(self._reader_rule, self.clients)])
+        # A session that stays on the writer begins at another flagIN, so it needs an engine rule of its own.
+        engines = [{**each, **_ENGINE_RULE, "flagIN": str(flag)} for each in present for flag in (0, split.WRITER_ONLY)]
+        readers = map(self._reader_rule, self.clients)
+        self._add_rules([_REWRITING_RULE, _REJOINING_RULE, _MARKING_RULE, *engines, *readers])
         self._keep_on_the_writer()
         self._disarm(loose)
         others = [rule for rule in self._to_readers() if rule not in loose and not split.is_reader_rule(rule)]
@@ -126,6 +135,11 @@ class SplitRows:
                 rule_id = next(known, None) or str(next(new_ids))
                 row = {"rule_id": rule_id, "active": "1", "apply": "0", **wanted}
                 self.edits.append(Edit.of(self.proxy.address, RULES, None, row))
+        if any((edit.after or {}).get("match_digest") == split.DEFINES_TABLE for edit in self.edits):
+            self.notes.append(
+                "From now on, a table that a client creates as MyISAM, Aria or MEMORY BECOMES InnoDB, because the "
+                "readers would not get its rows otherwise."
+            )
         if self.clients:
             whose = listing(dict.fromkeys(clients.get("username") or "every user" for clients in self.clients))
             self.notes.append(
