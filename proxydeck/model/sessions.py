@@ -12,6 +12,8 @@ LASTING = 1.0
 # A web request often takes a lock or counts found rows, and ProxySQL then pins its session until the request ends. So
 # such a pin counts as one that stays only after this many seconds.
 SLOW_REQUEST = 5.0
+# A session that has been idle for this many seconds is not expected to run a statement soon.
+DORMANT = 10.0
 
 
 class Keeping(str, Enum):
@@ -109,10 +111,13 @@ class Session(NamedTuple):
         return self.until is Until.NOTHING
 
     @property
+    def keeps_id_behind_warning(self) -> bool:
+        """Whether it has an insert id that cannot run out. Only statements of its own can free the connection."""
+        return (self.kind, self.until) == (Keeping.WARNING, Until.NEXT_STATEMENT)
+
+    @property
     def may_keep_insert_id(self) -> bool:
-        # A connection that is kept after a warning is used again only if it also has an insert id.
-        warned = (self.kind, self.until) == (Keeping.WARNING, Until.NEXT_STATEMENT)
-        return warned or self.until in (Until.INSERT_ID_EXPIRES, Until.UNSURE)
+        return self.keeps_id_behind_warning or self.until in (Until.INSERT_ID_EXPIRES, Until.UNSURE)
 
     @property
     def outlasts_its_work(self) -> bool:

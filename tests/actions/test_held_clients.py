@@ -176,3 +176,12 @@ async def test_while_sessions_keep_their_connections_reads_go_to_the_writer_and_
     rules = edited(proxy, lead_in_rules.keeping(proxy, ["app"], {101: 100})).records("mysql_query_rules")
     _, result = through_rules(list(rules), "app", statement)
     assert (result["multiplex"], result.get("destination_hostgroup"), result.get("error_msg")) == ("0", *expected)
+
+
+async def test_clients_are_not_held_for_long_while_the_new_writer_catches_up(desk, workers):
+    await workers.start(QUICK, count=1)
+    db1, db2, _ = desk.sim.nodes
+    db1.set(wsrep_last_committed=10**9)
+    asyncio.get_running_loop().call_later(9, lambda: db2.set(wsrep_last_committed=10**9))
+    outcome = await desk.do(Promote("db2"))
+    assert len(outcome.pauses) > 1 and workers.longest_wait < 1.5

@@ -162,12 +162,36 @@ async def test_the_console_reads_the_programs_once_and_predicts_the_refusal(desk
     assert sum("TRIGGERS" in statement.sql for statement in desk.sim.statements) == len(desk.sim.nodes)
 
 
-async def test_the_plan_names_a_session_whose_id_cannot_run_out_behind_a_warning(desk):
+@pytest.mark.parametrize("idle_for", [0, 20])
+async def test_a_dormant_session_whose_id_cannot_run_out_behind_a_warning_is_left_and_named(desk, idle_for):
+    client = desk.sim.client().sql(INSERT, "DO 1/0")
+    await asyncio.sleep(idle_for)
+    assert "STAYS on the old writer" in str((await desk.plan(Promote("db2"))).notes)
+    outcome = await desk.do(Promote("db2"))
+    assert ([session.id for session in outcome.left], outcome.ended) == ([client.id], ())
+    assert "Still on the old writer: 1 session of app" in outcome.message
+    client.sql(*["DO 1"] * 5, "BEGIN")
+    assert desk.sim.sql("SELECT srv_host FROM stats_mysql_processlist") == [("db2",)]
+
+
+async def test_such_a_session_is_not_left_if_it_wakes_in_time_or_is_to_be_ended(desk):
     client = desk.sim.client().sql(INSERT, "DO 1/0")
     await asyncio.sleep(20)
-    assert "A warning keeps 1 session of app" in str((await desk.plan(Promote("db2"))).notes)
-    asyncio.get_running_loop().call_later(15, client.sql, *["DO 1"] * 5)
-    assert (await desk.do(Promote("db2"))).ended == ()
+    asyncio.get_running_loop().call_later(8, client.sql, *["DO 1"] * 5)
+    outcome = await desk.do(Promote("db2"))
+    assert (outcome.left, outcome.ended) == ((), ())
+    client.sql(INSERT, "DO 1/0")
+    await asyncio.sleep(20)
+    outcome = await desk.do(Promote("db1"), kill_after=0)
+    assert (outcome.left, [session.id for session in outcome.ended]) == ((), [client.id])
+
+
+async def test_such_a_session_is_not_left_if_its_user_takes_advisory_locks(desk):
+    once(desk, LOCK)
+    desk.sim.client().sql(INSERT, "DO 1/0")
+    await asyncio.sleep(20)
+    assert "The action waits for those" in str((await desk.plan(Promote("db2"))).notes)
+    assert ((await desk.act(Promote("db2"))).exit, desk.sim.writers()) == (5, ["db1:3306"])
 
 
 async def test_the_plan_of_a_switch_names_the_tables_that_galera_does_not_copy(desk, app):  # noqa: F811

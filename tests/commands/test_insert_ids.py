@@ -92,6 +92,15 @@ def test_a_pool_whose_requests_end_on_a_warning_is_drained(real_lab):
     assert (set(results), real_lab.writers()) == ({"right"}, [str(real_lab.nodes[1])])
 
 
+def test_an_idle_session_that_has_inserted_and_had_a_warning_blocks_no_switch_and_sees_no_error(real_lab):
+    client = real_lab.client()
+    client.sql("BEGIN", INSERT, "COMMIT", "SELECT 1/0 FOR UPDATE")
+    result = act(real_lab, "promote", "db2")
+    assert ([session["kind"] for session in result["left_sessions"]], result["ended_sessions"]) == (["warning"], [])
+    nodes = [client.sql("SELECT whoami() FOR UPDATE")[0][0] for _ in range(6)]
+    assert (nodes[0], nodes[-1]) == ("db1", "db2")
+
+
 def test_a_session_with_an_advisory_lock_is_not_left_on_the_old_writer(real_lab):
     holder, take = real_lab.client(), "SELECT GET_LOCK('job', 0) FOR UPDATE"
     assert holder.sql(take) == [("1",)]

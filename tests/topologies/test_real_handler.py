@@ -9,7 +9,7 @@ from tests.lab import READER, WRITER, handler, wait_until
 from tests.lab.host import Site
 from tests.lab.proxy import proxysql_binary
 from tests.lab.topologies import TopologyLab
-from tests.topologies.test_real import act, cluster
+from tests.topologies.test_real import act, cluster, failures
 
 HANDLER = os.environ.get("PXC_HANDLER_BIN")
 pytestmark = [
@@ -45,15 +45,6 @@ def await_runs(lab, node, count=3):
     wait_until(lambda: runs() >= start + count, 60, "runs of the handler")
 
 
-def switch(lab, *arguments):
-    """An action is taken back if a run of the handler happens to fall into its pause. It is then repeated."""
-    for _ in range(5):
-        done = lab.run(*arguments, "--yes")
-        if "The script edited" not in " ".join(done.stdout.split()) or not done.returncode:
-            break
-    assert done.returncode == 0, done.stderr + done.stdout
-
-
 def mode(node):
     return node.sql("SELECT @@pxc_maint_mode")[0][0]
 
@@ -67,7 +58,7 @@ def test_a_drain_outlasts_the_handlers_runs(handled, offsets):
     db1, db2, db3 = handled.nodes
     arrange(handled, **offsets)
     for node, writer in ((db3, db1), (db1, db2)):
-        switch(handled, "drain", node)
+        act(handled, "drain", node)
         await_runs(handled, db2)
         assert handled.writers() == [str(writer)] and str(node) not in handled.proxy.online(READER)
         assert shown(handled, node)["drained"]
@@ -93,12 +84,22 @@ def test_a_busy_writer_is_removed_and_undo_brings_it_back(handled):
     db1, db2, _ = handled.nodes
     arrange(handled)
     with handled.traffic():
-        switch(handled, "remove", db1)
+        act(handled, "remove", db1)
     await_runs(handled, db2)
     assert handled.writers() == [str(db2)] and str(db1) not in handled.proxy.online(READER)
-    switch(handled, "undo")
+    act(handled, "undo")
     await_runs(handled, db2)
     assert mode(db1) == "DISABLED" and handled.writers() == [str(db1)] and str(db1) in handled.proxy.online(READER)
+
+
+def test_no_run_of_the_handler_meets_a_busy_switch(handled):
+    arrange(handled)
+    with handled.traffic() as traffic:
+        for _ in range(6):
+            [writer] = handled.writers()
+            act(handled, "drain", writer)
+            act(handled, "undrain", writer)
+    assert failures(traffic) == []
 
 
 def test_a_node_without_quorum_is_out_although_it_is_in_maintenance_and_can_be_removed(handled):

@@ -1,6 +1,7 @@
 """The verbs outside Galera's monitor, on the sandbox. test_real.py proves the same on real servers."""
 
 import asyncio
+from itertools import pairwise
 
 import pytest
 
@@ -299,3 +300,26 @@ async def test_under_the_checker_a_slow_run_gets_time_to_close_the_old_writer_ag
 
     await asyncio.gather(desk.do(Drain("db1")), two_runs_of_the_script())
     assert desk.sim.writers() == ["db2:3306"]
+
+
+async def test_no_run_of_a_script_can_fall_into_a_pause(arranged):
+    """ProxySQL starts a job one interval after its last run, or after the last LOAD of the scheduler."""
+    desk = await arranged(checker)
+    [(interval_ms,)] = desk.sim.sql("SELECT interval_ms FROM scheduler")
+    restarts, loads, interval = [], [], int(interval_ms) / 1000
+    desk.sim.after.append(lambda statement: "LOAD SCHEDULER" in statement.sql and restarts.append(desk.clock()))
+    desk.after_each_load(lambda: loads.append(desk.clock()))
+    await desk.do(Drain("db1"))
+    assert restarts[0] + interval <= loads[0] and loads[-1] < restarts[-1] + interval
+    assert all(later - earlier < interval for earlier, later in pairwise(restarts))
+    assert restarts[-1] < loads[-1] + interval
+
+
+async def test_putting_a_script_off_loads_no_edit_of_anybody_else(arranged):
+    desk = await arranged(checker)
+    edit = "UPDATE scheduler SET comment = 'not loaded yet'"
+    desk.sim.after.append(lambda statement: "LOAD SCHEDULER" in statement.sql and desk.sim.sql(edit))
+    outcome = await desk.act(Drain("db1"))
+    assert outcome.exit and "edited the scheduler" in outcome.message and desk.sim.writers() == ["db1:3306"]
+    assert desk.sim.sql("SELECT comment FROM runtime_scheduler") == [("",)]
+    assert "unloaded-edits" in await desk.guards(Drain("db1"))

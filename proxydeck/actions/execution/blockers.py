@@ -9,7 +9,8 @@ from proxydeck.actions.execution.halt import Halt
 from proxydeck.actions.execution.run import Run
 from proxydeck.actions.planning import session_rows
 from proxydeck.actions.planning.journal_entry import Status
-from proxydeck.actions.planning.session_rows import Found, Rows
+from proxydeck.actions.planning.session_guards import is_left
+from proxydeck.actions.planning.session_rows import Choice, Found, Rows
 from proxydeck.actions.planning.steps.sessions import AwaitIdle
 from proxydeck.model.address import Address
 from proxydeck.model.connections import DETAILS_VARIABLE
@@ -67,8 +68,8 @@ class BlockerWait:
         """Seconds since --kill-after was due. It is negative before that."""
         return time.monotonic() - self._kill_at
 
-    async def wait_for_sessions(self, stuck: Found, rows: Rows) -> Found:
-        """Wait until those sessions have freed their connections, or may be ended.
+    async def wait_for_sessions(self, stuck: Found, rows: Rows, excused: Choice) -> Found:
+        """Wait until those sessions have freed their connections, are `excused`, or may be ended.
 
         Returns those that are left at the timeout.
         """
@@ -81,14 +82,15 @@ class BlockerWait:
             if self.over:
                 return stuck
             await self._run.sleep(min(max(_POLL, self._run.listing_interval), -self.overdue))
-            stuck = await self._remaining(stuck, rows, time.monotonic() - began)
+            stuck = await self._remaining(stuck, rows, excused, time.monotonic() - began)
         return {}
 
-    async def _remaining(self, stuck: Found, rows: Rows, waited: float) -> Found:
+    async def _remaining(self, stuck: Found, rows: Rows, excused: Choice, waited: float) -> Found:
         ids = {(proxy, session.id) for proxy, sessions in stuck.items() for session in sessions}
         found = await clients.find(self._run, rows)
+        found = session_rows.only(found, lambda proxy, session: (proxy, session.id) in ids)
         return session_rows.only(
-            found, lambda proxy, session: (proxy, session.id) in ids and _still_blocks(session, waited)
+            found, lambda proxy, session: _still_blocks(session, waited) and not excused(proxy, session)
         )
 
     async def kill(self, found: Found, elapsed: float, allowed: float = math.inf) -> None:
@@ -129,7 +131,7 @@ def _still_blocks(session: Session, waited: float) -> bool:
     """
     if session.until is Until.WORK_ENDS and session.in_transaction is not None:
         return max(session.age, session.transaction_age or 0) >= waited - _POLL / 2
-    return not session.moves_by_itself
+    return True
 
 
 async def await_idle(step: AwaitIdle, run: Run) -> None:
@@ -156,5 +158,4 @@ async def await_idle(step: AwaitIdle, run: Run) -> None:
 
 
 def _may_stay(step: AwaitIdle, session: Session, run: Run) -> bool:
-    left = run.options.leave_pinned and session.can_be_left
-    return not step.entirely and (session.moves_by_itself or left)
+    return not step.entirely and (session.moves_by_itself or is_left(session, run.options))

@@ -29,6 +29,7 @@ from proxydeck.actions.execution.held_clients import PATIENCE, Futile, HeldClien
 from proxydeck.actions.execution.lead_in import LeadIn
 from proxydeck.actions.execution.proxy_pause import ProxyPause
 from proxydeck.actions.execution.run import Run
+from proxydeck.actions.execution.scripts import Postponement
 from proxydeck.actions.planning import session_rows
 from proxydeck.actions.planning.edits import SERVERS_TABLE
 from proxydeck.actions.planning.journal_entry import Status
@@ -69,7 +70,7 @@ class _GivenUpEarly(Exception):
     """Ends a pause, or its lead-in, that would hold clients in vain."""
 
     def __init__(self, futile: Futile) -> None:
-        self.stalled = futile.stalled
+        self.futile = futile
 
 
 class Fence:
@@ -93,6 +94,7 @@ class Fence:
         self._paused_since: float | None = None
         self._paused_in_all = self._deadline = 0.0
         self._held = HeldClients(run)
+        self._scripts = Postponement(run, step)
         definitions = [move.definition for move in step.moves if move.switches]
         self._lead_in = LeadIn(run, step.awaited, {d.reader: d.writer for d in definitions if d.reader is not None})
         # How many pauses were given up early: in all, and because transactions were long.
@@ -111,7 +113,7 @@ class Fence:
                     await self._try_once()
                     break
                 except _GivenUpEarly as early:
-                    await self._prepare_another_try(early.stalled)
+                    await self._prepare_another_try(early.futile)
                 except _Obstacle as obstacle:
                     await self._give_up_or_wait(obstacle)
         finally:
@@ -127,6 +129,8 @@ class Fence:
         except (Exception, asyncio.CancelledError):
             await self._lead_in.end()
             raise
+        finally:
+            await self._scripts.end()
         await self._lead_in.end()
 
     async def _await_moment(self) -> FreeTime:
@@ -138,9 +142,10 @@ class Fence:
             ):
                 await freeing.free_sessions(step.freeing, run)
                 await self._find(lambda session: session.outlasts_its_work)
-            self._stuck = await self._wait.wait_for_sessions(self._stuck, step.awaited)
+            self._stuck = await self._wait.wait_for_sessions(self._stuck, step.awaited, self._excused)
             if self._stuck:
                 raise self._given_up(_BLOCKED)
+            await self._scripts.begin()
             keeping = await self._lead_in.keep_connections()
             window = await self._check_window.wait(self._time_needed)
             if step.freeing and self._wait.overdue < 0 and not keeping:
@@ -148,6 +153,7 @@ class Fence:
                 await self._find(lambda session: session.outlasts_its_work and session.staying)
             if not session_rows.flat(self._stuck):
                 return window
+            await self._scripts.end()
         return await self._check_window.wait(_LEAST_URGENT)
 
     @property
@@ -241,9 +247,12 @@ class Fence:
             fresh = turn > 1 or time.monotonic() - asked < _FRESH + 4 * window.round_trip
             if fresh and not self._target.waiting_for:
                 return
-            await self._sleep_or_give_up(
-                self._target.waiting_for or "The new writer answers too slowly.", self._paused_since
-            )
+            why = self._target.waiting_for or "The new writer answers too slowly."
+            paused_for = time.monotonic() - self._paused_since
+            if not self._run.urgent and await self._held.have_waited_enough(self._step.awaited, paused_for):
+                self._stuck = {}
+                raise _GivenUpEarly(Futile({}, why))
+            await self._sleep_or_give_up(why, self._paused_since)
             await self._on_all(ProxyPause.look)
 
     async def _until_idle(self, rows: session_rows.Rows, window: FreeTime) -> None:
@@ -359,9 +368,9 @@ class Fence:
         self._reads_first = self._reads_first or (self._pauses_writes and bool(session_rows.flat(reads)))
         self._stuck = session_rows.only(found, lambda _, session: chosen(session))
 
-    async def _prepare_another_try(self, stalled: session_rows.Found) -> None:
+    async def _prepare_another_try(self, futile: Futile) -> None:
         """Find out, with traffic running, why a pause was futile, and choose what to do differently."""
-        run, stuck = self._run, self._stuck
+        run, stuck, stalled, too_long = self._run, self._stuck, futile.stalled, futile.why or _TOO_LONG
         paused_at = time.monotonic() - PATIENCE
         self._futile, self._paused_in_all, self._stuck = self._futile + 1, 0.0, {}
         run.check_proxies()
@@ -372,7 +381,7 @@ class Fence:
         waiting = session_rows.only(stalled, lambda proxy, session: session not in idle[proxy])
         users = sorted({session.user for session in session_rows.flat(waiting)})
         if self._wait.over or self._futile >= _MOST_FUTILE:
-            raise self._given_up(_two_connections(self._lead_in.users or users) if users else _TOO_LONG)
+            raise self._given_up(_two_connections(self._lead_in.users or users) if users else too_long)
         if users:
             await self._lead_in.try_another_way(users, stuck, paused_at)
             self._stuck = idle
@@ -384,7 +393,7 @@ class Fence:
         is_late = self._wait.half_over or self._futile >= _MOST_FUTILE / 2
         if is_late and self._too_long > 1 and not self._held.must_wait:
             self._held.must_wait = True
-            run.say(f"Long transactions keep overlapping, so the next pause may last up to {self._limit:g} s.")
+            run.say(f"{too_long} Short pauses keep failing, so the next may last up to {self._limit:g} s.")
         await self._let_members_see_the_end()
 
     async def _give_up_or_wait(self, obstacle: _Obstacle) -> None:

@@ -27,9 +27,11 @@ _POLL = 0.1
 
 
 class Futile(NamedTuple):
-    """Why a pause is given up. If no session is `stalled`, transactions are simply taking too long."""
+    """Why a pause is given up. If no session is `stalled`, something is simply taking too long."""
 
     stalled: Found
+    # What that is, unless it is the open transactions.
+    why: str | None = None
 
 
 class HeldClients:
@@ -72,13 +74,23 @@ class HeldClients:
         is_long = any(max(s.age, s.transaction_age or 0) > patience for s in session_rows.flat(blocking))
         if not (is_long or session_rows.flat(stalled) or seconds >= _STALLED_AFTER):
             return None
-        if (waited := await clients.longest_wait(self._run, rows)) is None:
+        if (waited := await self._longest_wait(rows)) is None:
             return None
-        self._waiting_since = min(self._waiting_since, time.monotonic() - waited)
-        waited = time.monotonic() - self._waiting_since
         if session_rows.flat(stalled) and not is_long and waited >= margin:
             return Futile(stalled)
         return Futile({}) if is_long or waited >= patience else None
+
+    async def have_waited_enough(self, rows: Rows, seconds: float) -> bool:
+        """Whether to give up a pause that has lasted that many seconds, and waits only for the new writer."""
+        if self.must_wait or seconds < _STALLED_AFTER:
+            return False
+        return (await self._longest_wait(rows) or 0.0) >= PATIENCE
+
+    async def _longest_wait(self, rows: Rows) -> float | None:
+        if (waited := await clients.longest_wait(self._run, rows)) is None:
+            return None
+        self._waiting_since = min(self._waiting_since, time.monotonic() - waited)
+        return time.monotonic() - self._waiting_since
 
     async def rest(self, stalled: Found, rows: Rows) -> Found:
         """Let traffic run after a pause. Returns the stalled sessions that stay idle: it was not what held them."""

@@ -64,15 +64,16 @@ def effects(context: Context, reload: Reload, cluster: int | None) -> Iterator[s
         )
     for script in filter(None, (move.definition.script for move in switches)):
         yield (
-            f"A switch by {script.name} is NOT FENCED, so proxydeck makes this one itself, behind a pause. If a run of "
-            "the script falls into the pause, transactions may fail. If proxydeck is killed during the pause, only the "
-            "script's next run or `proxydeck recover` ends it."
+            f"A switch by {script.name} is NOT FENCED, so proxydeck makes this one itself, behind a pause. If "
+            "proxydeck is killed during the pause, only the script's next run or `proxydeck recover` ends it."
         )
+    if reload.postponed:
+        yield "No scheduler job starts just before the pause, or in it. Each then waits for its whole interval again."
     if switches:
         yield f"New transactions wait until the open ones end, {min(limit, LONGEST_HOLD):g} s at most. None is cut off."
         yield (
             "A pause that cannot succeed is given up and tried again: behind temporary query rules if requests use two "
-            f"connections, and for up to {limit:g} s if long transactions keep overlapping."
+            f"connections, and for up to {limit:g} s if short pauses keep failing."
         )
         involved = [node for move in switches for node in (*move.writers, *move.new_writers)]
         if not all(node in snapshot.nodes and snapshot.nodes[node].is_member for node in involved):

@@ -274,6 +274,8 @@ class Draft:
             self._rows += [*others, *(row for staging in self.stagings for row in staging.journal_rows())]
             self.notes += describe.effects(self.context, reload, change.cluster)
             self._guard_unloaded(catalog.SERVERS)
+            if reload.postponed:
+                self._guard_unloaded(catalog.SCHEDULER)
             self.guards += guards.members(self.context)
             self.guards += guards.abandoned(self.snapshot, self.stagings)
         else:

@@ -8,7 +8,7 @@ from proxydeck.actions.planning.plan import Guard, Options
 from proxydeck.model.address import Address
 from proxydeck.model.insert_ids import Objection
 from proxydeck.model.session_reasons import INSERTED_LATELY
-from proxydeck.model.sessions import BY_DRIVER, Keeping, Session, Until, summary
+from proxydeck.model.sessions import BY_DRIVER, DORMANT, Keeping, Session, Until, summary
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import some
 
@@ -40,13 +40,20 @@ class SwitchRows(NamedTuple):
     staying: Mapping[Address, Collection[RowKey]]
     # The reader rows that are removed, if ProxySQL retries a statement on another server when its row is gone.
     retried: Mapping[Address, Collection[RowKey]]
+    # Whether the old writer becomes read-only, so that a session which stays there cannot write.
+    demotes: bool = False
 
     def excuses(self, proxy: Address, session: Session, options: Options) -> bool:
         """Whether the switch goes ahead without waiting for the session."""
         # Such a session has no flag, no transaction and no insert id. Only then does ProxySQL retry.
         stateless = (session.kind, session.until) == (Keeping.UNKNOWN, Until.NEXT_STATEMENT)
-        left = options.leave_pinned and session.can_be_left and self.can_leave(proxy, session)
-        return session.moves_by_itself or left or (stateless and session.row in self.retried.get(proxy, ()))
+        retried = stateless and session.row in self.retried.get(proxy, ())
+        return session.moves_by_itself or retried or self.leaves(proxy, session, options)
+
+    def leaves(self, proxy: Address, session: Session, options: Options) -> bool:
+        """Whether the session stays on the old writer."""
+        is_harmless = options.leave_pinned or not self.demotes
+        return is_harmless and is_left(session, options) and self.can_leave(proxy, session)
 
     def awaits(self, proxy: Address, session: Session) -> bool:
         return session.row in self.awaited.get(proxy, ())
@@ -54,6 +61,16 @@ class SwitchRows(NamedTuple):
     def can_leave(self, proxy: Address, session: Session) -> bool:
         """Whether the session can be left on its row. ProxySQL cuts the connections of a row that is removed."""
         return session.row in self.staying.get(proxy, ()) and not session.takes_locks
+
+
+def is_left(session: Session, options: Options) -> bool:
+    """Whether a switch leaves the session on the old writer, if its row stays.
+
+    Nothing can free a dormant session whose insert id is kept by a warning. Ending it could fail its next transaction,
+    so it is left unless --kill-after asks for that.
+    """
+    dormant = session.keeps_id_behind_warning and session.age >= DORMANT and options.kill_after is None
+    return session.can_be_left and (options.leave_pinned or dormant)
 
 
 def objections(
@@ -75,7 +92,7 @@ def objections(
         for session in sessions
         if session.staying
         and rows.awaits(proxy, session)
-        and not (options.leave_pinned and rows.can_leave(proxy, session))
+        and not (rows.can_leave(proxy, session) if options.leave_pinned else rows.leaves(proxy, session, options))
     ]
 
     def blocking_if(test: Callable[[Session], bool]) -> tuple[tuple[Session, ...], bool]:

@@ -15,7 +15,7 @@ from proxydeck.model.connections import DETAILS_VARIABLE
 from proxydeck.model.insert_ids import IdEvidence
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.session_reasons import CONNECTION_DELAY, EXPIRY_LAG, INSERT_DELAY, INSERT_TIMEOUT, MULTIPLEXING
-from proxydeck.model.sessions import LASTING, Keeping, Session, Until, whose
+from proxydeck.model.sessions import DORMANT, LASTING, Keeping, Session, Until, whose
 from proxydeck.model.text import age, listing, number
 
 # ProxySQL builds the details of every session for each reading of the process list, and stops its threads one at a time
@@ -116,12 +116,8 @@ class SessionPlan:
         lasting = session_rows.only(self._found, lambda _, session: session.staying and session.outlasts_its_work)
         freed = (Until.INSERT_ID_EXPIRES,) if self._delays else ()
         stuck = session_rows.only(lasting, lambda _, session: session.until not in freed)
-        warned = [s for s in self.blockers if s.kind is Keeping.WARNING and s.may_keep_insert_id]
-        if warned and self._delays and not self._options.leave_pinned and self._options.kill_after is None:
-            yield (
-                f"A warning keeps {whose(warned)}. If it followed an INSERT, the action must wait until the session "
-                "runs more statements. For one that stays idle, give --kill-after or --leave-pinned."
-            )
+        if not self._options.leave_pinned and self._options.kill_after is None:
+            yield from self._warning_notes()
         if self._options.leave_pinned:
             left = session_rows.flat(session_rows.only(stuck, self.switch.can_leave))
             who = whose(left) if left else "Any pinned sessions"
@@ -131,6 +127,20 @@ class SessionPlan:
         )
         if waited and self._options.kill_after is None:
             yield f"The action waits up to {self._options.timeout:g} s for {whose(waited)} to leave the node."
+
+    def _warning_notes(self) -> Iterator[str]:
+        warned = session_rows.only(self._found, lambda _, s: s.kind is Keeping.WARNING and s.may_keep_insert_id)
+        if not (sessions := session_rows.flat(warned)):
+            return
+        fate = (
+            f"One that is idle for {DORMANT:g} s STAYS on the old writer, where its next statements run."
+            if session_rows.only(warned, self.switch.can_leave) == warned and not self.switch.demotes
+            else "The action waits for those."
+        )
+        yield (
+            f"A warning keeps {whose(sessions)}. If it followed an INSERT, only the session's next statements free "
+            f"its connection. {fate} --kill-after ends it instead."
+        )
 
     def _delay_notes(self) -> Iterator[str]:
         timeout = temporary_settings.rule_wait(self._proxies, self._delays)

@@ -11,7 +11,11 @@ from proxydeck.actions.planning.session_guards import SwitchRows
 from proxydeck.actions.planning.staging import LOAD, Staging, deletion, over, replacement
 from proxydeck.actions.planning.steps.sessions import FreeSessions
 from proxydeck.model.address import Address
+from proxydeck.model.config import Script
+from proxydeck.model.node import GROUP_PRIMARY
 from proxydeck.model.snapshot import Snapshot
+
+RESTART_TIMERS = "LOAD SCHEDULER TO RUNTIME"
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,11 @@ class Reload(Step):
         return any(move.emptied for move in self.moves)
 
     @property
+    def postponed(self) -> list[Script]:
+        """The scheduler scripts that must not run during the pause."""
+        return list(dict.fromkeys(m.definition.script for m in self.moves if m.paused and m.definition.script))
+
+    @property
     def awaited(self) -> session_rows.Rows:
         return {s.proxy: {key for move in s.moves for key in move.awaited} for s in self.stagings}
 
@@ -52,7 +61,8 @@ class Reload(Step):
             readers = {move.definition.reader for move in staging.moves if staging.proxy in retrying}
             staying[staging.proxy] = [key for key in awaited[staging.proxy] if key in staging.final]
             retried[staging.proxy] = [k for k in awaited[staging.proxy] if k[0] in readers and k not in staging.final]
-        return SwitchRows(awaited, staying, retried)
+        demotes = any(edit.variable == GROUP_PRIMARY for edit in self.node_edits)
+        return SwitchRows(awaited, staying, retried, demotes)
 
     @property
     def title(self) -> str:
@@ -77,7 +87,8 @@ class Reload(Step):
                 if sql := replacement(old, memory[staging.proxy]):
                     yield Statement.plain(staging.proxy, sql)
 
-        found = [*written(final=not self.pauses), *(edit.statement() for edit in self.edits)]
+        found = list(on_all(list(memory), RESTART_TIMERS)) if self.postponed else []
+        found += [*written(final=not self.pauses), *(edit.statement() for edit in self.edits)]
         if self.pauses:
             found += [*load, *written(final=True)]
         found += [*(edit.statement() for edit in self.node_edits), *load]
