@@ -24,14 +24,12 @@ NO_RECYCLING = {"mysql-reset_connection_algorithm": "1", "mysql-connpoll_reset_q
 # SET NAMES would. So a rule turns the one statement into the other.
 SETS_CHARACTER_SET = r"^SET (?:CHARACTER SET|CHARSET) "
 # Galera copies the rows of InnoDB only, so a reader would find a new table of another engine empty. A rule gives such
-# a table InnoDB instead. The clause is outside any string if only whole strings follow it. TRANSACTIONAL marks the dump
-# of an Aria table, as MariaDB's own are, and those must keep their engine.
-DEFINES_TABLE = r"^(?:CREATE|ALTER) +(?:OR REPLACE +)?TABLE "
-_PLAIN = r"[^\x22\x27\\]*"
-OTHER_ENGINE = (
-    r"(?s)(?:\bENGINE\s*=|(?<=\))\s*ENGINE\s)\s*(?:MyISAM|Aria|MEMORY|HEAP)\b(?!.*\bTRANSACTIONAL\b)"
-    rf"(?={_PLAIN}(?:(?:\x27{_PLAIN}\x27|\x22{_PLAIN}\x22){_PLAIN}){{0,8}}$)"
-)
+# a table InnoDB instead. It does so only where the engine stands between the closing bracket and the end of the
+# statement, among options that InnoDB has too. Such text cannot be a part of a string or of an expression.
+CREATES_TABLE = r"^CREATE +(?:OR REPLACE +)?TABLE "
+_OPTIONS = r"(?:\s+(?:DEFAULT\s+)?(?:CHARSET|CHARACTER\s+SET|COLLATE|AUTO_INCREMENT)(?:\s*=\s*|\s+)\w+){0,4}"
+_COMMENT = r"(?:\s+COMMENT\s*=?\s*\x27[^\x27\\]*\x27)?"
+OTHER_ENGINE = rf"(\){_OPTIONS})\s*\bENGINE(?:\s*=\s*|\s+)(?:MyISAM|Aria|MEMORY|HEAP)(?={_OPTIONS}{_COMMENT}[\s;]*$)"
 
 # The words that may stand before a bracket: keywords, types, and functions that only compute from their arguments.
 _HARMLESS = """

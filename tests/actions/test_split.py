@@ -1,5 +1,6 @@
 """How a split is planned, on the sandbox. tests/commands/test_split.py shows that it works."""
 
+import re
 from dataclasses import replace
 
 import pytest
@@ -33,7 +34,7 @@ async def test_the_doctor_has_nothing_to_say_about_what_setup_chose(desk_at, spl
     desk = desk_at(empty=True, proxies=2)
     for node in desk.sim.nodes:
         node.set(max_connections=151)
-    await desk.do(setup(split=splits, app_user="app", app_password=config.APP.password))
+    assert (await desk.do(setup(split=splits, app_user="app", app_password=config.APP.password))).saved
     await desk.settle()
     assert examine(await desk.snapshot()) == []
 
@@ -120,3 +121,21 @@ async def test_a_login_that_cannot_see_the_views_is_no_evidence(desk):
 async def test_the_list_of_rules_names_the_long_pattern(desk):
     await desk.do(FIX)
     assert routing.rules((await desk.snapshot()).proxy)[0].match == "user app, a harmless SELECT"
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "CREATE TABLE e (v varchar(40) default ') engine=memory') -- don't drop",
+        "CREATE TABLE e AS SELECT ') ENGINE=MyISAM' v /* it's a copy */",
+        "CREATE TABLE e AS SELECT * FROM src WHERE f(1) AND engine = memory",
+        "CREATE TABLE e (engine int, memory int, check (engine = memory))",
+        "CREATE TABLE e (id int); UPDATE src SET a = f(1), engine=memory",
+        "CREATE TABLE e (id int) ENGINE=MyISAM ROW_FORMAT=FIXED",
+        "CREATE TABLE e (id int) ENGINE=MyISAM PARTITION BY KEY(id) (PARTITION p ENGINE = MyISAM)",
+        "CREATE TABLE global_priv (id int) ENGINE=Aria DEFAULT CHARSET=utf8 PAGE_CHECKSUM=1 TRANSACTIONAL=1",
+    ],
+)
+def test_only_an_engine_that_innodb_can_replace_is_rewritten(statement):
+    assert not re.search(split.OTHER_ENGINE, statement, re.IGNORECASE)
+    assert re.search(split.OTHER_ENGINE, "CREATE TABLE e (id int) ENGINE=MyISAM AUTO_INCREMENT=7", re.IGNORECASE)

@@ -136,13 +136,13 @@ def test_a_table_that_is_created_later_gets_an_engine_whose_rows_reach_the_reade
         "CREATE /* installer */ TABLE a (v TEXT) ENGINE = MyISAM DEFAULT CHARSET = utf8mb4",
         "create table b (v VARCHAR(99) COMMENT 'ENGINE=MyISAM')engine memory comment 'a cache'",
         f"CREATE TABLE c (v TEXT, {columns}) ENGINE=Aria",
-        "CREATE TABLE d (v TEXT)",
-        "ALTER TABLE d ENGINE=MyISAM",
+        "CREATE TABLE d (v TEXT) DEFAULT CHARSET=utf8 ENGINE MyISAM",
     )
     with connect(lab) as client:
-        # After this the session stays on the writer, and meets other rules.
+        # After the lock the session stays on the writer, and meets other rules.
         client.sql(statements[0], "DO GET_LOCK('migration', 0)", *statements[1:])
-        client.sql("CREATE TABLE e AS SELECT 'ENGINE=MyISAM' AS v")
+        client.sql("CREATE TABLE e AS SELECT 'ENGINE=MyISAM' AS v /* it's a copy */")
+        client.sql("CREATE TABLE fixed (v INT) ENGINE=MyISAM ROW_FORMAT=FIXED")
     with connect(lab) as client:
         for table in "abcd":
             client.sql(f"INSERT INTO {table} (v) VALUES ('ENGINE=MyISAM')")

@@ -46,9 +46,9 @@ _REWRITING_RULE: Record = {
     "comment": "proxydeck: SET CHARACTER SET would stop a reader's connection from waiting for commits",
 }
 _ENGINE_RULE: Record = {
-    "match_digest": split.DEFINES_TABLE,
+    "match_digest": split.CREATES_TABLE,
     "match_pattern": split.OTHER_ENGINE,
-    "replace_pattern": " ENGINE=InnoDB",
+    "replace_pattern": r"\1 ENGINE=InnoDB",
     "comment": "proxydeck: the readers would not get the rows of a new table that is not InnoDB",
 }
 # A SET to which further assignments can be added.
@@ -135,10 +135,10 @@ class SplitRows:
                 rule_id = next(known, None) or str(next(new_ids))
                 row = {"rule_id": rule_id, "active": "1", "apply": "0", **wanted}
                 self.edits.append(Edit.of(self.proxy.address, RULES, None, row))
-        if any((edit.after or {}).get("match_digest") == split.DEFINES_TABLE for edit in self.edits):
+        if any((edit.after or {}).get("match_digest") == split.CREATES_TABLE for edit in self.edits):
             self.notes.append(
                 "From now on, a table that a client creates as MyISAM, Aria or MEMORY BECOMES InnoDB, because the "
-                "readers would not get its rows otherwise."
+                "readers would not get its rows otherwise. If InnoDB cannot hold that table, the CREATE TABLE fails."
             )
         if self.clients:
             whose = listing(dict.fromkeys(clients.get("username") or "every user" for clients in self.clients))

@@ -234,12 +234,16 @@ def stale_reads(scope: ClusterScope) -> Iterator[Evidence]:
         problems.append(f"Only the writer can answer for {some(names)}, because of an engine or a view's text.")
     obstacles = list(split.obstacles(proxy))
     message = " ".join([f"Reads go to hostgroup {definition.reader}.", *problems])
+    # A read of such a table is sure to be wrong, while the others only may be.
+    severity = Severity.WARNING if names else None
     if obstacles:
-        yield Evidence(message, " ".join(obstacles))
+        yield Evidence(message, " ".join(obstacles), severity=severity)
     elif chained := [routes.rule_name(rule) for rule in loose if number(rule.get("flagIN"))]:
-        yield Evidence(message, f"The fix cannot replace a rule that has a flagIN. First narrow {some(chained)}.")
+        fix = f"The fix cannot replace a rule that has a flagIN. First narrow {some(chained)}."
+        yield Evidence(message, fix, severity=severity)
     elif problems:
-        yield Evidence(message, "", repair="sends only harmless reads there, and makes them wait for earlier commits")
+        repair = "sends only harmless reads there, and makes them wait for earlier commits"
+        yield Evidence(message, "", severity=severity, repair=repair)
 
 
 def stored_on(snapshot: Snapshot, cluster: Cluster) -> list[NodePrograms]:
