@@ -122,6 +122,15 @@ async def test_pinned_sessions_on_the_writer_refuse_the_run_before_any_node(ops)
     assert len(outcome.ended) == 1
 
 
+@pytest.mark.parametrize("statements", [["DO 1/0"], ["INSERT INTO lines VALUES (1)", "DO 1/0"]], ids=len)
+async def test_a_dormant_session_that_a_warning_keeps_refuses_the_run_before_any_node(ops, statements):
+    ops.sim.client().sql(*statements)
+    assert await ops.guards() == set()
+    await asyncio.sleep(12)
+    assert (await ops.guards(), await ops.guards("db3")) == ({"pinned-sessions"}, set())
+    assert len((await ops.restart("db1", options={"kill_after": 1})).ended) == 1
+
+
 async def test_a_pool_that_may_keep_ids_unsafely_refuses_the_run_before_any_node(ops):
     ops.sim.nodes[0].programs.add("trigger", "adopt", "SET NEW.parent = LAST_INSERT_ID()", "lines")
     ops.sim.client().sql("INSERT INTO lines VALUES (1)", *["DO 1"] * 6)

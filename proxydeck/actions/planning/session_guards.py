@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from proxydeck.actions.planning.move import RowKey
-from proxydeck.actions.planning.plan import Guard, Options
+from proxydeck.actions.planning.plan import Guard, Options, Plan
 from proxydeck.model.address import Address
 from proxydeck.model.insert_ids import Objection
 from proxydeck.model.session_reasons import INSERTED_LATELY
@@ -127,6 +127,16 @@ def _inserting_pools(snapshot: Snapshot, rows: SwitchRows) -> Iterator[tuple[str
             for user in reasons.inserting_users(proxy.now - INSERTED_LATELY, row.hostgroup):
                 if reasons.connected_users.get(user):
                     yield user, stays and user not in reasons.locking_users
+
+
+def never_leaving(node: str, drain: Plan, options: Options) -> Iterator[Guard]:
+    """Object if the drain would wait in vain for its node to be unused, which would stop a rolling restart."""
+    if options.kill_after is not None or any(guard.name in NAMES for guard in drain.guards):
+        return
+    pinned = (s for s in drain.blockers if s.staying and s.until is Until.DISCONNECT)
+    dormant = (s for s in drain.blockers if s.kind is Keeping.WARNING and s.age >= DORMANT)
+    if sessions := [*pinned, *dormant]:
+        yield Guard("pinned-sessions", f"These sessions would not leave {node}: {summary(sessions)}.", (_KILL, _WAIT))
 
 
 def _pinned(sessions: Sequence[Session], can_leave: bool) -> Guard:

@@ -146,6 +146,7 @@ class RestartPreview:
             if drain:
                 drains.append(drain)
                 objections += [*self.check.guards(node, [node] if own else []), *drain.guards]
+                objections += session_guards.never_leaving(name, drain, self.context.options)
                 notes += (f"Drain of {name}: {note}" for note in drain.notes if node in cluster.writers)
             elif node in cluster.writers and not (cut_off or own):
                 # What the application's sessions need does not depend on which node is out.
