@@ -39,7 +39,7 @@ class Desk:
 
     async def do(self, intent, *overrides, **options):
         outcome = await self.act(intent, *overrides, **options)
-        assert outcome.exit == 0, outcome.message
+        assert outcome.exit == 0 and "was edited again" not in outcome.message, outcome.message
         return outcome
 
     async def snapshot(self):

@@ -14,7 +14,7 @@ from proxydeck.actions.verbs.promote import Promote
 from proxydeck.actions.verbs.reject import Reject
 from proxydeck.actions.verbs.remove import Remove
 from proxydeck.actions.verbs.reweight import Reweight
-from proxydeck.actions.verbs.rule import AddRule
+from proxydeck.actions.verbs.rule import AddRule, SetRule
 from proxydeck.actions.verbs.save import Save
 from proxydeck.actions.verbs.set import Set
 from proxydeck.actions.verbs.setup import Setup
@@ -25,6 +25,7 @@ from proxydeck.doctor.fix import Fix
 from proxydeck.errors import InputError
 
 LOAD_SERVERS, SAVE_SERVERS = "LOAD MYSQL SERVERS TO RUNTIME", "SAVE MYSQL SERVERS TO DISK"
+LOAD_RULES = "LOAD MYSQL QUERY RULES TO RUNTIME"
 TABLES = ("mysql_servers", "mysql_users", "mysql_query_rules", "global_variables", "mysql_galera_hostgroups")
 RULE = {"match_digest": "^SELECT sleep", "timeout": "5000"}
 
@@ -253,3 +254,20 @@ async def test_reverting_an_undo_gives_disk_back_what_only_disk_had_lost(desk):
     desk.sim.sql("UPDATE disk.mysql_servers SET weight = 800 WHERE hostname = 'db3'")
     [edit] = still_needed(entry, (await desk.snapshot()).proxy, in_force=False)
     assert (edit.before["weight"], edit.after["weight"]) == ("800", "5")
+
+
+async def test_an_undo_does_not_save_a_rule_that_somebody_has_not_saved(desk):
+    await by_hand(desk, "INSERT INTO mysql_query_rules (rule_id, active) VALUES (30, 1)", LOAD_RULES)
+    before = layer(desk, "disk.")
+    await desk.do(SetRule(30, {"active": "0"}))
+    await desk.do(Undo())
+    assert layer(desk, "disk.") == before
+
+
+@pytest.mark.parametrize("back", [Undrain("db3"), Undo()], ids=str)
+async def test_a_drain_does_not_carry_an_unsaved_weight_to_disk(desk, back):
+    await desk.do(Reweight("db3", 50), trial=True)
+    await desk.do(Drain("db3"))
+    assert ("db3", "0", "[proxydeck:drained weight=800]") in on_disk(desk, "hostname, weight, comment")
+    await desk.do(back)
+    assert ("db3", "800", "") in on_disk(desk, "hostname, weight, comment") and desk.weights()["db3"] == 50

@@ -9,7 +9,7 @@ from tests.lab import SqlError
 
 def act(lab, *args, code=0, **options):
     result = lab.run(*args, "--yes", "--format", "json", **options)
-    assert result.returncode == code, result.stderr
+    assert result.returncode == code and "was edited again" not in result.stdout, result.stderr
     return json.loads(result.stdout)
 
 

@@ -15,7 +15,7 @@ SECRETS = {"PROXYDECK_MONITOR_PASSWORD": MONITOR.password, "PROXYDECK_APP_PASSWO
 
 def done(lab, *arguments, **options):
     result = lab.run(*arguments, "--yes", "--format", "json", **options)
-    assert result.returncode == 0, result.stderr
+    assert result.returncode == 0 and "was edited again" not in result.stdout, result.stderr
     assert not any(password in result.stdout + result.stderr for password in PASSWORDS)
     return json.loads(result.stdout)
 

@@ -1,6 +1,7 @@
 """Writing an action's own changes to disk, and saying what was read back from there."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from proxydeck.actions.execution import retries
@@ -90,10 +91,17 @@ def _verdict(run: Run, plan: Plan, entry: Entry, proxies: Sequence[Proxy]) -> On
 
 def _lacking(proxy: Proxy, promised: Sequence[Edit]) -> str | None:
     """Why disk is not as the plan promised. A row that somebody has edited meanwhile is not written there."""
-    own = (edit for edit in promised if edit.proxy == proxy.address)
-    lacking = [edit for edit in own if not has_changes(edit, edit.current(proxy, Layer.DISK))]
+    stored = ((edit, edit.current(proxy, Layer.DISK)) for edit in promised if edit.proxy == proxy.address)
+    lacking = [edit for edit, row in stored if not has_changes(_without_defaults(edit), row)]
     names = some(f"{edit.table} {edit.difference().subject}" for edit in lacking)
     return f"{names} was edited again before it could be saved" if lacking else None
+
+
+def _without_defaults(edit: Edit) -> Edit:
+    """A new row is planned with NULL in the columns that ProxySQL then fills with its defaults."""
+    if edit.before or not edit.after:
+        return edit
+    return replace(edit, after={column: cell for column, cell in edit.after.items() if cell is not None})
 
 
 async def _write(link: ClaimedProxy, edits: Sequence[Edit]) -> str | None:

@@ -12,13 +12,16 @@ from proxydeck.actions.planning import restarted
 from proxydeck.actions.planning.edits import SERVERS_TABLE, Edit, edited, servers_as_running
 from proxydeck.actions.planning.journal_entry import Entry
 from proxydeck.actions.planning.recovered_rows import RecoveredRows, RowId, applied
-from proxydeck.model import catalog, drift
+from proxydeck.model import catalog, drift, weight_tags
 from proxydeck.model.catalog import Layer
+from proxydeck.model.config import read_server
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.secrets import has_token
 from proxydeck.model.text import some
 from proxydeck.model.weight_tags import split_marks, with_marks_of
+
+_DRAINS = (weight_tags.drained, weight_tags.restored, weight_tags.set_soft, weight_tags.reopened)
 
 
 @dataclass(frozen=True)
@@ -82,7 +85,9 @@ class DiskRows:
     def why_not(self) -> str | None:
         """Why the change will not last even with `edits` made, or None if it will."""
         changed = (edit for edit in self.own if edit.before and edit.after and edit.current(self.proxy))
-        absent = [e for e in changed if e.current(self.proxy, Layer.DISK) is None and not self._strays(e)]
+        stored = {edit.row_id for edit in self._wanted if edit.after}
+        unwritten = (edit for edit in changed if edit.row_id not in stored)
+        absent = [e for e in unwritten if e.current(self.proxy, Layer.DISK) is None and not self._strays(e)]
         names = some(dict.fromkeys(f"{edit.table} {edit.difference().subject}" for edit in absent))
         return self.harm or (f"{names} has never been saved" if absent else None)
 
@@ -173,6 +178,21 @@ def _unstaging(entry: Entry, proxy: Proxy) -> Iterator[Edit]:
             yield replace(edit, before=edit.current(proxy, Layer.DISK), after=edit.current(proxy))
 
 
+def with_saved_weights(proxy: Proxy, edits: Sequence[Edit]) -> Iterator[Edit]:
+    """The edits to disk for a drain or an undrain of a node whose weight is not saved.
+
+    The mark of a drain carries the weight, so copying it would save that too. Disk's own row is drained instead.
+    """
+    for edit in (edit for edit in edits if edit.proxy == proxy.address and edit.table == SERVERS_TABLE):
+        stored = edit.current(proxy, Layer.DISK)
+        if not (edit.before and edit.after and stored):
+            continue
+        before, after, saved = map(read_server, (edit.before, edit.after, stored))
+        change = next((each for each in _DRAINS if each(before) == after), None)
+        if change and weight_tags.restored(saved).weight not in (0, weight_tags.restored(before).weight):
+            yield replace(edit, before=stored, after={**stored, **change(saved).record()})
+
+
 def back_to_earlier_disk(entry: Entry, undoing: Sequence[Edit]) -> Iterator[Edit]:
     """The edits to disk for an `undo`, in the rows where disk did not have the values that memory goes back to.
 
@@ -181,6 +201,10 @@ def back_to_earlier_disk(entry: Entry, undoing: Sequence[Edit]) -> Iterator[Edit
     earlier = {edit.row_id: edit.after for edit in entry.disk}
     for edit in (edit for edit in undoing if edit.row_id in earlier):
         old = earlier[edit.row_id]
+        if edit.before and edit.after and old is None:
+            # The row itself was unsaved. An edit to disk alone never adds it, and changes it if it was saved since.
+            yield edit
+            continue
         if edit.before and edit.after:
             old = {**edit.after, **{column: cell for column, cell in (old or {}).items() if column in edit.changes}}
         if old != edit.after:

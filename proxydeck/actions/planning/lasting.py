@@ -1,9 +1,10 @@
 """Making a plan last: the step that writes its own changes to disk, or the reason why they cannot go there."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from proxydeck.actions.planning.disk_rows import DiskRows, still_needed, with_cells_of, with_disk
+from proxydeck.actions.planning.disk_rows import DiskRows, still_needed, with_cells_of, with_disk, with_saved_weights
 from proxydeck.actions.planning.edits import Edit, NodeEdit, edited
 from proxydeck.actions.planning.finishing import finish, listed
 from proxydeck.actions.planning.plan import Context, Plan, Step
@@ -41,7 +42,7 @@ def lasting_plan(planner: Planner, context: Context) -> Plan:
         return replace(plan, notes=(*plan.notes, *[TRIAL] * bool(own)), disk_only=())
     # The proxies as the action will leave their memory. After --save, disk is the same.
     proxies = [as_saved(edited(proxy, own), saves_of(plan)) for proxy in context.snapshot.answering]
-    disk_only = () if context.options.save else plan.disk_only
+    disk_only = () if context.options.save else _disk_only(context, plan, own)
     apart = {edit.row_id for edit in disk_only}
 
     def shares_of(edits: Sequence[Edit]) -> list[DiskRows]:
@@ -86,6 +87,14 @@ def _own_edits(plan: Plan) -> list[Edit]:
     stagings = (staging for step in plan.steps if isinstance(step, Reload) for staging in step.stagings)
     loaded = (edit for staging in stagings for edit in staging.journal_rows() if edit.before != edit.after)
     return [*plan.lasting, *(edit for edit in loaded if edit != final.get(edit.row_id, edit)), *final.values()]
+
+
+def _disk_only(context: Context, plan: Plan, own: Sequence[Edit]) -> tuple[Edit, ...]:
+    given = {edit.row_id for edit in plan.disk_only}
+    # A row that is edited twice, as by `remove`, does not end up drained.
+    times = Counter(edit.row_id for edit in own)
+    others = [edit for edit in own if edit.row_id not in given and times[edit.row_id] == 1]
+    return (*plan.disk_only, *(e for proxy in context.snapshot.answering for e in with_saved_weights(proxy, others)))
 
 
 def _missed_by_a_restart(
