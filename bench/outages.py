@@ -23,7 +23,7 @@ from typing import NamedTuple
 
 from bench.outage_cases import ALARMS, INVENTED, KNOWN
 from proxydeck.connect.live import LiveNetwork
-from proxydeck.doctor.examine import report
+from proxydeck.health.examine import report
 from proxydeck.observe import readings
 from proxydeck.observe.history import History
 from proxydeck.observe.observer import Observer

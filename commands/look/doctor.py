@@ -11,14 +11,14 @@ from proxydeck.commands.support import source
 from proxydeck.commands.support.acting import Action, ActionOptions
 from proxydeck.commands.support.output import Document, Format, note, out, print_records, timestamp
 from proxydeck.commands.support.service import read_for_doctor
-from proxydeck.doctor.finding import Finding, Severity
 from proxydeck.errors import Exit, InputError
+from proxydeck.health.finding import Finding, Severity
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing, printable
 from proxydeck.settings.precedence import Resolver
 
 if TYPE_CHECKING:
-    from proxydeck.doctor.examine import Report
+    from proxydeck.health.examine import Report
 
 _TSV = ("code", "severity", "writer_hostgroup", "node", "proxies", "fixable", "message", "cost", "fix")
 FixOption = Annotated[
@@ -40,7 +40,7 @@ def doctor(action: ActionOptions, fix: FixOption = None) -> None:
 
 
 def _examine(resolve: Resolver, cluster: str | None, recording: source.Recorded | None, form: Format) -> None:
-    from proxydeck.doctor.examine import report
+    from proxydeck.health.examine import report
 
     snapshot, watch = read_for_doctor(resolve, recording)
     result = report(snapshot, resolve.without_secrets().silence, cluster, watch)

@@ -1,1 +1,1 @@
-"""Checks that take a snapshot and return findings."""
+"""What can be done about the findings: their fixes, and whether a switch would go through."""

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning.finishing import finish
 from proxydeck.actions.planning.plan import Context, Plan
-from proxydeck.doctor.checks import CHECKS
-from proxydeck.doctor.examine import report, suggestion
-from proxydeck.doctor.finding import Finding, Gap
-from proxydeck.doctor.registry import RATES
 from proxydeck.doctor.repairs import REPAIRS
 from proxydeck.errors import InputError, Refused
+from proxydeck.health.checks import CHECKS
+from proxydeck.health.examine import report, suggestion
+from proxydeck.health.finding import Finding, Gap
+from proxydeck.health.registry import RATES
 from proxydeck.model.text import listing
 
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from proxydeck.actions.planning import temporary_settings
 from proxydeck.actions.planning.plan import Context, Options, Plan
 from proxydeck.actions.verbs.promote import Promote
-from proxydeck.doctor.finding import Finding, Severity
 from proxydeck.errors import DeckError
+from proxydeck.health.finding import Finding, Severity
 from proxydeck.model import catalog
 from proxydeck.model.cluster import Cluster
 from proxydeck.model.sessions import Keeping, count

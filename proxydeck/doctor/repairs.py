@@ -16,12 +16,12 @@ from proxydeck.actions.planning.split_rows import SplitRows
 from proxydeck.actions.verbs.keep_writer import KeepWriter
 from proxydeck.actions.verbs.save import Save
 from proxydeck.actions.verbs.set import Set
-from proxydeck.doctor import routes
-from proxydeck.doctor.checks import monitor, nodes
-from proxydeck.doctor.checks.routing import stored_on
-from proxydeck.doctor.finding import Finding
-from proxydeck.doctor.pinning import needless_pins
 from proxydeck.errors import InputError
+from proxydeck.health import routes
+from proxydeck.health.checks import monitor, nodes
+from proxydeck.health.checks.routing import stored_on
+from proxydeck.health.finding import Finding
+from proxydeck.health.pinning import needless_pins
 from proxydeck.model import catalog
 from proxydeck.model.catalog import Layer
 from proxydeck.model.cluster import Cluster, Role

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from proxydeck.doctor.examine import report
-from proxydeck.doctor.finding import Finding, Severity
 from proxydeck.doctor.readiness import Outlook, readiness
+from proxydeck.health.examine import report
+from proxydeck.health.finding import Finding, Severity
 from proxydeck.model import drift
 from proxydeck.model.cluster import Cluster, Condition, Role
 from proxydeck.model.events import Event

@@ -7,8 +7,8 @@ from proxydeck.actions.verbs.load import Load
 from proxydeck.actions.verbs.recover import Recover
 from proxydeck.actions.verbs.save import Save
 from proxydeck.actions.verbs.set import Set
-from proxydeck.doctor import examine
 from proxydeck.errors import InputError
+from proxydeck.health import examine
 from proxydeck.model import catalog, layers
 from tests.actions.staged_faults import die
 from tests.actions.test_files import notes, typed

@@ -12,8 +12,8 @@ from proxydeck.actions.verbs.promote import Promote
 from proxydeck.actions.verbs.recover import Recover
 from proxydeck.actions.verbs.reweight import Reweight
 from proxydeck.actions.verbs.save import Save
-from proxydeck.doctor.examine import Severity, examine
 from proxydeck.doctor.readiness import Outlook, readiness
+from proxydeck.health.examine import Severity, examine
 from proxydeck.observe.observer import Observer
 from proxydeck.observe.traffic import read_traffic
 from tests.actions.staged_faults import Killed, die, die_in_the_pause

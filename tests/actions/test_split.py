@@ -7,9 +7,9 @@ import pytest
 
 from proxydeck.actions.verbs.set import Set
 from proxydeck.actions.verbs.undo import Undo
-from proxydeck.doctor.examine import examine
 from proxydeck.doctor.fix import Fix
 from proxydeck.errors import InputError
+from proxydeck.health.examine import examine
 from proxydeck.model import routing, split
 from proxydeck.model.stored_programs import NodePrograms, Program, ProgramKind
 from proxydeck.model.writer_only import writer_only_names

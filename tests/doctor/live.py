@@ -6,8 +6,8 @@ from proxydeck.actions.execution.executor import Executor
 from proxydeck.actions.execution.journal import Journal
 from proxydeck.actions.planning.plan import Options
 from proxydeck.connect.live import open_network
-from proxydeck.doctor.examine import examine
 from proxydeck.doctor.fix import Fix
+from proxydeck.health.examine import examine
 from proxydeck.observe.observer import Observer
 from proxydeck.observe.traffic import read_traffic
 from tests.lab import config, wait_until

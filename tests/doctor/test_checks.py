@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from proxydeck.doctor.checks import CHECKS
-from proxydeck.doctor.examine import examine, report
 from proxydeck.doctor.repairs import REPAIRS
+from proxydeck.health.checks import CHECKS
+from proxydeck.health.examine import examine, report
 from proxydeck.recording.reader import Recording
 from proxydeck.topology import interpret
 from tests.doctor import cases_clients, cases_health, cases_proxies, cases_routing, cases_sessions, cases_topologies  # noqa: F401

@@ -1,6 +1,6 @@
 """A pattern that cannot be tested is said to be so, and is never taken for one that does not match."""
 
-from proxydeck.doctor.examine import report
+from proxydeck.health.examine import report
 from proxydeck.observe.observer import Observer
 from tests.lab import Clock, simulate
 

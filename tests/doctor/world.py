@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 from typing import NamedTuple
 
-from proxydeck.doctor.examine import report
+from proxydeck.health.examine import report
 from proxydeck.model import catalog
 from proxydeck.model.frame import Frame, Table
 from proxydeck.observe import readings

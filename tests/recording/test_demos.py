@@ -11,7 +11,7 @@ from proxydeck.actions.planning.plan import Options
 from proxydeck.actions.verbs.drain import Drain
 from proxydeck.actions.verbs.promote import Promote
 from proxydeck.actions.verbs.reject import Reject
-from proxydeck.doctor.examine import Severity, examine
+from proxydeck.health.examine import Severity, examine
 from proxydeck.observe.observer import Observer
 from proxydeck.recording import demos
 from proxydeck.recording.player import Player

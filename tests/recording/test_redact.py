@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proxydeck.doctor.examine import examine
+from proxydeck.health.examine import examine
 from proxydeck.model import catalog, drift, weight_tags
 from proxydeck.model.address import Address
 from proxydeck.model.config import Server

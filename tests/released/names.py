@@ -3,8 +3,8 @@
 import re
 
 from proxydeck.actions.planning.plan import GUARDS
-from proxydeck.doctor.checks import CHECKS
 from proxydeck.errors import Exit
+from proxydeck.health.checks import CHECKS
 from proxydeck.settings.given import VARIABLES
 from proxydeck.settings.parsing import PARSERS
 from proxydeck.themes import loader

@@ -9,7 +9,7 @@ import pytest
 from proxydeck.actions.execution.journal import Journal
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.verbs.reweight import Reweight
-from proxydeck.doctor import examine
+from proxydeck.health import examine
 from proxydeck.observe.observer import Observer
 from proxydeck.recording import demos
 from proxydeck.recording.player import Player

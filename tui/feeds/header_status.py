@@ -16,8 +16,8 @@ from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe.service import ServiceWatch
 
 if TYPE_CHECKING:
-    from proxydeck.doctor.examine import Report
     from proxydeck.doctor.readiness import Readiness
+    from proxydeck.health.examine import Report
 
 _TRAFFIC = (catalog.SESSIONS, catalog.SEEN_STATEMENTS)
 # The doctor looks again after this many seconds, even if no role and no table has changed.
@@ -93,8 +93,8 @@ class HeaderStatusCache:
         )
 
     def _examine(self, snapshot: Snapshot, watch: ServiceWatch, focus: Collection[int] | None) -> None:
-        from proxydeck.doctor import examine
         from proxydeck.doctor.readiness import readiness
+        from proxydeck.health import examine
 
         started = time.thread_time()
         report = examine.report(snapshot, self._silence, watch=watch)

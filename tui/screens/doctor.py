@@ -3,8 +3,8 @@
 from collections.abc import Hashable, Sequence
 from typing import ClassVar
 
-from proxydeck.doctor.finding import Finding, Gap, Severity
 from proxydeck.errors import InputError
+from proxydeck.health.finding import Finding, Gap, Severity
 from proxydeck.model.text import listing
 from proxydeck.tui.messages import Propose
 from proxydeck.tui.screens import bindings

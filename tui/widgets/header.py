@@ -15,7 +15,7 @@ from proxydeck.tui.text import Line, badge, fit, flow, join, length, spread, sty
 from proxydeck.tui.widgets.lines import StateLines
 
 if TYPE_CHECKING:
-    from proxydeck.doctor.finding import Finding
+    from proxydeck.health.finding import Finding
 
 CONDITION_STYLES = {
     Condition.NO_QUORUM: "critical",

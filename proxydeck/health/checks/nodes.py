@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from proxydeck.doctor.finding import Severity
-from proxydeck.doctor.registry import (
+from proxydeck.health.finding import Severity
+from proxydeck.health.registry import (
     DEFINITIONS,
     GALERA_NODES,
     NODES,

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from proxydeck.actions.verbs.digest_rule import BLOCKED
-from proxydeck.doctor import routes
-from proxydeck.doctor.finding import Severity
-from proxydeck.doctor.registry import ROUTES, VARIABLES, Evidence, ProxyScope, proxy_check
+from proxydeck.health import routes
+from proxydeck.health.finding import Severity
+from proxydeck.health.registry import ROUTES, VARIABLES, Evidence, ProxyScope, proxy_check
 from proxydeck.model import rule_addresses
 from proxydeck.model.catalog import Layer
 from proxydeck.model.dead_rules import dead_rules

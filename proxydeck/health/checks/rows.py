@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from proxydeck.doctor import staged
-from proxydeck.doctor.finding import Severity
-from proxydeck.doctor.registry import (
+from proxydeck.health.finding import Severity
+from proxydeck.health.registry import (
     DEFINITIONS,
     DISK,
     EVERY_KIND,

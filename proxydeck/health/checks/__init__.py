@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from proxydeck.doctor.checks import (
+from proxydeck.health.checks import (
     clients,
     galera,
     layers,
@@ -17,7 +17,7 @@ from proxydeck.doctor.checks import (
     sessions,
     writer,
 )
-from proxydeck.doctor.registry import DoctorCheck, cluster_check, proxy_check
+from proxydeck.health.registry import DoctorCheck, cluster_check, proxy_check
 
 _TOPICS = [
     module.__name__

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from proxydeck.doctor import routes
-from proxydeck.doctor.finding import Severity
-from proxydeck.doctor.registry import (
+from proxydeck.health import routes
+from proxydeck.health.finding import Severity
+from proxydeck.health.registry import (
     DEFINITIONS,
     GALERA_NODES,
     NODES,

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from proxydeck.doctor import registry, routes
-from proxydeck.doctor.checks import CHECKS
-from proxydeck.doctor.finding import Finding, Gap, Severity
-from proxydeck.doctor.registry import (
+from proxydeck.health import registry, routes
+from proxydeck.health.checks import CHECKS
+from proxydeck.health.finding import Finding, Gap, Severity
+from proxydeck.health.registry import (
     NODES,
     RATES,
     ClusterScope,
@@ -19,7 +19,7 @@ from proxydeck.doctor.registry import (
     cluster_check,
     proxy_check,
 )
-from proxydeck.doctor.root_causes import by_root_cause
+from proxydeck.health.root_causes import by_root_cause
 from proxydeck.model.cluster import Cluster
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from proxydeck.doctor.finding import Severity
-from proxydeck.doctor.registry import (
+from proxydeck.health.finding import Severity
+from proxydeck.health.registry import (
     DEFINITIONS,
     EVERY_KIND,
     WITH_WRITER,
@@ -13,7 +13,7 @@ from proxydeck.doctor.registry import (
     cluster_check,
     proxy_check,
 )
-from proxydeck.doctor.staged import staged_rows
+from proxydeck.health.staged import staged_rows
 from proxydeck.model import weight_tags
 from proxydeck.model.cluster import Member, Role
 from proxydeck.model.config import Kind

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from proxydeck.doctor.finding import Severity
-from proxydeck.doctor.registry import DISK, MEMORY, ClusterScope, Evidence, ProxyScope, cluster_check, proxy_check
-from proxydeck.doctor.staged import is_mid_action
+from proxydeck.health.finding import Severity
+from proxydeck.health.registry import DISK, MEMORY, ClusterScope, Evidence, ProxyScope, cluster_check, proxy_check
+from proxydeck.health.staged import is_mid_action
 from proxydeck.model import catalog, drift, layers
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer, Module

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from proxydeck.actions.planning import driver_rules
-from proxydeck.doctor import routes
+from proxydeck.health import routes
 from proxydeck.model.digests import Effect, SeenStatement
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from proxydeck.doctor.finding import Finding, Severity
+from proxydeck.health.finding import Finding, Severity
 from proxydeck.observe.causes import CauseKind
 
 _SYMPTOMS = ("clients-stalled", "clients-failing")

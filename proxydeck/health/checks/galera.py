@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from proxydeck.doctor.checks.monitor import login_refused, shunned_though_passing
-from proxydeck.doctor.finding import Severity
-from proxydeck.doctor.registry import GALERA_NODES, NODES, WITH_WRITER, ClusterScope, Evidence, cluster_check
-from proxydeck.doctor.staged import staged_rows
 from proxydeck.errors import InputError
+from proxydeck.health.checks.monitor import login_refused, shunned_though_passing
+from proxydeck.health.finding import Severity
+from proxydeck.health.registry import GALERA_NODES, NODES, WITH_WRITER, ClusterScope, Evidence, cluster_check
+from proxydeck.health.staged import staged_rows
 from proxydeck.model import quorum
 from proxydeck.model.address import split_address
 from proxydeck.model.cluster import Condition, Member, Role

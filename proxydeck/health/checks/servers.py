@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from proxydeck.doctor.finding import Severity
-from proxydeck.doctor.registry import EVERY_KIND, GALERA, MEMORY, ClusterScope, Evidence, cluster_check
+from proxydeck.health.finding import Severity
+from proxydeck.health.registry import EVERY_KIND, GALERA, MEMORY, ClusterScope, Evidence, cluster_check
 from proxydeck.model.catalog import Layer
 from proxydeck.model.cluster import Condition, Member, Role
 from proxydeck.model.config import Kind

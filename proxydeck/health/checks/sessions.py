@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from proxydeck.actions.planning import temporary_settings
 from proxydeck.actions.planning.plan import DEFAULT_TIMEOUT
-from proxydeck.doctor.finding import Severity
-from proxydeck.doctor.pinning import needless_pins
-from proxydeck.doctor.registry import (
+from proxydeck.health.finding import Severity
+from proxydeck.health.pinning import needless_pins
+from proxydeck.health.registry import (
     DEFINITIONS,
     ROUTES,
     VARIABLES,

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from statistics import median
 
-from proxydeck.doctor.finding import Severity
-from proxydeck.doctor.registry import (
+from proxydeck.health.finding import Severity
+from proxydeck.health.registry import (
     CHECKS,
     DEFINITIONS,
     MONITORED,
