@@ -23,7 +23,7 @@ from typing import NamedTuple
 
 from bench.outage_cases import ALARMS, INVENTED, KNOWN
 from proxydeck.connect.live import LiveNetwork
-from proxydeck.health.examine import report
+from proxydeck.health.assessment import Assessment
 from proxydeck.observe import readings
 from proxydeck.observe.history import History
 from proxydeck.observe.observer import Observer
@@ -55,8 +55,9 @@ def watching(lab):
             async with aclosing(observer.watch()) as snapshots:
                 async for snapshot in snapshots:
                     history.update(snapshot)
-                    service = history.service.of(snapshot.clusters[0])
-                    findings = [each.message for each in report(snapshot, watch=history.service).findings]
+                    assessment = Assessment(snapshot, history.service)
+                    service = assessment.of(snapshot.clusters[0])
+                    findings = [each.message for each in assessment.report().findings]
                     seen.append(Seen(time.monotonic(), str(service.condition), service.explanation, findings))
                     if stop.is_set():
                         return

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from proxydeck.health.assessment import Assessment
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster
 from proxydeck.model.proxy import Proxy
@@ -72,6 +73,10 @@ class State:
     @property
     def history(self) -> History:
         return self.shown.history
+
+    @property
+    def assessment(self) -> Assessment:
+        return self.shown.assessment
 
     @property
     def cluster(self) -> Cluster | None:

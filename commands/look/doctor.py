@@ -3,7 +3,7 @@
 import shutil
 import sys
 import textwrap
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -12,13 +12,11 @@ from proxydeck.commands.support.acting import Action, ActionOptions
 from proxydeck.commands.support.output import Document, Format, note, out, print_records, timestamp
 from proxydeck.commands.support.service import read_for_doctor
 from proxydeck.errors import Exit, InputError
+from proxydeck.health.examine import Report
 from proxydeck.health.finding import Finding, Severity
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing, printable
 from proxydeck.settings.precedence import Resolver
-
-if TYPE_CHECKING:
-    from proxydeck.health.examine import Report
 
 _TSV = ("code", "severity", "writer_hostgroup", "node", "proxies", "fixable", "message", "cost", "fix")
 FixOption = Annotated[
@@ -40,10 +38,8 @@ def doctor(action: ActionOptions, fix: FixOption = None) -> None:
 
 
 def _examine(resolve: Resolver, cluster: str | None, recording: source.Recorded | None, form: Format) -> None:
-    from proxydeck.health.examine import report
-
-    snapshot, watch = read_for_doctor(resolve, recording)
-    result = report(snapshot, resolve.without_secrets().silence, cluster, watch)
+    assessment = read_for_doctor(resolve, recording)
+    snapshot, result = assessment.snapshot, assessment.report(cluster)
     for warning in result.warnings:
         note(f"warning: {warning}")
     if form is Format.TABLE:
@@ -68,7 +64,7 @@ def _record(finding: Finding) -> Document:
     return {**{name: getattr(finding, name) for name in fields}, "writer_hostgroup": finding.cluster}
 
 
-def _print(snapshot: Snapshot, result: "Report") -> None:
+def _print(snapshot: Snapshot, result: Report) -> None:
     """Print the report. Findings with the same code, place and fix form one paragraph."""
     groups: dict[tuple[str, str, str], list[str]] = {}
     for finding in result.findings:

@@ -25,6 +25,7 @@ from proxydeck.commands.support.output import (
     waiting,
 )
 from proxydeck.errors import InputError, LinkError, Refused
+from proxydeck.health.assessment import Assessment
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster
 from proxydeck.model.config import Kind
@@ -138,7 +139,7 @@ class _Printer:
                 gaps.append(max(0.0, last.at - since))
                 note(f"{cluster.definition.name} ends with no usable writer, for {gaps[-1]:.1f} s by then.")
             if self._with_summary:
-                out(f"{clock(last.at, date=True)}  end: {_state(cluster)}; {_total_outage(gaps)}")
+                out(f"{clock(last.at, date=True)}  end: {self._state(last, cluster)}; {_total_outage(gaps)}")
 
     def take(self, snapshot: Snapshot) -> None:
         starting = not self._started and bool(snapshot.answering)
@@ -152,7 +153,7 @@ class _Printer:
                 if self._wanted(event.node):
                     self._pending.append((event.at, _change(event), f"{event.what}  {_because(event)}"))
             for cluster in snapshot.select(self._cluster) if starting and self._with_summary else ():
-                self._pending.append((snapshot.at, {}, f"start: {_state(cluster)}"))
+                self._pending.append((snapshot.at, {}, f"start: {self._state(snapshot, cluster)}"))
             if self._follow:
                 self._print_pending()
         else:
@@ -165,6 +166,11 @@ class _Printer:
                     record = _check(check, snapshot.proxy, limits.get(check.address, sys.maxsize))
                     self._emit(record, _line(check, record, snapshot.proxy.frame.skew))
         sys.stdout.flush()
+
+    def _state(self, snapshot: Snapshot, cluster: Cluster) -> str:
+        condition = Assessment(snapshot, self._history.service).of(cluster).condition
+        writer = f" writer {listing(cluster.writers)}," * cluster.definition.has_writer
+        return f"{cluster.definition.name} is {condition},{writer} {cluster.summary}"
 
     def _with_action(self, event: Event) -> Event:
         action = action_behind(event, self.actions)
@@ -200,11 +206,6 @@ class _Printer:
             print_json(record, one_line=True)
         else:
             self._kept.append(record)
-
-
-def _state(cluster: Cluster) -> str:
-    writer = f" writer {listing(cluster.writers)}," * cluster.definition.has_writer
-    return f"{cluster.definition.name} is {cluster.condition},{writer} {cluster.summary}"
 
 
 def _total_outage(gaps: list[float]) -> str:

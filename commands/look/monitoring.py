@@ -10,12 +10,12 @@ from proxydeck.commands.support.output import note
 from proxydeck.commands.support.service import read_for_doctor, read_service
 from proxydeck.connect.wording import LOGIN_REFUSED
 from proxydeck.errors import LinkError
+from proxydeck.health.assessment import Assessment
 from proxydeck.model.cluster import Cluster
 from proxydeck.model.frame import Frame, ProxyFrame
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing, some
 from proxydeck.observe.history import History
-from proxydeck.observe.problems import Problem, find_problems, stray_writes, that_matter
 from proxydeck.observe.service import ServiceWatch
 from proxydeck.settings.precedence import Resolver
 from proxydeck.topology import interpret
@@ -23,24 +23,22 @@ from proxydeck.topology import interpret
 
 def print_nagios(resolve: Resolver, recording: source.Recorded | None, cluster: str | None) -> PluginState:
     try:
-        snapshot, watch = read_service(resolve, recording, always=True)
+        assessment = read_service(resolve, recording, always=True)
     except LinkError as error:
         # A proxy that refuses our login may be serving its clients well.
         return print_state(PluginState.UNKNOWN if LOGIN_REFUSED in str(error) else PluginState.CRITICAL, str(error))
-    clusters = snapshot.select(cluster)
-    problems = sorted(find_problems(snapshot, watch, clusters), key=lambda problem: not problem.is_critical)
-    shown = that_matter(snapshot, clusters)
-    problems += (Problem(stray_writes(member), False) for each in shown for _, member in snapshot.left_behind(each))
+    snapshot, problems = assessment.snapshot, assessment.problems(cluster)
+    shown = [each.cluster for each in assessment.that_matter(cluster)]
     if not problems:
         state, sentences = PluginState.OK, list(map(_all_is_well, shown))
     else:
-        state = PluginState.CRITICAL if problems[0].is_critical else PluginState.WARNING
+        state = PluginState.CRITICAL if problems[0].condition.is_critical else PluginState.WARNING
         sentences = [problem.text for problem in problems]
     if state is PluginState.WARNING:
         sentences += (sentence for each in shown for sentence in _who_is_out(each))
     if snapshot.proxy.why_no_definitions and state is PluginState.WARNING:
         state = PluginState.UNKNOWN
-    return print_state(state, some(sentences, 3, " "), " ".join(_performance_data(snapshot, watch, shown)))
+    return print_state(state, some(sentences, 3, " "), " ".join(_performance_data(snapshot, assessment.watch, shown)))
 
 
 def _all_is_well(cluster: Cluster) -> str:
@@ -73,19 +71,20 @@ def print_prometheus(resolve: Resolver, recording: source.Recorded | None, clust
 
     settings = resolve.without_secrets()
     try:
-        snapshot, watch = read_for_doctor(resolve, recording)
+        assessment = read_for_doctor(resolve, recording)
     except LinkError as error:
         if recording:
             raise
         note(f"warning: {error}")
         proxies = tuple(ProxyFrame(address, error=str(error)) for address in settings.proxies)
-        snapshot, watch = interpret(Frame(time.time(), proxies)), ServiceWatch()
+        assessment = Assessment(interpret(Frame(time.time(), proxies)))
+    snapshot = assessment.snapshot
     history, folder = History(), None if recording else find_folder(settings.proxies)
     events = [*past_before(snapshot, folder, history, frames=1), *history.update(snapshot)]
-    for family in metrics.families(metrics.samples(snapshot, watch, events, settings.silence, cluster)):
+    for family in metrics.families(metrics.samples(assessment, events, cluster)):
         print(f"# HELP {family.name} {family.help}\n# TYPE {family.name} {family.kind}")
         for labels, value in family.samples:
             # A label has no control characters, and JSON then quotes it exactly as Prometheus does.
             pairs = ",".join(f"{name}={json.dumps(text, ensure_ascii=False)}" for name, text in labels.items())
             print(f"{family.name}{{{pairs}}} {value:.15g}" if labels else f"{family.name} {value:.15g}")
-    return bool(snapshot.answering) and not find_problems(snapshot, watch, snapshot.select(cluster))
+    return bool(snapshot.answering) and not assessment.problems(cluster)

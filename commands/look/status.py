@@ -1,5 +1,6 @@
 """`status`: who writes, and why."""
 
+from collections.abc import Sequence
 from enum import Enum
 from typing import Annotated
 
@@ -20,16 +21,15 @@ from proxydeck.commands.support.output import (
 )
 from proxydeck.commands.support.service import read_service
 from proxydeck.errors import Exit
+from proxydeck.health.assessment import Assessment, ClusterHealth
 from proxydeck.model import drift, layers, quorum
 from proxydeck.model.cluster import Cluster, Member
+from proxydeck.model.condition import Condition
 from proxydeck.model.node import NodeState
 from proxydeck.model.pools import pools_of
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import clock, listing, plural, some
 from proxydeck.observe.inference import inferred_changes
-from proxydeck.observe.problems import find_problems
-from proxydeck.observe.service import ServiceWatch
-from proxydeck.observe.symptoms import Service
 
 _TSV = ("address", "role", "weight", "serves_reads", "drained", "state_word", "connections_used", "name", "reason")
 _INFERRED_SHOWN = 2
@@ -60,18 +60,17 @@ def status(
             raise typer.Exit(monitoring.print_nagios(resolve, recording, cluster))
         is_healthy = monitoring.print_prometheus(resolve, recording, cluster)
         raise typer.Exit(Exit.FOUND if check and not is_healthy else Exit.OK)
-    snapshot, watch = read_service(resolve, recording, always=check)
-    clusters = snapshot.select(cluster)
-    problems = [problem.text for problem in find_problems(snapshot, watch, clusters)]
+    assessment = read_service(resolve, recording, always=check)
+    snapshot, clusters = assessment.snapshot, assessment.select(cluster)
+    problems = [problem.text for problem in assessment.problems(cluster)]
     if form is StatusFormat.JSON:
-        print_json({**_document(snapshot, watch, clusters), "problems": problems})
+        print_json({**_document(assessment, clusters), "problems": problems})
     elif form is StatusFormat.TSV:
-        nodes = (
-            (each.definition.writer, _node(snapshot, each, member)) for each in clusters for member in each.members
-        )
+        views = (each.cluster for each in clusters)
+        nodes = ((each.definition.writer, _node(snapshot, each, member)) for each in views for member in each.members)
         print_tsv(("writer_hostgroup", *_TSV), ([group, *(node[column] for column in _TSV)] for group, node in nodes))
     else:
-        _print(snapshot, watch, clusters)
+        _print(assessment, clusters)
     if not clusters or check:
         for problem in problems:
             note(problem)
@@ -79,27 +78,29 @@ def status(
         raise typer.Exit(Exit.FOUND)
 
 
-def _document(snapshot: Snapshot, watch: ServiceWatch, clusters: tuple[Cluster, ...]) -> Document:
+def _document(assessment: Assessment, clusters: Sequence[ClusterHealth]) -> Document:
+    snapshot, watch = assessment.snapshot, assessment.watch
     proxies = [
         {
             "address": proxy.address,
             "version": proxy.version or None,
             "error": proxy.error,
+            "condition": service.condition.key,
             "unsaved": drift.unsaved(proxy),
             "not_loaded": drift.not_loaded(proxy),
         }
-        for proxy in snapshot.proxies
+        for proxy, service, _ in assessment.proxies
     ]
     return {
         "at": timestamp(snapshot.at),
         "proxies": proxies,
-        "clusters": [_cluster(snapshot, cluster, watch.of(cluster)) for cluster in clusters],
+        "clusters": [_cluster(snapshot, each) for each in clusters],
         "clients": watch.totals and {name: value and round(value, 6) for name, value in watch.totals._asdict().items()},
     }
 
 
-def _cluster(snapshot: Snapshot, cluster: Cluster, service: Service) -> Document:
-    definition = cluster.definition
+def _cluster(snapshot: Snapshot, health: ClusterHealth) -> Document:
+    cluster, service, definition = health.cluster, health.service, health.cluster.definition
     return {
         "writer_hostgroup": definition.writer,
         "backup_writer_hostgroup": definition.backup,
@@ -107,7 +108,8 @@ def _cluster(snapshot: Snapshot, cluster: Cluster, service: Service) -> Document
         "offline_hostgroup": definition.offline,
         "name": definition.name,
         "topology": definition.kind,
-        "condition": service.condition.name.lower(),
+        "condition": service.condition.key,
+        "condition_by_proxy": {address: own.key for address, own in health.by_proxy.items()},
         "symptom": service.symptom or None,
         "cause": service.cause or None,
         "writers": cluster.writers,
@@ -142,23 +144,26 @@ def _state(state: NodeState, lag: int | None) -> Document:
     return {"error": state.error, "lag": lag, **{name: typed(name, text) for name, text in state.values.items()}}
 
 
-def _print(snapshot: Snapshot, watch: ServiceWatch, clusters: tuple[Cluster, ...]) -> None:
-    for proxy in snapshot.proxies:
+def _print(assessment: Assessment, clusters: Sequence[ClusterHealth]) -> None:
+    snapshot = assessment.snapshot
+    for proxy, service, _ in assessment.proxies:
         flags = [("UNSAVED", drift.unsaved(proxy)), ("NOT LOADED", drift.not_loaded(proxy))]
         flags.append(("NOT COMPARED", layers.not_compared(proxy)))
         state = "NO ANSWER" if proxy.error else "  ".join(f"{flag} {listing(names)}" for flag, names in flags if names)
         out(f"ProxySQL {proxy.version or '?'} at {proxy.address}  {state}".rstrip())
+        if clusters and not proxy.error and service.condition is not Condition.HEALTHY:
+            out(f"{service.condition}: {service.explanation}")
         if clusters and (pgsql := layers.pgsql_servers(proxy)):
             out(f"Its PostgreSQL servers are not judged here: {some(pgsql)}.")
     if unlisted := snapshot.unlisted_members:
         out(f"Clustered with {listing(unlisted)}. Add --members to include them.")
-    for cluster in clusters:
+    for health in clusters:
+        cluster = health.cluster
         d, topology = cluster.definition, snapshot.topology_of(cluster)
         out()
-        service = watch.of(cluster)
-        out(f"{d.name}: {service.condition}, {cluster.summary}")
-        if service.explanation:
-            out(service.explanation)
+        out(f"{d.name}: {health.condition}, {cluster.summary}")
+        if health.explanation:
+            out(health.explanation)
         if quorum.is_all_down(cluster) and topology.cold_start_advice:
             out(topology.cold_start_advice)
         out(topology.describe(d))

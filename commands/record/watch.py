@@ -107,7 +107,8 @@ async def _run(
             if hook:
                 hook.send(json_text(alert_record(alert), one_line=True), is_critical=alert.severity == "critical")
 
-        duties += [Alerting(Alerts(watching.alert_after), history, observer.network, folder, tell, log), keeper]
+        alerts = Alerts(watching.alert_after, settings.silence)
+        duties += [Alerting(alerts, history, observer.network, folder, tell, log), keeper]
         if address:
             duties.append(_serve_metrics(stack, address, settings, history, keeper, hook))
         log(f"watching {listing(proxies)}{f', {guarding.mode}' if guarding else ''}; keeping {keep} in {folder}")

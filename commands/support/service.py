@@ -4,6 +4,7 @@ import asyncio
 
 from proxydeck.commands.support import source
 from proxydeck.commands.support.output import waiting
+from proxydeck.health.assessment import Assessment
 from proxydeck.model.client_counts import ORDINARY_ERRORS, WaitsFor
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe import readings
@@ -19,9 +20,7 @@ _FRAMES = 30
 _RECENT_SECONDS = 3
 
 
-def read_service(
-    resolve: Resolver, recording: source.Recorded | None, *, always: bool
-) -> tuple[Snapshot, ServiceWatch]:
+def read_service(resolve: Resolver, recording: source.Recorded | None, *, always: bool) -> Assessment:
     """Without `always`, the second reading is made only if the first shows a sign of trouble."""
     if recording:
         snapshots = source.recorded(recording, last=_FRAMES)
@@ -29,13 +28,13 @@ def read_service(
         settings = resolve()
         with waiting("Waiting for the servers"):
             snapshots = asyncio.run(_read(settings, always))
-    return _watched(snapshots)
+    return _assessed(resolve, snapshots)
 
 
-def read_for_doctor(resolve: Resolver, recording: source.Recorded | None) -> tuple[Snapshot, ServiceWatch]:
+def read_for_doctor(resolve: Resolver, recording: source.Recorded | None) -> Assessment:
     """Like `read_service`, and the second reading also has the sessions and statements that could block a switch."""
     if recording:
-        return _watched(source.recorded(recording, last=_FRAMES))
+        return _assessed(resolve, source.recorded(recording, last=_FRAMES))
     settings = resolve()
 
     async def live() -> list[Snapshot]:
@@ -48,14 +47,14 @@ def read_for_doctor(resolve: Resolver, recording: source.Recorded | None) -> tup
             return [first, await source.print_warnings(observer, second)]
 
     with waiting("Waiting for the servers"):
-        return _watched(asyncio.run(live()))
+        return _assessed(resolve, asyncio.run(live()))
 
 
-def _watched(snapshots: list[Snapshot]) -> tuple[Snapshot, ServiceWatch]:
+def _assessed(resolve: Resolver, snapshots: list[Snapshot]) -> Assessment:
     watch = ServiceWatch()
     for snapshot in snapshots:
         watch.update(snapshot)
-    return snapshots[-1], watch
+    return Assessment(snapshots[-1], watch, resolve.without_secrets().silence)
 
 
 async def _wait_for_window(observer: Observer, first: Snapshot) -> None:
@@ -80,7 +79,7 @@ async def _read(settings: Settings, always: bool) -> list[Snapshot]:
 
 
 def _is_paused(snapshot: Snapshot) -> bool:
-    return any(cluster.paused for proxy in snapshot.answering for cluster in snapshot.clusters_of(proxy))
+    return any(cluster.is_pausing for proxy in snapshot.answering for cluster in snapshot.clusters_of(proxy))
 
 
 def _shows_trouble(snapshot: Snapshot) -> bool:

@@ -12,6 +12,7 @@ from proxydeck.health.finding import Finding, Gap, Severity
 from proxydeck.health.registry import (
     NODES,
     RATES,
+    ROUTES,
     ClusterScope,
     DoctorCheck,
     Evidence,
@@ -28,6 +29,7 @@ from proxydeck.observe.activity import Activity
 from proxydeck.observe.service import ServiceWatch
 
 __all__ = ["Finding", "Report", "Severity", "examine", "report", "suggestion"]
+_PLACES = {code: index for index, code in enumerate(CHECKS)}
 
 
 @dataclass(frozen=True)
@@ -65,18 +67,30 @@ def report(
     With `cluster` (a name or a writer hostgroup), it covers only that cluster and what concerns a whole proxy. `watch`
     has been given the snapshots up to this one, and so knows the present rates.
     """
-    group = snapshot.select(cluster)[0].definition.writer if isinstance(cluster, str) else cluster
+    if isinstance(cluster, str):
+        cluster = snapshot.select(cluster, snapshot.every_cluster)[0].definition.writer
     unknown = sorted(silence.difference(CHECKS))
     watch = watch or ServiceWatch()
-    recent = watch.recent() or Activity(seconds=0)
-    scopes = [ProxyScope(snapshot, proxy, watch, recent) for proxy in snapshot.proxies]
-    findings = _findings(scopes, group)
+    scopes = _scopes(snapshot, watch, snapshot.answering)
+    vital = _findings(_vital_scopes(snapshot, watch), cluster, vital=True) if scopes else []
+    found = sorted([*vital, *_findings(scopes, cluster, vital=False)], key=_worst_first)
+    findings = [finding for finding in found if not _is_covered(finding, found)]
     return Report(
         *by_root_cause([finding for finding in findings if finding.code not in silence]),
         tuple(finding for finding in findings if finding.code in silence),
-        _gaps(scopes, group),
+        _gaps(_scopes(snapshot, watch, snapshot.proxies), cluster),
         tuple(f"The settings silence {code!r}, which is not a finding. {suggestion(code)}" for code in unknown),
     )
+
+
+def causing_conditions(snapshot: Snapshot, silence: frozenset[str], watch: ServiceWatch) -> list[Finding]:
+    """The findings that cause a condition. This runs only the checks that can give one.
+
+    A finding about where users and rules point may concern no client at all, so silencing it lifts its condition.
+    """
+    lifted = {code for code in silence.intersection(CHECKS) if set(ROUTES) <= set(CHECKS[code].needs)}
+    found = _findings(_vital_scopes(snapshot, watch), None, vital=True)
+    return sorted((finding for finding in found if finding.service and finding.code not in lifted), key=_worst_first)
 
 
 def suggestion(code: str) -> str:
@@ -85,26 +99,50 @@ def suggestion(code: str) -> str:
     return f"Did you mean {listing(close)}?" if close else "`proxydeck doctor` shows each finding's code."
 
 
-def _findings(scopes: Iterable[ProxyScope], group: int | None) -> list[Finding]:
-    """The sorted findings of all proxies. A finding that several proxies share is listed once."""
+def _scopes(snapshot: Snapshot, watch: ServiceWatch, proxies: Iterable[Proxy]) -> list[ProxyScope]:
+    recent = watch.recent() or Activity(seconds=0)
+    return [ProxyScope(snapshot, proxy, watch, recent) for proxy in proxies]
+
+
+def _vital_scopes(snapshot: Snapshot, watch: ServiceWatch) -> list[ProxyScope]:
+    """The pause of a switch is no trouble. While no proxy answers, the last reading gives the last known condition."""
+    steady = watch.without_pauses(snapshot)
+    return _scopes(steady, watch, steady.answering or [steady.proxy])
+
+
+def _findings(scopes: Iterable[ProxyScope], group: int | None, *, vital: bool) -> list[Finding]:
+    """The findings of all proxies. A finding that several proxies share is listed once."""
     merged: dict[Finding, Finding] = {}
-    for scope in (scope for scope in scopes if not scope.proxy.error):
-        proxy = scope.proxy
-        for finding in _on_proxy(scope, group):
+    for scope in scopes:
+        for finding in _on_proxy(scope, group, vital=vital):
             seen = merged.get(finding, finding).proxies
-            if proxy.address not in seen:
-                merged[finding] = replace(finding, proxies=(*seen, proxy.address))
-    place = {code: index for index, code in enumerate(CHECKS)}
-    return sorted(merged.values(), key=lambda f: (f.severity.order, place[f.code], f.cluster or 0, f.node or ()))
+            if scope.proxy.address not in seen:
+                merged[finding] = replace(finding, proxies=(*seen, scope.proxy.address))
+    return list(merged.values())
 
 
-def _on_proxy(whole: ProxyScope, group: int | None) -> Iterator[Finding]:
+def _worst_first(finding: Finding) -> tuple[object, ...]:
+    return finding.severity.order, _PLACES[finding.code], finding.cluster or 0, finding.node or ()
+
+
+def _is_covered(finding: Finding, others: Iterable[Finding]) -> bool:
+    codes = CHECKS[finding.code].covered_by
+    return bool(codes) and any(
+        other.code in codes
+        and other.cluster in (None, finding.cluster)
+        and (finding.node is None or other.node in (None, finding.node))
+        and (other.severity is Severity.CRITICAL or finding.severity is not Severity.CRITICAL)
+        for other in others
+    )
+
+
+def _on_proxy(whole: ProxyScope, group: int | None, *, vital: bool) -> Iterator[Finding]:
     snapshot, proxy = whole.snapshot, whole.proxy
-    for check in _possible(proxy_check, whole):
+    for check in _possible(proxy_check, whole, vital=vital):
         for evidence in check.look(whole):
             if group is None or evidence.cluster in (None, group):
                 yield _finding(check, evidence, whole, evidence.cluster)
-    checks = _possible(cluster_check, whole)
+    checks = _possible(cluster_check, whole, vital=vital)
     for cluster in _clusters(snapshot, proxy, group):
         scope = ClusterScope(snapshot, proxy, whole.watch, whole.recent, cluster)
         for check in (check for check in checks if cluster.definition.kind in check.kinds):
@@ -115,8 +153,8 @@ def _clusters(snapshot: Snapshot, proxy: Proxy, group: int | None) -> list[Clust
     return [cluster for cluster in snapshot.clusters_of(proxy) if group in (None, cluster.definition.writer)]
 
 
-def _possible(checks: Iterable[DoctorCheck[Any]], scope: ProxyScope) -> list[DoctorCheck[Any]]:
-    return [check for check in checks if not _lacking(check, scope)]
+def _possible(checks: Iterable[DoctorCheck[Any]], scope: ProxyScope, *, vital: bool) -> list[DoctorCheck[Any]]:
+    return [check for check in checks if check.vital == vital and not _lacking(check, scope)]
 
 
 def _lacking(check: DoctorCheck[Any], scope: ProxyScope) -> str | None:

@@ -5,6 +5,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from proxydeck.model.address import Address
+from proxydeck.model.condition import Condition
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing, plural
 from proxydeck.observe.symptoms import Service
@@ -44,10 +45,14 @@ class Finding:
     # Whether `doctor --fix` can plan the fix, and what that needs to know, such as the value to set.
     fixable: bool = False
     value: str = ""
-    # For a finding about what clients experience: the symptom, and its cause as far as that is known.
+    # For a finding that causes a condition: which one, what clients experience, and the cause as far as it is known.
     service: Service | None = None
     # The code of the finding from which this one follows. It is then left out of the list.
     explained_by: str = ""
+
+    @property
+    def condition(self) -> Condition:
+        return self.service.condition if self.service else Condition.HEALTHY
 
     def place(self, snapshot: Snapshot) -> str:
         """Words that name the finding's cluster and proxies. Each is left out if there is no other possibility."""

@@ -9,6 +9,7 @@ from proxydeck.health.finding import Severity
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
 from proxydeck.model.cluster import Cluster, Member
+from proxydeck.model.condition import Condition
 from proxydeck.model.config import Definition, Kind, Server
 from proxydeck.model.monitor import Timing
 from proxydeck.model.node import NodeState
@@ -56,6 +57,10 @@ class Evidence(NamedTuple):
     # A check of the whole proxy sets this to the writer hostgroup of the cluster concerned.
     cluster: int | None = None
     service: Service | None = None
+
+    def causing(self, condition: Condition, cause: str | None = None) -> "Evidence":
+        """The same evidence, as the reason for a condition. `cause` replaces the message in the header."""
+        return self._replace(service=Service(condition, cause=self.message if cause is None else cause))
 
 
 @dataclass(frozen=True)
@@ -137,6 +142,10 @@ class DoctorCheck(Generic[S]):
     needs: tuple[str, ...]
     look: Callable[[S], Iterable[Evidence]]
     kinds: frozenset[Kind]
+    # Whether it can cause a condition. It then runs at every refresh, and must be cheap.
+    vital: bool
+    # Its findings are left out where there is one with any of these codes, which says more.
+    covered_by: tuple[str, ...]
 
 
 class Checks(list[DoctorCheck[S]]):
@@ -147,10 +156,18 @@ class Checks(list[DoctorCheck[S]]):
         self._needs = needs
 
     def __call__(
-        self, code: str, severity: Severity, cost: str, *needs: str, kinds: frozenset[Kind] | None = None
+        self,
+        code: str,
+        severity: Severity,
+        cost: str,
+        *needs: str,
+        kinds: frozenset[Kind] | None = None,
+        vital: bool = False,
+        covered_by: tuple[str, ...] = (),
     ) -> Callable[[Callable[[S], Iterable[Evidence]]], Callable[[S], Iterable[Evidence]]]:
         def register(look: Callable[[S], Iterable[Evidence]]) -> Callable[[S], Iterable[Evidence]]:
-            self.append(DoctorCheck(code, severity, cost, (*self._needs, *needs), look, kinds or self._kinds))
+            all_needs = (*self._needs, *needs)
+            self.append(DoctorCheck(code, severity, cost, all_needs, look, kinds or self._kinds, vital, covered_by))
             return look
 
         return register

@@ -21,8 +21,8 @@ _EXPLAINS = {
     "group-no-majority": (*_NO_SERVICE, "server-down"),
     "server-down": (*_SYMPTOMS, "route-to-empty", "connection-timeouts"),
     "monitor-login": (*_SYMPTOMS, "no-writer", "no-standby", "empty-reader-hostgroup", "connection-timeouts"),
-    "writer-weight-zero": (*_SYMPTOMS, "connection-timeouts"),
-    "node-unusable": (*_SYMPTOMS, *_WAITING, "pool-above-node-limit"),
+    "writer-weight-zero": (*_SYMPTOMS, "no-writer", "connection-timeouts"),
+    "node-unusable": (*_SYMPTOMS, "no-writer", *_WAITING, "pool-above-node-limit"),
     "replication-lag-limit": (*_SYMPTOMS, "no-writer", "connection-timeouts"),
     "no-writer": (*_SYMPTOMS, *_WAITING, "no-standby"),
     "lock-waits": (*_WAITING, "flow-control"),
@@ -54,7 +54,7 @@ def by_root_cause(findings: Sequence[Finding]) -> tuple[tuple[Finding, ...], tup
     """The findings to show, and those that they explain. `findings` are in order of severity."""
     found = list(findings)
     for place, symptom in enumerate(findings):
-        if symptom.service:
+        if symptom.code in _SYMPTOMS:
             _merge_with_cause(found, place)
     for code, effects in _EXPLAINS.items():
         for cause in [finding for finding in found if finding.code == code and not finding.explained_by]:

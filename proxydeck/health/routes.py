@@ -37,8 +37,16 @@ def destination(rule: Record | None) -> int | None:
 
 def rules_to(proxy: Proxy) -> Mapping[int, Sequence[Record]]:
     """The runtime rules, fast routing included, by the hostgroup that they send to."""
-    plain, fast = (proxy.table(name, Layer.RUNTIME).parse(_by_destination) for name in (RULES, f"{RULES}_fast_routing"))
+    plain, fast = _by_destinations(proxy)
     return {group: [*plain.get(group, ()), *fast.get(group, ())] for group in (*plain, *fast)} if fast else plain
+
+
+def targets_of_rules(proxy: Proxy) -> set[int]:
+    return {group for rules in _by_destinations(proxy) for group in rules}
+
+
+def _by_destinations(proxy: Proxy) -> list[dict[int, list[Record]]]:
+    return [proxy.table(name, Layer.RUNTIME).parse(_by_destination) for name in (RULES, f"{RULES}_fast_routing")]
 
 
 def users_of(proxy: Proxy) -> Mapping[int, Sequence[Record]]:
@@ -48,7 +56,8 @@ def users_of(proxy: Proxy) -> Mapping[int, Sequence[Record]]:
 
 def senders(proxy: Proxy, hostgroup: int) -> list[str]:
     users = (f"user {user.get('username')}" for user in users_of(proxy).get(hostgroup, ()))
-    return [*users, *dict.fromkeys(map(rule_name, rules_to(proxy).get(hostgroup, ())))]
+    rules = (rule for own in _by_destinations(proxy) for rule in own.get(hostgroup, ()))
+    return [*users, *dict.fromkeys(map(rule_name, rules))]
 
 
 def rule_name(rule: Record) -> str:

@@ -172,34 +172,6 @@ def role_label(role: Role, *, reads: bool, drained: bool) -> str:
     return f"{role}, reads" if reads and role is not Role.READER else str(role)
 
 
-class Condition(str, Enum):
-    """The overall state of a cluster. The worst comes first."""
-
-    NO_QUORUM = "NO QUORUM"
-    NO_WRITER = "NO WRITER"
-    # A plain hostgroup has no usable server.
-    NO_SERVER = "NO SERVER"
-    # One snapshot cannot show these two. `observe/service.py` finds them.
-    STALLED = "STALLED"
-    FAILING = "FAILING"
-    SPLIT = "TOO MANY WRITERS"
-    DEGRADED = "DEGRADED"
-    UNMONITORED = "UNMONITORED"
-    HEALTHY = "HEALTHY"
-
-    def __str__(self) -> str:
-        return self.value
-
-    @cached_property
-    def order(self) -> int:
-        return list(Condition).index(self)
-
-    @property
-    def is_critical(self) -> bool:
-        """Whether clients are not being served, or their data is at risk."""
-        return self.order < Condition.DEGRADED.order
-
-
 @dataclass(frozen=True)
 class Cluster:
     definition: Definition
@@ -233,30 +205,33 @@ class Cluster:
         return tuple(m for m in placed if not (m.failed_check or m.seems_down or m.lacks_quorum or m.why_unusable))
 
     @cached_property
-    def condition(self) -> Condition:
-        """The condition as far as the placement and the nodes' own states show it."""
+    def lacks_quorum(self) -> bool:
+        """Whether every node whose state is known is without quorum."""
         known = [member for member in self.members if member.facts or member.lacks_quorum]
-        if known and all(member.lacks_quorum for member in known):
-            return Condition.NO_QUORUM
-        if not self.definition.has_writer:
-            # A firewall can keep us from a server that ProxySQL reaches, so our own failure proves no outage.
-            is_unproven = any(m.seems_down and m.role.present and not m.drained for m in self.members)
-            return self._short_of_outage if self.serving or is_unproven else Condition.NO_SERVER
-        # ProxySQL does not replace a writer after one slow check, so that does not count as NO WRITER.
-        writers = (m for m in self.members if m.role is Role.WRITER and not m.drained and not m.why_unusable)
-        if all(
-            member.failed_check and member.verdict and member.verdict.health is Health.OFFLINE for member in writers
-        ):
-            return Condition.NO_WRITER
-        if len(self.writers) > max(1, self.definition.max_writers):
-            return Condition.SPLIT
-        return self._short_of_outage
+        return bool(known) and all(member.lacks_quorum for member in known)
 
     @property
-    def _short_of_outage(self) -> Condition:
-        if len(self.serving) < len(self.members) or any(member.why_unfit for member in self.members):
-            return Condition.DEGRADED
-        return Condition.HEALTHY if self.watched else Condition.UNMONITORED
+    def lacks_writer(self) -> bool:
+        """ProxySQL does not replace a writer after one slow check, so such a writer still counts."""
+        writers = (m for m in self.members if m.role is Role.WRITER and not m.drained and not m.why_unusable)
+        have_failed = (m.failed_check and m.verdict and m.verdict.health is Health.OFFLINE for m in writers)
+        return self.definition.has_writer and all(have_failed)
+
+    @property
+    def lacks_server(self) -> bool:
+        """For a plain hostgroup. A firewall can keep us from a server that ProxySQL reaches, so that proves nothing."""
+        is_unproven = any(m.seems_down and m.role.present and not m.drained for m in self.members)
+        return not (self.definition.has_writer or self.serving or is_unproven)
+
+    @property
+    def has_too_many_writers(self) -> bool:
+        return len(self.writers) > max(1, self.definition.max_writers)
+
+    @property
+    def is_pausing(self) -> bool:
+        """Whether writes are paused, or all reads are."""
+        rows = (row for member in self.members if not member.drained for row in member.rows)
+        return self.paused or (not self.readers and any(r.soft and r.hostgroup == self.definition.reader for r in rows))
 
     @property
     def summary(self) -> str:

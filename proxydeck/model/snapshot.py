@@ -53,10 +53,11 @@ class Snapshot:
     def answering(self) -> tuple[Proxy, ...]:
         return tuple(proxy for proxy in self.proxies if proxy.error is None)
 
-    @property
+    @cached_property
     def proxy(self) -> Proxy:
-        """The proxy that views show: the first that answers, or else the one heard from last."""
-        return next(iter(self.answering), None) or max(self.proxies, key=lambda proxy: proxy.frame.at)
+        """The proxy that views show: the first with the most clusters. If none answers, the one heard from last."""
+        fullest = max(self.answering, key=lambda proxy: len(proxy.definitions()), default=None)
+        return fullest or max(self.proxies, key=lambda proxy: proxy.frame.at)
 
     @cached_property
     def nodes(self) -> Mapping[Address, NodeState]:
@@ -89,6 +90,14 @@ class Snapshot:
     @property
     def clusters(self) -> tuple[Cluster, ...]:
         return self.clusters_of(self.proxy)
+
+    @cached_property
+    def every_cluster(self) -> tuple[Cluster, ...]:
+        """The `clusters`, and then those that only other proxies have."""
+        found: dict[int, Cluster] = {}
+        for cluster in (each for proxy in (self.proxy, *self.answering) for each in self.clusters_of(proxy)):
+            found.setdefault(cluster.definition.writer, cluster)
+        return tuple(found.values())
 
     @property
     def main_cluster(self) -> Cluster | None:
@@ -162,14 +171,15 @@ class Snapshot:
             raise LinkError(" ".join(proxy.error or "" for proxy in self.proxies))
         return self
 
-    def select(self, name: str | None) -> tuple[Cluster, ...]:
+    def select(self, name: str | None, among: tuple[Cluster, ...] = ()) -> tuple[Cluster, ...]:
         """All clusters, or the one named by its writer hostgroup or its comment."""
+        clusters = among or self.clusters
         if name is None:
-            return self.clusters
-        found = tuple(c for c in self.clusters if name in (str(c.definition.writer), c.definition.comment))
+            return clusters
+        found = tuple(c for c in clusters if name in (str(c.definition.writer), c.definition.comment))
         if len(found) != 1:
             problem = "Several clusters are" if found else "No cluster is"
-            raise InputError(f"{problem} called {name!r}. Give --cluster one of: {_choices(found or self.clusters)}.")
+            raise InputError(f"{problem} called {name!r}. Give --cluster one of: {_choices(found or clusters)}.")
         return found
 
     def one_cluster(self, name: str | None) -> Cluster:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from proxydeck.model import catalog, quorum
 from proxydeck.model import client_counts as counts
 from proxydeck.model.address import Address
-from proxydeck.model.cluster import SEEMS_DOWN, Cluster, Condition, Member, Role
+from proxydeck.model.cluster import Cluster, Member, Role
 from proxydeck.model.config import Kind
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import some
@@ -44,27 +44,18 @@ class Cause(NamedTuple):
     node: Address | None = None
 
 
-def of_placement(cluster: Cluster, skew: float) -> str:
-    """For the conditions that one snapshot shows. It is empty where the nodes' own rows say it all."""
-    if cluster.condition is Condition.NO_QUORUM:
-        cut_off = some(member.called for member in cluster.members if member.lacks_quorum)
-        silent = some(member.called for member in cluster.members if not (member.facts or member.lacks_quorum))
-        sentences = (
-            f"Without a majority, nothing can commit on {cut_off}.",
-            silent and f"No answer from {silent}.",
-            quorum.positions_sentence(cluster),
-        )
-        return " ".join(filter(None, sentences))
-    if cluster.condition is Condition.NO_SERVER:
-        return " ".join(f"{member.called}: {member.reason}" for member in cluster.members[:3])
-    if cluster.condition is Condition.SPLIT and cluster.definition.kind is Kind.REPLICATION:
-        checked, writers = cluster.definition.check_type, some(cluster.writers)
-        return f"{checked} is off on {writers}, so writes are spread over servers that may not share them."
-    if cluster.condition is Condition.DEGRADED:
-        troubles = ((m.called, SEEMS_DOWN if m.seems_down else m.why_unfit) for m in cluster.members)
-        return next((f"{called}: {trouble}." for called, trouble in troubles if trouble), "")
-    if cluster.condition is not Condition.NO_WRITER:
-        return ""
+def of_lost_quorum(cluster: Cluster) -> str:
+    cut_off = some(member.called for member in cluster.members if member.lacks_quorum)
+    silent = some(member.called for member in cluster.members if not (member.facts or member.lacks_quorum))
+    sentences = (
+        f"Without a majority, nothing can commit on {cut_off}.",
+        silent and f"No answer from {silent}.",
+        quorum.positions_sentence(cluster),
+    )
+    return " ".join(filter(None, sentences))
+
+
+def of_no_writer(cluster: Cluster, skew: float) -> str:
     if quorum.is_all_down(cluster):
         return f"No node answers. {quorum.seen_last_sentence(cluster, skew)}"
     if cluster.paused:

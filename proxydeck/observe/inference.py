@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from proxydeck.model import catalog, weight_tags
 from proxydeck.model.address import Address
-from proxydeck.model.cluster import Cluster, Condition, Role
+from proxydeck.model.cluster import Cluster, Role
 from proxydeck.model.events import Event
 from proxydeck.model.health import Check, Verdict, outcome
 from proxydeck.model.proxy import Proxy
@@ -76,7 +76,7 @@ def inferred_changes(proxy: Proxy, cluster: Cluster) -> list[Event]:
         if turn.at > loaded or (failed and failed.node in lowered):
             events.append(_event(proxy, cluster, turn, before, writers, stop))
         stop = None if writers else stop
-    has_none = cluster.condition in (Condition.NO_WRITER, Condition.NO_QUORUM)
+    has_none = cluster.lacks_writer or cluster.lacks_quorum
     return events if writers == (() if has_none else cluster.writers) else []
 
 

@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 from proxydeck.model import client_counts as counts
 from proxydeck.model.address import Address
-from proxydeck.model.cluster import Cluster, Condition
+from proxydeck.model.cluster import Cluster
+from proxydeck.model.condition import Condition
 from proxydeck.model.events import Event
+from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
-from proxydeck.observe import causes, symptoms
+from proxydeck.observe import symptoms
 from proxydeck.observe.activity import Activity, Sample
 from proxydeck.observe.causes import CauseKind
 from proxydeck.observe.symptoms import Service
@@ -45,28 +47,22 @@ class ServiceWatch:
         self.totals: ClientTotals | None = None
         self._services: Mapping[int, Service] = {}
         self._samples: Sequence[Sample] = ()
-        self._skew = 0.0
         # When each cluster's clients were last seen waiting in a stall.
         self._stalled_at: Mapping[int, float] = {}
         # When each cluster's writes were last seen paused for a switch.
         self._paused_at: Mapping[int, float] = {}
-        # When each cluster was last seen with a writer, and its condition then.
-        self._before_pause: Mapping[int, tuple[float, Condition]] = {}
+        # The last reading of each proxy on which nothing was paused.
+        self._before_pause: Mapping[Address, Proxy] = {}
 
-    def of(self, cluster: Cluster) -> Service:
-        """The worse of the cluster's own condition and of what its clients experience."""
-        group = cluster.definition.writer
-        own = self._services.get(group)
-        if cluster.paused and group in self._before_pause:
-            since, condition = self._before_pause[group]
-            if self._paused_at.get(group, since) - since < _LONGEST_PAUSE:
-                return Service(condition, cause=causes.PAUSED)
-        if own and own.condition in _SYMPTOMS and own.condition.order < cluster.condition.order:
-            return own
-        cause = causes.of_placement(cluster, self._skew)
-        if cause and not (own and cluster.condition is Condition.DEGRADED):
-            return Service(cluster.condition, cause=cause)
-        return own._replace(condition=cluster.condition) if own else Service(cluster.condition)
+    def felt_in(self, cluster: Cluster) -> Service | None:
+        """What the cluster's clients experience, if there is anything to say."""
+        return self._services.get(cluster.definition.writer)
+
+    def without_pauses(self, snapshot: Snapshot) -> Snapshot:
+        """The snapshot, with each proxy that is in the pause of a switch as it was just before."""
+        earlier = (self._before_pause.get(proxy.address) for proxy in snapshot.answering if _pauses(snapshot, proxy))
+        recent = [proxy for proxy in earlier if proxy and snapshot.at - proxy.frame.at < _LONGEST_PAUSE]
+        return snapshot.with_proxies(recent) if recent else snapshot
 
     @property
     def has_rates(self) -> bool:
@@ -80,9 +76,9 @@ class ServiceWatch:
         """Returns an event for each cluster that has become STALLED or FAILING or lost quorum, or has recovered."""
         paused = {cluster.definition.writer: snapshot.at for cluster in snapshot.clusters if cluster.paused}
         self._paused_at = {**self._paused_at, **paused}
-        writing = {c.definition.writer: (snapshot.at, c.condition) for c in snapshot.clusters if c.writers}
-        self._before_pause = {**self._before_pause, **writing}
-        sample, self._skew = Sample.of(snapshot), snapshot.proxy.frame.skew
+        running = {proxy.address: proxy for proxy in snapshot.answering if not _pauses(snapshot, proxy)}
+        self._before_pause = {**self._before_pause, **running}
+        sample = Sample.of(snapshot)
         if sample is None or (self._samples and sample.at <= self._samples[-1].at):
             if self._samples and snapshot.at - self._samples[-1].at > 3 * _WINDOW:
                 self.totals, self._services, self._samples = None, {}, ()
@@ -107,7 +103,7 @@ class ServiceWatch:
                 # The clients were made to wait on purpose.
                 own = []
             service = (
-                symptoms.without_quorum(cluster, self._skew)
+                symptoms.without_quorum(cluster)
                 or (latest and symptoms.stalled(snapshot, cluster, own, latest))
                 or (latest and self._still_stalled(cluster, snapshot.at, latest))
                 or (window and symptoms.failing(snapshot, cluster, window))
@@ -146,6 +142,10 @@ class ServiceWatch:
             what = "quorum is back" if old.condition is Condition.NO_QUORUM else f"no longer {old.condition}"
             return Event(at, "service", what, "", group)
         return None
+
+
+def _pauses(snapshot: Snapshot, proxy: Proxy) -> bool:
+    return any(cluster.is_pausing for cluster in snapshot.clusters_of(proxy))
 
 
 def _totals(snapshot: Snapshot, activity: Activity | None) -> ClientTotals:

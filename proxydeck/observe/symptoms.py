@@ -6,7 +6,8 @@ from typing import NamedTuple
 from proxydeck.model import client_counts as counts
 from proxydeck.model.address import Address
 from proxydeck.model.client_counts import WaitingClients, WaitsFor
-from proxydeck.model.cluster import Cluster, Condition
+from proxydeck.model.cluster import Cluster
+from proxydeck.model.condition import Condition
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import age, plural
 from proxydeck.observe import causes, wait_causes
@@ -25,6 +26,7 @@ _SLOWING_SHARE = 0.25
 
 
 class Service(NamedTuple):
+    # HEALTHY if the symptom is no alarm.
     condition: Condition
     # What clients experience, and the most likely reason. Either may be empty.
     symptom: str = ""
@@ -41,10 +43,8 @@ class Service(NamedTuple):
         return f"{self.symptom} {self.cause}".strip()
 
 
-def without_quorum(cluster: Cluster, skew: float) -> Service | None:
-    if cluster.condition is not Condition.NO_QUORUM:
-        return None
-    return Service(Condition.NO_QUORUM, cause=causes.of_placement(cluster, skew))
+def without_quorum(cluster: Cluster) -> Service | None:
+    return Service(Condition.NO_QUORUM, cause=causes.of_lost_quorum(cluster)) if cluster.lacks_quorum else None
 
 
 def is_for(snapshot: Snapshot, cluster: Cluster, hostgroup: int) -> bool:
@@ -127,13 +127,13 @@ def slow(snapshot: Snapshot, cluster: Cluster, waiting: Sequence[WaitingClients]
     if not (held_up or any(group.waits_for is WaitsFor.CONNECTION for group in waiting)):
         return None
     cause = wait_causes.of_waiting(snapshot, cluster, waiting)
-    return Service.because(cluster.condition, f"{_have_waited(held_up)}." if held_up else "", cause) if cause else None
+    return Service.because(Condition.HEALTHY, f"{_have_waited(held_up)}." if held_up else "", cause) if cause else None
 
 
 def slow_commits(cluster: Cluster, activity: Activity) -> Service | None:
     if activity.paused_share(cluster.by_address) < _SLOWING_SHARE:
         return None
-    return Service.because(cluster.condition, "Commits are slow.", wait_causes.of_slow_commits(cluster, activity))
+    return Service.because(Condition.HEALTHY, "Commits are slow.", wait_causes.of_slow_commits(cluster, activity))
 
 
 def slow_statements(
@@ -158,4 +158,4 @@ def slow_statements(
         if count > 1 and activity.queries[hostgroup] <= count:
             seconds = age(max(group.seconds for group in own))
             symptom = f"Hostgroup {hostgroup} is slow: {count} statements have been running for up to {seconds}."
-    return Service(cluster.condition, symptom, kind=CauseKind.SLOW_STATEMENTS) if symptom else None
+    return Service(Condition.HEALTHY, symptom, kind=CauseKind.SLOW_STATEMENTS) if symptom else None

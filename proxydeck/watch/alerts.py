@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from proxydeck.health.assessment import Assessment
 from proxydeck.model.address import Address, parse_address
 from proxydeck.model.events import Event
 from proxydeck.model.snapshot import Snapshot
@@ -81,8 +82,8 @@ class _Subject:
 class Alerts:
     """Trouble is told once it has been there for `after` seconds in all. By then an ordinary failover has ended."""
 
-    def __init__(self, after: float) -> None:
-        self._after = after
+    def __init__(self, after: float, silence: frozenset[str] = frozenset()) -> None:
+        self._after, self._silence = after, silence
         self._subjects: dict[str, _Subject] = {}
         self._names: dict[int, str] = {}
         self._at = 0.0
@@ -95,7 +96,7 @@ class Alerts:
             step = 0
             for subject in self._subjects.values():
                 subject.told = dict.fromkeys(subject.told, at)
-        for seen in standings(snapshot, watch, dict(self._names)):
+        for seen in standings(Assessment(snapshot, watch, self._silence), dict(self._names)):
             subject = self._subjects.setdefault(seen.subject, _Subject(seen.writers, calm=self._after))
             standing = _with_long_maintenance(subject, seen, at)
             if standing.writer_hostgroup is not None:

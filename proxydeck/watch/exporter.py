@@ -11,6 +11,7 @@ from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
 from proxydeck.errors import InputError
+from proxydeck.health.assessment import Assessment
 from proxydeck.model.address import Address
 from proxydeck.model.events import Event
 from proxydeck.model.snapshot import Snapshot
@@ -39,7 +40,7 @@ class Exporter(Collector):
         service, changes = copy.copy(self._history.service), list(self._latest.values())
         # The doctor examines a snapshot only if somebody scrapes it, and then only once.
         self._families = cache(
-            lambda: metrics.families([*metrics.samples(snapshot, service, changes, self._silence), *own])
+            lambda: metrics.families([*metrics.samples(Assessment(snapshot, service, self._silence), changes), *own])
         )
 
     def collect(self) -> Iterator[Metric]:

@@ -5,21 +5,21 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from proxydeck.doctor.readiness import Outlook, readiness
-from proxydeck.health.examine import report
+from proxydeck.health.assessment import Assessment, ClusterHealth
 from proxydeck.health.finding import Finding, Severity
 from proxydeck.model import drift
-from proxydeck.model.cluster import Cluster, Condition, Role
+from proxydeck.model.cluster import Cluster, Role
+from proxydeck.model.condition import OF_CLUSTERS
 from proxydeck.model.events import Event
 from proxydeck.model.pools import pools_of
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import printable
-from proxydeck.observe import problems
-from proxydeck.observe.service import ServiceWatch
 
 PREFIX = "proxydeck_"
 # A name that ends in _total is a counter, and the others are gauges.
 HELP = {
     "last_poll_timestamp_seconds": "When the proxies were last polled.",
+    "problems": "The proxies and clusters that are not healthy. With none, `status --check` passes.",
     "proxy_up": "Whether the proxy's admin port answers.",
     "proxy_unsaved_modules": "Modules whose runtime configuration is not on disk.",
     "clients": "Clients connected to the proxies.",
@@ -75,16 +75,12 @@ def cluster_labels(cluster: Cluster) -> dict[str, object]:
     return {"cluster": cluster.definition.name, "hostgroup": cluster.definition.writer}
 
 
-def samples(
-    snapshot: Snapshot,
-    watch: ServiceWatch,
-    events: Sequence[Event],
-    silence: frozenset[str],
-    cluster: str | None = None,
-) -> Iterator[Measurement]:
+def samples(assessment: Assessment, events: Sequence[Event], cluster: str | None = None) -> Iterator[Measurement]:
     """While no proxy answers, nothing is said of the clusters. Their last state would look like the present one."""
+    snapshot, watch = assessment.snapshot, assessment.watch
     yield Measurement("last_poll_timestamp_seconds", {}, round(snapshot.at, 3))
     yield from (Measurement("proxy_up", {"proxy": proxy.address}, not proxy.error) for proxy in snapshot.proxies)
+    yield Measurement("problems", {}, len(assessment.problems(cluster if snapshot.answering else None)))
     if not snapshot.answering:
         return
     for proxy in snapshot.answering:
@@ -92,10 +88,11 @@ def samples(
     if watch.totals:
         yield Measurement("clients", {}, watch.totals.clients)
         yield Measurement("clients_waiting", {}, watch.totals.waiting)
-    findings = report(snapshot, silence, cluster, watch).findings
+    findings = assessment.report(cluster).findings
     yield from _of_findings(findings)
-    for each in problems.that_matter(snapshot, snapshot.select(cluster)):
-        yield from _of_cluster(snapshot, watch, each, findings)
+    for health in assessment.that_matter(cluster):
+        each = health.cluster
+        yield from _of_cluster(snapshot, health, findings)
         yield from _of_nodes(snapshot, each)
         changes = [e.at for e in events if e.cluster == each.definition.writer and e.has_new_writer]
         if changes:
@@ -109,12 +106,10 @@ def _of_findings(findings: Sequence[Finding]) -> Iterator[Measurement]:
         yield Measurement("finding", {"code": code, "severity": severity}, count)
 
 
-def _of_cluster(
-    snapshot: Snapshot, watch: ServiceWatch, cluster: Cluster, findings: Sequence[Finding]
-) -> Iterator[Measurement]:
-    labels, condition = cluster_labels(cluster), problems.worst_service(snapshot, watch, cluster).condition
-    for each in Condition:
-        yield Measurement("cluster_condition", {**labels, "condition": each.name.lower()}, each is condition)
+def _of_cluster(snapshot: Snapshot, health: ClusterHealth, findings: Sequence[Finding]) -> Iterator[Measurement]:
+    cluster, labels = health.cluster, cluster_labels(health.cluster)
+    for each in OF_CLUSTERS:
+        yield Measurement("cluster_condition", {**labels, "condition": each.key}, each is health.condition)
     yield Measurement("cluster_nodes", labels, len(cluster.members))
     yield Measurement("cluster_nodes_serving", labels, len(cluster.serving))
     yield Measurement("cluster_nodes_drained", labels, sum(member.drained for member in cluster.members))

@@ -1,25 +1,23 @@
-"""What is wrong with each proxy and each cluster in one snapshot. `alerts.py` decides when to tell anybody."""
+"""An assessment as named troubles of each proxy and each cluster. `alerts.py` decides when to tell anybody."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 
-from proxydeck.model import layers
-from proxydeck.model.address import Address
-from proxydeck.model.cluster import Cluster, Condition, Member
-from proxydeck.model.proxy import Proxy
-from proxydeck.model.snapshot import Snapshot
-from proxydeck.observe import causes, problems
-from proxydeck.observe.service import ServiceWatch
+from proxydeck.health.assessment import Assessment, ClusterHealth, ProxyHealth
+from proxydeck.health.finding import Finding, Severity
+from proxydeck.model.condition import Condition
 
 # The name of the one trouble that is critical: clients are not being served, or their data is at risk.
 OUTAGE = "outage"
+# The names of the other troubles, by the code of their finding. They are stored, so they must stay as they are.
+_NAMES = {"not-serving": "{node}", "old-writer-in-use": "writes on {node}", "cluster-missing": "proxy {value}"}
 
 
 class Standing(NamedTuple):
     """How one proxy, or one cluster, is doing."""
 
-    # As `status` names it in JSON. A proxy is healthy, no_answer, no_servers or unreadable.
+    # As `status` names it in JSON.
     condition: str
     # A sentence for each trouble, the worst first. The trouble of a node is named by its address.
     troubles: Mapping[str, str]
@@ -35,65 +33,44 @@ class Standing(NamedTuple):
         return f"proxy {self.proxy}" if self.writer_hostgroup is None else f"hostgroup {self.writer_hostgroup}"
 
 
-def standings(snapshot: Snapshot, watch: ServiceWatch, known: Mapping[int, str]) -> Iterator[Standing]:
+def standings(assessment: Assessment, known: Mapping[int, str]) -> Iterator[Standing]:
     """`known` has the names of the clusters that were there before. One whose state cannot be told is left out."""
-    yield from map(_of_proxy, snapshot.proxies)
-    proxies = [proxy for proxy in snapshot.answering if snapshot.clusters_of(proxy)]
+    yield from (_of_proxy(each, known) for each in assessment.proxies)
+    proxies = [proxy for proxy in assessment.snapshot.answering if proxy.definitions()]
     if not proxies:
         return
-    usable = snapshot if len(proxies) == len(snapshot.proxies) else snapshot.of_proxies([p.address for p in proxies])
-    clusters = {c.definition.writer: c for proxy in reversed(usable.proxies) for c in usable.clusters_of(proxy)}
-    for cluster in problems.that_matter(usable, list(clusters.values())):
-        yield _of_cluster(usable, watch, cluster)
-    for group in known.keys() - clusters.keys():
+    yield from map(_of_cluster, assessment.that_matter())
+    for group in known.keys() - assessment.clusters.keys():
         lost = {OUTAGE: f"Clients are still sent to hostgroup {group}, which has no server."}
         is_needed = any(proxy.is_in_use(group) for proxy in proxies)
-        condition = "no_server" if is_needed else "removed"
-        yield Standing(condition, lost if is_needed else {}, str(usable.proxy.address), known[group], group)
+        condition = Condition.NO_SERVER.key if is_needed else "removed"
+        yield Standing(condition, lost if is_needed else {}, str(proxies[0].address), known[group], group)
 
 
-def _of_proxy(proxy: Proxy) -> Standing:
-    address = str(proxy.address)
-    if proxy.error:
-        return Standing("no_answer", {OUTAGE: proxy.error}, address)
-    if reason := proxy.why_no_definitions:
-        return Standing("unreadable", {"unreadable": f"Its clusters cannot be watched: {reason}."}, address)
-    if not proxy.definitions() and (only_pgsql := layers.only_pgsql(proxy)):
-        return Standing("unreadable", {"unreadable": only_pgsql}, address)
-    if not proxy.definitions():
-        return Standing("no_servers", {OUTAGE: "It has no servers at runtime."}, address)
-    return Standing("healthy", {}, address)
+def _of_proxy(health: ProxyHealth, known: Mapping[int, str]) -> Standing:
+    condition, address = health.condition, str(health.proxy.address)
+    # A hostgroup that used to be a cluster has an incident of its own.
+    is_told = bool(health.findings) and {finding.value for finding in health.findings} <= set(map(str, known))
+    if is_told or condition is Condition.HEALTHY:
+        return Standing(Condition.HEALTHY.key, {}, address)
+    return Standing(condition.key, {OUTAGE if condition.is_critical else condition.key: health.service.cause}, address)
 
 
-def _of_cluster(snapshot: Snapshot, watch: ServiceWatch, cluster: Cluster) -> Standing:
-    service, views = problems.worst_service(snapshot, watch, cluster), snapshot.views_of(cluster)
-    proxy, worst = min(views, key=lambda pair: pair[1].condition.order)
-    troubles = {}
-    if service.condition.is_critical:
-        troubles[OUTAGE] = service.explanation or f"{worst.summary}."
-    elif snapshot.disagree(cluster):
-        troubles[OUTAGE] = "The proxies disagree on the writer."
-    for _, view in views:
-        troubles |= {str(m.address): f"{m.called}: {_trouble(m)}." for m in _in_trouble(view)}
-    for _, member in snapshot.left_behind(cluster):
-        troubles[f"writes on {member.address}"] = problems.stray_writes(member)
-    if service.condition is Condition.UNMONITORED:
-        troubles["unmonitored"] = service.explanation or "ProxySQL would not notice that a node has failed."
-    for other in snapshot.proxies:
-        if snapshot.cluster_on(other, cluster.definition.writer) is None:
-            troubles[f"proxy {other.address}"] = f"Proxy {other.address} has no such cluster."
-    definition, writers = cluster.definition, tuple(map(str, worst.writers))
-    condition = service.condition.name.lower()
+def _of_cluster(health: ClusterHealth) -> Standing:
+    cluster = health.cluster
+    troubles = {OUTAGE: health.explanation or f"{cluster.summary}."} if health.condition.is_critical else {}
+    troubles |= {_name(finding): finding.message for finding in health.findings if _is_lesser_trouble(finding, health)}
     down = (m for m in cluster.members if m.drained and (m.failed_check or not m.role.present))
     maintenance = {f"drained {m.address}": f"{m.called}: drained, and still out ({m.state_word})." for m in down}
-    return Standing(condition, troubles, str(proxy.address), definition.name, definition.writer, writers, maintenance)
+    name, group, writers = cluster.definition.name, cluster.definition.writer, tuple(map(str, cluster.writers))
+    return Standing(health.condition.key, troubles, str(health.proxy.address), name, group, writers, maintenance)
 
 
-def _in_trouble(cluster: Cluster) -> Collection[Member]:
-    """A drained node is out on purpose."""
-    serving: set[Address] = {member.address for member in cluster.serving}
-    return [m for m in cluster.members if not m.drained and (m.address not in serving or m.why_unfit)]
+def _is_lesser_trouble(finding: Finding, health: ClusterHealth) -> bool:
+    """What was done on purpose, such as a drain, is no trouble. The checks of a node that is out stop too."""
+    follows = finding.condition is Condition.UNMONITORED and health.condition is not Condition.UNMONITORED
+    return not (finding.condition.is_critical or finding.severity is Severity.INFO or follows)
 
 
-def _trouble(member: Member) -> str:
-    return member.why_unusable or member.why_unfit or f"{member.role} ({causes.trouble_of(member)})"
+def _name(finding: Finding) -> str:
+    return _NAMES.get(finding.code, finding.code).format(node=finding.node, value=finding.value)

@@ -112,7 +112,7 @@ def programs_out_of_sight(w, bad):
     idle_after(w, INSERT)
 
 
-@case("old-writer-in-use", "warning", "db2:3306 is not the writer any more, but 1 session can still write there")
+@case("old-writer-in-use", "warning", "db2 is not the writer, but 1 session can write there")
 def left_behind(w, bad):
     w.sim.pin(w.db2 if bad else w.db1)
 

@@ -63,3 +63,29 @@ def after_a_failover(w, bad):
 @case("group-no-majority", "critical", "db1:3306 is no majority")
 def members_unreachable(w, bad):
     arrange(w, group, lambda: [node.set(member_state="UNREACHABLE") for node in w.nodes[1 if bad else 2 :]])
+
+
+@case("no-server", "critical", "Hostgroup 100 has no usable server")
+def the_only_one_is_drained(w, bad):
+    arrange(w, plain)
+    w.load(f"UPDATE mysql_servers SET status = 'OFFLINE_SOFT' WHERE hostname = '{'db1' if bad else 'db3'}'")
+
+
+@case("not-serving", "warning", "db3: standby (")
+def the_last_check_has_failed(w, bad):
+    w.check()
+    w.patch_checks(w.db3, **({"error": "Lock wait timeout exceeded"} if bad else {"success_time_us": 500}))
+
+
+@case("unmonitored", "warning", "would not notice")
+def group_definition_is_inactive(w, bad):
+    arrange(w, group)
+    w.load(f"UPDATE mysql_group_replication_hostgroups SET active = {int(not bad)}")
+
+
+@case("cluster-missing", "warning", "Proxy proxy2:6032 has no such cluster", proxies=2)
+def a_hostgroup_on_one_proxy(w, bad):
+    row = "INSERT INTO mysql_servers (hostgroup_id, hostname) VALUES (7, 'db3')"
+    rule = "INSERT INTO mysql_query_rules (rule_id, active, destination_hostgroup) VALUES (9, 1, 7)"
+    for admin in w.sim.admins[: 1 if bad else 2]:
+        w.load(row, rule, on=admin)

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 from typing import NamedTuple
 
-from proxydeck.health.examine import report
+from proxydeck.health.assessment import Assessment
 from proxydeck.model import catalog
 from proxydeck.model.frame import Frame, Table
 from proxydeck.observe import readings
@@ -130,8 +130,11 @@ class World:
         node.sessions.tables[catalog.NODE_SESSIONS] = table_of(columns, [blocker, *waiters])
         node.sessions.tables[catalog.ROW_WAITS] = table_of(("waiter", "blocker"), [(each[0], 7) for each in waiters])
 
-    async def report(self, **options):
-        """The doctor's report on two readings, 2 s apart."""
+    async def report(self, silence=frozenset()):
+        return replace(await self.assessment(), silence=silence).report()
+
+    async def assessment(self):
+        """Of two readings, 2 s apart."""
         first = await self.snapshot()
         frame, at = first.frame, first.at + 2
         counters = Counter(first.proxy.counters) + Counter(self.rises)
@@ -143,7 +146,7 @@ class World:
         second, watch = interpret(Frame(at, tuple(proxies), tuple(nodes))), ServiceWatch()
         watch.update(first)
         watch.update(second)
-        return report(replace(second, programs=first.programs), watch=watch, **options)
+        return Assessment(replace(second, programs=first.programs), watch)
 
 
 def table_of(columns, rows):

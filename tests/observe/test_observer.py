@@ -8,6 +8,7 @@ import pytest
 from proxydeck.actions.planning.plan import Context
 from proxydeck.actions.verbs.promote import Promote
 from proxydeck.errors import InputError
+from proxydeck.health.assessment import Assessment
 from proxydeck.model import catalog
 from proxydeck.model.address import Address
 from proxydeck.model.frame import Frame, ProxyFrame, Table
@@ -135,12 +136,12 @@ async def test_history_outlives_the_proxys_hundred_checks_and_a_restart_gives_no
 
 
 async def test_a_writer_is_not_given_up_for_one_slow_check(clock):
-    sim = simulate(1, clock=clock, interval_ms=5000)
+    sim = simulate(1, clock=clock, interval_ms=5000, reader_mode=1)
     sim.admin.monitor.cut_off[sim.nodes[0].address] = "timeout check"
     conditions = []
     for _ in range(3):
         sim.check()
-        conditions.append((await Observer(sim, clock).read()).clusters[0].condition)
+        conditions.append(Assessment(await Observer(sim, clock).read()).select()[0].condition)
     assert conditions == ["DEGRADED", "DEGRADED", "NO WRITER"]
 
 
@@ -167,7 +168,7 @@ def captured(version, **replaced):
 def test_tables_captured_from_real_proxies(version):
     snapshot = captured(version)
     assert list(roles(snapshot).values()) == ["writer", "standby, reads", "standby, reads"]
-    assert snapshot.clusters[0].condition == "HEALTHY"
+    assert Assessment(snapshot).select()[0].condition == "HEALTHY"
 
 
 @pytest.mark.parametrize(

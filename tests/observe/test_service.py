@@ -7,8 +7,9 @@ from dataclasses import replace
 import pytest
 
 from proxydeck import topology
+from proxydeck.health.assessment import Assessment
 from proxydeck.model import catalog
-from proxydeck.model.cluster import Condition
+from proxydeck.model.condition import Condition
 from proxydeck.model.frame import Table
 from proxydeck.observe import readings
 from proxydeck.observe.observer import Observer
@@ -48,7 +49,7 @@ async def play(seconds, clusters=1, recorder=None):
         if recorder:
             recorder.add(snapshot.frame)
         events += watch.update(snapshot)
-        conditions.append([watch.of(cluster).condition for cluster in snapshot.clusters])
+        conditions.append([each.condition for each in Assessment(snapshot, watch).select()])
     return conditions, events
 
 
@@ -156,7 +157,7 @@ async def test_the_pause_in_a_switch_is_no_alarm_unless_it_lasts():
         sim.clock.advance(4)
         snapshot = await observer.read()
         watch.update(snapshot)
-        conditions.append(watch.of(snapshot.clusters[0]).condition)
+        conditions.append(Assessment(snapshot, watch).select()[0].condition)
     assert conditions == [Condition.HEALTHY, Condition.NO_WRITER]
 
 

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from proxydeck.health.assessment import Assessment
 from proxydeck.model import drift
 from proxydeck.model.goals import Goal, obstacle
 from proxydeck.observe.history import History
@@ -21,9 +22,17 @@ AURORA = (
 
 def shown(snapshot):
     return [
-        (str(c.definition.kind), str(c.condition), [f"{m.address.host} {m.label} {m.state_word}" for m in c.members])
-        for c in snapshot.clusters
+        (
+            str(c.definition.kind),
+            str(service.condition),
+            [f"{m.address.host} {m.label} {m.state_word}" for m in c.members],
+        )
+        for _, c, service, *_ in Assessment(snapshot).select()
     ]
+
+
+async def condition_of(desk):
+    return str(Assessment(await desk.snapshot()).select()[0].condition)
 
 
 EXPECTED = {
@@ -85,7 +94,7 @@ async def test_a_dead_writer_is_an_outage(arranged, topology, condition, node_lo
     desk.sim.nodes[0].kill()
     for _ in range(3):
         await desk.settle()
-    assert str((await desk.snapshot()).clusters[0].condition) == condition
+    assert await condition_of(desk) == condition
 
 
 async def test_a_failover_by_read_only_is_followed_and_is_no_drift(arranged):
@@ -95,7 +104,7 @@ async def test_a_failover_by_read_only_is_followed_and_is_no_drift(arranged):
     history.update(await desk.snapshot())
     db2.set(read_only="OFF")
     await desk.settle()
-    assert str((await desk.snapshot()).clusters[0].condition) == "TOO MANY WRITERS"
+    assert await condition_of(desk) == "TOO MANY WRITERS"
     db1.set(read_only="ON")
     await desk.settle()
     snapshot = await desk.snapshot()
@@ -117,7 +126,7 @@ async def test_a_group_without_its_majority_has_no_quorum(arranged):
     desk = await arranged(group)
     for node in desk.sim.nodes[1:]:
         node.set(member_state="UNREACHABLE")
-    assert str((await desk.snapshot()).clusters[0].condition) == "NO QUORUM"
+    assert await condition_of(desk) == "NO QUORUM"
 
 
 async def test_a_discovered_member_is_no_drift_and_an_offline_soft_row_is(arranged):
@@ -176,7 +185,7 @@ async def test_readers_that_do_not_follow_the_new_writer_degrade_the_cluster(arr
     db2.set(read_only="OFF", replica_io=None)
     await desk.settle()
     [cluster] = (await desk.snapshot()).clusters
-    assert str(cluster.condition) == "DEGRADED"
+    assert await condition_of(desk) == "DEGRADED"
     assert [member.why_unfit for member in cluster.members] == [
         None,
         "It replicates from nobody, so it serves old data",
@@ -184,7 +193,7 @@ async def test_readers_that_do_not_follow_the_new_writer_degrade_the_cluster(arr
     ]
     # Replication hostgroups are also used in front of Galera, whose nodes have no channel.
     db1.set(wsrep_on="ON")
-    assert str((await desk.snapshot()).clusters[0].condition) == "HEALTHY"
+    assert await condition_of(desk) == "HEALTHY"
 
 
 async def test_a_writable_server_that_fails_its_checks_is_not_promised_the_writer_hostgroup(arranged):

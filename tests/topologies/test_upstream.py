@@ -8,6 +8,7 @@ from proxydeck.actions.planning.plan import Context
 from proxydeck.actions.verbs.add import Add
 from proxydeck.actions.verbs.drain import Drain
 from proxydeck.actions.verbs.undrain import Undrain
+from proxydeck.health.assessment import Assessment
 from proxydeck.model import catalog, drift
 from proxydeck.model.config import Kind
 from proxydeck.model.frame import Table
@@ -49,8 +50,9 @@ async def test_an_undrained_reader_is_a_reader_by_any_check_type(arranged, check
 
 
 async def test_a_writer_that_passes_the_check_and_refuses_writes_is_not_healthy(arranged):
-    cluster, writer = (await (await checked_by(arranged, "super_read_only")).snapshot()).find("db1")
-    assert str(cluster.condition) == "DEGRADED" and "read_only on, so writes fail" in writer.reason
+    snapshot = await (await checked_by(arranged, "super_read_only")).snapshot()
+    cluster, writer = snapshot.find("db1")
+    assert Assessment(snapshot).of(cluster).condition == "DEGRADED" and "read_only on, so writes fail" in writer.reason
 
 
 async def test_a_node_that_became_writable_while_drained_is_not_made_a_second_writer(arranged):

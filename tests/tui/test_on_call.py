@@ -1,7 +1,8 @@
 """The console in an outage: the first screen, going deeper, and acting there."""
 
+from proxydeck.health.assessment import Assessment
 from proxydeck.model import catalog
-from proxydeck.model.cluster import Condition
+from proxydeck.model.condition import Condition
 from proxydeck.recording.demos import open_demo
 from proxydeck.recording.player import Player
 from proxydeck.settings.values import Settings
@@ -12,7 +13,7 @@ from tests.lab import simulate
 
 def demo_in(name, condition, seconds_later=0):
     player = Player(open_demo(name))
-    while player.history.service.of(player.snapshot.clusters[0]).condition is not condition:
+    while Assessment(player.snapshot, player.history.service).select()[0].condition is not condition:
         assert player.snapshot.at < player.end
         player.step(1)
     player.step(seconds_later)

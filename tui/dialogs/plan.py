@@ -15,7 +15,6 @@ from proxydeck.actions.execution.executor import Proposal
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning.plan import Options
 from proxydeck.errors import DeckError, InputError, LinkError
-from proxydeck.model.cluster import Condition
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing, plural, printable
 from proxydeck.tui.dialogs.plan_options import PlanOptions
@@ -216,7 +215,7 @@ def _moved(proposal: Proposal, latest: Snapshot) -> str:
     if before is None or now is None:
         return ""
     # Without quorum, ProxySQL's writer of last resort comes and goes, and that changes nothing for a plan.
-    if before.condition is now.condition is Condition.NO_QUORUM:
+    if before.lacks_quorum and now.lacks_quorum:
         return ""
     pairs = ((old, now.by_address.get(old.address)) for old in before.members)
     return ", ".join(

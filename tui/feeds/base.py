@@ -9,6 +9,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from proxydeck.actions.planning.journal_entry import Entry
+from proxydeck.health.assessment import Assessment
 from proxydeck.model.health import Check
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
@@ -42,6 +43,7 @@ class Observation:
 
     snapshot: Snapshot
     history: History
+    assessment: Assessment
     hostgroups: Sequence[HostgroupRow]
     # The checks of all nodes, newest first.
     checks: Sequence[Check]
@@ -50,13 +52,14 @@ class Observation:
     entries: Sequence[Entry] = ()
 
     @classmethod
-    def of(cls, snapshot: Snapshot, history: History, status: HeaderStatus) -> "Observation":
+    def of(cls, snapshot: Snapshot, history: History, status: HeaderStatus, silence: frozenset[str]) -> "Observation":
         """Make one on a feed's worker, so that the screens find their rows ready."""
-        for cluster in chain.from_iterable(map(snapshot.clusters_of, snapshot.proxies)):
-            # Roles and conditions are cached once they have been asked for.
-            _ = cluster.condition
+        history = history.copy()
+        assessment = Assessment(snapshot, history.service, silence)
+        # Roles and conditions are cached once they have been asked for.
+        assessment.problems()
         checks = sorted(chain.from_iterable(history.checks.values()), key=attrgetter("at"), reverse=True)
-        return cls(snapshot, history.copy(), hostgroup_rows(snapshot.proxy, history.rates), checks, status)
+        return cls(snapshot, history, assessment, hostgroup_rows(snapshot.proxy, history.rates), checks, status)
 
 
 class Feed(ABC):

@@ -7,17 +7,16 @@ import time
 from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from proxydeck.health.assessment import Assessment
+from proxydeck.health.examine import Report
 from proxydeck.model import catalog, drift, layers
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.frame import Table
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.snapshot import Snapshot
-from proxydeck.observe.service import ServiceWatch
 
 if TYPE_CHECKING:
     from proxydeck.doctor.readiness import Readiness
-    from proxydeck.health.examine import Report
 
 _TRAFFIC = (catalog.SESSIONS, catalog.SEEN_STATEMENTS)
 # The doctor looks again after this many seconds, even if no role and no table has changed.
@@ -44,23 +43,21 @@ class HeaderStatus(NamedTuple):
     not_loaded: tuple[str, ...] = ()
     modules: Sequence[ModuleStatus] = ()
     # None until the doctor has looked for the first time.
-    report: "Report | None" = None
+    report: Report | None = None
     # Whether a switch would go through, by writer hostgroup, for the clusters on screen.
     readiness: Mapping[int, "Readiness | None"] = {}
 
 
 class HeaderStatusCache:
-    def __init__(self, silence: frozenset[str]) -> None:
+    def __init__(self) -> None:
         self.status = HeaderStatus()
-        self._silence = silence
         self._compared: object = None
         self._examined: object = None
         self._examined_at = self._cost = 0.0
 
-    def update(
-        self, snapshot: Snapshot, watch: ServiceWatch, focus: Collection[int] | None, findings_on_screen: bool
-    ) -> HeaderStatus:
+    def update(self, assessment: Assessment, focus: Collection[int] | None, findings_on_screen: bool) -> HeaderStatus:
         """Bring `status` up to date. `focus` holds the writer hostgroups of the clusters on screen, or None for all."""
+        snapshot = assessment.snapshot
         proxies = snapshot.answering or (snapshot.proxy,)
         names = dict.fromkeys((*catalog.KEYS, *(name for proxy in proxies for name in proxy.discovered)))
         tables = _tables(proxies, [layer.value + name for name in names for layer in Layer])
@@ -71,13 +68,14 @@ class HeaderStatusCache:
         rest = self._cost / (_SHARE_ON_SCREEN if findings_on_screen else _SHARE)
         if self._cost < _COSTLY_SECONDS or time.monotonic() >= self._examined_at + rest:
             states = [member.state_word for cluster in snapshot.clusters for member in cluster.members]
-            services = [(each.condition, each.kind) for each in map(watch.of, snapshot.clusters)], watch.has_rates
+            verdicts = (each.service for each in assessment.clusters.values())
+            services = [(each.condition, each.kind) for each in verdicts], assessment.watch.has_rates
             moment = snapshot.at if findings_on_screen else snapshot.at // _ROUTINE_SECONDS
             answers = len(snapshot.answering), len(snapshot.nodes)
             situation = configuration, states, services, _tables(proxies, _TRAFFIC), focus, answers, moment
             if situation != self._examined:
                 self._examined = situation
-                self._examine(snapshot, watch, focus)
+                self._examine(assessment, focus)
         return self.status
 
     def _compare_layers(self, proxies: Sequence[Proxy]) -> None:
@@ -92,12 +90,11 @@ class HeaderStatusCache:
             ],
         )
 
-    def _examine(self, snapshot: Snapshot, watch: ServiceWatch, focus: Collection[int] | None) -> None:
+    def _examine(self, assessment: Assessment, focus: Collection[int] | None) -> None:
         from proxydeck.doctor.readiness import readiness
-        from proxydeck.health import examine
 
         started = time.thread_time()
-        report = examine.report(snapshot, self._silence, watch=watch)
+        snapshot, report = assessment.snapshot, assessment.report()
         shown = (cluster for cluster in snapshot.clusters if focus is None or cluster.definition.writer in focus)
         outlooks = {cluster.definition.writer: readiness(snapshot, cluster, report.findings) for cluster in shown}
         self.status = self.status._replace(report=report, readiness=outlooks)

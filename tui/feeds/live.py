@@ -154,21 +154,21 @@ class LiveFeed(Feed):
             self._network = await open_network(self._settings)
         self._observer = Observer(self._network, self._clock)
         self._instruct_observer()
-        cache = HeaderStatusCache(self._settings.silence)
+        cache = HeaderStatusCache()
         try:
             async with aclosing(self._observer.watch()) as snapshots:
                 async for snapshot in snapshots:
                     self._history.update(snapshot)
                     # This is set only now, so that the first screen does not wait for the counts.
                     self._observer.counts_clients = True
-                    observation = Observation.of(snapshot, self._history, cache.status)
+                    observation = Observation.of(snapshot, self._history, cache.status, self._settings.silence)
                     if self.latest is None:
                         # The first picture does not wait for the doctor.
                         self._publish(observation)
                         if self._is_first:
                             await self._may_go_on.wait()
                         observation = self._with_past(observation)
-                    status = cache.update(snapshot, self._history.service, self._needs.focus, self._needs.findings)
+                    status = cache.update(observation.assessment, self._needs.focus, self._needs.findings)
                     await self._read_journal(snapshot)
                     self._publish(replace(observation, status=status, entries=self._entries))
                     self._record(snapshot)
@@ -187,7 +187,7 @@ class LiveFeed(Feed):
         self._history = History()
         past_before(snapshot, folder, self._history, _FRAMES_OF_THE_PAST)
         self._history.update(snapshot)
-        return Observation.of(snapshot, self._history, first.status)
+        return Observation.of(snapshot, self._history, first.status, self._settings.silence)
 
     def _publish(self, observation: Observation) -> None:
         def take() -> None:

@@ -47,7 +47,7 @@ class ReplayFeed(Feed):
         self.is_suspended = False
         self._player = player
         self._settings = settings
-        self._cache = HeaderStatusCache(settings.silence)
+        self._cache, self._silence = HeaderStatusCache(), settings.silence
         self._needs = Needs()
         self._published: tuple[Observation, Playback] | None = None
 
@@ -138,10 +138,12 @@ class ReplayFeed(Feed):
 
     def _publish(self) -> None:
         player, playback = self._player, Playback.of(self._player)
-        status = self._cache.update(player.snapshot, player.history.service, self._needs.focus, self._needs.findings)
         observation = self._published[0] if self._published else None
-        if observation is None or observation.snapshot is not player.snapshot or observation.status is not status:
-            observation = Observation.of(player.snapshot, player.history, status)
+        if observation is None or observation.snapshot is not player.snapshot:
+            observation = Observation.of(player.snapshot, player.history, self._cache.status, self._silence)
+        status = self._cache.update(observation.assessment, self._needs.focus, self._needs.findings)
+        if observation.status is not status:
+            observation = replace(observation, status=status)
         # The screen shows whole seconds.
         shown = observation, playback._replace(position=int(playback.position))
         if shown != self._published:

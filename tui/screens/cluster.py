@@ -7,9 +7,8 @@ from typing import ClassVar
 from textual.app import ComposeResult
 
 from proxydeck.errors import InputError
-from proxydeck.model.cluster import Condition, Member
+from proxydeck.model.cluster import Member
 from proxydeck.observe import readings
-from proxydeck.observe.problems import no_servers
 from proxydeck.observe.readings import Reading
 from proxydeck.tui.messages import OpenCluster
 from proxydeck.tui.screens import bindings
@@ -56,7 +55,7 @@ class ClusterView(View[Member]):
     def empty(self) -> str:
         if self.state.cluster:
             return "This definition has no servers. `proxydeck add` adds one."
-        return no_servers(self.state.snapshot.proxy)
+        return self.state.assessment.of_proxy(self.state.snapshot.proxy).service.cause
 
     def heading(self) -> Paragraph:
         if self.state.cluster is None:
@@ -84,7 +83,7 @@ class ClusterView(View[Member]):
         drained = member.drained or bool(facts and facts.maintenance and facts.has_quorum)
         rejects = bool(facts and facts.rejects)
         offered = {
-            "bootstrap": bool(self.state.cluster and self.state.cluster.condition is Condition.NO_QUORUM),
+            "bootstrap": bool(self.state.cluster and self.state.cluster.lacks_quorum),
             "drain": not drained,
             "undrain": drained,
             "reject": not rejects,
@@ -126,7 +125,7 @@ class ClusterView(View[Member]):
             advice = next_step(state, cluster)
             readiness = {} if advice else state.shown.status.readiness
             self._switch.show(partial(switch_lines, state.snapshot, cluster, readiness, advice))
-            self._proxies.show(partial(proxy_lines, state.snapshot, cluster, state.is_silent))
+            self._proxies.show(partial(proxy_lines, state.assessment, cluster, state.is_silent))
 
     def action_open(self) -> None:
         from proxydeck.tui.screens.node import NodeView

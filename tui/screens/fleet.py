@@ -6,16 +6,17 @@ from typing import ClassVar
 from textual.app import ComposeResult
 
 from proxydeck.errors import InputError
-from proxydeck.model.cluster import Cluster, Condition
+from proxydeck.health.assessment import ClusterHealth
+from proxydeck.model.cluster import Cluster
+from proxydeck.model.condition import Condition
 from proxydeck.model.text import listing, plural
-from proxydeck.observe.symptoms import Service
 from proxydeck.tui.messages import OpenCluster
 from proxydeck.tui.screens import bindings
 from proxydeck.tui.screens.view import View
 from proxydeck.tui.text import Paragraph
 from proxydeck.tui.widgets.changes import ChangesPane
 from proxydeck.tui.widgets.columns import Column, rate
-from proxydeck.tui.widgets.header import CONDITION_STYLES
+from proxydeck.tui.widgets.header import style_of
 
 
 class FleetView(View[Cluster]):
@@ -39,18 +40,16 @@ class FleetView(View[Cluster]):
             Column("CLUSTER", lambda c: c.definition.name, shrink=12),
             Column("TOPOLOGY", lambda c: self.state.snapshot.topology_of(c).name, spare=5),
             Column("HG", lambda c: c.definition.writer, number=True, spare=3),
-            Column("CONDITION", self._condition, style=self._style),
+            Column("CONDITION", self._condition, style=lambda c: style_of(self._health(c).condition)),
             Column("WRITER", lambda c: listing(c.writers) if c.definition.has_writer else "", shrink=21),
             Column("SERVING", lambda c: f"{len(c.serving)}/{len(c.members)}"),
             Column("USED", self._used, number=True, spare=2, measured=True),
             Column("QPS", self._queries, rate, number=True, spare=1, measured=True),
-            Column("TROUBLE", lambda c: self._service(c).explanation or _trouble(c), spare=4, shrink=16),
+            Column("TROUBLE", lambda c: _trouble(self._health(c)), spare=4, shrink=16),
         ]
 
     def rows(self) -> Sequence[Cluster]:
-        return sorted(
-            self.state.snapshot.clusters, key=lambda c: (not self._disputed(c), self._service(c).condition.order)
-        )
+        return sorted(self.state.snapshot.clusters, key=lambda cluster: self._health(cluster).condition.order)
 
     def identity(self, row: Cluster) -> Hashable:
         return row.definition.writer
@@ -70,17 +69,12 @@ class FleetView(View[Cluster]):
     def action_node(self, verb: str) -> None:
         raise InputError(f"Open a cluster first, with {self.key('open')}.")
 
-    def _disputed(self, cluster: Cluster) -> bool:
-        return len(self.state.snapshot.proxies) > 1 and self.state.snapshot.disagree(cluster)
-
     def _condition(self, cluster: Cluster) -> str:
-        return "PROXIES DISAGREE" if self._disputed(cluster) else str(self._service(cluster).condition)
+        is_disputed = any(finding.code == "proxies-disagree" for finding in self._health(cluster).findings)
+        return "PROXIES DISAGREE" if is_disputed else str(self._health(cluster).condition)
 
-    def _style(self, cluster: Cluster) -> str:
-        return "critical" if self._disputed(cluster) else CONDITION_STYLES[self._service(cluster).condition]
-
-    def _service(self, cluster: Cluster) -> Service:
-        return self.state.history.service.of(cluster)
+    def _health(self, cluster: Cluster) -> ClusterHealth:
+        return self.state.assessment.of(cluster)
 
     def _used(self, cluster: Cluster) -> int:
         return sum(self.state.snapshot.used(cluster, member) for member in cluster.members)
@@ -91,8 +85,9 @@ class FleetView(View[Cluster]):
         return sum(rates) if rates else None
 
 
-def _trouble(cluster: Cluster) -> str:
-    if cluster.condition is Condition.HEALTHY:
-        return ""
-    serving = {member.address for member in cluster.serving}
-    return "; ".join(f"{m.address} {m.label} ({m.state_word})" for m in cluster.members if m.address not in serving)
+def _trouble(health: ClusterHealth) -> str:
+    if health.explanation or health.condition is Condition.HEALTHY:
+        return health.explanation
+    serving = {member.address for member in health.cluster.serving}
+    out = (member for member in health.cluster.members if member.address not in serving)
+    return "; ".join(f"{member.address} {member.label} ({member.state_word})" for member in out)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from proxydeck.model import quorum
-from proxydeck.model.cluster import Cluster, Condition, Member, Role
+from proxydeck.model.cluster import Cluster, Member, Role
 from proxydeck.model.node import NodeState
 from proxydeck.model.pools import pools_of
 from proxydeck.model.proxy import Proxy
@@ -66,7 +66,7 @@ def node_columns(snapshot: Snapshot, history: History, cluster: Cluster) -> list
         else None,
         Column(topology.state_title, _state_word, style=lambda m: "" if _is_well(m, _state_word(m)) else "warning"),
         Column("WEIGHT", lambda m: m.weight, number=True),
-        _positions(history, cluster) if cluster.condition is Condition.NO_QUORUM and snapshot.nodes else None,
+        _positions(history, cluster) if cluster.lacks_quorum and snapshot.nodes else None,
         Column(
             "POOL",
             partial(_pool, snapshot, cluster),

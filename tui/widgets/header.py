@@ -2,32 +2,28 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 from proxydeck.actions.planning.journal_entry import Status
-from proxydeck.model.cluster import Cluster, Condition
+from proxydeck.health.assessment import Assessment
+from proxydeck.health.finding import Finding
+from proxydeck.model.condition import Condition
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import age, clock, listing, plural
-from proxydeck.observe.symptoms import Service
 from proxydeck.tui.feeds.base import Observation
 from proxydeck.tui.state import State
 from proxydeck.tui.text import Line, badge, fit, flow, join, length, spread, styled, wrap
 from proxydeck.tui.widgets.lines import StateLines
 
-if TYPE_CHECKING:
-    from proxydeck.health.finding import Finding
 
-CONDITION_STYLES = {
-    Condition.NO_QUORUM: "critical",
-    Condition.NO_WRITER: "critical",
-    Condition.NO_SERVER: "critical",
-    Condition.STALLED: "critical",
-    Condition.FAILING: "critical",
-    Condition.SPLIT: "critical",
-    Condition.DEGRADED: "warning",
-    Condition.UNMONITORED: "warning",
-    Condition.HEALTHY: "good",
-}
+def style_of(condition: Condition) -> str:
+    return "critical" if condition.is_critical else "good" if condition is Condition.HEALTHY else "warning"
+
+
+class Verdict(NamedTuple):
+    condition: Condition
+    summary: str
+    explanation: str
 
 
 class StatusHeader(StateLines):
@@ -39,10 +35,11 @@ class StatusHeader(StateLines):
             lines += _banner(state.problem, width)
         if state.latest and state.has_data:
             lines += _banner(_silence(state, state.latest.snapshot), width)
-            worst = _worst(state.latest)
+            worst = worst_of(state.latest.assessment)
             lines += flow(_flags(state, state.latest, worst), width, indent=1, gap=2)[:3]
             if worst and not state.is_silent(state.latest.snapshot.proxy):
-                lines += _cause(*worst, len(state.latest.snapshot.clusters) > 1, width)
+                style = "critical" if worst.condition.is_critical else "warning"
+                lines += wrap(styled(worst.explanation, style), width, indent=1)[:3] if worst.explanation else []
         return lines
 
 
@@ -88,23 +85,26 @@ def _silence(state: State, snapshot: Snapshot) -> str:
     return f"NO ANSWER from {who}{since}{f': {cause}' if cause else ''}.{showing}"
 
 
-def _worst(latest: Observation) -> tuple[Cluster, Service] | None:
-    clusters = tuple(filter(latest.snapshot.matters, latest.snapshot.clusters)) or latest.snapshot.clusters
-    services = ((cluster, latest.history.service.of(cluster)) for cluster in clusters)
-    return min(services, key=lambda pair: (pair[1].condition.order, not pair[1].explanation), default=None)
+def worst_of(assessment: Assessment) -> Verdict | None:
+    """The worst of the clusters and the proxies. A proxy that does not answer has a banner instead."""
+    everyone = assessment.select()
+    if not everyone:
+        return None
+    verdicts = []
+    for each in assessment.that_matter() or everyone:
+        name = f"{each.cluster.definition.name}: " if everyone[1:] and each.explanation else ""
+        verdicts.append(Verdict(each.condition, each.cluster.summary, name + each.explanation))
+    for proxy, service, _ in assessment.proxies:
+        if not proxy.error and service.condition is not Condition.HEALTHY:
+            verdicts.append(Verdict(service.condition, verdicts[0].summary, f"{proxy.address}: {service.explanation}"))
+    worst = min(verdicts, key=lambda verdict: (verdict.condition.order, not verdict.explanation))
+    healthy = sum(each.condition is Condition.HEALTHY for each in everyone)
+    return worst._replace(summary=f"{healthy} of {len(everyone)} clusters healthy") if everyone[1:] else worst
 
 
-def _cause(cluster: Cluster, service: Service, names_the_cluster: bool, width: int) -> list[Line]:
-    if not service.explanation:
-        return []
-    name = f"{cluster.definition.name}: " if names_the_cluster else ""
-    style = "critical" if CONDITION_STYLES[service.condition] == "critical" else "warning"
-    return wrap(styled(name + service.explanation, style), width, indent=1)[:3]
-
-
-def _flags(state: State, latest: Observation, worst: tuple[Cluster, Service] | None) -> Iterator[Line]:
+def _flags(state: State, latest: Observation, worst: Verdict | None) -> Iterator[Line]:
     snapshot, status, key = latest.snapshot, latest.status, state.keys.first
-    yield _condition(latest, worst, state.is_silent(snapshot.proxy))
+    yield _condition(worst, state.is_silent(snapshot.proxy))
     if len(snapshot.proxies) > 1 and any(map(snapshot.disagree, snapshot.clusters)):
         yield [badge("PROXIES DISAGREE", "critical")]
     if unfinished := [entry for entry in latest.entries if entry.status is Status.UNFINISHED]:
@@ -120,21 +120,16 @@ def _flags(state: State, latest: Observation, worst: tuple[Cluster, Service] | N
         yield styled(f"{plural(len(members), 'more member')}: {key('members')} adds", "warning")
 
 
-def _doctor(findings: Sequence["Finding"]) -> Iterator[Line]:
+def _doctor(findings: Sequence[Finding]) -> Iterator[Line]:
     counts = Counter(str(finding.severity) for finding in findings)
     words = {"critical": f"{counts['critical']} critical", "warning": plural(counts["warning"], "warning")}
     if found := [styled(text, severity) for severity, text in words.items() if counts[severity]]:
         yield [("Doctor: ", ""), *join(found, ", ")]
 
 
-def _condition(latest: Observation, worst: tuple[Cluster, Service] | None, is_old: bool) -> Line:
-    clusters = latest.snapshot.clusters
+def _condition(worst: Verdict | None, is_old: bool) -> Line:
     if worst is None:
         return styled("No servers to show", "muted")
-    summary, condition = worst[0].summary, worst[1].condition
-    if len(clusters) > 1:
-        healthy = sum(latest.history.service.of(cluster).condition is Condition.HEALTHY for cluster in clusters)
-        summary = f"{healthy} of {len(clusters)} clusters healthy"
     if is_old:
-        return styled(f"Last known: {condition}, {summary}", "muted")
-    return [badge(condition, CONDITION_STYLES[condition]), (f" {summary}", "")]
+        return styled(f"Last known: {worst.condition}, {worst.summary}", "muted")
+    return [badge(worst.condition, style_of(worst.condition)), (f" {worst.summary}", "")]

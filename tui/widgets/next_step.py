@@ -1,13 +1,14 @@
 """Where to look, or what to press, about a cluster's present trouble."""
 
-from proxydeck.model.cluster import Cluster, Condition
+from proxydeck.model.cluster import Cluster
+from proxydeck.model.condition import Condition
 from proxydeck.observe.causes import CauseKind
 from proxydeck.tui.state import State
 
 
 def next_step(state: State, cluster: Cluster) -> str:
     """A sentence, or nothing if clients are being served without trouble."""
-    service, key = state.history.service.of(cluster), state.keys.first
+    service, key = state.assessment.of(cluster).service, state.keys.first
     doctor = f"{key('view_doctor')} (Doctor) says what to do."
     if not service.explanation or cluster.paused:
         return ""

@@ -2,17 +2,19 @@
 
 from collections.abc import Callable
 
+from proxydeck.health.assessment import Assessment
 from proxydeck.model.cluster import Cluster
+from proxydeck.model.condition import Condition
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing
 from proxydeck.tui.text import Line, Paragraph, rule
 from proxydeck.tui.widgets.columns import Column, grid
-from proxydeck.tui.widgets.header import CONDITION_STYLES
+from proxydeck.tui.widgets.header import style_of
 
 
-def proxy_lines(snapshot: Snapshot, cluster: Cluster, is_silent: Callable[[Proxy], bool], width: int) -> list[Line]:
+def proxy_lines(assessment: Assessment, cluster: Cluster, is_silent: Callable[[Proxy], bool], width: int) -> list[Line]:
     """A title and a line for each proxy, or nothing if there is only one."""
+    snapshot, conditions = assessment.snapshot, assessment.of(cluster).by_proxy
     if len(snapshot.proxies) < 2:
         return []
     disputed = snapshot.disagree(cluster)
@@ -21,12 +23,11 @@ def proxy_lines(snapshot: Snapshot, cluster: Cluster, is_silent: Callable[[Proxy
         return None if is_silent(proxy) else snapshot.cluster_on(proxy, cluster.definition.writer)
 
     def state(proxy: Proxy) -> str:
-        own = twin(proxy)
-        return str(own.condition) if own else "NO ANSWER" if is_silent(proxy) else "NO DEFINITION"
+        return str(Condition.NO_ANSWER if is_silent(proxy) else conditions.get(proxy.address, "NO DEFINITION"))
 
     def style(proxy: Proxy) -> str:
-        own = twin(proxy)
-        return CONDITION_STYLES[own.condition] if own else "critical"
+        own = None if is_silent(proxy) else conditions.get(proxy.address)
+        return style_of(own) if own else "critical"
 
     writer_style = "critical" if disputed else "writer"
     columns: list[Column[Proxy]] = [

@@ -133,6 +133,10 @@ class _DeleteRows(Step):
         return f"Delete the rows of {self.node}, and verify that they do not come back"
 
     @property
+    def parts(self) -> Sequence[Step]:
+        return self.foreseen
+
+    @property
     def statements(self) -> Sequence[Statement]:
         return [statement for step in self.foreseen for statement in step.statements]
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from proxydeck.health.checks import (
     clients,
+    coverage,
     galera,
     layers,
     limits,
@@ -35,6 +36,7 @@ _TOPICS = [
         proxies,
         layers,
         nodes,
+        coverage,
     )
 ]
 _ALL: list[DoctorCheck[Any]] = [*cluster_check, *proxy_check]

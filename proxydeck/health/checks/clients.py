@@ -17,11 +17,12 @@ from proxydeck.health.registry import (
 )
 from proxydeck.model import client_counts as counts
 from proxydeck.model.catalog import Layer
-from proxydeck.model.cluster import Condition
+from proxydeck.model.condition import Condition
 from proxydeck.model.digests import Effect
 from proxydeck.model.text import number, plural, some
 from proxydeck.observe import wait_causes
 from proxydeck.observe.causes import CauseKind
+from proxydeck.observe.symptoms import Service
 
 # Fewer wrong passwords than this are probably a person's typing.
 _MANY_WRONG_PASSWORDS = 5
@@ -32,23 +33,33 @@ _FIXES_OF_STALLS = {
 }
 
 
+def _felt(scope: ClusterScope) -> Service:
+    """What the clients experience, unless the cluster is down anyway."""
+    cluster = scope.cluster
+    is_down = cluster.lacks_quorum or cluster.lacks_writer or cluster.lacks_server
+    return (not is_down and scope.watch.felt_in(cluster)) or Service(Condition.HEALTHY)
+
+
 @cluster_check(
     "clients-stalled",
     Severity.CRITICAL,
     "The application waits, and its own timeouts then fail it.",
     RATES,
     kinds=EVERY_KIND,
+    vital=True,
 )
 def clients_stalled(scope: ClusterScope) -> Iterator[Evidence]:
-    service = scope.watch.of(scope.cluster)
+    service = _felt(scope)
     if service.condition is Condition.STALLED:
         fix = "`proxydeck sessions` shows what the clients are running, and `proxydeck locks` what they wait for."
         yield Evidence(service.explanation, _FIXES_OF_STALLS.get(service.kind, fix), value="stalled", service=service)
 
 
-@cluster_check("clients-failing", Severity.CRITICAL, "The application gets errors.", RATES, kinds=EVERY_KIND)
+@cluster_check(
+    "clients-failing", Severity.CRITICAL, "The application gets errors.", RATES, kinds=EVERY_KIND, vital=True
+)
 def clients_failing(scope: ClusterScope) -> Iterator[Evidence]:
-    service = scope.watch.of(scope.cluster)
+    service = _felt(scope)
     if service.condition is Condition.FAILING:
         fix = "`proxydeck rules --errors` lists the nodes' errors by user. ProxySQL's log has its own."
         yield Evidence(service.explanation, fix, value="failing", service=service)
@@ -58,7 +69,7 @@ def clients_failing(scope: ClusterScope) -> Iterator[Evidence]:
     "clients-slow", Severity.WARNING, "The application is slow, and its pools may fill.", RATES, kinds=EVERY_KIND
 )
 def clients_slow(scope: ClusterScope) -> Iterator[Evidence]:
-    service = scope.watch.of(scope.cluster)
+    service = _felt(scope)
     if service.kind in (CauseKind.SLOW_STATEMENTS, CauseKind.DELAY) and service.condition is not Condition.STALLED:
         fix = "`proxydeck queries` shows which statements take the time, and `proxydeck sessions` those still running."
         yield Evidence(service.explanation, fix, value="slow")

@@ -5,11 +5,21 @@ from collections.abc import Iterator
 from proxydeck.errors import InputError
 from proxydeck.health.checks.monitor import login_refused, shunned_though_passing
 from proxydeck.health.finding import Severity
-from proxydeck.health.registry import GALERA_NODES, NODES, WITH_WRITER, ClusterScope, Evidence, cluster_check
+from proxydeck.health.registry import (
+    EVERY_KIND,
+    GALERA_NODES,
+    NODES,
+    WITH_WRITER,
+    ClusterScope,
+    Evidence,
+    cluster_check,
+)
 from proxydeck.health.staged import staged_rows
 from proxydeck.model import quorum
 from proxydeck.model.address import split_address
-from proxydeck.model.cluster import Condition, Member, Role
+from proxydeck.model.cluster import Member, Role
+from proxydeck.model.condition import Condition
+from proxydeck.model.config import Kind
 from proxydeck.model.health import Health
 from proxydeck.model.node import NodeState
 from proxydeck.model.text import plural, some
@@ -42,6 +52,7 @@ def _primary(scope: ClusterScope) -> list[NodeState]:
     "These nodes hold different data. ProxySQL cannot tell, and sends reads and failovers across them.",
     NODES,
     kinds=GALERA_NODES,
+    vital=True,
 )
 def cluster_uuids_differ(scope: ClusterScope) -> Iterator[Evidence]:
     nodes: dict[str | None, list[object]] = {}
@@ -50,7 +61,7 @@ def cluster_uuids_differ(scope: ClusterScope) -> Iterator[Evidence]:
     if len(nodes) > 1:
         groups = some((f"{uuid} on {some(addresses)}" for uuid, addresses in nodes.items()), separator="; ")
         fix = f"Decide which side has the right data, and take the other out with {scope.command('remove NODE')}."
-        yield Evidence(f"The nodes have different cluster UUIDs: {groups}.", fix)
+        yield Evidence(f"The nodes have different cluster UUIDs: {groups}.", fix).causing(Condition.SPLIT)
 
 
 @cluster_check(
@@ -59,6 +70,7 @@ def cluster_uuids_differ(scope: ClusterScope) -> Iterator[Evidence]:
     "Each part accepts writes that the other never sees. One side's writes are lost when they are joined again.",
     NODES,
     kinds=GALERA_NODES,
+    vital=True,
 )
 def split_brain(scope: ClusterScope) -> Iterator[Evidence]:
     primary = _primary(scope)
@@ -69,7 +81,7 @@ def split_brain(scope: ClusterScope) -> Iterator[Evidence]:
             f"{len(primary)} nodes are Primary, but no component has that many members: {views}.",
             f"Keep the writer's side. Run {scope.command('reject NODE')} on the others, then rejoin them by a full "
             "state transfer.",
-        )
+        ).causing(Condition.SPLIT)
 
 
 @cluster_check("all-nodes-down", Severity.CRITICAL, "Every statement waits, and then fails.", kinds=WITH_WRITER)
@@ -87,11 +99,13 @@ def all_nodes_down(scope: ClusterScope) -> Iterator[Evidence]:
     "no-quorum",
     Severity.CRITICAL,
     "Every statement fails, until a majority is back or a node is bootstrapped.",
-    kinds=GALERA_NODES,
+    kinds=EVERY_KIND - {Kind.GROUP_REPLICATION},
+    vital=True,
 )
 def no_quorum(scope: ClusterScope) -> Iterator[Evidence]:
-    if scope.cluster.condition is Condition.NO_QUORUM and not all(map(_lacks_galera, scope.members)):
-        yield Evidence(causes.of_placement(scope.cluster, scope.proxy.frame.skew), _regain_quorum(scope), value="all")
+    if scope.cluster.lacks_quorum and not all(map(_lacks_galera, scope.members)):
+        evidence = Evidence(causes.of_lost_quorum(scope.cluster), _regain_quorum(scope), value="all")
+        yield evidence.causing(Condition.NO_QUORUM)
 
 
 def _regain_quorum(scope: ClusterScope) -> str:
@@ -124,12 +138,14 @@ def non_primary(scope: ClusterScope) -> Iterator[Evidence]:
     "ProxySQL keeps it offline while another node is healthy. With none, it can become the writer of last resort.",
     NODES,
     kinds=GALERA_NODES,
+    vital=True,
 )
 def not_galera(scope: ClusterScope) -> Iterator[Evidence]:
     for member in filter(_lacks_galera, scope.members):
         fix = f"Start it with Galera, or run {scope.command(f'remove {member.address}')}."
         severity = Severity.CRITICAL if member.role.present else None
-        yield Evidence(f"{member.address} ({member.role}) does not run Galera.", fix, member.address, severity)
+        evidence = Evidence(f"{member.address} ({member.role}) does not run Galera.", fix, member.address, severity)
+        yield evidence.causing(Condition.DEGRADED) if severity else evidence
 
 
 @cluster_check("node-out", Severity.WARNING, "The other nodes carry its share, and there is one fewer to fail over to.")

@@ -19,6 +19,7 @@ from proxydeck.model import client_counts as counts
 from proxydeck.model.catalog import Layer
 from proxydeck.model.client_counts import WaitsFor
 from proxydeck.model.cluster import Role
+from proxydeck.model.condition import Condition
 from proxydeck.model.pools import pools_of, usable_pools
 from proxydeck.model.text import number, plural, some
 from proxydeck.observe import wait_causes
@@ -37,20 +38,22 @@ _USUAL_SECONDS = (60, 120, 180, 300, 600, 900, 1800, 3600, 7200, 14400, 28800, 4
     Severity.CRITICAL,
     "The row stays ONLINE, so no other node is elected. Statements wait, and then fail with error 9001.",
     kinds=EVERY_KIND,
+    vital=True,
 )
 def node_unusable(scope: ClusterScope) -> Iterator[Evidence]:
     for member in scope.members:
         if member.why_unusable:
-            is_outage = member.role is Role.WRITER or not usable_pools(
-                scope.proxy, scope.definition.serving_hostgroups[-1]
-            )
-            yield Evidence(
+            readers = scope.definition.serving_hostgroups[-1]
+            is_outage = member.role is Role.WRITER or not usable_pools(scope.proxy, readers)
+            evidence = Evidence(
                 f"ProxySQL sends nothing to {member.address} ({member.label}): {member.why_unusable}.",
                 "Raise that limit: a variable with `proxydeck set`, or a column in mysql_servers and then "
                 "`proxydeck load servers`.",
                 member.address,
                 None if is_outage else Severity.WARNING,
             )
+            has_no_reader = is_outage and member.role is not Role.WRITER and bool(scope.proxy.routed_to(readers))
+            yield evidence.causing(Condition.NO_SERVER) if has_no_reader else evidence
 
 
 @cluster_check(

@@ -41,7 +41,7 @@ def login_refused(member: Member) -> bool:
     return bool(member.checks) and refuses_login(member.checks[-1])
 
 
-def _enabled(proxy: Proxy) -> bool:
+def is_enabled(proxy: Proxy) -> bool:
     return proxy.variables().get(ENABLED) != "false"
 
 
@@ -58,7 +58,7 @@ def _has_active_definition(scope: ProxyScope) -> bool:
 )
 def monitor_disabled(scope: ProxyScope) -> Iterator[Evidence]:
     is_needed = any(each.active and scope.proxy.monitors[each.kind].moves_rows for each in scope.proxy.definitions())
-    if is_needed and not _enabled(scope.proxy):
+    if is_needed and not is_enabled(scope.proxy):
         yield Evidence(f"{ENABLED} is false.", "", repair="turns it on", value="true")
 
 
@@ -92,7 +92,7 @@ def checks_stale(scope: ClusterScope) -> Iterator[Evidence]:
     proxy = scope.proxy
     pings = proxy.table(catalog.PINGS).parse(_by_node)
     # ProxySQL stops checking a node that is down, so missing checks are a problem only for a node that is serving.
-    for member in scope.members if scope.definition.active and _enabled(proxy) else ():
+    for member in scope.members if scope.definition.active and is_enabled(proxy) else ():
         if member.checks_stale and member.role.present:
             since = f"for {age(proxy.now - member.checks[-1].at)}" if member.checks else "at all"
             message = (

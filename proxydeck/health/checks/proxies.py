@@ -16,6 +16,7 @@ from proxydeck.health.registry import (
 from proxydeck.model import catalog
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster, Role
+from proxydeck.model.condition import Condition
 from proxydeck.model.config import by_rank
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
@@ -42,6 +43,7 @@ def proxy_unreachable(scope: ProxyScope) -> Iterator[Evidence]:
     Severity.CRITICAL,
     "Clients write to different nodes, so transactions that touch the same rows fail at commit.",
     kinds=WITH_WRITER,
+    vital=True,
 )
 def proxies_disagree(scope: ClusterScope) -> Iterator[Evidence]:
     views = scope.snapshot.writers_by_proxy(scope.cluster)
@@ -49,7 +51,7 @@ def proxies_disagree(scope: ClusterScope) -> Iterator[Evidence]:
     if len({frozenset(writers) for writers in views.values() if writers}) > 1:
         writers = some((f"{listing(nodes)} on {proxy}" for proxy, nodes in views.items()), separator="; ")
         fix = f"{scope.command('promote NODE')} makes them agree, if each of them can reach that node."
-        yield Evidence(f"The writer is {writers}.", fix)
+        yield Evidence(f"The writer is {writers}.", fix).causing(Condition.SPLIT, "The proxies disagree on the writer.")
 
 
 @cluster_check(

@@ -20,6 +20,7 @@ from proxydeck.health.registry import (
 )
 from proxydeck.model import split
 from proxydeck.model.cluster import Cluster, Member, Role
+from proxydeck.model.condition import Condition
 from proxydeck.model.config import Kind
 from proxydeck.model.health import Health
 from proxydeck.model.snapshot import Snapshot
@@ -41,6 +42,7 @@ _WHY_EMPTY = {
     "Reads sent there wait for mysql-connect_timeout_server_max, and then fail.",
     *ROUTES,
     kinds=WITH_WRITER,
+    vital=True,
 )
 def empty_reader_hostgroup(scope: ClusterScope) -> Iterator[Evidence]:
     definition = scope.definition
@@ -55,9 +57,10 @@ def empty_reader_hostgroup(scope: ClusterScope) -> Iterator[Evidence]:
     message = f"Reader hostgroup {definition.reader} has no usable node, and is the target of {some(senders)}. {why}"
     if is_galera and definition.active and definition.reader_mode != 1 and scope.cluster.serving:
         fix = "Or bring a reader back, or send those reads to the writer hostgroup."
-        yield Evidence(message, fix, repair="sets writer_is_also_reader=1, so that every node reads", value="1")
+        evidence = Evidence(message, fix, repair="sets writer_is_also_reader=1, so that every node reads", value="1")
     else:
-        yield Evidence(message, f"Bring a node back into service. See {scope.command('status')}.")
+        evidence = Evidence(message, f"Bring a node back into service. See {scope.command('status')}.")
+    yield evidence.causing(Condition.NO_SERVER, message.rstrip())
 
 
 @cluster_check(
@@ -113,22 +116,27 @@ def lag_limit_zero(scope: ClusterScope) -> Iterator[Evidence]:
     DEFINITIONS,
     SERVERS,
     *ROUTES,
+    vital=True,
 )
 def route_to_empty(scope: ProxyScope) -> Iterator[Evidence]:
     proxy = scope.proxy
     defined = {group for each in proxy.definitions() if each.has_writer for group in each.hostgroups}
-    rules, users, outcomes = routes.rules_to(proxy), routes.users_of(proxy), routes.outcomes(proxy)
+    rules, users = routes.targets_of_rules(proxy), routes.users_of(proxy)
     for group in sorted({*rules, *users} - defined):
         rows = proxy.servers_in([group])
         if any(row.serving for row in rows):
             continue
         state = "no server that is ONLINE with a weight above 0" if rows else "no server"
         message = f"Hostgroup {group} has {state}, and is the target of {some(routes.senders(proxy, group))}."
+        outcomes = routes.outcomes(proxy)
         # If rules route even the writes, the default hostgroup gets only the statements that no rule matches.
         caught = (
             outcomes.get((user.get("username"), None), outcomes[None, None]).write for user in users.get(group, ())
         )
-        yield Evidence(message, _REPOINT, severity=Severity.WARNING if group not in rules and all(caught) else None)
+        is_unused = group not in rules and all(caught)
+        evidence = Evidence(message, _REPOINT, severity=Severity.WARNING if is_unused else None, value=str(group))
+        # A hostgroup that has rows is a plain cluster, with a condition of its own.
+        yield evidence if is_unused or rows else evidence.causing(Condition.NO_SERVER)
 
 
 @cluster_check(
@@ -137,10 +145,12 @@ def route_to_empty(scope: ProxyScope) -> Iterator[Evidence]:
     "That hostgroup is empty, or has only nodes that cannot serve. Queries sent there fail or see old data.",
     *ROUTES,
     kinds=WITH_WRITER,
+    vital=True,
 )
 def route_to_offline(scope: ClusterScope) -> Iterator[Evidence]:
     if scope.definition.offline is not None and (senders := routes.senders(scope.proxy, scope.definition.offline)):
-        yield Evidence(f"Offline hostgroup {scope.definition.offline} is the target of {some(senders)}.", _REPOINT)
+        message = f"Offline hostgroup {scope.definition.offline} is the target of {some(senders)}."
+        yield Evidence(message, _REPOINT).causing(Condition.NO_SERVER)
 
 
 @cluster_check(
@@ -149,6 +159,7 @@ def route_to_offline(scope: ClusterScope) -> Iterator[Evidence]:
     "A write sent there makes a second writer. Its connections are cut at each election, and it can become empty.",
     *ROUTES,
     kinds=WITH_WRITER,
+    vital=True,
 )
 def route_to_backup(scope: ClusterScope) -> Iterator[Evidence]:
     backup = scope.definition.backup
@@ -157,7 +168,8 @@ def route_to_backup(scope: ClusterScope) -> Iterator[Evidence]:
         if any(row.serving for row in scope.proxy.servers_in([backup])):
             yield Evidence(message, _REPOINT)
         else:
-            yield Evidence(f"{message} It has no usable node.", _REPOINT, severity=Severity.CRITICAL)
+            evidence = Evidence(f"{message} It has no usable node.", _REPOINT, severity=Severity.CRITICAL)
+            yield evidence.causing(Condition.NO_SERVER)
 
 
 @proxy_check(

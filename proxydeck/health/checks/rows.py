@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from proxydeck.doctor import staged
+from proxydeck.health import staged
 from proxydeck.health.finding import Severity
 from proxydeck.health.registry import (
     DEFINITIONS,
@@ -19,6 +19,7 @@ from proxydeck.health.registry import (
 from proxydeck.model import drift
 from proxydeck.model.catalog import Layer
 from proxydeck.model.cluster import Member, Role
+from proxydeck.model.condition import Condition
 from proxydeck.model.config import OFFLINE_SOFT, Server, by_rank
 from proxydeck.model.text import number, some
 
@@ -175,6 +176,7 @@ def _statuses(rows: list[Server]) -> str:
     "A hostgroup with more ONLINE rows than its limit refuses all traffic, and fails the connections in use.",
     MEMORY,
     kinds=EVERY_KIND,
+    vital=True,
 )
 def online_limit(scope: ClusterScope) -> Iterator[Evidence]:
     for row in scope.proxy.records("mysql_hostgroup_attributes", Layer.RUNTIME):
@@ -188,7 +190,7 @@ def online_limit(scope: ClusterScope) -> Iterator[Evidence]:
         fix = "Raise max_num_online_servers in mysql_hostgroup_attributes, then run `proxydeck load servers`."
         start = f"Hostgroup {group} has max_num_online_servers={limit}"
         if now > limit:
-            yield Evidence(f"{start} and {now} ONLINE.", fix, severity=Severity.CRITICAL)
+            yield Evidence(f"{start} and {now} ONLINE.", fix, severity=Severity.CRITICAL).causing(Condition.NO_SERVER)
         elif loaded > limit:
             yield Evidence(f"{start}, and a restart or a LOAD typed by hand makes {loaded} ONLINE.", fix)
 

@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 
 from proxydeck.health.finding import Severity
-from proxydeck.health.registry import EVERY_KIND, GALERA, MEMORY, ClusterScope, Evidence, cluster_check
+from proxydeck.health.registry import EVERY_KIND, GALERA, MEMORY, WITH_WRITER, ClusterScope, Evidence, cluster_check
 from proxydeck.model.catalog import Layer
-from proxydeck.model.cluster import Condition, Member, Role
+from proxydeck.model.cluster import Member, Role
+from proxydeck.model.condition import Condition
 from proxydeck.model.config import Kind
 from proxydeck.model.text import number, some
+from proxydeck.observe import causes
 from proxydeck.topology.replication import LAG_CHECKS
 
 _OTHERS = EVERY_KIND - GALERA
@@ -19,7 +21,7 @@ _LONG_LAG = 30
 
 @cluster_check("server-down", Severity.WARNING, "It serves nobody, and the others carry its share.", kinds=_OTHERS)
 def server_down(scope: ClusterScope) -> Iterator[Evidence]:
-    is_outage = scope.cluster.condition is Condition.NO_SERVER and scope.proxy.is_in_use(scope.definition.writer)
+    is_outage = scope.cluster.lacks_server and scope.proxy.is_in_use(scope.definition.writer)
     for member in scope.members:
         is_out = member.role in (Role.OFFLINE, Role.FAILING) or member.failed_check or member.seems_down
         if is_out and not (member.drained or member.is_shunned_for_lag):
@@ -48,10 +50,11 @@ def server_unfit(scope: ClusterScope) -> Iterator[Evidence]:
     "several-writers",
     Severity.CRITICAL,
     "Writes are spread over these servers. Without replication in both directions, their data drifts apart.",
-    kinds=_REPLICATION | _GROUP | {Kind.GALERA_CHECKER},
+    kinds=WITH_WRITER - GALERA,
+    vital=True,
 )
 def several_writers(scope: ClusterScope) -> Iterator[Evidence]:
-    if scope.cluster.condition is not Condition.SPLIT:
+    if not scope.cluster.has_too_many_writers:
         return
     checked = scope.definition.check_type
     fix = f"Set {checked}=1 on every server but the primary. If two primaries are meant, silence this finding."
@@ -61,7 +64,10 @@ def several_writers(scope: ClusterScope) -> Iterator[Evidence]:
         )
     elif scope.definition.kind is Kind.GROUP_REPLICATION:
         fix = "The next check moves them. A plain LOAD is the usual cause: use `proxydeck load`."
-    yield Evidence(f"{some(scope.cluster.writers)} all take writes in hostgroup {scope.definition.writer}.", fix)
+    writers = some(scope.cluster.writers)
+    cause = f"{checked} is off on {writers}, so writes are spread over servers that may not share them."
+    evidence = Evidence(f"{writers} all take writes in hostgroup {scope.definition.writer}.", fix)
+    yield evidence.causing(Condition.SPLIT, cause if scope.definition.kind is Kind.REPLICATION else None)
 
 
 def _lag_limit(member: Member) -> int:
@@ -124,11 +130,11 @@ def old_writer_in_memory(scope: ClusterScope) -> Iterator[Evidence]:
         )
 
 
-@cluster_check("group-no-majority", Severity.CRITICAL, "Nothing can commit.", kinds=_GROUP)
+@cluster_check("group-no-majority", Severity.CRITICAL, "Nothing can commit.", kinds=_GROUP, vital=True)
 def group_no_majority(scope: ClusterScope) -> Iterator[Evidence]:
-    if scope.cluster.condition is Condition.NO_QUORUM:
+    if scope.cluster.lacks_quorum:
         states = some(f"{member.address} is {member.state_word}" for member in scope.members)
         yield Evidence(
             f"No member is in a part of the group that has the majority: {states}.",
             "Bring the other members back. If they are gone, set group_replication_force_members on a survivor.",
-        )
+        ).causing(Condition.NO_QUORUM, causes.of_lost_quorum(scope.cluster))

@@ -17,6 +17,7 @@ from proxydeck.health.registry import (
     proxy_check,
 )
 from proxydeck.model import catalog
+from proxydeck.model.condition import Condition
 from proxydeck.model.connection_state import relying_on_connection
 from proxydeck.model.connections import DETAILS_VARIABLE
 from proxydeck.model.digests import Effect
@@ -183,16 +184,16 @@ def last_insert_id(scope: ProxyScope) -> Iterator[Evidence]:
     "old-writer-in-use",
     Severity.WARNING,
     "Two nodes may be taking writes, and transactions that touch the same rows then fail at commit.",
+    vital=True,
 )
 def old_writer_in_use(scope: ClusterScope) -> Iterator[Evidence]:
     for member in (member for member in scope.members if member.left_behind):
         yield Evidence(
-            f"{member.address} is not the writer any more, but {plural(member.left_behind, 'session')} can still write "
-            "there.",
+            f"{member.called} is not the writer, but {plural(member.left_behind, 'session')} can write there.",
             f"{scope.command(f'drain {member.address}')} frees those that only keep an insert id, "
             "and names the others. Undrain it afterwards.",
             member.address,
-        )
+        ).causing(Condition.DEGRADED)
 
 
 @proxy_check(

@@ -16,8 +16,9 @@ from proxydeck.health.registry import (
 from proxydeck.health.staged import staged_rows
 from proxydeck.model import weight_tags
 from proxydeck.model.cluster import Member, Role
+from proxydeck.model.condition import Condition
 from proxydeck.model.config import Kind
-from proxydeck.model.health import failure, failures_in_a_row
+from proxydeck.model.health import failure
 from proxydeck.model.text import plural, some
 from proxydeck.observe import causes
 from proxydeck.topology.galera.facts import GaleraFacts
@@ -28,29 +29,35 @@ from proxydeck.topology.galera.facts import GaleraFacts
     Severity.CRITICAL,
     "Writes wait for mysql-connect_timeout_server_max, and then fail.",
     kinds=WITH_WRITER,
+    vital=True,
 )
 def no_writer(scope: ClusterScope) -> Iterator[Evidence]:
+    if scope.cluster.lacks_writer:
+        cause = causes.of_no_writer(scope.cluster, scope.proxy.frame.skew)
+        yield _why_no_writer(scope, cause).causing(Condition.NO_WRITER, cause)
+
+
+def _why_no_writer(scope: ClusterScope, cause: str) -> Evidence:
     definition = scope.definition
     look = f"{scope.command('status')} gives the reason for each node."
     if scope.writers:
-        if all(failures_in_a_row(writer.checks) >= scope.timing.max_timeouts for writer in scope.writers):
-            first = scope.writers[0]
-            message = f"{first.address} is still the writer, but fails every check: {failure(first.checks[-1])}."
-            yield Evidence(message, f"Bring it back, or promote another node. {look}", first.address)
-    elif not scope.members:
-        yield Evidence(f"{definition.name} has no nodes.", f"Add them with {scope.command('add NODE')}.")
-    elif definition.max_writers == 0:
-        yield Evidence("max_writers is 0, so nobody is elected.", f"Run {scope.command('set max_writers 1')}.")
-    elif staged_rows(scope.proxy, definition):
-        yield Evidence(
+        first = scope.writers[0]
+        if first.failed_check:
+            cause = f"{first.address} is still the writer, but fails every check: {failure(first.checks[-1])}."
+        return Evidence(cause, f"Bring it back, or promote another node. {look}", first.address)
+    if not scope.members:
+        return Evidence(f"{definition.name} has no nodes.", f"Add them with {scope.command('add NODE')}.")
+    if definition.max_writers == 0:
+        return Evidence("max_writers is 0, so nobody is elected.", f"Run {scope.command('set max_writers 1')}.")
+    if staged_rows(scope.proxy, definition):
+        return Evidence(
             f"An action has paused new transactions in writer hostgroup {definition.writer}, "
             "or was cut off during its pause.",
             "ProxySQL's next check ends the pause. `proxydeck recover` ends it too, and cleans up.",
         )
-    else:
-        roles = some(f"{member.address} is {member.role} ({causes.trouble_of(member)})" for member in scope.members)
-        message = f"No node is ONLINE in writer hostgroup {definition.writer}: {roles}."
-        yield Evidence(message, f"Make one node healthy and writable. {look}")
+    roles = some(f"{member.address} is {member.role} ({causes.trouble_of(member)})" for member in scope.members)
+    message = f"No node is ONLINE in writer hostgroup {definition.writer}: {roles}."
+    return Evidence(message, f"Make one node healthy and writable. {look}")
 
 
 @cluster_check(
@@ -71,15 +78,16 @@ def writer_weight_zero(scope: ClusterScope) -> Iterator[Evidence]:
     "too-many-writers",
     Severity.CRITICAL,
     "Transactions that touch the same rows on different nodes fail at commit, as deadlocks.",
+    vital=True,
 )
 def too_many_writers(scope: ClusterScope) -> Iterator[Evidence]:
     definition = scope.definition
-    if len(scope.writers) > max(1, definition.max_writers):
+    if scope.cluster.has_too_many_writers:
         message = f"{some(scope.cluster.writers)} all take writes, though max_writers is {definition.max_writers}."
+        fix = "Nothing is checking these nodes. Fix that, and the monitor elects one."
         if definition.active and not any(writer.checks_stale for writer in scope.writers):
-            yield Evidence(message, "The next check elects one. A plain LOAD is the usual cause: use `proxydeck load`.")
-        else:
-            yield Evidence(message, "Nothing is checking these nodes. Fix that, and the monitor elects one.")
+            fix = "The next check elects one. A plain LOAD is the usual cause: use `proxydeck load`."
+        yield Evidence(message, fix).causing(Condition.SPLIT)
 
 
 @cluster_check(

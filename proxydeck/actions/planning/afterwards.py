@@ -1,0 +1,62 @@
+"""The snapshot that a plan would leave, so that it can be assessed like any other.
+
+It has the configuration and the nodes' variables. The monitor's checks and the clients' counters stay as they are now.
+"""
+
+from dataclasses import replace
+
+from proxydeck.actions.planning.edits import edited
+from proxydeck.actions.planning.plan import Plan, Step
+from proxydeck.actions.planning.staging import with_servers
+from proxydeck.actions.planning.steps.servers import Reload
+from proxydeck.actions.planning.steps.simple import Copy
+from proxydeck.model import catalog
+from proxydeck.model.catalog import Layer, Module
+from proxydeck.model.frame import NodeFrame, Table
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.snapshot import Snapshot
+
+
+def state_after(snapshot: Snapshot, plan: Plan) -> Snapshot:
+    proxies = list(snapshot.answering)
+    for step in (part for step in plan.steps for part in step.parts):
+        proxies = [_after(step, proxy) for proxy in proxies]
+
+    def with_edits(node: NodeFrame) -> NodeFrame:
+        values = {edit.variable: edit.after for edit in plan.node_edits if edit.node == node.address}
+        return replace(node, values={**node.values, **values})
+
+    after = snapshot.with_proxies(proxies)
+    return replace(after, frame=replace(after.frame, nodes=tuple(map(with_edits, after.frame.nodes))))
+
+
+def _after(step: Step, proxy: Proxy) -> Proxy:
+    if isinstance(step, Copy):
+        return edited(_copied(edited(proxy, step.edits), step.module, step.source, step.target), step.afterwards)
+    if not isinstance(step, Reload):
+        return proxy
+    staging = next(each for each in step.stagings if each.proxy == proxy.address)
+    loaded = _copied(edited(proxy, step.edits), catalog.SERVERS, Layer.MEMORY, Layer.RUNTIME)
+    placed = with_servers(with_servers(loaded, Layer.RUNTIME, staging.final), Layer.MEMORY, staging.after)
+    return edited(_with_emptied_pools(placed), step.afterwards)
+
+
+def _copied(proxy: Proxy, module: Module, source: Layer, target: Layer) -> Proxy:
+    tables = {}
+    for name in (name for name in proxy.tables_of(module) if not proxy.why_not(name, source)):
+        new, old = proxy.table(name, source), proxy.table(name, target)
+        rows = new.rows
+        if module.prefix:
+            # The modules of variables share one table, whose first column is the name.
+            own = {row[0]: row for row in new.rows if (row[0] or "").startswith(module.prefix)}
+            rows = tuple(({row[0]: row for row in old.rows} | own).values())
+        tables[target.value + name] = Table(new.columns, rows)
+    return proxy.with_tables(tables)
+
+
+def _with_emptied_pools(proxy: Proxy) -> Proxy:
+    """An action waits until the rows that it closes are unused."""
+    pool = proxy.table(catalog.POOL)
+    open_rows = {row.key for row in proxy.servers() if row.online}
+    kept = (row for row, parsed in zip(pool.rows, proxy.pool, strict=True) if parsed.key in open_rows)
+    return proxy.with_tables({catalog.POOL: Table(pool.columns, tuple(kept))})

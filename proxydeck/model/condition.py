@@ -1,0 +1,45 @@
+"""The words for the overall state of a cluster or a proxy. `health/assessment.py` decides which one applies."""
+
+from enum import Enum
+from functools import cached_property
+
+
+class Condition(str, Enum):
+    """The worst comes first."""
+
+    NO_ANSWER = "NO ANSWER"
+    NO_QUORUM = "NO QUORUM"
+    NO_WRITER = "NO WRITER"
+    # Clients are sent to a hostgroup that has no usable server.
+    NO_SERVER = "NO SERVER"
+    STALLED = "STALLED"
+    FAILING = "FAILING"
+    SPLIT = "TOO MANY WRITERS"
+    # A proxy has no servers at all.
+    NO_SERVERS = "NO SERVERS"
+    DEGRADED = "DEGRADED"
+    UNMONITORED = "UNMONITORED"
+    # A proxy answers, but its clusters cannot be judged.
+    UNREADABLE = "UNREADABLE"
+    HEALTHY = "HEALTHY"
+
+    def __str__(self) -> str:
+        return self.value
+
+    @property
+    def key(self) -> str:
+        """How JSON and the metrics spell it."""
+        return self.name.lower()
+
+    @cached_property
+    def order(self) -> int:
+        return list(Condition).index(self)
+
+    @property
+    def is_critical(self) -> bool:
+        """Whether clients are not being served, or their data is at risk."""
+        return self.order < Condition.DEGRADED.order
+
+
+_ONLY_OF_PROXIES = (Condition.NO_ANSWER, Condition.NO_SERVERS, Condition.UNREADABLE)
+OF_CLUSTERS = tuple(condition for condition in Condition if condition not in _ONLY_OF_PROXIES)
