@@ -1,10 +1,25 @@
 """What the rest of the program asks of a connection. Real servers and the sandbox both provide it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Protocol
 
 from proxydeck.model.address import Address
 from proxydeck.model.frame import Table
+
+# The seconds that a link waits for an answer on top of its own deadline.
+EXTRA_SECONDS = ContextVar("extra_seconds", default=0.0)
+
+
+@contextmanager
+def patience(seconds: float) -> Iterator[None]:
+    """Give the statements that are sent inside that much more time, because the server has much to do."""
+    token = EXTRA_SECONDS.set(seconds)
+    try:
+        yield
+    finally:
+        EXTRA_SECONDS.reset(token)
 
 
 class Link(Protocol):

@@ -15,6 +15,7 @@ from mysql.connector import Error as DriverError
 
 from proxydeck.connect import wording
 from proxydeck.connect.driver import Connection
+from proxydeck.connect.link import EXTRA_SECONDS
 from proxydeck.errors import InputError, LinkError, StatementError
 from proxydeck.model.address import Address
 from proxydeck.model.frame import Table
@@ -106,7 +107,7 @@ class ServerLink:
                 return await self._send(worker, sql)
             except asyncio.TimeoutError:
                 self._discard()
-                raise LinkError(wording.no_answer(self._address, self._deadline)) from None
+                raise LinkError(wording.no_answer(self._address, self._deadline + EXTRA_SECONDS.get())) from None
             except (LinkError, asyncio.CancelledError):
                 self._discard()
                 raise
@@ -146,7 +147,7 @@ class ServerLink:
 
     async def _wait(self, future: "asyncio.Future[Any]") -> None:
         try:
-            if not (await asyncio.wait([future], timeout=self._deadline))[0]:
+            if not (await asyncio.wait([future], timeout=self._deadline + EXTRA_SECONDS.get()))[0]:
                 raise asyncio.TimeoutError
         finally:
             future.cancel()

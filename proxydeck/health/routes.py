@@ -46,7 +46,8 @@ def targets_of_rules(proxy: Proxy) -> set[int]:
 
 
 def _by_destinations(proxy: Proxy) -> list[dict[int, list[Record]]]:
-    return [proxy.table(name, Layer.RUNTIME).parse(_by_destination) for name in (RULES, f"{RULES}_fast_routing")]
+    plain, fast = (proxy.table(name, Layer.RUNTIME) for name in (RULES, f"{RULES}_fast_routing"))
+    return [plain.parse(_by_destination), fast.parse(_users_by_destination)]
 
 
 def users_of(proxy: Proxy) -> Mapping[int, Sequence[Record]]:
@@ -73,6 +74,10 @@ def _by_destination(table: Table) -> dict[int, list[Record]]:
     # A rule with a message answers the client itself.
     routing = (row for row in table.records() if row.get("error_msg") is None and row.get("OK_msg") is None)
     return _grouped((row for row in routing if not is_temporary(row)), "destination_hostgroup")
+
+
+def _users_by_destination(fast_routing: Table) -> dict[int, list[Record]]:
+    return _by_destination(fast_routing.distinct("username", "destination_hostgroup"))
 
 
 def _by_default(table: Table) -> dict[int, list[Record]]:

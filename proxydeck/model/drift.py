@@ -64,7 +64,7 @@ def compare(proxy: Proxy, module: Module, source: Layer, target: Layer) -> tuple
         elif name == PGSQL_SERVERS and runtime:
             servers = _compare_servers(new, old, _monitored_for_pgsql(proxy), source is Layer.RUNTIME)
             found += (difference._replace(table=name, node=None, hostgroup=None) for difference in servers)
-        elif new.rows or old.rows:
+        elif new is not old and (new.rows or old.rows):
             found += _compare_rows(name, new, old, module.prefix, runtime, proxy.key_of(name))
     if module.prefix and target is Layer.RUNTIME:
         values = proxy.variables(source)
@@ -140,8 +140,12 @@ def compare_rows(new: Iterable[Server], old: Iterable[Server]) -> tuple[Differen
 def _compare_rows(
     name: str, new: Table, old: Table, prefix: str, runtime: bool, columns: tuple[str, ...]
 ) -> tuple[Difference, ...]:
-    if prefix and set(new.rows) == set(old.rows):
+    common = set(new.rows).intersection(old.rows) if new.columns == old.columns else set()
+    if len(common) == len(new.rows) == len(old.rows):
         return ()
+    # The meaning of a variable can depend on another. Any other row stands alone, so the equal ones need no work.
+    if not prefix:
+        new, old = (Table(each.columns, tuple(row for row in each.rows if row not in common)) for each in (new, old))
     after, before = (
         keyed(name, t, prefix, True, columns) if runtime else canonical(name, t, prefix, columns) for t in (new, old)
     )

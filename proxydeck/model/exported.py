@@ -11,15 +11,17 @@ from proxydeck.model.frame import Record
 
 FORMAT = 2
 VARIABLES_TABLE = "global_variables"
+# Every empty frozenset is an object of its own, which is too much for 100,000 rows.
+NOTHING = frozenset[str]()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class FileRow:
     """A table's row. The variables are one row too, with a cell for each."""
 
     cells: Record = field(default_factory=dict, repr=False)
     # The names of the secrets that the file does not have.
-    left_out: frozenset[str] = frozenset()
+    left_out: frozenset[str] = NOTHING
     # For a file that was read: FILE:LINE of each cell, and under the name "" that of the row.
     places: Mapping[str, str] = field(default_factory=dict, repr=False)
     # For a file that is to be written: the columns that hold numbers.

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any, TypeVar, cast
 
 from proxydeck.model.address import Address
@@ -17,11 +18,21 @@ Record = Mapping[str, Cell]
 @dataclass(frozen=True)
 class Table:
     columns: tuple[str, ...] = ()
-    rows: tuple[Row, ...] = ()
+    # `asyncio.run` takes the repr of its result, which would take seconds with the rows of a large proxy.
+    rows: tuple[Row, ...] = field(default=(), repr=False)
     _parsed: dict[object, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    def record(self, row: Row) -> Record:
+        return dict(zip(self.columns, row, strict=True))
 
     def records(self) -> list[Record]:
         return [dict(zip(self.columns, row, strict=True)) for row in self.rows]
+
+    def distinct(self, *columns: str) -> "Table":
+        """Only these columns, of those that it has, with each row once."""
+        present = tuple(name for name in columns if name in self.columns)
+        cells = (map(itemgetter(self.columns.index(name)), self.rows) for name in present)
+        return Table(present, tuple(dict.fromkeys(zip(*cells, strict=True))))
 
     def parse(self, reader: Callable[["Table"], T]) -> T:
         """`reader(self)`, computed once. Unchanged tables are shared between frames, so they are parsed once too."""

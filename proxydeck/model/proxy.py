@@ -299,9 +299,14 @@ class Proxy:
         )
         names: dict[str | None, dict[str, None]] = {}
         for table, column, label, key in sources:
-            for row in (row for row in self.records(table, Layer.RUNTIME) if row.get("active") != "0"):
+            rows = self.table(table, Layer.RUNTIME).parse(_routes).records()
+            for row in (row for row in rows if row.get("active") != "0"):
                 names.setdefault(row.get(column), {})[label.format(row.get(key))] = None
         return names
+
+
+def _routes(table: Table) -> Table:
+    return table.distinct("rule_id", "username", "active", "default_hostgroup", "destination_hostgroup")
 
 
 def _by_hostgroup(table: Table) -> dict[int | None, list[Server]]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from proxydeck.model.catalog import Layer
 from proxydeck.model.digest_text import hostgroup_in_comment
-from proxydeck.model.frame import Record
+from proxydeck.model.frame import Record, Table
 from proxydeck.model.normalise import keyed
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.rule_chain import Chain, ClientQuery, Walk
@@ -49,18 +49,19 @@ class Router:
 
         self.chain = Chain.of(loaded(RULES), proxy.variables())
         self.users = {row.get("username") or "": row for row in loaded(USERS) if row.get("frontend") == "1"}
-        self._fast: dict[tuple[str | None, int], dict[str, int]] = {}
-        for row in proxy.records(FAST_ROUTING, layer):
-            schemas = self._fast.setdefault((row.get("username"), number(row.get("flagIN"))), {})
-            schemas[row.get("schemaname") or ""] = number(row.get("destination_hostgroup"))
+        self._fast = proxy.table(FAST_ROUTING, layer).parse(_fast_routes)
 
-    def routes(self, query: ClientQuery) -> list[Route]:
-        """The ways that the statement may take, MOST_WAYS at most. There is one if everything can be decided."""
+    def routes(self, query: ClientQuery, *, briefly: bool = False) -> list[Route]:
+        """The ways that the statement may take, MOST_WAYS at most. There is one if everything can be decided.
+
+        With `briefly`, the walks do not list the rules for other users, of which there may be thousands.
+        """
         user = self.users.get(query.user or "")
         default = Fate(number(user.get("default_hostgroup")) if user else None)
         if user and user.get("fast_forward") == "1":
             return [Route(default, "fast_forward=1 of the user, which skips all rules", Walk(query.sql))]
-        found = (route for walk in self.chain.walks(query) for route in self._ends(walk, query, default))
+        chain = self.chain.for_user(query.user) if briefly else self.chain
+        found = (route for walk in chain.walks(query) for route in self._ends(walk, query, default))
         return list(islice(found, MOST_WAYS))
 
     def _ends(self, walk: Walk, query: ClientQuery, default: Fate) -> Iterator[Route]:
@@ -95,3 +96,12 @@ class Router:
         fast = self._fast_routes(query.user, walk.flag)
         has_row = bool(fast) if query.schema is None else query.schema in fast
         return has_row and not walk.is_applied and not self.chain.tries_fast_routing(walk)
+
+
+def _fast_routes(table: Table) -> dict[tuple[str | None, int], dict[str, int]]:
+    """For each user and flag, the hostgroup of each schema."""
+    found: dict[tuple[str | None, int], dict[str, int]] = {}
+    for row in map(table.record, table.rows):
+        schemas = found.setdefault((row.get("username"), number(row.get("flagIN"))), {})
+        schemas[row.get("schemaname") or ""] = number(row.get("destination_hostgroup"))
+    return found

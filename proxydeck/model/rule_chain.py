@@ -76,6 +76,11 @@ class Chain:
         active = (rule for rule in rules if rule.get("active") != "0")
         return cls(sorted(active, key=lambda rule: number(rule.get("rule_id"))), variables or {})
 
+    def for_user(self, user: str | None) -> "Chain":
+        """Without the rules for other users. The last rule stays, because it decides about fast routing."""
+        own = (rule for rule in self.rules[:-1] if user is None or rule.get("username") in (None, "", user))
+        return Chain([*own, *self.rules[-1:]], self.variables)
+
     def walks(self, query: ClientQuery) -> Iterator[Walk]:
         """Every way that the statement may take. In the first, each rule that cannot be decided does not match.
 

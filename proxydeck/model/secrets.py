@@ -4,7 +4,6 @@ Each becomes a token. Within one run, equal passwords give equal tokens, which i
 """
 
 import hashlib
-import hmac
 import os
 import re
 from collections.abc import Callable
@@ -24,6 +23,7 @@ HIDDEN = "********"
 _SECRET_VARIABLE = re.compile(r"(password|passphrase|credentials|secret|apikey|[-_](token|key|auth|url|uri|dsn))$")
 _KEY_FILE = re.compile(r"ssl_(p2s_)?key$")
 _TOKEN = re.compile(_PREFIX + r"(stock-)?[0-9a-f]{10}")
+_NATIVE_HASH = re.compile(r"\*[0-9A-Fa-f]{40}")
 # A password in the JSON of a user's attributes, such as additional_password.
 _IN_ATTRIBUTES = re.compile(r"""((?:pass|pwd|secret|token)\w*"\s*:\s*)("(?:[^"\\]|\\.)*"|[^\s,}]+)""", re.IGNORECASE)
 _IN_SQL = re.compile(r"(identified|password|passwd|credentials|sst_auth)([^'\"]*)['\"].*", re.IGNORECASE | re.DOTALL)
@@ -61,10 +61,10 @@ def token(secret: str) -> str:
     if not secret or _TOKEN.fullmatch(secret):
         return secret
     raw = secret.encode(errors="surrogateescape")
-    if not re.fullmatch(r"\*[0-9A-Fa-f]{40}", secret):
+    if not _NATIVE_HASH.fullmatch(secret):
         # Up to ProxySQL 2.5, runtime has this hash where memory has the password in clear. Both must give one token.
         raw = b"*" + hashlib.sha1(hashlib.sha1(raw).digest()).hexdigest().encode()
-    return _PREFIX + hmac.new(_KEY, raw.upper(), "sha256").hexdigest()[:10]
+    return _PREFIX + hashlib.blake2s(raw.upper(), digest_size=5, key=_KEY).hexdigest()
 
 
 def variable_token(name: str, value: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from proxydeck import topology
-from proxydeck.connect.link import Link
+from proxydeck.connect.link import EXTRA_SECONDS, Link, patience
 from proxydeck.errors import LinkError, StatementError
 from proxydeck.model import catalog
 from proxydeck.model.address import Address
@@ -26,6 +26,8 @@ RING = 100
 _CHECKS_KEPT, FEWEST_CHECKS = 6000, 8
 # No table on a timer gets more than this share of the proxy's time.
 _MAX_TIME_SHARE = 1 / 20
+# Large tables get less. That delays only the sight of an edit in memory or on disk: a LOAD changes a checksum.
+_LARGE_TIME_SHARE = 1 / 200
 _CLOCK_EVERY = 60
 # With the pool, the counts, the checksums and the checks, these make six statements in a steady refresh.
 _SPARE_STATEMENTS = 2
@@ -34,7 +36,7 @@ _COUNTS_TIME_SHARE, _LONGEST_COUNTS_REST = 1 / 4, 5
 
 
 class _TimedLink:
-    """A link that knows since when it has been waiting for an answer."""
+    """A link that knows since when an answer has been due."""
 
     def __init__(self, link: Link, clock: Callable[[], float]) -> None:
         self.since: float | None = None
@@ -42,7 +44,7 @@ class _TimedLink:
         self._clock = clock
 
     async def query(self, sql: str) -> Table:
-        self.since = self._clock()
+        self.since = self._clock() + EXTRA_SECONDS.get()
         try:
             return await self._link.query(sql)
         finally:
@@ -72,7 +74,7 @@ class ProxyReader:
     def waited(self) -> float:
         """Seconds for which the statement under way has had no answer."""
         since = self._link.since
-        return 0.0 if since is None else self._clock() - since
+        return 0.0 if since is None else max(0.0, self._clock() - since)
 
     def expire(self) -> None:
         """Make the next read fetch every table."""
@@ -81,7 +83,8 @@ class ProxyReader:
 
     async def read(self, wanted: Collection[Reading] = (), counts_clients: bool = False) -> ProxyFrame:
         try:
-            await self._read(wanted, counts_clients)
+            with patience(self._store.extra_seconds):
+                await self._read(wanted, counts_clients)
         except (LinkError, StatementError) as error:
             # The proxy may come back restarted or upgraded, so everything is read again.
             self.expire()
@@ -179,7 +182,8 @@ class ProxyReader:
         tables = self._store.tables
         if catalog.SESSIONS in dict(reading.selects) and catalog.SESSIONS in tables:
             tables[catalog.SESSIONS] = self._kept_time.stamp(tables[catalog.SESSIONS], self._clock())
-        return self._clock() + max(reading.every, (time.monotonic() - started) / _MAX_TIME_SHARE)
+        share = _LARGE_TIME_SHARE if self._store.extra_seconds and reading.triggers else _MAX_TIME_SHARE
+        return self._clock() + max(reading.every, (time.monotonic() - started) / share)
 
     def _so_far(self) -> Proxy:
         return topology.interpret_proxy(replace(self.frame, tables=self._store.tables))

@@ -5,13 +5,14 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from proxydeck import topology
-from proxydeck.connect.link import Link
+from proxydeck.connect.link import Link, patience
 from proxydeck.errors import StatementError
 from proxydeck.model import catalog, schema
 from proxydeck.model.catalog import SCHEMA, Layer, Module, in_memory
 from proxydeck.model.frame import Row, Table
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.text import listing, number
+from proxydeck.observe.large_tables import read_layers
 from proxydeck.observe.readings import ROUTING, RUNTIME_SERVERS, STORED_SERVERS, Reading
 
 _ABSENT = "no such table"
@@ -22,6 +23,10 @@ _SHARES = {RUNTIME_SERVERS: (Layer.RUNTIME,), STORED_SERVERS: (Layer.MEMORY, Lay
 # is read only while LARGE_MODULES is wanted.
 _MOST_ROWS = 500
 LARGE_MODULES = Reading((), 60)
+# These are always needed, so with more rows than that they are read in a cheaper way instead.
+_MAY_BE_LARGE = (*catalog.USERS.tables, *catalog.RULES.tables)
+# ProxySQL rebuilds a runtime table for each reading, and answers nobody meanwhile. It gets a second for this many rows.
+_ROWS_PER_SECOND = 10_000
 
 
 class TableStore:
@@ -31,6 +36,15 @@ class TableStore:
         self._errors: dict[str, str] = {}
         # The tables of the modules that are too large to be read along with the others.
         self._large: Collection[str] = ()
+        self._counted: Mapping[str, int] = {}
+
+    def _size(self, name: str) -> int:
+        return len(self.tables[name].rows) if name in self.tables else self._counted.get(name, 0)
+
+    @property
+    def extra_seconds(self) -> float:
+        """For how long the proxy may be busy with its large tables, whoever has asked for them."""
+        return sum(size for size in map(self._size, _MAY_BE_LARGE) if size > _MOST_ROWS) / _ROWS_PER_SECOND
 
     @property
     def unavailable(self) -> dict[str, str]:
@@ -53,15 +67,17 @@ class TableStore:
 
     async def _find_large(self) -> None:
         tables = [name for name in self._discovered if catalog.module_of(name) not in catalog.MODULES.values()]
-        if not tables:
+        present = self.tables.get(SCHEMA, Table()).parse(schema.read_schema)
+        if not (names := [*tables, *(name for name in _MAY_BE_LARGE if name in present)]):
             return
         try:
-            counted = await self._link.query(f"SELECT {', '.join(f'(SELECT COUNT(*) FROM {name})' for name in tables)}")
+            counted = await self._link.query(f"SELECT {', '.join(f'(SELECT COUNT(*) FROM {name})' for name in names)}")
         except StatementError as error:
             return self._mark_unavailable(SCHEMA, str(error))
+        self._counted = dict(zip(names, map(number, counted.rows[0]), strict=True))
         sizes: Counter[Module] = Counter()
-        for name, count in zip(tables, counted.rows[0], strict=True):
-            sizes[catalog.module_of(name)] += number(count)
+        for name in tables:
+            sizes[catalog.module_of(name)] += self._counted[name]
         self._large = [name for name in tables if sizes[catalog.module_of(name)] > _MOST_ROWS]
 
     def leave_out_large(self) -> None:
@@ -82,6 +98,10 @@ class TableStore:
             for name in selects:
                 self._mark_unavailable(name, reason)
             return
+        for name in _MAY_BE_LARGE:
+            layers = [layer.value + name for layer in Layer]
+            if self._size(name) > _MOST_ROWS and selects.keys() >= set(layers) and await self._read_large(name):
+                selects = {each: sql for each, sql in selects.items() if each not in layers}
         # A table has the same columns in every layer, so only its memory layer must be read alone to learn them.
         for name in [name for name in selects if name == in_memory(name) and not self._columns(name)]:
             await self._read_alone(name, selects.pop(name))
@@ -90,6 +110,25 @@ class TableStore:
             selects = {name: sql for name, sql in selects.items() if name not in known}
         for name, sql in selects.items():
             await self._read_alone(name, sql)
+
+    async def _read_large(self, name: str) -> bool:
+        """False if that fails, as it does when an upgrade has changed the table."""
+        described = self.tables.get(SCHEMA, Table()).parse(schema.read_schema).get(name)
+        if not (described and described.columns):
+            return False
+        try:
+            with patience(self.extra_seconds):
+                layers = await read_layers(self._link, name, tuple(described.columns))
+        except StatementError:
+            return False
+        self._keep(name, layers[Layer.MEMORY])
+        for layer in (Layer.RUNTIME, Layer.DISK):
+            if layers[layer] is layers[Layer.MEMORY] and name in self.tables:
+                self.tables[layer.value + name] = self.tables[name]
+                self._errors.pop(layer.value + name, None)
+            else:
+                self._keep(layer.value + name, layers[layer])
+        return True
 
     def _with_discovered(self, reading: Reading) -> Reading:
         # Reading a runtime table of the servers takes the lock that every connection checkout needs.

@@ -1,15 +1,16 @@
 """Reads the file that `export` writes, or one typed by hand. It finds the mistakes that no proxy is needed to find."""
 
 import difflib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 
 from proxydeck.errors import InputError
 from proxydeck.model import catalog, columns
 from proxydeck.model.columns import COLUMNS, LARGEST, ColumnKind, TableColumn
-from proxydeck.model.exported import FORMAT, VARIABLES_TABLE, Exported, FileRow
+from proxydeck.model.exported import FORMAT, NOTHING, VARIABLES_TABLE, Exported, FileRow
 from proxydeck.model.frame import Cell, Record
 from proxydeck.model.host_variables import is_host_variable
 from proxydeck.model.normalise import is_text_variable, why_rule_is_dropped
@@ -21,6 +22,26 @@ _LARGEST_MB = 64
 _SECTIONS = ("format", "variables", "host_variables")
 _LEFT_OUT, _NULL = {"left_out": True}, {"null": True}
 _USERS = "mysql_users"
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class _Places(Mapping[str, str]):
+    """FILE:LINE of the keys in one table of the file, each found when it is asked for. "" is the table itself."""
+
+    __slots__ = ("_file", "_keys", "_typed")
+
+    def __init__(self, file: TomlFile, keys: tuple[str, ...], typed: Mapping[str, str]) -> None:
+        """`typed` has each name as it is spelled in the file."""
+        self._file, self._keys, self._typed = file, keys, typed
+
+    def __getitem__(self, name: str) -> str:
+        return self._file.where(*self._keys, *([self._typed[name]] if name else []))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(("", *self._typed))
+
+    def __len__(self) -> int:
+        return len(self._typed) + 1
 
 
 def read_export(path: Path) -> Exported:
@@ -37,11 +58,14 @@ def read_export(path: Path) -> Exported:
         if is_host_variable(name):
             cause = f"{name} belongs to one host, so it is never applied. Move it to [host_variables]."
             raise variables.mistake(name, cause)
-    return Exported(tables, variables, host_variables, {name: file.where(name) for name in tables})
+    return Exported(tables, variables, host_variables, _Places(file, (), {name: name for name in tables}))
 
 
 def _check_format(file: TomlFile) -> None:
-    version, where = file.table.get("format"), file.where("format")
+    version = file.table.get("format")
+    if type(version) is int and 1 <= version <= FORMAT:
+        return
+    where = file.where("format")
     if version is None:
         raise InputError(
             f"{where}: the file does not begin with `format = {FORMAT}`. "
@@ -49,10 +73,7 @@ def _check_format(file: TomlFile) -> None:
         )
     if type(version) is not int or version < 1:
         raise InputError(f"{where}: format must be a version number, with no quotes. Write `format = {FORMAT}`.")
-    if version > FORMAT:
-        raise InputError(
-            f"{where}: the file has format {version}, and this proxydeck reads {FORMAT}. Upgrade proxydeck."
-        )
+    raise InputError(f"{where}: the file has format {version}, and this proxydeck reads {FORMAT}. Upgrade proxydeck.")
 
 
 def _variables(file: TomlFile, section: str) -> FileRow:
@@ -68,13 +89,13 @@ def _variables(file: TomlFile, section: str) -> FileRow:
 
 
 def _rows(file: TomlFile, table: str) -> list[FileRow]:
-    given, where = file.table[table], file.where(table)
+    given = file.table.pop(table)
     if "-" in table or table == VARIABLES_TABLE:
-        raise InputError(f"{where}: there is no table {table!r}. A variable goes under [variables].")
+        raise InputError(f"{file.where(table)}: there is no table {table!r}. A variable goes under [variables].")
     if not isinstance(given, list) or not all(isinstance(values, dict) for values in given):
         if close := difflib.get_close_matches(table, _SECTIONS, 1, 0.8):
-            raise InputError(f"{where}: there is no table {table!r}. Did you mean {close[0]}?")
-        raise InputError(f"{where}: begin each row with [[{table}]], in double brackets.")
+            raise InputError(f"{file.where(table)}: there is no table {table!r}. Did you mean {close[0]}?")
+        raise InputError(f"{file.where(table)}: begin each row with [[{table}]], in double brackets.")
     rows = [_row(file, table, index, values) for index, values in enumerate(given)]
     if table in catalog.KEYS:
         check_duplicates(table, rows, _unique_columns(table), columns.defaults(table))
@@ -121,12 +142,8 @@ def check_columns(table: str, row: FileRow, present: tuple[str, ...]) -> None:
 
 
 def _cell(table: str, name: str, value: object) -> tuple[str, Cell]:
-    # A newer ProxySQL may have the column, so a name that is not known here is checked when the proxy has been read.
-    column = columns.column(table, name, () if _is_known(table, name) else (name,))
+    column = _column(table, name)
     text = _text(column.name, value, only_text=column.kind is not ColumnKind.NUMBER and column.name in COLUMNS[table])
-    if column.name == "rule_id":
-        # The ids of rules go below -1, as proxydeck's own do.
-        column = replace(column, low=-LARGEST)
     if column.secret and text == HIDDEN:
         raise InputError(f"{column.name} is only the stars that hide one. Give the real one, or delete the line.")
     return column.name, None if value == _LEFT_OUT else column.parse(text)
@@ -136,8 +153,13 @@ def _cell_as_typed(name: str, value: object) -> tuple[str, Cell]:
     return name, _text(name, value, only_text=name == "password")
 
 
-def _is_known(table: str, name: str) -> bool:
-    return name.lower().replace("-", "_") in map(str.lower, COLUMNS[table])
+@lru_cache(maxsize=256)
+def _column(table: str, name: str) -> TableColumn:
+    # A newer ProxySQL may have the column, so a name that is not known here is checked when the proxy has been read.
+    is_known = name.lower().replace("-", "_") in map(str.lower, COLUMNS[table])
+    column = columns.column(table, name, () if is_known else (name,))
+    # The ids of rules go below -1, as proxydeck's own do.
+    return replace(column, low=-LARGEST) if column.name == "rule_id" else column
 
 
 def _cells(
@@ -148,18 +170,24 @@ def _cells(
 ) -> FileRow:
     """`parse` gives a name in its usual spelling, and its value or, for NULL and a secret left out, None."""
     cells: dict[str, Cell] = {}
-    places, left_out = {"": file.where(*keys)}, set()
+    left_out = NOTHING
     for typed, value in values.items():
-        where = file.where(*keys, typed)
         try:
             name, cell = parse(typed, value)
         except InputError as error:
-            raise InputError(f"{where}: {error}") from None
+            raise InputError(f"{file.where(*keys, typed)}: {error}") from None
         if name in cells:
-            raise InputError(f"{where}: {name} is given twice. Delete one.")
-        cells[name], places[name] = cell, where
-        left_out |= {name} if value == _LEFT_OUT else set()
-    return FileRow(cells, frozenset(left_out), places)
+            raise InputError(f"{file.where(*keys, typed)}: {name} is given twice. Delete one.")
+        cells[name] = cell
+        if value == _LEFT_OUT:
+            left_out |= {name}
+    return FileRow(cells, left_out, _Places(file, keys, _spellings(tuple(cells), tuple(values))))
+
+
+@lru_cache(maxsize=256)
+def _spellings(names: tuple[str, ...], typed: tuple[str, ...]) -> Mapping[str, str]:
+    """Most rows of a table have the same columns, and share this."""
+    return dict(zip(names, typed, strict=True))
 
 
 def _text(name: str, value: object, *, only_text: bool) -> str | None:
@@ -172,7 +200,7 @@ def _text(name: str, value: object, *, only_text: bool) -> str | None:
         except (TypeError, ValueError):
             raise InputError(f"the hex of {name} must be pairs of hexadecimal digits, in quotes.") from None
     if isinstance(value, str):
-        if any("\ud800" <= char <= "\udfff" for char in value):
+        if _SURROGATE.search(value):
             raise InputError(f"{name} is not valid UTF-8. Save the file as UTF-8.")
         return value
     if only_text or not isinstance(value, int):
@@ -188,10 +216,10 @@ def _unique_columns(table: str) -> list[tuple[str, ...]]:
 
 
 def check_duplicates(table: str, rows: Sequence[FileRow], unique: Iterable[tuple[str, ...]], defaults: Record) -> None:
-    wholes: list[Record] = [{**defaults, **row.cells} for row in rows]
     for names in unique:
         seen: dict[tuple[Cell, ...], FileRow] = {}
-        for row, whole in zip(rows, wholes, strict=True):
+        for row in rows:
+            whole = {**defaults, **row.cells}
             first = seen.setdefault(tuple(whole[name] for name in names), row)
             if first is not row:
                 same = listing(f"{name} {whole[name]}" for name in names)

@@ -6,6 +6,7 @@ import re
 import secrets
 import stat
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 import tomlkit
@@ -17,6 +18,7 @@ from proxydeck.model.normalise import is_text_variable
 from proxydeck.model.secrets import is_secret_variable
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+_PLAIN = re.compile(r"[\w .-]*", re.ASCII)
 _HEADER = "A ProxySQL configuration. `proxydeck apply FILE` gives it to a proxy."
 _WITH_SECRETS = "This file has PASSWORDS in it. `proxydeck export --no-secrets` leaves them out."
 _WITHOUT_SECRETS = "Secrets are left out. A proxy keeps the ones that it has."
@@ -30,7 +32,8 @@ def as_toml(exported: Exported, *, has_secrets: bool) -> str:
     lines += (f"{name} = []" for name, rows in exported.tables.items() if not rows)
     for name, rows in exported.tables.items():
         for row in rows:
-            lines += ["", f"[[{name}]]", *(_line(row, column, typed=column in row.numbers) for column in row.cells)]
+            cells = (_line(row, column, typed=column in row.numbers) for column in row.cells)
+            lines.append("\n".join(["", f"[[{name}]]", *cells]))
     lines += ["", "[variables]", *_variables(exported.variables)]
     lines += ["", f"[host_variables] # {_OF_THE_HOST}", *_variables(exported.host_variables)]
     return "\n".join([*lines, ""])
@@ -42,7 +45,12 @@ def _variables(row: FileRow) -> Iterator[str]:
 
 def _line(row: FileRow, name: str, *, typed: bool) -> str:
     value = "{left_out = true}" if name in row.left_out else _value(row.cells[name], typed=typed)
-    return f"{tomlkit.key(name).as_string()} = {value}"
+    return f"{_key(name)} = {value}"
+
+
+@cache
+def _key(name: str) -> str:
+    return tomlkit.key(name).as_string()
 
 
 def _value(text: Cell, *, typed: bool) -> str:
@@ -50,6 +58,8 @@ def _value(text: Cell, *, typed: bool) -> str:
         return "{null = true}"
     if typed and (text in ("true", "false") or _INTEGER.fullmatch(text)):
         return text
+    if _PLAIN.fullmatch(text):
+        return f'"{text}"'
     if not re.sub(r"[\n\r\t]", "", text).isprintable():
         # TOML cannot hold bytes that are not UTF-8, and a reviewer could not see the other characters.
         return f'{{hex = "{text.encode(errors="surrogateescape").hex()}"}}'

@@ -3,6 +3,7 @@
 import re
 import sys
 from collections import Counter
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -42,14 +43,17 @@ class TomlFile:
         self._check_limits(text)
         # Text that was copied from a web page often has no-break spaces outside its quotes.
         text = _TEXT.sub(lambda found: " " if found["space"] else found[0], text) if "\xa0" in text else text
-        self._lines = text.split("\n")
+        self._text = text
         try:
             self.table: dict[str, Any] = tomllib.loads(text)
         except tomllib.TOMLDecodeError as error:
             raise self._syntax_error(str(error)) from None
         except (RecursionError, ValueError):
             raise InputError(f"{path} holds a value that is too long or too deeply nested. Remove it.") from None
-        self._numbers = self._number_keys()
+
+    @cached_property
+    def _lines(self) -> list[str]:
+        return self._text.split("\n")
 
     def where(self, *keys: str) -> str:
         """The file and line of a key. For one in an inline table, the line of that table.
@@ -80,7 +84,9 @@ class TomlFile:
         if found := _LONG_WORD.search(structure):
             refuse(found, f"a name or a number is too long, at over {_LONGEST_WORD} characters. Text goes in quotes.")
 
-    def _number_keys(self) -> dict[tuple[str, ...], int]:
+    @cached_property
+    def _numbers(self) -> dict[tuple[str, ...], int]:
+        """The line of each key. This costs as much as parsing the file, so it is found only for a message."""
         numbers: dict[tuple[str, ...], int] = {}
         table: tuple[str, ...] = ()
         counts: Counter[tuple[str, ...]] = Counter()

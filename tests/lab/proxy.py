@@ -111,6 +111,10 @@ class Proxy(Server):
         )
         return [self._binary, "--foreground", "--no-version-check", "-c", path, "-D", self.folder]
 
+    @property
+    def pid(self):
+        return self._child.process.pid
+
     def start(self):
         """Start from what is saved on the proxy's disk."""
         if self.running:

@@ -19,7 +19,7 @@ from proxydeck.model.snapshot import Snapshot
 
 def state_after(snapshot: Snapshot, plan: Plan) -> Snapshot:
     proxies = list(snapshot.answering)
-    for step in (part for step in plan.steps for part in step.parts):
+    for step in (part for each in plan.steps for part in each.parts):
         proxies = [_after(step, proxy) for proxy in proxies]
 
     def with_edits(node: NodeFrame) -> NodeFrame:

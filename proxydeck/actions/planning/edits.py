@@ -14,7 +14,7 @@ from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.config import ONLINE, Server
 from proxydeck.model.drift import ColumnChange, Difference
-from proxydeck.model.frame import Cell, Record, Table
+from proxydeck.model.frame import Cell, Record, Row, Table
 from proxydeck.model.node import GROUP_PRIMARY
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.secrets import HIDDEN, hide
@@ -84,8 +84,9 @@ class Edit:
         return self.proxy, self.table, *(self.key[column] for column in self.key_columns)
 
     def current(self, proxy: Proxy, layer: Layer = Layer.MEMORY) -> Record | None:
-        index = proxy.table(self.table, layer).parse(_indexer(self.key_columns))
-        return index.get(self.row_id[2:])
+        table = proxy.table(self.table, layer)
+        row = table.parse(_indexer(self.key_columns)).get(self.row_id[2:])
+        return table.record(row) if row else None
 
     def matches(self, row: Record) -> bool:
         return all(row.get(name) == cell for name, cell in self.key.items())
@@ -133,12 +134,17 @@ class Edit:
 
 
 @cache
-def _indexer(key: tuple[str, ...]) -> Callable[[Table], Mapping[tuple[object, ...], Record]]:
+def _indexer(key: tuple[str, ...]) -> Callable[[Table], Mapping[tuple[object, ...], Row]]:
     """The function that indexes a table's rows by key.
 
     It is cached, because `Table.parse` keeps its result only for the same function object.
     """
-    return lambda rows: {tuple(map(row.get, key)): row for row in rows.records()}
+
+    def index(table: Table) -> Mapping[tuple[object, ...], Row]:
+        places = [table.columns.index(name) for name in key] if table.rows else []
+        return {tuple([row[place] for place in places]): row for row in table.rows}
+
+    return index
 
 
 @dataclass(frozen=True)
@@ -247,8 +253,8 @@ def edited(proxy: Proxy, edits: Iterable[Edit]) -> Proxy:
         for edit in (edit for edit in own if edit.table == name):
             rows.pop(edit.row_id[2:], None)
             if edit.after:
-                rows[edit.row_id[2:]] = edit.after
-        tables[name] = Table(columns, tuple(tuple(map(row.get, columns)) for row in rows.values()))
+                rows[edit.row_id[2:]] = tuple(map(edit.after.get, columns))
+        tables[name] = Table(columns, tuple(rows.values()))
     return proxy.with_tables(tables)
 
 

@@ -8,7 +8,7 @@ from proxydeck.actions.planning.first_rules import RULES
 from proxydeck.model import catalog, own_servers
 from proxydeck.model.catalog import Layer
 from proxydeck.model.columns import COLUMNS, ColumnKind, defaults
-from proxydeck.model.exported import Exported, FileRow
+from proxydeck.model.exported import NOTHING, Exported, FileRow
 from proxydeck.model.frame import Record
 from proxydeck.model.host_variables import is_host_variable
 from proxydeck.model.normalise import variable_value
@@ -46,7 +46,7 @@ def _own_rows(proxy: Proxy, table: str) -> Iterable[Record]:
         return (own_servers.without_marks(row).record() for row in rows)
     if catalog.kind_of(table) == USERS:
         return _joined_users(proxy.records(table))
-    return (row for row in proxy.records(table) if table != RULES or not temporary_settings.is_temporary(row))
+    return (row for row in proxy.table(table).records() if table != RULES or not temporary_settings.is_temporary(row))
 
 
 def _joined_users(rows: Sequence[Record]) -> Iterator[Record]:
@@ -82,7 +82,8 @@ def _file_rows(proxy: Proxy, table: str, with_secrets: bool) -> list[FileRow]:
     def file_row(row: Record) -> FileRow:
         cells = {name: cell for name, cell in row.items() if name in always or cell != usual.get(name)}
         secret = (name for name, cell in cells.items() if has_token(cell) or (is_user and name == "password"))
-        return FileRow(cells, frozenset(() if with_secrets else secret), numbers=numbers)
+        left_out = () if with_secrets else frozenset(secret)
+        return FileRow(cells, left_out or NOTHING, numbers=numbers)
 
     return [file_row(row) for row in sorted(_own_rows(proxy, table), key=place)]
 

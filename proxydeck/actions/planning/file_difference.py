@@ -45,6 +45,7 @@ class FileDifference:
         # The rows that the file decides on, by table and by the name that a difference between layers has.
         self._named: set[tuple[str, object]] = {(VARIABLES_TABLE, name) for name in self.values}
         self._left_alone: list[str] = []
+        self._defaults: dict[str, Record] = {}
         for table, rows in file.tables.items():
             if table in proxy.discovered:
                 self._table(table, file_tables.checked_rows(proxy.discovered[table], rows))
@@ -70,7 +71,7 @@ class FileDifference:
     def _check_table(self, table: str, rows: Sequence[FileRow]) -> None:
         present = self.proxy.table(table).columns
         if table not in catalog.KEYS:
-            file_tables.check_absent_table(self.proxy, table, rows, self._file.places[table])
+            file_tables.check_absent_table(self.proxy, table, self._file)
         for row in rows:
             if reason := self.proxy.why_not(table):
                 raise row.mistake("", f"{self.proxy.address} cannot take this row: {reason}.")
@@ -94,21 +95,27 @@ class FileDifference:
 
     def _whole(self, table: str, row: FileRow) -> dict[str, Cell]:
         """The row with the defaults that the file leaves out, and without the secrets that it leaves out."""
-        found = self.proxy.discovered.get(table)
-        cells = {**columns.defaults(table, found.columns if found else None), **row.cells}
-        return {name: cells[name] for name in self.proxy.table(table).columns if name in cells.keys() - row.left_out}
+        if table not in self._defaults:
+            found = self.proxy.discovered.get(table)
+            self._defaults[table] = columns.defaults(table, found.columns if found else None)
+        cells, present = {**self._defaults[table], **row.cells}, self.proxy.table(table).columns
+        return {name: cells[name] for name in present if name in cells and name not in row.left_out}
 
     def _table(self, table: str, rows: Sequence[FileRow]) -> None:
-        own = (row for row in self.proxy.records(table) if table != RULES or not temporary_settings.is_temporary(row))
+        stored = self.proxy.table(table).records()
+        own = (row for row in stored if table != RULES or not temporary_settings.is_temporary(row))
         unlisted = {self._key(table, row): row for row in own}
         is_user, missing_before = catalog.kind_of(table) == USERS, len(self.missing)
+        waiting = drift.compare(self.proxy, catalog.module_of(table), Layer.MEMORY, Layer.RUNTIME)
+        unloaded = {difference.subject for difference in waiting if difference.table == table}
         replaced: list[Record] = []
         edits: list[Edit] = []
         origins: dict[object, FileRow] = {}
         for row in rows:
             whole = self._whole(table, row)
             for wanted in _as_stored(whole, unlisted) if is_user else [whole]:
-                self._named.add((table, layers.row_name(self.proxy, table, wanted)))
+                if unloaded and (name := layers.row_name(self.proxy, table, wanted)) in unloaded:
+                    self._named.add((table, name))
                 old = unlisted.pop(self._key(table, wanted), None)
                 # ProxySQL allows a user one row for each side, so a row for other sides takes the old one's place.
                 rivals = _rivals(wanted, unlisted) if is_user and old is None else []
@@ -164,6 +171,8 @@ class FileDifference:
             )
 
     def _edit(self, table: str, old: Record | None, wanted: Record) -> Iterator[Edit]:
+        if wanted == old:
+            return
         masked = schema.without_secrets(table, _alone(wanted), self.proxy.schemas).records()[0]
         # NULL is left to the table, unless its default is something else.
         defaults = self._whole(table, FileRow())
@@ -184,7 +193,8 @@ class FileDifference:
 
     def _check_hostgroups(self) -> None:
         """ProxySQL refuses or silently skips a definition that has a hostgroup of another."""
-        owners: dict[int, str] = {}
+        # A row of the file stands for its own place, which is costly to find.
+        owners: dict[int, str | FileRow] = {}
         listed = [(t, row) for t in catalog.DEFINITIONS for row in self._file.tables.get(t, ())]
         named = {(table, row.cells["writer_hostgroup"]) for table, row in listed}
         for table in (name for name in catalog.DEFINITIONS if not (self._prune and name in self._file.tables)):
@@ -195,8 +205,10 @@ class FileDifference:
             if row.cells.get("active") == "0":
                 continue
             for hostgroup in (each for each in hostgroups_of(row.cells) if each in owners):
-                raise row.mistake("", f"hostgroup {hostgroup} also belongs to {owners[hostgroup]}. Choose another.")
-            owners |= dict.fromkeys(hostgroups_of(row.cells), f"the definition at {row.places['']}")
+                other = owners[hostgroup]
+                owner = other if isinstance(other, str) else f"the definition at {other.places['']}"
+                raise row.mistake("", f"hostgroup {hostgroup} also belongs to {owner}. Choose another.")
+            owners |= dict.fromkeys(hostgroups_of(row.cells), row)
 
 
 def _as_stored(user: Record, stored: dict[PrimaryKey, Record]) -> list[Record]:

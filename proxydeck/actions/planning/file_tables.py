@@ -10,7 +10,7 @@ from proxydeck.connect import quoting
 from proxydeck.errors import InputError
 from proxydeck.model import columns
 from proxydeck.model.columns import ColumnKind
-from proxydeck.model.exported import FileRow
+from proxydeck.model.exported import Exported, FileRow
 from proxydeck.model.frame import Cell, Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.schema import TableSchema
@@ -18,15 +18,16 @@ from proxydeck.model.secrets import HIDDEN
 from proxydeck.settings.export_reader import check_duplicates
 
 
-def check_absent_table(proxy: Proxy, table: str, rows: Sequence[FileRow], place: str) -> None:
+def check_absent_table(proxy: Proxy, table: str, file: Exported) -> None:
     """Raise InputError for a table that the proxy lacks, unless it is empty and so asks for nothing, and is no typo."""
     names = [name for module in proxy.modules.values() if not module.prefix for name in proxy.tables_of(module)]
     close = [name for name in names if name.endswith(f"_{table}")] or difflib.get_close_matches(table, names, 1, 0.88)
     if table.startswith("pgsql_"):
         close = [name for name in close if name.startswith("pgsql_")]
-    if rows or close:
+    if file.tables[table] or close:
         advice = f"Did you mean {close[0]}?" if close else "Correct the name, or delete its rows."
-        raise InputError(f"{place}: {proxy.address} (ProxySQL {proxy.version}) has no table {table!r}. {advice}")
+        cause = f"{proxy.address} (ProxySQL {proxy.version}) has no table {table!r}"
+        raise InputError(f"{file.places[table]}: {cause}. {advice}")
 
 
 def checked_rows(schema: TableSchema, rows: Iterable[FileRow]) -> list[FileRow]:
@@ -38,7 +39,7 @@ def checked_rows(schema: TableSchema, rows: Iterable[FileRow]) -> list[FileRow]:
 
 def _checked(schema: TableSchema, row: FileRow) -> FileRow:
     cells: dict[str, Cell] = {}
-    places, left_out = dict(row.places), set()
+    left_out = set()
     for typed, text in row.cells.items():
         try:
             column = columns.find_column(schema.name, typed, schema.columns)
@@ -52,11 +53,10 @@ def _checked(schema: TableSchema, row: FileRow) -> FileRow:
             cells[column.name] = None if typed in row.left_out else column.parse(text)
         except InputError as error:
             raise row.mistake(typed, error) from None
-        places[column.name] = row.places.get(typed, "")
         left_out |= {column.name} if typed in row.left_out else set()
     for name in (name for name in schema.key if name not in cells and schema.columns[name].required):
         raise row.mistake("", f"in this row of {schema.name}, {name} is missing.")
-    return replace(row, cells=cells, left_out=frozenset(left_out), places=places)
+    return replace(row, cells=cells, left_out=frozenset(left_out))
 
 
 def try_edits(

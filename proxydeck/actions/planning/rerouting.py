@@ -139,7 +139,7 @@ class Rerouting:
             users = [name for name in dict.fromkeys([*named, *by_default.values()]) if name in new.users]
             for user in users[:_MOST_SAMPLE_USERS]:
                 queries = (ClientQuery(text, text, "", user, schema) for schema in schemas for text in _SAMPLE_WRITES)
-                found += (Detour(proxy, query, old.routes(query), new.routes(query)) for query in queries)
+                found += (Detour(proxy, q, old.routes(q, briefly=True), new.routes(q, briefly=True)) for q in queries)
         return found
 
     @property

@@ -43,10 +43,18 @@ async def export_to(path: Path, observer: Observer, journal: Journal | None, *, 
     if with_secrets:
         link = observer.network.proxy(proxy.address)
         tables = {table for module in proxy.modules.values() for table in proxy.tables_of(module)}
-        masked = (name for name in sorted(tables) if any(any(map(has_token, row)) for row in proxy.table(name).rows))
+        masked = (name for name in sorted(tables) if any(map(has_token, set().union(*proxy.table(name).rows))))
         source = proxy.with_tables({table: await link.query(f"SELECT * FROM {table}") for table in masked})
     await _refuse_during_an_action(observer, journal, snapshot)
-    content = exported(source, with_secrets=with_secrets)
+    counts = _write(path, source, with_secrets=with_secrets)
+    privacy = "It has passwords in it, and only you can read it." if with_secrets else "Secrets are left out."
+    message = f"Wrote the configuration of {proxy.address} to {path}, with {listing(counts)}. {privacy}"
+    return Written(message, tuple(_warnings(path, snapshot, proxy)))
+
+
+def _write(path: Path, proxy: Proxy, *, with_secrets: bool) -> list[str]:
+    """Returns what the file has, in words."""
+    content = exported(proxy, with_secrets=with_secrets)
     write_whole(path, as_toml(content, has_secrets=with_secrets), private=with_secrets)
     counts = [
         plural(len({tuple(map(row.cells.get, names)) for row in content.tables[table]}), noun)
@@ -58,9 +66,7 @@ async def export_to(path: Path, observer: Observer, journal: Journal | None, *, 
     ]
     if filled := {catalog.module_of(table).name for table in proxy.discovered if content.tables.get(table)}:
         counts.append(f"and rows of {listing(sorted(filled))}")
-    privacy = "It has passwords in it, and only you can read it." if with_secrets else "Secrets are left out."
-    message = f"Wrote the configuration of {proxy.address} to {path}, with {listing(counts)}. {privacy}"
-    return Written(message, tuple(_warnings(path, snapshot, proxy)))
+    return counts
 
 
 async def _refuse_during_an_action(observer: Observer, journal: Journal | None, snapshot: Snapshot) -> None:
