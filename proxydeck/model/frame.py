@@ -18,8 +18,7 @@ Record = Mapping[str, Cell]
 @dataclass(frozen=True)
 class Table:
     columns: tuple[str, ...] = ()
-    # `asyncio.run` takes the repr of its result, which would take seconds with the rows of a large proxy.
-    rows: tuple[Row, ...] = field(default=(), repr=False)
+    rows: tuple[Row, ...] = ()
     _parsed: dict[object, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def record(self, row: Row) -> Record:

@@ -1,7 +1,7 @@
 """Everything that views and plans work from: one frame, interpreted."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeVar
 
@@ -35,7 +35,8 @@ def _with_traffic(own: ProxyFrame, other: ProxyFrame) -> ProxyFrame:
 
 @dataclass(frozen=True)
 class Snapshot:
-    frame: Frame
+    # `asyncio.run` takes the repr of its result, which would take seconds with the rows of a large proxy.
+    frame: Frame = field(repr=False)
     topologies: Mapping[Kind, Topology]
     # The nodes' triggers, routines and views. It is None unless they were asked for, and empty without a node login.
     programs: Mapping[Address, NodePrograms] | None = None

@@ -173,7 +173,7 @@ async def test_proxies_that_disagree_are_flagged(console):
     sim.admins[1].monitor.cut_off[sim.nodes[0].address] = "timeout check"
     sim.check(3)
     await deck.sees("PROXIES DISAGREE", "ON proxy2:6032")
-    assert deck.row("proxy2:6032")[1:3] == ["DEGRADED", "db2:3306"]
+    assert deck.row("proxy2:6032")[1:5] == ["TOO", "MANY", "WRITERS", "db2:3306"]
 
 
 async def test_a_fleet_puts_trouble_first_and_asks_only_the_open_clusters_nodes(console):

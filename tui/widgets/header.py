@@ -20,7 +20,7 @@ def style_of(condition: Condition) -> str:
     return "critical" if condition.is_critical else "good" if condition is Condition.HEALTHY else "warning"
 
 
-class Verdict(NamedTuple):
+class Headline(NamedTuple):
     condition: Condition
     summary: str
     explanation: str
@@ -85,24 +85,26 @@ def _silence(state: State, snapshot: Snapshot) -> str:
     return f"NO ANSWER from {who}{since}{f': {cause}' if cause else ''}.{showing}"
 
 
-def worst_of(assessment: Assessment) -> Verdict | None:
+def worst_of(assessment: Assessment) -> Headline | None:
     """The worst of the clusters and the proxies. A proxy that does not answer has a banner instead."""
     everyone = assessment.select()
     if not everyone:
         return None
-    verdicts = []
+    headlines = []
     for each in assessment.that_matter() or everyone:
         name = f"{each.cluster.definition.name}: " if everyone[1:] and each.explanation else ""
-        verdicts.append(Verdict(each.condition, each.cluster.summary, name + each.explanation))
+        headlines.append(Headline(each.condition, each.cluster.summary, name + each.explanation))
     for proxy, service, _ in assessment.proxies:
         if not proxy.error and service.condition is not Condition.HEALTHY:
-            verdicts.append(Verdict(service.condition, verdicts[0].summary, f"{proxy.address}: {service.explanation}"))
-    worst = min(verdicts, key=lambda verdict: (verdict.condition.order, not verdict.explanation))
+            headlines.append(
+                Headline(service.condition, headlines[0].summary, f"{proxy.address}: {service.explanation}")
+            )
+    worst = min(headlines, key=lambda headline: (headline.condition.order, not headline.explanation))
     healthy = sum(each.condition is Condition.HEALTHY for each in everyone)
     return worst._replace(summary=f"{healthy} of {len(everyone)} clusters healthy") if everyone[1:] else worst
 
 
-def _flags(state: State, latest: Observation, worst: Verdict | None) -> Iterator[Line]:
+def _flags(state: State, latest: Observation, worst: Headline | None) -> Iterator[Line]:
     snapshot, status, key = latest.snapshot, latest.status, state.keys.first
     yield _condition(worst, state.is_silent(snapshot.proxy))
     if len(snapshot.proxies) > 1 and any(map(snapshot.disagree, snapshot.clusters)):
@@ -127,7 +129,7 @@ def _doctor(findings: Sequence[Finding]) -> Iterator[Line]:
         yield [("Doctor: ", ""), *join(found, ", ")]
 
 
-def _condition(worst: Verdict | None, is_old: bool) -> Line:
+def _condition(worst: Headline | None, is_old: bool) -> Line:
     if worst is None:
         return styled("No servers to show", "muted")
     if is_old:
