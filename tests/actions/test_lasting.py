@@ -6,6 +6,7 @@ from proxydeck.actions.execution.claimed import ClaimedProxy
 from proxydeck.actions.execution.journal import new_entry
 from proxydeck.actions.planning.disk_rows import still_needed
 from proxydeck.actions.planning.journal_entry import Status
+from proxydeck.actions.planning.rule_order import Place
 from proxydeck.actions.verbs.add import Add
 from proxydeck.actions.verbs.drain import Drain
 from proxydeck.actions.verbs.keep_writer import KeepWriter
@@ -14,7 +15,7 @@ from proxydeck.actions.verbs.promote import Promote
 from proxydeck.actions.verbs.reject import Reject
 from proxydeck.actions.verbs.remove import Remove
 from proxydeck.actions.verbs.reweight import Reweight
-from proxydeck.actions.verbs.rule import AddRule, SetRule
+from proxydeck.actions.verbs.rule import AddRule, MoveRule, SetRule
 from proxydeck.actions.verbs.save import Save
 from proxydeck.actions.verbs.set import Set
 from proxydeck.actions.verbs.setup import Setup
@@ -271,3 +272,41 @@ async def test_a_drain_does_not_carry_an_unsaved_weight_to_disk(desk, back):
     assert ("db3", "0", "[proxydeck:drained weight=800]") in on_disk(desk, "hostname, weight, comment")
     await desk.do(back)
     assert ("db3", "800", "") in on_disk(desk, "hostname, weight, comment") and desk.weights()["db3"] == 50
+
+
+async def test_a_repeated_drain_does_not_carry_an_unsaved_weight_either(desk):
+    for intent in (Reweight("db3", 50), Drain("db3")):
+        await desk.do(intent, trial=True)
+    assert (await desk.do(Drain("db3"))).saved
+    assert ("db3", "0", "[proxydeck:drained weight=800]") in on_disk(desk, "hostname, weight, comment")
+
+
+SAVED_RULES = "SELECT rule_id, timeout FROM disk.mysql_query_rules WHERE rule_id > 20 ORDER BY rule_id"
+
+
+@pytest.mark.parametrize(
+    ("intent", "rules", "saved"),
+    [
+        (MoveRule(31, Place(50)), [("30", "1"), ("50", "2")], True),
+        (MoveRule(32, Place(50)), [("30", "1"), ("31", "2")], False),
+        (AddRule({**RULE, "timeout": "5"}, Place(after=30)), [("30", "1"), ("31", "5"), ("32", "2")], True),
+    ],
+    ids=["edited", "never saved", "making room"],
+)
+async def test_a_rule_that_gets_another_id_keeps_what_disk_has(desk, intent, rules, saved):
+    insert = "INSERT INTO mysql_query_rules (rule_id, active, timeout) VALUES"
+    await by_hand(desk, f"{insert} (30, 1, 1), (31, 1, 2)", "SAVE MYSQL QUERY RULES TO DISK")
+    await by_hand(
+        desk, f"{insert} (32, 1, 3)", "UPDATE mysql_query_rules SET timeout = 9 WHERE rule_id = 31", LOAD_RULES
+    )
+    before = layer(desk, "disk.")
+    assert ((await desk.do(intent)).saved, desk.sim.sql(SAVED_RULES)) == (saved, rules)
+    await desk.do(Undo())
+    assert layer(desk, "disk.") == before
+
+
+async def test_repeating_the_trial_of_a_rule_saves_that_rule_alone(desk):
+    for timeout in "12":
+        await desk.do(AddRule({**RULE, "timeout": timeout}, Place(29 + int(timeout))), trial=True)
+    assert (await desk.do(AddRule({**RULE, "timeout": "2"}))).saved
+    assert desk.sim.sql(SAVED_RULES) == [("31", "2")]

@@ -21,8 +21,6 @@ from proxydeck.model.secrets import has_token
 from proxydeck.model.text import some
 from proxydeck.model.weight_tags import split_marks, with_marks_of
 
-_DRAINS = (weight_tags.drained, weight_tags.restored, weight_tags.set_soft, weight_tags.reopened)
-
 
 @dataclass(frozen=True)
 class DiskRows:
@@ -188,9 +186,17 @@ def with_saved_weights(proxy: Proxy, edits: Sequence[Edit]) -> Iterator[Edit]:
         if not (edit.before and edit.after and stored):
             continue
         before, after, saved = map(read_server, (edit.before, edit.after, stored))
-        change = next((each for each in _DRAINS if each(before) == after), None)
-        if change and weight_tags.restored(saved).weight not in (0, weight_tags.restored(before).weight):
-            yield replace(edit, before=stored, after={**stored, **change(saved).record()})
+        old_mark, new_mark = map(weight_tags.weight_before_drain, (before, after))
+        if old_mark is None and new_mark is not None:
+            row = weight_tags.set_soft(saved) if after.soft and after.weight else weight_tags.drained(saved)
+        elif after == weight_tags.restored(before):
+            row = weight_tags.restored(saved)
+        elif after == weight_tags.reopened(before):
+            row = weight_tags.reopened(saved)
+        else:
+            continue
+        if weight_tags.restored(saved).weight not in (0, weight_tags.restored(after).weight):
+            yield replace(edit, before=stored, after={**stored, **row.record()})
 
 
 def back_to_earlier_disk(entry: Entry, undoing: Sequence[Edit]) -> Iterator[Edit]:
@@ -199,11 +205,12 @@ def back_to_earlier_disk(entry: Entry, undoing: Sequence[Edit]) -> Iterator[Edit
     Those were somebody's unsaved edits, and stay unsaved.
     """
     earlier = {edit.row_id: edit.after for edit in entry.disk}
+    added = {edit.row_id for edit in entry.disk_only if edit.after and not edit.before}
     for edit in (edit for edit in undoing if edit.row_id in earlier):
         old = earlier[edit.row_id]
         if edit.before and edit.after and old is None:
             # The row itself was unsaved. An edit to disk alone never adds it, and changes it if it was saved since.
-            yield edit
+            yield replace(edit, after=None) if edit.row_id in added else edit
             continue
         if edit.before and edit.after:
             old = {**edit.after, **{column: cell for column, cell in (old or {}).items() if column in edit.changes}}

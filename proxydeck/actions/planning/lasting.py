@@ -39,10 +39,10 @@ def lasting_plan(planner: Planner, context: Context) -> Plan:
     if not plan.lasts:
         return plan
     if context.options.trial:
-        return replace(plan, notes=(*plan.notes, *[TRIAL] * bool(own)), disk_only=())
+        return replace(plan, notes=(*plan.notes, *[TRIAL] * bool(own)), disk_only=(), not_lasting={})
     # The proxies as the action will leave their memory. After --save, disk is the same.
     proxies = [as_saved(edited(proxy, own), saves_of(plan)) for proxy in context.snapshot.answering]
-    disk_only = () if context.options.save else _disk_only(context, plan, own)
+    disk_only = () if context.options.save else (*plan.disk_only, *_drains_on_disk(context, own, plan.disk_only))
     apart = {edit.row_id for edit in disk_only}
 
     def shares_of(edits: Sequence[Edit]) -> list[DiskRows]:
@@ -50,8 +50,12 @@ def lasting_plan(planner: Planner, context: Context) -> Plan:
 
     own = [edit for edit in own if edit.row_id not in apart]
     missed, blocked = _missed_by_a_restart(planner, context, shares_of(own), apart)
+    if drains := _drains_on_disk(context, missed, disk_only):
+        disk_only, apart = (*disk_only, *drains), apart | {edit.row_id for edit in drains}
+        missed = [edit for edit in missed if edit.row_id not in apart]
     shares = shares_of([*missed, *own])
-    reasons = blocked | {share.proxy.address: share.why_not for share in shares if share.why_not}
+    reasons = blocked | ({} if context.options.save else dict(plan.not_lasting))
+    reasons |= {share.proxy.address: share.why_not for share in shares if share.why_not}
     edits = tuple(edit for share in shares for edit in share.edits)
     unusual = {*apart, *(edit.row_id for edit in missed)}
     on_disk = listed(context, ((edit.proxy, f"disk {edit.difference()}") for edit in edits if edit.row_id in unusual))
@@ -89,12 +93,12 @@ def _own_edits(plan: Plan) -> list[Edit]:
     return [*plan.lasting, *(edit for edit in loaded if edit != final.get(edit.row_id, edit)), *final.values()]
 
 
-def _disk_only(context: Context, plan: Plan, own: Sequence[Edit]) -> tuple[Edit, ...]:
-    given = {edit.row_id for edit in plan.disk_only}
+def _drains_on_disk(context: Context, own: Sequence[Edit], disk_only: Sequence[Edit]) -> list[Edit]:
+    given = {edit.row_id for edit in disk_only}
     # A row that is edited twice, as by `remove`, does not end up drained.
     times = Counter(edit.row_id for edit in own)
     others = [edit for edit in own if edit.row_id not in given and times[edit.row_id] == 1]
-    return (*plan.disk_only, *(e for proxy in context.snapshot.answering for e in with_saved_weights(proxy, others)))
+    return [edit for proxy in context.snapshot.answering for edit in with_saved_weights(proxy, others)]
 
 
 def _missed_by_a_restart(

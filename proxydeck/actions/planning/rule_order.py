@@ -1,7 +1,7 @@
 """Giving a query rule its place. ProxySQL tries rules by id, so a place is an id, and others may have to make room."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count, takewhile
 
 from proxydeck.actions.planning import row_edits
@@ -104,3 +104,20 @@ def renumbering(proxy: Proxy, new_ids: Mapping[int, int], added: Record | None =
     for id_ in sorted({*old, *new}, key=lambda id_: (id_ not in new, -id_)):
         if old.get(id_) != new.get(id_):
             yield Edit.of(proxy.address, RULES, old.get(id_), new.get(id_))
+
+
+def renumbering_on_disk(proxy: Proxy, new_ids: Mapping[int, int], edits: Sequence[Edit]) -> Iterator[Edit]:
+    """For the `edits` of a renumbering, those that give disk's own rules the new ids. None if disk is as memory."""
+    saved, running = (
+        {number(row["rule_id"]): row for row in proxy.records(RULES, layer)} for layer in (Layer.DISK, Layer.MEMORY)
+    )
+    if all(saved.get(id_) == running.get(id_) for id_ in new_ids):
+        return
+    sources = {new: old for old, new in new_ids.items()}
+    for edit in (edit for edit in edits if edit.proxy == proxy.address):
+        id_ = number(edit.key["rule_id"])
+        if id_ in sources:
+            row = saved.get(sources[id_])
+            yield replace(edit, before=saved.get(id_), after=row and {**row, "rule_id": str(id_)})
+        elif id_ in new_ids:
+            yield replace(edit, before=saved.get(id_))

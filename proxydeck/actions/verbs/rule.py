@@ -14,7 +14,7 @@ from proxydeck.actions.planning.first_rules import RULES
 from proxydeck.actions.planning.plan import Context, Guard, Plan
 from proxydeck.actions.planning.rerouting import Rerouting
 from proxydeck.actions.planning.row_edits import Typed
-from proxydeck.actions.planning.rule_order import Place, renumbering
+from proxydeck.actions.planning.rule_order import Place, renumbering, renumbering_on_disk
 from proxydeck.actions.planning.temporary_settings import is_temporary
 from proxydeck.errors import InputError
 from proxydeck.model import catalog, columns
@@ -72,6 +72,8 @@ class _RuleEdits:
     # What the edits amount to, where the edits themselves would be hard to read.
     summary: Sequence[str] = ()
     former_id: int | None = None
+    # The rows that memory has already, and that are to be on disk too.
+    present: Sequence[Edit] = ()
 
 
 class RuleIntent(Intent):
@@ -88,7 +90,7 @@ class RuleIntent(Intent):
         row_edits.require_table(snapshot, RULES)
         wanted = self._edits(snapshot)
         change = replace(wanted.change, saves=[catalog.RULES])
-        plan = plan_change(context, change)
+        plan = _lasting(plan_change(context, change), snapshot, wanted)
         if not change.edits and not plan.steps:
             return plan
         rerouting = Rerouting(snapshot, change.edits)
@@ -115,6 +117,20 @@ class RuleIntent(Intent):
             changes=(*wanted.summary, *(line for line in plan.changes if not line.startswith(tuple(own)))),
             confirm_names=("block",) if rerouting.makes_statements_fail else (),
         )
+
+
+def _lasting(plan: Plan, snapshot: Snapshot, wanted: _RuleEdits) -> Plan:
+    """Only the new ids are the action's own. What the renumbered rules say may be somebody's unsaved edit."""
+    edits = wanted.change.edits
+    on_disk = tuple(edit for proxy in snapshot.answering for edit in renumbering_on_disk(proxy, wanted.new_ids, edits))
+    moved = wanted.former_id if wanted.former_id in wanted.new_ids and edits else None
+    unsaved = (
+        proxy.address
+        for proxy in snapshot.answering
+        if moved is not None and all(row["rule_id"] != str(moved) for row in proxy.records(RULES, Layer.DISK))
+    )
+    reasons = dict.fromkeys(unsaved, f"{RULES} {moved} has never been saved")
+    return replace(plan, lasting=tuple(wanted.present), disk_only=on_disk, not_lasting=reasons)
 
 
 def _newly_dead(old: Router, new: Router, wanted: _RuleEdits) -> Iterator[str]:
@@ -183,7 +199,13 @@ class AddRule(RuleIntent):
         )
         where = "" if len(lacking) == len(twins) else f" (on {listing(proxy.address for proxy in lacking)})"
         summary = [f"{RULES} {rule_id}: added, {rule_summary(row)}{where}", *_renumbered(new_ids)]
-        return _RuleEdits(change, rule_id, new_ids, summary if edits else ())
+        present = [
+            Edit.of(proxy.address, RULES, None, twin)
+            for proxy in snapshot.answering
+            for twin in row_edits.rows_with(proxy, RULES, {"rule_id": str(twins[proxy.address])})
+            if twin not in proxy.records(RULES, Layer.DISK)
+        ]
+        return _RuleEdits(change, rule_id, new_ids, summary if edits else (), present=present)
 
     def _how_to_move(self, snapshot: Snapshot, rule_id: int | None) -> str:
         """What to add about an equal rule that does not stand where the command asks."""
