@@ -6,8 +6,8 @@ from proxydeck.model import client_counts as counts
 from proxydeck.model.proxy import Proxy
 from proxydeck.observe.readings import Reading
 
-# The process list is costly. It is read this often in any case, and at every refresh for this long after a sign of
-# trouble.
+# The process list and the list of users are costly. They are read this often in any case, and at every refresh for this
+# long after a sign of trouble.
 _LOOK_SECONDS = 5
 _COMMANDS = "stats_mysql_commands_counters"
 _WRITING = ("INSERT", "UPDATE", "DELETE", "REPLACE", "CALL", "LOAD")
@@ -51,10 +51,10 @@ def _waiting_clients() -> str:
     )
 
 
-COUNTS = Reading(
-    ((catalog.CLIENT_COUNTERS, _COUNTERS), (catalog.ERROR_TOTALS, _ERROR_TOTALS), (catalog.FULL_USERS, _FULL_USERS)), 0
+COUNTS = Reading(((catalog.CLIENT_COUNTERS, _COUNTERS), (catalog.ERROR_TOTALS, _ERROR_TOTALS)), 0)
+COUNTS_AND_WAITING = Reading(
+    (*COUNTS.selects, (catalog.FULL_USERS, _FULL_USERS), (catalog.WAITING_CLIENTS, _waiting_clients())), 0
 )
-COUNTS_AND_WAITING = Reading((*COUNTS.selects, (catalog.WAITING_CLIENTS, _waiting_clients())), 0)
 
 
 class CountsSchedule:
@@ -79,6 +79,6 @@ class CountsSchedule:
         have_stopped = (self._were_rising - rising) & {counts.COMMITS, counts.WRITES}
         are_held_up = any(group.waits_for is not counts.WaitsFor.READ for group in proxy.waiting_clients)
         are_held_up = are_held_up or sum(group.long_waiting for group in proxy.waiting_clients) > 1
-        if have_stopped or are_held_up or counts.NO_FREE_CONNECTION in rising:
+        if have_stopped or are_held_up or rising & {counts.NO_FREE_CONNECTION, *counts.REFUSALS}:
             self._look_until = now + _LOOK_SECONDS
         self._counters, self._were_rising = dict(proxy.counters), rising

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from proxydeck.health.assessment import Assessment
 from proxydeck.model.address import Address, parse_address
+from proxydeck.model.condition import Condition
 from proxydeck.model.events import Event
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import age, listing
@@ -40,7 +41,7 @@ class Alert(NamedTuple):
     def summary(self) -> str:
         standing = self.standing
         writers = f", writer {listing(standing.writers)}" if standing.writers else ""
-        condition = standing.condition.upper().replace("_", " ")
+        condition = Condition.__members__.get(standing.condition.upper(), standing.condition.upper())
         return f"{standing.cluster or standing.subject}: {condition}{writers}. {self.cause}"
 
 
