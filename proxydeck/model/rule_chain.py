@@ -10,6 +10,9 @@ from proxydeck.model.frame import Record
 from proxydeck.model.normalise import stored_digest
 from proxydeck.model.text import number
 
+# The error_msg of a rule that `rule block` has made.
+BLOCKED = "This statement is blocked by a query rule"
+
 
 @dataclass(frozen=True)
 class ClientQuery:

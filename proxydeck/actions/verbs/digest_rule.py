@@ -17,7 +17,7 @@ from proxydeck.model import catalog
 from proxydeck.model.digests import TRANSACTION_CONTROL
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.query_counts import CACHE_HOSTGROUP, QueryCounts, QueryKey, QueryTotal
-from proxydeck.model.rule_chain import Chain, ClientQuery
+from proxydeck.model.rule_chain import BLOCKED, Chain, ClientQuery
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing, some
 from proxydeck.observe.observer import Observer
@@ -31,7 +31,6 @@ EFFECTS = {
     "limit": "timeout",
     "delay": "delay",
 }
-BLOCKED = "This statement is blocked by a query rule"
 _LONGEST_SECONDS = 86400
 _TEXT_SHOWN = 300
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from proxydeck.actions.verbs.digest_rule import BLOCKED
 from proxydeck.health import routes
 from proxydeck.health.finding import Severity
 from proxydeck.health.registry import ROUTES, VARIABLES, Evidence, ProxyScope, proxy_check
@@ -11,6 +10,7 @@ from proxydeck.model.catalog import Layer
 from proxydeck.model.dead_rules import dead_rules
 from proxydeck.model.frame import Table
 from proxydeck.model.normalise import stored_digest, why_rule_is_dropped
+from proxydeck.model.rule_chain import BLOCKED
 from proxydeck.model.text import number, some
 
 _RELOAD = "then run `proxydeck load rules`."
