@@ -217,7 +217,7 @@ def test_use_is_summed_over_the_proxies_and_an_empty_proxy_is_a_problem(real_lab
         assert checked(real_lab)[1]["nodes"][0]["connections_used"] == 1
     second.sql("DELETE FROM mysql_servers", "DELETE FROM mysql_galera_hostgroups", "LOAD MYSQL SERVERS TO RUNTIME")
     result = real_lab.run("status", "--check")
-    assert result.returncode == 1 and f"proxy {second} has no such cluster" in result.stderr
+    assert result.returncode == 1 and f"{second}: This proxy has no servers" in result.stderr
 
 
 def test_a_recording_of_a_stall_tells_its_cause_and_names_nobody_when_redacted(real_lab, tmp_path):
