@@ -280,6 +280,8 @@ async def test_an_unfinished_action_is_flagged_and_recovered(console, sim):
     sim.after.clear()
     await deck.press("enter")
     await deck.sees("UNFINISHED promote db2:3306: V recovers")
+    # The next check ends the pause. If that came after the plan, the dialog would ask for a new one.
+    await deck.until(lambda: deck.app.state.cluster.writers and sim.writers())
     await deck.press("V")
     await done(deck)
     await deck.until(lambda: "UNFINISHED" not in deck.text)
