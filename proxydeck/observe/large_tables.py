@@ -1,7 +1,7 @@
 """Reads a large configuration table in all three layers, without fetching any row twice.
 
 The proxy compares the layers, and sends memory with only the differences of the other two. It packs the rows as JSON,
-because the driver takes ten times as long to read them one by one.
+because the driver is slow to read them one by one.
 """
 
 import json
