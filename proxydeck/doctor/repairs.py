@@ -175,7 +175,8 @@ def _correct_split(context: Context, findings: Sequence[Finding]) -> Plan:
     edits = [edit for part in parts for edit in part.edits]
     notes = listed(context, ((part.proxy.address, note) for part in parts for note in part.notes))
     guards = [guard for part in parts for guard in part.guards]
-    return plan_change(context, Change("", findings[0].cluster, edits=edits, notes=notes, guards=guards))
+    later = [edit for part in parts for edit in part.later]
+    return plan_change(context, Change("", findings[0].cluster, edits=edits, later=later, notes=notes, guards=guards))
 
 
 def _driver_rules(context: Context, _: Sequence[Finding]) -> Plan:

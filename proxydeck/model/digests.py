@@ -52,6 +52,8 @@ class SeenStatement(NamedTuple):
     last_seen: int = 0
     # Where it has been sent. Older recordings do not say.
     hostgroups: frozenset[int] = frozenset()
+    # Whether it has ever returned or changed a row.
+    found_rows: bool = False
 
     @property
     def short(self) -> str:
@@ -116,6 +118,7 @@ def read_seen_statements(table: Table) -> tuple[SeenStatement, ...]:
             row.get("prepared") == "1",
             number(row.get("last_seen")),
             frozenset(number(each) for each in (row.get("hostgroups") or "").split(",") if each.isdecimal()),
+            row.get("found_rows") == "1",
         )
         for row in table.records()
     )

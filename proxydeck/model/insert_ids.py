@@ -13,13 +13,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from proxydeck.model import catalog
+from proxydeck.model import catalog, null_ids
 from proxydeck.model.digests import SeenStatement
 from proxydeck.model.frame import Record
 from proxydeck.model.program_ids import READS_ID, IdReader, id_readers
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
-from proxydeck.model.stored_programs import ProgramKind
+from proxydeck.model.stored_programs import NodePrograms, ProgramKind
 from proxydeck.model.text import number
 
 DIGESTS_ON = "mysql-query_digests"
@@ -88,6 +88,9 @@ class IdEvidence:
             elif seen.prepared:
                 text = f"{seen.user} runs {seen.short} as a prepared statement, which ProxySQL does not answer itself."
                 yield Objection(text, remedy, is_use=True)
+        for seen in null_ids.finding_last_row(proxy.seen_statements, self._nodes):
+            text = f"{seen.user} finds the row of its last INSERT with sql_auto_is_null: {seen.short}."
+            yield Objection(text, remedy, is_use=True)
         for program, how in self._readers:
             if program.kind is not ProgramKind.PROCEDURE:
                 yield Objection(f"The {program} {how}.", _AS_ARGUMENT, is_use=True)
@@ -115,12 +118,20 @@ class IdEvidence:
         procedures = {program.name for program, _ in self._readers if program.kind is ProgramKind.PROCEDURE}
         if uncalled := sorted(name for name in procedures if not self._users_of(call_of(name))):
             rules.append({"match_pattern": call_of(*uncalled), **_failing("This procedure")})
+        # While its digests are off, ProxySQL ignores match_digest, and these rules would meet other statements too.
+        if not any(map(_why_no_digests, self.snapshot.answering)):
+            statements = [seen for proxy in self.snapshot.answering for seen in proxy.seen_statements]
+            rules += ({**rule, **_failing("sql_auto_is_null")} for rule in null_ids.first_uses(statements, self._nodes))
         return rules
+
+    @property
+    def _nodes(self) -> list[NodePrograms]:
+        return list((self.snapshot.programs or {}).values())
 
     @cached_property
     def _readers(self) -> list[IdReader]:
         # The nodes of a cluster have the same programs, so each set is examined once.
-        nodes = {frozenset(node.programs): node for node in (self.snapshot.programs or {}).values()}
+        nodes = {frozenset(node.programs): node for node in self._nodes}
         found = {reader for node in nodes.values() for reader in id_readers(node)}
         return sorted(found, key=lambda reader: (reader.program.kind is not ProgramKind.TRIGGER, str(reader.program)))
 

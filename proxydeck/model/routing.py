@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from proxydeck.model import catalog
+from proxydeck.model import catalog, split_refusals
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
 from proxydeck.model.frame import Record
@@ -165,6 +165,8 @@ def _match(row: Record) -> str:
     if is_reader_rule(row) and not negated:
         # Its patterns would fill a screen. The Config view and `export` have them.
         parts.append("a harmless SELECT")
+    elif (kind := split_refusals.KINDS.get(row.get("match_digest"))) and not negated:
+        parts.append(kind)
     else:
         parts += (f"{negated}{row[name]}" for name in ("match_digest", "match_pattern") if row.get(name))
     return ", ".join(parts) or "everything"

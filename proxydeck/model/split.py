@@ -23,13 +23,6 @@ NO_RECYCLING = {"mysql-reset_connection_algorithm": "1", "mysql-connpoll_reset_q
 # After this statement, ProxySQL sends a COM_CHANGE_USER even on a new connection, which leaves that connection as
 # SET NAMES would. So a rule turns the one statement into the other.
 SETS_CHARACTER_SET = r"^SET (?:CHARACTER SET|CHARSET) "
-# Galera copies the rows of InnoDB only, so a reader would find a new table of another engine empty. A rule gives such
-# a table InnoDB instead. It does so only where the engine stands between the closing bracket and the end of the
-# statement, among options that InnoDB has too. Such text cannot be a part of a string or of an expression.
-CREATES_TABLE = r"^CREATE +(?:OR REPLACE +)?TABLE "
-_OPTIONS = r"(?:\s+(?:DEFAULT\s+)?(?:CHARSET|CHARACTER\s+SET|COLLATE|AUTO_INCREMENT)(?:\s*=\s*|\s+)\w+){0,4}"
-_COMMENT = r"(?:\s+COMMENT\s*=?\s*\x27[^\x27\\]*\x27)?"
-OTHER_ENGINE = rf"(\){_OPTIONS})\s*\bENGINE(?:\s*=\s*|\s+)(?:MyISAM|Aria|MEMORY|HEAP)(?={_OPTIONS}{_COMMENT}[\s;]*$)"
 
 # The words that may stand before a bracket: keywords, types, and functions that only compute from their arguments.
 _HARMLESS = """
@@ -57,8 +50,8 @@ HARMLESS_DIGEST = rf"(?s)^SELECT (?!.{{{_LONGEST}}})(?!.*?(?:{_NEEDS_WRITER}))"
 # It would run any other with the client's autocommit=0, and so begin the client's transaction on a reader.
 _HIDDEN = r"/\*M?!|\\[\x22\x27]|\b(?:FOR\s+(?:UPDATE|SHARE)|LOCK\s+IN|NOWAIT|SKIP\s+LOCKED)\b"
 _HARMLESS_TEXT = rf"(?s)^SELECT (?!.{{{_LONGEST}}})(?!.*?(?:{_HIDDEN}))"
-# After one of these, a session may have tables, locks or variables that only its connection to the writer knows.
-LEAVES_STATE = r"\b(?:TEMPORARY TABLE|LOCK TABLE|GET_LOCK|(?:CALL|PREPARE|EXECUTE) )|(?<!@)@(?!@)"
+# After one of these, a session may have tables, locks, variables or a count that only its connection knows.
+LEAVES_STATE = r"\b(?:TEMPORARY TABLE|LOCK TABLE|GET_LOCK|SQL_CALC_FOUND_ROWS|(?:CALL|PREPARE|EXECUTE) )|(?<!@)@(?!@)"
 # The flagIN at which such a session's later statements begin. It takes them past the rules for the readers.
 WRITER_ONLY = 999_999
 
@@ -83,7 +76,20 @@ def is_reader_rule(rule: Record) -> bool:
 
 def ends_split(rule: Record) -> bool:
     """Whether this is one of the split's last two rules. Every session meets the rules that come after those."""
-    return (rule.get("flagIN"), rule.get("flagOUT")) == (str(WRITER_ONLY), "0") or _rewrites(rule)
+    return rejoins(rule) or _rewrites(rule)
+
+
+def rejoins(rule: Record) -> bool:
+    """Whether this is the rule that takes a session which stays on the writer back to all other rules."""
+    return (rule.get("flagIN"), rule.get("flagOUT")) == (str(WRITER_ONLY), "0")
+
+
+def lost_way_back(proxy: Proxy, wanted: Proxy) -> Record | None:
+    """The rule that `rejoins`, if the memory of `wanted` lacks it although a connected session may still need it."""
+    staying = [rule for rule in wanted.records("mysql_query_rules") if rule.get("active") == "1"]
+    if not (staying and proxy.session_reasons.connected) or any(map(rejoins, staying)):
+        return None
+    return next(filter(rejoins, proxy.records("mysql_query_rules", Layer.RUNTIME)), None)
 
 
 def _rewrites(rule: Record) -> bool:

@@ -67,10 +67,13 @@ class NodePrograms:
     problem: str | None = None
     # False if the node is down, refuses the login, or refuses all queries.
     answered: bool = True
-    # By schema and name, for the tables into which the programs insert.
+    # By schema and table.
     auto_columns: Mapping[tuple[str, str], AutoColumn] = field(default_factory=dict)
     # The names of the tables that are not InnoDB. Galera does not copy their rows.
     unreplicated: frozenset[str] = frozenset()
+    default_engine: str = "InnoDB"
+    # Whether sql_auto_is_null is on for a session that does not set it.
+    auto_is_null: bool = False
 
 
 def reaching(

@@ -6,25 +6,37 @@ from collections.abc import Collection, Iterable
 from proxydeck.model.stored_programs import NodePrograms, Program, ProgramKind, reaching
 
 _QUOTED_NAME = re.compile("`[^`]*`")
-# A write, a lock, or something that only the session's own connection knows.
-_NEEDS_WRITER = re.compile(
-    r"(?<!@)@(?!@)|\b(?:(?:INSERT|REPLACE)\b(?!\s*\()|(?:UPDATE|DELETE|TEMPORARY|FOR\s+SHARE|LOCK\s+IN|VALUE\s+FOR)\b"
-    r"|(?:\w+_LOCKS?|ROW_COUNT|FOUND_ROWS|LAST_INSERT_ID|CONNECTION_ID|NEXTVAL|LASTVAL|SETVAL)\s*\()",
-    re.IGNORECASE,
+WRITES = r"\b(?:(?:INSERT|REPLACE)\b(?!\s*\()|(?:UPDATE|DELETE)\b)"
+# What uses a lock, or sets or reads something that only the session's own connection knows.
+ASKS_THE_SESSION = (
+    r"\b(?:(?:GET|RELEASE|RELEASE_ALL|IS_FREE|IS_USED)_LOCKS?|ROW_COUNT|FOUND_ROWS|LAST_INSERT_ID|CONNECTION_ID|LASTVAL)"
+    r"\s*\(|\bPREVIOUS\s+VALUE\b|\b(?:SET|INTO)\s+@\w|@\w+\s*:="
+)
+_NEEDS_WRITER = (
+    rf"{WRITES}|{ASKS_THE_SESSION}|(?<!@)@(?!@)|\b(?:TEMPORARY|FOR\s+SHARE|LOCK\s+IN|VALUE\s+FOR|NEXTVAL|SETVAL)\b"
 )
 
 
 def writer_only_names(nodes: Iterable[NodePrograms]) -> list[str]:
-    """The tables whose rows Galera does not copy, and the views that read one or that need the writer."""
+    """The tables whose rows Galera does not copy, and the views that read one or that need the writer.
+
+    The functions that a reader would answer wrongly and without an error are listed too, since a new view may use one.
+    """
     nodes = list(nodes)
     tables = {name for node in nodes for name in node.unreplicated}
     mention = re.compile(any_of(tables), re.IGNORECASE | re.ASCII)
-
-    def needs_writer(program: Program) -> object:
-        return _NEEDS_WRITER.search(_QUOTED_NAME.sub("x", program.code)) or (tables and mention.search(program.body))
-
     called = {program for node in nodes for program in node.programs if program.kind is not ProgramKind.TRIGGER}
-    return sorted({*tables, *(each.name for each in reaching(called, needs_writer) if each.kind is ProgramKind.VIEW)})
+
+    def with_code(pattern: str, kind: ProgramKind, *, or_table: bool) -> set[str]:
+        def test(program: Program) -> object:
+            code = _QUOTED_NAME.sub("x", program.code)
+            return re.search(pattern, code, re.IGNORECASE) or (or_table and tables and mention.search(program.body))
+
+        return {program.name for program in reaching(called, test) if program.kind is kind}
+
+    views = with_code(_NEEDS_WRITER, ProgramKind.VIEW, or_table=True)
+    functions = with_code(ASKS_THE_SESSION, ProgramKind.FUNCTION, or_table=True)
+    return sorted({*tables, *views, *(functions - with_code(WRITES, ProgramKind.FUNCTION, or_table=False))})
 
 
 def any_of(names: Collection[str]) -> str:

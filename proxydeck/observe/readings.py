@@ -156,6 +156,11 @@ def _seen_statements() -> str:
         # One call of each procedure.
         f"WHERE {like('CALL%', '%;%CALL %', '%/ CALL %')} "
         f"GROUP BY username, substr(digest_text, 1, instr(digest_text || '(', '(')) {latest} LIMIT {_MOST_CALLS}",
+        # The definitions that may give a table another engine than InnoDB, and the tests that may find the last row.
+        f"WHERE ({like('CREATE%ENGINE%', 'ALTER%ENGINE%')}) AND NOT {like('%InnoDB%')} "
+        f"{each} {latest} LIMIT {TOP_LIMIT}",
+        f"WHERE ({like('%WHERE% IS NULL%')}) AND NOT ({like('% JOIN %', '%WHERE% AND %', '%WHERE% OR %')}) "
+        f"{each} {latest} LIMIT {TOP_LIMIT}",
         # The writes that are most likely to have been cut short.
         f"WHERE ({changing}) AND {size} >= {cut} {each} {latest} LIMIT {_MOST_CUT}",
         # The one that shows how far back the digests go.
@@ -165,7 +170,8 @@ def _seen_statements() -> str:
     preparing = f"SELECT username FROM {catalog.PREPARED} WHERE {like(*last_id, column='query')}"
     columns = (
         "username, digest, digest_text, SUM(count_star) AS count_star, SUM(sum_time) AS sum_time, "
-        f"MIN(first_seen) AS first_seen, MAX(last_seen + 0) AS last_seen, "
+        "MIN(first_seen) AS first_seen, MAX(last_seen + 0) AS last_seen, "
+        "SUM(sum_rows_sent + sum_rows_affected) > 0 AS found_rows, "
         f"group_concat(DISTINCT hostgroup) AS hostgroups, ({like(*last_id)}) AND username IN ({preparing}) AS prepared"
     )
     return " UNION ".join(f"SELECT * FROM (SELECT {columns} FROM {catalog.DIGESTS} {choice})" for choice in choices)

@@ -7,7 +7,7 @@ from "it cannot see them".
 import asyncio
 import contextlib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from proxydeck.connect.link import Network, NodeLink
 from proxydeck.connect.quoting import row
@@ -21,7 +21,6 @@ _SERVERS_OWN = ("mysql", "sys", "information_schema", "performance_schema")
 # The only other kind that the servers list is MariaDB's PACKAGE BODY.
 _KINDS = ProgramKind.__members__
 _GRANT = re.compile(r"(GRANT|REVOKE) ([A-Z_, ]+) ON (\S+) (?:TO|FROM) ")
-_INSERTED = re.compile(r"\bINSERT\s+(?:INTO\s+)?(?:`?\w+`?\.)?`?(\w+)", re.IGNORECASE | re.ASCII)
 
 
 def _listing(kind: str, schema: str, name: str, body: str, table: str, source: str) -> str:
@@ -35,10 +34,15 @@ _PROGRAMS = " UNION ALL ".join(
         _listing("'TRIGGER'", "TRIGGER_SCHEMA", "TRIGGER_NAME", "ACTION_STATEMENT", "EVENT_OBJECT_TABLE", "TRIGGERS"),
         _listing("ROUTINE_TYPE", "ROUTINE_SCHEMA", "ROUTINE_NAME", "ROUTINE_DEFINITION", "''", "ROUTINES"),
         _listing("'VIEW'", "TABLE_SCHEMA", "TABLE_NAME", "VIEW_DEFINITION", "''", "VIEWS"),
-        _listing("'DEFAULT'", "TABLE_SCHEMA", "COLUMN_NAME", "COLUMN_DEFAULT", "TABLE_NAME", "COLUMNS")
-        + " AND (COLUMN_DEFAULT LIKE '%@@%' OR LOWER(COLUMN_DEFAULT) LIKE '%last_insert_id%')",
     )
 )
+# Each reading of this table opens every table of the node, so one finds both kinds of column.
+_COLUMNS = (
+    "SELECT TABLE_SCHEMA, TABLE_NAME, COLUMN_NAME, ORDINAL_POSITION, COLUMN_DEFAULT, EXTRA LIKE '%auto_increment%' "
+    f"FROM information_schema.COLUMNS WHERE TABLE_SCHEMA NOT IN {row(_SERVERS_OWN)} AND (EXTRA LIKE '%auto_increment%' "
+    "OR COLUMN_DEFAULT LIKE '%@@%' OR LOWER(COLUMN_DEFAULT) LIKE '%last_insert_id%')"
+)
+_SETTINGS = "SELECT @@GLOBAL.default_storage_engine, @@GLOBAL.sql_auto_is_null"
 _UNREPLICATED = (
     "SELECT TABLE_NAME FROM information_schema.TABLES "
     f"WHERE TABLE_SCHEMA NOT IN {row(_SERVERS_OWN)} AND ENGINE <> 'InnoDB'"
@@ -61,38 +65,36 @@ async def read_programs(network: Network, nodes: Iterable[Address]) -> dict[Addr
 
 async def _read_node(address: Address, link: NodeLink) -> NodePrograms:
     try:
-        grants = [line or "" for line, *_ in (await link.query("SHOW GRANTS")).rows]
-        programs = tuple(
-            Program(_KINDS.get(kind or "", ProgramKind.PACKAGE), schema or "", name or "", body or "", table or "")
-            for kind, schema, name, body, table in (await link.query(_PROGRAMS)).rows
-        )
-        auto_columns = await _auto_columns(link, programs)
-        unreplicated = frozenset(name or "" for (name,) in (await link.query(_UNREPLICATED)).rows)
+        grants = [line for line, *_ in await _rows(link, "SHOW GRANTS")]
+        stored, columns, tables = [await _rows(link, sql) for sql in (_PROGRAMS, _COLUMNS, _UNREPLICATED)]
+        [(engine, auto_is_null)] = await _rows(link, _SETTINGS)
     except (LinkError, StatementError) as error:
         return NodePrograms(problem=f"The programs on {address} cannot be read: {error}", answered=False)
+    programs = [Program(_KINDS.get(kind, ProgramKind.PACKAGE), *rest) for kind, *rest in stored]
+    auto_columns = {}
+    for schema, table, name, position, default, is_auto in columns:
+        if is_auto == "1":
+            auto_columns[schema, table] = AutoColumn(name, position == "1")
+        else:
+            programs.append(Program(ProgramKind.DEFAULT, schema, name, default, table))
     cannot_see = f"The node login cannot see all triggers, routines and views on {address}. It needs"
     problem = None
     if lacking := _lacking(grants, link.handshake_version):
         problem = f"{cannot_see} {listing(f'`GRANT {grant}`' for grant in lacking)}, and SELECT on each view."
     elif hidden := [program for program in programs if not program.body]:
         problem = f"{cannot_see} SELECT on {some(map(str, hidden), 3)}."
-    return NodePrograms(programs, problem, auto_columns=auto_columns, unreplicated=unreplicated)
-
-
-async def _auto_columns(link: NodeLink, programs: Sequence[Program]) -> dict[tuple[str, str], AutoColumn]:
-    tables = sorted({table for program in programs for table in _INSERTED.findall(program.body)})
-    if not tables:
-        return {}
-    # These names have only letters, digits and underscores, so quotes are all that they need.
-    names = ", ".join(f"'{table}'" for table in tables)
-    answer = await link.query(
-        "SELECT TABLE_SCHEMA, TABLE_NAME, COLUMN_NAME, ORDINAL_POSITION FROM information_schema.COLUMNS "
-        f"WHERE TABLE_NAME IN ({names}) AND EXTRA LIKE '%auto_increment%'"
+    return NodePrograms(
+        tuple(programs),
+        problem,
+        auto_columns=auto_columns,
+        unreplicated=frozenset(name for (name,) in tables),
+        default_engine=engine,
+        auto_is_null=auto_is_null == "1",
     )
-    return {
-        (schema or "", table or ""): AutoColumn(name or "", position == "1")
-        for schema, table, name, position in answer.rows
-    }
+
+
+async def _rows(link: NodeLink, sql: str) -> list[list[str]]:
+    return [[cell or "" for cell in cells] for cells in (await link.query(sql)).rows]
 
 
 def _lacking(grants: Iterable[str], version: str) -> list[str]:

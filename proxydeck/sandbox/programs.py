@@ -12,6 +12,8 @@ class SimPrograms:
         self.auto_columns: list[tuple[str, str, str]] = []
         # The names of the tables that are not InnoDB.
         self.unreplicated: list[str] = []
+        self.default_engine = "InnoDB"
+        self.auto_is_null = False
         # Without the privileges a login sees no program, and gets no error.
         self.visible = True
 
@@ -29,8 +31,10 @@ class SimPrograms:
             rows = [(each.kind.name, each.schema, each.name, each.body, each.table) for each in self.stored]
             return Answer(Table(columns, tuple(rows) if self.visible else ()))
         if "information_schema.COLUMNS" in sql:
-            rows = [(*column, "1") for column in self.auto_columns]
-            return Answer(Table(("schema_name", "table_name", "name", "position"), tuple(rows)))
+            rows = [(*column, "1", None, "1") for column in self.auto_columns]
+            return Answer(Table(("schema_name", "table_name", "name", "position", "default", "is_auto"), tuple(rows)))
+        if "default_storage_engine" in sql:
+            return Answer(Table(("engine", "auto_is_null"), ((self.default_engine, str(int(self.auto_is_null))),)))
         if "ENGINE <> 'InnoDB'" in sql:
             return Answer(Table(("name",), tuple((name,) for name in self.unreplicated)))
         return None

@@ -10,9 +10,12 @@ from proxydeck.actions.verbs.undo import Undo
 from proxydeck.doctor.fix import Fix
 from proxydeck.errors import InputError
 from proxydeck.health.examine import examine
-from proxydeck.model import routing, split
+from proxydeck.model import routing, split, split_refusals
+from proxydeck.model.digest_text import digest_text
+from proxydeck.model.rule_chain import Chain, ClientQuery
 from proxydeck.model.stored_programs import NodePrograms, Program, ProgramKind
 from proxydeck.model.writer_only import writer_only_names
+from tests.actions.split_definitions import HARMLESS, NAMES, NEED_THE_WRITER
 from tests.actions.test_setup import everything, setup, with_app
 from tests.lab import config
 
@@ -51,7 +54,7 @@ async def test_the_fix_keeps_what_the_old_rule_and_the_old_settings_did_and_is_u
     assert desk.sim.sql(INIT_CONNECT) == [("101", f"SET NAMES latin1, {split.WAIT}, SESSION tx_read_only = 1")]
     assert desk.sim.sql("SELECT free_connections_pct FROM mysql_hostgroup_attributes") == [("40",)]
     rules = "SELECT username, destination_hostgroup, timeout FROM mysql_query_rules WHERE schemaname = 'shop'"
-    reading = desk.sim.sql(f"{rules} AND replace_pattern IS NULL ORDER BY rule_id")
+    reading = desk.sim.sql(f"{rules} AND flagOUT IS NULL ORDER BY rule_id")
     assert reading == [("app", "101", None), ("app", None, "900")]
     await desk.do(Undo())
     assert (everything(desk), desk.sim.sql(INIT_CONNECT)) == (before, [])
@@ -108,7 +111,8 @@ def test_a_view_is_judged_by_the_functions_that_it_calls(body, stays):
     view = Program(ProgramKind.VIEW, "app", "v", "select `app`.`f`() AS `f()`")
     node = NodePrograms((view, Program(ProgramKind.FUNCTION, "app", "f", body)), unreplicated={"größe (alt)"})
     names = writer_only_names([node])
-    assert names == ["größe (alt)", *["v"] * stays]
+    assert [name for name in names if name != "f"] == ["größe (alt)", *["v"] * stays]
+    assert ("f" in names) == ("LOCK" in body or "alt" in body)
     assert split.let_through({"match_pattern": split.harmless_text(names)}, [*names, "vv"]) == ["vv"]
 
 
@@ -137,5 +141,37 @@ async def test_the_list_of_rules_names_the_long_pattern(desk):
     ],
 )
 def test_only_an_engine_that_innodb_can_replace_is_rewritten(statement):
-    assert not re.search(split.OTHER_ENGINE, statement, re.IGNORECASE)
-    assert re.search(split.OTHER_ENGINE, "CREATE TABLE e (id int) ENGINE=MyISAM AUTO_INCREMENT=7", re.IGNORECASE)
+    assert not re.search(split_refusals.BECOMES_INNODB["match_pattern"], statement, re.IGNORECASE)
+    assert re.search(
+        split_refusals.BECOMES_INNODB["match_pattern"],
+        "CREATE TABLE e (id int) ENGINE=MyISAM AUTO_INCREMENT=7",
+        re.IGNORECASE,
+    )
+
+
+@pytest.mark.parametrize("statement", [*NEED_THE_WRITER, *HARMLESS], ids=lambda statement: statement[:60])
+def test_a_definition_fails_only_if_a_reader_would_answer_wrongly_afterwards(statement):
+    digest = digest_text(statement, {})
+    rules = [{**rule, "re_modifiers": "CASELESS"} for rule in split_refusals.failing_definitions(NAMES)]
+    walk = next(Chain.of(rules).walks(ClientQuery(statement, digest)))
+    is_sent_there = re.search(split_refusals.DEFINES, digest, re.IGNORECASE)
+    assert bool(is_sent_there and walk.matched) == (statement in NEED_THE_WRITER)
+
+
+OTHER_ENGINES = {
+    "has run `ALTER TABLE t ENGINE=MyISAM`": lambda desk: desk.sim.client().sql("ALTER TABLE t ENGINE=MyISAM"),
+    "procedure app.daily gives": lambda desk: desk.sim.nodes[0].programs.add(
+        "procedure", "daily", "EXECUTE IMMEDIATE CONCAT('CREATE TABLE log_', day, ' (a INT) ENGINE=ARCHIVE')"
+    ),
+    "default_storage_engine is Aria": lambda desk: setattr(desk.sim.nodes[1].programs, "default_engine", "Aria"),
+}
+
+
+@pytest.mark.parametrize("reason", OTHER_ENGINES)
+async def test_an_application_that_makes_tables_of_another_engine_refuses(desk, reason):
+    await desk.settle()
+    desk.sim.client().sql("CREATE TABLE becomes_innodb (a INT) ENGINE=MyISAM")
+    assert await desk.guards(FIX) == set()
+    OTHER_ENGINES[reason](desk)
+    [guard] = (await desk.plan(FIX)).guards
+    assert guard.name == "split-unsafe" and reason in guard.message

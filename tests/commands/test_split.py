@@ -2,10 +2,13 @@
 
 import itertools
 import json
+import time
 
 import pytest
 
 from proxydeck.settings.values import Login
+from tests.actions.split_definitions import EXISTING, HARMLESS, NEED_THE_WRITER
+from tests.commands.test_applications import repeating
 from tests.commands.test_configuring import SECRETS, done
 from tests.lab import APP, READER, Client, SqlError, config
 
@@ -30,7 +33,7 @@ FOR_THE_WRITER = (
     *(
         f"SELECT name, {what} FROM who"
         for what in (
-            "@v := 7", "@@sql_mode", "ROW_COUNT()", "FOUND_ROWS ()", "LAST_INSERT_ID()", "CONNECTION_ID()",
+            "@v := 7", "@@sql_mode", "ROW_COUNT()", "LAST_INSERT_ID()", "CONNECTION_ID()",
             "GET_LOCK('a', 0)", "IS_FREE_LOCK('a')", "IS_USED_LOCK('a')", "RELEASE_ALL_LOCKS()", "NEXTVAL(s)",
             "LASTVAL(s)", "NEXT VALUE FOR s", "PREVIOUS VALUE FOR s", "writes()", "`writes`()", "split . writes/**/()",
             "1 /*!, writes() */", "1 /*M!, writes() */", "(SELECT COUNT(*) FROM information_schema.processlist)",
@@ -142,7 +145,6 @@ def test_a_table_that_is_created_later_gets_an_engine_whose_rows_reach_the_reade
         # After the lock the session stays on the writer, and meets other rules.
         client.sql(statements[0], "DO GET_LOCK('migration', 0)", *statements[1:])
         client.sql("CREATE TABLE e AS SELECT 'ENGINE=MyISAM' AS v /* it's a copy */")
-        client.sql("CREATE TABLE fixed (v INT) ENGINE=MyISAM ROW_FORMAT=FIXED")
     with connect(lab) as client:
         for table in "abcd":
             client.sql(f"INSERT INTO {table} (v) VALUES ('ENGINE=MyISAM')")
@@ -165,7 +167,7 @@ def test_what_cannot_be_made_right_is_refused_or_fails_loudly(lab):
     with connect(lab) as client, pytest.raises(SqlError, match="9006"):
         client.sql("SET @a = 1", "SELECT name FROM who")
 
-    # The rules learn of a later view or table through the doctor.
+    # The rules learn of a view that writes, and of what is made on a node, through the doctor.
     with connect(lab) as client:
         lab.nodes[0].sql("CREATE TABLE split.own (v INT) ENGINE=MyISAM")
         client.sql("CREATE VIEW hides AS SELECT writes()", "INSERT INTO own VALUES (3)")
@@ -175,3 +177,58 @@ def test_what_cannot_be_made_right_is_refused_or_fails_loudly(lab):
         done(lab, "doctor", "--fix", "stale-reads")
         assert (client.sql("SELECT * FROM hides"), client.sql("SELECT v FROM `own`")) == ([("1",)], [("3",)])
         assert client.sql("SELECT name FROM who") != [("db1",)]
+        assert error_of(client, "CREATE TABLE twin LIKE own") == 1148
+        client.sql("DROP TABLE own", "CREATE TABLE `own` (v INT) ENGINE=MyISAM ROW_FORMAT=FIXED")
+
+
+def error_of(client, statement):
+    try:
+        client.sql(statement)
+    except SqlError as error:
+        return error.errno
+    return None
+
+
+def test_no_client_can_make_what_only_the_writer_could_answer_for(lab):
+    lab.nodes[0].sql("USE split", *EXISTING)
+    done(lab, "doctor", "--fix", "stale-reads")
+    # After the lock the session stays on the writer, and begins at other rules.
+    for habit in ("DO 1", "DO GET_LOCK('migration', 0)"):
+        with connect(lab) as client:
+            client.sql(habit)
+            assert [each for each in NEED_THE_WRITER if error_of(client, each) != 1148] == []
+    with connect(lab) as client:
+        assert [(each, error) for each in HARMLESS if (error := error_of(client, each))] == []
+    assert "stale-reads" not in findings(lab)
+
+
+def test_a_count_of_rows_is_right_or_fails_and_none_fails_during_the_fix(lab):
+    lab.sql(
+        "UPDATE mysql_query_rules SET match_digest = '^SELECT (?!SQL_CALC|FOUND)' WHERE destination_hostgroup = 101"
+    )
+    lab.sql("LOAD MYSQL QUERY RULES TO RUNTIME")
+
+    def count(_):
+        with connect(lab) as client:
+            client.sql("SELECT SQL_CALC_FOUND_ROWS seq FROM slow LIMIT 1")
+            time.sleep(0.2)
+            return client.sql("SELECT FOUND_ROWS()")[0][0]
+
+    with repeating(lab, count, clients=3) as results:
+        done(lab, "doctor", "--fix", "stale-reads")
+    assert (set(results), count(None)) == ({"500"}, "500")
+    with connect(lab) as client:
+        client.sql("SELECT seq FROM slow")
+        assert error_of(client, "SELECT FOUND_ROWS ()") == 1148
+
+
+def test_a_session_that_stayed_on_the_writer_still_meets_the_rules_after_an_undo(lab):
+    lab.sql("INSERT INTO mysql_query_rules (rule_id, active, match_digest, error_msg) VALUES (9, 1, '^DELETE', 'no')")
+    lab.sql("LOAD MYSQL QUERY RULES TO RUNTIME")
+    done(lab, "doctor", "--fix", "stale-reads")
+    with connect(lab) as client:
+        client.sql("CREATE TEMPORARY TABLE mine (v INT)")
+        done(lab, "undo")
+        assert error_of(client, "DELETE FROM mine") == 1148
+        [(way_back,)] = lab.sql("SELECT rule_id FROM mysql_query_rules WHERE rule_id < 0")
+        assert "split-unsafe" in lab.run("rule", "remove", "--yes", "--", way_back).stderr

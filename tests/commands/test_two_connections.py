@@ -46,6 +46,13 @@ def queueing_with_autocommit_off(connect, _):
             yield around(first, ["UPDATE hot SET n = n + 1"], second, [ON_THE_WRITER], ["COMMIT"])
 
 
+def queueing_in_mid_transaction(connect, _):
+    with connect() as first, connect() as second:
+        first.sql("SET autocommit=0")
+        while True:
+            yield around(first, [INSERT, "UPDATE hot SET n = n + 1"], second, ["DO whoami()"], ["COMMIT"])
+
+
 def with_a_lock(connect, name):
     while True:
         with connect() as first, connect() as second:
@@ -98,7 +105,14 @@ def has_temporary_rules(lab):
 
 @pytest.mark.parametrize(
     ("application", "proxies"),
-    [(pooled, 2), (with_autocommit_off, 1), (queueing_with_autocommit_off, 1), (with_a_lock, 1), (like_a_wiki, 1)],
+    [
+        (pooled, 2),
+        (with_autocommit_off, 1),
+        (queueing_with_autocommit_off, 1),
+        (queueing_in_mid_transaction, 1),
+        (with_a_lock, 1),
+        (like_a_wiki, 1),
+    ],
 )
 def test_the_switch_goes_through(real_lab, application, proxies):
     if proxies == 2:

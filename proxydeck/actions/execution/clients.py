@@ -1,6 +1,7 @@
 """Reading the sessions that keep a backend connection which an action is waiting for."""
 
 import time
+from collections import Counter
 from collections.abc import Collection
 
 from proxydeck.actions.execution.run import Run
@@ -51,6 +52,21 @@ async def of_users(run: Run, users: Collection[str]) -> Found:
         return [own[0] for own in SessionReasons(table, {}, (), ()).by_session]
 
     return await run.all(read)
+
+
+async def statement_counts(run: Run, user: str) -> Counter[str]:
+    """How often the user has run each of the busiest digests, by their text."""
+
+    async def read(_: Address, link: Link) -> Table:
+        store = TableStore(link)
+        await store.read(readings.query_counts(0))
+        return store.tables.get(catalog.QUERY_COUNTS, Table())
+
+    counts = Counter[str]()
+    for row in (row for table in (await run.all(read)).values() for row in table.records()):
+        if row.get("username") == user:
+            counts[row.get("digest_text") or ""] += number(row.get("count_star"))
+    return counts
 
 
 async def find(run: Run, rows: Rows) -> Found:

@@ -23,6 +23,8 @@ _MONITOR_WAKES_WITHIN = 0.6
 
 
 async def copy_module(step: Copy, run: Run) -> None:
+    if step.delay:
+        await run.sleep(step.delay)
     async with set_aside.until_loaded(run, (*step.afterwards, *step.put_back)):
         await _copy(step, run)
 

@@ -81,8 +81,9 @@ class LeadIn:
             for user in new:
                 own = (session for session in session_rows.flat(blocking) if session.user == user)
                 running = [s.query for s in own if s.query and not s.idle and s.age >= _QUEUED_AFTER]
+                counts = await clients.statement_counts(run, user) if running else {}
                 self._methods[user] = lead_in_rules.methods(
-                    user, seen, running, connects_per_request=user not in pooled
+                    user, seen, running, counts, connects_per_request=user not in pooled
                 )
         for user in users:
             self._chosen[user] = method = next(self._methods[user])

@@ -22,6 +22,8 @@ class Change:
     node_edits: Sequence[NodeEdit] = ()
     # Other people's unloaded edits. They are made in memory after the LOAD, so that they stay unloaded.
     unloaded: Sequence[Edit] = ()
+    # Those of `edits` that would fail a request which began before the others. They are loaded once it has ended.
+    later: Collection[Edit] = ()
     # Nodes that have just failed as the writer, whatever the monitor's last check says.
     failed: Collection[Address] = ()
     # Modules whose unloaded edits are meant to be loaded, so the unloaded-edits guard lets them pass.

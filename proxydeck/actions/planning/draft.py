@@ -18,6 +18,7 @@ from proxydeck.actions.planning.move import RowKey
 from proxydeck.actions.planning.plan import Context, Guard, Plan, Step
 from proxydeck.actions.planning.session_guards import SwitchRows
 from proxydeck.actions.planning.session_plan import SessionPlan
+from proxydeck.actions.planning.split_guards import stranded_sessions
 from proxydeck.actions.planning.staging import as_layout
 from proxydeck.actions.planning.steps.servers import Reload, Verify
 from proxydeck.actions.planning.steps.sessions import AwaitIdle, RestoreDelays, RestoreRest
@@ -26,7 +27,7 @@ from proxydeck.actions.planning.writer_rank import raise_new_writers
 from proxydeck.model import catalog, drift
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer, Module
-from proxydeck.model.sessions import Session
+from proxydeck.model.sessions import SLOW_REQUEST, Session
 from proxydeck.model.text import listing, printable
 
 
@@ -226,6 +227,8 @@ class Draft:
         self._guard_unloaded(module)
         for proxy in self.snapshot.answering:
             self.guards += guards.left_settings(proxy, module)
+            if module is catalog.RULES:
+                self.guards += stranded_sessions(proxy, self.wanted[proxy.address])
         edits = self._own_edits(module)
         self._rows += edits
         behind = [
@@ -236,7 +239,13 @@ class Draft:
         ]
         afterwards = tuple(edit for edit in self.change.unloaded if edit.module is module)
         proxies = tuple(self.wanted[address] for address in behind)
-        self.steps.append(Copy(module, Layer.MEMORY, Layer.RUNTIME, proxies, edits, afterwards, self._added))
+        copy = Copy(module, Layer.MEMORY, Layer.RUNTIME, proxies, edits, afterwards, self._added)
+        if later := tuple(edit for edit in edits if edit in self.change.later):
+            without = tuple(edited(proxy, [edit.reversed() for edit in later]) for proxy in proxies)
+            first = tuple(edit for edit in edits if edit not in later)
+            self.steps.append(replace(copy, proxies=without, edits=first, afterwards=()))
+            copy = replace(copy, edits=later, delay=SLOW_REQUEST)
+        self.steps.append(copy)
         reloaded = self._has(Reload)
         for proxy, staging in zip(self.snapshot.answering, self.stagings, strict=True):
             serving = {

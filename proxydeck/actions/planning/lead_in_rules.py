@@ -6,6 +6,7 @@ user to a point from which they need no further connection, and the pause begins
 """
 
 import itertools
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum
@@ -15,7 +16,7 @@ from proxydeck.actions.planning.edits import Edit
 from proxydeck.actions.planning.first_rules import RULES, insert_first
 from proxydeck.actions.planning.temporary_settings import LEAD_IN_MARK, entry_flags
 from proxydeck.model.catalog import Layer
-from proxydeck.model.digests import SeenStatement
+from proxydeck.model.digests import TRANSACTION_CONTROL, SeenStatement
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.text import number
@@ -25,6 +26,8 @@ _COMMENTS = r"^\s*(?:/\*.*?\*/\s*)*"
 # Each copy of a rule costs two statements.
 _MOST_COPIES = 50
 _MOST_WORDS = 20
+# Each of these guesses can cost a pause.
+_MOST_GUESSES = 4
 # A delay cannot be ended early. It must outlast the lead-in by the time that it takes to start the pause.
 _UNTIL_PAUSED = 0.15
 
@@ -37,6 +40,8 @@ class Way(Enum):
     BEGIN = "each of its BEGINs waits a moment"
     # Without a BEGIN, the statement on which requests queue for a row lock is often the first of their transaction.
     QUEUED = "the statement on which its requests were queueing waits a moment"
+    # If it is not, the first one is among those that run about as often.
+    EARLIER = "a statement that may begin its transactions waits a moment"
     # This needs no BEGIN either, and suits a second connection that has a transaction of its own.
     COMMIT = "each of its COMMITs waits a moment"
 
@@ -59,17 +64,24 @@ class Method(NamedTuple):
 
 
 def methods(
-    user: str, seen: Sequence[SeenStatement], running: Sequence[str], *, connects_per_request: bool
+    user: str,
+    seen: Sequence[SeenStatement],
+    running: Sequence[str],
+    counts: Mapping[str, int],
+    *,
+    connects_per_request: bool,
 ) -> Iterator[Method]:
     """What to try for a user's requests, one method for each pause, without end.
 
-    `running` are the user's statements that had been running for a while when a pause was given up.
+    `running` are the user's statements that had been running for a while when a pause was given up, and `counts` says
+    how often each of its digests has run.
     """
     texts = [statement.text.upper() for statement in seen if statement.user == user]
     # A session that stays connected after a GET_LOCK is pinned, and no lead-in frees it.
     locks = connects_per_request and (not texts or any("GET_LOCK(" in text for text in texts))
     begins = not texts or any(text.startswith(("BEGIN", "START")) for text in texts)
     queued = _like(running[0]) if running else ""
+    guesses = _of_the_same_request(queued, counts) if queued else []
     patterns = {
         Way.LOCK: _LOCKS * locks,
         Way.BEGIN: _BEGINS * begins,
@@ -83,6 +95,17 @@ def methods(
             if connects_per_request:
                 yield Method(Way.KEEP, keep_seconds)
             yield Method(way, min(seconds, _LONGEST_FOR_COMMIT) if way is Way.COMMIT else seconds, patterns[way])
+        # The whole queue has to pass during this lead-in, so it is as long as it may be.
+        yield from (Method(Way.EARLIER, _DELAY_SECONDS[-1], pattern) for pattern in guesses)
+
+
+def _of_the_same_request(queued: str, counts: Mapping[str, int]) -> list[str]:
+    """Patterns for the statements that run about as often as those which match `queued`, the likeliest first."""
+    own = {text for text in counts if re.match(queued, text, re.IGNORECASE)}
+    times = max(sum(counts[text] for text in own), 1)
+    others = [text for text in counts if text not in own and counts[text] and not TRANSACTION_CONTROL.match(text)]
+    others.sort(key=lambda text: abs(math.log(counts[text] / times)))
+    return list(dict.fromkeys(filter(None, map(_like, others))))[:_MOST_GUESSES]
 
 
 def _like(statement: str) -> str:

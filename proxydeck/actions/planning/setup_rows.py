@@ -65,6 +65,8 @@ class SetupRows:
     proxy: Proxy
     members: Mapping[Address, NodeState]
     edits: list[Edit] = field(default_factory=list)
+    # Those of them that are loaded a moment after the others.
+    later: list[Edit] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     guards: list[Guard] = field(default_factory=list)
     # Another proxy that has the cluster already. What this one lacks is copied from it, so that the two agree.
@@ -301,6 +303,7 @@ class SetupRows:
         rows = SplitRows(self.proxy, definition, proxies, list(self.members.values()), stored)
         rows.add(self._split_users(definition))
         self.edits += rows.edits
+        self.later += rows.later
         self.notes += rows.notes
         self.guards += rows.guards
 

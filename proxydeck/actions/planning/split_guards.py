@@ -1,11 +1,11 @@
 """The guard `split-unsafe`: signs that an application does something that no split can make right."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from proxydeck.actions.planning.first_rules import RULES
 from proxydeck.actions.planning.plan import Guard
-from proxydeck.model import split
+from proxydeck.model import split, split_refusals
 from proxydeck.model.catalog import Layer
 from proxydeck.model.connection_state import counting_earlier_rows
 from proxydeck.model.normalise import stored_digest
@@ -37,9 +37,8 @@ def counted_rows(proxy: Proxy, users: Collection[str | None]) -> Iterator[Guard]
     for seen in counting_earlier_rows(own)[:1]:
         yield Guard(
             _NAME,
-            f"{seen.user} runs {seen.short} on {proxy.address}. With a split, the SELECT before it runs on another "
-            "node, and the answer is wrong. Put SQL_CALC_FOUND_ROWS in that SELECT, or both in one transaction, and "
-            "then override this.",
+            f"{seen.user} runs {seen.short} on {proxy.address}. With a split it fails with error 1148, since the "
+            "SELECT before it runs on another node. Put SQL_CALC_FOUND_ROWS in that SELECT, and then override this.",
         )
 
 
@@ -66,4 +65,30 @@ def hidden_temporary_tables(nodes: Iterable[NodePrograms]) -> Iterator[Guard]:
             _NAME,
             f"ProxySQL cannot see that {some(hidden)} makes a temporary table, so a SELECT from that table would go to "
             "a reader and fail. Make it in a procedure instead. Override this if no client reads the table.",
+        )
+
+
+def new_engines(
+    proxy: Proxy, users: Collection[str | None], nodes: Sequence[NodePrograms], writer_only: Collection[str]
+) -> Iterator[Guard]:
+    """Object if the application makes tables that are not InnoDB, in a way that the rules fail or cannot see."""
+    lost = "The readers would not get the rows of such a table. Use InnoDB, and then override this."
+    for seen in proxy.seen_statements:
+        if (None in users or seen.user in users) and split_refusals.would_fail(seen.text, writer_only):
+            yield Guard(_NAME, f"{seen.user} has run {seen.short}, which would fail with error 1148. {lost}")
+            break
+    routines = (each for node in nodes for each in node.programs if each.kind is ProgramKind.PROCEDURE)
+    if making := [each for each in dict.fromkeys(routines) if split_refusals.makes_table(each.body, writer_only)]:
+        yield Guard(_NAME, f"No rule can see that {some(making)} gives a table another engine than InnoDB. {lost}")
+    if engines := sorted({node.default_engine for node in nodes} - {"InnoDB"}):
+        yield Guard(_NAME, f"A node's default_storage_engine is {some(engines)}. {lost}")
+
+
+def stranded_sessions(proxy: Proxy, wanted: Proxy) -> Iterator[Guard]:
+    """Object if connected sessions would skip all query rules, once the memory of `wanted` is loaded."""
+    if rule := split.lost_way_back(proxy, wanted):
+        yield Guard(
+            _NAME,
+            f"Without rule {rule['rule_id']}, a session that the split keeps on the writer would skip ALL query rules "
+            f"of {proxy.address} until it disconnects. Keep that rule, or override this once clients have reconnected.",
         )

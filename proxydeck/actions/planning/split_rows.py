@@ -12,7 +12,7 @@ from proxydeck.actions.planning.first_rules import RULES
 from proxydeck.actions.planning.plan import Guard
 from proxydeck.actions.planning.variables import variable_edit
 from proxydeck.errors import InputError
-from proxydeck.model import split
+from proxydeck.model import split, split_refusals
 from proxydeck.model.catalog import Layer
 from proxydeck.model.config import Definition
 from proxydeck.model.frame import Record
@@ -45,12 +45,8 @@ _REWRITING_RULE: Record = {
     "replace_pattern": "SET NAMES",
     "comment": "proxydeck: SET CHARACTER SET would stop a reader's connection from waiting for commits",
 }
-_ENGINE_RULE: Record = {
-    "match_digest": split.CREATES_TABLE,
-    "match_pattern": split.OTHER_ENGINE,
-    "replace_pattern": r"\1 ENGINE=InnoDB",
-    "comment": "proxydeck: the readers would not get the rows of a new table that is not InnoDB",
-}
+# The statements that are checked, by the flagIN of their session. FOUND_ROWS() is right if that stays on the writer.
+_CHECKED = {0: split_refusals.DEFINES_OR_COUNTS, split.WRITER_ONLY: split_refusals.DEFINES}
 # A SET to which further assignments can be added.
 _ASSIGNMENTS = re.compile(r"\s*SET\s+(?!(?:\w+\s+)?TRANSACTION\b|ROLE\b|STATEMENT\b)[^;#]*", re.IGNORECASE)
 
@@ -84,10 +80,9 @@ class SplitRows:
                 self.clients.append(clients)
         if obstacle := next(split.obstacles(self.proxy), None):
             raise InputError(obstacle)
-        # A session that stays on the writer begins at another flagIN, so it needs an engine rule of its own.
-        engines = [{**each, **_ENGINE_RULE, "flagIN": str(flag)} for each in present for flag in (0, split.WRITER_ONLY)]
+        checking = self._checking_rules(present) if present else []
         readers = map(self._reader_rule, self.clients)
-        self._add_rules([_REWRITING_RULE, _REJOINING_RULE, _MARKING_RULE, *engines, *readers])
+        self._add_rules([_REWRITING_RULE, _REJOINING_RULE, _MARKING_RULE, *checking, *readers])
         self._keep_on_the_writer()
         self._disarm(loose)
         others = [rule for rule in self._to_readers() if rule not in loose and not split.is_reader_rule(rule)]
@@ -95,12 +90,23 @@ class SplitRows:
 
     @property
     def guards(self) -> list[Guard]:
+        users = [clients.get("username") for clients in self.clients]
         return [
             *split_guards.locking_sets(self.proxy, self.new_users),
-            *split_guards.counted_rows(self.proxy, self.new_users),
+            *split_guards.counted_rows(self.proxy, users),
             *split_guards.recycling_sessions(self.proxy),
             *split_guards.hidden_temporary_tables(self.stored if self.new_users else ()),
+            *(split_guards.new_engines(self.proxy, users, self.stored, self._writer_only) if users else ()),
         ]
+
+    @property
+    def later(self) -> list[Edit]:
+        """The edit that fails FOUND_ROWS(), if a session may be counting rows now. No rule has marked that one yet."""
+        is_counting = any("SQL_CALC_FOUND_ROWS" in seen.text.upper() for seen in self.proxy.seen_statements)
+        return self._adding(split_refusals.COUNT_FAILS) if is_counting and self._adding(_MARKING_RULE) else []
+
+    def _adding(self, rule: Record) -> list[Edit]:
+        return [edit for edit in self.edits if not edit.before and rule.items() <= (edit.after or {}).items()]
 
     @cached_property
     def _writer_only(self) -> list[str]:
@@ -121,6 +127,25 @@ class SplitRows:
         reader = str(self.definition.reader)
         return any(row[column] == reader for table, column in columns for row in self.proxy.records(table))
 
+    def _checking_rules(self, clients: Sequence[Record]) -> list[Record]:
+        """The rules that change or fail a statement, and those that send the clients' statements there. Last first."""
+        flag = split_refusals.flag_of(self.definition.writer)
+        checks = [
+            {"flagOUT": "0", "comment": "proxydeck: all later rules apply to such a statement too"},
+            split_refusals.COUNT_FAILS,
+            *split_refusals.failing_definitions(self._writer_only),
+            split_refusals.BECOMES_INNODB,
+        ]
+        sending = {"flagOUT": flag, "comment": "proxydeck: this may do something that the readers cannot follow"}
+        return [
+            *({"flagIN": flag, **rule} for rule in checks),
+            *(
+                {**each, "flagIN": str(entry), "match_digest": digest, **sending}
+                for each in clients
+                for entry, digest in _CHECKED.items()
+            ),
+        ]
+
     def _add_rules(self, rules: Iterable[Record]) -> None:
         """Add each rule ahead of all others. None has apply=1, so a later rule can still choose another hostgroup."""
         own = self.proxy.records(RULES)
@@ -135,10 +160,11 @@ class SplitRows:
                 rule_id = next(known, None) or str(next(new_ids))
                 row = {"rule_id": rule_id, "active": "1", "apply": "0", **wanted}
                 self.edits.append(Edit.of(self.proxy.address, RULES, None, row))
-        if any((edit.after or {}).get("match_digest") == split.CREATES_TABLE for edit in self.edits):
+        if self._adding(split_refusals.BECOMES_INNODB):
             self.notes.append(
                 "From now on, a table that a client creates as MyISAM, Aria or MEMORY BECOMES InnoDB, because the "
-                "readers would not get its rows otherwise. If InnoDB cannot hold that table, the CREATE TABLE fails."
+                "readers would not get its rows otherwise. Any other way to make a table, view or function that needs "
+                "the writer FAILS with error 1148, and so does FOUND_ROWS() without SQL_CALC_FOUND_ROWS."
             )
         if self.clients:
             whose = listing(dict.fromkeys(clients.get("username") or "every user" for clients in self.clients))
@@ -162,6 +188,10 @@ class SplitRows:
         outdated = [rule for rule in own if split.let_through(rule, self._writer_only)]
         pattern = {"match_pattern": split.harmless_text(self._writer_only)}
         self.edits += (Edit.of(self.proxy.address, RULES, rule, {**rule, **pattern}) for rule in outdated)
+        for wanted in split_refusals.failing_definitions(self._writer_only) if outdated else ():
+            flag = {"flagIN": split_refusals.flag_of(self.definition.writer)}
+            for rule in _alike(self.proxy.records(RULES), {**wanted, **flag}):
+                self.edits.append(Edit.of(self.proxy.address, RULES, rule, {**rule, **wanted}))
         if self._writer_only and (outdated or self.clients):
             self.notes.append(
                 f"Reads of {some(self._writer_only)} stay on the writer. Galera copies only InnoDB's rows, and a view "

@@ -145,6 +145,7 @@ class Setup(Intent):
             f"setup {' '.join(map(str, self._seeds))}{' --split' * self.split}",
             definitions[0].writer,
             edits=edits,
+            later=[edit for setup in setups for edit in setup.later],
             reconcile={each for b, d in zip(setups, definitions, strict=True) for each in _never_loaded(b, d)},
             saves=[catalog.VARIABLES, catalog.SERVERS, *routing],
             guards=guards,

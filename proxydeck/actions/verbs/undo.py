@@ -11,12 +11,12 @@ from proxydeck.actions.planning.change import Change
 from proxydeck.actions.planning.disk_rows import back_to_earlier_disk
 from proxydeck.actions.planning.draft import plan_change
 from proxydeck.actions.planning.draining import unready
-from proxydeck.actions.planning.edits import SERVERS_TABLE, Edit
+from proxydeck.actions.planning.edits import SERVERS_TABLE, Edit, edited
 from proxydeck.actions.planning.journal_entry import Entry, Status
 from proxydeck.actions.planning.plan import Context, Guard, Plan
 from proxydeck.actions.planning.recovered_rows import applied, is_in_place, with_present_secrets, without_logins
 from proxydeck.errors import InputError
-from proxydeck.model import columns
+from proxydeck.model import columns, split
 from proxydeck.model.address import Address
 from proxydeck.model.config import ONLINE
 from proxydeck.model.dead_rules import CONDITIONS
@@ -101,6 +101,12 @@ class Undo(JournalIntent):
             guards += user_logins.in_use(user, self.clients.get(user))
         others = [edit for edit in entry.reverse if edit.table != USERS]
         notes = [*lost, *[NO_PASSWORDS] * (len(without_logins(others)) < len(others))]
+        if kept := list(_still_needed_by_sessions(context.snapshot, edits)):
+            edits = [edit for edit in edits if edit not in kept]
+            notes.append(
+                f"Rule {kept[0].key['rule_id']} stays. Without it, a connected session that the split has kept on the "
+                "writer would skip all query rules. It does nothing else."
+            )
         title, already = f"undo {entry.title}", f"`{entry.title}` is already undone."
         change = Change(title, entry.cluster, None, edits, node_edits, guards=guards, notes=notes, already=already)
         return replace(plan_change(context, change), disk_only=tuple(back_to_earlier_disk(entry, usable)))
@@ -111,6 +117,12 @@ class Undo(JournalIntent):
                 names = some(dict.fromkeys(f"{edit.table} {edit.difference().subject}" for edit in rows))
                 fact = "may have been changed since: nothing shows it" if is_same is None else "has been changed since"
                 yield Guard("changed-since", f"This deletes {names} for good, and a secret there {fact} on {proxy}.")
+
+
+def _still_needed_by_sessions(snapshot: Snapshot, edits: Sequence[Edit]) -> Iterator[Edit]:
+    for proxy in snapshot.answering:
+        if split.lost_way_back(proxy, edited(proxy, edits)):
+            yield from (edit for edit in edits if edit.proxy == proxy.address and split.rejoins(edit.before or {}))
 
 
 def _without_deleting_others_rows(entry: Entry) -> list[Edit]:

@@ -18,7 +18,8 @@ from proxydeck.health.registry import (
     cluster_check,
     proxy_check,
 )
-from proxydeck.model import split
+from proxydeck.model import split, split_refusals
+from proxydeck.model.catalog import Layer
 from proxydeck.model.cluster import Cluster, Member, Role
 from proxydeck.model.condition import Condition
 from proxydeck.model.config import Kind
@@ -240,10 +241,13 @@ def stale_reads(scope: ClusterScope) -> Iterator[Evidence]:
     loose = split.loose_rules(proxy, definition)
     problems = list(_why_reads_do_not_wait(scope))
     if loose:
-        rules = some(map(routes.rule_name, loose))
-        problems.append(f"Any SELECT may go there, also one that depends on the session or on a lock, by {rules}.")
+        which = some(map(routes.rule_name, loose))
+        problems.append(f"Any SELECT may go there, also one that depends on the session or on a lock, by {which}.")
     if names := _wrongly_on_readers(scope):
         problems.append(f"Only the writer can answer for {some(names)}, because of an engine or a view's text.")
+    rules = proxy.records(routes.RULES, Layer.RUNTIME)
+    if any(map(split.is_reader_rule, rules)) and not any(map(split_refusals.is_refusal, rules)):
+        problems.append("Nothing stops a client from making a table or view for which only the writer can answer.")
     obstacles = list(split.obstacles(proxy))
     message = " ".join([f"Reads go to hostgroup {definition.reader}.", *problems])
     # A read of such a table is sure to be wrong, while the others only may be.

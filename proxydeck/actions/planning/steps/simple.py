@@ -34,10 +34,13 @@ class Copy(Step):
     # Whether to check memory before the copy. False if the step before has replaced memory, so that its content cannot
     # be predicted.
     checks: bool = True
+    # How many seconds to wait first, with traffic running.
+    delay: float = 0
 
     @property
     def title(self) -> str:
-        return f"Copy {self.module.name} from {self.source} to {self.target}, and read them back"
+        verb = f"After {self.delay:g} s, copy" if self.delay else "Copy"
+        return f"{verb} {self.module.name} from {self.source} to {self.target}, and read them back"
 
     @property
     def resumes(self) -> bool:
