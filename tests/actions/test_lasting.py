@@ -310,3 +310,11 @@ async def test_repeating_the_trial_of_a_rule_saves_that_rule_alone(desk):
         await desk.do(AddRule({**RULE, "timeout": timeout}, Place(29 + int(timeout))), trial=True)
     assert (await desk.do(AddRule({**RULE, "timeout": "2"}))).saved
     assert desk.sim.sql(SAVED_RULES) == [("31", "2")]
+
+
+async def test_a_weight_that_reaches_disk_ends_a_drain_that_only_disk_has(desk):
+    await desk.do(Drain("db3"))
+    await desk.do(Undrain("db3"), trial=True)
+    await desk.settle()
+    assert (await desk.do(Promote("db3"))).saved
+    assert layer(desk, "disk.") == layer(desk, "")

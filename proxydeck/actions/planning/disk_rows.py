@@ -149,6 +149,9 @@ def with_cells_of(row: Record, edit: Edit, source: Record) -> Record:
         old, new, own, other = (each["comment"] or "" for each in (edit.before, edit.changes, row, source))
         if split_marks(old)[0] == split_marks(new)[0]:
             cells["comment"] = with_marks_of(own, other)
+    elif edit.table == SERVERS_TABLE and row.get("weight") == "0" != cells.get("weight", "0"):
+        # The new weight ends a drain that only this row still has.
+        cells["comment"] = weight_tags.unmarked(read_server(row)).comment
     return {**row, **cells}
 
 
