@@ -1,6 +1,6 @@
 """Errors meant for the operator, and the exit codes that they end in."""
 
-from enum import IntEnum
+from enum import Enum, IntEnum
 
 
 class Exit(IntEnum):
@@ -12,10 +12,22 @@ class Exit(IntEnum):
     DIVERGED = 5
 
 
+class Cause(str, Enum):
+    """Why a server could not be asked. Recordings store these values."""
+
+    # Nothing answered, as opposed to a server that turned us away.
+    UNREACHABLE = "unreachable"
+    LOGIN_REFUSED = "login refused"
+    # Our own settings allow no connection without TLS, so none was tried.
+    PLAIN_FORBIDDEN = "plain forbidden"
+    OTHER = "other"
+
+
 class DeckError(Exception):
     """An error for the operator. Its message names the cause and the next step, and never contains a password."""
 
     exit: Exit
+    cause = Cause.OTHER
 
 
 class InputError(DeckError):
@@ -35,6 +47,10 @@ class LinkError(DeckError):
 
     exit = Exit.UNREACHABLE
 
+    def __init__(self, message: str, cause: Cause = Cause.OTHER) -> None:
+        super().__init__(message)
+        self.cause = cause
+
 
 class StatementError(DeckError):
     """The server answered a statement with an error. The connection is still good."""
@@ -45,7 +61,7 @@ class StatementError(DeckError):
         super().__init__(message)
         self.code = code
 
-
-def is_unreachable(message: str) -> bool:
-    """Whether a LinkError's message says that no server answered, rather than that one turned us away."""
-    return message.startswith("Cannot connect to ") or " did not answer" in message or message.endswith(" was lost.")
+    @property
+    def is_missing_table(self) -> bool:
+        """The admin port gives every error the same code, so SQLite's own words are all that shows this."""
+        return "no such table" in str(self)

@@ -9,9 +9,9 @@ from rich.errors import StyleSyntaxError
 from rich.style import Style
 
 from proxydeck.errors import InputError
-from proxydeck.settings.folders import config_folder
 from proxydeck.settings.parsing import suggest
 from proxydeck.settings.toml_file import TomlFile
+from proxydeck.storage import config_folder
 
 VERSION = 1
 BUILT_IN = ("dark", "light", "high-contrast", "colour-blind", "16-colour")

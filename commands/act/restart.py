@@ -10,11 +10,11 @@ from proxydeck.commands.support import source
 from proxydeck.commands.support.acting import Action, ActionOptions, action_options, ask_to_confirm, seconds, stopping
 from proxydeck.commands.support.output import Document, Format, note, print_json, waiting
 from proxydeck.errors import Exit, InputError
-from proxydeck.settings.child_environment import child_environment
-from proxydeck.settings.folders import state_folder
+from proxydeck.settings.shell import child_environment
+from proxydeck.storage import state_folder
 
 if TYPE_CHECKING:
-    from proxydeck.actions.verbs.restart.request import RestartRequest
+    from proxydeck.actions.verbs.restart.preview import RestartRequest
     from proxydeck.actions.verbs.restart.rolling import RestartProposal, RestartResult
 
 
@@ -47,7 +47,7 @@ def restart(
     ] = 1800,
 ) -> None:
     """Restart the nodes one at a time, the writer last, without failing a transaction. A repeat resumes."""
-    from proxydeck.actions.verbs.restart.request import RestartRequest
+    from proxydeck.actions.verbs.restart.preview import RestartRequest
 
     if not command.strip():
         raise InputError("--command is empty. Give a command that restarts the node in $PROXYDECK_NODE_HOST.")

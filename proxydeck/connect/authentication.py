@@ -14,7 +14,7 @@ from mysql.connector.plugins.caching_sha2_password import MySQLCachingSHA2Passwo
 from mysql.connector.plugins.mysql_clear_password import MySQLClearPasswordAuthPlugin
 from mysql.connector.plugins.sha256_password import MySQLSHA256PasswordAuthPlugin
 
-from proxydeck.connect.failures import ClearPasswordWanted, UnsupportedMethod
+from proxydeck.connect.wording import ClearPasswordWanted, UnsupportedMethod
 
 # The driver's code for these methods never sends the password itself.
 _LEFT_TO_DRIVER = ("mysql_native_password", "authentication_ldap_sasl_client", "authentication_kerberos_client")

@@ -14,7 +14,7 @@ from mysql.connector.constants import ClientFlag
 from mysql.connector.network import MySQLSocket
 
 from proxydeck.connect.authentication import Authenticator
-from proxydeck.connect.failures import UnreadableVersion
+from proxydeck.connect.wording import UnreadableVersion
 from proxydeck.errors import InputError
 from proxydeck.model.address import Address
 from proxydeck.model.frame import Table

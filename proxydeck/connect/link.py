@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Protocol
 
+from proxydeck.errors import DeckError
 from proxydeck.model.address import Address
 from proxydeck.model.frame import Table
 
@@ -56,10 +57,10 @@ class Network(Protocol):
 
     async def try_login(
         self, address: Address, user: str, password: str, *, tls: bool = False, only_tls: bool = False
-    ) -> str | None:
+    ) -> DeckError | None:
         """Log in to a node once, as ProxySQL would for a row whose use_ssl is `tls`. Returns why that failed, or None.
 
-        If the settings demand TLS and `tls` is off, nothing is sent and the answer is `wording.PLAIN_FORBIDDEN`.
+        If the settings demand TLS and `tls` is off, nothing is sent and the cause is PLAIN_FORBIDDEN.
         With `only_tls`, the login fails on a node that offers no TLS, to which ProxySQL would connect without.
         """
 

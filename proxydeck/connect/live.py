@@ -4,13 +4,12 @@ import ipaddress
 from collections.abc import Sequence
 from dataclasses import replace
 
-from proxydeck.connect import wording
 from proxydeck.connect.driver import require_hooks
 from proxydeck.connect.link import Link, NodeLink
 from proxydeck.connect.members import listed_members, unlisted_followers
 from proxydeck.connect.node_names import NodeNames
 from proxydeck.connect.server import ServerLink
-from proxydeck.errors import DeckError, LinkError
+from proxydeck.errors import Cause, DeckError, LinkError
 from proxydeck.model.address import Address
 from proxydeck.model.frame import Table
 from proxydeck.settings.values import Login, Settings, SslMode
@@ -51,21 +50,21 @@ class LiveNetwork:
 
     async def try_login(
         self, address: Address, user: str, password: str, *, tls: bool = False, only_tls: bool = False
-    ) -> str | None:
+    ) -> DeckError | None:
         if self._is_out_of_reach(address):
-            return _ProxyLocalNode(address).problem
+            return LinkError(_ProxyLocalNode(address).problem)
         own = (self._settings.node_login or self._settings.login).tls
         if own.mode in (SslMode.DISABLED, SslMode.PREFERRED):
             # With use_ssl=1, ProxySQL still connects to a node that offers no TLS.
             mode = SslMode.REQUIRED if only_tls else SslMode.PREFERRED
             own = replace(own, mode=mode if tls else SslMode.DISABLED)
         elif address.port and not tls:
-            return wording.PLAIN_FORBIDDEN
+            return LinkError("The nodes' TLS mode allows no connection without TLS.", Cause.PLAIN_FORBIDDEN)
         link = self._node_link(address, Login(user, password, own))
         try:
             await link.query("SHOW GLOBAL STATUS LIKE 'Uptime'")
         except DeckError as error:
-            return str(error)
+            return error
         finally:
             link.close()
         return None

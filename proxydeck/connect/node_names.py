@@ -1,14 +1,11 @@
 """The names that nodes have given themselves, kept so that a node can still be called by its name while it is down."""
 
-import contextlib
 import json
-import os
-import tempfile
 from functools import cached_property
 from pathlib import Path
 
 from proxydeck.model.address import Address
-from proxydeck.settings.folders import state_folder
+from proxydeck.storage import state_folder, try_to_save
 
 VERSION = 1
 
@@ -30,8 +27,8 @@ class NodeNames:
         self._names[str(node)] = name
         stored = _read(self._path)
         if stored is not None:
-            with contextlib.suppress(OSError):
-                _write(self._path, {**stored, self._proxy: {**stored.get(self._proxy, {}), str(node): name}})
+            stored.setdefault(self._proxy, {})[str(node)] = name
+            try_to_save(self._path, {"version": VERSION, "proxies": stored})
 
     @cached_property
     def _names(self) -> dict[str, str]:
@@ -47,10 +44,3 @@ def _read(path: Path) -> dict[str, dict[str, str]] | None:
         return {proxy: {node: str(name) for node, name in own.items()} for proxy, own in document["proxies"].items()}
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return {}
-
-
-def _write(path: Path, names: dict[str, dict[str, str]]) -> None:
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=".names-", delete=False) as draft:
-        json.dump({"version": VERSION, "proxies": names}, draft)
-    os.replace(draft.name, path)

@@ -16,7 +16,7 @@ from mysql.connector import Error as DriverError
 from proxydeck.connect import wording
 from proxydeck.connect.driver import Connection
 from proxydeck.connect.link import EXTRA_SECONDS
-from proxydeck.errors import InputError, LinkError, StatementError
+from proxydeck.errors import Cause, InputError, LinkError, StatementError
 from proxydeck.model.address import Address
 from proxydeck.model.frame import Table
 from proxydeck.settings.values import Login
@@ -107,7 +107,7 @@ class ServerLink:
                 return await self._send(worker, sql)
             except asyncio.TimeoutError:
                 self._discard()
-                raise LinkError(wording.no_answer(self._address, self._deadline + EXTRA_SECONDS.get())) from None
+                raise wording.no_answer(self._address, self._deadline + EXTRA_SECONDS.get()) from None
             except (LinkError, asyncio.CancelledError):
                 self._discard()
                 raise
@@ -123,7 +123,7 @@ class ServerLink:
             assert isinstance(error, Exception)
             if isinstance(error, InputError):
                 raise LinkError(str(error))
-            raise LinkError(wording.cannot_connect(self._address, self._login, error, admin=self._admin))
+            raise wording.cannot_connect(self._address, self._login, error, admin=self._admin)
         self.handshake_version = worker.connection.server_info or ""
         if self._admin:
             try:
@@ -143,7 +143,7 @@ class ServerLink:
             return answer.result()
         if isinstance(error, DriverError) and _is_refusal(error.errno or 0):
             raise StatementError(wording.statement_failed(error.msg or ""), error.errno or 0)
-        raise _ConnectionLost(wording.lost(self._address))
+        raise _ConnectionLost(f"The connection to {self._address} was lost.", Cause.UNREACHABLE)
 
     async def _wait(self, future: "asyncio.Future[Any]") -> None:
         try:

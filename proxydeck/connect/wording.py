@@ -3,15 +3,25 @@
 import re
 import ssl
 
-from proxydeck.connect.failures import ClearPasswordWanted, UnreadableVersion, UnsupportedMethod
+from proxydeck.errors import Cause, LinkError
 from proxydeck.model.address import Address
 from proxydeck.settings.values import ADMIN_PORT, Login, SslMode
 
-LOGIN_REFUSED = "refused the login"
-PLAIN_FORBIDDEN = "The nodes' TLS mode allows no connection without TLS."
 _USE_ADMIN_PORT = f"Give ProxySQL's admin port, usually {ADMIN_PORT}, with -h and -P."
 # A server asks for a method by the name of its client side, which is not the name in CREATE USER.
 _METHODS = {"client_ed25519": "ed25519", "dialog": "PAM", "auth_gssapi_client": "GSSAPI"}
+
+
+class UnsupportedMethod(Exception):
+    """The server asked for an authentication method that the driver lacks. The argument is the method's name."""
+
+
+class ClearPasswordWanted(Exception):
+    """The server would take the password only in clear, and there is no TLS. The argument is the method's name."""
+
+
+class UnreadableVersion(Exception):
+    """The server announced a version that the driver does not accept. The argument is that version."""
 
 
 def is_from_server(code: int) -> bool:
@@ -28,17 +38,29 @@ def wrong_server(address: Address, version_comment: str) -> str | None:
     return f"{address} is a database node, not ProxySQL. {_USE_ADMIN_PORT}"
 
 
-def no_answer(address: Address, seconds: float) -> str:
-    return f"{address} did not answer within {seconds:g} s. It may be frozen, overloaded or behind a firewall."
+def no_answer(address: Address, seconds: float) -> LinkError:
+    message = f"{address} did not answer within {seconds:g} s. It may be frozen, overloaded or behind a firewall."
+    return LinkError(message, Cause.UNREACHABLE)
 
 
-def lost(address: Address) -> str:
-    return f"The connection to {address} was lost."
+def cannot_connect(address: Address, login: Login, error: Exception, *, admin: bool) -> LinkError:
+    if refusal := _refused_login(address, login, error, admin):
+        return LinkError(refusal, Cause.LOGIN_REFUSED)
+    cause = error.__cause__ or error
+    if isinstance(cause, OSError) and not isinstance(cause, ssl.SSLError):
+        advice = "Check that ProxySQL is running, and -h, -P or -S." if admin else ""
+        message = f"Cannot connect to {address}: {(cause.strerror or 'timed out').lower()}. {advice}"
+        return LinkError(message.rstrip(), Cause.UNREACHABLE)
+    return LinkError(_other_failure(address, login, error, admin))
 
 
-def cannot_connect(address: Address, login: Login, error: Exception, *, admin: bool) -> str:
-    code, text = getattr(error, "errno", None), getattr(error, "msg", None) or str(error)
-    refused = f"{address} {LOGIN_REFUSED} of {login.user!r}"
+def _code_and_text(error: Exception) -> tuple[int | None, str]:
+    return getattr(error, "errno", None), getattr(error, "msg", None) or str(error)
+
+
+def _refused_login(address: Address, login: Login, error: Exception, admin: bool) -> str | None:
+    code, text = _code_and_text(error)
+    refused = f"{address} refused the login of {login.user!r}"
     if isinstance(error, UnsupportedMethod):
         return (
             f"{refused}: the account uses {_METHODS.get(text, text)} authentication, which proxydeck's driver lacks. "
@@ -49,12 +71,15 @@ def cannot_connect(address: Address, login: Login, error: Exception, *, admin: b
             f"{refused}: it asks for the password in clear ({text}), which proxydeck sends only over TLS. "
             f"{_use_tls(login, admin)}"
         )
-    if isinstance(error, UnreadableVersion):
-        return _unreadable_version(address, text, admin)
     if code == 3159:
         return f"{refused}: it takes only TLS connections (require_secure_transport). {_use_tls(login, admin)}"
-    if code == 1045:
-        return _denied(address, login, text, admin)
+    return _denied(refused, address, login, text, admin) if code == 1045 else None
+
+
+def _other_failure(address: Address, login: Login, error: Exception, admin: bool) -> str:
+    code, text = _code_and_text(error)
+    if isinstance(error, UnreadableVersion):
+        return _unreadable_version(address, text, admin)
     if code == 1040 and "locally" in text:
         return (
             f"ProxySQL at {address} accepts the user {login.user!r} only from 127.0.0.1 or its socket. "
@@ -72,9 +97,6 @@ def cannot_connect(address: Address, login: Login, error: Exception, *, admin: b
         return (
             f"TLS with {address} failed: {cause.reason or cause}. Check --ssl-mode, --ssl-ca, --ssl-cert and --ssl-key."
         )
-    if isinstance(cause, OSError):
-        advice = "Check that ProxySQL is running, and -h, -P or -S." if admin else ""
-        return f"Cannot connect to {address}: {(cause.strerror or 'timed out').lower()}. {advice}".rstrip()
     if isinstance(code, int) and is_from_server(code):
         return f"{address} turned the connection down: {text.rstrip('.')} (error {code})."
     return f"{address} closed the connection or does not speak the MySQL protocol. {_USE_ADMIN_PORT * admin}".rstrip()
@@ -105,8 +127,7 @@ def _unreadable_version(address: Address, version: str, admin: bool) -> str:
     )
 
 
-def _denied(address: Address, login: Login, text: str, admin: bool) -> str:
-    refused = f"{address} {LOGIN_REFUSED} of {login.user!r}"
+def _denied(refused: str, address: Address, login: Login, text: str, admin: bool) -> str:
     if not admin:
         # An account with REQUIRE SSL gets the very same answer, as does require_secure_transport on MariaDB 10.
         plain = ", or the node requires TLS for it" if login.tls.mode is SslMode.DISABLED and address.port else ""

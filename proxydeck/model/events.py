@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
+from proxydeck.errors import Cause
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster, Member, Role
 from proxydeck.model.config import OFFLINE_SOFT, Kind
@@ -12,7 +13,7 @@ from proxydeck.model.node import NodeState
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import age, clock, listing
 
-RETRY = "ProxySQL tries it again"
+_RETRY = "ProxySQL tries it again"
 UNWATCHED = "unwatched"
 
 
@@ -35,6 +36,10 @@ class Event(NamedTuple):
     writers: tuple[tuple[Address, ...], ...] = ()
     # For an event about a proxy itself.
     proxy: Address | None = None
+    # For a node that has stopped answering.
+    cause: Cause | None = None
+    # For a change of writer: whether it is only that a shun has ended, which does not show that the node works.
+    is_retry: bool = False
 
     @property
     def has_new_writer(self) -> bool:
@@ -118,7 +123,7 @@ def node_changes(before: Cluster, after: Cluster) -> Iterator[Event]:
         else:
             what, why = f"{_membership(old)} -> {_membership(new)}", ""
         group, bad = after.definition.writer, not (new.facts and new.facts.in_sync) and not old.error
-        yield Event(new.frame.at, "node", f"{new.address} {what}", why, group, new.address, bad)
+        yield Event(new.frame.at, "node", f"{new.address} {what}", why, group, new.address, bad, cause=new.frame.cause)
 
 
 def _membership(state: NodeState) -> str:
@@ -167,7 +172,13 @@ def writer_change(before: Cluster, after: Cluster, at: float, gap: Outage | None
     )
     node = next(iter(after.writers or before.writers))
     seconds = gap.measured if gap else None
-    return Event(at, "writer", what, why, after.definition.writer, node, bad, seconds, (before.writers, after.writers))
+    writers, is_retry = (before.writers, after.writers), _is_retry(before, after)
+    return Event(at, "writer", what, why, after.definition.writer, node, bad, seconds, writers, is_retry=is_retry)
+
+
+def _is_retry(before: Cluster, after: Cluster) -> bool:
+    known = filter(None, map(before.by_address.get, after.writers))
+    return not (before.writers or before.paused) and any(member.role is Role.FAILING for member in known)
 
 
 def unusable_since(writer: Member) -> float | None:
@@ -205,7 +216,7 @@ def _why_moved(old: Member, new: Member, cluster: Cluster) -> str:
     if old.drained != new.drained and old.weight == new.weight:
         return "drained" if new.drained else "undrained"
     if old.role is Role.FAILING and new.role.present:
-        return RETRY
+        return _RETRY
     if (script := cluster.definition.script) and new.role is not Role.FAILING:
         return f"a LOAD, probably by {script.name}"
     if new.role not in (Role.WRITER, Role.STANDBY, Role.SERVER):
@@ -216,32 +227,39 @@ def _why_moved(old: Member, new: Member, cluster: Cluster) -> str:
 
 
 def _why_writer_changed(before: Cluster, after: Cluster) -> str:
-    kind = after.definition.kind
-    if len(after.writers) > after.definition.max_writers and kind is Kind.REPLICATION:
-        return "several servers have read_only off"
     if len(after.writers) > after.definition.max_writers:
-        return "a LOAD put more nodes online than max_writers allows"
-    if after.paused:
-        return "writes are paused for a switch"
-    if before.paused:
-        return "the pause ended"
-    for address in before.writers:
-        member = after.by_address.get(address)
-        if member is None:
-            return f"{address} was removed"
-        if member.role not in (Role.WRITER, Role.STANDBY) and not member.drained:
-            return f"{address}: {_trouble(member)}"
-        if member.drained and address not in after.writers:
-            return f"{address} was drained"
-    for address in after.writers:
-        old = before.by_address.get(address)
-        if old and old.role is Role.FAILING and not before.writers:
-            return RETRY
-        if old and old.role is Role.READER and kind is not Kind.GALERA:
-            return f"{address} has read_only off"
-        if old and old.role not in (Role.WRITER, Role.STANDBY):
-            return f"{address} is back{' and outranks the writer' if before.writers else ''}"
+        is_by_hand = after.definition.kind is Kind.REPLICATION
+        return (
+            "several servers have read_only off"
+            if is_by_hand
+            else "a LOAD put more nodes online than max_writers allows"
+        )
+    if after.paused or before.paused:
+        return "writes are paused for a switch" if after.paused else "the pause ended"
+    if why := next(_why_writers_left(before, after), None) or next(_why_writers_came(before, after), None):
+        return why
     reweighted = any(
         m.weight != before.by_address[m.address].weight for m in after.members if m.address in before.by_address
     )
     return "weights changed" if reweighted else "elected by rank"
+
+
+def _why_writers_left(before: Cluster, after: Cluster) -> Iterator[str]:
+    for address in before.writers:
+        member = after.by_address.get(address)
+        if member is None:
+            yield f"{address} was removed"
+        elif member.role not in (Role.WRITER, Role.STANDBY) and not member.drained:
+            yield f"{address}: {_trouble(member)}"
+        elif member.drained and address not in after.writers:
+            yield f"{address} was drained"
+
+
+def _why_writers_came(before: Cluster, after: Cluster) -> Iterator[str]:
+    if _is_retry(before, after):
+        yield _RETRY
+    for old in filter(None, map(before.by_address.get, after.writers)):
+        if old.role is Role.READER and after.definition.kind is not Kind.GALERA:
+            yield f"{old.address} has read_only off"
+        elif old.role not in (Role.WRITER, Role.STANDBY):
+            yield f"{old.address} is back{' and outranks the writer' if before.writers else ''}"

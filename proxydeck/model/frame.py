@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import Any, TypeVar, cast
 
+from proxydeck.errors import Cause
 from proxydeck.model.address import Address
 
 T = TypeVar("T")
@@ -54,6 +55,8 @@ class ProxyFrame:
     tables: Mapping[str, Table] = field(default_factory=dict)
     # Tables that were asked for and could not be read, each with the reason.
     unavailable: Mapping[str, str] = field(default_factory=dict)
+    # The cause of `error`.
+    cause: Cause | None = None
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,8 @@ class NodeFrame:
     # Its sessions and lock waits, if they were asked for, and the reason for each table that could not be read.
     tables: Mapping[str, Table] = field(default_factory=dict)
     unavailable: Mapping[str, str] = field(default_factory=dict)
+    # The cause of `error`.
+    cause: Cause | None = None
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from proxydeck.model.events import RETRY, UNWATCHED, Event
+from proxydeck.model.events import UNWATCHED, Event
 from proxydeck.model.text import listing
 
 # An event continues an incident if it follows within this many seconds. With ProxySQL's defaults, a node that has died
@@ -81,8 +81,7 @@ def _as_one(changes: Sequence[Event]) -> Event:
         return first
     path = [first.writers[0], *(change.writers[1] for change in changes[:-1] if change.writers[1]), last.writers[1]]
     stops = [listing(writers) for writers, _ in groupby(path)]
-    # The end of a shun does not show that the node works.
-    again = "is being tried again" if last.why == RETRY else "is usable again"
+    again = "is being tried again" if last.is_retry else "is usable again"
     what = f"writer {' -> '.join(stops) if len(stops) > 1 else f'{stops[0]} {again}'}"
     gaps = [change.gap for change in changes if change.gap is not None]
     if any(change.kind == "inferred" for change in changes):

@@ -20,7 +20,7 @@ async def read_node(link: NodeLink, address: Address, topology: Topology, at: fl
     try:
         rows = [found for sql in statements for found in (await link.query(sql)).rows]
     except (LinkError, StatementError) as error:
-        return NodeFrame(address, at, str(error))
+        return NodeFrame(address, at, str(error), cause=error.cause)
     values = (((row[0] or "").lower(), row[-1] or "") for row in rows)
     kept = {name: value for name, value in values if name in topology.node_status or name in topology.node_variables}
     try:
@@ -29,7 +29,7 @@ async def read_node(link: NodeLink, address: Address, topology: Topology, at: fl
         # The login may lack the privilege.
         answer = None
     except LinkError as error:
-        return NodeFrame(address, at, str(error))
+        return NodeFrame(address, at, str(error), cause=error.cause)
     all_values = {**topology.with_answer(kept, answer), node.HANDSHAKE_VERSION: link.handshake_version}
     return NodeFrame(address, at, None, all_values)
 

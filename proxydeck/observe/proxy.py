@@ -90,7 +90,7 @@ class ProxyReader:
             self.expire()
             self._store.forget_errors()
             self._clock_due = 0.0
-            self.frame = replace(self.frame, error=str(error))
+            self.frame = replace(self.frame, error=str(error), cause=error.cause)
         return self.frame
 
     async def _read(self, wanted: Collection[Reading], counts_clients: bool) -> None:
@@ -130,7 +130,7 @@ class ProxyReader:
             # Counters that were not read again would look as if nothing had happened.
             tables.pop(catalog.CLIENT_COUNTERS, None)
         tables |= {log: kept for log, kept in self._checks.items() if log in tables}
-        self.frame = replace(self.frame, at=at, error=None, tables=tables, unavailable=store.unavailable)
+        self.frame = replace(self.frame, at=at, error=None, cause=None, tables=tables, unavailable=store.unavailable)
 
     async def _count_clients(self, at: float) -> None:
         reading, tables = self._counts.reading(at), self._store.tables

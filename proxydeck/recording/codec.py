@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import starmap
 from typing import Any, TypeVar
 
+from proxydeck.errors import Cause
 from proxydeck.model import catalog
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
@@ -76,7 +77,7 @@ def _encode_server(server: ServerFrame, old: ServerFrame | None, at: float) -> J
     if server.at != (old.at if old else 0):
         entry["age_ms"] = round((at - round(server.at, 3)) * 1000)
     if server.error != (old.error if old else None):
-        entry["error"] = server.error
+        entry |= {"error": server.error, "cause": server.cause} if server.cause else {"error": server.error}
     return entry
 
 
@@ -142,10 +143,21 @@ def _decode_servers(
             age = expect(entry["age_ms"], int, "an age")
             read_at = moment(round(at - age / 1000, 3) if abs(age) <= TIME_LIMIT * 1000 else None)
         error = entry.get("error", old.error)
-        servers.append(finish(entry, old, read_at, None if error is None else text(error) or "No answer."))
+        error = None if error is None else text(error) or "No answer."
+        cause = old.cause if "error" not in entry else error and _cause(entry.get("cause"), error)
+        servers.append(replace(finish(entry, old, read_at, error), cause=cause or None))
     if len({server.address for server in servers}) < len(servers):
         raise Malformed("a frame has a server twice")
     return tuple(servers)
+
+
+def _cause(stored: object, error: str) -> Cause:
+    """A recording from before causes were stored has only the sentences that those releases wrote."""
+    if stored in list(Cause):
+        return Cause(stored)
+    if error.startswith("Cannot connect to ") or " did not answer" in error or error.endswith(" was lost."):
+        return Cause.UNREACHABLE
+    return Cause.LOGIN_REFUSED if "refused the login" in error else Cause.OTHER
 
 
 def _address(value: object) -> Address:

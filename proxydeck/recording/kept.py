@@ -9,11 +9,11 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from proxydeck.errors import InputError
+from proxydeck.errors import Cause, InputError
 from proxydeck.model.address import Address
 from proxydeck.model.events import Event
 from proxydeck.recording import format
-from proxydeck.settings.folders import state_folder
+from proxydeck.storage import state_folder
 
 VERSION = 1
 # Where the systemd unit of the manual keeps its folders. Every account looks here too.
@@ -111,6 +111,8 @@ def _read_event(document: dict[str, Any]) -> Event:
         format.moment(document["gap"]) if "gap" in document else None,
         tuple(tuple(map(address, writers)) for writers in document.get("writers", ())),
         address(document["proxy"]) if "proxy" in document else None,
+        Cause(document["cause"]) if "cause" in document else None,
+        document.get("is_retry") is True,
     )
     if event.kind in ("writer", "inferred") and len(event.writers) != 2:
         raise format.Malformed("a change of writer has no writers")

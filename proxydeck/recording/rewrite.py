@@ -50,6 +50,7 @@ class Rewriter(ABC):
             {name: self.value(name, value) for name, value in node.values.items()},
             {name: self._table(node.address, name, table) for name, table in node.tables.items()},
             {name: self.message(reason) for name, reason in node.unavailable.items()},
+            node.cause,
         )
 
     def _table(self, server: Address, name: str, table: Table) -> Table:

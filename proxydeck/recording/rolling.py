@@ -15,7 +15,7 @@ from proxydeck.model.frame import Frame
 from proxydeck.recording import kept
 from proxydeck.recording.kept import KeptPart
 from proxydeck.recording.recorder import Recorder
-from proxydeck.settings.folders import state_folder
+from proxydeck.storage import state_folder
 
 _HOUR, _DAY, _MEGABYTE = 3600, 86400, 10**6
 _SECONDS = {"": _DAY, "d": _DAY, "day": _DAY, "days": _DAY, "h": _HOUR, "hour": _HOUR, "hours": _HOUR}

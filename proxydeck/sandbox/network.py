@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from proxydeck.connect.link import Link, Network, NodeLink
-from proxydeck.errors import InputError, LinkError
+from proxydeck.errors import Cause, InputError, LinkError
 from proxydeck.model.address import Address
 from proxydeck.model.config import Definition, Kind
 from proxydeck.model.frame import Frame, NodeFrame, Table
@@ -107,9 +107,12 @@ class Sandbox:
 
     async def try_login(
         self, address: Address, user: str, password: str, *, tls: bool = False, only_tls: bool = False
-    ) -> str | None:
+    ) -> LinkError | None:
         node = self.sim_nodes.get(address)
-        return (node.error or node.refuses(user, password)) if node else _absent(address)
+        if node is None or node.error:
+            return _silence(address, node)
+        denial = node.refuses(user, password)
+        return LinkError(denial, Cause.LOGIN_REFUSED) if denial else None
 
     def fork(self) -> Network:
         """The sandbox itself. No statement waits for another here, so the same links can be used."""
@@ -121,14 +124,14 @@ class Sandbox:
     def _ask_proxy(self, address: Address, sql: str) -> Answer:
         proxy = self.sim_proxies.get(address)
         if proxy is None or proxy.error:
-            raise LinkError(proxy.error if proxy else _absent(address))
+            raise _silence(address, proxy)
         proxy.catch_up()
         return admin.answer(proxy, sql, stats_user=self.stats_user)
 
     def _ask_node(self, address: Address, sql: str) -> Answer:
         node = self.sim_nodes.get(address)
         if node is None or node.error:
-            raise LinkError(node.error if node else _absent(address))
+            raise _silence(address, node)
         return node.answer(sql)
 
 
@@ -171,6 +174,10 @@ def _briefly_slow_nodes(proxy: Proxy, nodes: Sequence[NodeFrame]) -> list[Addres
     answering = ((node.address, proxy.checks_by(Kind.GALERA).get(node.address, ())) for node in nodes if not node.error)
     late = ((address, checks) for address, checks in answering if checks and checks[-1].timed_out)
     return [address for address, checks in late if failures_in_a_row(checks) < proxy.timing(Kind.GALERA).max_timeouts]
+
+
+def _silence(address: Address, server: SimProxy | SimNode | None) -> LinkError:
+    return LinkError(server.error, server.cause) if server and server.error else LinkError(_absent(address))
 
 
 def _absent(address: Address) -> str:

@@ -1,16 +1,13 @@
 """Writes a proxy's configuration as TOML. The same configuration always gives the same bytes."""
 
-import contextlib
-import os
 import re
-import secrets
-import stat
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
 import tomlkit
 
+from proxydeck import storage
 from proxydeck.errors import InputError
 from proxydeck.model.exported import FORMAT, Exported, FileRow
 from proxydeck.model.frame import Cell
@@ -69,21 +66,9 @@ def _value(text: Cell, *, typed: bool) -> str:
 
 
 def write_whole(path: Path, text: str, *, private: bool) -> None:
-    """Replace the file in one step. A private file is never readable by others, not even while it is written."""
-    target = Path(os.path.realpath(path))
-    draft = target.parent / f".proxydeck-{secrets.token_hex(6)}.tmp"
     try:
         if path.exists() and not path.is_file():
             raise InputError(f"{path} is not an ordinary file. Give the name of a file.")
-        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600 if private else 0o666)) as file:
-            if not private and target.exists():
-                os.fchmod(file.fileno(), stat.S_IMODE(target.stat().st_mode))
-            file.write(text.encode())
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(draft, target)
+        storage.write_whole(path, text, private=private)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}. Check the folder and its permissions.") from None
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()

@@ -10,7 +10,6 @@ from proxydeck.errors import InputError
 from proxydeck.model.address import Address
 from proxydeck.settings import option_groups, percona
 from proxydeck.settings.files import Remarks, is_readable, read_text
-from proxydeck.settings.folders import config_folder
 from proxydeck.settings.given import from_environment, from_options
 from proxydeck.settings.login_path import read_login_path
 from proxydeck.settings.merge import ADDRESS_KEYS, merge, overlap, proxies_of, to_settings
@@ -18,6 +17,7 @@ from proxydeck.settings.option_file import parse
 from proxydeck.settings.parsing import Setting, Source, checked, path
 from proxydeck.settings.profiles import Profiles, read_profiles
 from proxydeck.settings.values import Settings
+from proxydeck.storage import config_folder
 
 # The settings of a profile that still apply when the user connects to a different proxy.
 KEPT_ANYWHERE = ("read_only", "theme", "mouse", "refresh", "keys")

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from proxydeck.errors import is_unreachable
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
 from proxydeck.model.cluster import SEEMS_DOWN, Cluster, Member, Role, role_of
@@ -39,7 +38,7 @@ def _member(proxy: Proxy, definition: Definition, rows: list[Server], role: Role
     serving = [row for row in rows if row.hostgroup in definition.serving_hostgroups]
     closed = [row for row in serving or rows if not row.weight or (row.soft and not definition.script)]
     is_confirmed = bool(checks) and (checks[-1].facts is None or proxy.now - checks[-1].at < _CHECK_OUTWEIGHS)
-    seems_down = bool(state and state.error and is_unreachable(state.error)) and not is_confirmed
+    seems_down = bool(state and state.is_unreachable) and not is_confirmed
     return Member(
         address=address,
         role=role,

@@ -12,7 +12,7 @@ from proxydeck.errors import InputError
 from proxydeck.model.events import Event
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe.history import History
-from proxydeck.watch import state_file
+from proxydeck.storage import try_to_save
 from proxydeck.watch.alerts import Alert, Alerts
 from proxydeck.watch.loop import Log
 
@@ -37,7 +37,7 @@ class Alerting:
     async def __call__(self, snapshot: Snapshot, events: Sequence[Event]) -> None:
         for alert in self._alerts.update(snapshot, self._history.service, events):
             self._tell(await self._with_action(alert, snapshot))
-        if (incidents := self._alerts.open_incidents()) != self._saved and state_file.save(self._path, incidents):
+        if (incidents := self._alerts.open_incidents()) != self._saved and try_to_save(self._path, incidents):
             self._saved = incidents
 
     async def _with_action(self, alert: Alert, snapshot: Snapshot) -> Alert:

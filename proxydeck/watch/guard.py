@@ -13,7 +13,7 @@ from proxydeck.actions.execution.executor import Executor
 from proxydeck.actions.execution.journal import Journal
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning import session_guards
-from proxydeck.actions.planning.journal_entry import Status
+from proxydeck.actions.planning.journal_entry import BY_GUARD, Status
 from proxydeck.actions.planning.plan import Guard, Options
 from proxydeck.actions.verbs.failback import PREFIX, GuardAction, GuardTask
 from proxydeck.actions.verbs.recover import Recover
@@ -177,7 +177,11 @@ class Watchdog:
     async def _step(self, snapshot: Snapshot, stop: asyncio.Event) -> bool:
         """Try the decisions in order. Returns True if it acted, which makes the snapshot out of date."""
         unfinished = self._journal.unfinished([proxy.address for proxy in snapshot.proxies])
-        own = [Decision(Recover(e.id), f"`{e.title}` was cut off") for e in unfinished if e.title.startswith(PREFIX)]
+        own = [
+            Decision(Recover(e.id), f"`{e.title}` was cut off")
+            for e in unfinished
+            if e.origin == BY_GUARD and not e.closes
+        ]
         decisions = [*own, *self._policy.decide(snapshot)]
         self._last_said = {d.intent: self._last_said[d.intent] for d in decisions if d.intent in self._last_said}
         for intent, why in decisions:
@@ -196,7 +200,9 @@ class Watchdog:
         return False
 
     async def _attempt(self, intent: Intent, why: str, stop: asyncio.Event) -> tuple[str, bool]:
-        proposal = await self._executor.propose(intent, replace(self._options, reason=self._options.reason or why))
+        proposal = await self._executor.propose(
+            intent, replace(self._options, reason=self._options.reason or why, origin=BY_GUARD)
+        )
         plan = proposal.plan
         if obstacles := plan.obstacles(self._options):
             self._back_off(intent, obstacles, proposal.context.snapshot)

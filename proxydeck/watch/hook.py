@@ -3,15 +3,14 @@
 import asyncio
 import contextlib
 import json
-import os
-import signal
 import subprocess
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from proxydeck.watch import state_file
+from proxydeck.settings import shell
+from proxydeck.storage import try_to_save
 from proxydeck.watch.loop import Log
 
 VERSION = 1
@@ -96,30 +95,19 @@ class Hook:
     async def _try(self, event: str) -> str | None:
         """What went wrong, if anything. It leaves out the command's text, because a webhook's address is a secret."""
         try:
-            code = await self._run(event)
-        except asyncio.TimeoutError:
-            return f"was killed after {self._timeout:g} s"
+            async with shell.started(
+                self._command, environment=self._environment, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, grace=0
+            ) as process:
+                # A command need not read its input, so the write must not wait for it.
+                pipe, _ = await asyncio.get_running_loop().connect_write_pipe(asyncio.Protocol, process.stdin)
+                pipe.write(f"{event}\n".encode())
+                pipe.close()
+                code = await shell.exit_code(process, self._timeout)
         except OSError as error:
             return f"could not be started: {error.strerror}"
+        if code is None:
+            return f"was killed after {self._timeout:g} s"
         return f"ended with {f'exit code {code}' if code > 0 else f'signal {-code}'}" if code else None
-
-    async def _run(self, event: str) -> int | None:
-        process = await asyncio.create_subprocess_shell(
-            self._command,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            env=self._environment,
-            # Its own process group lets all that it has started be killed with it.
-            start_new_session=True,
-        )
-        try:
-            await asyncio.wait_for(process.communicate(f"{event}\n".encode()), self._timeout)
-        finally:
-            if process.returncode is None:
-                with contextlib.suppress(OSError):
-                    os.killpg(process.pid, signal.SIGKILL)
-                    await process.wait()
-        return process.returncode
 
     def _give_up(self, problem: str) -> None:
         self.failures += 1
@@ -128,7 +116,7 @@ class Hook:
     def _note_change(self) -> None:
         (self._has_work if self._waiting else self._is_idle).set()
         (self._is_idle if self._waiting else self._has_work).clear()
-        state_file.save(self._path, {"version": VERSION, "events": self._waiting})
+        try_to_save(self._path, {"version": VERSION, "events": self._waiting})
 
     def _left_over(self) -> list[_Event]:
         try:

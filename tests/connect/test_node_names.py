@@ -7,7 +7,7 @@ import pytest
 
 from proxydeck.connect.node_names import NodeNames
 from proxydeck.model.address import Address
-from proxydeck.settings.folders import state_folder
+from proxydeck.storage import state_folder
 
 PROXY, NODE = Address("proxy1", 6032), Address("10.0.0.11", 3306)
 

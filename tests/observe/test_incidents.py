@@ -1,7 +1,7 @@
 """Which events make one incident."""
 
 from proxydeck.model.address import Address
-from proxydeck.model.events import RETRY, Event
+from proxydeck.model.events import Event
 from proxydeck.observe.incidents import incidents
 
 DB1 = Address("db1", 3306)
@@ -46,7 +46,7 @@ def test_new_trouble_after_a_recovery_is_another_incident_and_the_longest_sympto
 
 def test_a_writer_is_not_called_usable_because_its_shun_has_ended():
     shunned = Event(0, "writer", "db1 -> none", cluster=1, bad=True, writers=((DB1,), ()))
-    retried = Event(2, "writer", "none -> db1", RETRY, cluster=1, writers=((), (DB1,)))
+    retried = Event(2, "writer", "none -> db1", cluster=1, writers=((), (DB1,)), is_retry=True)
     usable = Event(4, "writer", "db1 is usable", cluster=1, gap=4, writers=((DB1,), (DB1,)))
     assert told(shunned, retried) == [["writer db1:3306 is being tried again"]]
     assert told(shunned, retried, usable) == [["writer db1:3306 is usable again"]]

@@ -18,7 +18,7 @@ from proxydeck.actions.verbs.rule import AddRule
 from proxydeck.connect.node_names import NodeNames
 from proxydeck.model import weight_tags
 from proxydeck.observe.observer import Observer
-from proxydeck.settings.folders import state_folder
+from proxydeck.storage import state_folder
 from proxydeck.tui import keys
 from proxydeck.tui.screens.catalog import TAB_SCREENS, view_class
 from tests.lab.host import ROOT

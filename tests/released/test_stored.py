@@ -19,8 +19,8 @@ from proxydeck.recording import codec, kept
 from proxydeck.recording.joined import open_recording
 from proxydeck.settings.export_reader import read_export
 from proxydeck.settings.files import Remarks
-from proxydeck.settings.folders import state_folder
 from proxydeck.settings.profiles import read_profiles
+from proxydeck.storage import state_folder
 from proxydeck.themes import loader
 from proxydeck.watch.alerts import Alerts
 from tests.actions.conftest import desk_at  # noqa: F401

@@ -7,8 +7,8 @@ import pytest
 
 from proxydeck.actions.planning.plan import Options
 from proxydeck.actions.verbs.restart import command, watching
+from proxydeck.actions.verbs.restart.preview import RestartRequest
 from proxydeck.actions.verbs.restart.record import CommandProcess
-from proxydeck.actions.verbs.restart.request import RestartRequest
 from proxydeck.actions.verbs.restart.rolling import RollingRestart
 from tests.actions.conftest import desk_at  # noqa: F401
 from tests.topologies.conftest import arranged  # noqa: F401

@@ -5,9 +5,9 @@ import os
 
 import pytest
 
+from proxydeck.actions.execution.halt import Halt
 from proxydeck.actions.verbs.restart import command
 from proxydeck.actions.verbs.restart.record import CommandProcess
-from proxydeck.actions.verbs.restart.stopped import Stopped
 from proxydeck.model.address import Address
 from tests.lab import async_wait_until, run
 
@@ -58,9 +58,9 @@ async def test_an_interruption_ends_the_processes_that_ignore_it(tmp_path, monke
 async def test_a_command_that_could_not_be_recorded_never_runs(tmp_path):
     async def refuse(process):
         await async_wait_until(lambda: command.is_running(process))
-        raise Stopped("The lock is lost.")
+        raise Halt.stop("The lock is lost.")
 
-    with pytest.raises(Stopped):
+    with pytest.raises(Halt):
         await command.run_command(f": > {tmp_path}/ran", {}, 30, asyncio.Event(), refuse)
     assert not (tmp_path / "ran").exists()
 

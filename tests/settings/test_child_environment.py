@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from proxydeck.settings.child_environment import child_environment
+from proxydeck.settings.shell import child_environment
 from proxydeck.settings.values import Login, Settings
 
 

@@ -7,10 +7,10 @@ import pytest
 from proxydeck.errors import InputError
 from proxydeck.settings.export_reader import read_export
 from proxydeck.settings.files import Remarks
-from proxydeck.settings.folders import state_folder
 from proxydeck.settings.percona import read_percona
 from proxydeck.settings.profiles import read_profiles
 from proxydeck.settings.toml_file import TomlFile
+from proxydeck.storage import state_folder
 from proxydeck.themes import loader
 
 READERS = {

@@ -114,7 +114,7 @@ class BlockerWait:
             for session in sorted(chosen.get(address, ()), key=lambda session: session.age, reverse=True):
                 if (address, session.id) not in self.killed and await proxy.kill(session.id):
                     self.killed[address, session.id] = session
-                    self._run.ended.append(session)
+                    self._run.report.ended.append(session)
 
         if session_rows.flat(chosen):
             await self._run.all(end)
@@ -140,7 +140,7 @@ async def await_idle(step: AwaitIdle, run: Run) -> None:
     while not run.urgent and session_rows.in_use(pools := await clients.pools(run), step.rows):
         found = await clients.find(run, step.rows)
         staying = session_rows.only(found, lambda _, session: _may_stay(step, session, run))
-        run.left = tuple(session for session in session_rows.flat(staying) if session.outlasts_its_work)
+        run.report.left = tuple(session for session in session_rows.flat(staying) if session.outlasts_its_work)
         if not (count := session_rows.in_use(pools, step.rows, but=staying)):
             break
         stuck = session_rows.only(found, lambda _, session: not _may_stay(step, session, run))

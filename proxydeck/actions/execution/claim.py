@@ -5,6 +5,7 @@ restart drops. It runs out by the proxy's own clock unless its owner renews it.
 """
 
 from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 
 from proxydeck.actions.planning.journal_entry import LIFETIME, Claim
 from proxydeck.connect.link import Link
@@ -35,30 +36,42 @@ def decode(rows: Iterable[Row]) -> Claim | None:
     return next((Claim(token or "", holder or "", float(left or 0)) for token, holder, left in rows), None)
 
 
-async def take(link: Link, token: str, holder: str, dead: Collection[str], patience: float = LIFETIME) -> bool:
-    """Take the claim and return True, unless another console has it.
+@dataclass(frozen=True)
+class Lease:
+    """A row that one console has at a time. By default it is the claim."""
 
-    Another console's claim counts if it was renewed in the last `patience` seconds and its token is not among the
-    `dead`.
-    """
-    await link.execute(f"CREATE TABLE IF NOT EXISTS {TABLE} (id INT PRIMARY KEY, token, holder, expires)")
-    renewed = f"expires > {NOW} + {LIFETIME - patience}"
-    rivals = f"SELECT 1 FROM {TABLE} WHERE {renewed} AND token NOT IN {row([token, *dead])}"
-    claim = f"1, {literal(token)}, {literal(holder)}, {NOW} + {LIFETIME}"
-    return await link.execute(f"REPLACE INTO {TABLE} SELECT {claim} WHERE NOT EXISTS ({rivals})") > 0
+    token: str
+    table: str = TABLE
+    key_column: str = "id"
+    key: int | str = 1
 
+    async def take(
+        self, link: Link, holder: str, dead: Collection[str] = (), patience: float = LIFETIME, **more: str
+    ) -> bool:
+        """Take or renew it and return True, unless another console has it. `more` has the SQL of further columns.
 
-def is_ours(token: str) -> str:
-    """An SQL condition that is true while the claim is ours.
+        Another console's row counts if it was renewed in the last `patience` seconds and its token is not `dead`.
+        """
+        cells = {"token": literal(self.token), "holder": literal(holder), "expires": f"{NOW} + {LIFETIME}", **more}
+        key = f"{self.key_column} {'INT' if isinstance(self.key, int) else 'TEXT'} PRIMARY KEY"
+        await link.execute(f"CREATE TABLE IF NOT EXISTS {self.table} ({key}, {', '.join(cells)})")
+        rivals = f"{self.row} AND expires > {NOW} + {LIFETIME - patience} AND token NOT IN {row([self.token, *dead])}"
+        values = ", ".join([literal(self.key), *cells.values()])
+        return await link.execute(f"REPLACE INTO {self.table} SELECT {values} WHERE NOT EXISTS (SELECT 1 {rivals})") > 0
 
-    A write with it does nothing once another console has the claim.
-    """
-    return f"EXISTS (SELECT 1 FROM {TABLE} WHERE token={literal(token)})"
+    @property
+    def row(self) -> str:
+        """The end of a SELECT of the row, whoever has it."""
+        return f"FROM {self.table} WHERE {self.key_column} = {literal(self.key)}"
 
+    @property
+    def is_ours(self) -> str:
+        """An SQL condition. A write with it does nothing once another console has the lease."""
+        return f"EXISTS (SELECT 1 FROM {self.table} WHERE token={literal(self.token)})"
 
-async def renew(link: Link, token: str) -> bool:
-    return await link.execute(f"UPDATE {TABLE} SET expires={NOW} + {LIFETIME} WHERE token={literal(token)}") > 0
+    async def renew(self, link: Link, seconds: float = LIFETIME) -> bool:
+        sql = f"UPDATE {self.table} SET expires={NOW} + {seconds} WHERE token={literal(self.token)}"
+        return await link.execute(sql) > 0
 
-
-async def release(link: Link, token: str) -> None:
-    await link.execute(f"DELETE FROM {TABLE} WHERE token={literal(token)}")
+    async def delete(self, link: Link) -> None:
+        await link.execute(f"DELETE FROM {self.table} WHERE token={literal(self.token)}")

@@ -21,6 +21,7 @@ from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.frame import Table
 from proxydeck.model.proxy import Proxy
+from proxydeck.observe.kept_time import KeptTime
 from proxydeck.observe.tables import read_module
 
 # A LOAD may be sent for this many seconds after the rows were checked, plus the round trips that the check takes.
@@ -51,14 +52,24 @@ class Moment(NamedTuple):
 
 
 class ClaimedProxy:
-    def __init__(self, address: Address, link: Link, token: str, clock: Callable[[], float]) -> None:
+    def __init__(
+        self, address: Address, link: Link, token: str, clock: Callable[[], float], note_write: Callable[[], None]
+    ) -> None:
         self.address = address
-        # Whether a statement that changes something has been sent, and may have arrived.
-        self.wrote = False
+        # To be called before a statement that changes the configuration or ends a session.
+        self.note_write = note_write
+        # Why the proxy has dropped out of the action, while it has.
+        self.lost: DeckError | None = None
+        self.has_restarted = False
+        # Whether it stores the action's journal entry, and whether other people's unloaded edits may be set aside.
+        self.has_entry = self.has_set_aside = False
+        # Every row that has been staged.
+        self.staged: list[Edit] = []
+        self.kept_time = KeptTime()
         # Whether the console has been suspended for long enough that another may have acted meanwhile.
         self.was_away = False
         self._link = link
-        self._token = token
+        self._lease = claim.Lease(token)
         self._clock = clock
         self._round_trip = 0.0
         # When the claim was last renewed, when that was last tried, and when it was last seen to be ours.
@@ -82,7 +93,7 @@ class ClaimedProxy:
 
     async def take(self, holder: str, dead: Collection[str] = (), patience: float = LIFETIME) -> bool:
         sent = self.now()
-        taken = await retries.retried(lambda: claim.take(self, self._token, holder, dead, patience))
+        taken = await retries.retried(lambda: self._lease.take(self, holder, dead, patience))
         self._renewed = self._tried = sent
         self._round_trip = min(self.since(sent) / 2, 1.0)
         return taken
@@ -94,9 +105,9 @@ class ClaimedProxy:
         self.was_away = self.was_away or self.since(self._tried) > claim.ABANDONED_AFTER
         sent = self._tried = self.now()
         try:
-            kept = await retries.retried(lambda: claim.renew(self, self._token))
+            kept = await retries.retried(lambda: self._lease.renew(self))
         except StatementError as error:
-            if "no such table" in str(error):
+            if error.is_missing_table:
                 raise Restarted(f"{self.address} has restarted, with the configuration on its disk.") from None
             raise
         if not kept:
@@ -105,12 +116,12 @@ class ClaimedProxy:
         self.was_away = False
 
     async def release(self) -> None:
-        await retries.retried(lambda: claim.release(self, self._token))
+        await retries.retried(lambda: self._lease.delete(self))
 
     async def is_true(self, condition: str) -> bool:
         """Whether the claim is ours and an SQL condition is true."""
         try:
-            return bool((await self.query(f"SELECT 1 WHERE {claim.is_ours(self._token)} AND {condition}")).rows)
+            return bool((await self.query(f"SELECT 1 WHERE {self._lease.is_ours} AND {condition}")).rows)
         except StatementError:
             await self.confirm()
             raise
@@ -122,7 +133,7 @@ class ClaimedProxy:
         """
         await self.confirm(within=claim.RENEWED_WITHIN)
         sent = self.now()
-        matched = await self._send(quoting.only_if(sql, f"{claim.is_ours(self._token)} AND {condition}"))
+        matched = await self._send(quoting.only_if(sql, f"{self._lease.is_ours} AND {condition}"))
         if matched:
             self.last_seen = sent
         return matched
@@ -155,7 +166,7 @@ class ClaimedProxy:
             return False
 
         if edit.before != edit.after:
-            self.wrote = True
+            self.note_write()
             await self.write_until(edit.statement().sql, edit.is_due, is_made)
 
     async def command(
@@ -167,7 +178,8 @@ class ClaimedProxy:
         """
         for tries_left in reversed(range(retries.TRIES)):
             await self.ensure_fresh(look, looked)
-            self.wrote, looked = True, None
+            self.note_write()
+            looked = None
             if on_send:
                 on_send()
             try:
@@ -183,7 +195,7 @@ class ClaimedProxy:
         The claim is checked first, because after a restart of the proxy the id could belong to another session.
         """
         await self.ensure_fresh(looked=self.last_seen)
-        self.wrote = True
+        self.note_write()
         try:
             await self._send(f"KILL CONNECTION {session}")
         except StatementError:

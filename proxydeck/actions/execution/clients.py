@@ -76,9 +76,9 @@ async def find(run: Run, rows: Rows) -> Found:
     async def read(address: Address, link: Link) -> list[Session]:
         store, proxy = TableStore(link), planned[address]
         await store.read(_WITH_CONNECTION)
-        table = run.kept_times[address].stamp(store.tables.get(catalog.SESSIONS, Table()), time.monotonic())
+        table = run.claimed[address].kept_time.stamp(store.tables.get(catalog.SESSIONS, Table()), time.monotonic())
         reasons = SessionReasons(
-            table, temporary_settings.as_running(proxy, run.temporary), proxy.seen_statements, proxy.pool
+            table, temporary_settings.as_running(proxy, run.temporary.edits), proxy.seen_statements, proxy.pool
         )
         return [session for own in reasons.by_session for session in own if session.row in rows.get(address, ())]
 

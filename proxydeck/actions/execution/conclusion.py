@@ -1,17 +1,17 @@
 """An action's outcome. Whatever it says of the proxies has been read back from them after the last write."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from proxydeck.actions.execution.halt import Halt
+from proxydeck.actions.execution.halt import Halt, TakenBack
 from proxydeck.actions.execution.lasting import OnDisk
 from proxydeck.actions.execution.run import Run, why_unreadable
 from proxydeck.actions.planning import temporary_settings
 from proxydeck.actions.planning.journal_entry import Entry, Status
 from proxydeck.actions.planning.outcome import Outcome, pauses_in_words
-from proxydeck.actions.planning.plan import Plan
+from proxydeck.actions.planning.plan import Plan, Step
 from proxydeck.actions.planning.recovered_rows import RecoveredRows
 from proxydeck.actions.planning.recovery import staged_on_disk
 from proxydeck.errors import Exit
@@ -34,6 +34,8 @@ class Conclusion:
     # The entry whose rows were staged, with all that the proxies know of it.
     recorded: Entry
     on_disk: OnDisk
+    # The steps that were not finished.
+    undone: Sequence[Step]
 
     @cached_property
     def _writers(self) -> dict[Address, tuple[Address, ...]]:
@@ -54,49 +56,56 @@ class Conclusion:
         return self.run.changed or (self.plan.recovery is not None and self.run.wrote)
 
     def outcome(self, halt: Halt | None) -> Outcome:
-        run, plan = self.run, self.plan
-        halt = halt or self._contradiction()
-        writers = next(iter(self._writers.values()), ())
-        sentences = [str(halt)] if halt else [f"Done, and verified in {time.time() - self.entry.at:.1f} s."]
-        refused = halt is not None and halt.status is Status.REFUSED
-        if refused:
-            sentences.append("Nothing was changed.")
-        elif halt and halt.status is Status.ROLLED_BACK and not self._changed:
-            if "taken back" not in str(halt):
-                sentences.append("The action was taken back.")
-            as_before = all(set(own) == set(plan.writers) for own in self._writers.values())
-            if as_before and not run.edited_by_others:
-                sentences.append("The server roles are as they were before.")
-        if not refused or self._differ:
-            sentences += self._writer_sentences()
-        sentences += pauses_in_words(run.pauses)
-        if run.trial_verdict and not halt:
-            sentences.append(run.trial_verdict)
-        sentences += (remark for remark in run.remarks if remark not in sentences[0])
-        in_line = not (halt and halt.status is Status.UNFINISHED)
-        for address in sorted(run.restarted):
-            fate = "and has been set to the right state again" if in_line else "with the configuration on its disk"
-            sentences.append(f"{address} has restarted, {fate}.")
-        sentences += self.on_disk.sentences
-        if staged := self._staged_on_disk():
-            sentences.append(staged_on_disk(staged))
-        if run.left and not halt:
-            sentences.append(
-                f"Still on the old writer: {whose(run.left)}. `proxydeck status` shows when they have gone."
-            )
-        if halt and halt.status is Status.DIVERGED:
-            undone = [step.title for step in plan.steps[run.steps_done :] if not step.restores]
-            if undone:
-                sentences.append(f"Steps not finished: {'; '.join(undone)}.")
+        halt, report = halt or self._contradiction(), self.run.report
+        first = str(halt) if halt else f"Done, and verified in {time.time() - self.entry.at:.1f} s."
+        sentences = [
+            first,
+            *self._state_sentences(halt),
+            *pauses_in_words(report.pauses),
+            *filter(None, () if halt else report.verdicts or ()),
+            *(remark for remark in report.remarks if remark not in first),
+            *self._restart_and_disk_sentences(halt),
+            *self._what_is_left(halt),
+        ]
         unfinished = halt is not None and halt.status is Status.UNFINISHED
         outcome = Outcome(
-            Status.DONE, Exit.OK, " ".join(sentences), self._changed or unfinished, writers, self._states(),
-            run.longest_pause, self.entry.id, tuple(run.ended), left=run.left, pauses=tuple(run.pauses),
-            saved=self.on_disk.saved,
+            Status.DONE, Exit.OK, " ".join(sentences), self._changed or unfinished,
+            next(iter(self._writers.values()), ()), self._states(), self.entry.id, tuple(report.ended),
+            left=tuple(report.left), pauses=tuple(report.pauses), saved=self.on_disk.saved,
         )  # fmt: skip
         if halt is None:
             return outcome
-        return replace(outcome, status=halt.status, exit=halt.exit, guards=halt.guards, clients=halt.clients)
+        return replace(outcome, status=halt.status, exit=halt.exit, why=first, guards=halt.guards, clients=halt.clients)
+
+    def _state_sentences(self, halt: Halt | None) -> Iterator[str]:
+        status = halt and halt.status
+        if status is Status.REFUSED:
+            yield "Nothing was changed."
+        elif status is Status.ROLLED_BACK and not self._changed:
+            if not isinstance(halt, TakenBack):
+                yield "The action was taken back."
+            as_before = all(set(own) == set(self.plan.writers) for own in self._writers.values())
+            if as_before and not self.run.report.edited_by_others:
+                yield "The server roles are as they were before."
+        if status is not Status.REFUSED or self._differ:
+            yield from self._writer_sentences()
+
+    def _restart_and_disk_sentences(self, halt: Halt | None) -> Iterator[str]:
+        in_line = not (halt and halt.status is Status.UNFINISHED)
+        fate = "and has been set to the right state again" if in_line else "with the configuration on its disk"
+        restarted = sorted(address for address, proxy in self.run.claimed.items() if proxy.has_restarted)
+        yield from (f"{address} has restarted, {fate}." for address in restarted)
+        yield from self.on_disk.sentences
+        if staged := self._staged_on_disk():
+            yield staged_on_disk(staged)
+
+    def _what_is_left(self, halt: Halt | None) -> Iterator[str]:
+        if self.run.report.left and not halt:
+            left = whose(self.run.report.left)
+            yield f"Still on the old writer: {left}. `proxydeck status` shows when they have gone."
+        undone = [step.title for step in self.undone if not step.restores]
+        if undone and halt and halt.status is Status.DIVERGED:
+            yield f"Steps not finished: {'; '.join(undone)}."
 
     def _contradiction(self) -> Halt | None:
         """The Halt for a fault that came after the steps had verified their work, or None if there was none."""
@@ -104,7 +113,9 @@ class Conclusion:
         if unread:
             return Halt(Status.DIVERGED, f"It was done, but {unread[0].address} cannot be read now.")
         own = (writers for address, writers in self._writers.items() if address in self.run.claimed)
-        if self.run.verified and any(set(writers) != set(self.plan.predicted_writers) for writers in own):
+        if self.run.report.verdicts is not None and any(
+            set(writers) != set(self.plan.predicted_writers) for writers in own
+        ):
             return Halt(Status.DIVERGED, "It was done, but the writer has changed again since.")
         if self.on_disk.failed:
             return Halt(Status.DIVERGED, "It is in force, but a restart of ProxySQL would take it back.")
@@ -146,8 +157,10 @@ def unfinished(run: Run, first: str, problem: str | None) -> Halt:
     if problem and run.proxies and problem not in first:
         sentences.append(f"That could not be repaired: {problem}")
     sentences.append(f"Run `proxydeck recover`{' once every proxy answers' if run.lost else ''}.")
-    if run.temporary:
-        left = listing(dict.fromkeys(f"{temporary_settings.describe(edit)} on {edit.proxy}" for edit in run.temporary))
+    if run.temporary.edits:
+        left = listing(
+            dict.fromkeys(f"{temporary_settings.describe(edit)} on {edit.proxy}" for edit in run.temporary.edits)
+        )
         sentences.append(f"That also puts back what may still be in force: {left}.")
     return Halt(Status.UNFINISHED, " ".join(filter(None, sentences)))
 

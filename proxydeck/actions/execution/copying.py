@@ -1,6 +1,5 @@
 """Copying a module between layers, and reading the result back."""
 
-import time
 from collections.abc import Sequence
 from functools import partial
 
@@ -18,9 +17,6 @@ from proxydeck.model.catalog import Layer
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.text import listing
 
-# A LOAD of variables brings the monitor's next check forward, to when it next wakes: every half second.
-_MONITOR_WAKES_WITHIN = 0.6
-
 
 async def copy_module(step: Copy, run: Run) -> None:
     if step.delay:
@@ -32,7 +28,7 @@ async def copy_module(step: Copy, run: Run) -> None:
 async def _copy(step: Copy, run: Run) -> None:
     committed_before, expected = run.committed, {proxy.address: proxy for proxy in step.proxies}
     # The temporary rules of this action's own switch may still be in memory.
-    own = {*step.added, *(edit.difference().subject for edit in run.temporary if edit.module is step.module)}
+    own = {*step.added, *(edit.difference().subject for edit in run.temporary.edits if edit.module is step.module)}
     own |= {edit.difference().subject for edit in step.put_back}
 
     async def look(address: Address, proxy: ClaimedProxy) -> None:
@@ -50,8 +46,8 @@ async def _copy(step: Copy, run: Run) -> None:
     looked = {address: run.claimed[address].now() for address in expected}
     await run.all(look)
     await run.all(copy)
-    if step.module is catalog.VARIABLES and step.target is Layer.RUNTIME:
-        run.extra_check_by = time.monotonic() + _MONITOR_WAKES_WITHIN
+    if step.target is Layer.RUNTIME:
+        run.note_load_of(step.module)
     await _read_back(step, run, committed_before)
 
 
@@ -69,7 +65,7 @@ async def _try_keyword(step: Copy, run: Run) -> None:
             except StatementError as error:
                 tables = listing(proxy.tables_of(step.module))
                 message = f"{proxy.address} refuses {step.sql} ({error}), so {tables} can be copied only by hand."
-                raise Halt(Status.REFUSED, message, Exit.REFUSED) from None
+                raise Halt.stop(message) from None
 
 
 async def _read_back(step: Copy, run: Run, committed_before: bool) -> None:
@@ -84,8 +80,8 @@ async def _read_back(step: Copy, run: Run, committed_before: bool) -> None:
         message += " It drops a name or value that it does not accept, from memory too. Its log gives the reason."
     unchanged = all(_tables(step, old) == _tables(step, new) for old, new in pairs)
     if unchanged and not committed_before:
-        run.committed = False
-        raise Halt(Status.REFUSED, message, Exit.BAD_INPUT)
+        run.take_back_commit()
+        raise Halt.stop(message, Exit.BAD_INPUT)
     raise Halt(Status.DIVERGED, message)
 
 

@@ -20,7 +20,6 @@ from proxydeck.connect import members
 from proxydeck.connect.link import Network
 from proxydeck.errors import Exit
 from proxydeck.model.address import Address
-from proxydeck.model.text import listing
 from proxydeck.observe.observer import Observer
 from proxydeck.observe.traffic import lacks_traffic, read_traffic
 
@@ -84,18 +83,15 @@ class Executor:
         Do not cancel this. Set `stop` instead: the current step is then finished or taken back, and this returns.
         """
         plan, options, snapshot = proposal.plan, proposal.options, proposal.context.snapshot
-        if obstacles := plan.obstacles(options):
-            names = listing(dict.fromkeys(guard.name for guard in obstacles))
-            return Outcome(
-                Status.REFUSED, Exit.REFUSED, f"Refused by {names}. Nothing was changed.", writers=plan.writers
-            )
+        if refused := Outcome.refused(plan, options):
+            return refused
         if not plan.steps:
             reasons = why_not_lasting(plan.not_lasting)
             message, saved = " ".join(["Nothing to do.", *reasons]), False if reasons else None
             unchanged = Outcome(Status.UNCHANGED, Exit.OK, message, writers=plan.writers, saved=saved)
             return _unless_incomplete(unchanged, plan)
 
-        entry = new_entry(plan, options.reason, snapshot)
+        entry = new_entry(plan, options.reason, snapshot, options.origin)
         run = self._run = Run(self._observer, snapshot, options, entry.id, progress, stop or asyncio.Event())
         execution = Execution(proposal.intent, proposal.context, plan, entry, run)
         with self._journal.running(entry) if self._journal else contextlib.nullcontext():

@@ -24,7 +24,7 @@ from proxydeck.actions.execution import blockers, clients, freeing, node_variabl
 from proxydeck.actions.execution.catch_up import CatchUp
 from proxydeck.actions.execution.check_window import CheckWindow, FreeTime
 from proxydeck.actions.execution.claimed import Changed
-from proxydeck.actions.execution.halt import Halt
+from proxydeck.actions.execution.halt import Halt, TakenBack
 from proxydeck.actions.execution.held_clients import PATIENCE, Futile, HeldClients
 from proxydeck.actions.execution.lead_in import LeadIn
 from proxydeck.actions.execution.proxy_pause import ProxyPause
@@ -43,7 +43,6 @@ from proxydeck.model.sessions import Session
 from proxydeck.model.text import listing
 
 T = TypeVar("T")
-_BLOCKED = "Some sessions kept their connections."
 _READS_FIRST = "Reads are still running on a row that is being removed."
 _TOO_LONG = "Open transactions were taking too long for the clients that had to wait."
 _EDITED = "The rows have changed since the plan was made."
@@ -66,6 +65,11 @@ class _Obstacle(Exception):
         self.final = final
 
 
+class _Blocked(_Obstacle):
+    def __init__(self) -> None:
+        super().__init__("Some sessions kept their connections.")
+
+
 class _GivenUpEarly(Exception):
     """Ends a pause, or its lead-in, that would hold clients in vain."""
 
@@ -77,7 +81,7 @@ class Fence:
     def __init__(self, step: Reload, run: Run) -> None:
         self._step = step
         self._run = run
-        self._edited_before = set(run.edited_by_others)
+        self._edited_before = set(run.report.edited_by_others)
         self._pauses = {staging.proxy: ProxyPause(run, staging, step.edits) for staging in step.stagings}
         self._target = CatchUp(run, step.moves, step.node_edits)
         self._check_window = CheckWindow(run, step.stagings, self._target.nodes)
@@ -120,7 +124,7 @@ class Fence:
             self._wait.report_kills()
         await self._lead_in.let_threads_sleep()
         if step.waits:
-            run.say(f"The pause ended after {run.pauses[-1].seconds * 1000 if run.pauses else 0:.0f} ms.")
+            run.say(f"The pause ended after {run.report.pauses[-1].seconds * 1000 if run.report.pauses else 0:.0f} ms.")
 
     async def _try_once(self) -> None:
         """Make one pause, with its lead-in if it has one. However this ends, the lead-in's rules are taken out."""
@@ -144,7 +148,7 @@ class Fence:
                 await self._find(lambda session: session.outlasts_its_work)
             self._stuck = await self._wait.wait_for_sessions(self._stuck, step.awaited, self._excused)
             if self._stuck:
-                raise self._given_up(_BLOCKED)
+                raise self._given_up(_Blocked())
             await self._scripts.begin()
             keeping = await self._lead_in.keep_connections()
             window = await self._check_window.wait(self._time_needed)
@@ -252,7 +256,7 @@ class Fence:
             if not self._run.urgent and await self._held.have_waited_enough(self._step.awaited, paused_for):
                 self._stuck = {}
                 raise _GivenUpEarly(Futile({}, why))
-            await self._sleep_or_give_up(why, self._paused_since)
+            await self._sleep_or_give_up(_Obstacle(why), self._paused_since)
             await self._on_all(ProxyPause.look)
 
     async def _until_idle(self, rows: session_rows.Rows, window: FreeTime) -> None:
@@ -278,9 +282,11 @@ class Fence:
                 if futile := await self._held.judge(self._stuck, pools, rows, now - began, is_last_look=is_last_look):
                     raise _GivenUpEarly(futile)
             if now >= self._deadline and self._run.urgent:
-                self._run.remark("Some transactions were still open on the failing writer, and may yet commit there.")
+                self._run.report.remark(
+                    "Some transactions were still open on the failing writer, and may yet commit there."
+                )
                 return
-            await self._sleep_or_give_up(_BLOCKED, began, now)
+            await self._sleep_or_give_up(_Blocked(), began, now)
 
     @property
     def _pauses_writes(self) -> bool:
@@ -298,8 +304,8 @@ class Fence:
             await self._wait.kill(self._stuck, elapsed, elapsed + self._deadline - time.monotonic())
         return session_rows.only(found, self._excused)
 
-    async def _sleep_or_give_up(self, waiting_for: str, since: float, looked: float | None = None) -> None:
-        """Sleep until the next poll, or raise _Obstacle at the deadline or on an interruption.
+    async def _sleep_or_give_up(self, obstacle: _Obstacle, since: float, looked: float | None = None) -> None:
+        """Sleep until the next poll, or raise the obstacle at the deadline, and another on an interruption.
 
         Polls come less often as a pause goes on, and make it at most a twentieth longer.
         """
@@ -307,7 +313,7 @@ class Fence:
         if self._run.stop.is_set():
             raise _Obstacle("Interrupted.", final=True)
         if (looked or now) >= self._deadline:
-            raise _Obstacle(waiting_for)
+            raise obstacle
         await asyncio.sleep(max(_POLL, min((now - since) / 20, self._deadline - now)))
 
     async def _set_nodes(self, window: FreeTime) -> None:
@@ -351,9 +357,9 @@ class Fence:
             self._paused_in_all += ended - paused
         if delaying is not None:
             await self._lead_in.end()
-            ended = max(ended, run.temporary_loaded_at, delaying + self._lead_in.delay)
+            ended = max(ended, run.temporary.loaded_at, delaying + self._lead_in.delay)
         if (began := paused if delaying is None else delaying) is not None and self._step.waits:
-            run.pauses.append(Pause(run.observer.clock() - (time.monotonic() - began), ended - began))
+            run.report.pauses.append(Pause(run.observer.clock() - (time.monotonic() - began), ended - began))
 
     def _excused(self, proxy: Address, session: Session) -> bool:
         return self._rows.excuses(proxy, session, self._run.options)
@@ -381,7 +387,7 @@ class Fence:
         waiting = session_rows.only(stalled, lambda proxy, session: session not in idle[proxy])
         users = sorted({session.user for session in session_rows.flat(waiting)})
         if self._wait.over or self._futile >= _MOST_FUTILE:
-            raise self._given_up(_two_connections(self._lead_in.users or users) if users else too_long)
+            raise self._given_up(_Obstacle(_two_connections(self._lead_in.users or users) if users else too_long))
         if users:
             await self._lead_in.try_another_way(users, stuck, paused_at)
             self._stuck = idle
@@ -397,29 +403,28 @@ class Fence:
         await self._let_members_see_the_end()
 
     async def _give_up_or_wait(self, obstacle: _Obstacle) -> None:
-        run, why = self._run, str(obstacle)
+        run = self._run
         run.check_proxies()
-        if why != _BLOCKED:
+        if not isinstance(obstacle, _Blocked):
             self._stuck = {}
-        edited = run.edited_by_others != self._edited_before
+        edited = run.report.edited_by_others != self._edited_before
         if edited and not (self._paused_in_all or self._futile):
             raise Halt.stale_plan(f"somebody has edited {SERVERS_TABLE}.")
         spent = self._paused_in_all >= self._limit and not self._wait.will_kill and not any(self._stuck.values())
         over = self._wait.over or spent or self._paused_in_all >= 3 * self._limit
         if obstacle.final or over or edited or run.stop.is_set():
-            raise self._given_up(_EDITED if edited and not obstacle.final else why)
-        run.say(f"{why} Traffic runs as before until the next try.")
+            raise self._given_up(_Obstacle(_EDITED) if edited and not obstacle.final else obstacle)
+        run.say(f"{obstacle} Traffic runs as before until the next try.")
         await self._let_members_see_the_end()
 
     async def _let_members_see_the_end(self) -> None:
         """A member of a ProxySQL Cluster must see that a pause has ended, or it would count the next as the same."""
         await self._run.sleep(1.2 * max(map(sync_interval, self._run.snapshot.answering)))
 
-    def _given_up(self, why: str) -> Halt:
+    def _given_up(self, obstacle: _Obstacle) -> Halt:
         if self._run.stop.is_set() and not (self._run.changed or self._wait.killed):
-            return Halt(Status.ROLLED_BACK, "Interrupted, and taken back.", Exit.REFUSED)
-        if why == _BLOCKED:
-            why += f" {blockers.advice(self._stuck)}"
+            return TakenBack("Interrupted, and taken back.", Exit.REFUSED)
+        why = f"{obstacle} {blockers.advice(self._stuck)}" if isinstance(obstacle, _Blocked) else str(obstacle)
         return Halt(Status.ROLLED_BACK, why, clients=session_rows.flat(self._stuck))
 
 

@@ -32,14 +32,14 @@ async def free_sessions(step: FreeSessions, run: Run) -> None:
     objection = IdEvidence(run.snapshot).objection
     for guard, sessions in session_guards.objections(run.snapshot, found, step.switch, run.options, objection):
         if not run.options.waives(guard.name):
-            raise Halt.refusal(guard, sessions)
+            raise Halt.refusal(guard, clients=sessions)
     if can_free(step, run, found):
         await _turn_delays_off(step, run, found)
 
 
 def can_free(step: FreeSessions, run: Run, found: Found) -> bool:
     """Whether the delays are still on, and turning them off would free any of those sessions."""
-    untouched = any(edit not in run.temporary for edit in step.delays)
+    untouched = any(edit not in run.temporary.edits for edit in step.delays)
     return untouched and any(_is_delayed(run, session) for session in session_rows.flat(found))
 
 
@@ -112,7 +112,7 @@ async def _check_evidence(step: FreeSessions, run: Run, found: Found) -> None:
         can_leave = delayed == session_rows.only(delayed, step.switch.can_leave)
         sessions = session_rows.flat(delayed)
         users = {session.user for session in sessions}
-        raise Halt.refusal(session_guards.last_insert_id(evidence.objection, users, can_leave), sessions)
+        raise Halt.refusal(session_guards.last_insert_id(evidence.objection, users, can_leave), clients=sessions)
     if evidence.rules != IdEvidence(run.snapshot).rules:
         raise Halt.stale_plan("the application has begun to read its insert ids in another way.")
 

@@ -1,8 +1,10 @@
 """The exceptions with which a step ends its action."""
 
+from collections.abc import Awaitable, Sequence
+
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.plan import Guard
-from proxydeck.errors import Exit
+from proxydeck.errors import DeckError, Exit
 from proxydeck.model.address import Address
 from proxydeck.model.sessions import Session
 
@@ -16,18 +18,24 @@ class Halt(Exception):
         message: str,
         exit: Exit = Exit.DIVERGED,
         *,
-        guard: Guard | None = None,
-        clients: tuple[Session, ...] = (),
+        guards: Sequence[Guard] = (),
+        clients: Sequence[Session] = (),
     ) -> None:
         super().__init__(message)
         self.status = status
         self.exit = exit
-        self.guards = (guard,) if guard else ()
-        self.clients = clients
+        self.guards = tuple(guards)
+        self.clients = tuple(clients)
 
     @classmethod
-    def refusal(cls, guard: Guard, clients: tuple[Session, ...] = ()) -> "Halt":
-        return cls(Status.REFUSED, guard.message, Exit.REFUSED, guard=guard, clients=clients)
+    def stop(cls, message: str, exit: Exit = Exit.REFUSED) -> "Halt":
+        """The step will not go on. That is a refusal with this exit code, unless something has been changed already."""
+        return cls(Status.REFUSED, message, exit)
+
+    @classmethod
+    def refusal(cls, *guards: Guard, clients: Sequence[Session] = ()) -> "Halt":
+        message = " ".join(guard.message for guard in guards)
+        return cls(Status.REFUSED, message, Exit.REFUSED, guards=guards, clients=clients)
 
     @classmethod
     def stale_plan(cls, what: str) -> "Halt":
@@ -39,6 +47,13 @@ class CutOff(Halt):
 
     def __init__(self, message: str, exit: Exit) -> None:
         super().__init__(Status.REFUSED, message, exit)
+
+
+class TakenBack(Halt):
+    """The action has gone back to where it began, and its message says so."""
+
+    def __init__(self, message: str, exit: Exit = Exit.DIVERGED, clients: Sequence[Session] = ()) -> None:
+        super().__init__(Status.ROLLED_BACK, message, exit, clients=clients)
 
 
 class WriterFailed(Halt):
@@ -59,3 +74,16 @@ class Failure(Halt):
 class Bug(Failure):
     def __init__(self, error: Exception) -> None:
         super().__init__(f"proxydeck has had an internal error ({error!r}). Please report it.")
+
+
+async def halt_of(work: Awaitable[None]) -> Halt | None:
+    """Await the work. Returns whatever ended it early as a Halt, or None if it finished."""
+    try:
+        await work
+    except Halt as halt:
+        return halt
+    except DeckError as error:
+        return Failure(str(error))
+    except Exception as error:
+        return Bug(error)
+    return None

@@ -4,6 +4,7 @@ import fcntl
 import getpass
 import json
 import os
+import re
 import socket
 import time
 from collections.abc import Collection, Iterable, Iterator
@@ -14,14 +15,14 @@ from typing import IO, Any
 
 from proxydeck.actions.execution.secret_text import secrets_of, without_secrets
 from proxydeck.actions.planning.edits import Edit, NodeEdit
-from proxydeck.actions.planning.journal_entry import Entry, Status
+from proxydeck.actions.planning.journal_entry import BY_GUARD, Entry, Status
 from proxydeck.actions.planning.plan import Plan
 from proxydeck.errors import InputError
 from proxydeck.model import catalog, schema
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
 from proxydeck.model.snapshot import Snapshot
-from proxydeck.settings.folders import state_folder
+from proxydeck.storage import privately, state_folder
 
 VERSION = 1
 # What reading an entry raises when it is not what the journal wrote.
@@ -35,7 +36,7 @@ _PRUNED_AT_ONCE = 200
 _OPEN = (Status.UNFINISHED, Status.RUNNING)
 
 
-def new_entry(plan: Plan, reason: str, snapshot: Snapshot) -> Entry:
+def new_entry(plan: Plan, reason: str, snapshot: Snapshot, origin: str = "") -> Entry:
     """The entry for a plan that is about to be carried out."""
     at = time.time()
     name = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime(at))}-{os.urandom(3).hex()}"
@@ -48,7 +49,7 @@ def new_entry(plan: Plan, reason: str, snapshot: Snapshot) -> Entry:
         plan.rows, plan.node_edits, plan.reverse, temporary=(*plan.leftovers, *plan.temporary),
         disk=tuple(edit for edit in stored if edit.before != edit.after),
         closes=plan.recovery.entry.id if plan.recovery else None, lasting=plan.lasting,
-        disk_only=plan.disk_only, seal_key=os.urandom(16).hex(),
+        disk_only=plan.disk_only, seal_key=os.urandom(16).hex(), origin=origin,
     )  # fmt: skip
 
 
@@ -98,7 +99,7 @@ class Journal:
         draft = path.with_suffix(".new")
         try:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            file = open(draft, "x", opener=lambda name, flags: os.open(name, flags, 0o600))  # noqa: SIM115
+            file = open(draft, "x", opener=privately)  # noqa: SIM115
             fcntl.flock(file, fcntl.LOCK_EX)
             _append(file, {**encode(entry), "seal_key": entry.seal_key})
             draft.rename(path)
@@ -189,6 +190,7 @@ def encode(entry: Entry) -> dict[str, Any]:
         "closes": entry.closes,
         "lasting": encode_edits(entry.lasting),
         "disk_only": encode_edits(entry.disk_only),
+        "origin": entry.origin,
     }
 
 
@@ -239,7 +241,14 @@ def decode(entry_id: str, raw: dict[str, Any], status: Status) -> Entry:
         lasting=decode_edits(raw.get("lasting", ())),
         disk_only=decode_edits(raw.get("disk_only", ())),
         seal_key=str(raw.get("seal_key", "")),
+        origin=str(raw["origin"]) if "origin" in raw else _origin_in_words(raw["title"], raw["reason"]),
     )
+
+
+def _origin_in_words(title: str, reason: str) -> str:
+    """An entry from before origins were stored shows its own in the words that those releases wrote."""
+    restart = re.search(r"rolling restart (\w+)\)?$", reason)
+    return restart[1] if restart else BY_GUARD * title.startswith("guard: ")
 
 
 def _has_ended(path: Path) -> bool:

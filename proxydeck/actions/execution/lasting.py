@@ -46,7 +46,7 @@ async def save_own(step: SaveOwn, run: Run) -> None:
     await run.all(save)
 
 
-async def settle(run: Run, plan: Plan, entry: Entry, *, in_force: bool) -> tuple[Snapshot, OnDisk]:
+async def settle(run: Run, plan: Plan, entry: Entry, *, in_force: bool, is_complete: bool) -> tuple[Snapshot, OnDisk]:
     """Give each disk what it still needs now that the action has ended. Returns the reading after the last write."""
     errors: dict[Address, str | None] = {}
     needed: dict[Address, list[Edit]] = {}
@@ -67,15 +67,14 @@ async def settle(run: Run, plan: Plan, entry: Entry, *, in_force: bool) -> tuple
         return snapshot, OnDisk(False, [sentence], failed=True)
     if not in_force:
         return snapshot, OnDisk()
-    return snapshot, _verdict(run, plan, entry, proxies)
+    return snapshot, _verdict(run, plan, entry, proxies, is_complete=is_complete)
 
 
-def _verdict(run: Run, plan: Plan, entry: Entry, proxies: Sequence[Proxy]) -> OnDisk:
+def _verdict(run: Run, plan: Plan, entry: Entry, proxies: Sequence[Proxy], *, is_complete: bool) -> OnDisk:
     on_nodes = list(lasting.forgotten_by_nodes(entry.node_edits))
     if not (entry.lasting or entry.disk_only):
         is_trial = run.options.trial and plan.lasts and any(edit.before != edit.after for edit in entry.rows)
         return OnDisk(False, [lasting.TRIAL, *on_nodes]) if is_trial else OnDisk(None, on_nodes)
-    is_complete = run.steps_done == len(plan.steps)
     promised = [edit for step in plan.steps if isinstance(step, SaveOwn) and is_complete for edit in step.edits]
     found = {
         proxy.address: DiskRows.of_running(proxy, entry.lasting, entry.disk_only).why_not or _lacking(proxy, promised)
@@ -107,7 +106,7 @@ def _without_defaults(edit: Edit) -> Edit:
 async def _write(link: ClaimedProxy, edits: Sequence[Edit]) -> str | None:
     """Send the statements in order, until one does not go through. Returns the proxy's error, if it gave one."""
     for sql, condition in disk_writes(edits):
-        link.wrote = True
+        link.note_write()
         try:
             if not await retries.retried(lambda: link.write(sql, condition)):  # noqa: B023
                 break

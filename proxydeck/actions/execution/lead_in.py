@@ -66,7 +66,7 @@ class LeadIn:
 
     async def let_threads_sleep(self) -> None:
         if self._awake:
-            await asyncio.sleep(max(0.0, self._run.temporary_loaded_at + self.delay - time.monotonic()))
+            await asyncio.sleep(max(0.0, self._run.temporary.loaded_at + self.delay - time.monotonic()))
             await temporary.put_back(self._run, self._awake)
 
     async def try_another_way(self, users: Sequence[str], blocking: Found, paused_at: float) -> None:
@@ -127,7 +127,7 @@ class LeadIn:
         seconds = max(0.05, min(self.seconds, (window.closes - time.monotonic()) / share))
         self.delay = lead_in_rules.delay_of(seconds)
         await self._load(lambda proxy: lead_in_rules.delaying(proxy, chosen, seconds))
-        self.delaying_since = run.temporary_loaded_at
+        self.delaying_since = run.temporary.loaded_at
         while True:
             own = session_rows.only(await clients.find(run, self._rows), lambda _, session: session.user in ways)
             caught = session_rows.only(own, lambda _, s: s.command == _DELAYED and ways[s.user] is not Way.COMMIT)

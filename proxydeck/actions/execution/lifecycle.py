@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import re
 import time
-from collections.abc import Awaitable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from proxydeck.actions.execution import (
@@ -19,9 +19,9 @@ from proxydeck.actions.execution import (
 )
 from proxydeck.actions.execution.claimed import ClaimedProxy, ClaimLost
 from proxydeck.actions.execution.conclusion import Conclusion
-from proxydeck.actions.execution.halt import Bug, CutOff, Failure, Halt, WriterFailed
+from proxydeck.actions.execution.halt import Bug, CutOff, Failure, Halt, TakenBack, WriterFailed, halt_of
 from proxydeck.actions.execution.repair import Repair
-from proxydeck.actions.execution.run import Run
+from proxydeck.actions.execution.run import Phase, Run
 from proxydeck.actions.execution.secret_text import secrets_of
 from proxydeck.actions.execution.steps import carry_out
 from proxydeck.actions.intent import Intent
@@ -47,15 +47,13 @@ class Execution:
         self._run = run
         # The entry that a fault is repaired from. For `recover` it is the one being recovered.
         self._recorded = plan.recovery.entry if plan.recovery else entry
-        run.recorded_as = self._recorded.id
-        run.unrecorded = set(run.proxies) - self._recorded.kept_on
-        # Whether the action got the claim and its plan still stood, so that other consoles can have seen it.
-        self._has_begun = False
+        run.follow(self._recorded)
+        self._steps_done = 0
 
     async def carry_out(self) -> Outcome:
         """Run the action and return its outcome. This never raises: even a bug in proxydeck becomes an outcome."""
         run = self._run
-        halt = await _halt_of(self._begin()) or await self._run_steps()
+        halt = await halt_of(self._begin()) or await self._run_steps()
         for _ in range(_RESUMPTIONS + 1):
             try:
                 outcome = await self._conclude(halt)
@@ -73,14 +71,14 @@ class Execution:
     async def _begin(self) -> None:
         await self._claim()
         await self._plan_again()
-        self._has_begun = True
+        self._run.begin()
 
     async def _conclude(self, halt: Halt | None) -> Outcome:
-        run = self._run
+        run, undone = self._run, self._plan.steps[self._steps_done :]
         await self._end_temporary_settings()
         status = halt and halt.status
         half_recovered = self._plan.recovery and run.wrote and status is Status.REFUSED
-        if half_recovered or (run.temporary and status is not Status.UNFINISHED):
+        if half_recovered or (run.temporary.edits and status is not Status.UNFINISHED):
             halt = conclusion.unfinished(run, str(halt or ""), None)
         parts = await run.each(lambda _, proxy: proxy_journal.read(proxy)) if run.wrote else {}
         recorded = proxy_journal.with_parts(self._recorded, parts)
@@ -90,8 +88,8 @@ class Execution:
             recovery = self._plan.recovery
             in_force = (halt is None or run.committed) and (recovery is None or recovery.complete)
             own = recorded.as_trial() if run.options.trial else recorded
-            snapshot, on_disk = await lasting.settle(run, self._plan, own, in_force=in_force)
-        return Conclusion(self._plan, run, self._entry, snapshot, recorded, on_disk).outcome(halt)
+            snapshot, on_disk = await lasting.settle(run, self._plan, own, in_force=in_force, is_complete=not undone)
+        return Conclusion(self._plan, run, self._entry, snapshot, recorded, on_disk, undone).outcome(halt)
 
     async def sign_off(self, outcome: Outcome) -> None:
         """Take the entry off the proxies unless `recover` will need it, and give up the claim."""
@@ -100,19 +98,19 @@ class Execution:
 
         async def leave(proxy: ClaimedProxy) -> None:
             if outcome.status is not Status.REFUSED:
-                await _halt_of(_log(run, proxy, f"{entry.title} ({entry.id}) ends: {outcome.status}"))
+                await halt_of(_log(run, proxy, f"{entry.title} ({entry.id}) ends: {outcome.status}"))
             if outcome.changed and outcome.status is not Status.UNFINISHED:
                 # Without a seal, `undo` refuses to delete a row that has a secret.
-                await _halt_of(seals.store(proxy, entry))
-            if closes and proxy.address not in run.unrecorded:
+                await halt_of(seals.store(proxy, entry))
+            if closes and proxy.has_entry:
                 by = self._recovered_by if recovery else None
-                if await _halt_of(proxy_journal.remove(proxy, self._recorded.id, by)):
+                if await halt_of(proxy_journal.remove(proxy, self._recorded.id, by)):
                     run.say(f"{proxy.address} could not be told that this has ended. `proxydeck recover` tells it.")
             for ended in self._context.entries:
                 if ended.lingers and proxy.address in ended.kept_on:
-                    await _halt_of(proxy_journal.remove(proxy, ended.id))
+                    await halt_of(proxy_journal.remove(proxy, ended.id))
             # If the claim cannot be given up, it expires by itself.
-            await _halt_of(proxy.release())
+            await halt_of(proxy.release())
 
         await asyncio.gather(
             *(leave(run.claimed[a]) for a, state in outcome.proxies.items() if self._may_have_claim(a, state))
@@ -123,7 +121,7 @@ class Execution:
 
         An action that never began leaves no record, because the write could fall into another console's pause.
         """
-        if not (self._has_begun or self._run.wrote):
+        if self._run.phase is Phase.PLANNED:
             return
         run, entry, known = self._run, self._entry, self._context.entries
         # An action that ended without telling the proxies has left no record so far.
@@ -135,7 +133,7 @@ class Execution:
         ended.append(replace(entry, status=outcome.status, message=outcome.message, seconds=time.time() - entry.at))
 
         async def add(address: Address) -> None:
-            if halt := await _halt_of(shared_history.add(run.network.proxy(address), ended, secrets_of(self._plan))):
+            if halt := await halt_of(shared_history.add(run.network.proxy(address), ended, secrets_of(self._plan))):
                 run.say(f"The shared history on {address} may lack this action, which is not affected. {halt}")
 
         await asyncio.gather(*(add(a) for a, state in outcome.proxies.items() if self._may_have_claim(a, state)))
@@ -152,7 +150,7 @@ class Execution:
         run = self._run
         for _ in range(_RESUMPTIONS):
             await temporary.restore_all(run)
-            if not (run.temporary and await repair.rejoin(run, self._recorded)):
+            if not (run.temporary.edits and await repair.rejoin(run, self._recorded)):
                 return
 
     async def _claim(self) -> None:
@@ -195,18 +193,18 @@ class Execution:
             lambda _, proxy: _log(run, proxy, f"{entry.who} starts {entry.title} ({entry.id}) {entry.reason}")
         )
         await repair.record(run, self._recorded, from_start=not fresh.recovery)
-        temporary.adopt(run, fresh.leftovers)
+        temporary.adopt(run, fresh.leftovers, is_recovery=bool(fresh.recovery))
 
     async def _run_steps(self) -> Halt | None:
         """Run the steps, with a repair after a fault. Returns the Halt that ended them, or None if all were done."""
         steps = list(enumerate(self._plan.steps, start=1))
         for _ in range(_RESUMPTIONS):
-            halt = await _halt_of(self._take(steps))
+            halt = await halt_of(self._take(steps))
             if halt is None or not self._run.wrote:
                 return halt
             if (halt := await self._repaired(halt)) is not None:
                 return halt
-            left = ((number, step.after_repair()) for number, step in steps if number > self._run.steps_done)
+            left = ((number, step.after_repair()) for number, step in steps if number > self._steps_done)
             steps = [(number, step) for number, step in left if step]
         return Halt(Status.DIVERGED, "The action was cut short again and again.")
 
@@ -218,56 +216,53 @@ class Execution:
             run.say(f"[{number}/{len(self._plan.steps)}] {step.title}")
             await carry_out(step, run)
             run.check_proxies()
-            run.steps_done = number
+            self._steps_done = number
         await run.renew(within=0)
         run.check_proxies()
 
     async def _repaired(self, halt: Halt) -> Halt | None:
         """Bring every proxy to the action's result or back to its start. None if the other steps may go on."""
         run, recovery = self._run, self._plan.recovery
-        cut_short = run.disturbed or isinstance(halt, CutOff | Failure)
         failed = [halt.node] if isinstance(halt, WriterFailed) else []
-        untouched = halt.status is Status.REFUSED or (halt.status is Status.ROLLED_BACK and not run.has_staged)
-        if (untouched and not (cut_short or run.changed)) or halt.status is Status.UNFINISHED:
+        # If so, a step has not been able to clean up after itself.
+        is_disorderly = bool(failed) or run.disturbed or isinstance(halt, CutOff | Failure)
+        if halt.status is Status.UNFINISHED:
             return halt
-        if run.committed and not (cut_short or failed):
+        if not is_disorderly and run.committed:
             return Halt(Status.DIVERGED, str(halt), clients=halt.clients) if halt.status is Status.REFUSED else halt
+        if not (is_disorderly or run.changed or self._may_have_left_rows(halt)):
+            return halt
         silent = [address for address, reason in run.lost.items() if isinstance(reason, LinkError)]
         wanted = recovery.complete if recovery else run.committed
-        repairing = Repair(run, self._recorded, complete=not wanted if failed else wanted, failed=failed)
-        if failure := await _halt_of(repairing.carry_out()):
+        repairing = Repair(run, self._recorded, complete=wanted != bool(failed), failed=failed)
+        if failure := await halt_of(repairing.carry_out()):
             repairing.problem = str(failure)
         if repairing.problem or run.lost:
             return conclusion.unfinished(run, str(halt), repairing.problem)
         if isinstance(halt, CutOff) and silent:
             halt = CutOff(f"{listing(silent)} dropped out for a while.", halt.exit)
         if repairing.complete == wanted and (recovery or wanted):
-            if repairing.conflicts:
-                kept = f"{listing(repairing.conflicts)} has been changed again meanwhile, and is left as it is now."
-                return Halt(Status.DIVERGED, f"{halt} {kept}")
-            if isinstance(halt, CutOff | Failure):
-                run.remark(str(halt))
-                return None
-            return Halt(Status.DIVERGED, str(halt), clients=halt.clients)
-        run.committed = False
-        if not (cut_short or failed or run.changed):
-            return halt
-        if isinstance(halt, CutOff):
-            return Halt(Status.ROLLED_BACK, f"{halt} The action was taken back, and can be repeated.")
-        return Halt(Status.ROLLED_BACK, f"{halt} The action was taken back.", clients=halt.clients)
+            return self._completed(halt, repairing.conflicts)
+        run.take_back_commit()
+        return _taken_back(halt) if is_disorderly or run.changed else halt
+
+    def _may_have_left_rows(self, halt: Halt) -> bool:
+        return halt.status is Status.DIVERGED or (halt.status is Status.ROLLED_BACK and self._run.phase is Phase.STAGED)
+
+    def _completed(self, halt: Halt, conflicts: Sequence[str]) -> Halt | None:
+        """What is left of a Halt once the repair has brought the proxies to the action's result."""
+        if conflicts:
+            kept = f"{listing(conflicts)} has been changed again meanwhile, and is left as it is now."
+            return Halt(Status.DIVERGED, f"{halt} {kept}")
+        if isinstance(halt, CutOff | Failure):
+            self._run.report.remark(str(halt))
+            return None
+        return Halt(Status.DIVERGED, str(halt), clients=halt.clients)
 
 
-async def _halt_of(work: Awaitable[None]) -> Halt | None:
-    """Await the work. Returns whatever ended it early as a Halt, or None if it finished."""
-    try:
-        await work
-    except Halt as halt:
-        return halt
-    except DeckError as error:
-        return Failure(str(error))
-    except Exception as error:
-        return Bug(error)
-    return None
+def _taken_back(halt: Halt) -> Halt:
+    again = ", and can be repeated" if isinstance(halt, CutOff) else ""
+    return TakenBack(f"{halt} The action was taken back{again}.", clients=halt.clients)
 
 
 async def _log(run: Run, proxy: ClaimedProxy, text: str) -> None:

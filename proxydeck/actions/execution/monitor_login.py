@@ -8,7 +8,8 @@ from proxydeck.actions.planning.monitor_account import PASSWORD, USER
 from proxydeck.actions.planning.plan import Guard
 from proxydeck.connect import quoting
 from proxydeck.connect.link import Link, Network
-from proxydeck.connect.wording import LOGIN_REFUSED, PLAIN_FORBIDDEN, cause_of
+from proxydeck.connect.wording import cause_of
+from proxydeck.errors import Cause, DeckError
 from proxydeck.model.address import Address
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
@@ -61,24 +62,28 @@ class LoginTrial:
     ) -> "LoginTrial":
         """Try the login on the nodes. `nodes` has each node's `row_tls`."""
 
-        async def failures(which: Mapping[Address, bool | None]) -> dict[Address, str]:
+        async def failures(which: Mapping[Address, bool | None]) -> dict[Address, DeckError]:
             logins = (network.try_login(node, user, password, tls=bool(tls)) for node, tls in which.items())
             return {node: why for node, why in zip(which, await asyncio.gather(*logins), strict=True) if why}
 
         first = await failures(nodes)
-        again = [n for n, why in first.items() if not nodes[n] and (LOGIN_REFUSED in why or why == PLAIN_FORBIDDEN)]
+        tls_may_help = (Cause.LOGIN_REFUSED, Cause.PLAIN_FORBIDDEN)
+        again = [node for node, why in first.items() if not nodes[node] and why.cause in tls_may_help]
         problems = {n: why for n, why in first.items() if n not in again} | await failures(dict.fromkeys(again, True))
-        only_tls = [node for node in again if node not in problems]
         answering = {node for node, state in snapshot.nodes.items() if not state.error}
-        refused = tuple(node for node, why in problems.items() if node in answering or LOGIN_REFUSED in why)
+        refused = tuple(node for node, why in problems.items() if node in answering or why.cause is Cause.LOGIN_REFUSED)
+
+        def only_over_tls(row_tls: bool | None, *causes: Cause) -> tuple[Address, ...]:
+            return tuple(n for n in again if n not in problems and nodes[n] is row_tls and first[n].cause in causes)
+
         return cls(
             user,
             refused,
-            tuple(cause_of(problems[node]) for node in refused),
+            tuple(cause_of(str(problems[node])) for node in refused),
             unreachable=tuple(node for node in problems if node not in refused),
-            needs_tls=tuple(node for node in only_tls if nodes[node] is None),
-            lacks_tls=tuple(node for node in only_tls if nodes[node] is False and first[node] != PLAIN_FORBIDDEN),
-            untried_plain=tuple(node for node in only_tls if nodes[node] is False and first[node] == PLAIN_FORBIDDEN),
+            needs_tls=only_over_tls(None, *tls_may_help),
+            lacks_tls=only_over_tls(False, Cause.LOGIN_REFUSED),
+            untried_plain=only_over_tls(False, Cause.PLAIN_FORBIDDEN),
         )
 
     @property

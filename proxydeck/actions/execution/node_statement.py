@@ -5,9 +5,8 @@ from collections.abc import Mapping
 from proxydeck.actions.execution.halt import Halt
 from proxydeck.actions.execution.run import Run
 from proxydeck.actions.planning.edits import Statement
-from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.connect.link import NodeLink
-from proxydeck.errors import Exit, LinkError, StatementError
+from proxydeck.errors import LinkError, StatementError
 
 
 async def send_once(run: Run, statement: Statement, advice: Mapping[int, str]) -> NodeLink:
@@ -19,7 +18,7 @@ async def send_once(run: Run, statement: Statement, advice: Mapping[int, str]) -
         await link.execute(statement.sql)
     except StatementError as error:
         message = f"{statement.server} refused: {str(error).rstrip('.')}. {advice.get(error.code or 0, '')}"
-        raise Halt(Status.REFUSED, message.rstrip(), Exit.REFUSED) from None
+        raise Halt.stop(message.rstrip()) from None
     except LinkError:
         # The statement may have arrived. Reading back tells.
         pass

@@ -29,7 +29,8 @@ async def set_variable(run: Run, edit: NodeEdit, patience: float | None = None) 
     if link is None:
         raise StatementError(f"Changing {edit.node} needs a node login. Give --node-user.")
     await run.all(lambda _, proxy: proxy.ensure_fresh(looked=proxy.last_seen))
-    committed, run.committed = run.committed, True
+    was_committed = run.committed
+    run.commit()
     try:
         controls = run.snapshot.topology_at(edit.node).controls
         if controls and edit.variable == controls.enter_maintenance.variable:
@@ -39,7 +40,8 @@ async def set_variable(run: Run, edit: NodeEdit, patience: float | None = None) 
             patience = None
         await asyncio.wait_for(link.execute(edit.statement().sql), patience)
     except StatementError as error:
-        run.committed = committed
+        if not was_committed:
+            run.take_back_commit()
         advice = " Give --node-user an account with that privilege." if error.code == _DENIED else ""
         raise StatementError(f"{edit.node} refused to set {edit.variable}: {error}.{advice}", error.code) from None
     except (LinkError, asyncio.TimeoutError):

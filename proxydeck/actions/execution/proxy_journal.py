@@ -95,7 +95,7 @@ async def read(link: Link) -> list[Part]:
     try:
         table = await link.query(SELECT)
     except StatementError as error:
-        if "no such table" in str(error):
+        if error.is_missing_table:
             return []
         raise
     return decode(table.rows)

@@ -38,4 +38,4 @@ async def restore_rows(step: RestoreRows, run: Run) -> None:
 
     await run.all(restore)
     await run.edit(step.edits)
-    run.committed = True
+    run.commit()

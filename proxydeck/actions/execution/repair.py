@@ -44,9 +44,8 @@ class Repair:
         An interruption ends only that wait.
         """
         run, attempts, announced = self._run, 0, False
-        deadline, stop = time.monotonic() + run.options.timeout, run.stop
-        run.stop, run.urgent = asyncio.Event(), bool(self._failed)
-        try:
+        deadline = time.monotonic() + run.options.timeout
+        with run.repairing(urgent=bool(self._failed)) as stop:
             while True:
                 if await rejoin(run, self._entry):
                     self.problem = "A proxy has only just answered again."
@@ -63,8 +62,6 @@ class Repair:
                     run.say(f"{run.losses} Waiting up to {run.options.timeout:g} s for {listing(awaited)} to answer.")
                     announced = True
                 await asyncio.sleep(_POLL)
-        finally:
-            run.stop, run.urgent = stop, False
 
     async def _attempt(self) -> bool:
         """Plan from a fresh reading, and carry out what is left to do. Returns True if there was anything to do."""
@@ -77,7 +74,7 @@ class Repair:
         if obstacles := plan.obstacles(run.options):
             self.problem = obstacles[0].message
             if self.complete and any(guard.name in _CANNOT_WRITE for guard in obstacles):
-                run.remark(self.problem)
+                run.report.remark(self.problem)
                 self.complete = False
             return False
         if all(step.optional for step in plan.steps):
@@ -130,22 +127,21 @@ async def _reconnect(run: Run, proxy: ClaimedProxy, entry: Entry) -> None:
             # If no other proxy still has our claim, somebody may have acted while this console was suspended.
             if (proxy.was_away and not run.proxies) or not await proxy.take(f"{entry.who}: {entry.title}"):
                 raise ClaimLost(f"{proxy.address} has restarted, and this action has lost its claim on it.") from None
-            run.restarted.add(proxy.address)
-            run.temporary = [edit for edit in run.temporary if edit.proxy != proxy.address]
-            run.unrecorded.add(proxy.address)
-        del run.lost[proxy.address]
+            proxy.has_restarted, proxy.has_entry = True, False
+            run.temporary.forget(proxy.address)
+        proxy.lost = None
     except DeckError as error:
-        run.lost[proxy.address] = error
+        proxy.lost = error
 
 
 async def record(run: Run, entry: Entry, *, from_start: bool) -> None:
     """Put the entry on those of the remaining proxies that lack it."""
 
-    async def add(address: Address, proxy: ClaimedProxy) -> None:
-        if address in run.unrecorded:
+    async def add(_: Address, proxy: ClaimedProxy) -> None:
+        if not proxy.has_entry:
             await proxy_journal.add_entry(proxy, entry, from_start=from_start)
             # Somebody may have saved the staged rows, and a restart would then have brought them back.
-            await proxy_journal.add_rows(proxy, entry.id, "staged", run.staged[address])
-            run.unrecorded.discard(address)
+            await proxy_journal.add_rows(proxy, entry.id, "staged", proxy.staged)
+            proxy.has_entry = True
 
     await run.all(add)

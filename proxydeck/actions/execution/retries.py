@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from proxydeck.connect.link import Link, Network, NodeLink
-from proxydeck.connect.wording import LOGIN_REFUSED
-from proxydeck.errors import DeckError, LinkError, StatementError
+from proxydeck.errors import Cause, DeckError, LinkError, StatementError
 from proxydeck.model.address import Address
 from proxydeck.model.frame import Table
 
@@ -18,13 +17,12 @@ TRIES = 3
 _RETRY_DELAY = 0.01
 # A server that took this many seconds to fail is frozen or out of reach, and asking again would only add to the wait.
 _QUICK = 0.5
-# These answers will not change, and repeated logins can lock an account.
-_LASTING = ("no such ", LOGIN_REFUSED)
 
 
 def is_passing(error: DeckError, seconds: float) -> bool:
     """Whether an error that came after that many seconds is worth another try."""
-    return seconds < _QUICK and not any(words in str(error) for words in _LASTING)
+    # SQLite's "no such table" or column will not change, and repeated logins can lock an account.
+    return seconds < _QUICK and error.cause is not Cause.LOGIN_REFUSED and "no such " not in str(error)
 
 
 async def retried(call: Callable[[], Awaitable[T]]) -> T:

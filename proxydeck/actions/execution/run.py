@@ -3,29 +3,80 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum, auto
 from typing import TypeVar
 
 from proxydeck.actions.execution.claimed import Changed, ClaimedProxy, ClaimLost
 from proxydeck.actions.execution.halt import CutOff, Halt
 from proxydeck.actions.planning.edits import SERVERS_TABLE, Edit
-from proxydeck.actions.planning.journal_entry import Status
+from proxydeck.actions.planning.journal_entry import Entry, Status
 from proxydeck.actions.planning.outcome import Pause
 from proxydeck.actions.planning.plan import Options
 from proxydeck.errors import DeckError, Exit, LinkError
 from proxydeck.model import catalog
 from proxydeck.model.address import Address
-from proxydeck.model.catalog import Layer
+from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.sessions import Session
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing
-from proxydeck.observe.kept_time import KeptTime
 from proxydeck.observe.observer import Observer
 
 T = TypeVar("T")
 Progress = Callable[[str], None]
 _RENEW_EVERY = 2.0
+# A LOAD of variables brings the monitor's next check forward, to when it next wakes: every half second.
+_MONITOR_WAKES_WITHIN = 0.6
+
+
+class Phase(IntEnum):
+    """How far an action has come. That decides what a fault leads to."""
+
+    # The proxies are being claimed, and the plan is being made again.
+    PLANNED = auto()
+    # The plan still stands, and nothing has been written. A fault is a refusal.
+    BEGUN = auto()
+    # Memory has been edited, or temporary settings have been made. They are put back after a fault.
+    EDITED = auto()
+    # Staged rows have been written too, so clients may have been paused.
+    STAGED = auto()
+    # A change has been sent that is meant to last. From here on, a repair completes the action.
+    COMMITTED = auto()
+
+
+@dataclass
+class Report:
+    """What the steps have done or seen, for the outcome."""
+
+    remarks: list[str] = field(default_factory=list)
+    pauses: list[Pause] = field(default_factory=list)
+    # The sessions that were ended, and those that were left on the old writer.
+    ended: list[Session] = field(default_factory=list)
+    left: Sequence[Session] = ()
+    # The nodes whose rows somebody else has edited meanwhile.
+    edited_by_others: set[Address] = field(default_factory=set)
+    # What was seen of the new writers' writes. None until a step has seen the predicted writers.
+    verdicts: Sequence[str] | None = None
+
+    def remark(self, text: str) -> None:
+        if text not in self.remarks:
+            self.remarks.append(text)
+
+
+@dataclass
+class Borrowed:
+    """The temporary settings that may be in force. `temporary.py` keeps this."""
+
+    edits: list[Edit] = field(default_factory=list)
+    # When some were last loaded or unloaded, and until when the rules among them must stay.
+    loaded_at: float = 0.0
+    rules_needed_until: float = 0.0
+
+    def forget(self, proxy: Address, edits: Collection[Edit] | None = None) -> None:
+        """Note that the proxy no longer has these, or any."""
+        self.edits = [e for e in self.edits if e.proxy != proxy or (edits is not None and e not in edits)]
 
 
 class Run:
@@ -43,82 +94,95 @@ class Run:
         # The reading that the steps were planned from.
         self.snapshot = snapshot
         self.options = options
-        self.token = token
-        # The journal entry under which the proxies keep the staged rows. For `recover` it is the one being recovered.
-        self.recorded_as = token
-        # The proxies that do not have that entry yet.
-        self.unrecorded: set[Address] = set()
         self.stop = stop
         self.claimed = {
-            proxy.address: ClaimedProxy(proxy.address, self.network.proxy(proxy.address), token, observer.clock)
+            proxy.address: ClaimedProxy(
+                proxy.address, self.network.proxy(proxy.address), token, observer.clock, self._note_write
+            )
             for proxy in snapshot.answering
         }
-        # Every row that has been staged, by proxy.
-        self.staged: dict[Address, list[Edit]] = {address: [] for address in self.claimed}
-        # `lost` has the proxies that have dropped out, with the reason. `disturbed` says whether one has dropped out
-        # since the steps began.
-        self.lost: dict[Address, DeckError] = {}
+        # The journal entry under which the proxies keep the staged rows. For `recover` it is the one being recovered.
+        self.recorded_as = token
+        self.phase = Phase.PLANNED
+        self.report = Report()
+        self.temporary = Borrowed()
+        # Whether a proxy has dropped out since the steps began, or since the last repair.
         self.disturbed = False
-        self.restarted: set[Address] = set()
-        # Whether a change has been sent that is meant to last. From then on, a repair completes the action.
-        self.committed = False
         # Whether the writer is failing. A switch away from it then skips every wait that is not essential.
         self.urgent = False
         # This event is set except while memory has staged rows.
         self.at_rest = asyncio.Event()
         self.at_rest.set()
-        self.has_staged = False
-        # Sentences for the outcome's message.
-        self.remarks: list[str] = []
-        # Whether a step has seen the predicted writers, and what was seen of a new one's writes.
-        self.verified = False
-        self.trial_verdict = ""
-        # The nodes whose rows somebody else has edited meanwhile.
-        self.edited_by_others: set[Address] = set()
-        self.pauses: list[Pause] = []
-        self.ended: list[Session] = []
-        self.left: tuple[Session, ...] = ()
-        self.steps_done = 0
         self.started = time.monotonic()
-        # The temporary settings that may be in force, and until when the rules among them must stay.
-        self.temporary: list[Edit] = []
-        self.rules_needed_until = 0.0
-        # When temporary settings were last loaded or unloaded.
-        self.temporary_loaded_at = 0.0
-        # The proxies on which other people's unloaded edits may be set aside.
-        self.set_aside_on: set[Address] = set()
         # Until this time ProxySQL may make an extra check, which its log cannot predict.
         self.extra_check_by = 0.0
-        self.kept_times = {address: KeptTime() for address in self.claimed}
         # Seconds to leave between two readings of the process list, going by what the last one cost.
         self.listing_interval = 0.0
+        # The phase that a commit which is taken back returns to.
+        self._before_commit = self.phase
         self._progress = progress
+
+    def begin(self) -> None:
+        self._reach(Phase.BEGUN)
+
+    def commit(self) -> None:
+        self.phase = Phase.COMMITTED
+
+    def take_back_commit(self) -> None:
+        self.phase = self._before_commit
+
+    def _note_write(self) -> None:
+        self._reach(Phase.EDITED if self.at_rest.is_set() else Phase.STAGED)
+
+    def _reach(self, phase: Phase) -> None:
+        self.phase, self._before_commit = max(self.phase, phase), max(self._before_commit, phase)
+
+    @property
+    def wrote(self) -> bool:
+        """Whether anything has been sent that changes something, even for a moment."""
+        return self.phase >= Phase.EDITED
+
+    @property
+    def committed(self) -> bool:
+        return self.phase is Phase.COMMITTED
+
+    @property
+    def changed(self) -> bool:
+        return self.committed or bool(self.report.ended)
+
+    @property
+    def lost(self) -> dict[Address, DeckError]:
+        """The proxies that have dropped out, with the reason."""
+        return {address: proxy.lost for address, proxy in self.claimed.items() if proxy.lost}
 
     @property
     def proxies(self) -> list[Address]:
         """The proxies that still take part in the action."""
-        return [address for address in self.claimed if address not in self.lost]
+        return [address for address, proxy in self.claimed.items() if not proxy.lost]
 
     @property
     def may_return(self) -> list[Address]:
         """The proxies that have dropped out, except those on which another console has taken the claim."""
         return [address for address, reason in self.lost.items() if not isinstance(reason, ClaimLost)]
 
-    @property
-    def wrote(self) -> bool:
-        """Whether anything has been sent that changes something, even for a moment."""
-        return self.committed or any(proxy.wrote for proxy in self.claimed.values())
+    def follow(self, entry: Entry) -> None:
+        """Keep the staged rows under this entry, which the proxies have already if it is an earlier action's."""
+        for address, proxy in self.claimed.items():
+            proxy.has_entry = address in entry.kept_on
+        self.recorded_as = entry.id
 
-    @property
-    def changed(self) -> bool:
-        return self.committed or bool(self.ended)
+    def note_load_of(self, module: Module) -> None:
+        if module is catalog.VARIABLES:
+            self.extra_check_by = time.monotonic() + _MONITOR_WAKES_WITHIN
 
-    @property
-    def longest_pause(self) -> float | None:
-        return max((pause.seconds for pause in self.pauses), default=None)
-
-    def commit(self) -> None:
-        self.committed = True
+    @contextlib.contextmanager
+    def repairing(self, *, urgent: bool) -> Iterator[asyncio.Event]:
+        """No interruption ends a step inside this. Yields the event that shows whether there has been one."""
+        stop, self.stop, self.urgent = self.stop, asyncio.Event(), urgent
+        try:
+            yield stop
+        finally:
+            self.stop, self.urgent = stop, False
 
     def planned(self, address: Address) -> Proxy:
         return next(proxy for proxy in self.snapshot.proxies if proxy.address == address)
@@ -128,14 +192,9 @@ class Run:
         with contextlib.suppress(OSError, ValueError):
             self._progress(text)
 
-    def remark(self, text: str) -> None:
-        if text not in self.remarks:
-            self.remarks.append(text)
-
     @contextlib.contextmanager
     def staging(self) -> Iterator[None]:
         self.at_rest.clear()
-        self.has_staged = True
         try:
             yield
         finally:
@@ -173,7 +232,7 @@ class Run:
 
     def drop(self, address: Address, reason: DeckError) -> None:
         if address in self.proxies:
-            self.lost[address] = reason
+            self.claimed[address].lost = reason
             self.disturbed = True
 
     async def read(self, *, whole: bool = True) -> Snapshot:
@@ -202,7 +261,7 @@ class Run:
         if self.stop.is_set() and self.changed:
             raise Halt(Status.DIVERGED, "Interrupted after a change was made.")
         if self.stop.is_set():
-            raise Halt(Status.REFUSED, "Interrupted.", Exit.REFUSED)
+            raise Halt.stop("Interrupted.")
 
     def check_proxies(self) -> None:
         if self.disturbed:

@@ -26,17 +26,17 @@ async def until_loaded(run: Run, afterwards: Sequence[Edit]) -> AsyncIterator[No
 async def note(run: Run, proxy: ClaimedProxy, afterwards: Iterable[Edit]) -> None:
     """Store the edits that will bring back what is about to be set aside."""
     if own := [edit for edit in afterwards if edit.proxy == proxy.address]:
-        run.set_aside_on.add(proxy.address)
+        proxy.has_set_aside = True
         await proxy_journal.add_rows(proxy, run.recorded_as, proxy_journal.SET_ASIDE, own)
 
 
 async def bring_back(run: Run, proxy: ClaimedProxy) -> None:
     """Make the stored edits, the newest first. Where somebody has edited the same cells again, their edit stays."""
-    if proxy.address not in run.set_aside_on:
+    if not proxy.has_set_aside:
         return
     if stored := await proxy_journal.read_rows(proxy, run.recorded_as, proxy_journal.SET_ASIDE):
         for edit in reversed(without_logins(stored)):
             with contextlib.suppress(Changed):
                 await proxy.edit(edit)
         await proxy_journal.remove_rows(proxy, run.recorded_as, proxy_journal.SET_ASIDE)
-    run.set_aside_on.discard(proxy.address)
+    proxy.has_set_aside = False

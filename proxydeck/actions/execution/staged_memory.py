@@ -39,7 +39,7 @@ class StagedMemory:
         edits = [self._edit(self._found.get(row.key), row) for row in sorted(new - self._recorded, key=str)]
         await proxy_journal.add_rows(self._proxy, self._run.recorded_as, "staged", edits)
         self._recorded |= new
-        self._run.staged[self._proxy.address] += edits
+        self._proxy.staged += edits
 
     async def stage(self, layout: Layout) -> None:
         """Write a layout to memory.
@@ -110,7 +110,7 @@ class StagedMemory:
         else:
             self._expected = [self._expected[0], wanted]
             was_staged, self.staged = self.staged, True
-            self._proxy.wrote = True
+            self._proxy.note_write()
             if await self._proxy.write_until(sql, unchanged, is_settled):
                 self._expected = [wanted]
             elif not was_staged and self._recorded.isdisjoint(self._expected[0].values()):
@@ -128,10 +128,10 @@ class StagedMemory:
             await proxy_journal.add_rows(self._proxy, self._run.recorded_as, "kept", kept)
             self._edits.append((forms, found))
             nodes = dict.fromkeys(node for _, node in forms)
-            self._run.edited_by_others.update(nodes)
+            self._run.report.edited_by_others.update(nodes)
             by_script = {group for group, _ in forms} <= rewritten_hostgroups(self._run.planned(self._proxy.address))
             who, fate = ("The script", "") if by_script else ("Somebody", " Their edit is kept in memory.")
-            self._run.remark(f"{who} edited the rows of {listing(nodes)} meanwhile.{fate}")
+            self._run.report.remark(f"{who} edited the rows of {listing(nodes)} meanwhile.{fate}")
         self._expected = [found]
 
     def _edit(self, before: Server | None, after: Server | None) -> Edit:

@@ -7,7 +7,7 @@ goes off, and come out only once every INSERT made without the delay is older th
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from proxydeck.actions.execution import proxy_journal, set_aside
@@ -36,18 +36,15 @@ from proxydeck.model.secrets import is_secret_variable
 from proxydeck.model.text import listing
 from proxydeck.observe.tables import read_module
 
-# A LOAD of variables brings the next Galera check forward, to when the monitor next wakes: every half second.
-_MONITOR_WAKES_WITHIN = 0.6
 
-
-def adopt(run: Run, leftovers: Sequence[Edit]) -> None:
+def adopt(run: Run, leftovers: Sequence[Edit], *, is_recovery: bool) -> None:
     """Take over an earlier action's temporary settings. Its delay may have been put back only a moment ago."""
-    if run.recorded_as != run.token:
-        run.set_aside_on.update(run.proxies)
+    for proxy in run.claimed.values():
+        proxy.has_set_aside = is_recovery
     if leftovers:
-        run.temporary += leftovers
-        run.committed = True
-        run.rules_needed_until = time.monotonic() + rule_wait(run.snapshot.answering, leftovers)
+        run.temporary.edits += leftovers
+        run.commit()
+        run.temporary.rules_needed_until = time.monotonic() + rule_wait(run.snapshot.answering, leftovers)
 
 
 async def read(run: Run, link: ClaimedProxy, module: Module) -> Proxy:
@@ -58,13 +55,13 @@ async def read(run: Run, link: ClaimedProxy, module: Module) -> Proxy:
 
 async def make(run: Run, edits: Sequence[Edit]) -> None:
     """Put edits of one module in force, and read them back."""
-    if not (edits := [edit for edit in edits if edit not in run.temporary]):
+    if not (edits := [edit for edit in edits if edit not in run.temporary.edits]):
         return
     module = edits[0].module
     proxies = await run.all(lambda _, link: read(run, link, module))
     if taken := [edit for edit in edits if not _is_free(edit, proxies[edit.proxy])]:
         raise Halt.stale_plan(f"somebody has changed {listing(edit.difference().subject for edit in taken)}.")
-    run.temporary += edits
+    run.temporary.edits += edits
     await run.all(lambda address, link: _send(run, link, proxies[address], edits, undo=False))
 
 
@@ -81,26 +78,26 @@ async def make_unplanned(run: Run, edits: Sequence[Edit]) -> None:
 async def put_back(run: Run, edits: Sequence[Edit]) -> None:
     """Undo edits of one module.
 
-    A proxy on which that cannot be verified drops out, and its edits stay in `run.temporary`.
+    A proxy on which that cannot be verified drops out, and its edits stay in `run.temporary.edits`.
     """
-    if not (edits := [edit for edit in edits if edit in run.temporary]):
+    if not (edits := [edit for edit in edits if edit in run.temporary.edits]):
         return
 
     async def undo(address: Address, link: ClaimedProxy) -> None:
         await _send(run, link, await read(run, link, edits[0].module), edits, undo=True)
-        run.temporary = [edit for edit in run.temporary if edit.proxy != address or edit not in edits]
+        run.temporary.forget(address, edits)
 
     await run.each(undo)
 
 
 async def end_lead_in(run: Run) -> None:
-    await put_back(run, [edit for edit in run.temporary if is_lead_in(edit)])
+    await put_back(run, [edit for edit in run.temporary.edits if is_lead_in(edit)])
 
 
 async def restore_delays(run: Run) -> None:
-    if delays := [edit for edit in delays_of(run.temporary) if edit.proxy in run.proxies]:
+    if delays := [edit for edit in delays_of(run.temporary.edits) if edit.proxy in run.proxies]:
         await put_back(run, delays)
-        run.rules_needed_until = time.monotonic() + rule_wait(run.snapshot.answering, delays)
+        run.temporary.rules_needed_until = time.monotonic() + rule_wait(run.snapshot.answering, delays)
         run.say(f"Put back: {listing(dict.fromkeys(f'{name_of(edit)}={value_of(edit.before)}' for edit in delays))}.")
 
 
@@ -109,11 +106,11 @@ async def restore_all(run: Run) -> None:
     await run.each(lambda _, link: set_aside.bring_back(run, link))
     await end_lead_in(run)
     await restore_delays(run)
-    await put_back(run, [edit for edit in run.temporary if name_of(edit) in HARMLESS])
-    rules = [edit for edit in run.temporary if edit.table == RULES and edit.proxy in run.proxies]
-    if rules and (left := run.rules_needed_until - time.monotonic()) > 0:
+    await put_back(run, [edit for edit in run.temporary.edits if name_of(edit) in HARMLESS])
+    rules = [edit for edit in run.temporary.edits if edit.table == RULES and edit.proxy in run.proxies]
+    if rules and (left := run.temporary.rules_needed_until - time.monotonic()) > 0:
         run.say(f"The rules that protect insert ids stay for another {left:.0f} s. Traffic is not paused.")
-        while run.proxies and (left := run.rules_needed_until - time.monotonic()) > 0:
+        while run.proxies and (left := run.temporary.rules_needed_until - time.monotonic()) > 0:
             await run.renew()
             await asyncio.sleep(min(left, 1))
     await put_back(run, rules)
@@ -135,18 +132,10 @@ async def _send(run: Run, link: ClaimedProxy, proxy: Proxy, edits: Sequence[Edit
         await _take_off_disk(link, proxy, own)
     if not own:
         return
-    keys = [edit.key for edit in own]
-    pending = (edit for table in module.tables for edit in back_to_runtime(proxy, table, module.prefix))
-    # We do not know a password, so it cannot be set aside. The plan is refused if one is waiting.
-    aside = [edit for edit in pending if edit.key not in keys and not is_secret_variable(name_of(edit))]
     changes = [edit.reversed() if undo else edit for edit in own]
+    aside = _set_aside(proxy, module, own)
     afterwards = [edit.reversed() for edit in (*aside, *(edit for edit in own if is_lead_in(edit) and not undo))]
-    if module is catalog.VARIABLES:
-        for edit, change in zip(own, changes, strict=True):
-            # Memory keeps what it had, unless a SAVE FROM RUNTIME has put our value there.
-            stored = edit.before if edit.current(proxy) == edit.after else edit.current(proxy)
-            if stored != change.after:
-                afterwards.append(replace(change, before=change.after, after=stored))
+    afterwards += _back_to_stored(proxy, own, changes) if module is catalog.VARIABLES else ()
     loading = [*aside, *(replace(change, before=change.current(proxy)) for change in changes)]
 
     async def look() -> None:
@@ -157,15 +146,30 @@ async def _send(run: Run, link: ClaimedProxy, proxy: Proxy, edits: Sequence[Edit
     for edit in loading:
         await link.edit(edit)
     await link.command(f"LOAD {module.keyword} TO RUNTIME", look, looked)
-    run.temporary_loaded_at = time.monotonic()
-    if module is catalog.VARIABLES:
-        run.extra_check_by = time.monotonic() + _MONITOR_WAKES_WITHIN
+    run.temporary.loaded_at = time.monotonic()
+    run.note_load_of(module)
     await set_aside.bring_back(run, link)
     now = await read_module(link, proxy, module)
     if missed := [edit.difference().subject for edit in changes if not is_in(edit, now, Layer.RUNTIME)]:
         raise StatementError(f"runtime did not take the change of {listing(missed)}")
     if undo:
         await _take_off_disk(link, now, own)
+
+
+def _set_aside(proxy: Proxy, module: Module, own: Sequence[Edit]) -> list[Edit]:
+    """The edits that take other people's unloaded edits out of memory."""
+    keys = [edit.key for edit in own]
+    pending = (edit for table in module.tables for edit in back_to_runtime(proxy, table, module.prefix))
+    # We do not know a password, so it cannot be set aside. The plan is refused if one is waiting.
+    return [edit for edit in pending if edit.key not in keys and not is_secret_variable(name_of(edit))]
+
+
+def _back_to_stored(proxy: Proxy, own: Sequence[Edit], changes: Sequence[Edit]) -> Iterator[Edit]:
+    """Memory keeps the values that its variables had, unless a SAVE FROM RUNTIME has put ours there."""
+    for edit, change in zip(own, changes, strict=True):
+        stored = edit.before if edit.current(proxy) == edit.after else edit.current(proxy)
+        if stored != change.after:
+            yield replace(change, before=change.after, after=stored)
 
 
 async def _take_off_disk(link: ClaimedProxy, proxy: Proxy, edits: Sequence[Edit]) -> None:

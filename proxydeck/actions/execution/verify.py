@@ -35,7 +35,7 @@ async def verify(step: Verify, run: Run) -> None:
         run.say(f"Verifying again in {delay:.0f} s, once the proxies have had time to sync.")
         await run.sleep(delay)
         await _until_confirmed(step, run, trials)
-    run.verified, run.trial_verdict = True, " ".join(trial.verdict for trial in trials)
+    run.report.verdicts = [trial.verdict for trial in trials]
     for edit in step.node_edits:
         if not await node_variables.has_value(run, edit):
             raise Halt(Status.DIVERGED, f"{edit.node} does not show {edit.variable}={edit.after}. Look at the node.")
@@ -97,7 +97,7 @@ async def _problems(step: Verify, run: Run) -> list[str]:
     for staging in step.stagings:
         if proxy := proxies.get(staging.proxy):
             prefix = f"On {proxy.address}: " if len(step.stagings) > 1 else ""
-            problems += [prefix + problem for problem in _mismatches(step, staging, proxy, run.edited_by_others)]
+            problems += [prefix + problem for problem in _mismatches(step, staging, proxy, run.report.edited_by_others)]
     return problems
 
 

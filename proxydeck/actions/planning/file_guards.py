@@ -6,7 +6,6 @@ from dataclasses import replace
 from proxydeck.actions.planning import user_nodes, variables
 from proxydeck.actions.planning.export_rows import USERS
 from proxydeck.actions.planning.plan import Context, Guard, Plan
-from proxydeck.errors import is_unreachable
 from proxydeck.model import catalog
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
@@ -33,7 +32,7 @@ def new_servers(proxy: Proxy, loaded: Proxy) -> Iterator[Address]:
 def silent_servers(snapshot: Snapshot, nodes: Sequence[Address]) -> Iterator[Guard]:
     """Refuse new servers that do not answer. One that refuses the node login has answered."""
     for state in filter(None, map(snapshot.nodes.get, nodes)):
-        if state.error and is_unreachable(state.error):
+        if state.is_unreachable:
             yield Guard("target-unhealthy", f"{state.error} The file adds it as ONLINE. Check its address.")
 
 

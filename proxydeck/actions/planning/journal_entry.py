@@ -9,11 +9,15 @@ from typing import NamedTuple
 from proxydeck.actions.planning.edits import SERVERS_TABLE, Edit, NodeEdit
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
+from proxydeck.model.config import read_server
 from proxydeck.model.events import Event
+from proxydeck.model.frame import Record
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.weight_tags import weight_before_drain
 
 # An action's last move may be seen this many seconds after the action has ended.
 _LATE_SECONDS = 2
+BY_GUARD = "guard"
 
 
 class Status(str, Enum):
@@ -73,6 +77,8 @@ class Entry:
     disk_only: tuple[Edit, ...] = ()
     # The key of the action's seal: see `execution/seals.py`. Only the account's own journal has it.
     seal_key: str = ""
+    # What began the action, unless a person did: BY_GUARD, or the id of a rolling restart.
+    origin: str = ""
     # The remaining fields are read from the proxies. `staged` has every form in which the action has staged a row, and
     # `kept` has the edits that it has seen others make. `kept_on` are the proxies that store this entry.
     # `followed_on` are those that have stored it since the action began.
@@ -117,6 +123,13 @@ class Entry:
     def nodes(self) -> list[Address]:
         """The nodes whose rows the action wrote. ProxySQL may not have them any more."""
         return [edit.node for edit in self.rows if edit.table == SERVERS_TABLE and self.cluster is not None]
+
+    def drains(self, node: Address) -> bool:
+        def is_marked(row: Record | None) -> bool:
+            return row is not None and weight_before_drain(read_server(row)) is not None
+
+        own = (edit for edit in self.rows if edit.table == SERVERS_TABLE and edit.node == node)
+        return any(edit.before and is_marked(edit.after) > is_marked(edit.before) for edit in own)
 
     @property
     def lingers(self) -> bool:

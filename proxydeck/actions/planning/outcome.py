@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from proxydeck.actions.planning.journal_entry import Status
-from proxydeck.actions.planning.plan import Guard
+from proxydeck.actions.planning.plan import Guard, Options, Plan
 from proxydeck.errors import Exit
 from proxydeck.model.address import Address
 from proxydeck.model.sessions import Session
+from proxydeck.model.text import listing
 
 
 class Pause(NamedTuple):
@@ -42,8 +43,6 @@ class Outcome:
     writers: tuple[Address, ...] = ()
     # Each proxy's state in a few words.
     proxies: Mapping[Address, str] = field(default_factory=dict)
-    # The longest pause, in seconds.
-    paused_for: float | None = None
     entry: str | None = None
     # The sessions that --kill-after ended.
     ended: tuple[Session, ...] = ()
@@ -57,3 +56,35 @@ class Outcome:
     pauses: tuple[Pause, ...] = ()
     # Whether the action's changes were read back from every proxy's disk. None if it has none that could be there.
     saved: bool | None = None
+    # The first part of `message`: what ended the action early, if anything did.
+    why: str = ""
+
+    @classmethod
+    def refused(cls, plan: Plan, options: Options) -> "Outcome | None":
+        """The outcome of a plan that its guards refuse, or None if they let it through."""
+        if not (obstacles := plan.obstacles(options)):
+            return None
+        message = f"Refused by {listing(dict.fromkeys(guard.name for guard in obstacles))}. Nothing was changed."
+        why = " ".join(guard.message for guard in obstacles)
+        return cls(Status.REFUSED, Exit.REFUSED, message, writers=plan.writers, why=why)
+
+    @classmethod
+    def of_all(cls, parts: Sequence["Outcome"]) -> "Outcome":
+        """What several actions have done together, as a success without a message."""
+        saved = {part.saved for part in parts} - {None}
+        return cls(
+            Status.DONE,
+            Exit.OK,
+            "",
+            any(part.changed for part in parts),
+            proxies=parts[-1].proxies if parts else {},
+            ended=tuple(session for part in parts for session in part.ended),
+            left=tuple(session for part in parts for session in part.left),
+            pauses=tuple(pause for part in parts for pause in part.pauses),
+            saved=all(saved) if saved else None,
+        )
+
+    @property
+    def paused_for(self) -> float | None:
+        """The longest pause, in seconds."""
+        return max((pause.seconds for pause in self.pauses), default=None)

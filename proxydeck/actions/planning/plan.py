@@ -104,6 +104,8 @@ class Options:
     leave_pinned: bool = False
     # A trial leaves disk as it is.
     trial: bool = False
+    # See `Entry.origin`.
+    origin: str = ""
 
     def waives(self, guard: str) -> bool:
         return guard in self.overrides and guard not in FINAL

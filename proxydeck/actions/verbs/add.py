@@ -16,7 +16,7 @@ from proxydeck.actions.planning.ranking import Nodes, edit_nodes, keep_writers
 from proxydeck.actions.planning.setup_rows import are_by_role, new_row, role_rows, tls_note, weight_below
 from proxydeck.actions.verbs.reweight import parse_weight
 from proxydeck.actions.verbs.setup import NODE_PORT
-from proxydeck.errors import InputError, is_unreachable
+from proxydeck.errors import InputError
 from proxydeck.model.address import Address, parse_address, split_address
 from proxydeck.model.catalog import Layer
 from proxydeck.model.cluster import Cluster, Role
@@ -185,7 +185,7 @@ def _objections(snapshot: Snapshot, cluster: Cluster, node: Address) -> Iterator
     state, uuids, kind = snapshot.nodes.get(node), _uuids(cluster, node), cluster.definition.kind
     name = "Group Replication" if kind is Kind.GROUP_REPLICATION else "Galera"
     if kind is Kind.PLAIN:
-        if state and state.error and is_unreachable(state.error):
+        if state and state.is_unreachable:
             yield Guard("target-unhealthy", f"{state.error} It would get traffic at once.")
     elif state is None:
         yield Guard("target-foreign", f"Nothing shows that {node} belongs to this cluster. Give --node-user.")

@@ -220,7 +220,7 @@ async def _await_writer(step: _AwaitWriter, run: Run) -> None:
         if all(map(has_writer, views)):
             for view in views:
                 for remark in _without_readers(snapshot, view, alone=not view.readers):
-                    run.remark(remark)
+                    run.report.remark(remark)
             return
         if time.monotonic() >= deadline:
             raise Halt(Status.DIVERGED, "The node is Primary, but ProxySQL has no writer yet. See `proxydeck status`.")

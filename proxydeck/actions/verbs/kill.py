@@ -112,7 +112,8 @@ async def _end(step: _EndSession, run: Run) -> None:
     try:
         if await _is_there(step, proxy):
             await proxy.ensure_fresh(looked=proxy.last_seen)
-            sent = run.committed = True
+            sent = True
+            run.commit()
             await proxy.kill(step.session.id)
         elif not run.committed:
             raise Halt.stale_plan(f"session {step.session.id} has ended.")
@@ -125,7 +126,7 @@ async def _end(step: _EndSession, run: Run) -> None:
             raise Halt(Status.DIVERGED, f"{error} See `proxydeck sessions` for whether it has ended.") from None
         run.drop(step.proxy, error)
         run.check_proxies()
-    run.ended.append(step.session)
+    run.report.ended.append(step.session)
 
 
 async def _is_there(step: _EndSession, link: Link) -> bool:

@@ -5,12 +5,13 @@ import time
 from dataclasses import replace
 
 from proxydeck.actions.execution.executor import Executor
+from proxydeck.actions.execution.halt import Halt
 from proxydeck.actions.execution.run import Progress
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.outcome import Outcome
 from proxydeck.actions.planning.plan import Options
-from proxydeck.actions.verbs.restart.stopped import Stopped
+from proxydeck.actions.verbs.restart.record import RestartRecord
 from proxydeck.actions.verbs.restart.watching import POLL
 from proxydeck.errors import Exit
 
@@ -19,20 +20,25 @@ _PASSING = frozenset({"claimed", "state-changed"})
 
 
 class RunActions:
-    def __init__(self, executor: Executor, options: Options, mark: str, say: Progress, stop: asyncio.Event) -> None:
+    def __init__(
+        self, executor: Executor, options: Options, record: RestartRecord, say: Progress, stop: asyncio.Event
+    ) -> None:
         self._executor = executor
-        self._options = replace(options, reason=f"{options.reason} ({mark})" if options.reason else mark)
+        mark = f"rolling restart {record.id}"
+        self._options = replace(
+            options, reason=f"{options.reason} ({mark})" if options.reason else mark, origin=record.id
+        )
         self._say = say
         self._stop = stop
         # The title and the outcome of each action so far.
         self.outcomes: list[tuple[str, Outcome]] = []
 
     async def do(self, intent: Intent) -> None:
-        """Plan and apply an action. Raises Stopped unless it ends as planned."""
+        """Plan and apply an action. Raises Halt unless it ends as planned."""
         options, deadline = self._options, time.monotonic() + self._options.timeout
         while True:
             if self._stop.is_set():
-                raise Stopped("Interrupted.")
+                raise Halt.stop("Interrupted.")
             proposal = await self._executor.propose(intent, options)
             plan = proposal.plan
             for guard in plan.guards:
@@ -46,8 +52,8 @@ class RunActions:
             await asyncio.sleep(POLL)
         self.outcomes.append((plan.title, outcome))
         if outcome.exit is not Exit.OK:
-            why = " ".join(guard.message for guard in plan.obstacles(options)) or outcome.message
-            # The action's own "nothing" would be read as the whole run's.
-            message = f"`{plan.title}` did not succeed: {why.replace(' Nothing was changed.', '')}"
-            raise Stopped(message, guards, outcome.clients or plan.blockers, outcome.exit)
+            # A refusal's own "Nothing was changed" would be read as the whole run's.
+            why = outcome.why if outcome.status is Status.REFUSED else outcome.message
+            message, clients = f"`{plan.title}` did not succeed: {why}", outcome.clients or plan.blockers
+            raise Halt(outcome.status, message, outcome.exit, guards=guards, clients=clients)
         self._say(f"  {outcome.message}")

@@ -3,22 +3,20 @@
 import asyncio
 import contextlib
 import os
-import signal
 import socket
 import subprocess
-import time
 from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 
+from proxydeck.actions.execution.halt import Halt
 from proxydeck.actions.verbs.restart.record import CommandProcess
-from proxydeck.actions.verbs.restart.stopped import Stopped
 from proxydeck.model.address import Address
+from proxydeck.settings import shell
 
 # The shell waits for a line before it runs the command. If proxydeck dies before it has recorded the process, the line
 # never comes, so no command can run that a repeat does not know of.
 _GATE = 'read -r go && exec /bin/sh -c "$1" </dev/null'
 _STDERR = 2
-_POLL = 0.05
 # The seconds between SIGTERM and SIGKILL.
 _GRACE = 5
 Announce = Callable[[CommandProcess], Awaitable[None]]
@@ -37,59 +35,29 @@ async def run_command(
 ) -> str | None:
     """Run the command once `announce` has returned. Returns how it failed, or None.
 
-    It has a session of its own, so that all its processes can be ended together. Its output goes to stderr.
+    Its output goes to stderr.
     """
-    try:
-        process = subprocess.Popen(
-            ["/bin/sh", "-c", _GATE, "sh", command],
-            env=environment,
-            stdin=subprocess.PIPE,
-            stdout=_STDERR,
-            bufsize=0,
-            start_new_session=True,
-        )
-    except (OSError, ValueError) as error:
-        raise Stopped(f"The command cannot be started: {error}.") from None
-    assert process.stdin
-    try:
+    async with contextlib.AsyncExitStack() as stack:
+        try:
+            process = await stack.enter_async_context(
+                shell.started(
+                    _GATE, "sh", command, environment=environment, stdin=subprocess.PIPE, stdout=_STDERR, grace=_GRACE
+                )
+            )
+        except (OSError, ValueError) as error:
+            raise Halt.stop(f"The command cannot be started: {error}.") from None
+        assert process.stdin
         with process.stdin as gate:
             await announce(CommandProcess(socket.gethostname(), process.pid))
             with contextlib.suppress(BrokenPipeError):
                 gate.write(b"\n")
-        deadline = time.monotonic() + timeout
-        while (code := process.poll()) is None:
-            if stop.is_set():
-                return "was interrupted, and has been ended"
-            if time.monotonic() >= deadline:
-                return f"did not end within {timeout:g} s (--command-timeout), and has been ended"
-            await asyncio.sleep(_POLL)
-    finally:
-        if process.returncode is None:
-            await _end(process)
+        code = await shell.exit_code(process, timeout, stop)
+    if code is None:
+        why = "was interrupted" if stop.is_set() else f"did not end within {timeout:g} s (--command-timeout)"
+        return f"{why}, and has been ended"
     if code < 0:
         return f"was ended by signal {-code}"
     return f"failed with status {code}" if code else None
-
-
-async def _end(process: "subprocess.Popen[bytes]") -> None:
-    """End the command and the processes that it has started."""
-
-    def signalled(number: int) -> bool:
-        process.poll()
-        try:
-            os.killpg(process.pid, number)
-        except OSError:
-            return False
-        return True
-
-    signalled(signal.SIGTERM)
-    deadline = time.monotonic() + _GRACE
-    while signalled(0) and time.monotonic() < deadline:
-        await asyncio.sleep(_POLL)
-    if signalled(signal.SIGKILL):
-        # A process of another user, as under sudo, may be out of our reach.
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(1)
 
 
 def is_running(process: CommandProcess) -> bool | None:

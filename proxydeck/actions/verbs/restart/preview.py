@@ -4,23 +4,44 @@ import hashlib
 import os
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 from proxydeck.actions.planning import guards, session_guards
 from proxydeck.actions.planning.edits import Statement
 from proxydeck.actions.planning.journal_entry import Entry, Status
-from proxydeck.actions.planning.plan import Context, Guard, Plan, Step
+from proxydeck.actions.planning.plan import Context, Guard, Options, Plan, Step
 from proxydeck.actions.verbs.drain import Drain
 from proxydeck.actions.verbs.restart import command
 from proxydeck.actions.verbs.restart.checks import ClusterCheck, has_drain_mark, is_drained
 from proxydeck.actions.verbs.restart.record import RestartRecord, Turn, TurnStage
-from proxydeck.actions.verbs.restart.request import RestartRequest
 from proxydeck.errors import InputError, LinkError, Refused
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import clock, listing
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class RestartRequest:
+    """What the operator asks of a rolling restart."""
+
+    # The command may contain a password, so it is never shown or stored.
+    command: str = field(repr=False)
+    environment: Mapping[str, str] = field(repr=False)
+    # No node means every node of the cluster.
+    nodes: tuple[str, ...] = ()
+    options: Options = field(default_factory=Options)
+    failback: bool = False
+    # Restart the nodes that an unfinished run has already restarted, too.
+    start_over: bool = False
+    # The seconds that the command may take, that the node may go on running after it, and that it may take to return.
+    command_timeout: float = 1800
+    stop_timeout: float = 60
+    sync_timeout: float = 1800
 
 
 @dataclass(frozen=True)
@@ -76,7 +97,7 @@ def writers_last(snapshot: Snapshot, cluster: Cluster, nodes: Sequence[Address],
 
 def cut_off_actions(entries: Sequence[Entry], record: RestartRecord) -> list[Entry]:
     """The run's own actions that never ended."""
-    own = (entry for entry in entries if record.mark in entry.reason and not entry.closes)
+    own = (entry for entry in entries if entry.origin == record.id and not entry.closes)
     return [entry for entry in own if entry.status in (Status.UNFINISHED, Status.RUNNING)]
 
 
@@ -122,60 +143,76 @@ class RestartPreview:
         if not is_out and (turn.stage is TurnStage.DRAINING or turn.node not in self.nodes):
             # Somebody has put the node back. Only a command that may still be running matters then.
             return turn if turn.stage is TurnStage.RUNNING else None
-        drains = (e for e in self.context.entries if e.title == f"drain {turn.node}" and e.rows and e.at > record.began)
+        drains = (e for e in self.context.entries if e.drains(turn.node) and e.at > record.began)
         latest = [entry for entry in drains if entry.status in (Status.DONE, Status.DIVERGED)][-1:]
-        return replace(turn, undrain=False) if latest and record.mark not in latest[0].reason else turn
+        return replace(turn, undrain=False) if latest and latest[0].origin != record.id else turn
 
     def pending(self, record: RestartRecord) -> list[Address]:
         nodes = [node for node in self.nodes if node not in record.done]
         return writers_last(self.context.snapshot, self.check.cluster, nodes, record.turn)
 
     def plan(self, record: RestartRecord) -> Plan:
-        cluster, pending, turn = self.check.cluster, self.pending(record), record.turn
+        cluster, pending = self.check.cluster, self.pending(record)
         cut_off = cut_off_actions(self.context.entries, record)
-        steps = [RestartStep(f"Recover `{entry.title}` ({entry.id}), which was cut off") for entry in cut_off]
         # The claim of an action of the run that died is dealt with by the recovery.
         general = (g for g in guards.permission(self.context) if not (cut_off and g.name == "claimed"))
-        objections = [*([self.rival] if self.rival else self._left_by_last_run(turn)), *general]
-        notes, changes, drains = list(self._notes(record)), [], []
-        for node in pending:
-            own, name = turn if turn and turn.node == node else None, cluster.by_address[node].called
-            # While the last run's node is out, the turns of the other nodes cannot be foreseen.
-            is_foreseen = not cut_off and (turn is None or (own is not None and own.stage is TurnStage.DRAINING))
-            drain = Drain(str(node)).plan(self.context) if is_foreseen else None
-            if drain:
-                drains.append(drain)
-                objections += [*self.check.guards(node, [node] if own else []), *drain.guards]
-                objections += session_guards.never_leaving(name, drain, self.context.options)
-                notes += (f"Drain of {name}: {note}" for note in drain.notes if node in cluster.writers)
-            elif node in cluster.writers and not (cut_off or own):
-                # What the application's sessions need does not depend on which node is out.
-                later = Drain(str(node)).plan(self.context)
-                objections += (guard for guard in later.guards if guard.name in session_guards.NAMES)
-            undrains = own.undrain if own else not is_drained(self.context.snapshot, cluster, node)
-            if not undrains:
-                notes.append(f"Somebody else has drained {name}. It is restarted, and stays drained.")
-            changes.append(f"Restart {name} ({node}){', the writer' * (node in cluster.writers)}")
-            steps += self._steps(node, own, drain, undrains=undrains)
-        writers = next((d.predicted_writers for d in reversed(drains) if d.writers != d.predicted_writers), None)
-        if self.request.failback and (pending or set(record.writers) != set(cluster.writers)):
-            writers = record.writers
-            steps.append(RestartStep(f"Make {listing(writers)} the writer again, unless it still is"))
-            changes.append(steps[-1].title)
-        elif set(pending) & set(cluster.writers):
-            notes.append("The node that takes over stays the writer. With --failback the writer returns at the end.")
+        parts = [
+            Plan(
+                "",
+                tuple(RestartStep(f"Recover `{entry.title}` ({entry.id}), which was cut off") for entry in cut_off),
+                (*([self.rival] if self.rival else self._left_by_last_run(record.turn)), *general),
+                tuple(self._notes(record)),
+            ),
+            *(self._plan_turn(node, record.turn, after_recovery=bool(cut_off)) for node in pending),
+            self._plan_ending(record, pending),
+        ]
         return Plan(
             title=f"restart {' '.join(map(str, pending or self.nodes))}{' --failback' * self.request.failback}",
-            steps=tuple(steps),
-            guards=tuple(dict.fromkeys(objections)),
-            notes=tuple(dict.fromkeys(notes)),
-            changes=tuple(changes),
-            blockers=tuple(dict.fromkeys(session for drain in drains for session in drain.blockers)),
+            steps=tuple(step for part in parts for step in part.steps),
+            guards=_distinct(part.guards for part in parts),
+            notes=_distinct(part.notes for part in parts),
+            changes=_distinct(part.changes for part in parts),
+            blockers=_distinct(part.blockers for part in parts),
             cluster=cluster.definition.writer,
             writers=cluster.writers,
-            predicted_writers=writers or cluster.writers,
+            predicted_writers=next(filter(None, (part.predicted_writers for part in reversed(parts))), cluster.writers),
             confirm_names=("restart",),
         )
+
+    def _plan_turn(self, node: Address, last: Turn | None, *, after_recovery: bool) -> Plan:
+        """One node's part of the plan. It predicts writers only if it changes them."""
+        cluster, own = self.check.cluster, last if last and last.node == node else None
+        name, is_writer = cluster.by_address[node].called, node in cluster.writers
+        # While the last run's node is out, the turns of the other nodes cannot be foreseen.
+        is_foreseen = not after_recovery and (last is None or (own is not None and own.stage is TurnStage.DRAINING))
+        drain = Drain(str(node)).plan(self.context) if is_foreseen else None
+        undrains = own.undrain if own else not is_drained(self.context.snapshot, cluster, node)
+        part = Plan(
+            "",
+            tuple(self._steps(node, own, drain, undrains=undrains)),
+            notes=(f"Somebody else has drained {name}. It is restarted, and stays drained.",) * (not undrains),
+            changes=(f"Restart {name} ({node}){', the writer' * is_writer}",),
+        )
+        if drain:
+            never = session_guards.never_leaving(name, drain, self.context.options)
+            return replace(
+                part,
+                guards=(*self.check.guards(node, [node] if own else []), *drain.guards, *never),
+                notes=(*(f"Drain of {name}: {note}" for note in drain.notes if is_writer), *part.notes),
+                blockers=drain.blockers,
+                predicted_writers=drain.predicted_writers if drain.predicted_writers != drain.writers else (),
+            )
+        # What the application's sessions need does not depend on which node is out.
+        later = Drain(str(node)).plan(self.context).guards if is_writer and not (after_recovery or own) else ()
+        return replace(part, guards=tuple(guard for guard in later if guard.name in session_guards.NAMES))
+
+    def _plan_ending(self, record: RestartRecord, pending: Sequence[Address]) -> Plan:
+        writers = set(self.check.cluster.writers)
+        if self.request.failback and (pending or set(record.writers) != writers):
+            step = RestartStep(f"Make {listing(record.writers)} the writer again, unless it still is")
+            return Plan("", (step,), changes=(step.title,), predicted_writers=record.writers)
+        note = "The node that takes over stays the writer. With --failback the writer returns at the end."
+        return Plan("", notes=(note,) * bool(writers.intersection(pending)))
 
     def _left_by_last_run(self, turn: Turn | None) -> Iterator[Guard]:
         if turn and turn.node not in self.nodes:
@@ -214,6 +251,10 @@ class RestartPreview:
         yield RestartStep(f"{name}: wait until it is Synced, and ProxySQL has seen that")
         if undrains:
             yield RestartStep(f"{name}: undrain it, and wait until it serves")
+
+
+def _distinct(groups: Iterable[Iterable[T]]) -> tuple[T, ...]:
+    return tuple(dict.fromkeys(each for group in groups for each in group))
 
 
 def command_running(turn: Turn) -> Guard:

@@ -60,11 +60,6 @@ class RestartRecord:
     def is_resumable(self, now: float) -> bool:
         return not self.finished and bool(self.done or self.turn) and now - self.at < RESUMABLE_FOR
 
-    @property
-    def mark(self) -> str:
-        """The words in the reason of each of the run's journal entries."""
-        return f"rolling restart {self.id}"
-
 
 def encode(record: RestartRecord) -> str:
     return json.dumps({"version": VERSION, **asdict(record)})

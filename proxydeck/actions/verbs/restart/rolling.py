@@ -3,12 +3,12 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from proxydeck.actions.execution.executor import Executor
-from proxydeck.actions.execution.halt import Bug
+from proxydeck.actions.execution.halt import Bug, Halt
 from proxydeck.actions.execution.journal import new_entry
 from proxydeck.actions.execution.retries import RetryingNetwork
 from proxydeck.actions.execution.run import Progress
@@ -19,10 +19,14 @@ from proxydeck.actions.planning.plan import Context, Guard, Plan
 from proxydeck.actions.verbs.recover import Recover
 from proxydeck.actions.verbs.restart.actions import RunActions
 from proxydeck.actions.verbs.restart.checks import ClusterCheck
-from proxydeck.actions.verbs.restart.preview import RestartPreview, cluster_id, cut_off_actions, find_nodes
+from proxydeck.actions.verbs.restart.preview import (
+    RestartPreview,
+    RestartRequest,
+    cluster_id,
+    cut_off_actions,
+    find_nodes,
+)
 from proxydeck.actions.verbs.restart.record import RestartRecord
-from proxydeck.actions.verbs.restart.request import RestartRequest
-from proxydeck.actions.verbs.restart.stopped import Stopped
 from proxydeck.actions.verbs.restart.store import RestartStore
 from proxydeck.actions.verbs.restart.turns import Turns
 from proxydeck.actions.verbs.restart.watching import ClusterWatch
@@ -85,33 +89,32 @@ class RollingRestart:
         """Carry out a proposal. To end it early, set `stop`."""
         preview, plan, record, store = proposal.preview, proposal.plan, proposal.record, proposal.store
         request, snapshot, cluster = preview.request, preview.context.snapshot, preview.check.cluster
-        if obstacles := plan.obstacles(request.options):
-            message = f"Refused by {listing(dict.fromkeys(guard.name for guard in obstacles))}. Nothing was changed."
-            return RestartResult(Outcome(Status.REFUSED, Exit.REFUSED, message, writers=plan.writers), record)
+        if refused := Outcome.refused(plan, request.options):
+            return RestartResult(refused, record)
         observer = Observer(self._network, self._clock)
         observer.focus = [cluster.definition.writer]
         watch = ClusterWatch(observer, snapshot, cluster, say, stop)
-        actions = RunActions(self._executor, request.options, record.mark, say, stop)
+        actions = RunActions(self._executor, request.options, record, say, stop)
         turns = Turns(request, record, store, watch, actions, say, stop, self._clock)
         stopped = None
         try:
             async with store.locked(new_entry(plan, "", snapshot).who):
                 if (await store.read()).record != preview.last:
-                    raise Stopped.by(
+                    raise Halt.refusal(
                         Guard("state-changed", "Since the plan was made, another rolling restart has acted.")
                     )
                 for entry in cut_off_actions(preview.context.entries, record):
                     say(f"Recovering `{entry.title}`, which was cut off")
                     await actions.do(Recover(entry.id))
                 await turns.take_all(preview.nodes)
-        except Stopped as error:
+        except Halt as error:
             stopped = error
         except DeckError as error:
-            stopped = Stopped(str(error), exit=error.exit)
+            stopped = Halt.stop(str(error), error.exit)
         except Exception as error:
-            stopped = Stopped(str(Bug(error)), exit=Exit.DIVERGED)
+            stopped = Bug(error)
         is_read = False
-        with contextlib.suppress(DeckError, Stopped):
+        with contextlib.suppress(DeckError, Halt):
             await watch.read()
             is_read = True
         outcome = _outcome(turns, preview.nodes, record, stopped, is_read=is_read)
@@ -119,46 +122,39 @@ class RollingRestart:
 
 
 def _outcome(
-    turns: Turns, nodes: tuple[Address, ...], first: RestartRecord, stopped: Stopped | None, *, is_read: bool
+    turns: Turns, nodes: Sequence[Address], first: RestartRecord, stopped: Halt | None, *, is_read: bool
 ) -> Outcome:
-    watch, record, outcomes = turns.watch, turns.record, [outcome for _, outcome in turns.actions.outcomes]
-    changed = bool(turns.commanded) or any(outcome.changed for outcome in outcomes)
-    writers = watch.cluster.writers if is_read else ()
-    groups = {
-        "Restarted": [node for node in record.done if node not in first.done],
-        "Restarted by an earlier run": [node for node in nodes if node in first.done],
-        "Still to do": [node for node in nodes if node not in record.done],
-    }
-    words = [f"{title}: {listing(map(watch.name, group))}." for title, group in groups.items() if group]
-    if is_read:
-        out = (member for member in watch.cluster.members if member not in watch.cluster.serving)
-        words += (f"{m.called} is {'drained' if m.drained else 'out of service'} ({m.state_word})." for m in out)
-        words.append(f"The writer is {listing(map(watch.name, writers))}.")
-    else:
-        words.append("The present state could not be read.")
-    pauses = tuple(pause for outcome in outcomes for pause in outcome.pauses)
-    words += pauses_in_words(pauses)
-    saved = {outcome.saved for outcome in outcomes} - {None}
-    words += ["Not all of its changes are on disk: see `proxydeck diff`."] * (False in saved)
+    together = Outcome.of_all([outcome for _, outcome in turns.actions.outcomes])
+    changed = bool(turns.commanded) or together.changed
+    words = [
+        *_progress(turns, nodes, first),
+        *(_present_state(turns.watch) if is_read else ["The present state could not be read."]),
+        *pauses_in_words(together.pauses),
+        *["Not all of its changes are on disk: see `proxydeck diff`."] * (together.saved is False),
+    ]
+    writers = turns.watch.cluster.writers if is_read else ()
+    outcome = replace(together, message=" ".join(words), changed=changed, writers=writers)
     if stopped is None:
-        status, code = Status.DONE if changed or groups["Restarted"] else Status.UNCHANGED, Exit.OK
-    elif changed or (first.turn and not stopped.guards) or stopped.exit is Exit.DIVERGED:
-        status, code = Status.UNFINISHED, Exit.DIVERGED
-        words = [str(stopped), *words, "Run `proxydeck restart` again to resume."]
-    else:
-        status, code, words = Status.REFUSED, stopped.exit, [str(stopped), "Nothing was changed."]
-    return Outcome(
-        status,
-        code,
-        " ".join(words),
-        changed,
-        writers,
-        proxies=outcomes[-1].proxies if outcomes and not stopped else {},
-        paused_for=max((outcome.paused_for for outcome in outcomes if outcome.paused_for), default=None),
-        ended=tuple(session for outcome in outcomes for session in outcome.ended),
-        guards=stopped.guards if stopped else (),
-        clients=stopped.clients if stopped else (),
-        left=tuple(session for outcome in outcomes for session in outcome.left),
-        pauses=pauses,
-        saved=all(saved) if saved else None,
-    )
+        return outcome if changed or turns.record.done != first.done else replace(outcome, status=Status.UNCHANGED)
+    outcome = replace(outcome, proxies={}, guards=stopped.guards, clients=stopped.clients)
+    if changed or (first.turn and not stopped.guards) or stopped.exit is Exit.DIVERGED:
+        message = f"{stopped} {outcome.message} Run `proxydeck restart` again to resume."
+        return replace(outcome, status=Status.UNFINISHED, exit=Exit.DIVERGED, message=message)
+    return replace(outcome, status=Status.REFUSED, exit=stopped.exit, message=f"{stopped} Nothing was changed.")
+
+
+def _progress(turns: Turns, nodes: Sequence[Address], first: RestartRecord) -> list[str]:
+    groups = {
+        "Restarted": [node for node in turns.record.done if node not in first.done],
+        "Restarted by an earlier run": [node for node in nodes if node in first.done],
+        "Still to do": [node for node in nodes if node not in turns.record.done],
+    }
+    return [f"{title}: {listing(map(turns.watch.name, group))}." for title, group in groups.items() if group]
+
+
+def _present_state(watch: ClusterWatch) -> list[str]:
+    out = (member for member in watch.cluster.members if member not in watch.cluster.serving)
+    return [
+        *(f"{m.called} is {'drained' if m.drained else 'out of service'} ({m.state_word})." for m in out),
+        f"The writer is {listing(map(watch.name, watch.cluster.writers))}.",
+    ]

@@ -1,7 +1,7 @@
 """Where the record of a cluster's rolling restart is kept, and the lock that allows only one such run at a time.
 
-Both are a row on each proxy, where every account sees them. Like the claim of an action, the row is in the admin's
-in-memory database, and the lock runs out unless it is renewed. A file of this account has a copy of the record, which
+Both are a row on each proxy, where every account sees them. The lock is a lease, like the claim of an action, in
+the admin's in-memory database. A file of this account has a copy of the record, which
 outlasts a restart of the proxies. A lock on a second file shows at once whether this account's last run is alive.
 """
 
@@ -10,23 +10,25 @@ import contextlib
 import fcntl
 import hashlib
 import os
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from proxydeck.actions.execution.claim import Lease
+from proxydeck.actions.execution.halt import Halt
 from proxydeck.actions.execution.retries import retried
 from proxydeck.actions.planning.journal_entry import LIFETIME
 from proxydeck.actions.planning.plan import Guard
 from proxydeck.actions.verbs.restart.record import RestartRecord, decode, encode
-from proxydeck.actions.verbs.restart.stopped import Stopped
 from proxydeck.connect.link import Network
 from proxydeck.connect.quoting import literal
 from proxydeck.errors import DeckError, InputError, StatementError
 from proxydeck.model.address import Address
 from proxydeck.observe.readings import NOW
+from proxydeck.storage import privately, write_whole
 
-_TABLE = "proxydeck_restart"
 _RENEW_EVERY = 3
+_FOR_EVER = 10**12
 
 
 class StoredRun(NamedTuple):
@@ -40,10 +42,10 @@ class RestartStore:
         self._network = network
         # Every run locks in the same order, so that of two runs exactly one gets the first proxy.
         self._proxies = sorted(proxies)
-        self._key = hashlib.sha256(cluster_id.encode(errors="replace")).hexdigest()[:16]
-        self._file = folder / f"{self._key}.json"
-        self._lock_file = folder / f"{self._key}.lock"
-        self._token = os.urandom(8).hex()
+        key = hashlib.sha256(cluster_id.encode(errors="replace")).hexdigest()[:16]
+        self._file = folder / f"{key}.json"
+        self._lock_file = folder / f"{key}.lock"
+        self._lease = Lease(os.urandom(8).hex(), "proxydeck_restart", "cluster", key)
         self._holder = ""
         self._record: RestartRecord | None = None
         self._writing = asyncio.Lock()
@@ -57,20 +59,20 @@ class RestartStore:
         for proxy in self._proxies:
             for token, holder, is_live, body in await self._rows(proxy):
                 copies.append(decode(body or "", f"on {proxy}"))
-                if is_live == "1" and token not in (dead, self._token):
+                if is_live == "1" and token not in (dead, self._lease.token):
                     rival = _claimed(f"{holder}, on {proxy}")
         return StoredRun(max(filter(None, copies), key=lambda record: record.at, default=None), rival)
 
     @contextlib.asynccontextmanager
     async def locked(self, holder: str) -> AsyncIterator[None]:
-        """Hold the lock, or raise Stopped."""
+        """Hold the lock, or raise Halt."""
         self._holder = holder
         with self._own_lock() as dead:
             renewing = None
             try:
                 for proxy in self._proxies:
-                    if not await self._take(proxy, f"expires > {NOW} AND token <> {literal(dead)}"):
-                        raise Stopped.by(_claimed(f"on {proxy}"))
+                    if not await self._take(proxy, [dead], LIFETIME):
+                        raise Halt.refusal(_claimed(f"on {proxy}"))
                 renewing = asyncio.create_task(self._keep_renewing())
                 yield
             finally:
@@ -80,11 +82,10 @@ class RestartStore:
                     for proxy in self._proxies:
                         # A lock that cannot be given up runs out by itself.
                         with contextlib.suppress(DeckError):
-                            sql = f"UPDATE {_TABLE} SET expires = 0 WHERE token = '{self._token}'"
-                            await self._network.proxy(proxy).execute(sql)
+                            await self._lease.renew(self._network.proxy(proxy), -LIFETIME)
 
     async def save(self, record: RestartRecord, *, everywhere: bool) -> None:
-        """Store the record. Raises Stopped if another run has taken over.
+        """Store the record. Raises Halt if another run has taken over.
 
         With `everywhere`, a proxy that does not answer is an error too. Otherwise it gets the record when it is back.
         """
@@ -92,39 +93,25 @@ class RestartStore:
             self._record = record
             silent = await self._renew()
             try:
-                draft = self._file.with_suffix(".new")
-                with open(draft, "w", opener=_private) as file:
-                    file.write(encode(record) + "\n")
-                    file.flush()
-                    os.fsync(file.fileno())
-                draft.replace(self._file)
+                write_whole(self._file, encode(self._record) + "\n")
             except OSError as error:
                 raise self._unwritable(error) from None
         if silent and everywhere:
             raise silent[0]
 
     async def _rows(self, proxy: Address) -> Sequence[Sequence[str | None]]:
-        sql = f"SELECT token, holder, expires > {NOW}, record FROM {_TABLE} WHERE cluster = '{self._key}'"
+        sql = f"SELECT token, holder, expires > {NOW}, record {self._lease.row}"
         try:
-            return (await retried(lambda: self._network.proxy(proxy).query(sql))).rows
+            return (await self._network.proxy(proxy).query(sql)).rows
         except StatementError as error:
-            if "no such table" in str(error):
+            if error.is_missing_table:
                 return ()
             raise
 
-    async def _take(self, proxy: Address, counts: str) -> bool:
-        """Write our row, unless there is another run's for which the SQL condition `counts` is true."""
-        link, own = self._network.proxy(proxy), f"FROM {_TABLE} WHERE cluster = '{self._key}'"
-        record = literal(encode(self._record)) if self._record else f"(SELECT record {own})"
-        values = f"'{self._key}', '{self._token}', {literal(self._holder)}, {NOW} + {LIFETIME}, {record}"
-        rivals = f"SELECT 1 {own} AND token <> '{self._token}' AND {counts}"
-
-        async def write() -> int:
-            columns = "cluster TEXT PRIMARY KEY, token, holder, expires, record"
-            await link.execute(f"CREATE TABLE IF NOT EXISTS {_TABLE} ({columns})")
-            return await link.execute(f"REPLACE INTO {_TABLE} SELECT {values} WHERE NOT EXISTS ({rivals})")
-
-        return await retried(write) > 0
+    async def _take(self, proxy: Address, dead: Collection[str], patience: float) -> bool:
+        record = literal(encode(self._record)) if self._record else f"(SELECT record {self._lease.row})"
+        link = self._network.proxy(proxy)
+        return await retried(lambda: self._lease.take(link, self._holder, dead, patience, record=record))
 
     async def _renew(self) -> list[DeckError]:
         """Write our row again, also on a proxy that has restarted. Returns the errors of those that did not answer."""
@@ -132,15 +119,15 @@ class RestartStore:
         for proxy in self._proxies:
             try:
                 # Any other row counts, even one that has run out, because its run has acted since we last did.
-                if not await self._take(proxy, "1"):
-                    raise Stopped.by(Guard("claimed", f"Another rolling restart has taken over on {proxy}."))
+                if not await self._take(proxy, (), _FOR_EVER):
+                    raise Halt.refusal(Guard("claimed", f"Another rolling restart has taken over on {proxy}."))
             except DeckError as error:
                 silent.append(error)
         return silent
 
     async def _keep_renewing(self) -> None:
         # If the lock is lost, the next `save` reports it.
-        with contextlib.suppress(Stopped):
+        with contextlib.suppress(Halt):
             while True:
                 await asyncio.sleep(_RENEW_EVERY)
                 async with self._writing:
@@ -152,15 +139,15 @@ class RestartStore:
         with contextlib.ExitStack() as stack:
             try:
                 self._lock_file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-                file = stack.enter_context(open(self._lock_file, "a+", errors="replace", opener=_private))
+                file = stack.enter_context(open(self._lock_file, "a+", errors="replace", opener=privately))
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 file.seek(0)
                 dead = _token_in(file.read())
                 file.truncate(0)
-                file.write(self._token)
+                file.write(self._lease.token)
                 file.flush()
             except BlockingIOError:
-                raise Stopped.by(_claimed("from this account")) from None
+                raise Halt.refusal(_claimed("from this account")) from None
             except OSError as error:
                 raise self._unwritable(error) from None
             yield dead
@@ -189,7 +176,3 @@ def _claimed(who: str) -> Guard:
 
 def _token_in(text: str) -> str:
     return text if text.isalnum() else ""
-
-
-def _private(name: str, flags: int) -> int:
-    return os.open(name, flags, 0o600)

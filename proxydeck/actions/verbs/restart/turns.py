@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
+from proxydeck.actions.execution.halt import Halt
 from proxydeck.actions.execution.run import Progress
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.plan import Context, Guard, Plan
@@ -17,10 +18,8 @@ from proxydeck.actions.verbs.promote import Promote
 from proxydeck.actions.verbs.restart import command
 from proxydeck.actions.verbs.restart.actions import RunActions
 from proxydeck.actions.verbs.restart.checks import has_drain_mark, is_drained
-from proxydeck.actions.verbs.restart.preview import command_running, writers_last
+from proxydeck.actions.verbs.restart.preview import RestartRequest, command_running, writers_last
 from proxydeck.actions.verbs.restart.record import CommandProcess, RestartRecord, Turn, TurnStage
-from proxydeck.actions.verbs.restart.request import RestartRequest
-from proxydeck.actions.verbs.restart.stopped import Stopped
 from proxydeck.actions.verbs.restart.store import RestartStore
 from proxydeck.actions.verbs.restart.watching import ClusterWatch
 from proxydeck.actions.verbs.undrain import Undrain
@@ -72,7 +71,7 @@ class Turns:
         if turn is None or turn.stage is TurnStage.DRAINING:
             turn = await self._await_restart(await self._run_command(await self._drain(node, turn)))
             if turn.stage is not TurnStage.RESTARTED:
-                raise Stopped(
+                raise Halt.stop(
                     f"The command succeeded, but {self.watch.name(node)} has not restarted within "
                     f"{self.request.stop_timeout:g} s (--stop-timeout). Check that the command restarts the node in "
                     "$PROXYDECK_NODE_HOST."
@@ -94,7 +93,7 @@ class Turns:
 
         is_waived = self.request.options.waives("command-running")
         if not is_waived and await self.watch.until(still_running, self.request.command_timeout):
-            raise Stopped.by(command_running(turn))
+            raise Halt.refusal(command_running(turn))
         await self._note(replace(turn, stage=TurnStage.DRAINING if self.request.start_over else TurnStage.RAN))
 
     async def _check(self, node: Address, *, is_ours: bool, must_be_idle: bool = False) -> None:
@@ -112,7 +111,7 @@ class Turns:
             return why and f"The command cannot run, because {self.watch.name(node)} is not drained and idle: {why}"
 
         if why := await self.watch.until(find_obstacle, options.timeout):
-            raise Stopped.by(*objections) if objections else Stopped(f"{why}.")
+            raise Halt.refusal(*objections) if objections else Halt.stop(f"{why}.")
 
     async def _drain(self, node: Address, turn: Turn | None) -> Turn:
         watch = self.watch
@@ -129,7 +128,7 @@ class Turns:
         before = len(self.actions.outcomes)
         try:
             await self.actions.do(_FirstDrain(str(node)) if is_open else Drain(str(node)))
-        except Stopped:
+        except Halt:
             outcomes = (outcome for _, outcome in self.actions.outcomes[before:])
             if is_open and not any(outcome.changed or outcome.status is Status.UNFINISHED for outcome in outcomes):
                 await self._save(replace(self.record, turn=None))
@@ -142,7 +141,7 @@ class Turns:
             return start.latest
         if turn and turn.started is not None:
             return turn.started
-        raise Stopped(f"{self.watch.name(node)} does not answer. Start it first, or leave it out.")
+        raise Halt.stop(f"{self.watch.name(node)} does not answer. Start it first, or leave it out.")
 
     async def _run_command(self, turn: Turn) -> Turn:
         node, watch, request = turn.node, self.watch, self.request
@@ -160,7 +159,7 @@ class Turns:
         failure = await command.run_command(request.command, environment, request.command_timeout, self.stop, announce)
         if failure:
             await self._note(turn)
-            raise Stopped(f"The command for {watch.name(node)} {failure}.")
+            raise Halt.stop(f"The command for {watch.name(node)} {failure}.")
         return await self._note(replace(turn, stage=TurnStage.RAN))
 
     async def _await_restart(self, turn: Turn) -> Turn:
@@ -175,7 +174,7 @@ class Turns:
             start = await self.watch.start_time(turn.node)
             if start is None:
                 if time.monotonic() - answered_at >= request.sync_timeout:
-                    raise Stopped(f"{name} has not come back (--sync-timeout). Read its error log, and start it.")
+                    raise Halt.stop(f"{name} has not come back (--sync-timeout). Read its error log, and start it.")
                 return "it does not answer"
             answered_at = time.monotonic()
             if turn.started is not None and start.earliest > turn.started:
@@ -192,7 +191,7 @@ class Turns:
         node, name, request = turn.node, self.watch.name(turn.node), self.request
         self.say(f"{name}: restarted, waiting until it is Synced")
         if why := await self.watch.reaches(node, Goal.SYNCED, request.sync_timeout):
-            raise Stopped(f"{name} has not rejoined after {request.sync_timeout:g} s (--sync-timeout): {why}.")
+            raise Halt.stop(f"{name} has not rejoined after {request.sync_timeout:g} s (--sync-timeout): {why}.")
         if not turn.undrain:
             self.say(f"{name}: it stays drained, because somebody else drained it")
             return
@@ -200,14 +199,14 @@ class Turns:
         await self._note(turn)
         await self._undrain(node, failback=request.failback and is_last and node in self.record.writers)
         if why := await self.watch.reaches(node, Goal.SERVING, request.options.timeout):
-            raise Stopped(f"{name} is undrained, but does not serve: {why}.")
+            raise Halt.stop(f"{name} is undrained, but does not serve: {why}.")
 
     async def _undrain(self, node: Address, *, failback: bool) -> None:
         """Undraining with failback leaves the weights as they were, where a promotion would raise them."""
         if failback:
             try:
                 return await self.actions.do(Undrain(str(node), failback=True))
-            except Stopped as stopped:
+            except Halt as stopped:
                 # The node should serve even if the writer cannot move now.
                 self.say(f"  {stopped}")
         return await self.actions.do(Undrain(str(node)))

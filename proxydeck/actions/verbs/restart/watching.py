@@ -5,9 +5,9 @@ import contextlib
 import time
 from collections.abc import Awaitable, Callable
 
+from proxydeck.actions.execution.halt import Halt
 from proxydeck.actions.execution.run import Progress
 from proxydeck.actions.verbs.restart.checks import ClusterCheck, why_apart
-from proxydeck.actions.verbs.restart.stopped import Stopped
 from proxydeck.errors import DeckError, LinkError
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster
@@ -40,7 +40,7 @@ class ClusterWatch:
         self.snapshot = (await self._observer.read(whole=whole)).of_proxies(self._proxies).require_proxy()
         cluster = self.snapshot.cluster_on(self.snapshot.proxy, self._hostgroup)
         if cluster is None or (node and node not in cluster.by_address):
-            raise Stopped(f"{self.snapshot.proxy.address} no longer has {node or 'the cluster'}.")
+            raise Halt.stop(f"{self.snapshot.proxy.address} no longer has {node or 'the cluster'}.")
         self.cluster = cluster
 
     async def check(self, node: Address) -> ClusterCheck:
@@ -53,7 +53,7 @@ class ClusterWatch:
 
     def heed_interruption(self) -> None:
         if self._stop.is_set():
-            raise Stopped("Interrupted.")
+            raise Halt.stop("Interrupted.")
 
     async def until(self, find_obstacle: Callable[[], Awaitable[str | None]], timeout: float) -> str | None:
         """Wait until there is no obstacle, and return None. After the timeout, return the obstacle."""
