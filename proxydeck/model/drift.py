@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
+from itertools import takewhile
+from operator import eq
 from typing import NamedTuple
 
 from proxydeck.model import catalog
@@ -18,6 +20,7 @@ from proxydeck.model.text import number
 
 PGSQL_SERVERS = "pgsql_servers"
 _GROUP_COLUMNS = ("writer_hostgroup", "backup_writer_hostgroup", "reader_hostgroup", "offline_hostgroup")
+_LONG_VALUE, _CONTEXT = 200, 15
 
 
 class ColumnChange(NamedTuple):
@@ -36,16 +39,32 @@ class Difference(NamedTuple):
     changes: tuple[ColumnChange, ...] = ()
     node: Address | None = None
     hostgroup: int | None = None
+    # What a rule that is added or removed is for, since its id says nothing.
+    comment: Cell = None
 
     @property
     def detail(self) -> str:
         """What differs, as text. It is safe to show, because secrets are replaced by stars."""
         if self.kind != "changed":
-            return self.kind
-        return hide(", ".join(f"{_label(c.column)}{_shown(c.old)} -> {_shown(c.new)}" for c in self.changes))
+            return f"{self.kind} ({hide(self.comment)})" if self.comment else self.kind
+        return ", ".join(f"{_label(c.column)}{_change(hide(_shown(c.old)), hide(_shown(c.new)))}" for c in self.changes)
 
     def __str__(self) -> str:
         return f"{self.table} {self.subject}: {self.detail}"
+
+
+def _change(old: str, new: str) -> str:
+    """Two long values are shown without the start and the end that they share."""
+    if min(len(old), len(new)) < _LONG_VALUE:
+        return f"{old} -> {new}"
+    start = _shared(old, new)
+    end = _shared(old[start:][::-1], new[start:][::-1])
+    parts = (text[max(0, start - _CONTEXT) : len(text) - end + _CONTEXT] for text in (old, new))
+    return " -> ".join(f"...{part}..." for part in parts)
+
+
+def _shared(one: str, other: str) -> int:
+    return sum(takewhile(bool, map(eq, one, other)))
 
 
 def compare(proxy: Proxy, module: Module, source: Layer, target: Layer) -> tuple[Difference, ...]:

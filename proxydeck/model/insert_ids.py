@@ -103,6 +103,7 @@ class IdEvidence:
         """The query rules under which a statement gets the right id or fails, while the delay is off.
 
         Only the first kind can meet a statement that the digests show, and only if the objection was overridden.
+        The last can too, because they do not show the value in a SET.
         """
         rules: list[Record] = []
         # ProxySQL answers the plain form only if the text matches exactly. As a prepared statement it would run on any
@@ -118,10 +119,7 @@ class IdEvidence:
         procedures = {program.name for program, _ in self._readers if program.kind is ProgramKind.PROCEDURE}
         if uncalled := sorted(name for name in procedures if not self._users_of(call_of(name))):
             rules.append({"match_pattern": call_of(*uncalled), **_failing("This procedure")})
-        # While its digests are off, ProxySQL ignores match_digest, and these rules would meet other statements too.
-        if not any(map(_why_no_digests, self.snapshot.answering)):
-            statements = [seen for proxy in self.snapshot.answering for seen in proxy.seen_statements]
-            rules += ({**rule, **_failing("sql_auto_is_null")} for rule in null_ids.first_uses(statements, self._nodes))
+        rules.append({**null_ids.TURNS_ON, **_failing(null_ids.VARIABLE)})
         return rules
 
     @property
@@ -162,6 +160,8 @@ class IdEvidence:
                     break
 
     def _doubts(self, proxy: Proxy) -> Iterator[Objection]:
+        if any(node.auto_is_null for node in self._nodes):
+            yield auto_is_null("A node")
         keeping = self._users_of(_TAKES_CONNECTION)
         for seen in _matching(proxy, _PLAIN):
             if seen.user in keeping:
@@ -171,6 +171,13 @@ class IdEvidence:
                     "not show which of the two happens.",
                     _FROM_DRIVER,
                 )
+
+
+def auto_is_null(who: str) -> Objection:
+    return Objection(
+        f"{who} has {null_ids.VARIABLE} on, with which any test for NULL may look for the last insert id.",
+        f"Turn {null_ids.VARIABLE} off, or check that no statement finds its last row in that way.",
+    )
 
 
 def _gaps_in_digests(proxy: Proxy) -> Iterator[Objection]:

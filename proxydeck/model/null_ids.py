@@ -11,40 +11,18 @@ from proxydeck.model.digests import SeenStatement
 from proxydeck.model.frame import Record
 from proxydeck.model.stored_programs import NodePrograms
 
-_SETS = r"(?:^|; ?)SET .*sql_auto_is_null"
+VARIABLE = "sql_auto_is_null"
+# The conditions of a query rule for a statement that turns it on. Both PCRE and RE2 accept them.
+TURNS_ON: Record = {"match_digest": rf"\bSET\b.*{VARIABLE}", "match_pattern": rf"{VARIABLE}\W*(?:1|ON|TRUE)\b"}
+_COLUMN = r"(?:[`\w]+\.){0,2}`?(\w+)`?"
+WHOLE_CONDITION = rf"\bWHERE[ (]+(?:{_COLUMN} IS NULL|ISNULL ?\( ?{_COLUMN})[ )]*(?:$|;|ORDER |LIMIT |FOR |LOCK )"
 # A count finds one row either way, and an outer join gives NULL to any column.
 _OTHER_MEANING = re.compile(r"\bCOUNT ?\(|\bJOIN\b", re.IGNORECASE)
 
 
-def _test_of(column: str) -> str:
-    """A pattern for a statement whose whole condition is that the column is NULL. Both PCRE and RE2 accept it."""
-    return rf"\bWHERE[ (]+(?:[`\w]+\.){{0,2}}`?({column})`? IS NULL[ )]*(?:$|;|ORDER |LIMIT |FOR |LOCK )"
-
-
-def _tests(statements: Sequence[SeenStatement]) -> Iterator[tuple[SeenStatement, str]]:
-    found = ((seen, re.search(_test_of(r"\w+"), seen.text, re.IGNORECASE)) for seen in statements)
-    return ((seen, test[1].lower()) for seen, test in found if test)
-
-
 def finding_last_row(statements: Sequence[SeenStatement], nodes: Collection[NodePrograms]) -> Iterator[SeenStatement]:
     keys = {(table.lower(), column.name.lower()) for node in nodes for (_, table), column in node.auto_columns.items()}
-    for seen, column in _tests(statements) if _may_be_on(statements, nodes) else ():
-        is_key = any((word, column) in keys for word in re.findall(r"\w+", seen.text.lower()))
-        if is_key and seen.found_rows and not _OTHER_MEANING.search(seen.text):
+    for seen in (seen for seen in statements if seen.found_rows and not _OTHER_MEANING.search(seen.text)):
+        test = re.search(WHOLE_CONDITION, seen.text.lower(), re.IGNORECASE)
+        if test and any((word, test[1] or test[2]) in keys for word in re.findall(r"\w+", test.string)):
             yield seen
-
-
-def first_uses(statements: Sequence[SeenStatement], nodes: Collection[NodePrograms]) -> list[Record]:
-    """The conditions of the query rules that meet a first such use, and none of these statements."""
-    if not _may_be_on(statements, nodes):
-        return [{"match_digest": _SETS, "match_pattern": r"sql_auto_is_null\W*(?:1|ON|TRUE)\b"}]
-    columns = {column.name.lower() for node in nodes for column in node.auto_columns.values()}
-    untested = sorted(filter(str.isascii, columns - {column for _, column in _tests(statements)}))
-    test = _test_of("|".join(map(re.escape, untested)))
-    one_table = r"(?:^UPDATE|\bFROM) [`\w.]+(?: AS)?(?: [`\w]+)? (?:SET .*)?"
-    return [{"match_digest": one_table + test}] if untested else []
-
-
-def _may_be_on(statements: Sequence[SeenStatement], nodes: Collection[NodePrograms]) -> bool:
-    is_set = any(re.search(_SETS, seen.text, re.IGNORECASE) for seen in statements)
-    return is_set or any(node.auto_is_null for node in nodes)

@@ -9,7 +9,7 @@ from proxydeck.model.catalog import Layer
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.sessions import Session
-from proxydeck.model.split import is_reader_rule
+from proxydeck.model.split import LEAVES_STATE, is_reader_rule
 from proxydeck.model.text import number
 
 _MATCHES = {
@@ -20,6 +20,7 @@ _MATCHES = {
     "proxy_port": "port",
     "digest": "digest",
 }
+_KINDS = {**split_refusals.KINDS, LEAVES_STATE: "a statement that leaves state on its connection"}
 _EFFECTS = {
     "error_msg": "error",
     "OK_msg": "answer",
@@ -30,6 +31,7 @@ _EFFECTS = {
     "mirror_hostgroup": "mirror",
     "multiplex": "multiplex",
     "flagOUT": "flag",
+    "next_query_flagIN": "session's flag",
 }
 
 
@@ -165,7 +167,7 @@ def _match(row: Record) -> str:
     if is_reader_rule(row) and not negated:
         # Its patterns would fill a screen. The Config view and `export` have them.
         parts.append("a harmless SELECT")
-    elif (kind := split_refusals.KINDS.get(row.get("match_digest"))) and not negated:
+    elif (kind := _KINDS.get(row.get("match_digest")) or _KINDS.get(row.get("comment"))) and not negated:
         parts.append(kind)
     else:
         parts += (f"{negated}{row[name]}" for name in ("match_digest", "match_pattern") if row.get(name))

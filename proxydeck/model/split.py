@@ -4,15 +4,17 @@ A statement goes to the readers only if a pattern matches it. So whatever is not
 writer, and so does everything if ProxySQL cannot compile or finish the pattern.
 """
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
+from proxydeck.model import null_ids
 from proxydeck.model.catalog import Layer
 from proxydeck.model.config import Definition
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.rule_chain import Chain, ClientQuery
-from proxydeck.model.text import number
-from proxydeck.model.writer_only import any_of
+from proxydeck.model.stored_programs import NodePrograms
+from proxydeck.model.text import listing, number
+from proxydeck.model.writer_only import any_of, writer_only_names
 
 ATTRIBUTES = "mysql_hostgroup_attributes"
 # This makes a SELECT wait until its node has applied all that was committed before it began.
@@ -41,7 +43,7 @@ _NAME = r"[^ (),=<>+*/%!&|^~-]"
 _UNKNOWN_CALL = rf"(?<!{_NAME})(?={_NAME}+ ?\()(?!(?:{'|'.join(_HARMLESS.split())}) ?\()|\. |\*/ ?\("
 # FOR is in every locking clause but one, and in NEXT VALUE FOR. The four schemas differ from node to node.
 _WORDS = "FOR|LOCK|INTO|PROCEDURE|SQL_CALC_FOUND_ROWS|NEXTVAL|CURRVAL|information_schema|performance_schema|mysql|sys"
-_NEEDS_WRITER = rf"@|; ?\S|\b(?:{_WORDS})\b|{_UNKNOWN_CALL}"
+_NEEDS_WRITER = rf"@|; ?\S|\b(?:{_WORDS})\b|{_UNKNOWN_CALL}|{null_ids.WHOLE_CONDITION}"
 # A longer statement stays on the writer, since ProxySQL makes the digest from the start of a statement only.
 _LONGEST = 16000
 HARMLESS_DIGEST = rf"(?s)^SELECT (?!.{{{_LONGEST}}})(?!.*?(?:{_NEEDS_WRITER}))"
@@ -63,6 +65,20 @@ _PATTERN_COLUMNS = ("match_digest", "match_pattern", "negate_match_pattern", "re
 def harmless_text(writer_only: Collection[str]) -> str:
     """The match_pattern of a rule for the readers. It also keeps on the writer whatever has one of these names."""
     return _HARMLESS_TEXT + (f"(?!.*?{any_of(writer_only)})" if writer_only else "")
+
+
+def reader_cells(writer_only: Sequence[str]) -> Record:
+    """The cells of a rule for the readers that depend on those names."""
+    but = f", but not those of {listing(writer_only)}" if writer_only else ""
+    return {"match_pattern": harmless_text(writer_only), "comment": f"proxydeck: harmless reads go to the readers{but}"}
+
+
+def is_outdated(rule: Record, nodes: Sequence[NodePrograms]) -> bool:
+    """Whether a rule for the readers lacks a name, or has one that is known not to need the writer any more."""
+    names = writer_only_names(nodes)
+    if nodes and not any(node.problem for node in nodes):
+        return rule.get("match_pattern") != harmless_text(names)
+    return bool(let_through(rule, names))
 
 
 def let_through(rule: Record, writer_only: Iterable[str]) -> list[str]:

@@ -9,19 +9,21 @@ from collections.abc import Collection
 
 from proxydeck.model import patterns
 from proxydeck.model.frame import Record
-from proxydeck.model.writer_only import ASKS_THE_SESSION, WRITES, any_of
+from proxydeck.model.writer_only import ASKS_THE_SESSION, WRITES
 
-_START = r"(?:^|; ?)"
-# The digests of the statements that are sent to the rules below. All others pass them by.
-DEFINES = rf"{_START}(?:(?:CREATE|ALTER|RENAME)\b|SET\b.*storage_engine)"
-_COUNTS_EARLIER_ROWS = r"^(?!CREATE|ALTER|.*SQL_CALC_FOUND_ROWS)[^;]*\bFOUND_ROWS ?\("
+# The digests of the statements that are sent to the rules below. All others pass them by. The digest of a statement
+# that is wholly inside one of MariaDB's own comments is empty.
+DEFINES = r"\b(?:CREATE|ALTER|RENAME)\b|storage_engine|^ ?$"
+_COUNTS_EARLIER_ROWS = r"^(?!CREATE|ALTER|.*SQL_CALC_FOUND_ROWS)[^;]*\bFOUND_ROWS ?\( ?\)"
 DEFINES_OR_COUNTS = rf"{DEFINES}|{_COUNTS_EARLIER_ROWS}"
 # This plus a cluster's writer hostgroup is the flagIN of that cluster's rules.
 _FIRST_FLAG = 1_000_000
 
 # An engine is replaced only where it stands between the closing bracket and the end of the statement, among options
 # that InnoDB has too. Such text cannot be a part of a string or of an expression.
-_OPTIONS = r"(?:\s+(?:DEFAULT\s+)?(?:CHARSET|CHARACTER\s+SET|COLLATE|AUTO_INCREMENT)(?:\s*=\s*|\s+)\w+){0,4}"
+_OPTIONS = (
+    r"(?:\s+(?:DEFAULT\s+)?(?:CHARSET|CHARACTER\s+SET|COLLATE|AUTO_INCREMENT|PAGE_CHECKSUM)(?:\s*=\s*|\s+)\w+){0,5}"
+)
 _COMMENT = r"(?:\s+COMMENT\s*=?\s*\x27[^\x27\\]*\x27)?"
 BECOMES_INNODB: Record = {
     "match_digest": r"^CREATE +(?:OR REPLACE +)?TABLE ",
@@ -36,28 +38,29 @@ COUNT_FAILS: Record = {
     "error_msg": "FOUND_ROWS() would not count the rows that a reader found. Put SQL_CALC_FOUND_ROWS in the SELECT.",
     "comment": "proxydeck: FOUND_ROWS() needs the connection of the SELECT before it",
 }
-_ON_A_NODE = "do this directly on a node, and then run: proxydeck doctor --fix stale-reads"
-_CHANGES_TABLE = r"\b(?:CREATE(?: OR REPLACE)?|ALTER(?: ONLINE| IGNORE)*|RENAME) TABLES?\b|\bSET\b.*storage_engine"
-_DEFINES_VIEW_OR_FUNCTION = rf"{_START}(?:CREATE|ALTER)(?: (?!TABLE\b)[^ ]+){{0,9}}? (?:VIEW|FUNCTION)\b"
+_ON_A_NODE = "do this on a node, and run: proxydeck doctor --fix stale-reads. That also forgets former names."
+_CHANGES_TABLE = r"\b(?:CREATE(?: OR REPLACE)?|ALTER(?: ONLINE| IGNORE)*|RENAME) TABLES?\b|\bSET\b.*storage_engine|^ ?$"
+_FAILS_TABLE = "proxydeck: no other new table may have such an engine"
+_FAILS_VIEW = "proxydeck: no new view or function may need the writer"
 
 # The engines that MariaDB and Percona ship, and that keep rows which Galera does not copy.
 _ENGINES = "MyISAM|Aria|Maria|MEMORY|HEAP|MERGE|MRG_MyISAM|CSV|ARCHIVE|RocksDB|TokuDB|Mroonga|CONNECT|S3|ColumnStore"
-_OTHER_ENGINE = rf"\b(?:(?:default_)?storage_)?ENGINE(?:\s*:?=\s*|\s+)[`\x22\x27]?(?:{_ENGINES})\b"
-# Strings, comments, comparisons with a column that is called engine, and temporary tables.
+_OTHER_ENGINE = rf"\b(?:(?:default_)?storage_)?ENGINE\b(?:[\s:=`\x22\x27]++|/\*.*?\*/)*+(?:{_ENGINES})\b"
+# Strings, quoted names, comments, tests of a column that is called engine, temporary tables and queries.
 _HARMLESS_PARTS = (
-    r"\x27(?:[^\x27\\]++|\\.)*+\x27|\x22(?:[^\x22\\]++|\\.)*+\x22|/\*(?!M?!).*?\*/|(?:#|--\s)[^\n]*"
-    r"|(?:[(.]|\b(?:WHERE|AND|OR|ON|WHEN))\s*ENGINE\b|\bTEMPORARY\s+TABLE\b[^;]*"
+    r"\x27(?:[^\x27\\]++|\\.)*+\x27|\x22(?:[^\x22\\]++|\\.)*+\x22|`[^`]*`|/\*(?!M?!).*?\*/|(?:#|--\s)[^\n]*"
+    r"|(?:\(|\b(?:AND|OR))\s*ENGINE\b|\b(?:TEMPORARY\s+TABLE|SELECT)\b[^;]*"
 )
 # What may stand between a keyword and the name of its table or view.
-_UP_TO_NAME = r"[\s(]*(?:IF\s+(?:NOT\s+)?EXISTS\s+)?(?:`?\w+`?\.)?`?"
-# Short words for each of these rules, by its match_digest.
+_UP_TO_NAME = r"[\s(]*(?:IF\s+(?:NOT\s+)?EXISTS\s+)?(?:[`\w]+\.)?`?"
+# Short words for each of these rules, by its match_digest or else by its comment.
 KINDS = {
     DEFINES: "a definition",
     DEFINES_OR_COUNTS: "a definition or FOUND_ROWS()",
     BECOMES_INNODB["match_digest"]: "a new MyISAM, Aria or MEMORY table",
-    _CHANGES_TABLE: "a table that is not InnoDB",
-    _DEFINES_VIEW_OR_FUNCTION: "a view or function that needs the writer",
     _COUNTS_EARLIER_ROWS: "FOUND_ROWS()",
+    _FAILS_TABLE: "a table that is not InnoDB",
+    _FAILS_VIEW: "a view or function that needs the writer",
 }
 
 
@@ -70,30 +73,31 @@ def failing_definitions(writer_only: Collection[str]) -> list[Record]:
 
     One of those that the split knows may be made again, as a dump does.
     """
-    known = any_of(writer_only) if writer_only else "(*FAIL)"
+    # A definition that is sent in another character set than UTF-8 is not worth failing all others for.
+    known = rf"(?:{'|'.join(map(re.escape, sorted(writer_only))) or '(*FAIL)'})(?![\w$]|`?\.|[^\x01-\x7f])"
     named = _UP_TO_NAME + known
-    copied = rf"\bLIKE\b{named}|\bRENAME\s+TABLES?\b[^;]*?{known}`?\s+TO\b|\bTABLE\b{named}`?\s+RENAME\s+(?!COLUMN)"
+    renamed = rf"\bRENAME\s+TABLES?\b(?:[^;]*?,)?{named}`?\s+TO\b|\bTABLE\b{named}`?\s+RENAME\s+(?!COLUMN|INDEX|KEY)"
     passed_over = rf"(?:{_HARMLESS_PARTS}|\bTABLE\b{named}[^;]*)(*SKIP)(*FAIL)"
-    # A function that writes fails on a reader anyway, because the sessions there are read-only.
-    header = rf"^.*?\b(?:VIEW|FUNCTION)\b(*COMMIT)(?!{named}|.*?(?:{WRITES}))"
+    # A digest has no strings or comments. A function that writes fails anyway in a reader's read-only sessions.
+    header = rf"\b(?:CREATE|ALTER)(?: (?!TABLE\b)[^ ]+){{0,9}}? (?:VIEW|FUNCTION)\b(*COMMIT)(?!{named}|.*?(?:{WRITES}))"
+    uses = rf"(?:JOIN\b|\bFROM\b(?:.*?,)??){named}|(?<![\w$]){known}`? ?\(|\bCALL [`\w.]+ ?[(;]"
     return [
         {
             "match_digest": _CHANGES_TABLE,
-            "match_pattern": rf"(?s){copied}|{passed_over}|{_OTHER_ENGINE}",
-            "error_msg": f"The readers would get no rows of a table that is not InnoDB. Use InnoDB, or {_ON_A_NODE}",
-            "comment": "proxydeck: no other new table may have such an engine",
+            "match_pattern": rf"(?s)\bLIKE\b{named}|{renamed}|{passed_over}|{_OTHER_ENGINE}",
+            "error_msg": f"The readers would get no rows of a table that is not InnoDB. Use InnoDB. Or {_ON_A_NODE}",
+            "comment": _FAILS_TABLE,
         },
         {
-            "match_digest": _DEFINES_VIEW_OR_FUNCTION,
-            "match_pattern": rf"(?s){header}.*?(?:{ASKS_THE_SESSION}|\bCALL\s|{known})",
-            "error_msg": f"This needs the session, a lock or a table that only the writer has. So {_ON_A_NODE}",
-            "comment": "proxydeck: no new view or function may need the writer",
+            "match_digest": rf"(?s){header}.*?(?:{ASKS_THE_SESSION}|{uses})",
+            "error_msg": f"This needs the session, a lock, or a name that proxydeck rules lists. So {_ON_A_NODE}",
+            "comment": _FAILS_VIEW,
         },
     ]
 
 
 def is_refusal(rule: Record) -> bool:
-    return rule.get("match_digest") in (_CHANGES_TABLE, _DEFINES_VIEW_OR_FUNCTION)
+    return rule.get("comment") in (_FAILS_TABLE, _FAILS_VIEW)
 
 
 def would_fail(statement: str, writer_only: Collection[str]) -> bool:
@@ -113,4 +117,6 @@ def makes_table(body: str, writer_only: Collection[str]) -> bool:
 
 
 def _matches(rule: Record, text: str) -> bool:
-    return all(patterns.finds(rule[column] or "", text, caseless=True) for column in ("match_digest", "match_pattern"))
+    return all(
+        patterns.finds(rule.get(column) or "", text, caseless=True) for column in ("match_digest", "match_pattern")
+    )

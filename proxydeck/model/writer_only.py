@@ -41,5 +41,10 @@ def writer_only_names(nodes: Iterable[NodePrograms]) -> list[str]:
 
 def any_of(names: Collection[str]) -> str:
     """A pattern that finds each of the names, in whichever character set a client sends it."""
-    patterns = sorted({re.sub(r"\W+", r"\\W+", name, flags=re.ASCII) for name in names})
+    patterns = sorted({re.sub(r"[^\x00-\x7f]+|\W", _unusual, name, flags=re.ASCII) for name in names})
     return rf"(?<!\w)(?:{'|'.join(patterns)})(?!\w)"
+
+
+def _unusual(found: re.Match[str]) -> str:
+    """A character that is not ASCII takes up to four bytes, of which only the first is sure to be outside ASCII."""
+    return r"\W+" if found[0].isascii() else rf"[^\x01-\x7f]\S{{0,{4 * len(found[0]) - 1}}}"

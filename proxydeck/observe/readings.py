@@ -159,8 +159,8 @@ def _seen_statements() -> str:
         # The definitions that may give a table another engine than InnoDB, and the tests that may find the last row.
         f"WHERE ({like('CREATE%ENGINE%', 'ALTER%ENGINE%')}) AND NOT {like('%InnoDB%')} "
         f"{each} {latest} LIMIT {TOP_LIMIT}",
-        f"WHERE ({like('%WHERE% IS NULL%')}) AND NOT ({like('% JOIN %', '%WHERE% AND %', '%WHERE% OR %')}) "
-        f"{each} {latest} LIMIT {TOP_LIMIT}",
+        f"WHERE ({like('%WHERE% IS NULL%', '%WHERE%ISNULL%')}) "
+        f"AND NOT ({like('% JOIN %', '%WHERE% AND %', '%WHERE% OR %')}) {each} {latest} LIMIT {TOP_LIMIT}",
         # The writes that are most likely to have been cut short.
         f"WHERE ({changing}) AND {size} >= {cut} {each} {latest} LIMIT {_MOST_CUT}",
         # The one that shows how far back the digests go.

@@ -40,6 +40,7 @@ REFUSED = {
     "The function app.f uses procedure app.reader": lambda d: store(d, "function", "f", "BEGIN CALL reader(); END"),
     "runs `CALL app.reader(?)`": lambda d: once(d, "CALL app.reader(1)"),
     "runs dynamic SQL": lambda d: (store(d, "procedure", "any", "EXECUTE IMMEDIATE s"), once(d, "CALL any")),
+    "A node has sql_auto_is_null on": lambda d: setattr(d.sim.nodes[0].programs, "auto_is_null", True),
     "`GRANT SELECT ON mysql.proc`": hide,
     "Without a node login": lambda d: setattr(d.sim, "node_login", False),
 }

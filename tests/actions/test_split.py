@@ -158,7 +158,9 @@ def test_a_definition_fails_only_if_a_reader_would_answer_wrongly_afterwards(sta
     assert bool(is_sent_there and walk.matched) == (statement in NEED_THE_WRITER)
 
 
-OTHER_ENGINES = {
+UNSAFE = {
+    "runs `SELECT @@warning_count`": lambda desk: desk.sim.client().sql("SELECT @@warning_count"),
+    "view app.n has FOUND_ROWS()": lambda desk: desk.sim.nodes[0].programs.add("view", "n", "select found_rows() AS n"),
     "has run `ALTER TABLE t ENGINE=MyISAM`": lambda desk: desk.sim.client().sql("ALTER TABLE t ENGINE=MyISAM"),
     "procedure app.daily gives": lambda desk: desk.sim.nodes[0].programs.add(
         "procedure", "daily", "EXECUTE IMMEDIATE CONCAT('CREATE TABLE log_', day, ' (a INT) ENGINE=ARCHIVE')"
@@ -167,11 +169,10 @@ OTHER_ENGINES = {
 }
 
 
-@pytest.mark.parametrize("reason", OTHER_ENGINES)
-async def test_an_application_that_makes_tables_of_another_engine_refuses(desk, reason):
+@pytest.mark.parametrize("reason", UNSAFE)
+async def test_an_application_for_which_no_rule_would_do_refuses(desk, reason):
     await desk.settle()
     desk.sim.client().sql("CREATE TABLE becomes_innodb (a INT) ENGINE=MyISAM")
     assert await desk.guards(FIX) == set()
-    OTHER_ENGINES[reason](desk)
-    [guard] = (await desk.plan(FIX)).guards
-    assert guard.name == "split-unsafe" and reason in guard.message
+    UNSAFE[reason](desk)
+    assert any(guard.name == "split-unsafe" and reason in guard.message for guard in (await desk.plan(FIX)).guards)

@@ -109,21 +109,27 @@ def test_a_session_with_an_advisory_lock_is_not_left_on_the_old_writer(real_lab)
 
 
 def test_a_client_that_finds_its_last_row_with_is_null_refuses_and_one_that_finds_none_does_not(real_lab):
-    find = "SELECT id FROM ledger WHERE `ledger`.id IS NULL FOR UPDATE"
+    find = "SELECT id FROM ledger WHERE ISNULL(`ledger`.id) FOR UPDATE"
     with repeating(real_lab, insert):
         assert real_lab.client().sql("SET sql_auto_is_null = 0", INSERT, find) == []
         act(real_lab, "promote", "db2", "--dry-run")
         assert real_lab.client().sql("SET sql_auto_is_null = 1", INSERT, find) != []
-        [guard] = act(real_lab, "promote", "db2", code=3)["guards"]
+        [guard] = act(real_lab, "promote", "db2", "--dry-run", code=3)["guards"]
     assert guard["name"] == "last-insert-id" and "sql_auto_is_null" in guard["message"]
 
 
-@pytest.mark.parametrize("known", ["DO 1", "SET sql_auto_is_null = 1"])
-def test_a_first_search_for_the_last_row_fails_while_the_delay_is_off(real_lab, known):
-    real_lab.client().sql(known)
+def test_a_session_that_has_sql_auto_is_null_on_refuses_whatever_the_digests_show(real_lab):
+    client = real_lab.client()
+    client.sql("SET sql_auto_is_null = 1")
+    real_lab.sql("SELECT 1 FROM stats_mysql_query_digest_reset")
+    with repeating(real_lab, insert):
+        [guard] = act(real_lab, "promote", "db2", code=3)["guards"]
+    assert "A session of app has sql_auto_is_null on" in guard["message"]
+
+
+def test_sql_auto_is_null_cannot_be_turned_on_while_the_delay_is_off(real_lab):
     with repeating(real_lab, insert):
         process = switch_with_the_delay_off(real_lab)
-        assert real_lab.client().sql("SELECT id FROM ledger WHERE node IS NULL") == []
-        use = "SET sql_auto_is_null = 1", INSERT, "UPDATE ledger SET node = 'x' WHERE id IS NULL"
-        assert error_of(real_lab.client(), *use) == 1148
+        assert real_lab.client().sql("SET sql_auto_is_null = 0", "SELECT id FROM ledger WHERE id IS NULL") == []
+        assert error_of(real_lab.client(), "SET NAMES 'utf8', @@sql_auto_is_null = ON") == 1148
         assert process.wait() == 0

@@ -138,7 +138,7 @@ def test_a_table_that_is_created_later_gets_an_engine_whose_rows_reach_the_reade
     statements = (
         "CREATE /* installer */ TABLE a (v TEXT) ENGINE = MyISAM DEFAULT CHARSET = utf8mb4",
         "create table b (v VARCHAR(99) COMMENT 'ENGINE=MyISAM')engine memory comment 'a cache'",
-        f"CREATE TABLE c (v TEXT, {columns}) ENGINE=Aria",
+        f"CREATE TABLE c (v TEXT, {columns}) ENGINE=Aria DEFAULT CHARSET=utf8 PAGE_CHECKSUM=1",
         "CREATE TABLE d (v TEXT) DEFAULT CHARSET=utf8 ENGINE MyISAM",
     )
     with connect(lab) as client:
@@ -199,7 +199,22 @@ def test_no_client_can_make_what_only_the_writer_could_answer_for(lab):
             assert [each for each in NEED_THE_WRITER if error_of(client, each) != 1148] == []
     with connect(lab) as client:
         assert [(each, error) for each in HARMLESS if (error := error_of(client, each))] == []
+        assert client.sql("INSERT INTO 日志 VALUES (1)", "SELECT name FROM who, 日志") == [("db1",)]
+    assert connect(lab).sql("SELECT name FROM who WHERE 1 = 1") != [("db1",)]
+
+    with connect(lab) as client:
+        client.sql("ALTER TABLE old ENGINE=InnoDB")
+        done(lab, "doctor", "--fix", "stale-reads")
+        assert error_of(client, "RENAME TABLE old TO oldest") is None
     assert "stale-reads" not in findings(lab)
+
+
+def test_a_search_for_the_last_row_with_is_null_stays_on_the_writer(lab):
+    done(lab, "doctor", "--fix", "stale-reads")
+    assert connect(lab).sql("SELECT name FROM who WHERE name IS NULL OR name > 0 OR 1") != [("db1",)]
+    with connect(lab) as client:
+        client.sql("SET sql_auto_is_null = 1", "INSERT INTO t (v) VALUES (7)")
+        assert client.sql("SELECT v FROM t WHERE id IS NULL") == [("7",)]
 
 
 def test_a_count_of_rows_is_right_or_fails_and_none_fails_during_the_fix(lab):

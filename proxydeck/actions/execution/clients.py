@@ -54,6 +54,16 @@ async def of_users(run: Run, users: Collection[str]) -> Found:
     return await run.all(read)
 
 
+async def users_with_switch_on(run: Run, variable: str) -> list[str]:
+    """The users that have a session with that variable on. Only the details of the process list show any."""
+
+    async def read(_: Address, link: Link) -> Table:
+        value = f"CASE WHEN json_valid(extended_info) THEN json_extract(extended_info, '$.conn.{variable}') END"
+        return await link.query(f"SELECT user FROM {catalog.SESSIONS} WHERE upper({value}) IN ('ON', '1', 'TRUE')")
+
+    return sorted({user or "" for table in (await run.all(read)).values() for (user,) in table.rows})
+
+
 async def statement_counts(run: Run, user: str) -> Counter[str]:
     """How often the user has run each of the busiest digests, by their text."""
 

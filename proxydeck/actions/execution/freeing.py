@@ -10,12 +10,13 @@ from proxydeck.actions.planning import session_guards, session_rows
 from proxydeck.actions.planning.session_rows import Found
 from proxydeck.actions.planning.steps.sessions import FreeSessions, RestoreDelays, RestoreRest
 from proxydeck.connect.link import Link
+from proxydeck.model import null_ids
 from proxydeck.model.address import Address
-from proxydeck.model.insert_ids import IdEvidence
+from proxydeck.model.insert_ids import IdEvidence, auto_is_null
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.session_reasons import EXPIRY_LAG
 from proxydeck.model.sessions import LASTING, SLOW_REQUEST, Session, Until, count
-from proxydeck.model.text import plural
+from proxydeck.model.text import plural, some
 from proxydeck.observe import readings
 from proxydeck.observe.stored_programs import programs_of
 from proxydeck.observe.tables import TableStore
@@ -107,12 +108,13 @@ async def _check_evidence(step: FreeSessions, run: Run, found: Found) -> None:
 
     snapshot = run.snapshot.with_proxies((await run.all(read)).values())
     evidence = IdEvidence(replace(snapshot, programs=await programs_of(run.network, snapshot)))
-    if evidence.objection:
+    users = await clients.users_with_switch_on(run, null_ids.VARIABLE)
+    if objection := evidence.objection or (auto_is_null(f"A session of {some(users)}") if users else None):
         delayed = session_rows.only(found, lambda _, session: _is_delayed(run, session))
         can_leave = delayed == session_rows.only(delayed, step.switch.can_leave)
         sessions = session_rows.flat(delayed)
-        users = {session.user for session in sessions}
-        raise Halt.refusal(session_guards.last_insert_id(evidence.objection, users, can_leave), clients=sessions)
+        guard = session_guards.last_insert_id(objection, {session.user for session in sessions}, can_leave)
+        raise Halt.refusal(guard, clients=sessions)
     if evidence.rules != IdEvidence(run.snapshot).rules:
         raise Halt.stale_plan("the application has begun to read its insert ids in another way.")
 

@@ -116,7 +116,8 @@ class Edit:
         if self.table == SERVERS_TABLE:
             subject = f"{self.node} in {self.key['hostgroup_id']}"
         if self.before is None or self.after is None:
-            return Difference(self.table, "added" if self.after else "removed", subject)
+            comment = (self.after or self.before or {}).get("comment") if "rule_id" in self.key else None
+            return Difference(self.table, "added" if self.after else "removed", subject, comment=comment)
         changes = tuple(ColumnChange(name, self.before.get(name), cell) for name, cell in self.changes.items())
         return Difference(self.table, "changed", subject, changes)
 

@@ -42,6 +42,23 @@ def counted_rows(proxy: Proxy, users: Collection[str | None]) -> Iterator[Guard]
         )
 
 
+def asking_the_reader(proxy: Proxy, users: Collection[str | None], nodes: Sequence[NodePrograms]) -> Iterator[Guard]:
+    """Object to whatever else needs a SELECT to run on the connection of another statement, and no rule can mend."""
+    own = [seen for seen in proxy.seen_statements if None in users or seen.user in users]
+    counting = (seen for seen in own if re.search(r"@@(\w+\.)?(warning|error)_count", seen.text, re.IGNORECASE))
+    views = (each for node in nodes for each in node.programs if each.kind is ProgramKind.VIEW and users)
+    uses = [
+        *(f"{seen.user} runs {seen.short}" for seen in counting),
+        *(f"The {view} has FOUND_ROWS()" for view in views if "found_rows(" in view.code.lower()),
+    ]
+    for use in uses[:1]:
+        yield Guard(
+            _NAME,
+            f"{use}. That relies on the connection of the statement before it, and with a split a SELECT runs on "
+            "another node. Change that, or put both in one transaction, and then override this.",
+        )
+
+
 def recycling_sessions(proxy: Proxy) -> Iterator[Guard]:
     """Object if a session may have sent SET CHARACTER SET already. The split's rule comes too late for it."""
     if not split.rewrites_character_set(proxy):

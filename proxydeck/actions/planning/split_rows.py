@@ -94,6 +94,7 @@ class SplitRows:
         return [
             *split_guards.locking_sets(self.proxy, self.new_users),
             *split_guards.counted_rows(self.proxy, users),
+            *split_guards.asking_the_reader(self.proxy, users, self.stored),
             *split_guards.recycling_sessions(self.proxy),
             *split_guards.hidden_temporary_tables(self.stored if self.new_users else ()),
             *(split_guards.new_engines(self.proxy, users, self.stored, self._writer_only) if users else ()),
@@ -177,21 +178,21 @@ class SplitRows:
         return {
             **clients,
             "match_digest": split.HARMLESS_DIGEST,
-            "match_pattern": split.harmless_text(self._writer_only),
             "destination_hostgroup": str(self.definition.reader),
-            "comment": "proxydeck: harmless reads go to the readers",
+            **split.reader_cells(self._writer_only),
         }
 
     def _keep_on_the_writer(self) -> None:
         """Give the names of new tables and views to the rules that the proxy has already."""
         own = (rule for rule in self._to_readers() if split.is_reader_rule(rule))
-        outdated = [rule for rule in own if split.let_through(rule, self._writer_only)]
-        pattern = {"match_pattern": split.harmless_text(self._writer_only)}
+        outdated = [rule for rule in own if split.is_outdated(rule, self.stored)]
+        pattern = split.reader_cells(self._writer_only)
         self.edits += (Edit.of(self.proxy.address, RULES, rule, {**rule, **pattern}) for rule in outdated)
         for wanted in split_refusals.failing_definitions(self._writer_only) if outdated else ():
             flag = {"flagIN": split_refusals.flag_of(self.definition.writer)}
             for rule in _alike(self.proxy.records(RULES), {**wanted, **flag}):
-                self.edits.append(Edit.of(self.proxy.address, RULES, rule, {**rule, **wanted}))
+                if not wanted.items() <= rule.items():
+                    self.edits.append(Edit.of(self.proxy.address, RULES, rule, {**rule, **wanted}))
         if self._writer_only and (outdated or self.clients):
             self.notes.append(
                 f"Reads of {some(self._writer_only)} stay on the writer. Galera copies only InnoDB's rows, and a view "
@@ -250,7 +251,9 @@ def _clients(rule: Record) -> Record:
 
 
 def _alike(rules: Iterable[Record], wanted: Record) -> Iterator[Record]:
-    cells = {name: cell for name, cell in wanted.items() if name not in ("comment", "match_pattern")} | {"active": "1"}
+    """The rules that are the wanted one, though perhaps for other names of tables and views."""
+    ignored = ("match_digest" if split_refusals.is_refusal(wanted) else "comment", "match_pattern")
+    cells = {name: cell for name, cell in wanted.items() if name not in ignored} | {"active": "1"}
     return (rule for rule in rules if cells.items() <= rule.items() and _clients(rule) == _clients(wanted))
 
 

@@ -23,6 +23,7 @@ from proxydeck.model.catalog import Layer
 from proxydeck.model.cluster import Cluster, Member, Role
 from proxydeck.model.condition import Condition
 from proxydeck.model.config import Kind
+from proxydeck.model.frame import Record
 from proxydeck.model.health import Health
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.stored_programs import NodePrograms
@@ -246,6 +247,9 @@ def stale_reads(scope: ClusterScope) -> Iterator[Evidence]:
     if names := _wrongly_on_readers(scope):
         problems.append(f"Only the writer can answer for {some(names)}, because of an engine or a view's text.")
     rules = proxy.records(routes.RULES, Layer.RUNTIME)
+    stored = stored_on(scope.snapshot, scope.cluster)
+    if not names and any(split.is_outdated(rule, stored) for rule in _reader_rules(scope)):
+        problems.append("The rules keep a table or view on the writer that no longer needs it.")
     if any(map(split.is_reader_rule, rules)) and not any(map(split_refusals.is_refusal, rules)):
         problems.append("Nothing stops a client from making a table or view for which only the writer can answer.")
     obstacles = list(split.obstacles(proxy))
@@ -268,10 +272,15 @@ def stored_on(snapshot: Snapshot, cluster: Cluster) -> list[NodePrograms]:
 
 def _wrongly_on_readers(scope: ClusterScope) -> list[str]:
     """The tables and views that need the writer, and that were made after the split's rules."""
+    rules = _reader_rules(scope)
+    names = writer_only_names(stored_on(scope.snapshot, scope.cluster)) if rules else []
+    return sorted({name for rule in rules for name in split.let_through(rule, names)})
+
+
+def _reader_rules(scope: ClusterScope) -> list[Record]:
+    """The split's rules for the readers: one of those that have the same names."""
     reading = routes.rules_to(scope.proxy).get(scope.definition.serving_hostgroups[-1], ())
-    by_pattern = {rule.get("match_pattern"): rule for rule in reading if split.is_reader_rule(rule)}
-    names = writer_only_names(stored_on(scope.snapshot, scope.cluster)) if by_pattern else []
-    return sorted({name for rule in by_pattern.values() for name in split.let_through(rule, names)})
+    return list({rule.get("match_pattern"): rule for rule in reading if split.is_reader_rule(rule)}.values())
 
 
 def _why_reads_do_not_wait(scope: ClusterScope) -> Iterator[str]:
