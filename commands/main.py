@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import signal
 import sys
 from collections.abc import Sequence
@@ -14,11 +15,13 @@ import typer
 
 from proxydeck.commands.support import nagios
 from proxydeck.commands.support.output import error_record, note, print_json
-from proxydeck.commands.support.password_flags import PasswordSafeGroup
-from proxydeck.commands.support.shared import with_shared_options
+from proxydeck.commands.support.password_flags import DiscreetGroup, PasswordSafeGroup
+from proxydeck.commands.support.shared import Subcommands, with_shared_options
 from proxydeck.errors import DeckError, Exit
 
-# By help panel: each subcommand's module.function, then examples of what follows its name.
+_DIGEST_RULES = {"block": "", "reroute": " 101", "cache": " 5", "limit": " 2 --client-user shop", "delay": " 0.5"}
+# By help panel: where each subcommand is, then examples of what follows its name. It is a function or a group of them
+# in this package, or a verb's class in `proxydeck.actions`.
 COMMANDS: dict[str, list[tuple[str, list[str]]]] = {
     "Look": [
         (
@@ -41,12 +44,15 @@ COMMANDS: dict[str, list[tuple[str, list[str]]]] = {
         ("look.config.config", ["--profile prod"]),
     ],
     "Act": [
-        ("act.verbs.promote", ["db2 --dry-run", "db2 --expect-writer db1 --yes --reason 'kernel patch'"]),
-        ("act.verbs.drain", ["db1", "db1 --no-save", "db1 --hostgroup 101", "db1 --yes --timeout 120 --kill-after 60"]),
-        ("act.verbs.undrain", ["db1 --yes", "db1 --failback"]),
-        ("act.verbs.reweight", ["db3 500", "db1 100 --reads"]),
-        ("act.verbs.reject", ["db1", "db1 --kill --now"]),
-        ("act.verbs.accept", ["db1 --yes"]),
+        ("verbs.promote.Promote", ["db2 --dry-run", "db2 --expect-writer db1 --yes --reason 'kernel patch'"]),
+        (
+            "verbs.drain.Drain",
+            ["db1", "db1 --no-save", "db1 --hostgroup 101", "db1 --yes --timeout 120 --kill-after 60"],
+        ),
+        ("verbs.undrain.Undrain", ["db1 --yes", "db1 --failback"]),
+        ("verbs.reweight.Reweight", ["db3 500", "db1 100 --reads"]),
+        ("verbs.reject.Reject", ["db1", "db1 --kill --now"]),
+        ("verbs.accept.Accept", ["db1 --yes"]),
         (
             "act.restart.restart",
             [
@@ -54,28 +60,31 @@ COMMANDS: dict[str, list[tuple[str, list[str]]]] = {
                 "db2 db3 --command ./patch.sh --failback --yes",
             ],
         ),
-        ("act.verbs.keep_writer", ["--yes"]),
-        ("act.layers.load", ["servers --dry-run", "users --from-disk"]),
-        ("act.layers.save", ["servers users --yes", "all", "variables --from-runtime"]),
-        ("act.apply.apply", ["proxysql.toml --dry-run", "proxysql.toml --prune"]),
+        ("verbs.keep_writer.KeepWriter", ["--yes"]),
+        ("act.verbs.load", ["servers --dry-run", "users --from-disk"]),
+        ("act.verbs.save", ["servers users --yes", "all", "variables --from-runtime"]),
+        ("act.verbs.apply", ["proxysql.toml --dry-run", "proxysql.toml --prune"]),
         (
             "act.verbs.kill",
             ["4711", "4711 --proxy proxy2 --client 10.0.0.9:51234 --yes", "812 --node db1", "812 --node db1 --query"],
         ),
         (
-            "act.rule.rule",
+            "act.rule.RULE",
             [
                 "add --match-digest '^SELECT.*FROM reports' --destination-hostgroup 101 --apply 1 --first",
-                "disable 12",
-                "block 0x3F1A5C0D9E2B7784",
-                "cache 0x3F1A5C0D9E2B7784 5",
+                "set 12 --cache-ttl 5000 --null comment",
+                *("enable 12", "disable 12", "move 12 --before 10", "remove 12"),
+                *(f"{each} 0x3F1A5C0D9E2B7784{value}" for each, value in _DIGEST_RULES.items()),
             ],
         ),
-        ("act.user.user", ["add shop --default-hostgroup 100", "set shop --max-connections 200", "password shop"]),
-        ("act.verbs.bootstrap", ["db3 --dry-run", "db3 --override unseen-nodes"]),
+        (
+            "act.user.USER",
+            ["add shop --default-hostgroup 100", "set shop --max-connections 200", "password shop", "remove shop"],
+        ),
+        ("verbs.bootstrap.Bootstrap", ["db3 --dry-run", "db3 --override unseen-nodes"]),
         ("act.setup.setup", ["db1 --node-user dba --node-password --monitor-password --app-user shop --split"]),
-        ("act.setup.add", ["db4", "10.0.0.14:3306 --weight 500", "db5 --hostgroup 200"]),
-        ("act.setup.remove", ["db3", "db3 --yes --timeout 120"]),
+        ("verbs.add.Add", ["db4", "10.0.0.14:3306 --weight 500", "db5 --hostgroup 200"]),
+        ("verbs.remove.Remove", ["db3", "db3 --yes --timeout 120"]),
         (
             "act.set.set_",
             [
@@ -87,7 +96,7 @@ COMMANDS: dict[str, list[tuple[str, list[str]]]] = {
         ),
         ("act.guard.guard", ["--yes", "--yes --failback --after 300"]),
         ("act.wait.wait", ["db1 --until synced --timeout 600", "db2 --until writer"]),
-        ("act.verbs.undo", ["--dry-run", "3fa9c1"]),
+        ("verbs.undo.Undo", ["--dry-run", "3fa9c1"]),
         ("act.verbs.recover", ["--dry-run", "--revert --yes"]),
     ],
     "Record": [
@@ -120,7 +129,7 @@ def build(arguments: Sequence[str] = ("--help",)) -> typer.Typer:
     """Build the command with only the subcommands that `arguments` can reach, because each is slow to import."""
     app = typer.Typer(cls=PasswordSafeGroup, pretty_exceptions_enable=False, result_callback=_flush_result)
     commands = {
-        path.rpartition(".")[2].rstrip("_").replace("_", "-"): (panel, path, endings)
+        re.sub("_|(?<=[a-z])(?=[A-Z])", "-", path.rpartition(".")[2].rstrip("_")).lower(): (panel, path, endings)
         for panel, group in COMMANDS.items()
         for path, endings in group
     }
@@ -135,14 +144,28 @@ def build(arguments: Sequence[str] = ("--help",)) -> typer.Typer:
     mistyped = not named and any(not word.startswith("-") for word in arguments[:1])
     lists_all = mistyped or "_PROXYDECK_COMPLETE" in os.environ or ("--help" in arguments and not named)
     for name in commands if lists_all else named:
-        panel, path, endings = commands[name]
-        module, _, attribute = path.rpartition(".")
-        function = with_shared_options(getattr(import_module(f".{module}", __package__), attribute))
-        # A weight of -5 is then a bad weight, not an unknown option.
-        settings = {"ignore_unknown_options": name in ("reweight", "set")}
-        epilog = _examples(name, endings)
-        app.command(name, epilog=epilog, rich_help_panel=panel, context_settings=settings)(function)
+        _add(app, name, *commands[name])
     return app
+
+
+def _add(app: typer.Typer, name: str, panel: str, path: str, endings: list[str]) -> None:
+    module, _, attribute = path.rpartition(".")
+    package = "proxydeck.actions" if module.startswith("verbs.") else __package__
+    found, epilog = getattr(import_module(f".{module}", package), attribute), _examples(name, endings)
+    if isinstance(found, Subcommands):
+        group = typer.Typer(cls=DiscreetGroup, help=found.help, epilog=epilog)
+        for word, function in found.functions.items():
+            own = [ending for ending in endings if ending.split()[0] == word]
+            group.command(word, epilog=_examples(name, own))(with_shared_options(function))
+        app.add_typer(group, name=name, rich_help_panel=panel)
+        return
+    if isinstance(found, type):
+        from proxydeck.commands.support.acting import command_of
+
+        found = command_of(found)
+    # A weight of -5 is then a bad weight, not an unknown option.
+    settings = {"ignore_unknown_options": name in ("reweight", "set")}
+    app.command(name, epilog=epilog, rich_help_panel=panel, context_settings=settings)(with_shared_options(found))
 
 
 def main() -> None:

@@ -12,7 +12,7 @@ class Exit(IntEnum):
     DIVERGED = 5
 
 
-class Cause(str, Enum):
+class LinkCause(str, Enum):
     """Why a server could not be asked. Recordings store these values."""
 
     # Nothing answered, as opposed to a server that turned us away.
@@ -27,7 +27,7 @@ class DeckError(Exception):
     """An error for the operator. Its message names the cause and the next step, and never contains a password."""
 
     exit: Exit
-    cause = Cause.OTHER
+    cause = LinkCause.OTHER
 
 
 class InputError(DeckError):
@@ -47,7 +47,7 @@ class LinkError(DeckError):
 
     exit = Exit.UNREACHABLE
 
-    def __init__(self, message: str, cause: Cause = Cause.OTHER) -> None:
+    def __init__(self, message: str, cause: LinkCause = LinkCause.OTHER) -> None:
         super().__init__(message)
         self.cause = cause
 

@@ -14,6 +14,7 @@ HEAD = """# Command reference
 
 Options go after the subcommand. Every subcommand takes `--help`, which also gives examples. Exit codes are in
 [Actions](actions.md#in-scripts). `proxydeck --install-completion` sets up completion for your shell.
+[Connecting](connecting.md) explains the connection options. An action that takes no switch options ignores them.
 
 This page is written by `python -m tests.reference`.
 """
@@ -22,7 +23,10 @@ This page is written by `python -m tests.reference`.
 @cache
 def commands():
     group = typer.main.get_command(build())
-    return {"": group, **group.commands}
+    found = {"": group}
+    for name, command in group.commands.items():
+        found |= {name: command, **{f"{name} {word}": each for word, each in getattr(command, "commands", {}).items()}}
+    return found
 
 
 def _row(parameter):
@@ -51,18 +55,31 @@ def _table(rows):
 
 
 def page():
-    rows = {name: [_row(p) for p in c.params if "completion" not in p.name] for name, c in commands().items()}
-    connection = [_row(p) for p in commands()["status"].params if getattr(p, "rich_help_panel", "") == "Connection"]
-    acting = [row for row in rows["keep-writer"] if row not in connection]
-    lines = [HEAD, "## Connection options", "", "See [Connecting](connecting.md).", "", *_table(connection)]
-    lines += ["## Action options", "", *_table(acting)]
+    def rows_of(name, panel=None):
+        shown = (p for p in commands()[name].params if "completion" not in p.name and not p.hidden)
+        return [_row(p) for p in shown if panel in (None, getattr(p, "rich_help_panel", ""))]
+
+    connection = rows_of("status", "Connection")
+    acting = [row for row in rows_of("rule remove") if row in rows_of("keep-writer") and row not in connection]
+    groups = {
+        "connection": connection,
+        "action": acting,
+        "switch": [row for row in rows_of("keep-writer") if row not in (*connection, *acting)],
+        "rule column": rows_of("rule add", "Columns"),
+        "user column": rows_of("user add", "Columns"),
+    }
+    lines = [HEAD]
+    for title, rows in groups.items():
+        lines += [f"## {title.capitalize()} options", "", *_table(rows)]
     for name, command in commands().items():
-        own, shared = rows[name], []
-        for title, common in (("connection", connection), ("action", acting)):
-            if not Counter(common) - Counter(own):
-                own, shared = [row for row in own if row not in common], [*shared, title]
-        takes = f" Takes the {' and '.join(shared)} options." if shared else ""
-        lines += [f"## proxydeck {name}".rstrip(), "", f"{' '.join(command.help.split())}{takes}", "", *_table(own)]
+        own = rows_of(name)
+        shared = [title for title, common in groups.items() if not Counter(common) - Counter(own)]
+        own = [row for row in own if not any(row in groups[title] for title in shared)]
+        takes = (
+            f" Takes the {' and '.join(filter(None, [', '.join(shared[:-1]), shared[-1]]))} options." if shared else ""
+        )
+        heading = f"##{'#' * (' ' in name)} proxydeck {name}".rstrip()
+        lines += [heading, "", f"{' '.join(command.help.split())}{takes}", "", *_table(own)]
     return "\n".join(lines)
 
 

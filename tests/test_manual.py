@@ -21,7 +21,10 @@ def test_the_command_reference_is_current():
 def test_help_has_examples_that_use_real_options_and_nothing_that_the_reference_lacks(name):
     shown = CliRunner().invoke(build(), [*name.split(), "--help"], env={"COLUMNS": "200"}).output
     examples = re.findall(r"^ *proxydeck .*", shown.partition("Examples:")[2], re.MULTILINE)
-    known = {flag for parameter in commands()[name].params for flag in (*parameter.opts, *parameter.secondary_opts)}
+    own = [command for each, command in commands().items() if name in (each, each.partition(" ")[0])]
+    known = {
+        flag for command in own for parameter in command.params for flag in (*parameter.opts, *parameter.secondary_opts)
+    }
     assert examples
     assert {word for line in examples for word in shlex.split(line) if word.startswith("-")} <= known
     assert {flag for flag in re.findall(r"--[a-z-]+", shown) if flag not in PAGE.read_text()} <= {"--show-completion"}

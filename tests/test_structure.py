@@ -14,8 +14,16 @@ SOURCES = {
     for path in (ROOT / folder).rglob("*.py")
     if path.resolve() == path
 }
-# The first two set up a Galera cluster. The third lists the session variables that ProxySQL itself tracks.
-KNOW_GALERA = ("proxydeck/actions/verbs/setup.py", "proxydeck/model/split.py", "proxydeck/model/digests.py")
+KNOW_GALERA = (
+    # These set up a Galera cluster.
+    "proxydeck/actions/verbs/setup.py",
+    "proxydeck/model/split.py",
+    # This lists the session variables that ProxySQL itself tracks.
+    "proxydeck/model/digests.py",
+    # The help of these verbs names the variables that they set.
+    "proxydeck/actions/verbs/drain.py",
+    "proxydeck/actions/verbs/reject.py",
+)
 
 
 @pytest.mark.parametrize(
@@ -36,3 +44,14 @@ def test_no_two_public_classes_share_a_name():
 
 def test_only_one_file_imports_private_parts_of_textual():
     assert [name for name, text in SOURCES.items() if re.search(r"textual(\.\w+)*\._", text)] == ["tui/terminal.py"]
+
+
+ASKS_FOR_TOPOLOGY = re.compile(
+    r"\bKind\.[A-Z]|definition\.script\b|\.(rebuilds_rows|moves_rows|controls)\b(?! import)|monitor\.pause_status"
+)
+
+
+def test_only_three_files_above_the_topologies_ask_which_one_they_have():
+    files = (path for folder in ("proxydeck/actions", "commands", "tui") for path in (ROOT / folder).rglob("*.py"))
+    asking = {path.name for path in files if ASKS_FOR_TOPOLOGY.search(path.read_text())}
+    assert asking == {"check_window.py", "scripts.py", "setup.py"}

@@ -1,106 +1,123 @@
 """`rule`: editing the query rules."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Annotated, Any
 
 import typer
 
-from proxydeck.commands.support.acting import ActionOptions
+from proxydeck.actions.planning.rule_order import Place
+from proxydeck.actions.verbs.digest_rule import DigestRule, parse_value
+from proxydeck.actions.verbs.rule import AddRule, MoveRule, RemoveRule, SetRule, parse_id
+from proxydeck.commands.support.acting import EditOptions
 from proxydeck.commands.support.column_options import column_options
+from proxydeck.commands.support.shared import Shared, Subcommands
 from proxydeck.errors import InputError
 from proxydeck.model import column_meanings
-from proxydeck.model.text import listing
-
-if TYPE_CHECKING:
-    from proxydeck.actions.intent import Intent
-    from proxydeck.actions.planning.rule_order import Place
-
-_VERBS = ("add", "set", "enable", "disable", "move", "remove")
-_PANEL = "Place, for add and move"
+from proxydeck.model.query_counts import parse_digest
 
 
-def _place(flag: str, text: str) -> Any:
-    return typer.Option(flag, metavar="ID", help=text, rich_help_panel=_PANEL)
+def _option(flag: str, metavar: str | None, text: str) -> Any:
+    return typer.Option(flag, metavar=metavar, help=text, rich_help_panel="Place")
 
 
-def rule(
-    context: typer.Context,
-    action: ActionOptions,
-    typed: Annotated[dict[str, str | None], column_options("mysql_query_rules", column_meanings.RULE)],
-    verb: Annotated[
-        str,
-        typer.Argument(
-            metavar="VERB",
-            help="add, set, enable, disable, move or remove. For a digest: block, reroute, cache, limit or delay.",
-        ),
-    ],
-    subject: Annotated[
-        str | None, typer.Argument(metavar="[ID or DIGEST]", help="A rule's id, or a digest from `queries`.")
-    ] = None,
-    value: Annotated[
-        str | None,
-        typer.Argument(
-            metavar="[VALUE]", help="For move the new id. For reroute a hostgroup. For cache, limit and delay, seconds."
-        ),
-    ] = None,
-    client_user: Annotated[
-        str | None, typer.Option("--client-user", metavar="USER", help="For a digest: only this application user.")
-    ] = None,
-    rule_id: Annotated[str | None, _place("--rule-id", "At this free id.")] = None,
-    before: Annotated[str | None, _place("--before", "Just before this rule.")] = None,
-    after: Annotated[str | None, _place("--after", "Just after this rule.")] = None,
-    first: Annotated[
-        bool, typer.Option("--first", help="Before all rules but proxydeck's own.", rich_help_panel=_PANEL)
-    ] = False,
-    last: Annotated[
-        bool, typer.Option("--last", help="After all rules. A new rule goes there by default.", rich_help_panel=_PANEL)
-    ] = False,
-) -> None:
-    """Add, change, move or remove a query rule. Or block, reroute, cache, limit or delay one digest."""
-    from proxydeck.actions.planning.rule_order import Place
-    from proxydeck.actions.verbs.digest_rule import EFFECTS, DigestRule, parse_value
-    from proxydeck.actions.verbs.rule import parse_id
-    from proxydeck.model.query_counts import parse_digest
-
-    if verb not in (*_VERBS, *EFFECTS):
-        raise InputError(f"A rule cannot {verb!r}. Choose from: {listing([*_VERBS, *EFFECTS])}.")
-    if verb == "move" and rule_id is None:
-        rule_id, value = value, None
+def _place(
+    rule_id: Annotated[str | None, _option("--rule-id", "ID", "At this free id.")] = None,
+    before: Annotated[str | None, _option("--before", "ID", "Just before this rule.")] = None,
+    after: Annotated[str | None, _option("--after", "ID", "Just after this rule.")] = None,
+    first: Annotated[bool, _option("--first", None, "Before all rules but proxydeck's own.")] = False,
+    last: Annotated[bool, _option("--last", None, "After all rules. A new rule goes there by default.")] = False,
+) -> Place:
     own, later, earlier = (None if text is None else parse_id(text) for text in (rule_id, before, after))
-    place = Place(own, later, earlier, first, last)
-    if place != Place() and verb not in ("add", "move"):
-        raise InputError(f"`rule {verb}` takes no place. Use `rule move`.")
-    if typed and verb not in ("add", "set"):
-        raise InputError(f"`rule {verb}` takes no column. Use `rule add` or `rule set`.")
-    if verb in EFFECTS:
-        checked = parse_value(verb, value)
-        if subject is None:
-            raise InputError(f"`rule {verb}` needs a digest. Take one from `proxydeck queries`.")
-        action.run(DigestRule(verb, parse_digest(subject), checked, client_user))
-        return
-    if client_user is not None:
-        raise InputError("--client-user goes with a digest. The column of a rule is set with --username.")
-    source = context.get_parameter_source("timeout")
-    if source and source.name == "COMMANDLINE" and verb in ("add", "set"):
+    return Place(own, later, earlier, first, last)
+
+
+def _columns(
+    context: typer.Context,
+    typed: Annotated[dict[str, str | None], column_options("mysql_query_rules", column_meanings.RULE)],
+) -> dict[str, str | None]:
+    if (source := context.get_parameter_source("timeout")) and source.name == "COMMANDLINE":
         raise InputError("--timeout is how long an action waits. The rule's own timeout is --query-timeout, in ms.")
-    if value is not None:
-        raise InputError(f"{value!r} is one word too many. A column is an option, such as --comment TEXT.")
-    action.run(_intent(verb, subject, typed, place))
+    return typed
 
 
-def _intent(verb: str, subject: str | None, typed: dict[str, str | None], place: "Place") -> "Intent":
-    from proxydeck.actions.verbs.rule import AddRule, MoveRule, RemoveRule, SetRule, parse_id
+PlaceOptions = Annotated[Place, Shared(_place)]
+Columns = Annotated[dict[str, str | None], Shared(_columns)]
+Id = Annotated[str, typer.Argument(metavar="ID", help="A rule's id, from `rules`.")]
+Digest = Annotated[str, typer.Argument(metavar="DIGEST", help="A digest from `queries`.")]
+ClientUser = Annotated[str | None, typer.Option("--client-user", metavar="USER", help="Only this application user.")]
 
-    if verb == "add":
-        if subject is not None:
-            raise InputError(f"{subject!r} is one word too many. To choose the new rule's id, give --rule-id.")
-        return AddRule(typed, place)
-    if subject is None:
-        raise InputError(f"`rule {verb}` needs the id of a rule. `proxydeck rules` lists them.")
-    rule_id = parse_id(subject)
-    if verb == "move":
-        if not str(place):
-            raise InputError("Say where to move it: give a free id, --before, --after, --first or --last.")
-        return MoveRule(rule_id, place)
-    if verb == "remove":
-        return RemoveRule(rule_id)
-    return SetRule(rule_id, typed if verb == "set" else {"active": str(int(verb == "enable"))})
+
+def _add(typed: Columns, place: PlaceOptions, action: EditOptions) -> None:
+    """Add a query rule."""
+    action.run(AddRule(typed, place))
+
+
+def _set(rule: Id, typed: Columns, action: EditOptions) -> None:
+    """Change a rule's columns."""
+    action.run(SetRule(parse_id(rule), typed))
+
+
+def _enable(rule: Id, action: EditOptions) -> None:
+    """Switch a rule on."""
+    action.run(SetRule(parse_id(rule), {"active": "1"}))
+
+
+def _disable(rule: Id, action: EditOptions) -> None:
+    """Switch a rule off, and keep it."""
+    action.run(SetRule(parse_id(rule), {"active": "0"}))
+
+
+def _move(
+    rule: Id,
+    place: PlaceOptions,
+    action: EditOptions,
+    new_id: Annotated[str | None, typer.Argument(metavar="[NEW_ID]", help="The same as --rule-id.")] = None,
+) -> None:
+    """Give a rule another place among the rules."""
+    if new_id is not None and place.rule_id is not None:
+        raise InputError("Give the new id once.")
+    place = place if new_id is None else replace(place, rule_id=parse_id(new_id))
+    if not str(place):
+        raise InputError("Say where to move it: give a free id, --before, --after, --first or --last.")
+    action.run(MoveRule(parse_id(rule), place))
+
+
+def _remove(rule: Id, action: EditOptions) -> None:
+    """Remove a rule."""
+    action.run(RemoveRule(parse_id(rule)))
+
+
+def _block(digest: Digest, action: EditOptions, client_user: ClientUser = None) -> None:
+    """Make one digest's statements fail."""
+    action.run(DigestRule("block", parse_digest(digest), None, client_user))
+
+
+def _with_value(effect: str, metavar: str, text: str) -> Callable[..., None]:
+    argument = typer.Argument(metavar=metavar, show_default=False)
+
+    def command(
+        digest: Digest, value: Annotated[str, argument], action: EditOptions, client_user: ClientUser = None
+    ) -> None:
+        action.run(DigestRule(effect, parse_digest(digest), parse_value(effect, value), client_user))
+
+    command.__doc__ = text
+    return command
+
+
+RULE = Subcommands(
+    "Add, change, move or remove a query rule. Or block, reroute, cache, limit or delay one digest.",
+    {
+        "add": _add,
+        "set": _set,
+        "enable": _enable,
+        "disable": _disable,
+        "move": _move,
+        "remove": _remove,
+        "block": _block,
+        "reroute": _with_value("reroute", "HOSTGROUP", "Send one digest's statements to a hostgroup."),
+        "cache": _with_value("cache", "SECONDS", "Cache one digest's answers for that long."),
+        "limit": _with_value("limit", "SECONDS", "End each of one digest's statements after that long."),
+        "delay": _with_value("delay", "SECONDS", "Delay each of one digest's statements by that long."),
+    },
+)

@@ -1,4 +1,4 @@
-"""`setup`, `add` and `remove`: the subcommands that build a configuration."""
+"""`setup`: building a cluster's configuration."""
 
 import os
 import sys
@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from proxydeck.commands.support.acting import ActionOptions, HostgroupOption, NodeArgument
+from proxydeck.commands.support.acting import ActionOptions
 from proxydeck.commands.support.password_flags import ASK
 from proxydeck.errors import InputError
 from proxydeck.settings.passwords import Prompt
@@ -83,28 +83,3 @@ def _password(given: str | None, variable: str, user: str | None, role: str) -> 
     if password == ASK or (password is None and user and sys.stdin and sys.stdin.isatty()):
         return Prompt().fetch(f"{role}'s account {user or ''}".rstrip())
     return password
-
-
-def add(
-    action: ActionOptions,
-    node: NodeArgument,
-    weight: Annotated[
-        str | None, typer.Option("--weight", metavar="WEIGHT", help="Default: one that ranks it below the writer.")
-    ] = None,
-    hostgroup: Annotated[
-        int | None,
-        typer.Option("--hostgroup", metavar="N", min=0, max=2**31 - 1, help="The hostgroup, which may be a new one."),
-    ] = None,
-) -> None:
-    """Add a server to a cluster or to a hostgroup."""
-    from proxydeck.actions.verbs.add import Add
-    from proxydeck.actions.verbs.reweight import parse_weight
-
-    action.run(Add(node, None if weight is None else parse_weight(weight), hostgroup))
-
-
-def remove(action: ActionOptions, node: NodeArgument, hostgroup: HostgroupOption = None) -> None:
-    """Drain a node, then delete it from ProxySQL."""
-    from proxydeck.actions.verbs.remove import Remove
-
-    action.run(Remove(node, hostgroup))

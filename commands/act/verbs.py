@@ -1,99 +1,18 @@
-"""The subcommands that change a cluster. Each builds its intent, and `support/acting.py` does the rest."""
+"""The subcommands whose options do not map one to one onto a verb's fields. `support/acting.py` makes the others."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from proxydeck.commands.support.acting import ActionOptions, HostgroupOption, NodeArgument
+from proxydeck.commands.support.acting import ActionOptions, EditOptions
 from proxydeck.errors import InputError
+from proxydeck.model.catalog import MODULES
 
-Failback = Annotated[bool, typer.Option("--failback", help="If it outranks the writer, switch to it, as promote does.")]
 EntryArgument = Annotated[
     str | None,
     typer.Argument(metavar="[ENTRY]", help="An id from `history`, or its start or end. Default: the latest."),
 ]
-
-
-def promote(
-    action: ActionOptions,
-    node: NodeArgument,
-    expect_writer: Annotated[
-        str | None, typer.Option(metavar="NODE", help="Refuse unless this node is the current writer.")
-    ] = None,
-) -> None:
-    """Make a node the writer, without failing a transaction."""
-    from proxydeck.actions.verbs.promote import Promote
-
-    action.run(Promote(node, expect_writer))
-
-
-def drain(
-    action: ActionOptions,
-    node: NodeArgument,
-    maint_mode: Annotated[
-        bool, typer.Option("--maint-mode", help="Use pxc_maint_mode (Percona), not weight 0.")
-    ] = False,
-    hostgroup: HostgroupOption = None,
-) -> None:
-    """Move all traffic off a node, in every hostgroup, and wait until no client uses it."""
-    from proxydeck.actions.verbs.drain import Drain
-
-    action.run(Drain(node, maint_mode, hostgroup))
-
-
-def undrain(
-    action: ActionOptions, node: NodeArgument, failback: Failback = False, hostgroup: HostgroupOption = None
-) -> None:
-    """Give a drained node its traffic back. The writer stays where it is."""
-    from proxydeck.actions.verbs.undrain import Undrain
-
-    action.run(Undrain(node, failback, hostgroup))
-
-
-def reweight(
-    action: ActionOptions,
-    node: NodeArgument,
-    weight: Annotated[str, typer.Argument(metavar="WEIGHT", help="0 to 10000000.")],
-    reads: Annotated[bool, typer.Option("--reads", help="Set only its weight in the reader hostgroup.")] = False,
-    hostgroup: HostgroupOption = None,
-) -> None:
-    """Set a node's weight, which is its share of the traffic and, in Galera, its rank."""
-    from proxydeck.actions.verbs.reweight import Reweight, parse_weight
-
-    action.run(Reweight(node, parse_weight(weight), reads, hostgroup))
-
-
-def reject(
-    action: ActionOptions,
-    node: NodeArgument,
-    kill: Annotated[bool, typer.Option("--kill", help="Also drop its connections (ALL_KILL in place of ALL).")] = False,
-    now: Annotated[bool, typer.Option("--now", help="Do not move traffic away first. Queries will fail.")] = False,
-) -> None:
-    """Move traffic off a node, then set wsrep_reject_queries on it."""
-    from proxydeck.actions.verbs.reject import Reject
-
-    action.run(Reject(node, kill, now))
-
-
-def accept(action: ActionOptions, node: NodeArgument, failback: Failback = False) -> None:
-    """Let a rejecting node take queries again. The writer stays where it is."""
-    from proxydeck.actions.verbs.accept import Accept
-
-    action.run(Accept(node, failback))
-
-
-def keep_writer(action: ActionOptions) -> None:
-    """Rank the current writer first, so that no returning node takes its place."""
-    from proxydeck.actions.verbs.keep_writer import KeepWriter
-
-    action.run(KeepWriter())
-
-
-def undo(action: ActionOptions, entry: EntryArgument = None) -> None:
-    """Reverse an action from the journal. The same guards apply."""
-    from proxydeck.actions.verbs.undo import Undo
-
-    action.run(Undo(entry))
 
 
 def recover(
@@ -113,15 +32,8 @@ def recover(
     action.run(Recover(entry, complete if complete or revert else None, keep))
 
 
-def bootstrap(action: ActionOptions, node: NodeArgument) -> None:
-    """After quorum is lost, make a running node go on without the others."""
-    from proxydeck.actions.verbs.bootstrap import Bootstrap
-
-    action.run(Bootstrap(node))
-
-
 def kill(
-    action: ActionOptions,
+    action: EditOptions,
     session: Annotated[
         str, typer.Argument(metavar="ID", help="A session id from `sessions`, or with --node from `locks`.")
     ],
@@ -147,3 +59,50 @@ def kill(
     action.run(
         Kill(parse_id(session), proxy, client) if node is None else KillOnNode(node, parse_id(session), query, client)
     )
+
+
+def apply(
+    action: ActionOptions,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A file in the format that `export` writes.")],
+    prune: Annotated[bool, typer.Option("--prune", help="Also delete the rows that the file does not have.")] = False,
+    host_tables: Annotated[
+        bool, typer.Option("--host-tables", help="Also apply the tables of one host or one ProxySQL Cluster.")
+    ] = False,
+) -> None:
+    """Make the proxies match a file, showing what will change."""
+    from proxydeck.actions.verbs.apply import ApplyFile
+
+    action.run(ApplyFile.read(file, prune=prune, host_tables=host_tables))
+
+
+_NAMES = [*MODULES, "all"]
+_HELP = f"One of: {', '.join(_NAMES)}; or another that the proxy has, such as firewall or pgsql-servers."
+ModuleArgument = Annotated[str, typer.Argument(metavar="MODULE", help=_HELP, autocompletion=lambda: _NAMES)]
+MoreModules = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[MODULE]...", help="More modules, for the same plan.", autocompletion=lambda: _NAMES),
+]
+
+
+def load(
+    action: ActionOptions,
+    module: ModuleArgument,
+    more: MoreModules = None,
+    from_disk: Annotated[bool, typer.Option("--from-disk", help="Copy disk to memory instead.")] = False,
+) -> None:
+    """Copy modules from memory to runtime, showing what will change."""
+    from proxydeck.actions.verbs.load import Load
+
+    action.run(Load((module, *(more or ())), from_disk))
+
+
+def save(
+    action: EditOptions,
+    module: ModuleArgument,
+    more: MoreModules = None,
+    from_runtime: Annotated[bool, typer.Option("--from-runtime", help="Copy runtime to memory instead.")] = False,
+) -> None:
+    """Copy modules from memory to disk, showing what will be overwritten."""
+    from proxydeck.actions.verbs.save import Save
+
+    action.run(Save((module, *(more or ())), from_runtime))

@@ -28,7 +28,6 @@ from proxydeck.errors import InputError, LinkError, Refused
 from proxydeck.health.assessment import Assessment
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster
-from proxydeck.model.config import Kind
 from proxydeck.model.events import Event
 from proxydeck.model.health import Check, outcome
 from proxydeck.model.proxy import Proxy
@@ -225,18 +224,12 @@ def _change(event: Event) -> Document:
 
 
 def _check_columns(proxy: Proxy) -> tuple[str, ...]:
-    return "at", "node", "result", "took_ms", *_fact_names(proxy), "error"
-
-
-def _fact_names(proxy: Proxy) -> list[str]:
-    """A plain hostgroup beside a cluster adds no column."""
-    kinds = [kind for kind in proxy.kinds if kind is not Kind.PLAIN] or proxy.kinds
-    return list(dict.fromkeys(name for kind in kinds for name in proxy.monitors[kind].fact_names))
+    return "at", "node", "result", "took_ms", *proxy.fact_names, "error"
 
 
 def _check(check: Check, proxy: Proxy, max_behind: int) -> Document:
     took = None if check.took is None else round(check.took * 1000, 1)
-    facts = (check.facts.values.get(name) if check.facts else None for name in _fact_names(proxy))
+    facts = (check.facts.values.get(name) if check.facts else None for name in proxy.fact_names)
     at = timestamp(check.at - proxy.frame.skew)
     values = (at, check.address, outcome(check, max_behind), took, *facts, check.error)
     return dict(zip(_check_columns(proxy), values, strict=True))

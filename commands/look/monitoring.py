@@ -8,7 +8,7 @@ from proxydeck.commands.support import source
 from proxydeck.commands.support.nagios import PluginState, print_state
 from proxydeck.commands.support.output import note
 from proxydeck.commands.support.service import read_for_doctor, read_service
-from proxydeck.errors import Cause, LinkError
+from proxydeck.errors import LinkCause, LinkError
 from proxydeck.health.assessment import Assessment
 from proxydeck.model.cluster import Cluster
 from proxydeck.model.frame import Frame, ProxyFrame
@@ -26,7 +26,7 @@ def print_nagios(resolve: Resolver, recording: source.Recorded | None, cluster: 
     except LinkError as error:
         # A proxy that refuses our login may be serving its clients well.
         return print_state(
-            PluginState.UNKNOWN if error.cause is Cause.LOGIN_REFUSED else PluginState.CRITICAL, str(error)
+            PluginState.UNKNOWN if error.cause is LinkCause.LOGIN_REFUSED else PluginState.CRITICAL, str(error)
         )
     snapshot, problems = assessment.snapshot, assessment.problems(cluster)
     shown = [each.cluster for each in assessment.that_matter(cluster)]

@@ -1,25 +1,27 @@
 """What every action does on the command line: plan, show, ask, apply, report."""
 
 import asyncio
+import inspect
 import math
 import signal
 import sys
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated
+from dataclasses import MISSING, Field, dataclass
+from itertools import starmap
+from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 import typer
 
 from proxydeck.commands.support import source
 from proxydeck.commands.support.options import ConnectionOptions
 from proxydeck.commands.support.output import ClusterOption, Format, FormatOption, note, waiting
-from proxydeck.commands.support.shared import Shared
+from proxydeck.commands.support.shared import Shared, keyword
 from proxydeck.errors import Exit, InputError
 from proxydeck.settings.precedence import Resolver
 
 if TYPE_CHECKING:
-    from proxydeck.actions.intent import Intent
+    from proxydeck.actions.intent import Intent, UserInput
     from proxydeck.actions.planning.outcome import Outcome
     from proxydeck.actions.planning.plan import Options, Plan
 
@@ -84,7 +86,41 @@ class Action:
         raise typer.Exit(code)
 
 
+@dataclass(frozen=True)
+class _Edit(Action):
+    """An action that moves no client. Its help leaves out the options for that, which are accepted all the same."""
+
+    kill_after: Annotated[float | None, typer.Option(hidden=True)] = None
+    leave_pinned: Annotated[bool, typer.Option("--leave-pinned", hidden=True)] = False
+
+
 ActionOptions = Annotated[Action, Shared(Action)]
+EditOptions = Annotated[Action, Shared(_Edit)]
+
+
+def command_of(verb: "type[Intent]") -> Callable[..., None]:
+    """The subcommand of a verb, with a parameter for each of its inputs."""
+
+    def command(action: Action, **typed: Any) -> None:
+        parsers = {field.name: given.parse for field, given in verb.inputs() if given.parse}
+        parsed = {name: parse(typed[name]) for name, parse in parsers.items() if typed[name] is not None}
+        action.run(verb(**typed | parsed))
+
+    def parameter(field: Field[Any], given: "UserInput") -> inspect.Parameter:
+        kind = str | None if given.parse else get_args(field.type)[0]
+        default = inspect.Parameter.empty if field.default is MISSING else field.default
+        shown: dict[str, Any] = {"metavar": given.metavar, "help": given.help.replace("[", "\\[")}
+        if given.is_argument or field.default is MISSING:
+            return keyword(field.name, Annotated[kind, typer.Argument(**shown)], default)
+        limits: dict[str, Any] = {"min": 0, "max": 2**31 - 1} if kind == int | None else {}
+        return keyword(
+            field.name, Annotated[kind, typer.Option(f"--{field.name.replace('_', '-')}", **shown, **limits)], default
+        )
+
+    action = keyword("action", ActionOptions if verb.moves_clients else EditOptions, inspect.Parameter.empty)
+    command.__signature__ = inspect.Signature([action, *starmap(parameter, verb.inputs())])  # type: ignore[attr-defined]
+    command.__doc__ = (verb.__doc__ or "").splitlines()[0]
+    return command
 
 
 def action_options(

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from proxydeck.commands.support.shared import Shared
+from proxydeck.commands.support.shared import Shared, keyword
 from proxydeck.errors import InputError
 from proxydeck.model import columns
 from proxydeck.model.columns import ColumnKind
@@ -35,15 +35,11 @@ def column_options(table: str, meanings: Mapping[str, str]) -> Shared:
         column = columns.COLUMNS[table][name]
         metavar = "0/1" if column.is_switch else "N" if column.kind is ColumnKind.NUMBER else column.kind.name
         info = typer.Option(columns.option_name(name), metavar=metavar, help=meanings[name], rich_help_panel=_PANEL)
-        return _parameter(_PREFIX + name, Annotated[str | None, info])
+        return keyword(_PREFIX + name, Annotated[str | None, info])
 
     null = typer.Option(
         "--null", metavar="COLUMN", help="Set a column to NULL. May be repeated.", rich_help_panel=_PANEL
     )
-    parameters = [*map(option, meanings), _parameter("null", Annotated[list[str] | None, null])]
+    parameters = [*map(option, meanings), keyword("null", Annotated[list[str] | None, null])]
     typed.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     return Shared(typed)
-
-
-def _parameter(name: str, annotation: object) -> inspect.Parameter:
-    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)

@@ -23,7 +23,7 @@ def plan_lines(plan: Plan, options: Options, *, with_sql: bool) -> Iterator[str]
         "Changes": plan.changes,
         "What to expect": plan.notes,
         "Sessions in the way": lines_about(plan.blockers),
-        "Guards": [guard.verdict(options) for guard in plan.guards] or (["All passed."] if plan.steps else []),
+        "Guards": [options.verdict(guard) for guard in plan.guards] or (["All passed."] if plan.steps else []),
         "Your choices": choices(plan.obstacles(options)),
     }
     for title, lines in sections.items():

@@ -14,7 +14,7 @@ import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,11 @@ def with_shared_options(function: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
+def keyword(name: str, annotation: object, default: object = None) -> inspect.Parameter:
+    """A parameter for a function whose signature is built at runtime."""
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+
+
 def _group(parameter: inspect.Parameter) -> Shared | None:
     marks = getattr(parameter.annotation, "__metadata__", ())
     return next((mark for mark in marks if isinstance(mark, Shared)), None)
@@ -56,3 +61,10 @@ def _call(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
         return _call(group.build, arguments) if group else arguments[parameter.name]
 
     return function(**{name: value(each) for name, each in inspect.signature(function).parameters.items()})
+
+
+class Subcommands(NamedTuple):
+    """A subcommand that has subcommands of its own, by name."""
+
+    help: str
+    functions: Mapping[str, Callable[..., None]]

@@ -21,7 +21,7 @@ from proxydeck.commands.support.acting import (
 )
 from proxydeck.commands.support.output import ClusterOption, out, timestamp
 from proxydeck.commands.support.shared import Shared
-from proxydeck.errors import Cause, LinkError, Refused
+from proxydeck.errors import LinkCause, LinkError, Refused
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe.observer import Observer
 from proxydeck.settings.values import Settings
@@ -90,8 +90,8 @@ GuardOptions = Annotated[Guarding, Shared(Guarding)]
 async def first_reading(observer: Observer) -> Snapshot:
     first = await observer.read()
     # A proxy that is down will come back, but a wrong password stays wrong.
-    if not first.answering and first.proxy.frame.cause is Cause.LOGIN_REFUSED:
-        raise LinkError(first.proxy.error or "", Cause.LOGIN_REFUSED)
+    if not first.answering and first.proxy.frame.cause is LinkCause.LOGIN_REFUSED:
+        raise LinkError(first.proxy.error or "", LinkCause.LOGIN_REFUSED)
     return first
 
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Annotated
 
-from proxydeck.actions.intent import Intent, Known
+from proxydeck.actions.intent import Intent, Known, UserInput
 from proxydeck.actions.planning.journal_entry import Entry, Status
-from proxydeck.actions.planning.plan import Guard
 from proxydeck.errors import InputError
+from proxydeck.model.change import Guard
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing
 from proxydeck.observe.observer import Observer
@@ -17,8 +18,10 @@ NO_PASSWORDS = "Passwords stay as they are: the journal keeps none."
 
 @dataclass(frozen=True)
 class JournalIntent(Intent):
-    # The entry's id, or the start or the end of that id.
-    entry: str | None = None
+    entry: Annotated[
+        str | None,
+        UserInput("An id from `history`, or its start or end. Default: the latest.", "[ENTRY]", is_argument=True),
+    ] = None
     journal: Sequence[Entry] = field(default=(), repr=False, compare=False, kw_only=True)
 
     async def look_with_journal(self, observer: Observer, known: Known) -> tuple[Snapshot, Intent]:

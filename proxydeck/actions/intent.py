@@ -1,40 +1,81 @@
 """What the operator asked for: the base class of every verb."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import ClassVar
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from dataclasses import Field, dataclass, fields
+from typing import Annotated, Any, ClassVar, cast
 
 from proxydeck.actions.planning.journal_entry import Claim, Entry
 from proxydeck.actions.planning.lasting import lasting_plan
 from proxydeck.actions.planning.plan import Context, Plan
-from proxydeck.errors import Refused
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster, Member
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe.observer import Observer
 from proxydeck.observe.readings import Reading
+from proxydeck.topology import operations_of
+from proxydeck.topology.operations import Operations
 
 # Reads the journal entries and the claims that concern some proxies.
 Known = Callable[[Sequence[Address]], Awaitable[tuple[list[Entry], Mapping[Address, Claim]]]]
 
 
+@dataclass(frozen=True)
+class UserInput:
+    """Marks a field of a verb that the operator gives. The command's parameter and the dialog's control follow from it.
+
+    A field with no default is an argument of the command, and any other is an option with the field's name.
+    """
+
+    help: str
+    metavar: str | None = None
+    # Turns the text into the field's value, unless that is the text itself, a switch or a hostgroup.
+    parse: Callable[[str], object] | None = None
+    # The label of its control. Without one, the dialog has none.
+    label: str = ""
+    is_argument: bool = False
+
+
+NodeName = Annotated[str, UserInput("host, host:port, [v6]:port or the node's own name.", "NODE")]
+# A dialog that is opened on one row always gives its hostgroup for a `OneRow`, and offers to for an `OptionalRow`.
+OneRow = Annotated[int | None, UserInput("Only its row in this hostgroup.", "N")]
+OptionalRow = Annotated[int | None, UserInput("Only its row in this hostgroup.", "N", label="Only in hostgroup")]
+Failback = Annotated[
+    bool,
+    UserInput(
+        "If it outranks the writer, switch to it, as promote does.",
+        label="Fail back: let it become the writer if it ranks above the present one",
+    ),
+]
+
+
 class Intent(ABC):
-    """What the operator asked for. A verb is a frozen dataclass that derives from this."""
+    """What the operator asked for. A verb is a frozen dataclass that derives from this.
+
+    Its fields are declared with `UserInput`, and the first line of its docstring is the command's help.
+    """
 
     # The command's name, by which a topology may refuse it.
     verb: ClassVar[str] = ""
+    # False if it never waits for sessions to leave a node, so that the options for those mean nothing.
+    moves_clients: ClassVar[bool] = True
+
+    @classmethod
+    def inputs(cls) -> Iterator[tuple[Field[Any], UserInput]]:
+        for field in fields(cast(Any, cls)):
+            marks = getattr(field.type, "__metadata__", ())
+            yield from ((field, mark) for mark in marks if isinstance(mark, UserInput))
 
     @property
     def wanted(self) -> Sequence[Reading]:
         """The costly tables that the action needs in every reading, from its plan to its verification."""
         return ()
 
-    def require_support(self, snapshot: Snapshot, cluster: Cluster) -> None:
-        topology = snapshot.topology_of(cluster)
-        if reason := topology.refusals.get(self.verb):
-            where = f"{cluster.definition.name} ({topology.name})"
-            raise Refused(f"`{self.verb}` does not work on {where}. {reason} Nothing was changed.")
+    def operations(self, snapshot: Snapshot, cluster: Cluster) -> Operations:
+        """What the verbs do in that cluster. Raises Refused if this one does not work there."""
+        operations = operations_of(snapshot, cluster)
+        operations.require(self.verb)
+        return operations
 
     @abstractmethod
     def plan(self, context: Context) -> Plan:
@@ -63,20 +104,17 @@ class Intent(ABC):
 class NodeIntent(Intent):
     """A verb about one node. If there are several clusters, it connects only to the nodes of that node's cluster."""
 
-    node: str
+    node: NodeName
 
-    def find(self, context: Context, hostgroup: int | None = None) -> tuple[Cluster, Member]:
-        """The node in its cluster. Raises Refused if the verb does not work there."""
+    def find(self, context: Context, hostgroup: int | None = None) -> tuple[Operations, Member]:
+        """The operations of the node's cluster, and the node."""
         cluster, member = context.snapshot.find(self.node, context.options.cluster, hostgroup)
-        self.require_support(context.snapshot, cluster)
-        return cluster, member
+        return self.operations(context.snapshot, cluster), member
 
-    def find_everywhere(self, context: Context, hostgroup: int | None) -> tuple[list[Cluster], Address]:
-        """The node's clusters, its main one first, and its address."""
+    def find_everywhere(self, context: Context, hostgroup: int | None) -> tuple[list[Operations], Address]:
+        """The operations of the node's clusters, its main one first, and its address."""
         found = context.snapshot.find_everywhere(self.node, context.options.cluster, hostgroup)
-        for cluster, _ in found:
-            self.require_support(context.snapshot, cluster)
-        return [cluster for cluster, _ in found], found[0][1].address
+        return [self.operations(context.snapshot, cluster) for cluster, _ in found], found[0][1].address
 
     async def look(self, observer: Observer) -> tuple[Snapshot, Intent]:
         snapshot = await observer.read_proxies()

@@ -9,7 +9,7 @@ from proxydeck.connect.link import Link, NodeLink
 from proxydeck.connect.members import listed_members, unlisted_followers
 from proxydeck.connect.node_names import NodeNames
 from proxydeck.connect.server import ServerLink
-from proxydeck.errors import Cause, DeckError, LinkError
+from proxydeck.errors import DeckError, LinkCause, LinkError
 from proxydeck.model.address import Address
 from proxydeck.model.frame import Table
 from proxydeck.settings.values import Login, Settings, SslMode
@@ -59,7 +59,7 @@ class LiveNetwork:
             mode = SslMode.REQUIRED if only_tls else SslMode.PREFERRED
             own = replace(own, mode=mode if tls else SslMode.DISABLED)
         elif address.port and not tls:
-            return LinkError("The nodes' TLS mode allows no connection without TLS.", Cause.PLAIN_FORBIDDEN)
+            return LinkError("The nodes' TLS mode allows no connection without TLS.", LinkCause.PLAIN_FORBIDDEN)
         link = self._node_link(address, Login(user, password, own))
         try:
             await link.query("SHOW GLOBAL STATUS LIKE 'Uptime'")

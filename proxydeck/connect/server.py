@@ -16,7 +16,7 @@ from mysql.connector import Error as DriverError
 from proxydeck.connect import wording
 from proxydeck.connect.driver import Connection
 from proxydeck.connect.link import EXTRA_SECONDS
-from proxydeck.errors import Cause, InputError, LinkError, StatementError
+from proxydeck.errors import InputError, LinkCause, LinkError, StatementError
 from proxydeck.model.address import Address
 from proxydeck.model.frame import Table
 from proxydeck.settings.values import Login
@@ -143,7 +143,7 @@ class ServerLink:
             return answer.result()
         if isinstance(error, DriverError) and _is_refusal(error.errno or 0):
             raise StatementError(wording.statement_failed(error.msg or ""), error.errno or 0)
-        raise _ConnectionLost(f"The connection to {self._address} was lost.", Cause.UNREACHABLE)
+        raise _ConnectionLost(f"The connection to {self._address} was lost.", LinkCause.UNREACHABLE)
 
     async def _wait(self, future: "asyncio.Future[Any]") -> None:
         try:

@@ -3,7 +3,7 @@
 import re
 import ssl
 
-from proxydeck.errors import Cause, LinkError
+from proxydeck.errors import LinkCause, LinkError
 from proxydeck.model.address import Address
 from proxydeck.settings.values import ADMIN_PORT, Login, SslMode
 
@@ -40,17 +40,17 @@ def wrong_server(address: Address, version_comment: str) -> str | None:
 
 def no_answer(address: Address, seconds: float) -> LinkError:
     message = f"{address} did not answer within {seconds:g} s. It may be frozen, overloaded or behind a firewall."
-    return LinkError(message, Cause.UNREACHABLE)
+    return LinkError(message, LinkCause.UNREACHABLE)
 
 
 def cannot_connect(address: Address, login: Login, error: Exception, *, admin: bool) -> LinkError:
     if refusal := _refused_login(address, login, error, admin):
-        return LinkError(refusal, Cause.LOGIN_REFUSED)
+        return LinkError(refusal, LinkCause.LOGIN_REFUSED)
     cause = error.__cause__ or error
     if isinstance(cause, OSError) and not isinstance(cause, ssl.SSLError):
         advice = "Check that ProxySQL is running, and -h, -P or -S." if admin else ""
         message = f"Cannot connect to {address}: {(cause.strerror or 'timed out').lower()}. {advice}"
-        return LinkError(message.rstrip(), Cause.UNREACHABLE)
+        return LinkError(message.rstrip(), LinkCause.UNREACHABLE)
     return LinkError(_other_failure(address, login, error, admin))
 
 

@@ -32,7 +32,7 @@ def readiness(snapshot: Snapshot, cluster: Cluster, findings: Sequence[Finding])
     """Whether a switch would succeed. None if the sessions have not been read, or nothing elects a standby."""
     if not snapshot.answering or any(proxy.why_not(catalog.SESSIONS) for proxy in snapshot.answering):
         return None
-    if not snapshot.topology_of(cluster).monitor.rebuilds_rows:
+    if cluster.definition not in snapshot.proxy.elections():
         return None
     if any(finding.code in ("staged-rows", "switch-leftovers") for finding in findings):
         return Readiness(Outlook.BLOCKED, "A switch would be refused: an action is under way, or needs `recover`.")

@@ -4,14 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from proxydeck.actions.planning import driver_rules
-from proxydeck.actions.planning.change import Change
-from proxydeck.actions.planning.draft import Draft, plan_change
-from proxydeck.actions.planning.edits import Edit, server_edits
+from proxydeck.actions.planning.draft import plan_change
 from proxydeck.actions.planning.finishing import listed
 from proxydeck.actions.planning.first_rules import insert_first
 from proxydeck.actions.planning.leftovers import with_leftovers
 from proxydeck.actions.planning.plan import Context, Plan
-from proxydeck.actions.planning.ranking import Nodes, edit_nodes, map_rows, with_rank
 from proxydeck.actions.planning.split_rows import SplitRows
 from proxydeck.actions.verbs.keep_writer import KeepWriter
 from proxydeck.actions.verbs.save import Save
@@ -24,12 +21,15 @@ from proxydeck.health.finding import Finding
 from proxydeck.health.pinning import needless_pins
 from proxydeck.model import catalog
 from proxydeck.model.catalog import Layer
+from proxydeck.model.change import Change
 from proxydeck.model.cluster import Cluster, Role
 from proxydeck.model.config import MAX_WEIGHT, OFFLINE_SOFT, ONLINE, Server, by_rank
 from proxydeck.model.digests import Effect
+from proxydeck.model.edits import Edit, server_edits
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.sessions import BY_DRIVER, whose
 from proxydeck.model.text import listing, number
+from proxydeck.topology.ranking import Nodes, edit_nodes, map_rows, with_rank
 
 FixPlanner = Callable[[Context, Sequence[Finding]], Plan]
 # Gives the new form of one of a node's rows, from the row, the node's leading row, and the finding.
@@ -70,10 +70,7 @@ def _load_nodes(context: Context, findings: Sequence[Finding]) -> Plan:
 def _rewrite(context: Context, findings: Sequence[Finding], change: Callable[[Cluster, Nodes], Nodes]) -> Plan:
     cluster = context.snapshot.one_cluster(context.options.cluster)
     edits = edit_nodes(context.snapshot, cluster, change)
-    draft = Draft(context, Change("", findings[0].cluster, edits=edits))
-    draft.correct_runtime()
-    draft.add_usual_steps()
-    return draft.plan()
+    return plan_change(context, Change("", findings[0].cluster, edits=edits, corrects_runtime=True))
 
 
 def _rows(change: RowChange) -> FixPlanner:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
-from proxydeck.errors import Cause
+from proxydeck.errors import LinkCause
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster, Member, Role
 from proxydeck.model.config import OFFLINE_SOFT, Kind
@@ -37,7 +37,7 @@ class Event(NamedTuple):
     # For an event about a proxy itself.
     proxy: Address | None = None
     # For a node that has stopped answering.
-    cause: Cause | None = None
+    cause: LinkCause | None = None
     # For a change of writer: whether it is only that a shun has ended, which does not show that the node works.
     is_retry: bool = False
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import Any, TypeVar, cast
 
-from proxydeck.errors import Cause
+from proxydeck.errors import LinkCause
 from proxydeck.model.address import Address
 
 T = TypeVar("T")
@@ -56,7 +56,7 @@ class ProxyFrame:
     # Tables that were asked for and could not be read, each with the reason.
     unavailable: Mapping[str, str] = field(default_factory=dict)
     # The cause of `error`.
-    cause: Cause | None = None
+    cause: LinkCause | None = None
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class NodeFrame:
     tables: Mapping[str, Table] = field(default_factory=dict)
     unavailable: Mapping[str, str] = field(default_factory=dict)
     # The cause of `error`.
-    cause: Cause | None = None
+    cause: LinkCause | None = None
 
 
 @dataclass(frozen=True)

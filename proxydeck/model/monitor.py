@@ -53,8 +53,6 @@ class Monitor(ABC):
     # A status that stops new transactions on a row, and that the monitor itself ends at its next check. Without one,
     # a writer is never paused: the pause would outlast a proxydeck that is killed.
     pause_status: str | None = None
-    # Whether a script's next run would set a paused writer ONLINE again, which does as well.
-    script_ends_pause = False
 
     @abstractmethod
     def find_definitions(self, tables: Tables, taken: Collection[int]) -> Sequence[Definition]:

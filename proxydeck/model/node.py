@@ -5,7 +5,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple
 
-from proxydeck.errors import Cause
+from proxydeck.errors import LinkCause
 from proxydeck.model.address import Address
 from proxydeck.model.frame import NodeFrame
 from proxydeck.model.health import Facts
@@ -47,7 +47,7 @@ class NodeState(ABC):
     @property
     def is_unreachable(self) -> bool:
         """Whether nothing answered. A server that turns our login away is running."""
-        return self.frame.cause is Cause.UNREACHABLE
+        return self.frame.cause is LinkCause.UNREACHABLE
 
     @property
     def values(self) -> Mapping[str, str]:

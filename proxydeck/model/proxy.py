@@ -128,6 +128,12 @@ class Proxy:
         return tuple(dict.fromkeys(each.kind for each in self.definitions())) or (next(iter(self.monitors)),)
 
     @cached_property
+    def fact_names(self) -> Sequence[str]:
+        """What its checks report. A plain hostgroup beside a cluster adds nothing."""
+        kinds = [kind for kind in self.kinds if kind is not Kind.PLAIN] or self.kinds
+        return list(dict.fromkeys(name for kind in kinds for name in self.monitors[kind].fact_names))
+
+    @cached_property
     def kind_of(self) -> Mapping[Address, Kind]:
         """For each node at runtime or in memory, the kind of the first definition that has it."""
         kinds: dict[Address, Kind] = {}

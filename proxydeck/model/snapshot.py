@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeVar
 
-from proxydeck.errors import Cause, InputError, LinkError, Refused
+from proxydeck.errors import InputError, LinkCause, LinkError, Refused
 from proxydeck.model.address import Address, split_address
 from proxydeck.model.catalog import POOL, SEEN_STATEMENTS, SESSIONS
 from proxydeck.model.cluster import Cluster, Member
@@ -169,9 +169,9 @@ class Snapshot:
     def require_proxy(self) -> "Snapshot":
         """Return this snapshot, or raise LinkError if no proxy answers."""
         if not self.answering:
-            is_refused = any(proxy.frame.cause is Cause.LOGIN_REFUSED for proxy in self.proxies)
+            is_refused = any(proxy.frame.cause is LinkCause.LOGIN_REFUSED for proxy in self.proxies)
             message = " ".join(proxy.error or "" for proxy in self.proxies)
-            raise LinkError(message, Cause.LOGIN_REFUSED if is_refused else Cause.OTHER)
+            raise LinkError(message, LinkCause.LOGIN_REFUSED if is_refused else LinkCause.OTHER)
         return self
 
     def select(self, name: str | None, among: tuple[Cluster, ...] = ()) -> tuple[Cluster, ...]:

@@ -1,13 +1,12 @@
-"""A topology is one way of placing servers in hostgroups. This is all that the rest of the program may ask of one.
+"""A topology is one way of placing servers in hostgroups. This is how one is read.
 
-The topologies themselves are in `proxydeck/topology/`. One proxy can have several, and a snapshot knows them all.
+The topologies themselves, and what the verbs do in each, are in `proxydeck/topology/`. One proxy can have several.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from proxydeck.model import weight_tags
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster
 from proxydeck.model.config import Definition, Kind, Server
@@ -73,8 +72,8 @@ class Topology(ABC):
     name: str
     state_title = "STATE"
     monitor: Monitor
-    # The commands that do not work on it, each with the reason and the next step.
-    refusals: Mapping[str, str]
+    # What its nodes have beyond a role: "next" in line for the writer, a "queue" to apply, and "flow" control.
+    shows: tuple[str, ...] = ()
     # None if nothing that places the servers would notice a setting on a node.
     controls: NodeControls | None = None
     members: Members | None = None
@@ -93,10 +92,6 @@ class Topology(ABC):
     read_without_waiting: tuple[str, ...] = ()
     # What to run on the hosts when every node is down.
     cold_start_advice = ""
-    # Whether a drain is the node's maintenance mode, because no change to a row would last.
-    drains_on_node = False
-    # Whether one of a node's rows is copied over its others, so that none can be changed alone.
-    rows_go_together = False
 
     @property
     def kind(self) -> Kind:
@@ -138,16 +133,12 @@ class Topology(ABC):
     def read_cluster(self, proxy: Proxy, definition: Definition, nodes: Mapping[Address, NodeState]) -> Cluster:
         """Each node's role on that proxy, with the reason."""
 
-    def drained(self, row: Server) -> Server:
-        """The row in a form that gets no traffic, and that stays as it is."""
-        return weight_tags.set_soft(row)
+    def answers_late(self, variable: str) -> bool:
+        """Whether a node takes a new value at once, and then waits a while before it answers."""
+        return self.controls is not None and variable == self.controls.enter_maintenance.variable
 
-    def undrained(self, row: Server) -> Server:
-        return weight_tags.reopened(row)
-
-    def new_rows(self, definition: Definition, row: Server) -> list[Server]:
-        """The rows with which a node joins, each a copy of `row`."""
-        return [row.at(definition.writer)]
+    def cuts_connections(self, variable: str, value: str) -> bool:
+        return self.controls is not None and (variable, value) == self.controls.reject_and_kill
 
     def after_script(self, definition: Definition, rows: Iterable[Server], synced: Collection[Address]) -> list[Server]:
         """The rows in memory after the next run of the cluster's script, as far as that can be foreseen."""

@@ -7,8 +7,8 @@ because the driver is slow to read them one by one.
 import json
 from collections.abc import Iterator, Sequence
 
-from proxydeck.connect import quoting
 from proxydeck.connect.link import Link
+from proxydeck.model import quoting
 from proxydeck.model.catalog import Layer
 from proxydeck.model.frame import Cell, Row, Table
 

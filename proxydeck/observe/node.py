@@ -1,12 +1,12 @@
 """Reading one database node."""
 
 from proxydeck.connect.link import Link, NodeLink
-from proxydeck.connect.quoting import row
 from proxydeck.errors import LinkError, StatementError
 from proxydeck.model import node
 from proxydeck.model.address import Address
 from proxydeck.model.frame import NodeFrame
 from proxydeck.model.node import NodeState
+from proxydeck.model.quoting import row
 from proxydeck.model.text import number
 from proxydeck.model.topology import Topology
 

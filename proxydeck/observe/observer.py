@@ -9,7 +9,7 @@ from typing import Any
 
 from proxydeck import topology
 from proxydeck.connect.link import Network
-from proxydeck.errors import Cause
+from proxydeck.errors import LinkCause
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
 from proxydeck.model.client_counts import WaitsFor
@@ -143,7 +143,7 @@ class Observer:
 
     async def _read_node(self, address: Address) -> None:
         last = self._nodes.get(address)
-        if last and last.cause is Cause.LOGIN_REFUSED and self.clock() < last.at + _LOGIN_BACKOFF:
+        if last and last.cause is LinkCause.LOGIN_REFUSED and self.clock() < last.at + _LOGIN_BACKOFF:
             return
         if link := self.network.node(address):
             kind = self._proxies_now().topology_at(address)

@@ -10,9 +10,9 @@ import re
 from collections.abc import Iterable
 
 from proxydeck.connect.link import Network, NodeLink
-from proxydeck.connect.quoting import row
 from proxydeck.errors import LinkError, StatementError
 from proxydeck.model.address import Address
+from proxydeck.model.quoting import row
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.stored_programs import AutoColumn, NodePrograms, Program, ProgramKind
 from proxydeck.model.text import listing, some

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import starmap
 from typing import Any, TypeVar
 
-from proxydeck.errors import Cause
+from proxydeck.errors import LinkCause
 from proxydeck.model import catalog
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
@@ -151,13 +151,13 @@ def _decode_servers(
     return tuple(servers)
 
 
-def _cause(stored: object, error: str) -> Cause:
+def _cause(stored: object, error: str) -> LinkCause:
     """A recording from before causes were stored has only the sentences that those releases wrote."""
-    if stored in list(Cause):
-        return Cause(stored)
+    if stored in list(LinkCause):
+        return LinkCause(stored)
     if error.startswith("Cannot connect to ") or " did not answer" in error or error.endswith(" was lost."):
-        return Cause.UNREACHABLE
-    return Cause.LOGIN_REFUSED if "refused the login" in error else Cause.OTHER
+        return LinkCause.UNREACHABLE
+    return LinkCause.LOGIN_REFUSED if "refused the login" in error else LinkCause.OTHER
 
 
 def _address(value: object) -> Address:

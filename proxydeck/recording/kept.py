@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from proxydeck.errors import Cause, InputError
+from proxydeck.errors import InputError, LinkCause
 from proxydeck.model.address import Address
 from proxydeck.model.events import Event
 from proxydeck.recording import format
@@ -111,7 +111,7 @@ def _read_event(document: dict[str, Any]) -> Event:
         format.moment(document["gap"]) if "gap" in document else None,
         tuple(tuple(map(address, writers)) for writers in document.get("writers", ())),
         address(document["proxy"]) if "proxy" in document else None,
-        Cause(document["cause"]) if "cause" in document else None,
+        LinkCause(document["cause"]) if "cause" in document else None,
         document.get("is_retry") is True,
     )
     if event.kind in ("writer", "inferred") and len(event.writers) != 2:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from proxydeck.connect.link import Link, Network, NodeLink
-from proxydeck.errors import Cause, InputError, LinkError
+from proxydeck.errors import InputError, LinkCause, LinkError
 from proxydeck.model.address import Address
 from proxydeck.model.config import Definition, Kind
 from proxydeck.model.frame import Frame, NodeFrame, Table
@@ -112,7 +112,7 @@ class Sandbox:
         if node is None or node.error:
             return _silence(address, node)
         denial = node.refuses(user, password)
-        return LinkError(denial, Cause.LOGIN_REFUSED) if denial else None
+        return LinkError(denial, LinkCause.LOGIN_REFUSED) if denial else None
 
     def fork(self) -> Network:
         """The sandbox itself. No statement waits for another here, so the same links can be used."""

@@ -4,7 +4,7 @@ import fnmatch
 import re
 from collections.abc import Callable, Mapping
 
-from proxydeck.errors import Cause, StatementError
+from proxydeck.errors import LinkCause, StatementError
 from proxydeck.model.address import Address
 from proxydeck.model.frame import NodeFrame, Table
 from proxydeck.model.node import GROUP_PRIMARY
@@ -39,7 +39,7 @@ class SimNode:
         self.sessions = SimLocks(frame.tables)
         self.programs = SimPrograms()
         # While this is set the console cannot reach the node, for this reason. The proxies may still reach it.
-        self.error, self.cause = frame.error, frame.cause or Cause.UNREACHABLE
+        self.error, self.cause = frame.error, frame.cause or LinkCause.UNREACHABLE
         self.alive = True
         # Passwords by user. None accepts every login.
         self.accounts: dict[str, str] | None = None

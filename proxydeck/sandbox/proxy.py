@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
-from proxydeck.errors import Cause
+from proxydeck.errors import LinkCause
 from proxydeck.model import catalog, schema
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer, Module
@@ -40,7 +40,7 @@ class SimProxy:
         self.address = frame.address
         self.version = frame.version
         # While this is set the proxy does not answer, for this reason.
-        self.error, self.cause = frame.error, frame.cause or Cause.UNREACHABLE
+        self.error, self.cause = frame.error, frame.cause or LinkCause.UNREACHABLE
         self.skew = frame.skew
         # What LOGENTRY has written.
         self.log: list[str] = []

@@ -1,27 +1,35 @@
-"""The topologies that proxydeck knows. `model/topology.py` says what one is."""
+"""The topologies that proxydeck knows. Each has a `Topology` that reads it, and `Operations` that change it."""
 
 from proxydeck.model import catalog
+from proxydeck.model.cluster import Cluster
+from proxydeck.model.config import Definition
 from proxydeck.model.frame import Frame, ProxyFrame
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.topology import Topology
-from proxydeck.topology.aurora import Aurora
+from proxydeck.topology.aurora import Aurora, AuroraOperations
+from proxydeck.topology.galera.operations import GaleraOperations
 from proxydeck.topology.galera.topology import Galera
+from proxydeck.topology.group.operations import GroupOperations
 from proxydeck.topology.group.topology import GroupReplication
+from proxydeck.topology.move import Move
+from proxydeck.topology.operations import Operations
 from proxydeck.topology.plain import Plain
-from proxydeck.topology.replication import Replication
-from proxydeck.topology.scripted import GaleraChecker, PerconaScheduler
+from proxydeck.topology.replication.operations import ReplicationOperations
+from proxydeck.topology.replication.topology import Replication
+from proxydeck.topology.scripts.operations import CheckerOperations, PerconaOperations
+from proxydeck.topology.scripts.topology import GaleraChecker, PerconaScheduler
 
 # In the order of the kinds.
-_ALL: list[Topology] = [
-    Galera(),
-    GroupReplication(),
-    GaleraChecker(),
-    PerconaScheduler(),
-    Replication(),
-    Aurora(),
-    Plain(),
-]
+_ALL: dict[Topology, type[Operations]] = {
+    Galera(): GaleraOperations,
+    GroupReplication(): GroupOperations,
+    GaleraChecker(): CheckerOperations,
+    PerconaScheduler(): PerconaOperations,
+    Replication(): ReplicationOperations,
+    Aurora(): AuroraOperations,
+    Plain(): Operations,
+}
 TOPOLOGIES = {each.kind: each for each in _ALL}
 _MONITORS = {each.kind: each.monitor for each in _ALL}
 LOGS = {log.name: log for each in _ALL for log in each.monitor.logs}
@@ -38,3 +46,11 @@ def interpret_proxy(frame: ProxyFrame) -> Proxy:
 def needed_columns(table: str) -> tuple[str, ...]:
     """The columns without which a table, in any layer, would be misread."""
     return LOGS[table].needed_columns if table in LOGS else catalog.NEEDED.get(catalog.in_memory(table), ())
+
+
+def operations_of(snapshot: Snapshot, cluster: Cluster) -> Operations:
+    return _ALL[TOPOLOGIES[cluster.definition.kind]](snapshot, cluster)
+
+
+def move_of(definition: Definition) -> type[Move]:
+    return _ALL[TOPOLOGIES[definition.kind]].move

@@ -1,7 +1,6 @@
 """Aurora's hostgroups. They are shown as its monitor has placed them, and no verb changes them."""
 
 from collections.abc import Collection, Mapping, Sequence
-from types import MappingProxyType
 
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster, Member
@@ -13,8 +12,9 @@ from proxydeck.model.proxy import Proxy
 from proxydeck.model.text import number
 from proxydeck.model.topology import Topology
 from proxydeck.topology import members, server
+from proxydeck.topology.move import FollowedMove
+from proxydeck.topology.operations import Operations
 from proxydeck.topology.pings import PingMonitor
-from proxydeck.topology.refusals import NOT_GALERA
 
 _LEFT_ALONE = "ProxySQL's Aurora monitor adds and places these servers. Make the change in AWS."
 
@@ -47,9 +47,6 @@ class AuroraMonitor(PingMonitor):
 class Aurora(Topology):
     name = "Aurora"
     monitor = AuroraMonitor()
-    refusals = MappingProxyType(
-        dict.fromkeys((*NOT_GALERA, "promote", "drain", "undrain", "reweight", "add", "remove"), _LEFT_ALONE)
-    )
     node_status = server.STATUS
     node_variables = server.VARIABLES
     further_values = (server.TRANSACTIONS,)
@@ -64,6 +61,19 @@ class Aurora(Topology):
 
     def read_cluster(self, proxy: Proxy, definition: Definition, nodes: Mapping[Address, NodeState]) -> Cluster:
         return members.explained(proxy, definition, members.read_members(proxy, definition, nodes), _placement)
+
+
+class AuroraMove(FollowedMove):
+    @property
+    def check_placing_rows(self) -> Kind | None:
+        """Its monitor's own log is not read."""
+        return None
+
+
+class AuroraOperations(Operations):
+    move = AuroraMove
+    verbs = ()
+    refusals = dict.fromkeys((*Operations.verbs, *Operations.refusals), _LEFT_ALONE)
 
 
 def _placement(member: Member) -> str:

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from types import MappingProxyType
 
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster, Member, Role
@@ -16,7 +15,6 @@ from proxydeck.topology import jobs, members, server
 from proxydeck.topology.galera.topology import Galera
 from proxydeck.topology.group.topology import GroupReplication
 from proxydeck.topology.pings import PingMonitor
-from proxydeck.topology.refusals import NOT_GALERA
 
 _GALERA, _GROUP = Galera(), GroupReplication()
 
@@ -27,7 +25,11 @@ class PlainMonitor(PingMonitor):
 
     def find_definitions(self, tables: Tables, taken: Collection[int]) -> Sequence[Definition]:
         hostgroups = tables(self.definitions_table).parse(_hostgroups).difference(taken)
-        return [Definition(group, None, None, None, kind=self.kind) for group in sorted(hostgroups)]
+        return [plain_hostgroup(group) for group in sorted(hostgroups)]
+
+
+def plain_hostgroup(hostgroup: int) -> Definition:
+    return Definition(hostgroup, None, None, None, kind=Kind.PLAIN)
 
 
 def _hostgroups(table: Table) -> set[int]:
@@ -39,9 +41,6 @@ class Plain(Topology):
 
     name = "plain hostgroup"
     monitor = PlainMonitor()
-    refusals = MappingProxyType(
-        {**NOT_GALERA, "promote": "It has no writer to move. Change its rows with `add`, `drain` and `reweight`."}
-    )
     node_status = tuple(dict.fromkeys((*_GALERA.node_status, *server.STATUS)))
     node_variables = tuple(dict.fromkeys((*_GALERA.node_variables, *_GROUP.node_variables, *server.VARIABLES)))
     further_values = (*server.FURTHER, *_GROUP.further_values)

@@ -14,13 +14,14 @@ from proxydeck.actions.execution.journal import Journal
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning import session_guards
 from proxydeck.actions.planning.journal_entry import BY_GUARD, Status
-from proxydeck.actions.planning.plan import Guard, Options
+from proxydeck.actions.planning.plan import Options
 from proxydeck.actions.verbs.failback import PREFIX, GuardAction, GuardTask
 from proxydeck.actions.verbs.recover import Recover
 from proxydeck.errors import DeckError
 from proxydeck.model import weight_tags
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
+from proxydeck.model.change import Guard
 from proxydeck.model.cluster import Cluster, Member, Role
 from proxydeck.model.config import Kind, Server
 from proxydeck.model.events import Event

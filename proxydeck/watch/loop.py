@@ -5,7 +5,7 @@ import gc
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
 
-from proxydeck.errors import Cause
+from proxydeck.errors import LinkCause
 from proxydeck.model.events import Event
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe.history import History
@@ -57,7 +57,7 @@ def logging_changes(log: Log) -> Duty:
 
     async def duty(snapshot: Snapshot, events: Sequence[Event]) -> None:
         for event in events:
-            if event.kind in ("writer", "proxy", "service") or event.cause is Cause.LOGIN_REFUSED:
+            if event.kind in ("writer", "proxy", "service") or event.cause is LinkCause.LOGIN_REFUSED:
                 log(f"saw: {event.what}{f' ({event.why})' if event.why else ''}")
 
     return duty

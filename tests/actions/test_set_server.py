@@ -6,7 +6,7 @@ from proxydeck.actions.verbs.drain import Drain
 from proxydeck.actions.verbs.set_server import SetOnServer
 from proxydeck.actions.verbs.undo import Undo
 from proxydeck.actions.verbs.undrain import Undrain
-from proxydeck.errors import Cause, InputError, LinkError
+from proxydeck.errors import InputError, LinkCause, LinkError
 from tests.lab import APP, MONITOR, READER
 
 LOAD = "LOAD MYSQL SERVERS TO RUNTIME"
@@ -57,7 +57,7 @@ async def test_the_last_writer_and_the_last_reader_are_not_cut_off(desk):
 @pytest.mark.parametrize(("login", "guard"), [(MONITOR, "monitor-login"), (APP, "app-login")])
 async def test_tls_stays_on_where_an_account_needs_it(desk, monkeypatch, login, guard):
     async def try_login(address, user, password, tls):
-        return None if tls or user != login.user else LinkError("No.", Cause.LOGIN_REFUSED)
+        return None if tls or user != login.user else LinkError("No.", LinkCause.LOGIN_REFUSED)
 
     await desk.do(SetOnServer("db1", {"use_ssl": "on"}))
     monkeypatch.setattr(desk.sim, "try_login", try_login)

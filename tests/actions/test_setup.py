@@ -5,15 +5,15 @@ from dataclasses import replace
 import pytest
 
 from proxydeck.actions.planning.journal_entry import Status
-from proxydeck.actions.planning.setup_rows import weight_below
 from proxydeck.actions.verbs.add import Add
 from proxydeck.actions.verbs.drain import Drain
 from proxydeck.actions.verbs.recover import Recover
 from proxydeck.actions.verbs.remove import Remove
 from proxydeck.actions.verbs.setup import Setup
 from proxydeck.actions.verbs.undo import Undo
-from proxydeck.errors import Cause, Exit, InputError, LinkError
+from proxydeck.errors import Exit, InputError, LinkCause, LinkError
 from proxydeck.topology.galera.peers import reported_addresses
+from proxydeck.topology.ranking import weight_below
 from tests.lab import APP, MONITOR
 
 
@@ -279,7 +279,7 @@ async def test_add_refuses_a_node_that_is_not_shown_to_be_a_member(desk_at):
 async def test_add_gives_tls_to_a_node_that_requires_it_where_the_others_do_not(desk, monkeypatch, demand):
     async def try_login(address, user, password, tls):
         assert (user, password) == (MONITOR.user, MONITOR.password)
-        return None if tls or demand == "nobody" else LinkError("No.", Cause.LOGIN_REFUSED)
+        return None if tls or demand == "nobody" else LinkError("No.", LinkCause.LOGIN_REFUSED)
 
     await desk.do(Remove("db3"))
     if demand == "node":

@@ -26,9 +26,9 @@ from proxydeck.actions.verbs.set import Set
 from proxydeck.actions.verbs.setup import Setup
 from proxydeck.actions.verbs.undo import Undo
 from proxydeck.actions.verbs.user import AddUser, SetUser
-from proxydeck.connect.quoting import literal
 from proxydeck.errors import InputError, LinkError, StatementError
 from proxydeck.model.address import Address
+from proxydeck.model.quoting import literal
 from proxydeck.model.secrets import HIDDEN
 from tests.actions.staged_faults import cut_off, die_in_the_pause, in_the_pause
 from tests.lab import APP, MONITOR, STATS, wait_until

@@ -7,7 +7,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from proxydeck.actions.planning.journal_entry import Status
-from proxydeck.actions.planning.ranking import rank_first
 from proxydeck.actions.verbs.accept import Accept
 from proxydeck.actions.verbs.drain import Drain
 from proxydeck.actions.verbs.keep_writer import KeepWriter
@@ -21,6 +20,7 @@ from proxydeck.errors import InputError
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster
 from proxydeck.model.config import MAX_WEIGHT, Definition, Server, by_rank
+from proxydeck.topology.ranking import rank_first
 
 LOAD = "LOAD MYSQL SERVERS TO RUNTIME"
 

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from proxydeck.connect.quoting import literal
+from proxydeck.model.quoting import literal
 from tests.lab import PASSWORDS
 from tests.lab.lab import COMMAND
 

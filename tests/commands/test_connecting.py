@@ -7,9 +7,9 @@ from dataclasses import replace
 import pytest
 
 from proxydeck.connect.live import LiveNetwork
-from proxydeck.connect.quoting import literal
 from proxydeck.errors import InputError, LinkError, StatementError
 from proxydeck.model.address import Address
+from proxydeck.model.quoting import literal
 from proxydeck.settings.values import Login, Settings, SslMode, Tls
 from tests.lab import ADMIN, APP, DBA, LOCAL_ADMIN, PASSWORDS, STATS, run
 

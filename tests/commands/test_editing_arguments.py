@@ -22,6 +22,7 @@ def invoke(line, **options):
     [
         ("rule set 2 --flag-out 3 --null username,comment", "SET username=NULL, flagOUT='3', comment=NULL WHERE"),
         ("rule add --ok-msg fine --match-digest ^DO --rule-id=-4", "VALUES ('-4', '1',"),
+        ("rule --reason add --comment set --leave-pinned set 2", "comment='set' WHERE"),
         ("user password app", "SET password='********' WHERE"),
         ("user set app --use-ssl off --default-schema shop", "default_schema='shop' WHERE"),
     ],
@@ -35,16 +36,15 @@ def test_options_become_columns(line, statement):
     ("line", "complaint"),
     [
         ("rule drop 1", "Choose from: add, set"),
-        ("rule disable", "needs the id"),
         ("rule disable x", "not the id"),
-        ("rule block", "needs a digest"),
         ("rule move 2", "Say where"),
         ("rule move 2 5 --first", "one place"),
-        ("rule remove 2 --apply 1", "takes no column"),
         ("rule set 2 --timeout 500", "--query-timeout"),
         ("rule add --timeout 30", "--query-timeout"),
         ("rule set 2 --comment x --null comment", "both a value and --null"),
         ("user add shop pw-typed", "one name"),
+        ("user pw-typed shop", "Choose from: add, set"),
+        ("user --app-password pw-typed add shop", "without a space"),
         ("user add shop --app-password pw-typed", "without a space"),
         ("user add shop", "No password was given"),
         ("set max_connections 5", "Say which with --node"),
@@ -56,3 +56,16 @@ def test_mistakes_are_named_and_no_password_is_repeated(line, complaint):
     with pytest.raises(InputError, match=complaint) as error:
         invoke(line)
     assert "pw-" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("line", "complaint"),
+    [
+        ("rule disable", "Missing argument"),
+        ("rule cache 0x1", "SECONDS"),
+        ("rule remove 2 --apply 1", "No such option"),
+    ],
+)
+def test_a_subcommand_takes_only_its_own_words(line, complaint):
+    result = invoke(line)
+    assert result.exit_code == 2 and complaint in result.output

@@ -8,7 +8,7 @@ from proxydeck.commands.main import build
 
 
 def _option(option, context):
-    choices = re.search(r"\w+(\|\w+)+", option.get_help_record(context)[0])
+    choices = re.search(r"\w+(\|\w+)+", (option.get_help_record(context) or [""])[0])
     default = getattr(option.default, "value", option.default)
     return {
         "takes_value": not option.is_flag,
@@ -20,6 +20,11 @@ def _option(option, context):
 
 
 def _command(command):
+    if command.name in ("rule", "user") and hasattr(command, "commands"):
+        # A release had one command for all of these, whose first argument was the subcommand.
+        parts = [_command(each) for each in command.commands.values()]
+        options = {flag: option for part in parts for flag, option in part["options"].items()}
+        return {"options": options, "arguments": None}
     options = [each for each in command.params if each.param_type_name == "option"]
     arguments = [each for each in command.params if each.param_type_name == "argument"]
     return {

@@ -28,6 +28,9 @@ def test_every_command_takes_what_it_took():
         for flag, was in released["options"].items():
             assert {**options[flag], "choices": None} == {**was, "choices": None}, (name, flag)
             assert set(was["choices"]) <= set(options[flag]["choices"]), (name, flag)
+        if arguments is None:
+            # It has subcommands now. tests/commands/test_editing_arguments.py tries their words.
+            continue
         count = len(released["arguments"])
         for argument, was in zip(arguments[:count], released["arguments"], strict=True):
             # An argument may become optional.

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from proxydeck.errors import Cause, LinkError, StatementError
+from proxydeck.errors import LinkCause, LinkError, StatementError
 from proxydeck.model.address import Address
 from tests.lab import APP, OFFLINE, READER, WRITER, Clock, simulate
 
@@ -146,7 +146,7 @@ async def test_a_node_refuses_and_stays_as_it_was(sim, sql, privileged, code):
 async def test_logins_and_dead_servers(sim):
     db1 = sim.nodes[0]
     assert await sim.try_login(db1.address, APP.user, APP.password) is None
-    assert (await sim.try_login(db1.address, APP.user, "other")).cause is Cause.LOGIN_REFUSED
+    assert (await sim.try_login(db1.address, APP.user, "other")).cause is LinkCause.LOGIN_REFUSED
     db1.kill()
     sim.admin.kill()
     for link in (sim.node(db1.address), sim.node(Address("elsewhere", 1)), sim.proxy(sim.admin.address)):

@@ -6,7 +6,8 @@ from itertools import groupby
 
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.outcome import Outcome
-from proxydeck.actions.planning.plan import FINAL, Guard, Options, Plan, RoleChange, choices
+from proxydeck.actions.planning.plan import FINAL, Options, Plan, RoleChange, choices
+from proxydeck.model.change import Guard
 from proxydeck.model.sessions import Session, lines_about
 from proxydeck.tui.change_list import STATUS_STYLES
 from proxydeck.tui.text import Line, Paragraph, badge, paragraphs, styled, wrap

@@ -1,10 +1,10 @@
 """The form for a server's limits, TLS and comment."""
 
-from proxydeck.actions.planning.edits import SERVERS_TABLE
 from proxydeck.actions.verbs.set_server import SetOnServer, own_words
 from proxydeck.errors import InputError
 from proxydeck.model import column_meanings
 from proxydeck.model.catalog import Layer
+from proxydeck.model.edits import SERVERS_TABLE
 from proxydeck.model.proxy import Proxy
 from proxydeck.tui.dialogs.form import Form
 from proxydeck.tui.dialogs.row_fields import SHOW_PLAN, RowFields

@@ -1,38 +1,32 @@
 """For each verb, the fields that its plan dialog has beside the usual options, and how they make an intent."""
 
 from collections.abc import Callable, Mapping, Sequence
+from importlib import import_module
+from typing import cast
 
 from textual.widget import Widget
 
-from proxydeck.actions.intent import Intent
+from proxydeck.actions.intent import Intent, UserInput
 from proxydeck.actions.planning.journal_entry import Entry, Status
-from proxydeck.actions.verbs.accept import Accept
 from proxydeck.actions.verbs.add import Add
 from proxydeck.actions.verbs.bootstrap import Bootstrap
 from proxydeck.actions.verbs.digest_rule import DigestRule, parse_value
-from proxydeck.actions.verbs.drain import Drain
-from proxydeck.actions.verbs.keep_writer import KeepWriter
 from proxydeck.actions.verbs.kill_on_node import KillOnNode
-from proxydeck.actions.verbs.promote import Promote
 from proxydeck.actions.verbs.recover import Recover
-from proxydeck.actions.verbs.reject import Reject
-from proxydeck.actions.verbs.remove import Remove
-from proxydeck.actions.verbs.reweight import Reweight, parse_weight
+from proxydeck.actions.verbs.reweight import parse_weight
 from proxydeck.actions.verbs.undo import Undo
-from proxydeck.actions.verbs.undrain import Undrain
 from proxydeck.errors import InputError
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster, Member
 from proxydeck.model.config import Server
 from proxydeck.model.locks import LockRow
+from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import clock
-from proxydeck.model.topology import Topology
 from proxydeck.observe.queries import BusyQuery
+from proxydeck.topology import operations_of
 from proxydeck.tui.dialogs.form import Form
 from proxydeck.tui.messages import Propose
 from proxydeck.tui.widgets.controls import ChoiceField, TextField, TickBox
-
-_FAILBACK = "Fail back: let it become the writer if it ranks above the present one"
 
 _EFFECTS = {
     "block": "block it",
@@ -43,50 +37,28 @@ _EFFECTS = {
 }
 
 
-def for_node(verb: str, member: Member, cluster: Cluster, topology: Topology, row: Server | None = None) -> Propose:
-    """With `row`, the verb is about that one of the node's rows. A drain covers them all unless a box is ticked."""
-    node, controls = str(member.address), topology.controls
-    only_row = TickBox(f"Only in hostgroup {row and row.hostgroup}")
-    narrowing = [only_row] if row else []
+def for_node(name: str, snapshot: Snapshot, cluster: Cluster, member: Member, row: Server | None = None) -> Propose:
+    """A control for each of the verb's inputs that means something here. With `row`, the verb is about that row."""
+    module = name.replace("-", "_")
+    verb = getattr(import_module(f"proxydeck.actions.verbs.{module}"), module.title().replace("_", ""))
+    inputs: dict[str, UserInput] = {field.name: given for field, given in verb.inputs()}
+    known: dict[str, object] = {"node": str(member.address)} if "node" in inputs else {}
+    offered = operations_of(snapshot, cluster).choices(member)
+    if row and "hostgroup" in inputs and not inputs["hostgroup"].label:
+        known, offered = {**known, "hostgroup": row.hostgroup}, set()
+    texts = {f: TextField(i.label, str(getattr(row or member, f)), width=10) for f, i in inputs.items() if i.parse}
+    # Each box, with the value that it stands for.
+    boxes: dict[str, tuple[TickBox, object]] = {f: (TickBox(i.label), True) for f, i in inputs.items() if f in offered}
+    if row and "hostgroup" in inputs.keys() - known.keys():
+        boxes["hostgroup"] = TickBox(f"{inputs['hostgroup'].label} {row.hostgroup}"), row.hostgroup
 
-    def hostgroup() -> int | None:
-        return row.hostgroup if row and only_row.value else None
+    def intent() -> Intent:
+        typed = {field: (inputs[field].parse or str)(text.value) for field, text in texts.items()}
+        ticked = {field: value for field, (box, value) in boxes.items() if box.value}
+        return cast(Intent, verb(**known, **typed, **ticked))
 
-    def propose(intent: Callable[[], Intent], *fields: Widget) -> Propose:
-        return Propose(f"{verb} {node}", intent, fields, cluster)
-
-    match verb:
-        case "promote":
-            return propose(lambda: Promote(node))
-        case "drain":
-            variable = controls and topology.monitor.rebuilds_rows and controls.enter_maintenance.variable
-            if member.state is None or variable not in member.state.values:
-                return propose(lambda: Drain(node, hostgroup=hostgroup()), *narrowing)
-            maintenance = TickBox(f"Use {variable}, not weight 0")
-            return propose(lambda: Drain(node, maintenance.value, hostgroup()), maintenance, *narrowing)
-        case "undrain":
-            failback = TickBox(_FAILBACK)
-            ranked = [failback] if topology.monitor.rebuilds_rows or cluster.definition.script else []
-            return propose(lambda: Undrain(node, failback.value, hostgroup()), *ranked, *narrowing)
-        case "reweight":
-            weight = TextField("Weight", str(row.weight if row else member.weight), width=10)
-            if row:
-                return propose(lambda: Reweight(node, parse_weight(weight.value), hostgroup=row.hostgroup), weight)
-            reads = TickBox("Only its weight as a reader")
-            readers = [] if cluster.definition.reader is None else [reads]
-            return propose(lambda: Reweight(node, parse_weight(weight.value), reads.value), weight, *readers)
-        case "remove":
-            return propose(lambda: Remove(node, row.hostgroup if row else None))
-        case "reject":
-            kill = TickBox("ALL_KILL: drop connections too")
-            now = TickBox("Now, without moving traffic first")
-            return propose(lambda: Reject(node, kill.value, now.value), kill, now)
-        case "accept":
-            failback = TickBox(_FAILBACK)
-            return propose(lambda: Accept(node, failback.value), failback)
-        case "keep-writer":
-            return Propose(verb, KeepWriter, cluster=cluster)
-    raise ValueError(verb)
+    fields = [*texts.values(), *(box for box, _ in boxes.values())]
+    return Propose(f"{name} {known.get('node', '')}".rstrip(), intent, fields, cluster)
 
 
 def add_server(hostgroup: int | None) -> Form:

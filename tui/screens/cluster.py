@@ -10,6 +10,7 @@ from proxydeck.errors import InputError
 from proxydeck.model.cluster import Member
 from proxydeck.observe import readings
 from proxydeck.observe.readings import Reading
+from proxydeck.topology import operations_of
 from proxydeck.tui.messages import OpenCluster
 from proxydeck.tui.screens import bindings
 from proxydeck.tui.screens.node_columns import node_columns
@@ -91,7 +92,8 @@ class ClusterView(View[Member]):
             "hold": any(each.takes_writer_back for each in self.table.rows),
         }
         cluster = self.state.cluster
-        refused = cluster and name in self.state.snapshot.topology_of(cluster).refusals
+        operations = cluster and operations_of(self.state.snapshot, cluster)
+        refused = operations and name in operations.refusals and name not in operations.verbs
         return offered.get(name, True) and not refused
 
     def detail_title(self, row: Member) -> str:
@@ -145,4 +147,4 @@ class ClusterView(View[Member]):
         if verb == "bootstrap":
             self.post_message(verbs.bootstrap(member, cluster, self.state.history.last_positions))
         else:
-            self.post_message(verbs.for_node(verb, member, cluster, self.state.snapshot.topology_of(cluster)))
+            self.post_message(verbs.for_node(verb, self.state.snapshot, cluster, member))

@@ -81,7 +81,7 @@ class HostgroupsView(View[HostgroupRow]):
         if row is None or cluster is None or row.address not in cluster.by_address:
             raise InputError("Select a row that is at runtime.")
         member, server = cluster.by_address[row.address], Server(row.hostgroup, row.address, weight=row.weight or 0)
-        self.post_message(verbs.for_node(verb, member, cluster, snapshot.topology_of(cluster), server))
+        self.post_message(verbs.for_node(verb, snapshot, cluster, member, server))
 
     def _cluster_of(self, row: HostgroupRow) -> Cluster | None:
         snapshot = self.state.snapshot

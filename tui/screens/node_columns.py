@@ -51,54 +51,59 @@ def node_columns(snapshot: Snapshot, history: History, cluster: Cluster) -> list
     def pool_style(member: Member) -> str:
         return "critical" if any(pool.is_full for pool in pools_of(snapshot, cluster, member)) else ""
 
-    returns = any(member.takes_writer_back for member in cluster.members)
-    is_ranked = bool(topology.monitor.rebuilds_rows or cluster.definition.script)
-    has_queue = is_ranked or "queue" in topology.monitor.fact_names
-    named = any(member.name and member.name != member.address.host for member in cluster.members)
-    others = [proxy for proxy in snapshot.proxies if proxy is not snapshot.proxy]
-    columns: list[Column[Member] | None] = [
-        Column("NODE", lambda m: m.address, style=lambda m: "bold", shrink=21),
-        Column("NAME", lambda m: m.name, spare=1, shrink=12) if named else None,
-        Column("ROLE", role_text, style=_role_style),
-        *(_role_on(snapshot, proxy, cluster) for proxy in others),
-        Column("NEXT", _next, style=lambda m: "warning" if m.takes_writer_back else "muted", spare=0 if returns else 2)
-        if is_ranked
-        else None,
-        Column(topology.state_title, _state_word, style=lambda m: "" if _is_well(m, _state_word(m)) else "warning"),
-        Column("WEIGHT", lambda m: m.weight, number=True),
-        _positions(history, cluster) if cluster.lacks_quorum and snapshot.nodes else None,
-        Column(
-            "POOL",
-            partial(_pool, snapshot, cluster),
-            lambda use: "/".join(map(str, use)),
-            style=pool_style,
-            number=True,
-            spare=1,
-            measured=True,
+    members, shows = cluster.members, topology.shows
+    has_states, is_returning = any(m.state for m in members), any(m.takes_writer_back for m in members)
+    counted: Callable[..., Column[Member]] = partial(Column, number=True, measured=True)
+    lag = counted("LAG", lambda m: m.lag, spare=7), counted("LAG", lambda m: m.lag, "{} s".format, spare=2)
+    columns: list[tuple[object, Column[Member]]] = [
+        (True, Column("NODE", lambda m: m.address, style=lambda m: "bold", shrink=21)),
+        (any(map(_has_own_name, members)), Column("NAME", lambda m: m.name, spare=1, shrink=12)),
+        (True, Column("ROLE", role_text, style=_role_style)),
+        *((True, _role_on(snapshot, proxy, cluster)) for proxy in snapshot.proxies if proxy is not snapshot.proxy),
+        ("next" in shows, Column("NEXT", _next, style=_next_style, spare=0 if is_returning else 2)),
+        (True, Column(topology.state_title, _state_word, style=_state_style)),
+        (True, Column("WEIGHT", lambda m: m.weight, number=True)),
+        (cluster.lacks_quorum and snapshot.nodes, _positions(history, cluster)),
+        (True, counted("POOL", partial(_pool, snapshot, cluster), _used_of_limit, style=pool_style, spare=1)),
+        (True, counted("QPS", lambda m: rates.queries(cluster, m), rate, spare=3)),
+        (True, Column("QPS TREND", trend, style=lambda m: "info", spare=9, measured=True)),
+        ("queue" in shows, counted("QUEUE", _queue, spare=5)),
+        (True, counted("LATENCY", _latency, milliseconds, spare=6)),
+        (True, Column("FOR", lasted, spare=4)),
+        (has_states, lag[0]) if "queue" in shows else (any(m.lag is not None for m in members), lag[1]),
+        *(
+            ("flow" in shows and has_states, column)
+            for column in (
+                counted("FLOW", paused, "{:.0%}".format, spare=8),
+                counted("CERT/S", conflicts, rate, spare=10),
+                counted("SEND", _own(lambda node: node.send_queue), spare=11),
+                Column("SIZE", _own(lambda node: node.cluster_size), number=True, spare=12),
+            )
         ),
-        Column("QPS", lambda m: rates.queries(cluster, m), rate, number=True, spare=3, measured=True),
-        Column("QPS TREND", trend, style=lambda m: "info", spare=9, measured=True),
-        Column("QUEUE", _queue, number=True, spare=5, measured=True) if has_queue else None,
-        Column(
-            "LATENCY", lambda m: m.latency_us and m.latency_us / 1000, milliseconds, number=True, spare=6, measured=True
-        ),
-        Column("FOR", lasted, spare=4),
+        (has_states, Column("VERSION", lambda m: m.state and m.state.values.get("version"), spare=13, shrink=16)),
+        (True, Column("REASON", lambda m: m.reason, style=lambda m: "muted", spare=14, shrink=30)),
     ]
-    if not has_queue and any(member.lag is not None for member in cluster.members):
-        columns.append(Column("LAG", lambda m: m.lag, "{} s".format, number=True, spare=2, measured=True))
-    if has_queue and any(member.state for member in cluster.members):
-        columns.append(Column("LAG", lambda m: m.lag, number=True, spare=7, measured=True))
-    if is_ranked and any(member.state for member in cluster.members):
-        columns += [
-            Column("FLOW", paused, "{:.0%}".format, number=True, spare=8, measured=True),
-            Column("CERT/S", conflicts, rate, number=True, spare=10, measured=True),
-            Column("SEND", _own(lambda node: node.send_queue), number=True, spare=11, measured=True),
-            Column("SIZE", _own(lambda node: node.cluster_size), number=True, spare=12),
-        ]
-    if any(member.state for member in cluster.members):
-        columns.append(Column("VERSION", lambda m: m.state and m.state.values.get("version"), spare=13, shrink=16))
-    columns.append(Column("REASON", lambda m: m.reason, style=lambda m: "muted", spare=14, shrink=30))
-    return [column for column in columns if column]
+    return [column for is_shown, column in columns if is_shown]
+
+
+def _has_own_name(member: Member) -> bool:
+    return member.name not in (None, "", member.address.host)
+
+
+def _next_style(member: Member) -> str:
+    return "warning" if member.takes_writer_back else "muted"
+
+
+def _state_style(member: Member) -> str:
+    return "" if _is_well(member, _state_word(member)) else "warning"
+
+
+def _latency(member: Member) -> float | None:
+    return member.latency_us and member.latency_us / 1000
+
+
+def _used_of_limit(use: tuple[int, ...]) -> str:
+    return "/".join(map(str, use))
 
 
 def _pool(snapshot: Snapshot, cluster: Cluster, member: Member) -> tuple[int, ...]:

@@ -3,6 +3,7 @@
 from proxydeck.model.cluster import Cluster
 from proxydeck.model.condition import Condition
 from proxydeck.observe.causes import CauseKind
+from proxydeck.topology import operations_of
 from proxydeck.tui.state import State
 
 
@@ -12,7 +13,7 @@ def next_step(state: State, cluster: Cluster) -> str:
     doctor = f"{key('view_doctor')} (Doctor) says what to do."
     if not service.explanation or cluster.paused:
         return ""
-    can_bootstrap = not state.read_only and "bootstrap" not in state.snapshot.topology_of(cluster).refusals
+    can_bootstrap = not state.read_only and "bootstrap" in operations_of(state.snapshot, cluster).verbs
     if service.condition is Condition.NO_QUORUM and can_bootstrap:
         return (
             f"If the others cannot come back, select the node with the highest POSITION and press {key('bootstrap')}."

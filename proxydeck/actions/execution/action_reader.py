@@ -3,9 +3,9 @@
 from proxydeck.actions.execution import claim, proxy_journal, shared_history
 from proxydeck.actions.planning.journal_entry import Claim, Entry
 from proxydeck.connect.link import Link
-from proxydeck.connect.quoting import literal
 from proxydeck.errors import DeckError, StatementError
 from proxydeck.model.frame import Row
+from proxydeck.model.quoting import literal
 
 # The names of those of our tables that exist. A statement that names a missing table would fail as a whole.
 _EXISTING = (

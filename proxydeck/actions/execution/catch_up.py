@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import Sequence
 
 from proxydeck.actions.execution.run import Run
-from proxydeck.actions.planning.edits import NodeEdit
-from proxydeck.actions.planning.move import Move
 from proxydeck.errors import DeckError
 from proxydeck.model.address import Address
+from proxydeck.model.edits import NodeEdit
 from proxydeck.model.node import GROUP_PRIMARY, NodeState
 from proxydeck.model.text import plural
 from proxydeck.observe.node import read_state, status_count
+from proxydeck.topology.move import Move
 
 
 class CatchUp:
@@ -23,8 +23,7 @@ class CatchUp:
         self._run = run
         self._node_edits = node_edits
         self._planned = {node: state for node, state in run.snapshot.nodes.items() if state.is_member}
-        incoming = [(move, node) for move in moves for node in move.new_writers if node not in move.writers]
-        incoming = [(move, node) for move, node in incoming if move.can_pause_writes]
+        incoming = [(move, node) for move in moves if move.can_pause_writes for node in move.incoming]
         self.nodes = {node for _, node in incoming}
         pairs = {(old, new) for move, new in incoming for old in move.writers if {old, new} <= self._planned.keys()}
         self._pairs = sorted((old, new) for old, new in pairs if self._planned[old].uuid == self._planned[new].uuid)

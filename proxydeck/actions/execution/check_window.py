@@ -1,4 +1,7 @@
-"""Finding a moment when no check is due. A check would end a pause early."""
+"""Finding a moment when no check is due. A check would end a pause early.
+
+This names Galera, because its election is staged at every LOAD. So its checks count whichever cluster is changed.
+"""
 
 import math
 import time
@@ -12,13 +15,13 @@ from proxydeck.actions.execution.halt import Halt
 from proxydeck.actions.execution.proxy_pause import moved_in, moved_nodes
 from proxydeck.actions.execution.run import Run
 from proxydeck.actions.planning import guards
-from proxydeck.actions.planning.edits import SERVERS_TABLE
-from proxydeck.actions.planning.plan import Guard
 from proxydeck.actions.planning.staging import Staging
 from proxydeck.errors import StatementError
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
+from proxydeck.model.change import Guard
 from proxydeck.model.config import Kind
+from proxydeck.model.edits import SERVERS_TABLE
 from proxydeck.model.health import failure
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.stats import PoolRow
@@ -44,7 +47,7 @@ class FreeTime(NamedTuple):
     interval: float = math.inf
 
 
-class Phase(NamedTuple):
+class Cycle(NamedTuple):
     """Where a proxy's monitor is in its cycle, in seconds from now."""
 
     next_round: float
@@ -55,7 +58,7 @@ class Phase(NamedTuple):
     length: float
 
 
-def phase(proxy: Proxy, kind: Kind) -> Phase | None:
+def phase(proxy: Proxy, kind: Kind) -> Cycle | None:
     """Where the proxy's monitor is in its cycle, or None if it is not checking anything."""
     interval, timeout, _ = proxy.timing(kind)
     definitions = (each for each in proxy.definitions() if each.active and each.kind is kind)
@@ -81,10 +84,10 @@ def phase(proxy: Proxy, kind: Kind) -> Phase | None:
     length = busy_until + margin - started
     if awaited:
         busy_until = newest + timeout + proxy.seconds("mysql-monitor_connect_timeout", 600)
-    return Phase(started + interval - proxy.now, interval, proxy.now > busy_until + margin, length)
+    return Cycle(started + interval - proxy.now, interval, proxy.now > busy_until + margin, length)
 
 
-def longest_gap(phases: Sequence[Phase]) -> float:
+def longest_gap(phases: Sequence[Cycle]) -> float:
     """The longest stretch in which none of the proxies is checking."""
     horizon = 2 * max(each.interval for each in phases)
     rounds = sorted(
@@ -104,9 +107,8 @@ class CheckWindow:
     def __init__(self, run: Run, stagings: Sequence[Staging], incoming: Collection[Address]) -> None:
         self._run = run
         self._stagings = {staging.proxy: staging for staging in stagings}
-        # The monitors whose checks would end a pause. An election is staged at every LOAD, so Galera's always counts.
-        pausing = (move for staging in stagings for move in staging.moves if move.monitor.pause_status)
-        self._kinds = list(dict.fromkeys([*(move.definition.kind for move in pausing), Kind.GALERA]))
+        pausing = filter(None, (move.check_ending_pause for staging in stagings for move in staging.moves))
+        self._kinds = list(dict.fromkeys([*pausing, Kind.GALERA]))
         self._incoming = incoming
         self._planned = {proxy.address: proxy for proxy in run.snapshot.answering}
         # Each proxy's pool at the last look, and when that was.
@@ -206,7 +208,7 @@ class CheckWindow:
             moved = listing(moved_nodes(proxy.pool, proxy.servers(), hostgroups))
             raise Halt.stale_plan(f"{proxy.address} has changed the hostgroup or status of {moved}.")
         staging = self._stagings[proxy.address]
-        others = (move for move in staging.moves if not move.monitor.rebuilds_rows)
+        others = [move for move in staging.moves if move.flickering]
         if nodes := moved_in(others, proxy.pool, staging.fallback):
             raise Halt.stale_plan(f"{proxy.address} has changed the hostgroup or status of {listing(nodes)}.")
         for cluster in (c for c in self._run.snapshot.clusters_of(planned) if c.definition.kind in self._kinds):

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 from proxydeck.actions.planning.journal_entry import LIFETIME, Claim
 from proxydeck.connect.link import Link
-from proxydeck.connect.quoting import literal, row
 from proxydeck.errors import StatementError
 from proxydeck.model.frame import Row
+from proxydeck.model.quoting import literal, row
 from proxydeck.observe.readings import NOW
 
 # The owner renews its claim more often than this many seconds, and sends no write if the claim is older.

@@ -11,14 +11,13 @@ from collections.abc import Awaitable, Callable, Collection
 from typing import NamedTuple
 
 from proxydeck.actions.execution import claim, retries
-from proxydeck.actions.planning.edits import Edit
 from proxydeck.actions.planning.journal_entry import LIFETIME
-from proxydeck.connect import quoting
 from proxydeck.connect.link import Link
 from proxydeck.errors import DeckError, Exit, LinkError, StatementError
-from proxydeck.model import catalog, drift
+from proxydeck.model import catalog, drift, quoting
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer, Module
+from proxydeck.model.edits import Edit
 from proxydeck.model.frame import Table
 from proxydeck.model.proxy import Proxy
 from proxydeck.observe.kept_time import KeptTime

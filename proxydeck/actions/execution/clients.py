@@ -7,9 +7,8 @@ from collections.abc import Collection
 from proxydeck.actions.execution.run import Run
 from proxydeck.actions.planning import temporary_settings
 from proxydeck.actions.planning.session_rows import Found, Rows
-from proxydeck.connect import quoting
 from proxydeck.connect.link import Link
-from proxydeck.model import catalog
+from proxydeck.model import catalog, quoting
 from proxydeck.model.address import Address
 from proxydeck.model.frame import Table
 from proxydeck.model.session_reasons import SessionReasons

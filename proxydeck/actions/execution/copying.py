@@ -7,13 +7,13 @@ from proxydeck.actions.execution import set_aside
 from proxydeck.actions.execution.claimed import ClaimedProxy, check_memory
 from proxydeck.actions.execution.halt import Halt
 from proxydeck.actions.execution.run import Run
-from proxydeck.actions.planning.edits import edited
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.steps.simple import Copy
 from proxydeck.errors import Exit, StatementError
 from proxydeck.model import catalog, drift
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
+from proxydeck.model.edits import edited
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.text import listing
 

@@ -31,7 +31,6 @@ from proxydeck.actions.execution.proxy_pause import ProxyPause
 from proxydeck.actions.execution.run import Run
 from proxydeck.actions.execution.scripts import Postponement
 from proxydeck.actions.planning import session_rows
-from proxydeck.actions.planning.edits import SERVERS_TABLE
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.outcome import Pause
 from proxydeck.actions.planning.pause_limit import pause_limit, sync_interval
@@ -39,6 +38,7 @@ from proxydeck.actions.planning.staging import Layout, Staging
 from proxydeck.actions.planning.steps.servers import Reload
 from proxydeck.errors import Exit, LinkError, StatementError
 from proxydeck.model.address import Address
+from proxydeck.model.edits import SERVERS_TABLE
 from proxydeck.model.sessions import Session
 from proxydeck.model.text import listing
 

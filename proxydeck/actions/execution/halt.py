@@ -3,9 +3,9 @@
 from collections.abc import Awaitable, Sequence
 
 from proxydeck.actions.planning.journal_entry import Status
-from proxydeck.actions.planning.plan import Guard
 from proxydeck.errors import DeckError, Exit
 from proxydeck.model.address import Address
+from proxydeck.model.change import Guard
 from proxydeck.model.sessions import Session
 
 

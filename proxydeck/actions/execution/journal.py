@@ -14,13 +14,13 @@ from pathlib import Path
 from typing import IO, Any
 
 from proxydeck.actions.execution.secret_text import secrets_of, without_secrets
-from proxydeck.actions.planning.edits import Edit, NodeEdit
 from proxydeck.actions.planning.journal_entry import BY_GUARD, Entry, Status
 from proxydeck.actions.planning.plan import Plan
 from proxydeck.errors import InputError
 from proxydeck.model import catalog, schema
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
+from proxydeck.model.edits import Edit, NodeEdit
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.storage import privately, state_folder
 

@@ -9,13 +9,13 @@ from proxydeck.actions.execution.claimed import ClaimedProxy
 from proxydeck.actions.execution.run import Run, why_unreadable
 from proxydeck.actions.planning import lasting
 from proxydeck.actions.planning.disk_rows import DiskRows, has_changes, still_needed
-from proxydeck.actions.planning.edits import Edit
 from proxydeck.actions.planning.journal_entry import Entry
 from proxydeck.actions.planning.plan import Plan
 from proxydeck.actions.planning.steps.disk import SaveOwn, disk_writes
 from proxydeck.errors import StatementError
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
+from proxydeck.model.edits import Edit
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing, some

@@ -11,11 +11,11 @@ from proxydeck.actions.execution import clients, temporary
 from proxydeck.actions.execution.check_window import FreeTime
 from proxydeck.actions.execution.run import Run
 from proxydeck.actions.planning import guards, lead_in_rules, session_rows, temporary_settings
-from proxydeck.actions.planning.edits import Edit
 from proxydeck.actions.planning.lead_in_rules import Method, Way
 from proxydeck.actions.planning.session_rows import Found, Rows
 from proxydeck.actions.planning.temporary_settings import POLL_TIMEOUT
 from proxydeck.model import catalog
+from proxydeck.model.edits import Edit
 from proxydeck.model.proxy import Proxy
 
 # The process list's command for a session whose statement a rule is delaying.

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from proxydeck.actions.planning.monitor_account import PASSWORD, USER
-from proxydeck.actions.planning.plan import Guard
-from proxydeck.connect import quoting
 from proxydeck.connect.link import Link, Network
 from proxydeck.connect.wording import cause_of
-from proxydeck.errors import Cause, DeckError
+from proxydeck.errors import DeckError, LinkCause
+from proxydeck.model import quoting
 from proxydeck.model.address import Address
+from proxydeck.model.change import Guard
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing
@@ -67,13 +67,15 @@ class LoginTrial:
             return {node: why for node, why in zip(which, await asyncio.gather(*logins), strict=True) if why}
 
         first = await failures(nodes)
-        tls_may_help = (Cause.LOGIN_REFUSED, Cause.PLAIN_FORBIDDEN)
+        tls_may_help = (LinkCause.LOGIN_REFUSED, LinkCause.PLAIN_FORBIDDEN)
         again = [node for node, why in first.items() if not nodes[node] and why.cause in tls_may_help]
         problems = {n: why for n, why in first.items() if n not in again} | await failures(dict.fromkeys(again, True))
         answering = {node for node, state in snapshot.nodes.items() if not state.error}
-        refused = tuple(node for node, why in problems.items() if node in answering or why.cause is Cause.LOGIN_REFUSED)
+        refused = tuple(
+            node for node, why in problems.items() if node in answering or why.cause is LinkCause.LOGIN_REFUSED
+        )
 
-        def only_over_tls(row_tls: bool | None, *causes: Cause) -> tuple[Address, ...]:
+        def only_over_tls(row_tls: bool | None, *causes: LinkCause) -> tuple[Address, ...]:
             return tuple(n for n in again if n not in problems and nodes[n] is row_tls and first[n].cause in causes)
 
         return cls(
@@ -82,8 +84,8 @@ class LoginTrial:
             tuple(cause_of(str(problems[node])) for node in refused),
             unreachable=tuple(node for node in problems if node not in refused),
             needs_tls=only_over_tls(None, *tls_may_help),
-            lacks_tls=only_over_tls(False, Cause.LOGIN_REFUSED),
-            untried_plain=only_over_tls(False, Cause.PLAIN_FORBIDDEN),
+            lacks_tls=only_over_tls(False, LinkCause.LOGIN_REFUSED),
+            untried_plain=only_over_tls(False, LinkCause.PLAIN_FORBIDDEN),
         )
 
     @property

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 from proxydeck.actions.execution.halt import Halt
 from proxydeck.actions.execution.run import Run
-from proxydeck.actions.planning.edits import Statement
 from proxydeck.connect.link import NodeLink
 from proxydeck.errors import LinkError, StatementError
+from proxydeck.model.edits import Statement
 
 
 async def send_once(run: Run, statement: Statement, advice: Mapping[int, str]) -> NodeLink:

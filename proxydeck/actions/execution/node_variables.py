@@ -6,10 +6,10 @@ import time
 
 from proxydeck.actions.execution.halt import Halt
 from proxydeck.actions.execution.run import Run
-from proxydeck.actions.planning.edits import NodeEdit
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.steps.simple import SetOnNode
 from proxydeck.errors import Exit, LinkError, StatementError
+from proxydeck.model.edits import NodeEdit
 from proxydeck.model.node import GROUP_PRIMARY
 from proxydeck.observe.node import read_node
 
@@ -32,8 +32,7 @@ async def set_variable(run: Run, edit: NodeEdit, patience: float | None = None) 
     was_committed = run.committed
     run.commit()
     try:
-        controls = run.snapshot.topology_at(edit.node).controls
-        if controls and edit.variable == controls.enter_maintenance.variable:
+        if run.snapshot.topology_at(edit.node).answers_late(edit.variable):
             patience = _MAINTENANCE_PATIENCE
         elif edit.variable == GROUP_PRIMARY:
             # Nothing can stop the change once it has begun, and clients are best kept waiting until it is done.

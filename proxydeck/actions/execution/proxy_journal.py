@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 
 from proxydeck.actions.execution import journal, retries
 from proxydeck.actions.execution.claimed import ClaimedProxy
-from proxydeck.actions.planning.edits import Edit
 from proxydeck.actions.planning.journal_entry import Claim, Entry, Status
-from proxydeck.connect import quoting
 from proxydeck.connect.link import Link
 from proxydeck.errors import StatementError
+from proxydeck.model import quoting
 from proxydeck.model.address import Address
+from proxydeck.model.edits import Edit
 from proxydeck.model.frame import Row
 
 TABLE = "proxydeck_journal"

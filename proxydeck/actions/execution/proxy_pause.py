@@ -6,15 +6,15 @@ from collections.abc import Collection, Iterable, Sequence
 from proxydeck.actions.execution.claimed import Changed, ClaimedProxy, Moment
 from proxydeck.actions.execution.run import Run
 from proxydeck.actions.execution.staged_memory import StagedMemory
-from proxydeck.actions.planning.edits import Edit
-from proxydeck.actions.planning.move import Move, RowKey
 from proxydeck.actions.planning.staging import Layout, Staging, as_running, over, reopened, with_hostgroups_of
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
 from proxydeck.model.config import OFFLINE_HARD, ONLINE, SHUNNED, Server
+from proxydeck.model.edits import Edit
 from proxydeck.model.stats import PoolRow, read_pool
 from proxydeck.model.text import listing
 from proxydeck.observe import readings
+from proxydeck.topology.move import Move, RowKey
 
 
 class ProxyPause:
@@ -134,10 +134,11 @@ async def reopen(run: Run, proxy: ClaimedProxy, memory: StagedMemory, paused: di
     await memory.load(stage, looked)
 
 
-def moved_in(moves: Iterable[Move], pool: Sequence[PoolRow], expected: Layout) -> list[Address]:
-    """Like `moved_nodes`. Outside an election, ProxySQL shuns a failing server and tries it again all the time."""
-    hostgroups = {group: move.monitor.rebuilds_rows for move in moves for group in move.definition.hostgroups}
-    open_rows = {key for key, row in expected.items() if row.online and hostgroups.get(key[0]) is False}
+def moved_in(moves: Sequence[Move], pool: Sequence[PoolRow], expected: Layout) -> list[Address]:
+    """Like `moved_nodes`, but for a shun that comes and goes by itself."""
+    hostgroups = {group for move in moves for group in move.definition.hostgroups}
+    flickering = {group for move in moves for group in move.flickering}
+    open_rows = {key for key, row in expected.items() if row.online and key[0] in flickering}
     steady = (r._replace(status=ONLINE) if r.key in open_rows and r.status.startswith(SHUNNED) else r for r in pool)
     return moved_nodes(steady, expected.values(), hostgroups)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from proxydeck.connect.link import Link, Network, NodeLink
-from proxydeck.errors import Cause, DeckError, LinkError, StatementError
+from proxydeck.errors import DeckError, LinkCause, LinkError, StatementError
 from proxydeck.model.address import Address
 from proxydeck.model.frame import Table
 
@@ -22,7 +22,7 @@ _QUICK = 0.5
 def is_passing(error: DeckError, seconds: float) -> bool:
     """Whether an error that came after that many seconds is worth another try."""
     # SQLite's "no such table" or column will not change, and repeated logins can lock an account.
-    return seconds < _QUICK and error.cause is not Cause.LOGIN_REFUSED and "no such " not in str(error)
+    return seconds < _QUICK and error.cause is not LinkCause.LOGIN_REFUSED and "no such " not in str(error)
 
 
 async def retried(call: Callable[[], Awaitable[T]]) -> T:

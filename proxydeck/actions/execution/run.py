@@ -10,7 +10,6 @@ from typing import TypeVar
 
 from proxydeck.actions.execution.claimed import Changed, ClaimedProxy, ClaimLost
 from proxydeck.actions.execution.halt import CutOff, Halt
-from proxydeck.actions.planning.edits import SERVERS_TABLE, Edit
 from proxydeck.actions.planning.journal_entry import Entry, Status
 from proxydeck.actions.planning.outcome import Pause
 from proxydeck.actions.planning.plan import Options
@@ -18,6 +17,7 @@ from proxydeck.errors import DeckError, Exit, LinkError
 from proxydeck.model import catalog
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer, Module
+from proxydeck.model.edits import SERVERS_TABLE, Edit
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.sessions import Session
 from proxydeck.model.snapshot import Snapshot
@@ -47,7 +47,7 @@ class Phase(IntEnum):
 
 
 @dataclass
-class Report:
+class StepReport:
     """What the steps have done or seen, for the outcome."""
 
     remarks: list[str] = field(default_factory=list)
@@ -104,7 +104,7 @@ class Run:
         # The journal entry under which the proxies keep the staged rows. For `recover` it is the one being recovered.
         self.recorded_as = token
         self.phase = Phase.PLANNED
-        self.report = Report()
+        self.report = StepReport()
         self.temporary = Borrowed()
         # Whether a proxy has dropped out since the steps began, or since the last repair.
         self.disturbed = False

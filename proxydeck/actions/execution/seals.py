@@ -10,12 +10,12 @@ from collections.abc import Iterable, Sequence
 
 from proxydeck.actions.execution import retries
 from proxydeck.actions.execution.claimed import ClaimedProxy
-from proxydeck.actions.planning.edits import Edit
 from proxydeck.actions.planning.journal_entry import Entry
-from proxydeck.connect import quoting
 from proxydeck.connect.link import Link
 from proxydeck.errors import StatementError
+from proxydeck.model import quoting
 from proxydeck.model.address import Address
+from proxydeck.model.edits import Edit
 from proxydeck.model.frame import Record
 from proxydeck.model.secrets import has_token
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from proxydeck.actions.execution.halt import Halt
 from proxydeck.actions.execution.run import Run
 from proxydeck.actions.execution.steps import carry_out
-from proxydeck.actions.planning.edits import Edit
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.plan import Step
 from proxydeck.actions.planning.recovered_rows import is_in_place
 from proxydeck.model import drift
 from proxydeck.model.catalog import Layer
+from proxydeck.model.edits import Edit
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.text import some
 

@@ -10,8 +10,8 @@ from collections.abc import AsyncIterator, Iterable, Sequence
 from proxydeck.actions.execution import proxy_journal
 from proxydeck.actions.execution.claimed import Changed, ClaimedProxy
 from proxydeck.actions.execution.run import Run
-from proxydeck.actions.planning.edits import Edit
 from proxydeck.actions.planning.recovered_rows import without_logins
+from proxydeck.model.edits import Edit
 
 
 @contextlib.asynccontextmanager

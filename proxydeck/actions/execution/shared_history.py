@@ -16,9 +16,9 @@ from typing import Any
 from proxydeck.actions.execution import journal
 from proxydeck.actions.execution.secret_text import without_secrets
 from proxydeck.actions.planning.journal_entry import Entry, Footprint, Status
-from proxydeck.connect import quoting
 from proxydeck.connect.link import Link
 from proxydeck.errors import LinkError, StatementError
+from proxydeck.model import quoting
 from proxydeck.model.address import Address
 from proxydeck.model.frame import Row
 from proxydeck.model.text import printable

@@ -10,14 +10,14 @@ from proxydeck.actions.execution import proxy_journal, retries
 from proxydeck.actions.execution.claimed import Changed, ClaimedProxy, Look, Moment
 from proxydeck.actions.execution.run import Run
 from proxydeck.actions.planning import merge
-from proxydeck.actions.planning.edits import SERVERS_TABLE, Edit
-from proxydeck.actions.planning.move import RowKey
 from proxydeck.actions.planning.staging import LOAD, Layout, as_layout, deletion, over, replacement
-from proxydeck.connect import quoting
+from proxydeck.model import quoting
 from proxydeck.model.catalog import Layer
 from proxydeck.model.config import Server, read_servers
+from proxydeck.model.edits import SERVERS_TABLE, Edit
 from proxydeck.model.text import listing
-from proxydeck.topology.scripted import rewritten_hostgroups
+from proxydeck.topology.move import RowKey
+from proxydeck.topology.scripts.topology import rewritten_hostgroups
 
 
 class StagedMemory:

@@ -14,7 +14,6 @@ from proxydeck.actions.execution import proxy_journal, set_aside
 from proxydeck.actions.execution.claimed import ClaimedProxy, check_memory
 from proxydeck.actions.execution.halt import Halt
 from proxydeck.actions.execution.run import Run
-from proxydeck.actions.planning.edits import Edit, back_to_runtime, edited
 from proxydeck.actions.planning.first_rules import RULES
 from proxydeck.actions.planning.temporary_settings import (
     HARMLESS,
@@ -31,6 +30,7 @@ from proxydeck.errors import StatementError
 from proxydeck.model import catalog
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer, Module
+from proxydeck.model.edits import Edit, back_to_runtime, edited
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.secrets import is_secret_variable
 from proxydeck.model.text import listing

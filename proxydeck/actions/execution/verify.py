@@ -9,19 +9,15 @@ from proxydeck.actions.execution.halt import Halt
 from proxydeck.actions.execution.run import Run
 from proxydeck.actions.execution.writer_trial import WriterTrial
 from proxydeck.actions.planning.journal_entry import Status
-from proxydeck.actions.planning.move import Move
 from proxydeck.actions.planning.staging import Staging
 from proxydeck.actions.planning.steps.servers import Verify
 from proxydeck.model import catalog, drift
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
-from proxydeck.model.cluster import role_of
-from proxydeck.model.config import SHUNNED, Kind
-from proxydeck.model.health import failure
+from proxydeck.model.config import Kind
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.text import listing, number
-from proxydeck.topology.jobs import short_intervals
-from proxydeck.topology.scripted import rewritten_hostgroups
+from proxydeck.model.text import number
+from proxydeck.topology.scripts.topology import rewritten_hostgroups
 
 _POLL, _POLL_CHECKS, _POLL_WRITER = 0.05, 0.2, 0.5
 # More connections than the monitor has been seen to keep to one node.
@@ -39,28 +35,15 @@ async def verify(step: Verify, run: Run) -> None:
     for edit in step.node_edits:
         if not await node_variables.has_value(run, edit):
             raise Halt(Status.DIVERGED, f"{edit.node} does not show {edit.variable}={edit.after}. Look at the node.")
-        controls = run.snapshot.topology_at(edit.node).controls
-        if controls and (edit.variable, edit.after) == controls.reject_and_kill:
+        if run.snapshot.topology_at(edit.node).cuts_connections(edit.variable, edit.after):
             await _await_monitor_reconnect(run, edit.node)
 
 
 async def _until_confirmed(step: Verify, run: Run, trials: Sequence[WriterTrial]) -> None:
     since = run.observer.clock()
-    moves = [move for staging in step.stagings for move in staging.moves]
-    kinds = {move.definition.kind for move in moves if move.monitor.moves_rows} - {Kind.AURORA}
+    kinds = set(filter(None, (move.check_placing_rows for move in step.moves)))
     kinds |= {run.snapshot.topology_at(node).kind for _, node in step.watched}
-    timings = [proxy.timing(kind) for proxy in run.snapshot.answering for kind in kinds]
-    # A run of a script that began before the change may still be under way, so two intervals must pass.
-    scripts = max((2 * move.definition.script.interval for move in moves if move.definition.script), default=0)
-    is_unmanaged = any(not (move.definition.script or move.monitor.pause_status) for move in moves)
-    # Where nothing is known to place the rows, a job of any name may be what does.
-    others = [2 * each for proxy in run.snapshot.answering for each in short_intervals(proxy) if is_unmanaged]
-    await run.sleep(max([scripts, *others]))
-    patience = 3 * max((each.interval + each.timeout for each in timings), default=0) + 1
-    if scripts:
-        # Such a run can reopen the old writer, and on a busy host the one that corrects it comes many intervals later.
-        patience += max(scripts, run.options.timeout)
-    deadline = time.monotonic() + patience
+    deadline = await _let_jobs_run(step, run) + _patience(run, kinds)
     while True:
         snapshot = await run.read(whole=False)
         run.check()
@@ -77,14 +60,25 @@ async def _until_confirmed(step: Verify, run: Run, trials: Sequence[WriterTrial]
         await run.sleep(min(max(*waits, 0.2 if problems else 0), _POLL_WRITER if trials else 1))
 
 
+async def _let_jobs_run(step: Verify, run: Run) -> float:
+    """Wait until any scheduler job has had its say. Returns the time by which it has corrected a run of its own."""
+    seconds = max((move.seconds_until_settled(p) for move in step.moves for p in run.snapshot.answering), default=0)
+    await run.sleep(seconds)
+    # An old run can reopen the old writer, and on a busy host the one that corrects it comes many intervals later.
+    return time.monotonic() + (max(seconds, run.options.timeout) if step.scripts else 0)
+
+
+def _patience(run: Run, kinds: Collection[Kind]) -> float:
+    timings = (proxy.timing(kind) for proxy in run.snapshot.answering for kind in kinds)
+    return 3 * max((each.interval + each.timeout for each in timings), default=0) + 1
+
+
 def _wait_for_check(step: Verify, proxy: Proxy, kind: Kind, since: float) -> float:
     """Seconds until it is worth looking again, or 0 if a whole round has begun and ended after `since`."""
     current = phase(proxy, kind)
     if current is None:
         # A definition that has only just been loaded has had no check yet.
-        moves = (move for staging in step.stagings for move in staging.moves if move.definition.kind is kind)
-        fresh = any(move.final and not move.now for move in moves)
-        return 0.2 if fresh else 0
+        return 0.2 if any(move.final and not move.now for move in step.moves if move.check_placing_rows is kind) else 0
     if proxy.now + current.next_round - current.interval < since + proxy.frame.skew:
         return max(_POLL, current.next_round)
     return 0 if current.settled else _POLL
@@ -103,15 +97,13 @@ async def _problems(step: Verify, run: Run) -> list[str]:
 
 def _mismatches(step: Verify, staging: Staging, proxy: Proxy, others: Collection[Address]) -> Iterator[str]:
     for move in staging.moves:
-        is_concerned = step.cluster in (None, move.definition.writer) or set(move.now) != set(move.final)
-        if is_concerned and move.definition.kind is not Kind.PERCONA_SCHEDULER:
-            yield from _layout_mismatches(move, proxy)
-        elif is_concerned:
-            deleted = {row.address for row in move.now} - {row.address for row in move.final}
-            present = move.definition.rows(proxy.servers_in(move.definition.hostgroups))
-            yield from (f"The script has put {node} back." for node in deleted.intersection(present))
-    if not step.loaded:
-        return
+        if step.cluster in (None, move.definition.writer) or set(move.now) != set(move.final):
+            yield from move.mismatches(proxy)
+    if step.loaded:
+        yield from _rows_not_as_loaded(step, staging, proxy, others)
+
+
+def _rows_not_as_loaded(step: Verify, staging: Staging, proxy: Proxy, others: Collection[Address]) -> Iterator[str]:
     # A member of a ProxySQL Cluster may have its memory rewritten by a sync.
     memory = {row.key: row for row in proxy.servers(Layer.MEMORY)}
     rewritten = rewritten_hostgroups(proxy)
@@ -142,29 +134,6 @@ async def _await_monitor_reconnect(run: Run, node: Address) -> None:
         if not turn:
             run.say(f"Waiting for ProxySQL's monitor to connect to {node} again.")
         await run.sleep(_POLL_CHECKS)
-
-
-def _layout_mismatches(move: Move, proxy: Proxy) -> Iterator[str]:
-    definition = move.definition
-    rows = proxy.servers_in(definition.hostgroups)
-    if not move.monitor.rebuilds_rows:
-        # ProxySQL shuns a failing server and tries it again all the time, which the action did not cause.
-        shunned = {row.key for row in move.final if row.status == SHUNNED}
-        rows = [row.at(row.hostgroup, SHUNNED) if row.online and row.key in shunned else row for row in rows]
-    writers = definition.writers(rows)
-    if set(writers) - set(move.unchecked) != set(move.new_writers):
-        yield f"The writer is {listing(writers)}, not {listing(move.new_writers)}."
-        return
-    for node in (node for node in move.new_writers if node not in move.writers):
-        if (checks := proxy.checks.get(node)) and checks[-1].error:
-            yield f"{node} is the writer, but its last check failed: {failure(checks[-1])}."
-    found, planned = definition.rows(rows), definition.rows(move.final)
-    for node in dict.fromkeys([*planned, *found]):
-        role, wanted = (role_of(definition, nodes.get(node, ())) for nodes in (found, planned))
-        # A node that was failing may since have gone offline or recovered, which the action did not cause.
-        was = role_of(definition, definition.rows(move.now).get(node, ()))
-        if role is not wanted and node not in move.unchecked and (was is not wanted or node not in planned):
-            yield f"{node} is {role}, not {wanted}."
 
 
 def _sync_delay(proxy: Proxy) -> float:

@@ -6,9 +6,8 @@ from typing import NamedTuple
 from proxydeck.actions.execution.claimed import ClaimedProxy
 from proxydeck.actions.execution.halt import WriterFailed
 from proxydeck.actions.execution.run import Run
-from proxydeck.connect import quoting
 from proxydeck.errors import DeckError
-from proxydeck.model import catalog
+from proxydeck.model import catalog, quoting
 from proxydeck.model.address import Address
 from proxydeck.model.health import failure
 from proxydeck.model.snapshot import Snapshot

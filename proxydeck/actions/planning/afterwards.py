@@ -5,13 +5,13 @@ It has the configuration and the nodes' variables. The monitor's checks and the 
 
 from dataclasses import replace
 
-from proxydeck.actions.planning.edits import edited
 from proxydeck.actions.planning.plan import Plan, Step
 from proxydeck.actions.planning.staging import with_servers
 from proxydeck.actions.planning.steps.servers import Reload
 from proxydeck.actions.planning.steps.simple import Copy
 from proxydeck.model import catalog
 from proxydeck.model.catalog import Layer, Module
+from proxydeck.model.edits import edited
 from proxydeck.model.frame import NodeFrame, Table
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot

@@ -10,12 +10,9 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from proxydeck.actions.planning import describe, guards, load_order, module_guards, scripts, session_rows
-from proxydeck.actions.planning.change import Change
-from proxydeck.actions.planning.edits import SERVERS_TABLE, Edit, NodeEdit, edited, joined
 from proxydeck.actions.planning.finishing import finish, listed
 from proxydeck.actions.planning.forecast import Forecast
-from proxydeck.actions.planning.move import RowKey
-from proxydeck.actions.planning.plan import Context, Guard, Plan, Step
+from proxydeck.actions.planning.plan import Context, Plan, Step
 from proxydeck.actions.planning.session_guards import SwitchRows
 from proxydeck.actions.planning.session_plan import SessionPlan
 from proxydeck.actions.planning.split_guards import stranded_sessions
@@ -27,8 +24,11 @@ from proxydeck.actions.planning.writer_rank import raise_new_writers
 from proxydeck.model import catalog, drift
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer, Module
+from proxydeck.model.change import Change, Guard
+from proxydeck.model.edits import SERVERS_TABLE, Edit, NodeEdit, edited, joined
 from proxydeck.model.sessions import SLOW_REQUEST, Session
 from proxydeck.model.text import listing, printable
+from proxydeck.topology.move import RowKey
 
 
 def plan_change(context: Context, change: Change) -> Plan:
@@ -58,6 +58,8 @@ class Draft:
         self._loaded = {module for module in self._order if self._touches(module)}
         if catalog.VARIABLES in self._loaded and any(move.renewed for _, move in self.forecast.moves):
             self._loaded.add(catalog.SERVERS)
+        if change.corrects_runtime and (self.forecast.changes_runtime or not self.forecast.moves):
+            self._loaded.add(catalog.SERVERS)
 
     def _make_forecast(self, change: Change) -> None:
         self.change = change
@@ -71,11 +73,6 @@ class Draft:
             else staging
             for staging in self.forecast.stagings
         )
-
-    def correct_runtime(self) -> None:
-        """Load the servers even with no edit, if the roles at runtime are not those that ProxySQL should elect."""
-        if self.forecast.moves_rows or not self.forecast.moves:
-            self._loaded.add(catalog.SERVERS)
 
     def add_usual_steps(self) -> None:
         self.rank_new_writers_first()
@@ -105,7 +102,7 @@ class Draft:
         """Add the steps that make the edits and load them, with a pause where clients must first leave a row."""
         for module in self._order:
             if module is catalog.SERVERS and (module in self._loaded or self.change.node_edits):
-                self._servers(loads=module in self._loaded or self.forecast.moves_rows)
+                self._servers(loads=module in self._loaded or self.forecast.changes_runtime)
             elif module in self._loaded:
                 self._load(module)
         for wanted in self.wanted.values():

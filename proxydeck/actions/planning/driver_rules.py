@@ -5,7 +5,7 @@ None has a destination, a flag or apply=1, so every query goes on to the same ru
 
 from collections.abc import Iterator
 
-from proxydeck.actions.planning.plan import Guard
+from proxydeck.model.change import Guard
 from proxydeck.model.connection_state import relying_on_connection
 from proxydeck.model.digests import Effect, SeenStatement
 from proxydeck.model.frame import Record

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from proxydeck.actions.planning import temporary_settings
-from proxydeck.actions.planning.edits import SERVERS_TABLE
 from proxydeck.actions.planning.first_rules import RULES
 from proxydeck.model import catalog, own_servers
 from proxydeck.model.catalog import Layer
 from proxydeck.model.columns import COLUMNS, ColumnKind, defaults
+from proxydeck.model.edits import SERVERS_TABLE
 from proxydeck.model.exported import NOTHING, Exported, FileRow
 from proxydeck.model.frame import Record
 from proxydeck.model.host_variables import is_host_variable

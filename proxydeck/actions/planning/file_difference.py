@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from proxydeck.actions.planning import file_tables, file_variables, temporary_settings
-from proxydeck.actions.planning.edits import SERVERS_TABLE, Edit
 from proxydeck.actions.planning.export_rows import USERS
 from proxydeck.actions.planning.file_servers import ServerDifference
 from proxydeck.actions.planning.first_rules import RULES
@@ -13,6 +12,7 @@ from proxydeck.errors import Refused
 from proxydeck.model import catalog, columns, drift, layers, schema
 from proxydeck.model.catalog import Layer
 from proxydeck.model.config import read_server
+from proxydeck.model.edits import SERVERS_TABLE, Edit
 from proxydeck.model.exported import VARIABLES_TABLE, Exported, FileRow
 from proxydeck.model.frame import Cell, Record, Table
 from proxydeck.model.normalise import PrimaryKey, canonical

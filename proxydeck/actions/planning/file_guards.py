@@ -5,10 +5,11 @@ from dataclasses import replace
 
 from proxydeck.actions.planning import user_nodes, variables
 from proxydeck.actions.planning.export_rows import USERS
-from proxydeck.actions.planning.plan import Context, Guard, Plan
+from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.model import catalog
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
+from proxydeck.model.change import Guard
 from proxydeck.model.own_servers import hostgroups_of
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from proxydeck.actions.planning import rule_checks
-from proxydeck.actions.planning.edits import Edit
-from proxydeck.actions.planning.plan import Guard
 from proxydeck.actions.planning.rerouting import Rerouting
 from proxydeck.errors import InputError
 from proxydeck.model.catalog import Layer
+from proxydeck.model.change import Guard
 from proxydeck.model.dead_rules import dead_rules
+from proxydeck.model.edits import Edit
 from proxydeck.model.exported import Exported
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.router import FAST_ROUTING, RULES, USERS, Router

@@ -2,15 +2,15 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
-from proxydeck.actions.planning.edits import Edit, server_edits
-from proxydeck.actions.planning.move import RowKey
 from proxydeck.actions.planning.staging import Layout, as_layout
 from proxydeck.model import own_servers
 from proxydeck.model.catalog import Layer
 from proxydeck.model.config import SHUNNED, Server
+from proxydeck.model.edits import Edit, server_edits
 from proxydeck.model.own_servers import Group
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.text import some
+from proxydeck.topology.move import RowKey
 
 
 class ServerDifference:

@@ -5,11 +5,10 @@ import sqlite3
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from proxydeck.actions.planning.edits import Edit
-from proxydeck.connect import quoting
 from proxydeck.errors import InputError
-from proxydeck.model import columns
+from proxydeck.model import columns, quoting
 from proxydeck.model.columns import ColumnKind
+from proxydeck.model.edits import Edit
 from proxydeck.model.exported import Exported, FileRow
 from proxydeck.model.frame import Cell, Record
 from proxydeck.model.proxy import Proxy

@@ -4,8 +4,8 @@ import difflib
 from collections.abc import Iterator, Mapping
 
 from proxydeck.actions.planning import variables
-from proxydeck.actions.planning.plan import Guard
 from proxydeck.errors import InputError
+from proxydeck.model.change import Guard
 from proxydeck.model.exported import FileRow
 from proxydeck.model.host_variables import is_ignored
 from proxydeck.model.normalise import variable_value

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from proxydeck.actions.planning.edits import Edit
 from proxydeck.model import split
 from proxydeck.model.catalog import Layer
+from proxydeck.model.edits import Edit
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.text import number

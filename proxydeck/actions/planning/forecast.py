@@ -4,18 +4,19 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from proxydeck.actions.planning import guards
-from proxydeck.actions.planning.edits import SERVERS_TABLE, Edit, NodeEdit, edited
-from proxydeck.actions.planning.move import Move
-from proxydeck.actions.planning.plan import Guard
 from proxydeck.actions.planning.staging import Staging, stage, touched_clusters
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
+from proxydeck.model.change import Guard
 from proxydeck.model.config import Definition
+from proxydeck.model.edits import SERVERS_TABLE, Edit, NodeEdit, edited
 from proxydeck.model.health import Health, Verdict
 from proxydeck.model.node import GROUP_PRIMARY
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import number
+from proxydeck.topology import move_of
+from proxydeck.topology.move import Move
 
 
 class Forecast:
@@ -59,7 +60,7 @@ class Forecast:
         return [(staging, move) for staging, move in moves if self.concerns(move.definition)]
 
     @property
-    def moves_rows(self) -> bool:
+    def changes_runtime(self) -> bool:
         return any(set(move.now) != set(move.final) for _, move in self.moves)
 
     @property
@@ -80,9 +81,10 @@ class Forecast:
         yield from guards.agreement(self.stagings, groups)
         for proxy in self.snapshot.answering:
             for cluster in self.snapshot.clusters_of(proxy):
-                definition, monitor = cluster.definition, proxy.monitors[cluster.definition.kind]
-                is_staged = monitor.rebuilds_rows or (monitor.pause_status and definition.writer in groups)
-                if is_staged and self.concerns(definition):
+                definition = cluster.definition
+                if move_of(definition).relies_on_checks(is_moved=definition.writer in groups) and self.concerns(
+                    definition
+                ):
                     is_named = self._cluster == definition.writer
                     yield from guards.management(self.snapshot, proxy, cluster, self.wanted[proxy.address], is_named)
                 elif not self._edited.isdisjoint(definition.hostgroups):
@@ -120,34 +122,19 @@ class Forecast:
                     )
 
     def _objections_to(self, proxy: Address, move: Move) -> Iterator[Guard]:
-        group = move.definition.writer
-        if not move.monitor.rebuilds_rows:
-            down = {node for node, verdict in self._health[proxy][group].items() if verdict.health is Health.OFFLINE}
-            emptying = list(guards.last_usable(move, self.wanted[proxy], down))
-            yield from emptying
-            for node in move.new_writers if move.switches and not emptying else ():
-                yield from () if node in move.writers else self.fitness(node, group)
-            return
-        health, running = self._health[proxy][group], self.snapshot.cluster_on(self.wanted[proxy], group)
-        # If the present writer is already only a last resort, the change makes nothing worse.
-        last_resorts = {node for node, verdict in health.items() if verdict.health is not Health.WRITABLE}
-        last_resorts -= {node for node in move.writers if running and running.health.get(node) == health.get(node)}
-        routing = list(guards.routing(move, self.wanted[proxy], last_resorts))
-        yield from routing
-        if all(guard.name != "last-writer" for guard in routing):
-            for node in (node for node in move.new_writers if node not in move.writers):
-                yield from self.fitness(node, group)
-        for node in (node for node in move.will_take_over if move.writers and node in move.unchecked):
-            message = f"{node} outranks the writer. It would take over once checked, and transactions may fail then."
-            yield Guard("target-unhealthy", f"{message} Give a node login, or add it with a lower weight.")
+        group, wanted = move.definition.writer, self.wanted[proxy]
+        own = list(move.objections(wanted, self.snapshot.cluster_on(wanted, group), self._health[proxy][group]))
+        yield from own
+        for node in move.to_be_judged(own):
+            yield from self.fitness(node, group)
 
     def _verdicts(self, proxy: Proxy, touched: Collection[int]) -> Mapping[int, Mapping[Address, Verdict]]:
         """The monitor's verdicts, or what it will conclude about a node that the plan changes or it has not seen."""
         health: dict[int, Mapping[Address, Verdict]] = defaultdict(dict)
         wanted = self.wanted[proxy.address]
         for definition in wanted.definitions(Layer.MEMORY):
-            elects = proxy.monitors[definition.kind].rebuilds_rows
-            if not (elects or definition.writer in touched):
+            move = move_of(definition)
+            if not move.is_needed(definition, touched):
                 continue
             running = self.snapshot.cluster_on(proxy, definition.writer)
             cluster = self.snapshot.topology_of(definition).read_cluster(wanted, definition, self._nodes)
@@ -157,8 +144,7 @@ class Forecast:
                 facts = member.state.facts if member.state else None
                 unreachable = member.checks and member.checks[-1].error and not member.checks_stale
                 outdated = member.address in (*self._changed_nodes, *self._failed) or member.address not in verdicts
-                # The read_only monitor does not check a node while it is drained.
-                if facts and not unreachable and (outdated or (member.drained and not elects)):
+                if facts and not unreachable and (outdated or move.is_overlooked(member)):
                     verdicts[member.address] = facts.verdict(definition.max_behind)
                 elif member.address in self._failed and unreachable:
                     verdicts[member.address] = Verdict(Health.OFFLINE, "does not answer")

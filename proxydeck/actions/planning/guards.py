@@ -4,17 +4,17 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
 from proxydeck.actions.planning import temporary_settings
-from proxydeck.actions.planning.edits import SERVERS_TABLE
 from proxydeck.actions.planning.journal_entry import Entry, Status
-from proxydeck.actions.planning.move import Move
-from proxydeck.actions.planning.plan import Context, Guard
+from proxydeck.actions.planning.plan import Context
 from proxydeck.actions.planning.recovered_rows import RecoveredRows
 from proxydeck.actions.planning.staging import Staging
 from proxydeck.model import catalog, drift
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer, Module
+from proxydeck.model.change import Guard
 from proxydeck.model.cluster import Cluster, Member, Role
 from proxydeck.model.config import SHUNNED_FOR_SWITCHOVER, Server
+from proxydeck.model.edits import SERVERS_TABLE
 from proxydeck.model.health import failure
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.secrets import is_secret_variable
@@ -163,44 +163,6 @@ def agreement(stagings: Sequence[Staging], groups: Collection[int]) -> Guards:
                 f"{listing(m.new_writers) if m else 'no such cluster'} on {p}" for p, m in moves.items()
             )
             yield Guard("proxies-differ", f"The writers would be {outlook}. `proxydeck promote` makes proxies agree.")
-
-
-def routing(move: Move, proxy: Proxy, last_resorts: Collection[Address]) -> Guards:
-    """Refuse to leave the cluster without a usable writer, or without a reader that is needed.
-
-    `last_resorts` are the nodes that ProxySQL would make the writer only if it had no other.
-    """
-    definition = move.definition
-    before, after = (
-        [row.address for row in rows if row.serving and row.hostgroup == definition.writer]
-        for rows in (move.now, move.final)
-    )
-    if before and all(node in last_resorts for node in after):
-        yield Guard("last-writer", f"No other node of {definition.name} can take writes, so they would all fail.")
-    users = proxy.routed_to(definition.reader)
-    if users and definition.readers(move.now) and not definition.readers(move.final):
-        yield Guard(
-            "last-reader",
-            f"Reader hostgroup {definition.reader} would be empty, so the reads of {listing(users[:5])} would fail.",
-        )
-
-
-def last_usable(move: Move, proxy: Proxy, down: Collection[Address]) -> Guards:
-    """Like `routing`, where a server that is `down` may still be ONLINE."""
-    definition = move.definition
-    for group in definition.serving_hostgroups:
-        before, after = (
-            [row for row in rows if row.hostgroup == group and row.serving and row.address not in down]
-            for rows in (move.now, move.final)
-        )
-        if after or not before:
-            continue
-        if definition.has_writer and group == definition.writer:
-            yield Guard("last-writer", f"No other node of {definition.name} can take writes, so they would all fail.")
-        elif proxy.is_in_use(group):
-            senders = listing(proxy.routed_to(group)[:5] or ["its clients"])
-            message = f"Hostgroup {group} would have no usable server, so the queries of {senders} would fail."
-            yield Guard("last-reader" if definition.has_writer else "last-server", message)
 
 
 def abandoned(snapshot: Snapshot, stagings: Sequence[Staging]) -> Guards:

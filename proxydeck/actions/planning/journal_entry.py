@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from typing import NamedTuple
 
-from proxydeck.actions.planning.edits import SERVERS_TABLE, Edit, NodeEdit
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
 from proxydeck.model.config import read_server
+from proxydeck.model.edits import SERVERS_TABLE, Edit, NodeEdit
 from proxydeck.model.events import Event
 from proxydeck.model.frame import Record
 from proxydeck.model.snapshot import Snapshot

@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from proxydeck.actions.planning.disk_rows import DiskRows, still_needed, with_cells_of, with_disk, with_saved_weights
-from proxydeck.actions.planning.edits import Edit, NodeEdit, edited
 from proxydeck.actions.planning.finishing import finish, listed
 from proxydeck.actions.planning.plan import Context, Plan, Step
 from proxydeck.actions.planning.recovered_rows import RecoveredRows, RowId
@@ -18,6 +17,7 @@ from proxydeck.errors import DeckError
 from proxydeck.model import drift
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
+from proxydeck.model.edits import Edit, NodeEdit, edited
 from proxydeck.model.node import GROUP_PRIMARY
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.text import listing, some

@@ -4,18 +4,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from proxydeck.actions.planning import guards
-from proxydeck.actions.planning.edits import SERVERS_TABLE
 from proxydeck.actions.planning.finishing import finish, listed
 from proxydeck.actions.planning.journal_entry import Entry, Status
-from proxydeck.actions.planning.plan import Context, Guard, Plan, Step
+from proxydeck.actions.planning.plan import Context, Plan, Step
 from proxydeck.actions.planning.recovered_rows import is_in_place
 from proxydeck.actions.planning.steps.simple import Copy
 from proxydeck.errors import InputError, Refused
 from proxydeck.model import catalog, drift, layers
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer, Module
+from proxydeck.model.change import Guard
 from proxydeck.model.config import ONLINE, SHUNNED, read_servers
 from proxydeck.model.drift import Difference
+from proxydeck.model.edits import SERVERS_TABLE
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.text import listing
 

@@ -12,11 +12,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum
 from typing import NamedTuple
 
-from proxydeck.actions.planning.edits import Edit
 from proxydeck.actions.planning.first_rules import RULES, insert_first
 from proxydeck.actions.planning.temporary_settings import LEAD_IN_MARK, entry_flags
 from proxydeck.model.catalog import Layer
 from proxydeck.model.digests import TRANSACTION_CONTROL, SeenStatement
+from proxydeck.model.edits import Edit
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.text import number

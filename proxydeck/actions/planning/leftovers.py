@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from proxydeck.actions.planning import temporary_settings
-from proxydeck.actions.planning.edits import Edit
 from proxydeck.actions.planning.finishing import finish, listed
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.actions.planning.steps.sessions import RestoreDelays, RestoreRest
+from proxydeck.model.edits import Edit
 
 
 def with_leftovers(context: Context, plan: Plan, journalled: Sequence[Edit] = ()) -> Plan:

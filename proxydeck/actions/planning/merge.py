@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from proxydeck.actions.planning.move import RowKey
 from proxydeck.actions.planning.staging import Layout
 from proxydeck.model.config import ONLINE, Server, read_server
 from proxydeck.model.frame import Cell, Record
+from proxydeck.topology.move import RowKey
 
 # Every form that a row had before the action, or that the action may have given it. None means that there is no row.
 Forms = Sequence[Record | None]

@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Iterator
 
-from proxydeck.actions.planning.plan import Guard
 from proxydeck.model import catalog, drift, layers
 from proxydeck.model.catalog import Layer, Module
+from proxydeck.model.change import Guard
 from proxydeck.model.config import read_servers
 from proxydeck.model.normalise import variable_value
 from proxydeck.model.proxy import Proxy

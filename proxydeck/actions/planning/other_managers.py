@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from proxydeck.actions.planning.edits import SERVERS_TABLE
 from proxydeck.actions.planning.plan import Plan
+from proxydeck.model.edits import SERVERS_TABLE
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.topology.percona_operator import is_operators
 

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
-from proxydeck.actions.planning.edits import Edit, NodeEdit, Statement
 from proxydeck.actions.planning.journal_entry import Claim, Entry, Recovery
 from proxydeck.model.address import Address
+from proxydeck.model.change import Guard
+from proxydeck.model.edits import Edit, NodeEdit, Statement
 from proxydeck.model.sessions import Session
 from proxydeck.model.snapshot import Snapshot
 
@@ -69,23 +70,6 @@ FINAL = frozenset(
 )
 
 
-class Guard(NamedTuple):
-    """A guard that objects."""
-
-    name: str
-    message: str
-    # What the operator can do about it. Each is a sentence that also states the cost.
-    choices: tuple[str, ...] = ()
-
-    def __str__(self) -> str:
-        return f"{self.name}: {self.message}"
-
-    def verdict(self, options: "Options") -> str:
-        if options.waives(self.name):
-            return f"OVERRIDDEN {self}"
-        return f"REFUSED by {self}"
-
-
 def choices(guards: Iterable[Guard]) -> list[str]:
     return list(dict.fromkeys(choice for guard in guards for choice in guard.choices))
 
@@ -109,6 +93,9 @@ class Options:
 
     def waives(self, guard: str) -> bool:
         return guard in self.overrides and guard not in FINAL
+
+    def verdict(self, guard: Guard) -> str:
+        return f"OVERRIDDEN {guard}" if self.waives(guard.name) else f"REFUSED by {guard}"
 
 
 @dataclass(frozen=True)

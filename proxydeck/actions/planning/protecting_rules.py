@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from proxydeck.actions.planning.edits import Edit
 from proxydeck.actions.planning.first_rules import RULES, insert_first
 from proxydeck.actions.planning.temporary_settings import name_of, value_of
 from proxydeck.model.catalog import Layer
+from proxydeck.model.edits import Edit
 from proxydeck.model.insert_ids import IdEvidence
 from proxydeck.model.text import number
 

@@ -6,9 +6,19 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from proxydeck.actions.planning.change import Change
 from proxydeck.actions.planning.draft import Draft, plan_change
-from proxydeck.actions.planning.edits import (
+from proxydeck.actions.planning.finishing import finish, listed
+from proxydeck.actions.planning.journal_entry import Entry, Recovery, Status
+from proxydeck.actions.planning.plan import Context, Plan, Step
+from proxydeck.actions.planning.recovered_rows import RecoveredRows, applied, is_in_place, is_same
+from proxydeck.actions.planning.staging import as_layout, as_running, reopened, with_servers
+from proxydeck.actions.planning.steps.recovery import EndPause, KeepEdits, RestoreRows
+from proxydeck.model import catalog, drift
+from proxydeck.model.address import Address
+from proxydeck.model.catalog import Layer
+from proxydeck.model.change import Change, Guard
+from proxydeck.model.config import OFFLINE_SOFT
+from proxydeck.model.edits import (
     SERVERS_TABLE,
     Edit,
     NodeEdit,
@@ -18,22 +28,12 @@ from proxydeck.actions.planning.edits import (
     server_edits,
     servers_as_running,
 )
-from proxydeck.actions.planning.finishing import finish, listed
-from proxydeck.actions.planning.journal_entry import Entry, Recovery, Status
-from proxydeck.actions.planning.move import RowKey
-from proxydeck.actions.planning.plan import Context, Guard, Plan, Step
-from proxydeck.actions.planning.recovered_rows import RecoveredRows, applied, is_in_place, is_same
-from proxydeck.actions.planning.staging import as_layout, as_running, reopened, with_servers
-from proxydeck.actions.planning.steps.recovery import EndPause, KeepEdits, RestoreRows
-from proxydeck.model import catalog, drift
-from proxydeck.model.address import Address
-from proxydeck.model.catalog import Layer
-from proxydeck.model.config import OFFLINE_SOFT
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.secrets import has_token
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing
+from proxydeck.topology.move import RowKey
 
 _CHOICES = (
     "--keep leaves the later changes as they are, and takes only the staged rows out.",

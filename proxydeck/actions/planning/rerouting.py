@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from proxydeck.actions.planning.edits import Edit, edited
-from proxydeck.actions.planning.plan import Guard
 from proxydeck.model import catalog, drift
 from proxydeck.model.catalog import Layer
+from proxydeck.model.change import Guard
+from proxydeck.model.edits import Edit, edited
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.query_counts import QueryCounts
 from proxydeck.model.router import RULES, USERS, Fate, Route, Router

@@ -6,10 +6,10 @@ An edit writes only the cells that it changes, so columns that proxydeck does no
 import shlex
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
-from proxydeck.actions.planning.edits import Edit, edited
 from proxydeck.errors import InputError, Refused
 from proxydeck.model import catalog, columns, drift
 from proxydeck.model.catalog import Layer
+from proxydeck.model.edits import Edit, edited
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.secrets import hide, masked

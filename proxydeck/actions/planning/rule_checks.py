@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator, Mapping
 
 from proxydeck.actions.planning.driver_rules import is_driver_rule, is_general
-from proxydeck.actions.planning.plan import Guard
 from proxydeck.actions.planning.rerouting import wrong_hostgroup
 from proxydeck.errors import InputError
 from proxydeck.model import patterns, rule_addresses
+from proxydeck.model.change import Guard
 from proxydeck.model.dead_rules import PATTERNS, dead_rules
 from proxydeck.model.frame import Record
 from proxydeck.model.normalise import stored_digest, why_rule_is_dropped

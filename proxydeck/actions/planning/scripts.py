@@ -1,17 +1,22 @@
-"""Planning under a scheduler script, which acts on memory and on the nodes' own states at its next run."""
+"""Planning under a scheduler script, which acts on memory and on the nodes' own states at its next run.
+
+This asks which clusters have a script, because that decides the order of a plan's steps, and adds some.
+"""
 
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from proxydeck.actions.planning.edits import Edit, NodeEdit, server_edits
 from proxydeck.actions.planning.forecast import Forecast
-from proxydeck.actions.planning.plan import Guard
 from proxydeck.actions.planning.steps.scripts import AwaitScript
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
+from proxydeck.model.change import Guard
 from proxydeck.model.cluster import Member, Role
+from proxydeck.model.config import Kind
+from proxydeck.model.edits import Edit, NodeEdit, server_edits
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing
+from proxydeck.topology.move import last_writer
 
 
 def statuses(forecast: Forecast) -> list[Edit]:
@@ -80,8 +85,14 @@ def waits(snapshot: Snapshot, edits: Sequence[NodeEdit]) -> Iterator[AwaitScript
     """The steps that wait until the script has seen a node enter or leave maintenance."""
     for edit in (edit for edit in edits if _is_maintenance(snapshot, edit)):
         for cluster in snapshot.clusters:
-            script, topology = cluster.definition.script, snapshot.topology_of(cluster)
-            if script and topology.drains_on_node and topology.controls and edit.node in cluster.by_address:
+            definition, topology = cluster.definition, snapshot.topology_of(cluster)
+            script = definition.script
+            if (
+                script
+                and definition.kind is Kind.PERCONA_SCHEDULER
+                and topology.controls
+                and edit.node in cluster.by_address
+            ):
                 serving = edit.after == topology.controls.leave_maintenance.value
                 yield AwaitScript(script, cluster.definition.writer, edit.node, serving)
 
@@ -92,9 +103,7 @@ def objections(snapshot: Snapshot, step: AwaitScript) -> Iterator[Guard]:
     if step.serving:
         return
     if step.node in cluster.writers and not any(member.role in (Role.WRITER, Role.STANDBY) for member in others):
-        yield Guard(
-            "last-writer", f"No other node of {cluster.definition.name} can take writes, so they would all fail."
-        )
+        yield last_writer(cluster.definition)
     users = snapshot.proxy.routed_to(cluster.definition.reader)
     if users and cluster.readers == (step.node,):
         message = f"Reader hostgroup {cluster.definition.reader} would be empty, so the reads of {listing(users[:5])}"

@@ -3,14 +3,15 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from proxydeck.actions.planning.move import RowKey
-from proxydeck.actions.planning.plan import Guard, Options, Plan
+from proxydeck.actions.planning.plan import Options, Plan
 from proxydeck.model.address import Address
+from proxydeck.model.change import Guard
 from proxydeck.model.insert_ids import Objection
 from proxydeck.model.session_reasons import INSERTED_LATELY
 from proxydeck.model.sessions import BY_DRIVER, DORMANT, Keeping, Session, Until, summary
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import some
+from proxydeck.topology.move import RowKey
 
 NAMES = ("pinned-sessions", "multiplexing-off", "last-insert-id")
 _PREPARE = "`proxydeck doctor` shows how to stop drivers from pinning. That helps once the pools have reconnected."

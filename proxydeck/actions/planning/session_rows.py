@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
-from proxydeck.actions.planning.move import RowKey
 from proxydeck.model.address import Address
 from proxydeck.model.sessions import Session
 from proxydeck.model.stats import PoolRow
+from proxydeck.topology.move import RowKey
 
 # Each of these three is keyed by the proxy's address.
 Rows = Mapping[Address, Collection[RowKey]]

@@ -4,9 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from proxydeck.actions.planning import driver_rules, monitor_account
-from proxydeck.actions.planning.edits import SERVERS_TABLE, Edit, server_edits
 from proxydeck.actions.planning.first_rules import RULES, insert_first
-from proxydeck.actions.planning.plan import Guard
 from proxydeck.actions.planning.split_rows import SplitRows
 from proxydeck.actions.planning.temporary_settings import is_temporary
 from proxydeck.actions.planning.variables import variable_edit
@@ -14,7 +12,9 @@ from proxydeck.errors import InputError
 from proxydeck.model import drift
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
+from proxydeck.model.change import Guard
 from proxydeck.model.config import Definition, Server, read_server
+from proxydeck.model.edits import SERVERS_TABLE, Edit, server_edits
 from proxydeck.model.frame import Record
 from proxydeck.model.insert_ids import DIGESTS_ON, LONG_ENOUGH, LONGEST_DIGEST
 from proxydeck.model.node import NodeState
@@ -24,6 +24,8 @@ from proxydeck.model.split import takes_plain_reads
 from proxydeck.model.stored_programs import NodePrograms
 from proxydeck.model.text import listing, number, some
 from proxydeck.model.versions import as_announced, release
+from proxydeck.topology.operations import STOCK_POOL, new_row, row_tls
+from proxydeck.topology.ranking import are_by_role, role_rows, weight_below
 
 DEFINITIONS = "mysql_galera_hostgroups"
 USERS = "mysql_users"
@@ -31,7 +33,6 @@ VERSION = "mysql-server_version"
 
 _STOCK_MONITOR = "monitor"
 _STOCK_VERSIONS = ("5.5.30", "8.0.11")
-_STOCK_POOL = 1000
 _INTERVAL = "mysql-monitor_galera_healthcheck_interval"
 # By default a node is given up after three checks, and a client after 10 s.
 _STOCK_INTERVAL, _QUICK_INTERVAL = "5000", "2300"
@@ -45,17 +46,6 @@ _COLUMNS = {
     "reader_mode": "writer_is_also_reader",
     "max_behind": "max_transactions_behind",
 }
-
-
-def weight_below(weights: Collection[int], ceiling: int | None = None) -> int | None:
-    """An unused weight for a new node: the lowest of all if there is room, and always under `ceiling`."""
-    used = {weight for weight in weights if weight}
-    if not used:
-        return 1000
-    if (usual := min(used) - max(1, max(used) // 10)) > 0:
-        return usual
-    below = range(min(used) - 1, 0, -1) or range((ceiling or min(used)) - 1, 0, -1)
-    return next((weight for weight in below if weight not in used), None)
 
 
 @dataclass
@@ -175,7 +165,7 @@ class SetupRows:
         """Each member's `row_tls` on this proxy."""
         found = self.existing()
         rows = found.rows(self.proxy.servers_in(found.hostgroups, Layer.MEMORY)) if found else {}
-        return {node: monitor_account.row_tls(rows, node, state) for node, state in self.members.items()}
+        return {node: row_tls(rows, node, state) for node, state in self.members.items()}
 
     def servers(self, definition: Definition, proxies: int, needs_tls: Collection[Address]) -> None:
         """Add a row for each member that has none. `needs_tls` has the nodes on which a login worked only over TLS."""
@@ -198,7 +188,7 @@ class SetupRows:
             pools = proxies * (2 if definition.reader_mode == 1 else 1)
             limit = max(1, self.members[address].count("max_connections") * 9 // 10 // pools)
             row = new_row(
-                self.proxy, definition, address, weight, leads, min(limit, _STOCK_POOL), tls=address in secured
+                self.proxy, definition, address, weight, leads, min(limit, STOCK_POOL), tls=address in secured
             )
             writes = len(weights) <= definition.max_writers
             self.edits += server_edits(self.proxy.address, [], role_rows(definition, row, writes) if by_role else [row])
@@ -347,31 +337,3 @@ class SetupRows:
 
 def tls_note(nodes: Iterable[Address]) -> str:
     return f"ProxySQL will connect to {listing(nodes)} over TLS (use_ssl=1)."
-
-
-def are_by_role(definition: Definition, nodes: Mapping[Address, Sequence[Server]]) -> bool:
-    """Whether these rows of memory have the standbys in the backup hostgroup, and not in the writer hostgroup."""
-    return any(rows[0].hostgroup == definition.backup for rows in nodes.values())
-
-
-def role_rows(definition: Definition, row: Server, writes: bool) -> list[Server]:
-    """A node's ONLINE rows as a writer, or as a standby."""
-    reads = definition.reader_mode == 1 or (definition.reader_mode == 2 and not writes)
-    return [row.at(definition.writer if writes else definition.backup), *([row.at(definition.reader)] * reads)]
-
-
-def new_row(
-    proxy: Proxy,
-    definition: Definition,
-    node: Address,
-    weight: int,
-    peers: Iterable[Server],
-    pool: int = _STOCK_POOL,
-    *,
-    tls: bool,
-) -> Server:
-    """A row in the writer hostgroup, with the limits of the other nodes. It has TLS if they do, or with `tls`."""
-    blank = read_server({**dict.fromkeys(proxy.table(SERVERS_TABLE).columns, "0"), "max_connections": str(pool)})
-    model = next(iter(peers), blank)
-    extra = tuple((column, "1" if tls and column == "use_ssl" else cell) for column, cell in model.extra)
-    return Server(definition.writer, node, weight=weight, extra=extra)

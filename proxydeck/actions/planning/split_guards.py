@@ -4,9 +4,9 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from proxydeck.actions.planning.first_rules import RULES
-from proxydeck.actions.planning.plan import Guard
 from proxydeck.model import split, split_refusals
 from proxydeck.model.catalog import Layer
+from proxydeck.model.change import Guard
 from proxydeck.model.connection_state import counting_earlier_rows
 from proxydeck.model.normalise import stored_digest
 from proxydeck.model.proxy import Proxy

@@ -7,14 +7,14 @@ from functools import cached_property
 from itertools import count
 
 from proxydeck.actions.planning import split_guards
-from proxydeck.actions.planning.edits import Edit
 from proxydeck.actions.planning.first_rules import RULES
-from proxydeck.actions.planning.plan import Guard
 from proxydeck.actions.planning.variables import variable_edit
 from proxydeck.errors import InputError
 from proxydeck.model import split, split_refusals
 from proxydeck.model.catalog import Layer
+from proxydeck.model.change import Guard
 from proxydeck.model.config import Definition
+from proxydeck.model.edits import Edit
 from proxydeck.model.frame import Record
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy

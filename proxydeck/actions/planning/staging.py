@@ -12,16 +12,16 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from proxydeck.actions.planning.edits import SERVERS_TABLE, Edit, back_to_runtime
-from proxydeck.actions.planning.move import Move, RowKey, plan_move
-from proxydeck.connect import quoting
-from proxydeck.model import catalog, drift
+from proxydeck.model import catalog, drift, quoting
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
 from proxydeck.model.config import OFFLINE_HARD, OFFLINE_SOFT, ONLINE, SHUNNED, Definition, Server, by_rank
+from proxydeck.model.edits import SERVERS_TABLE, Edit, back_to_runtime
 from proxydeck.model.frame import Table
 from proxydeck.model.health import Verdict
 from proxydeck.model.proxy import Proxy
+from proxydeck.topology import move_of
+from proxydeck.topology.move import Move, RowKey
 
 LOAD = "LOAD MYSQL SERVERS TO RUNTIME"
 Layout = Mapping[RowKey, Server]
@@ -168,14 +168,13 @@ def touched_clusters(proxy: Proxy, wanted: Proxy, changed_nodes: Collection[Addr
         if not hostgroups.isdisjoint(each.hostgroups)
         or (each.writer, each.kind) not in running
         or (
-            proxy.monitors[each.kind].pause_status
+            move_of(each).relies_on_checks(is_moved=True)
             and any(row.address in changed_nodes for row in proxy.servers_in(each.hostgroups))
         )
     }
 
 
 def _definitions_to_move(proxy: Proxy, wanted: Proxy, touched: Collection[int]) -> list[Definition]:
-    """An election is staged at every LOAD, since memory never has its result. The others are, if they change."""
     future = wanted.definitions(Layer.MEMORY)
     hostgroups = {hostgroup for each in future for hostgroup in each.hostgroups}
     emptied = (each for each in proxy.definitions() if not each.has_writer and each.writer not in hostgroups)
@@ -183,8 +182,7 @@ def _definitions_to_move(proxy: Proxy, wanted: Proxy, touched: Collection[int]) 
     return [
         each
         for each in (*future, *emptied)
-        if (each.active if proxy.monitors[each.kind].rebuilds_rows else each.writer in touched)
-        and (each.has_writer or each.writer not in released)
+        if move_of(each).is_needed(each, touched) and (each.has_writer or each.writer not in released)
     ]
 
 
@@ -195,8 +193,8 @@ def stage(
     after = as_layout(wanted.servers(Layer.MEMORY))
     runtime = as_layout(row for row in proxy.servers() if not row.removed)
     definitions = _definitions_to_move(proxy, wanted, touched)
-    moves = [plan_move(proxy, wanted, each, health.get(each.writer, {})) for each in definitions]
-    placed = [move for move in moves if move.monitor.moves_rows and move.definition.active]
+    moves = [move_of(each).plan(proxy, wanted, each, health.get(each.writer, {})) for each in definitions]
+    placed = [move for move in moves if move.is_placed]
     elected = {hostgroup for move in placed for hostgroup in move.definition.hostgroups}
     untouched = {hostgroup for group in drift.monitored_groups(proxy) for hostgroup in group} - _edited_groups(wanted)
     followed = frozenset(untouched - elected)

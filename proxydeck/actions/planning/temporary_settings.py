@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from proxydeck.actions.planning.edits import Edit, Statement
 from proxydeck.actions.planning.first_rules import RULES
 from proxydeck.model import catalog
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.connections import DETAILS_VARIABLE
+from proxydeck.model.edits import Edit, Statement
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.session_reasons import INSERT_TIMEOUT

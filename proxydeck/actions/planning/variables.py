@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from proxydeck.actions.planning.edits import Edit
-from proxydeck.actions.planning.plan import Guard
 from proxydeck.errors import InputError
 from proxydeck.model.catalog import Layer, module_of
+from proxydeck.model.change import Guard
+from proxydeck.model.edits import Edit
 from proxydeck.model.frame import Table
 from proxydeck.model.host_variables import is_ignored, is_read_at_start
 from proxydeck.model.normalise import STATS_INTERVALS, is_stats_interval, is_text_variable, variable_value

@@ -5,13 +5,14 @@ from dataclasses import replace
 
 from proxydeck.actions.planning import guards
 from proxydeck.actions.planning.disk_rows import with_disk
-from proxydeck.actions.planning.edits import Edit, edited
-from proxydeck.actions.planning.plan import Context, Guard, Plan
+from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.actions.planning.restarted import harm, started_from
 from proxydeck.actions.planning.steps.simple import Copy
 from proxydeck.errors import InputError
 from proxydeck.model import catalog, drift
 from proxydeck.model.catalog import Layer, Module
+from proxydeck.model.change import Guard
+from proxydeck.model.edits import Edit, edited
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.text import listing
 

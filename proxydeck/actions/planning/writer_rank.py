@@ -5,14 +5,14 @@ An absent node that outranks the writer takes over when back. There is no pause 
 
 from collections.abc import Iterator, Sequence
 
-from proxydeck.actions.planning.edits import Edit, NodeEdit, server_edits
 from proxydeck.actions.planning.forecast import Forecast
-from proxydeck.actions.planning.move import Move
-from proxydeck.actions.planning.ranking import Nodes, map_rows, rank_first, with_rank
 from proxydeck.model import weight_tags
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
 from proxydeck.model.cluster import Cluster
+from proxydeck.model.edits import Edit, NodeEdit, server_edits
+from proxydeck.topology.move import Move
+from proxydeck.topology.ranking import Nodes, map_rows, rank_first, with_rank
 
 
 def raise_new_writers(forecast: Forecast, node: Address | None, node_edits: Sequence[NodeEdit]) -> list[Edit]:

@@ -2,37 +2,24 @@
 
 from dataclasses import dataclass
 
-from proxydeck.actions.intent import NodeIntent
-from proxydeck.actions.planning.change import Change
+from proxydeck.actions.intent import Failback, NodeIntent
 from proxydeck.actions.planning.draft import Draft
-from proxydeck.actions.planning.draining import Draining
-from proxydeck.actions.planning.edits import node_edit
 from proxydeck.actions.planning.plan import Context, Plan
-from proxydeck.actions.planning.ranking import edit_nodes, readmit
+from proxydeck.model.change import Change
 
 
 @dataclass(frozen=True)
 class Accept(NodeIntent):
-    """Let a rejecting node take queries again. Unless `failback`, the writer is raised above it."""
+    """Let a rejecting node take queries again. The writer stays where it is."""
 
     verb = "accept"
-    failback: bool = False
+    failback: Failback = False
 
     def plan(self, context: Context) -> Plan:
-        cluster, member = self.find(context)
-        node = member.address
-        controls = context.snapshot.topology_of(cluster).controls
-        assert controls
-        node_edits, edits = node_edit(context.snapshot, node, *controls.accept), []
-        if node_edits and cluster.definition.script:
-            draining = Draining(context.snapshot, node)
-            draining.undrain(cluster, failback=self.failback)
-            edits, node_edits = draining.edits, [*node_edits, *draining.node_edits]
-        elif node_edits:
-            edits = edit_nodes(context.snapshot, cluster, lambda own, nodes: readmit(own, nodes, node, self.failback))
-        title = f"accept {node}{' --failback' * self.failback}"
-        already = f"{node} already accepts queries."
-        draft = Draft(context, Change(title, cluster.definition.writer, node, edits, node_edits, already=already))
+        operations, member = self.find(context)
+        node, title = member.address, f"accept {member.address}{' --failback' * self.failback}"
+        change = Change(title, operations.definition.writer, node, already=f"{node} already accepts queries.")
+        draft = Draft(context, change.including(operations.accept(node, failback=self.failback)))
         draft.add_usual_steps()
         if self.failback:
             draft.guard_failback(node)

@@ -11,18 +11,18 @@ from proxydeck.actions.execution.secret_rows import ConfirmSecrets
 from proxydeck.actions.execution.user_logins import UserLogin
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning import file_guards, file_variables, monitor_account, variables
-from proxydeck.actions.planning.change import Change
 from proxydeck.actions.planning.draft import plan_change
-from proxydeck.actions.planning.edits import SERVERS_TABLE, Edit, edited
 from proxydeck.actions.planning.file_difference import FileDifference
 from proxydeck.actions.planning.file_rules import RuleReview
 from proxydeck.actions.planning.finishing import listed
 from proxydeck.actions.planning.layer_copy import readable_modules
 from proxydeck.actions.planning.load_order import switch_first
-from proxydeck.actions.planning.plan import Context, Guard, Plan
+from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.connect.link import Network
 from proxydeck.model import catalog, drift, own_servers
 from proxydeck.model.address import Address
+from proxydeck.model.change import Change, Guard
+from proxydeck.model.edits import SERVERS_TABLE, Edit, edited
 from proxydeck.model.exported import VARIABLES_TABLE, Exported
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.router import USERS

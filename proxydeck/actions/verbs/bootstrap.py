@@ -9,14 +9,15 @@ from proxydeck.actions.execution.node_statement import send_once
 from proxydeck.actions.execution.run import Run
 from proxydeck.actions.execution.steps import carry_out
 from proxydeck.actions.intent import Intent, NodeIntent
-from proxydeck.actions.planning.edits import Statement
 from proxydeck.actions.planning.finishing import finish
 from proxydeck.actions.planning.journal_entry import Status
-from proxydeck.actions.planning.plan import Context, Guard, Plan, Step
+from proxydeck.actions.planning.plan import Context, Plan, Step
 from proxydeck.errors import InputError, LinkError, Refused
 from proxydeck.model import quorum
 from proxydeck.model.address import Address
+from proxydeck.model.change import Guard
 from proxydeck.model.cluster import Cluster, Member
+from proxydeck.model.edits import Statement
 from proxydeck.model.node import NodeState
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import clock, listing, plural, printable
@@ -30,7 +31,10 @@ _ADVICE = {1227: "Give --node-user an account with that privilege."}
 
 @dataclass(frozen=True)
 class Bootstrap(NodeIntent):
+    """After quorum is lost, make a running node go on without the others."""
+
     verb = "bootstrap"
+    moves_clients = False
     # Each node's last transaction when the console last saw it. That is all there is of one that has stopped answering.
     last_positions: tuple[tuple[Address, int], ...] = ()
     # The members that the node itself has been configured with. ProxySQL may not know them all.
@@ -51,7 +55,7 @@ class Bootstrap(NodeIntent):
     def plan(self, context: Context) -> Plan:
         snapshot = context.snapshot
         cluster, member = snapshot.find(self.node, context.options.cluster)
-        self.require_support(snapshot, cluster)
+        self.operations(snapshot, cluster)
         members = snapshot.topology_of(cluster).members
         assert members
         state, group = _state_of(snapshot, cluster, member), cluster.definition.writer

@@ -6,15 +6,15 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from proxydeck.actions.intent import Intent
-from proxydeck.actions.planning.change import Change
 from proxydeck.actions.planning.draft import plan_change
-from proxydeck.actions.planning.edits import Edit, edited
 from proxydeck.actions.planning.first_rules import RULES, insert_first
-from proxydeck.actions.planning.plan import Context, Guard, Plan
+from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.actions.planning.rerouting import only_reads, wrong_hostgroup
 from proxydeck.errors import InputError, Refused
 from proxydeck.model import catalog
+from proxydeck.model.change import Change, Guard
 from proxydeck.model.digests import TRANSACTION_CONTROL
+from proxydeck.model.edits import Edit, edited
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.query_counts import CACHE_HOSTGROUP, QueryCounts, QueryKey, QueryTotal
 from proxydeck.model.rule_chain import BLOCKED, Chain, ClientQuery

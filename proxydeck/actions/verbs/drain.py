@@ -1,47 +1,38 @@
 """`drain`: moving all traffic off a node."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
-from proxydeck.actions.intent import NodeIntent
-from proxydeck.actions.planning.change import Change, hostgroup_option
+from proxydeck.actions.intent import NodeIntent, OptionalRow, UserInput
 from proxydeck.actions.planning.draft import Draft
-from proxydeck.actions.planning.draining import Draining
 from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.errors import InputError
+from proxydeck.model.change import Change, hostgroup_option
 
 
 @dataclass(frozen=True)
 class Drain(NodeIntent):
-    """Take all traffic off a node, in every hostgroup unless one is given."""
+    """Move all traffic off a node, in every hostgroup, and wait until no client uses it."""
 
     verb = "drain"
-    # Use the node's maintenance mode, which every proxy sees, and leave the weights alone.
-    maint_mode: bool = False
-    hostgroup: int | None = None
+    maint_mode: Annotated[
+        bool, UserInput("Use pxc_maint_mode (Percona), not weight 0.", label="Use pxc_maint_mode, not weight 0")
+    ] = False
+    hostgroup: OptionalRow = None
 
     def plan(self, context: Context) -> Plan:
         clusters, node = self.find_everywhere(context, self.hostgroup)
-        main = context.snapshot.topology_of(clusters[0])
-        if self.maint_mode and not (main.monitor.rebuilds_rows or main.drains_on_node):
-            raise InputError(
-                f"Nothing in {clusters[0].definition.name} looks at the maintenance mode. Drop --maint-mode."
-            )
-        draining = Draining(context.snapshot, node, self.hostgroup)
-        for cluster in clusters:
-            draining.drain(cluster, on_node=self.maint_mode)
-        change = Change(
-            f"drain {node}{' --maint-mode' * self.maint_mode}{hostgroup_option(self.hostgroup)}",
-            clusters[0].definition.writer,
-            node,
-            draining.edits,
-            draining.node_edits,
-            notes=draining.notes,
-            already=f"{node} is already drained.",
-        )
+        main = clusters[0].definition
+        on_node = [each.drain_on_node(node, self.hostgroup) if self.maint_mode else None for each in clusters]
+        if self.maint_mode and not on_node[0]:
+            raise InputError(f"Nothing in {main.name} looks at the maintenance mode. Drop --maint-mode.")
+        parts = (own or each.drain(node, self.hostgroup) for own, each in zip(on_node, clusters, strict=True))
+        title = f"drain {node}{' --maint-mode' * self.maint_mode}{hostgroup_option(self.hostgroup)}"
+        change = Change(title, main.writer, node, already=f"{node} is already drained.").including(*parts)
         draft = Draft(context, change)
         if not self.maint_mode:
             draft.rank_new_writers_first()
         draft.add_loads()
         draft.guard_unloaded_weight()
-        draft.add_wait_until_unused(node, draining.hostgroups)
+        draft.add_wait_until_unused(node, change.hostgroups)
         return draft.plan()

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from enum import Enum
 
 from proxydeck.actions.intent import Intent
-from proxydeck.actions.planning.change import Change
-from proxydeck.actions.planning.draft import Draft
+from proxydeck.actions.planning.draft import plan_change
 from proxydeck.actions.planning.plan import Context, Plan
-from proxydeck.actions.planning.ranking import Nodes, edit_nodes, map_rows, rank_below, rank_first, with_rank
 from proxydeck.model import weight_tags
 from proxydeck.model.address import Address
+from proxydeck.model.change import Change
 from proxydeck.model.cluster import Cluster
+from proxydeck.topology.ranking import Nodes, edit_nodes, map_rows, rank_below, rank_first, with_rank
 
 PREFIX = "guard: "
 
@@ -39,12 +39,9 @@ class GuardAction(Intent):
             self.node,
             edit_nodes(context.snapshot, cluster, self._fail_back if self.task is GuardTask.FAIL_BACK else self._lower),
             reconcile=[self.node] if self.task is GuardTask.REPAIR else [],
+            corrects_runtime=self.task is GuardTask.REPAIR,
         )
-        draft = Draft(context, change)
-        if self.task is GuardTask.REPAIR:
-            draft.correct_runtime()
-        draft.add_usual_steps()
-        return draft.plan()
+        return plan_change(context, change)
 
     def _lower(self, cluster: Cluster, nodes: Nodes) -> Nodes:
         """Rank the node below the writers.

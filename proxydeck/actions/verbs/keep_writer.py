@@ -3,24 +3,24 @@
 from dataclasses import dataclass
 
 from proxydeck.actions.intent import Intent
-from proxydeck.actions.planning.change import Change
 from proxydeck.actions.planning.draft import plan_change
 from proxydeck.actions.planning.guards import unloaded_edits
-from proxydeck.actions.planning.plan import Context, Guard, Plan
-from proxydeck.actions.planning.ranking import edit_nodes, keep_writers, without_failback
+from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.model import catalog
+from proxydeck.model.change import Change, Guard
 from proxydeck.model.text import listing
+from proxydeck.topology.ranking import edit_nodes, keep_writers, without_failback
 
 
 @dataclass(frozen=True)
 class KeepWriter(Intent):
-    """Rank the present writer first, so that a node that returns does not take its place."""
+    """Rank the current writer first, so that no returning node takes its place."""
 
     verb = "keep-writer"
 
     def plan(self, context: Context) -> Plan:
         cluster = context.snapshot.one_cluster(context.options.cluster)
-        self.require_support(context.snapshot, cluster)
+        self.operations(context.snapshot, cluster)
         writers = listing(cluster.writers)
         guards = [] if cluster.writers else [Guard("last-writer", "There is no writer to keep.")]
         if len(cluster.writers) > cluster.definition.max_writers:

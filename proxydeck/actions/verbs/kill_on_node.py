@@ -11,14 +11,15 @@ from proxydeck.actions.execution.run import Run
 from proxydeck.actions.execution.steps import carry_out
 from proxydeck.actions.intent import Intent, NodeIntent
 from proxydeck.actions.planning import kill_refusals
-from proxydeck.actions.planning.edits import Statement
 from proxydeck.actions.planning.finishing import finish
 from proxydeck.actions.planning.journal_entry import Status
-from proxydeck.actions.planning.plan import Context, Guard, Plan, Step
+from proxydeck.actions.planning.plan import Context, Plan, Step
 from proxydeck.connect.link import Link
 from proxydeck.errors import InputError, LinkError, Refused, StatementError
 from proxydeck.model import locks
 from proxydeck.model.address import Address
+from proxydeck.model.change import Guard
+from proxydeck.model.edits import Statement
 from proxydeck.model.frame import NodeFrame
 from proxydeck.model.locks import NodeSession
 from proxydeck.model.snapshot import Snapshot

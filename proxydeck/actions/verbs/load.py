@@ -4,9 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from proxydeck.actions.intent import Intent
-from proxydeck.actions.planning.change import Change
 from proxydeck.actions.planning.draft import plan_change
-from proxydeck.actions.planning.edits import SERVERS_TABLE, Edit, back_to_runtime, servers_as_running
 from proxydeck.actions.planning.layer_copy import (
     as_typed,
     half_made,
@@ -15,10 +13,12 @@ from proxydeck.actions.planning.layer_copy import (
     restart_notes,
 )
 from proxydeck.actions.planning.load_order import switch_first
-from proxydeck.actions.planning.plan import Context, Guard, Plan
+from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.model import catalog, drift
 from proxydeck.model.catalog import Layer, Module
+from proxydeck.model.change import Change, Guard
 from proxydeck.model.config import OFFLINE_SOFT
+from proxydeck.model.edits import SERVERS_TABLE, Edit, back_to_runtime, servers_as_running
 from proxydeck.model.normalise import why_rule_is_dropped
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.versions import is_readable

@@ -11,14 +11,14 @@ from proxydeck.actions.execution.steps import carry_out
 from proxydeck.actions.from_journal import NO_PASSWORDS, JournalIntent, absent_proxies, find_entry
 from proxydeck.actions.intent import Intent, Known
 from proxydeck.actions.planning import recovery
-from proxydeck.actions.planning.change import Change
 from proxydeck.actions.planning.draft import plan_change
 from proxydeck.actions.planning.journal_entry import Claim, Entry, Recovery, Status
 from proxydeck.actions.planning.leftovers import with_leftovers
-from proxydeck.actions.planning.plan import Context, Guard, Plan, Step
+from proxydeck.actions.planning.plan import Context, Plan, Step
 from proxydeck.actions.planning.recovered_rows import RecoveredRows, without_logins
 from proxydeck.actions.planning.recovery import RecoveryPlanner
 from proxydeck.model.address import Address
+from proxydeck.model.change import Change, Guard
 from proxydeck.model.cluster import Role
 from proxydeck.model.config import OFFLINE_SOFT
 from proxydeck.model.snapshot import Snapshot

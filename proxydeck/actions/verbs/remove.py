@@ -6,14 +6,10 @@ from dataclasses import dataclass, replace
 from proxydeck.actions.execution.halt import Halt
 from proxydeck.actions.execution.run import Run
 from proxydeck.actions.execution.steps import carry_out
-from proxydeck.actions.intent import Intent
-from proxydeck.actions.planning.change import Change, hostgroup_option
+from proxydeck.actions.intent import Intent, NodeName, OneRow
 from proxydeck.actions.planning.draft import Draft, plan_change
-from proxydeck.actions.planning.draining import Draining
-from proxydeck.actions.planning.edits import SERVERS_TABLE, NodeEdit, Statement, joined
 from proxydeck.actions.planning.finishing import listed
-from proxydeck.actions.planning.node_rows import edit_rows
-from proxydeck.actions.planning.plan import Context, Guard, Plan, Step
+from proxydeck.actions.planning.plan import Context, Plan, Step
 from proxydeck.actions.planning.staging import with_servers
 from proxydeck.actions.planning.steps.servers import Reload
 from proxydeck.actions.planning.steps.simple import Copy
@@ -21,20 +17,25 @@ from proxydeck.actions.verbs.add import find_unrouted
 from proxydeck.errors import DeckError, InputError
 from proxydeck.model.address import Address, split_address
 from proxydeck.model.catalog import Layer
+from proxydeck.model.change import Change, Guard, hostgroup_option
 from proxydeck.model.cluster import Cluster, Member
-from proxydeck.model.config import Kind
+from proxydeck.model.edits import SERVERS_TABLE, NodeEdit, Statement, joined
 from proxydeck.model.node import GROUP_PRIMARY
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing
 from proxydeck.observe.observer import Observer
+from proxydeck.topology import operations_of
+from proxydeck.topology.scripts.topology import rewritten_hostgroups
 
 
 @dataclass(frozen=True)
 class Remove(Intent):
+    """Drain a node, then delete it from ProxySQL."""
+
     verb = "remove"
-    node: str
-    hostgroup: int | None = None
+    node: NodeName
+    hostgroup: OneRow = None
     # Set by `look` for a member of the cluster that ProxySQL does not have.
     unrouted: Address | None = None
 
@@ -49,17 +50,12 @@ class Remove(Intent):
         if gone := self._gone(context):
             return plan_change(context, Change(f"remove {gone}", already=f"ProxySQL no longer has {gone}."))
         cluster, member = snapshot.find(self.node, context.options.cluster, self.hostgroup)
-        self.require_support(snapshot, cluster)
-        node, group, only = member.address, cluster.definition.writer, _single_row(cluster, member, self.hostgroup)
-        whole = _deletion(snapshot, cluster, node, only)
-        draining = Draining(snapshot, node, only)
-        topology = snapshot.topology_of(cluster)
-        # A node that a monitor or a script has taken out gets no new clients. Any other row may.
-        if member.role.present or not (topology.monitor.rebuilds_rows or topology.drains_on_node):
-            draining.drain(cluster)
+        operations, node, group = self.operations(snapshot, cluster), member.address, cluster.definition.writer
+        is_alone = self.hostgroup is not None and operations.can_remove_alone(member, self.hostgroup)
+        only = self.hostgroup if is_alone else None
+        whole, drain = _deletion(snapshot, cluster, node, only), operations.drain_for_removal(member, only)
         unsaved = replace(context, options=replace(context.options, save=False))
-        drain = Change(whole.title, group, node, draining.edits, draining.node_edits, already="")
-        draft = Draft(unsaved, drain)
+        draft = Draft(unsaved, Change(whole.title, group, node, drain.edits, drain.node_edits, already=""))
         draft.add_usual_steps()
         draft.add_wait_until_unused(node, None if only is None else [only])
         first = draft.plan()
@@ -155,7 +151,7 @@ async def _delete(step: _DeleteRows, run: Run) -> None:
     if obstacles := plan.obstacles(run.options):
         raise _stale(step, str(obstacles[0]))
     # A script that drains the node itself also moves its rows, so the statements cannot be foreseen.
-    if plan.statements != step.statements and not snapshot.topology_of(cluster).drains_on_node:
+    if plan.statements != step.statements and step.cluster not in rewritten_hostgroups(snapshot.proxy):
         raise _stale(step, "the configuration or the nodes' roles have changed.")
     run.snapshot = snapshot
     for each in plan.steps:
@@ -167,15 +163,9 @@ def _stale(step: _DeleteRows, why: str) -> Halt:
     return Halt.refusal(Guard("state-changed", message))
 
 
-def _single_row(cluster: Cluster, member: Member, hostgroup: int | None) -> int | None:
-    """The hostgroup, if its row can go while the node's others stay. A monitor would make most rows again."""
-    definition = cluster.definition
-    is_writers_read = definition.kind is Kind.REPLICATION and hostgroup == definition.reader and len(member.rows) > 1
-    return hostgroup if is_writers_read or definition.kind in (Kind.PLAIN, Kind.GALERA_CHECKER) else None
-
-
 def _deletion(snapshot: Snapshot, cluster: Cluster, node: Address, only: int | None) -> Change:
-    edits = edit_rows(snapshot, cluster, node, cluster.definition.hostgroups if only is None else [only], lambda _: [])
+    hostgroups = cluster.definition.hostgroups if only is None else [only]
+    edits = operations_of(snapshot, cluster).edit_rows(node, hostgroups, lambda _: [])
     return Change(f"remove {node}{hostgroup_option(only)}", cluster.definition.writer, node, edits, reconcile={node})
 
 

@@ -7,11 +7,9 @@ from dataclasses import dataclass, field, replace
 
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning import row_edits, rule_checks
-from proxydeck.actions.planning.change import Change
 from proxydeck.actions.planning.draft import plan_change
-from proxydeck.actions.planning.edits import Edit, edited
 from proxydeck.actions.planning.first_rules import RULES
-from proxydeck.actions.planning.plan import Context, Guard, Plan
+from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.actions.planning.rerouting import Rerouting
 from proxydeck.actions.planning.row_edits import Typed
 from proxydeck.actions.planning.rule_order import Place, renumbering, renumbering_on_disk
@@ -19,7 +17,9 @@ from proxydeck.actions.planning.temporary_settings import is_temporary
 from proxydeck.errors import InputError
 from proxydeck.model import catalog, columns
 from proxydeck.model.catalog import Layer
+from proxydeck.model.change import Change, Guard
 from proxydeck.model.dead_rules import dead_rules
+from proxydeck.model.edits import Edit, edited
 from proxydeck.model.frame import Cell, Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.query_counts import parse_digest

@@ -7,19 +7,18 @@ from dataclasses import dataclass, field, replace
 from proxydeck.actions.execution.monitor_login import LoginTrial, on_all_proxies, read_secret
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning import monitor_account, variables
-from proxydeck.actions.planning.change import Change
 from proxydeck.actions.planning.draft import Draft, plan_change
-from proxydeck.actions.planning.edits import Edit, edited, node_edit, server_edits
 from proxydeck.actions.planning.layer_copy import restart_notes
-from proxydeck.actions.planning.plan import Context, Guard, Plan
-from proxydeck.actions.planning.ranking import Nodes, edit_nodes, keep_writers
+from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.actions.verbs.set_server import SETTABLE
 from proxydeck.errors import InputError, Refused
 from proxydeck.model import catalog
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
+from proxydeck.model.change import Change, Guard
 from proxydeck.model.cluster import Cluster
 from proxydeck.model.config import ONLINE, SHUNNED, Definition
+from proxydeck.model.edits import Edit, edited, server_edits
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.secrets import HIDDEN, is_secret_variable
 from proxydeck.model.snapshot import Snapshot
@@ -27,6 +26,7 @@ from proxydeck.model.text import listing
 from proxydeck.observe.observer import Observer
 from proxydeck.observe.readings import Reading
 from proxydeck.observe.tables import LARGE_MODULES
+from proxydeck.topology import operations_of
 
 FIELDS = ("max_writers", "writer_is_also_reader", "max_transactions_behind", "active", "comment")
 
@@ -158,33 +158,11 @@ def _on_node(context: Context, name: str, variable: str, text: str) -> Plan:
     on = variables.parse_switch(variable, text)
     value = "ON" if on else "OFF"
     cluster, member = context.snapshot.find(name, context.options.cluster)
-    node, topology = member.address, context.snapshot.topology_of(cluster)
-    if topology.controls is None or variable not in topology.controls.switches:
-        raise Refused(
-            f"{variable} can be set only on nodes that ProxySQL's Galera monitor places. In {cluster.definition.name} "
-            f"({topology.name}) that is the job of whatever manages the nodes. Nothing was changed."
-        )
-    node_edits = node_edit(context.snapshot, node, variable, value)
-
-    def keep(own: Cluster, nodes: Nodes) -> Nodes:
-        return keep_writers(own, nodes, returning=node)
-
-    edits = edit_nodes(context.snapshot, cluster, keep) if node_edits and not on else []
-    notes = [f"{node} forgets this when it restarts."] if node_edits and on else []
-    if edits:
-        notes.append(f"The writer is raised above {node}, so that it stays. `proxydeck promote` moves it.")
-    change = Change(
-        f"set {variable} {value} --node {node}",
-        cluster.definition.writer,
-        node,
-        edits,
-        node_edits,
-        notes=notes,
-        already=f"{node} already has {variable}={value}.",
-    )
-    draft = Draft(context, change)
+    node, own = member.address, operations_of(context.snapshot, cluster).switch(member.address, variable, on=on)
+    title, already = f"set {variable} {value} --node {node}", f"{node} already has {variable}={value}."
+    draft = Draft(context, Change(title, cluster.definition.writer, node, already=already).including(own))
     draft.add_usual_steps()
-    if on and variable in topology.controls.switches_that_empty:
+    if own.hostgroups:
         draft.add_wait_until_unused(node)
     return draft.plan()
 

@@ -9,17 +9,17 @@ from proxydeck.actions.execution.monitor_login import LoginTrial, running_login
 from proxydeck.actions.execution.user_logins import stored_password
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning import row_edits
-from proxydeck.actions.planning.change import Change
 from proxydeck.actions.planning.draft import plan_change
-from proxydeck.actions.planning.edits import SERVERS_TABLE, Edit
-from proxydeck.actions.planning.plan import Context, Guard, Plan
+from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.actions.planning.row_edits import Typed
 from proxydeck.actions.planning.user_nodes import with_siblings
 from proxydeck.errors import InputError
 from proxydeck.model import catalog, column_meanings, columns
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
+from proxydeck.model.change import Change, Guard
 from proxydeck.model.config import Server, read_server
+from proxydeck.model.edits import SERVERS_TABLE, Edit
 from proxydeck.model.frame import Cell, Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.router import USERS

@@ -1,4 +1,7 @@
-"""`setup`: from one node's address to a monitored cluster that takes traffic."""
+"""`setup`: from one node's address to a monitored cluster that takes traffic.
+
+It builds Galera hostgroups and no others, so it names that topology.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -6,10 +9,9 @@ from dataclasses import dataclass, field, replace
 from proxydeck.actions.execution.monitor_login import LoginTrial, on_all_proxies, read_secret
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning import driver_rules, monitor_account
-from proxydeck.actions.planning.change import Change
 from proxydeck.actions.planning.draft import plan_change
 from proxydeck.actions.planning.finishing import listed
-from proxydeck.actions.planning.plan import Context, Guard, Plan
+from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.actions.planning.setup_rows import SetupRows
 from proxydeck.actions.planning.variables import parse_number
 from proxydeck.connect.link import Network
@@ -17,6 +19,7 @@ from proxydeck.errors import InputError, LinkError, Refused
 from proxydeck.model import catalog
 from proxydeck.model.address import Address, parse_address
 from proxydeck.model.catalog import Layer
+from proxydeck.model.change import Change, Guard
 from proxydeck.model.config import Definition, Kind
 from proxydeck.model.health import Health
 from proxydeck.model.node import NodeState

@@ -7,32 +7,32 @@ from proxydeck.actions.execution import seals, user_logins
 from proxydeck.actions.from_journal import NO_PASSWORDS, JournalIntent, absent_proxies, find_entry
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning import recovery
-from proxydeck.actions.planning.change import Change
 from proxydeck.actions.planning.disk_rows import back_to_earlier_disk
 from proxydeck.actions.planning.draft import plan_change
-from proxydeck.actions.planning.draining import unready
-from proxydeck.actions.planning.edits import SERVERS_TABLE, Edit, edited
 from proxydeck.actions.planning.journal_entry import Entry, Status
-from proxydeck.actions.planning.plan import Context, Guard, Plan
+from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.actions.planning.recovered_rows import applied, is_in_place, with_present_secrets, without_logins
 from proxydeck.errors import InputError
 from proxydeck.model import columns, split
 from proxydeck.model.address import Address
+from proxydeck.model.change import Change, Guard
 from proxydeck.model.config import ONLINE
 from proxydeck.model.dead_rules import CONDITIONS
+from proxydeck.model.edits import SERVERS_TABLE, Edit, edited
 from proxydeck.model.frame import Record
 from proxydeck.model.router import RULES, USERS
 from proxydeck.model.secrets import has_token
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import number, some
 from proxydeck.observe.observer import Observer
+from proxydeck.topology import operations_of
 
 _TOOK_EFFECT = (Status.DONE, Status.DIVERGED)
 
 
 @dataclass(frozen=True)
 class Undo(JournalIntent):
-    """Reverse a journal entry: by default the latest one that changed something."""
+    """Reverse an action from the journal. The same guards apply."""
 
     # What `look` found: the number of clients of each user that would be removed or switched off.
     clients: Mapping[str, int | None] = field(default_factory=dict, compare=False, kw_only=True)
@@ -171,7 +171,7 @@ def _reopened_unready(snapshot: Snapshot, edits: Sequence[Edit]) -> list[Guard]:
         guard
         for cluster, node in homes
         if any((hostgroup, node) in opened for hostgroup in cluster.definition.hostgroups)
-        for guard in unready(snapshot, cluster, node)
+        for guard in operations_of(snapshot, cluster).unready(node)
     ]
 
 

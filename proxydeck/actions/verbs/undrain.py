@@ -2,39 +2,29 @@
 
 from dataclasses import dataclass
 
-from proxydeck.actions.intent import NodeIntent
-from proxydeck.actions.planning.change import Change, hostgroup_option
+from proxydeck.actions.intent import Failback, NodeIntent, OptionalRow
 from proxydeck.actions.planning.draft import Draft
-from proxydeck.actions.planning.draining import Draining, unready
 from proxydeck.actions.planning.plan import Context, Plan
+from proxydeck.model.change import Change, hostgroup_option
 
 
 @dataclass(frozen=True)
 class Undrain(NodeIntent):
-    """Take a drain back. Unless `failback`, the writer is raised above the node where weights choose the writer."""
+    """Give a drained node its traffic back. The writer stays where it is."""
 
     verb = "undrain"
-    failback: bool = False
-    hostgroup: int | None = None
+    failback: Failback = False
+    hostgroup: OptionalRow = None
 
     def plan(self, context: Context) -> Plan:
         clusters, node = self.find_everywhere(context, self.hostgroup)
-        draining = Draining(context.snapshot, node, self.hostgroup)
-        for cluster in clusters:
-            draining.undrain(cluster, failback=self.failback)
-        change = Change(
-            f"undrain {node}{' --failback' * self.failback}{hostgroup_option(self.hostgroup)}",
-            clusters[0].definition.writer,
-            node,
-            draining.edits,
-            draining.node_edits,
-            notes=draining.notes,
-            already=f"{node} is not drained.",
-        )
-        draft = Draft(context, change)
+        main = clusters[0]
+        parts = (each.undrain(node, self.hostgroup, failback=self.failback, is_main=each is main) for each in clusters)
+        title = f"undrain {node}{' --failback' * self.failback}{hostgroup_option(self.hostgroup)}"
+        change = Change(title, main.definition.writer, node, already=f"{node} is not drained.")
+        draft = Draft(context, change.including(*parts))
         draft.add_usual_steps()
-        for cluster in clusters:
-            draft.guards_if_acting += unready(context.snapshot, cluster, node)
+        draft.guards_if_acting += (guard for each in clusters for guard in each.unready(node))
         if self.failback:
             draft.guard_failback(node)
         return draft.plan()

@@ -14,11 +14,9 @@ from proxydeck.actions.execution.steps import carry_out
 from proxydeck.actions.execution.user_logins import UserLogin, needs_trial, try_login
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning import row_edits, user_nodes
-from proxydeck.actions.planning.change import Change
 from proxydeck.actions.planning.draft import plan_change
-from proxydeck.actions.planning.edits import Edit
 from proxydeck.actions.planning.journal_entry import Status
-from proxydeck.actions.planning.plan import Context, Guard, Plan, Step
+from proxydeck.actions.planning.plan import Context, Plan, Step
 from proxydeck.actions.planning.recovered_rows import is_in_place
 from proxydeck.actions.planning.rerouting import Rerouting
 from proxydeck.actions.planning.row_edits import Typed
@@ -26,6 +24,8 @@ from proxydeck.errors import InputError
 from proxydeck.model import catalog, column_meanings, columns, drift
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
+from proxydeck.model.change import Change, Guard
+from proxydeck.model.edits import Edit
 from proxydeck.model.frame import Cell, Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.router import FAST_ROUTING, RULES, USERS

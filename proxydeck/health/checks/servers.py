@@ -10,7 +10,7 @@ from proxydeck.model.condition import Condition
 from proxydeck.model.config import Kind
 from proxydeck.model.text import number, some
 from proxydeck.observe import causes
-from proxydeck.topology.replication import LAG_CHECKS
+from proxydeck.topology.replication.topology import LAG_CHECKS
 
 _OTHERS = EVERY_KIND - GALERA
 _REPLICATION = frozenset({Kind.REPLICATION})

@@ -1,12 +1,10 @@
 """The Galera implementation of `model/topology.py`."""
 
 from collections.abc import Mapping
-from types import MappingProxyType
 
-from proxydeck.model import weight_tags
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster
-from proxydeck.model.config import Definition, Server
+from proxydeck.model.config import Definition
 from proxydeck.model.frame import NodeFrame
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
@@ -19,10 +17,9 @@ from proxydeck.topology.galera.node import STATUS, VARIABLES, GaleraNode
 
 class Galera(Topology):
     name = "Galera"
-    rows_go_together = True
+    shows = ("next", "queue", "flow")
     state_title = "GALERA"
     monitor = GaleraMonitor()
-    refusals: Mapping[str, str] = MappingProxyType({})
     controls: NodeControls = NodeControls(
         reject=NodeSetting("wsrep_reject_queries", "ALL"),
         reject_and_kill=NodeSetting("wsrep_reject_queries", "ALL_KILL"),
@@ -61,13 +58,6 @@ class Galera(Topology):
 
     def read_cluster(self, proxy: Proxy, definition: Definition, nodes: Mapping[Address, NodeState]) -> Cluster:
         return roles.read_cluster(proxy, definition, nodes)
-
-    def drained(self, row: Server) -> Server:
-        """The row gets weight 0. OFFLINE_SOFT would last only until the next check."""
-        return weight_tags.drained(row)
-
-    def undrained(self, row: Server) -> Server:
-        return weight_tags.restored(row)
 
     def managers(self, proxy: Proxy, definition: Definition) -> list[str]:
         return jobs.managers(proxy, definition)

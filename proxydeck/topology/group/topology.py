@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from types import MappingProxyType
 
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
@@ -16,14 +15,13 @@ from proxydeck.model.topology import Topology
 from proxydeck.topology import members, server
 from proxydeck.topology.group.monitor import GroupMonitor
 from proxydeck.topology.group.node import FURTHER, GROUP, MEMBERS_SQL, VARIABLES, GroupNode, with_members
-from proxydeck.topology.refusals import NOT_GALERA
 
 
 class GroupReplication(Topology):
     name = "Group Replication"
     state_title = "MEMBER"
+    shows = ("queue",)
     monitor = GroupMonitor()
-    refusals = MappingProxyType(NOT_GALERA)
     node_status = server.STATUS
     node_variables = VARIABLES
     further_values = FURTHER

@@ -4,11 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from proxydeck.actions.planning.edits import Edit, Statement
 from proxydeck.actions.planning.plan import Step
-from proxydeck.connect import quoting
-from proxydeck.model import catalog
+from proxydeck.model import catalog, quoting
 from proxydeck.model.catalog import Layer
+from proxydeck.model.edits import Edit, Statement
 from proxydeck.model.frame import Record
 from proxydeck.model.secrets import has_token
 

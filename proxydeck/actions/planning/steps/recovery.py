@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from proxydeck.actions.planning.edits import Edit, Statement
-from proxydeck.actions.planning.move import RowKey
 from proxydeck.actions.planning.plan import Step
 from proxydeck.actions.planning.staging import Layout, deletion, replacement
 from proxydeck.model.address import Address
+from proxydeck.model.edits import Edit, Statement
+from proxydeck.topology.move import RowKey
 
 
 @dataclass(frozen=True)

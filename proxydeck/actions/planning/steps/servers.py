@@ -4,16 +4,16 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from proxydeck.actions.planning import session_rows
-from proxydeck.actions.planning.edits import Edit, NodeEdit, Statement, on_all
-from proxydeck.actions.planning.move import Move
 from proxydeck.actions.planning.plan import Step
 from proxydeck.actions.planning.session_guards import SwitchRows
 from proxydeck.actions.planning.staging import LOAD, Staging, deletion, over, replacement
 from proxydeck.actions.planning.steps.sessions import FreeSessions
 from proxydeck.model.address import Address
 from proxydeck.model.config import Script
+from proxydeck.model.edits import Edit, NodeEdit, Statement, on_all
 from proxydeck.model.node import GROUP_PRIMARY
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.topology.move import Move
 
 RESTART_TIMERS = "LOAD SCHEDULER TO RUNTIME"
 
@@ -47,7 +47,7 @@ class Reload(Step):
     @property
     def postponed(self) -> list[Script]:
         """The scheduler scripts that must not run during the pause."""
-        return list(dict.fromkeys(m.definition.script for m in self.moves if m.paused and m.definition.script))
+        return list(dict.fromkeys(script for move in self.moves if move.paused for script in move.scripts))
 
     @property
     def awaited(self) -> session_rows.Rows:
@@ -114,14 +114,18 @@ class Verify(Step):
 
     @property
     def title(self) -> str:
-        moves = [move for staging in self.stagings for move in staging.moves]
-        if script := next(filter(None, (move.definition.script for move in moves)), None):
-            return f"Verify after the next run of {script.name}"
-        return (
-            "Verify after ProxySQL's next check"
-            if any(move.monitor.moves_rows for move in moves) or not moves
-            else "Verify"
-        )
+        if self.scripts:
+            return f"Verify after the next run of {self.scripts[0].name}"
+        is_checked = any(move.check_placing_rows for move in self.moves) or not self.moves
+        return "Verify after ProxySQL's next check" if is_checked else "Verify"
+
+    @property
+    def moves(self) -> list[Move]:
+        return [move for staging in self.stagings for move in staging.moves]
+
+    @property
+    def scripts(self) -> list[Script]:
+        return [script for move in self.moves for script in move.scripts]
 
     def after_repair(self) -> Step | None:
         """Keep only the watch on the new writers.
@@ -132,6 +136,5 @@ class Verify(Step):
         return Verify((), self.cluster, watched=writers) if writers else None
 
     def new_writers(self) -> list[tuple[int, Address]]:
-        moves = (move for staging in self.stagings for move in staging.moves if move.switches and self.loaded)
-        writers = ((m.definition.writer, node) for m in moves for node in m.new_writers if node not in m.writers)
+        writers = ((m.definition.writer, node) for m in self.moves if m.switches and self.loaded for node in m.incoming)
         return sorted({*writers, *self.watched})

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from proxydeck.actions.planning.edits import Edit, NodeEdit, Statement, on_all
 from proxydeck.actions.planning.plan import Step
 from proxydeck.model import drift
 from proxydeck.model.catalog import Layer, Module
+from proxydeck.model.edits import Edit, NodeEdit, Statement, on_all
 from proxydeck.model.proxy import Proxy
 
 _COPIES = {

@@ -43,7 +43,7 @@ class RunActions:
             plan = proposal.plan
             for guard in plan.guards:
                 if options.waives(guard.name):
-                    self._say(f"  {guard.verdict(options)}")
+                    self._say(f"  {options.verdict(guard)}")
             outcome = await self._executor.apply(proposal, lambda line: self._say(f"  {line}"), self._stop)
             guards = [*plan.obstacles(options), *outcome.guards]
             is_passing = outcome.status is Status.REFUSED and guards and {guard.name for guard in guards} <= _PASSING

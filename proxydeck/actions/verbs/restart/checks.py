@@ -3,11 +3,11 @@
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
-from proxydeck.actions.planning.plan import Guard
 from proxydeck.connect.link import Network
 from proxydeck.errors import DeckError
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
+from proxydeck.model.change import Guard
 from proxydeck.model.cluster import Cluster, Member
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.weight_tags import weight_before_drain

@@ -9,18 +9,20 @@ from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from proxydeck.actions.planning import guards, session_guards
-from proxydeck.actions.planning.edits import Statement
 from proxydeck.actions.planning.journal_entry import Entry, Status
-from proxydeck.actions.planning.plan import Context, Guard, Options, Plan, Step
+from proxydeck.actions.planning.plan import Context, Options, Plan, Step
 from proxydeck.actions.verbs.drain import Drain
 from proxydeck.actions.verbs.restart import command
 from proxydeck.actions.verbs.restart.checks import ClusterCheck, has_drain_mark, is_drained
 from proxydeck.actions.verbs.restart.record import RestartRecord, Turn, TurnStage
 from proxydeck.errors import InputError, LinkError, Refused
 from proxydeck.model.address import Address
+from proxydeck.model.change import Guard
 from proxydeck.model.cluster import Cluster
+from proxydeck.model.edits import Statement
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import clock, listing
+from proxydeck.topology import operations_of
 
 T = TypeVar("T")
 
@@ -66,10 +68,7 @@ def find_nodes(snapshot: Snapshot, request: RestartRequest) -> tuple[Cluster, tu
     cluster = found[0][0] if found else snapshot.one_cluster(request.options.cluster)
     if any(other is not cluster for other, _ in found):
         raise InputError("These nodes are in different clusters. Restart one cluster at a time.")
-    topology = snapshot.topology_of(cluster)
-    if reason := topology.refusals.get("restart"):
-        where = f"{cluster.definition.name} ({topology.name})"
-        raise Refused(f"`restart` does not work on {where}. {reason} Nothing was changed.")
+    operations_of(snapshot, cluster).require("restart")
     if not cluster.members:
         raise Refused(f"{cluster.definition.name} has no nodes. See `proxydeck status`.")
     if not snapshot.nodes:

@@ -15,7 +15,7 @@ from proxydeck.actions.execution.run import Progress
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.outcome import Outcome, pauses_in_words
-from proxydeck.actions.planning.plan import Context, Guard, Plan
+from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.actions.verbs.recover import Recover
 from proxydeck.actions.verbs.restart.actions import RunActions
 from proxydeck.actions.verbs.restart.checks import ClusterCheck
@@ -33,6 +33,7 @@ from proxydeck.actions.verbs.restart.watching import ClusterWatch
 from proxydeck.connect.link import Network
 from proxydeck.errors import DeckError, Exit
 from proxydeck.model.address import Address
+from proxydeck.model.change import Guard
 from proxydeck.model.text import listing
 from proxydeck.observe.observer import Observer
 

@@ -18,12 +18,12 @@ from proxydeck.actions.execution.claim import Lease
 from proxydeck.actions.execution.halt import Halt
 from proxydeck.actions.execution.retries import retried
 from proxydeck.actions.planning.journal_entry import LIFETIME
-from proxydeck.actions.planning.plan import Guard
 from proxydeck.actions.verbs.restart.record import RestartRecord, decode, encode
 from proxydeck.connect.link import Network
-from proxydeck.connect.quoting import literal
 from proxydeck.errors import DeckError, InputError, StatementError
 from proxydeck.model.address import Address
+from proxydeck.model.change import Guard
+from proxydeck.model.quoting import literal
 from proxydeck.observe.readings import NOW
 from proxydeck.storage import privately, write_whole
 

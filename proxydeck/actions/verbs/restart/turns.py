@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from proxydeck.actions.execution.halt import Halt
 from proxydeck.actions.execution.run import Progress
 from proxydeck.actions.planning.journal_entry import Status
-from proxydeck.actions.planning.plan import Context, Guard, Plan
+from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.actions.verbs.drain import Drain
 from proxydeck.actions.verbs.promote import Promote
 from proxydeck.actions.verbs.restart import command
@@ -24,6 +24,7 @@ from proxydeck.actions.verbs.restart.store import RestartStore
 from proxydeck.actions.verbs.restart.watching import ClusterWatch
 from proxydeck.actions.verbs.undrain import Undrain
 from proxydeck.model.address import Address
+from proxydeck.model.change import Guard
 from proxydeck.model.goals import Goal
 
 

@@ -3,9 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from types import MappingProxyType
 
-from proxydeck.model import weight_tags
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster, Member, Role
 from proxydeck.model.config import OFFLINE_SOFT, ONLINE, Definition, Kind, Server, read_servers
@@ -26,7 +24,6 @@ _GALERA = Galera()
 
 class ScriptMonitor(PingMonitor):
     definitions_table = "scheduler"
-    script_ends_pause = True
 
     def find_definitions(self, tables: Tables, taken: Collection[int]) -> Sequence[Definition]:
         jobs = tables(self.definitions_table).parse(read_jobs)
@@ -76,15 +73,7 @@ def rewritten_hostgroups(proxy: Proxy) -> set[int]:
 class Scripted(Topology):
     name = "script-managed Galera"
     state_title = _GALERA.state_title
-    refusals = MappingProxyType(
-        {
-            "promote": "The script chooses the writer. "
-            "`proxydeck reweight` sets the order in which it chooses, and `proxydeck drain` moves the writer away.",
-            "keep-writer": "The script chooses the writer. `proxydeck reweight` sets the order in which it chooses.",
-            "restart": "The script, not proxydeck, decides when a restarted node gets traffic again. "
-            "Use `drain`, `wait` and `undrain` instead.",
-        }
-    )
+    shows = _GALERA.shows
     controls = _GALERA.controls._replace(switches=(), switches_that_empty=())
     members = _GALERA.members
     node_status = _GALERA.node_status
@@ -154,15 +143,6 @@ class GaleraChecker(Scripted):
 
     monitor = CheckerMonitor()
 
-    def drained(self, row: Server) -> Server:
-        return weight_tags.drained(row)
-
-    def undrained(self, row: Server) -> Server:
-        return weight_tags.restored(row)
-
-    def new_rows(self, definition: Definition, row: Server) -> list[Server]:
-        return [row.at(group, OFFLINE_SOFT) for group in definition.serving_hostgroups]
-
     def after_script(self, definition: Definition, rows: Iterable[Server], synced: Collection[Address]) -> list[Server]:
         """The script goes by weight and then by address, and opens the first rows whose nodes are Synced."""
         ordered = sorted((row for row in rows if not row.removed), key=lambda row: (-row.weight, row.address))
@@ -181,11 +161,6 @@ class PerconaScheduler(Scripted):
     """pxc_scheduler_handler, and the checker of Percona's admin tool. Both rewrite statuses and weights."""
 
     monitor = PerconaMonitor()
-    drains_on_node = True
-
-    def new_rows(self, definition: Definition, row: Server) -> list[Server]:
-        lists = definition.script.lists if definition.script else ()
-        return [*(row.at(group) for group in lists), row.at(definition.serving_hostgroups[-1], OFFLINE_SOFT)]
 
     def before_script(
         self, definition: Definition, rows: Iterable[Server], writers: Collection[Address]

@@ -5,12 +5,12 @@ Weights also decide each node's share of the reads, so they are changed as littl
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
-from proxydeck.actions.planning.edits import Edit, server_edits
 from proxydeck.model import weight_tags
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
 from proxydeck.model.cluster import Cluster, Role
-from proxydeck.model.config import MAX_WEIGHT, Server, by_rank
+from proxydeck.model.config import MAX_WEIGHT, Definition, Server, by_rank
+from proxydeck.model.edits import Edit, server_edits
 from proxydeck.model.snapshot import Snapshot
 
 # One cluster's memory rows on one proxy, by node, leading row first.
@@ -104,3 +104,25 @@ def rank_below(cluster: Cluster, nodes: Nodes, node: Address, writers: Collectio
 
 def _rows(nodes: Nodes) -> Iterable[Server]:
     return (row for rows in nodes.values() for row in rows)
+
+
+def weight_below(weights: Collection[int], ceiling: int | None = None) -> int | None:
+    """An unused weight for a new node: the lowest of all if there is room, and always under `ceiling`."""
+    used = {weight for weight in weights if weight}
+    if not used:
+        return 1000
+    if (usual := min(used) - max(1, max(used) // 10)) > 0:
+        return usual
+    below = range(min(used) - 1, 0, -1) or range((ceiling or min(used)) - 1, 0, -1)
+    return next((weight for weight in below if weight not in used), None)
+
+
+def are_by_role(definition: Definition, nodes: Mapping[Address, Sequence[Server]]) -> bool:
+    """Whether these rows of memory have the standbys in the backup hostgroup, and not in the writer hostgroup."""
+    return any(rows[0].hostgroup == definition.backup for rows in nodes.values())
+
+
+def role_rows(definition: Definition, row: Server, writes: bool) -> list[Server]:
+    """A node's ONLINE rows as a writer, or as a standby."""
+    reads = definition.reader_mode == 1 or (definition.reader_mode == 2 and not writes)
+    return [row.at(definition.writer if writes else definition.backup), *([row.at(definition.reader)] * reads)]

@@ -18,7 +18,6 @@ from proxydeck.model.proxy import Proxy
 from proxydeck.model.text import listing, number
 from proxydeck.model.topology import Topology
 from proxydeck.topology import jobs, logs, members, server
-from proxydeck.topology.refusals import NOT_GALERA
 from proxydeck.topology.server import ServerFacts
 
 CHECKS, LAG_CHECKS = "mysql_server_read_only_log", "mysql_server_replication_lag_log"
@@ -132,13 +131,6 @@ class Replication(Topology):
     name = "replication"
     state_title = "REPLICATION"
     monitor = ReadOnlyMonitor()
-    refusals = MappingProxyType(
-        {
-            **NOT_GALERA,
-            "promote": "Promoting a replica means repointing the other replicas, which is the job of a topology "
-            "manager such as orchestrator or replication-manager. ProxySQL then follows read_only by itself.",
-        }
-    )
     node_status = server.STATUS
     node_variables = (*server.VARIABLES, *server.OTHER_MEANS)
     further_values = server.FURTHER
@@ -170,10 +162,6 @@ class Replication(Topology):
         return members.explained(
             proxy, definition, found, lambda member: _placement(member, writers, definition.check_type)
         )
-
-    def new_rows(self, definition: Definition, row: Server) -> list[Server]:
-        """It joins as a reader. The monitor makes it a writer if it has read_only=0."""
-        return [row.at(definition.reader)]
 
     def managers(self, proxy: Proxy, definition: Definition) -> list[str]:
         return jobs.unplaced_managers(proxy, definition)

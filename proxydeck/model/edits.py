@@ -7,9 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 
-from proxydeck.connect import quoting
 from proxydeck.errors import InputError, LinkError
-from proxydeck.model import catalog, drift
+from proxydeck.model import catalog, drift, quoting
 from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.config import ONLINE, Server

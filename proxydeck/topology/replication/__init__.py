@@ -1,0 +1,1 @@
+"""Replication hostgroups: a primary and its replicas, placed by read_only."""

@@ -1,0 +1,1 @@
+"""Galera under a scheduler script."""
