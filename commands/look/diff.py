@@ -22,6 +22,7 @@ from proxydeck.model import catalog, layers
 from proxydeck.model.between_proxies import disagreements
 from proxydeck.model.catalog import Module
 from proxydeck.model.proxy import Proxy
+from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing
 
 _COLUMNS = ("module", "state", "table", "row", "column", "disk", "memory", "runtime")
@@ -42,48 +43,70 @@ def diff(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Show what is not loaded, what is unsaved, and where proxies differ, except what ProxySQL changes by itself."""
-    from proxydeck.actions.planning.layer_copy import ALL, find_modules, restart_notes
+    from proxydeck.actions.planning.layer_copy import ALL
     from proxydeck.observe.tables import wanted_for
 
-    snapshot = source.read(resolve, recording, wanted_for(ALL if module is None else module))
-    modules = find_modules(snapshot.answering, ALL if module is None else module)
-    # A recording lacks the modules that are very large.
-    unread = {name for proxy in snapshot.answering for name in layers.not_compared(proxy) if recording and not module}
-    modules = [each for each in modules if each.name not in unread]
-    records = [record for proxy in snapshot.answering for each in modules for record in _records(proxy, each)]
-    not_loaded, unsaved = (
-        list(dict.fromkeys(record["module"] for record in records if record[state]))
-        for state in ("not_loaded", "unsaved")
-    )
-    for gap in filter(None, map(layers.not_covered, snapshot.answering) if module in (None, ALL) else ()):
+    name = ALL if module is None else module
+    snapshot = source.read(resolve, recording, wanted_for(name))
+    proxies = snapshot.answering
+    modules = _compared(proxies, name, is_recording=bool(recording and not module))
+    for gap in filter(None, map(layers.not_covered, proxies) if name == ALL else ()):
         note(f"warning: {gap}")
-    between = [
-        {"module": each.name, **line._asdict()} for each in modules for line in disagreements(snapshot.answering, each)
-    ]
-    silent = [proxy.error for proxy in snapshot.proxies if proxy.error]
-    inconclusive = exit_code and silent and not records and not between
+    records = [record for proxy in proxies for each in modules for record in _records(proxy, each)]
+    between = _between(proxies, modules)
+    # A proxy that does not answer may be the one that differs.
+    silent = " ".join(proxy.error or "" for proxy in snapshot.proxies if proxy.error)
+    ending = Exit.FOUND if records or between else Exit.UNREACHABLE if silent else None
+    more = error_record(silent, Exit.UNREACHABLE) if exit_code and ending is Exit.UNREACHABLE else {}
+    _print(snapshot, form, records, between, more)
+    if form is Format.TABLE:
+        _advise(proxies, modules, records, between)
+    if exit_code and ending:
+        raise typer.Exit(ending)
+
+
+def _compared(proxies: Sequence[Proxy], name: str, *, is_recording: bool) -> list[Module]:
+    from proxydeck.actions.planning.layer_copy import find_modules
+
+    # A recording lacks the modules that are very large.
+    unread = {each for proxy in proxies for each in layers.not_compared(proxy)} if is_recording else set()
+    return [module for module in find_modules(proxies, name) if module.name not in unread]
+
+
+def _between(proxies: Sequence[Proxy], modules: Sequence[Module]) -> list[Document]:
+    return [{"module": each.name, **line._asdict()} for each in modules for line in disagreements(proxies, each)]
+
+
+def _modules_with(state: str, records: Sequence[Document]) -> list[str]:
+    return list(dict.fromkeys(record["module"] for record in records if record[state]))
+
+
+def _print(
+    snapshot: Snapshot, form: Format, records: Sequence[Document], between: Sequence[Document], more: Document
+) -> None:
     if records or form is not Format.TABLE:
-        more = error_record(" ".join(silent), Exit.UNREACHABLE) if inconclusive else {}
         columns = _COLUMNS if len(snapshot.proxies) == 1 else ("proxy", *_COLUMNS)
         rows = [*records, *_line_for_each_proxy(between)] if form is Format.TSV else records
-        print_records(
-            form, "differences", rows, columns, not_loaded=not_loaded, unsaved=unsaved, between_proxies=between, **more
-        )
+        states = {state: _modules_with(state, records) for state in ("not_loaded", "unsaved")}
+        print_records(form, "differences", rows, columns, **states, between_proxies=between, **more)
     else:
         out("Disk, memory and runtime agree.")
     if form is Format.TABLE and len(snapshot.answering) > 1:
         _print_between(snapshot.answering, between)
-    for verb, names, effect in (("load", not_loaded, "memory to runtime"), ("save", unsaved, "memory to disk")):
-        if names and form is Format.TABLE:
+
+
+def _advise(
+    proxies: Sequence[Proxy], modules: Sequence[Module], records: Sequence[Document], between: Sequence[Document]
+) -> None:
+    from proxydeck.actions.planning.layer_copy import restart_notes
+
+    for verb, state, effect in (("load", "not_loaded", "memory to runtime"), ("save", "unsaved", "memory to disk")):
+        if names := _modules_with(state, records):
             note(f"`proxydeck {verb} MODULE` copies {effect}: {listing(names)}.")
-    for advice in dict.fromkeys(restart_notes(snapshot.answering, modules) if form is Format.TABLE else ()):
+    for advice in dict.fromkeys(restart_notes(proxies, modules)):
         note(advice)
-    if between and form is Format.TABLE:
+    if between:
         note("`proxydeck export FILE` on the proxy that is right, then `proxydeck apply FILE`, makes them alike.")
-    if exit_code and (records or between):
-        raise typer.Exit(Exit.FOUND)
-    if inconclusive:
-        raise typer.Exit(Exit.UNREACHABLE)
 
 
 def _print_between(proxies: Sequence[Proxy], between: Sequence[Document]) -> None:

@@ -158,29 +158,33 @@ def _print(assessment: Assessment, clusters: Sequence[ClusterHealth]) -> None:
     if unlisted := snapshot.unlisted_members:
         out(f"Clustered with {listing(unlisted)}. Add --members to include them.")
     for health in clusters:
-        cluster = health.cluster
-        d, topology = cluster.definition, snapshot.topology_of(cluster)
-        out()
-        out(f"{d.name}: {health.condition}, {cluster.summary}")
-        if health.explanation:
-            out(health.explanation)
-        if quorum.is_all_down(cluster) and topology.cold_start_advice:
-            out(topology.cold_start_advice)
-        out(topology.describe(d))
-        if len(snapshot.proxies) > 1 and d.has_writer:
-            views = "; ".join(f"{listing(w)} on {proxy}" for proxy, w in snapshot.writers_by_proxy(cluster).items())
-            out(f"{'PROXIES DISAGREE' if snapshot.disagree(cluster) else 'Writer'}: {views}")
-        print_table(
-            ("NODE", "NAME", "ROLE", topology.state_title, "WEIGHT", "USED", "LAG", "REASON"),
-            [
-                (m.address, m.name, m.label, m.state_word, m.weight, snapshot.used(cluster, m), m.lag, m.reason)
-                for m in cluster.members
-            ],
-        )
-        for address, member in snapshot.left_behind(cluster):
-            where = f" through {address}" if len(snapshot.proxies) > 1 else ""
-            out(f"Still on the old writer {member.address}{where}: {plural(member.left_behind, 'session')}.")
-        for error in (member.state.error for member in cluster.members if member.state and member.state.error):
-            out(error)
-        for event in inferred_changes(snapshot.proxy, cluster)[-_INFERRED_SHOWN:]:
-            out(f"Earlier, at {clock(event.at)}: {event.what}: {event.why}.")
+        _print_cluster(snapshot, health)
+
+
+def _print_cluster(snapshot: Snapshot, health: ClusterHealth) -> None:
+    cluster = health.cluster
+    d, topology = cluster.definition, snapshot.topology_of(cluster)
+    out()
+    out(f"{d.name}: {health.condition}, {cluster.summary}")
+    if health.explanation:
+        out(health.explanation)
+    if quorum.is_all_down(cluster) and topology.cold_start_advice:
+        out(topology.cold_start_advice)
+    out(topology.describe(d))
+    if len(snapshot.proxies) > 1 and d.has_writer:
+        views = "; ".join(f"{listing(w)} on {proxy}" for proxy, w in snapshot.writers_by_proxy(cluster).items())
+        out(f"{'PROXIES DISAGREE' if snapshot.disagree(cluster) else 'Writer'}: {views}")
+    print_table(
+        ("NODE", "NAME", "ROLE", topology.state_title, "WEIGHT", "USED", "LAG", "REASON"),
+        [
+            (m.address, m.name, m.label, m.state_word, m.weight, snapshot.used(cluster, m), m.lag, m.reason)
+            for m in cluster.members
+        ],
+    )
+    for address, member in snapshot.left_behind(cluster):
+        where = f" through {address}" if len(snapshot.proxies) > 1 else ""
+        out(f"Still on the old writer {member.address}{where}: {plural(member.left_behind, 'session')}.")
+    for error in (member.state.error for member in cluster.members if member.state and member.state.error):
+        out(error)
+    for event in inferred_changes(snapshot.proxy, cluster)[-_INFERRED_SHOWN:]:
+        out(f"Earlier, at {clock(event.at)}: {event.what}: {event.why}.")

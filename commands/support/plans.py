@@ -93,31 +93,31 @@ def keep_reason_record(session: Session) -> Document:
 
 
 def result_document(plan: Plan, options: Options, outcome: Outcome | None) -> Document:
-    guards = (*plan.guards, *(outcome.guards if outcome else ()))
-    pauses = outcome.pauses if outcome else ()
+    """The JSON of an action. A dry run has no outcome, and reads as one in which nothing has happened."""
+    result = outcome or Outcome(Status.DONE, Exit.OK, "", writers=plan.writers)
     return {
         "action": plan.title,
         "status": outcome.status if outcome else "dry run",
-        "changed": bool(outcome and outcome.changed),
-        "saved": outcome.saved if outcome else None,
+        "changed": result.changed,
+        "saved": result.saved,
         "would_change": None if outcome else would_change(plan, options),
         "message": outcome.message if outcome else None,
         "predicted_writers": plan.predicted_writers,
-        "writers": outcome.writers if outcome else plan.writers,
+        "writers": result.writers,
         "guards": [
             {"name": g.name, "message": g.message, "overridden": options.waives(g.name), "choices": g.choices}
-            for g in guards
+            for g in (*plan.guards, *result.guards)
         ],
         "statements": [statement.shown for statement in plan.statements],
         "changes": plan.changes,
         "notes": plan.notes,
-        "clients": [session_record(s) for s in (outcome.clients if outcome and outcome.clients else plan.blockers)],
-        "ended_sessions": [session_record(session) for session in (outcome.ended if outcome else ())],
-        "left_sessions": [session_record(session) for session in (outcome.left if outcome else ())],
-        "proxies": outcome.proxies if outcome else {},
-        "held_seconds": round(outcome.paused_for, 3) if outcome and outcome.paused_for else None,
-        "pause_count": len(pauses),
-        "paused_seconds": round(sum((pause.seconds for pause in pauses), 0.0), 3),
-        "pauses": [{"began": round(pause.began, 3), "seconds": round(pause.seconds, 3)} for pause in pauses],
-        "journal_entry": outcome.entry if outcome else None,
+        "clients": list(map(session_record, result.clients or plan.blockers)),
+        "ended_sessions": list(map(session_record, result.ended)),
+        "left_sessions": list(map(session_record, result.left)),
+        "proxies": result.proxies,
+        "held_seconds": round(result.paused_for, 3) if result.paused_for else None,
+        "pause_count": len(result.pauses),
+        "paused_seconds": round(sum((pause.seconds for pause in result.pauses), 0.0), 3),
+        "pauses": [{"began": round(pause.began, 3), "seconds": round(pause.seconds, 3)} for pause in result.pauses],
+        "journal_entry": result.entry,
     }

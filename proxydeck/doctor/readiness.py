@@ -46,6 +46,11 @@ def readiness(snapshot: Snapshot, cluster: Cluster, findings: Sequence[Finding])
     switch = f"A switch to {next_writer.name or next_writer.address}"
     if guards := [guard.name for guard in plan.guards if guard.name != "read-only"]:
         return Readiness(Outlook.BLOCKED, f"{switch} would be refused: {_refusal(plan, guards[0])}.")
+    return _given_the_sessions(snapshot, plan, findings, switch)
+
+
+def _given_the_sessions(snapshot: Snapshot, plan: Plan, findings: Sequence[Finding], switch: str) -> Readiness:
+    """The outlook of a switch that no guard refuses."""
     if any(finding.code == "driver-pins" and finding.severity is Severity.WARNING for finding in findings):
         return Readiness(Outlook.UNCERTAIN, f"{switch} may be refused: a driver pins its sessions.")
     if any(finding.code == "pinned-sessions" and finding.severity is Severity.INFO for finding in findings):

@@ -58,28 +58,36 @@ def _row_obstacle(goal: Goal, member: Member, hostgroup: int) -> str | None:
 
 def _obstacle(goal: Goal, proxy: Proxy, cluster: Cluster, member: Member, since: float, patient: bool) -> str | None:
     if goal is Goal.SYNCED:
-        if member.state and not member.synced:
-            return member.state.error or f"it is {member.state_word}"
-        monitored = not all(each.checks_stale for each in cluster.members)
-        # Pings and read_only checks do not show whether a node is in sync.
-        awaits_check = proxy.monitors[cluster.definition.kind].pause_status is not None
-        if member.state and not (patient and monitored and awaits_check):
-            return None
-        if not awaits_check:
-            return "only the node can say that it is in sync, which takes a node login (--node-user)"
-        return _why_monitor_lags(member, since + proxy.frame.skew, patient)
+        return _why_not_synced(proxy, cluster, member, since, patient)
     if goal is Goal.DRAINED:
-        where = "" if cluster.definition.has_writer else f" in {cluster.definition.name}"
-        # A server that is merely shunned is tried again after a few seconds.
-        is_open = member.role.present or (member.role is Role.FAILING and cluster.definition.kind is not Kind.GALERA)
-        if is_open and not member.drained:
-            return f"it is {member.label}{where}"
-        return f"it has {plural(member.used, 'connection')} in use{where}" if member.used else None
+        return _why_not_drained(cluster, member)
     if member not in cluster.serving or (goal is Goal.WRITER and member.role is not Role.WRITER):
         return "it does not answer" if member.seems_down else f"it is {member.label}"
     if goal is Goal.WRITER and len(cluster.writers) > cluster.definition.max_writers:
         return "it is one of too many writers"
     return None
+
+
+def _why_not_synced(proxy: Proxy, cluster: Cluster, member: Member, since: float, patient: bool) -> str | None:
+    if member.state and not member.synced:
+        return member.state.error or f"it is {member.state_word}"
+    monitored = not all(each.checks_stale for each in cluster.members)
+    # Pings and read_only checks do not show whether a node is in sync.
+    awaits_check = proxy.monitors[cluster.definition.kind].pause_status is not None
+    if member.state and not (patient and monitored and awaits_check):
+        return None
+    if not awaits_check:
+        return "only the node can say that it is in sync, which takes a node login (--node-user)"
+    return _why_monitor_lags(member, since + proxy.frame.skew, patient)
+
+
+def _why_not_drained(cluster: Cluster, member: Member) -> str | None:
+    where = "" if cluster.definition.has_writer else f" in {cluster.definition.name}"
+    # A server that is merely shunned is tried again after a few seconds.
+    is_open = member.role.present or (member.role is Role.FAILING and cluster.definition.kind is not Kind.GALERA)
+    if is_open and not member.drained:
+        return f"it is {member.label}{where}"
+    return f"it has {plural(member.used, 'connection')} in use{where}" if member.used else None
 
 
 def _why_monitor_lags(member: Member, since: float, patient: bool) -> str | None:

@@ -118,20 +118,7 @@ def sessions_of(node: NodeFrame) -> Mapping[int, NodeSession]:
 def lock_rows(snapshot: Snapshot, node: NodeFrame) -> list[LockRow]:
     """The sessions that block, wait or are in a transaction. The blocker with the most victims comes first."""
     sessions = sessions_of(node)
-    blockers = {
-        waiter: blocker
-        for name in (catalog.METADATA_WAITS, catalog.ROW_WAITS)
-        for waiter, blocker in node.tables.get(name, Table()).parse(_read_waits).items()
-        if waiter in sessions and blocker in sessions and sessions[waiter].waits_for
-    }
-    unexplained = [s for s in sessions.values() if s.waits_for in ("table", "global") and s.id not in blockers]
-    takers = (session for session in sessions.values() if session.is_taking_global_lock)
-    if taker := max(takers, key=lambda session: session.seconds, default=None):
-        blockers |= {waiter.id: taker.id for waiter in unexplained if waiter is not taker}
-        unexplained = []
-    guess = _likely_blocker(snapshot, sessions.values(), unexplained) if unexplained else None
-    if guess:
-        blockers |= {waiter.id: guess.id for waiter in unexplained}
+    blockers, taker, guess = _blockers(snapshot, node, sessions)
     victims: dict[int, list[NodeSession]] = defaultdict(list)
     for waiter, blocker in blockers.items():
         victims[blocker].append(sessions[waiter])
@@ -152,6 +139,27 @@ def lock_rows(snapshot: Snapshot, node: NodeFrame) -> list[LockRow]:
     trees = [list(branch(session, 0)) for session in shown if session.id not in listed]
     trees.sort(key=lambda tree: (-len(tree), -(tree[0].session.transaction_seconds or 0)))
     return [row for tree in trees for row in tree]
+
+
+def _blockers(
+    snapshot: Snapshot, node: NodeFrame, sessions: Mapping[int, NodeSession]
+) -> tuple[dict[int, int], NodeSession | None, NodeSession | None]:
+    """Who blocks each waiting session, who is taking the global lock, and which blocker is only a guess."""
+    blockers = {
+        waiter: blocker
+        for name in (catalog.METADATA_WAITS, catalog.ROW_WAITS)
+        for waiter, blocker in node.tables.get(name, Table()).parse(_read_waits).items()
+        if waiter in sessions and blocker in sessions and sessions[waiter].waits_for
+    }
+    unexplained = [s for s in sessions.values() if s.waits_for in ("table", "global") and s.id not in blockers]
+    takers = (session for session in sessions.values() if session.is_taking_global_lock)
+    if taker := max(takers, key=lambda session: session.seconds, default=None):
+        blockers |= {waiter.id: taker.id for waiter in unexplained if waiter is not taker}
+        unexplained = []
+    guess = _likely_blocker(snapshot, sessions.values(), unexplained) if unexplained else None
+    if guess:
+        blockers |= {waiter.id: guess.id for waiter in unexplained}
+    return blockers, taker, guess
 
 
 def all_lock_rows(snapshot: Snapshot, nodes: Iterable[NodeFrame]) -> list[LockRow]:

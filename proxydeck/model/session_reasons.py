@@ -127,17 +127,7 @@ class SessionReasons:
         ]
 
     def _sessions(self, row: Record, connections: Sequence[BackendConnection]) -> Iterator[Session]:
-        session = Session(
-            number(row.get("SessionID")),
-            row.get("user") or "",
-            row.get("db") or "",
-            Address(row.get("cli_host") or "", number(row.get("cli_port"))),
-            number(row.get("hostgroup"), -1),
-            None,
-            row.get("command") or "",
-            number(row.get("time_ms")) / 1000,
-            row.get("info") or "",
-        )
+        session = _as_listed(row)
         if not connections:
             yield session
         kept_seconds = max(session.age, number(row.get("held_ms")) / 1000)
@@ -283,3 +273,18 @@ def _from_details(details: Details, flags: int, running: bool) -> KeepReason:
 
 def _hardest_first(session: Session) -> int:
     return list(Until).index(session.until)
+
+
+def _as_listed(row: Record) -> Session:
+    """The session, as far as the process list alone describes it."""
+    return Session(
+        number(row.get("SessionID")),
+        row.get("user") or "",
+        row.get("db") or "",
+        Address(row.get("cli_host") or "", number(row.get("cli_port"))),
+        number(row.get("hostgroup"), -1),
+        None,
+        row.get("command") or "",
+        number(row.get("time_ms")) / 1000,
+        row.get("info") or "",
+    )

@@ -216,19 +216,19 @@ class Snapshot:
         found = [pair for pair in everyone if self.is_called(pair[1].address, node)]
         found = [pair for pair in found if str(pair[1].address) == node] or found
         if not found:
-            members = list({member.address: member for _, member in everyone}.values())
-            known = listing(f"{m.address} ({m.name})" if m.name else m.address for m in members[:20])
-            hint = "" if self.nodes else " A node's own name works only with a node login (--node-user)."
-            raise InputError(f"No node is called {node!r}. The nodes are: {known}.{hint}")
+            raise self._unknown(node, (member for _, member in everyone))
         if hostgroup is not None:
-            groups = sorted({row.hostgroup for _, member in found for row in member.rows})
-            found = [pair for pair in found if hostgroup in pair[0].definition.hostgroups]
-            if not found:
-                raise InputError(f"{node} is not in hostgroup {hostgroup}. It is in: {listing(groups)}.")
+            found = _in_hostgroup(node, found, hostgroup)
         leading = [pair for pair in found if pair[0].definition.kind is found[0][0].definition.kind]
         if len({member.address for _, member in leading}) > 1:
             raise _ambiguous(node, leading)
         return [pair for pair in found if pair[1].address == leading[0][1].address]
+
+    def _unknown(self, node: str, members: Iterable[Member]) -> InputError:
+        distinct = list({member.address: member for member in members}.values())
+        known = listing(f"{m.address} ({m.name})" if m.name else m.address for m in distinct[:20])
+        hint = "" if self.nodes else " A node's own name works only with a node login (--node-user)."
+        return InputError(f"No node is called {node!r}. The nodes are: {known}.{hint}")
 
     def is_called(self, address: Address, text: str) -> bool:
         return _has_address(address, text) or (address in self.nodes and self.nodes[address].name == text)
@@ -264,3 +264,10 @@ def _ambiguous(node: str, found: Sequence[tuple[Cluster, Member]]) -> InputError
 def _choices(clusters: tuple[Cluster, ...]) -> str:
     definitions = (cluster.definition for cluster in clusters)
     return listing(f"{d.writer} ({d.comment})" if d.comment else d.writer for d in definitions)
+
+
+def _in_hostgroup(node: str, found: Sequence[tuple[Cluster, Member]], hostgroup: int) -> list[tuple[Cluster, Member]]:
+    if own := [pair for pair in found if hostgroup in pair[0].definition.hostgroups]:
+        return own
+    groups = sorted({row.hostgroup for _, member in found for row in member.rows})
+    raise InputError(f"{node} is not in hostgroup {hostgroup}. It is in: {listing(groups)}.")

@@ -1,6 +1,6 @@
 """The most likely cause of a cluster's condition, in a sentence with its evidence. See also wait_causes.py."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -64,17 +64,23 @@ def of_no_writer(cluster: Cluster, skew: float) -> str:
         if writer.why_unusable:
             return f"ProxySQL sends nothing to the writer {writer.called}: {writer.why_unusable}."
         return f"The writer {writer.called} {'is drained' if writer.drained else 'does not pass its checks'}."
+    if cause := next(_candidates_held_back(cluster), None):
+        return cause
+    states = (f"{member.called} is {member.role} ({trouble_of(member)})" for member in cluster.members)
+    return f"No node can write: {some(states, 3)}." if cluster.members else "The cluster has no servers."
+
+
+def _candidates_held_back(cluster: Cluster) -> Iterator[str]:
+    """Why each node that seems fit to be the writer is not."""
     for member in (member for member in cluster.members if member.role is Role.FAILING and member.returning):
         if member.state and member.state.error:
             chooser = cluster.definition.script.name if cluster.definition.script else "ProxySQL"
-            return f"{member.called} does not answer, and {chooser} has not elected another writer yet."
-        if not member.is_shunned_for_lag:
-            return f"ProxySQL has shunned {member.called} after failed connections, {_why_refusing(cluster, member)}."
+            yield f"{member.called} does not answer, and {chooser} has not elected another writer yet."
+        elif not member.is_shunned_for_lag:
+            yield f"ProxySQL has shunned {member.called} after failed connections, {_why_refusing(cluster, member)}."
     for member in (member for member in cluster.members if member.drained and member.state):
         if cluster.definition.kind is Kind.REPLICATION and member.facts and member.facts.takes_writes:
-            return f"{member.called} is writable, but drained. `proxydeck undrain {member.called}` lets it take writes."
-    states = (f"{member.called} is {member.role} ({trouble_of(member)})" for member in cluster.members)
-    return f"No node can write: {some(states, 3)}." if cluster.members else "The cluster has no servers."
+            yield f"{member.called} is writable, but drained. `proxydeck undrain {member.called}` lets it take writes."
 
 
 def _why_refusing(cluster: Cluster, member: Member) -> str:

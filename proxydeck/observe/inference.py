@@ -37,47 +37,59 @@ class _Stop(NamedTuple):
     latest: float
 
 
+class _Election:
+    """ProxySQL's election, run again from each node's oldest logged check."""
+
+    def __init__(self, proxy: Proxy, cluster: Cluster, first: Sequence[_Turn]) -> None:
+        self._definition, self._monitor = cluster.definition, proxy.monitors[cluster.definition.kind]
+        present = (row for member in cluster.members if member.role is not Role.MISSING for row in member.rows)
+        # `guard --failback` notes the weight that a failed writer had.
+        self._rows = tuple(row._replace(weight=weight_tags.failback_weight(row) or row.weight) for row in present)
+        self.lowered = {row.address for row in self._rows if weight_tags.failback_weight(row)}
+        self._latest: dict[Address, _Turn] = {}
+        self.take(first, first_run=True)
+
+    def take(self, turns: Sequence[_Turn], *, first_run: bool = False) -> None:
+        self._latest |= {turn.node: turn for turn in turns}
+        health = {node: turn.verdict for node, turn in self._latest.items()}
+        self._rows = self._monitor.settle(self._definition, self._rows, health, first_run=first_run)
+
+    @property
+    def writers(self) -> tuple[Address, ...]:
+        """A writer of last resort does not count, unless it does take writes."""
+        elected = (node for node in self._definition.writers(self._rows) if node in self._latest)
+        return tuple(node for node in elected if (facts := self._latest[node].checks[-1].facts) and facts.takes_writes)
+
+
 def inferred_changes(proxy: Proxy, cluster: Cluster) -> list[Event]:
     """The changes, oldest first. There are none unless they lead to the writer that the cluster has now."""
     definition = cluster.definition
-    monitor = proxy.monitors[definition.kind]
-    if not (definition.active and monitor.rebuilds_rows) or definition.max_writers != 1:
+    if not (definition.active and proxy.monitors[definition.kind].rebuilds_rows) or definition.max_writers != 1:
         return []
-    turns = {member.address: list(_turns(proxy, cluster, member.checks)) for member in cluster.members}
-    later = sorted((turn for own in turns.values() for turn in own[1:]), key=lambda turn: turn.at)
+    turns = [list(_turns(proxy, cluster, member.checks)) for member in cluster.members]
+    later = sorted((turn for own in turns for turn in own[1:]), key=lambda turn: turn.at)
     if not later:
         return []
-    health = {address: own[0].verdict for address, own in turns.items() if own}
-    present = (row for member in cluster.members if member.role is not Role.MISSING for row in member.rows)
-    # `guard --failback` notes the weight that a failed writer had.
-    rows = tuple(row._replace(weight=weight_tags.failback_weight(row) or row.weight) for row in present)
-    lowered = {row.address for row in rows if weight_tags.failback_weight(row)}
-    rows = monitor.settle(definition, rows, health, first_run=True)
-    latest = {address: own[0].checks for address, own in turns.items() if own}
+    election = _Election(proxy, cluster, [own[0] for own in turns if own])
+    events = list(_changes(proxy, cluster, election, later))
+    has_none = cluster.lacks_writer or cluster.lacks_quorum
+    return events if election.writers == (() if has_none else cluster.writers) else []
 
-    def usable_writers() -> tuple[Address, ...]:
-        """A writer of last resort does not count, unless it does take writes."""
-        facts = ((node, latest[node][-1].facts) for node in definition.writers(rows) if node in latest)
-        return tuple(node for node, own in facts if own and own.takes_writes)
 
-    writers, stop, events = usable_writers(), None, []
-    loaded = _last_load(proxy)
-    for group in _rounds(turn for turn in later if turn.node not in lowered or turn.at <= loaded):
-        health |= {turn.node: turn.verdict for turn in group}
-        latest |= {turn.node: turn.checks for turn in group}
-        rows = monitor.settle(definition, rows, health)
-        before, writers = writers, usable_writers()
-        if writers == before:
+def _changes(proxy: Proxy, cluster: Cluster, election: _Election, turns: Sequence[_Turn]) -> Iterator[Event]:
+    stop, loaded = None, _last_load(proxy)
+    for group in _rounds(turn for turn in turns if turn.node not in election.lowered or turn.at <= loaded):
+        before = election.writers
+        election.take(group)
+        if (writers := election.writers) == before:
             continue
         failed = next((turn for turn in group if turn.node in before), None)
         turn = failed or next((turn for turn in group if turn.node in writers), group[-1])
         stop = _stop_of(failed.checks) if failed else stop
         # Before the last LOAD, the weights may have been others.
-        if turn.at > loaded or (failed and failed.node in lowered):
-            events.append(_event(proxy, cluster, turn, before, writers, stop))
+        if turn.at > loaded or (failed and failed.node in election.lowered):
+            yield _event(proxy, cluster, turn, before, writers, stop)
         stop = None if writers else stop
-    has_none = cluster.lacks_writer or cluster.lacks_quorum
-    return events if writers == (() if has_none else cluster.writers) else []
 
 
 def _rounds(turns: Iterable[_Turn]) -> list[list[_Turn]]:

@@ -106,31 +106,39 @@ class ProxyReader:
         if is_counted:
             await self._count_clients(at)
 
-        before = set(store.tables.get(catalog.CHECKSUMS, Table()).rows)
-        await store.read(readings.CHECKSUMS)
-        moved = {row[0] for row in store.tables.get(catalog.CHECKSUMS, Table()).rows if row not in before}
-        urgent = [r for r in (*readings.CONFIGURATION, *wanted) if r not in self._due or moved.intersection(r.triggers)]
-        if readings.RUNTIME_SERVERS not in urgent and self._so_far().pool_disagrees():
-            urgent.append(readings.RUNTIME_SERVERS)
+        urgent = await self._urgent(wanted)
         for reading in dict.fromkeys([*urgent, *self._routine(wanted, _SPARE_STATEMENTS - has_read_clock)]):
             self._due[reading] = await self._timed(reading)
         # The checks are read last, so that the check that caused a move is in the same frame as the move.
         if urgent or at >= self._checks_due:
             await self._read_checks()
 
-        for reading in set(self._due).difference(readings.CONFIGURATION, wanted):
-            del self._due[reading]
-        unwanted = set(catalog.ON_REQUEST).difference(name for reading in wanted for name, _ in reading.selects)
-        for name in unwanted:
-            store.tables.pop(name, None)
-        if LARGE_MODULES not in wanted:
-            store.leave_out_large()
+        self._forget_unwanted(wanted)
         tables = dict(store.tables)
         if not is_counted:
             # Counters that were not read again would look as if nothing had happened.
             tables.pop(catalog.CLIENT_COUNTERS, None)
         tables |= {log: kept for log, kept in self._checks.items() if log in tables}
         self.frame = replace(self.frame, at=at, error=None, cause=None, tables=tables, unavailable=store.unavailable)
+
+    async def _urgent(self, wanted: Collection[Reading]) -> list[Reading]:
+        """The readings that were never made, or that the checksums or the pool show to be out of date."""
+        store = self._store
+        before = set(store.tables.get(catalog.CHECKSUMS, Table()).rows)
+        await store.read(readings.CHECKSUMS)
+        moved = {row[0] for row in store.tables.get(catalog.CHECKSUMS, Table()).rows if row not in before}
+        urgent = [r for r in (*readings.CONFIGURATION, *wanted) if r not in self._due or moved.intersection(r.triggers)]
+        if readings.RUNTIME_SERVERS not in urgent and self._so_far().pool_disagrees():
+            urgent.append(readings.RUNTIME_SERVERS)
+        return urgent
+
+    def _forget_unwanted(self, wanted: Collection[Reading]) -> None:
+        for reading in set(self._due).difference(readings.CONFIGURATION, wanted):
+            del self._due[reading]
+        for name in set(catalog.ON_REQUEST).difference(name for reading in wanted for name, _ in reading.selects):
+            self._store.tables.pop(name, None)
+        if LARGE_MODULES not in wanted:
+            self._store.leave_out_large()
 
     async def _count_clients(self, at: float) -> None:
         reading, tables = self._counts.reading(at), self._store.tables

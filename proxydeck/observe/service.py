@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from proxydeck.model import client_counts as counts
 from proxydeck.model.address import Address
+from proxydeck.model.client_counts import WaitingClients
 from proxydeck.model.cluster import Cluster
 from proxydeck.model.condition import Condition
 from proxydeck.model.events import Event
@@ -102,20 +103,35 @@ class ServiceWatch:
             if snapshot.at - self._paused_at.get(group, 0) < _WINDOW:
                 # The clients were made to wait on purpose.
                 own = []
-            service = (
-                symptoms.without_quorum(cluster)
-                or (latest and symptoms.stalled(snapshot, cluster, own, latest))
-                or (latest and self._still_stalled(cluster, snapshot.at, latest))
-                or (window and symptoms.failing(snapshot, cluster, window))
-                or symptoms.slow(snapshot, cluster, own)
-                or (window and symptoms.slow_commits(cluster, window))
-                or (window and symptoms.slow_statements(snapshot, cluster, own, window))
-            )
+            service = self._judge(snapshot, cluster, own, window, latest)
             if service:
                 services[group] = service
             if service and service.condition is Condition.STALLED and service is not self._services.get(group):
                 self._stalled_at = {**self._stalled_at, group: snapshot.at}
         return services
+
+    def _judge(
+        self,
+        snapshot: Snapshot,
+        cluster: Cluster,
+        waiting: Sequence[WaitingClients],
+        window: Activity | None,
+        latest: Activity | None,
+    ) -> Service | None:
+        """The worst symptom that the cluster has."""
+        service = symptoms.without_quorum(cluster)
+        if latest and not service:
+            service = symptoms.stalled(snapshot, cluster, waiting, latest)
+            service = service or self._still_stalled(cluster, snapshot.at, latest)
+        if not window:
+            return service or symptoms.slow(snapshot, cluster, waiting)
+        return (
+            service
+            or symptoms.failing(snapshot, cluster, window)
+            or symptoms.slow(snapshot, cluster, waiting)
+            or symptoms.slow_commits(cluster, window)
+            or symptoms.slow_statements(snapshot, cluster, waiting, window)
+        )
 
     def _still_stalled(self, cluster: Cluster, at: float, activity: Activity) -> Service | None:
         """Clients that time out together and start again leave a moment in which none has waited long."""

@@ -102,6 +102,10 @@ class TableStore:
             layers = [layer.value + name for layer in Layer]
             if self._size(name) > _MOST_ROWS and selects.keys() >= set(layers) and await self._read_large(name):
                 selects = {each: sql for each, sql in selects.items() if each not in layers}
+        await self._read_all(selects)
+
+    async def _read_all(self, selects: dict[str, str]) -> None:
+        """Read the tables with as few statements as possible."""
         # A table has the same columns in every layer, so only its memory layer must be read alone to learn them.
         for name in [name for name in selects if name == in_memory(name) and not self._columns(name)]:
             await self._read_alone(name, selects.pop(name))

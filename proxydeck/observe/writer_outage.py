@@ -1,5 +1,7 @@
 """Measures how long a cluster has no usable writer. A dead node can still be in the writer hostgroup."""
 
+from collections.abc import Sequence
+
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster, Member, Role
 from proxydeck.model.events import Outage, unusable_since
@@ -20,27 +22,11 @@ class WriterOutage:
     def update(self, old: Cluster | None, cluster: Cluster, snapshot: Snapshot) -> Outage | None:
         """Take the next snapshot, and return the outage if it has just ended."""
         at, skew = snapshot.proxy.frame.at, snapshot.proxy.frame.skew
-        self._silent = {
-            member.address: self._silent.get(member.address, member.state.frame.at)
-            for member in cluster.members
-            if member.state and member.state.error
-        }
         old_writers = [cluster.by_address[a] for a in (old or cluster).writers if a in cluster.by_address]
-        shunned = {member.address: (at, _connections(member)) for member in old_writers if member.role is Role.FAILING}
-        self._shunned = {
-            address: shun
-            for address, shun in (self._shunned | shunned).items()
-            if address in cluster.by_address and not _has_news_since_shun(cluster.by_address[address], shun, skew)
-        }
+        self._note_troubles(cluster, old_writers, at, skew)
         usable = [m for m in cluster.members if m.role is Role.WRITER and self._usable(m)]
-
         if self.since is None:
-            # A writer can fail and be replaced between two snapshots, so the writers of the previous one are looked at.
-            failed = [since for member in old_writers if (since := self._failed_at(member, at, skew)) is not None]
-            if old_writers and len(failed) == len(old_writers):
-                self.since, self._paused, self._doubtful = max(failed), False, True
-            elif not usable:
-                self.since, self._paused, self._doubtful = at, cluster.paused, False
+            self._begin_if_failed(cluster, old_writers, at, skew, has_writer=bool(usable))
         if self.since is None:
             return None
         self._doubtful = self._doubtful and all(m in usable or _only_slow(m) for m in old_writers)
@@ -52,6 +38,30 @@ class WriterOutage:
         end = min((moment for moment in passed if self.since < moment < at), default=at)
         since, self.since = self.since, None
         return Outage(max(0.0, end - since), self._paused, self._doubtful)
+
+    def _note_troubles(self, cluster: Cluster, old_writers: Sequence[Member], at: float, skew: float) -> None:
+        """Remember since when each node has been silent, and each writer shunned."""
+        self._silent = {
+            member.address: self._silent.get(member.address, member.state.frame.at)
+            for member in cluster.members
+            if member.state and member.state.error
+        }
+        shunned = {member.address: (at, _connections(member)) for member in old_writers if member.role is Role.FAILING}
+        self._shunned = {
+            address: shun
+            for address, shun in (self._shunned | shunned).items()
+            if address in cluster.by_address and not _has_news_since_shun(cluster.by_address[address], shun, skew)
+        }
+
+    def _begin_if_failed(
+        self, cluster: Cluster, old_writers: Sequence[Member], at: float, skew: float, *, has_writer: bool
+    ) -> None:
+        # A writer can fail and be replaced between two snapshots, so the writers of the previous one are looked at.
+        failed = [since for member in old_writers if (since := self._failed_at(member, at, skew)) is not None]
+        if old_writers and len(failed) == len(old_writers):
+            self.since, self._paused, self._doubtful = max(failed), False, True
+        elif not has_writer:
+            self.since, self._paused, self._doubtful = at, cluster.paused, False
 
     def _usable(self, writer: Member) -> bool:
         return writer.weight > 0 and unusable_since(writer) is None and writer.address not in self._shunned

@@ -46,14 +46,18 @@ def proxies_of(sources: Sequence[Source]) -> Setting:
     host = source.get("host", Setting((("127.0.0.1", None),), DEFAULT))
     if "socket" in source and not forced and source.value("host") in (None, (("localhost", None),)):
         return Setting((Address(source.value("socket"), 0),), source["socket"].origin)
-    takes_port = [own is None or (forced and own != 0) for _, own in host.value]
-    found = [
-        Address(name, port.value if takes else own) for (name, own), takes in zip(host.value, takes_port, strict=True)
-    ]
-    origins = [host.origin, port.origin] if any(takes_port) else [host.origin]
+    found, takes_port = _with_port(host.value, port.value, forced=forced)
+    origins = [host.origin, port.origin] if takes_port else [host.origin]
     # Two spellings of one proxy would have every action run on it twice.
     distinct = [address for index, address in enumerate(found) if not overlap([address], found[:index])]
     return Setting(tuple(distinct), ", ".join(origin for origin in origins if origin != DEFAULT) or DEFAULT)
+
+
+def _with_port(hosts: Sequence[tuple[str, int | None]], port: int, *, forced: bool) -> tuple[list[Address], bool]:
+    """The hosts' addresses, and whether any of them has taken `port`. A socket, whose port is 0, never does."""
+    kept = [None if forced and own != 0 else own for _, own in hosts]
+    found = [Address(name, port if own is None else own) for (name, _), own in zip(hosts, kept, strict=True)]
+    return found, None in kept
 
 
 def merge(sources: Sequence[Source]) -> Source:

@@ -7,7 +7,7 @@ from proxydeck.model.address import Address
 from proxydeck.model.catalog import Layer
 from proxydeck.model.cluster import SEEMS_DOWN, Cluster, Member, Role, role_of
 from proxydeck.model.config import OFFLINE_SOFT, SHUNNED_FOR_SWITCHOVER, Definition, Server
-from proxydeck.model.health import failure, failures_in_a_row
+from proxydeck.model.health import Check, failure, failures_in_a_row
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.text import age, listing, plural
@@ -30,15 +30,10 @@ def read_members(proxy: Proxy, definition: Definition, nodes: Mapping[Address, N
 
 def _member(proxy: Proxy, definition: Definition, rows: list[Server], role: Role, state: NodeState | None) -> Member:
     address = rows[0].address
-    checks = proxy.checks_by(definition.kind).get(address, ()) if definition.active else ()
-    stale = not checks or proxy.is_stale(checks[-1], definition.kind)
-    # ProxySQL stops checking a node that fails its pings, so an old failure stands for as long as it shuns the node.
-    checks = () if stale and checks and checks[-1].error and role.present else checks
+    checks, stale = _checks(proxy, definition, address, role)
     pool = (proxy.pool_by_key.get((hostgroup, address)) for hostgroup in definition.hostgroups)
     serving = [row for row in rows if row.hostgroup in definition.serving_hostgroups]
     closed = [row for row in serving or rows if not row.weight or (row.soft and not definition.script)]
-    is_confirmed = bool(checks) and (checks[-1].facts is None or proxy.now - checks[-1].at < _CHECK_OUTWEIGHS)
-    seems_down = bool(state and state.is_unreachable) and not is_confirmed
     return Member(
         address=address,
         role=role,
@@ -56,8 +51,22 @@ def _member(proxy: Proxy, definition: Definition, rows: list[Server], role: Role
         state=state,
         lag=None,
         why_unusable=next((proxy.why_unusable(row) for row in serving if row.online), None),
-        seems_down=seems_down,
+        seems_down=_seems_down(proxy, state, checks),
     )
+
+
+def _checks(proxy: Proxy, definition: Definition, node: Address, role: Role) -> tuple[Sequence[Check], bool]:
+    """The node's checks, and whether they are too old to count."""
+    checks = proxy.checks_by(definition.kind).get(node, ()) if definition.active else ()
+    stale = not checks or proxy.is_stale(checks[-1], definition.kind)
+    # ProxySQL stops checking a node that fails its pings, so an old failure stands for as long as it shuns the node.
+    return () if stale and checks and checks[-1].error and role.present else checks, stale
+
+
+def _seems_down(proxy: Proxy, state: NodeState | None, checks: Sequence[Check]) -> bool:
+    """We cannot reach the node, and no recent check shows that ProxySQL can."""
+    is_confirmed = bool(checks) and (checks[-1].facts is None or proxy.now - checks[-1].at < _CHECK_OUTWEIGHS)
+    return bool(state and state.is_unreachable) and not is_confirmed
 
 
 def explained(

@@ -22,7 +22,7 @@ from proxydeck.model.catalog import Layer
 from proxydeck.model.change import Guard
 from proxydeck.model.config import Kind
 from proxydeck.model.edits import SERVERS_TABLE
-from proxydeck.model.health import failure
+from proxydeck.model.health import Check, failure
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.stats import PoolRow
 from proxydeck.model.text import listing
@@ -61,10 +61,7 @@ class Cycle(NamedTuple):
 def phase(proxy: Proxy, kind: Kind) -> Cycle | None:
     """Where the proxy's monitor is in its cycle, or None if it is not checking anything."""
     interval, timeout, _ = proxy.timing(kind)
-    definitions = (each for each in proxy.definitions() if each.active and each.kind is kind)
-    monitored = {row.address for each in definitions for row in proxy.servers_in(each.hostgroups)}
-    own = (checks for node, checks in proxy.checks_by(kind).items() if node in monitored)
-    logs = [checks for checks in own if not proxy.is_stale(checks[-1], kind)]
+    logs = _current_logs(proxy, kind)
     if not logs:
         return None
     newest = max(checks[-1].at for checks in logs)
@@ -85,6 +82,14 @@ def phase(proxy: Proxy, kind: Kind) -> Cycle | None:
     if awaited:
         busy_until = newest + timeout + proxy.seconds("mysql-monitor_connect_timeout", 600)
     return Cycle(started + interval - proxy.now, interval, proxy.now > busy_until + margin, length)
+
+
+def _current_logs(proxy: Proxy, kind: Kind) -> list[Sequence[Check]]:
+    """The checks of each node that the monitor is still checking."""
+    definitions = (each for each in proxy.definitions() if each.active and each.kind is kind)
+    monitored = {row.address for each in definitions for row in proxy.servers_in(each.hostgroups)}
+    own = (checks for node, checks in proxy.checks_by(kind).items() if node in monitored)
+    return [checks for checks in own if not proxy.is_stale(checks[-1], kind)]
 
 
 def longest_gap(phases: Sequence[Cycle]) -> float:
@@ -132,36 +137,42 @@ class CheckWindow:
             seen = await run.all(self._read_proxy)
             now = time.monotonic()
             round_trip = min(round_trip, now - sent)
-            run.check()
-            try:
-                for proxy in seen.values():
-                    self._compare(proxy)
-            except Halt:
-                # The most likely cause is a restart of the proxy, and renewing the claim shows that.
-                await run.renew(within=0)
-                run.check_proxies()
-                raise
-            phases = [found for proxy in seen.values() for kind in self._kinds if (found := phase(proxy, kind))]
+            phases = await self._phases(seen.values())
             if not phases or (run.urgent and now > began + _URGENT_WAIT):
                 return FreeTime(math.inf, round_trip)
             free, gap = min(each.next_round for each in phases), longest_gap(phases)
+            intervals = [each.interval for each in phases]
             least = (ROUND_TRIPS - 1) * round_trip
             enough = max(least, min(wanted + least, 0.7 * gap - 2 * round_trip))
             behind = None if run.urgent else self._behind(seen.values())
             if behind and now > give_up:
                 raise Halt.refusal(behind)
             if free >= enough and all(each.settled for each in phases) and not behind:
-                return FreeTime(now + free, round_trip, min(each.interval for each in phases))
+                return FreeTime(now + free, round_trip, min(intervals))
             # An extra check makes one round look long, so we watch a whole interval before giving up.
-            watched = now > began + max(each.interval for each in phases)
-            if now > give_up or (wanted and watched and gap < ROUND_TRIPS * round_trip):
+            watched = now > began + max(intervals)
+            too_dense = gap < ROUND_TRIPS * round_trip
+            if now > give_up or (wanted and watched and too_dense):
                 return self._no_moment(wanted, gap, round_trip)
-            if not wanted and gap < ROUND_TRIPS * round_trip:
+            if not wanted and too_dense:
                 return FreeTime(math.inf, round_trip)
             if not announced:
                 run.say("Waiting for ProxySQL's next check to pass.")
                 announced = True
             await run.sleep(max(_POLL, free - round_trip / 2) if free < enough else _POLL)
+
+    async def _phases(self, proxies: Collection[Proxy]) -> list[Cycle]:
+        """Where each monitor is in its cycle. Halts if a proxy is no longer as the plan found it."""
+        self._run.check()
+        try:
+            for proxy in proxies:
+                self._compare(proxy)
+        except Halt:
+            # The most likely cause is a restart of the proxy, and renewing the claim shows that.
+            await self._run.renew(within=0)
+            self._run.check_proxies()
+            raise
+        return [found for proxy in proxies for kind in self._kinds if (found := phase(proxy, kind))]
 
     def _behind(self, proxies: Iterable[Proxy]) -> Guard | None:
         """The guard for a new writer that lags.

@@ -59,11 +59,14 @@ class DiskRows:
                 rows[edit.row_id] = replace(edit, before=stored, after=live)
                 if all(each.row_id in added for each in kin):
                     rows |= {each.row_id: each for each in strays}
+        rows |= {edit.row_id: edit for edit in self._for_disk_alone()}
+        return [replace(edit, secrets={}) for edit in rows.values() if edit.before != edit.after]
+
+    def _for_disk_alone(self) -> Iterator[Edit]:
         for edit in (edit for edit in self.disk_only if edit.proxy == self.proxy.address):
             stored = edit.current(self.proxy, Layer.DISK)
             if edit.before != edit.after and (stored or edit.before is None):
-                rows[edit.row_id] = replace(edit, before=stored, after=applied(edit, stored))
-        return [replace(edit, secrets={}) for edit in rows.values() if edit.before != edit.after]
+                yield replace(edit, before=stored, after=applied(edit, stored))
 
     @cached_property
     def harm(self) -> str | None:

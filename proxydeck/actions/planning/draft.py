@@ -28,7 +28,7 @@ from proxydeck.model.change import Change, Guard
 from proxydeck.model.edits import SERVERS_TABLE, Edit, NodeEdit, edited, joined
 from proxydeck.model.sessions import SLOW_REQUEST, Session
 from proxydeck.model.text import listing, printable
-from proxydeck.topology.move import RowKey
+from proxydeck.topology.move import Move, RowKey
 
 
 def plan_change(context: Context, change: Change) -> Plan:
@@ -156,37 +156,44 @@ class Draft:
         loaded = [module for module in self._order if module in self._loaded]
         changes = listed(context, self._changes(loaded)) + tuple(map(str, change.node_edits))
         if context.options.save:
-            saved = [module for module in self._order if module in loaded or module in change.saves] or [
-                catalog.SERVERS
-            ]
-            changes += self._save(saved)
-            for module in saved:
-                self._guard_unloaded(module)
+            changes += self._save_modules(loaded)
         if self.steps:
             self.guards += [*self.guards_if_acting, *guards.unfinished(context)]
         move = self.forecast.main_move
-        verified = self._has(Verify)
-        disruptive = verified and any(m.changes_writer for s in self.stagings for m in s.moves)
-        disruptive = disruptive or bool(self.steps and self._disrupts_node)
         plan = Plan(
             title=change.title,
             steps=tuple(self.steps),
             guards=(*change.guards, *self.guards),
             notes=(*(self.notes if self.steps or self.guards or change.guards else [change.already]), *change.notes),
             changes=changes,
-            roles=describe.roles(move) if move and verified else (),
             blockers=self._blockers,
             cluster=self._with_writer(move.definition.writer if move else change.cluster),
             writers=self.forecast.writers_now,
-            predicted_writers=move.new_writers if move and verified else self.forecast.writers_now,
-            confirm_names=self._names(change.node or next(iter(move.new_writers), None)) if move and disruptive else (),
+            predicted_writers=self.forecast.writers_now,
             rows=tuple(self._rows),
             node_edits=tuple(change.node_edits),
             reverse=tuple(edit.reversed() for edit in change.edits),
             temporary=self._temporary,
             lasts=not change.modules_to_load,
         )
-        return finish(context, plan)
+        return finish(context, self._with_prediction(plan, move) if move else plan)
+
+    def _save_modules(self, loaded: Sequence[Module]) -> tuple[str, ...]:
+        saved = [m for m in self._order if m in loaded or m in self.change.saves] or [catalog.SERVERS]
+        changes = self._save(saved)
+        for module in saved:
+            self._guard_unloaded(module)
+        return changes
+
+    def _with_prediction(self, plan: Plan, move: Move) -> Plan:
+        """Add the roles that the plan will verify and, if it disrupts clients, the names that confirm it."""
+        verified = self._has(Verify)
+        if verified:
+            plan = replace(plan, roles=describe.roles(move), predicted_writers=move.new_writers)
+        moves_writer = verified and any(each.changes_writer for s in self.stagings for each in s.moves)
+        if moves_writer or (self.steps and self._disrupts_node):
+            plan = replace(plan, confirm_names=self._names(self.change.node or next(iter(move.new_writers), None)))
+        return plan
 
     def _with_writer(self, cluster: int | None) -> int | None:
         """A plan names its cluster in order to say who writes there. A plain hostgroup has no writer."""
@@ -243,6 +250,9 @@ class Draft:
             self.steps.append(replace(copy, proxies=without, edits=first, afterwards=()))
             copy = replace(copy, edits=later, delay=SLOW_REQUEST)
         self.steps.append(copy)
+        self._guard_destinations(module)
+
+    def _guard_destinations(self, module: Module) -> None:
         reloaded = self._has(Reload)
         for proxy, staging in zip(self.snapshot.answering, self.stagings, strict=True):
             serving = {

@@ -105,12 +105,28 @@ class FileDifference:
         stored = self.proxy.table(table).records()
         own = (row for row in stored if table != RULES or not temporary_settings.is_temporary(row))
         unlisted = {self._key(table, row): row for row in own}
-        is_user, missing_before = catalog.kind_of(table) == USERS, len(self.missing)
+        missing_before = len(self.missing)
+        replaced: list[Record] = []
+        changes = list(self._changes(table, rows, unlisted, replaced))
+        deleted = [*replaced, *self._to_prune(table, list(unlisted.values()), self.missing[missing_before:])]
+        # Rows are deleted first, because a new row may take a value that must be unique.
+        edits = [Edit.of(self.proxy.address, table, row, None, key=self.proxy.key_of(table)) for row in deleted]
+        edits += (edit for edit, _ in changes)
+        if edits and table in self.proxy.discovered:
+            origins: dict[object, FileRow] = {edit.row_id: row for edit, row in changes}
+            file_tables.try_edits(self.proxy.discovered[table], self.proxy.records(table), edits, origins)
+        self.edits += edits
+
+    def _changes(
+        self, table: str, rows: Sequence[FileRow], unlisted: dict[PrimaryKey, Record], replaced: list[Record]
+    ) -> Iterator[tuple[Edit, FileRow]]:
+        """Each edit, with the row of the file that it comes from.
+
+        The stored rows that the file has are taken out of `unlisted`. Those that must give way go to `replaced`.
+        """
+        is_user = catalog.kind_of(table) == USERS
         waiting = drift.compare(self.proxy, catalog.module_of(table), Layer.MEMORY, Layer.RUNTIME)
         unloaded = {difference.subject for difference in waiting if difference.table == table}
-        replaced: list[Record] = []
-        edits: list[Edit] = []
-        origins: dict[object, FileRow] = {}
         for row in rows:
             whole = self._whole(table, row)
             for wanted in _as_stored(whole, unlisted) if is_user else [whole]:
@@ -125,22 +141,15 @@ class FileDifference:
                 if row.left_out and old and table == _JOBS:
                     self._refuse_renumbered(row, wanted, old)
                 replaced += rivals
-                for edit in self._edit(table, old, wanted):
-                    edits.append(edit)
-                    origins[edit.row_id] = row
+                yield from ((edit, row) for edit in self._edit(table, old, wanted))
+
+    def _to_prune(self, table: str, unlisted: list[Record], missing: Sequence[str]) -> list[Record]:
         if not self._prune:
-            self._left_alone += dict.fromkeys(self._described(table, row) for row in unlisted.values())
-        deleted = [*replaced, *(unlisted.values() if self._prune else ())]
-        if self._prune and (missing := self.missing[missing_before:]):
-            self._refuse_to_lose(
-                table, [row for row in unlisted.values() if any(map(has_token, row.values()))], missing
-            )
-        # Rows are deleted first, because a new row may take a value that must be unique.
-        key = self.proxy.key_of(table)
-        edits = [*(Edit.of(self.proxy.address, table, row, None, key=key) for row in deleted), *edits]
-        if edits and table in self.proxy.discovered:
-            file_tables.try_edits(self.proxy.discovered[table], self.proxy.records(table), edits, origins)
-        self.edits += edits
+            self._left_alone += dict.fromkeys(self._described(table, row) for row in unlisted)
+            return []
+        if missing:
+            self._refuse_to_lose(table, [row for row in unlisted if any(map(has_token, row.values()))], missing)
+        return unlisted
 
     def _refuse_renumbered(self, row: FileRow, wanted: Record, old: Record) -> None:
         """Refuse a job that would keep the secrets of another one, which has its id on the proxy."""

@@ -15,7 +15,7 @@ from proxydeck.model.change import Guard
 from proxydeck.model.cluster import Cluster, Member, Role
 from proxydeck.model.config import SHUNNED_FOR_SWITCHOVER, Server
 from proxydeck.model.edits import SERVERS_TABLE
-from proxydeck.model.health import failure
+from proxydeck.model.health import Check, Facts, failure
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.secrets import is_secret_variable
 from proxydeck.model.snapshot import Snapshot
@@ -201,27 +201,13 @@ def fitness(topology: Topology, proxy: Proxy, cluster: Cluster, member: Member, 
     """
     node, state = member.address, member.state
     last = member.checks[-1] if member.checks and not member.checks_stale else None
-    reports = [state.facts if state else None, last.facts if last and not edited else None]
-    facts = [each for each in reports if each]
-    problems = [problem for problem in (each.why_not_writer(ignore_read_only=True) for each in facts) if problem]
-    if last and last.error:
-        problems.append(f"its last check failed ({failure(last)})")
-    if state and state.error:
-        problems.append(f"we cannot ask it ({state.error.rstrip('.')})")
-    elif state and not state.is_member:
-        problems.append(f"it is not a {topology.name} node")
-    if not problems and not edited and member.role in (Role.OFFLINE, Role.FAILING):
-        problems.append(f"ProxySQL has it as {member.role}")
-    if problems:
-        yield Guard("target-unhealthy", f"{node} cannot be the writer: {problems[0]}.")
+    facts = [each.facts for each in (state, None if edited else last) if each and each.facts]
+    if problem := next(_health_problems(topology, member, last, facts, edited=edited), None):
+        yield Guard("target-unhealthy", f"{node} cannot be the writer: {problem}.")
     if any(each.read_only for each in facts):
         yield Guard("target-read-only", f"{node} has read_only on, so ProxySQL will not elect it.")
     yield from _capacity(proxy, member, row)
-    if not state and last and last.facts and last.facts.queue > LONGEST_QUEUE:
-        yield behind(node, last.facts.queue)
-    if topology.position_counter is None and state and state.facts and state.facts.queue > _LONGEST_BACKLOG:
-        message = f"{node} has {state.facts.queue} transactions still to apply, and writes would wait for them all."
-        yield Guard("target-behind", f"{message} Try again when it has caught up.")
+    yield from _backlog(topology, member, last)
     if row.weight == 0:
         yield Guard("target-drained", f"{node} has weight 0, so it would get no writes. Undrain it first.")
     if state and state.uuid and (home := _home_uuid(cluster)) and state.uuid != home:
@@ -229,6 +215,31 @@ def fitness(topology: Topology, proxy: Proxy, cluster: Cluster, member: Member, 
             "target-foreign",
             f"{node} belongs to another {topology.name} cluster: its UUID is {state.uuid}, not {home}.",
         )
+
+
+def _health_problems(
+    topology: Topology, member: Member, last: Check | None, facts: Sequence[Facts], *, edited: bool
+) -> Iterator[str]:
+    """Why the node cannot write, the most exact reason first."""
+    state = member.state
+    yield from filter(None, (each.why_not_writer(ignore_read_only=True) for each in facts))
+    if last and last.error:
+        yield f"its last check failed ({failure(last)})"
+    if state and state.error:
+        yield f"we cannot ask it ({state.error.rstrip('.')})"
+    elif state and not state.is_member:
+        yield f"it is not a {topology.name} node"
+    if not edited and member.role in (Role.OFFLINE, Role.FAILING):
+        yield f"ProxySQL has it as {member.role}"
+
+
+def _backlog(topology: Topology, member: Member, last: Check | None) -> Guards:
+    node, state = member.address, member.state
+    if not state and last and last.facts and last.facts.queue > LONGEST_QUEUE:
+        yield behind(node, last.facts.queue)
+    if topology.position_counter is None and state and state.facts and state.facts.queue > _LONGEST_BACKLOG:
+        message = f"{node} has {state.facts.queue} transactions still to apply, and writes would wait for them all."
+        yield Guard("target-behind", f"{message} Try again when it has caught up.")
 
 
 def behind(node: Address, queue: int) -> Guard:

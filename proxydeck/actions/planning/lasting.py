@@ -40,6 +40,10 @@ def lasting_plan(planner: Planner, context: Context) -> Plan:
         return plan
     if context.options.trial:
         return replace(plan, notes=(*plan.notes, *[TRIAL] * bool(own)), disk_only=(), not_lasting={})
+    return _with_disk_edits(planner, context, plan, own)
+
+
+def _with_disk_edits(planner: Planner, context: Context, plan: Plan, own: Sequence[Edit]) -> Plan:
     # The proxies as the action will leave their memory. After --save, disk is the same.
     proxies = [as_saved(edited(proxy, own), saves_of(plan)) for proxy in context.snapshot.answering]
     disk_only = () if context.options.save else (*plan.disk_only, *_drains_on_disk(context, own, plan.disk_only))

@@ -87,19 +87,26 @@ def plan_copy(context: Context, title: str, modules: Sequence[Module], source: L
         already = f"{str(target).capitalize()} already matches {source}."
         return finish(context, replace(plan, notes=(already, *restart_notes(proxies, modules))))
 
-    notes = [f"This overwrites {target}. Runtime, and so the application, is not affected."]
-    notes += _changes_for_restart(proxies, copied, source, target)
-    if waiting := [m.name for m in copied if any(drift.compare(p, m, Layer.MEMORY, Layer.RUNTIME) for p in proxies)]:
-        fate = "They go to disk too, and take effect at the next restart" if target is Layer.DISK else "They are lost"
-        where = f", in {listing(waiting)}" if len(modules) > 1 else ""
-        notes.append(f"Memory has edits that were never loaded{where}. {fate}.")
-    if catalog.SERVERS in copied and source is Layer.RUNTIME:
-        notes.append("The rows that the monitor made become configuration, and SHUNNED becomes ONLINE.")
+    notes = _notes(proxies, copied, source, target, is_one_module=len(modules) == 1)
     objections = tuple(guards.unfinished(context)) if catalog.SERVERS in copied and target is Layer.DISK else ()
     objections += tuple(half_made(context, copied)) if target is Layer.DISK else ()
     steps = tuple(step for own, _ in copies.values() for step in own)
     changes = tuple(line for _, lines in copies.values() for line in lines)
-    return finish(context, replace(plan, steps=steps, notes=tuple(notes), changes=changes, guards=objections))
+    return finish(context, replace(plan, steps=steps, notes=notes, changes=changes, guards=objections))
+
+
+def _notes(
+    proxies: Sequence[Proxy], copied: Sequence[Module], source: Layer, target: Layer, *, is_one_module: bool
+) -> tuple[str, ...]:
+    notes = [f"This overwrites {target}. Runtime, and so the application, is not affected."]
+    notes += _changes_for_restart(proxies, copied, source, target)
+    if waiting := [m.name for m in copied if any(drift.compare(p, m, Layer.MEMORY, Layer.RUNTIME) for p in proxies)]:
+        fate = "They go to disk too, and take effect at the next restart" if target is Layer.DISK else "They are lost"
+        where = "" if is_one_module else f", in {listing(waiting)}"
+        notes.append(f"Memory has edits that were never loaded{where}. {fate}.")
+    if catalog.SERVERS in copied and source is Layer.RUNTIME:
+        notes.append("The rows that the monitor made become configuration, and SHUNNED becomes ONLINE.")
+    return tuple(notes)
 
 
 def _changes_for_restart(

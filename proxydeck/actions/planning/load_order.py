@@ -66,10 +66,19 @@ def _must_wait(step: Copy, plan: Plan) -> bool:
         return any(isinstance(other, Copy) and other.module.prefix and _must_wait(other, plan) for other in earlier)
     if not step.module.prefix:
         return False
-    for proxy in step.proxies:
-        own = (edit for edit in plan.temporary if edit.table == VARIABLES_TABLE and edit.proxy == proxy.address)
-        if any(proxy.variables(Layer.MEMORY).get(name_of(edit)) != value_of(edit.before) for edit in own):
-            return True
+    return _changes_borrowed_variable(step, plan) or _waits_for_pause(step, plan)
+
+
+def _changes_borrowed_variable(step: Copy, plan: Plan) -> bool:
+    return any(
+        proxy.variables(Layer.MEMORY).get(name_of(edit)) != value_of(edit.before)
+        for proxy in step.proxies
+        for edit in plan.temporary
+        if edit.table == VARIABLES_TABLE and edit.proxy == proxy.address
+    )
+
+
+def _waits_for_pause(step: Copy, plan: Plan) -> bool:
     # The servers that are loaded may accept only the monitor's new login.
     login = (monitor_account.USER, monitor_account.PASSWORD)
     new_login = any(

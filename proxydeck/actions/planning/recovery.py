@@ -3,7 +3,7 @@
 `recover` shows this plan, and an action that has lost a proxy makes the same plan for itself.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from proxydeck.actions.planning.draft import Draft, plan_change
@@ -73,14 +73,7 @@ class RecoveryPlanner(Recovery):
             plan = draft.plan()
         else:
             plan = self._memory_only(context, title, shares, left)
-        first: list[Step] = [EndPause(paused)] if paused else []
-        if plan.steps and (kept := tuple(edit for share in shares for edit in share.others_edits)):
-            first.insert(0, KeepEdits(kept))
-        notes = ["New transactions are still paused. The pause is ended first."] * bool(paused)
-        if on_disk := [share.proxy.address for share in shares if share.has_staged_rows(Layer.DISK)]:
-            notes.append(f"Somebody has saved staged rows to disk on {listing(on_disk)}. They are replaced there too.")
-        whole = replace(plan, steps=(*first, *plan.steps), guards=(*guards, *plan.guards), notes=(*notes, *plan.notes))
-        return finish(context, whole)
+        return finish(context, _with_first_steps(replace(plan, guards=(*guards, *plan.guards)), shares, paused))
 
     def _change(
         self,
@@ -135,15 +128,14 @@ class RecoveryPlanner(Recovery):
         changes = [edit for edit in share.rows.values() if edit.before != edit.after]
         proxy = edited(proxy, _unloaded_taken_back(left, changes))
         # A `load` changes no row itself. It loads rows that somebody had edited.
-        shipped = [e for e in share.reverse if e.row_id not in {c.row_id for c in changes}]
+        changed = {edit.row_id for edit in changes}
+        shipped = [edit for edit in share.reverse if edit.row_id not in changed]
         # A node that goes must also lose the rows that only the monitor gave it, such as a standby's writer row.
         going = {edit.node for edit in changes if edit.table == SERVERS_TABLE and edit.after is None}
         changes += (e for e in share.rows.values() if e.before is e.after is None and e.node in going)
-        for edit in (*changes, *(edit.reversed() for edit in shipped if self.complete)):
-            proxy = edited(proxy, [replace(edit, after=_row_to_load(edit, edit.current(left), edit.current(proxy)))])
-        for edit in () if self.complete else shipped:
-            proxy = edited(proxy, [replace(edit, after=applied(edit, edit.current(proxy)))])
-        return proxy
+        loading = [*changes, *map(Edit.reversed, shipped)] if self.complete else changes
+        proxy = _edited_in_turn(proxy, loading, lambda edit, row: _row_to_load(edit, edit.current(left), row))
+        return proxy if self.complete else _edited_in_turn(proxy, shipped, applied)
 
     def _between(self, old: Proxy, new: Proxy) -> list[Edit]:
         others = (e for e in (*self.entry.rows, *self.entry.reverse) if e.proxy == old.address)
@@ -265,3 +257,27 @@ def _without_pause(snapshot: Snapshot, paused: dict[Address, dict[RowKey, str | 
         return with_servers(proxy, Layer.RUNTIME, reopened(runtime, proxy.elections(), paused[proxy.address]))
 
     return snapshot.with_proxies(opened(proxy) for proxy in snapshot.answering if proxy.address in paused)
+
+
+def _with_first_steps(
+    plan: Plan, shares: Sequence[RecoveredRows], paused: Mapping[Address, dict[RowKey, str | None]]
+) -> Plan:
+    """Begin by noting other people's edits, and by ending a pause that is still in force."""
+    first: list[Step] = [EndPause(paused)] if paused else []
+    if plan.steps and (kept := tuple(edit for share in shares for edit in share.others_edits)):
+        first.insert(0, KeepEdits(kept))
+    notes = ["New transactions are still paused. The pause is ended first."] * bool(paused)
+    if on_disk := [share.proxy.address for share in shares if share.has_staged_rows(Layer.DISK)]:
+        notes.append(f"Somebody has saved staged rows to disk on {listing(on_disk)}. They are replaced there too.")
+    return replace(plan, steps=(*first, *plan.steps), notes=(*notes, *plan.notes))
+
+
+def _edited_in_turn(
+    proxy: Proxy, edits: Iterable[Edit], result: Callable[[Edit, Record | None], Record | None]
+) -> Proxy:
+    """Give each edit's row the form that `result` makes of it, as the earlier edits have left it."""
+    made: dict[object, Edit] = {}
+    for edit in edits:
+        row = made.pop(edit.row_id).after if edit.row_id in made else edit.current(proxy)
+        made[edit.row_id] = replace(edit, after=result(edit, row))
+    return edited(proxy, made.values())

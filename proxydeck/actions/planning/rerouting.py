@@ -9,6 +9,7 @@ from proxydeck.model import catalog, drift
 from proxydeck.model.catalog import Layer
 from proxydeck.model.change import Guard
 from proxydeck.model.edits import Edit, edited
+from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.query_counts import QueryCounts
 from proxydeck.model.router import RULES, USERS, Fate, Route, Router
@@ -131,16 +132,19 @@ class Rerouting:
     def _samples(self) -> list[Detour]:
         rules = [row for edit in self._edits if edit.table == RULES for row in (edit.before, edit.after) if row]
         schemas = dict.fromkeys(["", *(rule.get("schemaname") or "" for rule in rules)])
-        changed = [edit.key for edit in self._edits if edit.table == USERS and edit.before]
-        named = [self._user] if self._user else [row.get("username") for row in (*rules, *changed)]
         found: list[Detour] = []
         for proxy, old, new in self._routers:
-            by_default = {row.get("default_hostgroup"): name for name, row in new.users.items() if not self._user}
-            users = [name for name in dict.fromkeys([*named, *by_default.values()]) if name in new.users]
-            for user in users[:_MOST_SAMPLE_USERS]:
+            for user in self._sample_users(rules, new):
                 queries = (ClientQuery(text, text, "", user, schema) for schema in schemas for text in _SAMPLE_WRITES)
                 found += (Detour(proxy, q, old.routes(q, briefly=True), new.routes(q, briefly=True)) for q in queries)
         return found
+
+    def _sample_users(self, rules: Sequence[Record], router: Router) -> list[str]:
+        """The users that the edits name, and one for each default hostgroup."""
+        changed = [edit.key for edit in self._edits if edit.table == USERS and edit.before]
+        by_default = {row.get("default_hostgroup"): name for name, row in router.users.items()}
+        names = [self._user] if self._user else [*(r.get("username") for r in (*rules, *changed)), *by_default.values()]
+        return [name for name in dict.fromkeys(names) if name in router.users][:_MOST_SAMPLE_USERS]
 
     @property
     def makes_statements_fail(self) -> bool:

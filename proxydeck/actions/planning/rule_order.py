@@ -56,12 +56,7 @@ class Place:
         low, high = ids[index - 1] if index else None, ids[index] if index < len(ids) else None
         if moving is not None and (low is None or low < moving) and (high is None or moving < high):
             return moving, {}
-        if high is None:
-            chosen = max(0, low or 0) // _STEP * _STEP + _STEP
-        elif low is None:
-            chosen = high // 2 if high > 1 else high - 1
-        else:
-            chosen = max(low + 1, (low + high) // 2)
+        chosen = _id_between(low, high)
         shifted = {id_: id_ + 1 for id_ in takewhile(set(ids).__contains__, count(chosen))}
         if own := [id_ for id_ in shifted if is_proxydecks(rules[id_])]:
             raise InputError(
@@ -121,3 +116,12 @@ def renumbering_on_disk(proxy: Proxy, new_ids: Mapping[int, int], edits: Sequenc
             yield replace(edit, before=saved.get(id_), after=row and {**row, "rule_id": str(id_)})
         elif id_ in new_ids:
             yield replace(edit, before=saved.get(id_))
+
+
+def _id_between(low: int | None, high: int | None) -> int:
+    """An id that leaves room on both sides. It is `high` itself if there is no room."""
+    if high is None:
+        return max(0, low or 0) // _STEP * _STEP + _STEP
+    if low is None:
+        return high // 2 if high > 1 else high - 1
+    return max(low + 1, (low + high) // 2)

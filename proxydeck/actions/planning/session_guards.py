@@ -87,14 +87,7 @@ def objections(
     """
     if options.kill_after is not None:
         return
-    blocking = [
-        (session, rows.can_leave(proxy, session))
-        for proxy, sessions in found.items()
-        for session in sessions
-        if session.staying
-        and rows.awaits(proxy, session)
-        and not (rows.can_leave(proxy, session) if options.leave_pinned else rows.leaves(proxy, session, options))
-    ]
+    blocking = _blocking(found, rows, options)
 
     def blocking_if(test: Callable[[Session], bool]) -> tuple[tuple[Session, ...], bool]:
         own = [(session, can_leave) for session, can_leave in blocking if test(session)]
@@ -114,6 +107,20 @@ def objections(
     if delayed or pools:
         users = {session.user for session in delayed} | {user for user, _ in pools}
         yield last_insert_id(objection, users, can_leave and all(free for _, free in pools)), delayed
+
+
+def _blocking(
+    found: Mapping[Address, Sequence[Session]], rows: SwitchRows, options: Options
+) -> list[tuple[Session, bool]]:
+    """The sessions that a switch would wait for in vain, each with whether --leave-pinned could leave it."""
+    return [
+        (session, rows.can_leave(proxy, session))
+        for proxy, sessions in found.items()
+        for session in sessions
+        if session.staying
+        and rows.awaits(proxy, session)
+        and not (rows.can_leave(proxy, session) if options.leave_pinned else rows.leaves(proxy, session, options))
+    ]
 
 
 def _inserting_pools(snapshot: Snapshot, rows: SwitchRows) -> Iterator[tuple[str, bool]]:

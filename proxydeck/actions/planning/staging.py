@@ -8,7 +8,7 @@ no readers, so a plain LOAD means several writers and no reads for up to a check
 that the monitor would arrive at, load it, and then put the configured rows back in memory.
 """
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -144,17 +144,22 @@ def reopened(
     others = (runtime[key] for key in paused if key in runtime and key[0] not in elected)
     layout |= as_layout(row.at(row.hostgroup) for row in others if row.soft)
     for definition in definitions:
-        free_slots = definition.max_writers - len(definition.writers(runtime.values()))
-        closed = (runtime[key] for key in paused if key in runtime and key[0] in definition.hostgroups)
-        for row in by_rank(row for row in closed if row.status == OFFLINE_SOFT):
-            writes = row.hostgroup == definition.writer
-            elsewhere = (definition.backup, definition.offline) if writes else (definition.offline,)
-            status = paused[row.key] or ONLINE
-            if any((group, row.address) in runtime for group in elsewhere) or (writes and free_slots <= 0):
-                status = SHUNNED
-            free_slots -= writes and status == ONLINE
-            layout[row.key] = row.at(row.hostgroup, status)
+        layout |= as_layout(_reopened_rows(runtime, definition, paused))
     return layout
+
+
+def _reopened_rows(runtime: Layout, definition: Definition, paused: Mapping[RowKey, str | None]) -> Iterator[Server]:
+    """A cluster's paused rows. Those that the monitor has replaced during the pause are shunned."""
+    free_slots = definition.max_writers - len(definition.writers(runtime.values()))
+    closed = (runtime[key] for key in paused if key in runtime and key[0] in definition.hostgroups)
+    for row in by_rank(row for row in closed if row.status == OFFLINE_SOFT):
+        writes = row.hostgroup == definition.writer
+        elsewhere = (definition.backup, definition.offline) if writes else (definition.offline,)
+        status = paused[row.key] or ONLINE
+        if any((group, row.address) in runtime for group in elsewhere) or (writes and free_slots <= 0):
+            status = SHUNNED
+        free_slots -= writes and status == ONLINE
+        yield row.at(row.hostgroup, status)
 
 
 def touched_clusters(proxy: Proxy, wanted: Proxy, changed_nodes: Collection[Address]) -> set[int]:

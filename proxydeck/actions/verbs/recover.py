@@ -74,13 +74,7 @@ class Recover(JournalIntent):
             # If a recovery was cut off, the original action is recovered again.
             entry = next((e for e in context.entries if e.id == entry.closes and e.status is Status.UNFINISHED), entry)
         if entry is None or entry.status is not Status.UNFINISHED:
-            plan = plan_change(context, Change("recover", already=_nothing_unfinished(context.entries)))
-            # An action that an older release began on another machine has no entry here, but may have left temporary
-            # settings.
-            plan = with_leftovers(context, plan)
-            return replace(
-                plan, steps=(*plan.steps, *(_CloseEntry(each.id) for each in context.entries if each.lingers))
-            )
+            return _tidying(context)
         complete = recovery.took_effect(entry, snapshot) if self.complete is None else self.complete
         way = RecoveryPlanner(entry, complete, self.keep)
         plan = way.plan(context)
@@ -99,6 +93,14 @@ class Recover(JournalIntent):
             rows=tuple(rows),
             reverse=entry.reverse if complete else (),
         )
+
+
+def _tidying(context: Context) -> Plan:
+    """The plan for when no action is unfinished."""
+    plan = plan_change(context, Change("recover", already=_nothing_unfinished(context.entries)))
+    # An action that an older release began on another machine has no entry here, but may have left temporary settings.
+    plan = with_leftovers(context, plan)
+    return replace(plan, steps=(*plan.steps, *(_CloseEntry(each.id) for each in context.entries if each.lingers)))
 
 
 def _displaced(way: Recovery, plan: Plan, snapshot: Snapshot) -> list[Guard]:

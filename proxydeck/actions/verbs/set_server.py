@@ -122,7 +122,7 @@ class SetOnServer(Intent):
             hostgroups = {each for row in rows for each in with_siblings(proxy, number(row["hostgroup_id"]))}
             clusters |= {definition.writer for definition in proxy.definitions() if definition.writer in hostgroups}
             running = [row for row in proxy.servers_in(self._scope(proxy, node) or hostgroups) if row.address == node]
-            changed = {name: cell for name, cell in cells.items() if any(r.record().get(name) != cell for r in running)}
+            changed = _new_for(running, cells)
             guards += self._cut_off(proxy, running, changed)
             guards += _useless_standby(proxy, running, changed)
             notes += _effects(proxy, running, changed)
@@ -256,3 +256,7 @@ def _effects(proxy: Proxy, running: Sequence[Server], changed: Record) -> Iterat
         yield "If the node ever offers no TLS, ProxySQL still connects to it without."
     if lag := number(changed.get("max_replication_lag")):
         yield f"If the node is a replica, ProxySQL shuns it while it is over {lag} s behind."
+
+
+def _new_for(running: Sequence[Server], cells: Record) -> Record:
+    return {name: cell for name, cell in cells.items() if any(row.record().get(name) != cell for row in running)}

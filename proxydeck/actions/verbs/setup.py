@@ -21,6 +21,7 @@ from proxydeck.model.address import Address, parse_address
 from proxydeck.model.catalog import Layer
 from proxydeck.model.change import Change, Guard
 from proxydeck.model.config import Definition, Kind
+from proxydeck.model.edits import Edit
 from proxydeck.model.health import Health
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
@@ -120,16 +121,7 @@ class Setup(Intent):
         members = {address: snapshot.nodes[address] for address in ranked}
         name = context.options.cluster or members[ranked[0]].values.get("wsrep_cluster_name", "")
         setups = [SetupRows(proxy, members) for proxy in snapshot.answering]
-        # A proxy that lacks the definition gets the one that another has.
-        known = next(filter(None, (setup.existing() for setup in setups)), None)
-        model = next((setup for setup in setups if setup.existing()), None)
-        name = known.comment if known else name
-        definitions = []
-        for setup in setups:
-            setup.model = None if setup is model else model
-            given = {key: getattr(known, key) for key in FIELDS} if known and not setup.existing() else None
-            definitions.append(self._add_rows(setup, given or self._fields(), name, snapshot.answering))
-            known = known or definitions[0]
+        definitions = self._define(setups, name, snapshot.answering)
         edits = [edit for setup in setups for edit in setup.edits]
         notes = [
             *_missing_member_notes(found),
@@ -137,13 +129,8 @@ class Setup(Intent):
         ]
         notes += (note for trial in self.monitor_trials for note in trial.notes)
         guards = [*self._guards(), *_scripts(snapshot, setups, definitions), *(g for b in setups for g in b.guards)]
-        if any(driver_rules.is_general(edit.after or {}) for edit in edits):
-            advice = "--no-driver-rule leaves out the rule that makes them share."
-            guards += (g._replace(message=f"{g.message} {advice}") for g in driver_rules.objections(snapshot))
-        routing = [
-            *([catalog.USERS] if self.app_user else []),
-            *([catalog.RULES] if self.split or self.driver_rule else []),
-        ]
+        guards += _objections_to_driver_rule(snapshot, edits)
+        routing = [catalog.USERS] * bool(self.app_user) + [catalog.RULES] * (self.split or self.driver_rule)
         change = Change(
             f"setup {' '.join(map(str, self._seeds))}{' --split' * self.split}",
             definitions[0].writer,
@@ -156,6 +143,19 @@ class Setup(Intent):
             already="Everything is already set up.",
         )
         return plan_change(context, change)
+
+    def _define(self, setups: Sequence[SetupRows], name: str, proxies: Sequence[Proxy]) -> list[Definition]:
+        """Add each proxy's rows. A proxy that lacks the definition gets the one that another has."""
+        model = next((setup for setup in setups if setup.existing()), None)
+        known = model.existing() if model else None
+        name = known.comment if known else name
+        definitions = []
+        for setup in setups:
+            setup.model = None if setup is model else model
+            given = {key: getattr(known, key) for key in FIELDS} if known and not setup.existing() else None
+            definitions.append(self._add_rows(setup, given or self._fields(), name, proxies))
+            known = known or definitions[0]
+        return definitions
 
     def _add_rows(self, setup: SetupRows, given: Mapping[str, int], name: str, proxies: Sequence[Proxy]) -> Definition:
         setup.monitor(self.monitor_user, self.monitor_password)
@@ -250,3 +250,9 @@ def _never_loaded(setup: SetupRows, definition: Definition) -> Iterator[object]:
         yield str(definition.writer)
     running = definition.rows(proxy.servers_in(definition.hostgroups))
     yield from (address for address in setup.members if address not in running)
+
+
+def _objections_to_driver_rule(snapshot: Snapshot, edits: Sequence[Edit]) -> Iterator[Guard]:
+    if any(driver_rules.is_general(edit.after or {}) for edit in edits):
+        advice = "--no-driver-rule leaves out the rule that makes them share."
+        yield from (guard._replace(message=f"{guard.message} {advice}") for guard in driver_rules.objections(snapshot))

@@ -52,16 +52,7 @@ class Undo(JournalIntent):
         return snapshot, replace(self, clients=clients, same_secrets=same)
 
     def plan(self, context: Context) -> Plan:
-        entry = find_entry(context.entries, self.entry, _TOOK_EFFECT)
-        if entry is None:
-            raise InputError("The journal has no finished action on these proxies. See `proxydeck history`.")
-        if entry.status not in _TOOK_EFFECT:
-            advice = " Use `proxydeck recover --revert`." if entry.status is Status.UNFINISHED else ""
-            raise InputError(f"`{entry.title}` ({entry.id}) is {entry.status}, so there is nothing to undo.{advice}")
-        if entry.only_saved:
-            raise InputError(
-                f"`{entry.title}` ({entry.id}) only saved what was in force. Undo the action that made that."
-            )
+        entry = self._entry(context)
         reverse = _without_deleting_others_rows(entry)
         usable, lost = _usable(reverse), list(dict.fromkeys(_lost_of_users(reverse)))
         if moved := next(_moved_secrets(reverse, usable), None):
@@ -75,17 +66,7 @@ class Undo(JournalIntent):
                 "bootstrap. Name another entry from `proxydeck history`."
             )
             raise InputError(f"`{entry.title}` ({entry.id}) cannot be undone. {why}")
-        edits, conflicts = [], []
-        for journalled, now in _current(context.snapshot, usable):
-            edit = with_present_secrets(journalled, now)
-            if edit is None:
-                conflicts += [journalled.difference().subject] * bool(journalled.after)
-            elif (goal := applied(edit, now)) != now:
-                edits.append(replace(edit, before=now, after=goal))
-                if not is_in_place(edit.reversed(), now) or _has_later_cells(edit, now):
-                    conflicts.append(edit.difference().subject)
-            if _is_another_rule(journalled, now):
-                conflicts.append(f"Rule {journalled.key['rule_id']}")
+        edits, conflicts = _edits_now(context.snapshot, usable)
         if reshaped := list(_reshaped_users(context.snapshot, usable)):
             raise InputError(
                 f"The user {reshaped[0]} is now stored in other rows, as after a SAVE FROM RUNTIME, so `{entry.title}` "
@@ -111,12 +92,41 @@ class Undo(JournalIntent):
         change = Change(title, entry.cluster, None, edits, node_edits, guards=guards, notes=notes, already=already)
         return replace(plan_change(context, change), disk_only=tuple(back_to_earlier_disk(entry, usable)))
 
+    def _entry(self, context: Context) -> Entry:
+        entry = find_entry(context.entries, self.entry, _TOOK_EFFECT)
+        if entry is None:
+            raise InputError("The journal has no finished action on these proxies. See `proxydeck history`.")
+        if entry.status not in _TOOK_EFFECT:
+            advice = " Use `proxydeck recover --revert`." if entry.status is Status.UNFINISHED else ""
+            raise InputError(f"`{entry.title}` ({entry.id}) is {entry.status}, so there is nothing to undo.{advice}")
+        if entry.only_saved:
+            raise InputError(
+                f"`{entry.title}` ({entry.id}) only saved what was in force. Undo the action that made that."
+            )
+        return entry
+
     def _later_secrets(self, edits: Sequence[Edit]) -> Iterator[Guard]:
         for proxy, is_same in self.same_secrets.items():
             if not is_same and (rows := seals.sealed_rows(edits, proxy)):
                 names = some(dict.fromkeys(f"{edit.table} {edit.difference().subject}" for edit in rows))
                 fact = "may have been changed since: nothing shows it" if is_same is None else "has been changed since"
                 yield Guard("changed-since", f"This deletes {names} for good, and a secret there {fact} on {proxy}.")
+
+
+def _edits_now(snapshot: Snapshot, usable: Sequence[Edit]) -> tuple[list[Edit], list[str]]:
+    """The journal's edits as they apply to the rows now, and the names of the rows that have changed since."""
+    edits, conflicts = [], []
+    for journalled, now in _current(snapshot, usable):
+        edit = with_present_secrets(journalled, now)
+        if edit is None:
+            conflicts += [journalled.difference().subject] * bool(journalled.after)
+        elif (goal := applied(edit, now)) != now:
+            edits.append(replace(edit, before=now, after=goal))
+            if not is_in_place(edit.reversed(), now) or _has_later_cells(edit, now):
+                conflicts.append(edit.difference().subject)
+        if _is_another_rule(journalled, now):
+            conflicts.append(f"Rule {journalled.key['rule_id']}")
+    return edits, conflicts
 
 
 def _still_needed_by_sessions(snapshot: Snapshot, edits: Sequence[Edit]) -> Iterator[Edit]:

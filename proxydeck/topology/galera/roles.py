@@ -117,6 +117,10 @@ def _placement(member: Member, definition: Definition, writers: Sequence[Member]
         if member.verdict and member.verdict.health is Health.WRITABLE:
             return "Only in the reader hostgroup, until the next check makes it a candidate."
         return "read_only is on, so it cannot be elected."
+    return _why_out(member, definition)
+
+
+def _why_out(member: Member, definition: Definition) -> str:
     if member.role is Role.FAILING and member.is_shunned_for_lag:
         return "Shunned because its replica channel is stopped, or lags by more than max_replication_lag."
     if member.role is Role.FAILING and member.returning:
