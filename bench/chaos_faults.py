@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from proxydeck.actions.execution.claim import ABANDONED_AFTER
+from proxydeck.actions.records.claim import ABANDONED_AFTER
 from tests.lab import Lab, Relay
 
 HAND_EDIT = "UPDATE mysql_servers SET max_connections=777 WHERE hostname='{host}'"

@@ -9,9 +9,9 @@ from itertools import count
 
 from mysql_mimic import MysqlServer, server
 
-from proxydeck.model import catalog
 from proxydeck.model.address import Address
 from proxydeck.model.frame import ProxyFrame
+from proxydeck.model.tables import catalog
 from proxydeck.sandbox import SimProxy
 from proxydeck.sandbox.pool import Demand
 from proxydeck.topology.galera.facts import GaleraFacts

@@ -339,12 +339,12 @@ class DeckApp(TerminalApp):
             self.push_screen(console_forms.start_recording(self.controller.start_recording))
 
     def action_export(self) -> None:
-        from proxydeck.tui.dialogs import files
+        from proxydeck.tui.dialogs import console_forms
 
         def start(path: Path, with_secrets: bool) -> None:
             self.run_worker(self._export(path, with_secrets))
 
-        self.push_screen(files.export_form(self.state.snapshot.proxy.address, start))
+        self.push_screen(console_forms.export_form(self.state.snapshot.proxy.address, start))
 
     async def _export(self, path: Path, with_secrets: bool) -> None:
         try:
@@ -356,9 +356,9 @@ class DeckApp(TerminalApp):
             self._say(" ".join((written.message, *written.warnings)), severity, _UNTIL_THE_NEXT_KEY)
 
     def action_apply_file(self) -> None:
-        from proxydeck.tui.dialogs import files
+        from proxydeck.tui.dialogs import console_forms
 
-        self.push_screen(files.apply_form())
+        self.push_screen(console_forms.apply_form())
 
     def action_members(self) -> None:
         from proxydeck.tui.dialogs import console_forms

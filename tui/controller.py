@@ -25,7 +25,7 @@ from proxydeck.tui.state import WHY_READ_ONLY, State
 
 if TYPE_CHECKING:
     from proxydeck.actions.execution.executor import Proposal
-    from proxydeck.actions.verbs.export import Written
+    from proxydeck.actions.verbs.export.export import Written
     from proxydeck.tui.feeds.actor import Actor
     from proxydeck.tui.feeds.live_recording import LiveRecording
     from proxydeck.tui.keys import Keys

@@ -73,7 +73,7 @@ def restart(
 
 async def _restart(action: Action, request: "RestartRequest") -> tuple["RestartProposal", "RestartResult | None"]:
     from proxydeck.actions.execution.executor import Executor
-    from proxydeck.actions.execution.journal import Journal
+    from proxydeck.actions.records.journal import Journal
     from proxydeck.actions.verbs.restart.rolling import RestartResult, RollingRestart
     from proxydeck.commands.support import plans
 

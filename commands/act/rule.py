@@ -9,12 +9,12 @@ import typer
 from proxydeck.actions.planning.rule_order import Place
 from proxydeck.actions.verbs.digest_rule import DigestRule, parse_value
 from proxydeck.actions.verbs.rule import AddRule, MoveRule, RemoveRule, SetRule, parse_id
+from proxydeck.clients.query_counts import parse_digest
 from proxydeck.commands.support.acting import EditOptions
 from proxydeck.commands.support.column_options import column_options
 from proxydeck.commands.support.shared import Shared, Subcommands
 from proxydeck.errors import InputError
-from proxydeck.model import column_meanings
-from proxydeck.model.query_counts import parse_digest
+from proxydeck.model.tables import columns
 
 
 def _option(flag: str, metavar: str | None, text: str) -> Any:
@@ -34,7 +34,7 @@ def _place(
 
 def _columns(
     context: typer.Context,
-    typed: Annotated[dict[str, str | None], column_options("mysql_query_rules", column_meanings.RULE)],
+    typed: Annotated[dict[str, str | None], column_options("mysql_query_rules", columns.RULE_MEANINGS)],
 ) -> dict[str, str | None]:
     if (source := context.get_parameter_source("timeout")) and source.name == "COMMANDLINE":
         raise InputError("--timeout is how long an action waits. The rule's own timeout is --query-timeout, in ms.")

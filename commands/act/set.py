@@ -7,7 +7,7 @@ import typer
 from proxydeck.commands.support.acting import ActionOptions
 from proxydeck.commands.support.password_flags import ASK, piped_or_asked
 from proxydeck.errors import InputError
-from proxydeck.model.secrets import is_secret_variable
+from proxydeck.model.tables.secrets import is_secret_variable
 from proxydeck.settings.passwords import Prompt
 
 

@@ -11,7 +11,7 @@ from proxydeck.commands.support.column_options import column_options
 from proxydeck.commands.support.password_flags import ASK, piped_or_asked
 from proxydeck.commands.support.shared import Shared, Subcommands
 from proxydeck.errors import InputError
-from proxydeck.model import column_meanings
+from proxydeck.model.tables import columns
 
 _VARIABLE = "PROXYDECK_APP_PASSWORD"
 
@@ -24,7 +24,7 @@ def _one_name(words: Annotated[list[str], typer.Argument(metavar="NAME", help="T
 
 
 Name = Annotated[str, Shared(_one_name)]
-Columns = Annotated[dict[str, str | None], column_options("mysql_users", column_meanings.USER)]
+Columns = Annotated[dict[str, str | None], column_options("mysql_users", columns.USER_MEANINGS)]
 Password = Annotated[
     str | None,
     typer.Option(metavar="", help=f"The user's password. Without it, it is asked for, piped in or in {_VARIABLE}."),

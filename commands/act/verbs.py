@@ -7,7 +7,7 @@ import typer
 
 from proxydeck.commands.support.acting import ActionOptions, EditOptions
 from proxydeck.errors import InputError
-from proxydeck.model.catalog import MODULES
+from proxydeck.model.tables.catalog import MODULES
 
 EntryArgument = Annotated[
     str | None,
@@ -70,7 +70,7 @@ def apply(
     ] = False,
 ) -> None:
     """Make the proxies match a file, showing what will change."""
-    from proxydeck.actions.verbs.apply import ApplyFile
+    from proxydeck.actions.verbs.export.apply import ApplyFile
 
     action.run(ApplyFile.read(file, prune=prune, host_tables=host_tables))
 
@@ -103,6 +103,6 @@ def save(
     from_runtime: Annotated[bool, typer.Option("--from-runtime", help="Copy runtime to memory instead.")] = False,
 ) -> None:
     """Copy modules from memory to disk, showing what will be overwritten."""
-    from proxydeck.actions.verbs.save import Save
+    from proxydeck.actions.verbs.load import Save
 
     action.run(Save((module, *(more or ())), from_runtime))

@@ -18,11 +18,12 @@ from proxydeck.commands.support.output import (
     print_table,
 )
 from proxydeck.errors import Exit, Refused
-from proxydeck.model import catalog, layers
+from proxydeck.model import layers
 from proxydeck.model.between_proxies import disagreements
-from proxydeck.model.catalog import Module
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.tables import catalog
+from proxydeck.model.tables.catalog import Module
 from proxydeck.model.text import listing
 
 _COLUMNS = ("module", "state", "table", "row", "column", "disk", "memory", "runtime")

@@ -18,8 +18,8 @@ def export(
     no_secrets: Annotated[bool, typer.Option("--no-secrets", help="Leave out passwords and other secrets.")] = False,
 ) -> None:
     """Write the whole configuration to a TOML file, which `apply` reads."""
-    from proxydeck.actions.execution.journal import Journal
-    from proxydeck.actions.verbs.export import Written, export_to
+    from proxydeck.actions.records.journal import Journal
+    from proxydeck.actions.verbs.export.export import Written, export_to
 
     if str(file) == "-":
         raise InputError("`export` does not write to standard output. Give the name of a file.")

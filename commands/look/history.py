@@ -13,8 +13,8 @@ from proxydeck.model.text import clock, plural
 from proxydeck.settings.values import Settings
 
 if TYPE_CHECKING:
-    from proxydeck.actions.execution.journal import Journal
     from proxydeck.actions.planning.journal_entry import Entry
+    from proxydeck.actions.records.journal import Journal
 
 _COLUMNS = ("id", "at", "who", "action", "status", "proxies", "reason", "message")
 
@@ -26,7 +26,7 @@ def history(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """List the actions taken from this machine, oldest first. Connects only with --shared."""
-    from proxydeck.actions.execution.journal import Journal
+    from proxydeck.actions.records.journal import Journal
 
     journal = Journal()
     if shared:
@@ -56,8 +56,8 @@ def history(
 
 async def _read_shared(settings: Settings, journal: "Journal", limit: int) -> list["Entry"]:
     """Warns about each proxy whose history cannot be read, and raises if none can be."""
-    from proxydeck.actions.execution.known_actions import shared_entries
-    from proxydeck.actions.execution.shared_history import TABLE, is_hidden_from_login
+    from proxydeck.actions.records.known_actions import shared_entries
+    from proxydeck.actions.records.shared_history import TABLE, is_hidden_from_login
 
     async with source.observing(settings) as observer:
         entries, readers = await shared_entries(observer.network, journal, limit)

@@ -2,6 +2,7 @@
 
 import asyncio
 
+from proxydeck.clients.locks import LockRow, all_lock_rows, why_no_locks
 from proxydeck.commands.support import source
 from proxydeck.commands.support.options import ConnectionOptions
 from proxydeck.commands.support.output import (
@@ -16,7 +17,6 @@ from proxydeck.commands.support.output import (
     waiting,
 )
 from proxydeck.errors import InputError, Refused
-from proxydeck.model.locks import LockRow, all_lock_rows, why_no_locks
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import age
 from proxydeck.observe import readings

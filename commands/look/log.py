@@ -63,8 +63,8 @@ def log(
 
 
 async def _print_live(settings: Settings, printer: "_Printer", changes: bool, follow: bool) -> None:
-    from proxydeck.actions.execution.known_actions import entries_to_show
-    from proxydeck.actions.execution.shared_history import ROWS
+    from proxydeck.actions.records.known_actions import entries_to_show
+    from proxydeck.actions.records.shared_history import ROWS
 
     async with AsyncExitStack() as stack:
         try:

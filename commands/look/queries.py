@@ -9,7 +9,7 @@ from proxydeck.commands.support.acting import seconds as checked_seconds
 from proxydeck.commands.support.options import ConnectionOptions
 from proxydeck.commands.support.output import Document, Format, FormatOption, note, out, print_records, print_table
 from proxydeck.errors import InputError, Refused
-from proxydeck.model import catalog
+from proxydeck.model.tables import catalog
 from proxydeck.model.text import plural
 from proxydeck.observe import readings
 from proxydeck.observe.queries import BusyQuery, QueryRates

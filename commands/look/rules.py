@@ -17,13 +17,14 @@ from proxydeck.commands.support.output import (
     timestamp,
 )
 from proxydeck.errors import InputError, Refused
-from proxydeck.model import catalog, explanation, routing
 from proxydeck.model.address import Address
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.rule_chain import ClientQuery
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.tables import catalog
 from proxydeck.model.text import listing
 from proxydeck.observe import readings
+from proxydeck.rules import explanation, routing
+from proxydeck.rules.chain import ClientQuery
 
 # Each list's table in a frame, and its columns.
 _LISTS = {

@@ -19,11 +19,12 @@ from proxydeck.commands.support.output import (
 )
 from proxydeck.commands.support.plans import keep_reason_record
 from proxydeck.errors import InputError, Refused
-from proxydeck.model import catalog, routing
 from proxydeck.model.address import Address
 from proxydeck.model.session_reasons import MORE_DETAILS
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.tables import catalog
 from proxydeck.observe import readings
+from proxydeck.rules import routing
 from proxydeck.settings.values import Settings
 
 _COLUMNS = ("id", "user", "client", "hostgroup", "role", "node", "command", "age_seconds", "why", "query")

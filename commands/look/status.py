@@ -1,13 +1,14 @@
 """`status`: who writes, and why."""
 
+import re
 from collections.abc import Sequence
 from enum import Enum
 from typing import Annotated
 
 import typer
 
+from proxydeck.clients.pools import pools_of
 from proxydeck.commands.support import source
-from proxydeck.commands.support.node_values import typed
 from proxydeck.commands.support.options import ConnectionOptions
 from proxydeck.commands.support.output import (
     ClusterOption,
@@ -26,10 +27,28 @@ from proxydeck.model import drift, layers, quorum
 from proxydeck.model.cluster import Cluster, Member
 from proxydeck.model.condition import Condition
 from proxydeck.model.node import NodeState
-from proxydeck.model.pools import pools_of
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import clock, listing, plural, some
 from proxydeck.observe.inference import inferred_changes
+
+_NUMBERS = frozenset((
+    "applier_queue", "group_reachable", "group_size", "gtid_transactions", "innodb_flush_log_at_trx_commit",
+    "lower_case_table_names", "max_allowed_packet", "max_connections", "max_user_connections", "port", "replica_errno",
+    "replica_lag", "sync_binlog", "threads_connected", "wait_timeout", "wsrep_cert_deps_distance",
+    "wsrep_cluster_size", "wsrep_cluster_weight", "wsrep_flow_control_paused", "wsrep_flow_control_paused_ns",
+    "wsrep_flow_control_sent", "wsrep_last_committed", "wsrep_local_bf_aborts", "wsrep_local_cert_failures",
+    "wsrep_local_recv_queue", "wsrep_local_send_queue", "wsrep_local_state", "wsrep_sync_wait",
+))  # fmt: skip
+
+
+def typed(name: str, text: str) -> str | float | None:
+    """A number that the server does not know, and shows as empty or as nan, is None."""
+    if name not in _NUMBERS:
+        return text
+    if re.fullmatch(r"-?[0-9]{1,20}", text):
+        return int(text)
+    return float(text) if re.fullmatch(r"-?[0-9]{1,20}(\.[0-9]*)?(e[-+]?[0-9]{1,2})?", text) else None
+
 
 _TSV = ("address", "role", "weight", "serves_reads", "drained", "state_word", "connections_used", "name", "reason")
 _INFERRED_SHOWN = 2

@@ -201,7 +201,7 @@ async def _act_live(
     intent: "Intent", options: "Options", resolve: Resolver, dry_run: bool, yes: bool
 ) -> tuple["Plan", "Outcome | None"]:
     from proxydeck.actions.execution.executor import Executor
-    from proxydeck.actions.execution.journal import Journal
+    from proxydeck.actions.records.journal import Journal
     from proxydeck.commands.support import plans
 
     settings = resolve()

@@ -8,8 +8,8 @@ import typer
 
 from proxydeck.commands.support.shared import Shared, keyword
 from proxydeck.errors import InputError
-from proxydeck.model import columns
-from proxydeck.model.columns import ColumnKind
+from proxydeck.model.tables import columns
+from proxydeck.model.tables.columns import ColumnKind
 
 _PANEL = "Columns"
 # The options of other groups have parameters with names such as `timeout` too.

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.outcome import Outcome
 from proxydeck.actions.planning.plan import Options, Plan, choices
-from proxydeck.actions.planning.steps.recovery import EndPause
+from proxydeck.actions.planning.recovery import EndPause
 from proxydeck.actions.planning.steps.sessions import FreeSessions
 from proxydeck.commands.support.output import Document, Format, note, out, print_json, print_tsv, table_lines
 from proxydeck.errors import Exit

@@ -126,9 +126,9 @@ async def print_warnings(observer: Observer, snapshot: Snapshot) -> Snapshot:
 
     Raises LinkError if no proxy answers.
     """
-    from proxydeck.actions.execution.journal import Journal
-    from proxydeck.actions.execution.known_actions import entries_to_show
     from proxydeck.actions.planning.journal_entry import Status
+    from proxydeck.actions.records.journal import Journal
+    from proxydeck.actions.records.known_actions import entries_to_show
 
     entries = await entries_to_show(observer.network, Journal(), [p.address for p in snapshot.answering], limit=50)
     for entry in entries:

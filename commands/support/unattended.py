@@ -67,7 +67,7 @@ class Guarding:
     async def on_duty(self, observer: Observer) -> AsyncIterator[tuple["Duty", asyncio.Event]]:
         """Gives the guard's duty, and the event that a signal sets."""
         from proxydeck.actions.execution.executor import Executor
-        from proxydeck.actions.execution.journal import Journal
+        from proxydeck.actions.records.journal import Journal
         from proxydeck.watch.guard import Policy, Watchdog
 
         journal, network = Journal(), observer.network.fork()

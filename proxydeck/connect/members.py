@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator
 
 from proxydeck.connect.link import Link, Network
 from proxydeck.errors import DeckError, InputError
-from proxydeck.model import catalog
 from proxydeck.model.address import Address, split_address
+from proxydeck.model.tables import catalog
 from proxydeck.model.text import number
 
 # A proxy that follows another asks it for its checksums at every `admin-cluster_check_interval_ms`.

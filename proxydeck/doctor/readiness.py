@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from enum import Enum
 from typing import NamedTuple
 
-from proxydeck.actions.planning import temporary_settings
 from proxydeck.actions.planning.plan import Context, Options, Plan
 from proxydeck.actions.verbs.promote import Promote
 from proxydeck.errors import DeckError
 from proxydeck.health.finding import Finding, Severity
-from proxydeck.model import catalog
 from proxydeck.model.cluster import Cluster
 from proxydeck.model.sessions import Keeping, count
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.tables import catalog
 from proxydeck.model.text import plural
+from proxydeck.rules import temporary_settings
 
 
 class Outlook(Enum):

@@ -3,15 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from proxydeck.actions.planning import driver_rules
 from proxydeck.actions.planning.draft import plan_change
 from proxydeck.actions.planning.finishing import listed
-from proxydeck.actions.planning.first_rules import insert_first
-from proxydeck.actions.planning.leftovers import with_leftovers
 from proxydeck.actions.planning.plan import Context, Plan
-from proxydeck.actions.planning.split_rows import SplitRows
+from proxydeck.actions.planning.recovery import with_leftovers
 from proxydeck.actions.verbs.keep_writer import KeepWriter
-from proxydeck.actions.verbs.save import Save
+from proxydeck.actions.verbs.load import Save
 from proxydeck.actions.verbs.set import Set
 from proxydeck.errors import InputError
 from proxydeck.health import routes
@@ -19,8 +16,6 @@ from proxydeck.health.checks import monitor, nodes
 from proxydeck.health.checks.routing import stored_on
 from proxydeck.health.finding import Finding
 from proxydeck.health.pinning import needless_pins
-from proxydeck.model import catalog
-from proxydeck.model.catalog import Layer
 from proxydeck.model.change import Change
 from proxydeck.model.cluster import Cluster, Role
 from proxydeck.model.config import MAX_WEIGHT, OFFLINE_SOFT, ONLINE, Server, by_rank
@@ -28,7 +23,12 @@ from proxydeck.model.digests import Effect
 from proxydeck.model.edits import Edit, server_edits
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.sessions import BY_DRIVER, whose
+from proxydeck.model.tables import catalog
+from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import listing, number
+from proxydeck.rules import driver_rules
+from proxydeck.rules.first_rules import insert_first
+from proxydeck.rules.split_rows import SplitRows
 from proxydeck.topology.ranking import Nodes, edit_nodes, map_rows, with_rank
 
 FixPlanner = Callable[[Context, Sequence[Finding]], Plan]

@@ -3,11 +3,11 @@
 import re
 from typing import NamedTuple
 
-from proxydeck.actions.planning import driver_rules
 from proxydeck.health import routes
 from proxydeck.model.digests import Effect, SeenStatement
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
+from proxydeck.rules import driver_rules
 
 
 class NeedlessPin(NamedTuple):

@@ -7,7 +7,6 @@ from typing import Generic, NamedTuple, TypeVar
 
 from proxydeck.health.finding import Severity
 from proxydeck.model.address import Address
-from proxydeck.model.catalog import Layer
 from proxydeck.model.cluster import Cluster, Member
 from proxydeck.model.condition import Condition
 from proxydeck.model.config import Definition, Kind, Server
@@ -15,6 +14,7 @@ from proxydeck.model.monitor import Timing
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.tables.catalog import Layer
 from proxydeck.observe.activity import Activity
 from proxydeck.observe.service import ServiceWatch
 from proxydeck.observe.symptoms import Service

@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from proxydeck.actions.planning.temporary_settings import is_temporary
-from proxydeck.model.catalog import Layer
 from proxydeck.model.digests import SeenStatement
 from proxydeck.model.frame import Cell, Record, Table
 from proxydeck.model.normalise import stored_digest
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.rule_chain import Chain, ClientQuery, Walk
+from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import number
+from proxydeck.rules.chain import Chain, ClientQuery, Walk
+from proxydeck.rules.temporary_settings import is_temporary
 
 RULES, USERS = "mysql_query_rules", "mysql_users"
 LOCKING_PATTERN = "^SELECT.*FOR UPDATE"

@@ -1,10 +1,10 @@
 """The signs that an action leaves on a proxy while it runs, and when it is cut off."""
 
-from proxydeck.actions.planning import temporary_settings
-from proxydeck.model import catalog
-from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.config import SHUNNED, Definition, Server
 from proxydeck.model.proxy import Proxy
+from proxydeck.model.tables import catalog
+from proxydeck.model.tables.catalog import Layer, Module
+from proxydeck.rules import temporary_settings
 
 
 def staged_rows(proxy: Proxy, definition: Definition, layer: Layer = Layer.MEMORY) -> list[Server]:

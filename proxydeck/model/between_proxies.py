@@ -3,14 +3,15 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from proxydeck.model import catalog, drift, layers
+from proxydeck.model import drift, layers
 from proxydeck.model.address import Address
-from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.config import ONLINE, SHUNNED
 from proxydeck.model.frame import Record
-from proxydeck.model.host_variables import is_host_variable
 from proxydeck.model.normalise import PrimaryKey
 from proxydeck.model.proxy import Proxy
+from proxydeck.model.tables import catalog
+from proxydeck.model.tables.catalog import Layer, Module
+from proxydeck.model.tables.host_variables import is_host_variable
 
 _SERVERS = "mysql_servers"
 # A monitor that has a hostgroup for backups and one for offline nodes sets the statuses itself.

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from proxydeck.model.address import Address
-from proxydeck.model.catalog import Module
 from proxydeck.model.edits import Edit, NodeEdit
+from proxydeck.model.tables.catalog import Module
 
 
 class Guard(NamedTuple):

@@ -8,16 +8,17 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 
 from proxydeck.errors import InputError, LinkError
-from proxydeck.model import catalog, drift, quoting
+from proxydeck.model import drift, quoting
 from proxydeck.model.address import Address
-from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.config import ONLINE, Server
 from proxydeck.model.drift import ColumnChange, Difference
 from proxydeck.model.frame import Cell, Record, Row, Table
 from proxydeck.model.node import GROUP_PRIMARY
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.secrets import HIDDEN, hide
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.tables import catalog
+from proxydeck.model.tables.catalog import Layer, Module
+from proxydeck.model.tables.secrets import HIDDEN, hide
 
 SERVERS_TABLE = "mysql_servers"
 

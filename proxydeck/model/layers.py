@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from proxydeck.model import catalog, drift
+from proxydeck.model import drift
 from proxydeck.model.address import Address
-from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.config import read_server, read_servers
 from proxydeck.model.frame import Cell, Record
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.secrets import hide
+from proxydeck.model.tables import catalog
+from proxydeck.model.tables.catalog import Layer, Module
+from proxydeck.model.tables.secrets import hide
 from proxydeck.model.text import some
 
 PRESENT, ABSENT, INACTIVE = "present", "absent", "inactive"

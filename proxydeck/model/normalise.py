@@ -3,10 +3,10 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 
-from proxydeck.model import catalog
 from proxydeck.model.config import OFFLINE_HARD, ONLINE, SHUNNED
 from proxydeck.model.frame import Cell, Record, Table
 from proxydeck.model.rule_addresses import names_networks
+from proxydeck.model.tables import catalog
 
 PrimaryKey = tuple[Cell, ...]
 # ProxySQL rounds the admin-stats_ variables up to one of these.

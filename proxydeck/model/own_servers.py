@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from proxydeck.model import weight_tags
-from proxydeck.model.catalog import Layer
 from proxydeck.model.config import Server
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
+from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import number
 
 # Writer, backup writer, reader and offline hostgroup.

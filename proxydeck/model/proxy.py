@@ -4,9 +4,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from proxydeck.model import catalog, client_counts, schema
+from proxydeck.model import client_counts
 from proxydeck.model.address import Address
-from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.config import OFFLINE_HARD, SHUNNED, Definition, Kind, Server, read_servers
 from proxydeck.model.digests import SeenStatement, read_seen_statements
 from proxydeck.model.frame import ProxyFrame, Record, Table
@@ -16,6 +15,8 @@ from proxydeck.model.normalise import PrimaryKey, keyed
 from proxydeck.model.session_reasons import SessionReasons
 from proxydeck.model.sessions import Session
 from proxydeck.model.stats import PoolRow, read_pool
+from proxydeck.model.tables import catalog, schema
+from proxydeck.model.tables.catalog import Layer, Module
 from proxydeck.model.text import number, plural
 
 _EMPTY = Table()

@@ -186,3 +186,7 @@ def summary(sessions: Iterable[Session]) -> str:
         for reason, group in by_reason(sessions).items()
     )
     return some(parts, 3, "; ")
+
+
+# How many seconds an action waits for sessions, unless it is told otherwise.
+DEFAULT_TIMEOUT = 30.0

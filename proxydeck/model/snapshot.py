@@ -7,7 +7,6 @@ from typing import TypeVar
 
 from proxydeck.errors import InputError, LinkCause, LinkError, Refused
 from proxydeck.model.address import Address, split_address
-from proxydeck.model.catalog import POOL, SEEN_STATEMENTS, SESSIONS
 from proxydeck.model.cluster import Cluster, Member
 from proxydeck.model.config import Definition, Kind
 from proxydeck.model.frame import Frame, ProxyFrame
@@ -15,6 +14,7 @@ from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.stats import with_use_of
 from proxydeck.model.stored_programs import NodePrograms
+from proxydeck.model.tables.catalog import POOL, SEEN_STATEMENTS, SESSIONS
 from proxydeck.model.text import listing
 from proxydeck.model.topology import Topology
 

@@ -4,11 +4,11 @@ import contextlib
 import re
 from typing import NamedTuple
 
+from proxydeck.clients.locks import read_sessions
 from proxydeck.connect.link import Link
 from proxydeck.errors import StatementError
-from proxydeck.model import catalog
 from proxydeck.model.frame import NodeFrame, Table
-from proxydeck.model.locks import read_sessions
+from proxydeck.model.tables import catalog
 from proxydeck.model.text import number
 from proxydeck.model.topology import Members, Topology
 from proxydeck.observe.locks import with_locks

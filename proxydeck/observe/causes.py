@@ -4,12 +4,13 @@ from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
-from proxydeck.model import catalog, quorum
 from proxydeck.model import client_counts as counts
+from proxydeck.model import quorum
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster, Member, Role
 from proxydeck.model.config import Kind
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.tables import catalog
 from proxydeck.model.text import some
 from proxydeck.observe.activity import Activity
 

@@ -1,9 +1,9 @@
 """Reads how a proxy's clients are served, in one statement for each refresh."""
 
-from proxydeck.model import catalog
 from proxydeck.model import client_counts as counts
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.quoting import row
+from proxydeck.model.tables import catalog
 from proxydeck.observe.readings import Reading
 
 # The process list and the list of users are costly. They are read this often in any case, and at every refresh for this

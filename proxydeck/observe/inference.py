@@ -6,13 +6,14 @@ ProxySQL logs its checks but not its moves. So the logged checks are put through
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from proxydeck.model import catalog, weight_tags
+from proxydeck.model import weight_tags
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster, Role
 from proxydeck.model.events import Event
 from proxydeck.model.health import Check, Verdict, outcome
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.quorum import ONE_ROUND_SECONDS
+from proxydeck.model.tables import catalog
 from proxydeck.model.text import listing, number
 
 

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 
 from proxydeck.connect.link import Link
 from proxydeck.model import quoting
-from proxydeck.model.catalog import Layer
 from proxydeck.model.frame import Cell, Row, Table
+from proxydeck.model.tables.catalog import Layer
 
 # One cell of the answer has at most this many rows.
 _ROWS_PER_CELL = 2000

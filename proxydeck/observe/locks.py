@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
+from proxydeck.clients.locks import NodeSession, read_sessions
 from proxydeck.connect.link import Link
 from proxydeck.errors import LinkError, StatementError
-from proxydeck.model import catalog
 from proxydeck.model.frame import NodeFrame, Table
-from proxydeck.model.locks import NodeSession, read_sessions
-from proxydeck.model.secrets import mask
+from proxydeck.model.tables import catalog
+from proxydeck.model.tables.secrets import mask
 from proxydeck.model.topology import Topology
 
 _MOST_SESSIONS = 2000

@@ -11,11 +11,11 @@ from proxydeck import topology
 from proxydeck.connect.link import Network
 from proxydeck.errors import LinkCause
 from proxydeck.model.address import Address
-from proxydeck.model.catalog import Layer
 from proxydeck.model.client_counts import WaitsFor
 from proxydeck.model.frame import Frame, NodeFrame
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.stored_programs import NodePrograms
+from proxydeck.model.tables.catalog import Layer
 from proxydeck.observe.locks import with_locks
 from proxydeck.observe.node import read_node
 from proxydeck.observe.proxy import ProxyReader

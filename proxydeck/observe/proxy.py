@@ -7,12 +7,12 @@ from dataclasses import replace
 from proxydeck import topology
 from proxydeck.connect.link import EXTRA_SECONDS, Link, patience
 from proxydeck.errors import LinkError, StatementError
-from proxydeck.model import catalog
 from proxydeck.model.address import Address
 from proxydeck.model.client_counts import WaitsFor
 from proxydeck.model.frame import ProxyFrame, Row, Table
 from proxydeck.model.monitor import Log, Timing
 from proxydeck.model.proxy import Proxy
+from proxydeck.model.tables import catalog
 from proxydeck.model.text import number
 from proxydeck.observe import readings
 from proxydeck.observe.client_counts import CountsSchedule

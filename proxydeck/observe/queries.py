@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from proxydeck.clients.query_counts import CACHE_HOSTGROUP, QueryCounts, QueryKey, QueryTotal
 from proxydeck.model.address import Address
-from proxydeck.model.query_counts import CACHE_HOSTGROUP, QueryCounts, QueryKey, QueryTotal
-from proxydeck.model.routing import roles
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.rules.routing import roles
 
 # The rates are taken over about this many seconds, where the readings allow it.
 _WINDOW = 10

@@ -3,13 +3,13 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 
-from proxydeck.model import catalog
 from proxydeck.model.address import Address
-from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.connections import Flag
 from proxydeck.model.monitor import Log
 from proxydeck.model.quoting import Value, matching
 from proxydeck.model.session_reasons import STATE_WORDS
+from proxydeck.model.tables import catalog
+from proxydeck.model.tables.catalog import Layer, Module
 
 SESSION_LIMIT = 1000
 TOP_LIMIT = 200

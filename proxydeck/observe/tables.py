@@ -7,10 +7,10 @@ from dataclasses import replace
 from proxydeck import topology
 from proxydeck.connect.link import Link, patience
 from proxydeck.errors import StatementError
-from proxydeck.model import catalog, schema
-from proxydeck.model.catalog import SCHEMA, Layer, Module, in_memory
 from proxydeck.model.frame import Row, Table
 from proxydeck.model.proxy import Proxy
+from proxydeck.model.tables import catalog, schema
+from proxydeck.model.tables.catalog import SCHEMA, Layer, Module, in_memory
 from proxydeck.model.text import listing, number
 from proxydeck.observe.large_tables import read_layers
 from proxydeck.observe.readings import ROUTING, RUNTIME_SERVERS, STORED_SERVERS, Reading

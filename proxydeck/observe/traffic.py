@@ -1,16 +1,16 @@
-"""Reads the sessions and statements that show which sessions would block a switch."""
+"""Reads the sessions and the recent statements, which show what an action would do to clients."""
 
 import asyncio
 from collections.abc import Collection
 from dataclasses import replace
 
-from proxydeck.model import catalog
+from proxydeck.clients.insert_ids import IdEvidence
 from proxydeck.model.address import Address
-from proxydeck.model.insert_ids import IdEvidence
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.session_reasons import INSERTED_LATELY
 from proxydeck.model.sessions import LASTING, SLOW_REQUEST
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.tables import catalog
 from proxydeck.observe import readings
 from proxydeck.observe.observer import Observer
 from proxydeck.observe.stored_programs import programs_of
@@ -56,3 +56,12 @@ def _may_keep_ids_for_long(proxy: Proxy) -> bool:
     unsure = {user for user, stays in reasons.connected_users.items() if not stays}
     is_young = any(session.may_keep_insert_id and not session.lasting for session in proxy.keepers)
     return is_young or not unsure.isdisjoint(reasons.inserting_users(proxy.now - INSERTED_LATELY))
+
+
+async def read_with_queries(observer: Observer, digest: str | None = None) -> Snapshot:
+    others = observer.wanted
+    observer.wanted = readings.together([readings.query_counts(every=0, digest=digest)], others)
+    try:
+        return await observer.read_proxies()
+    finally:
+        observer.wanted = others

@@ -3,16 +3,16 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from proxydeck.model import locks
-from proxydeck.model.catalog import Layer
+from proxydeck.clients import locks
+from proxydeck.clients.pools import usable_pools
 from proxydeck.model.client_counts import WaitingClients, WaitsFor
 from proxydeck.model.cluster import Cluster, Member, Role
 from proxydeck.model.health import failure
-from proxydeck.model.pools import usable_pools
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.secrets import without_values
 from proxydeck.model.sessions import whose
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.tables.secrets import without_values
 from proxydeck.model.text import age, number, plural, some
 from proxydeck.observe.activity import Activity
 from proxydeck.observe.causes import Cause, CauseKind

@@ -6,10 +6,10 @@ from itertools import starmap
 from typing import Any, TypeVar
 
 from proxydeck.errors import LinkCause
-from proxydeck.model import catalog
 from proxydeck.model.address import Address
-from proxydeck.model.catalog import Layer
 from proxydeck.model.frame import Cell, Frame, NodeFrame, ProxyFrame, Row, Table
+from proxydeck.model.tables import catalog
+from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import number
 from proxydeck.recording.format import TIME_LIMIT, Malformed, expect, moment, text
 

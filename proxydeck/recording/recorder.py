@@ -10,10 +10,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from proxydeck.errors import InputError
-from proxydeck.model import catalog
 from proxydeck.model.events import Event
 from proxydeck.model.frame import Cell, Frame, Table
-from proxydeck.model.secrets import without_values
+from proxydeck.model.tables import catalog
+from proxydeck.model.tables.secrets import without_values
 from proxydeck.observe import readings
 from proxydeck.observe.history import History
 from proxydeck.recording import codec, format

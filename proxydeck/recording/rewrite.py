@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from dataclasses import replace
 
 from proxydeck.model.address import Address
-from proxydeck.model.catalog import in_memory
 from proxydeck.model.frame import Frame, NodeFrame, ProxyFrame, Record, Table
+from proxydeck.model.tables.catalog import in_memory
 
 
 class Rewriter(ABC):

@@ -2,8 +2,8 @@
 
 import re
 
-from proxydeck.model import catalog
 from proxydeck.model.client_counts import COUNTERS
+from proxydeck.model.tables import catalog
 from proxydeck.sandbox import schema
 from proxydeck.topology import TOPOLOGIES
 

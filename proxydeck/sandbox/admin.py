@@ -5,8 +5,8 @@ import sqlite3
 from collections.abc import Callable
 from typing import Protocol
 
-from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.frame import Table
+from proxydeck.model.tables.catalog import Layer, Module
 from proxydeck.sandbox.layers import Layers, checksum
 from proxydeck.sandbox.sessions import Sessions
 from proxydeck.sandbox.store import Answer, Store, refusal

@@ -13,8 +13,8 @@ from proxydeck.errors import StatementError
 from proxydeck.model.address import Address
 from proxydeck.model.connections import PINNING, Flag
 from proxydeck.model.frame import Record
-from proxydeck.model.patterns import finds, rewritten
 from proxydeck.model.text import number
+from proxydeck.rules.patterns import finds, rewritten
 from proxydeck.sandbox.store import Values
 from proxydeck.sandbox.variables import setting
 

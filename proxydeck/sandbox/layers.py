@@ -3,12 +3,12 @@
 import hashlib
 from collections.abc import Callable, Iterable, Iterator
 
-from proxydeck.model import catalog
 from proxydeck.model.address import Address
-from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.config import ONLINE, SHUNNED, Definition, Server, read_servers
 from proxydeck.model.frame import Record
 from proxydeck.model.normalise import why_rule_is_dropped
+from proxydeck.model.tables import catalog
+from proxydeck.model.tables.catalog import Layer, Module
 from proxydeck.model.text import number
 from proxydeck.sandbox import variables
 from proxydeck.sandbox.store import Store

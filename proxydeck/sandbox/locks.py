@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 
 from proxydeck.errors import StatementError
-from proxydeck.model import catalog
 from proxydeck.model.frame import Table
+from proxydeck.model.tables import catalog
 from proxydeck.sandbox.store import Answer
 
 # Each table, and a pattern for the statement that reads it.

@@ -3,10 +3,10 @@
 import zlib
 from collections.abc import Callable
 
-from proxydeck.model import catalog
 from proxydeck.model.address import Address
 from proxydeck.model.config import SHUNNED, Definition, Kind
 from proxydeck.model.health import Check, Health, Verdict
+from proxydeck.model.tables import catalog
 from proxydeck.sandbox.layers import Layers
 from proxydeck.sandbox.other_monitors import Ask, OtherMonitors
 from proxydeck.sandbox.store import Store, Values

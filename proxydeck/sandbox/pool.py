@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from proxydeck.model import catalog
 from proxydeck.model.address import Address
 from proxydeck.model.config import Server
 from proxydeck.model.stats import read_pool
+from proxydeck.model.tables import catalog
 from proxydeck.model.text import number
 from proxydeck.sandbox.layers import Layers, PoolKey
 from proxydeck.sandbox.sessions import Sessions

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping
 
 from proxydeck.errors import LinkCause
-from proxydeck.model import catalog, schema
 from proxydeck.model.address import Address
-from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.frame import ProxyFrame, Row, Table
+from proxydeck.model.tables import catalog, schema
+from proxydeck.model.tables.catalog import Layer, Module
 from proxydeck.model.text import number
 from proxydeck.sandbox import admin
 from proxydeck.sandbox.layers import Layers, checksum

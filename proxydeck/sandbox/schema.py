@@ -1,7 +1,7 @@
 """The admin port's tables as SQLite definitions. Those of the configuration are made from `model/columns.py`."""
 
-from proxydeck.model import catalog
-from proxydeck.model.columns import COLUMNS, ROW_CHECKS, ColumnKind, TableColumn
+from proxydeck.model.tables import catalog
+from proxydeck.model.tables.columns import COLUMNS, ROW_CHECKS, ColumnKind, TableColumn
 
 # SQLite numbers the rows of these tables itself.
 _NUMBERED = {"mysql_query_rules": "rule_id", "scheduler": "id"}

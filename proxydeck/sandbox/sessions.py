@@ -3,11 +3,11 @@
 from collections import Counter
 
 from proxydeck.errors import StatementError
-from proxydeck.model import catalog
 from proxydeck.model.address import Address
 from proxydeck.model.connections import DETAILS_VARIABLE, Flag, read_connections
 from proxydeck.model.frame import ProxyFrame
 from proxydeck.model.sessions import Session, Until
+from proxydeck.model.tables import catalog
 from proxydeck.model.text import number
 from proxydeck.sandbox.clients import Backend, Client, digest, digest_text, through_rules
 from proxydeck.sandbox.layers import Layers, PoolKey

@@ -10,9 +10,9 @@ from functools import partial
 from typing import NamedTuple
 
 from proxydeck.errors import StatementError
-from proxydeck.model.catalog import Layer
 from proxydeck.model.frame import Cell, Table
-from proxydeck.model.schema import TableSchema
+from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.tables.schema import TableSchema
 from proxydeck.sandbox.schema import CONFIGURATION, STATS, TABLES
 
 Values = Mapping[str, str | int | None]

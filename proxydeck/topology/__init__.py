@@ -1,11 +1,11 @@
 """The topologies that proxydeck knows. Each has a `Topology` that reads it, and `Operations` that change it."""
 
-from proxydeck.model import catalog
 from proxydeck.model.cluster import Cluster
 from proxydeck.model.config import Definition
 from proxydeck.model.frame import Frame, ProxyFrame
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.tables import catalog
 from proxydeck.model.topology import Topology
 from proxydeck.topology.aurora import Aurora, AuroraOperations
 from proxydeck.topology.galera.operations import GaleraOperations

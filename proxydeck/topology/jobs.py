@@ -3,10 +3,10 @@
 import re
 from typing import NamedTuple
 
-from proxydeck.model.catalog import Layer
 from proxydeck.model.config import Definition, Script
 from proxydeck.model.frame import Record, Table
 from proxydeck.model.proxy import Proxy
+from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import number
 from proxydeck.topology.handler_layout import has_list
 

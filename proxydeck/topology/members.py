@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from proxydeck.model.address import Address
-from proxydeck.model.catalog import Layer
 from proxydeck.model.cluster import SEEMS_DOWN, Cluster, Member, Role, role_of
 from proxydeck.model.config import OFFLINE_SOFT, SHUNNED_FOR_SWITCHOVER, Definition, Server
 from proxydeck.model.health import Check, failure, failures_in_a_row
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
+from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import age, listing, plural
 from proxydeck.model.weight_tags import weight_before_drain
 

@@ -4,9 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from proxydeck.model import split
 from proxydeck.model.address import Address
-from proxydeck.model.catalog import Layer
 from proxydeck.model.change import Guard
 from proxydeck.model.cluster import Cluster, Member, role_label, role_of
 from proxydeck.model.config import OFFLINE_SOFT, SHUNNED, Definition, Kind, Script, Server
@@ -14,7 +12,9 @@ from proxydeck.model.health import Health, Verdict, failure
 from proxydeck.model.monitor import Monitor
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import listing
+from proxydeck.rules import split
 from proxydeck.topology import jobs
 from proxydeck.topology.ranking import Nodes
 

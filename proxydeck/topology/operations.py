@@ -10,7 +10,6 @@ from typing import ClassVar
 from proxydeck.errors import InputError, Refused
 from proxydeck.model import weight_tags
 from proxydeck.model.address import Address
-from proxydeck.model.catalog import Layer
 from proxydeck.model.change import Change, Guard, hostgroup_option
 from proxydeck.model.cluster import Cluster, Member, Role
 from proxydeck.model.config import OFFLINE_SOFT, ONLINE, Definition, Server, read_server
@@ -18,6 +17,7 @@ from proxydeck.model.edits import SERVERS_TABLE, Edit, NodeEdit, edited, joined,
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import listing
 from proxydeck.model.topology import Topology
 from proxydeck.topology.move import Move

@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
 
-from proxydeck.model import catalog
 from proxydeck.model.address import Address
 from proxydeck.model.config import Definition
 from proxydeck.model.frame import Record, Table
 from proxydeck.model.health import Check, Health, Verdict, failure
 from proxydeck.model.monitor import Checks, Log, Monitor, Tables, Timing
+from proxydeck.model.tables import catalog
 from proxydeck.model.text import number
 from proxydeck.topology import logs
 from proxydeck.topology.server import ServerFacts

@@ -7,11 +7,11 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from proxydeck.model import weight_tags
 from proxydeck.model.address import Address
-from proxydeck.model.catalog import Layer
 from proxydeck.model.cluster import Cluster, Role
 from proxydeck.model.config import MAX_WEIGHT, Definition, Server, by_rank
 from proxydeck.model.edits import Edit, server_edits
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.tables.catalog import Layer
 
 # One cluster's memory rows on one proxy, by node, leading row first.
 Nodes = Mapping[Address, Sequence[Server]]

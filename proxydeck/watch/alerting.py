@@ -5,8 +5,8 @@ import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from proxydeck.actions.execution.known_actions import entries_to_show
 from proxydeck.actions.planning.journal_entry import action_behind
+from proxydeck.actions.records.known_actions import entries_to_show
 from proxydeck.connect.link import Network
 from proxydeck.errors import InputError
 from proxydeck.model.events import Event

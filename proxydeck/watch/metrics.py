@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from proxydeck.clients.pools import pools_of
 from proxydeck.doctor.readiness import Outlook, readiness
 from proxydeck.health.assessment import Assessment, ClusterHealth
 from proxydeck.health.finding import Finding, Severity
@@ -11,7 +12,6 @@ from proxydeck.model import drift
 from proxydeck.model.cluster import Cluster, Role
 from proxydeck.model.condition import OF_CLUSTERS
 from proxydeck.model.events import Event
-from proxydeck.model.pools import pools_of
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import printable
 

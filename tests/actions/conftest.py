@@ -3,8 +3,8 @@ import asyncio
 import pytest
 
 from proxydeck.actions.execution.executor import Executor
-from proxydeck.actions.execution.journal import Journal
 from proxydeck.actions.planning.plan import Options
+from proxydeck.actions.records.journal import Journal
 from proxydeck.observe.observer import Observer
 from tests.lab.simulated import simulate
 from tests.virtual_time import VirtualTime

@@ -5,14 +5,13 @@ import re
 import pytest
 
 from proxydeck.actions.planning.journal_entry import Status
-from proxydeck.actions.verbs.apply import ApplyFile
-from proxydeck.actions.verbs.load import Load
-from proxydeck.actions.verbs.save import Save
+from proxydeck.actions.verbs.export.apply import ApplyFile
+from proxydeck.actions.verbs.load import Load, Save
 from proxydeck.actions.verbs.set import Set
 from proxydeck.actions.verbs.undo import Undo
 from proxydeck.errors import InputError, StatementError
 from proxydeck.model import drift, layers
-from proxydeck.model.schema import TableSchema
+from proxydeck.model.tables.schema import TableSchema
 from proxydeck.observe.observer import Observer
 from tests.actions.test_files import export, notes, typed
 from tests.lab.host import ROOT

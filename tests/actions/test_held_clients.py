@@ -5,12 +5,12 @@ import itertools
 
 import pytest
 
-from proxydeck.actions.planning import lead_in_rules
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.verbs.promote import Promote
 from proxydeck.actions.verbs.recover import Recover
 from proxydeck.errors import StatementError
 from proxydeck.model.edits import edited
+from proxydeck.rules import lead_in_rules
 from proxydeck.sandbox.clients import through_rules
 from tests.actions.test_interruptions import Killed, die
 from tests.actions.test_sessions import settings

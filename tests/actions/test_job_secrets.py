@@ -3,10 +3,10 @@
 import gzip
 
 from proxydeck.actions.planning.journal_entry import Status
-from proxydeck.actions.verbs.apply import ApplyFile
-from proxydeck.actions.verbs.export import export_to
+from proxydeck.actions.verbs.export.apply import ApplyFile
+from proxydeck.actions.verbs.export.export import export_to
 from proxydeck.actions.verbs.undo import Undo
-from proxydeck.model import secrets
+from proxydeck.model.tables import secrets
 from proxydeck.observe.observer import Observer
 from tests.recording.helpers import film, write
 

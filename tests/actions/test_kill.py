@@ -5,9 +5,10 @@ import pytest
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.verbs.kill import Kill, parse_id
 from proxydeck.errors import Exit, InputError, Refused
-from proxydeck.model import catalog, routing
+from proxydeck.model.tables import catalog
 from proxydeck.observe import readings
 from proxydeck.observe.observer import Observer
+from proxydeck.rules import routing
 
 
 def ids(desk):

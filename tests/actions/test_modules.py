@@ -3,13 +3,12 @@
 import pytest
 
 from proxydeck.actions.planning.journal_entry import Status
-from proxydeck.actions.verbs.load import Load
-from proxydeck.actions.verbs.save import Save
+from proxydeck.actions.verbs.load import Load, Save
 from proxydeck.actions.verbs.undo import Undo
 from proxydeck.errors import InputError
 from proxydeck.model import drift, layers
 from proxydeck.model.between_proxies import disagreements
-from proxydeck.model.catalog import MODULES, RULES
+from proxydeck.model.tables.catalog import MODULES, RULES
 
 EDITS = (
     "UPDATE mysql_servers SET weight = 2000 WHERE hostname = 'db2'",

@@ -3,13 +3,13 @@
 import pytest
 
 from proxydeck.actions.planning.journal_entry import Status
-from proxydeck.actions.verbs.load import Load
+from proxydeck.actions.verbs.load import Load, Save
 from proxydeck.actions.verbs.recover import Recover
-from proxydeck.actions.verbs.save import Save
 from proxydeck.actions.verbs.set import Set
 from proxydeck.errors import InputError
 from proxydeck.health import examine
-from proxydeck.model import catalog, layers
+from proxydeck.model import layers
+from proxydeck.model.tables import catalog
 from tests.actions.staged_faults import die
 from tests.actions.test_files import notes, typed
 from tests.faults.wire import Killed

@@ -11,9 +11,9 @@ from proxydeck.actions.verbs.digest_rule import DigestRule, parse_value
 from proxydeck.actions.verbs.kill_on_node import KillOnNode
 from proxydeck.actions.verbs.recover import Recover
 from proxydeck.actions.verbs.undo import Undo
+from proxydeck.clients.query_counts import parse_digest
 from proxydeck.errors import InputError, Refused
-from proxydeck.model import catalog
-from proxydeck.model.query_counts import parse_digest
+from proxydeck.model.tables import catalog
 from tests.actions.staged_faults import Killed, die
 from tests.doctor.cases_health import NON_PRIMARY
 from tests.doctor.world import table_of

@@ -6,7 +6,7 @@ from proxydeck.actions.planning.rule_order import Place
 from proxydeck.actions.verbs.rule import AddRule, MoveRule, RemoveRule, SetRule
 from proxydeck.actions.verbs.undo import Undo
 from proxydeck.errors import InputError, StatementError
-from proxydeck.model import routing
+from proxydeck.rules import routing
 from tests.lab import READER, WRITER, config
 
 LOAD = "LOAD MYSQL QUERY RULES TO RUNTIME"

@@ -12,7 +12,7 @@ from proxydeck.actions.verbs.remove import Remove
 from proxydeck.actions.verbs.setup import Setup
 from proxydeck.actions.verbs.undo import Undo
 from proxydeck.errors import Exit, InputError, LinkCause, LinkError
-from proxydeck.topology.galera.peers import reported_addresses
+from proxydeck.topology.galera.topology import reported_addresses
 from proxydeck.topology.ranking import weight_below
 from tests.lab import APP, MONITOR
 

@@ -9,15 +9,15 @@ from pathlib import Path
 
 import pytest
 
-from proxydeck.actions.execution import shared_history
 from proxydeck.actions.execution.executor import Executor
-from proxydeck.actions.execution.known_actions import entries_to_show, shared_entries
-from proxydeck.actions.execution.secret_text import without_secrets
-from proxydeck.actions.execution.shared_history import LENGTHS, ROWS, TABLE
 from proxydeck.actions.planning.journal_entry import Footprint, Status
 from proxydeck.actions.planning.plan import Options
-from proxydeck.actions.verbs.apply import ApplyFile
+from proxydeck.actions.records import shared_history
+from proxydeck.actions.records.known_actions import entries_to_show, shared_entries
+from proxydeck.actions.records.secret_text import without_secrets
+from proxydeck.actions.records.shared_history import LENGTHS, ROWS, TABLE
 from proxydeck.actions.verbs.drain import Drain
+from proxydeck.actions.verbs.export.apply import ApplyFile
 from proxydeck.actions.verbs.promote import Promote
 from proxydeck.actions.verbs.recover import Recover
 from proxydeck.actions.verbs.reject import Reject
@@ -29,7 +29,7 @@ from proxydeck.actions.verbs.user import AddUser, SetUser
 from proxydeck.errors import InputError, LinkError, StatementError
 from proxydeck.model.address import Address
 from proxydeck.model.quoting import literal
-from proxydeck.model.secrets import HIDDEN
+from proxydeck.model.tables.secrets import HIDDEN
 from tests.actions.staged_faults import cut_off, die_in_the_pause, in_the_pause
 from tests.lab import APP, MONITOR, STATS, wait_until
 

@@ -10,11 +10,11 @@ from proxydeck.actions.verbs.undo import Undo
 from proxydeck.doctor.fix import Fix
 from proxydeck.errors import InputError
 from proxydeck.health.examine import examine
-from proxydeck.model import routing, split, split_refusals
-from proxydeck.model.digest_text import digest_text
-from proxydeck.model.rule_chain import Chain, ClientQuery
 from proxydeck.model.stored_programs import NodePrograms, Program, ProgramKind
-from proxydeck.model.writer_only import writer_only_names
+from proxydeck.rules import routing, split, split_refusals
+from proxydeck.rules.chain import Chain, ClientQuery
+from proxydeck.rules.digest_text import digest_text
+from proxydeck.rules.writer_only import writer_only_names
 from tests.actions.split_definitions import HARMLESS, NAMES, NEED_THE_WRITER
 from tests.actions.test_setup import everything, setup, with_app
 from tests.lab import config

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from proxydeck.actions.execution.journal import Journal
 from proxydeck.actions.planning.journal_entry import Status
-from proxydeck.actions.verbs.apply import ApplyFile
+from proxydeck.actions.records.journal import Journal
+from proxydeck.actions.verbs.export.apply import ApplyFile
 from proxydeck.actions.verbs.load import Load
 from proxydeck.actions.verbs.recover import Recover
 from proxydeck.actions.verbs.reweight import Reweight

@@ -5,7 +5,7 @@ import pytest
 from proxydeck.actions.verbs.undo import Undo
 from proxydeck.actions.verbs.user import AddUser, RemoveUser, SetUser
 from proxydeck.errors import Exit, InputError
-from proxydeck.model import secrets
+from proxydeck.model.tables import secrets
 from tests.lab import ADMIN, APP, READER
 
 PASSWORD = "pw-it's-marlin-3"

@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 import pytest
 
 from proxydeck.model import quoting
-from proxydeck.model.digest_text import digest_text
+from proxydeck.rules.digest_text import digest_text
 from proxydeck.settings.values import Login
 from tests.lab import APP, BACKUP, MONITOR, READER, WRITER, Client, Lab, SqlError
 from tests.lab.proxy import proxysql_binary

@@ -7,11 +7,10 @@ import pytest
 from proxydeck.actions.execution.executor import Executor
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.plan import Options
-from proxydeck.actions.verbs.load import Load
-from proxydeck.actions.verbs.save import Save
+from proxydeck.actions.verbs.load import Load, Save
 from proxydeck.connect.live import LiveNetwork
 from proxydeck.model import layers
-from proxydeck.model.catalog import MODULES
+from proxydeck.model.tables.catalog import MODULES
 from proxydeck.observe.observer import Observer
 from tests.commands.switching import act, assert_unharmed
 from tests.lab import PASSWORDS, config

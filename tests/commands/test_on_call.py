@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 
 from proxydeck.connect.live import LiveNetwork
-from proxydeck.model import catalog
+from proxydeck.model.tables import catalog
 from proxydeck.observe import readings
 from proxydeck.observe.observer import Observer
 from tests.commands.test_outages import NO_NODE_LOGIN, checked, direct, finds, locks, repeating, running

@@ -7,9 +7,9 @@ import signal
 import pytest
 
 from proxydeck.actions.execution.executor import Executor
-from proxydeck.actions.execution.journal import Journal
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.plan import Options
+from proxydeck.actions.records.journal import Journal
 from proxydeck.actions.verbs.promote import Promote
 from proxydeck.actions.verbs.recover import Recover
 from proxydeck.connect.live import LiveNetwork

@@ -1,7 +1,7 @@
 """Cases for what clients experience, for limits, and for rules that mislead. cases_routing.py says how they work."""
 
-from proxydeck.model import catalog
-from proxydeck.model.rule_chain import BLOCKED
+from proxydeck.model.tables import catalog
+from proxydeck.rules.chain import BLOCKED
 from tests.doctor.cases_health import NON_PRIMARY
 from tests.doctor.world import case, table_of
 

@@ -1,6 +1,6 @@
 """Cases for the monitor, Galera and the nodes' settings. cases_routing.py says how they work."""
 
-from proxydeck.model import catalog
+from proxydeck.model.tables import catalog
 from tests.doctor.world import case
 
 NON_PRIMARY = {"wsrep_cluster_status": "non-Primary", "wsrep_local_state": 0, "wsrep_cluster_size": 1}

@@ -1,6 +1,6 @@
 """Cases for the layers and for several proxies. cases_routing.py says how they work."""
 
-from proxydeck.model import catalog
+from proxydeck.model.tables import catalog
 from tests.doctor.world import case
 
 

@@ -1,6 +1,6 @@
 """Each function makes its finding fire when `bad`, and otherwise builds the nearest state in which it must not."""
 
-from proxydeck.model import split
+from proxydeck.rules import split
 from tests.doctor.world import case
 
 RULE = "INSERT INTO mysql_query_rules (rule_id, active, match_digest, destination_hostgroup, apply) VALUES "

@@ -1,6 +1,6 @@
 """Findings about the sessions and statements that would block a switch."""
 
-from proxydeck.actions.planning.driver_rules import READS_SYSTEM_VARIABLES
+from proxydeck.rules.driver_rules import READS_SYSTEM_VARIABLES
 from tests.doctor.world import case
 
 MARIADB_JAVA = (

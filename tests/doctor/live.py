@@ -3,8 +3,8 @@
 import asyncio
 
 from proxydeck.actions.execution.executor import Executor
-from proxydeck.actions.execution.journal import Journal
 from proxydeck.actions.planning.plan import Options
+from proxydeck.actions.records.journal import Journal
 from proxydeck.connect.live import open_network
 from proxydeck.doctor.fix import Fix
 from proxydeck.health.examine import examine

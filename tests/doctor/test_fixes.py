@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from proxydeck.actions.execution.executor import Executor
-from proxydeck.actions.execution.journal import Journal
 from proxydeck.actions.planning.plan import Context, Options
+from proxydeck.actions.records.journal import Journal
 from proxydeck.actions.verbs.drain import Drain
 from proxydeck.actions.verbs.promote import Promote
 from proxydeck.actions.verbs.reweight import Reweight

@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from proxydeck.health.assessment import Assessment
-from proxydeck.model import catalog
 from proxydeck.model.frame import Frame, Table
+from proxydeck.model.tables import catalog
 from proxydeck.observe import readings
 from proxydeck.observe.observer import Observer
 from proxydeck.observe.service import ServiceWatch

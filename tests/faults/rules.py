@@ -7,7 +7,7 @@ import asyncio
 import re
 from typing import NamedTuple
 
-from proxydeck.actions.execution.journal import Journal
+from proxydeck.actions.records.journal import Journal
 from proxydeck.errors import StatementError
 from tests.faults.verbs import weight
 from tests.faults.wire import Watcher

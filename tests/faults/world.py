@@ -7,8 +7,8 @@ from random import Random
 from typing import NamedTuple
 
 from proxydeck.actions.execution.executor import Executor
-from proxydeck.actions.execution.journal import Journal
 from proxydeck.actions.planning.plan import Options
+from proxydeck.actions.records.journal import Journal
 from proxydeck.errors import DeckError
 from tests.faults.loop import OWNER
 from tests.faults.wire import Killed, Wire

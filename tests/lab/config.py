@@ -1,7 +1,7 @@
 """The lab's standard set-up as admin SQL, the same for real proxies and simulated ones."""
 
-from proxydeck.actions.planning.driver_rules import GENERAL_RULE
 from proxydeck.model import quoting
+from proxydeck.rules.driver_rules import GENERAL_RULE
 from tests.lab.accounts import ADMIN, APP, LOCAL_ADMIN, MONITOR, STATS
 
 WRITER, READER, BACKUP, OFFLINE = 100, 101, 102, 9101

@@ -3,8 +3,8 @@
 import pytest
 
 from proxydeck.model.frame import Table
-from proxydeck.model.job_arguments import COLUMNS
-from proxydeck.model.secrets import hide, mask
+from proxydeck.model.tables.job_arguments import COLUMNS
+from proxydeck.model.tables.secrets import hide, mask
 from proxydeck.topology.jobs import read_jobs
 
 PERCONA_CHECKER = (

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from proxydeck.actions.execution.check_window import phase
+from proxydeck.actions.switch.check_window import phase
 from proxydeck.model.config import Kind
 from proxydeck.model.frame import Table
 from proxydeck.model.health import Check, Health

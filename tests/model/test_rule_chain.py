@@ -3,13 +3,15 @@
 import pytest
 
 from proxydeck.errors import InputError
-from proxydeck.model import catalog, patterns, rule_addresses
+from proxydeck.model import rule_addresses
 from proxydeck.model.address import Address
-from proxydeck.model.columns import COLUMNS, defaults
-from proxydeck.model.explanation import explain
 from proxydeck.model.frame import Frame, ProxyFrame, Table
 from proxydeck.model.normalise import why_rule_is_dropped
-from proxydeck.model.rule_chain import ClientQuery
+from proxydeck.model.tables import catalog
+from proxydeck.model.tables.columns import COLUMNS, defaults
+from proxydeck.rules import patterns
+from proxydeck.rules.chain import ClientQuery
+from proxydeck.rules.explanation import explain
 from proxydeck.topology import interpret
 
 

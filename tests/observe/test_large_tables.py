@@ -7,8 +7,9 @@ import pytest
 from proxydeck.connect.link import EXTRA_SECONDS, patience
 from proxydeck.connect.live import LiveNetwork
 from proxydeck.errors import LinkError
-from proxydeck.model import catalog, drift
-from proxydeck.model.catalog import Layer
+from proxydeck.model import drift
+from proxydeck.model.tables import catalog
+from proxydeck.model.tables.catalog import Layer
 from proxydeck.observe import tables
 from proxydeck.observe.observer import Observer
 from tests.lab import Clock, config, simulate

@@ -7,11 +7,11 @@ from contextlib import ExitStack, closing, suppress
 import pytest
 
 from proxydeck import topology
+from proxydeck.clients.locks import lock_rows, sessions_of, why_no_locks
 from proxydeck.connect.server import ServerLink
 from proxydeck.errors import StatementError
 from proxydeck.model.config import Kind
 from proxydeck.model.frame import Frame, ProxyFrame
-from proxydeck.model.locks import lock_rows, sessions_of, why_no_locks
 from proxydeck.observe.locks import read_session, with_locks
 from proxydeck.observe.node import read_node
 from tests.lab import Client, SqlError

@@ -9,9 +9,9 @@ from proxydeck.actions.planning.plan import Context
 from proxydeck.actions.verbs.promote import Promote
 from proxydeck.errors import InputError
 from proxydeck.health.assessment import Assessment
-from proxydeck.model import catalog
 from proxydeck.model.address import Address
 from proxydeck.model.frame import Frame, ProxyFrame, Table
+from proxydeck.model.tables import catalog
 from proxydeck.observe import readings
 from proxydeck.observe.history import History
 from proxydeck.observe.observer import Observer

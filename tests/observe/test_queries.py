@@ -1,6 +1,6 @@
 """The rates of query digests, from readings of a simulated proxy's table."""
 
-from proxydeck.model import catalog
+from proxydeck.model.tables import catalog
 from proxydeck.observe import readings
 from proxydeck.observe.observer import Observer
 from proxydeck.observe.queries import QueryRates

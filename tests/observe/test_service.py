@@ -8,9 +8,9 @@ import pytest
 
 from proxydeck import topology
 from proxydeck.health.assessment import Assessment
-from proxydeck.model import catalog
 from proxydeck.model.condition import Condition
 from proxydeck.model.frame import Table
+from proxydeck.model.tables import catalog
 from proxydeck.observe import readings
 from proxydeck.observe.observer import Observer
 from proxydeck.observe.service import ServiceWatch

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 from proxydeck.errors import InputError, LinkError
-from proxydeck.model import catalog
+from proxydeck.model.tables import catalog
 from proxydeck.recording import demos
 from proxydeck.recording.reader import Recording
 from tests.lab import PASSWORDS, Clock, run, simulate, wait_until

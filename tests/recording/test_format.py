@@ -12,9 +12,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from proxydeck.errors import InputError
-from proxydeck.model import catalog
 from proxydeck.model.address import Address
 from proxydeck.model.frame import Frame, NodeFrame, ProxyFrame, Table
+from proxydeck.model.tables import catalog
 from proxydeck.recording import codec, format, recorder
 from proxydeck.recording.reader import Recording
 from proxydeck.recording.recorder import Recorder

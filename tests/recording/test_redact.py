@@ -9,14 +9,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from proxydeck.health.examine import examine
-from proxydeck.model import catalog, drift, weight_tags
+from proxydeck.model import drift, weight_tags
 from proxydeck.model.address import Address
 from proxydeck.model.config import Server
 from proxydeck.model.frame import Table
+from proxydeck.model.tables import catalog
 from proxydeck.observe.history import History
 from proxydeck.recording import demos
-from proxydeck.recording.aliases import Aliases
-from proxydeck.recording.redact import Redactor
+from proxydeck.recording.redact import Aliases, Redactor
 from proxydeck.topology import interpret
 from proxydeck.topology.galera.monitor import CHECKS
 from proxydeck.topology.jobs import managers

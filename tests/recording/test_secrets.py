@@ -5,9 +5,9 @@ from contextlib import suppress
 
 import pytest
 
-from proxydeck.model import catalog
 from proxydeck.model.frame import Table
-from proxydeck.model.secrets import mask
+from proxydeck.model.tables import catalog
+from proxydeck.model.tables.secrets import mask
 from tests.lab import SqlError
 from tests.recording.helpers import with_tables, write
 

@@ -10,9 +10,9 @@ import shutil
 
 import pytest
 
-from proxydeck.actions.execution import journal
+from proxydeck.actions.records import journal
 from proxydeck.actions.verbs.drain import Drain
-from proxydeck.actions.verbs.export import export_to
+from proxydeck.actions.verbs.export.export import export_to
 from proxydeck.actions.verbs.promote import Promote
 from proxydeck.actions.verbs.rule import AddRule
 from proxydeck.connect.node_names import NodeNames

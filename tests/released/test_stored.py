@@ -6,9 +6,10 @@ import shutil
 import pytest
 import tomli
 
-from proxydeck.actions.execution import journal, shared_history
-from proxydeck.actions.verbs.apply import ApplyFile
-from proxydeck.actions.verbs.export import export_to
+from proxydeck.actions.records import journal, shared_history
+from proxydeck.actions.verbs.export.apply import ApplyFile
+from proxydeck.actions.verbs.export.export import export_to
+from proxydeck.actions.verbs.export.reader import read_export
 from proxydeck.actions.verbs.restart import record
 from proxydeck.connect.node_names import NodeNames
 from proxydeck.model import weight_tags
@@ -17,7 +18,6 @@ from proxydeck.model.config import read_server
 from proxydeck.observe.observer import Observer
 from proxydeck.recording import codec, kept
 from proxydeck.recording.joined import open_recording
-from proxydeck.settings.export_reader import read_export
 from proxydeck.settings.files import Remarks
 from proxydeck.settings.profiles import read_profiles
 from proxydeck.storage import state_folder

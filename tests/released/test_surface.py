@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from proxydeck.commands.support.node_values import typed
+from proxydeck.commands.look.status import typed
 from tests.lab.lab import COMMAND
 from tests.released import runs
 from tests.released.commands import commands

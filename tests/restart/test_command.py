@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from proxydeck.actions.execution.halt import Halt
+from proxydeck.actions.halt import Halt
 from proxydeck.actions.verbs.restart import command
 from proxydeck.actions.verbs.restart.record import CommandProcess
 from proxydeck.model.address import Address

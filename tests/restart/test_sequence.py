@@ -8,8 +8,8 @@ from proxydeck.actions.planning.plan import GUARDS
 from proxydeck.actions.verbs.drain import Drain
 from proxydeck.actions.verbs.promote import Promote
 from proxydeck.errors import InputError, Refused
-from proxydeck.model import catalog
 from proxydeck.model.frame import Table
+from proxydeck.model.tables import catalog
 from tests.lab.topologies import checker, group, plain, replication
 
 DONOR = {"wsrep_local_state": 2, "wsrep_local_state_comment": "Donor/Desynced"}

@@ -9,9 +9,9 @@ import pytest
 
 from proxydeck.connect.live import LiveNetwork
 from proxydeck.errors import InputError, StatementError
-from proxydeck.model import catalog
 from proxydeck.model.address import Address
 from proxydeck.model.frame import Frame, ProxyFrame, Table
+from proxydeck.model.tables import catalog
 from proxydeck.observe import readings
 from proxydeck.observe.observer import Observer
 from proxydeck.topology.galera.monitor import CHECKS

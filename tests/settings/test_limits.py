@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from proxydeck.actions.verbs.export.reader import read_export
 from proxydeck.errors import InputError
-from proxydeck.settings.export_reader import read_export
 from proxydeck.settings.files import Remarks
 from proxydeck.settings.percona import read_percona
 from proxydeck.settings.profiles import read_profiles

@@ -6,12 +6,12 @@ import pytest
 
 from proxydeck.actions.planning.plan import Context
 from proxydeck.actions.verbs.add import Add
-from proxydeck.actions.verbs.drain import Drain
-from proxydeck.actions.verbs.undrain import Undrain
+from proxydeck.actions.verbs.drain import Drain, Undrain
 from proxydeck.health.assessment import Assessment
-from proxydeck.model import catalog, drift
+from proxydeck.model import drift
 from proxydeck.model.config import Kind
 from proxydeck.model.frame import Table
+from proxydeck.model.tables import catalog
 from tests.lab import READER, WRITER
 from tests.lab.topologies import handler, plain, replication, rows
 from tests.topologies.test_verbs import serving, writers_after_each_load

@@ -1,8 +1,8 @@
 """A colleague's action in the console."""
 
 from proxydeck.actions.execution.executor import Executor
-from proxydeck.actions.execution.journal import Journal
 from proxydeck.actions.planning.plan import Options
+from proxydeck.actions.records.journal import Journal
 from proxydeck.actions.verbs.promote import Promote
 from proxydeck.tui.change_list import change_entries
 from proxydeck.tui.feeds import live

@@ -1,6 +1,6 @@
 """The Sessions, Rules and Config views, by keys."""
 
-from proxydeck.model import catalog
+from proxydeck.model.tables import catalog
 from proxydeck.observe import readings
 from tests.lab import APP, MONITOR, simulate
 

@@ -5,9 +5,9 @@ import asyncio
 import pytest
 
 from proxydeck.actions.execution.executor import Executor
-from proxydeck.actions.execution.journal import Journal
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.plan import Options
+from proxydeck.actions.records.journal import Journal
 from proxydeck.actions.verbs.reweight import Reweight
 from proxydeck.recording.reader import Recording
 from tests.actions.staged_faults import Killed, die

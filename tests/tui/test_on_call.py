@@ -1,8 +1,8 @@
 """The console in an outage: the first screen, going deeper, and acting there."""
 
 from proxydeck.health.assessment import Assessment
-from proxydeck.model import catalog
 from proxydeck.model.condition import Condition
+from proxydeck.model.tables import catalog
 from proxydeck.recording.demos import open_demo
 from proxydeck.recording.player import Player
 from proxydeck.settings.values import Settings

@@ -6,8 +6,8 @@ from contextlib import closing
 
 import pytest
 
-from proxydeck.actions.execution.journal import Journal
 from proxydeck.actions.planning.journal_entry import Status
+from proxydeck.actions.records.journal import Journal
 from proxydeck.actions.verbs.reweight import Reweight
 from proxydeck.health import examine
 from proxydeck.observe.observer import Observer

@@ -12,8 +12,8 @@ from contextlib import contextmanager
 import pytest
 
 from bench.ttybench import Terminal
-from proxydeck.actions.execution.journal import Journal
 from proxydeck.actions.planning.journal_entry import Status
+from proxydeck.actions.records.journal import Journal
 from proxydeck.model.address import Address
 from proxydeck.settings.precedence import Resolver
 from proxydeck.settings.values import Login, Settings

@@ -11,10 +11,10 @@ from textual.containers import VerticalGroup
 from textual.widgets import Input, Select
 
 from proxydeck.errors import DeckError, InputError
-from proxydeck.model.explanation import explain
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.router import Router
-from proxydeck.model.rule_chain import ClientQuery
+from proxydeck.rules.chain import ClientQuery
+from proxydeck.rules.explanation import explain
+from proxydeck.rules.router import Router
 from proxydeck.tui.dialogs.with_controls import ControlsDialog
 from proxydeck.tui.text import Paragraph, paragraphs, styled
 from proxydeck.tui.widgets.controls import ChoiceField, TextField, align_labels

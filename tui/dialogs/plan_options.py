@@ -5,8 +5,9 @@ import math
 from textual.app import ComposeResult
 from textual.containers import HorizontalGroup, VerticalGroup
 
-from proxydeck.actions.planning.plan import DEFAULT_TIMEOUT, FINAL, Options, Plan
+from proxydeck.actions.planning.plan import FINAL, Options, Plan
 from proxydeck.errors import InputError
+from proxydeck.model.sessions import DEFAULT_TIMEOUT
 from proxydeck.tui.widgets.controls import ChoiceField, TextField, TickBox
 
 _OWN, _WHOLE, _TRIAL = "changes", "modules", "nothing"

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 
 from proxydeck.errors import InputError
-from proxydeck.model.columns import COLUMNS
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.secrets import HIDDEN, has_token, hide
+from proxydeck.model.tables.columns import COLUMNS
+from proxydeck.model.tables.secrets import HIDDEN, has_token, hide
 from proxydeck.tui.widgets.controls import TextField
 
 SHOW_PLAN = "Show the plan"

@@ -6,10 +6,10 @@ from proxydeck.actions.planning.row_edits import rows_with
 from proxydeck.actions.planning.rule_order import Place
 from proxydeck.actions.verbs.rule import AddRule, MoveRule, RemoveRule, SetRule
 from proxydeck.errors import InputError
-from proxydeck.model import column_meanings, columns
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.router import RULES
-from proxydeck.model.routing import Rule
+from proxydeck.model.tables import columns
+from proxydeck.rules.router import RULES
+from proxydeck.rules.routing import Rule
 from proxydeck.tui.dialogs.form import Form
 from proxydeck.tui.dialogs.row_fields import HOW_TO_FILL, SHOW_PLAN, RowFields
 from proxydeck.tui.messages import Propose
@@ -20,7 +20,7 @@ _MATCH_SHOWN = 40
 
 
 def add_form(proxy: Proxy, selected: Rule | None) -> Form:
-    row = RowFields(proxy, RULES, column_meanings.RULE, {**columns.defaults(RULES), "active": "1"})
+    row = RowFields(proxy, RULES, columns.RULE_MEANINGS, {**columns.defaults(RULES), "active": "1"})
     places = {"last": Place(), "first": Place(first=True)}
     if selected:
         places[f"before rule {selected.id}"] = Place(before=selected.id)
@@ -38,7 +38,7 @@ def edit_form(proxy: Proxy, rule: Rule) -> Form:
     stored = rows_with(proxy, RULES, {"rule_id": str(rule.id)})
     if not stored:
         raise InputError(f"Rule {rule.id} has been deleted from memory, and runs only until the rules are loaded.")
-    row = RowFields(proxy, RULES, column_meanings.RULE, stored[0])
+    row = RowFields(proxy, RULES, columns.RULE_MEANINGS, stored[0])
 
     def submit() -> Propose:
         intent = SetRule(rule.id, row.require_edited())

@@ -6,10 +6,10 @@ from proxydeck.actions.planning.row_edits import rows_with
 from proxydeck.actions.planning.user_nodes import only_home
 from proxydeck.actions.verbs.user import AddUser, RemoveUser, SetUser
 from proxydeck.errors import InputError
-from proxydeck.model import column_meanings, columns
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.router import USERS
+from proxydeck.model.tables import columns
+from proxydeck.rules.router import USERS
 from proxydeck.tui.dialogs.form import Form
 from proxydeck.tui.dialogs.row_fields import HOW_TO_FILL, SHOW_PLAN, RowFields
 from proxydeck.tui.messages import Propose
@@ -33,7 +33,7 @@ def add_form(proxy: Proxy) -> Form:
     home = None
     with suppress(InputError):
         home = str(only_home(proxy))
-    row = RowFields(proxy, USERS, column_meanings.USER, {**columns.defaults(USERS), "default_hostgroup": home})
+    row = RowFields(proxy, USERS, columns.USER_MEANINGS, {**columns.defaults(USERS), "default_hostgroup": home})
 
     def submit() -> Propose:
         intent = AddUser(name.value.strip(), _typed_password(password), row.edited())
@@ -44,7 +44,7 @@ def add_form(proxy: Proxy) -> Form:
 
 
 def set_form(proxy: Proxy, name: str) -> Form:
-    row = RowFields(proxy, USERS, column_meanings.USER, _stored(proxy, name))
+    row = RowFields(proxy, USERS, columns.USER_MEANINGS, _stored(proxy, name))
 
     def submit() -> Propose:
         intent = SetUser(name, row.require_edited())

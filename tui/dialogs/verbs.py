@@ -15,11 +15,11 @@ from proxydeck.actions.verbs.kill_on_node import KillOnNode
 from proxydeck.actions.verbs.recover import Recover
 from proxydeck.actions.verbs.reweight import parse_weight
 from proxydeck.actions.verbs.undo import Undo
+from proxydeck.clients.locks import LockRow
 from proxydeck.errors import InputError
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster, Member
 from proxydeck.model.config import Server
-from proxydeck.model.locks import LockRow
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import clock
 from proxydeck.observe.queries import BusyQuery

@@ -7,11 +7,11 @@ from functools import partial
 from pathlib import Path
 
 from proxydeck.actions.execution.executor import Executor, Proposal
-from proxydeck.actions.execution.journal import Journal
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning.outcome import Outcome
 from proxydeck.actions.planning.plan import Context, Options
-from proxydeck.actions.verbs.export import Written, export_to
+from proxydeck.actions.records.journal import Journal
+from proxydeck.actions.verbs.export.export import Written, export_to
 from proxydeck.connect.link import Network
 from proxydeck.observe.observer import Observer
 from proxydeck.tui.feeds.worker import Worker

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from proxydeck.health.assessment import Assessment
 from proxydeck.health.examine import Report
-from proxydeck.model import catalog, drift, layers
+from proxydeck.model import drift, layers
 from proxydeck.model.address import Address
-from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.frame import Table
 from proxydeck.model.proxy import Proxy
+from proxydeck.model.tables import catalog
+from proxydeck.model.tables.catalog import Layer, Module
 
 if TYPE_CHECKING:
     from proxydeck.doctor.readiness import Readiness

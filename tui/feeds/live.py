@@ -22,7 +22,7 @@ from proxydeck.tui.feeds.header_status import HeaderStatusCache
 from proxydeck.tui.feeds.worker import Worker
 
 if TYPE_CHECKING:
-    from proxydeck.actions.execution.journal import Journal
+    from proxydeck.actions.records.journal import Journal
     from proxydeck.tui.feeds.actor import Actor
     from proxydeck.tui.feeds.live_recording import LiveRecording
 
@@ -80,7 +80,7 @@ class LiveFeed(Feed):
     @cached_property
     def _journal(self) -> "Journal | None":
         """A rehearsal has none."""
-        from proxydeck.actions.execution.journal import Journal
+        from proxydeck.actions.records.journal import Journal
 
         return Journal() if self.mode is Mode.LIVE else None
 
@@ -208,7 +208,7 @@ class LiveFeed(Feed):
 
     async def _read_journal(self, snapshot: Snapshot) -> None:
         """Read it if that is due. An entry of this account's begins as a new file, and changes only while it runs."""
-        from proxydeck.actions.execution.known_actions import entries_to_show
+        from proxydeck.actions.records.known_actions import entries_to_show
 
         if self._journal is None or self._network is None:
             return

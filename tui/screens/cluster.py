@@ -19,12 +19,11 @@ from proxydeck.tui.text import Line, Paragraph
 from proxydeck.tui.widgets.changes import ChangesPane
 from proxydeck.tui.widgets.charts import Charts
 from proxydeck.tui.widgets.columns import Column
-from proxydeck.tui.widgets.next_step import next_step
 from proxydeck.tui.widgets.node import node_lines, node_title
 from proxydeck.tui.widgets.pane import Pane, Panes
 from proxydeck.tui.widgets.proxies import proxy_lines
 from proxydeck.tui.widgets.queries import busiest_lines
-from proxydeck.tui.widgets.switch import switch_lines
+from proxydeck.tui.widgets.switch import next_step, switch_lines
 
 # Nobody has asked for the digests here, so they are read seldom, and only while they are small.
 BUSIEST = readings.query_counts(every=10, limit=100, most_mb=8)

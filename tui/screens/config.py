@@ -7,10 +7,11 @@ from typing import ClassVar, TypeVar
 from textual import work
 
 from proxydeck.errors import InputError
-from proxydeck.model import catalog, layers
+from proxydeck.model import layers
 from proxydeck.model.address import Address
-from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.proxy import Proxy
+from proxydeck.model.tables import catalog
+from proxydeck.model.tables.catalog import Layer, Module
 from proxydeck.model.text import plural, some
 from proxydeck.tui.feeds.header_status import ModuleStatus
 from proxydeck.tui.screens import bindings
@@ -247,11 +248,11 @@ class ModuleView(_ConfigurationView[layers.Comparison]):
             self.app.push_screen(form(self._proxy, row.row))
 
     def action_set(self) -> None:
-        from proxydeck.tui.dialogs import config_forms, server_form
+        from proxydeck.tui.dialogs import config_forms
 
         row = self.table.selected
         if row and row.table == "mysql_servers":
-            self.app.push_screen(server_form.set_form(self._proxy, row.row))
+            self.app.push_screen(config_forms.server_form(self._proxy, row.row))
         elif row and self._module.prefix:
             self.app.push_screen(config_forms.set_form(self.state, row.row, row.memory))
         elif row and row.table in catalog.DEFINITIONS and row.column:

@@ -4,10 +4,11 @@ from collections.abc import Hashable, Sequence
 from typing import ClassVar
 
 from proxydeck.errors import InputError
-from proxydeck.model import catalog, layers
-from proxydeck.model.catalog import Layer
+from proxydeck.model import layers
 from proxydeck.model.cluster import Cluster
 from proxydeck.model.config import OFFLINE_SOFT, ONLINE, SHUNNED, Server
+from proxydeck.model.tables import catalog
+from proxydeck.model.tables.catalog import Layer
 from proxydeck.observe.hostgroups import HostgroupRow
 from proxydeck.tui.screens import bindings
 from proxydeck.tui.screens.view import View

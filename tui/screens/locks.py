@@ -4,8 +4,8 @@ from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
 from typing import ClassVar
 
+from proxydeck.clients.locks import LOCK_KINDS, LockRow, all_lock_rows, why_no_locks
 from proxydeck.errors import InputError
-from proxydeck.model.locks import LOCK_KINDS, LockRow, all_lock_rows, why_no_locks
 from proxydeck.model.text import age, plural
 from proxydeck.observe import readings
 from proxydeck.observe.readings import Reading

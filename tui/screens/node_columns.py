@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from functools import partial
 
+from proxydeck.clients.pools import pools_of
 from proxydeck.model import quorum
 from proxydeck.model.cluster import Cluster, Member, Role
 from proxydeck.model.node import NodeState
-from proxydeck.model.pools import pools_of
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import age

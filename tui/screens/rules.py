@@ -4,12 +4,13 @@ from collections.abc import Collection, Hashable, Sequence
 from typing import Any, ClassVar, TypeVar
 
 from proxydeck.errors import InputError
-from proxydeck.model import catalog, routing
-from proxydeck.model.catalog import Layer
-from proxydeck.model.routing import BackendError, Digest, Rule
+from proxydeck.model.tables import catalog
+from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import clock, listing
 from proxydeck.observe import readings
 from proxydeck.observe.readings import Reading
+from proxydeck.rules import routing
+from proxydeck.rules.routing import BackendError, Digest, Rule
 from proxydeck.tui.screens import bindings
 from proxydeck.tui.screens.on_request import is_pending, why_absent
 from proxydeck.tui.screens.view import View

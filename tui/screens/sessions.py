@@ -3,17 +3,18 @@
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from typing import ClassVar
 
+from proxydeck.clients.locks import LOCK_KINDS, lock_rows
 from proxydeck.errors import InputError
-from proxydeck.model import catalog, routing
 from proxydeck.model.address import Address
-from proxydeck.model.locks import LOCK_KINDS, lock_rows
-from proxydeck.model.routing import Listed
 from proxydeck.model.session_reasons import MORE_DETAILS
 from proxydeck.model.sessions import Until
+from proxydeck.model.tables import catalog
 from proxydeck.model.text import age, plural
 from proxydeck.observe import readings
 from proxydeck.observe.readings import Reading
 from proxydeck.observe.wait_causes import holding
+from proxydeck.rules import routing
+from proxydeck.rules.routing import Listed
 from proxydeck.tui.messages import NeedsChanged, Propose
 from proxydeck.tui.screens import bindings
 from proxydeck.tui.screens.on_request import is_pending, why_absent

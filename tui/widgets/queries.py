@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from proxydeck.model import catalog
-from proxydeck.model.query_counts import CACHE_HOSTGROUP
+from proxydeck.clients.query_counts import CACHE_HOSTGROUP
+from proxydeck.model.tables import catalog
 from proxydeck.observe.queries import BusyQuery
 from proxydeck.tui.state import State
 from proxydeck.tui.text import Line, role_style, styled, wrap

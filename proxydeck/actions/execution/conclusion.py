@@ -5,21 +5,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from proxydeck.actions.execution.halt import Halt, TakenBack
 from proxydeck.actions.execution.lasting import OnDisk
-from proxydeck.actions.execution.run import Run, why_unreadable
-from proxydeck.actions.planning import temporary_settings
+from proxydeck.actions.halt import Halt, TakenBack
 from proxydeck.actions.planning.journal_entry import Entry, Status
 from proxydeck.actions.planning.outcome import Outcome, pauses_in_words
 from proxydeck.actions.planning.plan import Plan, Step
 from proxydeck.actions.planning.recovered_rows import RecoveredRows
 from proxydeck.actions.planning.recovery import staged_on_disk
+from proxydeck.actions.run import Run, why_unreadable
 from proxydeck.errors import Exit
 from proxydeck.model.address import Address
-from proxydeck.model.catalog import Layer
 from proxydeck.model.sessions import whose
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import listing
+from proxydeck.rules import temporary_settings
 
 NO_ANSWER = "no answer, state unknown"
 

@@ -3,18 +3,19 @@
 from collections.abc import Sequence
 from functools import partial
 
-from proxydeck.actions.execution import set_aside
-from proxydeck.actions.execution.claimed import ClaimedProxy, check_memory
-from proxydeck.actions.execution.halt import Halt
-from proxydeck.actions.execution.run import Run
+from proxydeck.actions.halt import Halt
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.steps.simple import Copy
+from proxydeck.actions.records.claimed import ClaimedProxy, check_memory
+from proxydeck.actions.run import Run
+from proxydeck.actions.switch import set_aside
 from proxydeck.errors import Exit, StatementError
-from proxydeck.model import catalog, drift
+from proxydeck.model import drift
 from proxydeck.model.address import Address
-from proxydeck.model.catalog import Layer
 from proxydeck.model.edits import edited
 from proxydeck.model.proxy import Proxy
+from proxydeck.model.tables import catalog
+from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import listing
 
 

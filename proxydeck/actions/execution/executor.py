@@ -6,16 +6,16 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from proxydeck.actions.execution.journal import Journal, new_entry
-from proxydeck.actions.execution.known_actions import known_actions
 from proxydeck.actions.execution.lifecycle import Execution
-from proxydeck.actions.execution.retries import RetryingNetwork
-from proxydeck.actions.execution.run import Progress, Run
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning.journal_entry import Claim, Entry, Status
 from proxydeck.actions.planning.lasting import why_not_lasting
 from proxydeck.actions.planning.outcome import Outcome
 from proxydeck.actions.planning.plan import Context, Options, Plan
+from proxydeck.actions.records.journal import Journal, new_entry
+from proxydeck.actions.records.known_actions import known_actions
+from proxydeck.actions.retries import RetryingNetwork
+from proxydeck.actions.run import Progress, Run
 from proxydeck.connect import members
 from proxydeck.connect.link import Network
 from proxydeck.errors import Exit

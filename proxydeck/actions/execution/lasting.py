@@ -4,20 +4,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from proxydeck.actions.execution import retries
-from proxydeck.actions.execution.claimed import ClaimedProxy
-from proxydeck.actions.execution.run import Run, why_unreadable
+from proxydeck.actions import retries
 from proxydeck.actions.planning import lasting
 from proxydeck.actions.planning.disk_rows import DiskRows, has_changes, still_needed
 from proxydeck.actions.planning.journal_entry import Entry
+from proxydeck.actions.planning.lasting import SaveOwn, disk_writes
 from proxydeck.actions.planning.plan import Plan
-from proxydeck.actions.planning.steps.disk import SaveOwn, disk_writes
+from proxydeck.actions.records.claimed import ClaimedProxy
+from proxydeck.actions.run import Run, why_unreadable
 from proxydeck.errors import StatementError
 from proxydeck.model.address import Address
-from proxydeck.model.catalog import Layer
 from proxydeck.model.edits import Edit
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import listing, some
 from proxydeck.observe.tables import read_module
 

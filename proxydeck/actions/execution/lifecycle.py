@@ -7,28 +7,21 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from proxydeck.actions.execution import (
-    claim,
-    conclusion,
-    lasting,
-    proxy_journal,
-    repair,
-    seals,
-    shared_history,
-    temporary,
-)
-from proxydeck.actions.execution.claimed import ClaimedProxy, ClaimLost
+from proxydeck.actions.execution import conclusion, lasting, repair
 from proxydeck.actions.execution.conclusion import Conclusion
-from proxydeck.actions.execution.halt import Bug, CutOff, Failure, Halt, TakenBack, WriterFailed, halt_of
 from proxydeck.actions.execution.repair import Repair
-from proxydeck.actions.execution.run import Phase, Run
-from proxydeck.actions.execution.secret_text import secrets_of
 from proxydeck.actions.execution.steps import carry_out
+from proxydeck.actions.halt import Bug, CutOff, Failure, Halt, TakenBack, WriterFailed, halt_of
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning import guards
 from proxydeck.actions.planning.journal_entry import LIFETIME, Entry, Status
 from proxydeck.actions.planning.outcome import Outcome
 from proxydeck.actions.planning.plan import Context, Plan, Step
+from proxydeck.actions.records import claim, proxy_journal, seals, shared_history
+from proxydeck.actions.records.claimed import ClaimedProxy, ClaimLost
+from proxydeck.actions.records.secret_text import secrets_of
+from proxydeck.actions.run import Phase, Run
+from proxydeck.actions.switch import temporary
 from proxydeck.errors import DeckError, Exit, LinkError
 from proxydeck.model.address import Address
 from proxydeck.model.text import listing

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from proxydeck.actions.planning.monitor_account import PASSWORD, USER
 from proxydeck.connect.link import Link, Network
 from proxydeck.connect.wording import cause_of
 from proxydeck.errors import DeckError, LinkCause
@@ -13,6 +12,7 @@ from proxydeck.model.address import Address
 from proxydeck.model.change import Guard
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.tables.catalog import MONITOR_PASSWORD, MONITOR_USER
 from proxydeck.model.text import listing
 
 
@@ -37,7 +37,7 @@ def on_all_proxies(settings: Iterable[Mapping[Address, bool | None]]) -> dict[Ad
 
 async def running_login(network: Network, proxy: Proxy) -> tuple[str, str]:
     """The user and the password with which this proxy checks the nodes now."""
-    return proxy.variables().get(USER, ""), await read_secret(network.proxy(proxy.address), PASSWORD)
+    return proxy.variables().get(MONITOR_USER, ""), await read_secret(network.proxy(proxy.address), MONITOR_PASSWORD)
 
 
 @dataclass(frozen=True)

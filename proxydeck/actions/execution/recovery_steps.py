@@ -1,14 +1,14 @@
 """Carrying out the steps that only a recovery has."""
 
-from proxydeck.actions.execution import proxy_journal
-from proxydeck.actions.execution.claimed import ClaimedProxy
-from proxydeck.actions.execution.proxy_pause import reopen
-from proxydeck.actions.execution.run import Run
-from proxydeck.actions.execution.staged_memory import StagedMemory
+from proxydeck.actions.planning.recovery import EndPause, KeepEdits, RestoreRows
 from proxydeck.actions.planning.staging import as_layout
-from proxydeck.actions.planning.steps.recovery import EndPause, KeepEdits, RestoreRows
+from proxydeck.actions.records import proxy_journal
+from proxydeck.actions.records.claimed import ClaimedProxy
+from proxydeck.actions.run import Run
+from proxydeck.actions.switch.proxy_pause import reopen
+from proxydeck.actions.switch.staged_memory import StagedMemory
 from proxydeck.model.address import Address
-from proxydeck.model.catalog import Layer
+from proxydeck.model.tables.catalog import Layer
 
 
 async def keep_edits(step: KeepEdits, run: Run) -> None:

@@ -2,19 +2,10 @@
 
 from functools import singledispatch
 
-from proxydeck.actions.execution import (
-    blockers,
-    copying,
-    fence,
-    freeing,
-    lasting,
-    node_variables,
-    recovery_steps,
-    scripts,
-    verify,
-)
-from proxydeck.actions.execution.run import Run
+from proxydeck.actions.execution import copying, lasting, recovery_steps
 from proxydeck.actions.planning.plan import Step
+from proxydeck.actions.run import Run
+from proxydeck.actions.switch import blockers, fence, freeing, node_variables, scripts, verify
 
 
 @singledispatch

@@ -5,17 +5,18 @@ from typing import NamedTuple
 
 from proxydeck.actions.execution.monitor_login import LoginTrial, on_all_proxies, read_secret
 from proxydeck.actions.planning import user_nodes
-from proxydeck.actions.planning.variables import logins
 from proxydeck.connect.link import Link, Network
 from proxydeck.errors import StatementError
-from proxydeck.model import catalog, quoting
+from proxydeck.model import quoting
 from proxydeck.model.change import Guard
 from proxydeck.model.edits import Edit
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.router import USERS
-from proxydeck.model.secrets import is_hashed
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.tables import catalog
+from proxydeck.model.tables.secrets import is_hashed
 from proxydeck.model.text import number, plural, some
+from proxydeck.model.variables import logins
+from proxydeck.rules.router import USERS
 
 
 class UserLogin(NamedTuple):

@@ -9,12 +9,12 @@ from proxydeck.actions.planning.plan import Plan, Step
 from proxydeck.actions.planning.staging import with_servers
 from proxydeck.actions.planning.steps.servers import Reload
 from proxydeck.actions.planning.steps.simple import Copy
-from proxydeck.model import catalog
-from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.edits import edited
 from proxydeck.model.frame import NodeFrame, Table
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.tables import catalog
+from proxydeck.model.tables.catalog import Layer, Module
 
 
 def state_after(snapshot: Snapshot, plan: Plan) -> Snapshot:

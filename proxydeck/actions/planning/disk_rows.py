@@ -11,13 +11,14 @@ from functools import cached_property
 from proxydeck.actions.planning import restarted
 from proxydeck.actions.planning.journal_entry import Entry
 from proxydeck.actions.planning.recovered_rows import RecoveredRows, RowId, applied
-from proxydeck.model import catalog, drift, weight_tags
-from proxydeck.model.catalog import Layer
+from proxydeck.model import drift, weight_tags
 from proxydeck.model.config import read_server
 from proxydeck.model.edits import SERVERS_TABLE, Edit, edited, servers_as_running
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.secrets import has_token
+from proxydeck.model.tables import catalog
+from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.tables.secrets import has_token
 from proxydeck.model.text import some
 from proxydeck.model.weight_tags import split_marks, with_marks_of
 

@@ -15,19 +15,20 @@ from proxydeck.actions.planning.forecast import Forecast
 from proxydeck.actions.planning.plan import Context, Plan, Step
 from proxydeck.actions.planning.session_guards import SwitchRows
 from proxydeck.actions.planning.session_plan import SessionPlan
-from proxydeck.actions.planning.split_guards import stranded_sessions
 from proxydeck.actions.planning.staging import as_layout
 from proxydeck.actions.planning.steps.servers import Reload, Verify
 from proxydeck.actions.planning.steps.sessions import AwaitIdle, RestoreDelays, RestoreRest
 from proxydeck.actions.planning.steps.simple import Copy, SetOnNode
 from proxydeck.actions.planning.writer_rank import raise_new_writers
-from proxydeck.model import catalog, drift
+from proxydeck.model import drift
 from proxydeck.model.address import Address
-from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.change import Change, Guard
 from proxydeck.model.edits import SERVERS_TABLE, Edit, NodeEdit, edited, joined
 from proxydeck.model.sessions import SLOW_REQUEST, Session
+from proxydeck.model.tables import catalog
+from proxydeck.model.tables.catalog import Layer, Module
 from proxydeck.model.text import listing, printable
+from proxydeck.rules.split_guards import stranded_sessions
 from proxydeck.topology.move import Move, RowKey
 
 

@@ -1,13 +1,16 @@
 """The guards and notes that every plan gets, and its list of changes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import TypeVar
 
-from proxydeck.actions.planning import guards, other_managers
+from proxydeck.actions.planning import guards
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.model.address import Address
+from proxydeck.model.edits import SERVERS_TABLE
+from proxydeck.model.snapshot import Snapshot
+from proxydeck.topology.percona_operator import is_operators
 
 T = TypeVar("T")
 
@@ -21,7 +24,7 @@ def finish(context: Context, plan: Plan) -> Plan:
         for proxy, claim in context.claims.items()
         if claim.seconds_left <= 0 and claim.token not in known
     )
-    notes += other_managers.notes(context.snapshot, plan)
+    notes += _other_managers(context.snapshot, plan)
     general = list(guards.permission(context))
     if not plan.steps:
         # The other guards stay: if a proxy does not answer or is being changed, we cannot tell that there is nothing to
@@ -44,3 +47,16 @@ def listed(context: Context, lines: Iterable[tuple[Address, object]]) -> tuple[s
 
 def _unique(items: Iterable[T]) -> tuple[T, ...]:
     return tuple(dict.fromkeys(items))
+
+
+def _other_managers(snapshot: Snapshot, plan: Plan) -> Iterator[str]:
+    """Notes on software outside the proxy that may undo the plan."""
+    edited = {edit.table for edit in plan.rows}
+    managed = [each for proxy in snapshot.answering for each in proxy.definitions() if is_operators(proxy, each)]
+    if managed and SERVERS_TABLE in edited:
+        yield (
+            "Percona's Kubernetes operator seems to manage this proxy. It deletes all servers and adds them again when "
+            "the pods change, so weights, drains and removals LAST ONLY UNTIL THEN."
+        )
+    if managed and "mysql_users" in edited:
+        yield "Percona's Kubernetes operator seems to manage this proxy. It copies the nodes' users over the proxy's."

@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from proxydeck.actions.planning import guards
 from proxydeck.actions.planning.staging import Staging, stage, touched_clusters
 from proxydeck.model.address import Address
-from proxydeck.model.catalog import Layer
 from proxydeck.model.change import Guard
 from proxydeck.model.config import Definition
 from proxydeck.model.edits import SERVERS_TABLE, Edit, NodeEdit, edited
@@ -14,6 +13,7 @@ from proxydeck.model.health import Health, Verdict
 from proxydeck.model.node import GROUP_PRIMARY
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import number
 from proxydeck.topology import move_of
 from proxydeck.topology.move import Move

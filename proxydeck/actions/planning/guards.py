@@ -3,24 +3,25 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
-from proxydeck.actions.planning import temporary_settings
 from proxydeck.actions.planning.journal_entry import Entry, Status
 from proxydeck.actions.planning.plan import Context
 from proxydeck.actions.planning.recovered_rows import RecoveredRows
 from proxydeck.actions.planning.staging import Staging
-from proxydeck.model import catalog, drift
+from proxydeck.model import drift
 from proxydeck.model.address import Address
-from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.change import Guard
 from proxydeck.model.cluster import Cluster, Member, Role
 from proxydeck.model.config import SHUNNED_FOR_SWITCHOVER, Server
 from proxydeck.model.edits import SERVERS_TABLE
 from proxydeck.model.health import Check, Facts, failure
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.secrets import is_secret_variable
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.tables import catalog
+from proxydeck.model.tables.catalog import Layer, Module
+from proxydeck.model.tables.secrets import is_secret_variable
 from proxydeck.model.text import listing, number
 from proxydeck.model.topology import Topology
+from proxydeck.rules import temporary_settings
 
 Guards = Iterator[Guard]
 # A node that keeps up has no more transactions than this in its receive queue.

@@ -7,12 +7,12 @@ from enum import Enum
 from typing import NamedTuple
 
 from proxydeck.model.address import Address
-from proxydeck.model.catalog import Layer
 from proxydeck.model.config import read_server
 from proxydeck.model.edits import SERVERS_TABLE, Edit, NodeEdit
 from proxydeck.model.events import Event
 from proxydeck.model.frame import Record
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.weight_tags import weight_before_drain
 
 # An action's last move may be seen this many seconds after the action has ended.

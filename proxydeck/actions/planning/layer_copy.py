@@ -10,14 +10,15 @@ from proxydeck.actions.planning.plan import Context, Plan, Step
 from proxydeck.actions.planning.recovered_rows import is_in_place
 from proxydeck.actions.planning.steps.simple import Copy
 from proxydeck.errors import InputError, Refused
-from proxydeck.model import catalog, drift, layers
+from proxydeck.model import drift, layers
 from proxydeck.model.address import Address
-from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.change import Guard
 from proxydeck.model.config import ONLINE, SHUNNED, read_servers
 from proxydeck.model.drift import Difference
 from proxydeck.model.edits import SERVERS_TABLE
 from proxydeck.model.proxy import Proxy
+from proxydeck.model.tables import catalog
+from proxydeck.model.tables.catalog import Layer, Module
 from proxydeck.model.text import listing
 
 ALL = "all"

@@ -4,17 +4,17 @@ from collections.abc import Collection
 from dataclasses import replace
 from itertools import takewhile
 
-from proxydeck.actions.planning import monitor_account
-from proxydeck.actions.planning.first_rules import RULES
 from proxydeck.actions.planning.module_guards import PROTOCOLS, firewall_of, is_on
 from proxydeck.actions.planning.plan import Plan, Step
 from proxydeck.actions.planning.steps.servers import Reload
 from proxydeck.actions.planning.steps.simple import Copy
-from proxydeck.actions.planning.temporary_settings import VARIABLES_TABLE, name_of, value_of
-from proxydeck.model import catalog, drift
-from proxydeck.model.catalog import Layer, Module
+from proxydeck.model import drift
 from proxydeck.model.proxy import Proxy
+from proxydeck.model.tables import catalog
+from proxydeck.model.tables.catalog import Layer, Module
 from proxydeck.model.text import number
+from proxydeck.rules.first_rules import RULES
+from proxydeck.rules.temporary_settings import VARIABLES_TABLE, name_of, value_of
 
 _PARTS = ("VARIABLES", "SERVERS", "USERS", "RULES")
 
@@ -80,7 +80,7 @@ def _changes_borrowed_variable(step: Copy, plan: Plan) -> bool:
 
 def _waits_for_pause(step: Copy, plan: Plan) -> bool:
     # The servers that are loaded may accept only the monitor's new login.
-    login = (monitor_account.USER, monitor_account.PASSWORD)
+    login = (catalog.MONITOR_USER, catalog.MONITOR_PASSWORD)
     new_login = any(
         p.variables(Layer.MEMORY).get(name) != p.variables().get(name) for p in step.proxies for name in login
     )

@@ -2,12 +2,13 @@
 
 from collections.abc import Collection, Iterator
 
-from proxydeck.model import catalog, drift, layers
-from proxydeck.model.catalog import Layer, Module
+from proxydeck.model import drift, layers
 from proxydeck.model.change import Guard
 from proxydeck.model.config import read_servers
 from proxydeck.model.normalise import variable_value
 from proxydeck.model.proxy import Proxy
+from proxydeck.model.tables import catalog
+from proxydeck.model.tables.catalog import Layer, Module
 from proxydeck.model.text import some
 
 PROTOCOLS = ("mysql", "pgsql")

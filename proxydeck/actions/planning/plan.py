@@ -9,10 +9,8 @@ from proxydeck.actions.planning.journal_entry import Claim, Entry, Recovery
 from proxydeck.model.address import Address
 from proxydeck.model.change import Guard
 from proxydeck.model.edits import Edit, NodeEdit, Statement
-from proxydeck.model.sessions import Session
+from proxydeck.model.sessions import DEFAULT_TIMEOUT, Session
 from proxydeck.model.snapshot import Snapshot
-
-DEFAULT_TIMEOUT = 30.0
 
 # Every guard, with what it stops. Those in FINAL cannot be overridden.
 GUARDS = {

@@ -8,12 +8,12 @@ from proxydeck.actions.planning import merge
 from proxydeck.actions.planning.journal_entry import Entry
 from proxydeck.actions.planning.staging import as_layout
 from proxydeck.model.address import Address
-from proxydeck.model.catalog import Layer
 from proxydeck.model.config import OFFLINE_HARD, OFFLINE_SOFT, ONLINE, SHUNNED, read_server
 from proxydeck.model.edits import SERVERS_TABLE, Edit, edited, server_edits
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.secrets import has_token
+from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.tables.secrets import has_token
 from proxydeck.topology.move import RowKey
 from proxydeck.topology.scripts.topology import rewritten_hostgroups
 

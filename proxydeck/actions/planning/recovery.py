@@ -11,17 +11,25 @@ from proxydeck.actions.planning.finishing import finish, listed
 from proxydeck.actions.planning.journal_entry import Entry, Recovery, Status
 from proxydeck.actions.planning.plan import Context, Plan, Step
 from proxydeck.actions.planning.recovered_rows import RecoveredRows, applied, is_in_place, is_same
-from proxydeck.actions.planning.staging import as_layout, as_running, reopened, with_servers
-from proxydeck.actions.planning.steps.recovery import EndPause, KeepEdits, RestoreRows
-from proxydeck.model import catalog, drift
+from proxydeck.actions.planning.staging import (
+    Layout,
+    as_layout,
+    as_running,
+    deletion,
+    reopened,
+    replacement,
+    with_servers,
+)
+from proxydeck.actions.planning.steps.sessions import RestoreDelays, RestoreRest
+from proxydeck.model import drift
 from proxydeck.model.address import Address
-from proxydeck.model.catalog import Layer
 from proxydeck.model.change import Change, Guard
 from proxydeck.model.config import OFFLINE_SOFT
 from proxydeck.model.edits import (
     SERVERS_TABLE,
     Edit,
     NodeEdit,
+    Statement,
     back_to_runtime,
     edited,
     node_edit,
@@ -30,10 +38,64 @@ from proxydeck.model.edits import (
 )
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.secrets import has_token
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.tables import catalog
+from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.tables.secrets import has_token
 from proxydeck.model.text import listing
+from proxydeck.rules import temporary_settings
 from proxydeck.topology.move import RowKey
+
+
+@dataclass(frozen=True)
+class KeepEdits(Step):
+    """Records other people's edits on the proxies.
+
+    A recovery sets those edits aside for its LOAD, and they must not be lost if it is cut off too.
+    """
+
+    optional = True
+    edits: tuple[Edit, ...]
+
+    @property
+    def title(self) -> str:
+        return "Note the edits that others have made since, so that they are kept"
+
+
+@dataclass(frozen=True)
+class EndPause(Step):
+    """Ends a pause that an action left behind.
+
+    The statements depend on runtime at that moment, so a plan does not list them.
+    """
+
+    paused: Mapping[Address, dict[RowKey, str | None]]
+
+    @property
+    def title(self) -> str:
+        return "End the pause"
+
+
+@dataclass(frozen=True)
+class RestoreRows(Step):
+    """Replaces the staged rows in memory with the configured ones. It loads nothing."""
+
+    found: Mapping[Address, Layout]
+    goals: Mapping[Address, Layout]
+    # The edits to tables other than mysql_servers.
+    edits: tuple[Edit, ...]
+
+    @property
+    def title(self) -> str:
+        return "Replace the staged rows in memory with the configured ones"
+
+    @property
+    def statements(self) -> Sequence[Statement]:
+        changes = (
+            (a, change(self.found[a], goal)) for a, goal in self.goals.items() for change in (replacement, deletion)
+        )
+        return [*(Statement.plain(a, sql) for a, sql in changes if sql), *(edit.statement() for edit in self.edits)]
+
 
 _CHOICES = (
     "--keep leaves the later changes as they are, and takes only the staged rows out.",
@@ -281,3 +343,28 @@ def _edited_in_turn(
         row = made.pop(edit.row_id).after if edit.row_id in made else edit.current(proxy)
         made[edit.row_id] = replace(edit, after=result(edit, row))
     return edited(proxy, made.values())
+
+
+def with_leftovers(context: Context, plan: Plan, journalled: Sequence[Edit] = ()) -> Plan:
+    """The plan, followed by the steps that undo the temporary settings that are still in force, and bring back the
+    unloaded edits that the recovered action had set aside.
+
+    They come last, because a switch in the plan needs the auto-increment delay to be off.
+    """
+    left = tuple(edit for proxy in context.snapshot.answering for edit in temporary_settings.left_on(proxy, journalled))
+    recovered = (entry for entry in context.entries if entry.status is Status.RECOVERED)
+    aside = [edit for entry in recovered for edit in entry.set_aside]
+    if not (left or aside):
+        return plan
+    delays = [RestoreDelays(left)] if temporary_settings.delays_of(left) else []
+    ending = ((edit.proxy, f"temporary setting ends: {temporary_settings.describe(edit)}") for edit in left)
+    returning = ((edit.proxy, f"memory as before the action: {edit.difference()}") for edit in aside)
+    changes = listed(context, (*ending, *returning))
+    whole = replace(
+        plan,
+        steps=(*plan.steps, *delays, RestoreRest(left)),
+        changes=(*plan.changes, *changes),
+        notes=plan.notes if plan.steps else (),
+        leftovers=left,
+    )
+    return finish(context, whole)

@@ -4,11 +4,11 @@ from collections.abc import Collection, Iterator, Sequence
 
 from proxydeck.actions.planning.module_guards import firewall_of, is_on
 from proxydeck.actions.planning.staging import as_layout, with_servers
-from proxydeck.model import catalog
-from proxydeck.model.catalog import Layer
 from proxydeck.model.config import Server
 from proxydeck.model.edits import SERVERS_TABLE, Edit
 from proxydeck.model.proxy import Proxy
+from proxydeck.model.tables import catalog
+from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import listing, some
 
 _MONITOR_LOGIN = ("mysql-monitor_username", "mysql-monitor_password")

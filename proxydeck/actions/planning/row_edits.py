@@ -7,13 +7,14 @@ import shlex
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from proxydeck.errors import InputError, Refused
-from proxydeck.model import catalog, columns, drift
-from proxydeck.model.catalog import Layer
+from proxydeck.model import drift
 from proxydeck.model.edits import Edit, edited
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.secrets import hide, masked
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.tables import catalog, columns
+from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.tables.secrets import hide, masked
 from proxydeck.model.text import listing
 
 # Values as the operator typed them, by column. None stands for NULL.

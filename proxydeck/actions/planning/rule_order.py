@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 from itertools import count, takewhile
 
 from proxydeck.actions.planning import row_edits
-from proxydeck.actions.planning.first_rules import RULES
-from proxydeck.actions.planning.temporary_settings import is_temporary
 from proxydeck.errors import InputError
-from proxydeck.model.catalog import Layer
-from proxydeck.model.columns import LARGEST
 from proxydeck.model.edits import Edit
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
+from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.tables.columns import LARGEST
 from proxydeck.model.text import listing, number
+from proxydeck.rules.first_rules import RULES
+from proxydeck.rules.temporary_settings import is_temporary
 
 _STEP = 10
 

@@ -4,19 +4,38 @@ This asks which clusters have a script, because that decides the order of a plan
 """
 
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from proxydeck.actions.planning.forecast import Forecast
-from proxydeck.actions.planning.steps.scripts import AwaitScript
+from proxydeck.actions.planning.plan import Step
 from proxydeck.model.address import Address
-from proxydeck.model.catalog import Layer
 from proxydeck.model.change import Guard
 from proxydeck.model.cluster import Member, Role
-from proxydeck.model.config import Kind
+from proxydeck.model.config import Kind, Script
 from proxydeck.model.edits import Edit, NodeEdit, server_edits
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import listing
 from proxydeck.topology.move import last_writer
+
+
+@dataclass(frozen=True)
+class AwaitScript(Step):
+    script: Script
+    cluster: int
+    node: Address
+    # Whether the script is to bring the node into service, or take it out.
+    serving: bool
+
+    @property
+    def title(self) -> str:
+        done = f"brought {self.node} back" if self.serving else f"taken {self.node} out"
+        return f"Wait until {self.script.name} has {done}"
+
+    @property
+    def resumes(self) -> bool:
+        return True
 
 
 def statuses(forecast: Forecast) -> list[Edit]:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from proxydeck.actions.planning.plan import Options, Plan
+from proxydeck.clients.insert_ids import Objection
 from proxydeck.model.address import Address
 from proxydeck.model.change import Guard
-from proxydeck.model.insert_ids import Objection
 from proxydeck.model.session_reasons import INSERTED_LATELY
 from proxydeck.model.sessions import BY_DRIVER, DORMANT, Keeping, Session, Until, summary
 from proxydeck.model.snapshot import Snapshot

@@ -4,20 +4,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from proxydeck.actions.planning import guards, session_guards, session_rows, temporary_settings
+from proxydeck.actions.planning import guards, session_guards, session_rows
 from proxydeck.actions.planning.plan import Context
-from proxydeck.actions.planning.protecting_rules import protecting_rules
 from proxydeck.actions.planning.session_guards import SwitchRows
 from proxydeck.actions.planning.session_rows import Found, Rows
 from proxydeck.actions.planning.steps.sessions import FreeSessions
+from proxydeck.clients.insert_ids import IdEvidence
 from proxydeck.model.change import Guard
 from proxydeck.model.connections import DETAILS_VARIABLE
 from proxydeck.model.edits import Edit
-from proxydeck.model.insert_ids import IdEvidence
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.session_reasons import CONNECTION_DELAY, EXPIRY_LAG, INSERT_DELAY, INSERT_TIMEOUT, MULTIPLEXING
 from proxydeck.model.sessions import DORMANT, LASTING, Keeping, Session, Until, whose
 from proxydeck.model.text import age, listing, number
+from proxydeck.rules import temporary_settings
+from proxydeck.rules.temporary_settings import protecting_rules
 
 # ProxySQL builds the details of every session for each reading of the process list, and stops its threads one at a time
 # to do so.

@@ -3,27 +3,28 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from proxydeck.actions.planning import driver_rules, monitor_account
-from proxydeck.actions.planning.first_rules import RULES, insert_first
-from proxydeck.actions.planning.split_rows import SplitRows
-from proxydeck.actions.planning.temporary_settings import is_temporary
-from proxydeck.actions.planning.variables import variable_edit
+from proxydeck.clients.insert_ids import DIGESTS_ON, LONG_ENOUGH, LONGEST_DIGEST
 from proxydeck.errors import InputError
 from proxydeck.model import drift
 from proxydeck.model.address import Address
-from proxydeck.model.catalog import Layer
 from proxydeck.model.change import Guard
 from proxydeck.model.config import Definition, Server, read_server
 from proxydeck.model.edits import SERVERS_TABLE, Edit, server_edits
 from proxydeck.model.frame import Record
-from proxydeck.model.insert_ids import DIGESTS_ON, LONG_ENOUGH, LONGEST_DIGEST
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.secrets import token
-from proxydeck.model.split import takes_plain_reads
 from proxydeck.model.stored_programs import NodePrograms
+from proxydeck.model.tables import catalog
+from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.tables.secrets import token
 from proxydeck.model.text import listing, number, some
+from proxydeck.model.variables import variable_edit
 from proxydeck.model.versions import as_announced, release
+from proxydeck.rules import driver_rules
+from proxydeck.rules.first_rules import RULES, insert_first
+from proxydeck.rules.split import takes_plain_reads
+from proxydeck.rules.split_rows import SplitRows
+from proxydeck.rules.temporary_settings import is_temporary
 from proxydeck.topology.operations import STOCK_POOL, new_row, row_tls
 from proxydeck.topology.ranking import are_by_role, role_rows, weight_below
 
@@ -199,11 +200,11 @@ class SetupRows:
     def replaces_monitor(self, user: str | None) -> bool:
         """Whether the monitor's login may be replaced: it is ProxySQL's default, and no other database uses it."""
         present = self.proxy.variables(Layer.MEMORY)
-        stock_user = present.get(monitor_account.USER) in (_STOCK_MONITOR, user) or user is None
-        return stock_user and present.get(monitor_account.PASSWORD) == token(_STOCK_MONITOR) and not self.shared
+        stock_user = present.get(catalog.MONITOR_USER) in (_STOCK_MONITOR, user) or user is None
+        return stock_user and present.get(catalog.MONITOR_PASSWORD) == token(_STOCK_MONITOR) and not self.shared
 
     def monitor(self, user: str | None, password: str | None) -> None:
-        wanted = {monitor_account.USER: user, monitor_account.PASSWORD: password}
+        wanted = {catalog.MONITOR_USER: user, catalog.MONITOR_PASSWORD: password}
         edits = [e for name, new in wanted.items() if new is not None for e in variable_edit(self.proxy, name, new)]
         if self.replaces_monitor(user):
             self.edits += edits

@@ -12,14 +12,15 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from proxydeck.model import catalog, drift, quoting
+from proxydeck.model import drift, quoting
 from proxydeck.model.address import Address
-from proxydeck.model.catalog import Layer
 from proxydeck.model.config import OFFLINE_HARD, OFFLINE_SOFT, ONLINE, SHUNNED, Definition, Server, by_rank
 from proxydeck.model.edits import SERVERS_TABLE, Edit, back_to_runtime
 from proxydeck.model.frame import Table
 from proxydeck.model.health import Verdict
 from proxydeck.model.proxy import Proxy
+from proxydeck.model.tables import catalog
+from proxydeck.model.tables.catalog import Layer
 from proxydeck.topology import move_of
 from proxydeck.topology.move import Move, RowKey
 

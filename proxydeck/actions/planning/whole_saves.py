@@ -9,11 +9,12 @@ from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.actions.planning.restarted import harm, started_from
 from proxydeck.actions.planning.steps.simple import Copy
 from proxydeck.errors import InputError
-from proxydeck.model import catalog, drift
-from proxydeck.model.catalog import Layer, Module
+from proxydeck.model import drift
 from proxydeck.model.change import Guard
 from proxydeck.model.edits import Edit, edited
 from proxydeck.model.proxy import Proxy
+from proxydeck.model.tables import catalog
+from proxydeck.model.tables.catalog import Layer, Module
 from proxydeck.model.text import listing
 
 

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from proxydeck.actions.planning.forecast import Forecast
 from proxydeck.model import weight_tags
 from proxydeck.model.address import Address
-from proxydeck.model.catalog import Layer
 from proxydeck.model.cluster import Cluster
 from proxydeck.model.edits import Edit, NodeEdit, server_edits
+from proxydeck.model.tables.catalog import Layer
 from proxydeck.topology.move import Move
 from proxydeck.topology.ranking import Nodes, map_rows, rank_first, with_rank
 

@@ -14,11 +14,11 @@ from proxydeck.actions.verbs.reweight import parse_weight
 from proxydeck.actions.verbs.setup import NODE_PORT
 from proxydeck.errors import InputError
 from proxydeck.model.address import Address, parse_address, split_address
-from proxydeck.model.catalog import Layer
 from proxydeck.model.change import Change, hostgroup_option
 from proxydeck.model.cluster import Cluster, Role
 from proxydeck.model.edits import Edit
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.tables.catalog import Layer
 from proxydeck.observe.discovery import discover
 from proxydeck.observe.observer import Observer
 from proxydeck.topology.operations import row_tls, uuids_of

@@ -4,14 +4,14 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from proxydeck.actions.execution.halt import Halt
-from proxydeck.actions.execution.node_statement import send_once
-from proxydeck.actions.execution.run import Run
 from proxydeck.actions.execution.steps import carry_out
+from proxydeck.actions.halt import Halt
 from proxydeck.actions.intent import Intent, NodeIntent
 from proxydeck.actions.planning.finishing import finish
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.plan import Context, Plan, Step
+from proxydeck.actions.run import Run
+from proxydeck.actions.switch.node_variables import send_once
 from proxydeck.errors import InputError, LinkError, Refused
 from proxydeck.model import quorum
 from proxydeck.model.address import Address

@@ -7,21 +7,21 @@ from dataclasses import dataclass, replace
 
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning.draft import plan_change
-from proxydeck.actions.planning.first_rules import RULES, insert_first
 from proxydeck.actions.planning.plan import Context, Plan
-from proxydeck.actions.planning.rerouting import only_reads, wrong_hostgroup
+from proxydeck.clients.query_counts import CACHE_HOSTGROUP, QueryCounts, QueryKey, QueryTotal
 from proxydeck.errors import InputError, Refused
-from proxydeck.model import catalog
 from proxydeck.model.change import Change, Guard
 from proxydeck.model.digests import TRANSACTION_CONTROL
 from proxydeck.model.edits import Edit, edited
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.query_counts import CACHE_HOSTGROUP, QueryCounts, QueryKey, QueryTotal
-from proxydeck.model.rule_chain import BLOCKED, Chain, ClientQuery
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.tables import catalog
 from proxydeck.model.text import listing, some
 from proxydeck.observe.observer import Observer
-from proxydeck.observe.recent_queries import read_with_queries
+from proxydeck.observe.traffic import read_with_queries
+from proxydeck.rules.chain import BLOCKED, Chain, ClientQuery
+from proxydeck.rules.first_rules import RULES, insert_first
+from proxydeck.rules.rerouting import only_reads, wrong_hostgroup
 
 # Each effect, and the column that it sets.
 EFFECTS = {

@@ -4,22 +4,22 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from proxydeck.actions.execution.halt import Halt
-from proxydeck.actions.execution.run import Run
 from proxydeck.actions.execution.steps import carry_out
+from proxydeck.actions.halt import Halt
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning.finishing import finish
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.plan import Context, Plan, Step
+from proxydeck.actions.run import Run
 from proxydeck.connect.link import Link
 from proxydeck.errors import DeckError, InputError, LinkError, Refused
-from proxydeck.model import catalog
 from proxydeck.model.address import Address, split_address
 from proxydeck.model.edits import Statement
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.session_reasons import SessionReasons
 from proxydeck.model.sessions import Session
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.tables import catalog
 from proxydeck.model.text import listing
 from proxydeck.observe import readings
 from proxydeck.observe.observer import Observer

@@ -1,32 +1,60 @@
 """`kill --node`: end a session or its statement on a node, whether or not it came through a proxy."""
 
 import contextlib
+import re
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from proxydeck.actions.execution.halt import Halt
-from proxydeck.actions.execution.node_statement import send_once
-from proxydeck.actions.execution.run import Run
 from proxydeck.actions.execution.steps import carry_out
+from proxydeck.actions.halt import Halt
 from proxydeck.actions.intent import Intent, NodeIntent
-from proxydeck.actions.planning import kill_refusals
 from proxydeck.actions.planning.finishing import finish
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.plan import Context, Plan, Step
+from proxydeck.actions.run import Run
+from proxydeck.actions.switch.node_variables import send_once
+from proxydeck.clients import locks
+from proxydeck.clients.locks import NodeSession
 from proxydeck.connect.link import Link
 from proxydeck.errors import InputError, LinkError, Refused, StatementError
-from proxydeck.model import locks
 from proxydeck.model.address import Address
 from proxydeck.model.change import Guard
 from proxydeck.model.edits import Statement
 from proxydeck.model.frame import NodeFrame
-from proxydeck.model.locks import NodeSession
+from proxydeck.model.node import NodeState
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import age, plural
+from proxydeck.model.versions import release
 from proxydeck.observe import readings
 from proxydeck.observe.locks import read_session
 from proxydeck.observe.observer import Observer
+
+SCHEMA_CHANGE = "A schema change cannot be ended once Galera runs it on every node. Wait until it is over."
+
+
+def is_replicated_schema_change(node: NodeState, session: NodeSession) -> bool:
+    return node.shares_schema_changes and session.names_schema_change
+
+
+def why_denied(node: NodeState, session: NodeSession, grants: str) -> Iterator[str]:
+    """The causes of error 1095 that fit. `grants` is what SHOW GRANTS gives for the node login."""
+    version = node.values.get("version", "")
+    is_mariadb = "MariaDB" in version
+    has_dynamic_privileges = not is_mariadb and release(version) >= (8, 0, 0)
+    held = {name.strip() for names in re.findall(r"(?m)^GRANT (.*) ON \*\.\* TO ", grants) for name in names.split(",")}
+    may_end_others = not held.isdisjoint({"ALL PRIVILEGES", "SUPER", "CONNECTION ADMIN", "CONNECTION_ADMIN"})
+    if not may_end_others:
+        needed = "CONNECTION ADMIN" if is_mariadb else "CONNECTION_ADMIN" if has_dynamic_privileges else "SUPER"
+        yield f"Grant the node login {needed}."
+    if is_replicated_schema_change(node, session):
+        yield SCHEMA_CHANGE
+    elif has_dynamic_privileges and "SYSTEM_USER" not in held:
+        subject = f"{session.user} has" if may_end_others else f"If {session.user} has"
+        yield f"{subject} SYSTEM_USER{'. So' if may_end_others else ','} the node login needs that privilege too."
+    elif may_end_others:
+        yield "The node protects this session for now, as Galera does while it commits. Try again."
+
 
 _UNKNOWN_SESSION, _DENIED, _NOT_READY = 1094, 1095, 1047
 # InnoDB renews its list of transactions only if nobody has read it for a tenth of a second.
@@ -106,8 +134,8 @@ class KillOnNode(NodeIntent):
         yield f"Now: {session.doing}.{transaction}"
         if session.query:
             yield f"Its statement: {session.query[:_QUERY_SHOWN]}"
-        if kill_refusals.is_replicated_schema_change(snapshot.nodes[node.address], session):
-            yield f"THE NODE MAY REFUSE. {kill_refusals.SCHEMA_CHANGE}"
+        if is_replicated_schema_change(snapshot.nodes[node.address], session):
+            yield f"THE NODE MAY REFUSE. {SCHEMA_CHANGE}"
         if client := locks.proxy_clients(snapshot, node.address).get(session.client.port):
             yield f"It serves session {client.session} of {client.proxy}, from {client.address}."
         row = next((row for row in locks.lock_rows(snapshot, node) if row.session.id == self.id), None)
@@ -173,7 +201,7 @@ async def _advice(step: _EndOnNode, run: Run, link: Link) -> dict[int, str]:
     }
     with contextlib.suppress(LinkError, StatementError):
         grants = "\n".join(row[0] or "" for row in (await link.query("SHOW GRANTS")).rows)
-        advice[_DENIED] = " ".join(kill_refusals.why_denied(run.snapshot.nodes[step.node], step.session, grants))
+        advice[_DENIED] = " ".join(why_denied(run.snapshot.nodes[step.node], step.session, grants))
     return advice
 
 

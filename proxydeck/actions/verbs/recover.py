@@ -5,18 +5,17 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from proxydeck.actions.execution import claim
-from proxydeck.actions.execution.run import Run
 from proxydeck.actions.execution.steps import carry_out
 from proxydeck.actions.from_journal import NO_PASSWORDS, JournalIntent, absent_proxies, find_entry
 from proxydeck.actions.intent import Intent, Known
 from proxydeck.actions.planning import recovery
 from proxydeck.actions.planning.draft import plan_change
 from proxydeck.actions.planning.journal_entry import Claim, Entry, Recovery, Status
-from proxydeck.actions.planning.leftovers import with_leftovers
 from proxydeck.actions.planning.plan import Context, Plan, Step
 from proxydeck.actions.planning.recovered_rows import RecoveredRows, without_logins
-from proxydeck.actions.planning.recovery import RecoveryPlanner
+from proxydeck.actions.planning.recovery import RecoveryPlanner, with_leftovers
+from proxydeck.actions.records import claim
+from proxydeck.actions.run import Run
 from proxydeck.model.address import Address
 from proxydeck.model.change import Change, Guard
 from proxydeck.model.cluster import Role

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from proxydeck.actions.execution.halt import Halt
-from proxydeck.actions.execution.run import Run
 from proxydeck.actions.execution.steps import carry_out
+from proxydeck.actions.halt import Halt
 from proxydeck.actions.intent import Intent, NodeName, OneRow
 from proxydeck.actions.planning.draft import Draft, plan_change
 from proxydeck.actions.planning.finishing import listed
@@ -13,16 +12,17 @@ from proxydeck.actions.planning.plan import Context, Plan, Step
 from proxydeck.actions.planning.staging import with_servers
 from proxydeck.actions.planning.steps.servers import Reload
 from proxydeck.actions.planning.steps.simple import Copy
+from proxydeck.actions.run import Run
 from proxydeck.actions.verbs.add import find_unrouted
 from proxydeck.errors import DeckError, InputError
 from proxydeck.model.address import Address, split_address
-from proxydeck.model.catalog import Layer
 from proxydeck.model.change import Change, Guard, hostgroup_option
 from proxydeck.model.cluster import Cluster, Member
 from proxydeck.model.edits import SERVERS_TABLE, NodeEdit, Statement, joined
 from proxydeck.model.node import GROUP_PRIMARY
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import listing
 from proxydeck.observe.observer import Observer
 from proxydeck.topology import operations_of

@@ -6,29 +6,30 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from proxydeck.actions.intent import Intent
-from proxydeck.actions.planning import row_edits, rule_checks
+from proxydeck.actions.planning import row_edits
 from proxydeck.actions.planning.draft import plan_change
-from proxydeck.actions.planning.first_rules import RULES
 from proxydeck.actions.planning.plan import Context, Plan
-from proxydeck.actions.planning.rerouting import Rerouting
 from proxydeck.actions.planning.row_edits import Typed
 from proxydeck.actions.planning.rule_order import Place, renumbering, renumbering_on_disk
-from proxydeck.actions.planning.temporary_settings import is_temporary
+from proxydeck.clients.query_counts import parse_digest
 from proxydeck.errors import InputError
-from proxydeck.model import catalog, columns
-from proxydeck.model.catalog import Layer
 from proxydeck.model.change import Change, Guard
-from proxydeck.model.dead_rules import dead_rules
 from proxydeck.model.edits import Edit, edited
 from proxydeck.model.frame import Cell, Record
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.query_counts import parse_digest
-from proxydeck.model.router import Router
-from proxydeck.model.routing import rule_summary
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.tables import catalog, columns
+from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import listing, number, some
 from proxydeck.observe.observer import Observer
-from proxydeck.observe.recent_queries import read_with_queries
+from proxydeck.observe.traffic import read_with_queries
+from proxydeck.rules import rule_checks
+from proxydeck.rules.dead_rules import dead_rules
+from proxydeck.rules.first_rules import RULES
+from proxydeck.rules.rerouting import Rerouting
+from proxydeck.rules.router import Router
+from proxydeck.rules.routing import rule_summary
+from proxydeck.rules.temporary_settings import is_temporary
 
 
 def parse_id(text: str) -> int:

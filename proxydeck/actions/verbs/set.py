@@ -6,22 +6,22 @@ from dataclasses import dataclass, field, replace
 
 from proxydeck.actions.execution.monitor_login import LoginTrial, on_all_proxies, read_secret
 from proxydeck.actions.intent import Intent
-from proxydeck.actions.planning import monitor_account, variables
 from proxydeck.actions.planning.draft import Draft, plan_change
 from proxydeck.actions.planning.layer_copy import restart_notes
 from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.actions.verbs.set_server import SETTABLE
 from proxydeck.errors import InputError, Refused
-from proxydeck.model import catalog
+from proxydeck.model import variables
 from proxydeck.model.address import Address
-from proxydeck.model.catalog import Layer
 from proxydeck.model.change import Change, Guard
 from proxydeck.model.cluster import Cluster
 from proxydeck.model.config import ONLINE, SHUNNED, Definition
 from proxydeck.model.edits import Edit, edited, server_edits
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.secrets import HIDDEN, is_secret_variable
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.tables import catalog
+from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.tables.secrets import HIDDEN, is_secret_variable
 from proxydeck.model.text import listing
 from proxydeck.observe.observer import Observer
 from proxydeck.observe.readings import Reading
@@ -62,13 +62,13 @@ class Set(Intent):
         if self._key == variables.ADMINS:
             lost = variables.logins(await read_secret(link, self._key)) - variables.logins(self.value)
             return snapshot, replace(self, lost_admins=tuple(sorted(lost)))
-        if self._key not in (monitor_account.USER, monitor_account.PASSWORD):
+        if self._key not in (catalog.MONITOR_USER, catalog.MONITOR_PASSWORD):
             return snapshot, self
         values = self._values(self.value)
-        user = values.get(monitor_account.USER, proxy.variables().get(monitor_account.USER, ""))
-        password = values.get(monitor_account.PASSWORD)
+        user = values.get(catalog.MONITOR_USER, proxy.variables().get(catalog.MONITOR_USER, ""))
+        password = values.get(catalog.MONITOR_PASSWORD)
         if password is None:
-            password = await read_secret(link, monitor_account.PASSWORD)
+            password = await read_secret(link, catalog.MONITOR_PASSWORD)
         nodes = on_all_proxies(
             _member_tls(each, cluster) for each in snapshot.answering for cluster in snapshot.clusters_of(each)
         )
@@ -79,8 +79,8 @@ class Set(Intent):
         node, dot, _ = self.name.strip().rpartition(".")
         if "\0" in self.value:
             raise InputError("ProxySQL cuts text short at a NUL character. Remove it from the value.")
-        if self.monitor_password is not None and name != monitor_account.USER:
-            raise InputError(f"--monitor-password goes with {monitor_account.USER} only.")
+        if self.monitor_password is not None and name != catalog.MONITOR_USER:
+            raise InputError(f"--monitor-password goes with {catalog.MONITOR_USER} only.")
         if dot and name.rpartition(".")[2] in switches:
             if self.node is not None:
                 raise InputError("The node is named twice. Give either NODE.NAME or --node.")
@@ -97,7 +97,7 @@ class Set(Intent):
         )
 
     def _values(self, value: str) -> dict[str, str]:
-        password = {} if self.monitor_password is None else {monitor_account.PASSWORD: self.monitor_password}
+        password = {} if self.monitor_password is None else {catalog.MONITOR_PASSWORD: self.monitor_password}
         return {self._key: value, **password}
 
     def _on_variable(self, context: Context) -> Change:

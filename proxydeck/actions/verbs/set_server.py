@@ -14,21 +14,21 @@ from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.actions.planning.row_edits import Typed
 from proxydeck.actions.planning.user_nodes import with_siblings
 from proxydeck.errors import InputError
-from proxydeck.model import catalog, column_meanings, columns
 from proxydeck.model.address import Address
-from proxydeck.model.catalog import Layer
 from proxydeck.model.change import Change, Guard
 from proxydeck.model.config import Server, read_server
 from proxydeck.model.edits import SERVERS_TABLE, Edit
 from proxydeck.model.frame import Cell, Record
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.router import USERS
-from proxydeck.model.secrets import is_hashed
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.tables import catalog, columns
+from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.tables.secrets import is_hashed
 from proxydeck.model.text import listing, number, some
 from proxydeck.observe.observer import Observer
+from proxydeck.rules.router import USERS
 
-SETTABLE = tuple(column_meanings.SERVER)
+SETTABLE = tuple(columns.SERVER_MEANINGS)
 _MARK = re.compile(r" ?\[proxydeck:[^\]]*\]")
 # Failed logins can lock an account or a host out, so only a few are tried.
 _MOST_LOGINS = 10

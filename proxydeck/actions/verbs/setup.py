@@ -8,17 +8,13 @@ from dataclasses import dataclass, field, replace
 
 from proxydeck.actions.execution.monitor_login import LoginTrial, on_all_proxies, read_secret
 from proxydeck.actions.intent import Intent
-from proxydeck.actions.planning import driver_rules, monitor_account
 from proxydeck.actions.planning.draft import plan_change
 from proxydeck.actions.planning.finishing import listed
 from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.actions.planning.setup_rows import SetupRows
-from proxydeck.actions.planning.variables import parse_number
 from proxydeck.connect.link import Network
 from proxydeck.errors import InputError, LinkError, Refused
-from proxydeck.model import catalog
 from proxydeck.model.address import Address, parse_address
-from proxydeck.model.catalog import Layer
 from proxydeck.model.change import Change, Guard
 from proxydeck.model.config import Definition, Kind
 from proxydeck.model.edits import Edit
@@ -27,9 +23,13 @@ from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.stored_programs import NodePrograms
+from proxydeck.model.tables import catalog
+from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.variables import parse_number
 from proxydeck.observe.discovery import Discovery, discover
 from proxydeck.observe.observer import Observer
 from proxydeck.observe.stored_programs import read_programs
+from proxydeck.rules import driver_rules
 
 NODE_PORT = 3306
 # The fields of a Definition that can be given: the option's name, and the lowest and highest value.
@@ -100,10 +100,10 @@ class Setup(Intent):
         """
         proxy = setup.proxy
         replaces = setup.replaces_monitor(self.monitor_user)
-        user = (self.monitor_user if replaces else None) or proxy.variables().get(monitor_account.USER, "")
+        user = (self.monitor_user if replaces else None) or proxy.variables().get(catalog.MONITOR_USER, "")
         password = self.monitor_password if replaces else None
         if password is None:
-            password = await read_secret(network.proxy(proxy.address), monitor_account.PASSWORD)
+            password = await read_secret(network.proxy(proxy.address), catalog.MONITOR_PASSWORD)
         setup.monitor(self.monitor_user, self.monitor_password)
         # Only nodes in service count, because the log also keeps the checks of removed nodes, which may have used
         # another login.

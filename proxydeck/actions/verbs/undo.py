@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from proxydeck.actions.execution import seals, user_logins
+from proxydeck.actions.execution import user_logins
 from proxydeck.actions.from_journal import NO_PASSWORDS, JournalIntent, absent_proxies, find_entry
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning import recovery
@@ -12,19 +12,21 @@ from proxydeck.actions.planning.draft import plan_change
 from proxydeck.actions.planning.journal_entry import Entry, Status
 from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.actions.planning.recovered_rows import applied, is_in_place, with_present_secrets, without_logins
+from proxydeck.actions.records import seals
 from proxydeck.errors import InputError
-from proxydeck.model import columns, split
 from proxydeck.model.address import Address
 from proxydeck.model.change import Change, Guard
 from proxydeck.model.config import ONLINE
-from proxydeck.model.dead_rules import CONDITIONS
 from proxydeck.model.edits import SERVERS_TABLE, Edit, edited
 from proxydeck.model.frame import Record
-from proxydeck.model.router import RULES, USERS
-from proxydeck.model.secrets import has_token
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.tables import columns
+from proxydeck.model.tables.secrets import has_token
 from proxydeck.model.text import number, some
 from proxydeck.observe.observer import Observer
+from proxydeck.rules import split
+from proxydeck.rules.dead_rules import CONDITIONS
+from proxydeck.rules.router import RULES, USERS
 from proxydeck.topology import operations_of
 
 _TOOK_EFFECT = (Status.DONE, Status.DIVERGED)

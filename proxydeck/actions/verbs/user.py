@@ -8,34 +8,35 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from proxydeck.actions.execution import user_logins
-from proxydeck.actions.execution.halt import Halt
-from proxydeck.actions.execution.run import Run
 from proxydeck.actions.execution.steps import carry_out
 from proxydeck.actions.execution.user_logins import UserLogin, needs_trial, try_login
+from proxydeck.actions.halt import Halt
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning import row_edits, user_nodes
 from proxydeck.actions.planning.draft import plan_change
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.plan import Context, Plan, Step
 from proxydeck.actions.planning.recovered_rows import is_in_place
-from proxydeck.actions.planning.rerouting import Rerouting
 from proxydeck.actions.planning.row_edits import Typed
+from proxydeck.actions.run import Run
 from proxydeck.errors import InputError
-from proxydeck.model import catalog, column_meanings, columns, drift
+from proxydeck.model import drift
 from proxydeck.model.address import Address
-from proxydeck.model.catalog import Layer
 from proxydeck.model.change import Change, Guard
 from proxydeck.model.edits import Edit
 from proxydeck.model.frame import Cell, Record
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.router import FAST_ROUTING, RULES, USERS
-from proxydeck.model.secrets import masked
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.tables import catalog, columns
+from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.tables.secrets import masked
 from proxydeck.model.text import listing, number, some
 from proxydeck.observe.observer import Observer
-from proxydeck.observe.recent_queries import read_with_queries
+from proxydeck.observe.traffic import read_with_queries
+from proxydeck.rules.rerouting import Rerouting
+from proxydeck.rules.router import FAST_ROUTING, RULES, USERS
 
-SETTABLE = tuple(column_meanings.USER)
+SETTABLE = tuple(columns.USER_MEANINGS)
 _ROUTING = ("default_hostgroup", "fast_forward")
 
 

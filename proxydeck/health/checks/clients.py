@@ -16,9 +16,9 @@ from proxydeck.health.registry import (
     proxy_check,
 )
 from proxydeck.model import client_counts as counts
-from proxydeck.model.catalog import Layer
 from proxydeck.model.condition import Condition
 from proxydeck.model.digests import Effect
+from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import number, plural, some
 from proxydeck.observe import wait_causes
 from proxydeck.observe.causes import CauseKind

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 from proxydeck.health.finding import Severity
 from proxydeck.health.registry import DISK, MEMORY, ClusterScope, Evidence, ProxyScope, cluster_check, proxy_check
 from proxydeck.health.staged import is_mid_action
-from proxydeck.model import catalog, drift, layers
+from proxydeck.model import drift, layers
 from proxydeck.model.address import Address
-from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.config import Definition, Server
 from proxydeck.model.proxy import Proxy
+from proxydeck.model.tables import catalog
+from proxydeck.model.tables.catalog import Layer, Module
 from proxydeck.model.text import listing, some
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from proxydeck.clients.pools import pools_of, usable_pools
 from proxydeck.health.finding import Severity
 from proxydeck.health.registry import (
     EVERY_KIND,
@@ -14,13 +15,12 @@ from proxydeck.health.registry import (
     cluster_check,
     proxy_check,
 )
-from proxydeck.model import catalog
 from proxydeck.model import client_counts as counts
-from proxydeck.model.catalog import Layer
 from proxydeck.model.client_counts import WaitsFor
 from proxydeck.model.cluster import Role
 from proxydeck.model.condition import Condition
-from proxydeck.model.pools import pools_of, usable_pools
+from proxydeck.model.tables import catalog
+from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import number, plural, some
 from proxydeck.observe import wait_causes
 

@@ -17,13 +17,13 @@ from proxydeck.health.registry import (
     cluster_check,
     proxy_check,
 )
-from proxydeck.model import catalog
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Member, Role
 from proxydeck.model.config import Kind
 from proxydeck.model.frame import Record, Table
 from proxydeck.model.health import Check, failure, refuses_login
 from proxydeck.model.proxy import Proxy
+from proxydeck.model.tables import catalog
 from proxydeck.model.text import age, number, plural
 from proxydeck.topology.galera.facts import GaleraFacts
 

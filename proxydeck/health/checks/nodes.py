@@ -15,9 +15,9 @@ from proxydeck.health.registry import (
     cluster_check,
     proxy_check,
 )
-from proxydeck.model import catalog
 from proxydeck.model.cluster import Member
 from proxydeck.model.node import NodeState
+from proxydeck.model.tables import catalog
 from proxydeck.model.text import number, plural, some
 from proxydeck.model.versions import as_announced, release
 

@@ -13,14 +13,14 @@ from proxydeck.health.registry import (
     cluster_check,
     proxy_check,
 )
-from proxydeck.model import catalog
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster, Role
 from proxydeck.model.condition import Condition
 from proxydeck.model.config import by_rank
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.secrets import STOCK_CREDENTIALS
+from proxydeck.model.tables import catalog
+from proxydeck.model.tables.secrets import STOCK_CREDENTIALS
 from proxydeck.model.text import age, listing, number, some
 
 # The members' table is read on a slow timer, so a poll must be older than this before it counts as missed.

@@ -18,8 +18,6 @@ from proxydeck.health.registry import (
     cluster_check,
     proxy_check,
 )
-from proxydeck.model import split, split_refusals
-from proxydeck.model.catalog import Layer
 from proxydeck.model.cluster import Cluster, Member, Role
 from proxydeck.model.condition import Condition
 from proxydeck.model.config import Kind
@@ -27,8 +25,10 @@ from proxydeck.model.frame import Record
 from proxydeck.model.health import Health
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.stored_programs import NodePrograms
+from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import number, some
-from proxydeck.model.writer_only import writer_only_names
+from proxydeck.rules import split, split_refusals
+from proxydeck.rules.writer_only import writer_only_names
 
 _REPOINT = "Point it at a writer or reader hostgroup, then run `proxydeck load users` or `proxydeck load rules`."
 _WHY_EMPTY = {

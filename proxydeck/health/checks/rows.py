@@ -17,10 +17,10 @@ from proxydeck.health.registry import (
     proxy_check,
 )
 from proxydeck.model import drift
-from proxydeck.model.catalog import Layer
 from proxydeck.model.cluster import Member, Role
 from proxydeck.model.condition import Condition
 from proxydeck.model.config import OFFLINE_SOFT, Server, by_rank
+from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import number, some
 
 

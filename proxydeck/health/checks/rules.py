@@ -6,12 +6,12 @@ from proxydeck.health import routes
 from proxydeck.health.finding import Severity
 from proxydeck.health.registry import ROUTES, VARIABLES, Evidence, ProxyScope, proxy_check
 from proxydeck.model import rule_addresses
-from proxydeck.model.catalog import Layer
-from proxydeck.model.dead_rules import dead_rules
 from proxydeck.model.frame import Table
 from proxydeck.model.normalise import stored_digest, why_rule_is_dropped
-from proxydeck.model.rule_chain import BLOCKED
+from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import number, some
+from proxydeck.rules.chain import BLOCKED
+from proxydeck.rules.dead_rules import dead_rules
 
 _RELOAD = "then run `proxydeck load rules`."
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from proxydeck.health.finding import Severity
 from proxydeck.health.registry import EVERY_KIND, GALERA, MEMORY, WITH_WRITER, ClusterScope, Evidence, cluster_check
-from proxydeck.model.catalog import Layer
 from proxydeck.model.cluster import Member, Role
 from proxydeck.model.condition import Condition
 from proxydeck.model.config import Kind
+from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import number, some
 from proxydeck.observe import causes
 from proxydeck.topology.replication.topology import LAG_CHECKS

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from proxydeck.actions.planning import temporary_settings
-from proxydeck.actions.planning.plan import DEFAULT_TIMEOUT
+from proxydeck.clients.connection_state import relying_on_connection
+from proxydeck.clients.insert_ids import IdEvidence
 from proxydeck.health.finding import Severity
 from proxydeck.health.pinning import needless_pins
 from proxydeck.health.registry import (
@@ -16,15 +16,25 @@ from proxydeck.health.registry import (
     cluster_check,
     proxy_check,
 )
-from proxydeck.model import catalog
 from proxydeck.model.condition import Condition
-from proxydeck.model.connection_state import relying_on_connection
 from proxydeck.model.connections import DETAILS_VARIABLE
 from proxydeck.model.digests import Effect
-from proxydeck.model.insert_ids import IdEvidence
 from proxydeck.model.session_reasons import INSERT_DELAY, MORE_DETAILS, MULTIPLEXING
-from proxydeck.model.sessions import BY_DRIVER, Keeping, KeepReason, Session, Until, by_reason, count, summary, whose
+from proxydeck.model.sessions import (
+    BY_DRIVER,
+    DEFAULT_TIMEOUT,
+    Keeping,
+    KeepReason,
+    Session,
+    Until,
+    by_reason,
+    count,
+    summary,
+    whose,
+)
+from proxydeck.model.tables import catalog
 from proxydeck.model.text import age, listing, number, plural
+from proxydeck.rules import temporary_settings
 
 _FIXES = {
     Keeping.UNPARSED_SET: "Make that setting in the nodes' own configuration, and not in the client.",

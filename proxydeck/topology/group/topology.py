@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from proxydeck.model.address import Address
-from proxydeck.model.catalog import Layer
 from proxydeck.model.cluster import Cluster, Member, Role
 from proxydeck.model.config import SHUNNED, Definition
 from proxydeck.model.frame import NodeFrame, Table
 from proxydeck.model.health import Health
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
+from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.topology import Topology
 from proxydeck.topology import members, server
 from proxydeck.topology.group.monitor import GroupMonitor

@@ -7,7 +7,6 @@ from functools import lru_cache
 from types import MappingProxyType
 
 from proxydeck.model.address import Address
-from proxydeck.model.catalog import Layer
 from proxydeck.model.cluster import Cluster, Member, Role
 from proxydeck.model.config import Definition, Kind, Server
 from proxydeck.model.frame import NodeFrame, Record, Table
@@ -15,6 +14,7 @@ from proxydeck.model.health import Check, Health, Verdict, failure, failures_in_
 from proxydeck.model.monitor import Checks, Log, Monitor, Tables, Timing
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
+from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import listing, number
 from proxydeck.model.topology import Topology
 from proxydeck.topology import jobs, logs, members, server

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from proxydeck.actions.planning import session_guards, session_rows, temporary_settings
+from proxydeck.actions.planning import session_guards, session_rows
 from proxydeck.actions.planning.plan import Step
 from proxydeck.actions.planning.session_rows import Rows
 from proxydeck.model.edits import Edit, Statement
+from proxydeck.rules import temporary_settings
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from proxydeck.actions.planning.plan import Step
 from proxydeck.model import drift
-from proxydeck.model.catalog import Layer, Module
 from proxydeck.model.edits import Edit, NodeEdit, Statement, on_all
 from proxydeck.model.proxy import Proxy
+from proxydeck.model.tables.catalog import Layer, Module
 
 _COPIES = {
     (Layer.MEMORY, Layer.RUNTIME): "LOAD {} TO RUNTIME",

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from proxydeck.connect.link import Network
 from proxydeck.errors import DeckError
 from proxydeck.model.address import Address
-from proxydeck.model.catalog import Layer
 from proxydeck.model.change import Guard
 from proxydeck.model.cluster import Cluster, Member
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.weight_tags import weight_before_drain
 from proxydeck.observe.before_restart import read_backup, read_votes
 

@@ -8,7 +8,7 @@ import subprocess
 from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 
-from proxydeck.actions.execution.halt import Halt
+from proxydeck.actions.halt import Halt
 from proxydeck.actions.verbs.restart.record import CommandProcess
 from proxydeck.model.address import Address
 from proxydeck.settings import shell

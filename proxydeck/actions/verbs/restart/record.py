@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from enum import Enum
 from typing import Any, NamedTuple
 
-from proxydeck.actions.execution.journal import DAMAGE
+from proxydeck.actions.records.journal import DAMAGE
 from proxydeck.errors import Refused
 from proxydeck.model.address import Address
 

@@ -8,16 +8,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from proxydeck.actions.execution.executor import Executor
-from proxydeck.actions.execution.halt import Bug, Halt
-from proxydeck.actions.execution.journal import new_entry
-from proxydeck.actions.execution.retries import RetryingNetwork
-from proxydeck.actions.execution.run import Progress
+from proxydeck.actions.halt import Bug, Halt
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.outcome import Outcome, pauses_in_words
 from proxydeck.actions.planning.plan import Context, Plan
+from proxydeck.actions.records.journal import new_entry
+from proxydeck.actions.retries import RetryingNetwork
+from proxydeck.actions.run import Progress
 from proxydeck.actions.verbs.recover import Recover
-from proxydeck.actions.verbs.restart.actions import RunActions
 from proxydeck.actions.verbs.restart.checks import ClusterCheck
 from proxydeck.actions.verbs.restart.preview import (
     RestartPreview,
@@ -28,7 +27,7 @@ from proxydeck.actions.verbs.restart.preview import (
 )
 from proxydeck.actions.verbs.restart.record import RestartRecord
 from proxydeck.actions.verbs.restart.store import RestartStore
-from proxydeck.actions.verbs.restart.turns import Turns
+from proxydeck.actions.verbs.restart.turns import RunActions, Turns
 from proxydeck.actions.verbs.restart.watching import ClusterWatch
 from proxydeck.connect.link import Network
 from proxydeck.errors import DeckError, Exit

@@ -14,10 +14,10 @@ from collections.abc import AsyncIterator, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from proxydeck.actions.execution.claim import Lease
-from proxydeck.actions.execution.halt import Halt
-from proxydeck.actions.execution.retries import retried
+from proxydeck.actions.halt import Halt
 from proxydeck.actions.planning.journal_entry import LIFETIME
+from proxydeck.actions.records.claim import Lease
+from proxydeck.actions.retries import retried
 from proxydeck.actions.verbs.restart.record import RestartRecord, decode, encode
 from proxydeck.connect.link import Network
 from proxydeck.errors import DeckError, InputError, StatementError

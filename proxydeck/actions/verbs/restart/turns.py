@@ -9,23 +9,68 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from proxydeck.actions.execution.halt import Halt
-from proxydeck.actions.execution.run import Progress
+from proxydeck.actions.execution.executor import Executor
+from proxydeck.actions.halt import Halt
+from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning.journal_entry import Status
-from proxydeck.actions.planning.plan import Context, Plan
-from proxydeck.actions.verbs.drain import Drain
+from proxydeck.actions.planning.outcome import Outcome
+from proxydeck.actions.planning.plan import Context, Options, Plan
+from proxydeck.actions.run import Progress
+from proxydeck.actions.verbs.drain import Drain, Undrain
 from proxydeck.actions.verbs.promote import Promote
 from proxydeck.actions.verbs.restart import command
-from proxydeck.actions.verbs.restart.actions import RunActions
 from proxydeck.actions.verbs.restart.checks import has_drain_mark, is_drained
 from proxydeck.actions.verbs.restart.preview import RestartRequest, command_running, writers_last
 from proxydeck.actions.verbs.restart.record import CommandProcess, RestartRecord, Turn, TurnStage
 from proxydeck.actions.verbs.restart.store import RestartStore
-from proxydeck.actions.verbs.restart.watching import ClusterWatch
-from proxydeck.actions.verbs.undrain import Undrain
+from proxydeck.actions.verbs.restart.watching import POLL, ClusterWatch
+from proxydeck.errors import Exit
 from proxydeck.model.address import Address
 from proxydeck.model.change import Guard
 from proxydeck.model.goals import Goal
+
+# These guards object only for a moment, as when `proxydeck guard` is acting or the monitor has just moved a row.
+_PASSING = frozenset({"claimed", "state-changed"})
+
+
+class RunActions:
+    def __init__(
+        self, executor: Executor, options: Options, record: RestartRecord, say: Progress, stop: asyncio.Event
+    ) -> None:
+        self._executor = executor
+        mark = f"rolling restart {record.id}"
+        self._options = replace(
+            options, reason=f"{options.reason} ({mark})" if options.reason else mark, origin=record.id
+        )
+        self._say = say
+        self._stop = stop
+        # The title and the outcome of each action so far.
+        self.outcomes: list[tuple[str, Outcome]] = []
+
+    async def do(self, intent: Intent) -> None:
+        """Plan and apply an action. Raises Halt unless it ends as planned."""
+        options, deadline = self._options, time.monotonic() + self._options.timeout
+        while True:
+            if self._stop.is_set():
+                raise Halt.stop("Interrupted.")
+            proposal = await self._executor.propose(intent, options)
+            plan = proposal.plan
+            for guard in plan.guards:
+                if options.waives(guard.name):
+                    self._say(f"  {options.verdict(guard)}")
+            outcome = await self._executor.apply(proposal, lambda line: self._say(f"  {line}"), self._stop)
+            guards = [*plan.obstacles(options), *outcome.guards]
+            is_passing = outcome.status is Status.REFUSED and guards and {guard.name for guard in guards} <= _PASSING
+            if not is_passing or time.monotonic() >= deadline:
+                break
+            await asyncio.sleep(POLL)
+        self.outcomes.append((plan.title, outcome))
+        if outcome.exit is not Exit.OK:
+            # A refusal's own "Nothing was changed" would be read as the whole run's.
+            why = outcome.why if outcome.status is Status.REFUSED else outcome.message
+            message, clients = f"`{plan.title}` did not succeed: {why}", outcome.clients or plan.blockers
+            raise Halt(outcome.status, message, outcome.exit, guards=guards, clients=clients)
+        self._say(f"  {outcome.message}")
 
 
 @dataclass(frozen=True)

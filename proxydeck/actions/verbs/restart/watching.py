@@ -5,8 +5,8 @@ import contextlib
 import time
 from collections.abc import Awaitable, Callable
 
-from proxydeck.actions.execution.halt import Halt
-from proxydeck.actions.execution.run import Progress
+from proxydeck.actions.halt import Halt
+from proxydeck.actions.run import Progress
 from proxydeck.actions.verbs.restart.checks import ClusterCheck, why_apart
 from proxydeck.errors import DeckError, LinkError
 from proxydeck.model.address import Address

@@ -1,0 +1,98 @@
+"""Reading the sessions that keep a backend connection which an action is waiting for."""
+
+import time
+from collections import Counter
+from collections.abc import Collection
+
+from proxydeck.actions.planning.session_rows import Found, Rows
+from proxydeck.actions.run import Run
+from proxydeck.connect.link import Link
+from proxydeck.model import quoting
+from proxydeck.model.address import Address
+from proxydeck.model.frame import Table
+from proxydeck.model.session_reasons import SessionReasons
+from proxydeck.model.sessions import Session
+from proxydeck.model.stats import PoolRow, read_pool
+from proxydeck.model.tables import catalog
+from proxydeck.model.text import number
+from proxydeck.observe import readings
+from proxydeck.observe.tables import TableStore
+from proxydeck.rules import temporary_settings
+
+_WITH_CONNECTION = readings.sessions(limit=20_000, keeping=True)
+# ProxySQL stops each of its threads to list the sessions, so we spend at most this share of the time on that.
+_DUTY = 1 / 5
+
+
+async def pools(run: Run) -> dict[Address, tuple[PoolRow, ...]]:
+    async def read(_: Address, link: Link) -> tuple[PoolRow, ...]:
+        return read_pool(await link.query(readings.POOL.selects[0][1]))
+
+    return await run.all(read)
+
+
+async def longest_wait(run: Run, rows: Rows) -> float | None:
+    """For how many seconds a session has been waiting for a connection in those rows' hostgroups, if any is."""
+
+    async def read(address: Address, link: Link) -> list[float]:
+        hostgroups = quoting.row(sorted({hostgroup for hostgroup, _ in rows.get(address, ())}))
+        waiting = f"command = 'Connect' AND srv_host IS NULL AND hostgroup IN {hostgroups}"
+        table = await link.query(f"SELECT MAX(time_ms) FROM {catalog.SESSIONS} WHERE {waiting}")
+        return [number(longest) / 1000 for (longest,) in table.rows if longest is not None]
+
+    return max((seconds for own in (await run.all(read)).values() for seconds in own), default=None)
+
+
+async def of_users(run: Run, users: Collection[str]) -> Found:
+    """All sessions of those users, whether or not they keep a connection."""
+
+    async def read(_: Address, link: Link) -> list[Session]:
+        where = f"user IN {quoting.row(sorted(users))}"
+        table = await link.query(f"SELECT SessionID, user, time_ms FROM {catalog.SESSIONS} WHERE {where}")
+        return [own[0] for own in SessionReasons(table, {}, (), ()).by_session]
+
+    return await run.all(read)
+
+
+async def users_with_switch_on(run: Run, variable: str) -> list[str]:
+    """The users that have a session with that variable on. Only the details of the process list show any."""
+
+    async def read(_: Address, link: Link) -> Table:
+        value = f"CASE WHEN json_valid(extended_info) THEN json_extract(extended_info, '$.conn.{variable}') END"
+        return await link.query(f"SELECT user FROM {catalog.SESSIONS} WHERE upper({value}) IN ('ON', '1', 'TRUE')")
+
+    return sorted({user or "" for table in (await run.all(read)).values() for (user,) in table.rows})
+
+
+async def statement_counts(run: Run, user: str) -> Counter[str]:
+    """How often the user has run each of the busiest digests, by their text."""
+
+    async def read(_: Address, link: Link) -> Table:
+        store = TableStore(link)
+        await store.read(readings.query_counts(0))
+        return store.tables.get(catalog.QUERY_COUNTS, Table())
+
+    counts = Counter[str]()
+    for row in (row for table in (await run.all(read)).values() for row in table.records()):
+        if row.get("username") == user:
+            counts[row.get("digest_text") or ""] += number(row.get("count_star"))
+    return counts
+
+
+async def find(run: Run, rows: Rows) -> Found:
+    """The sessions on those rows. A session is listed once for each connection that it has there."""
+    planned = {proxy.address: proxy for proxy in run.snapshot.proxies}
+
+    async def read(address: Address, link: Link) -> list[Session]:
+        store, proxy = TableStore(link), planned[address]
+        await store.read(_WITH_CONNECTION)
+        table = run.claimed[address].kept_time.stamp(store.tables.get(catalog.SESSIONS, Table()), time.monotonic())
+        reasons = SessionReasons(
+            table, temporary_settings.as_running(proxy, run.temporary.edits), proxy.seen_statements, proxy.pool
+        )
+        return [session for own in reasons.by_session for session in own if session.row in rows.get(address, ())]
+
+    started = time.monotonic()
+    found = await run.all(read)
+    run.listing_interval = (time.monotonic() - started) * (1 / _DUTY - 1)
+    return found

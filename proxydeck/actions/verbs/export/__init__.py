@@ -1,0 +1,1 @@
+"""`export` and `apply`, and the file that they share."""

@@ -1,0 +1,226 @@
+"""Reads the file that `export` writes, or one typed by hand. It finds the mistakes that no proxy is needed to find."""
+
+import difflib
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache, partial
+from pathlib import Path
+
+from proxydeck.actions.verbs.export.exported import FORMAT, NOTHING, VARIABLES_TABLE, Exported, FileRow
+from proxydeck.errors import InputError
+from proxydeck.model.frame import Cell, Record
+from proxydeck.model.normalise import is_text_variable, why_rule_is_dropped
+from proxydeck.model.tables import catalog, columns
+from proxydeck.model.tables.columns import COLUMNS, LARGEST, ColumnKind, TableColumn
+from proxydeck.model.tables.host_variables import is_host_variable
+from proxydeck.model.tables.secrets import HIDDEN, is_secret_variable
+from proxydeck.model.text import listing
+from proxydeck.settings.toml_file import TomlFile
+
+_LARGEST_MB = 64
+_SECTIONS = ("format", "variables", "host_variables")
+_LEFT_OUT, _NULL = {"left_out": True}, {"null": True}
+_USERS = "mysql_users"
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class _Places(Mapping[str, str]):
+    """FILE:LINE of the keys in one table of the file, each found when it is asked for. "" is the table itself."""
+
+    __slots__ = ("_file", "_keys", "_typed")
+
+    def __init__(self, file: TomlFile, keys: tuple[str, ...], typed: Mapping[str, str]) -> None:
+        """`typed` has each name as it is spelled in the file."""
+        self._file, self._keys, self._typed = file, keys, typed
+
+    def __getitem__(self, name: str) -> str:
+        return self._file.where(*self._keys, *([self._typed[name]] if name else []))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(("", *self._typed))
+
+    def __len__(self) -> int:
+        return len(self._typed) + 1
+
+
+def read_export(path: Path) -> Exported:
+    """Raises InputError, with the line and the cause."""
+    file = TomlFile(path, _LARGEST_MB)
+    _check_format(file)
+    # Which tables there are is known only once a proxy has been read.
+    names = dict.fromkeys((*catalog.KEYS, *file.table))
+    tables = {name: _rows(file, name) for name in names if name in file.table and name not in _SECTIONS}
+    variables, host_variables = _variables(file, "variables"), _variables(file, "host_variables")
+    for name in variables.cells:
+        if "-" not in name:
+            raise variables.mistake(name, f"{name!r} is not a variable. Their names begin like mysql- or admin-.")
+        if is_host_variable(name):
+            cause = f"{name} belongs to one host, so it is never applied. Move it to [host_variables]."
+            raise variables.mistake(name, cause)
+    return Exported(tables, variables, host_variables, _Places(file, (), {name: name for name in tables}))
+
+
+def _check_format(file: TomlFile) -> None:
+    version = file.table.get("format")
+    if type(version) is int and 1 <= version <= FORMAT:
+        return
+    where = file.where("format")
+    if version is None:
+        raise InputError(
+            f"{where}: the file does not begin with `format = {FORMAT}`. "
+            "Add that line above the first table, or give a file that `proxydeck export` wrote."
+        )
+    if type(version) is not int or version < 1:
+        raise InputError(f"{where}: format must be a version number, with no quotes. Write `format = {FORMAT}`.")
+    raise InputError(f"{where}: the file has format {version}, and this proxydeck reads {FORMAT}. Upgrade proxydeck.")
+
+
+def _variables(file: TomlFile, section: str) -> FileRow:
+    values = file.table.get(section, {})
+    if not isinstance(values, dict):
+        raise InputError(f"{file.where(section)}: write [{section}] once, with a line `name = value` for each.")
+
+    def parse(name: str, value: object) -> tuple[str, Cell]:
+        text = _text(name, value, only_text=is_text_variable(name) or is_secret_variable(name))
+        return name, None if value == _LEFT_OUT else TableColumn(name).parse(text)
+
+    return _cells(file, (section,), values, parse)
+
+
+def _rows(file: TomlFile, table: str) -> list[FileRow]:
+    given = file.table.pop(table)
+    if "-" in table or table == VARIABLES_TABLE:
+        raise InputError(f"{file.where(table)}: there is no table {table!r}. A variable goes under [variables].")
+    if not isinstance(given, list) or not all(isinstance(values, dict) for values in given):
+        if close := difflib.get_close_matches(table, _SECTIONS, 1, 0.8):
+            raise InputError(f"{file.where(table)}: there is no table {table!r}. Did you mean {close[0]}?")
+        raise InputError(f"{file.where(table)}: begin each row with [[{table}]], in double brackets.")
+    rows = [_row(file, table, index, values) for index, values in enumerate(given)]
+    if table in catalog.KEYS:
+        check_duplicates(table, rows, _unique_columns(table), columns.defaults(table))
+    return rows
+
+
+def _row(file: TomlFile, table: str, index: int, values: Mapping[str, object]) -> FileRow:
+    parse = partial(_cell, table) if table in catalog.KEYS else _cell_as_typed
+    row = _cells(file, (table, str(index)), values, parse)
+    if catalog.kind_of(table) == _USERS and "password" not in map(str.lower, row.cells):
+        # An account with no password is made only for those who ask for it, with password = "".
+        row = replace(row, cells={**row.cells, "password": None}, left_out=row.left_out | {"password"})
+    if table not in catalog.KEYS:
+        return row
+    for name in row.left_out.intersection(COLUMNS[table]):
+        if (
+            COLUMNS[table][name].kind is ColumnKind.NUMBER
+            or COLUMNS[table][name].required
+            or table in catalog.SERVERS.tables
+        ):
+            raise row.mistake(name, f"{name} is no secret, so it cannot be left out. Give its value.")
+    whole = {**columns.defaults(table), **row.cells}
+    for problem in columns.row_problems(table, whole):
+        # A column that seems to be missing has more likely been misspelled.
+        check_columns(table, row, tuple(COLUMNS[table]))
+        raise row.mistake("", f"in this row of {table}, {problem}")
+    if table == "mysql_query_rules" and whole["active"] == "1" and (reason := why_rule_is_dropped(whole)):
+        raise row.mistake("client_addr", f"ProxySQL would drop rule {whole['rule_id']}: {reason}.")
+    for name in (name for name in ("hostname", "username") if whole.get(name) == "" and _needs_name(table, name)):
+        raise row.mistake(name, f"{name} is empty. Give one, or delete the row.")
+    return row
+
+
+def _needs_name(table: str, column: str) -> bool:
+    return (table, column) in (("mysql_servers", "hostname"), (_USERS, "username"))
+
+
+def check_columns(table: str, row: FileRow, present: tuple[str, ...]) -> None:
+    for name in (name for name in row.cells if name not in present):
+        try:
+            columns.column(table, name, present)
+        except InputError as error:
+            raise row.mistake(name, error) from None
+
+
+def _cell(table: str, name: str, value: object) -> tuple[str, Cell]:
+    column = _column(table, name)
+    text = _text(column.name, value, only_text=column.kind is not ColumnKind.NUMBER and column.name in COLUMNS[table])
+    if column.secret and text == HIDDEN:
+        raise InputError(f"{column.name} is only the stars that hide one. Give the real one, or delete the line.")
+    return column.name, None if value == _LEFT_OUT else column.parse(text)
+
+
+def _cell_as_typed(name: str, value: object) -> tuple[str, Cell]:
+    return name, _text(name, value, only_text=name == "password")
+
+
+@lru_cache(maxsize=256)
+def _column(table: str, name: str) -> TableColumn:
+    # A newer ProxySQL may have the column, so a name that is not known here is checked when the proxy has been read.
+    is_known = name.lower().replace("-", "_") in map(str.lower, COLUMNS[table])
+    column = columns.column(table, name, () if is_known else (name,))
+    # The ids of rules go below -1, as proxydeck's own do.
+    return replace(column, low=-LARGEST) if column.name == "rule_id" else column
+
+
+def _cells(
+    file: TomlFile,
+    keys: tuple[str, ...],
+    values: Mapping[str, object],
+    parse: Callable[[str, object], tuple[str, Cell]],
+) -> FileRow:
+    """`parse` gives a name in its usual spelling, and its value or, for NULL and a secret left out, None."""
+    cells: dict[str, Cell] = {}
+    left_out = NOTHING
+    for typed, value in values.items():
+        try:
+            name, cell = parse(typed, value)
+        except InputError as error:
+            raise InputError(f"{file.where(*keys, typed)}: {error}") from None
+        if name in cells:
+            raise InputError(f"{file.where(*keys, typed)}: {name} is given twice. Delete one.")
+        cells[name] = cell
+        if value == _LEFT_OUT:
+            left_out |= {name}
+    return FileRow(cells, left_out, _Places(file, keys, _spellings(tuple(cells), tuple(values))))
+
+
+@lru_cache(maxsize=256)
+def _spellings(names: tuple[str, ...], typed: tuple[str, ...]) -> Mapping[str, str]:
+    """Most rows of a table have the same columns, and share this."""
+    return dict(zip(names, typed, strict=True))
+
+
+def _text(name: str, value: object, *, only_text: bool) -> str | None:
+    """A value as ProxySQL stores it, or None if it is NULL or left out. No message repeats it: it may be a secret."""
+    if value in (_LEFT_OUT, _NULL):
+        return None
+    if isinstance(value, dict) and list(value) == ["hex"]:
+        try:
+            return bytes.fromhex(value["hex"]).decode(errors="surrogateescape")
+        except (TypeError, ValueError):
+            raise InputError(f"the hex of {name} must be pairs of hexadecimal digits, in quotes.") from None
+    if isinstance(value, str):
+        if _SURROGATE.search(value):
+            raise InputError(f"{name} is not valid UTF-8. Save the file as UTF-8.")
+        return value
+    if only_text or not isinstance(value, int):
+        raise InputError(f"{name} must be text in quotes{'' if only_text else ', a whole number, true or false'}.")
+    return str(value).lower()
+
+
+def _unique_columns(table: str) -> list[tuple[str, ...]]:
+    """The sets of columns in which no two rows of a table may be equal."""
+    if table == _USERS:
+        return [("username", "frontend"), ("username", "backend")]
+    return [catalog.KEYS[table], *((name,) for name, column in COLUMNS[table].items() if column.unique)]
+
+
+def check_duplicates(table: str, rows: Sequence[FileRow], unique: Iterable[tuple[str, ...]], defaults: Record) -> None:
+    for names in unique:
+        seen: dict[tuple[Cell, ...], FileRow] = {}
+        for row in rows:
+            whole = {**defaults, **row.cells}
+            first = seen.setdefault(tuple(whole[name] for name in names), row)
+            if first is not row:
+                same = listing(f"{name} {whole[name]}" for name in names)
+                raise row.mistake("", f"{table} already has a row with {same}, at {first.places['']}. Delete one.")

@@ -1,0 +1,1 @@
+"""ProxySQL's configuration tables and variables: their names, columns, limits and secrets."""

@@ -1,0 +1,128 @@
+"""ProxySQL's variables: which values are safe to send, and what some of them do."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from proxydeck.errors import InputError
+from proxydeck.model.change import Guard
+from proxydeck.model.edits import Edit
+from proxydeck.model.frame import Table
+from proxydeck.model.normalise import STATS_INTERVALS, is_stats_interval, is_text_variable, variable_value
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.tables.catalog import Layer, module_of
+from proxydeck.model.tables.host_variables import is_ignored, is_read_at_start
+from proxydeck.model.tables.secrets import is_secret_variable, variable_token
+from proxydeck.model.text import listing
+from proxydeck.model.versions import is_readable
+
+TABLE = "global_variables"
+ADMINS = "admin-admin_credentials"
+NO_UNDO = "`undo` cannot bring the old value back: the journal keeps no passwords."
+# ProxySQL keeps nearly every number in a C int, and a larger one wraps around with no warning.
+LARGEST = 2**31 - 1
+
+_UNSIGNED = {"mysql-server_capabilities": 2**32 - 1}
+_SWITCH = {"on": True, "true": True, "yes": True, "1": True, "off": False, "false": False, "no": False, "0": False}
+_ENDS_IN_MS = {
+    "mysql-wait_timeout": "Idle clients are dropped",
+    "mysql-max_transaction_time": "Transactions are killed",
+    "mysql-max_transaction_idle_time": "Idle transactions are killed",
+    "mysql-default_query_timeout": "Queries are killed",
+}
+_LOCKS_OUT = {
+    "admin-read_only": "Nothing can be changed afterwards, this variable included, until `PROXYSQL READWRITE` is sent.",
+    "admin-mysql_ifaces": "The admin port moves at once. With a wrong address, nobody can reach it to move it back.",
+}
+
+
+def parse_switch(name: str, text: str) -> bool:
+    if text.strip().lower() not in _SWITCH:
+        raise InputError(f"{text!r} is not a value of {name}. Give on or off.")
+    return _SWITCH[text.strip().lower()]
+
+
+def parse_number(name: str, text: str, lowest: int = 0, highest: int = LARGEST) -> int:
+    if not (re.fullmatch(r"-?[0-9]{1,18}", text.strip()) and lowest <= int(text) <= highest):
+        span = f"from {lowest} to {highest}" if lowest >= 0 else f"up to {highest}"
+        raise InputError(f"{text!r} is not a value of {name}. Give a whole number {span}, with no unit.")
+    return int(text)
+
+
+def checked(name: str, text: str, current: str) -> str:
+    """The value as ProxySQL spells it.
+
+    The type is checked here, because ProxySQL would read "5s" as 5 and "abc" as 0.
+    """
+    if name == "admin-version":
+        raise InputError("admin-version is ProxySQL's own version, and cannot be set.")
+    if name.endswith("_credentials") and not re.fullmatch(r"[^:;]+:[^;]*(;[^:;]+:[^;]*)*", text):
+        raise InputError(f"{name} is a list of logins. Write user:password, with a ; before each further one.")
+    if name == "mysql-server_version" and not is_readable(text):
+        raise InputError(
+            f"{text!r} as {name} would lock out proxydeck and other clients, whose drivers cannot read it. "
+            "Give the nodes' version with three numbers, such as 8.0.36 or 5.5.5-10.11.6-MariaDB."
+        )
+    value = text
+    if not is_text_variable(name) and current in ("true", "false"):
+        value = str(parse_switch(name, text)).lower()
+    elif not is_text_variable(name) and re.fullmatch(r"-?[0-9]+", current):
+        value = str(parse_number(name, text, -LARGEST, _UNSIGNED.get(name, LARGEST)))
+    if is_stats_interval(name) and variable_value(value, name) != value:
+        raise InputError(f"ProxySQL would round {name}. Give one of: {listing(STATS_INTERVALS)}.")
+    if is_read_at_start(name) and value != current:
+        raise InputError(
+            f"ProxySQL reads {name} only when it starts, so a new value takes effect at the next restart. "
+            f"SET it on the admin port of that one proxy, and run `proxydeck save {module_of(TABLE, name).name}`."
+        )
+    if is_ignored(name, value) and current:
+        raise InputError(f"ProxySQL ignores an empty {name} while it runs. Give a value.")
+    return value
+
+
+def variable_edit(proxy: Proxy, name: str, value: str) -> list[Edit]:
+    """The edit that gives a variable that value in memory. The list is empty if it already has the value."""
+    secret = is_secret_variable(name)
+    stored = variable_token(name, value) if secret else value
+    old = proxy.variables(Layer.MEMORY).get(name)
+    if old is not None and variable_value(old, name) == variable_value(stored, name):
+        return []
+    before = None if old is None else {"variable_name": name, "variable_value": old}
+    after = {"variable_name": name, "variable_value": stored}
+    return [Edit.of(proxy.address, TABLE, before, after, {"variable_value": value} if secret else None)]
+
+
+def logins(credentials: str) -> set[str]:
+    return {pair.partition(":")[0] for pair in credentials.split(";") if pair}
+
+
+def objections(name: str, value: str) -> Iterator[Guard]:
+    if name in _LOCKS_OUT and value != "false":
+        yield Guard("lock-out", _LOCKS_OUT[name])
+    if name == "mysql-monitor_enabled" and value == "false":
+        yield Guard("unmonitored", "No node is checked afterwards, so a writer that fails is never replaced.")
+
+
+def failover_effects(proxy: Proxy, name: str, value: str) -> Iterator[str]:
+    """Warn if the new value of a monitor timing could prevent a failover, and the present value does not."""
+    running = Layer.RUNTIME.value + TABLE
+    table = Table(("variable_name", "variable_value"), tuple({**proxy.variables(), name: value}.items()))
+    figures = replace(proxy, frame=replace(proxy.frame, tables={running: table})).pings_outrun_checks
+    if figures and not proxy.pings_outrun_checks and any(definition.active for definition in proxy.elections()):
+        yield (
+            "A dead writer MAY NOT BE REPLACED afterwards, as ProxySQL stops checking a node that fails its pings: "
+            f"{figures} `proxydeck doctor --fix pings-outrun-checks` corrects that."
+        )
+
+
+def effects(name: str, value: str) -> Iterator[str]:
+    if name in _ENDS_IN_MS:
+        yield f"{_ENDS_IN_MS[name]} after {int(value) / 1000:g} s, open ones too: ProxySQL counts this in milliseconds."
+    if name in ("mysql-default_charset", "mysql-default_collation_connection"):
+        yield "If the character set and the collation do not match, ProxySQL changes the other one to fit."
+    if name == "mysql-server_version":
+        yield "Clients are told this version when they next connect."
+    if name == ADMINS:
+        yield "Consoles, scripts and ProxySQL Cluster members need the new passwords when they next connect."
+    if is_secret_variable(name):
+        yield NO_UNDO

@@ -1,0 +1,206 @@
+"""One statement's way through the query rules. The doctor, the plans and `rules --explain` all use this."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from proxydeck.model import rule_addresses
+from proxydeck.model.frame import Record
+from proxydeck.model.normalise import stored_digest
+from proxydeck.model.text import number
+from proxydeck.rules import patterns
+
+# The error_msg of a rule that `rule block` has made.
+BLOCKED = "This statement is blocked by a query rule"
+
+
+@dataclass(frozen=True)
+class ClientQuery:
+    """A statement, and who sends it. None stands for what is not known."""
+
+    sql: str | None
+    digest_text: str
+    digest: str | None = None
+    user: str | None = None
+    schema: str | None = None
+    client_addr: str | None = None
+    proxy_addr: str | None = None
+    proxy_port: int | None = None
+    # While its digest is not known: the digests that are known to be those of other statements.
+    other_digests: frozenset[str] = frozenset()
+
+
+class Visit(NamedTuple):
+    """What happened at one rule."""
+
+    rule: Record
+    matches: bool
+    # Why it does not match. With `is_assumed`, why that cannot be told.
+    why: str = ""
+    is_assumed: bool = False
+
+
+@dataclass(frozen=True)
+class Walk:
+    """One way that a statement may take through the rules."""
+
+    # The statement as it has been rewritten so far. None if that is not known.
+    sql: str | None
+    visits: tuple[Visit, ...] = ()
+    flag: int = 0
+    # The index of the next rule to try, and how often the search has begun again at the first rule.
+    place: int = 0
+    restarts: int = 0
+    is_applied: bool = False
+
+    @property
+    def matched(self) -> list[Record]:
+        return [visit.rule for visit in self.visits if visit.matches]
+
+    @property
+    def assumed(self) -> list[Visit]:
+        return [visit for visit in self.visits if visit.is_assumed]
+
+    def last_to_set(self, column: str) -> Record | None:
+        """The rule that decides a setting. A later rule overrules an earlier one, and -1 sets nothing."""
+        setting = (rule for rule in reversed(self.matched) if rule.get(column) is not None)
+        return next((rule for rule in setting if column.endswith("_msg") or number(rule[column]) >= 0), None)
+
+
+@dataclass
+class Chain:
+    """Active rules, with the variables that change how ProxySQL tries them."""
+
+    rules: list[Record]
+    variables: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, rules: Iterable[Record], variables: Mapping[str, str] | None = None) -> "Chain":
+        active = (rule for rule in rules if rule.get("active") != "0")
+        return cls(sorted(active, key=lambda rule: number(rule.get("rule_id"))), variables or {})
+
+    def for_user(self, user: str | None) -> "Chain":
+        """Without the rules for other users. The last rule stays, because it decides about fast routing."""
+        own = (rule for rule in self.rules[:-1] if user is None or rule.get("username") in (None, "", user))
+        return Chain([*own, *self.rules[-1:]], self.variables)
+
+    def walks(self, query: ClientQuery) -> Iterator[Walk]:
+        """Every way that the statement may take. In the first, each rule that cannot be decided does not match.
+
+        Their number can double with each such rule, so take only as many as you need.
+        """
+        waiting = [Walk(query.sql)]
+        while waiting:
+            walk = waiting.pop(0)
+            visits = list(walk.visits)
+            place = walk.place
+            while place < len(self.rules) and not walk.is_applied:
+                visit = self._visit(self.rules[place], query, walk)
+                place += 1
+                if visit.matches or visit.is_assumed:
+                    ways = self._after_match(replace(walk, visits=tuple(visits), place=place), visit)
+                    if visit.matches:
+                        walk = next(ways)
+                        visits, place = list(walk.visits), walk.place
+                    waiting += ways
+                if not visit.matches:
+                    visits.append(visit)
+            yield replace(walk, visits=tuple(visits), place=place)
+
+    def tries_fast_routing(self, walk: Walk) -> bool:
+        """ProxySQL asks whether the last rule that it looked at has apply=1, even if that rule did not match."""
+        return not (walk.visits and walk.visits[-1].rule.get("apply") == "1")
+
+    def _after_match(self, walk: Walk, visit: Visit) -> Iterator[Walk]:
+        rule = visit.rule
+        flags = _flags_out(rule)
+        restarts = bool(flags) and walk.restarts < number(self.variables.get("mysql-query_processor_iterations"))
+        for flag in flags or [walk.flag]:
+            drawn = visit._replace(why=f"it draws flag {flag} by chance", is_assumed=True) if len(flags) > 1 else visit
+            yield Walk(
+                _rewritten(rule, walk.sql),
+                (*walk.visits, drawn._replace(matches=True)),
+                flag,
+                0 if restarts else walk.place,
+                walk.restarts + restarts,
+                rule.get("apply") == "1",
+            )
+
+    def _visit(self, rule: Record, query: ClientQuery, walk: Walk) -> Visit:
+        if (flag := number(rule.get("flagIN"))) != walk.flag:
+            return Visit(rule, False, f"it is for flag {flag}, and the flag is {walk.flag}")
+        doubt = ""
+        for holds, why in self._conditions(rule, query, walk.sql):
+            if holds is False:
+                return Visit(rule, False, why)
+            doubt = doubt or ("" if holds else why)
+        return Visit(rule, not doubt, doubt, bool(doubt))
+
+    def _conditions(self, rule: Record, query: ClientQuery, sql: str | None) -> Iterator[tuple[bool | None, str]]:
+        """Whether each of a rule's conditions holds, with what to say if it does not or cannot be told."""
+        port = None if query.proxy_port is None else str(query.proxy_port)
+        for column, label, value in (
+            ("username", "user", query.user),
+            ("schemaname", "schema", query.schema),
+            ("client_addr", "client", query.client_addr),
+            ("proxy_addr", "proxy address", query.proxy_addr),
+            ("proxy_port", "proxy port", port),
+        ):
+            if (wanted := rule.get(column)) and (column, wanted) != ("client_addr", "%"):
+                why = f"it is for {label} {wanted}"
+                if value is None or column not in rule_addresses.COLUMNS:
+                    yield None if value is None else value == wanted, why
+                else:
+                    holds = rule_addresses.matches(column, wanted, value, self.variables)
+                    yield holds, why + ", a form that only some versions after 3.0.3 understand" * (holds is None)
+        # Without digests, ProxySQL leaves out the two conditions that need one.
+        if self.variables.get("mysql-query_digests") != "false":
+            if digest := stored_digest(rule.get("digest") or ""):
+                is_known = query.digest is not None or digest in query.other_digests
+                yield digest == query.digest if is_known else None, f"it is for digest {digest}"
+            yield from self._pattern(rule, "match_digest", query.digest_text)
+        yield from self._pattern(rule, "match_pattern", sql)
+
+    def _pattern(self, rule: Record, column: str, text: str | None) -> Iterator[tuple[bool | None, str]]:
+        if (pattern := rule.get(column)) is None:
+            return
+        if text is None:
+            yield None, "the text that an earlier rule rewrote is not known"
+            return
+        re2 = self.variables.get("mysql-query_processor_regex") == "2"
+        found = patterns.finds(pattern, text, caseless=_has_modifier(rule, "CASELESS"), re2=re2)
+        if found is None:
+            is_slow = patterns.compiled(pattern, False) is not None
+            yield None, f"its {column} {'takes too long to test' if is_slow else 'cannot be tested outside ProxySQL'}"
+        elif rule.get("negate_match_pattern") == "1":
+            yield not found, f"its {column} is found, and the rule is negated"
+        else:
+            yield found, f"its {column} is not found"
+
+
+def _has_modifier(rule: Record, word: str) -> bool:
+    return word in (rule.get("re_modifiers") or "").upper().split(",")
+
+
+def _rewritten(rule: Record, sql: str | None) -> str | None:
+    pattern, replacement = rule.get("match_pattern"), rule.get("replace_pattern")
+    if sql is None or pattern is None or replacement is None:
+        return sql
+    caseless, everywhere = _has_modifier(rule, "CASELESS"), _has_modifier(rule, "GLOBAL")
+    return patterns.rewritten(pattern, replacement, sql, caseless=caseless, everywhere=everywhere)
+
+
+def _flags_out(rule: Record) -> list[int]:
+    """The flags that a rule may set. Its attributes can list several, one of which is drawn by weight."""
+    if (flag := number(rule.get("flagOUT"), -1)) >= 0:
+        return [flag]
+    return drawn_flags(rule)
+
+
+def drawn_flags(rule: Record) -> list[int]:
+    try:
+        listed = json.loads(rule.get("attributes") or "{}")["flagOUTs"]
+        return [int(each["id"]) for each in listed if each["weight"] > 0]
+    except (ValueError, LookupError, TypeError, RecursionError, OverflowError):
+        return []

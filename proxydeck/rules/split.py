@@ -1,0 +1,201 @@
+"""What makes a read/write split of a Galera cluster correct: which statements a reader may answer, and how it waits.
+
+A statement goes to the readers only if a pattern matches it. So whatever is not known to be harmless stays on the
+writer, and so does everything if ProxySQL cannot compile or finish the pattern.
+"""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+
+from proxydeck.clients import null_ids
+from proxydeck.model.config import Definition
+from proxydeck.model.frame import Record
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.stored_programs import NodePrograms
+from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.text import listing, number
+from proxydeck.rules.chain import Chain, ClientQuery
+from proxydeck.rules.writer_only import any_of, writer_only_names
+
+ATTRIBUTES = "mysql_hostgroup_attributes"
+# This makes a SELECT wait until its node has applied all that was committed before it began.
+WAIT = "SESSION wsrep_sync_wait = @@GLOBAL.wsrep_sync_wait | 1"
+# MariaDB stops waiting on a connection for good once it has had a COM_CHANGE_USER. ProxySQL sends one to clean a
+# connection, and to give it to another user or to a client with fewer settings. With these it opens a new one instead.
+NO_RECYCLING = {"mysql-reset_connection_algorithm": "1", "mysql-connpoll_reset_queue_length": "0"}
+# After this statement, ProxySQL sends a COM_CHANGE_USER even on a new connection, which leaves that connection as
+# SET NAMES would. So a rule turns the one statement into the other.
+SETS_CHARACTER_SET = r"^SET (?:CHARACTER SET|CHARSET) "
+
+# The words that may stand before a bracket: keywords, types, and functions that only compute from their arguments.
+_HARMLESS = """
+    SELECT DISTINCT ALL ANY FROM JOIN STRAIGHT_JOIN ON USING INDEX KEY PARTITION WHERE BY HAVING UNION EXCEPT INTERSECT
+    AND OR XOR NOT IN EXISTS BETWEEN LIKE REGEXP CASE WHEN THEN ELSE AS OVER ROW INTERVAL DIV MOD BINARY CHAR DECIMAL
+    COUNT SUM MIN MAX AVG GROUP_CONCAT BIT_AND BIT_OR STDDEV VARIANCE ROW_NUMBER RANK DENSE_RANK LAG LEAD
+    IF IFNULL NULLIF ISNULL COALESCE GREATEST LEAST CAST CONVERT ABS CEIL CEILING FLOOR ROUND TRUNCATE POW POWER SQRT
+    LOG RAND CONCAT CONCAT_WS LOWER UPPER LENGTH CHAR_LENGTH LEFT RIGHT SUBSTR SUBSTRING SUBSTRING_INDEX TRIM LTRIM
+    RTRIM LPAD RPAD REPLACE REVERSE LOCATE INSTR FIELD FIND_IN_SET FORMAT HEX UNHEX MD5 SHA1 SHA2 CRC32 INET_ATON
+    INET_NTOA NOW CURDATE CURRENT_TIMESTAMP UTC_TIMESTAMP UNIX_TIMESTAMP FROM_UNIXTIME DATE DATETIME TIME TIMESTAMP
+    YEAR MONTH WEEK DAY DAYOFMONTH DAYOFWEEK HOUR MINUTE SECOND EXTRACT DATE_ADD DATE_SUB DATE_FORMAT DATEDIFF
+    TIMESTAMPDIFF JSON_EXTRACT JSON_UNQUOTE JSON_CONTAINS JSON_LENGTH JSON_OBJECT JSON_ARRAY
+"""
+# Any character of a name, which may be quoted, qualified or not in ASCII.
+_NAME = r"[^ (),=<>+*/%!&|^~-]"
+_UNKNOWN_CALL = rf"(?<!{_NAME})(?={_NAME}+ ?\()(?!(?:{'|'.join(_HARMLESS.split())}) ?\()|\. |\*/ ?\("
+# FOR is in every locking clause but one, and in NEXT VALUE FOR. The four schemas differ from node to node.
+_WORDS = "FOR|LOCK|INTO|PROCEDURE|SQL_CALC_FOUND_ROWS|NEXTVAL|CURRVAL|information_schema|performance_schema|mysql|sys"
+_NEEDS_WRITER = rf"@|; ?\S|\b(?:{_WORDS})\b|{_UNKNOWN_CALL}|{null_ids.WHOLE_CONDITION}"
+# A longer statement stays on the writer, since ProxySQL makes the digest from the start of a statement only.
+_LONGEST = 16000
+HARMLESS_DIGEST = rf"(?s)^SELECT (?!.{{{_LONGEST}}})(?!.*?(?:{_NEEDS_WRITER}))"
+# The text itself is tested for what a digest can hide: comments that the server runs, and all that follows a quote
+# whose meaning depends on sql_mode. ProxySQL takes a prepared statement for a read only if it begins exactly like this.
+# It would run any other with the client's autocommit=0, and so begin the client's transaction on a reader.
+_HIDDEN = r"/\*M?!|\\[\x22\x27]|\b(?:FOR\s+(?:UPDATE|SHARE)|LOCK\s+IN|NOWAIT|SKIP\s+LOCKED)\b"
+_HARMLESS_TEXT = rf"(?s)^SELECT (?!.{{{_LONGEST}}})(?!.*?(?:{_HIDDEN}))"
+# After one of these, a session may have tables, locks, variables or a count that only its connection knows.
+LEAVES_STATE = r"\b(?:TEMPORARY TABLE|LOCK TABLE|GET_LOCK|SQL_CALC_FOUND_ROWS|(?:CALL|PREPARE|EXECUTE) )|(?<!@)@(?!@)"
+# The flagIN at which such a session's later statements begin. It takes them past the rules for the readers.
+WRITER_ONLY = 999_999
+
+_READ_OF_ANY_KIND = "SELECT some_function(a) FROM t WHERE b = ?"
+_WRITE = "UPDATE t SET a = ?"
+_PATTERN_COLUMNS = ("match_digest", "match_pattern", "negate_match_pattern", "re_modifiers")
+
+
+def harmless_text(writer_only: Collection[str]) -> str:
+    """The match_pattern of a rule for the readers. It also keeps on the writer whatever has one of these names."""
+    return _HARMLESS_TEXT + (f"(?!.*?{any_of(writer_only)})" if writer_only else "")
+
+
+def reader_cells(writer_only: Sequence[str]) -> Record:
+    """The cells of a rule for the readers that depend on those names."""
+    but = f", but not those of {listing(writer_only)}" if writer_only else ""
+    return {"match_pattern": harmless_text(writer_only), "comment": f"proxydeck: harmless reads go to the readers{but}"}
+
+
+def is_outdated(rule: Record, nodes: Sequence[NodePrograms]) -> bool:
+    """Whether a rule for the readers lacks a name, or has one that is known not to need the writer any more."""
+    names = writer_only_names(nodes)
+    if nodes and not any(node.problem for node in nodes):
+        return rule.get("match_pattern") != harmless_text(names)
+    return bool(let_through(rule, names))
+
+
+def let_through(rule: Record, writer_only: Iterable[str]) -> list[str]:
+    """The tables and views, of those that only the writer answers rightly, that the rule sends to the readers."""
+    return [name for name in writer_only if _matches(rule, f"SELECT a FROM `{name}`")]
+
+
+def is_reader_rule(rule: Record) -> bool:
+    return rule.get("match_digest") == HARMLESS_DIGEST
+
+
+def ends_split(rule: Record) -> bool:
+    """Whether this is one of the split's last two rules. Every session meets the rules that come after those."""
+    return rejoins(rule) or _rewrites(rule)
+
+
+def rejoins(rule: Record) -> bool:
+    """Whether this is the rule that takes a session which stays on the writer back to all other rules."""
+    return (rule.get("flagIN"), rule.get("flagOUT")) == (str(WRITER_ONLY), "0")
+
+
+def lost_way_back(proxy: Proxy, wanted: Proxy) -> Record | None:
+    """The rule that `rejoins`, if the memory of `wanted` lacks it although a connected session may still need it."""
+    staying = [rule for rule in wanted.records("mysql_query_rules") if rule.get("active") == "1"]
+    if not (staying and proxy.session_reasons.connected) or any(map(rejoins, staying)):
+        return None
+    return next(filter(rejoins, proxy.records("mysql_query_rules", Layer.RUNTIME)), None)
+
+
+def _rewrites(rule: Record) -> bool:
+    return rule.get("match_digest") == SETS_CHARACTER_SET
+
+
+def loose_rules(proxy: Proxy, definition: Definition, layer: Layer = Layer.RUNTIME) -> list[Record]:
+    """The rules that send a SELECT to the readers whatever it does.
+
+    A rule for certain statements, or for all statements of a client, is taken to be meant as it is.
+    """
+    rules = (r for r in proxy.records("mysql_query_rules", layer) if r.get("active") != "0" and not r.get("digest"))
+    reading = (rule for rule in rules if rule.get("destination_hostgroup") == str(definition.reader))
+    return [rule for rule in reading if _matches(rule, _READ_OF_ANY_KIND) and not _matches(rule, _WRITE)]
+
+
+def takes_plain_reads(rule: Record) -> bool:
+    return not rule.get("digest") and _matches(rule, "SELECT a FROM t")
+
+
+def _matches(rule: Record, text: str) -> bool:
+    chain = Chain.of([{column: rule.get(column) for column in _PATTERN_COLUMNS}])
+    return bool(next(chain.walks(ClientQuery(text, text))).matched)
+
+
+def waiting_hostgroups(definition: Definition) -> list[int]:
+    """The hostgroups in which a read may run on another node than the write before it."""
+    readers = [] if definition.reader is None else [definition.reader]
+    return [*readers, *([definition.writer] if definition.max_writers > 1 else [])]
+
+
+def attributes(proxy: Proxy, hostgroup: int, layer: Layer) -> Record | None:
+    return next((row for row in proxy.records(ATTRIBUTES, layer) if row.get("hostgroup_id") == str(hostgroup)), None)
+
+
+def init_connect(proxy: Proxy, hostgroup: int, layer: Layer = Layer.RUNTIME) -> str:
+    """The statement that ProxySQL sends on each new connection of the hostgroup."""
+    own = (attributes(proxy, hostgroup, layer) or {}).get("init_connect")
+    return own or proxy.variables(layer).get("mysql-init_connect") or ""
+
+
+def recycling(proxy: Proxy, layer: Layer = Layer.RUNTIME) -> list[str]:
+    """The variables whose values let ProxySQL recycle connections."""
+    return [name for name, value in NO_RECYCLING.items() if proxy.variables(layer).get(name, value) != value]
+
+
+def rewrites_character_set(proxy: Proxy) -> bool:
+    return any(map(_rewrites, proxy.records("mysql_query_rules", Layer.RUNTIME)))
+
+
+def waits(proxy: Proxy, hostgroup: int, layer: Layer = Layer.RUNTIME) -> bool:
+    """Whether every connection that the hostgroup opens from now on waits for earlier commits, and goes on doing so."""
+    return WAIT in init_connect(proxy, hostgroup, layer) and not recycling(proxy, layer)
+
+
+def begin_to_wait(proxy: Proxy, wanted: Proxy, definition: Definition) -> list[int]:
+    """The hostgroups that wait once the memory of `wanted` is loaded. The connections that they have now never will."""
+    return [each for each in waiting_hostgroups(definition) if waits(wanted, each, Layer.MEMORY) > waits(proxy, each)]
+
+
+def obstacles(proxy: Proxy) -> Iterator[str]:
+    """A sentence for each variable under which the rules of a split would not work as they are meant to."""
+    value = proxy.variables().get
+    for name, wanted, is_wrong, effect in (
+        ("mysql-query_digests", "on", value("mysql-query_digests") == "false", "needs query digests"),
+        ("mysql-query_processor_regex", "1", value("mysql-query_processor_regex") == "2", "needs PCRE's patterns"),
+        (
+            "mysql-query_digests_max_query_length",
+            "65000",
+            number(value("mysql-query_digests_max_query_length"), _LONGEST) < _LONGEST,
+            "would not see the end of a long statement",
+        ),
+        (
+            "mysql-query_processor_iterations",
+            "0",
+            number(value("mysql-query_processor_iterations")) > 0,
+            "could not keep a session with a temporary table on the writer",
+        ),
+        (
+            "mysql-enforce_autocommit_on_reads",
+            "off",
+            value("mysql-enforce_autocommit_on_reads") == "true",
+            "would begin transactions on the readers",
+        ),
+        (
+            "mysql-set_query_lock_on_hostgroup",
+            "1",
+            value("mysql-set_query_lock_on_hostgroup") == "0",
+            "would run a session's reads without the settings that ProxySQL does not track",
+        ),
+    ):
+        if is_wrong:
+            yield f"{name} is {value(name)}, and a split {effect}. First run `proxydeck set {name} {wanted}`."

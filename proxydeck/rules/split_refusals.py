@@ -1,0 +1,122 @@
+"""The statements that a read/write split changes or fails, because a reader would otherwise give a wrong answer.
+
+The rule for the readers knows only the tables and views that existed when it was written. So a client must not be able
+to make another one for which only the writer can answer.
+"""
+
+import re
+from collections.abc import Collection
+
+from proxydeck.model.frame import Record
+from proxydeck.rules import patterns
+from proxydeck.rules.writer_only import ASKS_THE_SESSION, WRITES
+
+# The digests of the statements that are sent to the rules below. All others pass them by. The digest of a statement
+# that is wholly inside one of MariaDB's own comments is empty.
+DEFINES = r"\b(?:CREATE|ALTER|RENAME)\b|storage_engine|^ ?$"
+_COUNTS_EARLIER_ROWS = r"^(?!CREATE|ALTER|.*SQL_CALC_FOUND_ROWS)[^;]*\bFOUND_ROWS ?\( ?\)"
+DEFINES_OR_COUNTS = rf"{DEFINES}|{_COUNTS_EARLIER_ROWS}"
+# This plus a cluster's writer hostgroup is the flagIN of that cluster's rules.
+_FIRST_FLAG = 1_000_000
+
+# An engine is replaced only where it stands between the closing bracket and the end of the statement, among options
+# that InnoDB has too. Such text cannot be a part of a string or of an expression.
+_OPTIONS = (
+    r"(?:\s+(?:DEFAULT\s+)?(?:CHARSET|CHARACTER\s+SET|COLLATE|AUTO_INCREMENT|PAGE_CHECKSUM)(?:\s*=\s*|\s+)\w+){0,5}"
+)
+_COMMENT = r"(?:\s+COMMENT\s*=?\s*\x27[^\x27\\]*\x27)?"
+BECOMES_INNODB: Record = {
+    "match_digest": r"^CREATE +(?:OR REPLACE +)?TABLE ",
+    "match_pattern": (
+        rf"(\){_OPTIONS})\s*\bENGINE(?:\s*=\s*|\s+)(?:MyISAM|Aria|MEMORY|HEAP)(?={_OPTIONS}{_COMMENT}[\s;]*$)"
+    ),
+    "replace_pattern": r"\1 ENGINE=InnoDB",
+    "comment": "proxydeck: the readers would not get the rows of a new table that is not InnoDB",
+}
+COUNT_FAILS: Record = {
+    "match_digest": _COUNTS_EARLIER_ROWS,
+    "error_msg": "FOUND_ROWS() would not count the rows that a reader found. Put SQL_CALC_FOUND_ROWS in the SELECT.",
+    "comment": "proxydeck: FOUND_ROWS() needs the connection of the SELECT before it",
+}
+_ON_A_NODE = "do this on a node, and run: proxydeck doctor --fix stale-reads. That also forgets former names."
+_CHANGES_TABLE = r"\b(?:CREATE(?: OR REPLACE)?|ALTER(?: ONLINE| IGNORE)*|RENAME) TABLES?\b|\bSET\b.*storage_engine|^ ?$"
+_FAILS_TABLE = "proxydeck: no other new table may have such an engine"
+_FAILS_VIEW = "proxydeck: no new view or function may need the writer"
+
+# The engines that MariaDB and Percona ship, and that keep rows which Galera does not copy.
+_ENGINES = "MyISAM|Aria|Maria|MEMORY|HEAP|MERGE|MRG_MyISAM|CSV|ARCHIVE|RocksDB|TokuDB|Mroonga|CONNECT|S3|ColumnStore"
+_OTHER_ENGINE = rf"\b(?:(?:default_)?storage_)?ENGINE\b(?:[\s:=`\x22\x27]++|/\*.*?\*/)*+(?:{_ENGINES})\b"
+# Strings, quoted names, comments, tests of a column that is called engine, temporary tables and queries.
+_HARMLESS_PARTS = (
+    r"\x27(?:[^\x27\\]++|\\.)*+\x27|\x22(?:[^\x22\\]++|\\.)*+\x22|`[^`]*`|/\*(?!M?!).*?\*/|(?:#|--\s)[^\n]*"
+    r"|(?:\(|\b(?:AND|OR))\s*ENGINE\b|\b(?:TEMPORARY\s+TABLE|SELECT)\b[^;]*"
+)
+# What may stand between a keyword and the name of its table or view.
+_UP_TO_NAME = r"[\s(]*(?:IF\s+(?:NOT\s+)?EXISTS\s+)?(?:[`\w]+\.)?`?"
+# Short words for each of these rules, by its match_digest or else by its comment.
+KINDS = {
+    DEFINES: "a definition",
+    DEFINES_OR_COUNTS: "a definition or FOUND_ROWS()",
+    BECOMES_INNODB["match_digest"]: "a new MyISAM, Aria or MEMORY table",
+    _COUNTS_EARLIER_ROWS: "FOUND_ROWS()",
+    _FAILS_TABLE: "a table that is not InnoDB",
+    _FAILS_VIEW: "a view or function that needs the writer",
+}
+
+
+def flag_of(writer_hostgroup: int) -> str:
+    return str(_FIRST_FLAG + writer_hostgroup)
+
+
+def failing_definitions(writer_only: Collection[str]) -> list[Record]:
+    """The rules that fail a new table, view or function which needs the writer.
+
+    One of those that the split knows may be made again, as a dump does.
+    """
+    # A definition that is sent in another character set than UTF-8 is not worth failing all others for.
+    known = rf"(?:{'|'.join(map(re.escape, sorted(writer_only))) or '(*FAIL)'})(?![\w$]|`?\.|[^\x01-\x7f])"
+    named = _UP_TO_NAME + known
+    renamed = rf"\bRENAME\s+TABLES?\b(?:[^;]*?,)?{named}`?\s+TO\b|\bTABLE\b{named}`?\s+RENAME\s+(?!COLUMN|INDEX|KEY)"
+    passed_over = rf"(?:{_HARMLESS_PARTS}|\bTABLE\b{named}[^;]*)(*SKIP)(*FAIL)"
+    # A digest has no strings or comments. A function that writes fails anyway in a reader's read-only sessions.
+    header = rf"\b(?:CREATE|ALTER)(?: (?!TABLE\b)[^ ]+){{0,9}}? (?:VIEW|FUNCTION)\b(*COMMIT)(?!{named}|.*?(?:{WRITES}))"
+    uses = rf"(?:JOIN\b|\bFROM\b(?:.*?,)??){named}|(?<![\w$]){known}`? ?\(|\bCALL [`\w.]+ ?[(;]"
+    return [
+        {
+            "match_digest": _CHANGES_TABLE,
+            "match_pattern": rf"(?s)\bLIKE\b{named}|{renamed}|{passed_over}|{_OTHER_ENGINE}",
+            "error_msg": f"The readers would get no rows of a table that is not InnoDB. Use InnoDB. Or {_ON_A_NODE}",
+            "comment": _FAILS_TABLE,
+        },
+        {
+            "match_digest": rf"(?s){header}.*?(?:{ASKS_THE_SESSION}|{uses})",
+            "error_msg": f"This needs the session, a lock, or a name that proxydeck rules lists. So {_ON_A_NODE}",
+            "comment": _FAILS_VIEW,
+        },
+    ]
+
+
+def is_refusal(rule: Record) -> bool:
+    return rule.get("comment") in (_FAILS_TABLE, _FAILS_VIEW)
+
+
+def would_fail(statement: str, writer_only: Collection[str]) -> bool:
+    """Whether the rules fail a definition that is written as a digest is."""
+    is_failed = (_matches(rule, statement) for rule in failing_definitions(writer_only))
+    return (
+        bool(patterns.finds(DEFINES, statement, caseless=True))
+        and not _matches(BECOMES_INNODB, statement)
+        and any(is_failed)
+    )
+
+
+def makes_table(body: str, writer_only: Collection[str]) -> bool:
+    """Whether a stored program gives a table another engine than InnoDB, perhaps by dynamic SQL. No rule sees that."""
+    statements = re.findall(r"\b(?:CREATE|ALTER|RENAME)\s[^;]*", re.sub(r"[\s'\"]+", " ", body), re.IGNORECASE)
+    return any(_matches(failing_definitions(writer_only)[0], statement) for statement in statements)
+
+
+def _matches(rule: Record, text: str) -> bool:
+    return all(
+        patterns.finds(rule.get(column) or "", text, caseless=True) for column in ("match_digest", "match_pattern")
+    )

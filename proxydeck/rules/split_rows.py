@@ -1,0 +1,274 @@
+"""The rows and variables of a correct read/write split, for `setup --split` and `doctor --fix stale-reads`."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import count
+
+from proxydeck.errors import InputError
+from proxydeck.model.change import Guard
+from proxydeck.model.config import Definition
+from proxydeck.model.edits import Edit
+from proxydeck.model.frame import Record
+from proxydeck.model.node import NodeState
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.stored_programs import NodePrograms
+from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.text import listing, number, some
+from proxydeck.model.variables import variable_edit
+from proxydeck.model.versions import release
+from proxydeck.rules import split, split_guards, split_refusals
+from proxydeck.rules.first_rules import RULES
+from proxydeck.rules.writer_only import writer_only_names
+
+# The columns of a rule that say whose statements it is for.
+_CLIENT_COLUMNS = ("username", "schemaname", "client_addr", "proxy_addr", "proxy_port")
+# How many ids stay free between the split's rules and the others, for the rules that are later put first.
+_ROOM = 1000
+# More names than this could make a pattern too large for ProxySQL to compile.
+_MOST_NAMES = 200
+_MARKING_RULE: Record = {
+    "match_digest": split.LEAVES_STATE,
+    "next_query_flagIN": str(split.WRITER_ONLY),
+    "comment": "proxydeck: a session that may have temporary tables, locks or variables stays on the writer",
+}
+_REJOINING_RULE: Record = {
+    "flagIN": str(split.WRITER_ONLY),
+    "flagOUT": "0",
+    "comment": "proxydeck: all later rules apply to such a session too",
+}
+_REWRITING_RULE: Record = {
+    "match_digest": split.SETS_CHARACTER_SET,
+    "match_pattern": r"\bSET\s+(?:CHARACTER\s+SET|CHARSET)\b",
+    "replace_pattern": "SET NAMES",
+    "comment": "proxydeck: SET CHARACTER SET would stop a reader's connection from waiting for commits",
+}
+# The statements that are checked, by the flagIN of their session. FOUND_ROWS() is right if that stays on the writer.
+_CHECKED = {0: split_refusals.DEFINES_OR_COUNTS, split.WRITER_ONLY: split_refusals.DEFINES}
+# A SET to which further assignments can be added.
+_ASSIGNMENTS = re.compile(r"\s*SET\s+(?!(?:\w+\s+)?TRANSACTION\b|ROLE\b|STATEMENT\b)[^;#]*", re.IGNORECASE)
+
+
+@dataclass
+class SplitRows:
+    """One proxy's part in a split. `proxies` are all of them, and `nodes` the cluster's members that answered."""
+
+    proxy: Proxy
+    definition: Definition
+    proxies: Sequence[Proxy]
+    nodes: Sequence[NodeState]
+    # What those nodes have stored.
+    stored: Sequence[NodePrograms]
+    edits: list[Edit] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    # For each rule for the readers that is added, the columns that say whose statements it is for.
+    clients: list[Record] = field(default_factory=list)
+    # The users that had no split until now.
+    new_users: list[str | None] = field(default_factory=list)
+
+    def add(self, users: Iterable[str | None] = ()) -> None:
+        """Make the proxy's present split correct, and split the reads of these users too. None is everybody."""
+        loose = [rule for rule in split.loose_rules(self.proxy, self.definition, Layer.MEMORY) if rule["flagIN"] == "0"]
+        present = [_clients(rule) for rule in self._to_readers() if split.is_reader_rule(rule)]
+        known = [*present, *map(_clients, loose)]
+        self.new_users = [user for user in users if {} not in known and _clients({"username": user}) not in known]
+        for clients in (*map(_clients, loose), *(_clients({"username": user}) for user in self.new_users)):
+            if {} not in present and clients not in present:
+                present.append(clients)
+                self.clients.append(clients)
+        if obstacle := next(split.obstacles(self.proxy), None):
+            raise InputError(obstacle)
+        checking = self._checking_rules(present) if present else []
+        readers = map(self._reader_rule, self.clients)
+        self._add_rules([_REWRITING_RULE, _REJOINING_RULE, _MARKING_RULE, *checking, *readers])
+        self._keep_on_the_writer()
+        self._disarm(loose)
+        others = [rule for rule in self._to_readers() if rule not in loose and not split.is_reader_rule(rule)]
+        self._make_reads_wait(read_only=not others and not self._has_other_senders())
+
+    @property
+    def guards(self) -> list[Guard]:
+        users = [clients.get("username") for clients in self.clients]
+        return [
+            *split_guards.locking_sets(self.proxy, self.new_users),
+            *split_guards.counted_rows(self.proxy, users),
+            *split_guards.asking_the_reader(self.proxy, users, self.stored),
+            *split_guards.recycling_sessions(self.proxy),
+            *split_guards.hidden_temporary_tables(self.stored if self.new_users else ()),
+            *(split_guards.new_engines(self.proxy, users, self.stored, self._writer_only) if users else ()),
+        ]
+
+    @property
+    def later(self) -> list[Edit]:
+        """The edit that fails FOUND_ROWS(), if a session may be counting rows now. No rule has marked that one yet."""
+        is_counting = any("SQL_CALC_FOUND_ROWS" in seen.text.upper() for seen in self.proxy.seen_statements)
+        return self._adding(split_refusals.COUNT_FAILS) if is_counting and self._adding(_MARKING_RULE) else []
+
+    def _adding(self, rule: Record) -> list[Edit]:
+        return [edit for edit in self.edits if not edit.before and rule.items() <= (edit.after or {}).items()]
+
+    @cached_property
+    def _writer_only(self) -> list[str]:
+        names = writer_only_names(self.stored)
+        if len(names) > _MOST_NAMES:
+            raise InputError(
+                f"A split can keep {_MOST_NAMES} tables and views on the writer, and {len(names)} need that, such as "
+                f"{some(names)}. Convert the tables with ALTER TABLE ... ENGINE=InnoDB, so that Galera copies them."
+            )
+        return names
+
+    def _to_readers(self) -> list[Record]:
+        rules = (rule for rule in self.proxy.records(RULES) if rule["active"] == "1")
+        return [rule for rule in rules if rule["destination_hostgroup"] == str(self.definition.reader)]
+
+    def _has_other_senders(self) -> bool:
+        columns = (("mysql_users", "default_hostgroup"), (f"{RULES}_fast_routing", "destination_hostgroup"))
+        reader = str(self.definition.reader)
+        return any(row[column] == reader for table, column in columns for row in self.proxy.records(table))
+
+    def _checking_rules(self, clients: Sequence[Record]) -> list[Record]:
+        """The rules that change or fail a statement, and those that send the clients' statements there. Last first."""
+        flag = split_refusals.flag_of(self.definition.writer)
+        checks = [
+            {"flagOUT": "0", "comment": "proxydeck: all later rules apply to such a statement too"},
+            split_refusals.COUNT_FAILS,
+            *split_refusals.failing_definitions(self._writer_only),
+            split_refusals.BECOMES_INNODB,
+        ]
+        sending = {"flagOUT": flag, "comment": "proxydeck: this may do something that the readers cannot follow"}
+        return [
+            *({"flagIN": flag, **rule} for rule in checks),
+            *(
+                {**each, "flagIN": str(entry), "match_digest": digest, **sending}
+                for each in clients
+                for entry, digest in _CHECKED.items()
+            ),
+        ]
+
+    def _add_rules(self, rules: Iterable[Record]) -> None:
+        """Add each rule ahead of all others. None has apply=1, so a later rule can still choose another hostgroup."""
+        own = self.proxy.records(RULES)
+        everywhere = [rule for proxy in self.proxies for rule in proxy.records(RULES)]
+        lowest = min([0, *(number(rule["rule_id"]) for rule in everywhere)])
+        new_ids = count(lowest - (1 if any(map(split.ends_split, everywhere)) else _ROOM), -1)
+        taken = {rule["rule_id"] for rule in own}
+        for wanted in rules:
+            if not any(_alike(own, wanted)):
+                # A rule that another proxy has gets the same id here.
+                known = (rule["rule_id"] for rule in _alike(everywhere, wanted) if rule["rule_id"] not in taken)
+                rule_id = next(known, None) or str(next(new_ids))
+                row = {"rule_id": rule_id, "active": "1", "apply": "0", **wanted}
+                self.edits.append(Edit.of(self.proxy.address, RULES, None, row))
+        if self._adding(split_refusals.BECOMES_INNODB):
+            self.notes.append(
+                "From now on, a table that a client creates as MyISAM, Aria or MEMORY BECOMES InnoDB, because the "
+                "readers would not get its rows otherwise. Any other way to make a table, view or function that needs "
+                "the writer FAILS with error 1148, and so does FOUND_ROWS() without SQL_CALC_FOUND_ROWS."
+            )
+        if self.clients:
+            whose = listing(dict.fromkeys(clients.get("username") or "every user" for clients in self.clients))
+            self.notes.append(
+                f"A SELECT of {whose} goes to the readers if it is outside a transaction and uses only tables and "
+                "common functions. Everything else stays on the writer."
+            )
+
+    def _reader_rule(self, clients: Record) -> Record:
+        return {
+            **clients,
+            "match_digest": split.HARMLESS_DIGEST,
+            "destination_hostgroup": str(self.definition.reader),
+            **split.reader_cells(self._writer_only),
+        }
+
+    def _keep_on_the_writer(self) -> None:
+        """Give the names of new tables and views to the rules that the proxy has already."""
+        own = (rule for rule in self._to_readers() if split.is_reader_rule(rule))
+        outdated = [rule for rule in own if split.is_outdated(rule, self.stored)]
+        pattern = split.reader_cells(self._writer_only)
+        self.edits += (Edit.of(self.proxy.address, RULES, rule, {**rule, **pattern}) for rule in outdated)
+        for wanted in split_refusals.failing_definitions(self._writer_only) if outdated else ():
+            flag = {"flagIN": split_refusals.flag_of(self.definition.writer)}
+            for rule in _alike(self.proxy.records(RULES), {**wanted, **flag}):
+                if not wanted.items() <= rule.items():
+                    self.edits.append(Edit.of(self.proxy.address, RULES, rule, {**rule, **wanted}))
+        if self._writer_only and (outdated or self.clients):
+            self.notes.append(
+                f"Reads of {some(self._writer_only)} stay on the writer. Galera copies only InnoDB's rows, and a view "
+                "may write, take a lock or depend on the session."
+            )
+        if self.clients and all(node.problem for node in self.stored):
+            problem = next((node.problem for node in self.stored), "")
+            self.notes.append(f"NOT CHECKED for tables and views that a reader would answer wrongly. {problem}")
+
+    def _disarm(self, rules: Sequence[Record]) -> None:
+        """Take away the rules' destination. They stay, since they may also cache, or keep a statement from others."""
+        self.edits += (Edit.of(self.proxy.address, RULES, r, {**r, "destination_hostgroup": None}) for r in rules)
+        if rules:
+            ids = listing(rule["rule_id"] for rule in rules)
+            self.notes.append(f"Rule {ids} sent every kind of SELECT to the readers. It keeps all but its destination.")
+
+    def _make_reads_wait(self, *, read_only: bool) -> None:
+        proxy = self.proxy
+        if not proxy.table(split.ATTRIBUTES).columns:
+            raise InputError(
+                f"{proxy.address} lacks {split.ATTRIBUTES}, which a split needs. Use ProxySQL 2.5 or later."
+            )
+        for hostgroup in split.waiting_hostgroups(self.definition):
+            if split.WAIT not in split.init_connect(proxy, hostgroup, Layer.MEMORY):
+                self._set_init_connect(hostgroup, read_only=read_only and hostgroup == self.definition.reader)
+        if names := split.recycling(proxy, Layer.MEMORY):
+            self.edits += (edit for name in names for edit in variable_edit(proxy, name, split.NO_RECYCLING[name]))
+            self.notes.append(
+                "ProxySQL will open a new connection where it would have recycled one, in every hostgroup, because "
+                "MariaDB does not wait on a recycled connection."
+            )
+
+    def _set_init_connect(self, hostgroup: int, *, read_only: bool) -> None:
+        proxy = self.proxy
+        present = split.init_connect(proxy, hostgroup, Layer.MEMORY).rstrip("; \n")
+        if present and not _ASSIGNMENTS.fullmatch(present):
+            raise InputError(
+                f"The init_connect of hostgroup {hostgroup} on {proxy.address} is not one SET of variables, so the "
+                "wait for earlier commits cannot be added to it. Write it as one, and repeat this."
+            )
+        added = [split.WAIT, *([f"SESSION {_read_only_variable(self.nodes)} = 1"] if read_only else [])]
+        before = split.attributes(proxy, hostgroup, Layer.MEMORY)
+        after = {
+            **(before or _like_no_attributes(proxy, hostgroup)),
+            "init_connect": f"{f'{present},' if present else 'SET'} {', '.join(added)}",
+        }
+        self.edits.append(Edit.of(proxy.address, split.ATTRIBUTES, before, after))
+        self.notes.append(
+            f"A read in hostgroup {hostgroup} waits until its node has applied all earlier commits."
+            + " A write there fails with error 1792." * read_only
+        )
+
+
+def _clients(rule: Record) -> Record:
+    return {column: rule[column] for column in _CLIENT_COLUMNS if rule.get(column)}
+
+
+def _alike(rules: Iterable[Record], wanted: Record) -> Iterator[Record]:
+    """The rules that are the wanted one, though perhaps for other names of tables and views."""
+    ignored = ("match_digest" if split_refusals.is_refusal(wanted) else "comment", "match_pattern")
+    cells = {name: cell for name, cell in wanted.items() if name not in ignored} | {"active": "1"}
+    return (rule for rule in rules if cells.items() <= rule.items() and _clients(rule) == _clients(wanted))
+
+
+def _like_no_attributes(proxy: Proxy, hostgroup: int) -> Record:
+    """A row that changes nothing. Its columns overrule three of the variables, so it gets their values."""
+    value = proxy.variables(Layer.MEMORY).get
+    return {
+        "hostgroup_id": str(hostgroup),
+        "free_connections_pct": value("mysql-free_connections_pct", "10"),
+        "connection_warming": str(int(value("mysql-connection_warming") == "true")),
+        "throttle_connections_per_sec": value("mysql-throttle_connections_per_sec_to_hostgroup", "1000000"),
+    }
+
+
+def _read_only_variable(nodes: Iterable[NodeState]) -> str:
+    """The name that every node knows. MariaDB added the new one in 11.1, and MySQL dropped the old one in 8.0."""
+    versions = [node.handshake_version for node in nodes]
+    is_old = any(release(each) < ((11, 1) if "MariaDB" in each else (5, 7, 20)) for each in versions)
+    return "tx_read_only" if is_old else "transaction_read_only"
