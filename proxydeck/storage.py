@@ -1,4 +1,4 @@
-"""proxydeck's own folders, as the XDG Base Directory Specification places them, and writing a file in one step."""
+"""What proxydeck stores: its folders, which follow the XDG Base Directory Specification, and versioned JSON."""
 
 import json
 import os
@@ -6,6 +6,43 @@ import secrets
 import stat
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TypedDict, TypeVar
+
+T = TypeVar("T")
+
+
+class Damaged(ValueError):
+    """Stored data is not what proxydeck wrote."""
+
+
+class Newer(Damaged):
+    """Stored data has the format of a later release."""
+
+
+class _Versioned(TypedDict):
+    version: int
+
+
+def as_type(document: object, shape: type[T], version: int | None = None) -> T:
+    """A JSON document as that type. With `version`, it must say that it has that format or an earlier one."""
+    # Most commands read nothing stored, and start faster without this.
+    import msgspec
+
+    try:
+        if version and msgspec.convert(document, _Versioned)["version"] > version:
+            raise Newer("a newer proxydeck wrote it")
+        return msgspec.convert(document, shape)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise Damaged("it is damaged") from error
+
+
+def parsed(text: str | bytes, shape: type[T], version: int | None = None) -> T:
+    """As `as_type`. Only the standard parser keeps the escapes for a server's bytes that are not UTF-8."""
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise Damaged("it is damaged") from error
+    return as_type(document, shape, version)
 
 
 def state_folder() -> Path:

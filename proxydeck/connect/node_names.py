@@ -1,13 +1,17 @@
 """The names that nodes have given themselves, kept so that a node can still be called by its name while it is down."""
 
-import json
 from functools import cached_property
 from pathlib import Path
+from typing import TypedDict
 
 from proxydeck.model.address import Address
-from proxydeck.storage import state_folder, try_to_save
+from proxydeck.storage import Damaged, Newer, parsed, state_folder, try_to_save
 
 VERSION = 1
+
+
+class _Stored(TypedDict):
+    proxies: dict[str, dict[str, str]]
 
 
 class NodeNames:
@@ -38,9 +42,8 @@ class NodeNames:
 def _read(path: Path) -> dict[str, dict[str, str]] | None:
     """The names by proxy and node. None if a later release wrote the file, which must then be left as it is."""
     try:
-        document = json.loads(path.read_bytes())
-        if document["version"] != VERSION:
-            return None
-        return {proxy: {node: str(name) for node, name in own.items()} for proxy, own in document["proxies"].items()}
-    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return parsed(path.read_bytes(), _Stored, VERSION)["proxies"]
+    except Newer:
+        return None
+    except (OSError, Damaged):
         return {}

@@ -1,7 +1,6 @@
 """The duty that passes alerts on, and remembers the open incidents in a file."""
 
 import asyncio
-import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from proxydeck.errors import InputError
 from proxydeck.model.events import Event
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe.history import History
-from proxydeck.storage import try_to_save
+from proxydeck.storage import Damaged, parsed, try_to_save
 from proxydeck.watch.alerts import Alert, Alerts
 from proxydeck.watch.loop import Log
 
@@ -27,10 +26,10 @@ class Alerting:
         self._alerts, self._history, self._network, self._tell = alerts, history, network, tell
         self._path = folder / "alerts.json"
         try:
-            alerts.resume(json.loads(self._path.read_bytes()))
+            alerts.resume(parsed(self._path.read_bytes(), object))
         except FileNotFoundError:
             pass
-        except (OSError, InputError, ValueError, LookupError, TypeError, AttributeError):
+        except (OSError, InputError, Damaged):
             log(f"{self._path} cannot be read, so an incident that is still open will be told again")
         self._saved = alerts.open_incidents()
 

@@ -2,16 +2,17 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 from proxydeck.health.assessment import Assessment
 from proxydeck.model.address import Address, parse_address
 from proxydeck.model.condition import Condition
 from proxydeck.model.events import Event
 from proxydeck.model.snapshot import Snapshot
-from proxydeck.model.text import age, listing
+from proxydeck.model.text import age, listing, number
 from proxydeck.observe.incidents import Incident
 from proxydeck.observe.service import ServiceWatch
+from proxydeck.storage import as_type
 from proxydeck.watch.troubles import OUTAGE, Standing, standings
 
 VERSION = 1
@@ -80,6 +81,17 @@ class _Subject:
     writers_before: tuple[Address, ...] = ()
 
 
+class _StoredIncident(TypedDict):
+    since: float
+    told: list[str]
+
+
+class _Stored(TypedDict):
+    incidents: dict[str, _StoredIncident]
+    writers: dict[str, tuple[str, ...]]
+    clusters: dict[str, str]
+
+
 class Alerts:
     """Trouble is told once it has been there for `after` seconds in all. By then an ordinary failover has ended."""
 
@@ -116,19 +128,17 @@ class Alerts:
         clusters = {str(group): name for group, name in self._names.items()}
         return {"version": VERSION, "incidents": incidents, "writers": writers, "clusters": clusters}
 
-    def resume(self, document: Any) -> None:
-        """A damaged document raises InputError, ValueError, LookupError, TypeError or AttributeError."""
-        if document["version"] != VERSION:
-            raise ValueError("it has another version")
-        names = {int(group): str(name) for group, name in document["clusters"].items()}
+    def resume(self, document: object) -> None:
+        """Raises Damaged, or InputError for a writer that is no address."""
+        stored = as_type(document, _Stored, VERSION)
         subjects = {
-            name: _Subject(since=float(own["since"]), told=dict.fromkeys(own["told"], 0.0), calm=self._after)
-            for name, own in document["incidents"].items()
+            name: _Subject(since=own["since"], told=dict.fromkeys(own["told"], 0.0), calm=self._after)
+            for name, own in stored["incidents"].items()
         }
-        for name, writers in document["writers"].items():
+        for name, writers in stored["writers"].items():
             subject = subjects.setdefault(name, _Subject(calm=self._after))
-            subject.writers, subject.writers_before = tuple(writers), _addresses(writers)
-        self._subjects, self._names = subjects, names
+            subject.writers, subject.writers_before = writers, _addresses(writers)
+        self._subjects, self._names = subjects, {number(group): name for group, name in stored["clusters"].items()}
 
     def _judge(self, subject: _Subject, standing: Standing, at: float) -> Iterator[Alert]:
         if any(self._is_due(trouble, name in standing.troubles, at) for name, trouble in subject.untold.items()):

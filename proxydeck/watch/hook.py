@@ -2,15 +2,14 @@
 
 import asyncio
 import contextlib
-import json
 import subprocess
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 from proxydeck.settings import shell
-from proxydeck.storage import try_to_save
+from proxydeck.storage import Damaged, parsed, try_to_save
 from proxydeck.watch.loop import Log
 
 VERSION = 1
@@ -30,6 +29,10 @@ class _Event(NamedTuple):
     at: float
     text: str
     is_critical: bool
+
+
+class _Stored(TypedDict):
+    events: list[_Event]
 
 
 class Hook:
@@ -120,12 +123,9 @@ class Hook:
 
     def _left_over(self) -> list[_Event]:
         try:
-            document = json.loads(self._path.read_bytes())
-            if document["version"] != VERSION:
-                raise ValueError("it has another version")
-            return [_Event(float(at), str(text), bool(is_critical)) for at, text, is_critical in document["events"]]
+            return parsed(self._path.read_bytes(), _Stored, VERSION)["events"]
         except FileNotFoundError:
             return []
-        except (OSError, ValueError, LookupError, TypeError):
+        except (OSError, Damaged):
             self._log(f"{self._path} cannot be read, so any alerts that waited in it are lost")
             return []

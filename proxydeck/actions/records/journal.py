@@ -7,32 +7,33 @@ import os
 import re
 import socket
 import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypedDict
 
 from proxydeck.actions.planning.journal_entry import BY_GUARD, Entry, Status
 from proxydeck.actions.planning.plan import Plan
 from proxydeck.actions.records.secret_text import secrets_of, without_secrets
 from proxydeck.errors import InputError
 from proxydeck.model.address import Address
-from proxydeck.model.edits import Edit, NodeEdit
+from proxydeck.model.edits import Edit
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables import catalog, schema
 from proxydeck.model.tables.catalog import Layer
-from proxydeck.storage import privately, state_folder
+from proxydeck.storage import Damaged, as_type, parsed, privately, state_folder
 
 VERSION = 1
-# What reading an entry raises when it is not what the journal wrote.
-DAMAGE = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 YEAR_9000 = 221_845_392_000
 KEPT_DAYS = 90
 # This many of the latest entries are kept whatever their age, so a wrong clock cannot take what `undo` needs.
 _ALWAYS_KEPT = 50
 # One action deletes no more files than this, so that a large old journal does not hold it up.
 _PRUNED_AT_ONCE = 200
+# The fields of an entry that are stored under their own names.
+_PLAIN = ("at", "who", "title", "reason", "proxies", "cluster", "statements", "closes", "origin")
+_EDITS = ("rows", "reverse", "temporary", "disk", "lasting", "disk_only")
 _OPEN = (Status.UNFINISHED, Status.RUNNING)
 
 
@@ -77,8 +78,8 @@ class Journal:
                 continue
             try:
                 entry = _read(path) if is_wanted or not _has_ended(path) else None
-            except (OSError, *DAMAGE) as error:
-                self.unreadable[path] = str(error) if isinstance(error, OSError | _Newer) else "it is damaged"
+            except (OSError, Damaged) as error:
+                self.unreadable[path] = str(error)
                 continue
             if entry and entry.status not in _OPEN:
                 self._ended[path] = entry.proxies
@@ -130,7 +131,7 @@ class Journal:
         """
         oldest, deleted = time.time() - KEPT_DAYS * 86400, 0
         for path in sorted(self.folder.glob("*.jsonl"))[:-_ALWAYS_KEPT]:
-            with suppress(OSError, *DAMAGE):
+            with suppress(OSError, Damaged):
                 # The file was last written when the action ended, or when it was recovered.
                 if path.stat().st_mtime < oldest and _read(path).status not in _OPEN:
                     path.unlink()
@@ -142,8 +143,10 @@ class Journal:
         return self.folder / f"{entry_id}.jsonl"
 
 
-class _Newer(ValueError):
-    pass
+class _Ending(TypedDict):
+    status: Status
+    message: str
+    seconds: float | None
 
 
 def _who() -> str:
@@ -173,76 +176,31 @@ def encode_edits(edits: Iterable[Edit]) -> list[dict[str, Any]]:
 def encode(entry: Entry) -> dict[str, Any]:
     return {
         "version": VERSION,
-        "at": entry.at,
-        "who": entry.who,
-        "title": entry.title,
-        "reason": entry.reason,
-        "proxies": entry.proxies,
-        "cluster": entry.cluster,
-        "statements": entry.statements,
-        "rows": encode_edits(entry.rows),
-        "nodes": [
-            {"node": e.node, "variable": e.variable, "before": e.before, "after": e.after} for e in entry.node_edits
-        ],
-        "reverse": encode_edits(entry.reverse),
-        "temporary": encode_edits(entry.temporary),
-        "disk": encode_edits(entry.disk),
-        "closes": entry.closes,
-        "lasting": encode_edits(entry.lasting),
-        "disk_only": encode_edits(entry.disk_only),
-        "origin": entry.origin,
+        **{name: getattr(entry, name) for name in _PLAIN},
+        **{name: encode_edits(getattr(entry, name)) for name in _EDITS},
+        "nodes": list(map(asdict, entry.node_edits)),
     }
 
 
-def decode_edits(rows: Iterable[dict[str, Any]]) -> tuple[Edit, ...]:
-    return tuple(map(_edit, rows))
+def decode_edits(rows: object) -> tuple[Edit, ...]:
+    edits = as_type(rows, tuple[Edit, ...])
+    for edit in edits:
+        # These names go into SQL as they are.
+        is_key = edit.key and set(edit.key) == set(catalog.KEYS.get(edit.table, edit.key))
+        if not is_key or edit.secrets or not all(map(schema.NAME.fullmatch, (edit.table, *edit.key))):
+            raise Damaged("it is damaged")
+    return edits
 
 
-def _edit(raw: dict[str, Any]) -> Edit:
-    key, before, after = (raw[name] and _record(raw[name]) for name in ("key", "before", "after"))
-    names = (raw["table"], *key)
-    if not key or set(key) != set(catalog.KEYS.get(raw["table"], key)) or not all(map(schema.NAME.fullmatch, names)):
-        raise ValueError("not a key")
-    return Edit(_address(raw["proxy"]), raw["table"], key, before, after)
-
-
-def _record(raw: dict[str, Any]) -> dict[str, str | None]:
-    return {column: None if cell is None else str(cell) for column, cell in raw.items()}
-
-
-def _address(raw: list[Any]) -> Address:
-    host, port = raw
-    return Address(str(host), int(port))
-
-
-def decode(entry_id: str, raw: dict[str, Any], status: Status) -> Entry:
-    """Make an entry from its JSON form. Raises one of DAMAGE if `raw` is not a valid entry."""
-    if raw["version"] > VERSION:
-        raise _Newer("a newer proxydeck wrote it")
-    if not 0 <= raw["at"] < YEAR_9000:
-        raise ValueError("not a time")
-    nodes = ((_address(e["node"]), str(e["variable"]), str(e["before"]), str(e["after"])) for e in raw["nodes"])
-    return Entry(
-        entry_id,
-        float(raw["at"]),
-        str(raw["who"]),
-        str(raw["title"]),
-        str(raw["reason"]),
-        tuple(map(_address, raw["proxies"])),
-        None if raw["cluster"] is None else int(raw["cluster"]),
-        tuple(map(str, raw["statements"])),
-        decode_edits(raw["rows"]),
-        tuple(NodeEdit(*values) for values in nodes),
-        decode_edits(raw["reverse"]),
-        status,
-        temporary=decode_edits(raw.get("temporary", ())),
-        disk=decode_edits(raw.get("disk", ())),
-        closes=str(raw["closes"]) if raw.get("closes") else None,
-        lasting=decode_edits(raw.get("lasting", ())),
-        disk_only=decode_edits(raw.get("disk_only", ())),
-        seal_key=str(raw.get("seal_key", "")),
-        origin=str(raw["origin"]) if "origin" in raw else _origin_in_words(raw["title"], raw["reason"]),
-    )
+def decode(entry_id: str, raw: Mapping[str, Any], status: Status) -> Entry:
+    """Make an entry from its JSON form. Raises Damaged."""
+    fields = {name: raw[name] for name in (*_PLAIN, "seal_key") if name in raw}
+    entry = as_type({**fields, "id": entry_id, "node_edits": raw.get("nodes"), "rows": (), "reverse": ()}, Entry)
+    if not 0 <= entry.at < YEAR_9000 or not raw.keys() >= {"rows", "reverse"}:
+        raise Damaged("it is damaged")
+    edits: dict[str, Any] = {name: decode_edits(raw.get(name, ())) for name in _EDITS}
+    origin = raw.get("origin", _origin_in_words(entry.title, entry.reason))
+    return replace(entry, **edits, status=status, origin=origin)
 
 
 def _origin_in_words(title: str, reason: str) -> str:
@@ -255,25 +213,27 @@ def _has_ended(path: Path) -> bool:
     """Whether the file's last line is an outcome that ends the entry. This is much quicker than reading the entry."""
     _, _, last = path.read_bytes().rstrip().partition(b"\n")
     try:
-        return Status(json.loads(last.rpartition(b"\n")[2])["status"]) not in _OPEN
-    except DAMAGE:
+        return parsed(last.rpartition(b"\n")[2], _Ending)["status"] not in _OPEN
+    except Damaged:
         return False
 
 
 def _read(path: Path) -> Entry:
-    with path.open() as file:
+    with path.open("rb") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
             status = Status.UNFINISHED
         except BlockingIOError:
             status = Status.RUNNING
-        first, *rest = file.read().splitlines()
-    entry = decode(path.stem, json.loads(first), status)
+        first, *rest = file.read().split(b"\n")
+    entry = decode(path.stem, parsed(first, dict[str, Any], VERSION), status)
     for line in rest:
+        # A line that is not JSON was cut short, and the next one says how the action ended.
         try:
-            end = json.loads(line)
-        except ValueError:
+            document = parsed(line, object)
+        except Damaged:
             continue
+        end = as_type(document, _Ending)
         seconds = end["seconds"] if 0 <= (end["seconds"] or 0) < YEAR_9000 - entry.at else None
-        entry = replace(entry, status=Status(end["status"]), message=str(end["message"]), seconds=seconds)
+        entry = replace(entry, status=end["status"], message=end["message"], seconds=seconds)
     return entry

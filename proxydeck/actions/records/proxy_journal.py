@@ -21,6 +21,7 @@ from proxydeck.model import quoting
 from proxydeck.model.address import Address
 from proxydeck.model.edits import Edit
 from proxydeck.model.frame import Row
+from proxydeck.storage import Damaged, as_type, parsed
 
 TABLE = "proxydeck_journal"
 SELECT = f"SELECT action, kind, body FROM {TABLE} ORDER BY rowid"
@@ -70,7 +71,7 @@ async def remove_rows(proxy: ClaimedProxy, action: str, kind: str) -> None:
 
 def _rows(bodies: Iterable[tuple[Address, dict[str, Any]]]) -> list[Edit]:
     """The edits in those parts, each for the proxy that stores it. Another console may know it by another address."""
-    return [replace(edit, proxy=proxy) for proxy, body in bodies for edit in journal.decode_edits(body["rows"])]
+    return [replace(edit, proxy=proxy) for proxy, body in bodies for edit in journal.decode_edits(body.get("rows"))]
 
 
 async def remove(proxy: ClaimedProxy, action: str, recovered_by: str | None = None) -> None:
@@ -106,10 +107,9 @@ def decode(rows: Iterable[Row]) -> list[Part]:
     """The parts in the rows that SELECT gives. Those that are damaged, or that a newer release wrote, are skipped."""
     parts = []
     for action, kind, packed in rows:
-        with contextlib.suppress(zlib.error, *journal.DAMAGE):
-            body = json.loads(zlib.decompress(base64.b64decode(packed or "")))
-            if body["version"] <= journal.VERSION:
-                parts.append(Part(action or "", kind or "", body))
+        with contextlib.suppress(zlib.error, ValueError):
+            body = parsed(zlib.decompress(base64.b64decode(packed or "")), dict[str, Any], journal.VERSION)
+            parts.append(Part(action or "", kind or "", body))
     return parts
 
 
@@ -121,7 +121,7 @@ def combined(
     running = {claim.token for claim in claims.values() if claim.seconds_left > 0}
     for action in dict.fromkeys(part.action for own in parts.values() for part in own):
         own = [(proxy, part) for proxy, found in parts.items() for part in found if part.action == action]
-        with contextlib.suppress(*journal.DAMAGE):
+        with contextlib.suppress(Damaged):
             if entry := _entry(action, own, entries.get(action), running=action in running):
                 entries[action] = entry
     return sorted(entries.values(), key=lambda entry: entry.at)
@@ -141,13 +141,13 @@ def _entry(action: str, parts: Sequence[tuple[Address, Part]], local: Entry | No
     if local and local.status not in (Status.UNFINISHED, Status.RUNNING):
         return replace(local, kept_on=kept_on)
     if not copies:
-        messages = [str(body["message"]) for _, body in of_kind("recovered")]
+        messages = [as_type(body.get("message"), str) for _, body in of_kind("recovered")]
         return replace(local, status=Status.RECOVERED, message=messages[0]) if local and messages else None
     status = local.status if local else Status.RUNNING if running else Status.UNFINISHED
     # The console that began it may know the proxies by other addresses than this one does.
     entry = local or journal.decode(action, copies[0][1], status)
-    entry = entry.readdressed({Address(*body["here"]): proxy for proxy, body in copies})
-    followed = frozenset(proxy for proxy, body in copies if body["from_start"])
+    entry = entry.readdressed({as_type(body.get("here"), Address): proxy for proxy, body in copies})
+    followed = frozenset(proxy for proxy, body in copies if as_type(body.get("from_start"), bool))
     staged, kept, set_aside = (tuple(_rows(of_kind(kind))) for kind in ("staged", "kept", SET_ASIDE))
     entry = replace(entry, temporary=(*entry.temporary, *_rows(of_kind("temporary"))))
     return replace(entry, staged=staged, kept=kept, set_aside=set_aside, followed_on=followed, kept_on=kept_on)

@@ -11,7 +11,7 @@ import re
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TypedDict
 
 from proxydeck.actions.planning.journal_entry import Entry, Footprint, Status
 from proxydeck.actions.records import journal
@@ -23,6 +23,7 @@ from proxydeck.model.address import Address
 from proxydeck.model.frame import Row
 from proxydeck.model.text import printable
 from proxydeck.observe.readings import NOW
+from proxydeck.storage import Damaged, parsed
 
 VERSION = 1
 NAME = "proxydeck_history"
@@ -40,6 +41,21 @@ _SAME_CLOCK = 1.0
 _COUNTED = f"FROM {TABLE} WHERE serial BETWEEN 0 AND 1e15"
 # An SQL expression whose value changes whenever a record is added or removed.
 FINGERPRINT = f"(SELECT COUNT(*) || ':' || TOTAL(serial) || ':' || TOTAL(written) {_COUNTED})"
+
+
+class _Body(TypedDict):
+    at: float
+    # When the record was sent, on the same clock as `at`.
+    sent: float
+    who: str
+    title: str
+    reason: str
+    message: str
+    status: Status
+    seconds: float | None
+    cluster: int | None
+    moves: bool
+    nodes: tuple[Address, ...]
 
 
 async def add(link: Link, entries: Sequence[Entry], secrets: Collection[str] = ()) -> None:
@@ -73,8 +89,8 @@ def decode(rows: Iterable[Row]) -> tuple[list[Entry], int]:
     """The entries in rows that have just been read, and the number of rows that are damaged or of a newer format."""
     rows, entries = list(rows), []
     for entry_id, age, body in rows:
-        with contextlib.suppress(*journal.DAMAGE):
-            entries.append(_decode(entry_id or "", time.time() - float(age or ""), json.loads(body or "")))
+        with contextlib.suppress(ValueError):
+            entries.append(_decode(entry_id or "", time.time() - float(age or ""), parsed(body or "", _Body, VERSION)))
     return entries, len(rows) - len(entries)
 
 
@@ -124,19 +140,14 @@ def _encode(entry: Entry, secrets: Collection[str]) -> str:
     return json.dumps(body, ensure_ascii=False)
 
 
-def _decode(entry_id: str, written: float, raw: dict[str, Any]) -> Entry:
-    """`written` is when the proxy took the record, by this machine's clock. Raises one of DAMAGE for a bad record."""
-    status, seconds = Status(raw["status"]), None if raw["seconds"] is None else float(raw["seconds"])
-    texts = [raw[name] for name in ("who", "title", "reason", "message")]
-    if raw["version"] != VERSION or not _ID.fullmatch(entry_id) or not all(isinstance(text, str) for text in texts):
-        raise ValueError("not a record")
+def _decode(entry_id: str, written: float, body: _Body) -> Entry:
+    """`written` is when the proxy took the record, by this machine's clock."""
     # The action's machine may have had another time than this one, which would part the action from its events.
-    difference = written - raw["sent"]
-    at = float(raw["at"] + (0 if abs(difference) < _SAME_CLOCK else difference))
-    if not 0 <= at <= at + (seconds or 0) < journal.YEAR_9000 or status in (Status.RUNNING, Status.UNKNOWN):
-        raise ValueError("not an action that has ended")
-    who, title, reason, message = texts
-    cluster = None if raw["cluster"] is None else int(raw["cluster"])
-    nodes = tuple(Address(str(host), int(port)) for host, port in raw["nodes"][:_NODES])
-    entry = Entry(entry_id, at, who, title, reason, (), cluster, (), (), (), (), status, message, seconds)
-    return bounded(replace(entry, shared_footprint=Footprint(bool(raw["moves"]), nodes)))
+    difference, status, seconds = written - body["sent"], body["status"], body["seconds"]
+    at = body["at"] + (0 if abs(difference) < _SAME_CLOCK else difference)
+    has_ended = 0 <= at <= at + (seconds or 0) < journal.YEAR_9000 and status not in (Status.RUNNING, Status.UNKNOWN)
+    if not (has_ended and _ID.fullmatch(entry_id)):
+        raise Damaged("it is not an action that has ended")
+    entry = Entry(entry_id, at, body["who"], body["title"], body["reason"], (), body["cluster"], (), (), (), (), status)
+    footprint = Footprint(body["moves"], body["nodes"][:_NODES])
+    return bounded(replace(entry, message=body["message"], seconds=seconds, shared_footprint=footprint))

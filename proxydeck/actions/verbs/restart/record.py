@@ -3,11 +3,11 @@
 import json
 from dataclasses import asdict, dataclass
 from enum import Enum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from proxydeck.actions.records.journal import DAMAGE
 from proxydeck.errors import Refused
 from proxydeck.model.address import Address
+from proxydeck.storage import Damaged, Newer, parsed
 
 VERSION = 1
 # A run that has made no progress for this many seconds is not resumed.
@@ -68,31 +68,11 @@ def encode(record: RestartRecord) -> str:
 def decode(text: str | bytes, where: object) -> RestartRecord | None:
     """The record, or None if there is none or it is damaged. Raises Refused if a later release wrote it."""
     try:
-        stored = json.loads(text)
-        if stored["version"] > VERSION:
-            raise Refused(
-                f"A later release of proxydeck wrote the record of the last rolling restart ({where}). "
-                "Use that release. Nothing was changed."
-            )
-        nodes, writers, done = (tuple(map(_address, stored[key])) for key in ("nodes", "writers", "done"))
-        return RestartRecord(
-            str(stored["id"]), float(stored["began"]), float(stored["at"]), str(stored["command"]),
-            nodes, writers, done, _turn(stored["turn"]) if stored["turn"] else None, bool(stored["finished"]),
-        )  # fmt: skip
-    except DAMAGE:
+        return parsed(text, RestartRecord, VERSION)
+    except Newer:
+        raise Refused(
+            f"A later release of proxydeck wrote the record of the last rolling restart ({where}). "
+            "Use that release. Nothing was changed."
+        ) from None
+    except Damaged:
         return None
-
-
-def _turn(stored: dict[str, Any]) -> Turn:
-    started, process = stored["started"], stored["process"]
-    return Turn(
-        _address(stored["node"]),
-        TurnStage(stored["stage"]),
-        bool(stored["undrain"]),
-        None if started is None else int(started),
-        CommandProcess(str(process[0]), int(process[1])) if process else None,
-    )
-
-
-def _address(pair: list[Any]) -> Address:
-    return Address(str(pair[0]), int(pair[1]))
