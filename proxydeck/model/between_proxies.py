@@ -28,8 +28,10 @@ class Disagreement(NamedTuple):
 
 
 def disagreements(proxies: Sequence[Proxy], module: Module) -> list[Disagreement]:
+    if module.is_local or len(proxies) < 2:
+        return []
     found: dict[object, Disagreement] = {}
-    for table in () if module.is_local else dict.fromkeys(name for p in proxies for name in p.tables_of(module)):
+    for table in dict.fromkeys(name for p in proxies for name in p.tables_of(module)):
         having = [proxy for proxy in proxies if table in proxy.tables_of(module)]
         having = [proxy for proxy in having if not proxy.why_not(table, Layer.RUNTIME)]
         rows = {proxy.address: _running(proxy, table, module) for proxy in having}

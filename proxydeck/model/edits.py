@@ -142,8 +142,7 @@ def _indexer(key: tuple[str, ...]) -> Callable[[Table], Mapping[tuple[object, ..
     """
 
     def index(table: Table) -> Mapping[tuple[object, ...], Row]:
-        places = [table.columns.index(name) for name in key] if table.rows else []
-        return {tuple([row[place] for place in places]): row for row in table.rows}
+        return dict(zip(table.cells(*key), table.rows, strict=True))
 
     return index
 

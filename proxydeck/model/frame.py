@@ -1,6 +1,6 @@
 """Raw readings: what the servers answered, before any interpretation. Recordings store these."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import Any, TypeVar, cast
@@ -28,11 +28,15 @@ class Table:
     def records(self) -> list[Record]:
         return [dict(zip(self.columns, row, strict=True)) for row in self.rows]
 
+    def cells(self, *columns: str) -> Iterator[Row]:
+        """Each row's cells in these columns."""
+        places = map(self.columns.index, columns if self.rows else ())
+        return zip(*(map(itemgetter(place), self.rows) for place in places), strict=True)
+
     def distinct(self, *columns: str) -> "Table":
         """Only these columns, of those that it has, with each row once."""
         present = tuple(name for name in columns if name in self.columns)
-        cells = (map(itemgetter(self.columns.index(name)), self.rows) for name in present)
-        return Table(present, tuple(dict.fromkeys(zip(*cells, strict=True))))
+        return Table(present, tuple(dict.fromkeys(self.cells(*present))))
 
     def parse(self, reader: Callable[["Table"], T]) -> T:
         """`reader(self)`, computed once. Unchanged tables are shared between frames, so they are parsed once too."""

@@ -17,8 +17,11 @@ _ROWS_PER_CELL = 2000
 _OTHERS = (Layer.RUNTIME, Layer.DISK)
 
 
-async def read_layers(link: Link, name: str, columns: tuple[str, ...]) -> dict[Layer, Table]:
-    """A layer that is the same as memory is the same object. It takes one statement, so no edit can come between."""
+async def read_layers(link: Link, name: str, columns: tuple[str, ...], earlier: Table) -> dict[Layer, Table]:
+    """A layer that is the same as memory is the same object. It takes one statement, so no edit can come between.
+
+    The rows that `earlier` has too are shared with it.
+    """
     selects = [_packed("memory", name, columns)]
     for layer in _OTHERS:
         own = layer.value + name
@@ -26,10 +29,11 @@ async def read_layers(link: Link, name: str, columns: tuple[str, ...]) -> dict[L
     answer = await link.query(" UNION ALL ".join(selects))
     # Most values occur in many rows, and are kept once.
     shared: dict[Cell, Cell] = {}
+    known = dict(zip(earlier.rows, earlier.rows, strict=True))
 
     def rows(part: str) -> Iterator[Row]:
         for cell in (cell for label, cell in answer.rows if label == part and cell):
-            yield from (tuple(map(shared.setdefault, row, row)) for row in json.loads(cell))
+            yield from (known.get(tuple(row)) or tuple(map(shared.setdefault, row, row)) for row in json.loads(cell))
 
     memory = Table(columns, tuple(rows("memory")))
     layers = {Layer.MEMORY: memory}

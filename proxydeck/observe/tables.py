@@ -122,7 +122,7 @@ class TableStore:
             return False
         try:
             with patience(self.extra_seconds):
-                layers = await read_layers(self._link, name, tuple(described.columns))
+                layers = await read_layers(self._link, name, tuple(described.columns), self.tables.get(name, Table()))
         except StatementError:
             return False
         self._keep(name, layers[Layer.MEMORY])

@@ -1,6 +1,7 @@
 """Where a proxy sends a statement: by its rules, then fast routing, the statement's comment and the user's default."""
 
 from collections.abc import Iterator
+from functools import cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -49,7 +50,8 @@ class Router:
 
         self.chain = Chain.of(loaded(RULES), proxy.variables())
         self.users = {row.get("username") or "": row for row in loaded(USERS) if row.get("frontend") == "1"}
-        self._fast = proxy.table(FAST_ROUTING, layer).parse(_fast_routes)
+        self._fast = proxy.table(FAST_ROUTING, layer)
+        self._chain_for = cache(self.chain.for_user)
 
     def routes(self, query: ClientQuery, *, briefly: bool = False) -> list[Route]:
         """The ways that the statement may take, MOST_WAYS at most. There is one if everything can be decided.
@@ -60,7 +62,7 @@ class Router:
         default = Fate(number(user.get("default_hostgroup")) if user else None)
         if user and user.get("fast_forward") == "1":
             return [Route(default, "fast_forward=1 of the user, which skips all rules", Walk(query.sql))]
-        chain = self.chain.for_user(query.user) if briefly else self.chain
+        chain = self._chain_for(query.user) if briefly else self.chain
         found = (route for walk in chain.walks(query) for route in self._ends(walk, query, default))
         return list(islice(found, MOST_WAYS))
 
@@ -89,7 +91,8 @@ class Router:
 
     def _fast_routes(self, user: str | None, flag: int) -> dict[str, int]:
         """The hostgroup of each schema. A row with an empty user name is for every user."""
-        return {**self._fast.get(("", flag), {}), **self._fast.get((user, flag), {})}
+        routes = self._fast.parse(_fast_routes)
+        return {**routes.get(("", flag), {}), **routes.get((user, flag), {})}
 
     def fast_routes_skipped(self, query: ClientQuery, walk: Walk) -> bool:
         """Whether fast routing has a row for the statement, which only the apply=1 of an unmatched rule hides."""
@@ -101,7 +104,6 @@ class Router:
 def _fast_routes(table: Table) -> dict[tuple[str | None, int], dict[str, int]]:
     """For each user and flag, the hostgroup of each schema."""
     found: dict[tuple[str | None, int], dict[str, int]] = {}
-    for row in map(table.record, table.rows):
-        schemas = found.setdefault((row.get("username"), number(row.get("flagIN"))), {})
-        schemas[row.get("schemaname") or ""] = number(row.get("destination_hostgroup"))
+    for user, flag, schema, hostgroup in table.cells("username", "flagIN", "schemaname", "destination_hostgroup"):
+        found.setdefault((user, number(flag)), {})[schema or ""] = number(hostgroup)
     return found

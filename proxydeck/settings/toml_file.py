@@ -1,7 +1,6 @@
 """A TOML file whose keys can be traced to their lines."""
 
 import re
-import sys
 from collections import Counter
 from functools import cached_property
 from pathlib import Path
@@ -33,10 +32,7 @@ _LONG_WORD = re.compile(rf"\b\w{{{_LONGEST_WORD + 1}}}")
 
 class TomlFile:
     def __init__(self, path: Path, largest_mb: int = 1) -> None:
-        if sys.version_info >= (3, 11):
-            import tomllib
-        else:
-            import tomli as tomllib
+        import tomli
 
         self.path = path
         text = read_text(path, largest_mb)
@@ -45,8 +41,8 @@ class TomlFile:
         text = _TEXT.sub(lambda found: " " if found["space"] else found[0], text) if "\xa0" in text else text
         self._text = text
         try:
-            self.table: dict[str, Any] = tomllib.loads(text)
-        except tomllib.TOMLDecodeError as error:
+            self.table: dict[str, Any] = tomli.loads(text)
+        except tomli.TOMLDecodeError as error:
             raise self._syntax_error(str(error)) from None
         except (RecursionError, ValueError):
             raise InputError(f"{path} holds a value that is too long or too deeply nested. Remove it.") from None
@@ -55,11 +51,12 @@ class TomlFile:
     def _lines(self) -> list[str]:
         return self._text.split("\n")
 
-    def where(self, *keys: str) -> str:
+    def where(self, *path: str | int) -> str:
         """The file and line of a key. For one in an inline table, the line of that table.
 
-        Below the name of an array of tables, the next key is the index: ("rows", "0", "port").
+        Below the name of an array of tables, the next key is the index: ("rows", 0, "port").
         """
+        keys = tuple(map(str, path))
         while keys and keys not in self._numbers:
             keys = keys[:-1]
         return f"{self.path}:{self._numbers.get(keys, 1)}"

@@ -183,11 +183,11 @@ def abandoned(snapshot: Snapshot, stagings: Sequence[Staging]) -> Guards:
 
 def destinations(proxy: Proxy, module: Module, serving: Collection[int]) -> Guards:
     """Refuse a LOAD of users or rules that newly point at a hostgroup which cannot take traffic."""
-    column = {catalog.USERS: "default_hostgroup", catalog.RULES: "destination_hostgroup"}.get(module)
+    column = {catalog.USERS: "default_hostgroup", catalog.RULES: "destination_hostgroup"}.get(module, "")
 
     def targets(layer: Layer) -> set[str | None]:
-        rows = (row for table in module.tables for row in proxy.records(table, layer) if row.get("active") != "0")
-        return {row.get(column or "") for row in rows}
+        tables = (proxy.table(name, layer).distinct(column, "active") for name in module.tables)
+        return {row.get(column) for table in tables for row in table.records() if row.get("active") != "0"}
 
     if empty := sorted(filter(None, targets(Layer.MEMORY) - targets(Layer.RUNTIME) - set(map(str, serving)))):
         yield Guard(

@@ -47,7 +47,7 @@ def _starved(proxy: Proxy, hostgroups: Collection[int]) -> set[tuple[int, str]]:
     """Each hostgroup that has no usable server, with each user or rule that sends it traffic."""
     serving = {row.hostgroup for row in proxy.servers() if row.serving}
     writers = {(each.writer, "writes") for each in proxy.definitions() if each.has_writer}
-    routed = {(hostgroup, sender) for hostgroup in hostgroups for sender in proxy.routed_to(hostgroup)}
+    routed = {(hostgroup, sender) for hostgroup in set(hostgroups) - serving for sender in proxy.routed_to(hostgroup)}
     return {(hostgroup, sender) for hostgroup, sender in writers | routed if hostgroup not in serving}
 
 

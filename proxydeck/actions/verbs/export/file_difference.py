@@ -75,7 +75,8 @@ class FileDifference:
         present = self.proxy.table(table).columns
         if table not in catalog.KEYS:
             file_tables.check_absent_table(self.proxy, table, self._file)
-        for row in rows:
+        # One row stands for all that have the same columns.
+        for row in reversed({tuple(row.cells): row for row in reversed(rows)}.values()):
             if reason := self.proxy.why_not(table):
                 raise row.mistake("", f"{self.proxy.address} cannot take this row: {reason}.")
             check_columns(table, row, present)
@@ -105,12 +106,14 @@ class FileDifference:
         return {name: cells[name] for name in present if name in cells and name not in row.left_out}
 
     def _table(self, table: str, rows: Sequence[FileRow]) -> None:
-        stored = self.proxy.table(table).records()
+        waiting = drift.compare(self.proxy, catalog.module_of(table), Layer.MEMORY, Layer.RUNTIME)
+        unloaded = {difference.subject for difference in waiting if difference.table == table}
+        rows, stored = (rows, self.proxy.table(table).records()) if unloaded else self._differing(table, rows)
         own = (row for row in stored if table != RULES or not temporary_settings.is_temporary(row))
         unlisted = {self._key(table, row): row for row in own}
         missing_before = len(self.missing)
         replaced: list[Record] = []
-        changes = list(self._changes(table, rows, unlisted, replaced))
+        changes = list(self._changes(table, rows, unloaded, unlisted, replaced))
         deleted = [*replaced, *self._to_prune(table, list(unlisted.values()), self.missing[missing_before:])]
         # Rows are deleted first, because a new row may take a value that must be unique.
         edits = [Edit.of(self.proxy.address, table, row, None, key=self.proxy.key_of(table)) for row in deleted]
@@ -120,16 +123,29 @@ class FileDifference:
             file_tables.try_edits(self.proxy.discovered[table], self.proxy.records(table), edits, origins)
         self.edits += edits
 
+    def _differing(self, table: str, rows: Sequence[FileRow]) -> tuple[list[FileRow], list[Record]]:
+        """The rows of the file and the stored ones, without those that are exactly alike. Nearly all usually are."""
+        stored, usual = self.proxy.table(table), self._whole(table, FileRow())
+        defaults = tuple(map(usual.get, stored.columns))
+        unmatched, differing = dict.fromkeys(stored.rows, True), []
+        for row in rows:
+            if row.left_out or not unmatched.pop(tuple(map(row.cells.get, stored.columns, defaults)), False):
+                differing.append(row)
+        return differing, list(map(stored.record, unmatched))
+
     def _changes(
-        self, table: str, rows: Sequence[FileRow], unlisted: dict[PrimaryKey, Record], replaced: list[Record]
+        self,
+        table: str,
+        rows: Sequence[FileRow],
+        unloaded: Collection[str],
+        unlisted: dict[PrimaryKey, Record],
+        replaced: list[Record],
     ) -> Iterator[tuple[Edit, FileRow]]:
         """Each edit, with the row of the file that it comes from.
 
         The stored rows that the file has are taken out of `unlisted`. Those that must give way go to `replaced`.
         """
         is_user = catalog.kind_of(table) == USERS
-        waiting = drift.compare(self.proxy, catalog.module_of(table), Layer.MEMORY, Layer.RUNTIME)
-        unloaded = {difference.subject for difference in waiting if difference.table == table}
         for row in rows:
             whole = self._whole(table, row)
             for wanted in _as_stored(whole, unlisted) if is_user else [whole]:

@@ -30,7 +30,7 @@ class _Places(Mapping[str, str]):
 
     __slots__ = ("_file", "_keys", "_typed")
 
-    def __init__(self, file: TomlFile, keys: tuple[str, ...], typed: Mapping[str, str]) -> None:
+    def __init__(self, file: TomlFile, keys: tuple[str | int, ...], typed: Mapping[str, str]) -> None:
         """`typed` has each name as it is spelled in the file."""
         self._file, self._keys, self._typed = file, keys, typed
 
@@ -96,15 +96,22 @@ def _rows(file: TomlFile, table: str) -> list[FileRow]:
         if close := difflib.get_close_matches(table, _SECTIONS, 1, 0.8):
             raise InputError(f"{file.where(table)}: there is no table {table!r}. Did you mean {close[0]}?")
         raise InputError(f"{file.where(table)}: begin each row with [[{table}]], in double brackets.")
-    rows = [_row(file, table, index, values) for index, values in enumerate(given)]
+    parse = partial(_cell, table) if table in catalog.KEYS else _cell_as_typed
+    # Most values occur in many rows. They are then checked once, and kept once.
+    parse_again = lru_cache(maxsize=1024, typed=True)(parse)
+
+    def parse_once(name: str, value: object) -> tuple[str, Cell]:
+        return parse_again(name, value) if isinstance(value, str | int) else parse(name, value)
+
+    # Each row gives up the parser's form of itself, so that a large table is not held twice.
+    given.reverse()
+    rows = [_row(table, _cells(file, (table, index), given.pop(), parse_once)) for index in range(len(given))]
     if table in catalog.KEYS:
         check_duplicates(table, rows, _unique_columns(table), columns.defaults(table))
     return rows
 
 
-def _row(file: TomlFile, table: str, index: int, values: Mapping[str, object]) -> FileRow:
-    parse = partial(_cell, table) if table in catalog.KEYS else _cell_as_typed
-    row = _cells(file, (table, str(index)), values, parse)
+def _row(table: str, row: FileRow) -> FileRow:
     if catalog.kind_of(table) == _USERS and "password" not in map(str.lower, row.cells):
         # An account with no password is made only for those who ask for it, with password = "".
         row = replace(row, cells={**row.cells, "password": None}, left_out=row.left_out | {"password"})
@@ -164,7 +171,7 @@ def _column(table: str, name: str) -> TableColumn:
 
 def _cells(
     file: TomlFile,
-    keys: tuple[str, ...],
+    keys: tuple[str | int, ...],
     values: Mapping[str, object],
     parse: Callable[[str, object], tuple[str, Cell]],
 ) -> FileRow:
