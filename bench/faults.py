@@ -19,6 +19,7 @@ FIRST_RELEASE_NAMES = {
     "proxydeck.sandbox": "proxydeck.recording.sandbox",
     "actions.execution.": "actions.",
     "actions.planning.": "actions.",
+    "actions.records.": "actions.",
     "verbs.recover": "verbs.journalled",
     "verbs.undo": "verbs.journalled",
     "verbs.load": "verbs.layers",

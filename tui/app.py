@@ -53,7 +53,7 @@ def _import_the_rest() -> None:
     """Import the views and dialogs that the start left out, so that no key has to wait for them."""
     for view in (*TAB_SCREENS, *OVERLAYS):
         view_class(view)
-    for name in ("plan", "running", "verbs", "config_forms", "console_forms", "files"):
+    for name in ("plan", "running", "verbs", "config_forms", "console_forms"):
         importlib.import_module(f"proxydeck.tui.dialogs.{name}")
 
 

@@ -103,6 +103,6 @@ def save(
     from_runtime: Annotated[bool, typer.Option("--from-runtime", help="Copy runtime to memory instead.")] = False,
 ) -> None:
     """Copy modules from memory to disk, showing what will be overwritten."""
-    from proxydeck.actions.verbs.load import Save
+    from proxydeck.actions.verbs.save import Save
 
     action.run(Save((module, *(more or ())), from_runtime))

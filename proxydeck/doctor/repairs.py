@@ -8,7 +8,7 @@ from proxydeck.actions.planning.finishing import listed
 from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.actions.planning.recovery import with_leftovers
 from proxydeck.actions.verbs.keep_writer import KeepWriter
-from proxydeck.actions.verbs.load import Save
+from proxydeck.actions.verbs.save import Save
 from proxydeck.actions.verbs.set import Set
 from proxydeck.errors import InputError
 from proxydeck.health import routes

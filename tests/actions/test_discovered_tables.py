@@ -6,7 +6,8 @@ import pytest
 
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.verbs.export.apply import ApplyFile
-from proxydeck.actions.verbs.load import Load, Save
+from proxydeck.actions.verbs.load import Load
+from proxydeck.actions.verbs.save import Save
 from proxydeck.actions.verbs.set import Set
 from proxydeck.actions.verbs.undo import Undo
 from proxydeck.errors import InputError, StatementError

@@ -6,13 +6,15 @@ import re
 import pytest
 
 from proxydeck.actions.planning.journal_entry import Status
-from proxydeck.actions.verbs.drain import Drain, Undrain
+from proxydeck.actions.verbs.drain import Drain
 from proxydeck.actions.verbs.export.apply import ApplyFile
 from proxydeck.actions.verbs.export.export import export_to
-from proxydeck.actions.verbs.load import Load, Save
+from proxydeck.actions.verbs.load import Load
 from proxydeck.actions.verbs.promote import Promote
 from proxydeck.actions.verbs.recover import Recover
+from proxydeck.actions.verbs.save import Save
 from proxydeck.actions.verbs.undo import Undo
+from proxydeck.actions.verbs.undrain import Undrain
 from proxydeck.errors import InputError, Refused
 from proxydeck.model.tables import secrets
 from proxydeck.model.tables.catalog import KEYS, MODULES

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from proxydeck.actions.planning.journal_entry import Status
-from proxydeck.actions.verbs.load import Save
 from proxydeck.actions.verbs.promote import Promote
 from proxydeck.actions.verbs.recover import Recover
+from proxydeck.actions.verbs.save import Save
 from proxydeck.actions.verbs.undo import Undo
 from proxydeck.errors import InputError
 from tests.lab import run

@@ -8,17 +8,19 @@ from proxydeck.actions.planning.rule_order import Place
 from proxydeck.actions.records.claimed import ClaimedProxy
 from proxydeck.actions.records.journal import new_entry
 from proxydeck.actions.verbs.add import Add
-from proxydeck.actions.verbs.drain import Drain, Undrain
+from proxydeck.actions.verbs.drain import Drain
 from proxydeck.actions.verbs.keep_writer import KeepWriter
-from proxydeck.actions.verbs.load import Load, Save
+from proxydeck.actions.verbs.load import Load
 from proxydeck.actions.verbs.promote import Promote
 from proxydeck.actions.verbs.reject import Reject
 from proxydeck.actions.verbs.remove import Remove
 from proxydeck.actions.verbs.reweight import Reweight
 from proxydeck.actions.verbs.rule import AddRule, MoveRule, SetRule
+from proxydeck.actions.verbs.save import Save
 from proxydeck.actions.verbs.set import Set
 from proxydeck.actions.verbs.setup import Setup
 from proxydeck.actions.verbs.undo import Undo
+from proxydeck.actions.verbs.undrain import Undrain
 from proxydeck.actions.verbs.user import AddUser, RemoveUser, SetUser
 from proxydeck.doctor.fix import Fix
 from proxydeck.errors import InputError

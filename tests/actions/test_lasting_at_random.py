@@ -7,7 +7,7 @@ import pytest
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.rule_order import Place
 from proxydeck.actions.verbs.add import Add
-from proxydeck.actions.verbs.drain import Drain, Undrain
+from proxydeck.actions.verbs.drain import Drain
 from proxydeck.actions.verbs.promote import Promote
 from proxydeck.actions.verbs.remove import Remove
 from proxydeck.actions.verbs.reweight import Reweight
@@ -15,6 +15,7 @@ from proxydeck.actions.verbs.rule import AddRule, MoveRule, RemoveRule, SetRule
 from proxydeck.actions.verbs.set import Set
 from proxydeck.actions.verbs.set_server import SetOnServer
 from proxydeck.actions.verbs.undo import Undo
+from proxydeck.actions.verbs.undrain import Undrain
 from proxydeck.actions.verbs.user import AddUser, RemoveUser, SetUser
 from proxydeck.errors import InputError, Refused
 from tests.actions.test_lasting import by_hand, layer

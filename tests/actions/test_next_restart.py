@@ -3,8 +3,9 @@
 import pytest
 
 from proxydeck.actions.planning.journal_entry import Status
-from proxydeck.actions.verbs.load import Load, Save
+from proxydeck.actions.verbs.load import Load
 from proxydeck.actions.verbs.recover import Recover
+from proxydeck.actions.verbs.save import Save
 from proxydeck.actions.verbs.set import Set
 from proxydeck.errors import InputError
 from proxydeck.health import examine

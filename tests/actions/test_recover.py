@@ -7,10 +7,11 @@ import pytest
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.records import claim
 from proxydeck.actions.verbs.drain import Drain
-from proxydeck.actions.verbs.load import Load, Save
+from proxydeck.actions.verbs.load import Load
 from proxydeck.actions.verbs.promote import Promote
 from proxydeck.actions.verbs.recover import Recover
 from proxydeck.actions.verbs.reweight import Reweight
+from proxydeck.actions.verbs.save import Save
 from proxydeck.doctor.readiness import Outlook, readiness
 from proxydeck.health.examine import Severity, examine
 from proxydeck.observe.observer import Observer

@@ -2,9 +2,10 @@
 
 import pytest
 
-from proxydeck.actions.verbs.drain import Drain, Undrain
+from proxydeck.actions.verbs.drain import Drain
 from proxydeck.actions.verbs.set_server import SetOnServer
 from proxydeck.actions.verbs.undo import Undo
+from proxydeck.actions.verbs.undrain import Undrain
 from proxydeck.errors import InputError, LinkCause, LinkError
 from tests.lab import APP, MONITOR, READER
 

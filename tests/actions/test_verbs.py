@@ -7,13 +7,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from proxydeck.actions.planning.journal_entry import Status
-from proxydeck.actions.verbs.drain import Drain, Undrain
+from proxydeck.actions.verbs.accept import Accept
+from proxydeck.actions.verbs.drain import Drain
 from proxydeck.actions.verbs.keep_writer import KeepWriter
 from proxydeck.actions.verbs.load import Load
 from proxydeck.actions.verbs.promote import Promote
-from proxydeck.actions.verbs.reject import Accept, Reject
+from proxydeck.actions.verbs.reject import Reject
 from proxydeck.actions.verbs.reweight import Reweight
 from proxydeck.actions.verbs.undo import Undo
+from proxydeck.actions.verbs.undrain import Undrain
 from proxydeck.errors import InputError
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster

@@ -7,7 +7,8 @@ import pytest
 from proxydeck.actions.execution.executor import Executor
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.plan import Options
-from proxydeck.actions.verbs.load import Load, Save
+from proxydeck.actions.verbs.load import Load
+from proxydeck.actions.verbs.save import Save
 from proxydeck.connect.live import LiveNetwork
 from proxydeck.model import layers
 from proxydeck.model.tables.catalog import MODULES

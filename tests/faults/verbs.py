@@ -4,19 +4,22 @@ import asyncio
 from collections.abc import Callable
 from typing import NamedTuple
 
+from proxydeck.actions.verbs.accept import Accept
 from proxydeck.actions.verbs.add import Add
-from proxydeck.actions.verbs.drain import Drain, Undrain
+from proxydeck.actions.verbs.drain import Drain
 from proxydeck.actions.verbs.keep_writer import KeepWriter
 from proxydeck.actions.verbs.kill import Kill
-from proxydeck.actions.verbs.load import Load, Save
+from proxydeck.actions.verbs.load import Load
 from proxydeck.actions.verbs.promote import Promote
 from proxydeck.actions.verbs.recover import Recover
-from proxydeck.actions.verbs.reject import Accept, Reject
+from proxydeck.actions.verbs.reject import Reject
 from proxydeck.actions.verbs.remove import Remove
 from proxydeck.actions.verbs.reweight import Reweight
+from proxydeck.actions.verbs.save import Save
 from proxydeck.actions.verbs.set import Set
 from proxydeck.actions.verbs.setup import Setup
 from proxydeck.actions.verbs.undo import Undo
+from proxydeck.actions.verbs.undrain import Undrain
 from tests.faults.wire import Watcher
 from tests.lab import config
 

@@ -6,8 +6,9 @@ import shutil
 
 import pytest
 
-from proxydeck.actions.verbs.drain import Drain, Undrain
+from proxydeck.actions.verbs.drain import Drain
 from proxydeck.actions.verbs.restart import record
+from proxydeck.actions.verbs.undrain import Undrain
 from proxydeck.errors import Refused
 from tests.lab.host import ROOT
 

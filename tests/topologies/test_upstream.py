@@ -6,7 +6,8 @@ import pytest
 
 from proxydeck.actions.planning.plan import Context
 from proxydeck.actions.verbs.add import Add
-from proxydeck.actions.verbs.drain import Drain, Undrain
+from proxydeck.actions.verbs.drain import Drain
+from proxydeck.actions.verbs.undrain import Undrain
 from proxydeck.health.assessment import Assessment
 from proxydeck.model import drift
 from proxydeck.model.config import Kind

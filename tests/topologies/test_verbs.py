@@ -5,15 +5,17 @@ from itertools import pairwise
 
 import pytest
 
+from proxydeck.actions.verbs.accept import Accept
 from proxydeck.actions.verbs.add import Add
-from proxydeck.actions.verbs.drain import Drain, Undrain
+from proxydeck.actions.verbs.drain import Drain
 from proxydeck.actions.verbs.load import Load
 from proxydeck.actions.verbs.promote import Promote
-from proxydeck.actions.verbs.reject import Accept, Reject
+from proxydeck.actions.verbs.reject import Reject
 from proxydeck.actions.verbs.remove import Remove
 from proxydeck.actions.verbs.reweight import Reweight
 from proxydeck.actions.verbs.set import Set
 from proxydeck.actions.verbs.undo import Undo
+from proxydeck.actions.verbs.undrain import Undrain
 from proxydeck.errors import InputError, Refused
 from tests.lab import READER, WRITER
 from tests.lab.topologies import PLAIN, checker, group, handler, plain, replication, rows

@@ -8,7 +8,8 @@ from textual.containers import HorizontalGroup, VerticalGroup
 from textual.widgets import Select
 
 from proxydeck.actions.planning.layer_copy import ALL
-from proxydeck.actions.verbs.load import Load, Save
+from proxydeck.actions.verbs.load import Load
+from proxydeck.actions.verbs.save import Save
 from proxydeck.tui.messages import Propose
 from proxydeck.tui.widgets.controls import ChoiceField, TickBox
 
