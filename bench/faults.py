@@ -8,10 +8,12 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 from tests.faults.rules import Violation
-from tests.faults.scenario import Report, play
+from tests.faults.scenario import Report
 
 ROOT = Path(__file__).parent.parent
 # The first release has the modules that the simulation imports under other names.
@@ -45,9 +47,9 @@ def on_commit(commit, arguments):
         return subprocess.run(command, cwd=folder, capture_output=True, text=True)
 
 
-def without_trace(seed):
+def without_trace(module, seed):
     try:
-        return play(seed)._replace(trace=[])
+        return import_module(f"tests.faults.{module}").play(seed)._replace(trace=[])
     except Exception as error:
         return Report(seed, "?", 0, [], "not played", [Violation(0, f"The simulation itself failed: {error!r}")], [])
 
@@ -58,14 +60,16 @@ def main():
     parser.add_argument("--seeds", type=int, default=20_000, help="how many (20000)")
     parser.add_argument("--jobs", type=int, help="processes (one for each core)")
     parser.add_argument("--commit", help="run the executor and the sandbox of this commit")
+    parser.add_argument("--whole", action="store_true", help="the other topologies, and rules, users and files")
     options = parser.parse_args()
     if options.commit:
         result = on_commit(options.commit, ["--first", str(options.first), "--seeds", str(options.seeds)])
         print(result.stdout + result.stderr, end="")
         return result.returncode
     started, faults, endings, rules, failed = time.monotonic(), Counter(), Counter(), Counter(), 0
+    play = partial(without_trace, "whole_or_nothing" if options.whole else "scenario")
     with multiprocessing.Pool(options.jobs) as pool:
-        for report in pool.imap(without_trace, range(options.first, options.first + options.seeds), 10):
+        for report in pool.imap(play, range(options.first, options.first + options.seeds), 10):
             faults.update(report.faults)
             endings[report.ending] += 1
             rules.update({violation.rule for violation in report.violations})

@@ -18,7 +18,7 @@ from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer, Module
-from proxydeck.model.tables.secrets import HIDDEN, hide
+from proxydeck.model.tables.secrets import HIDDEN, has_token, hide
 
 SERVERS_TABLE = "mysql_servers"
 
@@ -74,6 +74,12 @@ class Edit:
     def changes(self) -> dict[str, Cell]:
         before = self.before or {}
         return {name: cell for name, cell in (self.after or {}).items() if name not in before or before[name] != cell}
+
+    @property
+    def loses_a_secret(self) -> bool:
+        """Whether it deletes or overwrites a secret. The journal keeps none, so that cannot be taken back."""
+        old = self.before or {}
+        return any(has_token(old.get(name)) for name in (self.changes if self.after else old))
 
     def reversed(self) -> "Edit":
         return replace(self, before=self.after, after=self.before, secrets={})

@@ -187,7 +187,7 @@ FAULTS = [
 class Saboteur(Watcher):
     """Draws up to four faults. Each strikes some statements after the start, the first change, or a LOAD."""
 
-    def __init__(self, world, console):
+    def __init__(self, world, console, faults=FAULTS):
         self._world = world
         self._console = console
         self._seen = {"change": 0, "load": 0}
@@ -196,7 +196,7 @@ class Saboteur(Watcher):
         for _ in range(random.choice([1, 2, 2, 3, 4])):
             anchor = random.choice([("change", 0), ("change", 1), ("load", 1), ("load", 1), ("load", proxies + 1)])
             distance = random.choice([3, 8, 30, 120] if anchor[1] else [70]) * proxies
-            self._waiting.append([random.choice(FAULTS), anchor, random.randrange(distance)])
+            self._waiting.append([random.choice(faults), anchor, random.randrange(distance)])
 
     def on_the_way(self, sent):
         if sent.wire is not self._console.wire or self._console.applied_at is None:

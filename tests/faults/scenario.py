@@ -83,7 +83,7 @@ async def _play(seed, loop, folder):
     options = {"trial": True} if disk > 0.9 and not first_release.IS_RUNNING else {"save": disk < 0.25}
     await console.start(verb.intent, timeout=draw.choice([4, 10]), **options)
     referee.at_exit()
-    referee.at_the_end(await _tidy_up(world))
+    referee.at_the_end(await tidy_up(world))
     if not (first_release.IS_RUNNING or "trial" in options):
         await referee.across_a_restart()
     ending = str(console.outcome.status) if console.outcome else "no outcome"
@@ -103,7 +103,7 @@ async def set_up(draw, loop, folder, proxies, clustered):
     return world
 
 
-async def _tidy_up(world):
+async def tidy_up(world):
     """Returns what is in the way if `recover` cannot deal with all that is unfinished."""
     await asyncio.sleep(world.random.choice([0, 3]))
     world.mend()

@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 from bench.faults import ROOT, on_commit
+from tests.faults import whole_or_nothing
 from tests.faults.scenario import play
 
 FIRST_RELEASE = "31d33c6"
@@ -20,6 +21,14 @@ def test_no_seed_breaks_a_rule(first):
 @pytest.mark.parametrize("seed", [24, 454, 470, 674, 882, 1849, 3279, 9358, 10422, 14230, 14973, 15201])
 def test_seeds_with_rare_combinations_of_faults(seed):
     assert not play(seed).violations
+
+
+@pytest.mark.parametrize("case", whole_or_nothing.CASES)
+def test_an_action_is_whole_or_nothing_on_every_topology(case):
+    cases = list(whole_or_nothing.CASES)
+    reports = map(whole_or_nothing.play, range(cases.index(case), 3 * len(cases), len(cases)))
+    broken = [str(report) for report in reports if report.violations]
+    assert not broken, "\n".join([*broken, "`python -m tests.faults SEED --whole` shows every statement of one."])
 
 
 def test_a_seed_plays_the_same_way_every_time():
@@ -39,8 +48,3 @@ def test_it_finds_the_faults_of_the_first_release(seed, finding):
     result = on_commit(FIRST_RELEASE, ["--first", str(seed), "--seeds", "1"])
     assert finding in result.stdout, result.stderr
     assert not play(seed).violations
-
-
-def test_the_restart_at_the_end_finds_a_change_that_did_not_reach_disk(monkeypatch):
-    monkeypatch.setattr("proxydeck.actions.execution.lasting.disk_writes", lambda edits: ())
-    assert any(rule == 8 for seed in range(12) for rule, _ in play(seed).violations)

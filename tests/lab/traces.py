@@ -1,4 +1,4 @@
-"""Records traces of the other topologies: `python -m tests.lab.traces [replication] [group] [checker]`.
+"""Records placement traces: `python -m tests.lab.traces [galera] [replication] [group] [checker]`.
 
 It needs PROXYSQL_BIN, and MYSQLD_BIN for the group. tests/samples/traces/README.md describes the files.
 """
@@ -10,7 +10,7 @@ import time
 from contextlib import closing
 from functools import partial
 
-from tests.lab import topologies
+from tests.lab import config, topologies
 from tests.lab.config import READER, WRITER
 from tests.lab.galera import Galera
 from tests.lab.host import ROOT, Site
@@ -18,6 +18,7 @@ from tests.lab.proxy import proxysql_binary, version_of
 from tests.lab.replication import Group, Replicas
 from tests.lab.waiting import wait_until
 
+TRACES = ROOT / "tests" / "samples" / "traces"
 LOAD = "LOAD MYSQL SERVERS TO RUNTIME"
 ROWS = "SELECT hostgroup_id, hostname, port, status, weight FROM {} WHERE status <> 'OFFLINE_HARD' ORDER BY 1, 2, 3"
 WRITER_READS = "mysql-monitor_writer_is_also_reader"
@@ -27,27 +28,46 @@ STILL = 4
 NO_SHUNS = {"mysql-monitor_ping_max_failures": 1000}
 
 
+def read_table(lab, sql):
+    with lab.proxy.connect() as client:
+        rows = client.sql(sql)
+        folder = str(lab.galera.site.folder)
+        return {"columns": client.columns, "rows": [[c and c.replace(folder, "") for c in row] for row in rows]}
+
+
+def still_rows(lab):
+    seen, since = None, time.monotonic()
+
+    def stands_still():
+        nonlocal seen, since
+        if (rows := read_table(lab, ROWS.format("runtime_mysql_servers"))) != seen:
+            seen, since = rows, time.monotonic()
+        return time.monotonic() - since > STILL
+
+    wait_until(stands_still, 90, "the rows to stand still")
+    return seen
+
+
+def latest_checks(lab, log):
+    latest = f"SELECT MAX(time_start_us) FROM {log} WHERE (hostname, port) = (own.hostname, own.port)"
+    return read_table(lab, f"SELECT * FROM {log} own WHERE time_start_us = ({latest})")
+
+
 class Trace:
     def __init__(self, lab, name, definitions, log):
         self._lab, self._log = lab, log
         version = version_of(proxysql_binary()).partition("-")[0]
-        self._path = ROOT / "tests" / "samples" / "traces" / version / "topologies" / f"{name}.jsonl"
+        self._path = TRACES / version / "topologies" / f"{name}.jsonl"
         variables = f"SELECT * FROM runtime_global_variables WHERE variable_name = '{WRITER_READS}'"
         self._lines = [
             {
                 "proxysql": version,
                 "backend": lab.nodes[0].sql("SELECT @@version")[0][0],
-                f"runtime_{definitions}": self._table(f"SELECT * FROM runtime_{definitions}"),
-                "runtime_global_variables": self._table(variables),
+                f"runtime_{definitions}": read_table(self._lab, f"SELECT * FROM runtime_{definitions}"),
+                "runtime_global_variables": read_table(self._lab, variables),
             }
         ]
         self.step("start")
-
-    def _table(self, sql):
-        with self._lab.proxy.connect() as client:
-            rows = client.sql(sql)
-            folder = str(self._lab.galera.site.folder)
-            return {"columns": client.columns, "rows": [[c and c.replace(folder, "") for c in row] for row in rows]}
 
     def step(self, what, *actions):
         for action in actions:
@@ -56,19 +76,14 @@ class Trace:
         for path in [*self._lab.galera.site.folder.glob("*.reload")] * 4:
             stamp = path.stat().st_mtime
             wait_until(lambda path=path, stamp=stamp: path.stat().st_mtime > stamp, 90, "the script's next run")
-        seen, since = None, time.monotonic()
-
-        def stands_still():
-            nonlocal seen, since
-            if (rows := self._table(ROWS.format("runtime_mysql_servers"))) != seen:
-                seen, since = rows, time.monotonic()
-            return time.monotonic() - since > STILL
-
-        wait_until(stands_still, 90, "the rows to stand still")
-        line = {"do": what, "runtime_mysql_servers": seen, "mysql_servers": self._table(ROWS.format("mysql_servers"))}
+        seen = still_rows(self._lab)
+        line = {
+            "do": what,
+            "runtime_mysql_servers": seen,
+            "mysql_servers": read_table(self._lab, ROWS.format("mysql_servers")),
+        }
         if self._log:
-            latest = f"SELECT MAX(time_start_us) FROM {self._log} WHERE (hostname, port) = (own.hostname, own.port)"
-            line[self._log] = self._table(f"SELECT * FROM {self._log} own WHERE time_start_us = ({latest})")
+            line[self._log] = latest_checks(self._lab, self._log)
         else:
             line["synced"] = [str(node) for node in self._lab.nodes if node.synced()]
         self._lines.append(line)
@@ -80,6 +95,50 @@ class Trace:
     def save(self):
         self._path.parent.mkdir(parents=True, exist_ok=True)
         self._path.write_text("".join(json.dumps(line) + "\n" for line in self._lines))
+
+
+def galera(lab):
+    """Take the steps of each Galera trace of 2.7.1 again, on this ProxySQL."""
+    version = version_of(proxysql_binary())
+    for path in sorted(TRACES.glob("2.7.1/*.jsonl")):
+        text = path.read_text().replace("3306", str(lab.nodes[0].port))
+        for number, node in enumerate(lab.nodes, 11):
+            text = text.replace(f"127.0.1.{number}", node.host)
+        header, *steps = map(json.loads, text.splitlines())
+        lab.reset()
+        lab.proxy.kill()
+        lab.proxy.clear()
+        tables = {
+            "mysql_galera_hostgroups": header["mysql_galera_hostgroups"],
+            "mysql_servers": steps[0]["mysql_servers"],
+        }
+        lab.sql(*config.set_variables(config.monitoring(500, "8.0.36") | NO_SHUNS), "LOAD MYSQL VARIABLES TO RUNTIME")
+        for name, table in tables.items():
+            lab.sql(*(f"INSERT INTO {name} ({', '.join(table['columns'])}) VALUES {tuple(r)}" for r in table["rows"]))
+        lines = [header | {"proxysql": version, "backend": lab.nodes[0].sql("SELECT @@version")[0][0]}]
+        for step in steps:
+            _take(lab, {"admin": [LOAD]} if step["do"] == "start" else step["do"])
+            lines.append(
+                {
+                    "do": step["do"],
+                    "runtime_mysql_servers": still_rows(lab),
+                    "mysql_servers": read_table(lab, ROWS.format("mysql_servers")),
+                    "latest_checks": latest_checks(lab, "mysql_server_galera_log"),
+                }
+            )
+        (TRACES / version.partition("-")[0] / path.name).write_text("".join(json.dumps(each) + "\n" for each in lines))
+
+
+def _take(lab, step):
+    nodes = {str(node): node for node in lab.nodes}
+    if "admin" in step:
+        lab.sql(*step["admin"])
+    elif "sql" in step:
+        nodes[step["node"]].sql(step["sql"])
+    elif "killed" in step:
+        nodes[step["killed"]].kill()
+    else:
+        nodes[step["restarted"]].start()
 
 
 def replication(lab):
@@ -134,7 +193,12 @@ def checker(lab):
 
 
 def main(names):
-    servers = {replication: Replicas, group: lambda site: Group(site, os.environ["MYSQLD_BIN"]), checker: Galera}
+    servers = {
+        galera: Galera,
+        replication: Replicas,
+        group: lambda site: Group(site, os.environ["MYSQLD_BIN"]),
+        checker: Galera,
+    }
     for record in (each for each in servers if each.__name__ in names or not names):
         with (
             closing(Site()) as site,

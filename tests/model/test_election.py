@@ -42,9 +42,10 @@ def replay(path):
         yield definition, predicted, rows
 
 
-@pytest.mark.parametrize("path", sorted(TRACES.glob("2.7.1/*.jsonl")), ids=lambda path: path.stem)
-def test_every_layout_of_2_7_1(path):
-    steps = list(replay(path))
+@pytest.mark.parametrize("name", [path.name for path in sorted(TRACES.glob("2.7.1/*.jsonl"))])
+@pytest.mark.parametrize("version", ["2.7.1", "3.0.3"])
+def test_every_layout(version, name):
+    steps = list(replay(TRACES / version / name))
     assert len(steps) >= 3
     for _, predicted, recorded in steps:
         assert sorted(predicted) == sorted(recorded)

@@ -8,6 +8,7 @@ from functools import cached_property
 from proxydeck.actions.execution.lasting import OnDisk
 from proxydeck.actions.halt import Halt, TakenBack
 from proxydeck.actions.planning.journal_entry import Entry, Status
+from proxydeck.actions.planning.lasting import SaveOwn
 from proxydeck.actions.planning.outcome import Outcome, pauses_in_words
 from proxydeck.actions.planning.plan import Plan, Step
 from proxydeck.actions.planning.recovered_rows import RecoveredRows
@@ -103,7 +104,8 @@ class Conclusion:
         if self.run.report.left and not halt:
             left = whose(self.run.report.left)
             yield f"Still on the old writer: {left}. `proxydeck status` shows when they have gone."
-        undone = [step.title for step in self.undone if not step.restores]
+        # What was done is written to disk even if the step for that was not reached.
+        undone = [step.title for step in self.undone if not (step.restores or isinstance(step, SaveOwn))]
         if undone and halt and halt.status is Status.DIVERGED:
             yield f"Steps not finished: {'; '.join(undone)}."
 

@@ -226,18 +226,24 @@ class Execution:
         if not (is_disorderly or run.changed or self._may_have_left_rows(halt)):
             return halt
         silent = [address for address, reason in run.lost.items() if isinstance(reason, LinkError)]
-        wanted = recovery.complete if recovery else run.committed
-        repairing = Repair(run, self._recorded, complete=wanted != bool(failed), failed=failed)
+        repairing = Repair(
+            run, self._recorded, complete=self._goes_on != bool(failed), is_recovery=bool(recovery), failed=failed
+        )
         if failure := await halt_of(repairing.carry_out()):
             repairing.problem = str(failure)
         if repairing.problem or run.lost:
             return conclusion.unfinished(run, str(halt), repairing.problem)
         if isinstance(halt, CutOff) and silent:
             halt = CutOff(f"{listing(silent)} dropped out for a while.", halt.exit)
-        if repairing.complete == wanted and (recovery or wanted):
+        if repairing.complete == self._goes_on and (recovery or repairing.complete):
             return self._completed(halt, repairing.conflicts)
         run.take_back_commit()
         return _taken_back(halt) if is_disorderly or run.changed else halt
+
+    @property
+    def _goes_on(self) -> bool:
+        """Whether a repair should lead to the result of the recorded action, and not to its start."""
+        return self._plan.recovery.complete if self._plan.recovery else self._run.committed
 
     def _may_have_left_rows(self, halt: Halt) -> bool:
         return halt.status is Status.DIVERGED or (halt.status is Status.ROLLED_BACK and self._run.phase is Phase.STAGED)

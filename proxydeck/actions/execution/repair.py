@@ -10,7 +10,7 @@ from proxydeck.actions.halt import Bug, CutOff, Halt
 from proxydeck.actions.planning.journal_entry import Entry
 from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.actions.planning.recovered_rows import RecoveredRows
-from proxydeck.actions.planning.recovery import RecoveryPlanner
+from proxydeck.actions.planning.recovery import RecoveryPlanner, has_lost_a_secret
 from proxydeck.actions.planning.steps.servers import Reload
 from proxydeck.actions.records import proxy_journal
 from proxydeck.actions.records.claimed import ClaimedProxy, ClaimLost, Restarted
@@ -28,11 +28,15 @@ _CANNOT_WRITE = frozenset({"target-unhealthy", "target-read-only", "target-behin
 
 
 class Repair:
-    def __init__(self, run: Run, entry: Entry, *, complete: bool, failed: Collection[Address] = ()) -> None:
+    def __init__(
+        self, run: Run, entry: Entry, *, complete: bool, is_recovery: bool, failed: Collection[Address] = ()
+    ) -> None:
         self._run = run
         self._entry = entry
         self._failed = failed
         self.complete = complete
+        # Whether it may still find that the action cannot be taken back.
+        self._may_turn = not (complete or failed or is_recovery)
         # Why the proxies that answer are not yet as they should be. None once a fresh reading has shown that they are.
         self.problem: str | None = "They have not been read."
         # The rows that cannot be as the action wants them, because somebody has changed them again.
@@ -98,6 +102,9 @@ class Repair:
         entry = proxy_journal.with_parts(self._entry, parts)
         await run.read()
         run.snapshot = snapshot = (await run.observer.read_nodes(entry.nodes)).of_proxies(run.proxies)
+        if self._may_turn and has_lost_a_secret(entry, snapshot):
+            self.complete, self._may_turn = True, False
+            run.commit()
         shares = (RecoveredRows(entry, proxy, self.complete) for proxy in snapshot.answering)
         self.conflicts = sorted({edit.difference().subject for share in shares for edit in share.conflicts})
         recovery = RecoveryPlanner(entry, self.complete, keep=True, failed=self._failed)

@@ -14,6 +14,7 @@ from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.tables.secrets import has_token
+from proxydeck.model.weight_tags import weight_before_drain
 from proxydeck.topology.move import RowKey
 from proxydeck.topology.scripts.topology import rewritten_hostgroups
 
@@ -121,6 +122,8 @@ class RecoveredRows:
         for row_id, edit in self.rows.items():
             found = edit.current(self.proxy, layer) if edit.table == SERVERS_TABLE else None
             old = stored.get(row_id)
+            if layer is Layer.DISK and found and self._is_drained_to_go(edit, found):
+                continue
             if found and found not in (edit.before, edit.after, old, old and {**old, **saved.get(edit.node, {})}):
                 forms = self._forms[row_id]
                 cells = {**self._kept_cells(edit.node), **merge.foreign_cells(found, forms)}
@@ -129,6 +132,11 @@ class RecoveredRows:
                 if any(forms) and found not in own and (own or "status" not in cells):
                     return True
         return False
+
+    def _is_drained_to_go(self, edit: Edit, found: Record) -> bool:
+        """`remove` drains a node first. If it ends there, the drain is meant to last."""
+        is_drained = weight_before_drain(read_server(found)) is not None
+        return edit.after is None and is_drained and found == edit.current(self.proxy)
 
     def _kept_cells(self, node: Address) -> Record:
         """The values that the action has seen others give a node. It has since written those itself, to keep them."""

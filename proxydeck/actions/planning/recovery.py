@@ -186,8 +186,8 @@ class RecoveryPlanner(Recovery):
         entry, address = self.entry, left.address
         # After a restart, all that memory had of the action's nodes is to be loaded again.
         reloaded = () if address in entry.followed_on else {edit.node for edit in share.rows.values()}
-        proxy = edited(left, (edit for edit in servers_as_running(left) if edit.node not in reloaded))
         changes = [edit for edit in share.rows.values() if edit.before != edit.after]
+        proxy = edited(left, (edit for edit in _others_unloaded_servers(left, changes) if edit.node not in reloaded))
         proxy = edited(proxy, _unloaded_taken_back(left, changes))
         # A `load` changes no row itself. It loads rows that somebody had edited.
         changed = {edit.row_id for edit in changes}
@@ -234,7 +234,9 @@ def own_differences(entry: Entry, proxy: Proxy) -> list[drift.Difference]:
 
 
 def took_effect(entry: Entry, snapshot: Snapshot) -> bool:
-    """Whether any of the action has reached a node or a proxy's runtime."""
+    """Whether any of the action has reached a node or a proxy's runtime, or cannot be taken back."""
+    if has_lost_a_secret(entry, snapshot):
+        return True
     if entry.node_edits:
         return not node_edits_now(snapshot, entry.node_edits)[0]
 
@@ -249,6 +251,13 @@ def took_effect(entry: Entry, snapshot: Snapshot) -> bool:
         return distance(proxy, False) > 0
 
     return any(map(changes_show, snapshot.answering))
+
+
+def has_lost_a_secret(entry: Entry, snapshot: Snapshot) -> bool:
+    """Whether a secret is already gone from some proxy's memory. Only completing the action then leaves it whole."""
+    proxies = {proxy.address: proxy for proxy in snapshot.answering}
+    losing = (edit for edit in entry.rows if edit.loses_a_secret and edit.proxy in proxies)
+    return any(is_in_place(edit, edit.current(proxies[edit.proxy])) for edit in losing)
 
 
 def paused_rows(entry: Entry, proxy: Proxy) -> dict[RowKey, str | None]:
@@ -303,6 +312,20 @@ def _row_to_load(edit: Edit, kept: Record | None, running: Record | None) -> Rec
     # Somebody has changed it again. Their change counts only if they have loaded it.
     untouched = is_in_place(edit, running) or is_in_place(edit.reversed(), running)
     return applied(edit, running) if untouched else running
+
+
+def _others_unloaded_servers(proxy: Proxy, own: Sequence[Edit]) -> Iterator[Edit]:
+    """The edits that would undo the unloaded changes to servers, but bring back no node that `own` deletes.
+
+    Such a node would come back in its cluster's first hostgroup, which need not be where its row was.
+    """
+    groups = {str(hostgroup): group for group in drift.monitored_groups(proxy) for hostgroup in group}
+
+    def place(edit: Edit) -> object:
+        return edit.node, groups.get(edit.key["hostgroup_id"] or "", edit.key["hostgroup_id"])
+
+    deleted = {place(edit) for edit in own if edit.table == SERVERS_TABLE and edit.after is None}
+    return (edit for edit in servers_as_running(proxy) if edit.before or place(edit) not in deleted)
 
 
 def _named(edit: Edit, proxy: Proxy) -> dict[str, str | None] | None:

@@ -14,12 +14,13 @@ from proxydeck.actions.planning.layer_copy import (
 )
 from proxydeck.actions.planning.load_order import switch_first
 from proxydeck.actions.planning.plan import Context, Plan
-from proxydeck.model import catalog, drift
+from proxydeck.model import drift
 from proxydeck.model.change import Change, Guard
 from proxydeck.model.config import OFFLINE_SOFT
 from proxydeck.model.edits import SERVERS_TABLE, Edit, back_to_runtime, servers_as_running
 from proxydeck.model.normalise import why_rule_is_dropped
 from proxydeck.model.proxy import Proxy
+from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer, Module
 from proxydeck.model.versions import is_readable
 from proxydeck.observe.readings import Reading

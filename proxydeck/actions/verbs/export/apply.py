@@ -33,7 +33,6 @@ from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer
-from proxydeck.model.tables.secrets import has_token
 from proxydeck.model.text import listing, number, some
 from proxydeck.observe.observer import Observer
 from proxydeck.observe.readings import Reading
@@ -193,16 +192,11 @@ class ApplyFile(Intent):
         for job in (edit.after for edit in difference.edits if edit.table == "scheduler" and edit.after):
             if job["active"] == "1":
                 yield f"ProxySQL will RUN {job['filename']} on its host every {job['interval_ms']} ms."
-        if lost := [edit.difference() for edit in difference.edits if _loses_a_secret(edit)]:
+        if lost := [edit.difference() for edit in difference.edits if edit.loses_a_secret]:
             names = (d.subject if d.table == VARIABLES_TABLE else f"{d.table} {d.subject.split('/')[0]}" for d in lost)
             yield f"`undo` cannot bring back the secrets of {some(dict.fromkeys(names))}: the journal keeps none."
         if difference.edits and self.file.variables.left_out:
             yield f"Not in the file, and so kept as they are: {listing(sorted(self.file.variables.left_out))}."
-
-
-def _loses_a_secret(edit: Edit) -> bool:
-    old = edit.before or {}
-    return any(has_token(old.get(name)) for name in (edit.changes if edit.after else old))
 
 
 def _loaded(differences: Sequence[FileDifference]) -> list[Proxy]:
