@@ -17,7 +17,7 @@ SOURCES = {
 KNOW_GALERA = (
     # These set up a Galera cluster.
     "proxydeck/actions/verbs/setup.py",
-    "proxydeck/model/split.py",
+    "proxydeck/rules/split.py",
     # This lists the session variables that ProxySQL itself tracks.
     "proxydeck/model/digests.py",
     # The help of these verbs names the variables that they set.
@@ -27,7 +27,16 @@ KNOW_GALERA = (
 
 
 @pytest.mark.parametrize(
-    "folder", ["proxydeck/model", "proxydeck/observe", "proxydeck/actions", "proxydeck/watch", "tui"]
+    "folder",
+    [
+        "proxydeck/model",
+        "proxydeck/clients",
+        "proxydeck/rules",
+        "proxydeck/observe",
+        "proxydeck/actions",
+        "proxydeck/watch",
+        "tui",
+    ],
 )
 def test_only_the_topology_names_galeras_variables(folder):
     own = {name: text for name, text in SOURCES.items() if name.startswith(folder) and name not in KNOW_GALERA}

@@ -19,6 +19,7 @@ from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer, Module
 from proxydeck.model.tables.secrets import HIDDEN, has_token, hide
+from proxydeck.model.text import number
 
 SERVERS_TABLE = "mysql_servers"
 
@@ -129,7 +130,7 @@ class Edit:
 
     @property
     def node(self) -> Address:
-        return Address(self.key.get("hostname") or "", int(self.key.get("port") or 0))
+        return Address(self.key.get("hostname") or "", number(self.key.get("port")))
 
     def _sql(self, secrets: Mapping[str, str]) -> str:
         if self.after is None:

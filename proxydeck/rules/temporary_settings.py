@@ -1,4 +1,4 @@
-"""The settings that an action changes only while it runs, as edits. `execution/temporary.py` makes and undoes them."""
+"""The settings that an action changes only while it runs, as edits. `switch/temporary.py` makes and undoes them."""
 
 import re
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,4 @@
-"""The admin port's tables as SQLite definitions. Those of the configuration are made from `model/columns.py`."""
+"""The admin port's tables as SQLite definitions. Those of the configuration are made from `tables/columns.py`."""
 
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.columns import COLUMNS, ROW_CHECKS, ColumnKind, TableColumn

@@ -1,6 +1,5 @@
 """Each of the eight rules of execution is broken on purpose, and the simulation must notice."""
 
-import asyncio
 from dataclasses import replace
 
 import pytest
@@ -9,9 +8,9 @@ from proxydeck.actions.execution import lasting
 from proxydeck.actions.execution.conclusion import Conclusion
 from proxydeck.actions.records import proxy_journal
 from proxydeck.actions.records.claim import Lease
-from proxydeck.actions.switch.catch_up import CatchUp
 from proxydeck.actions.switch.fence import Fence
 from proxydeck.actions.switch.proxy_pause import ProxyPause
+from proxydeck.actions.switch.writer_trial import WriterTrial
 from tests.faults.scenario import play
 
 
@@ -27,20 +26,16 @@ def write_without_the_claim(patch):
     patch.setattr(Lease, "renew", renewed)
 
 
-def pause_without_a_deadline(patch):
-    async def unlimited(fence, empty, window):
-        fence._deadline = asyncio.get_running_loop().time() + 30
-        await empty(window)
-
-    patch.setattr(Fence, "_with_deadline", unlimited)
+def leave_a_pause_that_was_given_up(patch):
+    patch.setattr(ProxyPause, "end", nothing)
 
 
 def release_without_waiting(patch):
     patch.setattr(Fence, "_until_idle", nothing)
 
 
-def release_without_asking_the_writer(patch):
-    patch.setattr(CatchUp, "ask", nothing)
+def keep_a_writer_that_refuses_clients(patch):
+    patch.setattr(WriterTrial, "look", nothing)
 
 
 def record_no_staged_row(patch):
@@ -65,14 +60,14 @@ def write_nothing_to_disk(patch):
 
 # The rule, how it is broken, and a seed whose faults show it.
 BREAKS = [
-    (1, write_without_the_claim, 0),
-    (2, pause_without_a_deadline, 0),
-    (3, release_without_waiting, 0),
-    (4, release_without_asking_the_writer, 0),
-    (5, record_no_staged_row, 0),
-    (6, ignore_other_monitors, 0),
-    (7, report_no_change_regardless, 0),
-    (8, write_nothing_to_disk, 0),
+    (1, write_without_the_claim, 21),
+    (2, leave_a_pause_that_was_given_up, 108),
+    (3, release_without_waiting, 183),
+    (4, keep_a_writer_that_refuses_clients, 451),
+    (5, record_no_staged_row, 59),
+    (6, ignore_other_monitors, 3),
+    (7, report_no_change_regardless, 4),
+    (8, write_nothing_to_disk, 3),
 ]
 
 

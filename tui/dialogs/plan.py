@@ -12,6 +12,7 @@ from textual.widget import Widget
 from textual.widgets import Checkbox, Input, Select
 
 from proxydeck.actions.execution.executor import Proposal
+from proxydeck.actions.halt import Bug
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning.plan import Options
 from proxydeck.errors import DeckError, InputError, LinkError
@@ -117,10 +118,12 @@ class PlanDialog(ControlsDialog):
                 self._show_no_plan("Reading the cluster...", "info")
                 proposal = await self._actor.propose(intent, options)
                 self._first = _FirstPlan(intent, proposal)
+            self._show_plan(proposal)
         except DeckError as error:
             self._show_no_plan(str(error), "critical", "Try again" if isinstance(error, LinkError) else "")
-        else:
-            self._show_plan(proposal)
+        except Exception as error:
+            # Nothing has been changed, and the console must stay up for whatever else the operator has to do.
+            self._show_no_plan(str(Bug(error)), "critical")
 
     def _show_plan(self, proposal: Proposal) -> None:
         self._proposal, self._retry_caption, plan = proposal, "", proposal.plan

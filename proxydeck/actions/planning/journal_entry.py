@@ -75,7 +75,7 @@ class Entry:
     # The edits that are to reach disk. A trial has none.
     lasting: tuple[Edit, ...] = ()
     disk_only: tuple[Edit, ...] = ()
-    # The key of the action's seal: see `execution/seals.py`. Only the account's own journal has it.
+    # The key of the action's seal: see `records/seals.py`. Only the account's own journal has it.
     seal_key: str = ""
     # What began the action, unless a person did: BY_GUARD, or the id of a rolling restart.
     origin: str = ""

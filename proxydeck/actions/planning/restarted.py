@@ -9,7 +9,7 @@ from proxydeck.model.edits import SERVERS_TABLE, Edit
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer
-from proxydeck.model.text import listing, some
+from proxydeck.model.text import listing, number, some
 
 _MONITOR_LOGIN = ("mysql-monitor_username", "mysql-monitor_password")
 
@@ -56,7 +56,7 @@ def _unmet_needs(edit: Edit, after: Proxy, running: Proxy) -> Iterator[str]:
     if edit.after is None:
         return
     if edit.table == SERVERS_TABLE and edit.before is None:
-        hostgroup = int(edit.key["hostgroup_id"] or 0)
+        hostgroup = number(edit.key["hostgroup_id"])
         saved = {(each.kind, each.writer) for each in after.definitions()}
         for each in running.definitions():
             if hostgroup in each.hostgroups and (each.kind, each.writer) not in saved:

@@ -1,4 +1,4 @@
-"""Adding, changing and removing rows of any configuration table, as edits. `model/columns.py` says what is valid.
+"""Adding, changing and removing rows of any configuration table, as edits. `tables/columns.py` says what is valid.
 
 An edit writes only the cells that it changes, so columns that proxydeck does not know keep their values.
 """

@@ -1,6 +1,6 @@
 """The lead-in: temporary query rules just before a pause, for users whose requests an earlier pause has stalled.
 
-An action whose first pause succeeds has none. `planning/lead_in_rules.py` has the rules, and says why they help.
+An action whose first pause succeeds has none. `rules/lead_in_rules.py` has the rules, and says why they help.
 """
 
 import asyncio
