@@ -1,8 +1,9 @@
 """One statement's way through the query rules. The doctor, the plans and `rules --explain` all use this."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from proxydeck.model import rule_addresses
@@ -82,8 +83,18 @@ class Chain:
 
     def for_user(self, user: str | None) -> "Chain":
         """Without the rules for other users. The last rule stays, because it decides about fast routing."""
-        own = (rule for rule in self.rules[:-1] if user is None or rule.get("username") in (None, "", user))
-        return Chain([*own, *self.rules[-1:]], self.variables)
+        if user is None:
+            return self
+        places = sorted({*self._places.get("", ()), *self._places.get(user, ())})
+        return Chain([*(self.rules[place] for place in places), *self.rules[-1:]], self.variables)
+
+    @cached_property
+    def _places(self) -> Mapping[str, Sequence[int]]:
+        """Where each user's rules are, except the last rule. Those for every user are under the empty name."""
+        places: dict[str, list[int]] = {}
+        for place, rule in enumerate(self.rules[:-1]):
+            places.setdefault(rule.get("username") or "", []).append(place)
+        return places
 
     def walks(self, query: ClientQuery) -> Iterator[Walk]:
         """Every way that the statement may take. In the first, each rule that cannot be decided does not match.

@@ -1,7 +1,6 @@
 """Where a proxy sends a statement: by its rules, then fast routing, the statement's comment and the user's default."""
 
 from collections.abc import Iterator
-from functools import cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -51,7 +50,6 @@ class Router:
         self.chain = Chain.of(loaded(RULES), proxy.variables())
         self.users = {row.get("username") or "": row for row in loaded(USERS) if row.get("frontend") == "1"}
         self._fast = proxy.table(FAST_ROUTING, layer)
-        self._chain_for = cache(self.chain.for_user)
 
     def routes(self, query: ClientQuery, *, briefly: bool = False) -> list[Route]:
         """The ways that the statement may take, MOST_WAYS at most. There is one if everything can be decided.
@@ -62,7 +60,7 @@ class Router:
         default = Fate(number(user.get("default_hostgroup")) if user else None)
         if user and user.get("fast_forward") == "1":
             return [Route(default, "fast_forward=1 of the user, which skips all rules", Walk(query.sql))]
-        chain = self._chain_for(query.user) if briefly else self.chain
+        chain = self.chain.for_user(query.user) if briefly else self.chain
         found = (route for walk in chain.walks(query) for route in self._ends(walk, query, default))
         return list(islice(found, MOST_WAYS))
 

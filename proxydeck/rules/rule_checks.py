@@ -93,10 +93,13 @@ def driver_guards(old: Router, new: Router) -> Iterator[Guard]:
                 "pinned-sessions", f"Rule {rule['rule_id']} is there for the start-up queries of drivers. {cost}"
             )
             return
-    named = dict.fromkeys(rule.get("username") or "" for rule in new.chain.rules if rule not in old.chain.rules)
+    running = {rule["rule_id"]: rule for rule in old.chain.rules}
+    named = dict.fromkeys(
+        rule.get("username") or "" for rule in new.chain.rules if rule != running.get(rule["rule_id"])
+    )
     for user in ("", *named):
         query = ClientQuery(_DRIVER_QUERY, _DRIVER_QUERY, "", user, "")
-        before, after = (next(router.chain.walks(query)).matched for router in (old, new))
+        before, after = (next(router.chain.for_user(user).walks(query)).matched for router in (old, new))
         if any(map(is_general, before)) and not any(map(is_general, after)):
             yield Guard("pinned-sessions", f"`{_DRIVER_QUERY}` would no longer reach the rule for drivers. {cost}")
             return
