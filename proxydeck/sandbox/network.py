@@ -177,7 +177,9 @@ def _briefly_slow_nodes(proxy: Proxy, nodes: Sequence[NodeFrame]) -> list[Addres
 
 
 def _silence(address: Address, server: SimProxy | SimNode | None) -> LinkError:
-    return LinkError(server.error, server.cause) if server and server.error else LinkError(_absent(address))
+    if server and server.error:
+        return LinkError(server.error, server.cause)
+    return LinkError(_absent(address), LinkCause.UNREACHABLE)
 
 
 def _absent(address: Address) -> str:

@@ -87,7 +87,9 @@ class TomlFile:
         numbers: dict[tuple[str, ...], int] = {}
         table: tuple[str, ...] = ()
         counts: Counter[tuple[str, ...]] = Counter()
-        for number, line in enumerate(self._lines, 1):
+        # The lines within a long text may look like keys and tables.
+        text = _TEXT.sub(lambda found: "\n" * found[0].count("\n") or found[0], self._text)
+        for number, line in enumerate(text.split("\n"), 1):
             if header := re.match(rf"\s*\[+\s*({DOTTED})\s*\]", line):
                 keys = table = _split(header[1])
                 if line.lstrip().startswith("[["):

@@ -154,6 +154,13 @@ class Move:
         return self.emptied - {(writer, node) for node in self.new_writers if writer not in self.renewed}
 
     @property
+    def holds_clients(self) -> bool:
+        """Whether the pause leaves a hostgroup without a row that takes work, so that its clients wait."""
+        serving = {row.key for row in self.now if row.serving}
+        left = {hostgroup for hostgroup, _ in serving - self.emptied}
+        return self.switches or any(hostgroup not in left for hostgroup, _ in serving & self.emptied)
+
+    @property
     def flickering(self) -> Collection[int]:
         """The hostgroups in which SHUNNED means only that ProxySQL will try a failing server again in a moment."""
         return self.definition.hostgroups

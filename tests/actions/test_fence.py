@@ -11,6 +11,7 @@ from proxydeck.actions.planning.plan import Context
 from proxydeck.actions.verbs.drain import Drain
 from proxydeck.actions.verbs.load import Load
 from proxydeck.actions.verbs.promote import Promote
+from proxydeck.actions.verbs.remove import Remove
 from proxydeck.actions.verbs.undo import Undo
 from proxydeck.topology import interpret
 from tests.actions.staged_faults import LOAD, end_later, pauses
@@ -226,3 +227,8 @@ async def test_undo_needs_every_proxy_that_the_action_ran_on(desk_at):
     await desk.do(Promote("db2"))
     del desk.sim.sim_proxies[desk.sim.proxies[1]]
     assert await desk.guards(Undo()) == {"unreachable-proxy"}
+
+
+async def test_closing_a_reader_beside_others_is_not_reported_as_a_pause(desk):
+    outcome = await desk.do(Remove("db3"))
+    assert outcome.pauses == () and "paused" not in outcome.message

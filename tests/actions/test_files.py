@@ -411,6 +411,7 @@ RULE = "[[mysql_query_rules]]\nrule_id = 1\nactive = 1\n"
         ('[variables]\nmysql-wait_timeout = "8h"', 3, "with no unit"),
         ("[variables]\nmysql-shun_on_failures = 9\nmysql-max_connections = 0", 4, "from 1 to 1000000"),
         ('[variables]\nmysql-server_version = "8.0"', 3, "would lock out"),
+        ('[[scheduler]]\ncomment = """\n[[scheduler]]\n"""\ninterval_ms = "soon"', 6, "interval_ms must be"),
         ("[variables]\nadmin-read_only = true", 3, "Move it to [host_variables]"),
     ],
 )

@@ -91,6 +91,16 @@ async def test_a_damaged_or_newer_file_is_passed_over(desk, content):
     assert ["newer" in why for why in desk.journal.unreadable.values()] == ["2" in content]
 
 
+async def test_undo_does_not_pass_over_a_damaged_entry_that_may_be_the_latest(desk):
+    first, second = [(await desk.do(Promote(node))).entry for node in ("db2", "db3")]
+    (desk.journal.folder / f"{second}.jsonl").write_text('{"version": 1, "at"')
+    with pytest.raises(InputError, match="The latest action may be"):
+        await desk.act(Undo())
+    with pytest.raises(InputError, match="cannot be read, so it cannot be undone"):
+        await desk.act(Undo(second[-6:]))
+    assert (await desk.act(Undo(first), "changed-since")).exit == 0
+
+
 async def test_an_outcome_cut_short_leaves_the_entry_unfinished(desk):
     await desk.do(Promote("db2"))
     (path,) = desk.journal.folder.iterdir()

@@ -8,6 +8,7 @@ import asyncio
 import random
 from collections.abc import Callable
 from typing import NamedTuple
+from unittest import mock
 
 from proxydeck.actions.planning.rule_order import Place
 from proxydeck.actions.verbs.add import Add
@@ -18,6 +19,7 @@ from proxydeck.actions.verbs.remove import Remove
 from proxydeck.actions.verbs.reweight import Reweight
 from proxydeck.actions.verbs.rule import AddRule, MoveRule, RemoveRule, SetRule
 from proxydeck.actions.verbs.user import AddUser, RemoveUser, SetUser
+from proxydeck.model.tables import secrets
 from tests.faults import faults
 from tests.faults.rules import Violation
 from tests.faults.scenario import Report, in_virtual_time, tidy_up
@@ -152,7 +154,10 @@ async def _without_faults(case, draw, loop, folder):
 
 
 async def _violations(world, console, before, after):
-    if problem := await tidy_up(world):
+    # `recover` is another process, to which the journal's tokens for passwords mean nothing.
+    with mock.patch.object(secrets, "_KEY", b"another process"):
+        problem = await tidy_up(world)
+    if problem:
         yield Violation(5, f"`recover` did not get to an end: {problem}")
     for each in (each for each in world.consoles if each.error):
         yield Violation(2, f"A console ended in a traceback: {each.error!r}")

@@ -71,7 +71,8 @@ class Executor:
         satellites = await members.unlisted_followers(network, answering)
         unwritable = await members.unwritable(network, answering)
         entries = [entry for entry in entries if entry.concerns(snapshot)]
-        context = Context(snapshot, options, self._read_only, entries, claims, satellites, unwritable)
+        unreadable = dict(self._journal.unreadable) if self._journal else {}
+        context = Context(snapshot, options, self._read_only, entries, claims, satellites, unwritable, unreadable)
         return Proposal.of(intent, context)
 
     async def _known(self, proxies: Sequence[Address]) -> tuple[list[Entry], Mapping[Address, Claim]]:

@@ -10,7 +10,7 @@ from proxydeck.actions.halt import Bug, CutOff, Halt
 from proxydeck.actions.planning.journal_entry import Entry
 from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.actions.planning.recovered_rows import RecoveredRows
-from proxydeck.actions.planning.recovery import RecoveryPlanner, has_lost_a_secret
+from proxydeck.actions.planning.recovery import RecoveryPlanner, lost_secrets
 from proxydeck.actions.planning.steps.servers import Reload
 from proxydeck.actions.records import proxy_journal
 from proxydeck.actions.records.claimed import ClaimedProxy, ClaimLost, Restarted
@@ -102,7 +102,7 @@ class Repair:
         entry = proxy_journal.with_parts(self._entry, parts)
         await run.read()
         run.snapshot = snapshot = (await run.observer.read_nodes(entry.nodes)).of_proxies(run.proxies)
-        if self._may_turn and has_lost_a_secret(entry, snapshot):
+        if self._may_turn and lost_secrets(entry, snapshot):
             self.complete, self._may_turn = True, False
             run.commit()
         shares = (RecoveredRows(entry, proxy, self.complete) for proxy in snapshot.answering)

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import ClassVar, NamedTuple
 
 from proxydeck.actions.planning.journal_entry import Claim, Entry, Recovery
@@ -111,6 +112,8 @@ class Context:
     satellites: Sequence[Address] = ()
     # Proxies whose admin port refuses changes.
     unwritable: Sequence[Address] = ()
+    # The files in this account's journal that cannot be read. Each is named after its entry.
+    unreadable: Mapping[Path, str] = field(default_factory=dict)
 
 
 class Step(ABC):

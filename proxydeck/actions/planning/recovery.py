@@ -235,7 +235,7 @@ def own_differences(entry: Entry, proxy: Proxy) -> list[drift.Difference]:
 
 def took_effect(entry: Entry, snapshot: Snapshot) -> bool:
     """Whether any of the action has reached a node or a proxy's runtime, or cannot be taken back."""
-    if has_lost_a_secret(entry, snapshot):
+    if lost_secrets(entry, snapshot):
         return True
     if entry.node_edits:
         return not node_edits_now(snapshot, entry.node_edits)[0]
@@ -253,11 +253,20 @@ def took_effect(entry: Entry, snapshot: Snapshot) -> bool:
     return any(map(changes_show, snapshot.answering))
 
 
-def has_lost_a_secret(entry: Entry, snapshot: Snapshot) -> bool:
-    """Whether a secret is already gone from some proxy's memory. Only completing the action then leaves it whole."""
+def lost_secrets(entry: Entry, snapshot: Snapshot) -> list[Edit]:
+    """The edits that have taken a secret out of a proxy's memory. Only completing the action then leaves it whole."""
     proxies = {proxy.address: proxy for proxy in snapshot.answering}
+    unsaved = {edit.row_id for edit in entry.disk}
+
+    def is_made(edit: Edit, proxy: Proxy) -> bool:
+        now, stored = edit.current(proxy), edit.current(proxy, Layer.DISK)
+        if is_in_place(edit, now) or not (now and stored) or edit.row_id in unsaved:
+            return is_in_place(edit, now)
+        # The journal's tokens mean nothing to another process, but disk still has the secret from before.
+        return any(has_token(stored.get(name)) and stored.get(name) != now.get(name) for name in edit.changes)
+
     losing = (edit for edit in entry.rows if edit.loses_a_secret and edit.proxy in proxies)
-    return any(is_in_place(edit, edit.current(proxies[edit.proxy])) for edit in losing)
+    return [edit for edit in losing if is_made(edit, proxies[edit.proxy])]
 
 
 def paused_rows(entry: Entry, proxy: Proxy) -> dict[RowKey, str | None]:

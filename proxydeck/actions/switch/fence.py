@@ -123,7 +123,7 @@ class Fence:
         finally:
             self._wait.report_kills()
         await self._lead_in.let_threads_sleep()
-        if step.waits:
+        if step.holds_clients:
             run.say(f"The pause ended after {run.report.pauses[-1].seconds * 1000 if run.report.pauses else 0:.0f} ms.")
 
     async def _try_once(self) -> None:
@@ -358,7 +358,7 @@ class Fence:
         if delaying is not None:
             await self._lead_in.end()
             ended = max(ended, run.temporary.loaded_at, delaying + self._lead_in.delay)
-        if (began := paused if delaying is None else delaying) is not None and self._step.waits:
+        if (began := paused if delaying is None else delaying) is not None and self._step.holds_clients:
             run.report.pauses.append(Pause(run.observer.clock() - (time.monotonic() - began), ended - began))
 
     def _excused(self, proxy: Address, session: Session) -> bool:

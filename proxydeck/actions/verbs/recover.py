@@ -16,12 +16,14 @@ from proxydeck.actions.planning.recovered_rows import RecoveredRows, without_log
 from proxydeck.actions.planning.recovery import RecoveryPlanner, with_leftovers
 from proxydeck.actions.records import claim
 from proxydeck.actions.run import Run
+from proxydeck.errors import Refused
 from proxydeck.model.address import Address
 from proxydeck.model.change import Change, Guard
 from proxydeck.model.cluster import Role
 from proxydeck.model.config import OFFLINE_SOFT
+from proxydeck.model.edits import Edit
 from proxydeck.model.snapshot import Snapshot
-from proxydeck.model.text import listing, number
+from proxydeck.model.text import listing, number, some
 from proxydeck.observe.observer import Observer
 
 _POLL = 0.1
@@ -75,6 +77,8 @@ class Recover(JournalIntent):
         if entry is None or entry.status is not Status.UNFINISHED:
             return _tidying(context)
         complete = recovery.took_effect(entry, snapshot) if self.complete is None else self.complete
+        if not complete and (lost := recovery.lost_secrets(entry, snapshot)):
+            raise _cannot_revert(entry, lost)
         way = RecoveryPlanner(entry, complete, self.keep)
         plan = way.plan(context)
         rows = [edit if complete else edit.reversed() for edit in entry.rows]
@@ -100,6 +104,15 @@ def _tidying(context: Context) -> Plan:
     # An action that an older release began on another machine has no entry here, but may have left temporary settings.
     plan = with_leftovers(context, plan)
     return replace(plan, steps=(*plan.steps, *(_CloseEntry(each.id) for each in context.entries if each.lingers)))
+
+
+def _cannot_revert(entry: Entry, lost: Sequence[Edit]) -> Refused:
+    names = some(dict.fromkeys(f"{edit.table} {edit.difference().subject}" for edit in lost))
+    modules = " ".join(dict.fromkeys(edit.module.name for edit in lost))
+    return Refused(
+        f"`{entry.title}` cannot be reverted: the secret of {names} is gone from memory, and the journal keeps none. "
+        f"Use --complete. If disk still has it, `proxydeck load {modules} --from-disk` makes --revert possible."
+    )
 
 
 def _displaced(way: Recovery, plan: Plan, snapshot: Snapshot) -> list[Guard]:

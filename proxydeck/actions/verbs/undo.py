@@ -95,7 +95,19 @@ class Undo(JournalIntent):
         return replace(plan_change(context, change), disk_only=tuple(back_to_earlier_disk(entry, usable)))
 
     def _entry(self, context: Context) -> Entry:
+        for path, why in context.unreadable.items():
+            if self.entry and (path.stem.startswith(self.entry) or path.stem.endswith(self.entry)):
+                raise InputError(f"The entry in {path} cannot be read, so it cannot be undone: {why}.")
         entry = find_entry(context.entries, self.entry, _TOOK_EFFECT)
+        # An id begins with the second in which its action began.
+        later = (
+            path for path in context.unreadable if entry and entry.id[:15] <= path.stem[:15] and path.stem[0].isdigit()
+        )
+        if self.entry is None and (latest := next(later, None)):
+            raise InputError(
+                f"The latest action may be the one in {latest}, which cannot be read: {context.unreadable[latest]}. "
+                "Name the entry to undo, from `proxydeck history`."
+            )
         if entry is None:
             raise InputError("The journal has no finished action on these proxies. See `proxydeck history`.")
         if entry.status not in _TOOK_EFFECT:

@@ -45,6 +45,10 @@ class Reload(Step):
         return any(move.emptied for move in self.moves)
 
     @property
+    def holds_clients(self) -> bool:
+        return any(move.holds_clients for move in self.moves)
+
+    @property
     def postponed(self) -> list[Script]:
         """The scheduler scripts that must not run during the pause."""
         return list(dict.fromkeys(script for move in self.moves if move.paused for script in move.scripts))
