@@ -16,7 +16,7 @@ PASSWORD_FLAGS = ("--password", "--node-password", "--monitor-password", "--app-
 ASK = "\0"
 _UNCLEAR = (
     "The password option, or the word after it, is not understood. "
-    "A password is written without a space: -pSECRET or --password=SECRET, and likewise --node-password=SECRET "
+    "A password is written without a space: -pSECRET or --password=SECRET, and likewise for --app-password "
     "and the others. A bare -p asks for it."
 )
 

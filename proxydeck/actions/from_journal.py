@@ -49,7 +49,8 @@ def find_entry(entries: Sequence[Entry], name: str | None, statuses: Sequence[St
         problem = (
             "Several journal entries for these proxies match" if found else "No journal entry for these proxies matches"
         )
-        others = "" if found else " An action in `history --shared` can be undone only from the account that took it."
+        how = "only from the account that took it, and only if its file there is whole"
+        others = "" if found else f" An action in `history --shared` can be undone {how}."
         raise InputError(f"{problem} {name!r}. See `proxydeck history`.{others}")
     return found[0]
 

@@ -96,7 +96,7 @@ async def test_undo_does_not_pass_over_a_damaged_entry_that_may_be_the_latest(de
     (desk.journal.folder / f"{second}.jsonl").write_text('{"version": 1, "at"')
     with pytest.raises(InputError, match="The latest action may be"):
         await desk.act(Undo())
-    with pytest.raises(InputError, match="cannot be read, so it cannot be undone"):
+    with pytest.raises(InputError, match="only if its file there is whole"):
         await desk.act(Undo(second[-6:]))
     assert (await desk.act(Undo(first), "changed-since")).exit == 0
 

@@ -95,9 +95,6 @@ class Undo(JournalIntent):
         return replace(plan_change(context, change), disk_only=tuple(back_to_earlier_disk(entry, usable)))
 
     def _entry(self, context: Context) -> Entry:
-        for path, why in context.unreadable.items():
-            if self.entry and (path.stem.startswith(self.entry) or path.stem.endswith(self.entry)):
-                raise InputError(f"The entry in {path} cannot be read, so it cannot be undone: {why}.")
         entry = find_entry(context.entries, self.entry, _TOOK_EFFECT)
         # An id begins with the second in which its action began.
         later = (
