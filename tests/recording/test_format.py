@@ -5,13 +5,14 @@ import gzip
 import os
 import stat
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proxydeck.errors import InputError
+from proxydeck.errors import InputError, LinkCause
 from proxydeck.model.address import Address
 from proxydeck.model.frame import Frame, NodeFrame, ProxyFrame, Table
 from proxydeck.model.tables import catalog
@@ -36,10 +37,17 @@ tables = st.sampled_from([("a",), ("a", "b")]).flatmap(
     )
 )
 words = st.dictionaries(names, texts)
+
+
+def with_cause(server):
+    causes = st.none() if server.error is None else st.sampled_from(LinkCause)
+    return causes.map(lambda cause: replace(server, cause=cause))
+
+
 proxies = st.builds(
     ProxyFrame, addresses, moments, errors, texts, st.floats(-9, 9), st.dictionaries(names, tables), words
-)
-nodes = st.builds(NodeFrame, addresses, moments, errors, words)
+).flatmap(with_cause)
+nodes = st.builds(NodeFrame, addresses, moments, errors, words).flatmap(with_cause)
 
 
 def servers(kind, least):

@@ -97,7 +97,7 @@ async def test_digests_are_read_only_while_shown_and_one_can_be_blocked(console)
     deck = await console(sim)
 
     def reads():
-        return sum("sum_rows_affected" in statement.sql for statement in sim.statements)
+        return sum("AS sum_rows_affected" in statement.sql for statement in sim.statements)
 
     assert reads() == 0
     await deck.press("w")
