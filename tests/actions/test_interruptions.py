@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from proxydeck.actions.planning.journal_entry import Status
+from proxydeck.actions.planning.lasting import SaveOwn
 from proxydeck.actions.planning.plan import Options
 from proxydeck.actions.planning.rule_order import Place
 from proxydeck.actions.verbs.accept import Accept
@@ -234,7 +235,10 @@ async def test_a_signal_at_every_statement_finishes_or_takes_back_the_step(desk_
         assert desk.journal.unfinished(desk.sim.proxies) == []
         endings.add((outcome.exit, outcome.changed))
         if outcome.exit == 5:
-            assert proposal.plan.steps[-1].title in outcome.message.partition("Steps not finished: ")[2]
+            # What has been done goes to disk in any case, so that step is never among those that are left.
+            *_, last = (step for step in proposal.plan.steps if not isinstance(step, SaveOwn))
+            left = outcome.message.partition("Steps not finished: ")[2]
+            assert left.endswith(f"{last.title}.") if left else outcome.saved
             # These make one change after another. Repeating them makes the rest.
             if verb in ("remove", "plain-remove", "setup", "apply"):
                 await desk.do(trial.intent)
