@@ -238,7 +238,7 @@ async def test_a_signal_at_every_statement_finishes_or_takes_back_the_step(desk_
             # What has been done goes to disk in any case, so that step is never among those that are left.
             *_, last = (step for step in proposal.plan.steps if not isinstance(step, SaveOwn))
             left = outcome.message.partition("Steps not finished: ")[2]
-            assert left.endswith(f"{last.title}.") if left else outcome.saved
+            assert left.endswith(f"{last.title}.") if left else outcome.saved is not None, outcome.message
             # These make one change after another. Repeating them makes the rest.
             if verb in ("remove", "plain-remove", "setup", "apply"):
                 await desk.do(trial.intent)
