@@ -1,6 +1,7 @@
 """Reads the clusters together with how their clients are served, which takes two readings a moment apart."""
 
 import asyncio
+from dataclasses import replace
 
 from proxydeck.commands.support import source
 from proxydeck.commands.support.output import waiting
@@ -10,7 +11,9 @@ from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe import readings
 from proxydeck.observe.observer import Observer
 from proxydeck.observe.service import SHORTEST_WINDOW, ServiceWatch
+from proxydeck.observe.stored_programs import programs_of
 from proxydeck.observe.traffic import read_traffic
+from proxydeck.rules import split
 from proxydeck.settings.precedence import Resolver
 from proxydeck.settings.values import Settings
 
@@ -65,13 +68,15 @@ async def _read(settings: Settings, always: bool) -> list[Snapshot]:
     async with source.observing(settings) as observer:
         observer.counts_clients = True
         first = await source.print_warnings(observer, await observer.read())
+        if split.reader_patterns(first.answering):
+            first = replace(first, programs=await programs_of(observer.network, first))
         if not (always or _shows_trouble(first)):
             return [first]
         await _wait_for_window(observer, first)
         if any(group.waits_for is WaitsFor.CONNECTION for proxy in first.answering for group in proxy.waiting_clients):
             # These show who has the connections.
             observer.wanted = [readings.KEEPERS]
-        second = (await observer.read(whole=False)).require_proxy()
+        second = replace((await observer.read(whole=False)).require_proxy(), programs=first.programs)
     if _is_paused(second) and not _is_paused(first):
         # The second reading fell into the pause of a planned switch.
         return [first]

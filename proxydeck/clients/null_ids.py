@@ -5,15 +5,17 @@ test that has found a row shows the use.
 """
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from proxydeck.model.digests import SeenStatement
 from proxydeck.model.frame import Record
+from proxydeck.model.proxy import Proxy
 from proxydeck.model.stored_programs import NodePrograms
 
 VARIABLE = "sql_auto_is_null"
+_SETS = rf"\bSET\b.*{VARIABLE}"
 # The conditions of a query rule for a statement that turns it on. Both PCRE and RE2 accept them.
-TURNS_ON: Record = {"match_digest": rf"\bSET\b.*{VARIABLE}", "match_pattern": rf"{VARIABLE}\W*(?:1|ON|TRUE)\b"}
+TURNS_ON: Record = {"match_digest": _SETS, "match_pattern": rf"{VARIABLE}\W*(?:1|ON|TRUE)\b"}
 _COLUMN = r"(?:[`\w]+\.){0,2}`?(\w+)`?"
 WHOLE_CONDITION = rf"\bWHERE[ (]+(?:{_COLUMN} IS NULL|ISNULL ?\( ?{_COLUMN})[ )]*(?:$|;|ORDER |LIMIT |FOR |LOCK )"
 # A count finds one row either way, and an outer join gives NULL to any column.
@@ -26,3 +28,9 @@ def finding_last_row(statements: Sequence[SeenStatement], nodes: Collection[Node
         test = re.search(WHOLE_CONDITION, seen.text.lower(), re.IGNORECASE)
         if test and any((word, test[1] or test[2]) in keys for word in re.findall(r"\w+", test.string)):
             yield seen
+
+
+def setting_users(proxies: Iterable[Proxy]) -> list[str]:
+    """The users that have sent a SET of the variable."""
+    statements = (seen for proxy in proxies for seen in proxy.seen_statements)
+    return sorted({seen.user for seen in statements if re.search(_SETS, seen.text, re.IGNORECASE)})

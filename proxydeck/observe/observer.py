@@ -21,13 +21,15 @@ from proxydeck.observe.node import read_node
 from proxydeck.observe.proxy import ProxyReader
 from proxydeck.observe.readings import SEEN_STATEMENTS, Reading
 from proxydeck.observe.stored_programs import programs_of
+from proxydeck.rules import split
 
 # Seconds before a node that refused the login is asked again. Repeated failures can lock an account.
 _LOGIN_BACKOFF = 30
 # How long a stream waits for the slower servers once a proxy has answered.
 _GRACE = 0.25
-# Seconds between two readings of the stored programs in a stream. A node may have to look at all its tables for one.
-_PROGRAMS_EVERY = 600
+# A node may have to look at all its tables to list the stored programs. So a stream reads them after this many seconds,
+# or later if that would take over this share of the time.
+_PROGRAMS_EVERY, _PROGRAMS_SHARE = 30, 1 / 500
 
 
 class Observer:
@@ -49,6 +51,7 @@ class Observer:
         self._nodes: dict[Address, NodeFrame] = {}
         self._programs: Mapping[Address, NodePrograms] | None = None
         self._programs_due = 0.0
+        self._split_patterns: set[str | None] = set()
         self._running: dict[object, asyncio.Task[object]] = {}
         self._nudged = asyncio.Event()
 
@@ -109,16 +112,21 @@ class Observer:
                 task.cancel()
 
     def _with_programs(self, snapshot: Snapshot) -> Snapshot:
-        """The snapshot with the stored programs as last read. They are read only where they decide about a switch."""
-        inserts = (proxy.session_reasons.inserting_users(0) for proxy in snapshot.answering)
+        """The snapshot with the stored programs as last read. They are read only for a switch's sake, or a split's."""
+        patterns = split.reader_patterns(snapshot.answering)
+        inserts = (p.session_reasons.inserting_users(0) for p in snapshot.answering if SEEN_STATEMENTS in self.wanted)
+        if patterns != self._split_patterns:
+            # The new rules may know more than the last reading does.
+            self._split_patterns, self._programs = patterns, None
         is_due = self.clock() >= self._programs_due or not snapshot.nodes.keys() <= (self._programs or {}).keys()
-        if is_due and SEEN_STATEMENTS in self.wanted and snapshot.nodes and any(inserts):
-            self._programs_due = self.clock() + _PROGRAMS_EVERY
+        if is_due and snapshot.nodes and (patterns or any(inserts)):
             self._start(programs_of, lambda: self._read_programs(snapshot))
         return replace(snapshot, programs=self._programs)
 
     async def _read_programs(self, snapshot: Snapshot) -> None:
+        began = self.clock()
         self._programs = await programs_of(self.network, snapshot)
+        self._programs_due = began + max(_PROGRAMS_EVERY, (self.clock() - began) / _PROGRAMS_SHARE)
 
     async def _poll(self, nodes: Iterable[Address]) -> None:
         """Read every server that has finished its previous read."""

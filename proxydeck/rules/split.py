@@ -81,13 +81,21 @@ def is_outdated(rule: Record, nodes: Sequence[NodePrograms]) -> bool:
     return bool(let_through(rule, names))
 
 
-def let_through(rule: Record, writer_only: Iterable[str]) -> list[str]:
+def let_through(rule: Record, writer_only: Collection[str]) -> list[str]:
     """The tables and views, of those that only the writer answers rightly, that the rule sends to the readers."""
+    if rule.get("match_pattern") == harmless_text(writer_only):
+        return []
     return [name for name in writer_only if _matches(rule, f"SELECT a FROM `{name}`")]
 
 
 def is_reader_rule(rule: Record) -> bool:
     return rule.get("match_digest") == HARMLESS_DIGEST
+
+
+def reader_patterns(proxies: Iterable[Proxy]) -> set[str | None]:
+    """The patterns of the running rules for the readers, which have the names that stay on the writer."""
+    rules = (rule for proxy in proxies for rule in proxy.records("mysql_query_rules", Layer.RUNTIME))
+    return {rule.get("match_pattern") for rule in rules if is_reader_rule(rule)}
 
 
 def ends_split(rule: Record) -> bool:

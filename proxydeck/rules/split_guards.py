@@ -43,9 +43,9 @@ def counted_rows(proxy: Proxy, users: Collection[str | None]) -> Iterator[Guard]
 
 
 def asking_the_reader(proxy: Proxy, users: Collection[str | None], nodes: Sequence[NodePrograms]) -> Iterator[Guard]:
-    """Object to whatever else needs a SELECT to run on the connection of another statement, and no rule can mend."""
+    """Object to whatever else needs a SELECT to run on the connection of another statement."""
     own = [seen for seen in proxy.seen_statements if None in users or seen.user in users]
-    counting = (seen for seen in own if re.search(r"@@(\w+\.)?(warning|error)_count", seen.text, re.IGNORECASE))
+    counting = (seen for seen in own if re.search(split_refusals.COUNTS_WARNINGS, seen.text, re.IGNORECASE))
     views = (each for node in nodes for each in node.programs if each.kind is ProgramKind.VIEW and users)
     uses = [
         *(f"{seen.user} runs {seen.short}" for seen in counting),
@@ -55,7 +55,7 @@ def asking_the_reader(proxy: Proxy, users: Collection[str | None], nodes: Sequen
         yield Guard(
             _NAME,
             f"{use}. That relies on the connection of the statement before it, and with a split a SELECT runs on "
-            "another node. Change that, or put both in one transaction, and then override this.",
+            "another node. Change that, and then override this.",
         )
 
 

@@ -8,14 +8,18 @@ import re
 from collections.abc import Collection
 
 from proxydeck.model.frame import Record
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.tables.catalog import Layer
 from proxydeck.rules import patterns
+from proxydeck.rules.first_rules import RULES
 from proxydeck.rules.writer_only import ASKS_THE_SESSION, WRITES
 
 # The digests of the statements that are sent to the rules below. All others pass them by. The digest of a statement
 # that is wholly inside one of MariaDB's own comments is empty.
 DEFINES = r"\b(?:CREATE|ALTER|RENAME)\b|storage_engine|^ ?$"
 _COUNTS_EARLIER_ROWS = r"^(?!CREATE|ALTER|.*SQL_CALC_FOUND_ROWS)[^;]*\bFOUND_ROWS ?\( ?\)"
-DEFINES_OR_COUNTS = rf"{DEFINES}|{_COUNTS_EARLIER_ROWS}"
+COUNTS_WARNINGS = r"^(?!CREATE|ALTER).*@@(?:\w+\.)?(?:warning|error)_count\b"
+DEFINES_OR_COUNTS = rf"{DEFINES}|{_COUNTS_EARLIER_ROWS}|{COUNTS_WARNINGS}"
 # This plus a cluster's writer hostgroup is the flagIN of that cluster's rules.
 _FIRST_FLAG = 1_000_000
 
@@ -38,6 +42,11 @@ COUNT_FAILS: Record = {
     "error_msg": "FOUND_ROWS() would not count the rows that a reader found. Put SQL_CALC_FOUND_ROWS in the SELECT.",
     "comment": "proxydeck: FOUND_ROWS() needs the connection of the SELECT before it",
 }
+WARNING_COUNT_FAILS: Record = {
+    "match_digest": COUNTS_WARNINGS,
+    "error_msg": "This would not count the warnings that a reader raised. Use SHOW WARNINGS, or the driver's count.",
+    "comment": "proxydeck: @@warning_count needs the connection of the statement before it",
+}
 _ON_A_NODE = "do this on a node, and run: proxydeck doctor --fix stale-reads. That also forgets former names."
 _CHANGES_TABLE = r"\b(?:CREATE(?: OR REPLACE)?|ALTER(?: ONLINE| IGNORE)*|RENAME) TABLES?\b|\bSET\b.*storage_engine|^ ?$"
 _FAILS_TABLE = "proxydeck: no other new table may have such an engine"
@@ -56,9 +65,10 @@ _UP_TO_NAME = r"[\s(]*(?:IF\s+(?:NOT\s+)?EXISTS\s+)?(?:[`\w]+\.)?`?"
 # Short words for each of these rules, by its match_digest or else by its comment.
 KINDS = {
     DEFINES: "a definition",
-    DEFINES_OR_COUNTS: "a definition or FOUND_ROWS()",
+    DEFINES_OR_COUNTS: "a definition or a count",
     BECOMES_INNODB["match_digest"]: "a new MyISAM, Aria or MEMORY table",
     _COUNTS_EARLIER_ROWS: "FOUND_ROWS()",
+    COUNTS_WARNINGS: "@@warning_count",
     _FAILS_TABLE: "a table that is not InnoDB",
     _FAILS_VIEW: "a view or function that needs the writer",
 }
@@ -66,6 +76,14 @@ KINDS = {
 
 def flag_of(writer_hostgroup: int) -> str:
     return str(_FIRST_FLAG + writer_hostgroup)
+
+
+def unchecked_users(proxy: Proxy, writer_hostgroup: int, layer: Layer) -> list[str]:
+    """The cluster's users whose definitions do not meet these rules. What one of them makes, the others may read."""
+    entries = (r for r in proxy.records(RULES, layer) if r.get("flagOUT") == flag_of(writer_hostgroup))
+    checked = {rule.get("username") for rule in entries if rule.get("active") == "1"}
+    own = (u for u in proxy.records("mysql_users", layer) if u.get("default_hostgroup") == str(writer_hostgroup))
+    return [] if None in checked else sorted({user.get("username") or "" for user in own} - checked)
 
 
 def failing_definitions(writer_only: Collection[str]) -> list[Record]:

@@ -44,8 +44,6 @@ _REWRITING_RULE: Record = {
     "replace_pattern": "SET NAMES",
     "comment": "proxydeck: SET CHARACTER SET would stop a reader's connection from waiting for commits",
 }
-# The statements that are checked, by the flagIN of their session. FOUND_ROWS() is right if that stays on the writer.
-_CHECKED = {0: split_refusals.DEFINES_OR_COUNTS, split.WRITER_ONLY: split_refusals.DEFINES}
 # A SET to which further assignments can be added.
 _ASSIGNMENTS = re.compile(r"\s*SET\s+(?!(?:\w+\s+)?TRANSACTION\b|ROLE\b|STATEMENT\b)[^;#]*", re.IGNORECASE)
 
@@ -132,18 +130,24 @@ class SplitRows:
         flag = split_refusals.flag_of(self.definition.writer)
         checks = [
             {"flagOUT": "0", "comment": "proxydeck: all later rules apply to such a statement too"},
+            split_refusals.WARNING_COUNT_FAILS,
             split_refusals.COUNT_FAILS,
             *split_refusals.failing_definitions(self._writer_only),
             split_refusals.BECOMES_INNODB,
         ]
         sending = {"flagOUT": flag, "comment": "proxydeck: this may do something that the readers cannot follow"}
+        unchecked = split_refusals.unchecked_users(self.proxy, self.definition.writer, Layer.MEMORY)
+        has_split = {each.get("username") for each in clients}
+        unsplit = [{"username": user} for user in unchecked if has_split.isdisjoint({None, user})]
+        entries = [
+            *((each, 0, split_refusals.DEFINES_OR_COUNTS) for each in clients),
+            # A count is right in a session that stays on the writer.
+            *((each, 0, split_refusals.DEFINES) for each in unsplit),
+            *((each, split.WRITER_ONLY, split_refusals.DEFINES) for each in (*clients, *unsplit)),
+        ]
         return [
             *({"flagIN": flag, **rule} for rule in checks),
-            *(
-                {**each, "flagIN": str(entry), "match_digest": digest, **sending}
-                for each in clients
-                for entry, digest in _CHECKED.items()
-            ),
+            *({**each, "flagIN": str(entry), "match_digest": digest, **sending} for each, entry, digest in entries),
         ]
 
     def _add_rules(self, rules: Iterable[Record]) -> None:
@@ -164,7 +168,8 @@ class SplitRows:
             self.notes.append(
                 "From now on, a table that a client creates as MyISAM, Aria or MEMORY BECOMES InnoDB, because the "
                 "readers would not get its rows otherwise. Any other way to make a table, view or function that needs "
-                "the writer FAILS with error 1148, and so does FOUND_ROWS() without SQL_CALC_FOUND_ROWS."
+                "the writer FAILS with error 1148, and so do @@warning_count and FOUND_ROWS() without "
+                "SQL_CALC_FOUND_ROWS."
             )
         if self.clients:
             whose = listing(dict.fromkeys(clients.get("username") or "every user" for clients in self.clients))

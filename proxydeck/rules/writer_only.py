@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable
+from functools import lru_cache
 
 from proxydeck.model.stored_programs import NodePrograms, Program, ProgramKind, reaching
 
@@ -23,9 +24,14 @@ def writer_only_names(nodes: Iterable[NodePrograms]) -> list[str]:
     The functions that a reader would answer wrongly and without an error are listed too, since a new view may use one.
     """
     nodes = list(nodes)
-    tables = {name for node in nodes for name in node.unreplicated}
+    called = frozenset(each for node in nodes for each in node.programs if each.kind is not ProgramKind.TRIGGER)
+    return list(_names(frozenset(name for node in nodes for name in node.unreplicated), called))
+
+
+@lru_cache(maxsize=32)
+def _names(tables: frozenset[str], called: frozenset[Program]) -> list[str]:
+    """This is asked at every refresh, and the nodes are read far less often."""
     mention = re.compile(any_of(tables), re.IGNORECASE | re.ASCII)
-    called = {program for node in nodes for program in node.programs if program.kind is not ProgramKind.TRIGGER}
 
     def with_code(pattern: str, kind: ProgramKind, *, or_table: bool) -> set[str]:
         def test(program: Program) -> object:

@@ -5,7 +5,9 @@ import contextlib
 
 import pytest
 
+from proxydeck.actions.planning import session_plan
 from proxydeck.actions.planning.plan import Options
+from proxydeck.actions.switch import clients
 from proxydeck.actions.verbs.drain import Drain
 from proxydeck.actions.verbs.promote import Promote
 from proxydeck.doctor.fix import Fix
@@ -18,6 +20,7 @@ from tests.doctor.cases_sessions import EMBEDDED, INSERT
 
 SECRET = "pw-lichen-5521"
 LONG = "a = b, " * 400
+DETAILS = "SELECT variable_value FROM runtime_global_variables WHERE variable_name = 'mysql-show_processlist_extended'"
 LOCK = "DO GET_LOCK('job', 1)"
 
 
@@ -199,3 +202,21 @@ async def test_the_plan_of_a_switch_names_the_tables_that_galera_does_not_copy(d
     assert not any("InnoDB" in note for note in (await desk.plan(Promote("db2"))).notes)
     desk.sim.nodes[0].programs.unreplicated.append("searchindex")
     assert any("LACK THE ROWS of searchindex" in note for note in (await desk.plan(Promote("db2"))).notes)
+
+
+async def test_a_crowded_proxy_shows_its_details_for_one_reading_before_the_delay_goes_off(desk, app, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(session_plan, "MOST_SESSIONS_FOR_DETAILS", 0)
+    seen, look = [], clients.users_with_switch_on
+
+    async def looking(*arguments):
+        seen.append((desk.sim.sql(DETAILS), delay_is_off(desk.sim.admin)))
+        return await look(*arguments)
+
+    monkeypatch.setattr(clients, "users_with_switch_on", looking)
+    await app.start(INSERT)
+    acting = asyncio.ensure_future(desk.do(Promote("db2")))
+    while not delay_is_off(desk.sim.admin):
+        await asyncio.sleep(0.01)
+    assert (seen, desk.sim.sql(DETAILS)) == ([([("1",)], False)], [("0",)])
+    await acting
+    assert app.errors == []

@@ -1,5 +1,6 @@
 """How a split is planned, on the sandbox. tests/commands/test_split.py shows that it works."""
 
+import contextlib
 import re
 from dataclasses import replace
 
@@ -9,8 +10,11 @@ from proxydeck.actions.verbs.set import Set
 from proxydeck.actions.verbs.undo import Undo
 from proxydeck.doctor.fix import Fix
 from proxydeck.errors import InputError
+from proxydeck.health.assessment import Assessment
 from proxydeck.health.examine import examine
+from proxydeck.model.condition import Condition
 from proxydeck.model.stored_programs import NodePrograms, Program, ProgramKind
+from proxydeck.observe.observer import Observer
 from proxydeck.rules import routing, split, split_refusals
 from proxydeck.rules.chain import Chain, ClientQuery
 from proxydeck.rules.digest_text import digest_text
@@ -176,3 +180,19 @@ async def test_an_application_for_which_no_rule_would_do_refuses(desk, reason):
     assert await desk.guards(FIX) == set()
     UNSAFE[reason](desk)
     assert any(guard.name == "split-unsafe" and reason in guard.message for guard in (await desk.plan(FIX)).guards)
+
+
+async def test_a_stream_notices_a_table_that_is_made_on_a_node_until_the_fix_has_run(desk):
+    await desk.do(FIX)
+    await desk.settle()
+    stream = Observer(desk.sim.fork(), desk.sim.clock).watch()
+
+    async def conditions(seconds):
+        return [Assessment(await anext(stream)).select()[0].condition for _ in range(seconds)]
+
+    async with contextlib.aclosing(stream):
+        assert set(await conditions(5)) == {Condition.HEALTHY}
+        desk.sim.nodes[0].programs.unreplicated = ["log"]
+        assert (await conditions(32))[-1] is Condition.DEGRADED
+        await desk.do(FIX)
+        assert (await conditions(10))[-1] is Condition.HEALTHY

@@ -1,9 +1,11 @@
 """Stored programs, warnings and advisory locks under a switch, on a real ProxySQL."""
 
 import time
+from contextlib import ExitStack
 
 import pytest
 
+from proxydeck.actions.planning.session_plan import MOST_SESSIONS_FOR_DETAILS
 from tests.commands.switching import act
 from tests.commands.test_applications import INSERT, LONGER, insert, repeating, switch_with_the_delay_off
 from tests.lab import SqlError
@@ -118,13 +120,19 @@ def test_a_client_that_finds_its_last_row_with_is_null_refuses_and_one_that_find
     assert guard["name"] == "last-insert-id" and "sql_auto_is_null" in guard["message"]
 
 
-def test_a_session_that_has_sql_auto_is_null_on_refuses_whatever_the_digests_show(real_lab):
-    client = real_lab.client()
-    client.sql("SET sql_auto_is_null = 1")
-    real_lab.sql("SELECT 1 FROM stats_mysql_query_digest_reset")
-    with repeating(real_lab, insert):
-        [guard] = act(real_lab, "promote", "db2", code=3)["guards"]
-    assert "A session of app has sql_auto_is_null on" in guard["message"]
+@pytest.mark.parametrize("idle", [0, MOST_SESSIONS_FOR_DETAILS])
+def test_a_session_that_has_sql_auto_is_null_on_refuses_whatever_the_digests_show(real_lab, idle):
+    real_lab.sql("SET mysql-max_connections = 9000", "LOAD MYSQL VARIABLES TO RUNTIME")
+    with ExitStack() as crowd, repeating(real_lab, insert):
+        for _ in range(idle):
+            crowd.enter_context(real_lab.client()).sql("SET autocommit = 1")
+        with real_lab.client() as client:
+            client.sql("SET sql_auto_is_null = 1")
+            assert "is REFUSED if one has it on" in " ".join(real_lab.run("promote", "db2", "--dry-run").stdout.split())
+            real_lab.sql("SELECT 1 FROM stats_mysql_query_digest_reset")
+            [guard] = act(real_lab, "promote", "db2", code=3)["guards"]
+        assert "A session of app has sql_auto_is_null on" in guard["message"]
+        act(real_lab, "promote", "db2")
 
 
 def test_sql_auto_is_null_cannot_be_turned_on_while_the_delay_is_off(real_lab):

@@ -174,7 +174,10 @@ def test_what_cannot_be_made_right_is_refused_or_fails_loudly(lab):
         with pytest.raises(SqlError, match="1792"):
             client.sql("SELECT * FROM hides")
         assert "stale-reads" in findings(lab)
+        status = lab.run("status", "--check")
+        assert status.returncode == 1 and "Reads of hides, own go to the readers" in " ".join(status.stdout.split())
         done(lab, "doctor", "--fix", "stale-reads")
+        assert lab.run("status", "--check").returncode == 0
         assert (client.sql("SELECT * FROM hides"), client.sql("SELECT v FROM `own`")) == ([("1",)], [("3",)])
         assert client.sql("SELECT name FROM who") != [("db1",)]
         assert error_of(client, "CREATE TABLE twin LIKE own") == 1148
@@ -207,6 +210,27 @@ def test_no_client_can_make_what_only_the_writer_could_answer_for(lab):
         done(lab, "doctor", "--fix", "stale-reads")
         assert error_of(client, "RENAME TABLE old TO oldest") is None
     assert "stale-reads" not in findings(lab)
+
+
+def test_a_user_without_a_split_cannot_make_such_a_table_either(lab):
+    lab.sql("UPDATE mysql_query_rules SET username = 'app'", *config.load_and_save(["MYSQL QUERY RULES"]))
+    done(lab, "doctor", "--fix", "stale-reads")
+    with connect(lab, SHOP) as client:
+        assert client.sql("SELECT name FROM who") == [("db1",)]
+        assert client.sql("SELECT @@warning_count") == [("0",)]
+        assert error_of(client, "ALTER TABLE t ENGINE=MyISAM") == 1148
+    assert "stale-reads" not in findings(lab)
+
+
+def test_the_warnings_of_a_reader_are_counted_rightly_or_not_at_all(lab):
+    done(lab, "doctor", "--fix", "stale-reads")
+    warns = "SELECT name, CAST('x' AS SIGNED) FROM who"
+    with connect(lab) as client:
+        assert client.sql(warns) != [("db1", "0")]
+        assert len(client.sql("SHOW WARNINGS")) == 1
+        for count in ("SELECT @@warning_count", "SELECT @@SESSION.error_count"):
+            client.sql(warns)
+            assert error_of(client, count) == 1148
 
 
 def test_a_search_for_the_last_row_with_is_null_stays_on_the_writer(lab):

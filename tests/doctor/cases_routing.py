@@ -259,3 +259,11 @@ def recycled(w, bad):
 @case("stale-reads", "info", "depends on the session or on a lock, by rule 2")
 def every_select(w, bad):
     split_by_hand(w, reads="^SELECT(?!.*GET_LOCK)" if bad else ".")
+
+
+@case("wrong-reads", "warning", "Reads of log go to the readers")
+def made_on_a_node(w, bad):
+    split_by_hand(w, reads=split.HARMLESS_DIGEST)
+    names = ["cache"] if bad else ["cache", "log", "gone"]
+    w.load(f"UPDATE mysql_query_rules SET match_pattern = '{split.harmless_text(names)}' WHERE rule_id = 2")
+    w.nodes[0].programs.unreplicated = ["cache", "log"]

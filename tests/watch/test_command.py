@@ -96,8 +96,10 @@ def test_a_colleagues_promotion_is_told_with_the_person_and_the_reason(lab, tmp_
     alert = read_until(watch, "alert changed").splitlines()[-1]
     watch.send_signal(signal.SIGTERM)
     watch.communicate(timeout=30)
-    [logged] = [line for line in lab.run("log", "--changes").stdout.splitlines() if "  writer " in line]
-    for line in (alert, logged):
+    # If a reading fell into the pause, the log has two lines: one for the old writer, and one for the new.
+    logged = [line for line in lab.run("log", "--changes").stdout.splitlines() if "  writer " in line]
+    assert f"-> {lab.nodes[1]}" in logged[-1]
+    for line in (alert, *logged):
         assert f"`promote {lab.nodes[1]}` by alice" in line and '"new disk"' in line
 
 

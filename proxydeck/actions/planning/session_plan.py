@@ -9,6 +9,7 @@ from proxydeck.actions.planning.plan import Context
 from proxydeck.actions.planning.session_guards import SwitchRows
 from proxydeck.actions.planning.session_rows import Found, Rows
 from proxydeck.actions.planning.steps.sessions import FreeSessions
+from proxydeck.clients import null_ids
 from proxydeck.clients.insert_ids import IdEvidence
 from proxydeck.model.change import Guard
 from proxydeck.model.connections import DETAILS_VARIABLE
@@ -16,7 +17,7 @@ from proxydeck.model.edits import Edit
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.session_reasons import CONNECTION_DELAY, EXPIRY_LAG, INSERT_DELAY, INSERT_TIMEOUT, MULTIPLEXING
 from proxydeck.model.sessions import DORMANT, LASTING, Keeping, Session, Until, whose
-from proxydeck.model.text import age, listing, number
+from proxydeck.model.text import age, listing, number, some
 from proxydeck.rules import temporary_settings
 from proxydeck.rules.temporary_settings import protecting_rules
 
@@ -65,6 +66,10 @@ class SessionPlan:
         rows = (row for row in proxy.servers() if row.serving and row.key in self.rows.get(proxy.address, ()))
         return any(proxy.session_reasons.inserting_users(0, row.hostgroup) for row in rows)
 
+    @property
+    def _is_crowded(self) -> bool:
+        return any(proxy.session_reasons.connected > MOST_SESSIONS_FOR_DETAILS for proxy in self._proxies)
+
     @cached_property
     def _details(self) -> list[Edit]:
         unclear = (
@@ -72,9 +77,7 @@ class SessionPlan:
             for p in self._proxies
             if self._has_unlisted(p) or (self._found[p.address] and not p.session_reasons.has_details)
         )
-        if not (self._delays or any(unclear)) or any(
-            proxy.session_reasons.connected > MOST_SESSIONS_FOR_DETAILS for proxy in self._proxies
-        ):
+        if not (self._delays or (any(unclear) and not self._is_crowded)):
             return []
         return [
             e
@@ -101,7 +104,8 @@ class SessionPlan:
         if not (self._details or self._delays or session_rows.flat(self._found)):
             return None
         rules = protecting_rules(self._evidence, self._delays) if self._delays else []
-        return FreeSessions(self.rows, self.switch, tuple(self._details), tuple(rules), tuple(self._delays))
+        details, delays = tuple(self._details), tuple(self._delays)
+        return FreeSessions(self.rows, self.switch, details, tuple(rules), delays, details_once=self._is_crowded)
 
     def guards(self) -> Iterator[Guard]:
         snapshot, objection = self.context.snapshot, self._evidence.objection
@@ -114,7 +118,8 @@ class SessionPlan:
         if self._delays:
             yield from self._delay_notes()
         if self._details:
-            yield f"{DETAILS_VARIABLE} is on while the action runs, to show why each session keeps its connection."
+            when = "for one reading" if self._is_crowded else "while the action runs"
+            yield f"{DETAILS_VARIABLE} is on {when}, to show each session's state."
         lasting = session_rows.only(self._found, lambda _, session: session.staying and session.outlasts_its_work)
         freed = (Until.INSERT_ID_EXPIRES,) if self._delays else ()
         stuck = session_rows.only(lasting, lambda _, session: session.until not in freed)
@@ -159,6 +164,11 @@ class SessionPlan:
             f"Until then and for {timeout:g} s more, query rules make any statement fail that could get a wrong "
             f"LAST_INSERT_ID().{seen}"
         )
+        if users := null_ids.setting_users(self._proxies):
+            yield (
+                f"{some(users)} sets {null_ids.VARIABLE}, and the digests do not show to what. The action looks at the "
+                "sessions first, and is REFUSED if one has it on."
+            )
 
 
 def _without_delays(proxy: Proxy, shares: bool) -> list[Edit]:

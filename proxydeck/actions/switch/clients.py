@@ -4,11 +4,13 @@ import time
 from collections import Counter
 from collections.abc import Collection
 
+from proxydeck.actions.halt import Halt
 from proxydeck.actions.planning.session_rows import Found, Rows
 from proxydeck.actions.run import Run
 from proxydeck.connect.link import Link
 from proxydeck.model import quoting
 from proxydeck.model.address import Address
+from proxydeck.model.connections import DETAILS_VARIABLE
 from proxydeck.model.frame import Table
 from proxydeck.model.session_reasons import SessionReasons
 from proxydeck.model.sessions import Session
@@ -55,13 +57,17 @@ async def of_users(run: Run, users: Collection[str]) -> Found:
 
 
 async def users_with_switch_on(run: Run, variable: str) -> list[str]:
-    """The users that have a session with that variable on. Only the details of the process list show any."""
+    """The users that have a session with that variable on. This needs the details of the process list."""
+    value = f"CASE WHEN json_valid(extended_info) THEN json_extract(extended_info, '$.conn.{variable}') END"
+    is_on = f"MAX(upper({value}) IN ('ON', '1', 'TRUE'))"
 
-    async def read(_: Address, link: Link) -> Table:
-        value = f"CASE WHEN json_valid(extended_info) THEN json_extract(extended_info, '$.conn.{variable}') END"
-        return await link.query(f"SELECT user FROM {catalog.SESSIONS} WHERE upper({value}) IN ('ON', '1', 'TRUE')")
+    async def read(address: Address, link: Link) -> list[str]:
+        table = await link.query(f"SELECT user, {is_on}, COUNT(extended_info) FROM {catalog.SESSIONS} GROUP BY user")
+        if table.rows and not any(number(detailed) for *_, detailed in table.rows):
+            raise Halt.stale_plan(f"somebody has turned {DETAILS_VARIABLE} off on {address}.")
+        return [user or "" for user, has_it_on, _ in table.rows if has_it_on == "1"]
 
-    return sorted({user or "" for table in (await run.all(read)).values() for (user,) in table.rows})
+    return sorted({user for users in (await run.all(read)).values() for user in users})
 
 
 async def statement_counts(run: Run, user: str) -> Counter[str]:

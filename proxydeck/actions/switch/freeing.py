@@ -10,7 +10,7 @@ from proxydeck.actions.planning.steps.sessions import FreeSessions, RestoreDelay
 from proxydeck.actions.run import Run
 from proxydeck.actions.switch import clients, temporary
 from proxydeck.clients import null_ids
-from proxydeck.clients.insert_ids import IdEvidence, auto_is_null
+from proxydeck.clients.insert_ids import IdEvidence, Objection, auto_is_null
 from proxydeck.connect.link import Link
 from proxydeck.model.address import Address
 from proxydeck.model.proxy import Proxy
@@ -28,7 +28,8 @@ async def free_sessions(step: FreeSessions, run: Run) -> None:
     """Free the sessions, while traffic runs as before. The fence calls this again for sessions that appear later."""
     if not session_rows.in_use(await clients.pools(run), step.rows):
         return
-    await temporary.make(run, step.details)
+    if not step.details_once:
+        await temporary.make(run, step.details)
     found = session_rows.only(await _watch(step, run), lambda _, session: session.lasting)
     objection = IdEvidence(run.snapshot).objection
     for guard, sessions in session_guards.objections(run.snapshot, found, step.switch, run.options, objection):
@@ -60,9 +61,13 @@ async def _watch(step: FreeSessions, run: Run) -> Found:
 
 
 async def _turn_delays_off(step: FreeSessions, run: Run, found: Found) -> None:
-    if not run.options.waives("last-insert-id"):
-        await _check_evidence(step, run, found)
+    is_guarded = not run.options.waives("last-insert-id")
+    if is_guarded and (objection := await _fresh_objection(run)):
+        raise _refusal(objection, step, run, found)
     await temporary.make(run, step.rules)
+    # From here on, a rule keeps sessions from turning the variable on.
+    if is_guarded and (users := await _users_with_auto_is_null(step, run)):
+        raise _refusal(auto_is_null(f"A session of {some(users)}"), step, run, found)
     await temporary.make(run, step.delays)
     longest = max(proxy.session_reasons.insert_timeout for proxy in run.snapshot.answering) + EXPIRY_LAG
     longest = min(max(longest, EXPIRY_LAG + _POLL), run.options.timeout)
@@ -81,7 +86,7 @@ async def _turn_delays_off(step: FreeSessions, run: Run, found: Found) -> None:
 
 
 def _has_details(step: FreeSessions, run: Run) -> bool:
-    return bool(step.details) or all(proxy.session_reasons.has_details for proxy in run.snapshot.answering)
+    return not step.details_once if step.details else all(p.session_reasons.has_details for p in run.snapshot.answering)
 
 
 _PASSING = (Until.WORK_ENDS, Until.NOTHING)
@@ -92,8 +97,8 @@ def _is_delayed(run: Run, session: Session) -> bool:
     return session.may_keep_insert_id or multiplexing
 
 
-async def _check_evidence(step: FreeSessions, run: Run, found: Found) -> None:
-    """Read the digests and the stored programs again, and refuse unless the planned rules still protect every id.
+async def _fresh_objection(run: Run) -> Objection | None:
+    """Read the digests and the stored programs again, and halt if the planned rules no longer protect every id.
 
     The plan may be minutes old. A statement that first appears after this reading is stopped by those rules.
     """
@@ -108,15 +113,25 @@ async def _check_evidence(step: FreeSessions, run: Run, found: Found) -> None:
 
     snapshot = run.snapshot.with_proxies((await run.all(read)).values())
     evidence = IdEvidence(replace(snapshot, programs=await programs_of(run.network, snapshot)))
-    users = await clients.users_with_switch_on(run, null_ids.VARIABLE)
-    if objection := evidence.objection or (auto_is_null(f"A session of {some(users)}") if users else None):
-        delayed = session_rows.only(found, lambda _, session: _is_delayed(run, session))
-        can_leave = delayed == session_rows.only(delayed, step.switch.can_leave)
-        sessions = session_rows.flat(delayed)
-        guard = session_guards.last_insert_id(objection, {session.user for session in sessions}, can_leave)
-        raise Halt.refusal(guard, clients=sessions)
-    if evidence.rules != IdEvidence(run.snapshot).rules:
+    if not evidence.objection and evidence.rules != IdEvidence(run.snapshot).rules:
         raise Halt.stale_plan("the application has begun to read its insert ids in another way.")
+    return evidence.objection
+
+
+async def _users_with_auto_is_null(step: FreeSessions, run: Run) -> list[str]:
+    await temporary.make(run, step.details)
+    users = await clients.users_with_switch_on(run, null_ids.VARIABLE)
+    if step.details_once:
+        await temporary.put_back(run, step.details)
+    return users
+
+
+def _refusal(objection: Objection, step: FreeSessions, run: Run, found: Found) -> Halt:
+    delayed = session_rows.only(found, lambda _, session: _is_delayed(run, session))
+    can_leave = delayed == session_rows.only(delayed, step.switch.can_leave)
+    sessions = session_rows.flat(delayed)
+    guard = session_guards.last_insert_id(objection, {session.user for session in sessions}, can_leave)
+    return Halt.refusal(guard, clients=sessions)
 
 
 async def restore_delays(step: RestoreDelays, run: Run) -> None:

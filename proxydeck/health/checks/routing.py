@@ -244,37 +244,46 @@ def stale_reads(scope: ClusterScope) -> Iterator[Evidence]:
     if loose:
         which = some(map(routes.rule_name, loose))
         problems.append(f"Any SELECT may go there, also one that depends on the session or on a lock, by {which}.")
-    if names := _wrongly_on_readers(scope):
-        problems.append(f"Only the writer can answer for {some(names)}, because of an engine or a view's text.")
-    rules = proxy.records(routes.RULES, Layer.RUNTIME)
-    stored = stored_on(scope.snapshot, scope.cluster)
-    if not names and any(split.is_outdated(rule, stored) for rule in _reader_rules(scope)):
-        problems.append("The rules keep a table or view on the writer that no longer needs it.")
-    if any(map(split.is_reader_rule, rules)) and not any(map(split_refusals.is_refusal, rules)):
-        problems.append("Nothing stops a client from making a table or view for which only the writer can answer.")
+    if any(split.is_outdated(rule, stored_on(scope.snapshot, scope.cluster)) for rule in _reader_rules(scope)):
+        problems.append("The rules' list of the tables and views that need the writer is out of date.")
+    is_checked = any(map(split_refusals.is_refusal, proxy.records(routes.RULES, Layer.RUNTIME)))
+    unchecked = split_refusals.unchecked_users(proxy, definition.writer, Layer.RUNTIME) if is_checked else ["a client"]
+    if _reader_rules(scope) and unchecked:
+        problems.append(f"Nothing stops {some(unchecked)} from making a table or view that needs the writer.")
     obstacles = list(split.obstacles(proxy))
     message = " ".join([f"Reads go to hostgroup {definition.reader}.", *problems])
-    # A read of such a table is sure to be wrong, while the others only may be.
-    severity = Severity.WARNING if names else None
     if obstacles:
-        yield Evidence(message, " ".join(obstacles), severity=severity)
+        yield Evidence(message, " ".join(obstacles))
     elif chained := [routes.rule_name(rule) for rule in loose if number(rule.get("flagIN"))]:
         fix = f"The fix cannot replace a rule that has a flagIN. First narrow {some(chained)}."
-        yield Evidence(message, fix, severity=severity)
+        yield Evidence(message, fix)
     elif problems:
         repair = "sends only harmless reads there, and makes them wait for earlier commits"
-        yield Evidence(message, "", severity=severity, repair=repair)
+        yield Evidence(message, "", repair=repair)
 
 
 def stored_on(snapshot: Snapshot, cluster: Cluster) -> list[NodePrograms]:
     return [stored for node, stored in (snapshot.programs or {}).items() if node in cluster.by_address]
 
 
-def _wrongly_on_readers(scope: ClusterScope) -> list[str]:
-    """The tables and views that need the writer, and that were made after the split's rules."""
-    rules = _reader_rules(scope)
-    names = writer_only_names(stored_on(scope.snapshot, scope.cluster)) if rules else []
-    return sorted({name for rule in rules for name in split.let_through(rule, names)})
+@cluster_check(
+    "wrong-reads",
+    Severity.WARNING,
+    "Clients get a wrong answer, such as no rows, and no error.",
+    *ROUTES,
+    NODES,
+    kinds=GALERA_NODES,
+    vital=True,
+)
+def wrong_reads(scope: ClusterScope) -> Iterator[Evidence]:
+    """No rule sees a table or view being made on a node, or by dynamic SQL."""
+    stored = stored_on(scope.snapshot, scope.cluster)
+    rules = _reader_rules(scope) if stored else []
+    names = writer_only_names(stored) if rules else []
+    if wrong := sorted({name for rule in rules for name in split.let_through(rule, names)}):
+        message = f"Reads of {some(wrong)} go to the readers, but only the writer can answer them."
+        fix = f"{scope.command('doctor --fix stale-reads')} keeps them on the writer."
+        yield Evidence(message, fix).causing(Condition.DEGRADED, f"{message} {fix}")
 
 
 def _reader_rules(scope: ClusterScope) -> list[Record]:

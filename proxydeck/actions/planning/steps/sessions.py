@@ -22,6 +22,8 @@ class FreeSessions(Step):
     # The `rules` protect insert ids. After them, the `delays` turn the delays off.
     rules: tuple[Edit, ...]
     delays: tuple[Edit, ...]
+    # On a proxy with very many sessions the details are costly. They are then on only for the check of insert ids.
+    details_once: bool = False
 
     @property
     def edits(self) -> tuple[Edit, ...]:
