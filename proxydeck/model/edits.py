@@ -240,8 +240,9 @@ def servers_as_running(proxy: Proxy) -> Iterator[Edit]:
             [row for row in proxy.servers_in(group, layer) if row.address == difference.node]
             for layer in (Layer.MEMORY, Layer.RUNTIME)
         )
-        homes = [row.hostgroup for row in stored] or group[:1]
         running = {row.hostgroup: row for row in live if not row.removed}
+        # An election finds the place of a node that memory lacks. Any other row would take writes as it is loaded.
+        homes = [row.hostgroup for row in stored] or (group[:1] if group[0] in elected else list(running))
         rows = []
         for home in homes if running else ():
             row = next(iter(running.values()))

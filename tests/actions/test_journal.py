@@ -142,3 +142,10 @@ async def test_an_action_prunes_old_entries_but_none_that_is_unfinished_unreadab
     assert set(files) - {path.stem for path in desk.journal.folder.iterdir()} == {"0-old", "1-00"}
     await desk.do(Undo())
     assert desk.sim.writers() == ["db1:3306"]
+
+
+async def test_recover_does_not_say_that_all_is_finished_beside_an_entry_that_it_cannot_read(desk):
+    await desk.do(Promote("db2"))
+    assert (await desk.plan(Recover())).notes == ("No action on these proxies is unfinished.",)
+    (desk.journal.folder / "torn.jsonl").write_text('{"version": 1, "at"')
+    assert "torn.jsonl cannot be read" in (await desk.plan(Recover())).notes[0]

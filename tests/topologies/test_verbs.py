@@ -323,3 +323,14 @@ async def test_putting_a_script_off_loads_no_edit_of_anybody_else(arranged):
     assert outcome.exit and "edited the scheduler" in outcome.message and desk.sim.writers() == ["db1:3306"]
     assert desk.sim.sql("SELECT comment FROM runtime_scheduler") == [("",)]
     assert "unloaded-edits" in await desk.guards(Drain("db1"))
+
+
+async def test_the_undo_of_a_load_brings_a_replica_back_as_a_reader(arranged):
+    desk = await arranged(replication)
+    before = serving(desk, "db3")
+    desk.sim.sql("DELETE FROM mysql_servers WHERE hostname = 'db3'")
+    await desk.do(Load(("servers",)))
+    seen = writers_after_each_load(desk)
+    await desk.do(Undo(None))
+    assert desk.sim.sql("SELECT hostgroup_id FROM mysql_servers WHERE hostname = 'db3'") == [(str(READER),)]
+    assert serving(desk, "db3") == before and seen == [["db1:3306"]]

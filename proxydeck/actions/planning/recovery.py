@@ -326,7 +326,7 @@ def _row_to_load(edit: Edit, kept: Record | None, running: Record | None) -> Rec
 def _others_unloaded_servers(proxy: Proxy, own: Sequence[Edit]) -> Iterator[Edit]:
     """The edits that would undo the unloaded changes to servers, but bring back no node that `own` deletes.
 
-    Such a node would come back in its cluster's first hostgroup, which need not be where its row was.
+    An elected node would come back in its cluster's first hostgroup, which need not be where its row was.
     """
     groups = {str(hostgroup): group for group in drift.monitored_groups(proxy) for hostgroup in group}
 

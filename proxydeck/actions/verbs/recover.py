@@ -100,7 +100,7 @@ class Recover(JournalIntent):
 
 def _tidying(context: Context) -> Plan:
     """The plan for when no action is unfinished."""
-    plan = plan_change(context, Change("recover", already=_nothing_unfinished(context.entries)))
+    plan = plan_change(context, Change("recover", already=_nothing_unfinished(context)))
     # An action that an older release began on another machine has no entry here, but may have left temporary settings.
     plan = with_leftovers(context, plan)
     return replace(plan, steps=(*plan.steps, *(_CloseEntry(each.id) for each in context.entries if each.lingers)))
@@ -143,11 +143,15 @@ def _without_abandoned(entries: Sequence[Entry], claims: Mapping[Address, Claim]
     return [replace(entry, status=Status.UNFINISHED) if entry.id in ids else entry for entry in entries]
 
 
-def _nothing_unfinished(entries: Sequence[Entry]) -> str:
-    last = entries[-1] if entries and entries[-1].status is Status.RECOVERED else None
-    return "No action on these proxies is unfinished." + (
-        f" `{last.title}` was recovered. {last.message}" if last else ""
-    )
+def _nothing_unfinished(context: Context) -> str:
+    text = "No action on these proxies is unfinished."
+    if context.unreadable:
+        text = (
+            f"No unfinished action was found, but {some(map(str, context.unreadable))} cannot be read. "
+            "`proxydeck diff` shows whether rows have been left in memory."
+        )
+    last = context.entries[-1] if context.entries else None
+    return f"{text} `{last.title}` was recovered. {last.message}" if last and last.status is Status.RECOVERED else text
 
 
 @dataclass(frozen=True)
