@@ -19,7 +19,8 @@ from proxydeck.model.tables.catalog import Layer, Module
 
 def state_after(snapshot: Snapshot, plan: Plan) -> Snapshot:
     proxies = list(snapshot.answering)
-    for step in (part for each in plan.steps for part in each.parts):
+    # A step that is planned only when its turn comes, as the last of `remove` is, has the steps that it foresees.
+    for step in (part for each in plan.steps for part in getattr(each, "foreseen", [each])):
         proxies = [_after(step, proxy) for proxy in proxies]
 
     def with_edits(node: NodeFrame) -> NodeFrame:
