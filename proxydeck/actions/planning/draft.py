@@ -9,7 +9,7 @@ return draft.plan()
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
-from proxydeck.actions.planning import describe, guards, load_order, module_guards, scripts, session_rows
+from proxydeck.actions.planning import describe, guards, load_order, scripts, session_rows
 from proxydeck.actions.planning.finishing import finish, listed
 from proxydeck.actions.planning.forecast import Forecast
 from proxydeck.actions.planning.plan import Context, Plan, Step
@@ -107,7 +107,7 @@ class Draft:
             elif module in self._loaded:
                 self._load(module)
         for wanted in self.wanted.values():
-            self.guards += module_guards.objections(wanted, self._loaded)
+            self.guards += guards.other_modules(wanted, self._loaded)
 
     def add_node_edits_at_once(self, node: Address) -> None:
         """Change the node while it still has traffic, and let the monitor move the rows.

@@ -7,23 +7,25 @@ from proxydeck.actions.planning.journal_entry import Entry, Status
 from proxydeck.actions.planning.plan import Context
 from proxydeck.actions.planning.recovered_rows import RecoveredRows
 from proxydeck.actions.planning.staging import Staging
-from proxydeck.model import drift
+from proxydeck.model import drift, layers
 from proxydeck.model.address import Address
 from proxydeck.model.change import Guard
 from proxydeck.model.cluster import Cluster, Member, Role
-from proxydeck.model.config import SHUNNED_FOR_SWITCHOVER, Server
+from proxydeck.model.config import SHUNNED_FOR_SWITCHOVER, Server, read_servers
 from proxydeck.model.edits import SERVERS_TABLE
 from proxydeck.model.health import Check, Facts, failure
+from proxydeck.model.normalise import variable_value
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer, Module
 from proxydeck.model.tables.secrets import is_secret_variable
-from proxydeck.model.text import listing, number
+from proxydeck.model.text import listing, number, some
 from proxydeck.model.topology import Topology
 from proxydeck.rules import temporary_settings
 
 Guards = Iterator[Guard]
+PROTOCOLS = ("mysql", "pgsql")
 # A node that keeps up has no more transactions than this in its receive queue.
 LONGEST_QUEUE = 5
 # A new primary of a group applies its backlog during the pause. It gets through this many well within one.
@@ -269,3 +271,51 @@ def _home_uuid(cluster: Cluster) -> str | None:
     known = [(member.role, member.state.uuid) for member in cluster.members if member.state and member.state.uuid]
     uuids = [uuid for role, uuid in known if role is Role.WRITER] or [uuid for _, uuid in known]
     return Counter(uuids).most_common(1)[0][0] if uuids else None
+
+
+def other_modules(wanted: Proxy, loaded: Collection[Module]) -> Guards:
+    """The guards for a LOAD of the firewall or of PostgreSQL's servers. `wanted` has the action's edits in memory."""
+    for protocol in PROTOCOLS:
+        if _blocks_everything(wanted, protocol, loaded) and not _blocks_everything(wanted, protocol, ()):
+            yield Guard(
+                "lock-out",
+                f"The firewall of {wanted.address} would be on with nothing in its lists, and refuse every query. "
+                f"Fill {protocol}_firewall_whitelist_users, or leave {protocol}-firewall_whitelist_enabled off.",
+            )
+    if catalog.module_of(drift.PGSQL_SERVERS) in loaded:
+        yield from _standbys_made_writers(wanted)
+
+
+def firewall_of(protocol: str) -> Module:
+    return catalog.module_of(f"{protocol}_firewall_whitelist_users")
+
+
+def is_on(proxy: Proxy, variable: str, layer: Layer) -> bool:
+    return variable_value(proxy.variables(layer).get(variable, "")) == "1"
+
+
+def _blocks_everything(proxy: Proxy, protocol: str, loaded: Collection[Module]) -> bool:
+    """Whether the firewall lets nothing through once those modules are loaded."""
+    switch = f"{protocol}-firewall_whitelist_enabled"
+    modules = catalog.module_of("global_variables", switch), firewall_of(protocol)
+    of_switch, of_lists = (Layer.MEMORY if module in loaded else Layer.RUNTIME for module in modules)
+    tables = [f"{protocol}_firewall_whitelist_{name}" for name in ("users", "rules")]
+    if firewall_of(protocol).name in layers.not_compared(proxy):
+        return False
+    rows = (row for table in tables for row in proxy.records(table, of_lists))
+    return is_on(proxy, switch, of_switch) and not any(row.get("active") == "1" for row in rows)
+
+
+def _standbys_made_writers(proxy: Proxy) -> Guards:
+    """A LOAD puts each server where memory has it, and only the monitor's next check moves it back."""
+    stored, live = (
+        {row.key for row in proxy.table(drift.PGSQL_SERVERS, layer).parse(read_servers) if row.online}
+        for layer in (Layer.MEMORY, Layer.RUNTIME)
+    )
+    for writer, reader in sorted({*drift.pgsql_pairs(proxy)} & {*drift.pgsql_pairs(proxy, Layer.MEMORY)}):
+        if moved := sorted(node for group, node in stored - live if group == writer and (reader, node) in live):
+            yield Guard(
+                "target-read-only",
+                f"The monitor of {proxy.address} has made {some(moved)} a reader, and this LOAD would send it writes "
+                f"until the next check. Give its row in {drift.PGSQL_SERVERS} the hostgroup {reader}.",
+            )

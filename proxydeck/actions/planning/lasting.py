@@ -5,23 +5,25 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from proxydeck.actions.planning import guards
 from proxydeck.actions.planning.disk_rows import DiskRows, still_needed, with_cells_of, with_disk, with_saved_weights
 from proxydeck.actions.planning.finishing import finish, listed
 from proxydeck.actions.planning.plan import Context, Plan, Step
 from proxydeck.actions.planning.recovered_rows import RecoveredRows, RowId
-from proxydeck.actions.planning.restarted import started_from
+from proxydeck.actions.planning.restarted import harm, started_from
 from proxydeck.actions.planning.steps.servers import Reload
 from proxydeck.actions.planning.steps.sessions import AwaitIdle
-from proxydeck.actions.planning.whole_saves import as_saved, guard_saves, saves_of
-from proxydeck.errors import DeckError
+from proxydeck.actions.planning.steps.simple import Copy, saves_of
+from proxydeck.errors import DeckError, InputError
 from proxydeck.model import drift, quoting
 from proxydeck.model.address import Address
+from proxydeck.model.change import Guard
 from proxydeck.model.edits import Edit, NodeEdit, Statement, edited
 from proxydeck.model.frame import Record
 from proxydeck.model.node import GROUP_PRIMARY
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables import catalog
-from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.tables.catalog import Layer, Module
 from proxydeck.model.tables.secrets import has_token
 from proxydeck.model.text import listing, some
 
@@ -134,7 +136,7 @@ def lasting_plan(planner: Planner, context: Context) -> Plan:
     """The verb's plan, with what it takes for a restart of ProxySQL to change nothing."""
     plan = planner(context)
     own = _own_edits(plan)
-    plan = guard_saves(context, plan, own)
+    plan = _guard_saves(context, plan, own)
     if plan.recovery:
         return _lasting_recovery(context, plan)
     if not plan.lasts:
@@ -144,9 +146,53 @@ def lasting_plan(planner: Planner, context: Context) -> Plan:
     return _with_disk_edits(planner, context, plan, own)
 
 
+def _guard_saves(context: Context, plan: Plan, own: Sequence[Edit]) -> Plan:
+    """Refuse to save whole modules that have temporary settings, or from which ProxySQL would start worse."""
+    if not (saves := saves_of(plan)):
+        return plan
+    if context.options.trial:
+        raise InputError(f"`{plan.title}` is there to write to disk, so it cannot be a trial. Leave out --no-save.")
+    found: list[Guard] = []
+    for proxy in context.snapshot.answering:
+        found += (guard for step in saves for guard in guards.left_settings(proxy, step.module) if not plan.leftovers)
+        found += _worse_start(edited(proxy, own), saves)
+    return replace(plan, guards=tuple(dict.fromkeys([*plan.guards, *found])))
+
+
+def _worse_start(proxy: Proxy, saves: Sequence[Copy]) -> Iterator[Guard]:
+    saved = _as_saved(proxy, saves)
+    if not (others := drift.unsaved(saved)):
+        return
+    # A cluster that is new to disk takes nothing away, whatever it lacks. So the servers count only by their traffic.
+    modules = (step.module for step in saves if step.module is not catalog.SERVERS)
+    edits = [edit for module in modules for edit in _unsaved_rows(proxy, module)]
+    before, after = started_from(proxy, Layer.DISK), started_from(saved, Layer.DISK)
+    if why := harm(before, after, started_from(proxy, Layer.MEMORY), edits):
+        advice = f"Save what it relies on with it: `proxydeck diff` lists what is unsaved in {listing(others)}."
+        yield Guard("worse-start", f"{proxy.address} would start worse than it would now: {why}. {advice}")
+
+
+def _unsaved_rows(proxy: Proxy, module: Module) -> Iterator[Edit]:
+    for table in proxy.tables_of(module):
+        new, old = (
+            proxy.rows_by_key(table, each, module.prefix, as_loaded=False) for each in (Layer.MEMORY, Layer.DISK)
+        )
+        changed = (key for key in new if new[key] != old.get(key))
+        yield from (Edit.of(proxy.address, table, old.get(key), new[key], key=proxy.key_of(table)) for key in changed)
+
+
+def _as_saved(proxy: Proxy, saves: Sequence[Copy]) -> Proxy:
+    """The proxy with the disk that it has after whole modules are saved, as by `save` and --save."""
+    modules = [step.module for step in saves]
+    # The modules of variables share one table.
+    saved = with_disk(proxy, [edit for module in modules if module.prefix for edit in _unsaved_rows(proxy, module)])
+    names = (name for module in modules if not module.prefix for name in proxy.tables_of(module))
+    return saved.with_tables({Layer.DISK.value + name: proxy.table(name) for name in names if not proxy.why_not(name)})
+
+
 def _with_disk_edits(planner: Planner, context: Context, plan: Plan, own: Sequence[Edit]) -> Plan:
     # The proxies as the action will leave their memory. After --save, disk is the same.
-    proxies = [as_saved(edited(proxy, own), saves_of(plan)) for proxy in context.snapshot.answering]
+    proxies = [_as_saved(edited(proxy, own), saves_of(plan)) for proxy in context.snapshot.answering]
     disk_only = () if context.options.save else (*plan.disk_only, *_drains_on_disk(context, own, plan.disk_only))
     apart = {edit.row_id for edit in disk_only}
 

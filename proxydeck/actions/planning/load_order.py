@@ -4,10 +4,10 @@ from collections.abc import Collection
 from dataclasses import replace
 from itertools import takewhile
 
-from proxydeck.actions.planning.module_guards import PROTOCOLS, firewall_of, is_on
+from proxydeck.actions.planning.guards import PROTOCOLS, firewall_of, is_on
 from proxydeck.actions.planning.plan import Plan, Step
 from proxydeck.actions.planning.steps.servers import Reload
-from proxydeck.actions.planning.steps.simple import Copy
+from proxydeck.actions.planning.steps.simple import Copy, saves_of
 from proxydeck.model import drift
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables import catalog
@@ -47,8 +47,7 @@ def switch_first(plan: Plan) -> Plan:
     A switch is timed by the variables that it was planned with, and it borrows some variables and rule ids.
     """
     late = [step for step in plan.steps if isinstance(step, Copy) and _must_wait(step, plan)]
-    saves = [step for step in plan.steps if isinstance(step, Copy) and step.target is Layer.DISK]
-    moved: list[Step] = [*late, *saves]
+    moved: list[Step] = [*late, *saves_of(plan)]
     early = (step for step in plan.steps if all(step is not other for other in moved))
     return replace(plan, steps=(*early, *moved)) if late else plan
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
-from proxydeck.actions.planning.module_guards import firewall_of, is_on
+from proxydeck.actions.planning.guards import firewall_of, is_on
 from proxydeck.actions.planning.staging import as_layout, with_servers
 from proxydeck.model.config import Server
 from proxydeck.model.edits import SERVERS_TABLE, Edit
@@ -10,8 +10,6 @@ from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import listing, number, some
-
-_MONITOR_LOGIN = ("mysql-monitor_username", "mysql-monitor_password")
 
 
 def started_from(proxy: Proxy, layer: Layer) -> Proxy:
@@ -76,5 +74,5 @@ def _needed(edit: Edit) -> Sequence[str]:
     if part in ("username", "password"):
         return f"{stem}_username", f"{stem}_password"
     if edit.table in catalog.DEFINITIONS and edit.before is None:
-        return _MONITOR_LOGIN
+        return catalog.MONITOR_USER, catalog.MONITOR_PASSWORD
     return ("mysql-have_ssl",) if edit.module is catalog.USERS and edit.changes.get("use_ssl") == "1" else ()

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from proxydeck.actions.planning.plan import Step
+from proxydeck.actions.planning.plan import Plan, Step
 from proxydeck.model import drift
 from proxydeck.model.edits import Edit, NodeEdit, Statement, on_all
 from proxydeck.model.proxy import Proxy
@@ -69,6 +69,10 @@ class Copy(Step):
         copies = on_all([proxy.address for proxy in self.proxies], self.sql)
         later = (*self.put_back, *self.afterwards)
         return [*(edit.statement() for edit in self.edits), *copies, *(edit.statement() for edit in later)]
+
+
+def saves_of(plan: Plan) -> list[Copy]:
+    return [step for step in plan.steps if isinstance(step, Copy) and step.target is Layer.DISK]
 
 
 def _variable(name: str, value: str) -> dict[str, str]:
