@@ -114,10 +114,9 @@ class Executor:
             return
         try:
             self._journal.close(entry.id, outcome.status, outcome.message, time.time() - entry.at)
-            if entry.closes and outcome.status is Status.DONE:
-                for other in proposal.context.entries:
-                    if other.status in (Status.UNFINISHED, Status.RUNNING) and entry.closes in (other.id, other.closes):
-                        self._journal.close(other.id, Status.RECOVERED, f"By `{entry.title}` ({entry.id}).")
+            if outcome.status is Status.DONE:
+                for other in filter(entry.recovers, proposal.context.entries):
+                    self._journal.close(other.id, Status.RECOVERED, f"By `{entry.title}` ({entry.id}).")
         except OSError as error:
             run.say(f"The outcome could not be added to the journal: {error.strerror}.")
 

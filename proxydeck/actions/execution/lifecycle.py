@@ -105,9 +105,7 @@ class Execution:
             # If the claim cannot be given up, it expires by itself.
             await halt_of(proxy.release())
 
-        await asyncio.gather(
-            *(leave(run.claimed[a]) for a, state in outcome.proxies.items() if self._may_have_claim(a, state))
-        )
+        await asyncio.gather(*(leave(run.claimed[address]) for address in self._may_have_claim(outcome)))
 
     async def share(self, outcome: Outcome) -> None:
         """Add the action to each proxy's shared history. This comes last, and nothing in it changes the outcome.
@@ -119,9 +117,8 @@ class Execution:
         run, entry, known = self._run, self._entry, self._context.entries
         # An action that ended without telling the proxies has left no record so far.
         ended = [each for each in known if each.lingers]
-        if entry.closes and outcome.status is Status.DONE:
-            unfinished = (each for each in known if each.status in (Status.UNFINISHED, Status.RUNNING))
-            closed = (each for each in unfinished if entry.closes in (each.id, each.closes))
+        if outcome.status is Status.DONE:
+            closed = filter(entry.recovers, known)
             ended += (replace(each, status=Status.RECOVERED, message=self._recovered_by) for each in closed)
         ended.append(replace(entry, status=outcome.status, message=outcome.message, seconds=time.time() - entry.at))
 
@@ -129,15 +126,16 @@ class Execution:
             if halt := await halt_of(shared_history.add(run.network.proxy(address), ended, secrets_of(self._plan))):
                 run.say(f"The shared history on {address} may lack this action, which is not affected. {halt}")
 
-        await asyncio.gather(*(add(a) for a, state in outcome.proxies.items() if self._may_have_claim(a, state)))
+        await asyncio.gather(*map(add, self._may_have_claim(outcome)))
 
     @property
     def _recovered_by(self) -> str:
         return f"By `{self._entry.title}` ({self._entry.id}), as {self._entry.who}."
 
-    def _may_have_claim(self, address: Address, state: str) -> bool:
-        lost_claim = isinstance(self._run.lost.get(address), ClaimLost)
-        return address in self._run.claimed and state != conclusion.NO_ANSWER and not lost_claim
+    def _may_have_claim(self, outcome: Outcome) -> list[Address]:
+        run = self._run
+        answering = (address for address, state in outcome.proxies.items() if state != conclusion.NO_ANSWER)
+        return [each for each in answering if each in run.claimed and not isinstance(run.lost.get(each), ClaimLost)]
 
     async def _end_temporary_settings(self) -> None:
         run = self._run
@@ -182,9 +180,8 @@ class Execution:
         if difference := fresh.differs_from(self._plan):
             raise Halt.stale_plan(difference)
         self._plan = fresh
-        await run.each(
-            lambda _, proxy: _log(run, proxy, f"{entry.who} starts {entry.title} ({entry.id}) {entry.reason}")
-        )
+        start = f"{entry.who} starts {entry.title} ({entry.id}) {entry.reason}"
+        await run.each(lambda _, proxy: _log(run, proxy, start))
         await repair.record(run, self._recorded, from_start=not fresh.recovery)
         temporary.adopt(run, fresh.leftovers, is_recovery=bool(fresh.recovery))
 

@@ -102,33 +102,27 @@ class LoginTrial:
         )
         return [Guard(name, message)]
 
+    def _guards(self, name: str, login: str, advice: str) -> list[Guard]:
+        if not self.refused:
+            return self.tls_guards(name)
+        message = f"{login} {self.refusal} {advice} Override this if the account admits only the proxy's host."
+        return [Guard(name, message), *self.tls_guards(name)]
+
     @property
     def guards(self) -> list[Guard]:
         """The objections to this login as the monitor's."""
-        guards = self.tls_guards("monitor-login")
-        if not self.refused:
-            return guards
         account = "'{}'@'%'".format(self.user.replace("\\", "\\\\").replace("'", "''"))
-        message = (
-            f"The monitor's login {self.refusal} ProxySQL takes a node offline when it cannot check it. "
-            "Correct the password or, if the account is missing, run on "
-            f"one node: CREATE USER {account} IDENTIFIED BY '<password>'; "
-            f"GRANT USAGE, REPLICATION CLIENT ON *.* TO {account}; "
-            "Override this if the account admits only the proxy's host."
+        advice = (
+            "ProxySQL takes a node offline when it cannot check it. Correct the password or, if the account is "
+            f"missing, run on one node: CREATE USER {account} IDENTIFIED BY '<password>'; "
+            f"GRANT USAGE, REPLICATION CLIENT ON *.* TO {account};"
         )
-        return [Guard("monitor-login", message), *guards]
+        return self._guards("monitor-login", "The monitor's login", advice)
 
     @property
     def app_guards(self) -> list[Guard]:
         """The objections to this login as an application's."""
-        guards = self.tls_guards("app-login")
-        if not self.refused:
-            return guards
-        message = (
-            f"The login {self.refusal} Correct the password, or create the account on the nodes. "
-            "Override this if the account admits only the proxy's host."
-        )
-        return [Guard("app-login", message), *guards]
+        return self._guards("app-login", "The login", "Correct the password, or create the account on the nodes.")
 
     @property
     def notes(self) -> Iterator[str]:

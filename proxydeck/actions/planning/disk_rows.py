@@ -13,7 +13,7 @@ from proxydeck.actions.planning.journal_entry import Entry
 from proxydeck.actions.planning.recovered_rows import RecoveredRows, RowId, applied
 from proxydeck.model import drift, weight_tags
 from proxydeck.model.config import read_server
-from proxydeck.model.edits import SERVERS_TABLE, Edit, edited, servers_as_running
+from proxydeck.model.edits import SERVERS_TABLE, Edit, edited, joined, servers_as_running
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables import catalog
@@ -170,9 +170,7 @@ def still_needed(entry: Entry, proxy: Proxy, *, in_force: bool) -> list[Edit]:
     """All that a proxy's disk still needs once an action has ended, whether it is `in_force` or was taken back."""
     proxy = with_disk(proxy, unstaging := list(_unstaging(entry, proxy)))
     own = DiskRows.of_running(proxy, entry.lasting, entry.disk_only).edits if in_force else _taking_back(entry, proxy)
-    rows = {edit.row_id: edit for edit in unstaging}
-    rows |= {edit.row_id: replace(rows.get(edit.row_id, edit), after=edit.after) for edit in own}
-    return [edit for edit in rows.values() if edit.before != edit.after]
+    return [edit for edit in joined(unstaging, own) if edit.before != edit.after]
 
 
 def _unstaging(entry: Entry, proxy: Proxy) -> Iterator[Edit]:

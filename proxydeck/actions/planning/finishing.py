@@ -10,6 +10,7 @@ from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.model.address import Address
 from proxydeck.model.edits import SERVERS_TABLE
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.text import listing
 from proxydeck.topology.percona_operator import is_operators
 
 T = TypeVar("T")
@@ -40,8 +41,7 @@ def listed(context: Context, lines: Iterable[tuple[Address, object]]) -> tuple[s
         proxies.setdefault(str(line), []).append(proxy)
     everywhere = len(context.snapshot.answering)
     return tuple(
-        line if len(set(own)) == everywhere else f"{line} (on {', '.join(map(str, own))})"
-        for line, own in proxies.items()
+        line if len(set(own)) == everywhere else f"{line} (on {listing(own)})" for line, own in proxies.items()
     )
 
 

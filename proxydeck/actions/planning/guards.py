@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
-from proxydeck.actions.planning.journal_entry import Entry, Status
+from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.plan import Context
 from proxydeck.actions.planning.recovered_rows import RecoveredRows
 from proxydeck.actions.planning.staging import Staging
@@ -66,23 +66,14 @@ def claimed(proxy: Address, holder: str) -> Guard:
 
 
 def unfinished(context: Context) -> Guards:
-    """Refuse while an action that was cut off has staged rows in memory.
-
-    An action that is running without a claim has been suspended, and counts as cut off.
-    """
-    live = {claim.token for claim in context.claims.values() if claim.seconds_left > 0}
-    for entry in context.entries:
-        cut_off = entry.status is Status.UNFINISHED or (entry.status is Status.RUNNING and not live)
-        if cut_off and not entry.closes and _left_staged(entry, context.snapshot):
+    """Refuse while an action that was cut off has staged rows in memory."""
+    for entry in context.cut_off:
+        if any(RecoveredRows(entry, proxy, True).has_staged_rows() for proxy in context.snapshot.answering):
             yield Guard(
                 "unfinished-action",
                 f"`{entry.title}` by {entry.who} was cut off and left its staged rows in memory. "
                 "Run `proxydeck recover` first.",
             )
-
-
-def _left_staged(entry: Entry, snapshot: Snapshot) -> bool:
-    return any(RecoveredRows(entry, proxy, True).has_staged_rows() for proxy in snapshot.answering)
 
 
 def unloaded_edits(proxy: Proxy, module: Module, expected: Collection[object] = ()) -> Guards:

@@ -41,6 +41,11 @@ class Status(str, Enum):
     def __str__(self) -> str:
         return self.value
 
+    @property
+    def is_open(self) -> bool:
+        """Whether the action has not ended."""
+        return self in (Status.UNFINISHED, Status.RUNNING)
+
 
 class Footprint(NamedTuple):
     """What is needed to tell which events an action has caused."""
@@ -134,7 +139,11 @@ class Entry:
     @property
     def lingers(self) -> bool:
         """Whether the action has ended, but a proxy could not be told and still shows it to others as unfinished."""
-        return bool(self.kept_on) and self.status not in (Status.UNFINISHED, Status.RUNNING)
+        return bool(self.kept_on) and not self.status.is_open
+
+    def recovers(self, other: "Entry") -> bool:
+        """Whether this is a `recover` that closes the other: the action itself, or an earlier try to recover it."""
+        return bool(self.closes) and other.status.is_open and self.closes in (other.id, other.closes)
 
     @property
     def reminder(self) -> str:

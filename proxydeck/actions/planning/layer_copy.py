@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from proxydeck.actions.planning import guards
 from proxydeck.actions.planning.finishing import finish, listed
-from proxydeck.actions.planning.journal_entry import Entry, Status
+from proxydeck.actions.planning.journal_entry import Entry
 from proxydeck.actions.planning.plan import Context, Plan, Step
 from proxydeck.actions.planning.recovered_rows import is_in_place
 from proxydeck.actions.planning.steps.simple import Copy
@@ -52,10 +52,8 @@ def readable_modules(context: Context, names: str | Sequence[str]) -> list[Modul
 
 
 def cut_off(context: Context) -> list[Entry]:
-    """The actions that were to write rows and never ended. One that runs without a claim has been suspended."""
-    is_live = any(claim.seconds_left > 0 for claim in context.claims.values())
-    states = (Status.UNFINISHED,) if is_live else (Status.UNFINISHED, Status.RUNNING)
-    return [entry for entry in context.entries if entry.status in states and entry.rows and not entry.closes]
+    """The actions that were to write rows and never ended."""
+    return [entry for entry in context.cut_off if entry.rows]
 
 
 def half_made(context: Context, modules: Sequence[Module]) -> Iterator[Guard]:

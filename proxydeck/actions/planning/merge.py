@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from proxydeck.actions.planning.staging import Layout
+from proxydeck.actions.planning.staging import Layout, record
 from proxydeck.model.config import ONLINE, Server, read_server
 from proxydeck.model.frame import Cell, Record
 from proxydeck.topology.move import RowKey
@@ -58,7 +58,3 @@ def differing_forms(layouts: Iterable[Layout], found: Layout) -> dict[RowKey, Fo
     keys = {*found, *(key for layout in layouts for key in layout)}
     strange = (key for key in sorted(keys) if all(layout.get(key) != found.get(key) for layout in layouts))
     return {key: [record(layout, key) for layout in layouts] for key in strange}
-
-
-def record(layout: Layout, key: RowKey) -> Record | None:
-    return layout[key].record() if key in layout else None

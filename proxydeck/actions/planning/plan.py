@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
-from proxydeck.actions.planning.journal_entry import Claim, Entry, Recovery
+from proxydeck.actions.planning.journal_entry import Claim, Entry, Recovery, Status
 from proxydeck.model.address import Address
 from proxydeck.model.change import Guard
 from proxydeck.model.edits import Edit, NodeEdit, Statement
@@ -114,6 +114,13 @@ class Context:
     unwritable: Sequence[Address] = ()
     # The files in this account's journal that cannot be read. Each is named after its entry.
     unreadable: Mapping[Path, str] = field(default_factory=dict)
+
+    @property
+    def cut_off(self) -> list[Entry]:
+        """The actions that never ended. One that is running without a claim has been suspended, and counts too."""
+        is_live = any(claim.seconds_left > 0 for claim in self.claims.values())
+        states = (Status.UNFINISHED,) if is_live else (Status.UNFINISHED, Status.RUNNING)
+        return [entry for entry in self.entries if entry.status in states and not entry.closes]
 
 
 class Step(ABC):

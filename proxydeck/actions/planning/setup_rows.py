@@ -133,7 +133,7 @@ class SetupRows:
             return
         lacking = []
         for table, column, noun in ((USERS, "username", "user"), (RULES, "rule_id", "rule")):
-            own = {row[column] for row in (*self.proxy.records(table), *self._added(table))}
+            own = {row[column] for row in self._rows(table)}
             rows = (row for row in self.model.proxy.records(table) if not is_temporary(row))
             if names := list(dict.fromkeys(row[column] for row in rows if row[column] not in own)):
                 lacking.append(f"the {noun}{'s' * (len(names) > 1)} {some(names, 10)}")
@@ -245,8 +245,7 @@ class SetupRows:
 
         On a proxy that serves other databases too, the rule applies only to this cluster's users.
         """
-        rows = [*self.proxy.records(USERS), *self._added(USERS)]
-        users = [row["username"] for row in rows if row["default_hostgroup"] == str(definition.writer)]
+        users = [row["username"] for row in self._users_of(definition)]
         covered = {rule["username"] for rule in self.proxy.records(RULES) if driver_rules.is_general(rule)}
         wanted = [user for user in dict.fromkeys(users if self.shared else [None]) if covered.isdisjoint({None, user})]
         rules = [{**driver_rules.GENERAL_RULE, "username": user} for user in wanted]
@@ -299,18 +298,16 @@ class SetupRows:
         self.guards += rows.guards
 
     def _split_users(self, definition: Definition) -> Sequence[str | None]:
-        rows = [*self.proxy.records(USERS), *self._added(USERS)]
-        if own := [row for row in rows if row["default_hostgroup"] == str(definition.writer)]:
+        if own := self._users_of(definition):
             if loose := {row["username"] for row in own if row["transaction_persistent"] != "1"}:
                 self.notes.append(f"Not split: {listing(loose)}, as transaction_persistent=0 would split transactions.")
             return [name for name in dict.fromkeys(row["username"] for row in own) if name not in loose]
-        if rows or self.shared:
+        if self._rows(USERS) or self.shared:
             raise InputError(f"--split needs a user of hostgroup {definition.writer} to apply to. Give --app-user.")
         return [None]
 
     def note_routing_problems(self, definition: Definition) -> None:
-        rows = [*self.proxy.records(USERS), *self._added(USERS)]
-        has_user = any(row["default_hostgroup"] == str(definition.writer) for row in rows)
+        has_user = bool(self._users_of(definition))
         if not has_user:
             self.notes.append(f"No user has hostgroup {definition.writer} as its default. --app-user adds one.")
         if strays := list(self._catch_all_rules(definition)):
@@ -329,8 +326,12 @@ class SetupRows:
             if rule["active"] == "1" and rule["flagIN"] == "0" and elsewhere and not scoped:
                 yield rule
 
-    def _added(self, table: str) -> list[Record]:
-        return [edit.after for edit in self.edits if edit.table == table and edit.after]
+    def _rows(self, table: str) -> list[Record]:
+        """The rows in memory, and those that the edits so far add."""
+        return [*self.proxy.records(table), *(edit.after for edit in self.edits if edit.table == table and edit.after)]
+
+    def _users_of(self, definition: Definition) -> list[Record]:
+        return [row for row in self._rows(USERS) if row["default_hostgroup"] == str(definition.writer)]
 
     def _insert(self, table: str, row: Record, secrets: Mapping[str, str] | None = None) -> None:
         self.edits.append(Edit.of(self.proxy.address, table, None, row, secrets))

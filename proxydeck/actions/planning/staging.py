@@ -16,7 +16,7 @@ from proxydeck.model import drift, quoting
 from proxydeck.model.address import Address
 from proxydeck.model.config import OFFLINE_HARD, OFFLINE_SOFT, ONLINE, SHUNNED, Definition, Server, by_rank
 from proxydeck.model.edits import SERVERS_TABLE, Edit, back_to_runtime
-from proxydeck.model.frame import Table
+from proxydeck.model.frame import Record, Table
 from proxydeck.model.health import Verdict
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables import catalog
@@ -81,9 +81,6 @@ class Staging:
         return next((move for move in self.moves if move.definition.writer == cluster), None)
 
     def journal_rows(self) -> list[Edit]:
-        def record(layout: Layout, key: RowKey) -> dict[str, str | None] | None:
-            return layout[key].record() if key in layout else None
-
         return [
             Edit(self.proxy, SERVERS_TABLE, _key(Server(*key)), record(self.before, key), record(self.after, key))
             for key in self.touched
@@ -227,6 +224,10 @@ def _edited_groups(proxy: Proxy) -> set[int]:
 
 def as_layout(rows: Iterable[Server]) -> dict[RowKey, Server]:
     return {row.key: row for row in rows}
+
+
+def record(layout: Layout, key: RowKey) -> Record | None:
+    return layout[key].record() if key in layout else None
 
 
 def _key(row: Server) -> dict[str, str | None]:

@@ -34,7 +34,6 @@ _PRUNED_AT_ONCE = 200
 # The fields of an entry that are stored under their own names.
 _PLAIN = ("at", "who", "title", "reason", "proxies", "cluster", "statements", "closes", "origin")
 _EDITS = ("rows", "reverse", "temporary", "disk", "lasting", "disk_only")
-_OPEN = (Status.UNFINISHED, Status.RUNNING)
 
 
 def new_entry(plan: Plan, reason: str, snapshot: Snapshot, origin: str = "") -> Entry:
@@ -81,9 +80,9 @@ class Journal:
             except (OSError, Damaged) as error:
                 self.unreadable[path] = str(error)
                 continue
-            if entry and entry.status not in _OPEN:
+            if entry and not entry.status.is_open:
                 self._ended[path] = entry.proxies
-            if entry and concerns(entry.proxies) and (is_wanted or entry.status in _OPEN):
+            if entry and concerns(entry.proxies) and (is_wanted or entry.status.is_open):
                 found.append(entry)
         return sorted(found, key=lambda entry: (entry.at, entry.id))
 
@@ -133,7 +132,7 @@ class Journal:
         for path in sorted(self.folder.glob("*.jsonl"))[:-_ALWAYS_KEPT]:
             with suppress(OSError, Damaged):
                 # The file was last written when the action ended, or when it was recovered.
-                if path.stat().st_mtime < oldest and _read(path).status not in _OPEN:
+                if path.stat().st_mtime < oldest and not _read(path).status.is_open:
                     path.unlink()
                     deleted += 1
             if deleted == _PRUNED_AT_ONCE:
@@ -213,7 +212,7 @@ def _has_ended(path: Path) -> bool:
     """Whether the file's last line is an outcome that ends the entry. This is much quicker than reading the entry."""
     _, _, last = path.read_bytes().rstrip().partition(b"\n")
     try:
-        return parsed(last.rpartition(b"\n")[2], _Ending)["status"] not in _OPEN
+        return not parsed(last.rpartition(b"\n")[2], _Ending)["status"].is_open
     except Damaged:
         return False
 

@@ -138,7 +138,7 @@ def _entry(action: str, parts: Sequence[tuple[Address, Part]], local: Entry | No
 
     copies = of_kind("entry")
     kept_on = frozenset(proxy for proxy, _ in copies)
-    if local and local.status not in (Status.UNFINISHED, Status.RUNNING):
+    if local and not local.status.is_open:
         return replace(local, kept_on=kept_on)
     if not copies:
         messages = [as_type(body.get("message"), str) for _, body in of_kind("recovered")]
