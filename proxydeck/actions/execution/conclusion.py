@@ -114,10 +114,8 @@ class Conclusion:
         unread = [p for p in self.snapshot.proxies if p.address in self.run.claimed and why_unreadable(p)]
         if unread:
             return Halt(Status.DIVERGED, f"It was done, but {unread[0].address} cannot be read now.")
-        own = (writers for address, writers in self._writers.items() if address in self.run.claimed)
-        if self.run.report.verdicts is not None and any(
-            set(writers) != set(self.plan.predicted_writers) for writers in own
-        ):
+        own = (set(writers) for address, writers in self._writers.items() if address in self.run.claimed)
+        if self.run.report.verdicts is not None and any(each != set(self.plan.predicted_writers) for each in own):
             return Halt(Status.DIVERGED, "It was done, but the writer has changed again since.")
         if self.on_disk.failed:
             return Halt(Status.DIVERGED, "It is in force, but a restart of ProxySQL would take it back.")
@@ -160,10 +158,8 @@ def unfinished(run: Run, first: str, problem: str | None) -> Halt:
         sentences.append(f"That could not be repaired: {problem}")
     sentences.append(f"Run `proxydeck recover`{' once every proxy answers' if run.lost else ''}.")
     if run.temporary.edits:
-        left = listing(
-            dict.fromkeys(f"{temporary_settings.describe(edit)} on {edit.proxy}" for edit in run.temporary.edits)
-        )
-        sentences.append(f"That also puts back what may still be in force: {left}.")
+        left = dict.fromkeys(f"{temporary_settings.describe(edit)} on {edit.proxy}" for edit in run.temporary.edits)
+        sentences.append(f"That also puts back what may still be in force: {listing(left)}.")
     return Halt(Status.UNFINISHED, " ".join(filter(None, sentences)))
 
 

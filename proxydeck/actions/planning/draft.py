@@ -64,16 +64,14 @@ class Draft:
 
     def _make_forecast(self, change: Change) -> None:
         self.change = change
-        self.forecast = Forecast(self.snapshot, change.cluster, change.edits, change.node_edits, change.failed)
+        self.forecast = Forecast(self.snapshot, change)
         self.wanted = self.forecast.wanted
         # Each proxy, with the memory that it will have at the end of the action.
         self.left = {address: edited(proxy, change.unloaded) for address, proxy in self.wanted.items()}
-        self.stagings = tuple(
-            replace(staging, after=as_layout(self.left[staging.proxy].servers(Layer.MEMORY)))
-            if change.unloaded
-            else staging
-            for staging in self.forecast.stagings
-        )
+        self.stagings = self.forecast.stagings
+        if change.unloaded:
+            layouts = {address: as_layout(proxy.servers(Layer.MEMORY)) for address, proxy in self.left.items()}
+            self.stagings = tuple(replace(staging, after=layouts[staging.proxy]) for staging in self.stagings)
 
     def add_usual_steps(self) -> None:
         self.rank_new_writers_first()
@@ -88,10 +86,7 @@ class Draft:
         change = self.change
         if not (change.node_edits or catalog.SERVERS in self._loaded):
             return
-        if more := [
-            *raise_new_writers(self.forecast, change.node, change.node_edits),
-            *scripts.statuses(self.forecast),
-        ]:
+        if more := [*raise_new_writers(self.forecast, change), *scripts.statuses(self.forecast)]:
             edits = [edit for edit in joined(change.edits, more) if edit.before != edit.after]
             self._make_forecast(replace(change, edits=edits))
             if self._touches(catalog.SERVERS) or change.node_edits:
@@ -157,7 +152,7 @@ class Draft:
         loaded = [module for module in self._order if module in self._loaded]
         changes = listed(context, self._changes(loaded)) + tuple(map(str, change.node_edits))
         if context.options.save:
-            changes += self._save_modules(loaded)
+            changes += self._save(loaded)
         if self.steps:
             self.guards += [*self.guards_if_acting, *guards.unfinished(context)]
         move = self.forecast.main_move
@@ -178,13 +173,6 @@ class Draft:
             lasts=not change.modules_to_load,
         )
         return finish(context, self._with_prediction(plan, move) if move else plan)
-
-    def _save_modules(self, loaded: Sequence[Module]) -> tuple[str, ...]:
-        saved = [m for m in self._order if m in loaded or m in self.change.saves] or [catalog.SERVERS]
-        changes = self._save(saved)
-        for module in saved:
-            self._guard_unloaded(module)
-        return changes
 
     def _with_prediction(self, plan: Plan, move: Move) -> Plan:
         """Add the roles that the plan will verify and, if it disrupts clients, the names that confirm it."""
@@ -256,9 +244,8 @@ class Draft:
     def _guard_destinations(self, module: Module) -> None:
         reloaded = self._has(Reload)
         for proxy, staging in zip(self.snapshot.answering, self.stagings, strict=True):
-            serving = {
-                row.hostgroup for row in (staging.final.values() if reloaded else proxy.servers()) if row.serving
-            }
+            rows = staging.final.values() if reloaded else proxy.servers()
+            serving = {row.hostgroup for row in rows if row.serving}
             self.guards += guards.destinations(self.wanted[staging.proxy], module, serving)
 
     @property
@@ -348,9 +335,8 @@ class Draft:
             users = proxy.routed_to(hostgroup)
             still = f"{node} is also in hostgroup {hostgroup}, which this action does not change"
             if users and any(edit.node == node for edit in self.change.node_edits):
-                self.guards.append(
-                    Guard("other-hostgroups", f"{still}. Queries of {listing(users[:5])} go there. Drain it first.")
-                )
+                message = f"{still}. Queries of {listing(users[:5])} go there. Drain it first."
+                self.guards.append(Guard("other-hostgroups", message))
             else:
                 self.notes.append(f"{still}. It goes on taking any traffic that is sent there.")
 
@@ -363,9 +349,11 @@ class Draft:
                     if module in self.change.modules_to_load or difference.node not in edited_nodes:
                         yield proxy.address, f"runtime {difference}"
 
-    def _save(self, modules: Sequence[Module]) -> tuple[str, ...]:
+    def _save(self, loaded: Sequence[Module]) -> tuple[str, ...]:
+        modules = [m for m in self._order if m in loaded or m in self.change.saves] or [catalog.SERVERS]
         lines = []
         for module in modules:
+            self._guard_unloaded(module)
             found = {a: drift.compare(wanted, module, Layer.MEMORY, Layer.DISK) for a, wanted in self.left.items()}
             if behind := tuple(address for address, differences in found.items() if differences):
                 proxies = tuple(self.left[address] for address in behind)

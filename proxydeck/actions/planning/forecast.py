@@ -1,14 +1,14 @@
 """The proxies and nodes as they will be once some edits are made, and the guards that object to that."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 
 from proxydeck.actions.planning import guards
 from proxydeck.actions.planning.staging import Staging, stage, touched_clusters
 from proxydeck.model.address import Address
-from proxydeck.model.change import Guard
+from proxydeck.model.change import Change, Guard
 from proxydeck.model.config import Definition
-from proxydeck.model.edits import SERVERS_TABLE, Edit, NodeEdit, edited
+from proxydeck.model.edits import SERVERS_TABLE, NodeEdit, edited
 from proxydeck.model.health import Health, Verdict
 from proxydeck.model.node import GROUP_PRIMARY
 from proxydeck.model.proxy import Proxy
@@ -20,36 +20,26 @@ from proxydeck.topology.move import Move
 
 
 class Forecast:
-    """Predicts the state after some edits.
+    """Predicts the state after a change. If that names no cluster, it concerns all of them."""
 
-    `cluster` is the writer hostgroup of the cluster concerned, or None for all clusters.
-    """
-
-    def __init__(
-        self,
-        snapshot: Snapshot,
-        cluster: int | None,
-        edits: Sequence[Edit],
-        node_edits: Sequence[NodeEdit],
-        failed: Collection[Address] = (),
-    ) -> None:
-        """For the `failed` nodes we use what the node itself reports, which is newer than the monitor's last check."""
-        self._failed = failed
+    def __init__(self, snapshot: Snapshot, change: Change) -> None:
+        # For these nodes we use what the node itself reports, which is newer than the monitor's last check.
+        self._failed = change.failed
         self.snapshot = snapshot
-        self._cluster = cluster
+        self._cluster = change.cluster
         self._nodes = dict(snapshot.nodes)
         self._changed_nodes: set[Address] = set()
-        for edit in node_edits:
+        for edit in change.node_edits:
             for node in _affected(snapshot, edit):
                 self._nodes[node] = self._nodes[node].with_values({edit.variable: edit.after})
                 self._changed_nodes.add(node)
         # Each proxy with the edits in its memory.
-        self.wanted = {proxy.address: edited(proxy, edits) for proxy in snapshot.answering}
+        self.wanted = {proxy.address: edited(proxy, change.edits) for proxy in snapshot.answering}
         proxies = [(proxy, self.wanted[proxy.address]) for proxy in snapshot.answering]
         touched = {group for pair in proxies for group in touched_clusters(*pair, self._changed_nodes)}
         self._health = {proxy.address: self._verdicts(proxy, touched) for proxy in snapshot.answering}
         self.stagings = tuple(stage(proxy, wanted, self._health[proxy.address], touched) for proxy, wanted in proxies)
-        self._edited = {number(edit.key["hostgroup_id"]) for edit in edits if edit.table == SERVERS_TABLE}
+        self._edited = {number(edit.key["hostgroup_id"]) for edit in change.edits if edit.table == SERVERS_TABLE}
 
     def concerns(self, definition: Definition) -> bool:
         return self._cluster in (None, definition.writer) or not self._edited.isdisjoint(definition.hostgroups)
@@ -82,9 +72,8 @@ class Forecast:
         for proxy in self.snapshot.answering:
             for cluster in self.snapshot.clusters_of(proxy):
                 definition = cluster.definition
-                if move_of(definition).relies_on_checks(is_moved=definition.writer in groups) and self.concerns(
-                    definition
-                ):
+                needs_checks = move_of(definition).relies_on_checks(is_moved=definition.writer in groups)
+                if needs_checks and self.concerns(definition):
                     is_named = self._cluster == definition.writer
                     yield from guards.management(self.snapshot, proxy, cluster, self.wanted[proxy.address], is_named)
                 elif not self._edited.isdisjoint(definition.hostgroups):
@@ -106,20 +95,14 @@ class Forecast:
 
     def fitness(self, node: Address, cluster: int | None) -> Iterator[Guard]:
         """The guards that object to the node as the writer, on any proxy."""
+        is_edited = node in self._changed_nodes
         for wanted in self.wanted.values():
             for definition in wanted.definitions(Layer.MEMORY):
                 rows = definition.rows(wanted.servers_in(definition.hostgroups, Layer.MEMORY)).get(node)
                 if definition.writer == cluster and rows:
                     topology = self.snapshot.topology_of(definition)
                     own = topology.read_cluster(wanted, definition, self._nodes)
-                    yield from guards.fitness(
-                        topology,
-                        wanted,
-                        own,
-                        own.by_address[node],
-                        rows[0],
-                        edited=node in self._changed_nodes,
-                    )
+                    yield from guards.fitness(topology, wanted, own, own.by_address[node], rows[0], edited=is_edited)
 
     def _objections_to(self, proxy: Address, move: Move) -> Iterator[Guard]:
         group, wanted = move.definition.writer, self.wanted[proxy]

@@ -36,19 +36,13 @@ class DiskWrite(NamedTuple):
 
 @dataclass(frozen=True)
 class SaveOwn(Step):
+    title = "Write this action's changes to disk"
+    resumes = True
     # The plan's `lasting` and `disk_only`, and the edits to disk that it expects them to need. The step works those out
     # again from what it reads.
     own: tuple[Edit, ...]
     disk_only: tuple[Edit, ...]
     edits: tuple[Edit, ...]
-
-    @property
-    def title(self) -> str:
-        return "Write this action's changes to disk"
-
-    @property
-    def resumes(self) -> bool:
-        return True
 
     @property
     def statements(self) -> Sequence[Statement]:

@@ -22,6 +22,7 @@ from proxydeck.topology.move import last_writer
 
 @dataclass(frozen=True)
 class AwaitScript(Step):
+    resumes = True
     script: Script
     cluster: int
     node: Address
@@ -32,10 +33,6 @@ class AwaitScript(Step):
     def title(self) -> str:
         done = f"brought {self.node} back" if self.serving else f"taken {self.node} out"
         return f"Wait until {self.script.name} has {done}"
-
-    @property
-    def resumes(self) -> bool:
-        return True
 
 
 def statuses(forecast: Forecast) -> list[Edit]:
@@ -72,7 +69,7 @@ class NodeEdits(NamedTuple):
     last: Sequence[NodeEdit]
 
     @classmethod
-    def of(cls, snapshot: Snapshot, edits: Sequence[NodeEdit], paused: Collection[Address] = ()) -> "NodeEdits":
+    def of(cls, snapshot: Snapshot, edits: Sequence[NodeEdit], paused: Collection[Address]) -> "NodeEdits":
         first, monitored, last = [], [], []
         for edit in edits:
             topology = snapshot.topology_at(edit.node)
@@ -104,16 +101,11 @@ def waits(snapshot: Snapshot, edits: Sequence[NodeEdit]) -> Iterator[AwaitScript
     """The steps that wait until the script has seen a node enter or leave maintenance."""
     for edit in (edit for edit in edits if _is_maintenance(snapshot, edit)):
         for cluster in snapshot.clusters:
-            definition, topology = cluster.definition, snapshot.topology_of(cluster)
-            script = definition.script
-            if (
-                script
-                and definition.kind is Kind.PERCONA_SCHEDULER
-                and topology.controls
-                and edit.node in cluster.by_address
-            ):
-                serving = edit.after == topology.controls.leave_maintenance.value
-                yield AwaitScript(script, cluster.definition.writer, edit.node, serving)
+            definition, controls = cluster.definition, snapshot.topology_of(cluster).controls
+            is_scheduled = definition.kind is Kind.PERCONA_SCHEDULER and edit.node in cluster.by_address
+            if is_scheduled and definition.script and controls:
+                serving = edit.after == controls.leave_maintenance.value
+                yield AwaitScript(definition.script, definition.writer, edit.node, serving)
 
 
 def objections(snapshot: Snapshot, step: AwaitScript) -> Iterator[Guard]:
@@ -129,7 +121,7 @@ def objections(snapshot: Snapshot, step: AwaitScript) -> Iterator[Guard]:
         yield Guard("last-reader", f"{message} would fail, unless the script finds another reader.")
 
 
-def notes(snapshot: Snapshot, step: AwaitScript, paused: Collection[Address] = ()) -> Iterator[str]:
+def notes(snapshot: Snapshot, step: AwaitScript, paused: Collection[Address]) -> Iterator[str]:
     yield f"{step.script.name} moves the rows at its next run, up to {step.script.interval:g} s away."
     if step.serving:
         yield "If the script has failBack on, it may make this node the writer again. That switch is NOT FENCED."

@@ -98,7 +98,8 @@ def objections(
         yield _pinned(pinned, can_leave), pinned
     unshared, can_leave = blocking_if(lambda session: session.until is Until.MULTIPLEXING)
     if unshared:
-        yield _multiplexing_off(unshared, can_leave), unshared
+        message = f"These sessions always keep their connections: {summary(unshared)}."
+        yield Guard("multiplexing-off", message, (_SHARE, *[_LEAVE] * can_leave, _KILL)), unshared
     if objection is None:
         return
     delayed, can_leave = blocking_if(lambda session: session.may_keep_insert_id)
@@ -153,11 +154,6 @@ def _pinned(sessions: Sequence[Session], can_leave: bool) -> Guard:
     why_not = _LOCKS if any(session.takes_locks for session in sessions) else cut
     choices = (*[_PREPARE] * by_driver, *[_LEAVE] * can_leave, _KILL, _WAIT)
     return Guard("pinned-sessions", f"These sessions cannot be moved: {summary(sessions)}.{why_not}", choices)
-
-
-def _multiplexing_off(sessions: Sequence[Session], can_leave: bool) -> Guard:
-    message = f"These sessions always keep their connections: {summary(sessions)}."
-    return Guard("multiplexing-off", message, (_SHARE, *[_LEAVE] * can_leave, _KILL))
 
 
 def last_insert_id(objection: Objection, users: Collection[str], can_leave: bool) -> Guard:

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from proxydeck.actions.planning import guards, session_guards, session_rows
+from proxydeck.actions.planning import guards, session_guards
 from proxydeck.actions.planning.plan import Context
 from proxydeck.actions.planning.session_guards import SwitchRows
-from proxydeck.actions.planning.session_rows import Found, Rows
+from proxydeck.actions.planning.session_rows import Found, Rows, flat, in_use, only
 from proxydeck.actions.planning.steps.sessions import FreeSessions
 from proxydeck.clients import null_ids
 from proxydeck.clients.insert_ids import IdEvidence
@@ -53,13 +53,13 @@ class SessionPlan:
             long = max(session.age, session.transaction_age or 0) >= LASTING
             return session.outlasts_its_work or long or (session.lasting and session.idle)
 
-        return tuple(filter(notable, session_rows.flat(self._found)))
+        return tuple(filter(notable, flat(self._found)))
 
     def _has_unlisted(self, proxy: Proxy) -> bool:
         """Whether connections may be in use that the process list does not show."""
         if proxy.session_reasons.has_details or not proxy.session_reasons.connected:
             return False
-        return session_rows.in_use({proxy.address: proxy.pool}, self.rows, but=self._found) > 0
+        return in_use({proxy.address: proxy.pool}, self.rows, but=self._found) > 0
 
     def _takes_inserts(self, proxy: Proxy) -> bool:
         """Whether a session on those rows may keep an insert id when the action runs, even if none does now."""
@@ -72,23 +72,15 @@ class SessionPlan:
 
     @cached_property
     def _details(self) -> list[Edit]:
-        unclear = (
-            p
-            for p in self._proxies
-            if self._has_unlisted(p) or (self._found[p.address] and not p.session_reasons.has_details)
-        )
+        lacking = [proxy for proxy in self._proxies if not proxy.session_reasons.has_details]
+        unclear = (proxy for proxy in lacking if self._has_unlisted(proxy) or self._found[proxy.address])
         if not (self._delays or (any(unclear) and not self._is_crowded)):
             return []
-        return [
-            e
-            for p in self._proxies
-            if not p.session_reasons.has_details
-            for e in temporary_settings.variable(p, DETAILS_VARIABLE, "1")
-        ]
+        return [edit for proxy in lacking for edit in temporary_settings.variable(proxy, DETAILS_VARIABLE, "1")]
 
     @cached_property
     def _delays(self) -> list[Edit]:
-        sessions = session_rows.flat(self._found)
+        sessions = flat(self._found)
         shares = self._options.waives("multiplexing-off") and any(s.until is Until.MULTIPLEXING for s in sessions)
         hidden = any(self._has_unlisted(proxy) and proxy.session_reasons.may_keep_insert_ids for proxy in self._proxies)
         expected = any(map(self._takes_inserts, self._proxies))
@@ -101,7 +93,7 @@ class SessionPlan:
     @cached_property
     def step(self) -> FreeSessions | None:
         """The step that frees the sessions, or None if no session is on those rows."""
-        if not (self._details or self._delays or session_rows.flat(self._found)):
+        if not (self._details or self._delays or flat(self._found)):
             return None
         rules = protecting_rules(self._evidence, self._delays) if self._delays else []
         details, delays = tuple(self._details), tuple(self._delays)
@@ -120,28 +112,26 @@ class SessionPlan:
         if self._details:
             when = "for one reading" if self._is_crowded else "while the action runs"
             yield f"{DETAILS_VARIABLE} is on {when}, to show each session's state."
-        lasting = session_rows.only(self._found, lambda _, session: session.staying and session.outlasts_its_work)
+        lasting = only(self._found, lambda _, session: session.staying and session.outlasts_its_work)
         freed = (Until.INSERT_ID_EXPIRES,) if self._delays else ()
-        stuck = session_rows.only(lasting, lambda _, session: session.until not in freed)
+        stuck = only(lasting, lambda _, session: session.until not in freed)
         if not self._options.leave_pinned and self._options.kill_after is None:
             yield from self._warning_notes()
         if self._options.leave_pinned:
-            left = session_rows.flat(session_rows.only(stuck, self.switch.can_leave))
+            left = flat(only(stuck, self.switch.can_leave))
             who = whose(left) if left else "Any pinned sessions"
             yield f"{who} STAY on the old writer. Until they disconnect two nodes take writes, and these can conflict."
-        waited = session_rows.flat(
-            session_rows.only(stuck, lambda proxy, session: not self.switch.awaits(proxy, session))
-        )
+        waited = flat(only(stuck, lambda proxy, session: not self.switch.awaits(proxy, session)))
         if waited and self._options.kill_after is None:
             yield f"The action waits up to {self._options.timeout:g} s for {whose(waited)} to leave the node."
 
     def _warning_notes(self) -> Iterator[str]:
-        warned = session_rows.only(self._found, lambda _, s: s.kind is Keeping.WARNING and s.may_keep_insert_id)
-        if not (sessions := session_rows.flat(warned)):
+        warned = only(self._found, lambda _, s: s.kind is Keeping.WARNING and s.may_keep_insert_id)
+        if not (sessions := flat(warned)):
             return
         fate = (
             f"One that is idle for {DORMANT:g} s STAYS on the old writer, where its next statements run."
-            if session_rows.only(warned, self.switch.can_leave) == warned and not self.switch.demotes
+            if only(warned, self.switch.can_leave) == warned and not self.switch.demotes
             else "The action waits for those."
         )
         yield (

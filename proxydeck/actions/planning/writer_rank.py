@@ -8,35 +8,27 @@ from collections.abc import Iterator, Sequence
 from proxydeck.actions.planning.forecast import Forecast
 from proxydeck.model import weight_tags
 from proxydeck.model.address import Address
+from proxydeck.model.change import Change
 from proxydeck.model.cluster import Cluster
-from proxydeck.model.edits import Edit, NodeEdit, server_edits
+from proxydeck.model.edits import Edit, server_edits
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.topology.move import Move
 from proxydeck.topology.ranking import Nodes, map_rows, rank_first, with_rank
 
 
-def raise_new_writers(forecast: Forecast, node: Address | None, node_edits: Sequence[NodeEdit]) -> list[Edit]:
-    """The further edits that rank each new writer above every absent node. The action is about `node`."""
-
-    def edits() -> Iterator[Edit]:
-        for staging, move in forecast.moves:
-            if move.switches and (absent := [each for each in move.will_take_over if each not in move.unchecked]):
-                proxy, definition = forecast.wanted[staging.proxy], move.definition
-                nodes = definition.rows(proxy.servers_in(definition.hostgroups, Layer.MEMORY))
-                ranked = _ranked(
-                    forecast.snapshot.topology_of(definition).read_cluster(proxy, definition, {}),
-                    nodes,
-                    move,
-                    absent,
-                    node,
-                )
-                # The tag tells `accept --failback` that this node was the writer.
-                for leaving in {edit.node for edit in node_edits}.intersection(absent):
-                    ranked = map_rows(ranked, leaving, weight_tags.awaiting_failback)
-                before, after = ([row for rows in each.values() for row in rows] for each in (nodes, ranked))
-                yield from server_edits(proxy.address, before, after)
-
-    return list(edits())
+def raise_new_writers(forecast: Forecast, change: Change) -> Iterator[Edit]:
+    """The further edits that rank each new writer above every absent node."""
+    for staging, move in forecast.moves:
+        if move.switches and (absent := [each for each in move.will_take_over if each not in move.unchecked]):
+            proxy, definition = forecast.wanted[staging.proxy], move.definition
+            nodes = definition.rows(proxy.servers_in(definition.hostgroups, Layer.MEMORY))
+            cluster = forecast.snapshot.topology_of(definition).read_cluster(proxy, definition, {})
+            ranked = _ranked(cluster, nodes, move, absent, change.node)
+            # The tag tells `accept --failback` that this node was the writer.
+            for leaving in {edit.node for edit in change.node_edits}.intersection(absent):
+                ranked = map_rows(ranked, leaving, weight_tags.awaiting_failback)
+            before, after = ([row for rows in each.values() for row in rows] for each in (nodes, ranked))
+            yield from server_edits(proxy.address, before, after)
 
 
 def _ranked(cluster: Cluster, nodes: Nodes, move: Move, absent: Sequence[Address], node: Address | None) -> Nodes:

@@ -174,17 +174,14 @@ def _with_journal(
     claims: Mapping[Address, Claim],
     limit: int,
 ) -> list[Entry]:
-    local = journal.entries(network.proxies, limit) if journal else []
-    entries = proxy_journal.combined(local, parts, claims)
-    if journal:
-        _close_recovered(journal, local, entries)
-    return entries
-
-
-def _close_recovered(journal: Journal, local: Sequence[Entry], known: Sequence[Entry]) -> None:
-    """Close the entries that this account began and that another console has recovered."""
+    if journal is None:
+        return proxy_journal.combined([], parts, claims)
+    local = journal.entries(network.proxies, limit)
+    known = proxy_journal.combined(local, parts, claims)
+    # Close the entries that this account began and that another console has recovered.
     recovered = {entry.id: entry.message for entry in known if entry.status is Status.RECOVERED}
     for entry in (entry for entry in local if entry.status is Status.UNFINISHED):
         if (message := recovered.get(entry.closes or entry.id)) is not None:
             with contextlib.suppress(OSError):
                 journal.close(entry.id, Status.RECOVERED, message)
+    return known

@@ -72,11 +72,9 @@ class Reload(Step):
     def title(self) -> str:
         if any(move.switches for move in self.moves):
             return "Pause new transactions, wait for open ones, switch the writer"
-        return (
-            "Wait for clients to leave the rows being removed, then load the new server roles"
-            if self.waits
-            else "Load the new server roles"
-        )
+        if self.waits:
+            return "Wait for clients to leave the rows being removed, then load the new server roles"
+        return "Load the new server roles"
 
     @property
     def statements(self) -> Sequence[Statement]:

@@ -36,19 +36,15 @@ class FreeSessions(Step):
 
     @property
     def statements(self) -> Sequence[Statement]:
-        return [
-            each for edits in (self.details, self.rules, self.delays) for each in temporary_settings.statements(edits)
-        ]
+        groups = (self.details, self.rules, self.delays)
+        return [each for group in groups for each in temporary_settings.statements(group)]
 
 
 @dataclass(frozen=True)
 class RestoreDelays(Step):
+    title = "Put the auto-increment delay back, if it was turned off"
     restores = True
     edits: tuple[Edit, ...]
-
-    @property
-    def title(self) -> str:
-        return "Put the auto-increment delay back, if it was turned off"
 
     @property
     def statements(self) -> Sequence[Statement]:
@@ -59,27 +55,23 @@ class RestoreDelays(Step):
 class RestoreRest(Step):
     """Removes the remaining temporary settings. The executor also does this if the action ends before this step."""
 
+    title = "Remove the temporary settings"
     restores = True
     edits: tuple[Edit, ...]
 
     @property
-    def title(self) -> str:
-        return "Remove the temporary settings"
-
-    @property
     def statements(self) -> Sequence[Statement]:
         rest = [edit for edit in self.edits if edit not in temporary_settings.delays_of(self.edits)]
-        return [each for edit_kind in _by_module(rest) for each in temporary_settings.statements(edit_kind, undo=True)]
-
-
-def _by_module(edits: Sequence[Edit]) -> list[list[Edit]]:
-    return [[edit for edit in edits if edit.module is module] for module in dict.fromkeys(e.module for e in edits)]
+        modules = dict.fromkeys(edit.module for edit in rest)
+        groups = ([edit for edit in rest if edit.module is module] for module in modules)
+        return [each for group in groups for each in temporary_settings.statements(group, undo=True)]
 
 
 @dataclass(frozen=True)
 class AwaitIdle(Step):
     """Waits until no client uses some rows: those of a drained node, or of the old writer."""
 
+    resumes = True
     what: str
     rows: session_rows.Rows
     # A node that is to be restarted must have no connection at all. An old writer may keep the connections that the
@@ -89,7 +81,3 @@ class AwaitIdle(Step):
     @property
     def title(self) -> str:
         return f"Wait until no client uses {self.what}"
-
-    @property
-    def resumes(self) -> bool:
-        return True
