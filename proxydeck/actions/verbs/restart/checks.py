@@ -1,6 +1,6 @@
 """Whether a cluster can spare a node now. The guards of `drain` add whether a writer and readers remain."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from proxydeck.connect.link import Network
@@ -38,13 +38,14 @@ class ClusterCheck:
                     backups[node] = backup
         return cls(snapshot, cluster, votes, backups)
 
-    def guards(self, node: Address, ours: Collection[Address] = ()) -> Iterator[Guard]:
-        """The objections to restarting the node. `ours` are the nodes that this run has taken out."""
+    def guards(self, node: Address, *, is_ours: bool) -> Iterator[Guard]:
+        """The objections to restarting the node. `is_ours` says that this run has already taken it out."""
         yield from self._quorum(self.cluster.by_address[node])
         for member in self.cluster.members:
+            is_target = member.address == node
             if backup := self.backups.get(member.address):
                 yield Guard("backup-running", f"{member.called} {backup}. Try again when that has ended.")
-            elif member.address not in ours and (why := self._why_out(member, is_target=member.address == node)):
+            elif not (is_target and is_ours) and (why := self._why_out(member, is_target=is_target)):
                 yield Guard("node-out", why)
 
     def _quorum(self, member: Member) -> Iterator[Guard]:
@@ -97,8 +98,9 @@ def why_apart(cluster: Cluster, member: Member) -> str | None:
     own = member.state
     if own is None or own not in states:
         return None
-    if 2 * sum(state.uuid == own.uuid for state in states) <= len(states):
+    with_same_uuid = sum(state.uuid == own.uuid for state in states)
+    if 2 * with_same_uuid <= len(states):
         return "it has another cluster UUID than the other nodes"
-    if own.cluster_size < sum(state.uuid == own.uuid for state in states):
+    if own.cluster_size < with_same_uuid:
         return f"it is in a cluster of size {own.cluster_size}, apart from other Synced nodes"
     return None

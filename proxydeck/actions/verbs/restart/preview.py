@@ -50,16 +50,8 @@ class RestartRequest:
 class RestartStep(Step):
     """One line of the sequence, with the SQL if that can be known in advance."""
 
-    words: str
-    sql: Sequence[Statement] = ()
-
-    @property
-    def title(self) -> str:
-        return self.words
-
-    @property
-    def statements(self) -> Sequence[Statement]:
-        return self.sql
+    title: str = ""
+    statements: Sequence[Statement] = ()
 
 
 def find_nodes(snapshot: Snapshot, request: RestartRequest) -> tuple[Cluster, tuple[Address, ...]]:
@@ -196,7 +188,7 @@ class RestartPreview:
             never = session_guards.never_leaving(name, drain, self.context.options)
             return replace(
                 part,
-                guards=(*self.check.guards(node, [node] if own else []), *drain.guards, *never),
+                guards=(*self.check.guards(node, is_ours=own is not None), *drain.guards, *never),
                 notes=(*(f"Drain of {name}: {note}" for note in drain.notes if is_writer), *part.notes),
                 blockers=drain.blockers,
                 predicted_writers=drain.predicted_writers if drain.predicted_writers != drain.writers else (),

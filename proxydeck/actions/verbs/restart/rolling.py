@@ -27,7 +27,7 @@ from proxydeck.actions.verbs.restart.preview import (
 )
 from proxydeck.actions.verbs.restart.record import RestartRecord
 from proxydeck.actions.verbs.restart.store import RestartStore
-from proxydeck.actions.verbs.restart.turns import RunActions, Turns
+from proxydeck.actions.verbs.restart.turns import Turns
 from proxydeck.actions.verbs.restart.watching import ClusterWatch
 from proxydeck.connect.link import Network
 from proxydeck.errors import DeckError, Exit
@@ -94,18 +94,16 @@ class RollingRestart:
         observer = Observer(self._network, self._clock)
         observer.focus = [cluster.definition.writer]
         watch = ClusterWatch(observer, snapshot, cluster, say, stop)
-        actions = RunActions(self._executor, request.options, record, say, stop)
-        turns = Turns(request, record, store, watch, actions, say, stop, self._clock)
+        turns = Turns(request, record, store, watch, self._executor, say, stop, self._clock)
         stopped = None
         try:
             async with store.locked(new_entry(plan, "", snapshot).who):
                 if (await store.read()).record != preview.last:
-                    raise Halt.refusal(
-                        Guard("state-changed", "Since the plan was made, another rolling restart has acted.")
-                    )
+                    message = "Since the plan was made, another rolling restart has acted."
+                    raise Halt.refusal(Guard("state-changed", message))
                 for entry in cut_off_actions(preview.context.entries, record):
                     say(f"Recovering `{entry.title}`, which was cut off")
-                    await actions.do(Recover(entry.id))
+                    await turns.act(Recover(entry.id))
                 await turns.take_all(preview.nodes)
         except Halt as error:
             stopped = error
@@ -118,13 +116,13 @@ class RollingRestart:
             await watch.read()
             is_read = True
         outcome = _outcome(turns, preview.nodes, record, stopped, is_read=is_read)
-        return RestartResult(outcome, turns.record, tuple(actions.outcomes))
+        return RestartResult(outcome, turns.record, tuple(turns.outcomes))
 
 
 def _outcome(
     turns: Turns, nodes: Sequence[Address], first: RestartRecord, stopped: Halt | None, *, is_read: bool
 ) -> Outcome:
-    together = Outcome.of_all([outcome for _, outcome in turns.actions.outcomes])
+    together = Outcome.of_all([outcome for _, outcome in turns.outcomes])
     changed = bool(turns.commanded) or together.changed
     words = [
         *_progress(turns, nodes, first),

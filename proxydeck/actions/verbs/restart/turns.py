@@ -14,7 +14,7 @@ from proxydeck.actions.halt import Halt
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.outcome import Outcome
-from proxydeck.actions.planning.plan import Context, Options, Plan
+from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.actions.run import Progress
 from proxydeck.actions.verbs.drain import Drain
 from proxydeck.actions.verbs.promote import Promote
@@ -34,46 +34,6 @@ from proxydeck.model.goals import Goal
 _PASSING = frozenset({"claimed", "state-changed"})
 
 
-class RunActions:
-    def __init__(
-        self, executor: Executor, options: Options, record: RestartRecord, say: Progress, stop: asyncio.Event
-    ) -> None:
-        self._executor = executor
-        mark = f"rolling restart {record.id}"
-        self._options = replace(
-            options, reason=f"{options.reason} ({mark})" if options.reason else mark, origin=record.id
-        )
-        self._say = say
-        self._stop = stop
-        # The title and the outcome of each action so far.
-        self.outcomes: list[tuple[str, Outcome]] = []
-
-    async def do(self, intent: Intent) -> None:
-        """Plan and apply an action. Raises Halt unless it ends as planned."""
-        options, deadline = self._options, time.monotonic() + self._options.timeout
-        while True:
-            if self._stop.is_set():
-                raise Halt.stop("Interrupted.")
-            proposal = await self._executor.propose(intent, options)
-            plan = proposal.plan
-            for guard in plan.guards:
-                if options.waives(guard.name):
-                    self._say(f"  {options.verdict(guard)}")
-            outcome = await self._executor.apply(proposal, lambda line: self._say(f"  {line}"), self._stop)
-            guards = [*plan.obstacles(options), *outcome.guards]
-            is_passing = outcome.status is Status.REFUSED and guards and {guard.name for guard in guards} <= _PASSING
-            if not is_passing or time.monotonic() >= deadline:
-                break
-            await asyncio.sleep(POLL)
-        self.outcomes.append((plan.title, outcome))
-        if outcome.exit is not Exit.OK:
-            # A refusal's own "Nothing was changed" would be read as the whole run's.
-            why = outcome.why if outcome.status is Status.REFUSED else outcome.message
-            message, clients = f"`{plan.title}` did not succeed: {why}", outcome.clients or plan.blockers
-            raise Halt(outcome.status, message, outcome.exit, guards=guards, clients=clients)
-        self._say(f"  {outcome.message}")
-
-
 @dataclass(frozen=True)
 class _FirstDrain(Drain):
     """A drain that is refused if somebody else has got there first, because our undrain would take theirs back."""
@@ -91,12 +51,14 @@ class Turns:
     record: RestartRecord
     store: RestartStore
     watch: ClusterWatch
-    actions: RunActions
+    executor: Executor
     say: Progress
     stop: asyncio.Event
     clock: Callable[[], float]
     # The nodes for which this process has started the command.
     commanded: list[Address] = field(default_factory=list)
+    # The title and the outcome of each action so far.
+    outcomes: list[tuple[str, Outcome]] = field(default_factory=list)
 
     async def take_all(self, nodes: Sequence[Address]) -> None:
         await self._await_last_command()
@@ -110,6 +72,32 @@ class Turns:
             await self._fail_back()
         remaining = set(self.record.nodes).intersection(self.watch.cluster.by_address).difference(self.record.done)
         await self._save(replace(self.record, finished=not remaining))
+
+    async def act(self, intent: Intent) -> None:
+        """Plan and apply an action. Raises Halt unless it ends as planned."""
+        given, mark = self.request.options, f"rolling restart {self.record.id}"
+        options = replace(given, reason=f"{given.reason} ({mark})" if given.reason else mark, origin=self.record.id)
+        deadline = time.monotonic() + options.timeout
+        while True:
+            self.watch.heed_interruption()
+            proposal = await self.executor.propose(intent, options)
+            plan = proposal.plan
+            for guard in plan.guards:
+                if options.waives(guard.name):
+                    self.say(f"  {options.verdict(guard)}")
+            outcome = await self.executor.apply(proposal, lambda line: self.say(f"  {line}"), self.stop)
+            guards = [*plan.obstacles(options), *outcome.guards]
+            is_passing = outcome.status is Status.REFUSED and guards and {guard.name for guard in guards} <= _PASSING
+            if not is_passing or time.monotonic() >= deadline:
+                break
+            await asyncio.sleep(POLL)
+        self.outcomes.append((plan.title, outcome))
+        if outcome.exit is not Exit.OK:
+            # A refusal's own "Nothing was changed" would be read as the whole run's.
+            why = outcome.why if outcome.status is Status.REFUSED else outcome.message
+            message, clients = f"`{plan.title}` did not succeed: {why}", outcome.clients or plan.blockers
+            raise Halt(outcome.status, message, outcome.exit, guards=guards, clients=clients)
+        self.say(f"  {outcome.message}")
 
     async def _take(self, node: Address, *, is_last: bool) -> None:
         turn = self.record.turn if self.record.turn and self.record.turn.node == node else None
@@ -133,10 +121,9 @@ class Turns:
             return
 
         async def still_running() -> str | None:
-            process = turn.process
-            return (
-                f"the last run's command is process {process.pid}" if process and command.is_running(process) else None
-            )
+            if turn.process and command.is_running(turn.process):
+                return f"the last run's command is process {turn.process.pid}"
+            return None
 
         is_waived = self.request.options.waives("command-running")
         if not is_waived and await self.watch.until(still_running, self.request.command_timeout):
@@ -150,7 +137,7 @@ class Turns:
 
         async def find_obstacle() -> str | None:
             objections.clear()
-            found = (await self.watch.check(node)).guards(node, [node] if is_ours else [])
+            found = (await self.watch.check(node)).guards(node, is_ours=is_ours)
             objections.extend(guard for guard in found if not options.waives(guard.name))
             if objections:
                 return objections[0].message
@@ -172,11 +159,11 @@ class Turns:
             Turn(node, TurnStage.DRAINING, undrain, turn.started if turn else None), everywhere=True
         )
         self.say(f"{watch.name(node)}: draining")
-        before = len(self.actions.outcomes)
+        before = len(self.outcomes)
         try:
-            await self.actions.do(_FirstDrain(str(node)) if is_open else Drain(str(node)))
+            await self.act(_FirstDrain(str(node)) if is_open else Drain(str(node)))
         except Halt:
-            outcomes = (outcome for _, outcome in self.actions.outcomes[before:])
+            outcomes = (outcome for _, outcome in self.outcomes[before:])
             if is_open and not any(outcome.changed or outcome.status is Status.UNFINISHED for outcome in outcomes):
                 await self._save(replace(self.record, turn=None))
             raise
@@ -252,18 +239,18 @@ class Turns:
         """Undraining with failback leaves the weights as they were, where a promotion would raise them."""
         if failback:
             try:
-                return await self.actions.do(Undrain(str(node), failback=True))
+                return await self.act(Undrain(str(node), failback=True))
             except Halt as stopped:
                 # The node should serve even if the writer cannot move now.
                 self.say(f"  {stopped}")
-        return await self.actions.do(Undrain(str(node)))
+        return await self.act(Undrain(str(node)))
 
     async def _fail_back(self) -> None:
         for node in self.record.writers:
             await self.watch.read(node)
             if any(node not in own for own in self.watch.snapshot.writers_by_proxy(self.watch.cluster).values()):
                 self.say(f"{self.watch.name(node)}: making it the writer again")
-                await self.actions.do(Promote(str(node)))
+                await self.act(Promote(str(node)))
 
     async def _note(self, turn: Turn, *, everywhere: bool = False) -> Turn:
         await self._save(replace(self.record, turn=turn), everywhere=everywhere)
