@@ -40,18 +40,16 @@ from proxydeck.observe.tables import wanted_for
 from proxydeck.observe.traffic import read_with_queries
 from proxydeck.rules.router import USERS
 
+_USERS_TRIED_AT_ONCE = 8
+# Each proxy's difference from the file, and that proxy as it will run with the file.
+Loaded = Mapping[FileDifference, Proxy]
+
 
 @dataclass(frozen=True)
 class ConfirmSecrets(Step):
+    title = "Confirm that every proxy has the new secrets"
+    resumes = True
     edits: tuple[Edit, ...]
-
-    @property
-    def title(self) -> str:
-        return "Confirm that every proxy has the new secrets"
-
-    @property
-    def resumes(self) -> bool:
-        return True
 
 
 @carry_out.register
@@ -70,9 +68,6 @@ def _is_loaded(edit: Edit, proxy: Proxy) -> bool:
 
 def _name(edit: Edit) -> str:
     return drift.subject(edit.table, tuple(edit.key.values()))
-
-
-_USERS_TRIED_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -112,33 +107,30 @@ class ApplyFile(Intent):
         return [FileDifference(proxy, self.file, snapshot.answering, prune=self.prune) for proxy in snapshot.answering]
 
     async def look(self, observer: Observer) -> tuple[Snapshot, Intent]:
-        differences = self._differences((await read_with_queries(observer)).require_proxy())
-        loaded = _loaded(differences)
+        loaded = _loaded(self._differences((await read_with_queries(observer)).require_proxy()))
         # The roles of nodes that no proxy has checked yet are predicted from what the nodes themselves say.
-        monitored = (node for proxy in loaded for node in _checked_nodes(proxy, also_plain=False))
-        snapshot = await observer.read_nodes([*monitored, *self._new_servers(differences, loaded)])
+        monitored = (node for proxy in loaded.values() for node in _checked_nodes(proxy, also_plain=False))
+        snapshot = await observer.read_nodes([*monitored, *self._new_servers(loaded)])
         guards: list[Guard] = []
-        for each, proxy in zip(differences, loaded, strict=True):
+        for each, proxy in loaded.items():
             guards += await _objections_about_logins(observer.network, each, proxy)
-        trials = await _try_monitor(observer.network, snapshot, differences, loaded)
+        trials = await _try_monitor(observer.network, snapshot, loaded)
         guards += (guard for trial in trials for guard in trial.guards)
-        users = await _try_users(observer.network, snapshot, differences, loaded)
+        users = await _try_users(observer.network, snapshot, loaded)
         remarks = (*(note for trial in trials for note in trial.notes), *users.notes)
         return snapshot, replace(self, objections=tuple(guards), refused_users=users.guards, remarks=remarks)
 
-    def _new_servers(self, differences: Sequence[FileDifference], loaded: Sequence[Proxy]) -> list[Address]:
-        pairs = zip(differences, loaded, strict=True) if SERVERS_TABLE in self.file.tables else ()
+    def _new_servers(self, loaded: Loaded) -> list[Address]:
+        pairs = loaded.items() if SERVERS_TABLE in self.file.tables else ()
         return list(dict.fromkeys(node for each, proxy in pairs for node in file_guards.new_servers(each.proxy, proxy)))
 
-    def _harm_to_clients(
-        self, snapshot: Snapshot, differences: Sequence[FileDifference]
-    ) -> tuple[list[Guard], list[str]]:
+    def _harm_to_clients(self, snapshot: Snapshot, loaded: Loaded) -> tuple[list[Guard], list[str]]:
         """The guards and notes that `user`, `rule` and `add` have for the same changes.
 
         While no proxy has a user they are all notes: no client can be harmed, and any export must be restorable.
         """
-        loaded, edits = _loaded(differences), [edit for each in differences for edit in each.edits]
-        rules, new = RuleReview(snapshot, self.file, edits, loaded), self._new_servers(differences, loaded)
+        edits = [edit for each in loaded for edit in each.edits]
+        rules, new = RuleReview(snapshot, self.file, edits, list(loaded.values())), self._new_servers(loaded)
         guards = list(dict.fromkeys([*self.refused_users, *rules.guards, *file_guards.silent_servers(snapshot, new)]))
         notes = rules.notes
         if unasked := [node for node in new if node not in snapshot.nodes]:
@@ -153,10 +145,10 @@ class ApplyFile(Intent):
     def plan(self, context: Context) -> Plan:
         differences = self._differences(context.snapshot)
         edits = [edit for each in differences for edit in each.edits]
-        harm, warnings = self._harm_to_clients(context.snapshot, differences)
+        harm, warnings = self._harm_to_clients(context.snapshot, _loaded(differences))
         guards = [*self.objections, *harm]
         for each in differences:
-            guards += file_variables.objections(file_variables.new_at_runtime(each.proxy, each.values))
+            guards += file_variables.objections(each.new_at_runtime)
             guards += file_guards.emptied_hostgroups(each.proxy, edited(each.proxy, each.edits))
         notes = listed(context, ((each.proxy.address, note) for each in differences for note in self._notes(each)))
         if self.skipped:
@@ -166,9 +158,7 @@ class ApplyFile(Intent):
             f"apply {self.name}{' --prune' * self.prune}",
             edits=edits,
             reconcile={name for each in differences for name in each.to_load},
-            saves=[
-                module for module in drift.modules_of(context.snapshot.answering).values() if self._mentions(module)
-            ],
+            saves=list(filter(self._mentions, drift.modules_of(context.snapshot.answering).values())),
             guards=guards,
             notes=[*notes, *warnings, *self.remarks],
             already="The file changes nothing.",
@@ -187,7 +177,7 @@ class ApplyFile(Intent):
 
     def _notes(self, difference: FileDifference) -> Iterator[str]:
         yield from difference.notes
-        for name, value in file_variables.new_at_runtime(difference.proxy, difference.values).items():
+        for name, value in difference.new_at_runtime.items():
             yield from (note for note in variables.effects(name, value) if note != variables.NO_UNDO)
         for job in (edit.after for edit in difference.edits if edit.table == "scheduler" and edit.after):
             if job["active"] == "1":
@@ -199,8 +189,8 @@ class ApplyFile(Intent):
             yield f"Not in the file, and so kept as they are: {listing(sorted(self.file.variables.left_out))}."
 
 
-def _loaded(differences: Sequence[FileDifference]) -> list[Proxy]:
-    return [file_guards.as_loaded(edited(each.proxy, each.edits)) for each in differences]
+def _loaded(differences: Sequence[FileDifference]) -> Loaded:
+    return {each: file_guards.as_loaded(edited(each.proxy, each.edits)) for each in differences}
 
 
 def _checked_nodes(loaded: Proxy, *, also_plain: bool) -> dict[Address, bool]:
@@ -222,13 +212,11 @@ async def _objections_about_logins(network: Network, difference: FileDifference,
     return guards
 
 
-async def _try_monitor(
-    network: Network, snapshot: Snapshot, differences: Sequence[FileDifference], loaded: Sequence[Proxy]
-) -> list[LoginTrial]:
+async def _try_monitor(network: Network, snapshot: Snapshot, loaded: Loaded) -> list[LoginTrial]:
     """Try the monitor's login on the new nodes that it places or, if the login is new, on every server."""
     logins: dict[tuple[str, str], list[Mapping[Address, bool]]] = {}
-    for each, proxy in zip(differences, loaded, strict=True):
-        new = file_variables.new_at_runtime(each.proxy, each.values)
+    for each, proxy in loaded.items():
+        new = each.new_at_runtime
         is_new = not new.keys().isdisjoint({catalog.MONITOR_USER, catalog.MONITOR_PASSWORD})
         proven = {(row.address, row.uses_tls) for row in each.proxy.servers() if not row.removed and not is_new}
         checked = _checked_nodes(proxy, also_plain=is_new)
@@ -241,12 +229,10 @@ async def _try_monitor(
     return [await LoginTrial.of(network, snapshot, on_all_proxies(nodes), *login) for login, nodes in logins.items()]
 
 
-async def _try_users(
-    network: Network, snapshot: Snapshot, differences: Sequence[FileDifference], loaded: Sequence[Proxy]
-) -> UserLogin:
+async def _try_users(network: Network, snapshot: Snapshot, loaded: Loaded) -> UserLogin:
     """Try the logins that `user` would try for the same edits, on the servers that the proxies will have."""
     logins: dict[tuple[str, str, int], list[Proxy]] = {}
-    for each, proxy in zip(differences, loaded, strict=True):
+    for each, proxy in loaded.items():
         for edit in (edit for edit in each.edits if edit.table == USERS and user_logins.needs_trial(edit)):
             row, user = edit.after or {}, edit.key["username"] or ""
             # ProxySQL logs in to the nodes with the backend row alone.

@@ -10,7 +10,7 @@ from proxydeck.errors import InputError
 from proxydeck.model.frame import Record
 
 FORMAT = 2
-VARIABLES_TABLE = "global_variables"
+USERS, VARIABLES_TABLE = "mysql_users", "global_variables"
 # Every empty frozenset is an object of its own, which is too much for 100,000 rows.
 NOTHING = frozenset[str]()
 

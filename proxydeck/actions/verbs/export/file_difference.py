@@ -5,9 +5,8 @@ from dataclasses import replace
 
 from proxydeck.actions.planning.staging import Layout, as_layout
 from proxydeck.actions.verbs.export import file_tables, file_variables
-from proxydeck.actions.verbs.export.exported import VARIABLES_TABLE, Exported, FileRow
+from proxydeck.actions.verbs.export.exported import USERS, VARIABLES_TABLE, Exported, FileRow
 from proxydeck.actions.verbs.export.reader import check_columns
-from proxydeck.actions.verbs.export.rows import USERS
 from proxydeck.errors import Refused
 from proxydeck.model import drift, layers, own_servers
 from proxydeck.model.config import SHUNNED, Server, read_server
@@ -37,6 +36,7 @@ class FileDifference:
         self.proxy = proxy
         self._file, self._prune = file, prune
         self.values = file_variables.checked_values(proxy, file.variables)
+        self.new_at_runtime = file_variables.new_at_runtime(proxy, self.values)
         self.edits = [edit for pair in self.values.items() for edit in variable_edit(proxy, *pair)]
         self.notes: list[str] = []
         if kept := file_variables.not_emptied(proxy, file.variables):
@@ -166,8 +166,12 @@ class FileDifference:
         if not self._prune:
             self._left_alone += dict.fromkeys(self._described(table, row) for row in unlisted)
             return []
-        if missing:
-            self._refuse_to_lose(table, [row for row in unlisted if any(map(has_token, row.values()))], missing)
+        with_secrets = (self._described(table, row) for row in unlisted if any(map(has_token, row.values())))
+        if missing and (names := dict.fromkeys(with_secrets)):
+            raise Refused(
+                f"--prune would delete {some(names)} on {self.proxy.address} for good, while {some(missing)} cannot be "
+                "created without its secret. Add the secret to the file, or apply it without --prune."
+            )
         return unlisted
 
     def _refuse_renumbered(self, row: FileRow, wanted: Record, old: Record) -> None:
@@ -190,13 +194,6 @@ class FileDifference:
             f"NOT CREATED: {described}, as the file does not have its "
             f"{listing(sorted(row.left_out))}. Add that at {row.places['']}, or export with secrets."
         )
-
-    def _refuse_to_lose(self, table: str, with_secrets: Sequence[Record], missing: Sequence[str]) -> None:
-        if names := dict.fromkeys(self._described(table, row) for row in with_secrets):
-            raise Refused(
-                f"--prune would delete {some(names)} on {self.proxy.address} for good, while {some(missing)} cannot be "
-                "created without its secret. Add the secret to the file, or apply it without --prune."
-            )
 
     def _edit(self, table: str, old: Record | None, wanted: Record) -> Iterator[Edit]:
         if wanted == old:

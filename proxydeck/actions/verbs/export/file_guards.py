@@ -62,9 +62,8 @@ def admin_logins(proxy: Proxy, wanted: Proxy, present: str, credentials: str) ->
 
 
 def leaving_users(proxy: Proxy, wanted: Proxy) -> set[str]:
-    return _active_users(proxy, Layer.RUNTIME) & _active_users(proxy, Layer.MEMORY) - _active_users(
-        wanted, Layer.MEMORY
-    )
+    present = _active_users(proxy, Layer.RUNTIME) & _active_users(proxy, Layer.MEMORY)
+    return present - _active_users(wanted, Layer.MEMORY)
 
 
 def _active_users(proxy: Proxy, layer: Layer) -> set[str]:
@@ -84,9 +83,7 @@ def emptied_hostgroups(proxy: Proxy, wanted: Proxy) -> Iterator[Guard]:
     def is_served(each: Proxy, hostgroup: int) -> bool:
         return any(row.serving for row in each.servers_in(groups.get(hostgroup, (hostgroup,)), Layer.MEMORY))
 
-    stored = {
-        hostgroup for table in catalog.DEFINITIONS for r in proxy.records(table) for hostgroup in hostgroups_of(r)
-    }
+    stored = {each for table in catalog.DEFINITIONS for row in proxy.records(table) for each in hostgroups_of(row)}
     for hostgroup in sorted({row.hostgroup for row in proxy.servers() if row.serving}):
         served = hostgroup in stored or is_served(proxy, hostgroup)
         if served and not is_served(wanted, hostgroup) and (users := proxy.routed_to(hostgroup)):

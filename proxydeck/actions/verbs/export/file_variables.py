@@ -37,11 +37,8 @@ def checked_values(proxy: Proxy, given: FileRow) -> dict[str, str]:
 
 def not_emptied(proxy: Proxy, given: FileRow) -> list[str]:
     """The variables that are empty in the file, and that a running ProxySQL does not let go of."""
-    return [
-        name
-        for name, text in given.cells.items()
-        if text == "" and is_ignored(name, "") and proxy.variables().get(name)
-    ]
+    running = proxy.variables()
+    return [name for name, text in given.cells.items() if text == "" and is_ignored(name, "") and running.get(name)]
 
 
 def without_pgsql(proxy: Proxy, given: FileRow) -> list[str]:

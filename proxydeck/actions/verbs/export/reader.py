@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
 
-from proxydeck.actions.verbs.export.exported import FORMAT, NOTHING, VARIABLES_TABLE, Exported, FileRow
+from proxydeck.actions.verbs.export.exported import FORMAT, NOTHING, USERS, VARIABLES_TABLE, Exported, FileRow
 from proxydeck.errors import InputError
 from proxydeck.model.frame import Cell, Record
 from proxydeck.model.normalise import is_text_variable, why_rule_is_dropped
@@ -21,7 +21,8 @@ from proxydeck.settings.toml_file import TomlFile
 _LARGEST_MB = 64
 _SECTIONS = ("format", "variables", "host_variables")
 _LEFT_OUT, _NULL = {"left_out": True}, {"null": True}
-_USERS = "mysql_users"
+# The column of each table that must not be empty.
+_NAMES = {"mysql_servers": "hostname", USERS: "username"}
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -112,17 +113,14 @@ def _rows(file: TomlFile, table: str) -> list[FileRow]:
 
 
 def _row(table: str, row: FileRow) -> FileRow:
-    if catalog.kind_of(table) == _USERS and "password" not in map(str.lower, row.cells):
+    if catalog.kind_of(table) == USERS and "password" not in map(str.lower, row.cells):
         # An account with no password is made only for those who ask for it, with password = "".
         row = replace(row, cells={**row.cells, "password": None}, left_out=row.left_out | {"password"})
     if table not in catalog.KEYS:
         return row
     for name in row.left_out.intersection(COLUMNS[table]):
-        if (
-            COLUMNS[table][name].kind is ColumnKind.NUMBER
-            or COLUMNS[table][name].required
-            or table in catalog.SERVERS.tables
-        ):
+        column = COLUMNS[table][name]
+        if column.kind is ColumnKind.NUMBER or column.required or table in catalog.SERVERS.tables:
             raise row.mistake(name, f"{name} is no secret, so it cannot be left out. Give its value.")
     whole = {**columns.defaults(table), **row.cells}
     for problem in columns.row_problems(table, whole):
@@ -131,13 +129,9 @@ def _row(table: str, row: FileRow) -> FileRow:
         raise row.mistake("", f"in this row of {table}, {problem}")
     if table == "mysql_query_rules" and whole["active"] == "1" and (reason := why_rule_is_dropped(whole)):
         raise row.mistake("client_addr", f"ProxySQL would drop rule {whole['rule_id']}: {reason}.")
-    for name in (name for name in ("hostname", "username") if whole.get(name) == "" and _needs_name(table, name)):
-        raise row.mistake(name, f"{name} is empty. Give one, or delete the row.")
+    if table in _NAMES and whole.get(_NAMES[table]) == "":
+        raise row.mistake(_NAMES[table], f"{_NAMES[table]} is empty. Give one, or delete the row.")
     return row
-
-
-def _needs_name(table: str, column: str) -> bool:
-    return (table, column) in (("mysql_servers", "hostname"), (_USERS, "username"))
 
 
 def check_columns(table: str, row: FileRow, present: tuple[str, ...]) -> None:
@@ -217,7 +211,7 @@ def _text(name: str, value: object, *, only_text: bool) -> str | None:
 
 def _unique_columns(table: str) -> list[tuple[str, ...]]:
     """The sets of columns in which no two rows of a table may be equal."""
-    if table == _USERS:
+    if table == USERS:
         return [("username", "frontend"), ("username", "backend")]
     return [catalog.KEYS[table], *((name,) for name, column in COLUMNS[table].items() if column.unique)]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from proxydeck.actions.verbs.export.exported import NOTHING, Exported, FileRow
+from proxydeck.actions.verbs.export.exported import NOTHING, USERS, Exported, FileRow
 from proxydeck.model import own_servers
 from proxydeck.model.edits import SERVERS_TABLE
 from proxydeck.model.frame import Record
@@ -17,7 +17,6 @@ from proxydeck.model.text import number
 from proxydeck.rules import temporary_settings
 from proxydeck.rules.first_rules import RULES
 
-USERS = "mysql_users"
 # These have defaults, but a reviewer should not need to know them.
 _ALWAYS = {
     SERVERS_TABLE: ("hostgroup_id", "port", "weight"),
