@@ -1,6 +1,5 @@
 """`doctor --fix`: the plan that removes a finding, where there is a safe one."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from proxydeck.actions.intent import Intent
@@ -10,7 +9,7 @@ from proxydeck.doctor.repairs import REPAIRS
 from proxydeck.errors import InputError, Refused
 from proxydeck.health.checks import CHECKS
 from proxydeck.health.examine import report, suggestion
-from proxydeck.health.finding import Finding, Gap
+from proxydeck.health.finding import Finding
 from proxydeck.health.registry import RATES
 from proxydeck.model.text import listing
 
@@ -38,7 +37,11 @@ class Fix(Intent):
         examined = report(context.snapshot, cluster=context.options.cluster if self.cluster is None else self.cluster)
         findings = [finding for finding in (*examined.findings, *examined.explained) if finding.code == code]
         if not findings:
-            return finish(context, _nothing(title, code, [gap for gap in examined.gaps if code in gap.codes]))
+            gaps = [gap for gap in examined.gaps if code in gap.codes]
+            if reasons := [gap.reason for gap in gaps if not gap.partial]:
+                raise Refused(f"{code} cannot be examined. {reasons[0]}")
+            notes = (f"Nothing to do: there is no finding {code}.", *(gap.reason for gap in gaps))
+            return finish(context, Plan(title, notes=notes))
         fixable = [finding for finding in findings if finding.fixable]
         if not fixable:
             raise InputError(f"{code} has no fix that is safe to plan. {findings[0].message} {findings[0].fix}")
@@ -49,12 +52,6 @@ class Fix(Intent):
             context = replace(context, options=replace(context.options, cluster=str(groups[0])))
         plan = REPAIRS[code](context, fixable)
         return replace(plan, title=title, notes=(*map(_note, findings), *plan.notes))
-
-
-def _nothing(title: str, code: str, gaps: Sequence[Gap]) -> Plan:
-    if reasons := [gap.reason for gap in gaps if not gap.partial]:
-        raise Refused(f"{code} cannot be examined. {reasons[0]}")
-    return Plan(title, notes=(f"Nothing to do: there is no finding {code}.", *(gap.reason for gap in gaps)))
 
 
 def _note(finding: Finding) -> str:

@@ -49,10 +49,6 @@ def _digest_setting(context: Context, findings: Sequence[Finding]) -> Plan:
     return Set(name, value).plan(context)
 
 
-def _keep_writer(context: Context, _: Sequence[Finding]) -> Plan:
-    return KeepWriter().plan(context)
-
-
 def _save(context: Context, findings: Sequence[Finding]) -> Plan:
     return Save([finding.value for finding in findings]).plan(context)
 
@@ -60,11 +56,10 @@ def _save(context: Context, findings: Sequence[Finding]) -> Plan:
 def _load_nodes(context: Context, findings: Sequence[Finding]) -> Plan:
     missing = {finding.node for finding in findings}
     # Memory has their rows already, but disk may not.
-    rows = (
-        (p.address, [r for r in p.servers(Layer.MEMORY) if r.address in missing]) for p in context.snapshot.answering
-    )
-    lasting = tuple(edit for proxy, own in rows for edit in server_edits(proxy, (), own))
-    return replace(plan_change(context, Change("", findings[0].cluster, reconcile=missing)), lasting=lasting)
+    lasting: list[Edit] = []
+    for proxy in context.snapshot.answering:
+        lasting += server_edits(proxy.address, (), [r for r in proxy.servers(Layer.MEMORY) if r.address in missing])
+    return replace(plan_change(context, Change("", findings[0].cluster, reconcile=missing)), lasting=tuple(lasting))
 
 
 def _rewrite(context: Context, findings: Sequence[Finding], change: Callable[[Cluster, Nodes], Nodes]) -> Plan:
@@ -200,7 +195,7 @@ def _driver_rules(context: Context, _: Sequence[Finding]) -> Plan:
 
 REPAIRS: dict[str, FixPlanner] = {
     "inactive-definition": _setting("active"),
-    "failback-pending": _keep_writer,
+    "failback-pending": lambda context, _: KeepWriter().plan(context),
     "monitor-disabled": _setting(monitor.ENABLED, "Its first checks may move the writer, and transactions may fail."),
     "pings-outrun-checks": _setting(monitor.PING_FAILURES),
     "slow-failover": _setting(monitor.INTERVAL),
