@@ -122,12 +122,8 @@ def _address(snapshot: Snapshot, text: str) -> Address:
 
 def _home(snapshot: Snapshot, node: Address, name: str | None) -> Cluster:
     state = snapshot.nodes.get(node)
-    own = [c for c in snapshot.clusters if node in c.by_address or (state and state.uuid in uuids_of(c, node))]
-    own = [cluster for cluster in own if cluster.definition.has_writer]
-    if (
-        name is None
-        and not any(cluster.definition.has_writer for cluster in snapshot.clusters)
-        and snapshot.clusters[1:]
-    ):
+    with_writer = [cluster for cluster in snapshot.clusters if cluster.definition.has_writer]
+    own = [c for c in with_writer if node in c.by_address or (state and state.uuid in uuids_of(c, node))]
+    if name is None and not with_writer and len(snapshot.clusters) > 1:
         raise InputError("There are several hostgroups. Say which with --hostgroup.")
     return own[0] if name is None and len(own) == 1 else snapshot.one_cluster(name)

@@ -200,15 +200,9 @@ async def _bootstrap(step: _Bootstrap, run: Run) -> None:
 
 @dataclass(frozen=True)
 class _AwaitWriter(Step):
+    title = "Wait until ProxySQL has a writer that passes its checks"
+    resumes = True
     cluster: int
-
-    @property
-    def title(self) -> str:
-        return "Wait until ProxySQL has a writer that passes its checks"
-
-    @property
-    def resumes(self) -> bool:
-        return True
 
 
 @carry_out.register

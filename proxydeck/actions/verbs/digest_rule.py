@@ -114,11 +114,7 @@ class DigestRule(Intent):
         if self.effect in ("block", "reroute"):
             # Otherwise a later rule would choose the hostgroup again.
             cells["apply"] = "1"
-        identity = {
-            "digest": self.digest,
-            "username": self.user,
-            "comment": f"proxydeck: digest {self.digest}",
-        }
+        identity = {"digest": self.digest, "username": self.user, "comment": f"proxydeck: digest {self.digest}"}
         edits, lacking = [], []
         for proxy in snapshot.answering:
             own = next((row for row in proxy.records(RULES) if identity.items() <= row.items()), None)

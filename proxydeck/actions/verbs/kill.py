@@ -72,9 +72,8 @@ class Kill(Intent):
         if session.query:
             notes.append(f"For {session.age:.1f} s it has been running: {session.query[:200]}")
         change = f"session {self.id} ends: {_who(session)}"
-        return finish(
-            context, Plan(title, (_EndSession(proxy.address, session),), notes=tuple(notes), changes=(change,))
-        )
+        plan = Plan(title, (_EndSession(proxy.address, session),), notes=tuple(notes), changes=(change,))
+        return finish(context, plan)
 
     def _proxy(self, snapshot: Snapshot) -> Proxy:
         found = list(snapshot.proxies)
@@ -89,16 +88,13 @@ class Kill(Intent):
 
 @dataclass(frozen=True)
 class _EndSession(Step):
+    resumes = True
     proxy: Address
     session: Session
 
     @property
     def title(self) -> str:
         return f"End session {self.session.id}, and verify that it has gone"
-
-    @property
-    def resumes(self) -> bool:
-        return True
 
     @property
     def statements(self) -> Sequence[Statement]:

@@ -78,12 +78,8 @@ class KillOnNode(NodeIntent):
             snapshot, _ = await super().look(observer)
         finally:
             observer.wanted, observer.reads_locks = others, False
-        nodes = snapshot.nodes.values()
-        own = (
-            locks.sessions_of(state.frame).get(self.id)
-            for state in nodes
-            if snapshot.is_called(state.address, self.node)
-        )
+        named = (state for state in snapshot.nodes.values() if snapshot.is_called(state.address, self.node))
+        own = (locks.sessions_of(state.frame).get(self.id) for state in named)
         return snapshot, replace(self, shown=self.shown or next(own, None))
 
     def plan(self, context: Context) -> Plan:
@@ -95,12 +91,11 @@ class KillOnNode(NodeIntent):
         node = member.state.frame
         if reason := locks.why_no_locks(node):
             raise Refused(f"The sessions of {node.address} cannot be read: {reason.rstrip('.')}.")
-        plan = Plan(
-            f"kill {self.id} --node {node.address}{' --query' * self.only_query}", cluster=cluster.definition.writer
-        )
+        title = f"kill {self.id} --node {node.address}{' --query' * self.only_query}"
+        plan = Plan(title, cluster=cluster.definition.writer)
         session = locks.sessions_of(node).get(self.id)
         if session is None:
-            if self.shown or not any(entry.title == plan.title for entry in context.entries):
+            if self.shown or not any(entry.title == title for entry in context.entries):
                 raise InputError(f"{node.address} has no session {self.id}: it may have ended. See `proxydeck locks`.")
             return finish(context, replace(plan, notes=(f"Session {self.id} has already been ended.",)))
         self._refuse_another(session)

@@ -5,13 +5,7 @@ from dataclasses import dataclass, replace
 
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning.draft import plan_change
-from proxydeck.actions.planning.layer_copy import (
-    as_typed,
-    half_made,
-    plan_copy,
-    readable_modules,
-    restart_notes,
-)
+from proxydeck.actions.planning.layer_copy import as_typed, half_made, plan_copy, readable_modules, restart_notes
 from proxydeck.actions.planning.load_order import switch_first
 from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.model import drift
@@ -46,7 +40,7 @@ class Load(Intent):
             return plan_copy(context, f"{title} --from-disk", modules, Layer.DISK, Layer.MEMORY)
         proxies = context.snapshot.answering
         reverse = tuple(edit for proxy in proxies for module in modules for edit in _back_to_runtime(proxy, module))
-        notes = [note for m in modules for note in (*_ignored_statuses(context, m), *_dropped_rules(context, m))]
+        notes = [note for module in modules for proxy in proxies for note in _left_unloaded(proxy, module)]
         notes += restart_notes(proxies, modules)
         users = (drift.compare(p, m, Layer.MEMORY, Layer.RUNTIME) for p in proxies for m in modules if _has_users(m))
         if reverse and any(users):
@@ -55,15 +49,15 @@ class Load(Intent):
             title,
             modules_to_load=modules,
             saves=modules,
-            guards=[*(g for module in modules for g in _lock_outs(context, module)), *half_made(context, modules)],
+            guards=[*(_lock_outs(proxies) if catalog.VARIABLES in modules else ()), *half_made(context, modules)],
             notes=notes,
             already="Runtime already matches memory.",
         )
         return replace(switch_first(plan_change(context, change)), reverse=reverse)
 
 
-def _lock_outs(context: Context, module: Module) -> Iterator[Guard]:
-    for proxy in context.snapshot.answering if module is catalog.VARIABLES else ():
+def _lock_outs(proxies: Sequence[Proxy]) -> Iterator[Guard]:
+    for proxy in proxies:
         version = proxy.variables(Layer.MEMORY).get("mysql-server_version")
         if version and not is_readable(version):
             yield Guard(
@@ -73,16 +67,13 @@ def _lock_outs(context: Context, module: Module) -> Iterator[Guard]:
             )
 
 
-def _ignored_statuses(context: Context, module: Module) -> Iterator[str]:
-    for proxy in context.snapshot.answering if module is catalog.SERVERS else ():
+def _left_unloaded(proxy: Proxy, module: Module) -> Iterator[str]:
+    if module is catalog.SERVERS:
         hostgroups = (group for each in proxy.elections(Layer.MEMORY) if each.active for group in each.hostgroups)
         for row in proxy.servers_in(hostgroups, Layer.MEMORY):
             if row.status.upper() == OFFLINE_SOFT:
                 yield f"{OFFLINE_SOFT} on {row.address} is not loaded, as a check undoes it. Use `proxydeck drain`."
-
-
-def _dropped_rules(context: Context, module: Module) -> Iterator[str]:
-    for proxy in context.snapshot.answering if module is catalog.RULES else ():
+    elif module is catalog.RULES:
         for rule in proxy.records("mysql_query_rules"):
             if rule.get("active") == "1" and (reason := why_rule_is_dropped(rule)):
                 yield f"ProxySQL does not load rule {rule.get('rule_id')}: {reason}."

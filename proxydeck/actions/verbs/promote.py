@@ -25,10 +25,7 @@ class Promote(NodeIntent):
         target, group = member.address, operations.definition.writer
         own = operations.promote(member, even_if_drained=context.options.waives("target-drained"))
         has_work = bool(own.edits or own.node_edits)
-        guards = [
-            *self._unexpected_writer(context.snapshot, operations.cluster, target, has_work=has_work),
-            *own.guards,
-        ]
+        guards = [*self._unexpected_writer(context.snapshot, operations.cluster, target, has_work), *own.guards]
         draft = Draft(context, replace(own, title=f"promote {target}", cluster=group, node=target, guards=guards))
         draft.rank_new_writers_first()
         draft.add_loads()
@@ -38,20 +35,13 @@ class Promote(NodeIntent):
         objections += draft.forecast.fitness(target, group)
         return draft.plan()
 
-    def _unexpected_writer(
-        self, snapshot: Snapshot, cluster: Cluster, target: Address, *, has_work: bool
-    ) -> list[Guard]:
+    def _unexpected_writer(self, snapshot: Snapshot, cluster: Cluster, target: Address, has_work: bool) -> list[Guard]:
         if self.expect_writer is None:
             return []
         expected = snapshot.find(self.expect_writer, str(cluster.definition.writer))[1].address
-        writers = _common_writers(snapshot, cluster)
+        by_proxy = [set(writers) for writers in snapshot.writers_by_proxy(cluster).values()]
+        on_every_proxy, on_any_proxy = set.intersection(*by_proxy), set.union(*by_proxy)
         # A promotion that has already happened may be repeated, although the expected writer has gone.
-        if expected in writers or (target in writers and not has_work):
+        if expected in on_every_proxy or (target in on_every_proxy and not has_work):
             return []
-        everyone = sorted({node for own in snapshot.writers_by_proxy(cluster).values() for node in own})
-        return [Guard("expect-writer", f"The writer is {listing(everyone)}, not {expected} alone.")]
-
-
-def _common_writers(snapshot: Snapshot, cluster: Cluster) -> set[Address]:
-    """The nodes that are a writer on every proxy."""
-    return set.intersection(*(set(own) for own in snapshot.writers_by_proxy(cluster).values()))
+        return [Guard("expect-writer", f"The writer is {listing(sorted(on_any_proxy))}, not {expected} alone.")]

@@ -115,9 +115,7 @@ class SetOnServer(Intent):
         clusters = set()
         for proxy in snapshot.answering:
             rows = self._rows(context, proxy, node)
-            own = [
-                e for row in rows for e in row_edits.change_rows(proxy, SERVERS_TABLE, [row], _with_marks(row, cells))
-            ]
+            own = [edit for row in rows for edit in _edits_of(proxy, row, cells)]
             edits += own
             hostgroups = {each for row in rows for each in with_siblings(proxy, number(row["hostgroup_id"]))}
             clusters |= {definition.writer for definition in proxy.definitions() if definition.writer in hostgroups}
@@ -228,11 +226,12 @@ def _useless_standby(proxy: Proxy, running: Sequence[Server], changed: Record) -
             )
 
 
-def _with_marks(row: Record, cells: Record) -> Record:
-    if "comment" not in cells:
-        return cells
-    marks = [mark.strip() for mark in _MARK.findall(row.get("comment") or "")]
-    return {**cells, "comment": " ".join(filter(None, [cells["comment"], *marks]))}
+def _edits_of(proxy: Proxy, row: Record, cells: Record) -> Iterator[Edit]:
+    """A new comment keeps proxydeck's marks."""
+    if "comment" in cells:
+        marks = [mark.strip() for mark in _MARK.findall(row.get("comment") or "")]
+        cells = {**cells, "comment": " ".join(filter(None, [cells["comment"], *marks]))}
+    return row_edits.change_rows(proxy, SERVERS_TABLE, [row], cells)
 
 
 def _users_of(proxy: Proxy, hostgroups: Sequence[int]) -> list[str]:

@@ -21,7 +21,6 @@ from proxydeck.actions.planning.row_edits import Typed
 from proxydeck.actions.run import Run
 from proxydeck.errors import InputError
 from proxydeck.model import drift
-from proxydeck.model.address import Address
 from proxydeck.model.change import Change, Guard
 from proxydeck.model.edits import Edit
 from proxydeck.model.frame import Cell, Record
@@ -38,8 +37,6 @@ from proxydeck.rules.router import FAST_ROUTING, RULES, USERS
 
 SETTABLE = tuple(columns.USER_MEANINGS)
 _ROUTING = ("default_hostgroup", "fast_forward")
-
-
 _NOT_TRIED = UserLogin(notes=("The login was not tried on the nodes.",))
 
 
@@ -123,11 +120,10 @@ class AddUser(UserIntent):
         snapshot, given = context.snapshot, _cells(self.typed, None)
         row_edits.require_table(snapshot, USERS, given)
         row = self._row(snapshot)
+        wanted = masked(USERS, {"active": "1", **row})
         for proxy in snapshot.answering:
-            wanted = masked(USERS, {"active": "1", **row})
-            if names := {
-                name for own in self._rows(proxy) for name in wanted if (own[name] or "") != (wanted[name] or "")
-            }:
+            names = {name for own in self._rows(proxy) for name in wanted if (own[name] or "") != (wanted[name] or "")}
+            if names:
                 raise InputError(
                     f"{proxy.address} already has a user {self.name}, with another {listing(sorted(names))}. "
                     "Change it with `user set` or `user password`."
@@ -259,12 +255,9 @@ class RemoveUser(UserIntent):
 class _ConfirmUser(Step):
     """A repair after a fault writes no password, so it may leave a proxy without the change. This step says so."""
 
+    resumes = True
     name: str
     edits: tuple[Edit, ...]
-
-    @property
-    def resumes(self) -> bool:
-        return True
 
     @property
     def title(self) -> str:
@@ -278,7 +271,7 @@ class _ConfirmUser(Step):
 
 @carry_out.register
 async def _confirm(step: _ConfirmUser, run: Run) -> None:
-    lacking: list[Address] = [proxy.address for proxy in (await run.read()).proxies if not step.is_on(proxy)]
+    lacking = [proxy.address for proxy in (await run.read()).proxies if not step.is_on(proxy)]
     if lacking:
         raise Halt(
             Status.DIVERGED, f"The change to {step.name} is NOT in force on {listing(lacking)}. Repeat the command."
