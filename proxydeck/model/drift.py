@@ -1,6 +1,6 @@
 """Differences between disk, memory and runtime, leaving out those that ProxySQL makes by design."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from itertools import takewhile
 from operator import eq
@@ -19,7 +19,6 @@ from proxydeck.model.tables.secrets import hide
 from proxydeck.model.text import number
 
 PGSQL_SERVERS = "pgsql_servers"
-_GROUP_COLUMNS = ("writer_hostgroup", "backup_writer_hostgroup", "reader_hostgroup", "offline_hostgroup")
 _LONG_VALUE, _CONTEXT = 200, 15
 
 
@@ -81,7 +80,8 @@ def compare(proxy: Proxy, module: Module, source: Layer, target: Layer) -> tuple
         if name == "mysql_servers":
             found += _compare_servers(new, old, _monitored(proxy) if runtime else None, source is Layer.RUNTIME)
         elif name == PGSQL_SERVERS and runtime:
-            servers = _compare_servers(new, old, _monitored_for_pgsql(proxy), source is Layer.RUNTIME)
+            groups = tuple(_Group(pair, proxy.monitors[Kind.REPLICATION]) for pair in pgsql_pairs(proxy))
+            servers = _compare_servers(new, old, groups, source is Layer.RUNTIME)
             found += (difference._replace(table=name, node=None, hostgroup=None) for difference in servers)
         elif new is not old and (new.rows or old.rows):
             found += _compare_rows(name, new, old, module.prefix, runtime, proxy.key_of(name))
@@ -121,7 +121,7 @@ def unsaved(proxy: Proxy) -> list[str]:
 def monitored_groups(proxy: Proxy) -> tuple[tuple[int, ...], ...]:
     """Each set of hostgroups between which some monitor moves servers at runtime, writer first."""
     return tuple(
-        tuple(number(row[column]) for column in _GROUP_COLUMNS if column in row)
+        tuple(number(row[column]) for column in catalog.HOSTGROUP_COLUMNS if column in row)
         for table in catalog.DEFINITIONS
         for row in proxy.records(table, Layer.RUNTIME)
         if row.get("active") != "0"
@@ -142,10 +142,6 @@ def pgsql_pairs(proxy: Proxy, layer: Layer = Layer.RUNTIME) -> list[tuple[int, i
     """Each writer and reader hostgroup between which the monitor moves PostgreSQL servers."""
     rows = proxy.records("pgsql_replication_hostgroups", layer)
     return [(number(row.get("writer_hostgroup")), number(row.get("reader_hostgroup"))) for row in rows]
-
-
-def _monitored_for_pgsql(proxy: Proxy) -> tuple[_Group, ...]:
-    return tuple(_Group(pair, proxy.monitors[Kind.REPLICATION]) for pair in pgsql_pairs(proxy))
 
 
 def compare_rows(new: Iterable[Server], old: Iterable[Server]) -> tuple[Difference, ...]:
@@ -208,9 +204,8 @@ def _by_node(table: Table, group_of: Mapping[int, _Group]) -> dict[tuple[int, Ad
         group = group_of.get(row.hostgroup)
         is_monitors = (group and group.monitor.rebuilds_rows) or row.status.upper().startswith(SHUNNED)
         home = group.hostgroups[0] if group else row.hostgroup
-        nodes.setdefault((home, row.address), []).append(
-            row.at(row.hostgroup, ONLINE if is_monitors else row.status.upper())
-        )
+        status = ONLINE if is_monitors else row.status.upper()
+        nodes.setdefault((home, row.address), []).append(row.at(row.hostgroup, status))
     return nodes
 
 
@@ -266,8 +261,8 @@ def _changes(new: Record, old: Record) -> tuple[ColumnChange, ...]:
 def subject(table: str, key: PrimaryKey) -> str:
     if table == PGSQL_SERVERS and len(key) == len(catalog.KEYS["mysql_servers"]):
         return f"{Address(key[1] or '', number(key[2]))} in {key[0]}"
-    parts: Iterator[str] = (part or "" for part in (key[:1] if catalog.kind_of(table) == "mysql_users" else key))
-    return "/".join(parts)
+    parts = key[:1] if catalog.kind_of(table) == "mysql_users" else key
+    return "/".join(part or "" for part in parts)
 
 
 def _label(column: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from proxydeck.model.config import OFFLINE_HARD, ONLINE, SHUNNED
 from proxydeck.model.frame import Cell, Record, Table
 from proxydeck.model.rule_addresses import names_networks
-from proxydeck.model.tables import catalog
+from proxydeck.model.tables import catalog, job_arguments
 
 PrimaryKey = tuple[Cell, ...]
 # ProxySQL rounds the admin-stats_ variables up to one of these.
@@ -21,7 +21,6 @@ _TEXT = re.compile(r"(username|password|credentials|server_version|default_schem
 _DERIVED_CAPABILITIES = 0x20 | 0x800
 _RULE_NUMBERS = ("destination_hostgroup", "next_query_flagIN", "mirror_flagOUT", "mirror_hostgroup", "flagOUT")
 _LONGEST_ADDRESS = 45
-_ARGUMENTS = ("arg1", "arg2", "arg3", "arg4", "arg5")
 
 
 def is_text_variable(name: str) -> bool:
@@ -140,9 +139,8 @@ def why_rule_is_dropped(rule: Record) -> str | None:
 
 
 def _variables(rows: Iterable[Record]) -> Iterator[Record]:
-    values = {
-        (name := row.get("variable_name") or ""): variable_value(row.get("variable_value") or "", name) for row in rows
-    }
+    written = {row.get("variable_name") or "": row.get("variable_value") or "" for row in rows}
+    values = {name: variable_value(value, name) for name, value in written.items()}
     for name, value in values.items():
         # A module with no checksum is never synced, whatever its diffs_before_sync variable says.
         synced = re.fullmatch(r"admin-cluster_(\w+)_diffs_before_sync", name)
@@ -152,14 +150,14 @@ def _variables(rows: Iterable[Record]) -> Iterator[Record]:
 
 def _jobs(rows: Iterable[Record]) -> Iterator[Record]:
     for row in rows:
-        given = next((place for place, name in enumerate(_ARGUMENTS) if row.get(name) is None), len(_ARGUMENTS))
         # The arguments end at the first NULL.
-        yield {**row, **dict.fromkeys(_ARGUMENTS[given:]), "comment": row.get("comment") or ""}
+        given = [*map(row.get, job_arguments.COLUMNS), None].index(None)
+        yield {**row, **dict.fromkeys(job_arguments.COLUMNS[given:]), "comment": row.get("comment") or ""}
 
 
 def _is_listed(job: Record) -> bool:
     """Whether the job appears in runtime_scheduler. One with a double quote in it runs, but is not listed."""
-    return not any('"' in (job.get(column) or "") for column in ("filename", *_ARGUMENTS))
+    return not any('"' in (job.get(column) or "") for column in ("filename", *job_arguments.COLUMNS))
 
 
 _CANONICAL: dict[str, Callable[[Iterable[Record]], Iterator[Record]]] = {

@@ -6,18 +6,17 @@ from proxydeck.model import weight_tags
 from proxydeck.model.config import Server
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.tables.catalog import HOSTGROUP_COLUMNS, Layer
 from proxydeck.model.text import number
 
 # Writer, backup writer, reader and offline hostgroup.
 Group = tuple[int, ...]
-_FOUR = ("writer_hostgroup", "backup_writer_hostgroup", "reader_hostgroup", "offline_hostgroup")
 _ELECTING = ("mysql_galera_hostgroups", "mysql_group_replication_hostgroups")
 
 
 def hostgroups_of(definition: Record) -> Group:
     """The hostgroups of a row in any table of definitions, the writer's first."""
-    return tuple(number(definition[column]) for column in _FOUR if column in definition)
+    return tuple(number(definition[column]) for column in HOSTGROUP_COLUMNS if column in definition)
 
 
 def is_monitored(proxy: Proxy) -> bool:
@@ -69,7 +68,7 @@ def without_marks(row: Server) -> Server:
     bare = weight_tags.without_failback(weight_tags.unmarked(row))
     if row.weight and is_drained(row):
         bare = bare.at(row.hostgroup)
-    return bare._replace(weight=_undrained_weight(row) if weight is None else weight)
+    return bare._replace(weight=weight_tags.restored(row).weight if weight is None else weight)
 
 
 def with_marks_of(present: Server, wanted: Server) -> Server:
@@ -77,11 +76,7 @@ def with_marks_of(present: Server, wanted: Server) -> Server:
     if without_marks(present) == wanted:
         return present
     if weight_tags.failback_weight(present) == wanted.weight:
-        wanted = weight_tags.awaiting_failback(wanted)._replace(weight=_undrained_weight(present))
+        wanted = weight_tags.awaiting_failback(wanted)._replace(weight=weight_tags.restored(present).weight)
     if not is_drained(present):
         return wanted
     return weight_tags.set_soft(wanted) if present.weight else weight_tags.drained(wanted)
-
-
-def _undrained_weight(row: Server) -> int:
-    return row.weight or weight_tags.weight_before_drain(row) or 0

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 
 from proxydeck.errors import InputError
 from proxydeck.model.change import Guard
@@ -11,6 +10,7 @@ from proxydeck.model.frame import Table
 from proxydeck.model.normalise import STATS_INTERVALS, is_stats_interval, is_text_variable, variable_value
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables.catalog import Layer, module_of
+from proxydeck.model.tables.columns import SWITCH_WORDS
 from proxydeck.model.tables.host_variables import is_ignored, is_read_at_start
 from proxydeck.model.tables.secrets import is_secret_variable, variable_token
 from proxydeck.model.text import listing
@@ -23,7 +23,6 @@ NO_UNDO = "`undo` cannot bring the old value back: the journal keeps no password
 LARGEST = 2**31 - 1
 
 _UNSIGNED = {"mysql-server_capabilities": 2**32 - 1}
-_SWITCH = {"on": True, "true": True, "yes": True, "1": True, "off": False, "false": False, "no": False, "0": False}
 _ENDS_IN_MS = {
     "mysql-wait_timeout": "Idle clients are dropped",
     "mysql-max_transaction_time": "Transactions are killed",
@@ -37,9 +36,9 @@ _LOCKS_OUT = {
 
 
 def parse_switch(name: str, text: str) -> bool:
-    if text.strip().lower() not in _SWITCH:
+    if text.strip().lower() not in SWITCH_WORDS:
         raise InputError(f"{text!r} is not a value of {name}. Give on or off.")
-    return _SWITCH[text.strip().lower()]
+    return SWITCH_WORDS[text.strip().lower()] == "1"
 
 
 def parse_number(name: str, text: str, lowest: int = 0, highest: int = LARGEST) -> int:
@@ -105,9 +104,8 @@ def objections(name: str, value: str) -> Iterator[Guard]:
 
 def failover_effects(proxy: Proxy, name: str, value: str) -> Iterator[str]:
     """Warn if the new value of a monitor timing could prevent a failover, and the present value does not."""
-    running = Layer.RUNTIME.value + TABLE
     table = Table(("variable_name", "variable_value"), tuple({**proxy.variables(), name: value}.items()))
-    figures = replace(proxy, frame=replace(proxy.frame, tables={running: table})).pings_outrun_checks
+    figures = proxy.with_tables({Layer.RUNTIME.value + TABLE: table}).pings_outrun_checks
     if figures and not proxy.pings_outrun_checks and any(definition.active for definition in proxy.elections()):
         yield (
             "A dead writer MAY NOT BE REPLACED afterwards, as ProxySQL stops checking a node that fails its pings: "

@@ -56,6 +56,8 @@ SERVERS = Module(
 )
 # The tables whose rows hand some hostgroups to one of ProxySQL's monitors.
 DEFINITIONS = tuple(table for table in SERVERS.tables if table.endswith("_hostgroups"))
+# The columns in which such a row can name a hostgroup. Some of the tables have only the writer and the reader.
+HOSTGROUP_COLUMNS = ("writer_hostgroup", "backup_writer_hostgroup", "reader_hostgroup", "offline_hostgroup")
 USERS = Module("users", "MYSQL USERS", ("mysql_users",), ("mysql_users",))
 RULES = Module(
     "rules", "MYSQL QUERY RULES", ("mysql_query_rules", "mysql_query_rules_fast_routing"), ("mysql_query_rules",)
@@ -119,10 +121,7 @@ def kind_of(table: str) -> str:
 # The columns that identify a row of each table that proxydeck knows in detail. `Proxy.key_of` knows the others too.
 KEYS = {
     "mysql_servers": ("hostgroup_id", "hostname", "port"),
-    "mysql_galera_hostgroups": ("writer_hostgroup",),
-    "mysql_replication_hostgroups": ("writer_hostgroup",),
-    "mysql_group_replication_hostgroups": ("writer_hostgroup",),
-    "mysql_aws_aurora_hostgroups": ("writer_hostgroup",),
+    **dict.fromkeys(DEFINITIONS, ("writer_hostgroup",)),
     "mysql_hostgroup_attributes": ("hostgroup_id",),
     "mysql_servers_ssl_params": ("hostname", "port", "username"),
     "mysql_users": ("username", "frontend", "backend"),
@@ -172,7 +171,7 @@ ON_REQUEST = (SESSIONS, RULE_HITS, DIGESTS, ERRORS, SEEN_STATEMENTS, QUERY_COUNT
 NEEDED = {
     **KEYS,
     "mysql_servers": (*KEYS["mysql_servers"], "status", "weight"),
-    "mysql_galera_hostgroups": ("writer_hostgroup", "backup_writer_hostgroup", "reader_hostgroup", "offline_hostgroup"),
+    "mysql_galera_hostgroups": HOSTGROUP_COLUMNS,
     POOL: ("hostgroup", "srv_host", "srv_port", "status", "ConnUsed"),
     SESSIONS: ("SessionID", "hostgroup", "srv_host", "srv_port"),
 }

@@ -7,17 +7,18 @@ import difflib
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import Enum
 
 from proxydeck.errors import InputError
 from proxydeck.model.frame import Cell, Record
+from proxydeck.model.tables.catalog import HOSTGROUP_COLUMNS
 from proxydeck.model.text import listing, number
 
 # ProxySQL keeps these numbers in C integers, so a larger one would be stored in memory and wrap around at runtime.
 LARGEST = 2**31 - 1
 _WHOLE = re.compile(r"[-+]?[0-9]{1,30}")
-_SWITCH = {"on": "1", "true": "1", "yes": "1", "off": "0", "false": "0", "no": "0"}
+SWITCH_WORDS = {"on": "1", "true": "1", "yes": "1", "1": "1", "off": "0", "false": "0", "no": "0", "0": "0"}
 
 
 class ColumnKind(Enum):
@@ -88,7 +89,7 @@ class TableColumn:
         if self.choices:
             return next((choice for choice in self.choices if choice.lower() == word), None)
         if self.kind is ColumnKind.NUMBER:
-            word = _SWITCH.get(word, word) if self.is_switch else word
+            word = SWITCH_WORDS.get(word, word) if self.is_switch else word
             low, high = self._limits
             return str(int(word)) if _WHOLE.fullmatch(word) and low <= int(word) <= high else None
         return typed if self.kind is ColumnKind.TEXT or not typed or _is_json(typed) else None
@@ -110,10 +111,6 @@ def _number(name: str, default: int | None = None, low: int | None = 0, high: in
 
 def _switch(name: str, default: int | None = None) -> TableColumn:
     return _number(name, default, high=1)
-
-
-def _required(column: TableColumn) -> TableColumn:
-    return replace(column, nullable=False)
 
 
 def _hostgroup(name: str, low: int = 0) -> TableColumn:
@@ -259,14 +256,14 @@ _TABLES = {
         TableColumn("username"),
         TableColumn("schemaname"),
         _number("flagIN", 0, low=None),
-        _required(_number("destination_hostgroup")),
+        TableColumn("destination_hostgroup", ColumnKind.NUMBER, low=0),
         TableColumn("comment"),
     ],
     "global_variables": [TableColumn("variable_name"), TableColumn("variable_value")],
     "scheduler": [
         TableColumn("id", ColumnKind.NUMBER),
         _switch("active", 1),
-        _required(_number("interval_ms", low=100, high=100_000_000)),
+        TableColumn("interval_ms", ColumnKind.NUMBER, low=100, high=100_000_000),
         TableColumn("filename"),
         *_texts_or_null("arg1 arg2 arg3 arg4 arg5"),
         _COMMENT,
@@ -294,7 +291,7 @@ def _all_differ(*names: str) -> RowCheck:
 
 
 _TWO_DIFFER = _all_differ("writer_hostgroup", "reader_hostgroup")
-_FOUR_DIFFER = _all_differ("writer_hostgroup", "backup_writer_hostgroup", "reader_hostgroup", "offline_hostgroup")
+_FOUR_DIFFER = _all_differ(*HOSTGROUP_COLUMNS)
 ROW_CHECKS: Mapping[str, tuple[RowCheck, ...]] = {
     "mysql_servers": (
         RowCheck(
@@ -339,9 +336,9 @@ def find_column(table: str, name: str, known: Mapping[str, TableColumn]) -> Tabl
     return by_word[word]
 
 
-def parse_cells(table: str, typed: Mapping[str, str | None], present: tuple[str, ...] = ()) -> dict[str, Cell]:
+def parse_cells(table: str, typed: Mapping[str, str | None]) -> dict[str, Cell]:
     """Typed values as cells, under ProxySQL's own spelling of each column. Raises InputError."""
-    found = ((column(table, name, present), text) for name, text in typed.items())
+    found = ((column(table, name), text) for name, text in typed.items())
     return {described.name: described.parse(text) for described, text in found}
 
 

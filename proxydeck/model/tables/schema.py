@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from proxydeck.model.frame import Cell, Table
-from proxydeck.model.tables import catalog
+from proxydeck.model.tables import catalog, job_arguments
 from proxydeck.model.tables.columns import COLUMNS, ColumnKind, TableColumn
 from proxydeck.model.tables.secrets import mask, token
 
@@ -24,11 +24,9 @@ NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,127}")
 _LARGEST = 2**63 - 1
 _LITERAL = re.compile(r"(-?[0-9]+(?:\.[0-9]+)?)|'((?:[^']|'')*)'")
 # Text in a column of any other name may be a secret.
-_HARMLESS = frozenset(
-    {name for table in COLUMNS.values() for name in table}.difference(
-        ("password", "attributes", "variable_value", "arg1", "arg2", "arg3", "arg4", "arg5")
-    ).union(("client_address", "database", "mode", "method", "script", "frontend_entity", "backend_entity"))
-)
+_HARMLESS = {name for table in COLUMNS.values() for name in table}
+_HARMLESS -= {"password", "attributes", "variable_value", *job_arguments.COLUMNS}
+_HARMLESS |= {"client_address", "database", "mode", "method", "script", "frontend_entity", "backend_entity"}
 _SECRET_NAME = re.compile(r"pass|secret|token", re.IGNORECASE)
 
 
