@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from enum import Enum
+from functools import cached_property
 from typing import NamedTuple
 
 from proxydeck.model.address import Address
@@ -88,12 +89,9 @@ class Kind(str, Enum):
     def __str__(self) -> str:
         return self.value
 
-    @property
+    @cached_property
     def order(self) -> int:
-        return _KINDS.index(self)
-
-
-_KINDS = list(Kind)
+        return list(Kind).index(self)
 
 
 class Script(NamedTuple):

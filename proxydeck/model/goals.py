@@ -39,8 +39,12 @@ def obstacle(
         member = own.by_address[node]
         if hostgroup is not None and goal in (Goal.DRAINED, Goal.SERVING):
             why = _row_obstacle(goal, member, hostgroup)
+        elif goal is Goal.SYNCED:
+            why = _why_not_synced(proxy, own, member, since, patient)
+        elif goal is Goal.DRAINED:
+            why = _why_not_drained(own, member)
         else:
-            why = _obstacle(goal, proxy, own, member, since, patient)
+            why = _why_not_serving(goal, own, member)
         if why:
             return f"{why} on {proxy.address}" if len(snapshot.proxies) > 1 else why
     return None
@@ -56,11 +60,7 @@ def _row_obstacle(goal: Goal, member: Member, hostgroup: int) -> str | None:
     return f"it is ONLINE in hostgroup {hostgroup}" if is_open else in_use
 
 
-def _obstacle(goal: Goal, proxy: Proxy, cluster: Cluster, member: Member, since: float, patient: bool) -> str | None:
-    if goal is Goal.SYNCED:
-        return _why_not_synced(proxy, cluster, member, since, patient)
-    if goal is Goal.DRAINED:
-        return _why_not_drained(cluster, member)
+def _why_not_serving(goal: Goal, cluster: Cluster, member: Member) -> str | None:
     if member not in cluster.serving or (goal is Goal.WRITER and member.role is not Role.WRITER):
         return "it does not answer" if member.seems_down else f"it is {member.label}"
     if goal is Goal.WRITER and len(cluster.writers) > cluster.definition.max_writers:

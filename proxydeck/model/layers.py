@@ -91,21 +91,23 @@ def side_by_side(proxy: Proxy, module: Module) -> list[Comparison]:
         for layer in (Layer.RUNTIME, Layer.DISK)
     )
     lines = []
-    off_on_disk, off_in_memory = (_inactive_rows(proxy, module, layer) for layer in (Layer.DISK, Layer.MEMORY))
-    running = _running_rows(proxy, module)
+    off_on_disk = _users_or_rules(proxy, module, Layer.DISK, active="0")
+    off_in_memory = _users_or_rules(proxy, module, Layer.MEMORY, active="0")
+    running = _users_or_rules(proxy, module, Layer.RUNTIME, active="1")
     for key in dict.fromkeys([*runtime, *disk]):
         table, row, column = key
         memory = (disk.get(key) or runtime[key])[0]
         # A layer that lacks the whole row has no value for one of its columns.
-        old = [(each.get(key) or each.get((table, row, None)) or (memory, memory))[1] for each in (disk, runtime)]
+        pairs = (each.get(key) or each.get((table, row, None)) for each in (disk, runtime))
+        on_disk, at_runtime = (pair[1] if pair else memory for pair in pairs)
         if (table, row) in off_in_memory:
             # A LOAD leaves an inactive row out, so the comparison with runtime says nothing about its values.
-            old[1] = PRESENT if (table, row) in running else INACTIVE
+            at_runtime = PRESENT if (table, row) in running else INACTIVE
             if column is None:
-                memory, old[0] = INACTIVE, old[0] if key in disk else PRESENT
+                memory, on_disk = INACTIVE, on_disk if key in disk else PRESENT
         if column is None and (table, row) in off_on_disk:
-            old[0] = INACTIVE
-        lines.append(Comparison(table, row, column, old[0], memory, old[1], key in runtime, key in disk))
+            on_disk = INACTIVE
+        lines.append(Comparison(table, row, column, on_disk, memory, at_runtime, key in runtime, key in disk))
     waiting = {line.row: line for line in awaiting_restart(proxy, module)}
     return [*(line for line in lines if line.row not in waiting), *waiting.values()]
 
@@ -126,15 +128,6 @@ def restart_advice(proxy: Proxy, line: Comparison) -> str:
         module = catalog.module_of(line.table, line.row)
         return f"{line.row} = {line.memory} takes effect at the next restart, after `proxydeck save {module.name}`."
     return f"{line.row} = {line.disk} takes effect at the next restart."
-
-
-def _inactive_rows(proxy: Proxy, module: Module, layer: Layer) -> set[tuple[str, str]]:
-    """The users or rules that have active=0 in a layer."""
-    return _users_or_rules(proxy, module, layer, active="0")
-
-
-def _running_rows(proxy: Proxy, module: Module) -> set[tuple[str, str]]:
-    return _users_or_rules(proxy, module, Layer.RUNTIME, active="1")
 
 
 def _users_or_rules(proxy: Proxy, module: Module, layer: Layer, active: str) -> set[tuple[str, str]]:
@@ -166,8 +159,7 @@ def agreeing(proxy: Proxy, module: Module) -> list[Comparison]:
     for table in proxy.tables_of(module):
         for row in proxy.rows_by_key(table, Layer.MEMORY, module.prefix, as_loaded=False).values():
             name = row_name(proxy, table, row)
-            whole = table in catalog.DEFINITIONS
-            for column, value in () if (table, name) in rows else _main_values(table, row, whole=whole):
+            for column, value in () if (table, name) in rows else _main_values(table, row):
                 if (table, name, column) not in differing:
                     lines.append(Comparison(table, name, column, value, value, value, False, False))
     return sorted(lines, key=lambda line: line.row) if module.prefix else list(dict.fromkeys(lines))
@@ -181,9 +173,8 @@ def size(proxy: Proxy, module: Module, layer: Layer) -> int:
     if catalog.kind_of(table) not in catalog.KEYS:
         return sum(len(proxy.table(name, layer).rows) for name in (table, *others))
     column = proxy.key_of(table)[0]
-    return len(
-        {name for row in proxy.records(table, layer) if (name := row.get(column) or "").startswith(module.prefix)}
-    )
+    names = {row.get(column) or "" for row in proxy.records(table, layer)}
+    return sum(name.startswith(module.prefix) for name in names)
 
 
 def row_name(proxy: Proxy, table: str, row: Record) -> str:
@@ -193,8 +184,8 @@ def row_name(proxy: Proxy, table: str, row: Record) -> str:
     return drift.subject(table, tuple(map(row.get, proxy.key_of(table))))
 
 
-def _main_values(table: str, row: Record, *, whole: bool) -> list[tuple[str | None, str]]:
-    if whole:
+def _main_values(table: str, row: Record) -> list[tuple[str | None, str]]:
+    if table in catalog.DEFINITIONS:
         return [(column, shown(cell)) for column, cell in row.items() if column not in catalog.KEYS[table]]
     if row.get("active") == "0":
         return [(None, INACTIVE)]

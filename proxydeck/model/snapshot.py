@@ -150,21 +150,19 @@ class Snapshot:
         """
         theirs = {frame.address: frame for frame in other.frame.proxies} if other else {}
         frames = (_with_traffic(own, theirs.get(own.address) or ProxyFrame(own.address)) for own in self.frame.proxies)
-        programs = other.programs if other else None
-        return replace(self, frame=replace(self.frame, proxies=tuple(frames)), programs=programs)
+        return replace(self._with_frames(frames), programs=other.programs if other else None)
 
     def with_proxies(self, proxies: Iterable[Proxy]) -> "Snapshot":
         """This snapshot, with each given proxy replacing the one that has the same address."""
         frames = {proxy.address: proxy.frame for proxy in proxies}
-        return replace(
-            self, frame=replace(self.frame, proxies=tuple(frames.get(own.address, own) for own in self.frame.proxies))
-        )
+        return self._with_frames(frames.get(own.address, own) for own in self.frame.proxies)
 
     def of_proxies(self, addresses: Collection[Address]) -> "Snapshot":
         """This snapshot without the other proxies."""
-        return replace(
-            self, frame=replace(self.frame, proxies=tuple(p for p in self.frame.proxies if p.address in addresses))
-        )
+        return self._with_frames(own for own in self.frame.proxies if own.address in addresses)
+
+    def _with_frames(self, frames: Iterable[ProxyFrame]) -> "Snapshot":
+        return replace(self, frame=replace(self.frame, proxies=tuple(frames)))
 
     def require_proxy(self) -> "Snapshot":
         """Return this snapshot, or raise LinkError if no proxy answers."""
@@ -195,8 +193,7 @@ class Snapshot:
 
     def find(self, node: str, cluster: str | None = None, hostgroup: int | None = None) -> tuple[Cluster, Member]:
         """The node that `host`, `host:port`, `[v6]:port` or a name stands for, in its cluster of the first kind."""
-        found = self._matches(node, cluster, hostgroup)
-        found = [pair for pair in found if pair[0].definition.kind is found[0][0].definition.kind]
+        found = _of_first_kind(self._matches(node, cluster, hostgroup))
         if len(found) > 1:
             raise _ambiguous(node, found)
         return found[0]
@@ -219,7 +216,7 @@ class Snapshot:
             raise self._unknown(node, (member for _, member in everyone))
         if hostgroup is not None:
             found = _in_hostgroup(node, found, hostgroup)
-        leading = [pair for pair in found if pair[0].definition.kind is found[0][0].definition.kind]
+        leading = _of_first_kind(found)
         if len({member.address for _, member in leading}) > 1:
             raise _ambiguous(node, leading)
         return [pair for pair in found if pair[1].address == leading[0][1].address]
@@ -251,6 +248,10 @@ def _has_address(address: Address, text: str) -> bool:
     except InputError:
         return False
     return address.host.lower() == host.lower() and port in (None, address.port)
+
+
+def _of_first_kind(found: Sequence[tuple[Cluster, Member]]) -> list[tuple[Cluster, Member]]:
+    return [pair for pair in found if pair[0].definition.kind is found[0][0].definition.kind]
 
 
 def _ambiguous(node: str, found: Sequence[tuple[Cluster, Member]]) -> InputError:
