@@ -41,20 +41,19 @@ def role_of(definition: Definition, rows: Iterable[Server]) -> Role:
     own = {row.hostgroup: row for row in rows}
     if not own:
         return Role.MISSING
+    script = definition.script
     online = {group for group, row in own.items() if row.online}
     if definition.writer in online:
         return Role.WRITER if definition.has_writer else Role.SERVER
-    if definition.offline in own or (definition.script and not own.keys().isdisjoint(definition.script.parking)):
+    if definition.offline in own or (script and not own.keys().isdisjoint(script.parking)):
         return Role.OFFLINE
     if definition.backup in online:
         return Role.STANDBY
     writer_row = own.get(definition.writer)
     if definition.kind is not Kind.GALERA and definition.reader in online and (writer_row is None or writer_row.soft):
-        candidate = definition.script and not own.keys().isdisjoint([definition.writer, *definition.script.lists[:1]])
+        candidate = script and not own.keys().isdisjoint([definition.writer, *script.lists[:1]])
         return Role.STANDBY if candidate else Role.READER
-    if any(row.soft for row in own.values()) or (
-        own.keys().isdisjoint(definition.serving_hostgroups) and definition.script
-    ):
+    if any(row.soft for row in own.values()) or (script and own.keys().isdisjoint(definition.serving_hostgroups)):
         return Role.OFFLINE
     if set(own) == {definition.reader} and online:
         return Role.READER

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from proxydeck.errors import LinkCause
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster, Member, Role
-from proxydeck.model.config import OFFLINE_SOFT, Kind
-from proxydeck.model.health import Check, Health, failure, failures_in_a_row, is_usual, outcome
+from proxydeck.model.config import Kind
+from proxydeck.model.health import Check, Health, failure, is_usual, outcome
 from proxydeck.model.node import NodeState
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import age, clock, listing
@@ -97,14 +97,8 @@ def proxy_changes(before: Snapshot, after: Snapshot) -> Iterator[Event]:
     errors = {proxy.address: proxy.error for proxy in before.proxies}
     for proxy in after.proxies:
         if proxy.error and proxy.frame.at and not errors.get(proxy.address):
-            yield Event(
-                after.at,
-                "proxy",
-                f"proxy {proxy.address} stopped answering",
-                proxy.error,
-                bad=True,
-                proxy=proxy.address,
-            )
+            what = f"proxy {proxy.address} stopped answering"
+            yield Event(after.at, "proxy", what, proxy.error, bad=True, proxy=proxy.address)
         elif not proxy.error and errors.get(proxy.address):
             yield Event(after.at, "proxy", f"proxy {proxy.address} answers", proxy=proxy.address)
 
@@ -144,15 +138,8 @@ def member_changes(before: Cluster, after: Cluster, at: float) -> Iterator[Event
             yield Event(at, "weight", f"{address} weight {old.weight} -> {new.weight}", why, group, address)
         if old.role is not new.role:
             what = f"{address} {old.role} -> {new.role}, hostgroups {_hostgroups(old)} -> {_hostgroups(new)}"
-            yield Event(
-                at,
-                "move",
-                what,
-                _why_moved(old, new, after),
-                group,
-                address,
-                not (new.role.present or pausing or new.drained),
-            )
+            bad = not (new.role.present or pausing or new.drained)
+            yield Event(at, "move", what, _why_moved(old, new, after), group, address, bad)
 
 
 def writer_change(before: Cluster, after: Cluster, at: float, gap: Outage | None) -> Event | None:
@@ -199,13 +186,13 @@ def _hostgroups(member: Member) -> str:
 
 
 def _trouble(member: Member) -> str:
-    if failures_in_a_row(member.checks):
+    if member.failed_check:
         return failure(member.checks[-1]).removeprefix("check failed: ")
     if member.role is Role.MISSING:
         return "absent from runtime"
     if member.verdict and member.verdict.health is not Health.WRITABLE and member.verdict.reason:
         return member.verdict.reason
-    if any(row.status.upper() == OFFLINE_SOFT for row in member.rows):
+    if any(row.soft for row in member.rows):
         return "set OFFLINE_SOFT by a LOAD"
     if member.is_shunned_for_lag:
         return "shunned by max_replication_lag"
@@ -228,19 +215,15 @@ def _why_moved(old: Member, new: Member, cluster: Cluster) -> str:
 
 def _why_writer_changed(before: Cluster, after: Cluster) -> str:
     if len(after.writers) > after.definition.max_writers:
-        is_by_hand = after.definition.kind is Kind.REPLICATION
-        return (
-            "several servers have read_only off"
-            if is_by_hand
-            else "a LOAD put more nodes online than max_writers allows"
-        )
+        if after.definition.kind is Kind.REPLICATION:
+            return "several servers have read_only off"
+        return "a LOAD put more nodes online than max_writers allows"
     if after.paused or before.paused:
         return "writes are paused for a switch" if after.paused else "the pause ended"
     if why := next(_why_writers_left(before, after), None) or next(_why_writers_came(before, after), None):
         return why
-    reweighted = any(
-        m.weight != before.by_address[m.address].weight for m in after.members if m.address in before.by_address
-    )
+    known = before.by_address
+    reweighted = any(m.weight != known[m.address].weight for m in after.members if m.address in known)
     return "weights changed" if reweighted else "elected by rank"
 
 

@@ -10,7 +10,7 @@ from proxydeck.model.digests import Effect, SeenStatement
 from proxydeck.model.frame import Record, Table
 from proxydeck.model.sessions import LASTING, SLOW_REQUEST, Keeping, KeepReason, Session, Until
 from proxydeck.model.stats import PoolRow
-from proxydeck.model.text import number
+from proxydeck.model.text import listing, number
 
 MULTIPLEXING = "mysql-multiplexing"
 CONNECTION_DELAY = "mysql-connection_delay_multiplex_ms"
@@ -18,8 +18,7 @@ INSERT_DELAY = "mysql-auto_increment_delay_multiplex"
 INSERT_TIMEOUT = "mysql-auto_increment_delay_multiplex_timeout_ms"
 MORE_DETAILS = (
     f"After `proxydeck set {DETAILS_VARIABLE} 1`, ProxySQL shows whether a session is in a transaction or keeps "
-    "an insert id, "
-    "and lists every connection that a session keeps."
+    "an insert id, and lists every connection that a session keeps."
 )
 # ProxySQL looks for connections whose delay has run out about once a second.
 EXPIRY_LAG = 1.5
@@ -86,8 +85,8 @@ class SessionReasons:
     @property
     def connected(self) -> int:
         """How many sessions the proxy has. 0 if none of them was read."""
-        first = Table(self.table.columns, self.table.rows[:1]).records()
-        return max(len(self.table.rows), number(first[0].get("connected"))) if first else 0
+        rows = self.table.rows
+        return max(len(rows), number(self.table.record(rows[0]).get("connected"))) if rows else 0
 
     @cached_property
     def locking_users(self) -> set[str]:
@@ -179,22 +178,19 @@ class SessionReasons:
     def _pin(self, user: str, flags: int) -> KeepReason | None:
         if state := [words for flag, words in _STATE.items() if flags & flag]:
             own = (s.short for s in self.statements if s.user == user and state[0][1] in s.text.upper())
-            return KeepReason(
-                Keeping.STATE, Until.DISCONNECT, f"pinned by {', '.join(n for n, _ in state)}", next(own, "")
-            )
+            why = f"pinned by {listing(name for name, _ in state)}"
+            return KeepReason(Keeping.STATE, Until.DISCONNECT, why, next(own, ""))
         if flags & Flag.USER_VARIABLE:
             return self._pin_by_variable(user, by_set=bool(flags & Flag.NO_MULTIPLEX))
         if flags & (Flag.NO_MULTIPLEX | Flag.NO_MULTIPLEX_HG):
             source = "its hostgroup" if flags & Flag.NO_MULTIPLEX_HG else "a query rule"
-            return KeepReason(
-                Keeping.MULTIPLEXING_OFF, Until.DISCONNECT, f"pinned because {source} turns multiplexing off"
-            )
+            why = f"pinned because {source} turns multiplexing off"
+            return KeepReason(Keeping.MULTIPLEXING_OFF, Until.DISCONNECT, why)
         if self.variables.get(MULTIPLEXING) == "false":
             return KeepReason(Keeping.MULTIPLEXING_OFF, Until.MULTIPLEXING, f"pinned because {MULTIPLEXING} is off")
         if number(self.variables.get(CONNECTION_DELAY)) > 1:
-            return KeepReason(
-                Keeping.MULTIPLEXING_OFF, Until.MULTIPLEXING, f"kept between statements by {CONNECTION_DELAY}"
-            )
+            why = f"kept between statements by {CONNECTION_DELAY}"
+            return KeepReason(Keeping.MULTIPLEXING_OFF, Until.MULTIPLEXING, why)
         return None
 
     def _pin_by_variable(self, user: str, *, by_set: bool) -> KeepReason:
@@ -234,9 +230,8 @@ class SessionReasons:
             return KeepReason(Keeping.TRANSACTION, until, "idle, probably in a transaction")
         if self.statements and session.user not in transacting:
             return KeepReason(Keeping.INSERT_ID, until, "idle, probably keeping an insert id")
-        return KeepReason(
-            Keeping.UNKNOWN, until, "in a transaction or keeping an insert id; ProxySQL does not tell which"
-        )
+        why = "in a transaction or keeping an insert id; ProxySQL does not tell which"
+        return KeepReason(Keeping.UNKNOWN, until, why)
 
     @cached_property
     def _habits(self) -> tuple[set[str], set[str]]:
@@ -254,21 +249,18 @@ class SessionReasons:
 
 def _from_details(details: Details, flags: int, running: bool) -> KeepReason:
     """Why a connection that is not pinned is kept, according to ProxySQL's details."""
-    warned = flags & Flag.HAS_WARNINGS and not running and details.transaction_age is None
-    if warned:
+    if flags & Flag.HAS_WARNINGS and not running and details.transaction_age is None:
         # The insert id cannot run out while the warning is kept, and it sends the next statement to this connection.
-        return KeepReason(
-            Keeping.WARNING, Until.NEXT_STATEMENT if details.insert_id_statements else Until.NOTHING, _WARNING
-        )
+        until = Until.NEXT_STATEMENT if details.insert_id_statements else Until.NOTHING
+        return KeepReason(Keeping.WARNING, until, _WARNING)
     if details.insert_id_statements:
         return _INSERT_ID
     if details.transaction_age is not None:
         return _TRANSACTION
     if running:
         return _RUNNING
-    return KeepReason(
-        Keeping.UNKNOWN, Until.NEXT_STATEMENT, "kept until its next statement; ProxySQL does not tell why"
-    )
+    why = "kept until its next statement; ProxySQL does not tell why"
+    return KeepReason(Keeping.UNKNOWN, Until.NEXT_STATEMENT, why)
 
 
 def _hardest_first(session: Session) -> int:

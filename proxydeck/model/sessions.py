@@ -136,17 +136,12 @@ class Session(NamedTuple):
         if self.transaction_age is None:
             return self.keep_reason.why
         transaction = f"in a transaction for {self.transaction_age:.1f} s"
-        return (
-            transaction
-            if self.keep_reason.kind is Keeping.TRANSACTION
-            else f"{self.keep_reason.why}, and {transaction}"
-        )
+        return transaction if self.kind is Keeping.TRANSACTION else f"{self.keep_reason.why}, and {transaction}"
 
     @property
     def why_in_full(self) -> str:
-        return (
-            f"{self.why}: {self.keep_reason.statement}" if self.keep_reason and self.keep_reason.statement else self.why
-        )
+        statement = self.keep_reason.statement if self.keep_reason else ""
+        return f"{self.why}: {statement}" if statement else self.why
 
     def __str__(self) -> str:
         return f"session {self.id}: {self.user} from {self.client}, {self.age:.1f} s, {self.why_in_full}"
