@@ -28,7 +28,6 @@ from proxydeck.model.text import listing, plural, some
 from proxydeck.observe.activity import Activity
 from proxydeck.observe.service import ServiceWatch
 
-__all__ = ["Finding", "Report", "Severity", "examine", "report", "suggestion"]
 _PLACES = {code: index for index, code in enumerate(CHECKS)}
 
 
@@ -49,11 +48,6 @@ class Report:
         words = (plural(n, "warning") if s is Severity.WARNING else f"{n} {s}" for s, n in counts.items())
         found = ", ".join(words) or ("No finding in what could be examined" if self.gaps else "No finding")
         return f"{found}; {len(self.silenced)} silenced" if self.silenced else found
-
-
-def examine(snapshot: Snapshot, silence: frozenset[str] = frozenset()) -> list[Finding]:
-    """The findings that one snapshot shows, on every proxy that answers. `report` says more."""
-    return list(report(snapshot, silence).findings)
 
 
 def report(

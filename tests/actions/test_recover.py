@@ -13,7 +13,8 @@ from proxydeck.actions.verbs.recover import Recover
 from proxydeck.actions.verbs.reweight import Reweight
 from proxydeck.actions.verbs.save import Save
 from proxydeck.doctor.readiness import Outlook, readiness
-from proxydeck.health.examine import Severity, examine
+from proxydeck.health.examine import report
+from proxydeck.health.finding import Severity
 from proxydeck.observe.observer import Observer
 from proxydeck.observe.traffic import read_traffic
 from tests.actions.staged_faults import Killed, die, die_in_the_pause
@@ -79,7 +80,7 @@ async def test_the_doctor_sends_a_colleague_to_recover_and_nowhere_else(desk):
     desk.sim.client().sql("INSERT INTO t VALUES (1)")
     await die_in_the_pause(desk)
     snapshot = await read_traffic(Observer(desk.sim, desk.clock))
-    findings = [finding for finding in examine(snapshot) if finding.severity is not Severity.INFO]
+    findings = [finding for finding in report(snapshot).findings if finding.severity is not Severity.INFO]
     assert {"no-writer", "staged-rows", "switch-leftovers"} <= {finding.code for finding in findings}
     assert [finding.code for finding in findings if "recover" not in finding.fix] == ["last-reader"]
     assert readiness(snapshot, snapshot.clusters[0], findings).outlook is Outlook.BLOCKED

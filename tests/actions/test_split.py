@@ -11,7 +11,7 @@ from proxydeck.actions.verbs.undo import Undo
 from proxydeck.doctor.fix import Fix
 from proxydeck.errors import InputError
 from proxydeck.health.assessment import Assessment
-from proxydeck.health.examine import examine
+from proxydeck.health.examine import report
 from proxydeck.model.condition import Condition
 from proxydeck.model.stored_programs import NodePrograms, Program, ProgramKind
 from proxydeck.observe.observer import Observer
@@ -43,7 +43,7 @@ async def test_the_doctor_has_nothing_to_say_about_what_setup_chose(desk_at, spl
         node.set(max_connections=151)
     assert (await desk.do(setup(split=splits, app_user="app", app_password=config.APP.password))).saved
     await desk.settle()
-    assert examine(await desk.snapshot()) == []
+    assert report(await desk.snapshot()).findings == ()
 
 
 async def test_the_fix_keeps_what_the_old_rule_and_the_old_settings_did_and_is_undone(desk):

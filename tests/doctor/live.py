@@ -7,7 +7,7 @@ from proxydeck.actions.planning.plan import Options
 from proxydeck.actions.records.journal import Journal
 from proxydeck.connect.live import open_network
 from proxydeck.doctor.fix import Fix
-from proxydeck.health.examine import examine
+from proxydeck.health.examine import report
 from proxydeck.observe.observer import Observer
 from proxydeck.observe.traffic import read_traffic
 from tests.lab import config, wait_until
@@ -29,7 +29,7 @@ class Doctor:
     def codes(self):
         self._observer = self._observer or Observer(self._run(open_network(self.lab.settings)))
         self._run(self._observer.read())
-        self.findings = examine(self._run(read_traffic(self._observer)))
+        self.findings = report(self._run(read_traffic(self._observer))).findings
         return {finding.code for finding in self.findings}
 
     def finds(self, *codes, but_not=()):

@@ -7,7 +7,7 @@ import pytest
 
 from proxydeck.doctor.repairs import REPAIRS
 from proxydeck.health.checks import CHECKS
-from proxydeck.health.examine import examine, report
+from proxydeck.health.examine import report
 from proxydeck.recording.reader import Recording
 from proxydeck.topology import interpret
 from tests.doctor import cases_clients, cases_health, cases_proxies, cases_routing, cases_sessions, cases_topologies  # noqa: F401
@@ -67,8 +67,8 @@ async def test_findings_come_worst_first_and_silence_removes_only_its_codes():
     world = World(weights=(5, 5, 5))
     world.define("writer_is_also_reader = 0")
     snapshot = await world.snapshot()
-    assert [f.severity for f in examine(snapshot)] == ["critical", "warning", "info", "info"]
-    assert [f.code for f in examine(snapshot, frozenset({"weight-tie"}))] == [
+    assert [f.severity for f in report(snapshot).findings] == ["critical", "warning", "info", "info"]
+    assert [f.code for f in report(snapshot, frozenset({"weight-tie"})).findings] == [
         "empty-reader-hostgroup",
         "stale-reads",
         "plain-load-unsafe",
@@ -128,5 +128,5 @@ async def test_locking_reads_follow_the_chain_of_rules(rules, offender):
 
 @pytest.mark.parametrize("name", ["healthy", "crash", "donor", "maintenance"])
 def test_recordings_of_real_incidents_end_with_no_warning(name):
-    findings = examine(interpret(Recording(SCENARIOS / f"{name}.rec.gz").last))
+    findings = report(interpret(Recording(SCENARIOS / f"{name}.rec.gz").last)).findings
     assert [finding.message for finding in findings if finding.severity != "info"] == []

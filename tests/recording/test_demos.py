@@ -11,7 +11,8 @@ from proxydeck.actions.planning.plan import Options
 from proxydeck.actions.verbs.drain import Drain
 from proxydeck.actions.verbs.promote import Promote
 from proxydeck.actions.verbs.reject import Reject
-from proxydeck.health.examine import Severity, examine
+from proxydeck.health.examine import report
+from proxydeck.health.finding import Severity
 from proxydeck.observe.observer import Observer
 from proxydeck.recording import demos
 from proxydeck.recording.player import Player
@@ -48,14 +49,14 @@ def test_the_default_loses_its_writer_within_ten_seconds():
 
 def test_the_doctor_finds_nothing_in_the_healthy_one_and_plenty_in_the_misconfigured_one():
     assert [
-        f.code for frame in list(demos.open_demo("healthy").frames())[::10] for f in examine(interpret(frame))
+        f.code for frame in list(demos.open_demo("healthy").frames())[::10] for f in report(interpret(frame)).findings
     ] == []
-    findings = examine(interpret(demos.open_demo("misconfigured").first))
+    findings = report(interpret(demos.open_demo("misconfigured").first)).findings
     assert len({finding.code for finding in findings if finding.severity is not Severity.INFO}) >= 6
 
 
 def test_the_pinned_one_names_the_drivers_statement():
-    findings = {finding.code: finding for finding in examine(interpret(demos.open_demo("pinned").first))}
+    findings = {finding.code: finding for finding in report(interpret(demos.open_demo("pinned").first)).findings}
     assert findings["driver-pins"].fixable and "8 sessions of app from app1" in findings["driver-pins"].message
 
 
@@ -90,6 +91,6 @@ async def test_a_rehearsal_comes_to_a_verified_end(name, verb, monkeypatch):
 @pytest.mark.parametrize("node_login", [True, False])
 def test_the_quorum_one_is_told_as_lost_quorum_and_never_as_dead_nodes(node_login):
     frames = (frame if node_login else replace(frame, nodes=()) for frame in demos.open_demo("quorum").frames())
-    codes = [{finding.code for finding in examine(interpret(frame))} for frame in frames]
+    codes = [{finding.code for finding in report(interpret(frame)).findings} for frame in frames]
     assert sum("no-quorum" in each for each in codes) > 20
     assert not any("all-nodes-down" in each for each in codes[15:])

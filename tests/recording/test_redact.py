@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proxydeck.health.examine import examine
+from proxydeck.health.examine import report
 from proxydeck.model import drift, weight_tags
 from proxydeck.model.address import Address
 from proxydeck.model.config import Server
@@ -94,7 +94,7 @@ def test_a_scenario_tells_the_same_story_without_its_names(path, name):
     for before, after in list(zip(frames, redacted, strict=True))[::20]:
         assert roles(after) == roles(before)
         old, new = interpret(before), interpret(after)
-        assert sorted(f.code for f in examine(new)) == sorted(f.code for f in examine(old))
+        assert sorted(f.code for f in report(new).findings) == sorted(f.code for f in report(old).findings)
         assert (drift.unsaved(new.proxy), drift.not_loaded(new.proxy)) == (
             drift.unsaved(old.proxy),
             drift.not_loaded(old.proxy),
