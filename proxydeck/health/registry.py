@@ -14,7 +14,8 @@ from proxydeck.model.monitor import Timing
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
-from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.tables.catalog import CHECKSUMS, Layer
+from proxydeck.model.text import number
 from proxydeck.observe.activity import Activity
 from proxydeck.observe.service import ServiceWatch
 from proxydeck.observe.symptoms import Service
@@ -79,6 +80,11 @@ class ProxyScope:
     def lately(self) -> str:
         return f"in the last {self.recent.seconds:.0f} s"
 
+    def last_load(self, *checksums: str) -> int:
+        """When a module with one of these checksums was last loaded, on the proxy's clock. 0 if that is not known."""
+        rows = (row for row in self.proxy.records(CHECKSUMS) if row.get("name") in checksums)
+        return max((number(row.get("epoch")) for row in rows), default=0)
+
     def command_in(self, cluster: int | None, words: str) -> str:
         """A subcommand as it would be typed, given the writer hostgroup of its cluster."""
         main = self.snapshot.main_cluster
@@ -131,6 +137,7 @@ class ClusterScope(ProxyScope):
 
 
 S = TypeVar("S", bound=ProxyScope)
+Look = Callable[[S], Iterable[Evidence]]
 
 
 @dataclass(frozen=True)
@@ -140,7 +147,7 @@ class DoctorCheck(Generic[S]):
     cost: str
     # The check runs only if all of these tables can be read. It does run without NODES, but the report says so.
     needs: tuple[str, ...]
-    look: Callable[[S], Iterable[Evidence]]
+    look: Look[S]
     kinds: frozenset[Kind]
     # Whether it can cause a condition. It then runs at every refresh, and must be cheap.
     vital: bool
@@ -164,8 +171,8 @@ class Checks(list[DoctorCheck[S]]):
         kinds: frozenset[Kind] | None = None,
         vital: bool = False,
         covered_by: tuple[str, ...] = (),
-    ) -> Callable[[Callable[[S], Iterable[Evidence]]], Callable[[S], Iterable[Evidence]]]:
-        def register(look: Callable[[S], Iterable[Evidence]]) -> Callable[[S], Iterable[Evidence]]:
+    ) -> Callable[[Look[S]], Look[S]]:
+        def register(look: Look[S]) -> Look[S]:
             all_needs = (*self._needs, *needs)
             self.append(DoctorCheck(code, severity, cost, all_needs, look, kinds or self._kinds, vital, covered_by))
             return look

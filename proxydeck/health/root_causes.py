@@ -58,7 +58,7 @@ def by_root_cause(findings: Sequence[Finding]) -> tuple[tuple[Finding, ...], tup
             _merge_with_cause(found, place)
     for code, effects in _EXPLAINS.items():
         for cause in [finding for finding in found if finding.code == code and not finding.explained_by]:
-            found = [replace(f, explained_by=code) if f.code in effects and _follows(f, cause) else f for f in found]
+            found = _explained(found, cause, effects)
     causes = {*_SYMPTOMS, *(finding.explained_by for finding in found)}
     shown = (finding for finding in found if not finding.explained_by)
     return (
@@ -72,10 +72,7 @@ def _merge_with_cause(found: list[Finding], place: int) -> None:
     symptom = found[place]
     assert symptom.service
     if symptom.service.kind in _STOP_EVERYTHING:
-        effects = ("lock-waits", "flow-control", "checks-timing-out", *_WAITING)
-        found[:] = (
-            replace(f, explained_by=symptom.code) if f.code in effects and _follows(f, symptom) else f for f in found
-        )
+        found[:] = _explained(found, symptom, ("lock-waits", "flow-control", "checks-timing-out", *_WAITING))
     codes, felt = _CODES_OF_CAUSES.get(symptom.service.kind, ()), symptom.service.symptom
     own = (i for i, each in enumerate(found) if each.code in codes and _is_about(each, symptom))
     if (index := next(own, None)) is not None:
@@ -85,9 +82,13 @@ def _merge_with_cause(found: list[Finding], place: int) -> None:
         found[place] = replace(symptom, explained_by=cause.code)
         if cause.code in ("lock-waits", "flow-control"):
             # Once commits have stopped, the sessions that have locks on other nodes are victims too.
-            others = (i for i, each in enumerate(found) if each.code == "lock-waits" and each.node != cause.node)
-            for other in [i for i in others if _follows(found[i], found[index])]:
-                found[other] = replace(found[other], explained_by=cause.code)
+            for other, each in enumerate(found):
+                if each.code == "lock-waits" and each.node != cause.node and _follows(each, found[index]):
+                    found[other] = replace(each, explained_by=cause.code)
+
+
+def _explained(found: Sequence[Finding], cause: Finding, effects: Sequence[str]) -> list[Finding]:
+    return [replace(f, explained_by=cause.code) if f.code in effects and _follows(f, cause) else f for f in found]
 
 
 def _is_about(finding: Finding, symptom: Finding) -> bool:

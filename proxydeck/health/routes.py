@@ -23,8 +23,6 @@ _NARROWING = ("client_addr", "proxy_addr", "proxy_port", "digest")
 class Destination(NamedTuple):
     """The rules that decide the hostgroup of two sample statements. None leaves it to the user's default."""
 
-    user: Cell
-    schema: Cell
     write: Record | None
     locking_read: Record | None
     # The ids of the rules on their way that cannot be decided here. A sample that meets one counts as not routed.
@@ -104,7 +102,7 @@ def _outcomes(table: Table) -> dict[tuple[Cell, Cell], Destination]:
         samples = (ClientQuery(text, text, user=user, schema=schema) for text in (_WRITE, _LOCKING_READ))
         write, read = (_walk(rules, sample) for sample in samples)
         undecided = tuple(visit.rule.get("rule_id") for visit in (*write.assumed, *read.assumed))
-        found[user, schema] = Destination(user, schema, _decider(write), _decider(read), undecided)
+        found[user, schema] = Destination(_decider(write), _decider(read), undecided)
     return found
 
 

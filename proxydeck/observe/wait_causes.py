@@ -72,8 +72,7 @@ def _stopped_replication(snapshot: Snapshot, cluster: Cluster) -> Cause | None:
 def _lock(snapshot: Snapshot, cluster: Cluster) -> Cause | None:
     for writer in (member for member in cluster.members if member.role is Role.WRITER):
         if blocker := main_blocker(snapshot, writer):
-            text = f"On {writer.called}, {holding(blocker)}, and blocks {plural(blocker.blocks, 'session')}."
-            return Cause(CauseKind.LOCK, text, writer.address)
+            return Cause(CauseKind.LOCK, blocking(writer, blocker), writer.address)
         rows = locks.lock_rows(snapshot, writer.state.frame) if writer.state else []
         long_waits = (row.session.waits_for for row in rows if row.session.waits_for and row.session.seconds > 1)
         if (kinds := Counter(long_waits)) and not rows[0].session.is_committing:
@@ -89,6 +88,10 @@ def main_blocker(snapshot: Snapshot, member: Member) -> locks.LockRow | None:
     lasts = rows and max(rows[0].session.seconds, rows[0].session.transaction_seconds or 0) >= 1
     # One that hangs in its COMMIT is a victim of replication, and ending it would not help.
     return rows[0] if lasts and rows[0].blocks and not rows[0].session.is_committing else None
+
+
+def blocking(member: Member, blocker: locks.LockRow) -> str:
+    return f"On {member.called}, {holding(blocker)}, and blocks {plural(blocker.blocks, 'session')}."
 
 
 def holding(blocker: locks.LockRow) -> str:
@@ -179,7 +182,7 @@ def _delay(snapshot: Snapshot, waiting: Sequence[WaitingClients]) -> Cause | Non
 def _unknown(snapshot: Snapshot, cluster: Cluster) -> Cause:
     """Say what can be seen, or what it takes to see more."""
     more = "" if snapshot.nodes else " A node login (--node-user) shows the locks."
-    for writer in (member for member in cluster.members if member.role is Role.WRITER and member.state):
+    for writer in (member for member in cluster.members if member.role is Role.WRITER):
         sessions = locks.sessions_of(writer.state.frame).values() if writer.state else ()
         running = [session for session in sessions if session.query and session.seconds and not session.is_system]
         if running:

@@ -86,11 +86,8 @@ def lock_waits(scope: ClusterScope) -> Iterator[Evidence]:
     for member in scope.members:
         if blocker := wait_causes.main_blocker(scope.snapshot, member):
             kill = scope.command(f"kill {blocker.session.id} --node {member.address}")
-            yield Evidence(
-                f"On {member.called}, {wait_causes.holding(blocker)}, and blocks {plural(blocker.blocks, 'session')}.",
-                "Wait for it." if blocker.session.is_system else f"Check it in `proxydeck locks`. {kill} ends it.",
-                member.address,
-            )
+            fix = "Wait for it." if blocker.session.is_system else f"Check it in `proxydeck locks`. {kill} ends it."
+            yield Evidence(wait_causes.blocking(member, blocker), fix, member.address)
 
 
 @proxy_check(

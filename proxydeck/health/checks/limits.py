@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from proxydeck.clients.pools import pools_of, usable_pools
+from proxydeck.health.checks.servers import lag_limit
 from proxydeck.health.finding import Severity
 from proxydeck.health.registry import (
     EVERY_KIND,
@@ -70,10 +71,8 @@ def pool_full(scope: ClusterScope) -> Iterator[Evidence]:
         pools = usable_pools(proxy, hostgroup)
         if pools and all(pool.is_full for pool in pools):
             used, limit = sum(pool.used for pool in pools), sum(pool.limit for pool in pools)
-            queues = (
-                g for g in proxy.waiting_clients if (g.hostgroup, g.waits_for) == (hostgroup, WaitsFor.CONNECTION)
-            )
-            waiting = sum(group.clients for group in queues)
+            queues = (group for group in proxy.waiting_clients if group.waits_for is WaitsFor.CONNECTION)
+            waiting = sum(group.clients for group in queues if group.hostgroup == hostgroup)
             yield Evidence(
                 f"The {name} pool is full, {used} of {limit}, with {waiting} waiting. "
                 f"{wait_causes.pool_users(proxy, hostgroup)}".rstrip(),
@@ -210,9 +209,8 @@ def packet_limit(scope: ClusterScope) -> Iterator[Evidence]:
 def idle_cut_off(scope: ClusterScope) -> Iterator[Evidence]:
     proxy, definition = scope.proxy, scope.definition
     allowed = proxy.seconds("mysql-wait_timeout", 28_800_000)
-    shortest = min(
-        (state.count("wait_timeout") for state in scope.states if "wait_timeout" in state.values), default=allowed
-    )
+    timeouts = (state.count("wait_timeout") for state in scope.states if "wait_timeout" in state.values)
+    shortest = min(timeouts, default=allowed)
     reasons = ["mysql-multiplexing is false"] * (proxy.variables().get("mysql-multiplexing") == "false")
     for row in proxy.records("mysql_hostgroup_attributes", Layer.RUNTIME):
         if row.get("multiplex") == "0" and number(row.get("hostgroup_id")) in definition.hostgroups:
@@ -251,17 +249,14 @@ def timeout_in_milliseconds(scope: ProxyScope) -> Iterator[Evidence]:
 )
 def replication_lag_limit(scope: ClusterScope) -> Iterator[Evidence]:
     fix = "Set max_replication_lag to 0 in mysql_servers, then run `proxydeck load servers`."
-    limits = {
-        m.address: max(number(dict(row.extra).get("max_replication_lag")) for row in m.rows) for m in scope.members
-    }
     shunned = [member for member in scope.members if member.is_shunned_for_lag]
     for member in shunned:
         yield Evidence(
             f"{member.address} is shunned because its replica channel is stopped, or lags by more than "
-            f"max_replication_lag, {limits[member.address]} s.",
+            f"max_replication_lag, {lag_limit(member)} s.",
             f"Start that channel, or remove it with RESET REPLICA ALL. Or: {fix}",
             member.address,
             Severity.WARNING if scope.writers else Severity.CRITICAL,
         )
-    if not shunned and (limited := [address for address, limit in limits.items() if limit]):
+    if not shunned and (limited := [member.address for member in scope.members if lag_limit(member)]):
         yield Evidence(f"max_replication_lag is set for {some(limited)}.", fix)

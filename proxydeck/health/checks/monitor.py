@@ -35,6 +35,7 @@ PING_FAILURES = "mysql-monitor_ping_max_failures"
 _WINDOW = 60
 # With fewer milliseconds than this between checks, a switch may not fit between two checks.
 _SHORTEST_INTERVAL = 1000
+_ALLOW_MORE_TIME = f"Look at the node's load and the network, or allow more time with `proxydeck set {TIMEOUT} MS`."
 
 
 def login_refused(member: Member) -> bool:
@@ -124,7 +125,7 @@ def checks_timing_out(scope: ClusterScope) -> Iterator[Evidence]:
             yield Evidence(
                 f"{len(failed)} of the last {len(recent)} checks of {member.address} timed out "
                 f"({failure(failed[-1])}). {scope.timing.max_timeouts} in a row take it offline.",
-                f"Look at the node's load and the network, or allow more time with `proxydeck set {TIMEOUT} MS`.",
+                _ALLOW_MORE_TIME,
                 member.address,
             )
 
@@ -141,11 +142,8 @@ def checks_slow(scope: ClusterScope) -> Iterator[Evidence]:
     for member in scope.members:
         times = [check.took for check in member.checks[-9:] if check.took is not None]
         if len(times) >= 3 and not member.checks_stale and (usual := median(times)) > timeout / 2:
-            yield Evidence(
-                f"Checks of {member.address} take {usual * 1000:.0f} ms, of the {timeout * 1000:.0f} ms allowed.",
-                f"Look at the node's load and the network, or allow more time with `proxydeck set {TIMEOUT} MS`.",
-                member.address,
-            )
+            message = f"Checks of {member.address} take {usual * 1000:.0f} ms, of the {timeout * 1000:.0f} ms allowed."
+            yield Evidence(message, _ALLOW_MORE_TIME, member.address)
 
 
 @cluster_check(
@@ -205,27 +203,24 @@ def new_connections_failing(scope: ClusterScope) -> Iterator[Evidence]:
     fix = "Look at the node's max_connections, its blocked hosts, the monitor's password and any firewall between."
     for member in scope.members:
         node = member.address
-        if error := _connect_error(scope.proxy, member):
+        if error := _connect_error(scope, member):
             yield Evidence(f"{node} passes its checks, but a new connection failed: {error}.", fix, node)
         elif shunned_though_passing(member) and (errors := sum(row.errors for row in member.pool)):
             message = f"{node} passes its checks, but is shunned after {plural(errors, 'failed connection')}."
             yield Evidence(message, fix, node)
 
 
-def _connect_error(proxy: Proxy, member: Member) -> str | None:
+def _connect_error(scope: ProxyScope, member: Member) -> str | None:
     """The error of the monitor's last new connection to the node, if it still applies.
 
     ProxySQL tries a new connection only every minute or two, so its last failure may be out of date.
     """
-    attempt = proxy.table(catalog.CONNECTS).parse(_by_node).get(member.address, {})
+    attempt = scope.proxy.table(catalog.CONNECTS).parse(_by_node).get(member.address, {})
     error, at = attempt.get("connect_error"), number(attempt.get("time_start_us")) / 1e6
     if not error or member.checks_stale:
         return None
-    loads = (
-        number(row.get("epoch")) for row in proxy.records(catalog.CHECKSUMS) if row.get("name") == "mysql_variables"
-    )
     # The login may have been corrected since. An epoch is in whole seconds, and the monitor takes a moment to follow.
-    if "Access denied" in error and at < max(loads, default=0) + 2:
+    if "Access denied" in error and at < scope.last_load("mysql_variables") + 2:
         return None
     # If checks were failing too, the attempt belongs to an outage that is over.
     for check in reversed(member.checks):

@@ -131,11 +131,9 @@ def _stuck(proxy: Proxy, row: Record) -> bool:
     "runtime_scheduler",
 )
 def scheduler_conflict(scope: ClusterScope) -> Iterator[Evidence]:
-    for script in (
-        scope.snapshot.topology_of(scope.cluster).managers(scope.proxy, scope.definition)
-        if scope.definition.active
-        else ()
-    ):
+    if not scope.definition.active:
+        return
+    for script in scope.snapshot.topology_of(scope.cluster).managers(scope.proxy, scope.definition):
         yield Evidence(
             f"The scheduler runs {script}, and the Galera definition of {scope.definition.name} is active too.",
             "Keep one. Set active=0 on the scheduler's row and run `proxydeck load scheduler`, or turn the definition "

@@ -48,11 +48,9 @@ _WHY_EMPTY = {
 )
 def empty_reader_hostgroup(scope: ClusterScope) -> Iterator[Evidence]:
     definition = scope.definition
-    if (
-        definition.reader is None
-        or scope.cluster.readers
-        or not (senders := routes.senders(scope.proxy, definition.reader))
-    ):
+    if definition.reader is None or scope.cluster.readers:
+        return
+    if not (senders := routes.senders(scope.proxy, definition.reader)):
         return
     is_galera = definition.kind is Kind.GALERA
     why = _WHY_EMPTY.get(definition.reader_mode, "") * is_galera if definition.active else "The definition is inactive."

@@ -19,7 +19,7 @@ from proxydeck.health.registry import (
 from proxydeck.model import drift
 from proxydeck.model.cluster import Member, Role
 from proxydeck.model.condition import Condition
-from proxydeck.model.config import OFFLINE_SOFT, Server, by_rank
+from proxydeck.model.config import Server, by_rank
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import number, some
 
@@ -125,7 +125,7 @@ def offline_soft_ignored(scope: ClusterScope) -> Iterator[Evidence]:
             row.key for row in member.rows if row.hostgroup == scope.definition.reader and not row.online
         }
         rows = scope.configured.get(member.address, ())
-        soft = [row.hostgroup for row in rows if row.status.upper() == OFFLINE_SOFT and row.key not in offline_readers]
+        soft = [row.hostgroup for row in rows if row.soft and row.key not in offline_readers]
         if soft and member.role.present and not member.drained:
             yield Evidence(
                 f"{member.address} is OFFLINE_SOFT in hostgroup {some(soft)} in memory, and yet it is {member.label}.",

@@ -89,9 +89,8 @@ def rules_bypassed(scope: ProxyScope) -> Iterator[Evidence]:
     proxy = scope.proxy
     users = (row for row in proxy.records(routes.USERS, Layer.RUNTIME) if row.get("fast_forward") == "1")
     for name in dict.fromkeys(row.get("username") for row in users):
-        if own := [
-            rule.get("rule_id") for rule in proxy.records(routes.RULES, Layer.RUNTIME) if rule.get("username") == name
-        ]:
+        rules = proxy.records(routes.RULES, Layer.RUNTIME)
+        if own := [rule.get("rule_id") for rule in rules if rule.get("username") == name]:
             yield Evidence(
                 f"User {name} has fast_forward=1, so rule {some(own)} is never tried for it.",
                 "Set fast_forward=0 and run `proxydeck load users`, or delete the rule.",

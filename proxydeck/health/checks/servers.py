@@ -70,7 +70,7 @@ def several_writers(scope: ClusterScope) -> Iterator[Evidence]:
     yield evidence.causing(Condition.SPLIT, cause if scope.definition.kind is Kind.REPLICATION else None)
 
 
-def _lag_limit(member: Member) -> int:
+def lag_limit(member: Member) -> int:
     return max(number(dict(row.extra).get("max_replication_lag")) for row in member.rows)
 
 
@@ -84,9 +84,9 @@ def replica_behind(scope: ClusterScope) -> Iterator[Evidence]:
     for member in (member for member in scope.members if not member.drained):
         lag = "stopped" if member.lag is None else f"{member.lag} s behind"
         if member.is_shunned_for_lag:
-            message = f"{member.address} is shunned: it is {lag}, and max_replication_lag is {_lag_limit(member)}."
+            message = f"{member.address} is shunned: it is {lag}, and max_replication_lag is {lag_limit(member)}."
             yield Evidence(message, "Look at its replication. ProxySQL takes it back by itself.", member.address)
-        elif member.role in (Role.READER, Role.SERVER) and (member.lag or 0) > (_lag_limit(member) or _LONG_LAG):
+        elif member.role in (Role.READER, Role.SERVER) and (member.lag or 0) > (lag_limit(member) or _LONG_LAG):
             fix = f"Run {scope.command(f'drain {member.address}')} until it has caught up."
             yield Evidence(f"{member.address} is {lag}, and serves reads.", fix, member.address)
 
@@ -103,13 +103,13 @@ def lag_unchecked(scope: ClusterScope) -> Iterator[Evidence]:
     rows = sorted(scope.proxy.records(LAG_CHECKS), key=lambda row: number(row.get("time_start_us")))
     errors = {(row.get("hostname"), number(row.get("port"))): row.get("error") for row in rows}
     for member in replicas:
-        if _lag_limit(member) and not member.failed_check and (error := errors.get(member.address)):
+        if lag_limit(member) and not member.failed_check and (error := errors.get(member.address)):
             yield Evidence(
                 f"ProxySQL's lag check of {member.address} fails: {error.rstrip('.')}.",
                 "The monitor needs REPLICATION CLIENT (MariaDB: REPLICA MONITOR). MySQL 8.4 needs ProxySQL 3.",
                 member.address,
             )
-    if unlimited := [member.address for member in replicas if not _lag_limit(member)]:
+    if unlimited := [member.address for member in replicas if not lag_limit(member)]:
         fix = "Run `proxydeck set max_replication_lag SECONDS --node NODE`."
         yield Evidence(f"max_replication_lag is 0 for {some(unlimited)}.", fix, severity=Severity.INFO)
 

@@ -33,7 +33,7 @@ from proxydeck.model.sessions import (
     whose,
 )
 from proxydeck.model.tables import catalog
-from proxydeck.model.text import age, listing, number, plural
+from proxydeck.model.text import age, listing, plural
 from proxydeck.rules import temporary_settings
 
 _FIXES = {
@@ -75,8 +75,7 @@ def _unlisted(scope: ClusterScope) -> Iterator[Evidence]:
     unlisted = used - sum(session.hostgroup == reader for session in proxy.keepers)
     if unlisted <= 0 or not proxy.session_reasons.has_unlisted:
         return
-    loads = (row for row in proxy.records(catalog.CHECKSUMS) if row.get("name") in catalog.RULES.checksums)
-    loaded = max((number(row.get("epoch")) for row in loads), default=0)
+    loaded = scope.last_load(*catalog.RULES.checksums)
     if older := [pin.statement for pin in needless_pins(proxy) if pin.covered_by and pin.statement.first_seen < loaded]:
         yield Evidence(
             f"ProxySQL does not list the sessions behind {plural(unlisted, 'connection')} to the readers. "
@@ -181,7 +180,8 @@ def last_insert_id(scope: ProxyScope) -> Iterator[Evidence]:
         message = f"{use.text} {INSERT_DELAY} is 0, so outside a transaction it gets another session's id."
         yield Evidence(message, f"Set {INSERT_DELAY} to 5. {use.remedy}", severity=Severity.CRITICAL)
     elif any(each.definition.has_writer for each in scope.clusters) and proxy.session_reasons.may_keep_insert_ids:
-        yield from [Evidence(use.text, use.remedy)] if use else []
+        if use:
+            yield Evidence(use.text, use.remedy)
         for doubt in dict.fromkeys(each for each in objections if not each.is_use):
             if doubt.setting:
                 name, value = doubt.setting
