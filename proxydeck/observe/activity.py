@@ -89,9 +89,6 @@ class Activity:
                 activity.paused[address] = min(1.0, paused / (later.at - earlier.at))
         return activity
 
-    def per_second(self, counter: str) -> float:
-        return self.counters[counter] / self.seconds
-
     @property
     def refused_logins(self) -> int:
         return sum(self.counters[name] for name in counts.REFUSALS)

@@ -4,11 +4,10 @@ import contextlib
 import re
 from typing import NamedTuple
 
-from proxydeck.clients.locks import read_sessions
+from proxydeck.clients.locks import sessions_of
 from proxydeck.connect.link import Link
 from proxydeck.errors import StatementError
 from proxydeck.model.frame import NodeFrame, Table
-from proxydeck.model.tables import catalog
 from proxydeck.model.text import number
 from proxydeck.model.topology import Members, Topology
 from proxydeck.observe.locks import with_locks
@@ -57,8 +56,7 @@ async def read_backup(link: Link, node: NodeFrame, topology: Topology) -> str | 
             for row in (await link.query(sql)).records():
                 if holder := row.get("holder"):
                     return f"has a backup lock, which session {holder} holds"
-    tables = (await with_locks(link, node, topology)).tables
-    for session in read_sessions(tables.get(catalog.NODE_SESSIONS, Table())).values():
+    for session in sessions_of(await with_locks(link, node, topology)).values():
         if session.waits_for == "global":
             return f"has a backup lock, for which session {session.id} ({session.who}) waits"
         if session.is_taking_global_lock:

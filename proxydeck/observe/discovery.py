@@ -3,10 +3,10 @@
 import asyncio
 import contextlib
 import ipaddress
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from proxydeck.connect.link import NodeLink
+from proxydeck.connect.link import Network
 from proxydeck.errors import DeckError
 from proxydeck.model.address import Address
 from proxydeck.model.config import Kind
@@ -41,7 +41,7 @@ async def discover(observer: Observer, seeds: Sequence[Address], *, search: bool
     first = next((state for state in known if galera.node(state.frame).uuid), None)
     if first is None:
         return snapshot, Discovery()
-    finder = _Finder(observer, galera, first)
+    finder = _Finder(observer.network, galera, first)
     routed = [address for address in snapshot.nodes if _is_routed(snapshot, address)]
     for address in dict.fromkeys([*routed, *seeds]):
         await finder.consider(snapshot.nodes[address])
@@ -56,10 +56,10 @@ async def discover(observer: Observer, seeds: Sequence[Address], *, search: bool
 
 
 class _Finder:
-    def __init__(self, observer: Observer, topology: Topology, seed: NodeState) -> None:
+    def __init__(self, network: Network, topology: Topology, seed: NodeState) -> None:
         assert topology.members
         self._topology, self._members = topology, topology.members
-        self._observer = observer
+        self._network = network
         self._seed = seed
         self._identities: dict[object, Address] = {}
         self.size = seed.cluster_size
@@ -76,7 +76,8 @@ class _Finder:
             # A loopback address that a remote node reports would lead to this machine, not to that node.
             fresh = [a for a in reported if a not in tried and (_is_loopback(seed) or not _is_loopback(a))]
             tried.update(fresh)
-            reads = (read_state(link, address, self._topology) for address, link in self._links(fresh))
+            links = [(address, link) for address in fresh if (link := self._network.node(address))]
+            reads = (read_state(link, address, self._topology) for address, link in links)
             for state in await asyncio.gather(*reads):
                 await self.consider(state)
 
@@ -91,12 +92,9 @@ class _Finder:
             identity = own_id or node.identity
             self.spelling[node.address] = self._identities.setdefault(identity, node.address)
 
-    def _links(self, addresses: Iterable[Address]) -> list[tuple[Address, NodeLink]]:
-        return [(address, link) for address in addresses if (link := self._observer.network.node(address))]
-
     async def _cells(self, node: Address, sql: str) -> list[str]:
         """The values in the last column. Empty if the server lacks that table or the account may not read it."""
-        for _, link in self._links([node]):
+        if link := self._network.node(node):
             with contextlib.suppress(DeckError):
                 return [cell for row in (await link.query(sql)).rows if (cell := row[-1])]
         return []

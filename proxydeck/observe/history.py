@@ -77,11 +77,9 @@ class History:
         other.events, other._since = self.events.copy(), self._since.copy()
         other.checks = {address: checks.copy() for address, checks in self.checks.items()}
         other._outages = {group: copy.copy(outage) for group, outage in self._outages.items()}
-        other.rates, other.service, other.queries = (
-            copy.copy(self.rates),
-            copy.copy(self.service),
-            copy.copy(self.queries),
-        )
+        other.rates = copy.copy(self.rates)
+        other.service = copy.copy(self.service)
+        other.queries = copy.copy(self.queries)
         other.rates.trends = {address: trend.copy() for address, trend in self.rates.trends.items()}
         return other
 

@@ -81,7 +81,7 @@ class ProxyReader:
         self._due.clear()
         self._checks_due = 0.0
 
-    async def read(self, wanted: Collection[Reading] = (), counts_clients: bool = False) -> ProxyFrame:
+    async def read(self, wanted: Collection[Reading], counts_clients: bool) -> None:
         try:
             with patience(self._store.extra_seconds):
                 await self._read(wanted, counts_clients)
@@ -91,7 +91,6 @@ class ProxyReader:
             self._store.forget_errors()
             self._clock_due = 0.0
             self.frame = replace(self.frame, error=str(error), cause=error.cause)
-        return self.frame
 
     async def _read(self, wanted: Collection[Reading], counts_clients: bool) -> None:
         store = self._store

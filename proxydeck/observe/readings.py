@@ -9,7 +9,7 @@ from proxydeck.model.monitor import Log
 from proxydeck.model.quoting import Value, matching
 from proxydeck.model.session_reasons import STATE_WORDS
 from proxydeck.model.tables import catalog
-from proxydeck.model.tables.catalog import Layer, Module
+from proxydeck.model.tables.catalog import Layer
 
 SESSION_LIMIT = 1000
 TOP_LIMIT = 200
@@ -42,8 +42,8 @@ def _whole(*names: str) -> tuple[tuple[str, str], ...]:
     return tuple((name, f"SELECT * FROM {name}") for name in names)
 
 
-def _layers(modules: tuple[Module, ...], layers: tuple[Layer, ...] = tuple(Layer)) -> tuple[tuple[str, str], ...]:
-    return _whole(*(layer.value + table for module in modules for table in module.tables for layer in layers))
+def in_layers(tables: Iterable[str], layers: tuple[Layer, ...] = tuple(Layer)) -> tuple[tuple[str, str], ...]:
+    return _whole(*(layer.value + table for table in tables for layer in layers))
 
 
 def _newest(log: str, columns: str) -> tuple[str, str]:
@@ -55,11 +55,13 @@ POOL = Reading(_whole(catalog.POOL), 0)
 CHECKSUMS = Reading(_whole(catalog.CHECKSUMS), 0)
 # Reading any of these tables takes the lock that every connection checkout needs, so they are read mainly when a
 # checksum changes.
-RUNTIME_SERVERS = Reading(_layers((catalog.SERVERS,), (Layer.RUNTIME,)), 30, catalog.SERVERS.checksums)
-STORED_SERVERS = Reading(_layers((catalog.SERVERS,), (Layer.MEMORY, Layer.DISK)), 4, catalog.SERVERS.checksums)
-VARIABLES = Reading(_layers((catalog.VARIABLES,)), 10, catalog.VARIABLES.checksums + catalog.ADMIN_VARIABLES.checksums)
+RUNTIME_SERVERS = Reading(in_layers(catalog.SERVERS.tables, (Layer.RUNTIME,)), 30, catalog.SERVERS.checksums)
+STORED_SERVERS = Reading(in_layers(catalog.SERVERS.tables, (Layer.MEMORY, Layer.DISK)), 4, catalog.SERVERS.checksums)
+VARIABLES = Reading(
+    in_layers(catalog.VARIABLES.tables), 10, catalog.VARIABLES.checksums + catalog.ADMIN_VARIABLES.checksums
+)
 ROUTING = Reading(
-    _layers((catalog.USERS, catalog.RULES, catalog.SCHEDULER)) + _whole(catalog.MEMBERS),
+    in_layers((*catalog.USERS.tables, *catalog.RULES.tables, *catalog.SCHEDULER.tables)) + _whole(catalog.MEMBERS),
     5,
     (*catalog.USERS.checksums, *catalog.RULES.checksums, "proxysql_servers"),
 )

@@ -24,7 +24,7 @@ _WINDOW = 3.0
 _RECENT = 30.0
 # The pause in a switch is no alarm, unless it lasts for this many seconds.
 _LONGEST_PAUSE = 6
-_SYMPTOMS = (Condition.STALLED, Condition.FAILING)
+_ALARMS = (Condition.STALLED, Condition.FAILING, Condition.NO_QUORUM)
 
 
 class ClientTotals(NamedTuple):
@@ -119,14 +119,12 @@ class ServiceWatch:
         latest: Activity | None,
     ) -> Service | None:
         """The worst symptom that the cluster has."""
-        service = symptoms.without_quorum(cluster)
-        if latest and not service:
-            service = symptoms.stalled(snapshot, cluster, waiting, latest)
-            service = service or self._still_stalled(cluster, snapshot.at, latest)
-        if not window:
-            return service or symptoms.slow(snapshot, cluster, waiting)
+        if not (window and latest):
+            return symptoms.without_quorum(cluster) or symptoms.slow(snapshot, cluster, waiting)
         return (
-            service
+            symptoms.without_quorum(cluster)
+            or symptoms.stalled(snapshot, cluster, waiting, latest)
+            or self._still_stalled(cluster, snapshot.at, latest)
             or symptoms.failing(snapshot, cluster, window)
             or symptoms.slow(snapshot, cluster, waiting)
             or symptoms.slow_commits(cluster, window)
@@ -146,7 +144,7 @@ class ServiceWatch:
     def _change(self, cluster: Cluster, before: Mapping[int, Service], at: float) -> Event | None:
         group = cluster.definition.writer
         old, new = (
-            each if each and each.condition in (*_SYMPTOMS, Condition.NO_QUORUM) else None
+            each if each and each.condition in _ALARMS else None
             for each in (before.get(group), self._services.get(group))
         )
         # The nodes' locks are read only once clients wait, so the cause may be found a moment after the alarm.
@@ -181,7 +179,7 @@ def _totals(snapshot: Snapshot, activity: Activity | None) -> ClientTotals:
         seen.update(cluster.by_address)
     ended = activity.counters[counts.STATEMENTS]
     return totals._replace(
-        queries_per_s=activity.per_second(counts.QUESTIONS),
+        queries_per_s=activity.counters[counts.QUESTIONS] / activity.seconds,
         commits_per_s=sum(filter(None, commits)) / activity.seconds if commits and None not in commits else None,
         errors_per_s=(activity.errors.total() + activity.own_errors + activity.refused_logins) / activity.seconds,
         query_seconds=activity.counters[counts.STATEMENT_MICROSECONDS] / ended / 1e6 if ended else None,

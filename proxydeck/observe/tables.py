@@ -1,7 +1,7 @@
 """A proxy's tables as last read. If one cannot be read, the reason is kept, and the others are still read."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from proxydeck import topology
@@ -13,7 +13,7 @@ from proxydeck.model.tables import catalog, schema
 from proxydeck.model.tables.catalog import SCHEMA, Layer, Module, in_memory
 from proxydeck.model.text import listing, number
 from proxydeck.observe.large_tables import read_layers
-from proxydeck.observe.readings import ROUTING, RUNTIME_SERVERS, STORED_SERVERS, Reading
+from proxydeck.observe.readings import ROUTING, RUNTIME_SERVERS, STORED_SERVERS, Reading, in_layers
 
 _ABSENT = "no such table"
 _SCHEMA = Reading(((SCHEMA, schema.SELECT),), 0)
@@ -56,6 +56,10 @@ class TableStore:
         }
 
     @property
+    def _schemas(self) -> Mapping[str, schema.TableSchema]:
+        return self.tables.get(SCHEMA, Table()).parse(schema.read_schema)
+
+    @property
     def _discovered(self) -> Mapping[str, schema.TableSchema]:
         return self.tables.get(SCHEMA, Table()).parse(schema.discovered)
 
@@ -67,8 +71,7 @@ class TableStore:
 
     async def _find_large(self) -> None:
         tables = [name for name in self._discovered if catalog.module_of(name) not in catalog.MODULES.values()]
-        present = self.tables.get(SCHEMA, Table()).parse(schema.read_schema)
-        if not (names := [*tables, *(name for name in _MAY_BE_LARGE if name in present)]):
+        if not (names := [*tables, *(name for name in _MAY_BE_LARGE if name in self._schemas)]):
             return
         try:
             counted = await self._link.query(f"SELECT {', '.join(f'(SELECT COUNT(*) FROM {name})' for name in names)}")
@@ -81,7 +84,7 @@ class TableStore:
         self._large = [name for name in tables if sizes[catalog.module_of(name)] > _MOST_ROWS]
 
     def leave_out_large(self) -> None:
-        for name, _ in _selects(self._large, tuple(Layer)):
+        for name, _ in in_layers(self._large):
             self._mark_unavailable(name, f"it has over {_MOST_ROWS} rows, and is read only for a command about it")
 
     def forget_errors(self) -> None:
@@ -89,7 +92,7 @@ class TableStore:
 
     async def read(self, reading: Reading) -> None:
         if reading is LARGE_MODULES:
-            for name, sql in _selects(self._large, tuple(Layer)):
+            for name, sql in in_layers(self._large):
                 await self._read_alone(name, sql)
             return
         reading = self._with_discovered(reading)
@@ -117,7 +120,7 @@ class TableStore:
 
     async def _read_large(self, name: str) -> bool:
         """False if that fails, as it does when an upgrade has changed the table."""
-        described = self.tables.get(SCHEMA, Table()).parse(schema.read_schema).get(name)
+        described = self._schemas.get(name)
         if not (described and described.columns):
             return False
         try:
@@ -139,7 +142,7 @@ class TableStore:
         of_servers = reading is not ROUTING
         small = (name for name in self._discovered if name not in self._large)
         tables = (name for name in small if (catalog.module_of(name) is catalog.SERVERS) == of_servers)
-        more = _selects(tables, _SHARES[reading]) if reading in _SHARES else ()
+        more = in_layers(tables, _SHARES[reading]) if reading in _SHARES else ()
         return replace(reading, selects=(*reading.selects, *more))
 
     async def _too_costly(self, reading: Reading) -> str | None:
@@ -191,7 +194,7 @@ class TableStore:
     def _keep(self, name: str, table: Table) -> None:
         if lacking := [column for column in topology.needed_columns(name) if column not in table.columns]:
             return self._mark_unavailable(name, f"{name} has no column {listing(lacking)}")
-        table = schema.without_secrets(name, table, self.tables.get(SCHEMA, Table()).parse(schema.read_schema))
+        table = schema.without_secrets(name, table, self._schemas)
         self._errors.pop(name, None)
         # An unchanged table stays the same object, along with all that was parsed from it.
         if self.tables.get(name) != table:
@@ -204,17 +207,13 @@ def wanted_for(names: str | Sequence[str]) -> tuple[Reading, ...]:
     return () if is_usual else (LARGE_MODULES,)
 
 
-def _selects(tables: Iterable[str], layers: tuple[Layer, ...]) -> tuple[tuple[str, str], ...]:
-    return tuple((name, f"SELECT * FROM {name}") for name in (layer.value + t for t in tables for layer in layers))
-
-
 async def read_module(link: Link, proxy: Proxy, module: Module) -> Proxy:
     """The proxy, with all layers of one module read again.
 
     Raises StatementError if a table that was readable before cannot be read.
     """
     store = TableStore(link, proxy.frame.tables)
-    await store.read(Reading(_selects(proxy.tables_of(module), tuple(Layer)), 0))
+    await store.read(Reading(in_layers(proxy.tables_of(module)), 0))
     if reason := next((why for name, why in store.unavailable.items() if name in proxy.frame.tables), None):
         raise StatementError(reason)
     return proxy.with_tables(store.tables)
