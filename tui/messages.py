@@ -50,6 +50,13 @@ class Propose(Message):
     # Whether the verb changes runtime. If not, there is nothing to save to disk, and no client to wait for.
     changes_runtime: bool = True
 
+    @classmethod
+    def of(
+        cls, title: str, intent: "Intent", cluster: Cluster | None = None, changes_runtime: bool = True
+    ) -> "Propose":
+        """For an intent that is complete, so that its plan has no fields."""
+        return cls(title, lambda: intent, (), cluster, changes_runtime)
+
 
 @dataclass
 class Apply(Message):

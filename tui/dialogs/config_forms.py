@@ -7,7 +7,6 @@ from collections.abc import Callable
 
 from textual.widget import Widget
 
-from proxydeck.actions.intent import Intent
 from proxydeck.actions.verbs.add import Add
 from proxydeck.actions.verbs.remove import Remove
 from proxydeck.actions.verbs.reweight import parse_weight
@@ -23,17 +22,11 @@ from proxydeck.model.tables import columns
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.tables.secrets import is_secret_variable
 from proxydeck.model.text import listing
-from proxydeck.tui.dialogs.form import Form
-from proxydeck.tui.dialogs.row_fields import SHOW_PLAN, RowFields
+from proxydeck.tui.dialogs.form import SHOW_PLAN, Form
+from proxydeck.tui.dialogs.row_fields import RowFields
 from proxydeck.tui.messages import Propose
 from proxydeck.tui.state import State
 from proxydeck.tui.widgets.controls import ChoiceField, TextField, TickBox
-
-_BUTTON = "Show the plan"
-
-
-def _propose(verb: str, intent: Intent, cluster: Cluster | None) -> Propose:
-    return Propose(verb, lambda: intent, cluster=cluster)
 
 
 def _cluster_field(state: State, writer: str = "") -> tuple[Callable[[], Cluster | None], list[Widget]]:
@@ -56,16 +49,17 @@ def set_form(state: State, name: str = "", value: str = "", writer: str = "") ->
     cluster, cluster_fields = _cluster_field(state, writer)
 
     def submit() -> Propose:
-        if not what.value.strip():
+        typed_name, typed_node = what.value.strip(), node.value.strip() or None
+        if not typed_name:
             raise InputError("Give the name of what to set.")
         if to.control.password and not to.value:
             raise InputError("Type the new password.")
-        if is_server_column(what.value, node.value.strip() or None):
-            if not node.value.strip():
-                raise InputError(f"{what.value.strip()} belongs to a server. Give the node.")
-            return _propose("set", SetOnServer(node.value.strip(), {what.value.strip(): to.value}), None)
-        is_field = what.value.strip().lower() in FIELDS
-        return _propose("set", Set(what.value, to.value, node.value.strip() or None), cluster() if is_field else None)
+        if is_server_column(what.value, typed_node):
+            if not typed_node:
+                raise InputError(f"{typed_name} belongs to a server. Give the node.")
+            return Propose.of("set", SetOnServer(typed_node, {typed_name: to.value}))
+        is_field = typed_name.lower() in FIELDS
+        return Propose.of("set", Set(what.value, to.value, typed_node), cluster() if is_field else None)
 
     def hide_secret(typed: str) -> None:
         # What was typed as a password stays hidden while the name is being corrected.
@@ -74,7 +68,7 @@ def set_form(state: State, name: str = "", value: str = "", writer: str = "") ->
     on_node = listing([*state.snapshot.node_switches, *SETTABLE])
     text = f"Name a mysql- or admin- variable, or one of {listing(FIELDS)}. With a node, name one of {on_node}."
     fields = [what, to, *([] if name else [node]), *cluster_fields]
-    form = Form("Set", [text], _BUTTON, submit, fields, typed_into=to if name else what)
+    form = Form("Set", [text], SHOW_PLAN, submit, fields, typed_into=to if name else what)
     form.watch(what.control, "value", hide_secret, init=False)
     return form
 
@@ -86,10 +80,10 @@ def add_form(state: State) -> Form:
     def submit() -> Propose:
         split_address(node.value)
         intent = Add(node.value.strip(), parse_weight(weight.value) if weight.value.strip() else None)
-        return _propose("add", intent, cluster())
+        return Propose.of("add", intent, cluster())
 
     text = "Give a member of the cluster by host, host:port or node name. With no weight it ranks below the writer."
-    return Form("Add", [text], _BUTTON, submit, [node, weight, *cluster_fields])
+    return Form("Add", [text], SHOW_PLAN, submit, [node, weight, *cluster_fields])
 
 
 def remove_form(state: State) -> Form:
@@ -102,9 +96,9 @@ def remove_form(state: State) -> Form:
 
     def submit() -> Propose:
         cluster, member = pairs[node.index]
-        return _propose("remove", Remove(str(member.address)), cluster)
+        return Propose.of("remove", Remove(str(member.address)), cluster)
 
-    return Form("Remove", ["The node is drained, then deleted from ProxySQL."], _BUTTON, submit, [node])
+    return Form("Remove", ["The node is drained, then deleted from ProxySQL."], SHOW_PLAN, submit, [node])
 
 
 def setup_form() -> Form:
@@ -127,11 +121,11 @@ def setup_form() -> Form:
             password.value or None,
             not no_driver_rule.value,
         )
-        return _propose("setup", intent, None)
+        return Propose.of("setup", intent)
 
     fields = [nodes, monitor, monitor_password, user, password, *numbers.values(), split, no_driver_rule]
     text = "One node's host:port is enough, and the rest may stay empty. Nothing that exists is overwritten."
-    return Form("Setup", [text], _BUTTON, submit, fields)
+    return Form("Setup", [text], SHOW_PLAN, submit, fields)
 
 
 def server_form(proxy: Proxy, name: str) -> Form:
@@ -147,7 +141,7 @@ def server_form(proxy: Proxy, name: str) -> Form:
 
     def submit() -> Propose:
         intent = SetOnServer(str(server.address), row.require_edited(), server.hostgroup if only_here.value else None)
-        return Propose("set", lambda: intent)
+        return Propose.of("set", intent)
 
     text = "What you change is set in all of this server's rows, on every proxy."
     return Form(f"Server {server.address}", [text], SHOW_PLAN, submit, [*row.fields, *[only_here] * has_others])

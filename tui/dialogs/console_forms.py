@@ -19,15 +19,11 @@ from proxydeck.tui.widgets.controls import TextField, TickBox
 def start_recording(start: Callable[[Path, bool], None]) -> Form:
     name = TextField("File", time.strftime("proxydeck-%Y%m%d-%H%M%S.rec"))
     redact = TickBox("Redact hosts, users, schemas, comments and query text")
-
-    def submit() -> None:
-        start(Path(parsing.checked("File", parsing.path, name.value)), redact.value)
-
     texts = [
         "Every refresh goes into a file, for `proxydeck replay`. It never holds a password.",
         "The same key stops it.",
     ]
-    return Form("Record", texts, "Record", submit, [name, redact])
+    return Form("Record", texts, "Record", lambda: start(_path(name), redact.value), [name, redact])
 
 
 def stop_recording(path: Path, stop: Callable[[], None]) -> Form:
@@ -50,7 +46,7 @@ def add_members(state: State, add: Callable[[], None]) -> Form:
 USUAL_NAME = "proxysql.toml"
 
 
-def export_form(proxy: Address, export: Callable[[Path, bool], None]) -> Form:
+def export_form(proxy: Address, export: Callable[[Path, bool], object]) -> Form:
     name = TextField("File", USUAL_NAME)
     no_secrets, overwrite = TickBox("Leave out passwords and other secrets"), TickBox("Replace the file if it exists")
 
@@ -73,7 +69,7 @@ def apply_form() -> Form:
 
     def submit() -> Propose:
         intent = ApplyFile.read(_path(name), prune=prune.value, host_tables=host_tables.value)
-        return Propose(f"apply {intent.name}", lambda: intent)
+        return Propose.of(f"apply {intent.name}", intent)
 
     texts = [
         "The proxies get the configuration in a file that `export` wrote. You see the plan before anything changes."

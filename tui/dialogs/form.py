@@ -13,6 +13,7 @@ from proxydeck.tui.text import Paragraph, paragraphs
 from proxydeck.tui.widgets.controls import PushButton, TextField, align_labels
 from proxydeck.tui.widgets.pane import Pane
 
+SHOW_PLAN = "Show the plan"
 # More fields than this scroll, so that the buttons stay in sight on a small terminal.
 _MOST_FIELDS = 9
 
@@ -35,6 +36,7 @@ class Form(ControlsDialog):
         super().__init__()
         self._button, self._submit, self._fields = button, submit, fields
         self._typed_into = typed_into or next((field for field in fields if isinstance(field, TextField)), None)
+        self._is_long = len(fields) > _MOST_FIELDS
         self._text = Pane()
         self._text.show(partial(paragraphs, [*texts, ""]), title)
         align_labels(fields)
@@ -46,10 +48,6 @@ class Form(ControlsDialog):
         else:
             yield from self._fields
         yield HorizontalGroup(PushButton(self._button, "submit"), PushButton("Cancel", "cancel"), classes="buttons")
-
-    @property
-    def _is_long(self) -> bool:
-        return len(self._fields) > _MOST_FIELDS
 
     def after_enter(self) -> Widget | None:
         """Few of a long form's fields are ever filled in, so Enter skips the rest."""

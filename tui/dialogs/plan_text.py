@@ -48,12 +48,9 @@ def plan_lines(plan: Plan, options: Options, width: int) -> list[Line]:
         lines.append(styled(" Steps and SQL", "heading"))
     for number, step in enumerate(plan.steps, start=1):
         lines += wrap(f"{number}. {step.title}", width, hang=3)
-        server = None
-        for statement in step.statements:
-            if statement.server != server:
-                server = statement.server
-                lines.append(styled(f"     on {server}", "muted"))
-            lines += wrap(styled(f"{statement.shown};", "sql"), width, indent=5, hang=2)
+        for server, statements in groupby(step.statements, key=lambda statement: statement.server):
+            lines.append(styled(f"     on {server}", "muted"))
+            lines += paragraphs((styled(f"{each.shown};", "sql") for each in statements), width, indent=5, hang=2)
     return lines
 
 

@@ -9,7 +9,6 @@ from proxydeck.model.tables.columns import COLUMNS
 from proxydeck.model.tables.secrets import HIDDEN, has_token, hide
 from proxydeck.tui.widgets.controls import TextField
 
-SHOW_PLAN = "Show the plan"
 HOW_TO_FILL = "Tab moves on, and Enter goes to the buttons."
 _UNSHOWN = "Not shown: it has control characters"
 
@@ -29,10 +28,7 @@ class RowFields:
             if name in proxy.table(table).columns
         }
         self._at_first = {name: field.value for name, field in self._fields.items()}
-
-    @property
-    def fields(self) -> list[TextField]:
-        return list(self._fields.values())
+        self.fields = list(self._fields.values())
 
     def edited(self) -> dict[str, str | None]:
         """The fields that were edited. An emptied one is NULL, if its column can be."""

@@ -10,8 +10,8 @@ from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables import columns
 from proxydeck.rules.router import RULES
 from proxydeck.rules.routing import Rule
-from proxydeck.tui.dialogs.form import Form
-from proxydeck.tui.dialogs.row_fields import HOW_TO_FILL, SHOW_PLAN, RowFields
+from proxydeck.tui.dialogs.form import SHOW_PLAN, Form
+from proxydeck.tui.dialogs.row_fields import HOW_TO_FILL, RowFields
 from proxydeck.tui.messages import Propose
 from proxydeck.tui.widgets.controls import ChoiceField
 
@@ -28,8 +28,7 @@ def add_form(proxy: Proxy, selected: Rule | None) -> Form:
     place = ChoiceField("Place", list(places))
 
     def submit() -> Propose:
-        intent = AddRule(row.require_edited(), places[place.value])
-        return Propose("rule add", lambda: intent)
+        return Propose.of("rule add", AddRule(row.require_edited(), places[place.value]))
 
     return Form("Add a rule", [_HELP], SHOW_PLAN, submit, [place, *row.fields])
 
@@ -41,15 +40,14 @@ def edit_form(proxy: Proxy, rule: Rule) -> Form:
     row = RowFields(proxy, RULES, columns.RULE_MEANINGS, stored[0])
 
     def submit() -> Propose:
-        intent = SetRule(rule.id, row.require_edited())
-        return Propose(f"rule set {rule.id}", lambda: intent)
+        return Propose.of(f"rule set {rule.id}", SetRule(rule.id, row.require_edited()))
 
     return Form(f"Rule {rule.id}", [_HELP], SHOW_PLAN, submit, row.fields)
 
 
 def toggle(rule: Rule) -> Propose:
     intent = SetRule(rule.id, {"active": str(int(not rule.active))})
-    return Propose(f"rule {'disable' if rule.active else 'enable'} {rule.id}", lambda: intent)
+    return Propose.of(f"rule {'disable' if rule.active else 'enable'} {rule.id}", intent)
 
 
 def move(rule: Rule, rules: Sequence[Rule]) -> Propose:

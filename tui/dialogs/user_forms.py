@@ -10,8 +10,8 @@ from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables import columns
 from proxydeck.rules.router import USERS
-from proxydeck.tui.dialogs.form import Form
-from proxydeck.tui.dialogs.row_fields import HOW_TO_FILL, SHOW_PLAN, RowFields
+from proxydeck.tui.dialogs.form import SHOW_PLAN, Form
+from proxydeck.tui.dialogs.row_fields import HOW_TO_FILL, RowFields
 from proxydeck.tui.messages import Propose
 from proxydeck.tui.widgets.controls import TextField
 
@@ -36,8 +36,7 @@ def add_form(proxy: Proxy) -> Form:
     row = RowFields(proxy, USERS, columns.USER_MEANINGS, {**columns.defaults(USERS), "default_hostgroup": home})
 
     def submit() -> Propose:
-        intent = AddUser(name.value.strip(), _typed_password(password), row.edited())
-        return Propose("user add", lambda: intent)
+        return Propose.of("user add", AddUser(name.value.strip(), _typed_password(password), row.edited()))
 
     text = f"The account must already exist on the nodes, where its login is tried first. {HOW_TO_FILL}"
     return Form("Add a user", [text], SHOW_PLAN, submit, [name, password, *row.fields])
@@ -47,8 +46,7 @@ def set_form(proxy: Proxy, name: str) -> Form:
     row = RowFields(proxy, USERS, columns.USER_MEANINGS, _stored(proxy, name))
 
     def submit() -> Propose:
-        intent = SetUser(name, row.require_edited())
-        return Propose("user set", lambda: intent)
+        return Propose.of("user set", SetUser(name, row.require_edited()))
 
     return Form(f"User {name}", [HOW_TO_FILL], SHOW_PLAN, submit, row.fields)
 
@@ -58,8 +56,7 @@ def password_form(proxy: Proxy, name: str) -> Form:
     password = TextField("New password", secret=True)
 
     def submit() -> Propose:
-        intent = SetUser(name, password=_typed_password(password))
-        return Propose("user password", lambda: intent)
+        return Propose.of("user password", SetUser(name, password=_typed_password(password)))
 
     text = "Change it on the nodes first, where the new login is tried."
     return Form(f"Password of {name}", [text], SHOW_PLAN, submit, [password])

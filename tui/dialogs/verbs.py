@@ -24,7 +24,7 @@ from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import clock
 from proxydeck.observe.queries import BusyQuery
 from proxydeck.topology import operations_of
-from proxydeck.tui.dialogs.form import Form
+from proxydeck.tui.dialogs.form import SHOW_PLAN, Form
 from proxydeck.tui.messages import Propose
 from proxydeck.tui.widgets.controls import ChoiceField, TextField, TickBox
 
@@ -71,15 +71,15 @@ def add_server(hostgroup: int | None) -> Form:
             raise InputError("Give the number of a hostgroup.")
         chosen = parse_weight(weight.value) if weight.value.strip() else None
         intent = Add(server.value.strip(), chosen, int(group.value))
-        return Propose(f"add {intent.node}", lambda: intent)
+        return Propose.of(f"add {intent.node}", intent)
 
     text = "Give host or host:port. The weight may be left empty."
-    return Form("Add a server", [text], "Show the plan", submit, [server, group, weight], typed_into=server)
+    return Form("Add a server", [text], SHOW_PLAN, submit, [server, group, weight])
 
 
 def bootstrap(member: Member, cluster: Cluster, last_positions: Mapping[Address, int]) -> Propose:
     intent = Bootstrap(str(member.address), tuple(last_positions.items()))
-    return Propose(f"bootstrap {member.address}", lambda: intent, cluster=cluster, changes_runtime=False)
+    return Propose.of(f"bootstrap {member.address}", intent, cluster, changes_runtime=False)
 
 
 def kill_on_node(row: LockRow) -> Propose:
