@@ -32,6 +32,11 @@ def hidden(keys: str, action: str, tooltip: str) -> Binding:
     return Binding(keys, action, show=False, id=action, tooltip=tooltip)
 
 
+def shown(keys: str, action: str, description: str, tooltip: str) -> Binding:
+    """As `hidden`, but the footer shows it."""
+    return Binding(keys, action, description, id=action, tooltip=tooltip)
+
+
 def changing(keys: str, action: str, description: str, tooltip: str, id: str | None = None) -> Binding:
     """A binding that opens the plan of an action. Without a description, the footer does not show it."""
     return Binding(
@@ -55,10 +60,10 @@ MOVING = [
 TABLE = [
     hidden("enter", "open", "Go deeper into the selected row"),
     hidden("escape", "back", "Clear the filter, or go back"),
-    Binding("/", "filter", "filter", id="filter", tooltip="Show only the rows that contain some text"),
-    Binding("s", "sort", "sort", id="sort", tooltip="Sort by the next column"),
+    shown("/", "filter", "filter", "Show only the rows that contain some text"),
+    shown("s", "sort", "sort", "Sort by the next column"),
     hidden("r", "reverse", "Reverse the order"),
-    Binding("y", "copy", "copy", id="copy", tooltip="Copy the selected row to the clipboard"),
+    shown("y", "copy", "copy", "Copy the selected row to the clipboard"),
 ]
 CONFIGURATION = [
     changing("L", "load", "load", "Load a module: memory to runtime, or disk to memory"),
@@ -73,16 +78,16 @@ SHOWING_TABS = [
 GENERAL = [
     hidden("tab", "next_view", "Next view"),
     hidden("shift+tab", "previous_view", "Previous view"),
-    Binding("l", "locks", "locks", id="locks", tooltip="Show who blocks whom on the nodes"),
-    Binding("w", "queries", "queries", id="queries", tooltip="Show the queries that take the most time now"),
+    shown("l", "locks", "locks", "Show who blocks whom on the nodes"),
+    shown("w", "queries", "queries", "Show the queries that take the most time now"),
     hidden("h", "changes", "Show every incident and action, with its steps"),
     hidden("p,space", "pause", "Pause or resume the display"),
     hidden("+,=", "faster", "Refresh more often, or replay faster"),
     hidden("-", "slower", "Refresh less often, or replay slower"),
     Binding("t", "next_theme", show=False, id="theme", tooltip="Switch to the next theme"),
     Binding(":,ctrl+p", "command_palette", show=False, id="palette", tooltip="Find a command by name"),
-    Binding("?", "help", "help", id="help", tooltip="Show the keys"),
-    Binding("q", "quit", "quit", id="quit", tooltip="Quit"),
+    shown("?", "help", "help", "Show the keys"),
+    shown("q", "quit", "quit", "Quit"),
 ]
 LIVE = [
     hidden("C", "record", "Start or stop recording to a file"),

@@ -84,3 +84,12 @@ class State:
         snapshot = self.snapshot
         opened = (each for each in snapshot.clusters if each.definition.writer == self.opened_cluster)
         return next(opened, None if self.lists_clusters and snapshot.clusters[1:] else snapshot.main_cluster)
+
+    def is_pending(self, table: str) -> bool:
+        """A table that is read only on request arrives a moment after its view is shown."""
+        frame = self.snapshot.proxy.frame
+        is_asked = (self.is_live or self.is_rehearsal) and not self.paused_on
+        return is_asked and not frame.error and table not in frame.tables and table not in frame.unavailable
+
+    def why_absent(self, table: str) -> str | None:
+        return None if self.is_pending(table) else self.snapshot.proxy.why_not(table)

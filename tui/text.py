@@ -29,6 +29,10 @@ def styled(text: object, style: str) -> Line:
     return [(str(text), style)]
 
 
+def labelled(label: str, value: object, is_bad: bool = False) -> Line:
+    return [(f"{label} ", "muted"), (str(value), "warning bold" if is_bad else "")]
+
+
 def badge(text: object, style: str) -> Span:
     """A word that stands out even without colour."""
     return f" {text} ", f"{style} bold reverse"

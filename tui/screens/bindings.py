@@ -1,8 +1,6 @@
 """Each view's own bindings. They stand here so that the keys can be checked without importing every view."""
 
-from textual.binding import Binding
-
-from proxydeck.tui.keys import CHANGES_SERVERS, SHARED, changing
+from proxydeck.tui.keys import CHANGES_SERVERS, SHARED, changing, shown
 
 CLUSTER = [
     changing("B", "node('bootstrap')", "bootstrap", "After lost quorum, go on with the selected node", id="bootstrap"),
@@ -18,32 +16,24 @@ CLUSTER = [
     ),
 ]
 CHECK_LOG = [
-    Binding(
-        "c",
-        "changes_only",
-        "changes only",
-        id="changes_only",
-        tooltip="Switch between every check and only the changes",
-    ),
-    Binding("n", "next_node", "node", id="next_node", tooltip="Show the next node alone, and then all again"),
+    shown("c", "changes_only", "changes only", "Switch between every check and only the changes"),
+    shown("n", "next_node", "node", "Show the next node alone, and then all again"),
 ]
 KILL = changing("K", "kill", "kill", "End the selected session")
 SESSIONS = [
     KILL,
-    Binding("n", "by_node", "node", id="by_node", tooltip="Show only the sessions on one node, each in turn"),
-    Binding("u", "by_user", "user", id="by_user", tooltip="Show only the sessions of one user"),
+    shown("n", "by_node", "node", "Show only the sessions on one node, each in turn"),
+    shown("u", "by_user", "user", "Show only the sessions of one user"),
 ]
 RULE_LISTS = [
-    Binding(
-        "d", "digests", "digests", id="digests", tooltip="Show the queries that took the most time, or the rules again"
-    ),
-    Binding("e", "errors", "errors", id="errors", tooltip="Show the latest errors from the nodes, or the rules again"),
+    shown("d", "digests", "digests", "Show the queries that took the most time, or the rules again"),
+    shown("e", "errors", "errors", "Show the latest errors from the nodes, or the rules again"),
 ]
 RULES = [
     changing("A", "add_rule", "add", "Add a query rule"),
     changing("E", "edit_rule", "edit", "Change the columns of the selected rule"),
     changing("T", "toggle_rule", "on/off", "Enable or disable the selected rule"),
-    Binding("x", "explain", "explain", id="explain", tooltip="Follow a statement through the rules"),
+    shown("x", "explain", "explain", "Follow a statement through the rules"),
     *RULE_LISTS,
     changing("O", "move_rule", "move", "Give the selected rule another place in the order"),
     changing("X", "remove_rule", "remove", "Remove the selected rule"),

@@ -19,7 +19,7 @@ class ChangesView(View[ChangeEntry]):
     FOLLOWS_TOP = True
 
     def heading(self) -> Paragraph:
-        return [("Changes", "heading"), (f"  {self.key('back')} goes back", "muted")]
+        return [("Changes", "heading"), self.back_hint]
 
     def empty(self) -> str:
         return "None so far."

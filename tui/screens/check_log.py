@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 from proxydeck.model.address import Address
 from proxydeck.model.events import Event
@@ -12,13 +12,13 @@ from proxydeck.tui.screens import bindings
 from proxydeck.tui.screens.view import View
 from proxydeck.tui.text import Paragraph, styled
 from proxydeck.tui.widgets.columns import Column, milliseconds
+from proxydeck.tui.widgets.table import next_in_turn
 
 
 class CheckLogView(View[Any]):
     """Its rows are checks, or events while only changes are shown."""
 
     TAB = "log"
-    BINDINGS: ClassVar = [*bindings.CHECK_LOG]
     OWN_BINDINGS = bindings.CHECK_LOG
     FOLLOWS_TOP = True
 
@@ -75,8 +75,7 @@ class CheckLogView(View[Any]):
         self.table.action_top()
 
     def action_next_node(self) -> None:
-        order = [None, *self._addresses()]
-        self._node = order[(order.index(self._node) + 1) % len(order)] if self._node in order else None
+        self._node = next_in_turn(self._addresses(), self._node)
         self.reload()
         self.table.action_top()
 

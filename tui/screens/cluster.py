@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Hashable, Sequence
 from functools import partial
-from typing import ClassVar
 
 from textual.app import ComposeResult
 
@@ -32,7 +31,6 @@ _BUSIEST_SHOWN = 12
 
 class ClusterView(View[Member]):
     TAB = "cluster"
-    BINDINGS: ClassVar = [*bindings.CLUSTER]
     OWN_BINDINGS = bindings.CLUSTER
 
     def __init__(self) -> None:
@@ -75,22 +73,21 @@ class ClusterView(View[Member]):
         return row.address
 
     def offers(self, name: str) -> bool:
-        member = self.table.selected
+        cluster, member = self.state.cluster, self.table.selected
         if member is None:
-            return all(name != binding.id for binding in bindings.CLUSTER)
+            return super().offers(name)
         facts = member.state.facts if member.state else member.checks[-1].facts if member.checks else None
         # Percona XtraDB Cluster enters maintenance by itself while it has no quorum.
         drained = member.drained or bool(facts and facts.maintenance and facts.has_quorum)
         rejects = bool(facts and facts.rejects)
         offered = {
-            "bootstrap": bool(self.state.cluster and self.state.cluster.lacks_quorum),
+            "bootstrap": bool(cluster and cluster.lacks_quorum),
             "drain": not drained,
             "undrain": drained,
             "reject": not rejects,
             "accept": rejects,
             "hold": any(each.takes_writer_back for each in self.table.rows),
         }
-        cluster = self.state.cluster
         operations = cluster and operations_of(self.state.snapshot, cluster)
         refused = operations and name in operations.refusals and name not in operations.verbs
         return offered.get(name, True) and not refused

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Hashable, Sequence
-from typing import ClassVar, TypeVar
+from typing import TypeVar
 
 from textual import work
 
@@ -58,7 +58,6 @@ class _ConfigurationView(View[T]):
     """The keys that the list of modules and a module's own view share."""
 
     TAB = "config"
-    BINDINGS: ClassVar = [*bindings.CONFIG]
     OWN_BINDINGS = bindings.CONFIG
 
     def offers(self, name: str) -> bool:
@@ -201,8 +200,7 @@ class ModuleView(_ConfigurationView[layers.Comparison]):
         return layers.why_not(self._proxy, self._module)
 
     def heading(self) -> Paragraph:
-        back = f"  {self.key('back')} goes back"
-        return [(f"{self._module.name} on {self._proxy.address}", "heading"), (back, "muted")]
+        return [(f"{self._module.name} on {self._proxy.address}", "heading"), self.back_hint]
 
     def empty(self) -> str:
         return "No layer holds anything." if self._is_listed else "Listing..."

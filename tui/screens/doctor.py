@@ -1,7 +1,6 @@
 """The doctor's findings, with the cost and the fix of the selected one."""
 
 from collections.abc import Hashable, Sequence
-from typing import ClassVar
 
 from proxydeck.errors import InputError
 from proxydeck.health.finding import Finding, Gap, Severity
@@ -9,7 +8,7 @@ from proxydeck.model.text import listing
 from proxydeck.tui.messages import Propose
 from proxydeck.tui.screens import bindings
 from proxydeck.tui.screens.view import View
-from proxydeck.tui.text import Paragraph, styled
+from proxydeck.tui.text import Paragraph, labelled, styled
 from proxydeck.tui.widgets.columns import Column
 
 # What could not be examined is listed too, so that a short list is not taken to mean that all is well.
@@ -36,7 +35,6 @@ def _fixable(row: Row | None) -> bool:
 
 class DoctorView(View[Row]):
     TAB = "doctor"
-    BINDINGS: ClassVar = [*bindings.DOCTOR]
     OWN_BINDINGS = bindings.DOCTOR
     FOLLOWS_TOP = True
     SHOWS_FINDINGS = True
@@ -75,26 +73,20 @@ class DoctorView(View[Row]):
 
     def identity(self, row: Row) -> Hashable:
         # A message about a node holds figures that change. Without a node, it is all that tells findings apart.
-        return (
-            (row.code, row.cluster, row.proxies, row.node or row.value or row.message)
-            if isinstance(row, Finding)
-            else row
-        )
+        if isinstance(row, Finding):
+            return row.code, row.cluster, row.proxies, row.node or row.value or row.message
+        return row
 
     def detail_title(self, row: Row) -> str:
         return f"{_code(row)} {self._place(row) or ''}".rstrip()
 
     def detail(self, row: Row) -> Sequence[Paragraph]:
         if isinstance(row, Gap):
-            return [row.reason, [("Checks affected: ", "muted"), (listing(row.codes), "")]]
-        texts: list[Paragraph] = [
-            row.message,
-            [("Cost: ", "muted"), (row.cost, "")],
-            [("Fix: ", "muted"), (row.fix, "")],
-        ]
+            return [row.reason, labelled("Checks affected:", listing(row.codes))]
+        texts: list[Paragraph] = [row.message, labelled("Cost:", row.cost), labelled("Fix:", row.fix)]
         report = self.state.shown.status.report
         if report and (effects := [each.code for each in report.explained if each.explained_by == row.code]):
-            texts.append([("It also explains: ", "muted"), (listing(dict.fromkeys(effects)), "")])
+            texts.append(labelled("It also explains:", listing(dict.fromkeys(effects))))
         if row.fixable and not self.state.read_only:
             texts.append(styled(f"{self.key('fix')} shows the plan.", "accent"))
         return texts
@@ -110,5 +102,4 @@ class DoctorView(View[Row]):
             raise InputError("Select a finding to fix.")
         if not row.fixable:
             raise InputError(f"This has no fix that is safe to plan. {row.fix}")
-        fix = Fix(row.code, row.cluster)
-        self.post_message(Propose(f"doctor --fix {row.code}", lambda: fix))
+        self.post_message(Propose.of(f"doctor --fix {row.code}", Fix(row.code, row.cluster)))

@@ -1,7 +1,6 @@
 """Every cluster of the proxy on a line, the troubled ones first."""
 
 from collections.abc import Hashable, Sequence
-from typing import ClassVar
 
 from textual.app import ComposeResult
 
@@ -21,7 +20,6 @@ from proxydeck.tui.widgets.header import style_of
 
 class FleetView(View[Cluster]):
     TAB = "cluster"
-    BINDINGS: ClassVar = [*bindings.CLUSTER]
     OWN_BINDINGS = bindings.CLUSTER
     FOLLOWS_TOP = True
 

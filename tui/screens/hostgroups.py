@@ -1,7 +1,6 @@
 """ProxySQL's rows as they are, with their counters."""
 
 from collections.abc import Hashable, Sequence
-from typing import ClassVar
 
 from proxydeck.errors import InputError
 from proxydeck.model import layers
@@ -12,7 +11,7 @@ from proxydeck.model.tables.catalog import Layer
 from proxydeck.observe.hostgroups import HostgroupRow
 from proxydeck.tui.screens import bindings
 from proxydeck.tui.screens.view import View
-from proxydeck.tui.text import Paragraph, role_style, styled
+from proxydeck.tui.text import Paragraph, labelled, role_style, styled
 from proxydeck.tui.widgets.columns import Column, milliseconds, rate
 
 
@@ -47,7 +46,6 @@ _COLUMNS: Sequence[Column[HostgroupRow]] = (
 
 class HostgroupsView(View[HostgroupRow]):
     TAB = "hostgroups"
-    BINDINGS: ClassVar = [*bindings.HOSTGROUPS]
     OWN_BINDINGS = bindings.HOSTGROUPS
 
     def unavailable(self) -> str | None:
@@ -70,7 +68,7 @@ class HostgroupsView(View[HostgroupRow]):
     def offers(self, name: str) -> bool:
         row = self.table.selected
         if row is None:
-            return name == "add" or all(name != binding.id for binding in bindings.HOSTGROUPS)
+            return name == "add" or super().offers(name)
         is_closed = row.status == OFFLINE_SOFT or row.weight == 0
         return {"drain": row.weight != 0, "undrain": is_closed}.get(name, True)
 
@@ -108,7 +106,7 @@ class HostgroupsView(View[HostgroupRow]):
                 [(member.label, role_style(str(member.role))), (f" in {cluster.definition.name}. {member.reason}", "")]
             )
         if row.comment:
-            texts.append([("Comment: ", "muted"), (row.comment, "")])
+            texts.append(labelled("Comment:", row.comment))
         if row.queries is not None:
             mark = "~" * self.state.is_rehearsal
             totals = f"{mark}{row.queries} queries, {mark}{row.errors} connection errors"

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
-from typing import ClassVar
 
 from proxydeck.clients.locks import LOCK_KINDS, LockRow, all_lock_rows, why_no_locks
 from proxydeck.errors import InputError
@@ -24,7 +23,6 @@ class LocksView(View[LockRow]):
     FOLLOWS_TOP = True
     SHOWS_LOCKS = True
     IS_OVERLAY = True
-    BINDINGS: ClassVar = [bindings.KILL]
     OWN_BINDINGS = (bindings.KILL,)
 
     def readings(self) -> Collection[Reading]:
@@ -40,7 +38,7 @@ class LocksView(View[LockRow]):
     def heading(self) -> Paragraph:
         unread = sum(bool(why_no_locks(node)) for node in self.state.snapshot.frame.nodes)
         note = f"  {plural(unread, 'node')} not read" if unread else ""
-        return [("Locks and transactions", "heading"), (note, "warning"), (f"  {self.key('back')} goes back", "muted")]
+        return [("Locks and transactions", "heading"), (note, "warning"), self.back_hint]
 
     def empty(self) -> str:
         nodes = self.state.snapshot.frame.nodes
@@ -79,9 +77,6 @@ class LocksView(View[LockRow]):
             guess = "This is a guess from the sessions' times. The node names the owner only with performance_schema."
             texts.append(styled(guess, "warning"))
         return [*texts, styled(session.query, "sql")]
-
-    def offers(self, name: str) -> bool:
-        return name != "kill" or self.table.selected is not None
 
     def action_kill(self) -> None:
         from proxydeck.tui.dialogs import verbs

@@ -36,7 +36,7 @@ class NodeView(SessionsView):
         super().show_panes()
         cluster = self.state.cluster
         if cluster and self.node and (member := cluster.by_address.get(self.node)):
-            title = [(node_title(member), "heading"), (f"  {self.key('back')} goes back", "muted")]
+            title = [(node_title(member), "heading"), self.back_hint]
             self._about.show(partial(node_lines, self.state, member), title)
         else:
             self._about.clear()

@@ -13,6 +13,7 @@ from proxydeck.model.text import age
 from proxydeck.observe.history import History
 from proxydeck.tui.text import role_style, sparkline
 from proxydeck.tui.widgets.columns import Column, milliseconds, rate
+from proxydeck.tui.widgets.node import has_own_name
 
 _TREND = 20
 
@@ -53,11 +54,12 @@ def node_columns(snapshot: Snapshot, history: History, cluster: Cluster) -> list
 
     members, shows = cluster.members, topology.shows
     has_states, is_returning = any(m.state for m in members), any(m.takes_writer_back for m in members)
+    has_flow = "flow" in shows and has_states
     counted: Callable[..., Column[Member]] = partial(Column, number=True, measured=True)
     lag = counted("LAG", lambda m: m.lag, spare=7), counted("LAG", lambda m: m.lag, "{} s".format, spare=2)
     columns: list[tuple[object, Column[Member]]] = [
         (True, Column("NODE", lambda m: m.address, style=lambda m: "bold", shrink=21)),
-        (any(map(_has_own_name, members)), Column("NAME", lambda m: m.name, spare=1, shrink=12)),
+        (any(map(has_own_name, members)), Column("NAME", lambda m: m.name, spare=1, shrink=12)),
         (True, Column("ROLE", role_text, style=_role_style)),
         *((True, _role_on(snapshot, proxy, cluster)) for proxy in snapshot.proxies if proxy is not snapshot.proxy),
         ("next" in shows, Column("NEXT", _next, style=_next_style, spare=0 if is_returning else 2)),
@@ -71,23 +73,14 @@ def node_columns(snapshot: Snapshot, history: History, cluster: Cluster) -> list
         (True, counted("LATENCY", _latency, milliseconds, spare=6)),
         (True, Column("FOR", lasted, spare=4)),
         (has_states, lag[0]) if "queue" in shows else (any(m.lag is not None for m in members), lag[1]),
-        *(
-            ("flow" in shows and has_states, column)
-            for column in (
-                counted("FLOW", paused, "{:.0%}".format, spare=8),
-                counted("CERT/S", conflicts, rate, spare=10),
-                counted("SEND", _own(lambda node: node.send_queue), spare=11),
-                Column("SIZE", _own(lambda node: node.cluster_size), number=True, spare=12),
-            )
-        ),
+        (has_flow, counted("FLOW", paused, "{:.0%}".format, spare=8)),
+        (has_flow, counted("CERT/S", conflicts, rate, spare=10)),
+        (has_flow, counted("SEND", _own(lambda node: node.send_queue), spare=11)),
+        (has_flow, Column("SIZE", _own(lambda node: node.cluster_size), number=True, spare=12)),
         (has_states, Column("VERSION", lambda m: m.state and m.state.values.get("version"), spare=13, shrink=16)),
         (True, Column("REASON", lambda m: m.reason, style=lambda m: "muted", spare=14, shrink=30)),
     ]
     return [column for is_shown, column in columns if is_shown]
-
-
-def _has_own_name(member: Member) -> bool:
-    return member.name not in (None, "", member.address.host)
 
 
 def _next_style(member: Member) -> str:

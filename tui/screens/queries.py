@@ -1,7 +1,6 @@
 """The query digests by what they cost now. ProxySQL copies its whole digest table, so it is read only while shown."""
 
 from collections.abc import Collection, Hashable, Sequence
-from typing import ClassVar
 
 from proxydeck.errors import InputError
 from proxydeck.observe import readings
@@ -19,7 +18,6 @@ _READING = readings.query_counts(every=1.9)
 class QueriesView(View[BusyQuery]):
     TAB = "sessions"
     IS_OVERLAY = True
-    BINDINGS: ClassVar = [*bindings.QUERIES]
     OWN_BINDINGS = bindings.QUERIES
 
     def readings(self) -> Collection[Reading]:
@@ -30,12 +28,7 @@ class QueriesView(View[BusyQuery]):
         rates = self.state.history.queries
         window = f"  over {rates.seconds:.0f} s" if rates.busiest else ""
         left_out = f"  {rates.left_out} small ones not read" if rates.left_out else ""
-        return [
-            ("Queries now", "heading"),
-            (window, ""),
-            (left_out, "warning"),
-            (f"  {self.key('back')} goes back", "muted"),
-        ]
+        return [("Queries now", "heading"), (window, ""), (left_out, "warning"), self.back_hint]
 
     def empty(self) -> str:
         return why_no_queries(self.state)
@@ -54,9 +47,6 @@ class QueriesView(View[BusyQuery]):
 
     def detail(self, row: BusyQuery) -> Sequence[Paragraph]:
         return [row.text, styled("LOAD is how many of it run at once, on average. A run counts when it ends.", "muted")]
-
-    def offers(self, name: str) -> bool:
-        return name != "rule" or self.table.selected is not None
 
     def action_rule(self) -> None:
         from proxydeck.tui.dialogs import verbs

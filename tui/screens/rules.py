@@ -1,7 +1,7 @@
 """The query rules with their hits. On request, the top digests or the backend errors take their place."""
 
 from collections.abc import Collection, Hashable, Sequence
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
 from proxydeck.errors import InputError
 from proxydeck.model.tables import catalog
@@ -12,10 +12,9 @@ from proxydeck.observe.readings import Reading
 from proxydeck.rules import routing
 from proxydeck.rules.routing import BackendError, Digest, Rule
 from proxydeck.tui.screens import bindings
-from proxydeck.tui.screens.on_request import is_pending, why_absent
 from proxydeck.tui.screens.view import View
 from proxydeck.tui.state import State
-from proxydeck.tui.text import Paragraph, role_style, styled
+from proxydeck.tui.text import Paragraph, labelled, role_style, styled
 from proxydeck.tui.widgets.columns import Column, milliseconds
 
 T = TypeVar("T")
@@ -36,7 +35,6 @@ def _heading(state: State, title: str) -> str:
 
 class RulesView(View[Rule]):
     TAB = "rules"
-    BINDINGS: ClassVar = [*bindings.RULES]
     OWN_BINDINGS = bindings.RULES
 
     def readings(self) -> Collection[Reading]:
@@ -88,8 +86,8 @@ class RulesView(View[Rule]):
         goes: Paragraph = f"Goes to hostgroup {row.hostgroup}: {listing(row.nodes)}."
         if _is_dead_end(row):
             goes = styled(f"Hostgroup {row.hostgroup} has no usable server, so these queries fail.", "critical")
-        labelled = (("Matches", row.match), ("Also", row.effects), ("Comment", row.comment))
-        texts: list[Paragraph] = [[(f"{label}: ", "muted"), (text, "")] for label, text in labelled if text]
+        parts = {"Matches:": row.match, "Also:": row.effects, "Comment:": row.comment}
+        texts: list[Paragraph] = [labelled(label, text) for label, text in parts.items() if text]
         texts.insert(1, "It chooses no hostgroup." if row.hostgroup is None else goes)
         if not row.active:
             return [styled("It is inactive, so ProxySQL never tries it.", "warning"), *texts]
@@ -142,7 +140,6 @@ class _RequestedView(View[T]):
     """A view that opens on top of the rules, of a table that is read only while it is shown."""
 
     TAB = "rules"
-    BINDINGS: ClassVar = [*bindings.RULE_LISTS]
     OWN_BINDINGS = bindings.RULE_LISTS
     source: str
     reading: Reading
@@ -151,10 +148,10 @@ class _RequestedView(View[T]):
         return [self.reading]
 
     def unavailable(self) -> str | None:
-        return why_absent(self.state, self.source)
+        return self.state.why_absent(self.source)
 
     def empty(self) -> str:
-        return "Reading." if is_pending(self.state, self.source) else "ProxySQL has counted none."
+        return "Reading." if self.state.is_pending(self.source) else "ProxySQL has counted none."
 
     def action_digests(self) -> None:
         self._toggle(DigestsView)

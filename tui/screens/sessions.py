@@ -1,7 +1,6 @@
 """ProxySQL's clients. The process list is costly, so only its top is read, and at every refresh only while shown."""
 
 from collections.abc import Collection, Hashable, Iterator, Sequence
-from typing import ClassVar
 
 from proxydeck.clients.locks import LOCK_KINDS, lock_rows
 from proxydeck.errors import InputError
@@ -17,10 +16,10 @@ from proxydeck.rules import routing
 from proxydeck.rules.routing import Listed
 from proxydeck.tui.messages import NeedsChanged, Propose
 from proxydeck.tui.screens import bindings
-from proxydeck.tui.screens.on_request import is_pending, why_absent
 from proxydeck.tui.screens.view import View
 from proxydeck.tui.text import Paragraph, role_style, styled
 from proxydeck.tui.widgets.columns import Column
+from proxydeck.tui.widgets.table import next_in_turn
 
 
 def _age(seconds: float) -> str:
@@ -51,7 +50,6 @@ _COLUMNS: Sequence[Column[Listed]] = (
 
 class SessionsView(View[Listed]):
     TAB = "sessions"
-    BINDINGS: ClassVar = [*bindings.SESSIONS]
     OWN_BINDINGS = bindings.SESSIONS
 
     def __init__(self, node: Address | None = None) -> None:
@@ -64,7 +62,7 @@ class SessionsView(View[Listed]):
         return [readings.sessions(self.node, self._user)]
 
     def unavailable(self) -> str | None:
-        return why_absent(self.state, catalog.SESSIONS)
+        return self.state.why_absent(catalog.SESSIONS)
 
     def heading(self) -> Paragraph:
         shown = len(self.table.all_rows)
@@ -73,7 +71,7 @@ class SessionsView(View[Listed]):
         return [(f"Sessions{scope}", "heading"), (f"  {shown} of {total}", "warning" if shown < total else "")]
 
     def empty(self) -> str:
-        if is_pending(self.state, catalog.SESSIONS):
+        if self.state.is_pending(catalog.SESSIONS):
             return "Reading the process list."
         if self.node or self._user:
             return f"No session matches. {self.key('back')} shows all."
@@ -94,20 +92,13 @@ class SessionsView(View[Listed]):
 
     def detail(self, row: Listed) -> Sequence[Paragraph]:
         session = row.session
-        holds = (
-            f"It has a connection to {session.node} in hostgroup {session.hostgroup}: {session.why_in_full}."
-            if session.node
-            else ""
-        )
+        holds = "It has no connection to a node."
+        if session.node:
+            holds = f"It has a connection to {session.node} in hostgroup {session.hostgroup}: {session.why_in_full}."
         using = f", schema {session.schema}" if session.schema else ""
-        who = f"{session.user} from {session.client}{using}. {holds or 'It has no connection to a node.'}"
         doing: Paragraph = [(f"{session.command} for {_age(session.age)}  ", "muted"), (session.query, "")]
-        return [
-            who,
-            *self._waits(row),
-            doing,
-            *([styled(MORE_DETAILS, "muted")] if session.until is Until.UNSURE else []),
-        ]
+        hints = [styled(MORE_DETAILS, "muted")] if session.until is Until.UNSURE else []
+        return [f"{session.user} from {session.client}{using}. {holds}", *self._waits(row), doing, *hints]
 
     def _waits(self, row: Listed) -> Iterator[Paragraph]:
         """What the session waits for on its node, and whom it blocks there, if the node's locks have been read."""
@@ -121,20 +112,17 @@ class SessionsView(View[Listed]):
         if own and own.blocks:
             yield styled(f"It has {LOCK_KINDS[own.holds]}, and blocks {plural(own.blocks, 'session')}.", "critical")
 
-    def offers(self, name: str) -> bool:
-        return name != "kill" or self.table.selected is not None
-
     def action_kill(self) -> None:
         from proxydeck.actions.verbs.kill import Kill
 
         if (row := self.table.selected) is None:
             raise InputError("Select a session to end.")
         kill = Kill(row.session.id, str(row.proxy), str(row.session.client))
-        self.post_message(Propose(f"kill {row.session.id}", lambda: kill, changes_runtime=False))
+        self.post_message(Propose.of(f"kill {row.session.id}", kill, changes_runtime=False))
 
     def action_by_node(self) -> None:
-        nodes = [None, *sorted({row.address for proxy in self.state.snapshot.answering for row in proxy.pool})]
-        self._narrow(nodes[(nodes.index(self.node) + 1) % len(nodes)] if self.node in nodes else None, self._user)
+        nodes = sorted({row.address for proxy in self.state.snapshot.answering for row in proxy.pool})
+        self._narrow(next_in_turn(nodes, self.node), self._user)
 
     async def action_by_user(self) -> None:
         likely = self._user or (row.session.user if (row := self.table.selected) else "")

@@ -21,7 +21,7 @@ from proxydeck.tui.dialogs.pager import Pager
 from proxydeck.tui.messages import CopyText
 from proxydeck.tui.state import State
 from proxydeck.tui.state_screen import StateScreen
-from proxydeck.tui.text import Line, Paragraph, badge, paragraphs, styled
+from proxydeck.tui.text import Line, Paragraph, Span, badge, paragraphs, styled
 from proxydeck.tui.widgets.columns import Column
 from proxydeck.tui.widgets.lines import Lines
 from proxydeck.tui.widgets.pane import Pane, Panes
@@ -40,7 +40,7 @@ class View(StateScreen[None], Generic[Row]):
     AUTO_FOCUS = "RowTable"
     # The tab that it belongs to, or is most like.
     TAB: ClassVar[str]
-    # The bindings that a subclass adds, for the help and for the check of the operator's keys.
+    # The bindings that a subclass adds. The help and the footer list them apart from the shared ones.
     OWN_BINDINGS: ClassVar[Sequence[Binding]] = ()
     # Whether the cursor stays on the first row as new rows arrive above it.
     FOLLOWS_TOP: ClassVar[bool] = False
@@ -48,6 +48,11 @@ class View(StateScreen[None], Generic[Row]):
     SHOWS_LOCKS: ClassVar[bool] = False
     # Whether a key opens it on top of any tab.
     IS_OVERLAY: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        """Textual merges `BINDINGS` with those of the base classes here, so it must be set first."""
+        cls.BINDINGS = [*cls.OWN_BINDINGS]
+        super().__init_subclass__()
 
     def __init__(self) -> None:
         super().__init__()
@@ -99,7 +104,8 @@ class View(StateScreen[None], Generic[Row]):
 
     def offers(self, name: str) -> bool:
         """Whether the footer shows the binding with this id just now. The key works either way."""
-        return True
+        needs_row = (binding.id for binding in self.OWN_BINDINGS if binding.group is keys.CHANGES_SERVERS)
+        return self.table.selected is not None or name not in needs_row
 
     def likely_module(self) -> str | None:
         """The module on which the dialogs of load and save start."""
@@ -133,6 +139,10 @@ class View(StateScreen[None], Generic[Row]):
 
     def key(self, name: str) -> str:
         return self.state.keys.first(name)
+
+    @property
+    def back_hint(self) -> Span:
+        return f"  {self.key('back')} goes back", "muted"
 
     def show(self, state: State) -> None:
         super().show(state)

@@ -7,7 +7,7 @@ from proxydeck.model.health import Check, Health
 from proxydeck.model.node import NodeState
 from proxydeck.model.text import age
 from proxydeck.tui.state import State
-from proxydeck.tui.text import Line, Span, flow, styled, wrap
+from proxydeck.tui.text import Line, Span, flow, labelled, styled, wrap
 from proxydeck.tui.widgets.columns import rate
 
 # A node's own figures are called old after this many seconds.
@@ -16,9 +16,12 @@ _CHECKS_SHOWN = 40
 _LEGEND = {"!": "cannot serve", "x": "check failed"}
 
 
+def has_own_name(member: Member) -> bool:
+    return member.name not in (None, "", member.address.host)
+
+
 def node_title(member: Member) -> str:
-    has_own_name = member.name and member.name != member.address.host
-    return f"{member.address} ({member.name})" if has_own_name else str(member.address)
+    return f"{member.address} ({member.name})" if has_own_name(member) else str(member.address)
 
 
 def node_lines(state: State, member: Member, width: int) -> list[Line]:
@@ -60,25 +63,20 @@ def _mark(check: Check, max_behind: int) -> Span:
 
 def _facts(state: State, member: Member, node: NodeState) -> Iterator[Line]:
     mark = "~" if state.is_rehearsal else ""
-
-    def fact(label: str, value: object, is_bad: bool = False) -> Line:
-        return [(f"{label} ", "muted"), (str(value), "warning bold" if is_bad else "")]
-
     if (seconds := state.snapshot.at - node.frame.at) > _OLD_SECONDS:
         yield styled(f"As of {age(seconds)} ago:", "warning bold")
-    yield from (fact(*detail) for detail in node.details)
+    yield from (labelled(*detail) for detail in node.details)
     peers = [other.state for other in state.cluster.members if other.state] if state.cluster else []
     is_foreign = any(peer.uuid and peer.uuid != node.uuid for peer in peers)
     if node.uuid:
-        yield fact("UUID", node.uuid if is_foreign else node.uuid[:8], is_foreign)
+        yield labelled("UUID", node.uuid if is_foreign else node.uuid[:8], is_foreign)
     if node.uuid and member.lag is not None:
-        yield fact("lag", f"{mark}{member.lag}")
-    if not node.has_flow_counters:
-        yield fact("version", node.values.get("version", "?"))
-        return
-    yield fact("queues", f"{mark}{node.facts.queue if node.facts else 0} in, {mark}{node.send_queue} out")
-    rates = state.history.rates.nodes.get(member.address)
-    yield fact("flow control", f"{mark}{rates.paused:.0%}" if rates else "-", bool(rates and rates.paused >= 0.01))
-    lately = f" ({rate(rates.cert_failures)}/s)" if rates and rates.cert_failures else ""
-    yield fact("cert failures", f"{mark}{node.conflicts}{lately}", bool(lately))
-    yield fact("version", node.values.get("version", "?"))
+        yield labelled("lag", f"{mark}{member.lag}")
+    if node.has_flow_counters:
+        yield labelled("queues", f"{mark}{node.facts.queue if node.facts else 0} in, {mark}{node.send_queue} out")
+        rates = state.history.rates.nodes.get(member.address)
+        paused = f"{mark}{rates.paused:.0%}" if rates else "-"
+        yield labelled("flow control", paused, bool(rates and rates.paused >= 0.01))
+        lately = f" ({rate(rates.cert_failures)}/s)" if rates and rates.cert_failures else ""
+        yield labelled("cert failures", f"{mark}{node.conflicts}{lately}", bool(lately))
+    yield labelled("version", node.values.get("version", "?"))

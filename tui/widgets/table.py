@@ -79,9 +79,8 @@ class RowTable(Lines, Generic[T], can_focus=True):
 
     def sort_by_next_column(self) -> None:
         """Go through the columns in sight, and then back to the order in which the rows were given."""
-        titles = [None, *(column.title for column in self.column_layout.shown or self.columns)]
-        place = titles.index(self._sorted_by) + 1 if self._sorted_by in titles else 0
-        self._sorted_by, self._is_reversed, self._order = titles[place % len(titles)], False, None
+        titles = [column.title for column in self.column_layout.shown or self.columns]
+        self._sorted_by, self._is_reversed, self._order = next_in_turn(titles, self._sorted_by), False, None
         self._arrange(keep_selection=False)
 
     def reverse(self) -> None:
@@ -202,6 +201,12 @@ class RowTable(Lines, Generic[T], can_focus=True):
                 known.sort(key=values.__getitem__, reverse=column.number != self._is_reversed)
                 self._order = known + [index for index in everything if values[index] is None]
         return self._order
+
+
+def next_in_turn(choices: Sequence[T], current: T | None) -> T | None:
+    """The choice after `current`. None comes between the last and the first, and after one that has gone."""
+    order = [None, *choices]
+    return order[(order.index(current) + 1) % len(order)] if current in order else None
 
 
 def _searched_text(columns: Sequence[Column[T]], rows: Sequence[T]) -> list[str]:

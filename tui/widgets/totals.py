@@ -1,8 +1,8 @@
 """One line of client totals, summed over all proxies."""
 
 from proxydeck.observe.service import ClientTotals
-from proxydeck.tui.text import Line, flow
-from proxydeck.tui.widgets.columns import rate
+from proxydeck.tui.text import Line, flow, labelled
+from proxydeck.tui.widgets.columns import milliseconds, rate
 
 
 def totals_line(totals: ClientTotals | None, is_simulated: bool, width: int) -> list[Line]:
@@ -10,14 +10,10 @@ def totals_line(totals: ClientTotals | None, is_simulated: bool, width: int) -> 
     if totals is None:
         return []
     mark = "~" if is_simulated else ""
-
-    def item(label: str, value: str, is_bad: bool = False) -> Line:
-        return [(f"{label} ", "muted"), (mark + value, "warning bold" if is_bad else "")]
-
     waiting = f", {totals.waiting} waiting" if totals.waiting else ""
-    items = [item("clients", f"{totals.clients} ({totals.active} active{waiting})", bool(waiting))]
+    items = [labelled("clients", f"{mark}{totals.clients} ({totals.active} active{waiting})", bool(waiting))]
     rates = {"queries": totals.queries_per_s, "commits": totals.commits_per_s, "errors": totals.errors_per_s}
-    items += (item(label, f"{rate(value)}/s") for label, value in rates.items() if value is not None)
+    items += (labelled(label, f"{mark}{rate(value)}/s") for label, value in rates.items() if value is not None)
     if seconds := totals.query_seconds:
-        items.append(item("mean", f"{seconds:.1f} s" if seconds >= 1 else f"{seconds * 1000:.1f} ms"))
+        items.append(labelled("mean", mark + (f"{seconds:.1f} s" if seconds >= 1 else milliseconds(seconds * 1000))))
     return flow(items, width, gap=2)[:1]
