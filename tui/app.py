@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
-from textual import events
+from textual import events, work
 from textual.actions import ActionParseResult
 from textual.app import App, SystemCommand
 from textual.binding import Binding
@@ -31,12 +31,11 @@ from proxydeck.tui.screens import bindings
 from proxydeck.tui.screens.catalog import OVERLAYS, TAB_SCREENS, new_view, screen_name, view_class
 from proxydeck.tui.screens.view import View
 from proxydeck.tui.state import WHY_READ_ONLY
-from proxydeck.tui.state_screen import StateScreen
+from proxydeck.tui.state_screen import StateScreen, is_too_small
 from proxydeck.tui.terminal import TerminalApp
 from proxydeck.tui.terminal_filters import filters_for
 from proxydeck.tui.theme import textual_theme
 from proxydeck.tui.type_ahead import TypeAhead, Typed
-from proxydeck.tui.widgets.too_small import is_too_small
 
 # From connection options, named as on the command line, to the settings that they give.
 Resolve = Callable[[Mapping[str, object]], Settings]
@@ -341,11 +340,9 @@ class DeckApp(TerminalApp):
     def action_export(self) -> None:
         from proxydeck.tui.dialogs import console_forms
 
-        def start(path: Path, with_secrets: bool) -> None:
-            self.run_worker(self._export(path, with_secrets))
+        self.push_screen(console_forms.export_form(self.state.snapshot.proxy.address, self._export))
 
-        self.push_screen(console_forms.export_form(self.state.snapshot.proxy.address, start))
-
+    @work
     async def _export(self, path: Path, with_secrets: bool) -> None:
         try:
             written = await self.controller.export(path, with_secrets)

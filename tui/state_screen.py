@@ -1,23 +1,38 @@
 """What views and dialogs share: the header, the footer, and the state."""
 
+from collections.abc import Sequence
 from typing import ClassVar, TypeVar
 
 from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.geometry import Size
-from textual.screen import Screen
+from textual.screen import ModalScreen, Screen
 
 from proxydeck.tui.state import State
+from proxydeck.tui.text import Line, paragraphs
 from proxydeck.tui.widgets.footer import KeyFooter
 from proxydeck.tui.widgets.header import StatusHeader
-from proxydeck.tui.widgets.too_small import TooSmall, is_too_small
+from proxydeck.tui.widgets.lines import Lines
 
 Result = TypeVar("Result")
+MIN_WIDTH, MIN_HEIGHT = 80, 24
 # From this width on, panes can stand side by side.
 _WIDE = 160
 # From this height on, there is room for charts.
 _TALL = 32
+
+
+def is_too_small(size: Size) -> bool:
+    return size.width < MIN_WIDTH or size.height < MIN_HEIGHT
+
+
+class TooSmall(Lines):
+    """The notice that covers a screen while the terminal is too small for it. app.tcss shows and hides it."""
+
+    def visible_lines(self, width: int, height: int) -> Sequence[Line]:
+        text = f"proxydeck needs {MIN_WIDTH}x{MIN_HEIGHT}, and this terminal is {width}x{height}."
+        return paragraphs([text, "Enlarge it, or quit with Ctrl+C."], width, indent=0)
 
 
 class StateScreen(Screen[Result], inherit_bindings=False):
@@ -69,3 +84,9 @@ class StateScreen(Screen[Result], inherit_bindings=False):
     def show(self, state: State) -> None:
         self.state = state
         self._header.show(state)
+
+
+class Dialog(StateScreen[None], ModalScreen[None], inherit_bindings=False):
+    """It covers the view, but keeps the header with the cluster's condition."""
+
+    BINDINGS: ClassVar = []

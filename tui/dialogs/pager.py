@@ -6,8 +6,8 @@ from textual.app import ComposeResult
 from textual.binding import Binding
 
 from proxydeck.tui import keys
-from proxydeck.tui.dialogs.base import Dialog
 from proxydeck.tui.messages import CopyText
+from proxydeck.tui.state_screen import Dialog
 from proxydeck.tui.text import plain
 from proxydeck.tui.widgets.lines import LinesFor
 from proxydeck.tui.widgets.pane import ScrollingPane

@@ -7,7 +7,7 @@ from textual.binding import Binding
 from textual.widget import Widget
 from textual.widgets import Button, Input, OptionList
 
-from proxydeck.tui.dialogs.base import Dialog
+from proxydeck.tui.state_screen import Dialog
 from proxydeck.tui.widgets.controls import TextField
 
 
