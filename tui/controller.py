@@ -48,12 +48,12 @@ class Controller:
         # The recording's feed, also while `feed` is a rehearsal of it.
         self.replay: ReplayFeed | None = None
         self.action: RunningAction | None = None
+        # Errors that came before the application was there to take them.
+        self.early_errors: list[BaseException] = []
         # The application sets these three.
         self.on_change: Callable[[], None] = lambda: None
         self.on_notice: Callable[[str], None] = lambda text: None
-        self.on_error: Callable[[BaseException], None] = self._keep_error
-        # Errors that came before the application was there to take them.
-        self.early_errors: list[BaseException] = []
+        self.on_error: Callable[[BaseException], None] = self.early_errors.append
         self._paused_on: Observation | None = None
         self._opened_cluster: int | None = None
         self._lists_clusters = False
@@ -217,6 +217,3 @@ class Controller:
             self.on_error(error)
         self._live_feed.refresh(whole=True)
         self.on_change()
-
-    def _keep_error(self, error: BaseException) -> None:
-        self.early_errors.append(error)

@@ -10,7 +10,6 @@ from textual.screen import Screen
 
 from proxydeck.model.text import printable
 from proxydeck.themes import loader
-from proxydeck.tui.feeds.base import Mode
 from proxydeck.tui.keys import MOVING, allowed
 from proxydeck.tui.state import State
 
@@ -24,7 +23,7 @@ def commands(screen: Screen[Any], state: State, use_theme: Callable[[str], None]
         if name and name not in _LEFT_OUT and allowed([active.binding], state.read_only):
             run = partial(screen.app.run_action, active.binding.action, active.node)
             yield SystemCommand(name.replace("_", " "), escape(f"  {active.tooltip} ({state.keys.first(name)})"), run)
-    if state.has_data and state.mode is Mode.LIVE:
+    if state.has_data and state.is_live:
         yield SystemCommand("export", "  Write the configuration to a file", partial(screen.app.run_action, "export"))
     if state.has_data and not state.read_only:
         run = partial(screen.app.run_action, "apply_file")

@@ -47,7 +47,7 @@ class ReplayFeed(Feed):
         self.is_suspended = False
         self._player = player
         self._settings = settings
-        self._cache, self._silence = HeaderStatusCache(), settings.silence
+        self._cache = HeaderStatusCache()
         self._needs = Needs()
         self._published: tuple[Observation, Playback] | None = None
 
@@ -140,7 +140,7 @@ class ReplayFeed(Feed):
         player, playback = self._player, Playback.of(self._player)
         observation = self._published[0] if self._published else None
         if observation is None or observation.snapshot is not player.snapshot:
-            observation = Observation.of(player.snapshot, player.history, self._cache.status, self._silence)
+            observation = Observation.of(player.snapshot, player.history, self._cache.status, self._settings.silence)
         status = self._cache.update(observation.assessment, self._needs.focus, self._needs.findings)
         if observation.status is not status:
             observation = replace(observation, status=status)

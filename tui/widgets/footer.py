@@ -16,7 +16,7 @@ _ALWAYS_SHOWN = ("help", "quit", "cancel")
 
 
 class KeyFooter(Lines):
-    def __init__(self, choose: Callable[[list[Binding]], list[Binding]] = lambda bindings: bindings) -> None:
+    def __init__(self, choose: Callable[[list[Binding]], list[Binding]]) -> None:
         """`choose` picks and orders the bindings to show, from those that are active and have `show` set."""
         super().__init__()
         self._choose = choose

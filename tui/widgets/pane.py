@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from textual import events
 from textual.containers import Container
 
 from proxydeck.tui.text import Line, Paragraph, rule
@@ -67,10 +66,10 @@ class ScrollingPane(Pane):
         note = f"lines {self._top + 1}-{end} of {len(text)}" if len(text) > self.page else ""
         return [rule(self._title, width, note), *text[self._top : end]]
 
-    def on_mouse_scroll_down(self, event: events.MouseScrollDown) -> None:
+    def on_mouse_scroll_down(self) -> None:
         self.scroll_by(WHEEL_LINES)
 
-    def on_mouse_scroll_up(self, event: events.MouseScrollUp) -> None:
+    def on_mouse_scroll_up(self) -> None:
         self.scroll_by(-WHEEL_LINES)
 
 

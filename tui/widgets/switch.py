@@ -45,9 +45,8 @@ def next_step(state: State, cluster: Cluster) -> str:
             f"If the others cannot come back, select the node with the highest POSITION and press {key('bootstrap')}."
         )
     if service.kind is CauseKind.LOCK:
-        return f"{key('locks')} shows who blocks whom." + f" {key('kill')} there ends a session." * (
-            not state.read_only
-        )
+        kill = "" if state.read_only else f" {key('kill')} there ends a session."
+        return f"{key('locks')} shows who blocks whom.{kill}"
     if service.kind is CauseKind.FULL_POOL:
         return f"{key('open')} shows a node's sessions, and {key('queries')} the busiest queries. {doctor}"
     if service.kind is CauseKind.ERRORS:
