@@ -16,6 +16,7 @@ from proxydeck.commands.support.output import (
     out,
     print_records,
     print_table,
+    warn,
 )
 from proxydeck.errors import Exit, Refused
 from proxydeck.model import layers
@@ -44,17 +45,19 @@ def diff(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Show what is not loaded, what is unsaved, and where proxies differ, except what ProxySQL changes by itself."""
-    from proxydeck.actions.planning.layer_copy import ALL
+    from proxydeck.actions.planning.layer_copy import ALL, find_modules
     from proxydeck.observe.tables import wanted_for
 
     name = ALL if module is None else module
     snapshot = source.read(resolve, recording, wanted_for(name))
     proxies = snapshot.answering
-    modules = _compared(proxies, name, is_recording=bool(recording and not module))
-    for gap in filter(None, map(layers.not_covered, proxies) if name == ALL else ()):
-        note(f"warning: {gap}")
+    # A recording lacks the modules that are very large.
+    unread = {each for proxy in proxies for each in layers.not_compared(proxy)} if recording and not module else set()
+    modules = [each for each in find_modules(proxies, name) if each.name not in unread]
+    if name == ALL:
+        warn(*filter(None, map(layers.not_covered, proxies)))
     records = [record for proxy in proxies for each in modules for record in _records(proxy, each)]
-    between = _between(proxies, modules)
+    between = [{"module": each.name, **line._asdict()} for each in modules for line in disagreements(proxies, each)]
     # A proxy that does not answer may be the one that differs.
     silent = " ".join(proxy.error or "" for proxy in snapshot.proxies if proxy.error)
     ending = Exit.FOUND if records or between else Exit.UNREACHABLE if silent else None
@@ -64,18 +67,6 @@ def diff(
         _advise(proxies, modules, records, between)
     if exit_code and ending:
         raise typer.Exit(ending)
-
-
-def _compared(proxies: Sequence[Proxy], name: str, *, is_recording: bool) -> list[Module]:
-    from proxydeck.actions.planning.layer_copy import find_modules
-
-    # A recording lacks the modules that are very large.
-    unread = {each for proxy in proxies for each in layers.not_compared(proxy)} if is_recording else set()
-    return [module for module in find_modules(proxies, name) if module.name not in unread]
-
-
-def _between(proxies: Sequence[Proxy], modules: Sequence[Module]) -> list[Document]:
-    return [{"module": each.name, **line._asdict()} for each in modules for line in disagreements(proxies, each)]
 
 
 def _modules_with(state: str, records: Sequence[Document]) -> list[str]:

@@ -7,16 +7,15 @@ from typing import Annotated
 
 import typer
 
-from proxydeck.commands.support import source
 from proxydeck.commands.support.acting import Action, ActionOptions
-from proxydeck.commands.support.output import Document, Format, note, out, print_records, timestamp
+from proxydeck.commands.support.output import Document, Format, note, out, print_records, timestamp, warn
 from proxydeck.commands.support.service import read_for_doctor
 from proxydeck.errors import Exit, InputError
 from proxydeck.health.examine import Report
 from proxydeck.health.finding import Finding, Severity
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing, printable
-from proxydeck.settings.precedence import Resolver
+from proxydeck.settings.given import flag
 
 _TSV = ("code", "severity", "writer_hostgroup", "node", "proxies", "fixable", "message", "cost", "fix")
 FixOption = Annotated[
@@ -33,15 +32,10 @@ def doctor(action: ActionOptions, fix: FixOption = None) -> None:
     only_looking = Action(action.recording, action.resolve, cluster=action.cluster, form=action.form)
     for name, value in vars(action).items():
         if value != getattr(only_looking, name):
-            raise InputError(f"--{name.replace('_', '-')} goes with --fix CODE. Without that, doctor only looks.")
-    return _examine(action.resolve, action.cluster, action.recording, action.form)
-
-
-def _examine(resolve: Resolver, cluster: str | None, recording: source.Recorded | None, form: Format) -> None:
-    assessment = read_for_doctor(resolve, recording)
-    snapshot, result = assessment.snapshot, assessment.report(cluster)
-    for warning in result.warnings:
-        note(f"warning: {warning}")
+            raise InputError(f"{flag(name)} goes with --fix CODE. Without that, doctor only looks.")
+    assessment = read_for_doctor(action.resolve, action.recording)
+    snapshot, result, form = assessment.snapshot, assessment.report(action.cluster), action.form
+    warn(*result.warnings)
     if form is Format.TABLE:
         _print(snapshot, result)
     else:

@@ -1,6 +1,5 @@
 """`export`: a proxy's configuration as a file."""
 
-import asyncio
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +7,7 @@ import typer
 
 from proxydeck.commands.support import source
 from proxydeck.commands.support.options import ConnectionOptions
-from proxydeck.commands.support.output import note, out, waiting
+from proxydeck.commands.support.output import out, warn
 from proxydeck.errors import InputError
 
 
@@ -19,18 +18,10 @@ def export(
 ) -> None:
     """Write the whole configuration to a TOML file, which `apply` reads."""
     from proxydeck.actions.records.journal import Journal
-    from proxydeck.actions.verbs.export.export import Written, export_to
+    from proxydeck.actions.verbs.export.export import export_to
 
     if str(file) == "-":
         raise InputError("`export` does not write to standard output. Give the name of a file.")
-    settings = resolve()
-
-    async def write() -> Written:
-        async with source.observing(settings) as observer:
-            return await export_to(file, observer, Journal(), with_secrets=not no_secrets)
-
-    with waiting("Waiting for the servers"):
-        written = asyncio.run(write())
-    for warning in written.warnings:
-        note(f"warning: {warning}")
+    written = source.live(resolve(), lambda observer: export_to(file, observer, Journal(), with_secrets=not no_secrets))
+    warn(*written.warnings)
     out(written.message)

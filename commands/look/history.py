@@ -1,13 +1,12 @@
 """`history`: this account's journal, or everybody's actions as the proxies have recorded them."""
 
-import asyncio
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from proxydeck.commands.support import source
 from proxydeck.commands.support.options import ConnectionOptions
-from proxydeck.commands.support.output import Format, FormatOption, note, print_records, timestamp, waiting
+from proxydeck.commands.support.output import Format, FormatOption, print_records, timestamp, warn
 from proxydeck.errors import LinkError, Refused, StatementError
 from proxydeck.model.text import clock, plural
 from proxydeck.settings.values import Settings
@@ -29,12 +28,7 @@ def history(
     from proxydeck.actions.records.journal import Journal
 
     journal = Journal()
-    if shared:
-        settings = resolve()
-        with waiting("Waiting for the proxies"):
-            entries = asyncio.run(_read_shared(settings, journal, limit))
-    else:
-        entries = journal.entries(limit=limit)[-limit:]
+    entries = _read_shared(resolve(), journal, limit) if shared else journal.entries(limit=limit)[-limit:]
     records = [
         {
             "id": entry.id,
@@ -51,16 +45,17 @@ def history(
     ]
     print_records(form, "entries", records, _COLUMNS)
     for path, why in journal.unreadable.items():
-        note(f"warning: {path} was skipped: {why}.")
+        warn(f"{path} was skipped: {why}.")
 
 
-async def _read_shared(settings: Settings, journal: "Journal", limit: int) -> list["Entry"]:
+def _read_shared(settings: Settings, journal: "Journal", limit: int) -> list["Entry"]:
     """Warns about each proxy whose history cannot be read, and raises if none can be."""
     from proxydeck.actions.records.known_actions import shared_entries
     from proxydeck.actions.records.shared_history import TABLE, is_hidden_from_login
 
-    async with source.observing(settings) as observer:
-        entries, readers = await shared_entries(observer.network, journal, limit)
+    entries, readers = source.live(
+        settings, lambda observer: shared_entries(observer.network, journal, limit), "the proxies"
+    )
     problems = []
     for address, reader in readers.items():
         problem = reader.problem
@@ -72,10 +67,9 @@ async def _read_shared(settings: Settings, journal: "Journal", limit: int) -> li
         if problem:
             problems.append(problem)
         if reader.skipped:
-            note(f"warning: skipped {plural(reader.skipped, 'record')} on {address}: damaged, or by a newer proxydeck.")
+            warn(f"skipped {plural(reader.skipped, 'record')} on {address}: damaged, or by a newer proxydeck.")
     failure = problems.pop() if len(problems) == len(readers) else None
-    for problem in problems:
-        note(f"warning: {problem}")
+    warn(*problems)
     if failure:
         raise failure
     return entries

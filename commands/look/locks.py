@@ -1,7 +1,5 @@
 """`locks`: who blocks whom on the nodes."""
 
-import asyncio
-
 from proxydeck.clients.locks import LockRow, all_lock_rows, why_no_locks
 from proxydeck.commands.support import source
 from proxydeck.commands.support.options import ConnectionOptions
@@ -10,17 +8,16 @@ from proxydeck.commands.support.output import (
     Document,
     Format,
     FormatOption,
-    note,
     out,
     print_records,
     print_table,
-    waiting,
+    warn,
 )
 from proxydeck.errors import InputError, Refused
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import age
 from proxydeck.observe import readings
-from proxydeck.settings.values import Settings
+from proxydeck.observe.observer import Observer
 
 _COLUMNS = (
     "node", "id", "user", "client", "blocked_by", "blocks", "is_guess", "waits_for", "seconds", "transaction_seconds",
@@ -35,21 +32,15 @@ def locks(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Show the nodes' transactions and lock waits, each blocker above the sessions that wait for it."""
-    if recording:
-        snapshot = source.read(resolve, recording)
-    else:
-        settings = resolve()
-        if settings.node_login is None:
-            raise InputError("Locks are read from the nodes. Give a node login with --node-user.")
-        with waiting("Waiting for the servers"):
-            snapshot = asyncio.run(_read(settings))
+    if not recording and resolve().node_login is None:
+        raise InputError("Locks are read from the nodes. Give a node login with --node-user.")
+    snapshot = source.read(resolve, recording) if recording else source.live(resolve(), _read)
     members = {address for each in snapshot.select(cluster) for address in each.by_address}
     nodes = [node for node in snapshot.frame.nodes if node.address in members]
     unread = [f"{node.address}: {reason.rstrip('.')}." for node in nodes if (reason := why_no_locks(node))]
     if len(unread) == len(nodes):
         raise Refused(f"No node's locks can be shown. {' '.join(unread) or 'No node was read.'}")
-    for reason in unread:
-        note(f"warning: {reason}")
+    warn(*unread)
     rows = all_lock_rows(snapshot, nodes)
     if form is not Format.TABLE:
         print_records(form, "sessions", list(map(_record, rows)), _COLUMNS)
@@ -59,10 +50,9 @@ def locks(
         out("No transaction is open, and no session waits for a lock.")
 
 
-async def _read(settings: Settings) -> Snapshot:
-    async with source.observing(settings, [readings.KEEPERS]) as observer:
-        observer.reads_locks = True
-        return await source.print_warnings(observer, await observer.read())
+async def _read(observer: Observer) -> Snapshot:
+    observer.wanted, observer.reads_locks = [readings.KEEPERS], True
+    return await source.print_warnings(observer, await observer.read())
 
 
 def _record(row: LockRow) -> Document:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from proxydeck.commands.support import source
 from proxydeck.commands.support.nagios import PluginState, print_state
-from proxydeck.commands.support.output import note
+from proxydeck.commands.support.output import warn
 from proxydeck.commands.support.service import read_for_doctor, read_service
 from proxydeck.errors import LinkCause, LinkError
 from proxydeck.health.assessment import Assessment
@@ -30,15 +30,14 @@ def print_nagios(resolve: Resolver, recording: source.Recorded | None, cluster: 
         )
     snapshot, problems = assessment.snapshot, assessment.problems(cluster)
     shown = [each.cluster for each in assessment.that_matter(cluster)]
+    sentences = [problem.text for problem in problems]
     if not problems:
         state, sentences = PluginState.OK, list(map(_all_is_well, shown))
+    elif problems[0].condition.is_critical:
+        state = PluginState.CRITICAL
     else:
-        state = PluginState.CRITICAL if problems[0].condition.is_critical else PluginState.WARNING
-        sentences = [problem.text for problem in problems]
-    if state is PluginState.WARNING:
+        state = PluginState.UNKNOWN if snapshot.proxy.why_no_definitions else PluginState.WARNING
         sentences += (sentence for each in shown for sentence in _who_is_out(each))
-    if snapshot.proxy.why_no_definitions and state is PluginState.WARNING:
-        state = PluginState.UNKNOWN
     return print_state(state, some(sentences, 3, " "), " ".join(_performance_data(snapshot, assessment.watch, shown)))
 
 
@@ -76,7 +75,7 @@ def print_prometheus(resolve: Resolver, recording: source.Recorded | None, clust
     except LinkError as error:
         if recording:
             raise
-        note(f"warning: {error}")
+        warn(error)
         proxies = tuple(ProxyFrame(address, error=str(error)) for address in settings.proxies)
         assessment = Assessment(interpret(Frame(time.time(), proxies)))
     snapshot = assessment.snapshot

@@ -7,7 +7,16 @@ import typer
 from proxydeck.commands.support import source
 from proxydeck.commands.support.acting import seconds as checked_seconds
 from proxydeck.commands.support.options import ConnectionOptions
-from proxydeck.commands.support.output import Document, Format, FormatOption, note, out, print_records, print_table
+from proxydeck.commands.support.output import (
+    Document,
+    Format,
+    FormatOption,
+    note,
+    out,
+    print_records,
+    print_table,
+    warn,
+)
 from proxydeck.errors import InputError, Refused
 from proxydeck.model.tables import catalog
 from proxydeck.model.text import plural
@@ -42,12 +51,12 @@ def queries(
     if rates.busiest is None:
         raise Refused(f"The queries cannot be shown. {' '.join(unread) or 'It takes two readings: try a later --at.'}")
     for reason in unread:
-        note(f"warning: Not included: {reason}")
+        warn(f"Not included: {reason}")
     for proxy in proxies:
         if proxy.variables().get("mysql-query_digests") == "false":
-            note(f"warning: {proxy.address} counts no queries, because mysql-query_digests is false.")
+            warn(f"{proxy.address} counts no queries, because mysql-query_digests is false.")
     if rates.left_out:
-        note(f"warning: {plural(rates.left_out, 'digest')} with the least total time were left out.")
+        warn(f"{plural(rates.left_out, 'digest')} with the least total time were left out.")
     shown = rates.busiest[:limit]
     if form is not Format.TABLE:
         more = {"seconds": round(rates.seconds, 3), "total": len(rates.busiest)}

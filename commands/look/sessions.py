@@ -1,22 +1,12 @@
 """`sessions`: ProxySQL's clients."""
 
-import asyncio
-from collections.abc import Sequence
 from typing import Annotated
 
 import typer
 
 from proxydeck.commands.support import source
 from proxydeck.commands.support.options import ConnectionOptions
-from proxydeck.commands.support.output import (
-    ClusterOption,
-    Document,
-    Format,
-    FormatOption,
-    note,
-    print_records,
-    waiting,
-)
+from proxydeck.commands.support.output import ClusterOption, Document, Format, FormatOption, note, print_records
 from proxydeck.commands.support.plans import keep_reason_record
 from proxydeck.errors import InputError, Refused
 from proxydeck.model.address import Address
@@ -24,8 +14,8 @@ from proxydeck.model.session_reasons import MORE_DETAILS
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables import catalog
 from proxydeck.observe import readings
+from proxydeck.observe.observer import Observer
 from proxydeck.rules import routing
-from proxydeck.settings.values import Settings
 
 _COLUMNS = ("id", "user", "client", "hostgroup", "role", "node", "command", "age_seconds", "why", "query")
 _MOST = 100_000
@@ -49,30 +39,24 @@ def sessions(
         raise InputError(f"--limit must be from 1 to {_MOST}, not {limit}.")
     if cluster is not None and node is None:
         raise InputError("--cluster only says which cluster --node is in. Give --node too.")
-    if recording:
-        snapshot = source.read(resolve, recording)
-    else:
-        settings = resolve()
-        with waiting("Waiting for the servers"):
-            snapshot = asyncio.run(_read(settings, node, cluster, client_user, limit))
+
+    async def read(observer: Observer) -> Snapshot:
+        address = None if node is None else _address((await observer.read()).require_proxy(), node, cluster)
+        observer.wanted = [readings.sessions(address, client_user, limit=limit), readings.SEEN_STATEMENTS]
+        return await source.print_warnings(observer, await observer.read_proxies(whole=False))
+
+    snapshot = source.read(resolve, recording) if recording else source.live(resolve(), read)
     for proxy in snapshot.answering:
         if reason := proxy.why_not(catalog.SESSIONS):
             raise Refused(f"The sessions of {proxy.address} cannot be shown: {reason}.")
     found = routing.sessions(snapshot.answering, _address(snapshot, node, cluster), client_user)
     total = routing.session_total(snapshot.answering, len(found))
-    columns: Sequence[str] = _COLUMNS if len(snapshot.proxies) == 1 else ("proxy", *_COLUMNS)
+    columns = _COLUMNS if len(snapshot.proxies) == 1 else ("proxy", *_COLUMNS)
     print_records(form, "sessions", [_record(each) for each in found[:limit]], columns, total=total)
     if form is Format.TABLE or (form is Format.TSV and total > limit):
         note(f"{len(found[:limit])} of {total} sessions.")
     if form is Format.TABLE and any(proxy.session_reasons.details_would_help for proxy in snapshot.answering):
         note(MORE_DETAILS)
-
-
-async def _read(settings: Settings, node: str | None, cluster: str | None, user: str | None, limit: int) -> Snapshot:
-    async with source.observing(settings) as observer:
-        address = None if node is None else _address((await observer.read()).require_proxy(), node, cluster)
-        observer.wanted = [readings.sessions(address, user, limit=limit), readings.SEEN_STATEMENTS]
-        return await source.print_warnings(observer, await observer.read_proxies(whole=False))
 
 
 def _address(snapshot: Snapshot, node: str | None, cluster: str | None) -> Address | None:

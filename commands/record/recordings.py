@@ -14,7 +14,7 @@ from proxydeck.commands.console import MouseOption, ThemeOption, with_display_op
 from proxydeck.commands.support import source
 from proxydeck.commands.support.acting import seconds, stopping
 from proxydeck.commands.support.options import ConnectionOptions
-from proxydeck.commands.support.output import Format, FormatOption, note, print_records, waiting
+from proxydeck.commands.support.output import Format, FormatOption, print_records, try_to_note, waiting
 from proxydeck.errors import InputError
 from proxydeck.model.events import Event
 from proxydeck.model.snapshot import Snapshot
@@ -135,8 +135,7 @@ def _kept_folder(resolve: Resolver) -> Path:
 def _open(player: "Player", resolve: Resolver, theme: str | None, mouse: bool | None, demo: bool) -> None:
     from proxydeck.tui.launch import open_replay
 
-    settings = resolve.without_secrets()
-    open_replay(player, with_display_options(settings, theme, mouse), demo=demo)
+    open_replay(player, with_display_options(resolve.without_secrets(), theme, mouse), demo=demo)
 
 
 def _check_target(file: Path, overwrite: bool, recording: source.Recorded | None) -> None:
@@ -163,7 +162,7 @@ async def _record_live(settings: Settings, recorder: "Recorder", duration: float
     async def duty(snapshot: Snapshot, events: Sequence[Event]) -> None:
         recorder.add(snapshot.frame, events)
         for event in (event for event in events if event.kind == "proxy"):
-            _say(f"{clock(event.at)} {event.what}. The recording goes on.")
+            try_to_note(f"{clock(event.at)} {event.what}. The recording goes on.")
 
     async with source.observing(settings, WANTED) as observer:
         observer.counts_clients = True
@@ -172,18 +171,14 @@ async def _record_live(settings: Settings, recorder: "Recorder", duration: float
         with stopping() as stop:
             if duration:
                 asyncio.get_running_loop().call_later(duration, stop.set)
-            _say(f"Recording to {recorder.path}. Ctrl+C ends it.")
+            try_to_note(f"Recording to {recorder.path}. Ctrl+C ends it.")
             await keep_watching(observer, first, short_history(), [duty], stop)
 
 
 def _report(recorder: "Recorder") -> None:
     if recorder.frames:
-        _say(f"Wrote {plural(recorder.frames, 'frame')} to {recorder.path} ({math.ceil(recorder.size / 1000)} kB).")
+        try_to_note(
+            f"Wrote {plural(recorder.frames, 'frame')} to {recorder.path} ({math.ceil(recorder.size / 1000)} kB)."
+        )
     else:
-        _say("Stopped before the first frame. No file was written.")
-
-
-def _say(line: str) -> None:
-    """Print a line to stderr. Errors are ignored, because recording must go on after the terminal has closed."""
-    with suppress(OSError):
-        note(line)
+        try_to_note("Stopped before the first frame. No file was written.")

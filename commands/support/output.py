@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from enum import Enum
+from itertools import chain
 from typing import Annotated, Any
 
 import typer
@@ -38,6 +39,17 @@ def note(line: str) -> None:
     print(printable(line), file=sys.stderr, flush=True)
 
 
+def try_to_note(line: str) -> None:
+    """Like `note`, but a closed terminal must not cut a step short or end a recording."""
+    with contextlib.suppress(OSError):
+        note(line)
+
+
+def warn(*warnings: object) -> None:
+    for warning in warnings:
+        note(f"warning: {warning}")
+
+
 def print_json(document: Document, *, one_line: bool = False) -> None:
     print(json_text(document, one_line=one_line))
 
@@ -62,9 +74,8 @@ def print_records(form: Format, key: str, records: Sequence[Document], columns: 
 
 def print_tsv(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Print rows as TSV, with a header line unless `columns` is empty."""
-    for row in ([columns] if columns else []), rows:
-        for cells in row:
-            print("\t".join(_cell(value, "", ("true", "false")) for value in cells))
+    for cells in chain([columns] if columns else [], rows):
+        print("\t".join(_cell(value, "", ("true", "false")) for value in cells))
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

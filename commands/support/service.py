@@ -1,10 +1,10 @@
 """Reads the clusters together with how their clients are served, which takes two readings a moment apart."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from proxydeck.commands.support import source
-from proxydeck.commands.support.output import waiting
 from proxydeck.health.assessment import Assessment
 from proxydeck.model.client_counts import ORDINARY_ERRORS, WaitsFor
 from proxydeck.model.snapshot import Snapshot
@@ -15,7 +15,6 @@ from proxydeck.observe.stored_programs import programs_of
 from proxydeck.observe.traffic import read_traffic
 from proxydeck.rules import split
 from proxydeck.settings.precedence import Resolver
-from proxydeck.settings.values import Settings
 
 # This many frames of a recording cover the window over which symptoms are judged, at any usual refresh interval.
 _FRAMES = 30
@@ -25,35 +24,18 @@ _RECENT_SECONDS = 3
 
 def read_service(resolve: Resolver, recording: source.Recorded | None, *, always: bool) -> Assessment:
     """Without `always`, the second reading is made only if the first shows a sign of trouble."""
-    if recording:
-        snapshots = source.recorded(recording, last=_FRAMES)
-    else:
-        settings = resolve()
-        with waiting("Waiting for the servers"):
-            snapshots = asyncio.run(_read(settings, always))
-    return _assessed(resolve, snapshots)
+    return _assess(resolve, recording, lambda observer: _read(observer, always))
 
 
 def read_for_doctor(resolve: Resolver, recording: source.Recorded | None) -> Assessment:
     """Like `read_service`, and the second reading also has the sessions and statements that could block a switch."""
-    if recording:
-        return _assessed(resolve, source.recorded(recording, last=_FRAMES))
-    settings = resolve()
-
-    async def live() -> list[Snapshot]:
-        async with source.observing(settings) as observer:
-            observer.counts_clients = True
-            first = (await observer.read()).require_proxy()
-            traffic = await read_traffic(observer)
-            await _wait_for_window(observer, first)
-            second = (await observer.read(whole=False)).with_traffic_of(traffic)
-            return [first, await source.print_warnings(observer, second)]
-
-    with waiting("Waiting for the servers"):
-        return _assessed(resolve, asyncio.run(live()))
+    return _assess(resolve, recording, _read_with_traffic)
 
 
-def _assessed(resolve: Resolver, snapshots: list[Snapshot]) -> Assessment:
+def _assess(
+    resolve: Resolver, recording: source.Recorded | None, reading: Callable[[Observer], Awaitable[list[Snapshot]]]
+) -> Assessment:
+    snapshots = source.recorded(recording, last=_FRAMES) if recording else source.live(resolve(), reading)
     watch = ServiceWatch()
     for snapshot in snapshots:
         watch.update(snapshot)
@@ -64,19 +46,27 @@ async def _wait_for_window(observer: Observer, first: Snapshot) -> None:
     await asyncio.sleep(max(proxy.frame.at for proxy in first.answering) + SHORTEST_WINDOW + 0.05 - observer.clock())
 
 
-async def _read(settings: Settings, always: bool) -> list[Snapshot]:
-    async with source.observing(settings) as observer:
-        observer.counts_clients = True
-        first = await source.print_warnings(observer, await observer.read())
-        if split.reader_patterns(first.answering):
-            first = replace(first, programs=await programs_of(observer.network, first))
-        if not (always or _shows_trouble(first)):
-            return [first]
-        await _wait_for_window(observer, first)
-        if any(group.waits_for is WaitsFor.CONNECTION for proxy in first.answering for group in proxy.waiting_clients):
-            # These show who has the connections.
-            observer.wanted = [readings.KEEPERS]
-        second = replace((await observer.read(whole=False)).require_proxy(), programs=first.programs)
+async def _read_with_traffic(observer: Observer) -> list[Snapshot]:
+    observer.counts_clients = True
+    first = (await observer.read()).require_proxy()
+    traffic = await read_traffic(observer)
+    await _wait_for_window(observer, first)
+    second = (await observer.read(whole=False)).with_traffic_of(traffic)
+    return [first, await source.print_warnings(observer, second)]
+
+
+async def _read(observer: Observer, always: bool) -> list[Snapshot]:
+    observer.counts_clients = True
+    first = await source.print_warnings(observer, await observer.read())
+    if split.reader_patterns(first.answering):
+        first = replace(first, programs=await programs_of(observer.network, first))
+    if not (always or _shows_trouble(first)):
+        return [first]
+    await _wait_for_window(observer, first)
+    if any(group.waits_for is WaitsFor.CONNECTION for proxy in first.answering for group in proxy.waiting_clients):
+        # These show who has the connections.
+        observer.wanted = [readings.KEEPERS]
+    second = replace((await observer.read(whole=False)).require_proxy(), programs=first.programs)
     if _is_paused(second) and not _is_paused(first):
         # The second reading fell into the pause of a planned switch.
         return [first]

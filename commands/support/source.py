@@ -1,16 +1,16 @@
 """Where a reading command gets its snapshots: the live servers, or a recording named by --from."""
 
 import asyncio
-from collections.abc import AsyncIterator, Collection, Iterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator
+from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass
 from itertools import chain, takewhile
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
-from proxydeck.commands.support.output import note, waiting
+from proxydeck.commands.support.output import waiting, warn
 from proxydeck.commands.support.shared import Shared
 from proxydeck.errors import InputError, LinkError
 from proxydeck.model.snapshot import Snapshot
@@ -23,6 +23,8 @@ from proxydeck.topology import interpret
 
 if TYPE_CHECKING:
     from proxydeck.recording.joined import AnyRecording
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -39,9 +41,7 @@ class Recorded:
         recording = open_recording(Path(self.path))
         if recording.cut_short:
             end = clock(recording.end, date=True)
-            note(
-                f"warning: {self.path} was cut short or is still being written. Its last complete frame is from {end}."
-            )
+            warn(f"{self.path} was cut short or is still being written. Its last complete frame is from {end}.")
         if self.at is None:
             return recording, None
         return recording, parse_time(self.at, recording.start, recording.end, near_end=recording.path.is_dir())
@@ -72,13 +72,21 @@ async def observing(settings: Settings, wanted: Collection[Reading] = ()) -> Asy
     # The driver takes a while to import, and --help and --from do not need it.
     from proxydeck.connect.live import open_network
 
-    network = await open_network(settings)
-    observer = Observer(network)
-    observer.wanted, observer.interval = wanted, settings.refresh
-    try:
+    with closing(await open_network(settings)) as network:
+        observer = Observer(network)
+        observer.wanted, observer.interval = wanted, settings.refresh
         yield observer
-    finally:
-        network.close()
+
+
+def live(settings: Settings, reading: Callable[[Observer], Awaitable[T]], servers: str = "the servers") -> T:
+    """Connect, and return what `reading` gets from the observer."""
+
+    async def run() -> T:
+        async with observing(settings) as observer:
+            return await reading(observer)
+
+    with waiting(f"Waiting for {servers}"):
+        return asyncio.run(run())
 
 
 def read(resolve: Resolver, recording: Recorded | None, wanted: Collection[Reading] = ()) -> Snapshot:
@@ -92,19 +100,17 @@ def sample(
     """Like `read`. With `again_after`, two snapshots that many seconds apart, for rates."""
     if recording:
         return recorded(recording, last=2 if again_after else 1)
-    settings = resolve()
 
-    async def live() -> list[Snapshot]:
-        async with observing(settings, wanted) as observer:
-            snapshots = [await print_warnings(observer, await observer.read())]
-            if again_after:
-                await asyncio.sleep(again_after)
-                # Without `whole`, a table that was slow to read would be left to rest.
-                snapshots.append((await observer.read_proxies(whole=bool(wanted))).require_proxy())
-            return snapshots
+    async def readings(observer: Observer) -> list[Snapshot]:
+        observer.wanted = wanted
+        snapshots = [await print_warnings(observer, await observer.read())]
+        if again_after:
+            await asyncio.sleep(again_after)
+            # Without `whole`, a table that was slow to read would be left to rest.
+            snapshots.append((await observer.read_proxies(whole=bool(wanted))).require_proxy())
+        return snapshots
 
-    with waiting("Waiting for the servers"):
-        return asyncio.run(live())
+    return live(resolve(), readings)
 
 
 def recorded(recording: Recorded, last: int) -> list[Snapshot]:
@@ -131,12 +137,8 @@ async def print_warnings(observer: Observer, snapshot: Snapshot) -> Snapshot:
     from proxydeck.actions.records.known_actions import entries_to_show
 
     entries = await entries_to_show(observer.network, Journal(), [p.address for p in snapshot.answering], limit=50)
-    for entry in entries:
-        if entry.status in (Status.UNFINISHED, Status.RUNNING):
-            note(f"warning: {entry.reminder}")
-    for proxy in snapshot.require_proxy().proxies:
-        if proxy.error:
-            note(f"warning: {proxy.error}")
+    warn(*(entry.reminder for entry in entries if entry.status in (Status.UNFINISHED, Status.RUNNING)))
+    warn(*(proxy.error for proxy in snapshot.require_proxy().proxies if proxy.error))
     return snapshot
 
 
