@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from proxydeck.commands.support import source
-from proxydeck.commands.support.acting import Action, ActionOptions, action_options, ask_to_confirm, seconds, stopping
-from proxydeck.commands.support.output import Document, Format, note, print_json, waiting
+from proxydeck.commands.support.acting import Action, ActionOptions, ask_to_confirm, seconds, stopping
+from proxydeck.commands.support.output import Document, Format, note, print_json, try_to_note, waiting
 from proxydeck.errors import Exit, InputError
 from proxydeck.settings.shell import child_environment
 from proxydeck.storage import state_folder
@@ -53,10 +53,7 @@ def restart(
         raise InputError("--command is empty. Give a command that restarts the node in $PROXYDECK_NODE_HOST.")
     if action.recording:
         raise InputError("A recording has too little of the nodes to plan a restart. Drop --from.")
-    options = action_options(
-        action.cluster, action.timeout, action.save, action.reason, action.override, action.kill_after,
-        action.leave_pinned,
-    )  # fmt: skip
+    options = action.plan_options()
     timeouts = (
         seconds("--command-timeout", command_timeout),
         seconds("--stop-timeout", stop_timeout),
@@ -93,13 +90,7 @@ async def _restart(action: Action, request: "RestartRequest") -> tuple["RestartP
             if asks and (refusal := ask_to_confirm(plan)):
                 return proposal, RestartResult(plans.declined(plan, refusal), proposal.record)
             with stopping(executor.at_rest) as stop:
-                return proposal, await rolling.apply(proposal, _say, stop)
-
-
-def _say(line: str) -> None:
-    # A closed terminal must not cut a step short.
-    with suppress(OSError):
-        note(line)
+                return proposal, await rolling.apply(proposal, try_to_note, stop)
 
 
 def _print_result(proposal: "RestartProposal", result: "RestartResult | None", form: Format) -> None:

@@ -8,21 +8,9 @@ from typing import Annotated
 import typer
 
 from proxydeck.commands.support import source
-from proxydeck.commands.support.acting import (
-    HostgroupOption,
-    NodeArgument,
-    seconds,
-)
+from proxydeck.commands.support.acting import seconds
 from proxydeck.commands.support.options import ConnectionOptions
-from proxydeck.commands.support.output import (
-    ClusterOption,
-    Format,
-    FormatOption,
-    note,
-    out,
-    print_json,
-    print_tsv,
-)
+from proxydeck.commands.support.output import ClusterOption, Format, FormatOption, note, out, print_json, print_tsv
 from proxydeck.errors import Exit, InputError
 from proxydeck.model.address import Address
 from proxydeck.model.goals import Goal, obstacle
@@ -33,11 +21,14 @@ from proxydeck.settings.values import Settings
 
 def wait(
     resolve: ConnectionOptions,
-    node: NodeArgument,
+    node: Annotated[str, typer.Argument(metavar="NODE", help="host, host:port, \\[v6]:port or the node's own name.")],
     until: Annotated[Goal, typer.Option(case_sensitive=False, help="The state to wait for, on every proxy.")],
     timeout: Annotated[float, typer.Option(metavar="SECONDS", help="Exit 1 after this long.")] = 300,
     cluster: ClusterOption = None,
-    hostgroup: HostgroupOption = None,
+    hostgroup: Annotated[
+        int | None,
+        typer.Option("--hostgroup", metavar="N", min=0, max=2**31 - 1, help="Only its row in this hostgroup."),
+    ] = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Wait until a node is synced, drained, the writer, or serving."""

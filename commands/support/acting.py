@@ -18,19 +18,12 @@ from proxydeck.commands.support.options import ConnectionOptions
 from proxydeck.commands.support.output import ClusterOption, Format, FormatOption, note, waiting
 from proxydeck.commands.support.shared import Shared, keyword
 from proxydeck.errors import Exit, InputError
-from proxydeck.settings.precedence import Resolver
 
 if TYPE_CHECKING:
     from proxydeck.actions.intent import Intent, UserInput
     from proxydeck.actions.planning.outcome import Outcome
     from proxydeck.actions.planning.plan import Options, Plan
 
-NodeArgument = Annotated[
-    str, typer.Argument(metavar="NODE", help="host, host:port, \\[v6]:port or the node's own name.")
-]
-HostgroupOption = Annotated[
-    int | None, typer.Option("--hostgroup", metavar="N", min=0, max=2**31 - 1, help="Only its row in this hostgroup.")
-]
 OverrideOption = Annotated[
     list[str] | None, typer.Option("--override", metavar="GUARD", help="Go ahead despite this guard. May be repeated.")
 ]
@@ -50,8 +43,34 @@ SaveOption = Annotated[
 ]
 
 
+class Planning:
+    """The base of a group of options that leads to a plan. Each group declares these fields with its own help."""
+
+    save: bool | None
+    reason: str
+    timeout: float
+    kill_after: float | None
+    leave_pinned: bool
+    override: list[str] | None
+    cluster: str | None
+
+    def plan_options(self) -> "Options":
+        """Raises InputError for a bad value."""
+        from proxydeck.actions.planning.plan import FINAL, GUARDS, Options
+
+        if self.kill_after is not None:
+            seconds("--kill-after", self.kill_after, zero=True)
+        seconds("--timeout", self.timeout)
+        waived = frozenset(name.strip() for given in self.override or () for name in given.split(","))
+        if unknown := sorted(waived.difference(GUARDS)):
+            known = ", ".join(name for name in GUARDS if name not in FINAL)
+            raise InputError(f"There is no guard {unknown[0]!r}. Those that can be overridden are: {known}.")
+        save, trial = self.save is True, self.save is False
+        return Options(self.cluster, self.timeout, save, self.reason, waived, self.kill_after, self.leave_pinned, trial)
+
+
 @dataclass(frozen=True)
-class Action:
+class Action(Planning):
     """The options that every action takes."""
 
     recording: source.RecordingOptions
@@ -71,13 +90,11 @@ class Action:
         """Plan, ask, apply and report. It ends the command with the action's exit code."""
         from proxydeck.commands.support import plans
 
-        options = action_options(
-            self.cluster, self.timeout, self.save, self.reason, self.override, self.kill_after, self.leave_pinned
-        )
+        options = self.plan_options()
         if self.recording:
             plan, outcome = _plan_recorded(intent, options, self.recording, self.dry_run), None
         else:
-            plan, outcome = asyncio.run(_act_live(intent, options, self.resolve, self.dry_run, self.yes))
+            plan, outcome = asyncio.run(_act_live(self, intent, options))
         foreseen = Exit.REFUSED if plan.obstacles(options) else Exit.DIVERGED if plan.incomplete else Exit.OK
         code = outcome.exit if outcome else foreseen
         # The exit code must be returned even if the terminal has closed.
@@ -123,37 +140,10 @@ def command_of(verb: "type[Intent]") -> Callable[..., None]:
     return command
 
 
-def action_options(
-    cluster: str | None,
-    timeout: float,
-    save: bool | None,
-    reason: str,
-    override: list[str] | None,
-    kill_after: float | None,
-    leave_pinned: bool,
-) -> "Options":
-    from proxydeck.actions.planning.plan import Options
-
-    if kill_after is not None:
-        seconds("--kill-after", kill_after, zero=True)
-    timeout, waived = seconds("--timeout", timeout), overrides(override)
-    return Options(cluster, timeout, save is True, reason, waived, kill_after, leave_pinned, trial=save is False)
-
-
 def seconds(flag: str, value: float, *, zero: bool = False) -> float:
     if not math.isfinite(value) or value < 0 or (value == 0 and not zero):
         raise InputError(f"{flag} must be a number of seconds{'' if zero else ' above 0'}, not {value:g}.")
     return value
-
-
-def overrides(names: list[str] | None) -> frozenset[str]:
-    from proxydeck.actions.planning.plan import FINAL, GUARDS
-
-    chosen = frozenset(name.strip() for given in names or () for name in given.split(","))
-    if unknown := sorted(chosen.difference(GUARDS)):
-        known = ", ".join(name for name in GUARDS if name not in FINAL)
-        raise InputError(f"There is no guard {unknown[0]!r}. Those that can be overridden are: {known}.")
-    return chosen
 
 
 @contextmanager
@@ -197,22 +187,20 @@ def _plan_recorded(intent: "Intent", options: "Options", recording: source.Recor
     return intent.whole_plan(Context(source.recorded(recording, last=1)[0], options))
 
 
-async def _act_live(
-    intent: "Intent", options: "Options", resolve: Resolver, dry_run: bool, yes: bool
-) -> tuple["Plan", "Outcome | None"]:
+async def _act_live(action: Action, intent: "Intent", options: "Options") -> tuple["Plan", "Outcome | None"]:
     from proxydeck.actions.execution.executor import Executor
     from proxydeck.actions.records.journal import Journal
     from proxydeck.commands.support import plans
 
-    settings = resolve()
+    settings = action.resolve()
     async with source.observing(settings) as observer:
         executor = Executor(observer.network, Journal(), read_only=settings.read_only)
         with waiting("Reading the cluster"):
             proposal = await executor.propose(intent, options)
         plan = proposal.plan
-        if dry_run:
+        if action.dry_run:
             return plan, None
-        asks = bool(plan.steps) and not plan.obstacles(options) and not yes
+        asks = bool(plan.steps) and not plan.obstacles(options) and not action.yes
         for line in plans.plan_lines(plan, options, with_sql=asks):
             note(line)
         if asks and (refusal := ask_to_confirm(plan)):

@@ -14,8 +14,8 @@ from proxydeck.commands.support.acting import (
     KillAfterOption,
     LeavePinnedOption,
     OverrideOption,
+    Planning,
     SaveOption,
-    action_options,
     seconds,
     stopping,
 )
@@ -27,12 +27,11 @@ from proxydeck.observe.observer import Observer
 from proxydeck.settings.values import Settings
 
 if TYPE_CHECKING:
-    from proxydeck.actions.planning.plan import Options
     from proxydeck.watch.loop import Duty
 
 
 @dataclass(frozen=True)
-class Guarding:
+class Guarding(Planning):
     """The options of failback control."""
 
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Act without asking. Required, unless --dry-run.")] = False
@@ -55,7 +54,7 @@ class Guarding:
 
     def check(self, settings: Settings) -> None:
         """Refuse bad options before anything connects."""
-        self._action_options()
+        self.plan_options()
         if self.failback:
             seconds("--after", self.after, zero=True)
         if not (self.yes or self.dry_run):
@@ -73,15 +72,10 @@ class Guarding:
         journal, network = Journal(), observer.network.fork()
         executor = Executor(network, journal)
         policy = Policy(self.after if self.failback else None, self.cluster)
-        watchdog = Watchdog(policy, executor, journal, self._action_options(), log, dry_run=self.dry_run)
+        watchdog = Watchdog(policy, executor, journal, self.plan_options(), log, dry_run=self.dry_run)
         with stopping(executor.at_rest) as stop, closing(network):
             async with watchdog.on_duty(observer, stop) as duty:
                 yield duty, stop
-
-    def _action_options(self) -> "Options":
-        return action_options(
-            self.cluster, self.timeout, self.save, self.reason, self.override, self.kill_after, self.leave_pinned
-        )
 
 
 GuardOptions = Annotated[Guarding, Shared(Guarding)]
