@@ -150,7 +150,8 @@ class _Printer:
                 if event.gap is not None and event.kind == "writer" and self._with_summary:
                     self._gaps.setdefault(event.cluster, []).append(event.gap)
                 if self._wanted(event.node):
-                    self._pending.append((event.at, _change(event), f"{event.what}  {_because(event)}"))
+                    line = f"{event.what}  ({event.why})" if event.why else event.what
+                    self._pending.append((event.at, _change(event), line))
             for cluster in snapshot.select(self._cluster) if starting and self._with_summary else ():
                 self._pending.append((snapshot.at, {}, f"start: {self._state(snapshot, cluster)}"))
             if self._follow:
@@ -211,10 +212,6 @@ def _total_outage(gaps: list[float]) -> str:
     if not gaps:
         return "never seen without a usable writer"
     return f"no usable writer for {sum(gaps):.1f} s in all, in {plural(len(gaps), 'gap')}"
-
-
-def _because(event: Event) -> str:
-    return f"({event.why})" if event.why else ""
 
 
 def _change(event: Event) -> Document:

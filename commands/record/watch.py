@@ -22,6 +22,7 @@ from proxydeck.observe.history import History
 from proxydeck.recording import kept
 from proxydeck.recording.past import past_before
 from proxydeck.recording.rolling import Keep, RollingRecording
+from proxydeck.settings.given import flag
 from proxydeck.settings.shell import child_environment
 from proxydeck.settings.values import Settings
 from proxydeck.watch.alerting import Alerting
@@ -64,7 +65,7 @@ class Watching:
             raise InputError("--on-change is empty. Give a command, or drop the option.")
         for name, value in vars(guarding).items():
             if not self.guard and name != "yes" and value != getattr(Guarding, name):
-                raise InputError(f"--{name.replace('_', '-')} goes with --guard. Without that, watch changes nothing.")
+                raise InputError(f"{flag(name)} goes with --guard. Without that, watch changes nothing.")
 
 
 def watch(watching: Annotated[Watching, Shared(Watching)], guarding: GuardOptions, resolve: ConnectionOptions) -> None:

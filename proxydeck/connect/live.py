@@ -2,6 +2,7 @@
 
 import ipaddress
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import replace
 
 from proxydeck.connect.driver import require_hooks
@@ -110,10 +111,7 @@ async def open_network(settings: Settings) -> LiveNetwork:
     if not settings.members:
         return LiveNetwork(settings)
     for find in (listed_members, lambda network: unlisted_followers(network, network.proxies)):
-        known = LiveNetwork(settings)
-        try:
+        with closing(LiveNetwork(settings)) as known:
             # A proxy that does not answer stays in the list, where it is reported like any other.
             settings = replace(settings, proxies=tuple(dict.fromkeys([*settings.proxies, *await find(known)])))
-        finally:
-            known.close()
     return LiveNetwork(settings)

@@ -42,7 +42,10 @@ def read_percona(text: str, path: Path, remarks: Remarks) -> Source:
         if name.endswith("_PASSWORD"):
             remarks.check_password_file(path)
         if match and name in VARIABLES and not depth:
-            _assign(source, VARIABLES[name], _word(line[match.end() :], where), where)
+            if value := _word(line[match.end() :], where):
+                source.put(VARIABLES[name], value, where)
+            else:
+                source.pop(VARIABLES[name], None)
         elif mention := MENTION.search(line):
             raise _needs_shell(where, mention[1])
         elif name == "LOGIN_FILE" or re.match(r"(source|\.)\s", line):
@@ -56,13 +59,6 @@ def read_percona(text: str, path: Path, remarks: Remarks) -> Source:
         )
         del source["node_user"], source["node_password"]
     return source
-
-
-def _assign(source: Source, key: str, value: str, where: str) -> None:
-    if value:
-        source.put(key, value, where)
-    else:
-        source.pop(key, None)
 
 
 def _nesting(line: str) -> int:

@@ -47,10 +47,6 @@ class TomlFile:
         except (RecursionError, ValueError):
             raise InputError(f"{path} holds a value that is too long or too deeply nested. Remove it.") from None
 
-    @cached_property
-    def _lines(self) -> list[str]:
-        return self._text.split("\n")
-
     def where(self, *path: str | int) -> str:
         """The file and line of a key. For one in an inline table, the line of that table.
 
@@ -106,14 +102,16 @@ class TomlFile:
     def _syntax_error(self, message: str) -> InputError:
         cause, _, place = message.rpartition(" (at ")
         found = re.match(r"line (\d+)", place)
-        number = int(found[1]) if found else len("\n".join(self._lines).rstrip().split("\n"))
+        number = int(found[1]) if found else self._text.rstrip().count("\n") + 1
+        lines = self._text.split("\n")
+        line = lines[number - 1]
         hint = "Text goes in quotes, true and false in lower case, and each key is given once."
-        empty = f"{self._lines[number - 1].strip().strip('[]')} = []"
-        if empty in self._lines:
+        empty = f"{line.strip().strip('[]')} = []"
+        if empty in lines:
             hint = f"The table has a row now, so delete the line `{empty}`."
-        elif any(quote in self._lines[number - 1] for quote in CURLY_QUOTES):
+        elif any(quote in line for quote in CURLY_QUOTES):
             hint = "Replace the curly quotes with straight ones."
-        elif "\\" in self._lines[number - 1]:
+        elif "\\" in line:
             hint = "Put text with a backslash in single quotes."
         return InputError(f"{self.path}:{number}: not valid TOML ({cause or message}). {hint}")
 
