@@ -64,10 +64,8 @@ class Aurora(Topology):
 
 
 class AuroraMove(FollowedMove):
-    @property
-    def check_placing_rows(self) -> Kind | None:
-        """Its monitor's own log is not read."""
-        return None
+    # Its monitor's own log is not read.
+    check_placing_rows = None
 
 
 class AuroraOperations(Operations):

@@ -17,15 +17,18 @@ from proxydeck.model.weight_tags import weight_before_drain
 _CHECK_OUTWEIGHS = 30
 
 
-def read_members(proxy: Proxy, definition: Definition, nodes: Mapping[Address, NodeState]) -> list[Member]:
-    """The members without their reasons: writers first, and then by role and address."""
+def nodes_with_roles(proxy: Proxy, definition: Definition) -> Iterator[tuple[list[Server], Role]]:
+    """Each node's rows and role. A node that is missing from runtime has its rows in memory."""
     live = definition.rows(proxy.servers_in(definition.hostgroups))
     configured = definition.rows(proxy.servers_in(definition.hostgroups, Layer.MEMORY))
-    members = [
-        _member(proxy, definition, rows, role_of(definition, live.get(address, ())), nodes.get(address))
-        for address, rows in sorted({**configured, **live}.items())
-    ]
-    return sorted(members, key=lambda member: list(Role).index(member.role))
+    return ((rows, role_of(definition, live.get(address, ()))) for address, rows in {**configured, **live}.items())
+
+
+def read_members(proxy: Proxy, definition: Definition, nodes: Mapping[Address, NodeState]) -> list[Member]:
+    """The members without their reasons: writers first, and then by role and address."""
+    placed = nodes_with_roles(proxy, definition)
+    members = (_member(proxy, definition, rows, role, nodes.get(rows[0].address)) for rows, role in placed)
+    return sorted(members, key=lambda member: (list(Role).index(member.role), member.address))
 
 
 def _member(proxy: Proxy, definition: Definition, rows: list[Server], role: Role, state: NodeState | None) -> Member:
@@ -121,6 +124,13 @@ def _caveats(proxy: Proxy, definition: Definition, member: Member) -> Iterator[s
             yield "ProxySQL's monitor is off."
         else:
             yield f"Not checked {f'for {age(proxy.now - member.checks[-1].at)}' if member.checks else 'yet'}."
+
+
+def transactions_behind(members: Sequence[Member]) -> dict[Address, int]:
+    """For each node that answers as a member, how far it is behind the most advanced one."""
+    positions = {each.address: each.state.position for each in members if each.state and each.state.is_member}
+    furthest = max(positions.values(), default=0)
+    return {node: furthest - position for node, position in positions.items()}
 
 
 def with_replication(member: Member) -> Member:

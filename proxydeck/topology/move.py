@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 from proxydeck.model.address import Address
 from proxydeck.model.change import Guard
@@ -33,6 +34,9 @@ class Move:
     unchecked: tuple[Address, ...] = ()
     # The hostgroups whose connections must all be closed, because they were opened with other settings.
     renewed: tuple[int, ...] = ()
+
+    # Whether OFFLINE_SOFT counts as a drain, as weight 0 does. It does not where a monitor or a script undoes it.
+    soft_is_drained: ClassVar[bool] = True
 
     # Staging
 
@@ -224,11 +228,8 @@ class Move:
 
     def label(self, rows: Sequence[Server]) -> str:
         """The role of a node that has these rows."""
-        reads, drained = bool(self.definition.readers(rows)), all(map(self._is_drained, rows))
-        return role_label(role_of(self.definition, rows), reads=reads, drained=drained)
-
-    def _is_drained(self, row: Server) -> bool:
-        return row.weight == 0 or row.soft
+        drained = all(row.weight == 0 or (row.soft and self.soft_is_drained) for row in rows)
+        return role_label(role_of(self.definition, rows), reads=bool(self.definition.readers(rows)), drained=drained)
 
     def about_new_writer(self, snapshot: Snapshot) -> Iterable[str]:
         """What else to know if the writer changes."""

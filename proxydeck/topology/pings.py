@@ -21,9 +21,7 @@ class PingFacts(ServerFacts):
 
     login_refused: bool = False
 
-    @property
-    def membership(self) -> str:
-        return "up"
+    membership = "up"
 
     @property
     def values(self) -> Mapping[str, object]:

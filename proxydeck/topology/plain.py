@@ -15,8 +15,9 @@ from proxydeck.topology import jobs, members, server
 from proxydeck.topology.galera.topology import Galera
 from proxydeck.topology.group.topology import GroupReplication
 from proxydeck.topology.pings import PingMonitor
+from proxydeck.topology.replication.topology import Replication
 
-_GALERA, _GROUP = Galera(), GroupReplication()
+_GALERA, _GROUP, _REPLICATION = Galera(), GroupReplication(), Replication()
 
 
 class PlainMonitor(PingMonitor):
@@ -47,21 +48,16 @@ class Plain(Topology):
     name_variable = "hostname"
 
     def further_sql(self, values: Mapping[str, str]) -> str | None:
-        if _is_galera(values):
-            return None
-        return _GROUP.further_sql(values) or server.replica_status_sql(values)
+        return _topology_of(values).further_sql(values)
 
     def with_answer(self, values: Mapping[str, str], answer: Table | None) -> Mapping[str, str]:
-        if _is_galera(values):
+        topology = _topology_of(values)
+        if topology is _GALERA:
             return {name: value for name, value in values.items() if name in _GALERA.value_names}
-        if _GROUP.further_sql(values):
-            return _GROUP.with_answer(values, answer)
-        return server.with_replica_status(values, answer)
+        return topology.with_answer(values, answer)
 
     def node(self, frame: NodeFrame) -> NodeState:
-        if _is_galera(frame.values):
-            return _GALERA.node(frame)
-        return _GROUP.node(frame) if _GROUP.further_sql(frame.values) else server.ServerNode(frame)
+        return _topology_of(frame.values).node(frame)
 
     def read_cluster(self, proxy: Proxy, definition: Definition, nodes: Mapping[Address, NodeState]) -> Cluster:
         found = [_with_trouble(member) for member in members.read_members(proxy, definition, nodes)]
@@ -80,8 +76,11 @@ class Plain(Topology):
         return jobs.unplaced_managers(proxy, definition)
 
 
-def _is_galera(values: Mapping[str, str]) -> bool:
-    return "wsrep_local_state" in values
+def _topology_of(values: Mapping[str, str]) -> Topology:
+    """The topology that knows how to read a server with these values."""
+    if "wsrep_local_state" in values:
+        return _GALERA
+    return _GROUP if _GROUP.further_sql(values) else _REPLICATION
 
 
 def _with_trouble(member: Member) -> Member:

@@ -20,10 +20,9 @@ Nodes = Mapping[Address, Sequence[Server]]
 def edit_nodes(snapshot: Snapshot, cluster: Cluster, change: Callable[[Cluster, Nodes], Nodes]) -> list[Edit]:
     """Apply `change` to the cluster's memory rows on every proxy that has the cluster."""
     edits = []
-    for proxy in snapshot.answering:
-        if own := snapshot.cluster_on(proxy, cluster.definition.writer):
-            nodes = own.definition.rows(proxy.servers_in(own.definition.hostgroups, Layer.MEMORY))
-            edits += server_edits(proxy.address, _rows(nodes), _rows(change(own, nodes)))
+    for proxy, own in snapshot.views_of(cluster):
+        nodes = own.definition.rows(proxy.servers_in(own.definition.hostgroups, Layer.MEMORY))
+        edits += server_edits(proxy.address, _rows(nodes), _rows(change(own, nodes)))
     return edits
 
 
@@ -97,9 +96,9 @@ def rank_below(cluster: Cluster, nodes: Nodes, node: Address, writers: Collectio
         return nodes
     taken = {own[0].weight for own in nodes.values()}
     weight = next((weight for weight in range(rows[-1].weight - 1, 0, -1) if weight not in taken), None)
-    return (
-        with_rank(nodes, node, weight) if weight else rank_first(cluster, nodes, [row.address for row in rows], nodes)
-    )
+    if weight:
+        return with_rank(nodes, node, weight)
+    return rank_first(cluster, nodes, [row.address for row in rows], nodes)
 
 
 def _rows(nodes: Nodes) -> Iterable[Server]:

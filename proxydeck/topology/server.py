@@ -19,10 +19,10 @@ _GROUP = "group_replication_group_name"
 OTHER_MEANS = ("wsrep_on", _GROUP)
 # Any one of these makes a server refuse the application's writes.
 _READ_ONLY = ("read_only", "innodb_read_only", "super_read_only")
-VARIABLES = (
+# These are read from every kind of node.
+COMMON_VARIABLES = (
     "character_set_server",
     "collation_server",
-    "hostname",
     "innodb_doublewrite",
     "innodb_flush_log_at_trx_commit",
     "lower_case_table_names",
@@ -30,7 +30,6 @@ VARIABLES = (
     "max_connections",
     "max_user_connections",
     "port",
-    "report_host",
     "require_secure_transport",
     "sql_mode",
     "sync_binlog",
@@ -38,9 +37,8 @@ VARIABLES = (
     "time_zone",
     "version",
     "wait_timeout",
-    *_READ_ONLY,
-    *_GTIDS,
 )
+VARIABLES = (*sorted((*COMMON_VARIABLES, "hostname", "report_host")), *_READ_ONLY, *_GTIDS)
 TRANSACTIONS = "gtid_transactions"
 FURTHER = (
     TRANSACTIONS,
@@ -120,6 +118,7 @@ class AnyServer(NodeState):
 @dataclass(frozen=True)
 class ServerNode(AnyServer):
     not_a_member = "unknown"
+    uuid = None
     # The server counts as read-only by these variables, as in `Definition.check_type`.
     check_type: str = "read_only"
 
@@ -160,10 +159,6 @@ class ServerNode(AnyServer):
         """Whether it is known to get nobody's changes: through no channel, cluster or shared storage."""
         has_other_means = self.flag("wsrep_on") or self.flag("innodb_read_only") or self.values.get(_GROUP)
         return bool(self.facts) and not (has_other_means or {"replica_io", "replica_unread"} & self.values.keys())
-
-    @property
-    def uuid(self) -> str | None:
-        return None
 
     @property
     def details(self) -> Sequence[Detail]:

@@ -1,19 +1,19 @@
 """ProxySQL's Galera monitor: its tables, its schedule and its verdicts."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from types import MappingProxyType
 
 from proxydeck.model.address import Address
-from proxydeck.model.config import OFFLINE_SOFT, Definition, Kind, Server
+from proxydeck.model.config import OFFLINE_SOFT, Definition, Kind
 from proxydeck.model.frame import Record, Table
 from proxydeck.model.health import Check, Health, Verdict
-from proxydeck.model.monitor import Checks, Log, Monitor, Tables, Timing
+from proxydeck.model.monitor import Checks, Log, Tables, Timing
 from proxydeck.model.text import number
 from proxydeck.model.versions import release
 from proxydeck.topology import logs
-from proxydeck.topology.definitions import four_hostgroups
 from proxydeck.topology.galera import election
 from proxydeck.topology.galera.facts import DONOR, GaleraFacts
+from proxydeck.topology.monitors import CheckingMonitor, four_hostgroups
 
 DEFINITIONS = "mysql_galera_hostgroups"
 CHECKS = "mysql_server_galera_log"
@@ -22,7 +22,7 @@ CHECKS = "mysql_server_galera_log"
 _WITHOUT_QUORUM = ("Lock wait timeout exceeded", "WSREP has not yet prepared node")
 
 
-class GaleraMonitor(Monitor):
+class GaleraMonitor(CheckingMonitor):
     kind = Kind.GALERA
     definitions_table = DEFINITIONS
     logs = (Log(CHECKS, CHECKS, (*logs.KEY, "primary_partition", "wsrep_local_state", "error")),)
@@ -40,19 +40,13 @@ class GaleraMonitor(Monitor):
             "MAINT": "maintenance",
         }
     )
+    settle = staticmethod(election.settle)
 
     def find_definitions(self, tables: Tables, taken: Collection[int]) -> Sequence[Definition]:
         return tables(DEFINITIONS).parse(read_definitions)
 
     def find_checks(self, tables: Tables) -> Checks:
         return tables(CHECKS).parse(read_checks)
-
-    def timing(self, variables: Mapping[str, str]) -> Timing:
-        return Timing(
-            number(variables.get(self.interval_variable), 5000) / 1000,
-            number(variables.get("mysql-monitor_galera_healthcheck_timeout"), 800) / 1000,
-            number(variables.get("mysql-monitor_galera_healthcheck_max_timeout_count"), 3),
-        )
 
     def verdict(self, checks: Sequence[Check], definition: Definition, timing: Timing, version: str) -> Verdict | None:
         verdict = logs.judge(checks, definition.max_behind, timing.max_timeouts)
@@ -61,16 +55,6 @@ class GaleraMonitor(Monitor):
         if donor and verdict and verdict.health is not Health.OFFLINE and release(version) < (2, 0, 18):
             return Verdict(Health.OFFLINE, f"a donor, which ProxySQL {version} does not use")
         return verdict
-
-    def settle(
-        self,
-        definition: Definition,
-        servers: Iterable[Server],
-        health: Mapping[Address, Verdict],
-        *,
-        first_run: bool = False,
-    ) -> tuple[Server, ...]:
-        return election.settle(definition, servers, health, first_run=first_run)
 
 
 def read_check(row: Record) -> Check:

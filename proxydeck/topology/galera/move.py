@@ -14,6 +14,10 @@ from proxydeck.topology.move import Move, Placing, RowKey, last_writer
 
 
 class ElectedMove(Move):
+    soft_is_drained = False
+    # SHUNNED marks the standbys here.
+    flickering = ()
+
     @classmethod
     def is_needed(cls, definition: Definition, touched: Collection[int]) -> bool:
         """Memory never has the result of an election, so every LOAD stages it."""
@@ -57,11 +61,6 @@ class ElectedMove(Move):
     def paused(self) -> set[RowKey]:
         return self.emptied | self.flushed
 
-    @property
-    def flickering(self) -> Collection[int]:
-        """SHUNNED marks the standbys here."""
-        return ()
-
     def objections(self, wanted: Proxy, running: Cluster | None, health: Mapping[Address, Verdict]) -> Iterator[Guard]:
         """Refuse to leave the cluster without a usable writer, or without a reader that is needed."""
         definition = self.definition
@@ -88,9 +87,6 @@ class ElectedMove(Move):
 
     def to_be_judged(self, objections: Sequence[Guard]) -> Sequence[Address]:
         return () if last_writer(self.definition) in objections else self.incoming
-
-    def _is_drained(self, row: Server) -> bool:
-        return row.weight == 0
 
     def about_new_writer(self, snapshot: Snapshot) -> Iterator[str]:
         programs = snapshot.programs or {}

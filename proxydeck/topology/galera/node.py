@@ -5,6 +5,7 @@ from functools import cached_property
 
 from proxydeck.model.node import Detail, NodeState
 from proxydeck.topology.galera.facts import DONOR, SYNCED, GaleraFacts
+from proxydeck.topology.server import COMMON_VARIABLES
 
 # Only these values are read, because others, such as wsrep_sst_auth, contain passwords.
 STATUS = (
@@ -30,25 +31,9 @@ STATUS = (
     "wsrep_provider_version",
     "wsrep_ready",
 )
-VARIABLES = (
-    "character_set_server",
-    "collation_server",
-    "innodb_doublewrite",
-    "innodb_flush_log_at_trx_commit",
-    "lower_case_table_names",
-    "max_allowed_packet",
-    "max_connections",
-    "max_user_connections",
-    "port",
+_OWN_VARIABLES = (
     "pxc_maint_mode",
     "read_only",
-    "require_secure_transport",
-    "sql_mode",
-    "sync_binlog",
-    "system_time_zone",
-    "time_zone",
-    "version",
-    "wait_timeout",
     "wsrep_cluster_name",
     "wsrep_desync",
     "wsrep_node_address",
@@ -60,6 +45,7 @@ VARIABLES = (
     "wsrep_sst_donor_rejects_queries",
     "wsrep_sync_wait",
 )
+VARIABLES = tuple(sorted((*COMMON_VARIABLES, *_OWN_VARIABLES)))
 # The variables that take a node out of service, each with its label.
 _SWITCHES = {
     "read_only": "read_only",
@@ -71,6 +57,7 @@ _SWITCHES = {
 
 class GaleraNode(NodeState):
     not_a_member = "not Galera"
+    has_flow_counters = True
 
     @cached_property
     def facts(self) -> GaleraFacts | None:
@@ -130,10 +117,6 @@ class GaleraNode(NodeState):
     @property
     def position(self) -> int:
         return self.count("wsrep_last_committed")
-
-    @property
-    def has_flow_counters(self) -> bool:
-        return True
 
     @property
     def send_queue(self) -> int:

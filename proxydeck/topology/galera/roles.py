@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from proxydeck.model.address import Address
-from proxydeck.model.cluster import Cluster, Member, Role, role_of
+from proxydeck.model.cluster import Cluster, Member, Role
 from proxydeck.model.config import OFFLINE_SOFT, SHUNNED, Definition, Server
 from proxydeck.model.health import Health, Verdict, failure, failures_in_a_row
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import age, clock, plural
 from proxydeck.model.weight_tags import weight_before_drain
+from proxydeck.topology.members import nodes_with_roles
 
 _PLACED = {
     Role.WRITER: Verdict(Health.WRITABLE),
@@ -22,12 +22,8 @@ _PLACED = {
 
 
 def read_cluster(proxy: Proxy, definition: Definition, nodes: Mapping[Address, NodeState]) -> Cluster:
-    live = definition.rows(proxy.servers_in(definition.hostgroups))
-    configured = definition.rows(proxy.servers_in(definition.hostgroups, Layer.MEMORY))
-    members = [
-        _member(proxy, definition, rows, role_of(definition, live.get(address, ())), nodes.get(address))
-        for address, rows in {**configured, **live}.items()
-    ]
+    placed = nodes_with_roles(proxy, definition)
+    members = [_member(proxy, definition, rows, role, nodes.get(rows[0].address)) for rows, role in placed]
     members.sort(key=lambda member: member.rows[0].rank, reverse=True)
     members.sort(key=lambda member: list(Role).index(member.role))
 
@@ -68,6 +64,7 @@ def _member(proxy: Proxy, definition: Definition, rows: list[Server], role: Role
     if verdict is None or (stale and (placed is None or placed.health is not verdict.health)):
         verdict = placed
     pool = (proxy.pool_by_key.get((hostgroup, address)) for hostgroup in definition.hostgroups)
+    serves_in = definition.writer if role is Role.WRITER else definition.reader
     as_writer = proxy.pool_by_key.get((definition.writer, address))
     return Member(
         address=address,
@@ -86,13 +83,8 @@ def _member(proxy: Proxy, definition: Definition, rows: list[Server], role: Role
         state=state,
         lag=None,
         left_behind=as_writer.used if as_writer and as_writer.status == SHUNNED and role is not Role.FAILING else 0,
-        why_unusable=_why_unusable(proxy, definition, rows, role),
+        why_unusable=next((proxy.why_unusable(row) for row in rows if row.hostgroup == serves_in and row.online), None),
     )
-
-
-def _why_unusable(proxy: Proxy, definition: Definition, rows: list[Server], role: Role) -> str | None:
-    hostgroup = definition.writer if role is Role.WRITER else definition.reader
-    return next((proxy.why_unusable(row) for row in rows if row.hostgroup == hostgroup and row.online), None)
 
 
 def _why_outranks(high: Member, low: Member) -> str:

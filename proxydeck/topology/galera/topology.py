@@ -47,11 +47,11 @@ def votes(provider_options: str) -> int:
     return int(found[1]) if found else 1
 
 
-class Galera(Topology):
-    name = "Galera"
+class GaleraNodes(Topology):
+    """What is the same whoever places the nodes."""
+
     shows = ("next", "queue", "flow")
     state_title = "GALERA"
-    monitor = GaleraMonitor()
     controls: NodeControls = NodeControls(
         reject=NodeSetting("wsrep_reject_queries", "ALL"),
         reject_and_kill=NodeSetting("wsrep_reject_queries", "ALL_KILL"),
@@ -87,6 +87,11 @@ class Galera(Topology):
 
     def node(self, frame: NodeFrame) -> NodeState:
         return GaleraNode(frame)
+
+
+class Galera(GaleraNodes):
+    name = "Galera"
+    monitor = GaleraMonitor()
 
     def read_cluster(self, proxy: Proxy, definition: Definition, nodes: Mapping[Address, NodeState]) -> Cluster:
         return roles.read_cluster(proxy, definition, nodes)

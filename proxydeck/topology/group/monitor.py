@@ -7,16 +7,16 @@ from proxydeck.model.address import Address
 from proxydeck.model.config import OFFLINE_SOFT, ONLINE, SHUNNED, Definition, Kind, Server, by_rank
 from proxydeck.model.frame import Record, Table
 from proxydeck.model.health import Check, Health, Verdict
-from proxydeck.model.monitor import Checks, Log, Monitor, Tables, Timing
+from proxydeck.model.monitor import Checks, Log, Tables, Timing
 from proxydeck.model.text import number
 from proxydeck.topology import logs
-from proxydeck.topology.definitions import four_hostgroups
 from proxydeck.topology.group.node import GroupFacts
+from proxydeck.topology.monitors import CheckingMonitor, four_hostgroups
 
 CHECKS = "mysql_server_group_replication_log"
 
 
-class GroupMonitor(Monitor):
+class GroupMonitor(CheckingMonitor):
     kind = Kind.GROUP_REPLICATION
     definitions_table = "mysql_group_replication_hostgroups"
     logs = (Log(CHECKS, CHECKS, (*logs.KEY, "viable_candidate", "read_only", "error")),)
@@ -31,14 +31,6 @@ class GroupMonitor(Monitor):
 
     def find_checks(self, tables: Tables) -> Checks:
         return tables(CHECKS).parse(read_checks)
-
-    def timing(self, variables: Mapping[str, str]) -> Timing:
-        prefix = "mysql-monitor_groupreplication_healthcheck_"
-        return Timing(
-            number(variables.get(self.interval_variable), 5000) / 1000,
-            number(variables.get(f"{prefix}timeout"), 800) / 1000,
-            number(variables.get(f"{prefix}max_timeout_count"), 3),
-        )
 
     def verdict(self, checks: Sequence[Check], definition: Definition, timing: Timing, version: str) -> Verdict | None:
         return logs.judge(checks, definition.max_behind, timing.max_timeouts)

@@ -42,9 +42,8 @@ class GroupReplication(Topology):
 
     def read_cluster(self, proxy: Proxy, definition: Definition, nodes: Mapping[Address, NodeState]) -> Cluster:
         found = members.read_members(proxy, definition, nodes)
-        states = [member.state for member in found if member.state and member.state.is_member]
-        furthest = max((state.position for state in states), default=0)
-        found = [replace(m, lag=furthest - m.state.position) if m.state and m.state in states else m for m in found]
+        lags = members.transactions_behind(found)
+        found = [replace(each, lag=lags[each.address]) if each.address in lags else each for each in found]
         configured = {row.address for row in proxy.servers_in(definition.hostgroups, Layer.MEMORY)}
         # Only an action writes SHUNNED to memory.
         staged = {row.key for row in proxy.servers_in([definition.writer], Layer.MEMORY) if row.status == SHUNNED}

@@ -49,15 +49,15 @@ def _second_writer(cluster: Cluster, node: Address) -> Guard:
 
 def _not_a_replica(cluster: Cluster, state: NodeState) -> Iterator[Guard]:
     facts, node = state.facts, state.address
-    if facts and not facts.read_only and cluster.writers:
+    if facts is None:
+        return
+    if not facts.read_only and cluster.writers:
         yield _second_writer(cluster, node)
-    elif facts and facts.read_only and state.values.get("replica_io") is None:
+    elif facts.read_only and state.values.get("replica_io") is None:
         yield Guard("target-foreign", f"Nothing shows that {node} replicates from anywhere.")
-    elif facts and not facts.in_sync:
+    elif not facts.in_sync:
         yield Guard("target-unhealthy", f"{node} is not replicating ({facts.summary}), so it would serve old data.")
-    elif (
-        facts and facts.read_only and cluster.members and state.values["replica_source"] not in _sources(cluster, node)
-    ):
+    elif facts.read_only and cluster.members and state.values["replica_source"] not in _sources(cluster, node):
         source = state.values["replica_source"]
         yield Guard("target-foreign", f"{node} replicates from {source}, and nothing shows that to be in this cluster.")
 

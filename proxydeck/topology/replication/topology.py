@@ -11,13 +11,14 @@ from proxydeck.model.cluster import Cluster, Member, Role
 from proxydeck.model.config import Definition, Kind, Server
 from proxydeck.model.frame import NodeFrame, Record, Table
 from proxydeck.model.health import Check, Health, Verdict, failure, failures_in_a_row
-from proxydeck.model.monitor import Checks, Log, Monitor, Tables, Timing
+from proxydeck.model.monitor import Checks, Log, Tables, Timing
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import listing, number
 from proxydeck.model.topology import Topology
 from proxydeck.topology import jobs, logs, members, server
+from proxydeck.topology.monitors import CheckingMonitor
 from proxydeck.topology.server import ServerFacts
 
 CHECKS, LAG_CHECKS = "mysql_server_read_only_log", "mysql_server_replication_lag_log"
@@ -26,7 +27,7 @@ _WRITER_READS = "mysql-monitor_writer_is_also_reader"
 _LAG_LASTS = 60
 
 
-class ReadOnlyMonitor(Monitor):
+class ReadOnlyMonitor(CheckingMonitor):
     kind = Kind.REPLICATION
     definitions_table = "mysql_replication_hostgroups"
     logs = (
@@ -34,6 +35,7 @@ class ReadOnlyMonitor(Monitor):
         Log(LAG_CHECKS, LAG_CHECKS, (*logs.KEY, "repl_lag", "error")),
     )
     interval_variable = "mysql-monitor_read_only_interval"
+    default_interval_ms = 1000
     fact_names = ("read_only", "lag")
     fact_columns = MappingProxyType({"READ_ONLY": "read_only", "LAG": "lag"})
 
@@ -57,13 +59,6 @@ class ReadOnlyMonitor(Monitor):
 
     def find_checks(self, tables: Tables) -> Checks:
         return read_checks(tables(CHECKS), tables(LAG_CHECKS))
-
-    def timing(self, variables: Mapping[str, str]) -> Timing:
-        return Timing(
-            number(variables.get(self.interval_variable), 1000) / 1000,
-            number(variables.get("mysql-monitor_read_only_timeout"), 800) / 1000,
-            number(variables.get("mysql-monitor_read_only_max_timeout_count"), 3),
-        )
 
     def verdict(self, checks: Sequence[Check], definition: Definition, timing: Timing, version: str) -> Verdict | None:
         failed = failures_in_a_row(checks)

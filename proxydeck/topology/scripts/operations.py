@@ -19,6 +19,8 @@ _CHOOSES = "The script chooses the writer. `proxydeck reweight` sets the order i
 
 
 class ScriptedMove(Move):
+    soft_is_drained = False
+
     @property
     def scripts(self) -> Sequence[Script]:
         return [self.definition.script] if self.definition.script else []
@@ -26,9 +28,6 @@ class ScriptedMove(Move):
     def seconds_until_settled(self, proxy: Proxy) -> float:
         """A run that began before the change may still be under way, so two intervals must pass."""
         return 2 * self.scripts[0].interval
-
-    def _is_drained(self, row: Server) -> bool:
-        return row.weight == 0
 
     def about_new_writer(self, snapshot: Snapshot) -> Iterator[str]:
         yield (
@@ -73,7 +72,19 @@ class ScriptedOperations(NodeOperations):
         return self.undrain(node, None, failback=failback)
 
     def _with_writers_kept(self, own: Cluster, nodes: Nodes, returning: Address) -> Nodes:
-        return _above(own, nodes, returning)
+        """Raise only the writers' own rows. Of two equal weights, the address that sorts first wins."""
+        definition = own.definition
+        rival = next((row for row in nodes.get(returning, ()) if row.hostgroup == definition.writer), None)
+        if rival is None or returning in own.writers or len(own.writers) < definition.max_writers:
+            return nodes
+
+        def raised(row: Server) -> Server:
+            is_beaten = (-rival.weight, rival.address) < (-row.weight, row.address)
+            if row.hostgroup == definition.writer and row.address in own.writers and row.weight and is_beaten:
+                return row._replace(weight=min(rival.weight + 1, MAX_WEIGHT))
+            return row
+
+        return {address: [raised(row) for row in rows] for address, rows in nodes.items()}
 
 
 class CheckerOperations(ScriptedOperations):
@@ -151,19 +162,3 @@ class PerconaOperations(ScriptedOperations):
             *self.edit_rows(node, [writer], lambda rows: [row.at(writer, OFFLINE_SOFT) for row in rows]),
             *self.edit_rows(heir.address, [writer, candidates], opened),
         ]
-
-
-def _above(cluster: Cluster, nodes: Nodes, node: Address) -> Nodes:
-    """Raise only the writers' own rows. Of two equal weights, the address that sorts first wins."""
-    definition = cluster.definition
-    rival = next((row for row in nodes.get(node, ()) if row.hostgroup == definition.writer), None)
-    if rival is None or node in cluster.writers or len(cluster.writers) < definition.max_writers:
-        return nodes
-
-    def raised(row: Server) -> Server:
-        is_beaten = (-rival.weight, rival.address) < (-row.weight, row.address)
-        if row.hostgroup == definition.writer and row.address in cluster.writers and row.weight and is_beaten:
-            return row._replace(weight=min(rival.weight + 1, MAX_WEIGHT))
-        return row
-
-    return {address: [raised(row) for row in rows] for address, rows in nodes.items()}

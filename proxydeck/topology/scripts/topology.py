@@ -7,19 +7,15 @@ from dataclasses import replace
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster, Member, Role
 from proxydeck.model.config import OFFLINE_SOFT, ONLINE, Definition, Kind, Server, read_servers
-from proxydeck.model.frame import NodeFrame
 from proxydeck.model.monitor import Tables
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.text import number
-from proxydeck.model.topology import Topology
 from proxydeck.topology import members
-from proxydeck.topology.galera.topology import Galera
+from proxydeck.topology.galera.topology import GaleraNodes
 from proxydeck.topology.handler_layout import find_layouts, layout_of
 from proxydeck.topology.jobs import Job, read_jobs
 from proxydeck.topology.pings import PingMonitor
-
-_GALERA = Galera()
 
 
 class ScriptMonitor(PingMonitor):
@@ -70,26 +66,13 @@ def rewritten_hostgroups(proxy: Proxy) -> set[int]:
     return {group for definition in scripted for group in definition.serving_hostgroups}
 
 
-class Scripted(Topology):
+class Scripted(GaleraNodes):
     name = "script-managed Galera"
-    state_title = _GALERA.state_title
-    shows = _GALERA.shows
-    controls = _GALERA.controls._replace(switches=(), switches_that_empty=())
-    members = _GALERA.members
-    node_status = _GALERA.node_status
-    node_variables = _GALERA.node_variables
-    position_counter, commit_counter = _GALERA.position_counter, _GALERA.commit_counter
-    name_variable = _GALERA.name_variable
-    read_without_waiting = _GALERA.read_without_waiting
-    cold_start_advice = _GALERA.cold_start_advice
-
-    def node(self, frame: NodeFrame) -> NodeState:
-        return _GALERA.node(frame)
+    controls = GaleraNodes.controls._replace(switches=(), switches_that_empty=())
 
     def read_cluster(self, proxy: Proxy, definition: Definition, nodes: Mapping[Address, NodeState]) -> Cluster:
         found = members.read_members(proxy, definition, nodes)
-        states = [member.state for member in found if member.state and member.state.is_member]
-        furthest = max((state.position for state in states), default=0)
+        lags = members.transactions_behind(found)
         standbys = [member for member in found if member.role is Role.STANDBY]
         ready = (member for member in standbys if not member.drained)
         next_writer = max(ready, key=lambda member: _rank_row(definition, member).weight, default=None)
@@ -103,7 +86,7 @@ class Scripted(Topology):
                 weight=_rank_row(definition, member).weight,
                 drained=member.drained or is_out,
                 next_in_line=member is next_writer,
-                lag=furthest - member.state.position if member.state and facts else None,
+                lag=lags.get(member.address),
                 why_unfit=f"It is {facts.summary}, and the script has not taken it out" if facts and is_unfit else None,
             )
 
@@ -112,7 +95,7 @@ class Scripted(Topology):
 
 def _is_in_maintenance(member: Member) -> bool:
     """Whether somebody has asked for it. Percona XtraDB Cluster sets the mode itself without quorum or at shutdown."""
-    variable, value = _GALERA.controls.enter_maintenance
+    variable, value = GaleraNodes.controls.enter_maintenance
     return member.state is not None and member.state.values.get(variable) == value and not member.lacks_quorum
 
 
@@ -168,10 +151,7 @@ class PerconaScheduler(Scripted):
         """A further writer waits as OFFLINE_SOFT. The script opens it if its own limit allows that."""
         rows = list(rows)
         opened = definition.writers(rows)
-        further = set(opened).difference(writers) if set(opened).intersection(writers) else set()
-        return [
-            row.at(row.hostgroup, OFFLINE_SOFT)
-            if row.hostgroup == definition.writer and row.address in further
-            else row
-            for row in rows
-        ]
+        if set(opened).isdisjoint(writers):
+            return rows
+        further = {(definition.writer, node) for node in opened if node not in writers}
+        return [row.at(row.hostgroup, OFFLINE_SOFT) if row.key in further else row for row in rows]
