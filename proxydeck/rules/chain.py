@@ -14,6 +14,8 @@ from proxydeck.rules import patterns
 
 # The error_msg of a rule that `rule block` has made.
 BLOCKED = "This statement is blocked by a query rule"
+# The columns of a rule that say whose statements it is for.
+CLIENT_COLUMNS = ("username", "schemaname", "client_addr", "proxy_addr", "proxy_port")
 
 
 @dataclass(frozen=True)

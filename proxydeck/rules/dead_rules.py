@@ -7,12 +7,10 @@ from typing import NamedTuple
 from proxydeck.model.frame import Record
 from proxydeck.model.text import number
 from proxydeck.rules import patterns
-from proxydeck.rules.chain import drawn_flags
+from proxydeck.rules.chain import CLIENT_COLUMNS, drawn_flags
 
-CONDITIONS = (
-    "username", "schemaname", "client_addr", "proxy_addr", "proxy_port", "digest", "match_digest", "match_pattern",
-)  # fmt: skip
 PATTERNS = ("match_digest", "match_pattern")
+CONDITIONS = (*CLIENT_COLUMNS, "digest", *PATTERNS)
 _SETS_A_FLAG = ("flagOUT", "mirror_flagOUT", "next_query_flagIN")
 # A comparison with a quoted text or a number, where a digest has only ?.
 _HAS_VALUE = re.compile(r"(=|\bLIKE) ?('[\w %-]+'|[0-9]+\b)", re.IGNORECASE)

@@ -96,7 +96,7 @@ def explain(proxy: Proxy, asked: ClientQuery) -> Explanation:
         main.decided_by,
         hostgroup,
         None if hostgroup is None else roles(proxy).get(hostgroup),
-        tuple(row.address for row in proxy.servers_in([] if hostgroup is None else [hostgroup]) if row.serving),
+        tuple(row.address for row in proxy.servers_in([hostgroup]) if row.serving),
         None if main.walk.sql == query.sql else main.walk.sql,
         tuple(Alternative(_condition(r), str(r.fate), r.fate.hostgroup) for r in reversed(alternatives.values())),
         not alternatives and len(routes) < MOST_WAYS,

@@ -105,11 +105,8 @@ def session_total(proxies: Sequence[Proxy], listed: int) -> int:
 
     The proxy's own count is used only if no row was filtered out here, since unread rows cannot be filtered.
     """
-    return (
-        sum(map(_matched, proxies))
-        if listed == sum(len(proxy.table(catalog.SESSIONS).rows) for proxy in proxies)
-        else listed
-    )
+    rows_read = sum(len(proxy.table(catalog.SESSIONS).rows) for proxy in proxies)
+    return sum(map(_matched, proxies)) if listed == rows_read else listed
 
 
 def _matched(proxy: Proxy) -> int:

@@ -37,10 +37,9 @@ def refuse_useless(rule: Record, router: Router, *, was_dead: bool) -> None:
 
 def mistakes(rule: Record, variables: Mapping[str, str]) -> Iterator[tuple[str, str]]:
     """Each column that ProxySQL would load and then misread or ignore, with what to say about it."""
+    re2 = variables.get("mysql-query_processor_regex") == "2"
     for column in PATTERNS:
-        if reason := patterns.why_broken(
-            rule.get(column) or "", re2=variables.get("mysql-query_processor_regex") == "2"
-        ):
+        if reason := patterns.why_broken(rule.get(column) or "", re2=re2):
             yield column, f"{column} is not a valid regular expression: {reason}. Correct it."
     for column in rule_addresses.COLUMNS:
         if rule_addresses.names_networks(rule.get(column) or "") and rule_addresses.lacks_networks(variables):

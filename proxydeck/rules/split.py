@@ -177,33 +177,21 @@ def begin_to_wait(proxy: Proxy, wanted: Proxy, definition: Definition) -> list[i
 def obstacles(proxy: Proxy) -> Iterator[str]:
     """A sentence for each variable under which the rules of a split would not work as they are meant to."""
     value = proxy.variables().get
-    for name, wanted, is_wrong, effect in (
-        ("mysql-query_digests", "on", value("mysql-query_digests") == "false", "needs query digests"),
-        ("mysql-query_processor_regex", "1", value("mysql-query_processor_regex") == "2", "needs PCRE's patterns"),
-        (
-            "mysql-query_digests_max_query_length",
-            "65000",
-            number(value("mysql-query_digests_max_query_length"), _LONGEST) < _LONGEST,
-            "would not see the end of a long statement",
-        ),
-        (
-            "mysql-query_processor_iterations",
-            "0",
-            number(value("mysql-query_processor_iterations")) > 0,
-            "could not keep a session with a temporary table on the writer",
-        ),
-        (
-            "mysql-enforce_autocommit_on_reads",
-            "off",
-            value("mysql-enforce_autocommit_on_reads") == "true",
-            "would begin transactions on the readers",
-        ),
-        (
-            "mysql-set_query_lock_on_hostgroup",
-            "1",
-            value("mysql-set_query_lock_on_hostgroup") == "0",
-            "would run a session's reads without the settings that ProxySQL does not track",
-        ),
-    ):
-        if is_wrong:
-            yield f"{name} is {value(name)}, and a split {effect}. First run `proxydeck set {name} {wanted}`."
+
+    def advice(name: str, wanted: str, effect: str) -> str:
+        return f"{name} is {value(name)}, and a split {effect}. First run `proxydeck set {name} {wanted}`."
+
+    if value("mysql-query_digests") == "false":
+        yield advice("mysql-query_digests", "on", "needs query digests")
+    if value("mysql-query_processor_regex") == "2":
+        yield advice("mysql-query_processor_regex", "1", "needs PCRE's patterns")
+    if number(value("mysql-query_digests_max_query_length"), _LONGEST) < _LONGEST:
+        yield advice("mysql-query_digests_max_query_length", "65000", "would not see the end of a long statement")
+    if number(value("mysql-query_processor_iterations")) > 0:
+        effect = "could not keep a session with a temporary table on the writer"
+        yield advice("mysql-query_processor_iterations", "0", effect)
+    if value("mysql-enforce_autocommit_on_reads") == "true":
+        yield advice("mysql-enforce_autocommit_on_reads", "off", "would begin transactions on the readers")
+    if value("mysql-set_query_lock_on_hostgroup") == "0":
+        effect = "would run a session's reads without the settings that ProxySQL does not track"
+        yield advice("mysql-set_query_lock_on_hostgroup", "1", effect)

@@ -120,12 +120,9 @@ def is_refusal(rule: Record) -> bool:
 
 def would_fail(statement: str, writer_only: Collection[str]) -> bool:
     """Whether the rules fail a definition that is written as a digest is."""
-    is_failed = (_matches(rule, statement) for rule in failing_definitions(writer_only))
-    return (
-        bool(patterns.finds(DEFINES, statement, caseless=True))
-        and not _matches(BECOMES_INNODB, statement)
-        and any(is_failed)
-    )
+    if not patterns.finds(DEFINES, statement, caseless=True) or _matches(BECOMES_INNODB, statement):
+        return False
+    return any(_matches(rule, statement) for rule in failing_definitions(writer_only))
 
 
 def makes_table(body: str, writer_only: Collection[str]) -> bool:

@@ -19,11 +19,10 @@ from proxydeck.model.text import listing, number, some
 from proxydeck.model.variables import variable_edit
 from proxydeck.model.versions import release
 from proxydeck.rules import split, split_guards, split_refusals
+from proxydeck.rules.chain import CLIENT_COLUMNS
 from proxydeck.rules.first_rules import RULES
 from proxydeck.rules.writer_only import writer_only_names
 
-# The columns of a rule that say whose statements it is for.
-_CLIENT_COLUMNS = ("username", "schemaname", "client_addr", "proxy_addr", "proxy_port")
 # How many ids stay free between the split's rules and the others, for the rules that are later put first.
 _ROOM = 1000
 # More names than this could make a pattern too large for ProxySQL to compile.
@@ -251,7 +250,7 @@ class SplitRows:
 
 
 def _clients(rule: Record) -> Record:
-    return {column: rule[column] for column in _CLIENT_COLUMNS if rule.get(column)}
+    return {column: rule[column] for column in CLIENT_COLUMNS if rule.get(column)}
 
 
 def _alike(rules: Iterable[Record], wanted: Record) -> Iterator[Record]:

@@ -11,7 +11,7 @@ from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.session_reasons import INSERT_TIMEOUT
 from proxydeck.model.tables import catalog
-from proxydeck.model.tables.catalog import Layer, Module
+from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import number
 from proxydeck.rules.first_rules import RULES, insert_first
 
@@ -92,9 +92,8 @@ def describe(edit: Edit) -> str:
 def rule_wait(proxies: Iterable[Proxy], edits: Iterable[Edit]) -> float:
     """How many seconds the protecting rules must stay after the auto-increment delay is restored."""
     former = [number(value_of(edit.before)) / 1000 for edit in edits if name_of(edit) == INSERT_TIMEOUT]
-    return min(
-        max(former or [proxy.session_reasons.insert_timeout for proxy in proxies]) or _USUAL_TIMEOUT, _LONGEST_TIMEOUT
-    )
+    timeout = max(former or [proxy.session_reasons.insert_timeout for proxy in proxies])
+    return min(timeout or _USUAL_TIMEOUT, _LONGEST_TIMEOUT)
 
 
 def statements(edits: Sequence[Edit], *, undo: bool = False) -> list[Statement]:
@@ -103,15 +102,13 @@ def statements(edits: Sequence[Edit], *, undo: bool = False) -> list[Statement]:
     for module in (catalog.RULES, catalog.VARIABLES):
         for proxy in dict.fromkeys(edit.proxy for edit in edits):
             own = [edit for edit in edits if edit.module is module and edit.proxy == proxy]
-            changes = [edit.reversed() if undo else edit for edit in own]
-            afterwards = [] if undo or module is catalog.RULES else [edit.reversed() for edit in own]
-            found += _load(proxy, module, changes, afterwards) if own else []
+            if not own:
+                continue
+            found += ((edit.reversed() if undo else edit).statement() for edit in own)
+            found.append(Statement.plain(proxy, f"LOAD {module.keyword} TO RUNTIME"))
+            if module is catalog.VARIABLES and not undo:
+                found += (edit.reversed().statement() for edit in own)
     return found
-
-
-def _load(proxy: Address, module: Module, changes: Sequence[Edit], afterwards: Sequence[Edit]) -> list[Statement]:
-    load = Statement.plain(proxy, f"LOAD {module.keyword} TO RUNTIME")
-    return [*(edit.statement() for edit in changes), load, *(edit.statement() for edit in afterwards)]
 
 
 def is_ours(edit: Edit, proxy: Proxy) -> bool:
@@ -133,8 +130,5 @@ def protecting_rules(evidence: IdEvidence, delays: Sequence[Edit]) -> list[Edit]
     proxies = evidence.snapshot.answering
     values = {name_of(edit): f"{value_of(edit.before)}/{value_of(edit.after)}" for edit in delays}
     mark = f"[proxydeck:temporary{''.join(f' {name}={pair}' for name, pair in values.items())}]"
-    # A rule can make a session's next statement start at another flagIN, so each such flag gets these rules too.
-    entries = (row.get("next_query_flagIN") for proxy in proxies for row in proxy.records(RULES, Layer.RUNTIME))
-    flags = sorted({0, *(number(flag) for flag in entries)})
-    rows = [{"flagIN": str(flag), **rule, "comment": mark} for flag in flags for rule in evidence.rules]
+    rows = [{"flagIN": str(flag), **rule, "comment": mark} for flag in entry_flags(proxies) for rule in evidence.rules]
     return insert_first(proxies, rows)
