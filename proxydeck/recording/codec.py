@@ -28,17 +28,17 @@ def encode(frame: Frame, before: Frame) -> Json:
     at = round(frame.at, 3)
     return {
         "at": at,
-        "proxies": [_encode_proxy(*pair, at) for pair in _paired(frame.proxies, before.proxies)],
-        "nodes": [_encode_node(*pair, at) for pair in _paired(frame.nodes, before.nodes)],
+        "proxies": [_encode_server(*pair, at) for pair in _paired(frame.proxies, before.proxies)],
+        "nodes": [_encode_server(*pair, at) for pair in _paired(frame.nodes, before.nodes)],
     }
 
 
 def decode(document: Json, before: Frame) -> Frame:
     at = moment(document.get("at"))
-    proxies = _decode_servers(document.get("proxies"), before.proxies, ProxyFrame, _decode_proxy, at)
+    proxies = _decode_servers(document.get("proxies"), before.proxies, ProxyFrame, at)
     if not proxies:
         raise Malformed("a frame has no proxy")
-    return Frame(at, proxies, _decode_servers(document.get("nodes"), before.nodes, NodeFrame, _decode_node, at))
+    return Frame(at, proxies, _decode_servers(document.get("nodes"), before.nodes, NodeFrame, at))
 
 
 def decoded_overhead(frame: Frame, before: Frame) -> int:
@@ -74,33 +74,21 @@ def _paired(
 
 def _encode_server(server: ServerFrame, old: ServerFrame | None, at: float) -> Json:
     entry: Json = {} if old else {"address": list(server.address)}
-    if server.at != (old.at if old else 0):
+    old = old or type(server)(server.address)
+    if server.at != old.at:
         entry["age_ms"] = round((at - round(server.at, 3)) * 1000)
-    if server.error != (old.error if old else None):
+    if server.error != old.error:
         entry |= {"error": server.error, "cause": server.cause} if server.cause else {"error": server.error}
-    return entry
-
-
-def _encode_proxy(proxy: ProxyFrame, old: ProxyFrame | None, at: float) -> Json:
-    base = old or ProxyFrame(proxy.address)
-    entry = _encode_server(proxy, old, at)
-    entry |= {key: getattr(proxy, key) for key in ("version", "skew") if getattr(proxy, key) != getattr(base, key)}
-    return entry | _encode_tables(proxy, base)
-
-
-def _encode_tables(server: ServerFrame, base: ServerFrame) -> Json:
+    if isinstance(server, ProxyFrame):
+        entry |= {key: getattr(server, key) for key in ("version", "skew") if getattr(server, key) != getattr(old, key)}
+    elif values := _differences(server.values, old.values):
+        entry["values"] = values
     tables = {
-        name: None if table is None else _encode_table(table, base.tables.get(name))
-        for name, table in _differences(server.tables, base.tables).items()
+        name: None if table is None else _encode_table(table, old.tables.get(name))
+        for name, table in _differences(server.tables, old.tables).items()
     }
-    maps = {"tables": tables, "unavailable": _differences(server.unavailable, base.unavailable)}
-    return {key: changes for key, changes in maps.items() if changes}
-
-
-def _encode_node(node: NodeFrame, old: NodeFrame | None, at: float) -> Json:
-    base = old or NodeFrame(node.address)
-    values = _differences(node.values, base.values)
-    return _encode_server(node, old, at) | ({"values": values} if values else {}) | _encode_tables(node, base)
+    maps = {"tables": tables, "unavailable": _differences(server.unavailable, old.unavailable)}
+    return entry | {key: changes for key, changes in maps.items() if changes}
 
 
 def _differences(new: Mapping[str, T], old: Mapping[str, T]) -> dict[str, T | None]:
@@ -128,27 +116,36 @@ def _encode_table(table: Table, old: Table | None) -> Json:
 
 
 def _decode_servers(
-    entries: object,
-    before: Sequence[ServerFrame],
-    blank: Callable[[Address], ServerFrame],
-    finish: Callable[[Json, ServerFrame, float, str | None], ServerFrame],
-    at: float,
+    entries: object, before: Sequence[ServerFrame], blank: Callable[[Address], ServerFrame], at: float
 ) -> tuple[ServerFrame, ...]:
     servers = []
     for index, item in enumerate(expect(entries, list, "a list of servers")):
         entry = expect(item, dict, "a server")
         old = blank(_address(entry.get("address"))) if "address" in entry or index >= len(before) else before[index]
-        read_at = old.at
-        if "age_ms" in entry:
-            age = expect(entry["age_ms"], int, "an age")
-            read_at = moment(round(at - age / 1000, 3) if abs(age) <= TIME_LIMIT * 1000 else None)
-        error = entry.get("error", old.error)
-        error = None if error is None else text(error) or "No answer."
-        cause = old.cause if "error" not in entry else error and _cause(entry.get("cause"), error)
-        servers.append(replace(finish(entry, old, read_at, error), cause=cause or None))
+        servers.append(_decode_server(entry, old, at))
     if len({server.address for server in servers}) < len(servers):
         raise Malformed("a frame has a server twice")
     return tuple(servers)
+
+
+def _decode_server(entry: Json, old: ServerFrame, at: float) -> ServerFrame:
+    fields: Json = {}
+    if "age_ms" in entry:
+        age = expect(entry["age_ms"], int, "an age")
+        fields["at"] = moment(round(at - age / 1000, 3) if abs(age) <= TIME_LIMIT * 1000 else None)
+    if "error" in entry:
+        error = fields["error"] = None if entry["error"] is None else text(entry["error"]) or "No answer."
+        fields["cause"] = _cause(entry.get("cause"), error) if error else None
+    if isinstance(old, ProxyFrame):
+        fields["version"] = text(entry.get("version", old.version))
+        fields["skew"] = moment(entry.get("skew", old.skew), -TIME_LIMIT)
+    else:
+        fields["values"] = _patched(old.values, entry.get("values", {}), lambda value, _: text(value))
+    tables = _patched(old.tables, entry.get("tables", {}), _decode_table)
+    unavailable = _patched(old.unavailable, entry.get("unavailable", {}), lambda value, _: text(value))
+    if isinstance(old, ProxyFrame) and any(table and "columns" in table for table in entry.get("tables", {}).values()):
+        _check_columns(tables)
+    return replace(old, tables=tables, unavailable=unavailable, **fields)
 
 
 def _cause(stored: object, error: str) -> LinkCause:
@@ -167,21 +164,6 @@ def _address(value: object) -> Address:
     raise Malformed("a server has no address")
 
 
-def _decode_proxy(entry: Json, old: ProxyFrame, at: float, error: str | None) -> ProxyFrame:
-    proxy = ProxyFrame(
-        old.address,
-        at,
-        error,
-        text(entry.get("version", old.version)),
-        moment(entry.get("skew", old.skew), -TIME_LIMIT),
-        _patched(old.tables, entry.get("tables", {}), _decode_table),
-        _patched(old.unavailable, entry.get("unavailable", {}), lambda value, _: text(value)),
-    )
-    if any(table and "columns" in table for table in entry.get("tables", {}).values()):
-        _check_columns(proxy.tables)
-    return proxy
-
-
 def _check_columns(tables: Mapping[str, Table]) -> None:
     """Raise Malformed unless the tables have the columns that plans expect of every ProxySQL."""
     for name, keys in catalog.KEYS.items():
@@ -191,17 +173,6 @@ def _check_columns(tables: Mapping[str, Table]) -> None:
         layers.pop(Layer.DISK, None)
         if name == "mysql_servers" and len(set(map(frozenset, layers.values()))) > 1:
             raise Malformed(f"{name} has other columns at runtime than in memory")
-
-
-def _decode_node(entry: Json, old: NodeFrame, at: float, error: str | None) -> NodeFrame:
-    return NodeFrame(
-        old.address,
-        at,
-        error,
-        _patched(old.values, entry.get("values", {}), lambda value, _: text(value)),
-        _patched(old.tables, entry.get("tables", {}), _decode_table),
-        _patched(old.unavailable, entry.get("unavailable", {}), lambda value, _: text(value)),
-    )
 
 
 def _patched(old: Mapping[str, T], changes: object, read: Callable[[object, T | None], T]) -> Mapping[str, T]:
