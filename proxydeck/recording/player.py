@@ -1,4 +1,4 @@
-"""A recording with a position in it: play, seek, step, and fork into the sandbox."""
+"""A recording with a position in it: play, seek and step, and fork a frame into the sandbox."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -9,7 +9,6 @@ from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe.history import History
 from proxydeck.observe.rates import TREND_POINTS
 from proxydeck.recording.joined import AnyRecording
-from proxydeck.recording.times import parse_time
 from proxydeck.topology import interpret
 
 if TYPE_CHECKING:
@@ -95,13 +94,6 @@ class Player:
     def previous_change(self) -> bool:
         found = (frame for frames in self.recording.changes_before(self.snapshot.at) for frame in frames)
         return self._go(next(found, None))
-
-    def parse_time(self, text: str) -> float:
-        """For `seek`: 14:03:35, a date and time, 90s into the recording, or +5m and -30s from here."""
-        return parse_time(text, self.start, self.end, self.position)
-
-    def fork(self) -> tuple["Sandbox", Callable[[], float]]:
-        return fork(self.snapshot.frame)
 
     def _go(self, frame: Frame | None) -> bool:
         if frame:

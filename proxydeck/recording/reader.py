@@ -60,17 +60,14 @@ class Recording:
 
     def frames(self, since: float = 0.0) -> Iterator[Frame]:
         """The frames in order, starting with the one that was current at `since`."""
-        current = None
+        current: list[Frame] = []
         for frame in self._frames_from(self._segment_at(since)):
-            if current and frame.at > since:
-                yield current
-                current = None
-            if frame.at > since:
-                yield frame
+            if frame.at <= since:
+                current = [frame]
             else:
-                current = frame
-        if current:
-            yield current
+                yield from (*current, frame)
+                current = []
+        yield from current
 
     def until(self, at: float, count: int = 1) -> list[Frame]:
         """The frame that was current at `at` and those before it, `count` at most, oldest first."""

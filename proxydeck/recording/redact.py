@@ -102,8 +102,9 @@ class Redactor(Rewriter):
         # All hosts get their aliases first. They are numbered together, and an error may name one before its table is
         # reached.
         hosts = {server.address.host for server in frame.proxies} | {server.address.host for server in frame.nodes}
-        self._aliases.meet(hosts.union(*(table.parse(_hosts) for p in proxies for table in p.tables.values())))
-        for table in (table for proxy in proxies for table in proxy.tables.values()):
+        tables = [table for proxy in proxies for table in proxy.tables.values()]
+        self._aliases.meet(hosts.union(*(table.parse(_hosts) for table in tables)))
+        for table in tables:
             for user in table.parse(_users):
                 self._aliases.user(user)
         return super().frame(replace(frame, proxies=proxies, nodes=nodes))

@@ -56,6 +56,7 @@ class RollingRecording:
         """With `share`, the folder's group may read it."""
         self.folder = folder
         self._proxies, self._keep = proxies, keep
+        self._part_seconds = min(_HOUR, keep.seconds * _PART_SHARE)
         self._file_mode, self._folder_mode = (0o640, 0o750) if share else (0o600, 0o700)
         self._lock: int | None = None
         self._current: tuple[KeptPart, Recorder] | None = None
@@ -113,10 +114,6 @@ class RollingRecording:
         is_full = recorder.size + self._changes_size >= self._keep.size * _PART_SHARE
         is_in_time = part.start <= at < part.start + self._part_seconds
         return is_full or not is_in_time or not part.recording.exists()
-
-    @property
-    def _part_seconds(self) -> float:
-        return min(_HOUR, self._keep.seconds * _PART_SHARE)
 
     def _begin_part(self, at: float) -> tuple[KeptPart, Recorder]:
         if self._lock is None or not (self.folder / kept.MANIFEST).exists():

@@ -15,7 +15,7 @@ from proxydeck.health.examine import report
 from proxydeck.health.finding import Severity
 from proxydeck.observe.observer import Observer
 from proxydeck.recording import demos
-from proxydeck.recording.player import Player
+from proxydeck.recording.player import Player, fork
 from proxydeck.topology import interpret
 from tests.lab import PASSWORDS
 from tests.lab.scenarios import SCENARIOS
@@ -74,7 +74,7 @@ async def test_a_rehearsal_comes_to_a_verified_end(name, verb, monkeypatch):
     player = Player(demos.open_demo(name))
     player.seek(player.end)
     [writer] = player.snapshot.clusters[0].writers
-    sandbox, clock = player.fork()
+    sandbox, clock = fork(player.snapshot.frame)
     executor = Executor(sandbox, None, clock=clock)
     intent, options = verb("db3" if verb is Promote else writer.host), Options()
     if name == "pinned":

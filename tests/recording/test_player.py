@@ -7,7 +7,7 @@ import pytest
 from proxydeck.errors import InputError
 from proxydeck.observe.history import History
 from proxydeck.recording import player as player_module
-from proxydeck.recording.player import Player
+from proxydeck.recording.player import Player, fork
 from proxydeck.recording.segments import Segments
 from proxydeck.recording.times import parse_time
 from proxydeck.topology import interpret
@@ -89,7 +89,7 @@ def test_quiet_segments_are_not_read_on_the_way_to_a_change(player, incident, mo
 def test_a_fork_goes_on_from_the_frame_at_real_speed(player, monkeypatch):
     monkeypatch.setattr(time, "monotonic", lambda: 50.0)
     player.seek(player.start + 40.5)
-    _, clock = player.fork()
+    _, clock = fork(player.snapshot.frame)
     monkeypatch.setattr(time, "monotonic", lambda: 53.0)
     assert clock() == player.snapshot.at + 3
 

@@ -13,7 +13,7 @@ import pytest
 from proxydeck.errors import DeckError, InputError
 from proxydeck.observe.observer import Observer
 from proxydeck.recording import demos, format, reader
-from proxydeck.recording.player import Player
+from proxydeck.recording.player import Player, fork
 from proxydeck.recording.reader import Recording
 from proxydeck.recording.recorder import WANTED
 from tests.recording.helpers import documents, invoke, pack, write
@@ -174,7 +174,7 @@ def spoil_contents(lines, chance):
 
 
 async def rehearse(player):
-    sandbox, clock = player.fork()
+    sandbox, clock = fork(player.snapshot.frame)
     observer = Observer(sandbox, clock)
     observer.wanted = WANTED
     player.history.update(await observer.read())
