@@ -90,9 +90,9 @@ class Client:
         if rule.get("OK_msg") is not None or re.match(_TRACKED_SET, text, re.IGNORECASE):
             return False
         self.hostgroup = next((group for group, each in self.backends.items() if each.began is not None), hostgroup)
-        backend = self.backends.get(self.hostgroup) or self.backends.setdefault(
-            self.hostgroup, Backend(take(self.hostgroup))
-        )
+        if self.hostgroup not in self.backends:
+            self.backends[self.hostgroup] = Backend(take(self.hostgroup))
+        backend = self.backends[self.hostgroup]
         backend.flags |= sum(flag for pattern, flag in _STATE.items() if has(pattern))
         backend.flags |= Flag.HAS_WARNINGS * has(r"\?/\?") | Flag.NO_MULTIPLEX * (rule.get("multiplex") == "0")
         if has("^SET "):
@@ -116,10 +116,8 @@ class Client:
         """Give back every connection that nothing keeps."""
         for group, each in list(self.backends.items()):
             delayed = each.token and (each.expires is None or now < each.expires)
-            kept = (
-                each.stuck or self.short_lived or each.flags & (PINNING | Flag.HAS_WARNINGS) or each.began is not None
-            )
-            if not (kept or delayed):
+            pinned = each.flags & (PINNING | Flag.HAS_WARNINGS) or each.began is not None
+            if not (each.stuck or self.short_lived or pinned or delayed):
                 del self.backends[group]
 
     def row(self, now: float, *, detailed: bool) -> Values:

@@ -1,7 +1,7 @@
 """LOAD and SAVE: how each module moves between disk, memory and runtime, and the checksums that follow it."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 from proxydeck.model.address import Address
 from proxydeck.model.config import ONLINE, SHUNNED, Definition, Server, read_servers
@@ -38,9 +38,9 @@ class Layers:
         return {module.keyword: module for module in (*catalog.MODULES.values(), *tables, *variables)}
 
     def tables_of(self, module: Module) -> list[str]:
-        return list(
-            module.tables if module.prefix else (t for t in self._store.configuration if catalog.module_of(t) is module)
-        )
+        if module.prefix:
+            return list(module.tables)
+        return [table for table in self._store.configuration if catalog.module_of(table) is module]
 
     def _variables(self, layer: Layer) -> dict[str, str]:
         rows = self._store.read(layer.value + "global_variables").records()
@@ -97,12 +97,18 @@ class Layers:
         for name in module.checksums:
             self._update_checksum(name, module, versions=1)
 
-    def place(self, rows: Iterable[Server], replaces: Callable[[Server], bool]) -> None:
+    def place(self, rows: Iterable[Server], replaces: Callable[[Server], bool] = lambda row: False) -> None:
         """Make `rows` the runtime rows, in place of those that `replaces` picks."""
         for key, row in self.servers.items():
             if replaces(row):
                 self.servers[key] = row._replace(status="OFFLINE_HARD")
         self.servers.update({row.key: row._replace(status=row.status.upper()) for row in rows})
+
+    def rearrange(self, definition: Definition, live: Iterable[Server], layout: Collection[Server]) -> None:
+        """Give the definition's hostgroups the layout that a monitor has settled on, unless they have it."""
+        if set(layout) != set(live):
+            self.place(layout, lambda row: row.hostgroup in definition.hostgroups)
+            self.moved()
 
     def moved(self) -> None:
         """Update the checksum after the monitor has moved rows. Its epoch changes too, but not its version."""

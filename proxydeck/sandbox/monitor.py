@@ -102,14 +102,14 @@ class SimMonitor:
         elected = {group for definition in self._layers.definitions for group in definition.hostgroups}
         back = {n for n, answer in answers.items() if not (isinstance(answer, str) or self._answers_pings(n))}
         rows = [row for row in self._layers.servers.values() if row.address in back and row.hostgroup not in elected]
-        self._layers.place((row.at(row.hostgroup) for row in rows if row.status == SHUNNED), lambda row: False)
+        self._layers.place(row.at(row.hostgroup) for row in rows if row.status == SHUNNED)
         for node, answer in answers.items():
             failed = isinstance(answer, str) and "Access denied" not in answer
             self._failed_pings[node] = self._failed_pings.get(node, 0) + 1 if failed else 0
             if isinstance(answer, GaleraFacts):
                 self.latency_us.setdefault(node, _latency_us(node))
         dead = [r for r in self._layers.servers.values() if r.online and not self._answers_pings(r.address)]
-        self._layers.place((row.at(row.hostgroup, SHUNNED) for row in dead), lambda row: False)
+        self._layers.place(row.at(row.hostgroup, SHUNNED) for row in dead)
 
     def _log_attempts(self, table: str, kind: str, answers: dict[Address, GaleraFacts | str], at: float) -> None:
         for node, answer in answers.items():
@@ -158,9 +158,7 @@ class SimMonitor:
         ]
         layout = settle(definition, live + revived, health, first_run=definition.writer not in self._seen)
         self._seen.add(definition.writer)
-        if set(layout) != set(live):
-            self._layers.place(layout, lambda row: row.hostgroup in definition.hostgroups)
-            self._layers.moved()
+        self._layers.rearrange(definition, live, layout)
 
 
 def _latency_us(node: Address) -> int:

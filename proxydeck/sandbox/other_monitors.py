@@ -1,6 +1,6 @@
 """The simulated read_only and Group Replication monitors. Scheduler scripts and Aurora are not simulated."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 from proxydeck.model.address import Address
 from proxydeck.model.config import SHUNNED, Definition, Kind
@@ -62,12 +62,10 @@ class OtherMonitors:
             layout = tuple(
                 row.at(row.hostgroup) if row.status == SHUNNED and row.address in well else row for row in layout
             )
-        if set(layout) != set(live):
-            self._layers.place(layout, lambda row: row.hostgroup in definition.hostgroups)
-            self._layers.moved()
+        self._layers.rearrange(definition, live, layout)
 
 
-def _logged(kind: Kind, check: Check) -> Mapping[str, str | int | None]:
+def _logged(kind: Kind, check: Check) -> Values:
     facts = check.facts
     common = {"success_time_us": int((check.took or 0) * 1e6), "error": check.error}
     if kind is Kind.REPLICATION:

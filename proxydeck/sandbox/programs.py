@@ -1,6 +1,6 @@
 """A simulated node's triggers, routines and views. A recording has none, so a rehearsal starts with none."""
 
-from proxydeck.model.frame import Row, Table
+from proxydeck.model.frame import Table
 from proxydeck.model.stored_programs import Program, ProgramKind
 from proxydeck.sandbox.store import Answer
 
@@ -8,8 +8,6 @@ from proxydeck.sandbox.store import Answer
 class SimPrograms:
     def __init__(self) -> None:
         self.stored: list[Program] = []
-        # The schema, table and name of each AUTO_INCREMENT column. Each is its table's first.
-        self.auto_columns: list[tuple[str, str, str]] = []
         # The names of the tables that are not InnoDB.
         self.unreplicated: list[str] = []
         self.default_engine = "InnoDB"
@@ -25,14 +23,12 @@ class SimPrograms:
         if sql == "SHOW GRANTS":
             privileges = "ALL PRIVILEGES" if self.visible else "USAGE"
             return Answer(Table(("Grants",), ((f"GRANT {privileges} ON *.* TO `dba`@`%`",),)))
-        rows: list[Row]
         if "information_schema.TRIGGERS" in sql:
             columns = ("kind", "schema_name", "name", "body", "table_name")
             rows = [(each.kind.name, each.schema, each.name, each.body, each.table) for each in self.stored]
             return Answer(Table(columns, tuple(rows) if self.visible else ()))
         if "information_schema.COLUMNS" in sql:
-            rows = [(*column, "1", None, "1") for column in self.auto_columns]
-            return Answer(Table(("schema_name", "table_name", "name", "position", "default", "is_auto"), tuple(rows)))
+            return Answer(Table(("schema_name", "table_name", "name", "position", "default", "is_auto")))
         if "default_storage_engine" in sql:
             return Answer(Table(("engine", "auto_is_null"), ((self.default_engine, str(int(self.auto_is_null))),)))
         if "ENGINE <> 'InnoDB'" in sql:

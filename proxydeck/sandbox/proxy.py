@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 from proxydeck.errors import LinkCause
 from proxydeck.model.address import Address
-from proxydeck.model.frame import ProxyFrame, Row, Table
+from proxydeck.model.frame import Cell, ProxyFrame, Row, Table
 from proxydeck.model.tables import catalog, schema
 from proxydeck.model.tables.catalog import Layer, Module
 from proxydeck.model.text import number
@@ -23,9 +23,6 @@ _MOMENTS = {"time_start_us": 1_000_000, "epoch": 1, "changed_at": 1, "updated_at
 
 
 class SimProxy:
-    version: str
-    read_only: bool
-
     def __init__(
         self,
         frame: ProxyFrame,
@@ -161,10 +158,8 @@ def _shifted(table: Table, seconds: float) -> Table:
     steps = [round(seconds * _MOMENTS.get(column, 0)) for column in table.columns]
     if not any(steps):
         return table
-    rows = (
-        tuple(
-            str(number(cell) + step) if step and number(cell) else cell for cell, step in zip(row, steps, strict=True)
-        )
-        for row in table.rows
-    )
-    return Table(table.columns, tuple(rows))
+
+    def later(cell: Cell, step: int) -> Cell:
+        return str(number(cell) + step) if step and number(cell) else cell
+
+    return Table(table.columns, tuple(tuple(map(later, row, steps)) for row in table.rows))

@@ -12,20 +12,19 @@ Values = Mapping[str, str]
 REPLICA_STATUS = re.compile("SHOW (ALL SLAVES|SLAVE|REPLICA) STATUS")
 MEMBERS = " ".join(MEMBERS_SQL.split())
 SET_PRIMARY = re.compile(r"SELECT group_replication_set_as_primary\('([\w-]+)'\)")
-_COLUMNS = (
-    "Slave_IO_Running",
-    "Slave_SQL_Running",
-    "Seconds_Behind_Master",
-    "Last_SQL_Errno",
-    "Master_Host",
-    "Master_Port",
-)
 
 
 def replica_status(values: Values) -> Table:
     host, _, port = values.get("replica_source", "").rpartition(":")
-    row = (*(values.get(f"replica_{name}") for name in ("io", "sql", "lag", "errno")), host, port)
-    return Table(_COLUMNS, (row,) if "replica_io" in values else ())
+    row = {
+        "Slave_IO_Running": values.get("replica_io"),
+        "Slave_SQL_Running": values.get("replica_sql"),
+        "Seconds_Behind_Master": values.get("replica_lag"),
+        "Last_SQL_Errno": values.get("replica_errno"),
+        "Master_Host": host,
+        "Master_Port": port,
+    }
+    return Table(tuple(row), (tuple(row.values()),) if "replica_io" in values else ())
 
 
 def members(own: Values, running: Iterable[Values]) -> Table:
