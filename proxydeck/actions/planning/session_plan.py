@@ -110,8 +110,8 @@ class SessionPlan:
         if self._delays:
             yield from self._delay_notes()
         if self._details:
-            when = "for one reading" if self._is_crowded else "while the action runs"
-            yield f"{DETAILS_VARIABLE} is on {when}, to show each session's state."
+            when = "for one reading, which holds clients up briefly" if self._is_crowded else "while the action runs"
+            yield f"{DETAILS_VARIABLE} shows each session's state. It is on {when}."
         lasting = only(self._found, lambda _, session: session.staying and session.outlasts_its_work)
         freed = (Until.INSERT_ID_EXPIRES,) if self._delays else ()
         stuck = only(lasting, lambda _, session: session.until not in freed)

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from proxydeck.actions.halt import Halt
 from proxydeck.actions.planning.session_rows import Found, Rows
 from proxydeck.actions.run import Run
-from proxydeck.connect.link import Link
+from proxydeck.connect.link import Link, patience
 from proxydeck.model import quoting
 from proxydeck.model.address import Address
 from proxydeck.model.connections import DETAILS_VARIABLE
@@ -24,6 +24,8 @@ from proxydeck.rules import temporary_settings
 _WITH_CONNECTION = readings.sessions(limit=20_000, keeping=True)
 # ProxySQL stops each of its threads to list the sessions, so we spend at most this share of the time on that.
 _DUTY = 1 / 5
+# How long a busy proxy may take over the details of one session.
+_SECONDS_FOR_DETAILS = 0.002
 
 
 async def pools(run: Run) -> dict[Address, tuple[PoolRow, ...]]:
@@ -62,7 +64,8 @@ async def users_with_switch_on(run: Run, variable: str) -> list[str]:
     is_on = f"MAX(upper({value}) IN ('ON', '1', 'TRUE'))"
 
     async def read(address: Address, link: Link) -> list[str]:
-        table = await link.query(f"SELECT user, {is_on}, COUNT(extended_info) FROM {catalog.SESSIONS} GROUP BY user")
+        with patience(run.planned(address).session_reasons.connected * _SECONDS_FOR_DETAILS):
+            table = await link.query(f"SELECT user, {is_on}, COUNT(extended_info) FROM {catalog.SESSIONS} GROUP BY 1")
         if table.rows and not any(number(detailed) for *_, detailed in table.rows):
             raise Halt.stale_plan(f"somebody has turned {DETAILS_VARIABLE} off on {address}.")
         return [user or "" for user, has_it_on, _ in table.rows if has_it_on == "1"]
