@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import pytest
 
+from proxydeck.actions.planning.afterwards import state_after
 from proxydeck.actions.verbs.drain import Drain
 from proxydeck.actions.verbs.load import Load
 from proxydeck.actions.verbs.promote import Promote
@@ -21,7 +22,6 @@ from proxydeck.topology import interpret
 from proxydeck.tui.widgets.header import worst_of
 from proxydeck.watch.troubles import OUTAGE, standings
 from tests.actions.conftest import desk, desk_at  # noqa: F401
-from tests.doctor.afterwards import state_after
 from tests.doctor.test_checks import CASES
 from tests.doctor.world import World
 from tests.recording.helpers import invoke

@@ -141,6 +141,11 @@ class Step(ABC):
         return self if self.resumes else None
 
     @property
+    def parts(self) -> Sequence["Step"]:
+        """The steps that it is expected to consist of, if it is planned only when its turn comes."""
+        return (self,)
+
+    @property
     @abstractmethod
     def title(self) -> str: ...
 

@@ -19,8 +19,7 @@ from proxydeck.model.tables.catalog import Layer, Module
 
 def state_after(snapshot: Snapshot, plan: Plan) -> Snapshot:
     proxies = list(snapshot.answering)
-    # A step that is planned only when its turn comes, as the last of `remove` is, has the steps that it foresees.
-    for step in (part for each in plan.steps for part in getattr(each, "foreseen", [each])):
+    for step in (part for each in plan.steps for part in each.parts):
         proxies = [_after(step, proxy) for proxy in proxies]
 
     def with_edits(node: NodeFrame) -> NodeFrame:
