@@ -68,9 +68,10 @@ def fit(line: Line, width: int, base: str = "") -> list[Span]:
     for text, style in line:
         if width <= 0:
             break
-        text = cut(printable(text), width)
-        fitted.append((text, f"{base} {style}" if base else style))
-        width -= width_of(text)
+        text = printable(text)
+        cells = width_of(text)
+        fitted.append((text if cells <= width else cut(text, width), f"{base} {style}" if base else style))
+        width -= cells
     if width > 0:
         fitted.append((" " * width, base))
     return fitted

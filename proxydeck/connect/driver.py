@@ -110,6 +110,10 @@ class Connection(MySQLConnection):
         except DriverError:
             raise UnreadableVersion(server_version) from None
 
+    def _add_default_conn_attrs(self) -> None:
+        """The driver would run `lsb_release` to describe this machine to the server, which slows every start."""
+        self._conn_attrs.update(_client_name="mysql-connector-python", program_name="proxydeck")
+
     def _post_connection(self) -> None:
         """Send nothing: ProxySQL 3.0.6 is reported to refuse the driver's `SET @@session.autocommit`."""
 

@@ -10,7 +10,7 @@ from proxydeck.model.frame import Table
 from proxydeck.model.normalise import STATS_INTERVALS, is_stats_interval, is_text_variable, variable_value
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables.catalog import Layer, module_of
-from proxydeck.model.tables.columns import SWITCH_WORDS
+from proxydeck.model.tables.columns import LARGEST, SWITCH_WORDS
 from proxydeck.model.tables.host_variables import is_ignored, is_read_at_start
 from proxydeck.model.tables.secrets import is_secret_variable, variable_token
 from proxydeck.model.text import listing
@@ -19,8 +19,6 @@ from proxydeck.model.versions import is_readable
 TABLE = "global_variables"
 ADMINS = "admin-admin_credentials"
 NO_UNDO = "`undo` cannot bring the old value back: the journal keeps no passwords."
-# ProxySQL keeps nearly every number in a C int, and a larger one wraps around with no warning.
-LARGEST = 2**31 - 1
 
 _UNSIGNED = {"mysql-server_capabilities": 2**32 - 1}
 _ENDS_IN_MS = {

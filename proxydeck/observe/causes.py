@@ -134,8 +134,10 @@ def of_refusals(snapshot: Snapshot, activity: Activity) -> Cause:
         text = "ProxySQL has blocked their host after failed logins (mysql-client_host_error_counts)."
         return Cause(CauseKind.BLOCKED_HOST, text)
     if commonest == counts.TOO_MANY_CLIENTS:
-        limit = snapshot.proxy.variables().get("mysql-max_connections")
-        text = f"The proxy has all the clients that mysql-max_connections allows{f', {limit}' if limit else ''}."
+        # The refusals are counted over all proxies, so a limit is named only if they agree on it.
+        limit, *others = {proxy.variables().get("mysql-max_connections") for proxy in snapshot.proxies}
+        named = f", {limit}" if limit and not others else ""
+        text = f"The proxy has all the clients that mysql-max_connections allows{named}."
         return Cause(CauseKind.CLIENT_LIMIT, text)
     rows = (row for proxy in snapshot.answering for row in proxy.records(catalog.FULL_USERS))
     users = some(dict.fromkeys(f"{row.get('username')} ({row.get('total')})" for row in rows), 3)

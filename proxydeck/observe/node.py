@@ -1,5 +1,7 @@
 """Reading one database node."""
 
+from functools import cache
+
 from proxydeck.connect.link import Link, NodeLink
 from proxydeck.errors import LinkError, StatementError
 from proxydeck.model import node
@@ -11,14 +13,18 @@ from proxydeck.model.text import number
 from proxydeck.model.topology import Topology
 
 
-async def read_node(link: NodeLink, address: Address, topology: Topology, at: float = 0) -> NodeFrame:
-    # This uses SHOW, because selecting a variable that this kind of server lacks is an error.
-    statements = (
+@cache
+def _statements(topology: Topology) -> tuple[str, str]:
+    """These use SHOW, because selecting a variable that this kind of server lacks is an error."""
+    return (
         f"SHOW GLOBAL STATUS WHERE Variable_name IN {row(topology.node_status)}",
         f"SHOW GLOBAL VARIABLES WHERE Variable_name IN {row(topology.node_variables)}",
     )
+
+
+async def read_node(link: NodeLink, address: Address, topology: Topology, at: float = 0) -> NodeFrame:
     try:
-        rows = [found for sql in statements for found in (await link.query(sql)).rows]
+        rows = [found for sql in _statements(topology) for found in (await link.query(sql)).rows]
     except (LinkError, StatementError) as error:
         return NodeFrame(address, at, str(error), cause=error.cause)
     values = (((row[0] or "").lower(), row[-1] or "") for row in rows)

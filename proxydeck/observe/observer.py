@@ -3,7 +3,8 @@
 import asyncio
 import operator
 import time
-from collections.abc import AsyncGenerator, Callable, Collection, Coroutine, Iterable, Mapping
+from collections.abc import AsyncGenerator, Callable, Collection, Coroutine, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -27,9 +28,10 @@ from proxydeck.rules import split
 _LOGIN_BACKOFF = 30
 # How long a stream waits for the slower servers once a proxy has answered.
 _GRACE = 0.25
-# A node may have to look at all its tables to list the stored programs. So a stream reads them after this many seconds,
-# or later if that would take over this share of the time.
-_PROGRAMS_EVERY, _PROGRAMS_SHARE = 30, 1 / 500
+# Seconds between two readings of the stored programs in a stream. A node may have to look at all its tables for one.
+_PROGRAMS_EVERY = 600
+# Behind a split they decide the condition. They are then read this often, unless that takes over this share of the time.
+_SPLIT_EVERY, _SPLIT_SHARE = 30, 1 / 500
 
 
 class Observer:
@@ -74,6 +76,16 @@ class Observer:
         await asyncio.gather(*(reader.read(self.wanted, self.counts_clients) for reader in readers))
         snapshot = self._snapshot(self._node_addresses())
         return snapshot if only is None else snapshot.of_proxies(only)
+
+    @contextmanager
+    def wanting(self, readings: Collection[Reading], *, locks: bool = False) -> Iterator[None]:
+        """Inside this, these are the costly tables that are read."""
+        before = self.wanted, self.reads_locks
+        self.wanted, self.reads_locks = readings, locks or self.reads_locks
+        try:
+            yield
+        finally:
+            self.wanted, self.reads_locks = before
 
     def waited(self, proxy: Address) -> float:
         """Seconds for which a proxy has left a statement unanswered. Safe from any thread."""
@@ -126,7 +138,8 @@ class Observer:
     async def _read_programs(self, snapshot: Snapshot) -> None:
         began = self.clock()
         self._programs = await programs_of(self.network, snapshot)
-        self._programs_due = began + max(_PROGRAMS_EVERY, (self.clock() - began) / _PROGRAMS_SHARE)
+        for_split = max(_SPLIT_EVERY, (self.clock() - began) / _SPLIT_SHARE)
+        self._programs_due = began + (for_split if self._split_patterns else _PROGRAMS_EVERY)
 
     async def _poll(self, nodes: Iterable[Address]) -> None:
         """Read every server that has finished its previous read."""

@@ -101,9 +101,10 @@ class TableStore:
             for name in selects:
                 self._mark_unavailable(name, reason)
             return
-        for name in _MAY_BE_LARGE:
+        # Every proxy has hundreds of variables, nearly all of them the same in each layer.
+        for name in (*catalog.VARIABLES.tables, *(name for name in _MAY_BE_LARGE if self._size(name) > _MOST_ROWS)):
             layers = [layer.value + name for layer in Layer]
-            if self._size(name) > _MOST_ROWS and selects.keys() >= set(layers) and await self._read_large(name):
+            if selects.keys() >= set(layers) and await self._read_large(name):
                 selects = {each: sql for each, sql in selects.items() if each not in layers}
         await self._read_all(selects)
 

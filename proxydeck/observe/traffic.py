@@ -21,8 +21,7 @@ async def read_traffic(observer: Observer, only: Collection[Address] | None = No
 
     It reads again while it is not clear whether a session that would block a switch is only one request.
     """
-    others, observer.wanted = observer.wanted, readings.TRAFFIC
-    try:
+    with observer.wanting(readings.TRAFFIC):
         snapshot = await observer.read_proxies(whole=False, only=only)
         programs = await programs_of(observer.network, snapshot)
         ids_matter = IdEvidence(replace(snapshot, programs=programs)).objection is not None
@@ -37,8 +36,6 @@ async def read_traffic(observer: Observer, only: Collection[Address] | None = No
             snapshot = await observer.read_proxies(whole=False, only=only)
             look_again, undecided = False, undecided & _newly_pinned(snapshot)
         return replace(snapshot, programs=programs)
-    finally:
-        observer.wanted = others
 
 
 def lacks_traffic(snapshot: Snapshot) -> bool:
@@ -59,9 +56,5 @@ def _may_keep_ids_for_long(proxy: Proxy) -> bool:
 
 
 async def read_with_queries(observer: Observer, digest: str | None = None) -> Snapshot:
-    others = observer.wanted
-    observer.wanted = readings.together([readings.query_counts(every=0, digest=digest)], others)
-    try:
+    with observer.wanting(readings.together([readings.query_counts(every=0, digest=digest)], observer.wanted)):
         return await observer.read_proxies()
-    finally:
-        observer.wanted = others

@@ -19,8 +19,6 @@ Json = dict[str, Any]
 
 NOTHING = Frame(0.0, ())
 _COLUMN_LIMIT = 500
-# Columns that are shown as dates, and how many of their units make a second.
-_DATES = {"time_start_us": 1_000_000, "epoch": 1, "changed_at": 1, "updated_at": 1, "first_seen": 1, "last_seen": 1}
 
 
 def encode(frame: Frame, before: Frame) -> Json:
@@ -194,7 +192,7 @@ def _decode_table(value: object, old: Table | None) -> Table:
         old = Table(tuple(map(text, expect(entry.get("columns"), list, "a list of columns"))))
     if len(old.columns) > _COLUMN_LIMIT:
         raise Malformed(f"a table has over {_COLUMN_LIMIT} columns")
-    dates = [(index, _DATES[column]) for index, column in enumerate(old.columns) if column in _DATES]
+    dates = [(index, catalog.MOMENTS[column]) for index, column in enumerate(old.columns) if column in catalog.MOMENTS]
     rows: list[Row] = []
     used = 0
     for item in expect(entry.get("rows"), list, "a list of rows"):

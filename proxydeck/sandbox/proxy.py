@@ -18,9 +18,6 @@ from proxydeck.sandbox.sessions import Sessions
 from proxydeck.sandbox.store import Store, Values
 from proxydeck.sandbox.variables import DEFAULTS
 
-# Columns that hold a moment, and how many of their units make a second.
-_MOMENTS = {"time_start_us": 1_000_000, "epoch": 1, "changed_at": 1, "updated_at": 1, "first_seen": 1, "last_seen": 1}
-
 
 class SimProxy:
     def __init__(
@@ -155,7 +152,7 @@ class SimProxy:
 
 
 def _shifted(table: Table, seconds: float) -> Table:
-    steps = [round(seconds * _MOMENTS.get(column, 0)) for column in table.columns]
+    steps = [round(seconds * catalog.MOMENTS.get(column, 0)) for column in table.columns]
     if not any(steps):
         return table
 

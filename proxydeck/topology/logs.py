@@ -1,9 +1,10 @@
 """What the logs of all of ProxySQL's monitors have in common."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 
 from proxydeck.model.address import Address
-from proxydeck.model.frame import Record
+from proxydeck.model.frame import Record, Row, Table
 from proxydeck.model.health import Check, Health, Verdict, failure
 from proxydeck.model.text import number
 
@@ -20,6 +21,16 @@ def by_node(checks: Iterable[Check]) -> dict[Address, list[Check]]:
     for check in sorted(checks, key=lambda check: check.at):
         nodes.setdefault(check.address, []).append(check)
     return nodes
+
+
+def read_log(log: Table, read: Callable[[Record], Check]) -> dict[Address, list[Check]]:
+    return by_node(_check(read, log.columns, row) for row in log.rows)
+
+
+@lru_cache(maxsize=1024)
+def _check(read: Callable[[Record], Check], columns: tuple[str, ...], row: Row) -> Check:
+    """A refresh adds a few rows to a log, and keeps all the others."""
+    return read(dict(zip(columns, row, strict=True)))
 
 
 def judge(checks: Sequence[Check], max_behind: int, max_timeouts: int) -> Verdict | None:

@@ -61,7 +61,7 @@ class PingMonitor(Monitor):
 
 
 def _read_pings(table: Table) -> dict[Address, list[Check]]:
-    return logs.by_node(map(_read_ping, table.records()))
+    return logs.read_log(table, _read_ping)
 
 
 def _read_ping(row: Record) -> Check:

@@ -20,8 +20,9 @@ if TYPE_CHECKING:
     from proxydeck.doctor.readiness import Readiness
 
 _TRAFFIC = (catalog.SESSIONS, catalog.SEEN_STATEMENTS)
-# The doctor looks again after this many seconds, even if no role and no table has changed.
-_ROUTINE_SECONDS = 10
+# The doctor looks again after this many seconds, even if no role and no table has changed. The sessions are read a
+# little more often, and where they change, that is the only look.
+_ROUTINE_SECONDS = 12
 # An examination that takes longer than this many seconds is repeated only so often that it keeps to a share of the
 # time. The share is larger while the findings are on screen.
 _COSTLY_SECONDS = 0.05
@@ -54,7 +55,8 @@ class HeaderStatusCache:
         self.status = HeaderStatus()
         self._compared: object = None
         self._examined: object = None
-        self._examined_at = self._cost = 0.0
+        # The time of the snapshot that was last examined, when that was done, and how long it took.
+        self._moment = self._examined_at = self._cost = 0.0
 
     def update(self, assessment: Assessment, focus: Collection[int] | None, findings_on_screen: bool) -> HeaderStatus:
         """Bring `status` up to date. `focus` holds the writer hostgroups of the clusters on screen, or None for all."""
@@ -71,11 +73,11 @@ class HeaderStatusCache:
             states = [member.state_word for cluster in snapshot.clusters for member in cluster.members]
             verdicts = (each.service for each in assessment.clusters.values())
             services = [(each.condition, each.kind) for each in verdicts], assessment.watch.has_rates
-            moment = snapshot.at if findings_on_screen else snapshot.at // _ROUTINE_SECONDS
+            is_due = findings_on_screen or abs(snapshot.at - self._moment) >= _ROUTINE_SECONDS
             answers = len(snapshot.answering), len(snapshot.nodes)
-            situation = configuration, states, services, _tables(proxies, _TRAFFIC), focus, answers, moment
-            if situation != self._examined:
-                self._examined = situation
+            situation = configuration, states, services, _tables(proxies, _TRAFFIC), focus, answers
+            if situation != self._examined or (is_due and snapshot.at != self._moment):
+                self._examined, self._moment = situation, snapshot.at
                 self._examine(assessment, focus)
         return self.status
 

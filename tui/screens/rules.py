@@ -48,7 +48,7 @@ class RulesView(View[Rule]):
         return _heading(self.state, "Rules at runtime, and inactive ones" if has_inactive else "Rules at runtime")
 
     def offers(self, name: str) -> bool:
-        return self.table.selected is not None or name in ("add_rule", "explain", "digests", "errors")
+        return name == "add_rule" or super().offers(name)
 
     def empty(self) -> str:
         return "No rule is active, so each user's queries go to its default hostgroup."

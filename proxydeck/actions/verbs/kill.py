@@ -43,11 +43,8 @@ class Kill(Intent):
     client: str | None = None
 
     async def look(self, observer: Observer) -> tuple[Snapshot, Intent]:
-        others, observer.wanted = observer.wanted, [readings.sessions(session=self.id), readings.SEEN_STATEMENTS]
-        try:
+        with observer.wanting([readings.sessions(session=self.id), readings.SEEN_STATEMENTS]):
             return await observer.read_proxies(), self
-        finally:
-            observer.wanted = others
 
     def plan(self, context: Context) -> Plan:
         proxy = self._proxy(context.snapshot)

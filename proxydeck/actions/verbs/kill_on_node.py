@@ -73,11 +73,8 @@ class KillOnNode(NodeIntent):
     shown: NodeSession | None = None
 
     async def look(self, observer: Observer) -> tuple[Snapshot, Intent]:
-        others, observer.wanted, observer.reads_locks = observer.wanted, [readings.KEEPERS], True
-        try:
+        with observer.wanting([readings.KEEPERS], locks=True):
             snapshot, _ = await super().look(observer)
-        finally:
-            observer.wanted, observer.reads_locks = others, False
         named = (state for state in snapshot.nodes.values() if snapshot.is_called(state.address, self.node))
         own = (locks.sessions_of(state.frame).get(self.id) for state in named)
         return snapshot, replace(self, shown=self.shown or next(own, None))

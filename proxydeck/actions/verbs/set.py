@@ -21,6 +21,7 @@ from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.tables.columns import LARGEST
 from proxydeck.model.tables.secrets import HIDDEN, is_secret_variable
 from proxydeck.model.text import listing
 from proxydeck.observe.observer import Observer
@@ -203,7 +204,7 @@ def _field_value(name: str, text: str) -> str:
         return text
     if name == "active":
         return str(int(variables.parse_switch(name, text)))
-    return str(variables.parse_number(name, text, 0, 2 if name == "writer_is_also_reader" else variables.LARGEST))
+    return str(variables.parse_number(name, text, 0, 2 if name == "writer_is_also_reader" else LARGEST))
 
 
 def _own_difference(snapshot: Snapshot, table: str, group: str, name: str) -> set[str]:

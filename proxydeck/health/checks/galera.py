@@ -286,7 +286,7 @@ def duplicate_node(scope: ClusterScope) -> Iterator[Evidence]:
 def flow_control(scope: ClusterScope) -> Iterator[Evidence]:
     paused, asked = scope.recent.paused_share(scope.cluster.by_address), scope.recent.pauses_asked
     active = any(state.values.get("wsrep_flow_control_active") == "true" for state in scope.states)
-    if not active and paused < _PAUSED:
+    if not scope.states or (not active and paused < _PAUSED):
         return
     slowest = max(scope.states, key=lambda s: (asked[s.address], s.count("wsrep_local_recv_queue")))
     queue, sent = slowest.count("wsrep_local_recv_queue"), asked[slowest.address]

@@ -88,9 +88,11 @@ def query_blocked(scope: ProxyScope) -> Iterator[Evidence]:
 def rules_bypassed(scope: ProxyScope) -> Iterator[Evidence]:
     proxy = scope.proxy
     users = (row for row in proxy.records(routes.USERS, Layer.RUNTIME) if row.get("fast_forward") == "1")
-    for name in dict.fromkeys(row.get("username") for row in users):
-        rules = proxy.records(routes.RULES, Layer.RUNTIME)
-        if own := [rule.get("rule_id") for rule in rules if rule.get("username") == name]:
+    bypassed: dict[str | None, list[str | None]] = {row.get("username"): [] for row in users}
+    for rule in proxy.records(routes.RULES, Layer.RUNTIME):
+        bypassed.get(rule.get("username"), []).append(rule.get("rule_id"))
+    for name, own in bypassed.items():
+        if own:
             yield Evidence(
                 f"User {name} has fast_forward=1, so rule {some(own)} is never tried for it.",
                 "Set fast_forward=0 and run `proxydeck load users`, or delete the rule.",

@@ -17,6 +17,10 @@ class Layer(Enum):
         return self.name.lower()
 
 
+# The columns of any table that hold a moment, and how many of their units make a second.
+MOMENTS = {"time_start_us": 1_000_000, "epoch": 1, "changed_at": 1, "updated_at": 1, "first_seen": 1, "last_seen": 1}
+
+
 def in_memory(table: str) -> str:
     """A table's name without its layer."""
     return table.removeprefix(Layer.DISK.value).removeprefix(Layer.RUNTIME.value)

@@ -75,7 +75,7 @@ def read_check(row: Record) -> Check:
 
 
 def read_checks(table: Table) -> dict[Address, list[Check]]:
-    return logs.by_node(map(read_check, table.records()))
+    return logs.read_log(table, read_check)
 
 
 def read_definitions(table: Table) -> tuple[Definition, ...]:

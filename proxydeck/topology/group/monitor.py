@@ -96,7 +96,7 @@ def _read_definitions(table: Table) -> tuple[Definition, ...]:
 
 
 def read_checks(table: Table) -> Checks:
-    return logs.by_node(map(_read_check, table.records()))
+    return logs.read_log(table, _read_check)
 
 
 def _read_check(row: Record) -> Check:

@@ -34,11 +34,8 @@ async def export_to(path: Path, observer: Observer, journal: Journal | None, *, 
     """Write the memory layer of the first proxy that answers."""
     # Staged rows are in memory only while an action has its claim, so that is looked for before and after the reading.
     await _refuse_during_an_action(observer, journal, (await observer.read_proxies()).require_proxy())
-    others, observer.wanted = observer.wanted, wanted_for(ALL)
-    try:
+    with observer.wanting(wanted_for(ALL)):
         snapshot = (await observer.read_proxies()).require_proxy()
-    finally:
-        observer.wanted = others
     readable_modules(Context(snapshot), ALL)
     proxy = source = snapshot.answering[0]
     if with_secrets:
