@@ -30,7 +30,7 @@ _LOGIN_BACKOFF = 30
 _GRACE = 0.25
 # Seconds between two readings of the stored programs in a stream. A node may have to look at all its tables for one.
 _PROGRAMS_EVERY = 600
-# Behind a split they decide the condition. They are then read this often, unless that takes over this share of the time.
+# Behind a split they decide the condition. They are then read this often, within this share of the time.
 _SPLIT_EVERY, _SPLIT_SHARE = 30, 1 / 500
 
 
