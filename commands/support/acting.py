@@ -37,7 +37,7 @@ SaveOption = Annotated[
     bool | None,
     typer.Option(
         "--save/--no-save",
-        help="Save whole modules to disk, or nothing. By default, only the action's own changes go there.",
+        help="Save whole modules, or nothing. By default an action saves its own changes, and load saves none.",
         show_default=False,
     ),
 ]

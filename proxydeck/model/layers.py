@@ -100,6 +100,9 @@ def side_by_side(proxy: Proxy, module: Module) -> list[Comparison]:
         # A layer that lacks the whole row has no value for one of its columns.
         pairs = (each.get(key) or each.get((table, row, None)) for each in (disk, runtime))
         on_disk, at_runtime = (pair[1] if pair else memory for pair in pairs)
+        if module.prefix and column and key not in runtime:
+            # Runtime may have made 8 of memory's "8h".
+            at_runtime = shown(proxy.variables().get(row, memory))
         if (table, row) in off_in_memory:
             # A LOAD leaves an inactive row out, so the comparison with runtime says nothing about its values.
             at_runtime = PRESENT if (table, row) in running else INACTIVE

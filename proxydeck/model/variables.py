@@ -77,6 +77,20 @@ def checked(name: str, text: str, current: str) -> str:
     return value
 
 
+def misread_numbers(proxy: Proxy, prefix: str) -> Iterator[str]:
+    """A sentence for each unloaded value that should be a number and is none. ProxySQL would load it all the same."""
+    running = proxy.variables()
+    for name, text in proxy.variables(Layer.MEMORY).items():
+        is_number = not is_text_variable(name) and re.fullmatch(r"-?[0-9]+", running.get(name, ""))
+        is_new = name.startswith(prefix) and variable_value(text, name) != variable_value(running.get(name, ""), name)
+        if is_number and is_new and not re.fullmatch(r"[-+]?[0-9]+|true|false", text.strip().lower()):
+            digits = re.match(r"\s*[-+]?[0-9]{1,18}", text)
+            yield (
+                f"{name} is {text!r} in the memory of {proxy.address}, and ProxySQL would read that as "
+                f"{int(digits[0]) if digits else 0}. Give it a whole number with `proxydeck set {name} NUMBER`."
+            )
+
+
 def variable_edit(proxy: Proxy, name: str, value: str) -> list[Edit]:
     """The edit that gives a variable that value in memory. The list is empty if it already has the value."""
     secret = is_secret_variable(name)

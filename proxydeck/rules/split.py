@@ -14,7 +14,7 @@ from proxydeck.model.stored_programs import NodePrograms
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import listing, number
 from proxydeck.rules.chain import Chain, ClientQuery
-from proxydeck.rules.writer_only import any_of, writer_only_names
+from proxydeck.rules.writer_only import NODES_OWN, any_of, writer_only_names
 
 ATTRIBUTES = "mysql_hostgroup_attributes"
 # This makes a SELECT wait until its node has applied all that was committed before it began.
@@ -41,8 +41,8 @@ _HARMLESS = """
 # Any character of a name, which may be quoted, qualified or not in ASCII.
 _NAME = r"[^ (),=<>+*/%!&|^~-]"
 _UNKNOWN_CALL = rf"(?<!{_NAME})(?={_NAME}+ ?\()(?!(?:{'|'.join(_HARMLESS.split())}) ?\()|\. |\*/ ?\("
-# FOR is in every locking clause but one, and in NEXT VALUE FOR. The four schemas differ from node to node.
-_WORDS = "FOR|LOCK|INTO|PROCEDURE|SQL_CALC_FOUND_ROWS|NEXTVAL|CURRVAL|information_schema|performance_schema|mysql|sys"
+# FOR is in every locking clause but one, and in NEXT VALUE FOR.
+_WORDS = f"FOR|LOCK|INTO|PROCEDURE|SQL_CALC_FOUND_ROWS|NEXTVAL|CURRVAL|{NODES_OWN}"
 _NEEDS_WRITER = rf"@|; ?\S|\b(?:{_WORDS})\b|{_UNKNOWN_CALL}|{null_ids.WHOLE_CONDITION}"
 # A longer statement stays on the writer, since ProxySQL makes the digest from the start of a statement only.
 _LONGEST = 16000

@@ -12,7 +12,7 @@ from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.rules import patterns
 from proxydeck.rules.first_rules import RULES
-from proxydeck.rules.writer_only import ASKS_THE_SESSION, WRITES
+from proxydeck.rules.writer_only import ASKS_THE_SESSION, READS_NODES_OWN, WRITES
 
 # The digests of the statements that are sent to the rules below. All others pass them by. The digest of a statement
 # that is wholly inside one of MariaDB's own comments is empty.
@@ -47,6 +47,7 @@ WARNING_COUNT_FAILS: Record = {
     "error_msg": "This would not count the warnings that a reader raised. Use SHOW WARNINGS, or the driver's count.",
     "comment": "proxydeck: @@warning_count needs the connection of the statement before it",
 }
+_WHY_WRITER = "for the session, a lock, a system schema, or a name that proxydeck rules lists"
 _ON_A_NODE = "do this on a node, and run: proxydeck doctor --fix stale-reads. That also forgets former names."
 _CHANGES_TABLE = r"\b(?:CREATE(?: OR REPLACE)?|ALTER(?: ONLINE| IGNORE)*|RENAME) TABLES?\b|\bSET\b.*storage_engine|^ ?$"
 _FAILS_TABLE = "proxydeck: no other new table may have such an engine"
@@ -107,8 +108,8 @@ def failing_definitions(writer_only: Collection[str]) -> list[Record]:
             "comment": _FAILS_TABLE,
         },
         {
-            "match_digest": rf"(?s){header}.*?(?:{ASKS_THE_SESSION}|{uses})",
-            "error_msg": f"This needs the session, a lock, or a name that proxydeck rules lists. So {_ON_A_NODE}",
+            "match_digest": rf"(?s){header}(?:.*?(?:{ASKS_THE_SESSION}|{uses})|(?<=VIEW).*?{READS_NODES_OWN})",
+            "error_msg": f"This needs the writer: {_WHY_WRITER}. So {_ON_A_NODE}",
             "comment": _FAILS_VIEW,
         },
     ]

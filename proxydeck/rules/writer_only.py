@@ -13,6 +13,9 @@ ASKS_THE_SESSION = (
     r"\b(?:(?:GET|RELEASE|RELEASE_ALL|IS_FREE|IS_USED)_LOCKS?|ROW_COUNT|FOUND_ROWS|LAST_INSERT_ID|CONNECTION_ID|LASTVAL)"
     r"\s*\(|\bPREVIOUS\s+VALUE\b|\b(?:SET|INTO)\s+@\w|@\w+\s*:="
 )
+# These schemas differ from node to node.
+NODES_OWN = "information_schema|performance_schema|mysql|sys"
+READS_NODES_OWN = rf"(?<![\w$])(?:{NODES_OWN})`? ?\."
 _NEEDS_WRITER = (
     rf"{WRITES}|{ASKS_THE_SESSION}|(?<!@)@(?!@)|\b(?:TEMPORARY|FOR\s+SHARE|LOCK\s+IN|VALUE\s+FOR|NEXTVAL|SETVAL)\b"
 )
@@ -31,18 +34,19 @@ def writer_only_names(nodes: Iterable[NodePrograms]) -> list[str]:
 @lru_cache(maxsize=32)
 def _names(tables: frozenset[str], called: frozenset[Program]) -> list[str]:
     """This is asked at every refresh, and the nodes are read far less often."""
-    mention = re.compile(any_of(tables), re.IGNORECASE | re.ASCII)
+    mention = any_of(tables) if tables else ""
 
-    def with_code(pattern: str, kind: ProgramKind, *, or_table: bool) -> set[str]:
+    def with_code(pattern: str, kind: ProgramKind, reading: str = "") -> set[str]:
         def test(program: Program) -> object:
             code = _QUOTED_NAME.sub("x", program.code)
-            return re.search(pattern, code, re.IGNORECASE) or (or_table and tables and mention.search(program.body))
+            reads = reading and re.search(reading, program.body, re.IGNORECASE | re.ASCII)
+            return reads or re.search(pattern, code, re.IGNORECASE)
 
         return {program.name for program in reaching(called, test) if program.kind is kind}
 
-    views = with_code(_NEEDS_WRITER, ProgramKind.VIEW, or_table=True)
-    functions = with_code(ASKS_THE_SESSION, ProgramKind.FUNCTION, or_table=True)
-    return sorted({*tables, *views, *(functions - with_code(WRITES, ProgramKind.FUNCTION, or_table=False))})
+    views = with_code(_NEEDS_WRITER, ProgramKind.VIEW, f"{READS_NODES_OWN}|{mention}" if tables else READS_NODES_OWN)
+    functions = with_code(ASKS_THE_SESSION, ProgramKind.FUNCTION, mention)
+    return sorted({*tables, *views, *(functions - with_code(WRITES, ProgramKind.FUNCTION))})
 
 
 def any_of(names: Collection[str]) -> str:

@@ -3,6 +3,7 @@
 import pytest
 
 from proxydeck.actions.planning.journal_entry import Status
+from proxydeck.actions.verbs.load import Load
 from proxydeck.actions.verbs.set import Set
 from proxydeck.actions.verbs.undo import Undo
 from proxydeck.errors import Exit, InputError
@@ -158,3 +159,20 @@ async def test_the_plan_warns_of_a_timing_that_could_stop_a_failover(desk):
     # It is this change that is judged, not what is already so.
     await desk.do(Set("mysql-monitor_ping_interval", "1000"))
     assert not await warns("mysql-max_connections", "77")
+
+
+async def test_a_load_tries_a_monitor_login_that_waits_in_memory(desk):
+    desk.sim.sql("SET mysql-monitor_password = 'wrong'")
+    assert await desk.guards(Load("variables")) == await desk.guards(Load("all")) == {"monitor-login"}
+    assert await desk.guards(Load("users")) == set()
+    desk.sim.nodes[0].accounts["monitor"] = desk.sim.nodes[1].accounts["monitor"] = "wrong"
+    desk.sim.nodes[2].accounts["monitor"] = "wrong"
+    await desk.do(Load("variables"))
+
+
+@pytest.mark.parametrize(("text", "number"), [("8h", 8), ("abc", 0), ("", 0), ("1.5", 1)])
+async def test_a_load_refuses_a_number_that_proxysql_would_misread(desk, text, number):
+    desk.sim.sql(f"UPDATE global_variables SET variable_value = '{text}' WHERE variable_name = 'mysql-max_connections'")
+    with pytest.raises(InputError, match=f"would read that as {number}\\."):
+        await desk.plan(Load("variables"))
+    await desk.do(Set("mysql-max_connections", "77"))

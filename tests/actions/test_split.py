@@ -106,6 +106,7 @@ async def test_a_split_that_would_not_work_is_not_planned(desk_at):
     [
         ("BEGIN UPDATE t SET a = 1; RETURN 1; END", True),
         ("RETURN @tenant", True),
+        ("RETURN (SELECT COUNT(*) FROM `information_schema`.processlist)", True),
         ("RETURN IS_FREE_LOCK ('a')", True),
         ("RETURN (SELECT a FROM `größe (alt)`)", True),
         ("RETURN (SELECT REPLACE(`update`, 'DELETE', @@hostname) FROM t)", False),

@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from proxydeck.actions.execution.monitor_login import LoginTrial, on_all_proxies, read_secret
+from proxydeck.actions.execution.monitor_login import LoginTrial, read_secret, try_on_members
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning.draft import Draft, plan_change
 from proxydeck.actions.planning.layer_copy import restart_notes
@@ -12,9 +12,7 @@ from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.actions.verbs.set_server import SETTABLE
 from proxydeck.errors import InputError, Refused
 from proxydeck.model import variables
-from proxydeck.model.address import Address
 from proxydeck.model.change import Change, Guard
-from proxydeck.model.cluster import Cluster
 from proxydeck.model.config import ONLINE, SHUNNED, Definition
 from proxydeck.model.edits import Edit, edited, server_edits
 from proxydeck.model.proxy import Proxy
@@ -70,10 +68,7 @@ class Set(Intent):
         password = values.get(catalog.MONITOR_PASSWORD)
         if password is None:
             password = await read_secret(link, catalog.MONITOR_PASSWORD)
-        nodes = on_all_proxies(
-            _member_tls(each, cluster) for each in snapshot.answering for cluster in snapshot.clusters_of(each)
-        )
-        return snapshot, replace(self, trial=await LoginTrial.of(network, snapshot, nodes, user, password))
+        return snapshot, replace(self, trial=await try_on_members(network, snapshot, user, password))
 
     def plan(self, context: Context) -> Plan:
         name, switches = self._key, context.snapshot.node_switches
@@ -127,16 +122,6 @@ class Set(Intent):
         notes += restart_notes([edited(proxy, edits) for proxy in proxies], [catalog.module_of(variables.TABLE, name)])
         notes += (note for proxy in proxies for note in variables.failover_effects(proxy, name, value))
         return replace(change, guards=guards, notes=notes)
-
-
-def _member_tls(proxy: Proxy, cluster: Cluster) -> dict[Address, bool]:
-    """Whether the monitor uses TLS to each member, by the runtime rows or, where a member has none, by memory's."""
-    definition = cluster.definition
-    memory, runtime = (
-        definition.rows(proxy.servers_in(definition.hostgroups, each)) for each in (Layer.MEMORY, Layer.RUNTIME)
-    )
-    rows = memory | runtime
-    return {node: any(row.uses_tls for row in rows.get(node, ())) for node in cluster.by_address}
 
 
 def _require_variable(proxy: Proxy, name: str, switches: Sequence[str]) -> None:
