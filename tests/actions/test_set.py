@@ -7,6 +7,8 @@ from proxydeck.actions.verbs.load import Load
 from proxydeck.actions.verbs.set import Set
 from proxydeck.actions.verbs.undo import Undo
 from proxydeck.errors import Exit, InputError
+from proxydeck.model.layers import side_by_side
+from proxydeck.model.tables import catalog
 from tests.lab import MONITOR
 
 NEW_PASSWORD = "pw-'lynx\" 3310"
@@ -176,3 +178,11 @@ async def test_a_load_refuses_a_number_that_proxysql_would_misread(desk, text, n
     with pytest.raises(InputError, match=f"would read that as {number}\\."):
         await desk.plan(Load("variables"))
     await desk.do(Set("mysql-max_connections", "77"))
+
+
+async def test_diff_shows_what_runtime_has_made_of_a_number_with_a_unit(desk):
+    name = "variable_name = 'mysql-max_connections'"
+    desk.sim.sql("SET mysql-max_connections = 8", "LOAD MYSQL VARIABLES TO RUNTIME")
+    desk.sim.sql(f"UPDATE global_variables SET variable_value = '8h' WHERE {name}")
+    [line] = side_by_side((await desk.snapshot()).proxy, catalog.VARIABLES)
+    assert (line.memory, line.runtime) == ("8h", "8")

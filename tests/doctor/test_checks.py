@@ -1,6 +1,7 @@
 """Every check against built states, and what must never be a warning."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -130,3 +131,14 @@ async def test_locking_reads_follow_the_chain_of_rules(rules, offender):
 def test_recordings_of_real_incidents_end_with_no_warning(name):
     findings = report(interpret(Recording(SCENARIOS / f"{name}.rec.gz").last)).findings
     assert [finding.message for finding in findings if finding.severity != "info"] == []
+
+
+async def test_flow_control_that_was_measured_before_the_nodes_fell_silent_is_no_crash():
+    world = World()
+    world.node_rises[world.db1.address] = {"wsrep_flow_control_paused_ns": str(700_000_000)}
+    before = await world.assessment()
+    assert "flow-control" in {finding.code for finding in before.report().findings}
+    frame = before.snapshot.frame
+    silent = tuple(replace(node, error="No answer.", values={}) for node in frame.nodes)
+    after = replace(before, snapshot=interpret(replace(frame, nodes=silent)))
+    assert "flow-control" not in {finding.code for finding in after.report().findings}

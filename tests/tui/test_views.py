@@ -283,3 +283,10 @@ async def test_a_fleet_keeps_fewer_checks_and_still_knows_a_node_that_is_no_long
     assert [len(deck.app.state.snapshot.proxy.checks[node.address]) for node in sim.nodes] == [10, 10, 10]
     await deck.press("G")
     assert "cannot connect" in deck.text and "Not checked for" in deck.text
+
+
+async def test_the_rules_keep_the_general_keys_when_no_rule_is_shown(console):
+    deck = await console(simulate())
+    await deck.type("5/zzz\r")
+    assert "No row matches" in deck.text
+    assert all(hint in deck.text for hint in ("A add", "? help", "q quit")) and "E edit" not in deck.text
