@@ -132,12 +132,11 @@ async def print_warnings(observer: Observer, snapshot: Snapshot) -> Snapshot:
 
     Raises LinkError if no proxy answers.
     """
-    from proxydeck.actions.planning.journal_entry import Status
     from proxydeck.actions.records.journal import Journal
     from proxydeck.actions.records.known_actions import entries_to_show
 
     entries = await entries_to_show(observer.network, Journal(), [p.address for p in snapshot.answering], limit=50)
-    warn(*(entry.reminder for entry in entries if entry.status in (Status.UNFINISHED, Status.RUNNING)))
+    warn(*(entry.reminder for entry in entries if entry.status.is_open))
     warn(*(proxy.error for proxy in snapshot.require_proxy().proxies if proxy.error))
     return snapshot
 

@@ -1,6 +1,5 @@
 """The real proxies and nodes that the settings name."""
 
-import ipaddress
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -11,7 +10,7 @@ from proxydeck.connect.members import listed_members, unlisted_followers
 from proxydeck.connect.node_names import NodeNames
 from proxydeck.connect.server import ServerLink
 from proxydeck.errors import DeckError, LinkCause, LinkError
-from proxydeck.model.address import Address
+from proxydeck.model.address import Address, is_local
 from proxydeck.model.frame import Table
 from proxydeck.settings.values import Login, Settings, SslMode
 
@@ -83,7 +82,8 @@ class LiveNetwork:
 
     def _is_out_of_reach(self, node: Address) -> bool:
         """Whether the node has a local address on a remote proxy. On this machine that address is some other server."""
-        return _is_local(node) and node not in self._settings.node_map and not any(map(_is_local, self.proxies))
+        is_beside_a_proxy = any(not proxy.port or is_local(proxy.host) for proxy in self.proxies)
+        return (not node.port or is_local(node.host)) and node not in self._settings.node_map and not is_beside_a_proxy
 
 
 class _ProxyLocalNode:
@@ -97,13 +97,6 @@ class _ProxyLocalNode:
 
     async def execute(self, sql: str) -> int:
         raise LinkError(self.problem)
-
-
-def _is_local(address: Address) -> bool:
-    try:
-        return ipaddress.ip_address(address.host).is_loopback
-    except ValueError:
-        return address.port == 0 or address.host.lower() == "localhost"
 
 
 async def open_network(settings: Settings) -> LiveNetwork:

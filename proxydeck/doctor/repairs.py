@@ -25,6 +25,7 @@ from proxydeck.model.proxy import Proxy
 from proxydeck.model.sessions import BY_DRIVER, whose
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.tables.names import RULES, USERS
 from proxydeck.model.text import listing, number
 from proxydeck.rules import driver_rules
 from proxydeck.rules.first_rules import insert_first
@@ -119,9 +120,9 @@ def _seen_on(context: Context, findings: Sequence[Finding]) -> Iterator[tuple[Pr
 
 def _persist(context: Context, findings: Sequence[Finding]) -> Plan:
     edits = [
-        Edit.of(proxy.address, routes.USERS, row, {**row, "transaction_persistent": "1"})
+        Edit.of(proxy.address, USERS, row, {**row, "transaction_persistent": "1"})
         for proxy, finding in _seen_on(context, findings)
-        for row in proxy.records(routes.USERS)
+        for row in proxy.records(USERS)
         if row.get("username") == finding.value and row.get("transaction_persistent") != "1"
     ]
     note = "Clients that are connected keep the old setting until they reconnect."
@@ -136,7 +137,7 @@ def _lock_on_writer(context: Context, findings: Sequence[Finding]) -> Plan:
     """
     edits = []
     for proxy, finding in _seen_on(context, findings):
-        rule = next(row for row in proxy.records(routes.RULES) if row.get("rule_id") == finding.value)
+        rule = next(row for row in proxy.records(RULES) if row.get("rule_id") == finding.value)
         new = {
             **rule,
             "rule_id": str(int(finding.value) - 1),
@@ -149,7 +150,7 @@ def _lock_on_writer(context: Context, findings: Sequence[Finding]) -> Plan:
             "apply": "1",
             "comment": "locking reads go to the writer",
         }
-        edits.append(Edit.of(proxy.address, routes.RULES, None, new))
+        edits.append(Edit.of(proxy.address, RULES, None, new))
     return plan_change(context, Change("", findings[0].cluster, edits=edits))
 
 

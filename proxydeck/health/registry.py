@@ -14,8 +14,7 @@ from proxydeck.model.monitor import Timing
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
-from proxydeck.model.tables.catalog import CHECKSUMS, Layer
-from proxydeck.model.text import number
+from proxydeck.model.tables.catalog import Layer
 from proxydeck.observe.activity import Activity
 from proxydeck.observe.service import ServiceWatch
 from proxydeck.observe.symptoms import Service
@@ -80,11 +79,6 @@ class ProxyScope:
     def lately(self) -> str:
         return f"in the last {self.recent.seconds:.0f} s"
 
-    def last_load(self, *checksums: str) -> int:
-        """When a module with one of these checksums was last loaded, on the proxy's clock. 0 if that is not known."""
-        rows = (row for row in self.proxy.records(CHECKSUMS) if row.get("name") in checksums)
-        return max((number(row.get("epoch")) for row in rows), default=0)
-
     def command_in(self, cluster: int | None, words: str) -> str:
         """A subcommand as it would be typed, given the writer hostgroup of its cluster."""
         main = self.snapshot.main_cluster
@@ -117,7 +111,7 @@ class ClusterScope(ProxyScope):
     @cached_property
     def configured(self) -> Mapping[Address, Sequence[Server]]:
         """Each node's rows in memory, leading row first."""
-        return self.definition.rows(self.proxy.servers_in(self.definition.hostgroups, Layer.MEMORY))
+        return self.proxy.nodes_in(self.definition, Layer.MEMORY)
 
     @cached_property
     def states(self) -> list[NodeState]:

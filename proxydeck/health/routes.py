@@ -8,11 +8,11 @@ from proxydeck.model.frame import Cell, Record, Table
 from proxydeck.model.normalise import stored_digest
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.tables.names import RULES, USERS
 from proxydeck.model.text import number
 from proxydeck.rules.chain import Chain, ClientQuery, Walk
 from proxydeck.rules.temporary_settings import is_temporary
 
-RULES, USERS = "mysql_query_rules", "mysql_users"
 LOCKING_PATTERN = "^SELECT.*FOR UPDATE"
 _WRITE = "UPDATE t SET a = ?"
 _LOCKING_READ = "SELECT a FROM t WHERE id = ? FOR UPDATE"

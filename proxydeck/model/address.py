@@ -1,8 +1,11 @@
 """Host and port, as ProxySQL stores them and as people type them."""
 
+import ipaddress
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from proxydeck.errors import InputError
+from proxydeck.model.text import number
 
 
 class Address(NamedTuple):
@@ -15,6 +18,19 @@ class Address(NamedTuple):
         if self.port == 0:
             return self.host
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def address_in(row: Mapping[str, str | None]) -> Address:
+    """The address in a row of one of ProxySQL's tables."""
+    return Address(row.get("hostname") or "", number(row.get("port")))
+
+
+def is_local(host: str) -> bool:
+    """Whether it is a loopback address, or the path of a Unix socket."""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.startswith("/") or host.lower() == "localhost"
 
 
 def split_address(text: str) -> tuple[str, int | None]:

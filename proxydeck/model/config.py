@@ -5,7 +5,7 @@ from enum import Enum
 from functools import cached_property
 from typing import NamedTuple
 
-from proxydeck.model.address import Address
+from proxydeck.model.address import Address, address_in
 from proxydeck.model.frame import Cell, Record, Table
 from proxydeck.model.text import number
 
@@ -181,7 +181,7 @@ def read_server(row: Record) -> Server:
     status = row.get("status") or ONLINE
     return Server(
         number(row.get("hostgroup_id")),
-        Address(row.get("hostname") or "", number(row.get("port"))),
+        address_in(row),
         # At runtime, a reason may follow the word. The pool's rows keep it.
         SHUNNED if status.startswith(SHUNNED) else status,
         number(row.get("weight")),

@@ -9,7 +9,7 @@ from functools import cache
 
 from proxydeck.errors import InputError, LinkError
 from proxydeck.model import drift, quoting
-from proxydeck.model.address import Address
+from proxydeck.model.address import Address, address_in
 from proxydeck.model.config import ONLINE, Server
 from proxydeck.model.drift import ColumnChange, Difference
 from proxydeck.model.frame import Cell, Record, Row, Table
@@ -19,7 +19,6 @@ from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer, Module
 from proxydeck.model.tables.secrets import HIDDEN, has_token, hide
-from proxydeck.model.text import number
 
 SERVERS_TABLE = "mysql_servers"
 
@@ -130,7 +129,12 @@ class Edit:
 
     @property
     def node(self) -> Address:
-        return Address(self.key.get("hostname") or "", number(self.key.get("port")))
+        return address_in(self.key)
+
+    @property
+    def about(self) -> Address | str:
+        """A server's node, in whichever hostgroup the row is, or else the row's name."""
+        return self.node if self.table == SERVERS_TABLE else self.difference().subject
 
     def _sql(self, secrets: Mapping[str, str]) -> str:
         if self.after is None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from proxydeck.model import client_counts
-from proxydeck.model.address import Address
+from proxydeck.model.address import Address, address_in
 from proxydeck.model.config import OFFLINE_HARD, SHUNNED, Definition, Kind, Server, read_servers
 from proxydeck.model.digests import SeenStatement, read_seen_statements
 from proxydeck.model.frame import ProxyFrame, Record, Table
@@ -104,6 +104,15 @@ class Proxy:
     def servers_in(self, hostgroups: Iterable[int | None], layer: Layer = Layer.RUNTIME) -> list[Server]:
         index = self.table("mysql_servers", layer).parse(_by_hostgroup)
         return [server for hostgroup in hostgroups for server in index.get(hostgroup, ())]
+
+    def nodes_in(self, definition: Definition, layer: Layer = Layer.RUNTIME) -> dict[Address, list[Server]]:
+        """Each node's rows in a definition's hostgroups, leading row first."""
+        return definition.rows(self.servers_in(definition.hostgroups, layer))
+
+    def last_load(self, *checksums: str) -> int:
+        """When a module with one of these checksums was last loaded, on the proxy's clock. 0 if that is not known."""
+        rows = (row for row in self.records(catalog.CHECKSUMS) if row.get("name") in checksums)
+        return max((number(row.get("epoch")) for row in rows), default=0)
 
     @cached_property
     def _definitions(self) -> dict[Layer, tuple[Definition, ...]]:
@@ -234,7 +243,7 @@ class Proxy:
         if not self.variables().get("admin-cluster_username"):
             return ()
         rows = self.records(catalog.MEMBERS)
-        return tuple(Address(row.get("hostname") or "", number(row.get("port"))) for row in rows)
+        return tuple(address_in(row) for row in rows)
 
     def seconds(self, variable: str, default_ms: int) -> float:
         return number(self.variables().get(variable), default_ms) / 1000

@@ -12,11 +12,11 @@ from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables.catalog import Layer, module_of
 from proxydeck.model.tables.columns import LARGEST, SWITCH_WORDS
 from proxydeck.model.tables.host_variables import is_ignored, is_read_at_start
+from proxydeck.model.tables.names import VARIABLES_TABLE
 from proxydeck.model.tables.secrets import is_secret_variable, variable_token
 from proxydeck.model.text import listing
 from proxydeck.model.versions import is_readable
 
-TABLE = "global_variables"
 ADMINS = "admin-admin_credentials"
 NO_UNDO = "`undo` cannot bring the old value back: the journal keeps no passwords."
 
@@ -68,9 +68,10 @@ def checked(name: str, text: str, current: str) -> str:
     if is_stats_interval(name) and variable_value(value, name) != value:
         raise InputError(f"ProxySQL would round {name}. Give one of: {listing(STATS_INTERVALS)}.")
     if is_read_at_start(name) and value != current:
+        module = module_of(VARIABLES_TABLE, name)
         raise InputError(
             f"ProxySQL reads {name} only when it starts, so a new value takes effect at the next restart. "
-            f"SET it on the admin port of that one proxy, and run `proxydeck save {module_of(TABLE, name).name}`."
+            f"SET it on the admin port of that one proxy, and run `proxydeck save {module.name}`."
         )
     if is_ignored(name, value) and current:
         raise InputError(f"ProxySQL ignores an empty {name} while it runs. Give a value.")
@@ -100,7 +101,7 @@ def variable_edit(proxy: Proxy, name: str, value: str) -> list[Edit]:
         return []
     before = None if old is None else {"variable_name": name, "variable_value": old}
     after = {"variable_name": name, "variable_value": stored}
-    return [Edit.of(proxy.address, TABLE, before, after, {"variable_value": value} if secret else None)]
+    return [Edit.of(proxy.address, VARIABLES_TABLE, before, after, {"variable_value": value} if secret else None)]
 
 
 def logins(credentials: str) -> set[str]:
@@ -117,7 +118,7 @@ def objections(name: str, value: str) -> Iterator[Guard]:
 def failover_effects(proxy: Proxy, name: str, value: str) -> Iterator[str]:
     """Warn if the new value of a monitor timing could prevent a failover, and the present value does not."""
     table = Table(("variable_name", "variable_value"), tuple({**proxy.variables(), name: value}.items()))
-    figures = proxy.with_tables({Layer.RUNTIME.value + TABLE: table}).pings_outrun_checks
+    figures = proxy.with_tables({Layer.RUNTIME.value + VARIABLES_TABLE: table}).pings_outrun_checks
     if figures and not proxy.pings_outrun_checks and any(definition.active for definition in proxy.elections()):
         yield (
             "A dead writer MAY NOT BE REPLACED afterwards, as ProxySQL stops checking a node that fails its pings: "

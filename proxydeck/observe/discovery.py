@@ -2,13 +2,12 @@
 
 import asyncio
 import contextlib
-import ipaddress
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from proxydeck.connect.link import Network
 from proxydeck.errors import DeckError
-from proxydeck.model.address import Address
+from proxydeck.model.address import Address, is_local
 from proxydeck.model.config import Kind
 from proxydeck.model.node import NodeState
 from proxydeck.model.snapshot import Snapshot
@@ -74,7 +73,7 @@ class _Finder:
             text = ",".join(await self._cells(seed, sql))
             reported = dict.fromkeys(self._members.peer_addresses(text, seed.port, client_ports))
             # A loopback address that a remote node reports would lead to this machine, not to that node.
-            fresh = [a for a in reported if a not in tried and (_is_loopback(seed) or not _is_loopback(a))]
+            fresh = [a for a in reported if a not in tried and (is_local(seed.host) or not is_local(a.host))]
             tried.update(fresh)
             links = [(address, link) for address in fresh if (link := self._network.node(address))]
             reads = (read_state(link, address, self._topology) for address, link in links)
@@ -102,10 +101,3 @@ class _Finder:
 
 def _is_routed(snapshot: Snapshot, address: Address) -> bool:
     return any(address in cluster.by_address for p in snapshot.answering for cluster in snapshot.clusters_of(p))
-
-
-def _is_loopback(address: Address) -> bool:
-    try:
-        return ipaddress.ip_address(address.host).is_loopback
-    except ValueError:
-        return address.host.lower() == "localhost"

@@ -13,8 +13,7 @@ from proxydeck.model.events import Event
 from proxydeck.model.health import Check, Verdict, outcome
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.quorum import ONE_ROUND_SECONDS
-from proxydeck.model.tables import catalog
-from proxydeck.model.text import listing, number
+from proxydeck.model.text import listing
 
 
 class _Turn(NamedTuple):
@@ -78,7 +77,8 @@ def inferred_changes(proxy: Proxy, cluster: Cluster) -> list[Event]:
 
 
 def _changes(proxy: Proxy, cluster: Cluster, election: _Election, turns: Sequence[_Turn]) -> Iterator[Event]:
-    stop, loaded = None, _last_load(proxy)
+    # The checksum `mysql_servers` would also show the monitor's own moves.
+    stop, loaded = None, proxy.last_load("mysql_servers_v2")
     for group in _rounds(turn for turn in turns if turn.node not in election.lowered or turn.at <= loaded):
         before = election.writers
         election.take(group)
@@ -110,12 +110,6 @@ def _turns(proxy: Proxy, cluster: Cluster, checks: Sequence[Check]) -> Iterator[
         if verdict and (verdict.health, verdict.last_resort) != last:
             last = verdict.health, verdict.last_resort
             yield _Turn(check.at + (check.took or 0), verdict, checks[:count])
-
-
-def _last_load(proxy: Proxy) -> int:
-    """When the servers were last loaded. The checksum `mysql_servers` would also show the monitor's own moves."""
-    rows = (row for row in proxy.records(catalog.CHECKSUMS) if row.get("name") == "mysql_servers_v2")
-    return max((number(row.get("epoch")) for row in rows), default=0)
 
 
 def _stop_of(checks: Sequence[Check]) -> _Stop | None:

@@ -7,10 +7,10 @@ from proxydeck.model.edits import Edit
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.tables.names import RULES
 from proxydeck.model.text import number
 from proxydeck.rules import split
 
-RULES = "mysql_query_rules"
 # On a proxy with no rules this leaves room in front, and `rule add` begins at 10.
 _FIRST_FREE = 6
 

@@ -14,9 +14,10 @@ from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.tables.names import RULES, USERS
 from proxydeck.model.text import plural, some
 from proxydeck.rules.chain import Chain, ClientQuery, Walk
-from proxydeck.rules.router import RULES, USERS, Fate, Route, Router
+from proxydeck.rules.router import Fate, Route, Router
 
 _READS = re.compile(r"[\s(]*(SELECT|SHOW)\b", re.IGNORECASE)
 _LOCKS = re.compile(r"\b(FOR\s+(UPDATE|SHARE)|LOCK\s+IN\s+SHARE\s+MODE)\b", re.IGNORECASE)

@@ -8,11 +8,11 @@ from proxydeck.model.frame import Record, Table
 from proxydeck.model.normalise import keyed
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.tables.names import FAST_ROUTING, RULES, USERS
 from proxydeck.model.text import number
 from proxydeck.rules.chain import Chain, ClientQuery, Walk
 from proxydeck.rules.digest_text import hostgroup_in_comment
 
-RULES, FAST_ROUTING, USERS = "mysql_query_rules", "mysql_query_rules_fast_routing", "mysql_users"
 MOST_WAYS = 32
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from proxydeck.model.address import Address
+from proxydeck.model.address import Address, address_in
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.sessions import Session
@@ -199,7 +199,7 @@ def errors(proxy: Proxy) -> list[BackendError]:
         BackendError(
             hostgroup := number(row.get("hostgroup")),
             role.get(hostgroup),
-            Address(row.get("hostname") or "", number(row.get("port"))),
+            address_in(row),
             row.get("username") or "",
             row.get("client_address") or "",
             row.get("schemaname") or "",

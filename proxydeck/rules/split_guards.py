@@ -9,9 +9,9 @@ from proxydeck.model.normalise import stored_digest
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.stored_programs import NodePrograms, ProgramKind, reaching
 from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.tables.names import RULES
 from proxydeck.model.text import some
 from proxydeck.rules import split, split_refusals
-from proxydeck.rules.first_rules import RULES
 
 _NAME = "split-unsafe"
 _MAKES_TEMPORARY_TABLE = re.compile(r"\bTEMPORARY\s+TABLE\b", re.IGNORECASE)

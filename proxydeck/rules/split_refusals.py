@@ -10,8 +10,8 @@ from collections.abc import Collection
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.tables.names import RULES
 from proxydeck.rules import patterns
-from proxydeck.rules.first_rules import RULES
 from proxydeck.rules.writer_only import ASKS_THE_SESSION, READS_NODES_OWN, WRITES
 
 # The digests of the statements that are sent to the rules below. All others pass them by. The digest of a statement

@@ -15,12 +15,12 @@ from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.stored_programs import NodePrograms
 from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.tables.names import RULES
 from proxydeck.model.text import listing, number, some
 from proxydeck.model.variables import variable_edit
 from proxydeck.model.versions import release
 from proxydeck.rules import split, split_guards, split_refusals
 from proxydeck.rules.chain import CLIENT_COLUMNS
-from proxydeck.rules.first_rules import RULES
 from proxydeck.rules.writer_only import writer_only_names
 
 # How many ids stay free between the split's rules and the others, for the rules that are later put first.

@@ -12,10 +12,10 @@ from proxydeck.model.proxy import Proxy
 from proxydeck.model.session_reasons import INSERT_TIMEOUT
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.tables.names import RULES, VARIABLES_TABLE
 from proxydeck.model.text import number
-from proxydeck.rules.first_rules import RULES, insert_first
+from proxydeck.rules.first_rules import insert_first
 
-VARIABLES_TABLE = "global_variables"
 POLL_TIMEOUT = "mysql-poll_timeout"
 # The temporary variables that change nothing for a client. All others are delays.
 HARMLESS = (DETAILS_VARIABLE, POLL_TIMEOUT)

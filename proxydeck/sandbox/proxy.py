@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 
 from proxydeck.errors import LinkCause
-from proxydeck.model.address import Address
+from proxydeck.model.address import Address, address_in
 from proxydeck.model.frame import Cell, ProxyFrame, Row, Table
 from proxydeck.model.tables import catalog, schema
 from proxydeck.model.tables.catalog import Layer, Module
@@ -144,7 +144,7 @@ class SimProxy:
         own = {row["name"]: row["checksum"] for row in self.store.read(catalog.CHECKSUMS).records()}
         rows: list[Values] = []
         for member in self.store.read(catalog.MEMBERS).records():
-            peer = self.peers.get(Address(member["hostname"] or "", number(member["port"])), self)
+            peer = self.peers.get(address_in(member), self)
             for row in peer.store.read(catalog.CHECKSUMS).records():
                 times = {"changed_at": row["epoch"], "updated_at": row["epoch"] if peer.error else int(self.now())}
                 rows.append({**member, **row, **times, "diff_check": int(row["checksum"] != own.get(row["name"]))})

@@ -1,13 +1,12 @@
 """Merges the sources, strongest first, into the values in force and into `Settings`."""
 
 import functools
-import ipaddress
 import operator
 import os
 from collections.abc import Iterable, Sequence
 
 from proxydeck.errors import InputError
-from proxydeck.model.address import Address
+from proxydeck.model.address import Address, is_local
 from proxydeck.settings.given import flag
 from proxydeck.settings.parsing import DEFAULT, Setting, Source
 from proxydeck.settings.values import ADMIN_PORT, Login, Settings, SslMode, Tls
@@ -15,13 +14,6 @@ from proxydeck.settings.values import ADMIN_PORT, Login, Settings, SslMode, Tls
 STOCK = Login("admin", "admin")
 ADDRESS_KEYS = ("host", "port", "socket")
 PLAIN_KEYS = ("members", "connect_timeout", "read_only", "profile", "label", "theme", "mouse", "refresh")
-
-
-def is_local(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.startswith("/") or host.lower() == "localhost"
 
 
 def canonical(address: Address) -> Address:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 
-from proxydeck.model.address import Address
+from proxydeck.model.address import Address, address_in
 from proxydeck.model.frame import Record, Row, Table
 from proxydeck.model.health import Check, Health, Verdict, failure
 from proxydeck.model.text import number
@@ -12,7 +12,7 @@ KEY = ("hostname", "port", "time_start_us")
 
 
 def node_and_time(row: Record) -> tuple[Address, float]:
-    return Address(row.get("hostname") or "", number(row.get("port"))), number(row.get("time_start_us")) / 1e6
+    return address_in(row), number(row.get("time_start_us")) / 1e6
 
 
 def by_node(checks: Iterable[Check]) -> dict[Address, list[Check]]:

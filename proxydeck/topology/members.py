@@ -19,8 +19,8 @@ _CHECK_OUTWEIGHS = 30
 
 def nodes_with_roles(proxy: Proxy, definition: Definition) -> Iterator[tuple[list[Server], Role]]:
     """Each node's rows and role. A node that is missing from runtime has its rows in memory."""
-    live = definition.rows(proxy.servers_in(definition.hostgroups))
-    configured = definition.rows(proxy.servers_in(definition.hostgroups, Layer.MEMORY))
+    live = proxy.nodes_in(definition)
+    configured = proxy.nodes_in(definition, Layer.MEMORY)
     return ((rows, role_of(definition, live.get(address, ()))) for address, rows in {**configured, **live}.items())
 
 

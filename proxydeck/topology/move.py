@@ -59,7 +59,7 @@ class Move:
     def plan(cls, proxy: Proxy, wanted: Proxy, definition: Definition, health: Mapping[Address, Verdict]) -> "Move":
         """The move that loads the memory of `wanted` on `proxy`, with every row where its monitor would put it."""
         layers = ((proxy, Layer.RUNTIME), (proxy, Layer.MEMORY), (wanted, Layer.MEMORY))
-        nodes = (definition.rows(each.servers_in(definition.hostgroups, layer)) for each, layer in layers)
+        nodes = (each.nodes_in(definition, layer) for each, layer in layers)
         placing = Placing(definition, proxy.monitors[definition.kind], health, *nodes)
         running = tuple(row for rows in placing.now.values() for row in rows)
         final, unchecked = cls._place(placing)

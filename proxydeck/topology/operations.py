@@ -137,7 +137,7 @@ class Operations:
         """Where no election ranks the nodes, a new one gets the limits and the lowest weight of the others."""
         definition, edits = self.definition, []
         for proxy in self.snapshot.answering:
-            nodes = definition.rows(proxy.servers_in(definition.hostgroups, Layer.MEMORY))
+            nodes = proxy.nodes_in(definition, Layer.MEMORY)
             peers = [rows[-1] for rows in nodes.values()]
             own = min((row.weight for row in peers if row.weight), default=1) if weight is None else weight
             uses_tls = tls or bool(row_tls(nodes, node, self.snapshot.nodes.get(node)))
@@ -162,7 +162,7 @@ class Operations:
         edits = []
         for proxy, view in self.snapshot.views_of(self.cluster):
             definition = view.definition
-            stored = definition.rows(proxy.servers_in(definition.hostgroups, Layer.MEMORY)).get(node, [])
+            stored = proxy.nodes_in(definition, Layer.MEMORY).get(node, [])
             is_whole = set(definition.hostgroups) <= set(hostgroups)
             rows = [*stored, *_only_at_runtime(proxy, definition, node, stored, is_whole)]
             chosen = [row for row in rows if row.hostgroup in hostgroups]
@@ -291,5 +291,5 @@ def _only_at_runtime(
     is_needed = not is_whole if stored else monitor.discovers(node)
     if monitor.rebuilds_rows or not (monitor.moves_rows and is_needed):
         return []
-    live, known = definition.rows(proxy.servers_in(definition.hostgroups)).get(node, []), {r.hostgroup for r in stored}
+    live, known = proxy.nodes_in(definition).get(node, []), {r.hostgroup for r in stored}
     return [row.at(row.hostgroup, OFFLINE_SOFT if row.soft else ONLINE) for row in live if row.hostgroup not in known]

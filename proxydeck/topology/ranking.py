@@ -21,7 +21,7 @@ def edit_nodes(snapshot: Snapshot, cluster: Cluster, change: Callable[[Cluster, 
     """Apply `change` to the cluster's memory rows on every proxy that has the cluster."""
     edits = []
     for proxy, own in snapshot.views_of(cluster):
-        nodes = own.definition.rows(proxy.servers_in(own.definition.hostgroups, Layer.MEMORY))
+        nodes = proxy.nodes_in(own.definition, Layer.MEMORY)
         edits += server_edits(proxy.address, _rows(nodes), _rows(change(own, nodes)))
     return edits
 

@@ -64,7 +64,7 @@ class LoweredNodes:
     def lost(self, proxy: Proxy, cluster: Cluster, now: float) -> Iterator[tuple[Address, tuple[Address, ...]]]:
         """Each node that a restart has made a writer again, with the writers that it has displaced."""
         definition = cluster.definition
-        stored = definition.rows(proxy.servers_in(definition.hostgroups, Layer.MEMORY))
+        stored = proxy.nodes_in(definition, Layer.MEMORY)
         ready = {member.address for member in cluster.members if member.role in (Role.WRITER, Role.STANDBY)}
         lowest = cluster.by_address[cluster.writers[-1]].rows[0]
         for node, rows in stored.items():
@@ -123,7 +123,7 @@ class Policy:
 
     def _for_cluster(self, proxy: Proxy, cluster: Cluster, now: float) -> Iterator[Decision]:
         definition = cluster.definition
-        stored = definition.rows(proxy.servers_in(definition.hostgroups, Layer.MEMORY))
+        stored = proxy.nodes_in(definition, Layer.MEMORY)
         members = [(member, stored[member.address]) for member in cluster.members if member.address in stored]
         lowest = cluster.by_address[cluster.writers[-1]].rows[0]
 

@@ -211,3 +211,15 @@ def test_loading_everything_with_a_new_writer_fails_no_transaction(real_lab):
         assert act(real_lab, "load", "all", "--save")["action"] == "load all"
     assert_unharmed(real_lab, traffic.result, ["db1", "db2"])
     assert real_lab.run("diff", "--exit-code").returncode == 0
+
+
+def test_a_load_refuses_a_misread_number_and_a_wrong_monitor_password(real_lab):
+    running = "SELECT * FROM runtime_global_variables ORDER BY 1"
+    before = real_lab.sql(running)
+    real_lab.sql("SET mysql-wait_timeout = '8h'", "SET mysql-monitor_password = 'pw-mistyped'")
+    result = real_lab.run("load", "variables", "--yes")
+    assert result.returncode == 2 and "would read that as 8." in " ".join(result.stderr.split())
+    real_lab.sql("SET mysql-wait_timeout = 28800001")
+    refusal = act(real_lab, "load", "variables", code=3)
+    assert [guard["name"] for guard in refusal["guards"]] == ["monitor-login"] and "pw-mistyped" not in str(refusal)
+    assert real_lab.sql(running) == before

@@ -8,7 +8,7 @@ from proxydeck.actions.verbs.rule import AddRule, MoveRule, RemoveRule, SetRule
 from proxydeck.errors import InputError
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables import columns
-from proxydeck.rules.router import RULES
+from proxydeck.model.tables.names import RULES
 from proxydeck.rules.routing import Rule
 from proxydeck.tui.dialogs.form import SHOW_PLAN, Form
 from proxydeck.tui.dialogs.row_fields import HOW_TO_FILL, RowFields

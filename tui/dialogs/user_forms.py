@@ -9,7 +9,7 @@ from proxydeck.errors import InputError
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables import columns
-from proxydeck.rules.router import USERS
+from proxydeck.model.tables.names import USERS
 from proxydeck.tui.dialogs.form import SHOW_PLAN, Form
 from proxydeck.tui.dialogs.row_fields import HOW_TO_FILL, RowFields
 from proxydeck.tui.messages import Propose

@@ -149,8 +149,6 @@ async def try_on_members(network: Network, snapshot: Snapshot, user: str, passwo
 def _member_tls(proxy: Proxy, cluster: Cluster) -> dict[Address, bool]:
     """Whether the monitor uses TLS to each member, by the runtime rows or, where a member has none, by memory's."""
     definition = cluster.definition
-    memory, runtime = (
-        definition.rows(proxy.servers_in(definition.hostgroups, each)) for each in (Layer.MEMORY, Layer.RUNTIME)
-    )
+    memory, runtime = (proxy.nodes_in(definition, each) for each in (Layer.MEMORY, Layer.RUNTIME))
     rows = memory | runtime
     return {node: any(row.uses_tls for row in rows.get(node, ())) for node in cluster.by_address}

@@ -13,10 +13,10 @@ from proxydeck.model.edits import Edit
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables import catalog
+from proxydeck.model.tables.names import USERS
 from proxydeck.model.tables.secrets import is_hashed
 from proxydeck.model.text import number, plural, some
 from proxydeck.model.variables import logins
-from proxydeck.rules.router import USERS
 
 
 class UserLogin(NamedTuple):

@@ -284,7 +284,7 @@ class Draft:
             self.guards += guards.abandoned(self.snapshot, self.stagings)
         else:
             self.steps += map(SetOnNode, node_edits)
-        waiting = frozenset(e.node if e.table == SERVERS_TABLE else e.difference().subject for e in change.unloaded)
+        waiting = frozenset(e.about for e in change.unloaded)
         self.steps.append(Verify(self.stagings, change.cluster, node_edits, loaded=loads, unloaded=waiting))
         self.guards += self.forecast.objections()
 

@@ -98,7 +98,7 @@ class Forecast:
         is_edited = node in self._changed_nodes
         for wanted in self.wanted.values():
             for definition in wanted.definitions(Layer.MEMORY):
-                rows = definition.rows(wanted.servers_in(definition.hostgroups, Layer.MEMORY)).get(node)
+                rows = wanted.nodes_in(definition, Layer.MEMORY).get(node)
                 if definition.writer == cluster and rows:
                     topology = self.snapshot.topology_of(definition)
                     own = topology.read_cluster(wanted, definition, self._nodes)

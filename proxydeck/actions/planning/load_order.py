@@ -12,9 +12,9 @@ from proxydeck.model import drift
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer, Module
+from proxydeck.model.tables.names import RULES, VARIABLES_TABLE
 from proxydeck.model.text import number
-from proxydeck.rules.first_rules import RULES
-from proxydeck.rules.temporary_settings import VARIABLES_TABLE, name_of, value_of
+from proxydeck.rules.temporary_settings import name_of, value_of
 
 _PARTS = ("VARIABLES", "SERVERS", "USERS", "RULES")
 

@@ -156,7 +156,7 @@ class RecoveryPlanner(Recovery):
             edits=edits,
             unloaded=unloaded,
             node_edits=node_edits,
-            reconcile={edit.node if edit.table == SERVERS_TABLE else edit.difference().subject for edit in named},
+            reconcile={edit.about for edit in named},
             failed=self.failed,
             already="Everything is already in place.",
         )
@@ -227,7 +227,7 @@ class RecoveryPlanner(Recovery):
 def own_differences(entry: Entry, proxy: Proxy) -> list[drift.Difference]:
     """What a LOAD would change in the rows that an entry is about."""
     named = [edit for edit in (*entry.rows, *entry.reverse) if edit.proxy == proxy.address]
-    subjects = {edit.node if edit.table == SERVERS_TABLE else edit.difference().subject for edit in named}
+    subjects = {edit.about for edit in named}
     modules = {edit.module for edit in named}
     found = (d for module in modules for d in drift.compare(proxy, module, Layer.MEMORY, Layer.RUNTIME))
     return [difference for difference in found if (difference.node or difference.subject) in subjects]

@@ -16,12 +16,13 @@ from proxydeck.model.proxy import Proxy
 from proxydeck.model.stored_programs import NodePrograms
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.tables.names import RULES, USERS
 from proxydeck.model.tables.secrets import token
 from proxydeck.model.text import listing, number, some
 from proxydeck.model.variables import variable_edit
 from proxydeck.model.versions import as_announced, release
 from proxydeck.rules import driver_rules
-from proxydeck.rules.first_rules import RULES, insert_first
+from proxydeck.rules.first_rules import insert_first
 from proxydeck.rules.split import takes_plain_reads
 from proxydeck.rules.split_rows import SplitRows
 from proxydeck.rules.temporary_settings import is_temporary
@@ -29,7 +30,6 @@ from proxydeck.topology.operations import STOCK_POOL, new_row, row_tls
 from proxydeck.topology.ranking import are_by_role, role_rows, weight_below
 
 DEFINITIONS = "mysql_galera_hostgroups"
-USERS = "mysql_users"
 VERSION = "mysql-server_version"
 
 _STOCK_MONITOR = "monitor"

@@ -21,7 +21,7 @@ def raise_new_writers(forecast: Forecast, change: Change) -> Iterator[Edit]:
     for staging, move in forecast.moves:
         if move.switches and (absent := [each for each in move.will_take_over if each not in move.unchecked]):
             proxy, definition = forecast.wanted[staging.proxy], move.definition
-            nodes = definition.rows(proxy.servers_in(definition.hostgroups, Layer.MEMORY))
+            nodes = proxy.nodes_in(definition, Layer.MEMORY)
             cluster = forecast.snapshot.topology_of(definition).read_cluster(proxy, definition, {})
             ranked = _ranked(cluster, nodes, move, absent, change.node)
             # The tag tells `accept --failback` that this node was the writer.

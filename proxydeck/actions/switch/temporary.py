@@ -21,13 +21,12 @@ from proxydeck.model.edits import Edit, back_to_runtime, edited
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer, Module
+from proxydeck.model.tables.names import RULES, VARIABLES_TABLE
 from proxydeck.model.tables.secrets import is_secret_variable
 from proxydeck.model.text import listing
 from proxydeck.observe.tables import read_module
-from proxydeck.rules.first_rules import RULES
 from proxydeck.rules.temporary_settings import (
     HARMLESS,
-    VARIABLES_TABLE,
     delays_of,
     is_in,
     is_lead_in,

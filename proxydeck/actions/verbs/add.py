@@ -96,7 +96,7 @@ async def _try_monitor(observer: Observer, snapshot: Snapshot, node: Address) ->
     home = next((c for c in snapshot.clusters if state and state.uuid in uuids_of(c, node)), None)
     if home is None or node in home.by_address:
         return None
-    rows = home.definition.rows(proxy.servers_in(home.definition.hostgroups, Layer.MEMORY))
+    rows = proxy.nodes_in(home.definition, Layer.MEMORY)
     login = await running_login(observer.network, proxy)
     return await LoginTrial.of(observer.network, snapshot, {node: row_tls(rows, node, state)}, *login)
 

@@ -16,11 +16,12 @@ from proxydeck.model.edits import Edit, edited
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables import catalog
+from proxydeck.model.tables.names import RULES
 from proxydeck.model.text import listing, some
 from proxydeck.observe.observer import Observer
 from proxydeck.observe.traffic import read_with_queries
 from proxydeck.rules.chain import BLOCKED, Chain, ClientQuery
-from proxydeck.rules.first_rules import RULES, insert_first
+from proxydeck.rules.first_rules import insert_first
 from proxydeck.rules.rerouting import only_reads, wrong_hostgroup
 
 # Each effect, and the column that it sets.

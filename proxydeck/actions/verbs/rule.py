@@ -20,12 +20,12 @@ from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables import catalog, columns
 from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.tables.names import RULES
 from proxydeck.model.text import listing, number, some
 from proxydeck.observe.observer import Observer
 from proxydeck.observe.traffic import read_with_queries
 from proxydeck.rules import rule_checks
 from proxydeck.rules.dead_rules import dead_rules
-from proxydeck.rules.first_rules import RULES
 from proxydeck.rules.rerouting import Rerouting
 from proxydeck.rules.router import Router
 from proxydeck.rules.routing import rule_summary

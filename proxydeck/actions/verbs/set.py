@@ -20,6 +20,7 @@ from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.tables.columns import LARGEST
+from proxydeck.model.tables.names import VARIABLES_TABLE
 from proxydeck.model.tables.secrets import HIDDEN, is_secret_variable
 from proxydeck.model.text import listing
 from proxydeck.observe.observer import Observer
@@ -110,7 +111,7 @@ class Set(Intent):
             f"set {name} {shown}{' --monitor-password' * (len(values) > 1)}",
             edits=edits,
             reconcile=set(values),
-            saves=[catalog.module_of(variables.TABLE, name)],
+            saves=[catalog.module_of(VARIABLES_TABLE, name)],
             already=f"{name} already has that value.",
         )
         if not edits and all(p.variables()[name] == p.variables(Layer.MEMORY)[name] for p in proxies):
@@ -119,13 +120,13 @@ class Set(Intent):
         if self.lost_admins:
             guards.append(Guard("lock-out", f"{listing(self.lost_admins)} could no longer log in to the admin port."))
         notes = [*variables.effects(name, value), *(self.trial.notes if self.trial else ())]
-        notes += restart_notes([edited(proxy, edits) for proxy in proxies], [catalog.module_of(variables.TABLE, name)])
+        notes += restart_notes([edited(proxy, edits) for proxy in proxies], [catalog.module_of(VARIABLES_TABLE, name)])
         notes += (note for proxy in proxies for note in variables.failover_effects(proxy, name, value))
         return replace(change, guards=guards, notes=notes)
 
 
 def _require_variable(proxy: Proxy, name: str, switches: Sequence[str]) -> None:
-    if reason := proxy.why_not(variables.TABLE, Layer.RUNTIME):
+    if reason := proxy.why_not(VARIABLES_TABLE, Layer.RUNTIME):
         raise Refused(f"The variables of {proxy.address} cannot be read: {reason}.")
     known = list(proxy.variables())
     if name in known:

@@ -23,10 +23,10 @@ from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables import catalog, columns
 from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.tables.names import USERS
 from proxydeck.model.tables.secrets import is_hashed
 from proxydeck.model.text import listing, number, some
 from proxydeck.observe.observer import Observer
-from proxydeck.rules.router import USERS
 
 SETTABLE = tuple(columns.SERVER_MEANINGS)
 _MARK = re.compile(r" ?\[proxydeck:[^\]]*\]")

@@ -248,7 +248,7 @@ def _never_loaded(setup: SetupRows, definition: Definition) -> Iterator[object]:
     proxy = setup.proxy
     if all(each.writer != definition.writer for each in proxy.elections()):
         yield str(definition.writer)
-    running = definition.rows(proxy.servers_in(definition.hostgroups))
+    running = proxy.nodes_in(definition)
     yield from (address for address in setup.members if address not in running)
 
 

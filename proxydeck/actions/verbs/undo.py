@@ -14,19 +14,19 @@ from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.actions.planning.recovered_rows import applied, is_in_place, with_present_secrets, without_logins
 from proxydeck.actions.records import seals
 from proxydeck.errors import InputError
-from proxydeck.model.address import Address
+from proxydeck.model.address import Address, address_in
 from proxydeck.model.change import Change, Guard
 from proxydeck.model.config import ONLINE
 from proxydeck.model.edits import SERVERS_TABLE, Edit, edited
 from proxydeck.model.frame import Record
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables import columns
+from proxydeck.model.tables.names import RULES, USERS
 from proxydeck.model.tables.secrets import has_token
 from proxydeck.model.text import number, some
 from proxydeck.observe.observer import Observer
 from proxydeck.rules import split
 from proxydeck.rules.dead_rules import CONDITIONS
-from proxydeck.rules.router import RULES, USERS
 from proxydeck.topology import operations_of
 
 _TOOK_EFFECT = (Status.DONE, Status.DIVERGED)
@@ -183,7 +183,7 @@ def _has_later_cells(edit: Edit, now: Record | None) -> bool:
 def _reopened_unready(snapshot: Snapshot, edits: Sequence[Edit]) -> list[Guard]:
     """What `undrain` would say about the rows that these edits open."""
     opened = {
-        (number(edit.key["hostgroup_id"]), Address(edit.key["hostname"] or "", number(edit.key["port"])))
+        (number(edit.key["hostgroup_id"]), address_in(edit.key))
         for edit in edits
         if edit.table == SERVERS_TABLE and edit.before and edit.changes.get("status") == ONLINE
     }

@@ -28,12 +28,12 @@ from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables import catalog, columns
 from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.tables.names import FAST_ROUTING, RULES, USERS
 from proxydeck.model.tables.secrets import masked
 from proxydeck.model.text import listing, number, some
 from proxydeck.observe.observer import Observer
 from proxydeck.observe.traffic import read_with_queries
 from proxydeck.rules.rerouting import Rerouting
-from proxydeck.rules.router import FAST_ROUTING, RULES, USERS
 
 SETTABLE = tuple(columns.USER_MEANINGS)
 _ROUTING = ("default_hostgroup", "fast_forward")

@@ -19,6 +19,7 @@ from proxydeck.model import client_counts as counts
 from proxydeck.model.condition import Condition
 from proxydeck.model.digests import Effect
 from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.tables.names import RULES
 from proxydeck.model.text import number, plural, some
 from proxydeck.observe import wait_causes
 from proxydeck.observe.causes import CauseKind
@@ -152,7 +153,7 @@ def logins_refused(scope: ProxyScope) -> Iterator[Evidence]:
 def statements_killed(scope: ProxyScope) -> Iterator[Evidence]:
     if count := scope.recent.counters[counts.KILLED_QUERIES]:
         proxy, default = scope.proxy, "mysql-default_query_timeout"
-        rules = (rule for rule in proxy.records(routes.RULES, Layer.RUNTIME) if number(rule.get("timeout")))
+        rules = (rule for rule in proxy.records(RULES, Layer.RUNTIME) if number(rule.get("timeout")))
         limits = [f"{routes.rule_name(rule)} {rule['timeout']} ms" for rule in rules]
         limits += [f"{default} {proxy.variables()[default]} ms"] if default in proxy.variables() else []
         yield Evidence(

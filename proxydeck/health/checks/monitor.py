@@ -17,7 +17,7 @@ from proxydeck.health.registry import (
     cluster_check,
     proxy_check,
 )
-from proxydeck.model.address import Address
+from proxydeck.model.address import Address, address_in
 from proxydeck.model.cluster import Member, Role
 from proxydeck.model.config import Kind
 from proxydeck.model.frame import Record, Table
@@ -220,7 +220,7 @@ def _connect_error(scope: ProxyScope, member: Member) -> str | None:
     if not error or member.checks_stale:
         return None
     # The login may have been corrected since. An epoch is in whole seconds, and the monitor takes a moment to follow.
-    if "Access denied" in error and at < scope.last_load("mysql_variables") + 2:
+    if "Access denied" in error and at < scope.proxy.last_load("mysql_variables") + 2:
         return None
     # If checks were failing too, the attempt belongs to an outage that is over.
     for check in reversed(member.checks):
@@ -232,7 +232,7 @@ def _connect_error(scope: ProxyScope, member: Member) -> str | None:
 
 
 def _by_node(table: Table) -> dict[Address, Record]:
-    return {Address(row.get("hostname") or "", number(row.get("port"))): row for row in table.records()}
+    return {address_in(row): row for row in table.records()}
 
 
 @proxy_check(

@@ -13,7 +13,7 @@ from proxydeck.health.registry import (
     cluster_check,
     proxy_check,
 )
-from proxydeck.model.address import Address
+from proxydeck.model.address import Address, address_in
 from proxydeck.model.cluster import Cluster, Role
 from proxydeck.model.condition import Condition
 from proxydeck.model.config import by_rank
@@ -98,7 +98,7 @@ def members_out_of_sync(scope: ProxyScope) -> Iterator[Evidence]:
     proxy = scope.proxy
     rows: dict[Address, list[Record]] = {member: [] for member in proxy.members}
     for row in proxy.records(catalog.MEMBER_CHECKSUMS):
-        rows.get(Address(row.get("hostname") or "", number(row.get("port"))), []).append(row)
+        rows.get(address_in(row), []).append(row)
     for member, own in rows.items():
         polled = max((number(row.get("updated_at")) for row in own), default=0)
         if own and proxy.now - polled > _SILENT_SECONDS + 3 * proxy.seconds("admin-cluster_check_interval_ms", 1000):

@@ -26,6 +26,7 @@ from proxydeck.model.health import Health
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.stored_programs import NodePrograms
 from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.tables.names import RULES
 from proxydeck.model.text import number, some
 from proxydeck.rules import split, split_refusals
 from proxydeck.rules.writer_only import writer_only_names
@@ -182,7 +183,7 @@ def route_to_backup(scope: ClusterScope) -> Iterator[Evidence]:
 def locking_reads_on_readers(scope: ProxyScope) -> Iterator[Evidence]:
     by_reader = {cluster.definition.reader: cluster.definition for cluster in scope.clusters}
     by_reader.pop(None, None)
-    taken = {row.get("rule_id") for row in scope.proxy.records(routes.RULES)}
+    taken = {row.get("rule_id") for row in scope.proxy.records(RULES)}
     for outcome in routes.outcomes(scope.proxy).values():
         rule, group = outcome.locking_read, routes.destination(outcome.locking_read)
         # A rule that sends all of a user's statements to the readers is deliberate.
@@ -244,7 +245,7 @@ def stale_reads(scope: ClusterScope) -> Iterator[Evidence]:
         problems.append(f"Any SELECT may go there, also one that depends on the session or on a lock, by {which}.")
     if any(split.is_outdated(rule, stored_on(scope.snapshot, scope.cluster)) for rule in _reader_rules(scope)):
         problems.append("The rules' list of the tables and views that need the writer is out of date.")
-    is_checked = any(map(split_refusals.is_refusal, proxy.records(routes.RULES, Layer.RUNTIME)))
+    is_checked = any(map(split_refusals.is_refusal, proxy.records(RULES, Layer.RUNTIME)))
     unchecked = split_refusals.unchecked_users(proxy, definition.writer, Layer.RUNTIME) if is_checked else ["a client"]
     if _reader_rules(scope) and unchecked:
         problems.append(f"Nothing stops {some(unchecked)} from making a table or view that needs the writer.")

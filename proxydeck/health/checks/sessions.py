@@ -75,7 +75,7 @@ def _unlisted(scope: ClusterScope) -> Iterator[Evidence]:
     unlisted = used - sum(session.hostgroup == reader for session in proxy.keepers)
     if unlisted <= 0 or not proxy.session_reasons.has_unlisted:
         return
-    loaded = scope.last_load(*catalog.RULES.checksums)
+    loaded = scope.proxy.last_load(*catalog.RULES.checksums)
     if older := [pin.statement for pin in needless_pins(proxy) if pin.covered_by and pin.statement.first_seen < loaded]:
         yield Evidence(
             f"ProxySQL does not list the sessions behind {plural(unlisted, 'connection')} to the readers. "

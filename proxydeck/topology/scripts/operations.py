@@ -40,7 +40,7 @@ class RewrittenMove(ScriptedMove):
     def mismatches(self, proxy: Proxy) -> Iterator[str]:
         """The script works the rows out again by settings that SQL cannot read, so only a removal can be verified."""
         deleted = {row.address for row in self.now} - {row.address for row in self.final}
-        present = self.definition.rows(proxy.servers_in(self.definition.hostgroups))
+        present = proxy.nodes_in(self.definition)
         return (f"The script has put {node} back." for node in deleted.intersection(present))
 
 

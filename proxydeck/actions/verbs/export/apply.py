@@ -20,7 +20,7 @@ from proxydeck.actions.planning.plan import Context, Plan, Step
 from proxydeck.actions.planning.recovered_rows import is_in_place
 from proxydeck.actions.run import Run
 from proxydeck.actions.verbs.export import file_guards, file_variables
-from proxydeck.actions.verbs.export.exported import VARIABLES_TABLE, Exported
+from proxydeck.actions.verbs.export.exported import Exported
 from proxydeck.actions.verbs.export.file_difference import FileDifference
 from proxydeck.actions.verbs.export.file_guards import RuleReview
 from proxydeck.actions.verbs.export.reader import read_export
@@ -33,12 +33,12 @@ from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.tables.names import USERS, VARIABLES_TABLE
 from proxydeck.model.text import listing, number, some
 from proxydeck.observe.observer import Observer
 from proxydeck.observe.readings import Reading
 from proxydeck.observe.tables import wanted_for
 from proxydeck.observe.traffic import read_with_queries
-from proxydeck.rules.router import USERS
 
 _USERS_TRIED_AT_ONCE = 8
 # Each proxy's difference from the file, and that proxy as it will run with the file.

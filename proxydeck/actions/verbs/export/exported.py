@@ -10,7 +10,6 @@ from proxydeck.errors import InputError
 from proxydeck.model.frame import Record
 
 FORMAT = 2
-USERS, VARIABLES_TABLE = "mysql_users", "global_variables"
 # Every empty frozenset is an object of its own, which is too much for 100,000 rows.
 NOTHING = frozenset[str]()
 

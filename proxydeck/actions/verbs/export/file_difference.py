@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from proxydeck.actions.planning.staging import Layout, as_layout
 from proxydeck.actions.verbs.export import file_tables, file_variables
-from proxydeck.actions.verbs.export.exported import USERS, VARIABLES_TABLE, Exported, FileRow
+from proxydeck.actions.verbs.export.exported import Exported, FileRow
 from proxydeck.actions.verbs.export.reader import check_columns
 from proxydeck.errors import Refused
 from proxydeck.model import drift, layers, own_servers
@@ -17,11 +17,11 @@ from proxydeck.model.own_servers import Group, hostgroups_of
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables import catalog, columns, schema
 from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.tables.names import RULES, USERS, VARIABLES_TABLE
 from proxydeck.model.tables.secrets import has_token
 from proxydeck.model.text import listing, some
 from proxydeck.model.variables import variable_edit
 from proxydeck.rules import temporary_settings
-from proxydeck.rules.first_rules import RULES
 from proxydeck.topology.move import RowKey
 
 _JOBS = "scheduler"

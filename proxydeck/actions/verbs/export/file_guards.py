@@ -16,16 +16,17 @@ from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.tables.names import FAST_ROUTING, RULES, USERS, VARIABLES_TABLE
 from proxydeck.model.text import listing, number, some
 from proxydeck.rules import rule_checks
 from proxydeck.rules.dead_rules import dead_rules
 from proxydeck.rules.rerouting import Rerouting
-from proxydeck.rules.router import FAST_ROUTING, RULES, USERS, Router
+from proxydeck.rules.router import Router
 
 
 def as_loaded(wanted: Proxy) -> Proxy:
     """The proxy with the servers, definitions and variables of its memory at runtime, before a monitor moves a row."""
-    tables = (name for name in (*catalog.SERVERS.tables, variables.TABLE) if not wanted.why_not(name))
+    tables = (name for name in (*catalog.SERVERS.tables, VARIABLES_TABLE) if not wanted.why_not(name))
     return wanted.with_tables({Layer.RUNTIME.value + name: wanted.table(name) for name in tables})
 
 

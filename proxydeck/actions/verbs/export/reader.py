@@ -7,13 +7,14 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
 
-from proxydeck.actions.verbs.export.exported import FORMAT, NOTHING, USERS, VARIABLES_TABLE, Exported, FileRow
+from proxydeck.actions.verbs.export.exported import FORMAT, NOTHING, Exported, FileRow
 from proxydeck.errors import InputError
 from proxydeck.model.frame import Cell, Record
 from proxydeck.model.normalise import is_text_variable, why_rule_is_dropped
 from proxydeck.model.tables import catalog, columns
 from proxydeck.model.tables.columns import COLUMNS, LARGEST, ColumnKind, TableColumn
 from proxydeck.model.tables.host_variables import is_host_variable
+from proxydeck.model.tables.names import USERS, VARIABLES_TABLE
 from proxydeck.model.tables.secrets import HIDDEN, is_secret_variable
 from proxydeck.model.text import listing
 from proxydeck.settings.toml_file import TomlFile

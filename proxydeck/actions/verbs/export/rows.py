@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from proxydeck.actions.verbs.export.exported import NOTHING, USERS, Exported, FileRow
+from proxydeck.actions.verbs.export.exported import NOTHING, Exported, FileRow
 from proxydeck.model import own_servers
 from proxydeck.model.edits import SERVERS_TABLE
 from proxydeck.model.frame import Record
@@ -12,10 +12,10 @@ from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.tables.columns import COLUMNS, ColumnKind, defaults
 from proxydeck.model.tables.host_variables import is_host_variable
+from proxydeck.model.tables.names import RULES, USERS
 from proxydeck.model.tables.secrets import has_token, is_secret_variable
 from proxydeck.model.text import number
 from proxydeck.rules import temporary_settings
-from proxydeck.rules.first_rules import RULES
 
 # These have defaults, but a reviewer should not need to know them.
 _ALWAYS = {

@@ -89,7 +89,7 @@ def writers_last(snapshot: Snapshot, cluster: Cluster, nodes: Sequence[Address],
 def cut_off_actions(entries: Sequence[Entry], record: RestartRecord) -> list[Entry]:
     """The run's own actions that never ended."""
     own = (entry for entry in entries if entry.origin == record.id and not entry.closes)
-    return [entry for entry in own if entry.status in (Status.UNFINISHED, Status.RUNNING)]
+    return [entry for entry in own if entry.status.is_open]
 
 
 @dataclass(frozen=True)
