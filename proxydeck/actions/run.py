@@ -59,6 +59,8 @@ class StepReport:
     edited_by_others: set[Address] = field(default_factory=set)
     # What was seen of the new writers' writes. None until a step has seen the predicted writers.
     verdicts: Sequence[str] | None = None
+    # Whether a repair has taken over from the steps.
+    was_repaired: bool = False
 
     def remark(self, text: str) -> None:
         if text not in self.remarks:
@@ -179,6 +181,7 @@ class Run:
     def repairing(self, *, urgent: bool) -> Iterator[asyncio.Event]:
         """No interruption ends a step inside this. Yields the event that shows whether there has been one."""
         stop, self.stop, self.urgent = self.stop, asyncio.Event(), urgent
+        self.report.was_repaired = True
         try:
             yield stop
         finally:

@@ -78,3 +78,18 @@ async def test_a_removal_that_fails_after_the_row_is_gone_is_completed(desk):
     outcome = await desk.act(VERBS["remove"][0])
     assert outcome.changed and "taken back" not in outcome.message
     assert passwords(desk) == [set()] * 3
+
+
+@pytest.mark.parametrize("verb", ["add", "password"])
+async def test_a_secret_that_one_proxy_has_lost_is_not_called_recovered(desk_at, monkeypatch, verb):
+    desk = desk_at(proxies=2)
+    intent = VERBS[verb][0]
+    await cut_off(desk, intent, "LOAD MYSQL USERS")
+    desk.sim.admins[1].restart()
+    await desk.settle()
+    monkeypatch.setattr(secrets, "_KEY", b"another process")
+    outcome = await desk.act(Recover())
+    assert outcome.exit == 5 and "Not every proxy has the new secret" in outcome.message
+    await desk.do(intent, "app-login")
+    first, second = (admin.sql("SELECT * FROM disk.mysql_users ORDER BY 1") for admin in desk.sim.admins)
+    assert first == second and ("pw-new" if verb == "password" else DBA.password) in str(first)

@@ -103,14 +103,14 @@ async def set_up(draw, loop, folder, proxies, clustered):
     return world
 
 
-async def tidy_up(world):
+async def tidy_up(world, accounts=("first", "third", "third")):
     """Returns what is in the way if `recover` cannot deal with all that is unfinished."""
     await asyncio.sleep(world.random.choice([0, 3]))
     world.mend()
     while running := [console.task for console in world.consoles if not console.task.done()]:
         await asyncio.wait(running)
         await asyncio.sleep(0.01)
-    account, problem = world.random.choice(["first", "third", "third"]), None
+    account, problem = world.random.choice(accounts), None
     # A DBA may run it though nothing is unfinished.
     needless = world.random.random() < 0.2
     for attempt in range(5):

@@ -142,7 +142,7 @@ async def _play(seed, loop, folder):
     world = new_world(case, draw, proxies, loop, folder / "struck")
     await settled(world)
     console = await act(world, case, FAULTS)
-    violations = [each async for each in _violations(world, console, before, after)]
+    violations = [each async for each in _violations(world, case, console, before, after)]
     ending = str(console.outcome.status) if console.outcome else "no outcome"
     return Report(seed, name, proxies, [each.kind for each in world.incidents], ending, violations, world.trace)
 
@@ -157,10 +157,14 @@ async def _without_faults(case, draw, loop, folder):
     return before, after
 
 
-async def _violations(world, console, before, after):
+async def _violations(world, case, console, before, after):
     # `recover` is another process, to which the journal's tokens for passwords mean nothing.
     with mock.patch.object(secrets, "_KEY", b"another process"):
-        problem = await tidy_up(world)
+        # If the proxies have restarted, only the journal of the account that acted still has the entry.
+        problem = await tidy_up(world) or await tidy_up(world, ["first"])
+    if any(each.outcome and "Repeat the action." in each.outcome.message for each in world.consoles):
+        # A password that a restart has lost has to be typed again.
+        await act(world, case)
     if problem:
         yield Violation(5, f"`recover` did not get to an end: {problem}")
     for each in (each for each in world.consoles if each.error):

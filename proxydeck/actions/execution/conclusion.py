@@ -12,7 +12,7 @@ from proxydeck.actions.planning.lasting import SaveOwn
 from proxydeck.actions.planning.outcome import Outcome, pauses_in_words
 from proxydeck.actions.planning.plan import Plan, Step
 from proxydeck.actions.planning.recovered_rows import RecoveredRows
-from proxydeck.actions.planning.recovery import staged_on_disk
+from proxydeck.actions.planning.recovery import missing_secrets, staged_on_disk
 from proxydeck.actions.run import Run, why_unreadable
 from proxydeck.errors import Exit
 from proxydeck.model.address import Address
@@ -56,6 +56,12 @@ class Conclusion:
         """
         return self.run.changed or (self.plan.recovery is not None and self.run.wrote)
 
+    @cached_property
+    def _missing_secrets(self) -> str:
+        """What a repair could not write. `recover` says that in its plan."""
+        was_completed = self.run.report.was_repaired and self.run.committed and not self.plan.recovery
+        return missing_secrets(self.recorded, self.snapshot) if was_completed else ""
+
     def outcome(self, halt: Halt | None) -> Outcome:
         halt, report = halt or self._contradiction(), self.run.report
         first = str(halt) if halt else f"Done, and verified in {time.time() - self.entry.at:.1f} s."
@@ -69,10 +75,11 @@ class Conclusion:
             *self._what_is_left(halt),
         ]
         unfinished = halt is not None and halt.status is Status.UNFINISHED
+        saved = False if self._missing_secrets else self.on_disk.saved
         outcome = Outcome(
             Status.DONE, Exit.OK, " ".join(sentences), self._changed or unfinished,
             next(iter(self._writers.values()), ()), self._states(), self.entry.id, tuple(report.ended),
-            left=tuple(report.left), pauses=tuple(report.pauses), saved=self.on_disk.saved,
+            left=tuple(report.left), pauses=tuple(report.pauses), saved=saved,
         )  # fmt: skip
         if halt is None:
             return outcome
@@ -92,11 +99,11 @@ class Conclusion:
             yield from self._writer_sentences()
 
     def _restart_and_disk_sentences(self, halt: Halt | None) -> Iterator[str]:
-        in_line = not (halt and halt.status is Status.UNFINISHED)
+        in_line = not (self._missing_secrets or (halt and halt.status is Status.UNFINISHED))
         fate = "and has been set to the right state again" if in_line else "with the configuration on its disk"
         restarted = sorted(address for address, proxy in self.run.claimed.items() if proxy.has_restarted)
         yield from (f"{address} has restarted, {fate}." for address in restarted)
-        yield from self.on_disk.sentences
+        yield from [self._missing_secrets] if self._missing_secrets else self.on_disk.sentences
         if staged := self._staged_on_disk():
             yield staged_on_disk(staged)
 
@@ -117,6 +124,8 @@ class Conclusion:
         own = (set(writers) for address, writers in self._writers.items() if address in self.run.claimed)
         if self.run.report.verdicts is not None and any(each != set(self.plan.predicted_writers) for each in own):
             return Halt(Status.DIVERGED, "It was done, but the writer has changed again since.")
+        if self._missing_secrets:
+            return Halt(Status.DIVERGED, "It is in force only in part.")
         if self.on_disk.failed:
             return Halt(Status.DIVERGED, "It is in force, but a restart of ProxySQL would take it back.")
         return None

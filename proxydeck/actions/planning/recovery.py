@@ -36,13 +36,13 @@ from proxydeck.model.edits import (
     server_edits,
     servers_as_running,
 )
-from proxydeck.model.frame import Record
+from proxydeck.model.frame import Cell, Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.tables.secrets import has_token
-from proxydeck.model.text import listing
+from proxydeck.model.text import listing, some
 from proxydeck.rules import temporary_settings
 from proxydeck.topology.move import RowKey
 
@@ -267,6 +267,23 @@ def lost_secrets(entry: Entry, snapshot: Snapshot) -> list[Edit]:
 
     losing = (edit for edit in entry.rows if edit.loses_a_secret and edit.proxy in proxies)
     return [edit for edit in losing if is_made(edit, proxies[edit.proxy])]
+
+
+def missing_secrets(entry: Entry, snapshot: Snapshot) -> str:
+    """Says which of the action's new secrets some proxy lacks, as it does after a restart. Empty if none does.
+
+    No recovery can write one, since the journal keeps none.
+    """
+    proxies = {proxy.address: proxy for proxy in snapshot.answering}
+    found: dict[str, set[tuple[Cell, ...] | None]] = {}
+    for edit in (edit for edit in entry.rows if edit.proxy in proxies):
+        if names := [name for name, cell in edit.changes.items() if has_token(cell)]:
+            row = edit.current(proxies[edit.proxy])
+            name = f"{edit.table} {edit.difference().subject}"
+            found.setdefault(name, set()).add(None if row is None else tuple(map(row.get, names)))
+    if lacking := [name for name, own in found.items() if len(own) > 1 or None in own]:
+        return f"Not every proxy has the new secret of {some(lacking)}, and the journal keeps none. Repeat the action."
+    return ""
 
 
 def paused_rows(entry: Entry, proxy: Proxy) -> dict[RowKey, str | None]:

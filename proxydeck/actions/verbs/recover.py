@@ -91,6 +91,7 @@ class Recover(JournalIntent):
             guards=(*absent_proxies(entry, snapshot), *_displaced(way, plan, snapshot), *plan.guards),
             notes=(*plan.notes, *notes),
             recovery=way,
+            incomplete=recovery.missing_secrets(entry, snapshot) if complete else "",
             # If this recovery is cut off too, and the proxy forgets the action, neither completing nor reverting it may
             # bring the staged rows back.
             rows=tuple(rows),
