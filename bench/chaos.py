@@ -56,16 +56,12 @@ class Trial:
 
 
 def staged_rows(proxy: Proxy, layer: str = "") -> list[tuple[str, ...]]:
-    """The lab keeps each node ONLINE in the writer hostgroup, and nowhere else.
-
-    A member of a ProxySQL Cluster that restarts copies another member's rows, with one for each role.
-    """
-    elsewhere = f"hostgroup_id <> {WRITER} AND NOT EXISTS (SELECT 1 FROM proxysql_servers)"
-    return proxy.sql(f"SELECT * FROM {layer}mysql_servers WHERE {elsewhere} OR status <> 'ONLINE'")
+    """The lab keeps each node ONLINE in the writer hostgroup, and nowhere else."""
+    return proxy.sql(f"SELECT * FROM {layer}mysql_servers WHERE hostgroup_id <> {WRITER} OR status <> 'ONLINE'")
 
 
 def weights(lab: Lab) -> list[list[tuple[str, ...]]]:
-    return [proxy.sql("SELECT DISTINCT hostname, weight FROM mysql_servers ORDER BY hostname") for proxy in lab.proxies]
+    return [proxy.sql("SELECT hostname, weight FROM mysql_servers ORDER BY hostname") for proxy in lab.proxies]
 
 
 def false_claims(trial: Trial, scene: Scene, report: dict, before: object) -> Iterator[str]:
