@@ -9,7 +9,7 @@ from proxydeck.commands.support.nagios import PluginState, print_state
 from proxydeck.commands.support.output import warn
 from proxydeck.commands.support.service import read_for_doctor, read_service
 from proxydeck.errors import LinkCause, LinkError
-from proxydeck.health.assessment import Assessment
+from proxydeck.health.assessment import Assessment, ClusterHealth
 from proxydeck.model.cluster import Cluster
 from proxydeck.model.frame import Frame, ProxyFrame
 from proxydeck.model.snapshot import Snapshot
@@ -32,7 +32,7 @@ def print_nagios(resolve: Resolver, recording: source.Recorded | None, cluster: 
     shown = [each.cluster for each in assessment.that_matter(cluster)]
     sentences = [problem.text for problem in problems]
     if not problems:
-        state, sentences = PluginState.OK, list(map(_all_is_well, shown))
+        state, sentences = PluginState.OK, list(map(_all_is_well, assessment.that_matter(cluster)))
     elif problems[0].condition.is_critical:
         state = PluginState.CRITICAL
     else:
@@ -41,9 +41,11 @@ def print_nagios(resolve: Resolver, recording: source.Recorded | None, cluster: 
     return print_state(state, some(sentences, 3, " "), " ".join(_performance_data(snapshot, assessment.watch, shown)))
 
 
-def _all_is_well(cluster: Cluster) -> str:
+def _all_is_well(health: ClusterHealth) -> str:
+    cluster = health.cluster
     writer = f", writer {listing(cluster.writers)}" if cluster.definition.has_writer else ""
-    return f"{cluster.definition.name}: HEALTHY, {cluster.summary}{writer}."
+    but = f" Not examined: {listing(health.not_examined)}." if health.gaps else ""
+    return f"{cluster.definition.name}: HEALTHY, {cluster.summary}{writer}.{but}"
 
 
 def _who_is_out(cluster: Cluster) -> Iterator[str]:

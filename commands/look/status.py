@@ -131,6 +131,7 @@ def _cluster(snapshot: Snapshot, health: ClusterHealth) -> Document:
         "condition_by_proxy": {address: own.key for address, own in health.by_proxy.items()},
         "symptom": service.symptom or None,
         "cause": service.cause or None,
+        "not_examined": [{"reason": gap.reason, "codes": gap.codes} for gap in health.gaps],
         "writers": cluster.writers,
         "writers_by_proxy": snapshot.writers_by_proxy(cluster),
         "proxies_disagree": snapshot.disagree(cluster),
@@ -187,6 +188,8 @@ def _print_cluster(snapshot: Snapshot, health: ClusterHealth) -> None:
     out(f"{d.name}: {health.condition}, {cluster.summary}")
     if health.explanation:
         out(health.explanation)
+    for gap in health.gaps:
+        out(f"NOT EXAMINED  {gap.reason}")
     if quorum.is_all_down(cluster) and topology.cold_start_advice:
         out(topology.cold_start_advice)
     out(topology.describe(d))

@@ -11,9 +11,7 @@ from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe import readings
 from proxydeck.observe.observer import Observer
 from proxydeck.observe.service import SHORTEST_WINDOW, ServiceWatch
-from proxydeck.observe.stored_programs import programs_of
 from proxydeck.observe.traffic import read_traffic
-from proxydeck.rules import split
 from proxydeck.settings.precedence import Resolver
 
 # This many frames of a recording cover the window over which symptoms are judged, at any usual refresh interval.
@@ -57,9 +55,7 @@ async def _read_with_traffic(observer: Observer) -> list[Snapshot]:
 
 async def _read(observer: Observer, always: bool) -> list[Snapshot]:
     observer.counts_clients = True
-    first = await source.print_warnings(observer, await observer.read())
-    if split.reader_patterns(first.answering):
-        first = replace(first, programs=await programs_of(observer.network, first))
+    first = await observer.with_programs_for_split(await source.print_warnings(observer, await observer.read()))
     if not (always or _shows_trouble(first)):
         return [first]
     await _wait_for_window(observer, first)

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from proxydeck.health import examine
-from proxydeck.health.finding import Finding
+from proxydeck.health.finding import Finding, Gap
 from proxydeck.model import layers
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster
@@ -46,10 +46,16 @@ class ClusterHealth(NamedTuple):
     service: Service
     findings: Sequence[Finding]
     by_proxy: Mapping[Address, Condition]
+    # The checks that could have caused a condition, and could not decide.
+    gaps: Sequence[Gap]
 
     @property
     def condition(self) -> Condition:
         return self.service.condition
+
+    @property
+    def not_examined(self) -> list[str]:
+        return sorted({code for gap in self.gaps for code in gap.codes})
 
     @property
     def explanation(self) -> str:
@@ -115,10 +121,14 @@ class Assessment:
             yield Problem(each.condition, text.rstrip())
 
     @cached_property
+    def _vital(self) -> examine.CheckResults:
+        return examine.causing_conditions(self.snapshot, self.silence, self.watch)
+
+    @cached_property
     def _findings(self) -> Mapping[int | None, Sequence[Finding]]:
         """The findings that cause a condition, by cluster and the worst first. None stands for a whole proxy."""
         found: dict[int | None, list[Finding]] = {}
-        causing = examine.causing_conditions(self.snapshot, self.silence, self.watch)
+        causing = self._vital.findings
         for finding in sorted(causing, key=lambda each: (each.condition.order, not _service(each).explanation)):
             found.setdefault(finding.cluster, []).append(finding)
         return found
@@ -151,7 +161,8 @@ class Assessment:
         elif felt and not (service.condition.is_critical and service.explanation):
             # Clients may be slow without any alarm, and that says more than which node is out.
             service = felt._replace(condition=service.condition)
-        return ClusterHealth(proxy, view, service, findings, {a: each.condition for a, each in services.items()})
+        gaps = [gap for gap in self._vital.gaps if gap.cluster in (None, cluster.definition.writer)]
+        return ClusterHealth(proxy, view, service, findings, {a: each.condition for a, each in services.items()}, gaps)
 
 
 def _service(finding: Finding) -> Service:

@@ -2,11 +2,11 @@
 
 import difflib
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from proxydeck.health import registry, routes
+from proxydeck.health import registry
 from proxydeck.health.checks import CHECKS
 from proxydeck.health.finding import Finding, Gap, Severity
 from proxydeck.health.registry import (
@@ -17,18 +17,26 @@ from proxydeck.health.registry import (
     DoctorCheck,
     Evidence,
     ProxyScope,
+    Undecided,
     cluster_check,
     proxy_check,
 )
 from proxydeck.health.root_causes import by_root_cause
+from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
-from proxydeck.model.text import listing, plural, some
+from proxydeck.model.text import listing, plural
 from proxydeck.observe.activity import Activity
 from proxydeck.observe.service import ServiceWatch
 
 _PLACES = {code: index for index, code in enumerate(CHECKS)}
+
+
+class CheckResults(NamedTuple):
+    findings: Sequence[Finding]
+    # Where a check ran, and could not decide.
+    gaps: Sequence[Gap]
 
 
 @dataclass(frozen=True)
@@ -66,25 +74,27 @@ def report(
     unknown = sorted(silence.difference(CHECKS))
     watch = watch or ServiceWatch()
     scopes = _scopes(snapshot, watch, snapshot.answering)
-    vital = _findings(_vital_scopes(snapshot, watch), cluster, vital=True) if scopes else []
-    found = sorted([*vital, *_findings(scopes, cluster, vital=False)], key=_worst_first)
+    vital = _run_checks(_vital_scopes(snapshot, watch) if scopes else [], cluster, vital=True)
+    others = _run_checks(scopes, cluster, vital=False)
+    found = sorted([*vital.findings, *others.findings], key=_worst_first)
     findings = [finding for finding in found if not _is_covered(finding, found)]
     return Report(
         *by_root_cause([finding for finding in findings if finding.code not in silence]),
         tuple(finding for finding in findings if finding.code in silence),
-        _gaps(_scopes(snapshot, watch, snapshot.proxies), cluster),
+        (*_gaps(_scopes(snapshot, watch, snapshot.proxies), cluster), *vital.gaps, *others.gaps),
         tuple(f"The settings silence {code!r}, which is not a finding. {suggestion(code)}" for code in unknown),
     )
 
 
-def causing_conditions(snapshot: Snapshot, silence: frozenset[str], watch: ServiceWatch) -> list[Finding]:
+def causing_conditions(snapshot: Snapshot, silence: frozenset[str], watch: ServiceWatch) -> CheckResults:
     """The findings that cause a condition. This runs only the checks that can give one.
 
     A finding about where users and rules point may concern no client at all, so silencing it lifts its condition.
     """
     lifted = {code for code in silence.intersection(CHECKS) if set(ROUTES) <= set(CHECKS[code].needs)}
-    found = _findings(_vital_scopes(snapshot, watch), None, vital=True)
-    return sorted((finding for finding in found if finding.service and finding.code not in lifted), key=_worst_first)
+    found, gaps = _run_checks(_vital_scopes(snapshot, watch), None, vital=True)
+    causing = (finding for finding in found if finding.service and finding.code not in lifted)
+    return CheckResults(sorted(causing, key=_worst_first), [gap for gap in gaps if not lifted.issuperset(gap.codes)])
 
 
 def suggestion(code: str) -> str:
@@ -104,15 +114,14 @@ def _vital_scopes(snapshot: Snapshot, watch: ServiceWatch) -> list[ProxyScope]:
     return _scopes(steady, watch, steady.answering or [steady.proxy])
 
 
-def _findings(scopes: Iterable[ProxyScope], group: int | None, *, vital: bool) -> list[Finding]:
-    """The findings of all proxies. A finding that several proxies share is listed once."""
-    merged: dict[Finding, Finding] = {}
+def _run_checks(scopes: Iterable[ProxyScope], group: int | None, *, vital: bool) -> CheckResults:
+    """The results of all proxies. One that several proxies share is listed once."""
+    proxies: dict[Finding | Gap, dict[Address, None]] = {}
     for scope in scopes:
-        for finding in _on_proxy(scope, group, vital=vital):
-            seen = merged.get(finding, finding).proxies
-            if scope.proxy.address not in seen:
-                merged[finding] = replace(finding, proxies=(*seen, scope.proxy.address))
-    return list(merged.values())
+        for result in _on_proxy(scope, group, vital=vital):
+            proxies.setdefault(result, {})[scope.proxy.address] = None
+    findings = [replace(each, proxies=tuple(own)) for each, own in proxies.items() if isinstance(each, Finding)]
+    return CheckResults(findings, [each for each in proxies if isinstance(each, Gap)])
 
 
 def _worst_first(finding: Finding) -> tuple[object, ...]:
@@ -130,17 +139,16 @@ def _is_covered(finding: Finding, others: Iterable[Finding]) -> bool:
     )
 
 
-def _on_proxy(whole: ProxyScope, group: int | None, *, vital: bool) -> Iterator[Finding]:
+def _on_proxy(whole: ProxyScope, group: int | None, *, vital: bool) -> Iterator[Finding | Gap]:
     snapshot, proxy = whole.snapshot, whole.proxy
     for check in _possible(proxy_check, whole, vital=vital):
-        for evidence in check.look(whole):
-            if group is None or evidence.cluster in (None, group):
-                yield _finding(check, evidence, whole, evidence.cluster)
+        results = (_result(check, evidence, whole, None) for evidence in check.look(whole))
+        yield from (result for result in results if group is None or result.cluster in (None, group))
     checks = _possible(cluster_check, whole, vital=vital)
     for cluster in _clusters(snapshot, proxy, group):
         scope = ClusterScope(snapshot, proxy, whole.watch, whole.recent, cluster)
         for check in (check for check in checks if cluster.definition.kind in check.kinds):
-            yield from (_finding(check, evidence, scope, cluster.definition.writer) for evidence in check.look(scope))
+            yield from (_result(check, evidence, scope, cluster.definition.writer) for evidence in check.look(scope))
 
 
 def _clusters(snapshot: Snapshot, proxy: Proxy, group: int | None) -> list[Cluster]:
@@ -158,7 +166,12 @@ def _lacking(check: DoctorCheck[Any], scope: ProxyScope) -> str | None:
     return next(filter(None, reasons), "its counters have not been read twice" if has_no_rates else None)
 
 
-def _finding(check: DoctorCheck[Any], evidence: Evidence, scope: ProxyScope, cluster: int | None) -> Finding:
+def _result(
+    check: DoctorCheck[Any], evidence: Evidence | Undecided, scope: ProxyScope, cluster: int | None
+) -> Finding | Gap:
+    if isinstance(evidence, Undecided):
+        return Gap(evidence.reason, (check.code,), partial=True, cluster=cluster)
+    cluster = evidence.cluster if cluster is None else cluster
     repair = evidence.repair and f"{scope.command_in(cluster, f'doctor --fix {check.code}')} {evidence.repair}."
     return Finding(
         code=check.code,
@@ -182,14 +195,7 @@ def _gaps(scopes: Iterable[ProxyScope], group: int | None) -> tuple[Gap, ...]:
             gaps.append(Gap(f"Proxy {proxy.address} does not answer.", tuple(CHECKS), partial=True))
         else:
             gaps += [*_unread_tables(scope), *_unread_nodes(snapshot, _clusters(snapshot, proxy, group))]
-            gaps += _undecided_rules(proxy)
     return tuple(dict.fromkeys(gaps))
-
-
-def _undecided_rules(proxy: Proxy) -> Iterator[Gap]:
-    if ids := list(dict.fromkeys(each for outcome in routes.outcomes(proxy).values() for each in outcome.undecided)):
-        reason = f"Whether rule {some(ids)} of {proxy.address} takes writes or locking reads cannot be told here."
-        yield Gap(reason, ("locking-reads-on-readers",), partial=True)
 
 
 def _unread_tables(scope: ProxyScope) -> Iterator[Gap]:

@@ -70,6 +70,8 @@ class Gap(NamedTuple):
     codes: tuple[str, ...]
     # True if the checks did run, but only on the servers that answered.
     partial: bool = False
+    # The writer hostgroup of the cluster concerned, if it is only one.
+    cluster: int | None = None
 
     def __str__(self) -> str:
         return f"NOT EXAMINED  {self.reason} This affects {plural(len(self.codes), 'check')}."

@@ -63,6 +63,12 @@ class Evidence(NamedTuple):
         return self._replace(service=Service(condition, cause=self.message if cause is None else cause))
 
 
+class Undecided(NamedTuple):
+    """What a check gives where it cannot tell whether its problem is there."""
+
+    reason: str
+
+
 @dataclass(frozen=True)
 class ProxyScope:
     snapshot: Snapshot
@@ -131,7 +137,7 @@ class ClusterScope(ProxyScope):
 
 
 S = TypeVar("S", bound=ProxyScope)
-Look = Callable[[S], Iterable[Evidence]]
+Look = Callable[[S], Iterable[Evidence | Undecided]]
 
 
 @dataclass(frozen=True)

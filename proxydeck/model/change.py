@@ -46,6 +46,8 @@ class Change:
     saves: Collection[Module] = ()
     # Whether to load the servers even with no edit, if runtime does not have the roles that ProxySQL should elect.
     corrects_runtime: bool = False
+    # Whether to load the servers even if that changes nothing at runtime.
+    reloads: bool = False
     # The hostgroups in which `node` is to get no traffic, or to get it again.
     hostgroups: Sequence[int] = ()
     guards: Sequence[Guard] = ()

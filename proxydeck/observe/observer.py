@@ -123,6 +123,11 @@ class Observer:
             for task in self._running.values():
                 task.cancel()
 
+    async def with_programs_for_split(self, snapshot: Snapshot) -> Snapshot:
+        """What `watch` does for a split, for a single snapshot."""
+        is_split = split.reader_patterns(snapshot.answering)
+        return replace(snapshot, programs=await programs_of(self.network, snapshot)) if is_split else snapshot
+
     def _with_programs(self, snapshot: Snapshot) -> Snapshot:
         """The snapshot with the stored programs as last read. They are read only for a switch's sake, or a split's."""
         patterns = split.reader_patterns(snapshot.answering)

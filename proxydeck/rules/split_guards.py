@@ -12,6 +12,7 @@ from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.tables.names import RULES
 from proxydeck.model.text import some
 from proxydeck.rules import split, split_refusals
+from proxydeck.rules.split_entries import SplitEntries
 
 _NAME = "split-unsafe"
 _MAKES_TEMPORARY_TABLE = re.compile(r"\bTEMPORARY\s+TABLE\b", re.IGNORECASE)
@@ -109,3 +110,12 @@ def stranded_sessions(proxy: Proxy, wanted: Proxy) -> Iterator[Guard]:
             f"Without rule {rule['rule_id']}, a session that the split keeps on the writer would skip ALL query rules "
             f"of {proxy.address} until it disconnects. Keep that rule, or override this once clients have reconnected.",
         )
+
+
+def unchecked_users(proxy: Proxy, wanted: Proxy) -> Iterator[Guard]:
+    """Object if the users in the memory of `wanted` do not fit the checks of a split as well as the present ones."""
+    for definition in wanted.definitions(Layer.MEMORY) if split_refusals.has_checks(wanted, Layer.MEMORY) else ():
+        problem = SplitEntries(wanted, definition).problem
+        if problem and not SplitEntries(proxy, definition, Layer.RUNTIME).problem:
+            advice = f"Override this, and then run `proxydeck doctor --fix stale-reads --cluster {definition.writer}`."
+            yield Guard(_NAME, f"{problem} {advice}")

@@ -79,14 +79,6 @@ def flag_of(writer_hostgroup: int) -> str:
     return str(_FIRST_FLAG + writer_hostgroup)
 
 
-def unchecked_users(proxy: Proxy, writer_hostgroup: int, layer: Layer) -> list[str]:
-    """The cluster's users whose definitions do not meet these rules. What one of them makes, the others may read."""
-    entries = (r for r in proxy.records(RULES, layer) if r.get("flagOUT") == flag_of(writer_hostgroup))
-    checked = {rule.get("username") for rule in entries if rule.get("active") == "1"}
-    own = (u for u in proxy.records("mysql_users", layer) if u.get("default_hostgroup") == str(writer_hostgroup))
-    return [] if None in checked else sorted({user.get("username") or "" for user in own} - checked)
-
-
 def failing_definitions(writer_only: Collection[str]) -> list[Record]:
     """The rules that fail a new table, view or function which needs the writer.
 
@@ -117,6 +109,10 @@ def failing_definitions(writer_only: Collection[str]) -> list[Record]:
 
 def is_refusal(rule: Record) -> bool:
     return rule.get("comment") in (_FAILS_TABLE, _FAILS_VIEW)
+
+
+def has_checks(proxy: Proxy, layer: Layer) -> bool:
+    return any(map(is_refusal, proxy.records(RULES, layer)))
 
 
 def would_fail(statement: str, writer_only: Collection[str]) -> bool:

@@ -7,10 +7,10 @@ from functools import cached_property
 from itertools import count
 
 from proxydeck.errors import InputError
-from proxydeck.model.change import Guard
+from proxydeck.model.change import Change, Guard
 from proxydeck.model.config import Definition
-from proxydeck.model.edits import Edit
-from proxydeck.model.frame import Record
+from proxydeck.model.edits import Edit, edited
+from proxydeck.model.frame import Cell, Record
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.stored_programs import NodePrograms
@@ -21,6 +21,7 @@ from proxydeck.model.variables import variable_edit
 from proxydeck.model.versions import release
 from proxydeck.rules import split, split_guards, split_refusals
 from proxydeck.rules.chain import CLIENT_COLUMNS
+from proxydeck.rules.split_entries import SplitEntries, clients_of
 from proxydeck.rules.writer_only import writer_only_names
 
 # How many ids stay free between the split's rules and the others, for the rules that are later put first.
@@ -67,22 +68,27 @@ class SplitRows:
     def add(self, users: Iterable[str | None] = ()) -> None:
         """Make the proxy's present split correct, and split the reads of these users too. None is everybody."""
         loose = [rule for rule in split.loose_rules(self.proxy, self.definition, Layer.MEMORY) if rule["flagIN"] == "0"]
-        present = [_clients(rule) for rule in self._to_readers() if split.is_reader_rule(rule)]
-        known = [*present, *map(_clients, loose)]
-        self.new_users = [user for user in users if {} not in known and _clients({"username": user}) not in known]
-        for clients in (*map(_clients, loose), *(_clients({"username": user}) for user in self.new_users)):
+        present = self._entries.split_clients
+        known = [*present, *map(clients_of, loose)]
+        self.new_users = [user for user in users if {} not in known and clients_of({"username": user}) not in known]
+        for clients in (*map(clients_of, loose), *(clients_of({"username": user}) for user in self.new_users)):
             if {} not in present and clients not in present:
                 present.append(clients)
                 self.clients.append(clients)
         if obstacle := next(split.obstacles(self.proxy), None):
             raise InputError(obstacle)
-        checking = self._checking_rules(present) if present else []
+        checking = [*self._checking_rules(), *self._entry_rules(present)] if present else []
         readers = map(self._reader_rule, self.clients)
         self._add_rules([_REWRITING_RULE, _REJOINING_RULE, _MARKING_RULE, *checking, *readers])
         self._keep_on_the_writer()
         self._disarm(loose)
         others = [rule for rule in self._to_readers() if rule not in loose and not split.is_reader_rule(rule)]
         self._make_reads_wait(read_only=not others and not self._has_other_senders())
+
+    def follow_users(self) -> None:
+        """Make the checks of the proxy's present split apply to the right users."""
+        if self._entries.problem:
+            self._add_rules(self._entry_rules(self._entries.split_clients))
 
     @property
     def guards(self) -> list[Guard]:
@@ -124,9 +130,8 @@ class SplitRows:
         reader = str(self.definition.reader)
         return any(row[column] == reader for table, column in columns for row in self.proxy.records(table))
 
-    def _checking_rules(self, clients: Sequence[Record]) -> list[Record]:
-        """The rules that change or fail a statement, and those that send the clients' statements there. Last first."""
-        flag = split_refusals.flag_of(self.definition.writer)
+    def _checking_rules(self) -> list[Record]:
+        """The rules that change or fail a statement. Last first."""
         checks = [
             {"flagOUT": "0", "comment": "proxydeck: all later rules apply to such a statement too"},
             split_refusals.WARNING_COUNT_FAILS,
@@ -134,20 +139,20 @@ class SplitRows:
             *split_refusals.failing_definitions(self._writer_only),
             split_refusals.BECOMES_INNODB,
         ]
-        sending = {"flagOUT": flag, "comment": "proxydeck: this may do something that the readers cannot follow"}
-        unchecked = split_refusals.unchecked_users(self.proxy, self.definition.writer, Layer.MEMORY)
-        has_split = {each.get("username") for each in clients}
-        unsplit = [{"username": user} for user in unchecked if has_split.isdisjoint({None, user})]
-        entries = [
-            *((each, 0, split_refusals.DEFINES_OR_COUNTS) for each in clients),
-            # A count is right in a session that stays on the writer.
-            *((each, 0, split_refusals.DEFINES) for each in unsplit),
-            *((each, split.WRITER_ONLY, split_refusals.DEFINES) for each in (*clients, *unsplit)),
-        ]
-        return [
-            *({"flagIN": flag, **rule} for rule in checks),
-            *({**each, "flagIN": str(entry), "match_digest": digest, **sending} for each, entry, digest in entries),
-        ]
+        return [{"flagIN": split_refusals.flag_of(self.definition.writer), **rule} for rule in checks]
+
+    def _entry_rules(self, split_clients: Sequence[Record]) -> list[Record]:
+        """The rules that should lead to those checks. Any other that leads there is removed."""
+        wanted = self._entries.wanted(split_clients)
+        kept = set(map(_entry_key, wanted))
+        surplus = (rule for rule in self._entries.present if _entry_key(rule) not in kept)
+        self.edits += (Edit.of(self.proxy.address, RULES, rule, None) for rule in surplus)
+        missing = kept.difference(map(_entry_key, self._entries.present))
+        return [rule for rule in wanted if _entry_key(rule) in missing]
+
+    @cached_property
+    def _entries(self) -> SplitEntries:
+        return SplitEntries(self.proxy, self.definition)
 
     def _add_rules(self, rules: Iterable[Record]) -> None:
         """Add each rule ahead of all others. None has apply=1, so a later rule can still choose another hostgroup."""
@@ -249,15 +254,31 @@ class SplitRows:
         )
 
 
-def _clients(rule: Record) -> Record:
-    return {column: rule[column] for column in CLIENT_COLUMNS if rule.get(column)}
+def checks_for_users(proxies: Sequence[Proxy], edits: Sequence[Edit]) -> Change:
+    """What the splits on those proxies need, once the edits have added or moved users."""
+    wanted = [edited(proxy, edits) for proxy in proxies]
+    more: list[Edit] = []
+    for place, proxy in enumerate(wanted):
+        for definition in proxy.definitions(Layer.MEMORY) if split_refusals.has_checks(proxy, Layer.MEMORY) else ():
+            rows = SplitRows(wanted[place], definition, wanted, (), ())
+            rows.follow_users()
+            more += rows.edits
+            wanted[place] = edited(wanted[place], rows.edits) if rows.edits else wanted[place]
+    note = (
+        "The rules of the read/write split change too, so that they check the new tables of its cluster's users only."
+    )
+    return Change(edits=more, notes=[note] * bool(more))
+
+
+def _entry_key(rule: Record) -> tuple[Cell, ...]:
+    return tuple(rule.get(column) or None for column in ("flagIN", "match_digest", *CLIENT_COLUMNS))
 
 
 def _alike(rules: Iterable[Record], wanted: Record) -> Iterator[Record]:
     """The rules that are the wanted one, though perhaps for other names of tables and views."""
     ignored = ("match_digest" if split_refusals.is_refusal(wanted) else "comment", "match_pattern")
     cells = {name: cell for name, cell in wanted.items() if name not in ignored} | {"active": "1"}
-    return (rule for rule in rules if cells.items() <= rule.items() and _clients(rule) == _clients(wanted))
+    return (rule for rule in rules if cells.items() <= rule.items() and clients_of(rule) == clients_of(wanted))
 
 
 def _like_no_attributes(proxy: Proxy, hostgroup: int) -> Record:

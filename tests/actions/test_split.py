@@ -6,8 +6,10 @@ from dataclasses import replace
 
 import pytest
 
+from proxydeck.actions.verbs.load import Load
 from proxydeck.actions.verbs.set import Set
 from proxydeck.actions.verbs.undo import Undo
+from proxydeck.actions.verbs.user import AddUser, SetUser
 from proxydeck.doctor.fix import Fix
 from proxydeck.errors import InputError
 from proxydeck.health.assessment import Assessment
@@ -197,3 +199,69 @@ async def test_a_stream_notices_a_table_that_is_made_on_a_node_until_the_fix_has
         assert (await conditions(32))[-1] is Condition.DEGRADED
         await desk.do(FIX)
         assert (await conditions(10))[-1] is Condition.HEALTHY
+
+
+async def meets_the_checks(desk, user):
+    chain = Chain.of((await desk.snapshot()).proxy.records("runtime_mysql_query_rules"))
+    text = "ALTER TABLE t ENGINE=MyISAM"
+    return any(rule.get("error_msg") for rule in next(chain.walks(ClientQuery(text, text, user=user))).matched)
+
+
+async def stale_reads(desk):
+    return [each.message for each in report(await desk.snapshot(), cluster=100).findings if each.code == "stale-reads"]
+
+
+def add_by_hand(desk, user, hostgroup):
+    desk.sim.sql(f"INSERT INTO mysql_users (username, default_hostgroup) VALUES ('{user}', {hostgroup})")
+
+
+async def test_on_a_shared_proxy_the_checks_follow_the_users_of_their_cluster(desk_at):
+    desk = desk_at(clusters=2, proxies=2)
+    await desk.do(FIX, cluster="100")
+    for name, hostgroup in (("new", "100"), ("other", "200")):
+        await desk.do(AddUser(name, "secret", {"default_hostgroup": hostgroup}), "app-login")
+    assert [await meets_the_checks(desk, user) for user in ("app", "new", "other")] == [True, True, False]
+    await desk.do(SetUser("other", {"default_hostgroup": "100"}), "app-login", "wrong-hostgroup")
+    assert await meets_the_checks(desk, "other") and not await stale_reads(desk)
+
+    add_by_hand(desk, "typed", 100)
+    assert "split-unsafe" in await desk.guards(Load(("users",)))
+    desk.sim.sql("LOAD MYSQL USERS TO RUNTIME")
+    assert "Nothing stops typed" in (await stale_reads(desk))[0]
+    await desk.do(FIX, cluster="100")
+    assert await meets_the_checks(desk, "typed") and not await stale_reads(desk)
+
+
+async def test_the_checks_for_everybody_are_narrowed_for_a_user_of_other_servers(desk):
+    await desk.do(FIX)
+    assert await meets_the_checks(desk, "anybody")
+    desk.sim.sql("INSERT INTO mysql_servers (hostgroup_id, hostname) VALUES (7, 'x')", "LOAD MYSQL SERVERS TO RUNTIME")
+    await desk.settle()
+    before = everything(desk)
+    await desk.do(AddUser("other", "", {"default_hostgroup": "7"}), "app-login")
+    assert [await meets_the_checks(desk, user) for user in ("app", "other")] == [True, False]
+    await desk.do(Undo())
+    assert everything(desk) == before
+
+
+async def test_a_verdict_says_when_the_nodes_tables_could_not_be_seen(desk):
+    async def reasons(snapshot):
+        assessment = Assessment(snapshot)
+        gaps = assessment.select()[0].gaps
+        assert set(gaps) <= set(assessment.report().gaps)
+        return " ".join(gap.reason for gap in gaps)
+
+    async def read():
+        observer = Observer(desk.sim.fork(), desk.sim.clock)
+        return await observer.with_programs_for_split(await observer.read())
+
+    assert not await reasons(await read())
+    await desk.do(FIX)
+    assert not await reasons(snapshot := await read())
+    assert "have not been read" in await reasons(replace(snapshot, programs=None))
+    assert "--node-user" in await reasons(replace(snapshot, programs={}, frame=replace(snapshot.frame, nodes=())))
+    desk.sim.nodes[0].programs.visible = False
+    assert not await reasons(await read())
+    for node in desk.sim.nodes:
+        node.programs.visible = False
+    assert "SHOW VIEW" in await reasons(await read())

@@ -6,9 +6,13 @@ import pytest
 
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.records.journal import Journal
+from proxydeck.actions.verbs.add import Add
+from proxydeck.actions.verbs.drain import Drain
 from proxydeck.actions.verbs.export.apply import ApplyFile
 from proxydeck.actions.verbs.load import Load
+from proxydeck.actions.verbs.promote import Promote
 from proxydeck.actions.verbs.recover import Recover
+from proxydeck.actions.verbs.remove import Remove
 from proxydeck.actions.verbs.reweight import Reweight
 from proxydeck.actions.verbs.set import Set
 from proxydeck.actions.verbs.undo import Undo
@@ -110,3 +114,18 @@ async def test_later_actions_hide_neither_an_unfinished_one_nor_those_of_other_p
         assert [entry.id for entry in journal.unfinished(desk.sim.proxies)] == [cut_off.stem]
         assert [entry.status for entry in journal.entries(desk.sim.proxies, 50)] == [Status.UNFINISHED, Status.DONE]
     assert len(journal.entries(limit=3)) == 4
+
+
+@pytest.mark.parametrize("action", [Drain("db1"), Drain("db3"), Promote("db2"), Reweight("db3", 5), Add("db3")])
+async def test_undo_covers_the_rows_that_proxysql_has_copied_for_each_role(desk, action):
+    def nodes(layer):
+        return desk.sim.sql(f"SELECT DISTINCT hostname, weight, comment FROM {layer}mysql_servers ORDER BY 1")
+
+    if isinstance(action, Add):
+        await desk.do(Remove("db3"))
+    before = nodes("")
+    await desk.do(action)
+    await desk.settle()
+    desk.sim.sql("SAVE MYSQL SERVERS FROM RUNTIME", "SAVE MYSQL SERVERS TO DISK")
+    await desk.do(Undo())
+    assert nodes("") == nodes("disk.") == before

@@ -222,6 +222,16 @@ def test_a_user_without_a_split_cannot_make_such_a_table_either(lab):
     assert "stale-reads" not in findings(lab)
 
 
+def test_nor_can_a_user_who_is_added_by_hand_later(lab):
+    lab.sql("UPDATE mysql_query_rules SET username = 'app'", *config.load_and_save(["MYSQL QUERY RULES"]))
+    lab.sql(f"UPDATE mysql_users SET username = 'was' WHERE username = '{SHOP.user}'", "LOAD MYSQL USERS TO RUNTIME")
+    done(lab, "doctor", "--fix", "stale-reads")
+    lab.sql(f"UPDATE mysql_users SET username = '{SHOP.user}' WHERE username = 'was'", "LOAD MYSQL USERS TO RUNTIME")
+    with connect(lab, SHOP) as client:
+        assert error_of(client, "ALTER TABLE t ENGINE=MyISAM") == 1148
+    assert "stale-reads" not in findings(lab)
+
+
 def test_the_warnings_of_a_reader_are_counted_rightly_or_not_at_all(lab):
     done(lab, "doctor", "--fix", "stale-reads")
     warns = "SELECT name, CAST('x' AS SIGNED) FROM who"

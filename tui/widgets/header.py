@@ -117,6 +117,8 @@ def _flags(state: State, latest: Observation, worst: Headline | None) -> Iterato
     for flag, modules in (("NOT LOADED", status.not_loaded), ("UNSAVED", status.unsaved)):
         if modules:
             yield [(flag, "warning bold"), (f" {listing(modules)}", "warning")]
+    if codes := sorted({code for each in latest.assessment.select() for code in each.not_examined}):
+        yield [("NOT EXAMINED", "info bold"), (f" {listing(codes)}", "info")]
     yield from _doctor(status.report.findings if status.report else ())
     if state.is_live and (members := snapshot.unlisted_members):
         yield styled(f"{plural(len(members), 'more member')}: {key('members')} adds", "warning")

@@ -41,6 +41,7 @@ class Repair:
         self.problem: str | None = "They have not been read."
         # The rows that cannot be as the action wants them, because somebody has changed them again.
         self.conflicts: list[str] = []
+        self._has_reloaded = False
 
     async def carry_out(self) -> None:
         """Repair the proxies, and wait up to --timeout for those that have dropped out.
@@ -89,11 +90,21 @@ class Repair:
             for step in plan.steps:
                 run.say(f"[{'completing' if self.complete else 'going back'}] {step.title}")
                 await carry_out(step, run)
+                self._has_reloaded |= isinstance(step, Reload) and self._may_pull_staged_rows
         except Halt as halt:
             self.problem = str(halt)
         except Exception as error:
             self.problem = str(Bug(error))
         return True
+
+    @property
+    def _may_pull_staged_rows(self) -> bool:
+        """A restarted member of a ProxySQL Cluster copies and saves the others' last LOAD, unless it loads the same."""
+        run = self._run
+        members = (proxy.address for proxy in run.snapshot.answering if proxy.members)
+        return any(proxy.staged for proxy in run.claimed.values()) and any(
+            run.claimed[member].has_restarted for member in members if member in run.proxies
+        )
 
     async def _plan(self) -> Plan:
         run = self._run
@@ -107,7 +118,8 @@ class Repair:
             run.commit()
         shares = (RecoveredRows(entry, proxy, self.complete) for proxy in snapshot.answering)
         self.conflicts = sorted({edit.difference().subject for share in shares for edit in share.conflicts})
-        recovery = RecoveryPlanner(entry, self.complete, keep=True, failed=self._failed)
+        reloads = self._may_pull_staged_rows and not self._has_reloaded
+        recovery = RecoveryPlanner(entry, self.complete, keep=True, failed=self._failed, reloads=reloads)
         # The members that have dropped out are not in this reading, and nothing can be done for them.
         options = replace(run.options, save=False, overrides=run.options.overrides | {"unlisted-members"})
         plan = recovery.plan(Context(snapshot, options))

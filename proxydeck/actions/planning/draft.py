@@ -28,7 +28,7 @@ from proxydeck.model.sessions import SLOW_REQUEST, Session
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer, Module
 from proxydeck.model.text import listing, printable
-from proxydeck.rules.split_guards import stranded_sessions
+from proxydeck.rules import split_guards
 from proxydeck.topology.move import Move, RowKey
 
 
@@ -59,7 +59,7 @@ class Draft:
         self._loaded = {module for module in self._order if self._touches(module)}
         if catalog.VARIABLES in self._loaded and any(move.renewed for _, move in self.forecast.moves):
             self._loaded.add(catalog.SERVERS)
-        if change.corrects_runtime and (self.forecast.changes_runtime or not self.forecast.moves):
+        if change.reloads or (change.corrects_runtime and (self.forecast.changes_runtime or not self.forecast.moves)):
             self._loaded.add(catalog.SERVERS)
 
     def _make_forecast(self, change: Change) -> None:
@@ -221,7 +221,9 @@ class Draft:
         for proxy in self.snapshot.answering:
             self.guards += guards.left_settings(proxy, module)
             if module is catalog.RULES:
-                self.guards += stranded_sessions(proxy, self.wanted[proxy.address])
+                self.guards += split_guards.stranded_sessions(proxy, self.wanted[proxy.address])
+            elif module is catalog.USERS:
+                self.guards += split_guards.unchecked_users(proxy, self.wanted[proxy.address])
         edits = self._own_edits(module)
         self._rows += edits
         behind = [

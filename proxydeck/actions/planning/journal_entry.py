@@ -205,3 +205,5 @@ class Recovery:
     keep: bool = False
     # Nodes that have just failed as the writer, whatever the monitor's last check says.
     failed: Collection[Address] = ()
+    # Whether to load the servers even if runtime is right.
+    reloads: bool = False

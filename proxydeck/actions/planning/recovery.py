@@ -128,7 +128,7 @@ class RecoveryPlanner(Recovery):
         loaded = [self.to_load(share, memory) for share, memory in zip(shares, left, strict=True)]
         guards += self._undefined(loaded)
 
-        if node_edits or any(own_differences(self.entry, proxy) for proxy in loaded):
+        if self._needs_load(loaded) or node_edits:
             # The weights are to be exactly those of the entry, so no writer is raised here.
             draft = Draft(context, self._change(title, shares, loaded, left, node_edits))
             draft.add_loads()
@@ -136,6 +136,9 @@ class RecoveryPlanner(Recovery):
         else:
             plan = self._memory_only(context, title, shares, left)
         return finish(context, _with_first_steps(replace(plan, guards=(*guards, *plan.guards)), shares, paused))
+
+    def _needs_load(self, loaded: Iterable[Proxy]) -> bool:
+        return self.reloads or any(own_differences(self.entry, proxy) for proxy in loaded)
 
     def _change(
         self,
@@ -158,6 +161,7 @@ class RecoveryPlanner(Recovery):
             node_edits=node_edits,
             reconcile={edit.about for edit in named},
             failed=self.failed,
+            reloads=self.reloads,
             already="Everything is already in place.",
         )
 

@@ -9,7 +9,7 @@ from proxydeck.model import drift
 from proxydeck.model.address import Address
 from proxydeck.model.change import Guard
 from proxydeck.model.config import Definition, Server, read_server
-from proxydeck.model.edits import SERVERS_TABLE, Edit, server_edits
+from proxydeck.model.edits import SERVERS_TABLE, Edit, edited, server_edits
 from proxydeck.model.frame import Record
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
@@ -290,7 +290,9 @@ class SetupRows:
 
         Each of the cluster's users gets a rule, so that no rule matches another cluster's users.
         """
-        rows = SplitRows(self.proxy, definition, proxies, list(self.members.values()), stored)
+        # The rules depend on the new servers and users.
+        planned = edited(self.proxy, (edit for edit in self.edits if edit.table in (SERVERS_TABLE, USERS)))
+        rows = SplitRows(planned, definition, proxies, list(self.members.values()), stored)
         rows.add(self._split_users(definition))
         self.edits += rows.edits
         self.later += rows.later

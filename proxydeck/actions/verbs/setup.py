@@ -30,6 +30,7 @@ from proxydeck.observe.discovery import Discovery, discover
 from proxydeck.observe.observer import Observer
 from proxydeck.observe.stored_programs import read_programs
 from proxydeck.rules import driver_rules
+from proxydeck.rules.split_rows import checks_for_users
 
 NODE_PORT = 3306
 # The fields of a Definition that can be given: the option's name, and the lowest and highest value.
@@ -142,7 +143,7 @@ class Setup(Intent):
             notes=notes,
             already="Everything is already set up.",
         )
-        return plan_change(context, change)
+        return plan_change(context, change.including(checks_for_users(snapshot.answering, edits)) if edits else change)
 
     def _define(self, setups: Sequence[SetupRows], name: str, proxies: Sequence[Proxy]) -> list[Definition]:
         """Add each proxy's rows. A proxy that lacks the definition gets the one that another has."""

@@ -16,11 +16,12 @@ from proxydeck.actions.records import seals
 from proxydeck.errors import InputError
 from proxydeck.model.address import Address, address_in
 from proxydeck.model.change import Change, Guard
-from proxydeck.model.config import ONLINE
+from proxydeck.model.config import ONLINE, Server
 from proxydeck.model.edits import SERVERS_TABLE, Edit, edited
 from proxydeck.model.frame import Record
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables import columns
+from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.tables.names import RULES, USERS
 from proxydeck.model.tables.secrets import has_token
 from proxydeck.model.text import number, some
@@ -68,7 +69,7 @@ class Undo(JournalIntent):
                 "bootstrap. Name another entry from `proxydeck history`."
             )
             raise InputError(f"`{entry.title}` ({entry.id}) cannot be undone. {why}")
-        edits, conflicts = _edits_now(context.snapshot, usable)
+        edits, conflicts = _edits_now(context.snapshot, [*usable, *_for_copied_rows(context.snapshot, entry)])
         if reshaped := list(_reshaped_users(context.snapshot, usable)):
             raise InputError(
                 f"The user {reshaped[0]} is now stored in other rows, as after a SAVE FROM RUNTIME, so `{entry.title}` "
@@ -138,6 +139,34 @@ def _edits_now(snapshot: Snapshot, usable: Sequence[Edit]) -> tuple[list[Edit], 
         if _is_another_rule(journalled, now):
             conflicts.append(f"Rule {journalled.key['rule_id']}")
     return edits, conflicts
+
+
+def _for_copied_rows(snapshot: Snapshot, entry: Entry) -> Iterable[Edit]:
+    """The entry's edits for `undo`, repeated for the rows that ProxySQL has since copied from a node's own row.
+
+    It stores a row for each role at a SAVE FROM RUNTIME, and when a member of a ProxySQL Cluster syncs.
+    """
+    was_stored = {edit.row_id: bool(edit.before or edit.after) for edit in (*entry.rows, *entry.reverse)}
+    copies: dict[object, Edit] = {}
+    for proxy in snapshot.answering:
+        own = [e for e in entry.reverse if e.before and (e.proxy, e.table) == (proxy.address, SERVERS_TABLE)]
+        for definition in proxy.definitions(Layer.MEMORY):
+            rows = proxy.nodes_in(definition, Layer.MEMORY)
+            inside = (edit for edit in own if number(edit.key["hostgroup_id"]) in definition.hostgroups)
+            moved = ((row, _moved_to(edit, row)) for edit in inside for row in rows.get(address_in(edit.key), ()))
+            # An action may change a writer's or a reader's row alone, but never leaves out one of the others.
+            new = (
+                c for row, c in moved if not was_stored.get(c.row_id, row.hostgroup in definition.serving_hostgroups)
+            )
+            copies |= {copy.row_id: copy for copy in new}
+    return copies.values()
+
+
+def _moved_to(edit: Edit, row: Server) -> Edit:
+    place = {"hostgroup_id": str(row.hostgroup)} | (
+        {} if edit.after and "status" in edit.changes else {"status": row.status}
+    )
+    return Edit.of(edit.proxy, edit.table, {**(edit.before or {}), **place}, edit.after and {**edit.after, **place})
 
 
 def _still_needed_by_sessions(snapshot: Snapshot, edits: Sequence[Edit]) -> Iterator[Edit]:

@@ -34,6 +34,7 @@ from proxydeck.model.text import listing, number, some
 from proxydeck.observe.observer import Observer
 from proxydeck.observe.traffic import read_with_queries
 from proxydeck.rules.rerouting import Rerouting
+from proxydeck.rules.split_rows import checks_for_users
 
 SETTABLE = tuple(columns.USER_MEANINGS)
 _ROUTING = ("default_hostgroup", "fast_forward")
@@ -53,7 +54,10 @@ class UserIntent(Intent):
 
     def _plan(self, context: Context, change: Change, own: Record | None = None) -> Plan:
         reconcile = row_edits.meant_to_load(context.snapshot, USERS, change.edits, self.name, own)
-        plan = plan_change(context, replace(change, reconcile=reconcile, saves=[catalog.USERS]))
+        whole = replace(change, reconcile=reconcile, saves=[catalog.USERS])
+        if any("default_hostgroup" in edit.changes for edit in change.edits if edit.after):
+            whole = whole.including(checks_for_users(context.snapshot.answering, change.edits))
+        plan = plan_change(context, whole)
         if not change.edits:
             return plan
         return replace(plan, steps=(*plan.steps, _ConfirmUser(self.name, tuple(change.edits))))

@@ -15,6 +15,7 @@ from proxydeck.health.registry import (
     ClusterScope,
     Evidence,
     ProxyScope,
+    Undecided,
     cluster_check,
     proxy_check,
 )
@@ -29,6 +30,7 @@ from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.tables.names import RULES
 from proxydeck.model.text import number, some
 from proxydeck.rules import split, split_refusals
+from proxydeck.rules.split_entries import SplitEntries, nothing_stops
 from proxydeck.rules.writer_only import writer_only_names
 
 _REPOINT = "Point it at a writer or reader hostgroup, then run `proxydeck load users` or `proxydeck load rules`."
@@ -180,11 +182,15 @@ def route_to_backup(scope: ClusterScope) -> Iterator[Evidence]:
     DEFINITIONS,
     *ROUTES,
 )
-def locking_reads_on_readers(scope: ProxyScope) -> Iterator[Evidence]:
+def locking_reads_on_readers(scope: ProxyScope) -> Iterator[Evidence | Undecided]:
+    outcomes = routes.outcomes(scope.proxy).values()
+    if ids := list(dict.fromkeys(each for outcome in outcomes for each in outcome.undecided)):
+        rules = f"rule {some(ids)} of {scope.proxy.address}"
+        yield Undecided(f"Whether {rules} takes writes or locking reads cannot be told here.")
     by_reader = {cluster.definition.reader: cluster.definition for cluster in scope.clusters}
     by_reader.pop(None, None)
     taken = {row.get("rule_id") for row in scope.proxy.records(RULES)}
-    for outcome in routes.outcomes(scope.proxy).values():
+    for outcome in outcomes:
         rule, group = outcome.locking_read, routes.destination(outcome.locking_read)
         # A rule that sends all of a user's statements to the readers is deliberate.
         if rule is None or group not in by_reader or routes.destination(outcome.write) == group:
@@ -245,10 +251,10 @@ def stale_reads(scope: ClusterScope) -> Iterator[Evidence]:
         problems.append(f"Any SELECT may go there, also one that depends on the session or on a lock, by {which}.")
     if any(split.is_outdated(rule, stored_on(scope.snapshot, scope.cluster)) for rule in _reader_rules(scope)):
         problems.append("The rules' list of the tables and views that need the writer is out of date.")
-    is_checked = any(map(split_refusals.is_refusal, proxy.records(RULES, Layer.RUNTIME)))
-    unchecked = split_refusals.unchecked_users(proxy, definition.writer, Layer.RUNTIME) if is_checked else ["a client"]
-    if _reader_rules(scope) and unchecked:
-        problems.append(f"Nothing stops {some(unchecked)} from making a table or view that needs the writer.")
+    if _reader_rules(scope) and not split_refusals.has_checks(proxy, Layer.RUNTIME):
+        problems.append(nothing_stops("a client"))
+    elif problem := SplitEntries(proxy, definition, Layer.RUNTIME).problem:
+        problems.append(problem)
     obstacles = list(split.obstacles(proxy))
     message = " ".join([f"Reads go to hostgroup {definition.reader}.", *problems])
     if obstacles:
@@ -274,11 +280,20 @@ def stored_on(snapshot: Snapshot, cluster: Cluster) -> list[NodePrograms]:
     kinds=GALERA_NODES,
     vital=True,
 )
-def wrong_reads(scope: ClusterScope) -> Iterator[Evidence]:
-    """No rule sees a table or view being made on a node, or by dynamic SQL."""
+def wrong_reads(scope: ClusterScope) -> Iterator[Evidence | Undecided]:
+    """No rule sees a table or view being made on a node, or by dynamic SQL. Galera makes it on every node."""
+    if not (rules := _reader_rules(scope)):
+        return
     stored = stored_on(scope.snapshot, scope.cluster)
-    rules = _reader_rules(scope) if stored else []
-    names = writer_only_names(stored) if rules else []
+    if all(node.problem for node in stored):
+        unread = (
+            "Their tables have not been read." if scope.snapshot.nodes else "That takes a node login (--node-user)."
+        )
+        why = min(stored, key=lambda node: not node.answered).problem if stored else unread
+        yield Undecided(
+            f"It is not known whether the nodes have a table or view that the readers answer wrongly. {why}"
+        )
+    names = writer_only_names(stored)
     if wrong := sorted({name for rule in rules for name in split.let_through(rule, names)}):
         message = f"Reads of {some(wrong)} go to the readers, but only the writer can answer them."
         fix = f"{scope.command('doctor --fix stale-reads')} keeps them on the writer."
