@@ -45,7 +45,7 @@ def require_terminal() -> None:
 
 def open_live(settings: Settings, resolve: "Resolve", record: Path | None = None) -> NoReturn:
     """`resolve` turns what is typed into the connection form into settings."""
-    # The feed's thread would import the driver while this one imports Textual, and two threads take longer than one.
+    # The feed's thread would import the driver while this one draws, and two busy threads take longer than one.
     importlib.import_module("proxydeck.connect.live")
     theme, feed = _theme(settings), LiveFeed(settings, is_first=True)
     if record:
@@ -72,8 +72,9 @@ def _run(controller: Controller, theme: loader.ThemeFile, resolve: "Resolve | No
         # Textual would obey an empty value too.
         os.environ.pop("NO_COLOR", None)
     signals: list[int] = []
-    # Drawing must not lengthen the pause in a switch.
-    failure = run_with_priority(_serve(controller, theme, resolve, signals), unless=lambda: controller.is_acting)
+    serving = _serve(controller, theme, resolve, signals)
+    # Drawing must not lengthen the pause in a switch, nor the wait for the first snapshot.
+    failure = run_with_priority(serving, unless=lambda: controller.is_acting or not controller.feed.latest)
     action = controller.action
     outcome = action.outcome if action else None
     if action and outcome:
@@ -93,11 +94,12 @@ async def _serve(
 ) -> Exception | None:
     """Run the application. Returns the bug that ended it, if one did."""
     gc.disable()
+    # Textual reads its variables as it is imported. An import is far slower once the feed's thread is running.
+    from proxydeck.tui.app import DeckApp
+
+    importlib.import_module("proxydeck.tui.screens.cluster")
     controller.start()
     try:
-        # The feed connects while Textual is being imported.
-        from proxydeck.tui.app import DeckApp
-
         app = DeckApp(controller, theme, abilities.detect(), resolve)
         # What has been imported stays for good, so the collector need never look at it.
         gc.freeze()

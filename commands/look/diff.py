@@ -45,17 +45,12 @@ def diff(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Show what is not loaded, what is unsaved, and where proxies differ, except what ProxySQL changes by itself."""
-    from proxydeck.actions.planning.layer_copy import ALL, find_modules
+    from proxydeck.actions.planning.layer_copy import ALL
     from proxydeck.observe.tables import wanted_for
 
-    name = ALL if module is None else module
-    snapshot = source.read(resolve, recording, wanted_for(name))
+    snapshot = source.read(resolve, recording, wanted_for(ALL if module is None else module))
     proxies = snapshot.answering
-    # A recording lacks the modules that are very large.
-    unread = {each for proxy in proxies for each in layers.not_compared(proxy)} if recording and not module else set()
-    modules = [each for each in find_modules(proxies, name) if each.name not in unread]
-    if name == ALL:
-        warn(*filter(None, map(layers.not_covered, proxies)))
+    modules = _to_compare(proxies, module, is_recorded=bool(recording))
     records = [record for proxy in proxies for each in modules for record in _records(proxy, each)]
     between = [{"module": each.name, **line._asdict()} for each in modules for line in disagreements(proxies, each)]
     # A proxy that does not answer may be the one that differs.
@@ -67,6 +62,17 @@ def diff(
         _advise(proxies, modules, records, between)
     if exit_code and ending:
         raise typer.Exit(ending)
+
+
+def _to_compare(proxies: Sequence[Proxy], name: str | None, *, is_recorded: bool) -> list[Module]:
+    """The module of that name, or all that can be compared. A recording lacks those that are very large."""
+    from proxydeck.actions.planning.layer_copy import ALL, find_modules
+
+    modules = find_modules(proxies, ALL if name is None else name)
+    if name in (None, ALL):
+        warn(*filter(None, map(layers.not_covered, proxies)))
+    unread = {each for proxy in proxies for each in layers.not_compared(proxy)} if is_recorded and not name else set()
+    return [each for each in modules if each.name not in unread]
 
 
 def _modules_with(state: str, records: Sequence[Document]) -> list[str]:

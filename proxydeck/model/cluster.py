@@ -1,6 +1,6 @@
 """A cluster as one proxy routes it: one entry per node, with its true role."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
@@ -41,15 +41,17 @@ def role_of(definition: Definition, rows: Iterable[Server]) -> Role:
     own = {row.hostgroup: row for row in rows}
     if not own:
         return Role.MISSING
-    script = definition.script
     online = {group for group, row in own.items() if row.online}
     if definition.writer in online:
         return Role.WRITER if definition.has_writer else Role.SERVER
-    if definition.offline in own or (script and not own.keys().isdisjoint(script.parking)):
+    if definition.offline in own or (definition.script and not own.keys().isdisjoint(definition.script.parking)):
         return Role.OFFLINE
-    if definition.backup in online:
-        return Role.STANDBY
-    writer_row = own.get(definition.writer)
+    return Role.STANDBY if definition.backup in online else _role_without_writing(definition, own, online)
+
+
+def _role_without_writing(definition: Definition, own: Mapping[int, Server], online: Collection[int]) -> Role:
+    """The role of a node that is neither a writer, nor in the backup or the offline hostgroup."""
+    script, writer_row = definition.script, own.get(definition.writer)
     if definition.kind is not Kind.GALERA and definition.reader in online and (writer_row is None or writer_row.soft):
         candidate = script and not own.keys().isdisjoint([definition.writer, *script.lists[:1]])
         return Role.STANDBY if candidate else Role.READER

@@ -1,7 +1,7 @@
 """Charts of the client totals, side by side on one time axis, with a mark at each change of writer and each action."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import groupby
+from itertools import dropwhile, groupby
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -73,15 +73,17 @@ class Charts(Lines):
         periods = range(self._last_period + 1 - (width - _SCALE_WIDTH), self._last_period + 1)
         by_period = {point.period: point for point in self._points}
         points = [by_period.get(period) for period in periods]
-        values = [(chart.value(point), chart.bad_value(point)) if point else (0, 0) for point in points]
-        top = round_up(max(chart.least, *map(max, values)))
+        recorded = dropwhile(lambda point: point is None, points)
+        values = [(chart.value(point), chart.bad_value(point)) if point else (0, 0) for point in recorded]
+        top = round_up(max([chart.least, *map(max, values)]))
+        before = " " * (len(points) - len(values)), "info"
         legend = [(f"  x {chart.bad_title}", "critical" if any(bad for _, bad in values) else "muted")]
         lines = [rule([(chart.title, "heading"), *legend[: bool(chart.bad_title)]], width)]
         for row in reversed(range(rows)):
             # A label gives the value at the top of its line.
             label = chart.label(top * (row + 1) / rows) if row == rows - 1 or 2 * (row + 1) == rows else ""
             cells = (_cell(value / top * rows, bad / top * rows, row) for value, bad in values)
-            lines.append([(f"{label:>{_SCALE_WIDTH - 1}}", "muted"), ("│", "rule"), *_runs(cells)])
+            lines.append([(f"{label:>{_SCALE_WIDTH - 1}}", "muted"), ("│", "rule"), *_runs([before, *cells])])
         axis = ((mark, "accent bold") if (mark := self._marks.get(period)) else ("─", "rule") for period in periods)
         lines.append([(f"{0:>{_SCALE_WIDTH - 1}}", "muted"), ("└", "rule"), *_runs(axis)])
         start = f"{'':{_SCALE_WIDTH}}-{age(len(periods) * POINT_SECONDS)}"

@@ -72,11 +72,7 @@ class Load(Intent):
         for problem in (each for p in proxies for m in modules if m.prefix for each in misread_numbers(p, m.prefix)):
             raise InputError(problem)
         reverse = tuple(edit for proxy in proxies for module in modules for edit in _back_to_runtime(proxy, module))
-        notes = [note for module in modules for proxy in proxies for note in _left_unloaded(proxy, module)]
-        notes += restart_notes(proxies, modules)
-        users = (drift.compare(p, m, Layer.MEMORY, Layer.RUNTIME) for p in proxies for m in modules if _has_users(m))
-        if reverse and any(users):
-            notes.append("`undo` will leave the users as they are loaded now: the journal keeps no passwords.")
+        notes = list(_notes(proxies, modules, can_undo=bool(reverse)))
         notes += (note for trial in self.trials for note in trial.notes)
         guards = [*(_lock_outs(proxies) if catalog.VARIABLES in modules else ()), *half_made(context, modules)]
         guards += (guard for trial in self.trials for guard in trial.guards)
@@ -89,6 +85,14 @@ class Load(Intent):
             already="Runtime already matches memory.",
         )
         return replace(switch_first(plan_change(context, change)), reverse=reverse)
+
+
+def _notes(proxies: Sequence[Proxy], modules: Sequence[Module], *, can_undo: bool) -> Iterator[str]:
+    yield from (note for module in modules for proxy in proxies for note in _left_unloaded(proxy, module))
+    yield from restart_notes(proxies, modules)
+    users = (drift.compare(p, m, Layer.MEMORY, Layer.RUNTIME) for p in proxies for m in modules if _has_users(m))
+    if can_undo and any(users):
+        yield "`undo` will leave the users as they are loaded now: the journal keeps no passwords."
 
 
 def _has_new_monitor_login(proxy: Proxy) -> bool:

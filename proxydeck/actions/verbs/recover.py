@@ -70,11 +70,7 @@ class Recover(JournalIntent):
         snapshot = context.snapshot
         live = {address: each for address, each in context.claims.items() if each.idle < claim.ABANDONED_AFTER}
         context = replace(context, entries=_without_abandoned(context.entries, context.claims), claims=live)
-        entry = find_entry(context.entries, self.entry, [Status.UNFINISHED])
-        if entry and entry.closes:
-            # If a recovery was cut off, the original action is recovered again.
-            entry = next((e for e in context.entries if e.id == entry.closes and e.status is Status.UNFINISHED), entry)
-        if entry is None or entry.status is not Status.UNFINISHED:
+        if (entry := self._unfinished(context.entries)) is None:
             return _tidying(context)
         complete = recovery.took_effect(entry, snapshot) if self.complete is None else self.complete
         if not complete and (lost := recovery.lost_secrets(entry, snapshot)):
@@ -97,6 +93,13 @@ class Recover(JournalIntent):
             rows=tuple(rows),
             reverse=entry.reverse if complete else (),
         )
+
+    def _unfinished(self, entries: Sequence[Entry]) -> Entry | None:
+        entry = find_entry(entries, self.entry, [Status.UNFINISHED])
+        if entry and entry.closes:
+            # If a recovery was cut off, the original action is recovered again.
+            entry = next((e for e in entries if e.id == entry.closes and e.status is Status.UNFINISHED), entry)
+        return entry if entry and entry.status is Status.UNFINISHED else None
 
 
 def _tidying(context: Context) -> Plan:
