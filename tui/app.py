@@ -49,10 +49,10 @@ _TAB_DEPTH = 2
 
 
 def _import_the_rest() -> None:
-    """Import the views and dialogs that the start left out, so that no key has to wait for them."""
+    """Import the views and the dialogs of actions, so that no key waits for them. The forms are seldom needed."""
     for view in (*TAB_SCREENS, *OVERLAYS):
         view_class(view)
-    for name in ("plan", "running", "verbs", "config_forms", "console_forms"):
+    for name in ("plan", "running", "verbs"):
         importlib.import_module(f"proxydeck.tui.dialogs.{name}")
 
 

@@ -63,7 +63,7 @@ def checked(name: str, text: str, current: str) -> str:
     value = text
     if not is_text_variable(name) and current in ("true", "false"):
         value = str(parse_switch(name, text)).lower()
-    elif not is_text_variable(name) and re.fullmatch(r"-?[0-9]+", current):
+    elif _is_number(name, current):
         value = str(parse_number(name, text, -LARGEST, _UNSIGNED.get(name, LARGEST)))
     if is_stats_interval(name) and variable_value(value, name) != value:
         raise InputError(f"ProxySQL would round {name}. Give one of: {listing(STATS_INTERVALS)}.")
@@ -78,11 +78,15 @@ def checked(name: str, text: str, current: str) -> str:
     return value
 
 
+def _is_number(name: str, current: str) -> bool:
+    return not is_text_variable(name) and bool(re.fullmatch(r"-?[0-9]+", current))
+
+
 def misread_numbers(proxy: Proxy, prefix: str) -> Iterator[str]:
     """A sentence for each unloaded value that should be a number and is none. ProxySQL would load it all the same."""
     running = proxy.variables()
     for name, text in proxy.variables(Layer.MEMORY).items():
-        is_number = not is_text_variable(name) and re.fullmatch(r"-?[0-9]+", running.get(name, ""))
+        is_number = _is_number(name, running.get(name, ""))
         is_new = name.startswith(prefix) and variable_value(text, name) != variable_value(running.get(name, ""), name)
         if is_number and is_new and not re.fullmatch(r"[-+]?[0-9]+|true|false", text.strip().lower()):
             digits = re.match(r"\s*[-+]?[0-9]{1,18}", text)

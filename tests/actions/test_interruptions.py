@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from proxydeck.actions.planning.journal_entry import Status
-from proxydeck.actions.planning.lasting import SaveOwn
 from proxydeck.actions.planning.plan import Options
 from proxydeck.actions.planning.rule_order import Place
+from proxydeck.actions.planning.steps.disk import SaveOwn
 from proxydeck.actions.verbs.accept import Accept
 from proxydeck.actions.verbs.add import Add
 from proxydeck.actions.verbs.drain import Drain

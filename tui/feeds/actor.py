@@ -5,16 +5,19 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from proxydeck.actions.execution.executor import Executor, Proposal
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning.outcome import Outcome
 from proxydeck.actions.planning.plan import Context, Options
 from proxydeck.actions.records.journal import Journal
-from proxydeck.actions.verbs.export.export import Written, export_to
 from proxydeck.connect.link import Network
 from proxydeck.observe.observer import Observer
 from proxydeck.tui.feeds.worker import Worker
+
+if TYPE_CHECKING:
+    from proxydeck.actions.verbs.export.export import Written
 
 
 class Actor:
@@ -45,8 +48,10 @@ class Actor:
 
         return await asyncio.wrap_future(self._worker.submit(work()))
 
-    async def export(self, path: Path, with_secrets: bool) -> Written:
-        async def work() -> Written:
+    async def export(self, path: Path, with_secrets: bool) -> "Written":
+        async def work() -> "Written":
+            from proxydeck.actions.verbs.export.export import export_to
+
             async with self._turn:
                 observer = Observer(self._network, self._clock)
                 return await export_to(path, observer, self._journal, with_secrets=with_secrets)
