@@ -88,6 +88,8 @@ def status(
         views = (each.cluster for each in clusters)
         nodes = ((each.definition.writer, _node(snapshot, each, member)) for each in views for member in each.members)
         print_tsv(("writer_hostgroup", *_TSV), ([group, *(node[column] for column in _TSV)] for group, node in nodes))
+        for gap in (gap for each in clusters for gap in each.gaps):
+            note(f"NOT EXAMINED  {gap.reason}")
     else:
         _print(assessment, clusters)
     if not clusters or check:

@@ -180,11 +180,13 @@ def stopping(at_rest: Callable[[], Awaitable[None]] | None = None) -> Iterator[a
 
 
 def _plan_recorded(intent: "Intent", options: "Options", recording: source.Recorded, dry_run: bool) -> "Plan":
+    from proxydeck.actions.execution.executor import Proposal
     from proxydeck.actions.planning.plan import Context
+    from proxydeck.actions.review.plan_review import Gathered
 
     if not dry_run:
         raise InputError("A recording cannot be changed. Add --dry-run, or rehearse in `proxydeck replay`.")
-    return intent.whole_plan(Context(source.recorded(recording, last=1)[0], options))
+    return Proposal.of(intent, Context(source.recorded(recording, last=1)[0], options), Gathered()).plan
 
 
 async def _act_live(action: Action, intent: "Intent", options: "Options") -> tuple["Plan", "Outcome | None"]:

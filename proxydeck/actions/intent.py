@@ -59,6 +59,8 @@ class Intent(ABC):
     verb: ClassVar[str] = ""
     # False if it never waits for sessions to leave a node, so that the options for those mean nothing.
     moves_clients: ClassVar[bool] = True
+    # Whether it brings back an export. The review lets that through on a proxy that has no users yet.
+    restores: ClassVar[bool] = False
 
     @classmethod
     def inputs(cls) -> Iterator[tuple[Field[Any], UserInput]]:

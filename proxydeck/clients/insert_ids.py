@@ -34,6 +34,8 @@ NOWHERE = 999_999_999
 _COMMENTS = r"\s*(?:/\*[^!*][^*]*\*/\s*)*"
 # A statement that asks for the id and nothing else. ProxySQL answers it from its own memory, but only if the session
 # has no connection.
+# Such a statement reads no id itself. What it defines is judged on the nodes, if it got there.
+_DEFINES_PROGRAM = r"(?:CREATE|ALTER)(?: (?!TABLE\b)[^ ]+){0,9}? (?:VIEW|FUNCTION|PROCEDURE|TRIGGER)\b"
 _PLAIN = rf"^{_COMMENTS}(SELECT)\s+(LAST_INSERT_ID\(\)|@@IDENTITY)(?:\s+FROM\s+DUAL|\s+LIMIT\s+[1?])?{_COMMENTS};?\s*$"
 # The digest of a statement after which the session keeps whichever connection it got, or which shows that it has.
 _TAKES_CONNECTION = (
@@ -82,7 +84,7 @@ class IdEvidence:
     def uses(self, proxy: Proxy) -> Iterator[Objection]:
         """The statements and programs that need the connection of an earlier INSERT."""
         remedy = f"{_FROM_DRIVER} {_RESET}"
-        for seen in _matching(proxy, READS_ID):
+        for seen in (seen for seen in _matching(proxy, READS_ID) if not re.match(_DEFINES_PROGRAM, seen.text, re.I)):
             if not re.match(_PLAIN, seen.text, re.IGNORECASE):
                 text = f"{seen.user} uses the last insert id inside another statement: {seen.short}."
                 yield Objection(text, remedy, is_use=True)

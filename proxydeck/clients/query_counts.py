@@ -29,6 +29,13 @@ class QueryTotal(NamedTuple):
     rows: int
     # In whole seconds, on the proxy's clock.
     first_seen: int
+    last_seen: int
+    # The microseconds of its slowest run.
+    longest: int
+
+    @property
+    def mean_seconds(self) -> float:
+        return self.microseconds / max(1, self.times) / 1e6
 
 
 class QueryCounts(NamedTuple):
@@ -69,6 +76,8 @@ def _read_totals(table: Table) -> Mapping[QueryKey, QueryTotal]:
             number(row.get("sum_time")),
             number(row.get("sum_rows_sent")) + number(row.get("sum_rows_affected")),
             number(row.get("first_seen")),
+            number(row.get("last_seen")),
+            number(row.get("max_time")),
         )
         for row in table.records()
     }

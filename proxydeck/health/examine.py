@@ -2,7 +2,7 @@
 
 import difflib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -31,6 +31,7 @@ from proxydeck.observe.activity import Activity
 from proxydeck.observe.service import ServiceWatch
 
 _PLACES = {code: index for index, code in enumerate(CHECKS)}
+_VITAL = {code for code, check in CHECKS.items() if check.vital}
 
 
 class CheckResults(NamedTuple):
@@ -74,8 +75,8 @@ def report(
     unknown = sorted(silence.difference(CHECKS))
     watch = watch or ServiceWatch()
     scopes = _scopes(snapshot, watch, snapshot.answering)
-    vital = _run_checks(_vital_scopes(snapshot, watch) if scopes else [], cluster, vital=True)
-    others = _run_checks(scopes, cluster, vital=False)
+    vital = _run_checks(_vital_scopes(snapshot, watch) if scopes else [], cluster, _VITAL)
+    others = _run_checks(scopes, cluster, CHECKS.keys() - _VITAL)
     found = sorted([*vital.findings, *others.findings], key=_worst_first)
     findings = [finding for finding in found if not _is_covered(finding, found)]
     return Report(
@@ -92,9 +93,15 @@ def causing_conditions(snapshot: Snapshot, silence: frozenset[str], watch: Servi
     A finding about where users and rules point may concern no client at all, so silencing it lifts its condition.
     """
     lifted = {code for code in silence.intersection(CHECKS) if set(ROUTES) <= set(CHECKS[code].needs)}
-    found, gaps = _run_checks(_vital_scopes(snapshot, watch), None, vital=True)
+    found, gaps = _run_checks(_vital_scopes(snapshot, watch), None, _VITAL)
     causing = (finding for finding in found if finding.service and finding.code not in lifted)
     return CheckResults(sorted(causing, key=_worst_first), [gap for gap in gaps if not lifted.issuperset(gap.codes)])
+
+
+def findings(snapshot: Snapshot, codes: Collection[str]) -> list[Finding]:
+    """What those checks find in the snapshot alone, the worst first."""
+    found = _run_checks(_scopes(snapshot, ServiceWatch(), snapshot.answering), None, codes).findings
+    return sorted((finding for finding in found if not _is_covered(finding, found)), key=_worst_first)
 
 
 def suggestion(code: str) -> str:
@@ -114,11 +121,11 @@ def _vital_scopes(snapshot: Snapshot, watch: ServiceWatch) -> list[ProxyScope]:
     return _scopes(steady, watch, steady.answering or [steady.proxy])
 
 
-def _run_checks(scopes: Iterable[ProxyScope], group: int | None, *, vital: bool) -> CheckResults:
+def _run_checks(scopes: Iterable[ProxyScope], group: int | None, codes: Collection[str]) -> CheckResults:
     """The results of all proxies. One that several proxies share is listed once."""
     proxies: dict[Finding | Gap, dict[Address, None]] = {}
     for scope in scopes:
-        for result in _on_proxy(scope, group, vital=vital):
+        for result in _on_proxy(scope, group, codes):
             proxies.setdefault(result, {})[scope.proxy.address] = None
     findings = [replace(each, proxies=tuple(own)) for each, own in proxies.items() if isinstance(each, Finding)]
     return CheckResults(findings, [each for each in proxies if isinstance(each, Gap)])
@@ -139,12 +146,12 @@ def _is_covered(finding: Finding, others: Iterable[Finding]) -> bool:
     )
 
 
-def _on_proxy(whole: ProxyScope, group: int | None, *, vital: bool) -> Iterator[Finding | Gap]:
+def _on_proxy(whole: ProxyScope, group: int | None, codes: Collection[str]) -> Iterator[Finding | Gap]:
     snapshot, proxy = whole.snapshot, whole.proxy
-    for check in _possible(proxy_check, whole, vital=vital):
+    for check in _possible(proxy_check, whole, codes):
         results = (_result(check, evidence, whole, None) for evidence in check.look(whole))
         yield from (result for result in results if group is None or result.cluster in (None, group))
-    checks = _possible(cluster_check, whole, vital=vital)
+    checks = _possible(cluster_check, whole, codes)
     for cluster in _clusters(snapshot, proxy, group):
         scope = ClusterScope(snapshot, proxy, whole.watch, whole.recent, cluster)
         for check in (check for check in checks if cluster.definition.kind in check.kinds):
@@ -155,8 +162,8 @@ def _clusters(snapshot: Snapshot, proxy: Proxy, group: int | None) -> list[Clust
     return [cluster for cluster in snapshot.clusters_of(proxy) if group in (None, cluster.definition.writer)]
 
 
-def _possible(checks: Iterable[DoctorCheck[Any]], scope: ProxyScope, *, vital: bool) -> list[DoctorCheck[Any]]:
-    return [check for check in checks if check.vital == vital and not _lacking(check, scope)]
+def _possible(checks: Iterable[DoctorCheck[Any]], scope: ProxyScope, codes: Collection[str]) -> list[DoctorCheck[Any]]:
+    return [check for check in checks if check.code in codes and not _lacking(check, scope)]
 
 
 def _lacking(check: DoctorCheck[Any], scope: ProxyScope) -> str | None:

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from proxydeck.errors import InputError
 from proxydeck.model.change import Guard
 from proxydeck.model.edits import Edit
-from proxydeck.model.frame import Table
 from proxydeck.model.normalise import STATS_INTERVALS, is_stats_interval, is_text_variable, variable_value
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables.catalog import Layer, module_of
@@ -14,7 +13,7 @@ from proxydeck.model.tables.columns import LARGEST, SWITCH_WORDS
 from proxydeck.model.tables.host_variables import is_ignored, is_read_at_start
 from proxydeck.model.tables.names import VARIABLES_TABLE
 from proxydeck.model.tables.secrets import is_secret_variable, variable_token
-from proxydeck.model.text import listing
+from proxydeck.model.text import listing, number
 from proxydeck.model.versions import is_readable
 
 ADMINS = "admin-admin_credentials"
@@ -115,29 +114,22 @@ def logins(credentials: str) -> set[str]:
 def objections(name: str, value: str) -> Iterator[Guard]:
     if name in _LOCKS_OUT and value != "false":
         yield Guard("lock-out", _LOCKS_OUT[name])
+    if name == "mysql-server_version" and not is_readable(value):
+        advice = "Drivers cannot read that, so it would lock out proxydeck and other clients."
+        yield Guard("lock-out", f"{name} would be {value!r}. {advice} Give it three numbers, such as 8.0.36.")
+    if name == "mysql-have_ssl" and value == "false":
+        yield Guard("lock-out", "mysql-have_ssl goes off, so administrators and clients that require TLS are refused.")
     if name == "mysql-monitor_enabled" and value == "false":
         yield Guard("unmonitored", "No node is checked afterwards, so a writer that fails is never replaced.")
 
 
-def failover_effects(proxy: Proxy, name: str, value: str) -> Iterator[str]:
-    """Warn if the new value of a monitor timing could prevent a failover, and the present value does not."""
-    table = Table(("variable_name", "variable_value"), tuple({**proxy.variables(), name: value}.items()))
-    figures = proxy.with_tables({Layer.RUNTIME.value + VARIABLES_TABLE: table}).pings_outrun_checks
-    if figures and not proxy.pings_outrun_checks and any(definition.active for definition in proxy.elections()):
-        yield (
-            "A dead writer MAY NOT BE REPLACED afterwards, as ProxySQL stops checking a node that fails its pings: "
-            f"{figures} `proxydeck doctor --fix pings-outrun-checks` corrects that."
-        )
-
-
 def effects(name: str, value: str) -> Iterator[str]:
     if name in _ENDS_IN_MS:
-        yield f"{_ENDS_IN_MS[name]} after {int(value) / 1000:g} s, open ones too: ProxySQL counts this in milliseconds."
+        seconds = number(value) / 1000
+        yield f"{_ENDS_IN_MS[name]} after {seconds:g} s, open ones too: ProxySQL counts this in milliseconds."
     if name in ("mysql-default_charset", "mysql-default_collation_connection"):
         yield "If the character set and the collation do not match, ProxySQL changes the other one to fit."
     if name == "mysql-server_version":
         yield "Clients are told this version when they next connect."
     if name == ADMINS:
         yield "Consoles, scripts and ProxySQL Cluster members need the new passwords when they next connect."
-    if is_secret_variable(name):
-        yield NO_UNDO

@@ -214,7 +214,8 @@ def query_counts(
     # The digests are chosen first, because grouping the whole table takes several times as long.
     chosen = f"SELECT digest {source} ORDER BY {lately} DESC, sum_time + 0 DESC LIMIT {limit}"
     counts = (
-        f"SELECT {key}, digest_text, {sums}, MIN(first_seen + 0) AS first_seen {source} AND digest IN ({chosen}) "
+        f"SELECT {key}, digest_text, {sums}, MIN(first_seen + 0) AS first_seen, "
+        f"MAX(last_seen + 0) AS last_seen, MAX(max_time + 0) AS max_time {source} AND digest IN ({chosen}) "
         f"GROUP BY {key} ORDER BY MAX({lately}) DESC, SUM(sum_time) DESC LIMIT {limit}"
     )
     groups = f"SELECT DISTINCT {key} {source} AND {lately}"

@@ -55,6 +55,6 @@ def _may_keep_ids_for_long(proxy: Proxy) -> bool:
     return is_young or not unsure.isdisjoint(reasons.inserting_users(proxy.now - INSERTED_LATELY))
 
 
-async def read_with_queries(observer: Observer, digest: str | None = None) -> Snapshot:
+async def read_with_queries(observer: Observer, digest: str | None = None, *, whole: bool = True) -> Snapshot:
     with observer.wanting(readings.together([readings.query_counts(every=0, digest=digest)], observer.wanted)):
-        return await observer.read_proxies()
+        return await observer.read_proxies(whole=whole)

@@ -3,18 +3,15 @@
 import re
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
+from operator import attrgetter
 from typing import NamedTuple
 
-from proxydeck.clients.query_counts import QueryCounts
+from proxydeck.clients.query_counts import QueryCounts, QueryTotal
 from proxydeck.model import drift
 from proxydeck.model.change import Guard
-from proxydeck.model.edits import Edit, edited
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables import catalog
-from proxydeck.model.tables.catalog import Layer
-from proxydeck.model.tables.names import RULES, USERS
 from proxydeck.model.text import plural, some
 from proxydeck.rules.chain import Chain, ClientQuery, Walk
 from proxydeck.rules.router import Fate, Route, Router
@@ -63,12 +60,15 @@ def wrong_hostgroup(proxy: Proxy, what: str, writes: bool, used: Collection[int]
 
 
 class Detour(NamedTuple):
-    """One statement's ways before the edits and after them."""
+    """One statement's ways before the edits and after them. `proxy` is as the edits leave it."""
 
+    before_proxy: Proxy
     proxy: Proxy
     query: ClientQuery
     before: Sequence[Route]
     after: Sequence[Route]
+    # What has been counted of it, in the hostgroup where it is slowest. A sample has none.
+    total: QueryTotal | None = None
 
     @property
     def fates(self) -> tuple[list[Fate], list[Fate]]:
@@ -98,55 +98,66 @@ def _fates(routes: Sequence[Route]) -> list[Fate]:
     return list(dict.fromkeys(route.fate for route in routes))
 
 
+class RouterPair(NamedTuple):
+    """One proxy and its routing, before the edits and after them."""
+
+    before: Proxy
+    after: Proxy
+    old: Router
+    new: Router
+
+    @classmethod
+    def of(cls, before: Proxy, after: Proxy) -> "RouterPair":
+        old, new = Router(before), Router(after)
+        # A new user may well be meant for the readers, so only what new rules do to its statements counts.
+        old.users = {**new.users, **old.users}
+        return cls(before, after, old, new)
+
+    @property
+    def new_rules(self) -> list[Record]:
+        """The rules that are added or changed."""
+        return _others(self.new.chain.rules, self.old.chain.rules)
+
+    def detour(self, query: ClientQuery, total: QueryTotal | None = None) -> Detour:
+        ways = (router.routes(query, briefly=total is None) for router in (self.old, self.new))
+        return Detour(self.before, self.after, query, next(ways), next(ways), total)
+
+
+def _others(rules: Sequence[Record], known: Sequence[Record]) -> list[Record]:
+    by_id = {rule["rule_id"]: rule for rule in known}
+    return [rule for rule in rules if rule != by_id.get(rule["rule_id"])]
+
+
 class Rerouting:
-    """Follows the digests of `readings.query_counts` through each proxy as it is, and as the edits would leave it."""
+    """Follows the digests of `readings.query_counts` through each proxy as it runs now, and as it would run then."""
 
-    def __init__(
-        self, snapshot: Snapshot, edits: Sequence[Edit], user: str | None = None, *, loaded: Sequence[Proxy] = ()
-    ) -> None:
-        """With `user`, only that user's statements are followed.
-
-        Edits that also change servers or variables need `loaded`, which has each answering proxy as it will then run.
-        """
-        self._snapshot, self._edits, self._user = snapshot, edits, user
-        self._routers = [
-            (after, Router(proxy), Router(edited(after, edits), Layer.MEMORY))
-            for proxy, after in zip(snapshot.answering, loaded or snapshot.answering, strict=True)
-        ]
-        for _, old, new in self._routers if loaded else ():
-            # A new user may well be meant for the readers, so only what new rules do to its statements counts.
-            old.users = {**new.users, **old.users}
+    def __init__(self, before: Sequence[Proxy], after: Sequence[Proxy]) -> None:
+        self.pairs = list(map(RouterPair.of, before, after))
+        self._counted = before
 
     @cached_property
     def seen(self) -> list[Detour]:
         found: list[Detour] = []
-        for proxy, old, new in self._routers:
-            counts = QueryCounts.of(proxy)
-            queries = dict.fromkeys(
-                ClientQuery(total.text, total.text, key.digest, key.user, key.schema)
-                for key, total in (counts.totals.items() if counts else ())
-                if self._user in (None, key.user) and key.user in new.users
-            )
-            found += (Detour(proxy, query, old.routes(query), new.routes(query)) for query in queries)
+        for pair in self.pairs:
+            counts, slowest = QueryCounts.of(pair.before), dict[ClientQuery, QueryTotal]()
+            for key, total in counts.totals.items() if counts else ():
+                query = ClientQuery(total.text, total.text, key.digest, key.user, key.schema)
+                if key.user in pair.new.users:
+                    slowest[query] = max(total, slowest.get(query, total), key=attrgetter("mean_seconds"))
+            found += (pair.detour(query, total) for query, total in slowest.items())
         return found
 
     @cached_property
     def _samples(self) -> list[Detour]:
-        rules = [row for edit in self._edits if edit.table == RULES for row in (edit.before, edit.after) if row]
-        schemas = dict.fromkeys(["", *(rule.get("schemaname") or "" for rule in rules)])
         found: list[Detour] = []
-        for proxy, old, new in self._routers:
-            for user in self._sample_users(rules, new):
-                queries = (ClientQuery(text, text, "", user, schema) for schema in schemas for text in _SAMPLE_WRITES)
-                found += (Detour(proxy, q, old.routes(q, briefly=True), new.routes(q, briefly=True)) for q in queries)
+        for pair in self.pairs:
+            rules = [*pair.new_rules, *_others(pair.old.chain.rules, pair.new.chain.rules)]
+            schemas = dict.fromkeys(["", *(rule.get("schemaname") or "" for rule in rules)])
+            for user in _sample_users(rules, pair):
+                found += (
+                    pair.detour(ClientQuery(t, t, "", user, schema)) for schema in schemas for t in _SAMPLE_WRITES
+                )
         return found
-
-    def _sample_users(self, rules: Sequence[Record], router: Router) -> list[str]:
-        """The users that the edits name, and one for each default hostgroup."""
-        changed = [edit.key for edit in self._edits if edit.table == USERS and edit.before]
-        by_default = {row.get("default_hostgroup"): name for name, row in router.users.items()}
-        names = [self._user] if self._user else [*(r.get("username") for r in (*rules, *changed)), *by_default.values()]
-        return [name for name in dict.fromkeys(names) if name in router.users][:_MOST_SAMPLE_USERS]
 
     @property
     def makes_statements_fail(self) -> bool:
@@ -169,11 +180,11 @@ class Rerouting:
         return list(found.values())
 
     def notes(self) -> Iterator[str]:
-        for proxy in self._snapshot.answering:
+        for proxy in self._counted:
             if reason := proxy.why_not(catalog.QUERY_COUNTS):
                 yield f"Which statements of {proxy.address} go somewhere else is NOT known: {reason}."
         if not self.seen:
-            if not all(proxy.why_not(catalog.QUERY_COUNTS) for proxy in self._snapshot.answering):
+            if not all(proxy.why_not(catalog.QUERY_COUNTS) for proxy in self._counted):
                 yield "ProxySQL has counted no statement on which this could be tried."
             return
         moved = [detour for detour in self.seen if detour.differs]
@@ -187,9 +198,9 @@ class Rerouting:
             yield from [f"  and {len(lines) - _LISTED} more"] * (len(lines) > _LISTED)
         if any(len(fates) > 1 for detour in moved for fates in detour.fates):
             yield "Where a line says 'or', it depends on a rule that cannot be decided from a digest."
-        if any(rule.get("match_pattern") for _, _, new in self._routers for rule in new.chain.rules):
+        if any(rule.get("match_pattern") for pair in self.pairs for rule in pair.new.chain.rules):
             yield "Digests have no values or comments, so a match_pattern may find more or less in the real statements."
-        if left_out := sum(each.left_out for each in filter(None, map(QueryCounts.of, self._snapshot.answering))):
+        if left_out := sum(each.left_out for each in filter(None, map(QueryCounts.of, self._counted))):
             yield f"{plural(left_out, 'more recent statement')} could not be read within the limit."
 
     def note_on(self, rule_id: str) -> Iterator[str]:
@@ -202,7 +213,7 @@ class Rerouting:
         elif self.seen:
             yield f"Rule {rule_id} matches {_count(matched) or 'none'} of them."
         stoppers: dict[str, list[Detour]] = {}
-        for proxy, _, new in self._routers:
+        for _, proxy, _, new in self.pairs:
             for detour in (each for each in self.seen if each.proxy is proxy):
                 if stopper := _stopper(new.chain, rule_id, detour.query, detour.after[0].walk):
                     stoppers.setdefault(stopper, []).append(detour)
@@ -217,7 +228,7 @@ class Rerouting:
     def _note_on_example(self, rule_id: str) -> Iterator[str]:
         """Which earlier rule takes a statement that is made up from the rule's own pattern."""
         users: dict[tuple[str, str], dict[str, None]] = {}
-        for _, _, new in self._routers:
+        for *_, new in self.pairs:
             for rule in (rule for rule in new.chain.rules if rule["rule_id"] == rule_id):
                 text = _example(rule.get("match_digest") or rule.get("match_pattern") or "")
                 named = [*(each.get("username") for each in (rule, *new.chain.rules)), *new.users]
@@ -231,6 +242,15 @@ class Rerouting:
                 f"A statement of {some(names)} such as `{text[:_TEXT_SHOWN]}` would NOT reach rule {rule_id}, as rule "
                 f"{stopper} ends its search first. To change that, place it with --before {stopper}."
             )
+
+
+def _sample_users(rules: Sequence[Record], pair: RouterPair) -> list[str]:
+    """The users that those rules name, those that change, and one for each default hostgroup."""
+    users = pair.new.users
+    changed = [name for name, row in users.items() if row != pair.old.users[name]]
+    by_default = {row.get("default_hostgroup"): name for name, row in users.items()}
+    names = [*(rule.get("username") for rule in rules), *changed, *by_default.values()]
+    return [name for name in dict.fromkeys(names) if name in users][:_MOST_SAMPLE_USERS]
 
 
 def _example(pattern: str) -> str:

@@ -8,13 +8,12 @@ from proxydeck.model import rule_addresses
 from proxydeck.model.change import Guard
 from proxydeck.model.frame import Record
 from proxydeck.model.normalise import stored_digest, why_rule_is_dropped
-from proxydeck.model.proxy import Proxy
 from proxydeck.model.text import number
 from proxydeck.rules import patterns
 from proxydeck.rules.chain import ClientQuery
 from proxydeck.rules.dead_rules import PATTERNS, dead_rules
 from proxydeck.rules.driver_rules import is_driver_rule, is_general
-from proxydeck.rules.rerouting import wrong_hostgroup
+from proxydeck.rules.rerouting import Rerouting, RouterPair, wrong_hostgroup
 from proxydeck.rules.router import Router
 
 _BEGINS_WITH_A_WRITE = re.compile(r"(\^|\\s[*+]?|\(\?:|[( ])*(INSERT|UPDATE|DELETE|REPLACE)\b", re.IGNORECASE)
@@ -70,20 +69,22 @@ def warnings_about(rule: Record, router: Router) -> Iterator[str]:
         yield f"Clients get answers that are up to {rule['cache_ttl']} ms old, also inside a transaction."
 
 
-def named_writes(rule: Record, proxy: Proxy) -> Iterator[Guard]:
-    """Refuse a rule whose own pattern shows that it is for writes, even if no digest matches it now."""
-    target = number(rule.get("destination_hostgroup"), -1)
-    names_a_write = any(_BEGINS_WITH_A_WRITE.match(rule.get(column) or "") for column in PATTERNS)
-    if names_a_write and rule.get("negate_match_pattern") != "1":
-        yield from wrong_hostgroup(proxy, f"What rule {rule['rule_id']} matches", True, (), target)
+def named_writes(rerouting: Rerouting) -> Iterator[Guard]:
+    """Refuse a new rule whose own pattern shows that it is for writes, even if no digest matches it now."""
+    for proxy, rule in ((pair.after, rule) for pair in rerouting.pairs for rule in pair.new_rules):
+        target = number(rule.get("destination_hostgroup"), -1)
+        names_a_write = any(_BEGINS_WITH_A_WRITE.match(rule.get(column) or "") for column in PATTERNS)
+        if names_a_write and rule.get("negate_match_pattern") != "1":
+            yield from wrong_hostgroup(proxy, f"What rule {rule['rule_id']} matches", True, (), target)
 
 
-def driver_guards(old: Router, new: Router) -> Iterator[Guard]:
+def driver_guards(pair: RouterPair) -> Iterator[Guard]:
     """Refuse to take away a rule that stops drivers from pinning sessions, or to end the search in front of it."""
 
     def effect(rule: Record) -> Record:
         return {column: cell for column, cell in rule.items() if column not in ("rule_id", "comment")}
 
+    old, new = pair.old, pair.new
     cost = "Their sessions would then be pinned, and block every switch."
     staying = [effect(rule) for rule in new.chain.rules]
     for rule in filter(is_driver_rule, old.chain.rules):
@@ -92,10 +93,7 @@ def driver_guards(old: Router, new: Router) -> Iterator[Guard]:
                 "pinned-sessions", f"Rule {rule['rule_id']} is there for the start-up queries of drivers. {cost}"
             )
             return
-    running = {rule["rule_id"]: rule for rule in old.chain.rules}
-    named = dict.fromkeys(
-        rule.get("username") or "" for rule in new.chain.rules if rule != running.get(rule["rule_id"])
-    )
+    named = dict.fromkeys(rule.get("username") or "" for rule in pair.new_rules)
     for user in ("", *named):
         query = ClientQuery(_DRIVER_QUERY, _DRIVER_QUERY, "", user, "")
         before, after = (next(router.chain.for_user(user).walks(query)).matched for router in (old, new))

@@ -14,8 +14,10 @@ from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.tables.names import RULES, USERS
 from proxydeck.model.text import number, some
 from proxydeck.rules import split, split_refusals
-from proxydeck.rules.chain import CLIENT_COLUMNS
+from proxydeck.rules.chain import CLIENT_COLUMNS, ClientQuery
+from proxydeck.rules.router import Router
 
+_WRITE = "UPDATE t SET a = ?"
 _COMMENT = "proxydeck: this may do something that the readers cannot follow"
 
 
@@ -38,9 +40,29 @@ class SplitEntries:
 
     @property
     def split_clients(self) -> list[Record]:
-        """Whose reads are split."""
-        reading = (rule for rule in self._active if rule.get("destination_hostgroup") == str(self.definition.reader))
-        return [clients_of(rule) for rule in reading if split.is_reader_rule(rule)]
+        """Whose reads are split, and rightly so."""
+        return [clients_of(rule) for rule in self._reader_rules if rule not in self.strays]
+
+    @cached_property
+    def strays(self) -> list[Record]:
+        """The rules that send a user's reads to this cluster's readers, although its writes go to other servers."""
+        others = self._users(own=False) if self._other_hostgroups else set()
+        suspects = [rule for rule in self._reader_rules if rule.get("username") in others]
+        router = Router(self.proxy, self.layer) if suspects else None
+        writes = (
+            (rule, ClientQuery(_WRITE, _WRITE, "", rule["username"], rule.get("schemaname") or "")) for rule in suspects
+        )
+        return [
+            rule
+            for rule, write in writes
+            if router
+            and all(way.fate.hostgroup in self._other_hostgroups for way in router.routes(write, briefly=True))
+        ]
+
+    @property
+    def about_strays(self) -> str | None:
+        names = some(dict.fromkeys(rule["username"] for rule in self.strays))
+        return f"Reads of user {names} go to this cluster, but its writes go to other servers." if self.strays else None
 
     def wanted(self, split_clients: Sequence[Record]) -> list[Record]:
         """The rules that there should be, if the reads of those clients are split."""
@@ -61,7 +83,9 @@ class SplitEntries:
 
     @property
     def problem(self) -> str | None:
-        """Who escapes the checks, or meets them although it uses another cluster. None if there are no checks."""
+        """Who escapes the checks, or meets the split's rules although it uses another cluster."""
+        if self.strays:
+            return self.about_strays
         checked = [clients_of(rule) for rule in self.present if rule.get("flagIN") == str(split.WRITER_ONLY)]
         if not (checked and (split_clients := self.split_clients)):
             return None
@@ -76,6 +100,11 @@ class SplitEntries:
     @property
     def _flag(self) -> str:
         return split_refusals.flag_of(self.definition.writer)
+
+    @cached_property
+    def _reader_rules(self) -> list[Record]:
+        reading = (rule for rule in self._active if rule.get("destination_hostgroup") == str(self.definition.reader))
+        return [rule for rule in reading if split.is_reader_rule(rule)]
 
     @cached_property
     def _active(self) -> list[Record]:

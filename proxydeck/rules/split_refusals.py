@@ -55,7 +55,7 @@ _FAILS_VIEW = "proxydeck: no new view or function may need the writer"
 
 # The engines that MariaDB and Percona ship, and that keep rows which Galera does not copy.
 _ENGINES = "MyISAM|Aria|Maria|MEMORY|HEAP|MERGE|MRG_MyISAM|CSV|ARCHIVE|RocksDB|TokuDB|Mroonga|CONNECT|S3|ColumnStore"
-_OTHER_ENGINE = rf"\b(?:(?:default_)?storage_)?ENGINE\b(?:[\s:=`\x22\x27]++|/\*.*?\*/)*+(?:{_ENGINES})\b"
+_OTHER_ENGINE = rf"\b(?:(?:default_|enforce_)?storage_)?ENGINE\b(?:[\s:=`\x22\x27]++|/\*.*?\*/)*+(?:{_ENGINES})\b"
 # Strings, quoted names, comments, tests of a column that is called engine, temporary tables and queries.
 _HARMLESS_PARTS = (
     r"\x27(?:[^\x27\\]++|\\.)*+\x27|\x22(?:[^\x22\\]++|\\.)*+\x22|`[^`]*`|/\*(?!M?!).*?\*/|(?:#|--\s)[^\n]*"
@@ -88,6 +88,7 @@ def failing_definitions(writer_only: Collection[str]) -> list[Record]:
     known = rf"(?:{'|'.join(map(re.escape, sorted(writer_only))) or '(*FAIL)'})(?![\w$]|`?\.|[^\x01-\x7f])"
     named = _UP_TO_NAME + known
     renamed = rf"\bRENAME\s+TABLES?\b(?:[^;]*?,)?{named}`?\s+TO\b|\bTABLE\b{named}`?\s+RENAME\s+(?!COLUMN|INDEX|KEY)"
+    copied = rf"\bLIKE\b(?:{named}|[\s(`]*{READS_NODES_OWN})"
     passed_over = rf"(?:{_HARMLESS_PARTS}|\bTABLE\b{named}[^;]*)(*SKIP)(*FAIL)"
     # A digest has no strings or comments. A function that writes fails anyway in a reader's read-only sessions.
     header = rf"\b(?:CREATE|ALTER)(?: (?!TABLE\b)[^ ]+){{0,9}}? (?:VIEW|FUNCTION)\b(*COMMIT)(?!{named}|.*?(?:{WRITES}))"
@@ -95,7 +96,7 @@ def failing_definitions(writer_only: Collection[str]) -> list[Record]:
     return [
         {
             "match_digest": _CHANGES_TABLE,
-            "match_pattern": rf"(?s)\bLIKE\b{named}|{renamed}|{passed_over}|{_OTHER_ENGINE}",
+            "match_pattern": rf"(?s){copied}|{renamed}|{passed_over}|{_OTHER_ENGINE}",
             "error_msg": f"The readers would get no rows of a table that is not InnoDB. Use InnoDB. Or {_ON_A_NODE}",
             "comment": _FAILS_TABLE,
         },

@@ -77,7 +77,7 @@ class SplitRows:
                 self.clients.append(clients)
         if obstacle := next(split.obstacles(self.proxy), None):
             raise InputError(obstacle)
-        checking = [*self._checking_rules(), *self._entry_rules(present)] if present else []
+        checking = [*(self._checking_rules() if present else ()), *self._entry_rules(present)]
         readers = map(self._reader_rule, self.clients)
         self._add_rules([_REWRITING_RULE, _REJOINING_RULE, _MARKING_RULE, *checking, *readers])
         self._keep_on_the_writer()
@@ -142,11 +142,11 @@ class SplitRows:
         return [{"flagIN": split_refusals.flag_of(self.definition.writer), **rule} for rule in checks]
 
     def _entry_rules(self, split_clients: Sequence[Record]) -> list[Record]:
-        """The rules that should lead to those checks. Any other that leads there is removed."""
-        wanted = self._entries.wanted(split_clients)
+        """The rules that should lead to those checks. Any other is removed, and so are the strays."""
+        wanted = self._entries.wanted(split_clients) if split_clients else []
         kept = set(map(_entry_key, wanted))
         surplus = (rule for rule in self._entries.present if _entry_key(rule) not in kept)
-        self.edits += (Edit.of(self.proxy.address, RULES, rule, None) for rule in surplus)
+        self.edits += (Edit.of(self.proxy.address, RULES, rule, None) for rule in (*surplus, *self._entries.strays))
         missing = kept.difference(map(_entry_key, self._entries.present))
         return [rule for rule in wanted if _entry_key(rule) in missing]
 
@@ -264,9 +264,7 @@ def checks_for_users(proxies: Sequence[Proxy], edits: Sequence[Edit]) -> Change:
             rows.follow_users()
             more += rows.edits
             wanted[place] = edited(wanted[place], rows.edits) if rows.edits else wanted[place]
-    note = (
-        "The rules of the read/write split change too, so that they check the new tables of its cluster's users only."
-    )
+    note = "The rules of the read/write split change too, so that they apply to its cluster's users, and to no others."
     return Change(edits=more, notes=[note] * bool(more))
 
 

@@ -49,6 +49,13 @@ def _names(tables: frozenset[str], called: frozenset[Program]) -> list[str]:
     return sorted({*tables, *views, *(functions - with_code(WRITES, ProgramKind.FUNCTION))})
 
 
+def functions_with_effects(nodes: Iterable[NodePrograms]) -> set[str]:
+    """The stored functions that write, lock or depend on the session, however indirectly."""
+    programs = {program for node in nodes for program in node.programs if program.kind is not ProgramKind.TRIGGER}
+    found = reaching(programs, lambda each: re.search(_NEEDS_WRITER, _QUOTED_NAME.sub("x", each.code), re.IGNORECASE))
+    return {program.name for program in found if program.kind is ProgramKind.FUNCTION}
+
+
 def any_of(names: Collection[str]) -> str:
     """A pattern that finds each of the names, in whichever character set a client sends it."""
     patterns = sorted({re.sub(r"[^\x00-\x7f]+|\W", _unusual, name, flags=re.ASCII) for name in names})

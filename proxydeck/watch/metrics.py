@@ -25,6 +25,7 @@ HELP = {
     "clients": "Clients connected to the proxies.",
     "clients_waiting": "Clients that wait for a connection, or have waited long for a statement.",
     "cluster_condition": "1 for the cluster's condition on the proxy where it is worst, and 0 for the others.",
+    "cluster_not_examined": "Checks that could change the cluster's condition, and cannot decide.",
     "cluster_nodes": "Nodes in the cluster.",
     "cluster_nodes_serving": "Nodes that are placed to take traffic, and can take it.",
     "cluster_nodes_drained": "Nodes that are drained.",
@@ -110,6 +111,7 @@ def _of_cluster(snapshot: Snapshot, health: ClusterHealth, findings: Sequence[Fi
     cluster, labels = health.cluster, cluster_labels(health.cluster)
     for each in OF_CLUSTERS:
         yield Measurement("cluster_condition", {**labels, "condition": each.key}, each is health.condition)
+    yield Measurement("cluster_not_examined", labels, len(health.not_examined))
     yield Measurement("cluster_nodes", labels, len(cluster.members))
     yield Measurement("cluster_nodes_serving", labels, len(cluster.serving))
     yield Measurement("cluster_nodes_drained", labels, sum(member.drained for member in cluster.members))

@@ -13,6 +13,8 @@ NEED_THE_WRITER = (
     "-- don't drop\nCREATE TABLE n (v INT COMMENT 'it\\'s; new') /*!50100 ENGINE = MEMORY */",
     "CREATE TABLE n (v INT NOT NULL) ENGINE CSV",
     "CREATE TABLE n ENGINE=MyISAM AS SELECT 1",
+    "CREATE TABLE n LIKE mysql.help_topic",
+    "SET SESSION enforce_storage_engine = MyISAM",
     f"CREATE TABLE n (v INT /* {'long ' * 20_000} */) ENGINE=MyISAM PACK_KEYS=1",
     "CREATE TABLE n (v INT) PARTITION BY KEY (v) (PARTITION p ENGINE = MyISAM)",
     "CREATE TABLE n (`order#` INT, `it's` INT) ENGINE /* why */ = MyISAM ROW_FORMAT=FIXED",

@@ -46,7 +46,8 @@ def variable(name, value):
 
 
 def rule(hostgroup):
-    return sql(f"INSERT INTO mysql_query_rules (rule_id, active, destination_hostgroup) VALUES (99, 1, {hostgroup})")
+    columns = "rule_id, active, match_digest, destination_hostgroup"
+    return sql(f"INSERT INTO mysql_query_rules ({columns}) VALUES (99, 1, '^SHOW', {hostgroup})")
 
 
 def nothing(sim):

@@ -220,3 +220,11 @@ async def test_a_crowded_proxy_shows_its_details_for_one_reading_before_the_dela
     assert (seen, desk.sim.sql(DETAILS)) == ([([("1",)], False)], [("0",)])
     await acting
     assert app.errors == []
+
+
+async def test_a_definition_in_the_digests_is_no_use_of_an_id(desk, app):  # noqa: F811
+    await app.start(INSERT)
+    once(desk, "create view v as select last_insert_id() c")
+    assert await desk.guards(Promote("db2")) == set()
+    once(desk, "create table v as select last_insert_id() c")
+    assert await desk.guards(Promote("db2")) == {"last-insert-id"}

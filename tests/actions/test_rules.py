@@ -153,7 +153,8 @@ async def test_a_rule_that_fails_seen_statements_must_be_confirmed_by_name(desk)
     client = desk.sim.client().sql("DELETE FROM ledger")
     block = AddRule({"match_digest": "^DELETE FROM ledger$", "error_msg": "No"})
     assert (await desk.plan(block)).confirm_names == ("block",)
-    await desk.do(block)
+    assert await desk.guards(block) == {"statements-fail"}
+    await desk.do(block, "statements-fail")
     with pytest.raises(StatementError, match="No"):
         client.sql("DELETE FROM ledger")
 

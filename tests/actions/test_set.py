@@ -151,7 +151,7 @@ async def test_the_writer_moves_before_a_node_is_set_and_stays_when_it_returns(d
 
 async def test_the_plan_warns_of_a_timing_that_could_stop_a_failover(desk):
     async def warns(name, value):
-        return any("MAY NOT BE REPLACED" in note for note in (await desk.plan(Set(name, value))).notes)
+        return any("WARNING (pings-outrun-checks)" in note for note in (await desk.plan(Set(name, value))).notes)
 
     interval, failures = "mysql-monitor_galera_healthcheck_interval", "mysql-monitor_ping_max_failures"
     assert not await warns(interval, "2000")

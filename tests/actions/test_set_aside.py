@@ -79,7 +79,7 @@ async def test_a_recovery_that_takes_a_load_back_and_dies_keeps_the_edit_that_wa
 
         desk.sim.before.append(die_once_loaded)
         with pytest.raises(Killed):
-            await desk.act(Load("rules"))
+            await desk.act(Load("rules"), "wrong-hostgroup")
         desk.sim.before.clear()
         killed = await dies(desk, number, Recover(complete=False))
         await desk.settle()

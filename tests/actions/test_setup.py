@@ -173,7 +173,7 @@ async def test_setup_explains_what_it_lacks(bare):
 async def test_setup_is_undone_unless_a_user_relies_on_it(bare):
     await bare.do(setup(split=True))
     bare.sim.sql("INSERT INTO mysql_users (username, default_hostgroup) VALUES ('a', 100)", "LOAD MYSQL USERS TO RUN")
-    assert await bare.guards(Undo()) == {"last-writer"}
+    assert await bare.guards(Undo()) == {"last-writer", "pinned-sessions"}
     bare.sim.sql("DELETE FROM mysql_users", "LOAD MYSQL USERS TO RUN")
     await bare.do(Undo())
     assert (everything(bare)[:4], bare.sim.layout()) == ([[], [], [], []], [])

@@ -265,3 +265,18 @@ async def test_a_verdict_says_when_the_nodes_tables_could_not_be_seen(desk):
     for node in desk.sim.nodes:
         node.programs.visible = False
     assert "SHOW VIEW" in await reasons(await read())
+
+
+async def test_a_user_that_moves_to_other_servers_leaves_its_split_behind(desk_at):
+    desk = desk_at(clusters=2)
+    await desk.do(FIX, cluster="100")
+    rules = "SELECT rule_id FROM runtime_mysql_query_rules WHERE username = 'app' AND comment LIKE 'proxydeck%'"
+    await desk.do(SetUser("app", {"default_hostgroup": "200"}), "app-login", "wrong-hostgroup")
+    assert desk.sim.sql(rules) == []
+
+    await desk.do(Undo(), "app-login", "wrong-hostgroup")
+    desk.sim.sql("UPDATE mysql_users SET default_hostgroup = 200", "LOAD MYSQL USERS TO RUNTIME")
+    health = Assessment(await desk.snapshot()).select("100")[0]
+    assert health.condition is Condition.DEGRADED and "its writes go to other servers" in health.explanation
+    await desk.do(FIX, "wrong-hostgroup", cluster="100")
+    assert desk.sim.sql(rules) == []

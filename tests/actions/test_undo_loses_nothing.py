@@ -117,15 +117,26 @@ async def test_later_actions_hide_neither_an_unfinished_one_nor_those_of_other_p
 
 
 @pytest.mark.parametrize("action", [Drain("db1"), Drain("db3"), Promote("db2"), Reweight("db3", 5), Add("db3")])
-async def test_undo_covers_the_rows_that_proxysql_has_copied_for_each_role(desk, action):
+@pytest.mark.parametrize("stored_before", [False, True])
+async def test_undo_covers_the_rows_that_proxysql_has_copied_for_each_role(desk, action, stored_before):
     def nodes(layer):
         return desk.sim.sql(f"SELECT DISTINCT hostname, weight, comment FROM {layer}mysql_servers ORDER BY 1")
 
     if isinstance(action, Add):
         await desk.do(Remove("db3"))
+    desk.sim.sql(*["SAVE MYSQL SERVERS FROM RUNTIME", "SAVE MYSQL SERVERS TO DISK"][: 2 * stored_before])
     before = nodes("")
     await desk.do(action)
     await desk.settle()
     desk.sim.sql("SAVE MYSQL SERVERS FROM RUNTIME", "SAVE MYSQL SERVERS TO DISK")
     await desk.do(Undo())
     assert nodes("") == nodes("disk.") == before
+
+
+async def test_a_copy_gets_the_former_weight_of_the_writer_row_and_not_that_of_a_reader_row(desk):
+    desk.sim.sql("INSERT INTO mysql_servers (hostgroup_id, hostname, weight) VALUES (101, 'db3', 7)")
+    await desk.do(Reweight("db3", 950), "unloaded-edits")
+    await desk.settle()
+    desk.sim.sql("SAVE MYSQL SERVERS FROM RUNTIME")
+    await desk.do(Undo())
+    assert desk.sim.sql("SELECT weight FROM mysql_servers WHERE hostname = 'db3' AND hostgroup_id = 102") == [("800",)]

@@ -40,7 +40,7 @@ async def test_a_user_is_added_everywhere_without_showing_its_password_and_undon
     desk = with_account(desk_at(proxies=2))
     add = AddUser("shop", PASSWORD, {"max_connections": "200", "attributes": '{"additional_password": "pw-second"}'})
     plan = await desk.plan(add)
-    assert "The login works on db1:3306, db2:3306, db3:3306." in plan.notes
+    assert "User shop: The login works on db1:3306, db2:3306, db3:3306." in plan.notes
     outcome = await desk.do(add)
     assert stored(desk, "password, default_hostgroup, max_connections") == [(PASSWORD, "100", "200")]
     assert "pw-second" in stored(desk, "attributes")[0][0]
@@ -161,5 +161,5 @@ async def test_without_a_definition_the_hostgroup_must_be_given_if_there_are_sev
     with pytest.raises(InputError, match="one of: 1, 2"):
         await desk.plan(AddUser(APP.user, APP.password))
     add = AddUser(APP.user, APP.password, {"default_hostgroup": "2"})
-    assert "The login works on db2:3306." in (await desk.plan(add)).notes
+    assert "User app: The login works on db2:3306." in (await desk.plan(add)).notes
     await desk.do(add)

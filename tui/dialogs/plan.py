@@ -113,7 +113,8 @@ class PlanDialog(ControlsDialog):
         try:
             if first and first.serves(intent):
                 intent = first.proposal.intent if intent == first.asked else intent
-                proposal = await self._actor.plan_again(intent, replace(first.proposal.context, options=options))
+                context = replace(first.proposal.context, options=options)
+                proposal = await self._actor.plan_again(intent, context, first.proposal.gathered)
             else:
                 self._show_no_plan("Reading the cluster...", "info")
                 proposal = await self._actor.propose(intent, options)

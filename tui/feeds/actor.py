@@ -12,6 +12,7 @@ from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning.outcome import Outcome
 from proxydeck.actions.planning.plan import Context, Options
 from proxydeck.actions.records.journal import Journal
+from proxydeck.actions.review.plan_review import Gathered
 from proxydeck.connect.link import Network
 from proxydeck.observe.observer import Observer
 from proxydeck.tui.feeds.worker import Worker
@@ -40,11 +41,11 @@ class Actor:
 
         return await asyncio.wrap_future(self._worker.submit(work()))
 
-    async def plan_again(self, intent: Intent, context: Context) -> Proposal:
+    async def plan_again(self, intent: Intent, context: Context, gathered: Gathered) -> Proposal:
         """Make a plan from an earlier reading. This sends nothing."""
 
         async def work() -> Proposal:
-            return Proposal.of(intent, context)
+            return Proposal.of(intent, context, gathered)
 
         return await asyncio.wrap_future(self._worker.submit(work()))
 

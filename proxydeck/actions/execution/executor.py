@@ -15,6 +15,7 @@ from proxydeck.actions.planning.plan import Context, Options, Plan
 from proxydeck.actions.records.journal import Journal, new_entry
 from proxydeck.actions.records.known_actions import known_actions
 from proxydeck.actions.retries import RetryingNetwork
+from proxydeck.actions.review.plan_review import Gathered, PlanReview
 from proxydeck.actions.run import Progress, Run
 from proxydeck.connect import members
 from proxydeck.connect.link import Network
@@ -31,10 +32,13 @@ class Proposal:
     intent: Intent
     context: Context
     plan: Plan
+    gathered: Gathered
 
     @classmethod
-    def of(cls, intent: Intent, context: Context) -> "Proposal":
-        return cls(intent, context, intent.whole_plan(context))
+    def of(cls, intent: Intent, context: Context, gathered: Gathered) -> "Proposal":
+        """A proposal from what has been read already."""
+        review = PlanReview(intent.whole_plan(context), context.snapshot)
+        return cls(intent, context, review.reviewed(gathered, restores=intent.restores), gathered)
 
     @property
     def options(self) -> Options:
@@ -73,7 +77,9 @@ class Executor:
         entries = [entry for entry in entries if entry.concerns(snapshot)]
         unreadable = dict(self._journal.unreadable) if self._journal else {}
         context = Context(snapshot, options, self._read_only, entries, claims, satellites, unwritable, unreadable)
-        return Proposal.of(intent, context)
+        review = PlanReview(intent.whole_plan(context), snapshot)
+        gathered = await review.gather(self._observer)
+        return Proposal(intent, context, review.reviewed(gathered, restores=intent.restores), gathered)
 
     async def _known(self, proxies: Sequence[Address]) -> tuple[list[Entry], Mapping[Address, Claim]]:
         return await known_actions(self._observer.network, self._journal, proxies)

@@ -20,6 +20,7 @@ from proxydeck.actions.planning.plan import Context, Plan, Step
 from proxydeck.actions.records import claim, proxy_journal, seals, shared_history
 from proxydeck.actions.records.claimed import ClaimedProxy, ClaimLost
 from proxydeck.actions.records.secret_text import secrets_of
+from proxydeck.actions.review.plan_review import PlanReview
 from proxydeck.actions.run import Phase, Run
 from proxydeck.actions.switch import temporary
 from proxydeck.errors import DeckError, Exit, LinkError
@@ -172,7 +173,9 @@ class Execution:
                 run.snapshot = run.snapshot.with_traffic_of(context.snapshot)
             parts = await run.all(lambda _, proxy: proxy_journal.read(proxy))
             entries = proxy_journal.combined(context.entries, parts, {})
-            fresh = intent.whole_plan(Context(run.snapshot.require_proxy(), context.options, False, entries))
+            plan = intent.whole_plan(Context(run.snapshot.require_proxy(), context.options, False, entries))
+            review = PlanReview(plan, run.snapshot)
+            fresh = review.reviewed(await review.gather(run.observer), restores=intent.restores, warns=False)
         except DeckError as error:
             raise Halt.stale_plan(f"something has changed: {error}") from None
         if {proxy.address for proxy in run.snapshot.answering} != set(run.proxies):

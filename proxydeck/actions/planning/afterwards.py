@@ -10,11 +10,19 @@ from proxydeck.actions.planning.staging import with_servers
 from proxydeck.actions.planning.steps.servers import Reload
 from proxydeck.actions.planning.steps.simple import Copy
 from proxydeck.model.edits import edited
-from proxydeck.model.frame import NodeFrame, Table
+from proxydeck.model.frame import NodeFrame, Row, Table
+from proxydeck.model.normalise import variable_value
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer, Module
+from proxydeck.model.tables.names import RULES, USERS
+
+
+def changes_runtime(plan: Plan) -> bool:
+    return any(
+        isinstance(step, Reload) or (isinstance(step, Copy) and step.target is Layer.RUNTIME) for step in plan.steps
+    )
 
 
 def state_after(snapshot: Snapshot, plan: Plan) -> Snapshot:
@@ -48,10 +56,20 @@ def _copied(proxy: Proxy, module: Module, source: Layer, target: Layer) -> Proxy
         rows = new.rows
         if module.prefix:
             # The modules of variables share one table, whose first column is the name.
-            own = {row[0]: row for row in new.rows if (row[0] or "").startswith(module.prefix)}
-            rows = tuple(({row[0]: row for row in old.rows} | own).values())
+            present = {row[0]: row for row in old.rows}
+            own = (row for row in new.rows if (row[0] or "").startswith(module.prefix))
+            rows = tuple((present | {row[0]: _as_spelt(row, present.get(row[0])) for row in own}).values())
+        elif target is Layer.RUNTIME and name in (USERS, RULES):
+            rows = tuple(row for row, (active,) in zip(rows, new.cells("active"), strict=True) if active != "0")
         tables[target.value + name] = Table(new.columns, rows)
     return proxy.with_tables(tables)
+
+
+def _as_spelt(variable: Row, present: Row | None) -> Row:
+    """ProxySQL takes 1 or TRUE for a switch, and then shows it as true."""
+    name, value = variable[:2]
+    is_switch = present is not None and present[1] in ("true", "false")
+    return (name, {"1": "true", "0": "false"}.get(variable_value(value or ""), value)) if is_switch else variable
 
 
 def _with_emptied_pools(proxy: Proxy) -> Proxy:

@@ -55,7 +55,7 @@ class Draft:
         self._temporary: tuple[Edit, ...] = ()
         self._disrupts_node = False
         self._make_forecast(change)
-        self._order = load_order.in_order(self.wanted.values())
+        self._order = load_order.in_order(self.wanted.values(), routing_first=bool(self.forecast.rerouted))
         self._loaded = {module for module in self._order if self._touches(module)}
         if catalog.VARIABLES in self._loaded and any(move.renewed for _, move in self.forecast.moves):
             self._loaded.add(catalog.SERVERS)

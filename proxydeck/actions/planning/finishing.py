@@ -31,7 +31,8 @@ def finish(context: Context, plan: Plan) -> Plan:
         # The other guards stay: if a proxy does not answer or is being changed, we cannot tell that there is nothing to
         # do.
         general = [guard for guard in general if guard.name != "read-only"]
-    return replace(plan, guards=_unique([*general, *plan.guards]), notes=_unique([*plan.notes, *notes]))
+    found = (guard for guard in (*general, *plan.guards) if not (plan.is_urgent and guard.name == "unreachable-proxy"))
+    return replace(plan, guards=_unique(found), notes=_unique([*plan.notes, *notes]))
 
 
 def listed(context: Context, lines: Iterable[tuple[Address, object]]) -> tuple[str, ...]:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 
 from proxydeck.actions.planning import guards
+from proxydeck.actions.planning.load_order import with_new_routing
 from proxydeck.actions.planning.staging import Staging, stage, touched_clusters
 from proxydeck.model.address import Address
 from proxydeck.model.change import Change, Guard
@@ -35,6 +36,9 @@ class Forecast:
                 self._changed_nodes.add(node)
         # Each proxy with the edits in its memory.
         self.wanted = {proxy.address: edited(proxy, change.edits) for proxy in snapshot.answering}
+        # The proxies whose users and rules are loaded before their servers, as they are between the two.
+        rerouted = {address: with_new_routing(wanted, change) for address, wanted in self.wanted.items()}
+        self.rerouted = {address: proxy for address, proxy in rerouted.items() if proxy}
         proxies = [(proxy, self.wanted[proxy.address]) for proxy in snapshot.answering]
         touched = {group for pair in proxies for group in touched_clusters(*pair, self._changed_nodes)}
         self._health = {proxy.address: self._verdicts(proxy, touched) for proxy in snapshot.answering}
@@ -106,7 +110,11 @@ class Forecast:
 
     def _objections_to(self, proxy: Address, move: Move) -> Iterator[Guard]:
         group, wanted = move.definition.writer, self.wanted[proxy]
-        own = list(move.objections(wanted, self.snapshot.cluster_on(wanted, group), self._health[proxy][group]))
+        own = list(
+            move.objections(
+                self.rerouted.get(proxy, wanted), self.snapshot.cluster_on(wanted, group), self._health[proxy][group]
+            )
+        )
         yield from own
         for node in move.to_be_judged(own):
             yield from self.fitness(node, group)

@@ -8,7 +8,10 @@ from proxydeck.actions.planning.guards import PROTOCOLS, firewall_of, is_on
 from proxydeck.actions.planning.plan import Plan, Step
 from proxydeck.actions.planning.steps.servers import Reload
 from proxydeck.actions.planning.steps.simple import Copy, saves_of
+from proxydeck.actions.planning.user_nodes import with_siblings
 from proxydeck.model import drift
+from proxydeck.model.change import Change
+from proxydeck.model.frame import Table
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer, Module
@@ -19,11 +22,34 @@ from proxydeck.rules.temporary_settings import name_of, value_of
 _PARTS = ("VARIABLES", "SERVERS", "USERS", "RULES")
 
 
-def in_order(wanted: Collection[Proxy]) -> list[Module]:
+def with_new_routing(wanted: Proxy, change: Change) -> Proxy | None:
+    """The proxy once the change's users and rules are loaded, if that must come before its servers are.
+
+    It must if they leave a hostgroup that loses all its servers. It cannot if they also point at one that has none yet.
+    """
+    modules = {edit.module for edit in change.edits}.union(change.modules_to_load)
+    tables = [name for module in modules & {catalog.USERS, catalog.RULES} for name in module.tables]
+    if catalog.SERVERS not in modules or not tables:
+        return None
+    running = {row.hostgroup for row in wanted.servers() if row.serving}
+    staying = {group for row in wanted.servers(Layer.MEMORY) for group in with_siblings(wanted, row.hostgroup)}
+    if not (emptied := {group for group in running - staying if wanted.routed_to(group)}):
+        return None
+    routed = wanted.with_tables({Layer.RUNTIME.value + name: wanted.table(name) for name in tables})
+    if any(routed.routed_to(group) and not wanted.routed_to(group) for group in staying - running):
+        return None
+    # What the pool has counted there was sent by the old users and rules.
+    pool = wanted.table(catalog.POOL)
+    kept = (row for row, parsed in zip(pool.rows, wanted.pool, strict=True) if parsed.hostgroup not in emptied)
+    return routed.with_tables({catalog.POOL: Table(pool.columns, tuple(kept))})
+
+
+def in_order(wanted: Collection[Proxy], *, routing_first: bool) -> list[Module]:
     """The modules of proxies that have an action's edits in memory, in the order in which they are to be loaded.
 
     The monitor's login comes before the servers that it checks, and the servers before the users and rules that point
-    at them. A firewall gets its lists before it is switched on, and loses them only after it is switched off.
+    at them, unless `routing_first`. A firewall gets its lists before it is switched on, and loses them only after it is
+    switched off.
     """
 
     def is_used(protocol: str) -> bool:
@@ -36,7 +62,8 @@ def in_order(wanted: Collection[Proxy]) -> list[Module]:
         # A module that ProxySQL may not know by that name is tried while nothing has been changed yet.
         if module.is_guessed or module in first:
             return -1 - module.is_guessed
-        return next((rank for rank, part in enumerate(_PARTS) if module.keyword.endswith(part)), len(_PARTS))
+        parts = ("VARIABLES", "USERS", "RULES", "SERVERS") if routing_first else _PARTS
+        return next((rank for rank, part in enumerate(parts) if module.keyword.endswith(part)), len(_PARTS))
 
     return sorted(drift.modules_of(wanted).values(), key=place)
 

@@ -47,9 +47,13 @@ GUARDS = {
     "connection-state": "letting sessions share connections when their statements rely on having their own",
     "reader-weight": "a reader weight that ProxySQL will overwrite at its next check",
     "monitor-login": "a monitor login that a node refuses",
-    "user-in-use": "removing or switching off a user that has clients connected",
+    "user-in-use": "shutting out a user that has clients, or demanding TLS of them",
     "app-login": "an application login that a node refuses",
     "split-unsafe": "a read/write split for an application that would get errors or wrong results from the readers",
+    "limit-in-use": "a limit on clients, connections or idle time that is below what is in use now",
+    "statements-fail": "a rule, a timeout or a long delay that would hit statements which clients run now",
+    "cache-unsafe": "caching a statement that locks, writes, or depends on the time or the session",
+    "no-service": "any other change after which clients would not be served",
     "unmonitored": "switching ProxySQL's monitor off",
     "lock-out": "a setting that can lock administrators out of the admin port, or every client out by the firewall",
     "worse-start": "saving modules without another that they rely on, so that ProxySQL would start worse than before",
@@ -201,6 +205,8 @@ class Plan:
     recovery: Recovery | None = None
     # A sentence about what was asked for and is not in the plan. The outcome of such a plan is never a success.
     incomplete: str = ""
+    # Whether it is better made on the proxies that answer than on none.
+    is_urgent: bool = False
     # Whether the changes are the action's own, and so are to last. Those of a `load` are whatever memory has.
     lasts: bool = True
     # The edits that are to last, and by proxy the reason why they will not be enough. `lasting.py` works out both,

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated
 
-from proxydeck.actions.execution.monitor_login import LoginTrial, running_login
 from proxydeck.actions.intent import Intent, NodeName, UserInput
 from proxydeck.actions.planning.draft import plan_change
 from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.actions.planning.setup_rows import tls_note
+from proxydeck.actions.review.login_trial import LoginTrial, running_login
 from proxydeck.actions.verbs.reweight import parse_weight
 from proxydeck.actions.verbs.setup import NODE_PORT
 from proxydeck.errors import InputError
@@ -76,9 +76,6 @@ class Add(Intent):
     def _notes(self, node: Address, edits: Sequence[Edit]) -> Iterator[str]:
         if any(edit.before is None and edit.after and edit.after.get("use_ssl") == "1" for edit in edits):
             yield tls_note([node])
-        if self.trial and self.trial.refused:
-            # This is no guard, because the account may admit only the proxy's host, and the other nodes go on serving.
-            yield f"The monitor's login {self.trial.refusal} If ProxySQL is refused too, the node stays offline."
 
     def _cluster(self, snapshot: Snapshot, node: Address, name: str | None) -> Cluster:
         if self.hostgroup is None:

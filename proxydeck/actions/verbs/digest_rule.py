@@ -2,17 +2,20 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from proxydeck.actions.intent import Intent
+from proxydeck.actions.planning import row_edits
 from proxydeck.actions.planning.draft import plan_change
+from proxydeck.actions.planning.finishing import finish
 from proxydeck.actions.planning.plan import Context, Plan
-from proxydeck.clients.query_counts import CACHE_HOSTGROUP, QueryCounts, QueryKey, QueryTotal
+from proxydeck.clients.query_counts import QueryCounts, QueryKey, QueryTotal
 from proxydeck.errors import InputError, Refused
-from proxydeck.model.change import Change, Guard
+from proxydeck.model.change import Change
 from proxydeck.model.digests import TRANSACTION_CONTROL
 from proxydeck.model.edits import Edit, edited
+from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables import catalog
@@ -22,7 +25,7 @@ from proxydeck.observe.observer import Observer
 from proxydeck.observe.traffic import read_with_queries
 from proxydeck.rules.chain import BLOCKED, Chain, ClientQuery
 from proxydeck.rules.first_rules import insert_first
-from proxydeck.rules.rerouting import only_reads, wrong_hostgroup
+from proxydeck.rules.rerouting import only_reads
 
 # Each effect, and the column that it sets.
 EFFECTS = {
@@ -86,7 +89,6 @@ class DigestRule(Intent):
             f"rule {self.effect} {self.digest}{value}{f' --client-user {self.user}' if self.user else ''}",
             edits=edits,
             saves=[catalog.RULES],
-            guards=list(self._guards(context.snapshot, seen, text)),
             notes=[
                 f"The statement: {text[:_TEXT_SHOWN]}",
                 f"{self._consequence()} This applies to {f'user {self.user} only' if self.user else 'every user'}.",
@@ -95,7 +97,13 @@ class DigestRule(Intent):
             ],
             already="The rule is already there.",
         )
-        plan = plan_change(context, change)
+        plan = finish(context, replace(plan_change(context, change), is_urgent=True))
+        if silent := [proxy.address for proxy in context.snapshot.proxies if proxy.error]:
+            lacking = (
+                f"{listing(silent)} does not answer, and does NOT get the rule. Repeat the command when it is back."
+            )
+            is_accepted = context.options.waives("unreachable-proxy")
+            plan = replace(plan, notes=(lacking, *plan.notes), incomplete="" if is_accepted else lacking)
         return replace(plan, confirm_names=(self.effect,)) if self.effect == "block" and plan.steps else plan
 
     def _seen(self, snapshot: Snapshot) -> Mapping[QueryKey, QueryTotal]:
@@ -124,7 +132,7 @@ class DigestRule(Intent):
             elif not cells.items() <= own.items():
                 edits.append(Edit.of(proxy.address, RULES, own, {**own, **cells}))
         new = insert_first(snapshot.answering, [{**identity, "apply": "0", **cells}])
-        return [*edits, *(edit for edit in new if edit.proxy in lacking)]
+        return [*edits, *(_with_id_of_others(edit, snapshot, identity) for edit in new if edit.proxy in lacking)]
 
     def _refuse_overruled(self, proxy: Proxy, seen: Mapping[QueryKey, QueryTotal]) -> None:
         """Our rule is the first, and the last one that sets a value decides it."""
@@ -149,7 +157,10 @@ class DigestRule(Intent):
             "delay": f"Each run first waits for {time}, and its transaction keeps its locks meanwhile.",
         }[self.effect]
 
-    def _guards(self, snapshot: Snapshot, seen: Mapping[QueryKey, QueryTotal], text: str) -> Iterator[Guard]:
-        if self.effect == "reroute" and self.value is not None:
-            used = {key.hostgroup for key in seen} - {CACHE_HOSTGROUP, self.value}
-            yield from wrong_hostgroup(snapshot.proxy, "This", not only_reads(text), used, self.value)
+
+def _with_id_of_others(edit: Edit, snapshot: Snapshot, identity: Record) -> Edit:
+    """A proxy that missed the rule gets it with the id that it has on the others, if that is free."""
+    known = (row["rule_id"] for p in snapshot.answering for row in row_edits.rows_with(p, RULES, identity))
+    taken = {row["rule_id"] for p in snapshot.answering if p.address == edit.proxy for row in p.records(RULES)}
+    rule_id = next((each for each in known if each not in taken), edit.key["rule_id"])
+    return Edit.of(edit.proxy, RULES, None, {**(edit.after or {}), "rule_id": rule_id})

@@ -3,12 +3,10 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from proxydeck.actions.execution.monitor_login import LoginTrial, read_secret, try_on_members
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning.draft import plan_change
 from proxydeck.actions.planning.layer_copy import (
     as_typed,
-    find_modules,
     half_made,
     plan_copy,
     readable_modules,
@@ -17,18 +15,15 @@ from proxydeck.actions.planning.layer_copy import (
 from proxydeck.actions.planning.load_order import switch_first
 from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.errors import InputError
-from proxydeck.model import drift, own_servers
-from proxydeck.model.change import Change, Guard
+from proxydeck.model import drift
+from proxydeck.model.change import Change
 from proxydeck.model.config import OFFLINE_SOFT
 from proxydeck.model.edits import SERVERS_TABLE, Edit, back_to_runtime, servers_as_running
 from proxydeck.model.normalise import why_rule_is_dropped
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer, Module
 from proxydeck.model.variables import misread_numbers
-from proxydeck.model.versions import is_readable
-from proxydeck.observe.observer import Observer
 from proxydeck.observe.readings import Reading
 from proxydeck.observe.tables import wanted_for
 
@@ -40,28 +35,10 @@ class Load(Intent):
     # One name, several, or "all".
     modules: str | Sequence[str]
     from_disk: bool = False
-    # What `look` found: the result of trying each login of the monitor's that waits in memory.
-    trials: tuple[LoginTrial, ...] = ()
 
     @property
     def wanted(self) -> Sequence[Reading]:
         return wanted_for(self.modules)
-
-    async def look(self, observer: Observer) -> tuple[Snapshot, Intent]:
-        snapshot, network = await observer.read(), observer.network
-        if self.from_disk or not snapshot.answering:
-            return snapshot, self
-        loads_variables = catalog.VARIABLES in find_modules(snapshot.answering, self.modules)
-        logins = {
-            (
-                proxy.variables(Layer.MEMORY).get(catalog.MONITOR_USER, ""),
-                await read_secret(network.proxy(proxy.address), catalog.MONITOR_PASSWORD, Layer.MEMORY),
-            )
-            for proxy in snapshot.answering
-            if loads_variables and _has_new_monitor_login(proxy)
-        }
-        trials = [await try_on_members(network, snapshot, *login) for login in sorted(logins)]
-        return snapshot, replace(self, trials=tuple(trials))
 
     def plan(self, context: Context) -> Plan:
         modules = readable_modules(context, self.modules)
@@ -72,16 +49,12 @@ class Load(Intent):
         for problem in (each for p in proxies for m in modules if m.prefix for each in misread_numbers(p, m.prefix)):
             raise InputError(problem)
         reverse = tuple(edit for proxy in proxies for module in modules for edit in _back_to_runtime(proxy, module))
-        notes = list(_notes(proxies, modules, can_undo=bool(reverse)))
-        notes += (note for trial in self.trials for note in trial.notes)
-        guards = [*(_lock_outs(proxies) if catalog.VARIABLES in modules else ()), *half_made(context, modules)]
-        guards += (guard for trial in self.trials for guard in trial.guards)
         change = Change(
             title,
             modules_to_load=modules,
             saves=modules,
-            guards=guards,
-            notes=notes,
+            guards=list(half_made(context, modules)),
+            notes=list(_notes(proxies, modules, can_undo=bool(reverse))),
             already="Runtime already matches memory.",
         )
         return replace(switch_first(plan_change(context, change)), reverse=reverse)
@@ -93,23 +66,6 @@ def _notes(proxies: Sequence[Proxy], modules: Sequence[Module], *, can_undo: boo
     users = (drift.compare(p, m, Layer.MEMORY, Layer.RUNTIME) for p in proxies for m in modules if _has_users(m))
     if can_undo and any(users):
         yield "`undo` will leave the users as they are loaded now: the journal keeps no passwords."
-
-
-def _has_new_monitor_login(proxy: Proxy) -> bool:
-    stored, running = proxy.variables(Layer.MEMORY), proxy.variables()
-    is_new = any(stored.get(name) != running.get(name) for name in (catalog.MONITOR_USER, catalog.MONITOR_PASSWORD))
-    return is_new and own_servers.is_monitored(proxy)
-
-
-def _lock_outs(proxies: Sequence[Proxy]) -> Iterator[Guard]:
-    for proxy in proxies:
-        version = proxy.variables(Layer.MEMORY).get("mysql-server_version")
-        if version and not is_readable(version):
-            yield Guard(
-                "lock-out",
-                f"mysql-server_version is {version!r} in the memory of {proxy.address}. Drivers cannot read that, so "
-                "it would lock out proxydeck and other clients. Give it three numbers, such as 8.0.36.",
-            )
 
 
 def _left_unloaded(proxy: Proxy, module: Module) -> Iterator[str]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning import row_edits
+from proxydeck.actions.planning.afterwards import state_after
 from proxydeck.actions.planning.draft import plan_change
 from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.actions.planning.row_edits import Typed
@@ -14,7 +15,7 @@ from proxydeck.actions.planning.rule_order import Place, renumbering, renumberin
 from proxydeck.clients.query_counts import parse_digest
 from proxydeck.errors import InputError
 from proxydeck.model.change import Change, Guard
-from proxydeck.model.edits import Edit, edited
+from proxydeck.model.edits import Edit
 from proxydeck.model.frame import Cell, Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
@@ -94,26 +95,18 @@ class RuleIntent(Intent):
         plan = _lasting(plan_change(context, change), snapshot, wanted)
         if not change.edits and not plan.steps:
             return plan
-        rerouting = Rerouting(snapshot, change.edits)
-        guards, notes, is_active = rerouting.guards(), list[str](), False
-        for proxy in snapshot.answering:
-            after = edited(proxy, change.edits)
-            old, new = Router(proxy), Router(after, Layer.MEMORY)
+        rerouting = Rerouting(snapshot.answering, state_after(snapshot, plan).answering)
+        notes, is_active = list[str](), False
+        for _, after, old, new in rerouting.pairs:
             for rule in row_edits.rows_with(after, RULES, {"rule_id": str(wanted.rule_id), "active": "1"}):
                 is_active = True
                 rule_checks.refuse_useless(rule, new, was_dead=wanted.former_id in dead_rules(old.chain.rules))
-                if all(guard.name != "wrong-hostgroup" for guard in guards):
-                    guards += rule_checks.named_writes(rule, proxy)
                 notes += rule_checks.warnings_about(rule, new)
-            guards += rule_checks.driver_guards(old, new)
             notes += _newly_dead(old, new, wanted)
         notes = [*rerouting.notes(), *(rerouting.note_on(str(wanted.rule_id)) if is_active else ()), *notes]
-        known = {guard.name for guard in plan.guards}
-        guards = [guard for guard in guards if guard.name != "empty-hostgroup" or guard.name not in known]
         own = {str(edit.difference()) for edit in change.edits} if wanted.summary else set()
         return replace(
             plan,
-            guards=tuple(dict.fromkeys([*guards, *plan.guards])),
             notes=tuple(dict.fromkeys([*notes, *plan.notes])),
             changes=(*wanted.summary, *(line for line in plan.changes if not line.startswith(tuple(own)))),
             confirm_names=("block",) if rerouting.makes_statements_fail else (),

@@ -4,7 +4,6 @@ import difflib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from proxydeck.actions.execution.monitor_login import LoginTrial, read_secret, try_on_members
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning.draft import Draft, plan_change
 from proxydeck.actions.planning.layer_copy import restart_notes
@@ -23,7 +22,6 @@ from proxydeck.model.tables.columns import LARGEST
 from proxydeck.model.tables.names import VARIABLES_TABLE
 from proxydeck.model.tables.secrets import HIDDEN, is_secret_variable
 from proxydeck.model.text import listing
-from proxydeck.observe.observer import Observer
 from proxydeck.observe.readings import Reading
 from proxydeck.observe.tables import LARGE_MODULES
 from proxydeck.topology import operations_of
@@ -41,9 +39,6 @@ class Set(Intent):
     # This is changed in the same LOAD as mysql-monitor_username, so that no check runs with the new name and the old
     # password.
     monitor_password: str | None = field(default=None, repr=False)
-    # What `look` found: the result of trying the monitor's new login, and the admin logins that would be removed.
-    trial: LoginTrial | None = None
-    lost_admins: tuple[str, ...] = ()
 
     @property
     def _key(self) -> str:
@@ -52,24 +47,6 @@ class Set(Intent):
     @property
     def wanted(self) -> Sequence[Reading]:
         return (LARGE_MODULES,) if "firewall" in self._key else ()
-
-    async def look(self, observer: Observer) -> tuple[Snapshot, Intent]:
-        snapshot = await observer.read()
-        proxy, network = snapshot.proxy, observer.network
-        if proxy.error or self._key not in proxy.variables():
-            return snapshot, self
-        link = network.proxy(proxy.address)
-        if self._key == variables.ADMINS:
-            lost = variables.logins(await read_secret(link, self._key)) - variables.logins(self.value)
-            return snapshot, replace(self, lost_admins=tuple(sorted(lost)))
-        if self._key not in (catalog.MONITOR_USER, catalog.MONITOR_PASSWORD):
-            return snapshot, self
-        values = self._values(self.value)
-        user = values.get(catalog.MONITOR_USER, proxy.variables().get(catalog.MONITOR_USER, ""))
-        password = values.get(catalog.MONITOR_PASSWORD)
-        if password is None:
-            password = await read_secret(link, catalog.MONITOR_PASSWORD)
-        return snapshot, replace(self, trial=await try_on_members(network, snapshot, user, password))
 
     def plan(self, context: Context) -> Plan:
         name, switches = self._key, context.snapshot.node_switches
@@ -116,13 +93,9 @@ class Set(Intent):
         )
         if not edits and all(p.variables()[name] == p.variables(Layer.MEMORY)[name] for p in proxies):
             return change
-        guards = [*variables.objections(name, value), *(self.trial.guards if self.trial else ())]
-        if self.lost_admins:
-            guards.append(Guard("lock-out", f"{listing(self.lost_admins)} could no longer log in to the admin port."))
-        notes = [*variables.effects(name, value), *(self.trial.notes if self.trial else ())]
+        notes = [variables.NO_UNDO] * any(map(is_secret_variable, values))
         notes += restart_notes([edited(proxy, edits) for proxy in proxies], [catalog.module_of(VARIABLES_TABLE, name)])
-        notes += (note for proxy in proxies for note in variables.failover_effects(proxy, name, value))
-        return replace(change, guards=guards, notes=notes)
+        return replace(change, notes=notes)
 
 
 def _require_variable(proxy: Proxy, name: str, switches: Sequence[str]) -> None:

@@ -5,14 +5,13 @@ import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from proxydeck.actions.execution.monitor_login import LoginTrial, running_login
-from proxydeck.actions.execution.user_logins import stored_password
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning import row_edits
 from proxydeck.actions.planning.draft import plan_change
 from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.actions.planning.row_edits import Typed
 from proxydeck.actions.planning.user_nodes import with_siblings
+from proxydeck.actions.review.login_trial import LoginTrial, running_login, stored_password
 from proxydeck.errors import InputError
 from proxydeck.model.address import Address
 from proxydeck.model.change import Change, Guard

@@ -6,12 +6,12 @@ It builds Galera hostgroups and no others, so it names that topology.
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from proxydeck.actions.execution.monitor_login import LoginTrial, on_all_proxies, read_secret
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning.draft import plan_change
 from proxydeck.actions.planning.finishing import listed
 from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.actions.planning.setup_rows import SetupRows
+from proxydeck.actions.review.login_trial import LoginTrial, on_all_proxies, read_secret
 from proxydeck.connect.link import Network
 from proxydeck.errors import InputError, LinkError, Refused
 from proxydeck.model.address import Address, parse_address

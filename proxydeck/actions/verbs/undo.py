@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from proxydeck.actions.execution import user_logins
 from proxydeck.actions.from_journal import NO_PASSWORDS, JournalIntent, absent_proxies, find_entry
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning import recovery
@@ -19,6 +18,7 @@ from proxydeck.model.change import Change, Guard
 from proxydeck.model.config import ONLINE, Server
 from proxydeck.model.edits import SERVERS_TABLE, Edit, edited
 from proxydeck.model.frame import Record
+from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables import columns
 from proxydeck.model.tables.catalog import Layer
@@ -37,22 +37,19 @@ _TOOK_EFFECT = (Status.DONE, Status.DIVERGED)
 class Undo(JournalIntent):
     """Reverse an action from the journal. The same guards apply."""
 
-    # What `look` found: the number of clients of each user that would be removed or switched off.
-    clients: Mapping[str, int | None] = field(default_factory=dict, compare=False, kw_only=True)
-    # And by proxy, whether the secrets in the rows that would be deleted are still the action's. None if it is unknown.
+    # What `look` found: by proxy, whether the secrets in the rows that would be deleted are still the action's. None if
+    # that is unknown.
     same_secrets: Mapping[Address, bool | None] = field(default_factory=dict, compare=False, kw_only=True)
 
     async def look(self, observer: Observer) -> tuple[Snapshot, Intent]:
         snapshot = await self._read(observer, _TOOK_EFFECT)
         entry = find_entry([each for each in self.journal if each.concerns(snapshot)], self.entry, _TOOK_EFFECT)
-        users = user_logins.shut_out(entry.reverse) if entry else []
-        clients = {name: await user_logins.count_clients(observer.network, snapshot.answering, name) for name in users}
         same = {
             proxy.address: await seals.is_unbroken(observer.network.proxy(proxy.address), proxy.address, entry)
             for proxy in snapshot.answering
             if entry and seals.sealed_rows(entry.reverse, proxy.address)
         }
-        return snapshot, replace(self, clients=clients, same_secrets=same)
+        return snapshot, replace(self, same_secrets=same)
 
     def plan(self, context: Context) -> Plan:
         entry = self._entry(context)
@@ -69,7 +66,10 @@ class Undo(JournalIntent):
                 "bootstrap. Name another entry from `proxydeck history`."
             )
             raise InputError(f"`{entry.title}` ({entry.id}) cannot be undone. {why}")
-        edits, conflicts = _edits_now(context.snapshot, [*usable, *_for_copied_rows(context.snapshot, entry)])
+        edits, conflicts = _edits_now(
+            context.snapshot,
+            [*_without_dropped_copies(context.snapshot, usable), *_for_copied_rows(context.snapshot, entry)],
+        )
         if reshaped := list(_reshaped_users(context.snapshot, usable)):
             raise InputError(
                 f"The user {reshaped[0]} is now stored in other rows, as after a SAVE FROM RUNTIME, so `{entry.title}` "
@@ -81,8 +81,6 @@ class Undo(JournalIntent):
         guards += self._later_secrets(edits)
         guards += absent_proxies(entry, context.snapshot)
         guards += _reopened_unready(context.snapshot, edits)
-        for user in user_logins.shut_out(edits):
-            guards += user_logins.in_use(user, self.clients.get(user))
         others = [edit for edit in entry.reverse if edit.table != USERS]
         notes = [*lost, *[NO_PASSWORDS] * (len(without_logins(others)) < len(others))]
         if kept := list(_still_needed_by_sessions(context.snapshot, edits)):
@@ -152,7 +150,8 @@ def _for_copied_rows(snapshot: Snapshot, entry: Entry) -> Iterable[Edit]:
         own = [e for e in entry.reverse if e.before and (e.proxy, e.table) == (proxy.address, SERVERS_TABLE)]
         for definition in proxy.definitions(Layer.MEMORY):
             rows = proxy.nodes_in(definition, Layer.MEMORY)
-            inside = (edit for edit in own if number(edit.key["hostgroup_id"]) in definition.hostgroups)
+            # A copy is made from the writer's row if there is one, so that row's edit comes last.
+            inside = (e for group in definition.hostgroups[::-1] for e in own if e.key["hostgroup_id"] == str(group))
             moved = ((row, _moved_to(edit, row)) for edit in inside for row in rows.get(address_in(edit.key), ()))
             # An action may change a writer's or a reader's row alone, but never leaves out one of the others.
             new = (
@@ -160,6 +159,21 @@ def _for_copied_rows(snapshot: Snapshot, entry: Entry) -> Iterable[Edit]:
             )
             copies |= {copy.row_id: copy for copy in new}
     return copies.values()
+
+
+def _without_dropped_copies(snapshot: Snapshot, edits: Sequence[Edit]) -> list[Edit]:
+    """A row for a role goes again when ProxySQL next stores the roles. The node's writer row then stands for it."""
+    proxies = {proxy.address: proxy for proxy in snapshot.answering}
+
+    def is_dropped(edit: Edit, proxy: Proxy) -> bool:
+        homes = (d.writer for d in proxy.elections(Layer.MEMORY) if number(edit.key["hostgroup_id"]) in d.hostgroups)
+        return edit.current(proxy) is None and any(
+            r.address == edit.node for r in proxy.servers_in(homes, Layer.MEMORY)
+        )
+
+    changes = (e for e in edits if e.table == SERVERS_TABLE and e.before and e.after and e.proxy in proxies)
+    dropped = {edit.row_id for edit in changes if is_dropped(edit, proxies[edit.proxy])}
+    return [edit for edit in edits if edit.row_id not in dropped]
 
 
 def _moved_to(edit: Edit, row: Server) -> Edit:

@@ -7,9 +7,7 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from proxydeck.actions.execution import user_logins
 from proxydeck.actions.execution.steps import carry_out
-from proxydeck.actions.execution.user_logins import UserLogin, needs_trial, try_login
 from proxydeck.actions.halt import Halt
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning import row_edits, user_nodes
@@ -21,7 +19,7 @@ from proxydeck.actions.planning.row_edits import Typed
 from proxydeck.actions.run import Run
 from proxydeck.errors import InputError
 from proxydeck.model import drift
-from proxydeck.model.change import Change, Guard
+from proxydeck.model.change import Change
 from proxydeck.model.edits import Edit
 from proxydeck.model.frame import Cell, Record
 from proxydeck.model.proxy import Proxy
@@ -31,14 +29,10 @@ from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.tables.names import FAST_ROUTING, RULES, USERS
 from proxydeck.model.tables.secrets import masked
 from proxydeck.model.text import listing, number, some
-from proxydeck.observe.observer import Observer
-from proxydeck.observe.traffic import read_with_queries
-from proxydeck.rules.rerouting import Rerouting
+from proxydeck.rules import split_refusals
 from proxydeck.rules.split_rows import checks_for_users
 
 SETTABLE = tuple(columns.USER_MEANINGS)
-_ROUTING = ("default_hostgroup", "fast_forward")
-_NOT_TRIED = UserLogin(notes=("The login was not tried on the nodes.",))
 
 
 @dataclass(frozen=True)
@@ -88,6 +82,8 @@ def _effects(snapshot: Snapshot, cells: Record) -> Iterator[str]:
         yield "Rules may then send a statement of an open transaction to another node, OUTSIDE that transaction."
     if cells.get("fast_forward") == "1":
         yield "Its new sessions skip all rules. Each keeps one connection for its whole life, and so blocks a switch."
+        if split_refusals.has_checks(proxy, Layer.RUNTIME):
+            yield "The read/write split then CANNOT stop it from making a table that the readers lack."
     if cells.get("password") == "":
         yield "The password is EMPTY."
 
@@ -96,9 +92,6 @@ def _effects(snapshot: Snapshot, cells: Record) -> Iterator[str]:
 class AddUser(UserIntent):
     password: str = field(repr=False)
     typed: Typed = field(default_factory=dict, repr=False)
-    # What `look` found.
-    login: UserLogin = _NOT_TRIED
-    is_admin_name: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -109,16 +102,6 @@ class AddUser(UserIntent):
         existing = [row["default_hostgroup"] for proxy in snapshot.answering for row in self._rows(proxy)]
         home = cells.get("default_hostgroup") or next(iter(existing), None) or user_nodes.only_home(snapshot.proxy)
         return {"username": self.name, **cells, "default_hostgroup": str(home)}
-
-    async def look(self, observer: Observer) -> tuple[Snapshot, Intent]:
-        snapshot = (await observer.read()).require_proxy()
-        row_edits.require_table(snapshot, USERS)
-        if all(map(self._rows, snapshot.answering)):
-            return snapshot, self
-        home = number(self._row(snapshot)["default_hostgroup"])
-        login = await try_login(observer.network, snapshot, snapshot.answering, self.name, self.password, home)
-        is_admin_name = await user_logins.is_admin_name(observer.network, snapshot.answering, self.name)
-        return snapshot, replace(self, login=login, is_admin_name=is_admin_name)
 
     def plan(self, context: Context) -> Plan:
         snapshot, given = context.snapshot, _cells(self.typed, None)
@@ -133,16 +116,11 @@ class AddUser(UserIntent):
                     "Change it with `user set` or `user password`."
                 )
         edits = [row_edits.add_row(proxy, USERS, row) for proxy in snapshot.answering if not self._rows(proxy)]
-        guards = list(self.login.guards)
-        if self.is_admin_name:
-            message = f"{self.name} is also a login of the admin port. ProxySQL keeps one account for each name."
-            guards.append(Guard("lock-out", f"{message} Choose another name."))
         notes = [f"Its statements go to hostgroup {row['default_hostgroup']}, unless a rule sends them elsewhere."]
         change = Change(
             f"user add {shlex.quote(self.name)}{row_edits.as_options(USERS, given)}",
             edits=edits,
-            guards=guards if edits else (),
-            notes=[*notes, *self.login.notes, *_effects(snapshot, row)] if edits else (),
+            notes=[*notes, *_effects(snapshot, row)] if edits else (),
             already=f"The user {self.name} is already there.",
         )
         return self._plan(context, change)
@@ -154,9 +132,6 @@ class SetUser(UserIntent):
 
     typed: Typed = field(default_factory=dict, repr=False)
     password: str | None = field(default=None, repr=False)
-    # What `look` found.
-    login: UserLogin = _NOT_TRIED
-    clients: int | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -172,48 +147,20 @@ class SetUser(UserIntent):
             raise InputError(f"There is no user {self.name!r} on {listing(lacking)}. {others}`user add` adds one.")
         return [e for p in snapshot.answering for e in row_edits.change_rows(p, USERS, self._rows(p), cells)]
 
-    async def look(self, observer: Observer) -> tuple[Snapshot, Intent]:
-        if any(name in _ROUTING for name in _cells(self.typed, None)):
-            await read_with_queries(observer)
-            snapshot = await observer.read_nodes()
-        else:
-            snapshot = await observer.read()
-        edits, network, login = self._edits(snapshot.require_proxy()), observer.network, self.login
-        if edit := next(filter(needs_trial, edits), None):
-            password = self.password
-            if password is None:
-                password = await user_logins.stored_password(network.proxy(edit.proxy), self.name)
-            home = number((edit.after or {}).get("default_hostgroup"))
-            login = await try_login(observer.network, snapshot, snapshot.answering, self.name, password, home)
-        clients = await user_logins.count_clients(network, snapshot.answering, self.name)
-        return snapshot, replace(self, login=login, clients=clients)
-
     def plan(self, context: Context) -> Plan:
         snapshot, given = context.snapshot, _cells(self.typed, None)
         edits = self._edits(snapshot)
         changed = {name: cell for edit in edits for name, cell in edit.changes.items()}
-        guards, notes = list[Guard](), list(_effects(snapshot, changed))
-        if any(map(needs_trial, edits)):
-            guards += self.login.guards
-            notes += self.login.notes
-        if user_logins.shut_out(edits):
-            guards += user_logins.in_use(self.name, self.clients)
-        elif "max_connections" in changed and number(changed["max_connections"]) <= (self.clients or 0):
-            notes.append(f"{self.clients} are connected. Each proxy REFUSES logins while it has that limit or more.")
-        if any(name in changed for name in _ROUTING):
-            rerouting = Rerouting(snapshot, edits, self.name)
-            guards += rerouting.guards()
-            notes += rerouting.notes()
+        notes = list(_effects(snapshot, changed))
         if "password" in changed:
             notes.append("From now on clients must log in with the new password. `undo` CANNOT bring back the old one.")
-        if edits and self.clients and not user_logins.shut_out(edits):
+        if edits:
             notes.append("Clients that are connected keep the settings with which they logged in.")
         verb, extra = ("set", " --app-password" * (self.password is not None)) if given else ("password", "")
         what = "those values" if given else "that password, in clear or as its hash"
         change = Change(
             f"user {verb} {shlex.quote(self.name)}{row_edits.as_options(USERS, given)}{extra}",
             edits=edits,
-            guards=guards,
             notes=notes,
             already=f"{self.name} already has {what}.",
         )
@@ -222,19 +169,10 @@ class SetUser(UserIntent):
 
 @dataclass(frozen=True)
 class RemoveUser(UserIntent):
-    # What `look` found.
-    clients: int | None = None
-
-    async def look(self, observer: Observer) -> tuple[Snapshot, Intent]:
-        snapshot = (await observer.read_proxies()).require_proxy()
-        clients = await user_logins.count_clients(observer.network, snapshot.answering, self.name)
-        return snapshot, replace(self, clients=clients)
-
     def plan(self, context: Context) -> Plan:
         snapshot, key = context.snapshot, {"username": self.name}
         row_edits.require_table(snapshot, USERS)
         edits = [edit for p in snapshot.answering for edit in row_edits.remove_rows(p, USERS, self._rows(p))]
-        is_running = any(row_edits.rows_with(proxy, USERS, key, Layer.RUNTIME) for proxy in snapshot.answering)
         notes = []
         if any((edit.before or {}).get("password") for edit in edits):
             notes.append(
@@ -247,7 +185,6 @@ class RemoveUser(UserIntent):
         change = Change(
             f"user remove {shlex.quote(self.name)}",
             edits=edits,
-            guards=user_logins.in_use(self.name, self.clients) if is_running else (),
             notes=notes if edits else (),
             already=f"There is no user {self.name}.",
         )

@@ -13,7 +13,7 @@ from proxydeck.model.cluster import SEEMS_DOWN, Member
 from proxydeck.model.condition import Condition
 from proxydeck.observe import causes
 
-_ABOUT_A_NODE = (
+ABOUT_A_NODE = (
     "node-out", "node-drained", "donor", "desynced", "non-primary", "not-galera", "server-down", "server-unfit",
     "monitor-login", "node-unusable", "replica-behind", "replication-lag-limit", "node-missing",
     "new-connections-failing", "checks-timing-out",
@@ -46,7 +46,7 @@ def no_server(scope: ClusterScope) -> Iterator[Evidence]:
     "The other nodes carry its share.",
     kinds=EVERY_KIND,
     vital=True,
-    covered_by=(*_ABOUT_A_NODE, *_ABOUT_ALL_NODES),
+    covered_by=(*ABOUT_A_NODE, *_ABOUT_ALL_NODES),
 )
 def not_serving(scope: ClusterScope) -> Iterator[Evidence]:
     serving = {member.address for member in scope.cluster.serving}

@@ -293,10 +293,12 @@ def wrong_reads(scope: ClusterScope) -> Iterator[Evidence | Undecided]:
         yield Undecided(
             f"It is not known whether the nodes have a table or view that the readers answer wrongly. {why}"
         )
-    names = writer_only_names(stored)
-    if wrong := sorted({name for rule in rules for name in split.let_through(rule, names)}):
-        message = f"Reads of {some(wrong)} go to the readers, but only the writer can answer them."
-        fix = f"{scope.command('doctor --fix stale-reads')} keeps them on the writer."
+    names, fix = writer_only_names(stored), f"{scope.command('doctor --fix stale-reads')} keeps them on the writer."
+    wrong = sorted({name for rule in rules for name in split.let_through(rule, names)})
+    unreplicated = f"Reads of {some(wrong)} go to the readers, but only the writer can answer them." if wrong else None
+    for message in filter(
+        None, (unreplicated, SplitEntries(scope.proxy, scope.definition, Layer.RUNTIME).about_strays)
+    ):
         yield Evidence(message, fix).causing(Condition.DEGRADED, f"{message} {fix}")
 
 

@@ -36,7 +36,6 @@ class FileDifference:
         self.proxy = proxy
         self._file, self._prune = file, prune
         self.values = file_variables.checked_values(proxy, file.variables)
-        self.new_at_runtime = file_variables.new_at_runtime(proxy, self.values)
         self.edits = [edit for pair in self.values.items() for edit in variable_edit(proxy, *pair)]
         self.notes: list[str] = []
         if kept := file_variables.not_emptied(proxy, file.variables):

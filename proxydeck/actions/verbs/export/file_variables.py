@@ -1,13 +1,10 @@
-"""The variables of a file: whether a proxy would take them, and what changing them risks."""
+"""The variables of a file: whether a proxy would take them."""
 
 import difflib
-from collections.abc import Iterator, Mapping
 
 from proxydeck.actions.verbs.export.exported import FileRow
 from proxydeck.errors import InputError
 from proxydeck.model import variables
-from proxydeck.model.change import Guard
-from proxydeck.model.normalise import variable_value
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables.host_variables import is_ignored
 from proxydeck.model.tables.secrets import HIDDEN, is_secret_variable, variable_token
@@ -60,19 +57,3 @@ def _checked(proxy: Proxy, name: str, text: str) -> str:
 
 def _stored(name: str, value: str) -> str:
     return variable_token(name, value) if is_secret_variable(name) else value
-
-
-def new_at_runtime(proxy: Proxy, values: Mapping[str, str]) -> dict[str, str]:
-    running = proxy.variables()
-    return {
-        name: value
-        for name, value in values.items()
-        if variable_value(_stored(name, value), name) != variable_value(running[name], name)
-    }
-
-
-def objections(new: Mapping[str, str]) -> Iterator[Guard]:
-    for name, value in new.items():
-        yield from variables.objections(name, value)
-    if new.get("mysql-have_ssl") == "false":
-        yield Guard("lock-out", "mysql-have_ssl goes off, so administrators and clients that require TLS are refused.")

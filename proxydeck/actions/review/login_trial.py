@@ -1,4 +1,4 @@
-"""The account with which ProxySQL checks the nodes. A wrong one takes every node offline, so it is tried first."""
+"""Trying a login on the nodes before ProxySQL gets it. A wrong one of the monitor's takes every node offline."""
 
 import asyncio
 from collections.abc import Iterable, Iterator, Mapping
@@ -10,10 +10,10 @@ from proxydeck.errors import DeckError, LinkCause
 from proxydeck.model import quoting
 from proxydeck.model.address import Address
 from proxydeck.model.change import Guard
-from proxydeck.model.cluster import Cluster
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables.catalog import MONITOR_PASSWORD, MONITOR_USER, Layer
+from proxydeck.model.tables.names import USERS
 from proxydeck.model.text import listing
 
 
@@ -21,6 +21,13 @@ async def read_secret(link: Link, variable: str, layer: Layer = Layer.RUNTIME) -
     """A variable's value in clear text, which no snapshot contains. It must not be shown or stored."""
     where = quoting.matching({"variable_name": variable})
     table = await link.query(f"SELECT variable_value FROM {layer.value}global_variables WHERE {where}")
+    return next((row[0] or "" for row in table.rows), "")
+
+
+async def stored_password(link: Link, user: str) -> str:
+    """The password in memory with which ProxySQL logs in to the nodes. It must not be shown or stored."""
+    where = quoting.matching({"username": user})
+    table = await link.query(f"SELECT password FROM {USERS} WHERE {where} ORDER BY backend DESC")
     return next((row[0] or "" for row in table.rows), "")
 
 
@@ -138,17 +145,3 @@ class LoginTrial:
                 f"{login} was tried on {listing(self.untried_plain)} over TLS, as the nodes' TLS mode "
                 "demands. ProxySQL connects there without TLS, which was not tried."
             )
-
-
-async def try_on_members(network: Network, snapshot: Snapshot, user: str, password: str) -> LoginTrial:
-    """Try a new login of the monitor's on the members of every cluster."""
-    tls = (_member_tls(proxy, cluster) for proxy in snapshot.answering for cluster in snapshot.clusters_of(proxy))
-    return await LoginTrial.of(network, snapshot, on_all_proxies(tls), user, password)
-
-
-def _member_tls(proxy: Proxy, cluster: Cluster) -> dict[Address, bool]:
-    """Whether the monitor uses TLS to each member, by the runtime rows or, where a member has none, by memory's."""
-    definition = cluster.definition
-    memory, runtime = (proxy.nodes_in(definition, each) for each in (Layer.MEMORY, Layer.RUNTIME))
-    rows = memory | runtime
-    return {node: any(row.uses_tls for row in rows.get(node, ())) for node in cluster.by_address}

@@ -1,0 +1,146 @@
+"""Adds to a plan what its result would mean for clients: a guard for harm, and a note for anything less."""
+
+import asyncio
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from proxydeck.actions.planning import user_nodes
+from proxydeck.actions.planning.afterwards import changes_runtime, state_after
+from proxydeck.actions.planning.plan import Plan
+from proxydeck.actions.review import findings, limits, statements
+from proxydeck.actions.review.live_use import LiveUse
+from proxydeck.actions.review.logins import ChangedLogins
+from proxydeck.actions.review.transition import Remarks, Transition
+from proxydeck.clients.query_counts import QueryCounts
+from proxydeck.model import variables
+from proxydeck.model.address import Address
+from proxydeck.model.change import Guard
+from proxydeck.model.node import NodeState
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.stored_programs import NodePrograms
+from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.tables.names import USERS
+from proxydeck.model.text import some
+from proxydeck.observe.observer import Observer
+from proxydeck.observe.stored_programs import programs_of
+from proxydeck.observe.traffic import read_with_queries
+
+# These guards are about clients alone, so they do not stop an export from being restored to a proxy without any.
+_ABOUT_CLIENTS = (
+    "app-login",
+    "empty-hostgroup",
+    "wrong-hostgroup",
+    "pinned-sessions",
+    "split-unsafe",
+    "target-unhealthy",
+)
+
+
+@dataclass(frozen=True)
+class Gathered:
+    """What the review has read beyond the snapshot. A plan from a recording is reviewed with none of it."""
+
+    # The proxies with their digests.
+    counted: Mapping[Address, Proxy] = field(default_factory=dict)
+    use: Mapping[Address, LiveUse | None] = field(default_factory=dict)
+    # When the use began to be watched, on our own clock.
+    watched_since: float = 0
+    nodes: Mapping[Address, NodeState] = field(default_factory=dict)
+    programs: Mapping[Address, NodePrograms] | None = None
+    about_logins: Sequence[Guard | str] = ()
+
+
+class PlanReview:
+    def __init__(self, plan: Plan, snapshot: Snapshot) -> None:
+        self._plan, self._before = plan, snapshot
+        # A recovery only ends what was reviewed when it began, and nothing may keep it from that.
+        self._applies = changes_runtime(plan) and not plan.recovery
+        self._after = state_after(snapshot, plan) if self._applies else snapshot
+        self._transitions = list(map(Transition, snapshot.answering, self._after.answering)) if self._applies else []
+
+    async def gather(self, observer: Observer) -> Gathered:
+        """Read what these changes make it necessary to know, and try the logins that they change."""
+        if not self._applies:
+            return Gathered()
+        network, since = observer.network, observer.clock()
+        limited = [each.before.address for each in self._transitions if limits.needs_live_use(each)]
+        watched = await asyncio.gather(*(LiveUse.watched(network.proxy(address)) for address in limited))
+        uncounted = any(
+            statements.needs_digests(each) and not QueryCounts.of(each.before) for each in self._transitions
+        )
+        counted = (await read_with_queries(observer, whole=False)).answering if limited or uncounted else ()
+        unread = [node for node in self._new_servers() if node not in self._before.nodes]
+        # An urgent rule does not wait for the nodes, so they have not been read for a rule.
+        lacks_programs = not self._before.nodes and any(map(statements.caches_more, self._transitions))
+        snapshot = await observer.read_nodes(unread) if unread or lacks_programs else self._before
+        is_foreign = any(guard.name == "target-foreign" for guard in self._plan.guards)
+        logins = ChangedLogins(network, snapshot, self._transitions, self._plan.rows)
+        return Gathered(
+            {proxy.address: proxy for proxy in counted},
+            dict(zip(limited, watched, strict=True)),
+            since,
+            snapshot.nodes,
+            await programs_of(network, snapshot) if lacks_programs else None,
+            await logins.remarks(trusts_new_nodes=not is_foreign),
+        )
+
+    def reviewed(self, gathered: Gathered, *, restores: bool, warns: bool = True) -> Plan:
+        """`restores` says that the plan brings back an export, which must be possible on any proxy without users.
+
+        Without `warns`, the costly checks that can only give a warning are left out.
+        """
+        plan = self._plan
+        if not self._applies:
+            return plan
+        known = {guard.name for guard in plan.guards}
+        remarks = [each for each in self._remarks(gathered) if isinstance(each, str) or each.name not in known]
+        known.update(each.name for each in remarks if isinstance(each, Guard))
+        more = findings.remarks(self._before, self._after, known, warns=warns)
+        remarks += [each for each in more if isinstance(each, str) or each.name not in known]
+        guards = [*plan.guards, *(each for each in remarks if isinstance(each, Guard))]
+        notes = [*plan.notes, *(each for each in remarks if isinstance(each, str))]
+        if restores and not any(proxy.records(USERS, Layer.RUNTIME) for proxy in self._before.answering):
+            harmless = [each for each in guards if each.name in _ABOUT_CLIENTS]
+            guards = [each for each in guards if each not in harmless]
+            notes += (f"WARNING ({each.name}): {each.message}" for each in harmless)
+        return replace(plan, guards=tuple(dict.fromkeys(guards)), notes=tuple(dict.fromkeys(notes)))
+
+    def _remarks(self, gathered: Gathered) -> Remarks:
+        counted = [gathered.counted.get(each.before.address, each.before) for each in self._transitions]
+        yield from gathered.about_logins
+        for transition, proxy in zip(self._transitions, counted, strict=True):
+            for name, value in transition.new_variables.items():
+                yield from variables.objections(name, value)
+                yield from variables.effects(name, value)
+            yield from limits.remarks(transition, gathered.use.get(proxy.address), _active_users(proxy, gathered))
+        yield from statements.remarks(
+            self._transitions, counted, (gathered.programs or self._before.programs or {}).values()
+        )
+        yield from self._silent_servers({**self._before.nodes, **gathered.nodes})
+
+    def _new_servers(self) -> dict[Address, bool]:
+        """The servers that are new to a cluster or a plain hostgroup and can serve, and whether clients go there."""
+        found: dict[Address, bool] = {}
+        for each in self._transitions:
+            present = {row.key for row in each.before.servers() if not row.removed}
+            for row in (row for row in each.after.servers() if row.serving and row.key not in present):
+                groups = user_nodes.with_siblings(each.after, row.hostgroup)
+                if all((group, row.address) not in present for group in groups):
+                    found[row.address] = found.get(row.address) or any(map(each.after.is_in_use, groups))
+        return found
+
+    def _silent_servers(self, nodes: Mapping[Address, NodeState]) -> Remarks:
+        """One that refuses the node login has answered."""
+        new = {} if any(guard.name.startswith("target-") for guard in self._plan.guards) else self._new_servers()
+        for node in (node for node in new if node in nodes and nodes[node].is_unreachable):
+            message = f"{nodes[node].error} It would be ONLINE at once. Check its address."
+            yield Guard("target-unhealthy", message) if new[node] else f"WARNING: {message}"
+        if unasked := [node for node in new if node not in nodes]:
+            yield f"Without a node login it is not known whether {some(unasked)} can serve. Give --node-user."
+
+
+def _active_users(proxy: Proxy, gathered: Gathered) -> Collection[str]:
+    """The users that ran a statement while the use was watched. ProxySQL gives that time in whole seconds."""
+    counts, since = QueryCounts.of(proxy), gathered.watched_since + proxy.frame.skew
+    return {key.user for key, total in counts.totals.items() if total.last_seen > since} if counts and since else ()

@@ -1,0 +1,140 @@
+"""What a plan does to the statements that clients have run: where they go, and whether they fail or are cached."""
+
+import re
+from collections.abc import Collection, Iterable, Sequence
+
+from proxydeck.actions.review.transition import Remarks, Transition
+from proxydeck.model.change import Guard
+from proxydeck.model.frame import Cell, Record
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.stored_programs import NodePrograms
+from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.tables.names import RULES
+from proxydeck.model.text import number
+from proxydeck.rules import rule_checks
+from proxydeck.rules.chain import Walk
+from proxydeck.rules.rerouting import Detour, Rerouting, only_reads
+from proxydeck.rules.writer_only import ASKS_THE_SESSION, any_of, functions_with_effects
+
+_FAIL = "statements-fail"
+_TIMEOUT, _DELAY = "mysql-default_query_timeout", "mysql-default_query_delay"
+# A statement counts as in use if it has run within this many seconds.
+_LATELY = 3600
+# A delay of this many milliseconds is refused, and a shorter one gets a warning.
+_LONG_DELAY = 1000
+_VARIES = re.compile(
+    rf"{ASKS_THE_SESSION}|(?<!@)@(?!@)|\bVALUE FOR\b|\b(?:CURRENT|UTC|LOCAL)_?(?:DATE|TIME|TIMESTAMP)\b"
+    r"|\b(?:NOW|SYSDATE|CURDATE|CURTIME|RAND|UUID|UUID_SHORT|NEXTVAL|SETVAL) ?\(|\bUNIX_TIMESTAMP ?\( ?\)",
+    re.IGNORECASE,
+)
+
+
+def reroutes(transition: Transition) -> bool:
+    routing = ("default_hostgroup", "fast_forward")
+    moved = (
+        old and new and any(old.get(c) != new.get(c) for c in routing) for old, new in transition.changed_users.values()
+    )
+    return any(moved) or transition.changes_rules
+
+
+def needs_digests(transition: Transition) -> bool:
+    return reroutes(transition) or not transition.new_variables.keys().isdisjoint({_TIMEOUT, _DELAY})
+
+
+def caches_more(transition: Transition) -> bool:
+    return transition.changes_rules and bool(_caching(transition.after) - _caching(transition.before))
+
+
+def _caching(proxy: Proxy) -> set[Cell]:
+    return {rule["rule_id"] for rule in proxy.records(RULES, Layer.RUNTIME) if rule.get("cache_ttl")}
+
+
+def remarks(transitions: Sequence[Transition], counted: Sequence[Proxy], nodes: Iterable[NodePrograms]) -> Remarks:
+    """`counted` has each proxy with its digests."""
+    if not any(map(needs_digests, transitions)):
+        return
+    rerouting = Rerouting(counted, [transition.after for transition in transitions])
+    yield from rerouting.guards() or rule_checks.named_writes(rerouting)
+    yield from (guard for pair in rerouting.pairs if pair.new.users for guard in rule_checks.driver_guards(pair))
+    if any(map(reroutes, transitions)) or not rerouting.seen:
+        yield from rerouting.notes()
+    functions = functions_with_effects(nodes)
+    counted_lately = [d for d in rerouting.seen if d.total and d.before_proxy.now - d.total.last_seen < _LATELY]
+    for judge in (_failing, _timing_out, _delayed):
+        yield from _worst(remark for detour in counted_lately for remark in judge(detour))
+    yield from _worst(remark for detour in rerouting.seen for remark in _cached(detour, functions))
+
+
+def _worst(found: Remarks) -> list[Guard | str]:
+    """One statement stands for all that meet the same fate."""
+    return sorted(found, key=lambda remark: isinstance(remark, str))[:1]
+
+
+def _is_aimed(rule: Record | None) -> bool:
+    """A rule for one digest does to that statement just what it is there for. proxydeck's own have their own guards."""
+    return rule is not None and bool(rule.get("digest") or (rule.get("comment") or "").startswith("proxydeck:"))
+
+
+def _what(detour: Detour) -> str:
+    return f"{detour.query.user} runs `{detour.text}`"
+
+
+def _failing(detour: Detour) -> Remarks:
+    old, new = detour.before[0], detour.after[0]
+    rule = new.walk.last_to_set("OK_msg") or new.walk.last_to_set("error_msg")
+    if rule is None or old.fate.hostgroup is None or _is_aimed(rule):
+        return
+    if new.fate.error is not None:
+        advice = "To fail only that statement, use `proxydeck rule block`."
+        yield Guard(_FAIL, f"{_what(detour)}, and {new.decided_by} would FAIL it. {advice}")
+    elif not detour.query.digest_text.upper().startswith("SET "):
+        yield Guard(_FAIL, f"{_what(detour)}, and {new.decided_by} would answer it with OK, WITHOUT running it.")
+
+
+def _in_force(walk: Walk, proxy: Proxy, column: str, variable: str) -> tuple[int, Record | None]:
+    """The milliseconds of a timeout or a delay, and the rule that sets them if one does."""
+    rule = walk.last_to_set(column)
+    if rule and number(rule[column]):
+        return number(rule[column]), rule
+    return number(proxy.variables().get(variable)), None
+
+
+def _timing_out(detour: Detour) -> Remarks:
+    old, _ = _in_force(detour.before[0].walk, detour.before_proxy, "timeout", _TIMEOUT)
+    new, rule = _in_force(detour.after[0].walk, detour.proxy, "timeout", _TIMEOUT)
+    total = detour.total
+    if not (total and 0 < new < old) or _is_aimed(rule):
+        return
+    mean = total.mean_seconds * 1000
+    longest = max(mean, total.longest / 1000)
+    if longest > new:
+        setting = f"rule {rule['rule_id']}" if rule else _TIMEOUT
+        times = f"{mean:.0f} ms on average and up to {longest:.0f} ms"
+        message = f"{_what(detour)}, which takes {times}. ProxySQL would END it after {new} ms, by {setting}."
+        # The longest run since ProxySQL started may have been the only slow one.
+        yield Guard(_FAIL, message) if 2 * mean > new else f"WARNING: {message}"
+
+
+def _delayed(detour: Detour) -> Remarks:
+    old, _ = _in_force(detour.before[0].walk, detour.before_proxy, "delay", _DELAY)
+    new, rule = _in_force(detour.after[0].walk, detour.proxy, "delay", _DELAY)
+    if new > old and not _is_aimed(rule):
+        setting = f"rule {rule['rule_id']}" if rule else _DELAY
+        message = f"{_what(detour)}, and each run would first WAIT for {new} ms, by {setting}."
+        yield Guard(_FAIL, message) if new >= _LONG_DELAY else f"WARNING: {message}"
+
+
+def _cached(detour: Detour, functions: Collection[str]) -> Remarks:
+    rules = [routes[0].walk.last_to_set("cache_ttl") for routes in (detour.before, detour.after)]
+    was_cached, is_cached = (bool(rule and number(rule["cache_ttl"])) for rule in rules)
+    text = detour.query.digest_text
+    if was_cached or not is_cached or not re.match(r"[\s(]*SELECT\b", text, re.IGNORECASE):
+        return
+    calls = functions and re.search(rf"{any_of(functions)}`? ?\(", text, re.IGNORECASE)
+    if found := _VARIES.search(text) or calls:
+        why = f"Because of {found[0].rstrip('( ')}, each run must reach a node"
+    elif not only_reads(text):
+        why = "It locks rows"
+    else:
+        return
+    yield Guard("cache-unsafe", f"{_what(detour)}. {why}, so an answer from the cache would be WRONG.")

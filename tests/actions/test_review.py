@@ -1,0 +1,150 @@
+"""The review of the state that a plan would leave, on the sandbox. bench/plans.py holds it against real clients."""
+
+import pytest
+
+from proxydeck.actions.planning.journal_entry import Status
+from proxydeck.actions.planning.rule_order import Place
+from proxydeck.actions.verbs.digest_rule import DigestRule
+from proxydeck.actions.verbs.export.apply import ApplyFile
+from proxydeck.actions.verbs.export.export import export_to
+from proxydeck.actions.verbs.load import Load
+from proxydeck.actions.verbs.rule import AddRule
+from proxydeck.actions.verbs.set import Set
+from proxydeck.actions.verbs.set_server import SetOnServer
+from proxydeck.actions.verbs.undo import Undo
+from proxydeck.actions.verbs.user import RemoveUser, SetUser
+from proxydeck.model import quoting
+from proxydeck.observe.observer import Observer
+from tests.lab import config
+
+MODULES = (*config.MODULES, "ADMIN VARIABLES")
+STATEMENTS = ("SELECT NOW()", "SELECT FOUND_ROWS()", "SELECT ticket()", "SELECT a FROM t", "UPDATE t SET a = 1")
+
+
+def variable(name, value):
+    return config.set_variables({name: value}), Set(name, str(value))
+
+
+def user(column, value):
+    return [f"UPDATE mysql_users SET {column} = {value}"], SetUser("app", {column: str(value)})
+
+
+def rule(pattern, **cells):
+    cells = {"match_digest": pattern, **{name: str(value) for name, value in cells.items()}}
+    return [quoting.insert("mysql_query_rules", [{"rule_id": -5, "active": 1, **cells}])], AddRule(cells, Place(-5))
+
+
+EDITS = {
+    "a wrong monitor password": ("monitor-login", *variable("mysql-monitor_password", "mistyped")),
+    "no monitor": ("unmonitored", *variable("mysql-monitor_enabled", "false")),
+    "an admin login less": ("lock-out", *variable("admin-admin_credentials", "admin:other")),
+    "too few clients": ("limit-in-use", *variable("mysql-max_connections", 4)),
+    "enough clients": (None, *variable("mysql-max_connections", 400)),
+    "a long delay": ("statements-fail", *rule("^UPDATE", delay=2000)),
+    "too few clients of a user": ("limit-in-use", *user("max_connections", 2)),
+    "a user switched off": ("user-in-use", *user("active", 0)),
+    "a user removed": ("user-in-use", ["DELETE FROM mysql_users"], RemoveUser("app")),
+    "TLS for plain clients": ("user-in-use", *user("use_ssl", 1)),
+    "split transactions": ("split-unsafe", *user("transaction_persistent", 0)),
+    "a user on the readers": ("wrong-hostgroup", *user("default_hostgroup", 101)),
+    "writes on the readers": ("wrong-hostgroup", *rule("^UPDATE", destination_hostgroup=101, apply=1)),
+    "an error": ("statements-fail", *rule("^UPDATE", error_msg="No")),
+    "an error for nobody": (None, *rule("^DELETE", error_msg="No")),
+    "a lost write": ("statements-fail", *rule("^UPDATE", OK_msg="Fine")),
+    "a short timeout": ("statements-fail", *rule("^UPDATE", timeout=100)),
+    "a long timeout": (None, *rule("^UPDATE", timeout=5000)),
+    "a cached time": ("cache-unsafe", *rule("NOW", cache_ttl=900)),
+    "a cached count": ("cache-unsafe", *rule("FOUND_ROWS", cache_ttl=900)),
+    "a cached write": ("cache-unsafe", *rule("ticket", cache_ttl=900)),
+    "a cached read": (None, *rule("^SELECT a", cache_ttl=900)),
+    "an unusable writer": (
+        "last-writer",
+        ["UPDATE mysql_servers SET max_connections = 0 WHERE hostname = 'db1'"],
+        SetOnServer("db1", {"max_connections": "0"}),
+    ),
+    "a small pool without sharing": (
+        "limit-in-use",
+        ["UPDATE mysql_servers SET max_connections = 2", *config.set_variables({"mysql-multiplexing": "0"})],
+        None,
+    ),
+}
+
+
+async def in_use(desk):
+    desk.sim.sql(*config.set_variables({"mysql-have_ssl": "true"}), *config.load_and_save(["MYSQL VARIABLES"]))
+    for node in desk.sim.nodes:
+        node.programs.add("function", "ticket", "BEGIN INSERT INTO t VALUES (); RETURN 1; END")
+    await desk.settle()
+    for statement in STATEMENTS:
+        desk.sim.client().sql(statement)
+    desk.sim.sql("UPDATE stats_mysql_query_digest SET sum_time = 400000 WHERE digest_text LIKE 'UPDATE%'")
+
+
+async def exported(desk, path):
+    await export_to(path, Observer(desk.sim, desk.clock), desk.journal, with_secrets=True)
+    return ApplyFile.read(path, prune=True)
+
+
+@pytest.mark.parametrize("name", EDITS)
+async def test_the_same_edit_gets_the_same_answer_from_every_verb(desk, tmp_path, name):
+    guard, sql, intent = EDITS[name]
+    await in_use(desk)
+    answers = [await desk.guards(intent)] if intent else []
+    desk.sim.sql(*sql)
+    answers.append(await desk.guards(Load("all")))
+    applying = await exported(desk, tmp_path / "edited.toml")
+    desk.sim.sql(*(f"LOAD {module} FROM DISK" for module in MODULES))
+    answers.append(await desk.guards(applying))
+    assert answers == [{guard} - {None}] * len(answers)
+
+
+async def test_an_undo_is_reviewed_too(desk):
+    await desk.do(Set("mysql-max_connections", "4"))
+    await desk.do(Set("mysql-max_connections", "400"))
+    await in_use(desk)
+    assert await desk.guards(Undo()) == {"limit-in-use"}
+
+
+async def test_a_lesser_finding_is_a_warning_and_an_old_problem_is_neither(desk):
+    desk.sim.sql("INSERT INTO mysql_users (username, default_hostgroup) VALUES ('lost', 7)", "LOAD MYSQL USERS TO RUN")
+    plan = await desk.plan(Set("mysql-wait_timeout", "28800"))
+    assert not plan.guards
+    assert [note.partition(":")[0] for note in plan.notes if "WARNING" in note] == ["WARNING (timeout-in-milliseconds)"]
+
+
+async def test_a_rule_for_one_digest_does_what_it_is_there_for_unless_it_caches_wrongly(desk):
+    await in_use(desk)
+    [(digest,)] = desk.sim.sql("SELECT digest FROM stats_mysql_query_digest WHERE digest_text = 'SELECT NOW()'")
+    for effect, value in (("block", None), ("delay", 5000), ("limit", 1)):
+        assert await desk.guards(DigestRule(effect, digest, value)) == set()
+    assert await desk.guards(DigestRule("cache", digest, 5000)) == {"cache-unsafe"}
+
+
+async def test_a_hostgroup_that_came_with_its_rule_goes_with_it_and_the_rule_goes_first(desk, tmp_path):
+    await desk.settle()
+    desk.sim.sql("INSERT INTO mysql_servers (hostgroup_id, hostname) VALUES (7, 'db3')")
+    desk.sim.sql(*rule("^SELECT report", destination_hostgroup=7, apply=1)[0])
+    applying = await exported(desk, tmp_path / "more.toml")
+    desk.sim.sql(*(f"LOAD {module} FROM DISK" for module in MODULES))
+    await desk.do(applying)
+    desk.sim.client().sql("SELECT report FROM t").close()
+    loads = [each.sql for each in (await desk.plan(Undo())).statements if each.sql.startswith("LOAD")]
+    assert loads[:2] == ["LOAD MYSQL QUERY RULES TO RUNTIME", "LOAD MYSQL SERVERS TO RUNTIME"]
+    await desk.do(Undo())
+    assert desk.sim.online(7) == []
+
+
+async def test_an_emergency_rule_goes_to_the_proxies_that_answer_and_later_to_the_other(desk_at):
+    desk = desk_at(proxies=2)
+    await in_use(desk)
+    [(digest,)] = desk.sim.sql("SELECT digest FROM stats_mysql_query_digest WHERE digest_text LIKE 'UPDATE%'")
+    blocking = f"SELECT rule_id FROM runtime_mysql_query_rules WHERE digest = '{digest}'"
+    first, second = desk.sim.admins
+    second.kill()
+    outcome = await desk.act(DigestRule("block", digest))
+    assert outcome.status is Status.INCOMPLETE and "proxy2:6032 does not answer, and does NOT get" in outcome.message
+    assert first.sql(blocking)
+    second.restart()
+    await desk.settle()
+    await desk.do(DigestRule("block", digest))
+    assert second.sql(blocking) == first.sql(blocking)
