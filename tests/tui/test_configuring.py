@@ -86,6 +86,8 @@ async def test_rules_show_their_destination_and_digests_come_only_on_request(con
 async def test_the_selected_module_is_loaded_and_saved(console):
     sim = simulate()
     sim.sql("UPDATE mysql_servers SET comment = 'x'", "UPDATE mysql_users SET max_connections = 9, password = 'pw-1'")
+    for node in sim.nodes:
+        node.accounts["app"] = "pw-1"
     deck = await console(sim)
     await deck.press("6", "j")
     assert deck.selected == "users 1 1 1 NOT LOADED, UNSAVED 2"

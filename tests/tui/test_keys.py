@@ -78,7 +78,7 @@ async def test_enter_applies_no_plan_that_has_not_been_shown(console):
     await deck.press("G", "W")
     await deck.planned()
     never = asyncio.Event()
-    deck.controller.feed.actor().plan_again = lambda intent, context: never.wait()
+    deck.controller.feed.actor().plan_again = lambda *_: never.wait()
     await deck.type("70\r\r")
     await deck.sees("The plan is still being made.")
     assert deck.controller.action is None and sim.changes == []

@@ -7,9 +7,11 @@ from proxydeck.health import examine
 from proxydeck.health.checks import CHECKS
 from proxydeck.health.checks.coverage import ABOUT_A_NODE
 from proxydeck.health.finding import Finding, Severity
-from proxydeck.health.registry import DISK, MEMORY
+from proxydeck.health.registry import DISK, MEMORY, ROUTES, VARIABLES, proxy_check
 from proxydeck.model.change import Guard
+from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.tables.names import RULES, USERS
 
 # The guard for each finding that means harm to clients. Any other that causes a critical condition is `no-service`.
 _GUARDS = {
@@ -31,13 +33,18 @@ _CODES = {
     code for code, check in CHECKS.items() if {MEMORY, *DISK}.isdisjoint(check.needs) or check.vital
 } - _UNPREDICTED
 _CAN_REFUSE = {code for code in _CODES if CHECKS[code].vital or code in _WRONG_RESULTS}
+# These go through all users and rules, which takes long on a large proxy, and have nothing to say about a switch.
+_ONLY_OF_ROUTING = {"stale-reads"} | {
+    check.code for check in proxy_check if not check.vital and not {*ROUTES, RULES, USERS}.isdisjoint(check.needs)
+}
 
 
 def remarks(before: Snapshot, after: Snapshot, guards: Collection[str], *, warns: bool) -> Remarks:
     """`guards` has the names of those that object to the plan already."""
-    found = [
-        each for each in examine.findings(after, _CODES if warns else _CAN_REFUSE) if each.severity is not Severity.INFO
-    ]
+    codes = _CODES if warns else _CAN_REFUSE
+    if all(map(_has_same_routing, before.answering, after.answering)):
+        codes = codes - _ONLY_OF_ROUTING
+    found = [each for each in examine.findings(after, codes) if each.severity is not Severity.INFO]
     old = examine.findings(before, {each.code for each in found}) if found else []
     is_explained = any(name.startswith(_EXPLAINING) for name in guards)
     for finding in found:
@@ -50,6 +57,10 @@ def remarks(before: Snapshot, after: Snapshot, guards: Collection[str], *, warns
             yield f"WARNING ({finding.code}): {message}"
         elif not is_explained:
             yield Guard(_GUARDS.get(finding.code, "no-service"), message)
+
+
+def _has_same_routing(before: Proxy, after: Proxy) -> bool:
+    return all(before.table(name) is after.table(name) for name in (*ROUTES, VARIABLES))
 
 
 def _is_same(new: Finding, old: Finding) -> bool:
