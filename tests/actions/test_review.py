@@ -13,6 +13,7 @@ from proxydeck.actions.verbs.set import Set
 from proxydeck.actions.verbs.set_server import SetOnServer
 from proxydeck.actions.verbs.undo import Undo
 from proxydeck.actions.verbs.user import RemoveUser, SetUser
+from proxydeck.doctor.fix import Fix
 from proxydeck.model import quoting
 from proxydeck.observe.observer import Observer
 from tests.lab import config
@@ -148,3 +149,11 @@ async def test_an_emergency_rule_goes_to_the_proxies_that_answer_and_later_to_th
     await desk.settle()
     await desk.do(DigestRule("block", digest))
     assert second.sql(blocking) == first.sql(blocking)
+
+
+async def test_an_outage_that_was_there_before_does_not_refuse_the_first_of_two_fixes(desk):
+    desk.sim.sql(
+        "UPDATE mysql_galera_hostgroups SET active = 0, writer_is_also_reader = 0", "LOAD MYSQL SERVERS TO RUN"
+    )
+    await desk.settle()
+    assert await desk.guards(Fix("inactive-definition")) == set()

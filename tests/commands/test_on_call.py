@@ -135,7 +135,9 @@ def test_a_statement_that_was_prepared_before_the_rule_is_blocked_too(real_lab):
 def test_cache_and_limit_do_what_their_plans_say(real_lab):
     client = real_lab.client()
     client.sql("SELECT UUID()")
-    done(real_lab, "rule", "cache", digest_of(real_lab, "SELECT UUID"), 60)
+    caching = "rule", "cache", digest_of(real_lab, "SELECT UUID"), 60
+    assert "cache-unsafe" in real_lab.run(*caching, "--yes").stderr
+    done(real_lab, *caching, "--override", "cache-unsafe")
     assert client.sql("SELECT UUID()") == client.sql("BEGIN", "SELECT UUID()")
     client.sql("COMMIT")
     assert client.prepared("SELECT UUID()") != client.prepared("SELECT UUID()")

@@ -64,8 +64,12 @@ def _has_same_routing(before: Proxy, after: Proxy) -> bool:
 
 
 def _is_same(new: Finding, old: Finding) -> bool:
-    subject = (new.code, new.cluster, new.node, new.value) == (old.code, old.cluster, old.node, old.value)
-    return subject and new.severity.order >= old.severity.order and set(new.proxies) <= set(old.proxies)
+    subject = (new.code, new.cluster, new.node) == (old.code, old.cluster, old.node)
+    # In a cluster's outage the value is only what the fix would set. Elsewhere it may name a user or a hostgroup.
+    has_same_value = new.value == old.value or (new.condition.is_critical and new.cluster is not None)
+    return (
+        subject and has_same_value and new.severity.order >= old.severity.order and set(new.proxies) <= set(old.proxies)
+    )
 
 
 def _stops_clients(finding: Finding, before: Snapshot) -> bool:
