@@ -1,6 +1,7 @@
 """What the commands change is still there after a real restart of the proxy."""
 
 import json
+import time
 
 import pytest
 
@@ -45,7 +46,8 @@ def test_actions_last_and_neither_a_trial_nor_a_colleagues_edit_does(real_lab):
 
 
 def stored(proxy, layer="disk."):
-    return proxy.sql(f"SELECT hostgroup_id, hostname, weight FROM {layer}mysql_servers ORDER BY 1, 2")
+    present = "status <> 'OFFLINE_HARD'"
+    return proxy.sql(f"SELECT hostgroup_id, hostname, weight FROM {layer}mysql_servers WHERE {present} ORDER BY 1, 2")
 
 
 def in_sync(lab):
@@ -75,6 +77,9 @@ def test_a_member_that_restarts_later_stores_what_it_would_after_the_same_change
     lab, (db1, db2, _) = real_lab, real_lab.nodes
     second = lab.add_proxy(clustered=True)
     if by_hand:
+        # ProxySQL syncs no change that is loaded in the same second as the one before it.
+        loaded = max(int(each.sql("SELECT MAX(epoch) FROM runtime_checksums_values")[0][0]) for each in lab.proxies)
+        lab.wait_until(lambda: time.time() > loaded + 1)
         lab.sql(f"UPDATE mysql_servers SET weight = 0 WHERE hostname = '{db1.host}'", *load_and_save(["MYSQL SERVERS"]))
     else:
         act(lab, "drain", str(db1))
