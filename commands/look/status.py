@@ -65,7 +65,7 @@ class StatusFormat(str, Enum):
 def status(
     resolve: ConnectionOptions,
     recording: source.RecordingOptions,
-    check: Annotated[bool, typer.Option("--check", help="Watch for 2 s, and exit 1 unless all is healthy.")] = False,
+    check: Annotated[bool, typer.Option("--check", help="Watch for 2-3 s; exit 1 unless all is healthy.")] = False,
     cluster: ClusterOption = None,
     form: Annotated[
         StatusFormat, typer.Option("--format", case_sensitive=False, help="How to print the result.")

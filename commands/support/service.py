@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from proxydeck.commands.support import source
 from proxydeck.health.assessment import Assessment
-from proxydeck.model.client_counts import ORDINARY_ERRORS, WaitsFor
+from proxydeck.model.client_counts import LISTENER_PAUSED, ORDINARY_ERRORS, WaitsFor
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe import readings
 from proxydeck.observe.observer import Observer
@@ -18,6 +18,10 @@ from proxydeck.settings.precedence import Resolver
 _FRAMES = 30
 # An error from a node counts as recent for this many seconds.
 _RECENT_SECONDS = 3
+# After a sign of trouble, further readings are made so many seconds after the first.
+_FURTHER_LOOKS = (1.75, 2.1, 2.45)
+# So short a watch can show that a statement has become slow only if its counters are known from the start.
+_DIGESTS_AT_FIRST = readings.query_counts(every=60, limit=100, most_mb=8)
 
 
 def read_service(resolve: Resolver, recording: source.Recorded | None, *, always: bool) -> Assessment:
@@ -41,32 +45,54 @@ def _assess(
 
 
 async def _wait_for_window(observer: Observer, first: Snapshot) -> None:
-    await asyncio.sleep(max(proxy.frame.at for proxy in first.answering) + SHORTEST_WINDOW + 0.05 - observer.clock())
+    await asyncio.sleep(_read_at(first) + SHORTEST_WINDOW + 0.05 - observer.clock())
 
 
 async def _read_with_traffic(observer: Observer) -> list[Snapshot]:
     observer.counts_clients = True
-    first = (await observer.read()).require_proxy()
+    with observer.wanting([_DIGESTS_AT_FIRST]):
+        first = (await observer.read()).require_proxy()
     traffic = await read_traffic(observer)
     await _wait_for_window(observer, first)
     second = (await observer.read(whole=False)).with_traffic_of(traffic)
-    return [first, await source.print_warnings(observer, second)]
+    return await _with_further_looks(observer, [first, await source.print_warnings(observer, second)])
 
 
 async def _read(observer: Observer, always: bool) -> list[Snapshot]:
     observer.counts_clients = True
+    observer.wanted = [_DIGESTS_AT_FIRST] if always else ()
     first = await observer.with_programs_for_split(await source.print_warnings(observer, await observer.read()))
     if not (always or _shows_trouble(first)):
         return [first]
     await _wait_for_window(observer, first)
     if any(group.waits_for is WaitsFor.CONNECTION for proxy in first.answering for group in proxy.waiting_clients):
         # These show who has the connections.
-        observer.wanted = [readings.KEEPERS]
+        observer.wanted = [*observer.wanted, readings.KEEPERS]
     second = replace((await observer.read(whole=False)).require_proxy(), programs=first.programs)
     if _is_paused(second) and not _is_paused(first):
         # The second reading fell into the pause of a planned switch.
         return [first]
-    return [first, second]
+    return await _with_further_looks(observer, [first, second])
+
+
+async def _with_further_looks(observer: Observer, snapshots: list[Snapshot]) -> list[Snapshot]:
+    """It takes more than two readings to tell trouble that goes on from a mishap."""
+    first, watch = snapshots[0], ServiceWatch()
+    for snapshot in snapshots:
+        watch.update(snapshot)
+    for due in (_read_at(first) + seconds for seconds in _FURTHER_LOOKS if watch.has_signs):
+        if observer.clock() > _read_at(first) + _FURTHER_LOOKS[-1]:
+            break
+        await asyncio.sleep(due - observer.clock())
+        latest = (await observer.read(whole=False)).require_proxy()
+        if _is_paused(latest) and not _is_paused(first):
+            break
+        snapshots.append(latest.with_traffic_of(snapshots[1]))
+    return snapshots
+
+
+def _read_at(snapshot: Snapshot) -> float:
+    return max(proxy.frame.at for proxy in snapshot.answering)
 
 
 def _is_paused(snapshot: Snapshot) -> bool:
@@ -76,6 +102,7 @@ def _is_paused(snapshot: Snapshot) -> bool:
 def _shows_trouble(snapshot: Snapshot) -> bool:
     return _is_paused(snapshot) or any(
         proxy.waiting_clients
+        or proxy.counters.get(LISTENER_PAUSED)
         or any(
             errno not in ORDINARY_ERRORS and proxy.now - total.last_seen < _RECENT_SECONDS
             for (_, errno), total in proxy.error_totals.items()

@@ -25,6 +25,7 @@ _LOCKS_GLOBALLY = re.compile(
     r"|SET\s+(GLOBAL\s+|@@global\.)\w*read_only)",
     re.I | re.S,
 )
+_HELD = re.compile(r"wait|commit|wsrep|query end|free space", re.I)
 _CHANGES_SCHEMA = re.compile(rf"{_START}(ALTER|CREATE|DROP|TRUNCATE|OPTIMIZE|RENAME)\s(?!TEMPORARY)", re.I | re.S)
 
 
@@ -42,6 +43,13 @@ class NodeSession(NamedTuple):
     # A key of LOCK_KINDS, or empty.
     waits_for: str
     transaction_seconds: int | None
+    # What the server says that the thread is doing.
+    state: str = ""
+
+    @property
+    def is_held(self) -> bool:
+        """Whether its statement waits for a lock, for replication or for the disk, instead of working."""
+        return bool(self.waits_for or (self.query and _HELD.search(self.state)))
 
     @property
     def is_idle(self) -> bool:
@@ -113,6 +121,12 @@ def why_no_locks(node: NodeFrame) -> str | None:
 
 def sessions_of(node: NodeFrame) -> Mapping[int, NodeSession]:
     return node.tables.get(catalog.NODE_SESSIONS, Table()).parse(read_sessions)
+
+
+def busy_threads(node: NodeFrame) -> list[NodeSession]:
+    """The threads that run a statement or have a transaction open. Those that wait come first, then the oldest."""
+    busy = (each for each in sessions_of(node).values() if each.query or each.transaction_seconds is not None)
+    return sorted(busy, key=lambda each: (not each.is_held, -each.seconds, each.id))
 
 
 def lock_rows(snapshot: Snapshot, node: NodeFrame) -> list[LockRow]:
@@ -222,6 +236,7 @@ def read_sessions(table: Table) -> Mapping[int, NodeSession]:
             row.get("info") or "",
             kind if (kind := row.get("waits_for") or "") in LOCK_KINDS else "",
             None if row.get("transaction_ms") is None else max(0, number(row.get("transaction_ms")) // 1000),
+            row.get("state") or "",
         )
         for row in table.records()
     )

@@ -158,7 +158,7 @@ class Assessment:
         service, felt = services[proxy.address], self.watch.felt_in(cluster)
         if view.is_pausing and not service.condition.is_critical:
             service = Service(service.condition, cause=causes.PAUSED)
-        elif felt and not (service.condition.is_critical and service.explanation):
+        elif felt and not (service.condition.order <= Condition.IMPAIRED.order and service.explanation):
             # Clients may be slow without any alarm, and that says more than which node is out.
             service = felt._replace(condition=service.condition)
         gaps = [gap for gap in self._vital.gaps if gap.cluster in (None, cluster.definition.writer)]

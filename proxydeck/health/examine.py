@@ -10,6 +10,7 @@ from proxydeck.health import registry
 from proxydeck.health.checks import CHECKS
 from proxydeck.health.finding import Finding, Gap, Severity
 from proxydeck.health.registry import (
+    IMPAIRED,
     NODES,
     RATES,
     ROUTES,
@@ -72,7 +73,7 @@ def report(
     """
     if isinstance(cluster, str):
         cluster = snapshot.select(cluster, snapshot.every_cluster)[0].definition.writer
-    unknown = sorted(silence.difference(CHECKS))
+    unknown = sorted(code for code in silence.difference(CHECKS) if not code.startswith(f"{IMPAIRED}:"))
     watch = watch or ServiceWatch()
     scopes = _scopes(snapshot, watch, snapshot.answering)
     vital = _run_checks(_vital_scopes(snapshot, watch) if scopes else [], cluster, _VITAL)
@@ -80,8 +81,8 @@ def report(
     found = sorted([*vital.findings, *others.findings], key=_worst_first)
     findings = [finding for finding in found if not _is_covered(finding, found)]
     return Report(
-        *by_root_cause([finding for finding in findings if finding.code not in silence]),
-        tuple(finding for finding in findings if finding.code in silence),
+        *by_root_cause([finding for finding in findings if not _is_silenced(finding, silence)]),
+        tuple(finding for finding in findings if _is_silenced(finding, silence)),
         (*_gaps(_scopes(snapshot, watch, snapshot.proxies), cluster), *vital.gaps, *others.gaps),
         tuple(f"The settings silence {code!r}, which is not a finding. {suggestion(code)}" for code in unknown),
     )
@@ -90,12 +91,18 @@ def report(
 def causing_conditions(snapshot: Snapshot, silence: frozenset[str], watch: ServiceWatch) -> CheckResults:
     """The findings that cause a condition. This runs only the checks that can give one.
 
-    A finding about where users and rules point may concern no client at all, so silencing it lifts its condition.
+    A finding about where users and rules point may concern no client at all, and an impaired part may be a known case.
+    So silencing those lifts their condition.
     """
     lifted = {code for code in silence.intersection(CHECKS) if set(ROUTES) <= set(CHECKS[code].needs)}
+    lifted |= {code for code in silence if code.partition(":")[0] == IMPAIRED}
     found, gaps = _run_checks(_vital_scopes(snapshot, watch), None, _VITAL)
-    causing = (finding for finding in found if finding.service and finding.code not in lifted)
+    causing = (finding for finding in found if finding.service and not _is_silenced(finding, lifted))
     return CheckResults(sorted(causing, key=_worst_first), [gap for gap in gaps if not lifted.issuperset(gap.codes)])
+
+
+def _is_silenced(finding: Finding, silence: Collection[str]) -> bool:
+    return finding.code in silence or (finding.code == IMPAIRED and f"{IMPAIRED}:{finding.value}" in silence)
 
 
 def findings(snapshot: Snapshot, codes: Collection[str]) -> list[Finding]:

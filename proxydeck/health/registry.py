@@ -31,6 +31,8 @@ VARIABLES = "runtime_global_variables"
 ROUTES = ("runtime_mysql_users", "runtime_mysql_query_rules")
 MEMORY = "mysql_servers"
 DISK = ("disk.mysql_servers", "disk.mysql_galera_hostgroups")
+# The finding that is silenced for one part, as in clients-impaired:reports.
+IMPAIRED = "clients-impaired"
 
 
 # The topologies that a check of a cluster is for. The default is Galera under ProxySQL's own monitor.

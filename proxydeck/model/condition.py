@@ -17,6 +17,8 @@ class Condition(str, Enum):
     SPLIT = "TOO MANY WRITERS"
     # A proxy has no servers at all.
     NO_SERVERS = "NO SERVERS"
+    # One part of the clients keeps failing, keeps waiting or is far slower than usual, and the rest is served.
+    IMPAIRED = "IMPAIRED"
     DEGRADED = "DEGRADED"
     UNMONITORED = "UNMONITORED"
     # A proxy answers, but its clusters cannot be judged.
@@ -38,7 +40,7 @@ class Condition(str, Enum):
     @property
     def is_critical(self) -> bool:
         """Whether clients are not being served, or their data is at risk."""
-        return self.order < Condition.DEGRADED.order
+        return self.order < Condition.IMPAIRED.order
 
 
 _ONLY_OF_PROXIES = (Condition.NO_ANSWER, Condition.NO_SERVERS, Condition.UNREADABLE)

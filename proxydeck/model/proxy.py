@@ -204,6 +204,14 @@ class Proxy:
     def waiting_clients(self) -> tuple[client_counts.WaitingClients, ...]:
         return self.table(catalog.WAITING_CLIENTS).parse(client_counts.read_waiting_clients)
 
+    @property
+    def recent_errors(self) -> tuple[client_counts.RecentError, ...]:
+        return self.table(catalog.RECENT_ERRORS).parse(client_counts.read_recent_errors)
+
+    @property
+    def slowed_statements(self) -> tuple[client_counts.SlowedStatement, ...]:
+        return self.table(catalog.SLOWED_STATEMENTS).parse(client_counts.read_slowed_statements)
+
     def why_unusable(self, row: Server) -> str | None:
         """Why ProxySQL sends nothing to a row although it is ONLINE, or None."""
         cells, pool = dict(row.extra), self.pool_by_key.get(row.key)

@@ -1,14 +1,20 @@
 """What the proxies' clients have done between two snapshots, summed over the proxies."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from proxydeck.model import client_counts as counts
 from proxydeck.model.address import Address
-from proxydeck.model.client_counts import ErrorTotal
+from proxydeck.model.client_counts import ErrorTotal, RecentError, WaitingClients
+from proxydeck.model.frame import Table
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.tables.names import USERS
+
+# A course covers this many seconds, so that a quiet application's trouble shows too. What was this long ago is over.
+_COURSE_SECONDS, _LATELY = 10, 3.5
 
 
 class _ProxyCounts(NamedTuple):
@@ -16,6 +22,10 @@ class _ProxyCounts(NamedTuple):
     errors: Mapping[tuple[int, int], ErrorTotal]
     # The statements sent, by hostgroup.
     queries: Mapping[int, int]
+    failed_connections: int
+    recent_errors: Sequence[RecentError]
+    # ProxySQL discards the connection of every fast_forward client that leaves.
+    forwards: bool
 
 
 class _NodeCounts(NamedTuple):
@@ -31,6 +41,7 @@ class Sample(NamedTuple):
     at: float
     proxies: Mapping[Address, _ProxyCounts]
     nodes: Mapping[Address, _NodeCounts]
+    waiting: Sequence[WaitingClients]
 
     @classmethod
     def of(cls, snapshot: Snapshot) -> "Sample | None":
@@ -43,13 +54,25 @@ class Sample(NamedTuple):
             queries: Counter[int] = Counter()
             for row in proxy.pool:
                 queries[row.hostgroup] += row.queries
-            proxies[proxy.address] = _ProxyCounts(proxy.counters, proxy.error_totals, queries)
+            proxies[proxy.address] = _ProxyCounts(
+                proxy.counters,
+                proxy.error_totals,
+                queries,
+                sum(row.errors for row in proxy.pool),
+                proxy.recent_errors,
+                proxy.table(USERS, Layer.RUNTIME).parse(_has_fast_forward),
+            )
         nodes = {
             address: _NodeCounts(node.frame.at, node.position, node.paused_ns, node.pauses_asked)
             for address, node in snapshot.nodes.items()
             if node.has_position
         }
-        return cls(max(proxy.frame.at for proxy in counted), proxies, nodes)
+        waiting = [group for proxy in counted for group in proxy.waiting_clients]
+        return cls(max(proxy.frame.at for proxy in counted), proxies, nodes, waiting)
+
+
+def _has_fast_forward(users: Table) -> bool:
+    return "fast_forward" in users.columns and ("1",) in users.cells("fast_forward")
 
 
 @dataclass
@@ -69,17 +92,31 @@ class Activity:
     pauses_asked: Counter[Address] = field(default_factory=Counter)
     # False if a proxy has mysql-commands_stats off, and so counts no commits and writes.
     counts_statements: bool = True
+    # The attempts to connect to a node that failed, and the statements that were broken off on a node.
+    failed_connections: int = 0
+    broken_off: int = 0
+    # By the key of a recent error.
+    errors_of_users: Counter[tuple[str, int, int]] = field(default_factory=Counter)
+    # The clients that were waiting at the end.
+    waiting: Sequence[WaitingClients] = ()
 
     @classmethod
     def between(cls, old: Sample, new: Sample) -> "Activity":
-        activity = cls(new.at - old.at)
+        activity = cls(new.at - old.at, waiting=new.waiting)
         for address in new.proxies.keys() & old.proxies.keys():
             before, after = old.proxies[address], new.proxies[address]
-            activity.counters += Counter(after.counters) - Counter(before.counters)
+            rises = Counter(after.counters) - Counter(before.counters)
+            if counts.RULE_ERRORS not in before.counters:
+                del rises[counts.RULE_ERRORS]
+            activity.counters += rises
+            failed = max(0, after.failed_connections - before.failed_connections)
+            activity.failed_connections += failed
+            activity.broken_off += 0 if after.forwards else max(0, rises[counts.DISCARDED] - failed)
+            activity.errors_of_users += _rises(before.recent_errors, after.recent_errors)
             activity.queries += Counter(after.queries) - Counter(before.queries)
             activity.errors += _times(after.errors) - _times(before.errors)
             activity.messages |= {errno: total.message for (_, errno), total in after.errors.items()}
-            activity.counts_statements &= bool(after.counters.get(counts.STATEMENTS))
+            activity.counts_statements &= bool(after.counters.get(counts.STATEMENTS)) or _is_unused(after)
         for address in new.nodes.keys() & old.nodes.keys():
             earlier, later = old.nodes[address], new.nodes[address]
             activity.positions[address] = earlier.position, later.position
@@ -95,8 +132,21 @@ class Activity:
 
     @property
     def own_errors(self) -> int:
-        """The statements that ProxySQL itself has failed. The two counters overlap, so the larger is taken."""
-        return max(self.counters[counts.OWN_ERRORS] - self.refused_logins, self.counters[counts.LOCKED_TO_HOSTGROUP])
+        """The statements that ProxySQL itself has failed, apart from those that ProxySQL 3 lists in `errors` too."""
+        # The first two counters overlap, so the larger is taken.
+        made = max(self.counters[counts.OWN_ERRORS] - self.refused_logins, self.counters[counts.LOCKED_TO_HOSTGROUP])
+        listed = sum(times for (_, errno), times in self.errors.items() if errno > 9000)
+        by_rules = sum(times for (_, errno), times in self.errors.items() if errno == counts.RULE_ERROR)
+        return max(0, made - listed) + max(0, self.counters[counts.RULE_ERRORS] - by_rules)
+
+    @property
+    def unusual_errors(self) -> Counter[tuple[int, int]]:
+        """The `errors` that no working application causes."""
+        found = Counter({key: times for key, times in self.errors.items() if key[1] not in counts.ORDINARY_ERRORS})
+        for key in found:
+            if key[1] == counts.LOCK_TIMEOUT and self.counts_statements:
+                found[key] = min(found[key], self.counters[counts.OVER_A_SECOND])
+        return +found
 
     def paused_share(self, nodes: Iterable[Address]) -> float:
         return max((self.paused.get(node, 0.0) for node in nodes), default=0.0)
@@ -108,5 +158,40 @@ class Activity:
         return max(0, max(end for _, end in known) - max(start for start, _ in known)) if known else None
 
 
+def _is_unused(proxy: _ProxyCounts) -> bool:
+    return not any(proxy.queries.values())
+
+
 def _times(errors: Mapping[tuple[int, int], ErrorTotal]) -> Counter[tuple[int, int]]:
     return Counter({key: total.times for key, total in errors.items()})
+
+
+def _rises(old: Sequence[RecentError], new: Sequence[RecentError]) -> Counter[tuple[str, int, int]]:
+    """An error that was not recent before has happened at least once since."""
+    before = {error.key: error.times for error in old}
+    return +Counter({error.key: error.times - before.get(error.key, error.times - 1) for error in new})
+
+
+class Course(NamedTuple):
+    """What happened from each reading to the next in the last seconds, the oldest first."""
+
+    steps: Sequence[Activity] = ()
+
+    def then(self, step: Activity) -> "Course":
+        steps = [*self.steps, step]
+        while sum(each.seconds for each in steps[1:]) >= _COURSE_SECONDS:
+            del steps[0]
+        return Course(steps)
+
+    def last(self, seconds: float) -> Sequence[Activity]:
+        """The steps that ended within so many seconds."""
+        return [step for place, step in enumerate(self.steps) if self._age(place) < seconds]
+
+    def _age(self, place: int) -> float:
+        return sum(step.seconds for step in self.steps[place + 1 :])
+
+    def keeps(self, happened: Callable[[Activity], int]) -> bool:
+        """Whether something has happened again and again, up to now. The longer the course, the more it takes."""
+        places = [place for place, step in enumerate(self.steps) if happened(step)]
+        needed = 2 if sum(step.seconds for step in self.steps) < _COURSE_SECONDS / 2 else 3
+        return len(places) >= needed and self._age(places[-1]) < _LATELY

@@ -1,20 +1,32 @@
 """The most likely cause of a cluster's condition, in a sentence with its evidence. See also wait_causes.py."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from enum import Enum, auto
 from typing import NamedTuple
 
 from proxydeck.model import client_counts as counts
 from proxydeck.model import quorum
 from proxydeck.model.address import Address
+from proxydeck.model.client_counts import RecentError
 from proxydeck.model.cluster import Cluster, Member, Role
 from proxydeck.model.config import Kind
+from proxydeck.model.frame import Record
+from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables import catalog
-from proxydeck.model.text import some
+from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.tables.names import RULES, USERS
+from proxydeck.model.tables.secrets import without_values
+from proxydeck.model.text import number, plural, some
 from proxydeck.observe.activity import Activity
+from proxydeck.observe.waits import is_for
 
-_LONGEST_MESSAGE = 100
+_LONGEST_MESSAGE, _LONGEST_STATEMENT = 100, 50
+# The variables by which ProxySQL ends a statement or a session. A limit of over an hour is not the reason for a stream.
+_TIME_LIMITS = ("default_query_timeout", "max_transaction_time", "max_transaction_idle_time", "wait_timeout")
+_HOUR_MS = 3_600_000
+# The errors of a statement that ProxySQL has ended, and that of a write on a read-only node.
+_ENDED, _READ_ONLY = (1317, 1907), 1290
 PAUSED = "Writes are paused for a switch."
 
 
@@ -36,6 +48,10 @@ class CauseKind(Enum):
     CLIENT_LIMIT = auto()
     USER_LIMIT = auto()
     BLOCKED_HOST = auto()
+    PAUSED_PROXY = auto()
+    TIME_LIMIT = auto()
+    NODE_STATE = auto()
+    SLOW_NODE = auto()
 
 
 class Cause(NamedTuple):
@@ -101,24 +117,92 @@ def trouble_of(member: Member) -> str:
     return (member.verdict.reason if member.verdict else "") or member.state_word
 
 
-def of_failures(activity: Activity, hostgroups: Sequence[int]) -> Cause:
+def of_failures(snapshot: Snapshot, cluster: Cluster, activity: Activity) -> Cause:
     """The error that clients get most."""
+    listed = {key: times for key, times in activity.unusual_errors.items() if is_for(snapshot, cluster, key[0])}
+    if not listed or activity.own_errors > max(listed.values()):
+        return of_own_errors(snapshot, activity)
+    hostgroup, errno = max(listed, key=listed.__getitem__)
+    recent = (each for proxy in snapshot.answering for each in proxy.recent_errors)
+    users = some(dict.fromkeys(each.user for each in recent if (each.hostgroup, each.errno) == (hostgroup, errno)), 3)
+    text = f"Most get error {errno} from hostgroup {hostgroup}: {_shortened(activity.messages[errno])}."
+    whose = f" They are of user {users}." if users else ""
+    return Cause(CauseKind.ERRORS, f"{text}{whose}{_behind_error(snapshot, errno, hostgroup)}")
+
+
+def of_error(snapshot: Snapshot, error: RecentError) -> Cause:
+    where = f"{some(error.nodes, 3)} in hostgroup {error.hostgroup}" if error.nodes else "ProxySQL"
+    text = f"They get error {error.errno} from {where}: {_shortened(error.message)}."
+    return Cause(CauseKind.ERRORS, text + _behind_error(snapshot, error.errno, error.hostgroup))
+
+
+def _behind_error(snapshot: Snapshot, errno: int, hostgroup: int) -> str:
+    """What in the configuration leads to that error, as a sentence with a space in front."""
+    if errno in _ENDED:
+        return f" {of_kills(snapshot).text}"
+    if errno == counts.RULE_ERROR:
+        return f" {_failing_rules(snapshot)}"
+    rules = _rules(snapshot, lambda rule: rule.get("destination_hostgroup") == str(hostgroup))
+    return f" Statements are sent there by {some(rules, 3)}." if rules and errno == _READ_ONLY else ""
+
+
+def _rules(snapshot: Snapshot, is_meant: Callable[[Record], object]) -> list[str]:
+    rules = (rule for proxy in snapshot.answering for rule in proxy.records(RULES, Layer.RUNTIME))
+    return list(dict.fromkeys(f"rule {rule.get('rule_id')}" for rule in rules if is_meant(rule)))
+
+
+def _failing_rules(snapshot: Snapshot) -> str:
+    rules = _rules(snapshot, lambda rule: rule.get("error_msg") is not None)
+    return f"An error_msg is set by {some(rules, 3) or 'no rule any more'}."
+
+
+def of_own_errors(snapshot: Snapshot, activity: Activity) -> Cause:
+    """ProxySQL 2 does not list its own errors, but it has a counter for some of them."""
+    timed_out = "Most get error 9001: ProxySQL got no connection to a node in time."
+    locked = "Most get error 9006: a SET has locked the session to one hostgroup, and a rule sends it to another."
+    by_rule = f"Most get error 1148. {_failing_rules(snapshot)}"
     kinds = {
-        Cause(
-            CauseKind.ERRORS, f"error {errno} from hostgroup {hostgroup}: {_shortened(activity.messages[errno])}"
-        ): times
-        for (hostgroup, errno), times in activity.errors.items()
-        if hostgroup in hostgroups and errno not in counts.ORDINARY_ERRORS
+        Cause(CauseKind.NO_CONNECTION, timed_out): activity.counters[counts.NO_CONNECTION_IN_TIME],
+        Cause(CauseKind.LOCKED_TO_HOSTGROUP, locked): activity.counters[counts.LOCKED_TO_HOSTGROUP],
+        Cause(CauseKind.ERRORS, by_rule): activity.counters[counts.RULE_ERRORS],
+        of_kills(snapshot): activity.counters[counts.KILLED_QUERIES],
     }
-    timed_out = Cause(CauseKind.NO_CONNECTION, "error 9001: ProxySQL got no connection to a node in time")
-    kinds[timed_out] = activity.counters[counts.NO_CONNECTION_IN_TIME]
-    locked = "error 9006: a SET has locked the session to one hostgroup, and a rule sends it to another"
-    kinds[Cause(CauseKind.LOCKED_TO_HOSTGROUP, locked)] = activity.counters[counts.LOCKED_TO_HOSTGROUP]
     commonest = max(kinds, key=kinds.__getitem__)
-    if not kinds[commonest]:
-        text = "These errors come from ProxySQL, and its log has them. A node may be refusing the user's login."
-        return Cause(CauseKind.UNKNOWN, text)
-    return commonest._replace(text=f"Most get {commonest.text}.")
+    if kinds[commonest]:
+        return commonest
+    if failed := activity.failed_connections:
+        text = "A node may be down or full, or may refuse a user's login. ProxySQL's log tells which."
+        return Cause(CauseKind.NO_CONNECTION, f"Meanwhile {plural(failed, 'connection')} to nodes failed. {text}")
+    return Cause(CauseKind.UNKNOWN, "These errors come from ProxySQL, and its log has them.")
+
+
+def time_limits(proxies: Iterable[Proxy]) -> list[str]:
+    """Every limit by which these proxies may have ended a statement or a session."""
+    found = []
+    for proxy in proxies:
+        rules = (rule for rule in proxy.records(RULES, Layer.RUNTIME) if number(rule.get("timeout")))
+        found += [f"rule {rule.get('rule_id')} {rule['timeout']} ms" for rule in rules]
+        values = {f"mysql-{name}": number(proxy.variables().get(f"mysql-{name}")) for name in _TIME_LIMITS}
+        found += [f"{name} {value} ms" for name, value in values.items() if 0 < value < _HOUR_MS]
+    return list(dict.fromkeys(found))
+
+
+def of_kills(snapshot: Snapshot) -> Cause:
+    if limits := time_limits(snapshot.answering):
+        return Cause(CauseKind.TIME_LIMIT, f"ProxySQL's time limits are: {some(limits)}.")
+    return Cause(CauseKind.UNKNOWN, "ProxySQL has no time limit under an hour, so somebody may be sending KILL.")
+
+
+def of_paused(proxies: Iterable[Proxy]) -> Cause:
+    where = some(proxy.address for proxy in proxies)
+    return Cause(CauseKind.PAUSED_PROXY, f"PROXYSQL PAUSE is in force on {where}. PROXYSQL RESUME there ends it.")
+
+
+def quoted(statement: str) -> str:
+    # A cause goes on to logs, to the events that `watch` keeps, and to a chat.
+    statement = " ".join(without_values(statement).split())
+    is_short = len(statement) <= _LONGEST_STATEMENT
+    return f"`{statement}`" if is_short else f"`{statement[: _LONGEST_STATEMENT - 4]} ...`"
 
 
 def _shortened(message: str) -> str:
@@ -129,7 +213,10 @@ def _shortened(message: str) -> str:
 def of_refusals(snapshot: Snapshot, activity: Activity) -> Cause:
     commonest = max(counts.REFUSALS, key=activity.counters.__getitem__)
     if commonest == counts.WRONG_PASSWORD:
-        return Cause(CauseKind.WRONG_PASSWORD, "They give a wrong user or password (error 1045).")
+        everyone = (row for proxy in snapshot.answering for row in proxy.records(USERS, Layer.RUNTIME))
+        with_tls = some(dict.fromkeys(row.get("username") for row in everyone if row.get("use_ssl") == "1"), 3)
+        other = f", or connect without TLS as a user that has use_ssl=1: {with_tls}" if with_tls else ""
+        return Cause(CauseKind.WRONG_PASSWORD, f"They give a wrong user or password (error 1045){other}.")
     if commonest == counts.BLOCKED_HOST:
         text = "ProxySQL has blocked their host after failed logins (mysql-client_host_error_counts)."
         return Cause(CauseKind.BLOCKED_HOST, text)

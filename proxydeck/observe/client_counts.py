@@ -1,25 +1,48 @@
-"""Reads how a proxy's clients are served, in one statement for each refresh."""
+"""Reads how a proxy's clients are served. That takes one statement for each refresh, and more while they suffer."""
+
+from functools import cache
 
 from proxydeck.model import client_counts as counts
+from proxydeck.model.frame import Table
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.quoting import row
 from proxydeck.model.tables import catalog
-from proxydeck.observe.readings import Reading
+from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.tables.names import RULES
+from proxydeck.model.text import number
+from proxydeck.observe.readings import NOW, Reading
+from proxydeck.observe.tables import TableStore
+from proxydeck.observe.usual_times import UsualTimes
+from proxydeck.rules.chain import BLOCKED
 
 # The process list and the list of users are costly. They are read this often in any case, and at every refresh for this
 # long after a sign of trouble.
 _LOOK_SECONDS = 5
 _COMMANDS = "stats_mysql_commands_counters"
 _WRITING = ("INSERT", "UPDATE", "DELETE", "REPLACE", "CALL", "LOAD")
+# With more rules than this, their hits are too costly to be read at every refresh.
+_MOST_RULES = 500
+_MOST_RUNNING, _LONGEST_TEXT, _MOST_ERRORS, _RECENT_SECONDS = 300, 2000, 50, 30
+# The statements under way. They have values in them, so this table never reaches a frame.
+RUNNING = "running_statements"
 
+_OVER_A_SECOND = "cnt_5s + cnt_10s + cnt_INFs"
+_SLOW = f"cnt_500ms + cnt_1s + {_OVER_A_SECOND}"
+_SUMS = {
+    counts.STATEMENTS: ("Total_cnt", "1"),
+    counts.STATEMENT_MICROSECONDS: ("Total_Time_us", "1"),
+    counts.SLOW: (_SLOW, "1"),
+    counts.OVER_A_SECOND: (_OVER_A_SECOND, "1"),
+    counts.WRITES: ("Total_cnt", f"Command IN {row(_WRITING)}"),
+    counts.COMMITS: ("Total_cnt", "Command = 'COMMIT'"),
+    counts.COMMIT_MICROSECONDS: ("Total_Time_us", "Command = 'COMMIT'"),
+    counts.SLOW_COMMITS: (f"cnt_100ms + {_SLOW}", "Command = 'COMMIT'"),
+}
 _COUNTERS = " UNION ALL ".join(
     (
-        "SELECT Variable_Name AS counter, Variable_Value AS total FROM stats_mysql_global "
-        f"WHERE Variable_Name IN {row(counts.STATUS_COUNTERS)}",
-        f"SELECT '{counts.STATEMENTS}', SUM(Total_cnt) FROM {_COMMANDS}",
-        f"SELECT '{counts.STATEMENT_MICROSECONDS}', SUM(Total_Time_us) FROM {_COMMANDS}",
-        f"SELECT '{counts.COMMITS}', SUM(Total_cnt) FROM {_COMMANDS} WHERE Command = 'COMMIT'",
-        f"SELECT '{counts.WRITES}', SUM(Total_cnt) FROM {_COMMANDS} WHERE Command IN {row(_WRITING)}",
+        "SELECT Variable_Name AS counter, replace(replace(Variable_Value, 'true', 1), 'false', 0) AS total "
+        f"FROM stats_mysql_global WHERE Variable_Name IN {row((*counts.STATUS_COUNTERS, counts.LISTENER_PAUSED))}",
+        *(f"SELECT '{name}', SUM({what}) FROM {_COMMANDS} WHERE {which}" for name, (what, which) in _SUMS.items()),
     )
 )
 # Beside MAX(), SQLite takes the message from the same row.
@@ -27,58 +50,75 @@ _ERROR_TOTALS = (
     "SELECT hostgroup, errno, SUM(count_star) AS count_star, MAX(last_seen + 0) AS last_seen, last_error "
     f"FROM {catalog.ERRORS} GROUP BY hostgroup, errno"
 )
+_RECENT_ERRORS = (
+    "SELECT username, errno, hostgroup, hostname, port, count_star, first_seen, last_seen, last_error "
+    f"FROM {catalog.ERRORS} WHERE last_seen + 0 > {NOW} - {_RECENT_SECONDS} "
+    f"AND errno + 0 NOT IN {row(sorted(counts.ORDINARY_ERRORS))} ORDER BY count_star + 0 DESC LIMIT {_MOST_ERRORS}"
+)
 _FULL_USERS = (
     "SELECT username, frontend_max_connections AS total FROM stats_mysql_users "
     "WHERE frontend_connections + 0 >= frontend_max_connections + 0"
 )
-
-
-def _waiting_clients() -> str:
-    # Frameworks put a comment in front of the statement.
-    bare = "CASE WHEN ltrim(info) LIKE '/*%' THEN substr(info, instr(info, '*/') + 2) ELSE info END"
-    text = f"ltrim({bare}, char(32, 40, 9, 10))"
-    writes = " OR ".join([*(f"{text} LIKE '{verb}%'" for verb in _WRITING), "info LIKE '%FOR UPDATE%'"])
-    kind = (
-        f"CASE WHEN command = 'Connect' THEN 'connection' WHEN command = 'Delay' THEN 'delay' "
-        f"WHEN {text} LIKE 'COMMIT%' THEN 'commit' "
-        f"WHEN {writes} THEN 'write' ELSE 'read' END"
-    )
-    is_long = f"time_ms + 0 >= {counts.LONG_WAIT * 1000:.0f}"
-    return (
-        f"SELECT hostgroup, srv_host, srv_port, {kind} AS waits_for, COUNT(*) AS total, "
-        f"SUM({is_long}) AS long_waiting, MAX(time_ms + 0) AS time_ms FROM {catalog.SESSIONS} "
-        f"WHERE command = 'Connect' OR command IN ('Query', 'Execute', 'Delay') AND {is_long} GROUP BY 1, 2, 3, 4"
-    )
-
-
-COUNTS = Reading(((catalog.CLIENT_COUNTERS, _COUNTERS), (catalog.ERROR_TOTALS, _ERROR_TOTALS)), 0)
-COUNTS_AND_WAITING = Reading(
-    (*COUNTS.selects, (catalog.FULL_USERS, _FULL_USERS), (catalog.WAITING_CLIENTS, _waiting_clients())), 0
+_RUNNING = (
+    f"SELECT hostgroup, srv_host, srv_port, user, command, substr(info, 1, {_LONGEST_TEXT}) AS info, "
+    f"COUNT(*) AS total, SUM(time_ms + 0 >= {counts.LONG_WAIT * 1000:.0f}) AS long_waiting, "
+    f"MAX(time_ms + 0) AS time_ms FROM {catalog.SESSIONS} "
+    "WHERE command IN ('Connect', 'Query', 'Execute', 'Prepare', 'Delay') "
+    f"GROUP BY 1, 2, 3, 4, 5, 6 ORDER BY command = 'Connect' DESC, 9 DESC LIMIT {_MOST_RUNNING}"
 )
 
 
-class CountsSchedule:
-    """Decides for one proxy whether a refresh also looks for waiting clients."""
+@cache
+def _reading(failing_rules: tuple[int, ...], *, looks: bool) -> Reading:
+    hits = f" UNION ALL SELECT '{counts.RULE_ERRORS}', SUM(hits) FROM {catalog.RULE_HITS} WHERE rule_id IN "
+    selects = (
+        (catalog.CLIENT_COUNTERS, _COUNTERS + (hits + row(failing_rules) if failing_rules else "")),
+        (catalog.ERROR_TOTALS, _ERROR_TOTALS),
+        (catalog.RECENT_ERRORS, _RECENT_ERRORS),
+    )
+    return Reading((*selects, (catalog.FULL_USERS, _FULL_USERS), (RUNNING, _RUNNING)) if looks else selects, 0)
 
-    def __init__(self) -> None:
+
+def failing_rules(rules: Table) -> tuple[int, ...]:
+    """The rules that answer with an error, apart from those that `rule block` has made to do just that."""
+    messages = rules.cells("rule_id", "error_msg") if "error_msg" in rules.columns else ()
+    return tuple(number(rule) for rule, message in messages if message is not None and BLOCKED not in message)
+
+
+class CountsReader:
+    """Reads one proxy's counts into its store, and decides when that includes the waiting clients."""
+
+    def __init__(self, store: TableStore, usual: UsualTimes) -> None:
+        self._store, self._usual = store, usual
         self._counters: dict[str, int] = {}
         self._were_rising: set[str] = set()
         self._routine_due = self._look_until = 0.0
 
-    def reading(self, now: float) -> Reading:
+    async def read(self, proxy: Proxy, now: float) -> None:
+        """`proxy` is as last read."""
+        tables, rules = self._store.tables, proxy.table(RULES, Layer.RUNTIME)
+        failing = rules.parse(failing_rules) if len(rules.rows) <= _MOST_RULES else ()
+        await self._store.read(_reading(failing, looks=self._looks(now)))
+        if running := tables.get(RUNNING):
+            # An old list must not stand for a new one. Its columns are kept, which saves a statement later.
+            tables[RUNNING] = Table(running.columns)
+
+        counters = tables.get(catalog.CLIENT_COUNTERS, Table()).parse(counts.read_counters)
+        rises = {name: total - self._counters.get(name, total) for name, total in counters.items()}
+        for name, table in (await self._usual.compare(proxy, running or Table(), counters, rises)).items():
+            self._store.keep(name, table)
+        rising = {name for name, rise in rises.items() if rise > 0}
+        have_stopped = (self._were_rising - rising) & {counts.COMMITS, counts.WRITES}
+        waiting = tables[catalog.WAITING_CLIENTS].parse(counts.read_waiting_clients)
+        are_held_up = any(group.pace is not counts.Pace.USUAL for group in waiting)
+        if have_stopped or are_held_up or rising & {counts.NO_FREE_CONNECTION, counts.DISCARDED, *counts.REFUSALS}:
+            self._look_until = now + _LOOK_SECONDS
+        self._counters, self._were_rising = dict(counters), rising
+
+    def _looks(self, now: float) -> bool:
         if now < self._routine_due and now >= self._look_until:
-            return COUNTS
+            return False
         if not self._routine_due:
             self._look_until = now + _LOOK_SECONDS
         self._routine_due = now + _LOOK_SECONDS
-        return COUNTS_AND_WAITING
-
-    def note(self, proxy: Proxy, now: float) -> None:
-        """Take in what the reading found."""
-        rising = {name for name, total in proxy.counters.items() if total > self._counters.get(name, total)}
-        have_stopped = (self._were_rising - rising) & {counts.COMMITS, counts.WRITES}
-        are_held_up = any(group.waits_for is not counts.WaitsFor.READ for group in proxy.waiting_clients)
-        are_held_up = are_held_up or sum(group.long_waiting for group in proxy.waiting_clients) > 1
-        if have_stopped or are_held_up or rising & {counts.NO_FREE_CONNECTION, *counts.REFUSALS}:
-            self._look_until = now + _LOOK_SECONDS
-        self._counters, self._were_rising = dict(proxy.counters), rising
+        return True

@@ -21,7 +21,7 @@ _SESSIONS = f"""
     SELECT p.ID AS id, p.USER AS user,
         IF({_HAS_PORT}, LEFT(p.HOST, LENGTH(p.HOST) - LENGTH({_PORT}) - 1), p.HOST) AS cli_host,
         IF({_HAS_PORT}, {_PORT}, 0) AS cli_port,
-        p.DB AS db, p.COMMAND AS command, p.TIME * 1000 AS time_ms, LEFT(p.INFO, 1000) AS info,
+        p.DB AS db, p.COMMAND AS command, p.TIME * 1000 AS time_ms, LEFT(p.INFO, 1000) AS info, p.STATE AS state,
         CASE WHEN p.STATE REGEXP '^Waiting for (backup|table backup|global read|commit) lock' THEN 'global'
             WHEN p.STATE REGEXP '^Waiting for (.* lock|table flush)$' THEN 'table'
             WHEN p.USER = 'system user' AND p.STATE = 'Waiting to execute in isolation' THEN 'table'

@@ -12,7 +12,7 @@ from proxydeck import topology
 from proxydeck.connect.link import Network
 from proxydeck.errors import LinkCause
 from proxydeck.model.address import Address
-from proxydeck.model.client_counts import WaitsFor
+from proxydeck.model.client_counts import Pace
 from proxydeck.model.frame import Frame, NodeFrame
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.stored_programs import NodePrograms
@@ -182,8 +182,10 @@ class Observer:
             self._nodes[address] = node
 
     def _clients_are_held_up(self) -> bool:
+        if any(reader.are_clients_giving_up for reader in self._readers):
+            return True
         groups = (group for proxy in self._proxies_now().answering for group in proxy.waiting_clients)
-        return any(group.long_waiting and group.waits_for is not WaitsFor.READ for group in groups)
+        return any(group.is_overdue or (group.long_waiting and group.pace is not Pace.USUAL) for group in groups)
 
     def _proxies_now(self) -> Snapshot:
         """The proxies as last read. They are interpreted once for each reading, however many nodes there are."""

@@ -15,10 +15,11 @@ from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables import catalog
 from proxydeck.model.text import number
 from proxydeck.observe import readings
-from proxydeck.observe.client_counts import CountsSchedule
+from proxydeck.observe.client_counts import RUNNING, CountsReader
 from proxydeck.observe.kept_time import KeptTime
 from proxydeck.observe.readings import Reading
 from proxydeck.observe.tables import LARGE_MODULES, TableStore
+from proxydeck.observe.usual_times import UsualTimes
 
 # ProxySQL keeps this many checks of each node.
 RING = 100
@@ -64,7 +65,8 @@ class ProxyReader:
         self._checks: dict[str, Table] = {}
         self._checks_read: dict[str, float] = {}
         self._kept_time = KeptTime()
-        self._counts = CountsSchedule()
+        self._usual = UsualTimes(self._link, clock)
+        self._counts = CountsReader(self._store, self._usual)
         self._counts_due = 0.0
         self._was_short_of_connections = False
         self._checks_due = self._clock_due = 0.0
@@ -75,6 +77,10 @@ class ProxyReader:
         """Seconds for which the statement under way has had no answer."""
         since = self._link.since
         return 0.0 if since is None else max(0.0, self._clock() - since)
+
+    @property
+    def are_clients_giving_up(self) -> bool:
+        return self._usual.are_giving_up
 
     def expire(self) -> None:
         """Make the next read fetch every table."""
@@ -114,6 +120,7 @@ class ProxyReader:
 
         self._forget_unwanted(wanted)
         tables = dict(store.tables)
+        tables.pop(RUNNING, None)
         if not is_counted:
             # Counters that were not read again would look as if nothing had happened.
             tables.pop(catalog.CLIENT_COUNTERS, None)
@@ -140,18 +147,13 @@ class ProxyReader:
             self._store.leave_out_large()
 
     async def _count_clients(self, at: float) -> None:
-        reading, tables = self._counts.reading(at), self._store.tables
-        if waiting := tables.get(catalog.WAITING_CLIENTS):
-            # An old list must not stand for a new one. Its columns are kept, which saves a statement later.
-            tables[catalog.WAITING_CLIENTS] = Table(waiting.columns)
         started = time.monotonic()
-        await self._store.read(reading)
+        await self._counts.read(self._so_far(), at)
         # The first reading takes a statement for each table, and says nothing about the cost of the later ones.
         took = time.monotonic() - started if self._counts_due else 0
         self._counts_due = at + min(_LONGEST_COUNTS_REST, took / _COUNTS_TIME_SHARE)
-        proxy = self._so_far()
-        self._counts.note(proxy, at)
-        is_short = any(group.long_waiting and group.waits_for is WaitsFor.CONNECTION for group in proxy.waiting_clients)
+        waiting = self._so_far().waiting_clients
+        is_short = any(group.long_waiting and group.waits_for is WaitsFor.CONNECTION for group in waiting)
         if is_short and not self._was_short_of_connections:
             # This has the sessions read again, to show who has the connections.
             self._due.pop(readings.KEEPERS, None)

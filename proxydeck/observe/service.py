@@ -1,20 +1,22 @@
 """Whether a cluster's clients are being served, judged from what they experience over the last few seconds."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from proxydeck.model import client_counts as counts
 from proxydeck.model.address import Address
-from proxydeck.model.client_counts import WaitingClients
+from proxydeck.model.client_counts import Pace, WaitingClients
 from proxydeck.model.cluster import Cluster
 from proxydeck.model.condition import Condition
 from proxydeck.model.events import Event
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe import symptoms
-from proxydeck.observe.activity import Activity, Sample
+from proxydeck.observe.activity import Activity, Course, Sample
 from proxydeck.observe.causes import CauseKind
+from proxydeck.observe.impairments import impairments
 from proxydeck.observe.symptoms import Service
+from proxydeck.observe.waits import Waits
 
 # ProxySQL's threads add to some counters only once a second, so a shorter window could miss every commit.
 SHORTEST_WINDOW = 1.4
@@ -24,6 +26,8 @@ _WINDOW = 3.0
 _RECENT = 30.0
 # The pause in a switch is no alarm, unless it lasts for this many seconds.
 _LONGEST_PAUSE = 6
+# An impairment stands for this many seconds after it was last seen, so that it does not come and go.
+_IMPAIRED_SECONDS = 4
 _ALARMS = (Condition.STALLED, Condition.FAILING, Condition.NO_QUORUM)
 
 
@@ -48,6 +52,11 @@ class ServiceWatch:
         self.totals: ClientTotals | None = None
         self._services: Mapping[int, Service] = {}
         self._samples: Sequence[Sample] = ()
+        self._course = Course()
+        # By cluster and part, each with when it was last seen.
+        self._impairments: Mapping[int, Mapping[str, tuple[Service, float]]] = {}
+        # By cluster, the clients of which it is not known whether they are held up.
+        self._undecided: Mapping[int, Sequence[WaitingClients]] = {}
         # When each cluster's clients were last seen waiting in a stall.
         self._stalled_at: Mapping[int, float] = {}
         # When each cluster's writes were last seen paused for a switch.
@@ -58,6 +67,23 @@ class ServiceWatch:
     def felt_in(self, cluster: Cluster) -> Service | None:
         """What the cluster's clients experience, if there is anything to say."""
         return self._services.get(cluster.definition.writer)
+
+    def impairments_in(self, cluster: Cluster) -> list[Service]:
+        return [service for service, _ in self._impairments.get(cluster.definition.writer, {}).values()]
+
+    def undecided_in(self, cluster: Cluster) -> Sequence[WaitingClients]:
+        return self._undecided.get(cluster.definition.writer, ())
+
+    @property
+    def has_signs(self) -> bool:
+        """Whether anything has happened that a longer watch could show to be trouble."""
+        counters = counts.KILLED_SESSIONS, counts.SLOW, counts.SLOW_COMMITS, counts.NO_FREE_CONNECTION
+        return any(
+            step.broken_off or step.unusual_errors or step.own_errors or step.refused_logins or step.failed_connections
+            or any(step.counters[name] for name in counters)
+            or any(group.pace is not Pace.USUAL for group in step.waiting)
+            for step in self._course.steps
+        )  # fmt: skip
 
     def without_pauses(self, snapshot: Snapshot) -> Snapshot:
         """The snapshot, with each proxy that is in the pause of a switch as it was just before."""
@@ -74,7 +100,7 @@ class ServiceWatch:
         return Activity.between(self._samples[0], self._samples[-1]) if self.has_rates else None
 
     def update(self, snapshot: Snapshot) -> list[Event]:
-        """Returns an event for each cluster that has become STALLED or FAILING or lost quorum, or has recovered."""
+        """Returns an event for each cluster that has begun or ceased to be in trouble."""
         paused = {cluster.definition.writer: snapshot.at for cluster in snapshot.clusters if cluster.paused}
         self._paused_at = {**self._paused_at, **paused}
         running = {proxy.address: proxy for proxy in snapshot.answering if not _pauses(snapshot, proxy)}
@@ -83,7 +109,10 @@ class ServiceWatch:
         if sample is None or (self._samples and sample.at <= self._samples[-1].at):
             if self._samples and snapshot.at - self._samples[-1].at > 3 * _WINDOW:
                 self.totals, self._services, self._samples = None, {}, ()
+                self._course, self._impairments, self._undecided = Course(), {}, {}
             return []
+        if self._samples:
+            self._course = self._course.then(Activity.between(self._samples[-1], sample))
         outside = [each for each in self._samples if sample.at - each.at >= _WINDOW]
         in_window = self._samples[max(0, len(outside) - 1) :]
         self._samples = (*(each for each in outside[:-1] if sample.at - each.at <= _RECENT), *in_window, sample)
@@ -91,45 +120,60 @@ class ServiceWatch:
         window = Activity.between(long_enough[0], sample) if long_enough else None
         latest = Activity.between(long_enough[-1], sample) if long_enough else None
         self.totals = _totals(snapshot, window)
-        before, self._services = self._services, self._judge_all(snapshot, window, latest)
-        return [event for cluster in snapshot.clusters if (event := self._change(cluster, before, sample.at))]
+        before, impaired = self._services, self._impairments
+        self._judge_all(snapshot, window, latest)
+        events = [event for cluster in snapshot.clusters if (event := self._change(cluster, before, sample.at))]
+        return [*events, *self._changed_impairments(impaired, sample.at)]
 
-    def _judge_all(self, snapshot: Snapshot, window: Activity | None, latest: Activity | None) -> dict[int, Service]:
-        waiting = [group for proxy in snapshot.answering for group in proxy.waiting_clients]
-        services = {}
+    def _judge_all(self, snapshot: Snapshot, window: Activity | None, latest: Activity | None) -> None:
+        services, impaired, undecided = {}, {}, {}
         for cluster in snapshot.clusters:
             group = cluster.definition.writer
-            own = [each for each in waiting if symptoms.is_for(snapshot, cluster, each.hostgroup)]
-            if snapshot.at - self._paused_at.get(group, 0) < _WINDOW:
-                # The clients were made to wait on purpose.
-                own = []
-            service = self._judge(snapshot, cluster, own, window, latest)
-            if service:
-                services[group] = service
-            if service and service.condition is Condition.STALLED and service is not self._services.get(group):
+            # In a switch, the clients are made to wait on purpose.
+            was_paused = snapshot.at - self._paused_at.get(group, 0) < _WINDOW
+            waits = Waits(snapshot, cluster, self._course, was_paused=was_paused)
+            before, service = self._services.get(group), self._judge(snapshot, cluster, waits, window, latest)
+            if service and service.condition is Condition.STALLED and service is not before:
                 self._stalled_at = {**self._stalled_at, group: snapshot.at}
-        return services
+            if service:
+                services[group] = _with_known_cause(service, before)
+            if window and not (service and service.condition in _ALARMS):
+                found = impairments(snapshot, cluster, waits, window, self._course)
+                impaired[group], undecided[group] = self._standing(group, found, snapshot.at), waits.undecided
+        self._services, self._impairments, self._undecided = services, impaired, undecided
 
     def _judge(
-        self,
-        snapshot: Snapshot,
-        cluster: Cluster,
-        waiting: Sequence[WaitingClients],
-        window: Activity | None,
-        latest: Activity | None,
+        self, snapshot: Snapshot, cluster: Cluster, waits: Waits, window: Activity | None, latest: Activity | None
     ) -> Service | None:
         """The worst symptom that the cluster has."""
+        certain = symptoms.without_quorum(cluster) or symptoms.not_listening(snapshot)
         if not (window and latest):
-            return symptoms.without_quorum(cluster) or symptoms.slow(snapshot, cluster, waiting)
+            return certain or symptoms.slow(snapshot, cluster, waits, Activity(seconds=0))
         return (
-            symptoms.without_quorum(cluster)
-            or symptoms.stalled(snapshot, cluster, waiting, latest)
+            certain
+            or symptoms.stalled(snapshot, cluster, waits, latest)
             or self._still_stalled(cluster, snapshot.at, latest)
-            or symptoms.failing(snapshot, cluster, window)
-            or symptoms.slow(snapshot, cluster, waiting)
+            or symptoms.failing(snapshot, cluster, window, self._course)
+            or symptoms.slow(snapshot, cluster, waits, window)
             or symptoms.slow_commits(cluster, window)
-            or symptoms.slow_statements(snapshot, cluster, waiting, window)
+            or symptoms.slow_statements(snapshot, cluster, waits.now, window)
         )
+
+    def _standing(self, group: int, found: Sequence[Service], at: float) -> dict[str, tuple[Service, float]]:
+        before = {
+            part: own for part, own in self._impairments.get(group, {}).items() if at - own[1] < _IMPAIRED_SECONDS
+        }
+        known = {part: service for part, (service, _) in before.items()}
+        return before | {each.part: (_with_known_cause(each, known.get(each.part)), at) for each in found}
+
+    def _changed_impairments(
+        self, before: Mapping[int, Mapping[str, tuple[Service, float]]], at: float
+    ) -> Iterator[Event]:
+        for group, now in self._impairments.items():
+            for service in (service for part, (service, _) in now.items() if part not in before.get(group, {})):
+                yield Event(at, "service", f"IMPAIRED: {service.symptom.rstrip('.')}", service.cause, group, bad=True)
+            if before.get(group) and not now:
+                yield Event(at, "service", "no longer IMPAIRED", "", group)
 
     def _still_stalled(self, cluster: Cluster, at: float, activity: Activity) -> Service | None:
         """Clients that time out together and start again leave a moment in which none has waited long."""
@@ -158,6 +202,13 @@ class ServiceWatch:
         return None
 
 
+def _with_known_cause(new: Service, old: Service | None) -> Service:
+    """A reading between two attempts of the clients shows no lock wait, but the cause is still the same."""
+    if old and old.condition is new.condition and new.cause and new.kind is CauseKind.UNKNOWN is not old.kind:
+        return new._replace(cause=old.cause, kind=old.kind, node=old.node)
+    return new
+
+
 def _pauses(snapshot: Snapshot, proxy: Proxy) -> bool:
     return any(cluster.is_pausing for cluster in snapshot.clusters_of(proxy))
 
@@ -167,7 +218,7 @@ def _totals(snapshot: Snapshot, activity: Activity | None) -> ClientTotals:
     totals = ClientTotals(
         clients=sum(proxy.counters.get(counts.CONNECTED, 0) for proxy in proxies),
         active=sum(row.used for proxy in proxies for row in proxy.pool),
-        waiting=sum(group.clients for proxy in proxies for group in proxy.waiting_clients),
+        waiting=sum(group.counted for proxy in proxies for group in proxy.waiting_clients),
     )
     if activity is None:
         return totals

@@ -129,13 +129,13 @@ class TableStore:
                 layers = await read_layers(self._link, name, tuple(described.columns), self.tables.get(name, Table()))
         except StatementError:
             return False
-        self._keep(name, layers[Layer.MEMORY])
+        self.keep(name, layers[Layer.MEMORY])
         for layer in (Layer.RUNTIME, Layer.DISK):
             if layers[layer] is layers[Layer.MEMORY] and name in self.tables:
                 self.tables[layer.value + name] = self.tables[name]
                 self._errors.pop(layer.value + name, None)
             else:
-                self._keep(layer.value + name, layers[layer])
+                self.keep(layer.value + name, layers[layer])
         return True
 
     def _with_discovered(self, reading: Reading) -> Reading:
@@ -162,7 +162,7 @@ class TableStore:
 
     async def _read_alone(self, name: str, sql: str) -> None:
         try:
-            self._keep(name, await self._link.query(sql))
+            self.keep(name, await self._link.query(sql))
         except StatementError as error:
             self._mark_unavailable(name, str(error))
 
@@ -189,10 +189,10 @@ class TableStore:
             index = int(row[0] or 0)
             rows[index].append(row[1 : 1 + len(columns[index])])
         for name, names, own in zip(selects, columns, rows, strict=True):
-            self._keep(name, Table(names, tuple(own)))
+            self.keep(name, Table(names, tuple(own)))
         return True
 
-    def _keep(self, name: str, table: Table) -> None:
+    def keep(self, name: str, table: Table) -> None:
         if lacking := [column for column in topology.needed_columns(name) if column not in table.columns]:
             return self._mark_unavailable(name, f"{name} has no column {listing(lacking)}")
         table = schema.without_secrets(name, table, self._schemas)

@@ -5,48 +5,88 @@ from collections.abc import Sequence
 
 from proxydeck.clients import locks
 from proxydeck.clients.pools import usable_pools
+from proxydeck.model import client_counts as counts
 from proxydeck.model.client_counts import WaitingClients, WaitsFor
-from proxydeck.model.cluster import Cluster, Member, Role
+from proxydeck.model.cluster import Cluster, Member
 from proxydeck.model.health import failure
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.sessions import whose
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables.catalog import Layer
-from proxydeck.model.tables.secrets import without_values
 from proxydeck.model.text import age, number, plural, some
 from proxydeck.observe.activity import Activity
-from proxydeck.observe.causes import Cause, CauseKind
+from proxydeck.observe.causes import Cause, CauseKind, of_kills, quoted
 
 # Galera pauses replication when a node's queue has this many transactions, unless it is set otherwise.
 _LONG_QUEUE = 16
 # A node whose last answer to our own login is this many seconds older than the snapshot has stopped answering.
 _SILENT_SECONDS = 2.5
-_STATEMENT_SHOWN = 50
+# Flow control is named as a cause if it pauses replication for this share of the time.
+SLOWING_SHARE = 0.25
+# A monitor's check that takes fewer seconds than this says nothing about a node.
+_SLOW_CHECK = 0.02
 
 
-def of_stall(snapshot: Snapshot, cluster: Cluster, waiting: Sequence[WaitingClients]) -> Cause:
+def of_stall(snapshot: Snapshot, cluster: Cluster, waiting: Sequence[WaitingClients], activity: Activity) -> Cause:
     """Why these clients get nowhere. What stops the whole cluster comes before the lock waits that it leads to."""
     commits_hang = any(group.waits_for is WaitsFor.COMMIT for group in waiting)
+    was_killed = activity.counters[counts.KILLED_QUERIES] or activity.counters[counts.KILLED_SESSIONS]
     return (
         _schema_change(cluster, waiting)
-        or _stopped_replication(snapshot, cluster)
+        or _stopped_replication(snapshot, cluster, waiting, activity)
         or (_silent_node(snapshot, cluster) if commits_hang else None)
-        or of_waiting(snapshot, cluster, waiting)
+        or of_waiting(snapshot, cluster, waiting, activity)
         or _silent_node(snapshot, cluster)
-        or _unknown(snapshot, cluster)
+        or (of_kills(snapshot) if was_killed else None)
+        or _slow_node(cluster)
+        or _what_threads_do(snapshot, _places(cluster, waiting))
     )
 
 
-def of_waiting(snapshot: Snapshot, cluster: Cluster, waiting: Sequence[WaitingClients]) -> Cause | None:
+def of_waiting(
+    snapshot: Snapshot, cluster: Cluster, waiting: Sequence[WaitingClients], activity: Activity
+) -> Cause | None:
     """Why these clients wait, or None if that is not known. A lock comes before the full pool that it leads to."""
-    are_in_statements = any(group.node and group.hostgroup == cluster.definition.writer for group in waiting)
+    are_in_statements = not waiting or any(group.node for group in waiting)
     return (
-        _stopped_replication(snapshot, cluster)
-        or (_lock(snapshot, cluster) if are_in_statements else None)
+        _stopped_replication(snapshot, cluster, waiting, activity)
+        or (_lock(snapshot, _places(cluster, waiting)) if are_in_statements else None)
         or _delay(snapshot, waiting)
         or _full_pool(snapshot, cluster, waiting)
         or _cannot_connect(snapshot, cluster, waiting)
     )
+
+
+def of_slowness(snapshot: Snapshot, cluster: Cluster, activity: Activity) -> Cause:
+    """Why statements that do end take so long."""
+    if activity.paused_share(cluster.by_address) >= SLOWING_SHARE:
+        return of_slow_commits(cluster, activity)
+    return (
+        _slow_node(cluster)
+        or _lock(snapshot, cluster.members)
+        or _delay_of(delays(snapshot, also_our_own=True))
+        or _what_threads_do(snapshot, cluster.members)
+    )
+
+
+def _places(cluster: Cluster, waiting: Sequence[WaitingClients]) -> Sequence[Member]:
+    """The nodes on which these clients wait. If that is not known, it may be any."""
+    nodes = {group.node for group in waiting}
+    return [member for member in cluster.members if member.address in nodes] or cluster.members
+
+
+def _slow_node(cluster: Cluster) -> Cause | None:
+    """A node whose latest checks took many times as long as its own quickest, and as those of the others."""
+    times = {m.address: own for m in cluster.members if (own := [check.took for check in m.checks if check.took])}
+    latest = {address: max(own[-2:]) for address, own in times.items()}
+    if not latest:
+        return None
+    *others, slowest = sorted(latest, key=latest.__getitem__)
+    took, best = latest[slowest], min(times[slowest])
+    if took < max(_SLOW_CHECK, 10 * best, *(10 * latest[other] for other in others[:1])):
+        return None
+    figures = f"{took * 1000:.0f} ms, against {best * 1000:.1f} ms at best"
+    return Cause(CauseKind.SLOW_NODE, f"{cluster.by_address[slowest].called} is slow: its check took {figures}.")
 
 
 def of_slow_commits(cluster: Cluster, activity: Activity) -> Cause:
@@ -57,7 +97,14 @@ def of_slow_commits(cluster: Cluster, activity: Activity) -> Cause:
     return Cause(CauseKind.FLOW_CONTROL, f"{who} pauses replication {share:.0%} of the time.")
 
 
-def _stopped_replication(snapshot: Snapshot, cluster: Cluster) -> Cause | None:
+def _stopped_replication(
+    snapshot: Snapshot, cluster: Cluster, waiting: Sequence[WaitingClients], activity: Activity
+) -> Cause | None:
+    """The length at which a queue pauses replication is a setting, so a long queue alone proves nothing."""
+    is_counted = not activity.paused.keys().isdisjoint(cluster.by_address)
+    commits_hang = any(group.waits_for is WaitsFor.COMMIT for group in waiting)
+    if is_counted and not commits_hang and activity.paused_share(cluster.by_address) < SLOWING_SHARE:
+        return None
     queues = {m.address: m.facts.queue for m in cluster.members if m.facts and m.facts.in_sync}
     slowest = max(queues, key=queues.__getitem__, default=None)
     if slowest is None or queues[slowest] < _LONG_QUEUE:
@@ -69,15 +116,15 @@ def _stopped_replication(snapshot: Snapshot, cluster: Cluster) -> Cause | None:
     return Cause(CauseKind.FLOW_CONTROL, f"{sentence}.")
 
 
-def _lock(snapshot: Snapshot, cluster: Cluster) -> Cause | None:
-    for writer in (member for member in cluster.members if member.role is Role.WRITER):
-        if blocker := main_blocker(snapshot, writer):
-            return Cause(CauseKind.LOCK, blocking(writer, blocker), writer.address)
-        rows = locks.lock_rows(snapshot, writer.state.frame) if writer.state else []
+def _lock(snapshot: Snapshot, members: Sequence[Member]) -> Cause | None:
+    for member in members:
+        if blocker := main_blocker(snapshot, member):
+            return Cause(CauseKind.LOCK, blocking(member, blocker), member.address)
+        rows = locks.lock_rows(snapshot, member.state.frame) if member.state else []
         long_waits = (row.session.waits_for for row in rows if row.session.waits_for and row.session.seconds > 1)
         if (kinds := Counter(long_waits)) and not rows[0].session.is_committing:
             [(kind, count)] = kinds.most_common(1)
-            text = f"On {writer.called}, {count} wait for {locks.LOCK_KINDS[kind]}. No one session has had it for long."
+            text = f"On {member.called}, {count} wait for {locks.LOCK_KINDS[kind]}. No one session has had it for long."
             return Cause(CauseKind.LOCK, text)
     return None
 
@@ -96,7 +143,7 @@ def blocking(member: Member, blocker: locks.LockRow) -> str:
 
 def holding(blocker: locks.LockRow) -> str:
     session, has = blocker.session, "probably has" if blocker.is_guess else "has"
-    doing = f"in {_quoted(session.query)} for {age(session.seconds)}" if session.query else session.doing
+    doing = f"in {quoted(session.query)} for {age(session.seconds)}" if session.query else session.doing
     return f"session {session.id} ({session.who}, {doing}) {has} {locks.LOCK_KINDS[blocker.holds]}"
 
 
@@ -128,7 +175,7 @@ def pool_users(proxy: Proxy, hostgroup: int) -> str:
 
 def _cannot_connect(snapshot: Snapshot, cluster: Cluster, waiting: Sequence[WaitingClients]) -> Cause | None:
     """For clients that wait long for a connection although the pool has room."""
-    hostgroups = {group.hostgroup for group in waiting if group.waits_for is WaitsFor.CONNECTION and group.long_waiting}
+    hostgroups = {group.hostgroup for group in waiting if _lacks_connection(group)}
     # ProxySQL tries in bursts, so the counter may not have risen in the last seconds.
     failed = sum(row.errors for proxy in snapshot.answering for row in proxy.pool if row.hostgroup in hostgroups)
     if not failed:
@@ -138,8 +185,15 @@ def _cannot_connect(snapshot: Snapshot, cluster: Cluster, waiting: Sequence[Wait
         if member.state and member.state.is_full:
             limit = member.state.count("max_connections")
             return Cause(CauseKind.FULL_NODE, f"{evidence}: {member.called} has all {limit} that it allows.")
-    text = f"{evidence}. A node may be down or full, or may refuse a user's login. ProxySQL's log tells which."
+    users = some(dict.fromkeys(group.user for group in waiting if _lacks_connection(group) and group.user), 3)
+    pools = (row for proxy in snapshot.answering for row in proxy.pool if row.hostgroup in hostgroups and row.errors)
+    where = f" to {some(dict.fromkeys(row.address for row in pools), 3)}{f' as {users}' if users else ''}"
+    text = f"{evidence}{where}. A node may be down or full, or may refuse a user's login. ProxySQL's log tells which."
     return Cause(CauseKind.NO_CONNECTION, text)
+
+
+def _lacks_connection(group: WaitingClients) -> bool:
+    return group.waits_for is WaitsFor.CONNECTION and group.seconds >= counts.SHORT_WAIT
 
 
 def _schema_change(cluster: Cluster, waiting: Sequence[WaitingClients]) -> Cause | None:
@@ -169,33 +223,41 @@ def _silent_node(snapshot: Snapshot, cluster: Cluster) -> Cause | None:
     return None
 
 
+def delays(snapshot: Snapshot, *, also_our_own: bool) -> list[str]:
+    """The settings that hold statements back. proxydeck's own rules do so on purpose."""
+    found = []
+    for proxy in snapshot.answering:
+        rules = (rule for rule in proxy.records("mysql_query_rules", Layer.RUNTIME) if number(rule.get("delay")))
+        chosen = (rule for rule in rules if also_our_own or not (rule.get("comment") or "").startswith("proxydeck:"))
+        found += [f"rule {rule.get('rule_id')} ({rule.get('delay')} ms)" for rule in chosen]
+        found += [name for name in ["mysql-default_query_delay"] if number(proxy.variables().get(name))]
+    return list(dict.fromkeys(found))
+
+
 def _delay(snapshot: Snapshot, waiting: Sequence[WaitingClients]) -> Cause | None:
-    if not any(group.waits_for is WaitsFor.DELAY for group in waiting):
-        return None
-    rules = (rule for proxy in snapshot.answering for rule in proxy.records("mysql_query_rules", Layer.RUNTIME))
-    delays = dict.fromkeys(f"rule {r.get('rule_id')} ({r.get('delay')} ms)" for r in rules if number(r.get("delay")))
-    return Cause(
-        CauseKind.DELAY, f"ProxySQL delays their statements: {some(delays, 3) or 'mysql-default_query_delay'}."
-    )
+    is_delayed = any(group.waits_for is WaitsFor.DELAY for group in waiting)
+    return _delay_of(delays(snapshot, also_our_own=True)) if is_delayed else None
 
 
-def _unknown(snapshot: Snapshot, cluster: Cluster) -> Cause:
+def _delay_of(settings: Sequence[str]) -> Cause | None:
+    return Cause(CauseKind.DELAY, f"ProxySQL delays their statements: {some(settings, 3)}.") if settings else None
+
+
+def _what_threads_do(snapshot: Snapshot, members: Sequence[Member]) -> Cause:
     """Say what can be seen, or what it takes to see more."""
-    more = "" if snapshot.nodes else " A node login (--node-user) shows the locks."
-    for writer in (member for member in cluster.members if member.role is Role.WRITER):
-        sessions = locks.sessions_of(writer.state.frame).values() if writer.state else ()
-        running = [session for session in sessions if session.query and session.seconds and not session.is_system]
-        if running:
-            longest = max(running, key=lambda session: session.seconds)
-            more = f" Nobody waits for a lock on {writer.called}, where {_described(longest)}."
-    return Cause(CauseKind.UNKNOWN, f"The cause is unknown.{more}")
+    threads = [(m, each) for m in members if m.state for each in locks.sessions_of(m.state.frame).values()]
+    running = [(member, each) for member, each in threads if each.query and not each.is_system]
+    if not any(each.seconds or each.is_held for _, each in running):
+        more = "" if snapshot.nodes else " A node login (--node-user) shows the locks."
+        return Cause(CauseKind.UNKNOWN, f"The cause is unknown.{more}")
+    member, longest = max(running, key=lambda pair: (pair[1].is_held, pair[1].seconds))
+    alike = sum(other is member and each.state == longest.state for other, each in running)
+    state = f" The State of {plural(alike, 'thread')} there is '{longest.state}'." if longest.state else ""
+    if longest.is_held:
+        return Cause(CauseKind.NODE_STATE, f"On {member.called}, {_described(longest)}.{state}", member.address)
+    text = f"The cause is unknown. Nobody waits for a lock on {member.called}, where {_described(longest)}.{state}"
+    return Cause(CauseKind.UNKNOWN, text)
 
 
 def _described(session: locks.NodeSession) -> str:
-    return f"session {session.id} ({session.who}) has been running {_quoted(session.query)} for {age(session.seconds)}"
-
-
-def _quoted(statement: str) -> str:
-    # A cause goes on to logs, to the events that `watch` keeps, and to a chat.
-    statement = " ".join(without_values(statement).split())
-    return f"`{statement}`" if len(statement) <= _STATEMENT_SHOWN else f"`{statement[: _STATEMENT_SHOWN - 4]} ...`"
+    return f"session {session.id} ({session.who}) has been running {quoted(session.query)} for {age(session.seconds)}"

@@ -10,7 +10,7 @@ from proxydeck.topology import TOPOLOGIES
 _OWN_TABLES = (
     catalog.CLIENT_COUNTERS, catalog.ERROR_TOTALS, catalog.FULL_USERS, catalog.WAITING_CLIENTS,
     catalog.NODE_SESSIONS, catalog.ROW_WAITS, catalog.METADATA_WAITS, catalog.QUERY_COUNTS, catalog.QUERY_COUNTS_READ,
-    catalog.ALL_PINGS,
+    catalog.ALL_PINGS, catalog.RECENT_ERRORS, catalog.SLOWED_STATEMENTS,
 )  # fmt: skip
 TABLES = frozenset((*schema.TABLES, *_OWN_TABLES))
 NODE_VALUES = frozenset(name for each in TOPOLOGIES.values() for name in each.value_names)
@@ -26,6 +26,8 @@ _OWN_NUMBERS = (
     "waiter",
     "blocker",
     "read_at",
+    "usual_us",
+    "mean_us",
 )
 NUMBER_COLUMNS = (*_OWN_NUMBERS, *{name for name, kind, *_ in _DECLARED if kind.startswith("INT")})
 NUMBER = re.compile(r"-?[0-9]{1,20}(\.[0-9]{1,20})?(e[-+]?[0-9]{1,3})?")
@@ -33,13 +35,14 @@ NUMBER = re.compile(r"-?[0-9]{1,20}(\.[0-9]{1,20})?(e[-+]?[0-9]{1,3})?")
 KEYWORD_COLUMNS = (
     "status", "command", "name", "check_type", "re_modifiers", "primary_partition", "read_only", "wsrep_desync",
     "wsrep_reject_queries", "wsrep_sst_donor_rejects_queries", "pxc_maint_mode", "counter", "waits_for",
-    "viable_candidate",
+    "viable_candidate", "pace",
 )  # fmt: skip
 KEYWORD = re.compile(
     r"ONLINE|SHUNNED(_REPLICATION_LAG|_AWS_BGD)?|OFFLINE_(SOFT|HARD)|YES|NO|[01]|((CASELESS|GLOBAL),? ?)+"
     r"|Sleep|Query|Connect|Connecting client|Init DB|Prepare|Execute|Ping|Fast forward|Delay|None"
     r"|Binlog Dump( GTID)?|Slave_(IO|SQL|worker)|Daemon|Killed"
     rf"|{'|'.join(COUNTERS)}|connection|commit|delay|write|read|row|table|global"
+    r"|unknown|new|usual|overdue|stopped"
     r"|((innodb_|super_)?read_only[|&]?)+"
     r"|(admin|mysql|ldap|pgsql|proxysql)_(variables|query_rules|servers|servers_v2|users)",
     re.IGNORECASE,

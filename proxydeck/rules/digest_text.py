@@ -17,6 +17,7 @@ _NUMBER = re.compile(r"0[xX][0-9A-Fa-f]*|(?:[eE][-+]?|[0-9.])+")
 _IDLE_SPACE = re.compile(r"(?<=[(,]) | (?=[),])|(?<=[-+*/%]) (?=\?)|(?<=\?) (?=[-+*/%])")
 # A + or - counts as a sign, and goes, after a word and a space, and wherever else it does not follow an operand.
 _SIGN = re.compile(r"(?<=[\w$] )[-+]|(?:(?<=[^?)] )|(?<=[^\w$?) ]))[-+](?=[? ])", re.ASCII)
+_SHAPE_WORDS = 60
 # With one of these on, ProxySQL's text differs in ways that are not imitated here.
 NOT_IMITATED = ("mysql-query_digests_no_digits", "mysql-query_digests_keep_comment")
 
@@ -36,6 +37,12 @@ def digest_text(sql: str, variables: Mapping[str, str]) -> str:
             group = rf"\((?:\?,){{{values}}}\.\.\.\)"
             text = re.sub(rf"((?:{group},){{{groups}}})(?:{group},?)+", r"\1...", text)
     return text.rstrip("; ")
+
+
+def shape(sql: str) -> str:
+    """The first words of a statement, without comments or values. A statement and its digest text have the same."""
+    words = re.findall(r"[^\W\d]\w*", _PIECE.sub(lambda piece: _bare(piece) or " ", sql).lower())
+    return " ".join([word for word in words if word != "null"][:_SHAPE_WORDS])
 
 
 def _bare(piece: re.Match[str]) -> str:

@@ -78,7 +78,10 @@ STATS = {
         *("srv_host VARCHAR", "srv_port INT", "command VARCHAR", "time_ms INT", "info VARCHAR"),
         *("status_flags INT", "extended_info VARCHAR"),
     ],
-    "stats_mysql_commands_counters": ["Command VARCHAR PRIMARY KEY", "Total_Time_us INT", "Total_cnt INT"],
+    "stats_mysql_commands_counters": [
+        "Command VARCHAR PRIMARY KEY",
+        *_each("INT DEFAULT 0", "Total_Time_us Total_cnt cnt_100ms cnt_500ms cnt_1s cnt_5s cnt_10s cnt_INFs"),
+    ],
     "stats_mysql_users": ["username VARCHAR PRIMARY KEY", "frontend_connections INT", "frontend_max_connections INT"],
     "stats_mysql_query_rules": ["rule_id INTEGER PRIMARY KEY", "hits INT DEFAULT 0"],
     "stats_mysql_query_digest": [

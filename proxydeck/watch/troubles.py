@@ -6,12 +6,18 @@ from typing import NamedTuple
 
 from proxydeck.health.assessment import Assessment, ClusterHealth, ProxyHealth
 from proxydeck.health.finding import Finding, Severity
+from proxydeck.health.registry import IMPAIRED
 from proxydeck.model.condition import Condition
 
 # The name of the one trouble that is critical: clients are not being served, or their data is at risk.
 OUTAGE = "outage"
 # The names of the other troubles, by the code of their finding. They are stored, so they must stay as they are.
-_NAMES = {"not-serving": "{node}", "old-writer-in-use": "writes on {node}", "cluster-missing": "proxy {value}"}
+_NAMES = {
+    "not-serving": "{node}",
+    "old-writer-in-use": "writes on {node}",
+    "cluster-missing": "proxy {value}",
+    IMPAIRED: "impaired {value}",
+}
 
 
 class Standing(NamedTuple):

@@ -47,6 +47,11 @@ class Client:
             rows = self._connection.get_rows(raw=True)[0] if self.columns else []
         return [tuple(None if c is None else bytes(c).decode(errors="surrogateescape") for c in row) for row in rows]
 
+    def hang_up(self):
+        """Cut the connection from another thread, as a client does whose timeout has run out."""
+        with suppress(AttributeError, OSError):
+            self._connection._socket.sock.shutdown(socket.SHUT_RDWR)
+
     def prepared(self, statement):
         """Run a statement through the binary protocol, and return its rows."""
         return self.prepare(statement)()
@@ -57,7 +62,7 @@ class Client:
 
         def execute():
             cursor.execute(statement)
-            return cursor.fetchall()
+            return cursor.fetchall() if cursor.description else []
 
         return execute
 

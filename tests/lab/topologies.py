@@ -62,22 +62,24 @@ def checker_script():
 class TopologyLab(Lab):
     """A real proxy in front of any three nodes. `arrange` takes the place of `configure`."""
 
-    def arrange(self, statements, interval_ms=500, variables=None):
+    def arrange(self, statements, interval_ms=500, variables=None, proxies=1):
         self.release()
         self.galera.reset()
-        self.proxy.kill()
-        self.proxy.clear()
+        self.proxies = [self.proxy, self._second][:proxies]
         names = ("read_only", "groupreplication_healthcheck", "replication_lag")
         intervals = {f"mysql-monitor_{name}_interval": interval_ms for name in names}
         monitoring = config.monitoring(interval_ms, announced_version(self.nodes)) | QUICK_INSERT_IDS | intervals
-        self.sql(
-            *config.set_variables(monitoring | (variables or {})),
-            "LOAD MYSQL VARIABLES TO RUNTIME",
-            *statements,
-            *config.routing(),
-            config.driver_rule(),
-            *config.load_and_save(config.MODULES),
-        )
+        for proxy in self.proxies:
+            proxy.kill()
+            proxy.clear()
+            proxy.sql(
+                *config.set_variables(monitoring | (variables or {})),
+                "LOAD MYSQL VARIABLES TO RUNTIME",
+                *statements,
+                *config.routing(),
+                config.driver_rule(),
+                *config.load_and_save(config.MODULES),
+            )
         wait_until(lambda: self.run("status", "--check").returncode == 0, 60, "the monitor to place the nodes")
 
     def install_checker(self):

@@ -82,7 +82,7 @@ def waiting(what, clients, hostgroup=100):
         ({**BUSY, "errors": {(100, 1290): 100}}, Condition.FAILING),
         ({"counters": {"generated_error_packets": 900, "max_connect_timeouts": 900}}, Condition.FAILING),
         ({"counters": {"Access_Denied_Wrong_Password": 1, "Client_Connections_created": 1}}, Condition.HEALTHY),
-        ({"counters": {"Access_Denied_Wrong_Password": 3, "Questions": 400}}, Condition.HEALTHY),
+        ({"counters": {"Access_Denied_Wrong_Password": 3, "Questions": 400}}, Condition.IMPAIRED),
         ({"counters": {"Access_Denied_Wrong_Password": 9, "Client_Connections_created": 10}}, Condition.FAILING),
     ],
 )

@@ -6,22 +6,22 @@ from proxydeck.health import routes
 from proxydeck.health.finding import Severity
 from proxydeck.health.registry import (
     EVERY_KIND,
+    IMPAIRED,
     NODES,
     RATES,
     ROUTES,
     ClusterScope,
     Evidence,
     ProxyScope,
+    Undecided,
     cluster_check,
     proxy_check,
 )
 from proxydeck.model import client_counts as counts
 from proxydeck.model.condition import Condition
 from proxydeck.model.digests import Effect
-from proxydeck.model.tables.catalog import Layer
-from proxydeck.model.tables.names import RULES
-from proxydeck.model.text import number, plural, some
-from proxydeck.observe import wait_causes
+from proxydeck.model.text import plural, some
+from proxydeck.observe import causes, wait_causes
 from proxydeck.observe.causes import CauseKind
 from proxydeck.observe.symptoms import Service
 
@@ -64,6 +64,24 @@ def clients_failing(scope: ClusterScope) -> Iterator[Evidence]:
     if service.condition is Condition.FAILING:
         fix = "`proxydeck rules --errors` lists the nodes' errors by user. ProxySQL's log has its own."
         yield Evidence(service.explanation, fix, value="failing", service=service)
+
+
+@cluster_check(
+    IMPAIRED, Severity.WARNING, "A part of the application fails or is slow.", RATES, kinds=EVERY_KIND, vital=True
+)
+def clients_impaired(scope: ClusterScope) -> Iterator[Evidence | Undecided]:
+    cluster = scope.cluster
+    if cluster.lacks_quorum or cluster.lacks_writer or cluster.lacks_server:
+        return
+    for service in scope.watch.impairments_in(cluster):
+        fix = _FIXES_OF_STALLS.get(service.kind, "`proxydeck queries`, `sessions` and `rules --errors` show more.")
+        silence = f"If this is known, silence {IMPAIRED}:{service.part}."
+        yield Evidence(service.explanation, f"{fix} {silence}", value=service.part, service=service)
+    if users := some(dict.fromkeys(group.user for group in scope.watch.undecided_in(cluster))):
+        yield Undecided(
+            f"User {users} runs a long statement that is new, or far slower than usual. "
+            "Only a node login with PROCESS (--node-user) shows whether it works or waits."
+        )
 
 
 @cluster_check(
@@ -152,12 +170,9 @@ def logins_refused(scope: ProxyScope) -> Iterator[Evidence]:
 @proxy_check("statements-killed", Severity.WARNING, "Their clients get an error.", RATES, *ROUTES)
 def statements_killed(scope: ProxyScope) -> Iterator[Evidence]:
     if count := scope.recent.counters[counts.KILLED_QUERIES]:
-        proxy, default = scope.proxy, "mysql-default_query_timeout"
-        rules = (rule for rule in proxy.records(RULES, Layer.RUNTIME) if number(rule.get("timeout")))
-        limits = [f"{routes.rule_name(rule)} {rule['timeout']} ms" for rule in rules]
-        limits += [f"{default} {proxy.variables()[default]} ms"] if default in proxy.variables() else []
+        limits = some(causes.time_limits([scope.proxy])) or "none under an hour"
         yield Evidence(
-            f"ProxySQL ended {plural(count, 'running statement')} {scope.lately}. Its limits: {some(limits)}.",
+            f"ProxySQL ended {plural(count, 'running statement')} {scope.lately}. Its limits: {limits}.",
             "`proxydeck queries` shows the slow ones. A client's own KILL QUERY is counted too.",
             value="killed",
         )

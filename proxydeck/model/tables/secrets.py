@@ -152,6 +152,7 @@ _MASKS: dict[str, Callable[[Record], Record]] = {
     catalog.QUERY_COUNTS: _digest,
     catalog.ERRORS: _backend_error,
     catalog.ERROR_TOTALS: _backend_error,
+    catalog.RECENT_ERRORS: _backend_error,
     catalog.NODE_SESSIONS: _session,
 }
 

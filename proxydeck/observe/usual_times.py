@@ -1,0 +1,192 @@
+"""Holds a proxy's statements against their own earlier runs, which tells a blocked statement from a long report.
+
+The digests are costly, so they are read only on a sign of trouble. A frame gets only the result of the comparison.
+"""
+
+import re
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from proxydeck.clients.query_counts import QueryCounts, QueryTotal
+from proxydeck.connect.link import Link
+from proxydeck.model import client_counts as counts
+from proxydeck.model.client_counts import Pace, WaitsFor
+from proxydeck.model.frame import Record, Row, Table
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.tables import catalog
+from proxydeck.model.text import number
+from proxydeck.observe import readings
+from proxydeck.observe.tables import TableStore
+from proxydeck.rules.digest_text import shape
+
+# A statement has a history once it has ended this often.
+_FEWEST_RUNS = 3
+# One run is overdue, and several are slow, at this many times the usual time.
+_OVERDUE_FACTOR, _SLOW_FACTOR = 20, 10
+# A statement has stopped if no run has ended for this many seconds, and for this many times its usual interval.
+_SILENT_SECONDS, _SILENT_FACTOR = 4, 3
+# The seconds between two readings of the digests: while something is wrong, while clients give up, and otherwise.
+_SOON, _IN_BETWEEN, _LATER = 0.9, 5, 30
+_TIME_SHARE = 1 / 20
+# Two readings that are further apart than this many seconds do not show the present.
+_LONGEST_GAP = 12
+# ProxySQL works out a statement's age from a clock that an idle thread winds on only about once a second.
+_AGE_LAG = 1
+_LATE = (Pace.OVERDUE, Pace.STOPPED)
+_MOST_REMEMBERED = 5000
+_DIGESTS = readings.query_counts(every=0)
+_WRITES = re.compile(r"(insert|update|delete|replace|load)\b|.*\bfor update\b")
+_WAITS_ON_PURPOSE = re.compile(r"\b(sleep|get_lock|\w+_(pos|gtid)_wait|wait_for_\w+)\b")
+_WAITING_KEY = ("hostgroup", "srv_host", "srv_port", "username", "waits_for", "pace", "digest_text", "usual_us")
+_SLOWED_COLUMNS = ("username", "hostgroup", "digest_text", "mean_us", "usual_us")
+
+
+class _Habit(NamedTuple):
+    text: str
+    seconds: float
+    has_stopped: bool
+
+
+class UsualTimes:
+    def __init__(self, link: Link, clock: Callable[[], float]) -> None:
+        self._store, self._clock = TableStore(link), clock
+        self._readings: Sequence[QueryCounts] = ()
+        self._shapes: dict[str, str] = {}
+        # By user and shape. The lowest time that has been seen is kept, so that an incident does not raise it.
+        self._habits: dict[tuple[str, str], _Habit] = {}
+        self._read_at = self._may_read_at = self._gave_up_at = -float("inf")
+        # How many readings in a row have shown nothing wrong.
+        self._in_vain = 0
+
+    @property
+    def are_giving_up(self) -> bool:
+        return self._clock() - self._gave_up_at < _SILENT_SECONDS
+
+    async def compare(
+        self, proxy: Proxy, running: Table, counters: Mapping[str, int], rises: Mapping[str, int]
+    ) -> dict[str, Table]:
+        """The waiting clients and the slowed statements. `rises` are those of the counters since the last call."""
+        if (shown := QueryCounts.of(proxy)) and not (self._readings and shown.at <= self._readings[-1].at):
+            # Digests that were read for another purpose serve as well.
+            self._take(shown)
+        if rises.get(counts.DISCARDED, 0) > 0:
+            self._gave_up_at = self._clock()
+        are_giving_up = self.are_giving_up
+        worth_a_look = (row for row in running.records() if are_giving_up or _has_run(row) or not row["info"])
+        rows = [(row, shape(row["info"] or "")) for row in worth_a_look]
+        is_slower = _has_more_slow_statements(counters, rises)
+        has_sign = is_slower or are_giving_up or any(number(row["long_waiting"]) for row, words in rows if words)
+        is_wrong = any(self._pace(row, words) in _LATE for row, words in rows) or any(self._slowed())
+        rest = _SOON if is_wrong or (is_slower and self._in_vain < 2) else _IN_BETWEEN if are_giving_up else _LATER
+        if has_sign and self._clock() >= max(self._may_read_at, self._read_at + rest):
+            await self._read(proxy)
+        slowed = tuple(self._slowed())
+        return {
+            catalog.WAITING_CLIENTS: self._waiting(rows),
+            catalog.SLOWED_STATEMENTS: Table(_SLOWED_COLUMNS, slowed),
+        }
+
+    async def _read(self, proxy: Proxy) -> None:
+        started = time.monotonic()
+        self._in_vain = 0 if self._clock() - self._read_at >= _LATER else self._in_vain
+        await self._store.read(_DIGESTS)
+        self._read_at = self._clock()
+        self._may_read_at = self._read_at + (time.monotonic() - started) / _TIME_SHARE
+        is_readable = not self._store.unavailable and proxy.variables().get("mysql-query_digests") != "false"
+        if is_readable and (latest := QueryCounts.of(proxy.with_tables(self._store.tables))):
+            self._take(latest)
+        else:
+            self._readings = ()
+        self._in_vain = 0 if any(self._slowed()) else self._in_vain + 1
+
+    def _take(self, latest: QueryCounts) -> None:
+        self._readings = (*(each for each in self._readings if 0 < latest.at - each.at <= _LONGEST_GAP), latest)
+        self._shapes = {each.text: self._shapes.get(each.text) or shape(each.text) for each in latest.totals.values()}
+        alike: dict[tuple[str, str], list[QueryTotal]] = {}
+        for key, total in latest.totals.items():
+            alike.setdefault((key.user, self._shapes[total.text]), []).append(total)
+        if len(self._habits) > _MOST_REMEMBERED:
+            self._habits = {}
+        for name, totals in alike.items():
+            if not (known := [total for total in totals if total.times >= _FEWEST_RUNS]):
+                continue
+            slowest, last = max(known, key=_usual_seconds), max(total.last_seen for total in totals)
+            interval = min((total.last_seen - total.first_seen) / total.times for total in known)
+            has_stopped = latest.at - last - 1 >= max(_SILENT_SECONDS, _SILENT_FACTOR * interval)
+            before = self._habits.get(name)
+            seconds = min(_usual_seconds(slowest), before.seconds) if before else _usual_seconds(slowest)
+            self._habits[name] = _Habit(slowest.text, seconds, has_stopped)
+
+    def _pace(self, row: Record, words: str) -> Pace:
+        habit, age = self._habits.get((row["user"] or "", words)), number(row["time_ms"]) / 1000
+        if _WAITS_ON_PURPOSE.search(words):
+            return Pace.USUAL
+        if habit is None:
+            return Pace.NEW if words and self._readings else Pace.UNKNOWN
+        due = max(counts.SHORT_WAIT, _OVERDUE_FACTOR * habit.seconds)
+        if habit.has_stopped and self._clock() - self._read_at <= _LONGEST_GAP and age + _AGE_LAG >= due:
+            return Pace.STOPPED
+        return Pace.OVERDUE if age >= due else Pace.USUAL
+
+    def _waiting(self, rows: Sequence[tuple[Record, str]]) -> Table:
+        groups: dict[Row, list[Record]] = {}
+        for row, words in rows:
+            habit, kind = self._habits.get((row["user"] or "", words)), _kind(row["command"], words)
+            pace = self._pace(row, words)
+            if number(row["long_waiting"]) or kind is WaitsFor.CONNECTION or pace in _LATE:
+                history = (habit.text, f"{habit.seconds * 1e6:.0f}") if habit else (None, None)
+                place = row["hostgroup"], row["srv_host"], row["srv_port"], row["user"]
+                groups.setdefault((*place, kind.value, pace.value, *history), []).append(row)
+
+        def figures(own: Sequence[Record]) -> Row:
+            sums = (sum(number(row[column]) for row in own) for column in ("total", "long_waiting"))
+            return tuple(map(str, (*sums, max(number(row["time_ms"]) for row in own))))
+
+        found = tuple((*key, *figures(own)) for key, own in groups.items())
+        return Table((*_WAITING_KEY, "total", "long_waiting", "time_ms"), found)
+
+    def _slowed(self) -> Iterator[Row]:
+        """The statements that have been slow since the first reading that is kept, and still are."""
+        if len(self._readings) < 2 or self._clock() - self._read_at > _SILENT_SECONDS:
+            return
+        first, previous, latest = self._readings[0], *self._readings[-2:]
+        for key, now in latest.totals.items():
+            if key not in first.totals or key not in previous.totals:
+                continue
+            runs, mean = _runs_between(first.totals[key], now)
+            mean = min(mean, _runs_between(previous.totals[key], now)[1] or mean)
+            if runs < _FEWEST_RUNS or mean < counts.SHORT_WAIT:
+                continue
+            habit = self._habits.get((key.user, words := self._shapes[now.text]))
+            if habit and mean >= _SLOW_FACTOR * habit.seconds and not _WAITS_ON_PURPOSE.search(words):
+                yield key.user, str(key.hostgroup), now.text, f"{mean * 1e6:.0f}", f"{habit.seconds * 1e6:.0f}"
+
+
+def _has_run(row: Record) -> bool:
+    return number(row["time_ms"]) >= 1000 * counts.SHORT_WAIT
+
+
+def _usual_seconds(total: QueryTotal) -> float:
+    """The mean without the slowest run."""
+    return max(0, total.microseconds - total.longest) / (total.times - 1) / 1e6
+
+
+def _runs_between(old: QueryTotal, new: QueryTotal) -> tuple[int, float]:
+    """How many runs ended, and their mean seconds."""
+    runs = new.times - old.times
+    return runs, (new.microseconds - old.microseconds) / runs / 1e6 if runs > 0 else 0.0
+
+
+def _has_more_slow_statements(counters: Mapping[str, int], rises: Mapping[str, int]) -> bool:
+    """Whether their share is over twice what it has been since ProxySQL started."""
+    slow, ended = rises.get(counts.SLOW, 0), rises.get(counts.STATEMENTS, 0)
+    return slow > 0 and slow * counters[counts.STATEMENTS] > 2 * ended * (counters[counts.SLOW] - slow)
+
+
+def _kind(command: str | None, words: str) -> WaitsFor:
+    if command in ("Connect", "Delay"):
+        return WaitsFor.CONNECTION if command == "Connect" else WaitsFor.DELAY
+    if words.split()[:1] == ["commit"]:
+        return WaitsFor.COMMIT
+    return WaitsFor.WRITE if _WRITES.match(words) else WaitsFor.READ

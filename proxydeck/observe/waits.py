@@ -1,0 +1,145 @@
+"""Which of the waiting clients are held up, and which only run a long job."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import dropwhile
+
+from proxydeck.clients import locks
+from proxydeck.model import client_counts as counts
+from proxydeck.model.client_counts import Pace, WaitingClients, WaitsFor
+from proxydeck.model.cluster import Cluster
+from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.text import age, plural
+from proxydeck.observe.activity import Course
+
+# Clients that time out and start again are often missed by a reading, so the readings of this many seconds count.
+_SIGHTED_SECONDS = 3
+# One client keeps waiting after this many seconds if its statement has stopped, and several otherwise after this many.
+_STOPPED_SECONDS, _KEEPS_SECONDS = 2, 5
+# A statement that is broken off after this many seconds was not just cancelled by a user who moved on.
+_GIVING_UP_SECONDS = 0.5
+# The shares of statements that are broken off: in a stall, as a sign by themselves, and as one beside a late statement.
+STALL_SHARE, IMPAIRED_SHARE, _SIGN_SHARE = 0.1, 0.02, 0.005
+# No report takes this many times as long as it usually does.
+_NO_REPORT_FACTOR = 1000
+# More writes than this that have no history are not taken for batch jobs.
+_MOST_JOBS = 2
+_STATEMENTS = (WaitsFor.WRITE, WaitsFor.READ)
+
+
+def is_for(snapshot: Snapshot, cluster: Cluster, hostgroup: int) -> bool:
+    """With only one cluster, clients that are sent to a hostgroup with no server at all are taken to be its own."""
+    if hostgroup in cluster.definition.hostgroups:
+        return True
+    return cluster is snapshot.main_cluster and not any(proxy.servers_in([hostgroup]) for proxy in snapshot.answering)
+
+
+class Waits:
+    """The waiting clients of one cluster."""
+
+    def __init__(self, snapshot: Snapshot, cluster: Cluster, course: Course, *, was_paused: bool) -> None:
+        self._snapshot, self._course = snapshot, Course() if was_paused else course
+        self._is_alone = cluster is (snapshot.main_cluster or snapshot.clusters[0]) and not any(
+            other.definition.has_writer for other in snapshot.clusters if other is not cluster
+        )
+        now = [group for proxy in snapshot.answering for group in proxy.waiting_clients]
+        sightings = [] if was_paused else [now, *(step.waiting for step in course.last(_SIGHTED_SECONDS)[::-1])]
+        self._sightings = [[each for each in seen if is_for(snapshot, cluster, each.hostgroup)] for seen in sightings]
+        self.now: Sequence[WaitingClients] = self._sightings[0] if sightings else ()
+
+    @cached_property
+    def gave_up(self) -> int:
+        """The statements that were broken off lately. ProxySQL counts them for the whole proxy."""
+        return sum(step.broken_off for step in self._course.last(_SIGHTED_SECONDS))
+
+    def are_giving_up(self, share: float) -> bool:
+        """Whether that is so of this cluster's clients, with no waiting one to show it."""
+        return self._is_alone and self.gave_up > 1 and self._give_up_often(share)
+
+    def _give_up_often(self, share: float) -> bool:
+        asked = sum(step.counters[counts.QUESTIONS] for step in self._course.last(_SIGHTED_SECONDS))
+        return self.gave_up >= max(1, share * asked) and self._course.keeps(lambda step: step.broken_off)
+
+    @cached_property
+    def long(self) -> list[WaitingClients]:
+        """Those that have now waited long, and of which nothing shows that they only run a long job."""
+        return [group for group in self.now if group.long_waiting and self._is_held(group)]
+
+    @cached_property
+    def lasting(self) -> list[WaitingClients]:
+        """Those that keep waiting, be it in one long wait or in one attempt after another."""
+        found = ([group for group in seen if self._lasts(group, is_now=seen is self.now)] for seen in self._sightings)
+        return next(filter(None, found), [])
+
+    @cached_property
+    def undecided(self) -> list[WaitingClients]:
+        """Those that have waited long, with nothing to tell whether they are held up."""
+        unknown = (group for group in self.now if group.node and group.pace is not Pace.USUAL)
+        late = (group for group in unknown if group.seconds >= _KEEPS_SECONDS and group.waits_for in _STATEMENTS)
+        return [group for group in late if self._node_holds(group) is None and group not in self.lasting]
+
+    def describe(self, groups: Sequence[WaitingClients]) -> str:
+        clients = sum(group.long_waiting or group.clients for group in groups)
+        seconds = max((group.seconds for group in groups), default=0)
+        waited = age(seconds) if seconds >= 1 else f"{seconds:.1f}s"
+        span = f" for up to {waited}" if seconds >= counts.SHORT_WAIT else ""
+        waiting = f"{plural(clients, 'client')} waiting{span}" if groups else ""
+        gave_up = f"{plural(self.gave_up, 'statement')} broken off in {_SIGHTED_SECONDS}s" if self.gave_up else ""
+        return ", and ".join(filter(None, (waiting, gave_up)))
+
+    def _is_held(self, group: WaitingClients) -> bool:
+        if group.waits_for not in _STATEMENTS or group.is_overdue:
+            return True
+        if group.pace is Pace.USUAL:
+            return False
+        if (is_held := self._node_holds(group)) is not None:
+            return is_held
+        writes = sum(each.long_waiting for each in self.now if each.waits_for is WaitsFor.WRITE)
+        return group.waits_for is WaitsFor.WRITE and (group.pace is Pace.UNKNOWN or writes > _MOST_JOBS)
+
+    def _lasts(self, group: WaitingClients, *, is_now: bool) -> bool:
+        if group.waits_for is WaitsFor.CONNECTION and group.seconds >= counts.SHORT_WAIT and self._keep_queueing:
+            return True
+        return self._keeps_trying(group) or (is_now and self._has_waited_too_long(group))
+
+    def _keeps_trying(self, group: WaitingClients) -> bool:
+        if not (group.is_overdue and self.gave_up):
+            return False
+        share = 0 if self._node_holds(group) else _SIGN_SHARE
+        return group.pace is Pace.STOPPED or self._give_up_often(share) or self._is_late_again(group)
+
+    def _has_waited_too_long(self, group: WaitingClients) -> bool:
+        if group.waits_for in (WaitsFor.CONNECTION, WaitsFor.DELAY):
+            return group.long_waiting > 0
+        is_held = self._node_holds(group)
+        if group.seconds < _KEEPS_SECONDS:
+            has_a_past = group.pace is Pace.STOPPED or (group.is_overdue and is_held and self._has_old_blocker(group))
+            return bool(has_a_past) and group.seconds >= _STOPPED_SECONDS
+        if group.waits_for is WaitsFor.COMMIT or group.pace is Pace.STOPPED:
+            return True
+        is_no_report = group.long_waiting > 1 or (is_held is None and group.seconds >= _NO_REPORT_FACTOR * group.usual)
+        return self._is_held(group) and bool(is_held or (group.is_overdue and is_no_report))
+
+    def _is_late_again(self, group: WaitingClients) -> bool:
+        """Whether the same statement was further overdue at an earlier reading, and so this is another attempt."""
+        earlier = dropwhile(lambda seen: group not in seen, self._sightings)
+        same = (
+            each for seen in earlier for each in seen if each[:3] == group[:3] and each.statement == group.statement
+        )
+        return any(each.is_overdue and each.seconds > max(group.seconds, _GIVING_UP_SECONDS) for each in same)
+
+    def _has_old_blocker(self, group: WaitingClients) -> bool:
+        rows = locks.lock_rows(self._snapshot, self._snapshot.nodes[group.node].frame) if group.node else []
+        ages = (max(row.session.seconds, row.session.transaction_seconds or 0) for row in rows if row.blocks)
+        return max(ages, default=0) >= _KEEPS_SECONDS
+
+    @cached_property
+    def _keep_queueing(self) -> bool:
+        return self._course.keeps(lambda step: step.counters[counts.NO_FREE_CONNECTION] + step.failed_connections)
+
+    def _node_holds(self, group: WaitingClients) -> bool | None:
+        """Whether the node says that a session of that user waits. None if it has not been asked."""
+        state = self._snapshot.nodes.get(group.node) if group.node else None
+        if state is None or locks.why_no_locks(state.frame):
+            return None
+        return any(each.is_held and group.user in ("", each.user) for each in locks.sessions_of(state.frame).values())
