@@ -37,6 +37,8 @@ from tests.lab.replication import Replicas
 from tests.lab.shop import ADD_OTHER, SCHEMA, Habits, Shop
 
 WARM_UP, SECONDS, CHECK_INTERVAL_MS = 3, 10, 1000
+# Each proxy has served this many requests before.
+PAST = 1500
 # A request has suffered if it fails, or takes this many seconds. It usually takes a hundredth of that.
 TOO_SLOW = 0.25
 TOPOLOGIES = {"galera": None, "replication": topologies.replication, "plain": topologies.plain}
@@ -125,7 +127,7 @@ def trial(lab, situation):
     happening, draw = situation.happening, random.Random(situation.number)
     settings = lab.settings if situation.node_login else replace(lab.settings, node_login=None)
     addresses = [proxy.client_address for proxy in lab.proxies]
-    with ExitStack() as fault, Shop(addresses, situation.habits) as shop, console(settings) as seen:
+    with ExitStack() as fault, Shop(addresses, situation.habits, PAST) as shop, console(settings) as seen:
         time.sleep(WARM_UP)
         fault.enter_context(happening.cause_it(lab, draw))
         began = time.monotonic()

@@ -3,10 +3,15 @@ groups:
   - name: proxydeck
     rules:
       - alert: DatabaseNotServing
-        expr: max by (cluster, hostgroup) (proxydeck_cluster_condition{condition!~"healthy|degraded|unmonitored"}) == 1
+        expr: max by (cluster, hostgroup) (proxydeck_cluster_condition{condition!~"healthy|impaired|degraded|unmonitored"}) == 1
         for: 30s
         labels: {severity: critical}
         annotations: {summary: "{{ $labels.cluster }} is not serving its clients. Run proxydeck status."}
+      - alert: ClientsImpaired
+        expr: max by (cluster, hostgroup) (proxydeck_cluster_condition{condition="impaired"}) == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations: {summary: "Some clients of {{ $labels.cluster }} keep failing or waiting. Run proxydeck status."}
       - alert: ProxyDown
         expr: proxydeck_proxy_up == 0
         for: 30s

@@ -10,6 +10,8 @@ from proxydeck.model.text import number
 
 # A client that has waited for this many seconds is not just running a slow statement of the usual kind.
 LONG_WAIT = 1.5
+# After this many seconds, a statement that is held up is not expected to go on by itself.
+STALLED_WAIT = 5
 # Below this many seconds, no wait is noticed and no statement is slow.
 SHORT_WAIT = 0.1
 

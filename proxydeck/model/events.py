@@ -217,7 +217,7 @@ def _why_writer_changed(before: Cluster, after: Cluster) -> str:
     if len(after.writers) > after.definition.max_writers:
         if after.definition.kind is Kind.REPLICATION:
             return "several servers have read_only off"
-        return "a LOAD put more nodes online than max_writers allows"
+        return "more nodes are online than max_writers allows, as after a LOAD or while a node rejoins"
     if after.paused or before.paused:
         return "writes are paused for a switch" if after.paused else "the pause ended"
     if why := next(_why_writers_left(before, after), None) or next(_why_writers_came(before, after), None):

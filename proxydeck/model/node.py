@@ -119,6 +119,11 @@ class NodeState(ABC):
         return None
 
     @property
+    def source(self) -> str:
+        """The address from which it replicates asynchronously, as it has been told it. Empty if there is none."""
+        return ""
+
+    @property
     def shares_schema_changes(self) -> bool:
         """Whether all members run a schema change at once, so that none can end it."""
         return False

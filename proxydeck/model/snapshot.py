@@ -14,7 +14,7 @@ from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.stats import with_use_of
 from proxydeck.model.stored_programs import NodePrograms
-from proxydeck.model.tables.catalog import POOL, SEEN_STATEMENTS, SESSIONS
+from proxydeck.model.tables.catalog import POOL, SEEN_STATEMENTS, SESSIONS, WAITING_CLIENTS
 from proxydeck.model.text import listing
 from proxydeck.model.topology import Topology
 
@@ -28,6 +28,8 @@ def _with_traffic(own: ProxyFrame, other: ProxyFrame) -> ProxyFrame:
         return kept | {name: value for name, value in new.items() if name in _TRAFFIC}
 
     tables = mixed(own.tables, other.tables)
+    if WAITING_CLIENTS in other.tables:
+        tables.setdefault(WAITING_CLIENTS, other.tables[WAITING_CLIENTS])
     if POOL in own.tables and POOL in other.tables:
         tables[POOL] = with_use_of(own.tables[POOL], other.tables[POOL])
     return replace(own, tables=tables, unavailable=mixed(own.unavailable, other.unavailable))

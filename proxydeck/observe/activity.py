@@ -194,4 +194,7 @@ class Course(NamedTuple):
         """Whether something has happened again and again, up to now. The longer the course, the more it takes."""
         places = [place for place, step in enumerate(self.steps) if happened(step)]
         needed = 2 if sum(step.seconds for step in self.steps) < _COURSE_SECONDS / 2 else 3
-        return len(places) >= needed and self._age(places[-1]) < _LATELY
+        if len(places) < needed:
+            return False
+        interval = (self._age(places[0]) - self._age(places[-1])) / (len(places) - 1)
+        return self._age(places[-1]) < min(_LATELY, interval + 1)

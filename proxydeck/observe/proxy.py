@@ -121,6 +121,8 @@ class ProxyReader:
         self._forget_unwanted(wanted)
         tables = dict(store.tables)
         tables.pop(RUNNING, None)
+        if not counts_clients:
+            tables.pop(catalog.WAITING_CLIENTS, None)
         if not is_counted:
             # Counters that were not read again would look as if nothing had happened.
             tables.pop(catalog.CLIENT_COUNTERS, None)

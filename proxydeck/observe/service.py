@@ -222,10 +222,11 @@ def _totals(snapshot: Snapshot, activity: Activity | None) -> ClientTotals:
     )
     if activity is None:
         return totals
-    # A cluster's nodes may be in other hostgroups too, and its commits must count once.
-    commits, seen = [], set[Address]()
+    # A cluster's nodes may be in other hostgroups too, and replicas repeat its commits. Each must count once.
+    commits, seen = list[int | None](), set[Address]()
     for cluster in snapshot.clusters:
-        if seen.isdisjoint(cluster.by_address):
+        only_repeats = bool(cluster.members) and all(m.state and m.state.source for m in cluster.members)
+        if seen.isdisjoint(cluster.by_address) and not (only_repeats and commits):
             commits.append(activity.commits(cluster.by_address))
         seen.update(cluster.by_address)
     ended = activity.counters[counts.STATEMENTS]

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from proxydeck.clients.insert_ids import IdEvidence
 from proxydeck.model.address import Address
+from proxydeck.model.client_counts import STALLED_WAIT
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.session_reasons import INSERTED_LATELY
 from proxydeck.model.sessions import LASTING, SLOW_REQUEST
@@ -35,7 +36,18 @@ async def read_traffic(observer: Observer, only: Collection[Address] | None = No
             observer.wanted = (replace(readings.KEEPERS, every=0), readings.SEEN_STATEMENTS)
             snapshot = await observer.read_proxies(whole=False, only=only)
             look_again, undecided = False, undecided & _newly_pinned(snapshot)
+        if any(not s.idle and s.age >= STALLED_WAIT for proxy in snapshot.answering for s in proxy.keepers):
+            snapshot = await _with_waiting_clients(observer, only)
         return replace(snapshot, programs=programs)
+
+
+async def _with_waiting_clients(observer: Observer, only: Collection[Address] | None) -> Snapshot:
+    """Long statements may be jobs, which end, or may be held up. The clients' counts tell which."""
+    before, observer.counts_clients = observer.counts_clients, True
+    try:
+        return await observer.read_proxies(whole=False, only=only)
+    finally:
+        observer.counts_clients = before
 
 
 def lacks_traffic(snapshot: Snapshot) -> bool:

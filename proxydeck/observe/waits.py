@@ -15,7 +15,7 @@ from proxydeck.observe.activity import Course
 # Clients that time out and start again are often missed by a reading, so the readings of this many seconds count.
 _SIGHTED_SECONDS = 3
 # One client keeps waiting after this many seconds if its statement has stopped, and several otherwise after this many.
-_STOPPED_SECONDS, _KEEPS_SECONDS = 2, 5
+_STOPPED_SECONDS, _KEEPS_SECONDS = 2, counts.STALLED_WAIT
 # A statement that is broken off after this many seconds was not just cancelled by a user who moved on.
 _GIVING_UP_SECONDS = 0.5
 # The shares of statements that are broken off: in a stall, as a sign by themselves, and as one beside a late statement.

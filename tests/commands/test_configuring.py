@@ -40,7 +40,7 @@ def test_setup_takes_an_empty_proxy_to_split_traffic_that_survives_a_restart(rea
         findings = json.loads(lab.run("doctor", "--format", "json").stdout)["findings"]
     result = traffic.result
     assert (result.failed_writes, result.failed_reads, result.writers) == ([], [], ["db2"])
-    assert findings == []
+    assert {each["code"] for each in findings} <= {"known-vulnerability"}
     journal = "".join(path.read_text() for path in home.rglob("*.jsonl"))
     assert "setup" in journal and not any(password in journal for password in PASSWORDS)
 

@@ -185,3 +185,14 @@ def slower_than_usual(w, bad):
 @case("query-blocked", "warning", "Rule -1, made by `proxydeck rule block`, fails the digest")
 def forgotten_block(w, bad):
     rule(w, digest="0x1F", error_msg=BLOCKED if bad else "the DBA's own firewall")
+
+
+@case("clients-impaired", "warning", "User app keeps waiting in `UPDATE t SET a = ?` (usually 2.0 ms): 1 client")
+def one_statement_has_stopped(w, bad):
+    w.rises |= {"commits": 50, "writes": 50, "statements": 200}
+    w.node_rises = {node.address: {"wsrep_last_committed": "9000"} for node in w.nodes}
+    w.sent = 200
+    columns = ("hostgroup", "srv_host", "username", "waits_for", "pace", "digest_text", "usual_us")
+    columns += ("total", "long_waiting", "time_ms")
+    row = 100, "db1", "app", "write", "stopped" if bad else "usual", "UPDATE t SET a = ?", 2000, 1, 1, 3000
+    w.tables[catalog.WAITING_CLIENTS] = table_of(columns, [row])

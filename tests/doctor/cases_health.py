@@ -219,3 +219,8 @@ def pools_add_up(w, bad):
 def nearly_full(w, bad):
     w.set(w.db1, max_connections=151 if bad else 1000)
     w.patch(catalog.POOL, {"srv_host": "db1"}, ConnUsed=100, ConnFree=40)
+
+
+@case("non-primary", "critical", "db3:3306 has left the cluster, because its data differs")
+def voted_out(w, bad):
+    w.set(w.db3, **{**NON_PRIMARY, "wsrep_local_state_comment": "Inconsistent"} if bad else {})

@@ -93,3 +93,8 @@ def script(w, bad):
 def stock(w, bad):
     value = f"variable_value || ';admin:{'admin' if bad else 'admin2'}'"
     w.load(f"UPDATE global_variables SET variable_value = {value} WHERE variable_name = 'admin-admin_credentials'")
+
+
+@case("known-vulnerability", "info", "ProxySQL 3.0.8 is among the versions with CVE-2026-48773")
+def version(w, bad):
+    w.version = "3.0.8-12-gabc" if bad else "3.0.9-1-gabc"

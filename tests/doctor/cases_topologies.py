@@ -89,3 +89,9 @@ def a_hostgroup_on_one_proxy(w, bad):
     rule = "INSERT INTO mysql_query_rules (rule_id, active, destination_hostgroup) VALUES (9, 1, 7)"
     for admin in w.sim.admins[: 1 if bad else 2]:
         w.load(row, rule, on=admin)
+
+
+@case("pool-above-node-limit", "info", "10000 connections to db1:3306 (2 pools of 5000), which accepts 151")
+def a_primary_that_also_reads(w, bad):
+    arrange(w, replication, max_connections=5000)
+    w.set(w.nodes, max_connections=151 if bad else 10_000)

@@ -9,6 +9,8 @@ import pytest
 from proxydeck.doctor.repairs import REPAIRS
 from proxydeck.health.checks import CHECKS
 from proxydeck.health.examine import report
+from proxydeck.model.frame import Table
+from proxydeck.model.tables import catalog
 from proxydeck.recording.reader import Recording
 from proxydeck.topology import interpret
 from tests.doctor import cases_clients, cases_health, cases_proxies, cases_routing, cases_sessions, cases_topologies  # noqa: F401
@@ -142,3 +144,14 @@ async def test_flow_control_that_was_measured_before_the_nodes_fell_silent_is_no
     silent = tuple(replace(node, error="No answer.", values={}) for node in frame.nodes)
     after = replace(before, snapshot=interpret(replace(frame, nodes=silent)))
     assert "flow-control" not in {finding.code for finding in after.report().findings}
+
+
+async def test_a_member_that_lists_no_peers_is_named():
+    world = next(case for case in CASES if str(case) == "members-out-of-sync-stuck").world()
+    snapshot = await world.snapshot()
+    lonely = snapshot.proxies[1].with_tables({catalog.MEMBERS: Table(("hostname", "port"))})
+    fixes = [
+        next(each.fix for each in report(state).findings if each.code == "members-out-of-sync")
+        for state in (snapshot, snapshot.with_proxies([lonely]))
+    ]
+    assert ["proxysql_servers on proxy2:6032 is empty" in fix for fix in fixes] == [False, True]

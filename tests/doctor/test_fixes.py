@@ -115,3 +115,9 @@ def test_untying_keeps_the_order_and_the_drains(weights):
     assert [row.weight == 0 for row in after] == [weight == 0 for weight in weights]
     serving = [row.weight for row in after if row.weight]
     assert len(set(serving)) == len(serving) and max(serving, default=0) <= MAX_WEIGHT
+
+
+async def test_the_pools_of_replication_hostgroups_are_fitted_to_their_nodes(clock):
+    world = next(case for case in CASES if case.arrange.__name__ == "a_primary_that_also_reads").world(clock=clock)
+    await apply(world, Fix("pool-above-node-limit"))
+    assert await found(world, "pool-above-node-limit") == []

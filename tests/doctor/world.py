@@ -18,6 +18,11 @@ from tests.lab import Clock, config, simulate
 TIMEOUT = "timeout check"
 
 
+def with_more_queries(pool, more):
+    rows = ({**row, "Queries": int(row["Queries"]) + more}.values() for row in pool.records())
+    return table_of(pool.columns, rows)
+
+
 class Case(NamedTuple):
     code: str
     severity: str
@@ -55,6 +60,9 @@ class World:
         self._patches = []
         # What the second of two readings finds: counters by their rise, and tables that the sandbox does not simulate.
         self.rises, self.node_rises, self.tables = {}, {}, {}
+        # How many statements each row of the pool gets between the two.
+        self.sent = 0
+        self.version = "3.0.9"
 
     def check(self):
         self.sim.check(3)
@@ -114,7 +122,8 @@ class World:
             assert any(where.items() <= row.items() for row in records), f"no row of {name} has {where}"
             rows = (row | cells if where.items() <= row.items() else row for row in records)
             tables[name] = Table(tables[name].columns, tuple(tuple(row.values()) for row in rows))
-        snapshot = interpret(replace(frame, proxies=(replace(first, tables=tables), *others)))
+        proxies = tuple(replace(each, version=self.version) for each in (replace(first, tables=tables), *others))
+        snapshot = interpret(replace(frame, proxies=proxies))
         return replace(snapshot, programs=await programs_of(self.sim, snapshot))
 
     def waiting(self, what, clients, hostgroup=config.WRITER):
@@ -139,6 +148,8 @@ class World:
         frame, at = first.frame, first.at + 2
         counters = Counter(first.proxy.counters) + Counter(self.rises)
         tables = {**self.tables, catalog.CLIENT_COUNTERS: table_of(("counter", "total"), counters.items())}
+        if self.sent:
+            tables[catalog.POOL] = with_more_queries(first.proxy.table(catalog.POOL), self.sent)
         proxies = [
             replace(p, at=at, tables={**p.tables, **tables}) if p is first.proxy.frame else p for p in frame.proxies
         ]

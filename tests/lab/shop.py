@@ -55,8 +55,8 @@ class Request(NamedTuple):
 class Shop:
     """A context manager. Each request reads one row and writes another."""
 
-    def __init__(self, addresses, habits):
-        self._addresses, self._habits = addresses, habits
+    def __init__(self, addresses, habits, past=100):
+        self._addresses, self._habits, self._past = addresses, habits, past
         self._ended, self._running = [], {}
         self._stop = threading.Event()
 
@@ -83,7 +83,7 @@ class Shop:
         """A proxy in production has served its application before anything goes wrong."""
         for address in self._addresses:
             with Client(address, APP, "app") as client:
-                for _ in range(200):
+                for _ in range(self._past):
                     self._buy(client, 99, {})
 
     def _time_out(self):

@@ -8,6 +8,7 @@ import pytest
 
 from proxydeck import topology
 from proxydeck.health.assessment import Assessment
+from proxydeck.model.client_counts import DISCARDED, ORDINARY_ERRORS
 from proxydeck.model.condition import Condition
 from proxydeck.model.frame import Table
 from proxydeck.model.tables import catalog
@@ -17,39 +18,49 @@ from proxydeck.observe.service import ServiceWatch
 from proxydeck.recording.player import Player
 from proxydeck.recording.reader import Recording
 from proxydeck.recording.recorder import Recorder
+from proxydeck.rules.chain import BLOCKED
 from tests.lab import Clock, run, simulate
 
-WAITING = ("hostgroup", "srv_host", "srv_port", "waits_for", "total", "long_waiting", "time_ms")
+WAITING = ("hostgroup", "srv_host", "srv_port", "waits_for", "total", "long_waiting", "time_ms", "pace", "usual_us")
+ERRORS = ("username", "errno", "hostgroup", "count_star", "first_seen", "last_seen", "last_error")
 
 
 def table(columns, rows):
     return Table(columns, tuple(tuple(None if cell is None else str(cell) for cell in row) for row in rows))
 
 
-async def play(seconds, clusters=1, recorder=None):
+async def play(seconds, clusters=1, recorder=None, silence=()):
     """Each item says what happened in one second. Returns the conditions of the clusters after each, and the events."""
     sim = simulate(clock=Clock(), clusters=clusters)
     sim.node_login = False
     observer, watch = Observer(sim, sim.clock), ServiceWatch()
     counters, errors, conditions, events = {"statements": 1}, {}, [], []
+    sent, spans = 0, {}
     for second in seconds:
         sim.clock.advance(1)
+        sent += second.get("sent", 0)
         for name, more in second.get("counters", {}).items():
             counters[name] = counters.get(name, 0) + more
         for key, more in second.get("errors", {}).items():
             errors[key] = errors.get(key, 0) + more
+            spans[key] = spans.get(key, [int(sim.clock())])[0], int(sim.clock()), second.get("message", "")
         snapshot = await observer.read()
         tables = {
             catalog.CLIENT_COUNTERS: table(("counter", "total"), counters.items()),
             catalog.ERROR_TOTALS: table(("hostgroup", "errno", "count_star"), ((*k, n) for k, n in errors.items())),
             catalog.WAITING_CLIENTS: table(WAITING, second.get("waiting", ())),
         }
+        unusual = ((key, times) for key, times in errors.items() if key[1] not in ORDINARY_ERRORS)
+        tables[catalog.RECENT_ERRORS] = table(ERRORS, (("app", *k[::-1], n, *spans[k]) for k, n in unusual))
+        if sent:
+            pool = snapshot.proxy.table(catalog.POOL)
+            tables[catalog.POOL] = table(pool.columns, ({**row, "Queries": sent}.values() for row in pool.records()))
         proxy = snapshot.proxy.with_tables(tables).frame
         snapshot = topology.interpret(replace(snapshot.frame, proxies=(proxy,)))
         if recorder:
             recorder.add(snapshot.frame)
         events += watch.update(snapshot)
-        conditions.append([each.condition for each in Assessment(snapshot, watch).select()])
+        conditions.append([each.condition for each in Assessment(snapshot, watch, frozenset(silence)).select()])
     return conditions, events
 
 
@@ -57,7 +68,23 @@ BUSY = {"counters": {"commits": 50, "writes": 100, "statements": 400}}
 
 
 def waiting(what, clients, hostgroup=100):
-    return [(hostgroup, None if what == "connection" else "db1", 3306, what, clients, clients, 3000)]
+    return [(hostgroup, None if what == "connection" else "db1", 3306, what, clients, clients, 3000, None, None)]
+
+
+def running(what, pace, seconds, clients=1, hostgroup=100):
+    """Statements that usually take 2 ms, unless their pace says that they have no history."""
+    return [(hostgroup, "db1", 3306, what, clients, clients * (seconds >= 1.5), int(1000 * seconds), pace, 2000)]
+
+
+SERVED = {"counters": {**BUSY["counters"], "Questions": 400}, "sent": 100}
+
+
+def served(waiting=(), **counters):
+    return {**SERVED, "counters": {**SERVED["counters"], **counters}, "waiting": waiting}
+
+
+def giving_up(statements, waiting=()):
+    return {"counters": {DISCARDED: statements, "Questions": 2 * statements}, "sent": 1, "waiting": waiting}
 
 
 @pytest.mark.parametrize(
@@ -89,6 +116,60 @@ def waiting(what, clients, hostgroup=100):
 async def test_what_clients_experience_decides_the_condition(second, condition):
     conditions, _ = await play([BUSY] * 3 + [second] * 4)
     assert conditions[:3] == [[Condition.HEALTHY]] * 3 and conditions[-1] == [condition]
+
+
+@pytest.mark.parametrize(
+    ("second", "condition"),
+    [
+        # Clients that time out sooner than any long wait, seen in their statements or not.
+        (giving_up(6, running("write", "stopped", 0.2, 3)), Condition.STALLED),
+        (giving_up(6), Condition.STALLED),
+        (served(running("write", "stopped", 0.2), **{DISCARDED: 1}), Condition.IMPAIRED),
+        (served(**{DISCARDED: 20}), Condition.IMPAIRED),
+        (served(**{DISCARDED: 1}), Condition.HEALTHY),
+        # What a statement usually takes decides, and not what it says.
+        ({"waiting": running("read", "stopped", 3, 4)}, Condition.STALLED),
+        ({"waiting": running("read", "stopped", 3, 4, hostgroup=101)}, Condition.STALLED),
+        ({"waiting": running("write", "usual", 60, 9)}, Condition.HEALTHY),
+        ({"waiting": running("write", "new", 60, 2)}, Condition.HEALTHY),
+        ({"waiting": running("write", "new", 3, 3)}, Condition.STALLED),
+        (served(running("read", "overdue", 3, 4)), Condition.HEALTHY),
+        (served(running("read", "overdue", 6, 4)), Condition.IMPAIRED),
+        (served(running("write", "overdue", 6)), Condition.IMPAIRED),
+        (served(waiting("connection", 1)), Condition.IMPAIRED),
+        # One statement a second, and all fail.
+        ({"errors": {(100, 1146): 1}, "sent": 1}, Condition.FAILING),
+        ({**SERVED, "errors": {(100, 1146): 1}}, Condition.IMPAIRED),
+        ({**SERVED, "errors": {(100, 1148): 1}, "message": BLOCKED}, Condition.HEALTHY),
+        # NOWAIT fails at once, and a real wait for a lock does not.
+        ({**SERVED, "errors": {(100, 1205): 90}}, Condition.HEALTHY),
+        ({**served(over_a_second=90), "errors": {(100, 1205): 90}}, Condition.FAILING),
+        (served(generated_error_packets=1), Condition.IMPAIRED),
+        (served(rule_errors=1), Condition.IMPAIRED),
+        (served(mysql_killed_backend_connections=1), Condition.IMPAIRED),
+        ({"counters": {"mysql_listener_paused": 1}}, Condition.FAILING),
+        ({"counters": {"commits": 6, "slow_commits": 6, "commit_us": 6 * 163_000}, "sent": 9}, Condition.IMPAIRED),
+        ({"counters": {"commits": 6, "slow_commits": 1, "commit_us": 900_000}, "sent": 9}, Condition.HEALTHY),
+    ],
+)
+async def test_the_outcome_decides_and_the_verdict_is_steady(second, condition):
+    conditions, _ = await play([SERVED] * 12 + [second] * 12 + [SERVED] * 12)
+    assert conditions[:12] == [[Condition.HEALTHY]] * 12
+    assert conditions[19:24] == [[condition]] * 5
+    assert conditions[-1] == [Condition.HEALTHY] or "mysql_listener_paused" in second["counters"]
+
+
+async def test_one_burst_of_errors_impairs_nothing():
+    conditions, events = await play([SERVED] * 3 + [{**SERVED, "errors": {(100, 1146): 9}}] * 2 + [SERVED] * 9)
+    assert conditions == [[Condition.HEALTHY]] * 14 and events == []
+
+
+async def test_an_impaired_part_is_named_once_and_can_be_silenced_by_itself():
+    story = [SERVED] * 3 + [{**SERVED, "errors": {(100, 1146): 1}}] * 20
+    _, events = await play(story + [SERVED] * 12)
+    assert [event.what for event in events] == ["IMPAIRED: Statements of user app keep failing", "no longer IMPAIRED"]
+    verdicts = [(await play(story, silence=[f"clients-impaired{part}"]))[0][-1] for part in ("", ":app", ":other")]
+    assert verdicts == [[Condition.HEALTHY], [Condition.HEALTHY], [Condition.IMPAIRED]]
 
 
 async def test_a_stall_makes_one_event_when_it_begins_and_one_when_it_ends():

@@ -10,6 +10,7 @@ from proxydeck.actions.verbs.promote import Promote
 from proxydeck.errors import InputError, Refused
 from proxydeck.model.frame import Table
 from proxydeck.model.tables import catalog
+from tests.lab import config
 from tests.lab.topologies import checker, group, plain, replication
 
 DONOR = {"wsrep_local_state": 2, "wsrep_local_state_comment": "Donor/Desynced"}
@@ -229,3 +230,19 @@ async def test_bad_requests(operator_at):
     ops.sim.node_login = False
     with pytest.raises(InputError, match="--node-user"):
         await ops.propose("db1")
+
+
+async def test_a_node_that_feeds_a_replica_in_use_is_not_restarted_unasked(operator_at):
+    ops = operator_at(nodes=4)
+    replica = ops.sim.nodes[3]
+    replica.set(**dict.fromkeys(name for name in replica.values if name.startswith("wsrep_")))
+    replica.set(read_only="ON", replica_io="Yes", replica_sql="Yes", replica_lag="0", replica_source="db2:3306")
+    for node in ops.sim.nodes[:3]:
+        node.set(wsrep_cluster_size=3)
+    ops.sim.sql(
+        "UPDATE mysql_servers SET hostgroup_id = 50 WHERE hostname = 'db4'",
+        "INSERT INTO mysql_users (username, password, default_hostgroup) VALUES ('reports', 'pw', 50)",
+        *config.load_and_save(config.MODULES),
+    )
+    ops.sim.check(3)
+    assert (await ops.guards("db2"), await ops.guards("db3")) == ({"feeds-replica"}, set())

@@ -42,6 +42,7 @@ GUARDS = {
     "unfinished-action": "acting on memory rows or temporary settings that an interrupted action left behind",
     "no-quiet-moment": "a switch that does not fit between two of ProxySQL's checks",
     "pinned-sessions": "a switch that sessions would block, because ProxySQL has pinned them to the old writer",
+    "writer-stalled": "a switch that would wait in vain for statements which hang on the old writer",
     "multiplexing-off": "a switch that sessions would block, because ProxySQL is set not to share connections",
     "last-insert-id": "turning the auto-increment delay off where an application could then store a wrong id",
     "connection-state": "letting sessions share connections when their statements rely on having their own",
@@ -66,6 +67,7 @@ GUARDS = {
     "quorum": "restarting a node without which the others have no majority",
     "node-out": "restarting a node while one is drained or out of service",
     "backup-running": "restarting a node during a backup or a state transfer",
+    "feeds-replica": "restarting a node from which a server that is in use replicates",
     "command-running": "running the restart command while an earlier run of it may still be going on",
 }
 FINAL = frozenset(

@@ -7,17 +7,20 @@ from proxydeck.actions.planning.plan import Options, Plan
 from proxydeck.clients.insert_ids import Objection
 from proxydeck.model.address import Address
 from proxydeck.model.change import Guard
+from proxydeck.model.client_counts import STALLED_WAIT, Pace, WaitsFor
 from proxydeck.model.session_reasons import INSERTED_LATELY
 from proxydeck.model.sessions import BY_DRIVER, DORMANT, Keeping, Session, Until, summary
 from proxydeck.model.snapshot import Snapshot
-from proxydeck.model.text import some
+from proxydeck.model.text import age, plural, some
 from proxydeck.topology.move import RowKey
 
-NAMES = ("pinned-sessions", "multiplexing-off", "last-insert-id")
+NAMES = ("pinned-sessions", "multiplexing-off", "last-insert-id", "writer-stalled")
 _PREPARE = "`proxydeck doctor` shows how to stop drivers from pinning. That helps once the pools have reconnected."
 _LEAVE = "--leave-pinned switches now. They stay on the old writer, where their writes can conflict."
 _KILL = "--kill-after 0 ends them, between transactions where it can. Each client may see one error."
 _WAIT = "--override pinned-sessions waits up to --timeout for them to disconnect."
+_END_STALLED = "--kill-after 0 ends them and switches now. Each gets an error, though a COMMIT may take effect."
+_WAIT_STALLED = "`proxydeck status` names the cause. --override writer-stalled waits up to --timeout for it to go."
 _SHARE = (
     "--override multiplexing-off turns multiplexing on for the switch. Each session that runs a statement meanwhile "
     "is moved, and loses any state that ProxySQL does not see."
@@ -87,6 +90,7 @@ def objections(
     """
     if options.kill_after is not None:
         return
+    yield from ((guard, ()) for guard in _stalled(snapshot, rows))
     blocking = _blocking(found, rows, options)
 
     def blocking_if(test: Callable[[Session], bool]) -> tuple[tuple[Session, ...], bool]:
@@ -108,6 +112,23 @@ def objections(
     if delayed or pools:
         users = {session.user for session in delayed} | {user for user, _ in pools}
         yield last_insert_id(objection, users, can_leave and all(free for _, free in pools)), delayed
+
+
+def _stalled(snapshot: Snapshot, rows: SwitchRows) -> Iterator[Guard]:
+    stuck = [
+        group
+        for proxy in snapshot.answering
+        for group in proxy.waiting_clients
+        if (group.hostgroup, group.node) in rows.awaited.get(proxy.address, ()) and group.seconds >= STALLED_WAIT
+        if group.waits_for is WaitsFor.COMMIT or group.pace is Pace.STOPPED
+    ]
+    if stuck:
+        clients, nodes = sum(group.long_waiting for group in stuck), some(dict.fromkeys(group.node for group in stuck))
+        message = (
+            f"Waiting cannot succeed: on {nodes}, {plural(clients, 'statement')} that should end at once "
+            f"{'has' if clients == 1 else 'have'} hung for up to {age(max(group.seconds for group in stuck))}."
+        )
+        yield Guard("writer-stalled", message, (_END_STALLED, _WAIT_STALLED))
 
 
 def _blocking(

@@ -129,7 +129,11 @@ def non_primary(scope: ClusterScope) -> Iterator[Evidence]:
     for member in scope.members:
         facts = scope.facts.get(member.address)
         if facts and not facts.primary and not _lacks_galera(member):
-            yield Evidence(f"{member.address} is not in the Primary component.", fix, member.address)
+            if member.state and member.state.values.get("wsrep_local_state_comment") == "Inconsistent":
+                message = f"{member.address} has left the cluster, because its data differs from that of the others."
+                yield Evidence(message, "Restart it. It then takes a full state transfer.", member.address)
+            else:
+                yield Evidence(f"{member.address} is not in the Primary component.", fix, member.address)
 
 
 @cluster_check(

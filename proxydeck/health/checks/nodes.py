@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from proxydeck.health.finding import Severity
 from proxydeck.health.registry import (
     DEFINITIONS,
+    EVERY_KIND,
     GALERA_NODES,
     NODES,
     VARIABLES,
@@ -136,12 +137,14 @@ def server_version(scope: ProxyScope) -> Iterator[Evidence]:
     'Under load the node answers "Too many connections" and is shunned. With a lower limit, clients would wait.',
     NODES,
     catalog.POOL,
+    kinds=EVERY_KIND,
 )
 def pool_above_node_limit(scope: ClusterScope) -> Iterator[Evidence]:
     proxies = max(len(scope.snapshot.proxies), len(scope.proxy.members))
     # Any node may become the writer, and with writer_is_also_reader=1 it then has a reader pool too.
-    pools = proxies * (2 if scope.definition.reader_mode == 1 else 1)
     for member in scope.members:
+        serving = sum(row.serving and row.hostgroup in scope.definition.serving_hostgroups for row in member.rows)
+        pools = proxies * max(serving, 2 if scope.definition.reader_mode == 1 else 1)
         limit = member.state.count("max_connections") if member.state else 0
         each = max(number(dict(row.extra).get("max_connections")) for row in member.rows) if limit else 0
         if each * pools <= limit:

@@ -22,9 +22,11 @@ from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.secrets import STOCK_CREDENTIALS
 from proxydeck.model.text import age, listing, number, some
+from proxydeck.model.versions import release
 
 # The members' table is read on a slow timer, so a poll must be older than this before it counts as missed.
 _SILENT_SECONDS = 60
+_FIRST_VULNERABLE, _FIRST_MENDED = (2, 0, 18), (3, 0, 9)
 
 
 @proxy_check(
@@ -110,8 +112,18 @@ def members_out_of_sync(scope: ProxyScope) -> Iterator[Evidence]:
         elif modules := [row.get("name") for row in own if _stuck(proxy, row)]:
             yield Evidence(
                 f"{proxy.address} and member {member} still disagree on {some(modules)}.",
-                "LOAD that module on the member that is right, which makes it the newest. Compare their clocks too.",
+                _way_to_agree(scope, member),
             )
+
+
+def _way_to_agree(scope: ProxyScope, member: Address) -> str:
+    """Each member pulls from those in its own table, so nothing reaches one whose table is empty."""
+    other = next((proxy for proxy in scope.snapshot.answering if proxy.address == member), None)
+    add = "add the members there, and run LOAD PROXYSQL SERVERS TO RUNTIME."
+    load = "LOAD that module on the member that is right, which makes it the newest. Compare their clocks too."
+    if other is None:
+        return f"{load} If proxysql_servers on {member} is empty, {add}"
+    return load if other.members else f"proxysql_servers on {member} is empty, so it pulls from nobody: {add}"
 
 
 def _stuck(proxy: Proxy, row: Record) -> bool:
@@ -152,4 +164,17 @@ def default_credentials(scope: ProxyScope) -> Iterator[Evidence]:
         yield Evidence(
             "admin-admin_credentials includes the login that ProxySQL ships with.",
             "Change it with `proxydeck set admin-admin_credentials`, keeping the logins that tools and members use.",
+        )
+
+
+@proxy_check(
+    "known-vulnerability",
+    Severity.INFO,
+    "Whoever can reach a client port can corrupt ProxySQL's memory, without logging in.",
+)
+def known_vulnerability(scope: ProxyScope) -> Iterator[Evidence]:
+    if _FIRST_VULNERABLE <= release(scope.proxy.version) < _FIRST_MENDED:
+        yield Evidence(
+            f"ProxySQL {scope.proxy.version} is among the versions with CVE-2026-48773, which are 2.0.18 to 3.0.8.",
+            "Upgrade to 3.0.9 or later, unless your vendor has mended it. Until then, keep strangers off its ports.",
         )

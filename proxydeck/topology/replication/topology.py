@@ -200,6 +200,8 @@ def _placement(member: Member, writers: Sequence[Address], checked: str) -> str:
             return f"{checked} is on, so it leaves the writer hostgroup at the next check."
         others = [node for node in writers if node != member.address]
         return f"{checked} is off, as it is on {listing(others)}." if others else f"{checked} is off."
+    if not facts.read_only and member.drained:
+        return f"{checked} is off, but it is drained, and takes no writes until it is undrained."
     if not facts.read_only and member.failed_check:
         return f"{checked} is off, but it cannot become a writer until ProxySQL's check of it passes."
     if not facts.read_only:

@@ -10,6 +10,7 @@ from proxydeck.model.change import Guard
 from proxydeck.model.cluster import Cluster, Member
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.text import some
 from proxydeck.model.weight_tags import weight_before_drain
 from proxydeck.observe.before_restart import read_backup, read_votes
 
@@ -41,6 +42,7 @@ class ClusterCheck:
     def guards(self, node: Address, *, is_ours: bool) -> Iterator[Guard]:
         """The objections to restarting the node. `is_ours` says that this run has already taken it out."""
         yield from self._quorum(self.cluster.by_address[node])
+        yield from self._replicas(self.cluster.by_address[node])
         for member in self.cluster.members:
             is_target = member.address == node
             if backup := self.backups.get(member.address):
@@ -56,6 +58,18 @@ class ClusterCheck:
                 "quorum",
                 f"{member.called} has {own} of the cluster's {state.cluster_votes} votes. Unless it shuts down "
                 "cleanly, the others lose quorum. Add a node or an arbitrator, or lower its weight in the quorum.",
+            )
+
+    def _replicas(self, source: Member) -> Iterator[Guard]:
+        snapshot = self.snapshot
+        names = {str(source.address), f"{source.name}:{source.address.port}"}
+        others = (each for each in snapshot.every_cluster if snapshot.matters(each))
+        fed = (m for each in others for m in each.serving if m.state and m.state.source in names)
+        if replicas := some(dict.fromkeys(member.called for member in fed)):
+            yield Guard(
+                "feeds-replica",
+                f"{source.called} is the source of {replicas}, whose clients would get OLD data during the restart and "
+                "until it has connected again. Drain it first, or point it at another node.",
             )
 
     def _why_out(self, member: Member, *, is_target: bool) -> str | None:

@@ -92,7 +92,9 @@ class RollingRestart:
         if refused := Outcome.refused(plan, request.options):
             return RestartResult(refused, record)
         observer = Observer(self._network, self._clock)
-        observer.focus = [cluster.definition.writer]
+        # A server outside any cluster may replicate from one of these nodes.
+        others = (each for each in snapshot.clusters if not snapshot.topology_of(each).members)
+        observer.focus = [each.definition.writer for each in (cluster, *others)]
         watch = ClusterWatch(observer, snapshot, cluster, say, stop)
         turns = Turns(request, record, store, watch, self._executor, say, stop, self._clock)
         stopped = None

@@ -1,0 +1,100 @@
+"""On a real ProxySQL, `status --check` agrees with clients whatever their habits. bench/situations.py has many more."""
+
+import pytest
+
+from tests.commands.switching import act
+from tests.commands.test_outages import NO_NODE_LOGIN, checked, direct, finds, repeating, running
+from tests.lab import APP, Client, wait_until
+from tests.lab.shop import ADD_OTHER, OTHER, SCHEMA, Habits, Shop
+
+
+@pytest.fixture
+def lab(real_lab):
+    real_lab.nodes[0].sql(*SCHEMA)
+    for node in real_lab.nodes:
+        node.sql("SET wsrep_sync_wait = 1", "SELECT * FROM app.notes")
+    real_lab.sql(*ADD_OTHER)
+    yield real_lab
+    real_lab.nodes[0].sql("DROP TABLE app.carts, app.goods, app.notes", f"DROP USER {OTHER.user}")
+
+
+def shop(lab, **habits):
+    return Shop([lab.proxy.client_address], Habits(**habits))
+
+
+def locked_carts(lab):
+    return direct(lab.nodes[0], "BEGIN", "SELECT * FROM carts FOR UPDATE")
+
+
+def test_a_stall_whose_clients_give_up_and_begin_with_a_comment(lab):
+    with shop(lab, timeout=0.5, comment="-- name: Cart\n"), locked_carts(lab) as session:
+        finds(lab, "stalled", f"session {session} (dba@")
+        finds(lab, "stalled", "A node login", NO_NODE_LOGIN)
+
+
+def test_reads_that_wait_for_a_table_lock(lab):
+    with (
+        shop(lab, prepared=True),
+        direct(lab.nodes[1], "LOCK TABLES goods WRITE"),
+        direct(lab.nodes[2], "LOCK TABLES goods WRITE"),
+    ):
+        finds(lab, "stalled", "table or metadata lock")
+
+
+def test_one_user_waits_while_another_is_served(lab):
+    with shop(lab, other_traffic=True), locked_carts(lab) as session:
+        finds(lab, "impaired", f"session {session} (dba@")
+        assert "User app keeps waiting in `UPDATE carts" in checked(lab)[1]["symptom"]
+        nagios = lab.run("status", "--format", "nagios")
+        assert nagios.returncode == 1 and "IMPAIRED" in nagios.stdout
+
+
+def test_one_statement_fails_while_the_rest_is_served(lab):
+    with shop(lab), repeating(running(lab, "SELECT 1", "DO SLEEP(0.3)", "SELECT * FROM dropped")):
+        finds(lab, "impaired", "error 1146")
+
+
+def test_a_rule_that_answers_with_an_error(lab):
+    columns = "rule_id, active, match_digest, error_msg"
+    with shop(lab):
+        lab.sql(f"INSERT INTO mysql_query_rules ({columns}) VALUES (-1, 1, '^UPDATE', 'No')")
+        lab.sql("LOAD MYSQL QUERY RULES TO RUNTIME")
+        finds(lab, "failing", "An error_msg is set by rule -1")
+
+
+def test_a_paused_proxy(lab):
+    second = lab.add_proxy()
+    second.sql("PROXYSQL PAUSE")
+    try:
+        finds(lab, "impaired", f"PROXYSQL PAUSE is in force on {second}")
+        finds(lab, "failing", "PROXYSQL PAUSE", {"PROXYDECK_HOST": second.host})
+    finally:
+        second.kill()
+
+
+def test_plain_clients_of_a_user_that_needs_tls(lab):
+    lab.sql("UPDATE mysql_users SET use_ssl = 1 WHERE username = 'app'", "LOAD MYSQL USERS TO RUNTIME")
+    with repeating(lambda: Client(lab.proxy.client_address, APP)):
+        finds(lab, "failing", "use_ssl=1: app")
+
+
+def test_long_calls_and_workers_that_poll_with_nowait_raise_no_alarm(lab):
+    lab.nodes[0].sql("CREATE OR REPLACE PROCEDURE app.report() SELECT SLEEP(4)")
+    polling = running(lab, "SELECT n FROM carts WHERE id = 1 FOR UPDATE NOWAIT")
+    with locked_carts(lab), repeating(polling, clients=2), repeating(running(lab, "CALL report()"), clients=2):
+        assert [checked(lab, env)[0] for env in ({}, NO_NODE_LOGIN, {})] == [0, 0, 0]
+    lab.nodes[0].sql("DROP PROCEDURE app.report")
+    assert int(lab.sql("SELECT SUM(count_star) FROM stats_mysql_errors WHERE errno = 1205")[0][0]) > 10
+
+
+def test_promote_says_at_once_that_a_stalled_writer_cannot_be_waited_for_and_the_way_it_offers_works(lab):
+    def is_refused():
+        return "writer-stalled" in lab.run("promote", "db2", "--dry-run").stdout
+
+    with shop(lab, timeout=90) as clients, locked_carts(lab):
+        wait_until(is_refused)
+        [guard] = act(lab, "promote", "db2", code=3)["guards"]
+        assert guard["message"].startswith("Waiting cannot succeed") and "--kill-after 0" in guard["choices"][0]
+        act(lab, "promote", "db2", "--kill-after", "0")
+        served = len(clients.requests())
+        wait_until(lambda: sum(not each.error for each in clients.requests()[served:]) > 20)

@@ -1,0 +1,92 @@
+"""A running statement against its own earlier runs, as a proxy's digests have counted them."""
+
+import pytest
+
+from proxydeck.model.client_counts import Pace, WaitsFor
+from proxydeck.model.frame import Table
+from proxydeck.model.tables import catalog
+from proxydeck.observe import usual_times
+from proxydeck.observe.observer import Observer
+from proxydeck.observe.usual_times import UsualTimes
+from proxydeck.rules.digest_text import digest_text, shape
+from tests.lab import Clock, simulate
+
+UPDATE = "UPDATE carts SET note = 'secret' WHERE id IN (1, 2, 3, 4, 5) AND gone IS NULL"
+RUNNING = ("hostgroup", "srv_host", "srv_port", "user", "command", "info", "total", "long_waiting", "time_ms")
+DIGESTS = ("username", "hostgroup", "digest", "digest_text", "count_star", "sum_time", "max_time")
+
+
+@pytest.mark.parametrize("comment", ["", "/* a */ /* b */ ", "-- name: Cart\n", "# don't\n", "(\t"])
+def test_a_statement_has_the_shape_of_its_digest(comment):
+    assert shape(comment + UPDATE) == shape(digest_text(UPDATE, {})) == "update carts set note where id in and gone is"
+
+
+@pytest.fixture(autouse=True)
+def readings_take_no_time(monkeypatch):
+    monkeypatch.setattr(usual_times, "_TIME_SHARE", 1000)
+
+
+class Proxy:
+    """It answers every reading of the digests with one statement's counters."""
+
+    def __init__(self):
+        self.clock, self.readings = Clock(), 0
+        self.usual = UsualTimes(self, self.clock)
+        self.runs, self.microseconds, self.silent = 1000, 2_000_000, 0
+
+    async def query(self, sql):
+        now = int(self.clock())
+        if "stats_memory_metrics" in sql:
+            self.readings += 1
+            return Table(("reason",))
+        row = "app", 100, "0x1", digest_text(UPDATE, {}), self.runs, self.microseconds, 2000
+        row += now - 99, now - self.silent
+        counts = Table((*DIGESTS, "first_seen", "last_seen"), (tuple(map(str, row)),))
+        read = Table(("read_at", "total"), ((str(1000 * now), "1"),))
+        return Table() if sql.startswith("SELECT 0,") else read if "read_at" in sql else counts
+
+    async def look(self, statement=None, seconds=3, slow=0):
+        self.clock.advance(1)
+        row = 100, "db1", 3306, "app", "Query", statement, 1, int(seconds >= 1.5), 1000 * seconds
+        running = Table(RUNNING, (tuple(map(str, row)),) * bool(statement))
+        proxy = (await Observer(simulate()).read()).proxy
+        counters = {"statements": self.runs, "slow_statements": slow}
+        tables = await self.usual.compare(proxy, running, counters, {"statements": slow, "slow_statements": slow})
+        return proxy.with_tables(tables)
+
+
+@pytest.mark.parametrize(
+    ("statement", "microseconds", "silent", "pace"),
+    [
+        (UPDATE, 2_000_000, 0, Pace.OVERDUE),
+        (UPDATE, 2_000_000, 9, Pace.STOPPED),
+        (UPDATE, 2_000_000_000, 9, Pace.USUAL),
+        ("UPDATE reports SET a = 1", 2_000_000, 0, Pace.NEW),
+        ("SELECT GET_LOCK('a', 60)", 2_000_000, 0, Pace.USUAL),
+    ],
+)
+async def test_the_pace_of_a_long_statement(statement, microseconds, silent, pace):
+    proxy = Proxy()
+    proxy.microseconds, proxy.silent = microseconds, silent
+    seen = await proxy.look(f"-- a\n{statement}")
+    [group] = seen.waiting_clients
+    assert (group.pace, group.waits_for is WaitsFor.WRITE) == (pace, statement.startswith("UPDATE"))
+    assert "secret" not in str(seen.table(catalog.WAITING_CLIENTS))
+
+
+async def test_the_digests_are_left_alone_while_all_is_well_and_seldom_read_for_a_report():
+    proxy = Proxy()
+    for _ in range(10):
+        await proxy.look(UPDATE, seconds=0)
+    assert proxy.readings == 0
+    for _ in range(20):
+        await proxy.look("SELECT report()")
+    assert proxy.readings == 1
+
+
+@pytest.mark.parametrize(("each", "slowed"), [(400_000, [(0.4, 0.002)]), (15_000, [])])
+async def test_a_statement_whose_runs_have_become_far_slower(each, slowed):
+    proxy = Proxy()
+    await proxy.look(slow=4)
+    proxy.runs, proxy.microseconds = proxy.runs + 4, proxy.microseconds + 4 * each
+    assert [(s.mean, s.usual) for s in (await proxy.look(slow=4)).slowed_statements] == slowed
