@@ -14,6 +14,7 @@ no request over 1.5 s because of a pause, and the drain still in force after tha
 import argparse
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -36,6 +37,7 @@ from bench.sites.powerdns import PowerDNS
 from bench.sites.results import COLUMNS, Action, Case
 from bench.sites.wordpress import WordPress
 from bench.sites.workers import Workers
+from bench.situations import console
 from tests.lab import Lab
 from tests.lab.accounts import MONITOR
 from tests.lab.galera import Galera, Node, missing
@@ -47,6 +49,7 @@ APPLICATIONS = {kind.name.lower(): kind for kind in (WordPress, MediaWiki, Keyst
 SPLITS = {"no": [False], "yes": [True], "both": [False, True]}
 ACTION_LIMIT = 180
 Show = Callable[[str], None]
+ALARM = re.compile("STALLED|FAILING|IMPAIRED")
 
 
 def database_of(name: str, split: bool) -> str:
@@ -68,6 +71,8 @@ class Bench:
 
     def __init__(self, lab: Lab, files: dict[str, Path], show: Show) -> None:
         self.lab, self.files, self.show = lab, files, show
+        # With this, a console watches while the applications work. Its alarms about clients count as problems.
+        self.watches = False
         self.installed: dict[str, Application] = {}
         self.arguments = ["-h", str(lab.proxy.address), "--format", "json"]
 
@@ -131,8 +136,12 @@ class Bench:
             wait_for_round(since=0)
             for case, _ in crews:
                 case.warm_at = time.time()
+            seen = stack.enter_context(console(self.lab.settings)) if self.watches else []
             yield wait_for_round
         for case, crew in crews:
+            until = case.outage.began if case.outage else float("inf")
+            alarms = [text for at, text in seen if at - time.monotonic() + time.time() < until and ALARM.search(text)]
+            case.problems += (f"The console said: {text}" for text in alarms[:3])
             case.problems += self.audit(crew.application)
 
     def audit(self, application: Application) -> Iterator[str]:
@@ -247,6 +256,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--workers", type=int, default=3, help="how many for each application (default: 3)")
     parser.add_argument("--rolling-workers", type=int, default=1, help="the same when all run at once (default: 1)")
     parser.add_argument("--only", choices=["switches", "rolling"], help="leave out the other part")
+    parser.add_argument("--watch", action="store_true", help="count a console's alarms about clients as misses")
     parser.add_argument("--verbose", action="store_true", help="show proxydeck's output")
     parser.add_argument("--results", type=Path, help="a folder for the results (default: a new temporary one)")
     parser.add_argument("--cache", type=Path, default=default_cache(), help="where to unpack (default: %(default)s)")
@@ -283,6 +293,7 @@ def main() -> None:
     with closing(Site()) as site, closing(Galera(site)) as galera, closing(Lab(galera, binary)) as lab:
         galera.start()
         bench = Bench(lab, files, show)
+        bench.watches = options.watch
         report = Report(folder, bench)
         [(server,)] = lab.nodes[0].sql("SELECT SUBSTRING_INDEX(@@version, '-', 1)")
         report.write(f"ProxySQL {version_of(binary)}, MariaDB {server}.")

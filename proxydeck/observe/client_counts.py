@@ -79,8 +79,13 @@ def _reading(failing_rules: tuple[int, ...], *, looks: bool) -> Reading:
     return Reading((*selects, (catalog.FULL_USERS, _FULL_USERS), (RUNNING, _RUNNING)) if looks else selects, 0)
 
 
-def failing_rules(rules: Table) -> tuple[int, ...]:
+def failing_rules(proxy: Proxy) -> tuple[int, ...]:
     """The rules that answer with an error, apart from those that `rule block` has made to do just that."""
+    rules = proxy.table(RULES, Layer.RUNTIME)
+    return rules.parse(_with_error) if len(rules.rows) <= _MOST_RULES else ()
+
+
+def _with_error(rules: Table) -> tuple[int, ...]:
     messages = rules.cells("rule_id", "error_msg") if "error_msg" in rules.columns else ()
     return tuple(number(rule) for rule, message in messages if message is not None and BLOCKED not in message)
 
@@ -96,9 +101,8 @@ class CountsReader:
 
     async def read(self, proxy: Proxy, now: float) -> None:
         """`proxy` is as last read."""
-        tables, rules = self._store.tables, proxy.table(RULES, Layer.RUNTIME)
-        failing = rules.parse(failing_rules) if len(rules.rows) <= _MOST_RULES else ()
-        await self._store.read(_reading(failing, looks=self._looks(now)))
+        tables = self._store.tables
+        await self._store.read(_reading(failing_rules(proxy), looks=self._looks(now)))
         if running := tables.get(RUNNING):
             # An old list must not stand for a new one. Its columns are kept, which saves a statement later.
             tables[RUNNING] = Table(running.columns)

@@ -15,7 +15,7 @@ from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables import catalog
 from proxydeck.model.text import number
 from proxydeck.observe import readings
-from proxydeck.observe.client_counts import RUNNING, CountsReader
+from proxydeck.observe.client_counts import RUNNING, CountsReader, failing_rules
 from proxydeck.observe.kept_time import KeptTime
 from proxydeck.observe.readings import Reading
 from proxydeck.observe.tables import LARGE_MODULES, TableStore
@@ -107,13 +107,17 @@ class ProxyReader:
         has_read_clock = await self._read_clock()
         await store.read(readings.POOL)
         at = self._clock()
-        is_counted = counts_clients and at >= self._counts_due
+        is_counted, is_first = counts_clients and at >= self._counts_due, not self._due
         if is_counted:
             await self._count_clients(at)
 
         urgent = await self._urgent(wanted)
         for reading in dict.fromkeys([*urgent, *self._routine(wanted, _SPARE_STATEMENTS - has_read_clock)]):
             self._due[reading] = await self._timed(reading)
+        if is_counted and is_first and failing_rules(self._so_far()):
+            # Only now is it known which rules' hits count as errors.
+            await self._count_clients(at)
+            self._counts_due = at
         # The checks are read last, so that the check that caused a move is in the same frame as the move.
         if urgent or at >= self._checks_due:
             await self._read_checks()
