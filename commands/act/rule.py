@@ -93,8 +93,11 @@ def _block(digest: Digest, action: EditOptions, client_user: ClientUser = None) 
     action.run(DigestRule("block", parse_digest(digest), None, client_user))
 
 
+_VALUES = {"HOSTGROUP": "The number of the hostgroup.", "SECONDS": "How long, such as 0.5 or 30."}
+
+
 def _with_value(effect: str, metavar: str, text: str) -> Callable[..., None]:
-    argument = typer.Argument(metavar=metavar, show_default=False)
+    argument = typer.Argument(metavar=metavar, show_default=False, help=_VALUES[metavar])
 
     def command(
         digest: Digest, value: Annotated[str, argument], action: EditOptions, client_user: ClientUser = None

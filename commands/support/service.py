@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from proxydeck.commands.support import source
 from proxydeck.health.assessment import Assessment
-from proxydeck.model.client_counts import LISTENER_PAUSED, ORDINARY_ERRORS, WaitsFor
+from proxydeck.model.client_counts import OF_TROUBLE, WaitsFor
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe import readings
 from proxydeck.observe.observer import Observer
@@ -16,8 +16,6 @@ from proxydeck.settings.precedence import Resolver
 
 # This many frames of a recording cover the window over which symptoms are judged, at any usual refresh interval.
 _FRAMES = 30
-# An error from a node counts as recent for this many seconds.
-_RECENT_SECONDS = 3
 # After a sign of trouble, further readings are made so many seconds after the first.
 _FURTHER_LOOKS = (1.75, 2.1, 2.45)
 # So short a watch can show that a statement has become slow only if its counters are known from the start.
@@ -25,7 +23,7 @@ _DIGESTS_AT_FIRST = readings.query_counts(every=60, limit=100, most_mb=8)
 
 
 def read_service(resolve: Resolver, recording: source.Recorded | None, *, always: bool) -> Assessment:
-    """Without `always`, the second reading is made only if the first shows a sign of trouble."""
+    """Without `always`, the first reading is enough if it rules trouble out."""
     return _assess(resolve, recording, lambda observer: _read(observer, always))
 
 
@@ -60,9 +58,9 @@ async def _read_with_traffic(observer: Observer) -> list[Snapshot]:
 
 async def _read(observer: Observer, always: bool) -> list[Snapshot]:
     observer.counts_clients = True
-    observer.wanted = [_DIGESTS_AT_FIRST] if always else ()
+    observer.wanted = [_DIGESTS_AT_FIRST]
     first = await observer.with_programs_for_split(await source.print_warnings(observer, await observer.read()))
-    if not (always or _shows_trouble(first)):
+    if not (always or _may_have_trouble(first)):
         return [first]
     await _wait_for_window(observer, first)
     if any(group.waits_for is WaitsFor.CONNECTION for proxy in first.answering for group in proxy.waiting_clients):
@@ -99,13 +97,9 @@ def _is_paused(snapshot: Snapshot) -> bool:
     return any(cluster.is_pausing for proxy in snapshot.answering for cluster in snapshot.clusters_of(proxy))
 
 
-def _shows_trouble(snapshot: Snapshot) -> bool:
+def _may_have_trouble(snapshot: Snapshot) -> bool:
+    """One reading cannot tell whether a counter is rising, unless it is still at 0."""
     return _is_paused(snapshot) or any(
-        proxy.waiting_clients
-        or proxy.counters.get(LISTENER_PAUSED)
-        or any(
-            errno not in ORDINARY_ERRORS and proxy.now - total.last_seen < _RECENT_SECONDS
-            for (_, errno), total in proxy.error_totals.items()
-        )
+        proxy.waiting_clients or proxy.recent_errors or any(proxy.counters.get(name) for name in OF_TROUBLE)
         for proxy in snapshot.answering
     )

@@ -19,6 +19,8 @@ _REPLICATION_USER = "system user"
 SYSTEM_USERS = (_REPLICATION_USER, "event_scheduler", "unauthenticated user")
 # The commands of threads that replicate, or that belong to the server, whatever their user is.
 _SYSTEM_COMMANDS = ("Binlog Dump", "Slave_", "Register ", "Daemon")
+# A session that has been in its state for less than this may be a monitor's, such as another proxydeck's.
+_POLLING_SECONDS = 3
 _START = r"\s*(/\*.*?\*/\s*)?"
 _LOCKS_GLOBALLY = re.compile(
     rf"{_START}(FLUSH\b.*\bREAD LOCK|BACKUP STAGE|LOCK INSTANCE|LOCK TABLES FOR BACKUP"
@@ -209,7 +211,7 @@ def _likely_blocker(
         and since(session) >= max(1, waited - 1)
         if not (session.user in pooled and session.is_idle and session.transaction_seconds is None)
     ]
-    return min(candidates, key=since, default=None)
+    return min(candidates, key=lambda session: (since(session) < _POLLING_SECONDS, since(session)), default=None)
 
 
 def proxy_clients(snapshot: Snapshot, node: Address) -> dict[int, ProxyClient]:

@@ -140,6 +140,8 @@ def _behind_error(snapshot: Snapshot, errno: int, hostgroup: int) -> str:
     """What in the configuration leads to that error, as a sentence with a space in front."""
     if errno in _ENDED:
         return f" {of_kills(snapshot).text}"
+    if errno == counts.LOCK_TIMEOUT:
+        return " `proxydeck locks` shows who has the lock."
     if errno == counts.RULE_ERROR:
         return f" {_failing_rules(snapshot)}"
     rules = _rules(snapshot, lambda rule: rule.get("destination_hostgroup") == str(hostgroup))

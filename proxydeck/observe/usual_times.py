@@ -134,7 +134,8 @@ class UsualTimes:
         for row, words in rows:
             habit, kind = self._habits.get((row["user"] or "", words)), _kind(row["command"], words)
             pace = self._pace(row, words)
-            if number(row["long_waiting"]) or kind is WaitsFor.CONNECTION or pace in _LATE:
+            is_suspect = pace in _LATE or (self.are_giving_up and pace is not Pace.USUAL and _has_run(row))
+            if number(row["long_waiting"]) or kind is WaitsFor.CONNECTION or is_suspect:
                 history = (habit.text, f"{habit.seconds * 1e6:.0f}") if habit else (None, None)
                 place = row["hostgroup"], row["srv_host"], row["srv_port"], row["user"]
                 groups.setdefault((*place, kind.value, pace.value, *history), []).append(row)

@@ -255,8 +255,8 @@ def _what_threads_do(snapshot: Snapshot, members: Sequence[Member]) -> Cause:
     state = f" The State of {plural(alike, 'thread')} there is '{longest.state}'." if longest.state else ""
     if longest.is_held:
         return Cause(CauseKind.NODE_STATE, f"On {member.called}, {_described(longest)}.{state}", member.address)
-    text = f"The cause is unknown. Nobody waits for a lock on {member.called}, where {_described(longest)}.{state}"
-    return Cause(CauseKind.UNKNOWN, text)
+    seen = f"Just now nobody waits for a lock on {member.called}, where {_described(longest)}.{state}"
+    return Cause(CauseKind.UNKNOWN, f"The cause is unknown. {seen}")
 
 
 def _described(session: locks.NodeSession) -> str:

@@ -75,7 +75,8 @@ class Waits:
     def undecided(self) -> list[WaitingClients]:
         """Those that have waited long, with nothing to tell whether they are held up."""
         unknown = (group for group in self.now if group.node and group.pace is not Pace.USUAL)
-        late = (group for group in unknown if group.seconds >= _KEEPS_SECONDS and group.waits_for in _STATEMENTS)
+        keep_giving_up = self._give_up_often(0)
+        late = (group for group in unknown if keep_giving_up or group.seconds >= _KEEPS_SECONDS)
         return [group for group in late if self._node_holds(group) is None and group not in self.lasting]
 
     def describe(self, groups: Sequence[WaitingClients]) -> str:
@@ -103,8 +104,10 @@ class Waits:
         return self._keeps_trying(group) or (is_now and self._has_waited_too_long(group))
 
     def _keeps_trying(self, group: WaitingClients) -> bool:
-        if not (group.is_overdue and self.gave_up):
+        if not self.gave_up or group.pace is Pace.USUAL or group.node is None:
             return False
+        if not group.is_overdue:
+            return self._is_behind_old_lock(group)
         share = 0 if self._node_holds(group) else _SIGN_SHARE
         return group.pace is Pace.STOPPED or self._give_up_often(share) or self._is_late_again(group)
 
@@ -113,8 +116,8 @@ class Waits:
             return group.long_waiting > 0
         is_held = self._node_holds(group)
         if group.seconds < _KEEPS_SECONDS:
-            has_a_past = group.pace is Pace.STOPPED or (group.is_overdue and is_held and self._has_old_blocker(group))
-            return bool(has_a_past) and group.seconds >= _STOPPED_SECONDS
+            has_a_past = group.pace is Pace.STOPPED or (group.is_overdue and self._is_behind_old_lock(group))
+            return has_a_past and group.seconds >= _STOPPED_SECONDS
         if group.waits_for is WaitsFor.COMMIT or group.pace is Pace.STOPPED:
             return True
         is_no_report = group.long_waiting > 1 or (is_held is None and group.seconds >= _NO_REPORT_FACTOR * group.usual)
@@ -128,7 +131,9 @@ class Waits:
         )
         return any(each.is_overdue and each.seconds > max(group.seconds, _GIVING_UP_SECONDS) for each in same)
 
-    def _has_old_blocker(self, group: WaitingClients) -> bool:
+    def _is_behind_old_lock(self, group: WaitingClients) -> bool:
+        if not self._node_holds(group):
+            return False
         rows = locks.lock_rows(self._snapshot, self._snapshot.nodes[group.node].frame) if group.node else []
         ages = (max(row.session.seconds, row.session.transaction_seconds or 0) for row in rows if row.blocks)
         return max(ages, default=0) >= _KEEPS_SECONDS

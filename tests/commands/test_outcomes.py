@@ -2,6 +2,7 @@
 
 import pytest
 
+from proxydeck.settings.values import Login
 from tests.commands.switching import act
 from tests.commands.test_outages import NO_NODE_LOGIN, checked, direct, finds, repeating, running
 from tests.lab import APP, Client, wait_until
@@ -98,3 +99,27 @@ def test_promote_says_at_once_that_a_stalled_writer_cannot_be_waited_for_and_the
         act(lab, "promote", "db2", "--kill-after", "0")
         served = len(clients.requests())
         wait_until(lambda: sum(not each.error for each in clients.requests()[served:]) > 20)
+
+
+def test_attempts_that_have_never_ended_behind_a_lock(lab):
+    def attempt():
+        with Client(lab.proxy.client_address, APP, "app", timeout=1) as client:
+            client.sql("DELETE FROM carts WHERE id = 70")
+
+    lock = direct(lab.nodes[0], "BEGIN", "SELECT * FROM carts WHERE id = 70 FOR UPDATE")
+    with shop(lab), lock as session, repeating(attempt, clients=2):
+        finds(lab, "impaired", f"session {session} (dba@")
+
+
+def test_status_without_check_sees_refused_logins_too(lab):
+    with repeating(lambda: Client(lab.proxy.client_address, Login(APP.user, "stale"))):
+        wait_until(lambda: "FAILING" in lab.run("status").stdout, 10)
+
+
+@pytest.mark.parametrize(
+    ("command", "guard"),
+    [("user password app --app-password=", "app-login"), ("set mysql-monitor_password", "monitor-login")],
+)
+def test_an_empty_password_is_tried_like_any_other(real_lab, command, guard):
+    arguments = [*command.split(), *[""] * command.startswith("set")]
+    assert [each["name"] for each in act(real_lab, *arguments, code=3)["guards"]] == [guard]

@@ -58,7 +58,7 @@ def _changes_of_writer(snapshot: Snapshot, moves: Sequence[Move], cluster: int |
 def _waiting(context: Context, reload: Reload) -> Iterator[str]:
     limit = pause_limit(context.snapshot, context.options)
     if switches := [move for move in reload.moves if move.switches]:
-        yield from _pause(context.snapshot, switches, limit)
+        yield from _pause(context.snapshot, switches, limit, ends_sessions=context.options.kill_after is not None)
     yield from (move.about_emptied_rows(limit) for move in reload.moves if move.emptied and not move.switches)
     if cut := dict.fromkeys(f"{row.address} in {row.hostgroup}" for staging in reload.stagings for row in staging.cut):
         yield f"ProxySQL CUTS the connections of the rows that are removed: {listing(cut)}."
@@ -66,8 +66,9 @@ def _waiting(context: Context, reload: Reload) -> Iterator[str]:
         yield "No connection is cut, and no transaction waits."
 
 
-def _pause(snapshot: Snapshot, switches: Sequence[Move], limit: float) -> Iterator[str]:
-    yield f"New transactions wait until the open ones end, {min(limit, LONGEST_HOLD):g} s at most. None is cut off."
+def _pause(snapshot: Snapshot, switches: Sequence[Move], limit: float, *, ends_sessions: bool) -> Iterator[str]:
+    spared = "" if ends_sessions else " None is cut off."
+    yield f"New transactions wait until the open ones end, {min(limit, LONGEST_HOLD):g} s at most.{spared}"
     yield (
         "A pause that cannot succeed is given up and tried again: behind temporary query rules if requests use two "
         f"connections, and for up to {limit:g} s if short pauses keep failing."

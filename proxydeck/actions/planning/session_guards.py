@@ -20,7 +20,10 @@ _LEAVE = "--leave-pinned switches now. They stay on the old writer, where their 
 _KILL = "--kill-after 0 ends them, between transactions where it can. Each client may see one error."
 _WAIT = "--override pinned-sessions waits up to --timeout for them to disconnect."
 _END_STALLED = "--kill-after 0 ends them and switches now. Each gets an error, though a COMMIT may take effect."
-_WAIT_STALLED = "`proxydeck status` names the cause. --override writer-stalled waits up to --timeout for it to go."
+_WAIT_STALLED = (
+    "`proxydeck status` names the cause. If it is one session's lock, `proxydeck kill ID --node NODE` ends only that. "
+    "--override writer-stalled waits up to --timeout."
+)
 _SHARE = (
     "--override multiplexing-off turns multiplexing on for the switch. Each session that runs a statement meanwhile "
     "is moved, and loses any state that ProxySQL does not see."

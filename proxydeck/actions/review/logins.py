@@ -47,6 +47,8 @@ class ChangedLogins:
         address = transition.before.address
         if (address, name) in self._secrets:
             return self._secrets[address, name]
+        if transition.new_variables.get(name) == "":
+            return ""
         layer = Layer.MEMORY if name in transition.new_variables else Layer.RUNTIME
         return await read_secret(self._network.proxy(address), name, layer)
 
@@ -105,9 +107,12 @@ class ChangedLogins:
     async def _users(self) -> list[Guard | str]:
         logins: dict[tuple[str, str, int], list[Proxy]] = {}
         for transition in self._transitions:
-            address = transition.before.address
-            for user, hostgroup in _users_to_try(transition).items():
+            address, users_to_try = transition.before.address, _users_to_try(transition)
+            without_password = _without_password(transition.after) if users_to_try else set()
+            for user, hostgroup in users_to_try.items():
                 password = self._secrets.get((address, (USERS, user)))
+                if password is None and user in without_password:
+                    password = ""
                 if password is None:
                     password = await stored_password(self._network.proxy(address), user)
                 logins.setdefault((user, password, hostgroup), []).append(transition.after)
@@ -132,6 +137,12 @@ class ChangedLogins:
         trial = await LoginTrial.of(self._network, self._snapshot, nodes, user, password)
         working = sorted(set(nodes).difference(trial.refused, trial.unreachable, trial.lacks_tls, trial.untried_plain))
         return [*trial.app_guards, *[f"The login works on {some(working)}."] * bool(working), *trial.gaps("The login")]
+
+
+def _without_password(proxy: Proxy) -> set[str | None]:
+    """An empty password is no secret, so an edit does not list it among its secrets."""
+    rows = proxy.records(USERS, Layer.RUNTIME)
+    return {row.get("username") for row in rows if not row.get("password") and row.get("backend") != "0"}
 
 
 def _users_to_try(transition: Transition) -> dict[str, int]:
