@@ -27,7 +27,7 @@ _LOCKS_GLOBALLY = re.compile(
     r"|SET\s+(GLOBAL\s+|@@global\.)\w*read_only)",
     re.I | re.S,
 )
-_HELD = re.compile(r"wait|commit|wsrep|query end|free space", re.I)
+_HELD = re.compile(r"wait|commit|certif|query end|free space", re.I)
 _CHANGES_SCHEMA = re.compile(rf"{_START}(ALTER|CREATE|DROP|TRUNCATE|OPTIMIZE|RENAME)\s(?!TEMPORARY)", re.I | re.S)
 
 

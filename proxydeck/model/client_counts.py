@@ -30,12 +30,13 @@ TOO_MANY_OF_USER = "Access_Denied_Max_User_Connections"
 BLOCKED_HOST = "client_host_error_killed_connections"
 KILLED_QUERIES = "mysql_killed_backend_queries"
 KILLED_SESSIONS = "mysql_killed_backend_connections"
-# The connections that were thrown away: after a failed attempt, or because a client left in the middle of a statement.
-DISCARDED = "MyHGM_myconnpoll_destroy"
+# The connections that were thrown away, and those that ProxySQL tried to reset for another client. One is thrown away
+# if its client leaves in the middle of a statement, but also if connecting or resetting fails.
+DISCARDED, RESET = "MyHGM_myconnpoll_destroy", "MyHGM_myconnpoll_reset"
 REFUSALS = (WRONG_PASSWORD, TOO_MANY_CLIENTS, TOO_MANY_OF_USER, BLOCKED_HOST)
 STATUS_COUNTERS = (
     CONNECTED, LOGINS, QUESTIONS, OWN_ERRORS, NO_CONNECTION_IN_TIME, NO_FREE_CONNECTION, LOCKED_TO_HOSTGROUP,
-    KILLED_QUERIES, KILLED_SESSIONS, DISCARDED, *REFUSALS,
+    KILLED_QUERIES, KILLED_SESSIONS, DISCARDED, RESET, *REFUSALS,
 )  # fmt: skip
 # Sums over stats_mysql_commands_counters, which counts a statement when it ends.
 STATEMENTS, STATEMENT_MICROSECONDS, COMMITS, WRITES = "statements", "statement_us", "commits", "writes"

@@ -111,7 +111,9 @@ class Activity:
             activity.counters += rises
             failed = max(0, after.failed_connections - before.failed_connections)
             activity.failed_connections += failed
-            activity.broken_off += 0 if after.forwards else max(0, rises[counts.DISCARDED] - failed)
+            activity.broken_off += (
+                0 if after.forwards else max(0, rises[counts.DISCARDED] - failed - rises[counts.RESET])
+            )
             activity.errors_of_users += _rises(before.recent_errors, after.recent_errors)
             activity.queries += Counter(after.queries) - Counter(before.queries)
             activity.errors += _times(after.errors) - _times(before.errors)

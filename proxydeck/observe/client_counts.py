@@ -115,7 +115,8 @@ class CountsReader:
         have_stopped = (self._were_rising - rising) & {counts.COMMITS, counts.WRITES}
         waiting = tables[catalog.WAITING_CLIENTS].parse(counts.read_waiting_clients)
         are_held_up = any(group.pace is not counts.Pace.USUAL for group in waiting)
-        if have_stopped or are_held_up or rising & {counts.NO_FREE_CONNECTION, counts.DISCARDED, *counts.REFUSALS}:
+        are_turned_away = rising & {counts.NO_FREE_CONNECTION, *counts.REFUSALS}
+        if have_stopped or are_held_up or are_turned_away or self._usual.are_giving_up:
             self._look_until = now + _LOOK_SECONDS
         self._counters, self._were_rising = dict(counters), rising
 

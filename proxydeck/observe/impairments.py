@@ -12,7 +12,7 @@ from proxydeck.model.tables import catalog
 from proxydeck.model.text import number
 from proxydeck.observe import causes, wait_causes
 from proxydeck.observe.activity import Activity, Course
-from proxydeck.observe.causes import Cause
+from proxydeck.observe.causes import Cause, CauseKind
 from proxydeck.observe.failures import keeps_failing_itself, keeps_refusing, lasting_errors
 from proxydeck.observe.symptoms import Service
 from proxydeck.observe.waits import IMPAIRED_SHARE, Waits, is_for
@@ -74,8 +74,10 @@ def _waiting(snapshot: Snapshot, cluster: Cluster, waits: Waits, window: Activit
         symptom = f"{who} keeps waiting {what}".rstrip() + f": {waits.describe(groups)}."
         yield _impaired(user or "waits", symptom, wait_causes.of_stall(snapshot, cluster, groups, window))
     if waits.are_giving_up(IMPAIRED_SHARE) and not by_user:
-        symptom = f"Clients keep giving up: {waits.describe(())}."
-        yield _impaired("waits", symptom, wait_causes.of_stall(snapshot, cluster, (), window))
+        # ProxySQL has more reasons to discard a connection than it counts, so this needs a second sign.
+        cause = wait_causes.of_stall(snapshot, cluster, (), window)
+        if cause.kind is not CauseKind.UNKNOWN:
+            yield _impaired("waits", f"Clients keep giving up: {waits.describe(())}.", cause)
 
 
 def _is_settling(snapshot: Snapshot) -> bool:

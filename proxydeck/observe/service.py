@@ -111,19 +111,24 @@ class ServiceWatch:
                 self.totals, self._services, self._samples = None, {}, ()
                 self._course, self._impairments, self._undecided = Course(), {}, {}
             return []
+        window, latest = self._take(sample)
+        self.totals = _totals(snapshot, window)
+        before, impaired = self._services, self._impairments
+        self._judge_all(snapshot, window, latest)
+        events = [event for cluster in snapshot.clusters if (event := self._change(cluster, before, sample.at))]
+        return [*events, *self._changed_impairments(impaired, sample.at)]
+
+    def _take(self, sample: Sample) -> tuple[Activity | None, Activity | None]:
+        """Returns what has happened in the whole window, and in the shortest stretch at its end."""
         if self._samples:
             self._course = self._course.then(Activity.between(self._samples[-1], sample))
         outside = [each for each in self._samples if sample.at - each.at >= _WINDOW]
         in_window = self._samples[max(0, len(outside) - 1) :]
         self._samples = (*(each for each in outside[:-1] if sample.at - each.at <= _RECENT), *in_window, sample)
         long_enough = [each for each in in_window if sample.at - each.at >= SHORTEST_WINDOW]
-        window = Activity.between(long_enough[0], sample) if long_enough else None
-        latest = Activity.between(long_enough[-1], sample) if long_enough else None
-        self.totals = _totals(snapshot, window)
-        before, impaired = self._services, self._impairments
-        self._judge_all(snapshot, window, latest)
-        events = [event for cluster in snapshot.clusters if (event := self._change(cluster, before, sample.at))]
-        return [*events, *self._changed_impairments(impaired, sample.at)]
+        if not long_enough:
+            return None, None
+        return Activity.between(long_enough[0], sample), Activity.between(long_enough[-1], sample)
 
     def _judge_all(self, snapshot: Snapshot, window: Activity | None, latest: Activity | None) -> None:
         services, impaired, undecided = {}, {}, {}

@@ -70,22 +70,23 @@ class UsualTimes:
         if (shown := QueryCounts.of(proxy)) and not (self._readings and shown.at <= self._readings[-1].at):
             # Digests that were read for another purpose serve as well.
             self._take(shown)
-        if rises.get(counts.DISCARDED, 0) > 0:
+        if rises.get(counts.DISCARDED, 0) > rises.get(counts.RESET, 0):
             self._gave_up_at = self._clock()
-        are_giving_up = self.are_giving_up
-        worth_a_look = (row for row in running.records() if are_giving_up or _has_run(row) or not row["info"])
+        worth_a_look = (row for row in running.records() if self.are_giving_up or _has_run(row) or not row["info"])
         rows = [(row, shape(row["info"] or "")) for row in worth_a_look]
-        is_slower = _has_more_slow_statements(counters, rises)
-        has_sign = is_slower or are_giving_up or any(number(row["long_waiting"]) for row, words in rows if words)
-        is_wrong = any(self._pace(row, words) in _LATE for row, words in rows) or any(self._slowed())
-        rest = _SOON if is_wrong or (is_slower and self._in_vain < 2) else _IN_BETWEEN if are_giving_up else _LATER
-        if has_sign and self._clock() >= max(self._may_read_at, self._read_at + rest):
+        if self._is_due(rows, is_slower=_has_more_slow_statements(counters, rises)):
             await self._read(proxy)
-        slowed = tuple(self._slowed())
         return {
             catalog.WAITING_CLIENTS: self._waiting(rows),
-            catalog.SLOWED_STATEMENTS: Table(_SLOWED_COLUMNS, slowed),
+            catalog.SLOWED_STATEMENTS: Table(_SLOWED_COLUMNS, tuple(self._slowed())),
         }
+
+    def _is_due(self, rows: Sequence[tuple[Record, str]], *, is_slower: bool) -> bool:
+        if not (is_slower or self.are_giving_up or any(number(row["long_waiting"]) for row, words in rows if words)):
+            return False
+        is_wrong = any(self._pace(row, words) in _LATE for row, words in rows) or any(self._slowed())
+        rest = _SOON if is_wrong or (is_slower and self._in_vain < 2) else _IN_BETWEEN if self.are_giving_up else _LATER
+        return self._clock() >= max(self._may_read_at, self._read_at + rest)
 
     async def _read(self, proxy: Proxy) -> None:
         started = time.monotonic()

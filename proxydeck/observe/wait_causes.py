@@ -253,9 +253,9 @@ def _what_threads_do(snapshot: Snapshot, members: Sequence[Member]) -> Cause:
     member, longest = max(running, key=lambda pair: (pair[1].is_held, pair[1].seconds))
     alike = sum(other is member and each.state == longest.state for other, each in running)
     state = f" The State of {plural(alike, 'thread')} there is '{longest.state}'." if longest.state else ""
-    if longest.is_held:
+    if longest.is_held and longest.seconds:
         return Cause(CauseKind.NODE_STATE, f"On {member.called}, {_described(longest)}.{state}", member.address)
-    seen = f"Just now nobody waits for a lock on {member.called}, where {_described(longest)}.{state}"
+    seen = f"Just now nobody has waited long for a lock on {member.called}, where {_described(longest)}.{state}"
     return Cause(CauseKind.UNKNOWN, f"The cause is unknown. {seen}")
 
 

@@ -45,7 +45,7 @@ async def test_the_doctor_has_nothing_to_say_about_what_setup_chose(desk_at, spl
         node.set(max_connections=151)
     assert (await desk.do(setup(split=splits, app_user="app", app_password=config.APP.password))).saved
     await desk.settle()
-    assert report(await desk.snapshot()).findings == ()
+    assert report(await desk.snapshot(), frozenset({"known-vulnerability"})).findings == ()
 
 
 async def test_the_fix_keeps_what_the_old_rule_and_the_old_settings_did_and_is_undone(desk):

@@ -8,7 +8,7 @@ import pytest
 
 from proxydeck import topology
 from proxydeck.health.assessment import Assessment
-from proxydeck.model.client_counts import DISCARDED, ORDINARY_ERRORS
+from proxydeck.model.client_counts import DISCARDED, ORDINARY_ERRORS, RESET
 from proxydeck.model.condition import Condition
 from proxydeck.model.frame import Table
 from proxydeck.model.tables import catalog
@@ -19,6 +19,7 @@ from proxydeck.recording.player import Player
 from proxydeck.recording.reader import Recording
 from proxydeck.recording.recorder import Recorder
 from proxydeck.rules.chain import BLOCKED
+from tests.doctor.world import World
 from tests.lab import Clock, run, simulate
 
 WAITING = ("hostgroup", "srv_host", "srv_port", "waits_for", "total", "long_waiting", "time_ms", "pace", "usual_us")
@@ -125,8 +126,10 @@ async def test_what_clients_experience_decides_the_condition(second, condition):
         (giving_up(6, running("write", "stopped", 0.2, 3)), Condition.STALLED),
         (giving_up(6), Condition.STALLED),
         (served(running("write", "stopped", 0.2), **{DISCARDED: 1}), Condition.IMPAIRED),
-        (served(**{DISCARDED: 20}), Condition.IMPAIRED),
-        (served(**{DISCARDED: 1}), Condition.HEALTHY),
+        # Connections are discarded for other reasons too, such as a reset that fails.
+        (served(**{DISCARDED: 20}), Condition.HEALTHY),
+        (served(running("write", "overdue", 0.2), **{DISCARDED: 20}), Condition.IMPAIRED),
+        (served(running("write", "overdue", 0.2), **{DISCARDED: 20, RESET: 20}), Condition.HEALTHY),
         # What a statement usually takes decides, and not what it says.
         ({"waiting": running("read", "stopped", 3, 4)}, Condition.STALLED),
         ({"waiting": running("read", "stopped", 3, 4, hostgroup=101)}, Condition.STALLED),
@@ -157,6 +160,25 @@ async def test_the_outcome_decides_and_the_verdict_is_steady(second, condition):
     assert conditions[:12] == [[Condition.HEALTHY]] * 12
     assert conditions[19:24] == [[condition]] * 5
     assert conditions[-1] == [Condition.HEALTHY] or "mysql_listener_paused" in second["counters"]
+
+
+async def test_the_state_of_the_nodes_threads_is_the_cause_where_no_lock_is():
+    world = World()
+    world.waiting("commit", 3)
+    columns = "id", "user", "cli_host", "command", "time_ms", "info", "state"
+    threads = [(n, "app", "proxy1", "Query", 9000, "COMMIT", "Waiting for someone to free space") for n in range(3)]
+    world.db1.sessions.tables[catalog.NODE_SESSIONS] = table(columns, threads)
+    [health] = (await world.assessment()).select()
+    assert "The State of 3 threads there is 'Waiting for someone to free space'" in health.explanation
+
+
+async def test_a_long_queue_is_not_the_cause_while_the_nodes_count_no_pause():
+    world = World()
+    world.block(world.db1)
+    world.db3.set(wsrep_local_recv_queue=29)
+    world.waiting("write", 3)
+    [health] = (await world.assessment()).select()
+    assert "On db1, session 7 (backup@10.0.0.9, idle for 9s) has a row lock" in health.explanation
 
 
 async def test_one_burst_of_errors_impairs_nothing():

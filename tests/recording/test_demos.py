@@ -47,10 +47,9 @@ def test_the_default_loses_its_writer_within_ten_seconds():
     assert any(event.kind == "writer" for event in player.history.events)
 
 
-def test_the_doctor_finds_nothing_in_the_healthy_one_and_plenty_in_the_misconfigured_one():
-    assert [
-        f.code for frame in list(demos.open_demo("healthy").frames())[::10] for f in report(interpret(frame)).findings
-    ] == []
+def test_the_doctor_finds_only_its_version_in_the_healthy_one_and_plenty_in_the_misconfigured_one():
+    frames = list(demos.open_demo("healthy").frames())[::10]
+    assert {f.code for frame in frames for f in report(interpret(frame)).findings} == {"known-vulnerability"}
     findings = report(interpret(demos.open_demo("misconfigured").first)).findings
     assert len({finding.code for finding in findings if finding.severity is not Severity.INFO}) >= 6
 

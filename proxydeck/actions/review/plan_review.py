@@ -93,11 +93,7 @@ class PlanReview:
         plan = self._plan
         if not self._applies:
             return plan
-        known = {guard.name for guard in plan.guards}
-        remarks = [each for each in self._remarks(gathered) if isinstance(each, str) or each.name not in known]
-        known.update(each.name for each in remarks if isinstance(each, Guard))
-        more = findings.remarks(self._before, self._after, known, warns=warns)
-        remarks += [each for each in more if isinstance(each, str) or each.name not in known]
+        remarks = self._new_remarks(gathered, warns=warns)
         guards = [*plan.guards, *(each for each in remarks if isinstance(each, Guard))]
         notes = [*plan.notes, *(each for each in remarks if isinstance(each, str))]
         if restores and not any(proxy.records(USERS, Layer.RUNTIME) for proxy in self._before.answering):
@@ -105,6 +101,14 @@ class PlanReview:
             guards = [each for each in guards if each not in harmless]
             notes += (f"WARNING ({each.name}): {each.message}" for each in harmless)
         return replace(plan, guards=tuple(dict.fromkeys(guards)), notes=tuple(dict.fromkeys(notes)))
+
+    def _new_remarks(self, gathered: Gathered, *, warns: bool) -> list[Guard | str]:
+        """A guard that objects already is not repeated."""
+        known = {guard.name for guard in self._plan.guards}
+        remarks = [each for each in self._remarks(gathered) if isinstance(each, str) or each.name not in known]
+        known.update(each.name for each in remarks if isinstance(each, Guard))
+        more = findings.remarks(self._before, self._after, known, warns=warns)
+        return remarks + [each for each in more if isinstance(each, str) or each.name not in known]
 
     def _remarks(self, gathered: Gathered) -> Remarks:
         counted = [gathered.counted.get(each.before.address, each.before) for each in self._transitions]
