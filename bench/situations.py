@@ -52,13 +52,16 @@ class Situation(NamedTuple):
     habits: Habits
     proxies: int
     node_login: bool
+    # Behind `setup --split`, ProxySQL recycles no connection.
+    recycles: bool
 
     @classmethod
     def drawn(cls, number):
         draw = random.Random(number)
         topology, happenings = draw.choice(["galera", *TOPOLOGIES]), FAULTS if draw.random() < 0.65 else HARMLESS
         habits = Habits.drawn(draw)
-        return cls(number, topology, draw.choice(happenings), habits, draw.choice([1, 2]), draw.random() < 0.6)
+        happening, proxies = draw.choice(happenings), draw.choice([1, 2])
+        return cls(number, topology, happening, habits, proxies, draw.random() < 0.6, draw.random() < 0.75)
 
 
 class Result(NamedTuple):
@@ -113,6 +116,8 @@ def arrange(lab, situation):
         wait_until(lambda node=node: node.sql("SHOW TABLES IN app LIKE 'notes'"))
     for proxy in lab.proxies:
         proxy.sql(*ADD_OTHER)
+        if not situation.recycles:
+            proxy.sql("SET mysql-connpoll_reset_queue_length = 0", "LOAD MYSQL VARIABLES TO RUNTIME")
 
 
 def has_suffered(requests, began):
@@ -145,7 +150,7 @@ def trial(lab, situation):
         explained=bool(re.search(happening.cause, status)) if situation.node_login else None,
     )
     about = f"{situation.number} {happening.name}, {situation.topology}, {situation.habits}"
-    about += f", {situation.proxies} proxies, node login {situation.node_login}"
+    about += f", {situation.proxies} proxies, node login {situation.node_login}, recycles {situation.recycles}"
     said = f"status: {status}\n    console: {meanwhile[-1] or alarm} {[bool(text) for text in meanwhile]}"
     print(f"{mark_of(result)} {about}\n    {said}", file=sys.stderr, flush=True)
     return result

@@ -224,3 +224,7 @@ def read_slowed_statements(table: Table) -> tuple[SlowedStatement, ...]:
         )
         for row in table.records()
     )
+
+
+def has_fast_forward(users: Table) -> bool:
+    return "fast_forward" in users.columns and ("1",) in users.cells("fast_forward")

@@ -205,6 +205,12 @@ class Proxy:
         return self.table(catalog.WAITING_CLIENTS).parse(client_counts.read_waiting_clients)
 
     @property
+    def counts_broken_off(self) -> bool:
+        """Whether a discarded connection means trouble. It does not where clients that leave in order cause one too."""
+        forwards = self.table("mysql_users", Layer.RUNTIME).parse(client_counts.has_fast_forward)
+        return not forwards and self.variables().get("mysql-connpoll_reset_queue_length") != "0"
+
+    @property
     def recent_errors(self) -> tuple[client_counts.RecentError, ...]:
         return self.table(catalog.RECENT_ERRORS).parse(client_counts.read_recent_errors)
 

@@ -8,10 +8,7 @@ from typing import NamedTuple
 from proxydeck.model import client_counts as counts
 from proxydeck.model.address import Address
 from proxydeck.model.client_counts import ErrorTotal, RecentError, WaitingClients
-from proxydeck.model.frame import Table
 from proxydeck.model.snapshot import Snapshot
-from proxydeck.model.tables.catalog import Layer
-from proxydeck.model.tables.names import USERS
 
 # A course covers this many seconds, so that a quiet application's trouble shows too. What was this long ago is over.
 _COURSE_SECONDS, _LATELY = 10, 3.5
@@ -24,8 +21,7 @@ class _ProxyCounts(NamedTuple):
     queries: Mapping[int, int]
     failed_connections: int
     recent_errors: Sequence[RecentError]
-    # ProxySQL discards the connection of every fast_forward client that leaves.
-    forwards: bool
+    counts_broken_off: bool
 
 
 class _NodeCounts(NamedTuple):
@@ -60,7 +56,7 @@ class Sample(NamedTuple):
                 queries,
                 sum(row.errors for row in proxy.pool),
                 proxy.recent_errors,
-                proxy.table(USERS, Layer.RUNTIME).parse(_has_fast_forward),
+                proxy.counts_broken_off,
             )
         nodes = {
             address: _NodeCounts(node.frame.at, node.position, node.paused_ns, node.pauses_asked)
@@ -69,10 +65,6 @@ class Sample(NamedTuple):
         }
         waiting = [group for proxy in counted for group in proxy.waiting_clients]
         return cls(max(proxy.frame.at for proxy in counted), proxies, nodes, waiting)
-
-
-def _has_fast_forward(users: Table) -> bool:
-    return "fast_forward" in users.columns and ("1",) in users.cells("fast_forward")
 
 
 @dataclass
@@ -111,9 +103,8 @@ class Activity:
             activity.counters += rises
             failed = max(0, after.failed_connections - before.failed_connections)
             activity.failed_connections += failed
-            activity.broken_off += (
-                0 if after.forwards else max(0, rises[counts.DISCARDED] - failed - rises[counts.RESET])
-            )
+            unexplained = rises[counts.DISCARDED] - failed - rises[counts.RESET]
+            activity.broken_off += max(0, unexplained) if after.counts_broken_off else 0
             activity.errors_of_users += _rises(before.recent_errors, after.recent_errors)
             activity.queries += Counter(after.queries) - Counter(before.queries)
             activity.errors += _times(after.errors) - _times(before.errors)

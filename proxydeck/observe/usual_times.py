@@ -70,19 +70,22 @@ class UsualTimes:
         if (shown := QueryCounts.of(proxy)) and not (self._readings and shown.at <= self._readings[-1].at):
             # Digests that were read for another purpose serve as well.
             self._take(shown)
-        if rises.get(counts.DISCARDED, 0) > rises.get(counts.RESET, 0):
+        has_discarded = rises.get(counts.DISCARDED, 0) > rises.get(counts.RESET, 0)
+        if has_discarded and proxy.counts_broken_off:
             self._gave_up_at = self._clock()
-        worth_a_look = (row for row in running.records() if self.are_giving_up or _has_run(row) or not row["info"])
-        rows = [(row, shape(row["info"] or "")) for row in worth_a_look]
-        if self._is_due(rows, is_slower=_has_more_slow_statements(counters, rises)):
+        looks_at_all = has_discarded or self.are_giving_up
+        rows = [(row, shape(row["info"] or "")) for row in running.records() if looks_at_all or _is_notable(row)]
+        if self._is_due(rows, may_give_up=looks_at_all, is_slower=_has_more_slow_statements(counters, rises)):
             await self._read(proxy)
         return {
             catalog.WAITING_CLIENTS: self._waiting(rows),
             catalog.SLOWED_STATEMENTS: Table(_SLOWED_COLUMNS, tuple(self._slowed())),
         }
 
-    def _is_due(self, rows: Sequence[tuple[Record, str]], *, is_slower: bool) -> bool:
-        if not (is_slower or self.are_giving_up or any(number(row["long_waiting"]) for row, words in rows if words)):
+    def _is_due(self, rows: Sequence[tuple[Record, str]], *, may_give_up: bool, is_slower: bool) -> bool:
+        is_late = any(number(row["long_waiting"]) or (may_give_up and _has_run(row)) for row, words in rows if words)
+        is_late = is_late or any(self._pace(row, words) is Pace.STOPPED for row, words in rows)
+        if not (is_slower or is_late or self.are_giving_up):
             return False
         is_wrong = any(self._pace(row, words) in _LATE for row, words in rows) or any(self._slowed())
         rest = _SOON if is_wrong or (is_slower and self._in_vain < 2) else _IN_BETWEEN if self.are_giving_up else _LATER
@@ -167,6 +170,11 @@ class UsualTimes:
 
 def _has_run(row: Record) -> bool:
     return number(row["time_ms"]) >= 1000 * counts.SHORT_WAIT
+
+
+def _is_notable(row: Record) -> bool:
+    """One without a statement waits for a connection, or is delayed."""
+    return _has_run(row) or not row["info"]
 
 
 def _usual_seconds(total: QueryTotal) -> float:

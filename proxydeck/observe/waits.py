@@ -104,20 +104,26 @@ class Waits:
         return self._keeps_trying(group) or (is_now and self._has_waited_too_long(group))
 
     def _keeps_trying(self, group: WaitingClients) -> bool:
-        if not self.gave_up or group.pace is Pace.USUAL or group.node is None:
+        if group.pace is Pace.USUAL or group.node is None:
             return False
-        if not group.is_overdue:
-            return self._is_behind_old_lock(group)
+        if group.pace is Pace.STOPPED and (self.gave_up or self._readings_with_stopped(group.statement) > 1):
+            return True
+        if (group.is_overdue or self.gave_up) and self._is_behind_old_lock(group):
+            return True
         share = 0 if self._node_holds(group) else _SIGN_SHARE
-        return group.pace is Pace.STOPPED or self._give_up_often(share) or self._is_late_again(group)
+        return bool(group.is_overdue and self.gave_up) and (self._give_up_often(share) or self._is_late_again(group))
+
+    def _readings_with_stopped(self, statement: str) -> int:
+        # The first sighting is the snapshot's, which is that of the latest step too.
+        readings = self._sightings[1:]
+        return sum(any((each.statement, each.pace) == (statement, Pace.STOPPED) for each in seen) for seen in readings)
 
     def _has_waited_too_long(self, group: WaitingClients) -> bool:
         if group.waits_for in (WaitsFor.CONNECTION, WaitsFor.DELAY):
             return group.long_waiting > 0
         is_held = self._node_holds(group)
         if group.seconds < _KEEPS_SECONDS:
-            has_a_past = group.pace is Pace.STOPPED or (group.is_overdue and self._is_behind_old_lock(group))
-            return has_a_past and group.seconds >= _STOPPED_SECONDS
+            return group.pace is Pace.STOPPED and group.seconds >= _STOPPED_SECONDS
         if group.waits_for is WaitsFor.COMMIT or group.pace is Pace.STOPPED:
             return True
         is_no_report = group.long_waiting > 1 or (is_held is None and group.seconds >= _NO_REPORT_FACTOR * group.usual)

@@ -123,3 +123,13 @@ def test_status_without_check_sees_refused_logins_too(lab):
 def test_an_empty_password_is_tried_like_any_other(real_lab, command, guard):
     arguments = [*command.split(), *[""] * command.startswith("set")]
     assert [each["name"] for each in act(real_lab, *arguments, code=3)["guards"]] == [guard]
+
+
+def test_where_no_connection_is_recycled_only_a_real_stall_is_an_alarm(lab):
+    lab.sql("SET mysql-connpoll_reset_queue_length = 0", "LOAD MYSQL VARIABLES TO RUNTIME")
+    with repeating(running(lab, "SELECT @a", "SELECT n FROM goods"), clients=2):
+        assert checked(lab)[0] == 0
+    [(discarded,)] = lab.sql("SELECT Variable_Value FROM stats_mysql_global WHERE Variable_Name LIKE '%poll_destroy'")
+    assert int(discarded) > 10
+    with shop(lab, timeout=0.7), locked_carts(lab) as session:
+        finds(lab, "stalled", f"session {session} (dba@")
