@@ -71,6 +71,11 @@ class TomlFile:
             raise InputError(f"{self.path} has over {_MOST_LINES:,} lines. Check the path.")
         if found := _LONG_LINE.search(text):
             refuse(found, "the line is over 1 MB long. Check the path, or shorten the value.")
+        # An export repeats most of its lines, and only a text in triple quotes can span several.
+        if '"""' not in text and "'''" not in text:
+            distinct = _TEXT.sub(" ", "\n".join(set(text.split("\n"))))
+            if not (_DEEP_KEY.search(distinct) or _LONG_WORD.search(distinct)):
+                return
         structure = _TEXT.sub(emptied, text)
         if found := _DEEP_KEY.search(structure):
             refuse(found, f"a key has over {_MOST_KEY_PARTS} parts. If this is text, put it in quotes.")
