@@ -27,7 +27,7 @@ _LONGEST_MAINTENANCE = 1800
 
 class Alert(NamedTuple):
     at: float
-    # opened, worsened or cleared for an incident, and changed for a new writer without one.
+    # opened, worsened, eased or cleared for an incident, and changed for a new writer without one.
     event: str
     # critical, warning, ok or info
     severity: str
@@ -67,6 +67,8 @@ class _Subject:
     since: float | None = None
     # The troubles that an alert has covered, each with when it was last seen.
     told: dict[str, float] = field(default_factory=dict)
+    # Whether an outage has been told, and its end has not.
+    is_in_outage: bool = False
     untold: dict[str, _Trouble] = field(default_factory=dict)
     # The changes of writer that no alert has told yet.
     changes: list[Event] = field(default_factory=list)
@@ -132,7 +134,12 @@ class Alerts:
         """Raises Damaged, or InputError for a writer that is no address."""
         stored = as_type(document, _Stored, VERSION)
         subjects = {
-            name: _Subject(since=own["since"], told=dict.fromkeys(own["told"], 0.0), calm=self._after)
+            name: _Subject(
+                since=own["since"],
+                told=dict.fromkeys(own["told"], 0.0),
+                is_in_outage=OUTAGE in own["told"],
+                calm=self._after,
+            )
             for name, own in stored["incidents"].items()
         }
         for name, writers in stored["writers"].items():
@@ -141,16 +148,22 @@ class Alerts:
         self._subjects, self._names = subjects, {number(group): name for group, name in stored["clusters"].items()}
 
     def _judge(self, subject: _Subject, standing: Standing, at: float) -> Iterator[Alert]:
-        if any(self._is_due(trouble, name in standing.troubles, at) for name, trouble in subject.untold.items()):
+        if self._has_news(subject, standing, at):
             yield self._raise(subject, standing, at)
         elif subject.since and not subject.told and not standing.troubles:
             story = _story(subject, standing)
             yield Alert(at, "cleared", "ok", standing, f"It began {age(at - subject.since)} ago.{story}", subject.since)
-            subject.since, subject.cleared_at = None, at
+            subject.since, subject.cleared_at, subject.is_in_outage = None, at, False
         elif not (subject.since or subject.untold) and subject.changes and at - subject.changes[-1].at >= self._after:
             since, latest, is_new = subject.changes[0].at, subject.changes[-1], standing.writers != subject.writers
             if (story := _story(subject, standing)) and is_new:
                 yield Alert(at, "changed", "info", standing, story.strip(), since, latest)
+
+    def _has_news(self, subject: _Subject, standing: Standing, at: float) -> bool:
+        if subject.is_in_outage and OUTAGE not in standing.troubles:
+            # The lesser trouble that an outage leaves is told together with the outage's end.
+            return OUTAGE not in subject.told and bool(standing.troubles)
+        return any(self._is_due(trouble, name in standing.troubles, at) for name, trouble in subject.untold.items())
 
     def _is_due(self, trouble: _Trouble, is_present: bool, at: float) -> bool:
         if trouble.was_failover:
@@ -158,7 +171,9 @@ class Alerts:
         return is_present and trouble.seconds >= self._after
 
     def _raise(self, subject: _Subject, standing: Standing, at: float) -> Alert:
-        event = "worsened" if subject.since else "opened"
+        is_critical = OUTAGE in standing.troubles
+        has_eased, subject.is_in_outage = subject.is_in_outage and not is_critical, is_critical
+        event = "eased" if has_eased else "worsened" if subject.since else "opened"
         if not subject.since:
             subject.since = min(trouble.first_seen for trouble in subject.untold.values())
             is_again = not subject.opened_with.isdisjoint(subject.untold)
@@ -171,8 +186,8 @@ class Alerts:
         sentences = list(standing.troubles.values() or (f"Over by now: {each}" for each in past.values() if each))
         subject.told |= dict.fromkeys([*past, *standing.troubles], at)
         subject.untold.clear()
-        is_critical = OUTAGE in standing.troubles
-        cause = " ".join(sentences[: 1 if is_critical else 3]) + _story(subject, standing)
+        served = "The outage is over, and clients are served again. " * has_eased
+        cause = served + " ".join(sentences[: 1 if is_critical else 3]) + _story(subject, standing)
         return Alert(at, event, "critical" if is_critical else "warning", standing, cause.strip(), subject.since)
 
 

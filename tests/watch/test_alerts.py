@@ -3,6 +3,7 @@
 import pytest
 
 OPENED, CRITICAL, CLEARED = ("opened", "warning"), ("opened", "critical"), ("cleared", "ok")
+EASED = "eased", "warning"
 LOAD = "LOAD MYSQL SERVERS TO RUNTIME"
 
 
@@ -61,7 +62,20 @@ async def test_an_outage_is_told_although_a_node_has_long_been_out(night):
     for node in range(3):
         await night.revive(node, 30)
     await night.passes(30)
-    assert night.told[2:] == [CLEARED]
+    assert night.told[2:] == [EASED, CLEARED]
+
+
+async def test_the_end_of_an_outage_is_told_while_a_node_is_still_out(night):
+    for node in night.sim.nodes:
+        node.kill()
+    await night.passes(60)
+    await night.revive(0, 1)
+    await night.revive(1, 120)
+    assert night.told == [CRITICAL, EASED]
+    assert night.alerts[1].cause.startswith("The outage is over") and "db3" in night.alerts[1].cause
+    night.sim.nodes[0].kill()
+    await night.kill(1, 60)
+    assert night.told[2:] == [("worsened", "critical")]
 
 
 async def test_a_drained_node_may_be_stopped_for_half_an_hour(night):
