@@ -20,7 +20,7 @@ class Outage(NamedTuple):
 
 
 KNOWN, INVENTED = [], []
-ALARMS = ("NO QUORUM", "NO WRITER", "STALLED", "FAILING")
+ALARMS = ("NO QUORUM", "NO WRITER", "STALLED", "FAILING", "IMPAIRED")
 
 
 def outage(group, title, conditions, cause):

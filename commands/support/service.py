@@ -52,6 +52,7 @@ async def _read_with_traffic(observer: Observer) -> list[Snapshot]:
         first = (await observer.read()).require_proxy()
     traffic = await read_traffic(observer)
     await _wait_for_window(observer, first)
+    observer.wanted = [readings.RULE_HITS]
     second = (await observer.read(whole=False)).with_traffic_of(traffic)
     return await _with_further_looks(observer, [first, await source.print_warnings(observer, second)])
 

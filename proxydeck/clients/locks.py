@@ -12,8 +12,14 @@ from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import age, number
 
-# What a session can wait for, by the word in the column `waits_for`.
-LOCK_KINDS = {"row": "a row lock", "table": "a table or metadata lock", "global": "the global read lock"}
+# What a session can wait for, by the word in the column `waits_for`. The last is in no column, and is worked out here.
+SCHEMA_CHANGE = "schema"
+LOCK_KINDS = {
+    "row": "a row lock",
+    "table": "a table or metadata lock",
+    "global": "the global read lock",
+    SCHEMA_CHANGE: "the cluster to itself for a schema change",
+}
 # The users of a server's own threads. `system user` applies replicated transactions.
 _REPLICATION_USER = "system user"
 SYSTEM_USERS = (_REPLICATION_USER, "event_scheduler", "unauthenticated user")
@@ -131,10 +137,19 @@ def busy_threads(node: NodeFrame) -> list[NodeSession]:
     return sorted(busy, key=lambda each: (not each.is_held, -each.seconds, each.id))
 
 
+def stopping_change(snapshot: Snapshot, node: NodeFrame, waited: float) -> NodeSession | None:
+    """The schema change that stops all commits, if one began no later than a wait of so many seconds did."""
+    changes = (s for s in sessions_of(node).values() if s.is_changing_schema and s.seconds >= max(1, waited - 2))
+    change = min(changes, key=lambda session: session.is_system, default=None)
+    return change if change and snapshot.topology_at(node.address).schema_change_stops_commits else None
+
+
 def lock_rows(snapshot: Snapshot, node: NodeFrame) -> list[LockRow]:
     """The sessions that block, wait or are in a transaction. The blocker with the most victims comes first."""
     sessions = sessions_of(node)
-    blockers, taker, guess = _blockers(snapshot, node, sessions)
+    waited = max((each.seconds for each in sessions.values() if each.is_held and not each.is_system), default=0)
+    change = stopping_change(snapshot, node, waited)
+    blockers, taker, guess = _blockers(snapshot, node, sessions, change)
     victims: dict[int, list[NodeSession]] = defaultdict(list)
     for waiter, blocker in blockers.items():
         victims[blocker].append(sessions[waiter])
@@ -145,20 +160,23 @@ def lock_rows(snapshot: Snapshot, node: NodeFrame) -> list[LockRow]:
         own = sorted((each for each in victims[session.id] if each.id not in listed), key=lambda each: -each.seconds)
         # A deadlock is a circle, and a long queue can be a chain. The depth is limited to end both.
         below = [row for victim in own if depth < 50 for row in branch(victim, depth + 1)]
-        holds, client = own[0].waits_for if own else "", clients.get(session.client.port)
-        blocker = blockers.get(session.id)
+        holds = SCHEMA_CHANGE if session is change else own[0].waits_for if own else ""
+        blocker, client = blockers.get(session.id), clients.get(session.client.port)
         yield LockRow(node.address, session, depth, blocker, len(below), holds, session is guess, client)
         yield from below
 
     shown = [s for s in sessions.values() if s.waits_for or victims[s.id] or s.transaction_seconds is not None]
+    shown += [change] if change else []
     shown.sort(key=lambda session: (session.id in blockers, session is not taker))
     trees = [list(branch(session, 0)) for session in shown if session.id not in listed]
-    trees.sort(key=lambda tree: (-len(tree), -(tree[0].session.transaction_seconds or 0)))
+    trees.sort(
+        key=lambda tree: (tree[0].session is not change, -len(tree), -(tree[0].session.transaction_seconds or 0))
+    )
     return [row for tree in trees for row in tree]
 
 
 def _blockers(
-    snapshot: Snapshot, node: NodeFrame, sessions: Mapping[int, NodeSession]
+    snapshot: Snapshot, node: NodeFrame, sessions: Mapping[int, NodeSession], change: NodeSession | None
 ) -> tuple[dict[int, int], NodeSession | None, NodeSession | None]:
     """Who blocks each waiting session, who is taking the global lock, and which blocker is only a guess."""
     blockers = {
@@ -167,6 +185,9 @@ def _blockers(
         for waiter, blocker in node.tables.get(name, Table()).parse(_read_waits).items()
         if waiter in sessions and blocker in sessions and sessions[waiter].waits_for
     }
+    if change:
+        # These hang in a commit or before one. Any who wait for their row locks are then its victims too.
+        blockers = {s.id: change.id for s in sessions.values() if s.is_held and s is not change} | blockers
     unexplained = [s for s in sessions.values() if s.waits_for in ("table", "global") and s.id not in blockers]
     takers = (session for session in sessions.values() if session.is_taking_global_lock)
     if taker := max(takers, key=lambda session: session.seconds, default=None):
@@ -179,10 +200,12 @@ def _blockers(
 
 
 def all_lock_rows(snapshot: Snapshot, nodes: Iterable[NodeFrame]) -> list[LockRow]:
-    """The rows of several nodes. A node whose replication is blocked comes first, since it stops the others."""
+    """The rows of several nodes. First comes what stops the others: a schema change, or blocked replication."""
 
-    def urgency(rows: list[LockRow]) -> tuple[bool, int]:
-        return any(row.session.user == _REPLICATION_USER and row.session.waits_for for row in rows), rows[0].blocks
+    def urgency(rows: list[LockRow]) -> tuple[bool, bool, int]:
+        is_changing = rows[0].holds == SCHEMA_CHANGE and not rows[0].session.is_system
+        is_blocked = any(row.session.user == _REPLICATION_USER and row.session.waits_for for row in rows)
+        return is_changing, is_blocked, rows[0].blocks
 
     by_node = filter(None, (lock_rows(snapshot, node) for node in nodes))
     return [row for rows in sorted(by_node, key=urgency, reverse=True) for row in rows]

@@ -7,7 +7,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from proxydeck.health.finding import Severity
 from proxydeck.model.address import Address
-from proxydeck.model.cluster import Cluster, Member
+from proxydeck.model.cluster import Cluster, Member, Role
 from proxydeck.model.condition import Condition
 from proxydeck.model.config import Definition, Kind, Server
 from proxydeck.model.monitor import Timing
@@ -136,6 +136,17 @@ class ClusterScope(ProxyScope):
 
     def command(self, words: str) -> str:
         return self.command_in(self.definition.writer, words)
+
+    def drain(self, member: Member, advice: str) -> str:
+        """The advice, with the command in the place of {}. Where a drain would be refused, it says why instead."""
+        groups = {row.hostgroup for row in member.rows if row.serving and self.proxy.is_in_use(row.hostgroup)}
+        if member.role is Role.WRITER and self.definition.kind is Kind.REPLICATION:
+            return "It is the primary, so it cannot be drained until another server takes the writes."
+        if self.definition.kind in (Kind.PLAIN, Kind.REPLICATION):
+            for group in sorted(groups):
+                if not any(row.serving and row.address != member.address for row in self.proxy.servers_in([group])):
+                    return f"It is the last server of hostgroup {group}, so add another one before you drain it."
+        return advice.format(self.command(f"drain {member.address}"))
 
 
 S = TypeVar("S", bound=ProxyScope)

@@ -226,5 +226,16 @@ def read_slowed_statements(table: Table) -> tuple[SlowedStatement, ...]:
     )
 
 
+def read_failing_statements(table: Table) -> Mapping[tuple[str, int, int], tuple[str, str]]:
+    """The digest and its text, by the key of a RecentError."""
+    return {
+        (row.get("username") or "", number(row.get("errno")), number(row.get("hostgroup"))): (
+            row.get("digest") or "",
+            row.get("digest_text") or "",
+        )
+        for row in table.records()
+    }
+
+
 def has_fast_forward(users: Table) -> bool:
     return "fast_forward" in users.columns and ("1",) in users.cells("fast_forward")

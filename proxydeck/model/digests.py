@@ -126,6 +126,10 @@ def read_seen_statements(table: Table) -> tuple[SeenStatement, ...]:
     return tuple(sorted(unique.values(), key=lambda seen: (-seen.times, seen.text)))
 
 
+def digest_megabytes(size: Table) -> int:
+    return max((number(row.get("total")) for row in size.records()), default=0)
+
+
 def _split_at_commas(text: str) -> Iterator[str]:
     """Split at the commas outside brackets. A digest has no string literals, so quotes need no care."""
     depth = start = 0

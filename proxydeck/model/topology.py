@@ -90,6 +90,8 @@ class Topology(ABC):
     name_variable: str
     # Statements that keep a session's SELECTs from waiting for replication, which may be what is stuck.
     read_without_waiting: tuple[str, ...] = ()
+    # Whether no node commits while one of them runs a schema change.
+    schema_change_stops_commits = False
     # What to run on the hosts when every node is down.
     cold_start_advice = ""
 

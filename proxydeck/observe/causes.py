@@ -1,6 +1,6 @@
 """The most likely cause of a cluster's condition, in a sentence with its evidence. See also wait_causes.py."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -124,28 +124,37 @@ def of_failures(snapshot: Snapshot, cluster: Cluster, activity: Activity) -> Cau
         return of_own_errors(snapshot, activity)
     hostgroup, errno = max(listed, key=listed.__getitem__)
     recent = (each for proxy in snapshot.answering for each in proxy.recent_errors)
-    users = some(dict.fromkeys(each.user for each in recent if (each.hostgroup, each.errno) == (hostgroup, errno)), 3)
+    users = list(dict.fromkeys(each.user for each in recent if (each.hostgroup, each.errno) == (hostgroup, errno)))
     text = f"Most get error {errno} from hostgroup {hostgroup}: {_shortened(activity.messages[errno])}."
-    whose = f" They are of user {users}." if users else ""
-    return Cause(CauseKind.ERRORS, f"{text}{whose}{_behind_error(snapshot, errno, hostgroup)}")
+    whose = f" They are of user {some(users, 3)}." if users else ""
+    return Cause(CauseKind.ERRORS, f"{text}{whose}{_behind_error(snapshot, errno, hostgroup, users)}")
 
 
 def of_error(snapshot: Snapshot, error: RecentError) -> Cause:
     where = f"{some(error.nodes, 3)} in hostgroup {error.hostgroup}" if error.nodes else "ProxySQL"
     text = f"They get error {error.errno} from {where}: {_shortened(error.message)}."
-    return Cause(CauseKind.ERRORS, text + _behind_error(snapshot, error.errno, error.hostgroup))
+    return Cause(CauseKind.ERRORS, text + _behind_error(snapshot, error.errno, error.hostgroup, [error.user]))
 
 
-def _behind_error(snapshot: Snapshot, errno: int, hostgroup: int) -> str:
-    """What in the configuration leads to that error, as a sentence with a space in front."""
+def _behind_error(snapshot: Snapshot, errno: int, hostgroup: int, users: Sequence[str]) -> str:
+    """What leads to that error of those users, as sentences with a space in front."""
     if errno in _ENDED:
         return f" {of_kills(snapshot).text}"
     if errno == counts.LOCK_TIMEOUT:
         return " `proxydeck locks` shows who has the lock."
     if errno == counts.RULE_ERROR:
         return f" {_failing_rules(snapshot)}"
-    rules = _rules(snapshot, lambda rule: rule.get("destination_hostgroup") == str(hostgroup))
-    return f" Statements are sent there by {some(rules, 3)}." if rules and errno == _READ_ONLY else ""
+    tables = (proxy.table(catalog.FAILING_STATEMENTS) for proxy in snapshot.answering)
+    traced = (table.parse(counts.read_failing_statements) for table in tables)
+    found = next(filter(None, (own.get((user, errno, hostgroup)) for own in traced for user in users)), None)
+    statement = f" The counts point to {quoted(found[1])}, digest {found[0]}." if found else ""
+
+    def sends_there(rule: Record) -> bool:
+        return rule.get("destination_hostgroup") == str(hostgroup) and rule.get("username") in (None, *users)
+
+    is_for_readers = any(cluster.definition.reader == hostgroup for cluster in snapshot.clusters)
+    rules = _rules(snapshot, sends_there) if is_for_readers or errno == _READ_ONLY else []
+    return f"{statement} Statements are sent there by {some(rules, 3)}." if rules else statement
 
 
 def _rules(snapshot: Snapshot, is_meant: Callable[[Record], object]) -> list[str]:

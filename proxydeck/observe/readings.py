@@ -30,12 +30,12 @@ class Reading:
     every: float
     # A change in one of these checksums causes a read at once.
     triggers: tuple[str, ...] = ()
-    # A cheap SELECT that returns a reason if the reading would be too much for the proxy now.
-    too_costly: str | None = None
+    # A reading of the digests is left out while they take more megabytes than this.
+    most_digest_mb: int | None = None
 
     @property
     def statements(self) -> int:
-        return 2 if self.too_costly else 1
+        return 1 if self.most_digest_mb is None else 2
 
 
 def _whole(*names: str) -> tuple[tuple[str, str], ...]:
@@ -182,28 +182,20 @@ def _seen_statements() -> str:
 # ProxySQL copies its whole digest table for any SELECT of it, and answers no other administrator meanwhile.
 _MOST_DIGEST_MB = 64
 # The rates of queries take one reading after another, so their limit is lower.
-_MOST_QUERY_MB = 32
-
-
-def _digests_too_large(megabytes: int) -> str:
-    return (
-        f"SELECT 'the query digests take over {megabytes} MB, and reading them would stall the admin port' "
-        # The first name is that of ProxySQL 2, and the second that of ProxySQL 3.
-        "FROM stats_memory_metrics WHERE Variable_Name IN ('query_digest_memory', 'mysql_query_digest_memory') "
-        f"AND Variable_Value + 0 > {megabytes << 20}"
-    )
-
-
-SEEN_STATEMENTS = Reading(
-    ((catalog.SEEN_STATEMENTS, _seen_statements()),), 60, too_costly=_digests_too_large(_MOST_DIGEST_MB)
+MOST_QUERY_MB = 32
+# In megabytes, rounded up. The first name is that of ProxySQL 2, and the second that of ProxySQL 3.
+DIGEST_SIZE = (
+    "SELECT (CAST(MAX(Variable_Value + 0) AS INT) + 1048575) >> 20 AS total FROM stats_memory_metrics "
+    "WHERE Variable_Name IN ('query_digest_memory', 'mysql_query_digest_memory')"
 )
+SEEN_STATEMENTS = Reading(((catalog.SEEN_STATEMENTS, _seen_statements()),), 60, most_digest_mb=_MOST_DIGEST_MB)
 KEEPERS = replace(sessions(keeping=True), every=10)
 # The readings that are needed to tell whether a switch would succeed.
 TRAFFIC = (KEEPERS, SEEN_STATEMENTS)
 
 
 def query_counts(
-    every: float, *, limit: int = QUERY_LIMIT, digest: str | None = None, most_mb: int = _MOST_QUERY_MB
+    every: float, *, limit: int = QUERY_LIMIT, digest: str | None = None, most_mb: int = MOST_QUERY_MB
 ) -> Reading:
     """The counters of the digests that have run lately, then of the others, each by their total time."""
     sums = ", ".join(
@@ -221,7 +213,7 @@ def query_counts(
     groups = f"SELECT DISTINCT {key} {source} AND {lately}"
     read = f"SELECT CAST({NOW} * 1000 AS INT) AS read_at, COUNT(*) AS total FROM ({groups})"
     selects = (catalog.QUERY_COUNTS, counts), (catalog.QUERY_COUNTS_READ, read)
-    return Reading(selects, every, too_costly=_digests_too_large(most_mb))
+    return Reading(selects, every, most_digest_mb=most_mb)
 
 
 def together(first: Collection[Reading], others: Iterable[Reading]) -> list[Reading]:

@@ -7,13 +7,14 @@ from dataclasses import replace
 from proxydeck import topology
 from proxydeck.connect.link import Link, patience
 from proxydeck.errors import StatementError
+from proxydeck.model.digests import digest_megabytes
 from proxydeck.model.frame import Row, Table
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables import catalog, schema
 from proxydeck.model.tables.catalog import SCHEMA, Layer, Module, in_memory
 from proxydeck.model.text import listing, number
 from proxydeck.observe.large_tables import read_layers
-from proxydeck.observe.readings import ROUTING, RUNTIME_SERVERS, STORED_SERVERS, Reading, in_layers
+from proxydeck.observe.readings import DIGEST_SIZE, ROUTING, RUNTIME_SERVERS, STORED_SERVERS, Reading, in_layers
 
 _ABSENT = "no such table"
 _SCHEMA = Reading(((SCHEMA, schema.SELECT),), 0)
@@ -147,12 +148,12 @@ class TableStore:
         return replace(reading, selects=(*reading.selects, *more))
 
     async def _too_costly(self, reading: Reading) -> str | None:
-        if reading.too_costly is None:
+        if (limit := reading.most_digest_mb) is None:
             return None
-        try:
-            return next((row[0] for row in (await self._link.query(reading.too_costly)).rows), None)
-        except StatementError as error:
-            return str(error)
+        await self._read_alone(catalog.DIGEST_SIZE, DIGEST_SIZE)
+        if digest_megabytes(self.tables.get(catalog.DIGEST_SIZE, Table())) > limit:
+            return f"the query digests take over {limit} MB, and reading them would stall the admin port"
+        return self._errors.get(catalog.DIGEST_SIZE)
 
     def _columns(self, name: str) -> tuple[str, ...]:
         table = self.tables.get(name) or self.tables.get(in_memory(name))

@@ -17,6 +17,7 @@ from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables import catalog
 from proxydeck.model.text import number
 from proxydeck.observe import readings
+from proxydeck.observe.failing_statements import failing_statements
 from proxydeck.observe.tables import TableStore
 from proxydeck.rules.digest_text import shape
 
@@ -58,6 +59,9 @@ class UsualTimes:
         self._read_at = self._may_read_at = self._gave_up_at = -float("inf")
         # How many readings in a row have shown nothing wrong.
         self._in_vain = 0
+        # The errors for which a statement has been looked for, and those that were found.
+        self._traced: set[tuple[str, int, int]] = set()
+        self._failing = Table()
 
     @property
     def are_giving_up(self) -> bool:
@@ -66,7 +70,7 @@ class UsualTimes:
     async def compare(
         self, proxy: Proxy, running: Table, counters: Mapping[str, int], rises: Mapping[str, int]
     ) -> dict[str, Table]:
-        """The waiting clients and the slowed statements. `rises` are those of the counters since the last call."""
+        """The waiting clients, and the slowed and failing statements. `rises` are the counters' since the last call."""
         if (shown := QueryCounts.of(proxy)) and not (self._readings and shown.at <= self._readings[-1].at):
             # Digests that were read for another purpose serve as well.
             self._take(shown)
@@ -77,10 +81,24 @@ class UsualTimes:
         rows = [(row, shape(row["info"] or "")) for row in running.records() if looks_at_all or _is_notable(row)]
         if self._is_due(rows, may_give_up=looks_at_all, is_slower=_has_more_slow_statements(counters, rises)):
             await self._read(proxy)
+        await self._trace_errors(proxy)
         return {
+            catalog.FAILING_STATEMENTS: self._failing,
             catalog.WAITING_CLIENTS: self._waiting(rows),
             catalog.SLOWED_STATEMENTS: Table(_SLOWED_COLUMNS, tuple(self._slowed())),
         }
+
+    async def _trace_errors(self, proxy: Proxy) -> None:
+        """Look once for the statement behind each error that has come several times."""
+        errors = [error for error in proxy.recent_errors if error.nodes and error.times >= _FEWEST_RUNS]
+        if self._traced.issuperset(error.key for error in errors):
+            return
+        if not (self._readings and proxy.now - self._readings[-1].at <= _LONGEST_GAP / 4):
+            if self._clock() < max(self._may_read_at, self._read_at + _IN_BETWEEN):
+                return
+            await self._read(proxy)
+        self._traced = {error.key for error in errors}
+        self._failing = failing_statements(errors, self._readings[-1]) if self._readings else Table()
 
     def _is_due(self, rows: Sequence[tuple[Record, str]], *, may_give_up: bool, is_slower: bool) -> bool:
         is_late = any(number(row["long_waiting"]) or (may_give_up and _has_run(row)) for row, words in rows if words)

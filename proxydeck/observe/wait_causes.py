@@ -32,7 +32,7 @@ def of_stall(snapshot: Snapshot, cluster: Cluster, waiting: Sequence[WaitingClie
     commits_hang = any(group.waits_for is WaitsFor.COMMIT for group in waiting)
     was_killed = activity.counters[counts.KILLED_QUERIES] or activity.counters[counts.KILLED_SESSIONS]
     return (
-        _schema_change(cluster, waiting)
+        _schema_change(snapshot, cluster, waiting)
         or _stopped_replication(snapshot, cluster, waiting, activity)
         or (_silent_node(snapshot, cluster) if commits_hang else None)
         or of_waiting(snapshot, cluster, waiting, activity)
@@ -196,14 +196,13 @@ def _lacks_connection(group: WaitingClients) -> bool:
     return group.waits_for is WaitsFor.CONNECTION and group.seconds >= counts.SHORT_WAIT
 
 
-def _schema_change(cluster: Cluster, waiting: Sequence[WaitingClients]) -> Cause | None:
-    """A schema change that began no later than the waiting did. Of its sessions, the client's own is named."""
+def _schema_change(snapshot: Snapshot, cluster: Cluster, waiting: Sequence[WaitingClients]) -> Cause | None:
+    """Of a schema change's sessions, the client's own is named."""
     waited = max((group.seconds for group in waiting), default=0)
     running = [
         (member, session)
         for member in cluster.members
-        for session in (locks.sessions_of(member.state.frame).values() if member.state else ())
-        if session.is_changing_schema and session.seconds >= max(1, waited - 2)
+        if member.state and (session := locks.stopping_change(snapshot, member.state.frame, waited))
     ]
     if not running:
         return None

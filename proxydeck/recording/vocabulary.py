@@ -10,7 +10,8 @@ from proxydeck.topology import TOPOLOGIES
 _OWN_TABLES = (
     catalog.CLIENT_COUNTERS, catalog.ERROR_TOTALS, catalog.FULL_USERS, catalog.WAITING_CLIENTS,
     catalog.NODE_SESSIONS, catalog.ROW_WAITS, catalog.METADATA_WAITS, catalog.QUERY_COUNTS, catalog.QUERY_COUNTS_READ,
-    catalog.ALL_PINGS, catalog.RECENT_ERRORS, catalog.SLOWED_STATEMENTS,
+    catalog.ALL_PINGS, catalog.RECENT_ERRORS, catalog.SLOWED_STATEMENTS, catalog.FAILING_STATEMENTS,
+    catalog.DIGEST_SIZE,
 )  # fmt: skip
 TABLES = frozenset((*schema.TABLES, *_OWN_TABLES))
 NODE_VALUES = frozenset(name for each in TOPOLOGIES.values() for name in each.value_names)

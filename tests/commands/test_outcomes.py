@@ -1,11 +1,14 @@
 """On a real ProxySQL, `status --check` agrees with clients whatever their habits. bench/situations.py has many more."""
 
+import json
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from proxydeck.settings.values import Login
 from tests.commands.switching import act
 from tests.commands.test_outages import NO_NODE_LOGIN, checked, direct, finds, repeating, running
-from tests.lab import APP, Client, wait_until
+from tests.lab import APP, DBA, Client, wait_until
 from tests.lab.shop import ADD_OTHER, OTHER, SCHEMA, Habits, Shop
 
 
@@ -53,6 +56,51 @@ def test_one_user_waits_while_another_is_served(lab):
 def test_one_statement_fails_while_the_rest_is_served(lab):
     with shop(lab), repeating(running(lab, "SELECT 1", "DO SLEEP(0.3)", "SELECT * FROM dropped")):
         finds(lab, "impaired", "error 1146")
+
+
+def test_a_temporary_table_behind_a_plain_split_names_the_digest_and_the_rule(lab):
+    statements = "CREATE TEMPORARY TABLE scratch (a INT)", "DO SLEEP(0.3)", "SELECT a FROM scratch"
+    with shop(lab), repeating(running(lab, *statements)):
+        finds(lab, "impaired", "The counts point to `SELECT a FROM scratch`")
+        [(digest,)] = lab.sql("SELECT digest FROM stats_mysql_query_digest WHERE digest_text LIKE 'SELECT a FROM scr%'")
+        finds(lab, "impaired", f"digest {digest}. Statements are sent there by rule 2.")
+
+
+def test_the_locks_during_a_schema_change_begin_with_it(lab):
+    lab.nodes[0].sql("CREATE OR REPLACE TABLE app.large (id INT PRIMARY KEY) SELECT seq AS id FROM app.seq_1_to_150000")
+    # The check makes the copy of each row slow.
+    alter = "ALTER TABLE large ADD CHECK (SHA2(REPEAT(id, 2000), 512) <> ''), ALGORITHM=COPY"
+    with shop(lab), ThreadPoolExecutor() as pool, Client(lab.nodes[0].address, DBA, "app", timeout=120) as client:
+        [(session,)] = client.sql("SELECT CONNECTION_ID()")
+        altering = pool.submit(client.sql, alter)
+        finds(lab, "stalled", f"session {session} (dba@")
+        first = json.loads(lab.run("locks", "--format", "json").stdout)["sessions"][0]
+        assert not altering.done() and first["id"] == int(session) and first["blocks"] > 1
+    for node in lab.nodes:
+        node.sql("DROP TABLE IF EXISTS app.large")
+
+
+def findings(lab):
+    return {each["code"]: each for each in json.loads(lab.run("doctor", "--format", "json").stdout)["findings"]}
+
+
+def test_reads_that_are_all_in_transactions_leave_the_readers_unused(lab):
+    reads = ["SELECT n FROM goods"] * 20
+    with repeating(running(lab, "BEGIN", *reads, "COMMIT")):
+        wait_until(lambda: "readers-unused" in findings(lab), 30)
+        with repeating(running(lab, *reads)):
+            assert "readers-unused" not in findings(lab)
+
+
+def test_digests_that_are_too_large_are_found_and_the_way_out_works(lab):
+    lab.sql("INSERT INTO mysql_query_rules (rule_id, active, match_digest, OK_msg) VALUES (-1, 1, '^DO a', '')")
+    lab.sql("LOAD MYSQL QUERY RULES TO RUNTIME")
+    with Client(lab.proxy.client_address, APP, "app") as client:
+        # ProxySQL counts the digests' texts only from 100,000 digests on.
+        client.sql(*(f"DO a{n}{'x' * 200}" for n in range(100_000)))
+    assert "TRUNCATE TABLE stats_mysql_query_digest " in findings(lab)["digests-too-large"]["fix"]
+    lab.sql("TRUNCATE TABLE stats_mysql_query_digest")
+    assert "digests-too-large" not in findings(lab)
 
 
 def test_a_rule_that_answers_with_an_error(lab):

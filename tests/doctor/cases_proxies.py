@@ -98,3 +98,8 @@ def stock(w, bad):
 @case("known-vulnerability", "info", "ProxySQL 3.0.8 is among the versions with CVE-2026-48773")
 def version(w, bad):
     w.version = "3.0.8-12-gabc" if bad else "3.0.9-1-gabc"
+
+
+@case("digests-too-large", "warning", "take 136 MB")
+def many_digests(w, bad):
+    w.sim.sql(f"INSERT INTO stats_memory_metrics VALUES ('query_digest_memory', {(136 if bad else 32) << 20})")

@@ -1,5 +1,6 @@
 """Each function makes its finding fire when `bad`, and otherwise builds the nearest state in which it must not."""
 
+from proxydeck.model.tables import catalog
 from proxydeck.rules import split
 from tests.doctor.world import case
 
@@ -234,6 +235,13 @@ def no_guarding_rule(w, bad):
 def not_persistent(w, bad):
     w.load("UPDATE mysql_users SET transaction_persistent = 0")
     w.load(f"UPDATE mysql_query_rules SET username = '{'app' if bad else 'other'}'")
+
+
+@case("readers-unused", "warning", "500 statements have matched rule 2, but reader hostgroup 101 has had none")
+def every_read_in_a_transaction(w, bad):
+    w.patch(catalog.RULE_HITS, {"rule_id": "2"}, hits=500)
+    w.patch(catalog.POOL, {"hostgroup": "101"}, Queries=0 if bad else 200)
+    w.sent, w.sent_to = 10, 100
 
 
 def split_by_hand(w, init_connect=f"SET {split.WAIT}", reads="^SELECT a FROM report", algorithm=1):

@@ -95,3 +95,14 @@ def a_hostgroup_on_one_proxy(w, bad):
 def a_primary_that_also_reads(w, bad):
     arrange(w, replication, max_connections=5000)
     w.set(w.nodes, max_connections=151 if bad else 10_000)
+
+
+@case("server-unfit", "warning", "not replicating (SQL stopped)")
+def stopped_and_alone_in_its_hostgroup(w, bad):
+    arrange(w, plain, lambda: w.db3.set(replica_io="Yes", replica_sql="No" if bad else "Yes"))
+    w.load("DELETE FROM mysql_servers WHERE hostname = 'db2'")
+
+
+@case("server-down", "warning", "db1:3306 is not serving")
+def dead_primary(w, bad):
+    arrange(w, replication, w.db1.kill if bad else w.db1.start)

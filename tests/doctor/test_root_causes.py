@@ -2,8 +2,10 @@
 
 import pytest
 
+from proxydeck.clients.locks import all_lock_rows
 from tests.doctor.cases_health import NON_PRIMARY
 from tests.doctor.world import World
+from tests.lab.topologies import rearrange, replication
 
 
 async def codes(world, **options):
@@ -60,6 +62,25 @@ async def test_behind_a_schema_change_nobody_is_offered_for_killing():
         "on db2, session 7 (backup@10.0.0.9) has been running `ALTER TABLE"
         in (await world.report()).findings[0].message
     )
+
+
+async def test_the_locks_begin_with_the_schema_change_that_the_header_names():
+    world = World()
+    world.block(world.db1, statement="UPDATE t SET a = 1")
+    world.block(world.db2, statement="ALTER TABLE orders ADD note TEXT", victims=0)
+    snapshot = await world.snapshot()
+    first = all_lock_rows(snapshot, snapshot.frame.nodes)[0]
+    assert (first.node, first.session.id, first.holds) == (world.db2.address, 7, "schema")
+
+
+async def test_a_schema_change_on_a_replica_is_not_blamed_for_a_lock_on_the_primary():
+    world = World()
+    rearrange(world.sim, replication)
+    world.block(world.db1)
+    world.block(world.db2, statement="ALTER TABLE orders ADD note TEXT", victims=0)
+    world.waiting("write", 3)
+    cause = (await world.assessment()).problems()[0].text
+    assert "On db1" in cause and "row lock" in cause and "ALTER" not in cause
 
 
 async def test_a_silenced_cause_hides_nothing():

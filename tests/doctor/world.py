@@ -18,8 +18,11 @@ from tests.lab import Clock, config, simulate
 TIMEOUT = "timeout check"
 
 
-def with_more_queries(pool, more):
-    rows = ({**row, "Queries": int(row["Queries"]) + more}.values() for row in pool.records())
+def with_more_queries(pool, more, hostgroup):
+    def sent(row):
+        return int(row["Queries"]) + more * (hostgroup in (None, int(row["hostgroup"])))
+
+    rows = ({**row, "Queries": sent(row)}.values() for row in pool.records())
     return table_of(pool.columns, rows)
 
 
@@ -60,8 +63,8 @@ class World:
         self._patches = []
         # What the second of two readings finds: counters by their rise, and tables that the sandbox does not simulate.
         self.rises, self.node_rises, self.tables = {}, {}, {}
-        # How many statements each row of the pool gets between the two.
-        self.sent = 0
+        # How many statements each row of the pool gets between the two, or each row of one hostgroup.
+        self.sent, self.sent_to = 0, None
         self.version = "3.0.9"
 
     def check(self):
@@ -112,7 +115,7 @@ class World:
 
     async def snapshot(self):
         observer = Observer(self.sim, self.clock)
-        observer.wanted, observer.counts_clients = readings.TRAFFIC, True
+        observer.wanted, observer.counts_clients = (*readings.TRAFFIC, readings.RULE_HITS), True
         observer.reads_locks = True
         frame = (await observer.read()).frame
         first, *others = frame.proxies
@@ -149,7 +152,7 @@ class World:
         counters = Counter(first.proxy.counters) + Counter(self.rises)
         tables = {**self.tables, catalog.CLIENT_COUNTERS: table_of(("counter", "total"), counters.items())}
         if self.sent:
-            tables[catalog.POOL] = with_more_queries(first.proxy.table(catalog.POOL), self.sent)
+            tables[catalog.POOL] = with_more_queries(first.proxy.table(catalog.POOL), self.sent, self.sent_to)
         proxies = [
             replace(p, at=at, tables={**p.tables, **tables}) if p is first.proxy.frame else p for p in frame.proxies
         ]

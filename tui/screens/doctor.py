@@ -1,10 +1,12 @@
 """The doctor's findings, with the cost and the fix of the selected one."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 
 from proxydeck.errors import InputError
 from proxydeck.health.finding import Finding, Gap, Severity
 from proxydeck.model.text import listing
+from proxydeck.observe import readings
+from proxydeck.observe.readings import Reading
 from proxydeck.tui.messages import Propose
 from proxydeck.tui.screens import bindings
 from proxydeck.tui.screens.view import View
@@ -38,6 +40,9 @@ class DoctorView(View[Row]):
     OWN_BINDINGS = bindings.DOCTOR
     FOLLOWS_TOP = True
     SHOWS_FINDINGS = True
+
+    def readings(self) -> Collection[Reading]:
+        return [readings.RULE_HITS]
 
     def heading(self) -> Paragraph:
         report = self.state.shown.status.report

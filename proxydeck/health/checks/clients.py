@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from proxydeck.clients.locks import SCHEMA_CHANGE
 from proxydeck.health import routes
 from proxydeck.health.finding import Severity
 from proxydeck.health.registry import (
@@ -105,7 +106,8 @@ def lock_waits(scope: ClusterScope) -> Iterator[Evidence]:
     for member in scope.members:
         if blocker := wait_causes.main_blocker(scope.snapshot, member):
             kill = scope.command(f"kill {blocker.session.id} --node {member.address}")
-            fix = "Wait for it." if blocker.session.is_system else f"Check it in `proxydeck locks`. {kill} ends it."
+            must_run = blocker.session.is_system or blocker.holds == SCHEMA_CHANGE
+            fix = "Wait for it." if must_run else f"Check it in `proxydeck locks`. {kill} ends it."
             yield Evidence(wait_causes.blocking(member, blocker), fix, member.address)
 
 

@@ -10,6 +10,7 @@ from proxydeck.health.registry import (
     ClusterScope,
     Evidence,
     ProxyScope,
+    Undecided,
     cluster_check,
     proxy_check,
 )
@@ -17,12 +18,14 @@ from proxydeck.model.address import Address, address_in
 from proxydeck.model.cluster import Cluster, Role
 from proxydeck.model.condition import Condition
 from proxydeck.model.config import by_rank
+from proxydeck.model.digests import digest_megabytes
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.secrets import STOCK_CREDENTIALS
 from proxydeck.model.text import age, listing, number, some
 from proxydeck.model.versions import release
+from proxydeck.observe.readings import MOST_QUERY_MB
 
 # The members' table is read on a slow timer, so a poll must be older than this before it counts as missed.
 _SILENT_SECONDS = 60
@@ -178,3 +181,20 @@ def known_vulnerability(scope: ProxyScope) -> Iterator[Evidence]:
             f"ProxySQL {scope.proxy.version} is among the versions with CVE-2026-48773, which are 2.0.18 to 3.0.8.",
             "Upgrade to 3.0.9 or later, unless your vendor has mended it. Until then, keep strangers off its ports.",
         )
+
+
+@proxy_check(
+    "digests-too-large",
+    Severity.WARNING,
+    "Reading them stalls the admin port, so proxydeck does not. It then cannot tell a blocked statement from a report.",
+)
+def digests_too_large(scope: ProxyScope) -> Iterator[Evidence | Undecided]:
+    proxy = scope.proxy
+    if (size := digest_megabytes(proxy.table(catalog.DIGEST_SIZE))) > MOST_QUERY_MB:
+        yield Evidence(
+            f"The query digests of {proxy.address} take {size} MB, and over {MOST_QUERY_MB} are too many to read.",
+            "TRUNCATE TABLE stats_mysql_query_digest on the admin port empties them. If names with numbers in them "
+            "fill them again, run `proxydeck set mysql-query_digests_no_digits true`.",
+        )
+    elif (reason := proxy.why_not(catalog.DIGEST_SIZE)) and proxy.why_not(catalog.SEEN_STATEMENTS):
+        yield Undecided(f"The size of the query digests of {proxy.address} is not known: {reason}.")

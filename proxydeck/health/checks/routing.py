@@ -8,6 +8,7 @@ from proxydeck.health.registry import (
     DEFINITIONS,
     GALERA_NODES,
     NODES,
+    RATES,
     ROUTES,
     SERVERS,
     VARIABLES,
@@ -26,7 +27,7 @@ from proxydeck.model.frame import Record
 from proxydeck.model.health import Health
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.stored_programs import NodePrograms
-from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.tables.catalog import RULE_HITS, Layer
 from proxydeck.model.tables.names import RULES
 from proxydeck.model.text import number, some
 from proxydeck.rules import split, split_refusals
@@ -34,6 +35,8 @@ from proxydeck.rules.split_entries import SplitEntries, nothing_stops
 from proxydeck.rules.writer_only import writer_only_names
 
 _REPOINT = "Point it at a writer or reader hostgroup, then run `proxydeck load users` or `proxydeck load rules`."
+# The readers are unused if they have had at most one statement for this many hits of their rules.
+_MANY_HITS = 100
 _WHY_EMPTY = {
     0: "With writer_is_also_reader=0 only read-only nodes read, and none is serving.",
     1: "No node is serving.",
@@ -229,6 +232,34 @@ def split_transactions(scope: ClusterScope) -> Iterator[Evidence]:
                 f"User {name} has transaction_persistent=0, and rules send reads to hostgroup {definition.reader}."
             )
             yield Evidence(message, "", repair="sets transaction_persistent=1", value=name)
+
+
+@cluster_check(
+    "readers-unused",
+    Severity.WARNING,
+    "The writer serves the reads as well, although the rules appear to spare it.",
+    *ROUTES,
+    RULE_HITS,
+    RATES,
+    kinds=WITH_WRITER,
+)
+def readers_unused(scope: ClusterScope) -> Iterator[Evidence]:
+    proxy, reader = scope.proxy, scope.definition.reader
+    # A pool's counters restart when a node changes its role, so the present must show the same.
+    if reader is None or scope.recent.queries[reader] or not scope.recent.queries[scope.definition.writer]:
+        return
+    hits = {row.get("rule_id"): number(row.get("hits")) for row in proxy.records(RULE_HITS)}
+    sending = routes.rules_to(proxy).get(reader, ())
+    rules = [rule for rule in sending if hits.get(rule.get("rule_id")) and not number(rule.get("cache_ttl"))]
+    matched = sum(hits[rule.get("rule_id")] for rule in rules)
+    sent = sum(row.queries for row in proxy.pool if row.hostgroup == reader)
+    if scope.cluster.readers and matched >= _MANY_HITS and sent * _MANY_HITS <= matched:
+        later = ", and a later rule can overrule one without apply=1" * any(each["apply"] != "1" for each in rules)
+        yield Evidence(
+            f"{matched} statements have matched {some(map(routes.rule_name, rules))}, but reader hostgroup {reader} "
+            f"has had {sent or 'none'}. A statement in a transaction stays on the writer{later}.",
+            "Let the application read outside transactions. `proxydeck queries` shows where each goes.",
+        )
 
 
 @cluster_check(

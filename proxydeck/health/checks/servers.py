@@ -27,7 +27,7 @@ def server_down(scope: ClusterScope) -> Iterator[Evidence]:
         if is_out and not (member.drained or member.is_shunned_for_lag):
             yield Evidence(
                 f"{member.address} is not serving in {scope.definition.name}. {member.reason}",
-                f"Look at that server. To keep it out for a while, run {scope.command(f'drain {member.address}')}.",
+                f"Look at that server. {scope.drain(member, 'To keep it out for a while, run {}.')}",
                 member.address,
                 Severity.CRITICAL if is_outage else None,
             )
@@ -41,7 +41,7 @@ def server_unfit(scope: ClusterScope) -> Iterator[Evidence]:
         errno = member.state.count("replica_errno") if member.state else 0
         yield Evidence(
             f"{member.address}: {member.why_unfit}.{f' Its last replication error is {errno}.' if errno else ''}",
-            f"Run {scope.command(f'drain {member.address}')}, and then repair it.",
+            f"Repair it. {scope.drain(member, '{} keeps clients off it meanwhile.')}",
             member.address,
         )
 
@@ -87,7 +87,7 @@ def replica_behind(scope: ClusterScope) -> Iterator[Evidence]:
             message = f"{member.address} is shunned: it is {lag}, and max_replication_lag is {lag_limit(member)}."
             yield Evidence(message, "Look at its replication. ProxySQL takes it back by itself.", member.address)
         elif member.role in (Role.READER, Role.SERVER) and (member.lag or 0) > (lag_limit(member) or _LONG_LAG):
-            fix = f"Run {scope.command(f'drain {member.address}')} until it has caught up."
+            fix = scope.drain(member, "Run {} until it has caught up.")
             yield Evidence(f"{member.address} is {lag}, and serves reads.", fix, member.address)
 
 

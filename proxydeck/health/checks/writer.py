@@ -150,7 +150,9 @@ def failback_pending(scope: ClusterScope) -> Iterator[Evidence]:
         if member.takes_writer_back:
             message = f"{node} is {member.role}, and takes over from {writer.address} when it is back {ranks}."
             repair = f"ranks {writer.address} first, as {scope.command('keep-writer')} does" if writer.weight else ""
-            yield Evidence(message, f"Go back later with {scope.command(f'promote {node}')}.", node, repair=repair)
+            yield Evidence(
+                message, f"Once it is back, {scope.command(f'promote {node}')} returns to it.", node, repair=repair
+            )
         elif member.role is Role.READER and member.rows[0].rank > writer.rows[0].rank:
             message = f"{node} takes the writer from {writer.address} if its read_only is turned off {ranks}."
             fix = f"If that is not wanted, lower it first with {scope.command(f'reweight {node} WEIGHT')}."

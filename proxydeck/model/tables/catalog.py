@@ -159,13 +159,16 @@ SEEN_STATEMENTS = "seen_statements"
 # Nor are these two: the counters of the digests that have run lately, and the time at which they were read.
 QUERY_COUNTS = "query_counts"
 QUERY_COUNTS_READ = "query_counts_read"
-# These six are not ProxySQL's tables either. They are sums over its statistics, and say how its clients are served.
+# The megabytes that the digests take.
+DIGEST_SIZE = "digest_size"
+# These are not ProxySQL's tables either. They are sums over its statistics, and say how its clients are served.
 CLIENT_COUNTERS = "client_counters"
 ERROR_TOTALS = "error_totals"
 FULL_USERS = "full_users"
 WAITING_CLIENTS = "waiting_clients"
 RECENT_ERRORS = "recent_errors"
 SLOWED_STATEMENTS = "slowed_statements"
+FAILING_STATEMENTS = "failing_statements"
 # A node's frame has these while its locks are asked for.
 NODE_SESSIONS = "node_sessions"
 ROW_WAITS = "row_waits"

@@ -68,6 +68,7 @@ class GaleraNodes(Topology):
     commit_counter = "wsrep_replicated"
     name_variable = "wsrep_node_name"
     read_without_waiting = ("SET SESSION wsrep_sync_wait = 0",)
+    schema_change_stops_commits = True
     members: Members = Members(
         LISTS,
         reported_addresses,
