@@ -19,6 +19,7 @@ SHORT_WAIT = 0.1
 CONNECTED = "Client_Connections_connected"
 LOGINS = "Client_Connections_created"
 QUESTIONS = "Questions"
+PREPARES = "Com_frontend_stmt_prepare"
 # The errors that ProxySQL made itself, refused logins included. It leaves out 9006, and the error_msg of rules.
 OWN_ERRORS = "generated_error_packets"
 NO_CONNECTION_IN_TIME = "max_connect_timeouts"
@@ -36,7 +37,7 @@ DISCARDED, RESET = "MyHGM_myconnpoll_destroy", "MyHGM_myconnpoll_reset"
 REFUSALS = (WRONG_PASSWORD, TOO_MANY_CLIENTS, TOO_MANY_OF_USER, BLOCKED_HOST)
 STATUS_COUNTERS = (
     CONNECTED, LOGINS, QUESTIONS, OWN_ERRORS, NO_CONNECTION_IN_TIME, NO_FREE_CONNECTION, LOCKED_TO_HOSTGROUP,
-    KILLED_QUERIES, KILLED_SESSIONS, DISCARDED, RESET, *REFUSALS,
+    KILLED_QUERIES, KILLED_SESSIONS, DISCARDED, RESET, PREPARES, *REFUSALS,
 )  # fmt: skip
 # Sums over stats_mysql_commands_counters, which counts a statement when it ends.
 STATEMENTS, STATEMENT_MICROSECONDS, COMMITS, WRITES = "statements", "statement_us", "commits", "writes"
@@ -86,7 +87,7 @@ class Pace(Enum):
     USUAL = "usual"
     # It has already taken many times as long as usual.
     OVERDUE = "overdue"
-    # It is overdue, and although it used to end regularly, no run of it has ended for some time.
+    # It is overdue, and although it used to end regularly, no run of it has ended for some time, or only very late.
     STOPPED = "stopped"
 
 

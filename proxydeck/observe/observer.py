@@ -28,6 +28,8 @@ from proxydeck.rules import split
 _LOGIN_BACKOFF = 30
 # How long a stream waits for the slower servers once a proxy has answered.
 _GRACE = 0.25
+# Clients that give up may try again in step with the readings, and never be seen. This then shortens the interval.
+_OUT_OF_STEP = 0.62
 # Seconds between two readings of the stored programs in a stream. A node may have to look at all its tables for one.
 _PROGRAMS_EVERY = 600
 # Behind a split they decide the condition. They are then read this often, within this share of the time.
@@ -113,7 +115,8 @@ class Observer:
                 yield self._with_programs(self._snapshot(nodes))
                 # A fleet that is too large for the interval is polled less often, so that most of a core stays free.
                 busy = time.process_time() - used
-                delay = max(self.interval - (time.monotonic() - started), 3 * busy if busy > self.interval / 3 else 0)
+                interval = self.interval * (_OUT_OF_STEP if self._are_clients_giving_up() else 1)
+                delay = max(interval - (time.monotonic() - started), 3 * busy if busy > self.interval / 3 else 0)
                 # This avoids wait_for, which before Python 3.12 loses a cancellation that arrives together with a
                 # nudge.
                 timer = asyncio.get_running_loop().call_later(delay, self._nudged.set)
@@ -181,8 +184,11 @@ class Observer:
                 node = await with_locks(link, node, kind)
             self._nodes[address] = node
 
+    def _are_clients_giving_up(self) -> bool:
+        return any(reader.are_clients_giving_up for reader in self._readers)
+
     def _clients_are_held_up(self) -> bool:
-        if any(reader.are_clients_giving_up for reader in self._readers):
+        if self._are_clients_giving_up():
             return True
         groups = (group for proxy in self._proxies_now().answering for group in proxy.waiting_clients)
         return any(group.is_overdue or (group.long_waiting and group.pace is not Pace.USUAL) for group in groups)

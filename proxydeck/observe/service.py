@@ -188,7 +188,7 @@ class ServiceWatch:
         commits = activity.commits(cluster.by_address)
         if commits is None:
             commits = activity.counters[counts.COMMITS] + activity.counters[counts.WRITES]
-        return before if is_recent and not commits else None
+        return before if is_recent and (activity.broken_off or not commits) else None
 
     def _change(self, cluster: Cluster, before: Mapping[int, Service], at: float) -> Event | None:
         group = cluster.definition.writer

@@ -104,7 +104,11 @@ def _nothing_commits(cluster: Cluster, waiting: Sequence[WaitingClients], activi
     if not activity.counts_statements or activity.counters[counts.COMMITS]:
         return False
     # Writes that end are commits under autocommit. While COMMITs hang, they are parts of new transactions.
-    return not activity.counters[counts.WRITES] or any(group.waits_for is WaitsFor.COMMIT for group in waiting)
+    # ProxySQL counts the preparing of a write as a write, and a client that has given up prepares it again.
+    prepared_again = min(activity.counters[counts.PREPARES], activity.broken_off + bool(activity.broken_off))
+    return activity.counters[counts.WRITES] <= prepared_again or any(
+        group.waits_for is WaitsFor.COMMIT for group in waiting
+    )
 
 
 def failing(snapshot: Snapshot, cluster: Cluster, activity: Activity, course: Course) -> Service | None:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from proxydeck.clients.query_counts import QueryCounts, QueryTotal
+from proxydeck.clients.query_counts import QueryCounts, QueryKey, QueryTotal
 from proxydeck.connect.link import Link
 from proxydeck.model import client_counts as counts
 from proxydeck.model.client_counts import Pace, WaitsFor
@@ -25,10 +25,14 @@ from proxydeck.rules.digest_text import shape
 _FEWEST_RUNS = 3
 # One run is overdue, and several are slow, at this many times the usual time.
 _OVERDUE_FACTOR, _SLOW_FACTOR = 20, 10
+# It has as good as stopped if its latest runs have taken this many times as long.
+_CRAWLING_FACTOR = 100
 # A statement has stopped if no run has ended for this many seconds, and for this many times its usual interval.
 _SILENT_SECONDS, _SILENT_FACTOR = 4, 3
 # The seconds between two readings of the digests: while something is wrong, while clients give up, and otherwise.
 _SOON, _IN_BETWEEN, _LATER = 0.9, 5, 30
+# While more statements are slow, a quiet application takes several readings to show which.
+_WHILE_SLOWER = (_SOON, _SOON, 2, 2, 2, 2)
 _TIME_SHARE = 1 / 20
 # Two readings that are further apart than this many seconds do not show the present.
 _LONGEST_GAP = 12
@@ -47,6 +51,7 @@ class _Habit(NamedTuple):
     text: str
     seconds: float
     has_stopped: bool
+    is_crawling: bool
 
 
 class UsualTimes:
@@ -79,7 +84,7 @@ class UsualTimes:
             self._gave_up_at = self._clock()
         looks_at_all = has_discarded or self.are_giving_up
         rows = [(row, shape(row["info"] or "")) for row in running.records() if looks_at_all or _is_notable(row)]
-        if self._is_due(rows, may_give_up=looks_at_all, is_slower=_has_more_slow_statements(counters, rises)):
+        if self._is_due(rows, may_give_up=looks_at_all, is_slower=has_more_slow_statements(counters, rises)):
             await self._read(proxy)
         await self._trace_errors(proxy)
         return {
@@ -106,7 +111,9 @@ class UsualTimes:
         if not (is_slower or is_late or self.are_giving_up):
             return False
         is_wrong = any(self._pace(row, words) in _LATE for row, words in rows) or any(self._slowed())
-        rest = _SOON if is_wrong or (is_slower and self._in_vain < 2) else _IN_BETWEEN if self.are_giving_up else _LATER
+        rest = _SOON if is_wrong else _IN_BETWEEN if self.are_giving_up else _LATER
+        if is_slower and self._in_vain < len(_WHILE_SLOWER):
+            rest = min(rest, _WHILE_SLOWER[self._in_vain])
         return self._clock() >= max(self._may_read_at, self._read_at + rest)
 
     async def _read(self, proxy: Proxy) -> None:
@@ -126,8 +133,11 @@ class UsualTimes:
         self._readings = (*(each for each in self._readings if 0 < latest.at - each.at <= _LONGEST_GAP), latest)
         self._shapes = {each.text: self._shapes.get(each.text) or shape(each.text) for each in latest.totals.values()}
         alike: dict[tuple[str, str], list[QueryTotal]] = {}
+        lately: dict[tuple[str, str], float] = {}
         for key, total in latest.totals.items():
-            alike.setdefault((key.user, self._shapes[total.text]), []).append(total)
+            alike.setdefault(name := (key.user, self._shapes[total.text]), []).append(total)
+            if mean := self._mean_lately(key)[1]:
+                lately[name] = min(mean, lately.get(name, mean))
         if len(self._habits) > _MOST_REMEMBERED:
             self._habits = {}
         for name, totals in alike.items():
@@ -138,7 +148,16 @@ class UsualTimes:
             has_stopped = latest.at - last - 1 >= max(_SILENT_SECONDS, _SILENT_FACTOR * interval)
             before = self._habits.get(name)
             seconds = min(_usual_seconds(slowest), before.seconds) if before else _usual_seconds(slowest)
-            self._habits[name] = _Habit(slowest.text, seconds, has_stopped)
+            is_crawling = lately.get(name, 0) >= max(counts.SHORT_WAIT, _CRAWLING_FACTOR * seconds)
+            self._habits[name] = _Habit(slowest.text, seconds, has_stopped, is_crawling)
+
+    def _mean_lately(self, key: QueryKey) -> tuple[int, float]:
+        """The runs since the first reading that is kept, and their mean seconds, or that of the last ones if lower."""
+        totals = [each.totals[key] for each in self._readings if key in each.totals]
+        if len(totals) < 2:
+            return 0, 0.0
+        runs, mean = _runs_between(totals[0], totals[-1])
+        return runs, min(mean, _runs_between(totals[-2], totals[-1])[1] or mean)
 
     def _pace(self, row: Record, words: str) -> Pace:
         habit, age = self._habits.get((row["user"] or "", words)), number(row["time_ms"]) / 1000
@@ -147,7 +166,8 @@ class UsualTimes:
         if habit is None:
             return Pace.NEW if words and self._readings else Pace.UNKNOWN
         due = max(counts.SHORT_WAIT, _OVERDUE_FACTOR * habit.seconds)
-        if habit.has_stopped and self._clock() - self._read_at <= _LONGEST_GAP and age + _AGE_LAG >= due:
+        has_stopped = (habit.has_stopped and age + _AGE_LAG >= due) or (habit.is_crawling and age >= due)
+        if has_stopped and self._clock() - self._read_at <= _LONGEST_GAP:
             return Pace.STOPPED
         return Pace.OVERDUE if age >= due else Pace.USUAL
 
@@ -173,12 +193,8 @@ class UsualTimes:
         """The statements that have been slow since the first reading that is kept, and still are."""
         if len(self._readings) < 2 or self._clock() - self._read_at > _SILENT_SECONDS:
             return
-        first, previous, latest = self._readings[0], *self._readings[-2:]
-        for key, now in latest.totals.items():
-            if key not in first.totals or key not in previous.totals:
-                continue
-            runs, mean = _runs_between(first.totals[key], now)
-            mean = min(mean, _runs_between(previous.totals[key], now)[1] or mean)
+        for key, now in self._readings[-1].totals.items():
+            runs, mean = self._mean_lately(key)
             if runs < _FEWEST_RUNS or mean < counts.SHORT_WAIT:
                 continue
             habit = self._habits.get((key.user, words := self._shapes[now.text]))
@@ -206,7 +222,7 @@ def _runs_between(old: QueryTotal, new: QueryTotal) -> tuple[int, float]:
     return runs, (new.microseconds - old.microseconds) / runs / 1e6 if runs > 0 else 0.0
 
 
-def _has_more_slow_statements(counters: Mapping[str, int], rises: Mapping[str, int]) -> bool:
+def has_more_slow_statements(counters: Mapping[str, int], rises: Mapping[str, int]) -> bool:
     """Whether their share is over twice what it has been since ProxySQL started."""
     slow, ended = rises.get(counts.SLOW, 0), rises.get(counts.STATEMENTS, 0)
     return slow > 0 and slow * counters[counts.STATEMENTS] > 2 * ended * (counters[counts.SLOW] - slow)

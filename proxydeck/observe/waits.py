@@ -52,9 +52,9 @@ class Waits:
         """The statements that were broken off lately. ProxySQL counts them for the whole proxy."""
         return sum(step.broken_off for step in self._course.last(_SIGHTED_SECONDS))
 
-    def are_giving_up(self, share: float) -> bool:
-        """Whether that is so of this cluster's clients, with no waiting one to show it."""
-        return self._is_alone and self.gave_up > 1 and self._give_up_often(share)
+    def are_giving_up(self, share: float, *, has_lock: bool = False) -> bool:
+        """Whether that is so of this cluster's clients, with no waiting one to show it. A lock shows whose they are."""
+        return (self._is_alone or has_lock) and self.gave_up > 1 and self._give_up_often(share)
 
     def _give_up_often(self, share: float) -> bool:
         asked = sum(step.counters[counts.QUESTIONS] for step in self._course.last(_SIGHTED_SECONDS))
@@ -111,7 +111,14 @@ class Waits:
         if (group.is_overdue or self.gave_up) and self._is_behind_old_lock(group):
             return True
         share = 0 if self._node_holds(group) else _SIGN_SHARE
-        return bool(group.is_overdue and self.gave_up) and (self._give_up_often(share) or self._is_late_again(group))
+        is_broken_off = self.gave_up or self._no_slow_statement_ends
+        return group.is_overdue and (self._give_up_often(share) or bool(is_broken_off and self._is_late_again(group)))
+
+    @cached_property
+    def _no_slow_statement_ends(self) -> bool:
+        """An overdue statement that is gone was then broken off, even where ProxySQL does not count that."""
+        steps = self._course.last(_SIGHTED_SECONDS)
+        return all(step.counts_statements and not step.counters[counts.SLOW] for step in steps)
 
     def _readings_with_stopped(self, statement: str) -> int:
         # The first sighting is the snapshot's, which is that of the latest step too.
@@ -153,4 +160,6 @@ class Waits:
         state = self._snapshot.nodes.get(group.node) if group.node else None
         if state is None or locks.why_no_locks(state.frame):
             return None
-        return any(each.is_held and group.user in ("", each.user) for each in locks.sessions_of(state.frame).values())
+        # Any statement is held for a moment, as in its commit, and that does not explain a long wait.
+        held = (each for each in locks.sessions_of(state.frame).values() if each.is_held)
+        return any(group.user in ("", each.user) and (each.seconds or not group.long_waiting) for each in held)

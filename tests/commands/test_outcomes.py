@@ -36,6 +36,11 @@ def test_a_stall_whose_clients_give_up_and_begin_with_a_comment(lab):
         finds(lab, "stalled", "A node login", NO_NODE_LOGIN)
 
 
+def test_a_stall_whose_client_prepares_its_write_again_for_each_attempt(lab):
+    with shop(lab, timeout=0.3, prepared=True, transactions=False, clients=1), locked_carts(lab):
+        finds(lab, "stalled", "A node login", NO_NODE_LOGIN)
+
+
 def test_reads_that_wait_for_a_table_lock(lab):
     with (
         shop(lab, prepared=True),

@@ -90,3 +90,11 @@ async def test_a_statement_whose_runs_have_become_far_slower(each, slowed):
     await proxy.look(slow=4)
     proxy.runs, proxy.microseconds = proxy.runs + 4, proxy.microseconds + 4 * each
     assert [(s.mean, s.usual) for s in (await proxy.look(slow=4)).slowed_statements] == slowed
+
+
+@pytest.mark.parametrize(("each", "pace"), [(2_000_000, Pace.STOPPED), (2_000, Pace.OVERDUE)])
+async def test_an_overdue_run_is_no_exception_if_the_last_one_was_as_late(each, pace):
+    proxy = Proxy()
+    await proxy.look(UPDATE, slow=1)
+    proxy.runs, proxy.microseconds = proxy.runs + 1, proxy.microseconds + each
+    assert [group.pace for group in (await proxy.look(UPDATE, slow=1)).waiting_clients] == [pace]
