@@ -11,7 +11,9 @@ from mysql.connector import __version__ as driver_version
 from mysql.connector.authentication import MySQLAuthenticator
 from mysql.connector.connection import MySQLConnection
 from mysql.connector.constants import ClientFlag
-from mysql.connector.network import MySQLSocket
+from mysql.connector.errorcode import CR_SERVER_LOST
+from mysql.connector.errors import InterfaceError
+from mysql.connector.network import MySQLSocket, NetworkBrokerPlain
 
 from proxydeck.connect.authentication import Authenticator
 from proxydeck.connect.wording import UnreadableVersion
@@ -54,6 +56,23 @@ class _CheckedAuthenticator(Authenticator):
         return super().authenticate(sock, handshake, *args, **options)
 
 
+class _BufferedReads(NetworkBrokerPlain):
+    """The driver makes three system calls for each row. This takes all that has arrived at once."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._unread = bytearray()
+
+    def _recv_chunk(self, sock: socket.socket, size: int = 0) -> bytearray:
+        while len(self._unread) < size:
+            if not (arrived := sock.recv(1 << 16)):
+                raise InterfaceError(errno=CR_SERVER_LOST)
+            self._unread += arrived
+        chunk = self._unread[:size]
+        del self._unread[:size]
+        return chunk
+
+
 class Connection(MySQLConnection):
     def __init__(self, address: Address, login: Login) -> None:
         super().__init__()
@@ -79,6 +98,10 @@ class Connection(MySQLConnection):
             # verified.
             ssl_verify_cert=bool(port) and mode not in (SslMode.DISABLED, SslMode.PREFERRED),
         )
+        # Not before the login, so that nothing which was sent ahead of TLS can pass for a part of it.
+        transport: Any = self._socket
+        reads = _BufferedReads()
+        transport.recv = lambda *_, **__: reads.recv(transport.sock, transport.address)
 
     def run(self, sql: str) -> tuple[Table, int]:
         """The result, and the number of rows matched. Bytes that are not UTF-8 survive a round trip."""

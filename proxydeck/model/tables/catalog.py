@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from enum import Enum
-from functools import cache
+from functools import cache, lru_cache
 
 
 class Layer(Enum):
@@ -21,6 +21,7 @@ class Layer(Enum):
 MOMENTS = {"time_start_us": 1_000_000, "epoch": 1, "changed_at": 1, "updated_at": 1, "first_seen": 1, "last_seen": 1}
 
 
+@lru_cache(maxsize=1024)
 def in_memory(table: str) -> str:
     """A table's name without its layer."""
     return table.removeprefix(Layer.DISK.value).removeprefix(Layer.RUNTIME.value)
