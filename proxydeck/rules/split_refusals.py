@@ -12,11 +12,12 @@ from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.tables.names import RULES
 from proxydeck.rules import patterns
+from proxydeck.rules.split import WRITER_ONLY
 from proxydeck.rules.writer_only import ASKS_THE_SESSION, READS_NODES_OWN, WRITES
 
 # The digests of the statements that are sent to the rules below. All others pass them by. The digest of a statement
-# that is wholly inside one of MariaDB's own comments is empty.
-DEFINES = r"\b(?:CREATE|ALTER|RENAME)\b|storage_engine|^ ?$"
+# that is wholly inside one of MariaDB's own comments is empty, and it may also lack only its first words.
+DEFINES = r"\b(?:CREATE|ALTER|RENAME)\b|storage_engine|^ ?(?:TEMPORARY |TABLE |$)"
 _COUNTS_EARLIER_ROWS = r"^(?!CREATE|ALTER|.*SQL_CALC_FOUND_ROWS)[^;]*\bFOUND_ROWS ?\( ?\)"
 COUNTS_WARNINGS = r"^(?!CREATE|ALTER).*@@(?:\w+\.)?(?:warning|error)_count\b"
 DEFINES_OR_COUNTS = rf"{DEFINES}|{_COUNTS_EARLIER_ROWS}|{COUNTS_WARNINGS}"
@@ -36,6 +37,15 @@ BECOMES_INNODB: Record = {
     ),
     "replace_pattern": r"\1 ENGINE=InnoDB",
     "comment": "proxydeck: the readers would not get the rows of a new table that is not InnoDB",
+}
+# ProxySQL knows a temporary table only by one spelling. After any other it would pass the connection on to the next
+# client, whose writes to a real table of that name would then go to the temporary one.
+_GAP = r"(?:\s|/\*M?!\d*|\*/|/\*.*?\*/|(?:#|--\s)[^\n]*)"
+KEEPS_TEMPORARY_TABLE: Record = {
+    "match_pattern": rf"(?s)(?:^|;){_GAP}*+CREATE{_GAP}++(?:OR{_GAP}++REPLACE{_GAP}++)?TEMPORARY\b",
+    "multiplex": "0",
+    "next_query_flagIN": str(WRITER_ONLY),
+    "comment": "proxydeck: a session keeps the connection that has its temporary table",
 }
 COUNT_FAILS: Record = {
     "match_digest": _COUNTS_EARLIER_ROWS,
@@ -70,6 +80,7 @@ KINDS = {
     BECOMES_INNODB["match_digest"]: "a new MyISAM, Aria or MEMORY table",
     _COUNTS_EARLIER_ROWS: "FOUND_ROWS()",
     COUNTS_WARNINGS: "@@warning_count",
+    KEEPS_TEMPORARY_TABLE["comment"]: "a temporary table",
     _FAILS_TABLE: "a table that is not InnoDB",
     _FAILS_VIEW: "a view or function that needs the writer",
 }
@@ -114,6 +125,10 @@ def is_refusal(rule: Record) -> bool:
 
 def has_checks(proxy: Proxy, layer: Layer) -> bool:
     return any(map(is_refusal, proxy.records(RULES, layer)))
+
+
+def keeps_temporary_tables(proxy: Proxy) -> bool:
+    return any(KEEPS_TEMPORARY_TABLE.items() <= rule.items() for rule in proxy.records(RULES, Layer.RUNTIME))
 
 
 def would_fail(statement: str, writer_only: Collection[str]) -> bool:

@@ -131,9 +131,10 @@ class SplitRows:
         return any(row[column] == reader for table, column in columns for row in self.proxy.records(table))
 
     def _checking_rules(self) -> list[Record]:
-        """The rules that change or fail a statement. Last first."""
+        """The rules that change, pin or fail a statement. Last first."""
         checks = [
             {"flagOUT": "0", "comment": "proxydeck: all later rules apply to such a statement too"},
+            split_refusals.KEEPS_TEMPORARY_TABLE,
             split_refusals.WARNING_COUNT_FAILS,
             split_refusals.COUNT_FAILS,
             *split_refusals.failing_definitions(self._writer_only),

@@ -132,6 +132,24 @@ def test_only_harmless_statements_reach_a_reader(lab):
             client.sql("SELECT v FROM t")
 
 
+def test_a_temporary_table_stays_with_its_session_however_it_is_spelled(lab):
+    done(lab, "doctor", "--fix", "stale-reads")
+    spellings = [
+        "create or replace temporary table",
+        "CREATE /*M!100100 TEMPORARY */ TABLE",
+        "/* why */ -- and how\n CREATE\nOR REPLACE /*!32302 TEMPORARY*/ TABLE",
+        "/*M!100100 CREATE OR REPLACE */ TEMPORARY TABLE",
+    ]
+    for value, create in enumerate(spellings * 2):
+        with connect(lab) as maker:
+            maker.sql(*["SELECT 1 INTO @state"] * (value >= len(spellings) and value % 2))
+            maker.sql(f"{create} t (v INT)", "INSERT INTO t (v) VALUES (-1)")
+            assert maker.sql("SELECT v FROM t") == [("-1",)], create
+        with connect(lab) as other:
+            other.sql(f"INSERT INTO t (v) VALUES ({1000 + value})")
+            assert other.sql(f"SELECT COUNT(*) FROM t WHERE v = {1000 + value}") == [("1",)], create
+
+
 def test_a_table_that_is_created_later_gets_an_engine_whose_rows_reach_the_readers(lab):
     done(lab, "doctor", "--fix", "stale-reads")
     columns = ", ".join(f"c{number} INT COMMENT 'one of many'" for number in range(300))

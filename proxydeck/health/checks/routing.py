@@ -286,6 +286,8 @@ def stale_reads(scope: ClusterScope) -> Iterator[Evidence]:
         problems.append(nothing_stops("a client"))
     elif problem := SplitEntries(proxy, definition, Layer.RUNTIME).problem:
         problems.append(problem)
+    if _reader_rules(scope) and not split_refusals.keeps_temporary_tables(proxy):
+        problems.append("A session may lose its temporary table to another client.")
     obstacles = list(split.obstacles(proxy))
     message = " ".join([f"Reads go to hostgroup {definition.reader}.", *problems])
     if obstacles:
