@@ -179,12 +179,7 @@ def _blockers(
     snapshot: Snapshot, node: NodeFrame, sessions: Mapping[int, NodeSession], change: NodeSession | None
 ) -> tuple[dict[int, int], NodeSession | None, NodeSession | None]:
     """Who blocks each waiting session, who is taking the global lock, and which blocker is only a guess."""
-    blockers = {
-        waiter: blocker
-        for name in (catalog.METADATA_WAITS, catalog.ROW_WAITS)
-        for waiter, blocker in node.tables.get(name, Table()).parse(_read_waits).items()
-        if waiter in sessions and blocker in sessions and sessions[waiter].waits_for
-    }
+    blockers = _listed_blockers(node, sessions)
     if change:
         # These hang in a commit or before one. Any who wait for their row locks are then its victims too.
         blockers = {s.id: change.id for s in sessions.values() if s.is_held and s is not change} | blockers
@@ -197,6 +192,15 @@ def _blockers(
     if guess:
         blockers |= {waiter.id: guess.id for waiter in unexplained}
     return blockers, taker, guess
+
+
+def _listed_blockers(node: NodeFrame, sessions: Mapping[int, NodeSession]) -> dict[int, int]:
+    return {
+        waiter: blocker
+        for name in (catalog.METADATA_WAITS, catalog.ROW_WAITS)
+        for waiter, blocker in node.tables.get(name, Table()).parse(_read_waits).items()
+        if waiter in sessions and blocker in sessions and sessions[waiter].waits_for
+    }
 
 
 def all_lock_rows(snapshot: Snapshot, nodes: Iterable[NodeFrame]) -> list[LockRow]:

@@ -56,7 +56,9 @@ class Report:
     def summary(self) -> str:
         counts = Counter(finding.severity for finding in self.findings)
         words = (plural(n, "warning") if s is Severity.WARNING else f"{n} {s}" for s, n in counts.items())
-        found = ", ".join(words) or ("No finding in what could be examined" if self.gaps else "No finding")
+        found = ", ".join(words) or "No finding"
+        if self.gaps and counts.keys() <= {Severity.INFO}:
+            found += " in what could be examined"
         return f"{found}; {len(self.silenced)} silenced" if self.silenced else found
 
 

@@ -107,7 +107,9 @@ class UsualTimes:
 
     def _is_due(self, rows: Sequence[tuple[Record, str]], *, may_give_up: bool, is_slower: bool) -> bool:
         is_late = any(number(row["long_waiting"]) or (may_give_up and _has_run(row)) for row, words in rows if words)
-        is_late = is_late or any(self._pace(row, words) is Pace.STOPPED for row, words in rows)
+        # An idle proxy gives every statement the age 0, so that one which had stopped is enough by itself.
+        habits = (self._habits.get((row["user"] or "", words)) for row, words in rows)
+        is_late = is_late or any(habit.has_stopped or habit.is_crawling for habit in habits if habit)
         if not (is_slower or is_late or self.are_giving_up):
             return False
         is_wrong = any(self._pace(row, words) in _LATE for row, words in rows) or any(self._slowed())

@@ -95,7 +95,8 @@ def test_the_stats_user_gets_no_clean_bill(real_lab):
     real_lab.sql(f"SET admin-stats_credentials = 'watcher:{STATS.password}'", "LOAD ADMIN VARIABLES TO RUNTIME")
     done = real_lab.run("doctor", env={"PROXYDECK_USER": "watcher", "PROXYDECK_PASSWORD": STATS.password})
     assert "it needs an admin login" in done.stdout
-    assert done.stdout.endswith("No finding in what could be examined.\n")
+    # The one finding is about the proxy's version.
+    assert done.stdout.endswith("1 info in what could be examined.\n")
 
 
 def test_setup_on_an_empty_proxy_leaves_no_warning(real_lab):
