@@ -12,7 +12,7 @@ from proxydeck.model.tables.names import RULES
 from proxydeck.model.text import number
 from proxydeck.observe.readings import NOW, Reading
 from proxydeck.observe.tables import TableStore
-from proxydeck.observe.usual_times import UsualTimes, has_more_slow_statements
+from proxydeck.observe.usual_times import UsualTimes
 from proxydeck.rules.chain import BLOCKED
 
 # The process list and the list of users are costly. They are read this often in any case, and at every refresh for this
@@ -116,8 +116,7 @@ class CountsReader:
         waiting = tables[catalog.WAITING_CLIENTS].parse(counts.read_waiting_clients)
         are_held_up = any(group.pace is not counts.Pace.USUAL for group in waiting)
         are_turned_away = rising & {counts.NO_FREE_CONNECTION, *counts.REFUSALS}
-        are_suffering = self._usual.are_giving_up or has_more_slow_statements(counters, rises)
-        if have_stopped or are_held_up or are_turned_away or are_suffering:
+        if have_stopped or are_held_up or are_turned_away or self._usual.are_suffering:
             self._look_until = now + _LOOK_SECONDS
         self._counters, self._were_rising = dict(counters), rising
 

@@ -1,28 +1,22 @@
 """Finds the statement behind an error. ProxySQL counts errors and digests apart, but with the same times."""
 
-from collections.abc import Iterable
-
 from proxydeck.clients.query_counts import QueryCounts, QueryTotal
 from proxydeck.model.client_counts import RecentError
-from proxydeck.model.frame import Table
+from proxydeck.model.frame import Row
 
-_COLUMNS = ("username", "errno", "hostgroup", "digest", "digest_text")
+FAILING_COLUMNS = ("username", "errno", "hostgroup", "digest", "digest_text")
 # The two are not read at the same moment, so their counts may be this share apart, and their times this many seconds.
 _SHARE_APART, _SECONDS_APART = 0.3, 2
 
 
-def failing_statements(errors: Iterable[RecentError], digests: QueryCounts) -> Table:
-    """A row for each error that exactly one digest fits."""
-    rows = []
-    for error in errors:
-        fitting = {
-            key.digest: total.text
-            for key, total in digests.totals.items()
-            if (key.user, key.hostgroup) == (error.user, error.hostgroup) and _fits(total, error)
-        }
-        if len(fitting) == 1:
-            rows.append((error.user, str(error.errno), str(error.hostgroup), *fitting.popitem()))
-    return Table(_COLUMNS, tuple(rows))
+def failing_statement(error: RecentError, digests: QueryCounts) -> Row | None:
+    """The row for an error that exactly one digest fits."""
+    fitting = {
+        key.digest: total.text
+        for key, total in digests.totals.items()
+        if (key.user, key.hostgroup) == (error.user, error.hostgroup) and _fits(total, error)
+    }
+    return (error.user, str(error.errno), str(error.hostgroup), *fitting.popitem()) if len(fitting) == 1 else None
 
 
 def _fits(total: QueryTotal, error: RecentError) -> bool:

@@ -73,11 +73,12 @@ def _waiting(snapshot: Snapshot, cluster: Cluster, waits: Waits, window: Activit
         who = f"User {user}" if user else "A user"
         symptom = f"{who} keeps waiting {what}".rstrip() + f": {waits.describe(groups)}."
         yield _impaired(user or "waits", symptom, wait_causes.of_stall(snapshot, cluster, groups, window))
-    if waits.are_giving_up(IMPAIRED_SHARE, has_lock=True) and not by_user:
+    if waits.are_any_giving_up(IMPAIRED_SHARE) and not by_user:
         # ProxySQL has more reasons to discard a connection than it counts, so this needs a second sign.
         cause = wait_causes.of_stall(snapshot, cluster, (), window)
-        is_explained = cause.kind is not CauseKind.UNKNOWN
-        if is_explained and waits.are_giving_up(IMPAIRED_SHARE, has_lock=cause.kind is CauseKind.LOCK):
+        # A lock also shows whose clients they are.
+        is_explained = cause.kind is not CauseKind.UNKNOWN and waits.are_giving_up(IMPAIRED_SHARE)
+        if is_explained or cause.kind is CauseKind.LOCK:
             yield _impaired("waits", f"Clients keep giving up: {waits.describe(())}.", cause)
 
 

@@ -17,7 +17,7 @@ from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables import catalog
 from proxydeck.model.text import number
 from proxydeck.observe import readings
-from proxydeck.observe.failing_statements import failing_statements
+from proxydeck.observe.failing_statements import FAILING_COLUMNS, failing_statement
 from proxydeck.observe.tables import TableStore
 from proxydeck.rules.digest_text import shape
 
@@ -64,13 +64,17 @@ class UsualTimes:
         self._read_at = self._may_read_at = self._gave_up_at = -float("inf")
         # How many readings in a row have shown nothing wrong.
         self._in_vain = 0
-        # The errors for which a statement has been looked for, and those that were found.
-        self._traced: set[tuple[str, int, int]] = set()
-        self._failing = Table()
+        # The errors for which a statement has been looked for, each with the row of the one that was found.
+        self._traced: dict[tuple[str, int, int], Row | None] = {}
+        self._is_slower = False
 
     @property
     def are_giving_up(self) -> bool:
         return self._clock() - self._gave_up_at < _SILENT_SECONDS
+
+    @property
+    def are_suffering(self) -> bool:
+        return self.are_giving_up or self._is_slower
 
     async def compare(
         self, proxy: Proxy, running: Table, counters: Mapping[str, int], rises: Mapping[str, int]
@@ -84,11 +88,12 @@ class UsualTimes:
             self._gave_up_at = self._clock()
         looks_at_all = has_discarded or self.are_giving_up
         rows = [(row, shape(row["info"] or "")) for row in running.records() if looks_at_all or _is_notable(row)]
-        if self._is_due(rows, may_give_up=looks_at_all, is_slower=has_more_slow_statements(counters, rises)):
+        self._is_slower = _has_more_slow_statements(counters, rises)
+        if self._is_due(rows, may_give_up=looks_at_all):
             await self._read(proxy)
         await self._trace_errors(proxy)
         return {
-            catalog.FAILING_STATEMENTS: self._failing,
+            catalog.FAILING_STATEMENTS: Table(FAILING_COLUMNS, tuple(filter(None, self._traced.values()))),
             catalog.WAITING_CLIENTS: self._waiting(rows),
             catalog.SLOWED_STATEMENTS: Table(_SLOWED_COLUMNS, tuple(self._slowed())),
         }
@@ -96,25 +101,28 @@ class UsualTimes:
     async def _trace_errors(self, proxy: Proxy) -> None:
         """Look once for the statement behind each error that has come several times."""
         errors = [error for error in proxy.recent_errors if error.nodes and error.times >= _FEWEST_RUNS]
-        if self._traced.issuperset(error.key for error in errors):
+        # An error that has stopped may come back from another statement.
+        self._traced = {error.key: self._traced[error.key] for error in errors if error.key in self._traced}
+        if len(self._traced) == len({error.key for error in errors}):
             return
         if not (self._readings and proxy.now - self._readings[-1].at <= _LONGEST_GAP / 4):
             if self._clock() < max(self._may_read_at, self._read_at + _IN_BETWEEN):
                 return
             await self._read(proxy)
-        self._traced = {error.key for error in errors}
-        self._failing = failing_statements(errors, self._readings[-1]) if self._readings else Table()
+        for error in errors:
+            found = failing_statement(error, self._readings[-1]) if self._readings else None
+            self._traced[error.key] = self._traced.get(error.key) or found
 
-    def _is_due(self, rows: Sequence[tuple[Record, str]], *, may_give_up: bool, is_slower: bool) -> bool:
+    def _is_due(self, rows: Sequence[tuple[Record, str]], *, may_give_up: bool) -> bool:
         is_late = any(number(row["long_waiting"]) or (may_give_up and _has_run(row)) for row, words in rows if words)
         # An idle proxy gives every statement the age 0, so that one which had stopped is enough by itself.
         habits = (self._habits.get((row["user"] or "", words)) for row, words in rows)
         is_late = is_late or any(habit.has_stopped or habit.is_crawling for habit in habits if habit)
-        if not (is_slower or is_late or self.are_giving_up):
+        if not (is_late or self.are_suffering):
             return False
         is_wrong = any(self._pace(row, words) in _LATE for row, words in rows) or any(self._slowed())
         rest = _SOON if is_wrong else _IN_BETWEEN if self.are_giving_up else _LATER
-        if is_slower and self._in_vain < len(_WHILE_SLOWER):
+        if self._is_slower and self._in_vain < len(_WHILE_SLOWER):
             rest = min(rest, _WHILE_SLOWER[self._in_vain])
         return self._clock() >= max(self._may_read_at, self._read_at + rest)
 
@@ -224,7 +232,7 @@ def _runs_between(old: QueryTotal, new: QueryTotal) -> tuple[int, float]:
     return runs, (new.microseconds - old.microseconds) / runs / 1e6 if runs > 0 else 0.0
 
 
-def has_more_slow_statements(counters: Mapping[str, int], rises: Mapping[str, int]) -> bool:
+def _has_more_slow_statements(counters: Mapping[str, int], rises: Mapping[str, int]) -> bool:
     """Whether their share is over twice what it has been since ProxySQL started."""
     slow, ended = rises.get(counts.SLOW, 0), rises.get(counts.STATEMENTS, 0)
     return slow > 0 and slow * counters[counts.STATEMENTS] > 2 * ended * (counters[counts.SLOW] - slow)

@@ -52,9 +52,13 @@ class Waits:
         """The statements that were broken off lately. ProxySQL counts them for the whole proxy."""
         return sum(step.broken_off for step in self._course.last(_SIGHTED_SECONDS))
 
-    def are_giving_up(self, share: float, *, has_lock: bool = False) -> bool:
-        """Whether that is so of this cluster's clients, with no waiting one to show it. A lock shows whose they are."""
-        return (self._is_alone or has_lock) and self.gave_up > 1 and self._give_up_often(share)
+    def are_giving_up(self, share: float) -> bool:
+        """Whether that is so of this cluster's clients, with no waiting one to show it."""
+        return self._is_alone and self.are_any_giving_up(share)
+
+    def are_any_giving_up(self, share: float) -> bool:
+        """The same for the clients of all the proxies' clusters together."""
+        return self.gave_up > 1 and self._give_up_often(share)
 
     def _give_up_often(self, share: float) -> bool:
         asked = sum(step.counters[counts.QUESTIONS] for step in self._course.last(_SIGHTED_SECONDS))

@@ -98,3 +98,20 @@ async def test_an_overdue_run_is_no_exception_if_the_last_one_was_as_late(each, 
     await proxy.look(UPDATE, slow=1)
     proxy.runs, proxy.microseconds = proxy.runs + 1, proxy.microseconds + each
     assert [group.pace for group in (await proxy.look(UPDATE, slow=1)).waiting_clients] == [pace]
+
+
+async def test_an_error_that_returns_is_traced_anew(monkeypatch):
+    proxy, statements = Proxy(), iter(["first", "second"])
+    monkeypatch.setattr(usual_times, "failing_statement", lambda *_: ("app", "1146", "100", "0x1", next(statements)))
+    columns = ("username", "errno", "hostgroup", "hostname", "port", "count_star", "first_seen", "last_seen")
+
+    async def named(*, is_failing):
+        proxy.clock.advance(40)
+        seen = (await Observer(simulate()).read()).proxy
+        row = "app", 1146, 100, "db1", 3306, 9, int(seen.now) - 9, int(seen.now)
+        seen = seen.with_tables({catalog.RECENT_ERRORS: Table(columns, (tuple(map(str, row)),) * is_failing)})
+        tables = await proxy.usual.compare(seen, Table(), {}, {})
+        return [row[-1] for row in tables[catalog.FAILING_STATEMENTS].rows]
+
+    found = [await named(is_failing=each) for each in (True, True, False, True)]
+    assert found == [["first"], ["first"], [], ["second"]]
