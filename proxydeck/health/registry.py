@@ -7,9 +7,10 @@ from typing import Generic, NamedTuple, TypeVar
 
 from proxydeck.health.finding import Severity
 from proxydeck.model.address import Address
-from proxydeck.model.cluster import Cluster, Member, Role
+from proxydeck.model.cluster import Cluster, Member
 from proxydeck.model.condition import Condition
 from proxydeck.model.config import Definition, Kind, Server
+from proxydeck.model.edits import edited
 from proxydeck.model.monitor import Timing
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
@@ -18,6 +19,7 @@ from proxydeck.model.tables.catalog import Layer
 from proxydeck.observe.activity import Activity
 from proxydeck.observe.service import ServiceWatch
 from proxydeck.observe.symptoms import Service
+from proxydeck.topology import move_of, operations_of
 from proxydeck.topology.galera.facts import GaleraFacts
 
 # What a check may need: a table by its name in the frame, NODES for the nodes' own answers, RATES for two readings of
@@ -139,13 +141,11 @@ class ClusterScope(ProxyScope):
 
     def drain(self, member: Member, advice: str) -> str:
         """The advice, with the command in the place of {}. Where a drain would be refused, it says why instead."""
-        groups = {row.hostgroup for row in member.rows if row.serving and self.proxy.is_in_use(row.hostgroup)}
-        if member.role is Role.WRITER and self.definition.kind is Kind.REPLICATION:
-            return "It is the primary, so it cannot be drained until another server takes the writes."
-        if self.definition.kind in (Kind.PLAIN, Kind.REPLICATION):
-            for group in sorted(groups):
-                if not any(row.serving and row.address != member.address for row in self.proxy.servers_in([group])):
-                    return f"It is the last server of hostgroup {group}, so add another one before you drain it."
+        health = self.cluster.health
+        wanted = edited(self.proxy, operations_of(self.snapshot, self.cluster).drain(member.address, None).edits)
+        move = move_of(self.definition).plan(self.proxy, wanted, self.definition, health)
+        if guard := next(move.objections(wanted, self.cluster, health), None):
+            return f"A drain would be refused. {guard.message}"
         return advice.format(self.command(f"drain {member.address}"))
 
 

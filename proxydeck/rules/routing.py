@@ -116,10 +116,14 @@ def _matched(proxy: Proxy) -> int:
     return len(table.rows)
 
 
+def rule_hits(proxy: Proxy) -> dict[str | None, int]:
+    """By rule id."""
+    return {row.get("rule_id"): number(row.get("hits")) for row in proxy.records(catalog.RULE_HITS)}
+
+
 def rules(proxy: Proxy) -> list[Rule]:
     """The rules at runtime in the order in which they are tried, with memory's inactive rules in their places."""
-    hits = {row.get("rule_id"): number(row.get("hits")) for row in proxy.records(catalog.RULE_HITS)}
-    role, found = roles(proxy), []
+    hits, role, found = rule_hits(proxy), roles(proxy), []
     inactive = (row for row in proxy.records("mysql_query_rules") if row.get("active") == "0")
     # A rule that was switched off in memory still runs until the next LOAD.
     by_id = {row.get("rule_id"): row for row in (*inactive, *proxy.records("mysql_query_rules", Layer.RUNTIME))}

@@ -31,6 +31,7 @@ from proxydeck.model.tables.catalog import RULE_HITS, Layer
 from proxydeck.model.tables.names import RULES
 from proxydeck.model.text import number, some
 from proxydeck.rules import split, split_refusals
+from proxydeck.rules.routing import rule_hits
 from proxydeck.rules.split_entries import SplitEntries, nothing_stops
 from proxydeck.rules.writer_only import writer_only_names
 
@@ -248,7 +249,7 @@ def readers_unused(scope: ClusterScope) -> Iterator[Evidence]:
     # A pool's counters restart when a node changes its role, so the present must show the same.
     if reader is None or scope.recent.queries[reader] or not scope.recent.queries[scope.definition.writer]:
         return
-    hits = {row.get("rule_id"): number(row.get("hits")) for row in proxy.records(RULE_HITS)}
+    hits = rule_hits(proxy)
     sending = routes.rules_to(proxy).get(reader, ())
     rules = [rule for rule in sending if hits.get(rule.get("rule_id")) and not number(rule.get("cache_ttl"))]
     matched = sum(hits[rule.get("rule_id")] for rule in rules)
