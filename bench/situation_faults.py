@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tests.lab import APP, DBA, Client, SqlError
 from tests.lab.config import READER, set_variables
+from tests.lab.repeating import repeating
 
 
 class Happening(NamedTuple):
@@ -32,27 +33,6 @@ def direct(nodes, *statements):
         for node in nodes:
             stack.enter_context(Client(node.address, DBA, "app", timeout=60)).sql(*statements)
         yield
-
-
-@contextmanager
-def repeating(work, every, threads=1):
-    stop = threading.Event()
-
-    def run():
-        while not stop.is_set():
-            with suppress(SqlError, OSError):
-                work()
-            stop.wait(every)
-
-    running = [threading.Thread(target=run) for _ in range(threads)]
-    for thread in running:
-        thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        for thread in running:
-            thread.join()
 
 
 def load(lab, module, *statements):
@@ -227,7 +207,7 @@ def nothing(_lab, _draw):
 def long_reports(lab, draw):
     lab.nodes[0].sql("CREATE OR REPLACE PROCEDURE app.report() SELECT SUM(n + SLEEP(0.07)) FROM app.goods")
     statement = draw.choice(["CALL report()", "SELECT SUM(n + SLEEP(0.07)) FROM goods"])
-    with repeating(through_proxy(lab, statement), 0.1, threads=2):
+    with repeating(through_proxy(lab, statement), 0.1, clients=2):
         yield
 
 
@@ -248,7 +228,7 @@ def ordinary_errors(lab, _draw):
 def workers_that_poll_with_nowait(lab, _draw):
     with (
         direct(lab.nodes[:1], "BEGIN", "SELECT * FROM notes WHERE id = 7 FOR UPDATE"),
-        repeating(through_proxy(lab, "SELECT n FROM notes WHERE id = 7 FOR UPDATE NOWAIT"), 0.05, threads=2),
+        repeating(through_proxy(lab, "SELECT n FROM notes WHERE id = 7 FOR UPDATE NOWAIT"), 0.05, clients=2),
     ):
         yield
 

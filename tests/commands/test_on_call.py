@@ -12,8 +12,9 @@ from proxydeck.connect.live import LiveNetwork
 from proxydeck.model.tables import catalog
 from proxydeck.observe import readings
 from proxydeck.observe.observer import Observer
-from tests.commands.test_outages import NO_NODE_LOGIN, checked, direct, finds, locks, repeating, running
+from tests.commands.test_outages import NO_NODE_LOGIN, checked, direct, finds, locks, running
 from tests.lab import DBA, Client, SqlError, wait_until
+from tests.lab.repeating import repeating
 
 
 def done(lab, *arguments):

@@ -2,13 +2,13 @@
 
 import gzip
 import json
-import threading
 from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
 
 from proxydeck.settings.values import Login
 from tests.lab import APP, DBA, Client, SqlError, wait_until
+from tests.lab.repeating import repeating
 
 NO_NODE_LOGIN = {"PROXYDECK_NODE_USER": None, "PROXYDECK_NODE_PASSWORD": None}
 
@@ -43,27 +43,6 @@ def direct(node, *statements):
     with Client(node.address, DBA, "app") as client:
         client.sql(*statements)
         yield int(client.sql("SELECT CONNECTION_ID()")[0][0])
-
-
-@contextmanager
-def repeating(work, clients=1):
-    """Clients that do `work` again and again, whatever errors they get."""
-    stop = threading.Event()
-
-    def run():
-        while not stop.wait(0.02):
-            with suppress(SqlError):
-                work()
-
-    threads = [threading.Thread(target=run) for _ in range(clients)]
-    for thread in threads:
-        thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        for thread in threads:
-            thread.join()
 
 
 def running(lab, *statements):

@@ -7,8 +7,9 @@ import pytest
 
 from proxydeck.settings.values import Login
 from tests.commands.switching import act
-from tests.commands.test_outages import NO_NODE_LOGIN, checked, direct, finds, repeating, running
+from tests.commands.test_outages import NO_NODE_LOGIN, checked, direct, finds, running
 from tests.lab import APP, DBA, Client, wait_until
+from tests.lab.repeating import repeating
 from tests.lab.shop import ADD_OTHER, OTHER, SCHEMA, Habits, Shop
 
 

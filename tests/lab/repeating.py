@@ -1,0 +1,28 @@
+"""Clients that do the same thing again and again."""
+
+import threading
+from contextlib import contextmanager, suppress
+
+from tests.lab.client import SqlError
+
+
+@contextmanager
+def repeating(work, every=0.02, clients=1):
+    """Each client calls `work`, whatever errors it gets, and rests for `every` seconds in between."""
+    stop = threading.Event()
+
+    def run():
+        while not stop.is_set():
+            with suppress(SqlError, OSError):
+                work()
+            stop.wait(every)
+
+    threads = [threading.Thread(target=run) for _ in range(clients)]
+    for thread in threads:
+        thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        for thread in threads:
+            thread.join()
