@@ -27,7 +27,7 @@ from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.tables.names import RULES, USERS
 from proxydeck.model.text import listing, number
-from proxydeck.rules import driver_rules
+from proxydeck.rules import driver_rules, temporary_tables
 from proxydeck.rules.first_rules import insert_first
 from proxydeck.rules.split_rows import SplitRows
 from proxydeck.topology.ranking import Nodes, edit_nodes, map_rows, with_rank
@@ -177,7 +177,10 @@ def _driver_rules(context: Context, _: Sequence[Finding]) -> Plan:
     proxies = context.snapshot.answering
     pins = [pin for proxy in proxies for pin in needless_pins(proxy) if not pin.covered_by]
     rules = list({tuple(rule.items()): rule for pin in pins for rule in pin.rules}.values())
-    edits = insert_first(proxies, rules)
+    # Until now the pin has kept these sessions' temporary tables apart.
+    keeping = temporary_tables.KEEPING_RULE
+    is_kept = all(any({**keeping, "username": None}.items() <= r.items() for r in p.records(RULES)) for p in proxies)
+    edits = insert_first(proxies, [keeping] * (not is_kept) + rules)
     ids = listing(dict.fromkeys(edit.key["rule_id"] for edit in edits))
     notes = [f"Rule {ids} goes ahead of yours, with no destination and apply=0. No query is routed differently."]
     notes.append(driver_rules.WHAT_CHANGES)
@@ -194,6 +197,15 @@ def _driver_rules(context: Context, _: Sequence[Finding]) -> Plan:
     return plan_change(context, Change("", edits=edits, saves=[catalog.RULES], notes=notes, guards=objections))
 
 
+def _keep_temporary_tables(context: Context, _: Sequence[Finding]) -> Plan:
+    edits = insert_first(context.snapshot.answering, [temporary_tables.KEEPING_RULE])
+    notes = [
+        f"Rule {edits[0].key['rule_id']} {temporary_tables.WHY} Such a session is then pinned.",
+        "A table that is on a shared connection already stays there until ProxySQL closes that connection.",
+    ]
+    return plan_change(context, Change("", edits=edits, notes=notes))
+
+
 REPAIRS: dict[str, FixPlanner] = {
     "inactive-definition": _setting("active"),
     "failback-pending": lambda context, _: KeepWriter().plan(context),
@@ -207,6 +219,7 @@ REPAIRS: dict[str, FixPlanner] = {
     "split-transactions": _persist,
     "stale-reads": _correct_split,
     "driver-pins": _driver_rules,
+    "shared-temporary-table": _keep_temporary_tables,
     "last-insert-id": _digest_setting,
     "switch-leftovers": lambda context, _: with_leftovers(context, Plan("")),
     "weight-tie": lambda context, findings: _rewrite(context, findings, untie),

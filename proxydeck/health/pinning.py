@@ -1,4 +1,4 @@
-"""The statements that pin sessions needlessly, and the rules that would stop that."""
+"""The statements that pin sessions needlessly, with the rules that would stop that, and those that fail to pin."""
 
 import re
 from typing import NamedTuple
@@ -7,7 +7,7 @@ from proxydeck.health import routes
 from proxydeck.model.digests import Effect, SeenStatement
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
-from proxydeck.rules import driver_rules
+from proxydeck.rules import driver_rules, temporary_tables
 
 
 class NeedlessPin(NamedTuple):
@@ -30,6 +30,18 @@ def needless_pins(proxy: Proxy) -> list[NeedlessPin]:
             covering = (rule["rule_id"] for rule in routes.rules_met(proxy, seen) if _decides_pinning(rule))
             found.append(NeedlessPin(seen, effect, rules, next(covering, None)))
     return found
+
+
+def shared_temporary_tables(proxy: Proxy) -> list[SeenStatement]:
+    """The statements that make a temporary table on a connection which their session then gives back."""
+    making = (seen for seen in proxy.seen_statements if temporary_tables.is_overlooked(seen.text))
+    return [seen for seen in making if not _is_kept(proxy, seen)]
+
+
+def _is_kept(proxy: Proxy, seen: SeenStatement) -> bool:
+    # The rule also tests the whole text, and a digest may lack the word CREATE.
+    whole = seen._replace(text=re.sub("(?i)^(?=TEMPORARY)", "CREATE OR REPLACE ", seen.text))
+    return any(rule.get("multiplex") == "0" for rule in routes.rules_met(proxy, whole))
 
 
 def _decides_pinning(rule: Record) -> bool:

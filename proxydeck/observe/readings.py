@@ -145,7 +145,8 @@ def _seen_statements() -> str:
     each = "GROUP BY username, digest"
     size = "length(CAST(digest_text AS BLOB))"
     longest, latest = f"ORDER BY {size} DESC", "ORDER BY MAX(last_seen + 0) DESC"
-    pinning = like("%@%", "SET %", "%ROW_COUNT(%", "%FOUND_ROWS(%", *(f"%{word}%" for word in STATE_WORDS))
+    words = ("@", "ROW_COUNT(", "FOUND_ROWS(", "TEMPORARY TABLE", *STATE_WORDS)
+    pinning = like("SET %", *(f"%{word}%" for word in words))
     habits = like("INSERT%", "REPLACE%", "LOAD%", "CALL%", "BEGIN%", "START%", "COMMIT%", "ROLLBACK%", "XA %")
     changing = like("INSERT%", "REPLACE%", "LOAD%", "UPDATE%", "DELETE%", "CALL%")
     cut = f"(SELECT MAX({size}) - 1 FROM {catalog.DIGESTS} WHERE {changing})"

@@ -27,6 +27,7 @@ WHAT_CHANGES = (
     "their own connection gave them by accident: LAST_INSERT_ID() beyond ProxySQL's auto-increment delay, "
     "ROW_COUNT(), and state that a stored routine leaves behind."
 )
+WHY = f"stops a driver's start-up query from pinning its session, which would block every switch. {WHAT_CHANGES}"
 # These variables only ask a server to report changes to the driver, and ProxySQL does not forward such reports.
 _REPORTING = {f"session_track_{name}" for name in ("system_variables", "state_change", "transaction_info")}
 _VALUE = r"(?:CONCAT\s*\([^()]*\)|\x27[^\x27]*\x27|[\w.@]+)"

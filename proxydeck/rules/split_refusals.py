@@ -11,7 +11,7 @@ from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.tables.names import RULES
-from proxydeck.rules import patterns
+from proxydeck.rules import patterns, temporary_tables
 from proxydeck.rules.split import WRITER_ONLY
 from proxydeck.rules.writer_only import ASKS_THE_SESSION, READS_NODES_OWN, WRITES
 
@@ -38,11 +38,8 @@ BECOMES_INNODB: Record = {
     "replace_pattern": r"\1 ENGINE=InnoDB",
     "comment": "proxydeck: the readers would not get the rows of a new table that is not InnoDB",
 }
-# ProxySQL knows a temporary table only by one spelling. After any other it would pass the connection on to the next
-# client, whose writes to a real table of that name would then go to the temporary one.
-_GAP = r"(?:\s|/\*M?!\d*|\*/|/\*.*?\*/|(?:#|--\s)[^\n]*)"
 KEEPS_TEMPORARY_TABLE: Record = {
-    "match_pattern": rf"(?s)(?:^|;){_GAP}*+CREATE{_GAP}++(?:OR{_GAP}++REPLACE{_GAP}++)?TEMPORARY\b",
+    "match_pattern": temporary_tables.ANY_SPELLING,
     "multiplex": "0",
     "next_query_flagIN": str(WRITER_ONLY),
     "comment": "proxydeck: a session keeps the connection that has its temporary table",

@@ -132,8 +132,25 @@ def test_only_harmless_statements_reach_a_reader(lab):
             client.sql("SELECT v FROM t")
 
 
-def test_a_temporary_table_stays_with_its_session_however_it_is_spelled(lab):
-    done(lab, "doctor", "--fix", "stale-reads")
+@pytest.mark.parametrize("way", ["a split", "setup", "the doctor"])
+def test_a_temporary_table_stays_with_its_session_however_it_is_spelled(lab, way):
+    def is_reported():
+        return "shared-temporary-table" in lab.run("doctor", "--format", "json").stdout
+
+    if way == "a split":
+        done(lab, "doctor", "--fix", "stale-reads")
+    else:
+        lab.sql("DELETE FROM mysql_query_rules", *config.load_and_save(["MYSQL QUERY RULES"]))
+    if way == "setup":
+        done(lab, "setup", str(lab.nodes[0]))
+    if way == "the doctor":
+        with connect(lab) as maker:
+            maker.sql("CREATE TEMPORARY TABLE known (v INT)")
+            assert not is_reported()
+        with connect(lab) as maker:
+            maker.sql("CREATE OR REPLACE TEMPORARY TABLE overlooked (v INT)")
+        assert is_reported()
+        done(lab, "doctor", "--fix", "shared-temporary-table")
     spellings = [
         "create or replace temporary table",
         "CREATE /*M!100100 TEMPORARY */ TABLE",
@@ -148,6 +165,7 @@ def test_a_temporary_table_stays_with_its_session_however_it_is_spelled(lab):
         with connect(lab) as other:
             other.sql(f"INSERT INTO t (v) VALUES ({1000 + value})")
             assert other.sql(f"SELECT COUNT(*) FROM t WHERE v = {1000 + value}") == [("1",)], create
+    assert not is_reported()
 
 
 def test_a_table_that_is_created_later_gets_an_engine_whose_rows_reach_the_readers(lab):

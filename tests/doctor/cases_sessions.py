@@ -79,6 +79,11 @@ def left_by_a_procedure(w, bad):
     idle_after(w, "CALL stage()")
 
 
+@case("shared-temporary-table", "warning", "app runs `CREATE OR REPLACE TEMPORARY TABLE t (n INT)`")
+def overlooked_temporary_table(w, bad):
+    idle_after(w, f"CREATE {'OR REPLACE ' * bad}TEMPORARY TABLE t (n INT)")
+
+
 @case("last-insert-id", "warning", "mysql-query_digests_max_digest_length cuts `UPDATE t")
 def long_write(w, bad):
     idle_after(w, INSERT, f"{'UPDATE t SET' if bad else 'SELECT'} {'a = b, ' * 400} c = 1")

@@ -136,6 +136,9 @@ def test_digests_are_turned_on(real_lab, doctor):
 
 @pytest.mark.lab(driver_rule=False)
 def test_pinned_sessions_and_leftovers(real_lab, doctor):
+    with real_lab.client() as maker:
+        maker.sql("CREATE OR REPLACE TEMPORARY TABLE overlooked (v INT)")
+    doctor.fix("shared-temporary-table")
     client = real_lab.client()
     client.sql("SELECT @@sql_mode FOR UPDATE")
     doctor.fix("driver-pins")

@@ -21,7 +21,7 @@ from proxydeck.model.tables.secrets import token
 from proxydeck.model.text import listing, number, some
 from proxydeck.model.variables import variable_edit
 from proxydeck.model.versions import as_announced, release
-from proxydeck.rules import driver_rules
+from proxydeck.rules import driver_rules, temporary_tables
 from proxydeck.rules.first_rules import insert_first
 from proxydeck.rules.split import takes_plain_reads
 from proxydeck.rules.split_rows import SplitRows
@@ -241,30 +241,38 @@ class SetupRows:
             self.notes.append("ProxySQL will keep longer query digests, so that a switch can see how ids are read.")
 
     def driver_rule(self, definition: Definition, proxies: Sequence[Proxy]) -> None:
-        """Add the rule that stops drivers from pinning their sessions.
+        """Add the rules that stop drivers from pinning their sessions, and that keep temporary tables apart.
 
-        On a proxy that serves other databases too, the rule applies only to this cluster's users.
+        On a proxy that serves other databases too, they apply only to this cluster's users.
         """
-        users = [row["username"] for row in self._users_of(definition)]
-        covered = {rule["username"] for rule in self.proxy.records(RULES) if driver_rules.is_general(rule)}
-        wanted = [user for user in dict.fromkeys(users if self.shared else [None]) if covered.isdisjoint({None, user})]
-        rules = [{**driver_rules.GENERAL_RULE, "username": user} for user in wanted]
+        users = dict.fromkeys([row["username"] for row in self._users_of(definition)] if self.shared else [None])
+        purposes = (
+            (temporary_tables.KEEPING_RULE, temporary_tables.WHY),
+            (driver_rules.GENERAL_RULE, driver_rules.WHY),
+        )
+        present = set(map(_purpose, self.proxy.records(RULES)))
+        rules = [
+            {**rule, "username": user}
+            for rule, _ in purposes
+            for user in users
+            if present.isdisjoint((rule["match_digest"], each) for each in (None, user))
+        ]
         placed = self._as_on_the_model(rules) or insert_first(proxies, rules)
-        if edits := [edit for edit in placed if edit.proxy == self.proxy.address]:
-            self.edits += edits
-            self.notes.append(
-                f"Rule {listing(edit.key['rule_id'] for edit in edits)} stops a driver's start-up query from pinning "
-                f"its session, which would block every switch. {driver_rules.WHAT_CHANGES}"
-            )
+        edits = [edit for edit in placed if edit.proxy == self.proxy.address]
+        self.edits += edits
+        for rule, why in purposes:
+            own = (edit for edit in edits if (edit.after or {})["match_digest"] == rule["match_digest"])
+            if ids := [edit.key["rule_id"] for edit in own]:
+                self.notes.append(f"Rule {listing(ids)} {why}")
 
     def _as_on_the_model(self, rules: Sequence[Record]) -> list[Edit]:
         """The edits that add the model's own rules for drivers, if it has them all and this proxy has no rule yet."""
         known = self.model.proxy.records(RULES) if self.model and not self.proxy.records(RULES) else ()
-        by_user = {rule["username"]: rule for rule in known if driver_rules.is_general(rule) and rule["active"] == "1"}
-        if not all(rule["username"] in by_user for rule in rules):
+        active = {_purpose(rule): rule for rule in known if rule["active"] == "1"}
+        if not all(_purpose(rule) in active for rule in rules):
             return []
         columns = self.proxy.table(RULES).columns
-        rows = ({name: cell for name, cell in by_user[rule["username"]].items() if name in columns} for rule in rules)
+        rows = ({name: cell for name, cell in active[_purpose(rule)].items() if name in columns} for rule in rules)
         given = ({name: cell for name, cell in row.items() if cell is not None} for row in rows)
         return [Edit.of(self.proxy.address, RULES, None, row) for row in given]
 
@@ -341,3 +349,8 @@ class SetupRows:
 
 def tls_note(nodes: Iterable[Address]) -> str:
     return f"ProxySQL will connect to {listing(nodes)} over TLS (use_ssl=1)."
+
+
+def _purpose(rule: Record) -> tuple[str | None, str | None]:
+    """What tells one of the rules for drivers from another."""
+    return rule["match_digest"], rule["username"]

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from proxydeck.clients.connection_state import relying_on_connection
 from proxydeck.clients.insert_ids import IdEvidence
 from proxydeck.health.finding import Severity
-from proxydeck.health.pinning import needless_pins
+from proxydeck.health.pinning import needless_pins, shared_temporary_tables
 from proxydeck.health.registry import (
     DEFINITIONS,
     ROUTES,
@@ -162,6 +162,21 @@ def connection_state(scope: ProxyScope) -> Iterator[Evidence]:
     sharing = {seen.user for seen in proxy.seen_statements} - pinned
     for sentence in dict.fromkeys(relying_on_connection(scope.snapshot, proxy, sharing)):
         yield Evidence(sentence, "Run it in one transaction with the statements that belong to it.")
+
+
+@proxy_check(
+    "shared-temporary-table",
+    Severity.WARNING,
+    "The table stays on a connection that other clients get. It hides a real table of that name, and takes its writes.",
+    catalog.SEEN_STATEMENTS,
+    *ROUTES,
+    VARIABLES,
+)
+def shared_temporary_table(scope: ProxyScope) -> Iterator[Evidence]:
+    if scope.proxy.variables().get(MULTIPLEXING) != "false":
+        for seen in shared_temporary_tables(scope.proxy):
+            message = f"{seen.user} runs {seen.short}, which ProxySQL does not take for a temporary table."
+            yield Evidence(message, "", repair="adds a rule that keeps the connection for that session")
 
 
 @proxy_check(
