@@ -24,7 +24,8 @@ _CLOSES = re.compile(r"\s*(END|UNTIL)\b", re.IGNORECASE)
 _START = r"(?:^|\b(?:BEGIN|THEN|ELSE|DO|LOOP|REPEAT)\s)\s*"
 _INSERT = re.compile(
     rf"{_START}INSERT\s+(?:INTO\s+)?(?:`?(?P<schema>\w+)`?\.)?`?(?P<table>\w+)`?\s*"
-    r"(?:SET\b(?P<assigned>.*)|(?:\((?P<columns>[^()]*)\)\s*)?VALUES?\s*\((?P<generated>\s*(?:NULL|DEFAULT)\s*[,)])?)",
+    r"(?:SET\b(?P<assigned>.*)|(?:\((?P<columns>[^()]*)\)\s*)?VALUES?\s*\("
+    r"(?:(?P<none>\s*\))|(?P<generated>\s*(?:NULL|DEFAULT)\s*[,)]))?)",
     re.IGNORECASE | re.DOTALL,
 )
 _SEQUENCE = re.compile(rf"{_START}UPDATE\b.*\bLAST_INSERT_ID\([\w`]", re.IGNORECASE | re.DOTALL)
@@ -90,7 +91,7 @@ def _generates_id(statement: str, schema: str, auto_columns: Mapping[tuple[str, 
         return False
     named = insert["assigned"] or insert["columns"]
     if not named:
-        return column.is_first and bool(insert["generated"])
+        return bool(insert["none"] or (column.is_first and insert["generated"]))
     names = re.findall(r"`([^`]*)`|([\w$]+)", named.lower())
     places = [place for place, name in enumerate(names) if column.name.lower() in name]
     return not places or (places == [0] and bool(insert["generated"]))

@@ -168,7 +168,7 @@ class SessionReasons:
         running = connection.current and not session.idle
         if connection.details:
             return _from_details(connection.details, connection.flags, running)
-        return self._inferred(session, connection.flags, running)
+        return self._inferred(session, connection, running)
 
     @cached_property
     def _pins(self) -> dict[tuple[str, int], KeepReason | None]:
@@ -210,15 +210,17 @@ class SessionReasons:
         why = f"pinned by {cause} or a user variable; ProxySQL does not tell which"
         return KeepReason(Keeping.UNKNOWN, Until.DISCONNECT, why, " or ".join(seen.short for seen in found.values()))
 
-    def _inferred(self, session: Session, flags: int, running: bool) -> KeepReason:
+    def _inferred(self, session: Session, connection: BackendConnection, running: bool) -> KeepReason:
         """The likely reason when there are no details.
 
         A transaction and an insert id then look the same, so the statements that the user has run are used as a hint.
         """
-        inserting, transacting = self._habits
+        (inserting, transacting), flags = self._habits, connection.flags
+        # The id is kept on the connection that ran the INSERT, and so never in a hostgroup that gets none.
+        inserts_there = any(seen.may_go_to(connection.hostgroup) for seen in inserting.get(session.user, ()))
         # An insert id does not run out while a warning is kept too.
         expired = not (running or flags & Flag.HAS_WARNINGS) and 0 < self.insert_timeout < session.age - EXPIRY_LAG
-        may_keep_id = self.insert_delay > 0 and not expired and (session.user in inserting or not self.statements)
+        may_keep_id = self.insert_delay > 0 and not expired and (inserts_there or not self.statements)
         until = Until.UNSURE if may_keep_id else Until.WORK_ENDS
         if running:
             return _RUNNING._replace(until=until)
@@ -234,12 +236,12 @@ class SessionReasons:
         return KeepReason(Keeping.UNKNOWN, until, why)
 
     @cached_property
-    def _habits(self) -> tuple[set[str], set[str]]:
-        """The users that insert, and those that use transactions."""
-        return (
-            {seen.user for seen in self.statements if seen.is_insert or seen.text.upper().startswith("CALL")},
-            {seen.user for seen in self.statements if seen.begins_or_ends_transaction},
-        )
+    def _habits(self) -> tuple[dict[str, list[SeenStatement]], set[str]]:
+        """The statements that may insert, by user, and the users that use transactions."""
+        inserting: dict[str, list[SeenStatement]] = {}
+        for seen in (seen for seen in self.statements if seen.is_insert or seen.text.upper().startswith("CALL")):
+            inserting.setdefault(seen.user, []).append(seen)
+        return inserting, {seen.user for seen in self.statements if seen.begins_or_ends_transaction}
 
     @property
     def may_keep_insert_ids(self) -> bool:

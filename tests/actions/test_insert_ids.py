@@ -228,3 +228,12 @@ async def test_a_definition_in_the_digests_is_no_use_of_an_id(desk, app):  # noq
     assert await desk.guards(Promote("db2")) == set()
     once(desk, "create table v as select last_insert_id() c")
     assert await desk.guards(Promote("db2")) == {"last-insert-id"}
+
+
+async def test_a_long_read_of_a_user_that_inserts_elsewhere_does_not_hold_up_a_readers_drain(desk):
+    once(desk, INSERT)
+    store(desk, "trigger", "t", "SET NEW.p = LAST_INSERT_ID()", "lines")
+    for node in desk.sim.nodes[::2]:
+        desk.sim.pin(node, user="app", age=9, flags=0, hostgroup=100 if node is desk.sim.nodes[0] else 101)
+    assert await desk.guards(Drain("db3")) == set()
+    assert await desk.guards(Drain("db1")) == {"last-insert-id"}

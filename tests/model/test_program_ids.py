@@ -14,6 +14,7 @@ HARMLESS = [
     f"DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN ROLLBACK; END; {OWN} IF a THEN DO 1; ELSE {READ} END IF;",
     f"IF a THEN {OWN} {READ} END IF;",
     f"INSERT INTO app.orders VALUES (NULL, 1); {READ}",
+    f"INSERT INTO app.orders VALUES ( ); {READ}",
     f"INSERT INTO `orders` SET note = 1; {READ}",
     f"{OWN} CALL inner_reader();",
     "UPDATE seq SET n = LAST_INSERT_ID(n + 1); SELECT LAST_INSERT_ID();",
