@@ -64,12 +64,7 @@ class Application:
         habits = self.habits
         work = [(self._buy, 0, 0.1, False)] * habits.pooled + [(self._browse, 0, 0.2, True)] * habits.per_request
         work += [
-            (
-                lambda client, _: client.sql(f"SELECT SLEEP({habits.report}) FROM carts LIMIT 1"),
-                habits.report,
-                0,
-                False,
-            ),
+            (self._report, habits.report, 0, False),
             (lambda client, place: self._buy(client, place, habits.thinking), habits.thinking, 0.1, False),
             (self._browse, 0, habits.idle, False),
         ]
@@ -102,7 +97,7 @@ class Application:
                     self.proxy.client_address, APP, None if self.habits.default_schema else "app", 12
                 )
                 request(client, place)
-            except (SqlError, Wrong, IndexError) as error:
+            except (SqlError, Wrong, IndexError, ValueError) as error:
                 problem = str(error) or type(error).__name__
             del self._due[place]
             if (problem or time.monotonic() > due) and not self._stop.is_set():
@@ -113,14 +108,20 @@ class Application:
         with suppress(AttributeError):
             client.close()
 
+    def _report(self, client, _place):
+        if client.sql(f"SELECT SLEEP({self.habits.report}) FROM carts LIMIT 1") != [("0",)]:
+            raise Wrong("a report had no result")
+
     def _buy(self, client, place, thinking=0):
+        opened = random.randrange(10**6)
+        client.sql(f"UPDATE carts SET n = {opened} WHERE id = {place}")
         [(before,)] = client.sql("BEGIN", f"SELECT n FROM carts WHERE id = {place} FOR UPDATE")
         client.sql(f"UPDATE carts SET n = n + 1 WHERE id = {place}")
         time.sleep(thinking)
         after = client.sql(f"SELECT n FROM carts WHERE id = {place}")
         client.sql("COMMIT")
-        if after != [(str(int(before) + 1),)]:
-            raise Wrong("a transaction did not see its own write")
+        if (before, after) != (str(opened), [(str(opened + 1),)]):
+            raise Wrong("a transaction did not see its client's write")
 
     def _browse(self, client, _place):
         client.sql("SELECT COUNT(*) FROM carts", "INSERT INTO tickets VALUES ()")

@@ -10,6 +10,7 @@ from proxydeck.connect.members import listed_members, unlisted_followers
 from proxydeck.connect.node_names import NodeNames
 from proxydeck.connect.server import ServerLink
 from proxydeck.errors import DeckError, LinkCause, LinkError
+from proxydeck.model import quoting
 from proxydeck.model.address import Address, is_local
 from proxydeck.model.frame import Table
 from proxydeck.settings.values import Login, Settings, SslMode
@@ -49,7 +50,7 @@ class LiveNetwork:
         return reported or next(filter(None, (names.recall(address) for names in self._names)), None)
 
     async def try_login(
-        self, address: Address, user: str, password: str, *, tls: bool = False, only_tls: bool = False
+        self, address: Address, user: str, password: str, *, tls: bool = False, only_tls: bool = False, schema: str = ""
     ) -> DeckError | None:
         if self._is_out_of_reach(address):
             return LinkError(_ProxyLocalNode(address).problem)
@@ -62,7 +63,7 @@ class LiveNetwork:
             return LinkError("The nodes' TLS mode allows no connection without TLS.", LinkCause.PLAIN_FORBIDDEN)
         link = self._node_link(address, Login(user, password, own))
         try:
-            await link.query("SHOW GLOBAL STATUS LIKE 'Uptime'")
+            await link.query(f"USE {quoting.on_node(schema)}" if schema else "SHOW GLOBAL STATUS LIKE 'Uptime'")
         except DeckError as error:
             return error
         finally:

@@ -34,6 +34,11 @@ def identifier(name: str) -> str:
     return name
 
 
+def on_node(name: str) -> str:
+    """Any name as an identifier in a statement for a node."""
+    return "`{}`".format(name.replace("`", "``"))
+
+
 def row(values: Iterable[Value]) -> str:
     return f"({', '.join(map(literal, values))})"
 

@@ -40,6 +40,10 @@ def only_reads(text: str) -> bool:
     return bool(_READS.match(text)) and not _LOCKS.search(text)
 
 
+def _may_write(text: str) -> bool:
+    return not (only_reads(text) or _NO_WRITE.match(text))
+
+
 def wrong_hostgroup(proxy: Proxy, what: str, writes: bool, used: Collection[int], target: int) -> Iterator[Guard]:
     """Refuse to send a statement to `target` that now goes to the `used` hostgroups. `what` begins the message."""
     names = {definition.writer: definition.name for definition in proxy.definitions()}
@@ -159,6 +163,14 @@ class Rerouting:
                 )
         return found
 
+    def _is_of_reading_user(self, sample: Detour) -> bool:
+        """Whether the rules stay, and the digests are full enough to show that this user does not write."""
+        pair = next(pair for pair in self.pairs if pair.after is sample.proxy)
+        counts = QueryCounts.of(pair.before)
+        if not (counts and counts.totals) or counts.left_out or pair.new.chain.rules != pair.old.chain.rules:
+            return False
+        return not any(key.user == sample.query.user and _may_write(total.text) for key, total in counts.totals.items())
+
     @property
     def makes_statements_fail(self) -> bool:
         return any(fate.error is not None for each in (*self.seen, *self._samples) for fate in each.new_fates)
@@ -166,18 +178,21 @@ class Rerouting:
     def guards(self) -> list[Guard]:
         """For each hostgroup, the objections that its first statement meets."""
         found: dict[tuple[str, int], Guard] = {}
-        for detour in (*self.seen, *self._samples):
-            text, proxy = detour.query.digest_text, detour.proxy
-            used = [fate.hostgroup for fate in detour.fates[0] if fate.hostgroup is not None]
-            writes = not (only_reads(text) or _NO_WRITE.match(text))
-            what = f"A statement of {detour.query.user} such as `{detour.text}`"
-            for target in (fate.hostgroup for fate in detour.new_fates if fate.hostgroup is not None):
-                for guard in wrong_hostgroup(proxy, what, writes, used, target):
-                    found.setdefault((guard.name, target), guard)
-                if not any(row.serving for row in proxy.servers_in([target])):
-                    message = f"Hostgroup {target} has no usable server, so queries sent there would fail."
-                    found.setdefault(("empty-hostgroup", target), Guard("empty-hostgroup", message))
+        for detour in (each for each in (*self.seen, *self._samples) if each.new_fates):
+            writes = _may_write(detour.query.digest_text) and detour not in self._unlikely_writes
+            for target, guard in _objections(detour, writes=writes):
+                found.setdefault((guard.name, target), guard)
         return list(found.values())
+
+    @cached_property
+    def _unlikely_writes(self) -> list[Detour]:
+        return [sample for sample in self._samples if sample.new_fates and self._is_of_reading_user(sample)]
+
+    def warnings(self) -> Iterator[str]:
+        """The objections that a write would meet, for each user of which the digests show none."""
+        for user, sample in {each.query.user: each for each in reversed(self._unlikely_writes)}.items():
+            for _, guard in set(_objections(sample, writes=True)) - set(_objections(sample, writes=False)):
+                yield f"WARNING: {guard.message} The digests show no write of {user}."
 
     def notes(self) -> Iterator[str]:
         for proxy in self._counted:
@@ -242,6 +257,17 @@ class Rerouting:
                 f"A statement of {some(names)} such as `{text[:_TEXT_SHOWN]}` would NOT reach rule {rule_id}, as rule "
                 f"{stopper} ends its search first. To change that, place it with --before {stopper}."
             )
+
+
+def _objections(detour: Detour, *, writes: bool) -> Iterator[tuple[int, Guard]]:
+    """Each with the hostgroup that it is about."""
+    used = [fate.hostgroup for fate in detour.fates[0] if fate.hostgroup is not None]
+    what = f"A statement of {detour.query.user} such as `{detour.text}`"
+    for target in (fate.hostgroup for fate in detour.new_fates if fate.hostgroup is not None):
+        yield from ((target, guard) for guard in wrong_hostgroup(detour.proxy, what, writes, used, target))
+        if not any(row.serving for row in detour.proxy.servers_in([target])):
+            message = f"Hostgroup {target} has no usable server, so queries sent there would fail."
+            yield target, Guard("empty-hostgroup", message)
 
 
 def _sample_users(rules: Sequence[Record], pair: RouterPair) -> list[str]:

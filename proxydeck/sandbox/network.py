@@ -106,7 +106,7 @@ class Sandbox:
         return reported or (node.values.get("wsrep_node_name") if node else None)
 
     async def try_login(
-        self, address: Address, user: str, password: str, *, tls: bool = False, only_tls: bool = False
+        self, address: Address, user: str, password: str, *, tls: bool = False, only_tls: bool = False, schema: str = ""
     ) -> LinkError | None:
         node = self.sim_nodes.get(address)
         if node is None or node.error:

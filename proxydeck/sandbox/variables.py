@@ -20,6 +20,7 @@ _NUMBERS = {
     "mysql-connect_timeout_server_max": (10_000, 10, 3_600_000),
     "mysql-connection_delay_multiplex_ms": (0, 0, 300_000),
     "mysql-connpoll_reset_queue_length": (50, 0, 10_000),
+    "mysql-default_query_delay": (0, 0, 3_600_000),
     "mysql-default_query_timeout": (86_400_000, 1000, 1_728_000_000),
     "mysql-free_connections_pct": (10, 0, 100),
     "mysql-max_allowed_packet": (67_108_864, 8192, 1_073_741_824),

@@ -42,6 +42,8 @@ EDITS = {
     "too few clients": ("limit-in-use", *variable("mysql-max_connections", 4)),
     "enough clients": (None, *variable("mysql-max_connections", 400)),
     "a long delay": ("statements-fail", *rule("^UPDATE", delay=2000)),
+    "a short delay": (None, *rule("^UPDATE", delay=300)),
+    "short delays that add up": ("statements-fail", *variable("mysql-default_query_delay", 300)),
     "too few clients of a user": ("limit-in-use", *user("max_connections", 2)),
     "a user switched off": ("user-in-use", *user("active", 0)),
     "a user removed": ("user-in-use", ["DELETE FROM mysql_users"], RemoveUser("app")),
@@ -157,3 +159,14 @@ async def test_an_outage_that_was_there_before_does_not_refuse_the_first_of_two_
     )
     await desk.settle()
     assert await desk.guards(Fix("inactive-definition")) == set()
+
+
+async def test_a_user_that_only_reads_may_go_to_the_readers(desk):
+    desk.sim.sql("INSERT INTO mysql_users (username, default_hostgroup) VALUES ('bi', 100)", "LOAD MYSQL USERS TO RUN")
+    for node in desk.sim.nodes:
+        node.accounts["bi"] = ""
+    await in_use(desk)
+    plan = await desk.plan(SetUser("bi", {"default_hostgroup": "101"}))
+    assert not plan.guards and any(note.endswith("The digests show no write of bi.") for note in plan.notes)
+    desk.sim.sql("UPDATE stats_mysql_query_digest SET username = 'bi' WHERE digest_text LIKE 'UPDATE%'")
+    assert await desk.guards(SetUser("bi", {"default_hostgroup": "101"})) == {"wrong-hostgroup"}

@@ -42,6 +42,11 @@ class ChangedLogins:
         admins = [guard for transition in self._transitions for guard in await self._admins(transition)]
         return [*admins, *await self._monitor(trusts_new_nodes=trusts_new_nodes), *await self._users()]
 
+    async def password(self, address: Address, user: str) -> str:
+        """The password with which that proxy will log in to the nodes. It must not be shown or stored."""
+        own = self._secrets.get((address, (USERS, user)))
+        return await stored_password(self._network.proxy(address), user) if own is None else own
+
     async def _variable(self, transition: Transition, name: str) -> str:
         """The value that a secret variable will have."""
         address = transition.before.address
@@ -110,11 +115,7 @@ class ChangedLogins:
             address, users_to_try = transition.before.address, _users_to_try(transition)
             without_password = _without_password(transition.after) if users_to_try else set()
             for user, hostgroup in users_to_try.items():
-                password = self._secrets.get((address, (USERS, user)))
-                if password is None and user in without_password:
-                    password = ""
-                if password is None:
-                    password = await stored_password(self._network.proxy(address), user)
+                password = "" if user in without_password else await self.password(address, user)
                 logins.setdefault((user, password, hostgroup), []).append(transition.after)
         turns = asyncio.Semaphore(_USERS_TRIED_AT_ONCE)
 

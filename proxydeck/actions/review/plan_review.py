@@ -3,11 +3,12 @@
 import asyncio
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from proxydeck.actions.planning import user_nodes
 from proxydeck.actions.planning.afterwards import changes_runtime, state_after
 from proxydeck.actions.planning.plan import Plan
-from proxydeck.actions.review import findings, limits, statements
+from proxydeck.actions.review import default_schemas, findings, limits, statements
 from proxydeck.actions.review.live_use import LiveUse
 from proxydeck.actions.review.logins import ChangedLogins
 from proxydeck.actions.review.transition import Remarks, Transition
@@ -66,9 +67,8 @@ class PlanReview:
         network, since = observer.network, observer.clock()
         limited = [each.before.address for each in self._transitions if limits.needs_live_use(each)]
         watched = await asyncio.gather(*(LiveUse.watched(network.proxy(address)) for address in limited))
-        uncounted = any(
-            statements.needs_digests(each) and not QueryCounts.of(each.before) for each in self._transitions
-        )
+        asking = (each for each in self._transitions if statements.needs_digests(each) or default_schemas.changes(each))
+        uncounted = any(not QueryCounts.of(each.before) for each in asking)
         counted = (await read_with_queries(observer, whole=False)).answering if limited or uncounted else ()
         unread = [node for node in self._new_servers() if node not in self._before.nodes]
         # An urgent rule does not wait for the nodes, so they have not been read for a rule.
@@ -76,13 +76,19 @@ class PlanReview:
         snapshot = await observer.read_nodes(unread) if unread or lacks_programs else self._before
         is_foreign = any(guard.name == "target-foreign" for guard in self._plan.guards)
         logins = ChangedLogins(network, snapshot, self._transitions, self._plan.rows)
+        about_logins = await logins.remarks(trusts_new_nodes=not is_foreign)
+        with_digests = {proxy.address: proxy for proxy in counted}
+        for each in self._transitions:
+            address = each.before.address
+            own = with_digests.get(address, each.before)
+            about_logins += await default_schemas.remarks(network, each, own, partial(logins.password, address))
         return Gathered(
-            {proxy.address: proxy for proxy in counted},
+            with_digests,
             dict(zip(limited, watched, strict=True)),
             since,
             snapshot.nodes,
             await programs_of(network, snapshot) if lacks_programs else None,
-            await logins.remarks(trusts_new_nodes=not is_foreign),
+            about_logins,
         )
 
     def reviewed(self, gathered: Gathered, *, restores: bool, warns: bool = True) -> Plan:
@@ -138,7 +144,7 @@ class PlanReview:
         """One that refuses the node login has answered."""
         new = {} if any(guard.name.startswith("target-") for guard in self._plan.guards) else self._new_servers()
         for node in (node for node in new if node in nodes and nodes[node].is_unreachable):
-            message = f"{nodes[node].error} It would be ONLINE at once. Check its address."
+            message = f"{nodes[node].error} It could not serve. Check its address."
             yield Guard("target-unhealthy", message) if new[node] else f"WARNING: {message}"
         if unasked := [node for node in new if node not in nodes]:
             yield f"Without a node login it is not known whether {some(unasked)} can serve. Give --node-user."

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 
 from proxydeck.actions.review.transition import Remarks, Transition
+from proxydeck.model.address import Address
 from proxydeck.model.change import Guard
 from proxydeck.model.frame import Cell, Record
 from proxydeck.model.proxy import Proxy
@@ -20,8 +21,9 @@ _FAIL = "statements-fail"
 _TIMEOUT, _DELAY = "mysql-default_query_timeout", "mysql-default_query_delay"
 # A statement counts as in use if it has run within this many seconds.
 _LATELY = 3600
-# A delay of this many milliseconds is refused, and a shorter one gets a warning.
-_LONG_DELAY = 1000
+# A request's delays are refused if they add up to this many milliseconds. It is taken to run each of its user's
+# statements once, up to so many.
+_LONG_DELAY, _STATEMENTS_OF_A_REQUEST = 1000, 10
 _VARIES = re.compile(
     rf"{ASKS_THE_SESSION}|(?<!@)@(?!@)|\bVALUE FOR\b|\b(?:CURRENT|UTC|LOCAL)_?(?:DATE|TIME|TIMESTAMP)\b"
     r"|\b(?:NOW|SYSDATE|CURDATE|CURTIME|RAND|UUID|UUID_SHORT|NEXTVAL|SETVAL) ?\(|\bUNIX_TIMESTAMP ?\( ?\)",
@@ -55,13 +57,15 @@ def remarks(transitions: Sequence[Transition], counted: Sequence[Proxy], nodes: 
         return
     rerouting = Rerouting(counted, [transition.after for transition in transitions])
     yield from rerouting.guards() or rule_checks.named_writes(rerouting)
+    yield from rerouting.warnings()
     yield from (guard for pair in rerouting.pairs if pair.new.users for guard in rule_checks.driver_guards(pair))
     if any(map(reroutes, transitions)) or not rerouting.seen:
         yield from rerouting.notes()
     functions = functions_with_effects(nodes)
     counted_lately = [d for d in rerouting.seen if d.total and d.before_proxy.now - d.total.last_seen < _LATELY]
-    for judge in (_failing, _timing_out, _delayed):
+    for judge in (_failing, _timing_out):
         yield from _worst(remark for detour in counted_lately for remark in judge(detour))
+    yield from _worst(_delayed(counted_lately))
     yield from _worst(remark for detour in rerouting.seen for remark in _cached(detour, functions))
 
 
@@ -115,13 +119,21 @@ def _timing_out(detour: Detour) -> Remarks:
         yield Guard(_FAIL, message) if 2 * mean > new else f"WARNING: {message}"
 
 
-def _delayed(detour: Detour) -> Remarks:
-    old, _ = _in_force(detour.before[0].walk, detour.before_proxy, "delay", _DELAY)
-    new, rule = _in_force(detour.after[0].walk, detour.proxy, "delay", _DELAY)
-    if new > old and not _is_aimed(rule):
-        setting = f"rule {rule['rule_id']}" if rule else _DELAY
-        message = f"{_what(detour)}, and each run would first WAIT for {new} ms, by {setting}."
-        yield Guard(_FAIL, message) if new >= _LONG_DELAY else f"WARNING: {message}"
+def _delayed(detours: Sequence[Detour]) -> Remarks:
+    by_client: dict[tuple[Address, Cell], list[tuple[int, str]]] = {}
+    for detour in detours:
+        old, _ = _in_force(detour.before[0].walk, detour.before_proxy, "delay", _DELAY)
+        new, rule = _in_force(detour.after[0].walk, detour.proxy, "delay", _DELAY)
+        if new > old and not _is_aimed(rule):
+            setting = f"rule {rule['rule_id']}" if rule else _DELAY
+            message = f"{_what(detour)}, and each run would first WAIT for {new} ms, by {setting}."
+            by_client.setdefault((detour.proxy.address, detour.query.user), []).append((new, message))
+    for delays in by_client.values():
+        longest = sorted(delays, key=lambda delay: -delay[0])[:_STATEMENTS_OF_A_REQUEST]
+        total, message = sum(delay for delay, _ in longest), longest[0][1]
+        if len(longest) > 1:
+            message += f" A request with {len(longest)} such statements would wait for {total} ms."
+        yield Guard(_FAIL, message) if total >= _LONG_DELAY else f"WARNING: {message}"
 
 
 def _cached(detour: Detour, functions: Collection[str]) -> Remarks:
