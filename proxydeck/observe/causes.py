@@ -16,12 +16,13 @@ from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.tables.names import RULES, USERS
-from proxydeck.model.tables.secrets import without_values
+from proxydeck.model.tables.secrets import quoted
 from proxydeck.model.text import number, plural, some
 from proxydeck.observe.activity import Activity
+from proxydeck.observe.blockers import blocking, main_blocker
 from proxydeck.observe.waits import is_for
 
-_LONGEST_MESSAGE, _LONGEST_STATEMENT = 100, 50
+_LONGEST_MESSAGE = 100
 # The variables by which ProxySQL ends a statement or a session. A limit of over an hour is not the reason for a stream.
 _TIME_LIMITS = ("default_query_timeout", "max_transaction_time", "max_transaction_idle_time", "wait_timeout")
 _HOUR_MS = 3_600_000
@@ -141,7 +142,9 @@ def _behind_error(snapshot: Snapshot, errno: int, hostgroup: int, users: Sequenc
     if errno in _ENDED:
         return f" {of_kills(snapshot).text}"
     if errno == counts.LOCK_TIMEOUT:
-        return " `proxydeck locks` shows who has the lock."
+        members = (m for each in snapshot.clusters if hostgroup in each.definition.hostgroups for m in each.members)
+        blockers = (blocking(member, row) for member in members if (row := main_blocker(snapshot, member)))
+        return f" {next(blockers, '`proxydeck locks` shows who has the lock.')}"
     if errno == counts.RULE_ERROR:
         return f" {_failing_rules(snapshot)}"
     tables = (proxy.table(catalog.FAILING_STATEMENTS) for proxy in snapshot.answering)
@@ -207,13 +210,6 @@ def of_kills(snapshot: Snapshot) -> Cause:
 def of_paused(proxies: Iterable[Proxy]) -> Cause:
     where = some(proxy.address for proxy in proxies)
     return Cause(CauseKind.PAUSED_PROXY, f"PROXYSQL PAUSE is in force on {where}. PROXYSQL RESUME there ends it.")
-
-
-def quoted(statement: str) -> str:
-    # A cause goes on to logs, to the events that `watch` keeps, and to a chat.
-    statement = " ".join(without_values(statement).split())
-    is_short = len(statement) <= _LONGEST_STATEMENT
-    return f"`{statement}`" if is_short else f"`{statement[: _LONGEST_STATEMENT - 4]} ...`"
 
 
 def _shortened(message: str) -> str:

@@ -2,6 +2,7 @@
 
 from functools import cache
 
+from proxydeck.clients.run_times import COMMANDS
 from proxydeck.model import client_counts as counts
 from proxydeck.model.frame import Table
 from proxydeck.model.proxy import Proxy
@@ -18,7 +19,8 @@ from proxydeck.rules.chain import BLOCKED
 # The process list and the list of users are costly. They are read this often in any case, and at every refresh for this
 # long after a sign of trouble.
 _LOOK_SECONDS = 5
-_COMMANDS = "stats_mysql_commands_counters"
+# With up to this many clients the process list is cheap, and one that is stuck makes too little noise to be a sign.
+_FEW_CLIENTS = 50
 _WRITING = ("INSERT", "UPDATE", "DELETE", "REPLACE", "CALL", "LOAD")
 # With more rules than this, their hits are too costly to be read at every refresh.
 _MOST_RULES = 500
@@ -42,7 +44,7 @@ _COUNTERS = " UNION ALL ".join(
     (
         "SELECT Variable_Name AS counter, replace(replace(Variable_Value, 'true', 1), 'false', 0) AS total "
         f"FROM stats_mysql_global WHERE Variable_Name IN {row((*counts.STATUS_COUNTERS, counts.LISTENER_PAUSED))}",
-        *(f"SELECT '{name}', SUM({what}) FROM {_COMMANDS} WHERE {which}" for name, (what, which) in _SUMS.items()),
+        *(f"SELECT '{name}', SUM({what}) FROM {COMMANDS} WHERE {which}" for name, (what, which) in _SUMS.items()),
     )
 )
 # Beside MAX(), SQLite takes the message from the same row.
@@ -69,14 +71,15 @@ _RUNNING = (
 
 
 @cache
-def _reading(failing_rules: tuple[int, ...], *, looks: bool) -> Reading:
+def _reading(failing_rules: tuple[int, ...], *, looks: bool, has_few_clients: bool) -> Reading:
     hits = f" UNION ALL SELECT '{counts.RULE_ERRORS}', SUM(hits) FROM {catalog.RULE_HITS} WHERE rule_id IN "
     selects = (
         (catalog.CLIENT_COUNTERS, _COUNTERS + (hits + row(failing_rules) if failing_rules else "")),
         (catalog.ERROR_TOTALS, _ERROR_TOTALS),
         (catalog.RECENT_ERRORS, _RECENT_ERRORS),
     )
-    return Reading((*selects, (catalog.FULL_USERS, _FULL_USERS), (RUNNING, _RUNNING)) if looks else selects, 0)
+    running = [(RUNNING, _RUNNING)] * (looks or has_few_clients)
+    return Reading((*selects, *[(catalog.FULL_USERS, _FULL_USERS)] * looks, *running), 0)
 
 
 def failing_rules(proxy: Proxy) -> tuple[int, ...]:
@@ -102,7 +105,8 @@ class CountsReader:
     async def read(self, proxy: Proxy, now: float) -> None:
         """`proxy` is as last read."""
         tables = self._store.tables
-        await self._store.read(_reading(failing_rules(proxy), looks=self._looks(now)))
+        has_few_clients = 0 < self._counters.get(counts.CONNECTED, 0) <= _FEW_CLIENTS
+        await self._store.read(_reading(failing_rules(proxy), looks=self._looks(now), has_few_clients=has_few_clients))
         if running := tables.get(RUNNING):
             # An old list must not stand for a new one. Its columns are kept, which saves a statement later.
             tables[RUNNING] = Table(running.columns)

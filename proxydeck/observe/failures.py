@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from proxydeck.model import client_counts as counts
 from proxydeck.model.client_counts import RecentError
+from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe.activity import Course
 from proxydeck.rules.chain import BLOCKED
@@ -20,6 +21,13 @@ def lasting_errors(snapshot: Snapshot, course: Course) -> Iterator[RecentError]:
             is_old = error.times >= _FEWEST and error.last_seen - error.first_seen >= _SHORTEST_SPAN
             if is_old and not _is_wanted(error, course) and _goes_on(error, proxy.now, course):
                 yield error
+
+
+def has_lock_timeouts(proxy: Proxy) -> bool:
+    """Whether statements have just waited for a lock in vain. Those that say NOWAIT get the same error at once."""
+    errors = (each for each in proxy.recent_errors if each.errno == counts.LOCK_TIMEOUT)
+    waited = proxy.counters.get(counts.OVER_A_SECOND, 0)
+    return any(proxy.now - each.last_seen <= _LONGEST_INTERVAL and 2 * waited >= each.times for each in errors)
 
 
 def _is_wanted(error: RecentError, course: Course) -> bool:

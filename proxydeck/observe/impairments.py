@@ -9,7 +9,8 @@ from proxydeck.model.cluster import Cluster
 from proxydeck.model.condition import Condition
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables import catalog
-from proxydeck.model.text import number
+from proxydeck.model.tables.secrets import quoted
+from proxydeck.model.text import number, plural
 from proxydeck.observe import causes, wait_causes
 from proxydeck.observe.activity import Activity, Course
 from proxydeck.observe.causes import Cause, CauseKind
@@ -34,7 +35,7 @@ def impairments(snapshot: Snapshot, cluster: Cluster, waits: Waits, window: Acti
     by_part: dict[str, Service] = {}
     for each in found:
         by_part.setdefault(each.part, each)
-    return list(by_part.values())
+    return list(by_part.values()) or list(_slow_node(cluster, window))
 
 
 def _impaired(part: object, symptom: str, cause: Cause) -> Service:
@@ -69,7 +70,7 @@ def _waiting(snapshot: Snapshot, cluster: Cluster, waits: Waits, window: Activit
         longest = max(groups, key=lambda group: group.seconds)
         what = "for a connection" if longest.waits_for is WaitsFor.CONNECTION else ""
         if longest.statement:
-            what = f"in {causes.quoted(longest.statement)} (usually {_milliseconds(longest.usual)})"
+            what = f"in {quoted(longest.statement)} (usually {_milliseconds(longest.usual)})"
         who = f"User {user}" if user else "A user"
         symptom = f"{who} keeps waiting {what}".rstrip() + f": {waits.describe(groups)}."
         yield _impaired(user or "waits", symptom, wait_causes.of_stall(snapshot, cluster, groups, window))
@@ -98,8 +99,16 @@ def _slow(snapshot: Snapshot, cluster: Cluster, window: Activity, course: Course
         slowed = (each for proxy in snapshot.answering for each in proxy.slowed_statements)
         for each in (each for each in slowed if each.hostgroup in cluster.definition.hostgroups):
             times = f"{_milliseconds(each.mean)}, against {_milliseconds(each.usual)} usually"
-            symptom = f"{causes.quoted(each.statement)} of user {each.user} takes {times}."
+            symptom = f"{quoted(each.statement)} of user {each.user} takes {times}."
             yield _impaired(each.user, symptom, wait_causes.of_slowness(snapshot, cluster, window))
+
+
+def _slow_node(cluster: Cluster, window: Activity) -> Iterator[Service]:
+    """The monitor's log reaches further back than a short watch, in which few statements may run."""
+    cause = wait_causes.slow_node(cluster, for_long=True) if window.counters[counts.SLOW] else None
+    if cause and cause.node and (member := cluster.by_address[cause.node]).role.present:
+        symptom = f"{plural(window.counters[counts.SLOW], 'statement')} took over 100 ms in {window.seconds:.0f}s."
+        yield _impaired(member.called, symptom, cause)
 
 
 def _slow_commit_seconds(snapshot: Snapshot, window: Activity, course: Course) -> float | None:

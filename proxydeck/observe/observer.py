@@ -17,6 +17,7 @@ from proxydeck.model.frame import Frame, NodeFrame
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.stored_programs import NodePrograms
 from proxydeck.model.tables.catalog import Layer
+from proxydeck.observe.failures import has_lock_timeouts
 from proxydeck.observe.locks import with_locks
 from proxydeck.observe.node import read_node
 from proxydeck.observe.proxy import ProxyReader
@@ -190,7 +191,10 @@ class Observer:
     def _clients_are_held_up(self) -> bool:
         if self._are_clients_giving_up():
             return True
-        groups = (group for proxy in self._proxies_now().answering for group in proxy.waiting_clients)
+        proxies = self._proxies_now().answering
+        if any(map(has_lock_timeouts, proxies)):
+            return True
+        groups = (group for proxy in proxies for group in proxy.waiting_clients)
         return any(group.is_overdue or (group.long_waiting and group.pace is not Pace.USUAL) for group in groups)
 
     def _proxies_now(self) -> Snapshot:

@@ -6,13 +6,15 @@ The digests are costly, so they are read only on a sign of trouble. A frame gets
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
+from proxydeck.clients import run_times
 from proxydeck.clients.query_counts import QueryCounts, QueryKey, QueryTotal
 from proxydeck.connect.link import Link
 from proxydeck.model import client_counts as counts
 from proxydeck.model.client_counts import Pace, WaitsFor
-from proxydeck.model.frame import Record, Row, Table
+from proxydeck.model.frame import Cell, Record, Row, Table
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables import catalog
 from proxydeck.model.text import number
@@ -40,7 +42,14 @@ _LONGEST_GAP = 12
 _AGE_LAG = 1
 _LATE = (Pace.OVERDUE, Pace.STOPPED)
 _MOST_REMEMBERED = 5000
-_DIGESTS = readings.query_counts(every=0)
+# A statement is rare if it runs for less than this share of the time, so that readings seldom come upon it.
+_RARE_SHARE = 0.03
+# A statement lingers if two readings within this many seconds find it running.
+_LINGERING_SECONDS = 3
+# For one without a history, the digests are read again only after this many seconds.
+_MUCH_LATER = 600
+_COUNTS = readings.query_counts(every=0)
+_DIGESTS = replace(_COUNTS, selects=(*_COUNTS.selects, (run_times.COMMANDS, run_times.SELECT)))
 _WRITES = re.compile(r"(insert|update|delete|replace|load)\b|.*\bfor update\b")
 _WAITS_ON_PURPOSE = re.compile(r"\b(sleep|get_lock|\w+_(pos|gtid)_wait|wait_for_\w+)\b")
 _WAITING_KEY = ("hostgroup", "srv_host", "srv_port", "username", "waits_for", "pace", "digest_text", "usual_us")
@@ -49,9 +58,16 @@ _SLOWED_COLUMNS = ("username", "hostgroup", "digest_text", "mean_us", "usual_us"
 
 class _Habit(NamedTuple):
     text: str
+    # Its usual time. The second figure leaves out a slow tenth of its runs, be that an incident or its nature.
     seconds: float
+    quick: float
+    is_rare: bool
     has_stopped: bool
     is_crawling: bool
+
+    def usual_at(self, pace: Pace) -> float:
+        """The time against which a run was found to have that pace."""
+        return self.quick if pace is Pace.STOPPED else self.seconds
 
 
 class UsualTimes:
@@ -67,6 +83,10 @@ class UsualTimes:
         # The errors for which a statement has been looked for, each with the row of the one that was found.
         self._traced: dict[tuple[str, int, int], Row | None] = {}
         self._is_slower = False
+        # The proxy's count of slow statements: now, and at each reading that is kept.
+        self._slow, self._slow_at = 0, dict[float, int]()
+        # When each running statement was last seen, by its user and its text.
+        self._seen_at: dict[tuple[Cell, Cell], float] = {}
 
     @property
     def are_giving_up(self) -> bool:
@@ -80,6 +100,7 @@ class UsualTimes:
         self, proxy: Proxy, running: Table, counters: Mapping[str, int], rises: Mapping[str, int]
     ) -> dict[str, Table]:
         """The waiting clients, and the slowed and failing statements. `rises` are the counters' since the last call."""
+        self._slow = counters.get(counts.SLOW, 0)
         if (shown := QueryCounts.of(proxy)) and not (self._readings and shown.at <= self._readings[-1].at):
             # Digests that were read for another purpose serve as well.
             self._take(shown)
@@ -87,9 +108,11 @@ class UsualTimes:
         if has_discarded and proxy.counts_broken_off:
             self._gave_up_at = self._clock()
         looks_at_all = has_discarded or self.are_giving_up
-        rows = [(row, shape(row["info"] or "")) for row in running.records() if looks_at_all or _is_notable(row)]
+        lingering = self._lingering(running)
+        chosen = (row for row in running.records() if looks_at_all or _is_notable(row) or row in lingering)
+        rows = [(row, shape(row["info"] or "")) for row in chosen]
         self._is_slower = _has_more_slow_statements(counters, rises)
-        if self._is_due(rows, may_give_up=looks_at_all):
+        if self._is_due(rows, may_give_up=looks_at_all, lingers=bool(lingering)):
             await self._read(proxy)
         await self._trace_errors(proxy)
         return {
@@ -97,6 +120,22 @@ class UsualTimes:
             catalog.WAITING_CLIENTS: self._waiting(rows),
             catalog.SLOWED_STATEMENTS: Table(_SLOWED_COLUMNS, tuple(self._slowed())),
         }
+
+    def _lingering(self, running: Table) -> list[Record]:
+        """The statements that are found running more often than their usual time explains.
+
+        Their age would not show it: an idle thread of ProxySQL winds its clock on only every two seconds.
+        """
+        now = self._clock()
+        before = {key: at for key, at in self._seen_at.items() if now - at <= _LINGERING_SECONDS}
+        young = {(row["user"], row["info"]): row for row in running.records() if not _is_notable(row)}
+        self._seen_at = before | {(row["user"], row["info"]): now for row in running.records()}
+
+        def is_unexplained(user: Cell, text: Cell) -> bool:
+            habit = self._habits.get((user or "", shape(text or "")))
+            return habit.is_rare if habit else now - self._read_at >= _MUCH_LATER
+
+        return [row for key, row in young.items() if key in before and is_unexplained(*key)]
 
     async def _trace_errors(self, proxy: Proxy) -> None:
         """Look once for the statement behind each error that has come several times."""
@@ -113,15 +152,15 @@ class UsualTimes:
             found = failing_statement(error, self._readings[-1]) if self._readings else None
             self._traced[error.key] = self._traced.get(error.key) or found
 
-    def _is_due(self, rows: Sequence[tuple[Record, str]], *, may_give_up: bool) -> bool:
+    def _is_due(self, rows: Sequence[tuple[Record, str]], *, may_give_up: bool, lingers: bool) -> bool:
         is_late = any(number(row["long_waiting"]) or (may_give_up and _has_run(row)) for row, words in rows if words)
-        # An idle proxy gives every statement the age 0, so that one which had stopped is enough by itself.
         habits = (self._habits.get((row["user"] or "", words)) for row, words in rows)
         is_late = is_late or any(habit.has_stopped or habit.is_crawling for habit in habits if habit)
-        if not (is_late or self.are_suffering):
+        if not (is_late or lingers or self.are_suffering):
             return False
         is_wrong = any(self._pace(row, words) in _LATE for row, words in rows) or any(self._slowed())
-        rest = _SOON if is_wrong else _IN_BETWEEN if self.are_giving_up else _LATER
+        may_have_stopped = self.are_giving_up or (lingers and self._in_vain < _FEWEST_RUNS)
+        rest = _SOON if is_wrong else _IN_BETWEEN if may_have_stopped else _LATER
         if self._is_slower and self._in_vain < len(_WHILE_SLOWER):
             rest = min(rest, _WHILE_SLOWER[self._in_vain])
         return self._clock() >= max(self._may_read_at, self._read_at + rest)
@@ -141,6 +180,8 @@ class UsualTimes:
 
     def _take(self, latest: QueryCounts) -> None:
         self._readings = (*(each for each in self._readings if 0 < latest.at - each.at <= _LONGEST_GAP), latest)
+        self._slow_at = {each.at: self._slow_at.get(each.at, self._slow) for each in self._readings}
+        spread = run_times.RunTimes.of(self._store.tables.get(run_times.COMMANDS, Table()))
         self._shapes = {each.text: self._shapes.get(each.text) or shape(each.text) for each in latest.totals.values()}
         alike: dict[tuple[str, str], list[QueryTotal]] = {}
         lately: dict[tuple[str, str], float] = {}
@@ -158,8 +199,10 @@ class UsualTimes:
             has_stopped = latest.at - last - 1 >= max(_SILENT_SECONDS, _SILENT_FACTOR * interval)
             before = self._habits.get(name)
             seconds = min(_usual_seconds(slowest), before.seconds) if before else _usual_seconds(slowest)
-            is_crawling = lately.get(name, 0) >= max(counts.SHORT_WAIT, _CRAWLING_FACTOR * seconds)
-            self._habits[name] = _Habit(slowest.text, seconds, has_stopped, is_crawling)
+            quick = min(seconds, spread.most_end_within(name[1].partition(" ")[0], slowest.times) or seconds)
+            is_crawling = lately.get(name, 0) >= max(counts.SHORT_WAIT, _CRAWLING_FACTOR * quick)
+            is_rare = quick < _RARE_SHARE * interval
+            self._habits[name] = _Habit(slowest.text, seconds, quick, is_rare, has_stopped, is_crawling)
 
     def _mean_lately(self, key: QueryKey) -> tuple[int, float]:
         """The runs since the first reading that is kept, and their mean seconds, or that of the last ones if lower."""
@@ -175,11 +218,11 @@ class UsualTimes:
             return Pace.USUAL
         if habit is None:
             return Pace.NEW if words and self._readings else Pace.UNKNOWN
-        due = max(counts.SHORT_WAIT, _OVERDUE_FACTOR * habit.seconds)
+        due, at_the_latest = (max(counts.SHORT_WAIT, _OVERDUE_FACTOR * each) for each in (habit.quick, habit.seconds))
         has_stopped = (habit.has_stopped and age + _AGE_LAG >= due) or (habit.is_crawling and age >= due)
         if has_stopped and self._clock() - self._read_at <= _LONGEST_GAP:
             return Pace.STOPPED
-        return Pace.OVERDUE if age >= due else Pace.USUAL
+        return Pace.OVERDUE if age >= at_the_latest else Pace.USUAL
 
     def _waiting(self, rows: Sequence[tuple[Record, str]]) -> Table:
         groups: dict[Row, list[Record]] = {}
@@ -188,7 +231,7 @@ class UsualTimes:
             pace = self._pace(row, words)
             is_suspect = pace in _LATE or (self.are_giving_up and pace is not Pace.USUAL and _has_run(row))
             if number(row["long_waiting"]) or kind is WaitsFor.CONNECTION or is_suspect:
-                history = (habit.text, f"{habit.seconds * 1e6:.0f}") if habit else (None, None)
+                history = (habit.text, f"{habit.usual_at(pace) * 1e6:.0f}") if habit else (None, None)
                 place = row["hostgroup"], row["srv_host"], row["srv_port"], row["user"]
                 groups.setdefault((*place, kind.value, pace.value, *history), []).append(row)
 
@@ -208,8 +251,12 @@ class UsualTimes:
             if runs < _FEWEST_RUNS or mean < counts.SHORT_WAIT:
                 continue
             habit = self._habits.get((key.user, words := self._shapes[now.text]))
-            if habit and mean >= _SLOW_FACTOR * habit.seconds and not _WAITS_ON_PURPOSE.search(words):
-                yield key.user, str(key.hostgroup), now.text, f"{mean * 1e6:.0f}", f"{habit.seconds * 1e6:.0f}"
+            if habit is None or _WAITS_ON_PURPOSE.search(words):
+                continue
+            # A statement that is slow now and then by its nature is not so in most of its runs.
+            are_most_slow = self._slow - self._slow_at[self._readings[0].at] >= max(_FEWEST_RUNS, runs / 2)
+            if mean >= _SLOW_FACTOR * (usual := habit.quick if are_most_slow else habit.seconds):
+                yield key.user, str(key.hostgroup), now.text, f"{mean * 1e6:.0f}", f"{usual * 1e6:.0f}"
 
 
 def _has_run(row: Record) -> bool:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from statistics import median_low
 
 from proxydeck.clients import locks
 from proxydeck.clients.pools import usable_pools
@@ -13,9 +14,11 @@ from proxydeck.model.proxy import Proxy
 from proxydeck.model.sessions import whose
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.tables.secrets import quoted
 from proxydeck.model.text import age, number, plural, some
 from proxydeck.observe.activity import Activity
-from proxydeck.observe.causes import Cause, CauseKind, of_kills, quoted
+from proxydeck.observe.blockers import blocking, holding, main_blocker
+from proxydeck.observe.causes import Cause, CauseKind, of_kills
 
 # Galera pauses replication when a node's queue has this many transactions, unless it is set otherwise.
 _LONG_QUEUE = 16
@@ -25,6 +28,8 @@ _SILENT_SECONDS = 2.5
 SLOWING_SHARE = 0.25
 # A monitor's check that takes fewer seconds than this says nothing about a node.
 _SLOW_CHECK = 0.02
+# A node is slow in itself if half of so many checks have taken this many seconds.
+_LAST_CHECKS, _VERY_SLOW_CHECK = 7, 0.05
 
 
 def of_stall(snapshot: Snapshot, cluster: Cluster, waiting: Sequence[WaitingClients], activity: Activity) -> Cause:
@@ -38,7 +43,7 @@ def of_stall(snapshot: Snapshot, cluster: Cluster, waiting: Sequence[WaitingClie
         or of_waiting(snapshot, cluster, waiting, activity)
         or _silent_node(snapshot, cluster)
         or (of_kills(snapshot) if was_killed else None)
-        or _slow_node(cluster)
+        or slow_node(cluster)
         or _what_threads_do(snapshot, _places(cluster, waiting))
     )
 
@@ -62,7 +67,7 @@ def of_slowness(snapshot: Snapshot, cluster: Cluster, activity: Activity) -> Cau
     if activity.paused_share(cluster.by_address) >= SLOWING_SHARE:
         return of_slow_commits(cluster, activity)
     return (
-        _slow_node(cluster)
+        slow_node(cluster)
         or _lock(snapshot, cluster.members)
         or _delay_of(delays(snapshot, also_our_own=True))
         or _what_threads_do(snapshot, cluster.members)
@@ -75,18 +80,23 @@ def _places(cluster: Cluster, waiting: Sequence[WaitingClients]) -> Sequence[Mem
     return [member for member in cluster.members if member.address in nodes] or cluster.members
 
 
-def _slow_node(cluster: Cluster) -> Cause | None:
+def slow_node(cluster: Cluster, *, for_long: bool = False) -> Cause | None:
     """A node whose latest checks took many times as long as its own quickest, and as those of the others."""
     times = {m.address: own for m in cluster.members if (own := [check.took for check in m.checks if check.took])}
     latest = {address: max(own[-2:]) for address, own in times.items()}
+    if for_long:
+        latest = {address: min(took, median_low(times[address][-_LAST_CHECKS:])) for address, took in latest.items()}
     if not latest:
         return None
     *others, slowest = sorted(latest, key=latest.__getitem__)
     took, best = latest[slowest], min(times[slowest])
-    if took < max(_SLOW_CHECK, 10 * best, *(10 * latest[other] for other in others[:1])):
+    if took < max(
+        _VERY_SLOW_CHECK if for_long else _SLOW_CHECK, 10 * best, *(10 * latest[other] for other in others[:1])
+    ):
         return None
     figures = f"{took * 1000:.0f} ms, against {best * 1000:.1f} ms at best"
-    return Cause(CauseKind.SLOW_NODE, f"{cluster.by_address[slowest].called} is slow: its check took {figures}.")
+    text = f"{cluster.by_address[slowest].called} is slow: its check took {figures}."
+    return Cause(CauseKind.SLOW_NODE, text, slowest)
 
 
 def of_slow_commits(cluster: Cluster, activity: Activity) -> Cause:
@@ -127,24 +137,6 @@ def _lock(snapshot: Snapshot, members: Sequence[Member]) -> Cause | None:
             text = f"On {member.called}, {count} wait for {locks.LOCK_KINDS[kind]}. No one session has had it for long."
             return Cause(CauseKind.LOCK, text)
     return None
-
-
-def main_blocker(snapshot: Snapshot, member: Member) -> locks.LockRow | None:
-    rows = locks.lock_rows(snapshot, member.state.frame) if member.state else []
-    # A session that has only just begun is the head of a queue that moves, and not the reason why others wait long.
-    lasts = rows and max(rows[0].session.seconds, rows[0].session.transaction_seconds or 0) >= 1
-    # One that hangs in its COMMIT is a victim of replication, and ending it would not help.
-    return rows[0] if lasts and rows[0].blocks and not rows[0].session.is_committing else None
-
-
-def blocking(member: Member, blocker: locks.LockRow) -> str:
-    return f"On {member.called}, {holding(blocker)}, and blocks {plural(blocker.blocks, 'session')}."
-
-
-def holding(blocker: locks.LockRow) -> str:
-    session, has = blocker.session, "probably has" if blocker.is_guess else "has"
-    doing = f"in {quoted(session.query)} for {age(session.seconds)}" if session.query else session.doing
-    return f"session {session.id} ({session.who}, {doing}) {has} {locks.LOCK_KINDS[blocker.holds]}"
 
 
 def _full_pool(snapshot: Snapshot, cluster: Cluster, waiting: Sequence[WaitingClients]) -> Cause | None:

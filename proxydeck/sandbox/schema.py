@@ -80,7 +80,8 @@ STATS = {
     ],
     "stats_mysql_commands_counters": [
         "Command VARCHAR PRIMARY KEY",
-        *_each("INT DEFAULT 0", "Total_Time_us Total_cnt cnt_100ms cnt_500ms cnt_1s cnt_5s cnt_10s cnt_INFs"),
+        *_each("INT DEFAULT 0", "Total_Time_us Total_cnt cnt_100us cnt_500us cnt_1ms cnt_5ms cnt_10ms cnt_50ms"),
+        *_each("INT DEFAULT 0", "cnt_100ms cnt_500ms cnt_1s cnt_5s cnt_10s cnt_INFs"),
     ],
     "stats_mysql_users": ["username VARCHAR PRIMARY KEY", "frontend_connections INT", "frontend_max_connections INT"],
     "stats_mysql_query_rules": ["rule_id INTEGER PRIMARY KEY", "hits INT DEFAULT 0"],

@@ -187,3 +187,28 @@ def test_where_no_connection_is_recycled_only_a_real_stall_is_an_alarm(lab):
     assert int(discarded) > 10
     with shop(lab, timeout=0.7), locked_carts(lab) as session:
         finds(lab, "stalled", f"session {session} (dba@")
+
+
+def test_one_quiet_client_that_is_stuck_on_an_idle_proxy(lab):
+    lab.sql("SET mysql-connpoll_reset_queue_length = 0", "LOAD MYSQL VARIABLES TO RUNTIME")
+    with shop(lab, timeout=1.4, clients=1, transactions=False), locked_carts(lab):
+        finds(lab, "stalled", "A node login", NO_NODE_LOGIN)
+        assert [checked(lab, NO_NODE_LOGIN)[0] for _ in range(3)] == [1, 1, 1]
+
+
+def test_lock_timeouts_name_the_session_that_has_the_lock(lab):
+    attempt = running(lab, "SET innodb_lock_wait_timeout = 1", "UPDATE carts SET n = n + 1 WHERE id = 70")
+    lock = direct(lab.nodes[0], "BEGIN", "SELECT * FROM carts WHERE id = 70 FOR UPDATE")
+    with shop(lab), lock as session, repeating(attempt, clients=3):
+        wait_until(lambda: "error 1205" in (checked(lab)[1]["cause"] or ""))
+        finds(lab, "impaired", f"try restarting transaction. On db1, session {session} (dba@")
+
+
+@pytest.mark.parametrize("command", ["user set app --default-schema", "set mysql-default_schema"])
+def test_a_default_schema_that_the_user_cannot_use_is_refused(real_lab, command):
+    real_lab.sql("UPDATE mysql_users SET default_schema = NULL", "LOAD MYSQL USERS TO RUNTIME")
+    with Client(real_lab.proxy.client_address, APP) as client:
+        client.sql("SELECT 1")
+    [guard] = act(real_lab, *command.split(), "no`pe", code=3)["guards"]
+    assert guard["name"] == "app-login" and "cannot use the schema no`pe" in guard["message"]
+    assert any("would get app, in place of" in note for note in act(real_lab, *command.split(), "app")["notes"])

@@ -33,12 +33,17 @@ class Proxy:
         self.clock, self.readings = Clock(), 0
         self.usual = UsualTimes(self, self.clock)
         self.runs, self.microseconds, self.silent = 1000, 2_000_000, 0
+        # How many of all UPDATEs have ended within 5 ms.
+        self.quick = 0
 
     async def query(self, sql):
         now = int(self.clock())
         if "stats_memory_metrics" in sql:
             self.readings += 1
             return Table(("reason",))
+        if "cnt_5ms" in sql and not sql.startswith("SELECT 0,"):
+            spread = "UPDATE", self.runs, 0, 0, 0, self.quick, 0, 0, 0
+            return Table(tuple("abcdefghi"), (tuple(map(str, spread)),))
         row = "app", 100, "0x1", digest_text(UPDATE, {}), self.runs, self.microseconds, 2000
         row += now - 99, now - self.silent
         counts = Table((*DIGESTS, "first_seen", "last_seen"), (tuple(map(str, row)),))
@@ -76,8 +81,8 @@ async def test_the_pace_of_a_long_statement(statement, microseconds, silent, pac
 
 async def test_the_digests_are_left_alone_while_all_is_well_and_seldom_read_for_a_report():
     proxy = Proxy()
-    for _ in range(10):
-        await proxy.look(UPDATE, seconds=0)
+    for cart in range(10):
+        await proxy.look(f"{UPDATE} AND cart = {cart}", seconds=0)
     assert proxy.readings == 0
     for _ in range(20):
         await proxy.look("SELECT report()")
@@ -115,3 +120,28 @@ async def test_an_error_that_returns_is_traced_anew(monkeypatch):
 
     found = [await named(is_failing=each) for each in (True, True, False, True)]
     assert found == [["first"], ["first"], [], ["second"]]
+
+
+async def test_a_statement_that_is_always_running_costs_one_reading():
+    proxy = Proxy()
+    proxy.runs, proxy.microseconds = 100_000, 200_000_000
+    for _ in range(60):
+        assert not (await proxy.look(UPDATE, seconds=0)).waiting_clients
+    assert proxy.readings == 1
+
+
+@pytest.mark.parametrize(("silent", "paces"), [(9, [Pace.STOPPED]), (0, [])])
+async def test_a_statement_that_never_ends_is_found_although_its_age_stays_0(silent, paces):
+    proxy = Proxy()
+    proxy.silent = silent
+    await proxy.look(UPDATE, seconds=0)
+    assert [group.pace for group in (await proxy.look(UPDATE, seconds=0)).waiting_clients] == paces
+
+
+@pytest.mark.parametrize(("quick", "slow", "usual"), [(950, 4, [0.005]), (500, 4, []), (950, 1, [])])
+async def test_an_earlier_incident_does_not_hide_the_next(quick, slow, usual):
+    proxy = Proxy()
+    proxy.quick, proxy.microseconds = quick, 500_000_000
+    await proxy.look(slow=10)
+    proxy.runs, proxy.microseconds = proxy.runs + 4, proxy.microseconds + 4 * 400_000
+    assert [each.usual for each in (await proxy.look(slow=10 + slow)).slowed_statements] == usual

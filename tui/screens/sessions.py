@@ -10,8 +10,8 @@ from proxydeck.model.sessions import Until
 from proxydeck.model.tables import catalog
 from proxydeck.model.text import age, plural
 from proxydeck.observe import readings
+from proxydeck.observe.blockers import holding
 from proxydeck.observe.readings import Reading
-from proxydeck.observe.wait_causes import holding
 from proxydeck.rules import routing
 from proxydeck.rules.routing import Listed
 from proxydeck.tui.messages import NeedsChanged, Propose

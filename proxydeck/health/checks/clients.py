@@ -22,7 +22,8 @@ from proxydeck.model import client_counts as counts
 from proxydeck.model.condition import Condition
 from proxydeck.model.digests import Effect
 from proxydeck.model.text import plural, some
-from proxydeck.observe import causes, wait_causes
+from proxydeck.observe import causes
+from proxydeck.observe.blockers import blocking, main_blocker
 from proxydeck.observe.causes import CauseKind
 from proxydeck.observe.symptoms import Service
 
@@ -104,11 +105,11 @@ def clients_slow(scope: ClusterScope) -> Iterator[Evidence]:
 )
 def lock_waits(scope: ClusterScope) -> Iterator[Evidence]:
     for member in scope.members:
-        if blocker := wait_causes.main_blocker(scope.snapshot, member):
+        if blocker := main_blocker(scope.snapshot, member):
             kill = scope.command(f"kill {blocker.session.id} --node {member.address}")
             must_run = blocker.session.is_system or blocker.holds == SCHEMA_CHANGE
             fix = "Wait for it." if must_run else f"Check it in `proxydeck locks`. {kill} ends it."
-            yield Evidence(wait_causes.blocking(member, blocker), fix, member.address)
+            yield Evidence(blocking(member, blocker), fix, member.address)
 
 
 @proxy_check(

@@ -169,3 +169,9 @@ def mask(name: str, table: Table) -> Table:
 def masked(name: str, row: Record) -> Record:
     """Some cells of one row, as a snapshot would hold them."""
     return mask(name, Table(tuple(row), (tuple(row.values()),))).records()[0]
+
+
+def quoted(statement: str, longest: int = 50) -> str:
+    """The statement as part of a sentence that may go on to a log or a chat: short, and without its values."""
+    statement = " ".join(without_values(statement).split())
+    return f"`{statement}`" if len(statement) <= longest else f"`{statement[: longest - 4]} ...`"
