@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 _STRING = r"""'[^']*'(?!\w)|"[^"]*"(?!\w)"""
-_NOT_CODE = re.compile(rf"(`[^`]*`)|{_STRING}|/\*(?!M?!).*?\*/|(?:#|--\s)[^\n]*", re.DOTALL)
+_NOT_CODE = re.compile(rf"(`[^`]*`)|{_STRING}|/\*(?!M?!).*?\*/|(?:#|--(?=\s))[^\n]*", re.DOTALL)
 
 
 class ProgramKind(str, Enum):

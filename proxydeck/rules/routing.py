@@ -12,6 +12,7 @@ from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import number
 from proxydeck.rules import split_refusals
 from proxydeck.rules.split import LEAVES_STATE, is_reader_rule
+from proxydeck.rules.temporary_tables import KEEPING_RULE
 
 _MATCHES = {
     "username": "user",
@@ -21,7 +22,11 @@ _MATCHES = {
     "proxy_port": "port",
     "digest": "digest",
 }
-_KINDS = {**split_refusals.KINDS, LEAVES_STATE: "a statement that leaves state on its connection"}
+_KINDS = {
+    **split_refusals.KINDS,
+    LEAVES_STATE: "a statement that leaves state on its connection",
+    KEEPING_RULE["comment"]: "a temporary table",
+}
 _EFFECTS = {
     "error_msg": "error",
     "OK_msg": "answer",

@@ -47,10 +47,12 @@ _NEEDS_WRITER = rf"@|; ?\S|\b(?:{_WORDS})\b|{_UNKNOWN_CALL}|{null_ids.WHOLE_COND
 # A longer statement stays on the writer, since ProxySQL makes the digest from the start of a statement only.
 _LONGEST = 16000
 HARMLESS_DIGEST = rf"(?s)^SELECT (?!.{{{_LONGEST}}})(?!.*?(?:{_NEEDS_WRITER}))"
+# ProxySQL leaves the line after one of these out of the digest.
+EMPTY_COMMENT = r"--[\r\n]"
 # The text itself is tested for what a digest can hide: comments that the server runs, and all that follows a quote
 # whose meaning depends on sql_mode. ProxySQL takes a prepared statement for a read only if it begins exactly like this.
 # It would run any other with the client's autocommit=0, and so begin the client's transaction on a reader.
-_HIDDEN = r"/\*M?!|\\[\x22\x27]|\b(?:FOR\s+(?:UPDATE|SHARE)|LOCK\s+IN|NOWAIT|SKIP\s+LOCKED)\b"
+_HIDDEN = rf"{EMPTY_COMMENT}|/\*M?!|\\[\x22\x27]|\b(?:FOR\s+(?:UPDATE|SHARE)|LOCK\s+IN|NOWAIT|SKIP\s+LOCKED)\b"
 _HARMLESS_TEXT = rf"(?s)^SELECT (?!.{{{_LONGEST}}})(?!.*?(?:{_HIDDEN}))"
 # After one of these, a session may have tables, locks, variables or a count that only its connection knows.
 LEAVES_STATE = r"\b(?:TEMPORARY TABLE|LOCK TABLE|GET_LOCK|SQL_CALC_FOUND_ROWS|(?:CALL|PREPARE|EXECUTE) )|(?<!@)@(?!@)"

@@ -79,7 +79,9 @@ class SplitEntries:
             *((each, split.WRITER_ONLY, split_refusals.DEFINES) for each in checked),
         ]
         sending = {"flagOUT": self._flag, "comment": _COMMENT}
-        return [{**each, "flagIN": str(flag), "match_digest": digest, **sending} for each, flag, digest in entries]
+        by_digest = [{**each, "flagIN": str(flag), "match_digest": digest} for each, flag, digest in entries]
+        by_text = ({**rule, "match_digest": None, "match_pattern": split.EMPTY_COMMENT} for rule in by_digest)
+        return [{**rule, **sending} for rule in (*by_digest, *by_text)]
 
     @property
     def problem(self) -> str | None:

@@ -17,7 +17,7 @@ from proxydeck.rules.writer_only import ASKS_THE_SESSION, READS_NODES_OWN, WRITE
 
 # The digests of the statements that are sent to the rules below. All others pass them by. The digest of a statement
 # that is wholly inside one of MariaDB's own comments is empty, and it may also lack only its first words.
-DEFINES = r"\b(?:CREATE|ALTER|RENAME)\b|storage_engine|^ ?(?:TEMPORARY |TABLE |$)"
+DEFINES = r"\b(?:CREATE|ALTER|RENAME|EXECUTE IMMEDIATE)\b|storage_engine|^ ?(?:TEMPORARY |TABLE |$)"
 _COUNTS_EARLIER_ROWS = r"^(?!CREATE|ALTER|.*SQL_CALC_FOUND_ROWS)[^;]*\bFOUND_ROWS ?\( ?\)"
 COUNTS_WARNINGS = r"^(?!CREATE|ALTER).*@@(?:\w+\.)?(?:warning|error)_count\b"
 DEFINES_OR_COUNTS = rf"{DEFINES}|{_COUNTS_EARLIER_ROWS}|{COUNTS_WARNINGS}"
@@ -65,7 +65,7 @@ _ENGINES = "MyISAM|Aria|Maria|MEMORY|HEAP|MERGE|MRG_MyISAM|CSV|ARCHIVE|RocksDB|T
 _OTHER_ENGINE = rf"\b(?:(?:default_|enforce_)?storage_)?ENGINE\b(?:[\s:=`\x22\x27]++|/\*.*?\*/)*+(?:{_ENGINES})\b"
 # Strings, quoted names, comments, tests of a column that is called engine, temporary tables and queries.
 _HARMLESS_PARTS = (
-    r"\x27(?:[^\x27\\]++|\\.)*+\x27|\x22(?:[^\x22\\]++|\\.)*+\x22|`[^`]*`|/\*(?!M?!).*?\*/|(?:#|--\s)[^\n]*"
+    r"\x27(?:[^\x27\\]++|\\.)*+\x27|\x22(?:[^\x22\\]++|\\.)*+\x22|`[^`]*`|/\*(?!M?!).*?\*/|(?:#|--(?=\s))[^\n]*"
     r"|(?:\(|\b(?:AND|OR))\s*ENGINE\b|\b(?:TEMPORARY\s+TABLE|SELECT)\b[^;]*"
 )
 # What may stand between a keyword and the name of its table or view.

@@ -8,13 +8,16 @@ import re
 
 from proxydeck.model.frame import Record
 
-_GAP = r"(?:\s|/\*M?!\d*|\*/|/\*.*?\*/|(?:#|--\s)[^\n]*)"
-ANY_SPELLING = rf"(?s)(?:^|;){_GAP}*+CREATE{_GAP}++(?:OR{_GAP}++REPLACE{_GAP}++)?TEMPORARY\b"
+_GAP = r"(?:\s|/\*M?!\d*|\*/|/\*.*?\*/|(?:#|--(?=\s))[^\n]*)"
+# The words count anywhere, as in a compound statement or in dynamic SQL, except in a statement whose values are data.
+_WITH_DATA, _MAY_CREATE = "SELECT|INSERT|REPLACE|UPDATE|DELETE", "CREATE|BEGIN|IF|EXECUTE|SET"
+_BEFORE = rf"(?:^(?!{_GAP}*+(?:{_WITH_DATA})\b)|;(?={_GAP}*+(?:{_MAY_CREATE})\b)).*?"
+ANY_SPELLING = rf"(?s){_BEFORE}CREATE{_GAP}++(?:OR{_GAP}++REPLACE{_GAP}++)?TEMPORARY\b(?!\s+TABLES\b)"
 _NOT_KNOWN = "^(?!CREATE TEMPORARY TABLE )"
-# The short digest is tested first, which spares other statements the search of their whole text. A digest lacks the
-# words that are inside one of MariaDB's own comments.
+# No other digest rules a temporary table out. It lacks what is in a string, in one of MariaDB's own comments, or on the
+# line after an empty comment.
 KEEPING_RULE: Record = {
-    "match_digest": rf"{_NOT_KNOWN}(?:.*\b(?:CREATE|TEMPORARY)\b| ?(?:TABLE |$))",
+    "match_digest": _NOT_KNOWN,
     "match_pattern": ANY_SPELLING,
     "multiplex": "0",
     "apply": "0",
@@ -25,5 +28,6 @@ WHY = "keeps a temporary table with its session. ProxySQL itself does so only fo
 
 def is_overlooked(digest_text: str) -> bool:
     """Whether the statement makes a temporary table in a way that ProxySQL does not notice."""
-    making = rf"{_NOT_KNOWN}(?:.*;)? ?(?:CREATE (?:OR REPLACE )?)?TEMPORARY "
+    defines_program = r"(?:CREATE|ALTER) [^(;]*\b(?:PROCEDURE|FUNCTION|TRIGGER|EVENT|PACKAGE) "
+    making = rf"{_NOT_KNOWN}(?!{defines_program}|GRANT |REVOKE )(?:.*\bCREATE (?:OR REPLACE )?)?TEMPORARY "
     return re.match(making, digest_text, re.IGNORECASE) is not None

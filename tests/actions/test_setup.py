@@ -115,7 +115,7 @@ async def test_a_second_cluster_gets_hostgroups_and_rules_of_its_own(desk_at):
     await desk.do(with_app("db4", user="shop"))
     rules = "SELECT username, {0} FROM runtime_mysql_query_rules WHERE {0} > 0 ORDER BY 1"
     assert desk.sim.sql(rules.format("destination_hostgroup")) == [("app", "101"), ("shop", "201")]
-    assert desk.sim.sql(rules.format("flagOUT")) == [("app", "1000100")] * 2 + [("shop", "1000200")] * 2
+    assert desk.sim.sql(rules.format("flagOUT")) == [("app", "1000100")] * 4 + [("shop", "1000200")] * 4
     assert desk.sim.online(200) == ["db4:3306"]
 
 
@@ -317,7 +317,7 @@ async def test_an_empty_proxy_gets_the_rows_of_the_one_that_is_set_up(desk_at):
     second.sql(*(f"DELETE FROM {table}" for table in tables), *loads)
     await desk.settle()
     notes = " ".join((await desk.plan(setup("db3"))).notes)
-    assert "NOT COPIED from proxy1:6032: the user app and the rules -1013, -1012, -1011, -1010, -1009" in notes
+    assert "NOT COPIED from proxy1:6032: the user app and the rules -1016, -1015, -1014, -1013, -1012" in notes
     await desk.do(setup("db3"))
     assert desk.memory(1) == desk.memory(0)
     for query in ("SELECT * FROM mysql_galera_hostgroups", "SELECT * FROM mysql_query_rules WHERE multiplex = 2"):

@@ -43,6 +43,8 @@ FOR_THE_WRITER = (
         f"SELECT name FROM who, slow WHERE seq = 1 {clause}"
         for clause in ("FOR UPDATE", "for\n\tupdate skip locked", "Lock In\r\nShare Mode", "FOR/**/UPDATE WAIT 1")
     ),
+    "SELECT name FROM who, slow WHERE seq = 1 --\nFOR UPDATE",
+    "SELECT name --\n, writes()\nFROM who",
     f"SELECT name FROM who WHERE {'name IS NOT NULL AND ' * 4000} writes()",
     "SELECT SQL_CALC_FOUND_ROWS name FROM who",
 )  # fmt: skip
@@ -152,20 +154,28 @@ def test_a_temporary_table_stays_with_its_session_however_it_is_spelled(lab, way
         assert is_reported()
         done(lab, "doctor", "--fix", "shared-temporary-table")
     spellings = [
-        "create or replace temporary table",
-        "CREATE /*M!100100 TEMPORARY */ TABLE",
-        "/* why */ -- and how\n CREATE\nOR REPLACE /*!32302 TEMPORARY*/ TABLE",
-        "/*M!100100 CREATE OR REPLACE */ TEMPORARY TABLE",
+        "create or replace temporary table t (v INT)",
+        "CREATE /*M!100100 TEMPORARY */ TABLE t (v INT)",
+        "/* why */ -- and how\n CREATE\nOR REPLACE /*!32302 TEMPORARY*/ TABLE t (v INT)",
+        "/*M!100100 CREATE OR REPLACE */ TEMPORARY TABLE t (v INT)",
+        "--\n-- note\n--\nCREATE TEMPORARY TABLE t (v INT)",
+        "--\nCREATE TEMPORARY TABLE t (\nv INT)",
+        "BEGIN NOT ATOMIC CREATE TEMPORARY TABLE t (v INT); END",
+        "IF 1 THEN CREATE TEMPORARY TABLE t (v INT); END IF",
+        "EXECUTE IMMEDIATE 'CREATE TEMPORARY TABLE t (v INT)'",
     ]
     for value, create in enumerate(spellings * 2):
         with connect(lab) as maker:
             maker.sql(*["SELECT 1 INTO @state"] * (value >= len(spellings) and value % 2))
-            maker.sql(f"{create} t (v INT)", "INSERT INTO t (v) VALUES (-1)")
+            maker.sql(create, "INSERT INTO t (v) VALUES (-1)")
             assert maker.sql("SELECT v FROM t") == [("-1",)], create
         with connect(lab) as other:
             other.sql(f"INSERT INTO t (v) VALUES ({1000 + value})")
             assert other.sql(f"SELECT COUNT(*) FROM t WHERE v = {1000 + value}") == [("1",)], create
     assert not is_reported()
+    with connect(lab) as author:
+        author.sql("INSERT INTO t (v) VALUES (LENGTH('First, CREATE TEMPORARY TABLE t'))", *["DO 1"] * 6)
+        assert lab.sql("SELECT SUM(ConnUsed) FROM stats_mysql_connection_pool") == [("0",)]
 
 
 def test_a_table_that_is_created_later_gets_an_engine_whose_rows_reach_the_readers(lab):

@@ -39,6 +39,7 @@ READING = [
     f"INSERT INTO orders (note) SELECT 1 FROM t; {READ}",
     f"INSERT INTO orders (note) VALUES (1) ON DUPLICATE KEY UPDATE note = 2; {READ}",
     f"/* {OWN} */ {READ}",
+    f"IF a THEN {OWN} --\nEND IF;\n{READ}",
     # The server has dropped the escapes, so that the call seems to be inside a string.
     f"SET a = 'x ' y'; {READ} SET b = 'x ' y';",
     "PREPARE s FROM @text; EXECUTE s;",

@@ -43,7 +43,7 @@ _QUOTED_IN_ERROR = re.compile(
 )
 # A comment or a name in backticks, which may have a lone quote in it, or else a value. The end may be cut off.
 _VALUE_IN_SQL = re.compile(
-    r"(/\*(?!M?!).*?(?:\*/|\Z)|(?:#|--\s)[^\n]*|`[^`]*`)"
+    r"(/\*(?!M?!).*?(?:\*/|\Z)|(?:#|--(?=\s))[^\n]*|`[^`]*`)"
     r"""|'(?:[^'\\]|\\.|'')*'?|"(?:[^"\\]|\\.|"")*"?|\b0x[0-9A-Fa-f]+""",
     re.DOTALL,
 )
