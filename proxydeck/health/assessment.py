@@ -154,7 +154,7 @@ class Assessment:
             proxy.address: next((_service(each) for each in findings if proxy.address in each.proxies), _FINE)
             for proxy, _ in views
         }
-        proxy, view = min(views, key=lambda pair: services[pair[0].address].condition.order)
+        proxy, view = min(views, key=lambda pair: (services[pair[0].address].condition.order, _rank(pair[1])))
         service, felt = services[proxy.address], self.watch.felt_in(cluster)
         if view.is_pausing and not service.condition.is_critical:
             service = Service(service.condition, cause=causes.PAUSED)
@@ -163,6 +163,11 @@ class Assessment:
             service = felt._replace(condition=service.condition)
         gaps = [gap for gap in self._vital.gaps if gap.cluster in (None, cluster.definition.writer)]
         return ClusterHealth(proxy, view, service, findings, {a: each.condition for a, each in services.items()}, gaps)
+
+
+def _rank(view: Cluster) -> tuple[object, ...]:
+    """Of the views with the same condition, the fullest is shown. The order of the proxies does not matter."""
+    return -len(view.members), sorted((member.address, member.role.value, member.weight) for member in view.members)
 
 
 def _service(finding: Finding) -> Service:

@@ -52,7 +52,7 @@ def the_writer_has_moved_since(w, bad):
         w.sim.sql("UPDATE mysql_servers SET hostgroup_id = 202 - hostgroup_id WHERE hostname IN ('db1', 'db2')")
 
 
-@case("proxy-unreachable", "warning", "Proxy proxy2:6032 does not answer", proxies=2)
+@case("proxy-unreachable", "critical", "Proxy proxy2:6032 does not answer", proxies=2)
 def second_is_down(w, bad):
     w.sim.admins[1].kill() if bad else w.sim.admins[1].restart()
 

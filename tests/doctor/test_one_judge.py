@@ -43,6 +43,7 @@ EDITS = [
     ("UPDATE mysql_users SET default_hostgroup = 9101",),
     ("INSERT INTO mysql_servers (hostgroup_id, hostname) VALUES (7, 'db3')",),
     ("SET mysql-monitor_enabled = 'false'",),
+    ("DELETE FROM mysql_servers WHERE hostname = 'db3'",),
 ]
 NODE_FAULTS = [{"wsrep_desync": "ON"}, {"wsrep_cluster_status": "non-Primary"}, {"wsrep_reject_queries": "ALL"}]
 
@@ -88,9 +89,10 @@ def outputs(tmp_path, capsys):
         is_critical, report = run("doctor", "json")
         assert nagios or not is_critical
         assert json.loads(report)["findings"] or not nagios
-        if any(each.condition.is_critical for each in assessment.that_matter()):
+        if any(each.condition.is_critical for each in assessment.that_matter()) or any(p.error for p in frame.proxies):
             assert is_critical
-        return nagios, conditions, sorted((each["address"], each["condition"]) for each in status["proxies"])
+        roles = [[(node["address"], node["role"]) for node in each["nodes"]] for each in status["clusters"]]
+        return nagios, conditions, roles, sorted((each["address"], each["condition"]) for each in status["proxies"])
 
     return ask
 
@@ -176,3 +178,10 @@ async def test_the_state_that_a_plan_would_leave_can_be_assessed(desk, waiting, 
     await desk.act(intent, *(guard.name for guard in proposal.plan.guards), kill_after=0)
     await desk.settle()
     assert worst(await desk.snapshot()) is condition
+
+
+async def test_a_node_that_one_proxy_lacks_is_shown_in_any_order(outputs):
+    world = World(proxies=2)
+    world.load(*EDITS[-1], on=world.sim.admins[0])
+    frame = (await world.snapshot()).frame
+    assert [len(outputs(replace(frame, proxies=frame.proxies[::way]))[2][0]) for way in (1, -1)] == [3, 3]

@@ -34,7 +34,7 @@ _FIRST_VULNERABLE, _FIRST_MENDED = (2, 0, 18), (3, 0, 9)
 
 @proxy_check(
     "proxy-unreachable",
-    Severity.WARNING,
+    Severity.CRITICAL,
     "Its clients may be down, or may be writing to another node. proxydeck cannot tell which.",
 )
 def proxy_unreachable(scope: ProxyScope) -> Iterator[Evidence]:
