@@ -29,6 +29,7 @@ Password = Annotated[
     str | None,
     typer.Option(metavar="", help=f"The user's password. Without it, it is asked for, piped in or in {_VARIABLE}."),
 ]
+NewPassword = Annotated[str | None, typer.Option(metavar="", help="A new password. Without it, the present one stays.")]
 
 
 def _add(name: Name, typed: Columns, action: EditOptions, app_password: Password = None) -> None:
@@ -38,7 +39,7 @@ def _add(name: Name, typed: Columns, action: EditOptions, app_password: Password
     action.run(AddUser(name, _given_password(name, app_password), typed))
 
 
-def _set(name: Name, typed: Columns, action: EditOptions, app_password: Password = None) -> None:
+def _set(name: Name, typed: Columns, action: EditOptions, app_password: NewPassword = None) -> None:
     """Change a user's columns and, with --app-password, its password."""
     AddUser(name, "", typed)
     action.run(SetUser(name, typed, None if app_password is None else _given_password(name, app_password)))

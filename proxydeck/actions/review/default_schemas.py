@@ -11,6 +11,7 @@ from proxydeck.errors import StatementError
 from proxydeck.model.change import Guard
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
+from proxydeck.model.tables.secrets import is_hashed
 from proxydeck.model.text import number, some
 
 VARIABLE = "mysql-default_schema"
@@ -58,11 +59,12 @@ async def remarks(
 
 async def _trial(network: Network, proxy: Proxy, user: Record, password: str) -> list[Guard | str]:
     name, schema = user.get("username") or "", _in_force(proxy, user)
-    for node, tls in user_nodes.nodes_of(proxy, number(user.get("default_hostgroup"))).items():
+    nodes = {} if is_hashed(password) else user_nodes.nodes_of(proxy, number(user.get("default_hostgroup")))
+    for node, tls in nodes.items():
         why = await network.try_login(node, name, password, tls=bool(tls), schema=schema)
         if why is None:
             return []
         if isinstance(why, StatementError) and why.code in _UNUSABLE:
             cause = f"{name} cannot use the schema {schema} on {node}. {cause_of(str(why))}"
             return [Guard("app-login", f"{cause} The statements of its clients that name no schema would FAIL.")]
-    return [f"Whether {name} can use the schema {schema} is NOT known: no node took its login from here."]
+    return [f"Whether {name} can use the schema {schema} is NOT known: its login could not be tried from here."]

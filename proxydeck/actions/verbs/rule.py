@@ -46,7 +46,7 @@ def parse_id(text: str) -> int:
 def _cells(typed: Typed) -> dict[str, Cell]:
     cells = columns.parse_cells(RULES, typed)
     if not cells:
-        raise InputError("Give at least one of the rule's columns, such as --match-digest. See `rule --help`.")
+        raise InputError("Give at least one of the rule's columns, such as --match-digest. See `rule add --help`.")
     if "rule_id" in cells:
         raise InputError("A rule's id is its place. Change it with `rule move`.")
     if digest := cells.get("digest"):

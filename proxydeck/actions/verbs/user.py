@@ -136,7 +136,7 @@ class SetUser(UserIntent):
     def __post_init__(self) -> None:
         super().__post_init__()
         if not _cells(self.typed, self.password):
-            raise InputError("Give at least one column to set, such as --max-connections. See `user --help`.")
+            raise InputError("Give at least one column to set, such as --max-connections. See `user set --help`.")
 
     def _edits(self, snapshot: Snapshot) -> list[Edit]:
         cells = _cells(self.typed, self.password)
