@@ -147,7 +147,7 @@ def trial(lab, situation):
         is_sound=not happening.cause and not any(each.error for each in requests if each.ended >= began),
         noticed=bool(status) and all(meanwhile),
         alarmed=bool(alarm),
-        explained=bool(re.search(happening.cause, status)) if situation.node_login else None,
+        explained=bool(re.search(happening.cause, status, re.IGNORECASE)) if situation.node_login else None,
     )
     about = f"{situation.number} {happening.name}, {situation.topology}, {situation.habits}"
     about += f", {situation.proxies} proxies, node login {situation.node_login}, recycles {situation.recycles}"

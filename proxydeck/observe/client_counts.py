@@ -64,7 +64,7 @@ _FULL_USERS = (
 _RUNNING = (
     f"SELECT hostgroup, srv_host, srv_port, user, command, substr(info, 1, {_LONGEST_TEXT}) AS info, "
     f"COUNT(*) AS total, SUM(time_ms + 0 >= {counts.LONG_WAIT * 1000:.0f}) AS long_waiting, "
-    f"MAX(time_ms + 0) AS time_ms FROM {catalog.SESSIONS} "
+    f"MAX(time_ms + 0) AS time_ms, MIN(SessionID + 0) AS session FROM {catalog.SESSIONS} "
     "WHERE command IN ('Connect', 'Query', 'Execute', 'Prepare', 'Delay') "
     f"GROUP BY 1, 2, 3, 4, 5, 6 ORDER BY command = 'Connect' DESC, 9 DESC LIMIT {_MOST_RUNNING}"
 )

@@ -105,6 +105,8 @@ class Waits:
     def _lasts(self, group: WaitingClients, *, is_now: bool) -> bool:
         if group.waits_for is WaitsFor.CONNECTION and group.seconds >= counts.SHORT_WAIT and self._keep_queueing:
             return True
+        if group.waits_for is WaitsFor.DELAY and self._leave_while_delayed:
+            return True
         return self._keeps_trying(group) or (is_now and self._has_waited_too_long(group))
 
     def _keeps_trying(self, group: WaitingClients) -> bool:
@@ -123,6 +125,14 @@ class Waits:
         """An overdue statement that is gone was then broken off, even where ProxySQL does not count that."""
         steps = self._course.last(_SIGHTED_SECONDS)
         return all(step.counts_statements and not step.counters[counts.SLOW] for step in steps)
+
+    @cached_property
+    def _leave_while_delayed(self) -> bool:
+        """Each statement that is seen to be held back would end as a slow one, if its client stayed."""
+        steps = self._course.last(_SIGHTED_SECONDS)
+        delayed = [sum(group.clients for group in step.waiting if group.waits_for is WaitsFor.DELAY) for step in steps]
+        ended = sum(step.counters[counts.SLOW] for step in steps)
+        return len(steps) > 1 and all(step.counts_statements for step in steps) and 2 * ended < min(delayed)
 
     def _readings_with_stopped(self, statement: str) -> int:
         # The first sighting is the snapshot's, which is that of the latest step too.

@@ -212,3 +212,14 @@ def test_a_default_schema_that_the_user_cannot_use_is_refused(real_lab, command)
     [guard] = act(real_lab, *command.split(), "no`pe", code=3)["guards"]
     assert guard["name"] == "app-login" and "cannot use the schema no`pe" in guard["message"]
     assert any("would get app, in place of" in note for note in act(real_lab, *command.split(), "app")["notes"])
+
+
+@pytest.mark.parametrize(("delay", "code"), [(1200, 1), (20, 0)])
+def test_clients_that_leave_while_a_rule_delays_them(lab, delay, code):
+    lab.sql("SET mysql-connpoll_reset_queue_length = 0", "LOAD MYSQL VARIABLES TO RUNTIME")
+    with shop(lab, timeout=0.6, clients=2, other_traffic=True):
+        rule = f"INSERT INTO mysql_query_rules (rule_id, active, match_digest, delay) VALUES (-1, 1, 'carts', {delay})"
+        lab.sql(rule, "LOAD MYSQL QUERY RULES TO RUNTIME")
+        if code:
+            finds(lab, "impaired", "rule -1 (1200 ms)")
+        assert checked(lab)[0] == code

@@ -220,8 +220,11 @@ async def test_counters_that_a_restart_has_reset_are_no_failures():
     assert conditions == [[Condition.HEALTHY]] * 7 and events == []
 
 
-async def test_a_steady_refresh_counts_in_one_statement_and_seldom_reads_the_process_list():
+@pytest.mark.parametrize(("more_clients", "lists"), [(0, 20), (50, 4)])
+async def test_a_steady_refresh_counts_in_one_statement_and_seldom_reads_a_long_process_list(more_clients, lists):
     sim = simulate(clock=Clock())
+    for _ in range(more_clients):
+        sim.client()
     observer, refreshes = Observer(sim, sim.clock), []
     observer.counts_clients = True
     for _ in range(30):
@@ -231,7 +234,7 @@ async def test_a_steady_refresh_counts_in_one_statement_and_seldom_reads_the_pro
         sim.clock.advance(1)
     steady = refreshes[10:]
     assert {sum("stats_mysql_global" in sql for sql in each) for each in steady} == {1}
-    assert sum(catalog.SESSIONS in sql for each in steady for sql in each) == 4
+    assert sum(catalog.SESSIONS in sql for each in steady for sql in each) == lists
     assert max(map(len, steady)) <= 6
 
 

@@ -13,6 +13,7 @@ from tests.lab import Clock, simulate
 
 UPDATE = "UPDATE carts SET note = 'secret' WHERE id IN (1, 2, 3, 4, 5) AND gone IS NULL"
 RUNNING = ("hostgroup", "srv_host", "srv_port", "user", "command", "info", "total", "long_waiting", "time_ms")
+RUNNING += ("session",)
 DIGESTS = ("username", "hostgroup", "digest", "digest_text", "count_star", "sum_time", "max_time")
 
 
@@ -50,9 +51,9 @@ class Proxy:
         read = Table(("read_at", "total"), ((str(1000 * now), "1"),))
         return Table() if sql.startswith("SELECT 0,") else read if "read_at" in sql else counts
 
-    async def look(self, statement=None, seconds=3, slow=0):
+    async def look(self, statement=None, seconds=3, slow=0, session=1):
         self.clock.advance(1)
-        row = 100, "db1", 3306, "app", "Query", statement, 1, int(seconds >= 1.5), 1000 * seconds
+        row = 100, "db1", 3306, "app", "Query", statement, 1, int(seconds >= 1.5), 1000 * seconds, session
         running = Table(RUNNING, (tuple(map(str, row)),) * bool(statement))
         proxy = (await Observer(simulate()).read()).proxy
         counters = {"statements": self.runs, "slow_statements": slow}
@@ -126,6 +127,7 @@ async def test_a_statement_that_is_always_running_costs_one_reading():
     proxy = Proxy()
     proxy.runs, proxy.microseconds = 100_000, 200_000_000
     for _ in range(60):
+        proxy.runs, proxy.microseconds = proxy.runs + 1000, proxy.microseconds + 2_000_000
         assert not (await proxy.look(UPDATE, seconds=0)).waiting_clients
     assert proxy.readings == 1
 
@@ -145,3 +147,14 @@ async def test_an_earlier_incident_does_not_hide_the_next(quick, slow, usual):
     await proxy.look(slow=10)
     proxy.runs, proxy.microseconds = proxy.runs + 4, proxy.microseconds + 4 * 400_000
     assert [each.usual for each in (await proxy.look(slow=10 + slow)).slowed_statements] == usual
+
+
+@pytest.mark.parametrize(
+    ("sessions", "runs", "paces"), [((1, 1, 2), 1, [Pace.STOPPED]), ((1, 1, 1), 1, []), ((1, 2, 3), 500, [])]
+)
+async def test_one_attempt_after_another_is_found_unless_its_runs_explain_that(sessions, runs, paces):
+    proxy = Proxy()
+    for session in (1, *sessions):
+        proxy.runs, proxy.microseconds = proxy.runs + runs, proxy.microseconds + 2000 * runs
+        seen = await proxy.look(UPDATE, seconds=0, session=session)
+    assert [group.pace for group in seen.waiting_clients] == paces
