@@ -162,9 +162,9 @@ class UsualTimes:
         return self._habits.pace(row["user"], words, age, is_fresh=self._is_fresh, is_always_found=is_always_found)
 
     def _with_own_age(self, row: Record) -> Record:
-        """The row of a statement that has stopped, with as much of the clock's lag made up as we have seen it run."""
+        """The row of a statement that has stopped, with the time that we have seen it run while its age lags."""
         age, seen = number(row["time_ms"]) / 1000, self._clock() - self._running_since[row["user"], row["info"]][0]
-        return {**row, "time_ms": f"{1000 * max(age, min(seen, age + _LONGEST_LAG)):.0f}"}
+        return {**row, "time_ms": f"{1000 * max(age, min(seen, _LONGEST_LAG)):.0f}"}
 
     def _waiting(self, rows: Sequence[tuple[Record, str]]) -> Table:
         groups: dict[Row, list[Record]] = {}

@@ -158,3 +158,11 @@ async def test_one_attempt_after_another_is_found_unless_its_runs_explain_that(s
         proxy.runs, proxy.microseconds = proxy.runs + runs, proxy.microseconds + 2000 * runs
         seen = await proxy.look(UPDATE, seconds=0, session=session)
     assert [group.pace for group in seen.waiting_clients] == paces
+
+
+async def test_an_age_that_proxysql_gives_is_not_made_longer():
+    proxy = Proxy()
+    proxy.silent = 9
+    for _ in range(6):
+        seen = await proxy.look(UPDATE, seconds=3)
+    assert [(group.pace, group.seconds) for group in seen.waiting_clients] == [(Pace.STOPPED, 3)]
