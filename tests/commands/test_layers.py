@@ -82,11 +82,9 @@ async def test_a_real_proxy_shows_no_false_drift(real_lab, connect):
     lab.nodes[1].sql("SET GLOBAL read_only = ON")
     lab.nodes[0].sql("SET GLOBAL wsrep_desync = ON")
     lab.sql(*RESPELLED, *config.load_and_save(KEYWORDS))
+    # Two of ProxySQL's monitors move rows here. One goes first, so that their moves do not cross.
+    lab.wait_until(lambda: lab.proxy.online(1))
     lab.nodes[0].sql("SET GLOBAL wsrep_reject_queries = ALL")
-    lab.wait_until(lambda: lab.writers() == [str(lab.nodes[2])])
-    if not lab.proxy.online(1):
-        # Two of ProxySQL's monitors move rows here at once, and one of the moves can get lost.
-        lab.sql("LOAD MYSQL SERVERS TO RUNTIME")
     lab.wait_until(lambda: lab.writers() == [str(lab.nodes[2])] and lab.proxy.online(1))
     assert await differences(connect(lab)) == []
     lab.proxy.restart()
