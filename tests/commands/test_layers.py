@@ -30,7 +30,9 @@ RESPELLED = (
     "(1, 0, 100000, 'job', 'a b', 'after a NULL'), (2, 0, 100000, 'job', 'say \"hi\"', NULL)",
     "INSERT INTO mysql_hostgroup_attributes (hostgroup_id, servers_defaults) VALUES (100, ''), (7, '{\"weight\":  5}')",
     "INSERT INTO mysql_replication_hostgroups (writer_hostgroup, reader_hostgroup) VALUES (1, 2)",
+    # The node is where its check of read_only would put it. ProxySQL can lose rows if two monitors move some at once.
     "INSERT INTO mysql_servers (hostgroup_id, hostname, port, status) "
+    "SELECT 1, hostname, port, 'online' FROM mysql_servers WHERE weight = 1000 UNION "
     "SELECT 2, hostname, port, 'online' FROM mysql_servers WHERE weight = 1000 UNION "
     "SELECT 7, hostname, port, IIF(weight = 900, 'OFFLINE_HARD', 'offline_soft') FROM mysql_servers",
     *config.set_variables(
@@ -82,8 +84,6 @@ async def test_a_real_proxy_shows_no_false_drift(real_lab, connect):
     lab.nodes[1].sql("SET GLOBAL read_only = ON")
     lab.nodes[0].sql("SET GLOBAL wsrep_desync = ON")
     lab.sql(*RESPELLED, *config.load_and_save(KEYWORDS))
-    # Two of ProxySQL's monitors move rows here. One goes first, so that their moves do not cross.
-    lab.wait_until(lambda: lab.proxy.online(1))
     lab.nodes[0].sql("SET GLOBAL wsrep_reject_queries = ALL")
     lab.wait_until(lambda: lab.writers() == [str(lab.nodes[2])] and lab.proxy.online(1))
     assert await differences(connect(lab)) == []
