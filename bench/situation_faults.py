@@ -3,11 +3,14 @@
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import NamedTuple
 
 from tests.lab import APP, DBA, Client, SqlError
 from tests.lab.config import READER, set_variables
-from tests.lab.repeating import repeating
+from tests.lab.repeating import repeating as repeating_clients
+
+repeating = partial(repeating_clients, errors=(SqlError, OSError))
 
 
 class Happening(NamedTuple):

@@ -7,13 +7,13 @@ from tests.lab.client import SqlError
 
 
 @contextmanager
-def repeating(work, every=0.02, clients=1):
-    """Each client calls `work`, whatever errors it gets, and rests for `every` seconds in between."""
+def repeating(work, every=0.02, clients=1, errors=(SqlError,)):
+    """Each client calls `work`, goes on after any of `errors`, and rests for `every` seconds in between."""
     stop = threading.Event()
 
     def run():
         while not stop.is_set():
-            with suppress(SqlError, OSError):
+            with suppress(*errors):
                 work()
             stop.wait(every)
 
