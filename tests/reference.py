@@ -14,7 +14,8 @@ HEAD = """# Command reference
 
 Options go after the subcommand. Every subcommand takes `--help`, which also gives examples. Exit codes are in
 [Actions](actions.md#in-scripts). `proxydeck --install-completion` sets up completion for your shell.
-[Connecting](connecting.md) explains the connection options. An action that takes no switch options ignores them.
+[Connecting](connecting.md) explains the connection options.
+An action that is given an option of other actions ignores it, and says so.
 
 This page is written by `python -m tests.reference`.
 """
@@ -54,17 +55,19 @@ def _table(rows):
     return ["| Option | Meaning |", "|---|---|", *rows, ""] if rows else []
 
 
+def _in_words(items):
+    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
+
+
 def page():
     def rows_of(name, panel=None):
         shown = (p for p in commands()[name].params if "completion" not in p.name and not p.hidden)
         return [_row(p) for p in shown if panel in (None, getattr(p, "rich_help_panel", ""))]
 
     connection = rows_of("status", "Connection")
-    acting = [row for row in rows_of("rule remove") if row in rows_of("keep-writer") and row not in connection]
     groups = {
         "connection": connection,
-        "action": acting,
-        "switch": [row for row in rows_of("keep-writer") if row not in (*connection, *acting)],
+        "action": [row for row in rows_of("keep-writer") if row not in connection],
         "rule column": rows_of("rule add", "Columns"),
         "user column": rows_of("user add", "Columns"),
     }
@@ -73,11 +76,15 @@ def page():
         lines += [f"## {title.capitalize()} options", "", *_table(rows)]
     for name, command in commands().items():
         own = rows_of(name)
-        shared = [title for title, common in groups.items() if not Counter(common) - Counter(own)]
+        unused = [f"`{p.opts[0]}`" for p in command.params if p.hidden]
+        shared = [
+            title
+            for title, common in groups.items()
+            if not Counter(common) - Counter(own) or (title == "action" and unused)
+        ]
         own = [row for row in own if not any(row in groups[title] for title in shared)]
-        takes = (
-            f" Takes the {' and '.join(filter(None, [', '.join(shared[:-1]), shared[-1]]))} options." if shared else ""
-        )
+        but = f", except {_in_words(unused)}" if unused else ""
+        takes = f" Takes the {_in_words(shared)} options{but}." if shared else ""
         heading = f"##{'#' * (' ' in name)} proxydeck {name}".rstrip()
         lines += [heading, "", f"{' '.join(command.help.split())}{takes}", "", *_table(own)]
     return "\n".join(lines)

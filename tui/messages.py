@@ -47,15 +47,11 @@ class Propose(Message):
     intent: Callable[[], "Intent"]
     fields: Sequence[Widget] = ()
     cluster: Cluster | None = None
-    # Whether the verb changes runtime. If not, there is nothing to save to disk, and no client to wait for.
-    changes_runtime: bool = True
 
     @classmethod
-    def of(
-        cls, title: str, intent: "Intent", cluster: Cluster | None = None, changes_runtime: bool = True
-    ) -> "Propose":
+    def of(cls, title: str, intent: "Intent", cluster: Cluster | None = None) -> "Propose":
         """For an intent that is complete, so that its plan has no fields."""
-        return cls(title, lambda: intent, (), cluster, changes_runtime)
+        return cls(title, lambda: intent, (), cluster)
 
 
 @dataclass

@@ -8,10 +8,11 @@ import typer
 
 from proxydeck.actions.planning.rule_order import Place
 from proxydeck.actions.verbs.digest_rule import DigestRule, parse_value
-from proxydeck.actions.verbs.rule import AddRule, MoveRule, RemoveRule, SetRule, parse_id
+from proxydeck.actions.verbs.rule import AddRule, MoveRule, RemoveRule, RuleIntent, SetRule, parse_id
 from proxydeck.clients.query_counts import parse_digest
-from proxydeck.commands.support.acting import EditOptions
+from proxydeck.commands.support.acting import Action, options_of
 from proxydeck.commands.support.column_options import column_options
+from proxydeck.commands.support.options import was_typed
 from proxydeck.commands.support.shared import Shared, Subcommands
 from proxydeck.errors import InputError
 from proxydeck.model.tables import columns
@@ -36,11 +37,12 @@ def _columns(
     context: typer.Context,
     typed: Annotated[dict[str, str | None], column_options("mysql_query_rules", columns.RULE_MEANINGS)],
 ) -> dict[str, str | None]:
-    if (source := context.get_parameter_source("timeout")) and source.name == "COMMANDLINE":
-        raise InputError("--timeout is how long an action waits. The rule's own timeout is --query-timeout, in ms.")
+    if was_typed(context, "timeout"):
+        raise InputError("A rule's timeout is given as --query-timeout, in ms.")
     return typed
 
 
+EditOptions = Annotated[Action, options_of(RuleIntent)]
 PlaceOptions = Annotated[Place, Shared(_place)]
 Columns = Annotated[dict[str, str | None], Shared(_columns)]
 Id = Annotated[str, typer.Argument(metavar="ID", help="A rule's id, from `rules`.")]

@@ -28,7 +28,7 @@ def setup(
     ],
     split: Annotated[bool, typer.Option("--split", help="Add rules that send reads to the readers.")] = False,
     no_driver_rule: Annotated[
-        bool, typer.Option("--no-driver-rule", help="Leave out the rules for drivers and for temporary tables.")
+        bool, typer.Option("--no-driver-rule", help="Leave out the rules for drivers and for sessions' state.")
     ] = False,
     writer_hostgroup: Annotated[str | None, _field("Default: 100, or the next free hundred.")] = None,
     reader_hostgroup: Annotated[str | None, _field("Default: the writer hostgroup + 1.")] = None,

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from proxydeck.actions.verbs.user import AddUser, RemoveUser, SetUser
-from proxydeck.commands.support.acting import EditOptions
+from proxydeck.actions.verbs.user import AddUser, RemoveUser, SetUser, UserIntent
+from proxydeck.commands.support.acting import Action, options_of
 from proxydeck.commands.support.column_options import column_options
 from proxydeck.commands.support.password_flags import ASK, piped_or_asked
 from proxydeck.commands.support.shared import Shared, Subcommands
@@ -23,6 +23,7 @@ def _one_name(words: Annotated[list[str], typer.Argument(metavar="NAME", help="T
     return words[0]
 
 
+EditOptions = Annotated[Action, options_of(UserIntent)]
 Name = Annotated[str, Shared(_one_name)]
 Columns = Annotated[dict[str, str | None], column_options("mysql_users", columns.USER_MEANINGS)]
 Password = Annotated[

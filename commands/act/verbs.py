@@ -5,7 +5,13 @@ from typing import Annotated
 
 import typer
 
-from proxydeck.commands.support.acting import ActionOptions, EditOptions
+from proxydeck.actions.verbs.export.apply import ApplyFile
+from proxydeck.actions.verbs.kill import Kill, parse_id
+from proxydeck.actions.verbs.kill_on_node import KillOnNode
+from proxydeck.actions.verbs.load import Load
+from proxydeck.actions.verbs.recover import Recover
+from proxydeck.actions.verbs.save import Save
+from proxydeck.commands.support.acting import Action, options_of
 from proxydeck.errors import InputError
 from proxydeck.model.tables.catalog import MODULES
 
@@ -16,7 +22,7 @@ EntryArgument = Annotated[
 
 
 def recover(
-    action: ActionOptions,
+    action: Annotated[Action, options_of(Recover)],
     entry: EntryArgument = None,
     complete: Annotated[bool, typer.Option("--complete", help="Finish the action.")] = False,
     revert: Annotated[bool, typer.Option("--revert", help="Undo the action.")] = False,
@@ -25,15 +31,13 @@ def recover(
     ] = False,
 ) -> None:
     """Clean up after an action that was cut off. By default it finishes or undoes the action to match runtime."""
-    from proxydeck.actions.verbs.recover import Recover
-
     if complete and revert:
         raise InputError("Give either --complete or --revert.")
     action.run(Recover(entry, complete if complete or revert else None, keep))
 
 
 def kill(
-    action: EditOptions,
+    action: Annotated[Action, options_of(KillOnNode)],
     session: Annotated[
         str, typer.Argument(metavar="ID", help="A session id from `sessions`, or with --node from `locks`.")
     ],
@@ -49,9 +53,6 @@ def kill(
     query: Annotated[bool, typer.Option("--query", help="With --node: end only the running statement.")] = False,
 ) -> None:
     """End one session, on a proxy or on a node. Its open transaction is rolled back."""
-    from proxydeck.actions.verbs.kill import Kill, parse_id
-    from proxydeck.actions.verbs.kill_on_node import KillOnNode
-
     if node is not None and proxy is not None:
         raise InputError("Give either --proxy or --node. Proxies and nodes number their sessions separately.")
     if query and node is None:
@@ -62,7 +63,7 @@ def kill(
 
 
 def apply(
-    action: ActionOptions,
+    action: Annotated[Action, options_of(ApplyFile)],
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A file in the format that `export` writes.")],
     prune: Annotated[bool, typer.Option("--prune", help="Also delete the rows that the file does not have.")] = False,
     host_tables: Annotated[
@@ -70,8 +71,6 @@ def apply(
     ] = False,
 ) -> None:
     """Make the proxies match a file, showing what will change."""
-    from proxydeck.actions.verbs.export.apply import ApplyFile
-
     action.run(ApplyFile.read(file, prune=prune, host_tables=host_tables))
 
 
@@ -85,24 +84,20 @@ MoreModules = Annotated[
 
 
 def load(
-    action: ActionOptions,
+    action: Annotated[Action, options_of(Load)],
     module: ModuleArgument,
     more: MoreModules = None,
     from_disk: Annotated[bool, typer.Option("--from-disk", help="Copy disk to memory instead.")] = False,
 ) -> None:
     """Copy modules from memory to runtime, showing what will change."""
-    from proxydeck.actions.verbs.load import Load
-
     action.run(Load((module, *(more or ())), from_disk))
 
 
 def save(
-    action: EditOptions,
+    action: Annotated[Action, options_of(Save)],
     module: ModuleArgument,
     more: MoreModules = None,
     from_runtime: Annotated[bool, typer.Option("--from-runtime", help="Copy runtime to memory instead.")] = False,
 ) -> None:
     """Copy modules from memory to disk, showing what will be overwritten."""
-    from proxydeck.actions.verbs.save import Save
-
     action.run(Save((module, *(more or ())), from_runtime))

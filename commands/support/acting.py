@@ -14,10 +14,11 @@ from typing import TYPE_CHECKING, Annotated, Any, get_args
 import typer
 
 from proxydeck.commands.support import source
-from proxydeck.commands.support.options import ConnectionOptions
+from proxydeck.commands.support.options import ConnectionOptions, was_typed
 from proxydeck.commands.support.output import ClusterOption, Format, FormatOption, note, waiting
 from proxydeck.commands.support.shared import Shared, keyword
 from proxydeck.errors import Exit, InputError
+from proxydeck.settings.given import flag
 
 if TYPE_CHECKING:
     from proxydeck.actions.intent import Intent, UserInput
@@ -103,16 +104,30 @@ class Action(Planning):
         raise typer.Exit(code)
 
 
-@dataclass(frozen=True)
-class _Edit(Action):
-    """An action that moves no client. Its help leaves out the options for that, which are accepted all the same."""
-
-    kill_after: Annotated[float | None, typer.Option(hidden=True)] = None
-    leave_pinned: Annotated[bool, typer.Option("--leave-pinned", hidden=True)] = False
-
-
 ActionOptions = Annotated[Action, Shared(Action)]
-EditOptions = Annotated[Action, Shared(_Edit)]
+_FLAGS = {"save": "--save/--no-save"}
+
+
+def options_of(verb: "type[Intent]") -> Shared:
+    """The options of an action. The help leaves out those that the verb does not use, and giving one earns a note."""
+
+    def build(context: typer.Context, **given: Any) -> Action:
+        for name in sorted(verb.unused_options):
+            del given[name]
+            if was_typed(context, name):
+                note(f"{_FLAGS.get(name, flag(name))} means nothing for this action, and is ignored.")
+        return Action(**given)
+
+    def shown(parameter: inspect.Parameter) -> inspect.Parameter:
+        if parameter.name not in verb.unused_options:
+            return parameter
+        hidden = typer.Option(_FLAGS.get(parameter.name, flag(parameter.name)), hidden=True)
+        return parameter.replace(annotation=Annotated[get_args(parameter.annotation)[0], hidden])
+
+    context = inspect.signature(build).parameters["context"]
+    parameters = [context, *map(shown, inspect.signature(Action).parameters.values())]
+    build.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return Shared(build)
 
 
 def command_of(verb: "type[Intent]") -> Callable[..., None]:
@@ -134,7 +149,7 @@ def command_of(verb: "type[Intent]") -> Callable[..., None]:
             field.name, Annotated[kind, typer.Option(f"--{field.name.replace('_', '-')}", **shown, **limits)], default
         )
 
-    action = keyword("action", ActionOptions if verb.moves_clients else EditOptions, inspect.Parameter.empty)
+    action = keyword("action", Annotated[Action, options_of(verb)], inspect.Parameter.empty)
     command.__signature__ = inspect.Signature([action, *starmap(parameter, verb.inputs())])  # type: ignore[attr-defined]
     command.__doc__ = (verb.__doc__ or "").splitlines()[0]
     return command

@@ -69,7 +69,11 @@ ConnectionOptions = Annotated[Resolver, Shared(_connection_options)]
 def refuse_early_options(context: typer.Context) -> None:
     """Refuse options in front of a subcommand. They belong to the console, and would be ignored silently."""
     for parameter in context.command.params:
-        source = context.get_parameter_source(parameter.name or "")
-        if source and source.name == "COMMANDLINE":
+        if was_typed(context, parameter.name or ""):
             example = f"proxydeck {context.invoked_subcommand} {parameter.opts[0]} ..."
             raise InputError(f"Options go after the subcommand. Write: {example}")
+
+
+def was_typed(context: typer.Context, name: str) -> bool:
+    source = context.get_parameter_source(name)
+    return source is not None and source.name == "COMMANDLINE"

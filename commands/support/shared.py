@@ -31,7 +31,8 @@ def with_shared_options(function: Callable[..., None]) -> Callable[..., None]:
     def command(**arguments: Any) -> None:
         _call(function, arguments)
 
-    parameters = list(_options(function))
+    # Several groups may ask for Typer's context.
+    parameters = list({each.name: each for each in _options(function)}.values())
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return command

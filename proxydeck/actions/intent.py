@@ -19,6 +19,10 @@ from proxydeck.topology.operations import Operations
 # Reads the journal entries and the claims that concern some proxies.
 Known = Callable[[Sequence[Address]], Awaitable[tuple[list[Entry], Mapping[Address, Claim]]]]
 
+# The unused options of a verb that moves no client, and those of an edit that belongs to no cluster either.
+MOVES_NO_CLIENT = frozenset({"kill_after", "leave_pinned"})
+EDITS_WHOLE_PROXY = MOVES_NO_CLIENT | {"timeout", "cluster"}
+
 
 @dataclass(frozen=True)
 class UserInput:
@@ -57,8 +61,8 @@ class Intent(ABC):
 
     # The command's name, by which a topology may refuse it.
     verb: ClassVar[str] = ""
-    # False if it never waits for sessions to leave a node, so that the options for those mean nothing.
-    moves_clients: ClassVar[bool] = True
+    # The fields of Options that mean nothing for it. Neither the command's help nor the dialog shows them.
+    unused_options: ClassVar[frozenset[str]] = frozenset()
     # Whether it brings back an export. The review lets that through on a proxy that has no users yet.
     restores: ClassVar[bool] = False
 
@@ -72,6 +76,10 @@ class Intent(ABC):
     def wanted(self) -> Sequence[Reading]:
         """The costly tables that the action needs in every reading, from its plan to its verification."""
         return ()
+
+    def uses(self, option: str) -> bool:
+        """Whether that field of Options means something for this request."""
+        return option not in self.unused_options
 
     def operations(self, snapshot: Snapshot, cluster: Cluster) -> Operations:
         """What the verbs do in that cluster. Raises Refused if this one does not work there."""

@@ -10,6 +10,7 @@ from proxydeck.actions.planning.recovery import with_leftovers
 from proxydeck.actions.verbs.keep_writer import KeepWriter
 from proxydeck.actions.verbs.save import Save
 from proxydeck.actions.verbs.set import Set
+from proxydeck.clients.connection_state import leaving_state
 from proxydeck.errors import InputError
 from proxydeck.health import routes
 from proxydeck.health.checks import monitor, nodes
@@ -27,7 +28,7 @@ from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.tables.names import RULES, USERS
 from proxydeck.model.text import listing, number
-from proxydeck.rules import driver_rules, temporary_tables
+from proxydeck.rules import driver_rules, keeping_rules
 from proxydeck.rules.first_rules import insert_first
 from proxydeck.rules.split_rows import SplitRows
 from proxydeck.topology.ranking import Nodes, edit_nodes, map_rows, with_rank
@@ -177,13 +178,14 @@ def _driver_rules(context: Context, _: Sequence[Finding]) -> Plan:
     proxies = context.snapshot.answering
     pins = [pin for proxy in proxies for pin in needless_pins(proxy) if not pin.covered_by]
     rules = list({tuple(rule.items()): rule for pin in pins for rule in pin.rules}.values())
-    # Until now the pin has kept these sessions' temporary tables apart.
-    keeping = temporary_tables.KEEPING_RULE
-    is_kept = all(any({**keeping, "username": None}.items() <= r.items() for r in p.records(RULES)) for p in proxies)
-    edits = insert_first(proxies, [keeping] * (not is_kept) + rules)
+    # Until now the pin has kept these sessions' state apart.
+    leaving = leaving_state(context.snapshot)
+    edits = insert_first(
+        proxies, rules + keeping_rules.missing_anywhere(proxies, leaving, {p.statement.user for p in pins})
+    )
     ids = listing(dict.fromkeys(edit.key["rule_id"] for edit in edits))
     notes = [f"Rule {ids} goes ahead of yours, with no destination and apply=0. No query is routed differently."]
-    notes.append(driver_rules.WHAT_CHANGES)
+    notes += [driver_rules.WHAT_CHANGES, *keeping_rules.notes(edits, leaving)]
     if any(pin.effect is Effect.UNPARSED_SET for pin in pins):
         notes.append(
             "A SET loses its request for session tracking, which ProxySQL never passed on, and keeps its other "
@@ -197,13 +199,17 @@ def _driver_rules(context: Context, _: Sequence[Finding]) -> Plan:
     return plan_change(context, Change("", edits=edits, saves=[catalog.RULES], notes=notes, guards=objections))
 
 
-def _keep_temporary_tables(context: Context, _: Sequence[Finding]) -> Plan:
-    edits = insert_first(context.snapshot.answering, [temporary_tables.KEEPING_RULE])
-    notes = [
-        f"Rule {edits[0].key['rule_id']} {temporary_tables.WHY} Such a session is then pinned.",
-        "A table that is on a shared connection already stays there until ProxySQL closes that connection.",
-    ]
-    return plan_change(context, Change("", edits=edits, notes=notes))
+def _keep_state(context: Context, findings: Sequence[Finding]) -> Plan:
+    proxies, leaving = context.snapshot.answering, leaving_state(context.snapshot)
+    users = {finding.value.partition(" ")[2] for finding in findings if finding.value}
+    edits = insert_first(proxies, keeping_rules.missing_anywhere(proxies, leaving, users))
+    if not edits:
+        raise InputError(
+            "The rule is there, but is not loaded, or another rule overrules its multiplex=0. "
+            "`proxydeck diff rules` and `proxydeck rules --explain` show which."
+        )
+    remaining = "What is on a shared connection already stays there until ProxySQL closes that connection."
+    return plan_change(context, Change("", edits=edits, notes=[*keeping_rules.notes(edits, leaving), remaining]))
 
 
 REPAIRS: dict[str, FixPlanner] = {
@@ -219,7 +225,7 @@ REPAIRS: dict[str, FixPlanner] = {
     "split-transactions": _persist,
     "stale-reads": _correct_split,
     "driver-pins": _driver_rules,
-    "shared-temporary-table": _keep_temporary_tables,
+    "leaked-state": _keep_state,
     "last-insert-id": _digest_setting,
     "switch-leftovers": lambda context, _: with_leftovers(context, Plan("")),
     "weight-tie": lambda context, findings: _rewrite(context, findings, untie),

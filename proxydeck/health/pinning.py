@@ -1,13 +1,18 @@
 """The statements that pin sessions needlessly, with the rules that would stop that, and those that fail to pin."""
 
 import re
+from collections.abc import Iterable
+from functools import cache
 from typing import NamedTuple
 
 from proxydeck.health import routes
 from proxydeck.model.digests import Effect, SeenStatement
 from proxydeck.model.frame import Record
+from proxydeck.model.normalise import stored_digest
 from proxydeck.model.proxy import Proxy
-from proxydeck.rules import driver_rules, temporary_tables
+from proxydeck.model.tables.catalog import Layer
+from proxydeck.rules import driver_rules
+from proxydeck.rules.keeping_rules import KeepingRules
 
 
 class NeedlessPin(NamedTuple):
@@ -32,16 +37,12 @@ def needless_pins(proxy: Proxy) -> list[NeedlessPin]:
     return found
 
 
-def shared_temporary_tables(proxy: Proxy) -> list[SeenStatement]:
-    """The statements that make a temporary table on a connection which their session then gives back."""
-    making = (seen for seen in proxy.seen_statements if temporary_tables.is_overlooked(seen.text))
-    return [seen for seen in making if not _is_kept(proxy, seen)]
-
-
-def _is_kept(proxy: Proxy, seen: SeenStatement) -> bool:
-    # The rule also tests the whole text, and a digest may lack the word CREATE.
-    whole = seen._replace(text=re.sub("(?i)^(?=TEMPORARY)", "CREATE OR REPLACE ", seen.text))
-    return any(rule.get("multiplex") == "0" for rule in routes.rules_met(proxy, whole))
+def unkept_statements(proxy: Proxy, statements: Iterable[SeenStatement]) -> list[SeenStatement]:
+    """Those of the statements after which no rule keeps the connection for their session."""
+    rules = cache(lambda user: KeepingRules(proxy, Layer.RUNTIME, {"username": user}))
+    # A rule also tests the whole text, and a digest may lack the word CREATE.
+    whole = ((seen, re.sub("(?i)^(?=TEMPORARY)", "CREATE OR REPLACE ", seen.text)) for seen in statements)
+    return [seen for seen, text in whole if not rules(seen.user).keeps(text, stored_digest(seen.digest))]
 
 
 def _decides_pinning(rule: Record) -> bool:

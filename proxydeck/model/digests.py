@@ -6,7 +6,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from proxydeck.model.frame import Table
-from proxydeck.model.text import number
+from proxydeck.model.text import backquoted, number
 
 
 class Effect(Enum):
@@ -58,7 +58,7 @@ class SeenStatement(NamedTuple):
     @property
     def short(self) -> str:
         """The statement in backquotes, cut to fit in a sentence."""
-        return f"`{self.text}`" if len(self.text) <= _SHOWN else f"`{self.text[: _SHOWN - 4]} ...`"
+        return backquoted(self.text, _SHOWN)
 
     @property
     def is_set(self) -> bool:
@@ -67,6 +67,10 @@ class SeenStatement(NamedTuple):
     @property
     def is_insert(self) -> bool:
         return _INSERT.match(self.text) is not None
+
+    @property
+    def is_call(self) -> bool:
+        return self.text.upper().startswith("CALL")
 
     @property
     def changes_rows(self) -> bool:

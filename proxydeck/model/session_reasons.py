@@ -239,7 +239,7 @@ class SessionReasons:
     def _habits(self) -> tuple[dict[str, list[SeenStatement]], set[str]]:
         """The statements that may insert, by user, and the users that use transactions."""
         inserting: dict[str, list[SeenStatement]] = {}
-        for seen in (seen for seen in self.statements if seen.is_insert or seen.text.upper().startswith("CALL")):
+        for seen in (seen for seen in self.statements if seen.is_insert or seen.is_call):
             inserting.setdefault(seen.user, []).append(seen)
         return inserting, {seen.user for seen in self.statements if seen.begins_or_ends_transaction}
 

@@ -45,6 +45,10 @@ def some(items: Iterable[object], limit: int = 5, separator: str = ", ") -> str:
     return separator.join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")
 
 
+def backquoted(text: str, longest: int) -> str:
+    return f"`{text}`" if len(text) <= longest else f"`{text[: longest - 4]} ...`"
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 

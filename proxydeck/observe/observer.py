@@ -133,14 +133,14 @@ class Observer:
         return replace(snapshot, programs=await programs_of(self.network, snapshot)) if is_split else snapshot
 
     def _with_programs(self, snapshot: Snapshot) -> Snapshot:
-        """The snapshot with the stored programs as last read. They are read only for a switch's sake, or a split's."""
+        """The snapshot with the stored programs as last read. They are read only if clients may run some."""
         patterns = split.reader_patterns(snapshot.answering)
-        inserts = (p.session_reasons.inserting_users(0) for p in snapshot.answering if SEEN_STATEMENTS in self.wanted)
+        statements = (seen for p in snapshot.answering if SEEN_STATEMENTS in self.wanted for seen in p.seen_statements)
         if patterns != self._split_patterns:
             # The new rules may know more than the last reading does.
             self._split_patterns, self._programs = patterns, None
         is_due = self.clock() >= self._programs_due or not snapshot.nodes.keys() <= (self._programs or {}).keys()
-        if is_due and snapshot.nodes and (patterns or any(inserts)):
+        if is_due and snapshot.nodes and (patterns or any(seen.is_insert or seen.is_call for seen in statements)):
             self._start(programs_of, lambda: self._read_programs(snapshot))
         return replace(snapshot, programs=self._programs)
 

@@ -18,6 +18,11 @@ BLOCKED = "This statement is blocked by a query rule"
 CLIENT_COLUMNS = ("username", "schemaname", "client_addr", "proxy_addr", "proxy_port")
 
 
+def clients_of(rule: Record) -> Record:
+    """The cells that say whose statements a rule is for. There are none if it is for everybody."""
+    return {column: rule[column] for column in CLIENT_COLUMNS if rule.get(column)}
+
+
 @dataclass(frozen=True)
 class ClientQuery:
     """A statement, and who sends it. None stands for what is not known."""

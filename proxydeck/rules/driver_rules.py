@@ -5,7 +5,7 @@ None has a destination, a flag or apply=1, so every query goes on to the same ru
 
 from collections.abc import Iterator
 
-from proxydeck.clients.connection_state import relying_on_connection
+from proxydeck.clients.connection_state import asking_the_connection, why_unseen
 from proxydeck.clients.insert_ids import IdEvidence
 from proxydeck.model.change import Guard
 from proxydeck.model.digests import Effect, SeenStatement
@@ -25,7 +25,7 @@ _TRACKING_COMMENT = "proxydeck: a request for session tracking does not pin the 
 WHAT_CHANGES = (
     "Sessions that only read system variables then share backend connections, as all others do. They lose what "
     "their own connection gave them by accident: LAST_INSERT_ID() beyond ProxySQL's auto-increment delay, "
-    "ROW_COUNT(), and state that a stored routine leaves behind."
+    "and ROW_COUNT()."
 )
 WHY = f"stops a driver's start-up query from pinning its session, which would block every switch. {WHAT_CHANGES}"
 # These variables only ask a server to report changes to the driver, and ProxySQL does not forward such reports.
@@ -44,13 +44,11 @@ def _reliance_on_pins(snapshot: Snapshot) -> Iterator[str]:
     for proxy in snapshot.answering:
         users = {seen.user for seen, effect in proxy.session_reasons.effects.items() if rules_for(seen, effect)}
         own = [seen for seen in proxy.seen_statements if seen.user in users]
-        yield from relying_on_connection(snapshot, proxy, users)
+        yield from asking_the_connection(proxy, users)
         if any(seen.is_insert for seen in own):
             yield from (use.text for use in evidence.uses(proxy))
-        if call := next((seen for seen in own if seen.text.upper().startswith("CALL")), None):
-            problems = (node.problem for node in (snapshot.programs or {}).values() if node.answered)
-            if unseen := next(filter(None, problems), None) if snapshot.nodes else "There is no node login.":
-                yield f"{call.user} runs {call.short}, and nothing shows what that leaves on the connection. {unseen}"
+        if (call := next((seen for seen in own if seen.is_call), None)) and (unseen := why_unseen(snapshot)):
+            yield f"{call.user} runs {call.short}, and nothing shows what that leaves on the connection. {unseen}"
 
 
 def is_general(rule: Record) -> bool:

@@ -10,9 +10,8 @@ from proxydeck.model.sessions import Session
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import number
-from proxydeck.rules import split_refusals
+from proxydeck.rules import keeping_rules, split_refusals
 from proxydeck.rules.split import LEAVES_STATE, is_reader_rule
-from proxydeck.rules.temporary_tables import KEEPING_RULE
 
 _MATCHES = {
     "username": "user",
@@ -25,7 +24,6 @@ _MATCHES = {
 _KINDS = {
     **split_refusals.KINDS,
     LEAVES_STATE: "a statement that leaves state on its connection",
-    KEEPING_RULE["comment"]: "a temporary table",
 }
 _EFFECTS = {
     "error_msg": "error",
@@ -171,10 +169,11 @@ def _match(row: Record) -> str:
     parts = [f"flag {row['flagIN']}"] if number(row.get("flagIN")) else []
     parts += (f"{label} {row[name]}" for name, label in _MATCHES.items() if row.get(name))
     negated = "not " if row.get("negate_match_pattern") == "1" else ""
+    kind = _KINDS.get(row.get("match_digest")) or _KINDS.get(row.get("comment")) or keeping_rules.kind_of(row)
     if is_reader_rule(row) and not negated:
         # Its patterns would fill a screen. The Config view and `export` have them.
         parts.append("a harmless SELECT")
-    elif (kind := _KINDS.get(row.get("match_digest")) or _KINDS.get(row.get("comment"))) and not negated:
+    elif kind and not negated:
         parts.append(kind)
     else:
         parts += (f"{negated}{row[name]}" for name in ("match_digest", "match_pattern") if row.get(name))

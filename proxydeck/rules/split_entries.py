@@ -14,16 +14,11 @@ from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.tables.names import RULES, USERS
 from proxydeck.model.text import number, some
 from proxydeck.rules import split, split_refusals
-from proxydeck.rules.chain import CLIENT_COLUMNS, ClientQuery
+from proxydeck.rules.chain import ClientQuery, clients_of
 from proxydeck.rules.router import Router
 
 _WRITE = "UPDATE t SET a = ?"
 _COMMENT = "proxydeck: this may do something that the readers cannot follow"
-
-
-def clients_of(rule: Record) -> Record:
-    """The cells that say whose statements a rule is for. There are none if it is for everybody."""
-    return {column: rule[column] for column in CLIENT_COLUMNS if rule.get(column)}
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.tables.names import RULES
-from proxydeck.rules import patterns, temporary_tables
+from proxydeck.rules import keeping_rules, patterns
 from proxydeck.rules.split import WRITER_ONLY
 from proxydeck.rules.writer_only import ASKS_THE_SESSION, READS_NODES_OWN, WRITES
 
@@ -39,7 +39,7 @@ BECOMES_INNODB: Record = {
     "comment": "proxydeck: the readers would not get the rows of a new table that is not InnoDB",
 }
 KEEPS_TEMPORARY_TABLE: Record = {
-    "match_pattern": temporary_tables.ANY_SPELLING,
+    "match_pattern": keeping_rules.ANY_SPELLING,
     "multiplex": "0",
     "next_query_flagIN": str(WRITER_ONLY),
     "comment": "proxydeck: a session keeps the connection that has its temporary table",
@@ -122,10 +122,6 @@ def is_refusal(rule: Record) -> bool:
 
 def has_checks(proxy: Proxy, layer: Layer) -> bool:
     return any(map(is_refusal, proxy.records(RULES, layer)))
-
-
-def keeps_temporary_tables(proxy: Proxy) -> bool:
-    return any(KEEPS_TEMPORARY_TABLE.items() <= rule.items() for rule in proxy.records(RULES, Layer.RUNTIME))
 
 
 def would_fail(statement: str, writer_only: Collection[str]) -> bool:

@@ -20,8 +20,8 @@ from proxydeck.model.text import listing, number, some
 from proxydeck.model.variables import variable_edit
 from proxydeck.model.versions import release
 from proxydeck.rules import split, split_guards, split_refusals
-from proxydeck.rules.chain import CLIENT_COLUMNS
-from proxydeck.rules.split_entries import SplitEntries, clients_of
+from proxydeck.rules.chain import CLIENT_COLUMNS, clients_of
+from proxydeck.rules.split_entries import SplitEntries
 from proxydeck.rules.writer_only import writer_only_names
 
 # How many ids stay free between the split's rules and the others, for the rules that are later put first.

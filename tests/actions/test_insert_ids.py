@@ -146,13 +146,23 @@ async def test_a_slow_request_that_takes_a_lock_is_waited_for(desk):
     running.cancel()
 
 
-@pytest.mark.parametrize("statement", ["SELECT ROW_COUNT() FOR UPDATE", EMBEDDED, "CALL stage()"])
+@pytest.mark.parametrize("statement", ["SELECT ROW_COUNT() FOR UPDATE", EMBEDDED])
 async def test_no_pin_is_removed_on_which_a_statement_relies(desk, statement):
-    store(desk, "procedure", "stage", "CREATE TEMPORARY TABLE t (n INT)")
     once(desk, "SELECT @@sql_mode", INSERT)
     assert await desk.guards(Fix("driver-pins")) == set()
     once(desk, statement)
     assert await desk.guards(Fix("driver-pins")) == {"connection-state"}
+
+
+async def test_a_session_that_loses_its_drivers_pin_is_still_pinned_by_a_procedure_that_leaves_a_table(desk):
+    store(desk, "procedure", "stage", "CREATE TEMPORARY TABLE t (n INT)")
+    once(desk, "SELECT @@sql_mode", "CALL stage()")
+    assert "PINS a session that uses a program" in str((await desk.plan(Fix("driver-pins"))).notes)
+    await desk.do(Fix("driver-pins"))
+    desk.sim.client().sql("SELECT @@sql_mode", "CALL harmless()")
+    assert await desk.guards(Promote("db2")) == set()
+    desk.sim.client().sql("CALL stage()")
+    assert await desk.guards(Promote("db2")) == {"pinned-sessions"}
 
 
 async def test_the_console_reads_the_programs_once_and_predicts_the_refusal(desk, app):  # noqa: F811

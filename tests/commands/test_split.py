@@ -137,7 +137,7 @@ def test_only_harmless_statements_reach_a_reader(lab):
 @pytest.mark.parametrize("way", ["a split", "setup", "the doctor"])
 def test_a_temporary_table_stays_with_its_session_however_it_is_spelled(lab, way):
     def is_reported():
-        return "shared-temporary-table" in lab.run("doctor", "--format", "json").stdout
+        return "leaked-state" in lab.run("doctor", "--format", "json").stdout
 
     if way == "a split":
         done(lab, "doctor", "--fix", "stale-reads")
@@ -152,7 +152,7 @@ def test_a_temporary_table_stays_with_its_session_however_it_is_spelled(lab, way
         with connect(lab) as maker:
             maker.sql("CREATE OR REPLACE TEMPORARY TABLE overlooked (v INT)")
         assert is_reported()
-        done(lab, "doctor", "--fix", "shared-temporary-table")
+        done(lab, "doctor", "--fix", "leaked-state")
     spellings = [
         "create or replace temporary table t (v INT)",
         "CREATE /*M!100100 TEMPORARY */ TABLE t (v INT)",

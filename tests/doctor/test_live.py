@@ -138,7 +138,7 @@ def test_digests_are_turned_on(real_lab, doctor):
 def test_pinned_sessions_and_leftovers(real_lab, doctor):
     with real_lab.client() as maker:
         maker.sql("CREATE OR REPLACE TEMPORARY TABLE overlooked (v INT)")
-    doctor.fix("shared-temporary-table")
+    doctor.fix("leaked-state")
     client = real_lab.client()
     client.sql("SELECT @@sql_mode FOR UPDATE")
     doctor.fix("driver-pins")

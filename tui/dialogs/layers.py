@@ -57,9 +57,7 @@ def load(names: Collection[str], selected: str | None, not_loaded: Collection[st
 
 def save(names: Collection[str], selected: str | None, unsaved: Collection[str]) -> Propose:
     modules, way = ModulesField(names, selected, unsaved), _way("memory to disk", "runtime to memory")
-    return Propose(
-        "save", lambda: Save(modules.names, from_runtime=bool(way.index)), [modules, way], changes_runtime=False
-    )
+    return Propose("save", lambda: Save(modules.names, from_runtime=bool(way.index)), [modules, way])
 
 
 def _way(*options: str) -> ChoiceField:

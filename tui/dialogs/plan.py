@@ -54,9 +54,7 @@ class PlanDialog(ControlsDialog):
         super().__init__()
         self._request, self._actor = request, actor
         self._pane = ScrollingPane()
-        self._options = PlanOptions(
-            str(request.cluster.definition.writer) if request.cluster else None, request.changes_runtime
-        )
+        self._options = PlanOptions(str(request.cluster.definition.writer) if request.cluster else None)
         self._confirmation = TextField("Type the name", width=24)
         self._confirmation.display = False
         self._apply = PushButton("Apply", "apply")
@@ -103,6 +101,7 @@ class PlanDialog(ControlsDialog):
             self._show_no_plan(str(error), "critical")
             return
         if wanted != self._planned_for:
+            self._options.suit(wanted[0])
             self._planned_for, self._proposal = wanted, None
             self._plan(*wanted)
         self._update_apply_button()

@@ -5,6 +5,7 @@ import math
 from textual.app import ComposeResult
 from textual.containers import HorizontalGroup, VerticalGroup
 
+from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning.plan import FINAL, Options, Plan
 from proxydeck.errors import InputError
 from proxydeck.model.sessions import DEFAULT_TIMEOUT
@@ -14,24 +15,32 @@ _OWN, _WHOLE, _TRIAL = "changes", "modules", "nothing"
 
 
 class PlanOptions(VerticalGroup):
-    def __init__(self, cluster: str | None, changes_runtime: bool) -> None:
+    def __init__(self, cluster: str | None) -> None:
         super().__init__()
         self.reason = TextField("Reason")
         self._cluster = cluster
         self._save = ChoiceField("To disk", (_OWN, _WHOLE, _TRIAL))
         self._save.control.styles.width, self._save.styles.width = 12, "auto"
-        self._changes_runtime = changes_runtime
         self._timeout = TextField("Wait for clients (s)", f"{DEFAULT_TIMEOUT:g}", width=6)
         self._kill_after = TextField("Kill them after (s)", width=6)
         self._leave_pinned = TickBox("Leave pinned sessions on the old writer", risky=True)
         self._leave_pinned.display = False
+        self._row = HorizontalGroup(self._save, self._timeout, self._kill_after)
+        self._row.display = False
         self._overrides: dict[str, TickBox] = {}
 
     def compose(self) -> ComposeResult:
         yield self._leave_pinned
         yield self.reason
-        if self._changes_runtime:
-            yield HorizontalGroup(self._save, self._timeout, self._kill_after)
+        yield self._row
+
+    def suit(self, intent: Intent) -> None:
+        """Show only the controls that mean something for the verb."""
+        controls = {"save": self._save, "timeout": self._timeout, "kill_after": self._kill_after}
+        for name, control in controls.items():
+            control.display = intent.uses(name)
+        # A verb that saves nothing waits for no client either.
+        self._row.display = self._save.display
 
     def read(self) -> Options:
         """Raises InputError if a time is not valid."""

@@ -79,7 +79,7 @@ def add_server(hostgroup: int | None) -> Form:
 
 def bootstrap(member: Member, cluster: Cluster, last_positions: Mapping[Address, int]) -> Propose:
     intent = Bootstrap(str(member.address), tuple(last_positions.items()))
-    return Propose.of(f"bootstrap {member.address}", intent, cluster, changes_runtime=False)
+    return Propose.of(f"bootstrap {member.address}", intent, cluster)
 
 
 def kill_on_node(row: LockRow) -> Propose:
@@ -90,7 +90,7 @@ def kill_on_node(row: LockRow) -> Propose:
         return KillOnNode(node, session.id, only_query.value, session.client.host, session)
 
     fields = [] if session.is_idle else [only_query]
-    return Propose(f"kill {session.id} --node {node}", intent, fields, changes_runtime=False)
+    return Propose(f"kill {session.id} --node {node}", intent, fields)
 
 
 def digest_rule(query: BusyQuery) -> Propose:

@@ -118,7 +118,7 @@ class SessionsView(View[Listed]):
         if (row := self.table.selected) is None:
             raise InputError("Select a session to end.")
         kill = Kill(row.session.id, str(row.proxy), str(row.session.client))
-        self.post_message(Propose.of(f"kill {row.session.id}", kill, changes_runtime=False))
+        self.post_message(Propose.of(f"kill {row.session.id}", kill))
 
     def action_by_node(self) -> None:
         nodes = sorted({row.address for proxy in self.state.snapshot.answering for row in proxy.pool})

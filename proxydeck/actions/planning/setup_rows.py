@@ -13,7 +13,7 @@ from proxydeck.model.edits import SERVERS_TABLE, Edit, edited, server_edits
 from proxydeck.model.frame import Record
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.stored_programs import NodePrograms
+from proxydeck.model.stored_programs import NodePrograms, Program
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.tables.names import RULES, USERS
@@ -21,7 +21,7 @@ from proxydeck.model.tables.secrets import token
 from proxydeck.model.text import listing, number, some
 from proxydeck.model.variables import variable_edit
 from proxydeck.model.versions import as_announced, release
-from proxydeck.rules import driver_rules, temporary_tables
+from proxydeck.rules import driver_rules, keeping_rules
 from proxydeck.rules.first_rules import insert_first
 from proxydeck.rules.split import takes_plain_reads
 from proxydeck.rules.split_rows import SplitRows
@@ -240,30 +240,24 @@ class SetupRows:
             self.edits += edits
             self.notes.append("ProxySQL will keep longer query digests, so that a switch can see how ids are read.")
 
-    def driver_rule(self, definition: Definition, proxies: Sequence[Proxy]) -> None:
-        """Add the rules that stop drivers from pinning their sessions, and that keep temporary tables apart.
+    def driver_rule(self, definition: Definition, proxies: Sequence[Proxy], leaving: Mapping[Program, str]) -> None:
+        """Add the rules that stop drivers from pinning their sessions, and those that keep a session's state apart.
 
         On a proxy that serves other databases too, they apply only to this cluster's users.
         """
         users = dict.fromkeys([row["username"] for row in self._users_of(definition)] if self.shared else [None])
-        purposes = (
-            (temporary_tables.KEEPING_RULE, temporary_tables.WHY),
-            (driver_rules.GENERAL_RULE, driver_rules.WHY),
-        )
-        present = set(map(_purpose, self.proxy.records(RULES)))
-        rules = [
-            {**rule, "username": user}
-            for rule, _ in purposes
-            for user in users
-            if present.isdisjoint((rule["match_digest"], each) for each in (None, user))
-        ]
+        freed = {rule["username"] for rule in self.proxy.records(RULES) if driver_rules.is_general(rule)}
+        unfreed = (user for user in users if freed.isdisjoint((None, user)))
+        rules: list[Record] = [{**driver_rules.GENERAL_RULE, "username": user} for user in unfreed]
+        # These come second, because the last rule that sets multiplex decides.
+        for part in keeping_rules.of_users(self.proxy, Layer.MEMORY, users):
+            rules += part.missing(leaving)
         placed = self._as_on_the_model(rules) or insert_first(proxies, rules)
         edits = [edit for edit in placed if edit.proxy == self.proxy.address]
         self.edits += edits
-        for rule, why in purposes:
-            own = (edit for edit in edits if (edit.after or {})["match_digest"] == rule["match_digest"])
-            if ids := [edit.key["rule_id"] for edit in own]:
-                self.notes.append(f"Rule {listing(ids)} {why}")
+        if ids := [edit.key["rule_id"] for edit in edits if driver_rules.is_general(edit.after or {})]:
+            self.notes.append(f"Rule {listing(ids)} {driver_rules.WHY}")
+        self.notes += keeping_rules.notes(edits, leaving)
 
     def _as_on_the_model(self, rules: Sequence[Record]) -> list[Edit]:
         """The edits that add the model's own rules for drivers, if it has them all and this proxy has no rule yet."""
@@ -351,6 +345,6 @@ def tls_note(nodes: Iterable[Address]) -> str:
     return f"ProxySQL will connect to {listing(nodes)} over TLS (use_ssl=1)."
 
 
-def _purpose(rule: Record) -> tuple[str | None, str | None]:
+def _purpose(rule: Record) -> tuple[str | None, ...]:
     """What tells one of the rules for drivers from another."""
-    return rule["match_digest"], rule["username"]
+    return rule.get("match_digest"), rule.get("match_pattern"), rule.get("username")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from proxydeck.actions.execution.steps import carry_out
 from proxydeck.actions.halt import Halt
-from proxydeck.actions.intent import Intent, NodeIntent
+from proxydeck.actions.intent import MOVES_NO_CLIENT, Intent, NodeIntent
 from proxydeck.actions.planning.finishing import finish
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.plan import Context, Plan, Step
@@ -34,7 +34,7 @@ class Bootstrap(NodeIntent):
     """After quorum is lost, make a running node go on without the others."""
 
     verb = "bootstrap"
-    moves_clients = False
+    unused_options = MOVES_NO_CLIENT | {"save"}
     # Each node's last transaction when the console last saw it. That is all there is of one that has stopped answering.
     last_positions: tuple[tuple[Address, int], ...] = ()
     # The members that the node itself has been configured with. ProxySQL may not know them all.

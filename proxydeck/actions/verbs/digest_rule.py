@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from proxydeck.actions.intent import Intent
+from proxydeck.actions.intent import EDITS_WHOLE_PROXY, Intent
 from proxydeck.actions.planning import row_edits
 from proxydeck.actions.planning.draft import plan_change
 from proxydeck.actions.planning.finishing import finish
@@ -64,6 +64,8 @@ def parse_value(effect: str, text: str | None) -> int | None:
 @dataclass(frozen=True)
 class DigestRule(Intent):
     """A digest has one such rule for each user that is named, and one for all. A second effect is added to it."""
+
+    unused_options = EDITS_WHOLE_PROXY
 
     effect: str
     digest: str

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from proxydeck.actions.execution.steps import carry_out
 from proxydeck.actions.halt import Halt
-from proxydeck.actions.intent import Intent
+from proxydeck.actions.intent import MOVES_NO_CLIENT, Intent
 from proxydeck.actions.planning.finishing import finish
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.plan import Context, Plan, Step
@@ -36,6 +36,8 @@ def parse_id(text: str) -> int:
 @dataclass(frozen=True)
 class Kill(Intent):
     """End one client's session. Each proxy numbers its own sessions, and starts again from 1 when it restarts."""
+
+    unused_options = MOVES_NO_CLIENT | {"save", "cluster"}
 
     id: int
     proxy: str | None = None

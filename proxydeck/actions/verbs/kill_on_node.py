@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from proxydeck.actions.execution.steps import carry_out
 from proxydeck.actions.halt import Halt
-from proxydeck.actions.intent import Intent, NodeIntent
+from proxydeck.actions.intent import MOVES_NO_CLIENT, Intent, NodeIntent
 from proxydeck.actions.planning.finishing import finish
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.plan import Context, Plan, Step
@@ -64,6 +64,8 @@ _QUERY_SHOWN = 200
 
 @dataclass(frozen=True)
 class KillOnNode(NodeIntent):
+    unused_options = MOVES_NO_CLIENT | {"save"}
+
     id: int
     # Whether to end only the running statement, and leave the session and its transaction.
     only_query: bool = False

@@ -32,6 +32,8 @@ from proxydeck.observe.tables import wanted_for
 class Load(Intent):
     """Copy modules from memory to runtime or, with `from_disk`, from disk to memory."""
 
+    unused_options = frozenset({"cluster"})
+
     # One name, several, or "all".
     modules: str | Sequence[str]
     from_disk: bool = False

@@ -36,6 +36,8 @@ class Recover(JournalIntent):
     By default it is completed if it has taken effect, and reverted if not.
     """
 
+    unused_options = frozenset({"cluster"})
+
     complete: bool | None = None
     # Leave alone what somebody has changed again since.
     keep: bool = False

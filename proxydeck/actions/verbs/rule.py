@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from proxydeck.actions.intent import Intent
+from proxydeck.actions.intent import EDITS_WHOLE_PROXY, Intent
 from proxydeck.actions.planning import row_edits
 from proxydeck.actions.planning.afterwards import state_after
 from proxydeck.actions.planning.draft import plan_change
@@ -80,6 +80,8 @@ class _RuleEdits:
 
 class RuleIntent(Intent):
     """What the verbs share: the rule is checked, and the plan says which statements go somewhere else."""
+
+    unused_options = EDITS_WHOLE_PROXY
 
     async def look(self, observer: Observer) -> tuple[Snapshot, Intent]:
         return await read_with_queries(observer), self

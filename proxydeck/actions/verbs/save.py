@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from proxydeck.actions.intent import Intent
+from proxydeck.actions.intent import EDITS_WHOLE_PROXY, Intent
 from proxydeck.actions.planning.layer_copy import as_typed, plan_copy, readable_modules
 from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.model.tables.catalog import Layer
@@ -15,6 +15,8 @@ from proxydeck.observe.tables import wanted_for
 class Save(Intent):
     """Copy modules from memory to disk or, with `from_runtime`, from runtime to memory."""
 
+    unused_options = EDITS_WHOLE_PROXY
+
     # One name, several, or "all".
     modules: str | Sequence[str]
     from_runtime: bool = False
@@ -22,6 +24,9 @@ class Save(Intent):
     @property
     def wanted(self) -> Sequence[Reading]:
         return wanted_for(self.modules)
+
+    def uses(self, option: str) -> bool:
+        return self.from_runtime if option == "save" else super().uses(option)
 
     def plan(self, context: Context) -> Plan:
         modules = readable_modules(context, self.modules)

@@ -12,6 +12,7 @@ from proxydeck.actions.planning.finishing import listed
 from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.actions.planning.setup_rows import SetupRows
 from proxydeck.actions.review.login_trial import LoginTrial, on_all_proxies, read_secret
+from proxydeck.clients.connection_state import leaving_state, why_unseen
 from proxydeck.connect.link import Network
 from proxydeck.errors import InputError, LinkError, Refused
 from proxydeck.model.address import Address, parse_address
@@ -122,13 +123,15 @@ class Setup(Intent):
         members = {address: snapshot.nodes[address] for address in ranked}
         name = context.options.cluster or members[ranked[0]].values.get("wsrep_cluster_name", "")
         setups = [SetupRows(proxy, members) for proxy in snapshot.answering]
-        definitions = self._define(setups, name, snapshot.answering)
+        definitions = self._define(setups, name, snapshot)
         edits = [edit for setup in setups for edit in setup.edits]
         notes = [
             *_missing_member_notes(found),
             *listed(context, ((b.proxy.address, n) for b in setups for n in b.notes)),
         ]
         notes += (note for trial in self.monitor_trials for note in trial.notes)
+        if edits and self.driver_rule and (unseen := why_unseen(snapshot)):
+            notes.append(f"NOT CHECKED for programs that leave something on a shared connection. {unseen}")
         guards = [*self._guards(), *_scripts(snapshot, setups, definitions), *(g for b in setups for g in b.guards)]
         guards += _objections_to_driver_rule(snapshot, edits)
         routing = [catalog.USERS] * bool(self.app_user) + [catalog.RULES] * (self.split or self.driver_rule)
@@ -145,7 +148,7 @@ class Setup(Intent):
         )
         return plan_change(context, change.including(checks_for_users(snapshot.answering, edits)) if edits else change)
 
-    def _define(self, setups: Sequence[SetupRows], name: str, proxies: Sequence[Proxy]) -> list[Definition]:
+    def _define(self, setups: Sequence[SetupRows], name: str, snapshot: Snapshot) -> list[Definition]:
         """Add each proxy's rows. A proxy that lacks the definition gets the one that another has."""
         model = next((setup for setup in setups if setup.existing()), None)
         known = model.existing() if model else None
@@ -154,11 +157,12 @@ class Setup(Intent):
         for setup in setups:
             setup.model = None if setup is model else model
             given = {key: getattr(known, key) for key in FIELDS} if known and not setup.existing() else None
-            definitions.append(self._add_rows(setup, given or self._fields(), name, proxies))
+            definitions.append(self._add_rows(setup, given or self._fields(), name, snapshot))
             known = known or definitions[0]
         return definitions
 
-    def _add_rows(self, setup: SetupRows, given: Mapping[str, int], name: str, proxies: Sequence[Proxy]) -> Definition:
+    def _add_rows(self, setup: SetupRows, given: Mapping[str, int], name: str, snapshot: Snapshot) -> Definition:
+        proxies = snapshot.answering
         setup.monitor(self.monitor_user, self.monitor_password)
         setup.server_version()
         setup.check_interval()
@@ -169,7 +173,7 @@ class Setup(Intent):
         if self.app_user:
             setup.user(self.app_user, self.app_password, definition)
         if self.driver_rule:
-            setup.driver_rule(definition, proxies)
+            setup.driver_rule(definition, proxies, leaving_state(snapshot))
         if self.split:
             setup.split(definition, proxies, self.stored)
         setup.note_routing_problems(definition)

@@ -37,6 +37,8 @@ _TOOK_EFFECT = (Status.DONE, Status.DIVERGED)
 class Undo(JournalIntent):
     """Reverse an action from the journal. The same guards apply."""
 
+    unused_options = frozenset({"cluster"})
+
     # What `look` found: by proxy, whether the secrets in the rows that would be deleted are still the action's. None if
     # that is unknown.
     same_secrets: Mapping[Address, bool | None] = field(default_factory=dict, compare=False, kw_only=True)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from proxydeck.actions.execution.steps import carry_out
 from proxydeck.actions.halt import Halt
-from proxydeck.actions.intent import Intent
+from proxydeck.actions.intent import EDITS_WHOLE_PROXY, Intent
 from proxydeck.actions.planning import row_edits, user_nodes
 from proxydeck.actions.planning.draft import plan_change
 from proxydeck.actions.planning.journal_entry import Status
@@ -37,6 +37,8 @@ SETTABLE = tuple(columns.USER_MEANINGS)
 
 @dataclass(frozen=True)
 class UserIntent(Intent):
+    unused_options = EDITS_WHOLE_PROXY
+
     name: str
 
     def __post_init__(self) -> None:

@@ -31,6 +31,8 @@ from proxydeck.model.tables.catalog import RULE_HITS, Layer
 from proxydeck.model.tables.names import RULES
 from proxydeck.model.text import number, some
 from proxydeck.rules import split, split_refusals
+from proxydeck.rules.chain import clients_of
+from proxydeck.rules.keeping_rules import OVERLOOKED, KeepingRules
 from proxydeck.rules.routing import rule_hits
 from proxydeck.rules.split_entries import SplitEntries, nothing_stops
 from proxydeck.rules.writer_only import writer_only_names
@@ -287,7 +289,7 @@ def stale_reads(scope: ClusterScope) -> Iterator[Evidence]:
         problems.append(nothing_stops("a client"))
     elif problem := SplitEntries(proxy, definition, Layer.RUNTIME).problem:
         problems.append(problem)
-    if _reader_rules(scope) and not split_refusals.keeps_temporary_tables(proxy):
+    if not all(KeepingRules(proxy, Layer.RUNTIME, clients_of(rule)).keeps(OVERLOOKED) for rule in _reader_rules(scope)):
         problems.append("A session may lose its temporary table to another client.")
     obstacles = list(split.obstacles(proxy))
     message = " ".join([f"Reads go to hostgroup {definition.reader}.", *problems])

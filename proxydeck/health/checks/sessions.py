@@ -1,11 +1,12 @@
 """The sessions and statements that would block a switch."""
 
+import re
 from collections.abc import Iterator, Sequence
 
-from proxydeck.clients.connection_state import relying_on_connection
-from proxydeck.clients.insert_ids import IdEvidence
+from proxydeck.clients.connection_state import asking_the_connection, leaving_state, why_unseen
+from proxydeck.clients.insert_ids import IdEvidence, call_of
 from proxydeck.health.finding import Severity
-from proxydeck.health.pinning import needless_pins, shared_temporary_tables
+from proxydeck.health.pinning import needless_pins, unkept_statements
 from proxydeck.health.registry import (
     DEFINITIONS,
     ROUTES,
@@ -32,9 +33,11 @@ from proxydeck.model.sessions import (
     summary,
     whose,
 )
+from proxydeck.model.stored_programs import ProgramKind
 from proxydeck.model.tables import catalog
+from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import age, listing, plural
-from proxydeck.rules import temporary_settings
+from proxydeck.rules import keeping_rules, temporary_settings
 
 _FIXES = {
     Keeping.UNPARSED_SET: "Make that setting in the nodes' own configuration, and not in the client.",
@@ -160,23 +163,41 @@ def connection_state(scope: ProxyScope) -> Iterator[Evidence]:
         return
     pinned = {pin.statement.user for pin in needless_pins(proxy) if not pin.covered_by}
     sharing = {seen.user for seen in proxy.seen_statements} - pinned
-    for sentence in dict.fromkeys(relying_on_connection(scope.snapshot, proxy, sharing)):
+    for sentence in dict.fromkeys(asking_the_connection(proxy, sharing)):
         yield Evidence(sentence, "Run it in one transaction with the statements that belong to it.")
 
 
 @proxy_check(
-    "shared-temporary-table",
+    "leaked-state",
     Severity.WARNING,
-    "The table stays on a connection that other clients get. It hides a real table of that name, and takes its writes.",
+    "It stays on a connection that other clients get. A temporary table takes the writes to a real one of its name.",
     catalog.SEEN_STATEMENTS,
     *ROUTES,
     VARIABLES,
 )
-def shared_temporary_table(scope: ProxyScope) -> Iterator[Evidence]:
-    if scope.proxy.variables().get(MULTIPLEXING) != "false":
-        for seen in shared_temporary_tables(scope.proxy):
-            message = f"{seen.user} runs {seen.short}, which ProxySQL does not take for a temporary table."
-            yield Evidence(message, "", repair="adds a rule that keeps the connection for that session")
+def leaked_state(scope: ProxyScope) -> Iterator[Evidence]:
+    proxy, repair = scope.proxy, "adds a rule that keeps the connection for such a session"
+    if proxy.variables().get(MULTIPLEXING) == "false":
+        return
+    for seen in unkept_statements(proxy, (s for s in proxy.seen_statements if keeping_rules.is_overlooked(s.text))):
+        message = f"{seen.user} runs {seen.short}, which ProxySQL does not take for a temporary table."
+        yield Evidence(message, "", repair=repair, value=f"{seen.digest} {seen.user}")
+    calls = unkept_statements(proxy, (seen for seen in proxy.seen_statements if seen.is_call))
+    leaving, called = leaving_state(scope.snapshot), set()
+    for program in (program for program in leaving if program.kind is ProgramKind.PROCEDURE):
+        for seen in (seen for seen in calls if re.search(call_of(program.name), seen.text, re.IGNORECASE)):
+            called.add(program)
+            message = f"{seen.user} runs {seen.short}, and {keeping_rules.what_is_left([program], leaving)}."
+            yield Evidence(message, "", repair=repair, value=f"{seen.digest} {seen.user}")
+    rules = keeping_rules.of_users(proxy, Layer.RUNTIME, keeping_rules.covered_users(proxy))
+    if others := sorted({program for each in rules for program in each.unkept(leaving)} - called, key=str):
+        # The digests that were read have each procedure's CALL, but not every use of another program.
+        is_unused = all(program.kind is ProgramKind.PROCEDURE for program in others)
+        message = f"No rule keeps the connection although {keeping_rules.what_is_left(others, leaving)}."
+        yield Evidence(message, "", severity=Severity.INFO if is_unused else None, repair=repair)
+    if calls and (unseen := why_unseen(scope.snapshot)):
+        message = f"{calls[0].user} runs {calls[0].short}, and nothing shows what that leaves on the connection."
+        yield Evidence(message, unseen, severity=Severity.INFO)
 
 
 @proxy_check(

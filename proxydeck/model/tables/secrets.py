@@ -11,6 +11,7 @@ from itertools import groupby
 
 from proxydeck.model.frame import Cell, Record, Table
 from proxydeck.model.tables import catalog, job_arguments
+from proxydeck.model.text import backquoted
 
 _KEY = os.urandom(16)
 _PREFIX = "secret:"
@@ -173,5 +174,4 @@ def masked(name: str, row: Record) -> Record:
 
 def quoted(statement: str, longest: int = 50) -> str:
     """The statement as part of a sentence that may go on to a log or a chat: short, and without its values."""
-    statement = " ".join(without_values(statement).split())
-    return f"`{statement}`" if len(statement) <= longest else f"`{statement[: longest - 4]} ...`"
+    return backquoted(" ".join(without_values(statement).split()), longest)

@@ -63,6 +63,8 @@ def _name(edit: Edit) -> str:
 class ApplyFile(Intent):
     """Add and change rows until the proxies have what the file has. With `prune`, delete the other rows too."""
 
+    unused_options = frozenset({"cluster"})
+
     restores = True
     name: str
     file: Exported = field(repr=False)

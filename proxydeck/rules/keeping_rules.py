@@ -1,0 +1,156 @@
+"""The rules that keep a connection for a session whose state ProxySQL does not notice.
+
+ProxySQL knows only the spelling CREATE TEMPORARY TABLE, and sees nothing of what a stored program does. It would pass
+such a connection on to the next client, whose writes to a real table could then go to a temporary one of that name.
+"""
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from proxydeck.clients.insert_ids import call_of
+from proxydeck.model.edits import Edit
+from proxydeck.model.frame import Record
+from proxydeck.model.proxy import Proxy
+from proxydeck.model.stored_programs import Program, ProgramKind
+from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.tables.names import RULES
+from proxydeck.model.text import listing, some
+from proxydeck.rules.chain import CLIENT_COLUMNS, Chain, ClientQuery, clients_of
+from proxydeck.rules.writer_only import any_of
+
+_GAP = r"(?:\s|/\*M?!\d*|\*/|/\*.*?\*/|(?:#|--(?=\s))[^\n]*)"
+# The words count anywhere, as in a compound statement or in dynamic SQL, except in a statement whose values are data.
+_WITH_DATA, _MAY_CREATE = "SELECT|INSERT|REPLACE|UPDATE|DELETE", "CREATE|BEGIN|IF|EXECUTE|SET"
+_BEFORE = rf"(?:^(?!{_GAP}*+(?:{_WITH_DATA})\b)|;(?={_GAP}*+(?:{{}})\b)).*?"
+_CREATES = rf"CREATE{_GAP}++(?:OR{_GAP}++REPLACE{_GAP}++)?TEMPORARY\b(?!\s+TABLES\b)"
+ANY_SPELLING = f"(?s){_BEFORE.format(_MAY_CREATE)}{_CREATES}"
+_NOT_KNOWN = "^(?!CREATE TEMPORARY TABLE )"
+OVERLOOKED = "CREATE OR REPLACE TEMPORARY TABLE t (a INT)"
+# No other digest rules a temporary table out. It lacks what is in a string, in one of MariaDB's own comments, or on the
+# line after an empty comment.
+SPELLING_RULE: Record = {
+    "match_digest": _NOT_KNOWN,
+    "match_pattern": ANY_SPELLING,
+    "multiplex": "0",
+    "apply": "0",
+    "comment": "proxydeck: a temporary table stays with its session, however it is spelled",
+}
+_FOR_PROGRAMS = "proxydeck: a session keeps its connection after the "
+# More names than this could make a pattern too large for ProxySQL to compile.
+_MOST_NAMES = 100
+
+
+@dataclass(frozen=True)
+class KeepingRules:
+    """What one layer of a proxy's rules keeps for some clients."""
+
+    proxy: Proxy
+    layer: Layer
+    # As the cells of a rule for them. There are none for everybody.
+    clients: Record
+
+    def keeps(self, statement: str, digest: str | None = None) -> bool:
+        """Whether a rule is sure to keep the connection after this statement."""
+        walk = next(self._chain.walks(ClientQuery(statement, statement, digest)))
+        return (walk.last_to_set("multiplex") or {}).get("multiplex") == "0"
+
+    def unkept(self, programs: Iterable[Program]) -> list[Program]:
+        return [program for program in programs if not self.keeps(_use_of(program))]
+
+    def missing(self, programs: Iterable[Program]) -> list[Record]:
+        """The rules to add for those programs and for temporary tables. One that another overrules is not repeated."""
+        wanted = [*[SPELLING_RULE] * (not self.keeps(OVERLOOKED)), *_program_rules(self.unkept(programs))]
+        new = (rule for rule in wanted if not any(rule.items() <= other.items() for other in self._chain.rules))
+        return [{**rule, **self.clients} for rule in new]
+
+    @cached_property
+    def _chain(self) -> Chain:
+        active = (rule for rule in self.proxy.records(RULES, self.layer) if rule.get("active") != "0")
+        theirs = (rule for rule in active if clients_of(rule).items() <= self.clients.items())
+        return Chain.of({**rule, **dict.fromkeys(CLIENT_COLUMNS)} for rule in theirs)
+
+
+def of_users(proxy: Proxy, layer: Layer, users: Iterable[str | None]) -> list[KeepingRules]:
+    """None stands for every user."""
+    return [KeepingRules(proxy, layer, clients_of({"username": user})) for user in users]
+
+
+def covered_users(proxy: Proxy, more: Iterable[str] = ()) -> list[str | None]:
+    """Whose statements the rules are for. If they name users, as on a proxy with other databases, `more` are added."""
+    own = (rule for rule in proxy.records(RULES) if rule.get("match_digest") == _NOT_KNOWN)
+    users = [rule.get("username") or None for rule in own]
+    return list(dict.fromkeys([*users, *sorted(more)])) if users and all(users) else [None]
+
+
+def missing_anywhere(proxies: Iterable[Proxy], programs: Collection[Program], users: Collection[str]) -> list[Record]:
+    """The rules that any of the proxies lacks, also for those users."""
+    parts = (part for proxy in proxies for part in of_users(proxy, Layer.MEMORY, covered_users(proxy, users)))
+    return list({tuple(rule.items()): rule for part in parts for rule in part.missing(programs)}.values())
+
+
+def is_overlooked(digest_text: str) -> bool:
+    """Whether the statement makes a temporary table in a way that ProxySQL does not notice."""
+    defines_program = r"(?:CREATE|ALTER) [^(;]*\b(?:PROCEDURE|FUNCTION|TRIGGER|EVENT|PACKAGE) "
+    making = rf"{_NOT_KNOWN}(?!{defines_program}|GRANT |REVOKE )(?:.*\bCREATE (?:OR REPLACE )?)?TEMPORARY "
+    return re.match(making, digest_text, re.IGNORECASE) is not None
+
+
+def kind_of(rule: Record) -> str | None:
+    """Short words for what the rule matches, if it is one of these."""
+    comment = rule.get("comment") or ""
+    if comment.startswith(_FOR_PROGRAMS):
+        return "a program that leaves state"
+    return "a temporary table" if comment == SPELLING_RULE["comment"] else None
+
+
+def what_is_left(programs: Iterable[Program], leaving: Mapping[Program, str]) -> str:
+    return some((f"the {program} leaves {leaving[program]}" for program in programs), 3)
+
+
+def notes(edits: Sequence[Edit], leaving: Mapping[Program, str]) -> Iterator[str]:
+    """What a plan says about those of its edits that add such a rule."""
+    added = {edit.key["rule_id"]: edit.after.get("comment") or "" for edit in edits if edit.after}
+    if ids := [rule_id for rule_id, comment in added.items() if comment == SPELLING_RULE["comment"]]:
+        yield (
+            f"Rule {listing(ids)} pins a session that makes a temporary table. ProxySQL itself does so only for the "
+            "spelling CREATE TEMPORARY TABLE."
+        )
+    if own := {rule_id: comment for rule_id, comment in added.items() if comment.startswith(_FOR_PROGRAMS)}:
+        named = [program for program in leaving if any(f"{program}," in f"{text}," for text in own.values())]
+        yield (
+            f"Rule {listing(own)} PINS a session that uses a program which leaves something on the connection: "
+            f"{what_is_left(named, leaving)}. Other clients would get that otherwise. A pinned session blocks a switch."
+        )
+
+
+def _program_rules(programs: Sequence[Program]) -> Iterator[Record]:
+    procedures = [program for program in programs if program.kind is ProgramKind.PROCEDURE]
+    others = [program for program in programs if program.kind is not ProgramKind.PROCEDURE]
+    for group, cells in ((procedures, _calling), (others, _using)):
+        for start in range(0, len(group), _MOST_NAMES):
+            part = group[start : start + _MOST_NAMES]
+            yield {**cells(part), "multiplex": "0", "apply": "0", "comment": _FOR_PROGRAMS + ", ".join(map(str, part))}
+
+
+def _calling(procedures: Sequence[Program]) -> Record:
+    """The text is tested, because a digest can hide a CALL as it can a temporary table."""
+    call = call_of(*sorted({procedure.name for procedure in procedures}))
+    return {"match_pattern": f"(?s){_BEFORE.format(f'CALL|{_MAY_CREATE}')}{call}"}
+
+
+def _using(programs: Sequence[Program]) -> Record:
+    """The digest is tested, because a name in a statement's values means nothing."""
+    names = {program.name for program in programs if not program.table}
+    tables = {program.table for program in programs if program.table}
+    writing = rf"\b(?:INSERT|REPLACE|UPDATE|DELETE|LOAD)\b.*{any_of(tables)}"
+    return {"match_digest": "|".join([any_of(names)] * bool(names) + [writing] * bool(tables))}
+
+
+def _use_of(program: Program) -> str:
+    if program.table:
+        return f"INSERT INTO `{program.table}` VALUES ()"
+    if program.kind is ProgramKind.VIEW:
+        return f"SELECT a FROM `{program.name}`"
+    return f"{'SELECT' if program.kind is ProgramKind.FUNCTION else 'CALL'} `{program.name}`()"
