@@ -94,11 +94,12 @@ async def _serve(
 ) -> Exception | None:
     """Run the application. Returns the bug that ended it, if one did."""
     gc.disable()
-    # Textual reads its variables as it is imported. An import is far slower once the feed's thread is running.
+    # The proxy is asked while Textual is imported, which hides the round trips.
+    controller.start()
+    # Textual reads its variables as it is imported.
     from proxydeck.tui.app import DeckApp
 
     importlib.import_module("proxydeck.tui.screens.cluster")
-    controller.start()
     try:
         app = DeckApp(controller, theme, abilities.detect(), resolve)
         # What has been imported stays for good, so the collector need never look at it.

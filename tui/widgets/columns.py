@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, Generic, TypeVar
 
 from proxydeck.model.text import printable
-from proxydeck.tui.text import Line, cut, fit, width_of
+from proxydeck.tui.text import Line, Span, cut, fit, width_of
 
 T = TypeVar("T")
 _GAP = 2
@@ -71,16 +71,10 @@ class ColumnLayout(Generic[T]):
         for title, texts in cells.items():
             self._widest[title] = max(self._widest.get(title, 0), *map(width_of, texts))
         widths = self._widths(width)
-        lines: list[Line] = []
-        for index in range(len(rows) + 1):
-            is_selected = index - 1 == cursor
-            line = [(">" if is_selected else " ", "accent")]
-            for column in self.shown:
-                text = cut(cells[column.title][index], widths[column.title])
-                space = " " * (widths[column.title] - width_of(text))
-                style = "heading" if not index else column.style(rows[index - 1]) if column.style else ""
-                line.append((f" {space}{text} " if column.number else f" {text}{space} ", style))
-            lines.append(fit(line, width, "selected") if is_selected else line)
+        by_column = [_spans(column, cells[column.title], widths[column.title], rows) for column in self.shown]
+        lines: list[Line] = [[(" ", "accent"), *(spans[y] for spans in by_column)] for y in range(len(rows) + 1)]
+        if cursor is not None and 0 <= cursor < len(rows):
+            lines[cursor + 1] = fit([(">", "accent"), *lines[cursor + 1][1:]], width, "selected")
         return lines
 
     def _cells(self, column: Column[T], rows: Sequence[T], arrow: tuple[str, str] | None) -> list[str]:
@@ -109,6 +103,19 @@ class ColumnLayout(Generic[T]):
         for _ in range(-room if widths else 0):
             widths[max(widths, key=widths.__getitem__)] -= 1
         return widths
+
+
+def _spans(column: Column[T], texts: Sequence[str], width: int, rows: Sequence[T]) -> list[Span]:
+    """A column's heading and cells."""
+    styles = ["heading", *(map(column.style, rows) if column.style else [""] * len(rows))]
+    return [(_padded(text, width, column.number), style) for text, style in zip(texts, styles, strict=True)]
+
+
+@lru_cache(maxsize=1024)
+def _padded(text: str, width: int, is_number: bool) -> str:
+    text = cut(text, width)
+    space = " " * (width - width_of(text))
+    return f" {space}{text} " if is_number else f" {text}{space} "
 
 
 def grid(columns: Sequence[Column[T]], rows: Sequence[T], width: int) -> list[Line]:

@@ -1,6 +1,7 @@
 """The base of the widgets that show live text. They repaint only what has changed, which keeps the output small."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from itertools import groupby, zip_longest
 
 from rich.segment import Segment
@@ -12,6 +13,8 @@ from proxydeck.tui.state import State
 from proxydeck.tui.text import Line, Span, fit, width_of
 from proxydeck.tui.theme import DeckTheme
 
+# Most lines are the same at the next refresh.
+_fitted = lru_cache(maxsize=256)(fit)
 # Gives some text's lines for a width.
 LinesFor = Callable[[int], Sequence[Line]]
 
@@ -90,7 +93,7 @@ class Lines(Widget):
     def _draw(self) -> None:
         width, height = self._drawn_size = self.size
         lines = self.visible_lines(width, height)[:height]
-        self._drawn = [fit(line, width) for line in (*lines, *[()] * (height - len(lines)))]
+        self._drawn = [_fitted(tuple(line), width) for line in (*lines, *[()] * (height - len(lines)))]
         if self.is_faded:
             self._drawn = [[(text, "muted") for text, _ in line] for line in self._drawn]
 

@@ -39,7 +39,8 @@ class TableSchema:
     @contextmanager
     def scratch_copy(self) -> Iterator[sqlite3.Connection]:
         """A database in this process that has only the table, empty. Raises sqlite3.Error for a bad definition."""
-        if not (NAME.fullmatch(self.name) and re.match(rf"CREATE TABLE {self.name}\s*\(", self.definition)):
+        header = re.match(r"CREATE TABLE (\w+)\s*\(", self.definition)
+        if not (NAME.fullmatch(self.name) and header and header[1] == self.name):
             raise sqlite3.DataError("not the definition of a table")
         with closing(sqlite3.connect(":memory:", isolation_level=None)) as database:
             database.execute(self.definition)
