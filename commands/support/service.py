@@ -64,6 +64,8 @@ async def _read(observer: Observer, always: bool) -> list[Snapshot]:
     if not (always or _may_have_trouble(first)):
         return [first]
     await _wait_for_window(observer, first)
+    # So short a watch can miss every attempt of a client that gives up quickly, and the nodes keep those.
+    observer.reads_locks = True
     if any(group.waits_for is WaitsFor.CONNECTION for proxy in first.answering for group in proxy.waiting_clients):
         # These show who has the connections.
         observer.wanted = [*observer.wanted, readings.KEEPERS]

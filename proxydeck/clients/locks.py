@@ -60,6 +60,11 @@ class NodeSession(NamedTuple):
         return bool(self.waits_for or (self.query and _HELD.search(self.state)))
 
     @property
+    def lasted(self) -> int:
+        """For how many seconds it has been in its present state, or in its transaction."""
+        return max(self.seconds, self.transaction_seconds or 0)
+
+    @property
     def is_idle(self) -> bool:
         return self.command == "Sleep" and not self.waits_for
 
@@ -228,17 +233,14 @@ def _likely_blocker(
     pooled = {row.get("username") for p in snapshot.proxies for row in p.records("mysql_users", Layer.RUNTIME)}
     monitors = {proxy.variables().get("mysql-monitor_username") for proxy in snapshot.proxies}
 
-    def since(session: NodeSession) -> int:
-        return max(session.seconds, session.transaction_seconds or 0)
-
     candidates = [
         session
         for session in sessions
         if not (session.waits_for or session.is_system or session.user in monitors)
-        and since(session) >= max(1, waited - 1)
+        and session.lasted >= max(1, waited - 1)
         if not (session.user in pooled and session.is_idle and session.transaction_seconds is None)
     ]
-    return min(candidates, key=lambda session: (since(session) < _POLLING_SECONDS, since(session)), default=None)
+    return min(candidates, key=lambda session: (session.lasted < _POLLING_SECONDS, session.lasted), default=None)
 
 
 def proxy_clients(snapshot: Snapshot, node: Address) -> dict[int, ProxyClient]:

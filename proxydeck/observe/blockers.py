@@ -10,7 +10,7 @@ from proxydeck.model.text import age, plural
 def main_blocker(snapshot: Snapshot, member: Member) -> locks.LockRow | None:
     rows = locks.lock_rows(snapshot, member.state.frame) if member.state else []
     # A session that has only just begun is the head of a queue that moves, and not the reason why others wait long.
-    lasts = rows and max(rows[0].session.seconds, rows[0].session.transaction_seconds or 0) >= 1
+    lasts = rows and rows[0].session.lasted >= 1
     # One that hangs in its COMMIT is a victim of replication, and ending it would not help.
     return rows[0] if lasts and rows[0].blocks and not rows[0].session.is_committing else None
 

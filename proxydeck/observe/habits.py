@@ -16,14 +16,17 @@ FEWEST_RUNS = 3
 LONGEST_GAP = 12
 # A statement has stopped if no run has ended for this many seconds, and for this many times its usual interval.
 SILENT_SECONDS, _SILENT_FACTOR = 4, 3
+# Fewer will do if one run has been watched all that time.
+_WATCHED_SECONDS = 2
 # One run is overdue, and several are slow, at this many times the usual time.
 _OVERDUE_FACTOR, _SLOW_FACTOR = 20, 10
 # It has as good as stopped if its latest runs have taken this many times as long.
 _CRAWLING_FACTOR = 100
 # A statement is rare if it runs for less than this share of the time, so that readings seldom come upon it.
 _RARE_SHARE = 0.03
-# ProxySQL works out a statement's age from a clock that an idle thread seldom winds on.
-_AGE_LAG = 1
+# ProxySQL works out a statement's age from a clock that an idle thread seldom winds on. These are the usual and the
+# longest lag, in seconds.
+_AGE_LAG, LONGEST_LAG = 1, 2
 _MOST_REMEMBERED = 5000
 _WAITS_ON_PURPOSE = re.compile(r"\b(sleep|get_lock|\w+_(pos|gtid)_wait|wait_for_\w+)\b")
 
@@ -36,10 +39,25 @@ class Habit(NamedTuple):
     is_rare: bool
     has_stopped: bool
     is_crawling: bool
+    # The usual seconds from one run to the next, and those for which the latest readings show that none has ended.
+    interval: float
+    unchanged_for: float
 
     def usual_at(self, pace: Pace) -> float:
         """The time against which a run was found to have that pace."""
         return self.quick if pace is Pace.STOPPED else self.seconds
+
+
+class Sighting(NamedTuple):
+    """A statement that is found running."""
+
+    # In seconds: its age according to ProxySQL, and for how long every look has found it.
+    age: float
+    found_for: float
+    # The seconds from the first of those looks to the last reading of the digests.
+    read_after: float
+    # Whether that look found it in the same session.
+    is_same_session: bool
 
 
 class _Reading(NamedTuple):
@@ -62,8 +80,8 @@ class Habits:
         return self._readings[-1].digests if self._readings else None
 
     @property
-    def has_crawling(self) -> bool:
-        return any(habit.is_crawling for habit in self._habits.values())
+    def has_stuck(self) -> bool:
+        return any(habit.is_crawling or habit.has_stopped for habit in self._habits.values())
 
     def of(self, user: str | None, words: str) -> Habit | None:
         return self._habits.get((user or "", words))
@@ -94,6 +112,8 @@ class Habits:
         # The time of the last run is in whole seconds.
         silent = latest.at - max(total.last_seen for total in totals) - 1
         lately = min(filter(None, (self._mean_lately(key)[1] for key in keys)), default=0)
+        runs = sum(total.times for total in totals)
+        unchanged = (each.digests for each in self._readings if _runs_of(each.digests, keys) == runs)
         return Habit(
             slowest.text,
             seconds,
@@ -101,6 +121,8 @@ class Habits:
             is_rare=quick < _RARE_SHARE * (self._interval_lately(keys) or max(interval, silent)),
             has_stopped=silent >= max(SILENT_SECONDS, _SILENT_FACTOR * interval),
             is_crawling=lately >= max(counts.SHORT_WAIT, _CRAWLING_FACTOR * quick),
+            interval=interval,
+            unchanged_for=latest.at - min(each.at for each in unchanged),
         )
 
     def _interval_lately(self, keys: Sequence[QueryKey]) -> float | None:
@@ -108,8 +130,7 @@ class Habits:
         if len(self._readings) < 2:
             return None
         old, new = (each.digests for each in self._readings[-2:])
-        runs = sum(new.totals[key].times - (old.totals[key].times if key in old.totals else 0) for key in keys)
-        return (new.at - old.at) / max(1, runs)
+        return (new.at - old.at) / max(1, _runs_of(new, keys) - _runs_of(old, keys))
 
     def _mean_lately(self, key: QueryKey) -> tuple[int, float]:
         """The runs since the first reading that is kept, and their mean seconds, or that of the last ones if lower."""
@@ -119,20 +140,21 @@ class Habits:
         runs, mean = _runs_between(totals[0], totals[-1])
         return runs, min(mean, _runs_between(totals[-2], totals[-1])[1] or mean)
 
-    def pace(self, user: str | None, words: str, age: float, *, is_fresh: bool, is_always_found: bool) -> Pace:
-        """That of a run which has taken so many seconds. Without `is_fresh`, the last reading says nothing about now.
-
-        `is_always_found` says that for some seconds every look has found one run after another.
-        """
+    def pace(self, user: str | None, words: str, run: Sighting, *, is_fresh: bool) -> Pace:
+        """That of a run. Without `is_fresh`, the last reading says nothing about now."""
         if _WAITS_ON_PURPOSE.search(words):
             return Pace.USUAL
         if (habit := self.of(user, words)) is None:
             return Pace.NEW if words and self._readings else Pace.UNKNOWN
         due, at_the_latest = (max(counts.SHORT_WAIT, _OVERDUE_FACTOR * each) for each in (habit.quick, habit.seconds))
-        is_stuck = habit.has_stopped or habit.is_crawling or (is_always_found and habit.is_rare)
-        if is_fresh and is_stuck and age + _AGE_LAG >= due:
+        is_one_run = run.is_same_session and min(run.read_after, habit.unchanged_for) >= _WATCHED_SECONDS / 2
+        watched = run.found_for if is_one_run and is_fresh else 0
+        is_always_found = not run.is_same_session and run.found_for >= LONGEST_LAG
+        is_silent = habit.has_stopped or watched >= max(_WATCHED_SECONDS, _SILENT_FACTOR * habit.interval)
+        is_stuck = is_silent or habit.is_crawling or (is_always_found and habit.is_rare)
+        if is_fresh and is_stuck and max(run.age + _AGE_LAG, watched) >= due:
             return Pace.STOPPED
-        return Pace.OVERDUE if age >= at_the_latest else Pace.USUAL
+        return Pace.OVERDUE if max(run.age, watched) >= at_the_latest else Pace.USUAL
 
     def slowed(self) -> Iterator[SlowedStatement]:
         """The statements that have been slow since the first reading that is kept, and still are."""
@@ -149,6 +171,10 @@ class Habits:
             usual = habit.quick if slow >= max(FEWEST_RUNS, runs / 2) else habit.seconds
             if mean >= _SLOW_FACTOR * usual:
                 yield SlowedStatement(key.user, key.hostgroup, now.text, mean, usual)
+
+
+def _runs_of(digests: QueryCounts, keys: Sequence[QueryKey]) -> int:
+    return sum(digests.totals[key].times for key in keys if key in digests.totals)
 
 
 def _usual_seconds(total: QueryTotal) -> float:

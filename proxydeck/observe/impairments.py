@@ -1,27 +1,32 @@
 """The parts of a cluster's clients that keep failing, keep waiting or are far slower than usual."""
 
+from collections import Counter
 from collections.abc import Iterator
 from itertools import chain
 
+from proxydeck.clients import locks
 from proxydeck.model import client_counts as counts
 from proxydeck.model.client_counts import WaitingClients, WaitsFor
 from proxydeck.model.cluster import Cluster
 from proxydeck.model.condition import Condition
 from proxydeck.model.snapshot import Snapshot
-from proxydeck.model.tables import catalog
+from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.tables.names import USERS
 from proxydeck.model.tables.secrets import quoted
-from proxydeck.model.text import number, plural
+from proxydeck.model.text import plural
 from proxydeck.observe import causes, wait_causes
 from proxydeck.observe.activity import Activity, Course
+from proxydeck.observe.blockers import blocking, main_blocker
 from proxydeck.observe.causes import Cause, CauseKind
+from proxydeck.observe.delays import delays
 from proxydeck.observe.failures import keeps_failing_itself, keeps_refusing, lasting_errors
 from proxydeck.observe.symptoms import Service
 from proxydeck.observe.waits import IMPAIRED_SHARE, Waits, is_for
 
 # Commits are slow if half of them are, where since ProxySQL started at most this share has been.
 _USUAL_SHARE_OF_SLOW_COMMITS = 0.15
-# For this many seconds after the servers were loaded, slow statements may be those that a switch has held.
-_SETTLING_SECONDS = 6
+# Statements pile up if this many more wait on a node than the proxies have connections in use there.
+_FEWEST_ABANDONED = 2
 
 
 def impairments(snapshot: Snapshot, cluster: Cluster, waits: Waits, window: Activity, course: Course) -> list[Service]:
@@ -30,12 +35,14 @@ def impairments(snapshot: Snapshot, cluster: Cluster, waits: Waits, window: Acti
         _paused_proxies(snapshot),
         _failing(snapshot, cluster, window, course),
         _waiting(snapshot, cluster, waits, window),
-        () if _is_settling(snapshot) else _slow(snapshot, cluster, window, course),
+        _piled_up(snapshot, cluster),
+        () if waits.is_settling else _slow(snapshot, cluster, window, course),
+        _slow_node(cluster, window),
     )
     by_part: dict[str, Service] = {}
     for each in found:
         by_part.setdefault(each.part, each)
-    return list(by_part.values()) or list(_slow_node(cluster, window))
+    return list(by_part.values())
 
 
 def _impaired(part: object, symptom: str, cause: Cause) -> Service:
@@ -64,7 +71,7 @@ def _failing(snapshot: Snapshot, cluster: Cluster, window: Activity, course: Cou
 def _waiting(snapshot: Snapshot, cluster: Cluster, waits: Waits, window: Activity) -> Iterator[Service]:
     by_user: dict[str, list[WaitingClients]] = {}
     for group in waits.lasting:
-        if group.waits_for is not WaitsFor.DELAY or wait_causes.delays(snapshot, also_our_own=False):
+        if group.waits_for is not WaitsFor.DELAY or not all(each.is_ours for each in delays(snapshot.answering)):
             by_user.setdefault(group.user, []).append(group)
     for user, groups in by_user.items():
         longest = max(groups, key=lambda group: group.seconds)
@@ -83,12 +90,19 @@ def _waiting(snapshot: Snapshot, cluster: Cluster, waits: Waits, window: Activit
             yield _impaired("waits", f"Clients keep giving up: {waits.describe(())}.", cause)
 
 
-def _is_settling(snapshot: Snapshot) -> bool:
-    return any(
-        row.get("name") in catalog.SERVERS.checksums and 0 <= proxy.now - number(row.get("epoch")) < _SETTLING_SECONDS
-        for proxy in snapshot.answering
-        for row in proxy.records(catalog.CHECKSUMS)
-    )
+def _piled_up(snapshot: Snapshot, cluster: Cluster) -> Iterator[Service]:
+    """A statement that waits for a lock stays on the node after its client has given up, which a proxy cannot show."""
+    for member in cluster.members:
+        blocker = main_blocker(snapshot, member)
+        if not (member.state and blocker and blocker.session.lasted >= counts.STALLED_WAIT):
+            continue
+        users = {row.get("username") for proxy in snapshot.answering for row in proxy.records(USERS, Layer.RUNTIME)}
+        waiting = [each for each in locks.sessions_of(member.state.frame).values() if each.waits_for]
+        in_use = sum(row.used for proxy in snapshot.answering for row in proxy.pool if row.address == member.address)
+        for user, count in Counter(each.user for each in waiting if each.user in users).items():
+            if count >= in_use + _FEWEST_ABANDONED:
+                symptom = f"User {user} keeps waiting: {count} of its statements have piled up behind a lock."
+                yield _impaired(user, symptom, Cause(CauseKind.LOCK, blocking(member, blocker), member.address))
 
 
 def _slow(snapshot: Snapshot, cluster: Cluster, window: Activity, course: Course) -> Iterator[Service]:

@@ -18,8 +18,9 @@ from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables import catalog
 from proxydeck.model.text import number
 from proxydeck.observe import readings
+from proxydeck.observe.delays import delays_are_long
 from proxydeck.observe.failing_statements import FAILING_COLUMNS, failing_statement
-from proxydeck.observe.habits import FEWEST_RUNS, LONGEST_GAP, SILENT_SECONDS, Habits
+from proxydeck.observe.habits import FEWEST_RUNS, LONGEST_GAP, LONGEST_LAG, SILENT_SECONDS, Habits, Sighting
 from proxydeck.observe.tables import TableStore
 from proxydeck.rules.digest_text import shape
 
@@ -29,11 +30,9 @@ _SOON, _IN_BETWEEN, _LATER = 0.9, 5, 30
 _WHILE_UNCLEAR = (_SOON, _SOON, 2, 2, 2, 2)
 _TIME_SHARE = 1 / 20
 _LATE = (Pace.OVERDUE, Pace.STOPPED)
-# An idle thread of ProxySQL winds its clock on, and with it a statement's age, only once in this many seconds.
-_LONGEST_LAG = 2
 # A statement lingers if two readings within this many seconds find it running.
 _LINGERING_SECONDS = 3
-# For one without a history, the digests are read again only after this many seconds.
+# For one that is not known to be rare, the digests are read again only after this many seconds.
 _MUCH_LATER = 600
 _COUNTS = readings.query_counts(every=0)
 _DIGESTS = replace(_COUNTS, selects=(*_COUNTS.selects, (run_times.COMMANDS, run_times.SELECT)))
@@ -84,17 +83,25 @@ class UsualTimes:
             self._gave_up_at = self._clock()
         may_give_up, lingering = has_discarded or self.are_giving_up, self._lingering(running)
         self._is_slower = _has_more_slow_statements(counters, rises)
-        looks_at_all = may_give_up or self._is_slower or (self._is_fresh and self._habits.has_crawling)
-        chosen = (row for row in running.records() if looks_at_all or _is_notable(row) or row in lingering)
+        looks_at_all = may_give_up or self._is_slower or (self._is_fresh and self._habits.has_stuck)
+        chosen = (
+            row
+            for row in running.records()
+            if looks_at_all or _is_notable(row) or row in lingering or self._is_watched(row)
+        )
         rows = [(row, shape(row["info"] or "")) for row in chosen]
         if self._is_due(rows, may_give_up=may_give_up, lingers=bool(lingering)):
             await self._read(proxy)
         await self._trace_errors(proxy)
         return {
             catalog.FAILING_STATEMENTS: Table(FAILING_COLUMNS, tuple(filter(None, self._traced.values()))),
-            catalog.WAITING_CLIENTS: self._waiting(rows),
+            catalog.WAITING_CLIENTS: self._waiting(proxy, rows),
             catalog.SLOWED_STATEMENTS: Table(_SLOWED_COLUMNS, tuple(self._slowed())),
         }
+
+    def _is_watched(self, row: Record) -> bool:
+        """Whether the last reading of the digests was made while this statement was being found."""
+        return self._running_since[row["user"], row["info"]][0] < self._read_at
 
     def _lingering(self, running: Table) -> list[Record]:
         """The statements that are found running more often than their usual time explains, whatever their age."""
@@ -107,7 +114,7 @@ class UsualTimes:
 
         def is_unexplained(user: Cell, text: Cell) -> bool:
             habit = self._habits.of(user, shape(text or ""))
-            return habit.is_rare if habit else now - self._read_at >= _MUCH_LATER
+            return bool(habit and habit.is_rare) or now - self._read_at >= _MUCH_LATER
 
         return [row for key, row in young.items() if key in before and is_unexplained(*key)]
 
@@ -157,20 +164,20 @@ class UsualTimes:
 
     def _pace(self, row: Record, words: str) -> Pace:
         since, session = self._running_since[row["user"], row["info"]]
-        is_always_found = session != row["session"] and self._clock() - since >= _LONGEST_LAG
         age = number(row["time_ms"]) / 1000
-        return self._habits.pace(row["user"], words, age, is_fresh=self._is_fresh, is_always_found=is_always_found)
+        run = Sighting(age, self._clock() - since, self._read_at - since, session == row["session"])
+        return self._habits.pace(row["user"], words, run, is_fresh=self._is_fresh)
 
     def _with_own_age(self, row: Record) -> Record:
         """The row of a statement that has stopped, with the time that we have seen it run while its age lags."""
         age, seen = number(row["time_ms"]) / 1000, self._clock() - self._running_since[row["user"], row["info"]][0]
-        return {**row, "time_ms": f"{1000 * max(age, min(seen, _LONGEST_LAG)):.0f}"}
+        return {**row, "time_ms": f"{1000 * max(age, min(seen, LONGEST_LAG)):.0f}"}
 
-    def _waiting(self, rows: Sequence[tuple[Record, str]]) -> Table:
+    def _waiting(self, proxy: Proxy, rows: Sequence[tuple[Record, str]]) -> Table:
         groups: dict[Row, list[Record]] = {}
         for row, words in rows:
             habit, kind = self._habits.of(row["user"], words), _kind(row["command"], words)
-            pace = self._pace(row, words)
+            pace = Pace.OVERDUE if kind is WaitsFor.DELAY and delays_are_long(proxy) else self._pace(row, words)
             is_suspect = pace in _LATE or (self.are_giving_up and pace is not Pace.USUAL and _has_run(row))
             is_held_back = kind is WaitsFor.CONNECTION or (kind is WaitsFor.DELAY and _has_run(row))
             if number(row["long_waiting"]) or is_held_back or is_suspect:

@@ -13,12 +13,12 @@ from proxydeck.model.health import failure
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.sessions import whose
 from proxydeck.model.snapshot import Snapshot
-from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.tables.secrets import quoted
-from proxydeck.model.text import age, number, plural, some
+from proxydeck.model.text import age, plural, some
 from proxydeck.observe.activity import Activity
 from proxydeck.observe.blockers import blocking, holding, main_blocker
 from proxydeck.observe.causes import Cause, CauseKind, of_kills
+from proxydeck.observe.delays import Delay, delays
 
 # Galera pauses replication when a node's queue has this many transactions, unless it is set otherwise.
 _LONG_QUEUE = 16
@@ -69,7 +69,7 @@ def of_slowness(snapshot: Snapshot, cluster: Cluster, activity: Activity) -> Cau
     return (
         slow_node(cluster)
         or _lock(snapshot, cluster.members)
-        or _delay_of(delays(snapshot, also_our_own=True))
+        or _delay_of(delays(snapshot.answering))
         or _what_threads_do(snapshot, cluster.members)
     )
 
@@ -214,23 +214,12 @@ def _silent_node(snapshot: Snapshot, cluster: Cluster) -> Cause | None:
     return None
 
 
-def delays(snapshot: Snapshot, *, also_our_own: bool) -> list[str]:
-    """The settings that hold statements back. proxydeck's own rules do so on purpose."""
-    found = []
-    for proxy in snapshot.answering:
-        rules = (rule for rule in proxy.records("mysql_query_rules", Layer.RUNTIME) if number(rule.get("delay")))
-        chosen = (rule for rule in rules if also_our_own or not (rule.get("comment") or "").startswith("proxydeck:"))
-        found += [f"rule {rule.get('rule_id')} ({rule.get('delay')} ms)" for rule in chosen]
-        found += [name for name in ["mysql-default_query_delay"] if number(proxy.variables().get(name))]
-    return list(dict.fromkeys(found))
-
-
 def _delay(snapshot: Snapshot, waiting: Sequence[WaitingClients]) -> Cause | None:
     is_delayed = any(group.waits_for is WaitsFor.DELAY for group in waiting)
-    return _delay_of(delays(snapshot, also_our_own=True)) if is_delayed else None
+    return _delay_of(delays(snapshot.answering)) if is_delayed else None
 
 
-def _delay_of(settings: Sequence[str]) -> Cause | None:
+def _delay_of(settings: Sequence[Delay]) -> Cause | None:
     return Cause(CauseKind.DELAY, f"ProxySQL delays their statements: {some(settings, 3)}.") if settings else None
 
 

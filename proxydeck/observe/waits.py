@@ -9,6 +9,7 @@ from proxydeck.model import client_counts as counts
 from proxydeck.model.client_counts import Pace, WaitingClients, WaitsFor
 from proxydeck.model.cluster import Cluster
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.model.tables import catalog
 from proxydeck.model.text import age, plural
 from proxydeck.observe.activity import Course
 
@@ -24,6 +25,8 @@ STALL_SHARE, IMPAIRED_SHARE, _SIGN_SHARE = 0.1, 0.02, 0.005
 _NO_REPORT_FACTOR = 1000
 # More writes than this that have no history are not taken for batch jobs.
 _MOST_JOBS = 2
+# For this many seconds after the servers were loaded, short waits may be those of a switch whose pause no reading met.
+_SETTLING_SECONDS = 6
 _STATEMENTS = (WaitsFor.WRITE, WaitsFor.READ)
 
 
@@ -46,6 +49,11 @@ class Waits:
         sightings = [] if was_paused else [now, *(step.waiting for step in course.last(_SIGHTED_SECONDS)[::-1])]
         self._sightings = [[each for each in seen if is_for(snapshot, cluster, each.hostgroup)] for seen in sightings]
         self.now: Sequence[WaitingClients] = self._sightings[0] if sightings else ()
+
+    @cached_property
+    def is_settling(self) -> bool:
+        loads = (proxy.now - proxy.last_load(*catalog.SERVERS.checksums) for proxy in self._snapshot.answering)
+        return any(0 <= seconds < _SETTLING_SECONDS for seconds in loads)
 
     @cached_property
     def gave_up(self) -> int:
@@ -141,7 +149,7 @@ class Waits:
 
     def _has_waited_too_long(self, group: WaitingClients) -> bool:
         if group.waits_for in (WaitsFor.CONNECTION, WaitsFor.DELAY):
-            return group.long_waiting > 0
+            return group.long_waiting > 0 or group.is_overdue
         is_held = self._node_holds(group)
         if group.seconds < _KEEPS_SECONDS:
             return group.pace is Pace.STOPPED and group.seconds >= _STOPPED_SECONDS
@@ -162,12 +170,13 @@ class Waits:
         if not self._node_holds(group):
             return False
         rows = locks.lock_rows(self._snapshot, self._snapshot.nodes[group.node].frame) if group.node else []
-        ages = (max(row.session.seconds, row.session.transaction_seconds or 0) for row in rows if row.blocks)
+        ages = (row.session.lasted for row in rows if row.blocks)
         return max(ages, default=0) >= _KEEPS_SECONDS
 
     @cached_property
     def _keep_queueing(self) -> bool:
-        return self._course.keeps(lambda step: step.counters[counts.NO_FREE_CONNECTION] + step.failed_connections)
+        keeps = self._course.keeps(lambda step: step.counters[counts.NO_FREE_CONNECTION] + step.failed_connections)
+        return keeps and not self.is_settling
 
     def _node_holds(self, group: WaitingClients) -> bool | None:
         """Whether the node says that a session of that user waits. None if it has not been asked."""
