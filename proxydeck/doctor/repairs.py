@@ -10,7 +10,7 @@ from proxydeck.actions.planning.recovery import with_leftovers
 from proxydeck.actions.verbs.keep_writer import KeepWriter
 from proxydeck.actions.verbs.save import Save
 from proxydeck.actions.verbs.set import Set
-from proxydeck.clients.connection_state import leaving_state
+from proxydeck.clients.program_state import leaving_state
 from proxydeck.errors import InputError
 from proxydeck.health import routes
 from proxydeck.health.checks import monitor, nodes

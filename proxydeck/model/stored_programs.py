@@ -4,7 +4,7 @@ A body can hold a secret. So these are never part of a frame, which may be recor
 """
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
@@ -96,3 +96,14 @@ def reaching(
                 found[program] = found[used]
                 waiting.append(program)
     return found
+
+
+def any_of(names: Collection[str]) -> str:
+    """A pattern that finds each of the names, in whichever character set a client sends it."""
+    patterns = sorted({re.sub(r"[^\x00-\x7f]+|\W", _unusual, name, flags=re.ASCII) for name in names})
+    return rf"(?<!\w)(?:{'|'.join(patterns)})(?!\w)"
+
+
+def _unusual(found: re.Match[str]) -> str:
+    """A character that is not ASCII takes up to four bytes, of which only the first is sure to be outside ASCII."""
+    return r"\W+" if found[0].isascii() else rf"[^\x01-\x7f]\S{{0,{4 * len(found[0]) - 1}}}"

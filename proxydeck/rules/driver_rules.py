@@ -5,8 +5,9 @@ None has a destination, a flag or apply=1, so every query goes on to the same ru
 
 from collections.abc import Iterator
 
-from proxydeck.clients.connection_state import asking_the_connection, why_unseen
+from proxydeck.clients.connection_state import asking_the_connection
 from proxydeck.clients.insert_ids import IdEvidence
+from proxydeck.clients.program_state import why_unseen
 from proxydeck.model.change import Guard
 from proxydeck.model.digests import Effect, SeenStatement
 from proxydeck.model.frame import Record

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from proxydeck.clients.insert_ids import call_of
+from proxydeck.clients.program_state import use_of
 from proxydeck.model.edits import Edit
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
@@ -18,7 +18,6 @@ from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.tables.names import RULES
 from proxydeck.model.text import listing, some
 from proxydeck.rules.chain import CLIENT_COLUMNS, Chain, ClientQuery, clients_of
-from proxydeck.rules.writer_only import any_of
 
 _GAP = r"(?:\s|/\*M?!\d*|\*/|/\*.*?\*/|(?:#|--(?=\s))[^\n]*)"
 # The words count anywhere, as in a compound statement or in dynamic SQL, except in a statement whose values are data.
@@ -57,7 +56,7 @@ class KeepingRules:
         return (walk.last_to_set("multiplex") or {}).get("multiplex") == "0"
 
     def unkept(self, programs: Iterable[Program]) -> list[Program]:
-        return [program for program in programs if not self.keeps(_use_of(program))]
+        return [program for program in programs if not self.keeps(_sample_use(program))]
 
     def missing(self, programs: Iterable[Program]) -> list[Record]:
         """The rules to add for those programs and for temporary tables. One that another overrules is not repeated."""
@@ -101,12 +100,24 @@ def kind_of(rule: Record) -> str | None:
     """Short words for what the rule matches, if it is one of these."""
     comment = rule.get("comment") or ""
     if comment.startswith(_FOR_PROGRAMS):
-        return "a program that leaves state"
+        return f"a use of the {some(comment.removeprefix(_FOR_PROGRAMS).split(', '), 2)}"
     return "a temporary table" if comment == SPELLING_RULE["comment"] else None
 
 
+def lost_programs(before: Proxy, after: Proxy) -> list[str]:
+    """The programs whose rules run on the first, and not on the second."""
+
+    def named(proxy: Proxy) -> set[str]:
+        rules = (rule for rule in proxy.records(RULES, Layer.RUNTIME) if rule.get("multiplex") == "0")
+        comments = (rule.get("comment") or "" for rule in rules if rule.get("active") != "0")
+        lists = (text.removeprefix(_FOR_PROGRAMS) for text in comments if text.startswith(_FOR_PROGRAMS))
+        return {name for text in lists for name in text.split(", ")}
+
+    return sorted(named(before) - named(after))
+
+
 def what_is_left(programs: Iterable[Program], leaving: Mapping[Program, str]) -> str:
-    return some((f"the {program} leaves {leaving[program]}" for program in programs), 3)
+    return some((f"the {program} leaves {leaving[program]}" for program in programs), 8)
 
 
 def notes(edits: Sequence[Edit], leaving: Mapping[Program, str]) -> Iterator[str]:
@@ -136,19 +147,15 @@ def _program_rules(programs: Sequence[Program]) -> Iterator[Record]:
 
 def _calling(procedures: Sequence[Program]) -> Record:
     """The text is tested, because a digest can hide a CALL as it can a temporary table."""
-    call = call_of(*sorted({procedure.name for procedure in procedures}))
-    return {"match_pattern": f"(?s){_BEFORE.format(f'CALL|{_MAY_CREATE}')}{call}"}
+    return {"match_pattern": f"(?s){_BEFORE.format(f'CALL|{_MAY_CREATE}')}{use_of(procedures)}"}
 
 
 def _using(programs: Sequence[Program]) -> Record:
     """The digest is tested, because a name in a statement's values means nothing."""
-    names = {program.name for program in programs if not program.table}
-    tables = {program.table for program in programs if program.table}
-    writing = rf"\b(?:INSERT|REPLACE|UPDATE|DELETE|LOAD)\b.*{any_of(tables)}"
-    return {"match_digest": "|".join([any_of(names)] * bool(names) + [writing] * bool(tables))}
+    return {"match_digest": use_of(programs)}
 
 
-def _use_of(program: Program) -> str:
+def _sample_use(program: Program) -> str:
     if program.table:
         return f"INSERT INTO `{program.table}` VALUES ()"
     if program.kind is ProgramKind.VIEW:

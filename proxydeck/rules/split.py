@@ -10,11 +10,11 @@ from proxydeck.clients import null_ids
 from proxydeck.model.config import Definition
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.stored_programs import NodePrograms
+from proxydeck.model.stored_programs import NodePrograms, any_of
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import listing, number
 from proxydeck.rules.chain import Chain, ClientQuery
-from proxydeck.rules.writer_only import NODES_OWN, any_of, writer_only_names
+from proxydeck.rules.writer_only import NODES_OWN, writer_only_names
 
 ATTRIBUTES = "mysql_hostgroup_attributes"
 # This makes a SELECT wait until its node has applied all that was committed before it began.

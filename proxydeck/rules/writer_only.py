@@ -1,10 +1,10 @@
 """The tables and views that only the writer answers rightly, though a SELECT from one looks harmless."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from functools import lru_cache
 
-from proxydeck.model.stored_programs import NodePrograms, Program, ProgramKind, reaching
+from proxydeck.model.stored_programs import NodePrograms, Program, ProgramKind, any_of, reaching
 
 _QUOTED_NAME = re.compile("`[^`]*`")
 WRITES = r"\b(?:(?:INSERT|REPLACE)\b(?!\s*\()|(?:UPDATE|DELETE)\b)"
@@ -54,14 +54,3 @@ def functions_with_effects(nodes: Iterable[NodePrograms]) -> set[str]:
     programs = {program for node in nodes for program in node.programs if program.kind is not ProgramKind.TRIGGER}
     found = reaching(programs, lambda each: re.search(_NEEDS_WRITER, _QUOTED_NAME.sub("x", each.code), re.IGNORECASE))
     return {program.name for program in found if program.kind is ProgramKind.FUNCTION}
-
-
-def any_of(names: Collection[str]) -> str:
-    """A pattern that finds each of the names, in whichever character set a client sends it."""
-    patterns = sorted({re.sub(r"[^\x00-\x7f]+|\W", _unusual, name, flags=re.ASCII) for name in names})
-    return rf"(?<!\w)(?:{'|'.join(patterns)})(?!\w)"
-
-
-def _unusual(found: re.Match[str]) -> str:
-    """A character that is not ASCII takes up to four bytes, of which only the first is sure to be outside ASCII."""
-    return r"\W+" if found[0].isascii() else rf"[^\x01-\x7f]\S{{0,{4 * len(found[0]) - 1}}}"

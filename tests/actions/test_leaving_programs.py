@@ -1,19 +1,47 @@
 """Which stored programs leave something on their connection, and the rules that `setup` and the doctor add."""
 
+import asyncio
+import re
+
 import pytest
 
+from proxydeck.actions.verbs.rule import RemoveRule
 from proxydeck.doctor.fix import Fix
 from proxydeck.errors import InputError
 from tests.actions.test_insert_ids import once, store
 
 LOAD = "LOAD MYSQL QUERY RULES TO RUNTIME"
+MAKE, DROP = "CREATE TEMPORARY TABLE x (n INT)", "DROP TEMPORARY TABLE x"
 BODIES = {
     "CREATE TEMPORARY TABLE a (n INT); CREATE TEMPORARY TABLE b (n INT); DROP TEMPORARY TABLE b": "a temporary table",
     "DROP TABLE IF EXISTS a; CREATE TEMPORARY TABLE IF NOT EXISTS `a`(n INT)": "a temporary table",
     "SET @s = CONCAT('CREATE TEMPORARY TABLE ', name, ' (n INT)'); PREPARE s FROM @s; EXECUTE s": "a temporary table",
     "DO GET_LOCK('a', 1)": "a lock",
     "SELECT 1, 2 INTO @a, @b; DO @a": "a user variable",
-    "SET SESSION foreign_key_checks = 0; DELETE FROM t": "foreign_key_checks",
+    "SET SESSION foreign_key_checks = 0; DELETE FROM t": "the setting foreign_key_checks",
+    "BEGIN SET autocommit=0; UPDATE t SET v=1; COMMIT; END": "the setting autocommit",
+    "SET SESSION TRANSACTION ISOLATION LEVEL READ UNCOMMITTED; SELECT 1": "the setting transaction",
+    "SET @@div_precision_increment = 1": "the setting div_precision_increment",
+    "SET time_zone = '+00:00'; SELECT NOW(); SET time_zone = zone": "the setting time_zone",
+    f"main: BEGIN {MAKE}; IF n = 0 THEN LEAVE main; END IF; {DROP}; END": "a temporary table",
+    f"BEGIN {MAKE}; IF (keep = 0) THEN {DROP}; END IF; END": "a temporary table",
+    f"BEGIN IF a THEN {MAKE}; ELSE {DROP}; END IF; END": "a temporary table",
+    f"BEGIN {MAKE}; IF a THEN SIGNAL SQLSTATE '45000'; END IF; {DROP}; END": "a temporary table",
+    "BEGIN DECLARE EXIT HANDLER FOR SQLEXCEPTION DO RELEASE_LOCK('a'); DO GET_LOCK('a', 1); END": "a lock",
+    "DO GET_LOCK(CONCAT('a', n), 1); DO GET_LOCK(CONCAT('b', n), 1); DO RELEASE_LOCK(CONCAT('a', n))": "a lock",
+    "DO GET_LOCK('a', 1); IF n < 0 THEN SIGNAL SQLSTATE '45000'; END IF; DO RELEASE_LOCK('a')": "a lock",
+    "SELECT GET_LOCK('a', 1) INTO got": "a lock",
+    f"BEGIN {MAKE}; IF a THEN {DROP}; ELSE DO 1; {DROP}; END IF; END": None,
+    f"main: BEGIN {MAKE}; IF n = 0 THEN {DROP}; LEAVE main; END IF; {DROP}; END": None,
+    f"BEGIN IF a THEN {MAKE}; SELECT IF(a, 1, 2), CASE WHEN b THEN IF(c, 1, 2) END; {DROP}; END IF; END": None,
+    f"BEGIN {MAKE}; l: LOOP FETCH c INTO v; IF done THEN LEAVE l; END IF; END LOOP l; {DROP}; END": None,
+    f"BEGIN DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN {DROP}; RESIGNAL; END; {MAKE}; "
+    f"IF a THEN SIGNAL SQLSTATE '45000'; END IF; {DROP}; END": None,
+    "SELECT GET_LOCK('a', 1) INTO got; IF got THEN DO 1; DO RELEASE_LOCK( 'a' ); END IF": None,
+    "IF NOT GET_LOCK('a', 1) THEN SIGNAL SQLSTATE '45000'; END IF; DO RELEASE_LOCK('a')": None,
+    "SET old = @@time_zone; SET time_zone = '+00:00'; SELECT NOW(); SET time_zone = old": None,
+    "SET SESSION group_concat_max_len = 99999; SET STATEMENT unique_checks = 0, sql_log_bin = 0 FOR DO 1": None,
+    "SET @skip = 1; DELETE FROM t; SET @skip = NULL": None,
     "CREATE TEMPORARY TABLE `a` (n INT); CREATE TEMPORARY TABLE b (n INT); DROP TABLE IF EXISTS a, `b`": None,
     "SELECT 'CREATE TEMPORARY TABLE a (n INT)', 'me@example.org' -- SET @a = 1": None,
     "DO GET_LOCK('a', 1); DO RELEASE_LOCK('a')": None,
@@ -60,3 +88,29 @@ async def test_a_rule_that_overrules_the_fix_keeps_the_finding(desk):
     )
     with pytest.raises(InputError, match="another rule overrules"):
         await notes(desk)
+
+
+async def test_a_variable_that_one_program_sets_for_another_is_kept(desk):
+    store(desk, "procedure", "set_tenant", "SET @tenant = n; SELECT @tenant")
+    assert "Nothing to do" in await notes(desk)
+    store(desk, "function", "tenant", "RETURN @tenant")
+    assert "the procedure app.set_tenant leaves a user variable. Other" in await notes(desk)
+
+
+async def test_a_caller_leaves_what_it_does_not_clean_up(desk):
+    store(desk, "procedure", "makes", f"{MAKE}; CALL makes()")
+    store(desk, "procedure", "cleans", f"CALL makes(); {DROP}")
+    store(desk, "procedure", "passes_on", "CALL cleans(); CALL makes()")
+    store(desk, "procedure", "only_names", "SELECT makes FROM t")
+    assert set(re.findall(r"procedure app\.(\w+)", await notes(desk))) == {"makes", "passes_on"}
+
+
+async def test_the_doctor_and_a_plan_say_why_such_a_rule_is_there(desk):
+    store(desk, "procedure", "p", MAKE)
+    await desk.do(Fix("leaked-state"))
+    [(rule,)] = desk.sim.sql("SELECT rule_id FROM mysql_query_rules WHERE comment LIKE '%app.p'")
+    assert "WARNING (leaked-state)" in str((await desk.plan(RemoveRule(int(rule)))).notes)
+    desk.sim.client().sql("CALL p()")
+    await asyncio.sleep(10)
+    with pytest.raises(InputError, match=rf"must stay: .*rule {rule} after a use of the procedure app\.p"):
+        await desk.plan(Fix("pinned-sessions"))

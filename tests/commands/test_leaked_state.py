@@ -21,6 +21,9 @@ OBJECTS = (
     "CREATE FUNCTION makes() RETURNS INT BEGIN CREATE TEMPORARY TABLE t (v INT); RETURN 1; END",
     "CREATE TRIGGER shadows AFTER INSERT ON watched FOR EACH ROW CREATE TEMPORARY TABLE t (v INT)",
     "CREATE FUNCTION acquire() RETURNS INT NO SQL RETURN GET_LOCK('job', 0)",
+    "CREATE PROCEDURE batch() BEGIN SET autocommit = 0; DELETE FROM watched WHERE 0; COMMIT; END",
+    "CREATE PROCEDURE set_tenant(n INT) SET @tenant = n",
+    "CREATE FUNCTION tenant() RETURNS INT NO SQL RETURN @tenant",
     "CREATE PROCEDURE answers() SET @answer = 42",
     "CREATE PROCEDURE moves() SET time_zone = '+09:00'",
     "CREATE PROCEDURE tidy() BEGIN CREATE TEMPORARY TABLE x (v INT); SET @n = 1; DO @n; DROP TABLE x; END",
@@ -89,7 +92,15 @@ def test_what_a_program_leaves_stays_with_its_session(lab, way):
         first.sql("CALL answers()", "CALL moves()")
         assert second.sql("SELECT @answer, @@time_zone") == [(None, "SYSTEM")]
         assert first.sql("SELECT @answer, @@time_zone") == [("42", "+09:00")]
+    with connect(lab) as first, connect(lab) as second:
+        first.sql("CALL set_tenant(1)")
+        second.sql("CALL set_tenant(2)")
+        assert (first.sql("SELECT tenant()"), second.sql("SELECT tenant()")) == ([("1",)], [("2",)])
+    with connect(lab) as first:
+        first.sql("CALL batch()")
+        assert stores_in_the_real_table(lab, 202)
     with connect(lab) as harmless:
+        harmless.sql("SELECT v AS acquire FROM t", "DELETE FROM t WHERE v = -5 AND v IN (SELECT v FROM watched)")
         harmless.sql("CALL tidy()", "SELECT * FROM watched", "UPDATE t SET v = v WHERE 'CALL stage(), makes()' = ''")
         lab.wait_until(lambda: is_free(lab))
     assert findings(lab) == []

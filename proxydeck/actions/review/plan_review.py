@@ -26,6 +26,7 @@ from proxydeck.model.text import some
 from proxydeck.observe.observer import Observer
 from proxydeck.observe.stored_programs import programs_of
 from proxydeck.observe.traffic import read_with_queries
+from proxydeck.rules import keeping_rules
 
 # These guards are about clients alone, so they do not stop an export from being restored to a proxy without any.
 _ABOUT_CLIENTS = (
@@ -123,6 +124,9 @@ class PlanReview:
             for name, value in transition.new_variables.items():
                 yield from variables.objections(name, value)
                 yield from variables.effects(name, value)
+            # With the programs at hand, the doctor's own check says this.
+            if not self._before.programs and (lost := keeping_rules.lost_programs(transition.before, transition.after)):
+                yield f"WARNING (leaked-state): Afterwards other clients get whatever the {some(lost)} leaves behind."
             yield from limits.remarks(transition, gathered.use.get(proxy.address), _active_users(proxy, gathered))
         yield from statements.remarks(
             self._transitions, counted, (gathered.programs or self._before.programs or {}).values()

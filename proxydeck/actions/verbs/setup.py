@@ -12,7 +12,7 @@ from proxydeck.actions.planning.finishing import listed
 from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.actions.planning.setup_rows import SetupRows
 from proxydeck.actions.review.login_trial import LoginTrial, on_all_proxies, read_secret
-from proxydeck.clients.connection_state import leaving_state, why_unseen
+from proxydeck.clients.program_state import leaving_state, why_unseen
 from proxydeck.connect.link import Network
 from proxydeck.errors import InputError, LinkError, Refused
 from proxydeck.model.address import Address, parse_address

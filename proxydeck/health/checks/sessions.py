@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from proxydeck.clients.connection_state import asking_the_connection, leaving_state, why_unseen
-from proxydeck.clients.insert_ids import IdEvidence, call_of
+from proxydeck.clients.connection_state import asking_the_connection
+from proxydeck.clients.insert_ids import IdEvidence
+from proxydeck.clients.program_state import leaving_state, use_of, why_unseen
 from proxydeck.health.finding import Severity
 from proxydeck.health.pinning import needless_pins, unkept_statements
 from proxydeck.health.registry import (
@@ -36,7 +37,8 @@ from proxydeck.model.sessions import (
 from proxydeck.model.stored_programs import ProgramKind
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer
-from proxydeck.model.text import age, listing, plural
+from proxydeck.model.tables.names import RULES
+from proxydeck.model.text import age, listing, plural, some
 from proxydeck.rules import keeping_rules, temporary_settings
 
 _FIXES = {
@@ -103,6 +105,10 @@ def _fix(scope: ClusterScope, reason: KeepReason, sessions: Sequence[Session]) -
         return f"`proxydeck doctor --fix driver-pins` keeps new sessions free. {otherwise}"
     if reason.until is Until.MULTIPLEXING:
         return f"{_FIXES[reason.kind]} A switch can do so for its own duration, with --override multiplexing-off."
+    ours = {rule.get("rule_id"): keeping_rules.kind_of(rule) for rule in scope.proxy.records(RULES, Layer.RUNTIME)}
+    if reason.kind is Keeping.MULTIPLEXING_OFF and any(ours.values()):
+        which = some((f"rule {rule} after {kind}" for rule, kind in ours.items() if kind), 3, "; ")
+        return f"These pin a session that has state, and must stay: {which}. {_FIXES[Keeping.STATE]} {otherwise}"
     return f"{_FIXES.get(reason.kind, 'Have those clients reconnect, and look again.')} {otherwise}"
 
 
@@ -185,7 +191,7 @@ def leaked_state(scope: ProxyScope) -> Iterator[Evidence]:
     calls = unkept_statements(proxy, (seen for seen in proxy.seen_statements if seen.is_call))
     leaving, called = leaving_state(scope.snapshot), set()
     for program in (program for program in leaving if program.kind is ProgramKind.PROCEDURE):
-        for seen in (seen for seen in calls if re.search(call_of(program.name), seen.text, re.IGNORECASE)):
+        for seen in (seen for seen in calls if re.search(use_of([program]), seen.text, re.IGNORECASE)):
             called.add(program)
             message = f"{seen.user} runs {seen.short}, and {keeping_rules.what_is_left([program], leaving)}."
             yield Evidence(message, "", repair=repair, value=f"{seen.digest} {seen.user}")
