@@ -7,7 +7,7 @@ program then leaves the same to the next user of a connection in any pool.
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from proxydeck.clients.insert_ids import call_of
@@ -107,11 +107,17 @@ class _Body:
         self.assigns = _variables(f"{a} {b} {into}" for a, b, _, into in _find(_ASSIGNED, self._code))
         self.reads = _variables([re.sub(_ASSIGNED, " ", self._code, flags=re.IGNORECASE)])
 
+    @cached_property
+    def _has_other_state(self) -> bool:
+        return "temporary" in self._lower or "get_lock" in self._lower or bool(_find(_SETS, self._code))
+
     def names(self, other: Program) -> bool:
         return (other.table or other.name).lower() in self._lower
 
     def leaves(self, variables: Collection[str], used: Mapping[Program, set[_State]]) -> set[_State]:
         """What it may leave, of those variables and of all else. `used` has what other programs leave to it."""
+        if not (used or self.assigns.intersection(variables) or self._has_other_state):
+            return set()
         held, at_exits, handled = set[_State](), set[_State](), set[_State]()
         # A lock whose result is used may not have been got, so its branches say nothing.
         tested: dict[_State, bool] = {}
@@ -138,6 +144,8 @@ class _Body:
         return held.union(at_exits, filter(tested.get, tested), *(each.start | each.ends for each in branchings))
 
     def _uses(self, statement: str, other: Program) -> bool:
+        if (other.table or other.name).lower() not in statement.lower():
+            return False
         is_writable_view = other.table and self.program.kind is ProgramKind.VIEW
         return bool(_find(any_of([other.table]) if is_writable_view else use_of([other]), statement))
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from proxydeck.clients.query_counts import QueryCounts, QueryTotal
 from proxydeck.model import drift
+from proxydeck.model.address import Address
 from proxydeck.model.change import Guard
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
@@ -166,10 +167,19 @@ class Rerouting:
     def _is_of_reading_user(self, sample: Detour) -> bool:
         """Whether the rules stay, and the digests are full enough to show that this user does not write."""
         pair = next(pair for pair in self.pairs if pair.after is sample.proxy)
-        counts = QueryCounts.of(pair.before)
-        if not (counts and counts.totals) or counts.left_out or pair.new.chain.rules != pair.old.chain.rules:
-            return False
-        return not any(key.user == sample.query.user and _may_write(total.text) for key, total in counts.totals.items())
+        writing = self._writing_users[pair.before.address]
+        return writing is not None and pair.new.chain.rules == pair.old.chain.rules and sample.query.user not in writing
+
+    @cached_property
+    def _writing_users(self) -> dict[Address, set[str] | None]:
+        """By proxy. None if its digests are too few or too many to tell."""
+        counted = ((pair.before.address, QueryCounts.of(pair.before)) for pair in self.pairs)
+        return {
+            address: {key.user for key, total in counts.totals.items() if _may_write(total.text)}
+            if counts and counts.totals and not counts.left_out
+            else None
+            for address, counts in counted
+        }
 
     @property
     def makes_statements_fail(self) -> bool:

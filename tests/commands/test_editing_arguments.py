@@ -69,3 +69,11 @@ def test_mistakes_are_named_and_no_password_is_repeated(line, complaint):
 def test_a_subcommand_takes_only_its_own_words(line, complaint):
     result = invoke(line)
     assert result.exit_code == 2 and complaint in result.output
+
+
+@pytest.mark.parametrize("verb", ["rule remove 2", "user remove app", "save users", "load users"])
+def test_an_option_that_means_nothing_is_not_in_the_help_and_is_ignored_with_a_note(verb):
+    assert "--cluster" not in invoke(f"{verb} --help").output
+    plain, with_it = invoke(verb), invoke(f"{verb} --cluster unknown")
+    assert (with_it.exit_code, with_it.stdout) == (plain.exit_code, plain.stdout)
+    assert "--cluster means nothing" in with_it.stderr and "means nothing" not in plain.stderr

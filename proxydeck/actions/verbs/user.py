@@ -29,7 +29,7 @@ from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.tables.names import FAST_ROUTING, RULES, USERS
 from proxydeck.model.tables.secrets import masked
 from proxydeck.model.text import listing, number, some
-from proxydeck.rules import split_refusals
+from proxydeck.rules import split, split_refusals
 from proxydeck.rules.split_rows import checks_for_users
 
 SETTABLE = tuple(columns.USER_MEANINGS)
@@ -119,6 +119,9 @@ class AddUser(UserIntent):
                 )
         edits = [row_edits.add_row(proxy, USERS, row) for proxy in snapshot.answering if not self._rows(proxy)]
         notes = [f"Its statements go to hostgroup {row['default_hostgroup']}, unless a rule sends them elsewhere."]
+        readers = [rule for proxy in snapshot.answering for rule in proxy.records(RULES) if split.is_reader_rule(rule)]
+        if readers and all(rule.get("username") not in (None, "", self.name) for rule in readers):
+            notes.append("Its reads are NOT split. Run `proxydeck setup --split` again for that.")
         change = Change(
             f"user add {shlex.quote(self.name)}{row_edits.as_options(USERS, given)}",
             edits=edits,
