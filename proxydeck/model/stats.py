@@ -43,7 +43,10 @@ def read_pool(table: Table) -> tuple[PoolRow, ...]:
 
 
 def with_use_of(pool: Table, other: Table) -> Table:
-    """`pool`, with each row's ConnUsed taken from `other`."""
+    """`pool`, with each row's ConnUsed taken from `other`, unless the traffic was moved between the two readings."""
+    ours, theirs = ({(row.key, row.status) for row in table.parse(read_pool)} for table in (pool, other))
+    if ours != theirs:
+        return pool
     used = {row.key: str(row.used) for row in other.parse(read_pool)}
     pairs = zip(pool.parse(read_pool), pool.records(), strict=True)
     records = ({**record, "ConnUsed": used.get(row.key, "0")} for row, record in pairs)

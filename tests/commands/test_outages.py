@@ -186,7 +186,7 @@ def test_planned_switches_raise_no_alarm(real_lab):
     with real_lab.traffic(), repeating(lambda: codes.append(checked(real_lab))):
         for node in ("db2", "db3", "db1"):
             assert real_lab.run("promote", node, "--yes").returncode == 0
-    assert codes and [cluster for code, cluster in codes if code] == []
+    assert codes and [(each["condition"], each["symptom"], each["cause"]) for code, each in codes if code] == []
 
 
 def test_use_is_summed_over_the_proxies_and_an_empty_proxy_is_a_problem(real_lab):

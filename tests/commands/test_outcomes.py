@@ -42,6 +42,24 @@ def test_a_stall_whose_client_prepares_its_write_again_for_each_attempt(lab):
         finds(lab, "stalled", "A node login", NO_NODE_LOGIN)
 
 
+def test_one_check_is_enough_for_a_lone_client_that_is_stuck(lab):
+    with shop(lab, clients=1), locked_carts(lab):
+        updating = "SELECT 1 FROM information_schema.PROCESSLIST WHERE STATE = 'Updating' AND TIME_MS > 100"
+        lab.wait_until(lambda: lab.nodes[0].sql(updating))
+        assert checked(lab, NO_NODE_LOGIN)[0] == 1
+
+
+def test_statements_that_pile_up_on_a_node_after_their_clients_have_gone(lab):
+    lab.sql("SET mysql-connpoll_reset_queue_length = 0", "SET mysql-kill_backend_connection_when_disconnect = 'false'")
+    lab.sql("LOAD MYSQL VARIABLES TO RUNTIME")
+    waits = "SELECT COUNT(DISTINCT requesting_trx_id) FROM information_schema.INNODB_LOCK_WAITS"
+    with locked_carts(lab) as session:
+        with Shop([lab.proxy.client_address], Habits(timeout=0.3, clients=1), past=0):
+            lab.wait_until(lambda: int(lab.nodes[0].sql("DO SLEEP(0.2)", waits)[0][0]) >= 5)
+        finds(lab, "impaired", f"session {session} (dba@")
+    lab.wait_until(lambda: checked(lab)[0] == 0)
+
+
 def test_reads_that_wait_for_a_table_lock(lab):
     with (
         shop(lab, prepared=True),

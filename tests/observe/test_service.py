@@ -277,3 +277,15 @@ async def test_a_refresh_of_the_first_screen_never_takes_more_than_six_statement
         counts.append(len(sim.statements))
         sim.clock.advance(1)
     assert max(counts[2:]) == 6
+
+
+async def test_connections_that_were_read_before_a_switch_are_not_taken_for_sessions_left_behind():
+    sim = simulate(clock=Clock())
+    observer, client = Observer(sim, sim.clock), sim.client().sql("BEGIN", "DELETE FROM t")
+    before = await observer.read()
+    client.close()
+    sim.sql("UPDATE mysql_servers SET weight = 5000 WHERE hostname = 'db2'", "LOAD MYSQL SERVERS TO RUNTIME")
+    sim.clock.advance(10)
+    after = (await observer.read()).with_traffic_of(before)
+    assert before.clusters[0].members[0].used and after.clusters[0].writers[0].host == "db2"
+    assert Assessment(after, ServiceWatch()).problems() == []

@@ -103,7 +103,7 @@ def remove_form(state: State) -> Form:
 
 def setup_form() -> Form:
     nodes, split = TextField("Node", width=50), TickBox("Add rules that send reads to the readers")
-    no_driver_rule = TickBox("Leave out the rule that stops drivers from pinning sessions")
+    no_driver_rule = TickBox("Leave out the rules for drivers and for sessions' state")
     monitor, monitor_password = TextField("Monitor user", width=30), TextField("Its password", width=30, secret=True)
     user, password = TextField("Application user", width=30), TextField("Its password", width=30, secret=True)
     numbers = {"writer": TextField("Writer hostgroup", width=10), "max_writers": TextField("max_writers", width=10)}

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster, Member, Role
-from proxydeck.model.config import OFFLINE_SOFT, ONLINE, SHUNNED, Definition, Server
+from proxydeck.model.config import OFFLINE_SOFT, SHUNNED, Definition, Server
 from proxydeck.model.health import Health, Verdict, failure, failures_in_a_row
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
@@ -66,8 +66,6 @@ def _member(proxy: Proxy, definition: Definition, rows: list[Server], role: Role
     pool = (proxy.pool_by_key.get((hostgroup, address)) for hostgroup in definition.hostgroups)
     serves_in = definition.writer if role is Role.WRITER else definition.reader
     as_writer = proxy.pool_by_key.get((definition.writer, address))
-    # The pool is read before the rows. If it has no writer, it was read in the pause of a switch that has since ended.
-    is_left = as_writer and as_writer.status == SHUNNED and role is not Role.FAILING and _has_writer(proxy, definition)
     return Member(
         address=address,
         role=role,
@@ -84,13 +82,9 @@ def _member(proxy: Proxy, definition: Definition, rows: list[Server], role: Role
         verdict=verdict,
         state=state,
         lag=None,
-        left_behind=as_writer.used if as_writer and is_left else 0,
+        left_behind=as_writer.used if as_writer and as_writer.status == SHUNNED and role is not Role.FAILING else 0,
         why_unusable=next((proxy.why_unusable(row) for row in rows if row.hostgroup == serves_in and row.online), None),
     )
-
-
-def _has_writer(proxy: Proxy, definition: Definition) -> bool:
-    return any(row.hostgroup == definition.writer and row.status == ONLINE for row in proxy.pool)
 
 
 def _why_outranks(high: Member, low: Member) -> str:
