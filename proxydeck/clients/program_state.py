@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from proxydeck.clients.insert_ids import call_of
 from proxydeck.model.snapshot import Snapshot
-from proxydeck.model.stored_programs import Program, ProgramKind, any_of
+from proxydeck.model.stored_programs import Program, ProgramKind, any_of, reaching
 
 _TABLE, _LOCK, _VARIABLE, _SETTING = "a temporary table", "a lock", "a user variable", "the setting"
 _NAME = r"(?<![@\w`])@\w+"
@@ -46,6 +46,17 @@ def leaving_state(snapshot: Snapshot) -> dict[Program, str]:
     programs = frozenset(program for node in (snapshot.programs or {}).values() for program in node.programs)
     texts = (seen.text for proxy in snapshot.answering for seen in proxy.seen_statements if programs)
     return _leaving(programs, frozenset(_variables(texts)))
+
+
+def locking_through_programs(snapshot: Snapshot) -> frozenset[str]:
+    """The users that may call GET_LOCK in a program. Only for a procedure do the digests show who runs it."""
+    programs = {program for node in (snapshot.programs or {}).values() for program in node.programs}
+    locking = reaching(programs, lambda program: "get_lock" in program.code.lower())
+    is_hidden = any(program.kind is not ProgramKind.PROCEDURE for program in locking)
+    statements = (seen for proxy in snapshot.answering for seen in proxy.seen_statements if locking)
+    pattern = use_of(locking)
+    users = {seen.user for seen in statements if is_hidden or _find(pattern, seen.text)}
+    return frozenset(users.union(s.user for proxy in snapshot.answering for s in proxy.keepers if is_hidden))
 
 
 def why_unseen(snapshot: Snapshot) -> str | None:

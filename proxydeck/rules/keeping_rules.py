@@ -117,7 +117,7 @@ def lost_programs(before: Proxy, after: Proxy) -> list[str]:
 
 
 def what_is_left(programs: Iterable[Program], leaving: Mapping[Program, str]) -> str:
-    return some((f"the {program} leaves {leaving[program]}" for program in programs), 8)
+    return some((f"the {program} may leave {leaving[program]}" for program in programs), 8)
 
 
 def notes(edits: Sequence[Edit], leaving: Mapping[Program, str]) -> Iterator[str]:
@@ -131,7 +131,7 @@ def notes(edits: Sequence[Edit], leaving: Mapping[Program, str]) -> Iterator[str
     if own := {rule_id: comment for rule_id, comment in added.items() if comment.startswith(_FOR_PROGRAMS)}:
         named = [program for program in leaving if any(f"{program}," in f"{text}," for text in own.values())]
         yield (
-            f"Rule {listing(own)} PINS a session that uses a program which leaves something on the connection: "
+            f"Rule {listing(own)} PINS a session that uses a program which leaves state on the connection: "
             f"{what_is_left(named, leaving)}. Other clients would get that otherwise. A pinned session blocks a switch."
         )
 

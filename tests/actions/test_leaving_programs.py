@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from proxydeck.actions.verbs.promote import Promote
 from proxydeck.actions.verbs.rule import RemoveRule
 from proxydeck.doctor.fix import Fix
 from proxydeck.errors import InputError
@@ -60,14 +61,14 @@ async def notes(desk):
 @pytest.mark.parametrize(("body", "left"), BODIES.items())
 async def test_what_a_procedure_leaves(desk, body, left):
     store(desk, "procedure", "p", body)
-    assert (f"the procedure app.p leaves {left}" if left else "Nothing to do") in await notes(desk)
+    assert (f"the procedure app.p may leave {left}" if left else "Nothing to do") in await notes(desk)
 
 
 async def test_a_variable_is_not_a_programs_own_once_a_client_reads_it(desk):
     store(desk, "procedure", "p", "SET @total = 0; SET @total = @total + 1")
     assert "Nothing to do" in await notes(desk)
     once(desk, "CALL p()", "SELECT @total")
-    assert "app runs `CALL p()`, and the procedure app.p leaves a user variable" in await notes(desk)
+    assert "app runs `CALL p()`, and the procedure app.p may leave a user variable" in await notes(desk)
 
 
 async def test_each_fix_adds_only_the_new_programs_however_many_there_are(desk):
@@ -94,7 +95,7 @@ async def test_a_variable_that_one_program_sets_for_another_is_kept(desk):
     store(desk, "procedure", "set_tenant", "SET @tenant = n; SELECT @tenant")
     assert "Nothing to do" in await notes(desk)
     store(desk, "function", "tenant", "RETURN @tenant")
-    assert "the procedure app.set_tenant leaves a user variable. Other" in await notes(desk)
+    assert "the procedure app.set_tenant may leave a user variable. Other" in await notes(desk)
 
 
 async def test_a_caller_leaves_what_it_does_not_clean_up(desk):
@@ -114,3 +115,16 @@ async def test_the_doctor_and_a_plan_say_why_such_a_rule_is_there(desk):
     await asyncio.sleep(10)
     with pytest.raises(InputError, match=rf"must stay: .*rule {rule} after a use of the procedure app\.p"):
         await desk.plan(Fix("pinned-sessions"))
+
+
+@pytest.mark.parametrize(
+    ("kind", "statement", "is_refused"),
+    [("procedure", "CALL job()", True), ("function", "DO job()", True), ("procedure", "CALL other()", False)],
+)
+async def test_a_session_that_may_lock_through_a_program_is_not_left_on_the_old_writer(
+    desk, kind, statement, is_refused
+):
+    store(desk, kind, "job", "DO GET_LOCK('a', 1); DO RELEASE_LOCK('a')")
+    desk.sim.client().sql("SET @pinned = 1", statement)
+    guards = (await desk.plan(Promote("db2"), leave_pinned=True)).guards
+    assert ["a lock is per node" in guard.message for guard in guards] == [True] * is_refused

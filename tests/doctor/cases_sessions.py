@@ -73,7 +73,7 @@ def previous_statement(w, bad):
     idle_after(w, "SELECT SQL_CALC_FOUND_ROWS 1", "SELECT ROW_COUNT()" if bad else "SELECT FOUND_ROWS()")
 
 
-@case("leaked-state", "warning", "the procedure app.stage leaves a temporary table")
+@case("leaked-state", "warning", "the procedure app.stage may leave a temporary table")
 def left_by_a_procedure(w, bad):
     w.db1.programs.add("procedure", "stage", f"CREATE TEMPORARY TABLE t (n INT);{'DROP TEMPORARY TABLE t' * (not bad)}")
     idle_after(w, "CALL stage()")

@@ -20,6 +20,7 @@ from proxydeck.actions.planning.steps.servers import Reload, Verify
 from proxydeck.actions.planning.steps.sessions import AwaitIdle, RestoreDelays, RestoreRest
 from proxydeck.actions.planning.steps.simple import Copy, SetOnNode
 from proxydeck.actions.planning.writer_rank import raise_new_writers
+from proxydeck.clients.program_state import locking_through_programs
 from proxydeck.model import drift
 from proxydeck.model.address import Address
 from proxydeck.model.change import Change, Guard
@@ -273,7 +274,8 @@ class Draft:
         if loads:
             others = tuple(edit for edit in self._own_edits(catalog.SERVERS) if edit.table != SERVERS_TABLE)
             afterwards = tuple(e for e in change.unloaded if e.module is catalog.SERVERS and e.table != SERVERS_TABLE)
-            reload = Reload(self.stagings, others, node_edits, afterwards)
+            locking = locking_through_programs(self.snapshot)
+            reload = Reload(self.stagings, others, node_edits, afterwards, locking_users=locking)
             self.steps.append(reload)
             shipped = (e for s in self.stagings for e in s.redefinitions if all(e.key != own.key for own in others))
             self._rows += (replace(edit, after=edit.before) for edit in shipped)

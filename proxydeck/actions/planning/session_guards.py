@@ -49,6 +49,7 @@ class SwitchRows(NamedTuple):
     retried: Mapping[Address, Collection[RowKey]]
     # Whether the old writer becomes read-only, so that a session which stays there cannot write.
     demotes: bool = False
+    locking_users: Collection[str] = ()
 
     def excuses(self, proxy: Address, session: Session, options: Options) -> bool:
         """Whether the switch goes ahead without waiting for the session."""
@@ -67,7 +68,10 @@ class SwitchRows(NamedTuple):
 
     def can_leave(self, proxy: Address, session: Session) -> bool:
         """Whether the session can be left on its row. ProxySQL cuts the connections of a row that is removed."""
-        return session.row in self.staying.get(proxy, ()) and not session.takes_locks
+        return session.row in self.staying.get(proxy, ()) and not self.takes_locks(session)
+
+    def takes_locks(self, session: Session) -> bool:
+        return session.takes_locks or session.user in self.locking_users
 
 
 def is_left(session: Session, options: Options) -> bool:
@@ -102,7 +106,7 @@ def objections(
 
     pinned, can_leave = blocking_if(lambda session: session.until is Until.DISCONNECT)
     if pinned:
-        yield _pinned(pinned, can_leave), pinned
+        yield _pinned(pinned, can_leave, rows), pinned
     unshared, can_leave = blocking_if(lambda session: session.until is Until.MULTIPLEXING)
     if unshared:
         message = f"These sessions always keep their connections: {summary(unshared)}."
@@ -159,7 +163,7 @@ def _inserting_pools(snapshot: Snapshot, rows: SwitchRows) -> Iterator[tuple[str
             stays = row.key in rows.staying.get(proxy.address, ())
             for user in reasons.inserting_users(proxy.now - INSERTED_LATELY, row.hostgroup):
                 if reasons.connected_users.get(user):
-                    yield user, stays and user not in reasons.locking_users
+                    yield user, stays and user not in {*reasons.locking_users, *rows.locking_users}
 
 
 def never_leaving(node: str, drain: Plan, options: Options) -> Iterator[Guard]:
@@ -172,10 +176,10 @@ def never_leaving(node: str, drain: Plan, options: Options) -> Iterator[Guard]:
         yield Guard("pinned-sessions", f"These sessions would not leave {node}: {summary(sessions)}.", (_KILL, _WAIT))
 
 
-def _pinned(sessions: Sequence[Session], can_leave: bool) -> Guard:
+def _pinned(sessions: Sequence[Session], can_leave: bool, rows: SwitchRows) -> Guard:
     by_driver = any(session.kind in BY_DRIVER for session in sessions)
     cut = "" if can_leave else " --leave-pinned cannot keep them, as this removes the row that they use."
-    why_not = _LOCKS if any(session.takes_locks for session in sessions) else cut
+    why_not = _LOCKS if any(map(rows.takes_locks, sessions)) else cut
     choices = (*[_PREPARE] * by_driver, *[_LEAVE] * can_leave, _KILL, _WAIT)
     return Guard("pinned-sessions", f"These sessions cannot be moved: {summary(sessions)}.{why_not}", choices)
 

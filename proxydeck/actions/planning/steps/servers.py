@@ -30,6 +30,8 @@ class Reload(Step):
     afterwards: tuple[Edit, ...] = ()
     # The plan's earlier step that frees sessions. It is run again for sessions that appear after it.
     freeing: FreeSessions | None = None
+    # The users that take locks in stored programs, which ProxySQL does not see.
+    locking_users: frozenset[str] = frozenset()
 
     @property
     def moves(self) -> list[Move]:
@@ -66,7 +68,7 @@ class Reload(Step):
             staying[staging.proxy] = [key for key in awaited[staging.proxy] if key in staging.final]
             retried[staging.proxy] = [k for k in awaited[staging.proxy] if k[0] in readers and k not in staging.final]
         demotes = any(edit.variable == GROUP_PRIMARY for edit in self.node_edits)
-        return SwitchRows(awaited, staying, retried, demotes)
+        return SwitchRows(awaited, staying, retried, demotes, self.locking_users)
 
     @property
     def title(self) -> str:
