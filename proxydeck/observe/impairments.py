@@ -97,7 +97,7 @@ def _piled_up(snapshot: Snapshot, cluster: Cluster) -> Iterator[Service]:
         if not (member.state and blocker and blocker.session.lasted >= counts.STALLED_WAIT):
             continue
         users = {row.get("username") for proxy in snapshot.answering for row in proxy.records(USERS, Layer.RUNTIME)}
-        waiting = [each for each in locks.sessions_of(member.state.frame).values() if each.waits_for]
+        waiting = [each for each in locks.sessions_of(member.state.frame).values() if each.waits_for and each.seconds]
         in_use = sum(row.used for proxy in snapshot.answering for row in proxy.pool if row.address == member.address)
         for user, count in Counter(each.user for each in waiting if each.user in users).items():
             if count >= in_use + _FEWEST_ABANDONED:

@@ -121,9 +121,7 @@ async def test_the_doctor_and_a_plan_say_why_such_a_rule_is_there(desk):
     ("kind", "statement", "is_refused"),
     [("procedure", "CALL job()", True), ("function", "DO job()", True), ("procedure", "CALL other()", False)],
 )
-async def test_a_session_that_may_lock_through_a_program_is_not_left_on_the_old_writer(
-    desk, kind, statement, is_refused
-):
+async def test_a_session_that_may_lock_through_a_program_is_not_left_behind(desk, kind, statement, is_refused):
     store(desk, kind, "job", "DO GET_LOCK('a', 1); DO RELEASE_LOCK('a')")
     desk.sim.client().sql("SET @pinned = 1", statement)
     guards = (await desk.plan(Promote("db2"), leave_pinned=True)).guards
