@@ -20,6 +20,7 @@ _ASSIGNED = rf"(?:(?:\bSET|,)\s*({_NAME})\s*=|({_NAME})\s*:=)\s*(\w*)|\bINTO\s+(
 _MAKES = r"\bCREATE\s+(?:OR\s+REPLACE\s+)?TEMPORARY\s+(?:TABLE|SEQUENCE)\s*(?:IF\s+NOT\s+EXISTS)?\s*([^\s(]*)"
 _DROPS = r"\bDROP\s+(?:TEMPORARY\s+)?(?:TABLES?|SEQUENCE)\b(.*)"
 _LOCKS = r"(\bDO\s+)?\b(GET|RELEASE)_LOCK\s*\(((?:[^(),]|\((?:[^()]|\([^()]*\))*\))*)"
+_RELEASES_ALL = r"\bRELEASE_ALL_LOCKS\b"
 # Without SESSION or @@, only a known name tells a setting from a local variable.
 _SETS = (
     r"(?:\bSET|,)\s*(?:(?:(?:SESSION|LOCAL)\s+|@@(?:SESSION\.|LOCAL\.)?)(\w+)|(AUTOCOMMIT|TIME_ZONE|\w+_CHECKS"
@@ -130,29 +131,38 @@ class _Body:
         if not (used or self.assigns.intersection(variables) or self._has_other_state):
             return set()
         held, at_exits, handled = set[_State](), set[_State](), set[_State]()
-        # A lock whose result is used may not have been got, so its branches say nothing.
-        tested: dict[_State, bool] = {}
         branchings: list[_Branching] = []
         for found in re.finditer(r"[^;]+", self._code):
             statement = found[0]
             held = _after_keywords(statement, held, branchings)
             held |= {state for other, states in used.items() if self._uses(statement, other) for state in states}
-            for is_bare, verb, name in _locks(statement, self.program.body[found.start() : found.end()]):
-                lock = _State(_LOCK, name)
-                if lock in tested or (verb == "GET" and not is_bare):
-                    tested[lock] = verb == "GET"
-                else:
-                    (held.add if verb == "GET" else held.discard)(lock)
-                    handled |= {lock} if verb == "RELEASE" and self._is_handler(found.start()) else set()
-            if _find(r"\bRELEASE_ALL_LOCKS\b", statement):
-                held, tested = {state for state in held if state.kind != _LOCK}, dict.fromkeys(tested, False)
-            for state, is_made in self._changes(statement, held, variables):
+            for state, is_made in (*self._lock_changes(found, held), *self._changes(statement, held, variables)):
                 (held.add if is_made else held.discard)(state)
                 handled |= {state} if not is_made and self._is_handler(found.start()) else set()
             if (signals := _find(r"\bSIGNAL\b", statement)) or self._returns(statement):
                 at_exits |= held - handled if signals else held
                 held = set()
-        return held.union(at_exits, filter(tested.get, tested), *(each.start | each.ends for each in branchings))
+        unreleased = (lock for lock, is_kept in self._tested_locks.items() if is_kept)
+        return held.union(at_exits, unreleased, *(each.start | each.ends for each in branchings))
+
+    @cached_property
+    def _tested_locks(self) -> dict[_State, bool]:
+        """The locks whose result is used, and whether the last call keeps each. Its branches may not have got it."""
+        tested: dict[_State, bool] = {}
+        for found in re.finditer(r"[^;]+", self._code):
+            for is_bare, verb, lock in _locks(found, self.program.body):
+                if lock in tested or (verb == "GET" and not is_bare):
+                    tested[lock] = verb == "GET"
+            if _find(_RELEASES_ALL, found[0]):
+                tested = dict.fromkeys(tested, False)
+        return tested
+
+    def _lock_changes(self, statement: re.Match[str], held: set[_State]) -> Iterator[tuple[_State, bool]]:
+        """Each other lock that the statement names, and whether it is got or released."""
+        calls = _locks(statement, self.program.body)
+        yield from ((lock, verb == "GET") for _, verb, lock in calls if lock not in self._tested_locks)
+        if _find(_RELEASES_ALL, statement[0]):
+            yield from ((state, False) for state in held if state.kind == _LOCK)
 
     def _uses(self, statement: str, other: Program) -> bool:
         if (other.table or other.name).lower() not in statement.lower():
@@ -201,10 +211,12 @@ def _after_keywords(statement: str, held: set[_State], branchings: list[_Branchi
     return held
 
 
-def _locks(statement: str, with_strings: str) -> Iterator[tuple[bool, str, str]]:
-    """For each call: whether its result is thrown away, GET or RELEASE, and the lock's name as it is written."""
-    for call in re.finditer(_LOCKS, statement, re.IGNORECASE):
-        yield bool(call[1]), call[2].upper(), "".join(with_strings[call.start(3) : call.end(3)].lower().split())
+def _locks(statement: re.Match[str], body: str) -> Iterator[tuple[bool, str, _State]]:
+    """For each call: whether its result is thrown away, GET or RELEASE, and the lock, whose name is in the body."""
+    with_strings = body[statement.start() : statement.end()]
+    for call in re.finditer(_LOCKS, statement[0], re.IGNORECASE):
+        name = "".join(with_strings[call.start(3) : call.end(3)].lower().split())
+        yield bool(call[1]), call[2].upper(), _State(_LOCK, name)
 
 
 def _find(pattern: str, text: str) -> list[Any]:

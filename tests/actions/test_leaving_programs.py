@@ -42,6 +42,7 @@ BODIES = {
     "IF NOT GET_LOCK('a', 1) THEN SIGNAL SQLSTATE '45000'; END IF; DO RELEASE_LOCK('a')": None,
     "SET old = @@time_zone; SET time_zone = '+00:00'; SELECT NOW(); SET time_zone = old": None,
     "SET SESSION group_concat_max_len = 99999; SET STATEMENT unique_checks = 0, sql_log_bin = 0 FOR DO 1": None,
+    "DO GET_LOCK('a', 1); SELECT GET_LOCK('b', 1); DO RELEASE_ALL_LOCKS()": None,
     "SET @skip = 1; DELETE FROM t; SET @skip = NULL": None,
     "CREATE TEMPORARY TABLE `a` (n INT); CREATE TEMPORARY TABLE b (n INT); DROP TABLE IF EXISTS a, `b`": None,
     "SELECT 'CREATE TEMPORARY TABLE a (n INT)', 'me@example.org' -- SET @a = 1": None,

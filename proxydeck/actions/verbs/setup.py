@@ -125,13 +125,7 @@ class Setup(Intent):
         setups = [SetupRows(proxy, members) for proxy in snapshot.answering]
         definitions = self._define(setups, name, snapshot)
         edits = [edit for setup in setups for edit in setup.edits]
-        notes = [
-            *_missing_member_notes(found),
-            *listed(context, ((b.proxy.address, n) for b in setups for n in b.notes)),
-        ]
-        notes += (note for trial in self.monitor_trials for note in trial.notes)
-        if edits and self.driver_rule and (unseen := why_unseen(snapshot)):
-            notes.append(f"NOT CHECKED for programs that leave something on a shared connection. {unseen}")
+        notes = [*_missing_member_notes(found), *self._notes(context, setups)]
         guards = [*self._guards(), *_scripts(snapshot, setups, definitions), *(g for b in setups for g in b.guards)]
         guards += _objections_to_driver_rule(snapshot, edits)
         routing = [catalog.USERS] * bool(self.app_user) + [catalog.RULES] * (self.split or self.driver_rule)
@@ -147,6 +141,12 @@ class Setup(Intent):
             already="Everything is already set up.",
         )
         return plan_change(context, change.including(checks_for_users(snapshot.answering, edits)) if edits else change)
+
+    def _notes(self, context: Context, setups: Sequence[SetupRows]) -> Iterator[str]:
+        yield from listed(context, ((setup.proxy.address, note) for setup in setups for note in setup.notes))
+        yield from (note for trial in self.monitor_trials for note in trial.notes)
+        if self.driver_rule and any(setup.edits for setup in setups) and (unseen := why_unseen(context.snapshot)):
+            yield f"NOT CHECKED for programs that leave something on a shared connection. {unseen}"
 
     def _define(self, setups: Sequence[SetupRows], name: str, snapshot: Snapshot) -> list[Definition]:
         """Add each proxy's rows. A proxy that lacks the definition gets the one that another has."""
