@@ -28,7 +28,7 @@ from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.tables.names import RULES, USERS
 from proxydeck.model.text import listing, number
-from proxydeck.rules import driver_rules, keeping_rules
+from proxydeck.rules import driver_rules, keeping_rules, new_programs
 from proxydeck.rules.first_rules import insert_first
 from proxydeck.rules.split_rows import SplitRows
 from proxydeck.topology.ranking import Nodes, edit_nodes, map_rows, with_rank
@@ -184,6 +184,7 @@ def _driver_rules(context: Context, _: Sequence[Finding]) -> Plan:
         proxies, rules + keeping_rules.missing_anywhere(proxies, leaving, {p.statement.user for p in pins})
     )
     ids = listing(dict.fromkeys(edit.key["rule_id"] for edit in edits))
+    edits += new_programs.admitting(proxies, leaving)
     notes = [f"Rule {ids} goes ahead of yours, with no destination and apply=0. No query is routed differently."]
     notes += [driver_rules.WHAT_CHANGES, *keeping_rules.notes(edits, leaving)]
     if any(pin.effect is Effect.UNPARSED_SET for pin in pins):
@@ -208,6 +209,7 @@ def _keep_state(context: Context, findings: Sequence[Finding]) -> Plan:
             "The rule is there, but is not loaded, or another rule overrules its multiplex=0. "
             "`proxydeck diff rules` and `proxydeck rules --explain` show which."
         )
+    edits += new_programs.admitting(proxies, leaving)
     remaining = "What is on a shared connection already stays there until ProxySQL closes that connection."
     return plan_change(context, Change("", edits=edits, notes=[*keeping_rules.notes(edits, leaving), remaining]))
 

@@ -80,10 +80,12 @@ def reaching(
     programs: Iterable[Program],
     test: Callable[[Program], object],
     text: Callable[[Program], str] = lambda program: program.body,
+    runs: Callable[[Program, Program], object] = lambda program, named: True,
 ) -> dict[Program, Program]:
     """The programs that pass `test`, and those that use one of them, however indirectly.
 
-    Each is mapped to the program that passed. A program counts as using whatever its `text` names, in any schema.
+    Each is mapped to the program that passed. A program counts as using whatever its `text` names, in any schema,
+    unless `runs` denies it.
     """
     texts = {program: text(program).lower() for program in programs}
     found = {program: program for program in texts if test(program)}
@@ -92,7 +94,8 @@ def reaching(
         used = waiting.pop()
         name = (used.table or used.name).lower()
         for program, words in texts.items():
-            if name in words and program not in found and re.search(rf"(?<!\w){re.escape(name)}(?!\w)", words):
+            is_named = name in words and re.search(rf"(?<!\w){re.escape(name)}(?!\w)", words)
+            if is_named and program not in found and runs(program, used):
                 found[program] = found[used]
                 waiting.append(program)
     return found

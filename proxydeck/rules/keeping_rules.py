@@ -17,13 +17,14 @@ from proxydeck.model.stored_programs import Program, ProgramKind
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.tables.names import RULES
 from proxydeck.model.text import listing, some
+from proxydeck.rules import new_programs
 from proxydeck.rules.chain import CLIENT_COLUMNS, Chain, ClientQuery, clients_of
+from proxydeck.rules.patterns import GAP, WITH_DATA
 
-_GAP = r"(?:\s|/\*M?!\d*|\*/|/\*.*?\*/|(?:#|--(?=\s))[^\n]*)"
 # The words count anywhere, as in a compound statement or in dynamic SQL, except in a statement whose values are data.
-_WITH_DATA, _MAY_CREATE = "SELECT|INSERT|REPLACE|UPDATE|DELETE", "CREATE|BEGIN|IF|EXECUTE|SET"
-_BEFORE = rf"(?:^(?!{_GAP}*+(?:{_WITH_DATA})\b)|;(?={_GAP}*+(?:{{}})\b)).*?"
-_CREATES = rf"CREATE{_GAP}++(?:OR{_GAP}++REPLACE{_GAP}++)?TEMPORARY\b(?!\s+TABLES\b)"
+_MAY_CREATE = "CREATE|BEGIN|IF|EXECUTE|SET"
+_BEFORE = rf"(?:^(?!{GAP}*+(?:{WITH_DATA})\b)|;(?={GAP}*+(?:{{}})\b)).*?"
+_CREATES = rf"CREATE{GAP}++(?:OR{GAP}++REPLACE{GAP}++)?TEMPORARY\b(?!\s+TABLES\b)"
 ANY_SPELLING = f"(?s){_BEFORE.format(_MAY_CREATE)}{_CREATES}"
 _NOT_KNOWN = "^(?!CREATE TEMPORARY TABLE )"
 OVERLOOKED = "CREATE OR REPLACE TEMPORARY TABLE t (a INT)"
@@ -58,17 +59,23 @@ class KeepingRules:
     def unkept(self, programs: Iterable[Program]) -> list[Program]:
         return [program for program in programs if not self.keeps(_sample_use(program))]
 
-    def missing(self, programs: Iterable[Program]) -> list[Record]:
+    def missing(self, programs: Collection[Program]) -> list[Record]:
         """The rules to add for those programs and for temporary tables. One that another overrules is not repeated."""
         wanted = [*[SPELLING_RULE] * (not self.keeps(OVERLOOKED)), *_program_rules(self.unkept(programs))]
         new = (rule for rule in wanted if not any(rule.items() <= other.items() for other in self._chain.rules))
-        return [{**rule, **self.clients} for rule in new]
+        # One that has been disabled stays so.
+        is_guarded = any(map(new_programs.is_rule, self._rules))
+        guard = [] if is_guarded else [new_programs.rule(programs)]
+        return [{**rule, **self.clients} for rule in (*new, *guard)]
+
+    @cached_property
+    def _rules(self) -> list[Record]:
+        rules = self.proxy.records(RULES, self.layer)
+        return [rule for rule in rules if clients_of(rule).items() <= self.clients.items()]
 
     @cached_property
     def _chain(self) -> Chain:
-        active = (rule for rule in self.proxy.records(RULES, self.layer) if rule.get("active") != "0")
-        theirs = (rule for rule in active if clients_of(rule).items() <= self.clients.items())
-        return Chain.of({**rule, **dict.fromkeys(CLIENT_COLUMNS)} for rule in theirs)
+        return Chain.of({**rule, **dict.fromkeys(CLIENT_COLUMNS)} for rule in self._rules)
 
 
 def of_users(proxy: Proxy, layer: Layer, users: Iterable[str | None]) -> list[KeepingRules]:
@@ -101,6 +108,8 @@ def kind_of(rule: Record) -> str | None:
     comment = rule.get("comment") or ""
     if comment.startswith(_FOR_PROGRAMS):
         return f"a use of the {some(comment.removeprefix(_FOR_PROGRAMS).split(', '), 2)}"
+    if new_programs.is_rule(rule):
+        return "a new program that leaves state"
     return "a temporary table" if comment == SPELLING_RULE["comment"] else None
 
 
@@ -122,11 +131,16 @@ def what_is_left(programs: Iterable[Program], leaving: Mapping[Program, str]) ->
 
 def notes(edits: Sequence[Edit], leaving: Mapping[Program, str]) -> Iterator[str]:
     """What a plan says about those of its edits that add such a rule."""
-    added = {edit.key["rule_id"]: edit.after.get("comment") or "" for edit in edits if edit.after}
+    added = {edit.key["rule_id"]: (edit.after or {}).get("comment") or "" for edit in edits if not edit.before}
     if ids := [rule_id for rule_id, comment in added.items() if comment == SPELLING_RULE["comment"]]:
         yield (
             f"Rule {listing(ids)} pins a session that makes a temporary table. ProxySQL itself does so only for the "
             "spelling CREATE TEMPORARY TABLE."
+        )
+    if ids := [rule_id for rule_id, comment in added.items() if comment == new_programs.COMMENT]:
+        yield (
+            f"Rule {listing(ids)} FAILS the definition of a new stored program that may leave a temporary table, a "
+            "lock, a variable or a setting to other clients. Its error says how to admit one."
         )
     if own := {rule_id: comment for rule_id, comment in added.items() if comment.startswith(_FOR_PROGRAMS)}:
         named = [program for program in leaving if any(f"{program}," in f"{text}," for text in own.values())]

@@ -4,6 +4,10 @@ import re
 from functools import lru_cache
 from typing import Any
 
+# Parts of proxydeck's own rules: what may stand between two words, and the statements whose values are data.
+GAP = r"(?:\s|/\*M?!\d*|\*/|/\*.*?\*/|(?:#|--(?=\s))[^\n]*)"
+WITH_DATA = "SELECT|INSERT|REPLACE|UPDATE|DELETE"
+
 # A search is given up after this many steps, which take a few milliseconds. ProxySQL allows itself fifty times as many.
 _MATCH_LIMIT = b"(*LIMIT_MATCH=200000)"
 # ProxySQL has PCRE 8 without Unicode up to 3.0.3, and PCRE2 later. They disagree on these: some escapes, a count

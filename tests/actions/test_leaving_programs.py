@@ -9,6 +9,7 @@ from proxydeck.actions.verbs.promote import Promote
 from proxydeck.actions.verbs.rule import RemoveRule
 from proxydeck.doctor.fix import Fix
 from proxydeck.errors import InputError
+from proxydeck.rules import patterns
 from tests.actions.test_insert_ids import once, store
 
 LOAD = "LOAD MYSQL QUERY RULES TO RUNTIME"
@@ -24,32 +25,23 @@ BODIES = {
     "SET SESSION TRANSACTION ISOLATION LEVEL READ UNCOMMITTED; SELECT 1": "the setting transaction",
     "SET @@div_precision_increment = 1": "the setting div_precision_increment",
     "SET time_zone = '+00:00'; SELECT NOW(); SET time_zone = zone": "the setting time_zone",
-    f"main: BEGIN {MAKE}; IF n = 0 THEN LEAVE main; END IF; {DROP}; END": "a temporary table",
-    f"BEGIN {MAKE}; IF (keep = 0) THEN {DROP}; END IF; END": "a temporary table",
-    f"BEGIN IF a THEN {MAKE}; ELSE {DROP}; END IF; END": "a temporary table",
-    f"BEGIN {MAKE}; IF a THEN SIGNAL SQLSTATE '45000'; END IF; {DROP}; END": "a temporary table",
-    "BEGIN DECLARE EXIT HANDLER FOR SQLEXCEPTION DO RELEASE_LOCK('a'); DO GET_LOCK('a', 1); END": "a lock",
-    "DO GET_LOCK(CONCAT('a', n), 1); DO GET_LOCK(CONCAT('b', n), 1); DO RELEASE_LOCK(CONCAT('a', n))": "a lock",
-    "DO GET_LOCK('a', 1); IF n < 0 THEN SIGNAL SQLSTATE '45000'; END IF; DO RELEASE_LOCK('a')": "a lock",
-    "SELECT GET_LOCK('a', 1) INTO got": "a lock",
-    f"BEGIN {MAKE}; IF a THEN {DROP}; ELSE DO 1; {DROP}; END IF; END": None,
-    f"main: BEGIN {MAKE}; IF n = 0 THEN {DROP}; LEAVE main; END IF; {DROP}; END": None,
-    f"BEGIN IF a THEN {MAKE}; SELECT IF(a, 1, 2), CASE WHEN b THEN IF(c, 1, 2) END; {DROP}; END IF; END": None,
-    f"BEGIN {MAKE}; l: LOOP FETCH c INTO v; IF done THEN LEAVE l; END IF; END LOOP l; {DROP}; END": None,
-    f"BEGIN DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN {DROP}; RESIGNAL; END; {MAKE}; "
-    f"IF a THEN SIGNAL SQLSTATE '45000'; END IF; {DROP}; END": None,
-    "SELECT GET_LOCK('a', 1) INTO got; IF got THEN DO 1; DO RELEASE_LOCK( 'a' ); END IF": None,
-    "IF NOT GET_LOCK('a', 1) THEN SIGNAL SQLSTATE '45000'; END IF; DO RELEASE_LOCK('a')": None,
-    "SET old = @@time_zone; SET time_zone = '+00:00'; SELECT NOW(); SET time_zone = old": None,
+    f"BEGIN {MAKE}; DELETE FROM t; {DROP}; END": "a temporary table",
+    f"BEGIN DECLARE EXIT HANDLER FOR SQLEXCEPTION {DROP}; {MAKE}; DO 1; {DROP}; END": "a temporary table",
+    f"EXECUTE IMMEDIATE '{MAKE}'": "a temporary table",
+    "DO GET_LOCK('a', 1); DELETE FROM t; DO RELEASE_LOCK('a')": "a lock",
+    "INSERT INTO t VALUES ('a', GET_LOCK('a', 1))": "a lock",
+    "SELECT CONCAT('#', n, ';', 'it''s'); SELECT GET_LOCK('a', 1) INTO got": "a lock",
+    "SET old = @@time_zone; SET time_zone = '+00:00'; SELECT NOW(); SET time_zone = old": "the setting time_zone",
+    "SET foreign_key_checks = 0; DELETE FROM t; SET foreign_key_checks = 1": "the setting foreign_key_checks",
+    "UPDATE t SET a = ';'; SET n = REPLACE(a, 'b', 'c'), unique_checks = 0": "the setting unique_checks",
+    "SET @skip = 1; DELETE FROM t; SET @skip = NULL": "a user variable",
+    "SET @skip = NULL; SET autocommit = 1; SET SESSION sort_buffer_size = DEFAULT": None,
     "SET SESSION group_concat_max_len = 99999; SET STATEMENT unique_checks = 0, sql_log_bin = 0 FOR DO 1": None,
-    "DO GET_LOCK('a', 1); SELECT GET_LOCK('b', 1); DO RELEASE_ALL_LOCKS()": None,
-    "SET @skip = 1; DELETE FROM t; SET @skip = NULL": None,
-    "CREATE TEMPORARY TABLE `a` (n INT); CREATE TEMPORARY TABLE b (n INT); DROP TABLE IF EXISTS a, `b`": None,
     "SELECT 'CREATE TEMPORARY TABLE a (n INT)', 'me@example.org' -- SET @a = 1": None,
-    "DO GET_LOCK('a', 1); DO RELEASE_LOCK('a')": None,
+    "/* DO GET_LOCK('a', 1); */ SELECT IS_FREE_LOCK('a')": None,
     "SET @s = 'SELECT 1'; PREPARE s FROM @s; EXECUTE s": None,
     "SET @rank := 0; SELECT @rank := @rank + 1 FROM t": None,
-    "SET foreign_key_checks = 0; DELETE FROM t; SET foreign_key_checks = 1": None,
+    "SELECT COUNT(*) INTO @n FROM t; IF @n = 0 THEN DO 1; END IF": None,
     "UPDATE people SET name = 'a', time_zone = zone": None,
     "UPDATE people SET time_zone = zone": None,
 }
@@ -63,6 +55,24 @@ async def notes(desk):
 async def test_what_a_procedure_leaves(desk, body, left):
     store(desk, "procedure", "p", body)
     assert (f"the procedure app.p may leave {left}" if left else "Nothing to do") in await notes(desk)
+
+
+def is_refused(desk, statement):
+    [cells] = desk.sim.sql("SELECT match_digest, match_pattern FROM mysql_query_rules WHERE error_msg LIKE '%leaked-%'")
+    return all(patterns.finds(pattern, statement, caseless=True) for pattern in cells)
+
+
+async def test_the_same_bodies_cannot_be_defined_later_under_a_new_name(desk):
+    store(desk, "procedure", "p", MAKE)
+    await desk.do(Fix("leaked-state"))
+    for body, left in BODIES.items():
+        assert is_refused(desk, f"CREATE PROCEDURE later(n INT) {body}") == bool(left), body
+        assert not is_refused(desk, f"CREATE OR REPLACE PROCEDURE `app`.`p`(n INT) {body}"), body
+    assert is_refused(desk, "CREATE PROCEDURE p.later() CALL p()")
+    assert is_refused(desk, f"CREATE PROCEDURE p2() {MAKE}")
+    store(desk, "procedure", "p2", MAKE)
+    await desk.do(Fix("leaked-state"))
+    assert not any(is_refused(desk, f"CREATE PROCEDURE {name}() {MAKE}") for name in ("p", "p2"))
 
 
 async def test_a_variable_is_not_a_programs_own_once_a_client_reads_it(desk):
@@ -99,12 +109,12 @@ async def test_a_variable_that_one_program_sets_for_another_is_kept(desk):
     assert "the procedure app.set_tenant may leave a user variable. Other" in await notes(desk)
 
 
-async def test_a_caller_leaves_what_it_does_not_clean_up(desk):
+async def test_a_caller_leaves_what_its_callee_leaves(desk):
     store(desk, "procedure", "makes", f"{MAKE}; CALL makes()")
     store(desk, "procedure", "cleans", f"CALL makes(); {DROP}")
     store(desk, "procedure", "passes_on", "CALL cleans(); CALL makes()")
     store(desk, "procedure", "only_names", "SELECT makes FROM t")
-    assert set(re.findall(r"procedure app\.(\w+)", await notes(desk))) == {"makes", "passes_on"}
+    assert set(re.findall(r"procedure app\.(\w+)", await notes(desk))) == {"makes", "cleans", "passes_on"}
 
 
 async def test_the_doctor_and_a_plan_say_why_such_a_rule_is_there(desk):

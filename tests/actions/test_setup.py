@@ -93,7 +93,7 @@ async def test_setup_keeps_whole_digests_unless_a_rule_depends_on_them(bare, rul
 async def test_on_a_shared_proxy_the_driver_rule_is_for_the_clusters_own_users(desk_at):
     desk = desk_at(clusters=2)
     await desk.do(setup("db4"))
-    assert desk.sim.sql("SELECT rule_id, username FROM runtime_mysql_query_rules WHERE multiplex=2") == [("-1", "app2")]
+    assert desk.sim.sql("SELECT rule_id, username FROM runtime_mysql_query_rules WHERE multiplex=2") == [("-2", "app2")]
     assert (await desk.do(setup("db4"))).status is Status.UNCHANGED
 
 

@@ -1,6 +1,7 @@
 """What a stored program leaves on a connection stays with its session, on a real ProxySQL and real nodes."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -26,7 +27,8 @@ OBJECTS = (
     "CREATE FUNCTION tenant() RETURNS INT NO SQL RETURN @tenant",
     "CREATE PROCEDURE answers() SET @answer = 42",
     "CREATE PROCEDURE moves() SET time_zone = '+09:00'",
-    "CREATE PROCEDURE tidy() BEGIN CREATE TEMPORARY TABLE x (v INT); SET @n = 1; DO @n; DROP TABLE x; END",
+    "CREATE PROCEDURE tidy() BEGIN SET @n = 1; DO @n; END",
+    "CREATE PROCEDURE cut_short() BEGIN SET foreign_key_checks = 0; DELETE FROM gone; SET foreign_key_checks = 1; END",
 )
 MAKING = (
     "CALL stage(1)", "call `kept` . `stage` (1)", "/* why */ CALL nested", "--\nCALL stage(1)", "CALL dynamic()",
@@ -96,6 +98,11 @@ def test_what_a_program_leaves_stays_with_its_session(lab, way):
         first.sql("CALL set_tenant(1)")
         second.sql("CALL set_tenant(2)")
         assert (first.sql("SELECT tenant()"), second.sql("SELECT tenant()")) == ([("1",)], [("2",)])
+    with connect(lab) as first, connect(lab) as second:
+        with pytest.raises(SqlError, match="1146"):
+            first.sql("CALL cut_short()")
+        first.sql("DO 1")
+        assert second.sql("SELECT @@foreign_key_checks") == [("1",)]
     with connect(lab) as first:
         first.sql("CALL batch()")
         assert stores_in_the_real_table(lab, 202)
@@ -105,3 +112,61 @@ def test_what_a_program_leaves_stays_with_its_session(lab, way):
         lab.wait_until(lambda: is_free(lab))
     assert findings(lab) == []
     assert "already set up" in lab.run("setup", str(lab.nodes[0]), "--yes").stderr
+
+
+MANY_STATEMENTS = "SET @n = 1; INSERT INTO t VALUES (@n, 'x'); -- why\n" * 5000
+LATER = (
+    "CREATE FUNCTION makes() RETURNS INT BEGIN CREATE TEMPORARY TABLE t (v INT); RETURN 1; END",
+    "/*!50003 CREATE*/ /*!50017 DEFINER=CURRENT_USER()*/ /*!50003 TRIGGER shadows AFTER INSERT ON watched "
+    "FOR EACH ROW CREATE TEMPORARY TABLE t (v INT) */",
+    "-- a deploy\ncreate or replace procedure `moves`() set time_zone = '+09:00'",
+    "CREATE VIEW locked AS SELECT GET_LOCK('job', 0) AS got",
+    "EXECUTE IMMEDIATE 'CREATE PROCEDURE answers() SET @answer = 42'",
+    f"CREATE PROCEDURE vast() BEGIN {MANY_STATEMENTS} SET autocommit = 0; END",
+)
+HARMLESS = (
+    "CREATE PROCEDURE tidy() BEGIN SET @s = 'SELECT 1'; PREPARE s FROM @s; EXECUTE s; END",
+    "CREATE PROCEDURE changes(zone TEXT) UPDATE people SET name = 'a', time_zone = zone",
+    "CREATE TABLE pages (view TEXT, time_zone TEXT)",
+    "INSERT INTO pages (view) VALUES ('; CREATE PROCEDURE p() DO GET_LOCK(1, 1)')",
+    "SELECT view, GET_LOCK('page', 0) FROM pages",
+)
+
+
+@pytest.mark.parametrize("options", [[], ["--split"]])
+def test_a_program_that_is_deployed_later_fails_until_it_has_its_rule(lab, options):
+    lab.sql("DELETE FROM mysql_query_rules", *config.load_and_save(["MYSQL QUERY RULES"]))
+    done(lab, "setup", str(lab.nodes[0]), *options)
+    lab.nodes[0].sql(*OBJECTS[:5])
+    for statement in LATER:
+        with connect(lab) as deploy, pytest.raises(SqlError, match="doctor --fix"):
+            deploy.sql(statement)
+    with connect(lab) as deploy:
+        deploy.sql(*HARMLESS)
+    # These are more than the rule can name, and ProxySQL must still be able to compile it.
+    many = (f"CREATE PROCEDURE with_a_long_name_for_the_monthly_report_{n}() SET autocommit = 0" for n in range(600))
+    lab.nodes[0].sql("USE kept", OBJECTS[5], *many)
+    done(lab, "doctor", "--fix", "leaked-state")
+    with connect(lab) as deploy:
+        deploy.sql("DROP PROCEDURE stage", OBJECTS[5], "CALL stage(1)")
+        assert stores_in_the_real_table(lab, 1)
+        with pytest.raises(SqlError, match="doctor --fix leaked-state"):
+            deploy.sql(OBJECTS[6])
+
+
+def test_a_program_that_is_killed_does_not_run_its_handler(lab):
+    """That is why no clean-up counts."""
+    node = lab.nodes[0]
+    handler = "DECLARE EXIT HANDLER FOR SQLEXCEPTION DO RELEASE_LOCK('job')"
+    body = f"{handler}; DO GET_LOCK('job', 0); WHILE SYSDATE() < ends DO SET @n = 1; END WHILE"
+    node.sql(*OBJECTS[:3], f"CREATE PROCEDURE killed(ends DATETIME) BEGIN {body}; END")
+
+    def holder():
+        return node.sql("SELECT IS_USED_LOCK('job')")[0][0]
+
+    with connect(lab) as client, ThreadPoolExecutor() as pool:
+        call = pool.submit(client.sql, "SET @pinned = 1", "CALL killed(NOW() + INTERVAL 9 SECOND)")
+        lab.wait_until(holder)
+        node.sql(f"KILL QUERY {holder()}")
+        assert "1317" in str(call.exception())
+        assert holder()

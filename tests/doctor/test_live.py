@@ -146,7 +146,7 @@ def test_pinned_sessions_and_leftovers(real_lab, doctor):
     client.close()
     with real_lab.traffic():
         switch = real_lab.spawn("promote", "db2", "--yes")
-        real_lab.wait_until(lambda: real_lab.sql("SELECT 1 FROM runtime_mysql_query_rules WHERE error_msg > ''"))
+        real_lab.wait_until(lambda: real_lab.sql("SELECT 1 FROM runtime_mysql_query_rules WHERE comment LIKE '[%'"))
         switch.kill()
         switch.wait()
     doctor.fix("switch-leftovers")

@@ -33,7 +33,7 @@ _RISK = (
     "autocommit the INSERT before them stays committed. A use inside a trigger or a routine can get a wrong id."
 )
 _LOCKS = (
-    " --leave-pinned cannot keep sessions that use GET_LOCK: a lock is per node, so another session would get the "
+    " --leave-pinned cannot keep sessions that may use GET_LOCK: a lock is per node, so another session would get the "
     "same lock on the new writer."
 )
 

@@ -21,7 +21,7 @@ from proxydeck.model.tables.secrets import token
 from proxydeck.model.text import listing, number, some
 from proxydeck.model.variables import variable_edit
 from proxydeck.model.versions import as_announced, release
-from proxydeck.rules import driver_rules, keeping_rules
+from proxydeck.rules import driver_rules, keeping_rules, new_programs
 from proxydeck.rules.first_rules import insert_first
 from proxydeck.rules.split import takes_plain_reads
 from proxydeck.rules.split_rows import SplitRows
@@ -254,7 +254,7 @@ class SetupRows:
             rules += part.missing(leaving)
         placed = self._as_on_the_model(rules) or insert_first(proxies, rules)
         edits = [edit for edit in placed if edit.proxy == self.proxy.address]
-        self.edits += edits
+        self.edits += [*edits, *new_programs.admitting([self.proxy], leaving)]
         if ids := [edit.key["rule_id"] for edit in edits if driver_rules.is_general(edit.after or {})]:
             self.notes.append(f"Rule {listing(ids)} {driver_rules.WHY}")
         self.notes += keeping_rules.notes(edits, leaving)

@@ -5,16 +5,18 @@ from collections.abc import Iterator, Sequence
 
 from proxydeck.clients.connection_state import asking_the_connection
 from proxydeck.clients.insert_ids import IdEvidence
-from proxydeck.clients.program_state import leaving_state, use_of, why_unseen
+from proxydeck.clients.program_state import leaving_state, locking_through_programs, use_of, why_unseen
 from proxydeck.health.finding import Severity
 from proxydeck.health.pinning import needless_pins, unkept_statements
 from proxydeck.health.registry import (
     DEFINITIONS,
+    NODES,
     ROUTES,
     VARIABLES,
     ClusterScope,
     Evidence,
     ProxyScope,
+    Undecided,
     cluster_check,
     proxy_check,
 )
@@ -92,7 +94,9 @@ def _unlisted(scope: ClusterScope) -> Iterator[Evidence]:
 
 
 def _fix(scope: ClusterScope, reason: KeepReason, sessions: Sequence[Session]) -> str:
-    options = "--kill-after" if any(session.takes_locks for session in sessions) else "--leave-pinned or --kill-after"
+    locking = locking_through_programs(scope.snapshot)
+    takes_locks = any(session.takes_locks or session.user in locking for session in sessions)
+    options = "--kill-after" if takes_locks else "--leave-pinned or --kill-after"
     otherwise = f"Until then a switch needs {options}."
     pins = [pin for pin in needless_pins(scope.proxy) if pin.statement.short in reason.statement]
     if pins and reason.kind is not Keeping.UNKNOWN and (rule := pins[0].covered_by):
@@ -105,7 +109,8 @@ def _fix(scope: ClusterScope, reason: KeepReason, sessions: Sequence[Session]) -
         return f"`proxydeck doctor --fix driver-pins` keeps new sessions free. {otherwise}"
     if reason.until is Until.MULTIPLEXING:
         return f"{_FIXES[reason.kind]} A switch can do so for its own duration, with --override multiplexing-off."
-    ours = {rule.get("rule_id"): keeping_rules.kind_of(rule) for rule in scope.proxy.records(RULES, Layer.RUNTIME)}
+    pinning = (rule for rule in scope.proxy.records(RULES, Layer.RUNTIME) if rule.get("multiplex") == "0")
+    ours = {rule.get("rule_id"): keeping_rules.kind_of(rule) for rule in pinning}
     if reason.kind is Keeping.MULTIPLEXING_OFF and any(ours.values()):
         which = some((f"rule {rule} after {kind}" for rule, kind in ours.items() if kind), 3, "; ")
         return f"These pin a session that has state, and must stay: {which}. {_FIXES[Keeping.STATE]} {otherwise}"
@@ -178,10 +183,11 @@ def connection_state(scope: ProxyScope) -> Iterator[Evidence]:
     Severity.WARNING,
     "It stays on a connection that other clients get. A temporary table takes the writes to a real one of its name.",
     catalog.SEEN_STATEMENTS,
+    NODES,
     *ROUTES,
     VARIABLES,
 )
-def leaked_state(scope: ProxyScope) -> Iterator[Evidence]:
+def leaked_state(scope: ProxyScope) -> Iterator[Evidence | Undecided]:
     proxy, repair = scope.proxy, "adds a rule that keeps the connection for such a session"
     if proxy.variables().get(MULTIPLEXING) == "false":
         return
@@ -204,6 +210,8 @@ def leaked_state(scope: ProxyScope) -> Iterator[Evidence]:
     if calls and (unseen := why_unseen(scope.snapshot)):
         message = f"{calls[0].user} runs {calls[0].short}, and nothing shows what that leaves on the connection."
         yield Evidence(message, unseen, severity=Severity.INFO)
+    elif scope.snapshot.nodes and (unseen := why_unseen(scope.snapshot)):
+        yield Undecided(unseen)
 
 
 @proxy_check(
