@@ -2,7 +2,7 @@
 
 import contextlib
 import importlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
@@ -12,7 +12,6 @@ from textual.actions import ActionParseResult
 from textual.app import App, SystemCommand
 from textual.binding import Binding
 from textual.dom import DOMNode
-from textual.filter import LineFilter
 from textual.notifications import SeverityLevel
 from textual.screen import Screen
 from textual.timer import Timer
@@ -21,19 +20,17 @@ from proxydeck.errors import DeckError, InputError, Refused
 from proxydeck.model.text import printable
 from proxydeck.settings.values import Settings
 from proxydeck.themes import loader
-from proxydeck.tui import keys, messages, palette
+from proxydeck.tui import keys, messages
 from proxydeck.tui.abilities import Abilities
 from proxydeck.tui.controller import Controller
-from proxydeck.tui.dialogs.help import help_lines
+from proxydeck.tui.dialogs.help import help_lines, palette_commands
 from proxydeck.tui.dialogs.pager import Pager
 from proxydeck.tui.feeds.replay import ReplayFeed
-from proxydeck.tui.screens import bindings
 from proxydeck.tui.screens.catalog import OVERLAYS, TAB_SCREENS, new_view, screen_name, view_class
 from proxydeck.tui.screens.view import View
 from proxydeck.tui.state import WHY_READ_ONLY
 from proxydeck.tui.state_screen import StateScreen, is_too_small
 from proxydeck.tui.terminal import TerminalApp
-from proxydeck.tui.terminal_filters import filters_for
 from proxydeck.tui.theme import textual_theme
 from proxydeck.tui.type_ahead import TypeAhead, Typed
 
@@ -73,9 +70,9 @@ class DeckApp(TerminalApp):
         self, controller: Controller, theme: loader.ThemeFile, abilities: Abilities, resolve: Resolve | None = None
     ) -> None:
         """With `resolve`, a form asks for the connection options if no proxy answers."""
-        super().__init__()
+        super().__init__(abilities)
         self.controller = controller
-        self.keys = keys.Keys(bindings.BY_VIEW, controller.settings.keys)
+        self.keys = keys.Keys(controller.settings.keys)
         self.state = controller.state(self.keys)
         self.type_ahead = TypeAhead(self, self._deliver)
         self.animation_level = "none"
@@ -84,7 +81,6 @@ class DeckApp(TerminalApp):
         self._is_starting = True
         self._is_quitting = False
         self._abilities = abilities
-        self._own_filters = filters_for(abilities)
         self._clock: Timer | None = None
         self._theme_file = theme
         # Setting `theme` in the usual way would have the stylesheet parsed twice before anything is drawn.
@@ -147,14 +143,11 @@ class DeckApp(TerminalApp):
 
             self.push_screen(ConnectDialog(self.state.settings))
 
-    def get_line_filters(self) -> Sequence[LineFilter]:
-        return [*super().get_line_filters(), *self._own_filters]
-
     def get_key_display(self, binding: Binding) -> str:
         return binding.key_display or keys.display(binding.key)
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
-        return palette.commands(screen, self.state, self.action_use_theme)
+        return palette_commands(screen, self.state, self.action_use_theme)
 
     # Input
 
@@ -188,7 +181,7 @@ class DeckApp(TerminalApp):
         namespaces: Mapping[str, DOMNode] | None = None,
     ) -> bool:
         with self._reporting():
-            if self.state.read_only and action in bindings.CHANGING_ACTIONS:
+            if self.state.read_only and action in keys.CHANGING_ACTIONS:
                 raise Refused(WHY_READ_ONLY)
             return await super().run_action(action, default_namespace, namespaces)
         return True

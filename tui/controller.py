@@ -5,41 +5,72 @@ the terminal has gone.
 """
 
 import asyncio
-import os
+import time
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from proxydeck.errors import InputError, Refused
+from proxydeck.actions.planning.journal_entry import Status
+from proxydeck.errors import DeckError, Refused
 from proxydeck.model.cluster import Cluster
 from proxydeck.model.text import plural
 from proxydeck.observe import readings
 from proxydeck.observe.readings import Reading
 from proxydeck.settings.values import Settings
 from proxydeck.tui.feeds.base import Feed, Needs, Observation
-from proxydeck.tui.feeds.live import LiveFeed
+from proxydeck.tui.feeds.live import LiveFeed, LiveRecording
 from proxydeck.tui.feeds.replay import ReplayFeed
-from proxydeck.tui.feeds.running_action import RunningAction
-from proxydeck.tui.state import WHY_READ_ONLY, State
+from proxydeck.tui.state import WHY_READ_ONLY, ActionProgress, State
 
 if TYPE_CHECKING:
     from proxydeck.actions.execution.executor import Proposal
+    from proxydeck.actions.planning.outcome import Outcome
     from proxydeck.actions.verbs.export.export import Written
     from proxydeck.tui.feeds.actor import Actor
-    from proxydeck.tui.feeds.live_recording import LiveRecording
     from proxydeck.tui.keys import Keys
 
 # With more clusters than this, the console connects only to the nodes of the open one.
 _FEW_CLUSTERS = 3
 
 
-def new_recording(path: Path, redact: bool = False) -> "LiveRecording":
-    from proxydeck.tui.feeds.live_recording import LiveRecording
+class RunningAction:
+    """An action from the moment that it is confirmed until its outcome has been read."""
 
-    if os.path.lexists(path):
-        raise InputError(f"{path} already exists. Choose another name.")
-    return LiveRecording(path, redact)
+    def __init__(self, actor: "Actor", proposal: "Proposal", on_report: Callable[[], None]) -> None:
+        self.title = proposal.plan.title
+        self.outcome: Outcome | None = None
+        self._actor = actor
+        self._on_report = on_report
+        self._started = time.monotonic()
+        self._reports: list[tuple[float, str]] = []
+        self._is_stopping = False
+        # Any thread can wait for `future`. The console's loop waits for `ended`, by when `outcome` is set.
+        self.future = actor.apply(proposal, self._report)
+        self.ended = asyncio.create_task(self._wait())
+
+    @property
+    def progress(self) -> ActionProgress:
+        seconds = time.monotonic() - self._started
+        return ActionProgress(self.title, tuple(self._reports), seconds, self._is_stopping, self.outcome)
+
+    def stop(self) -> None:
+        """Finish or take back the step under way. This is safe from a signal handler."""
+        self._is_stopping = True
+        self._actor.stop()
+
+    def _report(self, text: str) -> None:
+        self._reports.append((time.monotonic() - self._started, text))
+        self._on_report()
+
+    async def _wait(self) -> None:
+        from proxydeck.actions.planning.outcome import Outcome
+
+        try:
+            self.outcome = await asyncio.shield(asyncio.wrap_future(self.future))
+        except DeckError as error:
+            # The journal could not be written, which is found out before the first statement is sent.
+            self.outcome = Outcome(Status.REFUSED, error.exit, str(error))
 
 
 class Controller:
@@ -120,7 +151,7 @@ class Controller:
             self.on_change()
 
     def start_recording(self, path: Path, redact: bool) -> None:
-        self._live_feed.record(new_recording(path, redact))
+        self._live_feed.record(LiveRecording(path, redact))
         self.on_change()
 
     def stop_recording(self) -> None:

@@ -6,24 +6,24 @@ import contextlib
 import gc
 import importlib
 import os
+import selectors
 import signal
 import sys
 import termios
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from proxydeck.errors import Exit, InputError
 from proxydeck.model.text import printable
 from proxydeck.settings.values import Settings
 from proxydeck.themes import loader
 from proxydeck.tui import abilities
-from proxydeck.tui.controller import Controller, new_recording
-from proxydeck.tui.event_loop import run_with_priority
+from proxydeck.tui.controller import Controller
 from proxydeck.tui.feeds.base import Mode
-from proxydeck.tui.feeds.live import LiveFeed
+from proxydeck.tui.feeds.live import LiveFeed, LiveRecording
 from proxydeck.tui.feeds.replay import ReplayFeed
 
 if TYPE_CHECKING:
@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 # The seconds that a terminal gets to take the last output after a signal.
 _GRACE_SECONDS = 3
+T = TypeVar("T")
+_SHORT_SECONDS, _LONG_SECONDS = 0.0002, 0.005
 
 
 def require_terminal() -> None:
@@ -49,7 +51,7 @@ def open_live(settings: Settings, resolve: "Resolve", record: Path | None = None
     importlib.import_module("proxydeck.connect.live")
     theme, feed = _theme(settings), LiveFeed(settings, is_first=True)
     if record:
-        feed.recording = new_recording(record)
+        feed.recording = LiveRecording(record)
     sys.exit(_run(Controller(settings, feed), theme, None if record or settings.configured else resolve))
 
 
@@ -74,7 +76,7 @@ def _run(controller: Controller, theme: loader.ThemeFile, resolve: "Resolve | No
     signals: list[int] = []
     serving = _serve(controller, theme, resolve, signals)
     # Drawing must not lengthen the pause in a switch, nor the wait for the first snapshot.
-    failure = run_with_priority(serving, unless=lambda: controller.is_acting or not controller.feed.latest)
+    failure = _run_with_priority(serving, unless=lambda: controller.is_acting or not controller.feed.latest)
     action = controller.action
     outcome = action.outcome if action else None
     if action and outcome:
@@ -146,3 +148,36 @@ def _ending_on_signals(controller: Controller, quit_: Callable[[], object], sign
         restore()
         for each, handler in previous.items():
             signal.signal(each, signal.SIG_IGN if signals else handler)
+
+
+class _PrioritySelector(selectors.DefaultSelector):  # type: ignore[valid-type, misc, unused-ignore]
+    """Puts the drawing thread before the threads that poll, so that keys stay quick on a large fleet.
+
+    A Python thread that wants to run waits for the switch interval, and then takes its turn. So that interval is made
+    short while this loop waits for its turn, and long while it has it.
+    """
+
+    def __init__(self, gives_way: Callable[[], bool]) -> None:
+        super().__init__()
+        self._gives_way = gives_way
+
+    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
+        sys.setswitchinterval(_SHORT_SECONDS)
+        ready: list[tuple[selectors.SelectorKey, int]] = super().select(timeout)
+        if not self._gives_way():
+            sys.setswitchinterval(_LONG_SECONDS)
+        return ready
+
+
+def _run_with_priority(main: Coroutine[Any, Any, T], unless: Callable[[], bool]) -> T:
+    """Like `asyncio.run`, which before Python 3.12 cannot be given a loop."""
+    loop = asyncio.SelectorEventLoop(_PrioritySelector(unless))
+    asyncio.set_event_loop(loop)
+    try:
+        return loop.run_until_complete(main)
+    finally:
+        left = asyncio.all_tasks(loop)
+        for task in left:
+            task.cancel()
+        loop.run_until_complete(asyncio.gather(*left, return_exceptions=True))
+        loop.close()

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from proxydeck.health.assessment import Assessment
 from proxydeck.model.address import Address
@@ -13,12 +13,21 @@ from proxydeck.observe.history import History
 from proxydeck.settings.values import Settings
 from proxydeck.tui.feeds.base import Mode, Observation
 from proxydeck.tui.feeds.replay import Playback
-from proxydeck.tui.feeds.running_action import ActionProgress
 
 if TYPE_CHECKING:
+    from proxydeck.actions.planning.outcome import Outcome
     from proxydeck.tui.keys import Keys
 
 WHY_READ_ONLY = "Read-only mode (--read-only, or read_only in the settings): no key changes a server."
+
+
+class ActionProgress(NamedTuple):
+    title: str
+    # What the action has reported, each with the seconds since it began.
+    reports: tuple[tuple[float, str], ...]
+    seconds: float
+    is_stopping: bool
+    outcome: "Outcome | None"
 
 
 @dataclass(frozen=True, eq=False)

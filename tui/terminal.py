@@ -1,6 +1,7 @@
-"""What Textual needs to be safe over SSH. This is the only file that uses private parts of Textual.
+"""Fits Textual to the terminal: one behind a slow or broken SSH link, or one without Unicode or colour.
 
-pyproject.toml sets a ceiling on its version, and tests/tui/test_textual_internals.py fails if those parts move.
+This is the only file that uses private parts of Textual. pyproject.toml sets a ceiling on its version, and
+tests/tui/test_textual_internals.py fails if those parts move.
 """
 
 import codecs
@@ -9,13 +10,21 @@ import os
 import re
 import select
 import time
+from collections.abc import Sequence
 from typing import Any
 
+from rich.cells import cell_len
 from rich.console import RenderableType
+from rich.segment import Segment
 from textual._xterm_parser import XTermParser
 from textual.app import App
+from textual.color import Color
 from textual.drivers.linux_driver import LinuxDriver
+from textual.filter import LineFilter, NoColor
 from textual.screen import Screen
+
+from proxydeck.tui.abilities import Abilities
+from proxydeck.tui.text import BARS, FULL_BAR
 
 # A slow link delivers Esc together with the key after it. Textual reads that as Alt and drops the Esc, so Enter would
 # reach a dialog that had been cancelled. The keypad's middle key, which does nothing, is put between them.
@@ -23,6 +32,7 @@ _AFTER_ESCAPE, _IDLE_KEY = re.compile(r"(?<=\x1b)(?=[^\[O\x1b])"), "\x1b[E"
 # Textual's loop blocks once 30 writes are waiting for the terminal. Drawing stops well before that.
 _LONGEST_BACKLOG = 10
 _RETRY_SECONDS = 0.25
+_PLAIN = str.maketrans(f"─━│┌┐└┘●•…▲▼{BARS}{FULL_BAR}", "-=|++++O*~^v_.-=+*##")
 
 
 class _Output:
@@ -71,10 +81,26 @@ class TerminalDriver(LinuxDriver):
             self._app.call_later(self._app.action_quit)
 
 
+class AsciiFilter(LineFilter):
+    def apply(self, segments: list[Segment], background: Color) -> list[Segment]:
+        return [segment if segment.text.isascii() else _in_ascii(segment) for segment in segments]
+
+
+def _in_ascii(segment: Segment) -> Segment:
+    text = "".join(char if char.isascii() else "?" * cell_len(char) for char in segment.text.translate(_PLAIN))
+    return segment._replace(text=text)
+
+
 class TerminalApp(App[None], inherit_bindings=False):
-    def __init__(self) -> None:
+    def __init__(self, abilities: Abilities) -> None:
         super().__init__(driver_class=TerminalDriver, ansi_color=True)
         self._has_skipped_drawing = False
+        self._own_filters: list[LineFilter] = [] if abilities.unicode else [AsciiFilter()]
+        if not abilities.colour:
+            self._own_filters.append(NoColor())
+
+    def get_line_filters(self) -> Sequence[LineFilter]:
+        return [*super().get_line_filters(), *self._own_filters]
 
     @property
     def failure(self) -> Exception | None:

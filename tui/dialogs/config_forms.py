@@ -11,19 +11,14 @@ from proxydeck.actions.verbs.add import Add
 from proxydeck.actions.verbs.remove import Remove
 from proxydeck.actions.verbs.reweight import parse_weight
 from proxydeck.actions.verbs.set import FIELDS, Set
-from proxydeck.actions.verbs.set_server import SETTABLE, SetOnServer, is_server_column, own_words
+from proxydeck.actions.verbs.set_server import SETTABLE, SetOnServer, is_server_column
 from proxydeck.actions.verbs.setup import Setup
 from proxydeck.errors import InputError
 from proxydeck.model.address import split_address
 from proxydeck.model.cluster import Cluster
-from proxydeck.model.edits import SERVERS_TABLE
-from proxydeck.model.proxy import Proxy
-from proxydeck.model.tables import columns
-from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.tables.secrets import is_secret_variable
 from proxydeck.model.text import listing
 from proxydeck.tui.dialogs.form import SHOW_PLAN, Form
-from proxydeck.tui.dialogs.row_fields import RowFields
 from proxydeck.tui.messages import Propose
 from proxydeck.tui.state import State
 from proxydeck.tui.widgets.controls import ChoiceField, TextField, TickBox
@@ -73,17 +68,34 @@ def set_form(state: State, name: str = "", value: str = "", writer: str = "") ->
     return form
 
 
+def _weight(field: TextField) -> int | None:
+    return parse_weight(field.value) if field.value.strip() else None
+
+
 def add_form(state: State) -> Form:
     node, weight = TextField("Node", width=40), TextField("Weight", width=10)
     cluster, cluster_fields = _cluster_field(state)
 
     def submit() -> Propose:
         split_address(node.value)
-        intent = Add(node.value.strip(), parse_weight(weight.value) if weight.value.strip() else None)
-        return Propose.of("add", intent, cluster())
+        return Propose.of("add", Add(node.value.strip(), _weight(weight)), cluster())
 
     text = "Give a member of the cluster by host, host:port or node name. With no weight it ranks below the writer."
     return Form("Add", [text], SHOW_PLAN, submit, [node, weight, *cluster_fields])
+
+
+def add_server_form(hostgroup: int | None) -> Form:
+    server, group = TextField("Server"), TextField("Hostgroup", "" if hostgroup is None else str(hostgroup), width=10)
+    weight = TextField("Weight", width=10)
+
+    def submit() -> Propose:
+        if not (group.value.isascii() and group.value.strip().isdigit() and len(group.value) < 10):
+            raise InputError("Give the number of a hostgroup.")
+        intent = Add(server.value.strip(), _weight(weight), int(group.value))
+        return Propose.of(f"add {intent.node}", intent)
+
+    text = "Give host or host:port. The weight may be left empty."
+    return Form("Add a server", [text], SHOW_PLAN, submit, [server, group, weight])
 
 
 def remove_form(state: State) -> Form:
@@ -126,22 +138,3 @@ def setup_form() -> Form:
     fields = [nodes, monitor, monitor_password, user, password, *numbers.values(), split, no_driver_rule]
     text = "One node's host:port is enough, and the rest may stay empty. Nothing that exists is overwritten."
     return Form("Setup", [text], SHOW_PLAN, submit, fields)
-
-
-def server_form(proxy: Proxy, name: str) -> Form:
-    """`name` is the row's in the Config view, such as "db1:3306 in 100"."""
-    servers = proxy.servers(Layer.MEMORY)
-    server = next((row for row in servers if name == f"{row.address} in {row.hostgroup}"), None)
-    if server is None:
-        raise InputError(f"{name} is not in memory, so it cannot be changed.")
-    cells = {**server.record(), "comment": own_words(server.comment)}
-    row = RowFields(proxy, SERVERS_TABLE, columns.SERVER_MEANINGS, cells)
-    only_here = TickBox(f"Only in hostgroup {server.hostgroup}")
-    has_others = sum(other.address == server.address for other in servers) > 1
-
-    def submit() -> Propose:
-        intent = SetOnServer(str(server.address), row.require_edited(), server.hostgroup if only_here.value else None)
-        return Propose.of("set", intent)
-
-    text = "What you change is set in all of this server's rows, on every proxy."
-    return Form(f"Server {server.address}", [text], SHOW_PLAN, submit, [*row.fields, *[only_here] * has_others])

@@ -7,12 +7,12 @@ from textual.containers import HorizontalGroup
 
 from proxydeck.model.text import listing
 from proxydeck.settings.values import Settings
-from proxydeck.tui.dialogs.with_controls import ControlsDialog
+from proxydeck.tui.dialogs.form import ControlsDialog
 from proxydeck.tui.messages import Connect, OpenDemo
 from proxydeck.tui.state import State
 from proxydeck.tui.text import paragraphs, styled
 from proxydeck.tui.widgets.controls import PushButton, TextField, align_labels
-from proxydeck.tui.widgets.pane import Pane
+from proxydeck.tui.widgets.lines import Pane
 
 _ABOVE = "Give ProxySQL's admin port as host:port. The node login is optional: it shows each node's own state."
 _BELOW = (

@@ -15,10 +15,10 @@ from proxydeck.model.proxy import Proxy
 from proxydeck.rules.chain import ClientQuery
 from proxydeck.rules.explanation import explain
 from proxydeck.rules.router import Router
-from proxydeck.tui.dialogs.with_controls import ControlsDialog
+from proxydeck.tui.dialogs.form import ControlsDialog
 from proxydeck.tui.text import Paragraph, paragraphs, styled
 from proxydeck.tui.widgets.controls import ChoiceField, TextField, align_labels
-from proxydeck.tui.widgets.pane import ScrollingPane
+from proxydeck.tui.widgets.lines import ScrollingPane
 
 _INVITATION = "Type a statement. It is not run."
 _TYPING_GAP = 0.1

@@ -1,9 +1,16 @@
-"""The keys in force, and how to read the screen."""
+"""What tells the operator the keys in force: the help, and the commands of Textual's palette."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
 
+from textual.app import SystemCommand
 from textual.binding import Binding
+from textual.markup import escape
+from textual.screen import Screen
 
+from proxydeck.model.text import printable
+from proxydeck.themes import loader
 from proxydeck.tui import keys
 from proxydeck.tui.state import WHY_READ_ONLY, State
 from proxydeck.tui.text import Line, styled, wrap
@@ -23,6 +30,7 @@ _READING = (
     ("~", "heading", "a figure that the rehearsal makes up"),
 )
 _MARGIN = 16
+_NOT_IN_PALETTE = {None, "palette", *(binding.id for binding in keys.MOVING)}
 
 
 def help_lines(state: State, own: Sequence[Binding], width: int) -> list[Line]:
@@ -45,3 +53,22 @@ def help_lines(state: State, own: Sequence[Binding], width: int) -> list[Line]:
             for binding in shown:
                 lines += entry(" ".join(state.keys.all(binding.id or "")), "accent", binding.tooltip)
     return [*lines, (), styled(" Reading the screen", "heading"), *(line for each in _READING for line in entry(*each))]
+
+
+def palette_commands(screen: Screen[Any], state: State, use_theme: Callable[[str], None]) -> Iterator[SystemCommand]:
+    """The bindings of the screen below the palette, export and apply, and the themes.
+
+    The palette reads titles and help as markup, so both are escaped.
+    """
+    by_id = {active.binding.id: active for active in screen.active_bindings.values()}
+    for name, active in by_id.items():
+        if name and name not in _NOT_IN_PALETTE and keys.allowed([active.binding], state.read_only):
+            run = partial(screen.app.run_action, active.binding.action, active.node)
+            yield SystemCommand(name.replace("_", " "), escape(f"  {active.tooltip} ({state.keys.first(name)})"), run)
+    if state.has_data and state.is_live:
+        yield SystemCommand("export", "  Write the configuration to a file", partial(screen.app.run_action, "export"))
+    if state.has_data and not state.read_only:
+        run = partial(screen.app.run_action, "apply_file")
+        yield SystemCommand("apply a file", "  Give the proxies the configuration in a file", run)
+    for name in loader.available():
+        yield SystemCommand(escape(f"theme {printable(name)}"), "  Use this theme", partial(use_theme, name))

@@ -9,8 +9,7 @@ from proxydeck.tui import keys
 from proxydeck.tui.messages import CopyText
 from proxydeck.tui.state_screen import Dialog
 from proxydeck.tui.text import plain
-from proxydeck.tui.widgets.lines import LinesFor
-from proxydeck.tui.widgets.pane import ScrollingPane
+from proxydeck.tui.widgets.lines import LinesFor, ScrollingPane
 
 # This is wide enough that copied text has no line breaks of our making.
 _UNWRAPPED = 100_000

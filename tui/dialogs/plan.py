@@ -1,5 +1,6 @@
 """The plan of an action, with its options. Nothing but reads is sent until Apply is pressed."""
 
+import math
 from dataclasses import replace
 from functools import partial
 from typing import ClassVar, NamedTuple
@@ -14,20 +15,93 @@ from textual.widgets import Checkbox, Input, Select
 from proxydeck.actions.execution.executor import Proposal
 from proxydeck.actions.halt import Bug
 from proxydeck.actions.intent import Intent
-from proxydeck.actions.planning.plan import Options
+from proxydeck.actions.planning.plan import FINAL, Options, Plan
 from proxydeck.errors import DeckError, InputError, LinkError
+from proxydeck.model.sessions import DEFAULT_TIMEOUT
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing, plural, printable
-from proxydeck.tui.dialogs.plan_options import PlanOptions
+from proxydeck.tui.dialogs.form import ControlsDialog
 from proxydeck.tui.dialogs.plan_text import plan_lines, plan_sql
-from proxydeck.tui.dialogs.with_controls import ControlsDialog
 from proxydeck.tui.feeds.actor import Actor
 from proxydeck.tui.messages import Apply, CopyText, Propose
 from proxydeck.tui.state import State
 from proxydeck.tui.text import styled, wrap
-from proxydeck.tui.widgets.controls import PushButton, TextField, align_labels
-from proxydeck.tui.widgets.lines import LinesFor
-from proxydeck.tui.widgets.pane import ScrollingPane
+from proxydeck.tui.widgets.controls import ChoiceField, PushButton, TextField, TickBox, align_labels
+from proxydeck.tui.widgets.lines import LinesFor, ScrollingPane
+
+_OWN, _WHOLE, _TRIAL = "changes", "modules", "nothing"
+
+
+class PlanOptions(VerticalGroup):
+    """The controls of the options that every action takes."""
+
+    def __init__(self, cluster: str | None) -> None:
+        super().__init__()
+        self._reason = TextField("Reason")
+        self._cluster = cluster
+        self._save = ChoiceField("To disk", (_OWN, _WHOLE, _TRIAL))
+        self._save.control.styles.width, self._save.styles.width = 12, "auto"
+        self._timeout = TextField("Wait for clients (s)", f"{DEFAULT_TIMEOUT:g}", width=6)
+        self._kill_after = TextField("Kill them after (s)", width=6)
+        self._leave_pinned = TickBox("Leave pinned sessions on the old writer", risky=True)
+        self._leave_pinned.display = False
+        self._row = HorizontalGroup(self._save, self._timeout, self._kill_after)
+        self._row.display = False
+        self._overrides: dict[str, TickBox] = {}
+
+    def compose(self) -> ComposeResult:
+        yield self._leave_pinned
+        yield self._reason
+        yield self._row
+
+    def suit(self, intent: Intent) -> None:
+        """Show only the controls that mean something for the verb."""
+        controls = {"save": self._save, "timeout": self._timeout, "kill_after": self._kill_after}
+        for name, control in controls.items():
+            control.display = intent.uses(name)
+        # A verb that saves nothing waits for no client either.
+        self._row.display = self._save.display
+
+    def read(self) -> Options:
+        """Raises InputError if a time is not valid."""
+        timeout = _seconds(self._timeout)
+        if not timeout:
+            raise InputError("Give a time to wait for clients, in seconds above 0.")
+        return Options(
+            cluster=self._cluster,
+            timeout=timeout,
+            save=self._save.value == _WHOLE,
+            trial=self._save.value == _TRIAL,
+            reason=self._reason.value.strip(),
+            overrides=frozenset(name for name, box in self._overrides.items() if box.value),
+            kill_after=_seconds(self._kill_after),
+            leave_pinned=self._leave_pinned.value,
+        )
+
+    def offer_for(self, plan: Plan) -> None:
+        """Show a box for each guard that can be overridden. A box stays while it is ticked or has the focus."""
+        guards = [guard.name for guard in plan.guards if guard.name not in FINAL] if plan.steps else []
+        for name in guards:
+            if name not in self._overrides:
+                self._overrides[name] = TickBox(f"Override {name}", risky=True)
+                self.mount(self._overrides[name], before=self._leave_pinned)
+        switches = plan.predicted_writers != plan.writers
+        is_pinned = "last-insert-id" in guards or (switches and any(s.can_be_left for s in plan.blockers))
+        needed = {self._leave_pinned: is_pinned} | {box: name in guards for name, box in self._overrides.items()}
+        for box, is_needed in needed.items():
+            box.display = is_needed or box.value or box.has_focus
+
+
+def _seconds(field: TextField) -> float | None:
+    if not field.value.strip():
+        return None
+    try:
+        value = float(field.value)
+    except ValueError:
+        value = -1
+    if not math.isfinite(value) or value < 0:
+        raise InputError(f"{field.value!r} is not a number of seconds.")
+    return value
 
 
 class _FirstPlan(NamedTuple):

@@ -9,9 +9,9 @@ from proxydeck.actions.planning.outcome import Outcome
 from proxydeck.actions.planning.plan import FINAL, Options, Plan, RoleChange, choices
 from proxydeck.model.change import Guard
 from proxydeck.model.sessions import Session, lines_about
-from proxydeck.tui.change_list import STATUS_STYLES
 from proxydeck.tui.text import Line, Paragraph, badge, paragraphs, styled, wrap
-from proxydeck.tui.widgets.columns import Column, grid
+from proxydeck.tui.widgets.changes import STATUS_STYLES
+from proxydeck.tui.widgets.table import Column, grid
 
 # The guards name their choices by the flags of the command line. These are the same options in the dialog.
 _CONTROLS = {

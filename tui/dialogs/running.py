@@ -8,9 +8,8 @@ from textual.binding import Binding
 
 from proxydeck.tui.dialogs.pager import ScrollingDialog
 from proxydeck.tui.dialogs.plan_text import outcome_lines
-from proxydeck.tui.feeds.running_action import ActionProgress
 from proxydeck.tui.messages import StopAction
-from proxydeck.tui.state import State
+from proxydeck.tui.state import ActionProgress, State
 from proxydeck.tui.text import Line, styled, wrap
 
 

@@ -1,22 +1,26 @@
 """For each verb, the fields that its plan dialog has beside the usual options, and how they make an intent."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from importlib import import_module
 from typing import cast
 
+from textual import on
+from textual.app import ComposeResult
+from textual.containers import HorizontalGroup, VerticalGroup
 from textual.widget import Widget
+from textual.widgets import Select
 
 from proxydeck.actions.intent import Intent, UserInput
 from proxydeck.actions.planning.journal_entry import Entry, Status
-from proxydeck.actions.verbs.add import Add
+from proxydeck.actions.planning.layer_copy import ALL
 from proxydeck.actions.verbs.bootstrap import Bootstrap
 from proxydeck.actions.verbs.digest_rule import DigestRule, parse_value
 from proxydeck.actions.verbs.kill_on_node import KillOnNode
+from proxydeck.actions.verbs.load import Load
 from proxydeck.actions.verbs.recover import Recover
-from proxydeck.actions.verbs.reweight import parse_weight
+from proxydeck.actions.verbs.save import Save
 from proxydeck.actions.verbs.undo import Undo
 from proxydeck.clients.locks import LockRow
-from proxydeck.errors import InputError
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster, Member
 from proxydeck.model.config import Server
@@ -24,7 +28,6 @@ from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import clock
 from proxydeck.observe.queries import BusyQuery
 from proxydeck.topology import operations_of
-from proxydeck.tui.dialogs.form import SHOW_PLAN, Form
 from proxydeck.tui.messages import Propose
 from proxydeck.tui.widgets.controls import ChoiceField, TextField, TickBox
 
@@ -35,6 +38,8 @@ _EFFECTS = {
     "limit": "limit each run to Value seconds",
     "delay": "delay each run by Value seconds",
 }
+_SEVERAL = "several"
+_BOXES_IN_A_LINE = 3
 
 
 def for_node(name: str, snapshot: Snapshot, cluster: Cluster, member: Member, row: Server | None = None) -> Propose:
@@ -59,22 +64,6 @@ def for_node(name: str, snapshot: Snapshot, cluster: Cluster, member: Member, ro
 
     fields = [*texts.values(), *(box for box, _ in boxes.values())]
     return Propose(f"{name} {known.get('node', '')}".rstrip(), intent, fields, cluster)
-
-
-def add_server(hostgroup: int | None) -> Form:
-    """Asks for the address first, because planning connects to it."""
-    server, group = TextField("Server"), TextField("Hostgroup", "" if hostgroup is None else str(hostgroup), width=10)
-    weight = TextField("Weight", width=10)
-
-    def submit() -> Propose:
-        if not (group.value.isascii() and group.value.strip().isdigit() and len(group.value) < 10):
-            raise InputError("Give the number of a hostgroup.")
-        chosen = parse_weight(weight.value) if weight.value.strip() else None
-        intent = Add(server.value.strip(), chosen, int(group.value))
-        return Propose.of(f"add {intent.node}", intent)
-
-    text = "Give host or host:port. The weight may be left empty."
-    return Form("Add a server", [text], SHOW_PLAN, submit, [server, group, weight])
 
 
 def bootstrap(member: Member, cluster: Cluster, last_positions: Mapping[Address, int]) -> Propose:
@@ -129,3 +118,52 @@ def _entry_field(entries: Sequence[Entry], *statuses: Status) -> tuple[Callable[
         return lambda: None, []
     field = ChoiceField("Entry", [f"{clock(entry.at, date=True)} {entry.title}" for entry in found])
     return lambda: found[field.index].id, [field]
+
+
+class _ModulesField(VerticalGroup):
+    """A choice of one module, all or several. For several, it shows a box for each module."""
+
+    def __init__(self, modules: Collection[str], selected: str | None, differing: Collection[str]) -> None:
+        """It starts on the selected module or, if there is none, on those that differ."""
+        super().__init__()
+        options = [*modules, ALL, _SEVERAL]
+        start = selected or (_SEVERAL if len(differing) > 1 else next(iter(differing), options[0]))
+        self._choice = ChoiceField("Module", options, options.index(start))
+        self._boxes = [TickBox(name) for name in modules]
+        for box in self._boxes:
+            box.set_reactive(TickBox.value, box.caption in differing)
+            box.styles.width = 22
+        lines = (self._boxes[first : first + _BOXES_IN_A_LINE] for first in range(0, len(modules), _BOXES_IN_A_LINE))
+        self._lines = VerticalGroup(*(HorizontalGroup(*line) for line in lines))
+        self._lines.styles.padding = (0, 0, 0, len("Module "))
+        self._lines.display = start == _SEVERAL
+
+    def compose(self) -> ComposeResult:
+        yield self._choice
+        yield self._lines
+
+    @on(Select.Changed)
+    def _show_or_hide_boxes(self) -> None:
+        self._lines.display = self._choice.value == _SEVERAL
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        if self._choice.value == _SEVERAL:
+            return tuple(box.caption for box in self._boxes if box.value)
+        return (self._choice.value,)
+
+
+def load(names: Collection[str], selected: str | None, not_loaded: Collection[str]) -> Propose:
+    modules, way = _ModulesField(names, selected, not_loaded), _way("memory to runtime", "disk to memory")
+    return Propose("load", lambda: Load(modules.names, from_disk=bool(way.index)), [modules, way])
+
+
+def save(names: Collection[str], selected: str | None, unsaved: Collection[str]) -> Propose:
+    modules, way = _ModulesField(names, selected, unsaved), _way("memory to disk", "runtime to memory")
+    return Propose("save", lambda: Save(modules.names, from_runtime=bool(way.index)), [modules, way])
+
+
+def _way(*options: str) -> ChoiceField:
+    field = ChoiceField("Copy", options)
+    field.label.styles.min_width = len("Module")
+    return field

@@ -15,7 +15,7 @@ from proxydeck.actions.records.journal import Journal
 from proxydeck.actions.review.plan_review import Gathered
 from proxydeck.connect.link import Network
 from proxydeck.observe.observer import Observer
-from proxydeck.tui.feeds.worker import Worker
+from proxydeck.tui.feeds.base import Worker
 
 if TYPE_CHECKING:
     from proxydeck.actions.verbs.export.export import Written

@@ -1,12 +1,16 @@
-"""A feed is a source of snapshots: real servers, a recording, or a rehearsal in the sandbox."""
+"""A feed is a source of snapshots on a thread of its own: real servers, a recording, or a rehearsal in the sandbox."""
 
+import asyncio
+import contextlib
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Coroutine, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
 from enum import Enum
 from itertools import chain
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from proxydeck.actions.planning.journal_entry import Entry
 from proxydeck.health.assessment import Assessment
@@ -17,6 +21,8 @@ from proxydeck.observe.history import History
 from proxydeck.observe.hostgroups import HostgroupRow, hostgroup_rows
 from proxydeck.observe.readings import Reading
 from proxydeck.tui.feeds.header_status import HeaderStatus
+
+T = TypeVar("T")
 
 
 class Mode(Enum):
@@ -100,3 +106,44 @@ def next_step(steps: Sequence[float], value: float, up: bool) -> float:
     if up:
         return min((step for step in steps if step > value), default=value)
     return max((step for step in steps if step < value), default=value)
+
+
+class Worker:
+    """An event loop on a thread of its own, which neither drawing nor a stalled terminal can delay.
+
+    It must be created on the console's loop. Tests that change a sandbox while the console reads it pass
+    `threaded=False`, so that both use one thread.
+    """
+
+    def __init__(self, threaded: bool = True) -> None:
+        self._console_loop = asyncio.get_running_loop()
+        self._loop = asyncio.new_event_loop() if threaded else self._console_loop
+        if threaded:
+            threading.Thread(target=self._serve, name="proxydeck-worker", daemon=True).start()
+
+    def submit(self, work: Coroutine[Any, Any, T]) -> "Future[T]":
+        return asyncio.run_coroutine_threadsafe(work, self._loop)
+
+    def call(self, function: Callable[[], object]) -> None:
+        """Call a function on the worker's loop. This is safe from any thread, and from a signal handler."""
+        with contextlib.suppress(RuntimeError):  # The loop has closed.
+            self._loop.call_soon_threadsafe(function)
+
+    def reply(self, function: Callable[[], object]) -> None:
+        """Call a function on the console's loop, without waiting for it."""
+        with contextlib.suppress(RuntimeError):
+            self._console_loop.call_soon_threadsafe(function)
+
+    def close(self) -> None:
+        if self._loop is not self._console_loop:
+            self.call(self._loop.stop)
+
+    def _serve(self) -> None:
+        loop = self._loop
+        loop.run_forever()
+        while tasks := asyncio.all_tasks(loop):
+            for task in tasks:
+                task.cancel()
+            loop.run_until_complete(asyncio.gather(*tasks, return_exceptions=True))
+        loop.run_until_complete(loop.shutdown_asyncgens())
+        loop.close()

@@ -1,30 +1,33 @@
 """Snapshots of servers as they are now: real ones, or those of a sandbox."""
 
 import asyncio
+import os
+import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import aclosing
 from dataclasses import replace
 from functools import cached_property, partial
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from proxydeck.actions.planning.journal_entry import Entry, Status
 from proxydeck.connect.link import Network
-from proxydeck.errors import DeckError
+from proxydeck.errors import DeckError, InputError
+from proxydeck.model.frame import Frame
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe.history import History
 from proxydeck.observe.observer import Observer
+from proxydeck.observe.readings import together
 from proxydeck.settings.values import Settings
-from proxydeck.tui.feeds.base import Feed, Mode, Needs, Observation, next_step
+from proxydeck.tui.feeds.base import Feed, Mode, Needs, Observation, Worker, next_step
 from proxydeck.tui.feeds.header_status import HeaderStatusCache
-from proxydeck.tui.feeds.worker import Worker
 
 if TYPE_CHECKING:
     from proxydeck.actions.records.journal import Journal
     from proxydeck.tui.feeds.actor import Actor
-    from proxydeck.tui.feeds.live_recording import LiveRecording
 
 # A proxy is called silent after this many seconds without an answer, well before its connection times out.
 _SILENT_AFTER = 1.0
@@ -41,6 +44,34 @@ class Simulated(NamedTuple):
     network: Network
     clock: Callable[[], float]
     worker: Worker
+
+
+class LiveRecording:
+    """A recording that the console starts and ends while the poller's thread writes it."""
+
+    def __init__(self, path: Path, redact: bool = False) -> None:
+        from proxydeck.recording.recorder import WANTED, Recorder
+
+        if os.path.lexists(path):
+            raise InputError(f"{path} already exists. Choose another name.")
+        self.path = path
+        # The tables that every recording holds, whatever is shown.
+        self.readings = WANTED
+        self._recorder = Recorder(path, redact)
+        self._lock = threading.Lock()
+        self._open = True
+
+    def add(self, frame: Frame) -> None:
+        with self._lock:
+            if self._open:
+                self._recorder.add(frame)
+
+    def close(self) -> int:
+        """Returns the number of frames."""
+        with self._lock:
+            self._open = False
+            self._recorder.close()
+        return self._recorder.frames
 
 
 class LiveFeed(Feed):
@@ -122,7 +153,7 @@ class LiveFeed(Feed):
         """Poll now. With `whole`, also read the tables that are otherwise read only now and then."""
         self._worker.call(partial(self._instruct_observer, whole))
 
-    def record(self, recording: "LiveRecording | None") -> int:
+    def record(self, recording: LiveRecording | None) -> int:
         """End the present recording, and go on with the one given. Returns the number of frames in the old one."""
         ended, self.recording = self.recording, recording
         self.refresh()
@@ -142,7 +173,7 @@ class LiveFeed(Feed):
         if observer := self._observer:
             needs, recording = self._needs, self.recording
             observer.interval = self._interval
-            observer.wanted = recording.readings(needs.readings) if recording else needs.readings
+            observer.wanted = together(needs.readings, recording.readings) if recording else needs.readings
             observer.focus = None if recording else needs.focus
             observer.reads_locks = needs.locks
             observer.nudge(whole=whole)

@@ -8,10 +8,9 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from proxydeck.settings.values import Settings
-from proxydeck.tui.feeds.base import Feed, Mode, Needs, Observation, next_step
+from proxydeck.tui.feeds.base import Feed, Mode, Needs, Observation, Worker, next_step
 from proxydeck.tui.feeds.header_status import HeaderStatusCache
 from proxydeck.tui.feeds.live import LiveFeed, Simulated
-from proxydeck.tui.feeds.worker import Worker
 
 if TYPE_CHECKING:
     from proxydeck.recording.player import Player

@@ -2,10 +2,10 @@
 
 from collections.abc import Hashable, Sequence
 
-from proxydeck.tui.change_list import ChangeEntry, change_entries, headline, step_lines, time_of
 from proxydeck.tui.screens.view import View
 from proxydeck.tui.text import Line, Paragraph, paragraphs, plain
-from proxydeck.tui.widgets.columns import Column
+from proxydeck.tui.widgets.changes import ChangeEntry, change_entries, headline, step_lines, time_of
+from proxydeck.tui.widgets.table import Column
 
 
 def _person(entry: ChangeEntry) -> str | None:

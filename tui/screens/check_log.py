@@ -8,18 +8,17 @@ from proxydeck.model.address import Address
 from proxydeck.model.events import Event
 from proxydeck.model.health import Check, Facts, is_usual, outcome
 from proxydeck.model.text import clock
-from proxydeck.tui.screens import bindings
+from proxydeck.tui import keys
 from proxydeck.tui.screens.view import View
 from proxydeck.tui.text import Paragraph, styled
-from proxydeck.tui.widgets.columns import Column, milliseconds
-from proxydeck.tui.widgets.table import next_in_turn
+from proxydeck.tui.widgets.table import Column, milliseconds, next_in_turn
 
 
 class CheckLogView(View[Any]):
     """Its rows are checks, or events while only changes are shown."""
 
     TAB = "log"
-    OWN_BINDINGS = bindings.CHECK_LOG
+    OWN_BINDINGS = keys.LOG_VIEW
     FOLLOWS_TOP = True
 
     def __init__(self) -> None:

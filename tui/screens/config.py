@@ -13,11 +13,11 @@ from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer, Module
 from proxydeck.model.text import plural, some
+from proxydeck.tui import keys
 from proxydeck.tui.feeds.header_status import ModuleStatus
-from proxydeck.tui.screens import bindings
 from proxydeck.tui.screens.view import View
 from proxydeck.tui.text import Line, Paragraph, paragraphs, styled
-from proxydeck.tui.widgets.columns import Column, grid
+from proxydeck.tui.widgets.table import Column, grid
 
 T = TypeVar("T")
 _DIFFERENCES_SHOWN = 50
@@ -58,7 +58,7 @@ class _ConfigurationView(View[T]):
     """The keys that the list of modules and a module's own view share."""
 
     TAB = "config"
-    OWN_BINDINGS = bindings.CONFIG
+    OWN_BINDINGS = keys.CONFIG_VIEW
 
     def offers(self, name: str) -> bool:
         has_cluster = bool(self.state.snapshot.clusters)
@@ -88,10 +88,10 @@ class _ConfigurationView(View[T]):
             self.app.push_screen(config_forms.set_form(self.state))
 
     def action_add(self) -> None:
-        from proxydeck.tui.dialogs import config_forms, user_forms
+        from proxydeck.tui.dialogs import config_forms, row_forms
 
         if self._is_on_users:
-            self.app.push_screen(user_forms.add_form(self.state.snapshot.proxy))
+            self.app.push_screen(row_forms.add_user(self.state.snapshot.proxy))
         else:
             self._require_cluster()
             self.app.push_screen(config_forms.add_form(self.state))
@@ -235,22 +235,22 @@ class ModuleView(_ConfigurationView[layers.Comparison]):
         return [*([(label, "muted"), (value, "")] for label, value in values), styled(row.state, "warning")]
 
     def edit_user(self, verb: str) -> None:
-        from proxydeck.tui.dialogs import user_forms
+        from proxydeck.tui.dialogs import row_forms
 
         if (row := self.table.selected) is None:
             raise InputError(f"No user is selected. {self.key('add')} adds one.")
         if verb == "remove":
-            self.post_message(user_forms.remove(row.row))
+            self.post_message(row_forms.remove_user(row.row))
         else:
-            form = user_forms.set_form if verb == "set" else user_forms.password_form
+            form = row_forms.edit_user if verb == "set" else row_forms.change_password
             self.app.push_screen(form(self._proxy, row.row))
 
     def action_set(self) -> None:
-        from proxydeck.tui.dialogs import config_forms
+        from proxydeck.tui.dialogs import config_forms, row_forms
 
         row = self.table.selected
         if row and row.table == "mysql_servers":
-            self.app.push_screen(config_forms.server_form(self._proxy, row.row))
+            self.app.push_screen(row_forms.edit_server(self._proxy, row.row))
         elif row and self._module.prefix:
             self.app.push_screen(config_forms.set_form(self.state, row.row, row.memory))
         elif row and row.table in catalog.DEFINITIONS and row.column:

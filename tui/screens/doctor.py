@@ -7,11 +7,11 @@ from proxydeck.health.finding import Finding, Gap, Severity
 from proxydeck.model.text import listing
 from proxydeck.observe import readings
 from proxydeck.observe.readings import Reading
+from proxydeck.tui import keys
 from proxydeck.tui.messages import Propose
-from proxydeck.tui.screens import bindings
 from proxydeck.tui.screens.view import View
 from proxydeck.tui.text import Paragraph, labelled, styled
-from proxydeck.tui.widgets.columns import Column
+from proxydeck.tui.widgets.table import Column
 
 # What could not be examined is listed too, so that a short list is not taken to mean that all is well.
 Row = Finding | Gap
@@ -37,7 +37,7 @@ def _fixable(row: Row | None) -> bool:
 
 class DoctorView(View[Row]):
     TAB = "doctor"
-    OWN_BINDINGS = bindings.DOCTOR
+    OWN_BINDINGS = keys.DOCTOR_VIEW
     FOLLOWS_TOP = True
     SHOWS_FINDINGS = True
 

@@ -9,18 +9,18 @@ from proxydeck.health.assessment import ClusterHealth
 from proxydeck.model.cluster import Cluster
 from proxydeck.model.condition import Condition
 from proxydeck.model.text import listing, plural
+from proxydeck.tui import keys
 from proxydeck.tui.messages import OpenCluster
-from proxydeck.tui.screens import bindings
 from proxydeck.tui.screens.view import View
 from proxydeck.tui.text import Paragraph
 from proxydeck.tui.widgets.changes import ChangesPane
-from proxydeck.tui.widgets.columns import Column, rate
 from proxydeck.tui.widgets.header import style_of
+from proxydeck.tui.widgets.table import Column, rate
 
 
 class FleetView(View[Cluster]):
     TAB = "cluster"
-    OWN_BINDINGS = bindings.CLUSTER
+    OWN_BINDINGS = keys.CLUSTER_VIEW
     FOLLOWS_TOP = True
 
     def __init__(self) -> None:
@@ -53,7 +53,7 @@ class FleetView(View[Cluster]):
         return row.definition.writer
 
     def offers(self, name: str) -> bool:
-        return all(name != binding.id for binding in bindings.CLUSTER)
+        return all(name != binding.id for binding in keys.CLUSTER_VIEW)
 
     def compose_panes(self) -> ComposeResult:
         yield self._changes

@@ -9,10 +9,10 @@ from proxydeck.model.config import OFFLINE_SOFT, ONLINE, SHUNNED, Server
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.observe.hostgroups import HostgroupRow
-from proxydeck.tui.screens import bindings
+from proxydeck.tui import keys
 from proxydeck.tui.screens.view import View
 from proxydeck.tui.text import Paragraph, labelled, role_style, styled
-from proxydeck.tui.widgets.columns import Column, milliseconds, rate
+from proxydeck.tui.widgets.table import Column, milliseconds, rate
 
 
 def _status_style(row: HostgroupRow) -> str:
@@ -46,7 +46,7 @@ _COLUMNS: Sequence[Column[HostgroupRow]] = (
 
 class HostgroupsView(View[HostgroupRow]):
     TAB = "hostgroups"
-    OWN_BINDINGS = bindings.HOSTGROUPS
+    OWN_BINDINGS = keys.HOSTGROUPS_VIEW
 
     def unavailable(self) -> str | None:
         proxy = self.state.snapshot.proxy
@@ -90,10 +90,10 @@ class HostgroupsView(View[HostgroupRow]):
         self.action_node("remove")
 
     def action_add(self) -> None:
-        from proxydeck.tui.dialogs import verbs
+        from proxydeck.tui.dialogs import config_forms
 
         row = self.table.selected
-        self.app.push_screen(verbs.add_server(row.hostgroup if row else None))
+        self.app.push_screen(config_forms.add_server_form(row.hostgroup if row else None))
 
     def detail_title(self, row: HostgroupRow) -> str:
         return f"{row.address} in {row.hostgroup}"

@@ -8,10 +8,10 @@ from proxydeck.errors import InputError
 from proxydeck.model.text import age, plural
 from proxydeck.observe import readings
 from proxydeck.observe.readings import Reading
-from proxydeck.tui.screens import bindings
+from proxydeck.tui import keys
 from proxydeck.tui.screens.view import View
 from proxydeck.tui.text import Paragraph, styled
-from proxydeck.tui.widgets.columns import Column
+from proxydeck.tui.widgets.table import Column
 
 
 def _style(row: LockRow) -> str:
@@ -23,7 +23,7 @@ class LocksView(View[LockRow]):
     FOLLOWS_TOP = True
     SHOWS_LOCKS = True
     IS_OVERLAY = True
-    OWN_BINDINGS = (bindings.KILL,)
+    OWN_BINDINGS = (keys.KILL,)
 
     def readings(self) -> Collection[Reading]:
         return [replace(readings.KEEPERS, every=0)]

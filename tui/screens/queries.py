@@ -6,11 +6,11 @@ from proxydeck.errors import InputError
 from proxydeck.observe import readings
 from proxydeck.observe.queries import BusyQuery
 from proxydeck.observe.readings import Reading
-from proxydeck.tui.screens import bindings
+from proxydeck.tui import keys
 from proxydeck.tui.screens.view import View
 from proxydeck.tui.text import Paragraph, styled
-from proxydeck.tui.widgets.columns import Column
-from proxydeck.tui.widgets.queries import QUERY_COLUMNS, why_no_queries
+from proxydeck.tui.widgets.cluster_panes import QUERY_COLUMNS, why_no_queries
+from proxydeck.tui.widgets.table import Column
 
 _READING = readings.query_counts(every=1.9)
 
@@ -18,7 +18,7 @@ _READING = readings.query_counts(every=1.9)
 class QueriesView(View[BusyQuery]):
     TAB = "sessions"
     IS_OVERLAY = True
-    OWN_BINDINGS = bindings.QUERIES
+    OWN_BINDINGS = keys.QUERIES_VIEW
 
     def readings(self) -> Collection[Reading]:
         # The admin port answers nobody else during the copy, which could delay an action.

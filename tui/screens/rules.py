@@ -11,11 +11,11 @@ from proxydeck.observe import readings
 from proxydeck.observe.readings import Reading
 from proxydeck.rules import routing
 from proxydeck.rules.routing import BackendError, Digest, Rule
-from proxydeck.tui.screens import bindings
+from proxydeck.tui import keys
 from proxydeck.tui.screens.view import View
 from proxydeck.tui.state import State
 from proxydeck.tui.text import Paragraph, labelled, role_style, styled
-from proxydeck.tui.widgets.columns import Column, milliseconds
+from proxydeck.tui.widgets.table import Column, milliseconds
 
 T = TypeVar("T")
 _WHERE: Sequence[Column[Any]] = (
@@ -35,7 +35,7 @@ def _heading(state: State, title: str) -> str:
 
 class RulesView(View[Rule]):
     TAB = "rules"
-    OWN_BINDINGS = bindings.RULES
+    OWN_BINDINGS = keys.RULES_VIEW
 
     def readings(self) -> Collection[Reading]:
         return [readings.RULE_HITS]
@@ -100,29 +100,29 @@ class RulesView(View[Rule]):
         return rule
 
     def action_add_rule(self) -> None:
-        from proxydeck.tui.dialogs import rule_forms
+        from proxydeck.tui.dialogs import row_forms
 
-        self.app.push_screen(rule_forms.add_form(self.state.snapshot.proxy, self.table.selected))
+        self.app.push_screen(row_forms.add_rule(self.state.snapshot.proxy, self.table.selected))
 
     def action_edit_rule(self) -> None:
-        from proxydeck.tui.dialogs import rule_forms
+        from proxydeck.tui.dialogs import row_forms
 
-        self.app.push_screen(rule_forms.edit_form(self.state.snapshot.proxy, self._selected))
+        self.app.push_screen(row_forms.edit_rule(self.state.snapshot.proxy, self._selected))
 
     def action_toggle_rule(self) -> None:
-        from proxydeck.tui.dialogs import rule_forms
+        from proxydeck.tui.dialogs import row_forms
 
-        self.post_message(rule_forms.toggle(self._selected))
+        self.post_message(row_forms.toggle_rule(self._selected))
 
     def action_move_rule(self) -> None:
-        from proxydeck.tui.dialogs import rule_forms
+        from proxydeck.tui.dialogs import row_forms
 
-        self.post_message(rule_forms.move(self._selected, self.rows()))
+        self.post_message(row_forms.move_rule(self._selected, self.rows()))
 
     def action_remove_rule(self) -> None:
-        from proxydeck.tui.dialogs import rule_forms
+        from proxydeck.tui.dialogs import row_forms
 
-        self.post_message(rule_forms.remove(self._selected))
+        self.post_message(row_forms.remove_rule(self._selected))
 
     def action_explain(self) -> None:
         from proxydeck.tui.dialogs.explain import ExplainDialog
@@ -140,7 +140,7 @@ class _RequestedView(View[T]):
     """A view that opens on top of the rules, of a table that is read only while it is shown."""
 
     TAB = "rules"
-    OWN_BINDINGS = bindings.RULE_LISTS
+    OWN_BINDINGS = keys.RULE_LISTS
     source: str
     reading: Reading
 

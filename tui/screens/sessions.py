@@ -1,10 +1,18 @@
-"""ProxySQL's clients. The process list is costly, so only its top is read, and at every refresh only while shown."""
+"""ProxySQL's clients: all of them, or those on one node together with that node's own threads.
+
+The process list is costly, so only its top is read, and at every refresh only while it is shown.
+"""
 
 from collections.abc import Collection, Hashable, Iterator, Sequence
+from functools import partial
+from typing import ClassVar
 
-from proxydeck.clients.locks import LOCK_KINDS, lock_rows
+from textual.app import ComposeResult
+
+from proxydeck.clients.locks import LOCK_KINDS, NodeSession, busy_threads, lock_rows, why_no_locks
 from proxydeck.errors import InputError
 from proxydeck.model.address import Address
+from proxydeck.model.node import NodeState
 from proxydeck.model.session_reasons import MORE_DETAILS
 from proxydeck.model.sessions import Until
 from proxydeck.model.tables import catalog
@@ -14,12 +22,22 @@ from proxydeck.observe.blockers import holding
 from proxydeck.observe.readings import Reading
 from proxydeck.rules import routing
 from proxydeck.rules.routing import Listed
+from proxydeck.tui import keys
 from proxydeck.tui.messages import NeedsChanged, Propose
-from proxydeck.tui.screens import bindings
 from proxydeck.tui.screens.view import View
 from proxydeck.tui.text import Paragraph, role_style, styled
-from proxydeck.tui.widgets.columns import Column
-from proxydeck.tui.widgets.table import next_in_turn
+from proxydeck.tui.widgets.cluster_panes import node_lines, node_title
+from proxydeck.tui.widgets.lines import Pane
+from proxydeck.tui.widgets.table import Column, grid, next_in_turn
+
+_THREADS_SHOWN = 50
+_THREAD_COLUMNS: Sequence[Column[NodeSession]] = (
+    Column("THREAD", lambda t: t.id, number=True),
+    Column("WHO", lambda t: t.who, spare=1, shrink=14),
+    Column("TIME", lambda t: t.seconds, age, number=True, measured=True),
+    Column("STATE", lambda t: t.state or t.doing, style=lambda t: "warning" if t.is_held else "", shrink=32),
+    Column("QUERY", lambda t: t.query, shrink=16),
+)
 
 
 def _age(seconds: float) -> str:
@@ -50,7 +68,7 @@ _COLUMNS: Sequence[Column[Listed]] = (
 
 class SessionsView(View[Listed]):
     TAB = "sessions"
-    OWN_BINDINGS = bindings.SESSIONS
+    OWN_BINDINGS = keys.SESSIONS_VIEW
 
     def __init__(self, node: Address | None = None) -> None:
         super().__init__()
@@ -135,3 +153,47 @@ class SessionsView(View[Listed]):
         self.node, self._user = node, user
         self.reload()
         self.post_message(NeedsChanged())
+
+
+class NodeView(SessionsView):
+    """Enter on a node of the Cluster view opens it. What the node says of itself stands above its sessions."""
+
+    TAB = "cluster"
+    SHOWS_LOCKS = True
+    OWN_BINDINGS: ClassVar = [keys.KILL]
+
+    def __init__(self, node: Address) -> None:
+        super().__init__(node)
+        self._about, self._threads = Pane(), Pane("threads")
+        self.panes += [self._about, self._threads]
+
+    def compose_above(self) -> ComposeResult:
+        yield self._about
+        yield self._threads
+
+    def empty(self) -> str:
+        return (
+            f"No session has a connection to it just now. {self.key('locks')} also shows those that bypass the proxy."
+        )
+
+    def show_panes(self) -> None:
+        super().show_panes()
+        cluster = self.state.cluster
+        if cluster and self.node and (member := cluster.by_address.get(self.node)):
+            title = [(node_title(member), "heading"), self.back_hint]
+            self._about.show(partial(node_lines, self.state, member), title)
+            self._show_threads(member.state)
+        else:
+            self._about.clear()
+            self._threads.clear()
+
+    def _show_threads(self, state: NodeState | None) -> None:
+        if state is None or why_no_locks(state.frame):
+            return self._threads.clear()
+        threads = busy_threads(state.frame)
+        title = [("Its own threads", "heading"), (f"  {len(threads)} at work", "muted")]
+        lines = partial(grid, _THREAD_COLUMNS, threads[:_THREADS_SHOWN])
+        self._threads.show(lambda width: lines(width) if threads else [], title, "more than fit")
+
+    def go_back(self) -> None:
+        self.dismiss()

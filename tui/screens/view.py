@@ -22,13 +22,10 @@ from proxydeck.tui.messages import CopyText
 from proxydeck.tui.state import State
 from proxydeck.tui.state_screen import StateScreen
 from proxydeck.tui.text import Line, Paragraph, Span, badge, paragraphs, styled
-from proxydeck.tui.widgets.columns import Column
-from proxydeck.tui.widgets.lines import Lines
-from proxydeck.tui.widgets.pane import Pane, Panes
-from proxydeck.tui.widgets.table import RowTable
-from proxydeck.tui.widgets.tabs import TabBar
-from proxydeck.tui.widgets.timeline import Timeline
-from proxydeck.tui.widgets.totals import totals_line
+from proxydeck.tui.widgets.footer import Timeline
+from proxydeck.tui.widgets.header import TabBar, totals_line
+from proxydeck.tui.widgets.lines import Lines, Pane, Panes
+from proxydeck.tui.widgets.table import Column, RowTable
 
 Row = TypeVar("Row")
 
@@ -221,7 +218,7 @@ class View(StateScreen[None], Generic[Row]):
 
     async def prompt(self, label: str, value: str, take: Callable[[str], None], *, as_typed: bool = False) -> None:
         """Ask for a line of text. See `PromptLine`."""
-        from proxydeck.tui.widgets.prompt import PromptLine
+        from proxydeck.tui.widgets.controls import PromptLine
 
         await self.mount(PromptLine(label, value, take, as_typed=as_typed))
 
@@ -248,16 +245,16 @@ class View(StateScreen[None], Generic[Row]):
             self.post_message(CopyText("\t".join(column.text(row) for column in self.table.columns), "the row"))
 
     def action_load(self) -> None:
-        from proxydeck.tui.dialogs import layers
+        from proxydeck.tui.dialogs import verbs
 
         modules = drift.modules_of(self.state.snapshot.proxies)
-        self.post_message(layers.load(modules, self.likely_module(), self.state.shown.status.not_loaded))
+        self.post_message(verbs.load(modules, self.likely_module(), self.state.shown.status.not_loaded))
 
     def action_save(self) -> None:
-        from proxydeck.tui.dialogs import layers
+        from proxydeck.tui.dialogs import verbs
 
         modules = drift.modules_of(self.state.snapshot.proxies)
-        self.post_message(layers.save(modules, self.likely_module(), self.state.shown.status.unsaved))
+        self.post_message(verbs.save(modules, self.likely_module(), self.state.shown.status.unsaved))
 
     def action_undo(self) -> None:
         from proxydeck.tui.dialogs import verbs

@@ -1,6 +1,6 @@
 """Textual's controls, one line high, with labels that are never read as markup and states that show without colour."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 from textual.app import ComposeResult
@@ -117,3 +117,38 @@ def align_labels(fields: Sequence[Widget]) -> None:
     labelled = [field for field in fields if isinstance(field, Labelled)]
     for field in labelled:
         field.label.styles.width = max(len(other.caption) for other in labelled)
+
+
+class PromptLine(TextField):
+    """One line of input above the footer. It takes the focus when it is mounted, and removes itself when it is done."""
+
+    BINDINGS: ClassVar = [
+        Binding("enter", "done", "done", priority=True),
+        Binding("escape", "cancel", "cancel"),
+        Binding("tab,shift+tab", "done", show=False),
+    ]
+
+    def __init__(self, label: str, value: str, take: Callable[[str], None], *, as_typed: bool = False) -> None:
+        """`take` may raise, which keeps the prompt open. With `as_typed` it gets every edit, and "" on Esc."""
+        super().__init__(label, value)
+        self._take = take
+        self._as_typed = as_typed
+
+    def on_mount(self) -> None:
+        self.screen.set_focus(self.control, scroll_visible=False)
+
+    def on_input_changed(self) -> None:
+        if self._as_typed:
+            self._take(self.value)
+
+    def on_descendant_blur(self) -> None:
+        self.remove()
+
+    def action_done(self) -> None:
+        self._take(self.value)
+        self.screen.focus_next()
+
+    def action_cancel(self) -> None:
+        if self._as_typed:
+            self._take("")
+        self.screen.focus_next()

@@ -1,8 +1,10 @@
-"""The lines above every view and dialog: where we are, how fresh the data is, and what needs attention."""
+"""The lines at the top: where we are, how fresh the data is, what needs attention, the tabs and the client totals."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
+
+from textual import events
 
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.health.assessment import Assessment
@@ -10,10 +12,14 @@ from proxydeck.health.finding import Finding
 from proxydeck.model.condition import Condition
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import age, clock, listing, plural
+from proxydeck.observe.service import ClientTotals
 from proxydeck.tui.feeds.base import Observation
+from proxydeck.tui.keys import TABS
+from proxydeck.tui.messages import ShowTab
 from proxydeck.tui.state import State
-from proxydeck.tui.text import Line, badge, fit, flow, join, length, spread, styled, wrap
+from proxydeck.tui.text import Line, badge, fit, flow, join, labelled, length, spread, styled, wrap
 from proxydeck.tui.widgets.lines import StateLines
+from proxydeck.tui.widgets.table import milliseconds, rate
 
 
 def style_of(condition: Condition) -> str:
@@ -137,3 +143,45 @@ def _condition(worst: Headline | None, is_old: bool) -> Line:
     if is_old:
         return styled(f"Last known: {worst.condition}, {worst.summary}", "muted")
     return [badge(worst.condition, style_of(worst.condition)), (f" {worst.summary}", "")]
+
+
+class TabBar(StateLines):
+    def __init__(self, open_tab: str) -> None:
+        super().__init__()
+        self._open_tab = open_tab
+
+    def lines_of(self, state: State, width: int) -> Sequence[Line]:
+        if not state.has_data:
+            return ()
+        gap, labels = _labels(state, width)
+        styles = {tab: "accent reverse" if tab == self._open_tab else "muted" for tab in TABS}
+        return [[span for tab, label in labels.items() for span in ((gap, ""), (label, styles[tab]))]]
+
+    def on_click(self, event: events.Click) -> None:
+        gap, labels = _labels(self.state, self.size.width) if self.state else ("", {})
+        end = 0
+        for tab, label in labels.items():
+            end += len(gap + label)
+            if event.x < end:
+                self.post_message(ShowTab(tab))
+                return
+
+
+def _labels(state: State, width: int) -> tuple[str, dict[str, str]]:
+    """The gap before each label, which is empty if there is no room for one, and the labels."""
+    labels = {tab: f" {state.keys.first(f'view_{tab}')} {title} " for tab, title in TABS.items()}
+    return " " if sum(len(label) + 1 for label in labels.values()) <= width else "", labels
+
+
+def totals_line(totals: ClientTotals | None, is_simulated: bool, width: int) -> list[Line]:
+    """The sums over all proxies, as far as they fit. A recording that lacks the counters has no such line."""
+    if totals is None:
+        return []
+    mark = "~" if is_simulated else ""
+    waiting = f", {totals.waiting} waiting" if totals.waiting else ""
+    items = [labelled("clients", f"{mark}{totals.clients} ({totals.active} active{waiting})", bool(waiting))]
+    rates = {"queries": totals.queries_per_s, "commits": totals.commits_per_s, "errors": totals.errors_per_s}
+    items += (labelled(label, f"{mark}{rate(value)}/s") for label, value in rates.items() if value is not None)
+    if seconds := totals.query_seconds:
+        items.append(labelled("mean", mark + (f"{seconds:.1f} s" if seconds >= 1 else milliseconds(seconds * 1000))))
+    return flow(items, width, gap=2)[:1]
