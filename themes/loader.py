@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from rich.errors import StyleSyntaxError
 from rich.style import Style
@@ -22,8 +22,7 @@ NAMES = (*PARTS, *ROLES, *SEVERITIES)
 _KEYS = ("version", "extends", "styles")
 
 
-@dataclass(frozen=True)
-class ThemeFile:
+class ThemeFile(NamedTuple):
     name: str
     # One for each of NAMES.
     styles: Mapping[str, Style]

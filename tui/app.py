@@ -30,9 +30,8 @@ from proxydeck.tui.screens.catalog import OVERLAYS, TAB_SCREENS, new_view, scree
 from proxydeck.tui.screens.view import View
 from proxydeck.tui.state import WHY_READ_ONLY
 from proxydeck.tui.state_screen import StateScreen, is_too_small
-from proxydeck.tui.terminal import TerminalApp
+from proxydeck.tui.terminal import TerminalApp, TypeAhead, Typed
 from proxydeck.tui.theme import textual_theme
-from proxydeck.tui.type_ahead import TypeAhead, Typed
 
 # From connection options, named as on the command line, to the settings that they give.
 Resolve = Callable[[Mapping[str, object]], Settings]
@@ -188,7 +187,7 @@ class DeckApp(TerminalApp):
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         unusable = keys.LIVE if self.state.playback else keys.REPLAY
-        usable = self.state.has_data and all(action != binding.action for binding in unusable)
+        usable = self.state.has_data and all(action != binding.action.partition("(")[0] for binding in unusable)
         return usable or action in ("help", "quit", "focus_next", "focus_previous")
 
     # Notices
@@ -267,27 +266,16 @@ class DeckApp(TerminalApp):
             self.pop_screen()
         self._choose_screen()
 
-    def action_next_view(self, step: int = 1) -> None:
+    def action_next_view(self, step: int) -> None:
         tabs = list(keys.TABS)
         self.action_show_tab(tabs[(tabs.index(self._tab) + step) % len(tabs)])
-
-    def action_previous_view(self) -> None:
-        self.action_next_view(-1)
 
     def action_help(self) -> None:
         assert isinstance(self.screen, View)
         self.push_screen(Pager("Help", partial(help_lines, self.state, self.screen.OWN_BINDINGS)))
 
-    def action_changes(self) -> None:
-        self._toggle_overlay("changes")
-
-    def action_locks(self) -> None:
-        self._toggle_overlay("locks")
-
-    def action_queries(self) -> None:
-        self._toggle_overlay("queries")
-
-    def _toggle_overlay(self, name: str) -> None:
+    def action_overlay(self, name: str) -> None:
+        """Open that view on top of the tab, or close it."""
         if type(self.screen) is view_class(name):
             self.pop_screen()
         elif isinstance(self.screen, View) and self.screen.IS_OVERLAY:
@@ -298,11 +286,8 @@ class DeckApp(TerminalApp):
     def action_pause(self) -> None:
         self.controller.pause_or_resume()
 
-    def action_faster(self) -> None:
-        self.controller.feed.change_pace(faster=True)
-
-    def action_slower(self) -> None:
-        self.controller.feed.change_pace(faster=False)
+    def action_change_pace(self, faster: bool) -> None:
+        self.controller.feed.change_pace(faster)
 
     def action_next_theme(self) -> None:
         theme, problem = loader.next_after(self._theme_file.name)
@@ -355,11 +340,8 @@ class DeckApp(TerminalApp):
 
         self.push_screen(console_forms.add_members(self.state, self.controller.add_members))
 
-    def action_step(self) -> None:
-        self._replay.step(1)
-
-    def action_step_back(self) -> None:
-        self._replay.step(-1)
+    def action_step(self, frames: int) -> None:
+        self._replay.step(frames)
 
     def action_next_change(self) -> None:
         self._replay.next_change()

@@ -27,14 +27,14 @@ TABS = {
 }
 
 
-def hidden(keys: str, action: str, tooltip: str) -> Binding:
-    """A binding that the footer does not show, and whose id is the name of its action."""
-    return Binding(keys, action, show=False, id=action, tooltip=tooltip)
+def hidden(keys: str, action: str, tooltip: str, id: str | None = None) -> Binding:
+    """A binding that the footer does not show. Unless it is given, the id is the name of the action."""
+    return Binding(keys, action, show=False, id=id or action, tooltip=tooltip)
 
 
-def shown(keys: str, action: str, description: str, tooltip: str) -> Binding:
+def shown(keys: str, action: str, description: str, tooltip: str, id: str | None = None) -> Binding:
     """As `hidden`, but the footer shows it."""
-    return Binding(keys, action, description, id=action, tooltip=tooltip)
+    return Binding(keys, action, description, id=id or action, tooltip=tooltip)
 
 
 def changing(keys: str, action: str, description: str, tooltip: str, id: str | None = None) -> Binding:
@@ -50,10 +50,10 @@ def allowed(bindings: Iterable[Binding], read_only: bool) -> list[Binding]:
 
 
 MOVING = [
-    hidden("j,down", "down", "Next row"),
-    hidden("k,up", "up", "Previous row"),
-    hidden("pagedown,ctrl+f", "page_down", "Next page"),
-    hidden("pageup,ctrl+b", "page_up", "Previous page"),
+    hidden("j,down", "move(1)", "Next row", id="down"),
+    hidden("k,up", "move(-1)", "Previous row", id="up"),
+    hidden("pagedown,ctrl+f", "move_pages(1)", "Next page", id="page_down"),
+    hidden("pageup,ctrl+b", "move_pages(-1)", "Previous page", id="page_up"),
     hidden("g,home", "top", "First row"),
     hidden("G,end", "bottom", "Last row"),
 ]
@@ -72,20 +72,20 @@ CONFIGURATION = [
     changing("V", "recover", "", "Complete or revert an action that was interrupted"),
 ]
 SHOWING_TABS = [
-    Binding(str(digit), f"show_tab('{name}')", show=False, id=f"view_{name}", tooltip=f"Show the {title} view")
+    hidden(str(digit), f"show_tab('{name}')", f"Show the {title} view", id=f"view_{name}")
     for digit, (name, title) in enumerate(TABS.items(), start=1)
 ]
 GENERAL = [
-    hidden("tab", "next_view", "Next view"),
-    hidden("shift+tab", "previous_view", "Previous view"),
-    shown("l", "locks", "locks", "Show who blocks whom on the nodes"),
-    shown("w", "queries", "queries", "Show the queries that take the most time now"),
-    hidden("h", "changes", "Show every incident and action, with its steps"),
+    hidden("tab", "next_view(1)", "Next view", id="next_view"),
+    hidden("shift+tab", "next_view(-1)", "Previous view", id="previous_view"),
+    shown("l", "overlay('locks')", "locks", "Show who blocks whom on the nodes", id="locks"),
+    shown("w", "overlay('queries')", "queries", "Show the queries that take the most time now", id="queries"),
+    hidden("h", "overlay('changes')", "Show every incident and action, with its steps", id="changes"),
     hidden("p,space", "pause", "Pause or resume the display"),
-    hidden("+,=", "faster", "Refresh more often, or replay faster"),
-    hidden("-", "slower", "Refresh less often, or replay slower"),
-    Binding("t", "next_theme", show=False, id="theme", tooltip="Switch to the next theme"),
-    Binding(":,ctrl+p", "command_palette", show=False, id="palette", tooltip="Find a command by name"),
+    hidden("+,=", "change_pace(True)", "Refresh more often, or replay faster", id="faster"),
+    hidden("-", "change_pace(False)", "Refresh less often, or replay slower", id="slower"),
+    hidden("t", "next_theme", "Switch to the next theme", id="theme"),
+    hidden(":,ctrl+p", "command_palette", "Find a command by name", id="palette"),
     shown("?", "help", "help", "Show the keys"),
     shown("q", "quit", "quit", "Quit"),
 ]
@@ -94,8 +94,8 @@ LIVE = [
     hidden("M", "members", "Add the other members of the ProxySQL Cluster"),
 ]
 REPLAY = [
-    hidden("left", "step_back", "One frame back"),
-    hidden("right", "step", "One frame forward"),
+    hidden("left", "step(-1)", "One frame back", id="step_back"),
+    hidden("right", "step(1)", "One frame forward", id="step"),
     hidden("[", "previous_change", "Jump to the previous change"),
     hidden("]", "next_change", "Jump to the next change"),
     hidden("@", "go_to", "Go to a time"),

@@ -30,10 +30,11 @@ if TYPE_CHECKING:
     from proxydeck.recording.player import Player
     from proxydeck.tui.app import Resolve
 
+T = TypeVar("T")
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 # The seconds that a terminal gets to take the last output after a signal.
 _GRACE_SECONDS = 3
-T = TypeVar("T")
+# The switch intervals of `_PrioritySelector`.
 _SHORT_SECONDS, _LONG_SECONDS = 0.0002, 0.005
 
 

@@ -1,6 +1,7 @@
 """What views and dialogs share: the header, the footer, and the state."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import ClassVar, TypeVar
 
 from textual import events
@@ -12,8 +13,8 @@ from textual.screen import ModalScreen, Screen
 from proxydeck.tui.state import State
 from proxydeck.tui.text import Line, paragraphs
 from proxydeck.tui.widgets.footer import KeyFooter
-from proxydeck.tui.widgets.header import StatusHeader
-from proxydeck.tui.widgets.lines import Lines
+from proxydeck.tui.widgets.header import status_lines
+from proxydeck.tui.widgets.lines import Lines, Pane
 
 Result = TypeVar("Result")
 MIN_WIDTH, MIN_HEIGHT = 80, 24
@@ -47,7 +48,7 @@ class StateScreen(Screen[Result], inherit_bindings=False):
 
     def __init__(self) -> None:
         super().__init__()
-        self._header = StatusHeader()
+        self._header = Pane()
         self._styled_for = ""
 
     def compose(self) -> ComposeResult:
@@ -83,7 +84,7 @@ class StateScreen(Screen[Result], inherit_bindings=False):
 
     def show(self, state: State) -> None:
         self.state = state
-        self._header.show(state)
+        self._header.show(partial(status_lines, state))
 
 
 class Dialog(StateScreen[None], ModalScreen[None], inherit_bindings=False):

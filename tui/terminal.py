@@ -4,28 +4,34 @@ This is the only file that uses private parts of Textual. pyproject.toml sets a 
 tests/tui/test_textual_internals.py fails if those parts move.
 """
 
+import asyncio
 import codecs
 import contextlib
 import os
 import re
 import select
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from rich.cells import cell_len
 from rich.console import RenderableType
 from rich.segment import Segment
+from textual import events
 from textual._xterm_parser import XTermParser
 from textual.app import App
 from textual.color import Color
+from textual.command import CommandPalette
 from textual.drivers.linux_driver import LinuxDriver
 from textual.filter import LineFilter, NoColor
+from textual.message_pump import MessagePump
 from textual.screen import Screen
+from textual.widget import Widget
 
 from proxydeck.tui.abilities import Abilities
 from proxydeck.tui.text import BARS, FULL_BAR
 
+Typed = events.Key | events.Paste
 # A slow link delivers Esc together with the key after it. Textual reads that as Alt and drops the Esc, so Enter would
 # reach a dialog that had been cancelled. The keypad's middle key, which does nothing, is put between them.
 _AFTER_ESCAPE, _IDLE_KEY = re.compile(r"(?<=\x1b)(?=[^\[O\x1b])"), "\x1b[E"
@@ -125,3 +131,57 @@ class TerminalApp(App[None], inherit_bindings=False):
     def _draw_everything(self) -> None:
         self._has_skipped_drawing = False
         self.screen.refresh()
+
+
+class TypeAhead:
+    """Gives Textual one key at a time.
+
+    Textual sends a key to the focused widget as soon as it arrives. Over a slow link several keys arrive together, and
+    the later ones would miss the dialog that the first one opens, or reach the one that it closes.
+    """
+
+    def __init__(self, app: App[Any], deliver: Callable[[Typed], Awaitable[None]]) -> None:
+        self._app = app
+        self._deliver = deliver
+        self._waiting: asyncio.Queue[Typed] = asyncio.Queue()
+
+    def add(self, event: Typed) -> None:
+        self._waiting.put_nowait(event)
+
+    async def join(self) -> None:
+        """Wait until all that was typed has taken effect."""
+        await self._waiting.join()
+
+    async def run(self) -> None:
+        while True:
+            event = await self._waiting.get()
+            if isinstance(event, events.Key) and event.key == "enter":
+                await self._palette_has_searched()
+            self._app.call_later(self._deliver, event)
+            await _has_handled_its_messages(self._app)
+            await self._settled()
+            self._waiting.task_done()
+
+    async def _settled(self) -> None:
+        """Follow the messages from the focused widget up to the application, until they lead to no more."""
+        path: list[MessagePump] = []
+        while path != self._path() or any(node.message_queue_size for node in path):
+            path = self._path()
+            for node in path:
+                await _has_handled_its_messages(node)
+
+    def _path(self) -> list[MessagePump]:
+        return list((self._app.focused or self._app.screen).ancestors_with_self)
+
+    async def _palette_has_searched(self) -> None:
+        """The palette searches in the background, and until it is done, Enter would run an earlier match."""
+        while any(isinstance(worker.node, CommandPalette) and not worker.is_finished for worker in self._app.workers):
+            await asyncio.sleep(0.01)
+
+
+async def _has_handled_its_messages(node: MessagePump) -> None:
+    reached: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+    if node.call_later(lambda: reached.set_result(None)):
+        # A widget that is removed meanwhile never gets that far, but its task ends.
+        ends = [reached, node.task] if isinstance(node, Widget) else [reached]
+        await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)

@@ -16,20 +16,20 @@ from proxydeck.rules.chain import ClientQuery
 from proxydeck.rules.explanation import explain
 from proxydeck.rules.router import Router
 from proxydeck.tui.dialogs.form import ControlsDialog
+from proxydeck.tui.dialogs.pager import ScrollingDialog
 from proxydeck.tui.text import Paragraph, paragraphs, styled
 from proxydeck.tui.widgets.controls import ChoiceField, TextField, align_labels
-from proxydeck.tui.widgets.lines import ScrollingPane
 
 _INVITATION = "Type a statement. It is not run."
 _TYPING_GAP = 0.1
 _STYLES = {"Result, NOT": "warning", "Result": "accent"}
 
 
-class ExplainDialog(ControlsDialog):
+class ExplainDialog(ControlsDialog, ScrollingDialog):
     AUTO_FOCUS = "Input"
     BINDINGS: ClassVar = [
-        Binding("down", "scroll_text(1)", "scroll", key_display="Up/Down", priority=True),
-        Binding("up", "scroll_text(-1)", show=False, priority=True),
+        Binding("down", "move(1)", "scroll", key_display="Up/Down", priority=True),
+        Binding("up", "move(-1)", show=False, priority=True),
     ]
 
     def __init__(self, proxy: Proxy) -> None:
@@ -38,14 +38,13 @@ class ExplainDialog(ControlsDialog):
             raise InputError(f"{proxy.address} has no active user, so no statement reaches its rules.")
         super().__init__()
         self._proxy = proxy
-        self._pane = ScrollingPane()
         self._sql, self._user = TextField("Statement"), ChoiceField("User", users)
         self._schema, self._client = TextField("Schema", hint="(not known)"), TextField("Client IP", hint="(not known)")
         self._fields = [self._sql, self._user, self._schema, self._client]
         align_labels(self._fields)
 
     def compose_body(self) -> ComposeResult:
-        yield self._pane
+        yield self.pane
         with VerticalGroup(*self._fields, id="controls") as controls:
             controls.border_title = "─ Statement and client "
 
@@ -74,10 +73,7 @@ class ExplainDialog(ControlsDialog):
             self._show_text([_styled(line) for line in found.lines()])
 
     def _show_text(self, texts: list[Paragraph]) -> None:
-        self._pane.show(partial(paragraphs, texts, hang=4), f"Explain, on {self._proxy.address}")
-
-    def action_scroll_text(self, lines: int) -> None:
-        self._pane.scroll_by(lines)
+        self.pane.show(partial(paragraphs, texts, hang=4), f"Explain, on {self._proxy.address}")
 
 
 def _styled(line: str) -> Paragraph:

@@ -16,9 +16,7 @@ _UNWRAPPED = 100_000
 
 
 class ScrollingDialog(Dialog):
-    """A dialog that holds one pane, which scrolls with the keys that move in a table."""
-
-    BINDINGS: ClassVar = [*keys.MOVING]
+    """A dialog with a pane that scrolls. It has the actions of `keys.MOVING`, and a subclass binds keys to them."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -27,17 +25,11 @@ class ScrollingDialog(Dialog):
     def compose_body(self) -> ComposeResult:
         yield self.pane
 
-    def action_down(self) -> None:
-        self.pane.scroll_by(1)
+    def action_move(self, lines: int) -> None:
+        self.pane.scroll_by(lines)
 
-    def action_up(self) -> None:
-        self.pane.scroll_by(-1)
-
-    def action_page_down(self) -> None:
-        self.pane.scroll_by(self.pane.page)
-
-    def action_page_up(self) -> None:
-        self.pane.scroll_by(-self.pane.page)
+    def action_move_pages(self, pages: int) -> None:
+        self.pane.scroll_by(pages * self.pane.page)
 
     def action_top(self) -> None:
         self.pane.scroll_to_top()
@@ -48,6 +40,7 @@ class ScrollingDialog(Dialog):
 
 class Pager(ScrollingDialog):
     BINDINGS: ClassVar = [
+        *keys.MOVING,
         Binding("escape", "dismiss", "close"),
         Binding("y", "copy", "copy", id="copy"),
         # The keys that open a pager also close it.

@@ -21,13 +21,14 @@ from proxydeck.model.sessions import DEFAULT_TIMEOUT
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing, plural, printable
 from proxydeck.tui.dialogs.form import ControlsDialog
+from proxydeck.tui.dialogs.pager import ScrollingDialog
 from proxydeck.tui.dialogs.plan_text import plan_lines, plan_sql
 from proxydeck.tui.feeds.actor import Actor
 from proxydeck.tui.messages import Apply, CopyText, Propose
 from proxydeck.tui.state import State
 from proxydeck.tui.text import styled, wrap
 from proxydeck.tui.widgets.controls import ChoiceField, PushButton, TextField, TickBox, align_labels
-from proxydeck.tui.widgets.lines import LinesFor, ScrollingPane
+from proxydeck.tui.widgets.lines import LinesFor
 
 _OWN, _WHOLE, _TRIAL = "changes", "modules", "nothing"
 
@@ -115,19 +116,18 @@ class _FirstPlan(NamedTuple):
         return intent == self.asked or self.asked is self.proposal.intent
 
 
-class PlanDialog(ControlsDialog):
+class PlanDialog(ControlsDialog, ScrollingDialog):
     AUTO_FOCUS = "PushButton:last-of-type"
     BINDINGS: ClassVar = [
-        Binding("down", "scroll_plan(1)", "scroll", key_display="Up/Down", priority=True),
-        Binding("up", "scroll_plan(-1)", show=False, priority=True),
-        Binding("pagedown", "scroll_pages(1)", show=False, priority=True),
-        Binding("pageup", "scroll_pages(-1)", show=False, priority=True),
+        Binding("down", "move(1)", "scroll", key_display="Up/Down", priority=True),
+        Binding("up", "move(-1)", show=False, priority=True),
+        Binding("pagedown", "move_pages(1)", show=False, priority=True),
+        Binding("pageup", "move_pages(-1)", show=False, priority=True),
     ]
 
     def __init__(self, request: Propose, actor: Actor) -> None:
         super().__init__()
         self._request, self._actor = request, actor
-        self._pane = ScrollingPane()
         self._options = PlanOptions(str(request.cluster.definition.writer) if request.cluster else None)
         self._confirmation = TextField("Type the name", width=24)
         self._confirmation.display = False
@@ -141,7 +141,7 @@ class PlanDialog(ControlsDialog):
         align_labels(request.fields)
 
     def compose_body(self) -> ComposeResult:
-        yield self._pane
+        yield self.pane
         with VerticalGroup(id="controls") as controls:
             controls.border_title = "─ Options "
             yield from self._request.fields
@@ -215,7 +215,7 @@ class PlanDialog(ControlsDialog):
         self._update_apply_button()
 
     def _show_text(self, title: str, text: LinesFor, verdict: str = "") -> None:
-        self._pane.show(text, [("Plan: ", "heading"), (title, "accent"), (verdict, "good")])
+        self.pane.show(text, [("Plan: ", "heading"), (title, "accent"), (verdict, "good")])
 
     def _update_apply_button(self) -> None:
         if self._retry_caption:
@@ -252,12 +252,6 @@ class PlanDialog(ControlsDialog):
     def after_enter(self) -> Widget:
         name = self._confirmation.control
         return name if self._needs_name and not name.has_focus else self._apply
-
-    def action_scroll_plan(self, lines: int) -> None:
-        self._pane.scroll_by(lines)
-
-    def action_scroll_pages(self, pages: int) -> None:
-        self._pane.scroll_by(pages * self._pane.page)
 
     def action_apply(self) -> None:
         if self._retry_caption:

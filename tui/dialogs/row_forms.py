@@ -54,9 +54,8 @@ class _RowFields:
         for name, text in typed.items():
             if has_token(self._row.get(name)) and HIDDEN in text:
                 raise InputError(f"{name} has a secret, which is shown as stars. Type the secret in their place.")
-        return {
-            name: text or (None if columns.COLUMNS[self._table][name].nullable else "") for name, text in typed.items()
-        }
+        known = columns.COLUMNS[self._table]
+        return {name: text or (None if known[name].nullable else "") for name, text in typed.items()}
 
     def require_edited(self) -> dict[str, str | None]:
         if typed := self.edited():

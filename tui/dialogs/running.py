@@ -6,6 +6,7 @@ from typing import ClassVar
 from textual import events
 from textual.binding import Binding
 
+from proxydeck.tui import keys
 from proxydeck.tui.dialogs.pager import ScrollingDialog
 from proxydeck.tui.dialogs.plan_text import outcome_lines
 from proxydeck.tui.messages import StopAction
@@ -15,6 +16,7 @@ from proxydeck.tui.text import Line, styled, wrap
 
 class RunningDialog(ScrollingDialog):
     BINDINGS: ClassVar = [
+        *keys.MOVING,
         Binding("enter", "close", "close"),
         Binding("escape", "close", show=False),
         Binding("q", "close", show=False, id="quit"),

@@ -1,6 +1,6 @@
 """For each verb, the fields that its plan dialog has beside the usual options, and how they make an intent."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from importlib import import_module
 from typing import cast
 
@@ -11,7 +11,7 @@ from textual.widget import Widget
 from textual.widgets import Select
 
 from proxydeck.actions.intent import Intent, UserInput
-from proxydeck.actions.planning.journal_entry import Entry, Status
+from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.layer_copy import ALL
 from proxydeck.actions.verbs.bootstrap import Bootstrap
 from proxydeck.actions.verbs.digest_rule import DigestRule, parse_value
@@ -21,6 +21,8 @@ from proxydeck.actions.verbs.recover import Recover
 from proxydeck.actions.verbs.save import Save
 from proxydeck.actions.verbs.undo import Undo
 from proxydeck.clients.locks import LockRow
+from proxydeck.errors import InputError
+from proxydeck.model import drift
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster, Member
 from proxydeck.model.config import Server
@@ -29,6 +31,7 @@ from proxydeck.model.text import clock
 from proxydeck.observe.queries import BusyQuery
 from proxydeck.topology import operations_of
 from proxydeck.tui.messages import Propose
+from proxydeck.tui.state import State
 from proxydeck.tui.widgets.controls import ChoiceField, TextField, TickBox
 
 _EFFECTS = {
@@ -95,13 +98,13 @@ def digest_rule(query: BusyQuery) -> Propose:
     return Propose(f"rule for {key.digest}", intent, [effect, value, one_user])
 
 
-def undo(entries: Sequence[Entry]) -> Propose:
-    entry_id, fields = _entry_field(entries, Status.DONE, Status.DIVERGED)
+def undo(state: State) -> Propose:
+    entry_id, fields = _entry_field(state, Status.DONE, Status.DIVERGED)
     return Propose("undo", lambda: Undo(entry_id()), fields)
 
 
-def recover(entries: Sequence[Entry]) -> Propose:
-    entry_id, fields = _entry_field(entries, Status.UNFINISHED)
+def recover(state: State) -> Propose:
+    entry_id, fields = _entry_field(state, Status.UNFINISHED)
     way = ChoiceField("Way", ["follow what runtime has", "complete it", "revert it"])
     later = ChoiceField("Others' changes", ["refuse if there are any", "keep them"])
 
@@ -111,9 +114,11 @@ def recover(entries: Sequence[Entry]) -> Propose:
     return Propose("recover", intent, [*fields, way, later])
 
 
-def _entry_field(entries: Sequence[Entry], *statuses: Status) -> tuple[Callable[[], str | None], list[Widget]]:
+def _entry_field(state: State, *statuses: Status) -> tuple[Callable[[], str | None], list[Widget]]:
     """A function that gives the id of the chosen entry, and the field for choosing it, if there is any to choose."""
-    found = [entry for entry in reversed(entries) if entry.status in statuses and not entry.is_only_shared]
+    if not (state.is_live and state.latest):
+        raise InputError("A recording and its rehearsals have no journal, so there is nothing to undo or recover.")
+    found = [entry for entry in reversed(state.latest.entries) if entry.status in statuses and not entry.is_only_shared]
     if not found:
         return lambda: None, []
     field = ChoiceField("Entry", [f"{clock(entry.at, date=True)} {entry.title}" for entry in found])
@@ -123,9 +128,10 @@ def _entry_field(entries: Sequence[Entry], *statuses: Status) -> tuple[Callable[
 class _ModulesField(VerticalGroup):
     """A choice of one module, all or several. For several, it shows a box for each module."""
 
-    def __init__(self, modules: Collection[str], selected: str | None, differing: Collection[str]) -> None:
+    def __init__(self, state: State, selected: str | None, differing: Collection[str]) -> None:
         """It starts on the selected module or, if there is none, on those that differ."""
         super().__init__()
+        modules = drift.modules_of(state.snapshot.proxies)
         options = [*modules, ALL, _SEVERAL]
         start = selected or (_SEVERAL if len(differing) > 1 else next(iter(differing), options[0]))
         self._choice = ChoiceField("Module", options, options.index(start))
@@ -153,13 +159,15 @@ class _ModulesField(VerticalGroup):
         return (self._choice.value,)
 
 
-def load(names: Collection[str], selected: str | None, not_loaded: Collection[str]) -> Propose:
-    modules, way = _ModulesField(names, selected, not_loaded), _way("memory to runtime", "disk to memory")
+def load(state: State, selected: str | None) -> Propose:
+    modules = _ModulesField(state, selected, state.shown.status.not_loaded)
+    way = _way("memory to runtime", "disk to memory")
     return Propose("load", lambda: Load(modules.names, from_disk=bool(way.index)), [modules, way])
 
 
-def save(names: Collection[str], selected: str | None, unsaved: Collection[str]) -> Propose:
-    modules, way = _ModulesField(names, selected, unsaved), _way("memory to disk", "runtime to memory")
+def save(state: State, selected: str | None) -> Propose:
+    modules = _ModulesField(state, selected, state.shown.status.unsaved)
+    way = _way("memory to disk", "runtime to memory")
     return Propose("save", lambda: Save(modules.names, from_runtime=bool(way.index)), [modules, way])
 
 

@@ -1,12 +1,12 @@
 """ProxySQL's checks of the nodes, newest first, or only the changes that they led to."""
 
 import sys
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from proxydeck.model.address import Address
 from proxydeck.model.events import Event
-from proxydeck.model.health import Check, Facts, is_usual, outcome
+from proxydeck.model.health import Check, is_usual, outcome
 from proxydeck.model.text import clock
 from proxydeck.tui import keys
 from proxydeck.tui.screens.view import View
@@ -93,9 +93,7 @@ class CheckLogView(View[Any]):
         proxy, cluster = self.state.snapshot.proxy, self.state.cluster
         monitors = [proxy.monitors[kind] for kind in ([cluster.definition.kind] if cluster else proxy.kinds)]
         skew, facts = proxy.frame.skew, {title: name for each in monitors for title, name in each.fact_columns.items()}
-        queue: Column[Check] = Column(
-            "QUEUE", _fact(lambda f: f.values.get("queue")), number=True, spare=2, measured=True
-        )
+        queue = Column("QUEUE", _queue, number=True, spare=2, measured=True)
         return (
             Column("TIME", lambda c: c.at - skew, clock),
             Column("NODE", lambda c: c.address, shrink=21),
@@ -107,12 +105,12 @@ class CheckLogView(View[Any]):
         )
 
 
-def _fact(read: Callable[[Facts], object]) -> Callable[[Check], object]:
-    return lambda check: read(check.facts) if check.facts else None
+def _queue(check: Check) -> object:
+    return check.facts.values.get("queue") if check.facts else None
 
 
 def _fact_column(title: str, name: str, spare: int) -> Column[Check]:
-    return Column(title, _fact(lambda facts: facts.in_words.get(name)), spare=spare)
+    return Column(title, lambda check: check.facts.in_words.get(name) if check.facts else None, spare=spare)
 
 
 _EVENT_COLUMNS: Sequence[Column[Event]] = (

@@ -26,7 +26,6 @@ from proxydeck.tui.widgets.charts import Charts
 from proxydeck.tui.widgets.cluster_panes import (
     busiest_lines,
     has_own_name,
-    next_step,
     node_lines,
     node_title,
     proxy_lines,
@@ -37,7 +36,6 @@ from proxydeck.tui.widgets.table import Column, milliseconds, rate
 
 # Nobody has asked for the digests here, so they are read seldom, and only while they are small.
 BUSIEST = readings.query_counts(every=10, limit=100, most_mb=8)
-_BUSIEST_SHOWN = 12
 _TREND = 20
 
 
@@ -47,7 +45,7 @@ class ClusterView(View[Member]):
 
     def __init__(self) -> None:
         super().__init__()
-        self._switch, self._proxies, self._changes = Pane("switch"), Pane("proxies"), ChangesPane()
+        self._switch, self._proxies, self._changes = Pane(), Pane("proxies"), ChangesPane()
         self._charts, self._busiest = Charts(), Pane("busiest")
         self.panes += [self._switch, self._proxies, self._changes, self._charts, self._busiest]
 
@@ -122,20 +120,13 @@ class ClusterView(View[Member]):
 
     def show_panes(self) -> None:
         super().show_panes()
-        state, cluster = self.state, self.state.cluster
+        state = self.state
         self._changes.show_changes(state)
         self._charts.show(state)
         title = [("Busiest queries now", "heading"), (f"  {self.key('queries')} opens them", "muted")]
-        self._busiest.show(partial(busiest_lines, state, _BUSIEST_SHOWN), title)
-        if cluster is None:
-            self._switch.clear()
-            self._proxies.clear()
-        else:
-            # The plan behind the verdict on a switch takes it for granted that open transactions can end.
-            advice = next_step(state, cluster)
-            readiness = {} if advice else state.shown.status.readiness
-            self._switch.show(partial(switch_lines, state.snapshot, cluster, readiness, advice))
-            self._proxies.show(partial(proxy_lines, state.assessment, cluster, state.is_silent))
+        self._busiest.show(partial(busiest_lines, state), title)
+        self._switch.show(partial(switch_lines, state))
+        self._proxies.show(partial(proxy_lines, state))
 
     def action_open(self) -> None:
         from proxydeck.tui.screens.sessions import NodeView

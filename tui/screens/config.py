@@ -237,8 +237,7 @@ class ModuleView(_ConfigurationView[layers.Comparison]):
     def edit_user(self, verb: str) -> None:
         from proxydeck.tui.dialogs import row_forms
 
-        if (row := self.table.selected) is None:
-            raise InputError(f"No user is selected. {self.key('add')} adds one.")
+        row = self.require_row(f"No user is selected. {self.key('add')} adds one.")
         if verb == "remove":
             self.post_message(row_forms.remove_user(row.row))
         else:

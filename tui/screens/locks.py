@@ -4,7 +4,6 @@ from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
 
 from proxydeck.clients.locks import LOCK_KINDS, LockRow, all_lock_rows, why_no_locks
-from proxydeck.errors import InputError
 from proxydeck.model.text import age, plural
 from proxydeck.observe import readings
 from proxydeck.observe.readings import Reading
@@ -81,6 +80,4 @@ class LocksView(View[LockRow]):
     def action_kill(self) -> None:
         from proxydeck.tui.dialogs import verbs
 
-        if (row := self.table.selected) is None:
-            raise InputError("Select a session to end.")
-        self.post_message(verbs.kill_on_node(row))
+        self.post_message(verbs.kill_on_node(self.require_row("Select a session to end.")))

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Hashable, Sequence
 
-from proxydeck.errors import InputError
 from proxydeck.observe import readings
 from proxydeck.observe.queries import BusyQuery
 from proxydeck.observe.readings import Reading
@@ -51,6 +50,4 @@ class QueriesView(View[BusyQuery]):
     def action_rule(self) -> None:
         from proxydeck.tui.dialogs import verbs
 
-        if (query := self.table.selected) is None:
-            raise InputError("Select a query first.")
-        self.post_message(verbs.digest_rule(query))
+        self.post_message(verbs.digest_rule(self.require_row("Select a query first.")))

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Hashable, Sequence
 from typing import Any, TypeVar
 
-from proxydeck.errors import InputError
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import clock, listing
@@ -95,9 +94,7 @@ class RulesView(View[Rule]):
 
     @property
     def _selected(self) -> Rule:
-        if (rule := self.table.selected) is None:
-            raise InputError(f"No rule is selected. {self.key('add_rule')} adds one.")
-        return rule
+        return self.require_row(f"No rule is selected. {self.key('add_rule')} adds one.")
 
     def action_add_rule(self) -> None:
         from proxydeck.tui.dialogs import row_forms

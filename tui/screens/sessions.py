@@ -10,7 +10,6 @@ from typing import ClassVar
 from textual.app import ComposeResult
 
 from proxydeck.clients.locks import LOCK_KINDS, NodeSession, busy_threads, lock_rows, why_no_locks
-from proxydeck.errors import InputError
 from proxydeck.model.address import Address
 from proxydeck.model.node import NodeState
 from proxydeck.model.session_reasons import MORE_DETAILS
@@ -25,19 +24,10 @@ from proxydeck.rules.routing import Listed
 from proxydeck.tui import keys
 from proxydeck.tui.messages import NeedsChanged, Propose
 from proxydeck.tui.screens.view import View
-from proxydeck.tui.text import Paragraph, role_style, styled
+from proxydeck.tui.text import Line, Paragraph, role_style, styled
 from proxydeck.tui.widgets.cluster_panes import node_lines, node_title
 from proxydeck.tui.widgets.lines import Pane
 from proxydeck.tui.widgets.table import Column, grid, next_in_turn
-
-_THREADS_SHOWN = 50
-_THREAD_COLUMNS: Sequence[Column[NodeSession]] = (
-    Column("THREAD", lambda t: t.id, number=True),
-    Column("WHO", lambda t: t.who, spare=1, shrink=14),
-    Column("TIME", lambda t: t.seconds, age, number=True, measured=True),
-    Column("STATE", lambda t: t.state or t.doing, style=lambda t: "warning" if t.is_held else "", shrink=32),
-    Column("QUERY", lambda t: t.query, shrink=16),
-)
 
 
 def _age(seconds: float) -> str:
@@ -133,8 +123,7 @@ class SessionsView(View[Listed]):
     def action_kill(self) -> None:
         from proxydeck.actions.verbs.kill import Kill
 
-        if (row := self.table.selected) is None:
-            raise InputError("Select a session to end.")
+        row = self.require_row("Select a session to end.")
         kill = Kill(row.session.id, str(row.proxy), str(row.session.client))
         self.post_message(Propose.of(f"kill {row.session.id}", kill))
 
@@ -153,6 +142,20 @@ class SessionsView(View[Listed]):
         self.node, self._user = node, user
         self.reload()
         self.post_message(NeedsChanged())
+
+
+_THREADS_SHOWN = 50
+_THREAD_COLUMNS: Sequence[Column[NodeSession]] = (
+    Column("THREAD", lambda t: t.id, number=True),
+    Column("WHO", lambda t: t.who, spare=1, shrink=14),
+    Column("TIME", lambda t: t.seconds, age, number=True, measured=True),
+    Column("STATE", lambda t: t.state or t.doing, style=lambda t: "warning" if t.is_held else "", shrink=32),
+    Column("QUERY", lambda t: t.query, shrink=16),
+)
+
+
+def _thread_lines(threads: Sequence[NodeSession], width: int) -> list[Line]:
+    return grid(_THREAD_COLUMNS, threads[:_THREADS_SHOWN], width) if threads else []
 
 
 class NodeView(SessionsView):
@@ -192,8 +195,7 @@ class NodeView(SessionsView):
             return self._threads.clear()
         threads = busy_threads(state.frame)
         title = [("Its own threads", "heading"), (f"  {len(threads)} at work", "muted")]
-        lines = partial(grid, _THREAD_COLUMNS, threads[:_THREADS_SHOWN])
-        self._threads.show(lambda width: lines(width) if threads else [], title, "more than fit")
+        self._threads.show(partial(_thread_lines, threads), title, "more than fit")
 
     def go_back(self) -> None:
         self.dismiss()

@@ -11,9 +11,7 @@ from typing import ClassVar, Generic, TypeVar
 from textual.app import ComposeResult
 from textual.binding import Binding
 
-from proxydeck.actions.planning.journal_entry import Entry
 from proxydeck.errors import InputError
-from proxydeck.model import drift
 from proxydeck.model.text import listing
 from proxydeck.observe.readings import Reading
 from proxydeck.tui import keys
@@ -22,7 +20,7 @@ from proxydeck.tui.messages import CopyText
 from proxydeck.tui.state import State
 from proxydeck.tui.state_screen import StateScreen
 from proxydeck.tui.text import Line, Paragraph, Span, badge, paragraphs, styled
-from proxydeck.tui.widgets.footer import Timeline
+from proxydeck.tui.widgets.footer import timeline_lines
 from proxydeck.tui.widgets.header import TabBar, totals_line
 from proxydeck.tui.widgets.lines import Lines, Pane, Panes
 from proxydeck.tui.widgets.table import Column, RowTable
@@ -58,7 +56,7 @@ class View(StateScreen[None], Generic[Row]):
         self._totals = Pane()
         self.panes: list[Lines] = [self.detail_pane, self._totals]
         self._tabs = TabBar("" if self.IS_OVERLAY else self.TAB)
-        self._timeline = Timeline(shows_intro=self.TAB == "cluster")
+        self._timeline = Pane()
         self._filled_from: object = None
         self._footer_depends_on: object = None
 
@@ -137,6 +135,12 @@ class View(StateScreen[None], Generic[Row]):
     def key(self, name: str) -> str:
         return self.state.keys.first(name)
 
+    def require_row(self, otherwise: str) -> Row:
+        """The selected row. If there is none, the key does nothing but show that message."""
+        if (row := self.table.selected) is None:
+            raise InputError(otherwise)
+        return row
+
     @property
     def back_hint(self) -> Span:
         return f"  {self.key('back')} goes back", "muted"
@@ -144,7 +148,7 @@ class View(StateScreen[None], Generic[Row]):
     def show(self, state: State) -> None:
         super().show(state)
         self._tabs.show(state)
-        self._timeline.show(state)
+        self._timeline.show(partial(timeline_lines, state, self.TAB == "cluster"))
         if not state.has_data:
             self.table.label("", _why_no_data(state))
             return
@@ -247,29 +251,22 @@ class View(StateScreen[None], Generic[Row]):
     def action_load(self) -> None:
         from proxydeck.tui.dialogs import verbs
 
-        modules = drift.modules_of(self.state.snapshot.proxies)
-        self.post_message(verbs.load(modules, self.likely_module(), self.state.shown.status.not_loaded))
+        self.post_message(verbs.load(self.state, self.likely_module()))
 
     def action_save(self) -> None:
         from proxydeck.tui.dialogs import verbs
 
-        modules = drift.modules_of(self.state.snapshot.proxies)
-        self.post_message(verbs.save(modules, self.likely_module(), self.state.shown.status.unsaved))
+        self.post_message(verbs.save(self.state, self.likely_module()))
 
     def action_undo(self) -> None:
         from proxydeck.tui.dialogs import verbs
 
-        self.post_message(verbs.undo(self._journal_entries()))
+        self.post_message(verbs.undo(self.state))
 
     def action_recover(self) -> None:
         from proxydeck.tui.dialogs import verbs
 
-        self.post_message(verbs.recover(self._journal_entries()))
-
-    def _journal_entries(self) -> Sequence[Entry]:
-        if not (self.state.is_live and self.state.latest):
-            raise InputError("A recording and its rehearsals have no journal, so there is nothing to undo or recover.")
-        return self.state.latest.entries
+        self.post_message(verbs.recover(self.state))
 
     def _set_filter(self, text: str) -> None:
         self.table.set_filter(text)

@@ -1,16 +1,13 @@
 """The text of the panes under a cluster's nodes. The views of one node and of the queries show some of it too."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Sequence
 
 from proxydeck.clients.query_counts import CACHE_HOSTGROUP
-from proxydeck.health.assessment import Assessment
 from proxydeck.model.cluster import Cluster, Member
 from proxydeck.model.condition import Condition
 from proxydeck.model.health import Check, Health
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables import catalog
 from proxydeck.model.text import age, listing, plural
 from proxydeck.observe.causes import CauseKind
@@ -21,13 +18,11 @@ from proxydeck.tui.text import Line, Paragraph, Span, flow, labelled, role_style
 from proxydeck.tui.widgets.header import style_of
 from proxydeck.tui.widgets.table import Column, grid, milliseconds, rate
 
-if TYPE_CHECKING:
-    from proxydeck.doctor.readiness import Readiness
-
 _OUTLOOK_STYLES = {"ready": "good", "uncertain": "muted", "blocked": "warning"}
 # A node's own figures are called old after this many seconds.
 _OLD_SECONDS = 3
 _CHECKS_SHOWN = 40
+_BUSIEST_SHOWN = 12
 _CHECK_LEGEND = {"!": "cannot serve", "x": "check failed"}
 QUERY_COLUMNS: Sequence[Column[BusyQuery]] = (
     Column("LOAD", lambda q: q.load, "{:.2f}".format, number=True, measured=True),
@@ -41,22 +36,24 @@ QUERY_COLUMNS: Sequence[Column[BusyQuery]] = (
 )
 
 
-def switch_lines(
-    snapshot: Snapshot, cluster: Cluster, outlooks: Mapping[int, "Readiness | None"], advice: str, width: int
-) -> list[Line]:
+def switch_lines(state: State, width: int) -> list[Line]:
+    """What to do, or else whether a switch would go through, and who is left behind."""
+    if (cluster := state.cluster) is None:
+        return []
+    advice = _advice(state, cluster)
     lines = wrap(styled(advice, "accent"), width) if advice else []
-    if left := [member for _, member in snapshot.left_behind(cluster)]:
+    if left := [member for _, member in state.snapshot.left_behind(cluster)]:
         nodes = listing(dict.fromkeys(member.name or member.address for member in left))
         sessions = plural(sum(member.left_behind for member in left), "session")
-        lines += wrap(
-            styled(f"Still on the old writer {nodes}: {sessions}, whose writes can conflict.", "warning bold"), width
-        )
-    if readiness := outlooks.get(cluster.definition.writer):
+        warning = f"Still on the old writer {nodes}: {sessions}, whose writes can conflict."
+        lines += wrap(styled(warning, "warning bold"), width)
+    # The plan behind the verdict on a switch takes it for granted that open transactions can end.
+    if not advice and (readiness := state.shown.status.readiness.get(cluster.definition.writer)):
         lines += wrap(styled(readiness.text, _OUTLOOK_STYLES[readiness.outlook.value]), width)
     return lines
 
 
-def next_step(state: State, cluster: Cluster) -> str:
+def _advice(state: State, cluster: Cluster) -> str:
     """A sentence, or nothing if clients are being served without trouble."""
     service, key = state.assessment.of(cluster).service, state.keys.first
     doctor = f"{key('view_doctor')} (Doctor) says what to do."
@@ -81,17 +78,18 @@ def next_step(state: State, cluster: Cluster) -> str:
     return doctor
 
 
-def proxy_lines(assessment: Assessment, cluster: Cluster, is_silent: Callable[[Proxy], bool], width: int) -> list[Line]:
-    """A title and a line for each proxy, or nothing if there is only one."""
-    snapshot, conditions = assessment.snapshot, assessment.of(cluster).by_proxy
-    if len(snapshot.proxies) < 2:
+def proxy_lines(state: State, width: int) -> list[Line]:
+    """The cluster as each proxy routes it, or nothing if there is only one proxy."""
+    snapshot, cluster, is_silent = state.snapshot, state.cluster, state.is_silent
+    if cluster is None or len(snapshot.proxies) < 2:
         return []
+    conditions = state.assessment.of(cluster).by_proxy
     disputed = snapshot.disagree(cluster)
 
     def twin(proxy: Proxy) -> Cluster | None:
         return None if is_silent(proxy) else snapshot.cluster_on(proxy, cluster.definition.writer)
 
-    def state(proxy: Proxy) -> str:
+    def condition(proxy: Proxy) -> str:
         return str(Condition.NO_ANSWER if is_silent(proxy) else conditions.get(proxy.address, "NO DEFINITION"))
 
     def style(proxy: Proxy) -> str:
@@ -101,7 +99,7 @@ def proxy_lines(assessment: Assessment, cluster: Cluster, is_silent: Callable[[P
     writer_style = "critical" if disputed else "writer"
     columns: list[Column[Proxy]] = [
         Column("PROXY", lambda p: p.address),
-        Column("CONDITION", state, style=style),
+        Column("CONDITION", condition, style=style),
         Column("WRITER", lambda p: listing(own.writers) if (own := twin(p)) else None, style=lambda p: writer_style),
         Column("READERS", lambda p: listing(own.readers) if (own := twin(p)) else None, spare=1, shrink=18),
         Column("VERSION", lambda p: p.version or None, spare=2),
@@ -190,7 +188,7 @@ def why_no_queries(state: State) -> str:
     return "The recording does not have the queries."
 
 
-def busiest_lines(state: State, limit: int, width: int) -> list[Line]:
+def busiest_lines(state: State, width: int) -> list[Line]:
     if busiest := state.history.queries.busiest:
-        return grid(QUERY_COLUMNS, busiest[:limit], width)
+        return grid(QUERY_COLUMNS, busiest[:_BUSIEST_SHOWN], width)
     return wrap(styled(why_no_queries(state), "muted"), width)

@@ -9,7 +9,7 @@ from proxydeck.model.text import clock
 from proxydeck.tui.feeds.replay import Playback
 from proxydeck.tui.state import State
 from proxydeck.tui.text import Line, fit, hint_line, length, paragraphs, spread, styled
-from proxydeck.tui.widgets.lines import Lines, StateLines
+from proxydeck.tui.widgets.lines import Lines
 
 # These stand at the right edge. The others are left out, the last one first, when there is no room.
 _ALWAYS_SHOWN = ("help", "quit", "cancel")
@@ -59,24 +59,18 @@ class KeyFooter(Lines):
         return [(" ", ""), *hint_line([(self.app.get_key_display(each), each.description) for each in bindings])]
 
 
-class Timeline(StateLines):
-    """It takes no room while the console is connected to servers."""
-
-    def __init__(self, shows_intro: bool) -> None:
-        super().__init__()
-        self._shows_intro = shows_intro
-
-    def lines_of(self, state: State, width: int) -> Sequence[Line]:
-        playback = state.playback
-        if playback is None:
-            return ()
-        if state.is_rehearsal:
-            text = f" Simulated from {clock(playback.position)} on; ~ marks made-up figures."
-            back = hint_line([(state.keys.first("leave_rehearsal"), "back to the recording")])
-            return [spread(styled(text, "info"), back, width)]
-        is_early = playback.position - playback.start < _INTRO_SECONDS
-        intro = (styled(text, "info") for text in playback.intro if self._shows_intro and is_early)
-        return [*paragraphs(intro, width, indent=1)[:4], _bar(state, playback, width)]
+def timeline_lines(state: State, shows_intro: bool, width: int) -> Sequence[Line]:
+    """Where a replay is, and the keys that move in it. There are none while the console is connected to servers."""
+    playback = state.playback
+    if playback is None:
+        return ()
+    if state.is_rehearsal:
+        text = f" Simulated from {clock(playback.position)} on; ~ marks made-up figures."
+        back = hint_line([(state.keys.first("leave_rehearsal"), "back to the recording")])
+        return [spread(styled(text, "info"), back, width)]
+    is_early = playback.position - playback.start < _INTRO_SECONDS
+    intro = (styled(text, "info") for text in playback.intro if shows_intro and is_early)
+    return [*paragraphs(intro, width, indent=1)[:4], _bar(state, playback, width)]
 
 
 def _bar(state: State, playback: Playback, width: int) -> Line:

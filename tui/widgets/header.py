@@ -17,8 +17,8 @@ from proxydeck.tui.feeds.base import Observation
 from proxydeck.tui.keys import TABS
 from proxydeck.tui.messages import ShowTab
 from proxydeck.tui.state import State
-from proxydeck.tui.text import Line, badge, fit, flow, join, labelled, length, spread, styled, wrap
-from proxydeck.tui.widgets.lines import StateLines
+from proxydeck.tui.text import Line, Span, badge, fit, flow, join, labelled, length, spread, styled, wrap
+from proxydeck.tui.widgets.lines import Lines
 from proxydeck.tui.widgets.table import milliseconds, rate
 
 
@@ -32,21 +32,19 @@ class Headline(NamedTuple):
     explanation: str
 
 
-class StatusHeader(StateLines):
-    """It shows the latest data, also while the view below it is paused."""
-
-    def lines_of(self, state: State, width: int) -> Sequence[Line]:
-        lines: list[Line] = [fit(_identity(state, width), width, "bar")]
-        if state.problem:
-            lines += _banner(state.problem, width)
-        if state.latest and state.has_data:
-            lines += _banner(_silence(state, state.latest.snapshot), width)
-            worst = worst_of(state.latest.assessment)
-            lines += flow(_flags(state, state.latest, worst), width, indent=1, gap=2)[:3]
-            if worst and not state.is_silent(state.latest.snapshot.proxy):
-                style = "critical" if worst.condition.is_critical else "warning"
-                lines += wrap(styled(worst.explanation, style), width, indent=1)[:3] if worst.explanation else []
-        return lines
+def status_lines(state: State, width: int) -> Sequence[Line]:
+    """They stand above every view and dialog, and show the latest data also while the view is paused."""
+    lines: list[Line] = [fit(_identity(state, width), width, "bar")]
+    if state.problem:
+        lines += _banner(state.problem, width)
+    if state.latest and state.has_data:
+        lines += _banner(_silence(state, state.latest.snapshot), width)
+        worst = worst_of(state.latest.assessment)
+        lines += flow(_flags(state, state.latest, worst), width, indent=1, gap=2)[:3]
+        if worst and not state.is_silent(state.latest.snapshot.proxy):
+            style = "critical" if worst.condition.is_critical else "warning"
+            lines += wrap(styled(worst.explanation, style), width, indent=1)[:3] if worst.explanation else []
+    return lines
 
 
 def _identity(state: State, width: int) -> Line:
@@ -145,32 +143,34 @@ def _condition(worst: Headline | None, is_old: bool) -> Line:
     return [badge(worst.condition, style_of(worst.condition)), (f" {worst.summary}", "")]
 
 
-class TabBar(StateLines):
+class TabBar(Lines):
     def __init__(self, open_tab: str) -> None:
         super().__init__()
         self._open_tab = open_tab
+        self._labels: dict[str, str] = {}
 
-    def lines_of(self, state: State, width: int) -> Sequence[Line]:
-        if not state.has_data:
-            return ()
-        gap, labels = _labels(state, width)
-        styles = {tab: "accent reverse" if tab == self._open_tab else "muted" for tab in TABS}
-        return [[span for tab, label in labels.items() for span in ((gap, ""), (label, styles[tab]))]]
+    def show(self, state: State) -> None:
+        tabs = TABS if state.has_data else {}
+        self._labels = {tab: f" {state.keys.first(f'view_{tab}')} {title} " for tab, title in tabs.items()}
+        self.redraw()
+
+    def lines(self, width: int) -> Sequence[Line]:
+        line: list[Span] = []
+        for tab, label in self._labels.items():
+            line += [(self._gap(width), ""), (label, "accent reverse" if tab == self._open_tab else "muted")]
+        return [line] if line else []
 
     def on_click(self, event: events.Click) -> None:
-        gap, labels = _labels(self.state, self.size.width) if self.state else ("", {})
         end = 0
-        for tab, label in labels.items():
-            end += len(gap + label)
+        for tab, label in self._labels.items():
+            end += len(self._gap(self.size.width) + label)
             if event.x < end:
                 self.post_message(ShowTab(tab))
                 return
 
-
-def _labels(state: State, width: int) -> tuple[str, dict[str, str]]:
-    """The gap before each label, which is empty if there is no room for one, and the labels."""
-    labels = {tab: f" {state.keys.first(f'view_{tab}')} {title} " for tab, title in TABS.items()}
-    return " " if sum(len(label) + 1 for label in labels.values()) <= width else "", labels
+    def _gap(self, width: int) -> str:
+        """The space before each label, if there is room for one."""
+        return " " if sum(len(label) + 1 for label in self._labels.values()) <= width else ""
 
 
 def totals_line(totals: ClientTotals | None, is_simulated: bool, width: int) -> list[Line]:

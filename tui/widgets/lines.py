@@ -10,7 +10,6 @@ from textual.geometry import Region, Size
 from textual.strip import Strip
 from textual.widget import Widget
 
-from proxydeck.tui.state import State
 from proxydeck.tui.text import Line, Paragraph, Span, fit, rule, width_of
 from proxydeck.tui.theme import DeckTheme
 
@@ -100,38 +99,8 @@ class Lines(Widget):
             self._drawn = [[(text, "muted") for text, _ in line] for line in self._drawn]
 
 
-class StateLines(Lines):
-    """Lines that depend on the state alone."""
-
-    state: State | None = None
-
-    def show(self, state: State) -> None:
-        self.state = state
-        self.redraw()
-
-    def lines(self, width: int) -> Sequence[Line]:
-        return self.lines_of(self.state, width) if self.state else ()
-
-    def lines_of(self, state: State, width: int) -> Sequence[Line]:
-        raise NotImplementedError
-
-
-def _end_of_change(old: Line, new: Line) -> int:
-    """The cell after the last one that differs, or 0. Textual repaints a line from its start to there."""
-    if old == new:
-        return 0
-    end = sum(width_of(text) for text, _ in new)
-    for before, after in zip_longest(reversed(old), reversed(new), fillvalue=("", "")):
-        if before != after:
-            if before[1] == after[1] and not before[0].strip() and not after[0].strip():
-                end -= min(len(before[0]), len(after[0]))
-            return end
-        end -= width_of(after[0])
-    return 0
-
-
 class Pane(Lines):
-    """It takes no room while it has nothing to show."""
+    """As much of a text as fits, perhaps under a title. It takes no room while it has nothing to show."""
 
     def __init__(self, id: str | None = None) -> None:
         super().__init__(id)
@@ -197,3 +166,17 @@ class Panes(Container):
     """A container of panes. Being blank, it spares Textual the work of drawing a background line by line."""
 
     BLANK = True
+
+
+def _end_of_change(old: Line, new: Line) -> int:
+    """The cell after the last one that differs, or 0. Textual repaints a line from its start to there."""
+    if old == new:
+        return 0
+    end = sum(width_of(text) for text, _ in new)
+    for before, after in zip_longest(reversed(old), reversed(new), fillvalue=("", "")):
+        if before != after:
+            if before[1] == after[1] and not before[0].strip() and not after[0].strip():
+                end -= min(len(before[0]), len(after[0]))
+            return end
+        end -= width_of(after[0])
+    return 0

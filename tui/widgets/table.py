@@ -219,17 +219,11 @@ class RowTable(Lines, Generic[T], can_focus=True):
         self.repaint_changes()
         self.post_message(self.Highlighted())
 
-    def action_down(self) -> None:
-        self.move_to(self.cursor + 1)
+    def action_move(self, rows: int) -> None:
+        self.move_to(self.cursor + rows)
 
-    def action_up(self) -> None:
-        self.move_to(self.cursor - 1)
-
-    def action_page_down(self) -> None:
-        self.move_to(self.cursor + self.page)
-
-    def action_page_up(self) -> None:
-        self.move_to(self.cursor - self.page)
+    def action_move_pages(self, pages: int) -> None:
+        self.move_to(self.cursor + pages * self.page)
 
     def action_top(self) -> None:
         self.move_to(0)
