@@ -15,7 +15,7 @@ from proxydeck.health.examine import Report
 from proxydeck.health.finding import Finding, Severity
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing, printable
-from proxydeck.settings.given import flag
+from proxydeck.settings.parsing import flag
 
 _TSV = ("code", "severity", "writer_hostgroup", "node", "proxies", "fixable", "message", "cost", "fix")
 FixOption = Annotated[

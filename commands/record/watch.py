@@ -22,7 +22,7 @@ from proxydeck.observe.history import History
 from proxydeck.recording import kept
 from proxydeck.recording.past import past_before
 from proxydeck.recording.rolling import Keep, RollingRecording
-from proxydeck.settings.given import flag
+from proxydeck.settings.parsing import flag
 from proxydeck.settings.shell import child_environment
 from proxydeck.settings.values import Settings
 from proxydeck.watch.alerting import Alerting

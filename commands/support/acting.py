@@ -18,7 +18,7 @@ from proxydeck.commands.support.options import ConnectionOptions, was_typed
 from proxydeck.commands.support.output import ClusterOption, Format, FormatOption, note, waiting
 from proxydeck.commands.support.shared import Shared, keyword
 from proxydeck.errors import Exit, InputError
-from proxydeck.settings.given import flag
+from proxydeck.settings.parsing import flag
 
 if TYPE_CHECKING:
     from proxydeck.actions.intent import Intent, UserInput

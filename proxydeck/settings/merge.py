@@ -7,8 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from proxydeck.errors import InputError
 from proxydeck.model.address import Address, is_local
-from proxydeck.settings.given import flag
-from proxydeck.settings.parsing import DEFAULT, Setting, Source
+from proxydeck.settings.parsing import DEFAULT, Setting, Source, flag
 from proxydeck.settings.values import ADMIN_PORT, Login, Settings, SslMode, Tls
 
 STOCK = Login("admin", "admin")

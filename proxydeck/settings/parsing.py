@@ -41,6 +41,10 @@ class Source(dict[str, Setting]):
         return Source({key: self[key] for key in keys if key in self})
 
 
+def flag(key: str) -> str:
+    return "--" + key.replace("_", "-")
+
+
 def checked(origin: str, read: Callable[..., T], *raw: object) -> T:
     """Call `read`, and put the origin in front of any error message."""
     try:

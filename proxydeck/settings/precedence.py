@@ -8,17 +8,16 @@ from typing import Any
 
 from proxydeck.errors import InputError
 from proxydeck.model.address import Address
-from proxydeck.settings import option_groups, percona
+from proxydeck.settings import option_file, percona
 from proxydeck.settings.files import Remarks, is_readable, read_text
-from proxydeck.settings.given import from_environment, from_options
-from proxydeck.settings.login_path import read_login_path
 from proxydeck.settings.merge import ADDRESS_KEYS, merge, overlap, proxies_of, to_settings
-from proxydeck.settings.option_file import parse
-from proxydeck.settings.parsing import Setting, Source, checked, path
+from proxydeck.settings.parsing import PARSERS, Setting, Source, checked, flag, path
 from proxydeck.settings.profiles import Profiles, read_profiles
 from proxydeck.settings.values import Settings
 from proxydeck.storage import config_folder
 
+# The settings that the environment can give, as PROXYDECK_HOST and so on.
+VARIABLES = ("host", "port", "user", "password", "node_user", "node_password")
 # The settings of a profile that still apply when the user connects to a different proxy.
 KEPT_ANYWHERE = ("read_only", "theme", "mouse", "refresh", "keys")
 
@@ -51,7 +50,7 @@ class Resolver:
 
     @cached_property
     def values(self) -> Source:
-        sources = [from_options(self.options), *self._named_sources(), from_environment(self._environ)]
+        sources = [_from_options(self.options), *self._named_sources(), _from_environment(self._environ)]
         self._add_default_profile(sources)
         sources.append(self._for_its_own_proxy(self.profiles.shared, sources))
         if "defaults_file" not in self.options and "no_defaults" not in self.options:
@@ -64,7 +63,7 @@ class Resolver:
         sources = []
         if "login_path" in self.options:
             file = Path(self._environ.get("MYSQL_TEST_LOGIN_FILE") or self._home / ".mylogin.cnf")
-            sources += read_login_path(file, self.options["login_path"], self.remarks)
+            sources += option_file.read_login_path(file, self.options["login_path"], self.remarks)
         if "defaults_file" in self.options:
             sources += self._defaults_file(Path(checked("--defaults-file", path, self.options["defaults_file"])))
         if "profile" in self.options:
@@ -76,10 +75,8 @@ class Resolver:
         if percona.is_percona(text):
             sources = [percona.read_percona(text, file, self.remarks)]
         else:
-            entries = list(parse(text, file))
-            sources = option_groups.with_client(
-                option_groups.proxy_groups(entries, self.remarks), entries, self.remarks
-            )
+            entries = list(option_file.parse(text, file))
+            sources = option_file.with_client(option_file.proxy_groups(entries, self.remarks), entries, self.remarks)
         if not any(sources):
             raise InputError(f"{file} has no connection options. Put them under [client] or [proxydeck].")
         return sources
@@ -105,14 +102,14 @@ class Resolver:
     def _add_default_files(self, sources: list[Source]) -> None:
         file = self._home / ".my.cnf"
         try:
-            entries = list(parse(read_text(file), file)) if is_readable(file, self.remarks) else []
-            sources += option_groups.proxy_groups(entries, self.remarks)
-            client = option_groups.read_groups(entries, option_groups.CLIENT_GROUPS, self.remarks)
-            if option_groups.is_for_proxy(client):
+            entries = list(option_file.parse(read_text(file), file)) if is_readable(file, self.remarks) else []
+            sources += option_file.proxy_groups(entries, self.remarks)
+            client = option_file.read_groups(entries, option_file.CLIENT_GROUPS, self.remarks)
+            if option_file.is_for_proxy(client):
                 sources += [client, self._system_file([*sources, client])]
             else:
                 sources.append(self._system_file(sources))
-                sources.append(option_groups.borrow_login(client, sources, self.remarks))
+                sources.append(option_file.borrow_login(client, sources, self.remarks))
         except InputError as error:
             raise InputError(f"{error} --no-defaults skips this file.") from None
 
@@ -155,3 +152,26 @@ class Resolver:
 
 def _lists(profile: Source, proxy: Address) -> bool:
     return "host" in profile and overlap([proxy], proxies_of([profile]).value)
+
+
+def _from_options(options: Mapping[str, Any]) -> Source:
+    for one, other in (("password", "password_command"), ("defaults_file", "no_defaults")):
+        if one in options and other in options:
+            raise InputError(f"{flag(one)} and {flag(other)} contradict each other. Give one of them.")
+    source = Source()
+    for key, raw in options.items():
+        if key in PARSERS:
+            source.put(key, raw, flag(key))
+    if "socket" in source and "host" in source and source.value("host") != (("localhost", None),):
+        raise InputError("--host and --socket name different proxies. Give one, or both as --host HOST,/SOCKET.")
+    return source
+
+
+def _from_environment(environ: Mapping[str, str]) -> Source:
+    """The settings in the environment. An empty variable counts as not set."""
+    source = Source()
+    for key in VARIABLES:
+        name = f"PROXYDECK_{key.upper()}"
+        if environ.get(name):
+            source.put(key, environ[name], name)
+    return source

@@ -8,10 +8,9 @@ from typing import Any
 
 from proxydeck.errors import InputError
 from proxydeck.model.address import parse_address
-from proxydeck.settings.files import Remarks
+from proxydeck.settings.files import Remarks, TomlFile
 from proxydeck.settings.merge import ADDRESS_KEYS
 from proxydeck.settings.parsing import PARSERS, Setting, Source, checked, hosts, path, suggest, text, words
-from proxydeck.settings.toml_file import TomlFile
 from proxydeck.settings.values import ADMIN_PORT, NODE_PORT
 
 VERSION = 1
