@@ -1,1 +1,1 @@
-"""Connections to real servers, SQL quoting, and the wording of connection errors."""
+"""Connections to real servers, and the wording of their errors."""

@@ -5,11 +5,12 @@ Satellites are not listed in proxysql_servers. They are found because they conne
 
 import asyncio
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 
 from proxydeck.connect.link import Link, Network
 from proxydeck.errors import DeckError, InputError
 from proxydeck.model.address import Address, split_address
+from proxydeck.model.frame import Row
 from proxydeck.model.tables import catalog
 from proxydeck.model.text import number
 
@@ -29,9 +30,8 @@ async def listed_members(network: Network) -> list[Address]:
     return [Address(host or "", number(port)) for host, port in answers]
 
 
-async def unlisted_followers(network: Network, proxies: Iterable[Address]) -> list[Address]:
+async def unlisted_followers(network: Network, proxies: Sequence[Address]) -> list[Address]:
     """The admin addresses of other proxies that pull their configuration from `proxies`."""
-    proxies = list(proxies)
     followers = {
         uuid: address
         for uuid, host, interfaces in await _ask_all(network, proxies, _FOLLOWERS)
@@ -41,15 +41,14 @@ async def unlisted_followers(network: Network, proxies: Iterable[Address]) -> li
     return sorted({address for uuid, address in followers.items() if uuid not in known}.difference(network.proxies))
 
 
-async def unwritable(network: Network, proxies: Iterable[Address]) -> list[Address]:
+async def unwritable(network: Network, proxies: Sequence[Address]) -> list[Address]:
     """The proxies whose admin port refuses changes. Under leader election a follower does, and no variable shows it."""
-    proxies = list(proxies)
     answers = await asyncio.gather(*(_ask_all(network, [proxy], "SELECT @@global.read_only") for proxy in proxies))
     return [proxy for proxy, rows in zip(proxies, answers, strict=True) if rows == [("1",)]]
 
 
-async def _ask_all(network: Network, proxies: Iterable[Address], sql: str) -> list[tuple[str | None, ...]]:
-    async def ask(link: Link) -> tuple[tuple[str | None, ...], ...]:
+async def _ask_all(network: Network, proxies: Sequence[Address], sql: str) -> list[Row]:
+    async def ask(link: Link) -> tuple[Row, ...]:
         try:
             return (await link.query(sql)).rows
         except DeckError:

@@ -141,8 +141,9 @@ class ServerLink:
         error = answer.exception()
         if error is None:
             return answer.result()
-        if isinstance(error, DriverError) and _is_refusal(error.errno or 0):
-            raise StatementError(wording.statement_failed(error.msg or ""), error.errno or 0)
+        if isinstance(error, DriverError) and wording.is_from_server(error.errno) and error.errno not in _FATAL_CODES:
+            # The server has refused one statement, and the connection is still good.
+            raise StatementError((error.msg or "").removeprefix("ProxySQL Admin Error: ").strip(), error.errno)
         raise _ConnectionLost(f"The connection to {self._address} was lost.", LinkCause.UNREACHABLE)
 
     async def _wait(self, future: "asyncio.Future[Any]") -> None:
@@ -158,8 +159,3 @@ class ServerLink:
         if self._worker:
             self._worker.stop(send_quit=send_quit)
             self._worker = None
-
-
-def _is_refusal(code: int) -> bool:
-    """Whether the server refused one statement, and the connection is still good."""
-    return wording.is_from_server(code) and code not in _FATAL_CODES

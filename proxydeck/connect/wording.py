@@ -1,6 +1,5 @@
 """Connection failures in words that name the real cause. ProxySQL reports nearly everything as error 1045."""
 
-import re
 import ssl
 
 from proxydeck.errors import LinkCause, LinkError
@@ -24,9 +23,9 @@ class UnreadableVersion(Exception):
     """The server announced a version that the driver does not accept. The argument is that version."""
 
 
-def is_from_server(code: int) -> bool:
+def is_from_server(code: object) -> bool:
     """The 2000s are the client's own codes, and so are 3024 and 4031, which it uses for timeouts."""
-    return code >= 1000 and not 2000 <= code < 3000 and code not in (3024, 4031)
+    return isinstance(code, int) and code >= 1000 and not 2000 <= code < 3000 and code not in (3024, 4031)
 
 
 def wrong_server(address: Address, version_comment: str) -> str | None:
@@ -97,7 +96,7 @@ def _other_failure(address: Address, login: Login, error: Exception, admin: bool
         return (
             f"TLS with {address} failed: {cause.reason or cause}. Check --ssl-mode, --ssl-ca, --ssl-cert and --ssl-key."
         )
-    if isinstance(code, int) and is_from_server(code):
+    if is_from_server(code):
         return f"{address} turned the connection down: {text.rstrip('.')} (error {code})."
     return f"{address} closed the connection or does not speak the MySQL protocol. {_USE_ADMIN_PORT * admin}".rstrip()
 
@@ -105,10 +104,6 @@ def _other_failure(address: Address, login: Login, error: Exception, admin: bool
 def cause_of(message: str) -> str:
     """The cause in a message from this module, without the advice about proxydeck's options that follows it."""
     return message.partition(". ")[0].rstrip(".") + "."
-
-
-def statement_failed(text: str) -> str:
-    return re.sub(r"^ProxySQL Admin Error: ", "", text).strip()
 
 
 def _use_tls(login: Login, admin: bool) -> str:
