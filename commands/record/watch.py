@@ -25,8 +25,7 @@ from proxydeck.recording.rolling import Keep, RollingRecording
 from proxydeck.settings.parsing import flag
 from proxydeck.settings.shell import child_environment
 from proxydeck.settings.values import Settings
-from proxydeck.watch.alerting import Alerting
-from proxydeck.watch.alerts import Alert, Alerts
+from proxydeck.watch.alerts import Alert, Alerting, Alerts
 from proxydeck.watch.hook import Hook
 from proxydeck.watch.keeping import WANTED, Keeper
 from proxydeck.watch.loop import Duty, keep_watching, logging_changes, short_history

@@ -1,19 +1,29 @@
-"""Turns troubles that come and go into few alerts: one when an incident opens, and one when it has cleared."""
+"""Turns the troubles of each proxy and cluster into few alerts: one when an incident opens, one when it has cleared."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import asyncio
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple, TypedDict
 
-from proxydeck.health.assessment import Assessment
+from proxydeck.actions.planning.journal_entry import action_behind
+from proxydeck.actions.records.known_actions import entries_to_show
+from proxydeck.connect.link import Network
+from proxydeck.errors import InputError
+from proxydeck.health.assessment import Assessment, ClusterHealth, ProxyHealth
+from proxydeck.health.finding import Finding, Severity
+from proxydeck.health.registry import IMPAIRED
 from proxydeck.model.address import Address, parse_address
 from proxydeck.model.condition import Condition
 from proxydeck.model.events import Event
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import age, listing, number
+from proxydeck.observe.history import History
 from proxydeck.observe.incidents import Incident
 from proxydeck.observe.service import ServiceWatch
-from proxydeck.storage import as_type
-from proxydeck.watch.troubles import OUTAGE, Standing, standings
+from proxydeck.storage import Damaged, as_type, parsed, try_to_save
+from proxydeck.watch.loop import Log
 
 VERSION = 1
 # Trouble that returns within this many seconds of clearing is flapping. It must then stay away this much longer.
@@ -23,6 +33,79 @@ _LONGEST_STEP = 30
 _MOST_CHANGES = 20
 # A drained node may be down for this many seconds. After that, a restart has probably failed or been forgotten.
 _LONGEST_MAINTENANCE = 1800
+# The seconds to wait for the shared history, and the number of its latest records to read.
+_PATIENCE, _RECORDS = 1.0, 50
+# The name of the one trouble that is critical: clients are not being served, or their data is at risk.
+OUTAGE = "outage"
+# The names of the other troubles, by the code of their finding. They are stored, so they must stay as they are.
+_NAMES = {
+    "not-serving": "{node}",
+    "old-writer-in-use": "writes on {node}",
+    "cluster-missing": "proxy {value}",
+    IMPAIRED: "impaired {value}",
+}
+
+
+class Standing(NamedTuple):
+    """How one proxy, or one cluster, is doing."""
+
+    # As `status` names it in JSON.
+    condition: str
+    # A sentence for each trouble, the worst first. The trouble of a node is named by its address.
+    troubles: Mapping[str, str]
+    proxy: str
+    cluster: str | None = None
+    writer_hostgroup: int | None = None
+    writers: tuple[str, ...] = ()
+    # The drained nodes that are not in working order, as in `troubles`. That is trouble only if it goes on for long.
+    in_maintenance: Mapping[str, str] = MappingProxyType({})
+
+    @property
+    def subject(self) -> str:
+        return f"proxy {self.proxy}" if self.writer_hostgroup is None else f"hostgroup {self.writer_hostgroup}"
+
+
+def standings(assessment: Assessment, known: Mapping[int, str]) -> Iterator[Standing]:
+    """`known` has the names of the clusters that were there before. One whose state cannot be told is left out."""
+    yield from (_of_proxy(each, known) for each in assessment.proxies)
+    proxies = [proxy for proxy in assessment.snapshot.answering if proxy.definitions()]
+    if not proxies:
+        return
+    yield from map(_of_cluster, assessment.that_matter())
+    for group in known.keys() - assessment.clusters.keys():
+        lost = {OUTAGE: f"Clients are still sent to hostgroup {group}, which has no server."}
+        is_needed = any(proxy.is_in_use(group) for proxy in proxies)
+        condition = Condition.NO_SERVER.key if is_needed else "removed"
+        yield Standing(condition, lost if is_needed else {}, str(proxies[0].address), known[group], group)
+
+
+def _of_proxy(health: ProxyHealth, known: Mapping[int, str]) -> Standing:
+    condition, address = health.condition, str(health.proxy.address)
+    # A hostgroup that used to be a cluster has an incident of its own.
+    is_told = bool(health.findings) and {finding.value for finding in health.findings} <= set(map(str, known))
+    if is_told or condition is Condition.HEALTHY:
+        return Standing(Condition.HEALTHY.key, {}, address)
+    return Standing(condition.key, {OUTAGE if condition.is_critical else condition.key: health.service.cause}, address)
+
+
+def _of_cluster(health: ClusterHealth) -> Standing:
+    cluster = health.cluster
+    troubles = {OUTAGE: health.explanation or f"{cluster.summary}."} if health.condition.is_critical else {}
+    troubles |= {_name(finding): finding.message for finding in health.findings if _is_lesser_trouble(finding, health)}
+    down = (m for m in cluster.members if m.drained and (m.failed_check or not m.role.present))
+    maintenance = {f"drained {m.address}": f"{m.called}: drained, and still out ({m.state_word})." for m in down}
+    name, group, writers = cluster.definition.name, cluster.definition.writer, tuple(map(str, cluster.writers))
+    return Standing(health.condition.key, troubles, str(health.proxy.address), name, group, writers, maintenance)
+
+
+def _is_lesser_trouble(finding: Finding, health: ClusterHealth) -> bool:
+    """What was done on purpose, such as a drain, is no trouble. The checks of a node that is out stop too."""
+    follows = finding.condition is Condition.UNMONITORED and health.condition is not Condition.UNMONITORED
+    return not (finding.condition.is_critical or finding.severity is Severity.INFO or follows)
+
+
+def _name(finding: Finding) -> str:
+    return _NAMES.get(finding.code, finding.code).format(node=finding.node, value=finding.value)
 
 
 class Alert(NamedTuple):
@@ -244,3 +327,37 @@ def _story(subject: _Subject, standing: Standing) -> str:
         return ""
     change = Incident(changes).conclusions[0]
     return f" {change.what[0].upper()}{change.what[1:]}{f' ({change.why})' if change.why else ''}."
+
+
+class Alerting:
+    """The duty that passes alerts on, and remembers the open incidents in a file."""
+
+    def __init__(
+        self, alerts: Alerts, history: History, network: Network, folder: Path, tell: Callable[[Alert], None], log: Log
+    ) -> None:
+        self._alerts, self._history, self._network, self._tell = alerts, history, network, tell
+        self._path = folder / "alerts.json"
+        try:
+            alerts.resume(parsed(self._path.read_bytes(), object))
+        except FileNotFoundError:
+            pass
+        except (OSError, InputError, Damaged):
+            log(f"{self._path} cannot be read, so an incident that is still open will be told again")
+        self._saved = alerts.open_incidents()
+
+    async def __call__(self, snapshot: Snapshot, events: Sequence[Event]) -> None:
+        for alert in self._alerts.update(snapshot, self._history.service, events):
+            self._tell(await self._with_action(alert, snapshot))
+        if (incidents := self._alerts.open_incidents()) != self._saved and try_to_save(self._path, incidents):
+            self._saved = incidents
+
+    async def _with_action(self, alert: Alert, snapshot: Snapshot) -> Alert:
+        """If an action has changed the writer, the cause also says who took it and why."""
+        if alert.change is None:
+            return alert
+        reading = entries_to_show(self._network, None, [proxy.address for proxy in snapshot.answering], _RECORDS)
+        try:
+            action = action_behind(alert.change, await asyncio.wait_for(reading, _PATIENCE))
+        except asyncio.TimeoutError:
+            return alert
+        return alert._replace(cause=f"{alert.cause} This was {action.credit}.") if action else alert

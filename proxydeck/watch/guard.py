@@ -170,14 +170,7 @@ class Watchdog:
     """Carries out a policy's decisions through the same executor as any action, and logs each."""
 
     def __init__(
-        self,
-        policy: Policy,
-        executor: Executor,
-        journal: Journal,
-        options: Options,
-        log: Log,
-        *,
-        dry_run: bool,
+        self, policy: Policy, executor: Executor, journal: Journal, options: Options, log: Log, *, dry_run: bool
     ) -> None:
         self._policy = policy
         self._executor = executor
