@@ -13,10 +13,15 @@ from typing import Any
 
 import typer
 
-from proxydeck.commands.support import nagios
-from proxydeck.commands.support.output import error_record, note, print_json
+from proxydeck.commands.support.options import Subcommands, with_shared_options
+from proxydeck.commands.support.output import (
+    PluginState,
+    error_record,
+    print_json,
+    print_plugin_state,
+    try_to_note,
+)
 from proxydeck.commands.support.password_flags import DiscreetGroup, PasswordSafeGroup
-from proxydeck.commands.support.shared import Subcommands, with_shared_options
 from proxydeck.errors import DeckError, Exit
 
 _DIGEST_RULES = {"block": "", "reroute": " 101", "cache": " 5", "limit": " 2 --client-user shop", "delay": " 0.5"}
@@ -202,8 +207,7 @@ def main() -> None:
 
 
 def _complain(message: str) -> None:
-    with suppress(OSError):
-        note(f"proxydeck: {message}")
+    try_to_note(f"proxydeck: {message}")
 
 
 def _io_failure(error: OSError) -> str:
@@ -218,11 +222,11 @@ def _report_in_format(message: str, code: int) -> int:
     is_plugin = form == "nagios" and sys.argv[1] == "status"
     with suppress(OSError):
         if is_plugin:
-            nagios.print_state(nagios.PluginState.UNKNOWN, message)
+            print_plugin_state(PluginState.UNKNOWN, message)
         elif form == "json":
             # It is one line, so that it also fits `log --follow`.
             print_json(error_record(message, code), one_line=True)
-    return nagios.PluginState.UNKNOWN if is_plugin else code
+    return PluginState.UNKNOWN if is_plugin else code
 
 
 def _format_asked_for(arguments: Sequence[str]) -> str | None:

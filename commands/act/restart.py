@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from proxydeck.commands.support import source
-from proxydeck.commands.support.acting import Action, ActionOptions, ask_to_confirm, seconds, stopping
+from proxydeck.commands.support.acting import Action, ActionOptions, ask_to_confirm, stopping
+from proxydeck.commands.support.options import checked_seconds
 from proxydeck.commands.support.output import Document, Format, note, print_json, try_to_note, waiting
 from proxydeck.errors import Exit, InputError
 from proxydeck.settings.shell import child_environment
@@ -55,9 +56,9 @@ def restart(
         raise InputError("A recording has too little of the nodes to plan a restart. Drop --from.")
     options = action.plan_options()
     timeouts = (
-        seconds("--command-timeout", command_timeout),
-        seconds("--stop-timeout", stop_timeout),
-        seconds("--sync-timeout", sync_timeout),
+        checked_seconds("--command-timeout", command_timeout),
+        checked_seconds("--stop-timeout", stop_timeout),
+        checked_seconds("--sync-timeout", sync_timeout),
     )
     environment = child_environment(action.resolve())
     request = RestartRequest(command, environment, tuple(nodes or ()), options, failback, start_over, *timeouts)

@@ -12,8 +12,7 @@ from proxydeck.actions.verbs.rule import AddRule, MoveRule, RemoveRule, RuleInte
 from proxydeck.clients.query_counts import parse_digest
 from proxydeck.commands.support.acting import Action, options_of
 from proxydeck.commands.support.column_options import column_options
-from proxydeck.commands.support.options import was_typed
-from proxydeck.commands.support.shared import Shared, Subcommands
+from proxydeck.commands.support.options import Shared, Subcommands, was_typed
 from proxydeck.errors import InputError
 from proxydeck.model.tables import columns
 

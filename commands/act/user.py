@@ -8,8 +8,8 @@ import typer
 from proxydeck.actions.verbs.user import AddUser, RemoveUser, SetUser, UserIntent
 from proxydeck.commands.support.acting import Action, options_of
 from proxydeck.commands.support.column_options import column_options
+from proxydeck.commands.support.options import Shared, Subcommands
 from proxydeck.commands.support.password_flags import ASK, piped_or_asked
-from proxydeck.commands.support.shared import Shared, Subcommands
 from proxydeck.errors import InputError
 from proxydeck.model.tables import columns
 

@@ -8,9 +8,8 @@ from typing import Annotated
 import typer
 
 from proxydeck.commands.support import source
-from proxydeck.commands.support.acting import seconds
-from proxydeck.commands.support.options import ConnectionOptions
-from proxydeck.commands.support.output import ClusterOption, Format, FormatOption, note, out, print_json, print_tsv
+from proxydeck.commands.support.options import ClusterOption, ConnectionOptions, FormatOption, checked_seconds
+from proxydeck.commands.support.output import Format, note, out, print_json, print_tsv
 from proxydeck.errors import Exit, InputError
 from proxydeck.model.address import Address
 from proxydeck.model.goals import Goal, obstacle
@@ -34,7 +33,7 @@ def wait(
     """Wait until a node is synced, drained, the writer, or serving."""
     started = time.monotonic()
     address, why = asyncio.run(
-        _wait(resolve(), node, until, cluster, hostgroup, started + seconds("--timeout", timeout, zero=True))
+        _wait(resolve(), node, until, cluster, hostgroup, started + checked_seconds("--timeout", timeout, zero=True))
     )
     result = {"node": address or node, "until": until.value, "reached": why is None, "reason": why}
     if form is Format.JSON:

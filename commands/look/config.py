@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from proxydeck.commands.support.options import ConnectionOptions
-from proxydeck.commands.support.output import Document, Format, FormatOption, note, print_records
+from proxydeck.commands.support.options import ConnectionOptions, FormatOption
+from proxydeck.commands.support.output import Document, Format, note, print_records
 from proxydeck.errors import InputError
 from proxydeck.settings.merge import problems
 from proxydeck.settings.parsing import DEFAULT, LOGIN_KEYS, Source

@@ -6,11 +6,10 @@ from typing import Annotated
 import typer
 
 from proxydeck.commands.support import source
-from proxydeck.commands.support.options import ConnectionOptions
+from proxydeck.commands.support.options import ConnectionOptions, FormatOption
 from proxydeck.commands.support.output import (
     Document,
     Format,
-    FormatOption,
     error_record,
     note,
     out,

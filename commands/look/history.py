@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from proxydeck.commands.support import source
-from proxydeck.commands.support.options import ConnectionOptions
-from proxydeck.commands.support.output import Format, FormatOption, print_records, timestamp, warn
+from proxydeck.commands.support.options import ConnectionOptions, FormatOption
+from proxydeck.commands.support.output import Format, print_records, timestamp, warn
 from proxydeck.errors import LinkError, Refused, StatementError
 from proxydeck.model.text import clock, plural
 from proxydeck.settings.values import Settings

@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from proxydeck.commands.support import source
-from proxydeck.commands.support.options import ConnectionOptions
-from proxydeck.commands.support.output import ClusterOption, Format, FormatOption, print_records
+from proxydeck.commands.support.options import ClusterOption, ConnectionOptions, FormatOption
+from proxydeck.commands.support.output import Format, print_records
 from proxydeck.errors import InputError
 from proxydeck.model.text import listing
 from proxydeck.observe.hostgroups import hostgroup_rows

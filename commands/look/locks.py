@@ -2,17 +2,8 @@
 
 from proxydeck.clients.locks import LockRow, all_lock_rows, why_no_locks
 from proxydeck.commands.support import source
-from proxydeck.commands.support.options import ConnectionOptions
-from proxydeck.commands.support.output import (
-    ClusterOption,
-    Document,
-    Format,
-    FormatOption,
-    out,
-    print_records,
-    print_table,
-    warn,
-)
+from proxydeck.commands.support.options import ClusterOption, ConnectionOptions, FormatOption
+from proxydeck.commands.support.output import Document, Format, out, print_records, print_table, warn
 from proxydeck.errors import InputError, Refused
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import age

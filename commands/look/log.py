@@ -11,19 +11,8 @@ import typer
 
 from proxydeck.actions.planning.journal_entry import Entry, action_behind
 from proxydeck.commands.support import source
-from proxydeck.commands.support.options import ConnectionOptions
-from proxydeck.commands.support.output import (
-    ClusterOption,
-    Document,
-    Format,
-    FormatOption,
-    note,
-    out,
-    print_json,
-    print_tsv,
-    timestamp,
-    waiting,
-)
+from proxydeck.commands.support.options import ClusterOption, ConnectionOptions, FormatOption
+from proxydeck.commands.support.output import Document, Format, note, out, print_json, print_tsv, timestamp, waiting
 from proxydeck.errors import InputError, LinkError, Refused
 from proxydeck.health.assessment import Assessment
 from proxydeck.model.address import Address

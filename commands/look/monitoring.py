@@ -5,8 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 
 from proxydeck.commands.support import source
-from proxydeck.commands.support.nagios import PluginState, print_state
-from proxydeck.commands.support.output import warn
+from proxydeck.commands.support.output import PluginState, print_plugin_state, warn
 from proxydeck.commands.support.service import read_for_doctor, read_service
 from proxydeck.errors import LinkCause, LinkError
 from proxydeck.health.assessment import Assessment, ClusterHealth
@@ -25,7 +24,7 @@ def print_nagios(resolve: Resolver, recording: source.Recorded | None, cluster: 
         assessment = read_service(resolve, recording, always=True)
     except LinkError as error:
         # A proxy that refuses our login may be serving its clients well.
-        return print_state(
+        return print_plugin_state(
             PluginState.UNKNOWN if error.cause is LinkCause.LOGIN_REFUSED else PluginState.CRITICAL, str(error)
         )
     snapshot, problems = assessment.snapshot, assessment.problems(cluster)
@@ -38,7 +37,8 @@ def print_nagios(resolve: Resolver, recording: source.Recorded | None, cluster: 
     else:
         state = PluginState.UNKNOWN if snapshot.proxy.why_no_definitions else PluginState.WARNING
         sentences += (sentence for each in shown for sentence in _who_is_out(each))
-    return print_state(state, some(sentences, 3, " "), " ".join(_performance_data(snapshot, assessment.watch, shown)))
+    figures = " ".join(_performance_data(snapshot, assessment.watch, shown))
+    return print_plugin_state(state, some(sentences, 3, " "), figures)
 
 
 def _all_is_well(health: ClusterHealth) -> str:

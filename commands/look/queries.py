@@ -5,18 +5,8 @@ from typing import Annotated
 import typer
 
 from proxydeck.commands.support import source
-from proxydeck.commands.support.acting import seconds as checked_seconds
-from proxydeck.commands.support.options import ConnectionOptions
-from proxydeck.commands.support.output import (
-    Document,
-    Format,
-    FormatOption,
-    note,
-    out,
-    print_records,
-    print_table,
-    warn,
-)
+from proxydeck.commands.support.options import ConnectionOptions, FormatOption, checked_seconds
+from proxydeck.commands.support.output import Document, Format, note, out, print_records, print_table, warn
 from proxydeck.errors import InputError, Refused
 from proxydeck.model.tables import catalog
 from proxydeck.model.text import plural

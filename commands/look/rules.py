@@ -5,17 +5,8 @@ from typing import Annotated, Any
 import typer
 
 from proxydeck.commands.support import source
-from proxydeck.commands.support.options import ConnectionOptions
-from proxydeck.commands.support.output import (
-    Document,
-    Format,
-    FormatOption,
-    note,
-    out,
-    print_json,
-    print_records,
-    timestamp,
-)
+from proxydeck.commands.support.options import ConnectionOptions, FormatOption
+from proxydeck.commands.support.output import Document, Format, note, out, print_json, print_records, timestamp
 from proxydeck.errors import InputError, Refused
 from proxydeck.model.address import Address
 from proxydeck.model.proxy import Proxy

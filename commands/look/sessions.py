@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from proxydeck.commands.support import source
-from proxydeck.commands.support.options import ConnectionOptions
-from proxydeck.commands.support.output import ClusterOption, Document, Format, FormatOption, note, print_records
+from proxydeck.commands.support.options import ClusterOption, ConnectionOptions, FormatOption
+from proxydeck.commands.support.output import Document, Format, note, print_records
 from proxydeck.commands.support.plans import keep_reason_record
 from proxydeck.errors import InputError, Refused
 from proxydeck.model.address import Address

@@ -9,17 +9,8 @@ import typer
 
 from proxydeck.clients.pools import pools_of
 from proxydeck.commands.support import source
-from proxydeck.commands.support.options import ConnectionOptions
-from proxydeck.commands.support.output import (
-    ClusterOption,
-    Document,
-    note,
-    out,
-    print_json,
-    print_table,
-    print_tsv,
-    timestamp,
-)
+from proxydeck.commands.support.options import ClusterOption, ConnectionOptions
+from proxydeck.commands.support.output import Document, note, out, print_json, print_table, print_tsv, timestamp
 from proxydeck.commands.support.service import read_service
 from proxydeck.errors import Exit
 from proxydeck.health.assessment import Assessment, ClusterHealth

@@ -12,9 +12,9 @@ import typer
 
 from proxydeck.commands.console import MouseOption, ThemeOption, with_display_options
 from proxydeck.commands.support import source
-from proxydeck.commands.support.acting import seconds, stopping
-from proxydeck.commands.support.options import ConnectionOptions
-from proxydeck.commands.support.output import Format, FormatOption, print_records, try_to_note, waiting
+from proxydeck.commands.support.acting import stopping
+from proxydeck.commands.support.options import ConnectionOptions, FormatOption, checked_seconds
+from proxydeck.commands.support.output import Format, print_records, try_to_note, waiting
 from proxydeck.errors import InputError
 from proxydeck.model.events import Event
 from proxydeck.model.snapshot import Snapshot
@@ -62,7 +62,7 @@ def record(
     from proxydeck.recording.recorder import Recorder
 
     if duration is not None:
-        seconds("--duration", duration)
+        checked_seconds("--duration", duration)
     _check_target(file, overwrite, recording)
     settings = None if recording else resolve()
     with closing(Recorder(file, redact, overwrite)) as recorder:

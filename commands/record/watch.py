@@ -10,10 +10,9 @@ from typing import Annotated
 import typer
 
 from proxydeck.commands.support import source
-from proxydeck.commands.support.acting import seconds, stopping
-from proxydeck.commands.support.options import ConnectionOptions
+from proxydeck.commands.support.acting import stopping
+from proxydeck.commands.support.options import ConnectionOptions, Shared, checked_seconds
 from proxydeck.commands.support.output import Document, json_text, timestamp
-from proxydeck.commands.support.shared import Shared
 from proxydeck.commands.support.unattended import Guarding, GuardOptions, first_reading, log
 from proxydeck.errors import InputError
 from proxydeck.model.address import Address, split_address
@@ -57,7 +56,7 @@ class Watching:
     guard: Annotated[bool, typer.Option("--guard", help="Also do what guard does, with the options below.")] = False
 
     def check(self, guarding: Guarding) -> None:
-        seconds("--alert-after", self.alert_after, zero=True)
+        checked_seconds("--alert-after", self.alert_after, zero=True)
         if not _SHORTEST_INTERVAL <= self.interval <= _LONGEST_INTERVAL:
             raise InputError(f"--interval must be from {_SHORTEST_INTERVAL} to {_LONGEST_INTERVAL} seconds.")
         if self.on_change is not None and not self.on_change.strip():

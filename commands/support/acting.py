@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-import math
 import signal
 import sys
 from collections.abc import Awaitable, Callable, Iterator
@@ -14,9 +13,17 @@ from typing import TYPE_CHECKING, Annotated, Any, get_args
 import typer
 
 from proxydeck.commands.support import source
-from proxydeck.commands.support.options import ConnectionOptions, was_typed
-from proxydeck.commands.support.output import ClusterOption, Format, FormatOption, note, waiting
-from proxydeck.commands.support.shared import Shared, keyword
+from proxydeck.commands.support.options import (
+    ClusterOption,
+    ConnectionOptions,
+    FormatOption,
+    Shared,
+    checked_seconds,
+    keyword,
+    was_typed,
+    with_parameters,
+)
+from proxydeck.commands.support.output import Format, note, waiting
 from proxydeck.errors import Exit, InputError
 from proxydeck.settings.parsing import flag
 
@@ -60,8 +67,8 @@ class Planning:
         from proxydeck.actions.planning.plan import FINAL, GUARDS, Options
 
         if self.kill_after is not None:
-            seconds("--kill-after", self.kill_after, zero=True)
-        seconds("--timeout", self.timeout)
+            checked_seconds("--kill-after", self.kill_after, zero=True)
+        checked_seconds("--timeout", self.timeout)
         waived = frozenset(name.strip() for given in self.override or () for name in given.split(","))
         if unknown := sorted(waived.difference(GUARDS)):
             known = ", ".join(name for name in GUARDS if name not in FINAL)
@@ -125,9 +132,7 @@ def options_of(verb: "type[Intent]") -> Shared:
         return parameter.replace(annotation=Annotated[get_args(parameter.annotation)[0], hidden])
 
     context = inspect.signature(build).parameters["context"]
-    parameters = [context, *map(shown, inspect.signature(Action).parameters.values())]
-    build.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    return Shared(build)
+    return Shared(with_parameters(build, [context, *map(shown, inspect.signature(Action).parameters.values())]))
 
 
 def command_of(verb: "type[Intent]") -> Callable[..., None]:
@@ -145,20 +150,11 @@ def command_of(verb: "type[Intent]") -> Callable[..., None]:
         if given.is_argument or field.default is MISSING:
             return keyword(field.name, Annotated[kind, typer.Argument(**shown)], default)
         limits: dict[str, Any] = {"min": 0, "max": 2**31 - 1} if kind == int | None else {}
-        return keyword(
-            field.name, Annotated[kind, typer.Option(f"--{field.name.replace('_', '-')}", **shown, **limits)], default
-        )
+        return keyword(field.name, Annotated[kind, typer.Option(flag(field.name), **shown, **limits)], default)
 
     action = keyword("action", Annotated[Action, options_of(verb)], inspect.Parameter.empty)
-    command.__signature__ = inspect.Signature([action, *starmap(parameter, verb.inputs())])  # type: ignore[attr-defined]
     command.__doc__ = (verb.__doc__ or "").splitlines()[0]
-    return command
-
-
-def seconds(flag: str, value: float, *, zero: bool = False) -> float:
-    if not math.isfinite(value) or value < 0 or (value == 0 and not zero):
-        raise InputError(f"{flag} must be a number of seconds{'' if zero else ' above 0'}, not {value:g}.")
-    return value
+    return with_parameters(command, [action, *starmap(parameter, verb.inputs())])
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from proxydeck.commands.support.shared import Shared, keyword
+from proxydeck.commands.support.options import Shared, keyword, with_parameters
 from proxydeck.errors import InputError
 from proxydeck.model.tables import columns
 from proxydeck.model.tables.columns import ColumnKind
@@ -41,5 +41,4 @@ def column_options(table: str, meanings: Mapping[str, str]) -> Shared:
         "--null", metavar="COLUMN", help="Set a column to NULL. May be repeated.", rich_help_panel=_PANEL
     )
     parameters = [*map(option, meanings), keyword("null", Annotated[list[str] | None, null])]
-    typed.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    return Shared(typed)
+    return Shared(with_parameters(typed, parameters))

@@ -6,11 +6,9 @@ import sys
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
-from enum import Enum
+from enum import Enum, IntEnum
 from itertools import chain
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 from proxydeck.model.address import Address
 from proxydeck.model.text import printable
@@ -25,10 +23,13 @@ class Format(str, Enum):
     TSV = "tsv"
 
 
-FormatOption = Annotated[Format, typer.Option("--format", case_sensitive=False, help="How to print the result.")]
-ClusterOption = Annotated[
-    str | None, typer.Option("--cluster", metavar="NAME", help="A Galera definition, by writer hostgroup or comment.")
-]
+class PluginState(IntEnum):
+    """The exit code of a Nagios plugin."""
+
+    OK = 0
+    WARNING = 1
+    CRITICAL = 2
+    UNKNOWN = 3
 
 
 def out(line: str = "") -> None:
@@ -62,14 +63,22 @@ def error_record(message: str, exit_code: int) -> Document:
     return {"error": {"message": message, "exit_code": int(exit_code)}}
 
 
+def print_plugin_state(state: PluginState, text: str, performance_data: str = "") -> PluginState:
+    # Nagios takes all that follows the first bar as performance data.
+    line = f"PROXYDECK {state.name} - {text.replace('|', '/')}"
+    out(f"{line} | {performance_data}" if performance_data else line)
+    return state
+
+
 def print_records(form: Format, key: str, records: Sequence[Document], columns: Sequence[str], **more: Any) -> None:
     """Print records. JSON has every field, in a list under `key`, plus `more`. A table and TSV have only `columns`."""
+    rows = ([record[column] for column in columns] for record in records)
     if form is Format.JSON:
         print_json({key: records, **more})
     elif form is Format.TSV:
-        print_tsv(columns, ([record[column] for column in columns] for record in records))
+        print_tsv(columns, rows)
     else:
-        print_table([heading(column) for column in columns], [[record[c] for c in columns] for record in records])
+        print_table([column.upper().replace("_", " ") for column in columns], rows)
 
 
 def print_tsv(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -95,10 +104,6 @@ def table_lines(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> li
         return space + cell if right else cell + space
 
     return ["  ".join(map(pad, row, widths, numeric)).rstrip() for row in cells]
-
-
-def heading(column: str) -> str:
-    return column.upper().replace("_", " ")
 
 
 def timestamp(at: float) -> str:

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
+from proxydeck.commands.support.options import Shared
 from proxydeck.commands.support.output import waiting, warn
-from proxydeck.commands.support.shared import Shared
 from proxydeck.errors import InputError, LinkError
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import clock

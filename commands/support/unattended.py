@@ -16,11 +16,10 @@ from proxydeck.commands.support.acting import (
     OverrideOption,
     Planning,
     SaveOption,
-    seconds,
     stopping,
 )
-from proxydeck.commands.support.output import ClusterOption, out, timestamp
-from proxydeck.commands.support.shared import Shared
+from proxydeck.commands.support.options import ClusterOption, Shared, checked_seconds
+from proxydeck.commands.support.output import out, timestamp
 from proxydeck.errors import LinkCause, LinkError, Refused
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe.observer import Observer
@@ -56,7 +55,7 @@ class Guarding(Planning):
         """Refuse bad options before anything connects."""
         self.plan_options()
         if self.failback:
-            seconds("--after", self.after, zero=True)
+            checked_seconds("--after", self.after, zero=True)
         if not (self.yes or self.dry_run):
             raise Refused("guard changes weights without asking. Add --yes, or --dry-run to see what it would do.")
         if settings.read_only and not self.dry_run:
