@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from proxydeck.commands.support import source
-from proxydeck.commands.support.acting import Action, ActionOptions, ask_to_confirm, stopping
+from proxydeck.commands.support.acting import Action, ActionOptions, stopping
 from proxydeck.commands.support.options import checked_seconds
-from proxydeck.commands.support.output import Document, Format, note, print_json, try_to_note, waiting
+from proxydeck.commands.support.output import Format, print_json, try_to_note, waiting
 from proxydeck.errors import Exit, InputError
 from proxydeck.settings.shell import child_environment
 from proxydeck.storage import state_folder
@@ -84,12 +84,8 @@ async def _restart(action: Action, request: "RestartRequest") -> tuple["RestartP
                 proposal = await rolling.propose(request)
             if action.dry_run:
                 return proposal, None
-            plan = proposal.plan
-            for line in plans.plan_lines(plan, request.options, with_sql=False):
-                note(line)
-            asks = bool(plan.steps) and not plan.obstacles(request.options) and not action.yes
-            if asks and (refusal := ask_to_confirm(plan)):
-                return proposal, RestartResult(plans.declined(plan, refusal), proposal.record)
+            if declined := plans.show_and_ask(proposal.plan, request.options, yes=action.yes, with_sql=False):
+                return proposal, RestartResult(declined, proposal.record)
             with stopping(executor.at_rest) as stop:
                 return proposal, await rolling.apply(proposal, try_to_note, stop)
 
@@ -101,17 +97,12 @@ def _print_result(proposal: "RestartProposal", result: "RestartResult | None", f
     if form is not Format.JSON:
         plans.print_result(plan, options, outcome, form)
         return
-    # Running the command is a change, though it is no statement.
-    would_change = None if result else bool(plan.steps) and not plan.obstacles(options)
-    document = plans.result_document(plan, options, outcome)
-    print_json({**document, "would_change": would_change, **_progress(proposal, result)})
-
-
-def _progress(proposal: "RestartProposal", result: "RestartResult | None") -> Document:
-    """The JSON keys that a rolling restart has beyond those of any action."""
     first, record = proposal.record, result.record if result else proposal.record
-    return {
-        "steps": [step.title for step in proposal.plan.steps],
+    document = {
+        **plans.result_document(plan, options, outcome),
+        # Running the command is a change, though it is no statement.
+        "would_change": None if result else bool(plan.steps) and not plan.obstacles(options),
+        "steps": [step.title for step in plan.steps],
         "restarted": [node for node in record.done if node not in first.done],
         "restarted_earlier": first.done,
         "remaining": proposal.preview.pending(record),
@@ -121,3 +112,4 @@ def _progress(proposal: "RestartProposal", result: "RestartResult | None") -> Do
             for title, outcome in (result.actions if result else ())
         ],
     }
+    print_json(document)

@@ -3,7 +3,6 @@
 import asyncio
 import inspect
 import signal
-import sys
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import MISSING, Field, dataclass
@@ -213,27 +212,7 @@ async def _act_live(action: Action, intent: "Intent", options: "Options") -> tup
         plan = proposal.plan
         if action.dry_run:
             return plan, None
-        asks = bool(plan.steps) and not plan.obstacles(options) and not action.yes
-        for line in plans.plan_lines(plan, options, with_sql=asks):
-            note(line)
-        if asks and (refusal := ask_to_confirm(plan)):
-            return plan, plans.declined(plan, refusal)
+        if declined := plans.show_and_ask(plan, options, yes=action.yes, with_sql=True):
+            return plan, declined
         with stopping(executor.at_rest) as stop:
             return plan, await executor.apply(proposal, note, stop)
-
-
-def ask_to_confirm(plan: "Plan") -> str | None:
-    """Ask the operator to confirm. Returns the reason not to go ahead, or None."""
-    if not (sys.stdin and sys.stdin.isatty()):
-        return "There is no terminal to ask on. Add --yes to go ahead."
-    names = plan.confirm_names
-    print(f"Type {names[0]} to go ahead: " if names else "Go ahead? [y/N] ", end="", file=sys.stderr, flush=True)
-    # asyncio's own handler would only take note of Ctrl+C, and leave the question waiting.
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        answer = sys.stdin.readline().strip()
-    except KeyboardInterrupt:
-        answer = ""
-    finally:
-        signal.signal(signal.SIGINT, previous)
-    return None if (answer in names if names else answer.lower() in ("y", "yes")) else "Cancelled."

@@ -1,5 +1,7 @@
-"""Plans and outcomes as text and JSON."""
+"""Showing a plan for confirmation, and its outcome as text or JSON."""
 
+import signal
+import sys
 from collections.abc import Iterator
 
 from proxydeck.actions.planning.journal_entry import Status
@@ -47,8 +49,34 @@ def would_change(plan: Plan, options: Options) -> bool:
     return ends_sessions or bool(plan.leftovers) or any(s.statements or isinstance(s, EndPause) for s in lasting)
 
 
-def declined(plan: Plan, why: str) -> Outcome:
-    return Outcome(Status.REFUSED, Exit.REFUSED, f"{why} Nothing was changed.", writers=plan.writers)
+def show_and_ask(plan: Plan, options: Options, *, yes: bool, with_sql: bool) -> Outcome | None:
+    """Show the plan, and ask if there is something to confirm. Returns an outcome if the operator has not agreed.
+
+    The SQL is shown only together with a question.
+    """
+    asks = bool(plan.steps) and not plan.obstacles(options) and not yes
+    for line in plan_lines(plan, options, with_sql=with_sql and asks):
+        note(line)
+    if asks and (refusal := _ask(plan)):
+        return Outcome(Status.REFUSED, Exit.REFUSED, f"{refusal} Nothing was changed.", writers=plan.writers)
+    return None
+
+
+def _ask(plan: Plan) -> str | None:
+    """Ask the operator to confirm. Returns the reason not to go ahead, or None."""
+    if not (sys.stdin and sys.stdin.isatty()):
+        return "There is no terminal to ask on. Add --yes to go ahead."
+    names = plan.confirm_names
+    print(f"Type {names[0]} to go ahead: " if names else "Go ahead? [y/N] ", end="", file=sys.stderr, flush=True)
+    # asyncio's own handler would only take note of Ctrl+C, and leave the question waiting.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        answer = sys.stdin.readline().strip()
+    except KeyboardInterrupt:
+        answer = ""
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    return None if (answer in names if names else answer.lower() in ("y", "yes")) else "Cancelled."
 
 
 def print_result(plan: Plan, options: Options, outcome: Outcome | None, form: Format) -> None:
