@@ -74,7 +74,7 @@ COMMANDS: dict[str, list[tuple[str, list[str]]]] = {
             ["4711", "4711 --proxy proxy2 --client 10.0.0.9:51234 --yes", "812 --node db1", "812 --node db1 --query"],
         ),
         (
-            "act.rule.RULE",
+            "act.rows.RULE",
             [
                 "add --match-digest '^SELECT.*FROM reports' --destination-hostgroup 101 --apply 1 --first",
                 "set 12 --cache-ttl 5000 --null comment",
@@ -83,15 +83,15 @@ COMMANDS: dict[str, list[tuple[str, list[str]]]] = {
             ],
         ),
         (
-            "act.user.USER",
+            "act.rows.USER",
             ["add shop --default-hostgroup 100", "set shop --max-connections 200", "password shop", "remove shop"],
         ),
         ("verbs.bootstrap.Bootstrap", ["db3 --dry-run", "db3 --override unseen-nodes"]),
-        ("act.setup.setup", ["db1 --node-user dba --node-password --monitor-password --app-user shop --split"]),
+        ("act.verbs.setup", ["db1 --node-user dba --node-password --monitor-password --app-user shop --split"]),
         ("verbs.add.Add", ["db4", "10.0.0.14:3306 --weight 500", "db5 --hostgroup 200"]),
         ("verbs.remove.Remove", ["db3", "db3 --yes --timeout 120"]),
         (
-            "act.set.set_",
+            "act.verbs.set_",
             [
                 "max_connections 200 --node db1",
                 "max_writers 2",
@@ -99,7 +99,7 @@ COMMANDS: dict[str, list[tuple[str, list[str]]]] = {
                 "read_only on --node db3",
             ],
         ),
-        ("act.guard.guard", ["--yes", "--yes --failback --after 300"]),
+        ("record.watch.guard", ["--yes", "--yes --failback --after 300"]),
         ("act.wait.wait", ["db1 --until synced --timeout 600", "db2 --until writer"]),
         ("verbs.undo.Undo", ["--dry-run", "3fa9c1"]),
         ("act.verbs.recover", ["--dry-run", "--revert --yes"]),

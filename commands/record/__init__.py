@@ -1,1 +1,1 @@
-"""The subcommands that write and play recordings."""
+"""The subcommands that write and play recordings, or keep running with no screen."""

@@ -1,23 +1,33 @@
-"""`watch`: run as a service, keep a rolling recording, raise alerts and serve metrics."""
+"""`guard` and `watch`, which keep running with no screen: to control failback, record, alert and serve metrics."""
 
 import asyncio
 import importlib.util
-from collections.abc import Iterator
-from contextlib import AsyncExitStack, closing
+import sys
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from dataclasses import dataclass
 from typing import Annotated
 
 import typer
 
 from proxydeck.commands.support import source
-from proxydeck.commands.support.acting import stopping
-from proxydeck.commands.support.options import ConnectionOptions, Shared, checked_seconds
-from proxydeck.commands.support.output import Document, json_text, timestamp
-from proxydeck.commands.support.unattended import Guarding, GuardOptions, first_reading, log
-from proxydeck.errors import InputError
+from proxydeck.commands.support.acting import (
+    KillAfterOption,
+    LeavePinnedOption,
+    OverrideOption,
+    Planning,
+    SaveOption,
+    stopping,
+)
+from proxydeck.commands.support.options import ClusterOption, ConnectionOptions, Shared, checked_seconds
+from proxydeck.commands.support.output import Document, json_text, out, timestamp
+from proxydeck.errors import InputError, LinkCause, LinkError, Refused
 from proxydeck.model.address import Address, split_address
+from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing
 from proxydeck.observe.history import History
+from proxydeck.observe.observer import Observer
 from proxydeck.recording import kept
 from proxydeck.recording.past import past_before
 from proxydeck.recording.rolling import Keep, RollingRecording
@@ -33,6 +43,72 @@ from proxydeck.watch.loop import Duty, keep_watching, logging_changes, short_his
 _SHORTEST_INTERVAL, _LONGEST_INTERVAL = 0.25, 5
 # After a restart, this many kept frames let a stall that goes on be seen as the same stall.
 _FRAMES_TO_GO_ON = 15
+
+
+@dataclass(frozen=True)
+class Guarding(Planning):
+    """The options of failback control."""
+
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Act without asking. Required, unless --dry-run.")] = False
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only log what it would do.")] = False
+    failback: Annotated[
+        bool, typer.Option("--failback", help="Switch back to a returned node once it is safe, as promote does.")
+    ] = False
+    after: Annotated[float, typer.Option(metavar="SECONDS", help="How long a node must be Synced for --failback.")] = 60
+    save: SaveOption = None
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="A reason for the journal, in place of guard's own.")] = ""
+    timeout: Annotated[float, typer.Option(metavar="SECONDS", help="How long a failback waits for clients.")] = 30
+    kill_after: KillAfterOption = None
+    leave_pinned: LeavePinnedOption = False
+    override: OverrideOption = None
+    cluster: ClusterOption = None
+
+    @property
+    def mode(self) -> str:
+        return f"failing back after {self.after:g} s" if self.failback else "preventing failback"
+
+    def check(self, settings: Settings) -> None:
+        """Refuse bad options before anything connects."""
+        self.plan_options()
+        if self.failback:
+            checked_seconds("--after", self.after, zero=True)
+        if not (self.yes or self.dry_run):
+            raise Refused("guard changes weights without asking. Add --yes, or --dry-run to see what it would do.")
+        if settings.read_only and not self.dry_run:
+            raise Refused("guard cannot run read-only. Drop --read-only, or add --dry-run.")
+
+    @asynccontextmanager
+    async def on_duty(self, observer: Observer) -> AsyncIterator[tuple[Duty, asyncio.Event]]:
+        """Gives the guard's duty, and the event that a signal sets."""
+        from proxydeck.actions.execution.executor import Executor
+        from proxydeck.actions.records.journal import Journal
+        from proxydeck.watch.guard import Policy, Watchdog
+
+        journal, network = Journal(), observer.network.fork()
+        executor = Executor(network, journal)
+        policy = Policy(self.after if self.failback else None, self.cluster)
+        watchdog = Watchdog(policy, executor, journal, self.plan_options(), log, dry_run=self.dry_run)
+        with stopping(executor.at_rest) as stop, closing(network):
+            async with watchdog.on_duty(observer, stop) as duty:
+                yield duty, stop
+
+
+GuardOptions = Annotated[Guarding, Shared(Guarding)]
+
+
+def guard(guarding: GuardOptions, resolve: ConnectionOptions) -> None:
+    """Keep running, and stop a node that returns after a failover from taking the writer back."""
+    settings = resolve()
+    guarding.check(settings)
+
+    async def run() -> None:
+        async with source.observing(settings) as observer, guarding.on_duty(observer) as (duty, stop):
+            first = await _first_reading(observer)
+            log(f"watching {listing(observer.network.proxies)}, {guarding.mode}")
+            await keep_watching(observer, first, short_history(), [logging_changes(log), duty], stop)
+        log("stopped")
+
+    asyncio.run(run())
 
 
 @dataclass(frozen=True)
@@ -74,11 +150,11 @@ def watch(watching: Annotated[Watching, Shared(Watching)], guarding: GuardOption
     settings = resolve()
     if watching.guard:
         guarding.check(settings)
-    asyncio.run(_run(settings, watching, guarding if watching.guard else None, keep, address))
+    asyncio.run(_watch(settings, watching, guarding if watching.guard else None, keep, address))
     log("stopped")
 
 
-async def _run(
+async def _watch(
     settings: Settings, watching: Watching, guarding: Guarding | None, keep: Keep, address: Address | None
 ) -> None:
     async with AsyncExitStack() as stack:
@@ -90,7 +166,7 @@ async def _run(
             duties.append(duty)
         else:
             stop = stack.enter_context(stopping())
-        first = await first_reading(observer)
+        first = await _first_reading(observer)
 
         folder, proxies = kept.own_folder(settings.proxies), observer.network.proxies
         recording = stack.enter_context(closing(RollingRecording(folder, proxies, keep, share=watching.share)))
@@ -116,6 +192,20 @@ async def _run(
         for error in filter(None, [*errors, *(node.error for node in first.nodes.values())]):
             log(f"waiting: {error}")
         await keep_watching(observer, first, history, duties, stop)
+
+
+async def _first_reading(observer: Observer) -> Snapshot:
+    first = await observer.read()
+    # A proxy that is down will come back, but a wrong password stays wrong.
+    if not first.answering and first.proxy.frame.cause is LinkCause.LOGIN_REFUSED:
+        raise LinkError(first.proxy.error or "", LinkCause.LOGIN_REFUSED)
+    return first
+
+
+def log(line: str) -> None:
+    with suppress(OSError):
+        out(f"{timestamp(time.time())} {line}")
+        sys.stdout.flush()
 
 
 def alert_record(alert: Alert) -> Document:
