@@ -27,96 +27,88 @@ from proxydeck.errors import DeckError, Exit
 _DIGEST_RULES = {"block": "", "reroute": " 101", "cache": " 5", "limit": " 2 --client-user shop", "delay": " 0.5"}
 # By help panel: where each subcommand is, then examples of what follows its name. It is a function or a group of them
 # in this package, or a verb's class in `proxydeck.actions`.
-COMMANDS: dict[str, list[tuple[str, list[str]]]] = {
-    "Look": [
-        (
-            "look.status.status",
-            ["-h proxy1 -u radmin -p --node-user dba --node-password", "--check --format json", "--format nagios"],
-        ),
-        ("look.hostgroups.hostgroups", ["--sort queries_per_s", "--filter db2 --format tsv"]),
-        ("look.log.log", ["--follow --changes", "--node db2", "--changes --from incident.rec"]),
-        ("look.sessions.sessions", ["--node db1", "--client-user shop --limit 20"]),
-        ("look.locks.locks", ["--node-user dba --node-password", "--from incident.rec --at 14:03:35 --format json"]),
-        ("look.queries.queries", ["", "--seconds 10 --limit 5 --format json"]),
-        ("look.rules.rules", ["--format json", "--digests --errors", "--explain 'SELECT * FROM orders'"]),
-        ("look.diff.diff", ["servers", "--exit-code"]),
-        (
-            "look.doctor.doctor",
-            ["--node-user dba --node-password", "--from incident.rec", "--fix weight-tie --dry-run"],
-        ),
-        ("look.export.export", ["proxysql.toml", "proxysql.toml --no-secrets"]),
-        ("look.history.history", ["--limit 5"]),
-        ("look.config.config", ["--profile prod"]),
-    ],
-    "Act": [
-        ("verbs.promote.Promote", ["db2 --dry-run", "db2 --expect-writer db1 --yes --reason 'kernel patch'"]),
-        (
-            "verbs.drain.Drain",
-            ["db1", "db1 --no-save", "db1 --hostgroup 101", "db1 --yes --timeout 120 --kill-after 60"],
-        ),
-        ("verbs.undrain.Undrain", ["db1 --yes", "db1 --failback"]),
-        ("verbs.reweight.Reweight", ["db3 500", "db1 100 --reads"]),
-        ("verbs.reject.Reject", ["db1", "db1 --kill --now"]),
-        ("verbs.accept.Accept", ["db1 --yes"]),
-        (
-            "act.restart.restart",
-            [
-                "--command 'ssh $PROXYDECK_NODE_HOST sudo systemctl restart mariadb' --dry-run",
-                "db2 db3 --command ./patch.sh --failback --yes",
-            ],
-        ),
-        ("verbs.keep_writer.KeepWriter", ["--yes"]),
-        ("act.verbs.load", ["servers --dry-run", "users --from-disk"]),
-        ("act.verbs.save", ["servers users --yes", "all", "variables --from-runtime"]),
-        ("act.verbs.apply", ["proxysql.toml --dry-run", "proxysql.toml --prune"]),
-        (
-            "act.verbs.kill",
-            ["4711", "4711 --proxy proxy2 --client 10.0.0.9:51234 --yes", "812 --node db1", "812 --node db1 --query"],
-        ),
-        (
-            "act.rows.RULE",
-            [
-                "add --match-digest '^SELECT.*FROM reports' --destination-hostgroup 101 --apply 1 --first",
-                "set 12 --cache-ttl 5000 --null comment",
-                *("enable 12", "disable 12", "move 12 --before 10", "remove 12"),
-                *(f"{each} 0x3F1A5C0D9E2B7784{value}" for each, value in _DIGEST_RULES.items()),
-            ],
-        ),
-        (
-            "act.rows.USER",
-            ["add shop --default-hostgroup 100", "set shop --max-connections 200", "password shop", "remove shop"],
-        ),
-        ("verbs.bootstrap.Bootstrap", ["db3 --dry-run", "db3 --override unseen-nodes"]),
-        ("act.verbs.setup", ["db1 --node-user dba --node-password --monitor-password --app-user shop --split"]),
-        ("verbs.add.Add", ["db4", "10.0.0.14:3306 --weight 500", "db5 --hostgroup 200"]),
-        ("verbs.remove.Remove", ["db3", "db3 --yes --timeout 120"]),
-        (
-            "act.verbs.set_",
-            [
-                "max_connections 200 --node db1",
-                "max_writers 2",
-                "mysql-monitor_galera_healthcheck_interval 2000",
-                "read_only on --node db3",
-            ],
-        ),
-        ("record.watch.guard", ["--yes", "--yes --failback --after 300"]),
-        ("act.wait.wait", ["db1 --until synced --timeout 600", "db2 --until writer"]),
-        ("verbs.undo.Undo", ["--dry-run", "3fa9c1"]),
-        ("act.verbs.recover", ["--dry-run", "--revert --yes"]),
-    ],
-    "Record": [
-        ("record.recordings.demo", ["", "--list", "maintenance"]),
-        ("record.recordings.snapshot", ["now.rec", "report.rec --redact"]),
-        (
-            "record.recordings.record",
-            ["incident.rec", "night.rec --duration 28800", "report.rec --from incident.rec --redact"],
-        ),
-        ("record.recordings.replay", ["incident.rec", "incident.rec --at 14:03:35", "--profile prod --at 03:12"]),
-        (
-            "record.watch.watch",
-            ["--keep 14d,500MB", "--on-change ./tell-the-team.sh --listen 127.0.0.1:9642", "--guard --yes"],
-        ),
-    ],
+COMMANDS: dict[str, dict[str, list[str]]] = {
+    "Look": {
+        "look.status.status": [
+            "-h proxy1 -u radmin -p --node-user dba --node-password",
+            "--check --format json",
+            "--format nagios",
+        ],
+        "look.traffic.hostgroups": ["--sort queries_per_s", "--filter db2 --format tsv"],
+        "look.log.log": ["--follow --changes", "--node db2", "--changes --from incident.rec"],
+        "look.traffic.sessions": ["--node db1", "--client-user shop --limit 20"],
+        "look.traffic.locks": ["--node-user dba --node-password", "--from incident.rec --at 14:03:35 --format json"],
+        "look.traffic.queries": ["", "--seconds 10 --limit 5 --format json"],
+        "look.rules.rules": ["--format json", "--digests --errors", "--explain 'SELECT * FROM orders'"],
+        "look.proxy_config.diff": ["servers", "--exit-code"],
+        "look.doctor.doctor": ["--node-user dba --node-password", "--from incident.rec", "--fix weight-tie --dry-run"],
+        "look.proxy_config.export": ["proxysql.toml", "proxysql.toml --no-secrets"],
+        "look.history.history": ["--limit 5"],
+        "look.config.config": ["--profile prod"],
+    },
+    "Act": {
+        "verbs.promote.Promote": ["db2 --dry-run", "db2 --expect-writer db1 --yes --reason 'kernel patch'"],
+        "verbs.drain.Drain": ["db1", "db1 --no-save", "db1 --hostgroup 101", "db1 --yes --timeout 120 --kill-after 60"],
+        "verbs.undrain.Undrain": ["db1 --yes", "db1 --failback"],
+        "verbs.reweight.Reweight": ["db3 500", "db1 100 --reads"],
+        "verbs.reject.Reject": ["db1", "db1 --kill --now"],
+        "verbs.accept.Accept": ["db1 --yes"],
+        "act.restart.restart": [
+            "--command 'ssh $PROXYDECK_NODE_HOST sudo systemctl restart mariadb' --dry-run",
+            "db2 db3 --command ./patch.sh --failback --yes",
+        ],
+        "verbs.keep_writer.KeepWriter": ["--yes"],
+        "act.verbs.load": ["servers --dry-run", "users --from-disk"],
+        "act.verbs.save": ["servers users --yes", "all", "variables --from-runtime"],
+        "act.verbs.apply": ["proxysql.toml --dry-run", "proxysql.toml --prune"],
+        "act.verbs.kill": [
+            "4711",
+            "4711 --proxy proxy2 --client 10.0.0.9:51234 --yes",
+            "812 --node db1",
+            "812 --node db1 --query",
+        ],
+        "act.rows.RULE": [
+            "add --match-digest '^SELECT.*FROM reports' --destination-hostgroup 101 --apply 1 --first",
+            "set 12 --cache-ttl 5000 --null comment",
+            *("enable 12", "disable 12", "move 12 --before 10", "remove 12"),
+            *(f"{each} 0x3F1A5C0D9E2B7784{value}" for each, value in _DIGEST_RULES.items()),
+        ],
+        "act.rows.USER": [
+            "add shop --default-hostgroup 100",
+            "set shop --max-connections 200",
+            "password shop",
+            "remove shop",
+        ],
+        "verbs.bootstrap.Bootstrap": ["db3 --dry-run", "db3 --override unseen-nodes"],
+        "act.verbs.setup": ["db1 --node-user dba --node-password --monitor-password --app-user shop --split"],
+        "verbs.add.Add": ["db4", "10.0.0.14:3306 --weight 500", "db5 --hostgroup 200"],
+        "verbs.remove.Remove": ["db3", "db3 --yes --timeout 120"],
+        "act.verbs.set_": [
+            "max_connections 200 --node db1",
+            "max_writers 2",
+            "mysql-monitor_galera_healthcheck_interval 2000",
+            "read_only on --node db3",
+        ],
+        "record.watch.guard": ["--yes", "--yes --failback --after 300"],
+        "act.wait.wait": ["db1 --until synced --timeout 600", "db2 --until writer"],
+        "verbs.undo.Undo": ["--dry-run", "3fa9c1"],
+        "act.verbs.recover": ["--dry-run", "--revert --yes"],
+    },
+    "Record": {
+        "record.recordings.demo": ["", "--list", "maintenance"],
+        "record.recordings.snapshot": ["now.rec", "report.rec --redact"],
+        "record.recordings.record": [
+            "incident.rec",
+            "night.rec --duration 28800",
+            "report.rec --from incident.rec --redact",
+        ],
+        "record.recordings.replay": ["incident.rec", "incident.rec --at 14:03:35", "--profile prod --at 03:12"],
+        "record.watch.watch": [
+            "--keep 14d,500MB",
+            "--on-change ./tell-the-team.sh --listen 127.0.0.1:9642",
+            "--guard --yes",
+        ],
+    },
 }
 
 
@@ -136,7 +128,7 @@ def build(arguments: Sequence[str] = ("--help",)) -> typer.Typer:
     commands = {
         re.sub("_|(?<=[a-z])(?=[A-Z])", "-", path.rpartition(".")[2].rstrip("_")).lower(): (panel, path, endings)
         for panel, group in COMMANDS.items()
-        for path, endings in group
+        for path, endings in group.items()
     }
     named = [name for name in commands if name in arguments]
     if arguments and arguments[0] in named:

@@ -8,10 +8,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from enum import Enum, IntEnum
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from proxydeck.model.address import Address
 from proxydeck.model.text import printable
+
+if TYPE_CHECKING:
+    from proxydeck.model.sessions import Session
 
 SCHEMA = 1
 Document = Mapping[str, Any]
@@ -61,6 +64,17 @@ def json_text(document: Document, *, one_line: bool = False) -> str:
 
 def error_record(message: str, exit_code: int) -> Document:
     return {"error": {"message": message, "exit_code": int(exit_code)}}
+
+
+def keep_reason_record(session: "Session") -> Document:
+    """The JSON fields that say why the session keeps its connection."""
+    return {
+        "why": session.why or None,
+        "kind": session.kind,
+        "pinned": session.pinned,
+        "pinned_by": (session.keep_reason.statement.strip("`") or None) if session.keep_reason else None,
+        "transaction_seconds": None if session.transaction_age is None else round(session.transaction_age, 3),
+    }
 
 
 def print_plugin_state(state: PluginState, text: str, performance_data: str = "") -> PluginState:

@@ -9,7 +9,16 @@ from proxydeck.actions.planning.outcome import Outcome
 from proxydeck.actions.planning.plan import Options, Plan, choices
 from proxydeck.actions.planning.recovery import EndPause
 from proxydeck.actions.planning.steps.sessions import FreeSessions
-from proxydeck.commands.support.output import Document, Format, note, out, print_json, print_tsv, table_lines
+from proxydeck.commands.support.output import (
+    Document,
+    Format,
+    keep_reason_record,
+    note,
+    out,
+    print_json,
+    print_tsv,
+    table_lines,
+)
 from proxydeck.errors import Exit
 from proxydeck.model.sessions import Session, lines_about
 
@@ -107,17 +116,6 @@ def print_result(plan: Plan, options: Options, outcome: Outcome | None, form: Fo
 def session_record(session: Session) -> Document:
     fields = {name: getattr(session, name) for name in ("id", "user", "client", "hostgroup", "node")}
     return {**fields, "age_seconds": session.age, **keep_reason_record(session)}
-
-
-def keep_reason_record(session: Session) -> Document:
-    """The JSON fields that say why the session keeps its connection."""
-    return {
-        "why": session.why or None,
-        "kind": session.kind,
-        "pinned": session.pinned,
-        "pinned_by": (session.keep_reason.statement.strip("`") or None) if session.keep_reason else None,
-        "transaction_seconds": None if session.transaction_age is None else round(session.transaction_age, 3),
-    }
 
 
 def result_document(plan: Plan, options: Options, outcome: Outcome | None) -> Document:

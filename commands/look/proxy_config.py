@@ -1,6 +1,7 @@
-"""`diff`: where disk, memory and runtime differ, and where the proxies differ from each other."""
+"""`diff` and `export`: the proxies' configuration, compared across layers and proxies, or written to a file."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -17,7 +18,7 @@ from proxydeck.commands.support.output import (
     print_table,
     warn,
 )
-from proxydeck.errors import Exit, Refused
+from proxydeck.errors import Exit, InputError, Refused
 from proxydeck.model import layers
 from proxydeck.model.between_proxies import disagreements
 from proxydeck.model.proxy import Proxy
@@ -132,3 +133,19 @@ def _records(proxy: Proxy, module: Module) -> list[Document]:
         {"proxy": proxy.address, "module": module.name, "state": line.state, **line._asdict()}
         for line in layers.side_by_side(proxy, module)
     ]
+
+
+def export(
+    resolve: ConnectionOptions,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The file to write. One that exists is replaced.")],
+    no_secrets: Annotated[bool, typer.Option("--no-secrets", help="Leave out passwords and other secrets.")] = False,
+) -> None:
+    """Write the whole configuration to a TOML file, which `apply` reads."""
+    from proxydeck.actions.records.journal import Journal
+    from proxydeck.actions.verbs.export.export import export_to
+
+    if str(file) == "-":
+        raise InputError("`export` does not write to standard output. Give the name of a file.")
+    written = source.live(resolve(), lambda observer: export_to(file, observer, Journal(), with_secrets=not no_secrets))
+    warn(*written.warnings)
+    out(written.message)
