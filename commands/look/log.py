@@ -46,40 +46,9 @@ def log(
         raise InputError("A recording cannot be followed. Drop --follow, or use `proxydeck replay`.")
     printer = _Printer(form, changes, follow, node, cluster)
     if recording:
-        printer.take_recorded(recording)
+        printer.print_recorded(recording)
     else:
-        asyncio.run(_print_live(resolve(), printer, changes, follow))
-
-
-async def _print_live(settings: Settings, printer: "_Printer", changes: bool, follow: bool) -> None:
-    from proxydeck.actions.records.known_actions import entries_to_show
-    from proxydeck.actions.records.shared_history import ROWS
-
-    async with AsyncExitStack() as stack:
-        try:
-            with waiting("Waiting for the servers"):
-                observer = await stack.enter_async_context(source.observing(settings))
-                first = await source.print_warnings(observer, await observer.read())
-        except LinkError as error:
-            if changes and not follow and (folder := find_folder(settings.proxies)):
-                advice = f"To read what watch has kept, add: --from {shlex.quote(str(folder))}"
-                raise LinkError(f"{error} {advice}") from None
-            raise
-
-        async def name_actions(snapshot: Snapshot) -> Snapshot:
-            if changes:
-                answering = [proxy.address for proxy in snapshot.answering]
-                printer.actions = await entries_to_show(observer.network, None, answering, ROWS)
-            return snapshot
-
-        printer.begin_with_past(await name_actions(first))
-        if not follow:
-            printer.take_all([first])
-            return
-        printer.take(first)
-        observer.focus = ()
-        async for snapshot in observer.watch():
-            printer.take(await name_actions(snapshot))
+        asyncio.run(printer.print_live(resolve()))
 
 
 class _Printer:
@@ -87,8 +56,9 @@ class _Printer:
         self._form, self._changes, self._follow = form, changes, follow
         self._node, self._cluster = node, cluster
         # The actions that the proxies know of, oldest first.
-        self.actions: Sequence[Entry] = ()
+        self._actions: Sequence[Entry] = ()
         self._history = History()
+        # What `watch` has kept from before the first snapshot.
         self._earlier: list[Event] = []
         self._started = False
         self._nodes: set[Address] | None = None
@@ -99,19 +69,46 @@ class _Printer:
         self._with_summary = False
         self._gaps: dict[int | None, list[float]] = {}
 
-    def begin_with_past(self, first: Snapshot) -> None:
-        """Take what `watch` has kept from before this snapshot."""
-        if self._changes:
-            folder = find_folder([proxy.address for proxy in first.proxies])
-            self._earlier = past_before(first, folder, self._history, frames=1)
+    async def print_live(self, settings: Settings) -> None:
+        from proxydeck.actions.records.known_actions import entries_to_show
+        from proxydeck.actions.records.shared_history import ROWS
 
-    def take_recorded(self, recording: source.Recorded) -> None:
+        async with AsyncExitStack() as stack:
+            try:
+                with waiting("Waiting for the servers"):
+                    observer = await stack.enter_async_context(source.observing(settings))
+                    first = await source.print_warnings(observer, await observer.read())
+            except LinkError as error:
+                if self._changes and not self._follow and (folder := find_folder(settings.proxies)):
+                    advice = f"To read what watch has kept, add: --from {shlex.quote(str(folder))}"
+                    raise LinkError(f"{error} {advice}") from None
+                raise
+
+            async def name_actions(snapshot: Snapshot) -> Snapshot:
+                if self._changes:
+                    answering = [proxy.address for proxy in snapshot.answering]
+                    self._actions = await entries_to_show(observer.network, None, answering, ROWS)
+                return snapshot
+
+            await name_actions(first)
+            if self._changes:
+                folder = find_folder([proxy.address for proxy in first.proxies])
+                self._earlier = past_before(first, folder, self._history, frames=1)
+            if not self._follow:
+                self._take_all([first])
+                return
+            self._take(first)
+            observer.focus = ()
+            async for snapshot in observer.watch():
+                self._take(await name_actions(snapshot))
+
+    def print_recorded(self, recording: source.Recorded) -> None:
         self._with_summary = self._changes and self._form is Format.TABLE
-        self.take_all(source.all_recorded(recording, only_changes=self._changes))
+        self._take_all(source.all_recorded(recording, only_changes=self._changes))
 
-    def take_all(self, snapshots: Iterable[Snapshot]) -> None:
+    def _take_all(self, snapshots: Iterable[Snapshot]) -> None:
         for snapshot in snapshots:
-            self.take(snapshot)
+            self._take(snapshot)
         if self._changes and self._form is Format.TABLE and not (self._pending or self._with_summary):
             note("No change in the checks that ProxySQL still has. Add --follow to see moves as they happen.")
         self._print_pending()
@@ -129,7 +126,7 @@ class _Printer:
             if self._with_summary:
                 out(f"{clock(last.at, date=True)}  end: {self._state(last, cluster)}; {_total_outage(gaps)}")
 
-    def take(self, snapshot: Snapshot) -> None:
+    def _take(self, snapshot: Snapshot) -> None:
         starting = not self._started and bool(snapshot.answering)
         if starting:
             self._start(snapshot)
@@ -162,7 +159,7 @@ class _Printer:
         return f"{cluster.definition.name} is {condition},{writer} {cluster.summary}"
 
     def _with_action(self, event: Event) -> Event:
-        action = action_behind(event, self.actions)
+        action = action_behind(event, self._actions)
         return event._replace(why="; ".join(filter(None, (event.why, action.credit)))) if action else event
 
     def _print_pending(self) -> None:

@@ -61,13 +61,11 @@ class LiveNetwork:
             own = replace(own, mode=mode if tls else SslMode.DISABLED)
         elif address.port and not tls:
             return LinkError("The nodes' TLS mode allows no connection without TLS.", LinkCause.PLAIN_FORBIDDEN)
-        link = self._node_link(address, Login(user, password, own))
         try:
-            await link.query(f"USE {quoting.on_node(schema)}" if schema else "SHOW GLOBAL STATUS LIKE 'Uptime'")
+            with closing(self._node_link(address, Login(user, password, own))) as link:
+                await link.query(f"USE {quoting.on_node(schema)}" if schema else "SHOW GLOBAL STATUS LIKE 'Uptime'")
         except DeckError as error:
             return error
-        finally:
-            link.close()
         return None
 
     def fork(self) -> "LiveNetwork":

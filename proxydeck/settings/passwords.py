@@ -58,18 +58,9 @@ class Command:
         return cls(tuple(os.path.expanduser(word) if word.startswith("~/") else word for word in raw))
 
     def fetch(self, whose: str) -> str:
-        what = f"The password command for {whose} ({self.words[0]!r})"
-        line = self._run(what).split(b"\n")[0].removesuffix(b"\r")
-        if not line:
-            raise InputError(f"{what} printed no password. It must print it on its first line.")
-        try:
-            return line.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            raise InputError(f"{what} did not print UTF-8 text. It must print the password as text.") from None
-
-    def _run(self, what: str) -> bytes:
         import subprocess
 
+        what = f"The password command for {whose} ({self.words[0]!r})"
         try:
             # Tools that ask for a passphrase open the terminal themselves.
             done = subprocess.run(self.words, stdin=subprocess.DEVNULL, capture_output=True, timeout=COMMAND_TIMEOUT)
@@ -79,4 +70,10 @@ class Command:
             raise InputError(f"{what} did not end within {COMMAND_TIMEOUT:g} s. Run it by hand to see why.") from None
         if done.returncode:
             raise InputError(f"{what} failed with status {done.returncode}. Run it by hand to see why.")
-        return done.stdout
+        line = done.stdout.split(b"\n")[0].removesuffix(b"\r")
+        if not line:
+            raise InputError(f"{what} printed no password. It must print it on its first line.")
+        try:
+            return line.decode("utf-8-sig")
+        except UnicodeDecodeError:
+            raise InputError(f"{what} did not print UTF-8 text. It must print the password as text.") from None
