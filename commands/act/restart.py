@@ -108,8 +108,8 @@ def _print_result(proposal: "RestartProposal", result: "RestartResult | None", f
         "remaining": proposal.preview.pending(record),
         "stopped_at": record.turn.node if record.turn else None,
         "actions": [
-            {"action": title, "status": outcome.status, "journal_entry": outcome.entry}
-            for title, outcome in (result.actions if result else ())
+            {"action": title, "status": each.status, "journal_entry": each.entry}
+            for title, each in (result.actions if result else ())
         ],
     }
     print_json(document)

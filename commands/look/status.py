@@ -83,8 +83,7 @@ def status(
     if form is StatusFormat.NAGIOS:
         raise typer.Exit(_print_nagios(resolve, recording, cluster))
     if form is StatusFormat.PROMETHEUS:
-        is_healthy = _print_prometheus(resolve, recording, cluster)
-        raise typer.Exit(Exit.FOUND if check and not is_healthy else Exit.OK)
+        raise typer.Exit(_print_prometheus(resolve, recording, cluster, check))
     assessment = read_service(resolve, recording, always=check)
     snapshot, clusters = assessment.snapshot, assessment.select(cluster)
     problems = [problem.text for problem in assessment.problems(cluster)]
@@ -266,8 +265,8 @@ def _performance_data(snapshot: Snapshot, watch: ServiceWatch, clusters: Sequenc
             yield f"{name}={number}{'s' if name.endswith('_seconds') else ''};;;0"
 
 
-def _print_prometheus(resolve: Resolver, recording: source.Recorded | None, cluster: str | None) -> bool:
-    """Returns whether all is healthy. Proxies that do not answer are a result here, and no error."""
+def _print_prometheus(resolve: Resolver, recording: source.Recorded | None, cluster: str | None, check: bool) -> Exit:
+    """Returns the exit code. Proxies that do not answer are a result here, and no error."""
     from proxydeck.observe.history import History
     from proxydeck.recording.kept import find_folder
     from proxydeck.recording.past import past_before
@@ -291,4 +290,5 @@ def _print_prometheus(resolve: Resolver, recording: source.Recorded | None, clus
             # A label has no control characters, and JSON then quotes it exactly as Prometheus does.
             pairs = ",".join(f"{name}={json.dumps(text, ensure_ascii=False)}" for name, text in labels.items())
             print(f"{family.name}{{{pairs}}} {value:.15g}" if labels else f"{family.name} {value:.15g}")
-    return bool(snapshot.answering) and not assessment.problems(cluster)
+    is_healthy = bool(snapshot.answering) and not assessment.problems(cluster)
+    return Exit.FOUND if check and not is_healthy else Exit.OK
