@@ -9,9 +9,9 @@ from proxydeck.actions.planning.finishing import finish, listed
 from proxydeck.actions.planning.plan import Context, Plan, Step
 from proxydeck.actions.planning.recovered_rows import RecoveredRows, RowId
 from proxydeck.actions.planning.restarted import started_from
+from proxydeck.actions.planning.session_plan import AwaitIdle
 from proxydeck.actions.planning.steps.disk import SaveOwn
 from proxydeck.actions.planning.steps.servers import Reload
-from proxydeck.actions.planning.steps.sessions import AwaitIdle
 from proxydeck.actions.planning.steps.simple import saves_of
 from proxydeck.actions.planning.whole_saves import as_saved, guard_saves
 from proxydeck.errors import DeckError

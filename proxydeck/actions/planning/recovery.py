@@ -11,6 +11,7 @@ from proxydeck.actions.planning.finishing import finish, listed
 from proxydeck.actions.planning.journal_entry import Entry, Recovery, Status
 from proxydeck.actions.planning.plan import Context, Plan, Step
 from proxydeck.actions.planning.recovered_rows import RecoveredRows, applied, is_in_place, is_same
+from proxydeck.actions.planning.session_plan import RestoreDelays, RestoreRest
 from proxydeck.actions.planning.staging import (
     Layout,
     as_layout,
@@ -20,7 +21,6 @@ from proxydeck.actions.planning.staging import (
     replacement,
     with_servers,
 )
-from proxydeck.actions.planning.steps.sessions import RestoreDelays, RestoreRest
 from proxydeck.model import drift
 from proxydeck.model.address import Address
 from proxydeck.model.change import Change, Guard

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 from proxydeck.actions.planning import session_rows
 from proxydeck.actions.planning.plan import Step
-from proxydeck.actions.planning.session_guards import SwitchRows
+from proxydeck.actions.planning.session_plan import FreeSessions, SwitchRows
 from proxydeck.actions.planning.staging import LOAD, Staging, deletion, over, replacement
-from proxydeck.actions.planning.steps.sessions import FreeSessions
 from proxydeck.model.address import Address
 from proxydeck.model.config import Script
 from proxydeck.model.edits import Edit, NodeEdit, Statement, on_all
