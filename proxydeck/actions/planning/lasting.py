@@ -4,11 +4,17 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from proxydeck.actions.planning.disk_rows import DiskRows, still_needed, with_cells_of, with_disk, with_saved_weights
+from proxydeck.actions.planning.disk_rows import (
+    DiskRows,
+    started_from,
+    still_needed,
+    with_cells_of,
+    with_disk,
+    with_saved_weights,
+)
 from proxydeck.actions.planning.finishing import finish, listed
 from proxydeck.actions.planning.plan import Context, Plan, Step
 from proxydeck.actions.planning.recovered_rows import RecoveredRows, RowId
-from proxydeck.actions.planning.restarted import started_from
 from proxydeck.actions.planning.session_plan import AwaitIdle
 from proxydeck.actions.planning.steps.disk import SaveOwn
 from proxydeck.actions.planning.steps.servers import Reload

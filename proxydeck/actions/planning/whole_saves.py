@@ -4,9 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from proxydeck.actions.planning import guards
-from proxydeck.actions.planning.disk_rows import with_disk
+from proxydeck.actions.planning.disk_rows import harm, started_from, with_disk
 from proxydeck.actions.planning.plan import Context, Plan
-from proxydeck.actions.planning.restarted import harm, started_from
 from proxydeck.actions.planning.steps.simple import Copy, saves_of
 from proxydeck.errors import InputError
 from proxydeck.model import drift
