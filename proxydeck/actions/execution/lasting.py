@@ -8,8 +8,8 @@ from proxydeck.actions import retries
 from proxydeck.actions.planning import lasting
 from proxydeck.actions.planning.disk_rows import DiskRows, has_changes, still_needed
 from proxydeck.actions.planning.journal_entry import Entry
+from proxydeck.actions.planning.lasting import SaveOwn, disk_writes
 from proxydeck.actions.planning.plan import Plan
-from proxydeck.actions.planning.steps.disk import SaveOwn, disk_writes
 from proxydeck.actions.records.claimed import ClaimedProxy
 from proxydeck.actions.run import Run, why_unreadable
 from proxydeck.errors import StatementError

@@ -1,11 +1,14 @@
-"""Making a plan last: which of its changes go to disk, or the reason why they cannot."""
+"""Making a plan last: the step that writes its changes to disk, or the reason why they cannot go there."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
+from proxydeck.actions.planning import guards
 from proxydeck.actions.planning.disk_rows import (
     DiskRows,
+    harm,
     started_from,
     still_needed,
     with_cells_of,
@@ -16,17 +19,19 @@ from proxydeck.actions.planning.finishing import finish, listed
 from proxydeck.actions.planning.plan import Context, Plan, Step
 from proxydeck.actions.planning.recovered_rows import RecoveredRows, RowId
 from proxydeck.actions.planning.session_plan import AwaitIdle
-from proxydeck.actions.planning.steps.disk import SaveOwn
 from proxydeck.actions.planning.steps.servers import Reload
-from proxydeck.actions.planning.steps.simple import saves_of
-from proxydeck.actions.planning.whole_saves import as_saved, guard_saves
-from proxydeck.errors import DeckError
-from proxydeck.model import drift
+from proxydeck.actions.planning.steps.simple import Copy, saves_of
+from proxydeck.errors import DeckError, InputError
+from proxydeck.model import drift, quoting
 from proxydeck.model.address import Address
-from proxydeck.model.edits import Edit, NodeEdit, edited
+from proxydeck.model.change import Guard
+from proxydeck.model.edits import Edit, NodeEdit, Statement, edited
+from proxydeck.model.frame import Record
 from proxydeck.model.node import GROUP_PRIMARY
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.tables import catalog
+from proxydeck.model.tables.catalog import Layer, Module
+from proxydeck.model.tables.secrets import has_token
 from proxydeck.model.text import listing, some
 
 Planner = Callable[[Context], Plan]
@@ -34,6 +39,97 @@ Planner = Callable[[Context], Plan]
 TRIAL = "This is a trial: it is not written to disk, and a restart of ProxySQL takes it back."
 # A node has these values after a restart too, unless its own configuration says otherwise.
 _USUAL_ON_A_NODE = ("OFF", "NONE", "DISABLED")
+
+
+class DiskWrite(NamedTuple):
+    sql: str
+    # True while the rows are as they were read, so that a SAVE by somebody else is not overwritten.
+    condition: str
+
+
+@dataclass(frozen=True)
+class SaveOwn(Step):
+    title = "Write this action's changes to disk"
+    resumes = True
+    # The plan's `lasting` and `disk_only`, and the edits to disk that it expects them to need. The step works those out
+    # again from what it reads.
+    own: tuple[Edit, ...]
+    disk_only: tuple[Edit, ...]
+    edits: tuple[Edit, ...]
+
+    @property
+    def statements(self) -> Sequence[Statement]:
+        return [
+            Statement.plain(proxy, write.sql)
+            for proxy in dict.fromkeys(edit.proxy for edit in self.edits)
+            for write in disk_writes([edit for edit in self.edits if edit.proxy == proxy])
+        ]
+
+
+def disk_writes(edits: Sequence[Edit]) -> Iterator[DiskWrite]:
+    """The statements that make one proxy's edits on disk: one that writes a table's rows, and one that deletes."""
+    tables: dict[tuple[int, str], list[Edit]] = {}
+    for edit in edits:
+        tables.setdefault((_turn(edit), edit.table), []).append(edit)
+    for turn in sorted(tables):
+        if written := [edit for edit in tables[turn] if edit.after]:
+            yield _replacement(written)
+    for turn in sorted(tables, reverse=True):
+        if deleted := [edit for edit in tables[turn] if edit.after is None]:
+            keys = ", ".join(quoting.row(edit.key[column] for column in deleted[0].key) for edit in deleted)
+            where = f"({_as_text(list(deleted[0].key))}) IN (VALUES {keys})"
+            yield DiskWrite(f"DELETE FROM {Layer.DISK.value}{turn[1]} WHERE {where}", "1")
+
+
+def _turn(edit: Edit) -> int:
+    """The admin port has no transactions, so the order must keep disk fit to start from after each statement.
+
+    The monitor's settings come first, then the definitions, their servers, and what points at those. The other
+    variables come last, because they may switch on something that needs its tables.
+    """
+    if edit.module.prefix:
+        return -1 if "-monitor_" in (edit.key["variable_name"] or "") else 3
+    if edit.table in catalog.DEFINITIONS:
+        return 0
+    return 1 if edit.table.endswith("_servers") else 2
+
+
+def _replacement(edits: Sequence[Edit]) -> DiskWrite:
+    table, columns = Layer.DISK.value + edits[0].table, list(edits[0].after or ())
+    rows = ", ".join(f"({', '.join(_value(edit, column) for column in columns)})" for edit in edits)
+    sql = f"REPLACE INTO {table} ({', '.join(map(quoting.identifier, columns))}) VALUES {rows}"
+    old = [edit.before for edit in edits if edit.before]
+    known = [column for column in columns if not any(has_token(row.get(column)) for row in old)]
+    sources = [_source(edit) for edit in edits if any(map(has_token, edit.changes.values()))]
+    in_memory = _has_rows(f"main.{edits[0].table}", list(_source(edits[0])), sources)
+    return DiskWrite(sql, f"{_has_rows(table, known, old)} AND {in_memory}")
+
+
+def _has_rows(table: str, columns: Sequence[str], rows: Sequence[Record]) -> str:
+    if not rows:
+        return "1"
+    values = ", ".join(quoting.row(map(row.get, columns)) for row in rows)
+    return f"NOT EXISTS (SELECT * FROM (VALUES {values}) EXCEPT SELECT {_as_text(columns)} FROM {table})"
+
+
+def _source(edit: Edit) -> Record:
+    """What identifies the row of memory that has the edit's secrets. A user may be one row there, or two."""
+    return {"username": edit.key["username"]} if catalog.kind_of(edit.table) in catalog.USERS.tables else edit.key
+
+
+def _value(edit: Edit, column: str) -> str:
+    """A cell as SQL. A secret is known only by its token, so the proxy copies it from a row of its own."""
+    cell = (edit.after or {}).get(column)
+    if not has_token(cell):
+        return quoting.literal(cell)
+    if (edit.before or {}).get(column) == cell:
+        return f"(SELECT {column} FROM {Layer.DISK.value}{edit.table} WHERE {quoting.matching(edit.key)})"
+    rows = f"main.{edit.table} WHERE {quoting.matching(_source(edit))}"
+    return f"(SELECT {column} FROM {rows} ORDER BY {quoting.matching(edit.key)} DESC)"
+
+
+def _as_text(columns: Sequence[str]) -> str:
+    return ", ".join(f"CAST({quoting.identifier(column)} AS TEXT)" for column in columns)
 
 
 def lasting_plan(planner: Planner, context: Context) -> Plan:
@@ -182,3 +278,47 @@ def _with_step(plan: Plan, edits: tuple[Edit, ...]) -> Plan:
 
 def _only_waits(step: Step) -> bool:
     return step.restores or isinstance(step, AwaitIdle)
+
+
+def guard_saves(context: Context, plan: Plan, own: Sequence[Edit]) -> Plan:
+    """Refuse to save whole modules that have temporary settings, or from which ProxySQL would start worse."""
+    if not (saves := saves_of(plan)):
+        return plan
+    if context.options.trial:
+        raise InputError(f"`{plan.title}` is there to write to disk, so it cannot be a trial. Leave out --no-save.")
+    found: list[Guard] = []
+    for proxy in context.snapshot.answering:
+        found += (guard for step in saves for guard in guards.left_settings(proxy, step.module) if not plan.leftovers)
+        found += _worse_start(edited(proxy, own), saves)
+    return replace(plan, guards=tuple(dict.fromkeys([*plan.guards, *found])))
+
+
+def _worse_start(proxy: Proxy, saves: Sequence[Copy]) -> Iterator[Guard]:
+    saved = as_saved(proxy, saves)
+    if not (others := drift.unsaved(saved)):
+        return
+    # A cluster that is new to disk takes nothing away, whatever it lacks. So the servers count only by their traffic.
+    modules = (step.module for step in saves if step.module is not catalog.SERVERS)
+    edits = [edit for module in modules for edit in _unsaved_rows(proxy, module)]
+    before, after = started_from(proxy, Layer.DISK), started_from(saved, Layer.DISK)
+    if why := harm(before, after, started_from(proxy, Layer.MEMORY), edits):
+        advice = f"Save what it relies on with it: `proxydeck diff` lists what is unsaved in {listing(others)}."
+        yield Guard("worse-start", f"{proxy.address} would start worse than it would now: {why}. {advice}")
+
+
+def _unsaved_rows(proxy: Proxy, module: Module) -> Iterator[Edit]:
+    for table in proxy.tables_of(module):
+        new, old = (
+            proxy.rows_by_key(table, each, module.prefix, as_loaded=False) for each in (Layer.MEMORY, Layer.DISK)
+        )
+        changed = (key for key in new if new[key] != old.get(key))
+        yield from (Edit.of(proxy.address, table, old.get(key), new[key], key=proxy.key_of(table)) for key in changed)
+
+
+def as_saved(proxy: Proxy, saves: Sequence[Copy]) -> Proxy:
+    """The proxy with the disk that it has after whole modules are saved, as by `save` and --save."""
+    modules = [step.module for step in saves]
+    # The modules of variables share one table.
+    saved = with_disk(proxy, [edit for module in modules if module.prefix for edit in _unsaved_rows(proxy, module)])
+    names = (name for module in modules if not module.prefix for name in proxy.tables_of(module))
+    return saved.with_tables({Layer.DISK.value + name: proxy.table(name) for name in names if not proxy.why_not(name)})
