@@ -11,7 +11,7 @@ from proxydeck.actions.planning.journal_entry import Entry
 from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.actions.planning.recovered_rows import RecoveredRows
 from proxydeck.actions.planning.recovery import RecoveryPlanner, lost_secrets
-from proxydeck.actions.planning.steps.servers import Reload
+from proxydeck.actions.planning.steps import Reload
 from proxydeck.actions.records import proxy_journal
 from proxydeck.actions.records.claimed import ClaimedProxy, ClaimLost, Restarted
 from proxydeck.actions.run import Run

@@ -7,8 +7,7 @@ from dataclasses import replace
 
 from proxydeck.actions.planning.plan import Plan, Step
 from proxydeck.actions.planning.staging import with_servers
-from proxydeck.actions.planning.steps.servers import Reload
-from proxydeck.actions.planning.steps.simple import Copy
+from proxydeck.actions.planning.steps import Copy, Reload
 from proxydeck.model.edits import edited
 from proxydeck.model.frame import NodeFrame, Row, Table
 from proxydeck.model.normalise import variable_value

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from proxydeck.actions.planning.pause_limit import LONGEST_HOLD, pause_limit
 from proxydeck.actions.planning.plan import Context, Options, RoleChange
-from proxydeck.actions.planning.steps.servers import Reload
+from proxydeck.actions.planning.steps import Reload
 from proxydeck.model.config import by_rank
 from proxydeck.model.node import GROUP_PRIMARY
 from proxydeck.model.snapshot import Snapshot

@@ -15,8 +15,7 @@ from proxydeck.actions.planning.forecast import Forecast
 from proxydeck.actions.planning.plan import Context, Plan, Step
 from proxydeck.actions.planning.session_plan import AwaitIdle, RestoreDelays, RestoreRest, SessionPlan, SwitchRows
 from proxydeck.actions.planning.staging import as_layout
-from proxydeck.actions.planning.steps.servers import Reload, Verify
-from proxydeck.actions.planning.steps.simple import Copy, SetOnNode
+from proxydeck.actions.planning.steps import Copy, Reload, SetOnNode, Verify
 from proxydeck.actions.planning.writer_rank import raise_new_writers
 from proxydeck.clients.program_state import locking_through_programs
 from proxydeck.model import drift

@@ -19,8 +19,7 @@ from proxydeck.actions.planning.finishing import finish, listed
 from proxydeck.actions.planning.plan import Context, Plan, Step
 from proxydeck.actions.planning.recovered_rows import RecoveredRows, RowId
 from proxydeck.actions.planning.session_plan import AwaitIdle
-from proxydeck.actions.planning.steps.servers import Reload
-from proxydeck.actions.planning.steps.simple import Copy, saves_of
+from proxydeck.actions.planning.steps import Copy, Reload, saves_of
 from proxydeck.errors import DeckError, InputError
 from proxydeck.model import drift, quoting
 from proxydeck.model.address import Address

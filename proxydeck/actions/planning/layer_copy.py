@@ -8,7 +8,7 @@ from proxydeck.actions.planning.finishing import finish, listed
 from proxydeck.actions.planning.journal_entry import Entry
 from proxydeck.actions.planning.plan import Context, Plan, Step
 from proxydeck.actions.planning.recovered_rows import is_in_place
-from proxydeck.actions.planning.steps.simple import Copy
+from proxydeck.actions.planning.steps import Copy
 from proxydeck.errors import InputError, Refused
 from proxydeck.model import drift, layers
 from proxydeck.model.address import Address

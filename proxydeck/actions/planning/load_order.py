@@ -6,8 +6,7 @@ from itertools import takewhile
 
 from proxydeck.actions.planning.guards import PROTOCOLS, firewall_of, is_on
 from proxydeck.actions.planning.plan import Plan, Step
-from proxydeck.actions.planning.steps.servers import Reload
-from proxydeck.actions.planning.steps.simple import Copy, saves_of
+from proxydeck.actions.planning.steps import Copy, Reload, saves_of
 from proxydeck.actions.planning.user_nodes import with_siblings
 from proxydeck.model import drift
 from proxydeck.model.change import Change
