@@ -9,7 +9,7 @@ return draft.plan()
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
-from proxydeck.actions.planning import describe, guards, load_order, scripts, session_rows
+from proxydeck.actions.planning import effects, guards, load_order, scripts, session_rows
 from proxydeck.actions.planning.finishing import finish, listed
 from proxydeck.actions.planning.forecast import Forecast
 from proxydeck.actions.planning.plan import Context, Plan, Step
@@ -176,7 +176,7 @@ class Draft:
         """Add the roles that the plan will verify and, if it disrupts clients, the names that confirm it."""
         verified = self._has(Verify)
         if verified:
-            plan = replace(plan, roles=describe.roles(move), predicted_writers=move.new_writers)
+            plan = replace(plan, roles=effects.roles(move), predicted_writers=move.new_writers)
         moves_writer = verified and any(each.changes_writer for s in self.stagings for each in s.moves)
         if moves_writer or (self.steps and self._disrupts_node):
             plan = replace(plan, confirm_names=self._names(self.change.node or next(iter(move.new_writers), None)))
@@ -277,7 +277,7 @@ class Draft:
             shipped = (e for s in self.stagings for e in s.redefinitions if all(e.key != own.key for own in others))
             self._rows += (replace(edit, after=edit.before) for edit in shipped)
             self._rows += [*others, *(row for staging in self.stagings for row in staging.journal_rows())]
-            self.notes += describe.effects(self.context, reload, change.cluster)
+            self.notes += effects.effects(self.context, reload, change.cluster)
             self._guard_unloaded(catalog.SERVERS)
             if reload.postponed:
                 self._guard_unloaded(catalog.SCHEDULER)
