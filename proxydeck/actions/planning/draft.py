@@ -6,28 +6,34 @@ draft.add_wait_until_unused(node)
 return draft.plan()
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 from proxydeck.actions.planning import effects, guards, load_order, scripts, session_rows
-from proxydeck.actions.planning.finishing import finish, listed
 from proxydeck.actions.planning.forecast import Forecast
+from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.plan import Context, Plan, Step
 from proxydeck.actions.planning.session_plan import AwaitIdle, RestoreDelays, RestoreRest, SessionPlan, SwitchRows
 from proxydeck.actions.planning.staging import as_layout
 from proxydeck.actions.planning.steps import Copy, Reload, SetOnNode, Verify
-from proxydeck.actions.planning.writer_rank import raise_new_writers
 from proxydeck.clients.program_state import locking_through_programs
-from proxydeck.model import drift
+from proxydeck.model import drift, weight_tags
 from proxydeck.model.address import Address
 from proxydeck.model.change import Change, Guard
-from proxydeck.model.edits import SERVERS_TABLE, Edit, NodeEdit, edited, joined
+from proxydeck.model.cluster import Cluster
+from proxydeck.model.edits import SERVERS_TABLE, Edit, NodeEdit, edited, joined, server_edits
 from proxydeck.model.sessions import SLOW_REQUEST, Session
+from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer, Module
 from proxydeck.model.text import listing, printable
 from proxydeck.rules import split_guards
 from proxydeck.topology.move import Move, RowKey
+from proxydeck.topology.percona_operator import is_operators
+from proxydeck.topology.ranking import Nodes, map_rows, rank_first, with_rank
+
+T = TypeVar("T")
 
 
 def plan_change(context: Context, change: Change) -> Plan:
@@ -361,3 +367,78 @@ class Draft:
                 self.steps.append(Copy(module, Layer.MEMORY, Layer.DISK, proxies, added=self._added))
                 lines += [(address, f"disk {difference}") for address in behind for difference in found[address]]
         return listed(self.context, lines)
+
+
+def finish(context: Context, plan: Plan) -> Plan:
+    """Add what every plan gets. Only a plan that would do something can be refused."""
+    notes = [entry.reminder for entry in context.entries if entry.status is Status.UNFINISHED and not entry.closes]
+    known = {entry.id for entry in context.entries}
+    notes += (
+        f"An action on {proxy} never ended ({claim.holder}). `proxydeck recover` on that machine cleans up."
+        for proxy, claim in context.claims.items()
+        if claim.seconds_left <= 0 and claim.token not in known
+    )
+    notes += _other_managers(context.snapshot, plan)
+    general = list(guards.permission(context))
+    if not plan.steps:
+        # The other guards stay: if a proxy does not answer or is being changed, we cannot tell that there is nothing to
+        # do.
+        general = [guard for guard in general if guard.name != "read-only"]
+    found = (guard for guard in (*general, *plan.guards) if not (plan.is_urgent and guard.name == "unreachable-proxy"))
+    return replace(plan, guards=_unique(found), notes=_unique([*plan.notes, *notes]))
+
+
+def listed(context: Context, lines: Iterable[tuple[Address, object]]) -> tuple[str, ...]:
+    """Merge the lines of several proxies. A line names its proxies only if it does not apply to all of them."""
+    proxies: dict[str, list[Address]] = {}
+    for proxy, line in lines:
+        proxies.setdefault(str(line), []).append(proxy)
+    everywhere = len(context.snapshot.answering)
+    return tuple(
+        line if len(set(own)) == everywhere else f"{line} (on {listing(own)})" for line, own in proxies.items()
+    )
+
+
+def _unique(items: Iterable[T]) -> tuple[T, ...]:
+    return tuple(dict.fromkeys(items))
+
+
+def _other_managers(snapshot: Snapshot, plan: Plan) -> Iterator[str]:
+    """Notes on software outside the proxy that may undo the plan."""
+    edited = {edit.table for edit in plan.rows}
+    managed = [each for proxy in snapshot.answering for each in proxy.definitions() if is_operators(proxy, each)]
+    if managed and SERVERS_TABLE in edited:
+        yield (
+            "Percona's Kubernetes operator seems to manage this proxy. It deletes all servers and adds them again when "
+            "the pods change, so weights, drains and removals LAST ONLY UNTIL THEN."
+        )
+    if managed and "mysql_users" in edited:
+        yield "Percona's Kubernetes operator seems to manage this proxy. It copies the nodes' users over the proxy's."
+
+
+def raise_new_writers(forecast: Forecast, change: Change) -> Iterator[Edit]:
+    """The further edits that rank each new writer above every absent node."""
+    for staging, move in forecast.moves:
+        if move.switches and (absent := [each for each in move.will_take_over if each not in move.unchecked]):
+            proxy, definition = forecast.wanted[staging.proxy], move.definition
+            nodes = proxy.nodes_in(definition, Layer.MEMORY)
+            cluster = forecast.snapshot.topology_of(definition).read_cluster(proxy, definition, {})
+            ranked = _ranked(cluster, nodes, move, absent, change.node)
+            # The tag tells `accept --failback` that this node was the writer.
+            for leaving in {edit.node for edit in change.node_edits}.intersection(absent):
+                ranked = map_rows(ranked, leaving, weight_tags.awaiting_failback)
+            before, after = ([row for rows in each.values() for row in rows] for each in (nodes, ranked))
+            yield from server_edits(proxy.address, before, after)
+
+
+def _ranked(cluster: Cluster, nodes: Nodes, move: Move, absent: Sequence[Address], node: Address | None) -> Nodes:
+    """Raise the new writers above the absent nodes.
+
+    If the action has just set a writer's weight, lower the absent nodes instead.
+    """
+    lowest = min(nodes[writer][0].weight for writer in move.new_writers)
+    if node in move.new_writers and lowest > 1:
+        for each in absent:
+            nodes = with_rank(nodes, each, lowest - 1)
+        return nodes
+    return rank_first(cluster, nodes, move.new_writers) if lowest else nodes

@@ -15,7 +15,7 @@ from proxydeck.actions.planning.disk_rows import (
     with_disk,
     with_saved_weights,
 )
-from proxydeck.actions.planning.finishing import finish, listed
+from proxydeck.actions.planning.draft import finish, listed
 from proxydeck.actions.planning.plan import Context, Plan, Step
 from proxydeck.actions.planning.recovered_rows import RecoveredRows, RowId
 from proxydeck.actions.planning.session_plan import AwaitIdle
