@@ -1,16 +1,15 @@
-"""Which rows an action that was cut off should leave, given what others have done to them since."""
+"""Which rows an action should leave when it puts them back or was cut off, given what others have done to them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from proxydeck.actions.planning import merge
 from proxydeck.actions.planning.journal_entry import Entry
-from proxydeck.actions.planning.staging import as_layout
+from proxydeck.actions.planning.staging import Layout, as_layout, record
 from proxydeck.model.address import Address
-from proxydeck.model.config import OFFLINE_HARD, OFFLINE_SOFT, ONLINE, SHUNNED, read_server
+from proxydeck.model.config import OFFLINE_HARD, OFFLINE_SOFT, ONLINE, SHUNNED, Server, read_server
 from proxydeck.model.edits import SERVERS_TABLE, Edit, edited, server_edits
-from proxydeck.model.frame import Record
+from proxydeck.model.frame import Cell, Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.tables.secrets import has_token
@@ -19,6 +18,8 @@ from proxydeck.topology.move import RowKey
 from proxydeck.topology.scripts.topology import rewritten_hostgroups
 
 RowId = tuple[object, ...]
+# Every form that a row had before the action, or that the action may have given it. None means that there is no row.
+Forms = Sequence[Record | None]
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class RecoveredRows:
         """The edits that bring memory to the goal, while keeping every edit that others have made."""
         found = [replace(edit, before=edit.current(self.proxy)) for edit in self.rows.values()]
         others = [edit for edit in found if edit.table != SERVERS_TABLE]
-        edits = [replace(e, after=merge.merged(e.after, self._forms[e.row_id], e.before)) for e in others]
+        edits = [replace(e, after=merged(e.after, self._forms[e.row_id], e.before)) for e in others]
         memory = as_layout(self.proxy.servers(Layer.MEMORY))
         servers = {_key(edit): edit for edit in found if edit.table == SERVERS_TABLE}
         goal = {key: row for key, row in memory.items() if key not in servers}
@@ -85,8 +86,8 @@ class RecoveredRows:
         planned = dict(goal)
         for edit in self._own(self.entry.kept):
             seen = as_layout([read_server(edit.after)] if edit.after else [])
-            goal = merge.merged_servers(goal, {_key(edit): [edit.before]}, seen)
-        goal = merge.merged_servers(goal, {key: self._forms[edit.row_id] for key, edit in servers.items()}, memory)
+            goal = merged_servers(goal, {_key(edit): [edit.before]}, seen)
+        goal = merged_servers(goal, {key: self._forms[edit.row_id] for key, edit in servers.items()}, memory)
         # What a script writes at each run is no edit to keep.
         rewritten = rewritten_hostgroups(self.proxy)
         goal = {key: row for key, row in goal.items() if key[0] not in rewritten}
@@ -126,7 +127,7 @@ class RecoveredRows:
                 continue
             if found and found not in (edit.before, edit.after, old, old and {**old, **saved.get(edit.node, {})}):
                 forms = self._forms[row_id]
-                cells = {**self._kept_cells(edit.node), **merge.foreign_cells(found, forms)}
+                cells = {**self._kept_cells(edit.node), **foreign_cells(found, forms)}
                 # A staged row that somebody has edited still counts as staged.
                 own = [{**form, **cells} for form in (edit.before, edit.after) if form]
                 if any(forms) and found not in own and (own or "status" not in cells):
@@ -192,3 +193,52 @@ def with_present_secrets(edit: Edit, found: Record | None) -> Edit | None:
         return row and {column: found.get(column) if has_token(cell) else cell for column, cell in row.items()}
 
     return replace(edit, before=present(edit.before), after=present(edit.after), secrets={})
+
+
+def is_own(found: Record | None, forms: Forms) -> bool:
+    return None in forms if found is None else any(forms) and not foreign_cells(found, forms)
+
+
+def foreign_cells(found: Record, forms: Forms) -> dict[str, Cell]:
+    """The cells of `found` whose value is in none of the forms, so that somebody else must have set it.
+
+    A form may name only some columns, as that of a new row does. It then allows any value in the others.
+    """
+    known = [form for form in forms if form]
+    return {column: cell for column, cell in found.items() if all(form.get(column, cell) != cell for form in known)}
+
+
+def merged(goal: Record | None, forms: Forms, found: Record | None) -> Record | None:
+    """The row that the action wants, plus any change that somebody else has made to it."""
+    if is_own(found, forms):
+        return goal
+    return found and {**(goal or found), **foreign_cells(found, forms)}
+
+
+def merged_servers(goal: Layout, forms: Mapping[RowKey, Forms], found: Layout) -> dict[RowKey, Server]:
+    """Like `merged`, for all of mysql_servers. Rows that `forms` does not name stay as `goal` has them."""
+    result = dict(goal)
+    edited = [key for key in sorted(forms) if not is_own(record(found, key), forms[key])]
+    for key in edited:
+        result.pop(key, None)
+        if row := merged(record(goal, key), forms[key], record(found, key)):
+            result[key] = read_server(row)
+    for key in (key for key in edited if key in result and key not in goal and any(forms[key])):
+        # This row exists only because it was staged. If somebody edited all of a node's rows, the configured row has
+        # the edit too, and this one can go.
+        # If the node has no configured row, its first row keeps the edit.
+        cells = foreign_cells(found[key].record(), forms[key])
+        own = (row.record() for other, row in result.items() if (other in goal or other < key) and other[1] == key[1])
+        if any(cells.items() <= row.items() for row in own):
+            del result[key]
+        elif "status" not in cells and not result[key].removed:
+            result[key] = result[key]._replace(status=ONLINE)
+    return result
+
+
+def differing_forms(layouts: Iterable[Layout], found: Layout) -> dict[RowKey, Forms]:
+    """For each row of `found` that differs from all of the layouts, the forms that it has in them."""
+    layouts = list(layouts)
+    keys = {*found, *(key for layout in layouts for key in layout)}
+    strange = (key for key in sorted(keys) if all(layout.get(key) != found.get(key) for layout in layouts))
+    return {key: [record(layout, key) for layout in layouts] for key in strange}
