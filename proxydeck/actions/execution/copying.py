@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from functools import partial
 
-from proxydeck.actions.halt import Halt
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.steps import Copy
 from proxydeck.actions.records.claimed import ClaimedProxy, check_memory
-from proxydeck.actions.run import Run
+from proxydeck.actions.run import Halt, Run
 from proxydeck.actions.switch import set_aside
 from proxydeck.errors import Exit, StatementError
 from proxydeck.model import drift

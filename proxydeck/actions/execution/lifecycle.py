@@ -11,7 +11,6 @@ from proxydeck.actions.execution import conclusion, lasting, repair
 from proxydeck.actions.execution.conclusion import Conclusion
 from proxydeck.actions.execution.repair import Repair
 from proxydeck.actions.execution.steps import carry_out
-from proxydeck.actions.halt import Bug, CutOff, Failure, Halt, TakenBack, WriterFailed, halt_of
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning import guards
 from proxydeck.actions.planning.journal_entry import LIFETIME, Entry, Status
@@ -21,7 +20,7 @@ from proxydeck.actions.records import claim, proxy_journal, seals, shared_histor
 from proxydeck.actions.records.claimed import ClaimedProxy, ClaimLost
 from proxydeck.actions.records.secret_text import secrets_of
 from proxydeck.actions.review.plan_review import PlanReview
-from proxydeck.actions.run import Phase, Run
+from proxydeck.actions.run import Bug, CutOff, Failure, Halt, Phase, Run, TakenBack, WriterFailed, halt_of
 from proxydeck.actions.switch import temporary
 from proxydeck.errors import DeckError, Exit, LinkError
 from proxydeck.model.address import Address
