@@ -11,7 +11,7 @@ from typing import TypeVar
 from proxydeck.actions.planning.journal_entry import Entry, Status
 from proxydeck.actions.planning.outcome import Pause
 from proxydeck.actions.planning.plan import Options
-from proxydeck.actions.records.claimed import Changed, ClaimedProxy, ClaimLost
+from proxydeck.actions.records.claim import Changed, ClaimedProxy, ClaimLost
 from proxydeck.errors import DeckError, Exit, LinkError
 from proxydeck.model.address import Address
 from proxydeck.model.change import Guard

@@ -21,7 +21,7 @@ from proxydeck.actions.planning.lasting import why_not_lasting
 from proxydeck.actions.planning.outcome import Outcome
 from proxydeck.actions.planning.plan import Context, Options, Plan, Step
 from proxydeck.actions.records import claim, proxy_journal, seals, shared_history
-from proxydeck.actions.records.claimed import ClaimedProxy, ClaimLost
+from proxydeck.actions.records.claim import ClaimedProxy, ClaimLost
 from proxydeck.actions.records.journal import Journal, new_entry
 from proxydeck.actions.records.known_actions import known_actions
 from proxydeck.actions.records.secret_text import secrets_of

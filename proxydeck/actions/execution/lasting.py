@@ -10,7 +10,7 @@ from proxydeck.actions.planning.disk_rows import DiskRows, has_changes, still_ne
 from proxydeck.actions.planning.journal_entry import Entry
 from proxydeck.actions.planning.lasting import SaveOwn, disk_writes
 from proxydeck.actions.planning.plan import Plan
-from proxydeck.actions.records.claimed import ClaimedProxy
+from proxydeck.actions.records.claim import ClaimedProxy
 from proxydeck.actions.run import Run, why_unreadable
 from proxydeck.errors import StatementError
 from proxydeck.model.address import Address

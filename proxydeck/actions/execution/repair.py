@@ -12,7 +12,7 @@ from proxydeck.actions.planning.recovered_rows import RecoveredRows
 from proxydeck.actions.planning.recovery import RecoveryPlanner, lost_secrets
 from proxydeck.actions.planning.steps import Reload
 from proxydeck.actions.records import proxy_journal
-from proxydeck.actions.records.claimed import ClaimedProxy, ClaimLost, Restarted
+from proxydeck.actions.records.claim import ClaimedProxy, ClaimLost, Restarted
 from proxydeck.actions.run import Bug, CutOff, Halt, Run
 from proxydeck.errors import DeckError
 from proxydeck.model.address import Address

@@ -10,7 +10,7 @@ from proxydeck.actions.planning.recovery import EndPause, KeepEdits, RestoreRows
 from proxydeck.actions.planning.staging import as_layout
 from proxydeck.actions.planning.steps import Copy
 from proxydeck.actions.records import proxy_journal
-from proxydeck.actions.records.claimed import ClaimedProxy, check_memory
+from proxydeck.actions.records.claim import ClaimedProxy, check_memory
 from proxydeck.actions.run import Halt, Run
 from proxydeck.actions.switch import blockers, fence, freeing, node_variables, scripts, set_aside, verify
 from proxydeck.actions.switch.proxy_pause import reopen

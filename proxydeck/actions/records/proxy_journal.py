@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from proxydeck.actions import retries
 from proxydeck.actions.planning.journal_entry import Claim, Entry, Status
 from proxydeck.actions.records import journal
-from proxydeck.actions.records.claimed import ClaimedProxy
+from proxydeck.actions.records.claim import ClaimedProxy
 from proxydeck.connect.link import Link
 from proxydeck.errors import StatementError
 from proxydeck.model import quoting

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 
 from proxydeck.actions import retries
 from proxydeck.actions.planning.journal_entry import Entry
-from proxydeck.actions.records.claimed import ClaimedProxy
+from proxydeck.actions.records.claim import ClaimedProxy
 from proxydeck.connect.link import Link
 from proxydeck.errors import StatementError
 from proxydeck.model import quoting
