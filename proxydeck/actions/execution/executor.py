@@ -22,9 +22,8 @@ from proxydeck.actions.planning.outcome import Outcome
 from proxydeck.actions.planning.plan import Context, Options, Plan, Step
 from proxydeck.actions.records import claim, proxy_journal, seals, shared_history
 from proxydeck.actions.records.claim import ClaimedProxy, ClaimLost
-from proxydeck.actions.records.journal import Journal, new_entry
+from proxydeck.actions.records.journal import Journal, new_entry, secrets_of
 from proxydeck.actions.records.known_actions import known_actions
-from proxydeck.actions.records.secret_text import secrets_of
 from proxydeck.actions.retries import RetryingNetwork
 from proxydeck.actions.review.plan_review import Gathered, PlanReview
 from proxydeck.actions.run import Bug, CutOff, Failure, Halt, Phase, Progress, Run, TakenBack, WriterFailed, halt_of

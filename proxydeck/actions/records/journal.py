@@ -15,13 +15,13 @@ from typing import IO, Any, TypedDict
 
 from proxydeck.actions.planning.journal_entry import BY_GUARD, Entry, Status
 from proxydeck.actions.planning.plan import Plan
-from proxydeck.actions.records.secret_text import secrets_of, without_secrets
 from proxydeck.errors import InputError
 from proxydeck.model.address import Address
 from proxydeck.model.edits import Edit
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables import catalog, schema
 from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.tables.secrets import HIDDEN, hide
 from proxydeck.storage import Damaged, as_type, parsed, privately, state_folder
 
 VERSION = 1
@@ -34,6 +34,18 @@ _PRUNED_AT_ONCE = 200
 # The fields of an entry that are stored under their own names.
 _PLAIN = ("at", "who", "title", "reason", "proxies", "cluster", "statements", "closes", "origin")
 _EDITS = ("rows", "reverse", "temporary", "disk", "lasting", "disk_only")
+# A password shorter than this is hidden only as a whole word. Stars inside another word would give it away.
+_DISTINCTIVE = 8
+# The first group of each pattern is kept, and the rest of the match is hidden.
+_PATTERNS = [
+    re.compile(pattern, re.IGNORECASE)
+    for pattern in (
+        r"()(?:\*[0-9A-F]{40}|\$A\$[0-9A-F]{3}\$\S+|0x244124[0-9A-F]+)",
+        r"""((?:password|passwd|pwd|secret|token|credentials)["']?\s*[=:]\s*)(?!(?:YES|NO)\))(?:"[^"]*"|'[^']*'|\S+)""",
+        r"""(identified\s+(?:with\s+\w+\s+)?(?:by|as)\s+(?:password\s+)?)(?:"[^"]*"|'[^']*'|\S+)""",
+        r"(://[^:/\s]*:)[^@\s]+(?=@)",
+    )
+]
 
 
 def new_entry(plan: Plan, reason: str, snapshot: Snapshot, origin: str = "") -> Entry:
@@ -236,3 +248,27 @@ def _read(path: Path) -> Entry:
         seconds = end["seconds"] if 0 <= (end["seconds"] or 0) < YEAR_9000 - entry.at else None
         entry = replace(entry, status=end["status"], message=end["message"], seconds=seconds)
     return entry
+
+
+def secrets_of(plan: Plan) -> set[str]:
+    """The passwords that the plan writes.
+
+    One that equals the user's name is left out, because stars in place of the name would tell what it is.
+    """
+    found = set()
+    for edit in plan.rows:
+        for secret in edit.secrets.values():
+            is_list = (edit.key.get("variable_name") or "").endswith("_credentials")
+            logins = [login.partition(":") for login in secret.split(";")] if is_list else []
+            found |= {secret, *(password for user, _, password in logins if password != user)} - {*edit.key.values()}
+    return found - {""}
+
+
+def without_secrets(text: str, secrets: Iterable[str] = ()) -> str:
+    """The text with stars for those secrets, for password hashes, and for whatever is labelled as a password."""
+    for secret in sorted(secrets, key=len, reverse=True):
+        pattern = re.escape(secret)
+        text = re.sub(pattern if len(secret) >= _DISTINCTIVE else rf"(?<![\w-]){pattern}(?![\w-])", HIDDEN, text)
+    for labelled in _PATTERNS:
+        text = labelled.sub(rf"\1{HIDDEN}", text)
+    return hide(text)

@@ -15,7 +15,7 @@ from typing import TypedDict
 
 from proxydeck.actions.planning.journal_entry import Entry, Footprint, Status
 from proxydeck.actions.records import journal
-from proxydeck.actions.records.secret_text import without_secrets
+from proxydeck.actions.records.journal import without_secrets
 from proxydeck.connect.link import Link
 from proxydeck.errors import LinkError, StatementError
 from proxydeck.model import quoting
