@@ -73,9 +73,9 @@ class Intent(ABC):
 
     @classmethod
     def inputs(cls) -> Iterator[tuple[Field[Any], UserInput]]:
-        for field in fields(cast(Any, cls)):
-            marks = getattr(field.type, "__metadata__", ())
-            yield from ((field, mark) for mark in marks if isinstance(mark, UserInput))
+        for each in fields(cast(Any, cls)):
+            marks = getattr(each.type, "__metadata__", ())
+            yield from ((each, mark) for mark in marks if isinstance(mark, UserInput))
 
     @property
     def wanted(self) -> Sequence[Reading]:
@@ -143,6 +143,8 @@ class NodeIntent(Intent):
 
 @dataclass(frozen=True)
 class JournalIntent(Intent):
+    """A verb about one journal entry: `undo` or `recover`."""
+
     entry: Annotated[
         str | None,
         UserInput("An id from `history`, or its start or end. Default: the latest.", "[ENTRY]", is_argument=True),

@@ -11,13 +11,13 @@ from proxydeck.actions.planning.lasting import SaveOwn
 from proxydeck.actions.planning.outcome import Outcome, pauses_in_words
 from proxydeck.actions.planning.plan import Plan, Step
 from proxydeck.actions.planning.recovered_rows import RecoveredRows
-from proxydeck.actions.planning.recovery import missing_secrets, staged_on_disk
+from proxydeck.actions.planning.recovery import missing_secrets
 from proxydeck.actions.run import Halt, Run, TakenBack, why_unreadable
 from proxydeck.errors import Exit
 from proxydeck.model.address import Address
 from proxydeck.model.sessions import whose
 from proxydeck.model.snapshot import Snapshot
-from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.tables.catalog import SERVERS, Layer
 from proxydeck.model.text import listing
 from proxydeck.rules import temporary_settings
 
@@ -103,8 +103,12 @@ class Conclusion:
         restarted = sorted(address for address, proxy in self.run.claimed.items() if proxy.has_restarted)
         yield from (f"{address} has restarted, {fate}." for address in restarted)
         yield from [self._missing_secrets] if self._missing_secrets else self.on_disk.sentences
-        if staged := self._staged_on_disk():
-            yield staged_on_disk(staged)
+        followed = (proxy for proxy in self.snapshot.answering if proxy.address in self.recorded.followed_on)
+        if staged := [p.address for p in followed if RecoveredRows(self.recorded, p, True).has_staged_rows(Layer.DISK)]:
+            yield (
+                f"Staged rows have been saved to disk on {listing(staged)}, and a restart would load them. "
+                f"`proxydeck save {SERVERS.name}` replaces them."
+            )
 
     def _what_is_left(self, halt: Halt | None) -> Iterator[str]:
         if self.run.report.left and not halt:
@@ -150,10 +154,6 @@ class Conclusion:
                 state += ", but dropped out midway"
             states[proxy.address] = NO_ANSWER if why_unreadable(proxy) else state
         return states
-
-    def _staged_on_disk(self) -> list[Address]:
-        proxies = (proxy for proxy in self.snapshot.answering if proxy.address in self.recorded.followed_on)
-        return [p.address for p in proxies if RecoveredRows(self.recorded, p, True).has_staged_rows(Layer.DISK)]
 
 
 def unfinished(run: Run, first: str, problem: str | None) -> Halt:

@@ -115,7 +115,7 @@ class Executor:
 
         entry = new_entry(plan, options.reason, snapshot, options.origin)
         run = self._run = Run(self._observer, snapshot, options, entry.id, progress, stop or asyncio.Event())
-        execution = Execution(proposal.intent, proposal.context, plan, entry, run)
+        execution = Execution(proposal, entry, run)
         with self._journal.running(entry) if self._journal else contextlib.nullcontext():
             outcome = await execution.carry_out()
             self._record(proposal, entry, outcome, run)
@@ -150,10 +150,12 @@ def _unless_incomplete(outcome: Outcome, plan: Plan) -> Outcome:
 
 
 class Execution:
-    def __init__(self, intent: Intent, context: Context, plan: Plan, entry: Entry, run: Run) -> None:
-        self._intent = intent
-        self._context = context
-        self._plan = plan
+    """One action, from its claim to its outcome."""
+
+    def __init__(self, proposal: Proposal, entry: Entry, run: Run) -> None:
+        self._intent = proposal.intent
+        self._context = proposal.context
+        self._plan = plan = proposal.plan
         self._entry = entry
         self._run = run
         # The entry that a fault is repaired from. For `recover` it is the one being recovered.

@@ -5,10 +5,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from proxydeck.actions import retries
-from proxydeck.actions.planning import lasting
 from proxydeck.actions.planning.disk_rows import DiskRows, has_changes, still_needed
 from proxydeck.actions.planning.journal_entry import Entry
-from proxydeck.actions.planning.lasting import SaveOwn, disk_writes
+from proxydeck.actions.planning.lasting import TRIAL, SaveOwn, disk_writes, forgotten_by_nodes, why_not_lasting
 from proxydeck.actions.planning.plan import Plan
 from proxydeck.actions.records.claim import ClaimedProxy
 from proxydeck.actions.run import Run, why_unreadable
@@ -71,10 +70,10 @@ async def settle(run: Run, plan: Plan, entry: Entry, *, in_force: bool, is_compl
 
 
 def _verdict(run: Run, plan: Plan, entry: Entry, proxies: Sequence[Proxy], *, is_complete: bool) -> OnDisk:
-    on_nodes = list(lasting.forgotten_by_nodes(entry.node_edits))
+    on_nodes = list(forgotten_by_nodes(entry.node_edits))
     if not (entry.lasting or entry.disk_only):
         is_trial = run.options.trial and plan.lasts and any(edit.before != edit.after for edit in entry.rows)
-        return OnDisk(False, [lasting.TRIAL, *on_nodes]) if is_trial else OnDisk(None, on_nodes)
+        return OnDisk(False, [TRIAL, *on_nodes]) if is_trial else OnDisk(None, on_nodes)
     promised = [edit for step in plan.steps if isinstance(step, SaveOwn) and is_complete for edit in step.edits]
     found = {
         proxy.address: DiskRows.of_running(proxy, entry.lasting, entry.disk_only).why_not or _lacking(proxy, promised)
@@ -82,7 +81,7 @@ def _verdict(run: Run, plan: Plan, entry: Entry, proxies: Sequence[Proxy], *, is
     }
     reasons: Mapping[Address, str] = {**plan.not_lasting, **{address: why for address, why in found.items() if why}}
     if reasons:
-        return OnDisk(False, [*lasting.why_not_lasting(reasons), *on_nodes])
+        return OnDisk(False, [*why_not_lasting(reasons), *on_nodes])
     if len(proxies) < len(run.claimed):
         return OnDisk(False, on_nodes)
     return OnDisk(True, ["It is saved to disk.", *on_nodes])

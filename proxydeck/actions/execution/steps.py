@@ -20,8 +20,8 @@ from proxydeck.model import drift
 from proxydeck.model.address import Address
 from proxydeck.model.edits import edited
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.tables.names import VARIABLES_TABLE
 from proxydeck.model.text import listing
 
 
@@ -40,13 +40,10 @@ carry_out.register(lasting.save_own)
 carry_out.register(blockers.await_idle)
 carry_out.register(freeing.restore_rest)
 carry_out.register(scripts.await_script)
-carry_out.register(copy_module)
 carry_out.register(node_variables.set_on_node)
-carry_out.register(keep_edits)
-carry_out.register(end_pause)
-carry_out.register(restore_rows)
 
 
+@carry_out.register
 async def copy_module(step: Copy, run: Run) -> None:
     if step.delay:
         await run.sleep(step.delay)
@@ -117,9 +114,9 @@ async def _read_back(step: Copy, run: Run, committed_before: bool) -> None:
 def _not_taken(step: Copy, planned: Proxy, now: Proxy) -> Sequence[drift.Difference]:
     if step.module.prefix and step.target is Layer.RUNTIME:
         # ProxySQL resets a refused value in memory as well, so the two layers agree whatever happened.
-        wanted = edited(planned, step.edits).table(catalog.VARIABLES.tables[0])
-        now = now.with_tables({catalog.VARIABLES.tables[0]: wanted})
-        asked = {d.subject for d in drift.compare(edited(planned, step.edits), step.module, step.source, step.target)}
+        wanted = edited(planned, step.edits)
+        now = now.with_tables({VARIABLES_TABLE: wanted.table(VARIABLES_TABLE)})
+        asked = {d.subject for d in drift.compare(wanted, step.module, step.source, step.target)}
         return [d for d in drift.compare(now, step.module, step.source, step.target) if d.subject in asked]
     return drift.compare(now, step.module, step.source, step.target)
 
@@ -128,6 +125,7 @@ def _tables(step: Copy, proxy: Proxy) -> list[set[object]]:
     return [set(proxy.table(name, layer).rows) for name in proxy.tables_of(step.module) for layer in Layer]
 
 
+@carry_out.register
 async def keep_edits(step: KeepEdits, run: Run) -> None:
     async def note(address: Address, proxy: ClaimedProxy) -> None:
         await proxy_journal.add_rows(proxy, run.recorded_as, "kept", [e for e in step.edits if e.proxy == address])
@@ -135,6 +133,7 @@ async def keep_edits(step: KeepEdits, run: Run) -> None:
     await run.all(note)
 
 
+@carry_out.register
 async def end_pause(step: EndPause, run: Run) -> None:
     async def end(address: Address, proxy: ClaimedProxy) -> None:
         if address in step.paused:
@@ -149,6 +148,7 @@ async def end_pause(step: EndPause, run: Run) -> None:
     run.snapshot = (await run.read()).with_traffic_of(run.snapshot)
 
 
+@carry_out.register
 async def restore_rows(step: RestoreRows, run: Run) -> None:
     async def restore(address: Address, proxy: ClaimedProxy) -> None:
         await StagedMemory(run, proxy, step.found[address]).restore(step.goals[address])

@@ -73,11 +73,7 @@ class DiskRows:
     @cached_property
     def harm(self) -> str | None:
         """Why ProxySQL would start worse with these rows on disk, or None."""
-        if not self._wanted:
-            return None
-        before, running = (started_from(self.proxy, layer) for layer in (Layer.DISK, Layer.MEMORY))
-        after = started_from(with_disk(self.proxy, self._wanted), Layer.DISK)
-        return harm(before, after, running, self._wanted)
+        return why_worse(self.proxy, with_disk(self.proxy, self._wanted), self._wanted) if self._wanted else None
 
     @property
     def edits(self) -> list[Edit]:
@@ -250,11 +246,13 @@ def started_from(proxy: Proxy, layer: Layer) -> Proxy:
     return with_servers(started, Layer.RUNTIME, as_layout(rows))
 
 
-def harm(before: Proxy, after: Proxy, running: Proxy, edits: Sequence[Edit]) -> str | None:
-    """Why a start with the edits on disk would be worse than a start without them, or None.
+def why_worse(unsaved: Proxy, saved: Proxy, edits: Sequence[Edit]) -> str | None:
+    """Why a proxy would start worse once `saved`, with the edits on disk, than it would without them. None if not.
 
-    Each proxy is one from `started_from`. A fault that the running configuration has too is the operator's choice.
+    A fault that the running configuration has too is the operator's choice.
     """
+    before, after = started_from(unsaved, Layer.DISK), started_from(saved, Layer.DISK)
+    running = started_from(unsaved, Layer.MEMORY)
     hostgroups = {row.hostgroup for proxy in (before, running) for row in proxy.servers()}
     new, old, chosen = (_starved(proxy, hostgroups) for proxy in (after, before, running))
     # A user that disk did not have could not have logged in at all.

@@ -8,7 +8,6 @@ return draft.plan()
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 from proxydeck.actions.planning import effects, guards, load_order, scripts, session_rows
 from proxydeck.actions.planning.forecast import Forecast
@@ -32,8 +31,6 @@ from proxydeck.rules import split_guards
 from proxydeck.topology.move import Move, RowKey
 from proxydeck.topology.percona_operator import is_operators
 from proxydeck.topology.ranking import Nodes, map_rows, rank_first, with_rank
-
-T = TypeVar("T")
 
 
 def plan_change(context: Context, change: Change) -> Plan:
@@ -90,7 +87,7 @@ class Draft:
         change = self.change
         if not (change.node_edits or catalog.SERVERS in self._loaded):
             return
-        if more := [*raise_new_writers(self.forecast, change), *scripts.statuses(self.forecast)]:
+        if more := [*_raise_new_writers(self.forecast, change), *scripts.statuses(self.forecast)]:
             edits = [edit for edit in joined(change.edits, more) if edit.before != edit.after]
             self._make_forecast(replace(change, edits=edits))
             if self._touches(catalog.SERVERS) or change.node_edits:
@@ -261,7 +258,7 @@ class Draft:
 
     def _servers(self, *, loads: bool) -> None:
         paused = scripts.paused_writers(self.forecast)
-        first, monitored, last = scripts.NodeEdits.of(self.snapshot, self.change.node_edits, paused)
+        first, monitored, last = scripts.in_turns(self.snapshot, self.change.node_edits, paused)
         self.steps += map(SetOnNode, first)
         if loads or monitored:
             self._verified_servers(tuple(monitored), loads=loads)
@@ -283,7 +280,7 @@ class Draft:
             shipped = (e for s in self.stagings for e in s.redefinitions if all(e.key != own.key for own in others))
             self._rows += (replace(edit, after=edit.before) for edit in shipped)
             self._rows += [*others, *(row for staging in self.stagings for row in staging.journal_rows())]
-            self.notes += effects.effects(self.context, reload, change.cluster)
+            self.notes += effects.notes(self.context, reload, change.cluster)
             self._guard_unloaded(catalog.SERVERS)
             if reload.postponed:
                 self._guard_unloaded(catalog.SCHEDULER)
@@ -385,7 +382,7 @@ def finish(context: Context, plan: Plan) -> Plan:
         # do.
         general = [guard for guard in general if guard.name != "read-only"]
     found = (guard for guard in (*general, *plan.guards) if not (plan.is_urgent and guard.name == "unreachable-proxy"))
-    return replace(plan, guards=_unique(found), notes=_unique([*plan.notes, *notes]))
+    return replace(plan, guards=tuple(dict.fromkeys(found)), notes=tuple(dict.fromkeys([*plan.notes, *notes])))
 
 
 def listed(context: Context, lines: Iterable[tuple[Address, object]]) -> tuple[str, ...]:
@@ -397,10 +394,6 @@ def listed(context: Context, lines: Iterable[tuple[Address, object]]) -> tuple[s
     return tuple(
         line if len(set(own)) == everywhere else f"{line} (on {listing(own)})" for line, own in proxies.items()
     )
-
-
-def _unique(items: Iterable[T]) -> tuple[T, ...]:
-    return tuple(dict.fromkeys(items))
 
 
 def _other_managers(snapshot: Snapshot, plan: Plan) -> Iterator[str]:
@@ -416,8 +409,11 @@ def _other_managers(snapshot: Snapshot, plan: Plan) -> Iterator[str]:
         yield "Percona's Kubernetes operator seems to manage this proxy. It copies the nodes' users over the proxy's."
 
 
-def raise_new_writers(forecast: Forecast, change: Change) -> Iterator[Edit]:
-    """The further edits that rank each new writer above every absent node."""
+def _raise_new_writers(forecast: Forecast, change: Change) -> Iterator[Edit]:
+    """The further edits that rank each new writer above every absent node.
+
+    An absent node that outranks the writer takes over when back. There is no pause then, so transactions may fail.
+    """
     for staging, move in forecast.moves:
         if move.switches and (absent := [each for each in move.will_take_over if each not in move.unchecked]):
             proxy, definition = forecast.wanted[staging.proxy], move.definition

@@ -52,7 +52,7 @@ def roles(move: Move) -> tuple[RoleChange, ...]:
     )
 
 
-def effects(context: Context, reload: Reload, cluster: int | None) -> Iterator[str]:
+def notes(context: Context, reload: Reload, cluster: int | None) -> Iterator[str]:
     snapshot = context.snapshot
     yield from _changes_of_writer(snapshot, reload.moves, cluster)
     if reload.postponed:

@@ -110,11 +110,8 @@ class Forecast:
 
     def _objections_to(self, proxy: Address, move: Move) -> Iterator[Guard]:
         group, wanted = move.definition.writer, self.wanted[proxy]
-        own = list(
-            move.objections(
-                self.rerouted.get(proxy, wanted), self.snapshot.cluster_on(wanted, group), self._health[proxy][group]
-            )
-        )
+        cluster = self.snapshot.cluster_on(wanted, group)
+        own = list(move.objections(self.rerouted.get(proxy, wanted), cluster, self._health[proxy][group]))
         yield from own
         for node in move.to_be_judged(own):
             yield from self.fitness(node, group)

@@ -5,16 +5,8 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from proxydeck.actions.planning import guards
-from proxydeck.actions.planning.disk_rows import (
-    DiskRows,
-    harm,
-    started_from,
-    still_needed,
-    with_cells_of,
-    with_disk,
-    with_saved_weights,
-)
+from proxydeck.actions.planning import disk_rows, guards
+from proxydeck.actions.planning.disk_rows import DiskRows, started_from, with_disk
 from proxydeck.actions.planning.draft import finish, listed
 from proxydeck.actions.planning.plan import Context, Plan, Step
 from proxydeck.actions.planning.recovered_rows import RecoveredRows, RowId
@@ -135,7 +127,7 @@ def lasting_plan(planner: Planner, context: Context) -> Plan:
     """The verb's plan, with what it takes for a restart of ProxySQL to change nothing."""
     plan = planner(context)
     own = _own_edits(plan)
-    plan = guard_saves(context, plan, own)
+    plan = _guard_saves(context, plan, own)
     if plan.recovery:
         return _lasting_recovery(context, plan)
     if not plan.lasts:
@@ -147,7 +139,7 @@ def lasting_plan(planner: Planner, context: Context) -> Plan:
 
 def _with_disk_edits(planner: Planner, context: Context, plan: Plan, own: Sequence[Edit]) -> Plan:
     # The proxies as the action will leave their memory. After --save, disk is the same.
-    proxies = [as_saved(edited(proxy, own), saves_of(plan)) for proxy in context.snapshot.answering]
+    proxies = [_as_saved(edited(proxy, own), saves_of(plan)) for proxy in context.snapshot.answering]
     disk_only = () if context.options.save else (*plan.disk_only, *_drains_on_disk(context, own, plan.disk_only))
     apart = {edit.row_id for edit in disk_only}
 
@@ -204,7 +196,7 @@ def _drains_on_disk(context: Context, own: Sequence[Edit], disk_only: Sequence[E
     # A row that is edited twice, as by `remove`, does not end up drained.
     times = Counter(edit.row_id for edit in own)
     others = [edit for edit in own if edit.row_id not in given and times[edit.row_id] == 1]
-    return [edit for proxy in context.snapshot.answering for edit in with_saved_weights(proxy, others)]
+    return [edit for proxy in context.snapshot.answering for edit in disk_rows.with_saved_weights(proxy, others)]
 
 
 def _missed_by_a_restart(
@@ -249,7 +241,7 @@ def _as_in_force(edit: Edit, proxy: Proxy) -> Edit | None:
     same = [live.get(column) == cell for column, cell in edit.changes.items()]
     if not (any(same) if edit.before else all(same)):
         return None
-    return replace(edit, after=with_cells_of(edit.after, edit, live), secrets={})
+    return replace(edit, after=disk_rows.with_cells_of(edit.after, edit, live), secrets={})
 
 
 def _lasting_recovery(context: Context, plan: Plan) -> Plan:
@@ -262,7 +254,7 @@ def _lasting_recovery(context: Context, plan: Plan) -> Plan:
         # By then runtime will be as memory is.
         loaded = started_from(left, Layer.MEMORY)
         stored = {name: table for name, table in proxy.frame.tables.items() if name.startswith(Layer.DISK.value)}
-        edits += still_needed(entry, loaded.with_tables(stored), in_force=complete)
+        edits += disk_rows.still_needed(entry, loaded.with_tables(stored), in_force=complete)
     plan = replace(plan, lasting=entry.lasting, disk_only=entry.disk_only) if complete else plan
     return _with_step(plan, tuple(edits)) if edits else plan
 
@@ -279,7 +271,7 @@ def _only_waits(step: Step) -> bool:
     return step.restores or isinstance(step, AwaitIdle)
 
 
-def guard_saves(context: Context, plan: Plan, own: Sequence[Edit]) -> Plan:
+def _guard_saves(context: Context, plan: Plan, own: Sequence[Edit]) -> Plan:
     """Refuse to save whole modules that have temporary settings, or from which ProxySQL would start worse."""
     if not (saves := saves_of(plan)):
         return plan
@@ -293,14 +285,13 @@ def guard_saves(context: Context, plan: Plan, own: Sequence[Edit]) -> Plan:
 
 
 def _worse_start(proxy: Proxy, saves: Sequence[Copy]) -> Iterator[Guard]:
-    saved = as_saved(proxy, saves)
+    saved = _as_saved(proxy, saves)
     if not (others := drift.unsaved(saved)):
         return
     # A cluster that is new to disk takes nothing away, whatever it lacks. So the servers count only by their traffic.
     modules = (step.module for step in saves if step.module is not catalog.SERVERS)
     edits = [edit for module in modules for edit in _unsaved_rows(proxy, module)]
-    before, after = started_from(proxy, Layer.DISK), started_from(saved, Layer.DISK)
-    if why := harm(before, after, started_from(proxy, Layer.MEMORY), edits):
+    if why := disk_rows.why_worse(proxy, saved, edits):
         advice = f"Save what it relies on with it: `proxydeck diff` lists what is unsaved in {listing(others)}."
         yield Guard("worse-start", f"{proxy.address} would start worse than it would now: {why}. {advice}")
 
@@ -314,7 +305,7 @@ def _unsaved_rows(proxy: Proxy, module: Module) -> Iterator[Edit]:
         yield from (Edit.of(proxy.address, table, old.get(key), new[key], key=proxy.key_of(table)) for key in changed)
 
 
-def as_saved(proxy: Proxy, saves: Sequence[Copy]) -> Proxy:
+def _as_saved(proxy: Proxy, saves: Sequence[Copy]) -> Proxy:
     """The proxy with the disk that it has after whole modules are saved, as by `save` and --save."""
     modules = [step.module for step in saves]
     # The modules of variables share one table.

@@ -124,23 +124,17 @@ def _changes_for_restart(
 def _copy(context: Context, module: Module, source: Layer, target: Layer) -> tuple[Sequence[Step], Sequence[str]]:
     """The steps that copy one module, and the lines that say what they overwrite."""
     proxies = context.snapshot.answering
-    found = {proxy.address: _overwritten(proxy, module, source, target) for proxy in proxies}
-    behind = tuple(address for address, differences in found.items() if differences)
-    saving = _saved_after(context, module, behind) if context.options.save and source is Layer.RUNTIME else {}
-    steps = [Copy(module, source, target, tuple(p for p in proxies if p.address in behind))] * bool(behind)
-    steps += [
-        Copy(module, Layer.MEMORY, Layer.DISK, tuple(p for p in proxies if p.address in saving), checks=not behind)
-    ] * bool(saving)
-    changes = listed(context, ((address, f"{target} {each}") for address in behind for each in found[address]))
+    behind = {p.address: found for p in proxies if (found := _overwritten(p, module, source, target))}
+    saving: dict[Address, Sequence[Difference]] = {}
+    if context.options.save and source is Layer.RUNTIME:
+        # What --save overwrites on disk once runtime has been copied to memory.
+        sources = ((p, Layer.RUNTIME if p.address in behind else Layer.MEMORY) for p in proxies)
+        saving = {p.address: found for p, layer in sources if (found := _overwritten(p, module, layer, Layer.DISK))}
+    copy = Copy(module, source, target, tuple(p for p in proxies if p.address in behind))
+    save = Copy(module, Layer.MEMORY, Layer.DISK, tuple(p for p in proxies if p.address in saving), checks=not behind)
+    changes = listed(context, ((address, f"{target} {each}") for address in behind for each in behind[address]))
     changes += listed(context, ((address, f"disk {each}") for address in saving for each in saving[address]))
-    return steps, changes
-
-
-def _saved_after(context: Context, module: Module, copied: Sequence[Address]) -> dict[Address, Sequence[Difference]]:
-    """What --save overwrites on disk once runtime has been copied to memory."""
-    sources = ((p, Layer.RUNTIME if p.address in copied else Layer.MEMORY) for p in context.snapshot.answering)
-    found = {proxy.address: _overwritten(proxy, module, source, Layer.DISK) for proxy, source in sources}
-    return {address: differences for address, differences in found.items() if differences}
+    return [step for step in (copy, save) if step.proxies], changes
 
 
 def _overwritten(proxy: Proxy, module: Module, source: Layer, target: Layer) -> Sequence[Difference]:

@@ -6,20 +6,13 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from proxydeck.actions.planning import staging
 from proxydeck.actions.planning.draft import Draft, finish, listed, plan_change
 from proxydeck.actions.planning.journal_entry import Entry, Recovery, Status
 from proxydeck.actions.planning.plan import Context, Plan, Step
 from proxydeck.actions.planning.recovered_rows import RecoveredRows, applied, is_in_place, is_same
 from proxydeck.actions.planning.session_plan import RestoreDelays, RestoreRest
-from proxydeck.actions.planning.staging import (
-    Layout,
-    as_layout,
-    as_running,
-    deletion,
-    reopened,
-    replacement,
-    with_servers,
-)
+from proxydeck.actions.planning.staging import Layout, as_layout, deletion, replacement
 from proxydeck.model import drift
 from proxydeck.model.address import Address
 from proxydeck.model.change import Change, Guard
@@ -45,6 +38,12 @@ from proxydeck.model.text import listing, some
 from proxydeck.rules import temporary_settings
 from proxydeck.topology.move import RowKey
 
+_CHOICES = (
+    "--keep leaves the later changes as they are, and takes only the staged rows out.",
+    "--override changed-since overwrites them.",
+)
+_IN_PLACE = "Everything is already in place."
+
 
 @dataclass(frozen=True)
 class KeepEdits(Step):
@@ -53,12 +52,9 @@ class KeepEdits(Step):
     A recovery sets those edits aside for its LOAD, and they must not be lost if it is cut off too.
     """
 
+    title = "Note the edits that others have made since, so that they are kept"
     optional = True
     edits: tuple[Edit, ...]
-
-    @property
-    def title(self) -> str:
-        return "Note the edits that others have made since, so that they are kept"
 
 
 @dataclass(frozen=True)
@@ -68,25 +64,19 @@ class EndPause(Step):
     The statements depend on runtime at that moment, so a plan does not list them.
     """
 
+    title = "End the pause"
     paused: Mapping[Address, dict[RowKey, str | None]]
-
-    @property
-    def title(self) -> str:
-        return "End the pause"
 
 
 @dataclass(frozen=True)
 class RestoreRows(Step):
     """Replaces the staged rows in memory with the configured ones. It loads nothing."""
 
+    title = "Replace the staged rows in memory with the configured ones"
     found: Mapping[Address, Layout]
     goals: Mapping[Address, Layout]
     # The edits to tables other than mysql_servers.
     edits: tuple[Edit, ...]
-
-    @property
-    def title(self) -> str:
-        return "Replace the staged rows in memory with the configured ones"
 
     @property
     def statements(self) -> Sequence[Statement]:
@@ -96,13 +86,6 @@ class RestoreRows(Step):
         return [*(Statement.plain(a, sql) for a, sql in changes if sql), *(edit.statement() for edit in self.edits)]
 
 
-_CHOICES = (
-    "--keep leaves the later changes as they are, and takes only the staged rows out.",
-    "--override changed-since overwrites them.",
-)
-
-
-@dataclass(frozen=True)
 class RecoveryPlanner(Recovery):
     """Makes the plan for a recovery."""
 
@@ -127,54 +110,41 @@ class RecoveryPlanner(Recovery):
         loaded = [self.to_load(share, memory) for share, memory in zip(shares, left, strict=True)]
         guards += self._undefined(loaded)
 
-        if self._needs_load(loaded) or node_edits:
+        if self.reloads or node_edits or any(own_differences(entry, proxy) for proxy in loaded):
             # The weights are to be exactly those of the entry, so no writer is raised here.
-            draft = Draft(context, self._change(title, shares, loaded, left, node_edits))
+            draft = Draft(context, self._change(title, context.snapshot.answering, loaded, left, node_edits))
             draft.add_loads()
             plan = draft.plan()
         else:
-            plan = self._memory_only(context, title, shares, left)
+            plan = self._memory_only(context, title, left)
         return finish(context, _with_first_steps(replace(plan, guards=(*guards, *plan.guards)), shares, paused))
 
-    def _needs_load(self, loaded: Iterable[Proxy]) -> bool:
-        return self.reloads or any(own_differences(self.entry, proxy) for proxy in loaded)
-
     def _change(
-        self,
-        title: str,
-        shares: Sequence[RecoveredRows],
-        loaded: Sequence[Proxy],
-        left: Sequence[Proxy],
-        node_edits: Sequence[NodeEdit],
+        self, title: str, now: Sequence[Proxy], loaded: Sequence[Proxy], left: Sequence[Proxy], nodes: list[NodeEdit]
     ) -> Change:
-        edits = [
-            edit for share, proxy in zip(shares, loaded, strict=True) for edit in self._between(share.proxy, proxy)
-        ]
-        unloaded = [edit for one, other in zip(loaded, left, strict=True) for edit in self._between(one, other)]
+        edits, unloaded = self._between(now, loaded), self._between(loaded, left)
         named = (*edits, *unloaded, *self.entry.rows, *self.entry.reverse)
         return Change(
             title,
             self.entry.cluster,
             edits=edits,
             unloaded=unloaded,
-            node_edits=node_edits,
+            node_edits=nodes,
             reconcile={edit.about for edit in named},
             failed=self.failed,
             reloads=self.reloads,
-            already="Everything is already in place.",
+            already=_IN_PLACE,
         )
 
-    def _memory_only(
-        self, context: Context, title: str, shares: Sequence[RecoveredRows], left: Sequence[Proxy]
-    ) -> Plan:
+    def _memory_only(self, context: Context, title: str, left: Sequence[Proxy]) -> Plan:
         """The plan for when runtime is already right. It changes memory and loads no server."""
-        edits = [edit for share, proxy in zip(shares, left, strict=True) for edit in self._between(share.proxy, proxy)]
+        edits = self._between(context.snapshot.answering, left)
         tidy = context.snapshot.with_proxies(left)
-        change = Change(title, self.entry.cluster, already="" if edits else "Everything is already in place.")
+        change = Change(title, self.entry.cluster, already="" if edits else _IN_PLACE)
         plan = plan_change(replace(context, snapshot=tidy), change)
         if not edits:
             return plan
-        found = {share.proxy.address: as_layout(share.proxy.servers(Layer.MEMORY)) for share in shares}
+        found = {proxy.address: as_layout(proxy.servers(Layer.MEMORY)) for proxy in context.snapshot.answering}
         goals = {proxy.address: as_layout(proxy.servers(Layer.MEMORY)) for proxy in left}
         restore = RestoreRows(found, goals, tuple(edit for edit in edits if edit.table != SERVERS_TABLE))
         return replace(
@@ -202,13 +172,17 @@ class RecoveryPlanner(Recovery):
         proxy = _edited_in_turn(proxy, loading, lambda edit, row: _row_to_load(edit, edit.current(left), row))
         return proxy if self.complete else _edited_in_turn(proxy, shipped, applied)
 
-    def _between(self, old: Proxy, new: Proxy) -> list[Edit]:
-        others = (e for e in (*self.entry.rows, *self.entry.reverse) if e.proxy == old.address)
-        rows = {edit.row_id: edit for edit in others if edit.table != SERVERS_TABLE}.values()
-        # A new row names only some columns, and the rest get ProxySQL's defaults.
-        edits = (replace(edit, before=edit.current(old), after=_named(edit, new)) for edit in rows)
-        servers = server_edits(old.address, old.servers(Layer.MEMORY), new.servers(Layer.MEMORY))
-        return [*(edit for edit in edits if not is_same(edit.after, edit.before)), *servers]
+    def _between(self, olds: Sequence[Proxy], news: Sequence[Proxy]) -> list[Edit]:
+        """The edits that turn each proxy's old memory into its new one."""
+        edits: list[Edit] = []
+        for old, new in zip(olds, news, strict=True):
+            others = (e for e in (*self.entry.rows, *self.entry.reverse) if e.proxy == old.address)
+            rows = {edit.row_id: edit for edit in others if edit.table != SERVERS_TABLE}.values()
+            # A new row names only some columns, and the rest get ProxySQL's defaults.
+            named = (replace(edit, before=edit.current(old), after=_named(edit, new)) for edit in rows)
+            edits += (edit for edit in named if not is_same(edit.after, edit.before))
+            edits += server_edits(old.address, old.servers(Layer.MEMORY), new.servers(Layer.MEMORY))
+        return edits
 
     def _node_edits(self, context: Context) -> tuple[list[NodeEdit], list[str]]:
         wanted = [edit if self.complete else edit.reversed() for edit in self.entry.node_edits]
@@ -218,11 +192,11 @@ class RecoveryPlanner(Recovery):
     def _undefined(self, proxies: Iterable[Proxy]) -> Iterator[Guard]:
         """Refuse if the cluster's definition is gone, because nothing would then elect one writer among its rows."""
         entry = self.entry
-        for proxy in proxies if entry.cluster is not None else ():
-            if any(edit.table in catalog.DEFINITIONS for edit in entry.rows):
-                continue
+        # An action on a plain hostgroup names no cluster.
+        if entry.cluster is None or any(edit.table in catalog.DEFINITIONS for edit in entry.rows):
+            return
+        for proxy in proxies:
             is_defined = any(d.writer == entry.cluster and d.has_writer for d in proxy.definitions(Layer.MEMORY))
-            # An action on a plain hostgroup names no cluster.
             if own_differences(self.entry, proxy) and not is_defined:
                 yield changed_since([f"The definition {entry.cluster} on {proxy.address}"])
 
@@ -312,13 +286,6 @@ def changed_since(subjects: Iterable[str], choices: tuple[str, ...] = ()) -> Gua
     return Guard("changed-since", f"{listing(dict.fromkeys(subjects))} has been changed again since.", choices)
 
 
-def staged_on_disk(proxies: Iterable[Address]) -> str:
-    return (
-        f"Staged rows have been saved to disk on {listing(proxies)}, and a restart would load them. "
-        f"`proxydeck save {catalog.SERVERS.name}` replaces them."
-    )
-
-
 def _unloaded_taken_back(proxy: Proxy, own: Sequence[Edit]) -> Iterator[Edit]:
     """The edits that make those rows in memory what they are at runtime, except for secrets.
 
@@ -367,8 +334,9 @@ def _without_pause(snapshot: Snapshot, paused: dict[Address, dict[RowKey, str | 
     """The snapshot as it will be once the pause is ended."""
 
     def opened(proxy: Proxy) -> Proxy:
-        runtime = as_running(as_layout(proxy.servers()), proxy.elections())
-        return with_servers(proxy, Layer.RUNTIME, reopened(runtime, proxy.elections(), paused[proxy.address]))
+        runtime = staging.as_running(as_layout(proxy.servers()), proxy.elections())
+        layout = staging.reopened(runtime, proxy.elections(), paused[proxy.address])
+        return staging.with_servers(proxy, Layer.RUNTIME, layout)
 
     return snapshot.with_proxies(opened(proxy) for proxy in snapshot.answering if proxy.address in paused)
 

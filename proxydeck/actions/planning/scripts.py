@@ -5,7 +5,6 @@ This asks which clusters have a script, because that decides the order of a plan
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from proxydeck.actions.planning.forecast import Forecast
 from proxydeck.actions.planning.plan import Step
@@ -59,32 +58,26 @@ def _is_synced(member: Member) -> bool:
     return facts.in_sync if facts else any(row.online for row in member.rows) and not member.failed_check
 
 
-class NodeEdits(NamedTuple):
-    """An action's changes to nodes, by when they are made."""
+def in_turns(snapshot: Snapshot, edits: Sequence[NodeEdit], paused: Collection[Address]) -> tuple[list[NodeEdit], ...]:
+    """An action's changes to nodes in three lists: those made before the LOAD, inside any pause, and last.
 
-    # Those on nodes that a script manages come before the LOAD, unless they make a node reject queries.
-    first: Sequence[NodeEdit]
-    # These are made inside the pause, if there is one.
-    monitored: Sequence[NodeEdit]
-    last: Sequence[NodeEdit]
-
-    @classmethod
-    def of(cls, snapshot: Snapshot, edits: Sequence[NodeEdit], paused: Collection[Address]) -> "NodeEdits":
-        first, monitored, last = [], [], []
-        for edit in edits:
-            topology = snapshot.topology_at(edit.node)
-            controls = topology.controls
-            if topology.monitor.pause_status or controls is None:
-                monitored.append(edit)
-            elif (edit.variable, edit.after) == controls.enter_maintenance and edit.node in paused:
-                # Any earlier, and the script would make the switch itself.
-                monitored.append(edit)
-            elif (edit.variable, edit.after) in (controls.reject, controls.reject_and_kill):
-                last.append(edit)
-            else:
-                first.append(edit)
-        # A node accepts queries before it leaves maintenance.
-        return cls(sorted(first, key=lambda edit: _is_maintenance(snapshot, edit)), monitored, last)
+    Those on nodes that a script manages come before the LOAD, unless they make a node reject queries.
+    """
+    first, monitored, last = [], [], []
+    for edit in edits:
+        topology = snapshot.topology_at(edit.node)
+        controls = topology.controls
+        if topology.monitor.pause_status or controls is None:
+            monitored.append(edit)
+        elif (edit.variable, edit.after) == controls.enter_maintenance and edit.node in paused:
+            # Any earlier, and the script would make the switch itself.
+            monitored.append(edit)
+        elif (edit.variable, edit.after) in (controls.reject, controls.reject_and_kill):
+            last.append(edit)
+        else:
+            first.append(edit)
+    # A node accepts queries before it leaves maintenance.
+    return sorted(first, key=lambda edit: _is_maintenance(snapshot, edit)), monitored, last
 
 
 def paused_writers(forecast: Forecast) -> set[Address]:

@@ -3,36 +3,28 @@
 A guard refuses only a switch that sessions are sure to block. Each names the choices, with their cost.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from proxydeck.actions.planning import guards, session_rows
+from proxydeck.actions.planning import guards
 from proxydeck.actions.planning.plan import Context, Options, Plan, Step
 from proxydeck.actions.planning.session_rows import Found, Rows, flat, in_use, only
 from proxydeck.clients import null_ids
 from proxydeck.clients.insert_ids import IdEvidence, Objection
+from proxydeck.model import session_reasons
 from proxydeck.model.address import Address
 from proxydeck.model.change import Guard
 from proxydeck.model.client_counts import STALLED_WAIT, Pace, WaitsFor
 from proxydeck.model.connections import DETAILS_VARIABLE
 from proxydeck.model.edits import Edit, Statement
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.session_reasons import (
-    CONNECTION_DELAY,
-    EXPIRY_LAG,
-    INSERT_DELAY,
-    INSERT_TIMEOUT,
-    INSERTED_LATELY,
-    MULTIPLEXING,
-)
 from proxydeck.model.sessions import BY_DRIVER, DORMANT, LASTING, Keeping, Session, Until, summary, whose
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import age, listing, number, plural, some
 from proxydeck.rules import temporary_settings
 from proxydeck.rules.temporary_settings import protecting_rules
-from proxydeck.topology.move import RowKey
 
 NAMES = ("pinned-sessions", "multiplexing-off", "last-insert-id", "writer-stalled")
 _PREPARE = "`proxydeck doctor` shows how to stop drivers from pinning. That helps once the pools have reconnected."
@@ -68,11 +60,11 @@ class SwitchRows(NamedTuple):
     """The server rows that a switch waits for. Each field lists them by proxy."""
 
     # The rows that must be idle before the final layout is loaded.
-    awaited: Mapping[Address, Collection[RowKey]]
+    awaited: Rows
     # The awaited rows that are still there in the final layout.
-    staying: Mapping[Address, Collection[RowKey]]
+    staying: Rows
     # The reader rows that are removed, if ProxySQL retries a statement on another server when its row is gone.
-    retried: Mapping[Address, Collection[RowKey]]
+    retried: Rows
     # Whether the old writer becomes read-only, so that a session which stays there cannot write.
     demotes: bool = False
     locking_users: Collection[str] = ()
@@ -111,11 +103,7 @@ def is_left(session: Session, options: Options) -> bool:
 
 
 def objections(
-    snapshot: Snapshot,
-    found: Mapping[Address, Sequence[Session]],
-    rows: SwitchRows,
-    options: Options,
-    objection: Objection | None,
+    snapshot: Snapshot, found: Found, rows: SwitchRows, options: Options, objection: Objection | None
 ) -> Iterator[tuple[Guard, tuple[Session, ...]]]:
     """Yield each guard that objects, with the sessions that it is about.
 
@@ -164,9 +152,7 @@ def _stalled(snapshot: Snapshot, rows: SwitchRows) -> Iterator[Guard]:
         yield Guard("writer-stalled", message, (_END_STALLED, _WAIT_STALLED))
 
 
-def _blocking(
-    found: Mapping[Address, Sequence[Session]], rows: SwitchRows, options: Options
-) -> list[tuple[Session, bool]]:
+def _blocking(found: Found, rows: SwitchRows, options: Options) -> list[tuple[Session, bool]]:
     """The sessions that a switch would wait for in vain, each with whether --leave-pinned could leave it."""
     return [
         (session, rows.can_leave(proxy, session))
@@ -187,7 +173,7 @@ def _inserting_pools(snapshot: Snapshot, rows: SwitchRows) -> Iterator[tuple[str
         reasons = proxy.session_reasons
         for row in (row for row in proxy.servers() if row.serving and row.key in rows.awaited.get(proxy.address, ())):
             stays = row.key in rows.staying.get(proxy.address, ())
-            for user in reasons.inserting_users(proxy.now - INSERTED_LATELY, row.hostgroup):
+            for user in reasons.inserting_users(proxy.now - session_reasons.INSERTED_LATELY, row.hostgroup):
                 if reasons.connected_users.get(user):
                     yield user, stays and user not in {*reasons.locking_users, *rows.locking_users}
 
@@ -280,7 +266,7 @@ class AwaitIdle(Step):
 
     resumes = True
     what: str
-    rows: session_rows.Rows
+    rows: Rows
     # A node that is to be restarted must have no connection at all. An old writer may keep the connections that the
     # switch did not wait for.
     entirely: bool = True
@@ -290,17 +276,16 @@ class AwaitIdle(Step):
         return f"Wait until no client uses {self.what}"
 
 
-@dataclass
 class SessionPlan:
-    context: Context
-    # `rows` has every row that the action waits for. `switch` has those that the switch itself waits for.
-    rows: Rows
-    switch: SwitchRows
+    """`rows` has every row that the action waits for. `switch` has those that the switch itself waits for."""
 
-    def __post_init__(self) -> None:
-        self._proxies = self.context.snapshot.answering
-        self._options = self.context.options
-        self._evidence = IdEvidence(self.context.snapshot)
+    def __init__(self, context: Context, rows: Rows, switch: SwitchRows) -> None:
+        self.rows = rows
+        self.switch = switch
+        self._snapshot = context.snapshot
+        self._proxies = context.snapshot.answering
+        self._options = context.options
+        self._evidence = IdEvidence(context.snapshot)
 
     @cached_property
     def _found(self) -> Found:
@@ -361,8 +346,7 @@ class SessionPlan:
         return FreeSessions(self.rows, self.switch, details, tuple(rules), delays, details_once=self._is_crowded)
 
     def guards(self) -> Iterator[Guard]:
-        snapshot, objection = self.context.snapshot, self._evidence.objection
-        found = objections(snapshot, self._found, self.switch, self._options, objection)
+        found = objections(self._snapshot, self._found, self.switch, self._options, self._evidence.objection)
         yield from (guard for guard, _ in found)
         for proxy in self._proxies if self._details or self._delays else ():
             yield from guards.unloaded_passwords(proxy)
@@ -402,10 +386,11 @@ class SessionPlan:
 
     def _delay_notes(self) -> Iterator[str]:
         timeout = temporary_settings.rule_wait(self._proxies, self._delays)
+        longest = timeout + session_reasons.EXPIRY_LAG
         settings = listing(dict.fromkeys(map(temporary_settings.describe, self._delays)))
         yield (
             f"If sessions keep their connections between transactions, this sets {settings} at runtime, and waits up "
-            f"to {timeout + EXPIRY_LAG:.0f} s for them with traffic running. The values go back after the switch."
+            f"to {longest:.0f} s for them with traffic running. The values go back after the switch."
         )
         spans = [p.now - min(s.first_seen for s in p.seen_statements) for p in self._proxies if p.seen_statements]
         seen = ""
@@ -423,10 +408,10 @@ class SessionPlan:
 
 
 def _without_delays(proxy: Proxy, shares: bool) -> list[Edit]:
-    values = {INSERT_DELAY: "0", INSERT_TIMEOUT: _SHORT_TIMEOUT_MS}
+    values = {session_reasons.INSERT_DELAY: "0", session_reasons.INSERT_TIMEOUT: _SHORT_TIMEOUT_MS}
     if shares:
-        values[MULTIPLEXING] = "true"
-    if shares and number(proxy.variables().get(CONNECTION_DELAY)) > 1:
+        values[session_reasons.MULTIPLEXING] = "true"
+    if shares and number(proxy.variables().get(session_reasons.CONNECTION_DELAY)) > 1:
         # At 0 ProxySQL would stop looking at the connections that are already kept.
-        values[CONNECTION_DELAY] = "1"
+        values[session_reasons.CONNECTION_DELAY] = "1"
     return [edit for name, value in values.items() for edit in temporary_settings.variable(proxy, name, value)]

@@ -105,7 +105,7 @@ class SetupRows:
         known = self.model and self.model.existing()
         if not (self.model and known and known.hostgroups == definition.hostgroups):
             return {}
-        return known.rows(self.model.proxy.servers_in(known.hostgroups, Layer.MEMORY))
+        return self.model.proxy.nodes_in(known, Layer.MEMORY)
 
     def _copy_servers(self, definition: Definition, present: Collection[Address]) -> dict[Address, list[Server]]:
         """Add the model's rows of the nodes that are not `present`, and return them.
@@ -165,14 +165,14 @@ class SetupRows:
     def tls(self) -> dict[Address, bool | None]:
         """Each member's `row_tls` on this proxy."""
         found = self.existing()
-        rows = found.rows(self.proxy.servers_in(found.hostgroups, Layer.MEMORY)) if found else {}
+        rows = self.proxy.nodes_in(found, Layer.MEMORY) if found else {}
         return {node: row_tls(rows, node, state) for node, state in self.members.items()}
 
     def servers(self, definition: Definition, proxies: int, needs_tls: Collection[Address]) -> None:
         """Add a row for each member that has none. `needs_tls` has the nodes on which a login worked only over TLS."""
         secured = {*needs_tls, *(node for node, tls in self.tls().items() if tls)}
         with_tls = []
-        nodes = definition.rows(self.proxy.servers_in(definition.hostgroups, Layer.MEMORY))
+        nodes = self.proxy.nodes_in(definition, Layer.MEMORY)
         nodes |= self._copy_servers(definition, nodes)
         leads = [rows[0] for rows in nodes.values()]
         new = [address for address in self.members if address not in nodes]
@@ -187,10 +187,8 @@ class SetupRows:
             weights.append(weight)
             # The writer has two pools when it reads too, and a tenth of the node is left to others.
             pools = proxies * (2 if definition.reader_mode == 1 else 1)
-            limit = max(1, self.members[address].count("max_connections") * 9 // 10 // pools)
-            row = new_row(
-                self.proxy, definition, address, weight, leads, min(limit, STOCK_POOL), tls=address in secured
-            )
+            limit = min(max(1, self.members[address].count("max_connections") * 9 // 10 // pools), STOCK_POOL)
+            row = new_row(self.proxy, definition, address, weight, leads, limit, tls=address in secured)
             writes = len(weights) <= definition.max_writers
             self.edits += server_edits(self.proxy.address, [], role_rows(definition, row, writes) if by_role else [row])
             with_tls += [address] if row.uses_tls else []
@@ -274,8 +272,7 @@ class SetupRows:
         return any(row["username"] == name for row in self.proxy.records(USERS))
 
     def user(self, name: str, password: str | None, definition: Definition) -> None:
-        if self.has_user(name):
-            rows = [row for row in self.proxy.records(USERS) if row["username"] == name]
+        if rows := [row for row in self.proxy.records(USERS) if row["username"] == name]:
             routed = all(row["default_hostgroup"] == str(definition.writer) and row["active"] == "1" for row in rows)
             if not routed or (password is not None and any((row["password"] or "") != token(password) for row in rows)):
                 self.notes.append(f"Left alone: the user {name}, which exists with other settings.")

@@ -119,6 +119,8 @@ class Moment(NamedTuple):
 
 
 class ClaimedProxy:
+    """A proxy that an action has claimed. Every write of an action goes through this, which is what keeps it safe."""
+
     def __init__(
         self, address: Address, link: Link, token: str, clock: Callable[[], float], note_write: Callable[[], None]
     ) -> None:

@@ -265,7 +265,10 @@ def secrets_of(plan: Plan) -> set[str]:
 
 
 def without_secrets(text: str, secrets: Iterable[str] = ()) -> str:
-    """The text with stars for those secrets, for password hashes, and for whatever is labelled as a password."""
+    """The text with stars for those secrets, for password hashes, and for whatever is labelled as a password.
+
+    Other people can read an action's free text on the proxies.
+    """
     for secret in sorted(secrets, key=len, reverse=True):
         pattern = re.escape(secret)
         text = re.sub(pattern if len(secret) >= _DISTINCTIVE else rf"(?<![\w-]){pattern}(?![\w-])", HIDDEN, text)

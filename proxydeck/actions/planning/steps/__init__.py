@@ -68,10 +68,12 @@ class Copy(Step):
         """The edits that restore the variables which wait for a restart. A LOAD resets them in memory."""
         if not (self.module.prefix and self.target is Layer.RUNTIME):
             return []
+
+        def row(name: str, value: str) -> dict[str, str]:
+            return {"variable_name": name, "variable_value": value}
+
         return [
-            Edit.of(
-                proxy.address, self.module.tables[0], _variable(name, proxy.variables()[name]), _variable(name, new)
-            )
+            Edit.of(proxy.address, self.module.tables[0], row(name, proxy.variables()[name]), row(name, new))
             for proxy in self.proxies
             for name, new in drift.awaiting_restart(proxy).items()
             if name.startswith(self.module.prefix)
@@ -86,10 +88,6 @@ class Copy(Step):
 
 def saves_of(plan: Plan) -> list[Copy]:
     return [step for step in plan.steps if isinstance(step, Copy) and step.target is Layer.DISK]
-
-
-def _variable(name: str, value: str) -> dict[str, str]:
-    return {"variable_name": name, "variable_value": value}
 
 
 @dataclass(frozen=True)
