@@ -334,7 +334,7 @@ class Execution:
 
     async def _repaired(self, halt: Halt) -> Halt | None:
         """Bring every proxy to the action's result or back to its start. None if the other steps may go on."""
-        run, recovery = self._run, self._plan.recovery
+        run = self._run
         failed = [halt.node] if isinstance(halt, WriterFailed) else []
         # If so, a step has not been able to clean up after itself.
         is_disorderly = bool(failed) or run.disturbed or isinstance(halt, CutOff | Failure)
@@ -344,6 +344,10 @@ class Execution:
             return Halt(Status.DIVERGED, str(halt), clients=halt.clients) if halt.status is Status.REFUSED else halt
         if not (is_disorderly or run.changed or self._may_have_left_rows(halt)):
             return halt
+        return await self._repair(halt, failed, is_disorderly=is_disorderly)
+
+    async def _repair(self, halt: Halt, failed: Sequence[Address], *, is_disorderly: bool) -> Halt | None:
+        run, recovery = self._run, self._plan.recovery
         silent = [address for address, reason in run.lost.items() if isinstance(reason, LinkError)]
         repairing = Repair(
             run, self._recorded, complete=self._goes_on != bool(failed), is_recovery=bool(recovery), failed=failed
