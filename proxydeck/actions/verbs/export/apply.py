@@ -15,14 +15,14 @@ from proxydeck.actions.planning.load_order import switch_first, with_new_routing
 from proxydeck.actions.planning.plan import Context, Plan, Step
 from proxydeck.actions.planning.recovered_rows import is_in_place
 from proxydeck.actions.run import Run
-from proxydeck.actions.verbs.export import file_guards
-from proxydeck.actions.verbs.export.exported import Exported
+from proxydeck.actions.verbs.export import file_checks
 from proxydeck.actions.verbs.export.file_difference import FileDifference
-from proxydeck.actions.verbs.export.reader import read_export
+from proxydeck.actions.verbs.export.reader import Exported, read_export
 from proxydeck.model import drift
 from proxydeck.model.address import Address
 from proxydeck.model.change import Change, Guard
 from proxydeck.model.edits import Edit, edited
+from proxydeck.model.own_servers import hostgroups_of
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables import catalog
@@ -107,8 +107,8 @@ class ApplyFile(Intent):
         for each in differences:
             wanted = edited(each.proxy, each.edits)
             rerouted = with_new_routing(wanted, Change(edits=each.edits))
-            guards += file_guards.emptied_hostgroups(each.proxy, wanted, rerouted or each.proxy)
-            warnings += file_guards.about_rules(context.snapshot, self.file, each.proxy, wanted)
+            guards += _emptied_hostgroups(each.proxy, wanted, rerouted or each.proxy)
+            warnings += file_checks.about_rules(context.snapshot, self.file, each.proxy, wanted)
         notes = listed(context, ((each.proxy.address, note) for each in differences for note in self._notes(each)))
         if self.skipped:
             whose = "they belong to one host or one ProxySQL Cluster"
@@ -144,6 +144,29 @@ class ApplyFile(Intent):
             yield f"`undo` cannot bring back the secrets of {some(dict.fromkeys(names))}: the journal keeps none."
         if difference.edits and self.file.variables.left_out:
             yield f"Not in the file, and so kept as they are: {listing(sorted(self.file.variables.left_out))}."
+
+
+def _emptied_hostgroups(proxy: Proxy, wanted: Proxy, routing: Proxy) -> Iterator[Guard]:
+    """Refuse to take the last server from a hostgroup that users or rules point at.
+
+    `wanted` has the file's rows in memory, and `routing` the users and rules in force when the servers are loaded.
+    """
+    definitions = (row for table in catalog.DEFINITIONS for row in wanted.records(table) if row.get("active") != "0")
+    # A monitor moves servers between the hostgroups of a definition, so one server is enough for them all.
+    groups = {hostgroup: group for group in map(hostgroups_of, definitions) for hostgroup in group}
+
+    def is_served(each: Proxy, hostgroup: int) -> bool:
+        return any(row.serving for row in each.servers_in(groups.get(hostgroup, (hostgroup,)), Layer.MEMORY))
+
+    stored = {each for table in catalog.DEFINITIONS for row in proxy.records(table) for each in hostgroups_of(row)}
+    for hostgroup in sorted({row.hostgroup for row in proxy.servers() if row.serving}):
+        served = hostgroup in stored or is_served(proxy, hostgroup)
+        if served and not is_served(wanted, hostgroup) and (users := routing.routed_to(hostgroup)):
+            yield Guard(
+                "last-server",
+                f"Hostgroup {hostgroup} would have no usable server, so the queries of {some(users)} would fail. "
+                "First apply a file that sends them elsewhere and keeps the servers.",
+            )
 
 
 def _monitored_nodes(wanted: Proxy) -> Iterator[Address]:

@@ -1,28 +1,54 @@
-"""`export`: a proxy's configuration as a file. It changes no server, so it needs no plan."""
+"""`export`: a proxy's configuration as a TOML file. It changes no server, so it needs no plan.
 
-from collections.abc import Iterator
+The file has the DBA's own rows, without default values. The same configuration always gives the same bytes.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+import tomlkit
+
+from proxydeck import storage
 from proxydeck.actions.planning import guards
 from proxydeck.actions.planning.layer_copy import ALL, cut_off, readable_modules
 from proxydeck.actions.planning.plan import Context
 from proxydeck.actions.records.journal import Journal
 from proxydeck.actions.records.known_actions import known_actions
-from proxydeck.actions.verbs.export.reader import read_export
-from proxydeck.actions.verbs.export.rows import exported
-from proxydeck.actions.verbs.export.writer import as_toml, write_whole
+from proxydeck.actions.verbs.export.reader import FORMAT, NOTHING, Exported, FileRow, read_export
 from proxydeck.errors import InputError, Refused
 from proxydeck.model import drift, layers, own_servers
 from proxydeck.model.between_proxies import disagreements
+from proxydeck.model.edits import SERVERS_TABLE
+from proxydeck.model.frame import Cell, Record
+from proxydeck.model.normalise import is_text_variable, variable_value
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer
-from proxydeck.model.tables.secrets import has_token
-from proxydeck.model.text import listing, plural, some
+from proxydeck.model.tables.columns import COLUMNS, ColumnKind, defaults
+from proxydeck.model.tables.host_variables import is_host_variable
+from proxydeck.model.tables.names import RULES, USERS
+from proxydeck.model.tables.secrets import has_token, is_secret_variable
+from proxydeck.model.text import listing, number, plural, some
 from proxydeck.observe.observer import Observer
 from proxydeck.observe.tables import wanted_for
+from proxydeck.rules import temporary_settings
+
+# These have defaults, but a reviewer should not need to know them.
+_ALWAYS = {
+    SERVERS_TABLE: ("hostgroup_id", "port", "weight"),
+    USERS: ("password", "default_hostgroup"),
+    RULES: ("active",),
+}
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+_PLAIN = re.compile(r"[\w .-]*", re.ASCII)
+_HEADER = "A ProxySQL configuration. `proxydeck apply FILE` gives it to a proxy."
+_WITH_SECRETS = "This file has PASSWORDS in it. `proxydeck export --no-secrets` leaves them out."
+_WITHOUT_SECRETS = "Secrets are left out. A proxy keeps the ones that it has."
+_OF_THE_HOST = "These belong to the host that was exported. They are never applied."
 
 
 class Written(NamedTuple):
@@ -91,3 +117,134 @@ def _warnings(path: Path, snapshot: Snapshot, proxy: Proxy) -> Iterator[str]:
         read_export(path)
     except InputError as error:
         yield f"`proxydeck apply` will refuse the file until this is corrected: {error}"
+
+
+def exported(proxy: Proxy, *, with_secrets: bool) -> Exported:
+    """With `with_secrets`, the proxy's tables must have the real secrets in place of tokens."""
+    tables = {
+        table: _file_rows(proxy, table, with_secrets)
+        for module in proxy.modules.values()
+        for table in proxy.tables_of(module)
+        if not (module.prefix or proxy.why_not(table))
+    }
+    values = dict(sorted(_variables(proxy).items()))
+    shared = {name: value for name, value in values.items() if not is_host_variable(name)}
+    left_out = frozenset(() if with_secrets else filter(is_secret_variable, shared))
+    own = FileRow({name: value for name, value in values.items() if name not in shared})
+    return Exported(tables, FileRow(shared, left_out), own)
+
+
+def _own_rows(proxy: Proxy, table: str) -> Iterable[Record]:
+    if table == SERVERS_TABLE:
+        rows = own_servers.without_copies(proxy.servers(Layer.MEMORY), own_servers.elected_groups(proxy))
+        return (own_servers.without_marks(row).record() for row in rows)
+    if catalog.kind_of(table) == USERS:
+        return _joined_users(proxy.records(table))
+    return (row for row in proxy.table(table).records() if table != RULES or not temporary_settings.is_temporary(row))
+
+
+def _joined_users(rows: Sequence[Record]) -> Iterator[Record]:
+    """SAVE FROM RUNTIME makes a frontend row and a backend row of each user. If they are alike, they become one.
+
+    It also makes '' of a default_schema that was NULL.
+    """
+    by_name: dict[object, list[Record]] = {}
+    for row in rows:
+        by_name.setdefault(row["username"], []).append(row)
+    for own in by_name.values():
+        both = [{**row, "frontend": "1", "backend": "1"} for row in own]
+        if len(own) == 2 and both[0] == both[1]:
+            yield {name: None if (name, cell) == ("default_schema", "") else cell for name, cell in both[0].items()}
+        else:
+            yield from own
+
+
+def _file_rows(proxy: Proxy, table: str, with_secrets: bool) -> list[FileRow]:
+    always = {*_ALWAYS.get(catalog.kind_of(table), ())}
+    if table in catalog.KEYS:
+        described, usual = COLUMNS[table], defaults(table)
+    else:
+        # The proxy that gets the file may have other defaults for such a table, so only NULL goes without saying.
+        described, usual = proxy.discovered[table].columns, {}
+        always |= {name for name, column in described.items() if column.default is not None}
+    numbers = frozenset(name for name, column in described.items() if column.kind is ColumnKind.NUMBER)
+    is_user = catalog.kind_of(table) == USERS
+
+    def place(row: Record) -> list[tuple[int, str]]:
+        return [(number(row[name]) if name in numbers else 0, row[name] or "") for name in proxy.key_of(table)]
+
+    def file_row(row: Record) -> FileRow:
+        cells = {name: cell for name, cell in row.items() if name in always or cell != usual.get(name)}
+        secret = (name for name, cell in cells.items() if has_token(cell) or (is_user and name == "password"))
+        left_out = () if with_secrets else frozenset(secret)
+        return FileRow(cells, left_out or NOTHING, numbers=numbers)
+
+    return [file_row(row) for row in sorted(_own_rows(proxy, table), key=place)]
+
+
+def _variables(proxy: Proxy) -> dict[str, str]:
+    """Memory's variables, spelled as at runtime where they mean the same. A name that ProxySQL lacks is left out."""
+    stored, running = proxy.variables(Layer.MEMORY), proxy.variables()
+    values = {}
+    for name, value in stored.items():
+        if name in running:
+            same = not is_secret_variable(name) and variable_value(value, name) == variable_value(running[name], name)
+            values[name] = running[name] if same else value
+    # A temporary value is in memory too if somebody has saved from runtime meanwhile.
+    for edit in temporary_settings.left_on(proxy):
+        name = temporary_settings.name_of(edit)
+        if name and values.get(name) == temporary_settings.value_of(edit.after):
+            values[name] = temporary_settings.value_of(edit.before)
+    return values
+
+
+def as_toml(exported: Exported, *, has_secrets: bool) -> str:
+    """The lines are joined here, because a tomlkit document of a firewall's long list takes many seconds to build."""
+    lines = [f"# {_HEADER}", f"# {_WITH_SECRETS if has_secrets else _WITHOUT_SECRETS}", f"format = {FORMAT}"]
+    # An empty table is written too, because --prune leaves alone the tables that a file does not mention.
+    lines += (f"{name} = []" for name, rows in exported.tables.items() if not rows)
+    for name, rows in exported.tables.items():
+        for row in rows:
+            cells = (_line(row, column, typed=column in row.numbers) for column in row.cells)
+            lines.append("\n".join(["", f"[[{name}]]", *cells]))
+    lines += ["", "[variables]", *_variable_lines(exported.variables)]
+    lines += ["", f"[host_variables] # {_OF_THE_HOST}", *_variable_lines(exported.host_variables)]
+    return "\n".join([*lines, ""])
+
+
+def _variable_lines(row: FileRow) -> Iterator[str]:
+    return (_line(row, name, typed=not (is_text_variable(name) or is_secret_variable(name))) for name in row.cells)
+
+
+def _line(row: FileRow, name: str, *, typed: bool) -> str:
+    value = "{left_out = true}" if name in row.left_out else _value(row.cells[name], typed=typed)
+    return f"{_key(name)} = {value}"
+
+
+@cache
+def _key(name: str) -> str:
+    return tomlkit.key(name).as_string()
+
+
+def _value(text: Cell, *, typed: bool) -> str:
+    if text is None:
+        return "{null = true}"
+    if typed and (text in ("true", "false") or _INTEGER.fullmatch(text)):
+        return text
+    if _PLAIN.fullmatch(text):
+        return f'"{text}"'
+    if not re.sub(r"[\n\r\t]", "", text).isprintable():
+        # TOML cannot hold bytes that are not UTF-8, and a reviewer could not see the other characters.
+        return f'{{hex = "{text.encode(errors="surrogateescape").hex()}"}}'
+    # In single quotes a regular expression or JSON needs no escapes.
+    is_literal = text.isprintable() and "'" not in text and ("\\" in text or '"' in text)
+    return tomlkit.string(text, literal=is_literal).as_string()
+
+
+def write_whole(path: Path, text: str, *, private: bool) -> None:
+    try:
+        if path.exists() and not path.is_file():
+            raise InputError(f"{path} is not an ordinary file. Give the name of a file.")
+        storage.write_whole(path, text, private=private)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Check the folder and its permissions.") from None

@@ -4,9 +4,8 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from proxydeck.actions.planning.staging import Layout, as_layout
-from proxydeck.actions.verbs.export import file_tables, file_variables
-from proxydeck.actions.verbs.export.exported import Exported, FileRow
-from proxydeck.actions.verbs.export.reader import check_columns
+from proxydeck.actions.verbs.export import file_checks
+from proxydeck.actions.verbs.export.reader import Exported, FileRow, check_columns
 from proxydeck.errors import Refused
 from proxydeck.model import drift, layers, own_servers
 from proxydeck.model.config import SHUNNED, Server, read_server
@@ -35,12 +34,12 @@ class FileDifference:
     def __init__(self, proxy: Proxy, file: Exported, others: Sequence[Proxy], *, prune: bool) -> None:
         self.proxy = proxy
         self._file, self._prune = file, prune
-        self.values = file_variables.checked_values(proxy, file.variables)
+        self.values = file_checks.checked_values(proxy, file.variables)
         self.edits = [edit for pair in self.values.items() for edit in variable_edit(proxy, *pair)]
         self.notes: list[str] = []
-        if kept := file_variables.not_emptied(proxy, file.variables):
+        if kept := file_checks.not_emptied(proxy, file.variables):
             self.notes.append(f"Empty in the file, and kept as they are: {listing(kept)}. ProxySQL ignores that value.")
-        if file_variables.without_pgsql(proxy, file.variables):
+        if file_checks.without_pgsql(proxy, file.variables):
             self.notes.append(f"The pgsql- variables are not applied: ProxySQL {proxy.version} has none.")
         # The rows that cannot be written, because neither the file nor the proxy has their secrets.
         self.missing: list[str] = []
@@ -50,7 +49,7 @@ class FileDifference:
         self._defaults: dict[str, Record] = {}
         for table, rows in file.tables.items():
             if table in proxy.discovered:
-                self._table(table, file_tables.checked_rows(proxy.discovered[table], rows))
+                self._table(table, file_checks.checked_rows(proxy.discovered[table], rows))
                 continue
             self._check_table(table, rows)
             if table == SERVERS_TABLE:
@@ -73,7 +72,7 @@ class FileDifference:
     def _check_table(self, table: str, rows: Sequence[FileRow]) -> None:
         present = self.proxy.table(table).columns
         if table not in catalog.KEYS:
-            file_tables.check_absent_table(self.proxy, table, self._file)
+            file_checks.check_absent_table(self.proxy, table, self._file)
         # One row stands for all that have the same columns.
         for row in reversed({tuple(row.cells): row for row in reversed(rows)}.values()):
             if reason := self.proxy.why_not(table):
@@ -119,7 +118,7 @@ class FileDifference:
         edits += (edit for edit, _ in changes)
         if edits and table in self.proxy.discovered:
             origins: dict[object, FileRow] = {edit.row_id: row for edit, row in changes}
-            file_tables.try_edits(self.proxy.discovered[table], self.proxy.records(table), edits, origins)
+            file_checks.try_edits(self.proxy.discovered[table], self.proxy.records(table), edits, origins)
         self.edits += edits
 
     def _differing(self, table: str, rows: Sequence[FileRow]) -> tuple[list[FileRow], list[Record]]:

@@ -1,13 +1,15 @@
-"""Reads the file that `export` writes, or one typed by hand. It finds the mistakes that no proxy is needed to find."""
+"""Reads the file that `export` writes, or one typed by hand. It finds the mistakes that no proxy is needed to find.
+
+docs/export.md describes the format. Unlike a snapshot a file may hold secrets in clear, so no value is in any repr.
+"""
 
 import difflib
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from pathlib import Path
 
-from proxydeck.actions.verbs.export.exported import FORMAT, NOTHING, Exported, FileRow
 from proxydeck.errors import InputError
 from proxydeck.model.frame import Cell, Record
 from proxydeck.model.normalise import is_text_variable, why_rule_is_dropped
@@ -19,12 +21,42 @@ from proxydeck.model.tables.secrets import HIDDEN, is_secret_variable
 from proxydeck.model.text import listing
 from proxydeck.settings.toml_file import TomlFile
 
+FORMAT = 2
+# Every empty frozenset is an object of its own, which is too much for 100,000 rows.
+NOTHING = frozenset[str]()
 _LARGEST_MB = 64
 _SECTIONS = ("format", "variables", "host_variables")
 _LEFT_OUT, _NULL = {"left_out": True}, {"null": True}
 # The column of each table that must not be empty.
 _NAMES = {"mysql_servers": "hostname", USERS: "username"}
 _SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+@dataclass(frozen=True, slots=True)
+class FileRow:
+    """A table's row. The variables are one row too, with a cell for each."""
+
+    cells: Record = field(default_factory=dict, repr=False)
+    # The names of the secrets that the file does not have.
+    left_out: frozenset[str] = NOTHING
+    # For a file that was read: FILE:LINE of each cell, and under the name "" that of the row.
+    places: Mapping[str, str] = field(default_factory=dict, repr=False)
+    # For a file that is to be written: the columns that hold numbers.
+    numbers: frozenset[str] = frozenset()
+
+    def mistake(self, name: str, cause: object) -> InputError:
+        return InputError(f"{self.places.get(name) or self.places['']}: {cause}")
+
+
+@dataclass(frozen=True)
+class Exported:
+    # A table that the file does not mention is not here, which is different from an empty one.
+    tables: Mapping[str, Sequence[FileRow]]
+    variables: FileRow
+    # These are for the reader, and are never applied.
+    host_variables: FileRow
+    # For a file that was read: FILE:LINE of each table.
+    places: Mapping[str, str] = field(default_factory=dict)
 
 
 class _Places(Mapping[str, str]):

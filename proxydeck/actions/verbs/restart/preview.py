@@ -13,8 +13,8 @@ from proxydeck.actions.planning.journal_entry import Entry, Status
 from proxydeck.actions.planning.plan import Context, Options, Plan, Step
 from proxydeck.actions.verbs.drain import Drain
 from proxydeck.actions.verbs.restart import command
-from proxydeck.actions.verbs.restart.checks import ClusterCheck, has_drain_mark, is_drained
 from proxydeck.actions.verbs.restart.record import RestartRecord, Turn, TurnStage
+from proxydeck.actions.verbs.restart.watching import ClusterCheck, has_drain_mark, is_drained
 from proxydeck.errors import InputError, LinkError, Refused
 from proxydeck.model.address import Address
 from proxydeck.model.change import Guard

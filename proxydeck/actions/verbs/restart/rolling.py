@@ -17,7 +17,6 @@ from proxydeck.actions.records.journal import new_entry
 from proxydeck.actions.retries import RetryingNetwork
 from proxydeck.actions.run import Progress
 from proxydeck.actions.verbs.recover import Recover
-from proxydeck.actions.verbs.restart.checks import ClusterCheck
 from proxydeck.actions.verbs.restart.preview import (
     RestartPreview,
     RestartRequest,
@@ -25,10 +24,9 @@ from proxydeck.actions.verbs.restart.preview import (
     cut_off_actions,
     find_nodes,
 )
-from proxydeck.actions.verbs.restart.record import RestartRecord
-from proxydeck.actions.verbs.restart.store import RestartStore
+from proxydeck.actions.verbs.restart.record import RestartRecord, RestartStore
 from proxydeck.actions.verbs.restart.turns import Turns
-from proxydeck.actions.verbs.restart.watching import ClusterWatch
+from proxydeck.actions.verbs.restart.watching import ClusterCheck, ClusterWatch
 from proxydeck.connect.link import Network
 from proxydeck.errors import DeckError, Exit
 from proxydeck.model.address import Address

@@ -1,24 +1,137 @@
-"""Reading one cluster during a rolling restart, and waiting for its nodes."""
+"""Reading one cluster during a rolling restart: whether it can spare a node now, and waiting for its nodes."""
 
 import asyncio
 import contextlib
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from dataclasses import dataclass
 
 from proxydeck.actions.halt import Halt
 from proxydeck.actions.run import Progress
-from proxydeck.actions.verbs.restart.checks import ClusterCheck, why_apart
+from proxydeck.connect.link import Network
 from proxydeck.errors import DeckError, LinkError
 from proxydeck.model.address import Address
-from proxydeck.model.cluster import Cluster
+from proxydeck.model.change import Guard
+from proxydeck.model.cluster import Cluster, Member
 from proxydeck.model.goals import Goal, obstacle
 from proxydeck.model.snapshot import Snapshot
-from proxydeck.observe.before_restart import StartTime, read_start_time
+from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.text import some
+from proxydeck.model.weight_tags import weight_before_drain
+from proxydeck.observe.before_restart import StartTime, read_backup, read_start_time, read_votes
 from proxydeck.observe.observer import Observer
 
 POLL = 0.5
 # A wait that goes on for the same reason is mentioned again after this many seconds.
 _REMIND_EVERY = 30
+
+
+@dataclass(frozen=True)
+class ClusterCheck:
+    """One reading of a cluster, with each answering node's votes and any sign of a backup.
+
+    The guards of `drain` add whether a writer and readers remain.
+    """
+
+    snapshot: Snapshot
+    cluster: Cluster
+    votes: Mapping[Address, int]
+    backups: Mapping[Address, str]
+
+    @classmethod
+    async def read(cls, network: Network, snapshot: Snapshot, cluster: Cluster) -> "ClusterCheck":
+        topology, votes, backups = snapshot.topology_of(cluster), {}, {}
+        for member in cluster.members:
+            node, state, link = member.address, member.state, network.node(member.address)
+            if link and state and state.is_member and topology.members:
+                try:
+                    votes[node] = await read_votes(link, topology.members)
+                    backup = state.transfer or await read_backup(link, state.frame, topology)
+                except DeckError as error:
+                    backup = f"cannot be asked about backups ({str(error).rstrip('.')})"
+                if backup:
+                    backups[node] = backup
+        return cls(snapshot, cluster, votes, backups)
+
+    def guards(self, node: Address, *, is_ours: bool) -> Iterator[Guard]:
+        """The objections to restarting the node. `is_ours` says that this run has already taken it out."""
+        yield from self._quorum(self.cluster.by_address[node])
+        yield from self._replicas(self.cluster.by_address[node])
+        for member in self.cluster.members:
+            is_target = member.address == node
+            if backup := self.backups.get(member.address):
+                yield Guard("backup-running", f"{member.called} {backup}. Try again when that has ended.")
+            elif not (is_target and is_ours) and (why := self._why_out(member, is_target=is_target)):
+                yield Guard("node-out", why)
+
+    def _quorum(self, member: Member) -> Iterator[Guard]:
+        """A clean shutdown costs no quorum, but a command can end in a crash, so the others must have a majority."""
+        state, own = member.state, self.votes.get(member.address)
+        if state and own is not None and not member.lacks_quorum and 2 * own >= state.cluster_votes:
+            yield Guard(
+                "quorum",
+                f"{member.called} has {own} of the cluster's {state.cluster_votes} votes. Unless it shuts down "
+                "cleanly, the others lose quorum. Add a node or an arbitrator, or lower its weight in the quorum.",
+            )
+
+    def _replicas(self, source: Member) -> Iterator[Guard]:
+        snapshot = self.snapshot
+        names = {str(source.address), f"{source.name}:{source.address.port}"}
+        others = (each for each in snapshot.every_cluster if snapshot.matters(each))
+        fed = (m for each in others for m in each.serving if m.state and m.state.source in names)
+        if replicas := some(dict.fromkeys(member.called for member in fed)):
+            yield Guard(
+                "feeds-replica",
+                f"{source.called} is the source of {replicas}, whose clients would get OLD data during the restart and "
+                "until it has connected again. Drain it first, or point it at another node.",
+            )
+
+    def _why_out(self, member: Member, *, is_target: bool) -> str | None:
+        name, node = member.called, member.address
+        if is_target and is_drained(self.snapshot, self.cluster, node):
+            # It is restarted as it is, and stays drained.
+            return None
+        views = [view for _, view in self.snapshot.views_of(self.cluster) if node in view.by_address]
+        if any(view.by_address[node].drained for view in views) and not is_target:
+            return f"{name} is drained, and not by this run. Undrain it first."
+        if is_target and has_drain_mark(self.snapshot, node):
+            return (
+                f"Somebody has drained some of the rows of {name}, and its undrain would open them. Undrain it first."
+            )
+        if member.state and member.state.error:
+            return f"{name} does not answer: {member.state.error}"
+        if not member.synced or member.facts is None or member.facts.rejects or member.facts.maintenance:
+            return f"{name} is out of service ({member.state_word}). Bring it back first."
+        if why := why_apart(self.cluster, member):
+            return f"{name} is Synced, but {why}."
+        if any(view.by_address[node] not in view.serving for view in views):
+            return f"ProxySQL is not using {name}. See `proxydeck status`."
+        return None
+
+
+def is_drained(snapshot: Snapshot, cluster: Cluster, node: Address) -> bool:
+    """Whether the node is drained on every proxy."""
+    return all(view.by_address[node].drained for _, view in snapshot.views_of(cluster) if node in view.by_address)
+
+
+def has_drain_mark(snapshot: Snapshot, node: Address) -> bool:
+    """Whether `drain` has closed any of the node's rows, in any hostgroup and on any proxy."""
+    rows = (row for proxy in snapshot.answering for row in proxy.servers(Layer.MEMORY) if row.address == node)
+    return any(weight_before_drain(row) is not None for row in rows)
+
+
+def why_apart(cluster: Cluster, member: Member) -> str | None:
+    """Why a Synced node is not in one cluster with the others. A command that bootstraps a node causes this."""
+    states = [each.state for each in cluster.members if each.state and each.synced]
+    own = member.state
+    if own is None or own not in states:
+        return None
+    with_same_uuid = sum(state.uuid == own.uuid for state in states)
+    if 2 * with_same_uuid <= len(states):
+        return "it has another cluster UUID than the other nodes"
+    if own.cluster_size < with_same_uuid:
+        return f"it is in a cluster of size {own.cluster_size}, apart from other Synced nodes"
+    return None
 
 
 class ClusterWatch:
