@@ -4,7 +4,7 @@ The file has the DBA's own rows, without default values. The same configuration 
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -17,7 +17,7 @@ from proxydeck.actions.planning.layer_copy import ALL, cut_off, readable_modules
 from proxydeck.actions.planning.plan import Context
 from proxydeck.actions.records.journal import Journal
 from proxydeck.actions.records.known_actions import known_actions
-from proxydeck.actions.verbs.export.reader import FORMAT, NOTHING, Exported, FileRow, read_export
+from proxydeck.actions.verbs.export.reader import FORMAT, read_export
 from proxydeck.errors import InputError, Refused
 from proxydeck.model import drift, layers, own_servers
 from proxydeck.model.between_proxies import disagreements
@@ -45,6 +45,7 @@ _ALWAYS = {
 }
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _PLAIN = re.compile(r"[\w .-]*", re.ASCII)
+_LEFT_OUT = "{left_out = true}"
 _HEADER = "A ProxySQL configuration. `proxydeck apply FILE` gives it to a proxy."
 _WITH_SECRETS = "This file has PASSWORDS in it. `proxydeck export --no-secrets` leaves them out."
 _WITHOUT_SECRETS = "Secrets are left out. A proxy keeps the ones that it has."
@@ -77,18 +78,29 @@ async def export_to(path: Path, observer: Observer, journal: Journal | None, *, 
 
 
 def _write(path: Path, proxy: Proxy, *, with_secrets: bool) -> list[str]:
-    """Returns what the file has, in words."""
-    content = exported(proxy, with_secrets=with_secrets)
-    write_whole(path, as_toml(content, has_secrets=with_secrets), private=with_secrets)
+    """Returns what the file has, in words. With `with_secrets`, the proxy must have real secrets in place of tokens."""
+    tables = {
+        table: list(_own_rows(proxy, table))
+        for module in proxy.modules.values()
+        for table in proxy.tables_of(module)
+        if not (module.prefix or proxy.why_not(table))
+    }
+    text = _as_toml(proxy, tables, with_secrets)
+    try:
+        if path.exists() and not path.is_file():
+            raise InputError(f"{path} is not an ordinary file. Give the name of a file.")
+        storage.write_whole(path, text, private=with_secrets)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Check the folder and its permissions.") from None
     counts = [
-        plural(len({tuple(map(row.cells.get, names)) for row in content.tables[table]}), noun)
+        plural(len({tuple(map(row.get, names)) for row in tables[table]}), noun)
         for table, names, noun in (
             ("mysql_servers", ("hostname", "port"), "server"),
             ("mysql_users", ("username",), "user"),
             ("mysql_query_rules", ("rule_id",), "rule"),
         )
     ]
-    if filled := {catalog.module_of(table).name for table in proxy.discovered if content.tables.get(table)}:
+    if filled := {catalog.module_of(table).name for table in proxy.discovered if tables.get(table)}:
         counts.append(f"and rows of {listing(sorted(filled))}")
     return counts
 
@@ -119,21 +131,6 @@ def _warnings(path: Path, snapshot: Snapshot, proxy: Proxy) -> Iterator[str]:
         yield f"`proxydeck apply` will refuse the file until this is corrected: {error}"
 
 
-def exported(proxy: Proxy, *, with_secrets: bool) -> Exported:
-    """With `with_secrets`, the proxy's tables must have the real secrets in place of tokens."""
-    tables = {
-        table: _file_rows(proxy, table, with_secrets)
-        for module in proxy.modules.values()
-        for table in proxy.tables_of(module)
-        if not (module.prefix or proxy.why_not(table))
-    }
-    values = dict(sorted(_variables(proxy).items()))
-    shared = {name: value for name, value in values.items() if not is_host_variable(name)}
-    left_out = frozenset(() if with_secrets else filter(is_secret_variable, shared))
-    own = FileRow({name: value for name, value in values.items() if name not in shared})
-    return Exported(tables, FileRow(shared, left_out), own)
-
-
 def _own_rows(proxy: Proxy, table: str) -> Iterable[Record]:
     if table == SERVERS_TABLE:
         rows = own_servers.without_copies(proxy.servers(Layer.MEMORY), own_servers.elected_groups(proxy))
@@ -159,29 +156,6 @@ def _joined_users(rows: Sequence[Record]) -> Iterator[Record]:
             yield from own
 
 
-def _file_rows(proxy: Proxy, table: str, with_secrets: bool) -> list[FileRow]:
-    always = {*_ALWAYS.get(catalog.kind_of(table), ())}
-    if table in catalog.KEYS:
-        described, usual = COLUMNS[table], defaults(table)
-    else:
-        # The proxy that gets the file may have other defaults for such a table, so only NULL goes without saying.
-        described, usual = proxy.discovered[table].columns, {}
-        always |= {name for name, column in described.items() if column.default is not None}
-    numbers = frozenset(name for name, column in described.items() if column.kind is ColumnKind.NUMBER)
-    is_user = catalog.kind_of(table) == USERS
-
-    def place(row: Record) -> list[tuple[int, str]]:
-        return [(number(row[name]) if name in numbers else 0, row[name] or "") for name in proxy.key_of(table)]
-
-    def file_row(row: Record) -> FileRow:
-        cells = {name: cell for name, cell in row.items() if name in always or cell != usual.get(name)}
-        secret = (name for name, cell in cells.items() if has_token(cell) or (is_user and name == "password"))
-        left_out = () if with_secrets else frozenset(secret)
-        return FileRow(cells, left_out or NOTHING, numbers=numbers)
-
-    return [file_row(row) for row in sorted(_own_rows(proxy, table), key=place)]
-
-
 def _variables(proxy: Proxy) -> dict[str, str]:
     """Memory's variables, spelled as at runtime where they mean the same. A name that ProxySQL lacks is left out."""
     stored, running = proxy.variables(Layer.MEMORY), proxy.variables()
@@ -198,27 +172,46 @@ def _variables(proxy: Proxy) -> dict[str, str]:
     return values
 
 
-def as_toml(exported: Exported, *, has_secrets: bool) -> str:
+def _as_toml(proxy: Proxy, tables: Mapping[str, Sequence[Record]], with_secrets: bool) -> str:
     """The lines are joined here, because a tomlkit document of a firewall's long list takes many seconds to build."""
-    lines = [f"# {_HEADER}", f"# {_WITH_SECRETS if has_secrets else _WITHOUT_SECRETS}", f"format = {FORMAT}"]
+    lines = [f"# {_HEADER}", f"# {_WITH_SECRETS if with_secrets else _WITHOUT_SECRETS}", f"format = {FORMAT}"]
     # An empty table is written too, because --prune leaves alone the tables that a file does not mention.
-    lines += (f"{name} = []" for name, rows in exported.tables.items() if not rows)
-    for name, rows in exported.tables.items():
-        for row in rows:
-            cells = (_line(row, column, typed=column in row.numbers) for column in row.cells)
-            lines.append("\n".join(["", f"[[{name}]]", *cells]))
-    lines += ["", "[variables]", *_variable_lines(exported.variables)]
-    lines += ["", f"[host_variables] # {_OF_THE_HOST}", *_variable_lines(exported.host_variables)]
-    return "\n".join([*lines, ""])
+    lines += (f"{table} = []" for table, rows in tables.items() if not rows)
+    for table, rows in tables.items():
+        lines += _rows_as_toml(proxy, table, rows, with_secrets)
+    shared, of_host = ["", "[variables]"], ["", f"[host_variables] # {_OF_THE_HOST}"]
+    for name, text in sorted(_variables(proxy).items()):
+        is_secret = is_secret_variable(name)
+        value = _value(text, typed=not (is_text_variable(name) or is_secret))
+        if is_host_variable(name):
+            of_host.append(f"{_key(name)} = {value}")
+        else:
+            shared.append(f"{_key(name)} = {_LEFT_OUT if is_secret and not with_secrets else value}")
+    return "\n".join([*lines, *shared, *of_host, ""])
 
 
-def _variable_lines(row: FileRow) -> Iterator[str]:
-    return (_line(row, name, typed=not (is_text_variable(name) or is_secret_variable(name))) for name in row.cells)
+def _rows_as_toml(proxy: Proxy, table: str, rows: Sequence[Record], with_secrets: bool) -> Iterator[str]:
+    """The text of each row, in the order of their keys."""
+    always = {*_ALWAYS.get(catalog.kind_of(table), ())}
+    if table in catalog.KEYS:
+        described, usual = COLUMNS[table], defaults(table)
+    else:
+        # The proxy that gets the file may have other defaults for such a table, so only NULL goes without saying.
+        described, usual = proxy.discovered[table].columns, {}
+        always |= {name for name, column in described.items() if column.default is not None}
+    numbers = {name for name, column in described.items() if column.kind is ColumnKind.NUMBER}
+    is_user = catalog.kind_of(table) == USERS
 
+    def place(row: Record) -> list[tuple[int, str]]:
+        return [(number(row[name]) if name in numbers else 0, row[name] or "") for name in proxy.key_of(table)]
 
-def _line(row: FileRow, name: str, *, typed: bool) -> str:
-    value = "{left_out = true}" if name in row.left_out else _value(row.cells[name], typed=typed)
-    return f"{_key(name)} = {value}"
+    def line(name: str, cell: Cell) -> str:
+        is_left_out = not with_secrets and (has_token(cell) or (is_user and name == "password"))
+        return f"{_key(name)} = {_LEFT_OUT if is_left_out else _value(cell, typed=name in numbers)}"
+
+    for row in sorted(rows, key=place):
+        cells = (line(name, cell) for name, cell in row.items() if name in always or cell != usual.get(name))
+        yield "\n".join(["", f"[[{table}]]", *cells])
 
 
 @cache
@@ -239,12 +232,3 @@ def _value(text: Cell, *, typed: bool) -> str:
     # In single quotes a regular expression or JSON needs no escapes.
     is_literal = text.isprintable() and "'" not in text and ("\\" in text or '"' in text)
     return tomlkit.string(text, literal=is_literal).as_string()
-
-
-def write_whole(path: Path, text: str, *, private: bool) -> None:
-    try:
-        if path.exists() and not path.is_file():
-            raise InputError(f"{path} is not an ordinary file. Give the name of a file.")
-        storage.write_whole(path, text, private=private)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}. Check the folder and its permissions.") from None

@@ -59,7 +59,8 @@ def without_pgsql(proxy: Proxy, given: FileRow) -> list[str]:
 
 def _checked_value(proxy: Proxy, name: str, text: str) -> str:
     current = proxy.variables()[name]
-    if _stored(name, text) == current:
+    stored = variable_token(name, text) if is_secret_variable(name) else text
+    if stored == current:
         return text
     if is_secret_variable(name) and text == HIDDEN:
         raise InputError(f"{name} is only the stars that hide a secret. Give the real one, or delete the line.")
@@ -67,10 +68,6 @@ def _checked_value(proxy: Proxy, name: str, text: str) -> str:
     if name in RANGES and not proxy.at_least(3, 1):
         variables.parse_number(name, text, *RANGES[name])
     return variables.checked(name, text, current)
-
-
-def _stored(name: str, value: str) -> str:
-    return variable_token(name, value) if is_secret_variable(name) else value
 
 
 def check_absent_table(proxy: Proxy, table: str, file: Exported) -> None:
@@ -82,7 +79,7 @@ def check_absent_table(proxy: Proxy, table: str, file: Exported) -> None:
     if file.tables[table] or close:
         advice = f"Did you mean {close[0]}?" if close else "Correct the name, or delete its rows."
         cause = f"{proxy.address} (ProxySQL {proxy.version}) has no table {table!r}"
-        raise InputError(f"{file.places[table]}: {cause}. {advice}")
+        raise InputError(f"{file.source.where(table)}: {cause}. {advice}")
 
 
 def checked_rows(schema: TableSchema, rows: Iterable[FileRow]) -> list[FileRow]:

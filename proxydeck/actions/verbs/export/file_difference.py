@@ -12,7 +12,7 @@ from proxydeck.model.config import SHUNNED, Server, read_server
 from proxydeck.model.edits import SERVERS_TABLE, Edit, server_edits
 from proxydeck.model.frame import Cell, Record, Table
 from proxydeck.model.normalise import PrimaryKey, canonical
-from proxydeck.model.own_servers import Group, hostgroups_of
+from proxydeck.model.own_servers import hostgroups_of
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables import catalog, columns, schema
 from proxydeck.model.tables.catalog import Layer
@@ -34,8 +34,8 @@ class FileDifference:
     def __init__(self, proxy: Proxy, file: Exported, others: Sequence[Proxy], *, prune: bool) -> None:
         self.proxy = proxy
         self._file, self._prune = file, prune
-        self.values = file_checks.checked_values(proxy, file.variables)
-        self.edits = [edit for pair in self.values.items() for edit in variable_edit(proxy, *pair)]
+        values = file_checks.checked_values(proxy, file.variables)
+        self.edits = [edit for pair in values.items() for edit in variable_edit(proxy, *pair)]
         self.notes: list[str] = []
         if kept := file_checks.not_emptied(proxy, file.variables):
             self.notes.append(f"Empty in the file, and kept as they are: {listing(kept)}. ProxySQL ignores that value.")
@@ -44,7 +44,7 @@ class FileDifference:
         # The rows that cannot be written, because neither the file nor the proxy has their secrets.
         self.missing: list[str] = []
         # The rows that the file decides on, by table and by the name that a difference between layers has.
-        self._named: set[tuple[str, object]] = {(VARIABLES_TABLE, name) for name in self.values}
+        self._named: set[tuple[str, object]] = {(VARIABLES_TABLE, name) for name in values}
         self._left_alone: list[str] = []
         self._defaults: dict[str, Record] = {}
         for table, rows in file.tables.items():
@@ -95,12 +95,16 @@ class FileDifference:
         if not self._prune:
             self._left_alone += (self._described(SERVERS_TABLE, row.record()) for row in difference.unlisted)
 
-    def _whole(self, table: str, row: FileRow) -> dict[str, Cell]:
-        """The row with the defaults that the file leaves out, and without the secrets that it leaves out."""
+    def _usual(self, table: str) -> Record:
+        """The default of each column."""
         if table not in self._defaults:
             found = self.proxy.discovered.get(table)
             self._defaults[table] = columns.defaults(table, found.columns if found else None)
-        cells, present = {**self._defaults[table], **row.cells}, self.proxy.table(table).columns
+        return self._defaults[table]
+
+    def _whole(self, table: str, row: FileRow) -> dict[str, Cell]:
+        """The row with the defaults that the file leaves out, and without the secrets that it leaves out."""
+        cells, present = {**self._usual(table), **row.cells}, self.proxy.table(table).columns
         return {name: cells[name] for name in present if name in cells and name not in row.left_out}
 
     def _table(self, table: str, rows: Sequence[FileRow]) -> None:
@@ -123,7 +127,7 @@ class FileDifference:
 
     def _differing(self, table: str, rows: Sequence[FileRow]) -> tuple[list[FileRow], list[Record]]:
         """The rows of the file and the stored ones, without those that are exactly alike. Nearly all usually are."""
-        stored, usual = self.proxy.table(table), self._whole(table, FileRow())
+        stored, usual = self.proxy.table(table), self._usual(table)
         defaults = tuple(map(usual.get, stored.columns))
         unmatched, differing = dict.fromkeys(stored.rows, True), []
         for row in rows:
@@ -181,7 +185,7 @@ class FileDifference:
         has_none = any(old.get(name) is None for name in row.left_out)
         if has_none or (not is_alike(old) and any(map(is_alike, self.proxy.records(_JOBS)))):
             raise Refused(
-                f"{row.places['']}: job {old['id']} is another job on {self.proxy.address}, and the file does not have "
+                f"{row.place()}: job {old['id']} is another job on {self.proxy.address}, and the file does not have "
                 f"its {listing(sorted(row.left_out))}. Add that, or give the job the id that it has on the proxy."
             )
 
@@ -190,7 +194,7 @@ class FileDifference:
         self.missing.append(described)
         self.notes.append(
             f"NOT CREATED: {described}, as the file does not have its "
-            f"{listing(sorted(row.left_out))}. Add that at {row.places['']}, or export with secrets."
+            f"{listing(sorted(row.left_out))}. Add that at {row.place()}, or export with secrets."
         )
 
     def _edit(self, table: str, old: Record | None, wanted: Record) -> Iterator[Edit]:
@@ -198,7 +202,7 @@ class FileDifference:
             return
         masked = schema.without_secrets(table, _alone(wanted), self.proxy.schemas).records()[0]
         # NULL is left to the table, unless its default is something else.
-        defaults = self._whole(table, FileRow())
+        defaults = self._usual(table)
         given = {name: cell for name, cell in masked.items() if cell is not None or defaults.get(name) is not None}
         after, key = {**old, **masked} if old else given, self.proxy.key_of(table)
         # To ProxySQL '' and NULL mostly mean the same, so a file that says nothing leaves a '' alone.
@@ -229,7 +233,7 @@ class FileDifference:
                 continue
             for hostgroup in (each for each in hostgroups_of(row.cells) if each in owners):
                 other = owners[hostgroup]
-                owner = other if isinstance(other, str) else f"the definition at {other.places['']}"
+                owner = other if isinstance(other, str) else f"the definition at {other.place()}"
                 raise row.mistake("", f"hostgroup {hostgroup} also belongs to {owner}. Choose another.")
             owners |= dict.fromkeys(hostgroups_of(row.cells), row)
 
@@ -285,13 +289,11 @@ class ServerDifference:
     @property
     def edits(self) -> list[Edit]:
         """A cluster that is as the file has it gets no edit. Any other also loses the monitor's copies in memory."""
-        same = {hostgroup for group in self._groups if self._is_as_wanted(group) for hostgroup in group}
+        differing = {row.hostgroup for row in set(self._present.values()) ^ set(self._wanted.values())}
+        same = {hostgroup for group in self._groups if differing.isdisjoint(group) for hostgroup in group}
         stored = as_layout(row for row in self._proxy.servers(Layer.MEMORY) if row.hostgroup not in same)
         wanted = (row for row in self._wanted.values() if row.hostgroup not in same)
         return server_edits(self._proxy.address, stored.values(), (_as_spelled(row, stored) for row in wanted))
-
-    def _is_as_wanted(self, group: Group) -> bool:
-        return _only(self._present, group) == _only(self._wanted, group)
 
     @property
     def notes(self) -> Iterator[str]:
@@ -302,10 +304,6 @@ class ServerDifference:
             if old and row.serving and not old.serving and old.status != SHUNNED:
                 state = old.status if old.weight else "weight 0"
                 yield f"This UNDRAINS {row.address} in {row.hostgroup}: it has {state} now, and will get traffic again."
-
-
-def _only(layout: Layout, hostgroups: Collection[int]) -> set[Server]:
-    return {row for row in layout.values() if row.hostgroup in hostgroups}
 
 
 def _as_spelled(row: Server, stored: Layout) -> Server:

@@ -5,7 +5,7 @@ docs/export.md describes the format. Unlike a snapshot a file may hold secrets i
 
 import difflib
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from pathlib import Path
@@ -23,7 +23,7 @@ from proxydeck.settings.toml_file import TomlFile
 
 FORMAT = 2
 # Every empty frozenset is an object of its own, which is too much for 100,000 rows.
-NOTHING = frozenset[str]()
+_NOTHING = frozenset[str]()
 _LARGEST_MB = 64
 _SECTIONS = ("format", "variables", "host_variables")
 _LEFT_OUT, _NULL = {"left_out": True}, {"null": True}
@@ -36,16 +36,21 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 class FileRow:
     """A table's row. The variables are one row too, with a cell for each."""
 
-    cells: Record = field(default_factory=dict, repr=False)
+    cells: Record = field(repr=False)
     # The names of the secrets that the file does not have.
-    left_out: frozenset[str] = NOTHING
-    # For a file that was read: FILE:LINE of each cell, and under the name "" that of the row.
-    places: Mapping[str, str] = field(default_factory=dict, repr=False)
-    # For a file that is to be written: the columns that hold numbers.
-    numbers: frozenset[str] = frozenset()
+    left_out: frozenset[str]
+    # The file, the keys that lead to the row, and each cell's name as it is spelled there.
+    source: TomlFile = field(repr=False, compare=False)
+    keys: tuple[str | int, ...]
+    spellings: Mapping[str, str]
+
+    def place(self, name: str = "") -> str:
+        """FILE:LINE of a cell, or of the row if it has no such cell. That is costly to find."""
+        cell = [self.spellings[name]] if name and name in self.spellings else []
+        return self.source.where(*self.keys, *cell)
 
     def mistake(self, name: str, cause: object) -> InputError:
-        return InputError(f"{self.places.get(name) or self.places['']}: {cause}")
+        return InputError(f"{self.place(name)}: {cause}")
 
 
 @dataclass(frozen=True)
@@ -53,29 +58,7 @@ class Exported:
     # A table that the file does not mention is not here, which is different from an empty one.
     tables: Mapping[str, Sequence[FileRow]]
     variables: FileRow
-    # These are for the reader, and are never applied.
-    host_variables: FileRow
-    # For a file that was read: FILE:LINE of each table.
-    places: Mapping[str, str] = field(default_factory=dict)
-
-
-class _Places(Mapping[str, str]):
-    """FILE:LINE of the keys in one table of the file, each found when it is asked for. "" is the table itself."""
-
-    __slots__ = ("_file", "_keys", "_typed")
-
-    def __init__(self, file: TomlFile, keys: tuple[str | int, ...], typed: Mapping[str, str]) -> None:
-        """`typed` has each name as it is spelled in the file."""
-        self._file, self._keys, self._typed = file, keys, typed
-
-    def __getitem__(self, name: str) -> str:
-        return self._file.where(*self._keys, *([self._typed[name]] if name else []))
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(("", *self._typed))
-
-    def __len__(self) -> int:
-        return len(self._typed) + 1
+    source: TomlFile = field(repr=False, compare=False)
 
 
 def read_export(path: Path) -> Exported:
@@ -85,14 +68,16 @@ def read_export(path: Path) -> Exported:
     # Which tables there are is known only once a proxy has been read.
     names = dict.fromkeys((*catalog.KEYS, *file.table))
     tables = {name: _rows(file, name) for name in names if name in file.table and name not in _SECTIONS}
-    variables, host_variables = _variables(file, "variables"), _variables(file, "host_variables")
+    variables = _variables(file, "variables")
+    # These are checked too, though they are only for a person to read.
+    _variables(file, "host_variables")
     for name in variables.cells:
         if "-" not in name:
             raise variables.mistake(name, f"{name!r} is not a variable. Their names begin like mysql- or admin-.")
         if is_host_variable(name):
             cause = f"{name} belongs to one host, so it is never applied. Move it to [host_variables]."
             raise variables.mistake(name, cause)
-    return Exported(tables, variables, host_variables, _Places(file, (), {name: name for name in tables}))
+    return Exported(tables, variables, file)
 
 
 def _check_format(file: TomlFile) -> None:
@@ -204,7 +189,7 @@ def _cells(
 ) -> FileRow:
     """`parse` gives a name in its usual spelling, and its value or, for NULL and a secret left out, None."""
     cells: dict[str, Cell] = {}
-    left_out = NOTHING
+    left_out = _NOTHING
     for typed, value in values.items():
         try:
             name, cell = parse(typed, value)
@@ -215,7 +200,7 @@ def _cells(
         cells[name] = cell
         if value == _LEFT_OUT:
             left_out |= {name}
-    return FileRow(cells, left_out, _Places(file, keys, _spellings(tuple(cells), tuple(values))))
+    return FileRow(cells, left_out, file, keys, _spellings(tuple(cells), tuple(values)))
 
 
 @lru_cache(maxsize=256)
@@ -257,4 +242,4 @@ def check_duplicates(table: str, rows: Sequence[FileRow], unique: Iterable[tuple
             first = seen.setdefault(tuple(whole[name] for name in names), row)
             if first is not row:
                 same = listing(f"{name} {whole[name]}" for name in names)
-                raise row.mistake("", f"{table} already has a row with {same}, at {first.places['']}. Delete one.")
+                raise row.mistake("", f"{table} already has a row with {same}, at {first.place()}. Delete one.")
