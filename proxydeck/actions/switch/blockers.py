@@ -87,11 +87,11 @@ class BlockerWait:
 
     async def _remaining(self, stuck: Found, rows: Rows, excused: Choice, waited: float) -> Found:
         ids = {(proxy, session.id) for proxy, sessions in stuck.items() for session in sessions}
-        found = await clients.find(self._run, rows)
-        found = session_rows.only(found, lambda proxy, session: (proxy, session.id) in ids)
-        return session_rows.only(
-            found, lambda proxy, session: _still_blocks(session, waited) and not excused(proxy, session)
-        )
+
+        def remains(proxy: Address, session: Session) -> bool:
+            return (proxy, session.id) in ids and _still_blocks(session, waited) and not excused(proxy, session)
+
+        return session_rows.only(await clients.find(self._run, rows), remains)
 
     async def kill(self, found: Found, elapsed: float, allowed: float = math.inf) -> None:
         """End the sessions that it harms least.

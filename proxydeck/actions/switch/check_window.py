@@ -43,8 +43,6 @@ class FreeTime(NamedTuple):
     # When the next check starts, on the monotonic clock.
     closes: float
     round_trip: float
-    # The shortest check interval.
-    interval: float = math.inf
 
 
 class Cycle(NamedTuple):
@@ -116,6 +114,7 @@ class CheckWindow:
         self._kinds = list(dict.fromkeys([*pausing, Kind.GALERA]))
         self._incoming = incoming
         self._planned = {proxy.address: proxy for proxy in run.snapshot.answering}
+        self._slowest_round = max((proxy.slowest_round for proxy in self._planned.values()), default=0.0)
         # Each proxy's pool at the last look, and when that was.
         self.pools: dict[Address, tuple[Sequence[PoolRow], Moment]] = {}
         self._stores = {
@@ -129,7 +128,7 @@ class CheckWindow:
         if (early := run.extra_check_by - time.monotonic()) > 0:
             await run.sleep(early)
         began = time.monotonic()
-        give_up = began + 4 * max(proxy.slowest_round for proxy in self._planned.values()) + 3
+        give_up = began + 4 * self._slowest_round + 3
         round_trip, announced = math.inf, False
         while True:
             await run.renew(within=_RENEWED_BEFORE_PAUSE)
@@ -144,18 +143,16 @@ class CheckWindow:
             intervals = [each.interval for each in phases]
             least = (ROUND_TRIPS - 1) * round_trip
             enough = max(least, min(wanted + least, 0.7 * gap - 2 * round_trip))
-            behind = None if run.urgent else self._behind(seen.values())
+            behind = self._behind(seen.values())
             if behind and now > give_up:
                 raise Halt.refusal(behind)
             if free >= enough and all(each.settled for each in phases) and not behind:
-                return FreeTime(now + free, round_trip, min(intervals))
+                return FreeTime(now + free, round_trip)
             # An extra check makes one round look long, so we watch a whole interval before giving up.
             watched = now > began + max(intervals)
             too_dense = gap < ROUND_TRIPS * round_trip
-            if now > give_up or (wanted and watched and too_dense):
+            if now > give_up or (too_dense and (watched or not wanted)):
                 return self._no_moment(wanted, gap, round_trip)
-            if not wanted and too_dense:
-                return FreeTime(math.inf, round_trip)
             if not announced:
                 run.say("Waiting for ProxySQL's next check to pass.")
                 announced = True
@@ -183,7 +180,7 @@ class CheckWindow:
         last = (checks[-1] for proxy in proxies for node in blind if (checks := proxy.checks.get(node)))
         late = (check for check in last if check.facts and check.facts.queue > guards.LONGEST_QUEUE)
         found = (guards.behind(check.address, check.facts.queue) for check in late if check.facts)
-        return None if self._run.options.waives("target-behind") else next(found, None)
+        return None if self._run.urgent or self._run.options.waives("target-behind") else next(found, None)
 
     def _no_moment(self, wanted: float, gap: float, round_trip: float) -> FreeTime:
         if wanted and not self._run.options.waives("no-quiet-moment"):

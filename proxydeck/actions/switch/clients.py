@@ -29,10 +29,8 @@ _SECONDS_FOR_DETAILS = 0.002
 
 
 async def pools(run: Run) -> dict[Address, tuple[PoolRow, ...]]:
-    async def read(_: Address, link: Link) -> tuple[PoolRow, ...]:
-        return read_pool(await link.query(readings.POOL.selects[0][1]))
-
-    return await run.all(read)
+    tables = await run.all(lambda _, link: link.query(readings.POOL.selects[0][1]))
+    return {proxy: read_pool(table) for proxy, table in tables.items()}
 
 
 async def longest_wait(run: Run, rows: Rows) -> float | None:
@@ -49,13 +47,9 @@ async def longest_wait(run: Run, rows: Rows) -> float | None:
 
 async def of_users(run: Run, users: Collection[str]) -> Found:
     """All sessions of those users, whether or not they keep a connection."""
-
-    async def read(_: Address, link: Link) -> list[Session]:
-        where = f"user IN {quoting.row(sorted(users))}"
-        table = await link.query(f"SELECT SessionID, user, time_ms FROM {catalog.SESSIONS} WHERE {where}")
-        return [own[0] for own in SessionReasons(table, {}, (), ()).by_session]
-
-    return await run.all(read)
+    sql = f"SELECT SessionID, user, time_ms FROM {catalog.SESSIONS} WHERE user IN {quoting.row(sorted(users))}"
+    tables = await run.all(lambda _, link: link.query(sql))
+    return {proxy: [own[0] for own in SessionReasons(table, {}, (), ()).by_session] for proxy, table in tables.items()}
 
 
 async def users_with_switch_on(run: Run, variable: str) -> list[str]:
@@ -90,10 +84,9 @@ async def statement_counts(run: Run, user: str) -> Counter[str]:
 
 async def find(run: Run, rows: Rows) -> Found:
     """The sessions on those rows. A session is listed once for each connection that it has there."""
-    planned = {proxy.address: proxy for proxy in run.snapshot.proxies}
 
     async def read(address: Address, link: Link) -> list[Session]:
-        store, proxy = TableStore(link), planned[address]
+        store, proxy = TableStore(link), run.planned(address)
         await store.read(_WITH_CONNECTION)
         table = run.claimed[address].kept_time.stamp(store.tables.get(catalog.SESSIONS, Table()), time.monotonic())
         reasons = SessionReasons(

@@ -70,13 +70,6 @@ class _Blocked(_Obstacle):
         super().__init__("Some sessions kept their connections.")
 
 
-class _GivenUpEarly(Exception):
-    """Ends a pause, or its lead-in, that would hold clients in vain."""
-
-    def __init__(self, futile: Futile) -> None:
-        self.futile = futile
-
-
 class Fence:
     def __init__(self, step: Reload, run: Run) -> None:
         self._step = step
@@ -116,8 +109,8 @@ class Fence:
                 try:
                     await self._try_once()
                     break
-                except _GivenUpEarly as early:
-                    await self._prepare_another_try(early.futile)
+                except Futile as futile:
+                    await self._prepare_another_try(futile)
                 except _Obstacle as obstacle:
                     await self._give_up_or_wait(obstacle)
         finally:
@@ -210,7 +203,7 @@ class Fence:
             await self._stage(lambda staging: staging.paused_layout(staging.paused_readers))
             await self._with_deadline(self._empty_readers, window)
         if caught := await self._lead_in.delay_statements(window):
-            raise _GivenUpEarly(Futile(caught))
+            raise Futile(caught)
         await self._stage(lambda staging: staging.paused_layout(staging.paused))
         await self._with_deadline(self._empty_all, window)
 
@@ -255,7 +248,7 @@ class Fence:
             paused_for = time.monotonic() - self._paused_since
             if not self._run.urgent and await self._held.have_waited_enough(self._step.awaited, paused_for):
                 self._stuck = {}
-                raise _GivenUpEarly(Futile({}, why))
+                raise Futile({}, why)
             await self._sleep_or_give_up(_Obstacle(why), self._paused_since)
             await self._on_all(ProxyPause.look)
 
@@ -280,7 +273,7 @@ class Fence:
             if excused is not None and not self._run.urgent and self._wait.overdue < 0:
                 is_last_look = now >= self._deadline
                 if futile := await self._held.judge(self._stuck, pools, rows, now - began, is_last_look=is_last_look):
-                    raise _GivenUpEarly(futile)
+                    raise futile
             if now >= self._deadline and self._run.urgent:
                 self._run.report.remark(
                     "Some transactions were still open on the failing writer, and may yet commit there."

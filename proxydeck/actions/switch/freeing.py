@@ -22,6 +22,7 @@ from proxydeck.observe.stored_programs import programs_of
 from proxydeck.observe.tables import TableStore
 
 _POLL = 0.2
+_PASSING = (Until.WORK_ENDS, Until.NOTHING)
 
 
 async def free_sessions(step: FreeSessions, run: Run) -> None:
@@ -87,9 +88,6 @@ async def _turn_delays_off(step: FreeSessions, run: Run, found: Found) -> None:
 
 def _has_details(step: FreeSessions, run: Run) -> bool:
     return not step.details_once if step.details else all(p.session_reasons.has_details for p in run.snapshot.answering)
-
-
-_PASSING = (Until.WORK_ENDS, Until.NOTHING)
 
 
 def _is_delayed(run: Run, session: Session) -> bool:

@@ -6,7 +6,6 @@ A pause that holds nobody costs nothing, and may run to its limit.
 import math
 import time
 from collections import defaultdict
-from typing import NamedTuple
 
 from proxydeck.actions.planning import session_rows
 from proxydeck.actions.planning.pause_limit import LONGEST_HOLD
@@ -26,12 +25,15 @@ _REST = 0.8
 _POLL = 0.1
 
 
-class Futile(NamedTuple):
-    """Why a pause is given up. If no session is `stalled`, something is simply taking too long."""
+class Futile(Exception):
+    """Ends a pause, or its lead-in, that would hold clients in vain.
 
-    stalled: Found
-    # What that is, unless it is the open transactions.
-    why: str | None = None
+    If no session is `stalled`, something is taking too long. `why` says what, unless it is the open transactions.
+    """
+
+    def __init__(self, stalled: Found, why: str | None = None) -> None:
+        self.stalled = stalled
+        self.why = why
 
 
 class HeldClients:
@@ -43,11 +45,11 @@ class HeldClients:
         self._idle_ever: dict[str, float] = defaultdict(float)
         # Whether transactions are always so long that only a pause of full length can succeed.
         self.must_wait = False
-        self._idle_times = _IdleTimes()
+        self._idle_since: dict[object, float] = {}
         self._waiting_since = math.inf
 
     def begin_pause(self) -> None:
-        self._idle_times, self._waiting_since = _IdleTimes(), math.inf
+        self._idle_since, self._waiting_since = {}, math.inf
 
     def note_running(self, found: Found, paused_for: float = 0.0) -> None:
         """Learn how long sessions stay idle when nothing holds them."""
@@ -62,7 +64,7 @@ class HeldClients:
     ) -> Futile | None:
         """Whether to give up a pause that has lasted that many seconds, and still waits for those sessions."""
         self.note_running(blocking, seconds)
-        blocking = self._idle_times.corrected(blocking, pools)
+        blocking = self._with_true_ages(blocking, pools)
         margin = _STALLED_AFTER / 2 if is_last_look else _STALLED_AFTER
 
         def is_stalled(_: Address, session: Session) -> bool:
@@ -79,6 +81,22 @@ class HeldClients:
         if session_rows.flat(stalled) and not is_long and waited >= margin:
             return Futile(stalled)
         return Futile({}) if is_long or waited >= patience else None
+
+    def _with_true_ages(self, found: Found, pools: Pools) -> Found:
+        """The sessions, each idle one with the time for which it has really been idle.
+
+        The process list gives each age as of the last time that the session's thread woke, which may be 2 s ago. But a
+        session that was idle at one look in a pause has been idle ever since, if no statement has been sent to its row.
+        """
+        now = time.monotonic()
+        sent: dict[object, int] = {(proxy, row.key): row.queries for proxy, pool in pools.items() for row in pool}
+
+        def age(proxy: Address, session: Session) -> float:
+            key = proxy, session.id, sent.get((proxy, session.row))
+            self._idle_since[key] = min(self._idle_since.get(key, now), now - session.age)
+            return now - self._idle_since[key]
+
+        return {p: [s._replace(age=age(p, s)) if s.idle else s for s in own] for p, own in found.items()}
 
     async def have_waited_enough(self, rows: Rows, seconds: float) -> bool:
         """Whether to give up a pause that has lasted that many seconds, and waits only for the new writer."""
@@ -107,25 +125,3 @@ class HeldClients:
             stalled = {proxy: [s for s in own if (proxy, s.id) in idle] for proxy, own in stalled.items()}
             earlier = ages
         return stalled
-
-
-class _IdleTimes:
-    """How long sessions have been idle in a pause.
-
-    The process list gives each age as of the last time that the session's thread woke, which may be 2 s ago. But a
-    session that was idle at one look has been idle ever since, if no statement has been sent to its row.
-    """
-
-    def __init__(self) -> None:
-        self._since: dict[object, float] = {}
-
-    def corrected(self, found: Found, pools: Pools) -> Found:
-        now = time.monotonic()
-        sent: dict[object, int] = {(proxy, row.key): row.queries for proxy, pool in pools.items() for row in pool}
-
-        def age(proxy: Address, session: Session) -> float:
-            key = proxy, session.id, sent.get((proxy, session.row))
-            self._since[key] = min(self._since.get(key, now), now - session.age)
-            return now - self._since[key]
-
-        return {p: [s._replace(age=age(p, s)) if s.idle else s for s in own] for p, own in found.items()}

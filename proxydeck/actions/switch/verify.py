@@ -8,7 +8,6 @@ from proxydeck.actions.halt import Halt, WriterFailed
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.staging import Staging
 from proxydeck.actions.planning.steps.servers import Verify
-from proxydeck.actions.records.claimed import ClaimedProxy
 from proxydeck.actions.run import Run
 from proxydeck.actions.switch import node_variables
 from proxydeck.actions.switch.check_window import phase
@@ -112,11 +111,9 @@ class WriterTrial:
         sql = (
             f"SELECT SUM(Queries), CAST(TOTAL(ConnERR) + ({refused}) AS INT), ({waits}) FROM {catalog.POOL} WHERE {row}"
         )
-
-        async def read(_: Address, proxy: ClaimedProxy) -> list[int]:
-            return [number(cell) for cell in (await proxy.query(sql)).rows[0]]
-
-        statements, refusals, waited = map(sum, zip(*(await self._run.all(read)).values(), strict=True))
+        tables = await self._run.all(lambda _, proxy: proxy.query(sql))
+        counts = ([number(cell) for cell in table.rows[0]] for table in tables.values())
+        statements, refusals, waited = map(sum, zip(*counts, strict=True))
         return _Counts(time.monotonic(), statements, refusals, waited, await self._commits())
 
     async def _commits(self) -> int | None:
