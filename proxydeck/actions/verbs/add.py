@@ -4,7 +4,7 @@ Deleting a row at runtime cuts whatever still uses it, so `remove` drains the no
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated
 
@@ -26,7 +26,7 @@ from proxydeck.errors import DeckError, InputError
 from proxydeck.model.address import Address, parse_address, split_address
 from proxydeck.model.change import Change, Guard, hostgroup_option
 from proxydeck.model.cluster import Cluster, Member, Role
-from proxydeck.model.edits import SERVERS_TABLE, Edit, NodeEdit, Statement, joined
+from proxydeck.model.edits import SERVERS_TABLE, NodeEdit, Statement, joined
 from proxydeck.model.node import GROUP_PRIMARY
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
@@ -59,7 +59,7 @@ class Add(Intent):
         snapshot = await observer.read()
         if not snapshot.clusters and self.hostgroup is None:
             return snapshot, self
-        address = await find_unrouted(observer, snapshot, self.node) or _address(snapshot, self.node)
+        address = await _find_unrouted(observer, snapshot, self.node) or _address(snapshot, self.node)
         snapshot, found = await discover(observer, [address], search=False)
         address = found.spelling.get(address, address)
         return snapshot, replace(self, address=address, trial=await _try_monitor(observer, snapshot, address))
@@ -69,7 +69,7 @@ class Add(Intent):
         node = self.address or _address(snapshot, self.node)
         if self.weight is not None:
             parse_weight(str(self.weight))
-        cluster = self._cluster(snapshot, node, context.options.cluster)
+        cluster = _home(snapshot, node, context.options.cluster, self.hostgroup)
         operations = self.operations(snapshot, cluster)
         own = operations.add(node, self.weight, tls=bool(self.trial and self.trial.needs_tls))
         member = cluster.by_address.get(node)
@@ -77,26 +77,17 @@ class Add(Intent):
         already = f"{node} is already a node of {cluster.definition.name}."
         if member and self.weight not in (None, member.weight):
             already += f" Its weight stays {member.weight}: `proxydeck reweight` changes it."
+        uses_tls = any(edit.before is None and edit.after and edit.after.get("use_ssl") == "1" for edit in own.edits)
         change = Change(
             f"add {node}{'' if self.weight is None else f' --weight {self.weight}'}{hostgroup_option(self.hostgroup)}",
             cluster.definition.writer,
             node,
             reconcile={node} if missing else (),
             guards=list(operations.why_foreign(node)) if own.edits or missing else [],
-            notes=list(self._notes(node, own.edits)),
+            notes=[tls_note([node])] if uses_tls else [],
             already=already,
         )
         return plan_change(context, change.including(own))
-
-    def _notes(self, node: Address, edits: Sequence[Edit]) -> Iterator[str]:
-        if any(edit.before is None and edit.after and edit.after.get("use_ssl") == "1" for edit in edits):
-            yield tls_note([node])
-
-    def _cluster(self, snapshot: Snapshot, node: Address, name: str | None) -> Cluster:
-        if self.hostgroup is None:
-            return _home(snapshot, node, name)
-        new = Cluster(plain_hostgroup(self.hostgroup), ())
-        return next((each for each in snapshot.clusters if self.hostgroup in each.definition.hostgroups), new)
 
 
 async def _try_monitor(observer: Observer, snapshot: Snapshot, node: Address) -> LoginTrial | None:
@@ -113,7 +104,7 @@ async def _try_monitor(observer: Observer, snapshot: Snapshot, node: Address) ->
     return await LoginTrial.of(observer.network, snapshot, {node: row_tls(rows, node, state)}, *login)
 
 
-async def find_unrouted(observer: Observer, snapshot: Snapshot, name: str) -> Address | None:
+async def _find_unrouted(observer: Observer, snapshot: Snapshot, name: str) -> Address | None:
     """The member that has this name or host, whether or not ProxySQL routes to it."""
     host, port = split_address(name)
     seeds = {state.uuid: address for address, state in snapshot.nodes.items() if state.uuid and port is None}
@@ -132,7 +123,11 @@ def _address(snapshot: Snapshot, text: str) -> Address:
     return parse_address(text, next((port for port, _ in ports.most_common() if port), NODE_PORT))
 
 
-def _home(snapshot: Snapshot, node: Address, name: str | None) -> Cluster:
+def _home(snapshot: Snapshot, node: Address, name: str | None, hostgroup: int | None) -> Cluster:
+    """The cluster that a new node joins."""
+    if hostgroup is not None:
+        new = Cluster(plain_hostgroup(hostgroup), ())
+        return next((each for each in snapshot.clusters if hostgroup in each.definition.hostgroups), new)
     state = snapshot.nodes.get(node)
     with_writer = [cluster for cluster in snapshot.clusters if cluster.definition.has_writer]
     own = [c for c in with_writer if node in c.by_address or (state and state.uuid in uuids_of(c, node))]
@@ -155,7 +150,7 @@ class Remove(Intent):
         snapshot = await observer.read()
         if any(self.node in (m.name, m.address.host) for cluster in snapshot.clusters for m in cluster.members):
             return snapshot, self
-        return snapshot, replace(self, unrouted=await find_unrouted(observer, snapshot, self.node))
+        return snapshot, replace(self, unrouted=await _find_unrouted(observer, snapshot, self.node))
 
     def plan(self, context: Context) -> Plan:
         snapshot = context.snapshot
@@ -183,7 +178,7 @@ class Remove(Intent):
             guards=tuple(dict.fromkeys([*first.guards, *second.guards, *_rediscovered(snapshot, cluster, member)])),
             notes=(
                 *filter(None, (first if first.steps else second).notes),
-                *_notes(snapshot, cluster, node, only, first.node_edits),
+                *_removal_notes(snapshot, cluster, node, only, first.node_edits),
             ),
             changes=(
                 *listed(context, ((edit.proxy, edit.difference()) for edit in whole.edits)),
@@ -311,7 +306,7 @@ def _on_server(edits: Sequence[NodeEdit]) -> str:
     )
 
 
-def _notes(
+def _removal_notes(
     snapshot: Snapshot, cluster: Cluster, node: Address, only: int | None, node_edits: Sequence[NodeEdit]
 ) -> list[str]:
     place = "ProxySQL" if only is None else f"hostgroup {only}"

@@ -21,7 +21,6 @@ from proxydeck.model.edits import Statement
 from proxydeck.model.node import NodeState
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import clock, listing, plural, printable
-from proxydeck.model.topology import Members
 from proxydeck.observe.node import read_state
 from proxydeck.observe.observer import Observer
 
@@ -73,9 +72,11 @@ class Bootstrap(NodeIntent):
             "Only nodes that ProxySQL knows were asked. A bootstrap cannot be undone.",
             *_without_readers(snapshot, cluster, alone=state.cluster_size <= 1),
         )
+        variable, value = members.bootstrap_setting
+        sql = f"SET GLOBAL {variable}={value}" if variable in state.values else members.bootstrap_sql
         plan = replace(
             plan,
-            steps=(_Bootstrap(member.address, _statement(members, state)), _AwaitWriter(group)),
+            steps=(_Bootstrap(member.address, sql), _AwaitWriter(group)),
             guards=(
                 *_has_quorum(snapshot, cluster),
                 *_behind(member, state, others),
@@ -103,11 +104,6 @@ def _state_of(snapshot: Snapshot, cluster: Cluster, member: Member) -> NodeState
     if not member.state.is_member:
         raise Refused(f"{member.address} is not a Galera node.")
     return member.state
-
-
-def _statement(members: Members, state: NodeState) -> str:
-    variable, value = members.bootstrap_setting
-    return f"SET GLOBAL {variable}={value}" if variable in state.values else members.bootstrap_sql
 
 
 def _has_quorum(snapshot: Snapshot, cluster: Cluster) -> Iterator[Guard]:

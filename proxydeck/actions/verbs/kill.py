@@ -39,6 +39,7 @@ _UNKNOWN_SESSION, _DENIED, _NOT_READY = 1094, 1095, 1047
 # InnoDB renews its list of transactions only if nobody has read it for a tenth of a second.
 _POLL_SECONDS = 0.15
 _QUERY_SHOWN = 200
+_CUTS_OFF = "The client loses its connection. An open transaction is rolled back, and this cannot be undone."
 SCHEMA_CHANGE = "A schema change cannot be ended once Galera runs it on every node. Wait until it is over."
 
 
@@ -79,12 +80,12 @@ class Kill(Intent):
             return finish(context, Plan(title, notes=(f"Session {self.id} has already been ended.",)))
         if self.client not in (None, str(session.client)):
             raise Refused(f"Session {self.id} is {_who(session)}, not {self.client}. Nothing was changed.")
-        notes = ["The client loses its connection. An open transaction is rolled back, and this cannot be undone."]
+        notes = [_CUTS_OFF]
         if session.node:
             where = f"{session.node} in hostgroup {session.hostgroup}"
             notes.append(f"It keeps a connection to {where}: {session.why_in_full}.")
         if session.query:
-            notes.append(f"For {session.age:.1f} s it has been running: {session.query[:200]}")
+            notes.append(f"For {session.age:.1f} s it has been running: {session.query[:_QUERY_SHOWN]}")
         change = f"session {self.id} ends: {_who(session)}"
         plan = Plan(title, (_EndOnProxy(proxy.address, session),), notes=tuple(notes), changes=(change,))
         return finish(context, plan)
@@ -210,7 +211,7 @@ class KillOnNode(NodeIntent):
         if self.only_query:
             yield "The client gets an error. Its session stays, with any open transaction and that transaction's locks."
         else:
-            yield "The client loses its connection. An open transaction is rolled back, and this cannot be undone."
+            yield _CUTS_OFF
         opened = session.transaction_seconds
         transaction = "" if opened is None else f" Its transaction is {age(opened)} old."
         yield f"Now: {session.doing}.{transaction}"

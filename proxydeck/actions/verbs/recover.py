@@ -144,9 +144,8 @@ def _without_abandoned(entries: Sequence[Entry], claims: Mapping[Address, Claim]
     That includes an action whose console is only suspended.
     """
     live = {each.token for each in claims.values() if each.idle < claim.ABANDONED_AFTER}
-    abandoned = (e.id for e in entries if e.status is Status.RUNNING and e.kept_on and not live)
-    ids = set(abandoned)
-    return [replace(entry, status=Status.UNFINISHED) if entry.id in ids else entry for entry in entries]
+    abandoned = {e.id for e in entries if e.status is Status.RUNNING and e.kept_on and not live}
+    return [replace(entry, status=Status.UNFINISHED) if entry.id in abandoned else entry for entry in entries]
 
 
 def _nothing_unfinished(context: Context) -> str:
@@ -162,11 +161,8 @@ def _nothing_unfinished(context: Context) -> str:
 
 @dataclass(frozen=True)
 class _CloseEntry(Step):
+    resumes = True
     entry: str
-
-    @property
-    def resumes(self) -> bool:
-        return True
 
     @property
     def title(self) -> str:

@@ -395,7 +395,7 @@ class DigestRule(Intent):
         identity = {"digest": self.digest, "username": self.user, "comment": f"proxydeck: digest {self.digest}"}
         edits, lacking = [], []
         for proxy in snapshot.answering:
-            own = next((row for row in proxy.records(RULES) if identity.items() <= row.items()), None)
+            own = next(iter(row_edits.rows_with(proxy, RULES, identity)), None)
             if own is None:
                 lacking.append(proxy.address)
             elif not cells.items() <= own.items():

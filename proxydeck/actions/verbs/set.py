@@ -17,7 +17,7 @@ from proxydeck.actions.review.login_trial import LoginTrial, running_login, stor
 from proxydeck.errors import InputError, Refused
 from proxydeck.model import variables
 from proxydeck.model.address import Address
-from proxydeck.model.change import Change, Guard
+from proxydeck.model.change import Change, Guard, hostgroup_option
 from proxydeck.model.config import ONLINE, SHUNNED, Definition, Server, read_server
 from proxydeck.model.edits import SERVERS_TABLE, Edit, edited, server_edits
 from proxydeck.model.frame import Cell, Record
@@ -82,10 +82,6 @@ class Set(Intent):
             context, _on_definition(context, name, self.value) if name in FIELDS else self._on_variable(context)
         )
 
-    def _values(self, value: str) -> dict[str, str]:
-        password = {} if self.monitor_password is None else {catalog.MONITOR_PASSWORD: self.monitor_password}
-        return {self._key: value, **password}
-
     def _on_variable(self, context: Context) -> Change:
         proxies = context.snapshot.answering
         # A few names have capitals, such as mysql-query_cache_size_MB.
@@ -93,7 +89,9 @@ class Set(Intent):
         for proxy in proxies:
             _require_variable(proxy, name, context.snapshot.node_switches)
         value = variables.checked(name, self.value, context.snapshot.proxy.variables()[name])
-        values = {name if key == self._key else key: each for key, each in self._values(value).items()}
+        values = {name: value}
+        if self.monitor_password is not None:
+            values[catalog.MONITOR_PASSWORD] = self.monitor_password
         edits = [edit for p in proxies for pair in values.items() for edit in variables.variable_edit(p, *pair)]
         shown = HIDDEN if is_secret_variable(name) else value
         change = Change(
@@ -301,7 +299,7 @@ class SetOnServer(Intent):
             changed = _new_for(running, cells)
             guards += self._cut_off(proxy, running, changed)
             guards += _useless_standby(proxy, running, changed)
-            notes += _effects(proxy, running, changed)
+            notes += _server_effects(proxy, running, changed)
             if own and len(scope := self._scope(proxy, node)) > 1:
                 notes.append(
                     f"This is set for hostgroups {listing(scope)}, as ProxySQL's monitor moves rows between them."
@@ -310,10 +308,9 @@ class SetOnServer(Intent):
         notes += self.monitor.notes if self.monitor else ()
         if self.untried:
             notes.append(f"Whether {some(self.untried)} can log in there without TLS could NOT be tried.")
-        where = f"--node {node}" + ("" if self.hostgroup is None else f" --hostgroup {self.hostgroup}")
         values = ", ".join(f"{name} {shlex.quote(cell or '')}" for name, cell in cells.items())
         change = Change(
-            f"set {values} {where}",
+            f"set {values} --node {node}{hostgroup_option(self.hostgroup)}",
             clusters.pop() if len(clusters) == 1 else None,
             edits=edits,
             reconcile=row_edits.meant_to_load(snapshot, SERVERS_TABLE, edits, node, cells),
@@ -419,7 +416,7 @@ def _users_of(proxy: Proxy, hostgroups: Sequence[int]) -> list[str]:
     return sorted({row.get("username") or "" for row in users})
 
 
-def _effects(proxy: Proxy, running: Sequence[Server], changed: Record) -> Iterator[str]:
+def _server_effects(proxy: Proxy, running: Sequence[Server], changed: Record) -> Iterator[str]:
     for row in running[:1]:
         if reason := proxy.why_unusable(read_server({**row.record(), **changed})):
             yield f"ProxySQL sends NOTHING to {row.address} then, as {reason}. A monitor may still make it the writer."

@@ -127,8 +127,10 @@ class Undo(JournalIntent):
 
 def _edits_now(snapshot: Snapshot, usable: Sequence[Edit]) -> tuple[list[Edit], list[str]]:
     """The journal's edits as they apply to the rows now, and the names of the rows that have changed since."""
+    proxies = {proxy.address: proxy for proxy in snapshot.answering}
     edits, conflicts = [], []
-    for journalled, now in _current(snapshot, usable):
+    for journalled in (edit for edit in usable if edit.proxy in proxies):
+        now = journalled.current(proxies[journalled.proxy])
         edit = with_present_secrets(journalled, now)
         if edit is None:
             conflicts += [journalled.difference().subject] * bool(journalled.after)
@@ -279,8 +281,3 @@ def _reshaped_users(snapshot: Snapshot, edits: Sequence[Edit]) -> Iterator[str]:
         unnamed = {row["username"] for row in proxy.records(USERS) if not any(edit.matches(row) for edit in own)}
         gone = (edit.key["username"] or "" for edit in own if edit.current(proxy) is None)
         yield from (name for name in gone if name in unnamed)
-
-
-def _current(snapshot: Snapshot, edits: Iterable[Edit]) -> list[tuple[Edit, Record | None]]:
-    proxies = {proxy.address: proxy for proxy in snapshot.answering}
-    return [(edit, edit.current(proxies[edit.proxy])) for edit in edits if edit.proxy in proxies]

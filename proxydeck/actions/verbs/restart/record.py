@@ -101,12 +101,6 @@ def decode(text: str | bytes, where: object) -> RestartRecord | None:
         return None
 
 
-class StoredRun(NamedTuple):
-    record: RestartRecord | None
-    # The guard that objects if another run is alive.
-    rival: Guard | None
-
-
 class RestartStore:
     def __init__(self, network: Network, proxies: Sequence[Address], cluster_id: str, folder: Path) -> None:
         self._network = network
@@ -120,8 +114,8 @@ class RestartStore:
         self._record: RestartRecord | None = None
         self._writing = asyncio.Lock()
 
-    async def read(self) -> StoredRun:
-        """The latest record, wherever it is. This changes nothing."""
+    async def read(self) -> tuple[RestartRecord | None, Guard | None]:
+        """The latest record, wherever it is, and the guard that objects if another run is alive. Changes nothing."""
         copies, rival = [], None
         with contextlib.suppress(OSError):
             copies.append(decode(self._file.read_bytes(), self._file))
@@ -131,7 +125,7 @@ class RestartStore:
                 copies.append(decode(body or "", f"on {proxy}"))
                 if is_live == "1" and token not in (dead, self._lease.token):
                     rival = _claimed(f"{holder}, on {proxy}")
-        return StoredRun(max(filter(None, copies), key=lambda record: record.at, default=None), rival)
+        return max(filter(None, copies), key=lambda record: record.at, default=None), rival
 
     @contextlib.asynccontextmanager
     async def locked(self, holder: str) -> AsyncIterator[None]:

@@ -98,7 +98,8 @@ class RollingRestart:
         stopped = None
         try:
             async with store.locked(new_entry(plan, "", snapshot).who):
-                if (await store.read()).record != preview.last:
+                last, _ = await store.read()
+                if last != preview.last:
                     message = "Since the plan was made, another rolling restart has acted."
                     raise Halt.refusal(Guard("state-changed", message))
                 for entry in cut_off_actions(preview.context.entries, record):
