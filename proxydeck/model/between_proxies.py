@@ -7,11 +7,10 @@ from proxydeck.model import drift, layers
 from proxydeck.model.address import Address
 from proxydeck.model.config import ONLINE, SHUNNED
 from proxydeck.model.frame import Record
-from proxydeck.model.normalise import PrimaryKey
+from proxydeck.model.normalise import PrimaryKey, is_host_variable
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer, Module
-from proxydeck.model.tables.host_variables import is_host_variable
 
 _SERVERS = "mysql_servers"
 # A monitor that has a hostgroup for backups and one for offline nodes sets the statuses itself.

@@ -10,11 +10,10 @@ from proxydeck.model.address import Address
 from proxydeck.model.config import ONLINE, SHUNNED, Kind, Server, read_servers
 from proxydeck.model.frame import Cell, Record, Table
 from proxydeck.model.monitor import Monitor
-from proxydeck.model.normalise import PrimaryKey, canonical, keyed, variable_value
+from proxydeck.model.normalise import PrimaryKey, canonical, keyed, needs_restart, variable_value
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer, Module
-from proxydeck.model.tables.host_variables import needs_restart
 from proxydeck.model.tables.secrets import hide
 from proxydeck.model.text import number
 

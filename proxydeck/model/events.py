@@ -8,7 +8,7 @@ from proxydeck.errors import LinkCause
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster, Member, Role
 from proxydeck.model.config import Kind
-from proxydeck.model.health import Check, Health, failure, is_usual, outcome
+from proxydeck.model.monitor import Check, Health, failure, is_usual, outcome
 from proxydeck.model.node import NodeState
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import age, clock, listing

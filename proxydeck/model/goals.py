@@ -5,7 +5,7 @@ from enum import Enum
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster, Member, Role
 from proxydeck.model.config import Kind
-from proxydeck.model.health import failure
+from proxydeck.model.monitor import failure
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import plural

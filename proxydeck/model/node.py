@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple
 from proxydeck.errors import LinkCause
 from proxydeck.model.address import Address
 from proxydeck.model.frame import NodeFrame
-from proxydeck.model.health import Facts
+from proxydeck.model.monitor import Facts
 from proxydeck.model.text import number
 from proxydeck.model.versions import as_announced
 

@@ -6,15 +6,13 @@ from functools import cached_property
 
 from proxydeck.model import client_counts
 from proxydeck.model.address import Address, address_in
-from proxydeck.model.config import OFFLINE_HARD, SHUNNED, Definition, Kind, Server, read_servers
+from proxydeck.model.config import OFFLINE_HARD, SHUNNED, Definition, Kind, PoolRow, Server, read_pool, read_servers
 from proxydeck.model.digests import SeenStatement, read_seen_statements
 from proxydeck.model.frame import ProxyFrame, Record, Table
-from proxydeck.model.health import Check, Verdict
-from proxydeck.model.monitor import Checks, Monitor, Timing
+from proxydeck.model.monitor import Check, Checks, Monitor, Timing, Verdict
 from proxydeck.model.normalise import PrimaryKey, keyed
 from proxydeck.model.session_reasons import SessionReasons
 from proxydeck.model.sessions import Session
-from proxydeck.model.stats import PoolRow, read_pool
 from proxydeck.model.tables import catalog, schema
 from proxydeck.model.tables.catalog import Layer, Module
 from proxydeck.model.text import number, plural

@@ -2,7 +2,7 @@
 
 from proxydeck.model.cluster import Cluster, Member
 from proxydeck.model.config import Kind
-from proxydeck.model.health import Check, refuses_login
+from proxydeck.model.monitor import Check, refuses_login
 from proxydeck.model.text import clock, listing, some
 
 # ProxySQL begins the checks of one round within this many seconds of each other.

@@ -5,11 +5,23 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from proxydeck.model.address import Address
-from proxydeck.model.connections import DETAILS_VARIABLE, BackendConnection, Details, Flag, node_names, read_connections
+from proxydeck.model.config import PoolRow
 from proxydeck.model.digests import Effect, SeenStatement
 from proxydeck.model.frame import Record, Table
-from proxydeck.model.sessions import LASTING, SLOW_REQUEST, Keeping, KeepReason, Session, Until
-from proxydeck.model.stats import PoolRow
+from proxydeck.model.sessions import (
+    DETAILS_VARIABLE,
+    LASTING,
+    SLOW_REQUEST,
+    BackendConnection,
+    Details,
+    Flag,
+    Keeping,
+    KeepReason,
+    Session,
+    Until,
+    node_names,
+    read_connections,
+)
 from proxydeck.model.text import listing, number
 
 MULTIPLEXING = "mysql-multiplexing"

@@ -8,11 +8,10 @@ from typing import TypeVar
 from proxydeck.errors import InputError, LinkCause, LinkError, Refused
 from proxydeck.model.address import Address, split_address
 from proxydeck.model.cluster import Cluster, Member
-from proxydeck.model.config import Definition, Kind
+from proxydeck.model.config import Definition, Kind, with_use_of
 from proxydeck.model.frame import Frame, ProxyFrame
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.stats import with_use_of
 from proxydeck.model.stored_programs import NodePrograms
 from proxydeck.model.tables.catalog import POOL, SEEN_STATEMENTS, SESSIONS, WAITING_CLIENTS
 from proxydeck.model.text import listing

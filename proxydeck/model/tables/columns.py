@@ -1,4 +1,4 @@
-"""The columns of ProxySQL's configuration tables, with the types, limits and defaults of ProxySQL 2.7 and 3.0.
+"""ProxySQL's configuration tables and their columns, with the types, limits and defaults of ProxySQL 2.7 and 3.0.
 
 A proxy may have more columns than these. Such a column takes any text, and the proxy is left to judge it.
 """
@@ -14,6 +14,12 @@ from proxydeck.errors import InputError
 from proxydeck.model.frame import Cell, Record
 from proxydeck.model.tables.catalog import HOSTGROUP_COLUMNS
 from proxydeck.model.text import listing, number
+
+# The tables that many files write to, as they are named in memory.
+RULES = "mysql_query_rules"
+FAST_ROUTING = "mysql_query_rules_fast_routing"
+USERS = "mysql_users"
+VARIABLES_TABLE = "global_variables"
 
 # ProxySQL keeps these numbers in C integers, so a larger one would be stored in memory and wrap around at runtime.
 LARGEST = 2**31 - 1
