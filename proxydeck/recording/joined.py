@@ -1,4 +1,4 @@
-"""The parts that `watch` has kept, read as one recording."""
+"""Reads what `watch` has kept: as one recording, or as the past from which a history goes on."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
@@ -7,14 +7,20 @@ from pathlib import Path
 from proxydeck.errors import InputError
 from proxydeck.model.events import Event
 from proxydeck.model.frame import Frame
+from proxydeck.model.snapshot import Snapshot
+from proxydeck.observe.history import History
 from proxydeck.recording import kept
 from proxydeck.recording.format import Header
 from proxydeck.recording.kept import KeptPart
 from proxydeck.recording.reader import Recording
+from proxydeck.topology import interpret
+
+# After a break of up to this many seconds, the next snapshot is simply compared with the last one that was kept.
+_SHORT_BREAK = 30
 
 
 class JoinedRecording:
-    """It has the methods of `Recording`. A part that does not open is left out: `watch` may have deleted it."""
+    """The parts as one `Recording`. A part that does not open is left out: `watch` may have deleted it."""
 
     # The last part is usually still being written, which is no cause for a warning.
     cut_short = False
@@ -95,3 +101,25 @@ AnyRecording = Recording | JoinedRecording
 def open_recording(path: Path) -> AnyRecording:
     """A recording's file, or a folder of `watch`."""
     return JoinedRecording(path) if path.is_dir() else Recording(path)
+
+
+def past_before(present: Snapshot, folder: Path | None, history: History, frames: int) -> list[Event]:
+    """Prepare a new history for the present snapshot, and return all earlier events, oldest first.
+
+    Its rates and charts come from that many of the latest frames. A folder that cannot be read counts as empty.
+    """
+    try:
+        recording = JoinedRecording(folder) if folder else None
+        latest = recording.until(present.at, frames) if recording else []
+    except (InputError, OSError):
+        recording = None
+    if recording is None or latest[-1].at > present.at:
+        return []
+    end, proxies = latest[-1].at, [proxy.address for proxy in present.proxies]
+    events = [each for each in recording.events() if each.at <= end + 0.001 and each.proxy in (None, *proxies)]
+    if present.at - end <= _SHORT_BREAK:
+        for snapshot in (interpret(frame).of_proxies(proxies) for frame in latest):
+            if snapshot.proxies:
+                history.update(snapshot)
+    history.go_on_from(events, end)
+    return events
