@@ -12,7 +12,6 @@ from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer, Module
 
-_SERVERS = "mysql_servers"
 # A monitor that has a hostgroup for backups and one for offline nodes sets the statuses itself.
 _WITH_STATUSES = 4
 
@@ -78,7 +77,7 @@ def _differing_columns(
 
 
 def _running(proxy: Proxy, table: str, module: Module) -> Mapping[PrimaryKey, Record]:
-    if table == _SERVERS:
+    if table == "mysql_servers":
         return _servers(proxy)
     rows = proxy.rows_by_key(table, Layer.RUNTIME, module.prefix, as_loaded=True)
     return {key: row for key, row in rows.items() if not (module.prefix and is_host_variable(key[0] or ""))}
@@ -93,5 +92,5 @@ def _servers(proxy: Proxy) -> Mapping[PrimaryKey, Record]:
         group = groups.get(row.hostgroup, (row.hostgroup,))
         status = ONLINE if len(group) == _WITH_STATUSES or row.status == SHUNNED else row.status
         record = row.at(group[0], status).record()
-        rows.setdefault(tuple(map(record.get, catalog.KEYS[_SERVERS])), record)
+        rows.setdefault(tuple(map(record.get, catalog.KEYS["mysql_servers"])), record)
     return rows

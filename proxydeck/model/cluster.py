@@ -2,19 +2,18 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from enum import Enum
 from functools import cached_property
 
 from proxydeck.model.address import Address
 from proxydeck.model.config import Definition, Kind, PoolRow, Server
 from proxydeck.model.monitor import Check, Facts, Health, Verdict
 from proxydeck.model.node import NodeState
-from proxydeck.model.text import plural
+from proxydeck.model.text import StrEnum, plural
 
 SEEMS_DOWN = "It does not answer proxydeck, and ProxySQL has not checked it lately"
 
 
-class Role(str, Enum):
+class Role(StrEnum):
     WRITER = "writer"
     STANDBY = "standby"
     READER = "reader"
@@ -23,9 +22,6 @@ class Role(str, Enum):
     OFFLINE = "offline"
     FAILING = "failing"
     MISSING = "missing"
-
-    def __str__(self) -> str:
-        return self.value
 
     @property
     def present(self) -> bool:
@@ -238,7 +234,7 @@ class Cluster:
         return f"{len(self.serving)} of {plural(len(self.members), 'node')} serving"
 
 
-class Condition(str, Enum):
+class Condition(StrEnum):
     """The overall state of a cluster or a proxy, the worst first. `health/assessment.py` decides which one applies."""
 
     NO_ANSWER = "NO ANSWER"
@@ -258,9 +254,6 @@ class Condition(str, Enum):
     # A proxy answers, but its clusters cannot be judged.
     UNREADABLE = "UNREADABLE"
     HEALTHY = "HEALTHY"
-
-    def __str__(self) -> str:
-        return self.value
 
     @property
     def key(self) -> str:

@@ -1,13 +1,12 @@
 """Typed rows of `mysql_servers` and of its connection pool, and the definitions that group hostgroups into clusters."""
 
 from collections.abc import Iterable
-from enum import Enum
 from functools import cached_property
 from typing import NamedTuple
 
 from proxydeck.model.address import Address, address_in
 from proxydeck.model.frame import Cell, Record, Table
-from proxydeck.model.text import number
+from proxydeck.model.text import StrEnum, number
 
 ONLINE = "ONLINE"
 SHUNNED = "SHUNNED"
@@ -75,7 +74,7 @@ class Server(NamedTuple):
         }
 
 
-class Kind(str, Enum):
+class Kind(StrEnum):
     """Who places the servers of a definition. Where several have one node, the first here is the one that counts."""
 
     GALERA = "galera"
@@ -85,9 +84,6 @@ class Kind(str, Enum):
     REPLICATION = "replication"
     AURORA = "aurora"
     PLAIN = "plain"
-
-    def __str__(self) -> str:
-        return self.value
 
     @cached_property
     def order(self) -> int:

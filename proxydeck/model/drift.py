@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from itertools import takewhile
-from operator import eq
+from os.path import commonprefix
 from typing import NamedTuple
 
 from proxydeck.model.address import Address
@@ -45,24 +44,22 @@ class Difference(NamedTuple):
         """What differs, as text. It is safe to show, because secrets are replaced by stars."""
         if self.kind != "changed":
             return f"{self.kind} ({hide(self.comment)})" if self.comment else self.kind
-        return ", ".join(f"{_label(c.column)}{_change(hide(_shown(c.old)), hide(_shown(c.new)))}" for c in self.changes)
+        return ", ".join(map(_in_words, self.changes))
 
     def __str__(self) -> str:
         return f"{self.table} {self.subject}: {self.detail}"
 
 
-def _change(old: str, new: str) -> str:
+def _in_words(change: ColumnChange) -> str:
     """Two long values are shown without the start and the end that they share."""
+    label = "" if change.column == "variable_value" else f"{change.column} "
+    old, new = hide(_shown(change.old)), hide(_shown(change.new))
     if min(len(old), len(new)) < _LONG_VALUE:
-        return f"{old} -> {new}"
-    start = _shared(old, new)
-    end = _shared(old[start:][::-1], new[start:][::-1])
+        return f"{label}{old} -> {new}"
+    start = len(commonprefix([old, new]))
+    end = len(commonprefix([old[start:][::-1], new[start:][::-1]]))
     parts = (text[max(0, start - _CONTEXT) : len(text) - end + _CONTEXT] for text in (old, new))
-    return " -> ".join(f"...{part}..." for part in parts)
-
-
-def _shared(one: str, other: str) -> int:
-    return sum(takewhile(bool, map(eq, one, other)))
+    return label + " -> ".join(f"...{part}..." for part in parts)
 
 
 def compare(proxy: Proxy, module: Module, source: Layer, target: Layer) -> tuple[Difference, ...]:
@@ -262,10 +259,6 @@ def subject(table: str, key: PrimaryKey) -> str:
         return f"{Address(key[1] or '', number(key[2]))} in {key[0]}"
     parts = key[:1] if catalog.kind_of(table) == "mysql_users" else key
     return "/".join(part or "" for part in parts)
-
-
-def _label(column: str) -> str:
-    return "" if column == "variable_value" else f"{column} "
 
 
 def _shown(cell: Cell) -> str:

@@ -21,16 +21,7 @@ _TEXT = re.compile(r"(username|password|credentials|server_version|default_schem
 _DERIVED_CAPABILITIES = 0x20 | 0x800
 _RULE_NUMBERS = ("destination_hostgroup", "next_query_flagIN", "mirror_flagOUT", "mirror_hostgroup", "flagOUT")
 _LONGEST_ADDRESS = 45
-# Where the proxy listens, what it has sized for its machine, what it is, and whether its admin port is locked for now.
-_OF_ONE_HOST = re.compile(
-    r"\w+-(interfaces|threads|stacksize|\w+_ifaces|port)|admin-(web_port|restapi_port|version|read_only)"
-)
-_READ_AT_START = re.compile(r"(mysql|pgsql)-(interfaces|threads|stacksize)")
 _EMPTY_AT_START = ("admin-cluster_username", "admin-cluster_password")
-_NEVER_EMPTIED = re.compile(
-    r"admin-(\w+_(credentials|ifaces)|cluster_(username|password))"
-    r"|(mysql|pgsql)-(monitor_username|default_schema|server_version|keep_multiplexing_variables)"
-)
 
 
 def is_text_variable(name: str) -> bool:
@@ -40,6 +31,31 @@ def is_text_variable(name: str) -> bool:
 
 def is_stats_interval(name: str) -> bool:
     return name.startswith(("admin-stats_mysql_", "admin-stats_system_")) and not name.endswith("_to_disk")
+
+
+def is_host_variable(name: str) -> bool:
+    """Where the proxy listens, what it has sized for its machine, what it is, and whether its admin port is locked."""
+    pattern = r"\w+-(interfaces|threads|stacksize|\w+_ifaces|port)|admin-(web_port|restapi_port|version|read_only)"
+    return re.fullmatch(pattern, name) is not None
+
+
+def is_read_at_start(name: str) -> bool:
+    return re.fullmatch(r"(mysql|pgsql)-(interfaces|threads|stacksize)", name) is not None
+
+
+def is_ignored(name: str, value: str) -> bool:
+    """Whether this is an empty value that a LOAD ignores."""
+    never_emptied = (
+        r"admin-(\w+_(credentials|ifaces)|cluster_(username|password))"
+        r"|(mysql|pgsql)-(monitor_username|default_schema|server_version|keep_multiplexing_variables)"
+    )
+    return not value and re.fullmatch(never_emptied, name) is not None
+
+
+def needs_restart(name: str, value: str) -> bool:
+    """Whether only a restart gives a variable this new value. A LOAD puts the running value back in memory."""
+    # A LOAD does take a new stack size, although only the threads of the next start use it.
+    return (is_read_at_start(name) and not name.endswith("stacksize")) or (name in _EMPTY_AT_START and not value)
 
 
 def variable_value(value: str, name: str = "") -> str:
@@ -182,22 +198,3 @@ _LOADS: dict[str, Callable[[Record], bool]] = {
     "mysql_query_rules": lambda row: row.get("active") == "1" and not why_rule_is_dropped(row),
     "scheduler": _is_listed,
 }
-
-
-def is_host_variable(name: str) -> bool:
-    return _OF_ONE_HOST.fullmatch(name) is not None
-
-
-def is_read_at_start(name: str) -> bool:
-    return _READ_AT_START.fullmatch(name) is not None
-
-
-def is_ignored(name: str, value: str) -> bool:
-    """Whether this is an empty value that a LOAD ignores."""
-    return not value and _NEVER_EMPTIED.fullmatch(name) is not None
-
-
-def needs_restart(name: str, value: str) -> bool:
-    """Whether only a restart gives a variable this new value. A LOAD puts the running value back in memory."""
-    # A LOAD does take a new stack size, although only the threads of the next start use it.
-    return (is_read_at_start(name) and not name.endswith("stacksize")) or (name in _EMPTY_AT_START and not value)

@@ -254,8 +254,7 @@ class Proxy:
         """The proxies that this one syncs with, usually itself among them. Empty when it is not clustered."""
         if not self.variables().get("admin-cluster_username"):
             return ()
-        rows = self.records(catalog.MEMBERS)
-        return tuple(address_in(row) for row in rows)
+        return tuple(map(address_in, self.records(catalog.MEMBERS)))
 
     def seconds(self, variable: str, default_ms: int) -> float:
         return number(self.variables().get(variable), default_ms) / 1000

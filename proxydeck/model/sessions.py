@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from proxydeck.model.address import Address
 from proxydeck.model.frame import Record, Table
-from proxydeck.model.text import number, plural, some
+from proxydeck.model.text import StrEnum, number, plural, some
 
 DETAILS_VARIABLE = "mysql-show_processlist_extended"
 _SERVER_IN_TRANSACTION = 0x1
@@ -118,7 +118,7 @@ def _detailed(row: Record) -> Iterable[BackendConnection]:
         return ()
 
 
-class Keeping(str, Enum):
+class Keeping(StrEnum):
     """Why a session keeps its connection. The values are the `kind` in JSON, and never change."""
 
     STATEMENT = "statement"
@@ -131,9 +131,6 @@ class Keeping(str, Enum):
     FAST_FORWARD = "fast-forward"
     STATE = "state"
     UNKNOWN = "unknown"
-
-    def __str__(self) -> str:
-        return self.value
 
 
 # The kinds of pin that a driver may have caused without the application's knowledge.

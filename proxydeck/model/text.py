@@ -3,10 +3,18 @@
 import time
 import unicodedata
 from collections.abc import Iterable
+from enum import Enum
 
 # Control and format characters, line separators, and the surrogates that stand for bytes that were not UTF-8.
 _UNSAFE = frozenset({"Cc", "Cf", "Cs", "Zl", "Zp"})
 _NAMED = {"\n": "\\n", "\r": "\\r", "\t": "\\t"}
+
+
+class StrEnum(str, Enum):
+    """An enum that is shown as its value, as `enum.StrEnum` is from Python 3.11 on."""
+
+    def __str__(self) -> str:
+        return str(self.value)
 
 
 def printable(text: str) -> str:

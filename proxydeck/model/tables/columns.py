@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum
+from typing import NamedTuple
 
 from proxydeck.errors import InputError
 from proxydeck.model.frame import Cell, Record
@@ -23,7 +24,6 @@ VARIABLES_TABLE = "global_variables"
 
 # ProxySQL keeps these numbers in C integers, so a larger one would be stored in memory and wrap around at runtime.
 LARGEST = 2**31 - 1
-_WHOLE = re.compile(r"[-+]?[0-9]{1,30}")
 SWITCH_WORDS = {"on": "1", "true": "1", "yes": "1", "1": "1", "off": "0", "false": "0", "no": "0", "0": "0"}
 
 
@@ -97,7 +97,7 @@ class TableColumn:
         if self.kind is ColumnKind.NUMBER:
             word = SWITCH_WORDS.get(word, word) if self.is_switch else word
             low, high = self._limits
-            return str(int(word)) if _WHOLE.fullmatch(word) and low <= int(word) <= high else None
+            return str(int(word)) if re.fullmatch(r"[-+]?[0-9]{1,30}", word) and low <= int(word) <= high else None
         return typed if self.kind is ColumnKind.TEXT or not typed or _is_json(typed) else None
 
 
@@ -282,8 +282,7 @@ COLUMNS: Mapping[str, Mapping[str, TableColumn]] = {
 }
 
 
-@dataclass(frozen=True)
-class RowCheck:
+class RowCheck(NamedTuple):
     """A constraint of ProxySQL's table that a column's range cannot express."""
 
     sql: str
