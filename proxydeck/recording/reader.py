@@ -209,12 +209,8 @@ class Recording:
         found: list[Frame] = []
         segment: Segment | None = self._segment_at(at)
         while segment and len(found) < count:
-            kept: deque[Frame] = deque(maxlen=count - len(found))
-            for entry in self._entries(segment):
-                if entry.frame.at > at:
-                    break
-                kept.append(entry.frame)
-            found[:0] = kept
+            frames = (entry.frame for entry in self._entries(segment))
+            found[:0] = deque(takewhile(lambda frame: frame.at <= at, frames), maxlen=count - len(found))
             segment = self._earlier(segment, segment.header.start - 1e-4)
         return found or [self.first]
 

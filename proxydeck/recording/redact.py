@@ -11,7 +11,7 @@ from functools import partial
 
 from proxydeck.clients.locks import SYSTEM_USERS
 from proxydeck.model.address import Address
-from proxydeck.model.frame import Frame, NodeFrame, ProxyFrame, Record, Table
+from proxydeck.model.frame import Frame, Record, Table
 from proxydeck.model.node import GROUP_PRIMARY, HANDSHAKE_VERSION
 from proxydeck.model.tables import secrets
 from proxydeck.model.tables.catalog import in_memory
@@ -41,27 +41,20 @@ class Rewriter(ABC):
         """A node's status or variable, or a proxy's `version`."""
 
     def frame(self, frame: Frame) -> Frame:
-        return Frame(frame.at, tuple(map(self._proxy, frame.proxies)), tuple(map(self._node, frame.nodes)))
-
-    def _proxy(self, proxy: ProxyFrame) -> ProxyFrame:
-        return replace(
-            proxy,
-            address=self.address(proxy.address),
-            version=self.value("version", proxy.version),
-            tables={name: self._table(proxy.address, name, table) for name, table in proxy.tables.items()},
-            error=proxy.error and self.message(proxy.error),
-            unavailable={name: self.message(reason) for name, reason in proxy.unavailable.items()},
+        proxies = (replace(proxy, version=self.value("version", proxy.version)) for proxy in frame.proxies)
+        nodes = (
+            replace(node, values={name: self.value(name, value) for name, value in node.values.items()})
+            for node in frame.nodes
         )
+        return Frame(frame.at, tuple(map(self._server, proxies)), tuple(map(self._server, nodes)))
 
-    def _node(self, node: NodeFrame) -> NodeFrame:
-        return NodeFrame(
-            self.address(node.address),
-            node.at,
-            node.error and self.message(node.error),
-            {name: self.value(name, value) for name, value in node.values.items()},
-            {name: self._table(node.address, name, table) for name, table in node.tables.items()},
-            {name: self.message(reason) for name, reason in node.unavailable.items()},
-            node.cause,
+    def _server(self, server: ServerFrame) -> ServerFrame:
+        return replace(
+            server,
+            address=self.address(server.address),
+            tables={name: self._table(server.address, name, table) for name, table in server.tables.items()},
+            error=server.error and self.message(server.error),
+            unavailable={name: self.message(reason) for name, reason in server.unavailable.items()},
         )
 
     def _table(self, server: Address, name: str, table: Table) -> Table:
