@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from os.path import commonprefix
+from itertools import takewhile
+from operator import eq
 from typing import NamedTuple
 
 from proxydeck.model.address import Address
@@ -56,10 +57,14 @@ def _in_words(change: ColumnChange) -> str:
     old, new = hide(_shown(change.old)), hide(_shown(change.new))
     if min(len(old), len(new)) < _LONG_VALUE:
         return f"{label}{old} -> {new}"
-    start = len(commonprefix([old, new]))
-    end = len(commonprefix([old[start:][::-1], new[start:][::-1]]))
+    start = _shared(old, new)
+    end = _shared(old[start:][::-1], new[start:][::-1])
     parts = (text[max(0, start - _CONTEXT) : len(text) - end + _CONTEXT] for text in (old, new))
     return label + " -> ".join(f"...{part}..." for part in parts)
+
+
+def _shared(one: str, other: str) -> int:
+    return sum(takewhile(bool, map(eq, one, other)))
 
 
 def compare(proxy: Proxy, module: Module, source: Layer, target: Layer) -> tuple[Difference, ...]:

@@ -13,7 +13,6 @@ from proxydeck.model.node import NodeState
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import age, clock, listing
 
-_FAILED = "check failed: "
 _RETRY = "ProxySQL tries it again"
 UNWATCHED = "unwatched"
 
@@ -77,17 +76,17 @@ def check_changes(checks: Iterable[Check], max_behind: int, skew: float, cluster
     for before, after in pairwise(checks):
         if (before.facts, before.error) == (after.facts, after.error):
             continue
-        old, new = outcome(before, max_behind), outcome(after, max_behind)
-        # A queue that keeps growing makes only one event.
-        if _without_digits(old) == _without_digits(new):
+        if _outcome_without_digits(before, max_behind) == _outcome_without_digits(after, max_behind):
             continue
         is_good = after.facts is not None and is_usual(after.facts, max_behind)
-        what = f"{after.address} check: {old.removeprefix(_FAILED)} -> {new.removeprefix(_FAILED)}"
+        old, new = (outcome(check, max_behind).removeprefix("check failed: ") for check in (before, after))
+        what = f"{after.address} check: {old} -> {new}"
         yield Event(after.at - skew, "check", what, "", cluster, after.address, not is_good)
 
 
-def _without_digits(text: str) -> str:
-    return "".join(char for char in text if not char.isdigit())
+def _outcome_without_digits(check: Check, max_behind: int) -> str:
+    """The digits are left out so that a queue that keeps growing makes only one event."""
+    return "".join(char for char in outcome(check, max_behind) if not char.isdigit())
 
 
 def break_in_watching(start: float, end: float) -> Event:
@@ -188,7 +187,7 @@ def _hostgroups(member: Member) -> str:
 
 def _trouble(member: Member) -> str:
     if member.failed_check:
-        return failure(member.checks[-1]).removeprefix(_FAILED)
+        return failure(member.checks[-1]).removeprefix("check failed: ")
     if member.role is Role.MISSING:
         return "absent from runtime"
     if member.verdict and member.verdict.health is not Health.WRITABLE and member.verdict.reason:

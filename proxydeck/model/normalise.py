@@ -34,7 +34,7 @@ def is_stats_interval(name: str) -> bool:
 
 
 def is_host_variable(name: str) -> bool:
-    """Where the proxy listens, what it has sized for its machine, what it is, and whether its admin port is locked."""
+    """Whether it belongs to one host: where it listens, its sizes, its version, or a lock on its admin port."""
     pattern = r"\w+-(interfaces|threads|stacksize|\w+_ifaces|port)|admin-(web_port|restapi_port|version|read_only)"
     return re.fullmatch(pattern, name) is not None
 

@@ -27,7 +27,7 @@ from proxydeck.recording.format import (
 
 _CHUNK = 32 * 1024
 _GZIP = 31
-TOO_LARGE = f"it expands past the limit of {FRAME_LIMIT // MIB} MiB a frame or {SEGMENT_LIMIT // MIB} MiB a segment"
+_TOO_LARGE = f"it expands past the limit of {FRAME_LIMIT // MIB} MiB a frame or {SEGMENT_LIMIT // MIB} MiB a segment"
 # Opening checks the checksums of this much text, two days or so. Later segments are checked when they are read.
 _CHECKED_ON_OPENING = 96 * MIB
 _MIN_SEGMENT_COST = 32 * 1024
@@ -35,7 +35,7 @@ _MIN_SEGMENT_COST = 32 * 1024
 _LEAD_IN_FRAMES = 14
 
 
-class NotARecording(Malformed):
+class _NotARecording(Malformed):
     """The file was not written by proxydeck."""
 
 
@@ -63,9 +63,8 @@ class Segments:
         except Malformed:
             document = {}
         if document.get("format") != format.NAME:
-            raise (
-                Malformed("it has no complete frame") if self._read(0, len(SIGNATURE)) == SIGNATURE else NotARecording()
-            )
+            is_ours = self._read(0, len(SIGNATURE)) == SIGNATURE
+            raise Malformed("it has no complete frame") if is_ours else _NotARecording()
         return Segment(0, format.read_header(document))
 
     def after(self, segment: Segment) -> Segment | None:
@@ -95,14 +94,14 @@ class Segments:
             packed = packed.rstrip(b"\0")
         data, closed, rest = _inflate(packed, SEGMENT_LIMIT + 1)
         if len(data) > SEGMENT_LIMIT:
-            raise Malformed(TOO_LARGE)
+            raise Malformed(_TOO_LARGE)
         if (end and (rest or not closed)) or not SIGNATURE.startswith(rest.rstrip(b"\0")):
             raise Malformed("a segment does not end where the next begins")
         if data.count(b"\n") > SEGMENT_FRAME_LIMIT + 1:
             raise Malformed(f"a segment has over {SEGMENT_FRAME_LIMIT} frames")
         lines = data.split(b"\n")
         if max(map(len, lines)) > FRAME_LIMIT:
-            raise Malformed(TOO_LARGE)
+            raise Malformed(_TOO_LARGE)
         if closed and lines[-1]:
             raise Malformed("a line has no end")
         self.cut_short |= bool(rest) or not closed
@@ -131,7 +130,7 @@ class Segments:
     def _find(self, start: int, end: int) -> int | None:
         for offset in range(start, end, _CHUNK):
             if offset - start > SEGMENT_LIMIT:
-                raise Malformed(TOO_LARGE)
+                raise Malformed(_TOO_LARGE)
             found = self._read(offset, _CHUNK + len(SIGNATURE) - 1).find(SIGNATURE)
             if found >= 0:
                 return offset + found if offset + found < end else None
@@ -287,7 +286,7 @@ class Recording:
                 frame = codec.decode(document, base)
                 size += len(line) + codec.decoded_overhead(frame, base)
                 if size > SEGMENT_LIMIT:
-                    raise Malformed(TOO_LARGE)
+                    raise Malformed(_TOO_LARGE)
                 if frame.at <= previous.at or frame.at < segment.header.start:
                     raise Malformed("its times are out of order")
                 base = previous = codec.reuse_tables(frame, previous) if base is codec.NOTHING else frame
@@ -318,7 +317,7 @@ class Recording:
             yield
         except OSError as error:
             raise InputError(f"Cannot read {self.path}: {error.strerror}. Give the path of a recording.") from None
-        except NotARecording:
+        except _NotARecording:
             raise InputError(
                 f"{self.path} is not a proxydeck recording. `proxydeck record` and `proxydeck snapshot` make one."
             ) from None

@@ -20,7 +20,7 @@ from proxydeck.recording.codec import ServerFrame
 
 
 class Rewriter(ABC):
-    """Visits every text of a series of frames. A table that several frames share is rewritten once, and stays shared."""
+    """Replaces the names in every text of some frames. A table that they share is rewritten once, and stays shared."""
 
     def __init__(self) -> None:
         self._tables: dict[tuple[Address, str], tuple[Table, Table]] = {}
