@@ -16,6 +16,8 @@ from proxydeck.model.text import some
 PRESENT, ABSENT, INACTIVE = "present", "absent", "inactive"
 # A row is summed up by the first of these columns that it has.
 _MAIN_COLUMNS = ("variable_value", "weight", "default_hostgroup", "destination_hostgroup", "filename")
+# A table, a row and a column.
+_Place = tuple[str, str, str | None]
 
 
 class Comparison(NamedTuple):
@@ -82,14 +84,7 @@ def only_pgsql(proxy: Proxy) -> str | None:
 
 
 def side_by_side(proxy: Proxy, module: Module) -> list[Comparison]:
-    runtime, disk = (
-        {
-            (difference.table, difference.subject, column): pair
-            for difference in drift.compare(proxy, module, Layer.MEMORY, layer)
-            for column, pair in _values(difference)
-        }
-        for layer in (Layer.RUNTIME, Layer.DISK)
-    )
+    runtime, disk = dict(_differing(proxy, module, Layer.RUNTIME)), dict(_differing(proxy, module, Layer.DISK))
     lines = []
     off_on_disk = _users_or_rules(proxy, module, Layer.DISK, active="0")
     off_in_memory = _users_or_rules(proxy, module, Layer.MEMORY, active="0")
@@ -139,12 +134,14 @@ def _users_or_rules(proxy: Proxy, module: Module, layer: Layer, active: str) -> 
     return {(table, row.get(proxy.key_of(table)[0]) or "") for table, row in rows}
 
 
-def _values(difference: drift.Difference) -> Iterator[tuple[str | None, tuple[str, str]]]:
-    """By column, what memory has and what the other layer has."""
-    if not difference.changes:
-        yield None, (PRESENT, ABSENT) if difference.kind == "added" else (ABSENT, PRESENT)
-    for change in difference.changes:
-        yield label(change.column), (shown(change.new), shown(change.old))
+def _differing(proxy: Proxy, module: Module, layer: Layer) -> Iterator[tuple[_Place, tuple[str, str]]]:
+    """Each place in which a layer differs from memory, with what memory has and what that layer has."""
+    for difference in drift.compare(proxy, module, Layer.MEMORY, layer):
+        table, row = difference.table, difference.subject
+        if not difference.changes:
+            yield (table, row, None), (PRESENT, ABSENT) if difference.kind == "added" else (ABSENT, PRESENT)
+        for change in difference.changes:
+            yield (table, row, label(change.column)), (shown(change.new), shown(change.old))
 
 
 def shown(cell: Cell) -> str:
