@@ -109,7 +109,8 @@ class Activity:
             activity.queries += Counter(after.queries) - Counter(before.queries)
             activity.errors += _times(after.errors) - _times(before.errors)
             activity.messages |= {errno: total.message for (_, errno), total in after.errors.items()}
-            activity.counts_statements &= bool(after.counters.get(counts.STATEMENTS)) or _is_unused(after)
+            is_unused = not any(after.queries.values())
+            activity.counts_statements &= bool(after.counters.get(counts.STATEMENTS)) or is_unused
         for address in new.nodes.keys() & old.nodes.keys():
             earlier, later = old.nodes[address], new.nodes[address]
             activity.positions[address] = earlier.position, later.position
@@ -149,10 +150,6 @@ class Activity:
         # A node that is catching up applies old transactions, so only the furthest position counts.
         known = [self.positions[node] for node in nodes if node in self.positions]
         return max(0, max(end for _, end in known) - max(start for start, _ in known)) if known else None
-
-
-def _is_unused(proxy: _ProxyCounts) -> bool:
-    return not any(proxy.queries.values())
 
 
 def _times(errors: Mapping[tuple[int, int], ErrorTotal]) -> Counter[tuple[int, int]]:

@@ -10,8 +10,7 @@ from proxydeck.errors import StatementError
 from proxydeck.model.frame import NodeFrame, Table
 from proxydeck.model.text import number
 from proxydeck.model.topology import Members, Topology
-from proxydeck.observe.locks import with_locks
-from proxydeck.observe.node import status_count
+from proxydeck.observe.node import status_count, with_locks
 
 # The locks of FLUSH TABLES WITH READ LOCK, BACKUP STAGE, LOCK INSTANCE FOR BACKUP and Percona's LOCK TABLES FOR BACKUP,
 # which XtraBackup takes. The first table needs the Performance Schema's instrument for metadata locks, and the second

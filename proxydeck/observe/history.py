@@ -1,9 +1,10 @@
-"""What a series of snapshots shows: events, how long each role has lasted, and more checks than ProxySQL's 100."""
+"""What a series of snapshots shows: events, charts, how long each role has lasted, and more checks than ProxySQL's."""
 
 import copy
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from proxydeck.model import events
 from proxydeck.model.address import Address
@@ -11,17 +12,19 @@ from proxydeck.model.cluster import Cluster, Role
 from proxydeck.model.events import Event
 from proxydeck.model.health import Check
 from proxydeck.model.snapshot import Snapshot
-from proxydeck.observe.chart_points import ChartPoints
-from proxydeck.observe.inference import inferred_changes
 from proxydeck.observe.proxy import FEWEST_CHECKS
-from proxydeck.observe.queries import QueryRates
-from proxydeck.observe.rates import Rates
-from proxydeck.observe.service import ServiceWatch
-from proxydeck.observe.writer_outage import WriterOutage
+from proxydeck.observe.rates import QueryRates, Rates
+from proxydeck.observe.service import ClientTotals, ServiceWatch
+from proxydeck.observe.writer_changes import WriterOutage, inferred_changes
 
 MAX_EVENTS = 2000
-# The nodes share this limit. It covers over five hours of three nodes at the default interval.
+# ProxySQL keeps 100 checks of each node. Here the nodes share this limit, which covers over five hours of three
+# nodes at the default interval.
 MAX_CHECKS = 12_000
+
+# A chart is drawn again once for each point, so this sets how much it writes to the terminal.
+POINT_SECONDS = 4
+_MOST_POINTS = 300
 
 
 class History:
@@ -147,3 +150,45 @@ class History:
         gap = self._outages.setdefault(group, WriterOutage()).update(old, cluster, snapshot)
         if change := events.writer_change(old or cluster, cluster, at, gap):
             yield change
+
+
+class ChartPoint(NamedTuple):
+    """The mean of the rates over POINT_SECONDS, and the highest of the other figures."""
+
+    # Which period it covers: see `period_of`.
+    period: int
+    queries_per_s: float
+    errors_per_s: float
+    query_seconds: float
+    active: int
+    waiting: int
+
+
+def period_of(at: float) -> int:
+    return int(at // POINT_SECONDS)
+
+
+class ChartPoints(NamedTuple):
+    """The client totals over time."""
+
+    finished: Sequence[ChartPoint] = ()
+    # The period under way, and its readings so far.
+    period: int = 0
+    readings: Sequence[ClientTotals] = ()
+
+    def added(self, at: float, totals: ClientTotals | None) -> "ChartPoints":
+        new = (totals,) if totals and totals.queries_per_s is not None else ()
+        if period_of(at) == self.period:
+            return self._replace(readings=(*self.readings, *new))
+        finished = (*self.finished[1 - _MOST_POINTS :], self._point()) if self.readings else self.finished
+        return ChartPoints(finished, period_of(at), new)
+
+    def _point(self) -> ChartPoint:
+        return ChartPoint(
+            self.period,
+            sum(each.queries_per_s or 0 for each in self.readings) / len(self.readings),
+            sum(each.errors_per_s or 0 for each in self.readings) / len(self.readings),
+            max(each.query_seconds or 0 for each in self.readings),
+            max(each.active for each in self.readings),
+            max(each.waiting for each in self.readings),
+        )

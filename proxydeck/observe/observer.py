@@ -11,15 +11,14 @@ from typing import Any
 from proxydeck import topology
 from proxydeck.connect.link import Network
 from proxydeck.errors import LinkCause
+from proxydeck.model import client_counts as counts
 from proxydeck.model.address import Address
-from proxydeck.model.client_counts import Pace
 from proxydeck.model.frame import Frame, NodeFrame
+from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.stored_programs import NodePrograms
 from proxydeck.model.tables.catalog import Layer
-from proxydeck.observe.failures import has_lock_timeouts
-from proxydeck.observe.locks import with_locks
-from proxydeck.observe.node import read_node
+from proxydeck.observe.node import read_node, with_locks
 from proxydeck.observe.proxy import ProxyReader
 from proxydeck.observe.readings import SEEN_STATEMENTS, Reading
 from proxydeck.observe.stored_programs import programs_of
@@ -35,6 +34,8 @@ _OUT_OF_STEP = 0.62
 _PROGRAMS_EVERY = 600
 # Behind a split they decide the condition. They are then read this often, within this share of the time.
 _SPLIT_EVERY, _SPLIT_SHARE = 30, 1 / 500
+# For this many seconds after a lock timeout, the nodes' locks are read.
+_TIMED_OUT_LATELY = 5
 
 
 class Observer:
@@ -192,10 +193,10 @@ class Observer:
         if self._are_clients_giving_up():
             return True
         proxies = self._proxies_now().answering
-        if any(map(has_lock_timeouts, proxies)):
+        if any(map(_has_lock_timeouts, proxies)):
             return True
         groups = (group for proxy in proxies for group in proxy.waiting_clients)
-        return any(group.is_overdue or (group.long_waiting and group.pace is not Pace.USUAL) for group in groups)
+        return any(group.is_overdue or (group.long_waiting and group.pace is not counts.Pace.USUAL) for group in groups)
 
     def _proxies_now(self) -> Snapshot:
         """The proxies as last read. They are interpreted once for each reading, however many nodes there are."""
@@ -224,3 +225,10 @@ class Observer:
             for frame in (reader.frame for reader in self._readers)
         )
         return topology.interpret(Frame(self.clock(), tuple(proxies), tuple(known.values())))
+
+
+def _has_lock_timeouts(proxy: Proxy) -> bool:
+    """Whether statements have just waited for a lock in vain. Those that say NOWAIT get the same error at once."""
+    errors = (each for each in proxy.recent_errors if each.errno == counts.LOCK_TIMEOUT)
+    waited = proxy.counters.get(counts.OVER_A_SECOND, 0)
+    return any(proxy.now - each.last_seen <= _TIMED_OUT_LATELY and 2 * waited >= each.times for each in errors)

@@ -9,6 +9,7 @@ from proxydeck.connect.link import EXTRA_SECONDS, Link, patience
 from proxydeck.errors import LinkError, StatementError
 from proxydeck.model.address import Address
 from proxydeck.model.client_counts import WaitsFor
+from proxydeck.model.connections import PINNING, read_connections
 from proxydeck.model.frame import ProxyFrame, Row, Table
 from proxydeck.model.monitor import Log, Timing
 from proxydeck.model.proxy import Proxy
@@ -16,7 +17,6 @@ from proxydeck.model.tables import catalog
 from proxydeck.model.text import number
 from proxydeck.observe import readings
 from proxydeck.observe.client_counts import RUNNING, CountsReader, failing_rules
-from proxydeck.observe.kept_time import KeptTime
 from proxydeck.observe.readings import Reading
 from proxydeck.observe.tables import LARGE_MODULES, TableStore
 from proxydeck.observe.usual_times import UsualTimes
@@ -239,3 +239,29 @@ def _merged(old: Table, fresh: Table, depth: int) -> Table:
         if counts[node] <= depth:
             kept.append(row)
     return Table(fresh.columns, tuple(reversed(kept)))
+
+
+class KeptTime:
+    """How long sessions have kept their connections. ProxySQL does not report it, so it is counted across readings."""
+
+    def __init__(self) -> None:
+        self._since: dict[object, float] = {}
+        self._listed_since: dict[int, float] = {}
+
+    def stamp(self, table: Table, at: float) -> Table:
+        """The process list as read at `at`, with the columns `held_ms` and `listed_ms`."""
+        if "SessionID" not in table.columns:
+            return table
+        keys: dict[int, object] = {}
+        for session, connections in read_connections(table).items():
+            # A pinned session still borrows connections of other hostgroups. Those must not restart the count.
+            kept = [each for each in connections if each.flags & PINNING] or connections
+            if kept:
+                keys[session] = session, frozenset((each.hostgroup, each.flags & PINNING) for each in kept)
+        self._since = {key: self._since.get(key, at) for key in keys.values()}
+        ids = [number(row[table.columns.index("SessionID")]) for row in table.rows]
+        self._listed_since = {session: self._listed_since.get(session, at) for session in ids}
+        starts = ((self._since.get(keys.get(session), at), self._listed_since[session]) for session in ids)
+        spans = ([str(round(1000 * (at - start))) for start in own] for own in starts)
+        rows = tuple((*row, *own) for row, own in zip(table.rows, spans, strict=True))
+        return Table((*table.columns, "held_ms", "listed_ms"), rows)

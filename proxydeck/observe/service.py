@@ -14,7 +14,6 @@ from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe import symptoms
 from proxydeck.observe.activity import Activity, Course, Sample
 from proxydeck.observe.causes import CauseKind
-from proxydeck.observe.impairments import impairments
 from proxydeck.observe.symptoms import Service
 from proxydeck.observe.waits import Waits
 
@@ -143,7 +142,7 @@ class ServiceWatch:
             if service:
                 services[group] = _with_known_cause(service, before)
             if window and not (service and service.condition in _ALARMS):
-                found = impairments(snapshot, cluster, waits, window, self._course)
+                found = symptoms.impairments(snapshot, cluster, waits, window, self._course)
                 impaired[group], undecided[group] = self._standing(group, found, snapshot.at), waits.undecided
         self._services, self._impairments, self._undecided = services, impaired, undecided
 

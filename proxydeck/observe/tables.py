@@ -1,19 +1,20 @@
 """A proxy's tables as last read. If one cannot be read, the reason is kept, and the others are still read."""
 
+import json
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from proxydeck import topology
 from proxydeck.connect.link import Link, patience
 from proxydeck.errors import StatementError
+from proxydeck.model import quoting
 from proxydeck.model.digests import digest_megabytes
-from proxydeck.model.frame import Row, Table
+from proxydeck.model.frame import Cell, Row, Table
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables import catalog, schema
 from proxydeck.model.tables.catalog import SCHEMA, Layer, Module, in_memory
 from proxydeck.model.text import listing, number
-from proxydeck.observe.large_tables import read_layers
 from proxydeck.observe.readings import DIGEST_SIZE, ROUTING, RUNTIME_SERVERS, STORED_SERVERS, Reading, in_layers
 
 _ABSENT = "no such table"
@@ -28,6 +29,10 @@ LARGE_MODULES = Reading((), 60)
 _MAY_BE_LARGE = (*catalog.USERS.tables, *catalog.RULES.tables)
 # ProxySQL rebuilds a runtime table for each reading, and answers nobody meanwhile. It gets a second for this many rows.
 _ROWS_PER_SECOND = 10_000
+
+# A large table is packed into cells of at most this many rows.
+_ROWS_PER_CELL = 2000
+_OTHER_LAYERS = (Layer.RUNTIME, Layer.DISK)
 
 
 class TableStore:
@@ -127,11 +132,11 @@ class TableStore:
             return False
         try:
             with patience(self.extra_seconds):
-                layers = await read_layers(self._link, name, tuple(described.columns), self.tables.get(name, Table()))
+                layers = await _read_layers(self._link, name, tuple(described.columns), self.tables.get(name, Table()))
         except StatementError:
             return False
         self.keep(name, layers[Layer.MEMORY])
-        for layer in (Layer.RUNTIME, Layer.DISK):
+        for layer in _OTHER_LAYERS:
             if layers[layer] is layers[Layer.MEMORY] and name in self.tables:
                 self.tables[layer.value + name] = self.tables[name]
                 self._errors.pop(layer.value + name, None)
@@ -219,3 +224,42 @@ async def read_module(link: Link, proxy: Proxy, module: Module) -> Proxy:
     if reason := next((why for name, why in store.unavailable.items() if name in proxy.frame.tables), None):
         raise StatementError(reason)
     return proxy.with_tables(store.tables)
+
+
+async def _read_layers(link: Link, name: str, columns: tuple[str, ...], earlier: Table) -> dict[Layer, Table]:
+    """Read a large table in all three layers with one statement, so that no edit can come between.
+
+    The proxy compares the layers, and sends memory with only the differences of the other two. It packs the rows as
+    JSON, because the driver is slow to read them one by one. A layer that is the same as memory is the same object, and
+    the rows that `earlier` has too are shared with it.
+    """
+    selects = [_packed("memory", name, columns)]
+    for layer in _OTHER_LAYERS:
+        own = layer.value + name
+        selects += _packed(f"only {layer}", own, columns, but=name), _packed(f"not {layer}", name, columns, but=own)
+    answer = await link.query(" UNION ALL ".join(selects))
+    # Most values occur in many rows, and are kept once.
+    shared: dict[Cell, Cell] = {}
+    known = dict(zip(earlier.rows, earlier.rows, strict=True))
+
+    def rows(part: str) -> Iterator[Row]:
+        for cell in (cell for label, cell in answer.rows if label == part and cell):
+            yield from (known.get(tuple(row)) or tuple(map(shared.setdefault, row, row)) for row in json.loads(cell))
+
+    memory = Table(columns, tuple(rows("memory")))
+    layers = {Layer.MEMORY: memory}
+    for layer in _OTHER_LAYERS:
+        added, lacking = tuple(rows(f"only {layer}")), set(rows(f"not {layer}"))
+        kept = (row for row in memory.rows if row not in lacking)
+        layers[layer] = Table(columns, (*kept, *added)) if added or lacking else memory
+    return layers
+
+
+def _packed(label: str, table: str, columns: Sequence[str], but: str | None = None) -> str:
+    """A SELECT for the rows of `table`, without those that the table `but` has too."""
+    names = list(map(quoting.identifier, columns))
+    cells = ", ".join(f"CAST(own.{name} AS TEXT)" for name in names)
+    same = " AND ".join(f"other.{name} IS own.{name}" for name in names)
+    where = f"NOT EXISTS (SELECT 1 FROM {but} other WHERE {same})" if but else "1"
+    source = f"FROM {table} own WHERE {where} GROUP BY own.rowid / {_ROWS_PER_CELL}"
+    return f"SELECT '{label}', json_group_array(json_array({cells})) {source}"

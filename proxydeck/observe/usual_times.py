@@ -1,4 +1,4 @@
-"""Holds a proxy's statements against their own earlier runs, which tells a blocked statement from a long report.
+"""Holds a proxy's statements against their digests, to tell a blocked one from a long report and find one that fails.
 
 The digests are costly, so they are read only on a sign of trouble. A frame gets only the result of the comparison.
 """
@@ -9,19 +9,18 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from proxydeck.clients import run_times
-from proxydeck.clients.query_counts import QueryCounts
+from proxydeck.clients.query_counts import QueryCounts, QueryTotal
 from proxydeck.connect.link import Link
 from proxydeck.model import client_counts as counts
-from proxydeck.model.client_counts import Pace, WaitsFor
+from proxydeck.model.client_counts import Pace, RecentError, WaitsFor
 from proxydeck.model.frame import Cell, Record, Row, Table
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables import catalog
 from proxydeck.model.text import number
 from proxydeck.observe import readings
-from proxydeck.observe.delays import delays_are_long
-from proxydeck.observe.failing_statements import FAILING_COLUMNS, failing_statement
 from proxydeck.observe.habits import FEWEST_RUNS, LONGEST_GAP, LONGEST_LAG, SILENT_SECONDS, Habits, Sighting
 from proxydeck.observe.tables import TableStore
+from proxydeck.observe.waits import delays_are_long
 from proxydeck.rules.digest_text import shape
 
 # The seconds between two readings of the digests: while something is wrong, while clients give up, and otherwise.
@@ -39,6 +38,11 @@ _DIGESTS = replace(_COUNTS, selects=(*_COUNTS.selects, (run_times.COMMANDS, run_
 _WRITES = re.compile(r"(insert|update|delete|replace|load)\b|.*\bfor update\b")
 _WAITING_KEY = ("hostgroup", "srv_host", "srv_port", "username", "waits_for", "pace", "digest_text", "usual_us")
 _SLOWED_COLUMNS = ("username", "hostgroup", "digest_text", "mean_us", "usual_us")
+
+_FAILING_COLUMNS = ("username", "errno", "hostgroup", "digest", "digest_text")
+# Errors and digests are not read at the same moment, so their counts may be this share apart, and their times this
+# many seconds.
+_SHARE_APART, _SECONDS_APART = 0.3, 2
 
 
 class UsualTimes:
@@ -94,7 +98,7 @@ class UsualTimes:
             await self._read(proxy)
         await self._trace_errors(proxy)
         return {
-            catalog.FAILING_STATEMENTS: Table(FAILING_COLUMNS, tuple(filter(None, self._traced.values()))),
+            catalog.FAILING_STATEMENTS: Table(_FAILING_COLUMNS, tuple(filter(None, self._traced.values()))),
             catalog.WAITING_CLIENTS: self._waiting(proxy, rows),
             catalog.SLOWED_STATEMENTS: Table(_SLOWED_COLUMNS, tuple(self._slowed())),
         }
@@ -175,9 +179,10 @@ class UsualTimes:
 
     def _waiting(self, proxy: Proxy, rows: Sequence[tuple[Record, str]]) -> Table:
         groups: dict[Row, list[Record]] = {}
+        are_delays_long = any(row["command"] == "Delay" for row, _ in rows) and delays_are_long(proxy)
         for row, words in rows:
             habit, kind = self._habits.of(row["user"], words), _kind(row["command"], words)
-            pace = Pace.OVERDUE if kind is WaitsFor.DELAY and delays_are_long(proxy) else self._pace(row, words)
+            pace = Pace.OVERDUE if kind is WaitsFor.DELAY and are_delays_long else self._pace(row, words)
             is_suspect = pace in _LATE or (self.are_giving_up and pace is not Pace.USUAL and _has_run(row))
             is_held_back = kind is WaitsFor.CONNECTION or (kind is WaitsFor.DELAY and _has_run(row))
             if number(row["long_waiting"]) or is_held_back or is_suspect:
@@ -219,3 +224,21 @@ def _kind(command: str | None, words: str) -> WaitsFor:
     if words.split()[:1] == ["commit"]:
         return WaitsFor.COMMIT
     return WaitsFor.WRITE if _WRITES.match(words) else WaitsFor.READ
+
+
+def failing_statement(error: RecentError, digests: QueryCounts) -> Row | None:
+    """The row for an error that exactly one digest fits. ProxySQL counts the two apart, but with the same times."""
+    fitting = {
+        key.digest: total.text
+        for key, total in digests.totals.items()
+        if (key.user, key.hostgroup) == (error.user, error.hostgroup) and _fits(total, error)
+    }
+    return (error.user, str(error.errno), str(error.hostgroup), *fitting.popitem()) if len(fitting) == 1 else None
+
+
+def _fits(total: QueryTotal, error: RecentError) -> bool:
+    """It has never had a row, and it began when the error did and has run about as often."""
+    pace = error.times / max(1, error.last_seen - error.first_seen)
+    due = error.times + pace * (total.last_seen - error.last_seen)
+    began_with_it = abs(total.first_seen - error.first_seen) <= _SECONDS_APART
+    return not total.rows and began_with_it and abs(total.times - due) <= max(pace, _SHARE_APART * due)

@@ -1,16 +1,21 @@
-"""Which of the waiting clients are held up, and which only run a long job."""
+"""Which of the waiting clients are held up, be it by a proxy's own delay, and which only run a long job."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import dropwhile
+from typing import NamedTuple
 
 from proxydeck.clients import locks
 from proxydeck.model import client_counts as counts
 from proxydeck.model.client_counts import Pace, WaitingClients, WaitsFor
 from proxydeck.model.cluster import Cluster
+from proxydeck.model.frame import Table
+from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables import catalog
-from proxydeck.model.text import age, plural
+from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.tables.names import RULES
+from proxydeck.model.text import age, number, plural
 from proxydeck.observe.activity import Course
 
 # Clients that time out and start again are often missed by a reading, so the readings of this many seconds count.
@@ -28,6 +33,9 @@ _MOST_JOBS = 2
 # For this many seconds after the servers were loaded, short waits may be those of a switch whose pause no reading met.
 _SETTLING_SECONDS = 6
 _STATEMENTS = (WaitsFor.WRITE, WaitsFor.READ)
+
+_DEFAULT_DELAY = "mysql-default_query_delay"
+_LONG_DELAY_MS = 1000
 
 
 def is_for(snapshot: Snapshot, cluster: Cluster, hostgroup: int) -> bool:
@@ -186,3 +194,38 @@ class Waits:
         # Any statement is held for a moment, as in its commit, and that does not explain a long wait.
         held = (each for each in locks.sessions_of(state.frame).values() if each.is_held)
         return any(group.user in ("", each.user) and (each.seconds or not group.long_waiting) for each in held)
+
+
+class Delay(NamedTuple):
+    """A setting with which a proxy holds statements back."""
+
+    source: str
+    milliseconds: int
+    # proxydeck's own rules hold statements back on purpose.
+    is_ours: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.source} ({self.milliseconds} ms)"
+
+
+def delays(proxies: Iterable[Proxy]) -> list[Delay]:
+    found: list[Delay] = []
+    for proxy in proxies:
+        found += proxy.table(RULES, Layer.RUNTIME).parse(_delays_of_rules)
+        if milliseconds := number(proxy.variables().get(_DEFAULT_DELAY)):
+            found.append(Delay(_DEFAULT_DELAY, milliseconds))
+    return list(dict.fromkeys(found))
+
+
+def _delays_of_rules(rules: Table) -> list[Delay]:
+    return [
+        Delay(f"rule {rule.get('rule_id')}", milliseconds, (rule.get("comment") or "").startswith("proxydeck:"))
+        for rule in rules.parse(Table.records)
+        if (milliseconds := number(rule.get("delay")))
+    ]
+
+
+def delays_are_long(proxy: Proxy) -> bool:
+    """Whether any statement that is held back waits long. An idle proxy does not wind the age of its statements on."""
+    own = delays([proxy])
+    return not all(each.is_ours for each in own) and all(each.milliseconds >= _LONG_DELAY_MS for each in own)

@@ -23,8 +23,7 @@ from proxydeck.model.condition import Condition
 from proxydeck.model.digests import Effect
 from proxydeck.model.text import plural, some
 from proxydeck.observe import causes
-from proxydeck.observe.blockers import blocking, main_blocker
-from proxydeck.observe.causes import CauseKind
+from proxydeck.observe.causes import CauseKind, blocking, main_blocker
 from proxydeck.observe.symptoms import Service
 
 # Fewer wrong passwords than this are probably a person's typing.

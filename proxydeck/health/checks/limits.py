@@ -23,7 +23,7 @@ from proxydeck.model.condition import Condition
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import number, plural, some
-from proxydeck.observe import wait_causes
+from proxydeck.observe import causes
 
 # A limit is reported once this share of it is in use.
 _NEARLY = 0.9
@@ -75,7 +75,7 @@ def pool_full(scope: ClusterScope) -> Iterator[Evidence]:
             waiting = sum(group.clients for group in queues if group.hostgroup == hostgroup)
             yield Evidence(
                 f"The {name} pool is full, {used} of {limit}, with {waiting} waiting. "
-                f"{wait_causes.pool_users(proxy, hostgroup)}".rstrip(),
+                f"{causes.pool_users(proxy, hostgroup)}".rstrip(),
                 "`proxydeck sessions` shows why they keep their connections. If the nodes have room, raise "
                 "max_connections in mysql_servers, then run `proxydeck load servers`.",
                 value=str(hostgroup),
