@@ -6,22 +6,9 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from proxydeck.health import registry
 from proxydeck.health.checks import CHECKS
-from proxydeck.health.finding import Finding, Gap, Severity
-from proxydeck.health.registry import (
-    IMPAIRED,
-    NODES,
-    RATES,
-    ROUTES,
-    ClusterScope,
-    DoctorCheck,
-    Evidence,
-    ProxyScope,
-    Undecided,
-    cluster_check,
-    proxy_check,
-)
+from proxydeck.health.finding import Evidence, Finding, Gap, Severity, Undecided
+from proxydeck.health.registry import IMPAIRED, ClusterScope, DoctorCheck, Need, ProxyScope, cluster_check, proxy_check
 from proxydeck.health.root_causes import by_root_cause
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster
@@ -96,7 +83,7 @@ def causing_conditions(snapshot: Snapshot, silence: frozenset[str], watch: Servi
     A finding about where users and rules point may concern no client at all, and an impaired part may be a known case.
     So silencing those lifts their condition.
     """
-    lifted = {code for code in silence.intersection(CHECKS) if set(ROUTES) <= set(CHECKS[code].needs)}
+    lifted = {code for code in silence.intersection(CHECKS) if set(Need.ROUTES) <= set(CHECKS[code].needs)}
     lifted |= {code for code in silence if code.partition(":")[0] == IMPAIRED}
     found, gaps = _run_checks(_vital_scopes(snapshot, watch), None, _VITAL)
     causing = (finding for finding in found if finding.service and not _is_silenced(finding, lifted))
@@ -176,9 +163,9 @@ def _possible(checks: Iterable[DoctorCheck[Any]], scope: ProxyScope, codes: Coll
 
 
 def _lacking(check: DoctorCheck[Any], scope: ProxyScope) -> str | None:
-    proxy, tables = scope.proxy, (need for need in check.needs if need not in (NODES, RATES))
-    reasons = (proxy.why_no_checks if need == registry.CHECKS else proxy.why_not(need) for need in tables)
-    has_no_rates = RATES in check.needs and not scope.recent.seconds
+    proxy, tables = scope.proxy, (need for need in check.needs if need not in (Need.NODES, Need.RATES))
+    reasons = (proxy.why_no_checks if need == Need.CHECK_LOG else proxy.why_not(need) for need in tables)
+    has_no_rates = Need.RATES in check.needs and not scope.recent.seconds
     return next(filter(None, reasons), "its counters have not been read twice" if has_no_rates else None)
 
 
@@ -224,7 +211,7 @@ def _unread_tables(scope: ProxyScope) -> Iterator[Gap]:
 
 
 def _unread_nodes(snapshot: Snapshot, clusters: Iterable[Cluster]) -> Iterator[Gap]:
-    codes = tuple(check.code for check in CHECKS.values() if NODES in check.needs)
+    codes = tuple(check.code for check in CHECKS.values() if Need.NODES in check.needs)
     for cluster in (cluster for cluster in clusters if cluster.members):
         states = [member.state for member in cluster.members if member.state]
         if not snapshot.nodes:

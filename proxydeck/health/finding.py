@@ -1,4 +1,4 @@
-"""What the doctor reports."""
+"""What a check finds, and what the doctor reports of it."""
 
 from dataclasses import dataclass
 from enum import Enum
@@ -27,6 +27,34 @@ class Severity(str, Enum):
     @property
     def order(self) -> int:
         return list(Severity).index(self)
+
+
+class Evidence(NamedTuple):
+    """One occurrence of a check's problem."""
+
+    message: str
+    # What a person can do about it.
+    fix: str
+    node: Address | None = None
+    # If set, this replaces the check's usual severity.
+    severity: Severity | None = None
+    # These are set if a fix is safe. `repair` ends the sentence "`doctor --fix CODE` ...", and `value` is passed to the
+    # fix.
+    repair: str = ""
+    value: str = ""
+    # A check of the whole proxy sets this to the writer hostgroup of the cluster concerned.
+    cluster: int | None = None
+    service: Service | None = None
+
+    def causing(self, condition: Condition, cause: str | None = None) -> "Evidence":
+        """The same evidence, as the reason for a condition. `cause` replaces the message in the header."""
+        return self._replace(service=Service(condition, cause=self.message if cause is None else cause))
+
+
+class Undecided(NamedTuple):
+    """What a check gives where it cannot tell whether its problem is there."""
+
+    reason: str
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,12 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, TypeVar
 
-from proxydeck.health.finding import Severity
+from proxydeck.health.finding import Evidence, Severity, Undecided
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster, Member
-from proxydeck.model.condition import Condition
-from proxydeck.model.config import Definition, Kind, Server
+from proxydeck.model.config import SHUNNED, Definition, Kind, Server
 from proxydeck.model.edits import edited
 from proxydeck.model.monitor import Timing
 from proxydeck.model.node import NodeState
@@ -18,59 +17,36 @@ from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.observe.activity import Activity
 from proxydeck.observe.service import ServiceWatch
-from proxydeck.observe.symptoms import Service
 from proxydeck.topology import move_of, operations_of
 from proxydeck.topology.galera.facts import GaleraFacts
 
-# What a check may need: a table by its name in the frame, NODES for the nodes' own answers, RATES for two readings of
-# the counters, or CHECKS for the log of the monitor's checks.
-CHECKS = "checks"
-NODES = "nodes"
-RATES = "rates"
-DEFINITIONS = "runtime_mysql_galera_hostgroups"
-SERVERS = "runtime_mysql_servers"
-VARIABLES = "runtime_global_variables"
-ROUTES = ("runtime_mysql_users", "runtime_mysql_query_rules")
-MEMORY = "mysql_servers"
-DISK = ("disk.mysql_servers", "disk.mysql_galera_hostgroups")
 # The finding that is silenced for one part, as in clients-impaired:reports.
 IMPAIRED = "clients-impaired"
 
 
-# The topologies that a check of a cluster is for. The default is Galera under ProxySQL's own monitor.
-GALERA = frozenset({Kind.GALERA})
-GALERA_NODES = GALERA | {Kind.GALERA_CHECKER, Kind.PERCONA_SCHEDULER}
-MONITORED = GALERA | {Kind.GROUP_REPLICATION, Kind.REPLICATION}
-EVERY_KIND = frozenset(Kind)
-WITH_WRITER = EVERY_KIND - {Kind.PLAIN}
+class Need:
+    """What a check may need. Any other table is given by its name in the frame."""
+
+    # The log of the monitor's checks, the nodes' own answers, and two readings of the counters.
+    CHECK_LOG = "checks"
+    NODES = "nodes"
+    RATES = "rates"
+    DEFINITIONS = "runtime_mysql_galera_hostgroups"
+    SERVERS = "runtime_mysql_servers"
+    VARIABLES = "runtime_global_variables"
+    ROUTES = ("runtime_mysql_users", "runtime_mysql_query_rules")
+    MEMORY = "mysql_servers"
+    DISK = ("disk.mysql_servers", "disk.mysql_galera_hostgroups")
 
 
-class Evidence(NamedTuple):
-    """One occurrence of a check's problem."""
+class Kinds:
+    """The topologies that a check of a cluster is for. The default is Galera under ProxySQL's own monitor."""
 
-    message: str
-    # What a person can do about it.
-    fix: str
-    node: Address | None = None
-    # If set, this replaces the check's usual severity.
-    severity: Severity | None = None
-    # These are set if a fix is safe. `repair` ends the sentence "`doctor --fix CODE` ...", and `value` is passed to the
-    # fix.
-    repair: str = ""
-    value: str = ""
-    # A check of the whole proxy sets this to the writer hostgroup of the cluster concerned.
-    cluster: int | None = None
-    service: Service | None = None
-
-    def causing(self, condition: Condition, cause: str | None = None) -> "Evidence":
-        """The same evidence, as the reason for a condition. `cause` replaces the message in the header."""
-        return self._replace(service=Service(condition, cause=self.message if cause is None else cause))
-
-
-class Undecided(NamedTuple):
-    """What a check gives where it cannot tell whether its problem is there."""
-
-    reason: str
+    GALERA = frozenset({Kind.GALERA})
+    GALERA_NODES = GALERA | {Kind.GALERA_CHECKER, Kind.PERCONA_SCHEDULER}
+    MONITORED = GALERA | {Kind.GROUP_REPLICATION, Kind.REPLICATION}
+    ALL = frozenset(Kind)
+    WITH_WRITER = ALL - {Kind.PLAIN}
 
 
 @dataclass(frozen=True)
@@ -88,6 +64,20 @@ class ProxyScope:
     @property
     def lately(self) -> str:
         return f"in the last {self.recent.seconds:.0f} s"
+
+    def staged_rows(self, definition: Definition, layer: Layer = Layer.MEMORY) -> list[Server]:
+        """The writer rows that an action has staged for a switch, if there are any.
+
+        They are recognised by their status: SAVE FROM RUNTIME never writes SHUNNED, and no DBA sets every writer row
+        to OFFLINE_SOFT on purpose.
+        """
+        proxy = self.proxy
+        rows = [row for row in proxy.servers_in([definition.writer], layer) if not row.removed]
+        if proxy.monitors[definition.kind].pause_status is None:
+            return []
+        if len(rows) > 1 and not any(row.online for row in rows) and definition in proxy.elections():
+            return rows
+        return [row for row in rows if row.status.upper() == SHUNNED]
 
     def command_in(self, cluster: int | None, words: str) -> str:
         """A subcommand as it would be typed, given the writer hostgroup of its cluster."""
@@ -179,13 +169,13 @@ class Checks(list[DoctorCheck[S]]):
         self,
         code: str,
         severity: Severity,
-        cost: str,
         *needs: str,
         kinds: frozenset[Kind] | None = None,
         vital: bool = False,
         covered_by: tuple[str, ...] = (),
-    ) -> Callable[[Look[S]], Look[S]]:
-        def register(look: Look[S]) -> Look[S]:
+    ) -> Callable[[tuple[Look[S], str]], Look[S]]:
+        def register(look_and_cost: tuple[Look[S], str]) -> Look[S]:
+            look, cost = look_and_cost
             all_needs = (*self._needs, *needs)
             self.append(DoctorCheck(code, severity, cost, all_needs, look, kinds or self._kinds, vital, covered_by))
             return look
@@ -193,5 +183,10 @@ class Checks(list[DoctorCheck[S]]):
         return register
 
 
-proxy_check: Checks[ProxyScope] = Checks(EVERY_KIND)
-cluster_check: Checks[ClusterScope] = Checks(GALERA, DEFINITIONS, SERVERS)
+def costs(cost: str) -> Callable[[Look[S]], tuple[Look[S], str]]:
+    """The decorator below `@proxy_check` or `@cluster_check`. It tells the operator what the problem leads to."""
+    return lambda look: (look, cost)
+
+
+proxy_check: Checks[ProxyScope] = Checks(Kinds.ALL)
+cluster_check: Checks[ClusterScope] = Checks(Kinds.GALERA, Need.DEFINITIONS, Need.SERVERS)

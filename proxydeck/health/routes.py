@@ -8,7 +8,7 @@ from proxydeck.model.frame import Cell, Record, Table
 from proxydeck.model.normalise import stored_digest
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables.catalog import Layer
-from proxydeck.model.tables.names import RULES, USERS
+from proxydeck.model.tables.names import FAST_ROUTING, RULES, USERS
 from proxydeck.model.text import number
 from proxydeck.rules.chain import Chain, ClientQuery, Walk
 from proxydeck.rules.temporary_settings import is_temporary
@@ -44,7 +44,7 @@ def targets_of_rules(proxy: Proxy) -> set[int]:
 
 
 def _by_destinations(proxy: Proxy) -> list[dict[int, list[Record]]]:
-    plain, fast = (proxy.table(name, Layer.RUNTIME) for name in (RULES, f"{RULES}_fast_routing"))
+    plain, fast = (proxy.table(name, Layer.RUNTIME) for name in (RULES, FAST_ROUTING))
     return [plain.parse(_by_destination), fast.parse(_users_by_destination)]
 
 

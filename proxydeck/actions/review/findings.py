@@ -7,7 +7,7 @@ from proxydeck.health import examine
 from proxydeck.health.checks import CHECKS
 from proxydeck.health.checks.coverage import ABOUT_A_NODE
 from proxydeck.health.finding import Finding, Severity
-from proxydeck.health.registry import DISK, MEMORY, ROUTES, VARIABLES, proxy_check
+from proxydeck.health.registry import Need, proxy_check
 from proxydeck.model.change import Guard
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
@@ -30,12 +30,12 @@ _EXPLAINING = ("last-", "target-", "empty-hostgroup", "proxies-differ", "inactiv
 # The plan itself says which nodes go out of service. The monitor's later checks, and what is saved, are not predicted.
 _UNPREDICTED = {*ABOUT_A_NODE, "not-serving", "unmonitored", "checks-stale", "not-loaded"} - {"node-unusable"}
 _CODES = {
-    code for code, check in CHECKS.items() if {MEMORY, *DISK}.isdisjoint(check.needs) or check.vital
+    code for code, check in CHECKS.items() if {Need.MEMORY, *Need.DISK}.isdisjoint(check.needs) or check.vital
 } - _UNPREDICTED
 _CAN_REFUSE = {code for code in _CODES if CHECKS[code].vital or code in _WRONG_RESULTS}
 # These go through all users and rules, which takes long on a large proxy, and have nothing to say about a switch.
 _ONLY_OF_ROUTING = {"stale-reads"} | {
-    check.code for check in proxy_check if not check.vital and not {*ROUTES, RULES, USERS}.isdisjoint(check.needs)
+    check.code for check in proxy_check if not check.vital and not {*Need.ROUTES, RULES, USERS}.isdisjoint(check.needs)
 }
 
 
@@ -60,7 +60,7 @@ def remarks(before: Snapshot, after: Snapshot, guards: Collection[str], *, warns
 
 
 def _has_same_routing(before: Proxy, after: Proxy) -> bool:
-    return all(before.table(name) is after.table(name) for name in (*ROUTES, VARIABLES))
+    return all(before.table(name) is after.table(name) for name in (*Need.ROUTES, Need.VARIABLES))
 
 
 def _is_same(new: Finding, old: Finding) -> bool:

@@ -1,17 +1,31 @@
 """The limits that a plan tightens, and the users that it shuts out, held against what the clients use now."""
 
-from collections.abc import Callable, Collection, Iterator
-from operator import attrgetter
+import asyncio
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from proxydeck.actions.review.live_use import LiveUse
 from proxydeck.actions.review.transition import Remarks, Transition, frontend_users
 from proxydeck.clients.pools import usable_pools
+from proxydeck.connect.link import Link
+from proxydeck.errors import StatementError
 from proxydeck.model.change import Guard
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
+from proxydeck.model.stats import read_pool
+from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import number, plural
+
+_LOOKS, _BETWEEN_LOOKS = 6, 0.25
+_USES_TLS = "CASE WHEN json_valid(extended_info) THEN json_extract(extended_info, '$.client.encrypted') END"
+_BY_USER = (
+    f"SELECT user, COUNT(*) AS clients, SUM(NOT IFNULL({_USES_TLS}, 0)) AS maybe_plain, "
+    "MAX((command = 'Sleep' AND srv_host IS NULL) * time_ms) AS idle, "
+    "MAX((command = 'Sleep' AND srv_host IS NOT NULL) * time_ms) AS keeping "
+    f"FROM {catalog.SESSIONS} GROUP BY user"
+)
 
 _GUARD = "limit-in-use"
 # A limit gets a warning once this share of it is in use.
@@ -28,10 +42,49 @@ _VARIABLES = (
 )
 
 
+@dataclass
+class LiveUse:
+    """The most that a proxy's clients use. One look can miss short requests, so there are several."""
+
+    # By user: its clients, and those of them that are not shown to use TLS.
+    clients: Counter[str] = field(default_factory=Counter)
+    maybe_plain: Counter[str] = field(default_factory=Counter)
+    # The connections in use, by hostgroup.
+    connections: Counter[int] = field(default_factory=Counter)
+    all_clients: int = 0
+    # How many milliseconds a client has been idle without a connection, and with one, as in a transaction.
+    idle: int = 0
+    idle_keeping: int = 0
+
+    @classmethod
+    async def watched(cls, link: Link) -> "LiveUse | None":
+        """None if the proxy does not say."""
+        use = cls()
+        try:
+            for look in range(_LOOKS):
+                await asyncio.sleep(_BETWEEN_LOOKS if look else 0)
+                await use._look(link)
+        except StatementError:
+            return None
+        return use
+
+    async def _look(self, link: Link) -> None:
+        rows = (await link.query(_BY_USER)).records()
+        self.clients |= Counter({row["user"] or "": number(row["clients"]) for row in rows})
+        self.maybe_plain |= Counter({row["user"] or "": number(row["maybe_plain"]) for row in rows})
+        self.all_clients = max(self.all_clients, sum(number(row["clients"]) for row in rows))
+        self.idle = max([self.idle, *(number(row["idle"]) for row in rows)])
+        self.idle_keeping = max([self.idle_keeping, *(number(row["keeping"]) for row in rows)])
+        used: Counter[int] = Counter()
+        for pool in read_pool(await link.query(f"SELECT * FROM {catalog.POOL}")):
+            used[pool.hostgroup] += pool.used
+        self.connections |= used
+
+
 class TightenedLimit(NamedTuple):
     setting: str
     limit: int
-    use: Callable[[LiveUse], int]
+    used: int
     # The words that follow the figure of the use, and a sentence about what happens beyond the limit.
     unit: str
     effect: str
@@ -40,7 +93,7 @@ class TightenedLimit(NamedTuple):
 
 
 def needs_live_use(transition: Transition) -> bool:
-    return any(_tightened(transition)) or any(
+    return any(_tightened(transition, LiveUse())) or any(
         _shut_out(*rows) or _needs_tls(*rows) for rows in transition.changed_users.values()
     )
 
@@ -48,12 +101,12 @@ def needs_live_use(transition: Transition) -> bool:
 def remarks(transition: Transition, use: LiveUse | None, active_users: Collection[str]) -> Remarks:
     """`active_users` ran a statement while the use was watched. Their clients may stay too briefly to be seen."""
     where = transition.before.address
-    for each in _tightened(transition):
+    for each in _tightened(transition, use or LiveUse()):
         if use is None:
             yield f"Whether {each.limit} is enough as {each.setting} is NOT known: {where} has not shown its clients."
-        elif (used := each.use(use)) >= _NEARLY * each.limit and used:
-            message = f"{each.setting} would be {each.limit} on {where}, and {used} {each.unit}."
-            is_over = used > each.bearable * each.limit
+        elif each.used and each.used >= _NEARLY * each.limit:
+            message = f"{each.setting} would be {each.limit} on {where}, and {each.used} {each.unit}."
+            is_over = each.used > each.bearable * each.limit
             yield Guard(_GUARD, f"{message} {each.effect}") if is_over else f"WARNING: {message}"
     for user, rows in transition.changed_users.items():
         yield from _refused_logins(user, rows, use, is_active=user in active_users)
@@ -86,43 +139,26 @@ def _client_limit(user: Record) -> int:
     return number(user.get("max_connections"), _NO_LIMIT) if user else 0
 
 
-def _tightened(transition: Transition) -> Iterator[TightenedLimit]:
+def _tightened(transition: Transition, use: LiveUse) -> Iterator[TightenedLimit]:
     for name, figure, unit, effect in _VARIABLES:
         old = number(transition.before.variables().get(name))
         if (new := number(transition.new_variables.get(name), old)) < old:
-            yield TightenedLimit(name, new, attrgetter(figure), unit, effect)
+            yield TightenedLimit(name, new, getattr(use, figure), unit, effect)
     for user, rows in transition.changed_users.items():
-        if 0 < _client_limit(rows[1]) < _client_limit(rows[0]):
-            yield _user_limit(user, _client_limit(rows[1]))
+        if 0 < (new := _client_limit(rows[1])) < _client_limit(rows[0]):
+            setting = f"max_connections of user {user}"
+            yield TightenedLimit(setting, new, use.clients[user], "are connected", "Further logins FAIL.")
     keepers = _new_keepers(transition)
     for hostgroup in (group for each in transition.after.definitions() for group in each.serving_hostgroups):
         old, new = (_pool_size(proxy, hostgroup) for proxy in (transition.before, transition.after))
+        pool = f"The pool of hostgroup {hostgroup}"
         if new and (users := keepers.get(hostgroup)):
-            yield _pool_without_sharing(hostgroup, new, users)
+            clients = sum(use.clients[user] for user in users)
+            unit = "clients would each keep a connection, since they no longer share any"
+            yield TightenedLimit(pool, new, clients, unit, "The others wait, and then FAIL.")
         elif 0 < new < old and _is_made_smaller(transition, hostgroup):
-            yield _shared_pool(hostgroup, new)
-
-
-def _user_limit(user: str, limit: int) -> TightenedLimit:
-    setting = f"max_connections of user {user}"
-    return TightenedLimit(setting, limit, lambda use: use.clients[user], "are connected", "Further logins FAIL.")
-
-
-def _shared_pool(hostgroup: int, size: int) -> TightenedLimit:
-    unit, effect = "connections are in use", "Most statements would WAIT for one, and some may fail."
-    return TightenedLimit(
-        f"The pool of hostgroup {hostgroup}", size, lambda use: use.connections[hostgroup], unit, effect, 2
-    )
-
-
-def _pool_without_sharing(hostgroup: int, size: int, users: Collection[str]) -> TightenedLimit:
-    return TightenedLimit(
-        f"The pool of hostgroup {hostgroup}",
-        size,
-        lambda use: sum(use.clients[user] for user in users),
-        "clients would each keep a connection, since they no longer share any",
-        "The others wait, and then FAIL.",
-    )
+            effect = "Most statements would WAIT for one, and some may fail."
+            yield TightenedLimit(pool, new, use.connections[hostgroup], "connections are in use", effect, bearable=2)
 
 
 def _pool_size(proxy: Proxy, hostgroup: int) -> int:

@@ -1,4 +1,7 @@
-"""The logins that a plan changes: each is tried on the nodes. No snapshot has a password, so this reads them itself."""
+"""The logins and default schemas that a plan changes: each is tried on the nodes.
+
+No snapshot has a password, so this reads them itself.
+"""
 
 import asyncio
 from collections.abc import Collection, Mapping, Sequence
@@ -6,11 +9,15 @@ from collections.abc import Collection, Mapping, Sequence
 from proxydeck.actions.planning import user_nodes
 from proxydeck.actions.review.login_trial import LoginTrial, on_all_proxies, read_secret, stored_password
 from proxydeck.actions.review.transition import Remarks, Transition, frontend_users
+from proxydeck.clients.query_counts import QueryCounts
 from proxydeck.connect.link import Network
+from proxydeck.connect.wording import cause_of
+from proxydeck.errors import StatementError
 from proxydeck.model import drift, variables
 from proxydeck.model.address import Address
 from proxydeck.model.change import Guard
 from proxydeck.model.edits import Edit
+from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables import catalog
@@ -21,6 +28,11 @@ from proxydeck.model.text import listing, number, some
 
 _USERS_TRIED_AT_ONCE = 8
 _STATS_LOGINS = "admin-stats_credentials"
+
+_DEFAULT_SCHEMA = "mysql-default_schema"
+# A node's answers to a schema that the user may not use, and to one that does not exist.
+_UNUSABLE_SCHEMA = (1044, 1049)
+_MOST_SCHEMAS_TRIED = 8
 
 
 class ChangedLogins:
@@ -42,7 +54,7 @@ class ChangedLogins:
         admins = [guard for transition in self._transitions for guard in await self._admins(transition)]
         return [*admins, *await self._monitor(trusts_new_nodes=trusts_new_nodes), *await self._users()]
 
-    async def password(self, address: Address, user: str) -> str:
+    async def _password(self, address: Address, user: str) -> str:
         """The password with which that proxy will log in to the nodes. It must not be shown or stored."""
         own = self._secrets.get((address, (USERS, user)))
         return await stored_password(self._network.proxy(address), user) if own is None else own
@@ -70,10 +82,8 @@ class ChangedLogins:
             )
             guards.append(Guard("lock-out", f"{message} That is in {variables.ADMINS}."))
         new_admins = variables.logins(admins) - variables.logins(present)
-        clashing = variables.logins(f"{admins};{readers}") & new_users | new_admins & set(
-            frontend_users(transition.after)
-        )
-        if clashing:
+        admin_logins, users = variables.logins(f"{admins};{readers}"), set(frontend_users(transition.after))
+        if clashing := (admin_logins & new_users) | (new_admins & users):
             message = f"{listing(sorted(clashing))} would be a user and also a login of the admin port."
             guards.append(
                 Guard("lock-out", f"{message} ProxySQL keeps one account for each name. Choose another name.")
@@ -115,7 +125,7 @@ class ChangedLogins:
             address, users_to_try = transition.before.address, _users_to_try(transition)
             without_password = _without_password(transition.after) if users_to_try else set()
             for user, hostgroup in users_to_try.items():
-                password = "" if user in without_password else await self.password(address, user)
+                password = "" if user in without_password else await self._password(address, user)
                 logins.setdefault((user, password, hostgroup), []).append(transition.after)
         turns = asyncio.Semaphore(_USERS_TRIED_AT_ONCE)
 
@@ -139,6 +149,44 @@ class ChangedLogins:
         working = sorted(set(nodes).difference(trial.refused, trial.unreachable, trial.lacks_tls, trial.untried_plain))
         return [*trial.app_guards, *[f"The login works on {some(working)}."] * bool(working), *trial.gaps("The login")]
 
+    async def default_schemas(self, transition: Transition, counted: Proxy) -> list[Guard | str]:
+        """Try each new schema that a user gets for itself, or that takes the place of one in which it has worked.
+
+        It is for the clients that name none, and ProxySQL does not show which clients those are.
+        """
+        if not changes_default_schemas(transition):
+            return []
+        before, counts = frontend_users(transition.before), QueryCounts.of(counted)
+        used = {(key.user, key.schema) for key in counts.totals} if counts else None
+        found: list[Guard | str] = []
+        wanted: dict[str, Record] = {}
+        for name, user in frontend_users(transition.after).items():
+            old = _schema_in_force(transition.before, before.get(name, {}))
+            new = _schema_in_force(transition.after, user)
+            may_rely_on_old = name in before and (used is None or (name, old) in used)
+            if old != new and (may_rely_on_old or _own_schema(user)):
+                wanted[name] = user
+                if may_rely_on_old and not found:
+                    found.append(f"WARNING: clients of {name} that name no schema would get {new}, in place of {old}.")
+        for user in list(wanted.values())[:_MOST_SCHEMAS_TRIED]:
+            found += await self._try_schema(transition.after, user)
+        if untried := list(wanted)[_MOST_SCHEMAS_TRIED:]:
+            found.append(f"The default schema was NOT tried for {some(untried)}.")
+        return found
+
+    async def _try_schema(self, proxy: Proxy, user: Record) -> list[Guard | str]:
+        name, schema = user.get("username") or "", _schema_in_force(proxy, user)
+        password = await self._password(proxy.address, name)
+        nodes = {} if is_hashed(password) else user_nodes.nodes_of(proxy, number(user.get("default_hostgroup")))
+        for node, tls in nodes.items():
+            why = await self._network.try_login(node, name, password, tls=bool(tls), schema=schema)
+            if why is None:
+                return []
+            if isinstance(why, StatementError) and why.code in _UNUSABLE_SCHEMA:
+                cause = f"{name} cannot use the schema {schema} on {node}. {cause_of(str(why))}"
+                return [Guard("app-login", f"{cause} The statements of its clients that name no schema would FAIL.")]
+        return [f"Whether {name} can use the schema {schema} is NOT known: its login could not be tried from here."]
+
 
 def _without_password(proxy: Proxy) -> set[str | None]:
     """An empty password is no secret, so an edit does not list it among its secrets."""
@@ -153,11 +201,9 @@ def _users_to_try(transition: Transition) -> dict[str, int]:
         for each in transition.differences(catalog.USERS)
         if each.kind == "added" or any(change.column in ("password", "default_hostgroup") for change in each.changes)
     }
-    rows = (
-        (row for row in transition.after.records(USERS, Layer.RUNTIME) if row.get("username") in changed)
-        if changed
-        else ()
-    )
+    if not changed:
+        return {}
+    rows = (row for row in transition.after.records(USERS, Layer.RUNTIME) if row.get("username") in changed)
     return {row["username"] or "": number(row.get("default_hostgroup")) for row in rows if row.get("backend") != "0"}
 
 
@@ -169,3 +215,18 @@ def _checked_nodes(proxy: Proxy, *, also_plain: bool) -> dict[Address, bool]:
     rows = [row for row in proxy.servers() if not row.removed and (also_plain or row.hostgroup in placed)]
     with_tls = {row.address for row in rows if row.uses_tls}
     return {row.address: row.address in with_tls for row in rows}
+
+
+def changes_default_schemas(transition: Transition) -> bool:
+    rows = transition.changed_users.values()
+    return _DEFAULT_SCHEMA in transition.new_variables or any(
+        new and _own_schema(old) != _own_schema(new) for old, new in rows
+    )
+
+
+def _own_schema(user: Record) -> str:
+    return user.get("default_schema") or ""
+
+
+def _schema_in_force(proxy: Proxy, user: Record) -> str:
+    return _own_schema(user) or proxy.variables().get(_DEFAULT_SCHEMA, "")

@@ -3,14 +3,12 @@
 import asyncio
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 from proxydeck.actions.planning import user_nodes
 from proxydeck.actions.planning.afterwards import changes_runtime, state_after
 from proxydeck.actions.planning.plan import Plan
-from proxydeck.actions.review import default_schemas, findings, limits, statements
-from proxydeck.actions.review.live_use import LiveUse
-from proxydeck.actions.review.logins import ChangedLogins
+from proxydeck.actions.review import findings, limits, statements
+from proxydeck.actions.review.logins import ChangedLogins, changes_default_schemas
 from proxydeck.actions.review.transition import Remarks, Transition
 from proxydeck.clients.query_counts import QueryCounts
 from proxydeck.model import variables
@@ -45,7 +43,7 @@ class Gathered:
 
     # The proxies with their digests.
     counted: Mapping[Address, Proxy] = field(default_factory=dict)
-    use: Mapping[Address, LiveUse | None] = field(default_factory=dict)
+    use: Mapping[Address, limits.LiveUse | None] = field(default_factory=dict)
     # When the use began to be watched, on our own clock.
     watched_since: float = 0
     nodes: Mapping[Address, NodeState] = field(default_factory=dict)
@@ -67,8 +65,8 @@ class PlanReview:
             return Gathered()
         network, since = observer.network, observer.clock()
         limited = [each.before.address for each in self._transitions if limits.needs_live_use(each)]
-        watched = await asyncio.gather(*(LiveUse.watched(network.proxy(address)) for address in limited))
-        asking = (each for each in self._transitions if statements.needs_digests(each) or default_schemas.changes(each))
+        watched = await asyncio.gather(*(limits.LiveUse.watched(network.proxy(address)) for address in limited))
+        asking = (each for each in self._transitions if statements.needs_digests(each) or changes_default_schemas(each))
         uncounted = any(not QueryCounts.of(each.before) for each in asking)
         counted = (await read_with_queries(observer, whole=False)).answering if limited or uncounted else ()
         unread = [node for node in self._new_servers() if node not in self._before.nodes]
@@ -80,9 +78,7 @@ class PlanReview:
         about_logins = await logins.remarks(trusts_new_nodes=not is_foreign)
         with_digests = {proxy.address: proxy for proxy in counted}
         for each in self._transitions:
-            address = each.before.address
-            own = with_digests.get(address, each.before)
-            about_logins += await default_schemas.remarks(network, each, own, partial(logins.password, address))
+            about_logins += await logins.default_schemas(each, with_digests.get(each.before.address, each.before))
         return Gathered(
             with_digests,
             dict(zip(limited, watched, strict=True)),

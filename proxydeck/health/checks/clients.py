@@ -4,26 +4,13 @@ from collections.abc import Iterator
 
 from proxydeck.clients.locks import SCHEMA_CHANGE
 from proxydeck.health import routes
-from proxydeck.health.finding import Severity
-from proxydeck.health.registry import (
-    EVERY_KIND,
-    IMPAIRED,
-    NODES,
-    RATES,
-    ROUTES,
-    ClusterScope,
-    Evidence,
-    ProxyScope,
-    Undecided,
-    cluster_check,
-    proxy_check,
-)
+from proxydeck.health.finding import Evidence, Severity, Undecided
+from proxydeck.health.registry import IMPAIRED, ClusterScope, Kinds, Need, ProxyScope, cluster_check, costs, proxy_check
 from proxydeck.model import client_counts as counts
 from proxydeck.model.condition import Condition
 from proxydeck.model.digests import Effect
 from proxydeck.model.text import plural, some
-from proxydeck.observe import causes
-from proxydeck.observe.causes import CauseKind, blocking, main_blocker
+from proxydeck.observe.causes import CauseKind, blocking, main_blocker, time_limits
 from proxydeck.observe.symptoms import Service
 
 # Fewer wrong passwords than this are probably a person's typing.
@@ -35,21 +22,17 @@ _FIXES_OF_STALLS = {
 }
 
 
+def _is_down(scope: ClusterScope) -> bool:
+    return scope.cluster.lacks_quorum or scope.cluster.lacks_writer or scope.cluster.lacks_server
+
+
 def _felt(scope: ClusterScope) -> Service:
     """What the clients experience, unless the cluster is down anyway."""
-    cluster = scope.cluster
-    is_down = cluster.lacks_quorum or cluster.lacks_writer or cluster.lacks_server
-    return (not is_down and scope.watch.felt_in(cluster)) or Service(Condition.HEALTHY)
+    return (not _is_down(scope) and scope.watch.felt_in(scope.cluster)) or Service(Condition.HEALTHY)
 
 
-@cluster_check(
-    "clients-stalled",
-    Severity.CRITICAL,
-    "The application waits, and its own timeouts then fail it.",
-    RATES,
-    kinds=EVERY_KIND,
-    vital=True,
-)
+@cluster_check("clients-stalled", Severity.CRITICAL, Need.RATES, kinds=Kinds.ALL, vital=True)
+@costs("The application waits, and its own timeouts then fail it.")
 def clients_stalled(scope: ClusterScope) -> Iterator[Evidence]:
     service = _felt(scope)
     if service.condition is Condition.STALLED:
@@ -57,9 +40,8 @@ def clients_stalled(scope: ClusterScope) -> Iterator[Evidence]:
         yield Evidence(service.explanation, _FIXES_OF_STALLS.get(service.kind, fix), value="stalled", service=service)
 
 
-@cluster_check(
-    "clients-failing", Severity.CRITICAL, "The application gets errors.", RATES, kinds=EVERY_KIND, vital=True
-)
+@cluster_check("clients-failing", Severity.CRITICAL, Need.RATES, kinds=Kinds.ALL, vital=True)
+@costs("The application gets errors.")
 def clients_failing(scope: ClusterScope) -> Iterator[Evidence]:
     service = _felt(scope)
     if service.condition is Condition.FAILING:
@@ -67,27 +49,24 @@ def clients_failing(scope: ClusterScope) -> Iterator[Evidence]:
         yield Evidence(service.explanation, fix, value="failing", service=service)
 
 
-@cluster_check(
-    IMPAIRED, Severity.WARNING, "A part of the application fails or is slow.", RATES, kinds=EVERY_KIND, vital=True
-)
+@cluster_check(IMPAIRED, Severity.WARNING, Need.RATES, kinds=Kinds.ALL, vital=True)
+@costs("A part of the application fails or is slow.")
 def clients_impaired(scope: ClusterScope) -> Iterator[Evidence | Undecided]:
-    cluster = scope.cluster
-    if cluster.lacks_quorum or cluster.lacks_writer or cluster.lacks_server:
+    if _is_down(scope):
         return
-    for service in scope.watch.impairments_in(cluster):
+    for service in scope.watch.impairments_in(scope.cluster):
         fix = _FIXES_OF_STALLS.get(service.kind, "`proxydeck queries`, `sessions` and `rules --errors` show more.")
         silence = f"If this is known, silence {IMPAIRED}:{service.part}."
         yield Evidence(service.explanation, f"{fix} {silence}", value=service.part, service=service)
-    if users := some(dict.fromkeys(group.user for group in scope.watch.undecided_in(cluster))):
+    if users := some(dict.fromkeys(group.user for group in scope.watch.undecided_in(scope.cluster))):
         yield Undecided(
             f"User {users} runs a long statement that is new, or far slower than usual. "
             "Only a node login with PROCESS (--node-user) shows whether it works or waits."
         )
 
 
-@cluster_check(
-    "clients-slow", Severity.WARNING, "The application is slow, and its pools may fill.", RATES, kinds=EVERY_KIND
-)
+@cluster_check("clients-slow", Severity.WARNING, Need.RATES, kinds=Kinds.ALL)
+@costs("The application is slow, and its pools may fill.")
 def clients_slow(scope: ClusterScope) -> Iterator[Evidence]:
     service = _felt(scope)
     if service.kind in (CauseKind.SLOW_STATEMENTS, CauseKind.DELAY) and service.condition is not Condition.STALLED:
@@ -95,13 +74,8 @@ def clients_slow(scope: ClusterScope) -> Iterator[Evidence]:
         yield Evidence(service.explanation, fix, value="slow")
 
 
-@cluster_check(
-    "lock-waits",
-    Severity.WARNING,
-    "The sessions behind it keep their connections. If replication is among them, all commits soon stop.",
-    NODES,
-    kinds=EVERY_KIND,
-)
+@cluster_check("lock-waits", Severity.WARNING, Need.NODES, kinds=Kinds.ALL)
+@costs("The sessions behind it keep their connections. If replication is among them, all commits soon stop.")
 def lock_waits(scope: ClusterScope) -> Iterator[Evidence]:
     for member in scope.members:
         if blocker := main_blocker(scope.snapshot, member):
@@ -111,13 +85,8 @@ def lock_waits(scope: ClusterScope) -> Iterator[Evidence]:
             yield Evidence(blocking(member, blocker), fix, member.address)
 
 
-@proxy_check(
-    "hostgroup-locked",
-    Severity.WARNING,
-    "Once a SET has locked a session to one hostgroup, each statement that a rule sends to another fails.",
-    RATES,
-    *ROUTES,
-)
+@proxy_check("hostgroup-locked", Severity.WARNING, Need.RATES, *Need.ROUTES)
+@costs("Once a SET has locked a session to one hostgroup, each statement that a rule sends to another fails.")
 def hostgroup_locked(scope: ProxyScope) -> Iterator[Evidence]:
     proxy = scope.proxy
     total, rise = proxy.counters.get(counts.LOCKED_TO_HOSTGROUP, 0), scope.recent.counters[counts.LOCKED_TO_HOSTGROUP]
@@ -148,7 +117,8 @@ def _rules_that_move_locked_sessions(scope: ProxyScope) -> list[str]:
     return [routes.rule_name(rule) for key, rule in moving.items() if key in met or met.isdisjoint(moving)]
 
 
-@proxy_check("connection-timeouts", Severity.WARNING, "Each of those statements waited, and then failed.", RATES)
+@proxy_check("connection-timeouts", Severity.WARNING, Need.RATES)
+@costs("Each of those statements waited, and then failed.")
 def connection_timeouts(scope: ProxyScope) -> Iterator[Evidence]:
     if count := scope.recent.counters[counts.NO_CONNECTION_IN_TIME]:
         yield Evidence(
@@ -158,7 +128,8 @@ def connection_timeouts(scope: ProxyScope) -> Iterator[Evidence]:
         )
 
 
-@proxy_check("logins-refused", Severity.WARNING, "Those clients cannot connect.", RATES)
+@proxy_check("logins-refused", Severity.WARNING, Need.RATES)
+@costs("Those clients cannot connect.")
 def logins_refused(scope: ProxyScope) -> Iterator[Evidence]:
     if count := scope.recent.counters[counts.WRONG_PASSWORD]:
         yield Evidence(
@@ -169,10 +140,11 @@ def logins_refused(scope: ProxyScope) -> Iterator[Evidence]:
         )
 
 
-@proxy_check("statements-killed", Severity.WARNING, "Their clients get an error.", RATES, *ROUTES)
+@proxy_check("statements-killed", Severity.WARNING, Need.RATES, *Need.ROUTES)
+@costs("Their clients get an error.")
 def statements_killed(scope: ProxyScope) -> Iterator[Evidence]:
     if count := scope.recent.counters[counts.KILLED_QUERIES]:
-        limits = some(causes.time_limits([scope.proxy])) or "none under an hour"
+        limits = some(time_limits([scope.proxy])) or "none under an hour"
         yield Evidence(
             f"ProxySQL ended {plural(count, 'running statement')} {scope.lately}. Its limits: {limits}.",
             "`proxydeck queries` shows the slow ones. A client's own KILL QUERY is counted too.",

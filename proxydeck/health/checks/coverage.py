@@ -7,8 +7,8 @@ only if none of those in `covered_by` says more.
 from collections.abc import Iterator
 
 from proxydeck.health.checks.monitor import is_enabled
-from proxydeck.health.finding import Severity
-from proxydeck.health.registry import EVERY_KIND, ClusterScope, Evidence, cluster_check
+from proxydeck.health.finding import Evidence, Severity
+from proxydeck.health.registry import ClusterScope, Kinds, cluster_check, costs
 from proxydeck.model.cluster import SEEMS_DOWN, Member
 from proxydeck.model.condition import Condition
 from proxydeck.observe import causes
@@ -24,11 +24,11 @@ _ABOUT_ALL_NODES = ("all-nodes-down", "no-quorum", "group-no-majority", "no-writ
 @cluster_check(
     "no-server",
     Severity.CRITICAL,
-    "Queries sent there wait for mysql-connect_timeout_server_max, and then fail.",
-    kinds=EVERY_KIND,
+    kinds=Kinds.ALL,
     vital=True,
     covered_by=("server-down", "node-unusable", "no-quorum"),
 )
+@costs("Queries sent there wait for mysql-connect_timeout_server_max, and then fail.")
 def no_server(scope: ClusterScope) -> Iterator[Evidence]:
     if scope.cluster.lacks_server:
         is_parked = len(scope.clusters) > 1 and not scope.snapshot.matters(scope.cluster)
@@ -41,13 +41,9 @@ def no_server(scope: ClusterScope) -> Iterator[Evidence]:
 
 
 @cluster_check(
-    "not-serving",
-    Severity.WARNING,
-    "The other nodes carry its share.",
-    kinds=EVERY_KIND,
-    vital=True,
-    covered_by=(*ABOUT_A_NODE, *_ABOUT_ALL_NODES),
+    "not-serving", Severity.WARNING, kinds=Kinds.ALL, vital=True, covered_by=(*ABOUT_A_NODE, *_ABOUT_ALL_NODES)
 )
+@costs("The other nodes carry its share.")
 def not_serving(scope: ClusterScope) -> Iterator[Evidence]:
     serving = {member.address for member in scope.cluster.serving}
     for member in (member for member in scope.members if member.address not in serving or member.why_unfit):
@@ -70,11 +66,11 @@ def _trouble(member: Member) -> str:
 @cluster_check(
     "unmonitored",
     Severity.WARNING,
-    "There is no failover.",
-    kinds=EVERY_KIND,
+    kinds=Kinds.ALL,
     vital=True,
     covered_by=("inactive-definition", "monitor-disabled", "checks-stale", *_ABOUT_ALL_NODES),
 )
+@costs("There is no failover.")
 def unmonitored(scope: ClusterScope) -> Iterator[Evidence]:
     is_off = scope.proxy.monitors[scope.definition.kind].moves_rows and not is_enabled(scope.proxy)
     if is_off or not scope.cluster.watched:
@@ -82,14 +78,8 @@ def unmonitored(scope: ClusterScope) -> Iterator[Evidence]:
         yield Evidence(message, "`proxydeck log` shows its last checks.").causing(Condition.UNMONITORED, "")
 
 
-@cluster_check(
-    "cluster-missing",
-    Severity.WARNING,
-    "Clients of that proxy cannot reach the cluster.",
-    kinds=EVERY_KIND,
-    vital=True,
-    covered_by=("proxies-differ",),
-)
+@cluster_check("cluster-missing", Severity.WARNING, kinds=Kinds.ALL, vital=True, covered_by=("proxies-differ",))
+@costs("Clients of that proxy cannot reach the cluster.")
 def cluster_missing(scope: ClusterScope) -> Iterator[Evidence]:
     # A proxy that shows no cluster at all has a condition of its own.
     for proxy in (proxy for proxy in scope.snapshot.answering if proxy.definitions()):

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from proxydeck.health.finding import Severity
-from proxydeck.health.registry import DISK, MEMORY, ClusterScope, Evidence, ProxyScope, cluster_check, proxy_check
-from proxydeck.health.staged import is_mid_action
+from proxydeck.health.finding import Evidence, Severity
+from proxydeck.health.registry import ClusterScope, Need, ProxyScope, cluster_check, costs, proxy_check
 from proxydeck.model import drift, layers
 from proxydeck.model.address import Address
 from proxydeck.model.config import Definition, Server
@@ -12,6 +11,7 @@ from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer, Module
 from proxydeck.model.text import listing, some
+from proxydeck.rules import temporary_settings
 
 
 def _saving(proxy: Proxy, module: Module, message: str, node: Address | None = None) -> Evidence:
@@ -34,12 +34,8 @@ def _on_disk(scope: ClusterScope) -> Definition | None:
     return next((d for d in scope.proxy.elections(Layer.DISK) if d.writer == scope.definition.writer), None)
 
 
-@cluster_check(
-    "restart-loses-cluster",
-    Severity.WARNING,
-    "After a restart the cluster has no nodes, or it has no failover and every listed writer takes writes.",
-    *DISK,
-)
+@cluster_check("restart-loses-cluster", Severity.WARNING, *Need.DISK)
+@costs("After a restart the cluster has no nodes, or it has no failover and every listed writer takes writes.")
 def restart_loses_cluster(scope: ClusterScope) -> Iterator[Evidence]:
     stored, name = _on_disk(scope), scope.definition.name
     if stored is None:
@@ -53,12 +49,8 @@ def restart_loses_cluster(scope: ClusterScope) -> Iterator[Evidence]:
     yield _saving(scope.proxy, catalog.SERVERS, problem)
 
 
-@cluster_check(
-    "restart-changes-writer",
-    Severity.WARNING,
-    "A restart undoes the last promotion or drain. With several proxies, the restarted one then writes elsewhere.",
-    *DISK,
-)
+@cluster_check("restart-changes-writer", Severity.WARNING, *Need.DISK)
+@costs("A restart undoes the last promotion or drain. With several proxies, the restarted one then writes elsewhere.")
 def restart_changes_writer(scope: ClusterScope) -> Iterator[Evidence]:
     definition, stored = scope.definition, _on_disk(scope)
     if not (definition.active and stored and stored.active):
@@ -81,14 +73,22 @@ def _elected(scope: ClusterScope, definition: Definition, rows: Sequence[Server]
     )
 
 
-@proxy_check("unsaved", Severity.WARNING, "A restart of ProxySQL loses these changes.", MEMORY, *DISK)
+@proxy_check("unsaved", Severity.WARNING, Need.MEMORY, *Need.DISK)
+@costs("A restart of ProxySQL loses these changes.")
 def unsaved(scope: ProxyScope) -> Iterator[Evidence]:
-    for module in (each for each in scope.proxy.modules.values() if not is_mid_action(scope.proxy, each)):
+    for module in (each for each in scope.proxy.modules.values() if not _is_mid_action(scope, each)):
         # An edit that is only in memory has changed nothing that a restart could lose.
         if drift.compare(scope.proxy, module, Layer.MEMORY, Layer.DISK) and (
             differences := _lost_by_restart(scope.proxy, module) or _only_in_memory(scope.proxy, module)
         ):
             yield _saving(scope.proxy, module, f"Not saved to disk: {some(differences, 3, '; ')}.")
+
+
+def _is_mid_action(scope: ProxyScope, module: Module) -> bool:
+    """Whether an action explains why the layers of a module differ, so that `recover` is the fix."""
+    if module is catalog.SERVERS:
+        return any(scope.staged_rows(definition) for definition in scope.proxy.definitions())
+    return module in (catalog.RULES, catalog.VARIABLES) and bool(temporary_settings.left_on(scope.proxy))
 
 
 def _lost_by_restart(proxy: Proxy, module: Module) -> list[drift.Difference]:
@@ -104,23 +104,20 @@ def _only_in_memory(proxy: Proxy, module: Module) -> Sequence[drift.Difference]:
     return [each for each in drift.compare(proxy, module, Layer.MEMORY, Layer.DISK) if each.subject not in meant]
 
 
-@proxy_check("waits-for-restart", Severity.INFO, "ProxySQL reads these variables only when it starts.", MEMORY, *DISK)
+@proxy_check("waits-for-restart", Severity.INFO, Need.MEMORY, *Need.DISK)
+@costs("ProxySQL reads these variables only when it starts.")
 def waits_for_restart(scope: ProxyScope) -> Iterator[Evidence]:
     for module in scope.proxy.modules.values():
         for line in layers.awaiting_restart(scope.proxy, module):
             yield Evidence(layers.restart_advice(scope.proxy, line), "Restart ProxySQL when that suits. No LOAD helps.")
 
 
-@proxy_check(
-    "not-loaded",
-    Severity.WARNING,
-    "They have no effect now, and the next LOAD, by anyone and for any reason, puts them into effect.",
-    MEMORY,
-)
+@proxy_check("not-loaded", Severity.WARNING, Need.MEMORY)
+@costs("They have no effect now, and the next LOAD, by anyone and for any reason, puts them into effect.")
 def not_loaded(scope: ProxyScope) -> Iterator[Evidence]:
     for name, module in scope.proxy.modules.items():
         differences = drift.compare(scope.proxy, module, Layer.MEMORY, Layer.RUNTIME)
-        if differences and not is_mid_action(scope.proxy, module):
+        if differences and not _is_mid_action(scope, module):
             yield Evidence(
                 f"Edits wait in memory: {some(differences, 3, '; ')}.",
                 f"`proxydeck diff` lists them. `proxydeck load {name}` applies them, and "
@@ -128,12 +125,8 @@ def not_loaded(scope: ProxyScope) -> Iterator[Evidence]:
             )
 
 
-@cluster_check(
-    "plain-load-unsafe",
-    Severity.INFO,
-    "Until the next check, transactions can conflict across nodes, and reads can wait or be cut.",
-    MEMORY,
-)
+@cluster_check("plain-load-unsafe", Severity.INFO, Need.MEMORY)
+@costs("Until the next check, transactions can conflict across nodes, and reads can wait or be cut.")
 def plain_load_unsafe(scope: ClusterScope) -> Iterator[Evidence]:
     definition = scope.definition
     rows = scope.proxy.servers_in((definition.writer, definition.reader), Layer.MEMORY)

@@ -3,19 +3,9 @@
 from collections.abc import Iterator
 
 from proxydeck.clients.pools import pools_of, usable_pools
-from proxydeck.health.checks.servers import lag_limit
-from proxydeck.health.finding import Severity
-from proxydeck.health.registry import (
-    EVERY_KIND,
-    NODES,
-    RATES,
-    VARIABLES,
-    ClusterScope,
-    Evidence,
-    ProxyScope,
-    cluster_check,
-    proxy_check,
-)
+from proxydeck.health.checks.members import lag_limit
+from proxydeck.health.finding import Evidence, Severity
+from proxydeck.health.registry import ClusterScope, Kinds, Need, ProxyScope, cluster_check, costs, proxy_check
 from proxydeck.model import client_counts as counts
 from proxydeck.model.client_counts import WaitsFor
 from proxydeck.model.cluster import Role
@@ -34,13 +24,8 @@ _MILLISECONDS = ("wait_timeout", "max_transaction_time", "max_transaction_idle_t
 _USUAL_SECONDS = (60, 120, 180, 300, 600, 900, 1800, 3600, 7200, 14400, 28800, 43200, 86400)
 
 
-@cluster_check(
-    "node-unusable",
-    Severity.CRITICAL,
-    "The row stays ONLINE, so no other node is elected. Statements wait, and then fail with error 9001.",
-    kinds=EVERY_KIND,
-    vital=True,
-)
+@cluster_check("node-unusable", Severity.CRITICAL, kinds=Kinds.ALL, vital=True)
+@costs("The row stays ONLINE, so no other node is elected. Statements wait, and then fail with error 9001.")
 def node_unusable(scope: ClusterScope) -> Iterator[Evidence]:
     for member in scope.members:
         if member.why_unusable:
@@ -57,13 +42,8 @@ def node_unusable(scope: ClusterScope) -> Iterator[Evidence]:
             yield evidence.causing(Condition.NO_SERVER) if has_no_reader else evidence
 
 
-@cluster_check(
-    "pool-full",
-    Severity.WARNING,
-    "Further statements wait for a connection, and may fail.",
-    catalog.POOL,
-    kinds=EVERY_KIND,
-)
+@cluster_check("pool-full", Severity.WARNING, catalog.POOL, kinds=Kinds.ALL)
+@costs("Further statements wait for a connection, and may fail.")
 def pool_full(scope: ClusterScope) -> Iterator[Evidence]:
     proxy, definition = scope.proxy, scope.definition
     names = ("writer's" if definition.has_writer else "hostgroup's", "readers'")
@@ -82,7 +62,8 @@ def pool_full(scope: ClusterScope) -> Iterator[Evidence]:
             )
 
 
-@proxy_check("user-limit", Severity.WARNING, "That user's next client is refused, with error 1226.", catalog.FULL_USERS)
+@proxy_check("user-limit", Severity.WARNING, catalog.FULL_USERS)
+@costs("That user's next client is refused, with error 1226.")
 def user_limit(scope: ProxyScope) -> Iterator[Evidence]:
     for row in scope.proxy.records(catalog.FULL_USERS):
         yield Evidence(
@@ -93,9 +74,8 @@ def user_limit(scope: ProxyScope) -> Iterator[Evidence]:
         )
 
 
-@proxy_check(
-    "client-limit", Severity.WARNING, "At the limit, every new client is refused, with error 1040.", RATES, VARIABLES
-)
+@proxy_check("client-limit", Severity.WARNING, Need.RATES, Need.VARIABLES)
+@costs("At the limit, every new client is refused, with error 1040.")
 def client_limit(scope: ProxyScope) -> Iterator[Evidence]:
     clients = scope.proxy.counters.get(counts.CONNECTED, 0)
     limit = number(scope.proxy.variables().get("mysql-max_connections"))
@@ -113,7 +93,8 @@ def _refusals(scope: ProxyScope, counter: str) -> str:
     return f" {plural(count, 'login')} met such a limit {scope.lately}." if count else ""
 
 
-@proxy_check("host-blocked", Severity.WARNING, "No client on that host can connect, even with a good password.", RATES)
+@proxy_check("host-blocked", Severity.WARNING, Need.RATES)
+@costs("No client on that host can connect, even with a good password.")
 def host_blocked(scope: ProxyScope) -> Iterator[Evidence]:
     if count := scope.recent.counters[counts.BLOCKED_HOST]:
         yield Evidence(
@@ -124,13 +105,8 @@ def host_blocked(scope: ProxyScope) -> Iterator[Evidence]:
         )
 
 
-@cluster_check(
-    "node-limit",
-    Severity.WARNING,
-    "At the limit, ProxySQL can open no more connections, and shuns it.",
-    NODES,
-    kinds=EVERY_KIND,
-)
+@cluster_check("node-limit", Severity.WARNING, Need.NODES, kinds=Kinds.ALL)
+@costs("At the limit, ProxySQL can open no more connections, and shuns it.")
 def node_limit(scope: ClusterScope) -> Iterator[Evidence]:
     for state in scope.states:
         connected, limit = state.count("threads_connected"), state.count("max_connections")
@@ -144,13 +120,8 @@ def node_limit(scope: ClusterScope) -> Iterator[Evidence]:
             )
 
 
-@cluster_check(
-    "node-user-limit",
-    Severity.INFO,
-    "ProxySQL's connections beyond the node's limit fail with error 1203, and it may then shun the node.",
-    NODES,
-    kinds=EVERY_KIND,
-)
+@cluster_check("node-user-limit", Severity.INFO, Need.NODES, kinds=Kinds.ALL)
+@costs("ProxySQL's connections beyond the node's limit fail with error 1203, and it may then shun the node.")
 def node_user_limit(scope: ClusterScope) -> Iterator[Evidence]:
     for member in scope.members:
         limit = member.state.count("max_user_connections") if member.state else 0
@@ -166,12 +137,8 @@ def node_user_limit(scope: ClusterScope) -> Iterator[Evidence]:
             )
 
 
-@proxy_check(
-    "connection-throttle",
-    Severity.INFO,
-    "After a switch or in a burst, clients wait while ProxySQL opens its connections slowly.",
-    VARIABLES,
-)
+@proxy_check("connection-throttle", Severity.INFO, Need.VARIABLES)
+@costs("After a switch or in a burst, clients wait while ProxySQL opens its connections slowly.")
 def connection_throttle(scope: ProxyScope) -> Iterator[Evidence]:
     name = "throttle_connections_per_sec"
     rows = scope.proxy.records("mysql_hostgroup_attributes", Layer.RUNTIME)
@@ -182,14 +149,8 @@ def connection_throttle(scope: ProxyScope) -> Iterator[Evidence]:
             yield Evidence(f"{setting} is {value}.", "Raise it, unless the nodes cannot take connections faster.")
 
 
-@cluster_check(
-    "packet-limit",
-    Severity.INFO,
-    "ProxySQL fails a statement between the two sizes with error 1153, although the nodes would take it.",
-    NODES,
-    VARIABLES,
-    kinds=EVERY_KIND,
-)
+@cluster_check("packet-limit", Severity.INFO, Need.NODES, Need.VARIABLES, kinds=Kinds.ALL)
+@costs("ProxySQL fails a statement between the two sizes with error 1153, although the nodes would take it.")
 def packet_limit(scope: ClusterScope) -> Iterator[Evidence]:
     own = number(scope.proxy.variables().get("mysql-max_allowed_packet"))
     nodes = min((state.count("max_allowed_packet") for state in scope.states), default=0)
@@ -198,14 +159,8 @@ def packet_limit(scope: ClusterScope) -> Iterator[Evidence]:
         yield Evidence(f"mysql-max_allowed_packet is {own}, and the nodes allow {nodes}.", fix)
 
 
-@cluster_check(
-    "idle-cut-off",
-    Severity.WARNING,
-    "The node closes the connection that an idle client keeps, and that client's next statement fails.",
-    NODES,
-    VARIABLES,
-    kinds=EVERY_KIND,
-)
+@cluster_check("idle-cut-off", Severity.WARNING, Need.NODES, Need.VARIABLES, kinds=Kinds.ALL)
+@costs("The node closes the connection that an idle client keeps, and that client's next statement fails.")
 def idle_cut_off(scope: ClusterScope) -> Iterator[Evidence]:
     proxy, definition = scope.proxy, scope.definition
     allowed = proxy.seconds("mysql-wait_timeout", 28_800_000)
@@ -226,12 +181,8 @@ def idle_cut_off(scope: ClusterScope) -> Iterator[Evidence]:
         )
 
 
-@proxy_check(
-    "timeout-in-milliseconds",
-    Severity.WARNING,
-    "ProxySQL ends sessions or statements a thousand times sooner than was probably meant.",
-    VARIABLES,
-)
+@proxy_check("timeout-in-milliseconds", Severity.WARNING, Need.VARIABLES)
+@costs("ProxySQL ends sessions or statements a thousand times sooner than was probably meant.")
 def timeout_in_milliseconds(scope: ProxyScope) -> Iterator[Evidence]:
     for name in (f"mysql-{each}" for each in _MILLISECONDS):
         if (value := number(scope.proxy.variables().get(name))) in _USUAL_SECONDS:
@@ -241,12 +192,8 @@ def timeout_in_milliseconds(scope: ProxyScope) -> Iterator[Evidence]:
             )
 
 
-@cluster_check(
-    "replication-lag-limit",
-    Severity.INFO,
-    "It measures an asynchronous replica channel, not Galera. If such a channel lags or stops, the node is shunned.",
-    catalog.POOL,
-)
+@cluster_check("replication-lag-limit", Severity.INFO, catalog.POOL)
+@costs("It measures an asynchronous replica channel, not Galera. If such a channel lags or stops, the node is shunned.")
 def replication_lag_limit(scope: ClusterScope) -> Iterator[Evidence]:
     fix = "Set max_replication_lag to 0 in mysql_servers, then run `proxydeck load servers`."
     shunned = [member for member in scope.members if member.is_shunned_for_lag]

@@ -5,18 +5,8 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from statistics import median
 
-from proxydeck.health.finding import Severity
-from proxydeck.health.registry import (
-    CHECKS,
-    DEFINITIONS,
-    MONITORED,
-    VARIABLES,
-    ClusterScope,
-    Evidence,
-    ProxyScope,
-    cluster_check,
-    proxy_check,
-)
+from proxydeck.health.finding import Evidence, Severity
+from proxydeck.health.registry import ClusterScope, Kinds, Need, ProxyScope, cluster_check, costs, proxy_check
 from proxydeck.model.address import Address, address_in
 from proxydeck.model.cluster import Member, Role
 from proxydeck.model.config import Kind
@@ -50,26 +40,16 @@ def _has_active_definition(scope: ProxyScope) -> bool:
     return any(definition.active for definition in scope.proxy.elections())
 
 
-@proxy_check(
-    "monitor-disabled",
-    Severity.CRITICAL,
-    "There is no failover, and after the next LOAD or restart every node in the writer hostgroup takes writes.",
-    DEFINITIONS,
-    VARIABLES,
-)
+@proxy_check("monitor-disabled", Severity.CRITICAL, Need.DEFINITIONS, Need.VARIABLES)
+@costs("There is no failover, and after the next LOAD or restart every node in the writer hostgroup takes writes.")
 def monitor_disabled(scope: ProxyScope) -> Iterator[Evidence]:
     is_needed = any(each.active and scope.proxy.monitors[each.kind].moves_rows for each in scope.proxy.definitions())
     if is_needed and not is_enabled(scope.proxy):
         yield Evidence(f"{ENABLED} is false.", "", repair="turns it on", value="true")
 
 
-@cluster_check(
-    "monitor-login",
-    Severity.CRITICAL,
-    "ProxySQL treats a node that it cannot check as dead, however healthy it is.",
-    CHECKS,
-    kinds=MONITORED,
-)
+@cluster_check("monitor-login", Severity.CRITICAL, Need.CHECK_LOG, kinds=Kinds.MONITORED)
+@costs("ProxySQL treats a node that it cannot check as dead, however healthy it is.")
 def monitor_login(scope: ClusterScope) -> Iterator[Evidence]:
     for member in filter(login_refused, scope.members):
         error = member.checks[-1].error or ""
@@ -81,14 +61,8 @@ def monitor_login(scope: ClusterScope) -> Iterator[Evidence]:
         )
 
 
-@cluster_check(
-    "checks-stale",
-    Severity.WARNING,
-    "If the node fails or falls out of sync, ProxySQL goes on sending it traffic.",
-    CHECKS,
-    VARIABLES,
-    kinds=MONITORED,
-)
+@cluster_check("checks-stale", Severity.WARNING, Need.CHECK_LOG, Need.VARIABLES, kinds=Kinds.MONITORED)
+@costs("If the node fails or falls out of sync, ProxySQL goes on sending it traffic.")
 def checks_stale(scope: ClusterScope) -> Iterator[Evidence]:
     proxy = scope.proxy
     pings = proxy.table(catalog.PINGS).parse(_by_node)
@@ -107,13 +81,8 @@ def checks_stale(scope: ClusterScope) -> Iterator[Evidence]:
             yield Evidence(message, fix, member.address)
 
 
-@cluster_check(
-    "checks-timing-out",
-    Severity.WARNING,
-    "A few in a row take the node offline and cut its connections, even if it is serving well.",
-    CHECKS,
-    VARIABLES,
-)
+@cluster_check("checks-timing-out", Severity.WARNING, Need.CHECK_LOG, Need.VARIABLES)
+@costs("A few in a row take the node offline and cut its connections, even if it is serving well.")
 def checks_timing_out(scope: ClusterScope) -> Iterator[Evidence]:
     for member in scope.members:
         if not member.role.present or member.checks_stale or login_refused(member):
@@ -130,13 +99,8 @@ def checks_timing_out(scope: ClusterScope) -> Iterator[Evidence]:
             )
 
 
-@cluster_check(
-    "checks-slow",
-    Severity.WARNING,
-    "A little more load turns them into timeouts, which take the node offline just when it is busiest.",
-    CHECKS,
-    VARIABLES,
-)
+@cluster_check("checks-slow", Severity.WARNING, Need.CHECK_LOG, Need.VARIABLES)
+@costs("A little more load turns them into timeouts, which take the node offline just when it is busiest.")
 def checks_slow(scope: ClusterScope) -> Iterator[Evidence]:
     timeout = scope.timing.timeout
     for member in scope.members:
@@ -146,13 +110,8 @@ def checks_slow(scope: ClusterScope) -> Iterator[Evidence]:
             yield Evidence(message, _ALLOW_MORE_TIME, member.address)
 
 
-@cluster_check(
-    "checks-flapping",
-    Severity.WARNING,
-    "Each time the node goes offline its connections are cut. If it ranks first, the writer also moves twice.",
-    CHECKS,
-    VARIABLES,
-)
+@cluster_check("checks-flapping", Severity.WARNING, Need.CHECK_LOG, Need.VARIABLES)
+@costs("Each time the node goes offline its connections are cut. If it ranks first, the writer also moves twice.")
 def checks_flapping(scope: ClusterScope) -> Iterator[Evidence]:
     limit, max_timeouts = scope.definition.max_behind, scope.timing.max_timeouts
     for member in scope.members:
@@ -192,13 +151,8 @@ def shunned_though_passing(member: Member) -> bool:
     return member.role is Role.FAILING and not member.is_shunned_for_lag and member.last_facts is not None
 
 
-@cluster_check(
-    "new-connections-failing",
-    Severity.WARNING,
-    "Checks reuse an open connection, so the node looks well until the pool must grow or that connection closes.",
-    CHECKS,
-    catalog.CONNECTS,
-)
+@cluster_check("new-connections-failing", Severity.WARNING, Need.CHECK_LOG, catalog.CONNECTS)
+@costs("Checks reuse an open connection, so the node looks well until the pool must grow or that connection closes.")
 def new_connections_failing(scope: ClusterScope) -> Iterator[Evidence]:
     fix = "Look at the node's max_connections, its blocked hosts, the monitor's password and any firewall between."
     for member in scope.members:
@@ -235,13 +189,8 @@ def _by_node(table: Table) -> dict[Address, Record]:
     return {address_in(row): row for row in table.records()}
 
 
-@proxy_check(
-    "pings-outrun-checks",
-    Severity.WARNING,
-    "ProxySQL stops checking a dead node before the checks have taken it offline, and then no standby is elected.",
-    DEFINITIONS,
-    VARIABLES,
-)
+@proxy_check("pings-outrun-checks", Severity.WARNING, Need.DEFINITIONS, Need.VARIABLES)
+@costs("ProxySQL stops checking a dead node before the checks have taken it offline, and then no standby is elected.")
 def pings_outrun_checks(scope: ProxyScope) -> Iterator[Evidence]:
     proxy, timing = scope.proxy, scope.proxy.timing(Kind.GALERA)
     if _has_active_definition(scope) and (figures := proxy.pings_outrun_checks):
@@ -254,13 +203,8 @@ def pings_outrun_checks(scope: ProxyScope) -> Iterator[Evidence]:
         )
 
 
-@proxy_check(
-    "slow-failover",
-    Severity.INFO,
-    "When the writer dies, clients that are waiting for a connection may fail before a standby is elected.",
-    DEFINITIONS,
-    VARIABLES,
-)
+@proxy_check("slow-failover", Severity.INFO, Need.DEFINITIONS, Need.VARIABLES)
+@costs("When the writer dies, clients that are waiting for a connection may fail before a standby is elected.")
 def slow_failover(scope: ProxyScope) -> Iterator[Evidence]:
     proxy, timing = scope.proxy, scope.proxy.timing(Kind.GALERA)
     detection = timing.max_timeouts * timing.interval + timing.timeout

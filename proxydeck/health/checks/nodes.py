@@ -2,20 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from proxydeck.health.finding import Severity
-from proxydeck.health.registry import (
-    DEFINITIONS,
-    EVERY_KIND,
-    GALERA_NODES,
-    NODES,
-    VARIABLES,
-    WITH_WRITER,
-    ClusterScope,
-    Evidence,
-    ProxyScope,
-    cluster_check,
-    proxy_check,
-)
+from proxydeck.health.finding import Evidence, Severity
+from proxydeck.health.registry import ClusterScope, Kinds, Need, ProxyScope, cluster_check, costs, proxy_check
 from proxydeck.model.cluster import Member
 from proxydeck.model.node import NodeState
 from proxydeck.model.tables import catalog
@@ -46,13 +34,8 @@ def _setting(state: NodeState, variable: str) -> str | None:
     return state.values.get("system_time_zone") if (variable, value) == ("time_zone", "SYSTEM") else value
 
 
-@cluster_check(
-    "versions-differ",
-    Severity.WARNING,
-    "A statement may work on one node and fail on another, and a state transfer to an older series can fail.",
-    NODES,
-    kinds=WITH_WRITER,
-)
+@cluster_check("versions-differ", Severity.WARNING, Need.NODES, kinds=Kinds.WITH_WRITER)
+@costs("A statement may work on one node and fail on another, and a state transfer to an older series can fail.")
 def versions_differ(scope: ClusterScope) -> Iterator[Evidence]:
     releases = {release(state.values["version"]) for state in scope.states if "version" in state.values}
     for message in _differences(scope.states, "version") if len(releases) > 1 else ():
@@ -60,51 +43,32 @@ def versions_differ(scope: ClusterScope) -> Iterator[Evidence]:
         yield Evidence(message, "Finish the rolling upgrade.", severity=Severity.INFO if one_series else None)
 
 
-@cluster_check(
-    "charsets-differ",
-    Severity.WARNING,
-    "A schema created without a character set gets a different one on each node, so the data can diverge.",
-    NODES,
-    kinds=WITH_WRITER,
-)
+@cluster_check("charsets-differ", Severity.WARNING, Need.NODES, kinds=Kinds.WITH_WRITER)
+@costs("A schema created without a character set gets a different one on each node, so the data can diverge.")
 def charsets_differ(scope: ClusterScope) -> Iterator[Evidence]:
     if found := list(_differences(scope.states, "character_set_server", "collation_server")):
         yield Evidence(" ".join(found), _ALIGN)
 
 
-@cluster_check(
-    "durability-differs",
-    Severity.WARNING,
-    "How fast a commit is, and what a power cut loses, change with the writer.",
-    NODES,
-    kinds=GALERA_NODES,
-)
+@cluster_check("durability-differs", Severity.WARNING, Need.NODES, kinds=Kinds.GALERA_NODES)
+@costs("How fast a commit is, and what a power cut loses, change with the writer.")
 def durability_differs(scope: ClusterScope) -> Iterator[Evidence]:
     if found := list(_differences(scope.states, "innodb_flush_log_at_trx_commit", "innodb_doublewrite", "sync_binlog")):
         yield Evidence(" ".join(found), _ALIGN)
 
 
-@cluster_check(
-    "settings-differ",
-    Severity.WARNING,
-    "The same statement behaves differently on a reader, or after a failover.",
-    NODES,
-    kinds=GALERA_NODES,
-)
+@cluster_check("settings-differ", Severity.WARNING, Need.NODES, kinds=Kinds.GALERA_NODES)
+@costs("The same statement behaves differently on a reader, or after a failover.")
 def settings_differ(scope: ClusterScope) -> Iterator[Evidence]:
     variables = ("sql_mode", "time_zone", "lower_case_table_names", "max_allowed_packet", "wsrep_osu_method")
     if found := list(_differences(scope.states, *variables, "wait_timeout")):
         yield Evidence(" ".join(found), _ALIGN)
 
 
-@proxy_check(
-    "server-version",
-    Severity.WARNING,
+@proxy_check("server-version", Severity.WARNING, Need.DEFINITIONS, Need.VARIABLES, Need.NODES)
+@costs(
     "Drivers choose their SQL by this version. Below 5.6.4, Java drivers drop fractional seconds. "
-    "If it is too high, drivers use features that the nodes lack.",
-    DEFINITIONS,
-    VARIABLES,
-    NODES,
+    "If it is too high, drivers use features that the nodes lack."
 )
 def server_version(scope: ProxyScope) -> Iterator[Evidence]:
     announced = scope.proxy.variables().get(SERVER_VERSION)
@@ -131,14 +95,8 @@ def server_version(scope: ProxyScope) -> Iterator[Evidence]:
         yield Evidence(message, f"Give it the nodes' version, with `proxydeck set {SERVER_VERSION} VERSION`.")
 
 
-@cluster_check(
-    "pool-above-node-limit",
-    Severity.INFO,
-    'Under load the node answers "Too many connections" and is shunned. With a lower limit, clients would wait.',
-    NODES,
-    catalog.POOL,
-    kinds=EVERY_KIND,
-)
+@cluster_check("pool-above-node-limit", Severity.INFO, Need.NODES, catalog.POOL, kinds=Kinds.ALL)
+@costs('Under load the node answers "Too many connections" and is shunned. With a lower limit, clients would wait.')
 def pool_above_node_limit(scope: ClusterScope) -> Iterator[Evidence]:
     proxies = max(len(scope.snapshot.proxies), len(scope.proxy.members))
     # Any node may become the writer, and with writer_is_also_reader=1 it then has a reader pool too.

@@ -2,18 +2,8 @@
 
 from collections.abc import Iterator
 
-from proxydeck.health.finding import Severity
-from proxydeck.health.registry import (
-    DEFINITIONS,
-    VARIABLES,
-    WITH_WRITER,
-    ClusterScope,
-    Evidence,
-    ProxyScope,
-    Undecided,
-    cluster_check,
-    proxy_check,
-)
+from proxydeck.health.finding import Evidence, Severity, Undecided
+from proxydeck.health.registry import ClusterScope, Kinds, Need, ProxyScope, cluster_check, costs, proxy_check
 from proxydeck.model.address import Address, address_in
 from proxydeck.model.cluster import Cluster, Role
 from proxydeck.model.condition import Condition
@@ -32,24 +22,16 @@ _SILENT_SECONDS = 60
 _FIRST_VULNERABLE, _FIRST_MENDED = (2, 0, 18), (3, 0, 9)
 
 
-@proxy_check(
-    "proxy-unreachable",
-    Severity.CRITICAL,
-    "Its clients may be down, or may be writing to another node. proxydeck cannot tell which.",
-)
+@proxy_check("proxy-unreachable", Severity.CRITICAL)
+@costs("Its clients may be down, or may be writing to another node. proxydeck cannot tell which.")
 def proxy_unreachable(scope: ProxyScope) -> Iterator[Evidence]:
     for proxy in scope.snapshot.proxies:
         if proxy.error:
             yield Evidence(f"Proxy {proxy.address} does not answer. {proxy.error}", "Look at that host.")
 
 
-@cluster_check(
-    "proxies-disagree",
-    Severity.CRITICAL,
-    "Clients write to different nodes, so transactions that touch the same rows fail at commit.",
-    kinds=WITH_WRITER,
-    vital=True,
-)
+@cluster_check("proxies-disagree", Severity.CRITICAL, kinds=Kinds.WITH_WRITER, vital=True)
+@costs("Clients write to different nodes, so transactions that touch the same rows fail at commit.")
 def proxies_disagree(scope: ClusterScope) -> Iterator[Evidence]:
     views = scope.snapshot.writers_by_proxy(scope.cluster)
     # A proxy with no writer at all has a finding of its own.
@@ -59,14 +41,11 @@ def proxies_disagree(scope: ClusterScope) -> Iterator[Evidence]:
         yield Evidence(f"The writer is {writers}.", fix).causing(Condition.SPLIT, "The proxies disagree on the writer.")
 
 
-@cluster_check(
-    "proxies-differ",
-    Severity.WARNING,
-    "They route differently now, or will elect different writers after the next failure.",
-)
+@cluster_check("proxies-differ", Severity.WARNING)
+@costs("They route differently now, or will elect different writers after the next failure.")
 def proxies_differ(scope: ClusterScope) -> Iterator[Evidence]:
     snapshot = scope.snapshot
-    readable = [proxy for proxy in snapshot.answering if not proxy.why_not(DEFINITIONS)]
+    readable = [proxy for proxy in snapshot.answering if not proxy.why_not(Need.DEFINITIONS)]
     if len(readable) < 2:
         return
     clusters = {proxy.address: snapshot.cluster_on(proxy, scope.definition.writer) for proxy in readable}
@@ -92,13 +71,8 @@ def _terms(cluster: Cluster) -> str:
     )
 
 
-@proxy_check(
-    "members-out-of-sync",
-    Severity.WARNING,
-    "Changes do not spread between these proxies, or one is about to overwrite the configuration of the other.",
-    catalog.MEMBER_CHECKSUMS,
-    VARIABLES,
-)
+@proxy_check("members-out-of-sync", Severity.WARNING, catalog.MEMBER_CHECKSUMS, Need.VARIABLES)
+@costs("Changes do not spread between these proxies, or one is about to overwrite the configuration of the other.")
 def members_out_of_sync(scope: ProxyScope) -> Iterator[Evidence]:
     proxy = scope.proxy
     rows: dict[Address, list[Record]] = {member: [] for member in proxy.members}
@@ -139,12 +113,8 @@ def _stuck(proxy: Proxy, row: Record) -> bool:
     return threshold > 0 and number(row.get("diff_check")) > 2 * threshold
 
 
-@cluster_check(
-    "scheduler-conflict",
-    Severity.WARNING,
-    "The script and ProxySQL's monitor undo each other's moves, and each LOAD by the script can cut connections.",
-    "runtime_scheduler",
-)
+@cluster_check("scheduler-conflict", Severity.WARNING, "runtime_scheduler")
+@costs("The script and ProxySQL's monitor undo each other's moves, and each LOAD by the script can cut connections.")
 def scheduler_conflict(scope: ClusterScope) -> Iterator[Evidence]:
     if not scope.definition.active:
         return
@@ -156,11 +126,9 @@ def scheduler_conflict(scope: ClusterScope) -> Iterator[Evidence]:
         )
 
 
-@proxy_check(
-    "default-credentials",
-    Severity.INFO,
-    "ProxySQL takes that login only from its own host, where anyone can use it to read passwords and reroute traffic.",
-    VARIABLES,
+@proxy_check("default-credentials", Severity.INFO, Need.VARIABLES)
+@costs(
+    "ProxySQL takes that login only from its own host, where anyone can use it to read passwords and reroute traffic."
 )
 def default_credentials(scope: ProxyScope) -> Iterator[Evidence]:
     if scope.proxy.variables().get("admin-admin_credentials", "").startswith(STOCK_CREDENTIALS):
@@ -170,11 +138,8 @@ def default_credentials(scope: ProxyScope) -> Iterator[Evidence]:
         )
 
 
-@proxy_check(
-    "known-vulnerability",
-    Severity.INFO,
-    "Whoever can reach a client port can corrupt ProxySQL's memory, without logging in.",
-)
+@proxy_check("known-vulnerability", Severity.INFO)
+@costs("Whoever can reach a client port can corrupt ProxySQL's memory, without logging in.")
 def known_vulnerability(scope: ProxyScope) -> Iterator[Evidence]:
     if _FIRST_VULNERABLE <= release(scope.proxy.version) < _FIRST_MENDED:
         yield Evidence(
@@ -183,10 +148,9 @@ def known_vulnerability(scope: ProxyScope) -> Iterator[Evidence]:
         )
 
 
-@proxy_check(
-    "digests-too-large",
-    Severity.WARNING,
-    "Reading them stalls the admin port, so proxydeck does not. It then cannot tell a blocked statement from a report.",
+@proxy_check("digests-too-large", Severity.WARNING)
+@costs(
+    "Reading them stalls the admin port, so proxydeck does not. It then cannot tell a blocked statement from a report."
 )
 def digests_too_large(scope: ProxyScope) -> Iterator[Evidence | Undecided]:
     proxy = scope.proxy

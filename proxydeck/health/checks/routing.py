@@ -1,37 +1,25 @@
-"""Users and query rules, and the hostgroups that they point at."""
+"""Users and query rules: the hostgroups that they point at, and those that do not do what they appear to."""
 
 from collections.abc import Iterator
 
 from proxydeck.health import routes
-from proxydeck.health.finding import Severity
-from proxydeck.health.registry import (
-    DEFINITIONS,
-    GALERA_NODES,
-    NODES,
-    RATES,
-    ROUTES,
-    SERVERS,
-    VARIABLES,
-    WITH_WRITER,
-    ClusterScope,
-    Evidence,
-    ProxyScope,
-    Undecided,
-    cluster_check,
-    proxy_check,
-)
+from proxydeck.health.finding import Evidence, Severity, Undecided
+from proxydeck.health.registry import ClusterScope, Kinds, Need, ProxyScope, cluster_check, costs, proxy_check
+from proxydeck.model import rule_addresses
 from proxydeck.model.cluster import Cluster, Member, Role
 from proxydeck.model.condition import Condition
 from proxydeck.model.config import Kind
-from proxydeck.model.frame import Record
+from proxydeck.model.frame import Record, Table
 from proxydeck.model.health import Health
+from proxydeck.model.normalise import stored_digest, why_rule_is_dropped
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.stored_programs import NodePrograms
 from proxydeck.model.tables.catalog import RULE_HITS, Layer
-from proxydeck.model.tables.names import RULES
+from proxydeck.model.tables.names import RULES, USERS
 from proxydeck.model.text import number, some
 from proxydeck.rules import split, split_refusals
-from proxydeck.rules.chain import clients_of
+from proxydeck.rules.chain import BLOCKED, clients_of
+from proxydeck.rules.dead_rules import dead_rules
 from proxydeck.rules.keeping_rules import OVERLOOKED, KeepingRules
 from proxydeck.rules.routing import rule_hits
 from proxydeck.rules.split_entries import SplitEntries, nothing_stops
@@ -46,15 +34,11 @@ _WHY_EMPTY = {
     2: "With writer_is_also_reader=2 the writer does not read, and no other node is serving.",
 }
 
+_RELOAD = "then run `proxydeck load rules`."
 
-@cluster_check(
-    "empty-reader-hostgroup",
-    Severity.CRITICAL,
-    "Reads sent there wait for mysql-connect_timeout_server_max, and then fail.",
-    *ROUTES,
-    kinds=WITH_WRITER,
-    vital=True,
-)
+
+@cluster_check("empty-reader-hostgroup", Severity.CRITICAL, *Need.ROUTES, kinds=Kinds.WITH_WRITER, vital=True)
+@costs("Reads sent there wait for mysql-connect_timeout_server_max, and then fail.")
 def empty_reader_hostgroup(scope: ClusterScope) -> Iterator[Evidence]:
     definition = scope.definition
     if definition.reader is None or scope.cluster.readers:
@@ -72,12 +56,8 @@ def empty_reader_hostgroup(scope: ClusterScope) -> Iterator[Evidence]:
     yield evidence.causing(Condition.NO_SERVER, message.rstrip())
 
 
-@cluster_check(
-    "last-reader",
-    Severity.WARNING,
-    "The next failure empties the reader hostgroup. ProxySQL does not fall back on the writer, so reads fail.",
-    *ROUTES,
-)
+@cluster_check("last-reader", Severity.WARNING, *Need.ROUTES)
+@costs("The next failure empties the reader hostgroup. ProxySQL does not fall back on the writer, so reads fail.")
 def last_reader(scope: ClusterScope) -> Iterator[Evidence]:
     definition, readers = scope.definition, scope.cluster.readers
     if definition.reader is None or not definition.active or definition.reader_mode == 1 or len(readers) != 1:
@@ -102,11 +82,8 @@ def _drained(member: Member) -> bool:
     return maintenance or (member.drained and member.role.present)
 
 
-@cluster_check(
-    "lag-limit-zero",
-    Severity.WARNING,
-    "0 does not turn the limit off. One queued transaction takes a read-only node offline and cuts its connections.",
-)
+@cluster_check("lag-limit-zero", Severity.WARNING)
+@costs("0 does not turn the limit off. One queued transaction takes a read-only node offline and cuts its connections.")
 def lag_limit_zero(scope: ClusterScope) -> Iterator[Evidence]:
     read_only = sorted(address for address, facts in scope.facts.items() if facts.read_only)
     if scope.definition.active and scope.definition.max_behind == 0 and read_only:
@@ -118,15 +95,8 @@ def lag_limit_zero(scope: ClusterScope) -> Iterator[Evidence]:
         )
 
 
-@proxy_check(
-    "route-to-empty",
-    Severity.CRITICAL,
-    "Queries sent there wait for mysql-connect_timeout_server_max, and then fail.",
-    DEFINITIONS,
-    SERVERS,
-    *ROUTES,
-    vital=True,
-)
+@proxy_check("route-to-empty", Severity.CRITICAL, Need.DEFINITIONS, Need.SERVERS, *Need.ROUTES, vital=True)
+@costs("Queries sent there wait for mysql-connect_timeout_server_max, and then fail.")
 def route_to_empty(scope: ProxyScope) -> Iterator[Evidence]:
     proxy = scope.proxy
     defined = {group for each in proxy.definitions() if each.has_writer for group in each.hostgroups}
@@ -148,28 +118,16 @@ def route_to_empty(scope: ProxyScope) -> Iterator[Evidence]:
         yield evidence if is_unused or rows else evidence.causing(Condition.NO_SERVER)
 
 
-@cluster_check(
-    "route-to-offline",
-    Severity.CRITICAL,
-    "That hostgroup is empty, or has only nodes that cannot serve. Queries sent there fail or see old data.",
-    *ROUTES,
-    kinds=WITH_WRITER,
-    vital=True,
-)
+@cluster_check("route-to-offline", Severity.CRITICAL, *Need.ROUTES, kinds=Kinds.WITH_WRITER, vital=True)
+@costs("That hostgroup is empty, or has only nodes that cannot serve. Queries sent there fail or see old data.")
 def route_to_offline(scope: ClusterScope) -> Iterator[Evidence]:
     if scope.definition.offline is not None and (senders := routes.senders(scope.proxy, scope.definition.offline)):
         message = f"Offline hostgroup {scope.definition.offline} is the target of {some(senders)}."
         yield Evidence(message, _REPOINT).causing(Condition.NO_SERVER)
 
 
-@cluster_check(
-    "route-to-backup",
-    Severity.WARNING,
-    "A write sent there makes a second writer. Its connections are cut at each election, and it can become empty.",
-    *ROUTES,
-    kinds=WITH_WRITER,
-    vital=True,
-)
+@cluster_check("route-to-backup", Severity.WARNING, *Need.ROUTES, kinds=Kinds.WITH_WRITER, vital=True)
+@costs("A write sent there makes a second writer. Its connections are cut at each election, and it can become empty.")
 def route_to_backup(scope: ClusterScope) -> Iterator[Evidence]:
     backup = scope.definition.backup
     if backup is not None and (senders := routes.senders(scope.proxy, backup)):
@@ -181,13 +139,8 @@ def route_to_backup(scope: ClusterScope) -> Iterator[Evidence]:
             yield evidence.causing(Condition.NO_SERVER)
 
 
-@proxy_check(
-    "locking-reads-on-readers",
-    Severity.WARNING,
-    "Row locks are not replicated, so a lock taken on a reader does not block anyone on the writer.",
-    DEFINITIONS,
-    *ROUTES,
-)
+@proxy_check("locking-reads-on-readers", Severity.WARNING, Need.DEFINITIONS, *Need.ROUTES)
+@costs("Row locks are not replicated, so a lock taken on a reader does not block anyone on the writer.")
 def locking_reads_on_readers(scope: ProxyScope) -> Iterator[Evidence | Undecided]:
     outcomes = routes.outcomes(scope.proxy).values()
     if ids := list(dict.fromkeys(each for outcome in outcomes for each in outcome.undecided)):
@@ -216,13 +169,8 @@ def locking_reads_on_readers(scope: ProxyScope) -> Iterator[Evidence | Undecided
         )
 
 
-@cluster_check(
-    "split-transactions",
-    Severity.WARNING,
-    "A SELECT inside a transaction goes to a reader, where it does not see what that transaction has written.",
-    *ROUTES,
-    kinds=WITH_WRITER,
-)
+@cluster_check("split-transactions", Severity.WARNING, *Need.ROUTES, kinds=Kinds.WITH_WRITER)
+@costs("A SELECT inside a transaction goes to a reader, where it does not see what that transaction has written.")
 def split_transactions(scope: ClusterScope) -> Iterator[Evidence]:
     definition = scope.definition
     if definition.reader is None:
@@ -237,15 +185,8 @@ def split_transactions(scope: ClusterScope) -> Iterator[Evidence]:
             yield Evidence(message, "", repair="sets transaction_persistent=1", value=name)
 
 
-@cluster_check(
-    "readers-unused",
-    Severity.WARNING,
-    "The writer serves the reads as well, although the rules appear to spare it.",
-    *ROUTES,
-    RULE_HITS,
-    RATES,
-    kinds=WITH_WRITER,
-)
+@cluster_check("readers-unused", Severity.WARNING, *Need.ROUTES, RULE_HITS, Need.RATES, kinds=Kinds.WITH_WRITER)
+@costs("The writer serves the reads as well, although the rules appear to spare it.")
 def readers_unused(scope: ClusterScope) -> Iterator[Evidence]:
     proxy, reader = scope.proxy, scope.definition.reader
     # A pool's counters restart when a node changes its role, so the present must show the same.
@@ -265,31 +206,24 @@ def readers_unused(scope: ClusterScope) -> Iterator[Evidence]:
         )
 
 
-@cluster_check(
-    "stale-reads",
-    Severity.INFO,
-    "A client may miss its own write, or get the answer of a node that lacks its session's state.",
-    *ROUTES,
-    VARIABLES,
-    NODES,
-    kinds=GALERA_NODES,
-)
+@cluster_check("stale-reads", Severity.INFO, *Need.ROUTES, Need.VARIABLES, Need.NODES, kinds=Kinds.GALERA_NODES)
+@costs("A client may miss its own write, or get the answer of a node that lacks its session's state.")
 def stale_reads(scope: ClusterScope) -> Iterator[Evidence]:
     proxy, definition = scope.proxy, scope.definition
     if definition.reader is None or len(scope.members) < 2 or not routes.senders(proxy, definition.reader):
         return
-    loose = split.loose_rules(proxy, definition)
+    loose, reader_rules = split.loose_rules(proxy, definition), _reader_rules(scope)
     problems = list(_why_reads_do_not_wait(scope))
     if loose:
         which = some(map(routes.rule_name, loose))
         problems.append(f"Any SELECT may go there, also one that depends on the session or on a lock, by {which}.")
-    if any(split.is_outdated(rule, stored_on(scope.snapshot, scope.cluster)) for rule in _reader_rules(scope)):
+    if any(split.is_outdated(rule, stored_on(scope.snapshot, scope.cluster)) for rule in reader_rules):
         problems.append("The rules' list of the tables and views that need the writer is out of date.")
-    if _reader_rules(scope) and not split_refusals.has_checks(proxy, Layer.RUNTIME):
+    if reader_rules and not split_refusals.has_checks(proxy, Layer.RUNTIME):
         problems.append(nothing_stops("a client"))
     elif problem := SplitEntries(proxy, definition, Layer.RUNTIME).problem:
         problems.append(problem)
-    if not all(KeepingRules(proxy, Layer.RUNTIME, clients_of(rule)).keeps(OVERLOOKED) for rule in _reader_rules(scope)):
+    if not all(KeepingRules(proxy, Layer.RUNTIME, clients_of(rule)).keeps(OVERLOOKED) for rule in reader_rules):
         problems.append("A session may lose its temporary table to another client.")
     obstacles = list(split.obstacles(proxy))
     message = " ".join([f"Reads go to hostgroup {definition.reader}.", *problems])
@@ -307,15 +241,8 @@ def stored_on(snapshot: Snapshot, cluster: Cluster) -> list[NodePrograms]:
     return [stored for node, stored in (snapshot.programs or {}).items() if node in cluster.by_address]
 
 
-@cluster_check(
-    "wrong-reads",
-    Severity.WARNING,
-    "Clients get a wrong answer, such as no rows, and no error.",
-    *ROUTES,
-    NODES,
-    kinds=GALERA_NODES,
-    vital=True,
-)
+@cluster_check("wrong-reads", Severity.WARNING, *Need.ROUTES, Need.NODES, kinds=Kinds.GALERA_NODES, vital=True)
+@costs("Clients get a wrong answer, such as no rows, and no error.")
 def wrong_reads(scope: ClusterScope) -> Iterator[Evidence | Undecided]:
     """No rule sees a table or view being made on a node, or by dynamic SQL. Galera makes it on every node."""
     if not (rules := _reader_rules(scope)):
@@ -332,9 +259,8 @@ def wrong_reads(scope: ClusterScope) -> Iterator[Evidence | Undecided]:
     names, fix = writer_only_names(stored), f"{scope.command('doctor --fix stale-reads')} keeps them on the writer."
     wrong = sorted({name for rule in rules for name in split.let_through(rule, names)})
     unreplicated = f"Reads of {some(wrong)} go to the readers, but only the writer can answer them." if wrong else None
-    for message in filter(
-        None, (unreplicated, SplitEntries(scope.proxy, scope.definition, Layer.RUNTIME).about_strays)
-    ):
+    strays = SplitEntries(scope.proxy, scope.definition, Layer.RUNTIME).about_strays
+    for message in filter(None, (unreplicated, strays)):
         yield Evidence(message, fix).causing(Condition.DEGRADED, f"{message} {fix}")
 
 
@@ -352,3 +278,93 @@ def _why_reads_do_not_wait(scope: ClusterScope) -> Iterator[str]:
             yield f"Nothing shows that every connection of hostgroup {hostgroup} waits for earlier commits."
     if causes := [*split.recycling(proxy), *([] if split.rewrites_character_set(proxy) else ["SET CHARACTER SET"])]:
         yield f"MariaDB does not wait on a recycled connection, and ProxySQL may recycle one for {some(causes)}."
+
+
+@proxy_check("rule-not-loadable", Severity.WARNING, RULES)
+@costs("LOAD answers OK and leaves the rule out, so it has no effect.")
+def rule_not_loadable(scope: ProxyScope) -> Iterator[Evidence]:
+    for rule in scope.proxy.records(RULES):
+        if rule.get("active") == "1" and (reason := why_rule_is_dropped(rule)):
+            yield Evidence(f"Rule {rule.get('rule_id')} cannot be loaded: {reason}.", f"Correct it, {_RELOAD}")
+
+
+@proxy_check("rule-digest-ignored", Severity.WARNING, RULES)
+@costs("ProxySQL loads the rule without that condition, so it matches far more statements than it appears to.")
+def rule_digest_ignored(scope: ProxyScope) -> Iterator[Evidence]:
+    for rule in scope.proxy.records(RULES):
+        if rule.get("active") == "1" and (digest := rule.get("digest")) and stored_digest(digest) is None:
+            yield Evidence(
+                f"The digest of rule {rule.get('rule_id')} is not a number: {digest[:60]!r}.",
+                f"Write it with 0x, as `proxydeck queries` shows it, or move a pattern to match_digest; {_RELOAD}",
+            )
+    rules = scope.proxy.records(RULES, Layer.RUNTIME)
+    ids = [rule.get("rule_id") for rule in rules if rule.get("digest") or rule.get("match_digest")]
+    if ids and scope.proxy.variables().get("mysql-query_digests") == "false":
+        yield Evidence(
+            f"Rule {some(ids)} has a digest or a match_digest, and mysql-query_digests is false.",
+            "Run `proxydeck set mysql-query_digests true`, or use match_pattern.",
+        )
+
+
+@proxy_check("rule-never-matches", Severity.WARNING, *Need.ROUTES)
+@costs("The rule has no effect.")
+def rule_never_matches(scope: ProxyScope) -> Iterator[Evidence]:
+    proxy = scope.proxy
+    reasons = dict(proxy.table(RULES, Layer.RUNTIME).parse(_dead_rules))
+    users = {row.get("username") for row in proxy.records(USERS, Layer.RUNTIME)}
+    for rule in proxy.records(RULES, Layer.RUNTIME):
+        if (user := rule.get("username")) and user not in users:
+            reasons.setdefault(number(rule.get("rule_id")), f"there is no user {user} at runtime")
+        has_network = any(rule_addresses.names_networks(rule.get(column) or "") for column in rule_addresses.COLUMNS)
+        if has_network and rule_addresses.lacks_networks(proxy.variables()):
+            reasons.setdefault(number(rule.get("rule_id")), "this ProxySQL does not understand a network as an address")
+    by_reason: dict[str, list[int]] = {}
+    for rule_id, reason in sorted(reasons.items()):
+        by_reason.setdefault(reason, []).append(rule_id)
+    for reason, ids in by_reason.items():
+        yield Evidence(f"Rule {some(ids)} cannot match: {reason}.", f"Correct or delete it, {_RELOAD}")
+
+
+def _dead_rules(table: Table) -> dict[int, str]:
+    return {rule_id: dead.reason for rule_id, dead in dead_rules(table.records()).items()}
+
+
+@proxy_check("query-blocked", Severity.WARNING, *Need.ROUTES)
+@costs("The application gets an error each time that it sends it.")
+def query_blocked(scope: ProxyScope) -> Iterator[Evidence]:
+    for rule in scope.proxy.records(RULES, Layer.RUNTIME):
+        if rule.get("error_msg") == BLOCKED:
+            yield Evidence(
+                f"Rule {rule.get('rule_id')}, made by `proxydeck rule block`, fails the digest {rule.get('digest')}.",
+                "When it is no longer needed, find it in `proxydeck history`, and `undo` that entry.",
+            )
+
+
+@proxy_check("rules-bypassed", Severity.WARNING, *Need.ROUTES)
+@costs("All of that user's statements go to its default hostgroup, and none is blocked, cached or counted.")
+def rules_bypassed(scope: ProxyScope) -> Iterator[Evidence]:
+    proxy = scope.proxy
+    users = (row for row in proxy.records(USERS, Layer.RUNTIME) if row.get("fast_forward") == "1")
+    bypassed: dict[str | None, list[str | None]] = {row.get("username"): [] for row in users}
+    for rule in proxy.records(RULES, Layer.RUNTIME):
+        bypassed.get(rule.get("username"), []).append(rule.get("rule_id"))
+    for name, own in bypassed.items():
+        if own:
+            yield Evidence(
+                f"User {name} has fast_forward=1, so rule {some(own)} is never tried for it.",
+                "Set fast_forward=0 and run `proxydeck load users`, or delete the rule.",
+            )
+
+
+@proxy_check("user-locked-out", Severity.WARNING, USERS, Need.VARIABLES)
+@costs("It looks active, and none of its clients can log in.")
+def user_locked_out(scope: ProxyScope) -> Iterator[Evidence]:
+    has_tls = scope.proxy.variables().get("mysql-have_ssl") != "false"
+    for user in (row for row in scope.proxy.records(USERS) if row.get("active") == row.get("frontend") == "1"):
+        name = user.get("username")
+        if number(user.get("default_hostgroup")) < 0:
+            message = f"User {name} has a negative default_hostgroup, so LOAD leaves it out."
+            yield Evidence(message, "Give it a hostgroup, then run `proxydeck load users`.")
+        elif user.get("use_ssl") == "1" and not has_tls:
+            message = f"User {name} has use_ssl=1, and ProxySQL offers no TLS because mysql-have_ssl is false."
+            yield Evidence(message, "Run `proxydeck set mysql-have_ssl true`.")

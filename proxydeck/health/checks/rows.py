@@ -3,19 +3,8 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from proxydeck.health import staged
-from proxydeck.health.finding import Severity
-from proxydeck.health.registry import (
-    DEFINITIONS,
-    DISK,
-    EVERY_KIND,
-    MEMORY,
-    ClusterScope,
-    Evidence,
-    ProxyScope,
-    cluster_check,
-    proxy_check,
-)
+from proxydeck.health.finding import Evidence, Severity
+from proxydeck.health.registry import ClusterScope, Kinds, Need, ProxyScope, cluster_check, costs, proxy_check
 from proxydeck.model import drift
 from proxydeck.model.cluster import Member, Role
 from proxydeck.model.condition import Condition
@@ -24,11 +13,8 @@ from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import number, some
 
 
-@cluster_check(
-    "weight-tie",
-    Severity.WARNING,
-    "The order of election depends on how addresses sort as text. The last wins: db2 beats db10, and db3 beats db1.",
-)
+@cluster_check("weight-tie", Severity.WARNING)
+@costs("The order of election depends on how addresses sort as text. The last wins: db2 beats db10, and db3 beats db1.")
 def weight_tie(scope: ClusterScope) -> Iterator[Evidence]:
     max_writers, ahead = scope.definition.max_writers, 0
     ranked = by_rank(m.rows[0] for m in scope.members if m.role is not Role.READER and m.weight)
@@ -45,11 +31,8 @@ def weight_tie(scope: ClusterScope) -> Iterator[Evidence]:
         ahead += len(tied)
 
 
-@cluster_check(
-    "uneven-weights",
-    Severity.WARNING,
-    "The monitor copies one of a node's rows over the others, so a weight is ignored, or becomes the node's rank.",
-)
+@cluster_check("uneven-weights", Severity.WARNING)
+@costs("The monitor copies one of a node's rows over the others, so a weight is ignored, or becomes the node's rank.")
 def uneven_weights(scope: ClusterScope) -> Iterator[Evidence]:
     for member in scope.members if scope.definition.active else ():
         configured = scope.configured.get(member.address, ())
@@ -62,10 +45,9 @@ def uneven_weights(scope: ClusterScope) -> Iterator[Evidence]:
                 break
 
 
-@cluster_check(
-    "reader-weight",
-    Severity.INFO,
-    "ProxySQL keeps it only on the current writer or a read-only node. After an outage it is lost, or sets the rank.",
+@cluster_check("reader-weight", Severity.INFO)
+@costs(
+    "ProxySQL keeps it only on the current writer or a read-only node. After an outage it is lost, or sets the rank."
 )
 def reader_weight(scope: ClusterScope) -> Iterator[Evidence]:
     reader = scope.definition.reader
@@ -93,13 +75,8 @@ def _ranking_rows(scope: ClusterScope, member: Member, rows: Sequence[Server]) -
     return rows
 
 
-@cluster_check(
-    "node-missing",
-    Severity.WARNING,
-    "It is not checked, takes no traffic and cannot be elected. The next LOAD of servers adds it without warning.",
-    MEMORY,
-    kinds=EVERY_KIND,
-)
+@cluster_check("node-missing", Severity.WARNING, Need.MEMORY, kinds=Kinds.ALL)
+@costs("It is not checked, takes no traffic and cannot be elected. The next LOAD of servers adds it without warning.")
 def node_missing(scope: ClusterScope) -> Iterator[Evidence]:
     for member in scope.members:
         if member.role is Role.MISSING:
@@ -111,14 +88,10 @@ def node_missing(scope: ClusterScope) -> Iterator[Evidence]:
             )
 
 
-@cluster_check(
-    "offline-soft-ignored",
-    Severity.WARNING,
-    "Whoever set it believes that the node is out of service. The monitor sets it ONLINE at each check.",
-    MEMORY,
-)
+@cluster_check("offline-soft-ignored", Severity.WARNING, Need.MEMORY)
+@costs("Whoever set it believes that the node is out of service. The monitor sets it ONLINE at each check.")
 def offline_soft_ignored(scope: ClusterScope) -> Iterator[Evidence]:
-    if not scope.definition.active or staged.staged_rows(scope.proxy, scope.definition):
+    if not scope.definition.active or scope.staged_rows(scope.definition):
         return
     for member in scope.members:
         offline_readers = {
@@ -135,14 +108,10 @@ def offline_soft_ignored(scope: ClusterScope) -> Iterator[Evidence]:
             )
 
 
-@cluster_check(
-    "staged-rows",
-    Severity.WARNING,
-    "A LOAD or SAVE treats them as configuration, and may leave no writer or the wrong one until the next check.",
-    MEMORY,
-)
+@cluster_check("staged-rows", Severity.WARNING, Need.MEMORY)
+@costs("A LOAD or SAVE treats them as configuration, and may leave no writer or the wrong one until the next check.")
 def staged_rows(scope: ClusterScope) -> Iterator[Evidence]:
-    if rows := staged.staged_rows(scope.proxy, scope.definition):
+    if rows := scope.staged_rows(scope.definition):
         yield Evidence(
             f"Memory holds rows as an action leaves them when it is cut off: {_statuses(rows)}.",
             "Unless an action is running now, run `proxydeck recover`. If that finds nothing to do, "
@@ -150,16 +119,11 @@ def staged_rows(scope: ClusterScope) -> Iterator[Evidence]:
         )
 
 
-@cluster_check(
-    "staged-rows-saved",
-    Severity.WARNING,
-    "A restart of ProxySQL loads them, and may have no writer or the wrong one until its first check.",
-    MEMORY,
-    *DISK,
-)
+@cluster_check("staged-rows-saved", Severity.WARNING, Need.MEMORY, *Need.DISK)
+@costs("A restart of ProxySQL loads them, and may have no writer or the wrong one until its first check.")
 def staged_rows_saved(scope: ClusterScope) -> Iterator[Evidence]:
-    rows = staged.staged_rows(scope.proxy, scope.definition, Layer.DISK)
-    if rows and not staged.staged_rows(scope.proxy, scope.definition):
+    rows = scope.staged_rows(scope.definition, Layer.DISK)
+    if rows and not scope.staged_rows(scope.definition):
         yield Evidence(
             f"Somebody saved the servers in the middle of an action, so disk has: {_statuses(rows)}.",
             "`proxydeck save servers` replaces them with what memory holds.",
@@ -170,14 +134,8 @@ def _statuses(rows: list[Server]) -> str:
     return some(f"{row.address} {row.status} in {row.hostgroup}" for row in rows)
 
 
-@cluster_check(
-    "online-limit",
-    Severity.WARNING,
-    "A hostgroup with more ONLINE rows than its limit refuses all traffic, and fails the connections in use.",
-    MEMORY,
-    kinds=EVERY_KIND,
-    vital=True,
-)
+@cluster_check("online-limit", Severity.WARNING, Need.MEMORY, kinds=Kinds.ALL, vital=True)
+@costs("A hostgroup with more ONLINE rows than its limit refuses all traffic, and fails the connections in use.")
 def online_limit(scope: ClusterScope) -> Iterator[Evidence]:
     for row in scope.proxy.records("mysql_hostgroup_attributes", Layer.RUNTIME):
         group, limit = number(row.get("hostgroup_id"), -1), number(row.get("max_num_online_servers"), 1_000_000)
@@ -195,12 +153,8 @@ def online_limit(scope: ClusterScope) -> Iterator[Evidence]:
             yield Evidence(f"{start}, and a restart or a LOAD typed by hand makes {loaded} ONLINE.", fix)
 
 
-@proxy_check(
-    "overlapping-hostgroups",
-    Severity.WARNING,
-    "Each definition checks and moves the other's nodes, so one cluster's queries can reach another's data.",
-    DEFINITIONS,
-)
+@proxy_check("overlapping-hostgroups", Severity.WARNING, Need.DEFINITIONS)
+@costs("Each definition checks and moves the other's nodes, so one cluster's queries can reach another's data.")
 def overlapping_hostgroups(scope: ProxyScope) -> Iterator[Evidence]:
     owners: dict[int, list[int]] = {}
     for group in drift.monitored_groups(scope.proxy):

@@ -1,28 +1,22 @@
-"""The sessions and statements that would block a switch."""
+"""The sessions and statements that would block a switch, and those that should keep their connection and do not."""
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import NamedTuple
 
 from proxydeck.clients.connection_state import asking_the_connection
 from proxydeck.clients.insert_ids import IdEvidence
 from proxydeck.clients.program_state import leaving_state, locking_through_programs, use_of, why_unseen
-from proxydeck.health.finding import Severity
-from proxydeck.health.pinning import needless_pins, unkept_statements
-from proxydeck.health.registry import (
-    DEFINITIONS,
-    NODES,
-    ROUTES,
-    VARIABLES,
-    ClusterScope,
-    Evidence,
-    ProxyScope,
-    Undecided,
-    cluster_check,
-    proxy_check,
-)
+from proxydeck.health import routes
+from proxydeck.health.finding import Evidence, Severity, Undecided
+from proxydeck.health.registry import ClusterScope, Need, ProxyScope, cluster_check, costs, proxy_check
 from proxydeck.model.condition import Condition
 from proxydeck.model.connections import DETAILS_VARIABLE
-from proxydeck.model.digests import Effect
+from proxydeck.model.digests import Effect, SeenStatement
+from proxydeck.model.frame import Record
+from proxydeck.model.normalise import stored_digest
+from proxydeck.model.proxy import Proxy
 from proxydeck.model.session_reasons import INSERT_DELAY, MORE_DETAILS, MULTIPLEXING
 from proxydeck.model.sessions import (
     BY_DRIVER,
@@ -41,7 +35,9 @@ from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.tables.names import RULES
 from proxydeck.model.text import age, listing, plural, some
-from proxydeck.rules import keeping_rules, temporary_settings
+from proxydeck.rules import driver_rules, keeping_rules, temporary_settings
+from proxydeck.rules.chain import clients_of
+from proxydeck.rules.keeping_rules import KeepingRules
 
 _FIXES = {
     Keeping.UNPARSED_SET: "Make that setting in the nodes' own configuration, and not in the client.",
@@ -55,12 +51,39 @@ _WHAT_IT_DOES = {
 }
 
 
-@cluster_check(
-    "pinned-sessions",
-    Severity.WARNING,
-    "ProxySQL cannot move them, so a promotion or a drain that needs their node is refused or cannot finish.",
-    catalog.SESSIONS,
-)
+class NeedlessPin(NamedTuple):
+    statement: SeenStatement
+    effect: Effect
+    # The rules that would prevent the pin, and the id of a runtime rule that already does.
+    rules: list[Record]
+    covered_by: str | None
+
+
+def needless_pins(proxy: Proxy) -> list[NeedlessPin]:
+    """The statements that pin sessions needlessly.
+
+    A statement stays in the digests after a rule has fixed it, so each one is matched against the rules.
+    """
+    found = []
+    for seen, effect in proxy.session_reasons.effects.items():
+        general = effect is Effect.SYSTEM_VARIABLE and re.search(driver_rules.READS_SYSTEM_VARIABLES, seen.text, re.I)
+        if rules := [driver_rules.GENERAL_RULE] if general else driver_rules.rules_for(seen, effect):
+            covering = (rule["rule_id"] for rule in routes.rules_met(proxy, seen) if _decides_pinning(rule))
+            found.append(NeedlessPin(seen, effect, rules, next(covering, None)))
+    return found
+
+
+def _decides_pinning(rule: Record) -> bool:
+    """Whether the rule already decides if the statement pins its session.
+
+    With multiplex=0 the DBA pins such sessions on purpose, and a rule of ours before it would change nothing.
+    """
+    replaces = any(rule.get(column) is not None for column in ("replace_pattern", "OK_msg", "error_msg"))
+    return replaces or rule.get("multiplex") in ("0", "2")
+
+
+@cluster_check("pinned-sessions", Severity.WARNING, catalog.SESSIONS)
+@costs("ProxySQL cannot move them, so a promotion or a drain that needs their node is refused or cannot finish.")
 def pinned_sessions(scope: ClusterScope) -> Iterator[Evidence]:
     in_use = {row.key for member in scope.members for row in member.rows if row.online}
     pinned = [s for s in scope.proxy.keepers if s.pinned and s.staying and s.row in in_use]
@@ -117,12 +140,8 @@ def _fix(scope: ClusterScope, reason: KeepReason, sessions: Sequence[Session]) -
     return f"{_FIXES.get(reason.kind, 'Have those clients reconnect, and look again.')} {otherwise}"
 
 
-@cluster_check(
-    "long-transactions",
-    Severity.WARNING,
-    "A switch waits for them, and gives up after its --timeout.",
-    catalog.SESSIONS,
-)
+@cluster_check("long-transactions", Severity.WARNING, catalog.SESSIONS)
+@costs("A switch waits for them, and gives up after its --timeout.")
 def long_transactions(scope: ClusterScope) -> Iterator[Evidence]:
     def seconds_kept(session: Session) -> float:
         return max(session.age, session.transaction_age or 0)
@@ -137,13 +156,8 @@ def long_transactions(scope: ClusterScope) -> Iterator[Evidence]:
         )
 
 
-@proxy_check(
-    "driver-pins",
-    Severity.WARNING,
-    "A pooled session that has run it keeps its connection until it disconnects, and blocks every switch.",
-    catalog.SEEN_STATEMENTS,
-    *ROUTES,
-)
+@proxy_check("driver-pins", Severity.WARNING, catalog.SEEN_STATEMENTS, *Need.ROUTES)
+@costs("A pooled session that has run it keeps its connection until it disconnects, and blocks every switch.")
 def driver_pins(scope: ProxyScope) -> Iterator[Evidence]:
     proxy = scope.proxy
     for seen, effect, _, _ in (pin for pin in needless_pins(proxy) if not pin.covered_by):
@@ -160,14 +174,8 @@ def driver_pins(scope: ProxyScope) -> Iterator[Evidence]:
         )
 
 
-@proxy_check(
-    "connection-state",
-    Severity.WARNING,
-    "Outside a transaction the next statement can run on another connection, and get a wrong result with no error.",
-    catalog.SEEN_STATEMENTS,
-    *ROUTES,
-    VARIABLES,
-)
+@proxy_check("connection-state", Severity.WARNING, catalog.SEEN_STATEMENTS, *Need.ROUTES, Need.VARIABLES)
+@costs("Outside a transaction the next statement can run on another connection, and get a wrong result with no error.")
 def connection_state(scope: ProxyScope) -> Iterator[Evidence]:
     proxy = scope.proxy
     if proxy.variables().get(MULTIPLEXING) == "false":
@@ -178,30 +186,30 @@ def connection_state(scope: ProxyScope) -> Iterator[Evidence]:
         yield Evidence(sentence, "Run it in one transaction with the statements that belong to it.")
 
 
-@proxy_check(
-    "leaked-state",
-    Severity.WARNING,
-    "It stays on a connection that other clients get. A temporary table takes the writes to a real one of its name.",
-    catalog.SEEN_STATEMENTS,
-    NODES,
-    *ROUTES,
-    VARIABLES,
-)
+@proxy_check("leaked-state", Severity.WARNING, catalog.SEEN_STATEMENTS, Need.NODES, *Need.ROUTES, Need.VARIABLES)
+@costs("It stays on a connection that other clients get. A temporary table takes the writes to a real one of its name.")
 def leaked_state(scope: ProxyScope) -> Iterator[Evidence | Undecided]:
     proxy, repair = scope.proxy, "adds a rule that keeps the connection for such a session"
     if proxy.variables().get(MULTIPLEXING) == "false":
         return
-    for seen in unkept_statements(proxy, (s for s in proxy.seen_statements if keeping_rules.is_overlooked(s.text))):
+    rules_of = cache(lambda user: KeepingRules(proxy, Layer.RUNTIME, clients_of({"username": user})))
+
+    def is_unkept(seen: SeenStatement) -> bool:
+        # A rule also tests the whole text, and a digest may lack the word CREATE.
+        whole = re.sub("(?i)^(?=TEMPORARY)", "CREATE OR REPLACE ", seen.text)
+        return not rules_of(seen.user).keeps(whole, stored_digest(seen.digest))
+
+    for seen in (seen for seen in proxy.seen_statements if keeping_rules.is_overlooked(seen.text) and is_unkept(seen)):
         message = f"{seen.user} runs {seen.short}, which ProxySQL does not take for a temporary table."
         yield Evidence(message, "", repair=repair, value=f"{seen.digest} {seen.user}")
-    calls = unkept_statements(proxy, (seen for seen in proxy.seen_statements if seen.is_call))
+    calls = [seen for seen in proxy.seen_statements if seen.is_call and is_unkept(seen)]
     leaving, called = leaving_state(scope.snapshot), set()
     for program in (program for program in leaving if program.kind is ProgramKind.PROCEDURE):
         for seen in (seen for seen in calls if re.search(use_of([program]), seen.text, re.IGNORECASE)):
             called.add(program)
             message = f"{seen.user} runs {seen.short}, and {keeping_rules.what_is_left([program], leaving)}."
             yield Evidence(message, "", repair=repair, value=f"{seen.digest} {seen.user}")
-    rules = keeping_rules.of_users(proxy, Layer.RUNTIME, keeping_rules.covered_users(proxy))
+    rules = map(rules_of, keeping_rules.covered_users(proxy))
     if others := sorted({program for each in rules for program in each.unkept(leaving)} - called, key=str):
         # The digests that were read have each procedure's CALL, but not every use of another program.
         is_unused = all(program.kind is ProgramKind.PROCEDURE for program in others)
@@ -214,14 +222,8 @@ def leaked_state(scope: ProxyScope) -> Iterator[Evidence | Undecided]:
         yield Undecided(unseen)
 
 
-@proxy_check(
-    "last-insert-id",
-    Severity.WARNING,
-    "A switch is refused if sessions keep an insert id and it is unsafe to turn the auto-increment delay off.",
-    catalog.SEEN_STATEMENTS,
-    DEFINITIONS,
-    VARIABLES,
-)
+@proxy_check("last-insert-id", Severity.WARNING, catalog.SEEN_STATEMENTS, Need.DEFINITIONS, Need.VARIABLES)
+@costs("A switch is refused if sessions keep an insert id and it is unsafe to turn the auto-increment delay off.")
 def last_insert_id(scope: ProxyScope) -> Iterator[Evidence]:
     proxy = scope.proxy
     objections = IdEvidence(scope.snapshot).objections_on(proxy)
@@ -240,12 +242,8 @@ def last_insert_id(scope: ProxyScope) -> Iterator[Evidence]:
                 yield Evidence(doubt.text, doubt.remedy, severity=Severity.INFO)
 
 
-@cluster_check(
-    "old-writer-in-use",
-    Severity.WARNING,
-    "Two nodes may be taking writes, and transactions that touch the same rows then fail at commit.",
-    vital=True,
-)
+@cluster_check("old-writer-in-use", Severity.WARNING, vital=True)
+@costs("Two nodes may be taking writes, and transactions that touch the same rows then fail at commit.")
 def old_writer_in_use(scope: ClusterScope) -> Iterator[Evidence]:
     for member in (member for member in scope.members if member.left_behind):
         yield Evidence(
@@ -256,13 +254,8 @@ def old_writer_in_use(scope: ClusterScope) -> Iterator[Evidence]:
         ).causing(Condition.DEGRADED)
 
 
-@proxy_check(
-    "switch-leftovers",
-    Severity.WARNING,
-    "For as long as the temporary rules are there, some statements fail or are delayed.",
-    *ROUTES,
-    VARIABLES,
-)
+@proxy_check("switch-leftovers", Severity.WARNING, *Need.ROUTES, Need.VARIABLES)
+@costs("For as long as the temporary rules are there, some statements fail or are delayed.")
 def switch_leftovers(scope: ProxyScope) -> Iterator[Evidence]:
     if left := temporary_settings.left_on(scope.proxy):
         yield Evidence(

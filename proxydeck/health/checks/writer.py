@@ -2,18 +2,8 @@
 
 from collections.abc import Iterator
 
-from proxydeck.health.finding import Severity
-from proxydeck.health.registry import (
-    DEFINITIONS,
-    EVERY_KIND,
-    WITH_WRITER,
-    ClusterScope,
-    Evidence,
-    ProxyScope,
-    cluster_check,
-    proxy_check,
-)
-from proxydeck.health.staged import staged_rows
+from proxydeck.health.finding import Evidence, Severity
+from proxydeck.health.registry import ClusterScope, Kinds, Need, ProxyScope, cluster_check, costs, proxy_check
 from proxydeck.model import weight_tags
 from proxydeck.model.cluster import Member, Role
 from proxydeck.model.condition import Condition
@@ -24,13 +14,8 @@ from proxydeck.observe import causes
 from proxydeck.topology.galera.facts import GaleraFacts
 
 
-@cluster_check(
-    "no-writer",
-    Severity.CRITICAL,
-    "Writes wait for mysql-connect_timeout_server_max, and then fail.",
-    kinds=WITH_WRITER,
-    vital=True,
-)
+@cluster_check("no-writer", Severity.CRITICAL, kinds=Kinds.WITH_WRITER, vital=True)
+@costs("Writes wait for mysql-connect_timeout_server_max, and then fail.")
 def no_writer(scope: ClusterScope) -> Iterator[Evidence]:
     if scope.cluster.lacks_writer:
         cause = causes.of_no_writer(scope.cluster, scope.proxy.frame.skew)
@@ -49,7 +34,7 @@ def _why_no_writer(scope: ClusterScope, cause: str) -> Evidence:
         return Evidence(f"{definition.name} has no nodes.", f"Add them with {scope.command('add NODE')}.")
     if definition.max_writers == 0:
         return Evidence("max_writers is 0, so nobody is elected.", f"Run {scope.command('set max_writers 1')}.")
-    if staged_rows(scope.proxy, definition):
+    if scope.staged_rows(definition):
         return Evidence(
             f"An action has paused new transactions in writer hostgroup {definition.writer}, "
             "or was cut off during its pause.",
@@ -60,12 +45,8 @@ def _why_no_writer(scope: ClusterScope, cause: str) -> Evidence:
     return Evidence(message, f"Make one node healthy and writable. {look}")
 
 
-@cluster_check(
-    "writer-weight-zero",
-    Severity.CRITICAL,
-    "ProxySQL sends nothing to a row of weight 0, even the only one in its hostgroup, so writes fail.",
-    kinds=WITH_WRITER,
-)
+@cluster_check("writer-weight-zero", Severity.CRITICAL, kinds=Kinds.WITH_WRITER)
+@costs("ProxySQL sends nothing to a row of weight 0, even the only one in its hostgroup, so writes fail.")
 def writer_weight_zero(scope: ClusterScope) -> Iterator[Evidence]:
     if not any(writer.weight for writer in scope.writers):
         for writer in scope.writers:
@@ -74,12 +55,8 @@ def writer_weight_zero(scope: ClusterScope) -> Iterator[Evidence]:
             )
 
 
-@cluster_check(
-    "too-many-writers",
-    Severity.CRITICAL,
-    "Transactions that touch the same rows on different nodes fail at commit, as deadlocks.",
-    vital=True,
-)
+@cluster_check("too-many-writers", Severity.CRITICAL, vital=True)
+@costs("Transactions that touch the same rows on different nodes fail at commit, as deadlocks.")
 def too_many_writers(scope: ClusterScope) -> Iterator[Evidence]:
     definition = scope.definition
     if scope.cluster.has_too_many_writers:
@@ -90,11 +67,8 @@ def too_many_writers(scope: ClusterScope) -> Iterator[Evidence]:
         yield Evidence(message, fix).causing(Condition.SPLIT)
 
 
-@cluster_check(
-    "last-resort-writer",
-    Severity.WARNING,
-    "Writes go to a node that fails ProxySQL's checks. They move to another node as soon as one recovers.",
-)
+@cluster_check("last-resort-writer", Severity.WARNING)
+@costs("Writes go to a node that fails ProxySQL's checks. They move to another node as soon as one recovers.")
 def last_resort_writer(scope: ClusterScope) -> Iterator[Evidence]:
     for writer in scope.writers if len(scope.writers) == 1 else ():
         if writer.verdict and writer.verdict.last_resort:
@@ -102,11 +76,8 @@ def last_resort_writer(scope: ClusterScope) -> Iterator[Evidence]:
             yield Evidence(message, f"Make one node healthy. See {scope.command('status')}.", writer.address)
 
 
-@cluster_check(
-    "inactive-definition",
-    Severity.WARNING,
-    "ProxySQL neither checks these nodes nor moves them: there is no failover, and max_writers is not enforced.",
-)
+@cluster_check("inactive-definition", Severity.WARNING)
+@costs("ProxySQL neither checks these nodes nor moves them: there is no failover, and max_writers is not enforced.")
 def inactive_definition(scope: ClusterScope) -> Iterator[Evidence]:
     if scope.definition.active:
         return
@@ -118,12 +89,8 @@ def inactive_definition(scope: ClusterScope) -> Iterator[Evidence]:
         yield Evidence(message, "", repair="sets active=1", value="1")
 
 
-@proxy_check(
-    "no-definition",
-    Severity.WARNING,
-    "ProxySQL does not follow the state of a Galera node, and would send traffic to one that is out of sync.",
-    DEFINITIONS,
-)
+@proxy_check("no-definition", Severity.WARNING, Need.DEFINITIONS)
+@costs("ProxySQL does not follow the state of a Galera node, and would send traffic to one that is out of sync.")
 def no_definition(scope: ProxyScope) -> Iterator[Evidence]:
     fix = "`proxydeck setup` creates a definition."
     if not scope.clusters:
@@ -134,11 +101,8 @@ def no_definition(scope: ProxyScope) -> Iterator[Evidence]:
         yield Evidence(f"The Galera nodes {some(nodes)} are only in plain hostgroups.", fix)
 
 
-@cluster_check(
-    "failback-pending",
-    Severity.WARNING,
-    "The writer moves again, at a moment that nobody chose, to a node with cold caches. Transactions may fail.",
-)
+@cluster_check("failback-pending", Severity.WARNING)
+@costs("The writer moves again, at a moment that nobody chose, to a node with cold caches. Transactions may fail.")
 def failback_pending(scope: ClusterScope) -> Iterator[Evidence]:
     definition = scope.definition
     if not definition.active or not scope.writers or len(scope.writers) < definition.max_writers:
@@ -159,7 +123,8 @@ def failback_pending(scope: ClusterScope) -> Iterator[Evidence]:
             yield Evidence(message, fix, node, Severity.INFO)
 
 
-@cluster_check("no-standby", Severity.WARNING, "If the writer fails, writes stop until somebody steps in.")
+@cluster_check("no-standby", Severity.WARNING)
+@costs("If the writer fails, writes stop until somebody steps in.")
 def no_standby(scope: ClusterScope) -> Iterator[Evidence]:
     if scope.definition.active and len(scope.writers) == 1 and not any(m.next_in_line for m in scope.members):
         others = some(f"{m.address} is {m.role}" for m in scope.members if m.role is not Role.WRITER)
@@ -167,11 +132,8 @@ def no_standby(scope: ClusterScope) -> Iterator[Evidence]:
         yield Evidence(message, f"Make another node healthy and writable, or run {scope.command('add NODE')}.")
 
 
-@cluster_check(
-    "drained-next-in-line",
-    Severity.WARNING,
-    "If the writer fails, ProxySQL elects this node and then sends it nothing, so writes stop.",
-)
+@cluster_check("drained-next-in-line", Severity.WARNING)
+@costs("If the writer fails, ProxySQL elects this node and then sends it nothing, so writes stop.")
 def drained_next_in_line(scope: ClusterScope) -> Iterator[Evidence]:
     serving = [writer for writer in scope.writers if writer.weight]
     if not scope.definition.active or len(serving) != 1:
@@ -182,9 +144,8 @@ def drained_next_in_line(scope: ClusterScope) -> Iterator[Evidence]:
         yield Evidence(message, f"Run {_undrain(scope, next_writer)} as soon as it can serve.", next_writer.address)
 
 
-@cluster_check(
-    "node-drained", Severity.INFO, "It takes no traffic, and the other nodes carry its share.", kinds=EVERY_KIND
-)
+@cluster_check("node-drained", Severity.INFO, kinds=Kinds.ALL)
+@costs("It takes no traffic, and the other nodes carry its share.")
 def node_drained(scope: ClusterScope) -> Iterator[Evidence]:
     for member in scope.members:
         if member.drained and (member.role.present or scope.definition.kind is not Kind.GALERA):
@@ -194,11 +155,8 @@ def node_drained(scope: ClusterScope) -> Iterator[Evidence]:
             yield Evidence(f"{member.address} {how}{busy}.", fix, member.address)
 
 
-@cluster_check(
-    "multi-writer",
-    Severity.INFO,
-    "Transactions that touch the same rows on different nodes fail at commit, so the application must retry them.",
-)
+@cluster_check("multi-writer", Severity.INFO)
+@costs("Transactions that touch the same rows on different nodes fail at commit, so the application must retry them.")
 def multi_writer(scope: ClusterScope) -> Iterator[Evidence]:
     if scope.definition.max_writers > 1 and len(scope.members) > 1:
         fix = f"For a single writer, run {scope.command('set max_writers 1')}."

@@ -1,20 +1,11 @@
-"""The Galera cluster itself: its members, their states, and quorum."""
+"""The members of a cluster: which are out, unfit or behind, and whether they have quorum. Galera's come first."""
 
 from collections.abc import Iterator
 
 from proxydeck.errors import InputError
 from proxydeck.health.checks.monitor import login_refused, shunned_though_passing
-from proxydeck.health.finding import Severity
-from proxydeck.health.registry import (
-    EVERY_KIND,
-    GALERA_NODES,
-    NODES,
-    WITH_WRITER,
-    ClusterScope,
-    Evidence,
-    cluster_check,
-)
-from proxydeck.health.staged import staged_rows
+from proxydeck.health.finding import Evidence, Severity
+from proxydeck.health.registry import ClusterScope, Kinds, Need, cluster_check, costs
 from proxydeck.model import quorum
 from proxydeck.model.address import split_address
 from proxydeck.model.cluster import Member, Role
@@ -22,12 +13,21 @@ from proxydeck.model.condition import Condition
 from proxydeck.model.config import Kind
 from proxydeck.model.health import Health
 from proxydeck.model.node import NodeState
-from proxydeck.model.text import plural, some
+from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.text import number, plural, some
 from proxydeck.observe import causes
 from proxydeck.topology.galera.facts import DONOR
+from proxydeck.topology.replication.topology import LAG_CHECKS
 
 # Flow control is reported if it pauses replication for at least this share of the time.
 _PAUSED = 0.1
+
+# Servers outside Galera's monitor: in plain and replication hostgroups, in a group, or under a script.
+_OTHERS = Kinds.ALL - Kinds.GALERA
+_REPLICATION = frozenset({Kind.REPLICATION})
+_GROUP = frozenset({Kind.GROUP_REPLICATION})
+# A replica that is this many seconds behind is reported although no limit is set.
+_LONG_LAG = 30
 
 
 def _lacks_galera(member: Member) -> bool:
@@ -46,14 +46,8 @@ def _primary(scope: ClusterScope) -> list[NodeState]:
     return list({state.values.get("wsrep_gcomm_uuid") or state.address: state for state in states}.values())
 
 
-@cluster_check(
-    "cluster-uuids-differ",
-    Severity.CRITICAL,
-    "These nodes hold different data. ProxySQL cannot tell, and sends reads and failovers across them.",
-    NODES,
-    kinds=GALERA_NODES,
-    vital=True,
-)
+@cluster_check("cluster-uuids-differ", Severity.CRITICAL, Need.NODES, kinds=Kinds.GALERA_NODES, vital=True)
+@costs("These nodes hold different data. ProxySQL cannot tell, and sends reads and failovers across them.")
 def cluster_uuids_differ(scope: ClusterScope) -> Iterator[Evidence]:
     nodes: dict[str | None, list[object]] = {}
     for state in _primary(scope):
@@ -64,14 +58,8 @@ def cluster_uuids_differ(scope: ClusterScope) -> Iterator[Evidence]:
         yield Evidence(f"The nodes have different cluster UUIDs: {groups}.", fix).causing(Condition.SPLIT)
 
 
-@cluster_check(
-    "split-brain",
-    Severity.CRITICAL,
-    "Each part accepts writes that the other never sees. One side's writes are lost when they are joined again.",
-    NODES,
-    kinds=GALERA_NODES,
-    vital=True,
-)
+@cluster_check("split-brain", Severity.CRITICAL, Need.NODES, kinds=Kinds.GALERA_NODES, vital=True)
+@costs("Each part accepts writes that the other never sees. One side's writes are lost when they are joined again.")
 def split_brain(scope: ClusterScope) -> Iterator[Evidence]:
     primary = _primary(scope)
     sizes = {state.address: state.count("wsrep_cluster_size") for state in primary}
@@ -84,7 +72,8 @@ def split_brain(scope: ClusterScope) -> Iterator[Evidence]:
         ).causing(Condition.SPLIT)
 
 
-@cluster_check("all-nodes-down", Severity.CRITICAL, "Every statement waits, and then fails.", kinds=WITH_WRITER)
+@cluster_check("all-nodes-down", Severity.CRITICAL, kinds=Kinds.WITH_WRITER)
+@costs("Every statement waits, and then fails.")
 def all_nodes_down(scope: ClusterScope) -> Iterator[Evidence]:
     if quorum.is_all_down(scope.cluster):
         seen = quorum.seen_last_sentence(scope.cluster, scope.proxy.frame.skew)
@@ -95,13 +84,8 @@ def all_nodes_down(scope: ClusterScope) -> Iterator[Evidence]:
         )
 
 
-@cluster_check(
-    "no-quorum",
-    Severity.CRITICAL,
-    "Every statement fails, until a majority is back or a node is bootstrapped.",
-    kinds=EVERY_KIND - {Kind.GROUP_REPLICATION},
-    vital=True,
-)
+@cluster_check("no-quorum", Severity.CRITICAL, kinds=Kinds.ALL - {Kind.GROUP_REPLICATION}, vital=True)
+@costs("Every statement fails, until a majority is back or a node is bootstrapped.")
 def no_quorum(scope: ClusterScope) -> Iterator[Evidence]:
     if scope.cluster.lacks_quorum and not all(map(_lacks_galera, scope.members)):
         evidence = Evidence(causes.of_lost_quorum(scope.cluster), _regain_quorum(scope), value="all")
@@ -116,12 +100,8 @@ def _regain_quorum(scope: ClusterScope) -> str:
     )
 
 
-@cluster_check(
-    "non-primary",
-    Severity.CRITICAL,
-    "A node outside the Primary component refuses queries. If all are outside it, the cluster is down.",
-    kinds=GALERA_NODES,
-)
+@cluster_check("non-primary", Severity.CRITICAL, kinds=Kinds.GALERA_NODES)
+@costs("A node outside the Primary component refuses queries. If all are outside it, the cluster is down.")
 def non_primary(scope: ClusterScope) -> Iterator[Evidence]:
     fix = "Restore its network path to the other nodes, and it rejoins by itself. Do not bootstrap it."
     if not any(facts.primary for facts in scope.facts.values()):
@@ -136,14 +116,8 @@ def non_primary(scope: ClusterScope) -> Iterator[Evidence]:
                 yield Evidence(f"{member.address} is not in the Primary component.", fix, member.address)
 
 
-@cluster_check(
-    "not-galera",
-    Severity.WARNING,
-    "ProxySQL keeps it offline while another node is healthy. With none, it can become the writer of last resort.",
-    NODES,
-    kinds=GALERA_NODES,
-    vital=True,
-)
+@cluster_check("not-galera", Severity.WARNING, Need.NODES, kinds=Kinds.GALERA_NODES, vital=True)
+@costs("ProxySQL keeps it offline while another node is healthy. With none, it can become the writer of last resort.")
 def not_galera(scope: ClusterScope) -> Iterator[Evidence]:
     for member in filter(_lacks_galera, scope.members):
         fix = f"Start it with Galera, or run {scope.command(f'remove {member.address}')}."
@@ -152,9 +126,10 @@ def not_galera(scope: ClusterScope) -> Iterator[Evidence]:
         yield evidence.causing(Condition.DEGRADED) if severity else evidence
 
 
-@cluster_check("node-out", Severity.WARNING, "The other nodes carry its share, and there is one fewer to fail over to.")
+@cluster_check("node-out", Severity.WARNING)
+@costs("The other nodes carry its share, and there is one fewer to fail over to.")
 def node_out(scope: ClusterScope) -> Iterator[Evidence]:
-    in_a_pause = not scope.writers and staged_rows(scope.proxy, scope.definition)
+    in_a_pause = not scope.writers and scope.staged_rows(scope.definition)
     for member in () if in_a_pause else scope.members:
         if member.role not in (Role.OFFLINE, Role.FAILING) or _has_own_finding(scope, member):
             continue
@@ -178,11 +153,8 @@ def _has_own_finding(scope: ClusterScope, member: Member) -> bool:
     return _lacks_galera(member) or login_refused(member) or failed_connections or member.is_shunned_for_lag
 
 
-@cluster_check(
-    "desynced",
-    Severity.WARNING,
-    "It is exempt from flow control and may fall far behind, so ProxySQL keeps it offline.",
-)
+@cluster_check("desynced", Severity.WARNING)
+@costs("It is exempt from flow control and may fall far behind, so ProxySQL keeps it offline.")
 def desynced(scope: ClusterScope) -> Iterator[Evidence]:
     for node, facts in scope.facts.items():
         if facts.desync:
@@ -190,11 +162,8 @@ def desynced(scope: ClusterScope) -> Iterator[Evidence]:
             yield Evidence(f"wsrep_desync is on at {node}.", fix, node)
 
 
-@cluster_check(
-    "donor",
-    Severity.WARNING,
-    "It is exempt from flow control, so its reads may be old, and some transfer methods block its writes.",
-)
+@cluster_check("donor", Severity.WARNING)
+@costs("It is exempt from flow control, so its reads may be old, and some transfer methods block its writes.")
 def donor(scope: ClusterScope) -> Iterator[Evidence]:
     for node, facts in scope.facts.items():
         if facts.state == DONOR and not facts.desync:
@@ -204,13 +173,8 @@ def donor(scope: ClusterScope) -> Iterator[Evidence]:
             yield Evidence(message, f"It is Synced again when that ends.{move}", node)
 
 
-@cluster_check(
-    "quorum-at-risk",
-    Severity.WARNING,
-    "One crash or network cut can leave no Primary component, which stops all reads and writes.",
-    NODES,
-    kinds=GALERA_NODES,
-)
+@cluster_check("quorum-at-risk", Severity.WARNING, Need.NODES, kinds=Kinds.GALERA_NODES)
+@costs("One crash or network cut can leave no Primary component, which stops all reads and writes.")
 def quorum_at_risk(scope: ClusterScope) -> Iterator[Evidence]:
     # The size counts arbitrators too.
     size = max((state.count("wsrep_cluster_size") for state in _primary(scope)), default=0)
@@ -219,13 +183,8 @@ def quorum_at_risk(scope: ClusterScope) -> Iterator[Evidence]:
         yield Evidence(f"The Primary component has {plural(size, 'member')}.", fix)
 
 
-@cluster_check(
-    "unknown-member",
-    Severity.WARNING,
-    "ProxySQL cannot fail over to it and shows nothing of it, yet it can delay every write through flow control.",
-    NODES,
-    kinds=GALERA_NODES,
-)
+@cluster_check("unknown-member", Severity.WARNING, Need.NODES, kinds=Kinds.GALERA_NODES)
+@costs("ProxySQL cannot fail over to it and shows nothing of it, yet it can delay every write through flow control.")
 def unknown_member(scope: ClusterScope) -> Iterator[Evidence]:
     reporter = max(_primary(scope), key=lambda state: state.count("wsrep_cluster_size"), default=None)
     if reporter is None:
@@ -263,12 +222,8 @@ def _host(address: str) -> str:
         return ""
 
 
-@cluster_check(
-    "duplicate-node",
-    Severity.WARNING,
-    "It counts twice, so there are fewer standbys than there seem to be, and draining one address leaves the other.",
-    NODES,
-)
+@cluster_check("duplicate-node", Severity.WARNING, Need.NODES)
+@costs("It counts twice, so there are fewer standbys than there seem to be, and draining one address leaves the other.")
 def duplicate_node(scope: ClusterScope) -> Iterator[Evidence]:
     names: dict[str, list[object]] = {}
     for state in scope.states:
@@ -280,13 +235,8 @@ def duplicate_node(scope: ClusterScope) -> Iterator[Evidence]:
             yield Evidence(f"{some(addresses)} are the same Galera node.", fix)
 
 
-@cluster_check(
-    "flow-control",
-    Severity.WARNING,
-    "While replication is paused, no node can commit a write.",
-    NODES,
-    kinds=GALERA_NODES,
-)
+@cluster_check("flow-control", Severity.WARNING, Need.NODES, kinds=Kinds.GALERA_NODES)
+@costs("While replication is paused, no node can commit a write.")
 def flow_control(scope: ClusterScope) -> Iterator[Evidence]:
     paused, asked = scope.recent.paused_share(scope.cluster.by_address), scope.recent.pauses_asked
     active = any(state.values.get("wsrep_flow_control_active") == "true" for state in scope.states)
@@ -304,3 +254,106 @@ def flow_control(scope: ClusterScope) -> Iterator[Evidence]:
         slowest.address if queue or sent else None,
         value="paused",
     )
+
+
+@cluster_check("server-down", Severity.WARNING, kinds=_OTHERS)
+@costs("It serves nobody, and the others carry its share.")
+def server_down(scope: ClusterScope) -> Iterator[Evidence]:
+    is_outage = scope.cluster.lacks_server and scope.proxy.is_in_use(scope.definition.writer)
+    for member in scope.members:
+        is_out = member.role in (Role.OFFLINE, Role.FAILING) or member.failed_check or member.seems_down
+        if is_out and not (member.drained or member.is_shunned_for_lag):
+            yield Evidence(
+                f"{member.address} is not serving in {scope.definition.name}. {member.reason}",
+                f"Look at that server. {scope.drain(member, 'To keep it out for a while, run {}.')}",
+                member.address,
+                Severity.CRITICAL if is_outage else None,
+            )
+
+
+@cluster_check("server-unfit", Severity.WARNING, kinds=_OTHERS)
+@costs("Its clients get old data or errors, and nothing takes it out.")
+def server_unfit(scope: ClusterScope) -> Iterator[Evidence]:
+    for member in (member for member in scope.members if member.why_unfit):
+        errno = member.state.count("replica_errno") if member.state else 0
+        yield Evidence(
+            f"{member.address}: {member.why_unfit}.{f' Its last replication error is {errno}.' if errno else ''}",
+            f"Repair it. {scope.drain(member, '{} keeps clients off it meanwhile.')}",
+            member.address,
+        )
+
+
+@cluster_check("several-writers", Severity.CRITICAL, kinds=Kinds.WITH_WRITER - Kinds.GALERA, vital=True)
+@costs("Writes are spread over these servers. Without replication in both directions, their data drifts apart.")
+def several_writers(scope: ClusterScope) -> Iterator[Evidence]:
+    if not scope.cluster.has_too_many_writers:
+        return
+    checked = scope.definition.check_type
+    fix = f"Set {checked}=1 on every server but the primary. If two primaries are meant, silence this finding."
+    if script := scope.definition.script:
+        fix = (
+            f"{script.name} should have parked all but {scope.definition.max_writers}. See in its log whether it runs."
+        )
+    elif scope.definition.kind is Kind.GROUP_REPLICATION:
+        fix = "The next check moves them. A plain LOAD is the usual cause: use `proxydeck load`."
+    writers = some(scope.cluster.writers)
+    cause = f"{checked} is off on {writers}, so writes are spread over servers that may not share them."
+    evidence = Evidence(f"{writers} all take writes in hostgroup {scope.definition.writer}.", fix)
+    yield evidence.causing(Condition.SPLIT, cause if scope.definition.kind is Kind.REPLICATION else None)
+
+
+def lag_limit(member: Member) -> int:
+    return max(number(dict(row.extra).get("max_replication_lag")) for row in member.rows)
+
+
+@cluster_check("replica-behind", Severity.WARNING, kinds=_REPLICATION | {Kind.PLAIN})
+@costs("Its readers see old data or, once ProxySQL shuns it, lose their connections.")
+def replica_behind(scope: ClusterScope) -> Iterator[Evidence]:
+    for member in (member for member in scope.members if not member.drained):
+        lag = "stopped" if member.lag is None else f"{member.lag} s behind"
+        if member.is_shunned_for_lag:
+            message = f"{member.address} is shunned: it is {lag}, and max_replication_lag is {lag_limit(member)}."
+            yield Evidence(message, "Look at its replication. ProxySQL takes it back by itself.", member.address)
+        elif member.role in (Role.READER, Role.SERVER) and (member.lag or 0) > (lag_limit(member) or _LONG_LAG):
+            fix = scope.drain(member, "Run {} until it has caught up.")
+            yield Evidence(f"{member.address} is {lag}, and serves reads.", fix, member.address)
+
+
+@cluster_check("lag-unchecked", Severity.WARNING, LAG_CHECKS, kinds=_REPLICATION)
+@costs("A replica that stops or falls behind goes on serving old data.")
+def lag_unchecked(scope: ClusterScope) -> Iterator[Evidence]:
+    replicas = [member for member in scope.members if member.role is Role.READER]
+    rows = sorted(scope.proxy.records(LAG_CHECKS), key=lambda row: number(row.get("time_start_us")))
+    errors = {(row.get("hostname"), number(row.get("port"))): row.get("error") for row in rows}
+    for member in replicas:
+        if lag_limit(member) and not member.failed_check and (error := errors.get(member.address)):
+            yield Evidence(
+                f"ProxySQL's lag check of {member.address} fails: {error.rstrip('.')}.",
+                "The monitor needs REPLICATION CLIENT (MariaDB: REPLICA MONITOR). MySQL 8.4 needs ProxySQL 3.",
+                member.address,
+            )
+    if unlimited := [member.address for member in replicas if not lag_limit(member)]:
+        fix = "Run `proxydeck set max_replication_lag SECONDS --node NODE`."
+        yield Evidence(f"max_replication_lag is 0 for {some(unlimited)}.", fix, severity=Severity.INFO)
+
+
+@cluster_check("old-writer-in-memory", Severity.INFO, Need.MEMORY, kinds=_REPLICATION | _GROUP)
+@costs("A LOAD typed by hand, or a restart, sends writes there until the next check, and they fail with error 1290.")
+def old_writer_in_memory(scope: ClusterScope) -> Iterator[Evidence]:
+    listed = scope.definition.writers(scope.proxy.servers_in([scope.definition.writer], Layer.MEMORY))
+    if readers := [node for node in listed if scope.cluster.by_address[node].role is Role.READER]:
+        yield Evidence(
+            f"Memory has {some(readers)} in writer hostgroup {scope.definition.writer}, where runtime has not.",
+            "`proxydeck load servers` keeps the roles. `proxydeck save servers --from-runtime` updates memory.",
+        )
+
+
+@cluster_check("group-no-majority", Severity.CRITICAL, kinds=_GROUP, vital=True)
+@costs("Nothing can commit.")
+def group_no_majority(scope: ClusterScope) -> Iterator[Evidence]:
+    if scope.cluster.lacks_quorum:
+        states = some(f"{member.address} is {member.state_word}" for member in scope.members)
+        yield Evidence(
+            f"No member is in a part of the group that has the majority: {states}.",
+            "Bring the other members back. If they are gone, set group_replication_force_members on a survivor.",
+        ).causing(Condition.NO_QUORUM, causes.of_lost_quorum(scope.cluster))
