@@ -33,6 +33,7 @@ _TIME_LIMITS = ("default_query_timeout", "max_transaction_time", "max_transactio
 _HOUR_MS = 3_600_000
 # The errors of a statement that ProxySQL has ended, and that of a write on a read-only node.
 _ENDED, _READ_ONLY = (1317, 1907), 1290
+_WHY_FAILED = "A node may be down or full, or may refuse a user's login. ProxySQL's log tells which."
 PAUSED = "Writes are paused for a switch."
 
 # Galera pauses replication when a node's queue has this many transactions, unless it is set otherwise.
@@ -201,8 +202,9 @@ def of_own_errors(snapshot: Snapshot, activity: Activity) -> Cause:
     if kinds[commonest]:
         return commonest
     if failed := activity.failed_connections:
-        text = "A node may be down or full, or may refuse a user's login. ProxySQL's log tells which."
-        return Cause(CauseKind.NO_CONNECTION, f"Meanwhile {plural(failed, 'connection')} to nodes failed. {text}")
+        return Cause(
+            CauseKind.NO_CONNECTION, f"Meanwhile {plural(failed, 'connection')} to nodes failed. {_WHY_FAILED}"
+        )
     return Cause(CauseKind.UNKNOWN, "These errors come from ProxySQL, and its log has them.")
 
 
@@ -403,8 +405,7 @@ def _cannot_connect(snapshot: Snapshot, cluster: Cluster, waiting: Sequence[Wait
     users = some(dict.fromkeys(group.user for group in waiting if _lacks_connection(group) and group.user), 3)
     pools = (row for proxy in snapshot.answering for row in proxy.pool if row.hostgroup in hostgroups and row.errors)
     where = f" to {some(dict.fromkeys(row.address for row in pools), 3)}{f' as {users}' if users else ''}"
-    text = f"{evidence}{where}. A node may be down or full, or may refuse a user's login. ProxySQL's log tells which."
-    return Cause(CauseKind.NO_CONNECTION, text)
+    return Cause(CauseKind.NO_CONNECTION, f"{evidence}{where}. {_WHY_FAILED}")
 
 
 def _lacks_connection(group: WaitingClients) -> bool:

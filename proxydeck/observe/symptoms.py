@@ -21,7 +21,7 @@ from proxydeck.model.tables.secrets import quoted
 from proxydeck.model.text import age, plural
 from proxydeck.observe import causes
 from proxydeck.observe.activity import Activity, Course
-from proxydeck.observe.causes import Cause, CauseKind, blocking, main_blocker
+from proxydeck.observe.causes import Cause, CauseKind
 from proxydeck.observe.waits import IMPAIRED_SHARE, STALL_SHARE, Waits, delays, is_for
 from proxydeck.rules.chain import BLOCKED
 
@@ -297,7 +297,7 @@ def _waiting_parts(snapshot: Snapshot, cluster: Cluster, waits: Waits, window: A
 def _piled_up(snapshot: Snapshot, cluster: Cluster) -> Iterator[Service]:
     """A statement that waits for a lock stays on the node after its client has given up, which a proxy cannot show."""
     for member in cluster.members:
-        blocker = main_blocker(snapshot, member)
+        blocker = causes.main_blocker(snapshot, member)
         if not (member.state and blocker and blocker.session.lasted >= counts.STALLED_WAIT):
             continue
         users = {row.get("username") for proxy in snapshot.answering for row in proxy.records(USERS, Layer.RUNTIME)}
@@ -306,7 +306,7 @@ def _piled_up(snapshot: Snapshot, cluster: Cluster) -> Iterator[Service]:
         for user, count in Counter(each.user for each in waiting if each.user in users).items():
             if count >= in_use + _FEWEST_ABANDONED:
                 symptom = f"User {user} keeps waiting: {count} of its statements have piled up behind a lock."
-                yield _impaired(user, symptom, Cause(CauseKind.LOCK, blocking(member, blocker), member.address))
+                yield _impaired(user, symptom, Cause(CauseKind.LOCK, causes.blocking(member, blocker), member.address))
 
 
 def _slow_parts(snapshot: Snapshot, cluster: Cluster, window: Activity, course: Course) -> Iterator[Service]:

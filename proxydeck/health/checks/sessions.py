@@ -1,7 +1,7 @@
 """The sessions and statements that would block a switch, and those that should keep their connection and do not."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -193,16 +193,10 @@ def leaked_state(scope: ProxyScope) -> Iterator[Evidence | Undecided]:
     if proxy.variables().get(MULTIPLEXING) == "false":
         return
     rules_of = cache(lambda user: KeepingRules(proxy, Layer.RUNTIME, clients_of({"username": user})))
-
-    def is_unkept(seen: SeenStatement) -> bool:
-        # A rule also tests the whole text, and a digest may lack the word CREATE.
-        whole = re.sub("(?i)^(?=TEMPORARY)", "CREATE OR REPLACE ", seen.text)
-        return not rules_of(seen.user).keeps(whole, stored_digest(seen.digest))
-
-    for seen in (seen for seen in proxy.seen_statements if keeping_rules.is_overlooked(seen.text) and is_unkept(seen)):
+    for seen in _unkept(rules_of, (s for s in proxy.seen_statements if keeping_rules.is_overlooked(s.text))):
         message = f"{seen.user} runs {seen.short}, which ProxySQL does not take for a temporary table."
         yield Evidence(message, "", repair=repair, value=f"{seen.digest} {seen.user}")
-    calls = [seen for seen in proxy.seen_statements if seen.is_call and is_unkept(seen)]
+    calls = _unkept(rules_of, (seen for seen in proxy.seen_statements if seen.is_call))
     leaving, called = leaving_state(scope.snapshot), set()
     for program in (program for program in leaving if program.kind is ProgramKind.PROCEDURE):
         for seen in (seen for seen in calls if re.search(use_of([program]), seen.text, re.IGNORECASE)):
@@ -215,11 +209,22 @@ def leaked_state(scope: ProxyScope) -> Iterator[Evidence | Undecided]:
         is_unused = all(program.kind is ProgramKind.PROCEDURE for program in others)
         message = f"No rule keeps the connection although {keeping_rules.what_is_left(others, leaving)}."
         yield Evidence(message, "", severity=Severity.INFO if is_unused else None, repair=repair)
+    yield from _unseen_programs(scope, calls)
+
+
+def _unseen_programs(scope: ProxyScope, calls: Sequence[SeenStatement]) -> Iterator[Evidence | Undecided]:
     if calls and (unseen := why_unseen(scope.snapshot)):
         message = f"{calls[0].user} runs {calls[0].short}, and nothing shows what that leaves on the connection."
         yield Evidence(message, unseen, severity=Severity.INFO)
     elif scope.snapshot.nodes and (unseen := why_unseen(scope.snapshot)):
         yield Undecided(unseen)
+
+
+def _unkept(rules_of: Callable[[str], KeepingRules], statements: Iterable[SeenStatement]) -> list[SeenStatement]:
+    """Those of the statements after which no rule of their user keeps the connection for the session."""
+    # A rule also tests the whole text, and a digest may lack the word CREATE.
+    whole = ((seen, re.sub("(?i)^(?=TEMPORARY)", "CREATE OR REPLACE ", seen.text)) for seen in statements)
+    return [seen for seen, text in whole if not rules_of(seen.user).keeps(text, stored_digest(seen.digest))]
 
 
 @proxy_check("last-insert-id", Severity.WARNING, catalog.SEEN_STATEMENTS, Need.DEFINITIONS, Need.VARIABLES)
