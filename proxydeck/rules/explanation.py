@@ -13,9 +13,8 @@ from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.tables.names import RULES, USERS
 from proxydeck.model.text import listing, number, some
-from proxydeck.rules.chain import ClientQuery, Visit
+from proxydeck.rules.chain import MOST_WAYS, ClientQuery, Route, Router, Visit
 from proxydeck.rules.digest_text import NOT_IMITATED, digest_text
-from proxydeck.rules.router import MOST_WAYS, Route, Router
 from proxydeck.rules.routing import roles, rule_effects
 
 _ASSUMES = (

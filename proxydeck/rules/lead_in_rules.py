@@ -17,12 +17,11 @@ from proxydeck.model.edits import Edit
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables.catalog import Layer
-from proxydeck.model.tables.names import RULES
+from proxydeck.model.tables.names import FAST_ROUTING, RULES
 from proxydeck.model.text import number
 from proxydeck.rules.first_rules import insert_first
 from proxydeck.rules.temporary_settings import LEAD_IN_MARK, entry_flags
 
-_FAST_ROUTING = "mysql_query_rules_fast_routing"
 _COMMENTS = r"^\s*(?:/\*.*?\*/\s*)*"
 # Each copy of a rule costs two statements.
 _MOST_COPIES = 50
@@ -143,7 +142,7 @@ def _reading_on_writer(proxy: Proxy, user: str, writers: Mapping[int, int]) -> l
     own.sort(key=lambda rule: number(rule["rule_id"]))
     moved = {str(reader): str(writer) for reader, writer in writers.items()}
     # The rules that end the copy would skip fast routing.
-    routed = any(row.get("username") == user for row in proxy.records(_FAST_ROUTING, Layer.RUNTIME))
+    routed = any(row.get("username") == user for row in proxy.records(FAST_ROUTING, Layer.RUNTIME))
     if routed or len(own) > _MOST_COPIES or not any(rule.get("destination_hostgroup") in moved for rule in own):
         return []
 

@@ -4,17 +4,33 @@ A statement goes to the readers only if a pattern matches it. So whatever is not
 writer, and so does everything if ProxySQL cannot compile or finish the pattern.
 """
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import lru_cache
 
 from proxydeck.clients import null_ids
 from proxydeck.model.config import Definition
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.stored_programs import NodePrograms, any_of
+from proxydeck.model.stored_programs import NodePrograms, Program, ProgramKind, any_of, reaching
 from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.tables.names import RULES
 from proxydeck.model.text import listing, number
 from proxydeck.rules.chain import Chain, ClientQuery
-from proxydeck.rules.writer_only import NODES_OWN, writer_only_names
+
+_QUOTED_NAME = re.compile("`[^`]*`")
+WRITES = r"\b(?:(?:INSERT|REPLACE)\b(?!\s*\()|(?:UPDATE|DELETE)\b)"
+# What uses a lock, or sets or reads something that only the session's own connection knows.
+ASKS_THE_SESSION = (
+    r"\b(?:(?:GET|RELEASE|RELEASE_ALL|IS_FREE|IS_USED)_LOCKS?|ROW_COUNT|FOUND_ROWS|LAST_INSERT_ID|CONNECTION_ID|LASTVAL)"
+    r"\s*\(|\bPREVIOUS\s+VALUE\b|\b(?:SET|INTO)\s+@\w|@\w+\s*:="
+)
+# These schemas differ from node to node.
+NODES_OWN = "information_schema|performance_schema|mysql|sys"
+READS_NODES_OWN = rf"(?<![\w$])(?:{NODES_OWN})`? ?\."
+_HAS_EFFECTS = (
+    rf"{WRITES}|{ASKS_THE_SESSION}|(?<!@)@(?!@)|\b(?:TEMPORARY|FOR\s+SHARE|LOCK\s+IN|VALUE\s+FOR|NEXTVAL|SETVAL)\b"
+)
 
 ATTRIBUTES = "mysql_hostgroup_attributes"
 # This makes a SELECT wait until its node has applied all that was committed before it began.
@@ -64,6 +80,41 @@ _WRITE = "UPDATE t SET a = ?"
 _PATTERN_COLUMNS = ("match_digest", "match_pattern", "negate_match_pattern", "re_modifiers")
 
 
+def writer_only_names(nodes: Iterable[NodePrograms]) -> list[str]:
+    """The tables whose rows Galera does not copy, and the views that read one or that need the writer.
+
+    The functions that a reader would answer wrongly and without an error are listed too, since a new view may use one.
+    """
+    nodes = list(nodes)
+    called = frozenset(each for node in nodes for each in node.programs if each.kind is not ProgramKind.TRIGGER)
+    return list(_names(frozenset(name for node in nodes for name in node.unreplicated), called))
+
+
+@lru_cache(maxsize=32)
+def _names(tables: frozenset[str], called: frozenset[Program]) -> list[str]:
+    """This is asked at every refresh, and the nodes are read far less often."""
+    mention = any_of(tables) if tables else ""
+
+    def with_code(pattern: str, kind: ProgramKind, reading: str = "") -> set[str]:
+        def test(program: Program) -> object:
+            code = _QUOTED_NAME.sub("x", program.code)
+            reads = reading and re.search(reading, program.body, re.IGNORECASE | re.ASCII)
+            return reads or re.search(pattern, code, re.IGNORECASE)
+
+        return {program.name for program in reaching(called, test) if program.kind is kind}
+
+    views = with_code(_HAS_EFFECTS, ProgramKind.VIEW, f"{READS_NODES_OWN}|{mention}" if tables else READS_NODES_OWN)
+    functions = with_code(ASKS_THE_SESSION, ProgramKind.FUNCTION, mention)
+    return sorted({*tables, *views, *(functions - with_code(WRITES, ProgramKind.FUNCTION))})
+
+
+def functions_with_effects(nodes: Iterable[NodePrograms]) -> set[str]:
+    """The stored functions that write, lock or depend on the session, however indirectly."""
+    programs = {program for node in nodes for program in node.programs if program.kind is not ProgramKind.TRIGGER}
+    found = reaching(programs, lambda each: re.search(_HAS_EFFECTS, _QUOTED_NAME.sub("x", each.code), re.IGNORECASE))
+    return {program.name for program in found if program.kind is ProgramKind.FUNCTION}
+
+
 def harmless_text(writer_only: Collection[str]) -> str:
     """The match_pattern of a rule for the readers. It also keeps on the writer whatever has one of these names."""
     return _HARMLESS_TEXT + (f"(?!.*?{any_of(writer_only)})" if writer_only else "")
@@ -96,7 +147,7 @@ def is_reader_rule(rule: Record) -> bool:
 
 def reader_patterns(proxies: Iterable[Proxy]) -> set[str | None]:
     """The patterns of the running rules for the readers, which have the names that stay on the writer."""
-    rules = (rule for proxy in proxies for rule in proxy.records("mysql_query_rules", Layer.RUNTIME))
+    rules = (rule for proxy in proxies for rule in proxy.records(RULES, Layer.RUNTIME))
     return {rule.get("match_pattern") for rule in rules if is_reader_rule(rule)}
 
 
@@ -112,10 +163,10 @@ def rejoins(rule: Record) -> bool:
 
 def lost_way_back(proxy: Proxy, wanted: Proxy) -> Record | None:
     """The rule that `rejoins`, if the memory of `wanted` lacks it although a connected session may still need it."""
-    staying = [rule for rule in wanted.records("mysql_query_rules") if rule.get("active") == "1"]
+    staying = [rule for rule in wanted.records(RULES) if rule.get("active") == "1"]
     if not (staying and proxy.session_reasons.connected) or any(map(rejoins, staying)):
         return None
-    return next(filter(rejoins, proxy.records("mysql_query_rules", Layer.RUNTIME)), None)
+    return next(filter(rejoins, proxy.records(RULES, Layer.RUNTIME)), None)
 
 
 def _rewrites(rule: Record) -> bool:
@@ -127,7 +178,7 @@ def loose_rules(proxy: Proxy, definition: Definition, layer: Layer = Layer.RUNTI
 
     A rule for certain statements, or for all statements of a client, is taken to be meant as it is.
     """
-    rules = (r for r in proxy.records("mysql_query_rules", layer) if r.get("active") != "0" and not r.get("digest"))
+    rules = (r for r in proxy.records(RULES, layer) if r.get("active") != "0" and not r.get("digest"))
     reading = (rule for rule in rules if rule.get("destination_hostgroup") == str(definition.reader))
     return [rule for rule in reading if _matches(rule, _READ_OF_ANY_KIND) and not _matches(rule, _WRITE)]
 
@@ -163,7 +214,7 @@ def recycling(proxy: Proxy, layer: Layer = Layer.RUNTIME) -> list[str]:
 
 
 def rewrites_character_set(proxy: Proxy) -> bool:
-    return any(map(_rewrites, proxy.records("mysql_query_rules", Layer.RUNTIME)))
+    return any(map(_rewrites, proxy.records(RULES, Layer.RUNTIME)))
 
 
 def waits(proxy: Proxy, hostgroup: int, layer: Layer = Layer.RUNTIME) -> bool:

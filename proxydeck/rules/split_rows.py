@@ -1,28 +1,31 @@
-"""The rows and variables of a correct read/write split, for `setup --split` and `doctor --fix stale-reads`."""
+"""Making a read/write split correct, for `setup --split` and `doctor --fix stale-reads`: its edits and its guard."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
 
+from proxydeck.clients.connection_state import counting_earlier_rows
 from proxydeck.errors import InputError
 from proxydeck.model.change import Change, Guard
 from proxydeck.model.config import Definition
+from proxydeck.model.digests import SeenStatement
 from proxydeck.model.edits import Edit, edited
 from proxydeck.model.frame import Cell, Record
 from proxydeck.model.node import NodeState
+from proxydeck.model.normalise import stored_digest
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.stored_programs import NodePrograms
+from proxydeck.model.stored_programs import NodePrograms, Program, ProgramKind, reaching
 from proxydeck.model.tables.catalog import Layer
-from proxydeck.model.tables.names import RULES
+from proxydeck.model.tables.names import FAST_ROUTING, RULES, USERS
 from proxydeck.model.text import listing, number, some
 from proxydeck.model.variables import variable_edit
 from proxydeck.model.versions import release
-from proxydeck.rules import split, split_guards, split_refusals
+from proxydeck.rules import split, split_refusals
 from proxydeck.rules.chain import CLIENT_COLUMNS, clients_of
-from proxydeck.rules.split_entries import SplitEntries
-from proxydeck.rules.writer_only import writer_only_names
+from proxydeck.rules.split import writer_only_names
+from proxydeck.rules.split_refusals import SplitEntries
 
 # How many ids stay free between the split's rules and the others, for the rules that are later put first.
 _ROOM = 1000
@@ -46,6 +49,8 @@ _REWRITING_RULE: Record = {
 }
 # A SET to which further assignments can be added.
 _ASSIGNMENTS = re.compile(r"\s*SET\s+(?!(?:\w+\s+)?TRANSACTION\b|ROLE\b|STATEMENT\b)[^;#]*", re.IGNORECASE)
+
+_GUARD = "split-unsafe"
 
 
 @dataclass
@@ -92,15 +97,18 @@ class SplitRows:
 
     @property
     def guards(self) -> list[Guard]:
+        """Signs that an application does something that no split can make right."""
         users = [clients.get("username") for clients in self.clients]
-        return [
-            *split_guards.locking_sets(self.proxy, self.new_users),
-            *split_guards.counted_rows(self.proxy, users),
-            *split_guards.asking_the_reader(self.proxy, users, self.stored),
-            *split_guards.recycling_sessions(self.proxy),
-            *split_guards.hidden_temporary_tables(self.stored if self.new_users else ()),
-            *(split_guards.new_engines(self.proxy, users, self.stored, self._writer_only) if users else ()),
+        statements = [seen for seen in self.proxy.seen_statements if None in users or seen.user in users]
+        programs = dict.fromkeys(program for node in self.stored for program in node.programs)
+        messages = [
+            *_locking_sets(self.proxy, self.new_users),
+            *(_asking_the_reader(self.proxy, statements, programs) if users else ()),
+            *_recycling_sessions(self.proxy),
+            *(_hidden_temporary_tables(programs) if self.new_users else ()),
+            *(_new_engines(statements, self.stored, self._writer_only) if users else ()),
         ]
+        return [Guard(_GUARD, message) for message in messages]
 
     @property
     def later(self) -> list[Edit]:
@@ -126,7 +134,7 @@ class SplitRows:
         return [rule for rule in rules if rule["destination_hostgroup"] == str(self.definition.reader)]
 
     def _has_other_senders(self) -> bool:
-        columns = (("mysql_users", "default_hostgroup"), (f"{RULES}_fast_routing", "destination_hostgroup"))
+        columns = ((USERS, "default_hostgroup"), (FAST_ROUTING, "destination_hostgroup"))
         reader = str(self.definition.reader)
         return any(row[column] == reader for table, column in columns for row in self.proxy.records(table))
 
@@ -296,3 +304,90 @@ def _read_only_variable(nodes: Iterable[NodeState]) -> str:
     versions = [node.handshake_version for node in nodes]
     is_old = any(release(each) < ((11, 1) if "MariaDB" in each else (5, 7, 20)) for each in versions)
     return "tx_read_only" if is_old else "transaction_read_only"
+
+
+def _locking_sets(proxy: Proxy, users: Collection[str | None]) -> Iterator[str]:
+    """Object if one of the users has sent a SET that locks its session to the writer. None stands for every user."""
+    mended = {stored_digest(rule.get("digest") or "") for rule in proxy.records(RULES, Layer.RUNTIME)}
+    for seen in proxy.session_reasons.effects:
+        if seen.is_set and (None in users or seen.user in users) and stored_digest(seen.digest) not in mended:
+            yield (
+                f"{seen.user} runs {seen.short} on {proxy.address}. ProxySQL then locks the session to the writer, "
+                "so with a split its reads fail with error 9006. If a driver sends it, `proxydeck doctor --fix "
+                "driver-pins` may help. Override this if the statement is no longer sent."
+            )
+            return
+
+
+def _asking_the_reader(proxy: Proxy, statements: Sequence[SeenStatement], programs: Iterable[Program]) -> Iterator[str]:
+    """Object to what needs a SELECT to run on the connection of another statement, since a reader would run it."""
+    for seen in counting_earlier_rows(statements)[:1]:
+        yield (
+            f"{seen.user} runs {seen.short} on {proxy.address}. With a split it fails with error 1148, since the "
+            "SELECT before it runs on another node. Put SQL_CALC_FOUND_ROWS in that SELECT, and then override this."
+        )
+    counting = (seen for seen in statements if re.search(split_refusals.COUNTS_WARNINGS, seen.text, re.IGNORECASE))
+    views = (each for each in programs if each.kind is ProgramKind.VIEW)
+    uses = [
+        *(f"{seen.user} runs {seen.short}" for seen in counting),
+        *(f"The {view} has FOUND_ROWS()" for view in views if "found_rows(" in view.code.lower()),
+    ]
+    if uses:
+        yield (
+            f"{uses[0]}. That relies on the connection of the statement before it, and with a split a SELECT runs on "
+            "another node. Change that, and then override this."
+        )
+
+
+def _recycling_sessions(proxy: Proxy) -> Iterator[str]:
+    """Object if a session may have sent SET CHARACTER SET already. The split's rule comes too late for it."""
+    setting = (seen for seen in proxy.seen_statements if re.match(split.SETS_CHARACTER_SET, seen.text, re.IGNORECASE))
+    if not split.rewrites_character_set(proxy) and (seen := next(setting, None)):
+        yield (
+            f"{seen.user} runs {seen.short} on {proxy.address}. A session that sends it before this action has ended "
+            "stops the readers' connections from waiting for commits. Stop those clients, override this, and then "
+            "start them again."
+        )
+
+
+def _hidden_temporary_tables(programs: Collection[Program]) -> Iterator[str]:
+    """Object if a statement can make a temporary table without a CALL, since no rule can tell that it has."""
+    making = reaching(programs, lambda program: re.search(r"\bTEMPORARY\s+TABLE\b", program.code, re.IGNORECASE))
+    if hidden := [program for program in making if program.kind in (ProgramKind.FUNCTION, ProgramKind.TRIGGER)]:
+        yield (
+            f"ProxySQL cannot see that {some(hidden)} makes a temporary table, so a SELECT from that table would go to "
+            "a reader and fail. Make it in a procedure instead. Override this if no client reads the table."
+        )
+
+
+def _new_engines(
+    statements: Iterable[SeenStatement], nodes: Sequence[NodePrograms], writer_only: Collection[str]
+) -> Iterator[str]:
+    """Object if the application makes tables that are not InnoDB, in a way that the rules fail or cannot see."""
+    lost = "The readers would not get the rows of such a table. Use InnoDB, and then override this."
+    if seen := next((seen for seen in statements if split_refusals.would_fail(seen.text, writer_only)), None):
+        yield f"{seen.user} has run {seen.short}, which would fail with error 1148. {lost}"
+    routines = (each for node in nodes for each in node.programs if each.kind is ProgramKind.PROCEDURE)
+    if making := [each for each in dict.fromkeys(routines) if split_refusals.makes_table(each.body, writer_only)]:
+        yield f"No rule can see that {some(making)} gives a table another engine than InnoDB. {lost}"
+    if engines := sorted({node.default_engine for node in nodes} - {"InnoDB"}):
+        yield f"A node's default_storage_engine is {some(engines)}. {lost}"
+
+
+def stranded_sessions(proxy: Proxy, wanted: Proxy) -> Iterator[Guard]:
+    """Object if connected sessions would skip all query rules, once the memory of `wanted` is loaded."""
+    if rule := split.lost_way_back(proxy, wanted):
+        yield Guard(
+            _GUARD,
+            f"Without rule {rule['rule_id']}, a session that the split keeps on the writer would skip ALL query rules "
+            f"of {proxy.address} until it disconnects. Keep that rule, or override this once clients have reconnected.",
+        )
+
+
+def unchecked_users(proxy: Proxy, wanted: Proxy) -> Iterator[Guard]:
+    """Object if the users in the memory of `wanted` do not fit the checks of a split as well as the present ones."""
+    for definition in wanted.definitions(Layer.MEMORY) if split_refusals.has_checks(wanted, Layer.MEMORY) else ():
+        problem = SplitEntries(wanted, definition).problem
+        if problem and not SplitEntries(proxy, definition, Layer.RUNTIME).problem:
+            advice = f"Override this, and then run `proxydeck doctor --fix stale-reads --cluster {definition.writer}`."
+            yield Guard(_GUARD, f"{problem} {advice}")

@@ -1,20 +1,25 @@
-"""The simulated monitor: it pings and checks the nodes, logs what it found, and moves rows by the model's election."""
+"""The simulated monitors: they ping and check the nodes, log what they found, and move rows as the topologies predict.
+
+Scheduler scripts and Aurora are not simulated.
+"""
 
 import zlib
 from collections.abc import Callable
 
 from proxydeck.model.address import Address
 from proxydeck.model.config import SHUNNED, Definition, Kind
-from proxydeck.model.health import Check, Health, Verdict
+from proxydeck.model.frame import ProxyFrame
+from proxydeck.model.health import Check, Facts, Health, Verdict
+from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables import catalog
 from proxydeck.sandbox.layers import Layers
-from proxydeck.sandbox.other_monitors import Ask, OtherMonitors
 from proxydeck.sandbox.store import Store, Values
 from proxydeck.sandbox.variables import setting
+from proxydeck.topology import interpret_proxy
 from proxydeck.topology.galera.election import settle
-from proxydeck.topology.galera.facts import GaleraFacts
 from proxydeck.topology.galera.monitor import CHECKS, read_checks
-from proxydeck.topology.logs import judge
+from proxydeck.topology.galera.node import GaleraFacts
+from proxydeck.topology.monitors import judge
 
 # Given a node, a user and a password: what the node answers to a check, or the error as ProxySQL logs it.
 Probe = Callable[[Address, str, str], GaleraFacts | str]
@@ -25,12 +30,22 @@ _PLAIN = Definition(0, None, None, None, kind=Kind.PLAIN)
 # What ProxySQL logs in place of the facts when a check fails.
 _PLACEHOLDERS = GaleraFacts(primary=False, read_only=True, state=0, desync=True, rejects=True, donor_rejects=True)
 
+# What a node answers to the check of one definition, or the error as ProxySQL logs it. None for a node
+# that the sandbox knows nothing of, which is left where it is.
+Ask = Callable[[Address, Definition], Facts | str | None]
+WriteLog = Callable[[str, Address, float, Values], None]
+_KINDS = (Kind.GROUP_REPLICATION, Kind.REPLICATION)
+_TABLES = ("mysql_group_replication_hostgroups", "mysql_replication_hostgroups", "global_variables")
+_KEPT = 10
+
 
 def refused(address: Address) -> str:
     return f"{CANNOT_CONNECT}Can't connect to server on '{address.host}' (115)"
 
 
 class SimMonitor:
+    """The pings, and the Galera monitor."""
+
     def __init__(self, store: Store, layers: Layers, probe: Probe, ask: Ask, now: float) -> None:
         self._store = store
         self._layers = layers
@@ -164,3 +179,63 @@ class SimMonitor:
 def _latency_us(node: Address) -> int:
     """Made up, but the same for a node every time."""
     return 150 + zlib.crc32(ascii(node).encode()) % 300
+
+
+class OtherMonitors:
+    """The read_only and Group Replication monitors."""
+
+    def __init__(self, store: Store, layers: Layers, ask: Ask, log: WriteLog) -> None:
+        self._store, self._layers, self._ask, self._log = store, layers, ask, log
+        self._checks: dict[tuple[Kind, Address], list[Check]] = {}
+        self._due = dict.fromkeys(_KINDS, 0.0)
+
+    def wake(self) -> None:
+        self._due = dict.fromkeys(_KINDS, 0.0)
+
+    def catch_up(self, now: float) -> None:
+        """Make one round of each monitor that is due. Rounds that nobody was there to see are left out."""
+        if now < min(self._due.values()):
+            return
+        tables = {f"runtime_{name}": self._store.read(f"runtime_{name}") for name in _TABLES}
+        proxy = interpret_proxy(ProxyFrame(Address("", 0), tables=tables))
+        for kind in (kind for kind in _KINDS if now >= self._due[kind]):
+            interval = proxy.timing(kind).interval
+            at = now - (now - (self._due[kind] or now)) % interval
+            self._due[kind] = at + interval
+            for definition in proxy.definitions() if proxy.variables().get("mysql-monitor_enabled") != "false" else ():
+                if definition.kind is kind and definition.active:
+                    self._round(proxy, definition, at)
+
+    def _round(self, proxy: Proxy, definition: Definition, at: float) -> None:
+        kind, monitor = definition.kind, proxy.monitors[definition.kind]
+        nodes, health = definition.rows(self._layers.servers.values()), {}
+        for node, rows in nodes.items():
+            answer = self._ask(node, definition)
+            if answer is None or (kind is Kind.REPLICATION and all(row.soft for row in rows)):
+                continue
+            check = Check(node, at, None, None, answer) if isinstance(answer, str) else Check(node, at, 0.001, answer)
+            self._checks[kind, node] = [*self._checks.get((kind, node), [])[-_KEPT:], check]
+            self._log(monitor.logs[0].source, node, at, _logged(kind, check))
+            if verdict := proxy.verdict(self._checks[kind, node], definition):
+                health[node] = verdict
+        live = [row for rows in nodes.values() for row in rows]
+        layout = monitor.settle(definition, live, health)
+        if monitor.pause_status:
+            well = {node for node, verdict in health.items() if verdict.health is not Health.OFFLINE}
+            layout = tuple(
+                row.at(row.hostgroup) if row.status == SHUNNED and row.address in well else row for row in layout
+            )
+        self._layers.rearrange(definition, live, layout)
+
+
+def _logged(kind: Kind, check: Check) -> Values:
+    facts = check.facts
+    common = {"success_time_us": int((check.took or 0) * 1e6), "error": check.error}
+    if kind is Kind.REPLICATION:
+        return {**common, "read_only": int(facts.read_only) if facts else None}
+    return {
+        **common,
+        "viable_candidate": "YES" if facts and facts.in_sync else "NO",
+        "read_only": "NO" if facts and not facts.read_only else "YES",
+        "transactions_behind": facts.queue if facts else -1,
+    }

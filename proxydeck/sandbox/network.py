@@ -15,14 +15,12 @@ from proxydeck.model.config import Definition, Kind
 from proxydeck.model.frame import Frame, NodeFrame, Table
 from proxydeck.model.health import Facts, failures_in_a_row
 from proxydeck.model.proxy import Proxy
-from proxydeck.sandbox import admin, replication
 from proxydeck.sandbox.monitor import refused
 from proxydeck.sandbox.node import SimNode, values_of
-from proxydeck.sandbox.proxy import SimProxy
+from proxydeck.sandbox.proxy import SimProxy, answer
 from proxydeck.sandbox.store import Answer
 from proxydeck.topology import TOPOLOGIES, interpret
-from proxydeck.topology.galera.facts import SYNCED, GaleraFacts
-from proxydeck.topology.galera.node import GaleraNode
+from proxydeck.topology.galera.node import SYNCED, GaleraFacts, GaleraNode
 
 _STATEMENTS_KEPT = 20_000
 
@@ -126,7 +124,7 @@ class Sandbox:
         if proxy is None or proxy.error:
             raise _silence(address, proxy)
         proxy.catch_up()
-        return admin.answer(proxy, sql, stats_user=self.stats_user)
+        return answer(proxy, sql, stats_user=self.stats_user)
 
     def _ask_node(self, address: Address, sql: str) -> Answer:
         node = self.sim_nodes.get(address)
@@ -158,9 +156,9 @@ class _Link:
         await _run(self.sandbox.before, statement)
         self.sandbox.statements.append(statement)
         del self.sandbox.statements[:-_STATEMENTS_KEPT]
-        answer = self.ask(self.address, sql)
+        result = self.ask(self.address, sql)
         await _run(self.sandbox.after, statement)
-        return answer
+        return result
 
 
 async def _run(hooks: list[Hook], statement: SentStatement) -> None:
@@ -196,7 +194,7 @@ def _nodes(frame: Frame) -> list[NodeFrame]:
             nodes[address] = replace(node, values={**values_of(facts), **node.values} if node.error else node.values)
         for address, checks in proxy.checks.items():
             if address not in nodes and (last := checks[-1].facts):
-                nodes[address] = NodeFrame(address, error=_absent(address), values=replication.values_of(last))
+                nodes[address] = NodeFrame(address, error=_absent(address), values=values_of(last))
     return list(nodes.values())
 
 

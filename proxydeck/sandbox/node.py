@@ -1,22 +1,23 @@
-"""One simulated database node."""
+"""One simulated database node, and what it answers."""
 
 import fnmatch
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from proxydeck.errors import LinkCause, StatementError
 from proxydeck.model.address import Address
+from proxydeck.model.config import ONLINE
 from proxydeck.model.frame import NodeFrame, Table
+from proxydeck.model.health import Facts
 from proxydeck.model.node import GROUP_PRIMARY
-from proxydeck.sandbox import replication
-from proxydeck.sandbox.locks import SimLocks
+from proxydeck.model.stored_programs import Program, ProgramKind
+from proxydeck.model.tables import catalog
 from proxydeck.sandbox.monitor import CANNOT_CONNECT, refused
-from proxydeck.sandbox.programs import SimPrograms
 from proxydeck.sandbox.store import Answer
-from proxydeck.topology.galera.facts import DONOR, SYNCED, GaleraFacts
-from proxydeck.topology.galera.node import STATUS, VARIABLES, GaleraNode
+from proxydeck.topology.galera.node import DONOR, STATUS, SYNCED, VARIABLES, GaleraFacts, GaleraNode
 from proxydeck.topology.galera.topology import Galera
-from proxydeck.topology.group.node import GROUP
+from proxydeck.topology.group_replication import MEMBERS_SQL, GroupFacts
+from proxydeck.topology.server import GROUP
 
 _FIRST_UPTIME = 3600
 _SWITCH = {"ON": "ON", "1": "ON", "TRUE": "ON", "OFF": "OFF", "0": "OFF", "FALSE": "OFF"}
@@ -28,6 +29,17 @@ _SETTABLE = {
 }
 _SHOW = re.compile(r"SHOW GLOBAL (STATUS|VARIABLES)(?: LIKE '(.*)'| WHERE Variable_name IN \((.*)\))?", re.IGNORECASE)
 _SET = re.compile(r"SET GLOBAL (\w+) ?= ?'?(\w*)'?", re.IGNORECASE)
+
+# Each table, and a pattern for the statement that reads it.
+_LOCK_READS = {
+    catalog.NODE_SESSIONS: r"information_schema\.PROCESSLIST",
+    catalog.ROW_WAITS: "INNODB_LOCK_WAITS|data_lock_waits",
+    catalog.METADATA_WAITS: "metadata_locks",
+}
+
+_REPLICA_STATUS = re.compile("SHOW (ALL SLAVES|SLAVE|REPLICA) STATUS")
+_MEMBERS = " ".join(MEMBERS_SQL.split())
+_SET_PRIMARY = re.compile(r"SELECT group_replication_set_as_primary\('([\w-]+)'\)")
 
 
 class SimNode:
@@ -106,11 +118,11 @@ class SimNode:
             return Answer(Table(("UNIX_TIMESTAMP()",), ((str(int(self._clock())),),)))
         if sql in Galera.read_without_waiting:
             return Answer()
-        if replication.REPLICA_STATUS.fullmatch(sql):
-            return Answer(replication.replica_status(self.values))
-        if sql == replication.MEMBERS:
-            return Answer(replication.members(self.values, (each.values for each in self.peers.values() if each.alive)))
-        if found := replication.SET_PRIMARY.fullmatch(sql):
+        if _REPLICA_STATUS.fullmatch(sql):
+            return Answer(_replica_status(self.values))
+        if sql == _MEMBERS:
+            return Answer(_group_members(self.values, (each.values for each in self.peers.values() if each.alive)))
+        if found := _SET_PRIMARY.fullmatch(sql):
             self.set_primary(found[1])
             return Answer()
         if answer := self.sessions.answer(sql) or self.programs.answer(sql):
@@ -163,18 +175,107 @@ class SimNode:
             raise StatementError("Operation 'desync' failed for SET GLOBAL wsrep_desync=ON", 1396)
 
 
-def values_of(facts: GaleraFacts) -> dict[str, str]:
+class SimLocks:
+    """A node's sessions and lock waits. They stay as they were recorded until one is ended."""
+
+    def __init__(self, tables: Mapping[str, Table]) -> None:
+        self.tables = {name: tables.get(name, Table()) for name in _LOCK_READS}
+
+    def answer(self, sql: str) -> Answer | None:
+        """None if the statement is not about sessions."""
+        if killing := re.fullmatch(r"KILL (?:CONNECTION|QUERY) (\d+)", sql):
+            self._end(killing[1])
+            return Answer()
+        name = next((name for name, pattern in _LOCK_READS.items() if re.search(pattern, sql)), None)
+        return Answer(self.tables[name]) if name else None
+
+    def _end(self, session: str) -> None:
+        """End a session. Those that wait for it, directly or behind others, finish their work and go too."""
+        listed = self.tables[catalog.NODE_SESSIONS]
+        if all(row.get("id") != session for row in listed.records()):
+            raise StatementError(f"Unknown thread id: {session}", 1094)
+        waits = [row for name in (catalog.ROW_WAITS, catalog.METADATA_WAITS) for row in self.tables[name].records()]
+        gone: set[str | None] = {session}
+        while freed := {row.get("waiter") for row in waits if row.get("blocker") in gone} - gone:
+            gone |= freed
+        rows = (row for row, record in zip(listed.rows, listed.records(), strict=True) if record.get("id") not in gone)
+        self.tables[catalog.NODE_SESSIONS] = Table(listed.columns, tuple(rows))
+
+
+class SimPrograms:
+    """A node's triggers, routines and views. A recording has none, so a rehearsal starts with none."""
+
+    def __init__(self) -> None:
+        self.stored: list[Program] = []
+        # The names of the tables that are not InnoDB.
+        self.unreplicated: list[str] = []
+        self.default_engine = "InnoDB"
+        self.auto_is_null = False
+        # Without the privileges a login sees no program, and gets no error.
+        self.visible = True
+
+    def add(self, kind: str, name: str, body: str, table: str = "") -> None:
+        self.stored.append(Program(ProgramKind(kind), "app", name, body, table))
+
+    def answer(self, sql: str) -> Answer | None:
+        """None if the statement is not about programs."""
+        if sql == "SHOW GRANTS":
+            privileges = "ALL PRIVILEGES" if self.visible else "USAGE"
+            return Answer(Table(("Grants",), ((f"GRANT {privileges} ON *.* TO `dba`@`%`",),)))
+        if "information_schema.TRIGGERS" in sql:
+            columns = ("kind", "schema_name", "name", "body", "table_name")
+            rows = [(each.kind.name, each.schema, each.name, each.body, each.table) for each in self.stored]
+            return Answer(Table(columns, tuple(rows) if self.visible else ()))
+        if "information_schema.COLUMNS" in sql:
+            return Answer(Table(("schema_name", "table_name", "name", "position", "default", "is_auto")))
+        if "default_storage_engine" in sql:
+            return Answer(Table(("engine", "auto_is_null"), ((self.default_engine, str(int(self.auto_is_null))),)))
+        if "ENGINE <> 'InnoDB'" in sql:
+            return Answer(Table(("name",), tuple((name,) for name in self.unreplicated)))
+        return None
+
+
+def _replica_status(values: Mapping[str, str]) -> Table:
+    host, _, port = values.get("replica_source", "").rpartition(":")
+    row = {
+        "Slave_IO_Running": values.get("replica_io"),
+        "Slave_SQL_Running": values.get("replica_sql"),
+        "Seconds_Behind_Master": values.get("replica_lag"),
+        "Last_SQL_Errno": values.get("replica_errno"),
+        "Master_Host": host,
+        "Master_Port": port,
+    }
+    return Table(tuple(row), (tuple(row.values()),) if "replica_io" in values else ())
+
+
+def _group_members(own: Mapping[str, str], running: Iterable[Mapping[str, str]]) -> Table:
+    """A member that has left its group sees only itself."""
+    peers = [each for each in running if each.get(GROUP) == own.get(GROUP) and each.get("member_state") != "OFFLINE"]
+    rows = (
+        (
+            each.get("server_uuid"),
+            each.get("member_state"),
+            "PRIMARY" if each.get(GROUP_PRIMARY) == each.get("server_uuid") else "SECONDARY",
+            each.get("applier_queue"),
+        )
+        for each in (peers if own in peers else [own])
+    )
+    return Table(("id", "state", "role", "queue"), tuple(rows))
+
+
+def values_of(facts: Facts) -> dict[str, str]:
     """The values of a node that would answer a check with `facts`."""
-    switches = {
-        "read_only": facts.read_only,
-        "wsrep_desync": facts.desync,
-        "wsrep_sst_donor_rejects_queries": facts.donor_rejects,
-    }
-    return {
-        **{name: "ON" if on else "OFF" for name, on in switches.items()},
-        **({"pxc_maint_mode": "MAINTENANCE"} if facts.maintenance else {}),
-        "wsrep_cluster_status": "Primary" if facts.primary else "non-Primary",
-        "wsrep_local_recv_queue": str(facts.queue),
-        "wsrep_local_state": str(facts.state),
-        "wsrep_reject_queries": "ALL" if facts.rejects else "NONE",
-    }
+    values = {"read_only": "ON" if facts.read_only else "OFF"}
+    if isinstance(facts, GroupFacts):
+        values |= {"member_state": ONLINE if facts.viable else "OFFLINE", "group_size": "1", "group_reachable": "1"}
+    if isinstance(facts, GaleraFacts):
+        values |= {
+            "wsrep_desync": "ON" if facts.desync else "OFF",
+            "wsrep_sst_donor_rejects_queries": "ON" if facts.donor_rejects else "OFF",
+            **({"pxc_maint_mode": "MAINTENANCE"} if facts.maintenance else {}),
+            "wsrep_cluster_status": "Primary" if facts.primary else "non-Primary",
+            "wsrep_local_recv_queue": str(facts.queue),
+            "wsrep_local_state": str(facts.state),
+            "wsrep_reject_queries": "ALL" if facts.rejects else "NONE",
+        }
+    return values

@@ -1,21 +1,192 @@
-"""One simulated proxy's clients, its process list and its query digests."""
+"""One simulated proxy's clients: when each gets a backend connection and keeps it, its process list and its digests.
 
+This is written from ProxySQL's behaviour and shares no logic with the code that explains sessions, which it tests.
+"""
+
+import hashlib
+import json
+import re
 from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 from proxydeck.errors import StatementError
 from proxydeck.model.address import Address
-from proxydeck.model.connections import DETAILS_VARIABLE, Flag, read_connections
-from proxydeck.model.frame import ProxyFrame
+from proxydeck.model.connections import DETAILS_VARIABLE, PINNING, Flag, read_connections
+from proxydeck.model.frame import ProxyFrame, Record
 from proxydeck.model.sessions import Session, Until
 from proxydeck.model.tables import catalog
 from proxydeck.model.text import number
-from proxydeck.sandbox.clients import Backend, Client, digest, digest_text, through_rules
+from proxydeck.rules.patterns import finds, rewritten
 from proxydeck.sandbox.layers import Layers, PoolKey
 from proxydeck.sandbox.store import Store, Values
 from proxydeck.sandbox.variables import setting
 from proxydeck.topology import interpret_proxy
 
+_STATE = {
+    "^PREPARE ": Flag.PREPARED_STATEMENT,
+    "^LOCK TABLE": Flag.LOCK_TABLES,
+    "^CREATE TEMPORARY TABLE ": Flag.TEMPORARY_TABLE,
+    r"GET_LOCK\(": Flag.GET_LOCK,
+    "SQL_CALC_FOUND_ROWS": Flag.FOUND_ROWS,
+}
+_TRACKED = r"(NAMES \w+|(autocommit|time_zone|sql_mode) ?= ?\?|sql_mode=CONCAT\(@@sql_mode,\?\))"
+_TRACKED_SET = rf"SET {_TRACKED}(,{_TRACKED})*$"
+_HARMLESS_SELECT = r"SELECT @@(session\.)?(version|tx_isolation|transaction_isolation)\w*$"
+_IN_TRANSACTION, _AUTOCOMMIT = 1, 2
+
 _CLIENT_HOST = "192.0.2.7"
+
+
+@dataclass
+class Backend:
+    """A connection that a session keeps."""
+
+    node: Address
+    flags: int = 0
+    # When the open transaction began.
+    began: float | None = None
+    # The statements for which the connection is still kept after an INSERT, and when that runs out by itself.
+    token: int = 0
+    expires: float | None = None
+    # True if it is kept until the session ends, whatever the flags say. Recorded and made-up sessions use this.
+    stuck: bool = False
+
+
+@dataclass
+class Client:
+    id: int
+    user: str
+    address: Address
+    connected: float
+    last_used: float
+    schema: str = "app"
+    command: str = "Sleep"
+    query: str | None = None
+    hostgroup: int = -1
+    backends: dict[int, Backend] = field(default_factory=dict)
+    # True for a recorded session that was only doing short work. It releases its connection as soon as its row stops
+    # serving.
+    short_lived: bool = False
+    # True while its statement waits for a connection in `hostgroup`. Nothing in the sandbox sets this by itself.
+    waiting: bool = False
+
+    def run(
+        self,
+        text: str,
+        rule: Record,
+        hostgroup: int,
+        take: Callable[[int], Address],
+        now: float,
+        variables: Mapping[str, str],
+    ) -> bool:
+        """Run a statement, given as its digest text. False if ProxySQL has answered it without a node.
+
+        `rule` has the settings that the query rules gave it. Every INSERT returns an id, and dividing raises a warning.
+        """
+
+        def has(pattern: str) -> bool:
+            return re.search(pattern, text, re.IGNORECASE) is not None
+
+        self.last_used = now
+        for each in self.backends.values():
+            each.flags &= ~Flag.HAS_WARNINGS.value
+        self.release(now)
+        if error := rule.get("error_msg"):
+            raise StatementError(error, 1148)
+        if rule.get("OK_msg") is not None or re.match(_TRACKED_SET, text, re.IGNORECASE):
+            return False
+        self.hostgroup = next((group for group, each in self.backends.items() if each.began is not None), hostgroup)
+        if self.hostgroup not in self.backends:
+            self.backends[self.hostgroup] = Backend(take(self.hostgroup))
+        backend = self.backends[self.hostgroup]
+        backend.flags |= sum(flag for pattern, flag in _STATE.items() if has(pattern))
+        backend.flags |= Flag.HAS_WARNINGS * has(r"\?/\?") | Flag.NO_MULTIPLEX * (rule.get("multiplex") == "0")
+        if has("^SET "):
+            backend.flags |= Flag.USER_VARIABLE | Flag.NO_MULTIPLEX
+        elif has("@") and rule.get("multiplex") != "2" and not has(_HARMLESS_SELECT):
+            backend.flags |= Flag.USER_VARIABLE
+        if has("^(BEGIN|START TRANSACTION|COMMIT|ROLLBACK)$"):
+            backend.began = now if has("^(BEGIN|START)") else None
+        delay = setting(variables, "mysql-auto_increment_delay_multiplex")
+        backend.token = delay if delay and has("^INSERT") else max(0, backend.token - 1)
+        timeout = setting(variables, "mysql-auto_increment_delay_multiplex_timeout_ms") / 1000
+        backend.expires = now + timeout if timeout else None
+        if variables.get("mysql-multiplexing") == "false":
+            backend.expires, backend.stuck = None, True
+        elif self.command == "Sleep":
+            backend.stuck = False
+        self.release(now)
+        return True
+
+    def release(self, now: float) -> None:
+        """Give back every connection that nothing keeps."""
+        for group, each in list(self.backends.items()):
+            delayed = each.token and (each.expires is None or now < each.expires)
+            pinned = each.flags & (PINNING | Flag.HAS_WARNINGS) or each.began is not None
+            if not (each.stuck or self.short_lived or pinned or delayed):
+                del self.backends[group]
+
+    def row(self, now: float, *, detailed: bool) -> Values:
+        """Its row in the process list."""
+        row: dict[str, str | int | None] = {
+            **{"ThreadID": 0, "SessionID": self.id, "user": self.user, "db": self.schema, "hostgroup": self.hostgroup},
+            **{"cli_host": self.address.host, "cli_port": self.address.port or None},
+            "command": "Connect" if self.waiting else self.command if self.backends else "Sleep",
+            "time_ms": max(0, round((now - self.last_used) * 1000)),
+            "extended_info": self._extended_info(now) if detailed else None,
+        }
+        if current := self.backends.get(self.hostgroup):
+            row |= {"srv_host": current.node.host, "srv_port": current.node.port, "info": self.query}
+            row["status_flags"] = int(current.flags)
+        return row
+
+    def _extended_info(self, now: float) -> str:
+        began = min((each.began for each in self.backends.values() if each.began is not None), default=0)
+        backends = [{"hostgroup_id": group, "conn": _connection_info(each)} for group, each in self.backends.items()]
+        ages = {"age_ms": round((now - self.connected) * 1e3), "transaction_time_ms": round((now - began) * 1e6)}
+        return json.dumps({**ages, "backends": backends})
+
+
+def _connection_info(backend: Backend) -> dict[str, object]:
+    status = _AUTOCOMMIT | _IN_TRANSACTION * (backend.began is not None)
+    return {
+        "MultiplexDisabled": bool(backend.flags or backend.token),
+        "auto_increment_delay_token": backend.token,
+        "mysql": {"host": backend.node.host, "port": backend.node.port, "server_status": status},
+        "status": {flag.detail_name: bool(backend.flags & flag) for flag in Flag if flag is not Flag.SQL_LOG_BIN},
+    }
+
+
+def digest_text(sql: str) -> str:
+    """The statement without its comments and values."""
+    bare = re.sub(r"'[^']*'|\b\d+\b", "?", re.sub(r"/\*.*?\*/", "", sql))
+    return re.sub(r" ?, ?", ",", " ".join(bare.split()))
+
+
+def digest(text: str) -> str:
+    return "0x" + hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:16].upper()
+
+
+def through_rules(rules: list[Record], user: str, sql: str) -> tuple[str, Record]:
+    """The statement as the query rules rewrite it, and the settings that they give it."""
+    text, flag = digest_text(sql), 0
+    result: dict[str, str | None] = {}
+    for rule in sorted(rules, key=lambda rule: number(rule["rule_id"])):
+        patterns = ((rule["match_digest"], text), (rule["match_pattern"], sql))
+        if number(rule["flagIN"]) != flag or rule["username"] not in (None, user):
+            continue
+        if rule["digest"] not in (None, digest(text)):
+            continue
+        if not all(finds(pattern, subject, caseless=True) for pattern, subject in patterns if pattern):
+            continue
+        result |= {column: cell for column, cell in rule.items() if cell is not None}
+        if rule["match_pattern"] and rule["replace_pattern"] is not None:
+            sql = rewritten(rule["match_pattern"], rule["replace_pattern"], sql, caseless=True, everywhere=False) or sql
+        if rule["apply"] == "1":
+            break
+        flag = number(rule["flagOUT"], flag)
+    return sql, result
 
 
 class Sessions:

@@ -10,15 +10,12 @@ from proxydeck.model.topology import Topology
 from proxydeck.topology.aurora import Aurora, AuroraOperations
 from proxydeck.topology.galera.operations import GaleraOperations
 from proxydeck.topology.galera.topology import Galera
-from proxydeck.topology.group.operations import GroupOperations
-from proxydeck.topology.group.topology import GroupReplication
+from proxydeck.topology.group_replication import GroupOperations, GroupReplication
 from proxydeck.topology.move import Move
 from proxydeck.topology.operations import Operations
 from proxydeck.topology.plain import Plain
-from proxydeck.topology.replication.operations import ReplicationOperations
-from proxydeck.topology.replication.topology import Replication
-from proxydeck.topology.scripts.operations import CheckerOperations, PerconaOperations
-from proxydeck.topology.scripts.topology import GaleraChecker, PerconaScheduler
+from proxydeck.topology.replication_hostgroups import Replication, ReplicationOperations
+from proxydeck.topology.scripted import CheckerOperations, GaleraChecker, PerconaOperations, PerconaScheduler
 
 # In the order of the kinds.
 _ALL: dict[Topology, type[Operations]] = {

@@ -12,9 +12,9 @@ from proxydeck.model.proxy import Proxy
 from proxydeck.model.text import number
 from proxydeck.model.topology import Topology
 from proxydeck.topology import members, server
+from proxydeck.topology.monitors import PingMonitor, two_hostgroups
 from proxydeck.topology.move import FollowedMove
 from proxydeck.topology.operations import Operations
-from proxydeck.topology.pings import PingMonitor
 
 _LEFT_ALONE = "ProxySQL's Aurora monitor adds and places these servers. Make the change in AWS."
 
@@ -26,15 +26,8 @@ class AuroraMonitor(PingMonitor):
 
     def find_definitions(self, tables: Tables, taken: Collection[int]) -> Sequence[Definition]:
         found = (
-            Definition(
-                number(row.get("writer_hostgroup")),
-                None,
-                number(row.get("reader_hostgroup")),
-                None,
-                row.get("active") != "0",
-                reader_mode=number(row.get("writer_is_also_reader")),
-                comment=row.get("comment") or "",
-                kind=self.kind,
+            two_hostgroups(row, self.kind)._replace(
+                active=row.get("active") != "0", reader_mode=number(row.get("writer_is_also_reader"))
             )
             for row in tables(self.definitions_table).parse(Table.records)
         )

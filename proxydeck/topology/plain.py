@@ -13,9 +13,9 @@ from proxydeck.model.proxy import Proxy
 from proxydeck.model.topology import Topology
 from proxydeck.topology import jobs, members, server
 from proxydeck.topology.galera.topology import Galera
-from proxydeck.topology.group.topology import GroupReplication
-from proxydeck.topology.pings import PingMonitor
-from proxydeck.topology.replication.topology import Replication
+from proxydeck.topology.group_replication import GroupReplication
+from proxydeck.topology.monitors import PingMonitor
+from proxydeck.topology.replication_hostgroups import Replication
 
 _GALERA, _GROUP, _REPLICATION = Galera(), GroupReplication(), Replication()
 

@@ -5,18 +5,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from proxydeck.model.frame import Record, Table
 from proxydeck.model.health import Health, Verdict
 from proxydeck.model.node import Detail, NodeState
 from proxydeck.model.text import number
-from proxydeck.model.versions import release
 
 STATUS = ("threads_connected",)
 # The GTIDs are not kept. They are turned into a count of transactions.
 _GTIDS = ("gtid_current_pos", "gtid_executed")
-_GROUP = "group_replication_group_name"
+GROUP = "group_replication_group_name"
 # These show that a server gets changes by other means than a replication channel.
-OTHER_MEANS = ("wsrep_on", _GROUP)
+OTHER_MEANS = ("wsrep_on", GROUP)
 # Any one of these makes a server refuse the application's writes.
 _READ_ONLY = ("read_only", "innodb_read_only", "super_read_only")
 # These are read from every kind of node.
@@ -157,7 +155,7 @@ class ServerNode(AnyServer):
     @property
     def stands_alone(self) -> bool:
         """Whether it is known to get nobody's changes: through no channel, cluster or shared storage."""
-        has_other_means = self.flag("wsrep_on") or self.flag("innodb_read_only") or self.values.get(_GROUP)
+        has_other_means = self.flag("wsrep_on") or self.flag("innodb_read_only") or self.values.get(GROUP)
         return bool(self.facts) and not (has_other_means or {"replica_io", "replica_unread"} & self.values.keys())
 
     @property
@@ -177,39 +175,6 @@ class ServerNode(AnyServer):
         if self.count("replica_errno"):
             details.append(Detail("last error", values["replica_errno"], True))
         return details
-
-
-def replica_status_sql(values: Mapping[str, str]) -> str:
-    version = values.get("version", "")
-    if "MariaDB" in version:
-        return "SHOW ALL SLAVES STATUS"
-    return "SHOW REPLICA STATUS" if release(version) >= (8, 0, 22) else "SHOW SLAVE STATUS"
-
-
-def with_replica_status(values: Mapping[str, str], answer: Table | None) -> dict[str, str]:
-    """The values, with those of the replication channel that is worst off."""
-    if answer is None:
-        return {**counted(values), "replica_unread": "ON"}
-    channels = [_channel(row) for row in answer.records()]
-
-    def trouble(channel: Mapping[str, str]) -> tuple[bool, int]:
-        return {channel["replica_io"], channel["replica_sql"]} != {"Yes"}, number(channel.get("replica_lag"))
-
-    return {**counted(values), **max(channels, key=trouble, default={})}
-
-
-def _channel(row: Record) -> dict[str, str]:
-    # MySQL 8.0.22 renamed the columns.
-    cells = {name.replace("Slave", "Replica").replace("Master", "Source"): cell for name, cell in row.items()}
-    lag = cells.get("Seconds_Behind_Source")
-    return {
-        "replica_io": cells.get("Replica_IO_Running") or "No",
-        "replica_sql": cells.get("Replica_SQL_Running") or "No",
-        "replica_source": f"{cells.get('Source_Host')}:{cells.get('Source_Port')}",
-        # The error's text is left out, because it can quote a statement with its values.
-        "replica_errno": str(number(cells.get("Last_SQL_Errno")) or number(cells.get("Last_IO_Errno"))),
-        **({} if lag is None else {"replica_lag": lag}),
-    }
 
 
 def counted(values: Mapping[str, str]) -> dict[str, str]:

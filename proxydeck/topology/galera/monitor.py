@@ -10,12 +10,10 @@ from proxydeck.model.health import Check, Health, Verdict
 from proxydeck.model.monitor import Checks, Log, Tables, Timing
 from proxydeck.model.text import number
 from proxydeck.model.versions import release
-from proxydeck.topology import logs
 from proxydeck.topology.galera import election
-from proxydeck.topology.galera.facts import DONOR, GaleraFacts
-from proxydeck.topology.monitors import CheckingMonitor, four_hostgroups
+from proxydeck.topology.galera.node import DONOR, GaleraFacts
+from proxydeck.topology.monitors import LOG_KEY, CheckingMonitor, four_hostgroups, judge, logged_check, read_log
 
-DEFINITIONS = "mysql_galera_hostgroups"
 CHECKS = "mysql_server_galera_log"
 
 # With wsrep_sync_wait on, a non-Primary node fails the check's SELECT at once with the first of these.
@@ -24,8 +22,8 @@ _WITHOUT_QUORUM = ("Lock wait timeout exceeded", "WSREP has not yet prepared nod
 
 class GaleraMonitor(CheckingMonitor):
     kind = Kind.GALERA
-    definitions_table = DEFINITIONS
-    logs = (Log(CHECKS, CHECKS, (*logs.KEY, "primary_partition", "wsrep_local_state", "error")),)
+    definitions_table = "mysql_galera_hostgroups"
+    logs = (Log(CHECKS, CHECKS, (*LOG_KEY, "primary_partition", "wsrep_local_state", "error")),)
     rebuilds_rows = True
     pause_status = OFFLINE_SOFT
     interval_variable = "mysql-monitor_galera_healthcheck_interval"
@@ -43,13 +41,13 @@ class GaleraMonitor(CheckingMonitor):
     settle = staticmethod(election.settle)
 
     def find_definitions(self, tables: Tables, taken: Collection[int]) -> Sequence[Definition]:
-        return tables(DEFINITIONS).parse(read_definitions)
+        return tables(self.definitions_table).parse(read_definitions)
 
     def find_checks(self, tables: Tables) -> Checks:
         return tables(CHECKS).parse(read_checks)
 
     def verdict(self, checks: Sequence[Check], definition: Definition, timing: Timing, version: str) -> Verdict | None:
-        verdict = logs.judge(checks, definition.max_behind, timing.max_timeouts)
+        verdict = judge(checks, definition.max_behind, timing.max_timeouts)
         last = checks[-1].facts if checks else None
         donor = isinstance(last, GaleraFacts) and last.state == DONOR
         if donor and verdict and verdict.health is not Health.OFFLINE and release(version) < (2, 0, 18):
@@ -57,10 +55,7 @@ class GaleraMonitor(CheckingMonitor):
         return verdict
 
 
-def read_check(row: Record) -> Check:
-    address, at = logs.node_and_time(row)
-    if error := row.get("error"):
-        return Check(address, at, None, None, error, error.startswith(_WITHOUT_QUORUM))
+def _read_check(row: Record) -> Check:
     facts = GaleraFacts(
         row.get("primary_partition") == "YES",
         row.get("read_only") == "YES",
@@ -71,11 +66,12 @@ def read_check(row: Record) -> Check:
         row.get("wsrep_sst_donor_rejects_queries") == "YES",
         row.get("pxc_maint_mode") == "YES",
     )
-    return Check(address, at, number(row.get("success_time_us")) / 1e6, facts)
+    check = logged_check(row, facts)
+    return check._replace(refused_without_quorum=check.error.startswith(_WITHOUT_QUORUM)) if check.error else check
 
 
 def read_checks(table: Table) -> dict[Address, list[Check]]:
-    return logs.read_log(table, read_check)
+    return read_log(table, _read_check)
 
 
 def read_definitions(table: Table) -> tuple[Definition, ...]:

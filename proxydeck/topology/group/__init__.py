@@ -1,1 +1,0 @@
-"""MySQL Group Replication, placed by ProxySQL's own monitor."""

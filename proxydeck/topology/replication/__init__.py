@@ -1,1 +1,0 @@
-"""Replication hostgroups: a primary and its replicas, placed by read_only."""

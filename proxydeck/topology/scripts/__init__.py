@@ -1,1 +1,0 @@
-"""Galera under a scheduler script."""
