@@ -142,7 +142,8 @@ class Chain:
 
     def _after_match(self, walk: Walk, visit: Visit) -> Iterator[Walk]:
         rule = visit.rule
-        flags = _flags_out(rule)
+        flag_out = number(rule.get("flagOUT"), -1)
+        flags = [flag_out] if flag_out >= 0 else drawn_flags(rule)
         restarts = bool(flags) and walk.restarts < number(self.variables.get("mysql-query_processor_iterations"))
         for flag in flags or [walk.flag]:
             drawn = visit._replace(why=f"it draws flag {flag} by chance", is_assumed=True) if len(flags) > 1 else visit
@@ -219,14 +220,8 @@ def _rewritten(rule: Record, sql: str | None) -> str | None:
     return patterns.rewritten(pattern, replacement, sql, caseless=caseless, everywhere=everywhere)
 
 
-def _flags_out(rule: Record) -> list[int]:
-    """The flags that a rule may set. Its attributes can list several, one of which is drawn by weight."""
-    if (flag := number(rule.get("flagOUT"), -1)) >= 0:
-        return [flag]
-    return drawn_flags(rule)
-
-
 def drawn_flags(rule: Record) -> list[int]:
+    """The flags that a rule's attributes list, one of which is drawn by weight."""
     try:
         listed = json.loads(rule.get("attributes") or "{}")["flagOUTs"]
         return [int(each["id"]) for each in listed if each["weight"] > 0]

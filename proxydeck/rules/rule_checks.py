@@ -39,7 +39,6 @@ _MOST_SAMPLE_USERS = 20
 # The parts of a pattern that are not literal text: a gap, white space, an escaped character, or an anchor.
 _NOT_LITERAL = re.compile(r"(?P<gap>\.[*+]\??)|(?P<space>\\s[*+]?)|\\(?P<escaped>\W)|\\b|[$^]")
 _LISTED, _TEXT_SHOWN = 8, 100
-
 _BEGINS_WITH_A_WRITE = re.compile(r"(\^|\\s[*+]?|\(\?:|[( ])*(INSERT|UPDATE|DELETE|REPLACE)\b", re.IGNORECASE)
 _DRIVER_QUERY = "SELECT @@sql_mode"
 

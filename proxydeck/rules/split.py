@@ -28,6 +28,7 @@ ASKS_THE_SESSION = (
 # These schemas differ from node to node.
 NODES_OWN = "information_schema|performance_schema|mysql|sys"
 READS_NODES_OWN = rf"(?<![\w$])(?:{NODES_OWN})`? ?\."
+# Code that writes, locks or depends on the session.
 _HAS_EFFECTS = (
     rf"{WRITES}|{ASKS_THE_SESSION}|(?<!@)@(?!@)|\b(?:TEMPORARY|FOR\s+SHARE|LOCK\s+IN|VALUE\s+FOR|NEXTVAL|SETVAL)\b"
 )

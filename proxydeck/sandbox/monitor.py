@@ -23,19 +23,17 @@ from proxydeck.topology.monitors import judge
 
 # Given a node, a user and a password: what the node answers to a check, or the error as ProxySQL logs it.
 Probe = Callable[[Address, str, str], GaleraFacts | str]
+# What a node answers to the check of one definition, or the error as ProxySQL logs it. None for a node
+# that the sandbox knows nothing of, which is left where it is.
+Ask = Callable[[Address, Definition], Facts | str | None]
 
 CANNOT_CONNECT = "timeout or error in creating new connection: "
 RING = 100
 _PLAIN = Definition(0, None, None, None, kind=Kind.PLAIN)
 # What ProxySQL logs in place of the facts when a check fails.
 _PLACEHOLDERS = GaleraFacts(primary=False, read_only=True, state=0, desync=True, rejects=True, donor_rejects=True)
-
-# What a node answers to the check of one definition, or the error as ProxySQL logs it. None for a node
-# that the sandbox knows nothing of, which is left where it is.
-Ask = Callable[[Address, Definition], Facts | str | None]
-WriteLog = Callable[[str, Address, float, Values], None]
-_KINDS = (Kind.GROUP_REPLICATION, Kind.REPLICATION)
-_TABLES = ("mysql_group_replication_hostgroups", "mysql_replication_hostgroups", "global_variables")
+_OTHER_KINDS = (Kind.GROUP_REPLICATION, Kind.REPLICATION)
+_OTHER_TABLES = ("mysql_group_replication_hostgroups", "mysql_replication_hostgroups", "global_variables")
 _KEPT = 10
 
 
@@ -50,9 +48,7 @@ class SimMonitor:
         self._store = store
         self._layers = layers
         self._probe, self._ask = probe, ask
-        self.others = OtherMonitors(
-            store, layers, lambda node, kind: self.cut_off.get(node) or ask(node, kind), self._log
-        )
+        self.others = OtherMonitors(store, layers, lambda node, kind: self.cut_off.get(node) or ask(node, kind))
         self._checks = read_checks(store.read(CHECKS))
         self._seen = {definition.writer for definition in layers.definitions}
         self._ping_due = self._connect_due = now
@@ -130,7 +126,7 @@ class SimMonitor:
         for node, answer in answers.items():
             error = answer.removeprefix(CANNOT_CONNECT) if isinstance(answer, str) else None
             took = 0 if error else self.latency_us.get(node) or _latency_us(node)
-            self._log(table, node, at, {f"{kind}_success_time_us": took, f"{kind}_error": error})
+            _log(self._store, table, node, at, {f"{kind}_success_time_us": took, f"{kind}_error": error})
 
     def _log_check(self, node: Address, answer: GaleraFacts | str, at: float) -> None:
         facts, error = (None, answer) if isinstance(answer, str) else (answer, None)
@@ -147,12 +143,7 @@ class SimMonitor:
         }
         row = {name: "YES" if flag else "NO" for name, flag in flags.items()}
         numbers = {"success_time_us": took, "wsrep_local_recv_queue": shown.queue, "wsrep_local_state": shown.state}
-        self._log(CHECKS, node, at, {**row, **numbers, "error": error})
-
-    def _log(self, table: str, node: Address, at: float, values: Values) -> None:
-        self._store.put(table, [{"hostname": node.host, "port": node.port, "time_start_us": round(at * 1e6), **values}])
-        own = f"SELECT rowid FROM {table} WHERE hostname = ? AND port = ?"
-        self._store.delete(table, f"rowid IN ({own} ORDER BY time_start_us DESC LIMIT -1 OFFSET {RING})", *node)
+        _log(self._store, CHECKS, node, at, {**row, **numbers, "error": error})
 
     def _verdicts(self, definition: Definition, checked: list[Address]) -> dict[Address, Verdict]:
         limit = self._setting("galera_healthcheck_max_timeout_count")
@@ -176,6 +167,12 @@ class SimMonitor:
         self._layers.rearrange(definition, live, layout)
 
 
+def _log(store: Store, table: str, node: Address, at: float, values: Values) -> None:
+    store.put(table, [{"hostname": node.host, "port": node.port, "time_start_us": round(at * 1e6), **values}])
+    own = f"SELECT rowid FROM {table} WHERE hostname = ? AND port = ?"
+    store.delete(table, f"rowid IN ({own} ORDER BY time_start_us DESC LIMIT -1 OFFSET {RING})", *node)
+
+
 def _latency_us(node: Address) -> int:
     """Made up, but the same for a node every time."""
     return 150 + zlib.crc32(ascii(node).encode()) % 300
@@ -184,21 +181,21 @@ def _latency_us(node: Address) -> int:
 class OtherMonitors:
     """The read_only and Group Replication monitors."""
 
-    def __init__(self, store: Store, layers: Layers, ask: Ask, log: WriteLog) -> None:
-        self._store, self._layers, self._ask, self._log = store, layers, ask, log
+    def __init__(self, store: Store, layers: Layers, ask: Ask) -> None:
+        self._store, self._layers, self._ask = store, layers, ask
         self._checks: dict[tuple[Kind, Address], list[Check]] = {}
-        self._due = dict.fromkeys(_KINDS, 0.0)
+        self._due = dict.fromkeys(_OTHER_KINDS, 0.0)
 
     def wake(self) -> None:
-        self._due = dict.fromkeys(_KINDS, 0.0)
+        self._due = dict.fromkeys(_OTHER_KINDS, 0.0)
 
     def catch_up(self, now: float) -> None:
         """Make one round of each monitor that is due. Rounds that nobody was there to see are left out."""
         if now < min(self._due.values()):
             return
-        tables = {f"runtime_{name}": self._store.read(f"runtime_{name}") for name in _TABLES}
+        tables = {f"runtime_{name}": self._store.read(f"runtime_{name}") for name in _OTHER_TABLES}
         proxy = interpret_proxy(ProxyFrame(Address("", 0), tables=tables))
-        for kind in (kind for kind in _KINDS if now >= self._due[kind]):
+        for kind in (kind for kind in _OTHER_KINDS if now >= self._due[kind]):
             interval = proxy.timing(kind).interval
             at = now - (now - (self._due[kind] or now)) % interval
             self._due[kind] = at + interval
@@ -215,7 +212,7 @@ class OtherMonitors:
                 continue
             check = Check(node, at, None, None, answer) if isinstance(answer, str) else Check(node, at, 0.001, answer)
             self._checks[kind, node] = [*self._checks.get((kind, node), [])[-_KEPT:], check]
-            self._log(monitor.logs[0].source, node, at, _logged(kind, check))
+            _log(self._store, monitor.logs[0].source, node, at, _logged(kind, check))
             if verdict := proxy.verdict(self._checks[kind, node], definition):
                 health[node] = verdict
         live = [row for rows in nodes.values() for row in rows]

@@ -29,17 +29,15 @@ _SETTABLE = {
 }
 _SHOW = re.compile(r"SHOW GLOBAL (STATUS|VARIABLES)(?: LIKE '(.*)'| WHERE Variable_name IN \((.*)\))?", re.IGNORECASE)
 _SET = re.compile(r"SET GLOBAL (\w+) ?= ?'?(\w*)'?", re.IGNORECASE)
-
+_REPLICA_STATUS = re.compile("SHOW (ALL SLAVES|SLAVE|REPLICA) STATUS")
+_MEMBERS = " ".join(MEMBERS_SQL.split())
+_SET_PRIMARY = re.compile(r"SELECT group_replication_set_as_primary\('([\w-]+)'\)")
 # Each table, and a pattern for the statement that reads it.
 _LOCK_READS = {
     catalog.NODE_SESSIONS: r"information_schema\.PROCESSLIST",
     catalog.ROW_WAITS: "INNODB_LOCK_WAITS|data_lock_waits",
     catalog.METADATA_WAITS: "metadata_locks",
 }
-
-_REPLICA_STATUS = re.compile("SHOW (ALL SLAVES|SLAVE|REPLICA) STATUS")
-_MEMBERS = " ".join(MEMBERS_SQL.split())
-_SET_PRIMARY = re.compile(r"SELECT group_replication_set_as_primary\('([\w-]+)'\)")
 
 
 class SimNode:

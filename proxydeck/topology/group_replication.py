@@ -1,6 +1,6 @@
 """MySQL Group Replication, whose members choose the primary, and which ProxySQL's own monitor places."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from types import MappingProxyType
@@ -13,19 +13,20 @@ from proxydeck.model.config import OFFLINE_SOFT, ONLINE, SHUNNED, Definition, Ki
 from proxydeck.model.edits import NodeEdit, node_edit
 from proxydeck.model.frame import NodeFrame, Record, Table
 from proxydeck.model.health import Check, Health, Verdict
-from proxydeck.model.monitor import Checks, Log, Tables, Timing
+from proxydeck.model.monitor import Checks, Log, Tables
 from proxydeck.model.node import GROUP_PRIMARY, Detail, NodeState
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import number
 from proxydeck.model.topology import Topology
 from proxydeck.topology import members, server
-from proxydeck.topology.monitors import LOG_KEY, CheckingMonitor, four_hostgroups, judge, logged_check, read_log
+from proxydeck.topology.monitors import LOG_KEY, ClusterMonitor, logged_check, read_log
 from proxydeck.topology.move import FollowedMove
 from proxydeck.topology.operations import ClusterOperations
 from proxydeck.topology.ranking import Nodes, keep_writers
 from proxydeck.topology.server import GROUP
 
+CHECKS = "mysql_server_group_replication_log"
 _FURTHER = (server.TRANSACTIONS, GROUP_PRIMARY, "member_state", "group_size", "group_reachable", "applier_queue")
 MEMBERS_SQL = """
     SELECT MEMBER_ID, MEMBER_STATE, MEMBER_ROLE, COUNT_TRANSACTIONS_REMOTE_IN_APPLIER_QUEUE
@@ -33,8 +34,6 @@ MEMBERS_SQL = """
     LEFT JOIN performance_schema.replication_group_member_stats USING (MEMBER_ID)"""
 # The states in which a member counts towards the majority.
 _REACHABLE = (ONLINE, "RECOVERING")
-
-CHECKS = "mysql_server_group_replication_log"
 
 
 @dataclass(frozen=True)
@@ -128,7 +127,7 @@ class GroupNode(server.AnyServer):
         ]
 
 
-class GroupMonitor(CheckingMonitor):
+class GroupMonitor(ClusterMonitor):
     kind = Kind.GROUP_REPLICATION
     definitions_table = "mysql_group_replication_hostgroups"
     logs = (Log(CHECKS, CHECKS, (*LOG_KEY, "viable_candidate", "read_only", "error")),)
@@ -138,14 +137,8 @@ class GroupMonitor(CheckingMonitor):
     # OFFLINE_SOFT would stay for good. A member that is SHUNNED is set ONLINE by the first check that finds no lag.
     pause_status = SHUNNED
 
-    def find_definitions(self, tables: Tables, taken: Collection[int]) -> Sequence[Definition]:
-        return [each for each in tables(self.definitions_table).parse(_read_definitions) if each.writer not in taken]
-
     def find_checks(self, tables: Tables) -> Checks:
         return tables(CHECKS).parse(_read_checks)
-
-    def verdict(self, checks: Sequence[Check], definition: Definition, timing: Timing, version: str) -> Verdict | None:
-        return judge(checks, definition.max_behind, timing.max_timeouts)
 
     def settle(
         self,
@@ -201,10 +194,6 @@ def _within_max_writers(definition: Definition, rows: list[Server]) -> list[Serv
         others = [row for row in rows if row.hostgroup != definition.reader]
         return [*others, *(_moved(row, definition.reader) for row in spare)]
     return rows
-
-
-def _read_definitions(table: Table) -> tuple[Definition, ...]:
-    return four_hostgroups(table, Kind.GROUP_REPLICATION)
 
 
 def _read_checks(table: Table) -> Checks:

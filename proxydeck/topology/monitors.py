@@ -1,6 +1,6 @@
 """What ProxySQL's monitors have in common, and the pings that stand in where no other monitor places the servers."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from types import MappingProxyType
@@ -78,20 +78,30 @@ def two_hostgroups(row: Record, kind: Kind) -> Definition:
     return Definition(writer, None, reader, None, comment=row.get("comment") or "", kind=kind)
 
 
-def four_hostgroups(table: Table, kind: Kind) -> tuple[Definition, ...]:
-    """The definitions of Galera or of Group Replication, whose tables have the same columns."""
-    found = (
-        two_hostgroups(row, kind)._replace(
-            backup=number(row.get("backup_writer_hostgroup")),
-            offline=number(row.get("offline_hostgroup")),
-            active=row.get("active") != "0",
-            max_writers=number(row.get("max_writers"), 1),
-            reader_mode=number(row.get("writer_is_also_reader")),
-            max_behind=number(row.get("max_transactions_behind")),
+class ClusterMonitor(CheckingMonitor):
+    """The monitor of Galera or of Group Replication, whose definitions have the same columns."""
+
+    def find_definitions(self, tables: Tables, taken: Collection[int]) -> Sequence[Definition]:
+        found = tables(self.definitions_table).parse(self.read_definitions)
+        return [each for each in found if each.writer not in taken]
+
+    @classmethod
+    def read_definitions(cls, table: Table) -> tuple[Definition, ...]:
+        found = (
+            two_hostgroups(row, cls.kind)._replace(
+                backup=number(row.get("backup_writer_hostgroup")),
+                offline=number(row.get("offline_hostgroup")),
+                active=row.get("active") != "0",
+                max_writers=number(row.get("max_writers"), 1),
+                reader_mode=number(row.get("writer_is_also_reader")),
+                max_behind=number(row.get("max_transactions_behind")),
+            )
+            for row in table.records()
         )
-        for row in table.records()
-    )
-    return tuple(sorted(found))
+        return tuple(sorted(found))
+
+    def verdict(self, checks: Sequence[Check], definition: Definition, timing: Timing, version: str) -> Verdict | None:
+        return judge(checks, definition.max_behind, timing.max_timeouts)
 
 
 @dataclass(frozen=True)

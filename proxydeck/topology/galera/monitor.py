@@ -1,6 +1,6 @@
 """ProxySQL's Galera monitor: its tables, its schedule and its verdicts."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from types import MappingProxyType
 
 from proxydeck.model.address import Address
@@ -12,7 +12,7 @@ from proxydeck.model.text import number
 from proxydeck.model.versions import release
 from proxydeck.topology.galera import election
 from proxydeck.topology.galera.node import DONOR, GaleraFacts
-from proxydeck.topology.monitors import LOG_KEY, CheckingMonitor, four_hostgroups, judge, logged_check, read_log
+from proxydeck.topology.monitors import LOG_KEY, ClusterMonitor, logged_check, read_log
 
 CHECKS = "mysql_server_galera_log"
 
@@ -20,7 +20,7 @@ CHECKS = "mysql_server_galera_log"
 _WITHOUT_QUORUM = ("Lock wait timeout exceeded", "WSREP has not yet prepared node")
 
 
-class GaleraMonitor(CheckingMonitor):
+class GaleraMonitor(ClusterMonitor):
     kind = Kind.GALERA
     definitions_table = "mysql_galera_hostgroups"
     logs = (Log(CHECKS, CHECKS, (*LOG_KEY, "primary_partition", "wsrep_local_state", "error")),)
@@ -40,14 +40,11 @@ class GaleraMonitor(CheckingMonitor):
     )
     settle = staticmethod(election.settle)
 
-    def find_definitions(self, tables: Tables, taken: Collection[int]) -> Sequence[Definition]:
-        return tables(self.definitions_table).parse(read_definitions)
-
     def find_checks(self, tables: Tables) -> Checks:
         return tables(CHECKS).parse(read_checks)
 
     def verdict(self, checks: Sequence[Check], definition: Definition, timing: Timing, version: str) -> Verdict | None:
-        verdict = judge(checks, definition.max_behind, timing.max_timeouts)
+        verdict = super().verdict(checks, definition, timing, version)
         last = checks[-1].facts if checks else None
         donor = isinstance(last, GaleraFacts) and last.state == DONOR
         if donor and verdict and verdict.health is not Health.OFFLINE and release(version) < (2, 0, 18):
@@ -74,5 +71,4 @@ def read_checks(table: Table) -> dict[Address, list[Check]]:
     return read_log(table, _read_check)
 
 
-def read_definitions(table: Table) -> tuple[Definition, ...]:
-    return four_hostgroups(table, Kind.GALERA)
+read_definitions = GaleraMonitor.read_definitions
