@@ -1,6 +1,6 @@
 """One simulated proxy's clients: when each gets a backend connection and keeps it, its process list and its digests.
 
-This is written from ProxySQL's behaviour and shares no logic with the code that explains sessions, which it tests.
+`Client` is written from ProxySQL's behaviour and shares no logic with the code that explains sessions, which it tests.
 """
 
 import hashlib
@@ -84,10 +84,6 @@ class Client:
 
         `rule` has the settings that the query rules gave it. Every INSERT returns an id, and dividing raises a warning.
         """
-
-        def has(pattern: str) -> bool:
-            return re.search(pattern, text, re.IGNORECASE) is not None
-
         self.last_used = now
         for each in self.backends.values():
             each.flags &= ~Flag.HAS_WARNINGS.value
@@ -100,16 +96,11 @@ class Client:
         if self.hostgroup not in self.backends:
             self.backends[self.hostgroup] = Backend(take(self.hostgroup))
         backend = self.backends[self.hostgroup]
-        backend.flags |= sum(flag for pattern, flag in _STATE.items() if has(pattern))
-        backend.flags |= Flag.HAS_WARNINGS * has(r"\?/\?") | Flag.NO_MULTIPLEX * (rule.get("multiplex") == "0")
-        if has("^SET "):
-            backend.flags |= Flag.USER_VARIABLE | Flag.NO_MULTIPLEX
-        elif has("@") and rule.get("multiplex") != "2" and not has(_HARMLESS_SELECT):
-            backend.flags |= Flag.USER_VARIABLE
-        if has("^(BEGIN|START TRANSACTION|COMMIT|ROLLBACK)$"):
-            backend.began = now if has("^(BEGIN|START)") else None
+        backend.flags |= _flags_set_by(text, rule)
+        if _has("^(BEGIN|START TRANSACTION|COMMIT|ROLLBACK)$", text):
+            backend.began = now if _has("^(BEGIN|START)", text) else None
         delay = setting(variables, "mysql-auto_increment_delay_multiplex")
-        backend.token = delay if delay and has("^INSERT") else max(0, backend.token - 1)
+        backend.token = delay if delay and _has("^INSERT", text) else max(0, backend.token - 1)
         timeout = setting(variables, "mysql-auto_increment_delay_multiplex_timeout_ms") / 1000
         backend.expires = now + timeout if timeout else None
         if variables.get("mysql-multiplexing") == "false":
@@ -146,6 +137,20 @@ class Client:
         backends = [{"hostgroup_id": group, "conn": _connection_info(each)} for group, each in self.backends.items()]
         ages = {"age_ms": round((now - self.connected) * 1e3), "transaction_time_ms": round((now - began) * 1e6)}
         return json.dumps({**ages, "backends": backends})
+
+
+def _has(pattern: str, text: str) -> bool:
+    return re.search(pattern, text, re.IGNORECASE) is not None
+
+
+def _flags_set_by(text: str, rule: Record) -> int:
+    flags: int = sum(flag for pattern, flag in _STATE.items() if _has(pattern, text))
+    flags |= Flag.HAS_WARNINGS * _has(r"\?/\?", text) | Flag.NO_MULTIPLEX * (rule.get("multiplex") == "0")
+    if _has("^SET ", text):
+        flags |= Flag.USER_VARIABLE | Flag.NO_MULTIPLEX
+    elif "@" in text and rule.get("multiplex") != "2" and not _has(_HARMLESS_SELECT, text):
+        flags |= Flag.USER_VARIABLE
+    return flags
 
 
 def _connection_info(backend: Backend) -> dict[str, object]:
