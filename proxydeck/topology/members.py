@@ -1,4 +1,4 @@
-"""Roles and reasons for the topologies in which a row's status means what it says. Galera has its own, in roles.py."""
+"""Roles and reasons for the topologies in which a row's status means what it says. Galera has its own."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
