@@ -14,8 +14,8 @@ from proxydeck.model.frame import ProxyFrame
 from proxydeck.model.tables import catalog
 from proxydeck.sandbox import SimProxy
 from proxydeck.sandbox.pool import Demand
-from proxydeck.topology.galera.facts import GaleraFacts
 from proxydeck.topology.galera.monitor import CHECKS
+from proxydeck.topology.galera.node import GaleraFacts
 from tests.lab import Clock, config, wire
 from tests.lab.simulated import NODE_VERSION, VERSION
 

@@ -9,8 +9,8 @@ from rich.errors import StyleSyntaxError
 from rich.style import Style
 
 from proxydeck.errors import InputError
+from proxydeck.settings.files import TomlFile
 from proxydeck.settings.parsing import suggest
-from proxydeck.settings.toml_file import TomlFile
 from proxydeck.storage import config_folder
 
 VERSION = 1

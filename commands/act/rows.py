@@ -9,8 +9,16 @@ from typing import Annotated, Any
 import typer
 
 from proxydeck.actions.planning.rule_order import Place
-from proxydeck.actions.verbs.digest_rule import DigestRule, parse_value
-from proxydeck.actions.verbs.rule import AddRule, MoveRule, RemoveRule, RuleIntent, SetRule, parse_id
+from proxydeck.actions.verbs.rule import (
+    AddRule,
+    DigestRule,
+    MoveRule,
+    RemoveRule,
+    RuleIntent,
+    SetRule,
+    parse_id,
+    parse_value,
+)
 from proxydeck.actions.verbs.user import AddUser, RemoveUser, SetUser, UserIntent
 from proxydeck.clients.query_counts import parse_digest
 from proxydeck.commands.support.acting import Action, options_of

@@ -9,8 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from proxydeck.actions.verbs.export.apply import ApplyFile
-from proxydeck.actions.verbs.kill import Kill, parse_id
-from proxydeck.actions.verbs.kill_on_node import KillOnNode
+from proxydeck.actions.verbs.kill import Kill, KillOnNode, parse_id
 from proxydeck.actions.verbs.load import Load
 from proxydeck.actions.verbs.recover import Recover
 from proxydeck.actions.verbs.save import Save
@@ -133,8 +132,7 @@ def set_(
     ] = None,
 ) -> None:
     """Set a definition's field, a ProxySQL variable, a server's limit, TLS or comment, or a node's read_only."""
-    from proxydeck.actions.verbs.set import Set
-    from proxydeck.actions.verbs.set_server import SetOnServer, is_server_column
+    from proxydeck.actions.verbs.set import Set, SetOnServer, is_server_column
 
     name, equals, attached = name.partition("=")
     values = [*([attached] if equals else []), *(words or ())]

@@ -18,13 +18,13 @@ from proxydeck.health.assessment import Assessment
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster
 from proxydeck.model.events import Event
-from proxydeck.model.health import Check, outcome
+from proxydeck.model.monitor import Check, outcome
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import clock, listing, plural
 from proxydeck.observe.history import History
+from proxydeck.recording.joined import past_before
 from proxydeck.recording.kept import find_folder
-from proxydeck.recording.past import past_before
 from proxydeck.settings.values import Settings
 
 _CHANGE_COLUMNS = ("at", "kind", "node", "what", "why", "seconds_without_writer")

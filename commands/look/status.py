@@ -34,8 +34,8 @@ from proxydeck.model.frame import Frame, ProxyFrame
 from proxydeck.model.node import NodeState
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import clock, listing, plural, some
-from proxydeck.observe.inference import inferred_changes
 from proxydeck.observe.service import ServiceWatch
+from proxydeck.observe.writer_changes import inferred_changes
 from proxydeck.settings.precedence import Resolver
 from proxydeck.topology import interpret
 
@@ -268,8 +268,8 @@ def _performance_data(snapshot: Snapshot, watch: ServiceWatch, clusters: Sequenc
 def _print_prometheus(resolve: Resolver, recording: source.Recorded | None, cluster: str | None, check: bool) -> Exit:
     """Returns the exit code. Proxies that do not answer are a result here, and no error."""
     from proxydeck.observe.history import History
+    from proxydeck.recording.joined import past_before
     from proxydeck.recording.kept import find_folder
-    from proxydeck.recording.past import past_before
     from proxydeck.watch import metrics
 
     settings = resolve.without_secrets()

@@ -26,8 +26,7 @@ from proxydeck.model.text import age, listing, plural
 from proxydeck.observe import readings
 from proxydeck.observe.hostgroups import hostgroup_rows
 from proxydeck.observe.observer import Observer
-from proxydeck.observe.queries import BusyQuery, QueryRates
-from proxydeck.observe.rates import Rates
+from proxydeck.observe.rates import BusyQuery, QueryRates, Rates
 from proxydeck.rules import routing
 
 _HOSTGROUP_COLUMNS = (

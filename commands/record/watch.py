@@ -29,7 +29,7 @@ from proxydeck.model.text import listing
 from proxydeck.observe.history import History
 from proxydeck.observe.observer import Observer
 from proxydeck.recording import kept
-from proxydeck.recording.past import past_before
+from proxydeck.recording.joined import past_before
 from proxydeck.recording.rolling import Keep, RollingRecording
 from proxydeck.settings.parsing import flag
 from proxydeck.settings.shell import child_environment

@@ -8,7 +8,7 @@ from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.outcome import Outcome
 from proxydeck.actions.planning.plan import Options, Plan, choices
 from proxydeck.actions.planning.recovery import EndPause
-from proxydeck.actions.planning.steps.sessions import FreeSessions
+from proxydeck.actions.planning.session_plan import FreeSessions
 from proxydeck.commands.support.output import (
     Document,
     Format,

@@ -10,8 +10,8 @@ from proxydeck.actions.planning.lasting import lasting_plan
 from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.errors import InputError
 from proxydeck.model.address import Address
-from proxydeck.model.change import Guard
 from proxydeck.model.cluster import Cluster, Member
+from proxydeck.model.edits import Guard
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing
 from proxydeck.observe.observer import Observer

@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from proxydeck.actions.intent import Intent
-from proxydeck.actions.planning.draft import plan_change
-from proxydeck.actions.planning.finishing import finish, listed
+from proxydeck.actions.planning.draft import finish, listed, plan_change
 from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.actions.planning.recovery import with_leftovers
 from proxydeck.actions.verbs.keep_writer import KeepWriter
@@ -20,16 +19,15 @@ from proxydeck.health.checks.sessions import needless_pins
 from proxydeck.health.examine import report, suggestion
 from proxydeck.health.finding import Finding
 from proxydeck.health.registry import Need
-from proxydeck.model.change import Change
 from proxydeck.model.cluster import Cluster, Role
 from proxydeck.model.config import MAX_WEIGHT, OFFLINE_SOFT, ONLINE, Server, by_rank
 from proxydeck.model.digests import Effect
-from proxydeck.model.edits import Edit, server_edits
+from proxydeck.model.edits import Change, Edit, server_edits
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.sessions import BY_DRIVER, whose
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer
-from proxydeck.model.tables.names import RULES, USERS
+from proxydeck.model.tables.columns import RULES, USERS
 from proxydeck.model.text import listing, number
 from proxydeck.rules import driver_rules, keeping_rules, new_programs
 from proxydeck.rules.first_rules import insert_first

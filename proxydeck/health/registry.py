@@ -18,7 +18,7 @@ from proxydeck.model.tables.catalog import Layer
 from proxydeck.observe.activity import Activity
 from proxydeck.observe.service import ServiceWatch
 from proxydeck.topology import move_of, operations_of
-from proxydeck.topology.galera.facts import GaleraFacts
+from proxydeck.topology.galera.node import GaleraFacts
 
 # The finding that is silenced for one part, as in clients-impaired:reports.
 IMPAIRED = "clients-impaired"

@@ -8,7 +8,7 @@ from proxydeck.model.frame import Cell, Record, Table
 from proxydeck.model.normalise import stored_digest
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables.catalog import Layer
-from proxydeck.model.tables.names import FAST_ROUTING, RULES, USERS
+from proxydeck.model.tables.columns import FAST_ROUTING, RULES, USERS
 from proxydeck.model.text import number
 from proxydeck.rules.chain import Chain, ClientQuery, Walk
 from proxydeck.rules.temporary_settings import is_temporary

@@ -15,13 +15,13 @@ from proxydeck.model.client_counts import RecentError, WaitingClients, WaitsFor
 from proxydeck.model.cluster import Cluster, Member, Role
 from proxydeck.model.config import Kind
 from proxydeck.model.frame import Record
-from proxydeck.model.health import failure
+from proxydeck.model.monitor import failure
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.sessions import whose
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer
-from proxydeck.model.tables.names import RULES, USERS
+from proxydeck.model.tables.columns import RULES, USERS
 from proxydeck.model.tables.secrets import quoted
 from proxydeck.model.text import age, number, plural, some
 from proxydeck.observe.activity import Activity

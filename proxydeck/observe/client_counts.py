@@ -9,7 +9,7 @@ from proxydeck.model.proxy import Proxy
 from proxydeck.model.quoting import row
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer
-from proxydeck.model.tables.names import RULES
+from proxydeck.model.tables.columns import RULES
 from proxydeck.model.text import number
 from proxydeck.observe.readings import NOW, Reading
 from proxydeck.observe.tables import TableStore

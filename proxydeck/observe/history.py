@@ -10,7 +10,7 @@ from proxydeck.model import events
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster, Role
 from proxydeck.model.events import Event
-from proxydeck.model.health import Check
+from proxydeck.model.monitor import Check
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe.proxy import FEWEST_CHECKS
 from proxydeck.observe.rates import QueryRates, Rates

@@ -3,9 +3,8 @@
 from typing import Any, NamedTuple
 
 from proxydeck.model.address import Address
-from proxydeck.model.config import Definition, Server
+from proxydeck.model.config import Definition, PoolRow, Server
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.stats import PoolRow
 from proxydeck.observe.rates import Rates
 
 _TEXT = ("hostgroup", "cluster", "role", "address", "status", "comment")

@@ -9,10 +9,10 @@ from proxydeck.connect.link import EXTRA_SECONDS, Link, patience
 from proxydeck.errors import LinkError, StatementError
 from proxydeck.model.address import Address
 from proxydeck.model.client_counts import WaitsFor
-from proxydeck.model.connections import PINNING, read_connections
 from proxydeck.model.frame import ProxyFrame, Row, Table
 from proxydeck.model.monitor import Log, Timing
 from proxydeck.model.proxy import Proxy
+from proxydeck.model.sessions import PINNING, read_connections
 from proxydeck.model.tables import catalog
 from proxydeck.model.text import number
 from proxydeck.observe import readings

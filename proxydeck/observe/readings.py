@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 
 from proxydeck.model.address import Address
-from proxydeck.model.connections import Flag
 from proxydeck.model.monitor import Log
 from proxydeck.model.quoting import Value, matching
 from proxydeck.model.session_reasons import STATE_WORDS
+from proxydeck.model.sessions import Flag
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer
 

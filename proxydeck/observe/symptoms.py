@@ -16,7 +16,7 @@ from proxydeck.model.cluster import Cluster
 from proxydeck.model.condition import Condition
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables.catalog import Layer
-from proxydeck.model.tables.names import USERS
+from proxydeck.model.tables.columns import USERS
 from proxydeck.model.tables.secrets import quoted
 from proxydeck.model.text import age, plural
 from proxydeck.observe import causes

@@ -7,7 +7,7 @@ from proxydeck.model import weight_tags
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster, Member, Role
 from proxydeck.model.events import Event, Outage, unusable_since
-from proxydeck.model.health import Check, Verdict, outcome
+from proxydeck.model.monitor import Check, Verdict, outcome
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.quorum import ONE_ROUND_SECONDS
 from proxydeck.model.snapshot import Snapshot

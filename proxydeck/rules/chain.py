@@ -15,7 +15,7 @@ from proxydeck.model.frame import Record, Table
 from proxydeck.model.normalise import keyed, stored_digest
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables.catalog import Layer
-from proxydeck.model.tables.names import FAST_ROUTING, RULES, USERS
+from proxydeck.model.tables.columns import FAST_ROUTING, RULES, USERS
 from proxydeck.model.text import number
 from proxydeck.rules import patterns
 from proxydeck.rules.digest_text import hostgroup_in_comment

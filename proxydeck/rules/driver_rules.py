@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from proxydeck.clients.connection_state import asking_the_connection
 from proxydeck.clients.insert_ids import IdEvidence
 from proxydeck.clients.program_state import why_unseen
-from proxydeck.model.change import Guard
 from proxydeck.model.digests import Effect, SeenStatement
+from proxydeck.model.edits import Guard
 from proxydeck.model.frame import Record
 from proxydeck.model.snapshot import Snapshot
 

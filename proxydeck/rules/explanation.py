@@ -11,7 +11,7 @@ from proxydeck.model.address import Address
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer
-from proxydeck.model.tables.names import RULES, USERS
+from proxydeck.model.tables.columns import RULES, USERS
 from proxydeck.model.text import listing, number, some
 from proxydeck.rules.chain import MOST_WAYS, ClientQuery, Route, Router, Visit
 from proxydeck.rules.digest_text import NOT_IMITATED, digest_text

@@ -15,7 +15,7 @@ from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.stored_programs import Program, ProgramKind
 from proxydeck.model.tables.catalog import Layer
-from proxydeck.model.tables.names import RULES
+from proxydeck.model.tables.columns import RULES
 from proxydeck.model.text import listing, some
 from proxydeck.rules import new_programs
 from proxydeck.rules.chain import CLIENT_COLUMNS, Chain, ClientQuery, clients_of

@@ -17,7 +17,7 @@ from proxydeck.model.edits import Edit
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables.catalog import Layer
-from proxydeck.model.tables.names import FAST_ROUTING, RULES
+from proxydeck.model.tables.columns import FAST_ROUTING, RULES
 from proxydeck.model.text import number
 from proxydeck.rules.first_rules import insert_first
 from proxydeck.rules.temporary_settings import LEAD_IN_MARK, entry_flags

@@ -12,7 +12,7 @@ from proxydeck.model.edits import Edit
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.stored_programs import Program, any_of
-from proxydeck.model.tables.names import RULES
+from proxydeck.model.tables.columns import RULES
 from proxydeck.rules.patterns import GAP, WITH_DATA, finds
 
 COMMENT = "proxydeck: a program that leaves state needs its own rule first"

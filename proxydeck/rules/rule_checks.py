@@ -10,7 +10,7 @@ from proxydeck.clients.query_counts import QueryCounts, QueryTotal
 from proxydeck.errors import InputError
 from proxydeck.model import drift, rule_addresses
 from proxydeck.model.address import Address
-from proxydeck.model.change import Guard
+from proxydeck.model.edits import Guard
 from proxydeck.model.frame import Record
 from proxydeck.model.normalise import stored_digest, why_rule_is_dropped
 from proxydeck.model.proxy import Proxy

@@ -14,7 +14,7 @@ from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.stored_programs import NodePrograms, Program, ProgramKind, any_of, reaching
 from proxydeck.model.tables.catalog import Layer
-from proxydeck.model.tables.names import RULES
+from proxydeck.model.tables.columns import RULES
 from proxydeck.model.text import listing, number
 from proxydeck.rules.chain import Chain, ClientQuery
 

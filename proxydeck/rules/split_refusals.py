@@ -13,7 +13,7 @@ from proxydeck.model.config import Definition
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables.catalog import Layer
-from proxydeck.model.tables.names import RULES, USERS
+from proxydeck.model.tables.columns import RULES, USERS
 from proxydeck.model.text import number, some
 from proxydeck.rules import keeping_rules, patterns
 from proxydeck.rules.chain import ClientQuery, Router, clients_of

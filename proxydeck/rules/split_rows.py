@@ -8,17 +8,16 @@ from itertools import count
 
 from proxydeck.clients.connection_state import counting_earlier_rows
 from proxydeck.errors import InputError
-from proxydeck.model.change import Change, Guard
 from proxydeck.model.config import Definition
 from proxydeck.model.digests import SeenStatement
-from proxydeck.model.edits import Edit, edited
+from proxydeck.model.edits import Change, Edit, Guard, edited
 from proxydeck.model.frame import Cell, Record
 from proxydeck.model.node import NodeState
 from proxydeck.model.normalise import stored_digest
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.stored_programs import NodePrograms, Program, ProgramKind, reaching
 from proxydeck.model.tables.catalog import Layer
-from proxydeck.model.tables.names import FAST_ROUTING, RULES, USERS
+from proxydeck.model.tables.columns import FAST_ROUTING, RULES, USERS
 from proxydeck.model.text import listing, number, some
 from proxydeck.model.variables import variable_edit
 from proxydeck.model.versions import release

@@ -5,14 +5,14 @@ from collections.abc import Iterable, Sequence
 
 from proxydeck.clients.insert_ids import IdEvidence
 from proxydeck.model.address import Address
-from proxydeck.model.connections import DETAILS_VARIABLE
 from proxydeck.model.edits import Edit, Statement
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.session_reasons import INSERT_TIMEOUT
+from proxydeck.model.sessions import DETAILS_VARIABLE
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer
-from proxydeck.model.tables.names import RULES, VARIABLES_TABLE
+from proxydeck.model.tables.columns import RULES, VARIABLES_TABLE
 from proxydeck.model.text import number
 from proxydeck.rules.first_rules import insert_first
 

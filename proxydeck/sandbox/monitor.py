@@ -9,7 +9,7 @@ from collections.abc import Callable
 from proxydeck.model.address import Address
 from proxydeck.model.config import SHUNNED, Definition, Kind
 from proxydeck.model.frame import ProxyFrame
-from proxydeck.model.health import Check, Facts, Health, Verdict
+from proxydeck.model.monitor import Check, Facts, Health, Verdict
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables import catalog
 from proxydeck.sandbox.layers import Layers

@@ -13,7 +13,7 @@ from proxydeck.errors import InputError, LinkCause, LinkError
 from proxydeck.model.address import Address
 from proxydeck.model.config import Definition, Kind
 from proxydeck.model.frame import Frame, NodeFrame, Table
-from proxydeck.model.health import Facts, failures_in_a_row
+from proxydeck.model.monitor import Facts, failures_in_a_row
 from proxydeck.model.proxy import Proxy
 from proxydeck.sandbox.monitor import refused
 from proxydeck.sandbox.node import SimNode, values_of

@@ -8,7 +8,7 @@ from proxydeck.errors import LinkCause, StatementError
 from proxydeck.model.address import Address
 from proxydeck.model.config import ONLINE
 from proxydeck.model.frame import NodeFrame, Table
-from proxydeck.model.health import Facts
+from proxydeck.model.monitor import Facts
 from proxydeck.model.node import GROUP_PRIMARY
 from proxydeck.model.stored_programs import Program, ProgramKind
 from proxydeck.model.tables import catalog

@@ -4,8 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from proxydeck.model.address import Address
-from proxydeck.model.config import Server
-from proxydeck.model.stats import read_pool
+from proxydeck.model.config import Server, read_pool
 from proxydeck.model.tables import catalog
 from proxydeck.model.text import number
 from proxydeck.sandbox.layers import Layers, PoolKey

@@ -12,9 +12,8 @@ from dataclasses import dataclass, field
 
 from proxydeck.errors import StatementError
 from proxydeck.model.address import Address
-from proxydeck.model.connections import DETAILS_VARIABLE, PINNING, Flag, read_connections
 from proxydeck.model.frame import ProxyFrame, Record
-from proxydeck.model.sessions import Session, Until
+from proxydeck.model.sessions import DETAILS_VARIABLE, PINNING, Flag, Session, Until, read_connections
 from proxydeck.model.tables import catalog
 from proxydeck.model.text import number
 from proxydeck.rules.patterns import finds, rewritten

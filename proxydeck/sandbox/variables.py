@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from proxydeck.model.tables.host_variables import is_ignored, needs_restart
+from proxydeck.model.normalise import is_ignored, needs_restart
 
 _WEEK_MS = 7 * 24 * 3600 * 1000
 

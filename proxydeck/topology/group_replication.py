@@ -7,13 +7,11 @@ from types import MappingProxyType
 
 from proxydeck.errors import InputError, LinkError, Refused
 from proxydeck.model.address import Address
-from proxydeck.model.change import Change, Guard
 from proxydeck.model.cluster import Cluster, Member, Role
 from proxydeck.model.config import OFFLINE_SOFT, ONLINE, SHUNNED, Definition, Kind, Server, by_rank
-from proxydeck.model.edits import NodeEdit, node_edit
+from proxydeck.model.edits import Change, Guard, NodeEdit, node_edit
 from proxydeck.model.frame import NodeFrame, Record, Table
-from proxydeck.model.health import Check, Health, Verdict
-from proxydeck.model.monitor import Checks, Log, Tables
+from proxydeck.model.monitor import Check, Checks, Health, Log, Tables, Verdict
 from proxydeck.model.node import GROUP_PRIMARY, Detail, NodeState
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables.catalog import Layer

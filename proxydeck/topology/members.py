@@ -6,7 +6,7 @@ from dataclasses import replace
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import SEEMS_DOWN, Cluster, Member, Role, role_of
 from proxydeck.model.config import OFFLINE_SOFT, SHUNNED_FOR_SWITCHOVER, Definition, Server
-from proxydeck.model.health import Check, failure, failures_in_a_row
+from proxydeck.model.monitor import Check, failure, failures_in_a_row
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables.catalog import Layer

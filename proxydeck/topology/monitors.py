@@ -8,8 +8,7 @@ from types import MappingProxyType
 from proxydeck.model.address import Address, address_in
 from proxydeck.model.config import Definition, Kind
 from proxydeck.model.frame import Record, Row, Table
-from proxydeck.model.health import Check, Facts, Health, Verdict, failure
-from proxydeck.model.monitor import Checks, Log, Monitor, Tables, Timing
+from proxydeck.model.monitor import Check, Checks, Facts, Health, Log, Monitor, Tables, Timing, Verdict, failure
 from proxydeck.model.tables import catalog
 from proxydeck.model.text import number
 from proxydeck.topology.server import ServerFacts

@@ -6,11 +6,10 @@ from functools import cached_property
 from typing import ClassVar
 
 from proxydeck.model.address import Address
-from proxydeck.model.change import Guard
 from proxydeck.model.cluster import Cluster, Member, role_label, role_of
 from proxydeck.model.config import OFFLINE_SOFT, SHUNNED, Definition, Kind, Script, Server
-from proxydeck.model.health import Health, Verdict, failure
-from proxydeck.model.monitor import Monitor
+from proxydeck.model.edits import Guard
+from proxydeck.model.monitor import Health, Monitor, Verdict, failure
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables.catalog import Layer

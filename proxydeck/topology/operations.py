@@ -10,10 +10,19 @@ from typing import ClassVar
 from proxydeck.errors import InputError, Refused
 from proxydeck.model import weight_tags
 from proxydeck.model.address import Address
-from proxydeck.model.change import Change, Guard, hostgroup_option
 from proxydeck.model.cluster import Cluster, Member, Role
 from proxydeck.model.config import OFFLINE_SOFT, ONLINE, Definition, Server, read_server
-from proxydeck.model.edits import SERVERS_TABLE, Edit, NodeEdit, edited, joined, server_edits
+from proxydeck.model.edits import (
+    SERVERS_TABLE,
+    Change,
+    Edit,
+    Guard,
+    NodeEdit,
+    edited,
+    hostgroup_option,
+    joined,
+    server_edits,
+)
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot

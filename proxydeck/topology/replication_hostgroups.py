@@ -8,12 +8,11 @@ from types import MappingProxyType
 from typing import ClassVar
 
 from proxydeck.model.address import Address
-from proxydeck.model.change import Guard
 from proxydeck.model.cluster import Cluster, Member, Role
 from proxydeck.model.config import Definition, Kind, Server
+from proxydeck.model.edits import Guard
 from proxydeck.model.frame import NodeFrame, Record, Table
-from proxydeck.model.health import Check, Health, Verdict, failure, failures_in_a_row
-from proxydeck.model.monitor import Checks, Log, Tables, Timing
+from proxydeck.model.monitor import Check, Checks, Health, Log, Tables, Timing, Verdict, failure, failures_in_a_row
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables.catalog import Layer

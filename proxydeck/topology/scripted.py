@@ -9,10 +9,9 @@ from dataclasses import replace
 from typing import ClassVar
 
 from proxydeck.model.address import Address
-from proxydeck.model.change import Change, Guard
 from proxydeck.model.cluster import Cluster, Member, Role
 from proxydeck.model.config import MAX_WEIGHT, OFFLINE_SOFT, ONLINE, Definition, Kind, Script, Server, read_servers
-from proxydeck.model.edits import Edit, node_edit
+from proxydeck.model.edits import Change, Edit, Guard, node_edit
 from proxydeck.model.monitor import Tables
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from proxydeck.model.health import Health, Verdict
+from proxydeck.model.monitor import Health, Verdict
 from proxydeck.model.node import Detail, NodeState
 from proxydeck.model.text import number
 

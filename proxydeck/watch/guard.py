@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from proxydeck.actions.execution.executor import Executor
 from proxydeck.actions.intent import Intent
-from proxydeck.actions.planning import session_guards
+from proxydeck.actions.planning import session_plan
 from proxydeck.actions.planning.journal_entry import BY_GUARD, Status
 from proxydeck.actions.planning.plan import Options
 from proxydeck.actions.records.journal import Journal
@@ -21,11 +21,11 @@ from proxydeck.connect.link import Network
 from proxydeck.errors import DeckError
 from proxydeck.model import weight_tags
 from proxydeck.model.address import Address
-from proxydeck.model.change import Guard
 from proxydeck.model.cluster import Cluster, Member, Role
 from proxydeck.model.config import Kind, Server
+from proxydeck.model.edits import Guard
 from proxydeck.model.events import Event
-from proxydeck.model.health import Health
+from proxydeck.model.monitor import Health
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables.catalog import Layer
@@ -266,7 +266,7 @@ class Watchdog:
 
         They stay pinned for a long time, and each look at them makes the proxy copy its digests.
         """
-        if any(guard.name in session_guards.NAMES for guard in guards):
+        if any(guard.name in session_plan.NAMES for guard in guards):
             self._not_before[intent] = snapshot.at + _RETRY_SWITCH
 
 

@@ -1,6 +1,6 @@
 """A write carries the claim as its condition, so the proxy itself refuses it once another console has the claim."""
 
-from proxydeck.actions.records.claimed import ClaimedProxy
+from proxydeck.actions.records.claim import ClaimedProxy
 
 WRITE = "UPDATE mysql_servers SET weight = 7 WHERE hostname = 'db3'"
 

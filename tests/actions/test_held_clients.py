@@ -11,7 +11,7 @@ from proxydeck.actions.verbs.recover import Recover
 from proxydeck.errors import StatementError
 from proxydeck.model.edits import edited
 from proxydeck.rules import lead_in_rules
-from proxydeck.sandbox.clients import through_rules
+from proxydeck.sandbox.sessions import through_rules
 from tests.actions.test_interruptions import Killed, die
 from tests.actions.test_sessions import settings
 from tests.actions.test_set_aside import UNLOADED

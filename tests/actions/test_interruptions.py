@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from proxydeck.actions.planning.journal_entry import Status
+from proxydeck.actions.planning.lasting import SaveOwn
 from proxydeck.actions.planning.plan import Options
 from proxydeck.actions.planning.rule_order import Place
-from proxydeck.actions.planning.steps.disk import SaveOwn
 from proxydeck.actions.verbs.accept import Accept
 from proxydeck.actions.verbs.add import Add
 from proxydeck.actions.verbs.drain import Drain
@@ -26,8 +26,7 @@ from proxydeck.actions.verbs.remove import Remove
 from proxydeck.actions.verbs.reweight import Reweight
 from proxydeck.actions.verbs.rule import AddRule, MoveRule
 from proxydeck.actions.verbs.save import Save
-from proxydeck.actions.verbs.set import Set
-from proxydeck.actions.verbs.set_server import SetOnServer
+from proxydeck.actions.verbs.set import Set, SetOnServer
 from proxydeck.actions.verbs.setup import Setup
 from proxydeck.actions.verbs.undo import Undo
 from proxydeck.actions.verbs.undrain import Undrain

@@ -5,7 +5,7 @@ import pytest
 from proxydeck.actions.planning.disk_rows import still_needed
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.rule_order import Place
-from proxydeck.actions.records.claimed import ClaimedProxy
+from proxydeck.actions.records.claim import ClaimedProxy
 from proxydeck.actions.records.journal import new_entry
 from proxydeck.actions.verbs.add import Add
 from proxydeck.actions.verbs.drain import Drain

@@ -12,8 +12,7 @@ from proxydeck.actions.verbs.promote import Promote
 from proxydeck.actions.verbs.remove import Remove
 from proxydeck.actions.verbs.reweight import Reweight
 from proxydeck.actions.verbs.rule import AddRule, MoveRule, RemoveRule, SetRule
-from proxydeck.actions.verbs.set import Set
-from proxydeck.actions.verbs.set_server import SetOnServer
+from proxydeck.actions.verbs.set import Set, SetOnServer
 from proxydeck.actions.verbs.undo import Undo
 from proxydeck.actions.verbs.undrain import Undrain
 from proxydeck.actions.verbs.user import AddUser, RemoveUser, SetUser

@@ -16,8 +16,8 @@ from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.actions.verbs.reweight import parse_weight
 from proxydeck.commands import main
 from proxydeck.connect import live
-from proxydeck.model.change import Change
 from proxydeck.model.config import Server, read_server
+from proxydeck.model.edits import Change
 from proxydeck.topology import operations_of
 from tests.lab import simulate
 from tests.lab.host import ROOT

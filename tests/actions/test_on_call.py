@@ -7,9 +7,9 @@ import pytest
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.plan import Options
 from proxydeck.actions.verbs.bootstrap import Bootstrap
-from proxydeck.actions.verbs.digest_rule import DigestRule, parse_value
-from proxydeck.actions.verbs.kill_on_node import KillOnNode
+from proxydeck.actions.verbs.kill import KillOnNode
 from proxydeck.actions.verbs.recover import Recover
+from proxydeck.actions.verbs.rule import DigestRule, parse_value
 from proxydeck.actions.verbs.undo import Undo
 from proxydeck.clients.query_counts import parse_digest
 from proxydeck.errors import InputError, Refused

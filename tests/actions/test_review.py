@@ -4,13 +4,11 @@ import pytest
 
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.rule_order import Place
-from proxydeck.actions.verbs.digest_rule import DigestRule
 from proxydeck.actions.verbs.export.apply import ApplyFile
 from proxydeck.actions.verbs.export.export import export_to
 from proxydeck.actions.verbs.load import Load
-from proxydeck.actions.verbs.rule import AddRule
-from proxydeck.actions.verbs.set import Set
-from proxydeck.actions.verbs.set_server import SetOnServer
+from proxydeck.actions.verbs.rule import AddRule, DigestRule
+from proxydeck.actions.verbs.set import Set, SetOnServer
 from proxydeck.actions.verbs.undo import Undo
 from proxydeck.actions.verbs.user import RemoveUser, SetUser
 from proxydeck.doctor.fix import Fix

@@ -3,7 +3,7 @@
 import pytest
 
 from proxydeck.actions.verbs.drain import Drain
-from proxydeck.actions.verbs.set_server import SetOnServer
+from proxydeck.actions.verbs.set import SetOnServer
 from proxydeck.actions.verbs.undo import Undo
 from proxydeck.actions.verbs.undrain import Undrain
 from proxydeck.errors import InputError, LinkCause, LinkError

@@ -13,8 +13,8 @@ from proxydeck.actions.execution.executor import Executor
 from proxydeck.actions.planning.journal_entry import Footprint, Status
 from proxydeck.actions.planning.plan import Options
 from proxydeck.actions.records import shared_history
+from proxydeck.actions.records.journal import without_secrets
 from proxydeck.actions.records.known_actions import entries_to_show, shared_entries
-from proxydeck.actions.records.secret_text import without_secrets
 from proxydeck.actions.records.shared_history import LENGTHS, ROWS, TABLE
 from proxydeck.actions.verbs.drain import Drain
 from proxydeck.actions.verbs.export.apply import ApplyFile

@@ -20,7 +20,7 @@ from proxydeck.observe.observer import Observer
 from proxydeck.rules import routing, split, split_refusals
 from proxydeck.rules.chain import Chain, ClientQuery
 from proxydeck.rules.digest_text import digest_text
-from proxydeck.rules.writer_only import writer_only_names
+from proxydeck.rules.split import writer_only_names
 from tests.actions.split_definitions import HARMLESS, NAMES, NEED_THE_WRITER
 from tests.actions.test_setup import everything, setup, with_app
 from tests.lab import config

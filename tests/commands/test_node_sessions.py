@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from proxydeck import topology
-from proxydeck.actions.verbs import kill_on_node
+from proxydeck.actions.verbs import kill
 from proxydeck.clients.locks import NodeSession
 from proxydeck.connect.server import ServerLink
 from proxydeck.model.address import Address
@@ -33,7 +33,7 @@ def advice_after_refusal(killer, session, user, query=""):
     values = dict(killer.sql("SHOW VARIABLES LIKE 'version'") + killer.sql("SHOW STATUS LIKE 'wsrep_local_state'"))
     node = topology.TOPOLOGIES[Kind.PLAIN].node(NodeFrame(Address("", 0), values=values))
     listed = NodeSession(int(session), user, Address("", 0), "", "Query", 0, query, "", None)
-    return " ".join(kill_on_node.why_denied(node, listed, "\n".join(row[0] for row in killer.sql("SHOW GRANTS"))))
+    return " ".join(kill.why_denied(node, listed, "\n".join(row[0] for row in killer.sql("SHOW GRANTS"))))
 
 
 def test_a_schema_change_is_named_as_the_cause(mariadb):
@@ -43,7 +43,7 @@ def test_a_schema_change_is_named_as_the_cause(mariadb):
     with Client(mariadb.address, DBA) as killer, ThreadPoolExecutor() as pool:
         altering = pool.submit(mariadb.sql, alter, "DROP TABLE app.altered")
         [(session,)] = wait_until(lambda: killer.sql(copying))
-        assert advice_after_refusal(killer, session, "root", alter) == kill_on_node.SCHEMA_CHANGE
+        assert advice_after_refusal(killer, session, "root", alter) == kill.SCHEMA_CHANGE
         altering.result()
 
 

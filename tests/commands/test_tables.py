@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from proxydeck.model.tables.host_variables import is_ignored
+from proxydeck.model.normalise import is_ignored
 from tests.commands.test_files import applied, change, succeeded
 from tests.lab import ADMIN, SqlError
 

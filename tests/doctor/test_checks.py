@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from proxydeck.doctor.repairs import REPAIRS
+from proxydeck.doctor.fix import REPAIRS
 from proxydeck.health.checks import CHECKS
 from proxydeck.health.examine import report
 from proxydeck.model.frame import Table

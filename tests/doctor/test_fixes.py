@@ -11,8 +11,7 @@ from proxydeck.actions.verbs.drain import Drain
 from proxydeck.actions.verbs.promote import Promote
 from proxydeck.actions.verbs.reweight import Reweight
 from proxydeck.actions.verbs.undo import Undo
-from proxydeck.doctor.fix import Fix
-from proxydeck.doctor.repairs import REPAIRS, untie
+from proxydeck.doctor.fix import REPAIRS, Fix, untie
 from proxydeck.errors import InputError, Refused
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from proxydeck.doctor.repairs import REPAIRS
+from proxydeck.doctor.fix import REPAIRS
 from tests.lab import DBA, MONITOR, Client, config, wait_until
 
 RULE = "INSERT INTO mysql_query_rules (rule_id, active, match_digest, destination_hostgroup, apply) VALUES "

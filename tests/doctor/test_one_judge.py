@@ -20,7 +20,7 @@ from proxydeck.model.condition import Condition
 from proxydeck.recording.recorder import Recorder
 from proxydeck.topology import interpret
 from proxydeck.tui.widgets.header import worst_of
-from proxydeck.watch.troubles import OUTAGE, standings
+from proxydeck.watch.alerts import OUTAGE, standings
 from tests.actions.conftest import desk, desk_at  # noqa: F401
 from tests.doctor.test_checks import CASES
 from tests.doctor.world import World

@@ -10,7 +10,7 @@ from proxydeck.actions.records import proxy_journal
 from proxydeck.actions.records.claim import Lease
 from proxydeck.actions.switch.fence import Fence
 from proxydeck.actions.switch.proxy_pause import ProxyPause
-from proxydeck.actions.switch.writer_trial import WriterTrial
+from proxydeck.actions.switch.verify import WriterTrial
 from tests.faults.scenario import play
 
 

@@ -7,8 +7,7 @@ from proxydeck.model.frame import NodeFrame
 from proxydeck.sandbox.monitor import CANNOT_CONNECT, refused
 from proxydeck.sandbox.variables import setting
 from proxydeck.settings.values import Login
-from proxydeck.topology.galera.facts import GaleraFacts
-from proxydeck.topology.galera.node import GaleraNode
+from proxydeck.topology.galera.node import GaleraFacts, GaleraNode
 from tests.lab.client import Client, SqlError
 
 CHECK = """SELECT LOWER(variable_name), variable_value FROM information_schema.global_status

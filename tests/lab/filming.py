@@ -10,7 +10,7 @@ from proxydeck.connect.live import open_network
 from proxydeck.model.address import Address
 from proxydeck.observe.observer import Observer
 from proxydeck.recording.recorder import WANTED
-from proxydeck.recording.rewrite import Rewriter
+from proxydeck.recording.redact import Rewriter
 from tests.lab import config, galera, proxy
 from tests.lab.host import Site
 from tests.lab.lab import Lab

@@ -24,8 +24,8 @@ import re
 import time
 
 from proxydeck.model.address import Address
-from proxydeck.model.connections import Flag
 from proxydeck.model.frame import Frame, NodeFrame, ProxyFrame
+from proxydeck.model.sessions import Flag
 from proxydeck.sandbox import Sandbox
 from proxydeck.sandbox.pool import Demand
 from tests.lab import config

@@ -22,7 +22,7 @@ from mysql_mimic.variables import GlobalVariables, SessionVariables
 from proxydeck.errors import StatementError
 from proxydeck.model.address import parse_address
 from proxydeck.model.frame import ProxyFrame
-from proxydeck.sandbox import SimProxy, admin
+from proxydeck.sandbox import SimProxy, proxy
 from proxydeck.sandbox.pool import Demand
 from tests.lab import config
 from tests.lab.checker import Checker
@@ -56,7 +56,7 @@ class AdminSession(BaseSession):
 
     async def handle_query(self, sql, attrs):
         try:
-            answer = admin.answer(self._proxy, sql, stats_user=self.username not in self._logins.of("admin"))
+            answer = proxy.answer(self._proxy, sql, stats_user=self.username not in self._logins.of("admin"))
         except StatementError as error:
             raise MysqlError(str(error), error.code) from None
         self.matched = answer.matched

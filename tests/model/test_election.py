@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from proxydeck.model.address import Address
 from proxydeck.model.config import Definition, Server, read_servers
 from proxydeck.model.frame import Table
-from proxydeck.model.health import Health, Verdict
+from proxydeck.model.monitor import Health, Verdict
 from proxydeck.topology.galera.election import settle
-from proxydeck.topology.galera.facts import GaleraFacts
 from proxydeck.topology.galera.monitor import read_checks, read_definitions
-from proxydeck.topology.logs import judge
+from proxydeck.topology.galera.node import GaleraFacts
+from proxydeck.topology.monitors import judge
 
 TRACES = Path(__file__).parent.parent / "samples" / "traces"
 WELL, REJECTING = GaleraFacts().verdict(0), GaleraFacts(rejects=True).verdict(0)

@@ -7,10 +7,10 @@ import pytest
 from proxydeck.actions.switch.check_window import phase
 from proxydeck.model.config import Kind
 from proxydeck.model.frame import Table
-from proxydeck.model.health import Check, Health
+from proxydeck.model.monitor import Check, Health
 from proxydeck.observe.observer import Observer
-from proxydeck.topology.galera.facts import DONOR, GaleraFacts
 from proxydeck.topology.galera.monitor import CHECKS
+from proxydeck.topology.galera.node import DONOR, GaleraFacts
 from tests.lab.simulated import Clock, simulate
 
 

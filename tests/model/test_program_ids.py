@@ -2,7 +2,7 @@
 
 import pytest
 
-from proxydeck.clients.program_ids import id_readers
+from proxydeck.clients.insert_ids import id_readers
 from proxydeck.model.stored_programs import AutoColumn, NodePrograms, Program, ProgramKind
 
 OWN = "INSERT INTO orders (note) VALUES ('a; END IF');"

@@ -12,8 +12,7 @@ from proxydeck.connect.server import ServerLink
 from proxydeck.errors import StatementError
 from proxydeck.model.config import Kind
 from proxydeck.model.frame import Frame, ProxyFrame
-from proxydeck.observe.locks import read_session, with_locks
-from proxydeck.observe.node import read_node
+from proxydeck.observe.node import read_node, read_session, with_locks
 from tests.lab import Client, SqlError
 
 pytestmark = [pytest.mark.servers, pytest.mark.xdist_group("servers")]

@@ -3,7 +3,7 @@
 from proxydeck.model.tables import catalog
 from proxydeck.observe import readings
 from proxydeck.observe.observer import Observer
-from proxydeck.observe.queries import QueryRates
+from proxydeck.observe.rates import QueryRates
 from tests.lab import Clock, simulate
 
 

@@ -8,7 +8,7 @@ from proxydeck.errors import InputError
 from proxydeck.observe.history import History
 from proxydeck.recording import player as player_module
 from proxydeck.recording.player import Player, fork
-from proxydeck.recording.segments import Segments
+from proxydeck.recording.reader import Segments
 from proxydeck.recording.times import parse_time
 from proxydeck.topology import interpret
 from tests.recording.helpers import write

@@ -5,8 +5,8 @@ import re
 from proxydeck.actions.planning.plan import GUARDS
 from proxydeck.errors import Exit
 from proxydeck.health.checks import CHECKS
-from proxydeck.settings.given import VARIABLES
 from proxydeck.settings.parsing import PARSERS
+from proxydeck.settings.precedence import VARIABLES
 from proxydeck.themes import loader
 from proxydeck.watch.metrics import HELP
 from tests.lab.host import ROOT

@@ -6,10 +6,9 @@ import pytest
 
 from proxydeck.actions.verbs.export.reader import read_export
 from proxydeck.errors import InputError
-from proxydeck.settings.files import Remarks
+from proxydeck.settings.files import Remarks, TomlFile
 from proxydeck.settings.percona import read_percona
 from proxydeck.settings.profiles import read_profiles
-from proxydeck.settings.toml_file import TomlFile
 from proxydeck.storage import state_folder
 from proxydeck.themes import loader
 

@@ -7,9 +7,8 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from proxydeck.commands.support.options import ConnectionOptions, refuse_early_options
+from proxydeck.commands.support.options import ConnectionOptions, refuse_early_options, with_shared_options
 from proxydeck.commands.support.password_flags import PasswordSafeGroup
-from proxydeck.commands.support.shared import with_shared_options
 from proxydeck.errors import InputError
 from proxydeck.settings.passwords import Prompt
 from tests.settings.helpers import pair, proxies

@@ -7,8 +7,8 @@ from proxydeck.themes import loader
 from proxydeck.tui.abilities import Abilities
 from proxydeck.tui.app import DeckApp
 from proxydeck.tui.controller import Controller
+from proxydeck.tui.feeds.base import Worker
 from proxydeck.tui.feeds.live import LiveFeed, Simulated
-from proxydeck.tui.feeds.worker import Worker
 from tests.lab import DBA
 from tests.tui.driver import Driver
 

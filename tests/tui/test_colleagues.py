@@ -4,8 +4,8 @@ from proxydeck.actions.execution.executor import Executor
 from proxydeck.actions.planning.plan import Options
 from proxydeck.actions.records.journal import Journal
 from proxydeck.actions.verbs.promote import Promote
-from proxydeck.tui.change_list import change_entries
 from proxydeck.tui.feeds import live
+from proxydeck.tui.widgets.changes import change_entries
 from tests.lab import simulate
 
 

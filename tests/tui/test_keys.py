@@ -8,7 +8,7 @@ from textual import events
 
 from proxydeck.tui import keys
 from proxydeck.tui.app import DeckApp
-from proxydeck.tui.screens.bindings import BY_VIEW
+from proxydeck.tui.keys import BY_VIEW
 from proxydeck.tui.screens.catalog import TAB_SCREENS, view_class
 from proxydeck.tui.widgets.table import RowTable
 from tests.lab import simulate

@@ -2,10 +2,9 @@
 
 from proxydeck.observe.observer import Observer
 from proxydeck.recording import kept
-from proxydeck.recording.past import past_before
+from proxydeck.recording.joined import past_before
 from proxydeck.recording.rolling import Keep, RollingRecording
-from proxydeck.watch.alerting import Alerting
-from proxydeck.watch.alerts import Alerts
+from proxydeck.watch.alerts import Alerting, Alerts
 from proxydeck.watch.keeping import Keeper
 from proxydeck.watch.loop import short_history
 from tests.lab import Clock, simulate

@@ -17,13 +17,12 @@ from proxydeck.model.frame import Table
 from proxydeck.observe.history import History
 from proxydeck.observe.incidents import incidents
 from proxydeck.recording import kept
-from proxydeck.recording.joined import JoinedRecording
-from proxydeck.recording.past import past_before
+from proxydeck.recording.joined import JoinedRecording, past_before
 from proxydeck.recording.player import Player
 from proxydeck.recording.rolling import Keep, RollingRecording
 from proxydeck.settings.values import Settings
+from proxydeck.tui.feeds.base import Worker
 from proxydeck.tui.feeds.live import LiveFeed, Simulated
-from proxydeck.tui.feeds.worker import Worker
 from proxydeck.watch.alerts import Alerts
 from tests.lab import DBA
 from tests.lab.host import ROOT

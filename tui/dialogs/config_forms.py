@@ -10,8 +10,7 @@ from textual.widget import Widget
 from proxydeck.actions.verbs.add import Add
 from proxydeck.actions.verbs.remove import Remove
 from proxydeck.actions.verbs.reweight import parse_weight
-from proxydeck.actions.verbs.set import FIELDS, Set
-from proxydeck.actions.verbs.set_server import SETTABLE, SetOnServer, is_server_column
+from proxydeck.actions.verbs.set import FIELDS, SETTABLE, Set, SetOnServer, is_server_column
 from proxydeck.actions.verbs.setup import Setup
 from proxydeck.errors import InputError
 from proxydeck.model.address import split_address

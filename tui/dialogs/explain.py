@@ -12,9 +12,8 @@ from textual.widgets import Input, Select
 
 from proxydeck.errors import DeckError, InputError
 from proxydeck.model.proxy import Proxy
-from proxydeck.rules.chain import ClientQuery
+from proxydeck.rules.chain import ClientQuery, Router
 from proxydeck.rules.explanation import explain
-from proxydeck.rules.router import Router
 from proxydeck.tui.dialogs.form import ControlsDialog
 from proxydeck.tui.dialogs.pager import ScrollingDialog
 from proxydeck.tui.text import Paragraph, paragraphs, styled

@@ -7,7 +7,7 @@ from itertools import groupby
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.outcome import Outcome
 from proxydeck.actions.planning.plan import FINAL, Options, Plan, RoleChange, choices
-from proxydeck.model.change import Guard
+from proxydeck.model.edits import Guard
 from proxydeck.model.sessions import Session, lines_about
 from proxydeck.tui.text import Line, Paragraph, badge, paragraphs, styled, wrap
 from proxydeck.tui.widgets.changes import STATUS_STYLES

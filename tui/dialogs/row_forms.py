@@ -10,7 +10,7 @@ from proxydeck.actions.planning.row_edits import rows_with
 from proxydeck.actions.planning.rule_order import Place
 from proxydeck.actions.planning.user_nodes import only_home
 from proxydeck.actions.verbs.rule import AddRule, MoveRule, RemoveRule, SetRule
-from proxydeck.actions.verbs.set_server import SetOnServer, own_words
+from proxydeck.actions.verbs.set import SetOnServer, own_words
 from proxydeck.actions.verbs.user import AddUser, RemoveUser, SetUser
 from proxydeck.errors import InputError
 from proxydeck.model.edits import SERVERS_TABLE
@@ -18,7 +18,7 @@ from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables import columns
 from proxydeck.model.tables.catalog import Layer
-from proxydeck.model.tables.names import RULES, USERS
+from proxydeck.model.tables.columns import RULES, USERS
 from proxydeck.model.tables.secrets import HIDDEN, has_token, hide
 from proxydeck.rules.routing import Rule
 from proxydeck.tui.dialogs.form import SHOW_PLAN, Form

@@ -14,10 +14,10 @@ from proxydeck.actions.intent import Intent, UserInput
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.layer_copy import ALL
 from proxydeck.actions.verbs.bootstrap import Bootstrap
-from proxydeck.actions.verbs.digest_rule import DigestRule, parse_value
-from proxydeck.actions.verbs.kill_on_node import KillOnNode
+from proxydeck.actions.verbs.kill import KillOnNode
 from proxydeck.actions.verbs.load import Load
 from proxydeck.actions.verbs.recover import Recover
+from proxydeck.actions.verbs.rule import DigestRule, parse_value
 from proxydeck.actions.verbs.save import Save
 from proxydeck.actions.verbs.undo import Undo
 from proxydeck.clients.locks import LockRow
@@ -28,7 +28,7 @@ from proxydeck.model.cluster import Cluster, Member
 from proxydeck.model.config import Server
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import clock
-from proxydeck.observe.queries import BusyQuery
+from proxydeck.observe.rates import BusyQuery
 from proxydeck.topology import operations_of
 from proxydeck.tui.messages import Propose
 from proxydeck.tui.state import State

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from proxydeck.actions.planning.journal_entry import Entry
 from proxydeck.health.assessment import Assessment
-from proxydeck.model.health import Check
+from proxydeck.model.monitor import Check
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe.history import History

@@ -213,7 +213,7 @@ class LiveFeed(Feed):
         snapshot = first.snapshot
         if self.mode is not Mode.LIVE or not (folder := find_folder([each.address for each in snapshot.proxies])):
             return first
-        from proxydeck.recording.past import past_before
+        from proxydeck.recording.joined import past_before
 
         self._history = History()
         past_before(snapshot, folder, self._history, _FRAMES_OF_THE_PAST)

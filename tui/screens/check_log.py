@@ -6,7 +6,7 @@ from typing import Any
 
 from proxydeck.model.address import Address
 from proxydeck.model.events import Event
-from proxydeck.model.health import Check, is_usual, outcome
+from proxydeck.model.monitor import Check, is_usual, outcome
 from proxydeck.model.text import clock
 from proxydeck.tui import keys
 from proxydeck.tui.screens.view import View

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Hashable, Sequence
 
 from proxydeck.observe import readings
-from proxydeck.observe.queries import BusyQuery
+from proxydeck.observe.rates import BusyQuery
 from proxydeck.observe.readings import Reading
 from proxydeck.tui import keys
 from proxydeck.tui.screens.view import View

@@ -17,7 +17,7 @@ from proxydeck.model.sessions import Until
 from proxydeck.model.tables import catalog
 from proxydeck.model.text import age, plural
 from proxydeck.observe import readings
-from proxydeck.observe.blockers import holding
+from proxydeck.observe.causes import holding
 from proxydeck.observe.readings import Reading
 from proxydeck.rules import routing
 from proxydeck.rules.routing import Listed

@@ -6,7 +6,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from proxydeck.model.text import age
-from proxydeck.observe.chart_points import POINT_SECONDS, ChartPoint, period_of
+from proxydeck.observe.history import POINT_SECONDS, ChartPoint, period_of
 from proxydeck.tui.state import State
 from proxydeck.tui.text import BARS, FULL_BAR, Line, Span, fit, rule, spread
 from proxydeck.tui.widgets.lines import Lines

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from proxydeck.clients.query_counts import CACHE_HOSTGROUP
 from proxydeck.model.cluster import Cluster, Member
 from proxydeck.model.condition import Condition
-from proxydeck.model.health import Check, Health
+from proxydeck.model.monitor import Check, Health
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables import catalog
 from proxydeck.model.text import age, listing, plural
 from proxydeck.observe.causes import CauseKind
-from proxydeck.observe.queries import BusyQuery
+from proxydeck.observe.rates import BusyQuery
 from proxydeck.topology import operations_of
 from proxydeck.tui.state import State
 from proxydeck.tui.text import Line, Paragraph, Span, flow, labelled, role_style, rule, styled, wrap

@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from proxydeck.actions.execution.lasting import OnDisk
+from proxydeck.actions.halt import Halt, TakenBack
 from proxydeck.actions.planning.journal_entry import Entry, Status
 from proxydeck.actions.planning.lasting import SaveOwn
 from proxydeck.actions.planning.outcome import Outcome, pauses_in_words
 from proxydeck.actions.planning.plan import Plan, Step
 from proxydeck.actions.planning.recovered_rows import RecoveredRows
 from proxydeck.actions.planning.recovery import missing_secrets
-from proxydeck.actions.run import Halt, Run, TakenBack, why_unreadable
+from proxydeck.actions.run import Run, why_unreadable
 from proxydeck.errors import Exit
 from proxydeck.model.address import Address
 from proxydeck.model.sessions import whose

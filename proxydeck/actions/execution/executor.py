@@ -14,6 +14,7 @@ from proxydeck.actions.execution import conclusion, lasting, repair
 from proxydeck.actions.execution.conclusion import Conclusion
 from proxydeck.actions.execution.repair import Repair
 from proxydeck.actions.execution.steps import carry_out
+from proxydeck.actions.halt import Bug, CutOff, Failure, Halt, TakenBack, WriterFailed, halt_of
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning import guards
 from proxydeck.actions.planning.journal_entry import LIFETIME, Claim, Entry, Status
@@ -26,7 +27,7 @@ from proxydeck.actions.records.journal import Journal, new_entry, secrets_of
 from proxydeck.actions.records.known_actions import known_actions
 from proxydeck.actions.retries import RetryingNetwork
 from proxydeck.actions.review.plan_review import Gathered, PlanReview
-from proxydeck.actions.run import Bug, CutOff, Failure, Halt, Phase, Progress, Run, TakenBack, WriterFailed, halt_of
+from proxydeck.actions.run import Phase, Progress, Run
 from proxydeck.actions.switch import temporary
 from proxydeck.connect import members
 from proxydeck.connect.link import Network

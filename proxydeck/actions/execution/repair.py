@@ -6,6 +6,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from proxydeck.actions.execution.steps import carry_out
+from proxydeck.actions.halt import Bug, CutOff, Halt
 from proxydeck.actions.planning.journal_entry import Entry
 from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.actions.planning.recovered_rows import RecoveredRows
@@ -13,7 +14,7 @@ from proxydeck.actions.planning.recovery import RecoveryPlanner, lost_secrets
 from proxydeck.actions.planning.steps import Reload
 from proxydeck.actions.records import proxy_journal
 from proxydeck.actions.records.claim import ClaimedProxy, ClaimLost, Restarted
-from proxydeck.actions.run import Bug, CutOff, Halt, Run
+from proxydeck.actions.run import Run
 from proxydeck.errors import DeckError
 from proxydeck.model.address import Address
 from proxydeck.model.text import listing

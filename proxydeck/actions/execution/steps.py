@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial, singledispatch
 
 from proxydeck.actions.execution import lasting
+from proxydeck.actions.halt import Halt
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.plan import Step
 from proxydeck.actions.planning.recovery import EndPause, KeepEdits, RestoreRows
@@ -11,17 +12,16 @@ from proxydeck.actions.planning.staging import as_layout
 from proxydeck.actions.planning.steps import Copy
 from proxydeck.actions.records import proxy_journal
 from proxydeck.actions.records.claim import ClaimedProxy, check_memory
-from proxydeck.actions.run import Halt, Run
+from proxydeck.actions.run import Run
 from proxydeck.actions.switch import blockers, fence, freeing, node_variables, scripts, set_aside, verify
-from proxydeck.actions.switch.proxy_pause import reopen
-from proxydeck.actions.switch.staged_memory import StagedMemory
+from proxydeck.actions.switch.proxy_pause import StagedMemory, reopen
 from proxydeck.errors import Exit, StatementError
 from proxydeck.model import drift
 from proxydeck.model.address import Address
 from proxydeck.model.edits import edited
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables.catalog import Layer
-from proxydeck.model.tables.names import VARIABLES_TABLE
+from proxydeck.model.tables.columns import VARIABLES_TABLE
 from proxydeck.model.text import listing
 
 

@@ -19,15 +19,14 @@ from proxydeck.actions.planning.steps import Copy, Reload, SetOnNode, Verify
 from proxydeck.clients.program_state import locking_through_programs
 from proxydeck.model import drift, weight_tags
 from proxydeck.model.address import Address
-from proxydeck.model.change import Change, Guard
 from proxydeck.model.cluster import Cluster
-from proxydeck.model.edits import SERVERS_TABLE, Edit, NodeEdit, edited, joined, server_edits
+from proxydeck.model.edits import SERVERS_TABLE, Change, Edit, Guard, NodeEdit, edited, joined, server_edits
 from proxydeck.model.sessions import SLOW_REQUEST, Session
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer, Module
 from proxydeck.model.text import listing, printable
-from proxydeck.rules import split_guards
+from proxydeck.rules import split_rows
 from proxydeck.topology.move import Move, RowKey
 from proxydeck.topology.percona_operator import is_operators
 from proxydeck.topology.ranking import Nodes, map_rows, rank_first, with_rank
@@ -222,9 +221,9 @@ class Draft:
         for proxy in self.snapshot.answering:
             self.guards += guards.left_settings(proxy, module)
             if module is catalog.RULES:
-                self.guards += split_guards.stranded_sessions(proxy, self.wanted[proxy.address])
+                self.guards += split_rows.stranded_sessions(proxy, self.wanted[proxy.address])
             elif module is catalog.USERS:
-                self.guards += split_guards.unchecked_users(proxy, self.wanted[proxy.address])
+                self.guards += split_rows.unchecked_users(proxy, self.wanted[proxy.address])
         edits = self._own_edits(module)
         self._rows += edits
         behind = [

@@ -7,10 +7,9 @@ from proxydeck.actions.planning import guards
 from proxydeck.actions.planning.load_order import with_new_routing
 from proxydeck.actions.planning.staging import Staging, stage, touched_clusters
 from proxydeck.model.address import Address
-from proxydeck.model.change import Change, Guard
 from proxydeck.model.config import Definition
-from proxydeck.model.edits import SERVERS_TABLE, NodeEdit, edited
-from proxydeck.model.health import Health, Verdict
+from proxydeck.model.edits import SERVERS_TABLE, Change, Guard, NodeEdit, edited
+from proxydeck.model.monitor import Health, Verdict
 from proxydeck.model.node import GROUP_PRIMARY
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot

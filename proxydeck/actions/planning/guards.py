@@ -9,11 +9,10 @@ from proxydeck.actions.planning.recovered_rows import RecoveredRows
 from proxydeck.actions.planning.staging import Staging
 from proxydeck.model import drift, layers
 from proxydeck.model.address import Address
-from proxydeck.model.change import Guard
 from proxydeck.model.cluster import Cluster, Member, Role
 from proxydeck.model.config import SHUNNED_FOR_SWITCHOVER, Server, read_servers
-from proxydeck.model.edits import SERVERS_TABLE
-from proxydeck.model.health import Check, Facts, failure
+from proxydeck.model.edits import SERVERS_TABLE, Guard
+from proxydeck.model.monitor import Check, Facts, failure
 from proxydeck.model.normalise import variable_value
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot

@@ -15,8 +15,7 @@ from proxydeck.actions.planning.steps import Copy, Reload, saves_of
 from proxydeck.errors import DeckError, InputError
 from proxydeck.model import drift, quoting
 from proxydeck.model.address import Address
-from proxydeck.model.change import Guard
-from proxydeck.model.edits import Edit, NodeEdit, Statement, edited
+from proxydeck.model.edits import Edit, Guard, NodeEdit, Statement, edited
 from proxydeck.model.frame import Record
 from proxydeck.model.node import GROUP_PRIMARY
 from proxydeck.model.proxy import Proxy

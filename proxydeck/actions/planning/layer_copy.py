@@ -12,10 +12,9 @@ from proxydeck.actions.planning.steps import Copy
 from proxydeck.errors import InputError, Refused
 from proxydeck.model import drift, layers
 from proxydeck.model.address import Address
-from proxydeck.model.change import Guard
 from proxydeck.model.config import ONLINE, SHUNNED, read_servers
 from proxydeck.model.drift import Difference
-from proxydeck.model.edits import SERVERS_TABLE
+from proxydeck.model.edits import SERVERS_TABLE, Guard
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer, Module

@@ -9,12 +9,12 @@ from proxydeck.actions.planning.plan import Plan, Step
 from proxydeck.actions.planning.steps import Copy, Reload, saves_of
 from proxydeck.actions.planning.user_nodes import with_siblings
 from proxydeck.model import drift
-from proxydeck.model.change import Change
+from proxydeck.model.edits import Change
 from proxydeck.model.frame import Table
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer, Module
-from proxydeck.model.tables.names import RULES, VARIABLES_TABLE
+from proxydeck.model.tables.columns import RULES, VARIABLES_TABLE
 from proxydeck.model.text import number
 from proxydeck.rules.temporary_settings import name_of, value_of
 

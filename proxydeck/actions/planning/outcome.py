@@ -8,7 +8,7 @@ from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.plan import Options, Plan
 from proxydeck.errors import Exit
 from proxydeck.model.address import Address
-from proxydeck.model.change import Guard
+from proxydeck.model.edits import Guard
 from proxydeck.model.sessions import Session
 from proxydeck.model.text import listing
 

@@ -8,8 +8,7 @@ from typing import ClassVar, NamedTuple
 
 from proxydeck.actions.planning.journal_entry import Claim, Entry, Recovery, Status
 from proxydeck.model.address import Address
-from proxydeck.model.change import Guard
-from proxydeck.model.edits import Edit, NodeEdit, Statement
+from proxydeck.model.edits import Edit, Guard, NodeEdit, Statement
 from proxydeck.model.sessions import DEFAULT_TIMEOUT, Session
 from proxydeck.model.snapshot import Snapshot
 

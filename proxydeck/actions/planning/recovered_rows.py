@@ -15,7 +15,7 @@ from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.tables.secrets import has_token
 from proxydeck.model.weight_tags import weight_before_drain
 from proxydeck.topology.move import RowKey
-from proxydeck.topology.scripts.topology import rewritten_hostgroups
+from proxydeck.topology.scripted import rewritten_hostgroups
 
 RowId = tuple[object, ...]
 # Every form that a row had before the action, or that the action may have given it. None means that there is no row.

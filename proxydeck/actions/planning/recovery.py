@@ -15,11 +15,12 @@ from proxydeck.actions.planning.session_plan import RestoreDelays, RestoreRest
 from proxydeck.actions.planning.staging import Layout, as_layout, deletion, replacement
 from proxydeck.model import drift
 from proxydeck.model.address import Address
-from proxydeck.model.change import Change, Guard
 from proxydeck.model.config import OFFLINE_SOFT
 from proxydeck.model.edits import (
     SERVERS_TABLE,
+    Change,
     Edit,
+    Guard,
     NodeEdit,
     Statement,
     back_to_runtime,

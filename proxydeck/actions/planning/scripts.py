@@ -9,10 +9,9 @@ from dataclasses import dataclass
 from proxydeck.actions.planning.forecast import Forecast
 from proxydeck.actions.planning.plan import Step
 from proxydeck.model.address import Address
-from proxydeck.model.change import Guard
 from proxydeck.model.cluster import Member, Role
 from proxydeck.model.config import Kind, Script
-from proxydeck.model.edits import Edit, NodeEdit, server_edits
+from proxydeck.model.edits import Edit, Guard, NodeEdit, server_edits
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import listing

@@ -15,12 +15,20 @@ from proxydeck.clients import null_ids
 from proxydeck.clients.insert_ids import IdEvidence, Objection
 from proxydeck.model import session_reasons
 from proxydeck.model.address import Address
-from proxydeck.model.change import Guard
 from proxydeck.model.client_counts import STALLED_WAIT, Pace, WaitsFor
-from proxydeck.model.connections import DETAILS_VARIABLE
-from proxydeck.model.edits import Edit, Statement
+from proxydeck.model.edits import Edit, Guard, Statement
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.sessions import BY_DRIVER, DORMANT, LASTING, Keeping, Session, Until, summary, whose
+from proxydeck.model.sessions import (
+    BY_DRIVER,
+    DETAILS_VARIABLE,
+    DORMANT,
+    LASTING,
+    Keeping,
+    Session,
+    Until,
+    summary,
+    whose,
+)
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import age, listing, number, plural, some
 from proxydeck.rules import temporary_settings

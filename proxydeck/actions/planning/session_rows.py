@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from proxydeck.model.address import Address
+from proxydeck.model.config import PoolRow
 from proxydeck.model.sessions import Session
-from proxydeck.model.stats import PoolRow
 from proxydeck.topology.move import RowKey
 
 # Each of these three is keyed by the proxy's address.

@@ -7,16 +7,15 @@ from proxydeck.clients.insert_ids import DIGESTS_ON, LONG_ENOUGH, LONGEST_DIGEST
 from proxydeck.errors import InputError
 from proxydeck.model import drift
 from proxydeck.model.address import Address
-from proxydeck.model.change import Guard
 from proxydeck.model.config import Definition, Server, read_server
-from proxydeck.model.edits import SERVERS_TABLE, Edit, edited, server_edits
+from proxydeck.model.edits import SERVERS_TABLE, Edit, Guard, edited, server_edits
 from proxydeck.model.frame import Record
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.stored_programs import NodePrograms, Program
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer
-from proxydeck.model.tables.names import RULES, USERS
+from proxydeck.model.tables.columns import RULES, USERS
 from proxydeck.model.tables.secrets import token
 from proxydeck.model.text import listing, number, some
 from proxydeck.model.variables import variable_edit

@@ -17,7 +17,7 @@ from proxydeck.model.address import Address
 from proxydeck.model.config import OFFLINE_HARD, OFFLINE_SOFT, ONLINE, SHUNNED, Definition, Server, by_rank
 from proxydeck.model.edits import SERVERS_TABLE, Edit, back_to_runtime
 from proxydeck.model.frame import Record, Table
-from proxydeck.model.health import Verdict
+from proxydeck.model.monitor import Verdict
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer

@@ -26,7 +26,7 @@ from proxydeck.model.proxy import Proxy
 from proxydeck.model.quoting import literal, row
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer, Module
-from proxydeck.observe.kept_time import KeptTime
+from proxydeck.observe.proxy import KeptTime
 from proxydeck.observe.readings import NOW
 from proxydeck.observe.tables import read_module
 

@@ -8,10 +8,10 @@ from proxydeck.health.checks import CHECKS
 from proxydeck.health.checks.coverage import ABOUT_A_NODE
 from proxydeck.health.finding import Finding, Severity
 from proxydeck.health.registry import Need, proxy_check
-from proxydeck.model.change import Guard
+from proxydeck.model.edits import Guard
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
-from proxydeck.model.tables.names import RULES, USERS
+from proxydeck.model.tables.columns import RULES, USERS
 
 # The guard for each finding that means harm to clients. Any other that causes a critical condition is `no-service`.
 _GUARDS = {

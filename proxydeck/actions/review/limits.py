@@ -10,10 +10,10 @@ from proxydeck.actions.review.transition import Remarks, Transition, frontend_us
 from proxydeck.clients.pools import usable_pools
 from proxydeck.connect.link import Link
 from proxydeck.errors import StatementError
-from proxydeck.model.change import Guard
+from proxydeck.model.config import read_pool
+from proxydeck.model.edits import Guard
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.stats import read_pool
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import number, plural

@@ -9,11 +9,11 @@ from proxydeck.connect.wording import cause_of
 from proxydeck.errors import DeckError, LinkCause
 from proxydeck.model import quoting
 from proxydeck.model.address import Address
-from proxydeck.model.change import Guard
+from proxydeck.model.edits import Guard
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables.catalog import MONITOR_PASSWORD, MONITOR_USER, Layer
-from proxydeck.model.tables.names import USERS
+from proxydeck.model.tables.columns import USERS
 from proxydeck.model.text import listing
 
 

@@ -15,14 +15,13 @@ from proxydeck.connect.wording import cause_of
 from proxydeck.errors import StatementError
 from proxydeck.model import drift, variables
 from proxydeck.model.address import Address
-from proxydeck.model.change import Guard
-from proxydeck.model.edits import Edit
+from proxydeck.model.edits import Edit, Guard
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer
-from proxydeck.model.tables.names import USERS
+from proxydeck.model.tables.columns import USERS
 from proxydeck.model.tables.secrets import is_hashed
 from proxydeck.model.text import listing, number, some
 

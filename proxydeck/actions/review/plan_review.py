@@ -13,13 +13,13 @@ from proxydeck.actions.review.transition import Remarks, Transition
 from proxydeck.clients.query_counts import QueryCounts
 from proxydeck.model import variables
 from proxydeck.model.address import Address
-from proxydeck.model.change import Guard
+from proxydeck.model.edits import Guard
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.stored_programs import NodePrograms
 from proxydeck.model.tables.catalog import Layer
-from proxydeck.model.tables.names import USERS
+from proxydeck.model.tables.columns import USERS
 from proxydeck.model.text import some
 from proxydeck.observe.observer import Observer
 from proxydeck.observe.stored_programs import programs_of

@@ -5,17 +5,17 @@ from collections.abc import Collection, Iterable, Sequence
 
 from proxydeck.actions.review.transition import Remarks, Transition
 from proxydeck.model.address import Address
-from proxydeck.model.change import Guard
+from proxydeck.model.edits import Guard
 from proxydeck.model.frame import Cell, Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.stored_programs import NodePrograms, any_of
 from proxydeck.model.tables.catalog import Layer
-from proxydeck.model.tables.names import RULES
+from proxydeck.model.tables.columns import RULES
 from proxydeck.model.text import number
 from proxydeck.rules import rule_checks
 from proxydeck.rules.chain import Walk
-from proxydeck.rules.rerouting import Detour, Rerouting, only_reads
-from proxydeck.rules.writer_only import ASKS_THE_SESSION, functions_with_effects
+from proxydeck.rules.rule_checks import Detour, Rerouting, only_reads
+from proxydeck.rules.split import ASKS_THE_SESSION, functions_with_effects
 
 _FAIL = "statements-fail"
 _TIMEOUT, _DELAY = "mysql-default_query_timeout", "mysql-default_query_delay"

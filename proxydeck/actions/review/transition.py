@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from proxydeck.model import drift
-from proxydeck.model.change import Guard
+from proxydeck.model.edits import Guard
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer, Module
-from proxydeck.model.tables.names import USERS
+from proxydeck.model.tables.columns import USERS
 
 # What a part of the review yields: a guard that refuses the plan, or a note for it.
 Remarks = Iterator[Guard | str]

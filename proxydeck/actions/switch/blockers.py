@@ -6,15 +6,13 @@ import time
 from proxydeck.actions.halt import Halt
 from proxydeck.actions.planning import session_rows
 from proxydeck.actions.planning.journal_entry import Status
-from proxydeck.actions.planning.session_guards import is_left
+from proxydeck.actions.planning.session_plan import AwaitIdle, is_left
 from proxydeck.actions.planning.session_rows import Choice, Found, Rows
-from proxydeck.actions.planning.steps.sessions import AwaitIdle
-from proxydeck.actions.records.claimed import ClaimedProxy
+from proxydeck.actions.records.claim import ClaimedProxy
 from proxydeck.actions.run import Run
 from proxydeck.actions.switch import clients
 from proxydeck.model.address import Address
-from proxydeck.model.connections import DETAILS_VARIABLE
-from proxydeck.model.sessions import LASTING, Session, Until, count, summary, whose
+from proxydeck.model.sessions import DETAILS_VARIABLE, LASTING, Session, Until, count, summary, whose
 from proxydeck.model.text import plural
 
 # Pools test a connection before they lend it if it has been idle for a while: half a second in HikariCP.

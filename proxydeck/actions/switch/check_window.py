@@ -13,17 +13,15 @@ from typing import NamedTuple
 from proxydeck.actions.halt import Halt
 from proxydeck.actions.planning import guards
 from proxydeck.actions.planning.staging import Staging
-from proxydeck.actions.records.claimed import ClaimedProxy, Moment
+from proxydeck.actions.records.claim import ClaimedProxy, Moment
 from proxydeck.actions.run import Run
 from proxydeck.actions.switch.proxy_pause import moved_in, moved_nodes
 from proxydeck.errors import StatementError
 from proxydeck.model.address import Address
-from proxydeck.model.change import Guard
-from proxydeck.model.config import Kind
-from proxydeck.model.edits import SERVERS_TABLE
-from proxydeck.model.health import Check, failure
+from proxydeck.model.config import Kind, PoolRow
+from proxydeck.model.edits import SERVERS_TABLE, Guard
+from proxydeck.model.monitor import Check, failure
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.stats import PoolRow
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import listing
 from proxydeck.observe import readings

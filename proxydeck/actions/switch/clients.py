@@ -10,11 +10,10 @@ from proxydeck.actions.run import Run
 from proxydeck.connect.link import Link, patience
 from proxydeck.model import quoting
 from proxydeck.model.address import Address
-from proxydeck.model.connections import DETAILS_VARIABLE
+from proxydeck.model.config import PoolRow, read_pool
 from proxydeck.model.frame import Table
 from proxydeck.model.session_reasons import SessionReasons
-from proxydeck.model.sessions import Session
-from proxydeck.model.stats import PoolRow, read_pool
+from proxydeck.model.sessions import DETAILS_VARIABLE, Session
 from proxydeck.model.tables import catalog
 from proxydeck.model.text import number
 from proxydeck.observe import readings

@@ -22,12 +22,12 @@ from typing import TypeVar
 
 from proxydeck.actions.halt import Halt, TakenBack
 from proxydeck.actions.planning import session_rows
+from proxydeck.actions.planning.effects import pause_limit, sync_interval
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.outcome import Pause
-from proxydeck.actions.planning.pause_limit import pause_limit, sync_interval
 from proxydeck.actions.planning.staging import Layout, Staging
-from proxydeck.actions.planning.steps.servers import Reload
-from proxydeck.actions.records.claimed import Changed
+from proxydeck.actions.planning.steps import Reload
+from proxydeck.actions.records.claim import Changed
 from proxydeck.actions.run import Run
 from proxydeck.actions.switch import blockers, clients, freeing, node_variables, set_aside
 from proxydeck.actions.switch.catch_up import CatchUp

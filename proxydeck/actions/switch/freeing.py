@@ -4,9 +4,9 @@ import time
 from dataclasses import replace
 
 from proxydeck.actions.halt import Halt
-from proxydeck.actions.planning import session_guards, session_rows
+from proxydeck.actions.planning import session_plan, session_rows
+from proxydeck.actions.planning.session_plan import FreeSessions, RestoreDelays, RestoreRest
 from proxydeck.actions.planning.session_rows import Found
-from proxydeck.actions.planning.steps.sessions import FreeSessions, RestoreDelays, RestoreRest
 from proxydeck.actions.run import Run
 from proxydeck.actions.switch import clients, temporary
 from proxydeck.clients import null_ids
@@ -33,7 +33,7 @@ async def free_sessions(step: FreeSessions, run: Run) -> None:
         await temporary.make(run, step.details)
     found = session_rows.only(await _watch(step, run), lambda _, session: session.lasting)
     objection = IdEvidence(run.snapshot).objection
-    for guard, sessions in session_guards.objections(run.snapshot, found, step.switch, run.options, objection):
+    for guard, sessions in session_plan.objections(run.snapshot, found, step.switch, run.options, objection):
         if not run.options.waives(guard.name):
             raise Halt.refusal(guard, clients=sessions)
     if can_free(step, run, found):
@@ -128,7 +128,7 @@ def _refusal(objection: Objection, step: FreeSessions, run: Run, found: Found) -
     delayed = session_rows.only(found, lambda _, session: _is_delayed(run, session))
     can_leave = delayed == session_rows.only(delayed, step.switch.can_leave)
     sessions = session_rows.flat(delayed)
-    guard = session_guards.last_insert_id(objection, {session.user for session in sessions}, can_leave)
+    guard = session_plan.last_insert_id(objection, {session.user for session in sessions}, can_leave)
     return Halt.refusal(guard, clients=sessions)
 
 

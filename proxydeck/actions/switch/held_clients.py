@@ -8,7 +8,7 @@ import time
 from collections import defaultdict
 
 from proxydeck.actions.planning import session_rows
-from proxydeck.actions.planning.pause_limit import LONGEST_HOLD
+from proxydeck.actions.planning.effects import LONGEST_HOLD
 from proxydeck.actions.planning.session_rows import Found, Pools, Rows
 from proxydeck.actions.run import Run
 from proxydeck.actions.switch import clients

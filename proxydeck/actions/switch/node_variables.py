@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from proxydeck.actions.halt import Halt
 from proxydeck.actions.planning.journal_entry import Status
-from proxydeck.actions.planning.steps.simple import SetOnNode
+from proxydeck.actions.planning.steps import SetOnNode
 from proxydeck.actions.run import Run
 from proxydeck.connect.link import NodeLink
 from proxydeck.errors import Exit, LinkError, StatementError

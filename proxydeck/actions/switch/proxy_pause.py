@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from proxydeck.actions import retries
-from proxydeck.actions.planning import merge
+from proxydeck.actions.planning import recovered_rows
 from proxydeck.actions.planning.staging import (
     LOAD,
     Layout,
@@ -18,18 +18,17 @@ from proxydeck.actions.planning.staging import (
     with_hostgroups_of,
 )
 from proxydeck.actions.records import proxy_journal
-from proxydeck.actions.records.claimed import Changed, ClaimedProxy, Look, Moment
+from proxydeck.actions.records.claim import Changed, ClaimedProxy, Look, Moment
 from proxydeck.actions.run import Run
 from proxydeck.model import quoting
 from proxydeck.model.address import Address
-from proxydeck.model.config import OFFLINE_HARD, ONLINE, SHUNNED, Server, read_servers
+from proxydeck.model.config import OFFLINE_HARD, ONLINE, SHUNNED, PoolRow, Server, read_pool, read_servers
 from proxydeck.model.edits import SERVERS_TABLE, Edit
-from proxydeck.model.stats import PoolRow, read_pool
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import listing
 from proxydeck.observe import readings
 from proxydeck.topology.move import Move, RowKey
-from proxydeck.topology.scripts.topology import rewritten_hostgroups
+from proxydeck.topology.scripted import rewritten_hostgroups
 
 
 class StagedMemory:
@@ -48,7 +47,7 @@ class StagedMemory:
         self._checked: Moment | None = None
         self._recorded: set[Server] = set()
         # Each time that somebody else's edit was noticed: the forms that we expected, and what was there.
-        self._edits: list[tuple[Mapping[RowKey, merge.Forms], Layout]] = []
+        self._edits: list[tuple[Mapping[RowKey, recovered_rows.Forms], Layout]] = []
         self.staged = False
 
     async def record(self, layouts: Iterable[Layout]) -> None:
@@ -89,7 +88,7 @@ class StagedMemory:
                 await self._read_back()
             wanted = goal
             for forms, found in self._edits:
-                wanted = merge.merged_servers(wanted, forms, found)
+                wanted = recovered_rows.merged_servers(wanted, forms, found)
             if await self._replace({**self._expected[0], **wanted}) and await self._delete_all_but(wanted):
                 self.staged = False
                 return
@@ -140,8 +139,8 @@ class StagedMemory:
         found = await self.read(Layer.MEMORY)
         if found not in self._expected:
             # A statement is applied whole or not at all, so the table is nearer to one of the two layouts.
-            last = min(self._expected, key=lambda layout: len(merge.differing_forms([layout], found)))
-            forms = merge.differing_forms([last], found)
+            last = min(self._expected, key=lambda layout: len(recovered_rows.differing_forms([layout], found)))
+            forms = recovered_rows.differing_forms([last], found)
             kept = [self._edit(last.get(key), found.get(key)) for key in forms]
             await proxy_journal.add_rows(self._proxy, self._run.recorded_as, "kept", kept)
             self._edits.append((forms, found))

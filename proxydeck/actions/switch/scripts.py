@@ -10,8 +10,8 @@ import time
 from proxydeck.actions.halt import Halt
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.scripts import AwaitScript
-from proxydeck.actions.planning.steps.servers import RESTART_TIMERS, Reload
-from proxydeck.actions.records.claimed import Changed, ClaimedProxy
+from proxydeck.actions.planning.steps import RESTART_TIMERS, Reload
+from proxydeck.actions.records.claim import Changed, ClaimedProxy
 from proxydeck.actions.run import Run
 from proxydeck.model import drift
 from proxydeck.model.address import Address

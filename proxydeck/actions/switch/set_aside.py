@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Iterable, Sequence
 
 from proxydeck.actions.planning.recovered_rows import without_logins
 from proxydeck.actions.records import proxy_journal
-from proxydeck.actions.records.claimed import Changed, ClaimedProxy
+from proxydeck.actions.records.claim import Changed, ClaimedProxy
 from proxydeck.actions.run import Run
 from proxydeck.model.edits import Edit
 

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from proxydeck.actions.halt import Halt
 from proxydeck.actions.records import proxy_journal
-from proxydeck.actions.records.claimed import ClaimedProxy, check_memory
+from proxydeck.actions.records.claim import ClaimedProxy, check_memory
 from proxydeck.actions.run import Run
 from proxydeck.actions.switch import set_aside
 from proxydeck.errors import StatementError
@@ -21,7 +21,7 @@ from proxydeck.model.edits import Edit, back_to_runtime, edited
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer, Module
-from proxydeck.model.tables.names import RULES, VARIABLES_TABLE
+from proxydeck.model.tables.columns import RULES, VARIABLES_TABLE
 from proxydeck.model.tables.secrets import is_secret_variable
 from proxydeck.model.text import listing
 from proxydeck.observe.tables import read_module

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from proxydeck.actions.halt import Halt, WriterFailed
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.staging import Staging
-from proxydeck.actions.planning.steps.servers import Verify
+from proxydeck.actions.planning.steps import Verify
 from proxydeck.actions.run import Run
 from proxydeck.actions.switch import node_variables
 from proxydeck.actions.switch.check_window import phase
@@ -15,14 +15,14 @@ from proxydeck.errors import DeckError
 from proxydeck.model import drift, quoting
 from proxydeck.model.address import Address
 from proxydeck.model.config import Kind
-from proxydeck.model.health import failure
+from proxydeck.model.monitor import failure
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import number, plural
 from proxydeck.observe.node import read_state, status_count
-from proxydeck.topology.scripts.topology import rewritten_hostgroups
+from proxydeck.topology.scripted import rewritten_hostgroups
 
 _POLL, _POLL_CHECKS, _POLL_WRITER = 0.05, 0.2, 0.5
 # More connections than the monitor has been seen to keep to one node.

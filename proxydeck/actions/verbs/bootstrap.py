@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from proxydeck.actions.execution.steps import carry_out
 from proxydeck.actions.halt import Halt
 from proxydeck.actions.intent import MOVES_NO_CLIENT, Intent, NodeIntent
-from proxydeck.actions.planning.finishing import finish
+from proxydeck.actions.planning.draft import finish
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.plan import Context, Plan, Step
 from proxydeck.actions.run import Run
@@ -15,9 +15,8 @@ from proxydeck.actions.switch.node_variables import send_once
 from proxydeck.errors import InputError, LinkError, Refused
 from proxydeck.model import quorum
 from proxydeck.model.address import Address
-from proxydeck.model.change import Guard
 from proxydeck.model.cluster import Cluster, Member
-from proxydeck.model.edits import Statement
+from proxydeck.model.edits import Guard, Statement
 from proxydeck.model.node import NodeState
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import clock, listing, plural, printable

@@ -8,8 +8,8 @@ from proxydeck.actions.planning.draft import plan_change
 from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.model import weight_tags
 from proxydeck.model.address import Address
-from proxydeck.model.change import Change
 from proxydeck.model.cluster import Cluster
+from proxydeck.model.edits import Change
 from proxydeck.topology.ranking import Nodes, edit_nodes, map_rows, rank_below, rank_first, with_rank
 
 PREFIX = "guard: "

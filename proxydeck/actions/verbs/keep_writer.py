@@ -6,7 +6,7 @@ from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning.draft import plan_change
 from proxydeck.actions.planning.guards import unloaded_edits
 from proxydeck.actions.planning.plan import Context, Plan
-from proxydeck.model.change import Change, Guard
+from proxydeck.model.edits import Change, Guard
 from proxydeck.model.tables import catalog
 from proxydeck.model.text import listing
 from proxydeck.topology.ranking import edit_nodes, keep_writers, without_failback

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from proxydeck.actions.execution.steps import carry_out
 from proxydeck.actions.halt import Halt
 from proxydeck.actions.intent import MOVES_NO_CLIENT, Intent, NodeIntent
-from proxydeck.actions.planning.finishing import finish
+from proxydeck.actions.planning.draft import finish
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.plan import Context, Plan, Step
 from proxydeck.actions.run import Run
@@ -19,8 +19,7 @@ from proxydeck.clients.locks import NodeSession
 from proxydeck.connect.link import Link
 from proxydeck.errors import DeckError, InputError, LinkError, Refused, StatementError
 from proxydeck.model.address import Address, split_address
-from proxydeck.model.change import Guard
-from proxydeck.model.edits import Statement
+from proxydeck.model.edits import Guard, Statement
 from proxydeck.model.frame import NodeFrame
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
@@ -31,7 +30,7 @@ from proxydeck.model.tables import catalog
 from proxydeck.model.text import age, listing, plural
 from proxydeck.model.versions import release
 from proxydeck.observe import readings
-from proxydeck.observe.locks import read_session
+from proxydeck.observe.node import read_session
 from proxydeck.observe.observer import Observer
 
 _LARGEST_ID = 2**32 - 1

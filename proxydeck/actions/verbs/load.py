@@ -1,18 +1,23 @@
-"""`load` and `save`: copying modules between disk, memory and runtime."""
+"""`load`: copying modules from memory to runtime, or from disk to memory."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from proxydeck.actions.intent import EDITS_WHOLE_PROXY, Intent
+from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning.draft import plan_change
-from proxydeck.actions.planning.layer_copy import as_typed, half_made, plan_copy, readable_modules, restart_notes
+from proxydeck.actions.planning.layer_copy import (
+    as_typed,
+    half_made,
+    plan_copy,
+    readable_modules,
+    restart_notes,
+)
 from proxydeck.actions.planning.load_order import switch_first
 from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.errors import InputError
 from proxydeck.model import drift
-from proxydeck.model.change import Change
 from proxydeck.model.config import OFFLINE_SOFT
-from proxydeck.model.edits import SERVERS_TABLE, Edit, back_to_runtime, servers_as_running
+from proxydeck.model.edits import SERVERS_TABLE, Change, Edit, back_to_runtime, servers_as_running
 from proxydeck.model.normalise import why_rule_is_dropped
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables import catalog
@@ -90,28 +95,3 @@ def _back_to_runtime(proxy: Proxy, module: Module) -> Iterator[Edit]:
         yield from back_to_runtime(proxy, table, module.prefix)
     if SERVERS_TABLE in changed:
         yield from servers_as_running(proxy)
-
-
-@dataclass(frozen=True)
-class Save(Intent):
-    """Copy modules from memory to disk or, with `from_runtime`, from runtime to memory."""
-
-    unused_options = EDITS_WHOLE_PROXY
-
-    # One name, several, or "all".
-    modules: str | Sequence[str]
-    from_runtime: bool = False
-
-    @property
-    def wanted(self) -> Sequence[Reading]:
-        return wanted_for(self.modules)
-
-    def uses(self, option: str) -> bool:
-        return self.from_runtime if option == "save" else super().uses(option)
-
-    def plan(self, context: Context) -> Plan:
-        modules = readable_modules(context, self.modules)
-        title = f"save {as_typed(context, modules)}"
-        if self.from_runtime:
-            return plan_copy(context, f"{title} --from-runtime", modules, Layer.RUNTIME, Layer.MEMORY)
-        return plan_copy(context, title, modules, Layer.MEMORY, Layer.DISK)

@@ -7,8 +7,8 @@ from proxydeck.actions.intent import NodeIntent, UserInput
 from proxydeck.actions.planning.draft import Draft
 from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.model.address import Address
-from proxydeck.model.change import Guard
 from proxydeck.model.cluster import Cluster
+from proxydeck.model.edits import Guard
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing
 

@@ -6,8 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from proxydeck.actions.execution.steps import carry_out
-from proxydeck.actions.from_journal import NO_PASSWORDS, JournalIntent, absent_proxies, find_entry
-from proxydeck.actions.intent import Intent, Known
+from proxydeck.actions.intent import NO_PASSWORDS, Intent, JournalIntent, Known, absent_proxies, find_entry
 from proxydeck.actions.planning import recovery
 from proxydeck.actions.planning.draft import plan_change
 from proxydeck.actions.planning.journal_entry import Claim, Entry, Recovery, Status
@@ -18,10 +17,9 @@ from proxydeck.actions.records import claim
 from proxydeck.actions.run import Run
 from proxydeck.errors import Refused
 from proxydeck.model.address import Address
-from proxydeck.model.change import Change, Guard
 from proxydeck.model.cluster import Role
 from proxydeck.model.config import OFFLINE_SOFT
-from proxydeck.model.edits import Edit
+from proxydeck.model.edits import Change, Edit, Guard
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing, number, some
 from proxydeck.observe.observer import Observer

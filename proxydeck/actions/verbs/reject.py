@@ -1,12 +1,12 @@
-"""`reject` and `accept`: having a node reject queries, and take them again."""
+"""`reject`: having a node reject queries."""
 
 from dataclasses import dataclass
 from typing import Annotated
 
-from proxydeck.actions.intent import Failback, NodeIntent, UserInput
+from proxydeck.actions.intent import NodeIntent, UserInput
 from proxydeck.actions.planning.draft import Draft
 from proxydeck.actions.planning.plan import Context, Plan
-from proxydeck.model.change import Change
+from proxydeck.model.edits import Change
 
 
 @dataclass(frozen=True)
@@ -32,22 +32,4 @@ class Reject(NodeIntent):
         else:
             draft.add_usual_steps()
             draft.add_wait_until_unused(node)
-        return draft.plan()
-
-
-@dataclass(frozen=True)
-class Accept(NodeIntent):
-    """Let a rejecting node take queries again. The writer stays where it is."""
-
-    verb = "accept"
-    failback: Failback = False
-
-    def plan(self, context: Context) -> Plan:
-        operations, member = self.find(context)
-        node, title = member.address, f"accept {member.address}{' --failback' * self.failback}"
-        change = Change(title, operations.definition.writer, node, already=f"{node} already accepts queries.")
-        draft = Draft(context, change.including(operations.accept(node, failback=self.failback)))
-        draft.add_usual_steps()
-        if self.failback:
-            draft.guard_failback(node)
         return draft.plan()

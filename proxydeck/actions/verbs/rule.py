@@ -10,32 +10,29 @@ from dataclasses import dataclass, field, replace
 from proxydeck.actions.intent import EDITS_WHOLE_PROXY, Intent
 from proxydeck.actions.planning import row_edits
 from proxydeck.actions.planning.afterwards import state_after
-from proxydeck.actions.planning.draft import plan_change
-from proxydeck.actions.planning.finishing import finish
+from proxydeck.actions.planning.draft import finish, plan_change
 from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.actions.planning.row_edits import Typed
 from proxydeck.actions.planning.rule_order import Place, renumbering, renumbering_on_disk
 from proxydeck.clients.query_counts import QueryCounts, QueryKey, QueryTotal, parse_digest
 from proxydeck.errors import InputError, Refused
-from proxydeck.model.change import Change, Guard
 from proxydeck.model.digests import TRANSACTION_CONTROL
-from proxydeck.model.edits import Edit, edited
+from proxydeck.model.edits import Change, Edit, Guard, edited
 from proxydeck.model.frame import Cell, Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables import catalog, columns
 from proxydeck.model.tables.catalog import Layer
-from proxydeck.model.tables.names import RULES
+from proxydeck.model.tables.columns import RULES
 from proxydeck.model.text import listing, number, some
 from proxydeck.observe.observer import Observer
 from proxydeck.observe.traffic import read_with_queries
 from proxydeck.rules import rule_checks
-from proxydeck.rules.chain import BLOCKED, Chain, ClientQuery
+from proxydeck.rules.chain import BLOCKED, Chain, ClientQuery, Router
 from proxydeck.rules.dead_rules import dead_rules
 from proxydeck.rules.first_rules import insert_first
-from proxydeck.rules.rerouting import Rerouting, only_reads
-from proxydeck.rules.router import Router
 from proxydeck.rules.routing import rule_summary
+from proxydeck.rules.rule_checks import Rerouting, only_reads
 from proxydeck.rules.temporary_settings import is_temporary
 
 # Each effect, and the column that it sets.

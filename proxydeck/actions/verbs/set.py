@@ -17,16 +17,14 @@ from proxydeck.actions.review.login_trial import LoginTrial, running_login, stor
 from proxydeck.errors import InputError, Refused
 from proxydeck.model import variables
 from proxydeck.model.address import Address
-from proxydeck.model.change import Change, Guard, hostgroup_option
 from proxydeck.model.config import ONLINE, SHUNNED, Definition, Server, read_server
-from proxydeck.model.edits import SERVERS_TABLE, Edit, edited, server_edits
+from proxydeck.model.edits import SERVERS_TABLE, Change, Edit, Guard, edited, hostgroup_option, server_edits
 from proxydeck.model.frame import Cell, Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables import catalog, columns
 from proxydeck.model.tables.catalog import Layer
-from proxydeck.model.tables.columns import LARGEST
-from proxydeck.model.tables.names import USERS, VARIABLES_TABLE
+from proxydeck.model.tables.columns import LARGEST, USERS, VARIABLES_TABLE
 from proxydeck.model.tables.secrets import HIDDEN, is_hashed, is_secret_variable
 from proxydeck.model.text import listing, number, some
 from proxydeck.observe.observer import Observer

@@ -7,8 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from proxydeck.actions.intent import Intent
-from proxydeck.actions.planning.draft import plan_change
-from proxydeck.actions.planning.finishing import listed
+from proxydeck.actions.planning.draft import listed, plan_change
 from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.actions.planning.setup_rows import SetupRows
 from proxydeck.actions.review.login_trial import LoginTrial, on_all_proxies, read_secret
@@ -16,10 +15,9 @@ from proxydeck.clients.program_state import leaving_state, why_unseen
 from proxydeck.connect.link import Network
 from proxydeck.errors import InputError, LinkError, Refused
 from proxydeck.model.address import Address, parse_address
-from proxydeck.model.change import Change, Guard
 from proxydeck.model.config import Definition, Kind
-from proxydeck.model.edits import Edit
-from proxydeck.model.health import Health
+from proxydeck.model.edits import Change, Edit, Guard
+from proxydeck.model.monitor import Health
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot

@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from proxydeck.actions.from_journal import NO_PASSWORDS, JournalIntent, absent_proxies, find_entry
-from proxydeck.actions.intent import Intent
+from proxydeck.actions.intent import NO_PASSWORDS, Intent, JournalIntent, absent_proxies, find_entry
 from proxydeck.actions.planning import recovery
 from proxydeck.actions.planning.disk_rows import back_to_earlier_disk
 from proxydeck.actions.planning.draft import plan_change
@@ -14,15 +13,14 @@ from proxydeck.actions.planning.recovered_rows import applied, is_in_place, with
 from proxydeck.actions.records import seals
 from proxydeck.errors import InputError
 from proxydeck.model.address import Address, address_in
-from proxydeck.model.change import Change, Guard
 from proxydeck.model.config import ONLINE, Server
-from proxydeck.model.edits import SERVERS_TABLE, Edit, edited
+from proxydeck.model.edits import SERVERS_TABLE, Change, Edit, Guard, edited
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables import columns
 from proxydeck.model.tables.catalog import Layer
-from proxydeck.model.tables.names import RULES, USERS
+from proxydeck.model.tables.columns import RULES, USERS
 from proxydeck.model.tables.secrets import has_token
 from proxydeck.model.text import number, some
 from proxydeck.observe.observer import Observer

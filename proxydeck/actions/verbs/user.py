@@ -19,14 +19,13 @@ from proxydeck.actions.planning.row_edits import Typed
 from proxydeck.actions.run import Run
 from proxydeck.errors import InputError
 from proxydeck.model import drift
-from proxydeck.model.change import Change
-from proxydeck.model.edits import Edit
+from proxydeck.model.edits import Change, Edit
 from proxydeck.model.frame import Cell, Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables import catalog, columns
 from proxydeck.model.tables.catalog import Layer
-from proxydeck.model.tables.names import FAST_ROUTING, RULES, USERS
+from proxydeck.model.tables.columns import FAST_ROUTING, RULES, USERS
 from proxydeck.model.tables.secrets import masked
 from proxydeck.model.text import listing, number, some
 from proxydeck.rules import split, split_refusals

@@ -11,13 +11,13 @@ from proxydeck.model.address import split_address
 from proxydeck.model.cluster import Member, Role
 from proxydeck.model.condition import Condition
 from proxydeck.model.config import Kind
-from proxydeck.model.health import Health
+from proxydeck.model.monitor import Health
 from proxydeck.model.node import NodeState
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import number, plural, some
 from proxydeck.observe import causes
-from proxydeck.topology.galera.facts import DONOR
-from proxydeck.topology.replication.topology import LAG_CHECKS
+from proxydeck.topology.galera.node import DONOR
+from proxydeck.topology.replication_hostgroups import LAG_CHECKS
 
 # Flow control is reported if it pauses replication for at least this share of the time.
 _PAUSED = 0.1

@@ -11,11 +11,11 @@ from proxydeck.model.address import Address, address_in
 from proxydeck.model.cluster import Member, Role
 from proxydeck.model.config import Kind
 from proxydeck.model.frame import Record, Table
-from proxydeck.model.health import Check, failure, refuses_login
+from proxydeck.model.monitor import Check, failure, refuses_login
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables import catalog
 from proxydeck.model.text import age, number, plural
-from proxydeck.topology.galera.facts import GaleraFacts
+from proxydeck.topology.galera.node import GaleraFacts
 
 ENABLED = "mysql-monitor_enabled"
 INTERVAL = "mysql-monitor_galera_healthcheck_interval"

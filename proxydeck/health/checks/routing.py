@@ -10,20 +10,20 @@ from proxydeck.model.cluster import Cluster, Member, Role
 from proxydeck.model.condition import Condition
 from proxydeck.model.config import Kind
 from proxydeck.model.frame import Record, Table
-from proxydeck.model.health import Health
+from proxydeck.model.monitor import Health
 from proxydeck.model.normalise import stored_digest, why_rule_is_dropped
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.stored_programs import NodePrograms
 from proxydeck.model.tables.catalog import RULE_HITS, Layer
-from proxydeck.model.tables.names import RULES, USERS
+from proxydeck.model.tables.columns import RULES, USERS
 from proxydeck.model.text import number, some
 from proxydeck.rules import split, split_refusals
 from proxydeck.rules.chain import BLOCKED, clients_of
 from proxydeck.rules.dead_rules import dead_rules
 from proxydeck.rules.keeping_rules import OVERLOOKED, KeepingRules
 from proxydeck.rules.routing import rule_hits
-from proxydeck.rules.split_entries import SplitEntries, nothing_stops
-from proxydeck.rules.writer_only import writer_only_names
+from proxydeck.rules.split import writer_only_names
+from proxydeck.rules.split_refusals import SplitEntries, nothing_stops
 
 _REPOINT = "Point it at a writer or reader hostgroup, then run `proxydeck load users` or `proxydeck load rules`."
 # The readers are unused if they have had at most one statement for this many hits of their rules.

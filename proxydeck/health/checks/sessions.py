@@ -12,7 +12,6 @@ from proxydeck.health import routes
 from proxydeck.health.finding import Evidence, Severity, Undecided
 from proxydeck.health.registry import ClusterScope, Need, ProxyScope, cluster_check, costs, proxy_check
 from proxydeck.model.condition import Condition
-from proxydeck.model.connections import DETAILS_VARIABLE
 from proxydeck.model.digests import Effect, SeenStatement
 from proxydeck.model.frame import Record
 from proxydeck.model.normalise import stored_digest
@@ -21,6 +20,7 @@ from proxydeck.model.session_reasons import INSERT_DELAY, MORE_DETAILS, MULTIPLE
 from proxydeck.model.sessions import (
     BY_DRIVER,
     DEFAULT_TIMEOUT,
+    DETAILS_VARIABLE,
     Keeping,
     KeepReason,
     Session,
@@ -33,7 +33,7 @@ from proxydeck.model.sessions import (
 from proxydeck.model.stored_programs import ProgramKind
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer
-from proxydeck.model.tables.names import RULES
+from proxydeck.model.tables.columns import RULES
 from proxydeck.model.text import age, listing, plural, some
 from proxydeck.rules import driver_rules, keeping_rules, temporary_settings
 from proxydeck.rules.chain import clients_of

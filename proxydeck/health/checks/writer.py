@@ -8,10 +8,10 @@ from proxydeck.model import weight_tags
 from proxydeck.model.cluster import Member, Role
 from proxydeck.model.condition import Condition
 from proxydeck.model.config import Kind
-from proxydeck.model.health import failure
+from proxydeck.model.monitor import failure
 from proxydeck.model.text import plural, some
 from proxydeck.observe import causes
-from proxydeck.topology.galera.facts import GaleraFacts
+from proxydeck.topology.galera.node import GaleraFacts
 
 
 @cluster_check("no-writer", Severity.CRITICAL, kinds=Kinds.WITH_WRITER, vital=True)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from proxydeck.model.address import Address
 from proxydeck.model.config import SHUNNED, Definition, Server, by_rank
-from proxydeck.model.health import Health, Verdict
+from proxydeck.model.monitor import Health, Verdict
 
 
 def settle(

@@ -6,8 +6,7 @@ from types import MappingProxyType
 from proxydeck.model.address import Address
 from proxydeck.model.config import OFFLINE_SOFT, Definition, Kind
 from proxydeck.model.frame import Record, Table
-from proxydeck.model.health import Check, Health, Verdict
-from proxydeck.model.monitor import Checks, Log, Tables, Timing
+from proxydeck.model.monitor import Check, Checks, Health, Log, Tables, Timing, Verdict
 from proxydeck.model.text import number
 from proxydeck.model.versions import release
 from proxydeck.topology.galera import election

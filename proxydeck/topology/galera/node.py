@@ -4,7 +4,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from proxydeck.model.health import Health, Verdict
+from proxydeck.model.monitor import Health, Verdict
 from proxydeck.model.node import Detail, NodeState
 from proxydeck.topology.server import COMMON_VARIABLES
 

@@ -6,11 +6,10 @@ from functools import partial
 
 from proxydeck.model import weight_tags
 from proxydeck.model.address import Address
-from proxydeck.model.change import Change, Guard
 from proxydeck.model.cluster import Cluster, Member, Role
 from proxydeck.model.config import Definition, Server
-from proxydeck.model.edits import NodeEdit, node_edit
-from proxydeck.model.health import Health, Verdict
+from proxydeck.model.edits import Change, Guard, NodeEdit, node_edit
+from proxydeck.model.monitor import Health, Verdict
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing, some

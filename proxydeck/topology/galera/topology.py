@@ -10,7 +10,7 @@ from proxydeck.model.address import Address, split_address
 from proxydeck.model.cluster import Cluster, Member, Role
 from proxydeck.model.config import OFFLINE_SOFT, SHUNNED, Definition, Server
 from proxydeck.model.frame import NodeFrame
-from proxydeck.model.health import Health, Verdict, failure, failures_in_a_row
+from proxydeck.model.monitor import Health, Verdict, failure, failures_in_a_row
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.text import age, clock, plural

@@ -7,8 +7,7 @@ from pathlib import Path
 from proxydeck.actions.execution.steps import carry_out
 from proxydeck.actions.halt import Halt
 from proxydeck.actions.intent import Intent
-from proxydeck.actions.planning.draft import plan_change
-from proxydeck.actions.planning.finishing import listed
+from proxydeck.actions.planning.draft import listed, plan_change
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.layer_copy import readable_modules
 from proxydeck.actions.planning.load_order import switch_first, with_new_routing
@@ -20,14 +19,13 @@ from proxydeck.actions.verbs.export.file_difference import FileDifference
 from proxydeck.actions.verbs.export.reader import Exported, read_export
 from proxydeck.model import drift
 from proxydeck.model.address import Address
-from proxydeck.model.change import Change, Guard
-from proxydeck.model.edits import Edit, edited
+from proxydeck.model.edits import Change, Edit, Guard, edited
 from proxydeck.model.own_servers import hostgroups_of
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer
-from proxydeck.model.tables.names import VARIABLES_TABLE
+from proxydeck.model.tables.columns import VARIABLES_TABLE
 from proxydeck.model.text import listing, some
 from proxydeck.observe.observer import Observer
 from proxydeck.observe.readings import Reading

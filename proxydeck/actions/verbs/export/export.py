@@ -23,14 +23,12 @@ from proxydeck.model import drift, layers, own_servers
 from proxydeck.model.between_proxies import disagreements
 from proxydeck.model.edits import SERVERS_TABLE
 from proxydeck.model.frame import Cell, Record
-from proxydeck.model.normalise import is_text_variable, variable_value
+from proxydeck.model.normalise import is_host_variable, is_text_variable, variable_value
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer
-from proxydeck.model.tables.columns import COLUMNS, ColumnKind, defaults
-from proxydeck.model.tables.host_variables import is_host_variable
-from proxydeck.model.tables.names import RULES, USERS
+from proxydeck.model.tables.columns import COLUMNS, RULES, USERS, ColumnKind, defaults
 from proxydeck.model.tables.secrets import has_token, is_secret_variable
 from proxydeck.model.text import listing, number, plural, some
 from proxydeck.observe.observer import Observer

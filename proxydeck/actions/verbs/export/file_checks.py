@@ -10,20 +10,19 @@ from proxydeck.errors import InputError
 from proxydeck.model import quoting, variables
 from proxydeck.model.edits import Edit
 from proxydeck.model.frame import Cell, Record
+from proxydeck.model.normalise import is_ignored
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables import columns
 from proxydeck.model.tables.catalog import Layer
-from proxydeck.model.tables.columns import ColumnKind
-from proxydeck.model.tables.host_variables import is_ignored
-from proxydeck.model.tables.names import RULES, USERS
+from proxydeck.model.tables.columns import RULES, USERS, ColumnKind
 from proxydeck.model.tables.schema import TableSchema
 from proxydeck.model.tables.secrets import HIDDEN, is_secret_variable, variable_token
-from proxydeck.model.tables.variable_ranges import RANGES
 from proxydeck.model.text import number, some
+from proxydeck.model.variables import RANGES
 from proxydeck.rules import rule_checks
+from proxydeck.rules.chain import Router
 from proxydeck.rules.dead_rules import dead_rules
-from proxydeck.rules.router import Router
 
 
 def checked_values(proxy: Proxy, given: FileRow) -> dict[str, str]:

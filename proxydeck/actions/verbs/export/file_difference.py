@@ -16,7 +16,7 @@ from proxydeck.model.own_servers import hostgroups_of
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables import catalog, columns, schema
 from proxydeck.model.tables.catalog import Layer
-from proxydeck.model.tables.names import RULES, USERS, VARIABLES_TABLE
+from proxydeck.model.tables.columns import RULES, USERS, VARIABLES_TABLE
 from proxydeck.model.tables.secrets import has_token
 from proxydeck.model.text import listing, some
 from proxydeck.model.variables import variable_edit

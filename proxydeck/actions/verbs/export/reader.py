@@ -12,14 +12,12 @@ from pathlib import Path
 
 from proxydeck.errors import InputError
 from proxydeck.model.frame import Cell, Record
-from proxydeck.model.normalise import is_text_variable, why_rule_is_dropped
+from proxydeck.model.normalise import is_host_variable, is_text_variable, why_rule_is_dropped
 from proxydeck.model.tables import catalog, columns
-from proxydeck.model.tables.columns import COLUMNS, LARGEST, ColumnKind, TableColumn
-from proxydeck.model.tables.host_variables import is_host_variable
-from proxydeck.model.tables.names import USERS, VARIABLES_TABLE
+from proxydeck.model.tables.columns import COLUMNS, LARGEST, USERS, VARIABLES_TABLE, ColumnKind, TableColumn
 from proxydeck.model.tables.secrets import HIDDEN, is_secret_variable
 from proxydeck.model.text import listing
-from proxydeck.settings.toml_file import TomlFile
+from proxydeck.settings.files import TomlFile
 
 FORMAT = 2
 # Every empty frozenset is an object of its own, which is too much for 100,000 rows.

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
-from proxydeck.actions.planning import guards, session_guards
+from proxydeck.actions.planning import guards, session_plan
 from proxydeck.actions.planning.journal_entry import Entry, Status
 from proxydeck.actions.planning.plan import Context, Options, Plan, Step
 from proxydeck.actions.verbs.drain import Drain
@@ -17,9 +17,8 @@ from proxydeck.actions.verbs.restart.record import RestartRecord, Turn, TurnStag
 from proxydeck.actions.verbs.restart.watching import ClusterCheck, has_drain_mark, is_drained
 from proxydeck.errors import InputError, LinkError, Refused
 from proxydeck.model.address import Address
-from proxydeck.model.change import Guard
 from proxydeck.model.cluster import Cluster
-from proxydeck.model.edits import Statement
+from proxydeck.model.edits import Guard, Statement
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import clock, listing
 from proxydeck.topology import operations_of
@@ -185,7 +184,7 @@ class RestartPreview:
             changes=(f"Restart {name} ({node}){', the writer' * is_writer}",),
         )
         if drain:
-            never = session_guards.never_leaving(name, drain, self.context.options)
+            never = session_plan.never_leaving(name, drain, self.context.options)
             return replace(
                 part,
                 guards=(*self.check.guards(node, is_ours=own is not None), *drain.guards, *never),
@@ -195,7 +194,7 @@ class RestartPreview:
             )
         # What the application's sessions need does not depend on which node is out.
         later = Drain(str(node)).plan(self.context).guards if is_writer and not (after_recovery or own) else ()
-        return replace(part, guards=tuple(guard for guard in later if guard.name in session_guards.NAMES))
+        return replace(part, guards=tuple(guard for guard in later if guard.name in session_plan.NAMES))
 
     def _plan_ending(self, record: RestartRecord, pending: Sequence[Address]) -> Plan:
         writers = set(self.check.cluster.writers)

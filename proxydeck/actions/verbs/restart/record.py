@@ -25,7 +25,7 @@ from proxydeck.actions.retries import retried
 from proxydeck.connect.link import Network
 from proxydeck.errors import DeckError, InputError, Refused, StatementError
 from proxydeck.model.address import Address
-from proxydeck.model.change import Guard
+from proxydeck.model.edits import Guard
 from proxydeck.model.quoting import literal
 from proxydeck.observe.readings import NOW
 from proxydeck.storage import Damaged, Newer, parsed, privately, write_whole

@@ -30,7 +30,7 @@ from proxydeck.actions.verbs.restart.watching import ClusterCheck, ClusterWatch
 from proxydeck.connect.link import Network
 from proxydeck.errors import DeckError, Exit
 from proxydeck.model.address import Address
-from proxydeck.model.change import Guard
+from proxydeck.model.edits import Guard
 from proxydeck.model.text import listing
 from proxydeck.observe.observer import Observer
 

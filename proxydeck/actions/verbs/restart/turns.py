@@ -16,15 +16,16 @@ from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.outcome import Outcome
 from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.actions.run import Progress
-from proxydeck.actions.verbs.drain import Drain, Undrain
+from proxydeck.actions.verbs.drain import Drain
 from proxydeck.actions.verbs.promote import Promote
 from proxydeck.actions.verbs.restart import command
 from proxydeck.actions.verbs.restart.preview import RestartRequest, command_running, writers_last
 from proxydeck.actions.verbs.restart.record import CommandProcess, RestartRecord, RestartStore, Turn, TurnStage
 from proxydeck.actions.verbs.restart.watching import POLL, ClusterWatch, has_drain_mark, is_drained
+from proxydeck.actions.verbs.undrain import Undrain
 from proxydeck.errors import Exit
 from proxydeck.model.address import Address
-from proxydeck.model.change import Guard
+from proxydeck.model.edits import Guard
 from proxydeck.model.goals import Goal
 
 # These guards object only for a moment, as when `proxydeck guard` is acting or the monitor has just moved a row.

@@ -11,8 +11,8 @@ from proxydeck.actions.run import Progress
 from proxydeck.connect.link import Network
 from proxydeck.errors import DeckError, LinkError
 from proxydeck.model.address import Address
-from proxydeck.model.change import Guard
 from proxydeck.model.cluster import Cluster, Member
+from proxydeck.model.edits import Guard
 from proxydeck.model.goals import Goal, obstacle
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables.catalog import Layer

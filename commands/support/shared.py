@@ -1,1 +1,0 @@
-from proxydeck.commands.support.options import *  # noqa: F403 MOVED

@@ -1,1 +1,0 @@
-from proxydeck.actions.intent import *  # noqa: F403 MOVED

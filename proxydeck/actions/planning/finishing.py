@@ -1,1 +1,0 @@
-from proxydeck.actions.planning.draft import *  # noqa: F403 MOVED

@@ -1,1 +1,0 @@
-from proxydeck.actions.planning.effects import *  # noqa: F403 MOVED

@@ -1,1 +1,0 @@
-from proxydeck.actions.planning.lasting import *  # noqa: F403 MOVED

@@ -1,1 +1,0 @@
-from proxydeck.actions.planning.steps import *  # noqa: F403 MOVED

@@ -1,1 +1,0 @@
-from proxydeck.actions.planning.session_plan import *  # noqa: F403 MOVED

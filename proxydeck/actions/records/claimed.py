@@ -1,1 +1,0 @@
-from proxydeck.actions.records.claim import *  # noqa: F403 MOVED

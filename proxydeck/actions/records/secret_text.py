@@ -1,1 +1,0 @@
-from proxydeck.actions.records.journal import *  # noqa: F403 MOVED

@@ -1,1 +1,0 @@
-from proxydeck.actions.switch.verify import *  # noqa: F403 MOVED

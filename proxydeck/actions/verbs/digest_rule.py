@@ -1,1 +1,0 @@
-from proxydeck.actions.verbs.rule import *  # noqa: F403 MOVED

@@ -1,1 +1,0 @@
-from proxydeck.actions.verbs.kill import *  # noqa: F403 MOVED

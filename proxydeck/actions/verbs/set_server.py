@@ -1,1 +1,0 @@
-from proxydeck.actions.verbs.set import *  # noqa: F403 MOVED

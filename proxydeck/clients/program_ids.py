@@ -1,1 +1,0 @@
-from proxydeck.clients.insert_ids import *  # noqa: F403 MOVED

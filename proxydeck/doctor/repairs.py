@@ -1,1 +1,0 @@
-from proxydeck.doctor.fix import *  # noqa: F403 MOVED

@@ -1,1 +1,0 @@
-from proxydeck.model.edits import *  # noqa: F403 MOVED

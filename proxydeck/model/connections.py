@@ -1,1 +1,0 @@
-from proxydeck.model.sessions import *  # noqa: F403 MOVED

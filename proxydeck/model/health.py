@@ -1,1 +1,0 @@
-from proxydeck.model.monitor import *  # noqa: F403 MOVED

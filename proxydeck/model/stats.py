@@ -1,1 +1,0 @@
-from proxydeck.model.config import *  # noqa: F403 MOVED

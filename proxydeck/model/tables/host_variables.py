@@ -1,1 +1,0 @@
-from proxydeck.model.normalise import *  # noqa: F403 MOVED

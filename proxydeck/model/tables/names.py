@@ -1,1 +1,0 @@
-from proxydeck.model.tables.columns import *  # noqa: F403 MOVED

@@ -1,1 +1,0 @@
-from proxydeck.model.variables import *  # noqa: F403 MOVED

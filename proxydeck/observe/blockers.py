@@ -1,1 +1,0 @@
-from proxydeck.observe.causes import *  # noqa: F403 MOVED

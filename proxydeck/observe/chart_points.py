@@ -1,1 +1,0 @@
-from proxydeck.observe.history import *  # noqa: F403 MOVED

@@ -1,1 +1,0 @@
-from proxydeck.observe.writer_changes import *  # noqa: F403 MOVED

@@ -1,1 +1,0 @@
-from proxydeck.observe.proxy import *  # noqa: F403 MOVED

@@ -1,1 +1,0 @@
-from proxydeck.observe.node import *  # noqa: F403 MOVED

@@ -1,1 +1,0 @@
-from proxydeck.observe.rates import *  # noqa: F403 MOVED

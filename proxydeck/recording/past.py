@@ -1,1 +1,0 @@
-from proxydeck.recording.joined import *  # noqa: F403 MOVED

@@ -1,1 +1,0 @@
-from proxydeck.recording.redact import *  # noqa: F403 MOVED

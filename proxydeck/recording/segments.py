@@ -1,1 +1,0 @@
-from proxydeck.recording.reader import *  # noqa: F403 MOVED

@@ -1,1 +1,0 @@
-from proxydeck.rules.rule_checks import *  # noqa: F403 MOVED

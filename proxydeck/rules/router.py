@@ -1,1 +1,0 @@
-from proxydeck.rules.chain import *  # noqa: F403 MOVED

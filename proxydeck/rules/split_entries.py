@@ -1,1 +1,0 @@
-from proxydeck.rules.split_refusals import *  # noqa: F403 MOVED

@@ -1,1 +1,0 @@
-from proxydeck.rules.split_rows import *  # noqa: F403 MOVED

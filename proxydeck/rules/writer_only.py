@@ -1,1 +1,0 @@
-from proxydeck.rules.split import *  # noqa: F403 MOVED

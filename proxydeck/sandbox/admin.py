@@ -1,1 +1,0 @@
-from proxydeck.sandbox.proxy import *  # noqa: F403 MOVED

@@ -1,1 +1,0 @@
-from proxydeck.sandbox.sessions import *  # noqa: F403 MOVED

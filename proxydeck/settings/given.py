@@ -1,1 +1,0 @@
-from proxydeck.settings.precedence import *  # noqa: F403 MOVED

@@ -1,1 +1,0 @@
-from proxydeck.settings.files import *  # noqa: F403 MOVED

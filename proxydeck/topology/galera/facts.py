@@ -1,1 +1,0 @@
-from proxydeck.topology.galera.node import *  # noqa: F403 MOVED

@@ -1,1 +1,0 @@
-from proxydeck.topology.monitors import *  # noqa: F403 MOVED

@@ -1,1 +1,0 @@
-from proxydeck.topology.replication_hostgroups import *  # noqa: F403 MOVED

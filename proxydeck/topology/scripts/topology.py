@@ -1,1 +1,0 @@
-from proxydeck.topology.scripted import *  # noqa: F403 MOVED

@@ -1,1 +1,0 @@
-from proxydeck.watch.alerts import *  # noqa: F403 MOVED

@@ -1,1 +1,0 @@
-from proxydeck.tui.widgets.changes import *  # noqa: F403 MOVED

@@ -1,1 +1,0 @@
-from proxydeck.tui.feeds.base import *  # noqa: F403 MOVED

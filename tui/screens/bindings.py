@@ -1,1 +1,0 @@
-from proxydeck.tui.keys import *  # noqa: F403 MOVED
