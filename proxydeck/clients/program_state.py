@@ -1,48 +1,26 @@
 """Which stored programs may leave something on their connection: a temporary table, a lock, a variable or a setting.
 
-Cleaning up does not count. A statement before the clean-up can fail, and a killed program runs no handler either.
+Cleaning up does not count. A statement before the clean-up can fail, and a killed program can end without its handler.
 """
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
+from dataclasses import replace
 from functools import lru_cache
 
 from proxydeck.clients.insert_ids import call_of
+from proxydeck.clients.session_state import names_in, state_made_by, undeclared_setting, variables_of
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.stored_programs import Program, ProgramKind, any_of, reaching
-
-_VARIABLE = r"(?<![@\w`])@\w+"
-_ASSIGNED = rf"(?:(?:\bSET|,)\s*({_VARIABLE})\s*=|({_VARIABLE})\s*:=)(\s*NULL\b)?|\bINTO\s+((?:{_VARIABLE}\s*,?\s*)+)"
-_SCOPE = r"(?:(?:SESSION|LOCAL)\s+|@@(?:SESSION\.|LOCAL\.)?)"
-_ON_BY_DEFAULT = r"AUTOCOMMIT|\w+_CHECKS|SQL_LOG_BIN|WSREP_ON"
-# Without SESSION or @@, only a known name tells a setting from a local variable.
-_KNOWN = (
-    rf"{_ON_BY_DEFAULT}|TIME_ZONE|SQL_(?:SELECT_LIMIT|SAFE_UPDATES|AUTO_IS_NULL)|WSREP_\w+|LC_TIME_NAMES"
-    r"|T(?:X|RANSACTION)_ISOLATION"
-)
-# A routine's sql_mode ends with it, and the other two only lift a limit.
-_HARMLESS = (
-    r"(?:SQL_MODE|GROUP_CONCAT_MAX_LEN|MAX_SP_RECURSION_DEPTH)\b|\w+\s*:?=\s*(?:DEFAULT\b|@@GLOBAL\.)"
-    rf"|(?:{_ON_BY_DEFAULT})\s*:?=\s*(?:1|ON|TRUE)\b"
-)
-# These patterns are used in a query rule too.
-MAKES = {
-    "a temporary table": r"\bCREATE\s+(?:OR\s+REPLACE\s+)?TEMPORARY\s+(?:TABLE|SEQUENCE)\b",
-    "a lock": r"\bGET_LOCK\s*\(",
-}
-SETS = (
-    rf"(?:\bSET|,)\s*(?:{_SCOPE}|(?=(?:{_KNOWN})\b))(?!{_HARMLESS})(\w+)\s*:?="
-    r"|\bSET\s+(?:SESSION\s+(TRANSACTION)|(NAMES))\b"
-)
-# In these statements, SET gives values to columns or holds for the one statement.
-NO_SETTINGS = r"\b(?:(?:UPDATE|INSERT|REPLACE)\b(?!\s*\()|SET\s+STATEMENT\b)"
 
 
 def leaving_state(snapshot: Snapshot) -> dict[Program, str]:
     """The nodes' programs that may leave something on the connection, however indirectly, and what that is."""
     programs = _programs(snapshot)
     texts = (seen.text for proxy in snapshot.answering for seen in proxy.seen_statements if programs)
-    return _leaving(programs, frozenset(_variables(texts)))
+    # The variables in a program's definition are not those of the client that has sent it.
+    own = (text for text in texts if not _search(r"\b(?:CREATE|ALTER|FOR EACH ROW)\b", text))
+    return _leaving(programs, frozenset(name for text in own for name in names_in(text)))
 
 
 def locking_through_programs(snapshot: Snapshot) -> frozenset[str]:
@@ -65,11 +43,16 @@ def why_unseen(snapshot: Snapshot) -> str | None:
     return next(filter(None, problems), None) if snapshot.nodes else "There is no node login."
 
 
+def sees_all(snapshot: Snapshot) -> bool:
+    """Whether a node has shown its programs, and none has hidden any."""
+    return any(node.answered for node in (snapshot.programs or {}).values()) and not why_unseen(snapshot)
+
+
 def use_of(programs: Collection[Program]) -> str:
     """A pattern for a statement that runs one of them. It suits a query rule too."""
     called = {each.name for each in programs if each.kind is ProgramKind.PROCEDURE}
     functions = {each.name for each in programs if each.kind is ProgramKind.FUNCTION}
-    named = {each.name for each in programs if each.kind in (ProgramKind.VIEW, ProgramKind.PACKAGE)}
+    named = {each.name for each in programs if each.kind in (ProgramKind.VIEW, ProgramKind.PACKAGE) and not each.table}
     tables = {each.table for each in programs if each.table}
     target = r"\b(?:INSERT|REPLACE|UPDATE|DELETE|LOAD)\b(?:(?!\b(?:SET|WHERE|SELECT|VALUES?)\b)[^;])*?"
     patterns = (
@@ -87,41 +70,43 @@ def _programs(snapshot: Snapshot) -> frozenset[Program]:
 
 @lru_cache(maxsize=8)
 def _leaving(programs: frozenset[Program], clients_variables: frozenset[str]) -> dict[Program, str]:
-    # The strings of a program with dynamic SQL are code too.
-    codes = {p: p.body if _search(r"\bEXECUTE\b", p.code) else p.code for p in sorted(programs, key=str)}
-    assigns = {program: _assigned(code) for program, code in codes.items()}
-    reads = {program: _variables([re.sub(f"(?i){_ASSIGNED}", " ", code)]) for program, code in codes.items()}
-    inherited = {name for program in codes for name in reads[program] - assigns[program]}
+    codes = {program: _with_dynamic_sql(program) for program in sorted(programs, key=str)}
+    variables = {program: variables_of(code) for program, code in codes.items()}
+    inherited = {name for each in variables.values() for name in each.inherited}
 
     def own_state(program: Program) -> str | None:
+        own = variables[program]
         # A trigger's variables are mostly for another trigger of the same statement.
-        wanted = clients_variables | (set() if program.table else inherited)
-        unread = program.kind is ProgramKind.PROCEDURE and assigns[program] - reads[program]
-        return _made_by(codes[program]) or ("a user variable" if unread or assigns[program] & wanted else None)
+        wanted = clients_variables | (own.inherited if program.table else inherited)
+        unread = program.kind is ProgramKind.PROCEDURE and own.assigned - own.read
+        out_parameters = names_in(" ".join(re.findall(r"(?i)\bCALL\b[^;]*", program.code)))
+        if unread or own.assigned & wanted or clients_variables.intersection(out_parameters):
+            return _state_in_text(program, codes[program]) or "a user variable"
+        return _state_in_text(program, codes[program])
 
     def runs(program: Program, used: Program) -> object:
-        is_writable_view = used.table and program.kind is ProgramKind.VIEW
-        return is_writable_view or _search(use_of([used]), codes[program])
+        is_written_view = program.kind is ProgramKind.VIEW and program.table
+        return used.table if is_written_view else _search(use_of([used]), codes[program])
 
-    own = {program: state for program in codes if (state := own_state(program))}
-    causes = reaching(codes, own.get, codes.__getitem__, runs)
-    return {program: own[causes[program]] for program in codes if program in causes}
-
-
-def _made_by(code: str) -> str | None:
-    setting = _search(SETS, re.sub(f"(?i){NO_SETTINGS}[^;]*", "", code))
-    changed = setting and f"the setting {''.join(setting.groups('')).lower()}"
-    return next((state for state, pattern in MAKES.items() if _search(pattern, code)), changed)
+    states = {program: state for program in codes if (state := own_state(program))}
+    # A write to a view runs the triggers of its tables, and a read does not. So each view counts once more, as a table.
+    codes |= {replace(view, table=view.name): codes[view] for view in codes if view.kind is ProgramKind.VIEW}
+    causes = reaching(codes, states.get, codes.__getitem__, runs)
+    return {program: states[causes[program]] for program in codes if program in causes}
 
 
-def _assigned(code: str) -> set[str]:
-    assignments = re.findall(_ASSIGNED, code, re.IGNORECASE)
-    return _variables(f"{first} {second} {into}" for first, second, to_null, into in assignments if not to_null)
+def _with_dynamic_sql(program: Program) -> str:
+    """The program's code, with that of its strings if it may run them or hand them to another program."""
+    is_dynamic = program.bare is None or _search(r"\b(?:EXECUTE|CALL)\b", program.code)
+    return re.sub("['\"#]", " ", program.body) if is_dynamic else program.code
+
+
+def _state_in_text(program: Program, code: str) -> str | None:
+    """The body is searched as it is too, so that the doctor admits each program whose definition a rule fails."""
+    is_routine = program.kind in (ProgramKind.PROCEDURE, ProgramKind.FUNCTION, ProgramKind.TRIGGER)
+    setting = undeclared_setting(program.bare or "", program.parameters) if is_routine else None
+    return state_made_by(code) or state_made_by(program.body) or setting
 
 
 def _search(pattern: str, text: str) -> re.Match[str] | None:
     return re.search(pattern, text, re.IGNORECASE | re.DOTALL)
-
-
-def _variables(texts: Iterable[str]) -> set[str]:
-    return {name for text in texts for name in re.findall(_VARIABLE, text.upper())}

@@ -10,7 +10,7 @@ from proxydeck.actions.planning.recovery import with_leftovers
 from proxydeck.actions.verbs.keep_writer import KeepWriter
 from proxydeck.actions.verbs.save import Save
 from proxydeck.actions.verbs.set import Set
-from proxydeck.clients.program_state import leaving_state
+from proxydeck.clients.program_state import leaving_state, sees_all
 from proxydeck.errors import InputError, Refused
 from proxydeck.health import routes
 from proxydeck.health.checks import CHECKS, monitor, nodes
@@ -25,6 +25,7 @@ from proxydeck.model.digests import Effect
 from proxydeck.model.edits import Change, Edit, server_edits
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.sessions import BY_DRIVER, whose
+from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.tables.columns import RULES, USERS
@@ -230,7 +231,7 @@ def _driver_rules(context: Context, _: Sequence[Finding]) -> Plan:
         proxies, rules + keeping_rules.missing_anywhere(proxies, leaving, {p.statement.user for p in pins})
     )
     ids = listing(dict.fromkeys(edit.key["rule_id"] for edit in edits))
-    edits += new_programs.admitting(proxies, leaving)
+    edits += _renewals(context.snapshot)
     notes = [f"Rule {ids} goes ahead of yours, with no destination and apply=0. No query is routed differently."]
     notes += [driver_rules.WHAT_CHANGES, *keeping_rules.notes(edits, leaving)]
     if any(pin.effect is Effect.UNPARSED_SET for pin in pins):
@@ -246,16 +247,20 @@ def _driver_rules(context: Context, _: Sequence[Finding]) -> Plan:
     return plan_change(context, Change("", edits=edits, saves=[catalog.RULES], notes=notes, guards=objections))
 
 
+def _renewals(snapshot: Snapshot) -> Iterator[Edit]:
+    return new_programs.renewals(snapshot.answering if sees_all(snapshot) else (), leaving_state(snapshot))
+
+
 def _keep_state(context: Context, findings: Sequence[Finding]) -> Plan:
     proxies, leaving = context.snapshot.answering, leaving_state(context.snapshot)
     users = {finding.value.partition(" ")[2] for finding in findings if finding.value}
     edits = insert_first(proxies, keeping_rules.missing_anywhere(proxies, leaving, users))
+    edits += _renewals(context.snapshot)
     if not edits:
         raise InputError(
             "The rule is there, but is not loaded, or another rule overrules its multiplex=0. "
             "`proxydeck diff rules` and `proxydeck rules --explain` show which."
         )
-    edits += new_programs.admitting(proxies, leaving)
     remaining = "What is on a shared connection already stays there until ProxySQL closes that connection."
     return plan_change(context, Change("", edits=edits, notes=[*keeping_rules.notes(edits, leaving), remaining]))
 

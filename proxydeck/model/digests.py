@@ -87,7 +87,7 @@ class SeenStatement(NamedTuple):
     def assignments(self) -> list[str]:
         """The parts of a SET, as written. Any other statement has none."""
         found = _SET.match(self.text)
-        return [part.strip() for part in _split_at_commas(found[1])] if found else []
+        return [part.strip() for part in split_at_commas(found[1])] if found else []
 
     @property
     def unparsed(self) -> dict[int, str]:
@@ -134,8 +134,8 @@ def digest_megabytes(size: Table) -> int:
     return max((number(row.get("total")) for row in size.records()), default=0)
 
 
-def _split_at_commas(text: str) -> Iterator[str]:
-    """Split at the commas outside brackets. A digest has no string literals, so quotes need no care."""
+def split_at_commas(text: str) -> Iterator[str]:
+    """Split at the commas outside brackets. The text must have no string literals, as a digest has none."""
     depth = start = 0
     for place, char in enumerate(text):
         depth += (char == "(") - (char == ")")

@@ -32,9 +32,11 @@ class Program:
     body: str = field(repr=False)
     # The table whose changes run a trigger or a default.
     table: str = ""
+    parameters: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        return f"{self.kind.value} {self.schema}.{self.name}{f' on {self.table}' if self.table else ''}"
+        table = f" on {self.table}" if self.table and self.kind is not ProgramKind.VIEW else ""
+        return f"{self.kind.value} {self.schema}.{self.name}{table}"
 
     @cached_property
     def bare(self) -> str | None:

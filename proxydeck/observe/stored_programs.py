@@ -7,6 +7,7 @@ from "it cannot see them".
 import asyncio
 import contextlib
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 
 from proxydeck.connect.link import Network, NodeLink
@@ -42,6 +43,10 @@ _COLUMNS = (
     f"FROM information_schema.COLUMNS WHERE TABLE_SCHEMA NOT IN {row(_SERVERS_OWN)} AND (EXTRA LIKE '%auto_increment%' "
     "OR COLUMN_DEFAULT LIKE '%@@%' OR LOWER(COLUMN_DEFAULT) LIKE '%last_insert_id%')"
 )
+_PARAMETERS = (
+    "SELECT ROUTINE_TYPE, SPECIFIC_SCHEMA, SPECIFIC_NAME, PARAMETER_NAME FROM information_schema.PARAMETERS "
+    f"WHERE SPECIFIC_SCHEMA NOT IN {row(_SERVERS_OWN)} AND ORDINAL_POSITION > 0"
+)
 _SETTINGS = "SELECT @@GLOBAL.default_storage_engine, @@GLOBAL.sql_auto_is_null"
 _UNREPLICATED = (
     "SELECT TABLE_NAME FROM information_schema.TABLES "
@@ -67,10 +72,16 @@ async def _read_node(address: Address, link: NodeLink) -> NodePrograms:
     try:
         grants = [line for line, *_ in await _rows(link, "SHOW GRANTS")]
         stored, columns, tables = [await _rows(link, sql) for sql in (_PROGRAMS, _COLUMNS, _UNREPLICATED)]
+        parameters: dict[tuple[str, ...], tuple[str, ...]] = defaultdict(tuple)
+        for *routine, name in await _rows(link, _PARAMETERS) if stored else ():
+            parameters[tuple(routine)] += (name,)
         [(engine, auto_is_null)] = await _rows(link, _SETTINGS)
     except (LinkError, StatementError) as error:
         return NodePrograms(problem=f"The programs on {address} cannot be read: {error}", answered=False)
-    programs = [Program(_KINDS.get(kind, ProgramKind.PACKAGE), *rest) for kind, *rest in stored]
+    programs = [
+        Program(_KINDS.get(kind, ProgramKind.PACKAGE), schema, name, body, table, parameters[kind, schema, name])
+        for kind, schema, name, body, table in stored
+    ]
     auto_columns = {}
     for schema, table, name, position, default, is_auto in columns:
         if is_auto == "1":

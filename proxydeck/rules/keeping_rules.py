@@ -23,7 +23,8 @@ from proxydeck.rules.patterns import GAP, WITH_DATA
 
 # The words count anywhere, as in a compound statement or in dynamic SQL, except in a statement whose values are data.
 _MAY_CREATE = "CREATE|BEGIN|IF|EXECUTE|SET"
-_BEFORE = rf"(?:^(?!{GAP}*+(?:{WITH_DATA})\b)|;(?={GAP}*+(?:{{}})\b)).*?"
+# Without (*COMMIT), a long definition would be searched again from each of its statements.
+_BEFORE = rf"(?:^(?!{GAP}*+(?:{WITH_DATA})\b)|;(?={GAP}*+(?:{{}})\b))(*COMMIT).*?"
 _CREATES = rf"CREATE{GAP}++(?:OR{GAP}++REPLACE{GAP}++)?TEMPORARY\b(?!\s+TABLES\b)"
 ANY_SPELLING = f"(?s){_BEFORE.format(_MAY_CREATE)}{_CREATES}"
 _NOT_KNOWN = "^(?!CREATE TEMPORARY TABLE )"

@@ -7,13 +7,14 @@ harmless procedures, and would still miss functions and triggers.
 from collections.abc import Collection, Iterable, Iterator
 from itertools import accumulate
 
-from proxydeck.clients.program_state import MAKES, NO_SETTINGS, SETS, use_of
+from proxydeck.clients.program_state import use_of
+from proxydeck.clients.session_state import QUOTED, state_pattern
 from proxydeck.model.edits import Edit
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.stored_programs import Program, any_of
+from proxydeck.model.stored_programs import Program, ProgramKind, any_of
 from proxydeck.model.tables.columns import RULES
-from proxydeck.rules.patterns import GAP, WITH_DATA, finds
+from proxydeck.rules.patterns import GAP, WITH_DATA
 
 COMMENT = "proxydeck: a program that leaves state needs its own rule first"
 _ERROR = (
@@ -23,11 +24,7 @@ _ERROR = (
 # With more characters for the known names than this, ProxySQL could not compile the pattern.
 _ROOM_FOR_NAMES = 14_000
 _PROGRAM = r"\b(?:PROCEDURE|FUNCTION|TRIGGER|VIEW|PACKAGE)\b"
-_QUOTED = r"\x27(?:[^\x27\\]++|\\.)*+\x27|\x22(?:[^\x22\\]++|\\.)*+\x22"
-_UNREAD_VARIABLE = (
-    r"(?:\bINTO\s+(?:@\w+\s*,\s*)*|(?:\bSET|,)\s*(?=@\w+\s*:?=(?!\s*NULL\b)))"
-    r"(?P<variable>@\w++)(?!.*?(?<!SET )(?P=variable)\b)"
-)
+_UP_TO_NAME = rf"(?:{GAP}|IF\s+NOT\s+EXISTS)*+(?:[^\s.(]+\s*\.\s*)?`?"
 
 
 def rule(known: Collection[Program]) -> Record:
@@ -40,35 +37,35 @@ def is_rule(row: Record) -> bool:
     return row.get("comment") == COMMENT
 
 
-def admitting(proxies: Iterable[Proxy], known: Collection[Program]) -> Iterator[Edit]:
-    """The edits of the existing rules that would fail a definition of one of those programs."""
+def renewals(proxies: Iterable[Proxy], known: Collection[Program]) -> Iterator[Edit]:
+    """The edits of the existing rules that were made for other programs than those."""
     wanted = _definition(known)
-    samples = [f"CREATE PROCEDURE `{program.name}`() DO GET_LOCK('', 0)" for program in known]
     for proxy in proxies:
-        for row in filter(is_rule, proxy.records(RULES)):
-            present = row["match_pattern"] or ""
-            if present != wanted and any(finds(present, sample, caseless=True) for sample in samples):
-                yield Edit.of(proxy.address, RULES, row, {**row, "match_pattern": wanted})
+        for row in (row for row in proxy.records(RULES) if is_rule(row) and row["match_pattern"] != wanted):
+            yield Edit.of(proxy.address, RULES, row, {**row, "match_pattern": wanted})
 
 
 def _definition(programs: Collection[Program]) -> str:
-    """A pattern for the definition of a program that makes state or uses a known one, and has no known name."""
-    lengths = accumulate(len(any_of({program.name, program.table})) - len(any_of([""])) for program in programs)
+    """A pattern for the definition of a program that makes state or uses a known one, and is not known itself."""
+    lengths = accumulate(len(any_of([each.table or each.name])) - len(any_of([""])) for each in programs)
     known = [program for program, length in zip(programs, lengths, strict=True) if length <= _ROOM_FOR_NAMES]
-    names = any_of({program.name for program in known})
-    name = rf"(?:{GAP}|IF\s+NOT\s+EXISTS|BODY\s)*+(?:[^\s.(]+\s*\.\s*)?`?{names}(?!`?\.)"
-    header = rf"\b(?:CREATE|ALTER)\b(?:(?!\bTABLE\b)[^;(]|\(\))*?{_PROGRAM}{f'(?!{name})' if known else ''}"
-    anywhere = "|".join(filter(None, (*MAKES.values(), use_of(known))))
-    passed_over = (
-        rf"{_QUOTED}|`[^`]*`|/\*(?!M?!).*?\*/|(?:#|--(?=\s))[^\n]*"
-        rf"|{NO_SETTINGS}(?![^;]*?(?2))(?:{_QUOTED}|[^;\x27\x22]++)*+"
-    )
-    # The first of these moves the search to the end of the header, or ends it. (?1) and (?2) repeat the two groups.
+    data = rf"(?:(?={GAP}*+(?:{WITH_DATA})\b)(?:{QUOTED}|[^;\x27\x22]++)*+;?)*+"
+    header = rf"\b(?:CREATE|ALTER)\b(?!\s+(?:\w+\s+){{0,3}}TABLE\b)(?>[^;]{{0,300}}?(?={_PROGRAM})){_not_one_of(known)}"
     ways = (
-        rf"^(?:(?!{GAP}*+(?:{WITH_DATA})\b).*?{header}(*SKIP)|(*COMMIT))(*FAIL)",
+        # This moves the search to the header of the first such definition, or ends it.
+        rf"^(?:{data}.*?{header}(*SKIP)|(*COMMIT))(*FAIL)",
         r"\b(?:INSERT|UPDATE|DELETE)\s+ON\b(*SKIP)(*FAIL)",
-        rf"(({anywhere})|{SETS}|{_UNREAD_VARIABLE})",
-        r"\bIMMEDIATE\b[^;]*?(?1)|[\x27\x22][^\x27\x22]*?(?1).*?\bEXECUTE\b",
-        rf"(?:{passed_over})(*SKIP)(*FAIL)",
+        state_pattern(use_of(known)),
     )
     return f"(?s){'|'.join(ways)}"
+
+
+def _not_one_of(known: Collection[Program]) -> str:
+    """The keeping rule of a trigger is for its table, and so covers any other trigger there."""
+    names: dict[str, set[str]] = {}
+    for program in known:
+        if program.kind is ProgramKind.TRIGGER:
+            names.setdefault(r"TRIGGER\b(?>[^;]{0,300}?\bON\b)", set()).add(program.table)
+        elif not program.table:
+            names.setdefault(rf"{program.kind.name}\b(?:\s+BODY\b)?", set()).add(program.name)
+    return "".join(rf"(?!{start}{_UP_TO_NAME}{any_of(own)}(?!`?\.))" for start, own in names.items())

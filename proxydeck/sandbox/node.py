@@ -212,8 +212,8 @@ class SimPrograms:
         # Without the privileges a login sees no program, and gets no error.
         self.visible = True
 
-    def add(self, kind: str, name: str, body: str, table: str = "") -> None:
-        self.stored.append(Program(ProgramKind(kind), "app", name, body, table))
+    def add(self, kind: str, name: str, body: str, table: str = "", parameters: tuple[str, ...] = ()) -> None:
+        self.stored.append(Program(ProgramKind(kind), "app", name, body, table, parameters))
 
     def answer(self, sql: str) -> Answer | None:
         """None if the statement is not about programs."""
@@ -224,6 +224,9 @@ class SimPrograms:
             columns = ("kind", "schema_name", "name", "body", "table_name")
             rows = [(each.kind.name, each.schema, each.name, each.body, each.table) for each in self.stored]
             return Answer(Table(columns, tuple(rows) if self.visible else ()))
+        if "information_schema.PARAMETERS" in sql:
+            named = ((each.kind.name, each.schema, each.name, name) for each in self.stored for name in each.parameters)
+            return Answer(Table(("kind", "schema_name", "routine", "name"), tuple(named)))
         if "information_schema.COLUMNS" in sql:
             return Answer(Table(("schema_name", "table_name", "name", "position", "default", "is_auto")))
         if "default_storage_engine" in sql:

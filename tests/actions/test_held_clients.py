@@ -11,11 +11,11 @@ from proxydeck.actions.verbs.recover import Recover
 from proxydeck.errors import StatementError
 from proxydeck.model.edits import edited
 from proxydeck.rules import lead_in_rules
-from proxydeck.sandbox.sessions import through_rules
 from tests.actions.test_interruptions import Killed, die
 from tests.actions.test_sessions import settings
 from tests.actions.test_set_aside import UNLOADED
 from tests.lab import config
+from tests.lab.client_port import ClientPort, through_rules
 
 LOAD_RULES = "LOAD MYSQL QUERY RULES"
 WRITE = "UPDATE hot SET n = 1"
@@ -39,7 +39,7 @@ class Workers:
 
     async def _work(self, request):
         admin = self.desk.sim.admin
-        clients = {name: admin.sessions.connect("app", admin.now()) for name in "ab"}
+        clients = {name: ClientPort(admin).connect("app", admin.now()) for name in "ab"}
         while True:
             waited = 0
             for step in request:
@@ -58,7 +58,7 @@ class Workers:
         client.command = "Sleep"
         while True:
             try:
-                admin.sessions.run(client, statement, admin.now())
+                ClientPort(admin).run(client, statement, admin.now())
                 client.waiting = False
                 return admin.now() - began
             except StatementError:

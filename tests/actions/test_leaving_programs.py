@@ -35,6 +35,17 @@ BODIES = {
     "SET foreign_key_checks = 0; DELETE FROM t; SET foreign_key_checks = 1": "the setting foreign_key_checks",
     "UPDATE t SET a = ';'; SET n = REPLACE(a, 'b', 'c'), unique_checks = 0": "the setting unique_checks",
     "SET @skip = 1; DELETE FROM t; SET @skip = NULL": "a user variable",
+    "SET max_statement_time = 1; SELECT 1": "the setting max_statement_time",
+    "SET TRANSACTION READ ONLY; SELECT 1": "the setting transaction",
+    "SET @s = CONCAT('CREATE ', IF(n, 'TEMPORARY ', ''), 'TABLE a (n INT)'); EXECUTE IMMEDIATE @s": "a temporary table",
+    "CALL run('SET foreign_key_checks = 0')": "the setting foreign_key_checks",
+    "BEGIN SET TRANSACTION ISOLATION LEVEL READ COMMITTED; START TRANSACTION; COMMIT; END": None,
+    "BEGIN DECLARE a, failed_checks INT; SET failed_checks = 0, n = 1; END": None,
+    "BEGIN DECLARE time_zone TEXT; SET time_zone = 'UTC'; SELECT time_zone; END": None,
+    "SELECT id, time_zone = 'UTC', IF(n, @@time_zone = 'UTC', 0) FROM users ORDER BY id, @dir = 'desc'": None,
+    "BEGIN GET DIAGNOSTICS CONDITION 1 @errno = MYSQL_ERRNO, @text = MESSAGE_TEXT; SELECT @text; END": None,
+    "BEGIN IF n THEN SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'a', MYSQL_ERRNO = 1; END IF; END": None,
+    "SELECT @r := IF(@p = a, @r + 1, 1), @p := a FROM t, (SELECT @r := 0, @p := '') start": None,
     "SET @skip = NULL; SET autocommit = 1; SET SESSION sort_buffer_size = DEFAULT": None,
     "SET SESSION group_concat_max_len = 99999; SET STATEMENT unique_checks = 0, sql_log_bin = 0 FOR DO 1": None,
     "SELECT 'CREATE TEMPORARY TABLE a (n INT)', 'me@example.org' -- SET @a = 1": None,
@@ -46,15 +57,24 @@ BODIES = {
     "UPDATE people SET time_zone = zone": None,
 }
 
+# Only the doctor, which has all programs and the parameters of each, can tell that these leave something.
+HIDDEN = {
+    "BEGIN SET n = 1; SET sort_buffer_size = 1; END": "the setting sort_buffer_size",
+    "IF @tenant IS NULL THEN SET @tenant = n; END IF; SELECT @tenant": "a user variable",
+    "SELECT qty INTO @qty FROM stock WHERE id = n; SELECT @qty": "a user variable",
+    "SET @count = IFNULL(@count, 0) + 1": "a user variable",
+}
+
 
 async def notes(desk):
     return " ".join((await desk.plan(Fix("leaked-state"))).notes)
 
 
-@pytest.mark.parametrize(("body", "left"), BODIES.items())
+@pytest.mark.parametrize(("body", "left"), (BODIES | HIDDEN).items())
 async def test_what_a_procedure_leaves(desk, body, left):
-    store(desk, "procedure", "p", body)
-    assert (f"the procedure app.p may leave {left}" if left else "Nothing to do") in await notes(desk)
+    store(desk, "procedure", "p", body, "", ("n", "old"))
+    once(desk, f"CREATE PROCEDURE p(n INT) {body}".replace("TEMPORARY", ""))
+    assert ("Nothing to do" if left is None else f"the procedure app.p may leave {left}") in await notes(desk)
 
 
 def is_refused(desk, statement):
@@ -66,13 +86,36 @@ async def test_the_same_bodies_cannot_be_defined_later_under_a_new_name(desk):
     store(desk, "procedure", "p", MAKE)
     await desk.do(Fix("leaked-state"))
     for body, left in BODIES.items():
-        assert is_refused(desk, f"CREATE PROCEDURE later(n INT) {body}") == bool(left), body
+        assert is_refused(desk, f"CREATE PROCEDURE later(n INT) {body}") == (left is not None), body
         assert not is_refused(desk, f"CREATE OR REPLACE PROCEDURE `app`.`p`(n INT) {body}"), body
     assert is_refused(desk, "CREATE PROCEDURE p.later() CALL p()")
     assert is_refused(desk, f"CREATE PROCEDURE p2() {MAKE}")
     store(desk, "procedure", "p2", MAKE)
     await desk.do(Fix("leaked-state"))
     assert not any(is_refused(desk, f"CREATE PROCEDURE {name}() {MAKE}") for name in ("p", "p2"))
+    assert is_refused(desk, f"CREATE FUNCTION p() RETURNS INT BEGIN {MAKE}; RETURN 1; END")
+    assert is_refused(desk, f"INSERT INTO log VALUES ('a;'); CREATE PROCEDURE later() {MAKE}")
+    for node in desk.sim.nodes:
+        node.programs.stored.pop()
+    await desk.do(Fix("leaked-state"))
+    assert is_refused(desk, f"CREATE PROCEDURE p2() {MAKE}")
+    assert not is_refused(desk, "CREATE PROCEDURE later() CALL p2()")
+
+
+async def test_a_trigger_counts_for_writes_to_its_table_also_through_a_view(desk):
+    store(desk, "trigger", "shadows", MAKE, "stock")
+    store(desk, "view", "shelf", "select `id` from `app`.`stock`")
+    store(desk, "procedure", "reads", "SELECT * FROM shelf")
+    store(desk, "procedure", "writes", "DELETE FROM shelf")
+    assert set(re.findall(r"the \w+ app\.(\w+)", await notes(desk))) == {"shadows", "shelf", "writes"}
+    await desk.do(Fix("leaked-state"))
+    for table, is_new in (("stock", False), ("other", True)):
+        assert is_refused(desk, f"CREATE TRIGGER shadows AFTER UPDATE ON {table} FOR EACH ROW {MAKE}") == is_new
+    assert not is_refused(desk, "CREATE TRIGGER old BEFORE UPDATE ON other FOR EACH ROW SET @before = OLD.n")
+    desk.sim.client().sql("SELECT * FROM shelf")
+    assert desk.sim.sql("SELECT srv_host FROM stats_mysql_processlist") == [(None,)]
+    desk.sim.client().sql("DELETE FROM shelf")
+    assert desk.sim.sql("SELECT COUNT(srv_host) FROM stats_mysql_processlist") == [("1",)]
 
 
 async def test_a_variable_is_not_a_programs_own_once_a_client_reads_it(desk):

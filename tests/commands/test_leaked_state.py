@@ -1,7 +1,6 @@
 """What a stored program leaves on a connection stays with its session, on a real ProxySQL and real nodes."""
 
 import json
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -27,7 +26,8 @@ OBJECTS = (
     "CREATE FUNCTION tenant() RETURNS INT NO SQL RETURN @tenant",
     "CREATE PROCEDURE answers() SET @answer = 42",
     "CREATE PROCEDURE moves() SET time_zone = '+09:00'",
-    "CREATE PROCEDURE tidy() BEGIN SET @n = 1; DO @n; END",
+    "CREATE PROCEDURE shortens() SET max_sort_length = 64",
+    "CREATE PROCEDURE tidy(n INT) BEGIN SET n = 2, @n = 1; DO @n; END",
     "CREATE PROCEDURE cut_short() BEGIN SET foreign_key_checks = 0; DELETE FROM gone; SET foreign_key_checks = 1; END",
 )
 MAKING = (
@@ -103,12 +103,15 @@ def test_what_a_program_leaves_stays_with_its_session(lab, way):
             first.sql("CALL cut_short()")
         first.sql("DO 1")
         assert second.sql("SELECT @@foreign_key_checks") == [("1",)]
+    with connect(lab) as first, connect(lab) as second:
+        first.sql("CALL shortens()")
+        assert second.sql("SELECT @@max_sort_length") == [("1024",)]
     with connect(lab) as first:
         first.sql("CALL batch()")
         assert stores_in_the_real_table(lab, 202)
     with connect(lab) as harmless:
         harmless.sql("SELECT v AS acquire FROM t", "DELETE FROM t WHERE v = -5 AND v IN (SELECT v FROM watched)")
-        harmless.sql("CALL tidy()", "SELECT * FROM watched", "UPDATE t SET v = v WHERE 'CALL stage(), makes()' = ''")
+        harmless.sql("CALL tidy(1)", "SELECT * FROM watched", "UPDATE t SET v = v WHERE 'CALL stage(), makes()' = ''")
         lab.wait_until(lambda: is_free(lab))
     assert findings(lab) == []
     assert "already set up" in lab.run("setup", str(lab.nodes[0]), "--yes").stderr
@@ -127,6 +130,8 @@ LATER = (
 HARMLESS = (
     "CREATE PROCEDURE tidy() BEGIN SET @s = 'SELECT 1'; PREPARE s FROM @s; EXECUTE s; END",
     "CREATE PROCEDURE changes(zone TEXT) UPDATE people SET name = 'a', time_zone = zone",
+    f"CREATE PROCEDURE large() BEGIN {MANY_STATEMENTS} SET @a = CONCAT({'(1), ' * 50_000} 2); DO @a; END",
+    f"CREATE VIEW wide AS SELECT v FROM t WHERE {'v > 1 OR ' * 20_000} v > 2",
     "CREATE TABLE pages (view TEXT, time_zone TEXT)",
     "INSERT INTO pages (view) VALUES ('; CREATE PROCEDURE p() DO GET_LOCK(1, 1)')",
     "SELECT view, GET_LOCK('page', 0) FROM pages",
@@ -152,21 +157,3 @@ def test_a_program_that_is_deployed_later_fails_until_it_has_its_rule(lab, optio
         assert stores_in_the_real_table(lab, 1)
         with pytest.raises(SqlError, match="doctor --fix leaked-state"):
             deploy.sql(OBJECTS[6])
-
-
-def test_a_program_that_is_killed_does_not_run_its_handler(lab):
-    """That is why no clean-up counts."""
-    node = lab.nodes[0]
-    handler = "DECLARE EXIT HANDLER FOR SQLEXCEPTION DO RELEASE_LOCK('job')"
-    body = f"{handler}; DO GET_LOCK('job', 0); WHILE SYSDATE() < ends DO SET @n = 1; END WHILE"
-    node.sql(*OBJECTS[:3], f"CREATE PROCEDURE killed(ends DATETIME) BEGIN {body}; END")
-
-    def holder():
-        return node.sql("SELECT IS_USED_LOCK('job')")[0][0]
-
-    with connect(lab) as client, ThreadPoolExecutor() as pool:
-        call = pool.submit(client.sql, "SET @pinned = 1", "CALL killed(NOW() + INTERVAL 9 SECOND)")
-        lab.wait_until(holder)
-        node.sql(f"KILL QUERY {holder()}")
-        assert "1317" in str(call.exception())
-        assert holder()

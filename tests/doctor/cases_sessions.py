@@ -75,7 +75,7 @@ def previous_statement(w, bad):
 
 @case("leaked-state", "warning", "the procedure app.stage may leave a temporary table")
 def left_by_a_procedure(w, bad):
-    w.db1.programs.add("procedure", "stage", f"CREATE TEMPORARY TABLE t (n INT);{'DROP TEMPORARY TABLE t' * (not bad)}")
+    w.db1.programs.add("procedure", "stage", f"CREATE {'TEMPORARY ' * bad}TABLE t (n INT)")
     idle_after(w, "CALL stage()")
 
 

@@ -30,6 +30,7 @@ from proxydeck.sandbox import Sandbox
 from proxydeck.sandbox.pool import Demand
 from tests.lab import config
 from tests.lab.accounts import ADMIN, APP, DBA, MONITOR
+from tests.lab.client_port import ClientPort
 
 VERSION = "2.7.1-sandbox"
 NODE_VERSION = "10.11.19-MariaDB"
@@ -96,7 +97,7 @@ class Simulation(Sandbox):
     def pin(self, node, hostgroup=config.WRITER, proxy=0, user=APP.user, age=0.0, flags=Flag.USER_VARIABLE):
         self.catch_up()
         admin = self.admins[proxy]
-        return admin.sessions.pin(hostgroup, node.address, user, admin.now() - age, flags)
+        return ClientPort(admin).pin(hostgroup, node.address, user, admin.now() - age, flags)
 
     def client(self, proxy=0, user=APP.user):
         return SimulatedClient(self.admins[proxy], user)
@@ -107,13 +108,13 @@ class SimulatedClient:
 
     def __init__(self, admin, user):
         self._admin = admin
-        self._client = admin.sessions.connect(user, admin.now())
+        self._client = ClientPort(admin).connect(user, admin.now())
         self.id = self._client.id
 
     def sql(self, *statements):
         for statement in statements:
             self._admin.catch_up()
-            self._admin.sessions.run(self._client, statement, self._admin.now())
+            ClientPort(self._admin).run(self._client, statement, self._admin.now())
         return self
 
     def close(self):

@@ -251,7 +251,7 @@ class SetupRows:
             rules += part.missing(leaving)
         placed = self._as_on_the_model(rules) or insert_first(proxies, rules)
         edits = [edit for edit in placed if edit.proxy == self.proxy.address]
-        self.edits += [*edits, *new_programs.admitting([self.proxy], leaving)]
+        self.edits += [*edits, *new_programs.renewals([self.proxy] if leaving else [], leaving)]
         if ids := [edit.key["rule_id"] for edit in edits if driver_rules.is_general(edit.after or {})]:
             self.notes.append(f"Rule {listing(ids)} {driver_rules.WHY}")
         self.notes += keeping_rules.notes(edits, leaving)

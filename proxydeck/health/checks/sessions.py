@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from proxydeck.clients.connection_state import asking_the_connection
 from proxydeck.clients.insert_ids import IdEvidence
-from proxydeck.clients.program_state import leaving_state, locking_through_programs, use_of, why_unseen
+from proxydeck.clients.program_state import leaving_state, locking_through_programs, sees_all, use_of, why_unseen
 from proxydeck.health import routes
 from proxydeck.health.finding import Evidence, Severity, Undecided
 from proxydeck.health.registry import ClusterScope, Need, ProxyScope, cluster_check, costs, proxy_check
@@ -35,7 +35,7 @@ from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.tables.columns import RULES
 from proxydeck.model.text import age, listing, plural, some
-from proxydeck.rules import driver_rules, keeping_rules, temporary_settings
+from proxydeck.rules import driver_rules, keeping_rules, new_programs, temporary_settings
 from proxydeck.rules.chain import clients_of
 from proxydeck.rules.keeping_rules import KeepingRules
 
@@ -209,6 +209,9 @@ def leaked_state(scope: ProxyScope) -> Iterator[Evidence | Undecided]:
         is_unused = all(program.kind is ProgramKind.PROCEDURE for program in others)
         message = f"No rule keeps the connection although {keeping_rules.what_is_left(others, leaving)}."
         yield Evidence(message, "", severity=Severity.INFO if is_unused else None, repair=repair)
+    elif not called and sees_all(scope.snapshot) and any(new_programs.renewals([proxy], leaving)):
+        message = "The rule that fails the definition of new programs was made for other programs than the nodes have."
+        yield Evidence(message, "", severity=Severity.INFO, repair="brings it up to date")
     yield from _unseen_programs(scope, calls)
 
 
