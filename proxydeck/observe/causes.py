@@ -145,16 +145,19 @@ def of_failures(snapshot: Snapshot, cluster: Cluster, activity: Activity) -> Cau
     users = list(dict.fromkeys(each.user for each in recent if (each.hostgroup, each.errno) == (hostgroup, errno)))
     text = f"Most get error {errno} from hostgroup {hostgroup}: {_shortened(activity.messages[errno])}."
     whose = f" They are of user {some(users, 3)}." if users else ""
-    return Cause(CauseKind.ERRORS, f"{text}{whose}{_behind_error(snapshot, errno, hostgroup, users)}")
+    behind = _behind_error(snapshot, errno, activity.messages[errno], hostgroup, users)
+    return Cause(CauseKind.ERRORS, f"{text}{whose}{behind}")
 
 
 def of_error(snapshot: Snapshot, error: RecentError) -> Cause:
     where = f"{some(error.nodes, 3)} in hostgroup {error.hostgroup}" if error.nodes else "ProxySQL"
     text = f"They get error {error.errno} from {where}: {_shortened(error.message)}."
-    return Cause(CauseKind.ERRORS, text + _behind_error(snapshot, error.errno, error.hostgroup, [error.user]))
+    return Cause(
+        CauseKind.ERRORS, text + _behind_error(snapshot, error.errno, error.message, error.hostgroup, [error.user])
+    )
 
 
-def _behind_error(snapshot: Snapshot, errno: int, hostgroup: int, users: Sequence[str]) -> str:
+def _behind_error(snapshot: Snapshot, errno: int, message: str, hostgroup: int, users: Sequence[str]) -> str:
     """What leads to that error of those users, as sentences with a space in front."""
     if errno in _ENDED:
         return f" {of_kills(snapshot).text}"
@@ -163,7 +166,7 @@ def _behind_error(snapshot: Snapshot, errno: int, hostgroup: int, users: Sequenc
         blockers = (blocking(member, row) for member in members if (row := main_blocker(snapshot, member)))
         return f" {next(blockers, '`proxydeck locks` shows who has the lock.')}"
     if errno == counts.RULE_ERROR:
-        return f" {_failing_rules(snapshot)}"
+        return f" {_failing_rules(snapshot, message)}"
     tables = (proxy.table(catalog.FAILING_STATEMENTS) for proxy in snapshot.answering)
     traced = (table.parse(counts.read_failing_statements) for table in tables)
     found = next(filter(None, (own.get((user, errno, hostgroup)) for own in traced for user in users)), None)
@@ -182,8 +185,10 @@ def _rules(snapshot: Snapshot, is_meant: Callable[[Record], object]) -> list[str
     return list(dict.fromkeys(f"rule {rule.get('rule_id')}" for rule in rules if is_meant(rule)))
 
 
-def _failing_rules(snapshot: Snapshot) -> str:
-    rules = _rules(snapshot, lambda rule: rule.get("error_msg") is not None)
+def _failing_rules(snapshot: Snapshot, message: str | None = None) -> str:
+    """The rules with that message or, if none has it, with any."""
+    rules = _rules(snapshot, lambda rule: message and (rule.get("error_msg") or "").startswith(message))
+    rules = rules or _rules(snapshot, lambda rule: rule.get("error_msg") is not None)
     return f"An error_msg is set by {some(rules, 3) or 'no rule any more'}."
 
 

@@ -45,6 +45,7 @@ _FIXES = {
     Keeping.MULTIPLEXING_OFF: "Turn multiplexing on for them, if the application keeps no state on its connections.",
     Keeping.STATE: "Only the client can end that state. Stop it, or have it reconnect, before the switch.",
 }
+_ADDS_RULE = "adds a rule that keeps the connection for such a session"
 _WHAT_IT_DOES = {
     Effect.SYSTEM_VARIABLE: "It only reads system variables, but ProxySQL pins the session for it.",
     Effect.UNPARSED_SET: "It asks for session tracking, which ProxySQL cannot parse, and so pins the session.",
@@ -189,30 +190,36 @@ def connection_state(scope: ProxyScope) -> Iterator[Evidence]:
 @proxy_check("leaked-state", Severity.WARNING, catalog.SEEN_STATEMENTS, Need.NODES, *Need.ROUTES, Need.VARIABLES)
 @costs("It stays on a connection that other clients get. A temporary table takes the writes to a real one of its name.")
 def leaked_state(scope: ProxyScope) -> Iterator[Evidence | Undecided]:
-    proxy, repair = scope.proxy, "adds a rule that keeps the connection for such a session"
+    proxy = scope.proxy
     if proxy.variables().get(MULTIPLEXING) == "false":
         return
     rules_of = cache(lambda user: KeepingRules(proxy, Layer.RUNTIME, clients_of({"username": user})))
     for seen in _unkept(rules_of, (s for s in proxy.seen_statements if keeping_rules.is_overlooked(s.text))):
         message = f"{seen.user} runs {seen.short}, which ProxySQL does not take for a temporary table."
-        yield Evidence(message, "", repair=repair, value=f"{seen.digest} {seen.user}")
+        yield Evidence(message, "", repair=_ADDS_RULE, value=f"{seen.digest} {seen.user}")
     calls = _unkept(rules_of, (seen for seen in proxy.seen_statements if seen.is_call))
-    leaving, called = leaving_state(scope.snapshot), set()
+    yield from _unkept_programs(scope, rules_of, calls)
+    yield from _unseen_programs(scope, calls)
+
+
+def _unkept_programs(
+    scope: ProxyScope, rules_of: Callable[[str | None], KeepingRules], calls: Sequence[SeenStatement]
+) -> Iterator[Evidence]:
+    proxy, leaving, called = scope.proxy, leaving_state(scope.snapshot), set()
     for program in (program for program in leaving if program.kind is ProgramKind.PROCEDURE):
         for seen in (seen for seen in calls if re.search(use_of([program]), seen.text, re.IGNORECASE)):
             called.add(program)
             message = f"{seen.user} runs {seen.short}, and {keeping_rules.what_is_left([program], leaving)}."
-            yield Evidence(message, "", repair=repair, value=f"{seen.digest} {seen.user}")
+            yield Evidence(message, "", repair=_ADDS_RULE, value=f"{seen.digest} {seen.user}")
     rules = map(rules_of, keeping_rules.covered_users(proxy))
     if others := sorted({program for each in rules for program in each.unkept(leaving)} - called, key=str):
         # The digests that were read have each procedure's CALL, but not every use of another program.
         is_unused = all(program.kind is ProgramKind.PROCEDURE for program in others)
         message = f"No rule keeps the connection although {keeping_rules.what_is_left(others, leaving)}."
-        yield Evidence(message, "", severity=Severity.INFO if is_unused else None, repair=repair)
+        yield Evidence(message, "", severity=Severity.INFO if is_unused else None, repair=_ADDS_RULE)
     elif not called and sees_all(scope.snapshot) and any(new_programs.renewals([proxy], leaving)):
         message = "The rule that fails the definition of new programs was made for other programs than the nodes have."
         yield Evidence(message, "", severity=Severity.INFO, repair="brings it up to date")
-    yield from _unseen_programs(scope, calls)
 
 
 def _unseen_programs(scope: ProxyScope, calls: Sequence[SeenStatement]) -> Iterator[Evidence | Undecided]:
