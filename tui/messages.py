@@ -14,12 +14,12 @@ if TYPE_CHECKING:
     from proxydeck.actions.intent import Intent
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class ShowTab(Message):
     tab: str
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class OpenCluster(Message):
     """Show one cluster's nodes, or with None the list of clusters."""
 
@@ -30,14 +30,14 @@ class NeedsChanged(Message):
     """The view on screen now needs other tables than before."""
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class CopyText(Message):
     text: str
     # For the notice, such as "the row".
     what: str
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Propose(Message):
     """Open the plan of an action."""
 
@@ -54,7 +54,7 @@ class Propose(Message):
         return cls(title, lambda: intent, (), cluster)
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Apply(Message):
     """The operator has confirmed a plan."""
 
@@ -65,7 +65,7 @@ class StopAction(Message):
     """Finish or take back the step under way."""
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Connect(Message):
     # Connection options, named as on the command line. They hold passwords.
     options: Mapping[str, str]

@@ -91,7 +91,7 @@ class IdReader(NamedTuple):
     how: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class IdEvidence:
     """What a snapshot shows. The delay is turned off on all proxies or on none, so all of them count.
 

@@ -13,7 +13,7 @@ from proxydeck.actions.verbs.set import Set
 from proxydeck.clients.program_state import leaving_state, sees_all
 from proxydeck.errors import InputError, Refused
 from proxydeck.health import routes
-from proxydeck.health.checks import CHECKS, monitor, nodes
+from proxydeck.health.checks import all_checks, monitor, nodes
 from proxydeck.health.checks.routing import stored_on
 from proxydeck.health.checks.sessions import needless_pins
 from proxydeck.health.examine import report, suggestion
@@ -43,7 +43,7 @@ RowChange = Callable[[Server, Server, Finding], Server]
 
 def known_code(text: str) -> str:
     code = text.strip().lower()
-    if code not in CHECKS:
+    if code not in all_checks():
         raise InputError(f"There is no finding {text!r}. {suggestion(code)}")
     return code
 
@@ -59,7 +59,7 @@ class Fix(Intent):
     def plan(self, context: Context) -> Plan:
         code = known_code(self.code)
         title = f"doctor --fix {code}"
-        if Need.RATES in CHECKS[code].needs:
+        if Need.RATES in all_checks()[code].needs:
             raise InputError(f"{code} has no fix that is safe to plan. `proxydeck doctor` says what to do.")
         examined = report(context.snapshot, cluster=context.options.cluster if self.cluster is None else self.cluster)
         findings = [finding for finding in (*examined.findings, *examined.explained) if finding.code == code]

@@ -72,7 +72,7 @@ class Problem(NamedTuple):
     text: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Assessment:
     """The conditions are cheap enough for every refresh. `report` also runs the costly checks."""
 

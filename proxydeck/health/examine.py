@@ -1,12 +1,11 @@
 """Running every check on a snapshot. Nothing here connects to anything."""
 
-import difflib
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-from proxydeck.health.checks import CHECKS
+from proxydeck.health.checks import all_checks, vital_checks
 from proxydeck.health.finding import Evidence, Finding, Gap, Severity, Undecided
 from proxydeck.health.registry import IMPAIRED, ClusterScope, DoctorCheck, Need, ProxyScope, cluster_check, proxy_check
 from proxydeck.health.root_causes import by_root_cause
@@ -18,9 +17,6 @@ from proxydeck.model.text import listing, plural
 from proxydeck.observe.activity import Activity
 from proxydeck.observe.service import ServiceWatch
 
-_PLACES = {code: index for index, code in enumerate(CHECKS)}
-_VITAL = {code for code, check in CHECKS.items() if check.vital}
-
 
 class CheckResults(NamedTuple):
     findings: Sequence[Finding]
@@ -28,8 +24,7 @@ class CheckResults(NamedTuple):
     gaps: Sequence[Gap]
 
 
-@dataclass(frozen=True)
-class Report:
+class Report(NamedTuple):
     # Root causes first, and then worst first.
     findings: tuple[Finding, ...]
     # The findings that follow from one of those.
@@ -62,12 +57,12 @@ def report(
     """
     if isinstance(cluster, str):
         cluster = snapshot.select(cluster, snapshot.every_cluster)[0].definition.writer
-    unknown = sorted(code for code in silence.difference(CHECKS) if not code.startswith(f"{IMPAIRED}:"))
+    unknown = sorted(code for code in silence.difference(all_checks()) if not code.startswith(f"{IMPAIRED}:"))
     watch = watch or ServiceWatch()
     scopes = _scopes(snapshot, watch, snapshot.answering)
-    vital = _run_checks(_vital_scopes(snapshot, watch) if scopes else [], cluster, _VITAL)
-    others = _run_checks(scopes, cluster, CHECKS.keys() - _VITAL)
-    found = sorted([*vital.findings, *others.findings], key=_worst_first)
+    vital = _run_checks(_vital_scopes(snapshot, watch) if scopes else [], cluster, vital_checks())
+    others = _run_checks(scopes, cluster, all_checks().keys() - vital_checks().keys())
+    found = _worst_first([*vital.findings, *others.findings], all_checks())
     findings = [finding for finding in found if not _is_covered(finding, found)]
     return Report(
         *by_root_cause([finding for finding in findings if not _is_silenced(finding, silence)]),
@@ -83,11 +78,12 @@ def causing_conditions(snapshot: Snapshot, silence: frozenset[str], watch: Servi
     A finding about where users and rules point may concern no client at all, and an impaired part may be a known case.
     So silencing those lifts their condition.
     """
-    lifted = {code for code in silence.intersection(CHECKS) if set(Need.ROUTES) <= set(CHECKS[code].needs)}
+    vital = vital_checks()
+    lifted = {code for code in silence.intersection(vital) if set(Need.ROUTES) <= set(vital[code].needs)}
     lifted |= {code for code in silence if code.partition(":")[0] == IMPAIRED}
-    found, gaps = _run_checks(_vital_scopes(snapshot, watch), None, _VITAL)
+    found, gaps = _run_checks(_vital_scopes(snapshot, watch), None, vital)
     causing = (finding for finding in found if finding.service and not _is_silenced(finding, lifted))
-    return CheckResults(sorted(causing, key=_worst_first), [gap for gap in gaps if not lifted.issuperset(gap.codes)])
+    return CheckResults(_worst_first(causing, vital), [gap for gap in gaps if not lifted.issuperset(gap.codes)])
 
 
 def _is_silenced(finding: Finding, silence: Collection[str]) -> bool:
@@ -96,13 +92,16 @@ def _is_silenced(finding: Finding, silence: Collection[str]) -> bool:
 
 def findings(snapshot: Snapshot, codes: Collection[str]) -> list[Finding]:
     """What those checks find in the snapshot alone, the worst first."""
-    found = _run_checks(_scopes(snapshot, ServiceWatch(), snapshot.answering), None, codes).findings
-    return sorted((finding for finding in found if not _is_covered(finding, found)), key=_worst_first)
+    checks, scopes = all_checks(), _scopes(snapshot, ServiceWatch(), snapshot.answering)
+    found = _run_checks(scopes, None, checks.keys() & codes).findings
+    return _worst_first((finding for finding in found if not _is_covered(finding, found)), checks)
 
 
 def suggestion(code: str) -> str:
     """A hint for somebody who gave an unknown code."""
-    close = difflib.get_close_matches(code, CHECKS)
+    import difflib
+
+    close = difflib.get_close_matches(code, all_checks())
     return f"Did you mean {listing(close)}?" if close else "`proxydeck doctor` shows each finding's code."
 
 
@@ -127,12 +126,13 @@ def _run_checks(scopes: Iterable[ProxyScope], group: int | None, codes: Collecti
     return CheckResults(findings, [each for each in proxies if isinstance(each, Gap)])
 
 
-def _worst_first(finding: Finding) -> tuple[object, ...]:
-    return finding.severity.order, _PLACES[finding.code], finding.cluster or 0, finding.node or ()
+def _worst_first(found: Iterable[Finding], codes: Iterable[str]) -> list[Finding]:
+    places = {code: place for place, code in enumerate(codes)}
+    return sorted(found, key=lambda each: (each.severity.order, places[each.code], each.cluster or 0, each.node or ()))
 
 
 def _is_covered(finding: Finding, others: Iterable[Finding]) -> bool:
-    codes = CHECKS[finding.code].covered_by
+    codes = all_checks()[finding.code].covered_by
     return bool(codes) and any(
         other.code in codes
         and other.cluster in (None, finding.cluster)
@@ -195,7 +195,7 @@ def _gaps(scopes: Iterable[ProxyScope], group: int | None) -> tuple[Gap, ...]:
     for scope in scopes:
         snapshot, proxy = scope.snapshot, scope.proxy
         if proxy.error:
-            gaps.append(Gap(f"Proxy {proxy.address} does not answer.", tuple(CHECKS), partial=True))
+            gaps.append(Gap(f"Proxy {proxy.address} does not answer.", tuple(all_checks()), partial=True))
         else:
             gaps += [*_unread_tables(scope), *_unread_nodes(snapshot, _clusters(snapshot, proxy, group))]
     return tuple(dict.fromkeys(gaps))
@@ -203,7 +203,7 @@ def _gaps(scopes: Iterable[ProxyScope], group: int | None) -> tuple[Gap, ...]:
 
 def _unread_tables(scope: ProxyScope) -> Iterator[Gap]:
     codes: dict[str, list[str]] = {}
-    for check in (check for check in CHECKS.values() if check.kinds.intersection(scope.proxy.kinds)):
+    for check in (check for check in all_checks().values() if check.kinds.intersection(scope.proxy.kinds)):
         if reason := _lacking(check, scope):
             codes.setdefault(reason, []).append(check.code)
     for reason, own in codes.items():
@@ -211,7 +211,7 @@ def _unread_tables(scope: ProxyScope) -> Iterator[Gap]:
 
 
 def _unread_nodes(snapshot: Snapshot, clusters: Iterable[Cluster]) -> Iterator[Gap]:
-    codes = tuple(check.code for check in CHECKS.values() if Need.NODES in check.needs)
+    codes = tuple(check.code for check in all_checks().values() if Need.NODES in check.needs)
     for cluster in (cluster for cluster in clusters if cluster.members):
         states = [member.state for member in cluster.members if member.state]
         if not snapshot.nodes:

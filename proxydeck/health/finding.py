@@ -1,17 +1,16 @@
 """What a check finds, and what the doctor reports of it."""
 
 from dataclasses import dataclass
-from enum import Enum
 from typing import NamedTuple
 
 from proxydeck.model.address import Address
 from proxydeck.model.condition import Condition
 from proxydeck.model.snapshot import Snapshot
-from proxydeck.model.text import listing, plural
+from proxydeck.model.text import StrEnum, listing, plural
 from proxydeck.observe.symptoms import Service
 
 
-class Severity(str, Enum):
+class Severity(StrEnum):
     """How serious a finding is. The worst comes first."""
 
     # Queries are failing, data is at risk, or failover does not work.
@@ -20,9 +19,6 @@ class Severity(str, Enum):
     WARNING = "warning"
     # A trade-off, or something done on purpose that should not be forgotten.
     INFO = "info"
-
-    def __str__(self) -> str:
-        return self.value
 
     @property
     def order(self) -> int:

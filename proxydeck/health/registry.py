@@ -49,7 +49,7 @@ class Kinds:
     WITH_WRITER = ALL - {Kind.PLAIN}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ProxyScope:
     snapshot: Snapshot
     proxy: Proxy
@@ -86,7 +86,7 @@ class ProxyScope:
         return f"`proxydeck {words}{choice}`"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ClusterScope(ProxyScope):
     """One cluster as one proxy sees it."""
 
@@ -143,7 +143,7 @@ S = TypeVar("S", bound=ProxyScope)
 Look = Callable[[S], Iterable[Evidence | Undecided]]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class DoctorCheck(Generic[S]):
     code: str
     severity: Severity

@@ -305,6 +305,11 @@ class Proxy:
         timing = self.timing(kind)
         return self.now - check.at > 3 * timing.interval + timing.timeout + 1
 
+    def roles(self) -> Mapping[int, str]:
+        """What each hostgroup of a definition is for."""
+        with_writer = (each for each in self.definitions() if each.has_writer)
+        return {group: each.role_of(group) for each in with_writer for group in each.hostgroups}
+
     def is_in_use(self, hostgroup: int) -> bool:
         """Whether a user or a rule points at the hostgroup, or a comment in a statement has sent clients there."""
         return str(hostgroup) in self._senders or hostgroup in self._queried

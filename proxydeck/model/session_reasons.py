@@ -60,7 +60,7 @@ _INSERT_ID = KeepReason(Keeping.INSERT_ID, Until.INSERT_ID_EXPIRES, "keeping an 
 _WARNING = "kept after a warning, until its next statement"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class SessionReasons:
     """One proxy's sessions, explained."""
 

@@ -10,7 +10,6 @@ from proxydeck.model.cluster import Cluster, Member
 from proxydeck.model.node import NodeState
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
-from proxydeck.rules.routing import roles
 
 TREND_POINTS = 60
 
@@ -138,7 +137,7 @@ class QueryRates:
         series = [own for own in self._readings.values() if len(own) > 1]
         self.seconds = max((own[-1].at - own[0].at for own in series), default=0.0)
         self.left_out = max((counts.left_out for counts in latest.values()), default=0)
-        self.busiest = _busiest(series, {**roles(snapshot.proxy), CACHE_HOSTGROUP: "cache"}) if series else None
+        self.busiest = _busiest(series, {**snapshot.proxy.roles(), CACHE_HOSTGROUP: "cache"}) if series else None
 
 
 def _with(readings: Sequence[QueryCounts], new: QueryCounts) -> Sequence[QueryCounts]:

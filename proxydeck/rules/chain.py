@@ -5,7 +5,7 @@ The doctor, the plans and `rules --explain` all use this.
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
@@ -33,8 +33,7 @@ def clients_of(rule: Record) -> Record:
     return {column: rule[column] for column in CLIENT_COLUMNS if rule.get(column)}
 
 
-@dataclass(frozen=True)
-class ClientQuery:
+class ClientQuery(NamedTuple):
     """A statement, and who sends it. None stands for what is not known."""
 
     sql: str | None
@@ -59,8 +58,7 @@ class Visit(NamedTuple):
     is_assumed: bool = False
 
 
-@dataclass(frozen=True)
-class Walk:
+class Walk(NamedTuple):
     """One way that a statement may take through the rules."""
 
     # The statement as it has been rewritten so far. None if that is not known.
@@ -127,14 +125,14 @@ class Chain:
                 visit = self._visit(self.rules[place], query, walk)
                 place += 1
                 if visit.matches or visit.is_assumed:
-                    ways = self._after_match(replace(walk, visits=tuple(visits), place=place), visit)
+                    ways = self._after_match(walk._replace(visits=tuple(visits), place=place), visit)
                     if visit.matches:
                         walk = next(ways)
                         visits, place = list(walk.visits), walk.place
                     waiting += ways
                 if not visit.matches:
                     visits.append(visit)
-            yield replace(walk, visits=tuple(visits), place=place)
+            yield walk._replace(visits=tuple(visits), place=place)
 
     def tries_fast_routing(self, walk: Walk) -> bool:
         """ProxySQL asks whether the last rule that it looked at has apply=1, even if that rule did not match."""

@@ -1,7 +1,7 @@
 """`rules --explain`: one statement's way through a proxy, in words."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from proxydeck.clients.query_counts import QueryCounts
@@ -15,7 +15,7 @@ from proxydeck.model.tables.columns import RULES, USERS
 from proxydeck.model.text import listing, number, some
 from proxydeck.rules.chain import MOST_WAYS, ClientQuery, Route, Router, Visit
 from proxydeck.rules.digest_text import NOT_IMITATED, digest_text
-from proxydeck.rules.routing import roles, rule_effects
+from proxydeck.rules.routing import rule_effects
 
 _ASSUMES = (
     "This is for a session that has no open transaction and is not locked to a hostgroup. "
@@ -82,7 +82,7 @@ def explain(proxy: Proxy, asked: ClientQuery) -> Explanation:
     if not (asked.sql or "").strip():
         raise InputError("Give the statement to explain, in quotes.")
     router = Router(proxy)
-    query = _with_digest(proxy, replace(asked, user=_user(proxy, router, asked.user)))
+    query = _with_digest(proxy, asked._replace(user=_user(proxy, router, asked.user)))
     main, *others = routes = router.routes(query)
     alternatives = {route.fate: route for route in reversed(others) if route.fate != main.fate}
     hostgroup = main.fate.hostgroup
@@ -95,7 +95,7 @@ def explain(proxy: Proxy, asked: ClientQuery) -> Explanation:
         str(main.fate),
         main.decided_by,
         hostgroup,
-        None if hostgroup is None else roles(proxy).get(hostgroup),
+        None if hostgroup is None else proxy.roles().get(hostgroup),
         tuple(row.address for row in proxy.servers_in([hostgroup]) if row.serving),
         None if main.walk.sql == query.sql else main.walk.sql,
         tuple(Alternative(_condition(r), str(r.fate), r.fate.hostgroup) for r in reversed(alternatives.values())),
@@ -121,7 +121,7 @@ def _with_digest(proxy: Proxy, query: ClientQuery) -> ClientQuery:
     digest = next((digest for digest, other in texts.items() if other == counted), None)
     # A text that differs only in its spaces may be this statement's, worked out a little differently.
     others = frozenset(digest for digest, other in texts.items() if other.replace(" ", "") != counted.replace(" ", ""))
-    return replace(query, digest_text=text, digest=digest, other_digests=others)
+    return query._replace(digest_text=text, digest=digest, other_digests=others)
 
 
 def _step(visit: Visit) -> RuleStep:

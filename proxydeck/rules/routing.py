@@ -1,6 +1,6 @@
 """Where traffic goes, as lists to show: sessions, query rules, digests and backend errors."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from proxydeck.model.address import Address, address_in
@@ -87,16 +87,11 @@ class BackendError(NamedTuple):
     message: str
 
 
-def roles(proxy: Proxy) -> Mapping[int, str]:
-    """What each hostgroup of a definition is for."""
-    return {group: each.role_of(group) for each in proxy.definitions() if each.has_writer for group in each.hostgroups}
-
-
 def sessions(proxies: Iterable[Proxy], node: Address | None = None, user: str | None = None) -> list[Listed]:
     """The matching sessions: first those that keep a backend connection, then the oldest."""
     found = []
     for proxy in proxies:
-        role = roles(proxy)
+        role = proxy.roles()
         on_node = {session.id: session for session in reversed(proxy.keepers) if session.node == node}
         own = (s for s in (on_node.values() if node else proxy.sessions) if user in (None, s.user))
         found += [Listed(proxy.address, session, role.get(session.hostgroup)) for session in own]
@@ -126,7 +121,7 @@ def rule_hits(proxy: Proxy) -> dict[str | None, int]:
 
 def rules(proxy: Proxy) -> list[Rule]:
     """The rules at runtime in the order in which they are tried, with memory's inactive rules in their places."""
-    hits, role, found = rule_hits(proxy), roles(proxy), []
+    hits, role, found = rule_hits(proxy), proxy.roles(), []
     inactive = (row for row in proxy.records("mysql_query_rules") if row.get("active") == "0")
     # A rule that was switched off in memory still runs until the next LOAD.
     by_id = {row.get("rule_id"): row for row in (*inactive, *proxy.records("mysql_query_rules", Layer.RUNTIME))}
@@ -182,7 +177,7 @@ def _match(row: Record) -> str:
 
 def digests(proxy: Proxy) -> list[Digest]:
     """The query digests, sorted by hostgroup and then by total time, longest first."""
-    role = roles(proxy)
+    role = proxy.roles()
     found = (
         Digest(
             hostgroup := number(row.get("hostgroup")),
@@ -202,7 +197,7 @@ def digests(proxy: Proxy) -> list[Digest]:
 
 def errors(proxy: Proxy) -> list[BackendError]:
     """The backend errors, sorted by hostgroup and then by time, latest first."""
-    role = roles(proxy)
+    role = proxy.roles()
     found = (
         BackendError(
             hostgroup := number(row.get("hostgroup")),

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from proxydeck.clients.insert_ids import IdEvidence
 from proxydeck.model.address import Address
 from proxydeck.model.edits import Edit, Statement
 from proxydeck.model.frame import Record
@@ -125,10 +124,9 @@ def is_in(edit: Edit, proxy: Proxy, layer: Layer) -> bool:
     return any(map(is_temporary, rows)) if edit.after else not rows
 
 
-def protecting_rules(evidence: IdEvidence, delays: Sequence[Edit]) -> list[Edit]:
-    """The edits that add the rules. Their comment lists the `delays`, from which `temporary_settings.left_on` reads."""
-    proxies = evidence.snapshot.answering
+def protecting_rules(proxies: Sequence[Proxy], rules: Sequence[Record], delays: Sequence[Edit]) -> list[Edit]:
+    """The edits that add the rules. Their comment lists the `delays`, from which `left_on` reads."""
     values = {name_of(edit): f"{value_of(edit.before)}/{value_of(edit.after)}" for edit in delays}
     mark = f"[proxydeck:temporary{''.join(f' {name}={pair}' for name, pair in values.items())}]"
-    rows = [{"flagIN": str(flag), **rule, "comment": mark} for flag in entry_flags(proxies) for rule in evidence.rules]
+    rows = [{"flagIN": str(flag), **rule, "comment": mark} for flag in entry_flags(proxies) for rule in rules]
     return insert_first(proxies, rows)

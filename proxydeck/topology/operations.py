@@ -38,7 +38,7 @@ RowsChange = Callable[[Sequence[Server]], Sequence[Server]]
 STOCK_POOL = 1000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Operations:
     """One cluster's operations, in one snapshot."""
 

@@ -9,8 +9,10 @@ from proxydeck.actions.verbs.promote import Promote
 from proxydeck.actions.verbs.rule import RemoveRule
 from proxydeck.doctor.fix import Fix
 from proxydeck.errors import InputError
+from proxydeck.model.client_counts import RecentError
+from proxydeck.observe import causes
 from proxydeck.rules import patterns
-from tests.actions.test_insert_ids import once, store
+from tests.actions.test_insert_ids import hide, once, store
 
 LOAD = "LOAD MYSQL QUERY RULES TO RUNTIME"
 MAKE, DROP = "CREATE TEMPORARY TABLE x (n INT)", "DROP TEMPORARY TABLE x"
@@ -180,3 +182,18 @@ async def test_a_session_that_may_lock_through_a_program_is_not_left_behind(desk
     desk.sim.client().sql("SET @pinned = 1", statement)
     guards = (await desk.plan(Promote("db2"), leave_pinned=True)).guards
     assert ["a lock is per node" in guard.message for guard in guards] == [True] * is_refused
+
+
+async def test_a_procedure_that_cannot_be_seen_may_lock(desk):
+    hide(desk)
+    desk.sim.client().sql("SET @pinned = 1", "CALL job()")
+    [guard] = (await desk.plan(Promote("db2"), leave_pinned=True)).guards
+    assert "a lock is per node" in guard.message
+
+
+async def test_the_cause_of_an_error_names_only_the_rule_with_its_message(desk):
+    store(desk, "procedure", "p", MAKE)
+    await desk.do(Fix("leaked-state"))
+    desk.sim.sql("INSERT INTO mysql_query_rules (rule_id, active, error_msg) VALUES (90, 1, 'Closed')", LOAD)
+    cause = causes.of_error(await desk.snapshot(), RecentError("app", 1148, 100, (), 9, 0, 0, "Closed"))
+    assert cause.text.endswith("An error_msg is set by rule 90.")

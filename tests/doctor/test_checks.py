@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from proxydeck.doctor.fix import REPAIRS
-from proxydeck.health.checks import CHECKS
+from proxydeck.health.checks import all_checks, vital_checks
 from proxydeck.health.examine import report
 from proxydeck.model.frame import Table
 from proxydeck.model.tables import catalog
@@ -39,12 +39,13 @@ async def test_fires_and_stays_quiet(case):
 
 
 def test_every_code_has_a_case():
-    assert {case.code for case in CASES} == set(CHECKS)
+    assert {case.code for case in CASES} == set(all_checks())
+    assert list(vital_checks()) == [code for code, check in all_checks().items() if check.vital]
 
 
 def test_the_page_lists_every_code_with_its_severity_and_fix():
     rows = re.findall(r"^\| `([a-z-]+)` \| (critical|warning|info)\b.*\|(.*)\|$", PAGE.read_text(), re.MULTILINE)
-    assert sorted(row[:2] for row in rows) == sorted((check.code, check.severity) for check in CHECKS.values())
+    assert sorted(row[:2] for row in rows) == sorted((check.code, check.severity) for check in all_checks().values())
     assert {code for code, _, fix in rows if fix.strip().startswith("`--fix`")} == set(REPAIRS)
 
 

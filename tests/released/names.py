@@ -4,7 +4,7 @@ import re
 
 from proxydeck.actions.planning.plan import GUARDS
 from proxydeck.errors import Exit
-from proxydeck.health.checks import CHECKS
+from proxydeck.health.checks import all_checks
 from proxydeck.settings.parsing import PARSERS
 from proxydeck.settings.precedence import VARIABLES
 from proxydeck.themes import loader
@@ -20,7 +20,7 @@ def names():
         "settings": list(PARSERS),
         "exit_codes": [f"{code.value} {code.name}" for code in Exit],
         "guards": list(GUARDS),
-        "findings": list(CHECKS),
+        "findings": list(all_checks()),
         "metrics": list(HELP),
         "themes": list(loader.BUILT_IN),
         "theme_styles": list(loader.NAMES),

@@ -1,9 +1,8 @@
 """What the journal knows of one action, and the claim that a running action has on a proxy."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from enum import Enum
 from typing import NamedTuple
 
 from proxydeck.model.address import Address
@@ -13,6 +12,7 @@ from proxydeck.model.events import Event
 from proxydeck.model.frame import Record
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.text import StrEnum
 from proxydeck.model.weight_tags import weight_before_drain
 
 # An action's last move may be seen this many seconds after the action has ended.
@@ -20,7 +20,7 @@ _LATE_SECONDS = 2
 BY_GUARD = "guard"
 
 
-class Status(str, Enum):
+class Status(StrEnum):
     DONE = "done"
     UNCHANGED = "unchanged"
     REFUSED = "refused"
@@ -37,9 +37,6 @@ class Status(str, Enum):
     RECOVERED = "recovered"
     # The shared history says that the action was left unfinished, but no proxy has its entry any more.
     UNKNOWN = "unknown"
-
-    def __str__(self) -> str:
-        return self.value
 
     @property
     def is_open(self) -> bool:
@@ -193,17 +190,3 @@ class Claim(NamedTuple):
     def idle(self) -> float:
         """Seconds since it was last renewed."""
         return LIFETIME - self.seconds_left
-
-
-@dataclass(frozen=True)
-class Recovery:
-    """An action that was cut off, and whether it is to be completed or reverted."""
-
-    entry: Entry
-    complete: bool
-    # Leave alone what somebody has changed again since, rather than refuse.
-    keep: bool = False
-    # Nodes that have just failed as the writer, whatever the monitor's last check says.
-    failed: Collection[Address] = ()
-    # Whether to load the servers even if runtime is right.
-    reloads: bool = False

@@ -1,12 +1,12 @@
 """What an action will do, worked out from one snapshot before anything is sent."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
-from proxydeck.actions.planning.journal_entry import Claim, Entry, Recovery, Status
+from proxydeck.actions.planning.journal_entry import Claim, Entry, Status
 from proxydeck.model.address import Address
 from proxydeck.model.edits import Edit, Guard, NodeEdit, Statement
 from proxydeck.model.sessions import DEFAULT_TIMEOUT, Session
@@ -171,6 +171,20 @@ class RoleChange(NamedTuple):
     def weights(self) -> str:
         known = (weight for weight in (self.weight_before, self.weight_after) if weight is not None)
         return " -> ".join(map(str, dict.fromkeys(known)))
+
+
+@dataclass(frozen=True)
+class Recovery:
+    """An action that was cut off, and whether it is to be completed or reverted."""
+
+    entry: Entry
+    complete: bool
+    # Leave alone what somebody has changed again since, rather than refuse.
+    keep: bool = False
+    # Nodes that have just failed as the writer, whatever the monitor's last check says.
+    failed: Collection[Address] = ()
+    # Whether to load the servers even if runtime is right.
+    reloads: bool = False
 
 
 @dataclass(frozen=True)

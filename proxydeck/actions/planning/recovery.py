@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 
 from proxydeck.actions.planning import staging
 from proxydeck.actions.planning.draft import Draft, finish, listed, plan_change
-from proxydeck.actions.planning.journal_entry import Entry, Recovery, Status
-from proxydeck.actions.planning.plan import Context, Plan, Step
+from proxydeck.actions.planning.journal_entry import Entry, Status
+from proxydeck.actions.planning.plan import Context, Plan, Recovery, Step
 from proxydeck.actions.planning.recovered_rows import RecoveredRows, applied, is_in_place, is_same
 from proxydeck.actions.planning.session_plan import RestoreDelays, RestoreRest
 from proxydeck.actions.planning.staging import Layout, as_layout, deletion, replacement

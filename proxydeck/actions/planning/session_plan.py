@@ -349,7 +349,8 @@ class SessionPlan:
         """The step that frees the sessions, or None if no session is on those rows."""
         if not (self._details or self._delays or flat(self._found)):
             return None
-        rules = protecting_rules(self._evidence, self._delays) if self._delays else []
+        evidence = self._evidence
+        rules = protecting_rules(evidence.snapshot.answering, evidence.rules, self._delays) if self._delays else []
         details, delays = tuple(self._details), tuple(self._delays)
         return FreeSessions(self.rows, self.switch, details, tuple(rules), delays, details_once=self._is_crowded)
 

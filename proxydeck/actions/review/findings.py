@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from proxydeck.actions.review.transition import Remarks
 from proxydeck.health import examine
-from proxydeck.health.checks import CHECKS
+from proxydeck.health.checks import all_checks
 from proxydeck.health.checks.coverage import ABOUT_A_NODE
 from proxydeck.health.finding import Finding, Severity
 from proxydeck.health.registry import Need, proxy_check
@@ -29,10 +29,11 @@ _WRONG_RESULTS = {"split-transactions": "split-unsafe", "wrong-reads": "split-un
 _EXPLAINING = ("last-", "target-", "empty-hostgroup", "proxies-differ", "inactive-definition", "other-hostgroups")
 # The plan itself says which nodes go out of service. The monitor's later checks, and what is saved, are not predicted.
 _UNPREDICTED = {*ABOUT_A_NODE, "not-serving", "unmonitored", "checks-stale", "not-loaded"} - {"node-unusable"}
+_CHECKS = all_checks()
 _CODES = {
-    code for code, check in CHECKS.items() if {Need.MEMORY, *Need.DISK}.isdisjoint(check.needs) or check.vital
+    code for code, check in _CHECKS.items() if {Need.MEMORY, *Need.DISK}.isdisjoint(check.needs) or check.vital
 } - _UNPREDICTED
-_CAN_REFUSE = {code for code in _CODES if CHECKS[code].vital or code in _WRONG_RESULTS}
+_CAN_REFUSE = {code for code in _CODES if _CHECKS[code].vital or code in _WRONG_RESULTS}
 # These go through all users and rules, which takes long on a large proxy, and have nothing to say about a switch.
 _ONLY_OF_ROUTING = {"stale-reads"} | {
     check.code for check in proxy_check if not check.vital and not {*Need.ROUTES, RULES, USERS}.isdisjoint(check.needs)

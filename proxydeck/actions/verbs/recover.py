@@ -9,8 +9,8 @@ from proxydeck.actions.execution.steps import carry_out
 from proxydeck.actions.intent import NO_PASSWORDS, Intent, JournalIntent, Known, absent_proxies, find_entry
 from proxydeck.actions.planning import recovery
 from proxydeck.actions.planning.draft import plan_change
-from proxydeck.actions.planning.journal_entry import Claim, Entry, Recovery, Status
-from proxydeck.actions.planning.plan import Context, Plan, Step
+from proxydeck.actions.planning.journal_entry import Claim, Entry, Status
+from proxydeck.actions.planning.plan import Context, Plan, Recovery, Step
 from proxydeck.actions.planning.recovered_rows import RecoveredRows, without_logins
 from proxydeck.actions.planning.recovery import RecoveryPlanner, with_leftovers
 from proxydeck.actions.records import claim

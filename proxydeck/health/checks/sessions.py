@@ -11,7 +11,6 @@ from proxydeck.clients.program_state import leaving_state, locking_through_progr
 from proxydeck.health import routes
 from proxydeck.health.finding import Evidence, Severity, Undecided
 from proxydeck.health.registry import ClusterScope, Need, ProxyScope, cluster_check, costs, proxy_check
-from proxydeck.model.condition import Condition
 from proxydeck.model.digests import Effect, SeenStatement
 from proxydeck.model.frame import Record
 from proxydeck.model.normalise import stored_digest
@@ -255,18 +254,6 @@ def last_insert_id(scope: ProxyScope) -> Iterator[Evidence]:
                 yield Evidence(doubt.text, "", repair=f"sets {name} to {value}", value=f"{name}={value}")
             elif proxy.seen_statements:
                 yield Evidence(doubt.text, doubt.remedy, severity=Severity.INFO)
-
-
-@cluster_check("old-writer-in-use", Severity.WARNING, vital=True)
-@costs("Two nodes may be taking writes, and transactions that touch the same rows then fail at commit.")
-def old_writer_in_use(scope: ClusterScope) -> Iterator[Evidence]:
-    for member in (member for member in scope.members if member.left_behind):
-        yield Evidence(
-            f"{member.called} is not the writer, but {plural(member.left_behind, 'session')} can write there.",
-            f"{scope.command(f'drain {member.address}')} frees those that only keep an insert id, "
-            "and names the others. Undrain it afterwards.",
-            member.address,
-        ).causing(Condition.DEGRADED)
 
 
 @proxy_check("switch-leftovers", Severity.WARNING, *Need.ROUTES, Need.VARIABLES)

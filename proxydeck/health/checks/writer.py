@@ -166,3 +166,15 @@ def multi_writer(scope: ClusterScope) -> Iterator[Evidence]:
 def _undrain(scope: ClusterScope, member: Member) -> str:
     marked = member.weight or weight_tags.weight_before_drain(member.rows[0]) is not None
     return scope.command(f"undrain {member.address}" if marked else f"reweight {member.address} WEIGHT")
+
+
+@cluster_check("old-writer-in-use", Severity.WARNING, vital=True)
+@costs("Two nodes may be taking writes, and transactions that touch the same rows then fail at commit.")
+def old_writer_in_use(scope: ClusterScope) -> Iterator[Evidence]:
+    for member in (member for member in scope.members if member.left_behind):
+        yield Evidence(
+            f"{member.called} is not the writer, but {plural(member.left_behind, 'session')} can write there.",
+            f"{scope.command(f'drain {member.address}')} frees those that only keep an insert id, "
+            "and names the others. Undrain it afterwards.",
+            member.address,
+        ).causing(Condition.DEGRADED)

@@ -7,7 +7,6 @@ import difflib
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
 
@@ -33,8 +32,7 @@ class ColumnKind(Enum):
     JSON = "JSON"
 
 
-@dataclass(frozen=True)
-class TableColumn:
+class TableColumn(NamedTuple):
     name: str
     kind: ColumnKind = ColumnKind.TEXT
     # What a new row gets. A column with no default that cannot be NULL must be given.

@@ -176,7 +176,7 @@ def _column(table: str, name: str) -> TableColumn:
     is_known = name.lower().replace("-", "_") in map(str.lower, COLUMNS[table])
     column = columns.column(table, name, () if is_known else (name,))
     # The ids of rules go below -1, as proxydeck's own do.
-    return replace(column, low=-LARGEST) if column.name == "rule_id" else column
+    return column._replace(low=-LARGEST) if column.name == "rule_id" else column
 
 
 def _cells(
