@@ -39,7 +39,7 @@ BODIES = {
     "SET @skip = 1; DELETE FROM t; SET @skip = NULL": "a user variable",
     "SET max_statement_time = 1; SELECT 1": "the setting max_statement_time",
     "SET TRANSACTION READ ONLY; SELECT 1": "the setting transaction",
-    "SET @s = CONCAT('CREATE ', IF(n, 'TEMPORARY ', ''), 'TABLE a (n INT)'); EXECUTE IMMEDIATE @s": "a temporary table",
+    "SET @s = CONCAT('CREATE ', IF(n, 'TEMPORARY ', ''), 'TABLE a (n INT)'); EXECUTE IMMEDIATE @s": "state, through",
     "CALL run('SET foreign_key_checks = 0')": "the setting foreign_key_checks",
     "BEGIN SET TRANSACTION ISOLATION LEVEL READ COMMITTED; START TRANSACTION; COMMIT; END": None,
     "BEGIN DECLARE a, failed_checks INT; SET failed_checks = 0, n = 1; END": None,

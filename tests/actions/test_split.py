@@ -218,6 +218,8 @@ def add_by_hand(desk, user, hostgroup):
 async def test_on_a_shared_proxy_the_checks_follow_the_users_of_their_cluster(desk_at):
     desk = desk_at(clusters=2, proxies=2)
     await desk.do(FIX, cluster="100")
+    notes = (await desk.plan(AddUser("new", "secret", {"default_hostgroup": "100"}))).notes
+    assert any("Its reads are NOT split" in note for note in notes)
     for name, hostgroup in (("new", "100"), ("other", "200")):
         await desk.do(AddUser(name, "secret", {"default_hostgroup": hostgroup}), "app-login")
     assert [await meets_the_checks(desk, user) for user in ("app", "new", "other")] == [True, True, False]
