@@ -8,8 +8,13 @@ from collections.abc import Collection
 from dataclasses import replace
 from functools import lru_cache
 
-from proxydeck.clients.insert_ids import call_of
-from proxydeck.clients.session_state import names_in, state_made_by, undeclared_setting, variables_of
+from proxydeck.clients.session_state import (
+    names_in,
+    state_made_by,
+    undeclared_setting,
+    unknown_dynamic_sql,
+    variables_of,
+)
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.stored_programs import Program, ProgramKind, any_of, reaching
 
@@ -56,7 +61,7 @@ def use_of(programs: Collection[Program]) -> str:
     tables = {each.table for each in programs if each.table}
     target = r"\b(?:INSERT|REPLACE|UPDATE|DELETE|LOAD)\b(?:(?!\b(?:SET|WHERE|SELECT|VALUES?)\b)[^;])*?"
     patterns = (
-        (called, call_of(*sorted(called))),
+        (called, rf"\bCALL\b[^(;]{{0,200}}?{any_of(called)}"),
         (functions, rf"{any_of(functions)}`?\s*\("),
         (named, any_of(named)),
         (tables, target + any_of(tables)),
@@ -89,6 +94,10 @@ def _leaving(programs: frozenset[Program], clients_variables: frozenset[str]) ->
         return used.table if is_written_view else _search(use_of([used]), codes[program])
 
     states = {program: state for program in codes if (state := own_state(program))}
+    has_trigger = any(program.table for program in states)
+    for program in (each for each in codes if each not in states and _search(r"\bEXECUTE\b", each.code)):
+        if state := unknown_dynamic_sql(program.body, writes_count=has_trigger):
+            states[program] = state
     # A write to a view runs the triggers of its tables, and a read does not. So each view counts once more, as a table.
     codes |= {replace(view, table=view.name): codes[view] for view in codes if view.kind is ProgramKind.VIEW}
     causes = reaching(codes, states.get, codes.__getitem__, runs)

@@ -22,7 +22,7 @@ from proxydeck.rules.chain import CLIENT_COLUMNS, Chain, ClientQuery, clients_of
 from proxydeck.rules.patterns import GAP, WITH_DATA
 
 # The words count anywhere, as in a compound statement or in dynamic SQL, except in a statement whose values are data.
-_MAY_CREATE = "CREATE|BEGIN|IF|EXECUTE|SET"
+_MAY_CREATE = "CREATE|BEGIN|IF|CASE|FOR|WHILE|LOOP|REPEAT|EXECUTE|SET"
 # Without (*COMMIT), a long definition would be searched again from each of its statements.
 _BEFORE = rf"(?:^(?!{GAP}*+(?:{WITH_DATA})\b)|;(?={GAP}*+(?:{{}})\b))(*COMMIT).*?"
 _CREATES = rf"CREATE{GAP}++(?:OR{GAP}++REPLACE{GAP}++)?TEMPORARY\b(?!\s+TABLES\b)"

@@ -37,6 +37,13 @@ BODIES = {
     "SET foreign_key_checks = 0; DELETE FROM t; SET foreign_key_checks = 1": "the setting foreign_key_checks",
     "UPDATE t SET a = ';'; SET n = REPLACE(a, 'b', 'c'), unique_checks = 0": "the setting unique_checks",
     "SET @skip = 1; DELETE FROM t; SET @skip = NULL": "a user variable",
+    "SET CHARACTER SET latin1": "the setting character set",
+    "SET group_concat_max_len = 4": "the setting group_concat_max_len",
+    "BEGIN IF n THEN SET @s = 'SELECT 1'; ELSE SET @s = 'SELECT 2'; END IF; EXECUTE IMMEDIATE @s; END": None,
+    "BEGIN DECLARE CONTINUE HANDLER FOR NOT FOUND SET @done = 1; SET @done = 0; SELECT @done; END": None,
+    "BEGIN DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN SELECT @step; END; SET @step = 1; DO @step; END": None,
+    "l: WHILE n DO SET @a = 1; IF @a THEN SET @b = @a; SELECT IF(@b, 1, 2); END IF; END WHILE l": None,
+    "SELECT GROUP_CONCAT(a) INTO @s FROM t; SET @s = CONCAT('SELECT ', @s); PREPARE s FROM @s; EXECUTE s": None,
     "SET max_statement_time = 1; SELECT 1": "the setting max_statement_time",
     "SET TRANSACTION READ ONLY; SELECT 1": "the setting transaction",
     "SET @s = CONCAT('CREATE ', IF(n, 'TEMPORARY ', ''), 'TABLE a (n INT)'); EXECUTE IMMEDIATE @s": "state, through",
@@ -49,7 +56,7 @@ BODIES = {
     "BEGIN IF n THEN SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'a', MYSQL_ERRNO = 1; END IF; END": None,
     "SELECT @r := IF(@p = a, @r + 1, 1), @p := a FROM t, (SELECT @r := 0, @p := '') start": None,
     "SET @skip = NULL; SET autocommit = 1; SET SESSION sort_buffer_size = DEFAULT": None,
-    "SET SESSION group_concat_max_len = 99999; SET STATEMENT unique_checks = 0, sql_log_bin = 0 FOR DO 1": None,
+    "SET SESSION group_concat_max_len = 9999999; SET STATEMENT unique_checks = 0, sql_log_bin = 0 FOR DO 1": None,
     "SELECT 'CREATE TEMPORARY TABLE a (n INT)', 'me@example.org' -- SET @a = 1": None,
     "/* DO GET_LOCK('a', 1); */ SELECT IS_FREE_LOCK('a')": None,
     "SET @s = 'SELECT 1'; PREPARE s FROM @s; EXECUTE s": None,
@@ -64,6 +71,12 @@ HIDDEN = {
     "BEGIN SET n = 1; SET sort_buffer_size = 1; END": "the setting sort_buffer_size",
     "IF @tenant IS NULL THEN SET @tenant = n; END IF; SELECT @tenant": "a user variable",
     "SELECT qty INTO @qty FROM stock WHERE id = n; SELECT @qty": "a user variable",
+    "BEGIN DECLARE CONTINUE HANDLER FOR NOT FOUND SET @done = 1; IF @done THEN DO 1; END IF; END": "a user variable",
+    "BEGIN DECLARE EXIT HANDLER FOR SQLWARNING BEGIN SET @bad = 1; END; SELECT @bad; END": "a user variable",
+    "IF n = 1 THEN SET @f = 1; ELSEIF n = 2 THEN SET @f = 2; END IF; SELECT @f": "a user variable",
+    "SELECT @qty := qty FROM stock WHERE id = n; SELECT @qty": "a user variable",
+    "EXECUTE IMMEDIATE n": "anything",
+    "SET @s = CONCAT('CALL ', n, '()'); PREPARE s FROM @s; EXECUTE s": "anything",
     "SET @count = IFNULL(@count, 0) + 1": "a user variable",
 }
 
@@ -118,6 +131,14 @@ async def test_a_trigger_counts_for_writes_to_its_table_also_through_a_view(desk
     assert desk.sim.sql("SELECT srv_host FROM stats_mysql_processlist") == [(None,)]
     desk.sim.client().sql("DELETE FROM shelf")
     assert desk.sim.sql("SELECT COUNT(srv_host) FROM stats_mysql_processlist") == [("1",)]
+
+
+async def test_a_name_that_is_not_ascii_stands_for_no_other(desk):
+    store(desk, "procedure", "отчет", MAKE)
+    await desk.do(Fix("leaked-state"))
+    for name, pinned in (("plain", "0"), ("отчет", "1")):
+        desk.sim.client().sql(f"CALL {name}()")
+        assert desk.sim.sql("SELECT COUNT(srv_host) FROM stats_mysql_processlist") == [(pinned,)]
 
 
 async def test_a_variable_is_not_a_programs_own_once_a_client_reads_it(desk):

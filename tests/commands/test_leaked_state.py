@@ -33,6 +33,7 @@ OBJECTS = (
 MAKING = (
     "CALL stage(1)", "call `kept` . `stage` (1)", "/* why */ CALL nested", "--\nCALL stage(1)", "CALL dynamic()",
     "EXECUTE IMMEDIATE 'CALL stage(1)'", "CALL `größe`()", "SELECT makes()", "INSERT INTO watched VALUES (1)",
+    "DO 1; FOR i IN 1..1 DO CALL stage(1); END FOR",
 )  # fmt: skip
 
 
