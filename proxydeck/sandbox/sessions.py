@@ -136,7 +136,8 @@ class Sessions:
             if client.short_lived and not all(row and row.serving for row in rows):
                 client.backends.clear()
             elif client.short_lived:
-                # The session simulates a series of short transactions.
+                # The session simulates a series of short transactions. A statement that stayed would look stuck.
+                client.command, client.query = "Sleep", None
                 client.last_used = max(client.last_used, now - 0.01)
                 for each in client.backends.values():
                     each.began = client.last_used

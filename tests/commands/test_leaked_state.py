@@ -33,7 +33,6 @@ OBJECTS = (
 MAKING = (
     "CALL stage(1)", "call `kept` . `stage` (1)", "/* why */ CALL nested", "--\nCALL stage(1)", "CALL dynamic()",
     "EXECUTE IMMEDIATE 'CALL stage(1)'", "CALL `größe`()", "SELECT makes()", "INSERT INTO watched VALUES (1)",
-    "DO 1; FOR i IN 1..1 DO CALL stage(1); END FOR",
 )  # fmt: skip
 
 
@@ -86,6 +85,9 @@ def test_what_a_program_leaves_stays_with_its_session(lab, way):
         with pytest.raises(SqlError, match="1644"):
             maker.sql("CALL fails()")
         assert stores_in_the_real_table(lab, 200)
+    with connect(lab) as maker:
+        maker.sql("SELECT 1; FOR i IN 1..1 DO CALL stage(1); END FOR")
+        assert stores_in_the_real_table(lab, 203)
     with connect(lab) as maker:
         maker.prepared("CALL stage(1)")
         assert stores_in_the_real_table(lab, 201)

@@ -25,7 +25,7 @@ def server(request):
         "CREATE VIEW latest AS SELECT last_id() AS id",
         "CREATE TRIGGER noting BEFORE INSERT ON orders FOR EACH ROW SET NEW.note = (SELECT id FROM latest)",
         "CREATE PROCEDURE add_order() INSERT INTO orders (note) VALUES ('{}')".format(SECRET.replace("'", "''")),
-        "CREATE PROCEDURE idle() DO 1",
+        "CREATE PROCEDURE idle(seconds INT, OUT slept INT) DO 1",
     )
     yield server
     server.sql("DROP DATABASE shop")
@@ -49,6 +49,7 @@ async def test_a_login_learns_what_it_cannot_see_and_the_named_grants_are_enough
 
     assert seen.problem is None and "lichen" not in repr(seen)
     assert seen.auto_columns["shop", "orders"] == AutoColumn("id", True)
+    assert [each.parameters for each in seen.programs if each.parameters] == [("seconds", "slept")]
     users = reaching(seen.programs, lambda program: "LAST_INSERT_ID" in program.code)
     assert {str(program): cause.name for program, cause in users.items()} == {
         "function shop.last_id": "last_id",

@@ -57,6 +57,17 @@ async def test_a_fork_reads_as_its_frame_did():
     assert not any(password in repr(again) for password in PASSWORDS)
 
 
+async def test_a_short_statement_of_the_recording_does_not_run_for_ever():
+    source = simulate(clock=Clock())
+    client = source.admin.sessions.clients[source.pin(source.nodes[0], flags=0)]
+    client.command, client.query = "Query", "UPDATE hot SET n = n + 1"
+    running = "SELECT info FROM stats_mysql_processlist WHERE command = 'Query'"
+    assert source.sql(running)
+    fork = Simulation(await frame_of(source), source.clock)
+    source.clock.advance(1)
+    assert fork.sql(running) == []
+
+
 @pytest.mark.parametrize("version", ["2.0.15", "2.7.1"])
 def test_a_real_capture_stays_still_and_carries_traffic_with_no_node_readings(version):
     frame, clock = captured(version), Clock()

@@ -131,6 +131,13 @@ async def test_set_remove_and_add_through_their_forms(console):
     assert (101, "db3:3306", "ONLINE", 950) in sim.layout()
 
 
+async def test_the_key_that_removes_a_node_is_refused_among_the_rules(console):
+    deck = await console(simulate())
+    await deck.type("6/rules\r")
+    await deck.press("X")
+    await deck.sees("This key is for nodes and users")
+
+
 async def test_an_empty_proxy_is_set_up(console):
     sim = simulate(empty=True)
     sim.sql("SET mysql-monitor_galera_healthcheck_interval = 200", "LOAD MYSQL VARIABLES TO RUNTIME")

@@ -62,13 +62,17 @@ class _ConfigurationView(View[T]):
 
     def offers(self, name: str) -> bool:
         has_cluster = bool(self.state.snapshot.clusters)
-        has_rows = has_cluster or self._is_on_users
+        has_rows = (has_cluster or self._is_on_users) and not self._is_on_rules
         offered = {"add": has_rows, "remove": has_rows, "password": self._is_on_users, "setup": not has_cluster}
         return offered.get(name, True)
 
     @property
     def _is_on_users(self) -> bool:
         return self.likely_module() == catalog.USERS.name
+
+    @property
+    def _is_on_rules(self) -> bool:
+        return self.likely_module() == catalog.RULES.name
 
     def edit_user(self, verb: str) -> None:
         """Open the dialog of `set`, `password` or `remove` for a user."""
@@ -111,6 +115,8 @@ class _ConfigurationView(View[T]):
         self.app.push_screen(config_forms.setup_form())
 
     def _require_cluster(self) -> None:
+        if self._is_on_rules:
+            raise InputError("This key is for nodes and users. Rules are added and removed in the Rules view.")
         if not self.state.snapshot.clusters:
             raise InputError(self._no_cluster)
 

@@ -183,7 +183,7 @@ class RemoveUser(UserIntent):
                 "`undo` CANNOT bring it back, as the journal keeps no password. --active 0 only switches it off."
             )
         if rules := [rule["rule_id"] for rule in row_edits.rows_with(snapshot.proxy, RULES, key)]:
-            notes.append(f"Rule {some(rules)} is for this user, and stays.")
+            notes.append(f"The rules for this user stay: {some(rules)}.")
         if row_edits.rows_with(snapshot.proxy, FAST_ROUTING, key):
             notes.append(f"Its rows in {FAST_ROUTING} stay.")
         change = Change(
