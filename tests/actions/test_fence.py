@@ -30,6 +30,23 @@ async def test_no_check_falls_in_the_pause_whenever_the_action_starts(desk, lead
     assert max(checks) > end
 
 
+@pytest.mark.parametrize(("seconds", "status"), [(0.3, Status.DONE), (60, Status.REFUSED)])
+async def test_rows_that_the_monitor_is_still_moving_are_waited_for(desk, seconds, status):
+    proposal = await desk.propose(Promote("db2"))
+    pool, write, until = desk.sim.admin.pool, desk.sim.admin.pool._pool_row, []
+    pool._pool_row = lambda row, *more: {
+        **write(row, *more),
+        **({"status": "OFFLINE_HARD"} if row.hostgroup == 101 and until and desk.clock() < until[0] else {}),
+    }
+
+    def progress(line):
+        if "Pause new transactions" in line:
+            until.append(desk.clock() + seconds)
+
+    outcome = await desk.executor().apply(proposal, progress)
+    assert (outcome.status, "changed the hostgroup" in outcome.message) == (status, status is Status.REFUSED)
+
+
 async def test_a_pause_takes_four_round_trips(desk):
     desk.sim.before.append(lambda _: asyncio.sleep(0.2))
     spans = pauses(desk)

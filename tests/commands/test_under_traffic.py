@@ -72,7 +72,9 @@ def test_after_all_kill_an_accept_brings_the_node_straight_back(real_lab):
     act(real_lab, "reject", "db3", "--kill")
     log = f"SELECT error FROM mysql_server_galera_log WHERE hostname='{db3.host}' ORDER BY time_start_us"
     errors = [error for (error,) in real_lab.sql(log)]
-    assert any(errors) and not errors[-1]
+    # The pings share the monitor's connections, so one of them may have met the killed one first.
+    pings = real_lab.sql(f"SELECT 1 FROM mysql_server_ping_log WHERE hostname='{db3.host}' AND ping_error > ''")
+    assert (any(errors) or pings) and not errors[-1]
     act(real_lab, "accept", "db3")
     assert str(db3) in real_lab.proxy.online(config.BACKUP)
 

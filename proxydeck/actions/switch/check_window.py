@@ -35,6 +35,8 @@ _RENEWED_BEFORE_PAUSE = 1.0
 _POLL = 0.02
 # When the writer is failing, we wait at most this many seconds for a gap between checks.
 _URGENT_WAIT = 0.6
+# A check that has ended a pause moves the rows back one by one, which a busy proxy takes up to this many seconds for.
+_MOVES_WITHIN = 1.0
 
 
 class FreeTime(NamedTuple):
@@ -130,8 +132,7 @@ class CheckWindow:
         round_trip, announced = math.inf, False
         while True:
             await run.renew(within=_RENEWED_BEFORE_PAUSE)
-            sent = time.monotonic()
-            seen = await run.all(self._read_proxy)
+            sent, seen = await self._read_when_still(began + _MOVES_WITHIN)
             now = time.monotonic()
             round_trip = min(round_trip, now - sent)
             phases = await self._phases(seen.values())
@@ -155,6 +156,14 @@ class CheckWindow:
                 run.say("Waiting for ProxySQL's next check to pass.")
                 announced = True
             await run.sleep(max(_POLL, free - round_trip / 2) if free < enough else _POLL)
+
+    async def _read_when_still(self, latest: float) -> tuple[float, dict[Address, Proxy]]:
+        """Read the proxies, and again up to `latest` while rows are out of place. Also returns when it last asked."""
+        while True:
+            sent, seen = time.monotonic(), await self._run.all(self._read_proxy)
+            if time.monotonic() >= latest or not any(map(self._moved, seen.values())):
+                return sent, seen
+            await self._run.sleep(_POLL)
 
     async def _phases(self, proxies: Collection[Proxy]) -> list[Cycle]:
         """Where each monitor is in its cycle. Halts if a proxy is no longer as the plan found it."""
@@ -205,17 +214,19 @@ class CheckWindow:
         self.pools[address] = proxy.pool, sent
         return proxy
 
+    def _moved(self, proxy: Proxy) -> list[Address]:
+        """The nodes that the pool shows otherwise than the plan found them."""
+        hostgroups = {group for definition in proxy.elections() for group in definition.hostgroups}
+        if proxy.pool_disagrees(hostgroups) and (nodes := moved_nodes(proxy.pool, proxy.servers(), hostgroups)):
+            return nodes
+        staging = self._stagings[proxy.address]
+        return moved_in([move for move in staging.moves if move.flickering], proxy.pool, staging.fallback)
+
     def _compare(self, proxy: Proxy) -> None:
         planned = self._planned[proxy.address]
         if set(proxy.servers(Layer.MEMORY)) != set(planned.servers(Layer.MEMORY)):
             raise Halt.stale_plan(f"somebody has edited {SERVERS_TABLE} on {proxy.address}.")
-        hostgroups = {group for definition in proxy.elections() for group in definition.hostgroups}
-        if proxy.pool_disagrees(hostgroups):
-            moved = listing(moved_nodes(proxy.pool, proxy.servers(), hostgroups))
-            raise Halt.stale_plan(f"{proxy.address} has changed the hostgroup or status of {moved}.")
-        staging = self._stagings[proxy.address]
-        others = [move for move in staging.moves if move.flickering]
-        if nodes := moved_in(others, proxy.pool, staging.fallback):
+        if nodes := self._moved(proxy):
             raise Halt.stale_plan(f"{proxy.address} has changed the hostgroup or status of {listing(nodes)}.")
         for cluster in (c for c in self._run.snapshot.clusters_of(planned) if c.definition.kind in self._kinds):
             for member in cluster.members:
