@@ -318,3 +318,13 @@ async def test_a_weight_that_reaches_disk_ends_a_drain_that_only_disk_has(desk):
     await desk.settle()
     assert (await desk.do(Promote("db3"))).saved
     assert layer(desk, "disk.") == layer(desk, "")
+
+
+@pytest.mark.parametrize("verb", [AddRule(RULE), Setup(("db1",), split=True)], ids=["rule add", "setup"])
+async def test_a_new_row_that_replaces_one_which_only_disk_has_is_called_saved(desk, verb):
+    await by_hand(desk, "DELETE FROM mysql_query_rules", LOAD_RULES, "SAVE MYSQL QUERY RULES TO DISK")
+    taken = next(edit for edit in (await desk.plan(verb)).rows if edit.table == "mysql_query_rules").key["rule_id"]
+    await by_hand(desk, f"INSERT INTO disk.mysql_query_rules (rule_id, active, cache_ttl) VALUES ({taken}, 1, 9000)")
+    outcome = await desk.do(verb)
+    assert outcome.saved, outcome.message
+    assert layer(desk, "disk.") == layer(desk, "")

@@ -74,7 +74,10 @@ def _verdict(run: Run, plan: Plan, entry: Entry, proxies: Sequence[Proxy], *, is
     if not (entry.lasting or entry.disk_only):
         is_trial = run.options.trial and plan.lasts and any(edit.before != edit.after for edit in entry.rows)
         return OnDisk(False, [TRIAL, *on_nodes]) if is_trial else OnDisk(None, on_nodes)
-    promised = [edit for step in plan.steps if isinstance(step, SaveOwn) and is_complete for edit in step.edits]
+    added = {edit.row_id for edit in entry.lasting if edit.before is None}
+    planned = (edit for step in plan.steps if isinstance(step, SaveOwn) and is_complete for edit in step.edits)
+    # A new row is new in every cell, even where it takes the place of one that only disk had.
+    promised = [replace(edit, before=None) if edit.row_id in added else edit for edit in planned]
     found = {
         proxy.address: DiskRows.of_running(proxy, entry.lasting, entry.disk_only).why_not or _lacking(proxy, promised)
         for proxy in proxies
