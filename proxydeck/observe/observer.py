@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from proxydeck import topology
+from proxydeck.clients.locks import sessions_of
 from proxydeck.connect.link import Network
 from proxydeck.errors import LinkCause
 from proxydeck.model import client_counts as counts
@@ -36,6 +37,8 @@ _PROGRAMS_EVERY = 600
 _SPLIT_EVERY, _SPLIT_SHARE = 30, 1 / 500
 # For this many seconds after a lock timeout, the nodes' locks are read.
 _TIMED_OUT_LATELY = 5
+# Seconds between two looks at a node's locks. The waits of clients that have given up may show nowhere else.
+_LOCKS_EVERY = 5
 
 
 class Observer:
@@ -55,6 +58,7 @@ class Observer:
         self._readers = [ProxyReader(network.proxy(address), address, clock) for address in network.proxies]
         self._interpreted = topology.interpret(Frame(0, tuple(reader.frame for reader in self._readers)))
         self._nodes: dict[Address, NodeFrame] = {}
+        self._looked_at_locks: dict[Address, float] = {}
         self._programs: Mapping[Address, NodePrograms] | None = None
         self._programs_due = 0.0
         self._split_patterns: set[str | None] = set()
@@ -182,9 +186,19 @@ class Observer:
             name = self.network.node_name(address, kind.node(node).name)
             if node.error and name:
                 node = replace(node, values={kind.name_variable: name})
-            elif not node.error and (self.reads_locks or self._clients_are_held_up()):
+            elif not node.error and (self.reads_locks or _has_lock_waits(last) or self._clients_are_held_up()):
                 node = await with_locks(link, node, kind)
+            elif not node.error and self._is_time_to_look_at_locks(address):
+                seen = await with_locks(link, node, kind)
+                node = seen if _has_lock_waits(seen) else node
             self._nodes[address] = node
+
+    def _is_time_to_look_at_locks(self, address: Address) -> bool:
+        now = self.clock()
+        is_due = self.counts_clients and now - self._looked_at_locks.setdefault(address, now) >= _LOCKS_EVERY
+        if is_due:
+            self._looked_at_locks[address] = now
+        return is_due
 
     def _are_clients_giving_up(self) -> bool:
         return any(reader.are_clients_giving_up for reader in self._readers)
@@ -225,6 +239,11 @@ class Observer:
             for frame in (reader.frame for reader in self._readers)
         )
         return topology.interpret(Frame(self.clock(), tuple(proxies), tuple(known.values())))
+
+
+def _has_lock_waits(node: NodeFrame | None) -> bool:
+    """Whether a session has waited for a second. Once that is seen, the node's locks are read until it ends."""
+    return node is not None and any(each.waits_for and each.seconds for each in sessions_of(node).values())
 
 
 def _has_lock_timeouts(proxy: Proxy) -> bool:

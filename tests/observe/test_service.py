@@ -289,3 +289,22 @@ async def test_connections_that_were_read_before_a_switch_are_not_taken_for_sess
     after = (await observer.read()).with_traffic_of(before)
     assert before.clusters[0].members[0].used and after.clusters[0].writers[0].host == "db2"
     assert Assessment(after, ServiceWatch()).problems() == []
+
+
+async def test_a_lock_wait_that_no_proxy_shows_is_found_and_followed_until_it_ends():
+    world = World()
+    observer = Observer(world.sim, world.clock)
+    observer.counts_clients = True
+
+    async def are_locks_kept(seconds):
+        kept = []
+        for _ in range(seconds):
+            world.clock.advance(1)
+            kept.append(catalog.NODE_SESSIONS in (await observer.read()).nodes[world.db1.address].frame.tables)
+        return kept
+
+    assert not any(await are_locks_kept(7))
+    world.block(world.db1)
+    assert await are_locks_kept(8) == [False] * 3 + [True] * 5
+    world.block(world.db1, victims=0)
+    assert await are_locks_kept(7) == [True] + [False] * 6
