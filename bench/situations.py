@@ -139,7 +139,8 @@ def trial(lab, situation):
         time.sleep(SECONDS)
         check = lab.run("status", "--check", "--format", "json", env={} if situation.node_login else NO_NODE_LOGIN)
         requests, refreshes = shop.requests(), list(seen)
-    status = " ".join(json.loads(check.stdout)["problems"])
+    # A command that ends in an error has noticed nothing, and must not end the run.
+    status = " ".join(json.loads(check.stdout).get("problems", ()))
     meanwhile = [text for at, text in refreshes if at >= began + SECONDS]
     alarm = status or next((text for at, text in refreshes if text and at >= began), "")
     result = Result(
@@ -151,7 +152,9 @@ def trial(lab, situation):
     )
     about = f"{situation.number} {happening.name}, {situation.topology}, {situation.habits}"
     about += f", {situation.proxies} proxies, node login {situation.node_login}, recycles {situation.recycles}"
-    said = f"status: {status}\n    console: {meanwhile[-1] or alarm} {[bool(text) for text in meanwhile]}"
+    said = (
+        f"status: {status or check.stderr}\n    console: {meanwhile[-1] or alarm} {[bool(text) for text in meanwhile]}"
+    )
     print(f"{mark_of(result)} {about}\n    {said}", file=sys.stderr, flush=True)
     return result
 

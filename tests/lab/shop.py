@@ -105,7 +105,8 @@ class Shop:
                     clients.append(Client(self._addresses[place % len(self._addresses)], login, "app", 40))
                     statements = {}
                 request(clients[0], place, statements)
-            except (SqlError, OSError) as problem:
+            # The driver raises IndexError if it is cut off while it prepares a statement.
+            except (SqlError, OSError, IndexError) as problem:
                 error = str(problem)
             del self._running[place]
             if not self._stop.is_set():
