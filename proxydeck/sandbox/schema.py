@@ -90,7 +90,10 @@ STATS = {
         *_each("VARCHAR", "schemaname username client_address digest digest_text"),
         *_each("INT", "count_star first_seen last_seen sum_time min_time max_time sum_rows_affected sum_rows_sent"),
     ],
-    "stats_mysql_prepared_statements_info": ["global_stmt_id INT", *_each("VARCHAR", "username digest query")],
+    "stats_mysql_prepared_statements_info": [
+        *_each("INT", "global_stmt_id ref_count_client"),
+        *_each("VARCHAR", "schemaname username digest query"),
+    ],
     "stats_memory_metrics": ["Variable_Name VARCHAR PRIMARY KEY", "Variable_Value VARCHAR"],
     "stats_mysql_errors": [
         *("hostgroup INT", "hostname VARCHAR", "port INT"),

@@ -121,6 +121,18 @@ async def test_a_rule_for_one_digest_does_what_it_is_there_for_unless_it_caches_
     assert await desk.guards(DigestRule("cache", digest, 5000)) == {"cache-unsafe"}
 
 
+@pytest.mark.parametrize(
+    ("clients", "text", "is_refused"),
+    [(1, "SELECT a FROM t", True), (0, "SELECT a FROM t", True), (1, "SELECT b", True), (0, "SELECT b", False)],
+)
+async def test_an_error_for_a_prepared_statement_is_refused_while_it_is_held_or_in_use(desk, clients, text, is_refused):
+    await in_use(desk)
+    row = {"username": "app", "query": text, "ref_count_client": clients}
+    desk.sim.sql(quoting.insert("stats_mysql_prepared_statements_info", [row]))
+    assert ("proxy-crash" in await desk.guards(rule("^SELECT [ab]", error_msg="No")[1])) is is_refused
+    assert await desk.guards(rule("^DELETE", error_msg="No")[1]) == set()
+
+
 async def test_a_hostgroup_that_came_with_its_rule_goes_with_it_and_the_rule_goes_first(desk, tmp_path):
     await desk.settle()
     desk.sim.sql("INSERT INTO mysql_servers (hostgroup_id, hostname) VALUES (7, 'db3')")

@@ -111,26 +111,47 @@ def test_a_new_flood_comes_first_although_older_queries_took_more_time_in_all(re
 
 
 @pytest.mark.parametrize("way", ["sql", "prepared"])
-def test_block_and_reroute_work_and_undo_removes_them(real_lab, way):
+def test_reroute_works_and_undo_removes_it(real_lab, way):
     ask, statement = getattr(real_lab.client(), way), "SELECT whoami() FROM hot"
     assert ask(statement) != [("db1",)]
     digest = digest_of(real_lab, "SELECT whoami")
     done(real_lab, "rule", "reroute", digest, 100)
     assert ask(statement) == [("db1",)]
     done(real_lab, "undo")
-    done(real_lab, "rule", "block", digest)
-    with pytest.raises(SqlError, match="blocked by a query rule"):
-        ask(statement)
-    done(real_lab, "undo")
     assert ask(statement) != [("db1",)]
 
 
-def test_a_statement_that_was_prepared_before_the_rule_is_blocked_too(real_lab):
-    execute = real_lab.client().prepare("SELECT n FROM hot")
-    assert execute()
+def test_block_works_also_for_a_client_that_prepares_later_and_undo_removes_it(real_lab):
+    client, statement = real_lab.client(), "SELECT n FROM hot"
+    assert client.sql(statement) and client.prepared("SELECT whoami() FROM hot")
     done(real_lab, "rule", "block", digest_of(real_lab, "SELECT n"))
-    with pytest.raises(SqlError, match="blocked by a query rule"):
-        execute()
+    for ask in (client.sql, client.prepared):
+        with pytest.raises(SqlError, match="blocked by a query rule"):
+            ask(statement)
+    done(real_lab, "undo")
+    assert client.sql(statement)
+
+
+def test_no_rule_fails_a_statement_that_clients_prepare_since_that_crashes_proxysql(real_lab):
+    client = real_lab.client()
+    execute = client.prepare("SELECT n FROM hot WHERE 'private' <> ''")
+    assert execute()
+    digest = digest_of(real_lab, "SELECT n")
+
+    def is_refused(*rule):
+        result = real_lab.run("rule", *rule, "--yes", "--override", "statements-fail")
+        return result.returncode == 3 and "proxy-crash" in result.stderr and "private" not in result.stderr
+
+    assert is_refused("block", digest) and execute()
+    done(real_lab, "rule", "delay", digest, 0.01)
+    real_lab.sql("TRUNCATE TABLE stats_mysql_query_digest")
+    assert is_refused("add", "--first", "--match-digest", "^SELECT n", "--ok-msg", "Fine") and execute()
+    # A client that prepares it for each request may be between the two steps when the rule comes.
+    client.close()
+    wait_until(
+        lambda: real_lab.sql("SELECT SUM(ref_count_client) FROM stats_mysql_prepared_statements_info") == [("0",)]
+    )
+    assert is_refused("block", digest)
 
 
 def test_cache_and_limit_do_what_their_plans_say(real_lab):

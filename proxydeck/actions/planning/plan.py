@@ -52,6 +52,7 @@ GUARDS = {
     "split-unsafe": "a read/write split for an application that would get errors or wrong results from the readers",
     "limit-in-use": "a limit on clients, connections or idle time that is below what is in use now",
     "statements-fail": "a rule, a timeout or a long delay that would hit statements which clients run now",
+    "proxy-crash": "a rule that fails or answers a statement which clients have prepared, since that crashes ProxySQL",
     "cache-unsafe": "caching a statement that locks, writes, or depends on the time or the session",
     "no-service": "any other change after which clients would not be served",
     "unmonitored": "switching ProxySQL's monitor off",

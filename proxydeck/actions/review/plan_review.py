@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from proxydeck.actions.planning import user_nodes
 from proxydeck.actions.planning.afterwards import changes_runtime, state_after
 from proxydeck.actions.planning.plan import Plan
-from proxydeck.actions.review import findings, limits, statements
+from proxydeck.actions.review import findings, limits, prepared, statements
 from proxydeck.actions.review.logins import ChangedLogins, changes_default_schemas
 from proxydeck.actions.review.transition import Remarks, Transition
 from proxydeck.clients.query_counts import QueryCounts
@@ -49,6 +49,7 @@ class Gathered:
     nodes: Mapping[Address, NodeState] = field(default_factory=dict)
     programs: Mapping[Address, NodePrograms] | None = None
     about_logins: Sequence[Guard | str] = ()
+    prepared_on: Mapping[Address, Sequence[prepared.Prepared] | None] = field(default_factory=dict)
 
 
 class PlanReview:
@@ -79,6 +80,7 @@ class PlanReview:
         with_digests = {proxy.address: proxy for proxy in counted}
         for each in self._transitions:
             about_logins += await logins.default_schemas(each, with_digests.get(each.before.address, each.before))
+        failing = [each.before.address for each in self._transitions if prepared.may_be_hit(each)]
         return Gathered(
             with_digests,
             dict(zip(limited, watched, strict=True)),
@@ -86,6 +88,7 @@ class PlanReview:
             snapshot.nodes,
             await programs_of(network, snapshot) if lacks_programs else None,
             about_logins,
+            {address: await prepared.read(network.proxy(address)) for address in failing},
         )
 
     def reviewed(self, gathered: Gathered, *, restores: bool, warns: bool = True) -> Plan:
@@ -124,6 +127,8 @@ class PlanReview:
             if not self._before.programs and (lost := keeping_rules.lost_programs(transition.before, transition.after)):
                 yield f"WARNING (leaked-state): Afterwards other clients get whatever the {some(lost)} leaves behind."
             yield from limits.remarks(transition, gathered.use.get(proxy.address), _active_users(proxy, gathered))
+            if proxy.address in gathered.prepared_on:
+                yield from prepared.remarks(transition, proxy, gathered.prepared_on[proxy.address])
         yield from statements.remarks(
             self._transitions, counted, (gathered.programs or self._before.programs or {}).values()
         )

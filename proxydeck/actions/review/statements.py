@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 
 from proxydeck.actions.review.transition import Remarks, Transition
+from proxydeck.clients.query_counts import QueryTotal
 from proxydeck.model.address import Address
 from proxydeck.model.edits import Guard
 from proxydeck.model.frame import Cell, Record
@@ -43,6 +44,10 @@ def needs_digests(transition: Transition) -> bool:
     return reroutes(transition) or not transition.new_variables.keys().isdisjoint({_TIMEOUT, _DELAY})
 
 
+def is_in_use(total: QueryTotal, proxy: Proxy) -> bool:
+    return proxy.now - total.last_seen < _LATELY
+
+
 def caches_more(transition: Transition) -> bool:
     return transition.changes_rules and bool(_caching(transition.after) - _caching(transition.before))
 
@@ -62,7 +67,7 @@ def remarks(transitions: Sequence[Transition], counted: Sequence[Proxy], nodes: 
     if any(map(reroutes, transitions)) or not rerouting.seen:
         yield from rerouting.notes()
     functions = functions_with_effects(nodes)
-    counted_lately = [d for d in rerouting.seen if d.total and d.before_proxy.now - d.total.last_seen < _LATELY]
+    counted_lately = [d for d in rerouting.seen if d.total and is_in_use(d.total, d.before_proxy)]
     for judge in (_failing, _timing_out):
         yield from _worst(remark for detour in counted_lately for remark in judge(detour))
     yield from _worst(_delayed(counted_lately))
