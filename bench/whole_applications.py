@@ -2,6 +2,7 @@
 
     python -m bench.whole_applications                       everything
     python -m bench.whole_applications mediawiki --split no --promotions 1 --only switches     one short case
+    python -m bench.whole_applications --only quiet --split no     an hour in which nothing may raise an alarm
 
 Each application (bench/sites) is installed through an empty proxy after `proxydeck setup`, and then used by workers
 that never rest, check every result and repeat nothing. It gets the promotions, a `drain` of the writer and a restart
@@ -211,6 +212,23 @@ class Bench:
                 if max(uptimes) > time.time() - began or writer(self.lab) is not first:
                     raise ClientError("A node was not restarted, or the first writer is not the writer again.")
 
+    def quiet(self, cases: dict[str, Case], workers: int, seconds: float) -> str:
+        """Leave the applications alone, with `status --check` every ten seconds. Returns how often they were judged."""
+        checks, alarms = 0, []
+        with self.using(cases, workers), console(self.lab.settings) as seen:
+            end = time.monotonic() + seconds
+            while time.monotonic() < end:
+                check = self.lab.run("status", "--check", *self.arguments)
+                checks += 1
+                if check.returncode:
+                    alarms.append(f"`status --check` said: {json.loads(check.stdout).get('problems') or check.stderr}")
+                time.sleep(10)
+        said = [f"The console said: {text}" for _, text in seen if text]
+        for case in cases.values():
+            case.problems += [*alarms[:3], *said[:3]]
+        steps = sum(len(case.steps) for case in cases.values())
+        return f"Alarms in {steps} steps: {len(said)} of {len(seen)} refreshes, and {len(alarms)} of {checks} checks."
+
 
 class Report:
     """Prints each case when it ends, and puts it in a folder with every step and the application's logs."""
@@ -255,7 +273,8 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--promotions", type=int, default=5, help="how many for each case (default: 5)")
     parser.add_argument("--workers", type=int, default=3, help="how many for each application (default: 3)")
     parser.add_argument("--rolling-workers", type=int, default=1, help="the same when all run at once (default: 1)")
-    parser.add_argument("--only", choices=["switches", "rolling"], help="leave out the other part")
+    parser.add_argument("--only", choices=["switches", "rolling", "quiet"], help="one part (default: the first two)")
+    parser.add_argument("--seconds", type=float, default=3600, help="how long the quiet part lasts (default: 3600)")
     parser.add_argument("--watch", action="store_true", help="count a console's alarms about clients as misses")
     parser.add_argument("--verbose", action="store_true", help="show proxydeck's output")
     parser.add_argument("--results", type=Path, help="a folder for the results (default: a new temporary one)")
@@ -297,7 +316,7 @@ def main() -> None:
         report = Report(folder, bench)
         [(server,)] = lab.nodes[0].sql("SELECT SUBSTRING_INDEX(@@version, '-', 1)")
         report.write(f"ProxySQL {version_of(binary)}, MariaDB {server}.")
-        if options.only != "rolling":
+        if options.only in (None, "switches"):
             report.heading(
                 f"`promote` x {options.promotions}, `drain`, and a restart of the proxy. Workers: {options.workers}."
             )
@@ -305,13 +324,18 @@ def main() -> None:
                 for name in files:
                     with report.measuring("switches", [name], split) as cases:
                         bench.switches(name, cases[name], options.promotions, options.workers)
-        if options.only != "switches":
+        if options.only in (None, "rolling"):
             report.heading(
                 f"`restart --failback`, under all of them at once. Workers for each: {options.rolling_workers}."
             )
             for split in SPLITS[options.split]:
                 with report.measuring("rolling", [*files], split) as cases:
                     bench.rolling(cases, options.rolling_workers)
+        if options.only == "quiet":
+            report.heading(f"All of them at once for {options.seconds:g} s, with no action.")
+            for split in SPLITS[options.split]:
+                with report.measuring("quiet", [*files], split) as cases:
+                    print(bench.quiet(cases, options.rolling_workers, options.seconds), file=sys.stderr)
     sys.exit(1 if report.missed else 0)
 
 
