@@ -1,6 +1,6 @@
 """The console in an outage: the first screen, going deeper, and acting there."""
 
-from proxydeck.health.assessment import Assessment
+from proxydeck.health.assessment import Assessment, ClusterHealth
 from proxydeck.model.condition import Condition
 from proxydeck.model.tables import catalog
 from proxydeck.recording.demos import open_demo
@@ -34,6 +34,12 @@ async def test_from_a_stall_to_the_blocker_and_its_end(console):
     assert (await deck.apply()).exit == 0
     await deck.press("enter")
     await deck.sees("No transaction is open")
+
+
+async def test_a_cause_that_is_too_long_for_the_header_points_to_the_doctor(console, monkeypatch):
+    monkeypatch.setattr(ClusterHealth, "explanation", "Many words. " * 40 + "The end.")
+    deck = await console(feed=demo_in("locks", Condition.STALLED, 12))
+    await deck.sees("Many words", "7 (Doctor) has the rest")
 
 
 async def test_lost_quorum_shows_the_positions_and_only_the_furthest_node_can_be_bootstrapped(console):

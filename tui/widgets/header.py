@@ -42,8 +42,15 @@ def status_lines(state: State, width: int) -> Sequence[Line]:
         worst = worst_of(state.latest.assessment)
         lines += flow(_flags(state, state.latest, worst), width, indent=1, gap=2)[:3]
         if worst and not state.is_silent(state.latest.snapshot.proxy):
-            style = "critical" if worst.condition.is_critical else "warning"
-            lines += wrap(styled(worst.explanation, style), width, indent=1)[:3] if worst.explanation else []
+            lines += _cause(state, worst, width)
+    return lines
+
+
+def _cause(state: State, worst: Headline, width: int) -> list[Line]:
+    style = "critical" if worst.condition.is_critical else "warning"
+    lines = wrap(styled(worst.explanation, style), width, indent=1) if worst.explanation else []
+    if len(lines) > 4:
+        lines[3:] = [styled(f" ... {state.keys.first('view_doctor')} (Doctor) has the rest.", "muted")]
     return lines
 
 
