@@ -24,7 +24,9 @@ from proxydeck.rules.split import ASKS_THE_SESSION, EMPTY_COMMENT, READS_NODES_O
 DEFINES = r"\b(?:CREATE|ALTER|RENAME|EXECUTE IMMEDIATE)\b|storage_engine|^ ?(?:TEMPORARY |TABLE |$)"
 _COUNTS_EARLIER_ROWS = r"^(?!CREATE|ALTER|.*SQL_CALC_FOUND_ROWS)[^;]*\bFOUND_ROWS ?\( ?\)"
 COUNTS_WARNINGS = r"^(?!CREATE|ALTER).*@@(?:\w+\.)?(?:warning|error)_count\b"
-DEFINES_OR_COUNTS = rf"{DEFINES}|{_COUNTS_EARLIER_ROWS}|{COUNTS_WARNINGS}"
+# A SET of nothing but user variables. After any other comma, an assignment of a setting might follow.
+SETS_VARIABLES = r"(?s)^SET @\w(?!.{2000}|.*(?:; ?\S|, ?(?![ ?]|@\w)))"
+_MAY_NEED_CHECKS = rf"{DEFINES}|{_COUNTS_EARLIER_ROWS}|{COUNTS_WARNINGS}|^SET @\w"
 # This plus a cluster's writer hostgroup is the flagIN of that cluster's rules.
 _FIRST_FLAG = 1_000_000
 
@@ -47,6 +49,13 @@ KEEPS_TEMPORARY_TABLE: Record = {
     "multiplex": "0",
     "next_query_flagIN": str(WRITER_ONLY),
     "comment": "proxydeck: a session keeps the connection that has its temporary table",
+}
+# ProxySQL would lock the session to the writer, and fail its reads. If one of those was prepared earlier, it would also
+# free its packet twice. With this rule the session only keeps its connection, where all that reads a variable runs.
+KEEPS_VARIABLES: Record = {
+    "match_digest": SETS_VARIABLES,
+    "multiplex": "0",
+    "comment": "proxydeck: a session keeps the connection that has its variables, and may still use the readers",
 }
 COUNT_FAILS: Record = {
     "match_digest": _COUNTS_EARLIER_ROWS,
@@ -77,7 +86,8 @@ _UP_TO_NAME = r"[\s(]*(?:IF\s+(?:NOT\s+)?EXISTS\s+)?(?:[`\w]+\.)?`?"
 # Short words for each of these rules, by its match_digest or else by its comment.
 KINDS = {
     DEFINES: "a definition",
-    DEFINES_OR_COUNTS: "a definition or a count",
+    _MAY_NEED_CHECKS: "a definition, a count or SET @",
+    SETS_VARIABLES: "SET of user variables",
     BECOMES_INNODB["match_digest"]: "a new MyISAM, Aria or MEMORY table",
     _COUNTS_EARLIER_ROWS: "FOUND_ROWS()",
     COUNTS_WARNINGS: "@@warning_count",
@@ -202,7 +212,7 @@ class SplitEntries:
             checked = [*split_clients, *unsplit]
         # A count is right where the reads are not split, and in a session that stays on the writer.
         entries = [
-            *((each, 0, DEFINES_OR_COUNTS) for each in split_clients),
+            *((each, 0, _MAY_NEED_CHECKS) for each in split_clients),
             *((each, 0, DEFINES) for each in unsplit),
             *((each, WRITER_ONLY, DEFINES) for each in checked),
         ]

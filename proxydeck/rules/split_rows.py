@@ -142,6 +142,7 @@ class SplitRows:
         checks = [
             {"flagOUT": "0", "comment": "proxydeck: all later rules apply to such a statement too"},
             split_refusals.KEEPS_TEMPORARY_TABLE,
+            split_refusals.KEEPS_VARIABLES,
             split_refusals.WARNING_COUNT_FAILS,
             split_refusals.COUNT_FAILS,
             *split_refusals.failing_definitions(self._writer_only),
@@ -308,14 +309,19 @@ def _read_only_variable(nodes: Iterable[NodeState]) -> str:
 def _locking_sets(proxy: Proxy, users: Collection[str | None]) -> Iterator[str]:
     """Object if one of the users has sent a SET that locks its session to the writer. None stands for every user."""
     mended = {stored_digest(rule.get("digest") or "") for rule in proxy.records(RULES, Layer.RUNTIME)}
-    for seen in proxy.session_reasons.effects:
-        if seen.is_set and (None in users or seen.user in users) and stored_digest(seen.digest) not in mended:
-            yield (
-                f"{seen.user} runs {seen.short} on {proxy.address}. ProxySQL then locks the session to the writer, "
-                "so with a split its reads fail with error 9006. If a driver sends it, `proxydeck doctor --fix "
-                "driver-pins` may help. Override this if the statement is no longer sent."
-            )
-            return
+    sets = (seen for seen in proxy.session_reasons.effects if seen.is_set and stored_digest(seen.digest) not in mended)
+    own = [seen for seen in sets if None in users or seen.user in users]
+    lasting = [seen for seen in own if not re.match(split_refusals.SETS_VARIABLES, seen.text, re.IGNORECASE)]
+    advice = (
+        "If a driver sends it, `proxydeck doctor --fix driver-pins` may help. Override this if it is no longer sent."
+        if lasting
+        else "The split prevents that for new sessions. Stop those clients, override this, and start them again."
+    )
+    for seen in (lasting or own)[:1]:
+        yield (
+            f"{seen.user} runs {seen.short} on {proxy.address}. ProxySQL then locks the session to the writer, so "
+            f"with a split its reads fail with error 9006, and a prepared one can CRASH ProxySQL. {advice}"
+        )
 
 
 def _asking_the_reader(proxy: Proxy, statements: Sequence[SeenStatement], programs: Iterable[Program]) -> Iterator[str]:

@@ -199,6 +199,21 @@ def test_a_table_that_is_created_later_gets_an_engine_whose_rows_reach_the_reade
             assert (node != "db1", value) == (True, "ENGINE=MyISAM")
 
 
+@pytest.mark.parametrize("setting", ["SET @a = 7", "set @b := GREATEST(1, 2), @a=7;", "/*!40101 SET @a = 3 + 4 */"])
+def test_a_user_variable_stays_with_its_session_whose_prepared_reads_go_on(lab, setting):
+    """ProxySQL by itself fails such a read, and damages its own memory in doing so."""
+    done(lab, "doctor", "--fix", "stale-reads")
+    with connect(lab) as client, connect(lab) as other:
+        read = client.prepare("SELECT name FROM who")
+        assert read() != [("db1",)]
+        client.sql(setting)
+        assert read() != [("db1",)]
+        assert other.sql("SELECT @a") == [(None,)]
+        assert client.sql("INSERT INTO t (v) VALUES (@a)", "SELECT v, @a FROM t") == [("7", "7")]
+    with connect(lab) as later:
+        assert later.sql("SELECT @a") == [(None,)]
+
+
 def test_what_cannot_be_made_right_is_refused_or_fails_loudly(lab):
     lab.sql("DELETE FROM mysql_query_rules", "LOAD MYSQL QUERY RULES TO RUNTIME")
     with connect(lab) as client:
@@ -210,8 +225,9 @@ def test_what_cannot_be_made_right_is_refused_or_fails_loudly(lab):
         assert evidence in " ".join(refused.stderr.split())
 
     done(lab, "setup", lab.nodes[0], "--split", "--override", "split-unsafe")
-    with connect(lab) as client, pytest.raises(SqlError, match="9006"):
-        client.sql("SET @a = 1", "SELECT name FROM who")
+    for setting in ("SET div_precision_increment = 8", "SET @a = 1, div_precision_increment = 8"):
+        with connect(lab) as client, pytest.raises(SqlError, match="9006"):
+            client.sql(setting, "SELECT name FROM who")
 
     # The rules learn of a view that writes, and of what is made on a node, through the doctor.
     with connect(lab) as client:
