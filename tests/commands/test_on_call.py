@@ -121,6 +121,25 @@ def test_reroute_works_and_undo_removes_it(real_lab, way):
     assert ask(statement) != [("db1",)]
 
 
+@pytest.mark.parametrize(
+    ("setting", "locks"),
+    [("SET @a = 1", True), ("SET div_precision_increment = 8", True), ("SET sql_mode = ''", False)],
+)
+def test_reroute_is_refused_if_a_set_has_locked_sessions_to_the_writer(real_lab, setting, locks):
+    real_lab.sql("DELETE FROM mysql_query_rules", "LOAD MYSQL QUERY RULES TO RUNTIME")
+    client, statement = real_lab.client(), "SELECT whoami() FROM hot"
+    assert client.sql(setting, statement) == [("db1",)]
+    reroute = "rule", "reroute", digest_of(real_lab, "SELECT whoami"), 101
+    result = real_lab.run(*reroute, "--yes")
+    assert (result.returncode, "9006" in result.stderr) == (3 if locks else 0, locks)
+    if locks:
+        done(real_lab, *reroute, "--override", "statements-fail")
+        with pytest.raises(SqlError, match="9006"):
+            client.sql(statement)
+    else:
+        assert client.sql(statement) != [("db1",)]
+
+
 def test_block_works_also_for_a_client_that_prepares_later_and_undo_removes_it(real_lab):
     client, statement = real_lab.client(), "SELECT n FROM hot"
     assert client.sql(statement) and client.prepared("SELECT whoami() FROM hot")

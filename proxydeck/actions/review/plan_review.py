@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from proxydeck.actions.planning import user_nodes
 from proxydeck.actions.planning.afterwards import changes_runtime, state_after
 from proxydeck.actions.planning.plan import Plan
-from proxydeck.actions.review import findings, limits, prepared, statements
+from proxydeck.actions.review import findings, limits, locked_sessions, prepared, statements
 from proxydeck.actions.review.logins import ChangedLogins, changes_default_schemas
 from proxydeck.actions.review.transition import Remarks, Transition
 from proxydeck.clients.query_counts import QueryCounts
@@ -21,6 +21,7 @@ from proxydeck.model.stored_programs import NodePrograms
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.tables.columns import USERS
 from proxydeck.model.text import some
+from proxydeck.observe import readings
 from proxydeck.observe.observer import Observer
 from proxydeck.observe.stored_programs import programs_of
 from proxydeck.observe.traffic import read_with_queries
@@ -50,6 +51,8 @@ class Gathered:
     programs: Mapping[Address, NodePrograms] | None = None
     about_logins: Sequence[Guard | str] = ()
     prepared_on: Mapping[Address, Sequence[prepared.Prepared] | None] = field(default_factory=dict)
+    # The proxies with the statements that pin sessions.
+    seeing: Mapping[Address, Proxy] = field(default_factory=dict)
 
 
 class PlanReview:
@@ -81,6 +84,9 @@ class PlanReview:
         for each in self._transitions:
             about_logins += await logins.default_schemas(each, with_digests.get(each.before.address, each.before))
         failing = [each.before.address for each in self._transitions if prepared.may_be_hit(each)]
+        moving = [each.before.address for each in self._transitions if locked_sessions.may_be_hit(each)]
+        with observer.wanting(readings.together([replace(readings.SEEN_STATEMENTS, every=0)], observer.wanted)):
+            seeing = (await observer.read_proxies(whole=False)).answering if moving else ()
         return Gathered(
             with_digests,
             dict(zip(limited, watched, strict=True)),
@@ -89,6 +95,7 @@ class PlanReview:
             await programs_of(network, snapshot) if lacks_programs else None,
             about_logins,
             {address: await prepared.read(network.proxy(address)) for address in failing},
+            {proxy.address: proxy for proxy in seeing if proxy.address in moving},
         )
 
     def reviewed(self, gathered: Gathered, *, restores: bool, warns: bool = True) -> Plan:
@@ -129,6 +136,8 @@ class PlanReview:
             yield from limits.remarks(transition, gathered.use.get(proxy.address), _active_users(proxy, gathered))
             if proxy.address in gathered.prepared_on:
                 yield from prepared.remarks(transition, proxy, gathered.prepared_on[proxy.address])
+            if proxy.address in gathered.seeing:
+                yield from locked_sessions.remarks(transition, proxy, gathered.seeing[proxy.address])
         yield from statements.remarks(
             self._transitions, counted, (gathered.programs or self._before.programs or {}).values()
         )

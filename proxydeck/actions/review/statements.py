@@ -18,10 +18,10 @@ from proxydeck.rules.chain import Walk
 from proxydeck.rules.rule_checks import Detour, Rerouting, only_reads
 from proxydeck.rules.split import ASKS_THE_SESSION, functions_with_effects
 
-_FAIL = "statements-fail"
+FAIL = "statements-fail"
 _TIMEOUT, _DELAY = "mysql-default_query_timeout", "mysql-default_query_delay"
 # A statement counts as in use if it has run within this many seconds.
-_LATELY = 3600
+LATELY = 3600
 # A request's delays are refused if they add up to this many milliseconds. It is taken to run each of its user's
 # statements once, up to so many.
 _LONG_DELAY, _STATEMENTS_OF_A_REQUEST = 1000, 10
@@ -45,7 +45,7 @@ def needs_digests(transition: Transition) -> bool:
 
 
 def is_in_use(total: QueryTotal, proxy: Proxy) -> bool:
-    return proxy.now - total.last_seen < _LATELY
+    return proxy.now - total.last_seen < LATELY
 
 
 def caches_more(transition: Transition) -> bool:
@@ -95,9 +95,9 @@ def _failing(detour: Detour) -> Remarks:
         return
     if new.fate.error is not None:
         advice = "To fail only that statement, use `proxydeck rule block`."
-        yield Guard(_FAIL, f"{_what(detour)}, and {new.decided_by} would FAIL it. {advice}")
+        yield Guard(FAIL, f"{_what(detour)}, and {new.decided_by} would FAIL it. {advice}")
     elif not detour.query.digest_text.upper().startswith("SET "):
-        yield Guard(_FAIL, f"{_what(detour)}, and {new.decided_by} would answer it with OK, WITHOUT running it.")
+        yield Guard(FAIL, f"{_what(detour)}, and {new.decided_by} would answer it with OK, WITHOUT running it.")
 
 
 def _in_force(walk: Walk, proxy: Proxy, column: str, variable: str) -> tuple[int, Record | None]:
@@ -121,7 +121,7 @@ def _timing_out(detour: Detour) -> Remarks:
         times = f"{mean:.0f} ms on average and up to {longest:.0f} ms"
         message = f"{_what(detour)}, which takes {times}. ProxySQL would END it after {new} ms, by {setting}."
         # The longest run since ProxySQL started may have been the only slow one.
-        yield Guard(_FAIL, message) if 2 * mean > new else f"WARNING: {message}"
+        yield Guard(FAIL, message) if 2 * mean > new else f"WARNING: {message}"
 
 
 def _delayed(detours: Sequence[Detour]) -> Remarks:
@@ -138,7 +138,7 @@ def _delayed(detours: Sequence[Detour]) -> Remarks:
         total, message = sum(delay for delay, _ in longest), longest[0][1]
         if len(longest) > 1:
             message += f" A request with {len(longest)} such statements would wait for {total} ms."
-        yield Guard(_FAIL, message) if total >= _LONG_DELAY else f"WARNING: {message}"
+        yield Guard(FAIL, message) if total >= _LONG_DELAY else f"WARNING: {message}"
 
 
 def _cached(detour: Detour, functions: Collection[str]) -> Remarks:
