@@ -78,14 +78,19 @@ def _leaving(programs: frozenset[Program], clients_variables: frozenset[str]) ->
     codes = {program: _with_dynamic_sql(program) for program in sorted(programs, key=str)}
     variables = {program: variables_of(code) for program, code in codes.items()}
     inherited = {name for each in variables.values() for name in each.inherited}
+    # These may get a value as OUT parameters, or from GET DIAGNOSTICS.
+    handed = {
+        program: set(names_in(" ".join(re.findall(r"(?i)\b(?:CALL|DIAGNOSTICS)\b[^;]*", program.code))))
+        for program in codes
+    }
+    read_early = {name for program, each in variables.items() for name in each.inherited - handed[program]}
 
     def own_state(program: Program) -> str | None:
         own = variables[program]
         # A trigger's variables are mostly for another trigger of the same statement.
         wanted = clients_variables | (own.inherited if program.table else inherited)
         unread = program.kind is ProgramKind.PROCEDURE and own.assigned - own.read
-        out_parameters = names_in(" ".join(re.findall(r"(?i)\bCALL\b[^;]*", program.code)))
-        if unread or own.assigned & wanted or clients_variables.intersection(out_parameters):
+        if unread or own.assigned & wanted or handed[program] & (clients_variables | read_early):
             return _state_in_text(program, codes[program]) or "a user variable"
         return _state_in_text(program, codes[program])
 

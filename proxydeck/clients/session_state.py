@@ -29,15 +29,15 @@ _IN_SET = rf"\bSET\b(?:(?:{QUOTED}|[^;(),\x27\x22]++|(?&brackets))*+,)*?\s*"
 _SETTING = (
     rf"{_IN_SET}(?:(?:SESSION|LOCAL)\s+|@@(?:SESSION\.|LOCAL\.)?"
     # A local variable of such a name is read later on.
-    rf"|(?=(?P<bare>{_USUAL_SETTINGS})\b(?!.*?(?<![@.])(?<!SET )\b(?P=bare)\b(?!\s*:?=))))"
-    rf"(?!{_HARMLESS})(?P<name>\w+)\s*:?="
+    rf"|(?=`?(?P<bare>{_USUAL_SETTINGS})\b(?!.*?(?<![@.])(?<!SET )\b(?P=bare)\b(?!`?\s*:?=))))"
+    rf"`?(?!{_HARMLESS})(?P<name>\w+)`?\s*:?="
     r"|\bSET\s+(?:SESSION\s+|(?!.{0,200}?\bSTART\s+TRANSACTION))"
     r"(?P<words>TRANSACTION|NAMES|CHARACTER\s+SET|CHARSET|ROLE)\b(?!\s*:?=)"
 )
 # A trigger's variable is mostly for another trigger of the same statement.
 _UNREAD_VARIABLE = (
-    rf"(?:\bINTO\s+(?:@\w+\s*,\s*)*|{_IN_SET}(?=@\w+\s*:?=(?!\s*NULL\b)))"
-    r"(?P<variable>@\w++)(?!.*?(?:(?<!SET )(?P=variable)\b|\b(?:NEW|OLD)\.))"
+    rf"(?:\bINTO\s+(?:@\w+\s*,\s*)*|{_IN_SET}(?=@`?\w+`?\s*:?=(?!\s*NULL\b)))"
+    r"(?P<variable>@`?\w++)(?!.*?(?:(?<!SET )(?P=variable)\b|\b(?:NEW|OLD)\.))"
 )
 _TEMPORARY_TABLE = r"(?P<table>(?<!DROP )\bTEMPORARY\s+(?:TABLE\b|SEQUENCE\b|[\x27\x22]))"
 _LOCK = r"(?P<lock>\bGET_LOCK\s*\()"
@@ -115,7 +115,7 @@ def undeclared_setting(code: str, parameters: Collection[str]) -> str | None:
     declared = {name.lower() for name in (*parameters, *re.findall(r"[\w$]+", " ".join(lists)))}
     for assignments in re.findall(rf"(?i){_STATEMENT_START}SET\s+(?!STATEMENT\b|GLOBAL\b)([^;]*)", code):
         for part in split_at_commas(assignments):
-            found = re.match(rf"(?i)\s*(?!{_HARMLESS})(\w+)\s*:?=", part)
+            found = re.match(rf"(?i)\s*`?(?!{_HARMLESS})(\w+)`?\s*:?=", part)
             if found and found[1].lower() not in declared:
                 return f"the setting {found[1].lower()}"
     return None
@@ -149,7 +149,7 @@ class _Block:
 
 def variables_of(code: str) -> Variables:
     found, known, blocks = Variables(set(), set(), set()), frozenset[str](), list[_Block]()
-    for statement in code.upper().split(";"):
+    for statement in re.sub(r"@`(\w+)`", r"@\1", code).upper().split(";"):
         is_handler = False
         while words := _STRUCTURE.match(statement):
             found.read.update(names_in(words[0]))

@@ -37,6 +37,10 @@ BODIES = {
     "SET foreign_key_checks = 0; DELETE FROM t; SET foreign_key_checks = 1": "the setting foreign_key_checks",
     "UPDATE t SET a = ';'; SET n = REPLACE(a, 'b', 'c'), unique_checks = 0": "the setting unique_checks",
     "SET @skip = 1; DELETE FROM t; SET @skip = NULL": "a user variable",
+    "SET `time_zone` = '+03:00'": "the setting time_zone",
+    "SET @`who` = 1": "a user variable",
+    "BEGIN DECLARE `time_zone` TEXT; SET `time_zone` = 'UTC'; SELECT `time_zone`; END": None,
+    "BEGIN CALL counts(@n); SELECT @n; END": None,
     "SET CHARACTER SET latin1": "the setting character set",
     "SET group_concat_max_len = 4": "the setting group_concat_max_len",
     "BEGIN IF n THEN SET @s = 'SELECT 1'; ELSE SET @s = 'SELECT 2'; END IF; EXECUTE IMMEDIATE @s; END": None,
@@ -141,6 +145,15 @@ async def test_a_name_that_is_not_ascii_stands_for_no_other(desk):
         assert desk.sim.sql("SELECT COUNT(srv_host) FROM stats_mysql_processlist") == [(pinned,)]
 
 
+@pytest.mark.parametrize("body", ["CALL finds(@who)", "GET DIAGNOSTICS @who = NUMBER"])
+async def test_a_variable_that_gets_its_value_indirectly_counts_once_another_program_reads_it(desk, body):
+    store(desk, "procedure", "p", body)
+    store(desk, "procedure", "twin", body)
+    assert "Nothing to do" in await notes(desk)
+    store(desk, "trigger", "stamps", "SET NEW.who = @who", "stock")
+    assert "the procedure app.p may leave a user variable" in await notes(desk)
+
+
 async def test_a_variable_is_not_a_programs_own_once_a_client_reads_it(desk):
     store(desk, "procedure", "p", "SET @total = 0; SET @total = @total + 1")
     assert "Nothing to do" in await notes(desk)
@@ -155,7 +168,7 @@ async def test_each_fix_adds_only_the_new_programs_however_many_there_are(desk):
         await desk.do(Fix("leaked-state"))
         assert "Nothing to do" in await notes(desk)
     comments = [text for (text,) in desk.sim.sql("SELECT comment FROM mysql_query_rules WHERE multiplex = 0")]
-    assert sorted(text.count("procedure") for text in comments) == [0, 1, 50, 100, 100]
+    assert sorted(text.count("procedure") for text in comments) == [0, 0, 1, 50, 100, 100]
 
 
 async def test_a_rule_that_overrules_the_fix_keeps_the_finding(desk):
