@@ -7,6 +7,8 @@ from typing import Any
 # Parts of proxydeck's own rules: what may stand between two words, and the statements whose values are data.
 GAP = r"(?:\s|/\*M?!\d*|\*/|/\*.*?\*/|(?:#|--(?=\s))[^\n]*)"
 WITH_DATA = "SELECT|INSERT|REPLACE|UPDATE|DELETE"
+# The digest of a compound statement or of dynamic SQL, which ProxySQL does not look into.
+RUNS_CODE = r"\b(?:BEGIN NOT ATOMIC|EXECUTE IMMEDIATE)\b|^ ?(?:IF|CASE|FOR|WHILE|LOOP|REPEAT)\b"
 
 # A search is given up after this many steps, which take a few milliseconds. ProxySQL allows itself fifty times as many.
 _MATCH_LIMIT = b"(*LIMIT_MATCH=200000)"

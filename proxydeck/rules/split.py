@@ -17,21 +17,20 @@ from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.tables.columns import RULES
 from proxydeck.model.text import listing, number
 from proxydeck.rules.chain import Chain, ClientQuery
+from proxydeck.rules.patterns import RUNS_CODE
 
 _QUOTED_NAME = re.compile("`[^`]*`")
 WRITES = r"\b(?:(?:INSERT|REPLACE)\b(?!\s*\()|(?:UPDATE|DELETE)\b)"
 # What uses a lock, or sets or reads something that only the session's own connection knows.
 ASKS_THE_SESSION = (
     r"\b(?:(?:GET|RELEASE|RELEASE_ALL|IS_FREE|IS_USED)_LOCKS?|ROW_COUNT|FOUND_ROWS|LAST_INSERT_ID|CONNECTION_ID|LASTVAL)"
-    r"\s*\(|\bPREVIOUS\s+VALUE\b|\b(?:SET|INTO)\s+@\w|@\w+\s*:="
+    r"\s*\(|\bPREVIOUS\s+VALUE\b|(?<!@)@(?!@)"
 )
 # These schemas differ from node to node.
 NODES_OWN = "information_schema|performance_schema|mysql|sys"
 READS_NODES_OWN = rf"(?<![\w$])(?:{NODES_OWN})`? ?\."
 # Code that writes, locks or depends on the session.
-_HAS_EFFECTS = (
-    rf"{WRITES}|{ASKS_THE_SESSION}|(?<!@)@(?!@)|\b(?:TEMPORARY|FOR\s+SHARE|LOCK\s+IN|VALUE\s+FOR|NEXTVAL|SETVAL)\b"
-)
+_HAS_EFFECTS = rf"{WRITES}|{ASKS_THE_SESSION}|\b(?:TEMPORARY|FOR\s+SHARE|LOCK\s+IN|VALUE\s+FOR|NEXTVAL|SETVAL)\b"
 
 ATTRIBUTES = "mysql_hostgroup_attributes"
 # This makes a SELECT wait until its node has applied all that was committed before it began.
@@ -72,7 +71,9 @@ EMPTY_COMMENT = r"--[\r\n]"
 _HIDDEN = rf"{EMPTY_COMMENT}|/\*M?!|\\[\x22\x27]|\b(?:FOR\s+(?:UPDATE|SHARE)|LOCK\s+IN|NOWAIT|SKIP\s+LOCKED)\b"
 _HARMLESS_TEXT = rf"(?s)^SELECT (?!.{{{_LONGEST}}})(?!.*?(?:{_HIDDEN}))"
 # After one of these, a session may have tables, locks, variables or a count that only its connection knows.
-LEAVES_STATE = r"\b(?:TEMPORARY TABLE|LOCK TABLE|GET_LOCK|SQL_CALC_FOUND_ROWS|(?:CALL|PREPARE|EXECUTE) )|(?<!@)@(?!@)"
+LEAVES_STATE = (
+    rf"\b(?:TEMPORARY TABLE|LOCK TABLE|GET_LOCK|SQL_CALC_FOUND_ROWS|(?:CALL|PREPARE|EXECUTE) )|(?<!@)@(?!@)|{RUNS_CODE}"
+)
 # The flagIN at which such a session's later statements begin. It takes them past the rules for the readers.
 WRITER_ONLY = 999_999
 

@@ -24,9 +24,9 @@ from proxydeck.rules.split import ASKS_THE_SESSION, EMPTY_COMMENT, READS_NODES_O
 DEFINES = r"\b(?:CREATE|ALTER|RENAME|EXECUTE IMMEDIATE)\b|storage_engine|^ ?(?:TEMPORARY |TABLE |$)"
 _COUNTS_EARLIER_ROWS = r"^(?!CREATE|ALTER|.*SQL_CALC_FOUND_ROWS)[^;]*\bFOUND_ROWS ?\( ?\)"
 COUNTS_WARNINGS = r"^(?!CREATE|ALTER).*@@(?:\w+\.)?(?:warning|error)_count\b"
-# A SET of nothing but user variables. After any other comma, an assignment of a setting might follow.
-SETS_VARIABLES = r"(?s)^SET @\w(?!.{2000}|.*(?:; ?\S|, ?(?![ ?]|@\w)))"
-_MAY_NEED_CHECKS = rf"{DEFINES}|{_COUNTS_EARLIER_ROWS}|{COUNTS_WARNINGS}|^SET @\w"
+# A SET of nothing but user variables: one follows each comma that is not in brackets. A long digest may have been cut.
+SETS_VARIABLES = r"(?s)^SET @(?!@|.{2000})(?:[^(),;]++|(\((?:[^()]++|(?1))*+\))|, ?@(?!@))*+;? ?$"
+_MAY_NEED_CHECKS = rf"{DEFINES}|{_COUNTS_EARLIER_ROWS}|{COUNTS_WARNINGS}|^SET @(?!@)"
 # This plus a cluster's writer hostgroup is the flagIN of that cluster's rules.
 _FIRST_FLAG = 1_000_000
 
@@ -54,6 +54,8 @@ KEEPS_TEMPORARY_TABLE: Record = {
 # free its packet twice. With this rule the session only keeps its connection, where all that reads a variable runs.
 KEEPS_VARIABLES: Record = {
     "match_digest": SETS_VARIABLES,
+    # A digest can hide a further assignment in these ways.
+    "match_pattern": rf"(?s)^(?!.*?(?:{EMPTY_COMMENT}|/\*M!))",
     "multiplex": "0",
     "comment": "proxydeck: a session keeps the connection that has its variables, and may still use the readers",
 }
@@ -67,7 +69,7 @@ WARNING_COUNT_FAILS: Record = {
     "error_msg": "This would not count the warnings that a reader raised. Use SHOW WARNINGS, or the driver's count.",
     "comment": "proxydeck: @@warning_count needs the connection of the statement before it",
 }
-_WHY_WRITER = "for the session, a lock, a system schema, or a name that proxydeck rules lists"
+_WHY_WRITER = "for the session, a variable, a lock, a system schema, or a name that proxydeck rules lists"
 _ON_A_NODE = "do this on a node, and run: proxydeck doctor --fix stale-reads. That also forgets former names."
 _CHANGES_TABLE = r"\b(?:CREATE(?: OR REPLACE)?|ALTER(?: ONLINE| IGNORE)*|RENAME) TABLES?\b|\bSET\b.*storage_engine|^ ?$"
 _FAILS_TABLE = "proxydeck: no other new table may have such an engine"

@@ -21,7 +21,7 @@ from proxydeck.model.tables.columns import FAST_ROUTING, RULES, USERS
 from proxydeck.model.text import listing, number, some
 from proxydeck.model.variables import variable_edit
 from proxydeck.model.versions import release
-from proxydeck.rules import split, split_refusals
+from proxydeck.rules import patterns, split, split_refusals
 from proxydeck.rules.chain import CLIENT_COLUMNS, clients_of
 from proxydeck.rules.split import writer_only_names
 from proxydeck.rules.split_refusals import SplitEntries
@@ -311,7 +311,7 @@ def _locking_sets(proxy: Proxy, users: Collection[str | None]) -> Iterator[str]:
     mended = {stored_digest(rule.get("digest") or "") for rule in proxy.records(RULES, Layer.RUNTIME)}
     sets = (seen for seen in proxy.session_reasons.effects if seen.is_set and stored_digest(seen.digest) not in mended)
     own = [seen for seen in sets if None in users or seen.user in users]
-    lasting = [seen for seen in own if not re.match(split_refusals.SETS_VARIABLES, seen.text, re.IGNORECASE)]
+    lasting = [seen for seen in own if not patterns.finds(split_refusals.SETS_VARIABLES, seen.text, caseless=True)]
     advice = (
         "If a driver sends it, `proxydeck doctor --fix driver-pins` may help. Override this if it is no longer sent."
         if lasting

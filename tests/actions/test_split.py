@@ -119,7 +119,7 @@ def test_a_view_is_judged_by_the_functions_that_it_calls(body, stays):
     node = NodePrograms((view, Program(ProgramKind.FUNCTION, "app", "f", body)), unreplicated={"größe (alt)"})
     names = writer_only_names([node])
     assert [name for name in names if name != "f"] == ["größe (alt)", *["v"] * stays]
-    assert ("f" in names) == ("LOCK" in body or "alt" in body)
+    assert ("f" in names) == any(word in body for word in ("LOCK", "alt", "@tenant"))
     assert split.let_through({"match_pattern": split.harmless_text(names)}, [*names, "vv"]) == ["vv"]
 
 
