@@ -31,7 +31,6 @@ from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.tables.columns import RULES, USERS
 from proxydeck.model.text import listing, number
 from proxydeck.rules import driver_rules, keeping_rules, new_programs
-from proxydeck.rules.first_rules import insert_first
 from proxydeck.rules.split_rows import SplitRows
 from proxydeck.topology.ranking import Nodes, edit_nodes, map_rows, with_rank
 
@@ -227,10 +226,10 @@ def _driver_rules(context: Context, _: Sequence[Finding]) -> Plan:
     rules = list({tuple(rule.items()): rule for pin in pins for rule in pin.rules}.values())
     # Until now the pin has kept these sessions' state apart.
     leaving = leaving_state(context.snapshot)
-    edits = insert_first(
+    edits = keeping_rules.placed(
         proxies, rules + keeping_rules.missing_anywhere(proxies, leaving, {p.statement.user for p in pins})
     )
-    ids = listing(dict.fromkeys(edit.key["rule_id"] for edit in edits))
+    ids = listing(dict.fromkeys(edit.key["rule_id"] for edit in edits if edit.after))
     edits += _renewals(context.snapshot)
     notes = [f"Rule {ids} goes ahead of yours, with no destination and apply=0. No query is routed differently."]
     notes += [driver_rules.WHAT_CHANGES, *keeping_rules.notes(edits, leaving)]
@@ -254,7 +253,7 @@ def _renewals(snapshot: Snapshot) -> Iterator[Edit]:
 def _keep_state(context: Context, findings: Sequence[Finding]) -> Plan:
     proxies, leaving = context.snapshot.answering, leaving_state(context.snapshot)
     users = {finding.value.partition(" ")[2] for finding in findings if finding.value}
-    edits = insert_first(proxies, keeping_rules.missing_anywhere(proxies, leaving, users))
+    edits = keeping_rules.placed(proxies, keeping_rules.missing_anywhere(proxies, leaving, users))
     edits += _renewals(context.snapshot)
     if not edits:
         raise InputError(

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from proxydeck.clients.program_state import use_of
+from proxydeck.clients.session_state import state_pattern
 from proxydeck.model.edits import Edit
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
@@ -19,7 +20,9 @@ from proxydeck.model.tables.columns import RULES
 from proxydeck.model.text import listing, some
 from proxydeck.rules import new_programs
 from proxydeck.rules.chain import CLIENT_COLUMNS, Chain, ClientQuery, clients_of
-from proxydeck.rules.patterns import GAP, WITH_DATA
+from proxydeck.rules.driver_rules import is_driver_rule
+from proxydeck.rules.first_rules import insert_first
+from proxydeck.rules.patterns import GAP, RUNS_CODE, WITH_DATA
 
 # The words count anywhere, as in a compound statement or in dynamic SQL, except in a statement whose values are data.
 _MAY_CREATE = "CREATE|BEGIN|IF|CASE|FOR|WHILE|LOOP|REPEAT|EXECUTE|SET"
@@ -38,6 +41,15 @@ SPELLING_RULE: Record = {
     "apply": "0",
     "comment": "proxydeck: a temporary table stays with its session, however it is spelled",
 }
+_CODE_RULE: Record = {
+    "match_digest": RUNS_CODE,
+    "match_pattern": f"(?s){state_pattern()}",
+    "multiplex": "0",
+    "apply": "0",
+    "comment": "proxydeck: what a compound statement or dynamic SQL sets stays with its session",
+}
+# Each general rule, with a statement that it is for.
+_GENERAL = ((SPELLING_RULE, OVERLOOKED), (_CODE_RULE, "BEGIN NOT ATOMIC SET autocommit = 0; END"))
 _FOR_PROGRAMS = "proxydeck: a session keeps its connection after the "
 # More names than this could make a pattern too large for ProxySQL to compile.
 _MOST_NAMES = 100
@@ -62,7 +74,8 @@ class KeepingRules:
 
     def missing(self, programs: Collection[Program]) -> list[Record]:
         """The rules to add for those programs and for temporary tables. One that another overrules is not repeated."""
-        wanted = [*[SPELLING_RULE] * (not self.keeps(OVERLOOKED)), *_program_rules(self.unkept(programs))]
+        general = (rule for rule, sample in _GENERAL if not self.keeps(sample))
+        wanted = [*general, *_program_rules(self.unkept(programs))]
         new = (rule for rule in wanted if not any(rule.items() <= other.items() for other in self._chain.rules))
         # One that has been disabled stays so.
         is_guarded = any(map(new_programs.is_rule, self._rules))
@@ -97,6 +110,23 @@ def missing_anywhere(proxies: Iterable[Proxy], programs: Collection[Program], us
     return list({tuple(rule.items()): rule for part in parts for rule in part.missing(programs)}.values())
 
 
+def placed(proxies: Sequence[Proxy], rules: Sequence[Record]) -> list[Edit]:
+    """The edits that add those rules. The drivers' rules move ahead of them: the last to set multiplex decides."""
+
+    def cells(row: Record) -> tuple[tuple[str, str], ...]:
+        return tuple(sorted((name, cell) for name, cell in row.items() if cell is not None and name != "rule_id"))
+
+    pinning = proxies if any(rule.get("multiplex") == "0" for rule in rules) else ()
+    rows = ((proxy.address, row) for proxy in pinning for row in proxy.records(RULES))
+    moving = [(address, row) for address, row in rows if is_driver_rule(row) and row["multiplex"] == "2"]
+    copies, owned = dict.fromkeys(cells(row) for _, row in moving), {(address, cells(row)) for address, row in moving}
+    added = ((edit, cells(edit.after or {})) for edit in insert_first(proxies, [*map(dict, copies), *rules]))
+    return [
+        *(Edit.of(address, RULES, row, None) for address, row in moving),
+        *(edit for edit, new in added if new not in copies or (edit.proxy, new) in owned),
+    ]
+
+
 def is_overlooked(digest_text: str) -> bool:
     """Whether the statement makes a temporary table in a way that ProxySQL does not notice."""
     defines_program = r"(?:CREATE|ALTER) [^(;]*\b(?:PROCEDURE|FUNCTION|TRIGGER|EVENT|PACKAGE) "
@@ -111,7 +141,7 @@ def kind_of(rule: Record) -> str | None:
         return f"a use of the {some(comment.removeprefix(_FOR_PROGRAMS).split(', '), 2)}"
     if new_programs.is_rule(rule):
         return "a new program that leaves state"
-    return "a temporary table" if comment == SPELLING_RULE["comment"] else None
+    return {SPELLING_RULE["comment"]: "a temporary table", _CODE_RULE["comment"]: "code that leaves state"}.get(comment)
 
 
 def lost_programs(before: Proxy, after: Proxy) -> list[str]:
@@ -138,6 +168,10 @@ def notes(edits: Sequence[Edit], leaving: Mapping[Program, str]) -> Iterator[str
             f"Rule {listing(ids)} pins a session that makes a temporary table. ProxySQL itself does so only for the "
             "spelling CREATE TEMPORARY TABLE."
         )
+    if ids := [rule_id for rule_id, comment in added.items() if comment == _CODE_RULE["comment"]]:
+        yield f"Rule {listing(ids)} pins a session that sets something in a compound statement or in dynamic SQL."
+    if ids := list(dict.fromkeys(edit.key["rule_id"] for edit in edits if not edit.after)):
+        yield f"Rule {listing(ids)}, which frees drivers' sessions, gets a lower id. It would overrule the new rules."
     if ids := [rule_id for rule_id, comment in added.items() if comment == new_programs.COMMENT]:
         yield (
             f"Rule {listing(ids)} FAILS the definition of a new stored program that may leave a temporary table, a "

@@ -164,7 +164,7 @@ class Rerouting:
         for pair in self.pairs:
             rules = [*pair.new_rules, *_others(pair.old.chain.rules, pair.new.chain.rules)]
             schemas = dict.fromkeys(["", *(rule.get("schemaname") or "" for rule in rules)])
-            for user in _sample_users(rules, pair):
+            for user in sample_users(rules, pair):
                 found += (
                     pair.detour(ClientQuery(t, t, "", user, schema)) for schema in schemas for t in _SAMPLE_WRITES
                 )
@@ -286,7 +286,7 @@ def _objections(detour: Detour, *, writes: bool) -> Iterator[tuple[int, Guard]]:
             yield target, Guard("empty-hostgroup", message)
 
 
-def _sample_users(rules: Sequence[Record], pair: RouterPair) -> list[str]:
+def sample_users(rules: Sequence[Record], pair: RouterPair) -> list[str]:
     """The users that those rules name, those that change, and one for each default hostgroup."""
     users = pair.new.users
     changed = [name for name, row in users.items() if row != pair.old.users[name]]

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.commands.test_configuring import done
+from tests.commands.test_on_call import digest_of
 from tests.lab import SqlError, config
 
 OBJECTS = (
@@ -34,6 +35,12 @@ MAKING = (
     "CALL stage(1)", "call `kept` . `stage` (1)", "/* why */ CALL nested", "--\nCALL stage(1)", "CALL dynamic()",
     "EXECUTE IMMEDIATE 'CALL stage(1)'", "CALL `größe`()", "SELECT makes()", "INSERT INTO watched VALUES (1)",
 )  # fmt: skip
+SETTING = (
+    "begin not atomic set time_zone = '+05:00'; end",
+    "IF 1 THEN SET time_zone = '+05:00'; END IF",
+    "execute immediate 'set time_zone=''+05:00'''",
+    "execute immediate 'set @who=3'",
+)
 
 
 @pytest.fixture
@@ -112,12 +119,43 @@ def test_what_a_program_leaves_stays_with_its_session(lab, way):
     with connect(lab) as first:
         first.sql("CALL batch()")
         assert stores_in_the_real_table(lab, 202)
+    for statement in SETTING:
+        with connect(lab) as first, connect(lab) as second:
+            first.sql(statement)
+            assert second.sql("SELECT @@time_zone, @who") == [("SYSTEM", None)], statement
+    with connect(lab) as first, connect(lab) as second:
+        # The rule for drivers matches this too.
+        asking = "SELECT acquire(), @@port > 0"
+        lab.wait_until(lambda: first.sql(asking) == [("1", "1")])
+        assert second.sql(asking) == [("0", "1")]
     with connect(lab) as harmless:
+        harmless.sql("BEGIN NOT ATOMIC DECLARE n INT; SET n = 1; END", "EXECUTE IMMEDIATE 'DO 1'")
         harmless.sql("SELECT v AS acquire FROM t", "DELETE FROM t WHERE v = -5 AND v IN (SELECT v FROM watched)")
         harmless.sql("CALL tidy(1)", "SELECT * FROM watched", "UPDATE t SET v = v WHERE 'CALL stage(), makes()' = ''")
         lab.wait_until(lambda: is_free(lab))
     assert findings(lab) == []
     assert "already set up" in lab.run("setup", str(lab.nodes[0]), "--yes").stderr
+
+
+def test_no_later_rule_takes_a_pin_away(lab):
+    lab.sql("DELETE FROM mysql_query_rules", *config.load_and_save(["MYSQL QUERY RULES"]))
+    lab.nodes[0].sql("SET NAMES utf8mb4", *OBJECTS)
+    done(lab, "setup", str(lab.nodes[0]))
+    with connect(lab) as maker:
+        maker.sql("CALL stage(1)")
+    for rule in (
+        ("--match-digest", "^SELECT MAX", "--multiplex", 1),
+        ("--match-digest", "^SET @", "--multiplex", 2),
+        ("--match-digest", "^CALL", "--multiplex", 2),
+        ("--match-digest", "^CALL", "--rule-id=-50", "--apply", 1),
+    ):
+        result = lab.run("rule", "add", *rule, "--yes")
+        assert (result.returncode, "connection-state" in result.stderr) == (3, True), rule
+    done(lab, "rule", "add", "--match-digest", "^SELECT @@version", "--multiplex", 2)
+    done(lab, "rule", "reroute", digest_of(lab, "CALL stage"), 100)
+    with connect(lab) as maker:
+        maker.sql("CALL stage(1)")
+        assert stores_in_the_real_table(lab, 1)
 
 
 MANY_STATEMENTS = "SET @n = 1; INSERT INTO t VALUES (@n, 'x'); -- why\n" * 5000

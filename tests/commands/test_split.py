@@ -10,6 +10,7 @@ from proxydeck.settings.values import Login
 from tests.actions.split_definitions import EXISTING, HARMLESS, NEED_THE_WRITER
 from tests.commands.test_applications import repeating
 from tests.commands.test_configuring import SECRETS, done
+from tests.commands.test_on_call import digest_of
 from tests.lab import APP, READER, Client, SqlError, config
 
 SHOP = Login("shop", APP.password)
@@ -199,19 +200,37 @@ def test_a_table_that_is_created_later_gets_an_engine_whose_rows_reach_the_reade
             assert (node != "db1", value) == (True, "ENGINE=MyISAM")
 
 
-@pytest.mark.parametrize("setting", ["SET @a = 7", "set @b := GREATEST(1, 2), @a=7;", "/*!40101 SET @a = 3 + 4 */"])
-def test_a_user_variable_stays_with_its_session_whose_prepared_reads_go_on(lab, setting):
+HIDDEN_SETTINGS = (", div_precision_increment = 8", "/*M! , time_zone = '+05:00' */", "--\n, time_zone = '+05:00'")
+SETTING_A = (
+    "SET @a = 7",
+    "set @b := DATE_ADD(NOW(), INTERVAL 1 DAY), @`a`=7;",
+    "/*!40101 SET @a = 3 + 4 */",
+    "SET @'b' = ',', @a = (SELECT COUNT(*) + LENGTH(CONCAT('x', UPPER('y'))) FROM slow WHERE seq IN (1, 2, 3, 4, 5))",
+)
+
+
+def test_a_user_variable_stays_with_its_session_whose_prepared_reads_go_on(lab):
     """ProxySQL by itself fails such a read, and damages its own memory in doing so."""
+    lab.nodes[0].sql("CREATE FUNCTION split.a() RETURNS INT NO SQL RETURN @a")
     done(lab, "doctor", "--fix", "stale-reads")
-    with connect(lab) as client, connect(lab) as other:
-        read = client.prepare("SELECT name FROM who")
-        assert read() != [("db1",)]
-        client.sql(setting)
-        assert read() != [("db1",)]
-        assert other.sql("SELECT @a") == [(None,)]
-        assert client.sql("INSERT INTO t (v) VALUES (@a)", "SELECT v, @a FROM t") == [("7", "7")]
-    with connect(lab) as later:
-        assert later.sql("SELECT @a") == [(None,)]
+    for setting in SETTING_A:
+        with connect(lab) as client, connect(lab) as other:
+            read = client.prepare("SELECT name FROM who")
+            assert read() != [("db1",)]
+            client.sql(setting)
+            assert read() != [("db1",)]
+            assert other.sql("SELECT @a") == [(None,)]
+            assert client.sql("INSERT INTO t (v) VALUES (@a)", "SELECT DISTINCT v, @a FROM t") == [("7", "7")]
+        with connect(lab) as later:
+            assert later.sql("SELECT @a") == [(None,)]
+    for unseen in ("CREATE VIEW mine AS SELECT a()", "CREATE FUNCTION b() RETURNS INT NO SQL RETURN @b"):
+        with connect(lab) as client, pytest.raises(SqlError, match="1148"):
+            client.sql(unseen)
+    refused = lab.run("rule", "reroute", digest_of(lab, "SELECT DISTINCT v"), 101, "--yes")
+    assert (refused.returncode, "variables are not there" in " ".join(refused.stderr.split())) == (3, True)
+    with connect(lab) as client:
+        client.sql("BEGIN NOT ATOMIC SET time_zone = '+05:00'; END")
+        assert client.sql("SELECT FROM_UNIXTIME(0) FROM who") == [("1970-01-01 05:00:00",)]
 
 
 def test_what_cannot_be_made_right_is_refused_or_fails_loudly(lab):
@@ -225,7 +244,7 @@ def test_what_cannot_be_made_right_is_refused_or_fails_loudly(lab):
         assert evidence in " ".join(refused.stderr.split())
 
     done(lab, "setup", lab.nodes[0], "--split", "--override", "split-unsafe")
-    for setting in ("SET div_precision_increment = 8", "SET @a = 1, div_precision_increment = 8"):
+    for setting in ("SET div_precision_increment = 8", *(f"SET @a = 1 {more}" for more in HIDDEN_SETTINGS)):
         with connect(lab) as client, pytest.raises(SqlError, match="9006"):
             client.sql(setting, "SELECT name FROM who")
 

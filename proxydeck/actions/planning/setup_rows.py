@@ -21,7 +21,6 @@ from proxydeck.model.text import listing, number, some
 from proxydeck.model.variables import variable_edit
 from proxydeck.model.versions import as_announced, release
 from proxydeck.rules import driver_rules, keeping_rules, new_programs
-from proxydeck.rules.first_rules import insert_first
 from proxydeck.rules.split import takes_plain_reads
 from proxydeck.rules.split_rows import SplitRows
 from proxydeck.rules.temporary_settings import is_temporary
@@ -249,7 +248,7 @@ class SetupRows:
         # These come second, because the last rule that sets multiplex decides.
         for part in keeping_rules.of_users(self.proxy, Layer.MEMORY, users):
             rules += part.missing(leaving)
-        placed = self._as_on_the_model(rules) or insert_first(proxies, rules)
+        placed = self._as_on_the_model(rules) or keeping_rules.placed(proxies, rules)
         edits = [edit for edit in placed if edit.proxy == self.proxy.address]
         self.edits += [*edits, *new_programs.renewals([self.proxy] if leaving else [], leaving)]
         if ids := [edit.key["rule_id"] for edit in edits if driver_rules.is_general(edit.after or {})]:

@@ -3,15 +3,17 @@
 import re
 from collections.abc import Collection, Iterable, Sequence
 
+from proxydeck.actions.review import shared_state
 from proxydeck.actions.review.transition import Remarks, Transition
 from proxydeck.clients.query_counts import QueryTotal
+from proxydeck.clients.session_state import names_in
 from proxydeck.model.address import Address
 from proxydeck.model.edits import Guard
 from proxydeck.model.frame import Cell, Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.stored_programs import NodePrograms, any_of
 from proxydeck.model.tables.catalog import Layer
-from proxydeck.model.tables.columns import RULES
+from proxydeck.model.tables.columns import RULES, USERS
 from proxydeck.model.text import number
 from proxydeck.rules import rule_checks
 from proxydeck.rules.chain import Walk
@@ -26,7 +28,7 @@ LATELY = 3600
 # statements once, up to so many.
 _LONG_DELAY, _STATEMENTS_OF_A_REQUEST = 1000, 10
 _VARIES = re.compile(
-    rf"{ASKS_THE_SESSION}|(?<!@)@(?!@)|\bVALUE FOR\b|\b(?:CURRENT|UTC|LOCAL)_?(?:DATE|TIME|TIMESTAMP)\b"
+    rf"{ASKS_THE_SESSION}|\bVALUE FOR\b|\b(?:CURRENT|UTC|LOCAL)_?(?:DATE|TIME|TIMESTAMP)\b"
     r"|\b(?:NOW|SYSDATE|CURDATE|CURTIME|RAND|UUID|UUID_SHORT|NEXTVAL|SETVAL) ?\(|\bUNIX_TIMESTAMP ?\( ?\)",
     re.IGNORECASE,
 )
@@ -68,9 +70,10 @@ def remarks(transitions: Sequence[Transition], counted: Sequence[Proxy], nodes: 
         yield from rerouting.notes()
     functions = functions_with_effects(nodes)
     counted_lately = [d for d in rerouting.seen if d.total and is_in_use(d.total, d.before_proxy)]
-    for judge in (_failing, _timing_out):
+    for judge in (_failing, _timing_out, _losing_variables):
         yield from _worst(remark for detour in counted_lately for remark in judge(detour))
     yield from _worst(_delayed(counted_lately))
+    yield from shared_state.remarks(rerouting, counted_lately)
     yield from _worst(remark for detour in rerouting.seen for remark in _cached(detour, functions))
 
 
@@ -94,10 +97,25 @@ def _failing(detour: Detour) -> Remarks:
     if rule is None or old.fate.hostgroup is None or _is_aimed(rule):
         return
     if new.fate.error is not None:
-        advice = "To fail only that statement, use `proxydeck rule block`."
+        advice = "`proxydeck rule block` is for failing one statement that clients do not prepare."
         yield Guard(FAIL, f"{_what(detour)}, and {new.decided_by} would FAIL it. {advice}")
     elif not detour.query.digest_text.upper().startswith("SET "):
         yield Guard(FAIL, f"{_what(detour)}, and {new.decided_by} would answer it with OK, WITHOUT running it.")
+
+
+def _losing_variables(detour: Detour) -> Remarks:
+    """A session's variables are on its connection to the hostgroup where its other statements go."""
+    old, new = (routes[0] for routes in (detour.before, detour.after))
+    rule = new.walk.last_to_set("destination_hostgroup")
+    if not (rule and names_in(detour.query.digest_text)) or new.fate.hostgroup in (old.fate.hostgroup, None):
+        return
+    users = (row for row in detour.proxy.records(USERS, Layer.RUNTIME) if row["username"] == detour.query.user)
+    if all(number(row["default_hostgroup"]) != new.fate.hostgroup for row in users):
+        yield Guard(
+            "wrong-hostgroup",
+            f"{_what(detour)}, and rule {rule['rule_id']} would send it to hostgroup {new.fate.hostgroup}. The "
+            "session's variables are not there, so its result would be WRONG.",
+        )
 
 
 def _in_force(walk: Walk, proxy: Proxy, column: str, variable: str) -> tuple[int, Record | None]:

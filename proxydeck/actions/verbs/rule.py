@@ -28,9 +28,10 @@ from proxydeck.model.text import listing, number, some
 from proxydeck.observe.observer import Observer
 from proxydeck.observe.traffic import read_with_queries
 from proxydeck.rules import rule_checks
-from proxydeck.rules.chain import BLOCKED, Chain, ClientQuery, Router
+from proxydeck.rules.chain import BLOCKED, Chain, ClientQuery, Router, clients_of
 from proxydeck.rules.dead_rules import dead_rules
 from proxydeck.rules.first_rules import insert_first
+from proxydeck.rules.keeping_rules import KeepingRules
 from proxydeck.rules.routing import rule_summary
 from proxydeck.rules.rule_checks import Rerouting, only_reads
 from proxydeck.rules.temporary_settings import is_temporary
@@ -348,7 +349,7 @@ class DigestRule(Intent):
         if self.effect == "cache" and not only_reads(text):
             raise InputError(f"Only a SELECT that locks nothing can be cached, and this is: {text[:_TEXT_SHOWN]}")
         value = "" if self.value is None else f" {self.value if self.effect == 'reroute' else f'{self.value / 1000:g}'}"
-        edits = self._edits(context.snapshot)
+        edits = self._edits(context.snapshot, seen)
         for proxy in context.snapshot.answering:
             self._refuse_overruled(edited(proxy, edits), seen)
         change = Change(
@@ -384,11 +385,18 @@ class DigestRule(Intent):
             raise InputError(f"User {self.user!r} has not run this statement. Those who have are: {users}.")
         return {key: total for key, total in seen.items() if self.user in (None, key.user)}
 
-    def _edits(self, snapshot: Snapshot) -> list[Edit]:
+    def _edits(self, snapshot: Snapshot, seen: Mapping[QueryKey, QueryTotal]) -> list[Edit]:
         cells = {EFFECTS[self.effect]: BLOCKED if self.value is None else str(self.value), "active": "1"}
         if self.effect in ("block", "reroute"):
             # Otherwise a later rule would choose the hostgroup again.
             cells["apply"] = "1"
+        # The statement then no longer reaches a rule that pins its session, so this one takes that over.
+        if self.effect == "reroute" and any(
+            KeepingRules(proxy, Layer.RUNTIME, clients_of({"username": key.user})).keeps(total.text, self.digest)
+            for proxy in snapshot.answering
+            for key, total in seen.items()
+        ):
+            cells["multiplex"] = "0"
         identity = {"digest": self.digest, "username": self.user, "comment": f"proxydeck: digest {self.digest}"}
         edits, lacking = [], []
         for proxy in snapshot.answering:
