@@ -230,7 +230,7 @@ def test_a_user_variable_stays_with_its_session_whose_prepared_reads_go_on(lab):
     assert (refused.returncode, "variables are not there" in " ".join(refused.stderr.split())) == (3, True)
     with connect(lab) as client:
         client.sql("BEGIN NOT ATOMIC SET time_zone = '+05:00'; END")
-        assert client.sql("SELECT FROM_UNIXTIME(0) FROM who") == [("1970-01-01 05:00:00",)]
+        assert client.sql("SELECT FROM_UNIXTIME(60) FROM who") == [("1970-01-01 05:01:00",)]
 
 
 def test_what_cannot_be_made_right_is_refused_or_fails_loudly(lab):
