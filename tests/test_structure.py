@@ -19,7 +19,7 @@ KNOW_GALERA = (
     "proxydeck/actions/verbs/setup.py",
     "proxydeck/rules/split.py",
     # This lists the session variables that ProxySQL itself tracks.
-    "proxydeck/model/digests.py",
+    "proxydeck/model/tracked_settings.py",
     # The help of these verbs names the variables that they set.
     "proxydeck/actions/verbs/drain.py",
     "proxydeck/actions/verbs/reject.py",

@@ -60,7 +60,7 @@ async def _read_with_traffic(observer: Observer) -> list[Snapshot]:
 async def _read(observer: Observer, always: bool) -> list[Snapshot]:
     observer.counts_clients = True
     observer.wanted = [_DIGESTS_AT_FIRST]
-    first = await observer.with_programs_for_split(await source.print_warnings(observer, await observer.read()))
+    first = await observer.with_programs_for_rules(await source.print_warnings(observer, await observer.read()))
     if not (always or _may_have_trouble(first)):
         return [first]
     await _wait_for_window(observer, first)

@@ -9,11 +9,11 @@ from dataclasses import replace
 from functools import lru_cache
 
 from proxydeck.clients.session_state import (
+    assigned_in,
     names_in,
     state_made_by,
     undeclared_setting,
-    unknown_dynamic_sql,
-    variables_of,
+    unknown_sql_pattern,
 )
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.stored_programs import Program, ProgramKind, any_of, reaching
@@ -76,33 +76,20 @@ def _programs(snapshot: Snapshot) -> frozenset[Program]:
 @lru_cache(maxsize=8)
 def _leaving(programs: frozenset[Program], clients_variables: frozenset[str]) -> dict[Program, str]:
     codes = {program: _with_dynamic_sql(program) for program in sorted(programs, key=str)}
-    variables = {program: variables_of(code) for program, code in codes.items()}
-    inherited = {name for each in variables.values() for name in each.inherited}
-    # These may get a value as OUT parameters, or from GET DIAGNOSTICS.
-    handed = {
-        program: set(names_in(" ".join(re.findall(r"(?i)\b(?:CALL|DIAGNOSTICS)\b[^;]*", program.code))))
-        for program in codes
-    }
-    read_early = {name for program, each in variables.items() for name in each.inherited - handed[program]}
+    # A variable that only serves a prepared statement counts too, once somebody else reads it.
+    wanted = clients_variables.union(*(set(names_in(code)) - assigned_in(code) for code in codes.values()))
 
     def own_state(program: Program) -> str | None:
-        own = variables[program]
-        # A trigger's variables are mostly for another trigger of the same statement.
-        wanted = clients_variables | (own.inherited if program.table else inherited)
-        unread = program.kind is ProgramKind.PROCEDURE and own.assigned - own.read
-        if unread or own.assigned & wanted or handed[program] & (clients_variables | read_early):
-            return _state_in_text(program, codes[program]) or "a user variable"
-        return _state_in_text(program, codes[program])
+        is_read = not wanted.isdisjoint(assigned_in(codes[program]))
+        return _state_in_text(program, codes[program]) or ("a user variable" if is_read else None)
 
     def runs(program: Program, used: Program) -> object:
         is_written_view = program.kind is ProgramKind.VIEW and program.table
         return used.table if is_written_view else _search(use_of([used]), codes[program])
 
     states = {program: state for program in codes if (state := own_state(program))}
-    has_trigger = any(program.table for program in states)
-    for program in (each for each in codes if each not in states and _search(r"\bEXECUTE\b", each.code)):
-        if state := unknown_dynamic_sql(program.body, writes_count=has_trigger):
-            states[program] = state
+    unknown = "^" + unknown_sql_pattern(writes_count=any(program.table for program in states))
+    states = {program: "anything, through dynamic SQL" for program in codes if _search(unknown, program.body)} | states
     # A write to a view runs the triggers of its tables, and a read does not. So each view counts once more, as a table.
     codes |= {replace(view, table=view.name): codes[view] for view in codes if view.kind is ProgramKind.VIEW}
     causes = reaching(codes, states.get, codes.__getitem__, runs)

@@ -1,11 +1,9 @@
 """What SQL code does to the session that runs it, as far as its own text shows."""
 
 import re
-from collections import Counter
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Collection
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from proxydeck.model.digests import split_at_commas
 
@@ -22,9 +20,18 @@ _USUAL_SETTINGS = (
     r"|SQL_(?:SELECT_LIMIT|SAFE_UPDATES|AUTO_IS_NULL|BIG_SELECTS|NOTES)|T(?:X|RANSACTION)_(?:ISOLATION|READ_ONLY)"
     r"|MAX_(?:STATEMENT_TIME|EXECUTION_TIME|RECURSIVE_ITERATIONS|JOIN_SIZE)|CTE_MAX_RECURSION_DEPTH|LC_TIME_NAMES"
     r"|DEFAULT_(?:WEEK_FORMAT|STORAGE_ENGINE)|DIV_PRECISION_INCREMENT|(?:LOCK_)?WAIT_TIMEOUT|AUTO_INCREMENT_\w+"
-    r"|GROUP_CONCAT_MAX_LEN"
+    r"|GROUP_CONCAT_MAX_LEN|(?:ARIA|MYISAM|MHNSW|GTID|HISTOGRAM|PSEUDO|COLUMN_COMPRESSION|CONNECTION_MEMORY)_\w+"
+    r"|(?:LOG_SLOW|QUERY_CACHE|SESSION_TRACK|SYSTEM_VERSIONING|SELECT_INTO|DEADLOCK_(?:SEARCH|TIMEOUT)|SHOW_CREATE|MAX_TMP)_\w+"
+    r"|\w+_(?:(?:BUFFER|BUFF|BLOCK|PREALLOC|TABLE|MEM|FILTER|HISTORY)_SIZE|STORAGE_ENGINE|REPLICATION)"
+    r"|(?:NET_READ|NET_WRITE|INTERACTIVE|IDLE_\w+)_TIMEOUT|NET_RETRY_COUNT|EXPLAIN_FORMAT"
+    r"|SQL_(?:BUFFER_RESULT|\w+_PRIMARY_KEY|IF_EXISTS|LOG_OFF|QUOTE_SHOW_CREATE|WARNINGS)|OLD_(?:ALTER_TABLE|MODE|PASSWORDS)"
+    r"|MAX_(?:ERROR_COUNT|LENGTH_FOR_SORT_DATA|POINTS_IN_GEOMETRY|SEEKS_FOR_KEY|SESSION_MEM_USED|SORT_LENGTH)"
+    r"|DEFAULT_(?:COLLATION_FOR_UTF8MB4|MASTER_CONNECTION|REGEX_FLAGS|TABLE_ENCRYPTION)|ALTER_ALGORITHM|BIG_TABLES"
+    r"|BLOCK_ENCRYPTION_MODE|COMPLETION_TYPE|EXPLICIT_DEFAULTS_FOR_TIMESTAMP|GROUP_REPLICATION_CONSISTENCY|LC_MESSAGES"
+    r"|INFORMATION_SCHEMA_STATS_EXPIRY|JOIN_CACHE_LEVEL|LONG_QUERY_TIME|LOW_PRIORITY_UPDATES|NOTE_VERBOSITY|PROFILING"
+    r"|RAND_SEED\d|SLOW_QUERY_LOG|STANDARD_COMPLIANT_CTE|UPDATABLE_VIEWS_WITH_LIMIT|USE_STAT_TABLES"
 )
-_BRACKETS = rf"(?P<brackets>\((?:{QUOTED}|[^()\x27\x22]++|(?&brackets))*+\))"
+BRACKETS = rf"(?P<brackets>\((?:{QUOTED}|[^()\x27\x22]++|(?&brackets))*+\))"
 _IN_SET = rf"\bSET\b(?:(?:{QUOTED}|[^;(),\x27\x22]++|(?&brackets))*+,)*?\s*"
 _SETTING = (
     rf"{_IN_SET}(?:(?:SESSION|LOCAL)\s+|@@(?:SESSION\.|LOCAL\.)?"
@@ -34,60 +41,43 @@ _SETTING = (
     r"|\bSET\s+(?:SESSION\s+|(?!.{0,200}?\bSTART\s+TRANSACTION))"
     r"(?P<words>TRANSACTION|NAMES|CHARACTER\s+SET|CHARSET|ROLE)\b(?!\s*:?=)"
 )
-# A trigger's variable is mostly for another trigger of the same statement.
-_UNREAD_VARIABLE = (
-    rf"(?:\bINTO\s+(?:@\w+\s*,\s*)*|{_IN_SET}(?=@`?\w+`?\s*:?=(?!\s*NULL\b)))"
-    r"(?P<variable>@`?\w++)(?!.*?(?:(?<!SET )(?P=variable)\b|\b(?:NEW|OLD)\.))"
+_VARIABLE = r"(?<![@\w`\x27\x22])@(?:[\w$]++|`\w+`|\x27\w+\x27)"
+# A variable gets a value by one of these, also as an OUT parameter.
+_ASSIGNED = (
+    rf"(?:(?:\bINTO\s*+(?:@\w+\s*,\s*)*|{_IN_SET}(?=@[^\s=]+\s*:?=(?!\s*NULL\b))|(?=@[^\s=]+\s*:=(?!\s*NULL\b)))"
+    rf"|\b(?:CALL|DIAGNOSTICS)\b(?:{QUOTED}|[^;@\x27\x22]++|@\w*+)*?)(?P<variable>{_VARIABLE})"
 )
+# It does not count if it holds the text of a prepared statement, or an argument that is set just before the EXECUTE.
+_LEFT_VARIABLE = (
+    rf"{_ASSIGNED}(?!.*?\b(?:FROM|IMMEDIATE)\s+(?P=variable)(?!\w)"
+    r"|\s*:?=(?:[^;]*+;(?!\s*(?:END|ELSE|WHEN))){1,12}?[^;]*?\bUSING\b[^;]*?(?P=variable)(?!\w))"
+)
+_LEFT_STATEMENT = r"\bPREPARE\s+(?P<prepared>[`\w]+)\s+FROM\b(?!.*?\bEXECUTE\s+(?P=prepared))"
 _TEMPORARY_TABLE = r"(?P<table>(?<!DROP )\bTEMPORARY\s+(?:TABLE\b|SEQUENCE\b|[\x27\x22]))"
 _LOCK = r"(?P<lock>\bGET_LOCK\s*\()"
 # In these statements, SET gives values to columns or holds for the one statement.
 _NO_SETTINGS = r"\b(?:(?:UPDATE|INSERT|REPLACE)\b(?!\s*\()|SET\s+STATEMENT\b)"
 
-_VARIABLE = r"(?<![@\w`])@\w+"
 _STATEMENT_START = r"(?:^|;|\b(?:BEGIN|THEN|ELSE|DO|LOOP|REPEAT)\b)\s*"
-# The first words of a statement that begin or end a block or a branch.
-_STRUCTURE = re.compile(
-    r"(?s)\s*(?:\w+\s*:(?!=)\s*)?(?:(?P<ends>(?:UNTIL\b.*?\b)?END\b.*)"
-    r"|(?P<branch>ELSE\b|(?:ELSEIF|WHEN)\b.*?\bTHEN\b)|(?P<block>BEGIN\b)"
-    r"|(?P<choice>(?:IF|CASE)\b.*?\bTHEN\b|(?:WHILE|FOR)\b.*?\bDO\b|LOOP\b|REPEAT\b)"
-    r"|(?P<handler>DECLARE\s+\w+\s+HANDLER\b.*?(?=\b(?:BEGIN|SET|SELECT|INSERT|CALL|GET)\b)))"
-)
-# The first word of a string that is, or begins, the value of a variable or the text of a statement.
-_STARTS_SQL = (
-    r"(?i)(?:=|\b(?:IMMEDIATE|FROM|SELECT|DEFAULT))\s*(?:CONCAT\w*\s*\(\s*(?:'\W*',\s*)?)?"
-    r"[\x27\x22][\s(]*(\w+)"
-)
-_WRITES = {"INSERT", "REPLACE", "UPDATE", "DELETE"}
-_PLAIN_VERBS = {
-    *_WRITES,
-    "SELECT",
-    "WITH",
-    "SHOW",
-    "CREATE",
-    "ALTER",
-    "DROP",
-    "TRUNCATE",
-    "RENAME",
-    "ANALYZE",
-    "OPTIMIZE",
-}
-_ALWAYS_A_ROW = r"\b(?:COUNT|SUM|MIN|MAX|AVG|GROUP_CONCAT|EXISTS)\s*\("
+# What stands before the first word of a string that is, or begins, the value of a variable or the text of a statement.
+_STARTS_SQL = r"(?:=|\b(?:IMMEDIATE|FROM|SELECT|DEFAULT))\s*(?:CONCAT\w*\s*\(\s*(?:\x27\W*\x27,\s*)?)?[\x27\x22][\s(]*"
+_WRITES = "INSERT|REPLACE|UPDATE|DELETE"
+_PLAIN_VERBS = f"{_WRITES}|SELECT|WITH|SHOW|CREATE|ALTER|DROP|TRUNCATE|RENAME|ANALYZE|OPTIMIZE"
 
 
 def state_pattern(more: str = "") -> str:
     """A pattern for code that makes state, or that matches `more`. A query rule can have it too, after (?s)."""
-    anywhere = "|".join(filter(None, (_TEMPORARY_TABLE, _LOCK, more)))
+    anywhere = "|".join(filter(None, (_TEMPORARY_TABLE, _LOCK, _LEFT_VARIABLE, _LEFT_STATEMENT, more)))
     passed_over = (
         rf"{QUOTED}|`[^`]*`|/\*(?!M?!).*?\*/|(?:#|--(?=\s))[^\n]*"
         rf"|{_NO_SETTINGS}(?![^;]*?(?&anywhere))(?:{QUOTED}|[^;\x27\x22]++)*+"
     )
     ways = (
-        rf"(?P<state>(?P<anywhere>{anywhere})|(?!{_NO_SETTINGS})(?:{_SETTING})|{_UNREAD_VARIABLE})",
+        rf"(?P<state>(?P<anywhere>{anywhere})|(?!{_NO_SETTINGS})(?:{_SETTING}))",
         # A string may be run as dynamic SQL.
         r"\b(?:IMMEDIATE|CALL)\b[^;\x27\x22]*+[\x27\x22][^;]*?(?&state)",
         r"[\x27\x22][^\x27\x22]*?(?&state).*?\bEXECUTE\b",
-        rf"(?:{passed_over})(*SKIP)(*FAIL)(?(DEFINE){_BRACKETS})",
+        rf"(?:{passed_over})(*SKIP)(*FAIL)(?(DEFINE){BRACKETS})",
     )
     return "|".join(ways)
 
@@ -105,7 +95,12 @@ def state_made_by(code: str) -> str | None:
         return None
     if setting := found["name"] or found["words"]:
         return f"the setting {setting.decode().lower()}"
-    kinds = {"table": "a temporary table", "lock": "a lock", "variable": "a user variable"}
+    kinds = {
+        "table": "a temporary table",
+        "lock": "a lock",
+        "prepared": "a prepared statement",
+        "variable": "a user variable",
+    }
     return next((kind for group, kind in kinds.items() if found[group]), "state, through dynamic SQL")
 
 
@@ -121,80 +116,20 @@ def undeclared_setting(code: str, parameters: Collection[str]) -> str | None:
     return None
 
 
-def unknown_dynamic_sql(body: str, *, writes_count: bool) -> str | None:
-    """Words for a body that runs dynamic SQL, unless its strings show that to be a query, a write or a definition."""
-    verbs = {verb.upper() for verb in re.findall(_STARTS_SQL, body)}
-    risky = {"SET", "CALL", "DO", "LOCK", "BEGIN", *(_WRITES if writes_count else ())}
-    return "anything, through dynamic SQL" if verbs & risky or not verbs & _PLAIN_VERBS else None
+def unknown_sql_pattern(*, writes_count: bool) -> str:
+    """A pattern for the start of a body with dynamic SQL, unless its strings show a query, a write or a definition."""
+    risky = "SET|CALL|DO|LOCK|BEGIN" + f"|{_WRITES}" * writes_count
+    return (
+        r"(?=.*?\b(?:PREPARE\s+\S+\s+FROM|EXECUTE\s+IMMEDIATE)\b)"
+        rf"(?:(?=.*?{_STARTS_SQL}(?:{risky})\b)|(?!.*?{_STARTS_SQL}(?:{_PLAIN_VERBS})\b))"
+    )
 
 
-class Variables(NamedTuple):
-    """The user variables of some code."""
-
-    assigned: set[str]
-    read: set[str]
-    # Those that it may read while they still have their value from before it began.
-    inherited: set[str]
-
-
-@dataclass
-class _Block:
-    """The variables that are surely set at the start of a block, and at the end of each of its branches so far."""
-
-    start: frozenset[str]
-    always_runs: bool
-    is_handler: bool = False
-    ends: list[frozenset[str]] = field(default_factory=list)
-
-
-def variables_of(code: str) -> Variables:
-    found, known, blocks = Variables(set(), set(), set()), frozenset[str](), list[_Block]()
-    for statement in re.sub(r"@`(\w+)`", r"@\1", code).upper().split(";"):
-        is_handler = False
-        while words := _STRUCTURE.match(statement):
-            found.read.update(names_in(words[0]))
-            found.inherited.update(set(names_in(words[0])) - known)
-            known = _after_words(words, known, blocks, is_handler=is_handler)
-            statement, is_handler = statement[words.end() :], bool(words["handler"])
-        assignments = list(_assignments(statement))
-        read = set(Counter(names_in(statement)) - Counter(name for name, _ in assignments))
-        found.assigned.update(name for name, value in assignments if (value or "").strip() != "NULL")
-        found.read.update(read)
-        # A handler runs only after a later statement, if at all.
-        if not is_handler:
-            known |= {name for name, value in assignments if value is not None and name not in names_in(value)}
-            found.inherited.update(() if any(block.is_handler for block in blocks) else read - known)
-    return found
-
-
-def _after_words(
-    words: re.Match[str], known: frozenset[str], blocks: list[_Block], *, is_handler: bool
-) -> frozenset[str]:
-    """The variables that are surely set after those words have begun, changed or ended a block."""
-    if words["block"] or words["choice"]:
-        always_runs = bool(words["block"] or words["choice"] == "REPEAT") and not is_handler
-        blocks.append(_Block(known, always_runs, is_handler))
-    elif words["branch"] and blocks:
-        blocks[-1].ends.append(known)
-        blocks[-1].always_runs = words["branch"] == "ELSE"
-        return blocks[-1].start
-    elif words["ends"] and blocks:
-        block = blocks.pop()
-        return known.intersection(*block.ends) if block.always_runs else block.start
-    return known
-
-
-def _assignments(statement: str) -> Iterator[tuple[str, str | None]]:
-    """Each variable that the statement assigns to, with its value. That is None if the statement may leave it alone."""
-    for part in split_at_commas(re.sub(r"(?s)^.*?(?:\bSET\b|$)", "", statement, count=1)):
-        yield from re.findall(rf"(?s)^\s*({_VARIABLE})\s*=(.*)", part)
-    # A SELECT assigns nothing if it finds no row. One without FROM, as in (SELECT @rank := 0), always finds one.
-    is_sure = not re.search(r"\bFROM\b", statement) or re.search(rf"{_ALWAYS_A_ROW}|^\s*SET\s*@\w+\s*:=", statement)
-    for found in re.finditer(rf"({_VARIABLE})\s*:=(?=([^()]*\))?)", statement):
-        has_a_row = is_sure or (found[2] and not re.search(r"\bFROM\b", found[2]))
-        yield found[1], next(split_at_commas(statement[found.end() :])) if has_a_row else None
-    for names in re.findall(rf"\bINTO\s+((?:{_VARIABLE}\s*,?\s*)+)", statement):
-        yield from ((name, "" if is_sure else None) for name in names_in(names))
+def assigned_in(code: str) -> set[str]:
+    """The user variables to which the code gives a value."""
+    return set(re.findall(rf"({_VARIABLE})\s*(?::=|=)", code.upper())) | {
+        name for names in re.findall(r"\bINTO\s+((?:@\w+\s*,?\s*)+)", code.upper()) for name in names_in(names)
+    }
 
 
 def names_in(text: str) -> list[str]:

@@ -31,6 +31,7 @@ _EXPLAINS = {
     "pool-full": ("connection-timeouts",),
     "empty-reader-hostgroup": ("connection-timeouts",),
     "route-to-empty": ("connection-timeouts",),
+    "leaked-state": ("unknown-program",),
 }
 # The findings that say more about each cause of a symptom than the symptom's own finding does.
 _CODES_OF_CAUSES = {

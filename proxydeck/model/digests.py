@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from enum import Enum
 from typing import NamedTuple
 
+from proxydeck.model import tracked_settings
 from proxydeck.model.frame import Table
 from proxydeck.model.text import backquoted, number
 
@@ -22,13 +23,6 @@ _USER_VARIABLE = re.compile(r"(?<!@)@(?!@)")
 _SET = re.compile(r"\s*SET\s+(.*)", re.IGNORECASE | re.DOTALL)
 _ASSIGNMENT = re.compile(r"(?:(?:SESSION|LOCAL)\s+|@@(?:SESSION\.|LOCAL\.)?)?`?(\w+)`?\s*:?=(.*)", re.I | re.DOTALL)
 _CLAUSE = re.compile(r"(SESSION\s+)?(NAMES|CHARACTER\s+SET|CHARSET|TRANSACTION|READ|ISOLATION)\b", re.IGNORECASE)
-# The settings that drivers commonly make, and that ProxySQL either repeats on every connection or ignores.
-_UNDERSTOOD = re.compile(
-    r"autocommit|character_set_\w+|collation_connection|sql_(mode|auto_is_null|safe_updates|select_limit|big_selects)"
-    r"|time_zone|(tx|transaction)_(isolation|read_only)|(wait|interactive|net_read|net_write)_timeout"
-    r"|(innodb_)?lock_wait_timeout|max_(execution|statement)_time|(foreign_key|unique)_checks|group_concat_max_len"
-    r"|wsrep_sync_wait|session_track_(schema|gtids)"
-)
 _SCOPE = re.compile(r"@@(session\.|local\.)?")
 _INSERT = re.compile(r"\s*(INSERT|REPLACE|LOAD)\b", re.IGNORECASE)
 _CHANGES_ROWS = re.compile(r"\s*(INSERT|REPLACE|LOAD|UPDATE|DELETE|CALL)\b", re.IGNORECASE)
@@ -115,7 +109,7 @@ def read_seen_statements(table: Table) -> tuple[SeenStatement, ...]:
         SeenStatement(
             row.get("username") or "",
             row.get("digest") or "",
-            (row.get("digest_text") or "").strip(),
+            tracked_settings.as_sent(row.get("digest_text") or ""),
             number(row.get("count_star")),
             number(row.get("sum_time")) > 0,
             number(row.get("first_seen")),
@@ -152,7 +146,7 @@ def _unknown_name(part: str) -> str | None:
     name, value = found[1].lower(), found[2].lower()
     # The only expression that ProxySQL understands is one that sets sql_mode from @@sql_mode.
     computed = "@" in (value.replace("@@sql_mode", "") if name == "sql_mode" else value)
-    return name if computed or not _UNDERSTOOD.fullmatch(name) else None
+    return name if computed or not re.fullmatch(tracked_settings.NAMES, name) else None
 
 
 def _selects_only(text: str, variables: Sequence[str]) -> bool:

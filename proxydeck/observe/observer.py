@@ -23,7 +23,7 @@ from proxydeck.observe.node import read_node, with_locks
 from proxydeck.observe.proxy import ProxyReader
 from proxydeck.observe.readings import SEEN_STATEMENTS, Reading
 from proxydeck.observe.stored_programs import programs_of
-from proxydeck.rules import split
+from proxydeck.rules import new_programs, split
 
 # Seconds before a node that refused the login is asked again. Repeated failures can lock an account.
 _LOGIN_BACKOFF = 30
@@ -33,8 +33,8 @@ _GRACE = 0.25
 _OUT_OF_STEP = 0.62
 # Seconds between two readings of the stored programs in a stream. A node may have to look at all its tables for one.
 _PROGRAMS_EVERY = 600
-# Behind a split they decide the condition. They are then read this often, within this share of the time.
-_SPLIT_EVERY, _SPLIT_SHARE = 30, 1 / 500
+# Where rules name them, they decide the condition. They are then read this often, within this share of the time.
+_NAMED_EVERY, _NAMED_SHARE = 30, 1 / 500
 # For this many seconds after a lock timeout, the nodes' locks are read.
 _TIMED_OUT_LATELY = 5
 # Seconds between two looks at a node's locks. The waits of clients that have given up may show nowhere else.
@@ -61,7 +61,7 @@ class Observer:
         self._looked_at_locks: dict[Address, float] = {}
         self._programs: Mapping[Address, NodePrograms] | None = None
         self._programs_due = 0.0
-        self._split_patterns: set[str | None] = set()
+        self._patterns: set[str | None] = set()
         self._running: dict[object, asyncio.Task[object]] = {}
         self._nudged = asyncio.Event()
 
@@ -132,18 +132,18 @@ class Observer:
             for task in self._running.values():
                 task.cancel()
 
-    async def with_programs_for_split(self, snapshot: Snapshot) -> Snapshot:
-        """What `watch` does for a split, for a single snapshot."""
-        is_split = split.reader_patterns(snapshot.answering)
-        return replace(snapshot, programs=await programs_of(self.network, snapshot)) if is_split else snapshot
+    async def with_programs_for_rules(self, snapshot: Snapshot) -> Snapshot:
+        """What `watch` does for rules that name programs or tables, for a single snapshot."""
+        are_named = _naming_patterns(snapshot)
+        return replace(snapshot, programs=await programs_of(self.network, snapshot)) if are_named else snapshot
 
     def _with_programs(self, snapshot: Snapshot) -> Snapshot:
         """The snapshot with the stored programs as last read. They are read only if clients may run some."""
-        patterns = split.reader_patterns(snapshot.answering)
+        patterns = _naming_patterns(snapshot)
         statements = (seen for p in snapshot.answering if SEEN_STATEMENTS in self.wanted for seen in p.seen_statements)
-        if patterns != self._split_patterns:
+        if patterns != self._patterns:
             # The new rules may know more than the last reading does.
-            self._split_patterns, self._programs = patterns, None
+            self._patterns, self._programs = patterns, None
         is_due = self.clock() >= self._programs_due or not snapshot.nodes.keys() <= (self._programs or {}).keys()
         if is_due and snapshot.nodes and (patterns or any(seen.is_insert or seen.is_call for seen in statements)):
             self._start(programs_of, lambda: self._read_programs(snapshot))
@@ -152,8 +152,8 @@ class Observer:
     async def _read_programs(self, snapshot: Snapshot) -> None:
         began = self.clock()
         self._programs = await programs_of(self.network, snapshot)
-        for_split = max(_SPLIT_EVERY, (self.clock() - began) / _SPLIT_SHARE)
-        self._programs_due = began + (for_split if self._split_patterns else _PROGRAMS_EVERY)
+        if_named = max(_NAMED_EVERY, (self.clock() - began) / _NAMED_SHARE)
+        self._programs_due = began + (if_named if self._patterns else _PROGRAMS_EVERY)
 
     async def _poll(self, nodes: Iterable[Address]) -> None:
         """Read every server that has finished its previous read."""
@@ -251,3 +251,8 @@ def _has_lock_timeouts(proxy: Proxy) -> bool:
     errors = (each for each in proxy.recent_errors if each.errno == counts.LOCK_TIMEOUT)
     waited = proxy.counters.get(counts.OVER_A_SECOND, 0)
     return any(proxy.now - each.last_seen <= _TIMED_OUT_LATELY and 2 * waited >= each.times for each in errors)
+
+
+def _naming_patterns(snapshot: Snapshot) -> set[str | None]:
+    """The patterns of the rules that are right only as long as they know all of the nodes' programs and tables."""
+    return split.reader_patterns(snapshot.answering) | new_programs.running_patterns(snapshot.answering)

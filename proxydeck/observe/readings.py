@@ -10,6 +10,7 @@ from proxydeck.model.session_reasons import STATE_WORDS
 from proxydeck.model.sessions import Flag
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.tracked_settings import PINNED
 
 SESSION_LIMIT = 1000
 TOP_LIMIT = 200
@@ -146,7 +147,7 @@ def _seen_statements() -> str:
     size = "length(CAST(digest_text AS BLOB))"
     longest, latest = f"ORDER BY {size} DESC", "ORDER BY MAX(last_seen + 0) DESC"
     words = ("@", "ROW_COUNT(", "FOUND_ROWS(", "TEMPORARY TABLE", *STATE_WORDS)
-    pinning = like("SET %", *(f"%{word}%" for word in words))
+    pinning = like("SET %", f"{PINNED} SET %", "BEGIN NOT ATOMIC %SET %", "IF %SET %", *(f"%{word}%" for word in words))
     habits = like("INSERT%", "REPLACE%", "LOAD%", "CALL%", "BEGIN%", "START%", "COMMIT%", "ROLLBACK%", "XA %")
     changing = like("INSERT%", "REPLACE%", "LOAD%", "UPDATE%", "DELETE%", "CALL%")
     cut = f"(SELECT MAX({size}) - 1 FROM {catalog.DIGESTS} WHERE {changing})"

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from proxydeck.clients.program_state import use_of
-from proxydeck.clients.session_state import state_pattern
+from proxydeck.clients.session_state import state_made_by, state_pattern
 from proxydeck.model.edits import Edit
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
@@ -18,7 +18,7 @@ from proxydeck.model.stored_programs import Program, ProgramKind
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.tables.columns import RULES
 from proxydeck.model.text import listing, some
-from proxydeck.rules import new_programs
+from proxydeck.rules import new_programs, set_rules
 from proxydeck.rules.chain import CLIENT_COLUMNS, Chain, ClientQuery, clients_of
 from proxydeck.rules.driver_rules import is_driver_rule
 from proxydeck.rules.first_rules import insert_first
@@ -50,6 +50,20 @@ _CODE_RULE: Record = {
 }
 # Each general rule, with a statement that it is for.
 _GENERAL = ((SPELLING_RULE, OVERLOOKED), (_CODE_RULE, "BEGIN NOT ATOMIC SET autocommit = 0; END"))
+# What a plan says about each rule, by its comment.
+_EFFECTS = {
+    set_rules.DROPS_COMMENTS["comment"]: "removes a comment before a SET, where ProxySQL would overlook that SET.",
+    set_rules.LOCKS["comment"]: "locks a session after any other SET that ProxySQL would pass on to other clients.",
+    SPELLING_RULE["comment"]: (
+        "pins a session that makes a temporary table. ProxySQL itself does so only for the spelling CREATE TEMPORARY "
+        "TABLE."
+    ),
+    _CODE_RULE["comment"]: "pins a session that sets something in a compound statement or in dynamic SQL.",
+    new_programs.COMMENT: (
+        "FAILS the definition of a new stored program that may leave a temporary table, a lock, a variable or a "
+        "setting to other clients. Its error says how to admit one."
+    ),
+}
 _FOR_PROGRAMS = "proxydeck: a session keeps its connection after the "
 # More names than this could make a pattern too large for ProxySQL to compile.
 _MOST_NAMES = 100
@@ -75,7 +89,8 @@ class KeepingRules:
     def missing(self, programs: Collection[Program]) -> list[Record]:
         """The rules to add for those programs and for temporary tables. One that another overrules is not repeated."""
         general = (rule for rule, sample in _GENERAL if not self.keeps(sample))
-        wanted = [*general, *_program_rules(self.unkept(programs))]
+        sets = ({**rule, "flagIN": "0", "apply": "0"} for rule in (set_rules.DROPS_COMMENTS, set_rules.LOCKS))
+        wanted = [*sets, *general, *_program_rules(self.unkept(programs))]
         new = (rule for rule in wanted if not any(rule.items() <= other.items() for other in self._chain.rules))
         # One that has been disabled stays so.
         is_guarded = any(map(new_programs.is_rule, self._rules))
@@ -104,6 +119,12 @@ def covered_users(proxy: Proxy, more: Iterable[str] = ()) -> list[str | None]:
     return list(dict.fromkeys([*users, *sorted(more)])) if users and all(users) else [None]
 
 
+def unkept_programs(proxy: Proxy, programs: Collection[Program]) -> list[Program]:
+    """Those of the programs after which no running rule keeps the connection."""
+    parts = of_users(proxy, Layer.RUNTIME, covered_users(proxy)) if programs else ()
+    return sorted({program for part in parts for program in part.unkept(programs)}, key=str)
+
+
 def missing_anywhere(proxies: Iterable[Proxy], programs: Collection[Program], users: Collection[str]) -> list[Record]:
     """The rules that any of the proxies lacks, also for those users."""
     parts = (part for proxy in proxies for part in of_users(proxy, Layer.MEMORY, covered_users(proxy, users)))
@@ -128,10 +149,12 @@ def placed(proxies: Sequence[Proxy], rules: Sequence[Record]) -> list[Edit]:
 
 
 def is_overlooked(digest_text: str) -> bool:
-    """Whether the statement makes a temporary table in a way that ProxySQL does not notice."""
+    """Whether the statement makes a temporary table or runs code that sets something, and ProxySQL does not notice."""
     defines_program = r"(?:CREATE|ALTER) [^(;]*\b(?:PROCEDURE|FUNCTION|TRIGGER|EVENT|PACKAGE) "
-    making = rf"{_NOT_KNOWN}(?!{defines_program}|GRANT |REVOKE )(?:.*\bCREATE (?:OR REPLACE )?)?TEMPORARY "
-    return re.match(making, digest_text, re.IGNORECASE) is not None
+    if re.match(f"(?i){defines_program}|GRANT |REVOKE ", digest_text):
+        return False
+    making = re.match(rf"(?i){_NOT_KNOWN}(?:.*\bCREATE (?:OR REPLACE )?)?TEMPORARY ", digest_text)
+    return bool(making or (re.search(RUNS_CODE, digest_text, re.IGNORECASE) and state_made_by(digest_text)))
 
 
 def kind_of(rule: Record) -> str | None:
@@ -163,20 +186,11 @@ def what_is_left(programs: Iterable[Program], leaving: Mapping[Program, str]) ->
 def notes(edits: Sequence[Edit], leaving: Mapping[Program, str]) -> Iterator[str]:
     """What a plan says about those of its edits that add such a rule."""
     added = {edit.key["rule_id"]: (edit.after or {}).get("comment") or "" for edit in edits if not edit.before}
-    if ids := [rule_id for rule_id, comment in added.items() if comment == SPELLING_RULE["comment"]]:
-        yield (
-            f"Rule {listing(ids)} pins a session that makes a temporary table. ProxySQL itself does so only for the "
-            "spelling CREATE TEMPORARY TABLE."
-        )
-    if ids := [rule_id for rule_id, comment in added.items() if comment == _CODE_RULE["comment"]]:
-        yield f"Rule {listing(ids)} pins a session that sets something in a compound statement or in dynamic SQL."
+    for comment, effect in _EFFECTS.items():
+        if ids := [rule_id for rule_id in added if added[rule_id] == comment]:
+            yield f"Rule {listing(ids)} {effect}"
     if ids := list(dict.fromkeys(edit.key["rule_id"] for edit in edits if not edit.after)):
         yield f"Rule {listing(ids)}, which frees drivers' sessions, gets a lower id. It would overrule the new rules."
-    if ids := [rule_id for rule_id, comment in added.items() if comment == new_programs.COMMENT]:
-        yield (
-            f"Rule {listing(ids)} FAILS the definition of a new stored program that may leave a temporary table, a "
-            "lock, a variable or a setting to other clients. Its error says how to admit one."
-        )
     if own := {rule_id: comment for rule_id, comment in added.items() if comment.startswith(_FOR_PROGRAMS)}:
         named = [program for program in leaving if any(f"{program}," in f"{text}," for text in own.values())]
         yield (

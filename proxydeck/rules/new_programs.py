@@ -8,11 +8,12 @@ from collections.abc import Collection, Iterable, Iterator
 from itertools import accumulate
 
 from proxydeck.clients.program_state import use_of
-from proxydeck.clients.session_state import QUOTED, state_pattern
+from proxydeck.clients.session_state import QUOTED, state_pattern, unknown_sql_pattern
 from proxydeck.model.edits import Edit
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.stored_programs import Program, ProgramKind, any_of
+from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.tables.columns import RULES
 from proxydeck.rules.patterns import GAP, WITH_DATA
 
@@ -22,7 +23,7 @@ _ERROR = (
     "Create it on a node, and run: proxydeck doctor --fix leaked-state"
 )
 # With more characters for the known names than this, ProxySQL could not compile the pattern.
-_ROOM_FOR_NAMES = 14_000
+_ROOM_FOR_NAMES = 12_000
 _PROGRAM = r"\b(?:PROCEDURE|FUNCTION|TRIGGER|VIEW|PACKAGE)\b"
 _UP_TO_NAME = rf"(?:{GAP}|IF\s+NOT\s+EXISTS)*+(?:[^\s.(]+\s*\.\s*)?`?"
 
@@ -35,6 +36,12 @@ def rule(known: Collection[Program]) -> Record:
 
 def is_rule(row: Record) -> bool:
     return row.get("comment") == COMMENT
+
+
+def running_patterns(proxies: Iterable[Proxy]) -> set[str | None]:
+    """The patterns of the running rules, which have the names of the admitted programs."""
+    rules = (row for proxy in proxies for row in proxy.records(RULES, Layer.RUNTIME))
+    return {row.get("match_pattern") for row in rules if is_rule(row)}
 
 
 def renewals(proxies: Iterable[Proxy], known: Collection[Program]) -> Iterator[Edit]:
@@ -51,9 +58,10 @@ def _definition(programs: Collection[Program]) -> str:
     known = [program for program, length in zip(programs, lengths, strict=True) if length <= _ROOM_FOR_NAMES]
     data = rf"(?:(?={GAP}*+(?:{WITH_DATA})\b)(?:{QUOTED}|[^;\x27\x22]++)*+;?)*+"
     header = rf"\b(?:CREATE|ALTER)\b(?!\s+(?:\w+\s+){{0,3}}TABLE\b)(?>[^;]{{0,300}}?(?={_PROGRAM})){_not_one_of(known)}"
+    unknown = unknown_sql_pattern(writes_count=any(program.table for program in programs))
     ways = (
-        # This moves the search to the header of the first such definition, or ends it.
-        rf"^(?:{data}.*?{header}(*SKIP)|(*COMMIT))(*FAIL)",
+        # Unless it has unknown SQL, this moves the search to the header of the first such definition, or ends it.
+        rf"^(?:{data}.*?{header}(?:{unknown}|(*SKIP)(*FAIL))|(*COMMIT)(*FAIL))",
         r"\b(?:INSERT|UPDATE|DELETE)\s+ON\b(*SKIP)(*FAIL)",
         state_pattern(use_of(known)),
     )

@@ -1,7 +1,7 @@
 """Judging an edit of users or rules: where the statements would go then, and whether a rule does what it appears to."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from operator import attrgetter
 from typing import NamedTuple
@@ -142,9 +142,9 @@ def _others(rules: Sequence[Record], known: Sequence[Record]) -> list[Record]:
 class Rerouting:
     """Follows the digests of `readings.query_counts` through each proxy as it runs now, and as it would run then."""
 
-    def __init__(self, before: Sequence[Proxy], after: Sequence[Proxy]) -> None:
-        self.pairs = list(map(RouterPair.of, before, after))
-        self._counted = before
+    def __init__(self, pairs: Iterable[RouterPair]) -> None:
+        self.pairs = list(pairs)
+        self._counted = [pair.before for pair in self.pairs]
 
     @cached_property
     def seen(self) -> list[Detour]:

@@ -76,6 +76,8 @@ LEAVES_STATE = (
 )
 # The flagIN at which such a session's later statements begin. It takes them past the rules for the readers.
 WRITER_ONLY = 999_999
+# The same, for a session that may also have settings which ProxySQL does not know of.
+OWN_SETTINGS = 999_998
 
 _READ_OF_ANY_KIND = "SELECT some_function(a) FROM t WHERE b = ?"
 _WRITE = "UPDATE t SET a = ?"
@@ -154,21 +156,21 @@ def reader_patterns(proxies: Iterable[Proxy]) -> set[str | None]:
 
 
 def ends_split(rule: Record) -> bool:
-    """Whether this is one of the split's last two rules. Every session meets the rules that come after those."""
+    """Whether this is one of the split's last rules. Every session meets the rules that come after those."""
     return rejoins(rule) or _rewrites(rule)
 
 
 def rejoins(rule: Record) -> bool:
-    """Whether this is the rule that takes a session which stays on the writer back to all other rules."""
-    return (rule.get("flagIN"), rule.get("flagOUT")) == (str(WRITER_ONLY), "0")
+    """Whether this is a rule that takes a session which stays on the writer back to all other rules."""
+    return rule.get("flagIN") in (str(WRITER_ONLY), str(OWN_SETTINGS)) and rule.get("flagOUT") == "0"
 
 
 def lost_way_back(proxy: Proxy, wanted: Proxy) -> Record | None:
-    """The rule that `rejoins`, if the memory of `wanted` lacks it although a connected session may still need it."""
+    """A rule that `rejoins`, if the memory of `wanted` lacks it although a connected session may still need it."""
     staying = [rule for rule in wanted.records(RULES) if rule.get("active") == "1"]
-    if not (staying and proxy.session_reasons.connected) or any(map(rejoins, staying)):
-        return None
-    return next(filter(rejoins, proxy.records(RULES, Layer.RUNTIME)), None)
+    kept = {rule["flagIN"] for rule in staying if rejoins(rule)}
+    lost = (rule for rule in proxy.records(RULES, Layer.RUNTIME) if rejoins(rule) and rule["flagIN"] not in kept)
+    return next(lost, None) if staying and proxy.session_reasons.connected else None
 
 
 def _rewrites(rule: Record) -> bool:

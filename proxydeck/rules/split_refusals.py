@@ -15,18 +15,25 @@ from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.tables.columns import RULES, USERS
 from proxydeck.model.text import number, some
-from proxydeck.rules import keeping_rules, patterns
+from proxydeck.rules import keeping_rules, patterns, set_rules
 from proxydeck.rules.chain import ClientQuery, Router, clients_of
-from proxydeck.rules.split import ASKS_THE_SESSION, EMPTY_COMMENT, READS_NODES_OWN, WRITER_ONLY, WRITES, is_reader_rule
+from proxydeck.rules.split import (
+    ASKS_THE_SESSION,
+    EMPTY_COMMENT,
+    OWN_SETTINGS,
+    READS_NODES_OWN,
+    WRITER_ONLY,
+    WRITES,
+    is_reader_rule,
+)
 
 # The digests of the statements that are sent to the rules below. All others pass them by. The digest of a statement
 # that is wholly inside one of MariaDB's own comments is empty, and it may also lack only its first words.
 DEFINES = r"\b(?:CREATE|ALTER|RENAME|EXECUTE IMMEDIATE)\b|storage_engine|^ ?(?:TEMPORARY |TABLE |$)"
 _COUNTS_EARLIER_ROWS = r"^(?!CREATE|ALTER|.*SQL_CALC_FOUND_ROWS)[^;]*\bFOUND_ROWS ?\( ?\)"
 COUNTS_WARNINGS = r"^(?!CREATE|ALTER).*@@(?:\w+\.)?(?:warning|error)_count\b"
-# A SET of nothing but user variables: one follows each comma that is not in brackets. A long digest may have been cut.
-SETS_VARIABLES = r"(?s)^SET @(?!@|.{2000})(?:[^(),;]++|(\((?:[^()]++|(?1))*+\))|, ?@(?!@))*+;? ?$"
-_MAY_NEED_CHECKS = rf"{DEFINES}|{_COUNTS_EARLIER_ROWS}|{COUNTS_WARNINGS}|^SET @(?!@)"
+_MAY_NEED_CHECKS = rf"{DEFINES}|{_COUNTS_EARLIER_ROWS}|{COUNTS_WARNINGS}|{set_rules.IS_SET}"
+_MAY_CHANGE_SESSION = f"{DEFINES}|{set_rules.IS_SET}"
 # This plus a cluster's writer hostgroup is the flagIN of that cluster's rules.
 _FIRST_FLAG = 1_000_000
 
@@ -49,15 +56,6 @@ KEEPS_TEMPORARY_TABLE: Record = {
     "multiplex": "0",
     "next_query_flagIN": str(WRITER_ONLY),
     "comment": "proxydeck: a session keeps the connection that has its temporary table",
-}
-# ProxySQL would lock the session to the writer, and fail its reads. If one of those was prepared earlier, it would also
-# free its packet twice. With this rule the session only keeps its connection, where all that reads a variable runs.
-KEEPS_VARIABLES: Record = {
-    "match_digest": SETS_VARIABLES,
-    # A digest can hide a further assignment in these ways.
-    "match_pattern": rf"(?s)^(?!.*?(?:{EMPTY_COMMENT}|/\*M!))",
-    "multiplex": "0",
-    "comment": "proxydeck: a session keeps the connection that has its variables, and may still use the readers",
 }
 COUNT_FAILS: Record = {
     "match_digest": _COUNTS_EARLIER_ROWS,
@@ -88,8 +86,9 @@ _UP_TO_NAME = r"[\s(]*(?:IF\s+(?:NOT\s+)?EXISTS\s+)?(?:[`\w]+\.)?`?"
 # Short words for each of these rules, by its match_digest or else by its comment.
 KINDS = {
     DEFINES: "a definition",
-    _MAY_NEED_CHECKS: "a definition, a count or SET @",
-    SETS_VARIABLES: "SET of user variables",
+    _MAY_NEED_CHECKS: "a definition, a count or a SET",
+    _MAY_CHANGE_SESSION: "a definition or a SET",
+    **set_rules.KINDS,
     BECOMES_INNODB["match_digest"]: "a new MyISAM, Aria or MEMORY table",
     _COUNTS_EARLIER_ROWS: "FOUND_ROWS()",
     COUNTS_WARNINGS: "@@warning_count",
@@ -221,7 +220,12 @@ class SplitEntries:
         sending = {"flagOUT": self._flag, "comment": _ENTRY_COMMENT}
         by_digest = [{**each, "flagIN": str(flag), "match_digest": digest} for each, flag, digest in entries]
         by_text = ({**rule, "match_digest": None, "match_pattern": EMPTY_COMMENT} for rule in by_digest)
-        return [{**rule, **sending} for rule in (*by_digest, *by_text)]
+        own_settings = (
+            {**each, "flagIN": str(OWN_SETTINGS), **cells}
+            for each in checked
+            for cells in set_rules.locking(_MAY_CHANGE_SESSION)
+        )
+        return [{**rule, **sending} for rule in (*by_digest, *by_text, *own_settings)]
 
     @property
     def problem(self) -> str | None:

@@ -21,7 +21,7 @@ from proxydeck.model.tables.columns import FAST_ROUTING, RULES, USERS
 from proxydeck.model.text import listing, number, some
 from proxydeck.model.variables import variable_edit
 from proxydeck.model.versions import release
-from proxydeck.rules import patterns, split, split_refusals
+from proxydeck.rules import driver_rules, set_rules, split, split_refusals
 from proxydeck.rules.chain import CLIENT_COLUMNS, clients_of
 from proxydeck.rules.split import writer_only_names
 from proxydeck.rules.split_refusals import SplitEntries
@@ -35,11 +35,10 @@ _MARKING_RULE: Record = {
     "next_query_flagIN": str(split.WRITER_ONLY),
     "comment": "proxydeck: a session that may have temporary tables, locks or variables stays on the writer",
 }
-_REJOINING_RULE: Record = {
-    "flagIN": str(split.WRITER_ONLY),
-    "flagOUT": "0",
-    "comment": "proxydeck: all later rules apply to such a session too",
-}
+_REJOINING_RULES: list[Record] = [
+    {"flagIN": str(flag), "flagOUT": "0", "comment": "proxydeck: all later rules apply to such a session too"}
+    for flag in (split.WRITER_ONLY, split.OWN_SETTINGS)
+]
 _REWRITING_RULE: Record = {
     "match_digest": split.SETS_CHARACTER_SET,
     "match_pattern": r"\bSET\s+(?:CHARACTER\s+SET|CHARSET)\b",
@@ -83,7 +82,7 @@ class SplitRows:
             raise InputError(obstacle)
         checking = [*(self._checking_rules() if present else ()), *self._entry_rules(present)]
         readers = map(self._reader_rule, self.clients)
-        self._add_rules([_REWRITING_RULE, _REJOINING_RULE, _MARKING_RULE, *checking, *readers])
+        self._add_rules([_REWRITING_RULE, set_rules.PINS, *_REJOINING_RULES, _MARKING_RULE, *checking, *readers])
         self._keep_on_the_writer()
         self._disarm(loose)
         others = [rule for rule in self._to_readers() if rule not in loose and not split.is_reader_rule(rule)]
@@ -101,7 +100,7 @@ class SplitRows:
         statements = [seen for seen in self.proxy.seen_statements if None in users or seen.user in users]
         programs = dict.fromkeys(program for node in self.stored for program in node.programs)
         messages = [
-            *_locking_sets(self.proxy, self.new_users),
+            *_locking_sets(self.proxy, users, self.new_users),
             *(_asking_the_reader(self.proxy, statements, programs) if users else ()),
             *_recycling_sessions(self.proxy),
             *(_hidden_temporary_tables(programs) if self.new_users else ()),
@@ -142,7 +141,9 @@ class SplitRows:
         checks = [
             {"flagOUT": "0", "comment": "proxydeck: all later rules apply to such a statement too"},
             split_refusals.KEEPS_TEMPORARY_TABLE,
-            split_refusals.KEEPS_VARIABLES,
+            set_rules.DISGUISES,
+            set_rules.FAILS,
+            set_rules.DROPS_COMMENTS,
             split_refusals.WARNING_COUNT_FAILS,
             split_refusals.COUNT_FAILS,
             *split_refusals.failing_definitions(self._writer_only),
@@ -306,18 +307,19 @@ def _read_only_variable(nodes: Iterable[NodeState]) -> str:
     return "tx_read_only" if is_old else "transaction_read_only"
 
 
-def _locking_sets(proxy: Proxy, users: Collection[str | None]) -> Iterator[str]:
-    """Object if one of the users has sent a SET that locks its session to the writer. None stands for every user."""
+def _locking_sets(proxy: Proxy, users: Collection[str | None], new_users: Collection[str | None]) -> Iterator[str]:
+    """Object if a SET would fail, or has locked sessions whose reads were not split yet. None stands for every user."""
     mended = {stored_digest(rule.get("digest") or "") for rule in proxy.records(RULES, Layer.RUNTIME)}
-    sets = (seen for seen in proxy.session_reasons.effects if seen.is_set and stored_digest(seen.digest) not in mended)
-    own = [seen for seen in sets if None in users or seen.user in users]
-    lasting = [seen for seen in own if not patterns.finds(split_refusals.SETS_VARIABLES, seen.text, caseless=True)]
-    advice = (
-        "If a driver sends it, `proxydeck doctor --fix driver-pins` may help. Override this if it is no longer sent."
-        if lasting
-        else "The split prevents that for new sessions. Stop those clients, override this, and start them again."
-    )
-    for seen in (lasting or own)[:1]:
+    sets = [seen for seen in proxy.session_reasons.effects if seen.is_set and stored_digest(seen.digest) not in mended]
+    failing = (seen for seen in sets if not {None, seen.user}.isdisjoint(users) and set_rules.would_fail(seen))
+    if seen := next(failing, None):
+        yield f"{seen.user} runs {seen.short}, which would fail with error 1148. {set_rules.FAILS['error_msg']}"
+    elif seen := next((seen for seen in sets if not {None, seen.user}.isdisjoint(new_users)), None):
+        advice = (
+            "First run `proxydeck doctor --fix driver-pins`."
+            if driver_rules.rules_for(seen, proxy.session_reasons.effects[seen])
+            else "The split prevents that for new sessions. Stop those clients, override this, and start them again."
+        )
         yield (
             f"{seen.user} runs {seen.short} on {proxy.address}. ProxySQL then locks the session to the writer, so "
             f"with a split its reads fail with error 9006, and a prepared one can CRASH ProxySQL. {advice}"

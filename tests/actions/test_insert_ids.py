@@ -13,6 +13,7 @@ from proxydeck.actions.verbs.promote import Promote
 from proxydeck.doctor.fix import Fix
 from proxydeck.doctor.readiness import Outlook, readiness
 from proxydeck.errors import StatementError
+from proxydeck.model import quoting
 from proxydeck.observe import readings
 from proxydeck.observe.observer import Observer
 from tests.actions.test_sessions import DELAY, PIN, app, app_at, delay_is_off, idle_after, settings  # noqa: F401
@@ -60,6 +61,14 @@ async def test_a_program_that_may_read_an_id_or_cannot_be_seen_refuses(desk, app
     assert guard.name == "last-insert-id" and reason in guard.message
     await desk.do(Promote("db2"), "last-insert-id")
     assert SECRET not in f"{plan} {desk.journal.entries()}"
+
+
+@pytest.mark.parametrize(("clients", "guards"), [(0, set()), (1, {"proxy-crash"})])
+async def test_the_protecting_rules_must_not_fail_a_statement_that_is_prepared(desk, app, clients, guards):  # noqa: F811
+    await app.start(INSERT)
+    row = {"username": "app", "query": EMBEDDED, "ref_count_client": clients}
+    desk.sim.sql(quoting.insert("stats_mysql_prepared_statements_info", [row]))
+    assert await desk.guards(Promote("db2")) == guards
 
 
 async def test_what_cannot_store_a_wrong_id_does_not_refuse(desk, app):  # noqa: F811

@@ -16,12 +16,13 @@ from tests.actions.test_insert_ids import hide, once, store
 
 LOAD = "LOAD MYSQL QUERY RULES TO RUNTIME"
 MAKE, DROP = "CREATE TEMPORARY TABLE x (n INT)", "DROP TEMPORARY TABLE x"
+VARIABLE = "a user variable"
 BODIES = {
     "CREATE TEMPORARY TABLE a (n INT); CREATE TEMPORARY TABLE b (n INT); DROP TEMPORARY TABLE b": "a temporary table",
     "DROP TABLE IF EXISTS a; CREATE TEMPORARY TABLE IF NOT EXISTS `a`(n INT)": "a temporary table",
     "SET @s = CONCAT('CREATE TEMPORARY TABLE ', name, ' (n INT)'); PREPARE s FROM @s; EXECUTE s": "a temporary table",
     "DO GET_LOCK('a', 1)": "a lock",
-    "SELECT 1, 2 INTO @a, @b; DO @a": "a user variable",
+    "SELECT 1, 2 INTO @a, @b; DO @a": VARIABLE,
     "SET SESSION foreign_key_checks = 0; DELETE FROM t": "the setting foreign_key_checks",
     "BEGIN SET autocommit=0; UPDATE t SET v=1; COMMIT; END": "the setting autocommit",
     "SET SESSION TRANSACTION ISOLATION LEVEL READ UNCOMMITTED; SELECT 1": "the setting transaction",
@@ -36,17 +37,17 @@ BODIES = {
     "SET old = @@time_zone; SET time_zone = '+00:00'; SELECT NOW(); SET time_zone = old": "the setting time_zone",
     "SET foreign_key_checks = 0; DELETE FROM t; SET foreign_key_checks = 1": "the setting foreign_key_checks",
     "UPDATE t SET a = ';'; SET n = REPLACE(a, 'b', 'c'), unique_checks = 0": "the setting unique_checks",
-    "SET @skip = 1; DELETE FROM t; SET @skip = NULL": "a user variable",
+    "SET @skip = 1; DELETE FROM t; SET @skip = NULL": VARIABLE,
     "SET `time_zone` = '+03:00'": "the setting time_zone",
-    "SET @`who` = 1": "a user variable",
+    "SET @`who` = 1": VARIABLE,
     "BEGIN DECLARE `time_zone` TEXT; SET `time_zone` = 'UTC'; SELECT `time_zone`; END": None,
-    "BEGIN CALL counts(@n); SELECT @n; END": None,
+    "BEGIN CALL counts(@n); SELECT @n; END": VARIABLE,
     "SET CHARACTER SET latin1": "the setting character set",
     "SET group_concat_max_len = 4": "the setting group_concat_max_len",
     "BEGIN IF n THEN SET @s = 'SELECT 1'; ELSE SET @s = 'SELECT 2'; END IF; EXECUTE IMMEDIATE @s; END": None,
-    "BEGIN DECLARE CONTINUE HANDLER FOR NOT FOUND SET @done = 1; SET @done = 0; SELECT @done; END": None,
-    "BEGIN DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN SELECT @step; END; SET @step = 1; DO @step; END": None,
-    "l: WHILE n DO SET @a = 1; IF @a THEN SET @b = @a; SELECT IF(@b, 1, 2); END IF; END WHILE l": None,
+    "BEGIN DECLARE CONTINUE HANDLER FOR NOT FOUND SET @done = 1; SET @done = 0; SELECT @done; END": VARIABLE,
+    "BEGIN DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN SELECT @step; END; SET @step = 1; DO @step; END": VARIABLE,
+    "l: WHILE n DO SET @a = 1; IF @a THEN SET @b = @a; SELECT IF(@b, 1, 2); END IF; END WHILE l": VARIABLE,
     "SELECT GROUP_CONCAT(a) INTO @s FROM t; SET @s = CONCAT('SELECT ', @s); PREPARE s FROM @s; EXECUTE s": None,
     "SET max_statement_time = 1; SELECT 1": "the setting max_statement_time",
     "SET TRANSACTION READ ONLY; SELECT 1": "the setting transaction",
@@ -56,33 +57,39 @@ BODIES = {
     "BEGIN DECLARE a, failed_checks INT; SET failed_checks = 0, n = 1; END": None,
     "BEGIN DECLARE time_zone TEXT; SET time_zone = 'UTC'; SELECT time_zone; END": None,
     "SELECT id, time_zone = 'UTC', IF(n, @@time_zone = 'UTC', 0) FROM users ORDER BY id, @dir = 'desc'": None,
-    "BEGIN GET DIAGNOSTICS CONDITION 1 @errno = MYSQL_ERRNO, @text = MESSAGE_TEXT; SELECT @text; END": None,
+    "BEGIN GET DIAGNOSTICS CONDITION 1 @errno = MYSQL_ERRNO, @text = MESSAGE_TEXT; SELECT @text; END": VARIABLE,
     "BEGIN IF n THEN SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'a', MYSQL_ERRNO = 1; END IF; END": None,
-    "SELECT @r := IF(@p = a, @r + 1, 1), @p := a FROM t, (SELECT @r := 0, @p := '') start": None,
+    "SELECT @r := IF(@p = a, @r + 1, 1), @p := a FROM t, (SELECT @r := 0, @p := '') start": VARIABLE,
     "SET @skip = NULL; SET autocommit = 1; SET SESSION sort_buffer_size = DEFAULT": None,
     "SET SESSION group_concat_max_len = 9999999; SET STATEMENT unique_checks = 0, sql_log_bin = 0 FOR DO 1": None,
     "SELECT 'CREATE TEMPORARY TABLE a (n INT)', 'me@example.org' -- SET @a = 1": None,
     "/* DO GET_LOCK('a', 1); */ SELECT IS_FREE_LOCK('a')": None,
     "SET @s = 'SELECT 1'; PREPARE s FROM @s; EXECUTE s": None,
-    "SET @rank := 0; SELECT @rank := @rank + 1 FROM t": None,
-    "SELECT COUNT(*) INTO @n FROM t; IF @n = 0 THEN DO 1; END IF": None,
+    "SET @rank := 0; SELECT @rank := @rank + 1 FROM t": VARIABLE,
+    "SELECT COUNT(*) INTO @n FROM t; IF @n = 0 THEN DO 1; END IF": VARIABLE,
     "UPDATE people SET name = 'a', time_zone = zone": None,
     "UPDATE people SET time_zone = zone": None,
-}
-
-# Only the doctor, which has all programs and the parameters of each, can tell that these leave something.
-HIDDEN = {
+    "SET @a = n, @b = n; PREPARE s FROM 'SELECT ?, ?'; EXECUTE s USING @a, @b; DEALLOCATE PREPARE s": None,
+    "PREPARE s FROM 'SELECT ?'; IF n THEN SET @a = n; END IF; EXECUTE s USING @a": VARIABLE,
+    "PREPARE s FROM 'SELECT 1'": "a prepared statement",
+    "SET @who = n; INSERT INTO t VALUES (@who)": VARIABLE,
+    "UPDATE t SET n = (@last := n) WHERE id = 1": VARIABLE,
+    "SET @'who' = 1": VARIABLE,
+    "CALL mail('me@example.org', n); SELECT @n": None,
+    "SET n = net_amount, old = 2": None,
     "BEGIN SET n = 1; SET sort_buffer_size = 1; END": "the setting sort_buffer_size",
-    "IF @tenant IS NULL THEN SET @tenant = n; END IF; SELECT @tenant": "a user variable",
-    "SELECT qty INTO @qty FROM stock WHERE id = n; SELECT @qty": "a user variable",
-    "BEGIN DECLARE CONTINUE HANDLER FOR NOT FOUND SET @done = 1; IF @done THEN DO 1; END IF; END": "a user variable",
-    "BEGIN DECLARE EXIT HANDLER FOR SQLWARNING BEGIN SET @bad = 1; END; SELECT @bad; END": "a user variable",
-    "IF n = 1 THEN SET @f = 1; ELSEIF n = 2 THEN SET @f = 2; END IF; SELECT @f": "a user variable",
-    "SELECT @qty := qty FROM stock WHERE id = n; SELECT @qty": "a user variable",
+    "IF @tenant IS NULL THEN SET @tenant = n; END IF; SELECT @tenant": VARIABLE,
+    "SELECT qty INTO @qty FROM stock WHERE id = n; SELECT @qty": VARIABLE,
+    "BEGIN DECLARE CONTINUE HANDLER FOR NOT FOUND SET @done = 1; IF @done THEN DO 1; END IF; END": VARIABLE,
+    "BEGIN DECLARE EXIT HANDLER FOR SQLWARNING BEGIN SET @bad = 1; END; SELECT @bad; END": VARIABLE,
+    "IF n = 1 THEN SET @f = 1; ELSEIF n = 2 THEN SET @f = 2; END IF; SELECT @f": VARIABLE,
+    "SELECT @qty := qty FROM stock WHERE id = n; SELECT @qty": VARIABLE,
     "EXECUTE IMMEDIATE n": "anything",
     "SET @s = CONCAT('CALL ', n, '()'); PREPARE s FROM @s; EXECUTE s": "anything",
-    "SET @count = IFNULL(@count, 0) + 1": "a user variable",
+    "SET @count = IFNULL(@count, 0) + 1": VARIABLE,
 }
+# Only the doctor, which has the parameters of each program, can tell that this is no variable of the program's own.
+HIDDEN = {"SET server_id = 1": "the setting server_id"}
 
 
 async def notes(desk):
@@ -130,7 +137,7 @@ async def test_a_trigger_counts_for_writes_to_its_table_also_through_a_view(desk
     await desk.do(Fix("leaked-state"))
     for table, is_new in (("stock", False), ("other", True)):
         assert is_refused(desk, f"CREATE TRIGGER shadows AFTER UPDATE ON {table} FOR EACH ROW {MAKE}") == is_new
-    assert not is_refused(desk, "CREATE TRIGGER old BEFORE UPDATE ON other FOR EACH ROW SET @before = OLD.n")
+    assert not is_refused(desk, "CREATE TRIGGER stamps BEFORE UPDATE ON other FOR EACH ROW SET NEW.who = @who")
     desk.sim.client().sql("SELECT * FROM shelf")
     assert desk.sim.sql("SELECT srv_host FROM stats_mysql_processlist") == [(None,)]
     desk.sim.client().sql("DELETE FROM shelf")
@@ -145,20 +152,15 @@ async def test_a_name_that_is_not_ascii_stands_for_no_other(desk):
         assert desk.sim.sql("SELECT COUNT(srv_host) FROM stats_mysql_processlist") == [(pinned,)]
 
 
-@pytest.mark.parametrize("body", ["CALL finds(@who)", "GET DIAGNOSTICS @who = NUMBER"])
-async def test_a_variable_that_gets_its_value_indirectly_counts_once_another_program_reads_it(desk, body):
-    store(desk, "procedure", "p", body)
-    store(desk, "procedure", "twin", body)
+@pytest.mark.parametrize("reader", ["a client", "a program"])
+async def test_the_text_of_a_prepared_statement_counts_once_somebody_else_reads_it(desk, reader):
+    store(desk, "procedure", "p", "SET @text = 'SELECT 1'; PREPARE s FROM @text; EXECUTE s")
     assert "Nothing to do" in await notes(desk)
-    store(desk, "trigger", "stamps", "SET NEW.who = @who", "stock")
+    if reader == "a client":
+        once(desk, "CALL p()", "SELECT @text")
+    else:
+        store(desk, "trigger", "stamps", "SET NEW.cause = @text", "stock")
     assert "the procedure app.p may leave a user variable" in await notes(desk)
-
-
-async def test_a_variable_is_not_a_programs_own_once_a_client_reads_it(desk):
-    store(desk, "procedure", "p", "SET @total = 0; SET @total = @total + 1")
-    assert "Nothing to do" in await notes(desk)
-    once(desk, "CALL p()", "SELECT @total")
-    assert "app runs `CALL p()`, and the procedure app.p may leave a user variable" in await notes(desk)
 
 
 async def test_each_fix_adds_only_the_new_programs_however_many_there_are(desk):
@@ -179,13 +181,6 @@ async def test_a_rule_that_overrules_the_fix_keeps_the_finding(desk):
     )
     with pytest.raises(InputError, match="another rule overrules"):
         await notes(desk)
-
-
-async def test_a_variable_that_one_program_sets_for_another_is_kept(desk):
-    store(desk, "procedure", "set_tenant", "SET @tenant = n; SELECT @tenant")
-    assert "Nothing to do" in await notes(desk)
-    store(desk, "function", "tenant", "RETURN @tenant")
-    assert "the procedure app.set_tenant may leave a user variable. Other" in await notes(desk)
 
 
 async def test_a_caller_leaves_what_its_callee_leaves(desk):

@@ -437,7 +437,7 @@ async def test_the_doctors_fix_frees_new_sessions_and_counts_the_older_ones(desk
     plan = await desk.plan(Fix("driver-pins"))
     assert "Pinned until their pools replace them: 1 session of app from 192.0.2.7." in plan.notes
     await desk.do(Fix("driver-pins"))
-    assert desk.sim.sql("SELECT * FROM runtime_mysql_query_rules ORDER BY rule_id")[4:] == rules
+    assert desk.sim.sql("SELECT * FROM runtime_mysql_query_rules ORDER BY rule_id")[6:] == rules
     old.close()
     await idle_after(desk, statement)
     assert desk.sim.sql("SELECT srv_host FROM stats_mysql_processlist") == [(None,)]

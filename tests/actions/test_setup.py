@@ -93,7 +93,7 @@ async def test_setup_keeps_whole_digests_unless_a_rule_depends_on_them(bare, rul
 async def test_on_a_shared_proxy_the_driver_rule_is_for_the_clusters_own_users(desk_at):
     desk = desk_at(clusters=2)
     await desk.do(setup("db4"))
-    assert desk.sim.sql("SELECT rule_id, username FROM runtime_mysql_query_rules WHERE multiplex=2") == [("-3", "app2")]
+    assert desk.sim.sql("SELECT rule_id, username FROM runtime_mysql_query_rules WHERE multiplex=2") == [("-5", "app2")]
     assert (await desk.do(setup("db4"))).status is Status.UNCHANGED
 
 
@@ -115,7 +115,7 @@ async def test_a_second_cluster_gets_hostgroups_and_rules_of_its_own(desk_at):
     await desk.do(with_app("db4", user="shop"))
     rules = "SELECT username, {0} FROM runtime_mysql_query_rules WHERE {0} > 0 ORDER BY 1"
     assert desk.sim.sql(rules.format("destination_hostgroup")) == [("app", "101"), ("shop", "201")]
-    assert desk.sim.sql(rules.format("flagOUT")) == [("app", "1000100")] * 4 + [("shop", "1000200")] * 4
+    assert desk.sim.sql(rules.format("flagOUT")) == [("app", "1000100")] * 6 + [("shop", "1000200")] * 6
     assert desk.sim.online(200) == ["db4:3306"]
 
 
@@ -317,7 +317,7 @@ async def test_an_empty_proxy_gets_the_rows_of_the_one_that_is_set_up(desk_at):
     second.sql(*(f"DELETE FROM {table}" for table in tables), *loads)
     await desk.settle()
     notes = " ".join((await desk.plan(setup("db3"))).notes)
-    assert "NOT COPIED from proxy1:6032: the user app and the rules -1017, -1016, -1015, -1014, -1013" in notes
+    assert "NOT COPIED from proxy1:6032: the user app and the rules -1025, -1024, -1023, -1022, -1021" in notes
     await desk.do(setup("db3"))
     assert desk.memory(1) == desk.memory(0)
     for query in ("SELECT * FROM mysql_galera_hostgroups", "SELECT * FROM mysql_query_rules WHERE multiplex = 2"):

@@ -28,7 +28,7 @@ OBJECTS = (
     "CREATE PROCEDURE answers() SET @answer = 42",
     "CREATE PROCEDURE moves() SET time_zone = '+09:00'",
     "CREATE PROCEDURE shortens() SET max_sort_length = 64",
-    "CREATE PROCEDURE tidy(n INT) BEGIN SET n = 2, @n = 1; DO @n; END",
+    "CREATE PROCEDURE tidy(n INT) BEGIN SET n = 2, @n = 'TRUNCATE watched'; EXECUTE IMMEDIATE @n; END",
     "CREATE PROCEDURE cut_short() BEGIN SET foreign_key_checks = 0; DELETE FROM gone; SET foreign_key_checks = 1; END",
 )
 MAKING = (
@@ -158,7 +158,7 @@ def test_no_later_rule_takes_a_pin_away(lab):
         assert stores_in_the_real_table(lab, 1)
 
 
-MANY_STATEMENTS = "SET @n = 1; INSERT INTO t VALUES (@n, 'x'); -- why\n" * 5000
+MANY_STATEMENTS = "SET n = 1; INSERT INTO t VALUES (n, 'x'); -- why\n" * 5000
 LATER = (
     "CREATE FUNCTION makes() RETURNS INT BEGIN CREATE TEMPORARY TABLE t (v INT); RETURN 1; END",
     "/*!50003 CREATE*/ /*!50017 DEFINER=CURRENT_USER()*/ /*!50003 TRIGGER shadows AFTER INSERT ON watched "
@@ -166,12 +166,15 @@ LATER = (
     "-- a deploy\ncreate or replace procedure `moves`() set time_zone = '+09:00'",
     "CREATE VIEW locked AS SELECT GET_LOCK('job', 0) AS got",
     "EXECUTE IMMEDIATE 'CREATE PROCEDURE answers() SET @answer = 42'",
-    f"CREATE PROCEDURE vast() BEGIN {MANY_STATEMENTS} SET autocommit = 0; END",
+    "CREATE PROCEDURE shares(n INT) BEGIN SET @who = n; INSERT INTO watched VALUES (@who); END",
+    "CREATE PROCEDURE runs(text TEXT) EXECUTE IMMEDIATE text",
+    "CREATE PROCEDURE shortens() SET max_sort_length = 64",
+    f"CREATE PROCEDURE vast(n INT) BEGIN {MANY_STATEMENTS} SET autocommit = 0; END",
 )
 HARMLESS = (
     "CREATE PROCEDURE tidy() BEGIN SET @s = 'SELECT 1'; PREPARE s FROM @s; EXECUTE s; END",
     "CREATE PROCEDURE changes(zone TEXT) UPDATE people SET name = 'a', time_zone = zone",
-    f"CREATE PROCEDURE large() BEGIN {MANY_STATEMENTS} SET @a = CONCAT({'(1), ' * 50_000} 2); DO @a; END",
+    f"CREATE PROCEDURE large(n INT) BEGIN {MANY_STATEMENTS} SET n = CONCAT({'(1), ' * 50_000} 2); END",
     f"CREATE VIEW wide AS SELECT v FROM t WHERE {'v > 1 OR ' * 20_000} v > 2",
     "CREATE TABLE pages (view TEXT, time_zone TEXT)",
     "INSERT INTO pages (view) VALUES ('; CREATE PROCEDURE p() DO GET_LOCK(1, 1)')",
@@ -192,7 +195,10 @@ def test_a_program_that_is_deployed_later_fails_until_it_has_its_rule(lab, optio
     # These are more than the rule can name, and ProxySQL must still be able to compile it.
     many = (f"CREATE PROCEDURE with_a_long_name_for_the_monthly_report_{n}() SET autocommit = 0" for n in range(600))
     lab.nodes[0].sql("USE kept", OBJECTS[5], *many)
+    status = lab.run("status", "--check")
+    assert (status.returncode, "doctor --fix leaked-state" in " ".join(status.stdout.split())) == (1, True)
     done(lab, "doctor", "--fix", "leaked-state")
+    assert lab.run("status", "--check").returncode == 0
     with connect(lab) as deploy:
         deploy.sql("DROP PROCEDURE stage", OBJECTS[5], "CALL stage(1)")
         assert stores_in_the_real_table(lab, 1)

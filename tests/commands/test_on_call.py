@@ -133,6 +133,9 @@ def test_reroute_is_refused_if_a_set_has_locked_sessions_to_the_writer(real_lab,
     result = real_lab.run(*reroute, "--yes")
     assert (result.returncode, "9006" in result.stderr) == (3 if locks else 0, locks)
     if locks:
+        real_lab.sql("SELECT 1 FROM stats_mysql_query_digest_reset")
+        client.sql(statement)
+        assert "has sent a SET in session" in " ".join(real_lab.run(*reroute, "--yes").stderr.split())
         done(real_lab, *reroute, "--override", "statements-fail")
         with pytest.raises(SqlError, match="9006"):
             client.sql(statement)

@@ -200,7 +200,6 @@ def test_a_table_that_is_created_later_gets_an_engine_whose_rows_reach_the_reade
             assert (node != "db1", value) == (True, "ENGINE=MyISAM")
 
 
-HIDDEN_SETTINGS = (", div_precision_increment = 8", "/*M! , time_zone = '+05:00' */", "--\n, time_zone = '+05:00'")
 SETTING_A = (
     "SET @a = 7",
     "set @b := DATE_ADD(NOW(), INTERVAL 1 DAY), @`a`=7;",
@@ -218,11 +217,14 @@ def test_a_user_variable_stays_with_its_session_whose_prepared_reads_go_on(lab):
             read = client.prepare("SELECT name FROM who")
             assert read() != [("db1",)]
             client.sql(setting)
-            assert read() != [("db1",)]
+            assert read() == [("db1",)]
             assert other.sql("SELECT @a") == [(None,)]
             assert client.sql("INSERT INTO t (v) VALUES (@a)", "SELECT DISTINCT v, @a FROM t") == [("7", "7")]
         with connect(lab) as later:
             assert later.sql("SELECT @a") == [(None,)]
+    lab.nodes[0].sql("CREATE VIEW split.made_on_a_node AS SELECT split.a()")
+    with connect(lab) as client:
+        assert client.sql("SET @a = 7", "SELECT * FROM made_on_a_node") == [("7",)]
     for unseen in ("CREATE VIEW mine AS SELECT a()", "CREATE FUNCTION b() RETURNS INT NO SQL RETURN @b"):
         with connect(lab) as client, pytest.raises(SqlError, match="1148"):
             client.sql(unseen)
@@ -244,9 +246,8 @@ def test_what_cannot_be_made_right_is_refused_or_fails_loudly(lab):
         assert evidence in " ".join(refused.stderr.split())
 
     done(lab, "setup", lab.nodes[0], "--split", "--override", "split-unsafe")
-    for setting in ("SET div_precision_increment = 8", *(f"SET @a = 1 {more}" for more in HIDDEN_SETTINGS)):
-        with connect(lab) as client, pytest.raises(SqlError, match="9006"):
-            client.sql(setting, "SELECT name FROM who")
+    with connect(lab) as client:
+        assert error_of(client, "SET NAMES latin1, div_precision_increment = 8") == 1148
 
     # The rules learn of a view that writes, and of what is made on a node, through the doctor.
     with connect(lab) as client:
@@ -360,5 +361,5 @@ def test_a_session_that_stayed_on_the_writer_still_meets_the_rules_after_an_undo
         client.sql("CREATE TEMPORARY TABLE mine (v INT)")
         done(lab, "undo")
         assert error_of(client, "DELETE FROM mine") == 1148
-        [(way_back,)] = lab.sql("SELECT rule_id FROM mysql_query_rules WHERE rule_id < 0")
+        [(way_back,), _] = lab.sql("SELECT rule_id FROM mysql_query_rules WHERE rule_id < 0")
         assert "split-unsafe" in lab.run("rule", "remove", "--yes", "--", way_back).stderr

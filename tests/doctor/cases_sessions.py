@@ -1,6 +1,7 @@
 """Findings about the sessions and statements that would block a switch."""
 
 from proxydeck.rules.driver_rules import READS_SYSTEM_VARIABLES
+from proxydeck.rules.new_programs import COMMENT
 from tests.doctor.world import case
 
 MARIADB_JAVA = (
@@ -82,6 +83,17 @@ def left_by_a_procedure(w, bad):
 @case("leaked-state", "warning", "app runs `CREATE OR REPLACE TEMPORARY TABLE t (n INT)`")
 def overlooked_temporary_table(w, bad):
     idle_after(w, f"CREATE {'OR REPLACE ' * bad}TEMPORARY TABLE t (n INT)")
+
+
+@case("leaked-state", "warning", "app runs `BEGIN NOT ATOMIC SET time_zone")
+def overlooked_setting(w, bad):
+    idle_after(w, "BEGIN NOT ATOMIC SET time_zone = '+01:00'; END" if bad else "BEGIN NOT ATOMIC SET n = 1; END")
+
+
+@case("unknown-program", "warning", "the procedure app.stage may leave a temporary table")
+def made_on_a_node(w, bad):
+    w.load(f"INSERT INTO mysql_query_rules (rule_id, active, digest, comment) VALUES (90, 1, '0x1', '{COMMENT}')")
+    w.db1.programs.add("procedure", "stage", f"CREATE {'TEMPORARY ' * bad}TABLE t (n INT)")
 
 
 @case("last-insert-id", "warning", "mysql-query_digests_max_digest_length cuts `UPDATE t")

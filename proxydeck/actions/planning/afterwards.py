@@ -6,6 +6,7 @@ It has the configuration and the nodes' variables. The monitor's checks and the 
 from dataclasses import replace
 
 from proxydeck.actions.planning.plan import Plan, Step
+from proxydeck.actions.planning.session_plan import FreeSessions
 from proxydeck.actions.planning.staging import with_servers
 from proxydeck.actions.planning.steps import Copy, Reload
 from proxydeck.model.edits import edited
@@ -35,6 +36,12 @@ def state_after(snapshot: Snapshot, plan: Plan) -> Snapshot:
 
     after = snapshot.with_proxies(proxies)
     return replace(after, frame=replace(after.frame, nodes=tuple(map(with_edits, after.frame.nodes))))
+
+
+def with_temporary_rules(proxy: Proxy, plan: Plan) -> Proxy:
+    """The proxy while it runs the rules that protect insert ids. It is the same object if the plan has none."""
+    rules = [edit for step in plan.steps if isinstance(step, FreeSessions) for edit in step.rules]
+    return _copied(edited(proxy, rules), catalog.RULES, Layer.MEMORY, Layer.RUNTIME) if rules else proxy
 
 
 def _after(step: Step, proxy: Proxy) -> Proxy:

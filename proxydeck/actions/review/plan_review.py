@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from proxydeck.actions.planning import user_nodes
-from proxydeck.actions.planning.afterwards import changes_runtime, state_after
+from proxydeck.actions.planning.afterwards import changes_runtime, state_after, with_temporary_rules
 from proxydeck.actions.planning.plan import Plan
 from proxydeck.actions.review import findings, limits, locked_sessions, prepared, statements
 from proxydeck.actions.review.logins import ChangedLogins, changes_default_schemas
@@ -26,6 +26,7 @@ from proxydeck.observe.observer import Observer
 from proxydeck.observe.stored_programs import programs_of
 from proxydeck.observe.traffic import read_with_queries
 from proxydeck.rules import keeping_rules
+from proxydeck.rules.rule_checks import Rerouting
 
 # These guards are about clients alone, so they do not stop an export from being restored to a proxy without any.
 _ABOUT_CLIENTS = (
@@ -51,7 +52,7 @@ class Gathered:
     programs: Mapping[Address, NodePrograms] | None = None
     about_logins: Sequence[Guard | str] = ()
     prepared_on: Mapping[Address, Sequence[prepared.Prepared] | None] = field(default_factory=dict)
-    # The proxies with the statements that pin sessions.
+    # The proxies with the sessions that keep a connection, and the statements that pin them.
     seeing: Mapping[Address, Proxy] = field(default_factory=dict)
 
 
@@ -62,6 +63,15 @@ class PlanReview:
         self._applies = changes_runtime(plan) and not plan.recovery
         self._after = state_after(snapshot, plan) if self._applies else snapshot
         self._transitions = list(map(Transition, snapshot.answering, self._after.answering)) if self._applies else []
+        # Each with what to do if its rules would fail a prepared statement.
+        moments = [
+            *((each, prepared.HOLD_IT_BACK) for each in self._transitions),
+            *(
+                (Transition(each.before, with_temporary_rules(each.before, plan)), prepared.DURING_A_SWITCH)
+                for each in self._transitions
+            ),
+        ]
+        self._failing = [(each, advice) for each, advice in moments if prepared.may_be_hit(each)]
 
     async def gather(self, observer: Observer) -> Gathered:
         """Read what these changes make it necessary to know, and try the logins that they change."""
@@ -70,9 +80,7 @@ class PlanReview:
         network, since = observer.network, observer.clock()
         limited = [each.before.address for each in self._transitions if limits.needs_live_use(each)]
         watched = await asyncio.gather(*(limits.LiveUse.watched(network.proxy(address)) for address in limited))
-        asking = (each for each in self._transitions if statements.needs_digests(each) or changes_default_schemas(each))
-        uncounted = any(not QueryCounts.of(each.before) for each in asking)
-        counted = (await read_with_queries(observer, whole=False)).answering if limited or uncounted else ()
+        counted = await self._with_digests(observer, always=bool(limited))
         unread = [node for node in self._new_servers() if node not in self._before.nodes]
         # An urgent rule does not wait for the nodes, so they have not been read for a rule.
         lacks_programs = not self._before.nodes and any(map(statements.caches_more, self._transitions))
@@ -80,23 +88,34 @@ class PlanReview:
         is_foreign = any(guard.name == "target-foreign" for guard in self._plan.guards)
         logins = ChangedLogins(network, snapshot, self._transitions, self._plan.rows)
         about_logins = await logins.remarks(trusts_new_nodes=not is_foreign)
-        with_digests = {proxy.address: proxy for proxy in counted}
         for each in self._transitions:
-            about_logins += await logins.default_schemas(each, with_digests.get(each.before.address, each.before))
-        failing = [each.before.address for each in self._transitions if prepared.may_be_hit(each)]
-        moving = [each.before.address for each in self._transitions if locked_sessions.may_be_hit(each)]
-        with observer.wanting(readings.together([replace(readings.SEEN_STATEMENTS, every=0)], observer.wanted)):
-            seeing = (await observer.read_proxies(whole=False)).answering if moving else ()
+            about_logins += await logins.default_schemas(each, counted.get(each.before.address, each.before))
+        failing = {each.before.address for each, _ in self._failing}
         return Gathered(
-            with_digests,
+            counted,
             dict(zip(limited, watched, strict=True)),
             since,
             snapshot.nodes,
             await programs_of(network, snapshot) if lacks_programs else None,
             about_logins,
             {address: await prepared.read(network.proxy(address)) for address in failing},
-            {proxy.address: proxy for proxy in seeing if proxy.address in moving},
+            await self._with_pinned_sessions(observer),
         )
+
+    async def _with_digests(self, observer: Observer, *, always: bool) -> dict[Address, Proxy]:
+        asking = (each for each in self._transitions if statements.needs_digests(each) or changes_default_schemas(each))
+        # If this guard is overridden, the switch's rules fail statements that are in use.
+        fails_some = any(guard.name == "last-insert-id" for guard in self._plan.guards)
+        if not (always or fails_some or any(not QueryCounts.of(each.before) for each in asking)):
+            return {}
+        return {proxy.address: proxy for proxy in (await read_with_queries(observer, whole=False)).answering}
+
+    async def _with_pinned_sessions(self, observer: Observer) -> dict[Address, Proxy]:
+        moving = [each.before.address for each in self._transitions if locked_sessions.may_be_hit(each)]
+        afresh = [replace(reading, every=0) for reading in readings.TRAFFIC]
+        with observer.wanting(readings.together(afresh, observer.wanted)):
+            seeing = (await observer.read_proxies(whole=False)).answering if moving else ()
+        return {proxy.address: proxy for proxy in seeing if proxy.address in moving}
 
     def reviewed(self, gathered: Gathered, *, restores: bool, warns: bool = True) -> Plan:
         """`restores` says that the plan brings back an export, which must be possible on any proxy without users.
@@ -124,9 +143,10 @@ class PlanReview:
         return remarks + [each for each in more if isinstance(each, str) or each.name not in known]
 
     def _remarks(self, gathered: Gathered) -> Remarks:
-        counted = [gathered.counted.get(each.before.address, each.before) for each in self._transitions]
+        counted = {each.before.address: each.before for each in self._transitions} | dict(gathered.counted)
         yield from gathered.about_logins
-        for transition, proxy in zip(self._transitions, counted, strict=True):
+        for transition in self._transitions:
+            proxy = counted[transition.before.address]
             for name, value in transition.new_variables.items():
                 yield from variables.objections(name, value)
                 yield from variables.effects(name, value)
@@ -134,14 +154,19 @@ class PlanReview:
             if not self._before.programs and (lost := keeping_rules.lost_programs(transition.before, transition.after)):
                 yield f"WARNING (leaked-state): Afterwards other clients get whatever the {some(lost)} leaves behind."
             yield from limits.remarks(transition, gathered.use.get(proxy.address), _active_users(proxy, gathered))
-            if proxy.address in gathered.prepared_on:
-                yield from prepared.remarks(transition, proxy, gathered.prepared_on[proxy.address])
-            if proxy.address in gathered.seeing:
-                yield from locked_sessions.remarks(transition, proxy, gathered.seeing[proxy.address])
-        yield from statements.remarks(
-            self._transitions, counted, (gathered.programs or self._before.programs or {}).values()
-        )
+        for transition, advice in self._failing:
+            if (address := transition.before.address) in gathered.prepared_on:
+                yield from prepared.remarks(transition, counted[address], gathered.prepared_on[address], advice)
+        if any(map(statements.needs_digests, self._transitions)):
+            yield from self._about_statements(gathered, counted)
         yield from self._silent_servers({**self._before.nodes, **gathered.nodes})
+
+    def _about_statements(self, gathered: Gathered, counted: Mapping[Address, Proxy]) -> Remarks:
+        rerouting = Rerouting(each.routers._replace(before=counted[each.before.address]) for each in self._transitions)
+        for each in (each for each in self._transitions if each.before.address in gathered.seeing):
+            yield from locked_sessions.remarks(each, rerouting, gathered.seeing[each.before.address])
+        programs = gathered.programs or self._before.programs or {}
+        yield from statements.remarks(self._transitions, rerouting, programs.values())
 
     def _new_servers(self) -> dict[Address, bool]:
         """The servers that are new to a cluster or a plain hostgroup and can serve, and whether clients go there."""

@@ -20,9 +20,15 @@ from proxydeck.model.tables.columns import RULES
 from proxydeck.model.text import number
 from proxydeck.rules.chain import ClientQuery
 from proxydeck.rules.digest_text import digest_text, shape
-from proxydeck.rules.rule_checks import RouterPair
 
-_STATEMENTS = f"SELECT query, username, schemaname, ref_count_client FROM {catalog.PREPARED}"
+_MOST = 20_000
+_STATEMENTS = (
+    f"SELECT query, username, schemaname, ref_count_client FROM {catalog.PREPARED} "
+    f"ORDER BY ref_count_client + 0 DESC LIMIT {_MOST}"
+)
+
+HOLD_IT_BACK = "Hold it back with `proxydeck rule delay` or `rule limit`, or stop those clients first."
+DURING_A_SWITCH = "The rules that protect insert ids during this switch would fail it. Stop those clients first."
 
 
 class Prepared(NamedTuple):
@@ -48,19 +54,19 @@ async def read(link: Link) -> list[Prepared] | None:
     return [Prepared(sql or "", user, schema, number(clients) > 0) for sql, user, schema, clients in rows]
 
 
-def remarks(transition: Transition, counted: Proxy, prepared: Sequence[Prepared] | None) -> Remarks:
+def remarks(transition: Transition, counted: Proxy, prepared: Sequence[Prepared] | None, advice: str) -> Remarks:
     """`counted` is the proxy with its digests."""
     if prepared is None:
         yield f"WARNING: {counted.address} does not list its prepared statements. Failing one can CRASH ProxySQL."
         return
-    pair = RouterPair.of(transition.before, transition.after)
-    for detour in map(pair.detour, _in_use(counted, prepared)):
+    if len(prepared) == _MOST:
+        yield f"WARNING: Only {_MOST} prepared statements of {counted.address} were tried. Failing one can CRASH it."
+    for detour in (transition.routers.detour(query) for query in _in_use(counted, prepared)):
         if any(fate.error is not None or fate.answer is not None for fate in detour.new_fates):
             yield Guard(
                 "proxy-crash",
                 f"{detour.query.user} runs `{detour.text}` as a prepared statement. ProxySQL CRASHES if a rule fails "
-                "or answers a statement that was prepared before the rule. Hold it back with `proxydeck rule delay` "
-                "or `rule limit`, or stop those clients first.",
+                f"or answers a statement that was prepared before the rule. {advice}",
             )
             return
 

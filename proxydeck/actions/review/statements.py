@@ -58,11 +58,7 @@ def _caching(proxy: Proxy) -> set[Cell]:
     return {rule["rule_id"] for rule in proxy.records(RULES, Layer.RUNTIME) if rule.get("cache_ttl")}
 
 
-def remarks(transitions: Sequence[Transition], counted: Sequence[Proxy], nodes: Iterable[NodePrograms]) -> Remarks:
-    """`counted` has each proxy with its digests."""
-    if not any(map(needs_digests, transitions)):
-        return
-    rerouting = Rerouting(counted, [transition.after for transition in transitions])
+def remarks(transitions: Sequence[Transition], rerouting: Rerouting, nodes: Iterable[NodePrograms]) -> Remarks:
     yield from rerouting.guards() or rule_checks.named_writes(rerouting)
     yield from rerouting.warnings()
     yield from (guard for pair in rerouting.pairs if pair.new.users for guard in rule_checks.driver_guards(pair))

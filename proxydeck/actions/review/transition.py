@@ -11,6 +11,7 @@ from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer, Module
 from proxydeck.model.tables.columns import USERS
+from proxydeck.rules.rule_checks import RouterPair
 
 # What a part of the review yields: a guard that refuses the plan, or a note for it.
 Remarks = Iterator[Guard | str]
@@ -33,6 +34,10 @@ class Transition:
         values = self.after.variables()
         changed = (each for module in (catalog.VARIABLES, catalog.ADMIN_VARIABLES) for each in self.differences(module))
         return {each.subject: values[each.subject] for each in changed if each.subject in values}
+
+    @cached_property
+    def routers(self) -> RouterPair:
+        return RouterPair.of(self.before, self.after)
 
     @cached_property
     def changes_rules(self) -> bool:

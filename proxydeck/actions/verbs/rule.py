@@ -33,7 +33,7 @@ from proxydeck.rules.dead_rules import dead_rules
 from proxydeck.rules.first_rules import insert_first
 from proxydeck.rules.keeping_rules import KeepingRules
 from proxydeck.rules.routing import rule_summary
-from proxydeck.rules.rule_checks import Rerouting, only_reads
+from proxydeck.rules.rule_checks import Rerouting, RouterPair, only_reads
 from proxydeck.rules.temporary_settings import is_temporary
 
 # Each effect, and the column that it sets.
@@ -112,7 +112,7 @@ class RuleIntent(Intent):
         plan = _lasting(plan_change(context, change), snapshot, wanted)
         if not change.edits and not plan.steps:
             return plan
-        rerouting = Rerouting(snapshot.answering, state_after(snapshot, plan).answering)
+        rerouting = Rerouting(map(RouterPair.of, snapshot.answering, state_after(snapshot, plan).answering))
         notes, is_active = list[str](), False
         for _, after, old, new in rerouting.pairs:
             for rule in row_edits.rows_with(after, RULES, {"rule_id": str(wanted.rule_id), "active": "1"}):

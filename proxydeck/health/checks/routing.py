@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from proxydeck.clients.program_state import leaving_state, sees_all, why_unseen
 from proxydeck.health import routes
 from proxydeck.health.finding import Evidence, Severity, Undecided
 from proxydeck.health.registry import ClusterScope, Kinds, Need, ProxyScope, cluster_check, costs, proxy_check
@@ -14,7 +15,7 @@ from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.stored_programs import NodePrograms
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import some
-from proxydeck.rules import split
+from proxydeck.rules import new_programs, split
 from proxydeck.rules.split import writer_only_names
 
 _REPOINT = "Point it at a writer or reader hostgroup, then run `proxydeck load users` or `proxydeck load rules`."
@@ -156,6 +157,23 @@ def wrong_reads(scope: ClusterScope) -> Iterator[Evidence | Undecided]:
     strays = SplitEntries(scope.proxy, scope.definition, Layer.RUNTIME).about_strays
     for message in filter(None, (unreplicated, strays)):
         yield Evidence(message, fix).causing(Condition.DEGRADED, f"{message} {fix}")
+
+
+@proxy_check("unknown-program", Severity.WARNING, *Need.ROUTES, Need.NODES, vital=True)
+@costs("Other clients get that with the connection, and can store or read a wrong value with no error.")
+def unknown_program(scope: ProxyScope) -> Iterator[Evidence | Undecided]:
+    """A rule fails the definition of such a program, but it cannot see one that is made on a node."""
+    if not new_programs.running_patterns([scope.proxy]):
+        return
+    from proxydeck.rules import keeping_rules
+
+    leaving = leaving_state(scope.snapshot)
+    if unkept := keeping_rules.unkept_programs(scope.proxy, leaving):
+        message = f"No rule keeps the connection although {keeping_rules.what_is_left(unkept, leaving)}."
+        fix = "`proxydeck doctor --fix leaked-state` adds one."
+        yield Evidence(message, fix).causing(Condition.DEGRADED, f"{message} {fix}")
+    elif not sees_all(scope.snapshot):
+        yield Undecided(why_unseen(scope.snapshot) or "The nodes' stored programs have not been read.")
 
 
 def split_rules(scope: ClusterScope) -> list[Record]:

@@ -194,24 +194,21 @@ def leaked_state(scope: ProxyScope) -> Iterator[Evidence | Undecided]:
         return
     rules_of = cache(lambda user: KeepingRules(proxy, Layer.RUNTIME, clients_of({"username": user})))
     for seen in _unkept(rules_of, (s for s in proxy.seen_statements if keeping_rules.is_overlooked(s.text))):
-        message = f"{seen.user} runs {seen.short}, which ProxySQL does not take for a temporary table."
+        message = f"{seen.user} runs {seen.short}, and ProxySQL does not notice what that leaves on the connection."
         yield Evidence(message, "", repair=_ADDS_RULE, value=f"{seen.digest} {seen.user}")
     calls = _unkept(rules_of, (seen for seen in proxy.seen_statements if seen.is_call))
-    yield from _unkept_programs(scope, rules_of, calls)
+    yield from _unkept_programs(scope, calls)
     yield from _unseen_programs(scope, calls)
 
 
-def _unkept_programs(
-    scope: ProxyScope, rules_of: Callable[[str | None], KeepingRules], calls: Sequence[SeenStatement]
-) -> Iterator[Evidence]:
+def _unkept_programs(scope: ProxyScope, calls: Sequence[SeenStatement]) -> Iterator[Evidence]:
     proxy, leaving, called = scope.proxy, leaving_state(scope.snapshot), set()
     for program in (program for program in leaving if program.kind is ProgramKind.PROCEDURE):
         for seen in (seen for seen in calls if re.search(use_of([program]), seen.text, re.IGNORECASE)):
             called.add(program)
             message = f"{seen.user} runs {seen.short}, and {keeping_rules.what_is_left([program], leaving)}."
             yield Evidence(message, "", repair=_ADDS_RULE, value=f"{seen.digest} {seen.user}")
-    rules = map(rules_of, keeping_rules.covered_users(proxy))
-    if others := sorted({program for each in rules for program in each.unkept(leaving)} - called, key=str):
+    if others := [program for program in keeping_rules.unkept_programs(proxy, leaving) if program not in called]:
         # The digests that were read have each procedure's CALL, but not every use of another program.
         is_unused = all(program.kind is ProgramKind.PROCEDURE for program in others)
         message = f"No rule keeps the connection although {keeping_rules.what_is_left(others, leaving)}."
