@@ -11,7 +11,8 @@ QUOTED = r"\x27(?:[^\x27\\]++|\\.)*+\x27|\x22(?:[^\x22\\]++|\\.)*+\x22"
 _ON_BY_DEFAULT = "AUTOCOMMIT|FOREIGN_KEY_CHECKS|UNIQUE_CHECKS|CHECK_CONSTRAINT_CHECKS|SQL_LOG_BIN|WSREP_ON"
 # A routine's sql_mode ends with it, and the other two only lift a limit.
 _HARMLESS = (
-    r"(?:SQL_MODE|MAX_SP_RECURSION_DEPTH)\b|GROUP_CONCAT_MAX_LEN\s*:?=\s*(?:\d{7}|@@[\w.]*MAX_ALLOWED_PACKET)"
+    r"(?:SQL_MODE|MAX_SP_RECURSION_DEPTH)\b"
+    r"|GROUP_CONCAT_MAX_LEN\s*:?=\s*(?:\d{7}|\d{4,} ?\* ?\d{4}|@@[\w.]*MAX_ALLOWED_PACKET)"
     rf"|\w+\s*:?=\s*(?:DEFAULT\b|@@GLOBAL\.)|(?:{_ON_BY_DEFAULT})\s*:?=\s*(?:1|ON|TRUE)\b"
 )
 # A pattern cannot look back for a declaration. So without SESSION or @@, it takes only these names for settings.
@@ -32,31 +33,32 @@ _USUAL_SETTINGS = (
     r"|RAND_SEED\d|SLOW_QUERY_LOG|STANDARD_COMPLIANT_CTE|UPDATABLE_VIEWS_WITH_LIMIT|USE_STAT_TABLES"
 )
 BRACKETS = rf"(?P<brackets>\((?:{QUOTED}|[^()\x27\x22]++|(?&brackets))*+\))"
-_IN_SET = rf"\bSET\b(?:(?:{QUOTED}|[^;(),\x27\x22]++|(?&brackets))*+,)*?\s*"
+_COMMENT = r"/\*(?!M?!).*?\*/|(?:#|--(?=\s))[^\n]*"
+_GAP = rf"(?:\s++|{_COMMENT})*+"
+_IN_SET = rf"\bSET\b(?:(?:{QUOTED}|{_COMMENT}|[^;(),\x27\x22/#-]++|[/-]|(?&brackets))*+,)*?{_GAP}"
 _SETTING = (
-    rf"{_IN_SET}(?:(?:SESSION|LOCAL)\s+|@@(?:SESSION\.|LOCAL\.)?"
+    # In MariaDB's Oracle mode, an assignment needs no SET.
+    rf"(?:{_IN_SET}|(?<![@\w.:])(?=\w++\s*:=))(?:(?:SESSION|LOCAL)\s+|@@(?:SESSION\.|LOCAL\.)?"
     # A local variable of such a name is read later on.
     rf"|(?=`?(?P<bare>{_USUAL_SETTINGS})\b(?!.*?(?<![@.])(?<!SET )\b(?P=bare)\b(?!`?\s*:?=))))"
     rf"`?(?!{_HARMLESS})(?P<name>\w+)`?\s*:?="
     r"|\bSET\s+(?:SESSION\s+|(?!.{0,200}?\bSTART\s+TRANSACTION))"
     r"(?P<words>TRANSACTION|NAMES|CHARACTER\s+SET|CHARSET|ROLE)\b(?!\s*:?=)"
 )
-_VARIABLE = r"(?<![@\w`\x27\x22])@(?:[\w$]++|`\w+`|\x27\w+\x27)"
+_VARIABLE = r"(?<![@\w`\x27\x22])@(?:[\w$.\x80-\xff]++|[`\x27\x22]\w+[`\x27\x22])"
 # A variable gets a value by one of these, also as an OUT parameter.
 _ASSIGNED = (
-    rf"(?:(?:\bINTO\s*+(?:@\w+\s*,\s*)*|{_IN_SET}(?=@[^\s=]+\s*:?=(?!\s*NULL\b))|(?=@[^\s=]+\s*:=(?!\s*NULL\b)))"
+    rf"(?:(?:\bINTO{_GAP}(?:[@`\w]+\s*,{_GAP})*"
+    rf"|{_IN_SET}(?=@[^\s=]+\s*:?=(?!\s*NULL\b))|(?=@[^\s=]+\s*:=(?!\s*NULL\b)))"
     rf"|\b(?:CALL|DIAGNOSTICS)\b(?:{QUOTED}|[^;@\x27\x22]++|@\w*+)*?)(?P<variable>{_VARIABLE})"
 )
-# It does not count if it holds the text of a prepared statement, or an argument that is set just before the EXECUTE.
-_LEFT_VARIABLE = (
-    rf"{_ASSIGNED}(?!.*?\b(?:FROM|IMMEDIATE)\s+(?P=variable)(?!\w)"
-    r"|\s*:?=(?:[^;]*+;(?!\s*(?:END|ELSE|WHEN))){1,12}?[^;]*?\bUSING\b[^;]*?(?P=variable)(?!\w))"
-)
+# It does not count if it holds the text of a prepared statement.
+_LEFT_VARIABLE = rf"{_ASSIGNED}(?!.*?\b(?:FROM|IMMEDIATE)\s+(?P=variable)(?![\w.$]))"
 _LEFT_STATEMENT = r"\bPREPARE\s+(?P<prepared>[`\w]+)\s+FROM\b(?!.*?\bEXECUTE\s+(?P=prepared))"
-_TEMPORARY_TABLE = r"(?P<table>(?<!DROP )\bTEMPORARY\s+(?:TABLE\b|SEQUENCE\b|[\x27\x22]))"
+_TEMPORARY_TABLE = rf"(?P<table>(?<!DROP )\bTEMPORARY\s{_GAP}(?:TABLE\b|SEQUENCE\b|[\x27\x22]))"
 _LOCK = r"(?P<lock>\bGET_LOCK\s*\()"
 # In these statements, SET gives values to columns or holds for the one statement.
-_NO_SETTINGS = r"\b(?:(?:UPDATE|INSERT|REPLACE)\b(?!\s*\()|SET\s+STATEMENT\b)"
+_NO_SETTINGS = r"\b(?:(?:(?<!FOR )UPDATE|INSERT|REPLACE)\b(?!\s*\()|SET\s+STATEMENT\b)"
 
 _STATEMENT_START = r"(?:^|;|\b(?:BEGIN|THEN|ELSE|DO|LOOP|REPEAT)\b)\s*"
 # What stands before the first word of a string that is, or begins, the value of a variable or the text of a statement.
@@ -69,7 +71,7 @@ def state_pattern(more: str = "") -> str:
     """A pattern for code that makes state, or that matches `more`. A query rule can have it too, after (?s)."""
     anywhere = "|".join(filter(None, (_TEMPORARY_TABLE, _LOCK, _LEFT_VARIABLE, _LEFT_STATEMENT, more)))
     passed_over = (
-        rf"{QUOTED}|`[^`]*`|/\*(?!M?!).*?\*/|(?:#|--(?=\s))[^\n]*"
+        rf"{QUOTED}|`[^`]*`|{_COMMENT}"
         rf"|{_NO_SETTINGS}(?![^;]*?(?&anywhere))(?:{QUOTED}|[^;\x27\x22]++)*+"
     )
     ways = (
@@ -121,7 +123,7 @@ def unknown_sql_pattern(*, writes_count: bool) -> str:
     risky = "SET|CALL|DO|LOCK|BEGIN" + f"|{_WRITES}" * writes_count
     return (
         r"(?=.*?\b(?:PREPARE\s+\S+\s+FROM|EXECUTE\s+IMMEDIATE)\b)"
-        rf"(?:(?=.*?{_STARTS_SQL}(?:{risky})\b)|(?!.*?{_STARTS_SQL}(?:{_PLAIN_VERBS})\b))"
+        rf"(?:(?=.*?{_STARTS_SQL}(?:{risky})\b)|(?!.*?[\x27\x22][\s(]*(?:{_PLAIN_VERBS})\s))"
     )
 
 

@@ -27,7 +27,7 @@ NAMES = f"sql_mode|{NUMBERS}|{SWITCHES}|{WORDS}|{IGNORED}"
 # A rule may put one of these before a statement, in a comment that no server runs and that ProxySQL keeps in the
 # digest. After the first, ProxySQL does not take the statement for a SET. After the second, it takes any statement for
 # a SET that it cannot read.
-PINNED, LOCKING = "pinned", "SET ;"
+PINNED, LOCKING = "pinned", "SET ; locked"
 
 
 def as_sent(digest_text: str) -> str:

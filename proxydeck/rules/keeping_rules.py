@@ -42,7 +42,8 @@ SPELLING_RULE: Record = {
     "comment": "proxydeck: a temporary table stays with its session, however it is spelled",
 }
 _CODE_RULE: Record = {
-    "match_digest": RUNS_CODE,
+    # A procedure may run a text that it is given.
+    "match_digest": f"{RUNS_CODE}|^CALL ",
     "match_pattern": f"(?s){state_pattern()}",
     "multiplex": "0",
     "apply": "0",

@@ -15,7 +15,9 @@ from proxydeck.model.frame import Record
 from proxydeck.rules import patterns
 from proxydeck.rules.split import EMPTY_COMMENT, OWN_SETTINGS
 
-IS_SET = "^SET "
+# ProxySQL overlooks a SET that follows another statement, or that is in a comment which it leaves out of the digest.
+_HIDES_A_SET = rf"^ ?$|^(?!CREATE |ALTER |{patterns.RUNS_CODE})[^;]*+;(?:.*;)? ?SET "
+HAS_A_SET = f"^SET |{_HIDES_A_SET}"
 
 # ProxySQL removes the comments that have no line break.
 _SPACE = r"(?:\s|/\*(?!M?!)[^\n]*?\*/)"
@@ -24,12 +26,12 @@ _WORD = r"(?:\w+|\x27[^\x27@;]*\x27|\x22[^\x22@;]*\x22)"
 _EXPRESSION = rf"(?:{QUOTED}|(?&brackets)|[^\s;,()\x27\x22]++| (?=[(\w]))++"
 _VALUES = {
     # A value that has any other variable than @@sql_mode is not tracked.
-    "sql_mode": rf"(?P<mode>(?:{QUOTED}|@@sql_mode\b|\w++(?!\s*\())"
+    "sql_mode": rf"(?!DEFAULT\b|\d)(?P<mode>(?:{QUOTED}|@@sql_mode\b|\w++(?!\s*\())"
     r"|(?:CONCAT|REPLACE|IFNULL|(?=\(\s*SELECT\b))\s*\((?:\s*SELECT\b)?(?:(?&mode)|[\s,])*+\))",
     tracked.NUMBERS: r"[\x27\x22]?\d+[\x27\x22]?",
     "sql_select_limit|max_join_size": "DEFAULT",
     f"{tracked.SWITCHES}|query_cache_type": r"[\x27\x22]?(?:[01]|ON|OFF|TRUE|FALSE)[\x27\x22]?",
-    f"{tracked.WORDS}|{tracked.IGNORED}": _WORD,
+    rf"(?!time_zone`?\s*:?=\s*DEFAULT)(?:{tracked.WORDS}|{tracked.IGNORED})": _WORD,
     # A request for session tracking is for the rules for drivers. It is a session's first statement.
     r"session_track_\w+": _EXPRESSION,
 }
@@ -39,25 +41,27 @@ _CLAUSE = (
     r"(?:SESSION\s+)?TRANSACTION\s+(?:ISOLATION\s+LEVEL\s+(?:REPEATABLE\s+READ|READ\s+\w+|SERIALIZABLE)|READ\s+\w+)"
     rf"|(?:CHARACTER\s+SET|CHARSET)\s+{_WORD}"
 )
+# MariaDB skips a comment for a later version than 5.6, but ProxySQL would not.
+_BEFORE_SET = rf"(?:/\*!(?:[1-4]\d\d|50[0-6])\d\d (?=[^\n]*\*/)|{_SPACE}*+)"
 _TRACKED = (
-    rf"(?:/\*!\d{{5}} (?=[^\n]*\*/)|{_SPACE}*+)SET{_SPACE}++(?:{_CLAUSE}|{_PART}(?:{_SPACE}*+,{_SPACE}*+(?&part))*+)"
+    rf"{_BEFORE_SET}SET{_SPACE}++(?:{_CLAUSE}|{_PART}(?:{_SPACE}*+,{_SPACE}*+(?&part))*+)"
     rf"(?:{_SPACE}|\*/)*+;?{_SPACE}*+$(?(DEFINE){BRACKETS})"
 )
 _COMMENT_START = "/*!99999 "
 _HAS_COMMENT = r"/\*!99999 "
 # The start of a SET that ProxySQL would not track, and that no rule has changed yet.
-_UNTRACKED = rf"(?s)^(?!{_HAS_COMMENT}|{_TRACKED})"
+_UNTRACKED = rf"(?s)^(?!{_HAS_COMMENT}|{_TRACKED})(?=.*?\bSET\b)"
 _LOCK = f"{_COMMENT_START}{tracked.LOCKING}*/ "
 
 DROPS_COMMENTS: Record = {
-    "match_digest": IS_SET,
+    "match_digest": HAS_A_SET,
     "match_pattern": rf"(?s)^{_SPACE}*+(?:(?:/\*(?!M?!).*?\*/|(?:#|--(?=\s))[^\n]*+)\s*+)++(SET\s)",
     "replace_pattern": r"\1",
     "comment": "proxydeck: ProxySQL would not track a SET after a comment that has a line break",
 }
 LOCKS: Record = {
     # ProxySQL locks the session by itself after any other SET that it cannot track.
-    "match_digest": rf"{IS_SET}(?!.*@)(?:NAMES |.*autocommit|{_SCOPE}`?(?:{tracked.NAMES})\b)",
+    "match_digest": rf"^SET (?:.*autocommit|{_SCOPE}`?(?:NAMES|TRANSACTION|{tracked.NAMES})\b)|{_HIDES_A_SET}",
     "match_pattern": _UNTRACKED,
     "replace_pattern": _LOCK,
     "comment": "proxydeck: a setting that ProxySQL cannot read stays with its session",
@@ -65,7 +69,7 @@ LOCKS: Record = {
 # ProxySQL handles SET NAMES and SET autocommit before any rule, and skips them if it sees no change in them.
 FAILS: Record = {
     "match_digest": (
-        rf"{IS_SET}(?:.*[,;] ?(?:SET )?)?(?:NAMES |CHARSET |CHARACTER SET "
+        rf"^(?={HAS_A_SET})(?:SET |.*; ?SET |SET .*, ?)(?:NAMES |CHARSET |CHARACTER SET "
         rf"|{_SCOPE}`?(?:autocommit|{tracked.CHARACTER_SETS})`? ?:?=)"
     ),
     "match_pattern": _UNTRACKED,
@@ -73,7 +77,7 @@ FAILS: Record = {
     "comment": "proxydeck: ProxySQL must know a session's autocommit and character set",
 }
 DISGUISES: Record = {
-    "match_digest": IS_SET,
+    "match_digest": HAS_A_SET,
     "match_pattern": _UNTRACKED,
     "replace_pattern": f"{_COMMENT_START}{tracked.PINNED}*/ ",
     "comment": "proxydeck: a SET that ProxySQL cannot track does not lock the session",

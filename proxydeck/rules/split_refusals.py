@@ -32,8 +32,8 @@ from proxydeck.rules.split import (
 DEFINES = r"\b(?:CREATE|ALTER|RENAME|EXECUTE IMMEDIATE)\b|storage_engine|^ ?(?:TEMPORARY |TABLE |$)"
 _COUNTS_EARLIER_ROWS = r"^(?!CREATE|ALTER|.*SQL_CALC_FOUND_ROWS)[^;]*\bFOUND_ROWS ?\( ?\)"
 COUNTS_WARNINGS = r"^(?!CREATE|ALTER).*@@(?:\w+\.)?(?:warning|error)_count\b"
-_MAY_NEED_CHECKS = rf"{DEFINES}|{_COUNTS_EARLIER_ROWS}|{COUNTS_WARNINGS}|{set_rules.IS_SET}"
-_MAY_CHANGE_SESSION = f"{DEFINES}|{set_rules.IS_SET}"
+_MAY_NEED_CHECKS = rf"{DEFINES}|{_COUNTS_EARLIER_ROWS}|{COUNTS_WARNINGS}|{set_rules.HAS_A_SET}"
+_MAY_CHANGE_SESSION = f"{DEFINES}|{set_rules.HAS_A_SET}"
 # This plus a cluster's writer hostgroup is the flagIN of that cluster's rules.
 _FIRST_FLAG = 1_000_000
 

@@ -317,7 +317,7 @@ async def test_an_empty_proxy_gets_the_rows_of_the_one_that_is_set_up(desk_at):
     second.sql(*(f"DELETE FROM {table}" for table in tables), *loads)
     await desk.settle()
     notes = " ".join((await desk.plan(setup("db3"))).notes)
-    assert "NOT COPIED from proxy1:6032: the user app and the rules -1025, -1024, -1023, -1022, -1021" in notes
+    assert "NOT COPIED from proxy1:6032: the user app and the rules -1023, -1022, -1021, -1020, -1019" in notes
     await desk.do(setup("db3"))
     assert desk.memory(1) == desk.memory(0)
     for query in ("SELECT * FROM mysql_galera_hostgroups", "SELECT * FROM mysql_query_rules WHERE multiplex = 2"):

@@ -17,13 +17,16 @@ TRACKED = (
 UNTRACKED = (
     "max_statement_time = 9.5", "group_concat_max_len = 64*64", "time_zone = CONCAT('+0', '2:00')", "sql_notes = 0",
     "foreign_key_checks = DEFAULT", "sql_mode = IF(1, 'ANSI', '')", "div_precision_increment = 8",
-    "wait_timeout = @@GLOBAL.wait_timeout",
+    "wait_timeout = @@GLOBAL.wait_timeout", "time_zone = DEFAULT", "sql_mode = DEFAULT",
 )  # fmt: skip
 READ_FORMS = (
     "SET {}", "set session {};", "SET @@SESSION.{}", "/*!40101 SET {} */", "/* a */ SET /* b */ {} /* c */",
-    "-- a\nSET {}", "# a\n/* b\nc */ SET\n{}",
+    "-- a\nSET {}", "# a\n/* b\nc */ SET\n{}", "--\nSET {}",
 )  # fmt: skip
-UNREAD_FORMS = ("SET LOCAL {}", "/*!100100 SET {} */", "SET {} -- a", "SET {} /* a\nb */", "SET @old = 1, {}")
+UNREAD_FORMS = (
+    "SET LOCAL {}", "/*!100100 SET {} */", "/*M!100100 SET {} */", "/*!80000 SET {} */", "SET {} -- a",
+    "SET {} /* a\nb */", "SET @old = 1, {}",
+)  # fmt: skip
 OF_DRIVERS = (
     "SET NAMES utf8mb4 COLLATE 'utf8mb4_bin', time_zone = '+00:00'",
     "SET  @@SESSION.sql_mode = CONCAT(CONCAT(@@sql_mode, ',STRICT_ALL_TABLES'), ',ANSI'),  @@SESSION.wait_timeout = 21",
@@ -89,3 +92,12 @@ def test_behind_a_split_a_setting_can_be_put_back(real_lab, between, protocol):
             assert float(client.sql("SELECT @@max_statement_time")[0][0]) == float(value)
         assert client.sql("SELECT name FROM who") == [("db1",)]
         assert error_of(client, "ALTER TABLE t ENGINE=MyISAM") == 1148
+
+
+@pytest.mark.parametrize("options", [[], ["--split"]])
+def test_a_set_after_another_statement_stays_with_its_session(real_lab, options):
+    set_up(real_lab, *options)
+    with connect(real_lab) as client, connect(real_lab) as other:
+        client.script("DO 1; SET time_zone = '+02:00'")
+        times = [each.sql("SELECT FROM_UNIXTIME(60) FROM who FOR UPDATE") for each in (other, client)]
+        assert times[0] != times[1] == client.sql("SELECT FROM_UNIXTIME(60) FROM who") == [("1970-01-01 02:01:00",)]

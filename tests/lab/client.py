@@ -47,6 +47,10 @@ class Client:
             rows = self._connection.get_rows(raw=True)[0] if self.columns else []
         return [tuple(None if c is None else bytes(c).decode(errors="surrogateescape") for c in row) for row in rows]
 
+    def script(self, text):
+        """Run several statements that return no rows, in one packet."""
+        list(self._connection.cmd_query_iter(text))
+
     def hang_up(self):
         """Cut the connection from another thread, as a client does whose timeout has run out."""
         with suppress(AttributeError, OSError):
