@@ -15,14 +15,15 @@ import random
 import sys
 import tempfile
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import NamedTuple
 
 from bench.plan_clients import SCHEMA, Application, Habits
 from bench.plan_edits import drawn_edit
 from proxydeck.actions.planning.plan import FINAL, GUARDS
-from tests.lab import Lab
-from tests.lab.config import load_and_save, set_variables
+from tests.lab import Lab, SqlError
+from tests.lab.accounts import MONITOR
+from tests.lab.config import load_and_save
 from tests.lab.galera import Galera
 from tests.lab.host import Site
 from tests.lab.proxy import proxysql_binary, version_of
@@ -69,9 +70,11 @@ def is_edited(module, edit):
 
 def renew_the_monitors_connections(lab):
     """A wrong login shows only when the monitor next connects, which may be hours later."""
-    for value in ("false", "true"):
-        lab.sql(*set_variables({"mysql-monitor_enabled": value}), "LOAD MYSQL VARIABLES TO RUNTIME")
-        time.sleep(1.5)
+    for node in lab.nodes:
+        for (thread,) in node.sql(f"SELECT id FROM information_schema.processlist WHERE user = '{MONITOR.user}'"):
+            with suppress(SqlError):
+                node.sql(f"KILL {thread}")
+    time.sleep(3)
 
 
 def trial(lab, number, home):

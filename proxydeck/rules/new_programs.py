@@ -7,8 +7,6 @@ harmless procedures, and would still miss functions and triggers.
 from collections.abc import Collection, Iterable, Iterator
 from itertools import accumulate
 
-from proxydeck.clients.program_state import use_of
-from proxydeck.clients.session_state import QUOTED, state_pattern, unknown_sql_pattern
 from proxydeck.model.edits import Edit
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
@@ -54,6 +52,9 @@ def renewals(proxies: Iterable[Proxy], known: Collection[Program]) -> Iterator[E
 
 def _definition(programs: Collection[Program]) -> str:
     """A pattern for the definition of a program that makes state or uses a known one, and is not known itself."""
+    from proxydeck.clients.program_state import use_of
+    from proxydeck.clients.session_state import QUOTED, state_pattern, unknown_sql_pattern
+
     lengths = accumulate(len(any_of([each.table or each.name])) - len(any_of([""])) for each in programs)
     known = [program for program, length in zip(programs, lengths, strict=True) if length <= _ROOM_FOR_NAMES]
     data = rf"(?:(?={GAP}*+(?:{WITH_DATA})\b)(?:{QUOTED}|[^;\x27\x22]++)*+;?)*+"

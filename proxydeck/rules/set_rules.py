@@ -8,7 +8,7 @@ twice, and crashes. No rule can mark a session in a statement that locks it, or 
 makes the SET look like any other statement, which a rule then pins and marks.
 """
 
-from proxydeck.clients.session_state import BRACKETS, QUOTED
+from proxydeck.clients.session_state import BRACKETS, QUOTED, names_in
 from proxydeck.model import tracked_settings as tracked
 from proxydeck.model.digests import SeenStatement
 from proxydeck.model.frame import Record
@@ -31,7 +31,9 @@ _VALUES = {
     tracked.NUMBERS: r"[\x27\x22]?\d+[\x27\x22]?",
     "sql_select_limit|max_join_size": "DEFAULT",
     f"{tracked.SWITCHES}|query_cache_type": r"[\x27\x22]?(?:[01]|ON|OFF|TRUE|FALSE)[\x27\x22]?",
-    rf"(?!time_zone`?\s*:?=\s*DEFAULT)(?:{tracked.WORDS}|{tracked.IGNORED})": _WORD,
+    # ProxySQL would keep only the last of several values for optimizer_switch, and would quote the word DEFAULT.
+    f"(?!optimizer_switch)(?:{tracked.WORDS})": rf"(?!DEFAULT\b){_WORD}",
+    tracked.IGNORED: _WORD,
     # A request for session tracking is for the rules for drivers. It is a session's first statement.
     r"session_track_\w+": _EXPRESSION,
 }
@@ -73,7 +75,7 @@ FAILS: Record = {
         rf"|{_SCOPE}`?(?:autocommit|{tracked.CHARACTER_SETS})`? ?:?=)"
     ),
     "match_pattern": _UNTRACKED,
-    "error_msg": "ProxySQL cannot track this SET. Set autocommit and the character set in statements of their own.",
+    "error_msg": "ProxySQL cannot track this SET. Set autocommit and the character set alone, with no comment.",
     "comment": "proxydeck: ProxySQL must know a session's autocommit and character set",
 }
 DISGUISES: Record = {
@@ -100,7 +102,9 @@ KINDS = {
 def would_fail(seen: SeenStatement) -> bool:
     """Whether the rules fail a SET that is known not to be tracked."""
     is_for_drivers = all(name.startswith("session_track_") for name in seen.unparsed.values())
-    return bool(patterns.finds(FAILS["match_digest"] or "", seen.text, caseless=True)) and not is_for_drivers
+    # A session that reads a variable has set it before, and so stays on the writer already.
+    is_exempt = is_for_drivers or any(names_in(part.partition("=")[2]) for part in seen.assignments)
+    return bool(patterns.finds(FAILS["match_digest"] or "", seen.text, caseless=True)) and not is_exempt
 
 
 def locking(digests: str) -> list[Record]:

@@ -70,6 +70,7 @@ WARNING_COUNT_FAILS: Record = {
 _WHY_WRITER = "for the session, a variable, a lock, a system schema, or a name that proxydeck rules lists"
 _ON_A_NODE = "do this on a node, and run: proxydeck doctor --fix stale-reads. That also forgets former names."
 _CHANGES_TABLE = r"\b(?:CREATE(?: OR REPLACE)?|ALTER(?: ONLINE| IGNORE)*|RENAME) TABLES?\b|\bSET\b.*storage_engine|^ ?$"
+_ENTRY_COMMENT = "proxydeck: this may do something that the readers cannot follow"
 _FAILS_TABLE = "proxydeck: no other new table may have such an engine"
 _FAILS_VIEW = "proxydeck: no new view or function may need the writer"
 
@@ -88,6 +89,7 @@ KINDS = {
     DEFINES: "a definition",
     _MAY_NEED_CHECKS: "a definition, a count or a SET",
     _MAY_CHANGE_SESSION: "a definition or a SET",
+    _ENTRY_COMMENT: "an empty comment",
     **set_rules.KINDS,
     BECOMES_INNODB["match_digest"]: "a new MyISAM, Aria or MEMORY table",
     _COUNTS_EARLIER_ROWS: "FOUND_ROWS()",
@@ -98,7 +100,6 @@ KINDS = {
 }
 
 _WRITE = "UPDATE t SET a = ?"
-_ENTRY_COMMENT = "proxydeck: this may do something that the readers cannot follow"
 
 
 def flag_of(writer_hostgroup: int) -> str:

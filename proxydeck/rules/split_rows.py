@@ -23,6 +23,7 @@ from proxydeck.model.variables import variable_edit
 from proxydeck.model.versions import release
 from proxydeck.rules import driver_rules, set_rules, split, split_refusals
 from proxydeck.rules.chain import CLIENT_COLUMNS, clients_of
+from proxydeck.rules.first_rules import NEW_RULE
 from proxydeck.rules.split import writer_only_names
 from proxydeck.rules.split_refusals import SplitEntries
 
@@ -176,7 +177,7 @@ class SplitRows:
                 # A rule that another proxy has gets the same id here.
                 known = (rule["rule_id"] for rule in _alike(everywhere, wanted) if rule["rule_id"] not in taken)
                 rule_id = next(known, None) or str(next(new_ids))
-                row = {"rule_id": rule_id, "active": "1", "apply": "0", **wanted}
+                row = {"rule_id": rule_id, **NEW_RULE, "apply": "0", **wanted}
                 self.edits.append(Edit.of(self.proxy.address, RULES, None, row))
         if self._adding(split_refusals.BECOMES_INNODB):
             self.notes.append(
@@ -373,7 +374,8 @@ def _new_engines(
     """Object if the application makes tables that are not InnoDB, in a way that the rules fail or cannot see."""
     lost = "The readers would not get the rows of such a table. Use InnoDB, and then override this."
     if seen := next((seen for seen in statements if split_refusals.would_fail(seen.text, writer_only)), None):
-        yield f"{seen.user} has run {seen.short}, which would fail with error 1148. {lost}"
+        why = lost if "ENGINE" in seen.text.upper() else "It needs the writer. Override this if it is not run again."
+        yield f"{seen.user} has run {seen.short}, which would fail with error 1148. {why}"
     routines = (each for node in nodes for each in node.programs if each.kind is ProgramKind.PROCEDURE)
     if making := [each for each in dict.fromkeys(routines) if split_refusals.makes_table(each.body, writer_only)]:
         yield f"No rule can see that {some(making)} gives a table another engine than InnoDB. {lost}"

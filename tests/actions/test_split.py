@@ -282,3 +282,9 @@ async def test_a_user_that_moves_to_other_servers_leaves_its_split_behind(desk_a
     assert health.condition is Condition.DEGRADED and "its writes go to other servers" in health.explanation
     await desk.do(FIX, "wrong-hostgroup", cluster="100")
     assert desk.sim.sql(rules) == []
+
+
+async def test_the_plan_follows_a_statement_through_its_new_rules_in_any_case_of_letters(desk):
+    desk.sim.client().sql("select a from INFORMATION_SCHEMA.TABLES", "select b from t").close()
+    moved = [note for note in (await desk.plan(FIX)).notes if " -> " in note]
+    assert [("INFORMATION_SCHEMA" in note, "-> hostgroup 100" in note) for note in moved] == [(True, True)]

@@ -5,6 +5,7 @@ import random
 import pytest
 
 from tests.commands.test_configuring import done
+from tests.commands.test_on_call import digest_of
 from tests.commands.test_split import connect, error_of, lab  # noqa: F401
 from tests.lab import APP, Client, config
 
@@ -18,6 +19,7 @@ UNTRACKED = (
     "max_statement_time = 9.5", "group_concat_max_len = 64*64", "time_zone = CONCAT('+0', '2:00')", "sql_notes = 0",
     "foreign_key_checks = DEFAULT", "sql_mode = IF(1, 'ANSI', '')", "div_precision_increment = 8",
     "wait_timeout = @@GLOBAL.wait_timeout", "time_zone = DEFAULT", "sql_mode = DEFAULT",
+    "lc_time_names = DEFAULT", "optimizer_switch = 'semijoin=off'",
 )  # fmt: skip
 READ_FORMS = (
     "SET {}", "set session {};", "SET @@SESSION.{}", "/*!40101 SET {} */", "/* a */ SET /* b */ {} /* c */",
@@ -101,3 +103,30 @@ def test_a_set_after_another_statement_stays_with_its_session(real_lab, options)
         client.script("DO 1; SET time_zone = '+02:00'")
         times = [each.sql("SELECT FROM_UNIXTIME(60) FROM who FOR UPDATE") for each in (other, client)]
         assert times[0] != times[1] == client.sql("SELECT FROM_UNIXTIME(60) FROM who") == [("1970-01-01 02:01:00",)]
+
+
+@pytest.mark.parametrize("options", [[], ["--split"]])
+def test_both_halves_of_a_transactions_settings_hold(real_lab, options):
+    set_up(real_lab, *options)
+    with connect(real_lab) as client:
+        client.sql("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED, READ ONLY")
+        assert error_of(client, "INSERT INTO t (v) VALUES (1)") == 1792
+
+
+def test_no_rule_may_send_a_read_away_from_the_settings_of_a_session(real_lab):
+    set_up(real_lab, "--split")
+    with connect(real_lab) as client, connect(real_lab) as other:
+        other.sql("SELECT 1/3 FROM who")
+        reroute = "rule", "reroute", digest_of(real_lab, "SELECT ?/"), 101
+        assert real_lab.run(*reroute, "--dry-run").returncode == 0
+        assert client.sql("SET div_precision_increment = 8", "SELECT 1/3 FROM who") == [("0.33333333",)]
+        refused = real_lab.run(*reroute, "--yes")
+        assert (refused.returncode, "lack the setting" in " ".join(refused.stderr.split())) == (3, True)
+
+
+def test_the_doctor_names_a_user_whose_clients_can_inherit_a_mode(real_lab):
+    set_up(real_lab)
+    for statement, is_reported in (("SET sql_mode = CONCAT(@@sql_mode, ',ANSI')", False), ("SET sql_mode = ''", True)):
+        with connect(real_lab) as client:
+            client.sql(statement, "DO 1")
+        assert ("can begin from the mode" in real_lab.run("doctor", "--format", "json").stdout) == is_reported

@@ -74,6 +74,11 @@ def previous_statement(w, bad):
     idle_after(w, "SELECT SQL_CALC_FOUND_ROWS 1", "SELECT ROW_COUNT()" if bad else "SELECT FOUND_ROWS()")
 
 
+@case("connection-state", "warning", "can begin from the mode that `SET sql_mode")
+def inherited_mode(w, bad):
+    idle_after(w, "SET sql_mode=CONCAT(@@sql_mode,',ANSI')", "SET sql_mode = ''" if bad else "SET time_zone = 'UTC'")
+
+
 @case("leaked-state", "warning", "the procedure app.stage may leave a temporary table")
 def left_by_a_procedure(w, bad):
     w.db1.programs.add("procedure", "stage", f"CREATE {'TEMPORARY ' * bad}TABLE t (n INT)")

@@ -14,7 +14,7 @@ from proxydeck.model.proxy import Proxy
 from proxydeck.model.sessions import Flag, read_connections
 from proxydeck.model.tables import catalog
 from proxydeck.rules import set_rules
-from proxydeck.rules.chain import ClientQuery
+from proxydeck.rules.chain import ClientQuery, Route
 from proxydeck.rules.rule_checks import Rerouting, RouterPair
 from proxydeck.rules.split import is_reader_rule
 
@@ -32,11 +32,12 @@ def remarks(transition: Transition, rerouting: Rerouting, seeing: Proxy) -> Rema
     """`seeing` is the proxy with the sessions that keep a connection, and the statements that pin them."""
     if problem := seeing.why_not(catalog.SEEN_STATEMENTS):
         yield f"NOT CHECKED whether a SET locks sessions to one hostgroup of {seeing.address}. {problem}"
-    own = (each for each in rerouting.seen if each.proxy is transition.after)
-    moved = [each for each in own if each.differs and each.total and is_in_use(each.total, each.before_proxy)]
+    used = (d for d in rerouting.seen if d.proxy is transition.after and d.total and is_in_use(d.total, d.before_proxy))
+    ways = [(each, _of_a_tied_session(each.before[0]), _of_a_tied_session(each.after[0])) for each in used]
+    moved = [(each, old, new) for each, old, new in ways if new not in (old, None)]
     for user, cause, was, locked in _locks(seeing, transition.routers) if moved else ():
-        for each in (each for each in moved if each.query.user == user and each.before[0].fate.hostgroup == was):
-            if (goal := each.after[0].fate.hostgroup) not in (locked, None):
+        for each, old, goal in moved:
+            if each.query.user == user and old in (was, None) and goal != locked:
                 yield Guard(
                     FAIL,
                     f"{user} {cause}, which ties a session to hostgroup {locked}. `{each.text}` would go to hostgroup "
@@ -44,6 +45,11 @@ def remarks(transition: Transition, rerouting: Rerouting, seeing: Proxy) -> Rema
                     "prepared statement, that can CRASH ProxySQL.",
                 )
                 return
+
+
+def _of_a_tied_session(route: Route) -> int | None:
+    """Where the statement goes in such a session. None if that is left to a split, which keeps it on the writer."""
+    return None if is_reader_rule(route.walk.last_to_set("destination_hostgroup") or {}) else route.fate.hostgroup
 
 
 def _locks(proxy: Proxy, routers: RouterPair) -> Iterator[tuple[str, str, int | None, int]]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from proxydeck.clients.program_state import leaving_state, sees_all, why_unseen
 from proxydeck.health import routes
 from proxydeck.health.finding import Evidence, Severity, Undecided
 from proxydeck.health.registry import ClusterScope, Kinds, Need, ProxyScope, cluster_check, costs, proxy_check
@@ -165,6 +164,7 @@ def unknown_program(scope: ProxyScope) -> Iterator[Evidence | Undecided]:
     """A rule fails the definition of such a program, but it cannot see one that is made on a node."""
     if not new_programs.running_patterns([scope.proxy]):
         return
+    from proxydeck.clients.program_state import leaving_state, sees_all, why_unseen
     from proxydeck.rules import keeping_rules
 
     leaving = leaving_state(scope.snapshot)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from proxydeck.clients.connection_state import asking_the_connection
+from proxydeck.clients.connection_state import asking_the_connection, inheriting_sql_mode
 from proxydeck.clients.insert_ids import IdEvidence
 from proxydeck.clients.program_state import leaving_state, locking_through_programs, sees_all, use_of, why_unseen
 from proxydeck.health import routes
@@ -184,6 +184,8 @@ def connection_state(scope: ProxyScope) -> Iterator[Evidence]:
     sharing = {seen.user for seen in proxy.seen_statements} - pinned
     for sentence in dict.fromkeys(asking_the_connection(proxy, sharing)):
         yield Evidence(sentence, "Run it in one transaction with the statements that belong to it.")
+    for sentence in inheriting_sql_mode(proxy):
+        yield Evidence(sentence, "Set the whole mode in each client, or give each kind of client a user of its own.")
 
 
 @proxy_check("leaked-state", Severity.WARNING, catalog.SEEN_STATEMENTS, Need.NODES, *Need.ROUTES, Need.VARIABLES)
