@@ -52,7 +52,7 @@ _TRACKED = (
 _COMMENT_START = "/*!99999 "
 _HAS_COMMENT = r"/\*!99999 "
 # The start of a SET that ProxySQL would not track, and that no rule has changed yet.
-_UNTRACKED = rf"(?s)^(?!{_HAS_COMMENT}|{_TRACKED})(?=.*?\bSET\b)"
+_UNTRACKED = rf"(?s)^(?!{_HAS_COMMENT}|{_TRACKED})(?=(?:.*?;)??{patterns.GAP}*+SET\b)"
 _LOCK = f"{_COMMENT_START}{tracked.LOCKING}*/ "
 
 DROPS_COMMENTS: Record = {

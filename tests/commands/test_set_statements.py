@@ -130,3 +130,21 @@ def test_the_doctor_names_a_user_whose_clients_can_inherit_a_mode(real_lab):
         with connect(real_lab) as client:
             client.sql(statement, "DO 1")
         assert ("can begin from the mode" in real_lab.run("doctor", "--format", "json").stdout) == is_reported
+
+
+@pytest.mark.parametrize("options", [[], ["--split"]])
+def test_the_set_of_a_write_pins_nothing(real_lab, options):
+    set_up(real_lab, *options)
+    with connect(real_lab) as client:
+        client.sql("--\nUPDATE t SET v = 1", "/*M!100100 UPDATE t SET v = 2 */")
+        client.script("UPDATE t SET v = 3; UPDATE t SET v = LENGTH('; SET a = 1')")
+        assert not keeps_a_connection(real_lab, client)
+
+
+def test_a_plan_says_so_if_a_pinned_session_is_hidden_behind_its_read(real_lab):
+    real_lab.nodes[0].sql("CREATE TRIGGER split.keeps BEFORE UPDATE ON split.slow FOR EACH ROW SET @old = OLD.n")
+    set_up(real_lab, "--split")
+    with connect(real_lab) as client:
+        assert client.sql("UPDATE slow SET n = 1 WHERE seq = 1", "SELECT name FROM who") != [("db1",)]
+        plan = real_lab.run("promote", "db2", "--dry-run")
+        assert "belong to no listed session" in " ".join((plan.stdout + plan.stderr).split())

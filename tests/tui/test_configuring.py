@@ -149,7 +149,7 @@ async def test_an_empty_proxy_is_set_up(console):
     await deck.press("space")
     assert "pw-" not in deck.screen
     await carry_out(deck)
-    assert (sim.writers(), len(sim.sql("SELECT 1 FROM runtime_mysql_query_rules"))) == (["db1:3306"], 22)
+    assert (sim.writers(), len(sim.sql("SELECT 1 FROM runtime_mysql_query_rules"))) == (["db1:3306"], 30)
 
 
 async def test_read_only_mode_opens_no_form(console):

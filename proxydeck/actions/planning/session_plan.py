@@ -366,16 +366,13 @@ class SessionPlan:
         if self._details:
             when = "for one reading, which holds clients up briefly" if self._is_crowded else "while the action runs"
             yield f"{DETAILS_VARIABLE} shows each session's state. It is on {when}."
-        if any(map(self._has_unlisted, self._proxies)):
-            yield (
-                "Some connections in use belong to no listed session, as when its last statement went to a reader. "
-                "They are NOT CHECKED yet. The action looks at them first, and is refused if one is pinned."
-            )
         lasting = only(self._found, lambda _, session: session.staying and session.outlasts_its_work)
         freed = (Until.INSERT_ID_EXPIRES,) if self._delays else ()
         stuck = only(lasting, lambda _, session: session.until not in freed)
         if not self._options.leave_pinned and self._options.kill_after is None:
             yield from self._warning_notes()
+            if any(map(self._has_unlisted, self._proxies)):
+                yield "Some connections in use belong to no listed session. The action is refused if one is pinned."
         if self._options.leave_pinned:
             left = flat(only(stuck, self.switch.can_leave))
             who = whose(left) if left else "Any pinned sessions"
