@@ -116,7 +116,7 @@ class Chain:
 
         Their number can double with each such rule, so take only as many as you need.
         """
-        waiting = [Walk(query.sql)]
+        waiting = [Walk(_with_values(query))]
         while waiting:
             walk = waiting.pop(0)
             visits = list(walk.visits)
@@ -204,6 +204,12 @@ class Chain:
             yield not found, f"its {column} is found, and the rule is negated"
         else:
             yield found, f"its {column} is not found"
+
+
+def _with_values(query: ClientQuery) -> str | None:
+    """The text to test. A SET that is known only by its digest gets plain values, since rules look at those."""
+    is_digest_of_set = query.sql == query.digest_text and query.digest_text[:4].upper() == "SET "
+    return query.digest_text.replace("?", "'1'") if is_digest_of_set else query.sql
 
 
 def _has_modifier(rule: Record, word: str) -> bool:

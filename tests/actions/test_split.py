@@ -23,6 +23,7 @@ from proxydeck.rules.digest_text import digest_text
 from proxydeck.rules.split import writer_only_names
 from tests.actions.split_definitions import HARMLESS, NAMES, NEED_THE_WRITER
 from tests.actions.test_setup import everything, setup, with_app
+from tests.doctor.cases_sessions import MARIADB_JAVA
 from tests.lab import config
 
 FIX = Fix("stale-reads")
@@ -288,3 +289,12 @@ async def test_the_plan_follows_a_statement_through_its_new_rules_in_any_case_of
     desk.sim.client().sql("select a from INFORMATION_SCHEMA.TABLES", "select b from t").close()
     moved = [note for note in (await desk.plan(FIX)).notes if " -> " in note]
     assert [("INFORMATION_SCHEMA" in note, "-> hostgroup 100" in note) for note in moved] == [(True, True)]
+
+
+@pytest.mark.parametrize("fix", [FIX, Fix("leaked-state")])
+async def test_the_rules_for_settings_hide_no_pin_of_a_driver_and_seem_to_fail_no_plain_set(desk, fix):
+    desk.sim.client().sql("SET autocommit = 0", "CREATE OR REPLACE TEMPORARY TABLE t (n INT)").close()
+    assert not [note for note in (await desk.plan(fix)).notes if "SET autocommit" in note]
+    await desk.do(fix)
+    desk.sim.client().sql(MARIADB_JAVA).close()
+    assert any((edit.after or {}).get("digest") for edit in (await desk.plan(Fix("driver-pins"))).rows)
