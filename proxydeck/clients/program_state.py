@@ -10,10 +10,11 @@ from functools import lru_cache
 
 from proxydeck.clients.session_state import (
     assigned_in,
+    inherited_by,
     names_in,
+    runs_unknown_sql,
     state_made_by,
     undeclared_setting,
-    unknown_sql_pattern,
 )
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.stored_programs import Program, ProgramKind, any_of, reaching
@@ -76,8 +77,8 @@ def _programs(snapshot: Snapshot) -> frozenset[Program]:
 @lru_cache(maxsize=8)
 def _leaving(programs: frozenset[Program], clients_variables: frozenset[str]) -> dict[Program, str]:
     codes = {program: _with_dynamic_sql(program) for program in sorted(programs, key=str)}
-    # A variable that only serves a prepared statement counts too, once somebody else reads it.
-    wanted = clients_variables.union(*(set(names_in(code)) - assigned_in(code) for code in codes.values()))
+    # A variable that only serves a prepared statement counts too, once somebody reads what it has left.
+    wanted = clients_variables.union(*map(inherited_by, codes.values()))
 
     def own_state(program: Program) -> str | None:
         is_read = not wanted.isdisjoint(assigned_in(codes[program]))
@@ -88,8 +89,9 @@ def _leaving(programs: frozenset[Program], clients_variables: frozenset[str]) ->
         return used.table if is_written_view else _search(use_of([used]), codes[program])
 
     states = {program: state for program in codes if (state := own_state(program))}
-    unknown = "^" + unknown_sql_pattern(writes_count=any(program.table for program in states))
-    states = {program: "anything, through dynamic SQL" for program in codes if _search(unknown, program.body)} | states
+    writes_count = any(program.table for program in states)
+    unknown = (program for program in codes if runs_unknown_sql(program.body, writes_count=writes_count))
+    states = dict.fromkeys(unknown, "anything, through dynamic SQL") | states
     # A write to a view runs the triggers of its tables, and a read does not. So each view counts once more, as a table.
     codes |= {replace(view, table=view.name): codes[view] for view in codes if view.kind is ProgramKind.VIEW}
     causes = reaching(codes, states.get, codes.__getitem__, runs)
@@ -106,7 +108,7 @@ def _state_in_text(program: Program, code: str) -> str | None:
     """The body is searched as it is too, so that the doctor admits each program whose definition a rule fails."""
     is_routine = program.kind in (ProgramKind.PROCEDURE, ProgramKind.FUNCTION, ProgramKind.TRIGGER)
     setting = undeclared_setting(program.bare or "", program.parameters) if is_routine else None
-    return state_made_by(code) or state_made_by(program.body) or setting
+    return setting or state_made_by(code, program.parameters) or state_made_by(program.body, program.parameters)
 
 
 def _search(pattern: str, text: str) -> re.Match[str] | None:

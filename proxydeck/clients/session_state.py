@@ -1,7 +1,7 @@
 """What SQL code does to the session that runs it, as far as its own text shows."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from functools import cache
 from typing import Any
 
@@ -15,8 +15,9 @@ _HARMLESS = (
     r"|GROUP_CONCAT_MAX_LEN\s*:?=\s*(?:\d{7}|\d{4,} ?\* ?\d{4}|@@[\w.]*MAX_ALLOWED_PACKET)"
     rf"|\w+\s*:?=\s*(?:DEFAULT\b|@@GLOBAL\.)|(?:{_ON_BY_DEFAULT})\s*:?=\s*(?:1|ON|TRUE)\b"
 )
-# A pattern cannot look back for a declaration. So without SESSION or @@, it takes only these names for settings.
-_USUAL_SETTINGS = (
+# The names that a session can set on MariaDB 10.11 and 11.8, and on MySQL 8.4. Without SESSION or @@, a pattern takes
+# only these for settings.
+_SETTING_NAMES = (
     rf"{_ON_BY_DEFAULT}|TIME_ZONE|TIMESTAMP|INSERT_ID|(?:WSREP|INNODB|OPTIMIZER|BINLOG|CHARACTER_SET|COLLATION)_\w+"
     r"|SQL_(?:SELECT_LIMIT|SAFE_UPDATES|AUTO_IS_NULL|BIG_SELECTS|NOTES)|T(?:X|RANSACTION)_(?:ISOLATION|READ_ONLY)"
     r"|MAX_(?:STATEMENT_TIME|EXECUTION_TIME|RECURSIVE_ITERATIONS|JOIN_SIZE)|CTE_MAX_RECURSION_DEPTH|LC_TIME_NAMES"
@@ -30,26 +31,33 @@ _USUAL_SETTINGS = (
     r"|DEFAULT_(?:COLLATION_FOR_UTF8MB4|MASTER_CONNECTION|REGEX_FLAGS|TABLE_ENCRYPTION)|ALTER_ALGORITHM|BIG_TABLES"
     r"|BLOCK_ENCRYPTION_MODE|COMPLETION_TYPE|EXPLICIT_DEFAULTS_FOR_TIMESTAMP|GROUP_REPLICATION_CONSISTENCY|LC_MESSAGES"
     r"|INFORMATION_SCHEMA_STATS_EXPIRY|JOIN_CACHE_LEVEL|LONG_QUERY_TIME|LOW_PRIORITY_UPDATES|NOTE_VERBOSITY|PROFILING"
-    r"|RAND_SEED\d|SLOW_QUERY_LOG|STANDARD_COMPLIANT_CTE|UPDATABLE_VIEWS_WITH_LIMIT|USE_STAT_TABLES"
+    r"|RAND_SEED\d|SLOW_QUERY_LOG|STANDARD_COMPLIANT_CTE|UPDATABLE_VIEWS_WITH_LIMIT|USE_(?:STAT_TABLES|SECONDARY_ENGINE)"
+    r"|ANALYZE_\w+|(?:EQ_RANGE_INDEX_DIVE|EXPENSIVE_SUBQUERY|JOIN_BUFFER_SPACE|MIN_EXAMINED_ROW)_LIMIT"
+    r"|IDENTITY|LAST_INSERT_ID|SERVER_ID|OLD|NEW_MODE|STORAGE_ENGINE|KEEP_FILES_ON_CREATE|TCP_NODELAY|REDIRECT_URL"
+    r"|LOG_(?:DISABLED_STATEMENTS|QUERIES_NOT_USING_INDEXES|WARNINGS)|MAX_(?:(?:INSERT_)?DELAYED_THREADS|RELAY_LOG_SIZE)"
+    r"|(?:IN_PREDICATE_CONVERSION|SECONDARY_ENGINE_COST)_THRESHOLD|PROGRESS_REPORT_TIME|SQL_SLAVE_SKIP_COUNTER"
+    r"|(?:IMMEDIATE|ORIGINAL)_(?:SERVER_VERSION|COMMIT_TIMESTAMP)|THREAD_POOL_PRIORITY|END_MARKERS_IN_JSON|RBR_EXEC_MODE"
+    r"|(?:EXPLAIN_JSON|GENERATED_RANDOM|GLOBAL_CONNECTION|PRINT_IDENTIFIED|RESTRICT_FK|SHOW_GIPK|WINDOWING|XA_DETACH)_\w+"
+    r"|REQUIRE_ROW_FORMAT|RESULTSET_METADATA|TERMINOLOGY_USE_PREVIOUS|TRANSACTION_ALLOW_BATCHING"
 )
+_TYPE = r"\w*(?:INT|INTEGER|CHAR2?|TEXT|BLOB|BINARY)|(?:DEC|NUM|BOOL|DATE|TIME)\w*|FLOAT|DOUBLE|BIT|YEAR|ENUM|JSON|TYPE"
 BRACKETS = rf"(?P<brackets>\((?:{QUOTED}|[^()\x27\x22]++|(?&brackets))*+\))"
-_COMMENT = r"/\*(?!M?!).*?\*/|(?:#|--(?=\s))[^\n]*"
-_GAP = rf"(?:\s++|{_COMMENT})*+"
-_IN_SET = rf"\bSET\b(?:(?:{QUOTED}|{_COMMENT}|[^;(),\x27\x22/#-]++|[/-]|(?&brackets))*+,)*?{_GAP}"
+COMMENT = r"/\*(?!M?!).*?\*/|(?:#|--(?=\s))[^\n]*"
+_GAP = rf"(?:\s++|{COMMENT})*+"
+_IN_SET = rf"\bSET\b(?:(?:{QUOTED}|{COMMENT}|[^;(),\x27\x22/#-]++|[/-]|(?&brackets))*+,)*?{_GAP}"
 _SETTING = (
     # In MariaDB's Oracle mode, an assignment needs no SET.
     rf"(?:{_IN_SET}|(?<![@\w.:])(?=\w++\s*:=))(?:(?:SESSION|LOCAL)\s+|@@(?:SESSION\.|LOCAL\.)?"
-    # A local variable of such a name is read later on.
-    rf"|(?=`?(?P<bare>{_USUAL_SETTINGS})\b(?!.*?(?<![@.])(?<!SET )\b(?P=bare)\b(?!`?\s*:?=))))"
+    r"|(?=`?(?!(?:(?P=local)|(?P=other))\b)(?&names)\b))"
     rf"`?(?!{_HARMLESS})(?P<name>\w+)`?\s*:?="
     r"|\bSET\s+(?:SESSION\s+|(?!.{0,200}?\bSTART\s+TRANSACTION))"
     r"(?P<words>TRANSACTION|NAMES|CHARACTER\s+SET|CHARSET|ROLE)\b(?!\s*:?=)"
 )
 _VARIABLE = r"(?<![@\w`\x27\x22])@(?:[\w$.\x80-\xff]++|[`\x27\x22]\w+[`\x27\x22])"
+_AFTER_INTO = rf"\bINTO{_GAP}(?:[@`\w]+\s*,{_GAP})*"
 # A variable gets a value by one of these, also as an OUT parameter.
 _ASSIGNED = (
-    rf"(?:(?:\bINTO{_GAP}(?:[@`\w]+\s*,{_GAP})*"
-    rf"|{_IN_SET}(?=@[^\s=]+\s*:?=(?!\s*NULL\b))|(?=@[^\s=]+\s*:=(?!\s*NULL\b)))"
+    rf"(?:(?:{_AFTER_INTO}|{_IN_SET}(?=@[^\s=]+\s*:?=(?!\s*NULL\b))|(?=@[^\s=]+\s*:=(?!\s*NULL\b)))"
     rf"|\b(?:CALL|DIAGNOSTICS)\b(?:{QUOTED}|[^;@\x27\x22]++|@\w*+)*?)(?P<variable>{_VARIABLE})"
 )
 # It does not count if it holds the text of a prepared statement.
@@ -71,7 +79,7 @@ def state_pattern(more: str = "") -> str:
     """A pattern for code that makes state, or that matches `more`. A query rule can have it too, after (?s)."""
     anywhere = "|".join(filter(None, (_TEMPORARY_TABLE, _LOCK, _LEFT_VARIABLE, _LEFT_STATEMENT, more)))
     passed_over = (
-        rf"{QUOTED}|`[^`]*`|{_COMMENT}"
+        rf"{QUOTED}|`[^`]*`|{COMMENT}"
         rf"|{_NO_SETTINGS}(?![^;]*?(?&anywhere))(?:{QUOTED}|[^;\x27\x22]++)*+"
     )
     ways = (
@@ -79,21 +87,34 @@ def state_pattern(more: str = "") -> str:
         # A string may be run as dynamic SQL.
         r"\b(?:IMMEDIATE|CALL)\b[^;\x27\x22]*+[\x27\x22][^;]*?(?&state)",
         r"[\x27\x22][^\x27\x22]*?(?&state).*?\bEXECUTE\b",
-        rf"(?:{passed_over})(*SKIP)(*FAIL)(?(DEFINE){BRACKETS})",
     )
-    return "|".join(ways)
+    # A pattern cannot look back for a declaration. So from a local variable that has a setting's name, it passes over
+    # all that makes no state, and remembers that name and the latest other one.
+    with_locals = rf"{_declaration('local')}(?:(?!(?&way))(?:{_declaration('other')}|(?&passed)|\w++|.))*+"
+    parts = rf"(?(DEFINE){BRACKETS}(?P<names>{_SETTING_NAMES}))"
+    return rf"(?P<way>{'|'.join(ways)})|(?:(?P<passed>{passed_over})|{with_locals})(*SKIP)(*FAIL){parts}"
+
+
+def _declaration(group: str) -> str:
+    """A pattern for a parameter or a local variable that has a setting's name, which goes into that group."""
+    start = rf"(?:[(,;]|\b(?:DECLARE|IN|OUT|INOUT|AS|IS)\b){_GAP}`?"
+    return rf"{start}(?=(?&names)\b)(?P<{group}>\w++)`?(?=(?:\s*,\s*[`\w]++)*+\s+(?:IN\s+)?(?:OUT\s+)?(?:{_TYPE})\b)"
 
 
 @cache
-def _compiled() -> Any:
+def _compiled(pattern: str) -> Any:
     import pcre2
 
-    return pcre2.compile(f"(?si){state_pattern()}".encode())
+    return pcre2.compile(f"(?si){pattern}".encode())
 
 
-def state_made_by(code: str) -> str | None:
+def _search(pattern: str, code: str) -> Any:
+    return _compiled(pattern).search(code.encode(errors="replace"))
+
+
+def state_made_by(code: str, parameters: Collection[str] = ()) -> str | None:
     """Words for the first thing that `state_pattern` finds."""
-    if not (found := _compiled().search(code.encode(errors="replace"))):
+    if not (found := _search(state_pattern(), "".join(f"DECLARE `{name}` INT; " for name in parameters) + code)):
         return None
     if setting := found["name"] or found["words"]:
         return f"the setting {setting.decode().lower()}"
@@ -119,19 +140,49 @@ def undeclared_setting(code: str, parameters: Collection[str]) -> str | None:
 
 
 def unknown_sql_pattern(*, writes_count: bool) -> str:
-    """A pattern for the start of a body with dynamic SQL, unless its strings show a query, a write or a definition."""
+    """A pattern for the start of a body with dynamic SQL, unless its strings show a query, a write or a definition.
+
+    Each dynamic statement needs such a string of its own, which a text that is read from a table does not have.
+    """
     risky = "SET|CALL|DO|LOCK|BEGIN" + f"|{_WRITES}" * writes_count
-    return (
-        r"(?=.*?\b(?:PREPARE\s+\S+\s+FROM|EXECUTE\s+IMMEDIATE)\b)"
-        rf"(?:(?=.*?{_STARTS_SQL}(?:{risky})\b)|(?!.*?[\x27\x22][\s(]*(?:{_PLAIN_VERBS})\s))"
-    )
+    runs, plain = r"\b(?:PREPARE\s+\S+\s+FROM|EXECUTE\s+IMMEDIATE)\b", rf"[\x27\x22][\s(]*(?:{_PLAIN_VERBS})\s"
+    unexplained = rf"(?:(?!{plain}|{runs})(?:\w++|.))*+{runs}(?![^;]*?{plain})"
+    from_table = rf"(?:^|;)(?=[^;]*?\bINTO\s+(?P<text>@?\w++)){unexplained}\s*(?P=text)\b"
+    ways = (rf".*?{_STARTS_SQL}(?:{risky})\b", rf"(?:.*?{runs}[^;]*+;)??{unexplained}", f".*?{from_table}")
+    return rf"(?=.*?{runs})(?={'|'.join(ways)})"
+
+
+def runs_unknown_sql(body: str, *, writes_count: bool) -> bool:
+    return bool(_search("^" + unknown_sql_pattern(writes_count=writes_count), body))
 
 
 def assigned_in(code: str) -> set[str]:
     """The user variables to which the code gives a value."""
-    return set(re.findall(rf"({_VARIABLE})\s*(?::=|=)", code.upper())) | {
-        name for names in re.findall(r"\bINTO\s+((?:@\w+\s*,?\s*)+)", code.upper()) for name in names_in(names)
-    }
+    return {name for assigned, _ in _uses(code) for name in assigned}
+
+
+def inherited_by(code: str) -> set[str]:
+    """The user variables that the code reads before it has given them a value."""
+    own: set[str] = set()
+    inherited: set[str] = set()
+    for assigned, read in _uses(code):
+        inherited |= read - own
+        own |= assigned
+    return inherited
+
+
+def _uses(code: str) -> Iterator[tuple[set[str], set[str]]]:
+    """The user variables that each statement assigns to, and those that it reads."""
+    before_target = rf"(?:{_AFTER_INTO}|{_IN_SET})\z(?(DEFINE){BRACKETS})"
+    for statement in code.upper().split(";"):
+        assigned: set[str] = set()
+        read: set[str] = set()
+        for found in re.finditer(_VARIABLE, statement):
+            is_target = re.match(r"\s*:=", statement[found.end() :]) or _search(
+                before_target, statement[: found.start()]
+            )
+            (assigned if is_target else read).add(found[0])
+        yield assigned, read
 
 
 def names_in(text: str) -> list[str]:

@@ -15,7 +15,7 @@ from proxydeck.errors import InputError, Refused
 from proxydeck.health import routes
 from proxydeck.health.checks import all_checks, monitor, nodes
 from proxydeck.health.checks.routing import stored_on
-from proxydeck.health.checks.sessions import needless_pins
+from proxydeck.health.checks.sessions import ROLE, needless_pins
 from proxydeck.health.examine import report, suggestion
 from proxydeck.health.finding import Finding
 from proxydeck.health.registry import Need
@@ -30,7 +30,7 @@ from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.tables.columns import RULES, USERS
 from proxydeck.model.text import listing, number
-from proxydeck.rules import driver_rules, keeping_rules, new_programs
+from proxydeck.rules import driver_rules, keeping_rules, new_programs, recycling
 from proxydeck.rules.split_rows import SplitRows
 from proxydeck.topology.ranking import Nodes, edit_nodes, map_rows, with_rank
 
@@ -252,16 +252,20 @@ def _renewals(snapshot: Snapshot) -> Iterator[Edit]:
 
 def _keep_state(context: Context, findings: Sequence[Finding]) -> Plan:
     proxies, leaving = context.snapshot.answering, leaving_state(context.snapshot)
-    users = {finding.value.partition(" ")[2] for finding in findings if finding.value}
+    users = {finding.value.partition(" ")[2] for finding in findings} - {""}
     edits = keeping_rules.placed(proxies, keeping_rules.missing_anywhere(proxies, leaving, users))
     edits += _renewals(context.snapshot)
+    notes = list(keeping_rules.notes(edits, leaving))
+    if any(finding.value == ROLE for finding in findings):
+        edits += (edit for proxy in proxies for edit in recycling.stopping(proxy))
+        notes.append(recycling.NOTE)
     if not edits:
         raise InputError(
             "The rule is there, but is not loaded, or another rule overrules its multiplex=0. "
             "`proxydeck diff rules` and `proxydeck rules --explain` show which."
         )
     remaining = "What is on a shared connection already stays there until ProxySQL closes that connection."
-    return plan_change(context, Change("", edits=edits, notes=[*keeping_rules.notes(edits, leaving), remaining]))
+    return plan_change(context, Change("", edits=edits, notes=[*notes, remaining]))
 
 
 # The safe fixes, by code.

@@ -19,6 +19,7 @@ from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer, Module
+from proxydeck.model.tables.columns import COLUMNS, defaults
 from proxydeck.model.tables.secrets import HIDDEN, has_token, hide
 
 SERVERS_TABLE = "mysql_servers"
@@ -263,10 +264,11 @@ def edited(proxy: Proxy, edits: Iterable[Edit]) -> Proxy:
     own = [edit for edit in edits if edit.proxy == proxy.address and edit.table in tables]
     for name, key in {edit.table: edit.key_columns for edit in own}.items():
         columns, rows = tables[name].columns, dict(tables[name].parse(_indexer(key)))
+        unset = defaults(name) if name in COLUMNS else {}
         for edit in (edit for edit in own if edit.table == name):
             rows.pop(edit.row_id[2:], None)
             if edit.after:
-                rows[edit.row_id[2:]] = tuple(map(edit.after.get, columns))
+                rows[edit.row_id[2:]] = tuple(edit.after.get(column, unset.get(column)) for column in columns)
         tables[name] = Table(columns, tuple(rows.values()))
     return proxy.with_tables(tables)
 

@@ -19,6 +19,7 @@ from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.stored_programs import NodePrograms
 from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.tables.columns import RULES
 from proxydeck.observe.node import read_node, with_locks
 from proxydeck.observe.proxy import ProxyReader
 from proxydeck.observe.readings import SEEN_STATEMENTS, Reading
@@ -255,4 +256,5 @@ def _has_lock_timeouts(proxy: Proxy) -> bool:
 
 def _naming_patterns(snapshot: Snapshot) -> set[str | None]:
     """The patterns of the rules that are right only as long as they know all of the nodes' programs and tables."""
-    return split.reader_patterns(snapshot.answering) | new_programs.running_patterns(snapshot.answering)
+    rules = (rule for proxy in snapshot.answering for rule in proxy.records(RULES, Layer.RUNTIME))
+    return {rule.get("match_pattern") for rule in rules if split.is_reader_rule(rule) or new_programs.is_rule(rule)}

@@ -13,8 +13,6 @@ from proxydeck.rules import split
 
 # On a proxy with no rules this leaves room in front, and `rule add` begins at 10.
 _FIRST_FREE = 6
-# ProxySQL's default is spelled out, because a plan follows statements through its rules before ProxySQL has them.
-NEW_RULE: Record = {"active": "1", "re_modifiers": "CASELESS"}
 
 
 def insert_first(proxies: Iterable[Proxy], rules: Sequence[Record]) -> list[Edit]:
@@ -29,5 +27,5 @@ def insert_first(proxies: Iterable[Proxy], rules: Sequence[Record]) -> list[Edit
     lowest = min((id_ for id_ in ids if id_ > split_end), default=_FIRST_FREE)
     if lowest - len(rules) <= split_end:
         lowest = min(ids)
-    rows = [{"rule_id": str(id_), **NEW_RULE, **rule} for id_, rule in enumerate(rules, start=lowest - len(rules))]
+    rows = [{"rule_id": str(id_), "active": "1", **rule} for id_, rule in enumerate(rules, start=lowest - len(rules))]
     return [Edit.of(proxy.address, RULES, None, row) for proxy in proxies for row in rows]

@@ -184,6 +184,10 @@ def what_is_left(programs: Iterable[Program], leaving: Mapping[Program, str]) ->
     return some((f"the {program} may leave {leaving[program]}" for program in programs), 8)
 
 
+def about_unkept(programs: Iterable[Program], leaving: Mapping[Program, str]) -> str:
+    return f"No rule keeps the connection although {what_is_left(programs, leaving)}."
+
+
 def notes(edits: Sequence[Edit], leaving: Mapping[Program, str]) -> Iterator[str]:
     """What a plan says about those of its edits that add such a rule."""
     added = {edit.key["rule_id"]: (edit.after or {}).get("comment") or "" for edit in edits if not edit.before}

@@ -11,35 +11,28 @@ from proxydeck.model.edits import Edit
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.stored_programs import Program, ProgramKind, any_of
-from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.tables.columns import RULES
 from proxydeck.rules.patterns import GAP, WITH_DATA
 
 COMMENT = "proxydeck: a program that leaves state needs its own rule first"
 _ERROR = (
     "This program may leave a temporary table, a lock, a variable or a setting to other clients. "
-    "Create it on a node, and run: proxydeck doctor --fix leaked-state"
+    "Create or rename it on a node, and run: proxydeck doctor --fix leaked-state"
 )
 # With more characters for the known names than this, ProxySQL could not compile the pattern.
 _ROOM_FOR_NAMES = 12_000
 _PROGRAM = r"\b(?:PROCEDURE|FUNCTION|TRIGGER|VIEW|PACKAGE)\b"
-_UP_TO_NAME = rf"(?:{GAP}|IF\s+NOT\s+EXISTS)*+(?:[^\s.(]+\s*\.\s*)?`?"
+_UP_TO_NAME = rf"(?:{GAP}|IF\s+(?:NOT\s+)?EXISTS)*+(?:[^\s.(]+\s*\.\s*)?`?"
 
 
 def rule(known: Collection[Program]) -> Record:
     """`known` are the programs that have a keeping rule. A deploy may define those again."""
-    patterns = {"match_digest": f"{_PROGRAM}|EXECUTE IMMEDIATE|^ ?$", "match_pattern": _definition(known)}
+    patterns = {"match_digest": rf"{_PROGRAM}|EXECUTE IMMEDIATE|\bRENAME\b|^ ?$", "match_pattern": _definition(known)}
     return {**patterns, "error_msg": _ERROR, "apply": "0", "comment": COMMENT}
 
 
 def is_rule(row: Record) -> bool:
     return row.get("comment") == COMMENT
-
-
-def running_patterns(proxies: Iterable[Proxy]) -> set[str | None]:
-    """The patterns of the running rules, which have the names of the admitted programs."""
-    rules = (row for proxy in proxies for row in proxy.records(RULES, Layer.RUNTIME))
-    return {row.get("match_pattern") for row in rules if is_rule(row)}
 
 
 def renewals(proxies: Iterable[Proxy], known: Collection[Program]) -> Iterator[Edit]:
@@ -51,22 +44,45 @@ def renewals(proxies: Iterable[Proxy], known: Collection[Program]) -> Iterator[E
 
 
 def _definition(programs: Collection[Program]) -> str:
-    """A pattern for the definition of a program that makes state or uses a known one, and is not known itself."""
+    """A pattern for the definition of a program that makes state or uses a known one, and is not known itself.
+
+    It also finds the statement that gives a known one a new name.
+    """
     from proxydeck.clients.program_state import use_of
     from proxydeck.clients.session_state import QUOTED, state_pattern, unknown_sql_pattern
 
-    lengths = accumulate(len(any_of([each.table or each.name])) - len(any_of([""])) for each in programs)
+    lengths = accumulate(map(_room_for, programs))
     known = [program for program, length in zip(programs, lengths, strict=True) if length <= _ROOM_FOR_NAMES]
     data = rf"(?:(?={GAP}*+(?:{WITH_DATA})\b)(?:{QUOTED}|[^;\x27\x22]++)*+;?)*+"
     header = rf"\b(?:CREATE|ALTER)\b(?!\s+(?:\w+\s+){{0,3}}TABLE\b)(?>[^;]{{0,300}}?(?={_PROGRAM})){_not_one_of(known)}"
     unknown = unknown_sql_pattern(writes_count=any(program.table for program in programs))
     ways = (
+        *(rf"^{data}.*?{renaming}" for renaming in _renaming(known)),
         # Unless it has unknown SQL, this moves the search to the header of the first such definition, or ends it.
         rf"^(?:{data}.*?{header}(?:{unknown}|(*SKIP)(*FAIL))|(*COMMIT)(*FAIL))",
         r"\b(?:INSERT|UPDATE|DELETE)\s+ON\b(*SKIP)(*FAIL)",
         state_pattern(use_of(known)),
     )
     return f"(?s){'|'.join(ways)}"
+
+
+def _room_for(program: Program) -> int:
+    """A name is in the pattern twice, and once more if it can be renamed."""
+    length = len(any_of([program.table or program.name])) - len(any_of([""]))
+    return length * 3 // 2 if _renamed_as(program) else length
+
+
+def _renamed_as(program: Program) -> str:
+    """The table or view whose new name the program's keeping rule would lack."""
+    return program.name if program.kind is ProgramKind.VIEW else program.table
+
+
+def _renaming(known: Collection[Program]) -> Iterator[str]:
+    """A pattern for the renaming of a view that makes state, or of a table with such a trigger, if there is one."""
+    if names := set(filter(None, map(_renamed_as, known))):
+        listed = rf"RENAME{GAP}++TABLES?\b(?:[^;]*?,)??"
+        altered = r"ALTER\s+(?:\w+\s+){0,2}TABLE\b(?=[^;]*?\bRENAME\b(?!\s+(?:COLUMN|INDEX|KEY)\b))"
+        yield rf"\b(?:{listed}|{altered}){_UP_TO_NAME}{any_of(names)}(?!`?\.)"
 
 
 def _not_one_of(known: Collection[Program]) -> str:

@@ -16,6 +16,7 @@ from proxydeck.model.stored_programs import NodePrograms, Program, ProgramKind, 
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.tables.columns import RULES
 from proxydeck.model.text import listing, number
+from proxydeck.rules import recycling
 from proxydeck.rules.chain import Chain, ClientQuery
 from proxydeck.rules.patterns import RUNS_CODE
 
@@ -35,9 +36,6 @@ _HAS_EFFECTS = rf"{WRITES}|{ASKS_THE_SESSION}|\b(?:TEMPORARY|FOR\s+SHARE|LOCK\s+
 ATTRIBUTES = "mysql_hostgroup_attributes"
 # This makes a SELECT wait until its node has applied all that was committed before it began.
 WAIT = "SESSION wsrep_sync_wait = @@GLOBAL.wsrep_sync_wait | 1"
-# MariaDB stops waiting on a connection for good once it has had a COM_CHANGE_USER. ProxySQL sends one to clean a
-# connection, and to give it to another user or to a client with fewer settings. With these it opens a new one instead.
-NO_RECYCLING = {"mysql-reset_connection_algorithm": "1", "mysql-connpoll_reset_queue_length": "0"}
 # After this statement, ProxySQL sends a COM_CHANGE_USER even on a new connection, which leaves that connection as
 # SET NAMES would. So a rule turns the one statement into the other.
 SETS_CHARACTER_SET = r"^SET (?:CHARACTER SET|CHARSET) "
@@ -149,12 +147,6 @@ def is_reader_rule(rule: Record) -> bool:
     return rule.get("match_digest") == HARMLESS_DIGEST
 
 
-def reader_patterns(proxies: Iterable[Proxy]) -> set[str | None]:
-    """The patterns of the running rules for the readers, which have the names that stay on the writer."""
-    rules = (rule for proxy in proxies for rule in proxy.records(RULES, Layer.RUNTIME))
-    return {rule.get("match_pattern") for rule in rules if is_reader_rule(rule)}
-
-
 def ends_split(rule: Record) -> bool:
     """Whether this is one of the split's last rules. Every session meets the rules that come after those."""
     return rejoins(rule) or _rewrites(rule)
@@ -212,18 +204,13 @@ def init_connect(proxy: Proxy, hostgroup: int, layer: Layer = Layer.RUNTIME) -> 
     return own or proxy.variables(layer).get("mysql-init_connect") or ""
 
 
-def recycling(proxy: Proxy, layer: Layer = Layer.RUNTIME) -> list[str]:
-    """The variables whose values let ProxySQL recycle connections."""
-    return [name for name, value in NO_RECYCLING.items() if proxy.variables(layer).get(name, value) != value]
-
-
 def rewrites_character_set(proxy: Proxy) -> bool:
     return any(map(_rewrites, proxy.records(RULES, Layer.RUNTIME)))
 
 
 def waits(proxy: Proxy, hostgroup: int, layer: Layer = Layer.RUNTIME) -> bool:
     """Whether every connection that the hostgroup opens from now on waits for earlier commits, and goes on doing so."""
-    return WAIT in init_connect(proxy, hostgroup, layer) and not recycling(proxy, layer)
+    return WAIT in init_connect(proxy, hostgroup, layer) and not recycling.allowing(proxy, layer)
 
 
 def begin_to_wait(proxy: Proxy, wanted: Proxy, definition: Definition) -> list[int]:

@@ -19,11 +19,9 @@ from proxydeck.model.stored_programs import NodePrograms, Program, ProgramKind, 
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.tables.columns import FAST_ROUTING, RULES, USERS
 from proxydeck.model.text import listing, number, some
-from proxydeck.model.variables import variable_edit
 from proxydeck.model.versions import release
-from proxydeck.rules import driver_rules, set_rules, split, split_refusals
+from proxydeck.rules import driver_rules, recycling, set_rules, split, split_refusals
 from proxydeck.rules.chain import CLIENT_COLUMNS, clients_of
-from proxydeck.rules.first_rules import NEW_RULE
 from proxydeck.rules.split import writer_only_names
 from proxydeck.rules.split_refusals import SplitEntries
 
@@ -177,7 +175,7 @@ class SplitRows:
                 # A rule that another proxy has gets the same id here.
                 known = (rule["rule_id"] for rule in _alike(everywhere, wanted) if rule["rule_id"] not in taken)
                 rule_id = next(known, None) or str(next(new_ids))
-                row = {"rule_id": rule_id, **NEW_RULE, "apply": "0", **wanted}
+                row = {"rule_id": rule_id, "active": "1", "apply": "0", **wanted}
                 self.edits.append(Edit.of(self.proxy.address, RULES, None, row))
         if self._adding(split_refusals.BECOMES_INNODB):
             self.notes.append(
@@ -237,12 +235,9 @@ class SplitRows:
         for hostgroup in split.waiting_hostgroups(self.definition):
             if split.WAIT not in split.init_connect(proxy, hostgroup, Layer.MEMORY):
                 self._set_init_connect(hostgroup, read_only=read_only and hostgroup == self.definition.reader)
-        if names := split.recycling(proxy, Layer.MEMORY):
-            self.edits += (edit for name in names for edit in variable_edit(proxy, name, split.NO_RECYCLING[name]))
-            self.notes.append(
-                "ProxySQL will open a new connection where it would have recycled one, in every hostgroup, because "
-                "MariaDB does not wait on a recycled connection."
-            )
+        if edits := recycling.stopping(proxy):
+            self.edits += edits
+            self.notes.append(recycling.NOTE)
 
     def _set_init_connect(self, hostgroup: int, *, read_only: bool) -> None:
         proxy = self.proxy

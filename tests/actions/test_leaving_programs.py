@@ -97,9 +97,22 @@ BODIES = {
     "EXECUTE IMMEDIATE n": "anything",
     "SET @s = CONCAT('CALL ', n, '()'); PREPARE s FROM @s; EXECUTE s": "anything",
     "SET @count = IFNULL(@count, 0) + 1": VARIABLE,
+    "SET server_id = 1": "the setting server_id",
+    "SET time_zone = (SELECT time_zone FROM users WHERE id = n)": "the setting time_zone",
+    "BEGIN SET timestamp = n; INSERT INTO log (timestamp) VALUES (NOW()); END": "the setting timestamp",
+    "BEGIN DECLARE server_id INT; SET server_id = 1, time_zone = 'UTC'; END": "the setting time_zone",
+    "BEGIN DECLARE server_id INT; SET server_id = 1; SET SESSION server_id = 2; END": "the setting server_id",
+    "BEGIN DECLARE server_id INT; SET server_id = 1; DO GET_LOCK('a', 1); END": "a lock",
+    "BEGIN DECLARE a, timestamp, b BIGINT; SET timestamp = 1; UPDATE t SET time_zone = 'a'; END": None,
+    "BEGIN DECLARE collation_name VARCHAR(64); SET collation_name = 'a'; END": None,
+    "BEGIN DECLARE at TIMESTAMP; DECLARE k INT; SET timestamp = 1; END": "the setting timestamp",
+    "BEGIN EXECUTE IMMEDIATE 'TRUNCATE t'; EXECUTE IMMEDIATE n; END": "anything",
+    "BEGIN EXECUTE IMMEDIATE n; EXECUTE IMMEDIATE 'TRUNCATE t'; END": "anything",
+    "BEGIN SET @s = 'SELECT 1'; IF n THEN SELECT a INTO @s FROM jobs; END IF; EXECUTE IMMEDIATE @s; END": "anything",
+    "BEGIN SET @s = 'SELECT 1'; SELECT 2 INTO n; EXECUTE IMMEDIATE @s; EXECUTE IMMEDIATE 'TRUNCATE t'; END": None,
 }
 # Only the doctor, which has the parameters of each program, can tell that this is no variable of the program's own.
-HIDDEN = {"SET server_id = 1": "the setting server_id"}
+HIDDEN = {"SET setting_of_a_later_release = 1": "the setting setting_of_a_later_release"}
 
 
 async def notes(desk):
@@ -122,7 +135,7 @@ async def test_the_same_bodies_cannot_be_defined_later_under_a_new_name(desk):
     store(desk, "procedure", "p", MAKE)
     await desk.do(Fix("leaked-state"))
     for body, left in BODIES.items():
-        assert is_refused(desk, f"CREATE PROCEDURE later(n INT) {body}") == (left is not None), body
+        assert is_refused(desk, f"CREATE PROCEDURE later(n INT, OUT old INT) {body}") == (left is not None), body
         assert not is_refused(desk, f"CREATE OR REPLACE PROCEDURE `app`.`p`(n INT) {body}"), body
     assert is_refused(desk, "CREATE PROCEDURE p.later() CALL p()")
     assert is_refused(desk, f"CREATE PROCEDURE p2() {MAKE}")
@@ -154,6 +167,26 @@ async def test_a_trigger_counts_for_writes_to_its_table_also_through_a_view(desk
     assert desk.sim.sql("SELECT COUNT(srv_host) FROM stats_mysql_processlist") == [("1",)]
 
 
+RENAMING = {
+    "RENAME TABLE stock TO goods": True,
+    "rename table a to b, `app`.`stock` to _old, _new to stock": True,
+    "/* deploy */ ALTER TABLE IF EXISTS app.stock ADD n INT, RENAME TO goods": True,
+    "RENAME TABLE locked TO free": True,
+    "EXECUTE IMMEDIATE 'ALTER TABLE stock RENAME goods'": True,
+    "RENAME TABLE _new TO stock": False,
+    "RENAME TABLE stock.a TO stock.b, stocks TO c": False,
+    "ALTER TABLE stock RENAME COLUMN a TO b": False,
+    "INSERT INTO log VALUES ('RENAME TABLE stock TO goods')": False,
+}
+
+
+async def test_a_table_or_view_cannot_be_renamed_away_from_its_rule(desk):
+    store(desk, "trigger", "shadows", MAKE, "stock")
+    store(desk, "view", "locked", "select get_lock('a', 0)")
+    await desk.do(Fix("leaked-state"))
+    assert {statement: is_refused(desk, statement) for statement in RENAMING} == RENAMING
+
+
 async def test_a_name_that_is_not_ascii_stands_for_no_other(desk):
     store(desk, "procedure", "отчет", MAKE)
     await desk.do(Fix("leaked-state"))
@@ -162,15 +195,47 @@ async def test_a_name_that_is_not_ascii_stands_for_no_other(desk):
         assert desk.sim.sql("SELECT COUNT(srv_host) FROM stats_mysql_processlist") == [(pinned,)]
 
 
-@pytest.mark.parametrize("reader", ["a client", "a program"])
-async def test_the_text_of_a_prepared_statement_counts_once_somebody_else_reads_it(desk, reader):
+READERS = {
+    "SET NEW.cause = @text": True,
+    "IF @text = 'SELECT 1' THEN SET NEW.n = 1; END IF": True,
+    "BEGIN SET NEW.cause = @text; SET @text = NULL; END": True,
+    "BEGIN SET @text = NULL; SET NEW.cause = @text; END": False,
+    None: True,
+}
+
+
+@pytest.mark.parametrize(("trigger", "counts"), READERS.items())
+async def test_the_text_of_a_prepared_statement_counts_once_somebody_else_reads_it(desk, trigger, counts):
     store(desk, "procedure", "p", "SET @text = 'SELECT 1'; PREPARE s FROM @text; EXECUTE s")
     assert "Nothing to do" in await notes(desk)
-    if reader == "a client":
-        once(desk, "CALL p()", "SELECT @text")
+    if trigger:
+        store(desk, "trigger", "stamps", trigger, "stock")
     else:
-        store(desk, "trigger", "stamps", "SET NEW.cause = @text", "stock")
+        once(desk, "CALL p()", "SELECT @text")
+    assert ("the procedure app.p may leave a user variable" in await notes(desk)) == counts
+
+
+async def test_a_text_that_builds_on_what_was_left_counts(desk):
+    store(desk, "procedure", "p", "SET @text = CONCAT(IFNULL(@text, 'SELECT 1'), ', 2'); EXECUTE IMMEDIATE @text")
     assert "the procedure app.p may leave a user variable" in await notes(desk)
+
+
+async def test_an_unknown_program_is_reported_only_where_it_can_be_seen_and_can_leak(desk):
+    async def examined():
+        return " ".join((await desk.plan(Fix("unknown-program"))).notes)
+
+    store(desk, "procedure", "p", MAKE)
+    await desk.do(Fix("leaked-state"))
+    sound = await examined()
+    assert "Nothing to do" in sound
+    hide(desk)
+    assert ("GRANT" in sound, "GRANT" in await examined()) == (False, True)
+    desk.sim.nodes[0].programs.visible = True
+    store(desk, "procedure", "later", MAKE)
+    with pytest.raises(InputError, match=r"the procedure app\.later may leave"):
+        await examined()
+    desk.sim.sql("SET mysql-multiplexing = 'false'", "LOAD MYSQL VARIABLES TO RUNTIME")
+    assert (await examined()).startswith(sound)
 
 
 async def test_each_fix_adds_only_the_new_programs_however_many_there_are(desk):

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from proxydeck.clients.session_state import state_made_by
 from tests.commands.test_configuring import done
 from tests.commands.test_on_call import digest_of
 from tests.lab import SqlError, config
@@ -169,6 +170,10 @@ LATER = (
     "CREATE PROCEDURE shares(n INT) BEGIN SET @who = n; INSERT INTO watched VALUES (@who); END",
     "CREATE PROCEDURE runs(text TEXT) EXECUTE IMMEDIATE text",
     "CREATE PROCEDURE shortens() SET max_sort_length = 64",
+    "CREATE PROCEDURE theirs(n INT) SET time_zone = (SELECT time_zone FROM people WHERE id = n)",
+    "CREATE PROCEDURE two(text TEXT) BEGIN EXECUTE IMMEDIATE 'TRUNCATE t'; EXECUTE IMMEDIATE text; END",
+    f"CREATE PROCEDURE own(n INT, old INT) BEGIN SET old = 1; {MANY_STATEMENTS} SET autocommit = 0; END",
+    f"CREATE PROCEDURE last(n INT) BEGIN EXECUTE IMMEDIATE 'TRUNCATE t'; {MANY_STATEMENTS} EXECUTE IMMEDIATE n; END",
     f"CREATE PROCEDURE vast(n INT) BEGIN {MANY_STATEMENTS} SET autocommit = 0; END",
 )
 HARMLESS = (
@@ -176,6 +181,7 @@ HARMLESS = (
     "CREATE PROCEDURE changes(zone TEXT) UPDATE people SET name = 'a', time_zone = zone",
     f"CREATE PROCEDURE large(n INT) BEGIN {MANY_STATEMENTS} SET n = CONCAT({'(1), ' * 50_000} 2); END",
     f"CREATE VIEW wide AS SELECT v FROM t WHERE {'v > 1 OR ' * 20_000} v > 2",
+    "CREATE PROCEDURE named(OUT server_id INT) BEGIN DECLARE time_zone TEXT; SET server_id = 1, time_zone = 2; END",
     "CREATE TABLE pages (view TEXT, time_zone TEXT)",
     "INSERT INTO pages (view) VALUES ('; CREATE PROCEDURE p() DO GET_LOCK(1, 1)')",
     "SELECT view, GET_LOCK('page', 0) FROM pages",
@@ -204,3 +210,52 @@ def test_a_program_that_is_deployed_later_fails_until_it_has_its_rule(lab, optio
         assert stores_in_the_real_table(lab, 1)
         with pytest.raises(SqlError, match="doctor --fix leaked-state"):
             deploy.sql(OBJECTS[6])
+
+
+def test_every_setting_of_the_server_is_known_without_the_word_session(lab):
+    asked = "SELECT variable_name FROM information_schema.system_variables WHERE variable_scope <> 'GLOBAL'"
+    names = [name for (name,) in lab.nodes[0].sql(f"{asked} AND read_only = 'NO'")]
+    unknown = {name for name in names if not state_made_by(f"SET {name} = 3")}
+    # Some of the names can be set only globally, though each session has its own copy.
+    for name in unknown - {"SQL_MODE", "MAX_SP_RECURSION_DEPTH"}:
+        with pytest.raises(SqlError, match=r"1621|1238"):
+            lab.nodes[0].sql(f"SET {name} = @@{name}")
+    assert len(names) > 150
+
+
+def test_a_trigger_cannot_move_away_from_its_rule_however_many_there_are(lab):
+    lab.sql("DELETE FROM mysql_query_rules", *config.load_and_save(["MYSQL QUERY RULES"]))
+    views = (f"CREATE VIEW with_a_long_name_for_the_monthly_report_{n} AS SELECT GET_LOCK('a', 0)" for n in range(300))
+    lab.nodes[0].sql("SET NAMES utf8mb4", *OBJECTS, *views)
+    done(lab, "setup", str(lab.nodes[0]))
+    with connect(lab) as deploy:
+        for statement in ("RENAME TABLE watched TO unwatched", "ALTER TABLE watched RENAME unwatched"):
+            with pytest.raises(SqlError, match="doctor --fix leaked-state"):
+                deploy.sql(statement)
+        deploy.sql("RENAME TABLE t TO u")
+
+
+@pytest.mark.parametrize("way", ["setup", "the doctor"])
+def test_a_role_ends_with_its_client(lab, way):
+    def role_of_the_next_client():
+        with lab.client() as first:
+            first.sql("SET ROLE manager")
+            [(connection,)] = first.sql("SELECT CONNECTION_ID()")
+        is_open = f"SELECT 1 FROM information_schema.processlist WHERE id = {connection}"
+        is_pooled = "SELECT SUM(ConnFree) > 0 AND SUM(ConnUsed) = 0 FROM stats_mysql_connection_pool"
+        lab.wait_until(lambda: not lab.nodes[0].sql(is_open) or lab.sql(is_pooled) == [("1",)])
+        with lab.client() as second:
+            return second.sql("SELECT CURRENT_ROLE()")[0][0]
+
+    lab.sql("DELETE FROM mysql_query_rules", *config.load_and_save(["MYSQL QUERY RULES"]))
+    lab.nodes[0].sql("CREATE OR REPLACE ROLE manager", "GRANT manager TO app")
+    if way == "the doctor":
+        lab.wait_until(lambda: role_of_the_next_client() == "manager")
+        assert "keeps the role" in str(findings(lab))
+        done(lab, "doctor", "--fix", "leaked-state")
+        lab.nodes[0].sql("KILL USER app")
+    else:
+        done(lab, "setup", str(lab.nodes[0]))
+    assert [role_of_the_next_client() for _ in range(5)] == [None] * 5
+    assert findings(lab) == []
+    lab.nodes[0].sql("DROP ROLE manager")

@@ -20,7 +20,7 @@ from proxydeck.model.tables.secrets import token
 from proxydeck.model.text import listing, number, some
 from proxydeck.model.variables import variable_edit
 from proxydeck.model.versions import as_announced, release
-from proxydeck.rules import driver_rules, keeping_rules, new_programs
+from proxydeck.rules import driver_rules, keeping_rules, new_programs, recycling
 from proxydeck.rules.split import takes_plain_reads
 from proxydeck.rules.split_rows import SplitRows
 from proxydeck.rules.temporary_settings import is_temporary
@@ -235,6 +235,11 @@ class SetupRows:
         if edits:
             self.edits += edits
             self.notes.append("ProxySQL will keep longer query digests, so that a switch can see how ids are read.")
+
+    def stop_recycling(self) -> None:
+        if recycling.may_keep_roles(self.members.values()) and (edits := recycling.stopping(self.proxy)):
+            self.edits += edits
+            self.notes.append(recycling.NOTE)
 
     def driver_rule(self, definition: Definition, proxies: Sequence[Proxy], leaving: Mapping[Program, str]) -> None:
         """Add the rules that stop drivers from pinning their sessions, and those that keep a session's state apart.

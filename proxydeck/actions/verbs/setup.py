@@ -174,6 +174,8 @@ class Setup(Intent):
             setup.driver_rule(definition, proxies, leaving_state(snapshot))
         if self.split:
             setup.split(definition, proxies, self.stored)
+        elif self.driver_rule:
+            setup.stop_recycling()
         setup.note_routing_problems(definition)
         setup.note_what_the_model_has()
         return definition

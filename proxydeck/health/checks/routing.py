@@ -10,9 +10,11 @@ from proxydeck.model.condition import Condition
 from proxydeck.model.config import Kind
 from proxydeck.model.frame import Record
 from proxydeck.model.monitor import Health
+from proxydeck.model.session_reasons import MULTIPLEXING
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.stored_programs import NodePrograms
 from proxydeck.model.tables.catalog import Layer
+from proxydeck.model.tables.columns import RULES
 from proxydeck.model.text import some
 from proxydeck.rules import new_programs, split
 from proxydeck.rules.split import writer_only_names
@@ -158,18 +160,19 @@ def wrong_reads(scope: ClusterScope) -> Iterator[Evidence | Undecided]:
         yield Evidence(message, fix).causing(Condition.DEGRADED, f"{message} {fix}")
 
 
-@proxy_check("unknown-program", Severity.WARNING, *Need.ROUTES, Need.NODES, vital=True)
+@proxy_check("unknown-program", Severity.WARNING, *Need.ROUTES, Need.NODES, Need.VARIABLES, vital=True)
 @costs("Other clients get that with the connection, and can store or read a wrong value with no error.")
 def unknown_program(scope: ProxyScope) -> Iterator[Evidence | Undecided]:
     """A rule fails the definition of such a program, but it cannot see one that is made on a node."""
-    if not new_programs.running_patterns([scope.proxy]):
+    is_guarded = any(map(new_programs.is_rule, scope.proxy.records(RULES, Layer.RUNTIME)))
+    if not is_guarded or scope.proxy.variables().get(MULTIPLEXING) == "false":
         return
     from proxydeck.clients.program_state import leaving_state, sees_all, why_unseen
     from proxydeck.rules import keeping_rules
 
     leaving = leaving_state(scope.snapshot)
     if unkept := keeping_rules.unkept_programs(scope.proxy, leaving):
-        message = f"No rule keeps the connection although {keeping_rules.what_is_left(unkept, leaving)}."
+        message = keeping_rules.about_unkept(unkept, leaving)
         fix = "`proxydeck doctor --fix leaked-state` adds one."
         yield Evidence(message, fix).causing(Condition.DEGRADED, f"{message} {fix}")
     elif not sees_all(scope.snapshot):

@@ -16,7 +16,7 @@ from proxydeck.model.normalise import stored_digest, why_rule_is_dropped
 from proxydeck.model.tables.catalog import RULE_HITS, Layer
 from proxydeck.model.tables.columns import RULES, USERS
 from proxydeck.model.text import number, some
-from proxydeck.rules import split, split_refusals
+from proxydeck.rules import recycling, split, split_refusals
 from proxydeck.rules.chain import BLOCKED, clients_of
 from proxydeck.rules.dead_rules import dead_rules
 from proxydeck.rules.keeping_rules import OVERLOOKED, KeepingRules
@@ -131,7 +131,7 @@ def _why_reads_do_not_wait(scope: ClusterScope) -> Iterator[str]:
     for hostgroup in split.waiting_hostgroups(scope.definition):
         if split.WAIT not in split.init_connect(proxy, hostgroup):
             yield f"Nothing shows that every connection of hostgroup {hostgroup} waits for earlier commits."
-    if causes := [*split.recycling(proxy), *([] if split.rewrites_character_set(proxy) else ["SET CHARACTER SET"])]:
+    if causes := [*recycling.allowing(proxy), *([] if split.rewrites_character_set(proxy) else ["SET CHARACTER SET"])]:
         yield f"MariaDB does not wait on a recycled connection, and ProxySQL may recycle one for {some(causes)}."
 
 

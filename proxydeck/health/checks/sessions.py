@@ -34,7 +34,7 @@ from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.tables.columns import RULES
 from proxydeck.model.text import age, listing, plural, some
-from proxydeck.rules import driver_rules, keeping_rules, new_programs, temporary_settings
+from proxydeck.rules import driver_rules, keeping_rules, new_programs, recycling, temporary_settings
 from proxydeck.rules.chain import clients_of
 from proxydeck.rules.keeping_rules import KeepingRules
 
@@ -44,6 +44,8 @@ _FIXES = {
     Keeping.MULTIPLEXING_OFF: "Turn multiplexing on for them, if the application keeps no state on its connections.",
     Keeping.STATE: "Only the client can end that state. Stop it, or have it reconnect, before the switch.",
 }
+# The value of a finding about a role that outlives its client.
+ROLE = "role"
 _ADDS_RULE = "adds a rule that keeps the connection for such a session"
 _WHAT_IT_DOES = {
     Effect.SYSTEM_VARIABLE: "It only reads system variables, but ProxySQL pins the session for it.",
@@ -198,6 +200,12 @@ def leaked_state(scope: ProxyScope) -> Iterator[Evidence | Undecided]:
     for seen in _unkept(rules_of, (s for s in proxy.seen_statements if keeping_rules.is_overlooked(s.text))):
         message = f"{seen.user} runs {seen.short}, and ProxySQL does not notice what that leaves on the connection."
         yield Evidence(message, "", repair=_ADDS_RULE, value=f"{seen.digest} {seen.user}")
+    if recycling.allowing(proxy) and recycling.may_keep_roles(scope.snapshot.nodes.values()):
+        for seen in (seen for seen in proxy.seen_statements if re.search(r"(?i)\bSET ROLE\b", seen.text)):
+            message = (
+                f"{seen.user} runs {seen.short}, and MariaDB keeps the role when ProxySQL recycles the connection."
+            )
+            yield Evidence(message, "", repair="makes ProxySQL close such a connection", value=ROLE)
     calls = _unkept(rules_of, (seen for seen in proxy.seen_statements if seen.is_call))
     yield from _unkept_programs(scope, calls)
     yield from _unseen_programs(scope, calls)
@@ -213,7 +221,7 @@ def _unkept_programs(scope: ProxyScope, calls: Sequence[SeenStatement]) -> Itera
     if others := [program for program in keeping_rules.unkept_programs(proxy, leaving) if program not in called]:
         # The digests that were read have each procedure's CALL, but not every use of another program.
         is_unused = all(program.kind is ProgramKind.PROCEDURE for program in others)
-        message = f"No rule keeps the connection although {keeping_rules.what_is_left(others, leaving)}."
+        message = keeping_rules.about_unkept(others, leaving)
         yield Evidence(message, "", severity=Severity.INFO if is_unused else None, repair=_ADDS_RULE)
     elif not called and sees_all(scope.snapshot) and any(new_programs.renewals([proxy], leaving)):
         message = "The rule that fails the definition of new programs was made for other programs than the nodes have."
