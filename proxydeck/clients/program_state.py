@@ -90,7 +90,7 @@ def _leaving(programs: frozenset[Program], clients_variables: frozenset[str]) ->
 
     states = {program: state for program in codes if (state := own_state(program))}
     writes_count = any(program.table for program in states)
-    unknown = (program for program in codes if runs_unknown_sql(program.body, writes_count=writes_count))
+    unknown = (each for each in codes if runs_unknown_sql(each.body, each.parameters, writes_count=writes_count))
     states = dict.fromkeys(unknown, "anything, through dynamic SQL") | states
     # A write to a view runs the triggers of its tables, and a read does not. So each view counts once more, as a table.
     codes |= {replace(view, table=view.name): codes[view] for view in codes if view.kind is ProgramKind.VIEW}

@@ -40,15 +40,15 @@ _SETTING_NAMES = (
     r"|(?:EXPLAIN_JSON|GENERATED_RANDOM|GLOBAL_CONNECTION|PRINT_IDENTIFIED|RESTRICT_FK|SHOW_GIPK|WINDOWING|XA_DETACH)_\w+"
     r"|REQUIRE_ROW_FORMAT|RESULTSET_METADATA|TERMINOLOGY_USE_PREVIOUS|TRANSACTION_ALLOW_BATCHING"
 )
-_TYPE = r"\w*(?:INT|INTEGER|CHAR2?|TEXT|BLOB|BINARY)|(?:DEC|NUM|BOOL|DATE|TIME)\w*|FLOAT|DOUBLE|BIT|YEAR|ENUM|JSON|TYPE"
 BRACKETS = rf"(?P<brackets>\((?:{QUOTED}|[^()\x27\x22]++|(?&brackets))*+\))"
-COMMENT = r"/\*(?!M?!).*?\*/|(?:#|--(?=\s))[^\n]*"
-_GAP = rf"(?:\s++|{COMMENT})*+"
-_IN_SET = rf"\bSET\b(?:(?:{QUOTED}|{COMMENT}|[^;(),\x27\x22/#-]++|[/-]|(?&brackets))*+,)*?{_GAP}"
+_COMMENT = r"/\*(?!M?!).*?\*/|(?:#|--(?=\s))[^\n]*"
+_GAP = rf"(?:\s++|{_COMMENT})*+"
+_PART_OF_SET = rf"(?:(?:{QUOTED}|{_COMMENT}|[^;(),\x27\x22/#-]++|[/-]|(?&brackets))*+,)"
+_IN_SET = rf"\bSET\b{_PART_OF_SET}*?{_GAP}"
 _SETTING = (
     # In MariaDB's Oracle mode, an assignment needs no SET.
     rf"(?:{_IN_SET}|(?<![@\w.:])(?=\w++\s*:=))(?:(?:SESSION|LOCAL)\s+|@@(?:SESSION\.|LOCAL\.)?"
-    r"|(?=`?(?!(?:(?P=local)|(?P=other))\b)(?&names)\b))"
+    r"|(?=`?(?!(?:(?P=first)|(?P=second)|(?P=third))\b)(?&names)\b))"
     rf"`?(?!{_HARMLESS})(?P<name>\w+)`?\s*:?="
     r"|\bSET\s+(?:SESSION\s+|(?!.{0,200}?\bSTART\s+TRANSACTION))"
     r"(?P<words>TRANSACTION|NAMES|CHARACTER\s+SET|CHARSET|ROLE)\b(?!\s*:?=)"
@@ -69,18 +69,25 @@ _LOCK = r"(?P<lock>\bGET_LOCK\s*\()"
 _NO_SETTINGS = r"\b(?:(?:(?<!FOR )UPDATE|INSERT|REPLACE)\b(?!\s*\()|SET\s+STATEMENT\b)"
 
 _STATEMENT_START = r"(?:^|;|\b(?:BEGIN|THEN|ELSE|DO|LOOP|REPEAT)\b)\s*"
+# A server lists a line break in a string as an escape.
+_STRING_START = r"[\x27\x22](?:[\s(]|\\[nrt])*"
 # What stands before the first word of a string that is, or begins, the value of a variable or the text of a statement.
-_STARTS_SQL = r"(?:=|\b(?:IMMEDIATE|FROM|SELECT|DEFAULT))\s*(?:CONCAT\w*\s*\(\s*(?:\x27\W*\x27,\s*)?)?[\x27\x22][\s(]*"
+_STARTS_SQL = r"(?:=|\b(?:IMMEDIATE|FROM|SELECT|DEFAULT))\s*(?:CONCAT\w*\s*\(\s*(?:\x27\W*\x27,\s*)?)?" + _STRING_START
 _WRITES = "INSERT|REPLACE|UPDATE|DELETE"
-_PLAIN_VERBS = f"{_WRITES}|SELECT|WITH|SHOW|CREATE|ALTER|DROP|TRUNCATE|RENAME|ANALYZE|OPTIMIZE"
+_PLAIN_VERBS = f"{_WRITES}|SELECT|WITH|SHOW|CREATE|ALTER|DROP|TRUNCATE|RENAME|ANALYZE|OPTIMIZE|CHECK|REPAIR"
+# The rest of one parameter or declared variable, and what stands before the name of the next.
+_NEXT = rf"(?:{_COMMENT}|[^(),;]|\((?:{QUOTED}|[^()])*+\))*+,"
+_BEFORE_NAME = rf"{_GAP}(?:(?:IN|OUT|INOUT)\s+)?`?"
+_IN_PARAMETERS = rf"\b(?:PROCEDURE|FUNCTION)\b[^(;]{{0,200}}+\((?:{_NEXT})*?"
+_IN_DECLARE = r"\bDECLARE\b(?:\s*[`\w]++\s*,)*?"
 
 
 def state_pattern(more: str = "") -> str:
     """A pattern for code that makes state, or that matches `more`. A query rule can have it too, after (?s)."""
     anywhere = "|".join(filter(None, (_TEMPORARY_TABLE, _LOCK, _LEFT_VARIABLE, _LEFT_STATEMENT, more)))
     passed_over = (
-        rf"{QUOTED}|`[^`]*`|{COMMENT}"
-        rf"|{_NO_SETTINGS}(?![^;]*?(?&anywhere))(?:{QUOTED}|[^;\x27\x22]++)*+"
+        rf"{QUOTED}|`[^`]*`|{_COMMENT}"
+        rf"|{_NO_SETTINGS}(?![^;]*?(?&anywhere))(?:{QUOTED}|{_COMMENT}|[^;\x27\x22/#-]++|[/-])*+"
     )
     ways = (
         rf"(?P<state>(?P<anywhere>{anywhere})|(?!{_NO_SETTINGS})(?:{_SETTING}))",
@@ -88,17 +95,19 @@ def state_pattern(more: str = "") -> str:
         r"\b(?:IMMEDIATE|CALL)\b[^;\x27\x22]*+[\x27\x22][^;]*?(?&state)",
         r"[\x27\x22][^\x27\x22]*?(?&state).*?\bEXECUTE\b",
     )
-    # A pattern cannot look back for a declaration. So from a local variable that has a setting's name, it passes over
-    # all that makes no state, and remembers that name and the latest other one.
-    with_locals = rf"{_declaration('local')}(?:(?!(?&way))(?:{_declaration('other')}|(?&passed)|\w++|.))*+"
+    # A pattern cannot look back for a declaration. So at a local variable that has a setting's name, it notes up to
+    # three such names, and then passes over all that makes no state.
+    first, second, third = (rf"{_BEFORE_NAME}(?=(?&names)\b)(?P<{each}>\w++)" for each in ("first", "second", "third"))
+    later = rf"(?:(?:{_NEXT})+?|.*?{_IN_DECLARE})"
+    declared = rf"(?=(?:{_IN_PARAMETERS}|{_IN_DECLARE}){first}(?:{later}{second}(?:{later}{third})?)?)"
+    with_locals = rf"{declared}(?:(?!(?&way))(?:(?&passed)|\w++|.))++"
     parts = rf"(?(DEFINE){BRACKETS}(?P<names>{_SETTING_NAMES}))"
     return rf"(?P<way>{'|'.join(ways)})|(?:(?P<passed>{passed_over})|{with_locals})(*SKIP)(*FAIL){parts}"
 
 
-def _declaration(group: str) -> str:
-    """A pattern for a parameter or a local variable that has a setting's name, which goes into that group."""
-    start = rf"(?:[(,;]|\b(?:DECLARE|IN|OUT|INOUT|AS|IS)\b){_GAP}`?"
-    return rf"{start}(?=(?&names)\b)(?P<{group}>\w++)`?(?=(?:\s*,\s*[`\w]++)*+\s+(?:IN\s+)?(?:OUT\s+)?(?:{_TYPE})\b)"
+def _with_header(body: str, parameters: Collection[str]) -> str:
+    """A server lists a body without its parameters, which a rule sees in the definition."""
+    return f"PROCEDURE p({', '.join(f'`{name}` INT' for name in parameters)}) {body}" if parameters else body
 
 
 @cache
@@ -114,7 +123,13 @@ def _search(pattern: str, code: str) -> Any:
 
 def state_made_by(code: str, parameters: Collection[str] = ()) -> str | None:
     """Words for the first thing that `state_pattern` finds."""
-    if not (found := _search(state_pattern(), "".join(f"DECLARE `{name}` INT; " for name in parameters) + code)):
+    import pcre2
+
+    try:
+        found = _search(state_pattern(), _with_header(code, parameters))
+    except pcre2.LibraryError:
+        return "anything, since it is too intricate to examine"
+    if not found:
         return None
     if setting := found["name"] or found["words"]:
         return f"the setting {setting.decode().lower()}"
@@ -142,18 +157,29 @@ def undeclared_setting(code: str, parameters: Collection[str]) -> str | None:
 def unknown_sql_pattern(*, writes_count: bool) -> str:
     """A pattern for the start of a body with dynamic SQL, unless its strings show a query, a write or a definition.
 
-    Each dynamic statement needs such a string of its own, which a text that is read from a table does not have.
+    Each dynamic statement needs such a string of its own. None helps if a text can also come from a caller or a table.
     """
     risky = "SET|CALL|DO|LOCK|BEGIN" + f"|{_WRITES}" * writes_count
-    runs, plain = r"\b(?:PREPARE\s+\S+\s+FROM|EXECUTE\s+IMMEDIATE)\b", rf"[\x27\x22][\s(]*(?:{_PLAIN_VERBS})\s"
-    unexplained = rf"(?:(?!{plain}|{runs})(?:\w++|.))*+{runs}(?![^;]*?{plain})"
-    from_table = rf"(?:^|;)(?=[^;]*?\bINTO\s+(?P<text>@?\w++)){unexplained}\s*(?P=text)\b"
-    ways = (rf".*?{_STARTS_SQL}(?:{risky})\b", rf"(?:.*?{runs}[^;]*+;)??{unexplained}", f".*?{from_table}")
-    return rf"(?=.*?{runs})(?={'|'.join(ways)})"
+    runs, plain = r"\b(?:PREPARE\s+\S+\s+FROM|EXECUTE\s+IMMEDIATE)\b", rf"{_STRING_START}(?:{_PLAIN_VERBS})[\s\\]"
+    unexplained = rf"(?:.*?{runs}[^;]*+;)??(?:(?!{plain}|{runs})(?:\w++|.))*+{runs}(?![^;]*?{plain})"
+    # The variables of the first and the last dynamic statement. To follow every one would take quadratic time.
+    noted = rf"(?=.*?{runs}\s*(?P<early>@?\w++)?)(?=.*{runs}\s*(?P<late>@?\w++)?)"
+    text = r"(?<![@\w])(?:(?P=early)|(?P=late))\b"
+    from_caller = (
+        rf"{_IN_PARAMETERS}{_BEFORE_NAME}(?P<given>\w++).*?(?:{runs}|{text}\s*:?=)"
+        r"\s*(?:(?:CONCAT|IFNULL|COALESCE|TRIM|REPLACE)\s*\(\s*)*`?(?P=given)\b"
+    )
+    from_table = rf"(?!.*?{plain}[^;]*?{text})(?:.*?;)??(?![^;]*?{plain})(?>[^;]*?\bSELECT\b)[^;]*?\bINTO\s+{text}"
+    return rf"{noted}(?=.*?{_STARTS_SQL}(?:{risky})\b|{unexplained}|{from_caller}|{from_table})"
 
 
-def runs_unknown_sql(body: str, *, writes_count: bool) -> bool:
-    return bool(_search("^" + unknown_sql_pattern(writes_count=writes_count), body))
+def runs_unknown_sql(body: str, parameters: Collection[str], *, writes_count: bool) -> bool:
+    import pcre2
+
+    try:
+        return bool(_search("^" + unknown_sql_pattern(writes_count=writes_count), _with_header(body, parameters)))
+    except pcre2.LibraryError:
+        return True
 
 
 def assigned_in(code: str) -> set[str]:
@@ -173,14 +199,13 @@ def inherited_by(code: str) -> set[str]:
 
 def _uses(code: str) -> Iterator[tuple[set[str], set[str]]]:
     """The user variables that each statement assigns to, and those that it reads."""
-    before_target = rf"(?:{_AFTER_INTO}|{_IN_SET})\z(?(DEFINE){BRACKETS})"
+    before_target = rf"(?:{_AFTER_INTO}|\bSET\b{_PART_OF_SET}*+{_GAP})\z(?(DEFINE){BRACKETS})"
     for statement in code.upper().split(";"):
         assigned: set[str] = set()
         read: set[str] = set()
         for found in re.finditer(_VARIABLE, statement):
-            is_target = re.match(r"\s*:=", statement[found.end() :]) or _search(
-                before_target, statement[: found.start()]
-            )
+            before, after = statement[: found.start()], statement[found.end() :]
+            is_target = after.lstrip().startswith(":=") or _search(before_target, before)
             (assigned if is_target else read).add(found[0])
         yield assigned, read
 

@@ -264,8 +264,7 @@ def _keep_state(context: Context, findings: Sequence[Finding]) -> Plan:
             "The rule is there, but is not loaded, or another rule overrules its multiplex=0. "
             "`proxydeck diff rules` and `proxydeck rules --explain` show which."
         )
-    remaining = "What is on a shared connection already stays there until ProxySQL closes that connection."
-    return plan_change(context, Change("", edits=edits, notes=[*notes, remaining]))
+    return plan_change(context, Change("", edits=edits, notes=[*notes, keeping_rules.ALREADY_SHARED]))
 
 
 # The safe fixes, by code.

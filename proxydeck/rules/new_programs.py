@@ -20,7 +20,7 @@ _ERROR = (
     "Create or rename it on a node, and run: proxydeck doctor --fix leaked-state"
 )
 # With more characters for the known names than this, ProxySQL could not compile the pattern.
-_ROOM_FOR_NAMES = 12_000
+_ROOM_FOR_NAMES = 10_000
 _PROGRAM = r"\b(?:PROCEDURE|FUNCTION|TRIGGER|VIEW|PACKAGE)\b"
 _UP_TO_NAME = rf"(?:{GAP}|IF\s+(?:NOT\s+)?EXISTS)*+(?:[^\s.(]+\s*\.\s*)?`?"
 
@@ -68,7 +68,7 @@ def _definition(programs: Collection[Program]) -> str:
 
 def _room_for(program: Program) -> int:
     """A name is in the pattern twice, and once more if it can be renamed."""
-    length = len(any_of([program.table or program.name])) - len(any_of([""]))
+    length = len(any_of([program.table or program.name])) - len(any_of([""])) + len("||")
     return length * 3 // 2 if _renamed_as(program) else length
 
 

@@ -97,6 +97,17 @@ BODIES = {
     "EXECUTE IMMEDIATE n": "anything",
     "SET @s = CONCAT('CALL ', n, '()'); PREPARE s FROM @s; EXECUTE s": "anything",
     "SET @count = IFNULL(@count, 0) + 1": VARIABLE,
+    "BEGIN IF n IS NULL THEN SET n = 'SELECT 1'; END IF; EXECUTE IMMEDIATE n; END": "anything",
+    "BEGIN SET @s = IFNULL(n, 'SELECT 1'); PREPARE s FROM @s; EXECUTE s; END": "anything",
+    "BEGIN SET @s = 'SELECT 1'; IF n THEN SET @s = old; END IF; PREPARE s FROM @s; EXECUTE s; END": "anything",
+    "BEGIN SELECT a INTO @s FROM t; IF n THEN SET @s = 'SELECT 1'; END IF; EXECUTE IMMEDIATE @s; END": "anything",
+    "BEGIN SET @s = CONCAT('CHECK TABLE ', n); SET old = n; EXECUTE IMMEDIATE @s; END": None,
+    "BEGIN SET @s = CONCAT('\\n SELECT\\n * FROM t WHERE a = ', n); EXECUTE IMMEDIATE @s; END": None,
+    "BEGIN DECLARE c CURSOR FOR SELECT CONCAT('DROP ', a) FROM t; FETCH c INTO @s; EXECUTE IMMEDIATE @s; END": None,
+    "BEGIN CREATE TABLE z (a INT, time_zone TEXT); SET time_zone = 'UTC'; END": "the setting time_zone",
+    "BEGIN DECLARE c CURSOR FOR SELECT a, time_zone FROM t; SET time_zone = 'UTC'; END": "the setting time_zone",
+    "BEGIN DECLARE identity /* a */ UUID; DECLARE a, timestamp INT8; SET identity = 1, timestamp = 1; END": None,
+    "UPDATE t -- a; b\n SET timestamp = 1": None,
     "SET server_id = 1": "the setting server_id",
     "SET time_zone = (SELECT time_zone FROM users WHERE id = n)": "the setting time_zone",
     "BEGIN SET timestamp = n; INSERT INTO log (timestamp) VALUES (NOW()); END": "the setting timestamp",
@@ -126,6 +137,19 @@ async def test_what_a_procedure_leaves(desk, body, left):
     assert ("Nothing to do" if left is None else f"the procedure app.p may leave {left}") in await notes(desk)
 
 
+@pytest.mark.parametrize(
+    ("body", "left"),
+    [
+        ("SET v = n; SELECT a INTO v FROM t; " * 5000 + "EXECUTE IMMEDIATE CONCAT('SELECT ', n)", None),
+        ("SET " + "v = 1, " * 5000 + "@a = NULL", "anything, since it is too intricate"),
+    ],
+    ids=["long", "intricate"],
+)
+async def test_a_vast_program_is_judged_too(desk, body, left):
+    store(desk, "procedure", "p", f"BEGIN DECLARE v INT; {body}; END", "", ("n",))
+    assert ("Nothing to do" if left is None else left) in await notes(desk)
+
+
 def is_refused(desk, statement):
     [cells] = desk.sim.sql("SELECT match_digest, match_pattern FROM mysql_query_rules WHERE error_msg LIKE '%leaked-%'")
     return all(patterns.finds(pattern, statement, caseless=True) for pattern in cells)
@@ -134,8 +158,9 @@ def is_refused(desk, statement):
 async def test_the_same_bodies_cannot_be_defined_later_under_a_new_name(desk):
     store(desk, "procedure", "p", MAKE)
     await desk.do(Fix("leaked-state"))
+    header = "CREATE PROCEDURE later(n DECIMAL(9, 2), OUT old SET('a', 'b'))"
     for body, left in BODIES.items():
-        assert is_refused(desk, f"CREATE PROCEDURE later(n INT, OUT old INT) {body}") == (left is not None), body
+        assert is_refused(desk, f"{header} {body}") == (left is not None), body
         assert not is_refused(desk, f"CREATE OR REPLACE PROCEDURE `app`.`p`(n INT) {body}"), body
     assert is_refused(desk, "CREATE PROCEDURE p.later() CALL p()")
     assert is_refused(desk, f"CREATE PROCEDURE p2() {MAKE}")

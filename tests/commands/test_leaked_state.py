@@ -172,6 +172,7 @@ LATER = (
     "CREATE PROCEDURE shortens() SET max_sort_length = 64",
     "CREATE PROCEDURE theirs(n INT) SET time_zone = (SELECT time_zone FROM people WHERE id = n)",
     "CREATE PROCEDURE two(text TEXT) BEGIN EXECUTE IMMEDIATE 'TRUNCATE t'; EXECUTE IMMEDIATE text; END",
+    "CREATE PROCEDURE given(text TEXT) BEGIN SET @s = IFNULL(text, 'SELECT 1'); EXECUTE IMMEDIATE @s; END",
     f"CREATE PROCEDURE own(n INT, old INT) BEGIN SET old = 1; {MANY_STATEMENTS} SET autocommit = 0; END",
     f"CREATE PROCEDURE last(n INT) BEGIN EXECUTE IMMEDIATE 'TRUNCATE t'; {MANY_STATEMENTS} EXECUTE IMMEDIATE n; END",
     f"CREATE PROCEDURE vast(n INT) BEGIN {MANY_STATEMENTS} SET autocommit = 0; END",
@@ -182,6 +183,8 @@ HARMLESS = (
     f"CREATE PROCEDURE large(n INT) BEGIN {MANY_STATEMENTS} SET n = CONCAT({'(1), ' * 50_000} 2); END",
     f"CREATE VIEW wide AS SELECT v FROM t WHERE {'v > 1 OR ' * 20_000} v > 2",
     "CREATE PROCEDURE named(OUT server_id INT) BEGIN DECLARE time_zone TEXT; SET server_id = 1, time_zone = 2; END",
+    "CREATE PROCEDURE typed(identity UUID) SET identity = UUID()",
+    f"CREATE PROCEDURE builds(n INT) BEGIN {MANY_STATEMENTS} EXECUTE IMMEDIATE CONCAT('SELECT ', n); END",
     "CREATE TABLE pages (view TEXT, time_zone TEXT)",
     "INSERT INTO pages (view) VALUES ('; CREATE PROCEDURE p() DO GET_LOCK(1, 1)')",
     "SELECT view, GET_LOCK('page', 0) FROM pages",
@@ -253,7 +256,9 @@ def test_a_role_ends_with_its_client(lab, way):
         lab.wait_until(lambda: role_of_the_next_client() == "manager")
         assert "keeps the role" in str(findings(lab))
         done(lab, "doctor", "--fix", "leaked-state")
-        lab.nodes[0].sql("KILL USER app")
+        done(lab, "set", "mysql-connection_max_age_ms", "1000")
+        lab.wait_until(lambda: role_of_the_next_client() is None)
+        done(lab, "undo")
     else:
         done(lab, "setup", str(lab.nodes[0]))
     assert [role_of_the_next_client() for _ in range(5)] == [None] * 5

@@ -259,6 +259,8 @@ class SetupRows:
         if ids := [edit.key["rule_id"] for edit in edits if driver_rules.is_general(edit.after or {})]:
             self.notes.append(f"Rule {listing(ids)} {driver_rules.WHY}")
         self.notes += keeping_rules.notes(edits, leaving)
+        if edits and self.existing():
+            self.notes.append(keeping_rules.ALREADY_SHARED)
 
     def _as_on_the_model(self, rules: Sequence[Record]) -> list[Edit]:
         """The edits that add the model's own rules for drivers, if it has them all and this proxy has no rule yet."""
