@@ -16,6 +16,7 @@ Its check for updates is pointed at a port of ours on loopback. Exits 1 if a tar
 
 import argparse
 import asyncio
+import compileall
 import os
 import socket
 import statistics
@@ -24,6 +25,7 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack, aclosing, closing, contextmanager
+from pathlib import Path
 
 from bench import console_day, ttybench
 from bench.console_fleet import fleet
@@ -38,6 +40,7 @@ from tests.lab.proxy import proxysql_binary
 
 ON_THE_LAB = ("beside", "keys", "status", "statements")
 PARTS = (*ON_THE_LAB, "fleet", "day")
+ROOT = Path(__file__).parent.parent
 SIZE = (240, 40)
 # On a shared host one start can take half as long again as the next, so the median needs this many.
 STARTS = 15
@@ -241,6 +244,9 @@ def main():
     ):
         parser.error(reason)
     print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}, Python {sys.version.split()[0]}")
+    # pip does this when it installs a package. A checkout may lack the bytecode, and be forbidden to write it.
+    for part in ("proxydeck", "commands", "tui", "themes"):
+        compileall.compile_dir(ROOT / part, quiet=1)
     with tempfile.TemporaryDirectory() as home:
         isolate(home)
         if parts.intersection(ON_THE_LAB):
