@@ -27,8 +27,7 @@ _UP_TO_NAME = rf"(?:{GAP}|IF\s+(?:NOT\s+)?EXISTS)*+(?:[^\s.(]+\s*\.\s*)?`?"
 
 def rule(known: Collection[Program]) -> Record:
     """`known` are the programs that have a keeping rule. A deploy may define those again."""
-    patterns = {"match_digest": rf"{_PROGRAM}|EXECUTE IMMEDIATE|\bRENAME\b|^ ?$", "match_pattern": _definition(known)}
-    return {**patterns, "error_msg": _ERROR, "apply": "0", "comment": COMMENT}
+    return {**_patterns(known), "error_msg": _ERROR, "apply": "0", "comment": COMMENT}
 
 
 def is_rule(row: Record) -> bool:
@@ -37,10 +36,14 @@ def is_rule(row: Record) -> bool:
 
 def renewals(proxies: Iterable[Proxy], known: Collection[Program]) -> Iterator[Edit]:
     """The edits of the existing rules that were made for other programs than those."""
-    wanted = _definition(known)
+    wanted = _patterns(known)
     for proxy in proxies:
-        for row in (row for row in proxy.records(RULES) if is_rule(row) and row["match_pattern"] != wanted):
-            yield Edit.of(proxy.address, RULES, row, {**row, "match_pattern": wanted})
+        for row in (row for row in proxy.records(RULES) if is_rule(row) and not wanted.items() <= row.items()):
+            yield Edit.of(proxy.address, RULES, row, {**row, **wanted})
+
+
+def _patterns(known: Collection[Program]) -> Record:
+    return {"match_digest": rf"{_PROGRAM}|EXECUTE IMMEDIATE|\bRENAME\b|^ ?$", "match_pattern": _definition(known)}
 
 
 def _definition(programs: Collection[Program]) -> str:

@@ -95,6 +95,11 @@ def overlooked_setting(w, bad):
     idle_after(w, "BEGIN NOT ATOMIC SET time_zone = '+01:00'; END" if bad else "BEGIN NOT ATOMIC SET n = 1; END")
 
 
+@case("leaked-state", "warning", "MariaDB keeps the role")
+def role_on_a_recycled_connection(w, bad):
+    idle_after(w, "SET ROLE manager" if bad else "UPDATE people SET role = @@port")
+
+
 @case("unknown-program", "warning", "the procedure app.stage may leave a temporary table")
 def made_on_a_node(w, bad):
     w.load(f"INSERT INTO mysql_query_rules (rule_id, active, digest, comment) VALUES (90, 1, '0x1', '{COMMENT}')")

@@ -201,10 +201,8 @@ def leaked_state(scope: ProxyScope) -> Iterator[Evidence | Undecided]:
         message = f"{seen.user} runs {seen.short}, and ProxySQL does not notice what that leaves on the connection."
         yield Evidence(message, "", repair=_ADDS_RULE, value=f"{seen.digest} {seen.user}")
     if recycling.allowing(proxy) and recycling.may_keep_roles(scope.snapshot.nodes.values()):
-        for seen in (seen for seen in proxy.seen_statements if re.search(r"(?i)\bSET ROLE\b", seen.text)):
-            message = (
-                f"{seen.user} runs {seen.short}, and MariaDB keeps the role when ProxySQL recycles the connection."
-            )
+        for seen in (seen for seen in proxy.seen_statements if re.search(r"(?i)\bSET ROLE\b(?! ?=)", seen.text)):
+            message = f"{seen.user} runs {seen.short}, and MariaDB keeps the role on a recycled connection."
             yield Evidence(message, "", repair="makes ProxySQL close such a connection", value=ROLE)
     calls = _unkept(rules_of, (seen for seen in proxy.seen_statements if seen.is_call))
     yield from _unkept_programs(scope, calls)
