@@ -55,6 +55,11 @@ class Server(NamedTuple):
         return self.online and self.weight > 0
 
     @property
+    def drained(self) -> bool:
+        """Whether only its weight keeps traffic away. ProxySQL then keeps its idle connections."""
+        return self.online and not self.weight
+
+    @property
     def uses_tls(self) -> bool:
         return ("use_ssl", "1") in self.extra
 

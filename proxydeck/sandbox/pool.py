@@ -36,6 +36,8 @@ class Pool:
         recorded = read_pool(table)
         self._recorded = {row.key: record for row, record in zip(recorded, table.records(), strict=True)}
         self._served: dict[PoolKey, float] = {}
+        # The idle connections of each row. A row keeps them at weight 0, and loses them while it is not ONLINE.
+        self._idle = {row.key: row.free for row in recorded}
         self._sessions = sessions
         self.demand: dict[int, Demand] = {}
         for group in {row.hostgroup for row in recorded if row.queries}:
@@ -72,16 +74,21 @@ class Pool:
 
     def write_pool(self, latency_us: dict[Address, int]) -> None:
         shares, pinned = self._shares(), self._sessions.held(self._at)
+        self._idle = {key: self._idle.get(key, 0) for key, row in self._layers.servers.items() if row.online}
+        self._idle |= {key: self._connections(key, share) // 2 for key, share in shares.items()}
         rows = (
             self._pool_row(row, shares.get(key, 0.0), pinned[key], latency_us.get(row.address, 0))
             for key, row in self._layers.servers.items()
         )
         self._store.fill(catalog.POOL, rows)
 
+    def _connections(self, key: PoolKey, share: float) -> int:
+        return max(1, round(share * self.demand[key[0]].connections)) if share else 0
+
     def _pool_row(self, row: Server, share: float, pinned: int, latency_us: int) -> Values:
         recorded = self._recorded.get(row.key, {})
         served = int(self._served.get(row.key, 0))
-        connections = max(1, round(share * self.demand[row.hostgroup].connections)) if share else 0
+        connections = self._connections(row.key, share)
         used = (connections + 1) // 2 + pinned
         grown = {
             "Queries": served,
@@ -97,7 +104,7 @@ class Pool:
             "srv_port": row.address.port,
             "status": row.status,
             "ConnUsed": used,
-            "ConnFree": connections // 2,
+            "ConnFree": self._idle.get(row.key, 0),
             "ConnOK": max(number(recorded.get("ConnOK")), connections + pinned),
             "MaxConnUsed": max(number(recorded.get("MaxConnUsed")), used),
             "Latency_us": number(recorded.get("Latency_us")) or latency_us,

@@ -33,6 +33,8 @@ class Move:
     unchecked: tuple[Address, ...] = ()
     # The hostgroups whose connections must all be closed, because they were opened with other settings.
     renewed: tuple[int, ...] = ()
+    # Drained rows whose idle connections must be closed although they stay drained.
+    idle: frozenset[RowKey] = frozenset()
 
     # Whether OFFLINE_SOFT counts as a drain, as weight 0 does. It does not where a monitor or a script undoes it.
     soft_is_drained: ClassVar[bool] = True
@@ -130,13 +132,14 @@ class Move:
 
     @cached_property
     def flushed(self) -> set[RowKey]:
-        """Reader rows that get a weight again. Their idle connections are dead if the node was restarted meanwhile.
+        """The drained rows that are paused only so that ProxySQL closes their idle connections.
 
-        ProxySQL would hand those to clients, and retries a query only once. It closes them while a row is not ONLINE.
+        Besides `idle`, these are the reader rows that get a weight again. Their connections are dead if the node was
+        restarted meanwhile. ProxySQL would hand those to clients, and retries a query only once.
         """
         hostgroup = self.definition.reader if self.definition.has_writer else self.definition.writer
-        drained = {row.key for row in self.now if row.hostgroup == hostgroup and row.online and not row.weight}
-        return {row.key for row in self.final if row.key in drained and row.serving}
+        reopened = {row.key for row in self.final if row.hostgroup == hostgroup and row.serving}
+        return {row.key for row in self.now if row.drained} & (reopened | self.idle)
 
     @cached_property
     def emptied(self) -> set[RowKey]:

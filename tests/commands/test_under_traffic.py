@@ -55,15 +55,36 @@ def test_a_switch_in_one_of_thirty_clusters_disturbs_no_other(real_lab):
     assert_unharmed(real_lab, traffic.result, ["db1", "db2"])
 
 
-def test_undrain_hands_out_no_connection_from_before_a_restart(real_lab):
+def connections_to(lab, node):
+    pool = f"SELECT SUM(ConnFree + ConnUsed) FROM stats_mysql_connection_pool WHERE srv_host='{node.host}'"
+    return int(lab.sql(pool)[0][0])
+
+
+@pytest.mark.parametrize("writers", [1, 3])
+def test_a_drained_node_keeps_no_connection_that_a_ping_could_bring_back_into_use(real_lab, writers):
     db3 = real_lab.nodes[2]
-    pool = f"SELECT ConnFree FROM stats_mysql_connection_pool WHERE hostgroup=101 AND srv_host='{db3.host}'"
+    real_lab.configure(max_writers=writers, reader_mode=1, interval_ms=1000)
     with real_lab.traffic():
-        real_lab.wait_until(lambda: real_lab.sql(pool) != [("0",)])
+        real_lab.wait_until(lambda: connections_to(real_lab, db3))
         act(real_lab, "drain", "db3")
-    assert real_lab.sql(pool) != [("0",)]
-    act(real_lab, "undrain", "db3")
-    assert real_lab.sql(pool) == [("0",)]
+        assert connections_to(real_lab, db3) == 0
+
+
+@pytest.mark.parametrize("command", ["drain db3", "reweight db3 5"])
+def test_the_connections_that_a_weight_of_0_by_hand_has_left_are_closed(real_lab, command):
+    """They would get a few reads, and are dead if the node has been restarted."""
+    db3 = real_lab.nodes[2]
+    with real_lab.traffic():
+        real_lab.wait_until(lambda: connections_to(real_lab, db3))
+    real_lab.sql(
+        "SAVE MYSQL SERVERS FROM RUNTIME",
+        f"UPDATE mysql_servers SET weight = 0 WHERE hostname = '{db3.host}'",
+        "LOAD MYSQL SERVERS TO RUNTIME",
+    )
+    real_lab.wait_until(lambda: len(real_lab.proxy.online(config.WRITER)) == 1)
+    assert connections_to(real_lab, db3)
+    act(real_lab, *command.split())
+    assert connections_to(real_lab, db3) == 0
 
 
 @pytest.mark.lab(interval_ms=1000)

@@ -13,7 +13,16 @@ from proxydeck.actions.planning.steps import Copy
 from proxydeck.actions.records import proxy_journal
 from proxydeck.actions.records.claim import ClaimedProxy, check_memory
 from proxydeck.actions.run import Run
-from proxydeck.actions.switch import blockers, fence, freeing, node_variables, scripts, set_aside, verify
+from proxydeck.actions.switch import (
+    blockers,
+    fence,
+    freeing,
+    idle_connections,
+    node_variables,
+    scripts,
+    set_aside,
+    verify,
+)
 from proxydeck.actions.switch.proxy_pause import StagedMemory, reopen
 from proxydeck.errors import Exit, StatementError
 from proxydeck.model import drift
@@ -38,6 +47,7 @@ carry_out.register(freeing.restore_delays)
 carry_out.register(verify.verify)
 carry_out.register(lasting.save_own)
 carry_out.register(blockers.await_idle)
+carry_out.register(idle_connections.close_idle)
 carry_out.register(freeing.restore_rest)
 carry_out.register(scripts.await_script)
 carry_out.register(node_variables.set_on_node)

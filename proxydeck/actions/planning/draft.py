@@ -9,8 +9,9 @@ return draft.plan()
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from proxydeck.actions.planning import effects, guards, load_order, scripts, session_rows
+from proxydeck.actions.planning import afterwards, effects, guards, idle_connections, load_order, scripts, session_rows
 from proxydeck.actions.planning.forecast import Forecast
+from proxydeck.actions.planning.idle_connections import CloseIdle
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.plan import Context, Plan, Step
 from proxydeck.actions.planning.session_plan import AwaitIdle, RestoreDelays, RestoreRest, SessionPlan, SwitchRows
@@ -54,6 +55,7 @@ class Draft:
         self._blockers: tuple[Session, ...] = ()
         self._temporary: tuple[Edit, ...] = ()
         self._disrupts_node = False
+        self._wait_until_unused: AwaitIdle | None = None
         self._make_forecast(change)
         self._order = load_order.in_order(self.wanted.values(), routing_first=bool(self.forecast.rerouted))
         self._loaded = {module for module in self._order if self._touches(module)}
@@ -127,7 +129,7 @@ class Draft:
     def add_wait_until_unused(self, node: Address, hostgroups: Collection[int] | None = None) -> None:
         """Wait until no client uses the node in those hostgroups, which by default are those of the cluster."""
         hostgroups = self._own_hostgroups if hostgroups is None else hostgroups
-        idle = self._await_idle(node, hostgroups)
+        idle = self._wait_until_unused = self._await_idle(node, hostgroups)
         busy = session_rows.in_use({proxy.address: proxy.pool for proxy in self.snapshot.answering}, idle.rows)
         if hostgroups and (self.steps or busy) and not self._has(AwaitIdle):
             self.steps.append(idle)
@@ -148,6 +150,7 @@ class Draft:
         """Add what follows from the steps so far: dealing with sessions, saving, and the general guards."""
         change, context = self.change, self.context
         self._await_old_writers()
+        self._close_idle_connections()
         self._deal_with_sessions()
         loaded = [module for module in self._order if module in self._loaded]
         changes = listed(context, self._changes(loaded)) + tuple(map(str, change.node_edits))
@@ -281,15 +284,35 @@ class Draft:
             self._rows += [*others, *(row for staging in self.stagings for row in staging.journal_rows())]
             self.notes += effects.notes(self.context, reload, change.cluster)
             self._guard_unloaded(catalog.SERVERS)
-            if reload.postponed:
-                self._guard_unloaded(catalog.SCHEDULER)
-            self.guards += guards.members(self.context)
+            self._guard_pause(reload)
             self.guards += guards.abandoned(self.snapshot, self.stagings)
         else:
             self.steps += map(SetOnNode, node_edits)
         waiting = frozenset(e.about for e in change.unloaded)
         self.steps.append(Verify(self.stagings, change.cluster, node_edits, loaded=loads, unloaded=waiting))
         self.guards += self.forecast.objections()
+
+    def _guard_pause(self, reload: Reload) -> None:
+        if reload.postponed:
+            self._guard_unloaded(catalog.SCHEDULER)
+        self.guards += guards.members(self.context)
+
+    def _close_idle_connections(self) -> None:
+        wait, loads = self._wait_until_unused, self._has(Reload)
+        awaited = wait.rows if wait else {}
+        rows = {
+            proxy.address: idle_connections.rows_to_close(
+                proxy, staging.final if loads else staging.fallback, awaited.get(proxy.address, ())
+            )
+            for proxy, staging in zip(self.snapshot.answering, self.stagings, strict=True)
+        }
+        if any(rows.values()):
+            left = afterwards.state_after(self.snapshot, Plan(self.change.title, tuple(self.steps)))
+            reload = idle_connections.pausing(left.answering, rows)
+            self.steps.append(CloseIdle(rows, reload, wait))
+            self._guard_pause(reload)
+            known = {edit.row_id for edit in self._rows}
+            self._rows += (row for each in reload.stagings for row in each.journal_rows() if row.row_id not in known)
 
     def _await_old_writers(self) -> None:
         if not self._has(Reload) or self._has(AwaitIdle):

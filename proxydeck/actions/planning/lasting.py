@@ -8,6 +8,7 @@ from typing import NamedTuple
 from proxydeck.actions.planning import disk_rows, guards
 from proxydeck.actions.planning.disk_rows import DiskRows, started_from, with_disk
 from proxydeck.actions.planning.draft import finish, listed
+from proxydeck.actions.planning.idle_connections import CloseIdle
 from proxydeck.actions.planning.plan import Context, Plan, Step
 from proxydeck.actions.planning.recovered_rows import RecoveredRows, RowId
 from proxydeck.actions.planning.session_plan import AwaitIdle
@@ -267,7 +268,7 @@ def _with_step(plan: Plan, edits: tuple[Edit, ...]) -> Plan:
 
 
 def _only_waits(step: Step) -> bool:
-    return step.restores or isinstance(step, AwaitIdle)
+    return step.restores or isinstance(step, AwaitIdle | CloseIdle)
 
 
 def _guard_saves(context: Context, plan: Plan, own: Sequence[Edit]) -> Plan:
