@@ -9,13 +9,11 @@ from dataclasses import replace
 from functools import lru_cache
 
 from proxydeck.clients.session_state import (
-    assigned_in,
-    inherited_by,
-    names_in,
     runs_unknown_sql,
     state_made_by,
     undeclared_setting,
 )
+from proxydeck.clients.user_variables import names_in, uses_in
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.stored_programs import Program, ProgramKind, any_of, reaching
 
@@ -78,10 +76,11 @@ def _programs(snapshot: Snapshot) -> frozenset[Program]:
 def _leaving(programs: frozenset[Program], clients_variables: frozenset[str]) -> dict[Program, str]:
     codes = {program: _with_dynamic_sql(program) for program in sorted(programs, key=str)}
     # A variable that only serves a prepared statement counts too, once somebody reads what it has left.
-    wanted = clients_variables.union(*map(inherited_by, codes.values()))
+    uses = {program: uses_in(code) for program, code in codes.items()}
+    wanted = clients_variables.union(*(each.inherited for each in uses.values()))
 
     def own_state(program: Program) -> str | None:
-        is_read = not wanted.isdisjoint(assigned_in(codes[program]))
+        is_read = not wanted.isdisjoint(uses[program].assigned)
         return _state_in_text(program, codes[program]) or ("a user variable" if is_read else None)
 
     def runs(program: Program, used: Program) -> object:

@@ -1,7 +1,7 @@
 """What SQL code does to the session that runs it, as far as its own text shows."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from functools import cache
 from typing import Any
 
@@ -42,9 +42,9 @@ _SETTING_NAMES = (
 )
 BRACKETS = rf"(?P<brackets>\((?:{QUOTED}|[^()\x27\x22]++|(?&brackets))*+\))"
 _COMMENT = r"/\*(?!M?!).*?\*/|(?:#|--(?=\s))[^\n]*"
-_GAP = rf"(?:\s++|{_COMMENT})*+"
-_PART_OF_SET = rf"(?:(?:{QUOTED}|{_COMMENT}|[^;(),\x27\x22/#-]++|[/-]|(?&brackets))*+,)"
-_IN_SET = rf"\bSET\b{_PART_OF_SET}*?{_GAP}"
+GAP = rf"(?:\s++|{_COMMENT})*+"
+PART_OF_SET = rf"(?:(?:{QUOTED}|{_COMMENT}|[^;(),\x27\x22/#-]++|[/-]|(?&brackets))*+,)"
+_IN_SET = rf"\bSET\b{PART_OF_SET}*?{GAP}"
 _SETTING = (
     # In MariaDB's Oracle mode, an assignment needs no SET.
     rf"(?:{_IN_SET}|(?<![@\w.:])(?=\w++\s*:=))(?:(?:SESSION|LOCAL)\s+|@@(?:SESSION\.|LOCAL\.)?"
@@ -53,17 +53,17 @@ _SETTING = (
     r"|\bSET\s+(?:SESSION\s+|(?!.{0,200}?\bSTART\s+TRANSACTION))"
     r"(?P<words>TRANSACTION|NAMES|CHARACTER\s+SET|CHARSET|ROLE)\b(?!\s*:?=)"
 )
-_VARIABLE = r"(?<![@\w`\x27\x22])@(?:[\w$.\x80-\xff]++|[`\x27\x22]\w+[`\x27\x22])"
-_AFTER_INTO = rf"\bINTO{_GAP}(?:[@`\w]+\s*,{_GAP})*"
+VARIABLE = r"(?<![@\w`\x27\x22])@(?:[\w$.\x80-\xff]++|[`\x27\x22]\w+[`\x27\x22])"
+AFTER_INTO = rf"\bINTO{GAP}(?:[@`\w]+\s*,{GAP})*"
 # A variable gets a value by one of these, also as an OUT parameter.
 _ASSIGNED = (
-    rf"(?:(?:{_AFTER_INTO}|{_IN_SET}(?=@[^\s=]+\s*:?=(?!\s*NULL\b))|(?=@[^\s=]+\s*:=(?!\s*NULL\b)))"
-    rf"|\b(?:CALL|DIAGNOSTICS)\b(?:{QUOTED}|[^;@\x27\x22]++|@\w*+)*?)(?P<variable>{_VARIABLE})"
+    rf"(?:(?:{AFTER_INTO}|{_IN_SET}(?=@[^\s=]+\s*:?=(?!\s*NULL\b))|(?=@[^\s=]+\s*:=(?!\s*NULL\b)))"
+    rf"|\b(?:CALL|DIAGNOSTICS)\b(?:{QUOTED}|[^;@\x27\x22]++|@\w*+)*?)(?P<variable>{VARIABLE})"
 )
 # It does not count if it holds the text of a prepared statement.
 _LEFT_VARIABLE = rf"{_ASSIGNED}(?!.*?\b(?:FROM|IMMEDIATE)\s+(?P=variable)(?![\w.$]))"
 _LEFT_STATEMENT = r"\bPREPARE\s+(?P<prepared>[`\w]+)\s+FROM\b(?!.*?\bEXECUTE\s+(?P=prepared))"
-_TEMPORARY_TABLE = rf"(?P<table>(?<!DROP )\bTEMPORARY\s{_GAP}(?:TABLE\b|SEQUENCE\b|[\x27\x22]))"
+_TEMPORARY_TABLE = rf"(?P<table>(?<!DROP )\bTEMPORARY\s{GAP}(?:TABLE\b|SEQUENCE\b|[\x27\x22]))"
 _LOCK = r"(?P<lock>\bGET_LOCK\s*\()"
 # In these statements, SET gives values to columns or holds for the one statement.
 _NO_SETTINGS = r"\b(?:(?:(?<!FOR )UPDATE|INSERT|REPLACE)\b(?!\s*\()|SET\s+STATEMENT\b)"
@@ -77,11 +77,12 @@ _WRITES = "INSERT|REPLACE|UPDATE|DELETE"
 _PLAIN_VERBS = f"{_WRITES}|SELECT|WITH|SHOW|CREATE|ALTER|DROP|TRUNCATE|RENAME|ANALYZE|OPTIMIZE|CHECK|REPAIR"
 # The rest of one parameter or declared variable, and what stands before the name of the next.
 _NEXT = rf"(?:{_COMMENT}|[^(),;]|\((?:{QUOTED}|[^()])*+\))*+,"
-_BEFORE_NAME = rf"{_GAP}(?:(?:IN|OUT|INOUT)\s+)?`?"
+_BEFORE_NAME = rf"{GAP}(?:(?:IN|OUT|INOUT)\s+)?`?"
 _IN_PARAMETERS = rf"\b(?:PROCEDURE|FUNCTION)\b[^(;]{{0,200}}+\((?:{_NEXT})*?"
 _IN_DECLARE = r"\bDECLARE\b(?:\s*[`\w]++\s*,)*?"
 
 
+@cache
 def state_pattern(more: str = "") -> str:
     """A pattern for code that makes state, or that matches `more`. A query rule can have it too, after (?s)."""
     anywhere = "|".join(filter(None, (_TEMPORARY_TABLE, _LOCK, _LEFT_VARIABLE, _LEFT_STATEMENT, more)))
@@ -117,7 +118,7 @@ def _compiled(pattern: str) -> Any:
     return pcre2.compile(f"(?si){pattern}".encode())
 
 
-def _search(pattern: str, code: str) -> Any:
+def search(pattern: str, code: str) -> Any:
     return _compiled(pattern).search(code.encode(errors="replace"))
 
 
@@ -126,7 +127,7 @@ def state_made_by(code: str, parameters: Collection[str] = ()) -> str | None:
     import pcre2
 
     try:
-        found = _search(state_pattern(), _with_header(code, parameters))
+        found = search(state_pattern(), _with_header(code, parameters))
     except pcre2.LibraryError:
         return "anything, since it is too intricate to examine"
     if not found:
@@ -154,6 +155,7 @@ def undeclared_setting(code: str, parameters: Collection[str]) -> str | None:
     return None
 
 
+@cache
 def unknown_sql_pattern(*, writes_count: bool) -> str:
     """A pattern for the start of a body with dynamic SQL, unless its strings show a query, a write or a definition.
 
@@ -177,39 +179,6 @@ def runs_unknown_sql(body: str, parameters: Collection[str], *, writes_count: bo
     import pcre2
 
     try:
-        return bool(_search("^" + unknown_sql_pattern(writes_count=writes_count), _with_header(body, parameters)))
+        return bool(search("^" + unknown_sql_pattern(writes_count=writes_count), _with_header(body, parameters)))
     except pcre2.LibraryError:
         return True
-
-
-def assigned_in(code: str) -> set[str]:
-    """The user variables to which the code gives a value."""
-    return {name for assigned, _ in _uses(code) for name in assigned}
-
-
-def inherited_by(code: str) -> set[str]:
-    """The user variables that the code reads before it has given them a value."""
-    own: set[str] = set()
-    inherited: set[str] = set()
-    for assigned, read in _uses(code):
-        inherited |= read - own
-        own |= assigned
-    return inherited
-
-
-def _uses(code: str) -> Iterator[tuple[set[str], set[str]]]:
-    """The user variables that each statement assigns to, and those that it reads."""
-    before_target = rf"(?:{_AFTER_INTO}|\bSET\b{_PART_OF_SET}*+{_GAP})\z(?(DEFINE){BRACKETS})"
-    for statement in code.upper().split(";"):
-        assigned: set[str] = set()
-        read: set[str] = set()
-        for found in re.finditer(_VARIABLE, statement):
-            before, after = statement[: found.start()], statement[found.end() :]
-            is_target = after.lstrip().startswith(":=") or _search(before_target, before)
-            (assigned if is_target else read).add(found[0])
-        yield assigned, read
-
-
-def names_in(text: str) -> list[str]:
-    """The user variables that the text names."""
-    return re.findall(_VARIABLE, text.upper())

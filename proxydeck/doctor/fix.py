@@ -261,8 +261,8 @@ def _keep_state(context: Context, findings: Sequence[Finding]) -> Plan:
         notes.append(recycling.NOTE)
     if not edits:
         raise InputError(
-            "The rule is there, but is not loaded, or another rule overrules its multiplex=0. "
-            "`proxydeck diff rules` and `proxydeck rules --explain` show which."
+            "What mends this is in memory already. It is not loaded, or another rule overrules its multiplex=0. "
+            "`proxydeck diff` and `proxydeck rules --explain` show which."
         )
     return plan_change(context, Change("", edits=edits, notes=[*notes, keeping_rules.ALREADY_SHARED]))
 

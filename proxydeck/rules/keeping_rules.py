@@ -67,7 +67,7 @@ _EFFECTS = {
 }
 ALREADY_SHARED = (
     "What is on a shared connection ALREADY stays there until ProxySQL closes that connection. To have it close them "
-    "all, run `proxydeck set mysql-connection_max_age_ms 1000`, and `proxydeck undo` a minute later."
+    "all, run `proxydeck set mysql-connection_max_age_ms 1000`, and set it back a minute later."
 )
 _FOR_PROGRAMS = "proxydeck: a session keeps its connection after the "
 # More names than this could make a pattern too large for ProxySQL to compile.

@@ -8,7 +8,8 @@ twice, and crashes. No rule can mark a session in a statement that locks it, or 
 makes the SET look like any other statement, which a rule then pins and marks.
 """
 
-from proxydeck.clients.session_state import BRACKETS, QUOTED, names_in
+from proxydeck.clients.session_state import BRACKETS, QUOTED
+from proxydeck.clients.user_variables import names_in
 from proxydeck.model import tracked_settings as tracked
 from proxydeck.model.digests import SeenStatement
 from proxydeck.model.frame import Record

@@ -74,10 +74,7 @@ def _verdict(run: Run, plan: Plan, entry: Entry, proxies: Sequence[Proxy], *, is
     if not (entry.lasting or entry.disk_only):
         is_trial = run.options.trial and plan.lasts and any(edit.before != edit.after for edit in entry.rows)
         return OnDisk(False, [TRIAL, *on_nodes]) if is_trial else OnDisk(None, on_nodes)
-    added = {edit.row_id for edit in entry.lasting if edit.before is None}
-    planned = (edit for step in plan.steps if isinstance(step, SaveOwn) and is_complete for edit in step.edits)
-    # A new row is new in every cell, even where it takes the place of one that only disk had.
-    promised = [replace(edit, before=None) if edit.row_id in added else edit for edit in planned]
+    promised = _promised(plan, entry) if is_complete else []
     found = {
         proxy.address: DiskRows.of_running(proxy, entry.lasting, entry.disk_only).why_not or _lacking(proxy, promised)
         for proxy in proxies
@@ -88,6 +85,13 @@ def _verdict(run: Run, plan: Plan, entry: Entry, proxies: Sequence[Proxy], *, is
     if len(proxies) < len(run.claimed):
         return OnDisk(False, on_nodes)
     return OnDisk(True, ["It is saved to disk.", *on_nodes])
+
+
+def _promised(plan: Plan, entry: Entry) -> list[Edit]:
+    """The plan's edits to disk. A new row is new in every cell, even where it replaces one that only disk had."""
+    added = {edit.row_id for edit in entry.lasting if edit.before is None}
+    planned = (edit for step in plan.steps if isinstance(step, SaveOwn) for edit in step.edits)
+    return [replace(edit, before=None) if edit.row_id in added else edit for edit in planned]
 
 
 def _lacking(proxy: Proxy, promised: Sequence[Edit]) -> str | None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from proxydeck.actions.review.transition import Remarks
-from proxydeck.clients.session_state import assigned_in
+from proxydeck.clients.user_variables import uses_in
 from proxydeck.model.edits import Guard
 from proxydeck.model.frame import Record
 from proxydeck.rules import keeping_rules
@@ -55,5 +55,5 @@ def _why_shared(detour: Detour, pair: RouterPair) -> str | None:
     # A rule with a flagIN belongs to a split, which decides for itself whose statements reach it.
     if _pins(old) and (new or old["flagIN"] == "0") and _is_among(old, pair.new.chain.rules):
         return overruling if new else f"it would not reach rule {old['rule_id']}"
-    sets_variable = assigned_in(detour.query.digest_text)
+    sets_variable = uses_in(detour.query.digest_text).assigned
     return overruling if sets_variable and new and not new.get("digest") else None

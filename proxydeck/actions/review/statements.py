@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from proxydeck.actions.review import shared_state
 from proxydeck.actions.review.transition import Remarks, Transition
 from proxydeck.clients.query_counts import QueryTotal
-from proxydeck.clients.session_state import names_in
+from proxydeck.clients.user_variables import names_in
 from proxydeck.model.address import Address
 from proxydeck.model.edits import Guard
 from proxydeck.model.frame import Cell, Record
