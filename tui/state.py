@@ -1,9 +1,9 @@
 """The one object from which every screen and widget draws. The controller makes a new one when anything changes."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from proxydeck.frozen import frozen
 from proxydeck.health.assessment import Assessment
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster
@@ -30,7 +30,7 @@ class ActionProgress(NamedTuple):
     outcome: "Outcome | None"
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class State:
     settings: Settings
     keys: "Keys"

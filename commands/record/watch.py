@@ -6,7 +6,6 @@ import sys
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
-from dataclasses import dataclass
 from typing import Annotated
 
 import typer
@@ -23,6 +22,7 @@ from proxydeck.commands.support.acting import (
 from proxydeck.commands.support.options import ClusterOption, ConnectionOptions, Shared, checked_seconds
 from proxydeck.commands.support.output import Document, json_text, out, timestamp
 from proxydeck.errors import InputError, LinkCause, LinkError, Refused
+from proxydeck.frozen import frozen
 from proxydeck.model.address import Address, split_address
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing
@@ -45,7 +45,7 @@ _SHORTEST_INTERVAL, _LONGEST_INTERVAL = 0.25, 5
 _FRAMES_TO_GO_ON = 15
 
 
-@dataclass(frozen=True)
+@frozen
 class Guarding(Planning):
     """The options of failback control."""
 
@@ -111,7 +111,7 @@ def guard(guarding: GuardOptions, resolve: ConnectionOptions) -> None:
     asyncio.run(run())
 
 
-@dataclass(frozen=True)
+@frozen
 class Watching:
     """The options of `watch` itself."""
 

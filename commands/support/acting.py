@@ -5,7 +5,7 @@ import inspect
 import signal
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import MISSING, Field, dataclass
+from dataclasses import MISSING, Field
 from itertools import starmap
 from typing import TYPE_CHECKING, Annotated, Any, get_args
 
@@ -24,6 +24,7 @@ from proxydeck.commands.support.options import (
 )
 from proxydeck.commands.support.output import Format, note, waiting
 from proxydeck.errors import Exit, InputError
+from proxydeck.frozen import frozen
 from proxydeck.settings.parsing import flag
 
 if TYPE_CHECKING:
@@ -76,7 +77,7 @@ class Planning:
         return Options(self.cluster, self.timeout, save, self.reason, waived, self.kill_after, self.leave_pinned, trial)
 
 
-@dataclass(frozen=True)
+@frozen
 class Action(Planning):
     """The options that every action takes."""
 

@@ -14,7 +14,6 @@ import functools
 import inspect
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from itertools import starmap
 from typing import Annotated, Any, NamedTuple
 
@@ -23,11 +22,12 @@ import typer
 from proxydeck.commands.support.output import Format
 from proxydeck.commands.support.password_flags import ASK
 from proxydeck.errors import InputError
+from proxydeck.frozen import frozen
 from proxydeck.settings.passwords import Prompt
 from proxydeck.settings.precedence import Resolver
 
 
-@dataclass(frozen=True)
+@frozen
 class Shared:
     """Marks a parameter whose value `build` makes from its own options. A group may use other groups."""
 

@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from dataclasses import Field, dataclass, field, fields, replace
+from dataclasses import Field, field, fields, replace
 from typing import Annotated, Any, ClassVar, cast
 
 from proxydeck.actions.planning.journal_entry import Claim, Entry, Status
 from proxydeck.actions.planning.lasting import lasting_plan
 from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.errors import InputError
+from proxydeck.frozen import frozen
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster, Member
 from proxydeck.model.edits import Guard
@@ -29,7 +30,7 @@ EDITS_WHOLE_PROXY = MOVES_NO_CLIENT | {"timeout", "cluster"}
 NO_PASSWORDS = "Passwords stay as they are: the journal keeps none."
 
 
-@dataclass(frozen=True)
+@frozen
 class UserInput:
     """Marks a field of a verb that the operator gives. The command's parameter and the dialog's control follow from it.
 
@@ -115,7 +116,7 @@ class Intent(ABC):
         return await observer.read(), self
 
 
-@dataclass(frozen=True)
+@frozen
 class NodeIntent(Intent):
     """A verb about one node. If there are several clusters, it connects only to the nodes of that node's cluster."""
 
@@ -141,7 +142,7 @@ class NodeIntent(Intent):
             observer.focus = None
 
 
-@dataclass(frozen=True)
+@frozen
 class JournalIntent(Intent):
     """A verb about one journal entry: `undo` or `recover`."""
 

@@ -3,11 +3,11 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from proxydeck.connect.link import Link, Network, NodeLink
 from proxydeck.errors import DeckError, LinkCause, LinkError, StatementError
+from proxydeck.frozen import frozen
 from proxydeck.model.address import Address
 from proxydeck.model.frame import Table
 
@@ -41,7 +41,7 @@ async def retried(call: Callable[[], Awaitable[T]]) -> T:
     return await call()
 
 
-@dataclass(frozen=True)
+@frozen
 class _RetryingLink(Generic[L]):
     link: L
 

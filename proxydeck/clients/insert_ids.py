@@ -9,11 +9,11 @@ they cannot be read. And while it is off, query rules fail each statement that c
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 from proxydeck.clients import null_ids
+from proxydeck.frozen import frozen
 from proxydeck.model.digests import SeenStatement
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
@@ -91,7 +91,7 @@ class IdReader(NamedTuple):
     how: str
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class IdEvidence:
     """What a snapshot shows. The delay is turned off on all proxies or on none, so all of them count.
 

@@ -1,7 +1,7 @@
 """`doctor --fix`: the plan that removes a finding, where there is a safe one."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning.draft import finish, listed, plan_change
@@ -12,6 +12,7 @@ from proxydeck.actions.verbs.save import Save
 from proxydeck.actions.verbs.set import Set
 from proxydeck.clients.program_state import leaving_state, sees_all
 from proxydeck.errors import InputError, Refused
+from proxydeck.frozen import frozen
 from proxydeck.health import routes
 from proxydeck.health.checks import all_checks, monitor, nodes
 from proxydeck.health.checks.routing import stored_on
@@ -47,7 +48,7 @@ def known_code(text: str) -> str:
     return code
 
 
-@dataclass(frozen=True)
+@frozen
 class Fix(Intent):
     """Fix every finding with this code, silenced or not, in one cluster."""
 

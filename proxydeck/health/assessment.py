@@ -4,10 +4,11 @@ A condition is not judged apart from the findings: it is the worst condition tha
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from typing import NamedTuple
 
+from proxydeck.frozen import frozen
 from proxydeck.health import examine
 from proxydeck.health.finding import Finding, Gap
 from proxydeck.model import layers
@@ -72,7 +73,7 @@ class Problem(NamedTuple):
     text: str
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Assessment:
     """The conditions are cheap enough for every refresh. `report` also runs the costly checks."""
 

@@ -1,8 +1,8 @@
 """What a check finds, and what the doctor reports of it."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from proxydeck.frozen import frozen
 from proxydeck.model.address import Address
 from proxydeck.model.condition import Condition
 from proxydeck.model.snapshot import Snapshot
@@ -53,7 +53,7 @@ class Undecided(NamedTuple):
     reason: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Finding:
     code: str
     severity: Severity

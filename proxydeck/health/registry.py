@@ -1,10 +1,10 @@
 """How a check is declared, and what it is given to look at."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Generic, TypeVar
 
+from proxydeck.frozen import frozen
 from proxydeck.health.finding import Evidence, Severity, Undecided
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster, Member
@@ -49,7 +49,7 @@ class Kinds:
     WITH_WRITER = ALL - {Kind.PLAIN}
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class ProxyScope:
     snapshot: Snapshot
     proxy: Proxy
@@ -86,7 +86,7 @@ class ProxyScope:
         return f"`proxydeck {words}{choice}`"
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class ClusterScope(ProxyScope):
     """One cluster as one proxy sees it."""
 
@@ -143,7 +143,7 @@ S = TypeVar("S", bound=ProxyScope)
 Look = Callable[[S], Iterable[Evidence | Undecided]]
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class DoctorCheck(Generic[S]):
     code: str
     severity: Severity

@@ -1,9 +1,9 @@
 """A cluster as one proxy routes it: each node with its true role."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
+from proxydeck.frozen import frozen
 from proxydeck.model.address import Address
 from proxydeck.model.config import Definition, Kind, PoolRow, Server
 from proxydeck.model.monitor import Check, Facts, Health, Verdict
@@ -57,7 +57,7 @@ def _role_without_writing(definition: Definition, own: Mapping[int, Server], onl
     return Role.FAILING
 
 
-@dataclass(frozen=True)
+@frozen
 class Member:
     address: Address
     role: Role
@@ -168,7 +168,7 @@ def role_label(role: Role, *, reads: bool, drained: bool) -> str:
     return f"{role}, reads" if reads and role is not Role.READER else str(role)
 
 
-@dataclass(frozen=True)
+@frozen
 class Cluster:
     definition: Definition
     # Writers first, then by role and rank.

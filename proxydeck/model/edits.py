@@ -4,11 +4,12 @@ Every verb is expressed in these, so `undo` and `recover` work for all verbs.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cache
 from typing import NamedTuple
 
 from proxydeck.errors import InputError, LinkError
+from proxydeck.frozen import frozen
 from proxydeck.model import drift, quoting
 from proxydeck.model.address import Address, address_in
 from proxydeck.model.config import ONLINE, Server
@@ -25,7 +26,7 @@ from proxydeck.model.tables.secrets import HIDDEN, has_token, hide
 SERVERS_TABLE = "mysql_servers"
 
 
-@dataclass(frozen=True)
+@frozen
 class Statement:
     """A statement for one server. Only `shown` may be displayed or stored."""
 
@@ -38,7 +39,7 @@ class Statement:
         return cls(server, sql, sql)
 
 
-@dataclass(frozen=True)
+@frozen
 class Edit:
     """A change to one row of a proxy's memory layer. `before` or `after` is None where the row does not exist."""
 
@@ -160,7 +161,7 @@ def _indexer(key: tuple[str, ...]) -> Callable[[Table], Mapping[tuple[object, ..
     return index
 
 
-@dataclass(frozen=True)
+@frozen
 class NodeEdit:
     """A change to a global variable of a node. Values are words such as ON or ALL_KILL."""
 
@@ -289,7 +290,7 @@ class Guard(NamedTuple):
         return f"{self.name}: {self.message}"
 
 
-@dataclass(frozen=True)
+@frozen
 class Change:
     """The edits that a verb wants made, with its own guards and notes. `actions/planning/draft.py` makes the plan."""
 

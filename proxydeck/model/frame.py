@@ -1,11 +1,12 @@
 """Raw readings: what the servers answered, before any interpretation. Recordings store these."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from operator import itemgetter
 from typing import Any, TypeVar, cast
 
 from proxydeck.errors import LinkCause
+from proxydeck.frozen import frozen
 from proxydeck.model.address import Address
 
 T = TypeVar("T")
@@ -16,7 +17,7 @@ Row = tuple[Cell, ...]
 Record = Mapping[str, Cell]
 
 
-@dataclass(frozen=True)
+@frozen
 class Table:
     columns: tuple[str, ...] = ()
     rows: tuple[Row, ...] = ()
@@ -45,7 +46,7 @@ class Table:
         return cast(T, self._parsed[reader])
 
 
-@dataclass(frozen=True)
+@frozen
 class ProxyFrame:
     """One reading of a proxy. While `error` is set, the tables are from the last good reading, made at `at`."""
 
@@ -63,7 +64,7 @@ class ProxyFrame:
     cause: LinkCause | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class NodeFrame:
     """One database node: its global status and variables, by lower-case name. With `error`, only its name is left."""
 
@@ -78,7 +79,7 @@ class NodeFrame:
     cause: LinkCause | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Frame:
     """Everything known at `at`, in seconds since the epoch. Without a node login there are no nodes."""
 

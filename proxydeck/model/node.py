@@ -2,10 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import ClassVar, NamedTuple
 
 from proxydeck.errors import LinkCause
+from proxydeck.frozen import frozen
 from proxydeck.model.address import Address
 from proxydeck.model.frame import NodeFrame
 from proxydeck.model.monitor import Facts
@@ -28,7 +29,7 @@ class Detail(NamedTuple):
     is_bad: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class NodeState(ABC):
     """A node's own values, as its topology understands them. Check `error` first: if it is set, there are no values."""
 

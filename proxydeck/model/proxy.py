@@ -1,9 +1,10 @@
 """One ProxySQL's tables, typed. Each is parsed on first use."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
+from proxydeck.frozen import frozen
 from proxydeck.model import client_counts
 from proxydeck.model.address import Address, address_in
 from proxydeck.model.config import OFFLINE_HARD, SHUNNED, Definition, Kind, PoolRow, Server, read_pool, read_servers
@@ -20,7 +21,7 @@ from proxydeck.model.text import number, plural
 _EMPTY = Table()
 
 
-@dataclass(frozen=True)
+@frozen
 class Proxy:
     """One proxy's tables. A missing table reads as empty, so call `why_not` before you rely on an empty one."""
 

@@ -1,9 +1,9 @@
 """Works out why each session keeps its connection, from the process list, the variables and the digests."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
+from proxydeck.frozen import frozen
 from proxydeck.model.address import Address
 from proxydeck.model.config import PoolRow
 from proxydeck.model.digests import Effect, SeenStatement
@@ -60,7 +60,7 @@ _INSERT_ID = KeepReason(Keeping.INSERT_ID, Until.INSERT_ID_EXPIRES, "keeping an 
 _WARNING = "kept after a warning, until its next statement"
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class SessionReasons:
     """One proxy's sessions, explained."""
 

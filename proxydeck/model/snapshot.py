@@ -1,11 +1,12 @@
 """Everything that views and plans work from: one frame, interpreted."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 from typing import TypeVar
 
 from proxydeck.errors import InputError, LinkCause, LinkError, Refused
+from proxydeck.frozen import frozen
 from proxydeck.model.address import Address, split_address
 from proxydeck.model.cluster import Cluster, Member
 from proxydeck.model.config import Definition, Kind, with_use_of
@@ -34,7 +35,7 @@ def _with_traffic(own: ProxyFrame, other: ProxyFrame) -> ProxyFrame:
     return replace(own, tables=tables, unavailable=mixed(own.unavailable, other.unavailable))
 
 
-@dataclass(frozen=True)
+@frozen
 class Snapshot:
     # `asyncio.run` takes the repr of its result, which would take seconds with the rows of a large proxy.
     frame: Frame = field(repr=False)

@@ -5,10 +5,12 @@ A body can hold a secret. So these are never part of a frame, which may be recor
 
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import Enum
 from functools import cached_property
 from typing import NamedTuple
+
+from proxydeck.frozen import frozen
 
 _STRING = r"""'[^']*'(?!\w)|"[^"]*"(?!\w)"""
 _NOT_CODE = re.compile(rf"(`[^`]*`)|{_STRING}|/\*(?!M?!).*?\*/|(?:#|--(?=\s))[^\n]*", re.DOTALL)
@@ -24,7 +26,7 @@ class ProgramKind(str, Enum):
     DEFAULT = "default of the column"
 
 
-@dataclass(frozen=True)
+@frozen
 class Program:
     kind: ProgramKind
     schema: str
@@ -60,7 +62,7 @@ class AutoColumn(NamedTuple):
     is_first: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class NodePrograms:
     """What one node has shown. An empty `programs` means that there are none only if there is no `problem`."""
 

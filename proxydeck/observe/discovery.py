@@ -3,10 +3,11 @@
 import asyncio
 import contextlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from proxydeck.connect.link import Network
 from proxydeck.errors import DeckError
+from proxydeck.frozen import frozen
 from proxydeck.model.address import Address, is_local
 from proxydeck.model.config import Kind
 from proxydeck.model.node import NodeState
@@ -16,7 +17,7 @@ from proxydeck.observe.node import read_state
 from proxydeck.observe.observer import Observer
 
 
-@dataclass(frozen=True)
+@frozen
 class Discovery:
     # One address for each node of the first seed's cluster. A proxy's address for the node is preferred, then the one
     # that was typed, then the one that the cluster reports.

@@ -1,8 +1,9 @@
 """What is read from a proxy, and how often."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from proxydeck.frozen import frozen
 from proxydeck.model.address import Address
 from proxydeck.model.monitor import Log
 from proxydeck.model.quoting import Value, matching
@@ -21,7 +22,7 @@ _MOST_CALLS, _MOST_CUT = 1000, 20
 NOW = "(julianday('now') - 2440587.5) * 86400.0"
 
 
-@dataclass(frozen=True)
+@frozen
 class Reading:
     """Tables that are read together, in one statement once their columns are known."""
 

@@ -1,11 +1,11 @@
 """`rules --explain`: one statement's way through a proxy, in words."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from proxydeck.clients.query_counts import QueryCounts
 from proxydeck.errors import InputError, Refused
+from proxydeck.frozen import frozen
 from proxydeck.model import drift
 from proxydeck.model.address import Address
 from proxydeck.model.proxy import Proxy
@@ -36,7 +36,7 @@ class Alternative(NamedTuple):
     hostgroup: int | None
 
 
-@dataclass(frozen=True)
+@frozen
 class Explanation:
     proxy: Address
     user: str

@@ -6,11 +6,11 @@ such a connection on to the next client, whose writes to a real table could then
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 from proxydeck.clients.program_state import use_of
 from proxydeck.clients.session_state import state_made_by, state_pattern
+from proxydeck.frozen import frozen
 from proxydeck.model.edits import Edit
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
@@ -74,7 +74,7 @@ _FOR_PROGRAMS = "proxydeck: a session keeps its connection after the "
 _MOST_NAMES = 100
 
 
-@dataclass(frozen=True)
+@frozen
 class KeepingRules:
     """What one layer of a proxy's rules keeps for some clients."""
 

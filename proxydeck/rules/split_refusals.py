@@ -6,9 +6,9 @@ to make another one for which only the writer can answer.
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
+from proxydeck.frozen import frozen
 from proxydeck.model.config import Definition
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
@@ -162,7 +162,7 @@ def _matches(rule: Record, text: str) -> bool:
     )
 
 
-@dataclass(frozen=True)
+@frozen
 class SplitEntries:
     """The rules that lead to one cluster's checks, in one layer of a proxy.
 

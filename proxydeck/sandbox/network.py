@@ -5,11 +5,12 @@ import inspect
 import sqlite3
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from proxydeck.connect.link import Link, Network, NodeLink
 from proxydeck.errors import InputError, LinkCause, LinkError
+from proxydeck.frozen import frozen
 from proxydeck.model.address import Address
 from proxydeck.model.config import Definition, Kind
 from proxydeck.model.frame import Frame, NodeFrame, Table
@@ -133,7 +134,7 @@ class Sandbox:
         return node.answer(sql)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Link:
     sandbox: Sandbox
     address: Address

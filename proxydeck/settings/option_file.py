@@ -6,10 +6,11 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
 from proxydeck.errors import InputError
+from proxydeck.frozen import frozen
 from proxydeck.model.address import Address
 from proxydeck.settings.files import CURLY_QUOTES, Remarks, read_bytes, read_text
 from proxydeck.settings.merge import ADDRESS_KEYS, canonical, merge, problems
@@ -37,7 +38,7 @@ LOGIN_FILE_KEY = slice(4, 24)
 AES_BLOCK = 16
 
 
-@dataclass(frozen=True)
+@frozen
 class OptionLine:
     path: Path
     line: int

@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, TypeVar
 
 from proxydeck.errors import InputError
+from proxydeck.frozen import frozen
 from proxydeck.model.address import split_address
 from proxydeck.settings.passwords import Command, Prompt
 from proxydeck.settings.values import SslMode
@@ -16,7 +17,7 @@ DEFAULT = "default"
 TRUTH = {"1": True, "true": True, "on": True, "yes": True, "0": False, "false": False, "off": False, "no": False}
 
 
-@dataclass(frozen=True)
+@frozen
 class Setting:
     value: Any = field(repr=False)
     origin: str

@@ -2,16 +2,17 @@
 
 import os
 import shlex
-from dataclasses import dataclass
+from dataclasses import field
 
 from proxydeck.errors import InputError
+from proxydeck.frozen import frozen
 
 # Long enough to unlock a keyring or touch a hardware key.
 COMMAND_TIMEOUT = 60.0
 SHELL_OPERATORS = {"|", "||", "&", "&&", ";", "<", ">", ">>", "2>", "2>&1", "2>/dev/null"}
 
 
-@dataclass(frozen=True)
+@frozen
 class Prompt:
     def fetch(self, whose: str) -> str:
         import getpass
@@ -35,14 +36,14 @@ def _has_terminal() -> bool:
     return True
 
 
-@dataclass(frozen=True, repr=False)
+@frozen
 class Command:
     """A command that prints a password. It runs without a shell.
 
     Messages name only the program, since its arguments may contain a token.
     """
 
-    words: tuple[str, ...]
+    words: tuple[str, ...] = field(repr=False)
 
     @classmethod
     def parse(cls, raw: object) -> "Command":

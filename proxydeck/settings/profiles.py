@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any
 
 from proxydeck.errors import InputError
+from proxydeck.frozen import frozen
 from proxydeck.model.address import parse_address
 from proxydeck.settings.files import Remarks, TomlFile
 from proxydeck.settings.merge import ADDRESS_KEYS
@@ -20,7 +21,7 @@ PROFILE_KEYS = ("proxies", "node_map", "keys", *(key for key in PARSERS if key n
 Keys = tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Profiles:
     path: Path
     shared: Source = field(default_factory=Source)

@@ -1,9 +1,10 @@
 """The settings in force, wherever they came from."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import Enum
 
+from proxydeck.frozen import frozen
 from proxydeck.model.address import Address
 
 ADMIN_PORT = 6032
@@ -18,7 +19,7 @@ class SslMode(str, Enum):
     VERIFY_IDENTITY = "VERIFY_IDENTITY"
 
 
-@dataclass(frozen=True)
+@frozen
 class Tls:
     mode: SslMode = SslMode.PREFERRED
     ca: str | None = None
@@ -26,14 +27,14 @@ class Tls:
     key: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Login:
     user: str
     password: str = field(default="", repr=False)
     tls: Tls = Tls()
 
 
-@dataclass(frozen=True)
+@frozen
 class Settings:
     proxies: tuple[Address, ...] = (Address("127.0.0.1", ADMIN_PORT),)
     login: Login = Login("admin")

@@ -1,11 +1,12 @@
 """MySQL Group Replication, whose members choose the primary, and which ProxySQL's own monitor places."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from types import MappingProxyType
 
 from proxydeck.errors import InputError, LinkError, Refused
+from proxydeck.frozen import frozen
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster, Member, Role
 from proxydeck.model.config import OFFLINE_SOFT, ONLINE, SHUNNED, Definition, Kind, Server, by_rank
@@ -34,7 +35,7 @@ MEMBERS_SQL = """
 _REACHABLE = (ONLINE, "RECOVERING")
 
 
-@dataclass(frozen=True)
+@frozen
 class GroupFacts:
     """What a check reads from a member. `model.health.Facts` says what the properties mean."""
 

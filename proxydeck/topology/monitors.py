@@ -1,10 +1,10 @@
 """What ProxySQL's monitors have in common, and the pings that stand in where no other monitor places the servers."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from types import MappingProxyType
 
+from proxydeck.frozen import frozen
 from proxydeck.model.address import Address, address_in
 from proxydeck.model.config import Definition, Kind
 from proxydeck.model.frame import Record, Row, Table
@@ -103,7 +103,7 @@ class ClusterMonitor(CheckingMonitor):
         return judge(checks, definition.max_behind, timing.max_timeouts)
 
 
-@dataclass(frozen=True)
+@frozen
 class PingFacts(ServerFacts):
     """A ping shows only that a server is up. So does a refusal of the monitor's login, and ProxySQL ignores that."""
 

@@ -1,10 +1,10 @@
 """What a LOAD of servers does to one cluster on one proxy. Each topology has its own kind of `Move`."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
 
+from proxydeck.frozen import frozen
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster, Member, role_label, role_of
 from proxydeck.model.config import OFFLINE_SOFT, SHUNNED, Definition, Kind, Script, Server
@@ -21,7 +21,7 @@ from proxydeck.topology.ranking import Nodes
 RowKey = tuple[int, Address]
 
 
-@dataclass(frozen=True)
+@frozen
 class Move:
     """One cluster on one proxy: its runtime rows now, and after the LOAD. Here nothing moves the rows afterwards."""
 
@@ -263,7 +263,7 @@ def last_writer(definition: Definition) -> Guard:
     return Guard("last-writer", f"No other node of {definition.name} can take writes, so they would all fail.")
 
 
-@dataclass(frozen=True)
+@frozen
 class Placing:
     """What a move is planned from."""
 

@@ -4,10 +4,11 @@ The operations here are those of a plain hostgroup, whose rows stay as they are 
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import ClassVar
 
 from proxydeck.errors import InputError, Refused
+from proxydeck.frozen import frozen
 from proxydeck.model import weight_tags
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster, Member, Role
@@ -38,7 +39,7 @@ RowsChange = Callable[[Sequence[Server]], Sequence[Server]]
 STOCK_POOL = 1000
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Operations:
     """One cluster's operations, in one snapshot."""
 

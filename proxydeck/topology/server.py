@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
+from proxydeck.frozen import frozen
 from proxydeck.model.monitor import Health, Verdict
 from proxydeck.model.node import Detail, NodeState
 from proxydeck.model.text import number
@@ -50,7 +50,7 @@ FURTHER = (
 REPLICATING = "replicating"
 
 
-@dataclass(frozen=True)
+@frozen
 class ServerFacts:
     """A server's read_only and its replication. `model.health.Facts` says what the properties mean."""
 
@@ -113,7 +113,7 @@ class AnyServer(NodeState):
         return self.position > 0
 
 
-@dataclass(frozen=True)
+@frozen
 class ServerNode(AnyServer):
     not_a_member = "unknown"
     uuid = None

@@ -3,7 +3,6 @@
 import re
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
 from types import ModuleType
 from typing import Annotated
 
@@ -16,6 +15,7 @@ from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.actions.verbs.reweight import parse_weight
 from proxydeck.commands import main
 from proxydeck.connect import live
+from proxydeck.frozen import frozen
 from proxydeck.model.config import Server, read_server
 from proxydeck.model.edits import Change
 from proxydeck.topology import operations_of
@@ -23,7 +23,7 @@ from tests.lab import simulate
 from tests.lab.host import ROOT
 
 CLASSES = (Change, Context, Intent, Plan, Sequence, Server, UserInput)
-FUNCTIONS = (dataclass, operations_of, parse_weight, plan_change, read_server)
+FUNCTIONS = (frozen, operations_of, parse_weight, plan_change, read_server)
 
 
 def test_the_example_becomes_a_command(monkeypatch):
@@ -32,9 +32,7 @@ def test_the_example_becomes_a_command(monkeypatch):
         {each.__name__: each for each in (*CLASSES, *FUNCTIONS)}, Annotated=Annotated, NodeName=NodeName
     )
     monkeypatch.setitem(sys.modules, module.__name__, module)
-    exec(
-        re.search(r"```python\n(@dataclass.*?)```", (ROOT / "docs/architecture.md").read_text(), re.S)[1], vars(module)
-    )
+    exec(re.search(r"```python\n(@frozen.*?)```", (ROOT / "docs/architecture.md").read_text(), re.S)[1], vars(module))
     sim, app = simulate(), typer.Typer(cls=main.PasswordSafeGroup)
     monkeypatch.setattr(live, "LiveNetwork", lambda settings: sim)
     app.callback()(lambda: None)

@@ -6,13 +6,13 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Coroutine, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
 from enum import Enum
 from itertools import chain
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
 from proxydeck.actions.planning.journal_entry import Entry
+from proxydeck.frozen import frozen
 from proxydeck.health.assessment import Assessment
 from proxydeck.model.monitor import Check
 from proxydeck.model.proxy import Proxy
@@ -43,7 +43,7 @@ class Needs(NamedTuple):
     locks: bool = False
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Observation:
     """A snapshot, and all that a feed has worked out from it. Nothing in it is changed afterwards."""
 

@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from functools import cache, lru_cache
 from typing import Any, ClassVar, Generic, TypeVar
 
 from textual import events, work
 from textual.message import Message
 
+from proxydeck.frozen import frozen
 from proxydeck.model.text import printable
 from proxydeck.tui import keys
 from proxydeck.tui.text import Line, Paragraph, Span, cut, fit, paragraphs, rule, width_of
@@ -23,7 +24,7 @@ _LINES_ABOVE_ROWS = 2
 _MANY_ROWS = 500
 
 
-@dataclass(frozen=True)
+@frozen
 class Column(Generic[T]):
     title: str
     # The value to show and to sort by. None is shown as "-", and sorts last.

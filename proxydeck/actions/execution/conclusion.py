@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 from proxydeck.actions.execution.lasting import OnDisk
@@ -15,6 +15,7 @@ from proxydeck.actions.planning.recovered_rows import RecoveredRows
 from proxydeck.actions.planning.recovery import missing_secrets
 from proxydeck.actions.run import Run, why_unreadable
 from proxydeck.errors import Exit
+from proxydeck.frozen import frozen
 from proxydeck.model.address import Address
 from proxydeck.model.sessions import whose
 from proxydeck.model.snapshot import Snapshot
@@ -25,7 +26,7 @@ from proxydeck.rules import temporary_settings
 NO_ANSWER = "no answer, state unknown"
 
 
-@dataclass(frozen=True)
+@frozen
 class Conclusion:
     plan: Plan
     run: Run

@@ -8,7 +8,7 @@ import contextlib
 import re
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from proxydeck.actions.execution import conclusion, lasting, repair
 from proxydeck.actions.execution.conclusion import Conclusion
@@ -32,6 +32,7 @@ from proxydeck.actions.switch import temporary
 from proxydeck.connect import members
 from proxydeck.connect.link import Network
 from proxydeck.errors import DeckError, Exit, LinkError
+from proxydeck.frozen import frozen
 from proxydeck.model.address import Address
 from proxydeck.model.text import listing
 from proxydeck.observe.observer import Observer
@@ -41,7 +42,7 @@ from proxydeck.observe.traffic import lacks_traffic, read_traffic
 _RESUMPTIONS = 3
 
 
-@dataclass(frozen=True)
+@frozen
 class Proposal:
     """A plan to show, with everything that is needed to make it again just before acting."""
 

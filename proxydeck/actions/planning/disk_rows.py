@@ -5,13 +5,14 @@ while they are in force.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 from proxydeck.actions.planning.guards import firewall_of, is_on
 from proxydeck.actions.planning.journal_entry import Entry
 from proxydeck.actions.planning.recovered_rows import RecoveredRows, RowId, applied
 from proxydeck.actions.planning.staging import as_layout, with_servers
+from proxydeck.frozen import frozen
 from proxydeck.model import drift, weight_tags
 from proxydeck.model.config import Server, read_server
 from proxydeck.model.edits import SERVERS_TABLE, Edit, edited, joined, servers_as_running
@@ -24,7 +25,7 @@ from proxydeck.model.text import listing, number, some
 from proxydeck.model.weight_tags import split_marks, with_marks_of
 
 
-@dataclass(frozen=True)
+@frozen
 class DiskRows:
     """Some edits to memory, carried over to disk."""
 

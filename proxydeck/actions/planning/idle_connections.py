@@ -6,13 +6,14 @@ a pause of its own once the clients have left it. No client waits for that pause
 """
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from proxydeck.actions.planning.plan import Step
 from proxydeck.actions.planning.session_plan import AwaitIdle
 from proxydeck.actions.planning.session_rows import Rows
 from proxydeck.actions.planning.staging import Layout, Staging, stage
 from proxydeck.actions.planning.steps import Reload
+from proxydeck.frozen import frozen
 from proxydeck.model.edits import Statement, back_to_runtime, edited
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables import catalog
@@ -20,7 +21,7 @@ from proxydeck.model.text import listing
 from proxydeck.topology.move import RowKey
 
 
-@dataclass(frozen=True)
+@frozen
 class CloseIdle(Step):
     """It is planned again when its turn comes, because the monitor may have moved other rows during the wait."""
 

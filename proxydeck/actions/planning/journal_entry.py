@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
+from proxydeck.frozen import frozen
 from proxydeck.model.address import Address
 from proxydeck.model.config import read_server
 from proxydeck.model.edits import SERVERS_TABLE, Edit, NodeEdit
@@ -53,7 +54,7 @@ class Footprint(NamedTuple):
     set_on: tuple[Address, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Entry:
     id: str
     at: float

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from proxydeck.actions.planning import disk_rows, guards
@@ -14,6 +14,7 @@ from proxydeck.actions.planning.recovered_rows import RecoveredRows, RowId
 from proxydeck.actions.planning.session_plan import AwaitIdle
 from proxydeck.actions.planning.steps import Copy, Reload, saves_of
 from proxydeck.errors import DeckError, InputError
+from proxydeck.frozen import frozen
 from proxydeck.model import drift, quoting
 from proxydeck.model.address import Address
 from proxydeck.model.edits import Edit, Guard, NodeEdit, Statement, edited
@@ -38,7 +39,7 @@ class DiskWrite(NamedTuple):
     condition: str
 
 
-@dataclass(frozen=True)
+@frozen
 class SaveOwn(Step):
     title = "Write this action's changes to disk"
     resumes = True

@@ -1,12 +1,13 @@
 """How an action ended."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.plan import Options, Plan
 from proxydeck.errors import Exit
+from proxydeck.frozen import frozen
 from proxydeck.model.address import Address
 from proxydeck.model.edits import Guard
 from proxydeck.model.sessions import Session
@@ -32,7 +33,7 @@ def pauses_in_words(pauses: Sequence[Pause]) -> list[str]:
     ]
 
 
-@dataclass(frozen=True)
+@frozen
 class Outcome:
     status: Status
     exit: Exit

@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
 from proxydeck.actions.planning.journal_entry import Claim, Entry, Status
+from proxydeck.frozen import frozen
 from proxydeck.model.address import Address
 from proxydeck.model.edits import Edit, Guard, NodeEdit, Statement
 from proxydeck.model.sessions import DEFAULT_TIMEOUT, Session
@@ -79,7 +80,7 @@ def choices(guards: Iterable[Guard]) -> list[str]:
     return list(dict.fromkeys(choice for guard in guards for choice in guard.choices))
 
 
-@dataclass(frozen=True)
+@frozen
 class Options:
     """The options that every action accepts."""
 
@@ -103,7 +104,7 @@ class Options:
         return f"OVERRIDDEN {guard}" if self.waives(guard.name) else f"REFUSED by {guard}"
 
 
-@dataclass(frozen=True)
+@frozen
 class Context:
     """Everything that planning may use."""
 
@@ -174,7 +175,7 @@ class RoleChange(NamedTuple):
         return " -> ".join(map(str, dict.fromkeys(known)))
 
 
-@dataclass(frozen=True)
+@frozen
 class Recovery:
     """An action that was cut off, and whether it is to be completed or reverted."""
 
@@ -188,7 +189,7 @@ class Recovery:
     reloads: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Plan:
     """The steps of an action, with its guards and what to show the operator. A plan with no steps has nothing to do."""
 

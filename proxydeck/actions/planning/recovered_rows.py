@@ -1,11 +1,12 @@
 """Which rows an action should leave when it puts them back or was cut off, given what others have done to them."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 from proxydeck.actions.planning.journal_entry import Entry
 from proxydeck.actions.planning.staging import Layout, as_layout, record
+from proxydeck.frozen import frozen
 from proxydeck.model.address import Address
 from proxydeck.model.config import OFFLINE_HARD, OFFLINE_SOFT, ONLINE, SHUNNED, Server, read_server
 from proxydeck.model.edits import SERVERS_TABLE, Edit, edited, server_edits
@@ -22,7 +23,7 @@ RowId = tuple[object, ...]
 Forms = Sequence[Record | None]
 
 
-@dataclass(frozen=True)
+@frozen
 class RecoveredRows:
     """The rows of a journal entry on one proxy, when the entry is to be completed or reverted."""
 

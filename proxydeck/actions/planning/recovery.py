@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from proxydeck.actions.planning import staging
 from proxydeck.actions.planning.draft import Draft, finish, listed, plan_change
@@ -13,6 +13,7 @@ from proxydeck.actions.planning.plan import Context, Plan, Recovery, Step
 from proxydeck.actions.planning.recovered_rows import RecoveredRows, applied, is_in_place, is_same
 from proxydeck.actions.planning.session_plan import RestoreDelays, RestoreRest
 from proxydeck.actions.planning.staging import Layout, as_layout, deletion, replacement
+from proxydeck.frozen import frozen
 from proxydeck.model import drift
 from proxydeck.model.address import Address
 from proxydeck.model.config import OFFLINE_SOFT
@@ -46,7 +47,7 @@ _CHOICES = (
 _IN_PLACE = "Everything is already in place."
 
 
-@dataclass(frozen=True)
+@frozen
 class KeepEdits(Step):
     """Records other people's edits on the proxies.
 
@@ -58,7 +59,7 @@ class KeepEdits(Step):
     edits: tuple[Edit, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class EndPause(Step):
     """Ends a pause that an action left behind.
 
@@ -69,7 +70,7 @@ class EndPause(Step):
     paused: Mapping[Address, dict[RowKey, str | None]]
 
 
-@dataclass(frozen=True)
+@frozen
 class RestoreRows(Step):
     """Replaces the staged rows in memory with the configured ones. It loads nothing."""
 

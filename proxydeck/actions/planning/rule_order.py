@@ -1,11 +1,12 @@
 """Giving a query rule its place. ProxySQL tries rules by id, so a place is an id, and others may have to make room."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import count, takewhile
 
 from proxydeck.actions.planning import row_edits
 from proxydeck.errors import InputError
+from proxydeck.frozen import frozen
 from proxydeck.model.edits import Edit
 from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
@@ -22,7 +23,7 @@ def is_proxydecks(rule: Record) -> bool:
     return is_temporary(rule) or (rule.get("comment") or "").startswith("proxydeck: ")
 
 
-@dataclass(frozen=True)
+@frozen
 class Place:
     """Where a rule is to stand. With nothing set, it is the last."""
 

@@ -4,10 +4,10 @@ This asks which clusters have a script, because that decides the order of a plan
 """
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
 
 from proxydeck.actions.planning.forecast import Forecast
 from proxydeck.actions.planning.plan import Step
+from proxydeck.frozen import frozen
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Member, Role
 from proxydeck.model.config import Kind, Script
@@ -18,7 +18,7 @@ from proxydeck.model.text import listing
 from proxydeck.topology.move import last_writer
 
 
-@dataclass(frozen=True)
+@frozen
 class AwaitScript(Step):
     resumes = True
     script: Script

@@ -4,7 +4,6 @@ A guard refuses only a switch that sessions are sure to block. Each names the ch
 """
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -13,6 +12,7 @@ from proxydeck.actions.planning.plan import Context, Options, Plan, Step
 from proxydeck.actions.planning.session_rows import Found, Rows, flat, in_use, only
 from proxydeck.clients import null_ids
 from proxydeck.clients.insert_ids import IdEvidence, Objection
+from proxydeck.frozen import frozen
 from proxydeck.model import session_reasons
 from proxydeck.model.address import Address
 from proxydeck.model.client_counts import STALLED_WAIT, Pace, WaitsFor
@@ -211,7 +211,7 @@ def last_insert_id(objection: Objection, users: Collection[str], can_leave: bool
     return Guard("last-insert-id", f"{message} {objection.text}", choices)
 
 
-@dataclass(frozen=True)
+@frozen
 class FreeSessions(Step):
     """Frees sessions that keep their connections. Each edit is made only if the sessions turn out to need it."""
 
@@ -241,7 +241,7 @@ class FreeSessions(Step):
         return [each for group in groups for each in temporary_settings.statements(group)]
 
 
-@dataclass(frozen=True)
+@frozen
 class RestoreDelays(Step):
     title = "Put the auto-increment delay back, if it was turned off"
     restores = True
@@ -252,7 +252,7 @@ class RestoreDelays(Step):
         return temporary_settings.statements(temporary_settings.delays_of(self.edits), undo=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class RestoreRest(Step):
     """Removes the remaining temporary settings. The executor also does this if the action ends before this step."""
 
@@ -268,7 +268,7 @@ class RestoreRest(Step):
         return [each for group in groups for each in temporary_settings.statements(group, undo=True)]
 
 
-@dataclass(frozen=True)
+@frozen
 class AwaitIdle(Step):
     """Waits until no client uses some rows: those of a drained node, or of the old writer."""
 

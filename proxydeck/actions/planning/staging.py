@@ -9,9 +9,9 @@ that the monitor would arrive at, load it, and then put the configured rows back
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from functools import cached_property
 
+from proxydeck.frozen import frozen
 from proxydeck.model import drift, quoting
 from proxydeck.model.address import Address
 from proxydeck.model.config import OFFLINE_HARD, OFFLINE_SOFT, ONLINE, SHUNNED, Definition, Server, by_rank
@@ -28,7 +28,7 @@ LOAD = "LOAD MYSQL SERVERS TO RUNTIME"
 Layout = Mapping[RowKey, Server]
 
 
-@dataclass(frozen=True)
+@frozen
 class Staging:
     """One proxy's part in a LOAD of servers."""
 

@@ -5,12 +5,12 @@ recovery are in the modules that plan them.
 """
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
 
 from proxydeck.actions.planning import session_rows
 from proxydeck.actions.planning.plan import Plan, Step
 from proxydeck.actions.planning.session_plan import FreeSessions, SwitchRows
 from proxydeck.actions.planning.staging import LOAD, Staging, deletion, over, replacement
+from proxydeck.frozen import frozen
 from proxydeck.model import drift
 from proxydeck.model.address import Address
 from proxydeck.model.config import Script
@@ -30,7 +30,7 @@ _COPIES = {
 RESTART_TIMERS = "LOAD SCHEDULER TO RUNTIME"
 
 
-@dataclass(frozen=True)
+@frozen
 class Copy(Step):
     """One LOAD or SAVE, after any edits to memory. Servers go to runtime through `Reload`, never through this."""
 
@@ -90,7 +90,7 @@ def saves_of(plan: Plan) -> list[Copy]:
     return [step for step in plan.steps if isinstance(step, Copy) and step.target is Layer.DISK]
 
 
-@dataclass(frozen=True)
+@frozen
 class SetOnNode(Step):
     edit: NodeEdit
 
@@ -103,7 +103,7 @@ class SetOnNode(Step):
         return [self.edit.statement()]
 
 
-@dataclass(frozen=True)
+@frozen
 class Reload(Step):
     stagings: tuple[Staging, ...]
     # Edits to the module's other tables, such as the Galera definitions.
@@ -187,7 +187,7 @@ class Reload(Step):
         return [*found, *(edit.statement() for edit in self.afterwards)]
 
 
-@dataclass(frozen=True)
+@frozen
 class Verify(Step):
     """Verifies that the planned layout is still in place after a check that began after the change."""
 

@@ -11,13 +11,13 @@ condition. They are sent only straight after a look at the claim and the rows.
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Collection, Iterable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from proxydeck.actions import retries
 from proxydeck.actions.planning.journal_entry import LIFETIME, Claim
 from proxydeck.connect.link import Link
 from proxydeck.errors import DeckError, Exit, LinkError, StatementError
+from proxydeck.frozen import frozen
 from proxydeck.model import drift, quoting
 from proxydeck.model.address import Address
 from proxydeck.model.edits import Edit
@@ -56,7 +56,7 @@ def decode(rows: Iterable[Row]) -> Claim | None:
     return next((Claim(token or "", holder or "", float(left or 0)) for token, holder, left in rows), None)
 
 
-@dataclass(frozen=True)
+@frozen
 class Lease:
     """A row that one console has at a time. By default it is the claim."""
 

@@ -2,11 +2,11 @@
 
 import asyncio
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 
 from proxydeck.connect.link import Link, Network
 from proxydeck.connect.wording import cause_of
 from proxydeck.errors import DeckError, LinkCause
+from proxydeck.frozen import frozen
 from proxydeck.model import quoting
 from proxydeck.model.address import Address
 from proxydeck.model.edits import Guard
@@ -48,7 +48,7 @@ async def running_login(network: Network, proxy: Proxy) -> tuple[str, str]:
     return proxy.variables().get(MONITOR_USER, ""), await read_secret(network.proxy(proxy.address), MONITOR_PASSWORD)
 
 
-@dataclass(frozen=True)
+@frozen
 class LoginTrial:
     """How logging in to the nodes as `user` went, with TLS where ProxySQL will use it and without where it will not."""
 

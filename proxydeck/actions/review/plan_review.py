@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from proxydeck.actions.planning import user_nodes
 from proxydeck.actions.planning.afterwards import changes_runtime, state_after, with_temporary_rules
@@ -11,6 +11,7 @@ from proxydeck.actions.review import findings, limits, locked_sessions, prepared
 from proxydeck.actions.review.logins import ChangedLogins, changes_default_schemas
 from proxydeck.actions.review.transition import Remarks, Transition
 from proxydeck.clients.query_counts import QueryCounts
+from proxydeck.frozen import frozen
 from proxydeck.model import variables
 from proxydeck.model.address import Address
 from proxydeck.model.edits import Guard
@@ -39,7 +40,7 @@ _ABOUT_CLIENTS = (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Gathered:
     """What the review has read beyond the snapshot. A plan from a recording is reviewed with none of it."""
 

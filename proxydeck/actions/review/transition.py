@@ -1,9 +1,9 @@
 """One proxy as it runs now and as a plan would leave it, and what differs between the two."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from functools import cached_property
 
+from proxydeck.frozen import frozen
 from proxydeck.model import drift
 from proxydeck.model.edits import Guard
 from proxydeck.model.frame import Record
@@ -17,7 +17,7 @@ from proxydeck.rules.rule_checks import RouterPair
 Remarks = Iterator[Guard | str]
 
 
-@dataclass(frozen=True)
+@frozen
 class Transition:
     before: Proxy
     after: Proxy

@@ -1,14 +1,13 @@
 """`accept`: letting a node take queries again."""
 
-from dataclasses import dataclass
-
 from proxydeck.actions.intent import Failback, NodeIntent
 from proxydeck.actions.planning.draft import Draft
 from proxydeck.actions.planning.plan import Context, Plan
+from proxydeck.frozen import frozen
 from proxydeck.model.edits import Change
 
 
-@dataclass(frozen=True)
+@frozen
 class Accept(NodeIntent):
     """Let a rejecting node take queries again. The writer stays where it is."""
 

@@ -1,7 +1,7 @@
 """`add`: one more node for a cluster that ProxySQL already has."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Annotated
 
 from proxydeck.actions.intent import Intent, NodeName, UserInput
@@ -12,6 +12,7 @@ from proxydeck.actions.review.login_trial import LoginTrial, running_login
 from proxydeck.actions.verbs.reweight import parse_weight
 from proxydeck.actions.verbs.setup import NODE_PORT
 from proxydeck.errors import InputError
+from proxydeck.frozen import frozen
 from proxydeck.model.address import Address, parse_address, split_address
 from proxydeck.model.cluster import Cluster, Role
 from proxydeck.model.edits import Change, hostgroup_option
@@ -23,7 +24,7 @@ from proxydeck.topology.operations import row_tls, uuids_of
 from proxydeck.topology.plain import plain_hostgroup
 
 
-@dataclass(frozen=True)
+@frozen
 class Add(Intent):
     """Add a server to a cluster or to a hostgroup."""
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from proxydeck.actions.execution.steps import carry_out
 from proxydeck.actions.halt import Halt
@@ -13,6 +13,7 @@ from proxydeck.actions.planning.plan import Context, Plan, Step
 from proxydeck.actions.run import Run
 from proxydeck.actions.switch.node_variables import send_once
 from proxydeck.errors import InputError, LinkError, Refused
+from proxydeck.frozen import frozen
 from proxydeck.model import quorum
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster, Member
@@ -27,7 +28,7 @@ _POLL_SECONDS = 0.2
 _ADVICE = {1227: "Give --node-user an account with that privilege."}
 
 
-@dataclass(frozen=True)
+@frozen
 class Bootstrap(NodeIntent):
     """After quorum is lost, make a running node go on without the others."""
 
@@ -169,7 +170,7 @@ def _without_readers(snapshot: Snapshot, cluster: Cluster, *, alone: bool) -> It
         )
 
 
-@dataclass(frozen=True)
+@frozen
 class _Bootstrap(Step):
     node: Address
     sql: str
@@ -193,7 +194,7 @@ async def _bootstrap(step: _Bootstrap, run: Run) -> None:
         await run.sleep(_POLL_SECONDS)
 
 
-@dataclass(frozen=True)
+@frozen
 class _AwaitWriter(Step):
     title = "Wait until ProxySQL has a writer that passes its checks"
     resumes = True

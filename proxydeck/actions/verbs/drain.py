@@ -1,16 +1,16 @@
 """`drain`: moving all traffic off a node."""
 
-from dataclasses import dataclass
 from typing import Annotated
 
 from proxydeck.actions.intent import NodeIntent, OptionalRow, UserInput
 from proxydeck.actions.planning.draft import Draft
 from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.errors import InputError
+from proxydeck.frozen import frozen
 from proxydeck.model.edits import Change, hostgroup_option
 
 
-@dataclass(frozen=True)
+@frozen
 class Drain(NodeIntent):
     """Move all traffic off a node, in every hostgroup, and wait until no client uses it."""
 

@@ -1,11 +1,11 @@
 """What `guard` does to a cluster: rank a node down, give it its rank back, or repair its weights."""
 
-from dataclasses import dataclass
 from enum import Enum
 
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning.draft import plan_change
 from proxydeck.actions.planning.plan import Context, Plan
+from proxydeck.frozen import frozen
 from proxydeck.model import weight_tags
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster
@@ -21,7 +21,7 @@ class GuardTask(Enum):
     REPAIR = "restore the weights of"
 
 
-@dataclass(frozen=True)
+@frozen
 class GuardAction(Intent):
     task: GuardTask
     cluster: int

@@ -1,18 +1,17 @@
 """`keep-writer`: keeping the present writer when an absent node comes back."""
 
-from dataclasses import dataclass
-
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning.draft import plan_change
 from proxydeck.actions.planning.guards import unloaded_edits
 from proxydeck.actions.planning.plan import Context, Plan
+from proxydeck.frozen import frozen
 from proxydeck.model.edits import Change, Guard
 from proxydeck.model.tables import catalog
 from proxydeck.model.text import listing
 from proxydeck.topology.ranking import edit_nodes, keep_writers, without_failback
 
 
-@dataclass(frozen=True)
+@frozen
 class KeepWriter(Intent):
     """Rank the current writer first, so that no returning node takes its place."""
 

@@ -4,7 +4,7 @@ import contextlib
 import re
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from proxydeck.actions.execution.steps import carry_out
 from proxydeck.actions.halt import Halt
@@ -18,6 +18,7 @@ from proxydeck.clients import locks
 from proxydeck.clients.locks import NodeSession
 from proxydeck.connect.link import Link
 from proxydeck.errors import DeckError, InputError, LinkError, Refused, StatementError
+from proxydeck.frozen import frozen
 from proxydeck.model.address import Address, split_address
 from proxydeck.model.edits import Guard, Statement
 from proxydeck.model.frame import NodeFrame
@@ -48,7 +49,7 @@ def parse_id(text: str) -> int:
     return int(text)
 
 
-@dataclass(frozen=True)
+@frozen
 class Kill(Intent):
     """End one client's session. Each proxy numbers its own sessions, and starts again from 1 when it restarts."""
 
@@ -100,7 +101,7 @@ class Kill(Intent):
         return found[0]
 
 
-@dataclass(frozen=True)
+@frozen
 class _EndOnProxy(Step):
     resumes = True
     proxy: Address
@@ -148,7 +149,7 @@ def _who(session: Session) -> str:
     return f"{session.user} from {session.client}"
 
 
-@dataclass(frozen=True)
+@frozen
 class KillOnNode(NodeIntent):
     """End a session or its statement on a node, whether or not it came through a proxy."""
 
@@ -249,7 +250,7 @@ def _has_moved_on(before: NodeSession, now: NodeSession, only_query: bool) -> bo
     return now.transaction_seconds is None or now.transaction_seconds < before.transaction_seconds
 
 
-@dataclass(frozen=True)
+@frozen
 class _EndOnNode(Step):
     node: Address
     session: NodeSession

@@ -1,7 +1,7 @@
 """`load`: copying modules from memory to runtime, or from disk to memory."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning.draft import plan_change
@@ -15,6 +15,7 @@ from proxydeck.actions.planning.layer_copy import (
 from proxydeck.actions.planning.load_order import switch_first
 from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.errors import InputError
+from proxydeck.frozen import frozen
 from proxydeck.model import drift
 from proxydeck.model.config import OFFLINE_SOFT
 from proxydeck.model.edits import SERVERS_TABLE, Change, Edit, back_to_runtime, servers_as_running
@@ -27,7 +28,7 @@ from proxydeck.observe.readings import Reading
 from proxydeck.observe.tables import wanted_for
 
 
-@dataclass(frozen=True)
+@frozen
 class Load(Intent):
     """Copy modules from memory to runtime or, with `from_disk`, from disk to memory."""
 

@@ -1,11 +1,12 @@
 """`promote`: making a node the writer."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Annotated
 
 from proxydeck.actions.intent import NodeIntent, UserInput
 from proxydeck.actions.planning.draft import Draft
 from proxydeck.actions.planning.plan import Context, Plan
+from proxydeck.frozen import frozen
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster
 from proxydeck.model.edits import Guard
@@ -13,7 +14,7 @@ from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.text import listing
 
 
-@dataclass(frozen=True)
+@frozen
 class Promote(NodeIntent):
     """Make a node the writer, without failing a transaction."""
 

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from proxydeck.actions.execution.steps import carry_out
 from proxydeck.actions.intent import NO_PASSWORDS, Intent, JournalIntent, Known, absent_proxies, find_entry
@@ -16,6 +16,7 @@ from proxydeck.actions.planning.recovery import RecoveryPlanner, with_leftovers
 from proxydeck.actions.records import claim
 from proxydeck.actions.run import Run
 from proxydeck.errors import Refused
+from proxydeck.frozen import frozen
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Role
 from proxydeck.model.config import OFFLINE_SOFT
@@ -27,7 +28,7 @@ from proxydeck.observe.observer import Observer
 _POLL = 0.1
 
 
-@dataclass(frozen=True)
+@frozen
 class Recover(JournalIntent):
     """Complete or revert an action that was cut off.
 
@@ -157,7 +158,7 @@ def _nothing_unfinished(context: Context) -> str:
     return f"{text} `{last.title}` was recovered. {last.message}" if last and last.status is Status.RECOVERED else text
 
 
-@dataclass(frozen=True)
+@frozen
 class _CloseEntry(Step):
     resumes = True
     entry: str

@@ -1,15 +1,15 @@
 """`reject`: having a node reject queries."""
 
-from dataclasses import dataclass
 from typing import Annotated
 
 from proxydeck.actions.intent import NodeIntent, UserInput
 from proxydeck.actions.planning.draft import Draft
 from proxydeck.actions.planning.plan import Context, Plan
+from proxydeck.frozen import frozen
 from proxydeck.model.edits import Change
 
 
-@dataclass(frozen=True)
+@frozen
 class Reject(NodeIntent):
     """Move traffic off a node, then set wsrep_reject_queries on it."""
 

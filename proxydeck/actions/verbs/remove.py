@@ -1,7 +1,7 @@
 """`remove`: drain a node, then delete its rows. Deleting a row at runtime cuts whatever still uses it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from proxydeck.actions.execution.steps import carry_out
 from proxydeck.actions.halt import Halt
@@ -14,6 +14,7 @@ from proxydeck.actions.planning.steps import Copy, Reload
 from proxydeck.actions.run import Run
 from proxydeck.actions.verbs.add import _find_unrouted
 from proxydeck.errors import DeckError, InputError
+from proxydeck.frozen import frozen
 from proxydeck.model.address import Address, split_address
 from proxydeck.model.cluster import Cluster, Member
 from proxydeck.model.edits import SERVERS_TABLE, Change, Guard, NodeEdit, Statement, hostgroup_option, joined
@@ -27,7 +28,7 @@ from proxydeck.topology import operations_of
 from proxydeck.topology.scripted import rewritten_hostgroups
 
 
-@dataclass(frozen=True)
+@frozen
 class Remove(Intent):
     """Drain a node, then delete it from ProxySQL."""
 
@@ -112,7 +113,7 @@ class Remove(Intent):
         return None
 
 
-@dataclass(frozen=True)
+@frozen
 class _DeleteRows(Step):
     """Deletes the rows of a drained node.
 

@@ -1,12 +1,13 @@
 """`reweight`: setting a node's weight."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Annotated
 
 from proxydeck.actions.intent import NodeIntent, OneRow, UserInput
 from proxydeck.actions.planning.draft import plan_change
 from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.errors import InputError
+from proxydeck.frozen import frozen
 from proxydeck.model.config import MAX_WEIGHT
 
 
@@ -17,7 +18,7 @@ def parse_weight(text: str) -> int:
     return int(digits)
 
 
-@dataclass(frozen=True)
+@frozen
 class Reweight(NodeIntent):
     """Set a node's weight, which is its share of the traffic and, in Galera, its rank."""
 

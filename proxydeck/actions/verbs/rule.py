@@ -5,7 +5,7 @@ import re
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from proxydeck.actions.intent import EDITS_WHOLE_PROXY, Intent
 from proxydeck.actions.planning import row_edits
@@ -16,6 +16,7 @@ from proxydeck.actions.planning.row_edits import Typed
 from proxydeck.actions.planning.rule_order import Place, renumbering, renumbering_on_disk
 from proxydeck.clients.query_counts import QueryCounts, QueryKey, QueryTotal, parse_digest
 from proxydeck.errors import InputError, Refused
+from proxydeck.frozen import frozen
 from proxydeck.model.digests import TRANSACTION_CONTROL
 from proxydeck.model.edits import Change, Edit, Guard, edited
 from proxydeck.model.frame import Cell, Record
@@ -80,7 +81,7 @@ def _cells(typed: Typed) -> dict[str, Cell]:
     return cells
 
 
-@dataclass(frozen=True)
+@frozen
 class _RuleEdits:
     change: Change
     # The id that the rule has afterwards, unless it is removed.
@@ -182,7 +183,7 @@ def _renumbered(new_ids: Mapping[int, int]) -> list[str]:
     return [f"{RULES} {old}: becomes rule {new}" for old, new in new_ids.items()]
 
 
-@dataclass(frozen=True)
+@frozen
 class AddRule(RuleIntent):
     """The rule is active unless `typed` says otherwise."""
 
@@ -235,7 +236,7 @@ class AddRule(RuleIntent):
         return number(equal[0]["rule_id"]) if equal else None
 
 
-@dataclass(frozen=True)
+@frozen
 class SetRule(RuleIntent):
     """`enable` and `disable` are this with the column `active`."""
 
@@ -263,7 +264,7 @@ class SetRule(RuleIntent):
         return _RuleEdits(change, self.rule_id, former_id=self.rule_id)
 
 
-@dataclass(frozen=True)
+@frozen
 class MoveRule(RuleIntent):
     rule_id: int
     place: Place
@@ -283,7 +284,7 @@ class MoveRule(RuleIntent):
         return _RuleEdits(change, rule_id, new_ids, _renumbered(new_ids) if edits else (), self.rule_id)
 
 
-@dataclass(frozen=True)
+@frozen
 class RemoveRule(RuleIntent):
     rule_id: int
 
@@ -323,7 +324,7 @@ def parse_value(effect: str, text: str | None) -> int | None:
     return round(seconds * 1000)
 
 
-@dataclass(frozen=True)
+@frozen
 class DigestRule(Intent):
     """`rule block`, `reroute`, `cache`, `limit` and `delay`: a query rule for one digest, ahead of all other rules.
 

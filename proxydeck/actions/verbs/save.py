@@ -1,17 +1,17 @@
 """`save`: copying modules from memory to disk, or from runtime to memory."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from proxydeck.actions.intent import EDITS_WHOLE_PROXY, Intent
 from proxydeck.actions.planning.layer_copy import as_typed, plan_copy, readable_modules
 from proxydeck.actions.planning.plan import Context, Plan
+from proxydeck.frozen import frozen
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.observe.readings import Reading
 from proxydeck.observe.tables import wanted_for
 
 
-@dataclass(frozen=True)
+@frozen
 class Save(Intent):
     """Copy modules from memory to disk or, with `from_runtime`, from runtime to memory."""
 

@@ -4,7 +4,7 @@ import difflib
 import re
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning import row_edits
@@ -15,6 +15,7 @@ from proxydeck.actions.planning.row_edits import Typed
 from proxydeck.actions.planning.user_nodes import with_siblings
 from proxydeck.actions.review.login_trial import LoginTrial, running_login, stored_password
 from proxydeck.errors import InputError, Refused
+from proxydeck.frozen import frozen
 from proxydeck.model import variables
 from proxydeck.model.address import Address
 from proxydeck.model.config import ONLINE, SHUNNED, Definition, Server, read_server
@@ -39,7 +40,7 @@ _MARK = re.compile(r" ?\[proxydeck:[^\]]*\]")
 _MOST_LOGINS = 10
 
 
-@dataclass(frozen=True)
+@frozen
 class Set(Intent):
     """Set one value. For a node's switch, `name` may also be written as NODE.read_only."""
 
@@ -219,7 +220,7 @@ def own_words(comment: str) -> str:
     return _MARK.sub("", comment)
 
 
-@dataclass(frozen=True)
+@frozen
 class SetOnServer(Intent):
     """Set a server's limits, TLS or comment in all of its rows of mysql_servers, or in those of one hostgroup."""
 

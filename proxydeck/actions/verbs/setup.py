@@ -4,7 +4,7 @@ It builds Galera hostgroups and no others, so it names that topology.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from proxydeck.actions.intent import Intent
 from proxydeck.actions.planning.draft import listed, plan_change
@@ -14,6 +14,7 @@ from proxydeck.actions.review.login_trial import LoginTrial, on_all_proxies, rea
 from proxydeck.clients.program_state import leaving_state, why_unseen
 from proxydeck.connect.link import Network
 from proxydeck.errors import InputError, LinkError, Refused
+from proxydeck.frozen import frozen
 from proxydeck.model.address import Address, parse_address
 from proxydeck.model.config import Definition, Kind
 from proxydeck.model.edits import Change, Edit, Guard
@@ -44,7 +45,7 @@ FIELDS = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Setup(Intent):
     """Set up a cluster.
 

@@ -1,7 +1,7 @@
 """`undo`: the reverse of an action in the journal."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from proxydeck.actions.intent import NO_PASSWORDS, Intent, JournalIntent, absent_proxies, find_entry
 from proxydeck.actions.planning import recovery
@@ -12,6 +12,7 @@ from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.actions.planning.recovered_rows import applied, is_in_place, with_present_secrets, without_logins
 from proxydeck.actions.records import seals
 from proxydeck.errors import InputError
+from proxydeck.frozen import frozen
 from proxydeck.model.address import Address, address_in
 from proxydeck.model.config import ONLINE, Server
 from proxydeck.model.edits import SERVERS_TABLE, Change, Edit, Guard, edited
@@ -31,7 +32,7 @@ from proxydeck.topology import operations_of
 _TOOK_EFFECT = (Status.DONE, Status.DIVERGED)
 
 
-@dataclass(frozen=True)
+@frozen
 class Undo(JournalIntent):
     """Reverse an action from the journal. The same guards apply."""
 

@@ -1,14 +1,13 @@
 """`undrain`: giving a drained node its traffic back."""
 
-from dataclasses import dataclass
-
 from proxydeck.actions.intent import Failback, NodeIntent, OptionalRow
 from proxydeck.actions.planning.draft import Draft
 from proxydeck.actions.planning.plan import Context, Plan
+from proxydeck.frozen import frozen
 from proxydeck.model.edits import Change, hostgroup_option
 
 
-@dataclass(frozen=True)
+@frozen
 class Undrain(NodeIntent):
     """Give a drained node its traffic back. The writer stays where it is."""
 

@@ -5,7 +5,7 @@ A user may be one row, or a frontend row and a backend row, as SAVE FROM RUNTIME
 
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from proxydeck.actions.execution.steps import carry_out
 from proxydeck.actions.halt import Halt
@@ -18,6 +18,7 @@ from proxydeck.actions.planning.recovered_rows import is_in_place
 from proxydeck.actions.planning.row_edits import Typed
 from proxydeck.actions.run import Run
 from proxydeck.errors import InputError
+from proxydeck.frozen import frozen
 from proxydeck.model import drift
 from proxydeck.model.edits import Change, Edit
 from proxydeck.model.frame import Cell, Record
@@ -34,7 +35,7 @@ from proxydeck.rules.split_rows import checks_for_users
 SETTABLE = tuple(columns.USER_MEANINGS)
 
 
-@dataclass(frozen=True)
+@frozen
 class UserIntent(Intent):
     unused_options = EDITS_WHOLE_PROXY
 
@@ -89,7 +90,7 @@ def _effects(snapshot: Snapshot, cells: Record) -> Iterator[str]:
         yield "The password is EMPTY."
 
 
-@dataclass(frozen=True)
+@frozen
 class AddUser(UserIntent):
     password: str = field(repr=False)
     typed: Typed = field(default_factory=dict, repr=False)
@@ -130,7 +131,7 @@ class AddUser(UserIntent):
         return self._plan(context, change)
 
 
-@dataclass(frozen=True)
+@frozen
 class SetUser(UserIntent):
     """`user password` is this with a password and nothing typed."""
 
@@ -171,7 +172,7 @@ class SetUser(UserIntent):
         return self._plan(context, change, _cells(self.typed, self.password))
 
 
-@dataclass(frozen=True)
+@frozen
 class RemoveUser(UserIntent):
     def plan(self, context: Context) -> Plan:
         snapshot, key = context.snapshot, {"username": self.name}
@@ -196,7 +197,7 @@ class RemoveUser(UserIntent):
         return replace(plan, confirm_names=(self.name,)) if edits and self.name.isprintable() else plan
 
 
-@dataclass(frozen=True)
+@frozen
 class _ConfirmUser(Step):
     """A repair after a fault writes no password, so it may leave a proxy without the change. This step says so."""
 

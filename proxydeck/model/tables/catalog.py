@@ -1,9 +1,10 @@
 """ProxySQL's configuration modules, their layers, and the names of the tables that frames hold."""
 
 import re
-from dataclasses import dataclass
 from enum import Enum
 from functools import cache, lru_cache
+
+from proxydeck.frozen import frozen
 
 
 class Layer(Enum):
@@ -27,7 +28,7 @@ def in_memory(table: str) -> str:
     return table.removeprefix(Layer.DISK.value).removeprefix(Layer.RUNTIME.value)
 
 
-@dataclass(frozen=True)
+@frozen
 class Module:
     """The group of tables that one LOAD or SAVE statement copies."""
 

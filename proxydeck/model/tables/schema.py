@@ -7,9 +7,9 @@ import re
 import sqlite3
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
 from functools import cached_property
 
+from proxydeck.frozen import frozen
 from proxydeck.model.frame import Cell, Table
 from proxydeck.model.tables import catalog, job_arguments
 from proxydeck.model.tables.columns import COLUMNS, ColumnKind, TableColumn
@@ -30,7 +30,7 @@ _HARMLESS |= {"client_address", "database", "mode", "method", "script", "fronten
 _SECRET_NAME = re.compile(r"pass|secret|token", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
+@frozen
 class TableSchema:
     name: str
     # The CREATE TABLE statement, as the proxy has it.

@@ -1,7 +1,7 @@
 """`apply`: giving the proxies the configuration in a file."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 
 from proxydeck.actions.execution.steps import carry_out
@@ -17,6 +17,7 @@ from proxydeck.actions.run import Run
 from proxydeck.actions.verbs.export import file_checks
 from proxydeck.actions.verbs.export.file_difference import FileDifference
 from proxydeck.actions.verbs.export.reader import Exported, read_export
+from proxydeck.frozen import frozen
 from proxydeck.model import drift
 from proxydeck.model.address import Address
 from proxydeck.model.edits import Change, Edit, Guard, edited
@@ -32,7 +33,7 @@ from proxydeck.observe.readings import Reading
 from proxydeck.observe.tables import wanted_for
 
 
-@dataclass(frozen=True)
+@frozen
 class ConfirmSecrets(Step):
     title = "Confirm that every proxy has the new secrets"
     resumes = True
@@ -57,7 +58,7 @@ def _name(edit: Edit) -> str:
     return drift.subject(edit.table, tuple(edit.key.values()))
 
 
-@dataclass(frozen=True)
+@frozen
 class ApplyFile(Intent):
     """Add and change rows until the proxies have what the file has. With `prune`, delete the other rows too."""
 

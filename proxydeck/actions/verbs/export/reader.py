@@ -6,11 +6,12 @@ docs/export.md describes the format. Unlike a snapshot a file may hold secrets i
 import difflib
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import lru_cache, partial
 from pathlib import Path
 
 from proxydeck.errors import InputError
+from proxydeck.frozen import frozen
 from proxydeck.model.frame import Cell, Record
 from proxydeck.model.normalise import is_host_variable, is_text_variable, why_rule_is_dropped
 from proxydeck.model.tables import catalog, columns
@@ -30,7 +31,7 @@ _NAMES = {"mysql_servers": "hostname", USERS: "username"}
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class FileRow:
     """A table's row. The variables are one row too, with a cell for each."""
 
@@ -51,7 +52,7 @@ class FileRow:
         return InputError(f"{self.place(name)}: {cause}")
 
 
-@dataclass(frozen=True)
+@frozen
 class Exported:
     # A table that the file does not mention is not here, which is different from an empty one.
     tables: Mapping[str, Sequence[FileRow]]

@@ -5,7 +5,7 @@ import os
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import TypeVar
 
 from proxydeck.actions.planning import guards, session_plan
@@ -16,6 +16,7 @@ from proxydeck.actions.verbs.restart import command
 from proxydeck.actions.verbs.restart.record import RestartRecord, Turn, TurnStage
 from proxydeck.actions.verbs.restart.watching import ClusterCheck, has_drain_mark, is_drained
 from proxydeck.errors import InputError, LinkError, Refused
+from proxydeck.frozen import frozen
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster
 from proxydeck.model.edits import Guard, Statement
@@ -26,7 +27,7 @@ from proxydeck.topology import operations_of
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
+@frozen
 class RestartRequest:
     """What the operator asks of a rolling restart."""
 
@@ -45,7 +46,7 @@ class RestartRequest:
     sync_timeout: float = 1800
 
 
-@dataclass(frozen=True)
+@frozen
 class RestartStep(Step):
     """One line of the sequence, with the SQL if that can be known in advance."""
 
@@ -91,7 +92,7 @@ def cut_off_actions(entries: Sequence[Entry], record: RestartRecord) -> list[Ent
     return [entry for entry in own if entry.status.is_open]
 
 
-@dataclass(frozen=True)
+@frozen
 class RestartPreview:
     request: RestartRequest
     context: Context

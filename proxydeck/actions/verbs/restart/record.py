@@ -13,7 +13,7 @@ import hashlib
 import json
 import os
 from collections.abc import AsyncIterator, Collection, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from enum import Enum
 from pathlib import Path
 from typing import NamedTuple
@@ -24,6 +24,7 @@ from proxydeck.actions.records.claim import Lease
 from proxydeck.actions.retries import retried
 from proxydeck.connect.link import Network
 from proxydeck.errors import DeckError, InputError, Refused, StatementError
+from proxydeck.frozen import frozen
 from proxydeck.model.address import Address
 from proxydeck.model.edits import Guard
 from proxydeck.model.quoting import literal
@@ -52,7 +53,7 @@ class CommandProcess(NamedTuple):
     pid: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Turn:
     """The node that the run has taken out."""
 
@@ -65,7 +66,7 @@ class Turn:
     process: CommandProcess | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class RestartRecord:
     id: str
     # When the run began, and when this record last changed.

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from proxydeck.actions.execution.executor import Executor
@@ -29,13 +29,14 @@ from proxydeck.actions.verbs.restart.turns import Turns
 from proxydeck.actions.verbs.restart.watching import ClusterCheck, ClusterWatch
 from proxydeck.connect.link import Network
 from proxydeck.errors import DeckError, Exit
+from proxydeck.frozen import frozen
 from proxydeck.model.address import Address
 from proxydeck.model.edits import Guard
 from proxydeck.model.text import listing
 from proxydeck.observe.observer import Observer
 
 
-@dataclass(frozen=True)
+@frozen
 class RestartProposal:
     preview: RestartPreview
     record: RestartRecord
@@ -43,7 +44,7 @@ class RestartProposal:
     store: RestartStore
 
 
-@dataclass(frozen=True)
+@frozen
 class RestartResult:
     outcome: Outcome
     record: RestartRecord

@@ -24,6 +24,7 @@ from proxydeck.actions.verbs.restart.record import CommandProcess, RestartRecord
 from proxydeck.actions.verbs.restart.watching import POLL, ClusterWatch, has_drain_mark, is_drained
 from proxydeck.actions.verbs.undrain import Undrain
 from proxydeck.errors import Exit
+from proxydeck.frozen import frozen
 from proxydeck.model.address import Address
 from proxydeck.model.edits import Guard
 from proxydeck.model.goals import Goal
@@ -32,7 +33,7 @@ from proxydeck.model.goals import Goal
 _PASSING = frozenset({"claimed", "state-changed"})
 
 
-@dataclass(frozen=True)
+@frozen
 class _FirstDrain(Drain):
     """A drain that is refused if somebody else has got there first, because our undrain would take theirs back."""
 

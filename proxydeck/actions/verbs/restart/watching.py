@@ -4,12 +4,12 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from dataclasses import dataclass
 
 from proxydeck.actions.halt import Halt
 from proxydeck.actions.run import Progress
 from proxydeck.connect.link import Network
 from proxydeck.errors import DeckError, LinkError
+from proxydeck.frozen import frozen
 from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster, Member
 from proxydeck.model.edits import Guard
@@ -26,7 +26,7 @@ POLL = 0.5
 _REMIND_EVERY = 30
 
 
-@dataclass(frozen=True)
+@frozen
 class ClusterCheck:
     """One reading of a cluster, with each answering node's votes and any sign of a backup.
 
