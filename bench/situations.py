@@ -52,7 +52,7 @@ class Situation(NamedTuple):
     habits: Habits
     proxies: int
     node_login: bool
-    # Behind `setup --split`, ProxySQL recycles no connection.
+    # After `setup` on MariaDB, ProxySQL recycles no connection.
     recycles: bool
 
     @classmethod

@@ -204,7 +204,7 @@ class Proxy:
         return self.table(catalog.WAITING_CLIENTS).parse(client_counts.read_waiting_clients)
 
     @property
-    def counts_broken_off(self) -> bool:
+    def discards_tell(self) -> bool:
         """Whether a discarded connection means trouble. It does not where clients that leave in order cause one too."""
         forwards = self.table("mysql_users", Layer.RUNTIME).parse(client_counts.has_fast_forward)
         return not forwards and self.variables().get("mysql-connpoll_reset_queue_length") != "0"
