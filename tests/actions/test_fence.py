@@ -249,3 +249,12 @@ async def test_undo_needs_every_proxy_that_the_action_ran_on(desk_at):
 async def test_closing_a_reader_beside_others_is_not_reported_as_a_pause(desk):
     outcome = await desk.do(Remove("db3"))
     assert outcome.pauses == () and "paused" not in outcome.message
+
+
+async def test_pauses_that_run_into_a_check_are_reported_and_not_tried_for_long(desk):
+    desk.sim.pin(desk.sim.nodes[0], flags=0)
+    # Each LOAD takes as long as the time from one check to the next.
+    desk.sim.after.append(lambda statement: asyncio.sleep(5) if statement.sql == LOAD else None)
+    outcome = await desk.act(Promote("db2"), timeout=300)
+    assert outcome.status is Status.ROLLED_BACK and len(outcome.pauses) <= 2
+    assert "transactions may have FAILED" in outcome.message

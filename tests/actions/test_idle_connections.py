@@ -81,5 +81,24 @@ async def test_a_drain_that_cannot_close_them_is_not_called_done(desk):
     await desk.settle()
     during_the_wait(desk, "UPDATE scheduler SET comment = 'unloaded'")
     outcome = await desk.act(Drain("db3"))
-    assert outcome.status is Status.DIVERGED and "still has idle connections to db3" in outcome.message
+    assert outcome.status is Status.DIVERGED and "`proxydeck drain db3:3306` waits" in outcome.message
     assert idle(desk) and ("unloaded",) not in desk.sim.sql("SELECT comment FROM runtime_scheduler")
+
+
+async def test_a_drain_that_somebody_takes_back_during_the_wait_is_not_called_done(desk):
+    during_the_wait(desk, "UPDATE mysql_servers SET weight = 800 WHERE hostname = 'db3'", LOAD)
+    desk.sim.admin.pool.demand.clear()
+    outcome = await desk.act(Drain("db3"))
+    assert outcome.status is Status.DIVERGED and "db3:3306 gets traffic again" in outcome.message
+
+
+async def test_a_result_counts_the_connections_that_it_has_not_waited_for(desk):
+    desk.sim.pin(desk.sim.nodes[2], hostgroup=READER)
+    assert "still has 1 connection to db3:3306" in (await desk.do(Reweight("db3", 0))).message
+    assert "still has" not in (await desk.do(Reweight("db2", 5))).message
+
+
+async def test_a_weight_of_0_names_the_hostgroups_that_still_use_the_node(desk):
+    desk.sim.sql(topologies.rows(5, desk.sim.nodes[2:]), LOAD)
+    await desk.settle()
+    assert any("db3:3306 is also in hostgroup 5" in note for note in (await desk.plan(Reweight("db3", 0))).notes)

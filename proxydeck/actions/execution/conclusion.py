@@ -1,6 +1,7 @@
 """An action's outcome. Whatever it says of the proxies has been read back from them after the last write."""
 
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -13,14 +14,16 @@ from proxydeck.actions.planning.outcome import Outcome, pauses_in_words
 from proxydeck.actions.planning.plan import Plan, Step
 from proxydeck.actions.planning.recovered_rows import RecoveredRows
 from proxydeck.actions.planning.recovery import missing_secrets
+from proxydeck.actions.planning.session_plan import AwaitIdle
 from proxydeck.actions.run import Run, why_unreadable
 from proxydeck.errors import Exit
 from proxydeck.frozen import frozen
 from proxydeck.model.address import Address
+from proxydeck.model.edits import SERVERS_TABLE
 from proxydeck.model.sessions import whose
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables.catalog import SERVERS, Layer
-from proxydeck.model.text import listing
+from proxydeck.model.text import listing, plural
 from proxydeck.rules import temporary_settings
 
 NO_ANSWER = "no answer, state unknown"
@@ -116,6 +119,11 @@ class Conclusion:
         if self.run.report.left and not halt:
             left = whose(self.run.report.left)
             yield f"Still on the old writer: {left}. `proxydeck status` shows when they have gone."
+        for node, count in self._still_connected().items() if self._changed else ():
+            yield (
+                f"ProxySQL still has {plural(count, 'connection')} to {node}, which can get a few queries. "
+                f"`proxydeck drain {node}` waits for its clients and closes the rest."
+            )
         # What was done is written to disk even if the step for that was not reached.
         undone = [step.title for step in self.undone if not (step.restores or isinstance(step, SaveOwn))]
         if undone and halt and halt.status is Status.DIVERGED:
@@ -126,6 +134,10 @@ class Conclusion:
         unread = [p for p in self.snapshot.proxies if p.address in self.run.claimed and why_unreadable(p)]
         if unread:
             return Halt(Status.DIVERGED, f"It was done, but {unread[0].address} cannot be read now.")
+        if back := self._serving_again():
+            return Halt(
+                Status.DIVERGED, f"It was done, but has been changed since: {listing(back)} gets traffic again."
+            )
         own = (set(writers) for address, writers in self._writers.items() if address in self.run.claimed)
         if self.run.report.verdicts is not None and any(each != set(self.plan.predicted_writers) for each in own):
             return Halt(Status.DIVERGED, "It was done, but the writer has changed again since.")
@@ -134,6 +146,22 @@ class Conclusion:
         if self.on_disk.failed:
             return Halt(Status.DIVERGED, "It is in force, but a restart of ProxySQL would take it back.")
         return None
+
+    def _serving_again(self) -> list[Address]:
+        """The nodes that the action has waited for clients to leave, and that have a serving row now."""
+        waits = [step for step in self.plan.steps if isinstance(step, AwaitIdle) and step.entirely]
+        rows = ((proxy.address, row) for proxy in self.snapshot.answering for row in proxy.servers() if row.serving)
+        return sorted({row.address for proxy, row in rows for wait in waits if row.key in wait.rows.get(proxy, ())})
+
+    def _still_connected(self) -> Counter[Address]:
+        """The connections on rows that the action has drained, where it has not waited for all of them to go."""
+        nodes = {edit.node for edit in self.recorded.reverse if edit.table == SERVERS_TABLE}
+        found = Counter[Address]()
+        for proxy in self.snapshot.answering:
+            drained = {row.key for row in proxy.servers() if row.drained and row.address in nodes}
+            for row in (row for row in proxy.pool if row.key in drained):
+                found[row.address] += row.used + row.free
+        return +found
 
     @property
     def _differ(self) -> bool:
@@ -146,7 +174,10 @@ class Conclusion:
         if len(set(states.values())) > 1:
             yield from (f"On {address}: {state}." for address, state in states.items())
         elif self._writers:
-            yield f"The writer is {listing(next(iter(self._writers.values())))}."
+            proxy = next(each for each in self.snapshot.proxies if each.address in self._writers)
+            drained = {row.address for row in proxy.servers() if row.drained and row.hostgroup == self.plan.cluster}
+            writers = (f"{node} (drained)" if node in drained else node for node in self._writers[proxy.address])
+            yield f"The writer is {listing(writers)}."
 
     def _states(self) -> dict[Address, str]:
         states, writers = {}, self._writers

@@ -311,6 +311,8 @@ class Draft:
             reload = idle_connections.pausing(left.answering, rows)
             self.steps.append(CloseIdle(rows, reload, wait))
             self._guard_pause(reload)
+            if self.change.node and not wait:
+                self._warn_of_other_hostgroups(self.change.node, self._own_hostgroups)
             known = {edit.row_id for edit in self._rows}
             self._rows += (row for each in reload.stagings for row in each.journal_rows() if row.row_id not in known)
 
@@ -357,6 +359,9 @@ class Draft:
     def _disrupt(self, node: Address, hostgroups: Collection[int]) -> None:
         """Make the operator type the node's name, and warn of other hostgroups that still send it traffic."""
         self._disrupts_node = True
+        self._warn_of_other_hostgroups(node, hostgroups)
+
+    def _warn_of_other_hostgroups(self, node: Address, hostgroups: Collection[int]) -> None:
         for proxy, hostgroup in self.forecast.serves_elsewhere(node, hostgroups):
             users = proxy.routed_to(hostgroup)
             still = f"{node} is also in hostgroup {hostgroup}, which this action does not change"

@@ -46,6 +46,11 @@ T = TypeVar("T")
 _READS_FIRST = "Reads are still running on a row that is being removed."
 _TOO_LONG = "Open transactions were taking too long for the clients that had to wait."
 _EDITED = "The rows have changed since the plan was made."
+_OVERRUN = (
+    "A pause ran into one of ProxySQL's checks. Another node may then have taken writes for a moment, and transactions "
+    "may have FAILED."
+)
+_TOO_SLOW = "The proxy answers too slowly for a pause to end between two checks. Raise the interval of the checks."
 _POLL = 0.002
 _FRESH = 0.25
 # Most pauses are over after this many seconds, so the sessions are not read before then.
@@ -96,6 +101,8 @@ class Fence:
         self._lead_in = LeadIn(run, step.awaited, {d.reader: d.writer for d in definitions if d.reader is not None})
         # How many pauses were given up early: in all, and because transactions were long.
         self._futile = self._too_long = 0
+        # How many pauses of writes were still going on when a check was due.
+        self._overruns = 0
 
     async def carry_out(self) -> None:
         step, run = self._step, self._run
@@ -113,6 +120,8 @@ class Fence:
                     await self._prepare_another_try(futile)
                 except _Obstacle as obstacle:
                     await self._give_up_or_wait(obstacle)
+                if self._overruns > 1 and not run.options.waives("no-quiet-moment"):
+                    raise self._given_up(_Obstacle(_TOO_SLOW))
         finally:
             self._wait.report_kills()
         await self._lead_in.let_threads_sleep()
@@ -175,10 +184,10 @@ class Fence:
                 except Changed as change:
                     raise _Obstacle(str(change)) from None
                 await run.each(lambda address, _: self._pauses[address].release())
-                await self._end_holding()
+                await self._end_holding(window)
             except (Exception, asyncio.CancelledError):
                 await run.each(lambda address, _: self._leave(self._pauses[address]))
-                await self._end_holding()
+                await self._end_holding(window)
                 raise
             await run.all(lambda address, _: self._pauses[address].restore())
         for edit in step.node_edits:
@@ -342,12 +351,15 @@ class Fence:
             raise changes[0]
         return answers
 
-    async def _end_holding(self) -> None:
+    async def _end_holding(self, window: FreeTime) -> None:
         """After a pause, end the lead-in's delays too, and note for how long clients were held."""
         run, paused, delaying = self._run, self._paused_since, self._lead_in.delaying_since
         self._paused_since, ended = None, time.monotonic()
         if paused is not None and self._step.waits:
             self._paused_in_all += ended - paused
+        if paused is not None and self._pauses_writes and ended > window.closes:
+            self._overruns += 1
+            run.report.remark(_OVERRUN)
         if delaying is not None:
             await self._lead_in.end()
             ended = max(ended, run.temporary.loaded_at, delaying + self._lead_in.delay)

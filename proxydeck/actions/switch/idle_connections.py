@@ -31,8 +31,7 @@ async def close_idle(step: CloseIdle, run: Run) -> None:
                 return
     finally:
         run.snapshot = planned
-    message = f"ProxySQL still has idle connections to {step.nodes}, which can get a few queries. {why}"
-    raise Halt(Status.DIVERGED, f"{message} `proxydeck drain` closes them.")
+    raise Halt(Status.DIVERGED, f"The idle connections to {step.nodes} could not be closed. {why}")
 
 
 def _has_connections(step: CloseIdle, proxy: Proxy) -> bool:

@@ -63,8 +63,8 @@ class Undo(JournalIntent):
             )
         if not usable and not entry.node_edits:
             why = " ".join(lost) or (
-                "Nothing brings back an ended session, an old password, an overwritten layer or the time before a "
-                "bootstrap. Name another entry from `proxydeck history`."
+                "It made no edit to take back, and nothing brings back an ended session, an old password, an "
+                "overwritten layer or the time before a bootstrap. Name another entry from `proxydeck history`."
             )
             raise InputError(f"`{entry.title}` ({entry.id}) cannot be undone. {why}")
         edits, conflicts = _edits_now(
