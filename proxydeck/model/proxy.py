@@ -204,6 +204,12 @@ class Proxy:
         return self.table(catalog.WAITING_CLIENTS).parse(client_counts.read_waiting_clients)
 
     @property
+    def serving_rows(self) -> set[tuple[int, Address]]:
+        """The keys of the runtime rows that get traffic, in the hostgroups to which clients are meant to be sent."""
+        hostgroups = {group for definition in self.definitions() for group in definition.serving_hostgroups}
+        return {row.key for row in self.servers_in(hostgroups) if row.serving}
+
+    @property
     def discards_tell(self) -> bool:
         """Whether a discarded connection means trouble. It does not where clients that leave in order cause one too."""
         forwards = self.table("mysql_users", Layer.RUNTIME).parse(client_counts.has_fast_forward)

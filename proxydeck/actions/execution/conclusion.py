@@ -150,8 +150,8 @@ class Conclusion:
     def _serving_again(self) -> list[Address]:
         """The nodes that the action has waited for clients to leave, and that have a serving row now."""
         waits = [step for step in self.plan.steps if isinstance(step, AwaitIdle) and step.entirely]
-        rows = ((proxy.address, row) for proxy in self.snapshot.answering for row in proxy.servers() if row.serving)
-        return sorted({row.address for proxy, row in rows for wait in waits if row.key in wait.rows.get(proxy, ())})
+        rows = (p.serving_rows.intersection(w.rows.get(p.address, ())) for p in self.snapshot.answering for w in waits)
+        return sorted({node for own in rows for _, node in own})
 
     def _still_connected(self) -> Counter[Address]:
         """The connections on rows that the action has drained, where it has not waited for all of them to go."""

@@ -46,10 +46,8 @@ class CloseIdle(Step):
 
 def rows_to_close(proxy: Proxy, layout: Layout, awaited: Collection[RowKey]) -> set[RowKey]:
     """The layout's drained rows that may have idle connections: those that serve now, and awaited ones with some."""
-    serving = {group for definition in proxy.definitions() for group in definition.serving_hostgroups}
     connected = {row.key for row in proxy.pool if row.used + row.free}.intersection(awaited)
-    keys = connected.union(row.key for row in proxy.servers_in(serving) if row.serving)
-    return {key for key in keys if key in layout and layout[key].drained}
+    return {key for key in connected | proxy.serving_rows if key in layout and layout[key].drained}
 
 
 def pausing(proxies: Sequence[Proxy], rows: Rows) -> Reload:
