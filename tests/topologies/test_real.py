@@ -35,8 +35,8 @@ def drain_and_undrain(lab, node):
     with lab.traffic() as traffic:
         act(lab, "drain", node)
         assert lab.run("wait", node, "--until", "drained", "--timeout", 5).returncode == 0
-        pool = f"SELECT SUM(ConnFree) FROM stats_mysql_connection_pool WHERE srv_host = '{node.host}'"
-        assert lab.sql(pool) in ([("0",)], [(None,)])
+        pool = lab.sql("SELECT srv_host || ':' || srv_port, ConnFree FROM stats_mysql_connection_pool")
+        assert {idle for address, idle in pool if address == str(node)} == {"0"}
         with lab.traffic() as meanwhile:
             assert lab.run("status", "--check").returncode == 1
         act(lab, "undrain", node)
