@@ -20,8 +20,6 @@ CONNECTED = "Client_Connections_connected"
 LOGINS = "Client_Connections_created"
 QUESTIONS = "Questions"
 PREPARES = "Com_frontend_stmt_prepare"
-# The executions of prepared statements that clients have asked for, and those that have ended without an error.
-EXECUTIONS, EXECUTED = "Com_frontend_stmt_execute", "Com_backend_stmt_execute"
 # The errors that ProxySQL made itself, refused logins included. It leaves out 9006, and the error_msg of rules.
 OWN_ERRORS = "generated_error_packets"
 NO_CONNECTION_IN_TIME = "max_connect_timeouts"
@@ -39,7 +37,7 @@ DISCARDED, RESET = "MyHGM_myconnpoll_destroy", "MyHGM_myconnpoll_reset"
 REFUSALS = (WRONG_PASSWORD, TOO_MANY_CLIENTS, TOO_MANY_OF_USER, BLOCKED_HOST)
 STATUS_COUNTERS = (
     CONNECTED, LOGINS, QUESTIONS, OWN_ERRORS, NO_CONNECTION_IN_TIME, NO_FREE_CONNECTION, LOCKED_TO_HOSTGROUP,
-    KILLED_QUERIES, KILLED_SESSIONS, DISCARDED, RESET, PREPARES, EXECUTIONS, EXECUTED, *REFUSALS,
+    KILLED_QUERIES, KILLED_SESSIONS, DISCARDED, RESET, PREPARES, *REFUSALS,
 )  # fmt: skip
 # Sums over stats_mysql_commands_counters, which counts a statement when it ends.
 STATEMENTS, STATEMENT_MICROSECONDS, COMMITS, WRITES = "statements", "statement_us", "commits", "writes"
@@ -238,16 +236,6 @@ def read_failing_statements(table: Table) -> Mapping[tuple[str, int, int], tuple
         )
         for row in table.records()
     }
-
-
-def broken_off(rises: Mapping[str, int], *, discards_tell: bool, failed_connections: int = 0, errors: int = 0) -> int:
-    """How many statements were broken off on a node, going by the connections that were discarded.
-
-    Where clients that leave in order cause a discard too, one counts only for each execution that has not ended.
-    """
-    discarded = rises.get(DISCARDED, 0) - rises.get(RESET, 0) - failed_connections
-    not_ended = rises.get(EXECUTIONS, 0) - rises.get(EXECUTED, 0) - errors
-    return max(0, discarded if discards_tell else min(discarded, not_ended))
 
 
 def has_fast_forward(users: Table) -> bool:

@@ -210,7 +210,7 @@ class Proxy:
         return {row.key for row in self.servers_in(hostgroups) if row.serving}
 
     @property
-    def discards_tell(self) -> bool:
+    def counts_broken_off(self) -> bool:
         """Whether a discarded connection means trouble. It does not where clients that leave in order cause one too."""
         forwards = self.table("mysql_users", Layer.RUNTIME).parse(client_counts.has_fast_forward)
         return not forwards and self.variables().get("mysql-connpoll_reset_queue_length") != "0"

@@ -21,7 +21,7 @@ class _ProxyCounts(NamedTuple):
     queries: Mapping[int, int]
     failed_connections: int
     recent_errors: Sequence[RecentError]
-    discards_tell: bool
+    counts_broken_off: bool
 
 
 class _NodeCounts(NamedTuple):
@@ -56,7 +56,7 @@ class Sample(NamedTuple):
                 queries,
                 sum(row.errors for row in proxy.pool),
                 proxy.recent_errors,
-                proxy.discards_tell,
+                proxy.counts_broken_off,
             )
         nodes = {
             address: _NodeCounts(node.frame.at, node.position, node.paused_ns, node.pauses_asked)
@@ -103,14 +103,11 @@ class Activity:
             activity.counters += rises
             failed = max(0, after.failed_connections - before.failed_connections)
             activity.failed_connections += failed
-            errors = _times(after.errors) - _times(before.errors)
-            all_errors = errors.total() + rises[counts.OWN_ERRORS] + rises[counts.RULE_ERRORS]
-            activity.broken_off += counts.broken_off(
-                rises, discards_tell=after.discards_tell, failed_connections=failed, errors=all_errors
-            )
+            unexplained = rises[counts.DISCARDED] - failed - rises[counts.RESET]
+            activity.broken_off += max(0, unexplained) if after.counts_broken_off else 0
             activity.errors_of_users += _rises(before.recent_errors, after.recent_errors)
             activity.queries += Counter(after.queries) - Counter(before.queries)
-            activity.errors += errors
+            activity.errors += _times(after.errors) - _times(before.errors)
             activity.messages |= {errno: total.message for (_, errno), total in after.errors.items()}
             is_unused = not any(after.queries.values())
             activity.counts_statements &= bool(after.counters.get(counts.STATEMENTS)) or is_unused

@@ -83,7 +83,7 @@ class UsualTimes:
             self._take(shown)
         self._counters = counters
         has_discarded = rises.get(counts.DISCARDED, 0) > rises.get(counts.RESET, 0)
-        if counts.broken_off(rises, discards_tell=proxy.discards_tell):
+        if has_discarded and proxy.counts_broken_off:
             self._gave_up_at = self._clock()
         may_give_up, lingering = has_discarded or self.are_giving_up, self._lingering(running)
         self._is_slower = _has_more_slow_statements(counters, rises)

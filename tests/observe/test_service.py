@@ -8,7 +8,7 @@ import pytest
 
 from proxydeck import topology
 from proxydeck.health.assessment import Assessment
-from proxydeck.model.client_counts import DISCARDED, EXECUTED, EXECUTIONS, ORDINARY_ERRORS, RESET, broken_off
+from proxydeck.model.client_counts import DISCARDED, ORDINARY_ERRORS, RESET
 from proxydeck.model.condition import Condition
 from proxydeck.model.frame import Table
 from proxydeck.model.tables import catalog
@@ -308,11 +308,3 @@ async def test_a_lock_wait_that_no_proxy_shows_is_found_and_followed_until_it_en
     assert await are_locks_kept(8) == [False] * 3 + [True] * 5
     world.block(world.db1, victims=0)
     assert await are_locks_kept(7) == [True] + [False] * 6
-
-
-@pytest.mark.parametrize(
-    ("discarded", "executions", "errors", "expected"), [(3, 12, 0, 2), (0, 12, 0, 0), (3, 10, 0, 0), (3, 12, 2, 0)]
-)
-def test_where_discards_are_usual_only_executions_that_never_end_count(discarded, executions, errors, expected):
-    rises = {DISCARDED: discarded, EXECUTIONS: executions, EXECUTED: 10}
-    assert broken_off(rises, discards_tell=False, errors=errors) == expected
