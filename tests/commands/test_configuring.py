@@ -122,8 +122,11 @@ def test_charsets_and_start_up_variables_on_a_real_proxy(real_lab):
     assert lab.run("diff", "--exit-code").returncode == 0
 
 
-def test_a_piped_password_is_set_and_not_shown(lab):
+def test_a_piped_password_is_set_and_not_shown(lab, request):
     lab.sql("SET mysql-monitor_password = 'old'", "LOAD MYSQL VARIABLES TO RUNTIME")
+    if request.node.callspec.id == "sandbox":
+        # Its monitor logs in for every check, and losing the writer midway would make the plan out of date.
+        lab.wait_until(lambda: not lab.writers())
     result = done(lab, "set", "mysql-monitor_password", input=f"{MONITOR.password}\n")
     assert result["action"] == "set mysql-monitor_password ********"
     assert lab.sql("SELECT @@mysql-monitor_password") == [(MONITOR.password,)]
