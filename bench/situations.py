@@ -61,7 +61,7 @@ class Situation(NamedTuple):
         topology, happenings = draw.choice(["galera", *TOPOLOGIES]), FAULTS if draw.random() < 0.65 else HARMLESS
         habits = Habits.drawn(draw)
         happening, proxies = draw.choice(happenings), draw.choice([1, 2])
-        return cls(number, topology, happening, habits, proxies, draw.random() < 0.6, draw.random() < 0.75)
+        return cls(number, topology, happening, habits, proxies, draw.random() < 0.6, draw.random() < 0.5)
 
 
 class Result(NamedTuple):
@@ -139,8 +139,10 @@ def trial(lab, situation):
         time.sleep(SECONDS)
         check = lab.run("status", "--check", "--format", "json", env={} if situation.node_login else NO_NODE_LOGIN)
         requests, refreshes = shop.requests(), list(seen)
-    # A command that ends in an error has noticed nothing, and must not end the run.
+    # A command that ends in an error has noticed nothing, unless the error is true: the proxy has crashed.
     status = " ".join(json.loads(check.stdout).get("problems", ()))
+    if not status and not lab.proxy.running and "Cannot connect" in check.stderr:
+        status = check.stderr
     meanwhile = [text for at, text in refreshes if at >= began + SECONDS]
     alarm = status or next((text for at, text in refreshes if text and at >= began), "")
     result = Result(

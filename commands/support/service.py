@@ -16,6 +16,8 @@ from proxydeck.settings.precedence import Resolver
 
 # This many frames of a recording cover the window over which symptoms are judged, at any usual refresh interval.
 _FRAMES = 30
+# Between the first two readings, the proxies are looked at so many seconds after the first, to find short attempts.
+_GLANCES = (0.29, 0.58, 0.87, 1.16)
 # After a sign of trouble, further readings are made so many seconds after the first.
 _FURTHER_LOOKS = (1.75, 2.1, 2.45)
 # So short a watch can show that a statement has become slow only if its counters are known from the start.
@@ -43,6 +45,13 @@ def _assess(
 
 
 async def _wait_for_window(observer: Observer, first: Snapshot) -> None:
+    """The observer remembers what it finds running meanwhile. A proxy that is slow to answer is left alone."""
+    for due in (_read_at(first) + seconds for seconds in _GLANCES):
+        if observer.clock() < due:
+            await asyncio.sleep(due - observer.clock())
+            await observer.read_proxies(whole=False)
+            if observer.clock() - due > _GLANCES[0] / 2:
+                break
     await asyncio.sleep(_read_at(first) + SHORTEST_WINDOW + 0.05 - observer.clock())
 
 

@@ -107,6 +107,8 @@ class WaitingClients(NamedTuple):
     # If the statement has a history: its digest text, and the seconds that it usually takes.
     statement: str = ""
     usual: float = 0.0
+    # If they give up on it again and again, how many of its runs have been seen to be broken off lately.
+    broken_off: int = 0
 
     @property
     def is_overdue(self) -> bool:
@@ -184,6 +186,7 @@ def read_waiting_clients(table: Table) -> tuple[WaitingClients, ...]:
             paces.get(row.get("pace") or "", Pace.UNKNOWN),
             row.get("digest_text") or "",
             number(row.get("usual_us")) / 1e6,
+            number(row.get("broken_off")),
         )
         for row in table.records()
     )

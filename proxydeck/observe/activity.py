@@ -87,6 +87,8 @@ class Activity:
     # The attempts to connect to a node that failed, and the statements that were broken off on a node.
     failed_connections: int = 0
     broken_off: int = 0
+    # The discarded connections, each of which may be that of such a statement.
+    discarded: int = 0
     # By the key of a recent error.
     errors_of_users: Counter[tuple[str, int, int]] = field(default_factory=Counter)
     # The clients that were waiting at the end.
@@ -103,8 +105,9 @@ class Activity:
             activity.counters += rises
             failed = max(0, after.failed_connections - before.failed_connections)
             activity.failed_connections += failed
-            unexplained = rises[counts.DISCARDED] - failed - rises[counts.RESET]
-            activity.broken_off += max(0, unexplained) if after.counts_broken_off else 0
+            unexplained = max(0, rises[counts.DISCARDED] - failed - rises[counts.RESET])
+            activity.discarded += unexplained
+            activity.broken_off += unexplained if after.counts_broken_off else 0
             activity.errors_of_users += _rises(before.recent_errors, after.recent_errors)
             activity.queries += Counter(after.queries) - Counter(before.queries)
             activity.errors += _times(after.errors) - _times(before.errors)

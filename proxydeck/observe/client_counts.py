@@ -105,15 +105,16 @@ class CountsReader:
     async def read(self, proxy: Proxy, now: float) -> None:
         """`proxy` is as last read."""
         tables = self._store.tables
-        has_few_clients = 0 < self._counters.get(counts.CONNECTED, 0) <= _FEW_CLIENTS
-        await self._store.read(_reading(failing_rules(proxy), looks=self._looks(now), has_few_clients=has_few_clients))
-        if running := tables.get(RUNNING):
+        looks, has_few_clients = self._looks(now), 0 < self._counters.get(counts.CONNECTED, 0) <= _FEW_CLIENTS
+        await self._store.read(_reading(failing_rules(proxy), looks=looks, has_few_clients=has_few_clients))
+        running = tables.get(RUNNING) if looks or has_few_clients else None
+        if running is not None:
             # An old list must not stand for a new one. Its columns are kept, which saves a statement later.
             tables[RUNNING] = Table(running.columns)
 
         counters = tables.get(catalog.CLIENT_COUNTERS, Table()).parse(counts.read_counters)
         rises = {name: total - self._counters.get(name, total) for name, total in counters.items()}
-        for name, table in (await self._usual.compare(proxy, running or Table(), counters, rises)).items():
+        for name, table in (await self._usual.compare(proxy, running, counters, rises)).items():
             self._store.keep(name, table)
         rising = {name for name, rise in rises.items() if rise > 0}
         have_stopped = (self._were_rising - rising) & {counts.COMMITS, counts.WRITES}

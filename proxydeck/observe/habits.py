@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from proxydeck.clients.query_counts import QueryCounts, QueryKey, QueryTotal
 from proxydeck.clients.run_times import RunTimes
 from proxydeck.model import client_counts as counts
 from proxydeck.model.client_counts import Pace, SlowedStatement
+from proxydeck.observe.sightings import Run
 from proxydeck.rules.digest_text import shape
 
 # A statement has a history once it has ended this often.
@@ -27,6 +29,10 @@ _RARE_SHARE = 0.03
 # ProxySQL works out a statement's age from a clock that an idle thread seldom winds on. These are the usual and the
 # longest lag, in seconds.
 _AGE_LAG, LONGEST_LAG = 1, 2
+# How often a statement runs lately is taken over at least this many seconds.
+_LATELY = 0.9
+# A statement usually has rows if its digest has this many for each run. Preparing it counts as a run, and has none.
+_ROWS_OF_A_RUN = 0.25
 _MOST_REMEMBERED = 5000
 _WAITS_ON_PURPOSE = re.compile(r"\b(sleep|get_lock|\w+_(pos|gtid)_wait|wait_for_\w+)\b")
 
@@ -64,6 +70,8 @@ class _Reading(NamedTuple):
     digests: QueryCounts
     # The proxy's counters at about that moment.
     counters: Mapping[str, int]
+    # How many looks at the process list came before it.
+    looks: int
 
 
 class Habits:
@@ -72,6 +80,7 @@ class Habits:
     def __init__(self) -> None:
         self._readings: Sequence[_Reading] = ()
         self._shapes: dict[str, str] = {}
+        self._alike: dict[tuple[str, str], list[QueryKey]] = {}
         # The lowest time that has been seen is kept, so that an incident does not raise it.
         self._habits: dict[tuple[str, str], Habit] = {}
 
@@ -89,16 +98,16 @@ class Habits:
     def forget_readings(self) -> None:
         self._readings = ()
 
-    def take(self, latest: QueryCounts, counters: Mapping[str, int], spread: RunTimes) -> None:
+    def take(self, latest: QueryCounts, counters: Mapping[str, int], spread: RunTimes, looks: int) -> None:
         kept = (each for each in self._readings if 0 < latest.at - each.digests.at <= LONGEST_GAP)
-        self._readings = (*kept, _Reading(latest, counters))
+        self._readings = (*kept, _Reading(latest, counters, looks))
         self._shapes = {each.text: self._shapes.get(each.text) or shape(each.text) for each in latest.totals.values()}
-        alike: dict[tuple[str, str], list[QueryKey]] = {}
+        self._alike = {}
         for key, total in latest.totals.items():
-            alike.setdefault((key.user, self._shapes[total.text]), []).append(key)
+            self._alike.setdefault((key.user, self._shapes[total.text]), []).append(key)
         if len(self._habits) > _MOST_REMEMBERED:
             self._habits = {}
-        for name, keys in alike.items():
+        for name, keys in self._alike.items():
             if any(latest.totals[key].times >= FEWEST_RUNS for key in keys):
                 self._habits[name] = self._habit(latest, name, keys, spread)
 
@@ -126,10 +135,11 @@ class Habits:
         )
 
     def _interval_lately(self, keys: Sequence[QueryKey]) -> float | None:
-        """The seconds from one run to the next between the last two readings, at least."""
+        """The seconds from one run to the next over the last second or more, at least."""
         if len(self._readings) < 2:
             return None
-        old, new = (each.digests for each in self._readings[-2:])
+        *earlier, new = (each.digests for each in self._readings)
+        old = next((each for each in reversed(earlier) if new.at - each.at >= _LATELY), earlier[0])
         return (new.at - old.at) / max(1, _runs_of(new, keys) - _runs_of(old, keys))
 
     def _mean_lately(self, key: QueryKey) -> tuple[int, float]:
@@ -156,6 +166,19 @@ class Habits:
             return Pace.STOPPED
         return Pace.OVERDUE if max(run.age, watched) >= at_the_latest else Pace.USUAL
 
+    def has_not_ended(self, words: str, run: Run) -> bool:
+        """Whether the digests prove that this run of a usually quick statement had not ended at their last reading."""
+        habit, keys = self.of(run.row["user"], words), self._alike.get((run.row["user"] or "", words))
+        if not (habit and keys and self._readings) or _WAITS_ON_PURPOSE.search(words):
+            return False
+        last = self._readings[-1]
+        if last.looks < run.look or run.age + _AGE_LAG < _OVERDUE_FACTOR * habit.quick:
+            return False
+        if run.age >= counts.SHORT_WAIT and all(last.digests.totals[key].longest / 1e6 < run.age for key in keys):
+            return True
+        before = next((each for each in reversed(self._readings) if each.looks < run.look), None)
+        return before is not None and _leaves_no_room_for(run, keys, before, last)
+
     def slowed(self) -> Iterator[SlowedStatement]:
         """The statements that have been slow since the first reading that is kept, and still are."""
         if len(self._readings) < 2:
@@ -171,6 +194,23 @@ class Habits:
             usual = habit.quick if slow >= max(FEWEST_RUNS, runs / 2) else habit.seconds
             if mean >= _SLOW_FACTOR * usual:
                 yield SlowedStatement(key.user, key.hostgroup, now.text, mean, usual)
+
+
+def _leaves_no_room_for(run: Run, keys: Sequence[QueryKey], before: _Reading, after: _Reading) -> bool:
+    """Whether the runs that ended between two readings were too short together, or were none at all."""
+    if not all(key in before.digests.totals for key in keys):
+        return False
+    old, new = ([each.digests.totals[key] for key in keys] for each in (before, after))
+    runs, microseconds, rows = (
+        sum(map(figure, new)) - sum(map(figure, old)) for figure in map(attrgetter, ("times", "microseconds", "rows"))
+    )
+    if runs < 0 or microseconds / 1e6 >= max(run.age, counts.SHORT_WAIT):
+        return False
+    prepares = after.counters.get(counts.PREPARES, 0) - before.counters.get(counts.PREPARES, 0)
+    has_rows = sum(total.rows for total in old) >= _ROWS_OF_A_RUN * sum(total.times for total in old)
+    # The counters are read a moment before the digests, and may lack the last preparing.
+    were_only_prepared = has_rows and not rows and 0 < runs <= 2 * prepares
+    return run.age >= counts.SHORT_WAIT or not runs or were_only_prepared
 
 
 def _runs_of(digests: QueryCounts, keys: Sequence[QueryKey]) -> int:

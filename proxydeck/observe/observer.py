@@ -122,7 +122,8 @@ class Observer:
                 yield self._with_programs(self._snapshot(nodes))
                 # A fleet that is too large for the interval is polled less often, so that most of a core stays free.
                 busy = time.process_time() - used
-                interval = self.interval * (_OUT_OF_STEP if self._are_clients_giving_up() else 1)
+                may_give_up = any(reader.may_clients_be_giving_up for reader in self._readers)
+                interval = self.interval * (_OUT_OF_STEP if may_give_up else 1)
                 delay = max(interval - (time.monotonic() - started), 3 * busy if busy > self.interval / 3 else 0)
                 # This avoids wait_for, which before Python 3.12 loses a cancellation that arrives together with a
                 # nudge.
@@ -201,11 +202,8 @@ class Observer:
             self._looked_at_locks[address] = now
         return is_due
 
-    def _are_clients_giving_up(self) -> bool:
-        return any(reader.are_clients_giving_up for reader in self._readers)
-
     def _clients_are_held_up(self) -> bool:
-        if self._are_clients_giving_up():
+        if any(reader.are_clients_giving_up for reader in self._readers):
             return True
         proxies = self._proxies_now().answering
         if any(map(_has_lock_timeouts, proxies)):

@@ -82,6 +82,10 @@ class ProxyReader:
     def are_clients_giving_up(self) -> bool:
         return self._usual.are_giving_up
 
+    @property
+    def may_clients_be_giving_up(self) -> bool:
+        return self._usual.may_be_giving_up
+
     def expire(self) -> None:
         """Make the next read fetch every table."""
         self._due.clear()

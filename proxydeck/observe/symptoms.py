@@ -124,7 +124,7 @@ def _nothing_commits(cluster: Cluster, waiting: Sequence[WaitingClients], activi
         return False
     # Writes that end are commits under autocommit. While COMMITs hang, they are parts of new transactions.
     # ProxySQL counts the preparing of a write as a write, and a client that has given up prepares it again.
-    prepared_again = min(activity.counters[counts.PREPARES], activity.broken_off + bool(activity.broken_off))
+    prepared_again = min(activity.counters[counts.PREPARES], activity.discarded + bool(activity.discarded))
     return activity.counters[counts.WRITES] <= prepared_again or any(
         group.waits_for is WaitsFor.COMMIT for group in waiting
     )

@@ -7,6 +7,7 @@ import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from proxydeck.clients import run_times
 from proxydeck.clients.query_counts import QueryCounts, QueryTotal
@@ -19,6 +20,7 @@ from proxydeck.model.tables import catalog
 from proxydeck.model.text import number
 from proxydeck.observe import readings
 from proxydeck.observe.habits import FEWEST_RUNS, LONGEST_GAP, LONGEST_LAG, SILENT_SECONDS, Habits, Sighting
+from proxydeck.observe.sightings import Run, Sightings
 from proxydeck.observe.tables import TableStore
 from proxydeck.observe.waits import delays_are_long
 from proxydeck.rules.digest_text import shape
@@ -26,12 +28,14 @@ from proxydeck.rules.digest_text import shape
 # The seconds between two readings of the digests: while something is wrong, while clients give up, and otherwise.
 _SOON, _IN_BETWEEN, _LATER = 0.9, 5, 30
 # While more statements are slow or one lingers, a quiet application takes several readings to show what is wrong.
-_WHILE_UNCLEAR = (_SOON, _SOON, 2, 2, 2, 2)
+_WHILE_UNCLEAR = (0.25, 0.25, 0.25, 0.25, 0.25, 2, 2, 2)
 _TIME_SHARE = 1 / 20
 _LATE = (Pace.OVERDUE, Pace.STOPPED)
-# A statement lingers if two readings within this many seconds find it running.
-_LINGERING_SECONDS = 3
-# For one that is not known to be rare, the digests are read again only after this many seconds.
+# Discarded connections are a sign of trouble for this many seconds after they have begun. After that they are usual.
+_NEW_SECONDS = 12
+# Two runs of a statement that were found this many seconds apart were not held up by the same hiccup.
+_ATTEMPTS_APART = 0.5
+# For a lingering statement that is not known to be rare, the digests are read again only after this many seconds.
 _MUCH_LATER = 600
 _COUNTS = readings.query_counts(every=0)
 _DIGESTS = replace(_COUNTS, selects=(*_COUNTS.selects, (run_times.COMMANDS, run_times.SELECT)))
@@ -45,6 +49,11 @@ _FAILING_COLUMNS = ("username", "errno", "hostgroup", "digest", "digest_text")
 _SHARE_APART, _SECONDS_APART = 0.3, 2
 
 
+class _GivenUp(NamedTuple):
+    last_found: Record
+    broken_off: int
+
+
 class UsualTimes:
     def __init__(self, link: Link, clock: Callable[[], float]) -> None:
         self._store, self._clock = TableStore(link), clock
@@ -56,14 +65,21 @@ class UsualTimes:
         # The errors for which a statement has been looked for, each with the row of the one that was found.
         self._traced: dict[tuple[str, int, int], Row | None] = {}
         self._is_slower = False
-        # By user and text: when each running statement was last seen, and since when every look has found it,
-        # with the session in which the first did.
-        self._seen_at: dict[tuple[Cell, Cell], float] = {}
-        self._running_since: dict[tuple[Cell, Cell], tuple[float, Cell]] = {}
+        self._sightings = Sightings()
+        self._discarded_at = self._discards_began_at = -float("inf")
+        # By user and shape, the statements that clients give up on again and again.
+        self._given_up: dict[tuple[Cell, str], _GivenUp] = {}
 
     @property
     def are_giving_up(self) -> bool:
         return self._clock() - self._gave_up_at < SILENT_SECONDS
+
+    @property
+    def may_be_giving_up(self) -> bool:
+        """Where clients that leave in order cause discards too, only their beginning is a sign."""
+        now = self._clock()
+        have_begun = now - self._discarded_at < SILENT_SECONDS / 2 and now - self._discards_began_at < _NEW_SECONDS
+        return self.are_giving_up or have_begun
 
     @property
     def are_suffering(self) -> bool:
@@ -74,53 +90,71 @@ class UsualTimes:
         return self._clock() - self._read_at <= LONGEST_GAP
 
     async def compare(
-        self, proxy: Proxy, running: Table, counters: Mapping[str, int], rises: Mapping[str, int]
+        self, proxy: Proxy, running: Table | None, counters: Mapping[str, int], rises: Mapping[str, int]
     ) -> dict[str, Table]:
-        """The waiting clients, and the slowed and failing statements. `rises` are the counters' since the last call."""
+        """The waiting clients, and the slowed and failing statements.
+
+        `running` is None if the process list was not read. `rises` are the counters' since the last call.
+        """
         latest = self._habits.latest
         if (shown := QueryCounts.of(proxy)) and not (latest and shown.at <= latest.at):
             # Digests that were read for another purpose serve as well. They are as old as the last call's counters.
             self._take(shown)
-        self._counters = counters
-        has_discarded = rises.get(counts.DISCARDED, 0) > rises.get(counts.RESET, 0)
-        if has_discarded and proxy.counts_broken_off:
-            self._gave_up_at = self._clock()
-        may_give_up, lingering = has_discarded or self.are_giving_up, self._lingering(running)
+        self._counters, found = counters, running.records() if running else ()
+        if running is None:
+            self._sightings.forget()
+        self._sightings.take(found, self._clock(), counters.get(counts.DISCARDED, 0))
+        if has_discarded := rises.get(counts.DISCARDED, 0) > rises.get(counts.RESET, 0):
+            self._note_discards(proxy)
+        may_give_up, lingering = has_discarded or self.are_giving_up, list(filter(self._lingers, found))
         self._is_slower = _has_more_slow_statements(counters, rises)
         looks_at_all = may_give_up or self._is_slower or (self._is_fresh and self._habits.has_stuck)
-        chosen = (
-            row
-            for row in running.records()
-            if looks_at_all or _is_notable(row) or row in lingering or self._is_watched(row)
-        )
+        chosen = (row for row in found if looks_at_all or _is_notable(row) or row in lingering or self._is_watched(row))
         rows = [(row, shape(row["info"] or "")) for row in chosen]
         if self._is_due(rows, may_give_up=may_give_up, lingers=bool(lingering)):
             await self._read(proxy)
         await self._trace_errors(proxy)
+        if not self.are_giving_up:
+            self._given_up = {}
         return {
             catalog.FAILING_STATEMENTS: Table(_FAILING_COLUMNS, tuple(filter(None, self._traced.values()))),
             catalog.WAITING_CLIENTS: self._waiting(proxy, rows),
             catalog.SLOWED_STATEMENTS: Table(_SLOWED_COLUMNS, tuple(self._slowed())),
         }
 
+    def _note_discards(self, proxy: Proxy) -> None:
+        now = self._clock()
+        if now - self._discarded_at >= _LATER:
+            self._discards_began_at = now
+        self._discarded_at = now
+        if proxy.counts_broken_off:
+            self._gave_up_at = now
+
     def _is_watched(self, row: Record) -> bool:
         """Whether the last reading of the digests was made while this statement was being found."""
-        return self._running_since[row["user"], row["info"]][0] < self._read_at
+        return self._sightings.found_since(row)[0] < self._read_at
 
-    def _lingering(self, running: Table) -> list[Record]:
-        """The statements that are found running more often than their usual time explains, whatever their age."""
-        now = self._clock()
-        before = {key: at for key, at in self._seen_at.items() if now - at <= _LINGERING_SECONDS}
-        young = {(row["user"], row["info"]): row for row in running.records() if not _is_notable(row)}
-        present = {(row["user"], row["info"]): row["session"] for row in running.records()}
-        self._seen_at = before | dict.fromkeys(present, now)
-        self._running_since = {key: self._running_since.get(key, (now, session)) for key, session in present.items()}
+    def _lingers(self, row: Record) -> bool:
+        """Whether the statement is found running more often than its usual time explains, or may be given up on."""
+        if self.may_be_giving_up and row["srv_host"]:
+            return True
+        if _is_notable(row) or not self._sightings.was_found_before(row):
+            return False
+        habit = self._habits.of(row["user"], shape(row["info"] or ""))
+        return bool(habit and habit.is_rare) or self._clock() - self._read_at >= _MUCH_LATER
 
-        def is_unexplained(user: Cell, text: Cell) -> bool:
-            habit = self._habits.of(user, shape(text or ""))
-            return bool(habit and habit.is_rare) or now - self._read_at >= _MUCH_LATER
-
-        return [row for key, row in young.items() if key in before and is_unexplained(*key)]
+    def _find_given_up(self) -> None:
+        """A run was broken off if it is over, the digests have not counted it, and a connection has been discarded."""
+        not_ended: dict[tuple[Cell, str], list[Run]] = {}
+        for run in self._sightings.runs:
+            if self._habits.has_not_ended(words := shape(run.row["info"] or ""), run):
+                not_ended.setdefault((run.row["user"], words), []).append(run)
+        discards, self._given_up = self._counters.get(counts.DISCARDED, 0), {}
+        for statement, runs in not_ended.items():
+            broken_off = [run for run in runs if self._sightings.is_over(run) and run.discards < discards]
+            if broken_off and runs[-1].at - broken_off[0].at >= _ATTEMPTS_APART:
+                self._given_up[statement] = _GivenUp(runs[-1].row, len(broken_off))
+                self._gave_up_at = max(self._gave_up_at, runs[-1].at)
 
     async def _trace_errors(self, proxy: Proxy) -> None:
         """Look once for the statement behind each error that has come several times."""
@@ -143,7 +177,7 @@ class UsualTimes:
         is_late = is_late or any(habit.has_stopped or habit.is_crawling for habit in habits if habit)
         if not (is_late or lingers or self.are_suffering):
             return False
-        is_wrong = any(self._pace(row, words) in _LATE for row, words in rows) or any(self._slowed())
+        is_wrong = self._given_up or any(self._pace(row, words) in _LATE for row, words in rows) or any(self._slowed())
         rest = _SOON if is_wrong else _IN_BETWEEN if self.are_giving_up else _LATER
         if (self._is_slower or lingers) and self._in_vain < len(_WHILE_UNCLEAR):
             rest = min(rest, _WHILE_UNCLEAR[self._in_vain])
@@ -160,27 +194,34 @@ class UsualTimes:
             self._take(latest)
         else:
             self._habits.forget_readings()
+        self._find_given_up()
         self._in_vain = 0 if any(self._slowed()) else self._in_vain + 1
 
     def _take(self, latest: QueryCounts) -> None:
         spread = run_times.RunTimes.of(self._store.tables.get(run_times.COMMANDS, Table()))
-        self._habits.take(latest, self._counters, spread)
+        self._habits.take(latest, self._counters, spread, self._sightings.looks)
 
     def _pace(self, row: Record, words: str) -> Pace:
-        since, session = self._running_since[row["user"], row["info"]]
+        if (row["user"], words) in self._given_up:
+            return Pace.STOPPED
+        since, session = self._sightings.found_since(row)
         age = number(row["time_ms"]) / 1000
         run = Sighting(age, self._clock() - since, self._read_at - since, session == row["session"])
         return self._habits.pace(row["user"], words, run, is_fresh=self._is_fresh)
 
     def _with_own_age(self, row: Record) -> Record:
         """The row of a statement that has stopped, with the time that we have seen it run while its age lags."""
-        age, seen = number(row["time_ms"]) / 1000, self._clock() - self._running_since[row["user"], row["info"]][0]
+        age, seen = number(row["time_ms"]) / 1000, self._clock() - self._sightings.found_since(row)[0]
         return {**row, "time_ms": f"{1000 * max(age, min(seen, LONGEST_LAG)):.0f}"}
 
     def _waiting(self, proxy: Proxy, rows: Sequence[tuple[Record, str]]) -> Table:
         groups: dict[Row, list[Record]] = {}
         are_delays_long = any(row["command"] == "Delay" for row, _ in rows) and delays_are_long(proxy)
-        for row, words in rows:
+        # Those clients are still not served at a moment between two of their attempts.
+        found_now = {(row["user"], words) for row, words in rows}
+        absent = [(each.last_found, key[1]) for key, each in self._given_up.items() if key not in found_now]
+        for row, words in (*rows, *absent):
+            given_up = self._given_up.get((row["user"], words))
             habit, kind = self._habits.of(row["user"], words), _kind(row["command"], words)
             pace = Pace.OVERDUE if kind is WaitsFor.DELAY and are_delays_long else self._pace(row, words)
             is_suspect = pace in _LATE or (self.are_giving_up and pace is not Pace.USUAL and _has_run(row))
@@ -188,15 +229,16 @@ class UsualTimes:
             if number(row["long_waiting"]) or is_held_back or is_suspect:
                 history = (habit.text, f"{habit.usual_at(pace) * 1e6:.0f}") if habit else (None, None)
                 place = row["hostgroup"], row["srv_host"], row["srv_port"], row["user"]
-                aged = self._with_own_age(row) if pace is Pace.STOPPED else row
-                groups.setdefault((*place, kind.value, pace.value, *history), []).append(aged)
+                aged = self._with_own_age(row) if pace is Pace.STOPPED and not given_up else row
+                broken_off = str(given_up.broken_off if given_up else 0)
+                groups.setdefault((*place, kind.value, pace.value, *history, broken_off), []).append(aged)
 
         def figures(own: Sequence[Record]) -> Row:
             sums = (sum(number(row[column]) for row in own) for column in ("total", "long_waiting"))
             return tuple(map(str, (*sums, max(number(row["time_ms"]) for row in own))))
 
         found = tuple((*key, *figures(own)) for key, own in groups.items())
-        return Table((*_WAITING_KEY, "total", "long_waiting", "time_ms"), found)
+        return Table((*_WAITING_KEY, "broken_off", "total", "long_waiting", "time_ms"), found)
 
     def _slowed(self) -> Iterator[Row]:
         for each in self._habits.slowed() if self._clock() - self._read_at <= SILENT_SECONDS else ():

@@ -65,8 +65,9 @@ class Waits:
 
     @cached_property
     def gave_up(self) -> int:
-        """The statements that were broken off lately. ProxySQL counts them for the whole proxy."""
-        return sum(step.broken_off for step in self._course.last(_SIGHTED_SECONDS))
+        """The statements that were broken off lately: as ProxySQL counts them for the whole proxy, or else as seen."""
+        counted = sum(step.broken_off for step in self._course.last(_SIGHTED_SECONDS))
+        return counted or sum({(group.user, group.statement): group.broken_off for group in self.now}.values())
 
     def are_giving_up(self, share: float) -> bool:
         """Whether that is so of this cluster's clients, with no waiting one to show it."""

@@ -28,6 +28,7 @@ _OWN_NUMBERS = (
     "blocker",
     "read_at",
     "usual_us",
+    "broken_off",
     "mean_us",
 )
 NUMBER_COLUMNS = (*_OWN_NUMBERS, *{name for name, kind, *_ in _DECLARED if kind.startswith("INT")})
