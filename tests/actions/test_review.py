@@ -49,6 +49,11 @@ EDITS = {
     "split transactions": ("split-unsafe", *user("transaction_persistent", 0)),
     "a user on the readers": ("wrong-hostgroup", *user("default_hostgroup", 101)),
     "writes on the readers": ("wrong-hostgroup", *rule("^UPDATE", destination_hostgroup=101, apply=1)),
+    "a second writer": (
+        "statements-fail",
+        ["UPDATE mysql_galera_hostgroups SET max_writers = 2"],
+        Set("max_writers", "2"),
+    ),
     "an error": ("statements-fail", *rule("^UPDATE", error_msg="No")),
     "an error for nobody": (None, *rule("^DELETE", error_msg="No")),
     "a lost write": ("statements-fail", *rule("^UPDATE", OK_msg="Fine")),

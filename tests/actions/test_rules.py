@@ -132,9 +132,17 @@ HARMFUL = [
 
 async def test_guards_stop_edits_that_would_hurt(desk):
     desk.sim.sql(config.driver_rule(), LOAD)
-    desk.sim.client().sql("DELETE FROM ledger WHERE id = 1")
+    desk.sim.client().sql("DELETE FROM ledger WHERE id = 1", "SELECT @@session.sql_mode")
     for intent, guard in HARMFUL:
         assert await desk.guards(intent) == {guard}, intent
+
+
+async def test_a_rule_for_drivers_that_no_statement_needs_goes_with_a_warning(desk):
+    desk.sim.sql(config.driver_rule(), LOAD)
+    desk.sim.client().sql("DELETE FROM ledger WHERE id = 1")
+    plan = await desk.plan(RemoveRule(0))
+    assert not plan.guards
+    assert any(note.startswith("WARNING: Rule 0 is there for the start-up queries") for note in plan.notes)
 
 
 async def test_first_stays_behind_the_rule_for_drivers_and_temporary_rules_cannot_be_edited(desk):

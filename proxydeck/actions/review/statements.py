@@ -5,9 +5,10 @@ from collections.abc import Collection, Iterable, Sequence
 
 from proxydeck.actions.review import shared_state
 from proxydeck.actions.review.transition import Remarks, Transition
-from proxydeck.clients.query_counts import QueryTotal
+from proxydeck.clients.query_counts import QueryCounts, QueryTotal
 from proxydeck.clients.user_variables import names_in
 from proxydeck.model.address import Address
+from proxydeck.model.config import Definition
 from proxydeck.model.edits import Guard
 from proxydeck.model.frame import Cell, Record
 from proxydeck.model.proxy import Proxy
@@ -17,6 +18,7 @@ from proxydeck.model.tables.columns import RULES, USERS
 from proxydeck.model.text import number
 from proxydeck.rules import rule_checks
 from proxydeck.rules.chain import Walk
+from proxydeck.rules.driver_rules import is_driver_rule
 from proxydeck.rules.rule_checks import Detour, Rerouting, only_reads
 from proxydeck.rules.split import ASKS_THE_SESSION, functions_with_effects
 
@@ -27,6 +29,7 @@ LATELY = 3600
 # A request's delays are refused if they add up to this many milliseconds. It is taken to run each of its user's
 # statements once, up to so many.
 _LONG_DELAY, _STATEMENTS_OF_A_REQUEST = 1000, 10
+_CHANGES_ROWS = re.compile(r"\b(?:UPDATE|DELETE)\b|^\s*REPLACE\b", re.IGNORECASE)
 _VARIES = re.compile(
     rf"{ASKS_THE_SESSION}|\bVALUE FOR\b|\b(?:CURRENT|UTC|LOCAL)_?(?:DATE|TIME|TIMESTAMP)\b"
     r"|\b(?:NOW|SYSDATE|CURDATE|CURTIME|RAND|UUID|UUID_SHORT|NEXTVAL|SETVAL) ?\(|\bUNIX_TIMESTAMP ?\( ?\)",
@@ -43,7 +46,15 @@ def reroutes(transition: Transition) -> bool:
 
 
 def needs_digests(transition: Transition) -> bool:
-    return reroutes(transition) or not transition.new_variables.keys().isdisjoint({_TIMEOUT, _DELAY})
+    changes_times = not transition.new_variables.keys().isdisjoint({_TIMEOUT, _DELAY})
+    return reroutes(transition) or changes_times or bool(_getting_more_writers(transition))
+
+
+def _getting_more_writers(transition: Transition) -> list[Definition]:
+    """The clusters that may have only one writer, and would have several."""
+    single, after = {each.writer for each in transition.before.definitions() if each.max_writers <= 1}, transition.after
+    raised = (each for each in after.definitions() if each.max_writers > 1 and each.writer in single)
+    return [each for each in raised if len(each.writers(after.servers_in([each.writer]))) > 1]
 
 
 def is_in_use(total: QueryTotal, proxy: Proxy) -> bool:
@@ -61,7 +72,7 @@ def _caching(proxy: Proxy) -> set[Cell]:
 def remarks(transitions: Sequence[Transition], rerouting: Rerouting, nodes: Iterable[NodePrograms]) -> Remarks:
     yield from rerouting.guards() or rule_checks.named_writes(rerouting)
     yield from rerouting.warnings()
-    yield from (guard for pair in rerouting.pairs if pair.new.users for guard in rule_checks.driver_guards(pair))
+    yield from _pinning_drivers(rerouting)
     if any(map(reroutes, transitions)) or not rerouting.seen:
         yield from rerouting.notes()
     functions = functions_with_effects(nodes)
@@ -69,6 +80,7 @@ def remarks(transitions: Sequence[Transition], rerouting: Rerouting, nodes: Iter
     for judge in (_failing, _timing_out, _losing_variables):
         yield from _worst(remark for detour in counted_lately for remark in judge(detour))
     yield from _worst(_delayed(counted_lately))
+    yield from _worst(remark for each in transitions for remark in _conflicting(each, counted_lately))
     yield from shared_state.remarks(rerouting, counted_lately)
     yield from _worst(remark for detour in rerouting.seen for remark in _cached(detour, functions))
 
@@ -97,6 +109,27 @@ def _failing(detour: Detour) -> Remarks:
         yield Guard(FAIL, f"{_what(detour)}, and {new.decided_by} would FAIL it. {advice}")
     elif not detour.query.digest_text.upper().startswith("SET "):
         yield Guard(FAIL, f"{_what(detour)}, and {new.decided_by} would answer it with OK, WITHOUT running it.")
+
+
+def _pinning_drivers(rerouting: Rerouting) -> Remarks:
+    """It is only a warning if the digests show statements, and none that needs a rule for drivers."""
+    for pair in (pair for pair in rerouting.pairs if pair.new.users):
+        counts, own = QueryCounts.of(pair.before), (each for each in rerouting.seen if each.proxy is pair.after)
+        rules = (rule for each in own for route in each.before for rule in route.walk.matched)
+        is_unused = counts and counts.totals and not counts.left_out and not any(map(is_driver_rule, rules))
+        for guard in rule_checks.driver_guards(pair):
+            yield f"WARNING: {guard.message} The digests show no such query." if is_unused else guard
+
+
+def _conflicting(transition: Transition, detours: Sequence[Detour]) -> Remarks:
+    for definition in _getting_more_writers(transition):
+        effect = (
+            f"Hostgroup {definition.writer} would have several writers. If transactions on two of them change the "
+            "same row, one FAILS, and the application must repeat it."
+        )
+        own = (d for d in detours if d.proxy is transition.after and d.after[0].fate.hostgroup == definition.writer)
+        changing = next((each for each in own if _CHANGES_ROWS.search(each.query.digest_text)), None)
+        yield Guard(FAIL, f"{_what(changing)}. {effect}") if changing else f"WARNING: {effect}"
 
 
 def _losing_variables(detour: Detour) -> Remarks:

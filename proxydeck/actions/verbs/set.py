@@ -203,8 +203,6 @@ def _freeze(proxy: Proxy, definition: Definition) -> list[Edit]:
 def _field_effects(name: str, value: str) -> Iterator[str]:
     if (name, value) == ("active", "0"):
         yield "The present roles are written to memory and stay as they are. A writer that fails is NOT replaced."
-    if name == "max_writers" and int(value) > 1:
-        yield "Transactions that change the same row on two writers conflict, and one of them fails at COMMIT."
     if (name, value) == ("max_transactions_behind", "0"):
         yield "0 is not 'off': a read-only node goes offline as soon as anything waits in its queue."
 
