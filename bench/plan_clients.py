@@ -115,16 +115,20 @@ class Application:
     def _buy(self, client, place, thinking=0):
         opened = random.randrange(10**6)
         client.sql(f"UPDATE carts SET n = {opened} WHERE id = {place}")
-        [(before,)] = client.sql("BEGIN", f"SELECT n FROM carts WHERE id = {place} FOR UPDATE")
+        # Every other client begins its transactions as the drivers of Python and Java do.
+        begin, end = ("SET autocommit = 0", ["SET autocommit = 1"]) if place % 2 else ("BEGIN", [])
+        [(before,)] = client.sql(begin, f"SELECT n FROM carts WHERE id = {place} FOR UPDATE")
         client.sql(f"UPDATE carts SET n = n + 1 WHERE id = {place}")
         time.sleep(thinking)
         after = client.sql(f"SELECT n FROM carts WHERE id = {place}")
-        client.sql("COMMIT")
+        client.sql("COMMIT", *end)
         if (before, after) != (str(opened), [(str(opened + 1),)]):
             raise Wrong("a transaction did not see its client's write")
 
     def _browse(self, client, _place):
-        client.sql("SELECT COUNT(*) FROM carts", "INSERT INTO tickets VALUES ()")
+        if client.sql("SELECT COUNT(*) FROM carts") != [("100",)]:
+            raise Wrong("the carts were miscounted")
+        client.sql("INSERT INTO tickets VALUES ()")
         client.sql(f"DELETE FROM tickets WHERE id = {client.insert_id}")
         if client.affected != 1:
             raise Wrong("a row was not deleted")

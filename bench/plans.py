@@ -15,6 +15,7 @@ import random
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing, suppress
 from typing import NamedTuple
 
@@ -30,7 +31,8 @@ from tests.lab.proxy import proxysql_binary, version_of
 
 MODULES = ("ADMIN VARIABLES", "MYSQL VARIABLES", "MYSQL SERVERS", "MYSQL USERS", "MYSQL QUERY RULES")
 OVERRIDES = [word for name in GUARDS.keys() - FINAL for word in ("--override", name)]
-WARM_UP, WATCH = 2.5, 4.5
+# Some harm is a matter of chance, so the clients are watched for long, unless they are harmed sooner.
+WARM_UP, WATCH = 2.5, 15
 MORE_ROWS = (
     "INSERT INTO mysql_users (username, password, default_hostgroup) VALUES ('unused', 'pw-unused', 100)",
     "INSERT INTO mysql_query_rules (rule_id, active, match_digest, destination_hostgroup, apply) "
@@ -82,7 +84,7 @@ def trial(lab, number, home):
     os.environ["XDG_STATE_HOME"] = tempfile.mkdtemp(dir=home)
     habits, edit = Habits.drawn(draw), drawn_edit(draw, lab.nodes)
     verb = draw.choice(["load", "apply", *["command"] * bool(edit.command)])
-    lab.reset(interval_ms=1000, variables={"mysql-default_schema": "app"})
+    lab.reset(interval_ms=1000, variables={"mysql-default_schema": "app"} if habits.default_schema else {})
     lab.sql(*MORE_ROWS, *load_and_save(["MYSQL USERS", "MYSQL QUERY RULES"]))
     with Application(lab.proxy, habits) as application:
         time.sleep(WARM_UP)
@@ -92,33 +94,44 @@ def trial(lab, number, home):
         made = time.monotonic()
         if edit.kind == "monitor login":
             renew_the_monitors_connections(lab)
-        time.sleep(WATCH)
+        end = time.monotonic() + WATCH
+        while time.monotonic() < end and not application.since(made - 0.5):
+            time.sleep(0.1)
     harm = next(iter(application.since(made - 0.5)), "")
     return Verdict(f"{number}. {verb}: {'; '.join(edit.sql)[:170]}; {habits}", refusal, harm)
+
+
+def try_all(numbers):
+    verdicts = []
+    with (
+        tempfile.TemporaryDirectory() as home,
+        closing(Site()) as site,
+        closing(Galera(site)) as galera,
+        closing(Lab(galera, proxysql_binary())) as lab,
+    ):
+        os.environ.update(HOME=home, XDG_CONFIG_HOME=home)
+        galera.start()
+        lab.nodes[0].sql(*SCHEMA, "CREATE USER unused IDENTIFIED BY 'pw-unused'", "GRANT ALL ON app.* TO unused")
+        for number in numbers:
+            verdicts.append(each := trial(lab, number, home))
+            mark = (
+                "MISSED" if each.harm and not each.refusal else "NEEDLESS" if each.refusal and not each.harm else "ok"
+            )
+            print(f"{mark} {each.about}\n    refused: {each.refusal}; harm: {each.harm}", file=sys.stderr, flush=True)
+    return verdicts
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--first", type=int, default=0, help="the first edit's number (0)")
     parser.add_argument("--edits", type=int, default=100, help="how many (100)")
+    parser.add_argument("--labs", type=int, default=1, help="how many run at once, each on servers of its own (1)")
     options = parser.parse_args()
     binary = proxysql_binary() or sys.exit("This needs a real ProxySQL: set PROXYSQL_BIN.")
-    verdicts = []
-    with (
-        tempfile.TemporaryDirectory() as home,
-        closing(Site()) as site,
-        closing(Galera(site)) as galera,
-        closing(Lab(galera, binary)) as lab,
-    ):
-        os.environ.update(HOME=home, XDG_CONFIG_HOME=home)
-        galera.start()
-        lab.nodes[0].sql(*SCHEMA, "CREATE USER unused IDENTIFIED BY 'pw-unused'", "GRANT ALL ON app.* TO unused")
-        for number in range(options.first, options.first + options.edits):
-            verdicts.append(each := trial(lab, number, home))
-            mark = (
-                "MISSED" if each.harm and not each.refusal else "NEEDLESS" if each.refusal and not each.harm else "ok"
-            )
-            print(f"{mark} {each.about}\n    refused: {each.refusal}; harm: {each.harm}", file=sys.stderr, flush=True)
+    numbers = range(options.first, options.first + options.edits)
+    with ProcessPoolExecutor(options.labs) as pool:
+        shares = pool.map(try_all, [numbers[lab :: options.labs] for lab in range(options.labs)])
+        verdicts = [verdict for share in shares for verdict in share]
     harmful, harmless = ([bool(each.refusal) for each in verdicts if bool(each.harm) is kind] for kind in (True, False))
     print(f"ProxySQL {version_of(binary)}: {len(verdicts)} edits.")
     print(
