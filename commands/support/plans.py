@@ -4,12 +4,10 @@ import signal
 import sys
 from collections.abc import Iterator
 
-from proxydeck.actions.planning.idle_connections import CloseIdle
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.outcome import Outcome
 from proxydeck.actions.planning.plan import Options, Plan, choices
 from proxydeck.actions.planning.recovery import EndPause
-from proxydeck.actions.planning.session_plan import FreeSessions
 from proxydeck.commands.support.output import (
     Document,
     Format,
@@ -54,8 +52,7 @@ def would_change(plan: Plan, options: Options) -> bool:
     if plan.obstacles(options) or not plan.steps:
         return False
     ends_sessions = options.kill_after is not None and bool(plan.blockers)
-    # The settings that free sessions, and the rows that are paused to close connections, are put back before the end.
-    lasting = (step for step in plan.steps if not (step.restores or isinstance(step, FreeSessions | CloseIdle)))
+    lasting = (step for step in plan.steps if not step.is_passing)
     return ends_sessions or bool(plan.leftovers) or any(s.statements or isinstance(s, EndPause) for s in lasting)
 
 

@@ -210,6 +210,15 @@ class Proxy:
         return {row.key for row in self.servers_in(hostgroups) if row.serving}
 
     @property
+    def is_monitoring(self) -> bool:
+        return self.variables().get("mysql-monitor_enabled") != "false"
+
+    @property
+    def drained_pools(self) -> list[PoolRow]:
+        drained = {row.key for row in self.servers() if row.drained}
+        return [row for row in self.pool if row.key in drained]
+
+    @property
     def counts_broken_off(self) -> bool:
         """Whether a discarded connection means trouble. It does not where clients that leave in order cause one too."""
         forwards = self.table("mysql_users", Layer.RUNTIME).parse(client_counts.has_fast_forward)

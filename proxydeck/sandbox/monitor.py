@@ -199,7 +199,7 @@ class OtherMonitors:
             interval = proxy.timing(kind).interval
             at = now - (now - (self._due[kind] or now)) % interval
             self._due[kind] = at + interval
-            for definition in proxy.definitions() if proxy.variables().get("mysql-monitor_enabled") != "false" else ():
+            for definition in proxy.definitions() if proxy.is_monitoring else ():
                 if definition.kind is kind and definition.active:
                     self._round(proxy, definition, at)
 

@@ -120,7 +120,7 @@ def _caveats(proxy: Proxy, definition: Definition, member: Member) -> Iterator[s
     if failed := failures_in_a_row(member.checks):
         yield f"{plural(failed, 'check')} failed: {failure(member.checks[-1])}."
     if member.checks_stale and member.role.present and definition.active:
-        if proxy.variables().get("mysql-monitor_enabled") == "false":
+        if not proxy.is_monitoring:
             yield "ProxySQL's monitor is off."
         else:
             yield f"Not checked {f'for {age(proxy.now - member.checks[-1].at)}' if member.checks else 'yet'}."

@@ -80,8 +80,8 @@ def fail_once(desk, words, error):
     return errors
 
 
-async def die_in_the_pause(desk, load=1):
-    """`promote db2` is killed after its first LOAD, the pause, or after its second, the release."""
+async def die_in_the_pause(desk, load=1, intent=None):
+    """The action, by default `promote db2`, is killed after its first LOAD, the pause, or after its second, the release."""
 
     def kill():
         desk.sim.before.append(lambda _: die())
@@ -89,6 +89,6 @@ async def die_in_the_pause(desk, load=1):
 
     after_load(desk, load, kill)
     with pytest.raises(Killed):
-        await desk.act(Promote("db2"))
+        await desk.act(intent or Promote("db2"))
     desk.sim.before.clear()
     desk.sim.after.clear()

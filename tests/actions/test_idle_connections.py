@@ -4,11 +4,12 @@ import pytest
 
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.verbs.drain import Drain
+from proxydeck.actions.verbs.recover import Recover
 from proxydeck.actions.verbs.reweight import Reweight
 from proxydeck.actions.verbs.undo import Undo
 from proxydeck.actions.verbs.undrain import Undrain
 from proxydeck.sandbox.pool import Demand
-from tests.actions.staged_faults import LOAD, end_later
+from tests.actions.staged_faults import LOAD, die_in_the_pause, end_later
 from tests.lab import topologies
 from tests.lab.config import READER
 
@@ -102,3 +103,10 @@ async def test_a_weight_of_0_names_the_hostgroups_that_still_use_the_node(desk):
     desk.sim.sql(topologies.rows(5, desk.sim.nodes[2:]), LOAD)
     await desk.settle()
     assert any("db3:3306 is also in hostgroup 5" in note for note in (await desk.plan(Reweight("db3", 0))).notes)
+
+
+async def test_a_drain_that_recover_completes_says_what_is_left(desk):
+    desk.sim.pin(desk.sim.nodes[2], hostgroup=READER)
+    await die_in_the_pause(desk, intent=Drain("db3"))
+    outcome = await desk.do(Recover(complete=True))
+    assert "`proxydeck drain db3:3306` waits for its clients" in outcome.message

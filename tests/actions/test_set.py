@@ -3,12 +3,14 @@
 import pytest
 
 from proxydeck.actions.planning.journal_entry import Status
+from proxydeck.actions.switch import verify
 from proxydeck.actions.verbs.load import Load
 from proxydeck.actions.verbs.set import Set
 from proxydeck.actions.verbs.undo import Undo
 from proxydeck.errors import Exit, InputError
 from proxydeck.model.layers import side_by_side
 from proxydeck.model.tables import catalog
+from proxydeck.sandbox.monitor import SimMonitor
 from tests.lab import MONITOR
 
 NEW_PASSWORD = "pw-'lynx\" 3310"
@@ -186,3 +188,17 @@ async def test_diff_shows_what_runtime_has_made_of_a_number_with_a_unit(desk):
     desk.sim.sql(f"UPDATE global_variables SET variable_value = '8h' WHERE {name}")
     [line] = side_by_side((await desk.snapshot()).proxy, catalog.VARIABLES)
     assert (line.memory, line.runtime) == ("8h", "8")
+
+
+@pytest.mark.parametrize("verb", ["set", "load"])
+@pytest.mark.parametrize("starts", [True, False])
+async def test_a_monitor_that_is_switched_on_must_be_seen_to_check(desk, monkeypatch, verb, starts):
+    desk.sim.sql("SET mysql-monitor_enabled = 'false'", "LOAD MYSQL VARIABLES TO RUNTIME")
+    if not starts:
+        monkeypatch.setattr(verify, "_MONITOR_START", 0)
+        monkeypatch.setattr(SimMonitor, "_log_check", lambda *_: None)
+    if verb == "load":
+        desk.sim.sql("SET mysql-monitor_enabled = 'true'")
+    outcome = await desk.act(Set("mysql-monitor_enabled", "true") if verb == "set" else Load("variables"))
+    assert outcome.status is (Status.DONE if starts else Status.DIVERGED)
+    assert ("NO FAILOVER" in outcome.message) is not starts

@@ -207,6 +207,18 @@ def test_where_no_connection_is_recycled_only_a_real_stall_is_an_alarm(lab):
         finds(lab, "stalled", f"session {session} (dba@")
 
 
+@pytest.mark.parametrize("pace", [0.1, 1])
+def test_where_no_connection_is_recycled_prepared_statements_that_never_end_are_an_alarm(lab, pace):
+    """ProxySQL counts each preparing as a run in the digests, so those show a statement that still ends."""
+    lab.sql("SET mysql-connpoll_reset_queue_length = 0", "LOAD MYSQL VARIABLES TO RUNTIME")
+    with shop(lab, timeout=0.3, prepared=True, clients=1, pace=pace):
+        with repeating(running(lab, "SELECT @a", "SELECT n FROM goods"), clients=2):
+            assert checked(lab, NO_NODE_LOGIN)[0] == 0
+        with locked_carts(lab):
+            finds(lab, "stalled", "A node login", NO_NODE_LOGIN)
+            assert checked(lab, NO_NODE_LOGIN)[0] == 1
+
+
 def test_one_quiet_client_that_is_stuck_on_an_idle_proxy(lab):
     lab.sql("SET mysql-connpoll_reset_queue_length = 0", "LOAD MYSQL VARIABLES TO RUNTIME")
     with shop(lab, timeout=1.4, clients=1, transactions=False), locked_carts(lab):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from proxydeck.model.client_counts import Pace, WaitsFor
+from proxydeck.model.client_counts import DISCARDED, PREPARES, Pace, WaitsFor
 from proxydeck.model.frame import Table
 from proxydeck.model.tables import catalog
 from proxydeck.observe import usual_times
@@ -15,6 +15,7 @@ UPDATE = "UPDATE carts SET note = 'secret' WHERE id IN (1, 2, 3, 4, 5) AND gone 
 RUNNING = ("hostgroup", "srv_host", "srv_port", "user", "command", "info", "total", "long_waiting", "time_ms")
 RUNNING += ("session",)
 DIGESTS = ("username", "hostgroup", "digest", "digest_text", "count_star", "sum_time", "max_time")
+DIGESTS += ("sum_rows_affected",)
 
 
 @pytest.mark.parametrize("comment", ["", "/* a */ /* b */ ", "-- name: Cart\n", "# don't\n", "(\t"])
@@ -36,6 +37,7 @@ class Proxy:
         self.runs, self.microseconds, self.silent = 1000, 2_000_000, 0
         # How many of all UPDATEs have ended within 5 ms.
         self.quick = 0
+        self.rows, self.prepares, self.discards = 1000, 0, 0
 
     async def query(self, sql):
         now = int(self.clock())
@@ -45,7 +47,7 @@ class Proxy:
         if "cnt_5ms" in sql and not sql.startswith("SELECT 0,"):
             spread = "UPDATE", self.runs, 0, 0, 0, self.quick, 0, 0, 0
             return Table(tuple("abcdefghi"), (tuple(map(str, spread)),))
-        row = "app", 100, "0x1", digest_text(UPDATE, {}), self.runs, self.microseconds, 2000
+        row = "app", 100, "0x1", digest_text(UPDATE, {}), self.runs, self.microseconds, 2000, self.rows
         row += now - 99, now - self.silent
         counts = Table((*DIGESTS, "first_seen", "last_seen"), (tuple(map(str, row)),))
         read = Table(("read_at", "total"), ((str(1000 * now), "1"),))
@@ -53,11 +55,13 @@ class Proxy:
 
     async def look(self, statement=None, seconds=3, slow=0, session=1):
         self.clock.advance(1)
-        row = 100, "db1", 3306, "app", "Query", statement, 1, int(seconds >= 1.5), 1000 * seconds, session
+        row = 100, "db1", 3306, "app", "Query", statement, 1, int(seconds >= 1.5), int(1000 * seconds), session
         running = Table(RUNNING, (tuple(map(str, row)),) * bool(statement))
         proxy = (await Observer(simulate()).read()).proxy
         counters = {"statements": self.runs, "slow_statements": slow}
-        tables = await self.usual.compare(proxy, running, counters, {"statements": slow, "slow_statements": slow})
+        counters |= {PREPARES: self.prepares, DISCARDED: self.discards}
+        rises = {"statements": slow, "slow_statements": slow, DISCARDED: bool(self.discards)}
+        tables = await self.usual.compare(proxy, running, counters, rises)
         return proxy.with_tables(tables)
 
 
@@ -166,3 +170,25 @@ async def test_an_age_that_proxysql_gives_is_not_made_longer():
     for _ in range(6):
         seen = await proxy.look(UPDATE, seconds=3)
     assert [(group.pace, group.seconds) for group in seen.waiting_clients] == [(Pace.STOPPED, 3)]
+
+
+@pytest.mark.parametrize(
+    ("each_second", "age", "broken_off"),
+    [
+        ({"discards": 1}, 0, 1),
+        ({"discards": 1, "runs": 1, "prepares": 1}, 0, 1),
+        # Other clients' runs of it end, and are too short to be the one that was seen.
+        ({"discards": 1, "runs": 5, "rows": 5, "microseconds": 10_000}, 0.3, 2),
+        ({"discards": 1, "runs": 2, "prepares": 1, "rows": 1}, 0, 0),
+        ({"discards": 1, "runs": 1}, 0, 0),
+        ({}, 0, 0),
+    ],
+)
+async def test_runs_that_the_digests_never_count_were_broken_off(each_second, age, broken_off):
+    proxy = Proxy()
+    for session in (1, None, 2, None, 3, None):
+        for name, rise in each_second.items():
+            setattr(proxy, name, getattr(proxy, name) + rise)
+        seen = await proxy.look(session and UPDATE, seconds=age, session=session)
+    assert sum(group.broken_off for group in seen.waiting_clients) >= broken_off
+    assert [group.pace for group in seen.waiting_clients] == [Pace.STOPPED] * bool(broken_off)

@@ -157,10 +157,8 @@ class Conclusion:
         """The connections on rows that the action has drained, where it has not waited for all of them to go."""
         nodes = {edit.node for edit in self.recorded.reverse if edit.table == SERVERS_TABLE}
         found = Counter[Address]()
-        for proxy in self.snapshot.answering:
-            drained = {row.key for row in proxy.servers() if row.drained and row.address in nodes}
-            for row in (row for row in proxy.pool if row.key in drained):
-                found[row.address] += row.used + row.free
+        for row in (row for proxy in self.snapshot.answering for row in proxy.drained_pools if row.address in nodes):
+            found[row.address] += row.used + row.free
         return +found
 
     @property

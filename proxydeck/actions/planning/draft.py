@@ -9,9 +9,16 @@ return draft.plan()
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from proxydeck.actions.planning import afterwards, effects, guards, idle_connections, load_order, scripts, session_rows
+from proxydeck.actions.planning import (
+    effects,
+    guards,
+    idle_connections,
+    load_order,
+    monitor_start,
+    scripts,
+    session_rows,
+)
 from proxydeck.actions.planning.forecast import Forecast
-from proxydeck.actions.planning.idle_connections import CloseIdle
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.plan import Context, Plan, Step
 from proxydeck.actions.planning.session_plan import AwaitIdle, RestoreDelays, RestoreRest, SessionPlan, SwitchRows
@@ -146,11 +153,14 @@ class Draft:
         if any(node in move.will_take_over for _, move in self.forecast.moves):
             self.guards_if_acting += self.forecast.fitness(node, self.change.cluster)
 
-    def plan(self) -> Plan:
+    def plan(self, *, closes_idle: bool = True) -> Plan:
         """Add what follows from the steps so far: dealing with sessions, saving, and the general guards."""
         change, context = self.change, self.context
         self._await_old_writers()
-        self._close_idle_connections()
+        if closes_idle:
+            self._close_idle_connections()
+        if catalog.VARIABLES in self._loaded:
+            self.steps += monitor_start.steps_after(self.steps, self.snapshot)
         self._deal_with_sessions()
         loaded = [module for module in self._order if module in self._loaded]
         changes = listed(context, self._changes(loaded)) + tuple(map(str, change.node_edits))
@@ -298,23 +308,13 @@ class Draft:
         self.guards += guards.members(self.context)
 
     def _close_idle_connections(self) -> None:
-        wait, loads = self._wait_until_unused, self._has(Reload)
-        awaited = wait.rows if wait else {}
-        rows = {
-            proxy.address: idle_connections.rows_to_close(
-                proxy, staging.final if loads else staging.fallback, awaited.get(proxy.address, ())
-            )
-            for proxy, staging in zip(self.snapshot.answering, self.stagings, strict=True)
-        }
-        if any(rows.values()):
-            left = afterwards.state_after(self.snapshot, Plan(self.change.title, tuple(self.steps)))
-            reload = idle_connections.pausing(left.answering, rows)
-            self.steps.append(CloseIdle(rows, reload, wait))
-            self._guard_pause(reload)
-            if self.change.node and not wait:
+        if step := idle_connections.step_after(self.steps, self.snapshot, self.stagings, self._wait_until_unused):
+            self.steps.append(step)
+            self._guard_pause(step.foreseen)
+            if self.change.node and not step.wait:
                 self._warn_of_other_hostgroups(self.change.node, self._own_hostgroups)
-            known = {edit.row_id for edit in self._rows}
-            self._rows += (row for each in reload.stagings for row in each.journal_rows() if row.row_id not in known)
+            known, rows = {edit.row_id for edit in self._rows}, (each.journal_rows() for each in step.foreseen.stagings)
+            self._rows += (row for own in rows for row in own if row.row_id not in known)
 
     def _await_old_writers(self) -> None:
         if not self._has(Reload) or self._has(AwaitIdle):

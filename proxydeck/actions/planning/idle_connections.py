@@ -8,7 +8,8 @@ a pause of its own once the clients have left it. No client waits for that pause
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from proxydeck.actions.planning.plan import Step
+from proxydeck.actions.planning.afterwards import state_after
+from proxydeck.actions.planning.plan import Plan, Step
 from proxydeck.actions.planning.session_plan import AwaitIdle
 from proxydeck.actions.planning.session_rows import Rows
 from proxydeck.actions.planning.staging import Layout, Staging, stage
@@ -16,6 +17,7 @@ from proxydeck.actions.planning.steps import Reload
 from proxydeck.frozen import frozen
 from proxydeck.model.edits import Statement, back_to_runtime, edited
 from proxydeck.model.proxy import Proxy
+from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables import catalog
 from proxydeck.model.text import listing
 from proxydeck.topology.move import RowKey
@@ -25,7 +27,7 @@ from proxydeck.topology.move import RowKey
 class CloseIdle(Step):
     """It is planned again when its turn comes, because the monitor may have moved other rows during the wait."""
 
-    resumes = True
+    resumes = is_passing = True
     rows: Rows
     foreseen: Reload
     # The plan's wait for clients. Without one, connections that are still in use are left alone.
@@ -44,7 +46,23 @@ class CloseIdle(Step):
         return self.foreseen.statements
 
 
-def rows_to_close(proxy: Proxy, layout: Layout, awaited: Collection[RowKey]) -> set[RowKey]:
+def step_after(
+    steps: Sequence[Step], snapshot: Snapshot, stagings: Sequence[Staging], wait: AwaitIdle | None
+) -> CloseIdle | None:
+    """The step that must follow those, if they leave a drained row that may have idle connections."""
+    loads, awaited = any(isinstance(step, Reload) for step in steps), wait.rows if wait else {}
+    rows = {
+        proxy.address: _rows_to_close(
+            proxy, staging.final if loads else staging.fallback, awaited.get(proxy.address, ())
+        )
+        for proxy, staging in zip(snapshot.answering, stagings, strict=True)
+    }
+    if not any(rows.values()):
+        return None
+    return CloseIdle(rows, pausing(state_after(snapshot, Plan("", tuple(steps))).answering, rows), wait)
+
+
+def _rows_to_close(proxy: Proxy, layout: Layout, awaited: Collection[RowKey]) -> set[RowKey]:
     """The layout's drained rows that may have idle connections: those that serve now, and awaited ones with some."""
     connected = {row.key for row in proxy.pool if row.used + row.free}.intersection(awaited)
     return {key for key in connected | proxy.serving_rows if key in layout and layout[key].drained}

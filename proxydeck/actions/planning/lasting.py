@@ -8,10 +8,8 @@ from typing import NamedTuple
 from proxydeck.actions.planning import disk_rows, guards
 from proxydeck.actions.planning.disk_rows import DiskRows, started_from, with_disk
 from proxydeck.actions.planning.draft import finish, listed
-from proxydeck.actions.planning.idle_connections import CloseIdle
 from proxydeck.actions.planning.plan import Context, Plan, Step
 from proxydeck.actions.planning.recovered_rows import RecoveredRows, RowId
-from proxydeck.actions.planning.session_plan import AwaitIdle
 from proxydeck.actions.planning.steps import Copy, Reload, saves_of
 from proxydeck.errors import DeckError, InputError
 from proxydeck.frozen import frozen
@@ -263,13 +261,9 @@ def _lasting_recovery(context: Context, plan: Plan) -> Plan:
 def _with_step(plan: Plan, edits: tuple[Edit, ...]) -> Plan:
     """Write to disk once the change is verified, and before the steps at the end that only wait."""
     step, place = SaveOwn(plan.lasting, plan.disk_only, edits), len(plan.steps)
-    while place and _only_waits(plan.steps[place - 1]):
+    while place and plan.steps[place - 1].is_passing:
         place -= 1
     return replace(plan, steps=(*plan.steps[:place], step, *plan.steps[place:]))
-
-
-def _only_waits(step: Step) -> bool:
-    return step.restores or isinstance(step, AwaitIdle | CloseIdle)
 
 
 def _guard_saves(context: Context, plan: Plan, own: Sequence[Edit]) -> Plan:

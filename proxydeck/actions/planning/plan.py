@@ -52,7 +52,7 @@ GUARDS = {
     "app-login": "an application login that a node refuses",
     "split-unsafe": "a read/write split for an application that would get errors or wrong results from the readers",
     "limit-in-use": "a limit on clients, connections or idle time that is below what is in use now",
-    "statements-fail": "a rule, a timeout or a long delay that would hit statements which clients run now",
+    "statements-fail": "a rule, a timeout, a long delay or a second writer that would hit statements in use",
     "proxy-crash": "a rule that fails or answers a statement which clients have prepared, since that crashes ProxySQL",
     "cache-unsafe": "caching a statement that locks, writes, or depends on the time or the session",
     "no-service": "any other change after which clients would not be served",
@@ -137,6 +137,11 @@ class Step(ABC):
     restores: ClassVar[bool] = False
     # Whether the step can be left out when the plan has no other kind of step.
     optional: ClassVar[bool] = False
+
+    @property
+    def is_passing(self) -> bool:
+        """Whether nothing of it lasts: it only waits, or is about settings that are put back before the end."""
+        return self.restores
 
     @property
     def resumes(self) -> bool:

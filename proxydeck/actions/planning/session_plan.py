@@ -215,6 +215,7 @@ def last_insert_id(objection: Objection, users: Collection[str], can_leave: bool
 class FreeSessions(Step):
     """Frees sessions that keep their connections. Each edit is made only if the sessions turn out to need it."""
 
+    is_passing = True
     # `rows` has every row that the action waits for. `switch` has those that the switch itself waits for.
     rows: Rows
     switch: SwitchRows
@@ -272,7 +273,7 @@ class RestoreRest(Step):
 class AwaitIdle(Step):
     """Waits until no client uses some rows: those of a drained node, or of the old writer."""
 
-    resumes = True
+    resumes = is_passing = True
     what: str
     rows: Rows
     # A node that is to be restarted must have no connection at all. An old writer may keep the connections that the

@@ -208,7 +208,7 @@ def _users_to_try(transition: Transition) -> dict[str, int]:
 
 def _checked_nodes(proxy: Proxy, *, also_plain: bool) -> dict[Address, bool]:
     """The nodes that a monitor places or, with `also_plain`, all that it checks, and whether it uses TLS to each."""
-    if proxy.variables().get("mysql-monitor_enabled") == "false":
+    if not proxy.is_monitoring:
         return {}
     placed = {hostgroup for group in drift.monitored_groups(proxy) for hostgroup in group}
     rows = [row for row in proxy.servers() if not row.removed and (also_plain or row.hostgroup in placed)]

@@ -35,8 +35,8 @@ async def close_idle(step: CloseIdle, run: Run) -> None:
 
 
 def _has_connections(step: CloseIdle, proxy: Proxy) -> bool:
-    drained = {row.key for row in proxy.servers() if row.drained}.intersection(step.rows[proxy.address])
-    return any(row.free or (step.wait and row.used) for row in proxy.pool if row.key in drained)
+    own = (row for row in proxy.drained_pools if row.key in step.rows[proxy.address])
+    return any(row.free or (step.wait and row.used) for row in own)
 
 
 async def _pause(step: CloseIdle, run: Run) -> str | None:

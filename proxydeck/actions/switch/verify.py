@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from proxydeck.actions.halt import Halt, WriterFailed
 from proxydeck.actions.planning.journal_entry import Status
+from proxydeck.actions.planning.monitor_start import AwaitChecks
 from proxydeck.actions.planning.staging import Staging
 from proxydeck.actions.planning.steps import Verify
 from proxydeck.actions.run import Run
@@ -20,11 +21,13 @@ from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer
-from proxydeck.model.text import number, plural
+from proxydeck.model.text import listing, number, plural
 from proxydeck.observe.node import read_state, status_count
 from proxydeck.topology.scripted import rewritten_hostgroups
 
 _POLL, _POLL_CHECKS, _POLL_WRITER = 0.05, 0.2, 0.5
+# The seconds that the monitor may take to start.
+_MONITOR_START = 5
 # More connections than the monitor has been seen to keep to one node.
 _MONITOR_POOL = 4
 # Seconds without a write, while clients are being turned away, after which a writer has failed.
@@ -159,6 +162,22 @@ async def _until_confirmed(step: Verify, run: Run, trials: Sequence[WriterTrial]
             problem = " ".join(problems) or "ProxySQL made no check that could confirm the change."
             raise Halt(Status.DIVERGED, f"{problem} Look at `proxydeck status` and `proxydeck log --changes`.")
         await run.sleep(min(max(*waits, 0.2 if problems else 0), _POLL_WRITER if trials else 1))
+
+
+async def await_checks(step: AwaitChecks, run: Run) -> None:
+    def has_checked(proxy: Proxy) -> bool:
+        return any(own[-1].at > run.planned(proxy.address).now for own in proxy.checks.values() if own)
+
+    deadline = time.monotonic() + _MONITOR_START + _patience(run, {kind for own in step.kinds.values() for kind in own})
+    while silent := step.kinds.keys() - {p.address for p in (await run.read()).answering if has_checked(p)}:
+        if time.monotonic() >= deadline:
+            raise Halt(
+                Status.DIVERGED,
+                f"The monitor is on, but {listing(sorted(silent))} has checked no node, so there is NO FAILOVER. "
+                "ProxySQL can hang so if the monitor has just been switched off. Switch it off, wait for a minute, "
+                "and switch it on again.",
+            )
+        await run.sleep(_POLL_WRITER)
 
 
 async def _let_jobs_run(step: Verify, run: Run) -> float:

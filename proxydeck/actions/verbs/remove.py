@@ -7,7 +7,6 @@ from proxydeck.actions.execution.steps import carry_out
 from proxydeck.actions.halt import Halt
 from proxydeck.actions.intent import Intent, NodeName, OneRow
 from proxydeck.actions.planning.draft import Draft, listed, plan_change
-from proxydeck.actions.planning.idle_connections import CloseIdle
 from proxydeck.actions.planning.plan import Context, Plan, Step
 from proxydeck.actions.planning.staging import with_servers
 from proxydeck.actions.planning.steps import Copy, Reload
@@ -57,9 +56,8 @@ class Remove(Intent):
         draft = Draft(unsaved, Change(whole.title, group, node, drain.edits, drain.node_edits, already=""))
         draft.add_usual_steps()
         draft.add_wait_until_unused(node, None if only is None else [only])
-        first = draft.plan()
         # Deleting the rows closes their connections.
-        first = replace(first, steps=tuple(step for step in first.steps if not isinstance(step, CloseIdle)))
+        first = draft.plan(closes_idle=False)
         # By then no session is left on the node.
         drained = _after(snapshot, first).with_traffic_of(None)
         second = plan_change(replace(context, snapshot=drained), _deletion(drained, cluster, node, only))

@@ -6,7 +6,6 @@ only if none of those in `covered_by` says more.
 
 from collections.abc import Iterator
 
-from proxydeck.health.checks.monitor import is_enabled
 from proxydeck.health.finding import Evidence, Severity
 from proxydeck.health.registry import ClusterScope, Kinds, cluster_check, costs
 from proxydeck.model.cluster import SEEMS_DOWN, Member
@@ -72,7 +71,7 @@ def _trouble(member: Member) -> str:
 )
 @costs("There is no failover.")
 def unmonitored(scope: ClusterScope) -> Iterator[Evidence]:
-    is_off = scope.proxy.monitors[scope.definition.kind].moves_rows and not is_enabled(scope.proxy)
+    is_off = scope.proxy.monitors[scope.definition.kind].moves_rows and not scope.proxy.is_monitoring
     if is_off or not scope.cluster.watched:
         message = "ProxySQL would not notice that a node has failed."
         yield Evidence(message, "`proxydeck log` shows its last checks.").causing(Condition.UNMONITORED, "")

@@ -12,7 +12,6 @@ from proxydeck.model.cluster import Member, Role
 from proxydeck.model.config import Kind
 from proxydeck.model.frame import Record, Table
 from proxydeck.model.monitor import Check, failure, refuses_login
-from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables import catalog
 from proxydeck.model.text import age, number, plural
 from proxydeck.topology.galera.node import GaleraFacts
@@ -32,10 +31,6 @@ def login_refused(member: Member) -> bool:
     return bool(member.checks) and refuses_login(member.checks[-1])
 
 
-def is_enabled(proxy: Proxy) -> bool:
-    return proxy.variables().get(ENABLED) != "false"
-
-
 def _has_active_definition(scope: ProxyScope) -> bool:
     return any(definition.active for definition in scope.proxy.elections())
 
@@ -44,7 +39,7 @@ def _has_active_definition(scope: ProxyScope) -> bool:
 @costs("There is no failover, and after the next LOAD or restart every node in the writer hostgroup takes writes.")
 def monitor_disabled(scope: ProxyScope) -> Iterator[Evidence]:
     is_needed = any(each.active and scope.proxy.monitors[each.kind].moves_rows for each in scope.proxy.definitions())
-    if is_needed and not is_enabled(scope.proxy):
+    if is_needed and not scope.proxy.is_monitoring:
         yield Evidence(f"{ENABLED} is false.", "", repair="turns it on", value="true")
 
 
@@ -67,7 +62,7 @@ def checks_stale(scope: ClusterScope) -> Iterator[Evidence]:
     proxy = scope.proxy
     pings = proxy.table(catalog.PINGS).parse(_by_node)
     # ProxySQL stops checking a node that is down, so missing checks are a problem only for a node that is serving.
-    for member in scope.members if scope.definition.active and is_enabled(proxy) else ():
+    for member in scope.members if scope.definition.active and proxy.is_monitoring else ():
         if member.checks_stale and member.role.present:
             since = f"for {age(proxy.now - member.checks[-1].at)}" if member.checks else "at all"
             message = (
