@@ -81,7 +81,7 @@ def fail_once(desk, words, error):
 
 
 async def die_in_the_pause(desk, load=1, intent=None):
-    """The action, by default `promote db2`, is killed after its first LOAD, the pause, or after its second, the release."""
+    """`promote db2`, or the action given, is killed after its first LOAD, the pause, or its second, the release."""
 
     def kill():
         desk.sim.before.append(lambda _: die())
