@@ -219,3 +219,26 @@ async def test_a_limit_that_a_later_rule_would_overrule_is_refused(desk):
     with pytest.raises(Refused, match="timeout=60000 would win"):
         await desk.plan(DigestRule("limit", digest, 900))
     await desk.do(DigestRule("delay", digest, 5))
+
+
+@pytest.mark.parametrize("returns", [True, False])
+async def test_undo_takes_back_all_of_a_rule_that_was_made_while_a_proxy_was_down(desk_at, returns):
+    desk = desk_at(proxies=2)
+    first, second = desk.sim.admins
+    desk.sim.client().sql("DELETE FROM ledger WHERE id = 1")
+    [(digest,)] = desk.sim.sql("SELECT digest FROM stats_mysql_query_digest WHERE digest_text LIKE 'DELETE%'")
+    second.error = "Cannot connect to proxy2:6032: connection refused."
+    assert (await desk.act(DigestRule("block", digest))).exit == 5
+    if returns:
+        second.error = None
+        await desk.do(DigestRule("block", digest))
+
+    def blocking(layer):
+        return [len(p.sql(f"SELECT 1 FROM {layer}mysql_query_rules WHERE digest NOTNULL")) for p in (first, second)]
+
+    second_error, second.error = second.error, None
+    assert blocking("runtime_") == [1, returns]
+    second.error = second_error
+    await desk.do(Undo())
+    second.error = None
+    assert blocking("runtime_") == blocking("disk.") == [0, 0]

@@ -6,7 +6,7 @@ from dataclasses import field, replace
 from proxydeck.actions.intent import NO_PASSWORDS, Intent, JournalIntent, absent_proxies, find_entry
 from proxydeck.actions.planning import recovery
 from proxydeck.actions.planning.disk_rows import back_to_earlier_disk
-from proxydeck.actions.planning.draft import plan_change
+from proxydeck.actions.planning.draft import finish, plan_change
 from proxydeck.actions.planning.journal_entry import Entry, Status
 from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.actions.planning.recovered_rows import applied, is_in_place, with_present_secrets, without_logins
@@ -53,7 +53,7 @@ class Undo(JournalIntent):
         return snapshot, replace(self, same_secrets=same)
 
     def plan(self, context: Context) -> Plan:
-        entry = self._entry(context)
+        entry = _with_earlier_parts(self._entry(context), context.entries)
         reverse = _without_deleting_others_rows(entry)
         usable, lost = _usable(reverse), list(dict.fromkeys(_lost_of_users(reverse)))
         if moved := next(_moved_secrets(reverse, usable), None):
@@ -92,7 +92,11 @@ class Undo(JournalIntent):
             )
         title, already = f"undo {entry.title}", f"`{entry.title}` is already undone."
         change = Change(title, entry.cluster, None, edits, node_edits, guards=guards, notes=notes, already=already)
-        return replace(plan_change(context, change), disk_only=tuple(back_to_earlier_disk(entry, usable)))
+        plan = replace(plan_change(context, change), disk_only=tuple(back_to_earlier_disk(entry, usable)))
+        # What was done without a proxy that is down can be taken back without it.
+        changed_on = _proxies_of_rules(entry)
+        is_apart = changed_on and changed_on <= {proxy.address for proxy in context.snapshot.answering}
+        return finish(context, replace(plan, is_urgent=True)) if is_apart else plan
 
     def _entry(self, context: Context) -> Entry:
         entry = find_entry(context.entries, self.entry, _TOOK_EFFECT)
@@ -122,6 +126,30 @@ class Undo(JournalIntent):
                 names = some(dict.fromkeys(f"{edit.table} {edit.difference().subject}" for edit in rows))
                 fact = "may have been changed since: nothing shows it" if is_same is None else "has been changed since"
                 yield Guard("changed-since", f"This deletes {names} for good, and a secret there {fact} on {proxy}.")
+
+
+def _proxies_of_rules(entry: Entry) -> set[Address]:
+    """The proxies that the action changed, if it changed only rules. Those may be changed while a proxy is down."""
+    return {edit.proxy for edit in entry.reverse} if all(edit.table == RULES for edit in entry.reverse) else set()
+
+
+def _with_earlier_parts(entry: Entry, entries: Sequence[Entry]) -> Entry:
+    """A command about rules that was repeated for a proxy that had been down is one action."""
+    titles = entry.title, f"undo {entry.title}"
+    before = [each for each in entries[: entries.index(entry)] if each.title in titles and each.status in _TOOK_EFFECT]
+    for earlier in reversed(before):
+        first, further = _proxies_of_rules(earlier), _proxies_of_rules(entry)
+        is_same = (earlier.title, set(earlier.proxies)) == (entry.title, set(entry.proxies))
+        if not (is_same and first and further and first.isdisjoint(further)):
+            break
+        entry = replace(
+            entry,
+            rows=earlier.rows + entry.rows,
+            reverse=earlier.reverse + entry.reverse,
+            disk=earlier.disk + entry.disk,
+            lasting=earlier.lasting + entry.lasting,
+        )
+    return entry
 
 
 def _edits_now(snapshot: Snapshot, usable: Sequence[Edit]) -> tuple[list[Edit], list[str]]:
