@@ -112,6 +112,6 @@ def _is_paused(snapshot: Snapshot) -> bool:
 def _may_have_trouble(snapshot: Snapshot) -> bool:
     """One reading cannot tell whether a counter is rising, unless it is still at 0."""
     return _is_paused(snapshot) or any(
-        proxy.waiting_clients or proxy.recent_errors or any(proxy.counters.get(name) for name in OF_TROUBLE)
+        proxy.waiting_clients or proxy.all_recent_errors or any(proxy.counters.get(name) for name in OF_TROUBLE)
         for proxy in snapshot.answering
     )

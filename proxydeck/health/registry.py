@@ -136,6 +136,9 @@ class ClusterScope(ProxyScope):
         move = move_of(self.definition).plan(self.proxy, wanted, self.definition, health)
         if guard := next(move.objections(wanted, self.cluster, health), None):
             return f"A drain would be refused. {guard.message}"
+        if any(group.hang and group.node == member.address for group in self.proxy.waiting_clients):
+            command = self.command(f"drain {member.address} --kill-after 0")
+            return f"{advice.format(command)} That fails the statements that hang there."
         return advice.format(self.command(f"drain {member.address}"))
 
 

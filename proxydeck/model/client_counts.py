@@ -59,7 +59,7 @@ OF_TROUBLE = (
 
 # The errors that a working application causes and handles: broken constraints, bad values, conflicts and SIGNAL.
 ORDINARY_ERRORS = frozenset({
-    1020, 1022, 1048, 1062, 1169, 1180, 1213, 1216, 1217, 1264, 1265, 1292, 1364, 1366, 1406, 1451, 1452, 1586, 1644,
+    1020, 1022, 1048, 1062, 1169, 1213, 1216, 1217, 1264, 1265, 1292, 1364, 1366, 1406, 1451, 1452, 1586, 1644,
     3572, 3819, 4025,
 })  # fmt: skip
 # MariaDB gives this error both to a statement that has waited in vain, and to one that says NOWAIT.
@@ -115,13 +115,18 @@ class WaitingClients(NamedTuple):
         return self.pace in (Pace.OVERDUE, Pace.STOPPED)
 
     @property
+    def hang(self) -> bool:
+        """Whether they wait in a statement that is not expected to end by itself."""
+        return self.seconds >= STALLED_WAIT and (self.waits_for is WaitsFor.COMMIT or self.pace is Pace.STOPPED)
+
+    @property
     def counted(self) -> int:
         """How many of them count as waiting, where no more is known of their statement."""
         return self.clients if self.waits_for is WaitsFor.CONNECTION else self.long_waiting
 
 
 class RecentError(NamedTuple):
-    """An error that one user has had lately, and that a working application does not cause."""
+    """An error that one user has had lately."""
 
     user: str
     errno: int
@@ -137,6 +142,10 @@ class RecentError(NamedTuple):
     @property
     def key(self) -> tuple[str, int, int]:
         return self.user, self.errno, self.hostgroup
+
+    @property
+    def is_ordinary(self) -> bool:
+        return self.errno in ORDINARY_ERRORS
 
 
 class SlowedStatement(NamedTuple):

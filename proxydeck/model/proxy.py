@@ -225,8 +225,14 @@ class Proxy:
         return not forwards and self.variables().get("mysql-connpoll_reset_queue_length") != "0"
 
     @property
-    def recent_errors(self) -> tuple[client_counts.RecentError, ...]:
+    def all_recent_errors(self) -> tuple[client_counts.RecentError, ...]:
         return self.table(catalog.RECENT_ERRORS).parse(client_counts.read_recent_errors)
+
+    @property
+    def recent_errors(self) -> tuple[client_counts.RecentError, ...]:
+        """Those that no working application causes. An ordinary one is such if it meets every run of a statement."""
+        failing = self.table(catalog.FAILING_STATEMENTS).parse(client_counts.read_failing_statements)
+        return tuple(error for error in self.all_recent_errors if not error.is_ordinary or error.key in failing)
 
     @property
     def slowed_statements(self) -> tuple[client_counts.SlowedStatement, ...]:

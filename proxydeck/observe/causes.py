@@ -451,7 +451,9 @@ def _delay(snapshot: Snapshot) -> Cause | None:
 def _what_threads_do(snapshot: Snapshot, members: Sequence[Member]) -> Cause:
     """Say what can be seen, or what it takes to see more."""
     threads = [(m, each) for m in members if m.state for each in locks.sessions_of(m.state.frame).values()]
-    running = [(member, each) for member, each in threads if each.query and not each.is_system]
+    # Any statement is held for a moment in its commit.
+    running = [(m, each) for m, each in threads if each.query and not each.is_system]
+    running = [(m, each) for m, each in running if each.seconds or not each.is_committing]
     if not any(each.seconds or each.is_held for _, each in running):
         more = "" if snapshot.nodes else " A node login (--node-user) shows the locks."
         return Cause(CauseKind.UNKNOWN, f"The cause is unknown.{more}")

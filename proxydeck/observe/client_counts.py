@@ -55,7 +55,7 @@ _ERROR_TOTALS = (
 _RECENT_ERRORS = (
     "SELECT username, errno, hostgroup, hostname, port, count_star, first_seen, last_seen, last_error "
     f"FROM {catalog.ERRORS} WHERE last_seen + 0 > {NOW} - {_RECENT_SECONDS} "
-    f"AND errno + 0 NOT IN {row(sorted(counts.ORDINARY_ERRORS))} ORDER BY count_star + 0 DESC LIMIT {_MOST_ERRORS}"
+    f"ORDER BY errno + 0 IN {row(sorted(counts.ORDINARY_ERRORS))}, count_star + 0 DESC LIMIT {_MOST_ERRORS}"
 )
 _FULL_USERS = (
     "SELECT username, frontend_max_connections AS total FROM stats_mysql_users "

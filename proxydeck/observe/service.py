@@ -78,7 +78,7 @@ class ServiceWatch:
         """Whether anything has happened that a longer watch could show to be trouble."""
         counters = counts.KILLED_SESSIONS, counts.SLOW, counts.SLOW_COMMITS, counts.NO_FREE_CONNECTION
         return any(
-            step.discarded or step.unusual_errors or step.own_errors or step.refused_logins or step.failed_connections
+            step.discarded or step.errors or step.own_errors or step.refused_logins or step.failed_connections
             or any(step.counters[name] for name in counters)
             or any(group.pace is not Pace.USUAL for group in step.waiting)
             for step in self._course.steps

@@ -10,16 +10,17 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from proxydeck.clients import run_times
-from proxydeck.clients.query_counts import QueryCounts, QueryTotal
+from proxydeck.clients.query_counts import QueryCounts
 from proxydeck.connect.link import Link
 from proxydeck.model import client_counts as counts
-from proxydeck.model.client_counts import Pace, RecentError, WaitsFor
+from proxydeck.model.client_counts import Pace, WaitsFor
 from proxydeck.model.frame import Cell, Record, Row, Table
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables import catalog
 from proxydeck.model.text import number
 from proxydeck.observe import readings
-from proxydeck.observe.habits import FEWEST_RUNS, LONGEST_GAP, LONGEST_LAG, SILENT_SECONDS, Habits, Sighting
+from proxydeck.observe.failing_statements import FailingStatements
+from proxydeck.observe.habits import LONGEST_GAP, LONGEST_LAG, SILENT_SECONDS, Habits, Sighting
 from proxydeck.observe.sightings import Run, Sightings
 from proxydeck.observe.tables import TableStore
 from proxydeck.observe.waits import delays_are_long
@@ -43,11 +44,6 @@ _WRITES = re.compile(r"(insert|update|delete|replace|load)\b|.*\bfor update\b")
 _WAITING_KEY = ("hostgroup", "srv_host", "srv_port", "username", "waits_for", "pace", "digest_text", "usual_us")
 _SLOWED_COLUMNS = ("username", "hostgroup", "digest_text", "mean_us", "usual_us")
 
-_FAILING_COLUMNS = ("username", "errno", "hostgroup", "digest", "digest_text")
-# Errors and digests are not read at the same moment, so their counts may be this share apart, and their times this
-# many seconds.
-_SHARE_APART, _SECONDS_APART = 0.3, 2
-
 
 class _GivenUp(NamedTuple):
     last_found: Record
@@ -62,8 +58,7 @@ class UsualTimes:
         self._read_at = self._may_read_at = self._gave_up_at = -float("inf")
         # How many readings in a row have shown nothing wrong.
         self._in_vain = 0
-        # The errors for which a statement has been looked for, each with the row of the one that was found.
-        self._traced: dict[tuple[str, int, int], Row | None] = {}
+        self._failing = FailingStatements()
         self._is_slower = False
         self._sightings = Sightings()
         self._discarded_at = self._discards_began_at = -float("inf")
@@ -96,6 +91,7 @@ class UsualTimes:
 
         `running` is None if the process list was not read. `rises` are the counters' since the last call.
         """
+        self._failing.note(proxy.all_recent_errors, self._clock())
         latest = self._habits.latest
         if (shown := QueryCounts.of(proxy)) and not (latest and shown.at <= latest.at):
             # Digests that were read for another purpose serve as well. They are as old as the last call's counters.
@@ -117,7 +113,7 @@ class UsualTimes:
         if not self.are_giving_up:
             self._given_up = {}
         return {
-            catalog.FAILING_STATEMENTS: Table(_FAILING_COLUMNS, tuple(filter(None, self._traced.values()))),
+            catalog.FAILING_STATEMENTS: self._failing.table(proxy.now),
             catalog.WAITING_CLIENTS: self._waiting(proxy, rows),
             catalog.SLOWED_STATEMENTS: Table(_SLOWED_COLUMNS, tuple(self._slowed())),
         }
@@ -157,19 +153,15 @@ class UsualTimes:
                 self._gave_up_at = max(self._gave_up_at, runs[-1].at)
 
     async def _trace_errors(self, proxy: Proxy) -> None:
-        """Look once for the statement behind each error that has come several times."""
-        errors = [error for error in proxy.recent_errors if error.nodes and error.times >= FEWEST_RUNS]
-        # An error that has stopped may come back from another statement.
-        self._traced = {error.key: self._traced[error.key] for error in errors if error.key in self._traced}
-        if len(self._traced) == len({error.key for error in errors}):
-            return
-        if not (self._habits.latest and proxy.now - self._habits.latest.at <= LONGEST_GAP / 4):
-            if self._clock() < max(self._may_read_at, self._read_at + _IN_BETWEEN):
+        now, latest = self._clock(), self._habits.latest
+        if self._failing.wants_comparing(now) and now >= max(self._may_read_at, self._read_at + _SOON / 2):
+            await self._read(proxy)
+        elif self._failing.has_untraced and not (latest and proxy.now - latest.at <= LONGEST_GAP / 4):
+            if now < max(self._may_read_at, self._read_at + _IN_BETWEEN):
                 return
             await self._read(proxy)
-        for error in errors:
-            found = failing_statement(error, self._habits.latest) if self._habits.latest else None
-            self._traced[error.key] = self._traced.get(error.key) or found
+        if self._failing.has_untraced:
+            self._failing.trace(self._habits.latest)
 
     def _is_due(self, rows: Sequence[tuple[Record, str]], *, may_give_up: bool, lingers: bool) -> bool:
         is_late = any(number(row["long_waiting"]) or (may_give_up and _has_run(row)) for row, words in rows if words)
@@ -200,6 +192,7 @@ class UsualTimes:
     def _take(self, latest: QueryCounts) -> None:
         spread = run_times.RunTimes.of(self._store.tables.get(run_times.COMMANDS, Table()))
         self._habits.take(latest, self._counters, spread, self._sightings.looks)
+        self._failing.take(latest)
 
     def _pace(self, row: Record, words: str) -> Pace:
         if (row["user"], words) in self._given_up:
@@ -266,21 +259,3 @@ def _kind(command: str | None, words: str) -> WaitsFor:
     if words.split()[:1] == ["commit"]:
         return WaitsFor.COMMIT
     return WaitsFor.WRITE if _WRITES.match(words) else WaitsFor.READ
-
-
-def failing_statement(error: RecentError, digests: QueryCounts) -> Row | None:
-    """The row for an error that exactly one digest fits. ProxySQL counts the two apart, but with the same times."""
-    fitting = {
-        key.digest: total.text
-        for key, total in digests.totals.items()
-        if (key.user, key.hostgroup) == (error.user, error.hostgroup) and _fits(total, error)
-    }
-    return (error.user, str(error.errno), str(error.hostgroup), *fitting.popitem()) if len(fitting) == 1 else None
-
-
-def _fits(total: QueryTotal, error: RecentError) -> bool:
-    """It has never had a row, and it began when the error did and has run about as often."""
-    pace = error.times / max(1, error.last_seen - error.first_seen)
-    due = error.times + pace * (total.last_seen - error.last_seen)
-    began_with_it = abs(total.first_seen - error.first_seen) <= _SECONDS_APART
-    return not total.rows and began_with_it and abs(total.times - due) <= max(pace, _SHARE_APART * due)

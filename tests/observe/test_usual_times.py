@@ -5,7 +5,7 @@ import pytest
 from proxydeck.model.client_counts import DISCARDED, PREPARES, Pace, WaitsFor
 from proxydeck.model.frame import Table
 from proxydeck.model.tables import catalog
-from proxydeck.observe import usual_times
+from proxydeck.observe import failing_statements, usual_times
 from proxydeck.observe.observer import Observer
 from proxydeck.observe.usual_times import UsualTimes
 from proxydeck.rules.digest_text import digest_text, shape
@@ -112,7 +112,9 @@ async def test_an_overdue_run_is_no_exception_if_the_last_one_was_as_late(each, 
 
 async def test_an_error_that_returns_is_traced_anew(monkeypatch):
     proxy, statements = Proxy(), iter(["first", "second"])
-    monkeypatch.setattr(usual_times, "failing_statement", lambda *_: ("app", "1146", "100", "0x1", next(statements)))
+    monkeypatch.setattr(
+        failing_statements, "failing_statement", lambda *_: ("app", "1146", "100", "0x1", next(statements))
+    )
     columns = ("username", "errno", "hostgroup", "hostname", "port", "count_star", "first_seen", "last_seen")
 
     async def named(*, is_failing):

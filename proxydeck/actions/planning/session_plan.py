@@ -15,7 +15,6 @@ from proxydeck.clients.insert_ids import IdEvidence, Objection
 from proxydeck.frozen import frozen
 from proxydeck.model import session_reasons
 from proxydeck.model.address import Address
-from proxydeck.model.client_counts import STALLED_WAIT, Pace, WaitsFor
 from proxydeck.model.edits import Edit, Guard, Statement
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.sessions import (
@@ -148,8 +147,7 @@ def _stalled(snapshot: Snapshot, rows: SwitchRows) -> Iterator[Guard]:
         group
         for proxy in snapshot.answering
         for group in proxy.waiting_clients
-        if (group.hostgroup, group.node) in rows.awaited.get(proxy.address, ()) and group.seconds >= STALLED_WAIT
-        if group.waits_for is WaitsFor.COMMIT or group.pace is Pace.STOPPED
+        if (group.hostgroup, group.node) in rows.awaited.get(proxy.address, ()) and group.hang
     ]
     if stuck:
         clients, nodes = sum(group.long_waiting for group in stuck), some(dict.fromkeys(group.node for group in stuck))

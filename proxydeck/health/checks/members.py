@@ -168,7 +168,7 @@ def donor(scope: ClusterScope) -> Iterator[Evidence]:
     for node, facts in scope.facts.items():
         if facts.state == DONOR and not facts.desync:
             member = scope.cluster.by_address[node]
-            move = f" {scope.command(f'drain {node}')} moves its traffic away." if member.role.present else ""
+            move = f" {scope.drain(member, '{} moves its traffic away.')}" if member.role.present else ""
             message = f"{node} ({member.label}) is a donor: it is serving a state transfer or a backup."
             yield Evidence(message, f"It is Synced again when that ends.{move}", node)
 

@@ -116,7 +116,7 @@ def checks_flapping(scope: ClusterScope) -> Iterator[Evidence]:
             yield Evidence(
                 f"{node} dropped out {outages} times in its last {len(recent)} checks.",
                 f"`proxydeck log --changes --node {node}` shows why. "
-                f"{scope.command(f'drain {node}')} keeps traffic off it meanwhile.",
+                + scope.drain(member, "{} keeps traffic off it meanwhile."),
                 node,
             )
 
