@@ -13,6 +13,7 @@ from tests.lab.client import Client, SqlError
 SCHEMA = (
     "CREATE OR REPLACE TABLE app.carts (id INT PRIMARY KEY, n INT)",
     "INSERT INTO app.carts SELECT seq, 0 FROM app.seq_0_to_99",
+    "CREATE OR REPLACE TABLE app.stock (id INT PRIMARY KEY, sold INT) SELECT 1 AS id, 0 AS sold",
     "CREATE OR REPLACE TABLE app.tickets (id BIGINT AUTO_INCREMENT PRIMARY KEY)",
     "CREATE OR REPLACE FUNCTION app.next_ticket() RETURNS BIGINT DETERMINISTIC "
     "BEGIN INSERT INTO app.tickets VALUES (); RETURN LAST_INSERT_ID(); END",
@@ -121,7 +122,7 @@ class Application:
         client.sql(f"UPDATE carts SET n = n + 1 WHERE id = {place}")
         time.sleep(thinking)
         after = client.sql(f"SELECT n FROM carts WHERE id = {place}")
-        client.sql("COMMIT", *end)
+        client.sql("UPDATE stock SET sold = sold + 1 WHERE id = 1", "COMMIT", *end)
         if (before, after) != (str(opened), [(str(opened + 1),)]):
             raise Wrong("a transaction did not see its client's write")
 

@@ -17,6 +17,8 @@ class LinkCause(str, Enum):
 
     # Nothing answered, as opposed to a server that turned us away.
     UNREACHABLE = "unreachable"
+    # The host said at once that nothing listens there.
+    PORT_CLOSED = "port closed"
     LOGIN_REFUSED = "login refused"
     # Our own settings allow no connection without TLS, so none was tried.
     PLAIN_FORBIDDEN = "plain forbidden"

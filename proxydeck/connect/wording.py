@@ -49,7 +49,8 @@ def cannot_connect(address: Address, login: Login, error: Exception, *, admin: b
     if isinstance(cause, OSError) and not isinstance(cause, ssl.SSLError):
         advice = "Check that ProxySQL is running, and -h, -P or -S." if admin else ""
         message = f"Cannot connect to {address}: {(cause.strerror or 'timed out').lower()}. {advice}"
-        return LinkError(message.rstrip(), LinkCause.UNREACHABLE)
+        is_closed = isinstance(cause, ConnectionRefusedError)
+        return LinkError(message.rstrip(), LinkCause.PORT_CLOSED if is_closed else LinkCause.UNREACHABLE)
     return LinkError(_other_failure(address, login, error, admin))
 
 

@@ -48,7 +48,7 @@ class NodeState(ABC):
     @property
     def is_unreachable(self) -> bool:
         """Whether nothing answered. A server that turns our login away is running."""
-        return self.frame.cause is LinkCause.UNREACHABLE
+        return self.frame.cause in (LinkCause.UNREACHABLE, LinkCause.PORT_CLOSED)
 
     @property
     def values(self) -> Mapping[str, str]:

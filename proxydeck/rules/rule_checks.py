@@ -129,6 +129,11 @@ class RouterPair(NamedTuple):
         """The rules that are added or changed."""
         return _others(self.new.chain.rules, self.old.chain.rules)
 
+    @property
+    def changed_rules(self) -> list[Record]:
+        """Those, and the rules that are removed or changed as they were before."""
+        return [*self.new_rules, *_others(self.old.chain.rules, self.new.chain.rules)]
+
     def detour(self, query: ClientQuery, total: QueryTotal | None = None) -> Detour:
         ways = (router.routes(query, briefly=total is None) for router in (self.old, self.new))
         return Detour(self.before, self.after, query, next(ways), next(ways), total)
@@ -162,7 +167,7 @@ class Rerouting:
     def _samples(self) -> list[Detour]:
         found: list[Detour] = []
         for pair in self.pairs:
-            rules = [*pair.new_rules, *_others(pair.old.chain.rules, pair.new.chain.rules)]
+            rules = pair.changed_rules
             schemas = dict.fromkeys(["", *(rule.get("schemaname") or "" for rule in rules)])
             for user in sample_users(rules, pair):
                 found += (

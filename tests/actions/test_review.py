@@ -41,7 +41,9 @@ EDITS = {
     "enough clients": (None, *variable("mysql-max_connections", 400)),
     "a long delay": ("statements-fail", *rule("^UPDATE", delay=2000)),
     "a short delay": (None, *rule("^UPDATE", delay=300)),
-    "short delays that add up": ("statements-fail", *variable("mysql-default_query_delay", 300)),
+    "short delays that add up": ("statements-fail", *rule(".", delay=300)),
+    "a delay for every statement": ("statements-fail", *variable("mysql-default_query_delay", 5)),
+    "nobody's reads sent nowhere": (None, *rule("^SELECT b", destination_hostgroup=7, apply=1)),
     "too few clients of a user": ("limit-in-use", *user("max_connections", 2)),
     "a user switched off": ("user-in-use", *user("active", 0)),
     "a user removed": ("user-in-use", ["DELETE FROM mysql_users"], RemoveUser("app")),
@@ -185,3 +187,23 @@ async def test_a_user_that_only_reads_may_go_to_the_readers(desk):
     assert not plan.guards and any(note.endswith("The digests show no write of bi.") for note in plan.notes)
     desk.sim.sql("UPDATE stats_mysql_query_digest SET username = 'bi' WHERE digest_text LIKE 'UPDATE%'")
     assert await desk.guards(SetUser("bi", {"default_hostgroup": "101"})) == {"wrong-hostgroup"}
+
+
+async def test_a_way_that_no_statement_takes_is_a_warning(desk):
+    desk.sim.sql(
+        "INSERT INTO mysql_users (username, default_hostgroup) VALUES ('idle', 100)", "LOAD MYSQL USERS TO RUN"
+    )
+    moving = SetUser("idle", {"default_hostgroup": "7"})
+    assert "empty-hostgroup" in await desk.guards(moving)
+    await in_use(desk)
+    plan = await desk.plan(moving)
+    assert "empty-hostgroup" not in {guard.name for guard in plan.guards}
+    assert any("WARNING (empty-hostgroup)" in note and "No statement" in note for note in plan.notes)
+    assert "empty-hostgroup" in await desk.guards(SetUser("app", {"default_hostgroup": "7"}))
+
+
+async def test_a_lowered_limit_whose_use_is_not_known_is_a_warning(desk):
+    desk.sim.sql(*config.set_variables({"mysql-max_allowed_packet": 65536}), "LOAD MYSQL VARIABLES TO RUNTIME")
+    lower, higher = [await desk.plan(Set("mysql-max_allowed_packet", value)) for value in ("8192", "99999")]
+    assert any("lowers mysql-max_allowed_packet from 65536 to 8192" in note for note in lower.notes)
+    assert not any("lowers" in note for note in higher.notes)

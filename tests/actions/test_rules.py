@@ -124,7 +124,7 @@ HARMFUL = [
     (MoveRule(2, Place(before=1)), "wrong-hostgroup"),
     (AddRule({"match_digest": "^UPDATE stock", "destination_hostgroup": str(READER)}), "wrong-hostgroup"),
     (AddRule({"match_digest": "ledger", "destination_hostgroup": str(READER)}), "wrong-hostgroup"),
-    (AddRule({"match_digest": "^SHOW", "destination_hostgroup": "55"}), "empty-hostgroup"),
+    (AddRule({"match_pattern": "^SHOW", "destination_hostgroup": "55"}), "empty-hostgroup"),
     (RemoveRule(0), "pinned-sessions"),
     (AddRule({"match_digest": "@@", "apply": "1"}, Place(-5)), "pinned-sessions"),
 ]

@@ -1,6 +1,7 @@
 """On a real ProxySQL, `status --check` agrees with clients whatever their habits. bench/situations.py has many more."""
 
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -253,3 +254,33 @@ def test_clients_that_leave_while_a_rule_delays_them(lab, delay, code):
         if code:
             finds(lab, "impaired", "rule -1 (1200 ms)")
         assert checked(lab)[0] == code
+
+
+def test_an_ordinary_error_is_an_alarm_once_it_meets_every_run_of_a_statement(lab):
+    lab.nodes[0].sql("CREATE OR REPLACE TABLE app.tickets (id BIGINT AUTO_INCREMENT PRIMARY KEY, kind INT DEFAULT 1)")
+    with Client(lab.proxy.client_address, APP, "app") as client:
+        client.sql(*["INSERT INTO tickets () VALUES ()"] * 1000)
+    with (
+        repeating(running(lab, "INSERT INTO notes VALUES (1, 1)"), 0.05),
+        repeating(running(lab, "INSERT INTO tickets () VALUES ()"), 0.1),
+    ):
+        lab.wait_until(lambda: lab.sql("SELECT 1 FROM stats_mysql_errors WHERE last_seen - first_seen > 4"))
+        assert checked(lab)[0] == 0
+        lab.nodes[0].sql("CREATE TRIGGER app.full BEFORE INSERT ON app.tickets FOR EACH ROW SIGNAL SQLSTATE '45000'")
+        finds(lab, "impaired", "INSERT INTO tickets", NO_NODE_LOGIN)
+    lab.nodes[0].sql("DROP TABLE app.tickets")
+
+
+def test_the_drain_that_the_doctor_suggests_for_a_stalled_writer_would_run(lab):
+    with shop(lab), direct(lab.nodes[0], "FLUSH TABLES WITH READ LOCK"):
+        lab.wait_until(lambda: lab.sql("SELECT 1 FROM stats_mysql_processlist WHERE time_ms + 0 > 6000 AND info > ''"))
+        report = lab.run("doctor", "--format", "json").stdout
+        command = re.search(r"`proxydeck (drain [^`]*)`", report)[1]
+        assert lab.run(*command.split(), "--dry-run").returncode == 0
+
+
+@pytest.mark.parametrize(("which", "is_refused"), [("weight < 850", False), ("weight < 950", True), ("1", True)])
+def test_a_mistyped_port_is_refused_unless_other_servers_take_its_clients_at_once(lab, which, is_refused):
+    lab.sql(f"UPDATE mysql_servers SET port = 13307 WHERE {which}")
+    plan = lab.run("load", "servers", "--dry-run")
+    assert (plan.returncode, "connection refused" in plan.stdout + plan.stderr) == (3 * is_refused, True)

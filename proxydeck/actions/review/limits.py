@@ -1,6 +1,7 @@
 """The limits that a plan tightens, and the users that it shuts out, held against what the clients use now."""
 
 import asyncio
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
@@ -16,7 +17,7 @@ from proxydeck.model.frame import Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer
-from proxydeck.model.text import number, plural
+from proxydeck.model.text import number, plural, some
 
 _LOOKS, _BETWEEN_LOOKS = 6, 0.25
 _USES_TLS = "CASE WHEN json_valid(extended_info) THEN json_extract(extended_info, '$.client.encrypted') END"
@@ -31,6 +32,7 @@ _GUARD = "limit-in-use"
 # A limit gets a warning once this share of it is in use.
 _NEARLY = 0.8
 _NO_LIMIT = 10000
+_OTHER_LIMIT = re.compile(r"mysql-(max_|throttle_|connect_timeout|connect_retries_on)")
 # Each variable, what it is held against, and what happens beyond it.
 _IDLE = "ms is how long a client has been idle"
 _KEEPING = "ms is how long a client has kept its connection without a statement, as in a transaction"
@@ -110,6 +112,16 @@ def remarks(transition: Transition, use: LiveUse | None, active_users: Collectio
             yield Guard(_GUARD, f"{message} {each.effect}") if is_over else f"WARNING: {message}"
     for user, rows in transition.changed_users.items():
         yield from _refused_logins(user, rows, use, is_active=user in active_users)
+    if frontend_users(transition.before) and (lowered := some(_lowered_unseen(transition), 3)):
+        yield f"WARNING: This lowers {lowered}. How near clients come to that is NOT known, and past it they may fail."
+
+
+def _lowered_unseen(transition: Transition) -> Iterator[str]:
+    """The other limits on clients that are lowered. ProxySQL has no figure to hold them against."""
+    for name, value in transition.new_variables.items():
+        old = number(transition.before.variables().get(name))
+        if _OTHER_LIMIT.match(name) and all(name != each for each, *_ in _VARIABLES) and 0 < number(value) < old:
+            yield f"{name} from {old} to {value}"
 
 
 def _refused_logins(user: str, rows: tuple[Record, Record], use: LiveUse | None, *, is_active: bool) -> Remarks:

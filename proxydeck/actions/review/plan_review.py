@@ -11,6 +11,7 @@ from proxydeck.actions.review import findings, limits, locked_sessions, prepared
 from proxydeck.actions.review.logins import ChangedLogins, changes_default_schemas
 from proxydeck.actions.review.transition import Remarks, Transition
 from proxydeck.clients.query_counts import QueryCounts
+from proxydeck.errors import LinkCause
 from proxydeck.frozen import frozen
 from proxydeck.model import variables
 from proxydeck.model.address import Address
@@ -126,25 +127,29 @@ class PlanReview:
         plan = self._plan
         if not self._applies:
             return plan
-        remarks = self._new_remarks(gathered, warns=warns)
+        counted = {each.before.address: each.before for each in self._transitions} | dict(gathered.counted)
+        followed = self._transitions if any(map(statements.needs_digests, self._transitions)) else ()
+        rerouting = Rerouting(each.routers._replace(before=counted[each.before.address]) for each in followed)
+        remarks = self._new_remarks(self._remarks(gathered, counted, rerouting), warns=warns)
         guards = [*plan.guards, *(each for each in remarks if isinstance(each, Guard))]
         notes = [*plan.notes, *(each for each in remarks if isinstance(each, str))]
         if restores and not any(proxy.records(USERS, Layer.RUNTIME) for proxy in self._before.answering):
-            harmless = [each for each in guards if each.name in _ABOUT_CLIENTS]
-            guards = [each for each in guards if each not in harmless]
-            notes += (f"WARNING ({each.name}): {each.message}" for each in harmless)
+            excused = dict.fromkeys(_ABOUT_CLIENTS, "")
+        else:
+            excused = statements.about_unused_ways(self._transitions, rerouting) if guards else {}
+        notes += (f"WARNING ({g.name}): {g.message} {excused[g.name]}".rstrip() for g in guards if g.name in excused)
+        guards = [each for each in guards if each.name not in excused]
         return replace(plan, guards=tuple(dict.fromkeys(guards)), notes=tuple(dict.fromkeys(notes)))
 
-    def _new_remarks(self, gathered: Gathered, *, warns: bool) -> list[Guard | str]:
+    def _new_remarks(self, found: Remarks, *, warns: bool) -> list[Guard | str]:
         """A guard that objects already is not repeated."""
         known = {guard.name for guard in self._plan.guards}
-        remarks = [each for each in self._remarks(gathered) if isinstance(each, str) or each.name not in known]
+        remarks = [each for each in found if isinstance(each, str) or each.name not in known]
         known.update(each.name for each in remarks if isinstance(each, Guard))
         more = findings.remarks(self._before, self._after, known, warns=warns)
         return remarks + [each for each in more if isinstance(each, str) or each.name not in known]
 
-    def _remarks(self, gathered: Gathered) -> Remarks:
-        counted = {each.before.address: each.before for each in self._transitions} | dict(gathered.counted)
+    def _remarks(self, gathered: Gathered, counted: Mapping[Address, Proxy], rerouting: Rerouting) -> Remarks:
         yield from gathered.about_logins
         for transition in self._transitions:
             proxy = counted[transition.before.address]
@@ -158,12 +163,11 @@ class PlanReview:
         for transition, advice in self._failing:
             if (address := transition.before.address) in gathered.prepared_on:
                 yield from prepared.remarks(transition, counted[address], gathered.prepared_on[address], advice)
-        if any(map(statements.needs_digests, self._transitions)):
-            yield from self._about_statements(gathered, counted)
+        if rerouting.pairs:
+            yield from self._about_statements(gathered, rerouting)
         yield from self._silent_servers({**self._before.nodes, **gathered.nodes})
 
-    def _about_statements(self, gathered: Gathered, counted: Mapping[Address, Proxy]) -> Remarks:
-        rerouting = Rerouting(each.routers._replace(before=counted[each.before.address]) for each in self._transitions)
+    def _about_statements(self, gathered: Gathered, rerouting: Rerouting) -> Remarks:
         for each in (each for each in self._transitions if each.before.address in gathered.seeing):
             yield from locked_sessions.remarks(each, rerouting, gathered.seeing[each.before.address])
         programs = gathered.programs or self._before.programs or {}
@@ -180,12 +184,24 @@ class PlanReview:
                     found[row.address] = found.get(row.address) or any(map(each.after.is_in_use, groups))
         return found
 
+    def _can_do_without(self, node: Address, new: Collection[Address]) -> bool:
+        """Whether it is no writer, and a server that is not new serves beside it wherever clients go."""
+        for proxy in (each.after for each in self._transitions):
+            groups = {row.hostgroup for row in proxy.servers() if row.address == node and row.serving}
+            kept = {row.hostgroup for row in proxy.servers_in(groups) if row.serving and row.address not in new}
+            writers = {each.writer for each in proxy.definitions() if each.has_writer}
+            if groups & writers or any(map(proxy.is_in_use, groups - kept)):
+                return False
+        return True
+
     def _silent_servers(self, nodes: Mapping[Address, NodeState]) -> Remarks:
         """One that refuses the node login has answered."""
         new = {} if any(guard.name.startswith("target-") for guard in self._plan.guards) else self._new_servers()
         for node in (node for node in new if node in nodes and nodes[node].is_unreachable):
             message = f"{nodes[node].error} It could not serve. Check its address."
-            yield Guard("target-unhealthy", message) if new[node] else f"WARNING: {message}"
+            # ProxySQL tries another server at once if a port is closed. For a silent host, its clients must wait.
+            is_spare = nodes[node].frame.cause is LinkCause.PORT_CLOSED and self._can_do_without(node, new)
+            yield Guard("target-unhealthy", message) if new[node] and not is_spare else f"WARNING: {message}"
         if unasked := [node for node in new if node not in nodes]:
             yield f"Without a node login it is not known whether {some(unasked)} can serve. Give --node-user."
 

@@ -15,7 +15,8 @@ from proxydeck.model.proxy import Proxy
 from proxydeck.model.stored_programs import NodePrograms, any_of
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.tables.columns import RULES, USERS
-from proxydeck.model.text import number
+from proxydeck.model.text import age, number
+from proxydeck.observe.readings import QUERY_LIMIT
 from proxydeck.rules import rule_checks
 from proxydeck.rules.chain import Walk
 from proxydeck.rules.driver_rules import is_driver_rule
@@ -111,12 +112,41 @@ def _failing(detour: Detour) -> Remarks:
         yield Guard(FAIL, f"{_what(detour)}, and {new.decided_by} would answer it with OK, WITHOUT running it.")
 
 
+def _counted_for(proxy: Proxy) -> float | None:
+    """For how many seconds the digests that were read show every statement. None if they do not."""
+    counts = QueryCounts.of(proxy)
+    is_off = proxy.variables().get("mysql-query_digests") == "false"
+    if is_off or not counts or counts.left_out or not 0 < len(counts.totals) < QUERY_LIMIT:
+        return None
+    return counts.at - min(total.first_seen for total in counts.totals.values())
+
+
+def about_unused_ways(transitions: Sequence[Transition], rerouting: Rerouting) -> dict[str, str]:
+    """The guards that are only warnings because no client goes that way, each with a sentence that says so."""
+    spans = [_counted_for(pair.before) for pair in rerouting.pairs]
+    users = (rows for each in transitions for rows in each.changed_users.values())
+    # The digests show nothing of a new user, of one with fast_forward, or of the values that a pattern may ask for.
+    if (
+        not spans
+        or None in spans
+        or any(each.before.servers() != each.after.servers() for each in transitions)
+        or any(not old or old.get("fast_forward") == "1" for old, _ in users)
+        or any(rule.get("match_pattern") for pair in rerouting.pairs for rule in pair.changed_rules)
+        or any(detour.differs for detour in rerouting.seen)
+    ):
+        return {}
+    sentence = f"No statement that ProxySQL has counted in {age(min(filter(None, spans), default=0))} would go there."
+    # A rule that sends writes past the writer is wrong for every user.
+    is_about_users = not any(each.changes_rules for each in transitions)
+    return dict.fromkeys(["empty-hostgroup", *["wrong-hostgroup"] * is_about_users], sentence)
+
+
 def _pinning_drivers(rerouting: Rerouting) -> Remarks:
     """It is only a warning if the digests show statements, and none that needs a rule for drivers."""
     for pair in (pair for pair in rerouting.pairs if pair.new.users):
-        counts, own = QueryCounts.of(pair.before), (each for each in rerouting.seen if each.proxy is pair.after)
-        rules = (rule for each in own for route in each.before for rule in route.walk.matched)
-        is_unused = counts and counts.totals and not counts.left_out and not any(map(is_driver_rule, rules))
+        routes = (route for each in rerouting.seen if each.proxy is pair.after for route in each.before)
+        rules = (rule for route in routes for rule in route.walk.matched)
+        is_unused = _counted_for(pair.before) is not None and not any(map(is_driver_rule, rules))
         for guard in rule_checks.driver_guards(pair):
             yield f"WARNING: {guard.message} The digests show no such query." if is_unused else guard
 
@@ -172,20 +202,23 @@ def _timing_out(detour: Detour) -> Remarks:
 
 
 def _delayed(detours: Sequence[Detour]) -> Remarks:
-    by_client: dict[tuple[Address, Cell], list[tuple[int, str]]] = {}
+    by_client: dict[tuple[Address, Cell], list[tuple[int, str, bool]]] = {}
     for detour in detours:
         old, _ = _in_force(detour.before[0].walk, detour.before_proxy, "delay", _DELAY)
         new, rule = _in_force(detour.after[0].walk, detour.proxy, "delay", _DELAY)
         if new > old and not _is_aimed(rule):
             setting = f"rule {rule['rule_id']}" if rule else _DELAY
             message = f"{_what(detour)}, and each run would first WAIT for {new} ms, by {setting}."
-            by_client.setdefault((detour.proxy.address, detour.query.user), []).append((new, message))
+            by_client.setdefault((detour.proxy.address, detour.query.user), []).append((new, message, rule is None))
     for delays in by_client.values():
         longest = sorted(delays, key=lambda delay: -delay[0])[:_STATEMENTS_OF_A_REQUEST]
-        total, message = sum(delay for delay, _ in longest), longest[0][1]
+        total, message = sum(delay for delay, *_ in longest), longest[0][1]
         if len(longest) > 1:
             message += f" A request with {len(longest)} such statements would wait for {total} ms."
-        yield Guard(FAIL, message) if total >= _LONG_DELAY else f"WARNING: {message}"
+        message += " With little traffic, ProxySQL now and then oversleeps a delay by up to mysql-poll_timeout."
+        # Where every statement is delayed, that happens every few seconds.
+        is_harmful = total >= _LONG_DELAY or any(is_general for *_, is_general in delays)
+        yield Guard(FAIL, message) if is_harmful else f"WARNING: {message}"
 
 
 def _cached(detour: Detour, functions: Collection[str]) -> Remarks:
