@@ -284,3 +284,11 @@ def test_a_mistyped_port_is_refused_unless_other_servers_take_its_clients_at_onc
     lab.sql(f"UPDATE mysql_servers SET port = 13307 WHERE {which}")
     plan = lab.run("load", "servers", "--dry-run")
     assert (plan.returncode, "connection refused" in plan.stdout + plan.stderr) == (3 * is_refused, True)
+
+
+@pytest.mark.parametrize(("statement", "exit_code"), [("SET @kept = 1", 0), ("BEGIN", 3)])
+def test_a_limit_on_transactions_is_not_held_against_a_client_that_has_none(lab, statement, exit_code):
+    with Client(lab.proxy.client_address, APP, "app") as client:
+        client.sql(statement, "DO 1")
+        lab.wait_until(lambda: lab.sql("SELECT 1 FROM stats_mysql_processlist WHERE time_ms + 0 > 1500"))
+        assert lab.run("set", "mysql-max_transaction_time", "1000", "--dry-run").returncode == exit_code

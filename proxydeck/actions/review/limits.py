@@ -27,6 +27,7 @@ _BY_USER = (
     "MAX((command = 'Sleep' AND srv_host IS NOT NULL) * time_ms) AS keeping "
     f"FROM {catalog.SESSIONS} GROUP BY user"
 )
+_TRANSACTIONS = "SELECT Variable_Value FROM stats_mysql_global WHERE Variable_Name = 'Active_Transactions'"
 
 _GUARD = "limit-in-use"
 # A limit gets a warning once this share of it is in use.
@@ -39,8 +40,8 @@ _KEEPING = "ms is how long a client has kept its connection without a statement,
 _VARIABLES = (
     ("mysql-max_connections", "all_clients", "clients are connected", "Further logins FAIL."),
     ("mysql-wait_timeout", "idle", _IDLE, "It is dropped, and its next statement FAILS."),
-    ("mysql-max_transaction_idle_time", "idle_keeping", _KEEPING, "Such a transaction FAILS."),
-    ("mysql-max_transaction_time", "idle_keeping", _KEEPING, "Such a transaction FAILS."),
+    ("mysql-max_transaction_idle_time", "idle_in_transaction", _KEEPING, "Such a transaction FAILS."),
+    ("mysql-max_transaction_time", "idle_in_transaction", _KEEPING, "Such a transaction FAILS."),
 )
 
 
@@ -57,6 +58,12 @@ class LiveUse:
     # How many milliseconds a client has been idle without a connection, and with one, as in a transaction.
     idle: int = 0
     idle_keeping: int = 0
+    has_transactions: bool = False
+
+    @property
+    def idle_in_transaction(self) -> int:
+        """A client also keeps its connection for an insert id or a setting, and ProxySQL does not show which it is."""
+        return self.idle_keeping if self.has_transactions else 0
 
     @classmethod
     async def watched(cls, link: Link) -> "LiveUse | None":
@@ -77,6 +84,7 @@ class LiveUse:
         self.all_clients = max(self.all_clients, sum(number(row["clients"]) for row in rows))
         self.idle = max([self.idle, *(number(row["idle"]) for row in rows)])
         self.idle_keeping = max([self.idle_keeping, *(number(row["keeping"]) for row in rows)])
+        self.has_transactions |= (await link.query(_TRANSACTIONS)).rows != (("0",),)
         used: Counter[int] = Counter()
         for pool in read_pool(await link.query(f"SELECT * FROM {catalog.POOL}")):
             used[pool.hostgroup] += pool.used
