@@ -75,7 +75,7 @@ def _encode_server(server: ServerFrame, old: ServerFrame | None, at: float) -> J
     old = old or type(server)(server.address)
     if server.at != old.at:
         entry["age_ms"] = round((at - round(server.at, 3)) * 1000)
-    if server.error != old.error:
+    if (server.error, server.cause) != (old.error, old.cause):
         entry |= {"error": server.error, "cause": server.cause} if server.cause else {"error": server.error}
     if isinstance(server, ProxyFrame):
         entry |= {key: getattr(server, key) for key in ("version", "skew") if getattr(server, key) != getattr(old, key)}
