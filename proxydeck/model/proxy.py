@@ -214,6 +214,11 @@ class Proxy:
         return self.variables().get("mysql-monitor_enabled") != "false"
 
     @property
+    def monitored_definitions(self) -> list[Definition]:
+        """Those whose nodes get their roles from ProxySQL's monitor."""
+        return [each for each in self.definitions() if each.active and self.monitors[each.kind].moves_rows]
+
+    @property
     def drained_pools(self) -> list[PoolRow]:
         drained = {row.key for row in self.servers() if row.drained}
         return [row for row in self.pool if row.key in drained]

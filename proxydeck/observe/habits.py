@@ -9,7 +9,7 @@ from proxydeck.clients.query_counts import QueryCounts, QueryKey, QueryTotal
 from proxydeck.clients.run_times import RunTimes
 from proxydeck.model import client_counts as counts
 from proxydeck.model.client_counts import Pace, SlowedStatement
-from proxydeck.observe.sightings import Run
+from proxydeck.observe.sightings import SeenRun
 from proxydeck.rules.digest_text import shape
 
 # A statement has a history once it has ended this often.
@@ -166,7 +166,7 @@ class Habits:
             return Pace.STOPPED
         return Pace.OVERDUE if max(run.age, watched) >= at_the_latest else Pace.USUAL
 
-    def has_not_ended(self, words: str, run: Run) -> bool:
+    def has_not_ended(self, words: str, run: SeenRun) -> bool:
         """Whether the digests prove that this run of a usually quick statement had not ended at their last reading."""
         habit, keys = self.of(run.row["user"], words), self._alike.get((run.row["user"] or "", words))
         if not (habit and keys and self._readings) or _WAITS_ON_PURPOSE.search(words):
@@ -196,7 +196,7 @@ class Habits:
                 yield SlowedStatement(key.user, key.hostgroup, now.text, mean, usual)
 
 
-def _leaves_no_room_for(run: Run, keys: Sequence[QueryKey], before: _Reading, after: _Reading) -> bool:
+def _leaves_no_room_for(run: SeenRun, keys: Sequence[QueryKey], before: _Reading, after: _Reading) -> bool:
     """Whether the runs that ended between two readings were too short together, or were none at all."""
     if not all(key in before.digests.totals for key in keys):
         return False

@@ -10,7 +10,7 @@ from proxydeck.model.text import number
 _REMEMBERED_SECONDS = 4
 
 
-class Run(NamedTuple):
+class SeenRun(NamedTuple):
     """One session's run of a statement, as it was last found. Of sessions that run the same text, it is the oldest."""
 
     row: Record
@@ -31,7 +31,7 @@ def _statement(row: Record) -> tuple[Cell, Cell]:
 class Sightings:
     def __init__(self) -> None:
         self.looks = 0
-        self._runs: Mapping[tuple[Cell, ...], Run] = {}
+        self._runs: Mapping[tuple[Cell, ...], SeenRun] = {}
         self._present: Mapping[tuple[Cell, Cell], Record] = {}
         self._found_before: set[tuple[Cell, Cell]] = set()
         # Since when every look has found each statement, and the session in which the first did.
@@ -43,7 +43,9 @@ class Sightings:
         self._found_before = {_statement(run.row) for run in earlier.values()}
         self._present = {_statement(row): row for row in rows}
         self._since = {key: self._since.get(key, (at, row["session"])) for key, row in self._present.items()}
-        self._runs = earlier | {(*_statement(row), row["session"]): Run(row, at, self.looks, discards) for row in rows}
+        self._runs = earlier | {
+            (*_statement(row), row["session"]): SeenRun(row, at, self.looks, discards) for row in rows
+        }
 
     def forget(self) -> None:
         """Without a look, nothing shows which of the runs go on."""
@@ -57,11 +59,11 @@ class Sightings:
         return _statement(row) in self._found_before
 
     @property
-    def runs(self) -> Sequence[Run]:
+    def runs(self) -> Sequence[SeenRun]:
         """Those on a node, the last found last."""
         return sorted((run for run in self._runs.values() if run.row["srv_host"]), key=lambda run: run.look)
 
-    def is_over(self, run: Run) -> bool:
+    def is_over(self, run: SeenRun) -> bool:
         """The process list is read with one row for each text, so an older session can hide a run."""
         present = self._present.get(_statement(run.row))
         return present is None or number(present["session"]) > number(run.row["session"])

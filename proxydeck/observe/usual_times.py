@@ -21,7 +21,7 @@ from proxydeck.model.text import number
 from proxydeck.observe import readings
 from proxydeck.observe.failing_statements import FailingStatements
 from proxydeck.observe.habits import LONGEST_GAP, LONGEST_LAG, SILENT_SECONDS, Habits, Sighting
-from proxydeck.observe.sightings import Run, Sightings
+from proxydeck.observe.sightings import SeenRun, Sightings
 from proxydeck.observe.tables import TableStore
 from proxydeck.observe.waits import delays_are_long
 from proxydeck.rules.digest_text import shape
@@ -141,7 +141,7 @@ class UsualTimes:
 
     def _find_given_up(self) -> None:
         """A run was broken off if it is over, the digests have not counted it, and a connection has been discarded."""
-        not_ended: dict[tuple[Cell, str], list[Run]] = {}
+        not_ended: dict[tuple[Cell, str], list[SeenRun]] = {}
         for run in self._sightings.runs:
             if self._habits.has_not_ended(words := shape(run.row["info"] or ""), run):
                 not_ended.setdefault((run.row["user"], words), []).append(run)

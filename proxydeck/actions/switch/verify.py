@@ -168,8 +168,8 @@ async def await_checks(step: AwaitChecks, run: Run) -> None:
     def has_checked(proxy: Proxy) -> bool:
         return any(own[-1].at > run.planned(proxy.address).now for own in proxy.checks.values() if own)
 
-    deadline = time.monotonic() + _MONITOR_START + _patience(run, {kind for own in step.kinds.values() for kind in own})
-    while silent := step.kinds.keys() - {p.address for p in (await run.read()).answering if has_checked(p)}:
+    deadline = time.monotonic() + _MONITOR_START + 2 * max(run.planned(each).slowest_round for each in step.proxies)
+    while silent := step.proxies - {p.address for p in (await run.read()).answering if has_checked(p)}:
         if time.monotonic() >= deadline:
             raise Halt(
                 Status.DIVERGED,

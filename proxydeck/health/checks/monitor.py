@@ -38,8 +38,7 @@ def _has_active_definition(scope: ProxyScope) -> bool:
 @proxy_check("monitor-disabled", Severity.CRITICAL, Need.DEFINITIONS, Need.VARIABLES)
 @costs("There is no failover, and after the next LOAD or restart every node in the writer hostgroup takes writes.")
 def monitor_disabled(scope: ProxyScope) -> Iterator[Evidence]:
-    is_needed = any(each.active and scope.proxy.monitors[each.kind].moves_rows for each in scope.proxy.definitions())
-    if is_needed and not scope.proxy.is_monitoring:
+    if scope.proxy.monitored_definitions and not scope.proxy.is_monitoring:
         yield Evidence(f"{ENABLED} is false.", "", repair="turns it on", value="true")
 
 
