@@ -207,3 +207,13 @@ async def test_a_lowered_limit_whose_use_is_not_known_is_a_warning(desk):
     lower, higher = [await desk.plan(Set("mysql-max_allowed_packet", value)) for value in ("8192", "99999")]
     assert any("lowers mysql-max_allowed_packet from 65536 to 8192" in note for note in lower.notes)
     assert not any("lowers" in note for note in higher.notes)
+
+
+@pytest.mark.parametrize(("pattern", "guards"), [("ticket", {"wrong-hostgroup"}), ("NOW", set())])
+async def test_a_select_that_calls_a_writing_function_stays_on_the_writer(desk, pattern, guards):
+    desk.sim.sql("DELETE FROM mysql_query_rules", *config.load_and_save(["MYSQL QUERY RULES"]))
+    await in_use(desk)
+    sql, intent = rule(pattern, destination_hostgroup=101, apply=1)
+    assert await desk.guards(intent) == guards
+    desk.sim.sql(*sql)
+    assert await desk.guards(Load("rules")) == guards

@@ -85,7 +85,7 @@ class PlanReview:
         counted = await self._with_digests(observer, always=bool(limited))
         unread = [node for node in self._new_servers() if node not in self._before.nodes]
         # An urgent rule does not wait for the nodes, so they have not been read for a rule.
-        lacks_programs = not self._before.nodes and any(map(statements.caches_more, self._transitions))
+        lacks_programs = not self._before.nodes and any(map(statements.needs_functions, self._transitions))
         snapshot = await observer.read_nodes(unread) if unread or lacks_programs else self._before
         is_foreign = any(guard.name == "target-foreign" for guard in self._plan.guards)
         logins = ChangedLogins(network, snapshot, self._transitions, self._plan.rows)

@@ -62,8 +62,13 @@ def is_in_use(total: QueryTotal, proxy: Proxy) -> bool:
     return proxy.now - total.last_seen < LATELY
 
 
-def caches_more(transition: Transition) -> bool:
-    return transition.changes_rules and bool(_caching(transition.after) - _caching(transition.before))
+def needs_functions(transition: Transition) -> bool:
+    """Whether it matters what the stored functions do that statements call."""
+    if not transition.changes_rules:
+        return False
+    writers = {str(each.writer) for each in transition.after.definitions()}
+    sends_away = any(rule.get("destination_hostgroup") not in (None, *writers) for rule in transition.routers.new_rules)
+    return sends_away or bool(_caching(transition.after) - _caching(transition.before))
 
 
 def _caching(proxy: Proxy) -> set[Cell]:
@@ -80,6 +85,7 @@ def remarks(transitions: Sequence[Transition], rerouting: Rerouting, nodes: Iter
     counted_lately = [d for d in rerouting.seen if d.total and is_in_use(d.total, d.before_proxy)]
     for judge in (_failing, _timing_out, _losing_variables):
         yield from _worst(remark for detour in counted_lately for remark in judge(detour))
+    yield from _worst(remark for detour in counted_lately for remark in _calling_elsewhere(detour, functions))
     yield from _worst(_delayed(counted_lately))
     yield from _worst(remark for each in transitions for remark in _conflicting(each, counted_lately))
     yield from shared_state.remarks(rerouting, counted_lately)
@@ -221,14 +227,25 @@ def _delayed(detours: Sequence[Detour]) -> Remarks:
         yield Guard(FAIL, message) if is_harmful else f"WARNING: {message}"
 
 
+def _call_in(text: str, functions: Collection[str]) -> re.Match[str] | None:
+    return re.search(rf"{any_of(functions)}`? ?\(", text, re.IGNORECASE) if functions else None
+
+
+def _calling_elsewhere(detour: Detour, functions: Collection[str]) -> Remarks:
+    """A SELECT is no plain read if it calls a stored function that writes, or that uses the session."""
+    old, new = (routes[0].fate.hostgroup for routes in (detour.before, detour.after))
+    if old is not None and new not in (old, None) and (call := _call_in(detour.query.digest_text, functions)):
+        what = f"{_what(detour)}. Through the function {call[0].rstrip('`( ')}, it"
+        yield from rule_checks.wrong_hostgroup(detour.proxy, what, True, [old], new)
+
+
 def _cached(detour: Detour, functions: Collection[str]) -> Remarks:
     rules = [routes[0].walk.last_to_set("cache_ttl") for routes in (detour.before, detour.after)]
     was_cached, is_cached = (bool(rule and number(rule["cache_ttl"])) for rule in rules)
     text = detour.query.digest_text
     if was_cached or not is_cached or not re.match(r"[\s(]*SELECT\b", text, re.IGNORECASE):
         return
-    calls = functions and re.search(rf"{any_of(functions)}`? ?\(", text, re.IGNORECASE)
-    if found := _VARIES.search(text) or calls:
+    if found := _VARIES.search(text) or _call_in(text, functions):
         why = f"Because of {found[0].rstrip('( ')}, each run must reach a node"
     elif not only_reads(text):
         why = "It locks rows"
