@@ -16,23 +16,28 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from typing import NamedTuple
 
 from bench.plan_clients import SCHEMA, Application, Habits
 from bench.plan_edits import drawn_edit
 from proxydeck.actions.planning.plan import FINAL, GUARDS
-from tests.lab import Lab, SqlError
+from tests.lab import DBA, Client, Lab, SqlError
 from tests.lab.accounts import MONITOR
 from tests.lab.config import load_and_save
 from tests.lab.galera import Galera
 from tests.lab.host import Site
 from tests.lab.proxy import proxysql_binary, version_of
+from tests.lab.repeating import repeating
 
 MODULES = ("ADMIN VARIABLES", "MYSQL VARIABLES", "MYSQL SERVERS", "MYSQL USERS", "MYSQL QUERY RULES")
 OVERRIDES = [word for name in GUARDS.keys() - FINAL for word in ("--override", name)]
 # Some harm is a matter of chance, so the clients are watched for long, unless they are harmed sooner.
 WARM_UP, WATCH = 2.5, 15
+# This is ProxySQL's default.
+CHECK_INTERVAL_MS = 5000
+# The seconds by which the standbys lag at most.
+LAG = 0.05
 MORE_ROWS = (
     "INSERT INTO mysql_users (username, password, default_hostgroup) VALUES ('unused', 'pw-unused', 100)",
     "INSERT INTO mysql_query_rules (rule_id, active, match_digest, destination_hostgroup, apply) "
@@ -76,7 +81,18 @@ def renew_the_monitors_connections(lab):
         for (thread,) in node.sql(f"SELECT id FROM information_schema.processlist WHERE user = '{MONITOR.user}'"):
             with suppress(SqlError):
                 node.sql(f"KILL {thread}")
-    time.sleep(3)
+
+
+def lagging(nodes):
+    """In production a standby applies a write a little after the writer. Here a short lock holds it back."""
+
+    def hold():
+        with ExitStack() as stack:
+            for node in nodes:
+                stack.enter_context(Client(node.address, DBA, "app")).sql("LOCK TABLES stock READ")
+            time.sleep(LAG)
+
+    return repeating(hold, LAG, errors=(SqlError, OSError))
 
 
 def trial(lab, number, home):
@@ -84,9 +100,9 @@ def trial(lab, number, home):
     os.environ["XDG_STATE_HOME"] = tempfile.mkdtemp(dir=home)
     habits, edit = Habits.drawn(draw), drawn_edit(draw, lab.nodes)
     verb = draw.choice(["load", "apply", *["command"] * bool(edit.command)])
-    lab.reset(interval_ms=1000, variables={"mysql-default_schema": "app"} if habits.default_schema else {})
+    lab.reset(interval_ms=CHECK_INTERVAL_MS, variables={"mysql-default_schema": "app"} if habits.default_schema else {})
     lab.sql(*MORE_ROWS, *load_and_save(["MYSQL USERS", "MYSQL QUERY RULES"]))
-    with Application(lab.proxy, habits) as application:
+    with lagging(lab.nodes[1:]), Application(lab.proxy, habits) as application:
         time.sleep(WARM_UP)
         if application.harm:
             raise RuntimeError(f"The application failed before edit {number}: {application.harm[0]}")
