@@ -25,6 +25,8 @@ transport_url = fake:/
 backend = oslo_cache.dict
 [database]
 connection = mysql+pymysql://{login.user}:{login.password}@{proxy}/{database}
+[token]
+expiration = 86400
 [fernet_tokens]
 key_repository = {keys}
 [fernet_receipts]
