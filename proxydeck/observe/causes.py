@@ -454,7 +454,7 @@ def _what_threads_do(snapshot: Snapshot, members: Sequence[Member]) -> Cause:
     # Any statement is held for a moment in its commit.
     running = [(m, each) for m, each in threads if each.query and not each.is_system]
     running = [(m, each) for m, each in running if each.seconds or not each.is_committing]
-    if not any(each.seconds or each.is_held for _, each in running):
+    if not running:
         more = "" if snapshot.nodes else " A node login (--node-user) shows the locks."
         return Cause(CauseKind.UNKNOWN, f"The cause is unknown.{more}")
     member, longest = max(running, key=lambda pair: (pair[1].is_held, pair[1].seconds))

@@ -26,6 +26,8 @@ _OVERDUE_FACTOR, _SLOW_FACTOR = 20, 10
 _CRAWLING_FACTOR = 100
 # A statement is rare if it runs for less than this share of the time, so that readings seldom come upon it.
 _RARE_SHARE = 0.03
+# Three looks in a row find a rare statement by chance about once in a busy hour. So many do not.
+_NO_CHANCE = 6
 # ProxySQL works out a statement's age from a clock that an idle thread seldom winds on. These are the usual and the
 # longest lag, in seconds.
 _AGE_LAG, LONGEST_LAG = 1, 2
@@ -64,6 +66,8 @@ class Sighting(NamedTuple):
     read_after: float
     # Whether that look found it in the same session.
     is_same_session: bool
+    # How many looks those are.
+    looks: int
 
 
 class _Reading(NamedTuple):
@@ -159,7 +163,7 @@ class Habits:
         due, at_the_latest = (max(counts.SHORT_WAIT, _OVERDUE_FACTOR * each) for each in (habit.quick, habit.seconds))
         is_one_run = run.is_same_session and min(run.read_after, habit.unchanged_for) >= _WATCHED_SECONDS / 2
         watched = run.found_for if is_one_run and is_fresh else 0
-        is_always_found = not run.is_same_session and run.found_for >= LONGEST_LAG
+        is_always_found = not run.is_same_session and run.found_for >= LONGEST_LAG and run.looks >= _NO_CHANCE
         is_silent = habit.has_stopped or watched >= max(_WATCHED_SECONDS, _SILENT_FACTOR * habit.interval)
         is_stuck = is_silent or habit.is_crawling or (is_always_found and habit.is_rare)
         if is_fresh and is_stuck and max(run.age + _AGE_LAG, watched) >= due:

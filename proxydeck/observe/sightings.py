@@ -24,6 +24,14 @@ class SeenRun(NamedTuple):
         return number(self.row["time_ms"]) / 1000
 
 
+class Streak(NamedTuple):
+    """The first of the looks that have all found a statement: its time, its number, and the session that it found."""
+
+    at: float
+    look: int
+    session: Cell
+
+
 def _statement(row: Record) -> tuple[Cell, Cell]:
     return row["user"], row["info"]
 
@@ -34,15 +42,15 @@ class Sightings:
         self._runs: Mapping[tuple[Cell, ...], SeenRun] = {}
         self._present: Mapping[tuple[Cell, Cell], Record] = {}
         self._found_before: set[tuple[Cell, Cell]] = set()
-        # Since when every look has found each statement, and the session in which the first did.
-        self._since: Mapping[tuple[Cell, Cell], tuple[float, Cell]] = {}
+        self._since: Mapping[tuple[Cell, Cell], Streak] = {}
 
     def take(self, rows: Sequence[Record], at: float, discards: int) -> None:
         self.looks += 1
         earlier = {key: run for key, run in self._runs.items() if at - run.at <= _REMEMBERED_SECONDS}
         self._found_before = {_statement(run.row) for run in earlier.values()}
         self._present = {_statement(row): row for row in rows}
-        self._since = {key: self._since.get(key, (at, row["session"])) for key, row in self._present.items()}
+        new = {key: Streak(at, self.looks, row["session"]) for key, row in self._present.items()}
+        self._since = {key: self._since.get(key, streak) for key, streak in new.items()}
         self._runs = earlier | {
             (*_statement(row), row["session"]): SeenRun(row, at, self.looks, discards) for row in rows
         }
@@ -51,8 +59,7 @@ class Sightings:
         """Without a look, nothing shows which of the runs go on."""
         self._runs, self._since = {}, {}
 
-    def found_since(self, row: Record) -> tuple[float, Cell]:
-        """Since when every look has found that statement, and the session in which the first did."""
+    def streak(self, row: Record) -> Streak:
         return self._since[_statement(row)]
 
     def was_found_before(self, row: Record) -> bool:

@@ -30,7 +30,8 @@ from proxydeck.rules.digest_text import shape
 _SOON, _IN_BETWEEN, _LATER = 0.9, 5, 30
 # While more statements are slow or one lingers, a quiet application takes several readings to show what is wrong.
 _WHILE_UNCLEAR = (0.25, 0.25, 0.25, 0.25, 0.25, 2, 2, 2)
-_TIME_SHARE = 1 / 20
+# The readings take this share of the time at most. What was unused in so many seconds is saved for a short watch.
+_TIME_SHARE, _SAVED_SECONDS = 1 / 20, 10
 _LATE = (Pace.OVERDUE, Pace.STOPPED)
 # Discarded connections are a sign of trouble for this many seconds after they have begun. After that they are usual.
 _NEW_SECONDS = 12
@@ -128,7 +129,7 @@ class UsualTimes:
 
     def _is_watched(self, row: Record) -> bool:
         """Whether the last reading of the digests was made while this statement was being found."""
-        return self._sightings.found_since(row)[0] < self._read_at
+        return self._sightings.streak(row).at < self._read_at
 
     def _lingers(self, row: Record) -> bool:
         """Whether the statement is found running more often than its usual time explains, or may be given up on."""
@@ -180,7 +181,8 @@ class UsualTimes:
         self._in_vain = 0 if self._clock() - self._read_at >= _LATER else self._in_vain
         await self._store.read(_DIGESTS)
         self._read_at = self._clock()
-        self._may_read_at = self._read_at + (time.monotonic() - started) / _TIME_SHARE
+        self._may_read_at = max(self._may_read_at, self._read_at - _SAVED_SECONDS)
+        self._may_read_at += (time.monotonic() - started) / _TIME_SHARE
         is_readable = not self._store.unavailable and proxy.variables().get("mysql-query_digests") != "false"
         if is_readable and (latest := QueryCounts.of(proxy.with_tables(self._store.tables))):
             self._take(latest)
@@ -197,14 +199,14 @@ class UsualTimes:
     def _pace(self, row: Record, words: str) -> Pace:
         if (row["user"], words) in self._given_up:
             return Pace.STOPPED
-        since, session = self._sightings.found_since(row)
-        age = number(row["time_ms"]) / 1000
-        run = Sighting(age, self._clock() - since, self._read_at - since, session == row["session"])
+        first, age = self._sightings.streak(row), number(row["time_ms"]) / 1000
+        looks, is_same_session = self._sightings.looks - first.look + 1, first.session == row["session"]
+        run = Sighting(age, self._clock() - first.at, self._read_at - first.at, is_same_session, looks)
         return self._habits.pace(row["user"], words, run, is_fresh=self._is_fresh)
 
     def _with_own_age(self, row: Record) -> Record:
         """The row of a statement that has stopped, with the time that we have seen it run while its age lags."""
-        age, seen = number(row["time_ms"]) / 1000, self._clock() - self._sightings.found_since(row)[0]
+        age, seen = number(row["time_ms"]) / 1000, self._clock() - self._sightings.streak(row).at
         return {**row, "time_ms": f"{1000 * max(age, min(seen, LONGEST_LAG)):.0f}"}
 
     def _waiting(self, proxy: Proxy, rows: Sequence[tuple[Record, str]]) -> Table:

@@ -156,7 +156,8 @@ async def test_an_earlier_incident_does_not_hide_the_next(quick, slow, usual):
 
 
 @pytest.mark.parametrize(
-    ("sessions", "runs", "paces"), [((1, 1, 2), 1, [Pace.STOPPED]), ((1, 1, 1), 1, []), ((1, 2, 3), 500, [])]
+    ("sessions", "runs", "paces"),
+    [((1, 1, 2, 2, 3), 1, [Pace.STOPPED]), ((1, 2, 3), 1, []), ((1,) * 5, 1, []), ((1, 2, 3, 4, 5), 500, [])],
 )
 async def test_one_attempt_after_another_is_found_unless_its_runs_explain_that(sessions, runs, paces):
     proxy = Proxy()
