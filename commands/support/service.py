@@ -62,7 +62,7 @@ async def _read_with_traffic(observer: Observer) -> list[Snapshot]:
     traffic = await read_traffic(observer)
     await _wait_for_window(observer, first)
     observer.wanted = [readings.RULE_HITS]
-    second = (await observer.read(whole=False)).with_traffic_of(traffic)
+    second = (await observer.read_with_counts()).with_traffic_of(traffic)
     return await _with_further_looks(observer, [first, await source.print_warnings(observer, second)])
 
 
@@ -78,7 +78,7 @@ async def _read(observer: Observer, always: bool) -> list[Snapshot]:
     if any(group.waits_for is WaitsFor.CONNECTION for proxy in first.answering for group in proxy.waiting_clients):
         # These show who has the connections.
         observer.wanted = [*observer.wanted, readings.KEEPERS]
-    second = replace((await observer.read(whole=False)).require_proxy(), programs=first.programs)
+    second = replace((await observer.read_with_counts()).require_proxy(), programs=first.programs)
     if _is_paused(second) and not _is_paused(first):
         # The second reading fell into the pause of a planned switch.
         return [first]
@@ -94,7 +94,7 @@ async def _with_further_looks(observer: Observer, snapshots: list[Snapshot]) -> 
         if observer.clock() > _read_at(first) + _FURTHER_LOOKS[-1]:
             break
         await asyncio.sleep(due - observer.clock())
-        latest = (await observer.read(whole=False)).require_proxy()
+        latest = (await observer.read_with_counts()).require_proxy()
         if _is_paused(latest) and not _is_paused(first):
             break
         snapshots.append(latest.with_traffic_of(snapshots[1]))

@@ -86,6 +86,12 @@ class Observer:
         snapshot = self._snapshot(self._node_addresses())
         return snapshot if only is None else snapshot.of_proxies(only)
 
+    async def read_with_counts(self) -> Snapshot:
+        """A further reading for a short watch. A busy proxy's counts are otherwise left out at times."""
+        for reader in self._readers:
+            reader.count_again()
+        return await self.read(whole=False)
+
     @contextmanager
     def wanting(self, readings: Collection[Reading], *, locks: bool = False) -> Iterator[None]:
         """Inside this, these are the costly tables that are read."""

@@ -91,6 +91,10 @@ class ProxyReader:
         self._due.clear()
         self._checks_due = 0.0
 
+    def count_again(self) -> None:
+        """Make the next read count the clients, however long that took the last time."""
+        self._counts_due = min(self._counts_due, self._clock())
+
     async def read(self, wanted: Collection[Reading], counts_clients: bool) -> None:
         try:
             with patience(self._store.extra_seconds):

@@ -1,11 +1,18 @@
 """On a real ProxySQL, `status --check` agrees with clients whatever their habits. bench/situations.py has many more."""
 
+import asyncio
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
+from proxydeck.commands.support import service
+from proxydeck.connect.live import LiveNetwork
+from proxydeck.model.condition import Condition
+from proxydeck.observe.observer import Observer
+from proxydeck.observe.service import ServiceWatch
 from proxydeck.settings.values import Login
 from tests.commands.switching import act
 from tests.commands.test_outages import NO_NODE_LOGIN, checked, direct, finds, running
@@ -292,3 +299,15 @@ def test_a_limit_on_transactions_is_not_held_against_a_client_that_has_none(lab,
         client.sql(statement, "DO 1")
         lab.wait_until(lambda: lab.sql("SELECT 1 FROM stats_mysql_processlist WHERE time_ms + 0 > 1500"))
         assert lab.run("set", "mysql-max_transaction_time", "1000", "--dry-run").returncode == exit_code
+
+
+def test_a_check_sees_a_stall_even_if_counting_the_clients_is_costly(lab, monkeypatch):
+    monkeypatch.setattr("proxydeck.observe.proxy._COUNTS_TIME_SHARE", 1e-6)
+    with shop(lab), locked_carts(lab):
+        lab.wait_until(lambda: lab.sql("SELECT 1 FROM stats_mysql_processlist WHERE time_ms + 0 > 2000 AND info > ''"))
+        with closing(LiveNetwork(lab.settings)) as network:
+            snapshots = asyncio.run(service._read(Observer(network), always=True))
+    watch = ServiceWatch()
+    for snapshot in snapshots:
+        watch.update(snapshot)
+    assert watch.felt_in(snapshots[-1].clusters[0]).condition is Condition.STALLED
