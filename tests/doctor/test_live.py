@@ -3,6 +3,7 @@
 import inspect
 import re
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -177,7 +178,13 @@ def test_monitor_settings_and_their_fixes(real_lab, doctor):
     )
     doctor.finds("monitor-disabled", but_not=["checks-stale"])
     # If the monitor is back on before all its nine or more threads have ended, ProxySQL may not start the checks again.
-    wait_until(lambda: real_lab.proxy.thread_count() <= threads - 9, 60)
+    last_ended = {}
+
+    def have_all_ended():
+        count = real_lab.proxy.thread_count()
+        return count <= threads - 9 and time.monotonic() - last_ended.setdefault(count, time.monotonic()) > 4
+
+    wait_until(have_all_ended, 60)
     doctor.fix("monitor-disabled")
     doctor.finds(but_not=["checks-stale", "too-many-writers"])
     real_lab.sql("SET mysql-long_query_time = 1234", "LOAD MYSQL VARIABLES TO RUNTIME")
