@@ -26,7 +26,7 @@ _OVERDUE_FACTOR, _SLOW_FACTOR = 20, 10
 _CRAWLING_FACTOR = 100
 # A statement is rare if it runs for less than this share of the time, so that readings seldom come upon it.
 _RARE_SHARE = 0.03
-# Three looks in a row find a rare statement by chance about once in a busy hour. So many do not.
+# So many looks in a row do not find a rare statement by chance, even in hours of watching.
 _NO_CHANCE = 6
 # ProxySQL works out a statement's age from a clock that an idle thread seldom winds on. These are the usual and the
 # longest lag, in seconds.

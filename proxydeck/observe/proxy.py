@@ -80,11 +80,11 @@ class ProxyReader:
 
     @property
     def are_clients_giving_up(self) -> bool:
-        return self._usual.are_giving_up
+        return self._usual.giving_up.is_certain
 
     @property
     def may_clients_be_giving_up(self) -> bool:
-        return self._usual.may_be_giving_up
+        return self._usual.giving_up.is_possible
 
     def expire(self) -> None:
         """Make the next read fetch every table."""

@@ -7,21 +7,21 @@ import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from proxydeck.clients import run_times
 from proxydeck.clients.query_counts import QueryCounts
 from proxydeck.connect.link import Link
 from proxydeck.model import client_counts as counts
 from proxydeck.model.client_counts import Pace, WaitsFor
-from proxydeck.model.frame import Cell, Record, Row, Table
+from proxydeck.model.frame import Record, Row, Table
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables import catalog
 from proxydeck.model.text import number
 from proxydeck.observe import readings
 from proxydeck.observe.failing_statements import FailingStatements
+from proxydeck.observe.giving_up import GivingUp
 from proxydeck.observe.habits import LONGEST_GAP, LONGEST_LAG, SILENT_SECONDS, Habits, Sighting
-from proxydeck.observe.sightings import SeenRun, Sightings
+from proxydeck.observe.sightings import Sightings
 from proxydeck.observe.tables import TableStore
 from proxydeck.observe.waits import delays_are_long
 from proxydeck.rules.digest_text import shape
@@ -33,10 +33,6 @@ _WHILE_UNCLEAR = (0.25, 0.25, 0.25, 0.25, 0.25, 2, 2, 2)
 # The readings take this share of the time at most. What was unused in so many seconds is saved for a short watch.
 _TIME_SHARE, _SAVED_SECONDS = 1 / 20, 10
 _LATE = (Pace.OVERDUE, Pace.STOPPED)
-# Discarded connections are a sign of trouble for this many seconds after they have begun. After that they are usual.
-_NEW_SECONDS = 12
-# Two runs of a statement that were found this many seconds apart were not held up by the same hiccup.
-_ATTEMPTS_APART = 0.5
 # For a lingering statement that is not known to be rare, the digests are read again only after this many seconds.
 _MUCH_LATER = 600
 _COUNTS = readings.query_counts(every=0)
@@ -46,40 +42,22 @@ _WAITING_KEY = ("hostgroup", "srv_host", "srv_port", "username", "waits_for", "p
 _SLOWED_COLUMNS = ("username", "hostgroup", "digest_text", "mean_us", "usual_us")
 
 
-class _GivenUp(NamedTuple):
-    last_found: Record
-    broken_off: int
-
-
 class UsualTimes:
     def __init__(self, link: Link, clock: Callable[[], float]) -> None:
         self._store, self._clock = TableStore(link), clock
         self._habits = Habits()
         self._counters: Mapping[str, int] = {}
-        self._read_at = self._may_read_at = self._gave_up_at = -float("inf")
+        self._read_at = self._may_read_at = -float("inf")
         # How many readings in a row have shown nothing wrong.
         self._in_vain = 0
         self._failing = FailingStatements()
         self._is_slower = False
         self._sightings = Sightings()
-        self._discarded_at = self._discards_began_at = -float("inf")
-        # By user and shape, the statements that clients give up on again and again.
-        self._given_up: dict[tuple[Cell, str], _GivenUp] = {}
-
-    @property
-    def are_giving_up(self) -> bool:
-        return self._clock() - self._gave_up_at < SILENT_SECONDS
-
-    @property
-    def may_be_giving_up(self) -> bool:
-        """Where clients that leave in order cause discards too, only their beginning is a sign."""
-        now = self._clock()
-        have_begun = now - self._discarded_at < SILENT_SECONDS / 2 and now - self._discards_began_at < _NEW_SECONDS
-        return self.are_giving_up or have_begun
+        self.giving_up = GivingUp(clock)
 
     @property
     def are_suffering(self) -> bool:
-        return self.are_giving_up or self._is_slower
+        return self.giving_up.is_certain or self._is_slower
 
     @property
     def _is_fresh(self) -> bool:
@@ -102,8 +80,8 @@ class UsualTimes:
             self._sightings.forget()
         self._sightings.take(found, self._clock(), counters.get(counts.DISCARDED, 0))
         if has_discarded := rises.get(counts.DISCARDED, 0) > rises.get(counts.RESET, 0):
-            self._note_discards(proxy)
-        may_give_up, lingering = has_discarded or self.are_giving_up, list(filter(self._lingers, found))
+            self.giving_up.note_discards(are_proof=proxy.counts_broken_off)
+        may_give_up, lingering = has_discarded or self.giving_up.is_certain, list(filter(self._lingers, found))
         self._is_slower = _has_more_slow_statements(counters, rises)
         looks_at_all = may_give_up or self._is_slower or (self._is_fresh and self._habits.has_stuck)
         chosen = (row for row in found if looks_at_all or _is_notable(row) or row in lingering or self._is_watched(row))
@@ -111,21 +89,12 @@ class UsualTimes:
         if self._is_due(rows, may_give_up=may_give_up, lingers=bool(lingering)):
             await self._read(proxy)
         await self._trace_errors(proxy)
-        if not self.are_giving_up:
-            self._given_up = {}
+        self.giving_up.forget_if_over()
         return {
             catalog.FAILING_STATEMENTS: self._failing.table(proxy.now),
             catalog.WAITING_CLIENTS: self._waiting(proxy, rows),
             catalog.SLOWED_STATEMENTS: Table(_SLOWED_COLUMNS, tuple(self._slowed())),
         }
-
-    def _note_discards(self, proxy: Proxy) -> None:
-        now = self._clock()
-        if now - self._discarded_at >= _LATER:
-            self._discards_began_at = now
-        self._discarded_at = now
-        if proxy.counts_broken_off:
-            self._gave_up_at = now
 
     def _is_watched(self, row: Record) -> bool:
         """Whether the last reading of the digests was made while this statement was being found."""
@@ -133,25 +102,12 @@ class UsualTimes:
 
     def _lingers(self, row: Record) -> bool:
         """Whether the statement is found running more often than its usual time explains, or may be given up on."""
-        if self.may_be_giving_up and row["srv_host"]:
+        if self.giving_up.is_possible and row["srv_host"]:
             return True
         if _is_notable(row) or not self._sightings.was_found_before(row):
             return False
         habit = self._habits.of(row["user"], shape(row["info"] or ""))
         return bool(habit and habit.is_rare) or self._clock() - self._read_at >= _MUCH_LATER
-
-    def _find_given_up(self) -> None:
-        """A run was broken off if it is over, the digests have not counted it, and a connection has been discarded."""
-        not_ended: dict[tuple[Cell, str], list[SeenRun]] = {}
-        for run in self._sightings.runs:
-            if self._habits.has_not_ended(words := shape(run.row["info"] or ""), run):
-                not_ended.setdefault((run.row["user"], words), []).append(run)
-        discards, self._given_up = self._counters.get(counts.DISCARDED, 0), {}
-        for statement, runs in not_ended.items():
-            broken_off = [run for run in runs if self._sightings.is_over(run) and run.discards < discards]
-            if broken_off and runs[-1].at - broken_off[0].at >= _ATTEMPTS_APART:
-                self._given_up[statement] = _GivenUp(runs[-1].row, len(broken_off))
-                self._gave_up_at = max(self._gave_up_at, runs[-1].at)
 
     async def _trace_errors(self, proxy: Proxy) -> None:
         now, latest = self._clock(), self._habits.latest
@@ -170,8 +126,9 @@ class UsualTimes:
         is_late = is_late or any(habit.has_stopped or habit.is_crawling for habit in habits if habit)
         if not (is_late or lingers or self.are_suffering):
             return False
-        is_wrong = self._given_up or any(self._pace(row, words) in _LATE for row, words in rows) or any(self._slowed())
-        rest = _SOON if is_wrong else _IN_BETWEEN if self.are_giving_up else _LATER
+        paces = (self._pace(row, words) for row, words in rows)
+        is_wrong = self.giving_up.statements or any(pace in _LATE for pace in paces) or any(self._slowed())
+        rest = _SOON if is_wrong else _IN_BETWEEN if self.giving_up.is_certain else _LATER
         if (self._is_slower or lingers) and self._in_vain < len(_WHILE_UNCLEAR):
             rest = min(rest, _WHILE_UNCLEAR[self._in_vain])
         return self._clock() >= max(self._may_read_at, self._read_at + rest)
@@ -188,7 +145,7 @@ class UsualTimes:
             self._take(latest)
         else:
             self._habits.forget_readings()
-        self._find_given_up()
+        self.giving_up.find_statements(self._sightings, self._habits, self._counters.get(counts.DISCARDED, 0))
         self._in_vain = 0 if any(self._slowed()) else self._in_vain + 1
 
     def _take(self, latest: QueryCounts) -> None:
@@ -197,7 +154,7 @@ class UsualTimes:
         self._failing.take(latest)
 
     def _pace(self, row: Record, words: str) -> Pace:
-        if (row["user"], words) in self._given_up:
+        if (row["user"], words) in self.giving_up.statements:
             return Pace.STOPPED
         first, age = self._sightings.streak(row), number(row["time_ms"]) / 1000
         looks, is_same_session = self._sightings.looks - first.look + 1, first.session == row["session"]
@@ -214,12 +171,12 @@ class UsualTimes:
         are_delays_long = any(row["command"] == "Delay" for row, _ in rows) and delays_are_long(proxy)
         # Those clients are still not served at a moment between two of their attempts.
         found_now = {(row["user"], words) for row, words in rows}
-        absent = [(each.last_found, key[1]) for key, each in self._given_up.items() if key not in found_now]
+        absent = [(each.last_found, key[1]) for key, each in self.giving_up.statements.items() if key not in found_now]
         for row, words in (*rows, *absent):
-            given_up = self._given_up.get((row["user"], words))
+            given_up = self.giving_up.statements.get((row["user"], words))
             habit, kind = self._habits.of(row["user"], words), _kind(row["command"], words)
             pace = Pace.OVERDUE if kind is WaitsFor.DELAY and are_delays_long else self._pace(row, words)
-            is_suspect = pace in _LATE or (self.are_giving_up and pace is not Pace.USUAL and _has_run(row))
+            is_suspect = pace in _LATE or (self.giving_up.is_certain and pace is not Pace.USUAL and _has_run(row))
             is_held_back = kind is WaitsFor.CONNECTION or (kind is WaitsFor.DELAY and _has_run(row))
             if number(row["long_waiting"]) or is_held_back or is_suspect:
                 history = (habit.text, f"{habit.usual_at(pace) * 1e6:.0f}") if habit else (None, None)
