@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from proxydeck.commands.support import source
 from proxydeck.health.assessment import Assessment
-from proxydeck.model.client_counts import OF_TROUBLE, WaitsFor
+from proxydeck.model.client_counts import WaitsFor
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.observe import readings
 from proxydeck.observe.observer import Observer
-from proxydeck.observe.service import SHORTEST_WINDOW, ServiceWatch
+from proxydeck.observe.service import SHORTEST_WINDOW, ServiceWatch, rules_out_trouble
 from proxydeck.observe.traffic import read_traffic
 from proxydeck.settings.precedence import Resolver
 
@@ -70,7 +70,7 @@ async def _read(observer: Observer, always: bool) -> list[Snapshot]:
     observer.counts_clients = True
     observer.wanted = [_DIGESTS_AT_FIRST]
     first = await observer.with_programs_for_rules(await source.print_warnings(observer, await observer.read()))
-    if not (always or _may_have_trouble(first)):
+    if not (always or _is_paused(first)) and all(map(rules_out_trouble, first.answering)):
         return [first]
     await _wait_for_window(observer, first)
     # So short a watch can miss every attempt of a client that gives up quickly, and the nodes keep those.
@@ -107,11 +107,3 @@ def _read_at(snapshot: Snapshot) -> float:
 
 def _is_paused(snapshot: Snapshot) -> bool:
     return any(cluster.is_pausing for proxy in snapshot.answering for cluster in snapshot.clusters_of(proxy))
-
-
-def _may_have_trouble(snapshot: Snapshot) -> bool:
-    """One reading cannot tell whether a counter is rising, unless it is still at 0."""
-    return _is_paused(snapshot) or any(
-        proxy.waiting_clients or proxy.all_recent_errors or any(proxy.counters.get(name) for name in OF_TROUBLE)
-        for proxy in snapshot.answering
-    )

@@ -13,7 +13,7 @@ from proxydeck.model.address import Address
 from proxydeck.model.cluster import Cluster
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.snapshot import Snapshot
-from proxydeck.model.text import listing, plural
+from proxydeck.model.text import listing, plural, some
 from proxydeck.observe.activity import Activity
 from proxydeck.observe.service import ServiceWatch
 
@@ -82,6 +82,10 @@ def causing_conditions(snapshot: Snapshot, silence: frozenset[str], watch: Servi
     lifted = {code for code in silence.intersection(vital) if set(Need.ROUTES) <= set(vital[code].needs)}
     lifted |= {code for code in silence if code.partition(":")[0] == IMPAIRED}
     found, gaps = _run_checks(_vital_scopes(snapshot, watch), None, vital)
+    if unwatched := some(watch.unwatched(snapshot)):
+        codes = tuple(code for code, check in vital.items() if Need.RATES in check.needs)
+        reason = f"How the clients of {unwatched} are served is not known without two readings of the counters."
+        gaps = [*gaps, Gap(reason, codes)]
     causing = (finding for finding in found if finding.service and not _is_silenced(finding, lifted))
     return CheckResults(_worst_first(causing, vital), [gap for gap in gaps if not lifted.issuperset(gap.codes)])
 

@@ -15,6 +15,7 @@ _COURSE_SECONDS, _LATELY = 10, 3.5
 
 
 class _ProxyCounts(NamedTuple):
+    at: float
     counters: Mapping[str, int]
     errors: Mapping[tuple[int, int], ErrorTotal]
     # The statements sent, by hostgroup.
@@ -51,6 +52,7 @@ class Sample(NamedTuple):
             for row in proxy.pool:
                 queries[row.hostgroup] += row.queries
             proxies[proxy.address] = _ProxyCounts(
+                proxy.frame.at,
                 proxy.counters,
                 proxy.error_totals,
                 queries,
@@ -65,6 +67,15 @@ class Sample(NamedTuple):
         }
         waiting = [group for proxy in counted for group in proxy.waiting_clients]
         return cls(max(proxy.frame.at for proxy in counted), proxies, nodes, waiting)
+
+    def with_last_counts(self, earlier: "Sample", snapshot: Snapshot) -> "Sample":
+        """A busy proxy is not counted at every refresh. What happens on it meanwhile then shows when it next is."""
+        kept = {
+            each.address: earlier.proxies[each.address]
+            for each in snapshot.answering
+            if each.address in earlier.proxies
+        }
+        return self._replace(proxies={**kept, **self.proxies})
 
 
 @dataclass

@@ -21,6 +21,8 @@ from proxydeck.observe.waits import Waits
 SHORTEST_WINDOW = 1.4
 # Rates and failures are taken over about this many seconds.
 _WINDOW = 3.0
+# Counters that were read this many seconds ago say nothing about the present.
+_TOO_OLD = 3 * _WINDOW
 # The doctor looks back this far, so that a finding does not come and go with every refresh.
 _RECENT = 30.0
 # The pause in a switch is no alarm, unless it lasts for this many seconds.
@@ -94,6 +96,14 @@ class ServiceWatch:
     def has_rates(self) -> bool:
         return bool(self._samples) and self._samples[-1].at - self._samples[0].at >= SHORTEST_WINDOW
 
+    def unwatched(self, snapshot: Snapshot) -> list[Address]:
+        """The proxies of which it is not known how their clients are served."""
+        return [p.address for p in snapshot.answering if not (self._has_rates_of(p) or rules_out_trouble(p))]
+
+    def _has_rates_of(self, proxy: Proxy) -> bool:
+        times = [each.proxies[proxy.address].at for each in self._samples if proxy.address in each.proxies]
+        return bool(times) and times[-1] - times[0] >= SHORTEST_WINDOW and proxy.frame.at - times[-1] <= _TOO_OLD
+
     def recent(self) -> Activity | None:
         """What has happened in up to half a minute. None until there have been two readings."""
         return Activity.between(self._samples[0], self._samples[-1]) if self.has_rates else None
@@ -106,20 +116,21 @@ class ServiceWatch:
         self._before_pause = {**self._before_pause, **running}
         sample = Sample.of(snapshot)
         if sample is None or (self._samples and sample.at <= self._samples[-1].at):
-            if self._samples and snapshot.at - self._samples[-1].at > 3 * _WINDOW:
+            if self._samples and snapshot.at - self._samples[-1].at > _TOO_OLD:
                 self.totals, self._services, self._samples = None, {}, ()
                 self._course, self._impairments, self._undecided = Course(), {}, {}
             return []
-        window, latest = self._take(sample)
+        window, latest = self._take(sample, snapshot)
         self.totals = _totals(snapshot, window)
         before, impaired = self._services, self._impairments
         self._judge_all(snapshot, window, latest)
         events = [event for cluster in snapshot.clusters if (event := self._change(cluster, before, sample.at))]
         return [*events, *self._changed_impairments(impaired, sample.at)]
 
-    def _take(self, sample: Sample) -> tuple[Activity | None, Activity | None]:
+    def _take(self, sample: Sample, snapshot: Snapshot) -> tuple[Activity | None, Activity | None]:
         """Returns what has happened in the whole window, and in the shortest stretch at its end."""
         if self._samples:
+            sample = sample.with_last_counts(self._samples[-1], snapshot)
             self._course = self._course.then(Activity.between(self._samples[-1], sample))
         outside = [each for each in self._samples if sample.at - each.at >= _WINDOW]
         in_window = self._samples[max(0, len(outside) - 1) :]
@@ -204,6 +215,12 @@ class ServiceWatch:
             what = "quorum is back" if old.condition is Condition.NO_QUORUM else f"no longer {old.condition}"
             return Event(at, "service", what, "", group)
         return None
+
+
+def rules_out_trouble(proxy: Proxy) -> bool:
+    """One reading cannot tell whether a counter is rising, unless it is still at 0."""
+    is_counted = any(proxy.counters.get(name) for name in counts.OF_TROUBLE)
+    return bool(proxy.counters) and not (is_counted or proxy.waiting_clients or proxy.all_recent_errors)
 
 
 def _with_known_cause(new: Service, old: Service | None) -> Service:

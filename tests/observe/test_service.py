@@ -2,13 +2,14 @@
 
 import json
 from contextlib import closing
+from copy import copy
 from dataclasses import replace
 
 import pytest
 
 from proxydeck import topology
 from proxydeck.health.assessment import Assessment
-from proxydeck.model.client_counts import DISCARDED, ORDINARY_ERRORS, RESET
+from proxydeck.model.client_counts import DISCARDED, ORDINARY_ERRORS, OWN_ERRORS, RESET, SLOW
 from proxydeck.model.condition import Condition
 from proxydeck.model.frame import Table
 from proxydeck.model.tables import catalog
@@ -308,3 +309,44 @@ async def test_a_lock_wait_that_no_proxy_shows_is_found_and_followed_until_it_en
     assert await are_locks_kept(8) == [False] * 3 + [True] * 5
     world.block(world.db1, victims=0)
     assert await are_locks_kept(7) == [True] + [False] * 6
+
+
+async def watched(seconds, proxies=1):
+    """Each item has the counters of the proxies that were counted in one second. Returns an assessment after each."""
+    sim = simulate(clock=Clock(), proxies=proxies)
+    sim.node_login = False
+    observer, watch, assessments = Observer(sim, sim.clock), ServiceWatch(), []
+    for counted in seconds:
+        sim.clock.advance(1)
+        snapshot = await observer.read()
+        frames = (
+            proxy.with_tables({catalog.CLIENT_COUNTERS: table(("counter", "total"), counters.items())}).frame
+            for proxy, counters in zip(snapshot.proxies, counted, strict=True)
+        )
+        snapshot = topology.interpret(replace(snapshot.frame, proxies=tuple(frames)))
+        watch.update(snapshot)
+        assessments.append(Assessment(snapshot, copy(watch)).select()[0])
+    return assessments
+
+
+@pytest.mark.parametrize(
+    ("seconds", "are_examined"),
+    [
+        ([[{"statements": 9}]], [True]),
+        ([[{}]], [False]),
+        ([[{"statements": 9, SLOW: 1}]] * 3, [False, False, True]),
+        ([[{"statements": 9, SLOW: 1}], [{}], [{}]], [False] * 3),
+        ([[{"statements": 9, SLOW: 1}] * 2, *[[{"statements": 9, SLOW: 1}, {}]] * 3], [False] * 4),
+    ],
+)
+async def test_clients_are_not_examined_until_every_proxys_counters_show_how_they_are_served(seconds, are_examined):
+    verdicts = await watched(seconds, len(seconds[0]))
+    assert ["clients-stalled" not in each.not_examined for each in verdicts] == are_examined
+
+
+async def test_failures_on_a_proxy_that_is_too_busy_to_be_counted_at_each_refresh_are_not_lost():
+    def busy(second):
+        return {} if second % 2 else {"statements": 9, "Questions": 100 * second, OWN_ERRORS: 100 * second}
+
+    verdicts = await watched([[{"statements": 9}, busy(second)] for second in range(12)], proxies=2)
+    assert {each.condition for each in verdicts[4:]} == {Condition.IMPAIRED}
