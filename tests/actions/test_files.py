@@ -426,3 +426,15 @@ def test_the_format_is_checked_first(file, text, cause):
     file.write_text(f"{text}\n[[table_of_the_future]]")
     with pytest.raises(InputError, match=cause):
         ApplyFile.read(file)
+
+
+async def test_a_user_is_kept_if_the_file_changes_its_sides_and_lacks_its_password(desk, tmp_path):
+    file, passwords = tmp_path / "proxy.toml", "SELECT password FROM mysql_users WHERE username = 'spare'"
+    desk.sim.sql(
+        "INSERT INTO mysql_users (username, password, default_hostgroup, frontend) VALUES ('spare', 'pw-spare', 100, 0)"
+    )
+    await export(desk, file, with_secrets=False)
+    desk.sim.sql("UPDATE mysql_users SET frontend = 1 WHERE username = 'spare'", *LOAD_ALL)
+    assert "NOT CHANGED: user spare" in await notes(desk, ApplyFile.read(file, prune=True))
+    await desk.act(ApplyFile.read(file, prune=True))
+    assert desk.sim.sql(f"{passwords} AND frontend") == [("pw-spare",)]

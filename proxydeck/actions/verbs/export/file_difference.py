@@ -157,7 +157,7 @@ class FileDifference:
                 # ProxySQL allows a user one row for each side, so a row for other sides takes the old one's place.
                 rivals = _rivals(wanted, unlisted) if is_user and old is None else []
                 if row.left_out and old is None:
-                    self._note_missing(table, row, wanted)
+                    self._note_missing(table, row, wanted, replaces=bool(rivals))
                     continue
                 if row.left_out and old and table == _JOBS:
                     self._refuse_renumbered(row, wanted, old)
@@ -189,11 +189,12 @@ class FileDifference:
                 f"its {listing(sorted(row.left_out))}. Add that, or give the job the id that it has on the proxy."
             )
 
-    def _note_missing(self, table: str, row: FileRow, wanted: Record) -> None:
+    def _note_missing(self, table: str, row: FileRow, wanted: Record, *, replaces: bool) -> None:
         described = self._described(table, wanted)
+        what = f"NOT CHANGED: {described} needs a new row for other sides" if replaces else f"NOT CREATED: {described}"
         self.missing.append(described)
         self.notes.append(
-            f"NOT CREATED: {described}, as the file does not have its "
+            f"{what}, {'and' if replaces else 'as'} the file does not have its "
             f"{listing(sorted(row.left_out))}. Add that at {row.place()}, or export with secrets."
         )
 
