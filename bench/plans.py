@@ -15,10 +15,10 @@ import random
 import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from typing import NamedTuple
 
+from bench import labs
 from bench.plan_clients import SCHEMA, Application, Habits
 from bench.plan_edits import drawn_edit
 from proxydeck.actions.planning.plan import FINAL, GUARDS
@@ -110,6 +110,9 @@ def trial(lab, number, home):
         made = time.monotonic()
         if edit.kind == "monitor login":
             renew_the_monitors_connections(lab)
+            # The check that meets a closed connection takes its node out whatever the login is, until the next one.
+            time.sleep(2.5 * CHECK_INTERVAL_MS / 1000)
+            made = time.monotonic()
         end = time.monotonic() + WATCH
         while time.monotonic() < end and not application.since(made - 0.5):
             time.sleep(0.1)
@@ -141,13 +144,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--first", type=int, default=0, help="the first edit's number (0)")
     parser.add_argument("--edits", type=int, default=100, help="how many (100)")
-    parser.add_argument("--labs", type=int, default=1, help="how many run at once, each on servers of its own (1)")
+    labs.add_option(parser)
     options = parser.parse_args()
     binary = proxysql_binary() or sys.exit("This needs a real ProxySQL: set PROXYSQL_BIN.")
     numbers = range(options.first, options.first + options.edits)
-    with ProcessPoolExecutor(options.labs) as pool:
-        shares = pool.map(try_all, [numbers[lab :: options.labs] for lab in range(options.labs)])
-        verdicts = [verdict for share in shares for verdict in share]
+    verdicts = labs.shared_out(try_all, numbers, options.labs)
     harmful, harmless = ([bool(each.refusal) for each in verdicts if bool(each.harm) is kind] for kind in (True, False))
     print(f"ProxySQL {version_of(binary)}: {len(verdicts)} edits.")
     print(

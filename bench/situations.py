@@ -19,11 +19,11 @@ import sys
 import tempfile
 import threading
 import time
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, aclosing, closing, contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
+from bench import labs
 from bench.situation_faults import FAULTS, HARMLESS
 from proxydeck.connect.live import LiveNetwork
 from proxydeck.health.assessment import Assessment
@@ -186,13 +186,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--first", type=int, default=0, help="the first situation's number (0)")
     parser.add_argument("--count", type=int, default=200, help="how many (200)")
-    parser.add_argument("--labs", type=int, default=1, help="how many run at once, each on servers of its own (1)")
+    labs.add_option(parser)
     options = parser.parse_args()
     binary = proxysql_binary() or sys.exit("This needs a real ProxySQL: set PROXYSQL_BIN.")
     numbers = range(options.first, options.first + options.count)
-    with ProcessPoolExecutor(options.labs) as pool:
-        shares = pool.map(try_all, [numbers[lab :: options.labs] for lab in range(options.labs)])
-        results = [result for share in shares for result in share]
+    results = labs.shared_out(try_all, numbers, options.labs)
     noticed = [each.noticed for each in results if each.suffered]
     explained = [each.explained for each in results if each.suffered and each.explained is not None]
     alarmed = [each.alarmed for each in results if each.is_sound]
