@@ -12,6 +12,8 @@ from proxydeck.model.text import number
 
 # ProxySQL counts the answers from its query cache under this hostgroup.
 CACHE_HOSTGROUP = -1
+# A reading has this many digests at most, unless it asks for another number.
+QUERY_LIMIT = 500
 
 
 class QueryKey(NamedTuple):
@@ -54,6 +56,12 @@ class QueryCounts(NamedTuple):
             return None
         totals = proxy.table(catalog.QUERY_COUNTS).parse(_read_totals)
         return cls(number(read.get("read_at")) / 1000, totals, max(0, number(read.get("total")) - len(totals)))
+
+    @classmethod
+    def complete(cls, proxy: Proxy) -> "QueryCounts | None":
+        """The same, but only if it shows every statement that clients have run, and there were some."""
+        counts, is_off = cls.of(proxy), proxy.variables().get("mysql-query_digests") == "false"
+        return counts if counts and not (is_off or counts.left_out) and 0 < len(counts.totals) < QUERY_LIMIT else None
 
 
 def parse_digest(text: str) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
+from proxydeck.clients.query_counts import QUERY_LIMIT
 from proxydeck.frozen import frozen
 from proxydeck.model.address import Address
 from proxydeck.model.monitor import Log
@@ -15,7 +16,6 @@ from proxydeck.model.tracked_settings import PINNED
 
 SESSION_LIMIT = 1000
 TOP_LIMIT = 200
-QUERY_LIMIT = 500
 _LATELY_SECONDS = 15
 _MOST_CALLS, _MOST_CUT = 1000, 20
 # The proxy's wall clock, in seconds since the epoch.

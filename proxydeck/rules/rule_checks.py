@@ -14,6 +14,7 @@ from proxydeck.model.edits import Guard
 from proxydeck.model.frame import Record
 from proxydeck.model.normalise import stored_digest, why_rule_is_dropped
 from proxydeck.model.proxy import Proxy
+from proxydeck.model.stored_programs import any_of
 from proxydeck.model.tables import catalog
 from proxydeck.model.text import number, plural, some
 from proxydeck.rules import patterns
@@ -47,8 +48,8 @@ def only_reads(text: str) -> bool:
     return bool(_READS.match(text)) and not _LOCKS.search(text)
 
 
-def _may_write(text: str) -> bool:
-    return not (only_reads(text) or _NO_WRITE.match(text))
+def call_in(text: str, functions: Collection[str]) -> re.Match[str] | None:
+    return re.search(rf"{any_of(functions)}`? ?\(", text, re.IGNORECASE) if functions else None
 
 
 def wrong_hostgroup(proxy: Proxy, what: str, writes: bool, used: Collection[int], target: int) -> Iterator[Guard]:
@@ -147,9 +148,13 @@ def _others(rules: Sequence[Record], known: Sequence[Record]) -> list[Record]:
 class Rerouting:
     """Follows the digests of `readings.query_counts` through each proxy as it runs now, and as it would run then."""
 
-    def __init__(self, pairs: Iterable[RouterPair]) -> None:
-        self.pairs = list(pairs)
+    def __init__(self, pairs: Iterable[RouterPair], functions: Collection[str] = ()) -> None:
+        """`functions` are the stored functions that write or use the session. A call of one is no plain read."""
+        self.pairs, self.functions = list(pairs), functions
         self._counted = [pair.before for pair in self.pairs]
+
+    def _may_write(self, text: str) -> bool:
+        return bool(call_in(text, self.functions)) or not (only_reads(text) or _NO_WRITE.match(text))
 
     @cached_property
     def seen(self) -> list[Detour]:
@@ -184,10 +189,10 @@ class Rerouting:
     @cached_property
     def _writing_users(self) -> dict[Address, set[str] | None]:
         """By proxy. None if its digests are too few or too many to tell."""
-        counted = ((pair.before.address, QueryCounts.of(pair.before)) for pair in self.pairs)
+        counted = ((pair.before.address, QueryCounts.complete(pair.before)) for pair in self.pairs)
         return {
-            address: {key.user for key, total in counts.totals.items() if _may_write(total.text)}
-            if counts and counts.totals and not counts.left_out
+            address: {key.user for key, total in counts.totals.items() if self._may_write(total.text)}
+            if counts
             else None
             for address, counts in counted
         }
@@ -200,7 +205,7 @@ class Rerouting:
         """For each hostgroup, the objections that its first statement meets."""
         found: dict[tuple[str, int], Guard] = {}
         for detour in (each for each in (*self.seen, *self._samples) if each.new_fates):
-            writes = _may_write(detour.query.digest_text) and detour not in self._unlikely_writes
+            writes = self._may_write(detour.query.digest_text) and detour not in self._unlikely_writes
             for target, guard in _objections(detour, writes=writes):
                 found.setdefault((guard.name, target), guard)
         return list(found.values())

@@ -44,6 +44,7 @@ _NUMBERS = {
     "mysql-show_processlist_extended": (0, 0, 2),
     "mysql-shun_on_failures": (5, 0, 10_000_000),
     "mysql-shun_recovery_time_sec": (10, 0, 31_536_000),
+    "mysql-throttle_max_bytes_per_second_to_client": (0, 0, 2_147_483_647),
     "mysql-wait_timeout": (28_800_000, 0, 1_728_000_000),
 }
 DEFAULTS = {

@@ -217,3 +217,20 @@ async def test_a_select_that_calls_a_writing_function_stays_on_the_writer(desk, 
     assert await desk.guards(intent) == guards
     desk.sim.sql(*sql)
     assert await desk.guards(Load("rules")) == guards
+
+
+async def test_without_a_node_login_a_function_that_leaves_the_writer_is_named_as_not_checked(desk):
+    desk.sim.sql("DELETE FROM mysql_query_rules", *config.load_and_save(["MYSQL QUERY RULES"]))
+    await in_use(desk)
+    calling, plain = (rule(pattern, destination_hostgroup=101, apply=1)[1] for pattern in ("ticket", "^SELECT a"))
+    assert not any("NOT CHECKED whether ticket" in note for note in (await desk.plan(calling)).notes)
+    desk.sim.node_login = False
+    assert any("NOT CHECKED whether ticket" in note for note in (await desk.plan(calling)).notes)
+    assert not any("stored function" in note for note in (await desk.plan(plain)).notes)
+
+
+@pytest.mark.parametrize(("old", "new", "warns"), [(0, 1000, True), (1000, 0, False), (1000, 2000, False)])
+async def test_a_throttle_of_0_is_no_limit(desk, old, new, warns):
+    name = "mysql-throttle_max_bytes_per_second_to_client"
+    desk.sim.sql(*config.set_variables({name: old}), "LOAD MYSQL VARIABLES TO RUNTIME")
+    assert any("This lowers" in note for note in (await desk.plan(Set(name, str(new)))).notes) is warns

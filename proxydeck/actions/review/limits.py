@@ -1,6 +1,7 @@
 """The limits that a plan tightens, and the users that it shuts out, held against what the clients use now."""
 
 import asyncio
+import math
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -128,8 +129,10 @@ def _lowered_unseen(transition: Transition) -> Iterator[str]:
     """The other limits on clients that are lowered. ProxySQL has no figure to hold them against."""
     for name, value in transition.new_variables.items():
         old = number(transition.before.variables().get(name))
-        if _OTHER_LIMIT.match(name) and all(name != each for each, *_ in _VARIABLES) and 0 < number(value) < old:
-            yield f"{name} from {old} to {value}"
+        # A throttle of 0 is no limit.
+        is_lower = 0 < number(value) < (old or math.inf) if "throttle" in name else number(value) < old
+        if _OTHER_LIMIT.match(name) and all(name != each for each, *_ in _VARIABLES) and is_lower:
+            yield f"{name} from {old or 'no limit'} to {value}"
 
 
 def _refused_logins(user: str, rows: tuple[Record, Record], use: LiveUse | None, *, is_active: bool) -> Remarks:

@@ -7,7 +7,7 @@ from dataclasses import field, replace
 from proxydeck.actions.planning import user_nodes
 from proxydeck.actions.planning.afterwards import changes_runtime, state_after, with_temporary_rules
 from proxydeck.actions.planning.plan import Plan
-from proxydeck.actions.review import findings, limits, locked_sessions, prepared, statements
+from proxydeck.actions.review import findings, limits, locked_sessions, prepared, statements, unused_ways
 from proxydeck.actions.review.logins import ChangedLogins, changes_default_schemas
 from proxydeck.actions.review.transition import Remarks, Transition
 from proxydeck.clients.query_counts import QueryCounts
@@ -29,6 +29,7 @@ from proxydeck.observe.stored_programs import programs_of
 from proxydeck.observe.traffic import read_with_queries
 from proxydeck.rules import keeping_rules
 from proxydeck.rules.rule_checks import Rerouting
+from proxydeck.rules.split import functions_with_effects
 
 # These guards are about clients alone, so they do not stop an export from being restored to a proxy without any.
 _ABOUT_CLIENTS = (
@@ -84,9 +85,10 @@ class PlanReview:
         watched = await asyncio.gather(*(limits.LiveUse.watched(network.proxy(address)) for address in limited))
         counted = await self._with_digests(observer, always=bool(limited))
         unread = [node for node in self._new_servers() if node not in self._before.nodes]
+        lacks_programs = not self._before.programs and any(map(statements.needs_functions, self._transitions))
         # An urgent rule does not wait for the nodes, so they have not been read for a rule.
-        lacks_programs = not self._before.nodes and any(map(statements.needs_functions, self._transitions))
-        snapshot = await observer.read_nodes(unread) if unread or lacks_programs else self._before
+        lacks_nodes = unread or (lacks_programs and not self._before.nodes)
+        snapshot = await observer.read_nodes(unread) if lacks_nodes else self._before
         is_foreign = any(guard.name == "target-foreign" for guard in self._plan.guards)
         logins = ChangedLogins(network, snapshot, self._transitions, self._plan.rows)
         about_logins = await logins.remarks(trusts_new_nodes=not is_foreign)
@@ -129,14 +131,15 @@ class PlanReview:
             return plan
         counted = {each.before.address: each.before for each in self._transitions} | dict(gathered.counted)
         followed = self._transitions if any(map(statements.needs_digests, self._transitions)) else ()
-        rerouting = Rerouting(each.routers._replace(before=counted[each.before.address]) for each in followed)
+        pairs = (each.routers._replace(before=counted[each.before.address]) for each in followed)
+        rerouting = Rerouting(pairs, functions_with_effects(self._programs(gathered)) if followed else ())
         remarks = self._new_remarks(self._remarks(gathered, counted, rerouting), warns=warns)
         guards = [*plan.guards, *(each for each in remarks if isinstance(each, Guard))]
         notes = [*plan.notes, *(each for each in remarks if isinstance(each, str))]
         if restores and not any(proxy.records(USERS, Layer.RUNTIME) for proxy in self._before.answering):
             excused = dict.fromkeys(_ABOUT_CLIENTS, "")
         else:
-            excused = statements.about_unused_ways(self._transitions, rerouting) if guards else {}
+            excused = unused_ways.excused(self._transitions, rerouting) if guards else {}
         notes += (f"WARNING ({g.name}): {g.message} {excused[g.name]}".rstrip() for g in guards if g.name in excused)
         guards = [each for each in guards if each.name not in excused]
         return replace(plan, guards=tuple(dict.fromkeys(guards)), notes=tuple(dict.fromkeys(notes)))
@@ -170,8 +173,10 @@ class PlanReview:
     def _about_statements(self, gathered: Gathered, rerouting: Rerouting) -> Remarks:
         for each in (each for each in self._transitions if each.before.address in gathered.seeing):
             yield from locked_sessions.remarks(each, rerouting, gathered.seeing[each.before.address])
-        programs = gathered.programs or self._before.programs or {}
-        yield from statements.remarks(self._transitions, rerouting, programs.values())
+        yield from statements.remarks(self._transitions, rerouting, self._programs(gathered))
+
+    def _programs(self, gathered: Gathered) -> Collection[NodePrograms]:
+        return (gathered.programs or self._before.programs or {}).values()
 
     def _new_servers(self) -> dict[Address, bool]:
         """The servers that are new to a cluster or a plain hostgroup and can serve, and whether clients go there."""

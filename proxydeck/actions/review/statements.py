@@ -1,27 +1,25 @@
 """What a plan does to the statements that clients have run: where they go, and whether they fail or are cached."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 
-from proxydeck.actions.review import shared_state
+from proxydeck.actions.review import shared_state, unused_ways
 from proxydeck.actions.review.transition import Remarks, Transition
-from proxydeck.clients.query_counts import QueryCounts, QueryTotal
+from proxydeck.clients.query_counts import QueryTotal
 from proxydeck.clients.user_variables import names_in
 from proxydeck.model.address import Address
 from proxydeck.model.config import Definition
 from proxydeck.model.edits import Guard
 from proxydeck.model.frame import Cell, Record
 from proxydeck.model.proxy import Proxy
-from proxydeck.model.stored_programs import NodePrograms, any_of
+from proxydeck.model.stored_programs import NodePrograms
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.tables.columns import RULES, USERS
-from proxydeck.model.text import age, number
-from proxydeck.observe.readings import QUERY_LIMIT
+from proxydeck.model.text import number
 from proxydeck.rules import rule_checks
 from proxydeck.rules.chain import Walk
-from proxydeck.rules.driver_rules import is_driver_rule
 from proxydeck.rules.rule_checks import Detour, Rerouting, only_reads
-from proxydeck.rules.split import ASKS_THE_SESSION, functions_with_effects
+from proxydeck.rules.split import ASKS_THE_SESSION
 
 FAIL = "statements-fail"
 _TIMEOUT, _DELAY = "mysql-default_query_timeout", "mysql-default_query_delay"
@@ -31,6 +29,11 @@ LATELY = 3600
 # statements once, up to so many.
 _LONG_DELAY, _STATEMENTS_OF_A_REQUEST = 1000, 10
 _CHANGES_ROWS = re.compile(r"\b(?:UPDATE|DELETE)\b|^\s*REPLACE\b", re.IGNORECASE)
+# A name before a bracket, unless it is one of the commonest that SQL has itself.
+_SOME_CALL = re.compile(
+    r"\b(?!(?:COUNT|SUM|MIN|MAX|AVG|CONCAT|COALESCE|IF|IFNULL|CAST|LOWER|UPPER|IN|EXISTS|AND|OR|NOT|ON)\b)(\w+)`?\(",
+    re.IGNORECASE,
+)
 _VARIES = re.compile(
     rf"{ASKS_THE_SESSION}|\bVALUE FOR\b|\b(?:CURRENT|UTC|LOCAL)_?(?:DATE|TIME|TIMESTAMP)\b"
     r"|\b(?:NOW|SYSDATE|CURDATE|CURTIME|RAND|UUID|UUID_SHORT|NEXTVAL|SETVAL) ?\(|\bUNIX_TIMESTAMP ?\( ?\)",
@@ -64,10 +67,12 @@ def is_in_use(total: QueryTotal, proxy: Proxy) -> bool:
 
 def needs_functions(transition: Transition) -> bool:
     """Whether it matters what the stored functions do that statements call."""
-    if not transition.changes_rules:
+    if not reroutes(transition):
         return False
-    writers = {str(each.writer) for each in transition.after.definitions()}
-    sends_away = any(rule.get("destination_hostgroup") not in (None, *writers) for rule in transition.routers.new_rules)
+    staying = {None, *(str(each.writer) for each in transition.after.definitions())}
+    targets = [rule.get("destination_hostgroup") for rule in transition.routers.new_rules]
+    targets += (new.get("default_hostgroup") for _, new in transition.changed_users.values())
+    sends_away = not staying.issuperset(targets)
     return sends_away or bool(_caching(transition.after) - _caching(transition.before))
 
 
@@ -75,21 +80,20 @@ def _caching(proxy: Proxy) -> set[Cell]:
     return {rule["rule_id"] for rule in proxy.records(RULES, Layer.RUNTIME) if rule.get("cache_ttl")}
 
 
-def remarks(transitions: Sequence[Transition], rerouting: Rerouting, nodes: Iterable[NodePrograms]) -> Remarks:
+def remarks(transitions: Sequence[Transition], rerouting: Rerouting, nodes: Collection[NodePrograms]) -> Remarks:
     yield from rerouting.guards() or rule_checks.named_writes(rerouting)
     yield from rerouting.warnings()
-    yield from _pinning_drivers(rerouting)
+    yield from unused_ways.about_drivers(rerouting)
     if any(map(reroutes, transitions)) or not rerouting.seen:
         yield from rerouting.notes()
-    functions = functions_with_effects(nodes)
     counted_lately = [d for d in rerouting.seen if d.total and is_in_use(d.total, d.before_proxy)]
     for judge in (_failing, _timing_out, _losing_variables):
         yield from _worst(remark for detour in counted_lately for remark in judge(detour))
-    yield from _worst(remark for detour in counted_lately for remark in _calling_elsewhere(detour, functions))
+    yield from _worst(_unknown_calls(counted_lately, nodes))
     yield from _worst(_delayed(counted_lately))
     yield from _worst(remark for each in transitions for remark in _conflicting(each, counted_lately))
     yield from shared_state.remarks(rerouting, counted_lately)
-    yield from _worst(remark for detour in rerouting.seen for remark in _cached(detour, functions))
+    yield from _worst(remark for detour in rerouting.seen for remark in _cached(detour, rerouting.functions))
 
 
 def _worst(found: Remarks) -> list[Guard | str]:
@@ -116,45 +120,6 @@ def _failing(detour: Detour) -> Remarks:
         yield Guard(FAIL, f"{_what(detour)}, and {new.decided_by} would FAIL it. {advice}")
     elif not detour.query.digest_text.upper().startswith("SET "):
         yield Guard(FAIL, f"{_what(detour)}, and {new.decided_by} would answer it with OK, WITHOUT running it.")
-
-
-def _counted_for(proxy: Proxy) -> float | None:
-    """For how many seconds the digests that were read show every statement. None if they do not."""
-    counts = QueryCounts.of(proxy)
-    is_off = proxy.variables().get("mysql-query_digests") == "false"
-    if is_off or not counts or counts.left_out or not 0 < len(counts.totals) < QUERY_LIMIT:
-        return None
-    return counts.at - min(total.first_seen for total in counts.totals.values())
-
-
-def about_unused_ways(transitions: Sequence[Transition], rerouting: Rerouting) -> dict[str, str]:
-    """The guards that are only warnings because no client goes that way, each with a sentence that says so."""
-    spans = [_counted_for(pair.before) for pair in rerouting.pairs]
-    users = (rows for each in transitions for rows in each.changed_users.values())
-    # The digests show nothing of a new user, of one with fast_forward, or of the values that a pattern may ask for.
-    if (
-        not spans
-        or None in spans
-        or any(each.before.servers() != each.after.servers() for each in transitions)
-        or any(not old or old.get("fast_forward") == "1" for old, _ in users)
-        or any(rule.get("match_pattern") for pair in rerouting.pairs for rule in pair.changed_rules)
-        or any(detour.differs for detour in rerouting.seen)
-    ):
-        return {}
-    sentence = f"No statement that ProxySQL has counted in {age(min(filter(None, spans), default=0))} would go there."
-    # A rule that sends writes past the writer is wrong for every user.
-    is_about_users = not any(each.changes_rules for each in transitions)
-    return dict.fromkeys(["empty-hostgroup", *["wrong-hostgroup"] * is_about_users], sentence)
-
-
-def _pinning_drivers(rerouting: Rerouting) -> Remarks:
-    """It is only a warning if the digests show statements, and none that needs a rule for drivers."""
-    for pair in (pair for pair in rerouting.pairs if pair.new.users):
-        routes = (route for each in rerouting.seen if each.proxy is pair.after for route in each.before)
-        rules = (rule for route in routes for rule in route.walk.matched)
-        is_unused = _counted_for(pair.before) is not None and not any(map(is_driver_rule, rules))
-        for guard in rule_checks.driver_guards(pair):
-            yield f"WARNING: {guard.message} The digests show no such query." if is_unused else guard
 
 
 def _conflicting(transition: Transition, detours: Sequence[Detour]) -> Remarks:
@@ -227,25 +192,30 @@ def _delayed(detours: Sequence[Detour]) -> Remarks:
         yield Guard(FAIL, message) if is_harmful else f"WARNING: {message}"
 
 
-def _call_in(text: str, functions: Collection[str]) -> re.Match[str] | None:
-    return re.search(rf"{any_of(functions)}`? ?\(", text, re.IGNORECASE) if functions else None
+def _unknown_calls(detours: Sequence[Detour], nodes: Collection[NodePrograms]) -> Remarks:
+    """Only a node can say whether a name in a statement is that of a stored function, and what that does."""
+    if not all(node.problem for node in nodes):
+        return
+    problem = next((node.problem for node in nodes), "That takes a node login (--node-user).")
+    for detour in detours:
+        old, new = detour.before[0], detour.after[0]
+        writers = {each.writer for each in detour.proxy.definitions()}
+        leaves_writer = old.fate.hostgroup in writers and new.fate.hostgroup not in (*writers, None)
+        if (leaves_writer or _is_newly_cached(detour)) and (call := _SOME_CALL.search(detour.query.digest_text)):
+            yield f"NOT CHECKED whether {call[1]} in `{detour.text}` is a stored function that writes. {problem}"
 
 
-def _calling_elsewhere(detour: Detour, functions: Collection[str]) -> Remarks:
-    """A SELECT is no plain read if it calls a stored function that writes, or that uses the session."""
-    old, new = (routes[0].fate.hostgroup for routes in (detour.before, detour.after))
-    if old is not None and new not in (old, None) and (call := _call_in(detour.query.digest_text, functions)):
-        what = f"{_what(detour)}. Through the function {call[0].rstrip('`( ')}, it"
-        yield from rule_checks.wrong_hostgroup(detour.proxy, what, True, [old], new)
+def _is_newly_cached(detour: Detour) -> bool:
+    rules = [routes[0].walk.last_to_set("cache_ttl") for routes in (detour.before, detour.after)]
+    was_cached, is_cached = (bool(rule and number(rule["cache_ttl"])) for rule in rules)
+    return is_cached and not was_cached
 
 
 def _cached(detour: Detour, functions: Collection[str]) -> Remarks:
-    rules = [routes[0].walk.last_to_set("cache_ttl") for routes in (detour.before, detour.after)]
-    was_cached, is_cached = (bool(rule and number(rule["cache_ttl"])) for rule in rules)
     text = detour.query.digest_text
-    if was_cached or not is_cached or not re.match(r"[\s(]*SELECT\b", text, re.IGNORECASE):
+    if not _is_newly_cached(detour) or not re.match(r"[\s(]*SELECT\b", text, re.IGNORECASE):
         return
-    if found := _VARIES.search(text) or _call_in(text, functions):
+    if found := _VARIES.search(text) or rule_checks.call_in(text, functions):
         why = f"Because of {found[0].rstrip('( ')}, each run must reach a node"
     elif not only_reads(text):
         why = "It locks rows"
