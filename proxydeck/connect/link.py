@@ -56,13 +56,20 @@ class Network(Protocol):
         """The name that a node has just reported, which is remembered, or else the last one that it did report."""
 
     async def try_login(
-        self, address: Address, user: str, password: str, *, tls: bool = False, only_tls: bool = False, schema: str = ""
+        self,
+        address: Address,
+        user: str,
+        password: str,
+        *,
+        tls: bool = False,
+        only_tls: bool = False,
+        then: Sequence[str] = (),
     ) -> DeckError | None:
         """Log in to a node once, as ProxySQL would for a row whose use_ssl is `tls`. Returns why that failed, or None.
 
         If the settings demand TLS and `tls` is off, nothing is sent and the cause is PLAIN_FORBIDDEN.
         With `only_tls`, the login fails on a node that offers no TLS, to which ProxySQL would connect without.
-        With a `schema`, it also fails if the user cannot use that.
+        It also fails if one of the statements in `then` does, which are run in that session.
         """
 
     def fork(self) -> "Network":

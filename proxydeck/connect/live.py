@@ -10,7 +10,6 @@ from proxydeck.connect.members import listed_members, unlisted_followers
 from proxydeck.connect.node_names import NodeNames
 from proxydeck.connect.server import ServerLink
 from proxydeck.errors import DeckError, LinkCause, LinkError
-from proxydeck.model import quoting
 from proxydeck.model.address import Address, is_local
 from proxydeck.model.frame import Table
 from proxydeck.settings.values import Login, Settings, SslMode
@@ -50,7 +49,14 @@ class LiveNetwork:
         return reported or next(filter(None, (names.recall(address) for names in self._names)), None)
 
     async def try_login(
-        self, address: Address, user: str, password: str, *, tls: bool = False, only_tls: bool = False, schema: str = ""
+        self,
+        address: Address,
+        user: str,
+        password: str,
+        *,
+        tls: bool = False,
+        only_tls: bool = False,
+        then: Sequence[str] = (),
     ) -> DeckError | None:
         if self._is_out_of_reach(address):
             return LinkError(_ProxyLocalNode(address).problem)
@@ -63,7 +69,8 @@ class LiveNetwork:
             return LinkError("The nodes' TLS mode allows no connection without TLS.", LinkCause.PLAIN_FORBIDDEN)
         try:
             with closing(self._node_link(address, Login(user, password, own))) as link:
-                await link.query(f"USE {quoting.on_node(schema)}" if schema else "SHOW GLOBAL STATUS LIKE 'Uptime'")
+                for statement in then or ["SHOW GLOBAL STATUS LIKE 'Uptime'"]:
+                    await link.query(statement)
         except DeckError as error:
             return error
         return None

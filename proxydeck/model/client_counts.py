@@ -95,7 +95,7 @@ class WaitingClients(NamedTuple):
     """The clients of one user and hostgroup that wait for the same thing on the same node."""
 
     hostgroup: int
-    # None for those that wait for a connection.
+    # None while ProxySQL has not chosen a node for them.
     node: Address | None
     waits_for: WaitsFor
     clients: int

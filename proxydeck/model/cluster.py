@@ -12,6 +12,9 @@ from proxydeck.model.text import StrEnum, plural
 
 SEEMS_DOWN = "It does not answer proxydeck, and ProxySQL has not checked it lately"
 
+# Galera pauses replication when a node's queue has this many transactions, unless it is set otherwise.
+_LONG_QUEUE = 16
+
 
 class Role(StrEnum):
     WRITER = "writer"
@@ -105,6 +108,11 @@ class Member:
         if self.facts:
             return not self.facts.has_quorum
         return bool(self.checks) and not self.checks_stale and self.checks[-1].refused_without_quorum
+
+    @property
+    def queue_in_sync(self) -> int:
+        """The transactions that it has yet to apply, if the cluster waits for it."""
+        return self.facts.queue if self.facts and self.facts.in_sync else 0
 
     @property
     def used(self) -> int:
@@ -205,6 +213,12 @@ class Cluster:
         """Whether every node whose state is known is without quorum."""
         known = [member for member in self.members if member.facts or member.lacks_quorum]
         return bool(known) and all(member.lacks_quorum for member in known)
+
+    @property
+    def with_long_queue(self) -> Member | None:
+        """The node that is most likely the one to have paused replication, if commits hang."""
+        member = max(self.members, key=lambda each: each.queue_in_sync, default=None)
+        return member if member and member.queue_in_sync >= _LONG_QUEUE else None
 
     @property
     def lacks_writer(self) -> bool:

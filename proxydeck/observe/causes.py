@@ -26,6 +26,7 @@ from proxydeck.model.tables.secrets import quoted
 from proxydeck.model.text import age, number, plural, some
 from proxydeck.observe.activity import Activity
 from proxydeck.observe.waits import delays, is_for
+from proxydeck.rules.split import init_connect
 
 _LONGEST_MESSAGE = 100
 # The variables by which ProxySQL ends a statement or a session. A limit of over an hour is not the reason for a stream.
@@ -36,8 +37,6 @@ _ENDED, _READ_ONLY = (1317, 1907), 1290
 _WHY_FAILED = "A node may be down or full, or may refuse a user's login. ProxySQL's log tells which."
 PAUSED = "Writes are paused for a switch."
 
-# Galera pauses replication when a node's queue has this many transactions, unless it is set otherwise.
-_LONG_QUEUE = 16
 # A node whose last answer to our own login is this many seconds older than the snapshot has stopped answering.
 _SILENT_SECONDS = 2.5
 # Flow control is named as a cause if it pauses replication for this share of the time.
@@ -274,7 +273,8 @@ def of_stall(snapshot: Snapshot, cluster: Cluster, waiting: Sequence[WaitingClie
         or _silent_node(snapshot, cluster)
         or (of_kills(snapshot) if was_killed else None)
         or slow_node(cluster)
-        or _what_threads_do(snapshot, _places(cluster, waiting))
+        or _not_getting_ready(waiting)
+        or _with_init_connect(_what_threads_do(snapshot, _places(cluster, waiting)), snapshot, cluster, waiting)
     )
 
 
@@ -345,14 +345,11 @@ def _stopped_replication(
     commits_hang = any(group.waits_for is WaitsFor.COMMIT for group in waiting)
     if is_counted and not commits_hang and activity.paused_share(cluster.by_address) < _SLOWING_SHARE:
         return None
-    queues = {m.address: m.facts.queue for m in cluster.members if m.facts and m.facts.in_sync}
-    slowest = max(queues, key=queues.__getitem__, default=None)
-    if slowest is None or queues[slowest] < _LONG_QUEUE:
+    if (member := cluster.with_long_queue) is None:
         return None
-    member = cluster.by_address[slowest]
-    sentence = f"{member.called} has paused replication with {queues[slowest]} transactions in its queue"
+    sentence = f"{member.called} has paused replication with {member.queue_in_sync} transactions in its queue"
     if blocker := main_blocker(snapshot, member):
-        return Cause(CauseKind.LOCK, f"{sentence}: {holding(blocker)}.", slowest)
+        return Cause(CauseKind.LOCK, f"{sentence}: {holding(blocker)}.", member.address)
     return Cause(CauseKind.FLOW_CONTROL, f"{sentence}.")
 
 
@@ -411,6 +408,22 @@ def _cannot_connect(snapshot: Snapshot, cluster: Cluster, waiting: Sequence[Wait
     pools = (row for proxy in snapshot.answering for row in proxy.pool if row.hostgroup in hostgroups and row.errors)
     where = f" to {some(dict.fromkeys(row.address for row in pools), 3)}{f' as {users}' if users else ''}"
     return Cause(CauseKind.NO_CONNECTION, f"{evidence}{where}. {_WHY_FAILED}")
+
+
+def _not_getting_ready(waiting: Sequence[WaitingClients]) -> Cause | None:
+    stuck = [group for group in waiting if _lacks_connection(group) and group.node and group.long_waiting]
+    nodes, users = (some(dict.fromkeys(own), 3) for own in ((g.node for g in stuck), (g.user for g in stuck)))
+    text = f"ProxySQL gets no connection to {nodes} ready for {users}. {_WHY_FAILED}"
+    return Cause(CauseKind.NO_CONNECTION, text) if stuck else None
+
+
+def _with_init_connect(cause: Cause, snapshot: Snapshot, cluster: Cluster, waiting: Sequence[WaitingClients]) -> Cause:
+    """ProxySQL counts a connection whose init_connect fails just as it counts one whose client has given up."""
+    settings = (init_connect(proxy, group) for proxy in snapshot.answering for group in cluster.definition.hostgroups)
+    if waiting or cause.kind is not CauseKind.UNKNOWN or not (setting := next(filter(None, settings), "")):
+        return cause
+    text = f"Nobody is seen to wait, so a node may be refusing the init_connect, {quoted(setting)}."
+    return cause._replace(text=f"{text} Clients then get its error, which ProxySQL only logs.")
 
 
 def _lacks_connection(group: WaitingClients) -> bool:

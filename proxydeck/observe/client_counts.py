@@ -61,12 +61,19 @@ _FULL_USERS = (
     "SELECT username, frontend_max_connections AS total FROM stats_mysql_users "
     "WHERE frontend_connections + 0 >= frontend_max_connections + 0"
 )
+_IN_A_STATEMENT = f"command IN {row(('Query', 'Execute', 'Prepare', 'Delay'))}"
+# In any other state with a node, ProxySQL gets a connection ready for the client, as by changing its user or settings.
+_NOT_WAITING = ("Sleep", "Fast forward", "Pinging server", "Resetting connection")
+_GETTING_READY = (
+    f"command NOT IN {row(_NOT_WAITING)} AND srv_host IS NOT NULL AND time_ms + 0 >= {counts.SHORT_WAIT * 1000:.0f}"
+)
 _RUNNING = (
-    f"SELECT hostgroup, srv_host, srv_port, user, command, substr(info, 1, {_LONGEST_TEXT}) AS info, "
+    f"SELECT hostgroup, srv_host, srv_port, user, CASE WHEN {_IN_A_STATEMENT} THEN command ELSE 'Connect' END "
+    f"AS command, substr(info, 1, {_LONGEST_TEXT}) AS info, "
     f"COUNT(*) AS total, SUM(time_ms + 0 >= {counts.LONG_WAIT * 1000:.0f}) AS long_waiting, "
     f"MAX(time_ms + 0) AS time_ms, MIN(SessionID + 0) AS session FROM {catalog.SESSIONS} "
-    "WHERE command IN ('Connect', 'Query', 'Execute', 'Prepare', 'Delay') "
-    f"GROUP BY 1, 2, 3, 4, 5, 6 ORDER BY command = 'Connect' DESC, 9 DESC LIMIT {_MOST_RUNNING}"
+    f"WHERE {_IN_A_STATEMENT} OR command = 'Connect' OR ({_GETTING_READY}) "
+    f"GROUP BY 1, 2, 3, 4, 5, 6 ORDER BY {_IN_A_STATEMENT}, 9 DESC LIMIT {_MOST_RUNNING}"
 )
 
 

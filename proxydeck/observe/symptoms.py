@@ -268,7 +268,10 @@ def _failing_parts(snapshot: Snapshot, cluster: Cluster, window: Activity, cours
         yield _impaired("logins", "Logins keep being refused.", causes.of_refusals(snapshot, window))
     if window.own_errors and _keeps_failing_itself(snapshot, course):
         yield _impaired("errors", "ProxySQL keeps failing statements.", causes.of_own_errors(snapshot, window))
-    if course.keeps(lambda step: step.counters[counts.KILLED_SESSIONS]):
+    # ProxySQL ends a transaction that is in a statement as it ends one for a client's own KILL QUERY.
+    limits_transactions = any("mysql-max_transaction_time" in each for each in causes.time_limits(snapshot.answering))
+    kills = (counts.KILLED_SESSIONS, *[counts.KILLED_QUERIES] * limits_transactions)
+    if course.keeps(lambda step: sum(step.counters[name] for name in kills)):
         yield _impaired("limits", "ProxySQL keeps ending sessions.", causes.of_kills(snapshot))
 
 

@@ -11,7 +11,7 @@ from proxydeck.errors import InputError
 from proxydeck.model import drift, rule_addresses
 from proxydeck.model.address import Address
 from proxydeck.model.edits import Guard
-from proxydeck.model.frame import Record
+from proxydeck.model.frame import Cell, Record
 from proxydeck.model.normalise import stored_digest, why_rule_is_dropped
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.stored_programs import any_of
@@ -210,6 +210,20 @@ class Rerouting:
                 found.setdefault((guard.name, target), guard)
         return list(found.values())
 
+    def mirrored_writes(self) -> Iterator[Guard | str]:
+        """A mirror is for another cluster. In the statement's own, a write takes effect twice."""
+        for detour in (each for each in (*self.seen, *self._samples) if self._may_write(each.query.digest_text)):
+            old, new = (_mirror(routes[0]) for routes in (detour.before, detour.after))
+            target, home = new[0], detour.after[0].fate.hostgroup
+            if new in (old, (None, None)) or home is None:
+                continue
+            what = f"A statement of {detour.query.user} such as `{detour.text}`"
+            if target is None:
+                yield f"WARNING: {what} is mirrored by a flag. If that ends in its own cluster, it is written TWICE."
+            elif _cluster_nodes(detour.proxy, home) & _cluster_nodes(detour.proxy, number(target)):
+                effect = f"Hostgroup {target} is of the same cluster, so it would be written TWICE."
+                yield Guard("wrong-hostgroup", f"{what} would be mirrored. {effect}")
+
     @cached_property
     def _unlikely_writes(self) -> list[Detour]:
         return [sample for sample in self._samples if sample.new_fates and self._is_of_reading_user(sample)]
@@ -283,6 +297,17 @@ class Rerouting:
                 f"A statement of {some(names)} such as `{text[:_TEXT_SHOWN]}` would NOT reach rule {rule_id}, as rule "
                 f"{stopper} ends its search first. To change that, place it with --before {stopper}."
             )
+
+
+def _mirror(route: Route) -> tuple[Cell, Cell]:
+    """The hostgroup and the flag to which a copy of the statement is sent."""
+    hostgroup, flag = (route.walk.last_to_set(column) or {} for column in ("mirror_hostgroup", "mirror_flagOUT"))
+    return hostgroup.get("mirror_hostgroup"), flag.get("mirror_flagOUT")
+
+
+def _cluster_nodes(proxy: Proxy, hostgroup: int) -> set[Address]:
+    group = next((group for group in drift.monitored_groups(proxy) if hostgroup in group), (hostgroup,))
+    return {row.address for row in proxy.servers_in(group)}
 
 
 def _objections(detour: Detour, *, writes: bool) -> Iterator[tuple[int, Guard]]:

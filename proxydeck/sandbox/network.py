@@ -105,13 +105,22 @@ class Sandbox:
         return reported or (node.values.get("wsrep_node_name") if node else None)
 
     async def try_login(
-        self, address: Address, user: str, password: str, *, tls: bool = False, only_tls: bool = False, schema: str = ""
+        self,
+        address: Address,
+        user: str,
+        password: str,
+        *,
+        tls: bool = False,
+        only_tls: bool = False,
+        then: Sequence[str] = (),
     ) -> LinkError | None:
         node = self.sim_nodes.get(address)
         if node is None or node.error:
             return _silence(address, node)
-        denial = node.refuses(user, password)
-        return LinkError(denial, LinkCause.LOGIN_REFUSED) if denial else None
+        if denial := node.refuses(user, password):
+            return LinkError(denial, LinkCause.LOGIN_REFUSED)
+        prepares = any(statement.startswith("PREPARE ") for statement in then)
+        return LinkError("A simulated node has no tables for which to prepare a statement.") if prepares else None
 
     def fork(self) -> Network:
         """The sandbox itself. No statement waits for another here, so the same links can be used."""

@@ -51,6 +51,9 @@ EDITS = {
     "split transactions": ("split-unsafe", *user("transaction_persistent", 0)),
     "a user on the readers": ("wrong-hostgroup", *user("default_hostgroup", 101)),
     "writes on the readers": ("wrong-hostgroup", *rule("^UPDATE", destination_hostgroup=101, apply=1)),
+    "writes mirrored to the readers": ("wrong-hostgroup", *rule("^UPDATE", mirror_hostgroup=101)),
+    "reads mirrored to the readers": (None, *rule("^SELECT a FROM t$", mirror_hostgroup=101)),
+    "a read-only writer": ("statements-fail", *variable("mysql-init_connect", "SET SESSION TRANSACTION READ ONLY")),
     "a second writer": (
         "statements-fail",
         ["UPDATE mysql_galera_hostgroups SET max_writers = 2"],

@@ -16,7 +16,7 @@ from proxydeck.observe.service import ServiceWatch
 from proxydeck.settings.values import Login
 from tests.commands.switching import act
 from tests.commands.test_outages import NO_NODE_LOGIN, checked, direct, finds, running
-from tests.lab import APP, DBA, Client, wait_until
+from tests.lab import APP, DBA, Client, config, wait_until
 from tests.lab.repeating import repeating
 from tests.lab.shop import ADD_OTHER, OTHER, SCHEMA, Habits, Shop
 
@@ -311,3 +311,73 @@ def test_a_check_sees_a_stall_even_if_counting_the_clients_is_costly(lab, monkey
     for snapshot in snapshots:
         watch.update(snapshot)
     assert watch.felt_in(snapshots[-1].clusters[0]).condition is Condition.STALLED
+
+
+def guards_of(lab, *words, env=None):
+    plan = json.loads(lab.run(*words, "--dry-run", "--format", "json", env=env).stdout)
+    return {guard["name"] for guard in plan["guards"]}, " ".join(plan["notes"])
+
+
+def test_an_init_connect_is_tried_on_a_node_unless_it_could_do_more_than_set_the_session(lab):
+    def planned(setting):
+        return guards_of(lab, "set", "mysql-init_connect", setting)
+
+    assert planned("SET sql_mode='STRICT_TRANS_TABLE'")[0] == {"statements-fail"}
+    guards, notes = planned("SET sql_mode=CONCAT(@@sql_mode, ',STRICT_TRANS_TABLES'); SET NAMES utf8mb4")
+    assert not guards and "NOT tried" not in notes
+    for setting in ("DELETE FROM app.goods", "SET @a = 1; DELETE FROM app.goods", "SET @a = app.f()"):
+        assert "NOT tried" in planned(setting)[1]
+    assert lab.nodes[0].sql("SELECT 1 FROM app.goods LIMIT 1")
+
+
+def test_an_init_connect_that_the_nodes_refuse_is_named(lab):
+    lab.sql(*config.set_variables({"mysql-init_connect": "SET sql_mode=nonsense"}), "LOAD MYSQL VARIABLES TO RUNTIME")
+    with repeating(running(lab, "UPDATE carts SET n = n + 1 WHERE id = 1")):
+        finds(lab, "stalled", "may be refusing the init_connect")
+
+
+@pytest.mark.parametrize(("table", "guards"), [("carts_v2", {"statements-fail"}), ("app.carts", set())])
+def test_a_rewritten_statement_is_prepared_on_a_node_and_not_run(lab, table, guards):
+    running(lab, "UPDATE carts SET n = n + 1 WHERE id = 1")()
+    before = lab.nodes[0].sql("SELECT SUM(n) FROM app.carts")
+    lab.wait_until(lambda: lab.sql("SELECT 1 FROM stats_mysql_query_digest WHERE digest_text LIKE 'UPDATE carts%'"))
+    found, notes = guards_of(lab, "rule", "add", "--match-pattern", "carts", "--replace-pattern", table, "--first")
+    assert found == guards and ("A node accepts that" in notes) == (not guards)
+    assert lab.nodes[0].sql("SELECT SUM(n) FROM app.carts") == before
+
+
+def test_a_limit_on_transactions_is_held_against_those_that_keep_running_statements(lab):
+    words = "set", "mysql-max_transaction_time"
+    with Client(lab.proxy.client_address, APP, "app") as client:
+        client.sql("BEGIN", "UPDATE carts SET n = n + 1 WHERE id = 1")
+        with repeating(lambda: client.sql("DO 1"), 0.02):
+            assert guards_of(lab, *words, "1500")[0] == {"limit-in-use"}
+            assert guards_of(lab, *words, "600000")[0] == set()
+            assert "busy transactions last is NOT known" in guards_of(lab, *words, "1500", env=NO_NODE_LOGIN)[1]
+
+
+def test_transactions_that_keep_running_into_their_limit(lab):
+    lab.sql("SET mysql-max_transaction_time = 1000", "LOAD MYSQL VARIABLES TO RUNTIME")
+    batch = running(lab, "BEGIN", "SELECT * FROM notes", *["DO SLEEP(0.05)"] * 60, "COMMIT")
+    with shop(lab), repeating(batch, clients=3):
+        finds(lab, "impaired", "mysql-max_transaction_time 1000 ms")
+
+
+def test_a_user_whose_connection_never_gets_ready(lab):
+    """ProxySQL changes the user of an idle connection, and hangs if the node refuses that."""
+    with shop(lab):
+        lab.nodes[0].sql(f"ALTER USER {OTHER.user} ACCOUNT LOCK")
+        stuck = "SELECT 1 FROM stats_mysql_processlist WHERE user = 'other' AND time_ms + 0 > 2000"
+        with repeating(lambda: Client(lab.proxy.client_address, OTHER, "app", 8).sql("DELETE FROM notes")):
+            lab.wait_until(lambda: lab.sql(stuck))
+            assert checked(lab)[0] == 1
+
+
+def test_promote_does_not_offer_to_end_sessions_if_a_standby_has_paused_replication(lab):
+    def guards():
+        return json.loads(lab.run("promote", "db2", "--dry-run", "--format", "json").stdout)["guards"]
+
+    with shop(lab, timeout=90), direct(lab.nodes[2], "LOCK TABLES carts READ"):
+        wait_until(lambda: any(each["name"] == "writer-stalled" for each in guards()))
+        [guard] = (each for each in guards() if each["name"] == "writer-stalled")
+    assert "No switch can help, as db3 has paused" in guard["message"] and "--kill-after" not in str(guard["choices"])

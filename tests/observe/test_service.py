@@ -350,3 +350,14 @@ async def test_failures_on_a_proxy_that_is_too_busy_to_be_counted_at_each_refres
 
     verdicts = await watched([[{"statements": 9}, busy(second)] for second in range(12)], proxies=2)
     assert {each.condition for each in verdicts[4:]} == {Condition.IMPAIRED}
+
+
+async def test_a_throttle_leaves_the_clients_not_examined():
+    sim = simulate(clock=Clock())
+    sim.sql("SET mysql-throttle_max_bytes_per_second_to_client = 1024", "LOAD MYSQL VARIABLES TO RUNTIME")
+    observer, watch = Observer(sim, sim.clock), ServiceWatch()
+    observer.counts_clients = True
+    for _ in range(3):
+        sim.clock.advance(1)
+        watch.update(snapshot := await observer.read())
+    assert Assessment(snapshot, watch).select()[0].not_examined == ["clients-impaired"]

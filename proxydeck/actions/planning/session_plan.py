@@ -10,11 +10,12 @@ from typing import NamedTuple
 from proxydeck.actions.planning import guards
 from proxydeck.actions.planning.plan import Context, Options, Plan, Step
 from proxydeck.actions.planning.session_rows import Found, Rows, flat, in_use, only
-from proxydeck.clients import null_ids
+from proxydeck.clients import locks, null_ids
 from proxydeck.clients.insert_ids import IdEvidence, Objection
 from proxydeck.frozen import frozen
 from proxydeck.model import session_reasons
 from proxydeck.model.address import Address
+from proxydeck.model.client_counts import WaitingClients
 from proxydeck.model.edits import Edit, Guard, Statement
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.sessions import (
@@ -155,7 +156,19 @@ def _stalled(snapshot: Snapshot, rows: SwitchRows) -> Iterator[Guard]:
             f"Waiting cannot succeed: on {nodes}, {plural(clients, 'statement')} that should end at once "
             f"{'has' if clients == 1 else 'have'} hung for up to {age(max(group.seconds for group in stuck))}."
         )
-        yield Guard("writer-stalled", message, (_END_STALLED, _WAIT_STALLED))
+        if cause := next(_stopping_all_nodes(snapshot, stuck), None):
+            yield Guard("writer-stalled", f"{message} No switch can help, as {cause}.", (_WAIT_STALLED,))
+        else:
+            yield Guard("writer-stalled", message, (_END_STALLED, _WAIT_STALLED))
+
+
+def _stopping_all_nodes(snapshot: Snapshot, stuck: Sequence[WaitingClients]) -> Iterator[str]:
+    nodes, waited = {group.node for group in stuck}, max(group.seconds for group in stuck)
+    for cluster in (each for each in snapshot.clusters if not nodes.isdisjoint(each.by_address)):
+        if slowest := cluster.with_long_queue:
+            yield f"{slowest.called} has paused replication with {slowest.queue_in_sync} transactions in its queue"
+        if any(m.state and locks.stopping_change(snapshot, m.state.frame, waited) for m in cluster.members):
+            yield "a schema change stops the commits on every node"
 
 
 def _blocking(found: Found, rows: SwitchRows, options: Options) -> list[tuple[Session, bool]]:

@@ -4,11 +4,12 @@ import asyncio
 import math
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from proxydeck.actions.review.transition import Remarks, Transition, frontend_users
+from proxydeck.clients import locks
 from proxydeck.clients.pools import usable_pools
 from proxydeck.connect.link import Link
 from proxydeck.errors import StatementError
@@ -19,8 +20,11 @@ from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.text import number, plural, some
+from proxydeck.observe.observer import Observer
 
 _LOOKS, _BETWEEN_LOOKS = 6, 0.25
+# The nodes give the age of a transaction in whole seconds, so they are watched for longer.
+_LOOKS_AT_NODES, _BETWEEN_LOOKS_AT_NODES = 8, 0.5
 _USES_TLS = "CASE WHEN json_valid(extended_info) THEN json_extract(extended_info, '$.client.encrypted') END"
 _BY_USER = (
     f"SELECT user, COUNT(*) AS clients, SUM(NOT IFNULL({_USES_TLS}, 0)) AS maybe_plain, "
@@ -35,6 +39,7 @@ _GUARD = "limit-in-use"
 _NEARLY = 0.8
 _NO_LIMIT = 10000
 _OTHER_LIMIT = re.compile(r"mysql-(max_|throttle_|connect_timeout|connect_retries_on)")
+_TRANSACTION_TIME = "mysql-max_transaction_time"
 # Each variable, what it is held against, and what happens beyond it.
 _IDLE = "ms is how long a client has been idle"
 _KEEPING = "ms is how long a client has kept its connection without a statement, as in a transaction"
@@ -42,7 +47,7 @@ _VARIABLES = (
     ("mysql-max_connections", "all_clients", "clients are connected", "Further logins FAIL."),
     ("mysql-wait_timeout", "idle", _IDLE, "It is dropped, and its next statement FAILS."),
     ("mysql-max_transaction_idle_time", "idle_in_transaction", _KEEPING, "Such a transaction FAILS."),
-    ("mysql-max_transaction_time", "idle_in_transaction", _KEEPING, "Such a transaction FAILS."),
+    (_TRANSACTION_TIME, "transaction", "ms is how long a transaction has lasted", "Such a transaction FAILS."),
 )
 
 
@@ -60,6 +65,12 @@ class LiveUse:
     idle: int = 0
     idle_keeping: int = 0
     has_transactions: bool = False
+    # In milliseconds, the oldest transaction of its users on the nodes. None if they have not shown theirs.
+    on_nodes: int | None = None
+
+    @property
+    def transaction(self) -> int:
+        return max(self.idle_in_transaction, self.on_nodes or 0)
 
     @property
     def idle_in_transaction(self) -> int:
@@ -92,6 +103,23 @@ class LiveUse:
         self.connections |= used
 
 
+async def oldest_transaction(observer: Observer, transitions: Sequence[Transition]) -> int | None:
+    """Only a node shows the age of a transaction that keeps running statements. It is asked if that limit falls."""
+    if not any(each.setting == _TRANSACTION_TIME for own in transitions for each in _tightened(own, LiveUse())):
+        return None
+    users, ages = {name for each in transitions for name in frontend_users(each.before)}, [0]
+    for look in range(_LOOKS_AT_NODES):
+        await asyncio.sleep(_BETWEEN_LOOKS_AT_NODES if look else 0)
+        with observer.wanting(observer.wanted, locks=True):
+            frames = [node.frame for node in (await observer.read_nodes()).nodes.values()]
+        if all(map(locks.why_no_locks, frames)):
+            return None
+        own = (each for frame in frames for each in locks.sessions_of(frame).values() if each.user in users)
+        # An age of n whole seconds may be only a little over n - 1.
+        ages += (1000 * (each.transaction_seconds - 1) for each in own if each.transaction_seconds)
+    return max(ages)
+
+
 class TightenedLimit(NamedTuple):
     setting: str
     limit: int
@@ -119,6 +147,8 @@ def remarks(transition: Transition, use: LiveUse | None, active_users: Collectio
             message = f"{each.setting} would be {each.limit} on {where}, and {each.used} {each.unit}."
             is_over = each.used > each.bearable * each.limit
             yield Guard(_GUARD, f"{message} {each.effect}") if is_over else f"WARNING: {message}"
+        if each.setting == _TRANSACTION_TIME and use and use.on_nodes is None:
+            yield "WARNING: How long busy transactions last is NOT known. That takes a node login with PROCESS."
     for user, rows in transition.changed_users.items():
         yield from _refused_logins(user, rows, use, is_active=user in active_users)
     if frontend_users(transition.before) and (lowered := some(_lowered_unseen(transition), 3)):

@@ -13,7 +13,7 @@ from proxydeck.clients.query_counts import QueryCounts
 from proxydeck.connect.link import Network
 from proxydeck.connect.wording import cause_of
 from proxydeck.errors import StatementError
-from proxydeck.model import drift, variables
+from proxydeck.model import drift, quoting, variables
 from proxydeck.model.address import Address
 from proxydeck.model.edits import Edit, Guard
 from proxydeck.model.frame import Record
@@ -53,7 +53,7 @@ class ChangedLogins:
         admins = [guard for transition in self._transitions for guard in await self._admins(transition)]
         return [*admins, *await self._monitor(trusts_new_nodes=trusts_new_nodes), *await self._users()]
 
-    async def _password(self, address: Address, user: str) -> str:
+    async def password(self, address: Address, user: str) -> str:
         """The password with which that proxy will log in to the nodes. It must not be shown or stored."""
         own = self._secrets.get((address, (USERS, user)))
         return await stored_password(self._network.proxy(address), user) if own is None else own
@@ -124,7 +124,7 @@ class ChangedLogins:
             address, users_to_try = transition.before.address, _users_to_try(transition)
             without_password = _without_password(transition.after) if users_to_try else set()
             for user, hostgroup in users_to_try.items():
-                password = "" if user in without_password else await self._password(address, user)
+                password = "" if user in without_password else await self.password(address, user)
                 logins.setdefault((user, password, hostgroup), []).append(transition.after)
         turns = asyncio.Semaphore(_USERS_TRIED_AT_ONCE)
 
@@ -175,10 +175,12 @@ class ChangedLogins:
 
     async def _try_schema(self, proxy: Proxy, user: Record) -> list[Guard | str]:
         name, schema = user.get("username") or "", _schema_in_force(proxy, user)
-        password = await self._password(proxy.address, name)
+        password = await self.password(proxy.address, name)
         nodes = {} if is_hashed(password) else user_nodes.nodes_of(proxy, number(user.get("default_hostgroup")))
         for node, tls in nodes.items():
-            why = await self._network.try_login(node, name, password, tls=bool(tls), schema=schema)
+            why = await self._network.try_login(
+                node, name, password, tls=bool(tls), then=[f"USE {quoting.on_node(schema)}"]
+            )
             if why is None:
                 return []
             if isinstance(why, StatementError) and why.code in _UNUSABLE_SCHEMA:

@@ -9,6 +9,7 @@ from proxydeck.actions.planning.afterwards import changes_runtime, state_after, 
 from proxydeck.actions.planning.plan import Plan
 from proxydeck.actions.review import findings, limits, locked_sessions, prepared, statements, unused_ways
 from proxydeck.actions.review.logins import ChangedLogins, changes_default_schemas
+from proxydeck.actions.review.new_sql import NewSql, rewrites
 from proxydeck.actions.review.transition import Remarks, Transition
 from proxydeck.clients.query_counts import QueryCounts
 from proxydeck.errors import LinkCause
@@ -53,7 +54,7 @@ class Gathered:
     watched_since: float = 0
     nodes: Mapping[Address, NodeState] = field(default_factory=dict)
     programs: Mapping[Address, NodePrograms] | None = None
-    about_logins: Sequence[Guard | str] = ()
+    from_trials: Sequence[Guard | str] = ()
     prepared_on: Mapping[Address, Sequence[prepared.Prepared] | None] = field(default_factory=dict)
     # The proxies with the sessions that keep a connection, and the statements that pin them.
     seeing: Mapping[Address, Proxy] = field(default_factory=dict)
@@ -84,6 +85,8 @@ class PlanReview:
         limited = [each.before.address for each in self._transitions if limits.needs_live_use(each)]
         watched = await asyncio.gather(*(limits.LiveUse.watched(network.proxy(address)) for address in limited))
         counted = await self._with_digests(observer, always=bool(limited))
+        on_nodes = await limits.oldest_transaction(observer, self._transitions)
+        watched = [use and replace(use, on_nodes=on_nodes) for use in watched]
         unread = [node for node in self._new_servers() if node not in self._before.nodes]
         lacks_programs = not self._before.programs and any(map(statements.needs_functions, self._transitions))
         # An urgent rule does not wait for the nodes, so they have not been read for a rule.
@@ -91,9 +94,12 @@ class PlanReview:
         snapshot = await observer.read_nodes(unread) if lacks_nodes else self._before
         is_foreign = any(guard.name == "target-foreign" for guard in self._plan.guards)
         logins = ChangedLogins(network, snapshot, self._transitions, self._plan.rows)
-        about_logins = await logins.remarks(trusts_new_nodes=not is_foreign)
+        from_trials = await logins.remarks(trusts_new_nodes=not is_foreign)
         for each in self._transitions:
-            about_logins += await logins.default_schemas(each, counted.get(each.before.address, each.before))
+            from_trials += await logins.default_schemas(each, counted.get(each.before.address, each.before))
+        # Following the digests is costly, so here it is done only for a rule that rewrites.
+        rerouting = self._rerouting(counted) if any(map(rewrites, self._transitions)) else Rerouting(())
+        from_trials += await NewSql(network, logins).remarks(self._transitions, rerouting)
         failing = {each.before.address for each, _ in self._failing}
         return Gathered(
             counted,
@@ -101,7 +107,7 @@ class PlanReview:
             since,
             snapshot.nodes,
             await programs_of(network, snapshot) if lacks_programs else None,
-            about_logins,
+            from_trials,
             {address: await prepared.read(network.proxy(address)) for address in failing},
             await self._with_pinned_sessions(observer),
         )
@@ -130,9 +136,7 @@ class PlanReview:
         if not self._applies:
             return plan
         counted = {each.before.address: each.before for each in self._transitions} | dict(gathered.counted)
-        followed = self._transitions if any(map(statements.needs_digests, self._transitions)) else ()
-        pairs = (each.routers._replace(before=counted[each.before.address]) for each in followed)
-        rerouting = Rerouting(pairs, functions_with_effects(self._programs(gathered)) if followed else ())
+        rerouting = self._rerouting(counted, self._programs(gathered))
         remarks = self._new_remarks(self._remarks(gathered, counted, rerouting), warns=warns)
         guards = [*plan.guards, *(each for each in remarks if isinstance(each, Guard))]
         notes = [*plan.notes, *(each for each in remarks if isinstance(each, str))]
@@ -144,6 +148,12 @@ class PlanReview:
         guards = [each for each in guards if each.name not in excused]
         return replace(plan, guards=tuple(dict.fromkeys(guards)), notes=tuple(dict.fromkeys(notes)))
 
+    def _rerouting(self, counted: Mapping[Address, Proxy], nodes: Collection[NodePrograms] = ()) -> Rerouting:
+        if not any(map(statements.needs_digests, self._transitions)):
+            return Rerouting(())
+        pairs = (t.routers._replace(before=counted.get(t.before.address, t.before)) for t in self._transitions)
+        return Rerouting(pairs, functions_with_effects(nodes))
+
     def _new_remarks(self, found: Remarks, *, warns: bool) -> list[Guard | str]:
         """A guard that objects already is not repeated."""
         known = {guard.name for guard in self._plan.guards}
@@ -153,7 +163,7 @@ class PlanReview:
         return remarks + [each for each in more if isinstance(each, str) or each.name not in known]
 
     def _remarks(self, gathered: Gathered, counted: Mapping[Address, Proxy], rerouting: Rerouting) -> Remarks:
-        yield from gathered.about_logins
+        yield from gathered.from_trials
         for transition in self._transitions:
             proxy = counted[transition.before.address]
             for name, value in transition.new_variables.items():

@@ -82,6 +82,7 @@ def _caching(proxy: Proxy) -> set[Cell]:
 
 def remarks(transitions: Sequence[Transition], rerouting: Rerouting, nodes: Collection[NodePrograms]) -> Remarks:
     yield from rerouting.guards() or rule_checks.named_writes(rerouting)
+    yield from _worst(rerouting.mirrored_writes())
     yield from rerouting.warnings()
     yield from unused_ways.about_drivers(rerouting)
     if any(map(reroutes, transitions)) or not rerouting.seen:

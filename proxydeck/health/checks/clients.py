@@ -9,12 +9,14 @@ from proxydeck.health.registry import IMPAIRED, ClusterScope, Kinds, Need, Proxy
 from proxydeck.model import client_counts as counts
 from proxydeck.model.condition import Condition
 from proxydeck.model.digests import Effect
-from proxydeck.model.text import plural, some
+from proxydeck.model.text import number, plural, some
 from proxydeck.observe.causes import CauseKind, blocking, main_blocker, time_limits
 from proxydeck.observe.symptoms import Service
 
 # Fewer wrong passwords than this are probably a person's typing.
 _MANY_WRONG_PASSWORDS = 5
+# Both 0 and its highest value mean no limit.
+_THROTTLE, _NO_THROTTLE = "mysql-throttle_max_bytes_per_second_to_client", 2**31 - 1
 _FIXES_OF_STALLS = {
     CauseKind.SCHEMA_CHANGE: "Wait for it. It runs on every node, and ending it on one can break that node.",
     CauseKind.SILENT_NODE: "Look at that host. ProxySQL takes the node offline after a few more failed checks.",
@@ -63,6 +65,8 @@ def clients_impaired(scope: ClusterScope) -> Iterator[Evidence | Undecided]:
             f"User {users} runs a long statement that is new, or far slower than usual. "
             "Only a node login with PROCESS (--node-user) shows whether it works or waits."
         )
+    if 0 < (limit := number(scope.proxy.variables().get(_THROTTLE))) < _NO_THROTTLE:
+        yield Undecided(f"{_THROTTLE} is {limit}, and ProxySQL does not show which clients it holds up.")
 
 
 @cluster_check("clients-slow", Severity.WARNING, Need.RATES, kinds=Kinds.ALL)
