@@ -64,10 +64,12 @@ def report(
     others = _run_checks(scopes, cluster, all_checks().keys() - vital_checks().keys())
     found = _worst_first([*vital.findings, *others.findings], all_checks())
     findings = [finding for finding in found if not _is_covered(finding, found)]
+    # Without any rates, every check that needs them is listed anyway.
+    unwatched = _unwatched(snapshot, watch) if watch.has_rates else ()
     return Report(
         *by_root_cause([finding for finding in findings if not _is_silenced(finding, silence)]),
         tuple(finding for finding in findings if _is_silenced(finding, silence)),
-        (*_gaps(_scopes(snapshot, watch, snapshot.proxies), cluster), *vital.gaps, *others.gaps),
+        (*_gaps(_scopes(snapshot, watch, snapshot.proxies), cluster), *unwatched, *vital.gaps, *others.gaps),
         tuple(f"The settings silence {code!r}, which is not a finding. {suggestion(code)}" for code in unknown),
     )
 
@@ -82,12 +84,15 @@ def causing_conditions(snapshot: Snapshot, silence: frozenset[str], watch: Servi
     lifted = {code for code in silence.intersection(vital) if set(Need.ROUTES) <= set(vital[code].needs)}
     lifted |= {code for code in silence if code.partition(":")[0] == IMPAIRED}
     found, gaps = _run_checks(_vital_scopes(snapshot, watch), None, vital)
-    if unwatched := some(watch.unwatched(snapshot)):
-        codes = tuple(code for code, check in vital.items() if Need.RATES in check.needs)
-        reason = f"How the clients of {unwatched} are served is not known without two readings of the counters."
-        gaps = [*gaps, Gap(reason, codes)]
+    gaps = [*gaps, *_unwatched(snapshot, watch)]
     causing = (finding for finding in found if finding.service and not _is_silenced(finding, lifted))
     return CheckResults(_worst_first(causing, vital), [gap for gap in gaps if not lifted.issuperset(gap.codes)])
+
+
+def _unwatched(snapshot: Snapshot, watch: ServiceWatch) -> Iterator[Gap]:
+    if proxies := some(watch.unwatched(snapshot)):
+        codes = tuple(code for code, check in vital_checks().items() if Need.RATES in check.needs)
+        yield Gap(f"How the clients of {proxies} are served is not known without two readings of the counters.", codes)
 
 
 def _is_silenced(finding: Finding, silence: Collection[str]) -> bool:

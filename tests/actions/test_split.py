@@ -256,6 +256,7 @@ async def test_a_verdict_says_when_the_nodes_tables_could_not_be_seen(desk):
 
     async def read():
         observer = Observer(desk.sim.fork(), desk.sim.clock)
+        observer.counts_clients = True
         return await observer.with_programs_for_rules(await observer.read())
 
     assert not await reasons(await read())

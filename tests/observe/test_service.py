@@ -2,7 +2,6 @@
 
 import json
 from contextlib import closing
-from copy import copy
 from dataclasses import replace
 
 import pytest
@@ -325,7 +324,9 @@ async def watched(seconds, proxies=1):
         )
         snapshot = topology.interpret(replace(snapshot.frame, proxies=tuple(frames)))
         watch.update(snapshot)
-        assessments.append(Assessment(snapshot, copy(watch)).select()[0])
+        assessment = Assessment(snapshot, watch)
+        assessments.append(verdict := assessment.select()[0])
+        assert set(verdict.not_examined) <= {code for gap in assessment.report().gaps for code in gap.codes}
     return assessments
 
 
