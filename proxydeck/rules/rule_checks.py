@@ -1,7 +1,7 @@
 """Judging an edit of users or rules: where the statements would go then, and whether a rule does what it appears to."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from operator import attrgetter
 from typing import NamedTuple
@@ -158,12 +158,16 @@ class Rerouting:
 
     @cached_property
     def seen(self) -> list[Detour]:
+        return self.following(lambda _: True)
+
+    def following(self, is_wanted: Callable[[str], bool]) -> list[Detour]:
+        """The ways of the counted statements whose text is wanted."""
         found: list[Detour] = []
         for pair in self.pairs:
             counts, slowest = QueryCounts.of(pair.before), dict[ClientQuery, QueryTotal]()
             for key, total in counts.totals.items() if counts else ():
                 query = ClientQuery(total.text, total.text, key.digest, key.user, key.schema)
-                if key.user in pair.new.users:
+                if key.user in pair.new.users and is_wanted(total.text):
                     slowest[query] = max(total, slowest.get(query, total), key=attrgetter("mean_seconds"))
             found += (pair.detour(query, total) for query, total in slowest.items())
         return found

@@ -237,3 +237,20 @@ async def test_a_throttle_of_0_is_no_limit(desk, old, new, warns):
     name = "mysql-throttle_max_bytes_per_second_to_client"
     desk.sim.sql(*config.set_variables({name: old}), "LOAD MYSQL VARIABLES TO RUNTIME")
     assert any("This lowers" in note for note in (await desk.plan(Set(name, str(new)))).notes) is warns
+
+
+async def test_the_rule_that_keeps_a_writing_function_on_the_writer_cannot_be_removed(desk):
+    keeping, reading = (
+        rule(p, destination_hostgroup=to, apply=1)[0][0] for p, to in (("ticket", 100), ("^SELECT", 101))
+    )
+    desk.sim.sql("DELETE FROM mysql_query_rules", keeping, reading.replace("-5", "9"))
+    desk.sim.sql(*config.load_and_save(["MYSQL QUERY RULES"]))
+    await in_use(desk)
+    desk.sim.sql("DELETE FROM mysql_query_rules WHERE rule_id = -5")
+    assert await desk.guards(Load("rules")) == {"wrong-hostgroup"}
+
+
+async def test_an_urgent_rule_does_not_ask_the_nodes_for_their_functions(desk, monkeypatch):
+    await in_use(desk)
+    monkeypatch.setattr("proxydeck.actions.review.plan_review.programs_of", None)
+    assert not await desk.guards(AddRule({"match_digest": "^UPDATE", "delay": "300"}, Place(first=True)))

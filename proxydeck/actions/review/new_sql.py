@@ -27,17 +27,12 @@ _SETS = re.compile(r"\s*SET\s", re.IGNORECASE)
 # What a SET can do beyond its session, and a call of anything but the functions with which a mode is edited.
 _REACHES_FURTHER = re.compile(
     r"\b(GLOBAL|PERSIST\w*|PASSWORD|DEFAULT\s+ROLE|STATEMENT|RESOURCE|SELECT|VALUE)\b|/\*|--|#"
-    r"|(?<!CONCAT)(?<!REPLACE)\(|\w(CONCAT|REPLACE)\(",
+    r"|(?<!CONCAT)(?<!REPLACE)\(|[\w.](CONCAT|REPLACE)\(",
     re.IGNORECASE,
 )
 # A digest takes the sign in `n = n + 1` for part of the number. It also ends a long list with dots.
 _LOST_SIGN = re.compile(r"(= ?[\w.`]+) ?\?")
 _READ_ONLY = re.compile(r"\bREAD\s+ONLY\b|\b(tx|transaction)_read_only\s*=\s*'?(1|ON|TRUE)", re.IGNORECASE)
-
-
-def rewrites(transition: Transition) -> bool:
-    rules = transition.routers.new.chain.rules if transition.changes_rules else ()
-    return any(rule.get("replace_pattern") is not None for rule in rules)
 
 
 class NewSql:
@@ -49,7 +44,7 @@ class NewSql:
         for transition in transitions:
             for setting, hostgroup in _new_init_connects(transition).items():
                 found += await self._init_connect(transition.after, setting, hostgroup)
-        rewritten = list(filter(_is_newly_rewritten, rerouting.seen))
+        rewritten = list(filter(_is_newly_rewritten, rerouting.seen)) if any(map(_rewrites, transitions)) else []
         for detour in rewritten[:_MOST_REWRITES]:
             found.append(await self._rewrite(detour))
         if untried := len(rewritten[_MOST_REWRITES:]):
@@ -115,6 +110,11 @@ def _new_init_connects(transition: Transition) -> dict[str, int]:
         if (setting := init_connect(after, hostgroup)) not in ("", init_connect(transition.before, hostgroup)):
             found.setdefault(setting, hostgroup)
     return found
+
+
+def _rewrites(transition: Transition) -> bool:
+    rules = transition.routers.new.chain.rules if transition.changes_rules else ()
+    return any(rule.get("replace_pattern") is not None for rule in rules)
 
 
 def _is_newly_rewritten(detour: Detour) -> bool:

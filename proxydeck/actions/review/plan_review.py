@@ -9,7 +9,7 @@ from proxydeck.actions.planning.afterwards import changes_runtime, state_after, 
 from proxydeck.actions.planning.plan import Plan
 from proxydeck.actions.review import findings, limits, locked_sessions, prepared, statements, unused_ways
 from proxydeck.actions.review.logins import ChangedLogins, changes_default_schemas
-from proxydeck.actions.review.new_sql import NewSql, rewrites
+from proxydeck.actions.review.new_sql import NewSql
 from proxydeck.actions.review.transition import Remarks, Transition
 from proxydeck.clients.query_counts import QueryCounts
 from proxydeck.errors import LinkCause
@@ -88,7 +88,8 @@ class PlanReview:
         on_nodes = await limits.oldest_transaction(observer, self._transitions)
         watched = [use and replace(use, on_nodes=on_nodes) for use in watched]
         unread = [node for node in self._new_servers() if node not in self._before.nodes]
-        lacks_programs = not self._before.programs and any(map(statements.needs_functions, self._transitions))
+        rerouting = self._rerouting(counted)
+        lacks_programs = not self._before.programs and statements.needs_functions(rerouting)
         # An urgent rule does not wait for the nodes, so they have not been read for a rule.
         lacks_nodes = unread or (lacks_programs and not self._before.nodes)
         snapshot = await observer.read_nodes(unread) if lacks_nodes else self._before
@@ -97,8 +98,6 @@ class PlanReview:
         from_trials = await logins.remarks(trusts_new_nodes=not is_foreign)
         for each in self._transitions:
             from_trials += await logins.default_schemas(each, counted.get(each.before.address, each.before))
-        # Following the digests is costly, so here it is done only for a rule that rewrites.
-        rerouting = self._rerouting(counted) if any(map(rewrites, self._transitions)) else Rerouting(())
         from_trials += await NewSql(network, logins).remarks(self._transitions, rerouting)
         failing = {each.before.address for each, _ in self._failing}
         return Gathered(

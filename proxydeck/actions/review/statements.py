@@ -14,7 +14,7 @@ from proxydeck.model.frame import Cell, Record
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.stored_programs import NodePrograms
 from proxydeck.model.tables.catalog import Layer
-from proxydeck.model.tables.columns import RULES, USERS
+from proxydeck.model.tables.columns import USERS
 from proxydeck.model.text import number
 from proxydeck.rules import rule_checks
 from proxydeck.rules.chain import Walk
@@ -65,19 +65,15 @@ def is_in_use(total: QueryTotal, proxy: Proxy) -> bool:
     return proxy.now - total.last_seen < LATELY
 
 
-def needs_functions(transition: Transition) -> bool:
-    """Whether it matters what the stored functions do that statements call."""
-    if not reroutes(transition):
-        return False
-    staying = {None, *(str(each.writer) for each in transition.after.definitions())}
-    targets = [rule.get("destination_hostgroup") for rule in transition.routers.new_rules]
-    targets += (new.get("default_hostgroup") for _, new in transition.changed_users.values())
-    sends_away = not staying.issuperset(targets)
-    return sends_away or bool(_caching(transition.after) - _caching(transition.before))
+def needs_functions(rerouting: Rerouting) -> bool:
+    """Whether it matters what the stored functions do that statements may call."""
+    return any(map(_no_longer_reaches_writer, rerouting.following(lambda text: "(" in text and only_reads(text))))
 
 
-def _caching(proxy: Proxy) -> set[Cell]:
-    return {rule["rule_id"] for rule in proxy.records(RULES, Layer.RUNTIME) if rule.get("cache_ttl")}
+def _no_longer_reaches_writer(detour: Detour) -> bool:
+    old, new = (routes[0].fate.hostgroup for routes in (detour.before, detour.after))
+    writers = {each.writer for each in detour.proxy.definitions()}
+    return (old in writers and new not in (*writers, None)) or _is_newly_cached(detour)
 
 
 def remarks(transitions: Sequence[Transition], rerouting: Rerouting, nodes: Collection[NodePrograms]) -> Remarks:
@@ -198,11 +194,8 @@ def _unknown_calls(detours: Sequence[Detour], nodes: Collection[NodePrograms]) -
     if not all(node.problem for node in nodes):
         return
     problem = next((node.problem for node in nodes), "That takes a node login (--node-user).")
-    for detour in detours:
-        old, new = detour.before[0], detour.after[0]
-        writers = {each.writer for each in detour.proxy.definitions()}
-        leaves_writer = old.fate.hostgroup in writers and new.fate.hostgroup not in (*writers, None)
-        if (leaves_writer or _is_newly_cached(detour)) and (call := _SOME_CALL.search(detour.query.digest_text)):
+    for detour in (each for each in detours if only_reads(each.query.digest_text) and _no_longer_reaches_writer(each)):
+        if call := _SOME_CALL.search(detour.query.digest_text):
             yield f"NOT CHECKED whether {call[1]} in `{detour.text}` is a stored function that writes. {problem}"
 
 
