@@ -7,12 +7,14 @@ from dataclasses import replace
 from proxydeck.clients.insert_ids import IdEvidence
 from proxydeck.model.address import Address
 from proxydeck.model.client_counts import STALLED_WAIT
+from proxydeck.model.frame import NodeFrame
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.session_reasons import INSERTED_LATELY
 from proxydeck.model.sessions import LASTING, SLOW_REQUEST
 from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables import catalog
 from proxydeck.observe import readings
+from proxydeck.observe.node import with_locks
 from proxydeck.observe.observer import Observer
 from proxydeck.observe.stored_programs import programs_of
 
@@ -48,6 +50,18 @@ async def _with_waiting_clients(observer: Observer, only: Collection[Address] | 
         return await observer.read_proxies(whole=False, only=only)
     finally:
         observer.counts_clients = before
+
+
+async def with_locks_where_clients_hang(observer: Observer, snapshot: Snapshot) -> Snapshot:
+    """The snapshot with the own sessions of each node on which statements hang. They show what holds those up."""
+    hanging = {group.node for proxy in snapshot.answering for group in proxy.waiting_clients if group.hang}
+
+    async def looked_at(node: NodeFrame) -> NodeFrame:
+        link = observer.network.node(node.address) if node.address in hanging and not node.error else None
+        return await with_locks(link, node, snapshot.topology_at(node.address)) if link else node
+
+    nodes = await asyncio.gather(*map(looked_at, snapshot.frame.nodes))
+    return replace(snapshot, frame=replace(snapshot.frame, nodes=tuple(nodes))) if hanging else snapshot
 
 
 def lacks_traffic(snapshot: Snapshot) -> bool:

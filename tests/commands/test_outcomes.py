@@ -39,6 +39,11 @@ def locked_carts(lab):
     return direct(lab.nodes[0], "BEGIN", "SELECT * FROM carts FOR UPDATE")
 
 
+def stalled_guards(lab):
+    plan = json.loads(lab.run("promote", "db2", "--dry-run", "--format", "json").stdout)
+    return [guard for guard in plan["guards"] if guard["name"] == "writer-stalled"]
+
+
 def test_a_stall_whose_clients_give_up_and_begin_with_a_comment(lab):
     with shop(lab, timeout=0.5, comment="-- name: Cart\n"), locked_carts(lab) as session:
         finds(lab, "stalled", f"session {session} (dba@")
@@ -98,16 +103,18 @@ def test_a_temporary_table_behind_a_plain_split_names_the_digest_and_the_rule(la
         finds(lab, "impaired", f"digest {digest}. Statements are sent there by rule 2.")
 
 
-def test_the_locks_during_a_schema_change_begin_with_it(lab):
+def test_the_locks_and_promote_agree_on_a_schema_change(lab):
     lab.nodes[0].sql("CREATE OR REPLACE TABLE app.large (id INT PRIMARY KEY) SELECT seq AS id FROM app.seq_1_to_150000")
     # The check makes the copy of each row slow.
-    alter = "ALTER TABLE large ADD CHECK (SHA2(REPEAT(id, 2000), 512) <> ''), ALGORITHM=COPY"
+    alter = "ALTER TABLE large ADD CHECK (SHA2(REPEAT(id, 5000), 512) <> ''), ALGORITHM=COPY"
     with shop(lab), ThreadPoolExecutor() as pool, Client(lab.nodes[0].address, DBA, "app", timeout=120) as client:
         [(session,)] = client.sql("SELECT CONNECTION_ID()")
         altering = pool.submit(client.sql, alter)
         finds(lab, "stalled", f"session {session} (dba@")
         first = json.loads(lab.run("locks", "--format", "json").stdout)["sessions"][0]
+        [guard] = wait_until(lambda: stalled_guards(lab))
         assert not altering.done() and first["id"] == int(session) and first["blocks"] > 1
+        assert "No switch can help, as a schema change" in guard["message"]
     for node in lab.nodes:
         node.sql("DROP TABLE IF EXISTS app.large")
 
@@ -374,10 +381,21 @@ def test_a_user_whose_connection_never_gets_ready(lab):
 
 
 def test_promote_does_not_offer_to_end_sessions_if_a_standby_has_paused_replication(lab):
-    def guards():
-        return json.loads(lab.run("promote", "db2", "--dry-run", "--format", "json").stdout)["guards"]
-
     with shop(lab, timeout=90), direct(lab.nodes[2], "LOCK TABLES carts READ"):
-        wait_until(lambda: any(each["name"] == "writer-stalled" for each in guards()))
-        [guard] = (each for each in guards() if each["name"] == "writer-stalled")
+        [guard] = wait_until(lambda: stalled_guards(lab))
     assert "No switch can help, as db3 has paused" in guard["message"] and "--kill-after" not in str(guard["choices"])
+
+
+def test_a_read_can_be_rerouted_while_a_node_is_frozen(lab):
+    running(lab, "SELECT COUNT(*) FROM notes")()
+    [[digest]] = wait_until(
+        lambda: lab.sql("SELECT digest FROM stats_mysql_query_digest WHERE digest_text LIKE '%COUNT(*) FROM notes'")
+    )
+    lab.nodes[2].freeze()
+    try:
+        result = lab.run("rule", "reroute", digest, "100", "--yes")
+    finally:
+        lab.nodes[2].thaw()
+    assert result.returncode == 0, result.stdout + result.stderr
+    routed = f"SELECT destination_hostgroup FROM runtime_mysql_query_rules WHERE digest = '{digest}'"
+    assert lab.sql(routed) == [("100",)]
