@@ -19,6 +19,7 @@ SHORT_WAIT = 0.1
 CONNECTED = "Client_Connections_connected"
 LOGINS = "Client_Connections_created"
 QUESTIONS = "Questions"
+OPEN_TRANSACTIONS = "Active_Transactions"
 PREPARES = "Com_frontend_stmt_prepare"
 # The errors that ProxySQL made itself, refused logins included. It leaves out 9006, and the error_msg of rules.
 OWN_ERRORS = "generated_error_packets"
@@ -37,20 +38,21 @@ DISCARDED, RESET = "MyHGM_myconnpoll_destroy", "MyHGM_myconnpoll_reset"
 REFUSALS = (WRONG_PASSWORD, TOO_MANY_CLIENTS, TOO_MANY_OF_USER, BLOCKED_HOST)
 STATUS_COUNTERS = (
     CONNECTED, LOGINS, QUESTIONS, OWN_ERRORS, NO_CONNECTION_IN_TIME, NO_FREE_CONNECTION, LOCKED_TO_HOSTGROUP,
-    KILLED_QUERIES, KILLED_SESSIONS, DISCARDED, RESET, PREPARES, *REFUSALS,
+    KILLED_QUERIES, KILLED_SESSIONS, DISCARDED, RESET, PREPARES, OPEN_TRANSACTIONS, *REFUSALS,
 )  # fmt: skip
 # Sums over stats_mysql_commands_counters, which counts a statement when it ends.
 STATEMENTS, STATEMENT_MICROSECONDS, COMMITS, WRITES = "statements", "statement_us", "commits", "writes"
 # How many of them took over SHORT_WAIT and over a second, and how many of the commits took over 50 ms.
 SLOW, OVER_A_SECOND, SLOW_COMMITS = "slow_statements", "over_a_second", "slow_commits"
 COMMIT_MICROSECONDS = "commit_us"
+BEGINS, ROLLBACKS = "begins", "rollbacks"
 # The hits of the rules that answer with an error.
 RULE_ERRORS = "rule_errors"
 # This is 1 while PROXYSQL PAUSE is in force.
 LISTENER_PAUSED = "mysql_listener_paused"
 COUNTERS = (
     *STATUS_COUNTERS, STATEMENTS, STATEMENT_MICROSECONDS, COMMITS, WRITES, SLOW, OVER_A_SECOND, SLOW_COMMITS,
-    COMMIT_MICROSECONDS, RULE_ERRORS, LISTENER_PAUSED,
+    COMMIT_MICROSECONDS, BEGINS, ROLLBACKS, RULE_ERRORS, LISTENER_PAUSED,
 )  # fmt: skip
 OF_TROUBLE = (
     *REFUSALS, OWN_ERRORS, NO_FREE_CONNECTION, LOCKED_TO_HOSTGROUP, KILLED_SESSIONS, DISCARDED, SLOW, RULE_ERRORS,
@@ -65,6 +67,13 @@ ORDINARY_ERRORS = frozenset({
 # MariaDB gives this error both to a statement that has waited in vain, and to one that says NOWAIT.
 LOCK_TIMEOUT = 1205
 RULE_ERROR = 1148
+
+
+def lost(counters: Mapping[str, int]) -> int:
+    """The transactions that began, are no longer open, and got neither COMMIT nor ROLLBACK from their client."""
+    if BEGINS not in counters:
+        return 0
+    return counters[BEGINS] - sum(counters.get(name, 0) for name in (COMMITS, ROLLBACKS, OPEN_TRANSACTIONS))
 
 
 class WaitsFor(Enum):

@@ -9,6 +9,7 @@ from proxydeck.model import client_counts as counts
 from proxydeck.model.address import Address
 from proxydeck.model.client_counts import ErrorTotal, RecentError, WaitingClients
 from proxydeck.model.snapshot import Snapshot
+from proxydeck.rules.chain import BLOCKED
 
 # A course covers this many seconds, so that a quiet application's trouble shows too. What was this long ago is over.
 _COURSE_SECONDS, _LATELY = 10, 3.5
@@ -100,6 +101,9 @@ class Activity:
     broken_off: int = 0
     # The discarded connections, each of which may be that of such a statement.
     discarded: int = 0
+    # The transactions that were open at the end, and those that have gone with neither COMMIT nor ROLLBACK.
+    open_transactions: int = 0
+    lost_transactions: int = 0
     # By the key of a recent error.
     errors_of_users: Counter[tuple[str, int, int]] = field(default_factory=Counter)
     # The clients that were waiting at the end.
@@ -119,6 +123,8 @@ class Activity:
             unexplained = max(0, rises[counts.DISCARDED] - failed - rises[counts.RESET])
             activity.discarded += unexplained
             activity.broken_off += unexplained if after.counts_broken_off else 0
+            activity.open_transactions += after.counters.get(counts.OPEN_TRANSACTIONS, 0)
+            activity.lost_transactions += counts.lost(after.counters) - counts.lost(before.counters)
             activity.errors_of_users += _rises(before.recent_errors, after.recent_errors)
             activity.queries += Counter(after.queries) - Counter(before.queries)
             activity.errors += _times(after.errors) - _times(before.errors)
@@ -154,6 +160,9 @@ class Activity:
         for key in found:
             if key[1] == counts.LOCK_TIMEOUT and self.counts_statements:
                 found[key] = min(found[key], self.counters[counts.OVER_A_SECOND])
+            if key[1] == counts.RULE_ERROR and BLOCKED in self.messages.get(key[1], ""):
+                # `rule block` fails statements on purpose, and the hits of its rules are not counted.
+                found[key] = min(found[key], self.counters[counts.RULE_ERRORS])
         return +found
 
     def paused_share(self, nodes: Iterable[Address]) -> float:

@@ -37,6 +37,8 @@ _SUMS = {
     counts.OVER_A_SECOND: (_OVER_A_SECOND, "1"),
     counts.WRITES: ("Total_cnt", f"Command IN {row(_WRITING)}"),
     counts.COMMITS: ("Total_cnt", "Command = 'COMMIT'"),
+    counts.BEGINS: ("Total_cnt", "Command IN ('BEGIN', 'START_TRANSACTION')"),
+    counts.ROLLBACKS: ("Total_cnt", "Command = 'ROLLBACK'"),
     counts.COMMIT_MICROSECONDS: ("Total_Time_us", "Command = 'COMMIT'"),
     counts.SLOW_COMMITS: (f"cnt_100ms + {_SLOW}", "Command = 'COMMIT'"),
 }

@@ -82,6 +82,7 @@ class ServiceWatch:
         return any(
             step.discarded or step.errors or step.own_errors or step.refused_logins or step.failed_connections
             or any(step.counters[name] for name in counters)
+            or (step.open_transactions and not step.counters[counts.COMMITS])
             or any(group.pace is not Pace.USUAL for group in step.waiting)
             for step in self._course.steps
         )  # fmt: skip
@@ -220,6 +221,7 @@ class ServiceWatch:
 def rules_out_trouble(proxy: Proxy) -> bool:
     """One reading cannot tell whether a counter is rising, unless it is still at 0."""
     is_counted = any(proxy.counters.get(name) for name in counts.OF_TROUBLE)
+    is_counted |= counts.lost(proxy.counters) > 0
     return bool(proxy.counters) and not (is_counted or proxy.waiting_clients or proxy.all_recent_errors)
 
 

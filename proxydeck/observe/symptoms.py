@@ -18,7 +18,7 @@ from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.tables.columns import USERS
 from proxydeck.model.tables.secrets import quoted
-from proxydeck.model.text import age, plural
+from proxydeck.model.text import age, number, plural
 from proxydeck.observe import causes
 from proxydeck.observe.activity import Activity, Course
 from proxydeck.observe.causes import Cause, CauseKind
@@ -44,6 +44,10 @@ _LONGEST_INTERVAL = 5
 _USUAL_SHARE_OF_SLOW_COMMITS = 0.15
 # Statements pile up if this many more wait on a node than the proxies have connections in use there.
 _FEWEST_ABANDONED = 2
+
+_TRANSACTION_LIMITS = "mysql-max_transaction_time", "mysql-max_transaction_idle_time"
+# So many transactions must have been lost. A short watch sees only a part of the life of each, and at least this share.
+_FEWEST_LOST, _SEEN_SHARE = 3, 0.4
 
 
 class Service(NamedTuple):
@@ -273,6 +277,22 @@ def _failing_parts(snapshot: Snapshot, cluster: Cluster, window: Activity, cours
     kills = (counts.KILLED_SESSIONS, *[counts.KILLED_QUERIES] * limits_transactions)
     if course.keeps(lambda step: sum(step.counters[name] for name in kills)):
         yield _impaired("limits", "ProxySQL keeps ending sessions.", causes.of_kills(snapshot))
+    elif _transactions_outlast_their_limit(snapshot, course):
+        yield _impaired("limits", "Transactions keep being cut off before they commit.", causes.of_kills(snapshot))
+
+
+def _transactions_outlast_their_limit(snapshot: Snapshot, course: Course) -> bool:
+    """No counter has a transaction that is ended between two statements, but it is missing from the commits.
+
+    So is one whose client just leaves. The time for which transactions were open tells the two apart.
+    """
+    lost = sum(step.lost_transactions for step in course.steps)
+    lost_ever = sum(max(0, counts.lost(proxy.counters)) for proxy in snapshot.answering)
+    if lost <= sum(step.counters[counts.COMMITS] for step in course.steps) or lost_ever < _FEWEST_LOST:
+        return False
+    limits = (number(p.variables().get(name)) / 1000 for p in snapshot.answering for name in _TRANSACTION_LIMITS)
+    open_seconds = sum(step.open_transactions * step.seconds for step in course.steps)
+    return any(0 < _SEEN_SHARE * limit * lost <= open_seconds for limit in limits)
 
 
 def _waiting_parts(snapshot: Snapshot, cluster: Cluster, waits: Waits, window: Activity) -> Iterator[Service]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from proxydeck.clients.insert_ids import IdEvidence
 from proxydeck.model.address import Address
-from proxydeck.model.client_counts import STALLED_WAIT
+from proxydeck.model.client_counts import SHORT_WAIT, STALLED_WAIT
 from proxydeck.model.frame import NodeFrame
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.session_reasons import INSERTED_LATELY
@@ -52,16 +52,16 @@ async def _with_waiting_clients(observer: Observer, only: Collection[Address] | 
         observer.counts_clients = before
 
 
-async def with_locks_where_clients_hang(observer: Observer, snapshot: Snapshot) -> Snapshot:
-    """The snapshot with the own sessions of each node on which statements hang. They show what holds those up."""
-    hanging = {group.node for proxy in snapshot.answering for group in proxy.waiting_clients if group.hang}
+async def with_locks_where_clients_wait(observer: Observer, snapshot: Snapshot) -> Snapshot:
+    """The snapshot with the own sessions of each node on which statements wait. They show what holds those up."""
+    busy = {s.node for proxy in snapshot.answering for s in proxy.keepers if not s.idle and s.age >= SHORT_WAIT}
 
     async def looked_at(node: NodeFrame) -> NodeFrame:
-        link = observer.network.node(node.address) if node.address in hanging and not node.error else None
+        link = observer.network.node(node.address) if node.address in busy and not node.error else None
         return await with_locks(link, node, snapshot.topology_at(node.address)) if link else node
 
     nodes = await asyncio.gather(*map(looked_at, snapshot.frame.nodes))
-    return replace(snapshot, frame=replace(snapshot.frame, nodes=tuple(nodes))) if hanging else snapshot
+    return replace(snapshot, frame=replace(snapshot.frame, nodes=tuple(nodes))) if busy else snapshot
 
 
 def lacks_traffic(snapshot: Snapshot) -> bool:

@@ -22,6 +22,8 @@ from proxydeck.rules.digest_text import hostgroup_in_comment
 
 # The error_msg of a rule that `rule block` has made.
 BLOCKED = "This statement is blocked by a query rule"
+# The start of the comment of a rule that `rule block` or another emergency rule has made for one digest.
+DIGEST_MARK = "proxydeck: digest"
 # The columns of a rule that say whose statements it is for.
 CLIENT_COLUMNS = ("username", "schemaname", "client_addr", "proxy_addr", "proxy_port")
 

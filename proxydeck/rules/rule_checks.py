@@ -22,6 +22,9 @@ from proxydeck.rules.chain import Chain, ClientQuery, Fate, Route, Router, Walk
 from proxydeck.rules.dead_rules import PATTERNS, dead_rules
 from proxydeck.rules.driver_rules import is_driver_rule, is_general
 
+# A digest as it is, and with a number and a text that no rule is likely to name.
+_SAMPLE_VALUES = "?", "8675", "'sample'"
+_MOST_SOUGHT = 20
 _READS = re.compile(r"[\s(]*(SELECT|SHOW)\b", re.IGNORECASE)
 _LOCKS = re.compile(r"\b(FOR\s+(UPDATE|SHARE)|LOCK\s+IN\s+SHARE\s+MODE)\b", re.IGNORECASE)
 _NO_WRITE = re.compile(
@@ -140,6 +143,15 @@ class RouterPair(NamedTuple):
         return Detour(self.before, self.after, query, next(ways), next(ways), total)
 
 
+def _with_values(query: ClientQuery, sought: Iterable[str]) -> ClientQuery:
+    """A digest has no values. It is given some if one of these patterns finds it only then."""
+    for pattern in sought if "?" in query.digest_text else ():
+        for text in (query.digest_text.replace("?", value) for value in _SAMPLE_VALUES):
+            if patterns.finds(pattern, text, caseless=True):
+                return query._replace(sql=text)
+    return query
+
+
 def _others(rules: Sequence[Record], known: Sequence[Record]) -> list[Record]:
     by_id = {rule["rule_id"]: rule for rule in known}
     return [rule for rule in rules if rule != by_id.get(rule["rule_id"])]
@@ -164,12 +176,13 @@ class Rerouting:
         """The ways of the counted statements whose text is wanted."""
         found: list[Detour] = []
         for pair in self.pairs:
+            sought = [pattern for rule in pair.new_rules if (pattern := rule.get("match_pattern"))][:_MOST_SOUGHT]
             counts, slowest = QueryCounts.of(pair.before), dict[ClientQuery, QueryTotal]()
             for key, total in counts.totals.items() if counts else ():
                 query = ClientQuery(total.text, total.text, key.digest, key.user, key.schema)
                 if key.user in pair.new.users and is_wanted(total.text):
                     slowest[query] = max(total, slowest.get(query, total), key=attrgetter("mean_seconds"))
-            found += (pair.detour(query, total) for query, total in slowest.items())
+            found += (pair.detour(_with_values(query, sought), total) for query, total in slowest.items())
         return found
 
     @cached_property

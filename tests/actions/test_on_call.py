@@ -242,3 +242,21 @@ async def test_undo_takes_back_all_of_a_rule_that_was_made_while_a_proxy_was_dow
     await desk.do(Undo())
     second.error = None
     assert blocking("runtime_") == blocking("disk.") == [0, 0]
+
+
+async def test_undo_lifts_a_block_on_the_proxies_that_answer_and_says_how_to_finish(desk_at):
+    desk = desk_at(proxies=2)
+    first, second = desk.sim.admins
+    desk.sim.client().sql("DELETE FROM ledger WHERE id = 1")
+    [(digest,)] = desk.sim.sql("SELECT digest FROM stats_mysql_query_digest WHERE digest_text LIKE 'DELETE%'")
+    await desk.do(DigestRule("block", digest))
+
+    def blocking():
+        return [len(p.sql("SELECT 1 FROM runtime_mysql_query_rules WHERE digest NOTNULL")) for p in (first, second)]
+
+    second.error = "Cannot connect to proxy2:6032: connection refused."
+    outcome = await desk.act(Undo())
+    second.error = None
+    assert outcome.exit == 5 and blocking() == [0, 1]
+    await desk.do(Undo(outcome.message.split("`proxydeck undo ")[1].split("`")[0]))
+    assert blocking() == [0, 0]

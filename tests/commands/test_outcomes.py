@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -39,8 +40,8 @@ def locked_carts(lab):
     return direct(lab.nodes[0], "BEGIN", "SELECT * FROM carts FOR UPDATE")
 
 
-def stalled_guards(lab):
-    plan = json.loads(lab.run("promote", "db2", "--dry-run", "--format", "json").stdout)
+def stalled_guards(lab, *options):
+    plan = json.loads(lab.run("promote", "db2", "--dry-run", "--format", "json", *options).stdout)
     return [guard for guard in plan["guards"] if guard["name"] == "writer-stalled"]
 
 
@@ -331,7 +332,7 @@ def test_an_init_connect_is_tried_on_a_node_unless_it_could_do_more_than_set_the
 
     assert planned("SET sql_mode='STRICT_TRANS_TABLE'")[0] == {"statements-fail"}
     guards, notes = planned("SET sql_mode=CONCAT(@@sql_mode, ',STRICT_TRANS_TABLES'); SET NAMES utf8mb4")
-    assert not guards and "NOT tried" not in notes
+    assert not guards and "NOT tried" not in notes and "NOT CHECKED" in notes
     for setting in ("DELETE FROM app.goods", "SET @a = 1; DELETE FROM app.goods", "SET @a = app.f()"):
         assert "NOT tried" in planned(setting)[1]
     assert lab.nodes[0].sql("SELECT 1 FROM app.goods LIMIT 1")
@@ -399,3 +400,58 @@ def test_a_read_can_be_rerouted_while_a_node_is_frozen(lab):
     assert result.returncode == 0, result.stdout + result.stderr
     routed = f"SELECT destination_hostgroup FROM runtime_mysql_query_rules WHERE digest = '{digest}'"
     assert lab.sql(routed) == [("100",)]
+
+
+@pytest.mark.parametrize("timeout", [2, 90])
+def test_promote_says_that_no_switch_helps_against_a_table_lock_on_the_writer(lab, timeout):
+    with shop(lab, timeout=timeout), direct(lab.nodes[0], "LOCK TABLES carts WRITE"):
+        wait_until(lambda: stalled_guards(lab))
+        [guard] = wait_until(lambda: stalled_guards(lab, "--kill-after", "0"))
+    assert "No switch can help, as writes wait for a table lock" in guard["message"]
+
+
+def test_a_blocked_statement_is_no_failure(lab):
+    reading = running(lab, "SELECT COUNT(*) FROM notes")
+    reading()
+    counted = "SELECT digest FROM stats_mysql_query_digest WHERE digest_text LIKE '%COUNT(*) FROM notes'"
+    assert lab.run("rule", "block", wait_until(lambda: lab.sql(counted))[0][0], "--yes").returncode == 0
+    with repeating(reading, 0.02):
+        wait_until(lambda: lab.sql("SELECT 1 FROM stats_mysql_query_rules WHERE rule_id < 0 AND hits + 0 > 50"))
+        assert checked(lab)[0] == 0
+
+
+def test_a_rewrite_that_needs_a_value_is_tried_with_one(lab):
+    running(lab, "SELECT n FROM carts WHERE id = 1")()
+    lab.wait_until(lambda: lab.sql("SELECT 1 FROM stats_mysql_query_digest WHERE digest_text LIKE 'SELECT n FROM c%'"))
+    words = "rule", "add", "--first", "--match-pattern", r"FROM carts WHERE id = (\d+)", "--replace-pattern"
+    assert guards_of(lab, *words, r"FROM cart WHERE id = \1")[0] == {"statements-fail"}
+    assert guards_of(lab, *words, r"FROM app.carts WHERE id = \1")[0] == set()
+
+
+def leisurely(lab, statements, *last):
+    """A transaction that spends nearly all of its time between its statements."""
+
+    def work():
+        with lab.client() as client:
+            client.sql("BEGIN")
+            for _ in range(statements):
+                client.sql("UPDATE carts SET n = n + 1 WHERE id = 1")
+                time.sleep(0.2)
+            client.sql(*last or ["DO 1"])
+
+    return work
+
+
+@pytest.mark.parametrize(("statements", "limit"), [(12, "1500"), (25, "3000")])
+def test_a_limit_below_the_length_of_repeated_transactions_is_refused_and_then_noticed(lab, statements, limit):
+    words = "set", "mysql-max_transaction_time", limit
+    with repeating(leisurely(lab, statements, "COMMIT"), 0):
+        assert [guards_of(lab, *words)[0] for _ in range(2)] == [{"limit-in-use"}] * 2
+        assert lab.run(*words, "--yes", "--override", "limit-in-use").returncode == 0
+        finds(lab, "impaired", f"mysql-max_transaction_time {limit} ms")
+
+
+def test_clients_that_leave_their_transactions_open_have_not_met_the_limit(lab):
+    lab.sql("SET mysql-max_transaction_time = 3000", "LOAD MYSQL VARIABLES TO RUNTIME")
+    with repeating(leisurely(lab, 1), 0):
+        assert [checked(lab)[0] for _ in range(3)] == [0, 0, 0]

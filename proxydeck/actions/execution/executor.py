@@ -36,7 +36,7 @@ from proxydeck.frozen import frozen
 from proxydeck.model.address import Address
 from proxydeck.model.text import listing
 from proxydeck.observe.observer import Observer
-from proxydeck.observe.traffic import lacks_traffic, read_traffic, with_locks_where_clients_hang
+from proxydeck.observe.traffic import lacks_traffic, read_traffic, with_locks_where_clients_wait
 
 # How many times the steps are resumed after a proxy has dropped out and been repaired.
 _RESUMPTIONS = 3
@@ -87,7 +87,7 @@ class Executor:
         snapshot, intent = await intent.look_with_journal(self._observer, self._known)
         if lacks_traffic(snapshot.require_proxy()):
             snapshot = snapshot.with_traffic_of(await read_traffic(self._observer))
-            snapshot = await with_locks_where_clients_hang(self._observer, snapshot)
+            snapshot = await with_locks_where_clients_wait(self._observer, snapshot)
         answering = [proxy.address for proxy in snapshot.answering]
         entries, claims = await self._known(answering)
         satellites = await members.unlisted_followers(network, answering)

@@ -7,15 +7,14 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from proxydeck.actions.planning import guards
+from proxydeck.actions.planning import guards, stalled_writer
 from proxydeck.actions.planning.plan import Context, Options, Plan, Step
 from proxydeck.actions.planning.session_rows import Found, Rows, flat, in_use, only
-from proxydeck.clients import locks, null_ids
+from proxydeck.clients import null_ids
 from proxydeck.clients.insert_ids import IdEvidence, Objection
 from proxydeck.frozen import frozen
 from proxydeck.model import session_reasons
 from proxydeck.model.address import Address
-from proxydeck.model.client_counts import WaitingClients
 from proxydeck.model.edits import Edit, Guard, Statement
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.sessions import (
@@ -30,7 +29,7 @@ from proxydeck.model.sessions import (
     whose,
 )
 from proxydeck.model.snapshot import Snapshot
-from proxydeck.model.text import age, listing, number, plural, some
+from proxydeck.model.text import age, listing, number, some
 from proxydeck.rules import temporary_settings
 from proxydeck.rules.temporary_settings import protecting_rules
 
@@ -39,11 +38,6 @@ _PREPARE = "`proxydeck doctor` shows how to stop drivers from pinning. That help
 _LEAVE = "--leave-pinned switches now. They stay on the old writer, where their writes can conflict."
 _KILL = "--kill-after 0 ends them, between transactions where it can. Each client may see one error."
 _WAIT = "--override pinned-sessions waits up to --timeout for them to disconnect."
-_END_STALLED = "--kill-after 0 ends them and switches now. Each gets an error, though a COMMIT may take effect."
-_WAIT_STALLED = (
-    "`proxydeck status` names the cause. If it is one session's lock, `proxydeck kill ID --node NODE` ends only that. "
-    "--override writer-stalled waits up to --timeout."
-)
 _SHARE = (
     "--override multiplexing-off turns multiplexing on for the switch. Each session that runs a statement meanwhile "
     "is moved, and loses any state that ProxySQL does not see."
@@ -117,9 +111,10 @@ def objections(
 
     `objection` says why the auto-increment delay must stay on, if it must.
     """
+    if stalled := stalled_writer.objection(snapshot, rows.awaited, ends_sessions=options.kill_after is not None):
+        yield stalled, ()
     if options.kill_after is not None:
         return
-    yield from ((guard, ()) for guard in _stalled(snapshot, rows))
     blocking = _blocking(found, rows, options)
 
     def blocking_if(test: Callable[[Session], bool]) -> tuple[tuple[Session, ...], bool]:
@@ -141,34 +136,6 @@ def objections(
     if delayed or pools:
         users = {session.user for session in delayed} | {user for user, _ in pools}
         yield last_insert_id(objection, users, can_leave and all(free for _, free in pools)), delayed
-
-
-def _stalled(snapshot: Snapshot, rows: SwitchRows) -> Iterator[Guard]:
-    stuck = [
-        group
-        for proxy in snapshot.answering
-        for group in proxy.waiting_clients
-        if (group.hostgroup, group.node) in rows.awaited.get(proxy.address, ()) and group.hang
-    ]
-    if stuck:
-        clients, nodes = sum(group.long_waiting for group in stuck), some(dict.fromkeys(group.node for group in stuck))
-        message = (
-            f"Waiting cannot succeed: on {nodes}, {plural(clients, 'statement')} that should end at once "
-            f"{'has' if clients == 1 else 'have'} hung for up to {age(max(group.seconds for group in stuck))}."
-        )
-        if cause := next(_stopping_all_nodes(snapshot, stuck), None):
-            yield Guard("writer-stalled", f"{message} No switch can help, as {cause}.", (_WAIT_STALLED,))
-        else:
-            yield Guard("writer-stalled", message, (_END_STALLED, _WAIT_STALLED))
-
-
-def _stopping_all_nodes(snapshot: Snapshot, stuck: Sequence[WaitingClients]) -> Iterator[str]:
-    nodes, waited = {group.node for group in stuck}, max(group.seconds for group in stuck)
-    for cluster in (each for each in snapshot.clusters if not nodes.isdisjoint(each.by_address)):
-        if slowest := cluster.with_long_queue:
-            yield f"{slowest.called} has paused replication with {slowest.queue_in_sync} transactions in its queue"
-        if any(m.state and locks.stopping_change(snapshot, m.state.frame, waited) for m in cluster.members):
-            yield "a schema change stops the commits on every node"
 
 
 def _blocking(found: Found, rows: SwitchRows, options: Options) -> list[tuple[Session, bool]]:

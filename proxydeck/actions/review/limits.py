@@ -23,8 +23,9 @@ from proxydeck.model.text import number, plural, some
 from proxydeck.observe.observer import Observer
 
 _LOOKS, _BETWEEN_LOOKS = 6, 0.25
-# The nodes give the age of a transaction in whole seconds, so they are watched for longer.
-_LOOKS_AT_NODES, _BETWEEN_LOOKS_AT_NODES = 8, 0.5
+# The nodes give the age of a transaction in whole seconds, so they are watched for longer: this many looks, and up to
+# the second number while a long one is open. One that reaches the last number of seconds may outlast the watch.
+_LOOKS_AT_NODES, _MOST_LOOKS_AT_NODES, _OUTLASTS_WATCH = 15, 41, 8
 _USES_TLS = "CASE WHEN json_valid(extended_info) THEN json_extract(extended_info, '$.client.encrypted') END"
 _BY_USER = (
     f"SELECT user, COUNT(*) AS clients, SUM(NOT IFNULL({_USES_TLS}, 0)) AS maybe_plain, "
@@ -105,19 +106,25 @@ class LiveUse:
 
 async def oldest_transaction(observer: Observer, transitions: Sequence[Transition]) -> int | None:
     """Only a node shows the age of a transaction that keeps running statements. It is asked if that limit falls."""
-    if not any(each.setting == _TRANSACTION_TIME for own in transitions for each in _tightened(own, LiveUse())):
+    limits = [
+        each.limit for own in transitions for each in _tightened(own, LiveUse()) if each.setting == _TRANSACTION_TIME
+    ]
+    if not limits:
         return None
-    users, ages = {name for each in transitions for name in frontend_users(each.before)}, [0]
-    for look in range(_LOOKS_AT_NODES):
-        await asyncio.sleep(_BETWEEN_LOOKS_AT_NODES if look else 0)
+    users, oldest = {name for each in transitions for name in frontend_users(each.before)}, 0
+    for look in range(_MOST_LOOKS_AT_NODES):
+        await asyncio.sleep(_BETWEEN_LOOKS if look else 0)
         with observer.wanting(observer.wanted, locks=True):
             frames = [node.frame for node in (await observer.read_nodes()).nodes.values()]
         if all(map(locks.why_no_locks, frames)):
             return None
         own = (each for frame in frames for each in locks.sessions_of(frame).values() if each.user in users)
-        # An age of n whole seconds may be only a little over n - 1.
-        ages += (1000 * (each.transaction_seconds - 1) for each in own if each.transaction_seconds)
-    return max(ages)
+        # The shortest transaction shows an age of 1 when the clock's second changes.
+        seconds = max((each.transaction_seconds or 0 for each in own), default=0)
+        oldest = max(oldest, 1000 * seconds * (seconds > 1))
+        if oldest > min(limits) or (look + 1 >= _LOOKS_AT_NODES and seconds <= 1):
+            break
+    return oldest
 
 
 class TightenedLimit(NamedTuple):
@@ -149,6 +156,8 @@ def remarks(transition: Transition, use: LiveUse | None, active_users: Collectio
             yield Guard(_GUARD, f"{message} {each.effect}") if is_over else f"WARNING: {message}"
         if each.setting == _TRANSACTION_TIME and use and use.on_nodes is None:
             yield "WARNING: How long busy transactions last is NOT known. That takes a node login with PROCESS."
+        elif each.setting == _TRANSACTION_TIME and 1000 * _OUTLASTS_WATCH <= each.used < _NEARLY * each.limit:
+            yield f"WARNING: A transaction has lasted {each.used} ms. Whether it ends within the limit is NOT known."
     for user, rows in transition.changed_users.items():
         yield from _refused_logins(user, rows, use, is_active=user in active_users)
     if frontend_users(transition.before) and (lowered := some(_lowered_unseen(transition), 3)):

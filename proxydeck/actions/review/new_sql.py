@@ -65,7 +65,7 @@ class NewSql:
             if error:
                 return [Guard(FAIL, f"{what}, which a node refuses. {error} Statements there would FAIL.")]
             if was_tried:
-                return []
+                return [f"{what}, which a node accepts. What it does to the clients' statements is NOT CHECKED."]
         return [f"WARNING: {what}. That was NOT tried, as no user can log in from here."] if users else []
 
     async def _rewrite(self, detour: Detour) -> Guard | str:

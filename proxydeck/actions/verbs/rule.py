@@ -29,7 +29,7 @@ from proxydeck.model.text import listing, number, some
 from proxydeck.observe.observer import Observer
 from proxydeck.observe.traffic import read_with_queries
 from proxydeck.rules import rule_checks
-from proxydeck.rules.chain import BLOCKED, Chain, ClientQuery, Router, clients_of
+from proxydeck.rules.chain import BLOCKED, DIGEST_MARK, Chain, ClientQuery, Router, clients_of
 from proxydeck.rules.dead_rules import dead_rules
 from proxydeck.rules.first_rules import insert_first
 from proxydeck.rules.keeping_rules import KeepingRules
@@ -398,7 +398,7 @@ class DigestRule(Intent):
             for key, total in seen.items()
         ):
             cells["multiplex"] = "0"
-        identity = {"digest": self.digest, "username": self.user, "comment": f"proxydeck: digest {self.digest}"}
+        identity = {"digest": self.digest, "username": self.user, "comment": f"{DIGEST_MARK} {self.digest}"}
         edits, lacking = [], []
         for proxy in snapshot.answering:
             own = next(iter(row_edits.rows_with(proxy, RULES, identity)), None)

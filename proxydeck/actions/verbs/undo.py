@@ -23,9 +23,10 @@ from proxydeck.model.tables import columns
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.tables.columns import RULES, USERS
 from proxydeck.model.tables.secrets import has_token
-from proxydeck.model.text import number, some
+from proxydeck.model.text import listing, number, some
 from proxydeck.observe.observer import Observer
 from proxydeck.rules import split
+from proxydeck.rules.chain import DIGEST_MARK
 from proxydeck.rules.dead_rules import CONDITIONS
 from proxydeck.topology import operations_of
 
@@ -93,10 +94,7 @@ class Undo(JournalIntent):
         title, already = f"undo {entry.title}", f"`{entry.title}` is already undone."
         change = Change(title, entry.cluster, None, edits, node_edits, guards=guards, notes=notes, already=already)
         plan = replace(plan_change(context, change), disk_only=tuple(back_to_earlier_disk(entry, usable)))
-        # What was done without a proxy that is down can be taken back without it.
-        changed_on = _proxies_of_rules(entry)
-        is_apart = changed_on and changed_on <= {proxy.address for proxy in context.snapshot.answering}
-        return finish(context, replace(plan, is_urgent=True)) if is_apart else plan
+        return _without_silent_proxies(context, entry, plan)
 
     def _entry(self, context: Context) -> Entry:
         entry = find_entry(context.entries, self.entry, _TOOK_EFFECT)
@@ -126,6 +124,28 @@ class Undo(JournalIntent):
                 names = some(dict.fromkeys(f"{edit.table} {edit.difference().subject}" for edit in rows))
                 fact = "may have been changed since: nothing shows it" if is_same is None else "has been changed since"
                 yield Guard("changed-since", f"This deletes {names} for good, and a secret there {fact} on {proxy}.")
+
+
+def _without_silent_proxies(context: Context, entry: Entry, plan: Plan) -> Plan:
+    """What was done without a proxy that is down can be taken back without it, and so can an emergency rule."""
+    changed_on = _proxies_of_rules(entry)
+    keeping = sorted(changed_on & {proxy.address for proxy in context.snapshot.proxies if proxy.error})
+    comments = ((edit.before or edit.after or {}).get("comment") or "" for edit in entry.reverse)
+    is_emergency = any(comment.startswith(DIGEST_MARK) for comment in comments)
+    if (
+        not changed_on
+        or (keeping and not is_emergency)
+        or not changed_on <= {p.address for p in context.snapshot.proxies}
+    ):
+        return plan
+    plan = finish(context, replace(plan, is_urgent=True))
+    if not keeping:
+        return plan
+    lacking = (
+        f"{listing(keeping)} does not answer, and KEEPS the rule. Run `proxydeck undo {entry.id}` when it is back."
+    )
+    is_accepted = context.options.waives("unreachable-proxy")
+    return replace(plan, notes=(lacking, *plan.notes), incomplete="" if is_accepted else lacking)
 
 
 def _proxies_of_rules(entry: Entry) -> set[Address]:
