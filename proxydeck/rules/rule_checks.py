@@ -143,7 +143,7 @@ class RouterPair(NamedTuple):
         return Detour(self.before, self.after, query, next(ways), next(ways), total)
 
 
-def _with_values(query: ClientQuery, sought: Iterable[str]) -> ClientQuery:
+def _with_sample_values(query: ClientQuery, sought: Iterable[str]) -> ClientQuery:
     """A digest has no values. It is given some if one of these patterns finds it only then."""
     for pattern in sought if "?" in query.digest_text else ():
         for text in (query.digest_text.replace("?", value) for value in _SAMPLE_VALUES):
@@ -182,7 +182,7 @@ class Rerouting:
                 query = ClientQuery(total.text, total.text, key.digest, key.user, key.schema)
                 if key.user in pair.new.users and is_wanted(total.text):
                     slowest[query] = max(total, slowest.get(query, total), key=attrgetter("mean_seconds"))
-            found += (pair.detour(_with_values(query, sought), total) for query, total in slowest.items())
+            found += (pair.detour(_with_sample_values(query, sought), total) for query, total in slowest.items())
         return found
 
     @cached_property

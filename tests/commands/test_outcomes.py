@@ -428,6 +428,21 @@ def test_a_rewrite_that_needs_a_value_is_tried_with_one(lab):
     assert guards_of(lab, *words, r"FROM app.carts WHERE id = \1")[0] == set()
 
 
+@pytest.mark.parametrize(
+    ("pattern", "replacement", "guards"),
+    [
+        ("^COMMIT", "ROLLBACK", {"statements-fail"}),
+        ("^UPDATE carts.*", "DO 1", {"statements-fail"}),
+        ("^UPDATE carts", "UPDATE LOW_PRIORITY carts", set()),
+    ],
+)
+def test_a_rewrite_that_would_lose_changes_without_an_error_is_refused(lab, pattern, replacement, guards):
+    running(lab, "BEGIN", "UPDATE carts SET n = n + 1 WHERE id = 1", "COMMIT")()
+    lab.wait_until(lambda: lab.sql("SELECT 1 FROM stats_mysql_query_digest WHERE digest_text = 'COMMIT'"))
+    words = "rule", "add", "--first", "--match-pattern", pattern, "--replace-pattern", replacement
+    assert guards_of(lab, *words)[0] == guards
+
+
 def leisurely(lab, statements, *last):
     """A transaction that spends nearly all of its time between its statements."""
 

@@ -412,6 +412,15 @@ def finish(context: Context, plan: Plan) -> Plan:
     return replace(plan, guards=tuple(dict.fromkeys(found)), notes=tuple(dict.fromkeys([*plan.notes, *notes])))
 
 
+def finish_urgent(context: Context, plan: Plan, lacking: Sequence[Address], consequence: str) -> Plan:
+    """A plan that goes ahead on the proxies that answer. It is incomplete if others lack it, unless that is waived."""
+    plan = finish(context, replace(plan, is_urgent=True))
+    if not lacking:
+        return plan
+    note = f"{listing(lacking)} does not answer, and {consequence} when it is back."
+    return replace(plan, notes=(note, *plan.notes), incomplete=note * (not context.options.waives("unreachable-proxy")))
+
+
 def listed(context: Context, lines: Iterable[tuple[Address, object]]) -> tuple[str, ...]:
     """Merge the lines of several proxies. A line names its proxies only if it does not apply to all of them."""
     proxies: dict[str, list[Address]] = {}

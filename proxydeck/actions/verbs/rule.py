@@ -10,7 +10,7 @@ from dataclasses import field, replace
 from proxydeck.actions.intent import EDITS_WHOLE_PROXY, Intent
 from proxydeck.actions.planning import row_edits
 from proxydeck.actions.planning.afterwards import state_after
-from proxydeck.actions.planning.draft import finish, plan_change
+from proxydeck.actions.planning.draft import finish_urgent, plan_change
 from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.actions.planning.row_edits import Typed
 from proxydeck.actions.planning.rule_order import Place, renumbering, renumbering_on_disk
@@ -365,13 +365,8 @@ class DigestRule(Intent):
             ],
             already="The rule is already there.",
         )
-        plan = finish(context, replace(plan_change(context, change), is_urgent=True))
-        if silent := [proxy.address for proxy in context.snapshot.proxies if proxy.error]:
-            lacking = (
-                f"{listing(silent)} does not answer, and does NOT get the rule. Repeat the command when it is back."
-            )
-            is_accepted = context.options.waives("unreachable-proxy")
-            plan = replace(plan, notes=(lacking, *plan.notes), incomplete="" if is_accepted else lacking)
+        silent = [proxy.address for proxy in context.snapshot.proxies if proxy.error]
+        plan = finish_urgent(context, plan_change(context, change), silent, "does NOT get the rule. Repeat the command")
         return replace(plan, confirm_names=(self.effect,)) if self.effect == "block" and plan.steps else plan
 
     def _seen(self, snapshot: Snapshot) -> Mapping[QueryKey, QueryTotal]:

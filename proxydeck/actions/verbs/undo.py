@@ -6,7 +6,7 @@ from dataclasses import field, replace
 from proxydeck.actions.intent import NO_PASSWORDS, Intent, JournalIntent, absent_proxies, find_entry
 from proxydeck.actions.planning import recovery
 from proxydeck.actions.planning.disk_rows import back_to_earlier_disk
-from proxydeck.actions.planning.draft import finish, plan_change
+from proxydeck.actions.planning.draft import finish_urgent, plan_change
 from proxydeck.actions.planning.journal_entry import Entry, Status
 from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.actions.planning.recovered_rows import applied, is_in_place, with_present_secrets, without_logins
@@ -23,7 +23,7 @@ from proxydeck.model.tables import columns
 from proxydeck.model.tables.catalog import Layer
 from proxydeck.model.tables.columns import RULES, USERS
 from proxydeck.model.tables.secrets import has_token
-from proxydeck.model.text import listing, number, some
+from proxydeck.model.text import number, some
 from proxydeck.observe.observer import Observer
 from proxydeck.rules import split
 from proxydeck.rules.chain import DIGEST_MARK
@@ -138,14 +138,7 @@ def _without_silent_proxies(context: Context, entry: Entry, plan: Plan) -> Plan:
         or not changed_on <= {p.address for p in context.snapshot.proxies}
     ):
         return plan
-    plan = finish(context, replace(plan, is_urgent=True))
-    if not keeping:
-        return plan
-    lacking = (
-        f"{listing(keeping)} does not answer, and KEEPS the rule. Run `proxydeck undo {entry.id}` when it is back."
-    )
-    is_accepted = context.options.waives("unreachable-proxy")
-    return replace(plan, notes=(lacking, *plan.notes), incomplete="" if is_accepted else lacking)
+    return finish_urgent(context, plan, keeping, f"KEEPS the rule. Run `proxydeck undo {entry.id}`")
 
 
 def _proxies_of_rules(entry: Entry) -> set[Address]:
