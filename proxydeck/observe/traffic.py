@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from proxydeck.clients.insert_ids import IdEvidence
 from proxydeck.model.address import Address
-from proxydeck.model.client_counts import SHORT_WAIT, STALLED_WAIT
+from proxydeck.model.client_counts import STALLED_WAIT
 from proxydeck.model.frame import NodeFrame
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.session_reasons import INSERTED_LATELY
@@ -53,8 +53,11 @@ async def _with_waiting_clients(observer: Observer, only: Collection[Address] | 
 
 
 async def with_locks_where_clients_wait(observer: Observer, snapshot: Snapshot) -> Snapshot:
-    """The snapshot with the own sessions of each node on which statements wait. They show what holds those up."""
-    busy = {s.node for proxy in snapshot.answering for s in proxy.keepers if not s.idle and s.age >= SHORT_WAIT}
+    """The snapshot with the own sessions of each node on which statements run. They show what holds those up.
+
+    A statement's age is no guide: its client may have just come back, and an idle proxy does not advance its clock.
+    """
+    busy = {s.node for proxy in snapshot.answering for s in proxy.keepers if not s.idle}
 
     async def looked_at(node: NodeFrame) -> NodeFrame:
         link = observer.network.node(node.address) if node.address in busy and not node.error else None
