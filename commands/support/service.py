@@ -16,8 +16,9 @@ from proxydeck.settings.precedence import Resolver
 
 # This many frames of a recording cover the window over which symptoms are judged, at any usual refresh interval.
 _FRAMES = 30
-# Between the first two readings, the proxies are looked at so many seconds after the first, to find short attempts.
-_GLANCES = (0.29, 0.58, 0.87, 1.16)
+# Between two readings, the proxies are looked at every so many seconds, to find short attempts. One that is slow to
+# answer is left alone for this many times as long as its answer took.
+_GLANCE_EVERY, _REST_FACTOR = 0.17, 2
 # After a sign of trouble, further readings are made so many seconds after the first.
 _FURTHER_LOOKS = (1.75, 2.1, 2.45)
 # So short a watch can show that a statement has become slow only if its counters are known from the start.
@@ -44,15 +45,19 @@ def _assess(
     return Assessment(snapshots[-1], watch, resolve.without_secrets().silence)
 
 
+async def _glance_until(observer: Observer, due: float) -> None:
+    """Wait until that time. The observer remembers what it finds running meanwhile."""
+    took = 0.0
+    while (rest := max(_GLANCE_EVERY - took, _REST_FACTOR * took)) + took + _GLANCE_EVERY / 2 < due - observer.clock():
+        await asyncio.sleep(rest)
+        began = observer.clock()
+        await observer.read_with_counts(nodes=False)
+        took = observer.clock() - began
+    await asyncio.sleep(due - observer.clock())
+
+
 async def _wait_for_window(observer: Observer, first: Snapshot) -> None:
-    """The observer remembers what it finds running meanwhile. A proxy that is slow to answer is left alone."""
-    for due in (_read_at(first) + seconds for seconds in _GLANCES):
-        if observer.clock() < due:
-            await asyncio.sleep(due - observer.clock())
-            await observer.read_proxies(whole=False)
-            if observer.clock() - due > _GLANCES[0] / 2:
-                break
-    await asyncio.sleep(_read_at(first) + SHORTEST_WINDOW + 0.05 - observer.clock())
+    await _glance_until(observer, _read_at(first) + SHORTEST_WINDOW + 0.05)
 
 
 async def _read_with_traffic(observer: Observer) -> list[Snapshot]:
@@ -93,7 +98,7 @@ async def _with_further_looks(observer: Observer, snapshots: list[Snapshot]) -> 
     for due in (_read_at(first) + seconds for seconds in _FURTHER_LOOKS if watch.has_signs):
         if observer.clock() > _read_at(first) + _FURTHER_LOOKS[-1]:
             break
-        await asyncio.sleep(due - observer.clock())
+        await _glance_until(observer, due)
         latest = (await observer.read_with_counts()).require_proxy()
         if _is_paused(latest) and not _is_paused(first):
             break

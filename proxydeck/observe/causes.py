@@ -312,7 +312,7 @@ def _places(cluster: Cluster, waiting: Sequence[WaitingClients]) -> Sequence[Mem
 def slow_node(cluster: Cluster, *, for_long: bool = False) -> Cause | None:
     """A node whose latest checks took many times as long as its own quickest, and as those of the others."""
     times = {m.address: own for m in cluster.members if (own := [check.took for check in m.checks if check.took])}
-    latest = {address: max(own[-2:]) for address, own in times.items()}
+    latest = {address: max(own[-3 if for_long else -2 :]) for address, own in times.items()}
     if for_long:
         latest = {address: min(took, median_low(times[address][-_LAST_CHECKS:])) for address, took in latest.items()}
     if not latest:

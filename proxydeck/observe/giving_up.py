@@ -52,7 +52,10 @@ class GivingUp:
             self._gave_up_at = now
 
     def find_statements(self, sightings: Sightings, habits: Habits, discards: int) -> None:
-        """A run was broken off if it is over, the digests have not counted it, and a connection has been discarded."""
+        """A run was broken off if it is over, the digests have not counted it, and a connection has been discarded.
+
+        That is no single mishap if it is seen again, or if the digests lack several of the statement's usual runs.
+        """
         not_ended: dict[tuple[Cell, str], list[SeenRun]] = {}
         for run in sightings.runs:
             if habits.has_not_ended(words := shape(run.row["info"] or ""), run):
@@ -60,6 +63,7 @@ class GivingUp:
         self.statements = {}
         for statement, runs in not_ended.items():
             broken_off = [run for run in runs if sightings.is_over(run) and run.discards < discards]
-            if broken_off and runs[-1].at - broken_off[0].at >= _ATTEMPTS_APART:
+            has_stopped = (habit := habits.of(*statement)) and habit.has_stopped
+            if broken_off and (has_stopped or runs[-1].at - broken_off[0].at >= _ATTEMPTS_APART):
                 self.statements[statement] = GivenUp(runs[-1].row, len(broken_off))
                 self._gave_up_at = max(self._gave_up_at, runs[-1].at)

@@ -86,11 +86,11 @@ class Observer:
         snapshot = self._snapshot(self._node_addresses())
         return snapshot if only is None else snapshot.of_proxies(only)
 
-    async def read_with_counts(self) -> Snapshot:
+    async def read_with_counts(self, *, nodes: bool = True) -> Snapshot:
         """A further reading for a short watch. A busy proxy's counts are otherwise left out at times."""
         for reader in self._readers:
             reader.count_again()
-        return await self.read(whole=False)
+        return await (self.read if nodes else self.read_proxies)(whole=False)
 
     @contextmanager
     def wanting(self, readings: Collection[Reading], *, locks: bool = False) -> Iterator[None]:

@@ -345,11 +345,17 @@ def _slow_parts(snapshot: Snapshot, cluster: Cluster, window: Activity, course: 
 
 
 def _slow_node(cluster: Cluster, window: Activity) -> Iterator[Service]:
-    """The monitor's log reaches further back than a short watch, in which few statements may run."""
-    cause = causes.slow_node(cluster, for_long=True) if window.counters[counts.SLOW] else None
-    if cause and cause.node and (member := cluster.by_address[cause.node]).role.present:
-        symptom = f"{plural(window.counters[counts.SLOW], 'statement')} took over 100 ms in {window.seconds:.0f}s."
-        yield _impaired(member.called, symptom, cause)
+    """The monitor's log reaches further back than a short watch, in which few statements may run.
+
+    A statement's time leaves out the wait while its connection is made ready, so none of them need count as slow.
+    """
+    cause = causes.slow_node(cluster, for_long=True)
+    if not (cause and cause.node and (member := cluster.by_address[cause.node]).role.present):
+        return
+    if slow := window.counters[counts.SLOW]:
+        yield _impaired(member.called, f"{plural(slow, 'statement')} took over 100 ms in {window.seconds:.0f}s.", cause)
+    elif any(row.serving and window.queries[row.hostgroup] for row in member.rows):
+        yield _impaired(member.called, "Statements are sent to a slow node.", cause)
 
 
 def _slow_commit_seconds(snapshot: Snapshot, window: Activity, course: Course) -> float | None:

@@ -86,7 +86,7 @@ class UsualTimes:
         looks_at_all = may_give_up or self._is_slower or (self._is_fresh and self._habits.has_stuck)
         chosen = (row for row in found if looks_at_all or _is_notable(row) or row in lingering or self._is_watched(row))
         rows = [(row, shape(row["info"] or "")) for row in chosen]
-        if self._is_due(rows, may_give_up=may_give_up, lingers=bool(lingering)):
+        if self._is_due(rows, may_give_up=may_give_up, lingers=bool(lingering)) or self._may_prove_giving_up():
             await self._read(proxy)
         await self._trace_errors(proxy)
         self.giving_up.forget_if_over()
@@ -132,6 +132,16 @@ class UsualTimes:
         if (self._is_slower or lingers) and self._in_vain < len(_WHILE_UNCLEAR):
             rest = min(rest, _WHILE_UNCLEAR[self._in_vain])
         return self._clock() >= max(self._may_read_at, self._read_at + rest)
+
+    def _may_prove_giving_up(self) -> bool:
+        """Whether a run of a stopped statement has gone with its connection since the look before this one."""
+        if self.giving_up.statements or self._clock() < self._may_read_at:
+            return False
+        discards = self._counters.get(counts.DISCARDED, 0)
+        last = (run for run in self._sightings.runs if run.look == self._sightings.looks - 1)
+        gone = (run for run in last if run.discards < discards and self._sightings.is_over(run))
+        habits = (self._habits.of(run.row["user"], shape(run.row["info"] or "")) for run in gone)
+        return any(habit.has_stopped for habit in habits if habit)
 
     async def _read(self, proxy: Proxy) -> None:
         started = time.monotonic()

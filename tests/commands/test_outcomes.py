@@ -63,6 +63,16 @@ def test_one_check_is_enough_for_a_lone_client_that_is_stuck(lab):
         assert checked(lab, NO_NODE_LOGIN)[0] == 1
 
 
+def test_a_slow_node_is_found_although_its_clients_wait_only_for_their_connections(lab):
+    def stutter():
+        lab.nodes[0].freeze()
+        time.sleep(0.27)
+        lab.nodes[0].thaw()
+
+    with shop(lab, clients=1, pace=1, pooled=False, prepared=True), repeating(stutter, 0.03):
+        finds(lab, "impaired", "db1 is slow")
+
+
 def test_statements_that_pile_up_on_a_node_after_their_clients_have_gone(lab):
     lab.sql("SET mysql-connpoll_reset_queue_length = 0", "SET mysql-kill_backend_connection_when_disconnect = 'false'")
     lab.sql("LOAD MYSQL VARIABLES TO RUNTIME")

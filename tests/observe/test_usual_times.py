@@ -195,3 +195,15 @@ async def test_runs_that_the_digests_never_count_were_broken_off(each_second, ag
         seen = await proxy.look(session and UPDATE, seconds=age, session=session)
     assert sum(group.broken_off for group in seen.waiting_clients) >= broken_off
     assert [group.pace for group in seen.waiting_clients] == [Pace.STOPPED] * bool(broken_off)
+
+
+@pytest.mark.parametrize(
+    ("silent", "discards", "runs", "broken_off"), [(9, 1, 0, 1), (0, 1, 0, 0), (9, 0, 0, 0), (9, 1, 1, 0)]
+)
+async def test_one_broken_off_run_is_enough_if_the_statement_has_stopped(silent, discards, runs, broken_off):
+    proxy = Proxy()
+    proxy.silent = silent
+    await proxy.look(UPDATE, seconds=0.2)
+    proxy.discards, proxy.runs, proxy.microseconds = discards, proxy.runs + runs, proxy.microseconds + 200_000 * runs
+    proxy.silent *= not runs
+    assert sum(group.broken_off for group in (await proxy.look()).waiting_clients) == broken_off
