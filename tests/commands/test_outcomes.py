@@ -336,6 +336,21 @@ def guards_of(lab, *words, env=None):
     return {guard["name"] for guard in plan["guards"]}, " ".join(plan["notes"])
 
 
+def test_a_latency_limit_is_held_against_the_slowest_recent_check(lab):
+    def guards(limit):
+        return guards_of(lab, "set", "mysql-default_max_latency_ms", limit)[0]
+
+    def stutter():
+        lab.nodes[0].freeze()
+        time.sleep(0.2)
+        lab.nodes[0].thaw()
+
+    assert "limit-in-use" in guards(8) and not guards(900)
+    with repeating(stutter, 0.03):
+        wait_until(lambda: lab.sql("SELECT 1 FROM mysql_server_galera_log WHERE success_time_us > 80000"))
+    assert "limit-in-use" in guards(70)
+
+
 def test_an_init_connect_is_tried_on_a_node_unless_it_could_do_more_than_set_the_session(lab):
     def planned(setting):
         return guards_of(lab, "set", "mysql-init_connect", setting)

@@ -51,7 +51,7 @@ GUARDS = {
     "user-in-use": "shutting out a user that has clients, or demanding TLS of them",
     "app-login": "an application login that a node refuses",
     "split-unsafe": "a read/write split for an application that would get errors or wrong results from the readers",
-    "limit-in-use": "a limit on clients, connections or idle time that is below what is in use now",
+    "limit-in-use": "a limit on clients, connections, idle time or latency that is below what is in use now",
     "statements-fail": "a rule, a timeout, a long delay or a second writer that would hit statements in use",
     "proxy-crash": "a rule that fails or answers a statement which clients have prepared, since that crashes ProxySQL",
     "cache-unsafe": "caching a statement that locks, writes, or depends on the time or the session",

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from proxydeck.actions.planning.guards import latency_limit
 from proxydeck.actions.review.transition import Remarks, Transition, frontend_users
 from proxydeck.clients import locks
 from proxydeck.clients.pools import usable_pools
@@ -39,6 +40,8 @@ _GUARD = "limit-in-use"
 # A limit gets a warning once this share of it is in use.
 _NEARLY = 0.8
 _NO_LIMIT = 10000
+# A busy host can keep any process waiting for this many milliseconds, though its last answers were all quick.
+_HICCUP_MS = 10
 _OTHER_LIMIT = re.compile(r"mysql-(max_|throttle_|connect_timeout|connect_retries_on)")
 _TRANSACTION_TIME = "mysql-max_transaction_time"
 # Each variable, what it is held against, and what happens beyond it.
@@ -210,6 +213,7 @@ def _tightened(transition: Transition, use: LiveUse) -> Iterator[TightenedLimit]
         if 0 < (new := _client_limit(rows[1])) < _client_limit(rows[0]):
             setting = f"max_connections of user {user}"
             yield TightenedLimit(setting, new, use.clients[user], "are connected", "Further logins FAIL.")
+    yield from _latency_limits(transition)
     keepers = _new_keepers(transition)
     for hostgroup in (group for each in transition.after.definitions() for group in each.serving_hostgroups):
         old, new = (_pool_size(proxy, hostgroup) for proxy in (transition.before, transition.after))
@@ -221,6 +225,21 @@ def _tightened(transition: Transition, use: LiveUse) -> Iterator[TightenedLimit]
         elif 0 < new < old and _is_made_smaller(transition, hostgroup):
             effect = "Most statements would WAIT for one, and some may fail."
             yield TightenedLimit(pool, new, use.connections[hostgroup], "connections are in use", effect, bearable=2)
+
+
+def _latency_limits(transition: Transition) -> Iterator[TightenedLimit]:
+    """ProxySQL goes by the mean of three pings, so one slow answer takes a node out until three more have come."""
+    before, after = transition.before, transition.after
+    old = {row.key: latency_limit(before, row) for row in before.servers()}
+    for row in after.servers():
+        if row.serving and (new := latency_limit(after, row)) < old.get(row.key, 0):
+            pool = before.pool_by_key.get(row.key)
+            times = [check.took or 0 for check in before.checks.get(row.address, ())]
+            slowest = max([pool.latency_us / 1e6 if pool else 0, *times])
+            needed = max(_HICCUP_MS, math.ceil(1000 * slowest))
+            unit = "ms is how long its answers can take"
+            effect = "After such a ping it gets no statements, and clients WAIT or FAIL."
+            yield TightenedLimit(f"The latency limit of {row.address}", new, needed, unit, effect)
 
 
 def _pool_size(proxy: Proxy, hostgroup: int) -> int:
