@@ -47,7 +47,7 @@ class UsualTimes:
         self._store, self._clock = TableStore(link), clock
         self._habits = Habits()
         self._counters: Mapping[str, int] = {}
-        self._read_at = self._may_read_at = -float("inf")
+        self._looked_at = self._read_at = self._may_read_at = -float("inf")
         # How many readings in a row have shown nothing wrong.
         self._in_vain = 0
         self._failing = FailingStatements()
@@ -78,7 +78,8 @@ class UsualTimes:
         self._counters, found = counters, running.records() if running else ()
         if running is None:
             self._sightings.forget()
-        self._sightings.take(found, self._clock(), counters.get(counts.DISCARDED, 0))
+        self._looked_at = self._clock()
+        self._sightings.take(found, self._looked_at, counters.get(counts.DISCARDED, 0))
         if has_discarded := rises.get(counts.DISCARDED, 0) > rises.get(counts.RESET, 0):
             self.giving_up.note_discards(are_proof=proxy.counts_broken_off)
         may_give_up, lingering = has_discarded or self.giving_up.is_certain, list(filter(self._lingers, found))
@@ -131,7 +132,14 @@ class UsualTimes:
         rest = _SOON if is_wrong else _IN_BETWEEN if self.giving_up.is_certain else _LATER
         if (self._is_slower or lingers) and self._in_vain < len(_WHILE_UNCLEAR):
             rest = min(rest, _WHILE_UNCLEAR[self._in_vain])
+        if any(self._may_have_resumed(row, words) for row, words in rows):
+            rest = 0
         return self._clock() >= max(self._may_read_at, self._read_at + rest)
+
+    def _may_have_resumed(self, row: Record, words: str) -> bool:
+        """Whether the statement was silent at a reading just before this run began. It may only come in bursts."""
+        habit, since = self._habits.of(row["user"], words), self._looked_at - self._read_at
+        return bool(habit and habit.has_stopped) and number(row["time_ms"]) / 1000 < since < LONGEST_LAG
 
     def _may_prove_giving_up(self) -> bool:
         """Whether a run of a stopped statement has gone with its connection since the look before this one."""
@@ -169,7 +177,8 @@ class UsualTimes:
         first, age = self._sightings.streak(row), number(row["time_ms"]) / 1000
         looks, is_same_session = self._sightings.looks - first.look + 1, first.session == row["session"]
         run = Sighting(age, self._clock() - first.at, self._read_at - first.at, is_same_session, looks)
-        return self._habits.pace(row["user"], words, run, is_fresh=self._is_fresh)
+        is_fresh = self._is_fresh and not self._may_have_resumed(row, words)
+        return self._habits.pace(row["user"], words, run, is_fresh=is_fresh)
 
     def _with_own_age(self, row: Record) -> Record:
         """The row of a statement that has stopped, with the time that we have seen it run while its age lags."""

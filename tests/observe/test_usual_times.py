@@ -53,8 +53,8 @@ class Proxy:
         read = Table(("read_at", "total"), ((str(1000 * now), "1"),))
         return Table() if sql.startswith("SELECT 0,") else read if "read_at" in sql else counts
 
-    async def look(self, statement=None, seconds=3, slow=0, session=1):
-        self.clock.advance(1)
+    async def look(self, statement=None, seconds=3, slow=0, session=1, after=1):
+        self.clock.advance(after)
         row = 100, "db1", 3306, "app", "Query", statement, 1, int(seconds >= 1.5), int(1000 * seconds), session
         running = Table(RUNNING, (tuple(map(str, row)),) * bool(statement))
         proxy = (await Observer(simulate()).read()).proxy
@@ -207,3 +207,15 @@ async def test_one_broken_off_run_is_enough_if_the_statement_has_stopped(silent,
     proxy.discards, proxy.runs, proxy.microseconds = discards, proxy.runs + runs, proxy.microseconds + 200_000 * runs
     proxy.silent *= not runs
     assert sum(group.broken_off for group in (await proxy.look()).waiting_clients) == broken_off
+
+
+@pytest.mark.parametrize("may_read_again", [True, False])
+async def test_a_burst_of_a_statement_that_was_silent_is_no_stop(monkeypatch, may_read_again):
+    monkeypatch.setattr(usual_times, "_TIME_SHARE", 1000 if may_read_again else 1e-9)
+    proxy = Proxy()
+    proxy.silent = 9
+    await proxy.look(UPDATE, seconds=0)
+    await proxy.look(UPDATE, seconds=0)
+    proxy.runs, proxy.silent = proxy.runs + 1, 0
+    assert not (await proxy.look(UPDATE, seconds=0, after=0.3)).waiting_clients
+    assert proxy.readings == 1 + may_read_again
