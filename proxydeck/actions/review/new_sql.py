@@ -19,6 +19,7 @@ from proxydeck.model.edits import Guard
 from proxydeck.model.proxy import Proxy
 from proxydeck.model.tables.secrets import is_hashed, quoted
 from proxydeck.model.text import number, plural
+from proxydeck.rules.digest_text import shape
 from proxydeck.rules.rule_checks import Detour, Rerouting
 from proxydeck.rules.split import init_connect
 
@@ -32,7 +33,8 @@ _REACHES_FURTHER = re.compile(
 )
 # A digest takes the sign in `n = n + 1` for part of the number. It also ends a long list with dots.
 _LOST_SIGN = re.compile(r"(= ?[\w.`]+) ?\?")
-_STORES = re.compile(r"\b(INSERT|UPDATE|DELETE|REPLACE|CALL|COMMIT)\b", re.IGNORECASE)
+# The shape of a statement that can change rows, or make changes last.
+_STORES = re.compile(r"(set statement .* for |with .* (?<! for ))?(insert|update|delete|replace|load|call|commit)\b")
 _READ_ONLY = re.compile(r"\bREAD\s+ONLY\b|\b(tx|transaction)_read_only\s*=\s*'?(1|ON|TRUE)", re.IGNORECASE)
 
 
@@ -75,8 +77,8 @@ class NewSql:
         if route.walk.sql is None or route.fate.hostgroup is None:
             return f"WARNING: {what}. What it would be rewritten as is NOT known."
         what += f", which would be rewritten as {quoted(route.walk.sql, 100)}"
-        if _STORES.match(query.digest_text) and not _STORES.search(route.walk.sql):
-            return Guard(FAIL, f"{what}. The client would get no error, and its changes would be LOST.")
+        if _STORES.match(shape(query.digest_text)) and not _STORES.match(shape(route.walk.sql)):
+            return Guard(FAIL, f"{what}. The client would get no error, and any changes that it makes would be LOST.")
         # Some digests are no valid SQL, so a refusal counts only if the node takes the statement as it is now.
         now = [f"USE {quoting.on_node(query.schema)}"] if query.schema else []
         now += _preparing(detour.before[0].walk.sql or query.digest_text)
