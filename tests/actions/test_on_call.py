@@ -4,10 +4,12 @@ from dataclasses import replace
 
 import pytest
 
+from proxydeck.actions.planning import stalled_writer
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.plan import Options
 from proxydeck.actions.verbs.bootstrap import Bootstrap
 from proxydeck.actions.verbs.kill import KillOnNode
+from proxydeck.actions.verbs.promote import Promote
 from proxydeck.actions.verbs.recover import Recover
 from proxydeck.actions.verbs.rule import DigestRule, parse_value
 from proxydeck.actions.verbs.undo import Undo
@@ -103,6 +105,19 @@ async def test_a_pooled_session_that_has_gone_on_to_another_client_is_left_alone
     outcome = await executor.apply(proposal, print)
     assert outcome.status is Status.REFUSED and "may serve another client" in outcome.message
     assert desk.sim.planned_changes == []
+
+
+@pytest.mark.parametrize(("waited_ms", "is_refused"), [(20, False), (3000, True)])
+async def test_an_idle_session_is_blamed_for_a_table_lock_only_once_a_write_has_waited(desk, waited_ms, is_refused):
+    idle = 7, "dba", "10.0.0.9", 4000, "Sleep", 600_000, None, None, ""
+    writing = 8, "app", "proxy1", 4001, "Query", waited_ms, "UPDATE t SET a = 1", None, "table"
+    sessions = table_of((*SESSION_COLUMNS, "waits_for"), [idle, writing])
+    snapshot = (await desk.executor().propose(Promote("db2"), Options())).context.snapshot
+    writer, *others = snapshot.frame.nodes
+    nodes = replace(writer, tables={**writer.tables, catalog.NODE_SESSIONS: sessions}), *others
+    snapshot = replace(snapshot, frame=replace(snapshot.frame, nodes=nodes))
+    awaited = {snapshot.proxy.address: {(100, writer.address)}}
+    assert bool(stalled_writer.objection(snapshot, awaited, ends_sessions=False)) is is_refused
 
 
 def digest_of(desk, statement):

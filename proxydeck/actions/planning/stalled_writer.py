@@ -1,6 +1,7 @@
 """The guard against a switch that would wait in vain for statements which hang on the old writer."""
 
 from collections.abc import Collection, Iterator
+from itertools import chain
 
 from proxydeck.actions.planning.session_rows import Rows
 from proxydeck.clients import locks
@@ -30,7 +31,7 @@ def objection(snapshot: Snapshot, awaited: Rows, *, ends_sessions: bool) -> Guar
     ]
     nodes = list(dict.fromkeys(group.node for group in stuck if group.node))
     waited = max((group.seconds for group in stuck), default=0)
-    if cause := next(_stopping_all_nodes(snapshot, nodes, waited), None) or next(_table_locks(snapshot, awaited), None):
+    if cause := next(chain(_stopping_all_nodes(snapshot, nodes, waited), _table_locks(snapshot, awaited, nodes)), None):
         return Guard(_NAME, f"Statements hang on the old writer. No switch can help, as {cause}.", (_WAIT,))
     if not stuck or ends_sessions:
         return None
@@ -51,15 +52,18 @@ def _stopping_all_nodes(snapshot: Snapshot, nodes: Collection[Address], waited: 
             yield "a schema change stops the commits on every node"
 
 
-def _table_locks(snapshot: Snapshot, awaited: Rows) -> Iterator[str]:
+def _table_locks(snapshot: Snapshot, awaited: Rows, hanging_on: Collection[Address]) -> Iterator[str]:
     """These are judged by the lock's own age, since clients that give up and come back never wait for long.
 
     The new writer's changes would wait for the same lock, and a cluster that commits in step then stops as a whole.
+    Where the lock's holder is only a guess, its age proves nothing, and the wait itself must have lasted.
     """
     for address, node in snapshot.nodes.items():
         is_awaited = any(each == address for rows in awaited.values() for _, each in rows)
         if is_awaited and snapshot.topology_at(address).schema_change_stops_commits:
             rows = locks.lock_rows(snapshot, node.frame)
-            old = {row.session.id for row in rows if row.holds == "table" and row.session.lasted >= STALLED_WAIT}
-            if any(row.blocked_by in old and not only_reads(row.session.query) for row in rows):
+            old = {row.session.id: row for row in rows if row.holds == "table" and row.session.lasted >= STALLED_WAIT}
+            writes = (row for row in rows if not only_reads(row.session.query))
+            waits = ((row.session, old[row.blocked_by]) for row in writes if row.blocked_by in old)
+            if any(waiter.seconds or address in hanging_on or not holder.is_guess for waiter, holder in waits):
                 yield f"writes wait for a table lock on {address}, which would hold up replication there too"
