@@ -1,6 +1,5 @@
 """What happens in `bench.situations`. Each is a generator that changes the lab, yields, and cleans up."""
 
-import threading
 from collections.abc import Callable
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -192,12 +191,7 @@ def writer_frozen(lab, _draw):
 
 @happening(r"(db1|\.11:\d+).*(is slow|cannot keep up)")
 def writer_runs_a_tenth_of_the_time(lab, _draw):
-    def stutter():
-        lab.nodes[0].freeze()
-        threading.Event().wait(0.27)
-        lab.nodes[0].thaw()
-
-    with repeating(stutter, 0.03):
+    with repeating(lambda: lab.nodes[0].stutter(0.27), 0.03):
         yield
 
 

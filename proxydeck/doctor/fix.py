@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from proxydeck.actions.intent import Intent
-from proxydeck.actions.planning.draft import finish, listed, plan_change
+from proxydeck.actions.planning.draft import plan_change
+from proxydeck.actions.planning.finishing import finish, listed
 from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.actions.planning.recovery import with_leftovers
 from proxydeck.actions.verbs.keep_writer import KeepWriter

@@ -19,6 +19,7 @@ from proxydeck.model.tables.catalog import Layer, Module
 from proxydeck.model.text import number, plural
 
 _EMPTY = Table()
+_DEFAULT_LATENCY = "mysql-default_max_latency_ms"
 
 
 @frozen
@@ -243,15 +244,17 @@ class Proxy:
     def slowed_statements(self) -> tuple[client_counts.SlowedStatement, ...]:
         return self.table(catalog.SLOWED_STATEMENTS).parse(client_counts.read_slowed_statements)
 
+    def latency_limit(self, row: Server) -> int:
+        """ProxySQL sends nothing to a row whose pings take this many milliseconds."""
+        return number(dict(row.extra).get("max_latency_ms")) or number(self.variables().get(_DEFAULT_LATENCY), 1000)
+
     def why_unusable(self, row: Server) -> str | None:
         """Why ProxySQL sends nothing to a row although it is ONLINE, or None."""
         cells, pool = dict(row.extra), self.pool_by_key.get(row.key)
         if cells.get("max_connections") == "0":
             return "its max_connections is 0"
-        own, default = number(cells.get("max_latency_ms")), "mysql-default_max_latency_ms"
-        limit = own or number(self.variables().get(default), 1000)
-        if pool and pool.latency_us >= 1000 * limit:
-            setting = "its max_latency_ms" if own else default
+        if pool and pool.latency_us >= 1000 * (limit := self.latency_limit(row)):
+            setting = "its max_latency_ms" if number(cells.get("max_latency_ms")) else _DEFAULT_LATENCY
             return f"its latency of {pool.latency_us / 1000:.1f} ms is over the limit ({setting} is {limit})"
         return None
 

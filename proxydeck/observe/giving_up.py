@@ -51,6 +51,13 @@ class GivingUp:
         if are_proof:
             self._gave_up_at = now
 
+    def has_new_lead(self, sightings: Sightings, habits: Habits, discards: int) -> bool:
+        """Whether a run of a stopped statement has just gone with its connection, which the digests could prove."""
+        last = (run for run in sightings.runs if run.look == sightings.looks - 1)
+        gone = (run for run in last if _has_gone_with_a_connection(run, sightings, discards))
+        own = (habits.of(run.row["user"], shape(run.row["info"] or "")) for run in gone)
+        return not self.statements and any(habit.has_stopped for habit in own if habit)
+
     def find_statements(self, sightings: Sightings, habits: Habits, discards: int) -> None:
         """A run was broken off if it is over, the digests have not counted it, and a connection has been discarded.
 
@@ -62,8 +69,12 @@ class GivingUp:
                 not_ended.setdefault((run.row["user"], words), []).append(run)
         self.statements = {}
         for statement, runs in not_ended.items():
-            broken_off = [run for run in runs if sightings.is_over(run) and run.discards < discards]
+            broken_off = [run for run in runs if _has_gone_with_a_connection(run, sightings, discards)]
             has_stopped = (habit := habits.of(*statement)) and habit.has_stopped
             if broken_off and (has_stopped or runs[-1].at - broken_off[0].at >= _ATTEMPTS_APART):
                 self.statements[statement] = GivenUp(runs[-1].row, len(broken_off))
                 self._gave_up_at = max(self._gave_up_at, runs[-1].at)
+
+
+def _has_gone_with_a_connection(run: SeenRun, sightings: Sightings, discards: int) -> bool:
+    return run.discards < discards and sightings.is_over(run)

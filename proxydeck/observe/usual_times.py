@@ -87,7 +87,9 @@ class UsualTimes:
         looks_at_all = may_give_up or self._is_slower or (self._is_fresh and self._habits.has_stuck)
         chosen = (row for row in found if looks_at_all or _is_notable(row) or row in lingering or self._is_watched(row))
         rows = [(row, shape(row["info"] or "")) for row in chosen]
-        if self._is_due(rows, may_give_up=may_give_up, lingers=bool(lingering)) or self._may_prove_giving_up():
+        has_lead = self.giving_up.has_new_lead(self._sightings, self._habits, counters.get(counts.DISCARDED, 0))
+        is_due = self._is_due(rows, may_give_up=may_give_up, lingers=bool(lingering))
+        if is_due or (has_lead and self._clock() >= self._may_read_at):
             await self._read(proxy)
         await self._trace_errors(proxy)
         self.giving_up.forget_if_over()
@@ -140,16 +142,6 @@ class UsualTimes:
         """Whether the statement was silent at a reading just before this run began. It may only come in bursts."""
         habit, since = self._habits.of(row["user"], words), self._looked_at - self._read_at
         return bool(habit and habit.has_stopped) and number(row["time_ms"]) / 1000 < since < LONGEST_LAG
-
-    def _may_prove_giving_up(self) -> bool:
-        """Whether a run of a stopped statement has gone with its connection since the look before this one."""
-        if self.giving_up.statements or self._clock() < self._may_read_at:
-            return False
-        discards = self._counters.get(counts.DISCARDED, 0)
-        last = (run for run in self._sightings.runs if run.look == self._sightings.looks - 1)
-        gone = (run for run in last if run.discards < discards and self._sightings.is_over(run))
-        habits = (self._habits.of(run.row["user"], shape(run.row["info"] or "")) for run in gone)
-        return any(habit.has_stopped for habit in habits if habit)
 
     async def _read(self, proxy: Proxy) -> None:
         started = time.monotonic()

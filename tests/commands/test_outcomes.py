@@ -6,6 +6,7 @@ import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 
 import pytest
 
@@ -64,11 +65,7 @@ def test_one_check_is_enough_for_a_lone_client_that_is_stuck(lab):
 
 
 def test_a_slow_node_is_found_although_its_clients_wait_only_for_their_connections(lab):
-    def stutter():
-        lab.nodes[0].freeze()
-        time.sleep(0.27)
-        lab.nodes[0].thaw()
-
+    stutter = partial(lab.nodes[0].stutter, 0.27)
     with shop(lab, clients=1, pace=1, pooled=False, prepared=True), repeating(stutter, 0.03):
         finds(lab, "impaired", "db1 is slow")
 
@@ -340,13 +337,8 @@ def test_a_latency_limit_is_held_against_the_slowest_recent_check(lab):
     def guards(limit):
         return guards_of(lab, "set", "mysql-default_max_latency_ms", limit)[0]
 
-    def stutter():
-        lab.nodes[0].freeze()
-        time.sleep(0.2)
-        lab.nodes[0].thaw()
-
     assert "limit-in-use" in guards(8) and not guards(900)
-    with repeating(stutter, 0.03):
+    with repeating(partial(lab.nodes[0].stutter, 0.2), 0.03):
         wait_until(lambda: lab.sql("SELECT 1 FROM mysql_server_galera_log WHERE success_time_us > 80000"))
     assert "limit-in-use" in guards(70)
 
@@ -458,6 +450,9 @@ def test_a_rewrite_that_needs_a_value_is_tried_with_one(lab):
     [
         ("^COMMIT", "ROLLBACK", {"statements-fail"}),
         ("^UPDATE carts.*", "DO 1", {"statements-fail"}),
+        ("^COMMIT", "ROLLBACK /* not COMMIT */", {"statements-fail"}),
+        ("^UPDATE carts.*", "SELECT n FROM carts FOR UPDATE", {"statements-fail"}),
+        ("^UPDATE carts", "/* tagged */ SET STATEMENT max_statement_time = 9 FOR UPDATE carts", set()),
         ("^UPDATE carts", "UPDATE LOW_PRIORITY carts", set()),
     ],
 )

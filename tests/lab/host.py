@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -102,6 +103,12 @@ class Server:
         """Connections stay open and nothing answers."""
         self._child.process.send_signal(signal.SIGSTOP)
         os.waitid(os.P_PID, self._child.process.pid, os.WSTOPPED | os.WNOWAIT)
+
+    def stutter(self, seconds):
+        """Stand still for a moment, as on a host that is short of memory."""
+        self.freeze()
+        time.sleep(seconds)
+        self.thaw()
 
     def thaw(self):
         if self.running:

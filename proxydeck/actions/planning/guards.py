@@ -19,7 +19,7 @@ from proxydeck.model.snapshot import Snapshot
 from proxydeck.model.tables import catalog
 from proxydeck.model.tables.catalog import Layer, Module
 from proxydeck.model.tables.secrets import is_secret_variable
-from proxydeck.model.text import listing, number, some
+from proxydeck.model.text import listing, some
 from proxydeck.model.topology import Topology
 from proxydeck.rules import temporary_settings
 
@@ -243,15 +243,9 @@ def behind(node: Address, queue: int) -> Guard:
     )
 
 
-def latency_limit(proxy: Proxy, row: Server) -> int:
-    """ProxySQL sends nothing to a row whose pings take this many milliseconds."""
-    default = number(proxy.variables().get("mysql-default_max_latency_ms"), 1000)
-    return number(row.record().get("max_latency_ms")) or default
-
-
 def _capacity(proxy: Proxy, member: Member, row: Server) -> Guards:
     cells, node = row.record(), member.address
-    slowest = latency_limit(proxy, row)
+    slowest = proxy.latency_limit(row)
     if cells.get("max_connections") == "0":
         yield Guard("target-full", f"{node} has max_connections=0 in {SERVERS_TABLE}, so it would get no connection.")
     elif member.state and member.state.is_full:

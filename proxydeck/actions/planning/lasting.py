@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from proxydeck.actions.planning import disk_rows, guards
 from proxydeck.actions.planning.disk_rows import DiskRows, started_from, with_disk
-from proxydeck.actions.planning.draft import finish, listed
+from proxydeck.actions.planning.finishing import finish, listed
 from proxydeck.actions.planning.plan import Context, Plan, Step
 from proxydeck.actions.planning.recovered_rows import RecoveredRows, RowId
 from proxydeck.actions.planning.steps import Copy, Reload, saves_of

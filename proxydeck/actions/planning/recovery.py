@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from proxydeck.actions.planning import staging
-from proxydeck.actions.planning.draft import Draft, finish, listed, plan_change
+from proxydeck.actions.planning.draft import Draft, plan_change
+from proxydeck.actions.planning.finishing import finish, listed
 from proxydeck.actions.planning.journal_entry import Entry, Status
 from proxydeck.actions.planning.plan import Context, Plan, Recovery, Step
 from proxydeck.actions.planning.recovered_rows import RecoveredRows, applied, is_in_place, is_same

@@ -8,7 +8,6 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from proxydeck.actions.planning.guards import latency_limit
 from proxydeck.actions.review.transition import Remarks, Transition, frontend_users
 from proxydeck.clients import locks
 from proxydeck.clients.pools import usable_pools
@@ -230,9 +229,9 @@ def _tightened(transition: Transition, use: LiveUse) -> Iterator[TightenedLimit]
 def _latency_limits(transition: Transition) -> Iterator[TightenedLimit]:
     """ProxySQL goes by the mean of three pings, so one slow answer takes a node out until three more have come."""
     before, after = transition.before, transition.after
-    old = {row.key: latency_limit(before, row) for row in before.servers()}
+    old = {row.key: before.latency_limit(row) for row in before.servers()}
     for row in after.servers():
-        if row.serving and (new := latency_limit(after, row)) < old.get(row.key, 0):
+        if row.serving and (new := after.latency_limit(row)) < old.get(row.key, 0):
             pool = before.pool_by_key.get(row.key)
             times = [check.took or 0 for check in before.checks.get(row.address, ())]
             slowest = max([pool.latency_us / 1e6 if pool else 0, *times])

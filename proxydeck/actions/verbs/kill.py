@@ -9,7 +9,7 @@ from dataclasses import replace
 from proxydeck.actions.execution.steps import carry_out
 from proxydeck.actions.halt import Halt
 from proxydeck.actions.intent import MOVES_NO_CLIENT, Intent, NodeIntent
-from proxydeck.actions.planning.draft import finish
+from proxydeck.actions.planning.finishing import finish
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.plan import Context, Plan, Step
 from proxydeck.actions.run import Run

@@ -6,7 +6,8 @@ from dataclasses import replace
 from proxydeck.actions.execution.steps import carry_out
 from proxydeck.actions.halt import Halt
 from proxydeck.actions.intent import Intent, NodeName, OneRow
-from proxydeck.actions.planning.draft import Draft, listed, plan_change
+from proxydeck.actions.planning.draft import Draft, plan_change
+from proxydeck.actions.planning.finishing import listed
 from proxydeck.actions.planning.plan import Context, Plan, Step
 from proxydeck.actions.planning.staging import with_servers
 from proxydeck.actions.planning.steps import Copy, Reload

@@ -10,7 +10,8 @@ from dataclasses import field, replace
 from proxydeck.actions.intent import EDITS_WHOLE_PROXY, Intent
 from proxydeck.actions.planning import row_edits
 from proxydeck.actions.planning.afterwards import state_after
-from proxydeck.actions.planning.draft import finish_urgent, plan_change
+from proxydeck.actions.planning.draft import plan_change
+from proxydeck.actions.planning.finishing import finish_urgent
 from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.actions.planning.row_edits import Typed
 from proxydeck.actions.planning.rule_order import Place, renumbering, renumbering_on_disk

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import field, replace
 
 from proxydeck.actions.intent import Intent
-from proxydeck.actions.planning.draft import listed, plan_change
+from proxydeck.actions.planning.draft import plan_change
+from proxydeck.actions.planning.finishing import listed
 from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.actions.planning.setup_rows import SetupRows
 from proxydeck.actions.review.login_trial import LoginTrial, on_all_proxies, read_secret

@@ -6,7 +6,8 @@ from dataclasses import field, replace
 from proxydeck.actions.intent import NO_PASSWORDS, Intent, JournalIntent, absent_proxies, find_entry
 from proxydeck.actions.planning import recovery
 from proxydeck.actions.planning.disk_rows import back_to_earlier_disk
-from proxydeck.actions.planning.draft import finish_urgent, plan_change
+from proxydeck.actions.planning.draft import plan_change
+from proxydeck.actions.planning.finishing import finish_urgent
 from proxydeck.actions.planning.journal_entry import Entry, Status
 from proxydeck.actions.planning.plan import Context, Plan
 from proxydeck.actions.planning.recovered_rows import applied, is_in_place, with_present_secrets, without_logins

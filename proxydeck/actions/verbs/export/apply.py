@@ -7,7 +7,8 @@ from pathlib import Path
 from proxydeck.actions.execution.steps import carry_out
 from proxydeck.actions.halt import Halt
 from proxydeck.actions.intent import Intent
-from proxydeck.actions.planning.draft import listed, plan_change
+from proxydeck.actions.planning.draft import plan_change
+from proxydeck.actions.planning.finishing import listed
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.layer_copy import readable_modules
 from proxydeck.actions.planning.load_order import switch_first, with_new_routing
