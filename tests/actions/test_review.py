@@ -4,6 +4,7 @@ import pytest
 
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.rule_order import Place
+from proxydeck.actions.review.limits import TransactionAges
 from proxydeck.actions.verbs.export.apply import ApplyFile
 from proxydeck.actions.verbs.export.export import export_to
 from proxydeck.actions.verbs.load import Load
@@ -254,3 +255,13 @@ async def test_an_urgent_rule_does_not_ask_the_nodes_for_their_functions(desk, m
     await in_use(desk)
     monkeypatch.setattr("proxydeck.actions.review.plan_review.programs_of", None)
     assert not await desk.guards(AddRule({"match_digest": "^UPDATE", "delay": "300"}, Place(first=True)))
+
+
+@pytest.mark.parametrize("lasts", [0.1, 1.13, 1.6, 3.3])
+@pytest.mark.parametrize("begins", [0.05, 0.5, 0.95])
+def test_a_transaction_is_never_taken_for_older_than_it_is(lasts, begins):
+    ages = TransactionAges()
+    for now in (1 + look / 4 for look in range(40)):
+        began = now - (now - begins) % lasts
+        ages.take({("db1", 7): int(now) - int(began)}, now)
+    assert lasts - 1.25 < ages.oldest_ms / 1000 <= lasts

@@ -4,7 +4,7 @@ import asyncio
 import math
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from proxydeck.clients import locks
 from proxydeck.clients.pools import usable_pools
 from proxydeck.connect.link import Link
 from proxydeck.errors import StatementError
+from proxydeck.model.address import Address
 from proxydeck.model.config import read_pool
 from proxydeck.model.edits import Guard
 from proxydeck.model.frame import Record
@@ -68,7 +69,7 @@ class LiveUse:
     idle: int = 0
     idle_keeping: int = 0
     has_transactions: bool = False
-    # In milliseconds, the oldest transaction of its users on the nodes. None if they have not shown theirs.
+    # The least age in milliseconds of its users' oldest transaction on the nodes. None if they have not shown theirs.
     on_nodes: int | None = None
 
     @property
@@ -106,6 +107,27 @@ class LiveUse:
         self.connections |= used
 
 
+class TransactionAges:
+    """The age that a transaction has certainly reached.
+
+    A node shows how often its clock's second has changed since the start, so 1.1 s can read as 2.
+    """
+
+    def __init__(self) -> None:
+        self.oldest_ms = 0
+        # By session, the seconds that were last shown, and the latest time at which the transaction can have begun.
+        self._open: dict[tuple[Address, int], tuple[int, float]] = {}
+
+    def take(self, shown: Mapping[tuple[Address, int], int], now: float) -> None:
+        before, self._open = self._open, {}
+        # An age of 1 may be that of another short transaction at each look.
+        for session, seconds in ((session, seconds) for session, seconds in shown.items() if seconds > 1):
+            last, began = before.get(session, (seconds, now))
+            began = min(now - seconds + 1, began if last <= seconds else now)
+            self._open[session] = seconds, began
+            self.oldest_ms = max(self.oldest_ms, round(1000 * (now - began)))
+
+
 async def oldest_transaction(observer: Observer, transitions: Sequence[Transition]) -> int | None:
     """Only a node shows the age of a transaction that keeps running statements. It is asked if that limit falls."""
     limits = [
@@ -113,20 +135,19 @@ async def oldest_transaction(observer: Observer, transitions: Sequence[Transitio
     ]
     if not limits:
         return None
-    users, oldest = {name for each in transitions for name in frontend_users(each.before)}, 0
+    users, ages = {name for each in transitions for name in frontend_users(each.before)}, TransactionAges()
     for look in range(_MOST_LOOKS_AT_NODES):
         await asyncio.sleep(_BETWEEN_LOOKS if look else 0)
         with observer.wanting(observer.wanted, locks=True):
             frames = [node.frame for node in (await observer.read_nodes()).nodes.values()]
         if all(map(locks.why_no_locks, frames)):
             return None
-        own = (each for frame in frames for each in locks.sessions_of(frame).values() if each.user in users)
-        # The shortest transaction shows an age of 1 when the clock's second changes.
-        seconds = max((each.transaction_seconds or 0 for each in own), default=0)
-        oldest = max(oldest, 1000 * seconds * (seconds > 1))
-        if oldest > min(limits) or (look + 1 >= _LOOKS_AT_NODES and seconds <= 1):
+        sessions = ((frame.address, each) for frame in frames for each in locks.sessions_of(frame).values())
+        shown = {(node, each.id): each.transaction_seconds or 0 for node, each in sessions if each.user in users}
+        ages.take(shown, observer.clock())
+        if ages.oldest_ms > min(limits) or (look + 1 >= _LOOKS_AT_NODES and max(shown.values(), default=0) <= 1):
             break
-    return oldest
+    return ages.oldest_ms
 
 
 class TightenedLimit(NamedTuple):
@@ -158,12 +179,18 @@ def remarks(transition: Transition, use: LiveUse | None, active_users: Collectio
             yield Guard(_GUARD, f"{message} {each.effect}") if is_over else f"WARNING: {message}"
         if each.setting == _TRANSACTION_TIME and use and use.on_nodes is None:
             yield "WARNING: How long busy transactions last is NOT known. That takes a node login with PROCESS."
-        elif each.setting == _TRANSACTION_TIME and 1000 * _OUTLASTS_WATCH <= each.used < _NEARLY * each.limit:
+        elif each.setting == _TRANSACTION_TIME and _may_reach_unseen(each):
             yield f"WARNING: A transaction has lasted {each.used} ms. Whether it ends within the limit is NOT known."
     for user, rows in transition.changed_users.items():
         yield from _refused_logins(user, rows, use, is_active=user in active_users)
     if frontend_users(transition.before) and (lowered := some(_lowered_unseen(transition), 3)):
         yield f"WARNING: This lowers {lowered}. How near clients come to that is NOT known, and past it they may fail."
+
+
+def _may_reach_unseen(time: TightenedLimit) -> bool:
+    """Whether a transaction that seems well within the limit may outlast the watch, or be a second older than known."""
+    is_open = time.used >= 1000 * _OUTLASTS_WATCH or time.used + 1000 > time.limit
+    return is_open and 1000 <= time.used < _NEARLY * time.limit
 
 
 def _lowered_unseen(transition: Transition) -> Iterator[str]:
