@@ -4,7 +4,7 @@ import pytest
 
 from proxydeck.actions.planning.journal_entry import Status
 from proxydeck.actions.planning.rule_order import Place
-from proxydeck.actions.review.limits import TransactionAges
+from proxydeck.actions.review.node_transactions import NodeTransactions
 from proxydeck.actions.verbs.export.apply import ApplyFile
 from proxydeck.actions.verbs.export.export import export_to
 from proxydeck.actions.verbs.load import Load
@@ -12,6 +12,7 @@ from proxydeck.actions.verbs.rule import AddRule, DigestRule
 from proxydeck.actions.verbs.set import Set, SetOnServer
 from proxydeck.actions.verbs.undo import Undo
 from proxydeck.actions.verbs.user import RemoveUser, SetUser
+from proxydeck.clients.locks import NodeSession
 from proxydeck.doctor.fix import Fix
 from proxydeck.model import quoting
 from proxydeck.observe.observer import Observer
@@ -260,8 +261,9 @@ async def test_an_urgent_rule_does_not_ask_the_nodes_for_their_functions(desk, m
 @pytest.mark.parametrize("lasts", [0.1, 1.13, 1.6, 3.3])
 @pytest.mark.parametrize("begins", [0.05, 0.5, 0.95])
 def test_a_transaction_is_never_taken_for_older_than_it_is(lasts, begins):
-    ages = TransactionAges()
+    ages = NodeTransactions()
     for now in (1 + look / 4 for look in range(40)):
         began = now - (now - begins) % lasts
-        ages.take({("db1", 7): int(now) - int(began)}, now)
+        session = NodeSession(7, "app", None, "", "Query", 0, "DO 1", "", int(now) - int(began))
+        ages.take({("db1", 7): session}, now)
     assert lasts - 1.25 < ages.oldest_ms / 1000 <= lasts

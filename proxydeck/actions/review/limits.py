@@ -4,16 +4,15 @@ import asyncio
 import math
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from proxydeck.actions.review.node_transactions import NodeTransactions
 from proxydeck.actions.review.transition import Remarks, Transition, frontend_users
-from proxydeck.clients import locks
 from proxydeck.clients.pools import usable_pools
 from proxydeck.connect.link import Link
 from proxydeck.errors import StatementError
-from proxydeck.model.address import Address
 from proxydeck.model.config import read_pool
 from proxydeck.model.edits import Guard
 from proxydeck.model.frame import Record
@@ -24,9 +23,8 @@ from proxydeck.model.text import number, plural, some
 from proxydeck.observe.observer import Observer
 
 _LOOKS, _BETWEEN_LOOKS = 6, 0.25
-# The nodes give the age of a transaction in whole seconds, so they are watched for longer: this many looks, and up to
-# the second number while a long one is open. One that reaches the last number of seconds may outlast the watch.
-_LOOKS_AT_NODES, _MOST_LOOKS_AT_NODES, _OUTLASTS_WATCH = 15, 41, 8
+# A transaction that reaches this many seconds may outlast the watch.
+_OUTLASTS_WATCH = 8
 _USES_TLS = "CASE WHEN json_valid(extended_info) THEN json_extract(extended_info, '$.client.encrypted') END"
 _BY_USER = (
     f"SELECT user, COUNT(*) AS clients, SUM(NOT IFNULL({_USES_TLS}, 0)) AS maybe_plain, "
@@ -43,14 +41,14 @@ _NO_LIMIT = 10000
 # A busy host can keep any process waiting for this many milliseconds, though its last answers were all quick.
 _HICCUP_MS = 10
 _OTHER_LIMIT = re.compile(r"mysql-(max_|throttle_|connect_timeout|connect_retries_on)")
-_TRANSACTION_TIME = "mysql-max_transaction_time"
+_ON_TRANSACTIONS = _TRANSACTION_TIME, _IDLE_TIME = "mysql-max_transaction_time", "mysql-max_transaction_idle_time"
 # Each variable, what it is held against, and what happens beyond it.
 _IDLE = "ms is how long a client has been idle"
 _KEEPING = "ms is how long a client has kept its connection without a statement, as in a transaction"
 _VARIABLES = (
     ("mysql-max_connections", "all_clients", "clients are connected", "Further logins FAIL."),
     ("mysql-wait_timeout", "idle", _IDLE, "It is dropped, and its next statement FAILS."),
-    ("mysql-max_transaction_idle_time", "idle_in_transaction", _KEEPING, "Such a transaction FAILS."),
+    (_IDLE_TIME, "idle_in_transaction", _KEEPING, "Such a transaction FAILS."),
     (_TRANSACTION_TIME, "transaction", "ms is how long a transaction has lasted", "Such a transaction FAILS."),
 )
 
@@ -69,17 +67,21 @@ class LiveUse:
     idle: int = 0
     idle_keeping: int = 0
     has_transactions: bool = False
-    # The least age in milliseconds of its users' oldest transaction on the nodes. None if they have not shown theirs.
-    on_nodes: int | None = None
+    # None if the nodes have not shown theirs.
+    on_nodes: NodeTransactions | None = None
 
     @property
     def transaction(self) -> int:
-        return max(self.idle_in_transaction, self.on_nodes or 0)
+        return max(self.idle_in_transaction, self.on_nodes.oldest_ms if self.on_nodes else 0)
+
+    @property
+    def maybe_idle_in_transaction(self) -> int:
+        return self.idle_keeping if self.has_transactions else 0
 
     @property
     def idle_in_transaction(self) -> int:
-        """A client also keeps its connection for an insert id or a setting, and ProxySQL does not show which it is."""
-        return self.idle_keeping if self.has_transactions else 0
+        """A client also keeps its connection for an insert id or a setting, and only a node shows which it is."""
+        return 0 if self.on_nodes and self.on_nodes.are_all_busy else self.maybe_idle_in_transaction
 
     @classmethod
     async def watched(cls, link: Link) -> "LiveUse | None":
@@ -107,47 +109,12 @@ class LiveUse:
         self.connections |= used
 
 
-class TransactionAges:
-    """The age that a transaction has certainly reached.
-
-    A node shows how often its clock's second has changed since the start, so 1.1 s can read as 2.
-    """
-
-    def __init__(self) -> None:
-        self.oldest_ms = 0
-        # By session, the seconds that were last shown, and the latest time at which the transaction can have begun.
-        self._open: dict[tuple[Address, int], tuple[int, float]] = {}
-
-    def take(self, shown: Mapping[tuple[Address, int], int], now: float) -> None:
-        before, self._open = self._open, {}
-        # An age of 1 may be that of another short transaction at each look.
-        for session, seconds in ((session, seconds) for session, seconds in shown.items() if seconds > 1):
-            last, began = before.get(session, (seconds, now))
-            began = min(now - seconds + 1, began if last <= seconds else now)
-            self._open[session] = seconds, began
-            self.oldest_ms = max(self.oldest_ms, round(1000 * (now - began)))
-
-
-async def oldest_transaction(observer: Observer, transitions: Sequence[Transition]) -> int | None:
-    """Only a node shows the age of a transaction that keeps running statements. It is asked if that limit falls."""
-    limits = [
-        each.limit for own in transitions for each in _tightened(own, LiveUse()) if each.setting == _TRANSACTION_TIME
-    ]
-    if not limits:
-        return None
-    users, ages = {name for each in transitions for name in frontend_users(each.before)}, TransactionAges()
-    for look in range(_MOST_LOOKS_AT_NODES):
-        await asyncio.sleep(_BETWEEN_LOOKS if look else 0)
-        with observer.wanting(observer.wanted, locks=True):
-            frames = [node.frame for node in (await observer.read_nodes()).nodes.values()]
-        if all(map(locks.why_no_locks, frames)):
-            return None
-        sessions = ((frame.address, each) for frame in frames for each in locks.sessions_of(frame).values())
-        shown = {(node, each.id): each.transaction_seconds or 0 for node, each in sessions if each.user in users}
-        ages.take(shown, observer.clock())
-        if ages.oldest_ms > min(limits) or (look + 1 >= _LOOKS_AT_NODES and max(shown.values(), default=0) <= 1):
-            break
-    return ages.oldest_ms
+async def transactions_on_nodes(observer: Observer, transitions: Sequence[Transition]) -> NodeTransactions | None:
+    """The nodes are asked only if a limit on transactions falls."""
+    tightened = (each for own in transitions for each in _tightened(own, LiveUse()))
+    limits = [each.limit for each in tightened if each.setting in _ON_TRANSACTIONS]
+    users = {name for each in transitions for name in frontend_users(each.before)}
+    return await NodeTransactions.watched(observer, users, min(limits)) if limits else None
 
 
 class TightenedLimit(NamedTuple):
@@ -181,6 +148,9 @@ def remarks(transition: Transition, use: LiveUse | None, active_users: Collectio
             yield "WARNING: How long busy transactions last is NOT known. That takes a node login with PROCESS."
         elif each.setting == _TRANSACTION_TIME and _may_reach_unseen(each):
             yield f"WARNING: A transaction has lasted {each.used} ms. Whether it ends within the limit is NOT known."
+        elif each.setting in _ON_TRANSACTIONS and use and each.used < each.limit < use.maybe_idle_in_transaction:
+            unless = "The nodes show no such transaction, but they leave out one that has used no table yet."
+            yield f"WARNING: {use.idle_keeping} {_KEEPING}. {unless}"
     for user, rows in transition.changed_users.items():
         yield from _refused_logins(user, rows, use, is_active=user in active_users)
     if frontend_users(transition.before) and (lowered := some(_lowered_unseen(transition), 3)):

@@ -85,7 +85,7 @@ class PlanReview:
         limited = [each.before.address for each in self._transitions if limits.needs_live_use(each)]
         watched = await asyncio.gather(*(limits.LiveUse.watched(network.proxy(address)) for address in limited))
         counted = await self._with_digests(observer, always=bool(limited))
-        on_nodes = await limits.oldest_transaction(observer, self._transitions)
+        on_nodes = await limits.transactions_on_nodes(observer, self._transitions)
         watched = [use and replace(use, on_nodes=on_nodes) for use in watched]
         unread = [node for node in self._new_servers() if node not in self._before.nodes]
         rerouting = self._rerouting(counted)
