@@ -110,13 +110,18 @@ class Driver:
         """Wait until the keys have taken effect, and the screen has been laid out."""
         if self.has_quit:
             return
-        await self.pilot.pause(0)
+        await self._pause()
         typed = asyncio.create_task(self.app.type_ahead.join())
         await self.until(lambda: typed.done() or self.has_quit)
         typed.cancel()
         for _ in range(3):
             if not self.has_quit:
-                await self.pilot.pause(0)
+                await self._pause()
+
+    async def _pause(self):
+        """Pilot may start a new screen's timer from the test's task, and a timer fails without the active app."""
+        with self.app._context():
+            await self.pilot.pause(0)
 
     async def focus(self, caption):
         """Tab to the control whose caption starts so."""
