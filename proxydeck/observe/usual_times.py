@@ -87,9 +87,10 @@ class UsualTimes:
         looks_at_all = may_give_up or self._is_slower or (self._is_fresh and self._habits.has_stuck)
         chosen = (row for row in found if looks_at_all or _is_notable(row) or row in lingering or self._is_watched(row))
         rows = [(row, shape(row["info"] or "")) for row in chosen]
-        has_lead = self.giving_up.has_new_lead(self._sightings, self._habits, counters.get(counts.DISCARDED, 0))
-        is_due = self._is_due(rows, may_give_up=may_give_up, lingers=bool(lingering))
-        if is_due or (has_lead and self._clock() >= self._may_read_at):
+        if self._is_due(rows, may_give_up=may_give_up, lingers=bool(lingering)) or (
+            self._clock() >= self._may_read_at
+            and self.giving_up.has_new_lead(self._sightings, self._habits, counters.get(counts.DISCARDED, 0))
+        ):
             await self._read(proxy)
         await self._trace_errors(proxy)
         self.giving_up.forget_if_over()
